@@ -1,0 +1,88 @@
+/*
+ * Appends to the audit log. Each writer has a chain and files of its own, and threads may share it.
+ * Nothing here waits for a disk to sync, but for audit_change and audit_close.
+ */
+#pragma once
+
+#include "proxy/base/address.h"
+#include "proxy/base/reason.h"
+#include "proxy/store/home.h"
+
+enum {
+    AUDIT_ID_SIZE = 32,
+    AUDIT_PATH_MAX = 2048
+};
+
+enum verdict {
+    VERDICT_INCOMPLETE,
+    VERDICT_ALLOWED,
+    VERDICT_REFUSED,
+    VERDICT_FAILED,
+};
+
+struct audit_finding {
+    const char *kind;
+    const char *secret; /* may be NULL */
+    const char *where;
+    const char *encoding;
+};
+
+/*
+ * All of it is borrowed for the call. What is empty, NULL or 0 is recorded as unknown. The caller
+ * has masked real secrets in every text; the writer masks well-known credential parameters in the
+ * path, and cuts it.
+ */
+struct audit_request {
+    const char *id; /* from audit_new_id */
+    int64_t time_ms;
+    const char *agent;
+    struct endpoint client;
+    struct slice method;
+    const struct destination *destination;
+    struct slice path;
+    const char *protocol;
+    const char *rule;
+    const char *const *secrets;
+    size_t secret_count;
+
+    /* The outcome, which audit_begin ignores but for the findings so far. */
+    enum verdict verdict;
+    enum reason reason;
+    const char *detail; /* for the operator */
+    unsigned status;
+    const struct audit_finding *findings;
+    size_t finding_count;
+    uint64_t bytes_up, bytes_down, duration_ms;
+};
+
+struct audit_writer;
+
+/* The home must outlive the writer. A log that cannot be written yet is no error here. */
+MUST_CHECK struct audit_writer *audit_open(struct home *home, struct error *error);
+/* Writes and signs what is left. */
+void audit_close(struct audit_writer **writer);
+
+/* Unique within the home, and no measure of how much other agents do. */
+void audit_new_id(struct audit_writer *writer, char id[static AUDIT_ID_SIZE]);
+
+/* True once the kernel has the record. If false, the request must not be sent. */
+MUST_CHECK bool audit_begin(struct audit_writer *writer, const struct audit_request *request);
+/* The outcome of a request that audit_begin recorded. It reaches the file within a second. */
+void audit_end(struct audit_writer *writer, const struct audit_request *request);
+/*
+ * A request that ended without audit_begin: nothing was sent. A flood of these from one agent or
+ * source is folded into one record with a count.
+ */
+void audit_unsent(struct audit_writer *writer, const struct audit_request *request);
+
+/* What an operator changed: `action` "add", `object` "secret", its name, and a summary or NULL. */
+struct audit_change {
+    const char *action;
+    const char *object;
+    const char *name;
+    const char *detail;
+};
+
+/* Writes and syncs. It may write to the store, so this thread must hold no transaction. */
+MUST_CHECK bool audit_change(struct audit_writer *writer, const struct audit_change *change,
+                             struct error *error);

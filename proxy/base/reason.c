@@ -1,0 +1,48 @@
+#include "proxy/base/reason.h"
+
+#include <stddef.h>
+
+static const struct {
+    const char *name;
+    unsigned status;
+} reasons[] = {
+    [REASON_NONE] = {NULL, 0},
+    [REASON_BAD_REQUEST] = {"bad_request", 400},
+    [REASON_AMBIGUOUS_PATH] = {"ambiguous_path", 400},
+    [REASON_HOST_NOT_ALLOWED] = {"host_not_allowed", 403},
+    [REASON_RULE_DENIED] = {"rule_denied", 403},
+    [REASON_ADDRESS_NOT_ALLOWED] = {"address_not_allowed", 403},
+    [REASON_SECRET_NOT_GRANTED] = {"secret_not_granted", 403},
+    [REASON_SECRET_EXPIRED] = {"secret_expired", 403},
+    [REASON_PLACEHOLDER_MISDIRECTED] = {"placeholder_misdirected", 403},
+    [REASON_FOREIGN_CREDENTIAL] = {"foreign_credential", 403},
+    [REASON_SECRET_LEAK] = {"secret_leak", 403},
+    [REASON_UNSCANNABLE] = {"unscannable", 403},
+    [REASON_UNAUTHENTICATED] = {"unauthenticated", 407},
+    [REASON_AGENT_EXPIRED] = {"agent_expired", 407},
+    [REASON_SOURCE_NOT_ALLOWED] = {"source_not_allowed", 407},
+    [REASON_BODY_TOO_LARGE] = {"too_large", 413},
+    [REASON_TARGET_TOO_LARGE] = {"too_large", 414},
+    [REASON_HEAD_TOO_LARGE] = {"too_large", 431},
+    [REASON_HOST_MISMATCH] = {"host_mismatch", 421},
+    [REASON_ORIGIN_UNREACHABLE] = {"origin_unreachable", 502},
+    [REASON_ORIGIN_TLS] = {"origin_tls", 502},
+    [REASON_ORIGIN_PROTOCOL] = {"origin_protocol", 502},
+    [REASON_ORIGIN_TIMEOUT] = {"origin_timeout", 504},
+    [REASON_AUDIT_UNAVAILABLE] = {"audit_unavailable", 503},
+    [REASON_OVERLOADED] = {"overloaded", 503},
+    [REASON_CLIENT_TLS] = {"client_tls", 0},
+    [REASON_CLIENT_GONE] = {"client_gone", 0},
+    [REASON_CLIENT_TIMEOUT] = {"client_timeout", 0},
+    [REASON_SHUTDOWN] = {"shutdown", 0},
+};
+
+const char *reason_name(enum reason reason)
+{
+    return reasons[reason].name;
+}
+
+unsigned reason_status(enum reason reason)
+{
+    return reasons[reason].status;
+}

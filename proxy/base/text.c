@@ -1,0 +1,65 @@
+#include "proxy/base/text.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "tokenizer/base/ascii.h"
+#include "tokenizer/base/utf8.h"
+
+enum {
+    NOTICE_MAX = 2048,
+    ESCAPE_GROWTH = 4
+};
+
+void text_append_printable(struct buffer *out, struct slice text)
+{
+    while (text.length) {
+        uint32_t code = 0;
+        size_t size = utf8_decode(text, &code);
+        if (size && utf8_is_printable(code)) {
+            buffer_append(out, slice_take(text, size));
+        } else {
+            buffer_printf(out, "\\x%02x", (unsigned char)text.data[0]);
+            size = 1;
+        }
+        text = slice_drop(text, size);
+    }
+}
+
+static bool is_bare_word(struct slice text)
+{
+    for (size_t i = 0; i < text.length; i++) {
+        if (!ascii_is_alnum(text.data[i]) && !ascii_is_one_of(text.data[i], "-_./:,@+%"))
+            return false;
+    }
+    return text.length > 0;
+}
+
+void text_append_shell_word(struct buffer *out, struct slice text)
+{
+    if (is_bare_word(text)) {
+        buffer_append(out, text);
+        return;
+    }
+    buffer_append_byte(out, '\'');
+    for (size_t i = 0; i < text.length; i++) {
+        if (text.data[i] == '\'')
+            buffer_append_text(out, "'\\''");
+        else
+            buffer_append_byte(out, text.data[i]);
+    }
+    buffer_append_byte(out, '\'');
+}
+
+void text_notice(const char *format, ...)
+{
+    char message[NOTICE_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+
+    SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(sizeof message * ESCAPE_GROWTH);
+    text_append_printable(&line, slice_of(message));
+    (void)fprintf(stderr, "coatcheck: %s\n", buffer_string(&line));
+}

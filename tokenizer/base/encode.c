@@ -1,0 +1,101 @@
+#include "tokenizer/base/encode.h"
+
+#include <limits.h>
+#include <openssl/evp.h>
+#include <string.h>
+
+#include "tokenizer/base/ascii.h"
+
+void base64_encode(struct buffer *out, struct slice bytes)
+{
+    size_t size = (bytes.length + 2) / 3 * 4;
+    char *room = buffer_reserve(out, size <= INT_MAX ? size : SIZE_MAX);
+    if (!room)
+        return;
+    EVP_EncodeBlock((unsigned char *)room, (const unsigned char *)bytes.data, (int)bytes.length);
+    buffer_commit(out, size);
+}
+
+/* OpenSSL's decoder needs padding, counts it as data, and takes white space. */
+bool base64_decode(struct buffer *out, struct slice text)
+{
+    static const char alphabet[] =
+        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+    for (int i = 0; i < 2 && slice_ends_with(text, SLICE("=")); i++)
+        text.length--;
+
+    size_t before = buffer_length(out);
+    uint32_t bits = 0;
+    unsigned count = 0;
+    for (size_t i = 0; i < text.length; i++) {
+        const char *digit = memchr(alphabet, text.data[i], sizeof alphabet - 1);
+        if (!digit || text.length % 4 == 1) {
+            buffer_truncate(out, before);
+            return false;
+        }
+        bits = (bits << 6 | (uint32_t)(digit - alphabet)) & 0xffff;
+        count += 6;
+        if (count >= 8) {
+            count -= 8;
+            buffer_append_byte(out, (char)(bits >> count));
+        }
+    }
+    return !out->failed;
+}
+
+static void append_hex_byte(struct buffer *out, char byte, const char digits[static 16])
+{
+    const char pair[] = {digits[(unsigned char)byte >> 4], digits[byte & 0xf]};
+    buffer_append(out, (struct slice){pair, sizeof pair});
+}
+
+/* The byte that the first two characters spell, or -1. */
+static int leading_hex_byte(struct slice text)
+{
+    if (text.length < 2)
+        return -1;
+    int high = ascii_hex_value(text.data[0]);
+    int low = ascii_hex_value(text.data[1]);
+    return high < 0 || low < 0 ? -1 : high * 16 + low;
+}
+
+void hex_encode(struct buffer *out, struct slice bytes)
+{
+    for (size_t i = 0; i < bytes.length; i++)
+        append_hex_byte(out, bytes.data[i], "0123456789abcdef");
+}
+
+bool hex_decode(void *bytes, size_t size, struct slice text)
+{
+    if (text.length != size * 2)
+        return false;
+    for (size_t i = 0; i < size; i++) {
+        int byte = leading_hex_byte(slice_drop(text, i * 2));
+        if (byte < 0)
+            return false;
+        ((unsigned char *)bytes)[i] = (unsigned char)byte;
+    }
+    return true;
+}
+
+void percent_encode(struct buffer *out, struct slice bytes, const char *keep)
+{
+    for (size_t i = 0; i < bytes.length; i++) {
+        char c = bytes.data[i];
+        if (ascii_is_alnum(c) || ascii_is_one_of(c, "-._~") || ascii_is_one_of(c, keep)) {
+            buffer_append_byte(out, c);
+        } else {
+            buffer_append_byte(out, '%');
+            append_hex_byte(out, c, "0123456789ABCDEF");
+        }
+    }
+}
+
+void percent_decode(struct buffer *out, struct slice text)
+{
+    while (text.length) {
+        int byte = text.data[0] == '%' ? leading_hex_byte(slice_drop(text, 1)) : -1;
+        buffer_append_byte(out, (char)(byte < 0 ? text.data[0] : byte));
+        text = slice_drop(text, byte < 0 ? 1 : 3);
+    }
+}

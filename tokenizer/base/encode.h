@@ -1,0 +1,19 @@
+/* Base64, hex and percent-encoding of whole values. Each function appends to `out`. */
+#pragma once
+
+#include "tokenizer/base/buffer.h"
+
+/* RFC 4648 section 4, padded. */
+void base64_encode(struct buffer *out, struct slice bytes);
+/* The standard alphabet; padding is optional. False, with `out` as it was, for anything else. */
+MUST_CHECK bool base64_decode(struct buffer *out, struct slice text);
+
+/* Lower case. */
+void hex_encode(struct buffer *out, struct slice bytes);
+/* Exactly `size` bytes, from digits of either case. */
+MUST_CHECK bool hex_decode(void *bytes, size_t size, struct slice text);
+
+/* Escapes all but the unreserved characters of RFC 3986 and those in `keep`. */
+void percent_encode(struct buffer *out, struct slice bytes, const char *keep);
+/* A percent sign that starts no escape stays as it is, and so does a plus sign. */
+void percent_decode(struct buffer *out, struct slice text);

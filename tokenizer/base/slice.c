@@ -1,0 +1,122 @@
+#include "tokenizer/base/slice.h"
+
+#include <string.h>
+
+#include "tokenizer/base/ascii.h"
+
+struct slice slice_of(const char *text)
+{
+    return (struct slice){text, text ? strlen(text) : 0};
+}
+
+struct slice slice_take(struct slice slice, size_t count)
+{
+    return (struct slice){slice.data, count < slice.length ? count : slice.length};
+}
+
+struct slice slice_drop(struct slice slice, size_t count)
+{
+    size_t dropped = slice_take(slice, count).length;
+    return dropped ? (struct slice){slice.data + dropped, slice.length - dropped} : slice;
+}
+
+static bool is_blank(char c)
+{
+    return c == ' ' || c == '\t';
+}
+
+struct slice slice_trim(struct slice slice)
+{
+    while (slice.length && is_blank(slice.data[0]))
+        slice = slice_drop(slice, 1);
+    while (slice.length && is_blank(slice.data[slice.length - 1]))
+        slice.length--;
+    return slice;
+}
+
+int slice_compare(struct slice a, struct slice b)
+{
+    size_t shared = slice_take(a, b.length).length;
+    int order = shared ? memcmp(a.data, b.data, shared) : 0;
+    return order ? order : (a.length > b.length) - (a.length < b.length);
+}
+
+bool slice_equal(struct slice a, struct slice b)
+{
+    return a.length == b.length && slice_compare(a, b) == 0;
+}
+
+bool slice_equal_nocase(struct slice a, struct slice b)
+{
+    if (a.length != b.length)
+        return false;
+    for (size_t i = 0; i < a.length; i++) {
+        if (ascii_lower(a.data[i]) != ascii_lower(b.data[i]))
+            return false;
+    }
+    return true;
+}
+
+bool slice_starts_with(struct slice slice, struct slice prefix)
+{
+    return slice_equal(slice_take(slice, prefix.length), prefix);
+}
+
+bool slice_starts_with_nocase(struct slice slice, struct slice prefix)
+{
+    return slice_equal_nocase(slice_take(slice, prefix.length), prefix);
+}
+
+bool slice_ends_with(struct slice slice, struct slice suffix)
+{
+    return slice.length >= suffix.length &&
+           slice_equal(slice_drop(slice, slice.length - suffix.length), suffix);
+}
+
+size_t slice_find(struct slice slice, struct slice wanted)
+{
+    if (!slice.length || !wanted.length)
+        return 0;
+    const char *found = memmem(slice.data, slice.length, wanted.data, wanted.length);
+    return found ? (size_t)(found - slice.data) : slice.length;
+}
+
+size_t slice_find_byte(struct slice slice, char wanted)
+{
+    const char *found = slice.length ? memchr(slice.data, wanted, slice.length) : NULL;
+    return found ? (size_t)(found - slice.data) : slice.length;
+}
+
+bool slice_contains(struct slice slice, struct slice wanted)
+{
+    return slice_find(slice, wanted) < slice.length;
+}
+
+struct slice slice_cut(struct slice *rest, char separator)
+{
+    struct slice before = slice_take(*rest, slice_find_byte(*rest, separator));
+    *rest = slice_drop(*rest, before.length + 1);
+    return before;
+}
+
+bool slice_to_number(struct slice slice, uint64_t max, uint64_t *number)
+{
+    uint64_t value = 0;
+    for (size_t i = 0; i < slice.length; i++) {
+        if (!ascii_is_digit(slice.data[i]) || __builtin_mul_overflow(value, 10, &value) ||
+            __builtin_add_overflow(value, slice.data[i] - '0', &value))
+            return false;
+    }
+    *number = value;
+    return slice.length > 0 && value <= max;
+}
+
+bool slice_to_string(struct slice slice, char *string, size_t size)
+{
+    if (slice.length >= size || slice_find_byte(slice, '\0') < slice.length)
+        return false;
+    if (slice.length)
+        memcpy(string, slice.data, slice.length);
+    string[slice.length] = '\0';
+    return true;
+}

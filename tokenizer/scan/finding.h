@@ -1,0 +1,22 @@
+/* What a scan reports. A finding never holds scanned bytes. */
+#pragma once
+
+enum finding_kind {
+    FINDING_SECRET,
+    FINDING_PLACEHOLDER,
+};
+
+struct finding {
+    enum finding_kind kind;
+    const char *name;     /* of the matcher's entry, and alive as long as that */
+    const char *encoding; /* "plain", "base64", ...; alive during the report only */
+};
+
+/* The same finding may be reported more than once. `report` may be NULL. */
+struct finding_sink {
+    void (*report)(void *context, const struct finding *finding);
+    void *context;
+};
+
+/* The name in audit records. */
+const char *finding_kind_name(enum finding_kind kind);

@@ -1,0 +1,76 @@
+/*
+ * The leak guard of one body, in one direction: bytes go in as they arrive, and come out once they
+ * are safe to send on. Memory is fixed, and each step does a bounded amount of work.
+ */
+#pragma once
+
+#include "tokenizer/base/budget.h"
+#include "tokenizer/base/buffer.h"
+#include "tokenizer/scan/scan.h"
+
+enum {
+    /* A body that declares at most this length is judged whole. */
+    GUARD_WHOLE_MAX = 64 * 1024,
+    /* One step appends no more than this. */
+    GUARD_OUTPUT_MAX = 256 * 1024,
+};
+
+enum guard_mode {
+    GUARD_REFUSE_OUTBOUND,
+    /* A compressed body always goes on decoded, so that a late secret can be masked too. */
+    GUARD_MASK_OUTBOUND,
+    /* A compressed body goes on as it came, unless a secret turns up before guard_commit. */
+    GUARD_MASK_INBOUND,
+};
+
+/* The matchers, the sink and the budget must outlive the guard. */
+struct guard_options {
+    struct scan_rules rules;
+    enum guard_mode mode;
+    struct slice codings; /* the Content-Encoding list; read by guard_new only */
+    bool whole;           /* no output until all of the body has been judged */
+    struct budget *budget;
+};
+
+/* What follows the input of a step. */
+enum guard_edge {
+    GUARD_FLOWING,
+    GUARD_SILENCE, /* the sender has paused: release what is held back, and keep matching */
+    GUARD_END,
+};
+
+enum guard_status {
+    GUARD_HUNGRY, /* all input is taken, and no more can be said without more */
+    GUARD_BUSY,   /* let others work, then step again with the rest of the input, same edge */
+    GUARD_DONE,   /* after GUARD_END: all output has been given */
+    /* These are final. What this step appended is still safe to send, but need not be sent. */
+    GUARD_LEAK,
+    GUARD_UNSCANNABLE,
+    GUARD_OVERLOADED,
+};
+
+struct guard;
+
+/* NULL without memory. Codings that cannot be read fail the first step that has input. */
+MUST_CHECK struct guard *guard_new(const struct guard_options *options);
+void guard_free(struct guard **guard);
+
+/* Takes bytes off the front of `input`, and appends what may go on to `output`. */
+MUST_CHECK enum guard_status guard_step(struct guard *guard, struct slice *input,
+                                        enum guard_edge edge, struct buffer *output);
+
+/* Whether bytes are held back that GUARD_SILENCE would release. */
+bool guard_holds_back(const struct guard *guard);
+
+/*
+ * The message's head is about to be sent, so the form of the output is now fixed; the first output
+ * fixes it too. True if the output is the decoded body, of unknown length and with no coding;
+ * false if it has the input's length and codings.
+ */
+bool guard_commit(struct guard *guard);
+
+/* Why the body is unscannable, in static words that hold nothing of the body. */
+const char *guard_problem(const struct guard *guard);
+
+/* Whether a content coding, given by its name in any case, can be read. "identity" can. */
+bool guard_reads_coding(struct slice name);

@@ -1,0 +1,26 @@
+/* An index of secrets and their placeholders. It never changes, so threads may share it. */
+#pragma once
+
+#include "tokenizer/secret.h"
+
+/* All of it is borrowed, and must outlive the matcher. */
+struct matcher_entry {
+    const char *name;
+    const struct secret *value;
+    struct slice placeholder; /* may be empty */
+};
+
+enum matcher_scope {
+    /* For all traffic. Of a value that is not guardable, only the placeholder is looked for. */
+    MATCHER_SHARED,
+    /* For the traffic that a value belongs to, however short it is. Cheap to build. */
+    MATCHER_OWN,
+};
+
+struct matcher;
+
+/* The array itself need not outlive the call. NULL without memory. */
+MUST_CHECK struct matcher *matcher_new(const struct matcher_entry *entries, size_t count,
+                                       enum matcher_scope scope);
+/* Wipes the index and sets the pointer to NULL. */
+void matcher_free(struct matcher **matcher);

@@ -1,0 +1,26 @@
+/* Scanning a text that is whole and short: a host name, a target, a field, a log's path. */
+#pragma once
+
+#include "tokenizer/scan/finding.h"
+#include "tokenizer/scan/matcher.h"
+
+/* What to look for, and whom to tell. */
+struct scan_rules {
+    const struct matcher *shared;
+    const struct matcher *own; /* may be NULL */
+    struct finding_sink sink;
+};
+
+enum scan_result {
+    SCAN_CLEAN, /* perhaps with placeholders */
+    SCAN_SECRET,
+    SCAN_FAILED, /* no memory: nothing is known about the text */
+};
+
+MUST_CHECK enum scan_result scan_text(const struct scan_rules *rules, struct slice text);
+
+/* Also masks each secret in place. No mask holds a control byte that the text did not. */
+MUST_CHECK enum scan_result scan_mask(const struct scan_rules *rules, char *text, size_t length);
+
+/* For a host name, which arrives here in lower case whatever case it was sent in. */
+MUST_CHECK enum scan_result scan_host(const struct scan_rules *rules, struct slice host);

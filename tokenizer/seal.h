@@ -1,0 +1,14 @@
+/* Sealing at rest: AES-256-GCM under the master key, bound to the record that holds the result. */
+#pragma once
+
+#include "tokenizer/base/buffer.h"
+#include "tokenizer/secret.h"
+
+struct master_key;
+
+/* Appends the sealed value as base64 text. `binding` names its place, as in "secret:NAME". */
+MUST_CHECK bool seal_secret(const struct master_key *key, struct slice binding,
+                            const struct secret *value, struct buffer *sealed);
+/* NULL if the key or the binding is another, or the text was changed. */
+MUST_CHECK struct secret *seal_open(const struct master_key *key, struct slice binding,
+                                    struct slice sealed);

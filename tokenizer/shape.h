@@ -1,0 +1,15 @@
+/* What a secret's shape says about which of its bytes are public and which are private. */
+#pragma once
+
+#include "tokenizer/secret.h"
+
+/* Fewer private bytes than this cannot be told from ordinary text. */
+enum {
+    SHAPE_PRIVATE_MIN = 16
+};
+
+/* The vendor's public prefix (`ghp_`), as static text; empty if there is none. */
+struct slice shape_prefix(const struct secret *secret);
+
+/* Whether the private part is long enough to be looked for in all traffic. */
+bool shape_is_guardable(const struct secret *secret);
