@@ -1,0 +1,159 @@
+#include "ca/leaves.h"
+
+#include <openssl/err.h>
+#include <openssl/rand.h>
+#include <openssl/ssl.h>
+#include <openssl/x509v3.h>
+#include <pthread.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    HOST_LENGTH_MAX = 253,
+    /* A host can be only in the few slots of one set, so a look-up costs the same for any names. */
+    SET_COUNT = 128,
+    SET_SLOTS = 8,
+
+    HOUR_SECONDS = 60 * 60,
+    /* These leave days of room on both sides for a client's wrong clock. */
+    LEAF_BACKDATE_SECONDS = 2 * 24 * HOUR_SECONDS,
+    LEAF_LIFE_SECONDS = 30 * 24 * HOUR_SECONDS,
+    LEAF_RENEW_SECONDS = 7 * 24 * HOUR_SECONDS,
+    /* Threads read the clock at different moments; that is no jump. */
+    CLOCK_SLACK_SECONDS = 60,
+};
+
+struct slot {
+    X509 *certificate; /* NULL if the slot is free */
+    time_t minted;
+    uint64_t last_use;
+    char host[HOST_LENGTH_MAX + 1];
+};
+
+struct ca_leaves {
+    const struct ca_root *root;
+    time_t root_expiry;
+    STACK_OF(X509) * chain;
+    EVP_PKEY *key;
+    uint64_t seed;
+
+    pthread_mutex_t lock; /* over what follows */
+    uint64_t uses;
+    struct slot sets[SET_COUNT][SET_SLOTS];
+};
+
+/* Clients already hold a self-signed root (RFC 8446 section 4.4.2); any other issuer is sent. */
+static bool fill_chain(STACK_OF(X509) * chain, X509 *issuer)
+{
+    return (X509_get_extension_flags(issuer) & EXFLAG_SS) || sk_X509_push(chain, issuer) > 0;
+}
+
+struct ca_leaves *ca_leaves_new(const struct ca_root *root)
+{
+    struct ca_leaves *leaves = calloc(1, sizeof *leaves);
+    if (!leaves)
+        return NULL;
+    pthread_mutex_init(&leaves->lock, NULL);
+    leaves->root = root;
+    leaves->root_expiry = ca_root_expiry(root);
+    leaves->chain = sk_X509_new_null();
+    leaves->key = EVP_EC_gen("P-256");
+    if (!leaves->chain || !leaves->key || !fill_chain(leaves->chain, ca_root_certificate(root)) ||
+        RAND_bytes((unsigned char *)&leaves->seed, sizeof leaves->seed) != 1)
+        ca_leaves_free(&leaves);
+    return leaves;
+}
+
+void ca_leaves_free(struct ca_leaves **leaves)
+{
+    if (!*leaves)
+        return;
+    for (size_t set = 0; set < SET_COUNT; set++) {
+        for (size_t slot = 0; slot < SET_SLOTS; slot++)
+            X509_free((*leaves)->sets[set][slot].certificate);
+    }
+    sk_X509_free((*leaves)->chain);
+    EVP_PKEY_free((*leaves)->key);
+    pthread_mutex_destroy(&(*leaves)->lock);
+    free(*leaves);
+    *leaves = NULL;
+}
+
+/* The host's slot if it has one, else the least recently used of its set. The hash is FNV-1a. */
+static struct slot *find_slot(struct ca_leaves *leaves, const char *host)
+{
+    uint64_t hash = leaves->seed;
+    for (const char *c = host; *c; c++)
+        hash = (hash ^ (unsigned char)*c) * UINT64_C(0x100000001b3);
+    struct slot *set = leaves->sets[(hash >> 32) % SET_COUNT];
+
+    struct slot *oldest = set;
+    for (struct slot *slot = set; slot < set + SET_SLOTS; slot++) {
+        if (strcmp(slot->host, host) == 0)
+            return slot;
+        if (slot->last_use < oldest->last_use)
+            oldest = slot;
+    }
+    return oldest;
+}
+
+static bool is_fresh(const struct slot *slot, time_t now)
+{
+    return now >= slot->minted - CLOCK_SLACK_SECONDS && now < slot->minted + LEAF_RENEW_SECONDS;
+}
+
+/* A reference of the caller's own, or NULL. */
+static X509 *take_cached(struct ca_leaves *leaves, const char *host, time_t now)
+{
+    X509 *certificate = NULL;
+    pthread_mutex_lock(&leaves->lock);
+    struct slot *slot = find_slot(leaves, host);
+    if (strcmp(slot->host, host) == 0 && is_fresh(slot, now) && X509_up_ref(slot->certificate)) {
+        certificate = slot->certificate;
+        slot->last_use = ++leaves->uses;
+    }
+    pthread_mutex_unlock(&leaves->lock);
+    return certificate;
+}
+
+static void remember(struct ca_leaves *leaves, const char *host, time_t now, X509 *certificate)
+{
+    if (!X509_up_ref(certificate))
+        return;
+    pthread_mutex_lock(&leaves->lock);
+    struct slot *slot = find_slot(leaves, host);
+    X509 *evicted = slot->certificate;
+    *slot = (struct slot){.certificate = certificate, .minted = now, .last_use = ++leaves->uses};
+    memcpy(slot->host, host, strlen(host) + 1);
+    pthread_mutex_unlock(&leaves->lock);
+    X509_free(evicted);
+}
+
+/* Signing happens outside the lock. Two threads may then mint for one host, which is harmless. */
+static X509 *mint(struct ca_leaves *leaves, const char *host, time_t now)
+{
+    X509 *certificate = ca_root_issue(leaves->root, host, leaves->key, now - LEAF_BACKDATE_SECONDS,
+                                      now + LEAF_LIFE_SECONDS);
+    if (!certificate)
+        return NULL;
+    /* OpenSSL parses extensions on first use: have that done before threads share the result. */
+    (void)X509_get_extension_flags(certificate);
+    remember(leaves, host, now, certificate);
+    return certificate;
+}
+
+bool ca_leaves_use(struct ca_leaves *leaves, const char *host, time_t now, SSL *ssl)
+{
+    if (!*host || strlen(host) > HOST_LENGTH_MAX || now >= leaves->root_expiry)
+        return false;
+    X509 *certificate = take_cached(leaves, host, now);
+    if (!certificate)
+        certificate = mint(leaves, host, now);
+    bool done =
+        certificate && SSL_use_cert_and_key(ssl, certificate, leaves->key, leaves->chain, 1) == 1;
+    X509_free(certificate);
+    if (!done)
+        ERR_clear_error();
+    return done;
+}
