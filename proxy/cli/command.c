@@ -1,0 +1,268 @@
+#include "proxy/cli/command.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proxy/cli/spelling.h"
+
+struct option_use {
+    const struct cli_option *option;
+    char *value; /* NULL for a switch */
+    bool negated;
+};
+
+const struct cli_option home_option = {
+    .name = "home",
+    .value = "DIR",
+    .environment = "COATCHECK_HOME",
+    .help = "Where the state lives; by default $XDG_STATE_HOME/coatcheck",
+};
+const struct cli_option help_option = {.name = "help", .help = "Show this help"};
+const struct cli_option json_option = {.name = "json", .help = "Print JSON, for scripts"};
+
+/* The command's own options, then the two that every command has; NULL past the last. */
+static const struct cli_option *option_at(const struct command *command, size_t index)
+{
+    size_t own = 0;
+    while (command->options && command->options[own])
+        own++;
+    if (index < own)
+        return command->options[index];
+    if (index == own)
+        return &home_option;
+    return index == own + 1 ? &help_option : NULL;
+}
+
+static const struct cli_option *find_option(const struct command *command, struct slice name)
+{
+    const struct cli_option *option = NULL;
+    for (size_t i = 0; (option = option_at(command, i)); i++) {
+        if (slice_equal(name, slice_of(option->name)))
+            break;
+    }
+    return option;
+}
+
+static bool refuse_option(struct call *call, struct slice name)
+{
+    struct spelling guess = {.typed = name};
+    const struct cli_option *option = NULL;
+    for (size_t i = 0; (option = option_at(call->command, i)); i++)
+        spelling_consider(&guess, option->name);
+    if (guess.best)
+        return call_misuse(call, "unknown option --%.*s; did you mean --%s?", SLICE_ARGS(name),
+                           guess.best);
+    if (!spelling_is_word(name))
+        return call_misuse(call, "unknown option");
+    return call_misuse(call, "unknown option --%.*s", SLICE_ARGS(name));
+}
+
+static struct option_use *add_use(struct call *call, const struct cli_option *option)
+{
+    struct option_use *uses = reallocarray(call->uses, call->use_count + 1, sizeof *uses);
+    if (!uses) {
+        error_set(&call->error, "out of memory");
+        return NULL;
+    }
+    call->uses = uses;
+    uses[call->use_count] = (struct option_use){.option = option};
+    return &uses[call->use_count++];
+}
+
+static bool add_switch(struct call *call, const struct cli_option *option, bool on)
+{
+    struct option_use *use = add_use(call, option);
+    if (use)
+        use->negated = !on;
+    return use != NULL;
+}
+
+static bool add_value(struct call *call, const struct cli_option *option, struct slice value)
+{
+    if (!value.length)
+        return call_misuse(call, "--%s needs a value: %s", option->name, option->value);
+    if (!option->repeats && call_has(call, option))
+        return call_misuse(call, "--%s may be given only once", option->name);
+    struct option_use *use = add_use(call, option);
+    if (!use)
+        return false;
+    use->value = strndup(value.data, value.length);
+    return use->value || error_set(&call->error, "out of memory");
+}
+
+/* Reads the option at `**words`, and moves on to its value if that is a word of its own. */
+static bool parse_option(struct call *call, char *const **words)
+{
+    struct slice rest = slice_drop(slice_of(**words), 2);
+    bool has_value = slice_contains(rest, SLICE("="));
+    struct slice name = slice_cut(&rest, '=');
+
+    const struct cli_option *option = find_option(call->command, name);
+    bool negated = !option && slice_starts_with(name, SLICE("no-"));
+    if (negated)
+        option = find_option(call->command, slice_drop(name, 3));
+    if (!option || (negated && option->value))
+        return refuse_option(call, name);
+
+    if (!option->value && has_value)
+        return call_misuse(call, "--%.*s takes no value", SLICE_ARGS(name));
+    if (!option->value)
+        return add_switch(call, option, !negated);
+    if (!has_value && (*words)[1] && !slice_starts_with(slice_of((*words)[1]), SLICE("--")))
+        rest = slice_of(*++*words);
+    return add_value(call, option, rest);
+}
+
+static bool read_environment(struct call *call, const struct cli_option *option)
+{
+    struct slice text = slice_of(option->environment ? getenv(option->environment) : NULL);
+    if (!text.length || call_has(call, option))
+        return true;
+    if (!option->value) {
+        bool on = slice_equal(text, SLICE("1")) || slice_equal_nocase(text, SLICE("true"));
+        bool off = slice_equal(text, SLICE("0")) || slice_equal_nocase(text, SLICE("false"));
+        if (!on && !off)
+            return call_misuse(call, "%s must be 1, 0, true or false", option->environment);
+        return add_switch(call, option, on);
+    }
+    if (!option->repeats)
+        return add_value(call, option, text);
+    while (text.length) {
+        struct slice value = slice_trim(slice_cut(&text, ','));
+        if (value.length && !add_value(call, option, value))
+            return false;
+    }
+    return true;
+}
+
+static bool takes_rest(const struct command *command)
+{
+    return slice_ends_with(slice_of(command->operands), SLICE("..."));
+}
+
+/* A surplus word is never repeated: it may be a secret's value, put where it does not belong. */
+static bool check_operands(struct call *call)
+{
+    struct slice names = slice_of(call->command->operands);
+    size_t wanted = 0;
+    for (; names.length; wanted++) {
+        struct slice name = slice_cut(&names, ' ');
+        if (wanted == call->operand_count)
+            return call_misuse(call, "missing %.*s", SLICE_ARGS(name));
+    }
+    if (call->operand_count > wanted && !takes_rest(call->command))
+        return call_misuse(call, "too many arguments: '%s' takes %s", call->command->name,
+                           wanted ? call->command->operands : "only options");
+    return true;
+}
+
+static bool parse_words(struct call *call, char *const *words)
+{
+    bool options_ended = false;
+    for (; *words; words++) {
+        const char *word = *words;
+        if (options_ended || word[0] != '-' || !word[1]) {
+            call->operands[call->operand_count++] = word;
+            options_ended = options_ended || takes_rest(call->command);
+        } else if (strcmp(word, "--") == 0) {
+            options_ended = true;
+        } else if (strcmp(word, "-h") == 0) {
+            if (!add_switch(call, &help_option, true))
+                return false;
+        } else if (word[1] != '-') {
+            return call_misuse(call, "options start with two dashes");
+        } else if (!parse_option(call, &words)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool call_parse(struct call *call, const struct command *command, char *const *words)
+{
+    size_t count = 0;
+    while (words[count])
+        count++;
+    *call = (struct call){.command = command, .failure_status = EXIT_STATUS_FAILED};
+    call->operands = (const char **)calloc(count + 1, sizeof *call->operands);
+    if (!call->operands)
+        return error_set(&call->error, "out of memory");
+    if (!parse_words(call, words))
+        return false;
+    if (call_switch(call, &help_option, false))
+        return true;
+
+    const struct cli_option *option = NULL;
+    for (size_t i = 0; (option = option_at(command, i)); i++) {
+        if (!read_environment(call, option))
+            return false;
+    }
+    return check_operands(call);
+}
+
+void call_release(struct call *call)
+{
+    for (size_t i = 0; i < call->use_count; i++)
+        free(call->uses[i].value);
+    free(call->uses);
+    free((void *)call->operands);
+    *call = (struct call){0};
+}
+
+size_t call_count(const struct call *call, const struct cli_option *option)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < call->use_count; i++)
+        count += call->uses[i].option == option;
+    return count;
+}
+
+bool call_has(const struct call *call, const struct cli_option *option)
+{
+    return call_count(call, option) > 0;
+}
+
+bool call_switch(const struct call *call, const struct cli_option *option, bool otherwise)
+{
+    for (size_t i = call->use_count; i > 0; i--) {
+        if (call->uses[i - 1].option == option)
+            return !call->uses[i - 1].negated;
+    }
+    return otherwise;
+}
+
+const char *call_value_at(const struct call *call, const struct cli_option *option, size_t index)
+{
+    for (size_t i = 0; i < call->use_count; i++) {
+        if (call->uses[i].option == option && index-- == 0)
+            return call->uses[i].value;
+    }
+    return NULL;
+}
+
+const char *call_value(const struct call *call, const struct cli_option *option)
+{
+    return call_value_at(call, option, 0);
+}
+
+bool call_misuse(struct call *call, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(call->error.text, sizeof call->error.text, format, arguments);
+    va_end(arguments);
+    return call_blame(call, NULL);
+}
+
+bool call_blame(struct call *call, const struct cli_option *option)
+{
+    call->failure_status = EXIT_STATUS_USAGE;
+    return option && error_prefix(&call->error, "--%s", option->name);
+}
+
+struct home *call_open_home(struct call *call)
+{
+    return home_open(call_value(call, &home_option), &call->error);
+}

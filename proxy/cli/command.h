@@ -1,0 +1,78 @@
+/*
+ * What a command is, and how it reads its command line. A command is declared beside its code, with
+ * its options, and has a row in commands.c; parsing, help and usage errors follow from that.
+ */
+#pragma once
+
+#include "proxy/store/home.h"
+#include "tokenizer/base/error.h"
+#include "tokenizer/base/slice.h"
+
+enum exit_status {
+    EXIT_STATUS_OK,
+    EXIT_STATUS_FAILED,
+    EXIT_STATUS_USAGE,
+};
+
+/* An option is known by its address, so commands can share one. */
+struct cli_option {
+    const char *name;  /* without the dashes */
+    const char *value; /* what help calls its value; NULL for a switch, which also has `--no-` */
+    bool repeats;
+    /* Read if the option is absent. Commas separate the values of one that repeats. */
+    const char *environment;
+    const char *help;
+};
+
+#define OPTIONS(...) ((const struct cli_option *const[]){__VA_ARGS__, NULL})
+
+/* Every command takes the first two. */
+extern const struct cli_option home_option, help_option, json_option;
+
+struct call;
+
+struct command {
+    const char *name;     /* one word or two, as in "secret add" */
+    const char *operands; /* a word for each, or NULL; a last one ending in "..." takes the rest */
+    const char *summary;
+    const char *details; /* lines of at most 80 columns, or NULL */
+    const char *example;
+    const struct cli_option *const *options; /* from OPTIONS, or NULL */
+    /* False for a failure, with the call's error set, or for a negative answer, without. */
+    bool (*run)(struct call *call);
+};
+
+struct option_use;
+
+/* One command line, parsed. Its strings last until call_release. */
+struct call {
+    const struct command *command;
+    const char **operands; /* as many as the command names, then NULL */
+    size_t operand_count;
+    struct error error;
+    int failure_status; /* the exit status if the command returns false */
+
+    struct option_use *uses;
+    size_t use_count;
+};
+
+/* `words` are those of the command line but for the program's and the command's names. */
+MUST_CHECK bool call_parse(struct call *call, const struct command *command, char *const *words);
+void call_release(struct call *call);
+
+/* Whether the option was given, in either form. */
+bool call_has(const struct call *call, const struct cli_option *option);
+/* `otherwise` if the switch was not given. */
+bool call_switch(const struct call *call, const struct cli_option *option, bool otherwise);
+/* NULL if the option was not given. */
+const char *call_value(const struct call *call, const struct cli_option *option);
+/* The values of an option that repeats, in order; NULL past the last. */
+const char *call_value_at(const struct call *call, const struct cli_option *option, size_t index);
+size_t call_count(const struct call *call, const struct cli_option *option);
+
+/* Each marks the call as wrong usage and returns false. The second keeps the error that is set. */
+bool call_misuse(struct call *call, const char *format, ...) PRINTF_LIKE(2, 3);
+bool call_blame(struct call *call, const struct cli_option *option /* or NULL, for an operand */);
+
+/* Opens the home that the call names. NULL, with the call's error set, if that fails. */
+MUST_CHECK struct home *call_open_home(struct call *call);

@@ -1,0 +1,61 @@
+#include "proxy/cli/duration.h"
+
+#include <time.h>
+
+#include "tokenizer/base/ascii.h"
+
+enum {
+    SECOND_MS = 1000,
+    MINUTE_MS = 60 * SECOND_MS,
+    HOUR_MS = 60 * MINUTE_MS,
+    DAY_MS = 24 * HOUR_MS,
+};
+
+static const uint64_t duration_max_ms = (uint64_t)36525 * DAY_MS;
+
+/* 0 for what is no unit. */
+static uint64_t unit_ms(char unit)
+{
+    switch (unit) {
+    case 's':
+        return SECOND_MS;
+    case 'm':
+        return MINUTE_MS;
+    case 'h':
+        return HOUR_MS;
+    case 'd':
+        return DAY_MS;
+    default:
+        return 0;
+    }
+}
+
+bool duration_parse(struct slice text, int64_t *ms, struct error *error)
+{
+    uint64_t total = 0;
+    do {
+        size_t digits = 0;
+        while (digits < text.length && ascii_is_digit(text.data[digits]))
+            digits++;
+        uint64_t unit = digits && digits < text.length ? unit_ms(text.data[digits]) : 0;
+        if (!unit)
+            return error_set(error, "a duration is a whole number and a unit: 90s, 15m, 12h, 30d");
+        uint64_t count = 0;
+        if (!slice_to_number(slice_take(text, digits), (duration_max_ms - total) / unit, &count))
+            return error_set(error, "a duration may be 100 years at most");
+        total += count * unit;
+        text = slice_drop(text, digits + 1);
+    } while (text.length);
+
+    *ms = (int64_t)total;
+    return total || error_set(error, "a duration must be more than zero");
+}
+
+void moment_format(int64_t wall_ms, char text[static MOMENT_TEXT_SIZE])
+{
+    time_t seconds = wall_ms / SECOND_MS;
+    struct tm parts;
+    if (!gmtime_r(&seconds, &parts) ||
+        !strftime(text, MOMENT_TEXT_SIZE, "%Y-%m-%dT%H:%M:%SZ", &parts))
+        text[0] = '\0';
+}

@@ -1,0 +1,148 @@
+#include "proxy/cli/output.h"
+
+#include <stdio.h>
+#include <sys/param.h>
+
+#include "proxy/base/text.h"
+#include "tokenizer/base/json_text.h"
+#include "tokenizer/base/utf8.h"
+
+enum {
+    COLUMN_GAP = 2,
+    JSON_INDENT = 2
+};
+
+bool output_text(const struct buffer *text, struct error *error)
+{
+    if (text->failed)
+        return error_set(error, "out of memory");
+    struct slice bytes = buffer_view(text);
+    if (bytes.length && fwrite(bytes.data, 1, bytes.length, stdout) != bytes.length)
+        return error_set_errno(error, "cannot write to stdout");
+    return true;
+}
+
+bool output_flush(struct error *error)
+{
+    if (fflush(stdout))
+        return error_set_errno(error, "cannot write to stdout");
+    return !ferror(stdout) || error_set(error, "cannot write to stdout");
+}
+
+/* Printable text holds neither tabs nor newlines, which leaves those free to end cells and rows. */
+void table_add_row(struct table *table, const char *const *cells)
+{
+    for (size_t i = 0; i < TABLE_COLUMNS_MAX && cells[i]; i++) {
+        text_append_printable(&table->cells, slice_of(*cells[i] ? cells[i] : "-"));
+        buffer_append_byte(&table->cells, '\t');
+    }
+    buffer_append_byte(&table->cells, '\n');
+}
+
+static size_t cell_width(struct slice cell)
+{
+    size_t width = 0;
+    for (uint32_t code = 0; cell.length; width++) {
+        size_t size = utf8_decode(cell, &code);
+        cell = slice_drop(cell, MAX(size, 1));
+    }
+    return width;
+}
+
+bool table_print(const struct table *table, struct error *error)
+{
+    size_t widths[TABLE_COLUMNS_MAX] = {0};
+    for (struct slice rows = buffer_view(&table->cells); rows.length;) {
+        struct slice row = slice_cut(&rows, '\n');
+        for (size_t i = 0; row.length; i++) {
+            size_t width = cell_width(slice_cut(&row, '\t'));
+            widths[i] = MAX(widths[i], width);
+        }
+    }
+
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
+    text.failed = table->cells.failed;
+    for (struct slice rows = buffer_view(&table->cells); rows.length;) {
+        struct slice row = slice_cut(&rows, '\n');
+        for (size_t i = 0; row.length; i++) {
+            struct slice cell = slice_cut(&row, '\t');
+            buffer_append(&text, cell);
+            if (row.length)
+                buffer_printf(&text, "%*s", (int)(widths[i] - cell_width(cell) + COLUMN_GAP), "");
+        }
+        buffer_append_byte(&text, '\n');
+    }
+    return output_text(&text, error);
+}
+
+void table_release(struct table *table)
+{
+    buffer_release(&table->cells);
+}
+
+static void json_break_line(struct json_writer *json)
+{
+    buffer_printf(&json->text, "\n%*s", (int)(json->depth * JSON_INDENT), "");
+}
+
+static void json_begin_value(struct json_writer *json, const char *key)
+{
+    if (json->needs_comma)
+        buffer_append_byte(&json->text, ',');
+    if (json->depth)
+        json_break_line(json);
+    if (key) {
+        json_append_string(&json->text, slice_of(key));
+        buffer_append_text(&json->text, ": ");
+    }
+    json->needs_comma = true;
+}
+
+void json_open(struct json_writer *json, const char *key, char bracket)
+{
+    json_begin_value(json, key);
+    buffer_append_byte(&json->text, bracket);
+    json->depth++;
+    json->needs_comma = false;
+}
+
+void json_close(struct json_writer *json, char bracket)
+{
+    json->depth--;
+    if (json->needs_comma)
+        json_break_line(json);
+    buffer_append_byte(&json->text, bracket);
+    json->needs_comma = true;
+}
+
+void json_string(struct json_writer *json, const char *key, const char *value)
+{
+    json_begin_value(json, key);
+    if (value)
+        json_append_string(&json->text, slice_of(value));
+    else
+        buffer_append_text(&json->text, "null");
+}
+
+void json_bool(struct json_writer *json, const char *key, bool value)
+{
+    json_begin_value(json, key);
+    buffer_append_text(&json->text, value ? "true" : "false");
+}
+
+void json_number(struct json_writer *json, const char *key, uint64_t value)
+{
+    json_begin_value(json, key);
+    buffer_append_number(&json->text, value);
+}
+
+bool json_print(struct json_writer *json, struct error *error)
+{
+    buffer_append_byte(&json->text, '\n');
+    return output_text(&json->text, error);
+}
+
+void json_release(struct json_writer *json)
+{
+    buffer_release(&json->text);
+}

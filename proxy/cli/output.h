@@ -1,0 +1,48 @@
+/* Results on stdout: plain text, aligned tables for people, JSON for scripts. */
+#pragma once
+
+#include "tokenizer/base/buffer.h"
+#include "tokenizer/base/error.h"
+
+enum {
+    OUTPUT_MAX = 256 * 1024 * 1024,
+    TABLE_COLUMNS_MAX = 8
+};
+
+/* An error if the buffer has failed. What stdio holds back is checked by output_flush. */
+MUST_CHECK bool output_text(const struct buffer *text, struct error *error);
+/* An error if anything written to stdout so far was lost. It follows every command that succeeds.
+ */
+MUST_CHECK bool output_flush(struct error *error);
+
+/* Rows of cells, held until their widths are known. */
+struct table {
+    struct buffer cells;
+};
+
+#define TABLE_EMPTY ((struct table){BUFFER_UP_TO(OUTPUT_MAX)})
+#define TABLE_ROW(table, ...) table_add_row(table, (const char *const[]){__VA_ARGS__, NULL})
+
+/* `cells` ends with NULL. Each is made printable, and an empty one is shown as a dash. */
+void table_add_row(struct table *table, const char *const *cells);
+MUST_CHECK bool table_print(const struct table *table, struct error *error);
+void table_release(struct table *table);
+
+/* One JSON value, written as it is described. `key` is NULL but for the members of an object. */
+struct json_writer {
+    struct buffer text;
+    unsigned depth;
+    bool needs_comma;
+};
+
+#define JSON_WRITER_EMPTY ((struct json_writer){.text = BUFFER_UP_TO(OUTPUT_MAX)})
+
+/* `bracket` is one of {, }, [ and ]. */
+void json_open(struct json_writer *json, const char *key, char bracket);
+void json_close(struct json_writer *json, char bracket);
+/* NULL is written as null. */
+void json_string(struct json_writer *json, const char *key, const char *value);
+void json_bool(struct json_writer *json, const char *key, bool value);
+void json_number(struct json_writer *json, const char *key, uint64_t value);
+MUST_CHECK bool json_print(struct json_writer *json, struct error *error);
+void json_release(struct json_writer *json);
