@@ -1,0 +1,49 @@
+/* An agent as it is stored. record.h says how records are used. */
+#pragma once
+
+#include "proxy/policy/record.h"
+#include "tokenizer/seal.h"
+
+enum {
+    AGENT_KEY_LENGTH = 48
+};
+
+struct agent_record {
+    struct record record;
+    struct text_list secrets; /* the names of those granted */
+    struct text_list sources; /* CIDR ranges; empty: anywhere */
+    int64_t expires_ms;       /* 0: never */
+    bool keyless;
+    char *sealed_key;
+};
+
+/* A new agent, with a new key. */
+MUST_CHECK bool agent_record_init(struct agent_record *agent, const char *name,
+                                  const struct master_key *key, int64_t now_ms,
+                                  struct error *error);
+void agent_record_release(struct agent_record *agent);
+
+/* Gives it a new key. */
+MUST_CHECK bool agent_record_rotate(struct agent_record *agent, const struct master_key *key,
+                                    struct error *error);
+/* The agent's key, which needs no escaping in a URL. The caller frees it. */
+MUST_CHECK struct secret *agent_record_open(const struct agent_record *agent,
+                                            const struct master_key *key, struct error *error);
+
+MUST_CHECK bool agent_record_get(struct store_txn *txn, const char *name,
+                                 struct agent_record *agent, struct error *error);
+/* Adds or updates. A new agent under a name that is taken is an error. */
+MUST_CHECK bool agent_record_put(struct store_txn *txn, const struct agent_record *agent,
+                                 struct error *error);
+/* Also deletes the rules that are for this agent alone. */
+MUST_CHECK bool agent_record_delete(struct store_txn *txn, const char *name, struct error *error);
+
+/* In order of name. */
+struct agent_records {
+    struct agent_record *items;
+    size_t count;
+};
+
+MUST_CHECK bool agent_records_load(struct store_txn *txn, struct agent_records *agents,
+                                   struct error *error);
+void agent_records_release(struct agent_records *agents);

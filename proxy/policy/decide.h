@@ -1,0 +1,63 @@
+/*
+ * What happens to one request: a pure function of the policy, the agent, the request and the time.
+ *
+ * The caller has already identified the agent, checked the request's form, and scanned its head for
+ * real secrets; those refusals come first.
+ */
+#pragma once
+
+#include "proxy/base/reason.h"
+#include "proxy/policy/address_guard.h"
+#include "proxy/policy/snapshot.h"
+#include "tokenizer/swap.h"
+
+enum {
+    DECIDE_BODY_MAX = 1024 * 1024,
+    DECISION_RULE_SIZE = RECORD_NAME_LENGTH_MAX + 8,
+    DECISION_TEXT_SIZE = 768,
+};
+
+enum body_state {
+    BODY_ABSENT,
+    BODY_UNREAD,   /* there is one, or may be */
+    BODY_WHOLE,    /* `message.body` is all of it, as sent but for the transfer coding */
+    BODY_OVERSIZE, /* known to be longer than DECIDE_BODY_MAX */
+};
+
+struct policy_request {
+    struct slice method;
+    const struct destination *destination;
+    /* The target is in origin form or `*`. The fields are without the hop-by-hop ones. */
+    struct swap_message message;
+    enum body_state body;
+};
+
+/* It owns nothing, and points into the snapshot that it was made from. */
+struct decision {
+    enum reason reason; /* REASON_NONE: allowed */
+    /*
+     * Nothing in the head refuses the request, but a slot is in the body: send nothing yet, hold
+     * the body, and decide again with BODY_WHOLE or BODY_OVERSIZE.
+     */
+    bool needs_body;
+    char rule[DECISION_RULE_SIZE]; /* "secret:NAME", "rule:ID", or empty */
+
+    /* Of a refusal. No text quotes the request beyond its method and destination. */
+    char message[DECISION_TEXT_SIZE]; /* safe to show the agent */
+    char detail[DECISION_TEXT_SIZE];  /* for the operator alone */
+    char remedy[DECISION_TEXT_SIZE];  /* a `coatcheck allow` command for a shell, or empty */
+
+    /* Of an allowed request. */
+    bool mask_leaks;
+    bool drop_cookies;
+    struct address_permit permit;
+    struct swap_plan plan; /* for swap_apply, with the request's `message` */
+    /* The secrets in the plan, each once: names for the record, entries for a MATCHER_OWN. */
+    const char *secret_names[SWAPS_MAX];
+    struct matcher_entry secrets[SWAPS_MAX];
+    size_t secret_count;
+};
+
+/* `agent` is one of `snapshot`. */
+void decide(const struct snapshot *snapshot, const struct agent *agent,
+            const struct policy_request *request, int64_t now_ms, struct decision *decision);

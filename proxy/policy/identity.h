@@ -1,0 +1,20 @@
+/* Who is asking. Cheap enough to run before every request, and constant-time in the key. */
+#pragma once
+
+#include "proxy/base/address.h"
+#include "proxy/base/reason.h"
+#include "proxy/policy/snapshot.h"
+
+struct identity {
+    enum reason reason;
+    const struct agent *agent; /* NULL unless `reason` is REASON_NONE */
+    /* No credentials were offered: the 407 is a bare challenge, which gets no audit record. */
+    bool challenge_only;
+    const char *name;    /* for the record: the existing agent that was claimed, or NULL */
+    const char *message; /* static, for the client */
+    const char *detail;  /* static, for the operator */
+};
+
+/* `authorization` is the value of Proxy-Authorization, with NULL data if there was none. */
+struct identity identify(const struct snapshot *snapshot, struct slice authorization,
+                         const struct ip *source, int64_t now_ms);

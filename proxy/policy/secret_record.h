@@ -1,0 +1,56 @@
+/* A secret as it is stored. record.h says how records are used. */
+#pragma once
+
+#include "proxy/policy/record.h"
+#include "tokenizer/seal.h"
+
+struct secret_record {
+    struct record record;
+    char *env;
+    char *placeholder;
+    struct text_list hosts;   /* patterns */
+    struct text_list slots;   /* empty: the credential headers */
+    struct text_list methods; /* see methods.h; empty: all */
+    int64_t expires_ms;       /* 0: never */
+    int64_t rotated_ms;       /* 0: never */
+    bool allow_private;
+    bool mask_leaks;
+    bool allow_foreign;
+    bool keep_cookies;
+    bool guard_only;
+    char *sealed_value;
+    char *sealed_previous; /* NULL before the first rotation */
+};
+
+/* A new secret, with a made placeholder and `env` after its name. Set `hosts`, then put it. */
+MUST_CHECK bool secret_record_init(struct secret_record *secret, const char *name,
+                                   const struct master_key *key, const struct secret *value,
+                                   int64_t now_ms, struct error *error);
+void secret_record_release(struct secret_record *secret);
+
+/* The present value becomes the previous one, unless it is `value` already. */
+MUST_CHECK bool secret_record_rotate(struct secret_record *secret, const struct master_key *key,
+                                     const struct secret *value, int64_t now_ms,
+                                     struct error *error);
+/* The caller frees both. `*previous` is NULL if there is none. */
+MUST_CHECK bool secret_record_open(const struct secret_record *secret, const struct master_key *key,
+                                   struct secret **value, struct secret **previous,
+                                   struct error *error);
+
+MUST_CHECK bool secret_record_get(struct store_txn *txn, const char *name,
+                                  struct secret_record *secret, struct error *error);
+/* Adds or updates. A new secret under a name that is taken is an error. */
+MUST_CHECK bool secret_record_put(struct store_txn *txn, const struct master_key *key,
+                                  const struct secret_record *secret, struct error *error);
+/* Also withdraws it from every agent. */
+MUST_CHECK bool secret_record_delete(struct store_txn *txn, const char *name, struct error *error);
+
+/* In order of name. */
+struct secret_records {
+    struct secret_record *items;
+    size_t count;
+};
+
+MUST_CHECK bool secret_records_load(struct store_txn *txn, struct secret_records *secrets,
+                                    struct error *error);
+void secret_records_release(struct secret_records *secrets);

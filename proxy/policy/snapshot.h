@@ -1,0 +1,37 @@
+/*
+ * All policy at one moment, indexed, with the secrets' plaintext. It never changes, so threads may
+ * share it. Whatever comes from a snapshot lives as long as a reference to it is held.
+ */
+#pragma once
+
+#include "proxy/policy/agent_record.h"
+#include "proxy/policy/rule_record.h"
+#include "proxy/policy/secret_record.h"
+#include "proxy/store/home.h"
+#include "tokenizer/scan/matcher.h"
+
+struct snapshot;
+struct agent;
+
+/* With one reference. This thread must hold no transaction. Any damaged record fails the load. */
+MUST_CHECK struct snapshot *snapshot_load(const struct home *home, struct error *error);
+struct snapshot *snapshot_retain(struct snapshot *snapshot);
+/* Drops a reference and sets the pointer to NULL. Accepts NULL; fits SCOPED. */
+void snapshot_release(struct snapshot **snapshot);
+
+/* The store_generation that it was loaded from. */
+uint64_t snapshot_generation(const struct snapshot *snapshot);
+/* Every secret, guard-only ones and previous values too, under the secrets' names. */
+const struct matcher *snapshot_matcher(const struct snapshot *snapshot);
+
+/* NULL if there is none. */
+const struct agent *snapshot_agent(const struct snapshot *snapshot, struct slice name);
+const struct secret_record *snapshot_secret(const struct snapshot *snapshot, struct slice name);
+
+/* All rules, oldest first. Those whose `agent` is NULL or an agent's name apply to that agent. */
+const struct rule_records *snapshot_rules(const struct snapshot *snapshot);
+
+/* Each name in the record's `secrets` is one that snapshot_secret finds. */
+const struct agent_record *agent_record_of(const struct agent *agent);
+const char *agent_name(const struct agent *agent);
+const struct secret *agent_key(const struct agent *agent);

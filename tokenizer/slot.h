@@ -1,0 +1,35 @@
+/* Slots: the places in a request where a secret may go, and how to find them. */
+#pragma once
+
+#include "tokenizer/base/buffer.h"
+#include "tokenizer/base/error.h"
+
+enum slot_kind {
+    SLOT_HEADER,
+    SLOT_QUERY,
+    SLOT_PATH,
+    SLOT_FORM,
+    SLOT_JSON,
+};
+
+struct slot {
+    enum slot_kind kind;
+    struct slice name; /* or a path's template, or a JSON pointer; borrowed from the parsed text */
+};
+
+/* `header:NAME`, `query:NAME`, `path:TEMPLATE`, `form:NAME` or `json:/POINTER`. */
+MUST_CHECK bool slot_parse(struct slice text, struct slot *slot, struct error *error);
+
+/* The credential headers, which are the slots of a secret that names none. */
+const struct slot *slot_defaults(size_t *count);
+bool slot_is_credential_header(struct slice name);
+
+/* Appends `user:password` if `value` is of the Basic scheme (RFC 7617). */
+MUST_CHECK bool slot_decode_basic(struct slice value, struct buffer *credentials);
+
+/* The part of `path` that stands at the braces of a path slot, if the path has the slot's shape. */
+MUST_CHECK bool slot_locate_in_path(const struct slot *slot, struct slice path,
+                                    struct slice *found);
+
+/* Takes the next `name=value`, both still escaped, off a query or a form. False at the end. */
+MUST_CHECK bool slot_next_parameter(struct slice *rest, struct field *parameter);
