@@ -1,0 +1,81 @@
+"""A running `coatcheck serve`."""
+
+import functools
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+from support import PATIENCE, wait_for
+from support.cli import assert_no_sanitizer_report
+
+
+class Proxy:
+    def __init__(self, cli, options, listen=("127.0.0.1:0",), **start):
+        self.cli = cli
+        self.wires = []
+        self._listeners = max(len(listen), 1)
+        self._folder = Path(tempfile.mkdtemp(prefix="serve-", dir=cli.folder))
+        self._killed = False
+        cli.witness.watch(self._folder)
+        listening = [word for endpoint in listen for word in ("--listen", endpoint)]
+        with (self._folder / "out").open("w") as out, (self._folder / "err").open("w") as err:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err}
+            self.process = cli.start("serve", *listening, *options, **streams, **start)
+
+    @property
+    def stdout(self):
+        return (self._folder / "out").read_text(errors="replace")
+
+    @property
+    def stderr(self):
+        return (self._folder / "err").read_text(errors="replace")
+
+    def wait_until_listening(self):
+        def announced():
+            assert self.process.poll() is None, f"serve exited: {self.stderr}"
+            found = re.findall(r"^listening on \[?([^]\s]+)\]?:(\d+)\n", self.stdout, re.MULTILINE)
+            return len(found) >= self._listeners and found
+
+        self.addresses = [
+            (host, int(port)) for host, port in wait_for(announced, "serve to listen")
+        ]
+        self.address = self.addresses[0]
+        self.host, self.port = self.address
+        self.endpoint = (
+            f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        )
+
+    @functools.cached_property
+    def ca_file(self):
+        path = self._folder / "ca.pem"
+        path.write_text(self.cli("ca", "export").stdout)
+        return path
+
+    def peak_resident_mib(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) / 1024
+
+    def kill(self):
+        self._killed = True
+        self.process.kill()
+        self.process.wait()
+
+    def wait(self):
+        """Waits for the exit, which must be clean."""
+        try:
+            status = self.process.wait(PATIENCE)
+        finally:
+            self.process.kill()
+        assert_no_sanitizer_report(self.stderr)
+        assert status == 0 or self._killed, f"serve exited with {status}: {self.stderr}"
+
+    def stop(self):
+        self.process.terminate()
+        self.wait()
+
+    def finish(self):
+        for wire in self.wires:
+            wire.close()
+        print(self.stderr, end="")  # pytest shows it with a failure.
+        self.stop()
