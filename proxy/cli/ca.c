@@ -1,7 +1,6 @@
 /* `ca export`. */
-#include <openssl/pem.h>
-
 #include "proxy/cli/commands.h"
+#include "proxy/cli/output.h"
 
 static bool run_export(struct call *call)
 {
@@ -11,8 +10,12 @@ static bool run_export(struct call *call)
     SCOPED(ca_root_free) struct ca_root *root = home_load_ca(home, &call->error);
     if (!root)
         return false;
-    return PEM_write_X509(stdout, ca_root_certificate(root)) ||
-           error_set(&call->error, "cannot write the certificate");
+    SCOPED(ca_bytes_release) struct ca_bytes pem = {0};
+    if (!ca_root_pem(root, &pem))
+        return error_set(&call->error, "out of memory");
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
+    buffer_append(&text, (struct slice){(const char *)pem.data, pem.length});
+    return output_text(&text, &call->error);
 }
 
 const struct command ca_export_command = {

@@ -1,0 +1,33 @@
+/* Paths, and small files that are read or written whole. Errors name the path. */
+#pragma once
+
+#include <limits.h>
+#include <sys/types.h>
+
+#include "tokenizer/base/buffer.h"
+#include "tokenizer/base/error.h"
+
+MUST_CHECK bool path_join(char path[static PATH_MAX], const char *folder, const char *name,
+                          struct error *error);
+/* coatcheck's folder under the XDG `variable`, or else under `fallback` in the user's home. */
+MUST_CHECK bool path_of_xdg(char path[static PATH_MAX], const char *variable, const char *fallback,
+                            struct error *error);
+
+/* Makes the folder and whichever of its parents are missing. */
+MUST_CHECK bool folder_make(const char *path, mode_t mode, struct error *error);
+/* Makes the names in a folder durable. */
+MUST_CHECK bool folder_sync(const char *path, struct error *error);
+
+/* Accepts -1; fits SCOPED. */
+void file_close(int *fd);
+/* Appends all that is left. It stops early, with `out` failed but no error, at the buffer's cap. */
+MUST_CHECK bool file_read(int fd, const char *name, struct buffer *out, struct error *error);
+
+enum file_clash {
+    FILE_KEEP, /* a file that is there already stays, and that is no error */
+    FILE_REPLACE,
+};
+
+/* Readers, and a crash, see the whole file or none of it. */
+MUST_CHECK bool file_publish(const char *path, struct slice content, mode_t mode,
+                             enum file_clash clash, struct error *error);

@@ -1,0 +1,270 @@
+#include "proxy/store/home.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <openssl/evp.h>
+#include <openssl/rand.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "proxy/store/file.h"
+#include "proxy/store/key_file.h"
+
+enum {
+    AUDIT_SEED_SIZE = 32,
+    SEALED_KEY_MAX = 64 * 1024
+};
+
+/* The records of STORE_KEYS. A record's name is also what its seal is bound to. */
+static const char ca_record[] = "key:ca";
+static const char audit_record[] = "key:audit";
+
+struct home {
+    char path[PATH_MAX];
+    char key_path[PATH_MAX];
+    char store_path[PATH_MAX];
+    struct master_key *key;
+    struct store *store;
+};
+
+static bool put_sealed(struct store_txn *txn, const struct master_key *key, const char *record,
+                       struct slice bytes, struct error *error)
+{
+    SCOPED(secret_free) struct secret *value = secret_new(bytes);
+    SCOPED(buffer_release) struct buffer sealed = BUFFER_UP_TO(SEALED_KEY_MAX);
+    if (!value || !seal_secret(key, slice_of(record), value, &sealed))
+        return error_set(error, "cannot seal a new key");
+    return store_put(txn, STORE_KEYS, slice_of(record), buffer_view(&sealed), error);
+}
+
+static struct secret *get_sealed(const struct home *home, const char *record, struct error *error)
+{
+    SCOPED(store_abort) struct store_txn *txn = store_begin(home->store, STORE_READ, error);
+    struct slice sealed = {0};
+    if (!txn || !store_get(txn, STORE_KEYS, slice_of(record), &sealed, error))
+        return NULL;
+    struct secret *value = seal_open(home->key, slice_of(record), sealed);
+    if (!sealed.data)
+        error_set(error, "the store is damaged (it lacks %s); restore it from a backup", record);
+    else if (!value)
+        error_set(error, "wrong master key: %s is not the one that sealed the store in %s",
+                  home->key_path, home->path);
+    return value;
+}
+
+static bool put_new_ca(struct store_txn *txn, const struct master_key *key, struct error *error)
+{
+    SCOPED(ca_root_free) struct ca_root *root = ca_root_new(time(NULL));
+    SCOPED(ca_bytes_release) struct ca_bytes bytes = {0};
+    if (!root || !ca_root_export(root, &bytes))
+        return error_set(error, "cannot make a certificate authority");
+    return put_sealed(txn, key, ca_record, (struct slice){(char *)bytes.data, bytes.length}, error);
+}
+
+/* Any 32 random bytes are an Ed25519 private key (RFC 8032, section 5.1.5). */
+static bool put_new_audit_key(struct store_txn *txn, const struct master_key *key,
+                              struct error *error)
+{
+    unsigned char seed[AUDIT_SEED_SIZE];
+    if (RAND_priv_bytes(seed, sizeof seed) != 1)
+        return error_set(error, "cannot make a key for the audit log");
+    bool put = put_sealed(txn, key, audit_record, (struct slice){(char *)seed, sizeof seed}, error);
+    explicit_bzero(seed, sizeof seed);
+    return put;
+}
+
+static bool fill_store(const char *folder, const struct master_key *key, struct error *error)
+{
+    SCOPED(store_close) struct store *store = store_open(folder, error);
+    if (!store)
+        return false;
+    SCOPED(store_abort) struct store_txn *txn = store_begin(store, STORE_WRITE, error);
+    return txn && put_new_ca(txn, key, error) && put_new_audit_key(txn, key, error) &&
+           store_commit(&txn, error);
+}
+
+static bool clear_draft(const char *draft, struct error *error)
+{
+    static const char *const names[] = {"data.mdb", "lock.mdb"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        char path[PATH_MAX];
+        if (!path_join(path, draft, names[i], error))
+            return false;
+        if (unlink(path) && errno != ENOENT)
+            return error_set_errno(error, "cannot remove %s", path);
+    }
+    return true;
+}
+
+/*
+ * The key comes first, and the store takes its name only when it is complete. So a process that
+ * dies at any point leaves either a whole home or one that the next process can finish.
+ */
+static bool populate(const struct home *home, struct error *error)
+{
+    char draft[PATH_MAX];
+    if (!path_join(draft, home->path, "store.new", error) ||
+        !key_file_create(home->key_path, error))
+        return false;
+    SCOPED(master_key_free) struct master_key *key = key_file_load(home->key_path, error);
+    if (!key || !folder_make(draft, S_IRWXU, error) || !clear_draft(draft, error) ||
+        !fill_store(draft, key, error) || !folder_sync(draft, error))
+        return false;
+    if (rename(draft, home->store_path))
+        return error_set_errno(error, "cannot create %s", home->store_path);
+    return folder_sync(home->path, error);
+}
+
+static bool folder_is_empty(const char *path)
+{
+    DIR *folder = opendir(path);
+    if (!folder)
+        return false;
+    size_t entries = 0;
+    while (entries <= 2 && readdir(folder))
+        entries++;
+    closedir(folder);
+    return entries <= 2; /* "." and ".." */
+}
+
+static bool exists(int folder, const char *name)
+{
+    return faccessat(folder, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0 || errno != ENOENT;
+}
+
+static bool create_if_absent(const struct home *home, struct error *error)
+{
+    if (exists(AT_FDCWD, home->store_path))
+        return true;
+    SCOPED(file_close) int folder = open(home->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0 || TEMP_FAILURE_RETRY(flock(folder, LOCK_EX)))
+        return error_set_errno(error, "cannot lock %s", home->path);
+    if (exists(AT_FDCWD, home->store_path))
+        return true;
+    if (exists(folder, "audit"))
+        return error_set(error,
+                         "%s has an audit log but no store; restore %s from a backup, or choose "
+                         "another home",
+                         home->path, home->store_path);
+    /* An empty folder was made for us. Any other may be shared, and keeps its mode; so does a
+     * volume that we do not own. */
+    if (folder_is_empty(home->path))
+        (void)fchmod(folder, S_IRWXU);
+    return populate(home, error);
+}
+
+static bool locate(struct home *home, const char *path, struct error *error)
+{
+    char standard[PATH_MAX];
+    if (!path)
+        path = getenv("COATCHECK_HOME");
+    if (!path || !path[0]) {
+        if (!path_of_xdg(standard, "XDG_STATE_HOME", ".local/state", error))
+            return false;
+        path = standard;
+    }
+    if (!folder_make(path, S_IRWXU, error))
+        return false;
+    if (!realpath(path, home->path))
+        return error_set_errno(error, "cannot open %s", path);
+    if (!path_join(home->store_path, home->path, "store", error))
+        return false;
+
+    struct slice key_path = slice_of(getenv("COATCHECK_KEY_FILE"));
+    if (!key_path.length)
+        return path_join(home->key_path, home->path, "master.key", error);
+    return slice_to_string(key_path, home->key_path, sizeof home->key_path) ||
+           error_set(error, "COATCHECK_KEY_FILE is too long");
+}
+
+/* store_open would start an empty store in place of a lost one. */
+static bool check_store_file(const struct home *home, struct error *error)
+{
+    char path[PATH_MAX];
+    struct stat status;
+    if (!path_join(path, home->store_path, "data.mdb", error))
+        return false;
+    if (stat(path, &status))
+        return error_set_errno(error, "cannot open the store %s", path);
+    return status.st_size > 0 ||
+           error_set(error, "the store is damaged (%s is empty); restore it from a backup", path);
+}
+
+static bool unlock(struct home *home, struct error *error)
+{
+    home->key = key_file_load(home->key_path, error);
+    if (!home->key || !check_store_file(home, error))
+        return false;
+    home->store = store_open(home->store_path, error);
+    if (!home->store)
+        return error_prefix(error, "%s", home->path);
+    /* Prove the key now, before anything is sealed under the wrong one. */
+    SCOPED(secret_free) struct secret *proof = get_sealed(home, audit_record, error);
+    return proof != NULL;
+}
+
+struct home *home_open(const char *path, struct error *error)
+{
+    struct home *home = calloc(1, sizeof *home);
+    if (!home)
+        error_set(error, "out of memory");
+    else if (!locate(home, path, error) || !create_if_absent(home, error) || !unlock(home, error))
+        home_close(&home);
+    return home;
+}
+
+void home_close(struct home **home)
+{
+    if (*home) {
+        store_close(&(*home)->store);
+        master_key_free(&(*home)->key);
+    }
+    free(*home);
+    *home = NULL;
+}
+
+const char *home_path(const struct home *home)
+{
+    return home->path;
+}
+
+struct store *home_store(const struct home *home)
+{
+    return home->store;
+}
+
+const struct master_key *home_master_key(const struct home *home)
+{
+    return home->key;
+}
+
+struct ca_root *home_load_ca(const struct home *home, struct error *error)
+{
+    SCOPED(secret_free) struct secret *value = get_sealed(home, ca_record, error);
+    if (!value)
+        return NULL;
+    const char *problem = "";
+    struct slice bytes = secret_expose(value);
+    struct ca_root *root = ca_root_import(bytes.data, bytes.length, &problem);
+    if (!root)
+        error_set(error, "cannot use the certificate authority in %s: %s", home->path, problem);
+    return root;
+}
+
+EVP_PKEY *home_load_audit_key(const struct home *home, struct error *error)
+{
+    SCOPED(secret_free) struct secret *value = get_sealed(home, audit_record, error);
+    if (!value)
+        return NULL;
+    struct slice seed = secret_expose(value);
+    EVP_PKEY *key = EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, NULL,
+                                                 (const unsigned char *)seed.data, seed.length);
+    if (!key)
+        error_set(error, "cannot use the audit log's key in %s", home->path);
+    return key;
+}

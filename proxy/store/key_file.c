@@ -1,0 +1,75 @@
+#include "proxy/store/key_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "proxy/store/file.h"
+
+enum {
+    KEY_FILE_MAX = 1024
+};
+
+bool key_file_create(const char *path, struct error *error)
+{
+    if (access(path, F_OK) == 0)
+        return true;
+    char folder[PATH_MAX];
+    if (!slice_to_string(slice_of(path), folder, sizeof folder))
+        return error_set(error, "the master key's path is too long");
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(KEY_FILE_MAX);
+    if (!master_key_generate(&text))
+        return error_set(error, "cannot make a master key");
+    return folder_make(dirname(folder), S_IRWXU, error) &&
+           file_publish(path, buffer_view(&text), S_IRUSR | S_IWUSR, FILE_KEEP, error);
+}
+
+static bool check_permissions(int fd, const char *path, struct error *error)
+{
+    struct stat status;
+    if (fstat(fd, &status))
+        return error_set_errno(error, "cannot read the master key %s", path);
+    if (!S_ISREG(status.st_mode))
+        return error_set(error, "the master key %s is not a regular file", path);
+
+    /* A service manager hands a key to a service as root's file, readable by the service's group.
+     */
+    bool handed_over = status.st_uid == 0 && geteuid() != 0;
+    mode_t forbidden = S_IRWXO | (handed_over ? S_IWGRP : S_IRWXG);
+    if (status.st_mode & forbidden)
+        return error_set(error,
+                         "other users have access to the master key %s (its permissions are "
+                         "%04o); run chmod 600 on it",
+                         path, status.st_mode & ALLPERMS);
+    /* Root too is refused: the files that it went on to create would lock the owner out. */
+    if (status.st_uid != geteuid() && !handed_over)
+        return error_set(error, "the master key %s belongs to user %u; run coatcheck as that user",
+                         path, status.st_uid);
+    return true;
+}
+
+static bool read_key_text(const char *path, struct buffer *text, struct error *error)
+{
+    SCOPED(file_close) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    if (fd < 0 && errno == ENOENT)
+        return error_set(error,
+                         "the master key %s is missing, and the store cannot be read without it; "
+                         "restore it, or set COATCHECK_KEY_FILE to where it is",
+                         path);
+    if (fd < 0)
+        return error_set_errno(error, "cannot read the master key %s", path);
+    return check_permissions(fd, path, error) && file_read(fd, path, text, error);
+}
+
+struct master_key *key_file_load(const char *path, struct error *error)
+{
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(KEY_FILE_MAX);
+    if (!read_key_text(path, &text, error))
+        return NULL;
+    struct master_key *key = text.failed ? NULL : master_key_parse(buffer_view(&text));
+    if (!key)
+        error_set(error, "%s is not a master key, which is 64 hex digits", path);
+    return key;
+}

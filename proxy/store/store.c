@@ -1,0 +1,360 @@
+#include "proxy/store/store.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <lmdb.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    /* Address space only. Every process maps this much, so none outgrows another's map. */
+    MAP_SIZE = 1024 * 1024 * 1024,
+    READERS_MAX = 1024,
+    KEY_LENGTH_MAX = 511,
+    NUMBER_TEXT_SIZE = 21,
+};
+
+static const char *const table_names[] = {
+    [STORE_SECRETS] = "secrets", [STORE_AGENTS] = "agents",           [STORE_RULES] = "rules",
+    [STORE_KEYS] = "keys",       [STORE_AUDIT_FILES] = "audit_files",
+};
+
+struct store {
+    MDB_env *env;
+    MDB_dbi meta; /* "format" and "generation", as decimal text */
+    MDB_dbi tables[COUNT_OF(table_names)];
+};
+
+struct store_txn {
+    struct store *store;
+    MDB_txn *handle;
+    uint64_t generation;
+    bool changed;
+};
+
+/* True for success. Otherwise it words what LMDB returned. */
+static bool succeeded(int code, const char *action, struct error *error)
+{
+    switch (code) {
+    case MDB_SUCCESS:
+        return true;
+    case MDB_MAP_FULL:
+        return error_set(error, "cannot %s the store: it has reached its limit of 1 GiB", action);
+    case MDB_MAP_RESIZED:
+        return error_set(error, "another program has enlarged the store; start coatcheck again");
+    case MDB_NOTFOUND:
+    case MDB_INVALID:
+    case MDB_CORRUPTED:
+    case MDB_PAGE_NOTFOUND:
+        return error_set(error, "the store is damaged (%s); restore it from a backup",
+                         mdb_strerror(code));
+    default:
+        return error_set(error, "cannot %s the store: %s", action, mdb_strerror(code));
+    }
+}
+
+static MDB_val to_val(struct slice bytes)
+{
+    return (MDB_val){bytes.length, (void *)(bytes.data ? bytes.data : "")};
+}
+
+static struct slice to_slice(MDB_val val)
+{
+    return (struct slice){val.mv_data, val.mv_size};
+}
+
+static void handle_abort(MDB_txn **handle)
+{
+    if (*handle)
+        mdb_txn_abort(*handle);
+    *handle = NULL;
+}
+
+static int handle_commit(MDB_txn **handle)
+{
+    int code = mdb_txn_commit(*handle);
+    *handle = NULL;
+    return code;
+}
+
+static int meta_get(const struct store *store, MDB_txn *handle, const char *name, uint64_t *number)
+{
+    MDB_val key = to_val(slice_of(name));
+    MDB_val value;
+    int code = mdb_get(handle, store->meta, &key, &value);
+    if (code)
+        return code;
+    return slice_to_number(to_slice(value), INT64_MAX, number) ? MDB_SUCCESS : MDB_CORRUPTED;
+}
+
+static int meta_put(const struct store *store, MDB_txn *handle, const char *name, uint64_t number)
+{
+    char text[NUMBER_TEXT_SIZE];
+    (void)snprintf(text, sizeof text, "%" PRIu64, number);
+    MDB_val key = to_val(slice_of(name));
+    MDB_val value = to_val(slice_of(text));
+    return mdb_put(handle, store->meta, &key, &value, 0);
+}
+
+static int open_tables(struct store *store, MDB_txn *handle, unsigned flags)
+{
+    int code = MDB_SUCCESS;
+    for (size_t i = 0; !code && i < COUNT_OF(table_names); i++)
+        code = mdb_dbi_open(handle, table_names[i], flags, &store->tables[i]);
+    return code;
+}
+
+static int initialise(struct store *store)
+{
+    SCOPED(handle_abort) MDB_txn *handle = NULL;
+    int code = mdb_txn_begin(store->env, NULL, 0, &handle);
+    if (code || mdb_txn_id(handle) > 1) /* another process came first */
+        return code;
+    code = mdb_dbi_open(handle, "meta", MDB_CREATE, &store->meta);
+    code = code ? code : open_tables(store, handle, MDB_CREATE);
+    code = code ? code : meta_put(store, handle, "format", STORE_FORMAT);
+    code = code ? code : meta_put(store, handle, "generation", 1);
+    return code ? code : handle_commit(&handle);
+}
+
+/* A process that died while reading keeps its slot, and stops pages from being reused. */
+static int begin_writing(struct store *store, MDB_txn **handle)
+{
+    int code = mdb_reader_check(store->env, NULL);
+    return code ? code : mdb_txn_begin(store->env, NULL, 0, handle);
+}
+
+/*
+ * A commit shows in the stamp a moment before readers see it, and for good if its writer dies in
+ * that moment. Someone who then kept the new stamp with the old records would miss a revocation.
+ * Taking the writers' lock waits for that writer, or repairs what it left.
+ */
+static int begin_reading(struct store *store, MDB_txn **handle)
+{
+    uint64_t stamp = store_stamp(store);
+    int code = mdb_txn_begin(store->env, NULL, MDB_RDONLY, handle);
+    if (code != MDB_READERS_FULL && (code || mdb_txn_id(*handle) >= stamp))
+        return code;
+    handle_abort(handle);
+    code = begin_writing(store, handle);
+    handle_abort(handle);
+    return code ? code : mdb_txn_begin(store->env, NULL, MDB_RDONLY, handle);
+}
+
+/* It only reads, so that a store which is refused stays as it was. */
+static bool attach(struct store *store, struct error *error)
+{
+    SCOPED(handle_abort) MDB_txn *handle = NULL;
+    uint64_t format = 0;
+    if (!succeeded(begin_reading(store, &handle), "read", error) ||
+        !succeeded(mdb_dbi_open(handle, "meta", 0, &store->meta), "read", error) ||
+        !succeeded(meta_get(store, handle, "format", &format), "read", error))
+        return false;
+    if (format > STORE_FORMAT)
+        return error_set(error,
+                         "the store was written by a newer coatcheck (format %" PRIu64
+                         ", where this one reads %d); upgrade coatcheck",
+                         format, STORE_FORMAT);
+    /* Only a commit keeps the tables' handles open. */
+    return succeeded(open_tables(store, handle, 0), "read", error) &&
+           succeeded(handle_commit(&handle), "read", error);
+}
+
+static void report_truncation(int signal_number)
+{
+    (void)signal_number;
+    static const char message[] =
+        "coatcheck: the store is damaged (its file is cut short); restore it from a backup\n";
+    ssize_t written = write(STDERR_FILENO, message, sizeof message - 1);
+    (void)written;
+    _exit(EXIT_FAILURE);
+}
+
+/*
+ * LMDB does not notice a file that was cut short; reading past its end raises SIGBUS. A sound file
+ * may lack its last pages too, if they are free, so a short one is only watched.
+ */
+static bool prepare_file(const struct store *store, struct error *error)
+{
+    int fd = -1;
+    MDB_envinfo info;
+    MDB_stat sizes;
+    if (!succeeded(mdb_env_get_fd(store->env, &fd), "open", error) ||
+        !succeeded(mdb_env_info(store->env, &info), "open", error))
+        return false;
+    struct stat file;
+    if (fcntl(fd, F_SETFD, FD_CLOEXEC) || fstat(fd, &file))
+        return error_set_errno(error, "cannot open the store");
+    if (!succeeded(mdb_env_stat(store->env, &sizes), "open", error))
+        return false;
+    if ((uint64_t)file.st_size / sizes.ms_psize > info.me_last_pgno)
+        return true;
+    if (file.st_size % sizes.ms_psize)
+        return succeeded(MDB_PAGE_NOTFOUND, "open", error);
+    return signal(SIGBUS, report_truncation) != SIG_ERR ||
+           error_set_errno(error, "cannot open the store");
+}
+
+static int open_environment(struct store *store, const char *directory)
+{
+    int code = mdb_env_create(&store->env);
+    code = code ? code : mdb_env_set_mapsize(store->env, MAP_SIZE);
+    code = code ? code : mdb_env_set_maxreaders(store->env, READERS_MAX);
+    code = code ? code : mdb_env_set_maxdbs(store->env, COUNT_OF(table_names) + 1);
+    /* None of the flags that trade durability for speed: a lost commit may be a revocation. */
+    code = code ? code : mdb_env_open(store->env, directory, MDB_NOTLS, S_IRUSR | S_IWUSR);
+    return code ? code : mdb_reader_check(store->env, NULL);
+}
+
+struct store *store_open(const char *directory, struct error *error)
+{
+    struct store *store = calloc(1, sizeof *store);
+    if (!store) {
+        error_set(error, "out of memory");
+        return NULL;
+    }
+    bool opened = succeeded(open_environment(store, directory), "open", error) &&
+                  prepare_file(store, error) &&
+                  (store_stamp(store) || succeeded(initialise(store), "create", error)) &&
+                  attach(store, error);
+    if (!opened)
+        store_close(&store);
+    return store;
+}
+
+void store_close(struct store **store)
+{
+    if (*store && (*store)->env)
+        mdb_env_close((*store)->env);
+    free(*store);
+    *store = NULL;
+}
+
+uint64_t store_stamp(struct store *store)
+{
+    MDB_envinfo info = {0};
+    (void)mdb_env_info(store->env, &info); /* It fails only for a NULL argument. */
+    return info.me_last_txnid;
+}
+
+/* A newer coatcheck may migrate the store while this one has it open. */
+static bool load_meta(struct store_txn *txn, struct error *error)
+{
+    uint64_t format = 0;
+    if (!succeeded(meta_get(txn->store, txn->handle, "format", &format), "read", error))
+        return false;
+    if (format != STORE_FORMAT)
+        return error_set(error, "the store now has format %" PRIu64 "; upgrade coatcheck", format);
+    return succeeded(meta_get(txn->store, txn->handle, "generation", &txn->generation), "read",
+                     error);
+}
+
+struct store_txn *store_begin(struct store *store, enum store_access access, struct error *error)
+{
+    struct store_txn *txn = calloc(1, sizeof *txn);
+    if (!txn) {
+        error_set(error, "out of memory");
+        return NULL;
+    }
+    txn->store = store;
+    bool begun = access == STORE_WRITE
+                     ? succeeded(begin_writing(store, &txn->handle), "write to", error)
+                     : succeeded(begin_reading(store, &txn->handle), "read", error);
+    if (!begun || !load_meta(txn, error))
+        store_abort(&txn);
+    return txn;
+}
+
+bool store_commit(struct store_txn **txn, struct error *error)
+{
+    int code = MDB_SUCCESS;
+    if ((*txn)->changed)
+        code = meta_put((*txn)->store, (*txn)->handle, "generation", (*txn)->generation + 1);
+    code = code ? code : handle_commit(&(*txn)->handle);
+    store_abort(txn);
+    return succeeded(code, "write to", error);
+}
+
+void store_abort(struct store_txn **txn)
+{
+    if (*txn)
+        handle_abort(&(*txn)->handle);
+    free(*txn);
+    *txn = NULL;
+}
+
+uint64_t store_generation(const struct store_txn *txn)
+{
+    return txn->generation;
+}
+
+/* LMDB answers a look-up of any other key with an error, not with "not found". */
+static bool key_fits(struct slice key)
+{
+    return key.length > 0 && key.length <= KEY_LENGTH_MAX;
+}
+
+bool store_get(struct store_txn *txn, enum store_table table, struct slice key, struct slice *value,
+               struct error *error)
+{
+    MDB_val wanted = to_val(key);
+    MDB_val found = {0};
+    int code = key_fits(key) ? mdb_get(txn->handle, txn->store->tables[table], &wanted, &found)
+                             : MDB_NOTFOUND;
+    *value = code ? (struct slice){0} : to_slice(found);
+    return code == MDB_NOTFOUND || succeeded(code, "read", error);
+}
+
+static bool note_change(struct store_txn *txn, enum store_table table, int code,
+                        struct error *error)
+{
+    if (!code && table != STORE_AUDIT_FILES)
+        txn->changed = true;
+    return succeeded(code, "write to", error);
+}
+
+bool store_put(struct store_txn *txn, enum store_table table, struct slice key, struct slice value,
+               struct error *error)
+{
+    if (!key_fits(key))
+        return error_set(error, "a record's name must have 1 to %d bytes", KEY_LENGTH_MAX);
+    MDB_val name = to_val(key);
+    MDB_val bytes = to_val(value);
+    int code = mdb_put(txn->handle, txn->store->tables[table], &name, &bytes, 0);
+    return note_change(txn, table, code, error);
+}
+
+bool store_delete(struct store_txn *txn, enum store_table table, struct slice key,
+                  struct error *error)
+{
+    MDB_val name = to_val(key);
+    int code =
+        key_fits(key) ? mdb_del(txn->handle, txn->store->tables[table], &name, NULL) : MDB_NOTFOUND;
+    return code == MDB_NOTFOUND || note_change(txn, table, code, error);
+}
+
+static void cursor_close(MDB_cursor **cursor)
+{
+    if (*cursor)
+        mdb_cursor_close(*cursor);
+}
+
+bool store_each(struct store_txn *txn, enum store_table table, store_visitor *visit, void *context,
+                struct error *error)
+{
+    SCOPED(cursor_close) MDB_cursor *cursor = NULL;
+    if (!succeeded(mdb_cursor_open(txn->handle, txn->store->tables[table], &cursor), "read", error))
+        return false;
+    MDB_val key;
+    MDB_val value;
+    int code = mdb_cursor_get(cursor, &key, &value, MDB_FIRST);
+    for (; !code; code = mdb_cursor_get(cursor, &key, &value, MDB_NEXT)) {
+        if (!visit(context, to_slice(key), to_slice(value), error))
+            return false;
+    }
+    return code == MDB_NOTFOUND || succeeded(code, "read", error);
+}
