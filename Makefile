@@ -1,45 +1,141 @@
-# `make` writes build/coatcheck.
+# make           builds build/coatcheck
+# make run       installs what is missing, builds, and serves (ARGS='--listen ...')
+# make demo      shows a swap, a refused leak, a masked echo and the log, with no key or network
+# make test      installs what is missing, and runs every test (SANITIZE=1: under ASan and UBSan)
+# make lint      checks layout, static analysis, banned calls and the direction of includes
+# make install   honours PREFIX and DESTDIR
+#
+# V=1 shows whole commands. WERROR=1 makes warnings errors.
 
-BUILD ?= build
-CFLAGS ?= -O2 -g
+PREFIX ?= /usr/local
+BUILD ?= $(if $(SANITIZE),build/sanitize,build)
+CFLAGS ?= $(if $(SANITIZE),-O1,-O2) -g
+
+# deploy/install-deps unpacks here what is better not installed.
+DEPS := build/deps
+PYTHON := /usr/bin/python3
+
+MAKEFLAGS += --no-builtin-rules --no-print-directory
+.DELETE_ON_ERROR:
+.PHONY: all run demo test test-programs test-unit install uninstall clean FORCE
+
+Q := $(if $(V),,@)
+say = @printf '%-7s %s\n' $(1) $(2); mkdir -p $(@D)
+# A second make sees the packages that the first has just installed.
+JOBS = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
+
+# Libraries
 
 PACKAGES := openssl libevent_core lmdb libcjson zlib libbrotlidec libzstd
 TEST_PACKAGES := cmocka libbrotlienc
 
-WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wvla -Wstrict-prototypes \
-	-Wmissing-prototypes -Wimplicit-fallthrough -Werror
-ALL_CFLAGS = -std=gnu17 -D_GNU_SOURCE -pthread -I. $(WARNINGS) $(LLHTTP_CFLAGS) \
-	$(shell pkg-config --cflags $(PACKAGES)) $(CFLAGS)
-LIBS = $(shell pkg-config --libs $(PACKAGES)) -pthread
+ifeq ($(shell pkg-config --atleast-version=9 libllhttp 2>/dev/null && echo found),found)
+PACKAGES += libllhttp
+else
+LLHTTP := $(firstword $(wildcard /usr/share/llhttp) $(DEPS)/usr/share/llhttp)
+LLHTTP_CFLAGS := -isystem $(dir $(LLHTTP))include/llhttp -DLLHTTP_STRICT_MODE=1
+LLHTTP_SOURCES := $(addprefix $(LLHTTP)/,llhttp.c api.c http.c)
+endif
 
-LLHTTP_CFLAGS := -isystem /usr/share/include/llhttp -DLLHTTP_STRICT_MODE=1
-LLHTTP_OBJECTS := $(addprefix $(BUILD)/llhttp/,llhttp.o api.o http.o)
+PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
+LIBS := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -pthread
+
+# Flags
+
+supported = $(shell $(CC) -Werror $(1) -fsyntax-only -x c /dev/null 2>/dev/null && echo $(1))
+
+WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wvla -Wstrict-prototypes \
+	-Wmissing-prototypes -Wimplicit-fallthrough
+
+ifdef SANITIZE
+# The hardening flags would hide from the sanitizers what they look for.
+PROTECTION := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+else
+PROTECTION := -fstack-protector-strong -fstack-clash-protection \
+	-fno-delete-null-pointer-checks -fno-strict-overflow -fno-strict-aliasing \
+	$(if $(filter-out -O0,$(filter -O%,$(CFLAGS))),-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3) \
+	$(call supported,-ftrivial-auto-var-init=zero) \
+	$(or $(call supported,-fcf-protection),$(call supported,-mbranch-protection=standard))
+endif
+
+LANGUAGE := -std=gnu17 -D_GNU_SOURCE -pthread -I. $(LLHTTP_CFLAGS) $(PACKAGE_CFLAGS) $(CPPFLAGS)
+COMPILE := $(CC) $(LANGUAGE) -fPIE $(PROTECTION) $(CFLAGS)
+LINK := $(CC) $(PROTECTION) $(CFLAGS) -pie \
+	-Wl,-z,relro,-z,now,-z,noexecstack,--as-needed $(LDFLAGS)
+
+# Building
 
 SOURCES := $(sort $(shell find ca tokenizer proxy -name '*.c' ! -name main.c))
-OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(LLHTTP_OBJECTS)
+OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(LLHTTP_SOURCES:$(LLHTTP)/%.c=$(BUILD)/llhttp/%.o)
+MAIN := $(BUILD)/proxy/cli/main.o
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/unit/support/*.c))
 
-$(BUILD)/coatcheck: $(BUILD)/proxy/cli/main.o $(BUILD)/libcoatcheck.a
-	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS)
+all: $(BUILD)/coatcheck
 
-$(BUILD)/libcoatcheck.a: $(OBJECTS)
-	@rm -f $@
-	@$(AR) qcs $@ $^
-
-$(BUILD)/%.o: %.c
-	@mkdir -p $(@D)
-	@$(CC) $(ALL_CFLAGS) -MMD -MP -c -o $@ $<
-
-$(BUILD)/llhttp/%.o: /usr/share/llhttp/%.c
-	@mkdir -p $(@D)
-	@$(CC) $(LLHTTP_CFLAGS) $(CFLAGS) -w -c -o $@ $<
+$(BUILD)/coatcheck: $(MAIN) $(BUILD)/libcoatcheck.a
+	$(call say,link,$@)
+	$(Q)$(LINK) -o $@ $^ $(LIBS)
 
 $(UNIT_TESTS): %: %.o $(UNIT_SUPPORT) $(BUILD)/libcoatcheck.a
-	@$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBS) $(shell pkg-config --libs $(TEST_PACKAGES))
+	$(call say,link,$@)
+	$(Q)$(LINK) -o $@ $^ $(LIBS) $$(pkg-config --libs $(TEST_PACKAGES))
 
-.PHONY: test-unit
+$(BUILD)/libcoatcheck.a: $(OBJECTS) $(BUILD)/objects.stamp
+	$(Q)rm -f $@ && $(AR) qcs $@ $(OBJECTS)
+
+$(BUILD)/%.o: %.c $(BUILD)/flags.stamp
+	$(call say,cc,$<)
+	$(Q)$(COMPILE) $(WARNINGS) $(if $(WERROR),-Werror) -MMD -MP -c -o $@ $<
+
+$(BUILD)/llhttp/%.o: $(LLHTTP)/%.c $(BUILD)/flags.stamp
+	$(call say,cc,$<)
+	$(Q)$(COMPILE) -w -c -o $@ $<
+
+# A stamp is rewritten only when its text changes, so new flags or a removed file cause a rebuild.
+stamp = mkdir -p $(@D); echo '$(1)' | cmp -s - $@ || echo '$(1)' > $@
+
+$(BUILD)/flags.stamp: FORCE
+	@pkg-config --exists $(PACKAGES) $(foreach file,$(LLHTTP_SOURCES),&& test -f $(file)) || \
+		{ echo 'A library is missing: run deploy/install-deps' >&2; exit 1; }
+	@$(call stamp,$(COMPILE) $(WARNINGS) $(LINK))
+
+$(BUILD)/objects.stamp: FORCE
+	@$(call stamp,$(OBJECTS))
+
+-include $(patsubst %.o,%.d,$(OBJECTS) $(MAIN) $(UNIT_SUPPORT)) $(UNIT_TESTS:=.d)
+
+# Using
+
+run:
+	@deploy/install-deps build
+	@$(MAKE) $(JOBS) all
+	@exec $(BUILD)/coatcheck serve $(ARGS)
+
+demo:
+	@deploy/install-deps build demo
+	@$(MAKE) $(JOBS) all
+	@docs/demo/run $(BUILD)/coatcheck
+
+install: all
+	install -D -m 755 $(BUILD)/coatcheck "$(DESTDIR)$(PREFIX)/bin/coatcheck"
+
+uninstall:
+	rm -f "$(DESTDIR)$(PREFIX)/bin/coatcheck"
+
+clean:
+	rm -rf $(filter-out $(DEPS),$(wildcard $(BUILD)/*))
+
+# Testing
+
+test-programs: all $(UNIT_TESTS)
+
+test:
+	@deploy/install-deps build demo test
+	@$(MAKE) $(JOBS) test-programs
+	@$(PYTHON) tests/run.py --tally $(BUILD)/tally --e2e $(BUILD)/coatcheck $(UNIT_TESTS)
+
 test-unit: $(UNIT_TESTS)
-	@set -e; for test in $^; do $$test; done
+	@$(PYTHON) tests/run.py $(UNIT_TESTS)
 
--include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
+include tests/lint/lint.mk

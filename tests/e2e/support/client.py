@@ -1,5 +1,6 @@
 """An agent's clients: raw sockets, curl and Python. The witness sees all that they receive."""
 
+import contextlib
 import functools
 import socket
 import ssl
@@ -58,10 +59,9 @@ class Client:
         else:
             wire, target = self.dial(), url
             headers = pairs(headers) + pairs(self.credentials)
-        try:
+        # A refusal may come before the request has all been taken.
+        with contextlib.suppress(ConnectionError, ssl.SSLError):
             wire.send(request(method, target, parts.netloc, headers, **content))
-        except (ConnectionError, ssl.SSLError):
-            pass  # A refusal may come before the request has all been taken.
         return wire
 
     def request(self, method, url, headers=None, **content):

@@ -10,6 +10,7 @@ import socket
 import subprocess
 
 from support import wait_for
+from support.cli import REPOSITORY
 
 CONFIGURATION = """
 daemon off;
@@ -58,7 +59,7 @@ class Nginx:
         (folder / "nginx.conf").write_text(CONFIGURATION % settings)
         self._process = subprocess.Popen(
             ["nginx", "-p", f"{folder}/", "-c", "nginx.conf", "-e", "stderr"],
-            env={"PATH": "/usr/sbin:/usr/bin"},
+            env={"PATH": f"/usr/sbin:/usr/bin:{REPOSITORY}/build/deps/usr/sbin"},
         )
         # The file is written once the port is open.
         wait_for((folder / "nginx.pid").exists, "nginx to start")
