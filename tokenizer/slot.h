@@ -24,7 +24,9 @@ MUST_CHECK bool slot_parse(struct slice text, struct slot *slot, struct error *e
 const struct slot *slot_defaults(size_t *count);
 bool slot_is_credential_header(struct slice name);
 
-/* Appends `user:password` if `value` is of the Basic scheme (RFC 7617). */
+/* What follows the scheme in credentials of the Basic scheme (RFC 7617); empty for any other. */
+struct slice slot_basic_token(struct slice value);
+/* Appends that token, decoded: `user:password`. */
 MUST_CHECK bool slot_decode_basic(struct slice value, struct buffer *credentials);
 
 /* The part of `path` that stands at the braces of a path slot, if the path has the slot's shape. */

@@ -11,3 +11,6 @@ MUST_CHECK bool methods_check(const struct text_list *methods, struct error *err
 /* GET includes HEAD. What opens minds the method's case, and what closes does not. */
 bool methods_open(const struct text_list *methods, struct slice method);
 bool methods_close(const struct text_list *methods, struct slice method);
+
+/* Whether a list can name this method, in just this case. */
+bool methods_know(struct slice method);

@@ -1,6 +1,7 @@
 /* A rule as it is stored. record.h says how records are used. */
 #pragma once
 
+#include "proxy/policy/pattern.h"
 #include "proxy/policy/record.h"
 
 enum rule_action {
@@ -24,6 +25,10 @@ const char *rule_action_name(enum rule_action action);
 MUST_CHECK bool rule_record_init(struct rule_record *rule, enum rule_action action,
                                  const char *pattern, int64_t now_ms, struct error *error);
 void rule_record_release(struct rule_record *rule);
+
+/* The pattern borrows from the rule. */
+MUST_CHECK bool rule_record_pattern(const struct rule_record *rule, struct pattern *pattern,
+                                    struct error *error);
 
 /* Whether the two say the same thing, whatever their ids. */
 bool rule_record_same(const struct rule_record *a, const struct rule_record *b);

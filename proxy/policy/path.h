@@ -1,0 +1,42 @@
+/*
+ * A request's path, in each of the ways that servers read one. A glob decides a request only if it
+ * gives the same answer for all of them. Nothing is worked out until a glob asks.
+ */
+#pragma once
+
+#include "tokenizer/base/buffer.h"
+
+enum path_reading {
+    PATH_AS_SENT,
+    PATH_SEGMENTS_DECODED, /* all escapes but those of a slash */
+    PATH_DECODED,
+    PATH_DECODED_TWICE,      /* behind a gateway that decodes too */
+    PATH_WITHOUT_PARAMETERS, /* decoded, after `;name=value` is dropped from each segment */
+    PATH_READINGS,
+};
+
+enum match {
+    MATCH_NO,
+    MATCH_AMBIGUOUS,
+    MATCH_YES,
+};
+
+/* Start it as {.sent = ...}, without the query. */
+struct path {
+    struct slice sent;
+
+    bool examined;
+    bool ambiguous;
+    size_t reading_count;
+    struct buffer readings[PATH_READINGS];
+};
+
+void path_release(struct path *path);
+
+/* Dot segments in any spelling, backslashes, doubled slashes, NUL. Also true without memory. */
+bool path_is_ambiguous(struct path *path);
+/* Of a path that is not ambiguous. */
+struct slice path_read(struct path *path, enum path_reading reading);
+
+/* An empty glob matches every path. A broad match ignores case and a final slash. */
+enum match path_match(struct path *path, struct slice glob, bool broadly);

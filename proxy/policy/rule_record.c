@@ -1,0 +1,126 @@
+#include "proxy/policy/rule_record.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "proxy/policy/methods.h"
+#include "proxy/policy/record_codec.h"
+
+#define AT(member) offsetof(struct rule_record, member)
+
+enum {
+    RULE_ID_SIZE = 11
+};
+
+static const char *const actions[] = {[RULE_ALLOW] = "allow", [RULE_DENY] = "deny", NULL};
+
+static const struct record_field fields[] = {
+    {"action", FIELD_CHOICE, AT(action), actions},
+    {"pattern", FIELD_TEXT, AT(pattern), NULL},
+    {"agent", FIELD_OPTIONAL_TEXT, AT(agent), NULL},
+    {"methods", FIELD_LIST, AT(methods), NULL},
+    {"private", FIELD_FLAG, AT(allow_private), NULL},
+    {"mask_leaks", FIELD_FLAG, AT(mask_leaks), NULL},
+};
+
+const struct record_type rule_record_type = {"rule", STORE_RULES, sizeof(struct rule_record),
+                                             fields, COUNT_OF(fields)};
+
+const char *rule_action_name(enum rule_action action)
+{
+    return actions[action];
+}
+
+bool rule_record_init(struct rule_record *rule, enum rule_action action, const char *pattern,
+                      int64_t now_ms, struct error *error)
+{
+    *rule = (struct rule_record){.action = action};
+    char id[RULE_ID_SIZE];
+    return record_random_text(id, sizeof id, error) &&
+           record_init(&rule->record, id, now_ms, error) &&
+           record_set_text(&rule->pattern, pattern, error);
+}
+
+bool rule_record_pattern(const struct rule_record *rule, struct pattern *pattern,
+                         struct error *error)
+{
+    enum pattern_use use = rule->action == RULE_ALLOW ? PATTERN_ALLOW : PATTERN_DENY;
+    if (!pattern_parse(slice_of(rule->pattern), use, pattern, error))
+        return false;
+    if (rule->allow_private && pattern->hosts == PATTERN_ANY_HOST)
+        return error_set(error, "--private needs a host: with * it would open the whole internal "
+                                "network");
+    return true;
+}
+
+static bool same_methods(const struct text_list *a, const struct text_list *b)
+{
+    for (size_t i = 0; i < a->count; i++) {
+        if (!text_list_has(b, a->items[i]))
+            return false;
+    }
+    return a->count == b->count;
+}
+
+bool rule_record_same(const struct rule_record *a, const struct rule_record *b)
+{
+    struct pattern first;
+    struct pattern second;
+    struct error ignored;
+    return slice_equal(slice_of(a->agent), slice_of(b->agent)) &&
+           a->allow_private == b->allow_private && a->mask_leaks == b->mask_leaks &&
+           same_methods(&a->methods, &b->methods) && rule_record_pattern(a, &first, &ignored) &&
+           rule_record_pattern(b, &second, &ignored) && pattern_equal(&first, &second);
+}
+
+bool rule_record_put(struct store_txn *txn, const struct rule_record *rule, struct error *error)
+{
+    if (rule->action == RULE_DENY && (rule->allow_private || rule->mask_leaks))
+        return error_set(error, "--private and --on-leak belong to allow, not to deny");
+    struct pattern pattern;
+    return rule_record_pattern(rule, &pattern, error) && methods_check(&rule->methods, error) &&
+           (!rule->agent || record_require(&agent_record_type, txn, rule->agent, error)) &&
+           record_check_owner(&rule_record_type, txn, &rule->record, error) &&
+           record_write(&rule_record_type, txn, &rule->record, error);
+}
+
+bool rule_record_delete(struct store_txn *txn, const char *id, struct error *error)
+{
+    return record_delete(&rule_record_type, txn, id, error);
+}
+
+static int compare_ages(const void *left, const void *right)
+{
+    const struct record *a = left;
+    const struct record *b = right;
+    if (a->created_ms != b->created_ms)
+        return a->created_ms < b->created_ms ? -1 : 1;
+    return strcmp(a->name, b->name);
+}
+
+void rule_record_release(struct rule_record *rule)
+{
+    record_release(&rule_record_type, &rule->record);
+}
+
+bool rule_record_get(struct store_txn *txn, const char *id, struct rule_record *rule,
+                     struct error *error)
+{
+    return record_get(&rule_record_type, txn, id, &rule->record, error);
+}
+
+bool rule_records_load(struct store_txn *txn, struct rule_records *rules, struct error *error)
+{
+    struct record_array array;
+    bool loaded = record_load_all(&rule_record_type, txn, &array, error);
+    *rules = (struct rule_records){array.items, array.count};
+    if (loaded && rules->count)
+        qsort(rules->items, rules->count, sizeof *rules->items, compare_ages);
+    return loaded;
+}
+
+void rule_records_release(struct rule_records *rules)
+{
+    record_release_all(&rule_record_type, (struct record_array){rules->items, rules->count});
+    *rules = (struct rule_records){0};
+}

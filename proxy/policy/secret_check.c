@@ -1,0 +1,173 @@
+#include "proxy/policy/secret_check.h"
+
+#include "proxy/policy/agent_record.h"
+#include "proxy/policy/methods.h"
+#include "proxy/policy/pattern.h"
+#include "tokenizer/base/ascii.h"
+#include "tokenizer/base/utf8.h"
+#include "tokenizer/placeholder.h"
+#include "tokenizer/shape.h"
+#include "tokenizer/slot.h"
+
+enum {
+    VARIABLE_LENGTH_MAX = 255
+};
+
+/* A record with its plaintext. */
+struct opened {
+    const struct secret_record *record;
+    struct secret *value, *previous;
+};
+
+static void opened_release(struct opened *opened)
+{
+    secret_free(&opened->value);
+    secret_free(&opened->previous);
+}
+
+bool secret_check_length(const struct secret *value, struct error *error)
+{
+    size_t length = secret_length(value);
+    return (length >= SECRET_LENGTH_MIN && length <= SECRET_LENGTH_MAX) ||
+           error_set(error, "a secret's value must be %d bytes to %d KiB long", SECRET_LENGTH_MIN,
+                     SECRET_LENGTH_MAX / 1024);
+}
+
+static bool check_variable(struct slice name, struct error *error)
+{
+    bool valid = name.length && name.length <= VARIABLE_LENGTH_MAX && !ascii_is_digit(name.data[0]);
+    for (size_t i = 0; i < name.length; i++)
+        valid = valid && (ascii_is_alnum(name.data[i]) || name.data[i] == '_');
+    return valid || error_set(error, "bad variable name: use letters, digits and '_', "
+                                     "and do not start with a digit");
+}
+
+static bool check_destinations(const struct secret_record *secret, struct error *error)
+{
+    if (secret->guard_only)
+        return (!secret->hosts.count && !secret->slots.count && !secret->methods.count) ||
+               error_set(error, "a --guard-only secret is never sent, so it takes no --host, "
+                                "--in or --method");
+    if (!secret->hosts.count)
+        return error_set(error,
+                         "the secret %s needs a destination: give --host, or --guard-only "
+                         "for one that is never sent",
+                         secret->record.name);
+    for (size_t i = 0; i < secret->hosts.count; i++) {
+        struct pattern pattern;
+        if (!pattern_parse(slice_of(secret->hosts.items[i]), PATTERN_SECRET, &pattern, error))
+            return false;
+    }
+    if (text_list_has(&secret->methods, "TRACE"))
+        return error_set(error, "TRACE echoes the request, so it never gets a secret");
+    return methods_check(&secret->methods, error);
+}
+
+static bool check_fits(enum slot_kind kind, const struct secret *secret, struct error *error)
+{
+    struct slice value = secret_expose(secret);
+    for (size_t i = 0; kind == SLOT_HEADER && i < value.length; i++) {
+        if (ascii_is_control(value.data[i]))
+            return error_set(error, "the value holds a control character, such as a line break, "
+                                    "so it cannot go into a header");
+    }
+    while (kind == SLOT_JSON && value.length) {
+        uint32_t code = 0;
+        size_t size = utf8_decode(value, &code);
+        if (!size)
+            return error_set(error, "the value is not UTF-8, so it cannot go into JSON");
+        value = slice_drop(value, size);
+    }
+    return true;
+}
+
+static bool check_slots(const struct opened *secret, struct error *error)
+{
+    const struct text_list *slots = &secret->record->slots;
+    for (size_t i = 0; i < slots->count; i++) {
+        struct slot slot;
+        if (!slot_parse(slice_of(slots->items[i]), &slot, error) ||
+            !check_fits(slot.kind, secret->value, error))
+            return false;
+    }
+    return slots->count || secret->record->guard_only ||
+           check_fits(SLOT_HEADER, secret->value, error);
+}
+
+static bool gives_away(struct slice placeholder, const struct secret *value, bool is_own)
+{
+    /* Another secret's short value is ordinary text, which any placeholder may hold by chance. */
+    return value && (is_own || shape_is_guardable(value)) &&
+           placeholder_reveals(placeholder, value);
+}
+
+static bool check_hides(const struct opened *holder, const struct opened *secret,
+                        struct error *error)
+{
+    struct slice placeholder = slice_of(holder->record->placeholder);
+    if (gives_away(placeholder, secret->value, holder == secret) ||
+        gives_away(placeholder, secret->previous, holder == secret))
+        return error_set(error, "the placeholder of %s would give away the value of %s",
+                         holder->record->record.name, secret->record->record.name);
+    return true;
+}
+
+static bool check_pair(const struct master_key *key, const struct opened *secret,
+                       const struct secret_record *stored, struct error *error)
+{
+    struct slice mine = slice_of(secret->record->placeholder);
+    struct slice theirs = slice_of(stored->placeholder);
+    if (slice_contains(mine, theirs) || slice_contains(theirs, mine))
+        return error_set(error,
+                         "the placeholder collides with that of %s: neither may hold the "
+                         "other",
+                         stored->record.name);
+    if (slice_equal(secret_expose(secret->value), theirs))
+        return error_set(error, "that value is the placeholder of %s, not a real secret",
+                         stored->record.name);
+
+    SCOPED(opened_release) struct opened other = {.record = stored};
+    return secret_record_open(stored, key, &other.value, &other.previous, error) &&
+           check_hides(secret, &other, error) && check_hides(&other, secret, error);
+}
+
+static bool check_against_others(struct store_txn *txn, const struct master_key *key,
+                                 const struct opened *secret, struct error *error)
+{
+    SCOPED(secret_records_release) struct secret_records all = {0};
+    if (!secret_records_load(txn, &all, error))
+        return false;
+    struct slice name = slice_of(secret->record->record.name);
+    for (size_t i = 0; i < all.count; i++) {
+        if (!slice_equal(slice_of(all.items[i].record.name), name) &&
+            !check_pair(key, secret, &all.items[i], error))
+            return false;
+    }
+    return true;
+}
+
+static bool check_ungranted(struct store_txn *txn, const char *name, struct error *error)
+{
+    SCOPED(agent_records_release) struct agent_records agents = {0};
+    if (!agent_records_load(txn, &agents, error))
+        return false;
+    for (size_t i = 0; i < agents.count; i++) {
+        if (text_list_has(&agents.items[i].secrets, name))
+            return error_set(error, "%s cannot be --guard-only while the agent %s is granted it",
+                             name, agents.items[i].record.name);
+    }
+    return true;
+}
+
+bool secret_check(struct store_txn *txn, const struct master_key *key,
+                  const struct secret_record *secret, struct error *error)
+{
+    SCOPED(opened_release) struct opened opened = {.record = secret};
+    return check_variable(slice_of(secret->env), error) &&
+           placeholder_check(slice_of(secret->placeholder), error) &&
+           check_destinations(secret, error) &&
+           secret_record_open(secret, key, &opened.value, &opened.previous, error) &&
+           check_slots(&opened, error) && check_hides(&opened, &opened, error) &&
+           check_against_others(txn, key, &opened, error) &&
+           (!secret->guard_only || check_ungranted(txn, secret->record.name, error));
+}

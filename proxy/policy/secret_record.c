@@ -1,0 +1,139 @@
+#include "proxy/policy/secret_record.h"
+
+#include "proxy/policy/agent_record.h"
+#include "proxy/policy/record_codec.h"
+#include "proxy/policy/secret_check.h"
+#include "tokenizer/base/ascii.h"
+#include "tokenizer/placeholder.h"
+
+#define AT(member) offsetof(struct secret_record, member)
+#define ROLE_VALUE "secret"
+#define ROLE_PREVIOUS "previous value of"
+
+static const struct record_field fields[] = {
+    {"env", FIELD_TEXT, AT(env), NULL},
+    {"placeholder", FIELD_TEXT, AT(placeholder), NULL},
+    {"hosts", FIELD_LIST, AT(hosts), NULL},
+    {"slots", FIELD_LIST, AT(slots), NULL},
+    {"methods", FIELD_LIST, AT(methods), NULL},
+    {"expires", FIELD_TIME, AT(expires_ms), NULL},
+    {"rotated", FIELD_TIME, AT(rotated_ms), NULL},
+    {"private", FIELD_FLAG, AT(allow_private), NULL},
+    {"mask_leaks", FIELD_FLAG, AT(mask_leaks), NULL},
+    {"allow_foreign", FIELD_FLAG, AT(allow_foreign), NULL},
+    {"keep_cookies", FIELD_FLAG, AT(keep_cookies), NULL},
+    {"guard_only", FIELD_FLAG, AT(guard_only), NULL},
+    {"value", FIELD_TEXT, AT(sealed_value), NULL},
+    {"previous", FIELD_OPTIONAL_TEXT, AT(sealed_previous), NULL},
+};
+
+const struct record_type secret_record_type = {
+    "secret", STORE_SECRETS, sizeof(struct secret_record), fields, COUNT_OF(fields)};
+
+/* `my-key` gives `my_key`, and `1password` gives `_1password`. */
+static bool name_variable(struct secret_record *secret, struct error *error)
+{
+    const char *name = secret->record.name;
+    char variable[RECORD_NAME_LENGTH_MAX + 2] = "_";
+    char *next = variable + (ascii_is_digit(name[0]) ? 1 : 0);
+    for (; *name; name++)
+        *next++ = (char)(ascii_is_alnum(*name) ? *name : '_');
+    return record_set_text(&secret->env, variable, error);
+}
+
+static bool make_placeholder(struct secret_record *secret, const struct secret *value,
+                             struct error *error)
+{
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(PLACEHOLDER_LENGTH_MAX);
+    if (!placeholder_make(value, &text))
+        return error_set(error, "cannot make a placeholder");
+    return record_set_text(&secret->placeholder, buffer_string(&text), error);
+}
+
+bool secret_record_init(struct secret_record *secret, const char *name,
+                        const struct master_key *key, const struct secret *value, int64_t now_ms,
+                        struct error *error)
+{
+    *secret = (struct secret_record){0};
+    return record_check_name("secret", name, error) && secret_check_length(value, error) &&
+           record_init(&secret->record, name, now_ms, error) && name_variable(secret, error) &&
+           make_placeholder(secret, value, error) &&
+           record_seal(&secret->record, ROLE_VALUE, key, value, &secret->sealed_value, error);
+}
+
+bool secret_record_rotate(struct secret_record *secret, const struct master_key *key,
+                          const struct secret *value, int64_t now_ms, struct error *error)
+{
+    if (!secret_check_length(value, error))
+        return false;
+    const struct record *record = &secret->record;
+    SCOPED(secret_free)
+    struct secret *present = record_open(record, ROLE_VALUE, key, secret->sealed_value, error);
+    if (!present)
+        return false;
+    if (slice_equal(secret_expose(present), secret_expose(value)))
+        return true;
+    secret->rotated_ms = now_ms;
+    return record_seal(record, ROLE_PREVIOUS, key, present, &secret->sealed_previous, error) &&
+           record_seal(record, ROLE_VALUE, key, value, &secret->sealed_value, error);
+}
+
+bool secret_record_open(const struct secret_record *secret, const struct master_key *key,
+                        struct secret **value, struct secret **previous, struct error *error)
+{
+    *previous = NULL;
+    *value = record_open(&secret->record, ROLE_VALUE, key, secret->sealed_value, error);
+    if (!*value || !secret->sealed_previous)
+        return *value != NULL;
+    *previous = record_open(&secret->record, ROLE_PREVIOUS, key, secret->sealed_previous, error);
+    if (!*previous)
+        secret_free(value);
+    return *previous != NULL;
+}
+
+bool secret_record_put(struct store_txn *txn, const struct master_key *key,
+                       const struct secret_record *secret, struct error *error)
+{
+    return record_check_owner(&secret_record_type, txn, &secret->record, error) &&
+           secret_check(txn, key, secret, error) &&
+           record_write(&secret_record_type, txn, &secret->record, error);
+}
+
+bool secret_record_delete(struct store_txn *txn, const char *name, struct error *error)
+{
+    SCOPED(agent_records_release) struct agent_records agents = {0};
+    if (!record_delete(&secret_record_type, txn, name, error) ||
+        !agent_records_load(txn, &agents, error))
+        return false;
+    for (size_t i = 0; i < agents.count; i++) {
+        if (text_list_remove(&agents.items[i].secrets, name) &&
+            !record_write(&agent_record_type, txn, &agents.items[i].record, error))
+            return false;
+    }
+    return true;
+}
+
+void secret_record_release(struct secret_record *secret)
+{
+    record_release(&secret_record_type, &secret->record);
+}
+
+bool secret_record_get(struct store_txn *txn, const char *name, struct secret_record *secret,
+                       struct error *error)
+{
+    return record_get(&secret_record_type, txn, name, &secret->record, error);
+}
+
+bool secret_records_load(struct store_txn *txn, struct secret_records *secrets, struct error *error)
+{
+    struct record_array array;
+    bool loaded = record_load_all(&secret_record_type, txn, &array, error);
+    *secrets = (struct secret_records){array.items, array.count};
+    return loaded;
+}
+
+void secret_records_release(struct secret_records *secrets)
+{
+    record_release_all(&secret_record_type, (struct record_array){secrets->items, secrets->count});
+    *secrets = (struct secret_records){0};
+}

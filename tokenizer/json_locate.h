@@ -1,0 +1,27 @@
+/*
+ * Finds values in JSON text by their pointer (RFC 6901), as ranges of the text itself: a proxied
+ * body is never parsed and printed again. It takes the grammar of RFC 8259 strictly, but for a BOM.
+ */
+#pragma once
+
+#include "tokenizer/base/buffer.h"
+
+enum {
+    JSON_DEPTH_MAX = 256
+};
+
+/* `exact` is false if a key on the way differs in case, which some parsers overlook. */
+typedef void json_visitor(void *context, struct slice value, bool exact);
+
+/*
+ * Visits every value that an ASCII `pointer` names: keys can repeat. False if the text is not JSON
+ * or is nested too deeply, perhaps after some visits.
+ */
+MUST_CHECK bool json_locate(struct slice text, struct slice pointer, json_visitor *visit,
+                            void *context);
+
+/*
+ * Appends the content of a visited value, for comparing with ASCII: the escape of any other
+ * character gives the byte 0xff. False if the value is not a string.
+ */
+MUST_CHECK bool json_unquote(struct buffer *out, struct slice value);
