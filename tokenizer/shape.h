@@ -13,3 +13,11 @@ struct slice shape_prefix(const struct secret *secret);
 
 /* Whether the private part is long enough to be looked for in all traffic. */
 bool shape_is_guardable(const struct secret *secret);
+
+typedef void shape_visit(void *context, struct slice part);
+
+/*
+ * Visits, in order, the private stretches of at least SHAPE_PRIVATE_MIN bytes: a token after its
+ * prefix, a JWT's signature, a URL's password. Each part points into the secret.
+ */
+void shape_each_private(const struct secret *secret, shape_visit *visit, void *context);

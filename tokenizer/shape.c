@@ -1,0 +1,191 @@
+#include "tokenizer/shape.h"
+
+#include "tokenizer/base/ascii.h"
+
+/* The longest one that fits is the prefix. */
+static const struct slice PREFIXES[] = {
+#define P(text)                \
+    {                          \
+        text, sizeof(text) - 1 \
+    }
+    /* Model providers */
+    P("sk-"),
+    P("sk-proj-"),
+    P("sk-svcacct-"),
+    P("sk-admin-"),
+    P("sk-ant-"),
+    P("sk-ant-api03-"),
+    P("sk-ant-admin01-"),
+    P("sk-ant-oat01-"),
+    P("sk-ant-ort01-"),
+    P("sk-or-v1-"),
+    P("gsk_"),
+    P("xai-"),
+    P("pplx-"),
+    P("hf_"),
+    P("r8_"),
+    P("nvapi-"),
+    P("csk-"),
+    P("fw_"),
+    P("tvly-"),
+    P("pcsk_"),
+    P("lsv2_pt_"),
+    P("lsv2_sk_"),
+    /* Forges and registries */
+    P("ghp_"),
+    P("gho_"),
+    P("ghu_"),
+    P("ghs_"),
+    P("ghr_"),
+    P("github_pat_"),
+    P("glpat-"),
+    P("gldt-"),
+    P("glrt-"),
+    P("glptt-"),
+    P("npm_"),
+    P("pypi-"),
+    P("pypi-AgEIcHlwaS5vcmc"),
+    P("rubygems_"),
+    P("dckr_pat_"),
+    P("ATATT3xFfGF0"),
+    /* Clouds */
+    P("AKIA"),
+    P("ASIA"),
+    P("AIza"),
+    P("ya29."),
+    P("GOCSPX-"),
+    P("dop_v1_"),
+    P("doo_v1_"),
+    P("dapi"),
+    P("hvs."),
+    P("fo1_"),
+    P("fm2_"),
+    P("FlyV1 fm2_"),
+    P("nfp_"),
+    P("sbp_"),
+    P("sb_secret_"),
+    P("tskey-api-"),
+    P("tskey-auth-"),
+    P("dp.st."),
+    P("dp.pt."),
+    P("pul-"),
+    /* Services */
+    P("xoxb-"),
+    P("xoxp-"),
+    P("xoxe-"),
+    P("xapp-"),
+    P("sk_live_"),
+    P("sk_test_"),
+    P("rk_live_"),
+    P("rk_test_"),
+    P("whsec_"),
+    P("SG."),
+    P("re_"),
+    P("lin_api_"),
+    P("ntn_"),
+    P("shpat_"),
+    P("sntrys_"),
+    P("sntryu_"),
+    P("glsa_"),
+    P("figd_"),
+    P("PMAK-"),
+    P("AGE-SECRET-KEY-1"),
+#undef P
+};
+
+static struct slice prefix_of(struct slice value)
+{
+    struct slice best = SLICE("");
+    for (size_t i = 0; i < COUNT_OF(PREFIXES); i++) {
+        struct slice prefix = PREFIXES[i];
+        if (prefix.length > best.length && prefix.length < value.length &&
+            prefix.data[0] == value.data[0] && slice_starts_with(value, prefix))
+            best = prefix;
+    }
+    return best;
+}
+
+struct slice shape_prefix(const struct secret *secret)
+{
+    return prefix_of(secret_expose(secret));
+}
+
+static struct slice after_last(struct slice text, char separator)
+{
+    size_t start = text.length;
+    while (start > 0 && text.data[start - 1] != separator)
+        start--;
+    return slice_drop(text, start);
+}
+
+/* RFC 7515 section 7.1. The header and the claims are shared with other tokens. */
+static bool is_jwt(struct slice value)
+{
+    size_t dots = 0;
+    if (!slice_starts_with(value, SLICE("eyJ")))
+        return false;
+    for (size_t i = 0; i < value.length; i++) {
+        if (value.data[i] == '.')
+            dots++;
+        else if (!ascii_is_alnum(value.data[i]) && !ascii_is_one_of(value.data[i], "-_="))
+            return false;
+    }
+    return dots == 2;
+}
+
+/* The password, else the user, else the path and query: a webhook's address is its own key. */
+static bool find_url_credential(struct slice value, struct slice *credential)
+{
+    size_t scheme = 0;
+    while (scheme < value.length &&
+           (ascii_is_alnum(value.data[scheme]) || value.data[scheme] == '+'))
+        scheme++;
+    if (scheme == 0 || !slice_starts_with(slice_drop(value, scheme), SLICE("://")))
+        return false;
+
+    struct slice path = slice_drop(value, scheme + sizeof "://" - 1);
+    struct slice authority = slice_cut(&path, '/');
+    size_t host = after_last(authority, '@').length;
+    if (host == authority.length) {
+        struct slice last = after_last(path, '/');
+        *credential = last.length >= SHAPE_PRIVATE_MIN ? last : path;
+        return true;
+    }
+    struct slice password = slice_take(authority, authority.length - host - 1);
+    struct slice user = slice_cut(&password, ':');
+    *credential =
+        password.length && !slice_equal(password, SLICE("x-oauth-basic")) ? password : user;
+    return true;
+}
+
+static struct slice private_part(struct slice value)
+{
+    (void)find_url_credential(value, &value);
+    if (is_jwt(value))
+        return after_last(value, '.');
+    /* Slack's tokens begin with the numbers of the workspace and the user. */
+    if (slice_starts_with(value, SLICE("xox")) &&
+        after_last(value, '-').length >= SHAPE_PRIVATE_MIN)
+        return after_last(value, '-');
+    return slice_drop(value, prefix_of(value).length);
+}
+
+void shape_each_private(const struct secret *secret, shape_visit *visit, void *context)
+{
+    struct slice part = private_part(secret_expose(secret));
+    if (part.length >= SHAPE_PRIVATE_MIN)
+        visit(context, part);
+}
+
+static void note_part(void *context, struct slice part)
+{
+    (void)part;
+    *(bool *)context = true;
+}
+
+bool shape_is_guardable(const struct secret *secret)
+{
+    bool found = false;
+    shape_each_private(secret, note_part, &found);
+    return found;
+}
