@@ -1,6 +1,6 @@
 /*
  * Appends to the audit log. Each writer has a chain and files of its own, and threads may share it.
- * Nothing here waits for a disk to sync, but for audit_change and audit_close.
+ * Nothing here waits for a disk to sync, but for audit_open, audit_change and audit_close.
  */
 #pragma once
 
@@ -57,7 +57,10 @@ struct audit_request {
 
 struct audit_writer;
 
-/* The home must outlive the writer. A log that cannot be written yet is no error here. */
+/*
+ * The home must outlive the writer. A log that cannot be written yet is no error here. Opening and
+ * closing may write to the store, so this thread must hold no transaction.
+ */
 MUST_CHECK struct audit_writer *audit_open(struct home *home, struct error *error);
 /* Writes and signs what is left. */
 void audit_close(struct audit_writer **writer);

@@ -1,0 +1,207 @@
+#include "proxy/audit/appender.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "proxy/audit/record.h"
+#include "proxy/audit/stamp.h"
+#include "proxy/base/clock.h"
+
+enum {
+    BATCH_SIZE = 64 * 1024,
+    /* Enough for the end of every request that can be under way when the disk fills. */
+    WAITING_MAX = 8 << 20,
+    CLOCK_STEP_MAX_MS = 2000,
+};
+
+void audit_appender_init(struct audit_appender *appender, struct audit_notary *notary)
+{
+    *appender = (struct audit_appender){
+        .notary = notary,
+        .file.fd = -1,
+        .unusable = true,
+        .waiting = BUFFER_UP_TO(WAITING_MAX + AUDIT_LINE_MAX),
+        .lines = BUFFER_UP_TO(BATCH_SIZE + AUDIT_LINE_MAX),
+    };
+}
+
+void audit_appender_release(struct audit_appender *appender)
+{
+    if (appender->file.fd >= 0)
+        (void)close(appender->file.fd);
+    buffer_release(&appender->waiting);
+    buffer_release(&appender->lines);
+}
+
+void audit_appender_use(struct audit_appender *appender, const struct audit_file *file)
+{
+    appender->file = *file;
+    appender->has_records = file->size > 0;
+    appender->unusable = appender->too_large = false;
+    appender->written_ms = file->size ? file->modified_ms : 0;
+}
+
+/* A write to a file that has been removed or replaced succeeds, and records nothing. */
+static bool file_is_usable(struct audit_appender *appender)
+{
+    const struct audit_file *file = &appender->file;
+    struct statx status;
+    if (appender->unusable)
+        return false;
+    if (statx(AT_FDCWD, file->path, 0, STATX_INO | STATX_SIZE, &status) != 0)
+        error_set_errno(&appender->failure, "cannot find %s", file->path);
+    else if (status.stx_ino != file->inode || status.stx_size != file->size)
+        error_set(&appender->failure, "%s was changed by another program", file->path);
+    else
+        return true;
+    appender->unusable = appender->failing = true;
+    return false;
+}
+
+bool audit_appender_needs_file(struct audit_appender *appender)
+{
+    return !file_is_usable(appender) || (appender->too_large && appender->has_records) ||
+           clock_wall_ms() < appender->written_ms - CLOCK_STEP_MAX_MS;
+}
+
+static size_t write_all(struct audit_appender *appender, struct slice bytes)
+{
+    size_t done = 0;
+    while (done < bytes.length) {
+        ssize_t wrote =
+            TEMP_FAILURE_RETRY(write(appender->file.fd, bytes.data + done, bytes.length - done));
+        if (wrote <= 0) {
+            appender->too_large = errno == EFBIG;
+            error_set_errno(&appender->failure, "cannot write %s", appender->file.path);
+            break;
+        }
+        done += (size_t)wrote;
+    }
+    return done;
+}
+
+/* Moves the head over the whole lines in `written`, and takes a torn one back out of the file. */
+static void accept_lines(struct audit_appender *appender, struct slice written,
+                         struct slice *bodies)
+{
+    struct slice last = {0};
+    while (slice_find_byte(written, '\n') < written.length) {
+        last = slice_cut(&written, '\n');
+        (void)slice_cut(bodies, '\n');
+        appender->file.size += last.length + 1;
+        bool is_signed = audit_kind_is_signed(audit_kind_of(last));
+        appender->unsigned_lines = is_signed ? 0 : appender->unsigned_lines + 1;
+        appender->has_records |= !is_signed;
+    }
+    struct audit_line line;
+    if (audit_line_parse(last, &line))
+        appender->head = line.head;
+    if (written.length && ftruncate(appender->file.fd, (off_t)appender->file.size) != 0)
+        appender->unusable = true;
+}
+
+/* Writes some of `bodies`, which moves past those. */
+static bool write_batch(struct audit_appender *appender, struct slice *bodies)
+{
+    /* Within a file this time never falls, so that a file can be searched by halves. */
+    int64_t now = clock_wall_ms();
+    if (now > appender->written_ms)
+        appender->written_ms = now;
+    char written[AUDIT_TIME_SIZE];
+    audit_stamp_time(appender->written_ms, written);
+
+    struct buffer *lines = &appender->lines;
+    struct audit_head head = appender->head;
+    buffer_clear(lines);
+    for (struct slice rest = *bodies; rest.length && buffer_length(lines) < BATCH_SIZE;) {
+        if (!audit_line_seal(lines, appender->notary, appender->file.name.chain,
+                             slice_cut(&rest, '\n'), written, &head))
+            return error_set(&appender->failure, "cannot hash or sign a record");
+    }
+    size_t done = write_all(appender, buffer_view(lines));
+    accept_lines(appender, slice_take(buffer_view(lines), done), bodies);
+    return done == buffer_length(lines);
+}
+
+static bool write_alone(struct audit_appender *appender, const struct buffer *body)
+{
+    struct slice bodies = buffer_view(body);
+    if (body->failed)
+        return error_set(&appender->failure, "out of memory");
+    return write_batch(appender, &bodies);
+}
+
+static bool write_header_if_due(struct audit_appender *appender)
+{
+    if (appender->file.size)
+        return true;
+    SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
+    const struct audit_header header = {appender->file.name.number, appender->after_crash,
+                                        appender->head};
+    audit_body_header(&body, appender->notary, appender->file.name.chain, &header);
+    if (!write_alone(appender, &body))
+        return false;
+    appender->after_crash = false;
+    return true;
+}
+
+static bool write_gap_if_due(struct audit_appender *appender)
+{
+    if (!appender->dropped)
+        return true;
+    SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
+    audit_record_gap(&body, appender->dropped, clock_wall_ms());
+    if (!write_alone(appender, &body))
+        return false;
+    appender->dropped = 0;
+    return true;
+}
+
+bool audit_appender_flush(struct audit_appender *appender)
+{
+    struct slice bodies = buffer_view(&appender->waiting);
+    if (!bodies.length && !appender->dropped && appender->file.size)
+        return !appender->unusable;
+    bool done =
+        file_is_usable(appender) && write_header_if_due(appender) && write_gap_if_due(appender);
+    while (done && bodies.length)
+        done = write_batch(appender, &bodies);
+    buffer_drain(&appender->waiting, buffer_length(&appender->waiting) - bodies.length);
+    appender->failing = !done;
+    if (done)
+        appender->too_large = false;
+    return done;
+}
+
+static bool enqueue(struct audit_appender *appender, struct slice body)
+{
+    struct buffer *waiting = &appender->waiting;
+    size_t before = buffer_length(waiting);
+    buffer_append(waiting, body);
+    buffer_append_byte(waiting, '\n');
+    if (!waiting->failed)
+        return true;
+    buffer_truncate(waiting, before);
+    waiting->failed = false;
+    return error_set(&appender->failure, "out of memory");
+}
+
+void audit_appender_defer(struct audit_appender *appender, struct slice body)
+{
+    if (buffer_length(&appender->waiting) >= BATCH_SIZE && !appender->failing)
+        audit_appender_flush(appender);
+    if (buffer_length(&appender->waiting) + body.length >= WAITING_MAX || !enqueue(appender, body))
+        appender->dropped++;
+}
+
+bool audit_appender_write(struct audit_appender *appender, struct slice body)
+{
+    if (!enqueue(appender, body))
+        return false;
+    if (audit_appender_flush(appender))
+        return true;
+    buffer_truncate(&appender->waiting, buffer_length(&appender->waiting) - body.length - 1);
+    return false;
+}

@@ -1,0 +1,43 @@
+/*
+ * Puts bodies on a chain, in the file that it was given. Bodies wait unchained and the head moves
+ * only over whole lines that the kernel took, so the chain holds whichever write fails.
+ * Nothing here syncs or touches the store. The caller provides the locking.
+ */
+#pragma once
+
+#include "proxy/audit/chain.h"
+
+struct audit_appender {
+    struct audit_notary *notary;
+    struct audit_file file; /* `fd` is -1 until there is one */
+    struct audit_head head;
+    uint64_t unsigned_lines;
+    bool after_crash; /* for the next header to say */
+    bool has_records; /* in this file */
+    bool unusable;    /* this file must not be written again */
+    bool too_large;   /* this file has met the limit on a file's size */
+    int64_t written_ms;
+
+    struct buffer waiting; /* bodies, each with a newline */
+    uint64_t dropped;      /* those that found no room there */
+    struct buffer lines;
+
+    bool failing;
+    struct error failure; /* the latest */
+};
+
+/* The notary must outlive the appender. */
+void audit_appender_init(struct audit_appender *appender, struct audit_notary *notary);
+void audit_appender_release(struct audit_appender *appender);
+
+/* Turns to another file. The caller closes the previous one. */
+void audit_appender_use(struct audit_appender *appender, const struct audit_file *file);
+/* Whether it has no file, or one that is gone, altered, full, or ahead of the clock. */
+bool audit_appender_needs_file(struct audit_appender *appender);
+
+/* Keeps the body for a later write. */
+void audit_appender_defer(struct audit_appender *appender, struct slice body);
+/* Writes what waits, usually in one system call. What fails to be written goes on waiting. */
+bool audit_appender_flush(struct audit_appender *appender);
+/* Writes what waits and then this body, which on failure is forgotten. */
+MUST_CHECK bool audit_appender_write(struct audit_appender *appender, struct slice body);

@@ -1,0 +1,29 @@
+/*
+ * Keeps refusals from filling the disk. Within one window, each agent or source gets a number of
+ * records; the rest become one, with a count for each reason. The caller provides the locking.
+ */
+#pragma once
+
+#include "proxy/audit/writer.h"
+#include "tokenizer/base/buffer.h"
+
+enum {
+    AUDIT_FLOOD_WINDOW_MS = 1000,
+    AUDIT_FLOOD_RECORDS_MAX = 100,
+};
+
+struct audit_flood;
+
+MUST_CHECK struct audit_flood *audit_flood_new(void);
+void audit_flood_free(struct audit_flood **flood);
+
+/* True if the request is to have a record of its own. Otherwise it has been counted. */
+bool audit_flood_admit(struct audit_flood *flood, const struct audit_request *request,
+                       int64_t steady_ms);
+
+typedef void audit_flood_sink(void *context, struct slice body);
+/* If the window is over at `steady_ms`, hands its folded records to `sink` and forgets it. */
+void audit_flood_settle(struct audit_flood *flood, int64_t steady_ms, audit_flood_sink *sink,
+                        void *context);
+/* Whether a folded record waits for the end of the window. */
+bool audit_flood_is_folding(const struct audit_flood *flood);

@@ -1,0 +1,26 @@
+#include "proxy/audit/json.h"
+
+/* Past this a double no longer holds every integer. */
+static const double EXACT_MAX = 0x1p53;
+
+void audit_json_free(cJSON **json)
+{
+    cJSON_Delete(*json);
+    *json = NULL;
+}
+
+struct slice audit_json_text(const cJSON *object, const char *key)
+{
+    return slice_of(cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(object, key)));
+}
+
+uint64_t audit_json_number(const cJSON *object, const char *key)
+{
+    double number = cJSON_GetNumberValue(cJSON_GetObjectItemCaseSensitive(object, key));
+    return number >= 0 && number <= EXACT_MAX ? (uint64_t)number : 0;
+}
+
+bool audit_json_is_true(const cJSON *object, const char *key)
+{
+    return cJSON_IsTrue(cJSON_GetObjectItemCaseSensitive(object, key));
+}

@@ -1,0 +1,13 @@
+/* Members of parsed records. One that is missing or of another type reads as empty, 0 or false. */
+#pragma once
+
+#include <cJSON.h>
+
+#include "tokenizer/base/slice.h"
+
+void audit_json_free(cJSON **json);
+
+/* The text belongs to `object`. */
+struct slice audit_json_text(const cJSON *object, const char *key);
+uint64_t audit_json_number(const cJSON *object, const char *key);
+bool audit_json_is_true(const cJSON *object, const char *key);

@@ -1,0 +1,244 @@
+#include "proxy/audit/line.h"
+
+#include <inttypes.h>
+#include <openssl/err.h>
+#include <openssl/evp.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "proxy/audit/json.h"
+#include "tokenizer/base/ascii.h"
+#include "tokenizer/base/encode.h"
+
+enum {
+    PUBLIC_KEY_SIZE = 32,
+    SIGNATURE_SIZE = 64,
+    SIGNATURE_DIGITS = 2 * SIGNATURE_SIZE,
+    STATEMENT_SIZE = 160,
+};
+
+#define KIND_OPENING "{\"kind\":\""
+#define SEQ_KEY ",\"seq\":"
+#define HASH_KEY ",\"hash\":\""
+#define SIGNATURE_KEY ",\"signature\":\""
+
+static const char *const KIND_NAMES[] = {
+    [AUDIT_KIND_BEGIN] = "begin",     [AUDIT_KIND_END] = "end",
+    [AUDIT_KIND_REQUEST] = "request", [AUDIT_KIND_CHANGE] = "change",
+    [AUDIT_KIND_GAP] = "gap",         [AUDIT_KIND_FILE] = "file",
+    [AUDIT_KIND_CLOSE] = "close",     [AUDIT_KIND_CHECKPOINT] = "checkpoint",
+};
+
+bool audit_notary_init(struct audit_notary *notary, EVP_PKEY *key, struct error *error)
+{
+    *notary = (struct audit_notary){key, EVP_MD_fetch(NULL, "SHA256", NULL), EVP_MD_CTX_new()};
+    return (notary->sha256 && notary->digest) || error_set(error, "cannot set up SHA-256");
+}
+
+void audit_notary_release(struct audit_notary *notary)
+{
+    EVP_PKEY_free(notary->key);
+    EVP_MD_free(notary->sha256);
+    EVP_MD_CTX_free(notary->digest);
+    *notary = (struct audit_notary){0};
+}
+
+struct audit_head audit_head_origin(void)
+{
+    struct audit_head head = {0};
+    memset(head.hash, '0', AUDIT_HASH_DIGITS);
+    return head;
+}
+
+bool audit_head_equal(const struct audit_head *a, const struct audit_head *b)
+{
+    return a->seq == b->seq && strcmp(a->hash, b->hash) == 0;
+}
+
+enum audit_kind audit_kind_of(struct slice body)
+{
+    if (!slice_starts_with(body, SLICE(KIND_OPENING)))
+        return AUDIT_KIND_UNKNOWN;
+    struct slice rest = slice_drop(body, strlen(KIND_OPENING));
+    struct slice name = slice_cut(&rest, '"');
+    for (size_t kind = AUDIT_KIND_BEGIN; kind < COUNT_OF(KIND_NAMES); kind++) {
+        if (slice_equal(name, slice_of(KIND_NAMES[kind])))
+            return (enum audit_kind)kind;
+    }
+    return AUDIT_KIND_UNKNOWN;
+}
+
+bool audit_kind_is_signed(enum audit_kind kind)
+{
+    return kind == AUDIT_KIND_FILE || kind == AUDIT_KIND_CHECKPOINT || kind == AUDIT_KIND_CLOSE;
+}
+
+void audit_body_start(struct buffer *body, enum audit_kind kind)
+{
+    buffer_append(body, SLICE(KIND_OPENING));
+    buffer_append_text(body, KIND_NAMES[kind]);
+    buffer_append_byte(body, '"');
+}
+
+void audit_body_header(struct buffer *body, const struct audit_notary *notary, const char *chain,
+                       const struct audit_header *header)
+{
+    unsigned char key[PUBLIC_KEY_SIZE] = {0};
+    size_t size = sizeof key;
+    if (!EVP_PKEY_get_raw_public_key(notary->key, key, &size))
+        body->failed = true;
+    audit_body_start(body, AUDIT_KIND_FILE);
+    buffer_printf(body, ",\"version\":%d,\"chain\":\"%s\",\"file\":%" PRIu32 ",\"key\":\"",
+                  AUDIT_FORMAT_VERSION, chain, header->number);
+    hex_encode(body, (struct slice){(const char *)key, sizeof key});
+    buffer_printf(body, "\",\"after_crash\":%s,\"previous\":\"%s\"",
+                  header->after_crash ? "true" : "false", header->previous.hash);
+}
+
+static bool advance(struct audit_notary *notary, struct audit_head *head, struct slice hashed)
+{
+    static const char DIGITS[] = "0123456789abcdef";
+    unsigned char hash[AUDIT_HASH_DIGITS / 2];
+    if (!EVP_DigestInit_ex2(notary->digest, notary->sha256, NULL) ||
+        !EVP_DigestUpdate(notary->digest, head->hash, AUDIT_HASH_DIGITS) ||
+        !EVP_DigestUpdate(notary->digest, hashed.data, hashed.length) ||
+        !EVP_DigestFinal_ex(notary->digest, hash, NULL))
+        return false;
+    for (size_t i = 0; i < sizeof hash; i++) {
+        head->hash[2 * i] = DIGITS[hash[i] >> 4];
+        head->hash[2 * i + 1] = DIGITS[hash[i] & 15];
+    }
+    head->seq++;
+    return true;
+}
+
+/* What is signed. It stands without the file, so that a head can be kept elsewhere. */
+static size_t state_head(unsigned char statement[static STATEMENT_SIZE], const char *chain,
+                         const struct audit_head *head)
+{
+    return (size_t)snprintf((char *)statement, STATEMENT_SIZE,
+                            "coatcheck-audit-%d %.*s %" PRIu64 " %s", AUDIT_FORMAT_VERSION,
+                            AUDIT_CHAIN_DIGITS, chain, head->seq, head->hash);
+}
+
+static bool append_signature(struct buffer *out, const struct audit_notary *notary,
+                             const char *chain, const struct audit_head *head)
+{
+    unsigned char statement[STATEMENT_SIZE];
+    unsigned char signature[SIGNATURE_SIZE] = {0};
+    size_t size = sizeof signature;
+    EVP_MD_CTX *context = EVP_MD_CTX_new();
+    bool done =
+        context && EVP_DigestSignInit(context, NULL, NULL, NULL, notary->key) == 1 &&
+        EVP_DigestSign(context, signature, &size, statement, state_head(statement, chain, head));
+    EVP_MD_CTX_free(context);
+    buffer_append(out, SLICE(SIGNATURE_KEY));
+    hex_encode(out, (struct slice){(const char *)signature, sizeof signature});
+    buffer_append_byte(out, '"');
+    return done;
+}
+
+bool audit_line_seal(struct buffer *out, struct audit_notary *notary, const char *chain,
+                     struct slice body, const char *written, struct audit_head *head)
+{
+    size_t start = buffer_length(out);
+    buffer_append(out, body);
+    buffer_append(out, SLICE(",\"written\":\""));
+    buffer_append_text(out, written);
+    buffer_append(out, SLICE("\"" SEQ_KEY));
+    buffer_append_number(out, head->seq + 1);
+    if (out->failed || !advance(notary, head, slice_drop(buffer_view(out), start)))
+        return false;
+    buffer_append(out, SLICE(HASH_KEY));
+    buffer_append(out, (struct slice){head->hash, AUDIT_HASH_DIGITS});
+    buffer_append_byte(out, '"');
+    if (audit_kind_is_signed(audit_kind_of(body)) && !append_signature(out, notary, chain, head))
+        return false;
+    buffer_append(out, SLICE("}\n"));
+    return !out->failed;
+}
+
+/* Removes `key`, that many lower-case hex digits and a quote from the end of `text`. */
+static bool cut_hex_member(struct slice *text, struct slice key, size_t digits, struct slice *value)
+{
+    size_t size = key.length + digits + 1;
+    if (text->length < size || !slice_ends_with(*text, SLICE("\"")))
+        return false;
+    struct slice member = slice_drop(*text, text->length - size);
+    if (!slice_starts_with(member, key))
+        return false;
+    const char *hex = member.data + key.length;
+    for (size_t i = 0; i < digits; i++) {
+        if ((hex[i] < '0' || hex[i] > '9') && (hex[i] < 'a' || hex[i] > 'f'))
+            return false;
+    }
+    *value = (struct slice){hex, digits};
+    text->length -= size;
+    return true;
+}
+
+static bool read_last_seq(struct slice text, uint64_t *seq)
+{
+    size_t start = text.length;
+    while (start && ascii_is_digit(text.data[start - 1]))
+        start--;
+    return slice_ends_with(slice_take(text, start), SLICE(SEQ_KEY)) &&
+           slice_to_number(slice_drop(text, start), INT64_MAX, seq) && *seq > 0;
+}
+
+bool audit_line_parse(struct slice text, struct audit_line *line)
+{
+    if (!slice_starts_with(text, SLICE(KIND_OPENING)) || !slice_ends_with(text, SLICE("}")))
+        return false;
+    *line = (struct audit_line){.kind = audit_kind_of(text)};
+    line->hashed = slice_take(text, text.length - 1);
+    struct slice hash = {0};
+    bool has_signature =
+        cut_hex_member(&line->hashed, SLICE(SIGNATURE_KEY), SIGNATURE_DIGITS, &line->signature);
+    return (has_signature || !audit_kind_is_signed(line->kind)) &&
+           cut_hex_member(&line->hashed, SLICE(HASH_KEY), AUDIT_HASH_DIGITS, &hash) &&
+           slice_to_string(hash, line->head.hash, sizeof line->head.hash) &&
+           read_last_seq(line->hashed, &line->head.seq);
+}
+
+bool audit_header_parse(struct slice text, struct audit_header *header, struct error *error)
+{
+    SCOPED(audit_json_free) cJSON *json = cJSON_ParseWithLength(text.data, text.length);
+    uint64_t version = audit_json_number(json, "version");
+    if (version > AUDIT_FORMAT_VERSION)
+        return error_set(error, "the file has format %" PRIu64 ", which needs a newer coatcheck",
+                         version);
+    uint64_t seq = audit_json_number(json, "seq");
+    *header = (struct audit_header){
+        .number = (uint32_t)audit_json_number(json, "file"),
+        .after_crash = audit_json_is_true(json, "after_crash"),
+        .previous.seq = seq - 1,
+    };
+    struct slice previous = audit_json_text(json, "previous");
+    if (!version || !seq || previous.length != AUDIT_HASH_DIGITS)
+        return error_set(error, "the file's header is damaged");
+    memcpy(header->previous.hash, previous.data, AUDIT_HASH_DIGITS);
+    return true;
+}
+
+bool audit_line_follows(struct audit_notary *notary, const struct audit_head *previous,
+                        const struct audit_line *line)
+{
+    struct audit_head expected = *previous;
+    return advance(notary, &expected, line->hashed) && audit_head_equal(&expected, &line->head);
+}
+
+bool audit_line_is_authentic(const struct audit_notary *notary, const char *chain,
+                             const struct audit_line *line)
+{
+    unsigned char statement[STATEMENT_SIZE];
+    unsigned char signature[SIGNATURE_SIZE];
+    EVP_MD_CTX *context = EVP_MD_CTX_new();
+    bool authentic = context && hex_decode(signature, sizeof signature, line->signature) &&
+                     EVP_DigestVerifyInit(context, NULL, NULL, NULL, notary->key) == 1 &&
+                     EVP_DigestVerify(context, signature, sizeof signature, statement,
+                                      state_head(statement, chain, &line->head)) == 1;
+    EVP_MD_CTX_free(context);
+    ERR_clear_error();
+    return authentic;
+}

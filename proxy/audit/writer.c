@@ -1,0 +1,432 @@
+#include "proxy/audit/writer.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "proxy/audit/appender.h"
+#include "proxy/audit/flood.h"
+#include "proxy/audit/record.h"
+#include "proxy/audit/stamp.h"
+#include "proxy/base/clock.h"
+#include "proxy/base/text.h"
+
+enum {
+    BUSY_TICK_MS = 20,
+    IDLE_TICK_MS = 1000,
+    RETRY_MS = 250,
+    SYNC_MS = 500,
+    ANCHOR_MS = 2000,
+};
+
+_Static_assert((int)AUDIT_ID_LENGTH < (int)AUDIT_ID_SIZE, "an id and its terminator must fit");
+
+struct audit_writer {
+    struct home *home;
+    pthread_t thread;
+    bool has_thread;
+
+    /* Held for all that waits for the disk, and taken first. Event loops never take it. */
+    pthread_mutex_t upkeep;
+    int chain_lock;
+    struct audit_name last_file;
+    struct audit_entry synced;   /* what the disk is known to have */
+    struct audit_entry anchored; /* what the store knows of that */
+    int64_t retry_due_ms, sync_due_ms, anchor_due_ms;
+    bool reported_failing;
+
+    /* Held only briefly. Changing the appender's file takes both locks. */
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    bool idle, stopping;
+    struct audit_notary notary;
+    struct audit_appender appender;
+    struct audit_flood *flood;
+};
+
+static pthread_mutex_t *hold(pthread_mutex_t *mutex)
+{
+    pthread_mutex_lock(mutex);
+    return mutex;
+}
+
+static void let_go(pthread_mutex_t *const *mutex)
+{
+    pthread_mutex_unlock(*mutex);
+}
+
+/* Holds the mutex until the end of the scope. */
+#define HOLD(writer, mutex) \
+    SCOPED(let_go)          \
+    __attribute__((unused)) pthread_mutex_t *const held_##mutex = hold(&(writer)->mutex)
+
+/* Upkeep: each function here runs under `upkeep`, and takes `lock` where it needs that. */
+
+static void give_up_file(struct audit_writer *writer, const struct error *cause)
+{
+    HOLD(writer, lock);
+    writer->appender.unusable = writer->appender.failing = true;
+    writer->appender.failure = *cause;
+}
+
+static void turn_to(struct audit_writer *writer, const struct audit_file *file)
+{
+    pthread_mutex_lock(&writer->lock);
+    int previous = writer->appender.file.fd;
+    audit_appender_use(&writer->appender, file);
+    pthread_mutex_unlock(&writer->lock);
+    if (previous >= 0) {
+        /* If this fails and records are lost, the new file's header will show that. */
+        (void)fdatasync(previous);
+        (void)close(previous);
+    }
+    writer->last_file = file->name;
+    writer->synced = writer->anchored =
+        (struct audit_entry){.name = file->name, .size = file->size};
+    writer->anchor_due_ms = 0;
+}
+
+/* A file that was closed in good order is continued, and so is one that was never begun. */
+static bool claim_chain(struct audit_writer *writer, struct error *error)
+{
+    struct audit_claim claim;
+    if (!audit_chain_claim(writer->home, &writer->notary, &claim, error))
+        return false;
+    writer->chain_lock = claim.lock;
+    writer->last_file = claim.last.name;
+    pthread_mutex_lock(&writer->lock);
+    writer->appender.head = claim.last.head;
+    writer->appender.after_crash = claim.crashed;
+    pthread_mutex_unlock(&writer->lock);
+
+    struct audit_file file;
+    if (claim.last.name.number && (!claim.crashed || !claim.last.size) &&
+        audit_chain_reopen(writer->home, &claim.last.name, claim.last.size, &file))
+        turn_to(writer, &file);
+    return true;
+}
+
+static bool needs_file(struct audit_writer *writer)
+{
+    HOLD(writer, lock);
+    return audit_appender_needs_file(&writer->appender);
+}
+
+static void provide_file(struct audit_writer *writer)
+{
+    struct error error;
+    struct audit_file file;
+    if (writer->chain_lock >= 0 || claim_chain(writer, &error)) {
+        if (!needs_file(writer))
+            return;
+        if (audit_chain_extend(writer->home, &writer->last_file, &file, &error)) {
+            turn_to(writer, &file);
+            return;
+        }
+    }
+    HOLD(writer, lock);
+    if (writer->appender.unusable) {
+        writer->appender.failing = true;
+        writer->appender.failure = error;
+    }
+}
+
+/* Writes a signed line of this kind, if there is anything to sign, and says where the file ends. */
+static struct audit_entry sign(struct audit_writer *writer, enum audit_kind kind)
+{
+    SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
+    audit_body_start(&body, kind);
+    HOLD(writer, lock);
+    struct audit_appender *appender = &writer->appender;
+    bool due = appender->unsigned_lines || kind == AUDIT_KIND_CLOSE;
+    bool written = due && !body.failed && audit_appender_write(appender, buffer_view(&body));
+    return (struct audit_entry){appender->file.name, appender->file.size, appender->head,
+                                written && kind == AUDIT_KIND_CLOSE};
+}
+
+/* After a failed sync the kernel may have dropped pages, and would not say so again. */
+static bool sign_and_sync(struct audit_writer *writer, enum audit_kind kind, struct error *error)
+{
+    const struct audit_entry reached = sign(writer, kind);
+    if (reached.size == writer->synced.size)
+        return true;
+    if (fdatasync(writer->appender.file.fd) != 0) {
+        error_set_errno(error, "cannot sync %s", writer->appender.file.path);
+        give_up_file(writer, error);
+        return false;
+    }
+    writer->synced = reached;
+    return true;
+}
+
+/* Tells the store how far the file reaches, so that cutting its end is noticed. */
+static void anchor(struct audit_writer *writer)
+{
+    struct error ignored; /* the file is whole without this, and the next round tries again */
+    if (writer->synced.size != writer->anchored.size &&
+        audit_catalog_save(writer->home, &writer->synced, &ignored))
+        writer->anchored = writer->synced;
+}
+
+static void defer_folded(void *appender, struct slice body)
+{
+    audit_appender_defer(appender, body);
+}
+
+static void flush(struct audit_writer *writer, int64_t now_ms)
+{
+    HOLD(writer, lock);
+    audit_flood_settle(writer->flood, now_ms, defer_folded, &writer->appender);
+    audit_appender_flush(&writer->appender);
+}
+
+static void report_health(struct audit_writer *writer)
+{
+    pthread_mutex_lock(&writer->lock);
+    const bool failing = writer->appender.failing;
+    const struct error failure = writer->appender.failure;
+    pthread_mutex_unlock(&writer->lock);
+    if (failing && !writer->reported_failing)
+        text_notice("the audit log cannot be written, so requests are refused: %s", failure.text);
+    else if (!failing && writer->reported_failing)
+        text_notice("the audit log is being written again");
+    writer->reported_failing = failing;
+}
+
+static bool is_due(int64_t *due_ms, int64_t now_ms, int64_t interval_ms)
+{
+    if (now_ms < *due_ms)
+        return false;
+    *due_ms = now_ms + interval_ms;
+    return true;
+}
+
+/* Returns the size at which the file needs no more upkeep. */
+static uint64_t tick(struct audit_writer *writer)
+{
+    HOLD(writer, upkeep);
+    int64_t now = clock_steady_ms();
+    if (needs_file(writer) && is_due(&writer->retry_due_ms, now, RETRY_MS)) {
+        report_health(writer);
+        provide_file(writer);
+    }
+    flush(writer, now);
+    struct error reported_below;
+    if (is_due(&writer->sync_due_ms, now, SYNC_MS))
+        (void)sign_and_sync(writer, AUDIT_KIND_CHECKPOINT, &reported_below);
+    if (writer->synced.size != writer->anchored.size &&
+        is_due(&writer->anchor_due_ms, now, ANCHOR_MS))
+        anchor(writer);
+    report_health(writer);
+    return writer->synced.size;
+}
+
+/* False once the writer is closing. */
+static bool await_tick(struct audit_writer *writer, uint64_t synced_size)
+{
+    HOLD(writer, lock);
+    const struct audit_appender *appender = &writer->appender;
+    writer->idle = appender->file.size == synced_size && !buffer_length(&appender->waiting) &&
+                   !appender->unusable && !audit_flood_is_folding(writer->flood);
+    int64_t until_ms = clock_steady_ms() + (writer->idle ? IDLE_TICK_MS : BUSY_TICK_MS);
+    const struct timespec until = {until_ms / 1000, until_ms % 1000 * 1000000};
+    if (!writer->stopping)
+        (void)pthread_cond_clockwait(&writer->wake, &writer->lock, CLOCK_MONOTONIC, &until);
+    writer->idle = false;
+    return !writer->stopping;
+}
+
+static void *keep_up(void *writer)
+{
+    uint64_t synced_size = UINT64_MAX;
+    while (await_tick(writer, synced_size))
+        synced_size = tick(writer);
+    return NULL;
+}
+
+/* Opening and closing. */
+
+static void do_nothing(int signal)
+{
+    (void)signal;
+}
+
+/* The limit on a file's size must fail a write, not end us. Unlike SIG_IGN, this ends at exec. */
+static void survive_size_limit(void)
+{
+    const struct sigaction action = {.sa_handler = do_nothing, .sa_flags = SA_RESTART};
+    (void)sigaction(SIGXFSZ, &action, NULL);
+}
+
+/* The thread blocks all signals, and so leaves them to those that wait for them. */
+static bool start_thread(struct audit_writer *writer, struct error *error)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    writer->has_thread = pthread_create(&writer->thread, NULL, keep_up, writer) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return writer->has_thread || error_set(error, "cannot start the audit log's thread");
+}
+
+static bool start(struct audit_writer *writer, struct error *error)
+{
+    EVP_PKEY *key = home_load_audit_key(writer->home, error);
+    if (!key || !audit_notary_init(&writer->notary, key, error))
+        return false;
+    writer->flood = audit_flood_new();
+    if (!writer->flood)
+        return error_set(error, "out of memory");
+    survive_size_limit();
+    provide_file(writer);
+    return start_thread(writer, error);
+}
+
+struct audit_writer *audit_open(struct home *home, struct error *error)
+{
+    struct audit_writer *writer = malloc(sizeof *writer);
+    if (!writer) {
+        error_set(error, "out of memory");
+        return NULL;
+    }
+    *writer = (struct audit_writer){
+        .home = home,
+        .chain_lock = -1,
+        .upkeep = PTHREAD_MUTEX_INITIALIZER,
+        .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
+        .wake = PTHREAD_COND_INITIALIZER,
+    };
+    audit_appender_init(&writer->appender, &writer->notary);
+    if (!start(writer, error))
+        audit_close(&writer);
+    return writer;
+}
+
+static void finish(struct audit_writer *writer)
+{
+    pthread_mutex_lock(&writer->lock);
+    writer->stopping = true;
+    pthread_cond_signal(&writer->wake);
+    pthread_mutex_unlock(&writer->lock);
+    pthread_join(writer->thread, NULL);
+
+    provide_file(writer);
+    flush(writer, INT64_MAX);
+    struct error error;
+    if (!sign_and_sync(writer, AUDIT_KIND_CLOSE, &error))
+        text_notice("the audit log may lack its last records: %s", error.text);
+    else if (buffer_length(&writer->appender.waiting))
+        text_notice("the audit log lacks its last records: %s", writer->appender.failure.text);
+    anchor(writer);
+}
+
+void audit_close(struct audit_writer **writer)
+{
+    struct audit_writer *closing = *writer;
+    if (!closing)
+        return;
+    if (closing->has_thread)
+        finish(closing);
+    audit_appender_release(&closing->appender);
+    audit_notary_release(&closing->notary);
+    audit_flood_free(&closing->flood);
+    if (closing->chain_lock >= 0)
+        (void)close(closing->chain_lock);
+    free(closing);
+    *writer = NULL;
+}
+
+/* Recording. Bodies are composed before the lock is taken. */
+
+/* Under `lock`. A busy thread comes round by itself, so under load this costs nothing. */
+static void rouse(struct audit_writer *writer)
+{
+    if (writer->idle)
+        pthread_cond_signal(&writer->wake);
+    writer->idle = false;
+}
+
+static bool write_now(struct audit_writer *writer, const struct buffer *body, struct error *error)
+{
+    if (body->failed)
+        return error_set(error, "out of memory");
+    HOLD(writer, lock);
+    bool written = audit_appender_write(&writer->appender, buffer_view(body));
+    if (!written)
+        *error = writer->appender.failure;
+    rouse(writer);
+    return written;
+}
+
+/* Under `lock`. */
+static void write_later(struct audit_writer *writer, const struct buffer *body)
+{
+    if (body->failed)
+        writer->appender.dropped++;
+    else
+        audit_appender_defer(&writer->appender, buffer_view(body));
+    rouse(writer);
+}
+
+void audit_new_id(struct audit_writer *writer, char id[static AUDIT_ID_SIZE])
+{
+    (void)writer;
+    audit_stamp_id(clock_wall_ms(), id);
+}
+
+bool audit_begin(struct audit_writer *writer, const struct audit_request *request)
+{
+    SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
+    audit_record_begin(&body, request);
+    struct error reported_by_thread;
+    return write_now(writer, &body, &reported_by_thread);
+}
+
+void audit_end(struct audit_writer *writer, const struct audit_request *request)
+{
+    SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
+    audit_record_end(&body, request);
+    HOLD(writer, lock);
+    write_later(writer, &body);
+}
+
+static bool admit(struct audit_writer *writer, const struct audit_request *request)
+{
+    int64_t now = clock_steady_ms();
+    HOLD(writer, lock);
+    audit_flood_settle(writer->flood, now, defer_folded, &writer->appender);
+    if (audit_flood_admit(writer->flood, request, now))
+        return true;
+    rouse(writer);
+    return false;
+}
+
+void audit_unsent(struct audit_writer *writer, const struct audit_request *request)
+{
+    if (!admit(writer, request))
+        return;
+    SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
+    audit_record_request(&body, request);
+    HOLD(writer, lock);
+    write_later(writer, &body);
+    /* At once, since the refusal tells its reader to look in the log. */
+    if (!writer->appender.failing)
+        audit_appender_flush(&writer->appender);
+}
+
+bool audit_change(struct audit_writer *writer, const struct audit_change *change,
+                  struct error *error)
+{
+    SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
+    audit_record_change(&body, change, clock_wall_ms());
+    HOLD(writer, upkeep);
+    if (!write_now(writer, &body, error)) {
+        provide_file(writer);
+        if (!write_now(writer, &body, error))
+            return false;
+    }
+    return sign_and_sync(writer, AUDIT_KIND_CHECKPOINT, error);
+}
