@@ -189,3 +189,13 @@ bool shape_is_guardable(const struct secret *secret)
     shape_each_private(secret, note_part, &found);
     return found;
 }
+
+struct slice shape_unguarded(const struct secret *secret)
+{
+    struct slice value = secret_expose(secret);
+    /* So short a value is one block. Cutting a longer one would make blocks of its public text. */
+    if (value.length < (size_t)2 * SHAPE_PRIVATE_MIN)
+        return value;
+    struct slice part = private_part(value);
+    return part.length >= SECRET_LENGTH_MIN ? part : value;
+}

@@ -21,3 +21,6 @@ typedef void shape_visit(void *context, struct slice part);
  * prefix, a JWT's signature, a URL's password. Each part points into the secret.
  */
 void shape_each_private(const struct secret *secret, shape_visit *visit, void *context);
+
+/* What to look for in the own traffic of a value that is not guardable. Points into the secret. */
+struct slice shape_unguarded(const struct secret *secret);

@@ -1,0 +1,126 @@
+#include "tokenizer/scan/escape.h"
+
+#include "tokenizer/base/ascii.h"
+
+enum {
+    CODE_MAX = 0x10ffff,
+    HIGH_SURROGATE = 0xd800,
+    LOW_SURROGATE = 0xdc00,
+    SURROGATE_BITS = 10,
+    REFERENCE_DIGITS_MAX = 7,
+};
+
+static const struct escape NONE = {0};
+
+static struct escape of_byte(size_t size, uint32_t byte)
+{
+    return (struct escape){size, 1, {(char)byte}};
+}
+
+/* RFC 3629 section 3. */
+static struct escape of_code(size_t size, uint32_t code)
+{
+    if (code < 0x80)
+        return of_byte(size, code);
+    struct escape escape = {.size = size, .length = 2U + (code >= 0x800) + (code >= 0x10000)};
+    for (size_t i = escape.length - 1; i > 0; i--, code >>= 6)
+        escape.bytes[i] = (char)(0x80 | (code & 0x3f));
+    escape.bytes[0] = (char)(0xff00 >> escape.length | code);
+    return escape;
+}
+
+/* Reads up to `most` digits from `at`, and returns how many there were. */
+static size_t read_number(struct slice text, size_t at, size_t most, int base, uint32_t *number)
+{
+    size_t count = 0;
+    for (*number = 0; count < most && at + count < text.length; count++) {
+        int digit = ascii_hex_value(text.data[at + count]);
+        if (digit < 0 || digit >= base)
+            break;
+        *number = *number * (uint32_t)base + (uint32_t)digit;
+    }
+    return count;
+}
+
+static struct escape read_hex_byte(struct slice text, size_t at)
+{
+    uint32_t byte;
+    return read_number(text, at, 2, 16, &byte) == 2 ? of_byte(at + 2, byte) : NONE;
+}
+
+/* RFC 8259 section 7. */
+static struct escape read_unicode(struct slice text)
+{
+    uint32_t code;
+    uint32_t low;
+    if (read_number(text, 2, 4, 16, &code) != 4)
+        return NONE;
+    if (code >> SURROGATE_BITS == HIGH_SURROGATE >> SURROGATE_BITS &&
+        slice_starts_with(slice_drop(text, 6), SLICE("\\u")) &&
+        read_number(text, 8, 4, 16, &low) == 4 &&
+        low >> SURROGATE_BITS == LOW_SURROGATE >> SURROGATE_BITS)
+        return of_code(12, 0x10000 + ((code - HIGH_SURROGATE) << SURROGATE_BITS) +
+                               (low - LOW_SURROGATE));
+    return of_code(6, code);
+}
+
+static struct escape read_backslash(struct slice text)
+{
+    static const char SIMPLE[256] = {
+        ['"'] = '"',  ['\\'] = '\\', ['/'] = '/',  ['\''] = '\'', ['b'] = '\b',
+        ['f'] = '\f', ['n'] = '\n',  ['r'] = '\r', ['t'] = '\t',
+    };
+    uint8_t letter = (uint8_t)text.data[1];
+    if (SIMPLE[letter])
+        return of_byte(2, (uint8_t)SIMPLE[letter]);
+    if (letter == 'u')
+        return read_unicode(text);
+    if (letter == 'x')
+        return read_hex_byte(text, 2);
+    uint32_t byte;
+    return read_number(text, 1, 3, 8, &byte) == 3 && byte <= UINT8_MAX ? of_byte(4, byte) : NONE;
+}
+
+static struct escape read_numeric_reference(struct slice text)
+{
+    bool is_hex = slice_starts_with_nocase(text, SLICE("&#x"));
+    size_t at = is_hex ? 3 : 2;
+    uint32_t code;
+    size_t end = at + read_number(text, at, REFERENCE_DIGITS_MAX, is_hex ? 16 : 10, &code);
+    if (end == at || end == text.length || text.data[end] != ';' || code > CODE_MAX)
+        return NONE;
+    return of_code(end + 1, code);
+}
+
+/* The names that escaping libraries write for ASCII. */
+static struct escape read_named_reference(struct slice text)
+{
+    static const struct {
+        const char *name;
+        uint8_t byte;
+    } NAMES[] = {
+        {"&amp;", '&'}, {"&lt;", '<'},   {"&gt;", '>'},     {"&quot;", '"'},   {"&apos;", '\''},
+        {"&sol;", '/'}, {"&plus;", '+'}, {"&equals;", '='}, {"&lowbar;", '_'}, {"&period;", '.'},
+    };
+    for (size_t i = 0; i < COUNT_OF(NAMES); i++) {
+        if (NAMES[i].name[1] == text.data[1] && slice_starts_with(text, slice_of(NAMES[i].name)))
+            return of_byte(slice_of(NAMES[i].name).length, NAMES[i].byte);
+    }
+    return NONE;
+}
+
+struct escape escape_read(struct slice text)
+{
+    if (text.length < 2)
+        return NONE;
+    switch (text.data[0]) {
+    case '\\':
+        return read_backslash(text);
+    case '%':
+        return read_hex_byte(text, 1);
+    case '&':
+        return text.data[1] == '#' ? read_numeric_reference(text) : read_named_reference(text);
+    default:
+        return NONE;
+    }
+}

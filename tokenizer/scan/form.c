@@ -1,0 +1,199 @@
+#include "tokenizer/scan/form.h"
+
+#include <string.h>
+
+#include "tokenizer/base/ascii.h"
+
+enum {
+    HEX = 4,
+    BASE32 = 5,
+    BASE64 = 6,
+    BYTE = 8,
+};
+
+const struct form FORMS[FORM_COUNT] = {
+    {"plain", 'X', FORM_STRAIGHT, {0}, {0}},
+    {"percent", 'X', FORM_PLUS_FOR_SPACE, {0}, {0}},
+    {"hex", '0', FORM_STRAIGHT, {HEX, 0}, {0}},
+    {"base64", 'A', FORM_STRAIGHT, {BASE64, 0}, {0}},
+    {"base64", 'A', FORM_STRAIGHT, {BASE64, 2}, {0}},
+    {"base64", 'A', FORM_STRAIGHT, {BASE64, 4}, {0}},
+    {"base64", 'A', FORM_URL_ALPHABET, {BASE64, 0}, {0}},
+    {"base64", 'A', FORM_URL_ALPHABET, {BASE64, 2}, {0}},
+    {"base64", 'A', FORM_URL_ALPHABET, {BASE64, 4}, {0}},
+
+    {"reversed", 'X', FORM_REVERSED, {0}, {0}},
+    {"base32", 'A', FORM_STRAIGHT, {BASE32, 0}, {0}},
+    {"base32", 'A', FORM_STRAIGHT, {BASE32, 1}, {0}},
+    {"base32", 'A', FORM_STRAIGHT, {BASE32, 2}, {0}},
+    {"base32", 'A', FORM_STRAIGHT, {BASE32, 3}, {0}},
+    {"base32", 'A', FORM_STRAIGHT, {BASE32, 4}, {0}},
+    /* Base64 of letters and digits holds no character in which the two alphabets differ. */
+    {"base64+base64", 'A', FORM_STRAIGHT, {BASE64, 0}, {BASE64, 0}},
+    {"base64+base64", 'A', FORM_STRAIGHT, {BASE64, 2}, {BASE64, 0}},
+    {"base64+base64", 'A', FORM_STRAIGHT, {BASE64, 4}, {BASE64, 0}},
+    {"base64+base64", 'A', FORM_STRAIGHT, {BASE64, 0}, {BASE64, 2}},
+    {"base64+base64", 'A', FORM_STRAIGHT, {BASE64, 2}, {BASE64, 2}},
+    {"base64+base64", 'A', FORM_STRAIGHT, {BASE64, 4}, {BASE64, 2}},
+    {"base64+base64", 'A', FORM_STRAIGHT, {BASE64, 0}, {BASE64, 4}},
+    {"base64+base64", 'A', FORM_STRAIGHT, {BASE64, 2}, {BASE64, 4}},
+    {"base64+base64", 'A', FORM_STRAIGHT, {BASE64, 4}, {BASE64, 4}},
+};
+
+static const char *const ALPHABETS[] = {
+    [HEX] = "0123456789abcdef",
+    [BASE32] = "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567",
+    [BASE64] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/",
+};
+
+static size_t divide_up(size_t amount, size_t unit)
+{
+    return (amount + unit - 1) / unit;
+}
+
+static size_t encode_core(struct form_layer layer, struct slice bytes, char *core)
+{
+    const char *alphabet = ALPHABETS[layer.width];
+    unsigned mask = (1U << layer.width) - 1;
+    unsigned pool = 0;
+    int count = -layer.lead;
+    size_t length = 0;
+    for (size_t i = 0; i < bytes.length; i++) {
+        pool = pool << BYTE | (uint8_t)bytes.data[i];
+        for (count += BYTE; count >= layer.width; count -= layer.width)
+            core[length++] = alphabet[pool >> (count - layer.width) & mask];
+    }
+    return length;
+}
+
+static bool replace(char *text, size_t length, char old, char new)
+{
+    bool found = false;
+    for (char *at = memchr(text, old, length); at; at = memchr(text, old, length)) {
+        *at = new;
+        found = true;
+    }
+    return found;
+}
+
+size_t form_core(const struct form *form, struct slice block, char core[FORM_CORE_MAX])
+{
+    size_t length = block.length;
+    if (form->inner.width) {
+        char inner[FORM_CORE_MAX];
+        length = encode_core(form->inner, block, inner);
+        length = encode_core(form->outer, (struct slice){inner, length}, core);
+        explicit_bzero(inner, sizeof inner);
+    } else if (form->outer.width) {
+        length = encode_core(form->outer, block, core);
+    } else {
+        for (size_t i = 0; i < length; i++)
+            core[i] = block.data[form->twist == FORM_REVERSED ? length - 1 - i : i];
+    }
+
+    if (form->twist == FORM_PLUS_FOR_SPACE)
+        return replace(core, length, ' ', '+') ? length : 0;
+    if (form->twist == FORM_URL_ALPHABET) {
+        bool had_plus = replace(core, length, '+', '-');
+        return replace(core, length, '/', '_') || had_plus ? length : 0;
+    }
+    return length;
+}
+
+/* -1 for what is no digit. Case counts in base64 only, where both alphabets are read. */
+static int digit_value(unsigned width, char c)
+{
+    if (width == HEX)
+        return ascii_hex_value(c);
+    if (c >= 'A' && c <= 'Z')
+        return c - 'A';
+    if (c >= 'a' && c <= 'z')
+        return c - 'a' + (width == BASE64 ? 26 : 0);
+    if (width == BASE32)
+        return c >= '2' && c <= '7' ? c - '2' + 26 : -1;
+    if (ascii_is_digit(c))
+        return c - '0' + 52;
+    if (c == '+' || c == '-')
+        return 62;
+    return c == '/' || c == '_' ? 63 : -1;
+}
+
+/* Decodes `count` bytes, from `lead` bits before the character at `at`. */
+static bool decode(unsigned width, size_t lead, struct slice text, size_t at, char *bytes,
+                   size_t count, struct form_place *place)
+{
+    if (at * width < lead)
+        return false;
+    size_t first_bit = at * width - lead;
+    *place = (struct form_place){first_bit / width, divide_up(first_bit + count * BYTE, width)};
+    if (place->end > text.length)
+        return false;
+
+    unsigned pool = 0;
+    int held = -(int)(first_bit % width);
+    for (size_t i = place->start; i < place->end; i++) {
+        int value = digit_value(width, text.data[i]);
+        if (value < 0)
+            return false;
+        pool = pool << width | (unsigned)value;
+        held += (int)width;
+        if (held >= BYTE) {
+            held -= BYTE;
+            *bytes++ = (char)(pool >> held);
+        }
+    }
+    return true;
+}
+
+static bool decode_nested(const struct form *form, struct slice text, size_t at, char *bytes,
+                          size_t count, struct form_place *place)
+{
+    char inner[FORM_CORE_MAX];
+    struct form_place inner_place;
+    size_t edge = form->inner.lead ? 1 : 0;
+    size_t length = edge + divide_up(count * BYTE - form->inner.lead, form->inner.width);
+    bool decoded =
+        decode(form->outer.width, form->outer.lead + edge * BYTE, text, at, inner, length, place) &&
+        decode(form->inner.width, form->inner.lead, (struct slice){inner, length}, edge, bytes,
+               count, &inner_place);
+    explicit_bzero(inner, sizeof inner);
+    return decoded;
+}
+
+bool form_verify(const struct form *form, struct slice block, struct slice text, size_t at,
+                 struct form_place *place)
+{
+    char bytes[FORM_CORE_MAX];
+    struct slice found = {bytes, block.length};
+    bool same;
+    if (form->inner.width) {
+        same =
+            decode_nested(form, text, at, bytes, block.length, place) && slice_equal(found, block);
+    } else if (form->outer.width) {
+        same = decode(form->outer.width, form->outer.lead, text, at, bytes, block.length, place) &&
+               slice_equal(found, block);
+    } else {
+        *place = (struct form_place){at, at + block.length};
+        same = form_core(form, block, bytes) && slice_starts_with(slice_drop(text, at), found);
+    }
+    explicit_bzero(bytes, sizeof bytes);
+    return same;
+}
+
+bool form_verify_nocase(const struct form *form, struct slice block, struct slice text, size_t at,
+                        struct form_place *place)
+{
+    char core[FORM_CORE_MAX];
+    size_t length = form_core(form, block, core);
+    bool same = slice_starts_with_nocase(slice_drop(text, at), (struct slice){core, length});
+    *place = (struct form_place){at, at + length};
+    explicit_bzero(core, sizeof core);
+    return same;
+}
+
+size_t form_reach(const struct form *form, size_t count)
+{
+    if (form->inner.width)
+        count = divide_up(count * BYTE, form->inner.width);
+    return form->outer.width ? divide_up(count * BYTE, form->outer.width) : count;
+}

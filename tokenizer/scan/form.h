@@ -1,0 +1,60 @@
+/*
+ * The ways in which a block of a secret can be spelled. Base64 spells the same bytes in three ways,
+ * by where they fall in its groups, so each such alignment is a form of its own.
+ *
+ * The characters that a block alone determines are its core, which is what gets indexed. A
+ * character at either edge may share its bits with a neighbour; form_verify checks those bits too.
+ */
+#pragma once
+
+#include "tokenizer/base/slice.h"
+
+enum {
+    FORM_BLOCK_MAX = 31,
+    FORM_CORE_MAX = 2 * FORM_BLOCK_MAX,
+    /* FORMS begins with the plain form. */
+    FORM_PLAIN = 0,
+    /* The first forms: those in which even a value of a few bytes is looked for. */
+    FORM_BASIC_COUNT = 9,
+    FORM_COUNT = 24,
+};
+
+enum form_twist {
+    FORM_STRAIGHT,
+    FORM_REVERSED,
+    FORM_PLUS_FOR_SPACE, /* application/x-www-form-urlencoded */
+    FORM_URL_ALPHABET,   /* RFC 4648 section 5 */
+};
+
+/* One encoding of RFC 4648. */
+struct form_layer {
+    uint8_t width; /* bits in a character; 0 where there is no layer */
+    uint8_t lead;  /* bits of the data that come before its first whole character */
+};
+
+struct form {
+    const char *name;
+    char fill; /* a mask of these is still valid in this form */
+    enum form_twist twist;
+    struct form_layer outer, inner;
+};
+
+extern const struct form FORMS[FORM_COUNT];
+
+/* Offsets in a text. */
+struct form_place {
+    size_t start, end;
+};
+
+/* Returns the core's length, or 0 if the twist changes nothing and another form has this core. */
+size_t form_core(const struct form *form, struct slice block, char core[FORM_CORE_MAX]);
+
+/* Whether `text` spells all of `block` with the core at `at`, and if so where. */
+bool form_verify(const struct form *form, struct slice block, struct slice text, size_t at,
+                 struct form_place *place);
+/* The same for a text that has lost its case. Only the core can be checked. */
+bool form_verify_nocase(const struct form *form, struct slice block, struct slice text, size_t at,
+                        struct form_place *place);
+
+/* How many more characters it takes to spell `count` bytes next to a block, at most. */
+size_t form_reach(const struct form *form, size_t count);

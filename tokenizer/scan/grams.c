@@ -1,0 +1,182 @@
+#include "tokenizer/scan/grams.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    GRAM = 8,
+    /* With this many filter words for each anchor, under 1% of foreign grams pass. */
+    WORDS_PER_ANCHOR = 2,
+    /* A small set can afford a sparser filter: this one still fits the first-level cache. */
+    WORDS_SPARSE = 2048,
+    WORDS_MAX = 1 << 21,
+};
+
+/* Sets the bit in which a letter's two cases differ. */
+static const uint64_t FOLD = 0x2020202020202020;
+
+struct node {
+    uint32_t next; /* counted from 1, as in `buckets`; 0 ends the chain */
+    uint32_t tag;
+    uint32_t label;
+};
+
+struct grams {
+    enum grams_anchor anchor;
+    uint64_t key;
+    unsigned filter_shift, bucket_shift;
+    uint32_t count;
+    size_t size;
+    uint32_t *buckets;
+    struct node *nodes;
+    uint64_t filter[];
+};
+
+static unsigned bits_for(size_t count)
+{
+    unsigned bits = 1;
+    while ((size_t)1 << bits < count)
+        bits++;
+    return bits;
+}
+
+static size_t filter_words(size_t capacity)
+{
+    size_t words = capacity * WORDS_PER_ANCHOR;
+    if (words < WORDS_SPARSE)
+        words = words * 2 < WORDS_SPARSE ? words * 2 : WORDS_SPARSE;
+    return words < WORDS_MAX ? words : WORDS_MAX;
+}
+
+struct grams *grams_new(enum grams_anchor anchor, size_t capacity, uint64_t key)
+{
+    if (capacity >= UINT32_MAX / 2)
+        return NULL;
+    unsigned filter_bits = bits_for(filter_words(capacity));
+    unsigned bucket_bits = bits_for(capacity);
+    size_t size = sizeof(struct grams) + (sizeof(uint64_t) << filter_bits) +
+                  (sizeof(uint32_t) << bucket_bits) + capacity * sizeof(struct node);
+    struct grams *grams = calloc(1, size);
+    if (!grams)
+        return NULL;
+    grams->anchor = anchor;
+    grams->key = key | 1;
+    grams->filter_shift = 64 - filter_bits;
+    grams->bucket_shift = 64 - bucket_bits;
+    grams->size = size;
+    grams->buckets = (uint32_t *)(grams->filter + ((size_t)1 << filter_bits));
+    grams->nodes = (struct node *)(grams->buckets + ((size_t)1 << bucket_bits));
+    return grams;
+}
+
+void grams_free(struct grams **grams)
+{
+    if (*grams)
+        explicit_bzero(*grams, (*grams)->size);
+    free(*grams);
+    *grams = NULL;
+}
+
+static inline uint64_t hash_gram(uint64_t key, const char *at)
+{
+    uint64_t gram;
+    memcpy(&gram, at, sizeof gram);
+    return (gram | FOLD) * key;
+}
+
+static inline uint64_t hash_anchor(const struct grams *grams, const char *at)
+{
+    if (grams->anchor == GRAMS_SHORT) {
+        uint32_t all;
+        memcpy(&all, at, sizeof all);
+        return (all | FOLD) * grams->key;
+    }
+    uint64_t first = hash_gram(grams->key, at);
+    return ((first ^ first >> 32) + hash_gram(grams->key, at + GRAM)) * grams->key;
+}
+
+/* The top of a hash picks a word of the filter, and what comes below picks three of its bits. */
+static inline uint64_t filter_bits(uint64_t hash)
+{
+    return 1ULL << (hash >> 25 & 63) | 1ULL << (hash >> 31 & 63) | 1ULL << (hash >> 37 & 63);
+}
+
+static inline bool filter_has(const uint64_t *filter, unsigned shift, uint64_t hash)
+{
+    return (filter_bits(hash) & ~filter[hash >> shift]) == 0;
+}
+
+static inline uint32_t tag_of(uint64_t hash)
+{
+    return (uint32_t)(hash >> 16);
+}
+
+void grams_add(struct grams *grams, const char *anchor, uint32_t label)
+{
+    uint64_t hash = hash_anchor(grams, anchor);
+    uint32_t *bucket = &grams->buckets[hash >> grams->bucket_shift];
+    grams->nodes[grams->count] = (struct node){*bucket, tag_of(hash), label};
+    *bucket = ++grams->count;
+
+    if (grams->anchor == GRAMS_SHORT) {
+        grams->filter[hash >> grams->filter_shift] |= filter_bits(hash);
+        return;
+    }
+    for (size_t i = 0; i < GRAM; i++) {
+        hash = hash_gram(grams->key, anchor + i);
+        grams->filter[hash >> grams->filter_shift] |= filter_bits(hash);
+    }
+}
+
+static void visit_chain(const struct grams *grams, uint64_t hash, size_t at, grams_visit *visit,
+                        void *context)
+{
+    for (uint32_t link = grams->buckets[hash >> grams->bucket_shift]; link;) {
+        const struct node *node = &grams->nodes[link - 1];
+        if (node->tag == tag_of(hash))
+            visit(context, node->label, at);
+        link = node->next;
+    }
+}
+
+/* Tries each place where an anchor would hold the gram at `sample`. */
+static __attribute__((noinline)) void try_sample(const struct grams *grams, struct slice text,
+                                                 size_t sample, grams_visit *visit, void *context)
+{
+    for (size_t at = sample - (GRAM - 1); at <= sample && at + GRAMS_LONG <= text.length; at++) {
+        if (filter_has(grams->filter, grams->filter_shift, hash_gram(grams->key, text.data + at)))
+            visit_chain(grams, hash_anchor(grams, text.data + at), at, visit, context);
+    }
+}
+
+static void search_long(const struct grams *grams, struct slice text, grams_visit *visit,
+                        void *context)
+{
+    const uint64_t key = grams->key;
+    const unsigned shift = grams->filter_shift;
+    for (size_t sample = GRAM - 1; sample + GRAM <= text.length; sample += GRAM) {
+        if (__builtin_expect(filter_has(grams->filter, shift, hash_gram(key, text.data + sample)),
+                             0))
+            try_sample(grams, text, sample, visit, context);
+    }
+}
+
+static void search_short(const struct grams *grams, struct slice text, grams_visit *visit,
+                         void *context)
+{
+    for (size_t at = 0; at + GRAMS_SHORT <= text.length; at++) {
+        uint64_t hash = hash_anchor(grams, text.data + at);
+        if (filter_has(grams->filter, grams->filter_shift, hash))
+            visit_chain(grams, hash, at, visit, context);
+    }
+}
+
+void grams_search(const struct grams *grams, struct slice text, grams_visit *visit, void *context)
+{
+    if (!grams)
+        return;
+    if (grams->anchor == GRAMS_LONG)
+        search_long(grams, text, visit, context);
+    else
+        search_short(grams, text, visit, context);
+}

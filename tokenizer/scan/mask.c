@@ -1,0 +1,145 @@
+#include "tokenizer/scan/mask.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "tokenizer/base/ascii.h"
+#include "tokenizer/scan/walk.h"
+
+struct painter {
+    char *copy;
+    /* The deepest view. Each of its bytes is a unit, painted whole, so that no escape is broken. */
+    struct view units;
+    bool *settled;           /* for each byte of the text: it is part of a whole secret */
+    struct form_place swept; /* the units of the latest extent, which need no second visit */
+};
+
+/* The first unit that ends after this offset of the text. */
+static size_t unit_at(const struct view *units, size_t offset)
+{
+    size_t low = 0;
+    for (size_t high = units->text.length; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (units->spans[middle].end > offset)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}
+
+static void paint_unit(struct painter *painter, size_t unit, char fill)
+{
+    struct view_span span = painter->units.spans[unit];
+    for (size_t i = span.start; i < span.end; i++) {
+        if (!painter->settled[i] && !view_drops(painter->copy[i]))
+            painter->copy[i] = fill;
+    }
+}
+
+/* Paints every unit that overlaps a place in the text, and returns those units. */
+static struct form_place paint_place(struct painter *painter, struct form_place place, char fill)
+{
+    const struct view *units = &painter->units;
+    size_t first = unit_at(units, place.start);
+    size_t end = first;
+    for (; end < units->text.length && units->spans[end].start < place.end; end++)
+        paint_unit(painter, end, fill);
+    return (struct form_place){first, end};
+}
+
+/* Paints a token character. False at a bare quote, past which a mask would break JSON. */
+static bool sweep_unit(struct painter *painter, size_t unit, char fill)
+{
+    char c = painter->units.text.data[unit];
+    struct view_span span = painter->units.spans[unit];
+    if (ascii_is_alnum(c) || ascii_is_one_of(c, "+/-_.~"))
+        paint_unit(painter, unit, fill);
+    return c != '"' || span.end - span.start > 1;
+}
+
+static void sweep(struct painter *painter, struct form_place block, size_t before, size_t after,
+                  char fill)
+{
+    struct form_place known = painter->swept;
+    struct form_place done = block;
+    while (done.start > 0 && block.start - done.start < before) {
+        if (done.start > known.start && done.start <= known.end)
+            done.start = known.start;
+        else if (sweep_unit(painter, done.start - 1, fill))
+            done.start--;
+        else
+            break;
+    }
+    while (done.end < painter->units.text.length && done.end - block.end < after) {
+        if (done.end >= known.start && done.end < known.end)
+            done.end = known.end;
+        else if (sweep_unit(painter, done.end, fill))
+            done.end++;
+        else
+            break;
+    }
+    painter->swept = done;
+}
+
+static size_t block_offset(const struct hit *hit)
+{
+    return (size_t)(hit->block.data - secret_expose(hit->entry->value).data);
+}
+
+static bool is_settled(const struct painter *painter, struct form_place place)
+{
+    return !memchr(painter->settled + place.start, false, place.end - place.start);
+}
+
+static void paint_whole(void *context, const struct view *view, const struct hit *hit)
+{
+    struct painter *painter = context;
+    if (hit->form != &FORMS[FORM_PLAIN] || hit->place.start < block_offset(hit) ||
+        is_settled(painter, walk_source_place(view, hit->place)))
+        return;
+    struct slice value = secret_expose(hit->entry->value);
+    size_t start = hit->place.start - block_offset(hit);
+    if (!slice_starts_with(slice_drop(view->text, start), value))
+        return;
+
+    struct form_place place =
+        walk_source_place(view, (struct form_place){start, start + value.length});
+    size_t length = place.end - place.start;
+    if (length == value.length && length == hit->entry->placeholder.length)
+        memcpy(painter->copy + place.start, hit->entry->placeholder.data, length);
+    else
+        paint_place(painter, place, hit->form->fill);
+    memset(painter->settled + place.start, true, length);
+}
+
+static void paint_partial(void *context, const struct view *view, const struct hit *hit)
+{
+    struct painter *painter = context;
+    struct form_place place = walk_source_place(view, hit->place);
+    if (!hit->form || is_settled(painter, place))
+        return;
+    size_t head = block_offset(hit);
+    size_t tail = secret_length(hit->entry->value) - head - hit->block.length;
+    bool reversed = hit->form->twist == FORM_REVERSED;
+    sweep(painter, paint_place(painter, place, hit->form->fill),
+          form_reach(hit->form, reversed ? tail : head),
+          form_reach(hit->form, reversed ? head : tail), hit->form->fill);
+}
+
+bool mask_paint(const struct scan_rules *rules, struct slice text, char *copy)
+{
+    struct painter painter = {
+        .units = view_mapped(text),
+        .settled = calloc(text.length + 1, sizeof(bool)),
+    };
+    painter.copy = copy;
+    while (view_peel(&painter.units)) {
+    }
+    bool painted = painter.settled && !painter.units.failed &&
+                   walk(rules, view_mapped(text), paint_whole, &painter) &&
+                   walk(rules, view_mapped(text), paint_partial, &painter);
+    view_release(&painter.units);
+    free(painter.settled);
+    return painted;
+}

@@ -1,0 +1,217 @@
+#include "tokenizer/scan/matcher.h"
+
+#include <openssl/rand.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tokenizer/base/buffer.h"
+#include "tokenizer/scan/grams.h"
+#include "tokenizer/scan/hit.h"
+#include "tokenizer/shape.h"
+
+enum {
+    /* A label is a block's number and a form's, or an entry's number and LABEL_PLACEHOLDER. */
+    LABEL_KINDS = 32,
+    LABEL_PLACEHOLDER = FORM_COUNT,
+    LABEL_NUMBER_MAX = UINT32_MAX / LABEL_KINDS,
+};
+
+_Static_assert(LABEL_PLACEHOLDER < LABEL_KINDS, "a label has room for every form");
+_Static_assert(FORM_BLOCK_MAX == 2 * SHAPE_PRIVATE_MIN - 1, "the last block takes the remainder");
+_Static_assert((int)GRAMS_LONG <= SHAPE_PRIVATE_MIN && (int)GRAMS_SHORT <= SECRET_LENGTH_MIN,
+               "every core holds an anchor");
+
+/* 2^64 over the golden ratio: the hash key of a matcher that lives too briefly to be probed. */
+static const uint64_t FIXED_KEY = 0x9e3779b97f4a7c15;
+
+struct block {
+    struct slice bytes;
+    const struct matcher_entry *entry;
+};
+
+struct matcher {
+    struct grams *long_anchors, *short_anchors; /* NULL where there are none */
+    struct buffer blocks;                       /* of struct block */
+    size_t entry_count;
+    struct matcher_entry entries[];
+};
+
+static size_t block_count(const struct matcher *matcher)
+{
+    return buffer_length(&matcher->blocks) / sizeof(struct block);
+}
+
+static const struct block *block_at(const struct matcher *matcher, size_t number)
+{
+    return (const struct block *)(const void *)buffer_view(&matcher->blocks).data + number;
+}
+
+struct cutter {
+    struct buffer *blocks;
+    const struct matcher_entry *entry;
+};
+
+/* Blocks never overlap: with sliding ones, who knew a piece could guess the next byte. */
+static void cut_blocks(void *context, struct slice part)
+{
+    const struct cutter *cutter = context;
+    while (part.length) {
+        size_t length = part.length > FORM_BLOCK_MAX ? SHAPE_PRIVATE_MIN : part.length;
+        struct block block = {slice_take(part, length), cutter->entry};
+        buffer_append(cutter->blocks, (struct slice){(const char *)&block, sizeof block});
+        part = slice_drop(part, length);
+    }
+}
+
+static void add_blocks(struct matcher *matcher, const struct matcher_entry *entry,
+                       enum matcher_scope scope)
+{
+    struct cutter cutter = {&matcher->blocks, entry};
+    size_t before = block_count(matcher);
+    shape_each_private(entry->value, cut_blocks, &cutter);
+    if (scope == MATCHER_OWN && block_count(matcher) == before &&
+        secret_length(entry->value) >= SECRET_LENGTH_MIN)
+        cut_blocks(&cutter, shape_unguarded(entry->value));
+}
+
+static bool is_short(struct slice literal)
+{
+    return literal.length < GRAMS_LONG;
+}
+
+static size_t forms_of(struct slice block)
+{
+    return is_short(block) ? FORM_BASIC_COUNT : FORM_COUNT;
+}
+
+static bool make_sets(struct matcher *matcher, enum matcher_scope scope)
+{
+    size_t longs = 0;
+    size_t shorts = 0;
+    for (size_t i = 0; i < block_count(matcher); i++) {
+        struct slice block = block_at(matcher, i)->bytes;
+        *(is_short(block) ? &shorts : &longs) += forms_of(block);
+    }
+    for (size_t i = 0; i < matcher->entry_count; i++) {
+        struct slice placeholder = matcher->entries[i].placeholder;
+        *(is_short(placeholder) ? &shorts : &longs) += placeholder.length >= GRAMS_SHORT;
+    }
+
+    /* Under a known key, what timing tells of the filter could be searched offline. */
+    uint64_t key = FIXED_KEY;
+    if (scope == MATCHER_SHARED && RAND_bytes((unsigned char *)&key, sizeof key) != 1)
+        return false;
+    matcher->long_anchors = longs ? grams_new(GRAMS_LONG, longs, key) : NULL;
+    matcher->short_anchors = shorts ? grams_new(GRAMS_SHORT, shorts, key) : NULL;
+    return (!longs || matcher->long_anchors) && (!shorts || matcher->short_anchors);
+}
+
+static struct grams *set_for(const struct matcher *matcher, struct slice literal)
+{
+    return is_short(literal) ? matcher->short_anchors : matcher->long_anchors;
+}
+
+/* Placeholders begin alike, so theirs is at the end. */
+static size_t anchor_offset(struct slice placeholder)
+{
+    return placeholder.length - (is_short(placeholder) ? GRAMS_SHORT : GRAMS_LONG);
+}
+
+static void fill_sets(struct matcher *matcher)
+{
+    char core[FORM_CORE_MAX];
+    for (uint32_t i = 0; i < block_count(matcher); i++) {
+        struct slice block = block_at(matcher, i)->bytes;
+        for (uint32_t form = 0; form < forms_of(block); form++) {
+            if (form_core(&FORMS[form], block, core))
+                grams_add(set_for(matcher, block), core, i * LABEL_KINDS + form);
+        }
+    }
+    explicit_bzero(core, sizeof core);
+
+    for (uint32_t i = 0; i < matcher->entry_count; i++) {
+        struct slice placeholder = matcher->entries[i].placeholder;
+        if (placeholder.length >= GRAMS_SHORT)
+            grams_add(set_for(matcher, placeholder), placeholder.data + anchor_offset(placeholder),
+                      i * LABEL_KINDS + LABEL_PLACEHOLDER);
+    }
+}
+
+struct matcher *matcher_new(const struct matcher_entry *entries, size_t count,
+                            enum matcher_scope scope)
+{
+    if (count > LABEL_NUMBER_MAX)
+        return NULL;
+    struct matcher *matcher = malloc(sizeof *matcher + count * sizeof *entries);
+    if (!matcher)
+        return NULL;
+    *matcher = (struct matcher){
+        .blocks = BUFFER_UP_TO(LABEL_NUMBER_MAX * sizeof(struct block)),
+        .entry_count = count,
+    };
+    for (size_t i = 0; i < count; i++) {
+        matcher->entries[i] = entries[i];
+        add_blocks(matcher, &matcher->entries[i], scope);
+    }
+    if (matcher->blocks.failed || !make_sets(matcher, scope)) {
+        matcher_free(&matcher);
+        return NULL;
+    }
+    fill_sets(matcher);
+    return matcher;
+}
+
+void matcher_free(struct matcher **matcher)
+{
+    if (!*matcher)
+        return;
+    grams_free(&(*matcher)->long_anchors);
+    grams_free(&(*matcher)->short_anchors);
+    buffer_release(&(*matcher)->blocks);
+    free(*matcher);
+    *matcher = NULL;
+}
+
+struct verifier {
+    const struct matcher *matcher;
+    const struct hit_search *search;
+};
+
+static void verify_placeholder(const struct hit_search *search, const struct matcher_entry *entry,
+                               size_t at)
+{
+    size_t offset = anchor_offset(entry->placeholder);
+    if (at < offset)
+        return;
+    struct hit hit = {.entry = entry,
+                      .place = {at - offset, at - offset + entry->placeholder.length}};
+    struct slice rest = slice_drop(search->text, hit.place.start);
+    if ((search->nocase ? slice_starts_with_nocase : slice_starts_with)(rest, entry->placeholder))
+        search->visit(search->context, &hit);
+}
+
+static void verify(void *context, uint32_t label, size_t at)
+{
+    const struct verifier *verifier = context;
+    const struct hit_search *search = verifier->search;
+    size_t number = label / LABEL_KINDS;
+    size_t kind = label % LABEL_KINDS;
+    if (kind == LABEL_PLACEHOLDER) {
+        verify_placeholder(search, &verifier->matcher->entries[number], at);
+        return;
+    }
+    const struct block *block = block_at(verifier->matcher, number);
+    struct hit hit = {.entry = block->entry, .form = &FORMS[kind], .block = block->bytes};
+    if ((search->nocase ? form_verify_nocase : form_verify)(hit.form, hit.block, search->text, at,
+                                                            &hit.place))
+        search->visit(search->context, &hit);
+}
+
+void matcher_search(const struct matcher *matcher, const struct hit_search *search)
+{
+    if (!matcher)
+        return;
+    struct verifier verifier = {matcher, search};
+    grams_search(matcher->long_anchors, search->text, verify, &verifier);
+    grams_search(matcher->short_anchors, search->text, verify, &verifier);
+}

@@ -1,0 +1,121 @@
+#include "tokenizer/scan/scan.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "tokenizer/base/buffer.h"
+#include "tokenizer/scan/mask.h"
+#include "tokenizer/scan/walk.h"
+
+enum {
+    ENCODING_NAME_MAX = 32
+};
+
+struct reporter {
+    const struct finding_sink *sink;
+    bool found_secret;
+    /* The latest finding, which a secret's next block would only repeat. */
+    const struct matcher_entry *entry;
+    const struct form *form;
+    const char *escapes;
+};
+
+static void report(struct reporter *reporter, const struct hit *hit, const char *escapes)
+{
+    if (!reporter->sink->report || (reporter->entry == hit->entry && reporter->form == hit->form &&
+                                    reporter->escapes == escapes))
+        return;
+    reporter->entry = hit->entry;
+    reporter->form = hit->form;
+    reporter->escapes = escapes;
+
+    char both[ENCODING_NAME_MAX];
+    const struct form *form = hit->form ? hit->form : &FORMS[FORM_PLAIN];
+    struct finding finding = {hit->form ? FINDING_SECRET : FINDING_PLACEHOLDER, hit->entry->name,
+                              form->name};
+    if (escapes && (form == &FORMS[FORM_PLAIN] || strcmp(form->name, escapes) == 0)) {
+        finding.encoding = escapes;
+    } else if (escapes) {
+        (void)snprintf(both, sizeof both, "%s+%s", form->name, escapes);
+        finding.encoding = both;
+    }
+    reporter->sink->report(reporter->sink->context, &finding);
+}
+
+static const char *name_escapes(struct slice source)
+{
+    static const struct {
+        char mark;
+        const char *name;
+    } KINDS[] = {{'\0', "utf-16"}, {'%', "percent"}, {'\\', "json"}, {'&', "html"}};
+    for (size_t i = 0; i < COUNT_OF(KINDS); i++) {
+        if (slice_find_byte(source, KINDS[i].mark) < source.length)
+            return KINDS[i].name;
+    }
+    return "wrapped";
+}
+
+static void report_bare(void *context, const struct view *view, const struct hit *hit)
+{
+    struct reporter *reporter = context;
+    reporter->found_secret |= hit->form != NULL;
+    if (view->depth == 0)
+        report(reporter, hit, NULL);
+}
+
+static void report_escaped(void *context, const struct view *view, const struct hit *hit)
+{
+    struct form_place place = walk_source_place(view, hit->place);
+    struct slice source = {view->source.data + place.start, place.end - place.start};
+    if (hit->form && source.length > hit->place.end - hit->place.start)
+        report(context, hit, name_escapes(source));
+}
+
+enum scan_result scan_text(const struct scan_rules *rules, struct slice text)
+{
+    struct reporter reporter = {.sink = &rules->sink};
+    if (!walk(rules, view_of(text), report_bare, &reporter))
+        return SCAN_FAILED;
+    if (!reporter.found_secret)
+        return SCAN_CLEAN;
+    if (rules->sink.report && !walk(rules, view_mapped(text), report_escaped, &reporter))
+        return SCAN_FAILED;
+    return SCAN_SECRET;
+}
+
+enum scan_result scan_mask(const struct scan_rules *rules, char *text, size_t length)
+{
+    enum scan_result result = scan_text(rules, (struct slice){text, length});
+    if (result != SCAN_SECRET)
+        return result;
+    SCOPED(buffer_release) struct buffer original = BUFFER_UP_TO(length);
+    buffer_append(&original, (struct slice){text, length});
+    if (original.failed || !mask_paint(rules, buffer_view(&original), text))
+        return SCAN_FAILED;
+    return SCAN_SECRET;
+}
+
+static void report_in_host(void *context, const struct hit *hit)
+{
+    struct reporter *reporter = context;
+    reporter->found_secret |= hit->form != NULL;
+    report(reporter, hit, NULL);
+}
+
+enum scan_result scan_host(const struct scan_rules *rules, struct slice host)
+{
+    SCOPED(buffer_release) struct buffer joined = BUFFER_UP_TO(host.length);
+    for (struct slice rest = host; rest.length;)
+        buffer_append(&joined, slice_cut(&rest, '.'));
+    if (joined.failed)
+        return SCAN_FAILED;
+
+    struct reporter reporter = {.sink = &rules->sink};
+    const struct slice spellings[] = {host, buffer_view(&joined)};
+    for (size_t i = 0; i < COUNT_OF(spellings); i++) {
+        struct hit_search search = {spellings[i], true, report_in_host, &reporter};
+        matcher_search(rules->shared, &search);
+        matcher_search(rules->own, &search);
+    }
+    return reporter.found_secret ? SCAN_SECRET : SCAN_CLEAN;
+}

@@ -1,0 +1,37 @@
+/*
+ * A text with layers of escapes peeled off. Each peel decodes every escape once, and drops line
+ * breaks and NULs, which joins wrapped lines and reads UTF-16. A text is searched at every depth,
+ * since a secret may itself hold what looks like an escape.
+ */
+#pragma once
+
+#include "tokenizer/base/slice.h"
+
+enum {
+    VIEW_DEPTH_MAX = 3
+};
+
+/* The bytes of the source that one byte of a view came from. */
+struct view_span {
+    uint32_t start, end;
+};
+
+struct view {
+    struct slice source; /* borrowed */
+    struct slice text;
+    unsigned depth;
+    bool failed;             /* for want of memory */
+    struct view_span *spans; /* one for each byte of `text`, if the view is mapped */
+    char *memory;
+};
+
+struct view view_of(struct slice source);
+/* Slower: for when there is something to name or to mask. */
+struct view view_mapped(struct slice source);
+void view_release(struct view *view);
+
+/* False if that changed nothing, if the view is as deep as it goes, or if it has failed. */
+bool view_peel(struct view *view);
+
+/* Whether a peel drops this byte. */
+bool view_drops(char c);

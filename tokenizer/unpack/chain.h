@@ -1,0 +1,42 @@
+/*
+ * Decoders in a row, run one bounded turn at a time. The chain also knows how much of its input
+ * some amount of its output accounts for, so that coded bytes can be passed on once judged.
+ */
+#pragma once
+
+#include "tokenizer/unpack/coding.h"
+
+enum {
+    CHAIN_PIECE_MAX = 32 * 1024,
+    /* Past the allowance, output may be at most this many times the input. */
+    CHAIN_EXPANSION_MAX = 2000,
+    CHAIN_EXPANSION_ALLOWANCE = 256 * 1024 * 1024,
+};
+
+/* The output of one decoder; alive until the next turn. */
+struct chain_piece {
+    size_t level; /* how many decoders it has been through */
+    struct slice bytes;
+};
+
+struct chain;
+
+/* For at least one coding. The budget must outlive the chain. NULL without memory. */
+MUST_CHECK struct chain *chain_new(const struct coding_list *codings, struct budget *budget);
+void chain_free(struct chain **chain);
+
+/* Whether only more input can give more output. */
+bool chain_is_idle(const struct chain *chain);
+/* Whether the input of an idle chain may end here. */
+bool chain_is_complete(const struct chain *chain);
+
+/*
+ * Runs one decoder once, which needs input if the chain is idle. The last decoder writes to
+ * `scratch`. `piece` is set after a failure too, so that it can be wiped.
+ */
+MUST_CHECK enum unpack_status chain_turn(struct chain *chain, struct slice *input,
+                                         char scratch[CHAIN_PIECE_MAX], struct chain_piece *piece);
+
+/* A length of input that decodes to no more than the first `judged` bytes of output. Never falls.
+ */
+uint64_t chain_cleared(struct chain *chain, uint64_t judged);

@@ -1,0 +1,42 @@
+/* What every streaming decoder looks like, and the memory that it runs in. */
+#pragma once
+
+#include "tokenizer/base/budget.h"
+#include "tokenizer/base/slice.h"
+
+enum unpack_status {
+    UNPACK_OK,
+    UNPACK_DAMAGED,
+    UNPACK_WINDOW_TOO_LARGE,
+    UNPACK_EXPANDS_TOO_FAR,
+    UNPACK_NO_MEMORY, /* in the budget or in the system */
+};
+
+/* A failure in static words. */
+const char *unpack_problem(enum unpack_status status);
+
+/* Memory that is charged to a budget, and wiped when freed. It starts uninitialised. */
+MUST_CHECK void *unpack_allocate(void *budget, size_t size);
+void unpack_free(void *budget, void *memory);
+
+struct decoder_io {
+    struct slice input; /* what is taken goes off its front */
+    char *output;
+    size_t capacity;
+    size_t made;
+    bool at_end; /* of a member or frame, with all its output given: the data may stop here */
+};
+
+/*
+ * A step takes input or makes output, unless it has no input. One that fills its output is followed
+ * by steps without input until one does not, or is at an end. After that, if there was any output,
+ * the bytes taken so far must decode to nothing more.
+ */
+struct decoder {
+    /* NULL without memory. */
+    void *(*open)(struct budget *budget);
+    enum unpack_status (*step)(void *state, struct decoder_io *io);
+    void (*close)(void *state);
+};
+
+extern const struct decoder DECODER_GZIP, DECODER_DEFLATE, DECODER_BROTLI, DECODER_ZSTD;
