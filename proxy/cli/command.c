@@ -266,3 +266,8 @@ struct home *call_open_home(struct call *call)
 {
     return home_open(call_value(call, &home_option), &call->error);
 }
+
+struct store_txn *call_begin_reading(struct call *call, const struct home *home)
+{
+    return home ? store_begin(home_store(home), STORE_READ, &call->error) : NULL;
+}

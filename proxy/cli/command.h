@@ -76,3 +76,5 @@ bool call_blame(struct call *call, const struct cli_option *option /* or NULL, f
 
 /* Opens the home that the call names. NULL, with the call's error set, if that fails. */
 MUST_CHECK struct home *call_open_home(struct call *call);
+/* The same for a read transaction. It passes on the failure that a NULL home stands for. */
+MUST_CHECK struct store_txn *call_begin_reading(struct call *call, const struct home *home);

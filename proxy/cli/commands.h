@@ -6,4 +6,21 @@
 /* In the order of the help, and ended by NULL. */
 extern const struct command *const commands[];
 
+extern const struct command secret_add_command;
+extern const struct command secret_list_command;
+extern const struct command secret_show_command;
+extern const struct command secret_edit_command;
+extern const struct command secret_rotate_command;
+extern const struct command secret_rm_command;
+extern const struct command agent_add_command;
+extern const struct command agent_list_command;
+extern const struct command agent_show_command;
+extern const struct command agent_edit_command;
+extern const struct command agent_rotate_command;
+extern const struct command agent_rm_command;
+extern const struct command allow_command;
+extern const struct command deny_command;
+extern const struct command rule_list_command;
+extern const struct command rule_rm_command;
+extern const struct command env_command;
 extern const struct command ca_export_command;

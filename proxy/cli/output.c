@@ -22,6 +22,11 @@ bool output_text(const struct buffer *text, struct error *error)
     return true;
 }
 
+bool output_line(const char *text, struct error *error)
+{
+    return puts(text) != EOF || error_set_errno(error, "cannot write to stdout");
+}
+
 bool output_flush(struct error *error)
 {
     if (fflush(stdout))
@@ -30,12 +35,14 @@ bool output_flush(struct error *error)
 }
 
 /* Printable text holds neither tabs nor newlines, which leaves those free to end cells and rows. */
-void table_add_row(struct table *table, const char *const *cells)
+void table_add_cell(struct table *table, struct slice text)
 {
-    for (size_t i = 0; i < TABLE_COLUMNS_MAX && cells[i]; i++) {
-        text_append_printable(&table->cells, slice_of(*cells[i] ? cells[i] : "-"));
-        buffer_append_byte(&table->cells, '\t');
-    }
+    text_append_printable(&table->cells, text);
+    buffer_append_byte(&table->cells, '\t');
+}
+
+void table_end_row(struct table *table)
+{
     buffer_append_byte(&table->cells, '\n');
 }
 
@@ -54,7 +61,7 @@ bool table_print(const struct table *table, struct error *error)
     size_t widths[TABLE_COLUMNS_MAX] = {0};
     for (struct slice rows = buffer_view(&table->cells); rows.length;) {
         struct slice row = slice_cut(&rows, '\n');
-        for (size_t i = 0; row.length; i++) {
+        for (size_t i = 0; row.length && i < TABLE_COLUMNS_MAX; i++) {
             size_t width = cell_width(slice_cut(&row, '\t'));
             widths[i] = MAX(widths[i], width);
         }
@@ -64,7 +71,7 @@ bool table_print(const struct table *table, struct error *error)
     text.failed = table->cells.failed;
     for (struct slice rows = buffer_view(&table->cells); rows.length;) {
         struct slice row = slice_cut(&rows, '\n');
-        for (size_t i = 0; row.length; i++) {
+        for (size_t i = 0; row.length && i < TABLE_COLUMNS_MAX; i++) {
             struct slice cell = slice_cut(&row, '\t');
             buffer_append(&text, cell);
             if (row.length)

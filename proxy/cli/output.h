@@ -11,6 +11,7 @@ enum {
 
 /* An error if the buffer has failed. What stdio holds back is checked by output_flush. */
 MUST_CHECK bool output_text(const struct buffer *text, struct error *error);
+MUST_CHECK bool output_line(const char *text, struct error *error);
 /* An error if anything written to stdout so far was lost. It follows every command that succeeds.
  */
 MUST_CHECK bool output_flush(struct error *error);
@@ -21,10 +22,10 @@ struct table {
 };
 
 #define TABLE_EMPTY ((struct table){BUFFER_UP_TO(OUTPUT_MAX)})
-#define TABLE_ROW(table, ...) table_add_row(table, (const char *const[]){__VA_ARGS__, NULL})
 
-/* `cells` ends with NULL. Each is made printable, and an empty one is shown as a dash. */
-void table_add_row(struct table *table, const char *const *cells);
+/* It is made printable. A row has at most TABLE_COLUMNS_MAX. */
+void table_add_cell(struct table *table, struct slice text);
+void table_end_row(struct table *table);
 MUST_CHECK bool table_print(const struct table *table, struct error *error);
 void table_release(struct table *table);
 

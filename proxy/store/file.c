@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -70,6 +71,16 @@ bool folder_make(const char *path, mode_t mode, struct error *error)
         *slash = '/';
     }
     return true;
+}
+
+int folder_lock(const char *path, struct error *error)
+{
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 || TEMP_FAILURE_RETRY(flock(fd, LOCK_EX))) {
+        error_set_errno(error, "cannot lock %s", path);
+        file_close(&fd);
+    }
+    return fd;
 }
 
 bool folder_sync(const char *path, struct error *error)

@@ -15,6 +15,8 @@ MUST_CHECK bool path_of_xdg(char path[static PATH_MAX], const char *variable, co
 
 /* Makes the folder and whichever of its parents are missing. */
 MUST_CHECK bool folder_make(const char *path, mode_t mode, struct error *error);
+/* Waits for the folder's advisory lock. Closing the result releases it; -1 for a failure. */
+MUST_CHECK int folder_lock(const char *path, struct error *error);
 /* Makes the names in a folder durable. */
 MUST_CHECK bool folder_sync(const char *path, struct error *error);
 

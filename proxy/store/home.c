@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -141,9 +140,9 @@ static bool create_if_absent(const struct home *home, struct error *error)
 {
     if (exists(AT_FDCWD, home->store_path))
         return true;
-    SCOPED(file_close) int folder = open(home->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder < 0 || TEMP_FAILURE_RETRY(flock(folder, LOCK_EX)))
-        return error_set_errno(error, "cannot lock %s", home->path);
+    SCOPED(file_close) int folder = folder_lock(home->path, error);
+    if (folder < 0)
+        return false;
     if (exists(AT_FDCWD, home->store_path))
         return true;
     if (exists(folder, "audit"))

@@ -1,0 +1,181 @@
+/* `env`: an agent's variables, and the public files that they name. */
+#include <errno.h>
+#include <libgen.h>
+#include <openssl/x509.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "proxy/base/clock.h"
+#include "proxy/base/text.h"
+#include "proxy/cli/commands.h"
+#include "proxy/cli/output.h"
+#include "proxy/policy/agent_record.h"
+#include "proxy/sandbox/environment.h"
+#include "proxy/sandbox/trust.h"
+#include "proxy/store/file.h"
+#include "tokenizer/base/encode.h"
+
+#define DEFAULT_PROXY "127.0.0.1:8877"
+
+enum {
+    FINGERPRINT_BYTES = 8,
+    PUBLIC_FOLDER_MODE = S_IRWXU | S_IRGRP | S_IXGRP | S_IROTH | S_IXOTH,
+};
+
+static const struct cli_option proxy_option = {
+    .name = "proxy",
+    .value = "HOST:PORT",
+    .help = "Where the agent finds the proxy; " DEFAULT_PROXY,
+};
+static const struct cli_option dir_option = {
+    .name = "dir",
+    .value = "DIR",
+    .help = "Where the certificates go; under $XDG_CACHE_HOME",
+};
+
+static bool read_proxy(struct call *call, struct environment_plan *plan)
+{
+    const char *given = call_value(call, &proxy_option);
+    if (authority_parse(slice_of(given ? given : DEFAULT_PROXY), &plan->proxy, &plan->port) &&
+        plan->port)
+        return true;
+    return call_misuse(call, "--proxy must be HOST:PORT, as in 192.0.2.1:8877 or [::1]:8877");
+}
+
+/* Named after the CA, so that two homes do not overwrite each other's files. */
+static bool name_cache_folder(char folder[static PATH_MAX], const struct ca_root *root,
+                              struct error *error)
+{
+    unsigned char digest[EVP_MAX_MD_SIZE];
+    if (!X509_digest(ca_root_certificate(root), EVP_sha256(), digest, NULL))
+        return error_set(error, "cannot take the CA's fingerprint");
+    SCOPED(buffer_release) struct buffer name = BUFFER_UP_TO(NAME_MAX);
+    hex_encode(&name, (struct slice){(const char *)digest, FINGERPRINT_BYTES});
+    char cache[PATH_MAX];
+    return path_of_xdg(cache, "XDG_CACHE_HOME", ".cache", error) &&
+           path_join(folder, cache, buffer_string(&name), error);
+}
+
+/* It is judged by its nearest part that exists. */
+static bool is_within_home(const char *path, const struct home *home)
+{
+    char existing[PATH_MAX];
+    char real[PATH_MAX];
+    if (!slice_to_string(slice_of(path), existing, sizeof existing))
+        return false;
+    for (char *part = existing; !realpath(part, real); part = dirname(part)) {
+        if (errno != ENOENT || strcmp(part, ".") == 0)
+            return false;
+    }
+    size_t length = strlen(home_path(home));
+    return strncmp(real, home_path(home), length) == 0 && (!real[length] || real[length] == '/');
+}
+
+/* The folder is for sharing with the agent, which must never be given the home. */
+static bool make_folder(struct call *call, const struct home *home, const struct ca_root *root,
+                        char folder[static PATH_MAX])
+{
+    char cache[PATH_MAX];
+    const char *given = call_value(call, &dir_option);
+    if (!given && !name_cache_folder(cache, root, &call->error))
+        return false;
+    const char *path = given ? given : cache;
+    if (!is_within_home(path, home)) {
+        if (!folder_make(path, given ? PUBLIC_FOLDER_MODE : S_IRWXU, &call->error))
+            return false;
+        if (!realpath(path, folder))
+            return error_set_errno(&call->error, "cannot open %s", path);
+        if (!is_within_home(folder, home))
+            return true;
+    }
+    return call_misuse(call, "%s is within the home, which agents must not see; give another --dir",
+                       path);
+}
+
+static bool write_trust(struct call *call, const struct home *home, char folder[static PATH_MAX])
+{
+    SCOPED(ca_root_free) struct ca_root *root = home_load_ca(home, &call->error);
+    SCOPED(trust_release) struct trust trust = {0};
+    if (!root || !make_folder(call, home, root, folder) ||
+        !trust_make(&trust, root, folder, &call->error))
+        return false;
+    if (!trust.system_roots)
+        text_notice("warning: this system has no root certificates; the bundle holds only ours");
+    return trust_write(&trust, folder, &call->error);
+}
+
+static bool add_secrets(struct call *call, const struct home *home,
+                        const struct agent_record *agent, struct environment *environment)
+{
+    SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
+    for (size_t i = 0; txn && i < agent->secrets.count; i++) {
+        SCOPED(secret_record_release) struct secret_record secret = {0};
+        if (!secret_record_get(txn, agent->secrets.items[i], &secret, &call->error))
+            return false;
+        if (secret.guard_only)
+            continue;
+        if (!environment_add_secret(environment, &secret, &call->error))
+            return false;
+        if (record_is_expired(secret.expires_ms, clock_wall_ms()))
+            text_notice("warning: the secret %s has expired", secret.record.name);
+    }
+    return txn != NULL;
+}
+
+static bool print_environment(struct call *call, const struct environment *environment)
+{
+    if (!call_switch(call, &json_option, false)) {
+        SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
+        environment_append_exports(&text, environment);
+        return output_text(&text, &call->error);
+    }
+    SCOPED(json_release) struct json_writer json = JSON_WRITER_EMPTY;
+    json_open(&json, NULL, '{');
+    for (size_t i = 0; i < environment->count; i++)
+        json_string(&json, environment->items[i].name, environment->items[i].value);
+    json_close(&json, '}');
+    return json_print(&json, &call->error);
+}
+
+static bool load_agent(struct call *call, const struct home *home, struct agent_record *agent)
+{
+    SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
+    if (!txn || !agent_record_get(txn, call->operands[0], agent, &call->error))
+        return false;
+    if (record_is_expired(agent->expires_ms, clock_wall_ms()))
+        text_notice("warning: the agent %s has expired", agent->record.name);
+    return true;
+}
+
+static bool run_env(struct call *call)
+{
+    char folder[PATH_MAX];
+    struct environment_plan plan = {.agent = call->operands[0], .trust_folder = folder};
+    if (!read_proxy(call, &plan))
+        return false;
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    SCOPED(agent_record_release) struct agent_record agent = {0};
+    if (!home || !load_agent(call, home, &agent))
+        return false;
+    SCOPED(secret_free)
+    struct secret *key = agent_record_open(&agent, home_master_key(home), &call->error);
+    if (!key || !write_trust(call, home, folder))
+        return false;
+
+    plan.key = agent.keyless ? NULL : key;
+    SCOPED(environment_release) struct environment environment = {0};
+    return environment_add_proxy(&environment, &plan, &call->error) &&
+           add_secrets(call, home, &agent, &environment) && print_environment(call, &environment);
+}
+
+const struct command env_command = {
+    .name = "env",
+    .operands = "AGENT",
+    .summary = "Print the variables that an agent needs",
+    .details = "They name the proxy, with the agent's key; the certificates to trust, which are\n"
+               "written into --dir; and the placeholder of each secret that it was granted.",
+    .example = "eval \"$(coatcheck env builder)\"",
+    .options = OPTIONS(&proxy_option, &dir_option, &json_option),
+    .run = run_env,
+};

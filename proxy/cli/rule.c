@@ -1,0 +1,177 @@
+/* `allow`, `deny`, `rule list` and `rule rm`. */
+#include "proxy/base/clock.h"
+#include "proxy/base/text.h"
+#include "proxy/cli/change.h"
+#include "proxy/cli/commands.h"
+#include "proxy/cli/property.h"
+#include "proxy/cli/settings.h"
+#include "proxy/policy/pattern.h"
+#include "proxy/policy/rule_record.h"
+
+static const struct cli_option agent_option = {
+    .name = "agent",
+    .value = "NAME",
+    .help = "For this agent alone; by default for all",
+};
+
+static struct properties describe(const struct rule_record *rule)
+{
+    const char *on_leak =
+        rule->action == RULE_ALLOW ? setting_on_leak_name(rule->mask_leaks) : NULL;
+    return (struct properties){{
+        {"id", PROPERTY_TEXT, .text = rule->record.name, .incidental = true},
+        {"action", PROPERTY_TEXT, .text = rule_action_name(rule->action)},
+        {"pattern", PROPERTY_TEXT, .text = rule->pattern},
+        {"agent", PROPERTY_TEXT, .text = rule->agent, .absent = "(all)"},
+        {"methods", PROPERTY_LIST, .list = &rule->methods, .absent = "any"},
+        {"private", PROPERTY_SWITCH, .on = rule->allow_private},
+        {"on_leak", PROPERTY_TEXT, .text = on_leak},
+        {"created", PROPERTY_MOMENT, .wall_ms = rule->record.created_ms, .incidental = true},
+    }};
+}
+
+static void summarise(struct change *change, const struct rule_record *rule)
+{
+    const struct properties properties = describe(rule);
+    properties_append_summary(&change->detail, &properties);
+}
+
+/* A rule that is there already lends its id, so that a script can be run again. */
+static bool apply_add(struct call *call, struct store_txn *txn, struct change *change)
+{
+    struct rule_record *rule = change->context;
+    SCOPED(rule_records_release) struct rule_records rules = {0};
+    if (!rule_records_load(txn, &rules, &call->error))
+        return false;
+    for (size_t i = 0; i < rules.count; i++) {
+        if (rule_record_same(&rules.items[i], rule)) {
+            change->needless = true;
+            return record_set_text(&rule->record.name, rules.items[i].record.name, &call->error);
+        }
+    }
+    summarise(change, rule);
+    change->only_narrows = rule->action == RULE_DENY;
+    return rule_record_put(txn, rule, &call->error);
+}
+
+static bool read_rule(struct call *call, enum rule_action action, struct rule_record *rule)
+{
+    const char *text = call->operands[0];
+    struct pattern pattern;
+    if (!pattern_parse(slice_of(text), action == RULE_ALLOW ? PATTERN_ALLOW : PATTERN_DENY,
+                       &pattern, &call->error))
+        return call_blame(call, NULL);
+    if (!rule_record_init(rule, action, text, clock_wall_ms(), &call->error))
+        return false;
+    rule->allow_private = call_switch(call, &private_option, false);
+    if (rule->allow_private && pattern.hosts == PATTERN_ANY_HOST)
+        return call_misuse(call, "--private cannot go with the host *: name the hosts");
+    return record_set_text(&rule->agent, call_value(call, &agent_option), &call->error) &&
+           setting_apply_list(call, &method_setting, &rule->methods) &&
+           setting_apply_on_leak(call, &rule->mask_leaks);
+}
+
+static bool add_rule(struct call *call, enum rule_action action)
+{
+    SCOPED(rule_record_release) struct rule_record rule = {0};
+    if (!read_rule(call, action, &rule))
+        return false;
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    struct change change = {"add", "rule", rule.record.name, .apply = apply_add, .context = &rule};
+    if (!home || !change_make(call, home, &change))
+        return false;
+    if (change.needless)
+        text_notice("that rule is there already");
+    return output_line(rule.record.name, &call->error);
+}
+
+static bool run_allow(struct call *call)
+{
+    return add_rule(call, RULE_ALLOW);
+}
+
+const struct command allow_command = {
+    .name = "allow",
+    .operands = "PATTERN",
+    .summary = "Let agents reach a destination, and print the rule's id",
+    .details = "A PATTERN is [SCHEME://]HOST[:PORT][/PATH]. HOST may be *.example.com or *. In\n"
+               "PATH, * stays within a segment and ** crosses them. With no scheme and no port,\n"
+               "it covers HTTPS on 443 and HTTP on 80.",
+    .example = "coatcheck allow 'docs.example.com/guide/**' --method GET",
+    .options = OPTIONS(&agent_option, &method_setting.replace, &private_option, &on_leak_option),
+    .run = run_allow,
+};
+
+static bool run_deny(struct call *call)
+{
+    return add_rule(call, RULE_DENY);
+}
+
+const struct command deny_command = {
+    .name = "deny",
+    .operands = "PATTERN",
+    .summary = "Keep agents from a destination, and print the rule's id",
+    .details = "It beats every allow and every granted secret. It covers each scheme and port\n"
+               "that the pattern does not name, and ignores a path's case and final slash.",
+    .example = "coatcheck deny 'api.example.com/admin/**' --agent builder",
+    .options = OPTIONS(&agent_option, &method_setting.replace),
+    .run = run_deny,
+};
+
+static bool run_list(struct call *call)
+{
+    static const char *const columns[] = {"id",      "action",  "pattern", "agent",
+                                          "methods", "private", "on_leak", NULL};
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    SCOPED(rule_records_release) struct rule_records rules = {0};
+    SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
+    if (!txn || !rule_records_load(txn, &rules, &call->error))
+        return false;
+    store_abort(&txn);
+
+    SCOPED(listing_release) struct listing listing = listing_start(call, columns);
+    for (size_t i = 0; i < rules.count; i++) {
+        const struct properties properties = describe(&rules.items[i]);
+        listing_add(&listing, &properties);
+    }
+    return listing_print(&listing);
+}
+
+const struct command rule_list_command = {
+    .name = "rule list",
+    .summary = "List the rules, oldest first",
+    .example = "coatcheck rule list",
+    .options = OPTIONS(&json_option),
+    .run = run_list,
+};
+
+static bool apply_rm(struct call *call, struct store_txn *txn, struct change *change)
+{
+    /* A record too damaged to read can still be removed. */
+    SCOPED(rule_record_release) struct rule_record rule = {0};
+    struct error ignored;
+    if (rule_record_get(txn, change->name, &rule, &ignored)) {
+        summarise(change, &rule);
+        change->only_narrows = rule.action == RULE_ALLOW;
+    }
+    return rule_record_delete(txn, change->name, &call->error);
+}
+
+static bool run_rm(struct call *call)
+{
+    /* `check` and the log write an id as "rule:ID". */
+    const char *id = call->operands[0];
+    if (slice_starts_with(slice_of(id), SLICE("rule:")))
+        id += SLICE("rule:").length;
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    struct change change = {"remove", "rule", id, .apply = apply_rm};
+    return home && change_make(call, home, &change);
+}
+
+const struct command rule_rm_command = {
+    .name = "rule rm",
+    .operands = "ID",
+    .summary = "Remove a rule",
+    .example = "coatcheck rule rm 3f9a1c2e",
+    .run = run_rm,
+};

@@ -1,0 +1,249 @@
+/* `secret add`, `list`, `show`, `edit`, `rotate` and `rm`. */
+#include "proxy/base/clock.h"
+#include "proxy/base/text.h"
+#include "proxy/cli/change.h"
+#include "proxy/cli/commands.h"
+#include "proxy/cli/secret_settings.h"
+#include "proxy/cli/settings.h"
+#include "proxy/cli/value.h"
+#include "proxy/policy/agent_record.h"
+
+/* Spares the operator from typing a value for a command that is bound to fail. */
+static bool check_name_is_free(struct call *call, struct home *home, const char *name)
+{
+    SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
+    struct slice found = {0};
+    if (!txn || !store_get(txn, STORE_SECRETS, slice_of(name), &found, &call->error))
+        return false;
+    return !found.data ||
+           error_set(
+               &call->error,
+               "the secret %s already exists; 'coatcheck secret rotate %s' replaces its value",
+               name, name);
+}
+
+static bool load_secret(struct call *call, struct home *home, struct secret_record *secret)
+{
+    SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
+    return txn && secret_record_get(txn, call->operands[0], secret, &call->error);
+}
+
+static bool apply_add(struct call *call, struct store_txn *txn, struct change *change)
+{
+    const struct secret_record *secret = change->context;
+    const struct properties properties = secret_describe(secret, change->now_ms);
+    properties_append_summary(&change->detail, &properties);
+    change->only_narrows = secret->guard_only;
+    return secret_record_put(txn, change->key, secret, &call->error);
+}
+
+static bool run_add(struct call *call)
+{
+    const char *name = call->operands[0];
+    SCOPED(secret_record_release) struct secret_record trial = {0};
+    if (!secret_apply_settings(call, &trial, clock_wall_ms()))
+        return false;
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    if (!home || !check_name_is_free(call, home, name))
+        return false;
+    SCOPED(secret_free) struct secret *value = value_read(call, name);
+    if (!value)
+        return false;
+
+    int64_t now_ms = clock_wall_ms();
+    SCOPED(secret_record_release) struct secret_record secret = {0};
+    struct change change = {"add", "secret", name, .apply = apply_add, .context = &secret};
+    if (!secret_record_init(&secret, name, home_master_key(home), value, now_ms, &call->error) ||
+        !secret_apply_settings(call, &secret, now_ms) || !change_make(call, home, &change))
+        return false;
+    secret_warn_of_settings(call);
+    value_warn(value, name);
+    return output_line(secret.placeholder, &call->error);
+}
+
+const struct command secret_add_command = {
+    .name = "secret add",
+    .operands = "NAME",
+    .summary = "Store a secret, and print its placeholder",
+    .details = "The value is read from stdin, with a hidden prompt on a terminal. One final line\n"
+               "end is dropped. A secret needs at least one --host, or --guard-only.\n"
+               "\n"
+               "A SLOT is header:NAME, query:NAME, path:/bot{}/**, form:NAME or json:/POINTER.\n"
+               "The default is the credential headers, such as Authorization and X-Api-Key.",
+    .example = "coatcheck secret add API_KEY --host api.example.com",
+    .options = secret_add_options,
+    .run = run_add,
+};
+
+static bool run_list(struct call *call)
+{
+    static const char *const columns[] = {"name", "status", "env", "expires", "hosts", NULL};
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    SCOPED(secret_records_release) struct secret_records secrets = {0};
+    SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
+    if (!txn || !secret_records_load(txn, &secrets, &call->error))
+        return false;
+    store_abort(&txn);
+
+    SCOPED(listing_release) struct listing listing = listing_start(call, columns);
+    for (size_t i = 0; i < secrets.count; i++) {
+        const struct properties properties = secret_describe(&secrets.items[i], clock_wall_ms());
+        listing_add(&listing, &properties);
+    }
+    return listing_print(&listing);
+}
+
+const struct command secret_list_command = {
+    .name = "secret list",
+    .summary = "List the secrets",
+    .example = "coatcheck secret list",
+    .options = OPTIONS(&json_option),
+    .run = run_list,
+};
+
+static bool find_holders(struct store_txn *txn, const char *name, struct text_list *holders,
+                         struct error *error)
+{
+    SCOPED(agent_records_release) struct agent_records agents = {0};
+    if (!agent_records_load(txn, &agents, error))
+        return false;
+    for (size_t i = 0; i < agents.count; i++) {
+        const struct agent_record *agent = &agents.items[i];
+        if (text_list_has(&agent->secrets, name) && !text_list_append(holders, agent->record.name))
+            return error_set(error, "out of memory");
+    }
+    return true;
+}
+
+static bool run_show(struct call *call)
+{
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    SCOPED(secret_record_release) struct secret_record secret = {0};
+    SCOPED(text_list_clear) struct text_list holders = {0};
+    SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
+    if (!txn || !secret_record_get(txn, call->operands[0], &secret, &call->error) ||
+        !find_holders(txn, secret.record.name, &holders, &call->error))
+        return false;
+    store_abort(&txn);
+
+    struct properties properties = secret_describe(&secret, clock_wall_ms());
+    properties_add(&properties,
+                   (struct property){"agents", PROPERTY_LIST, .list = &holders, .absent = "none"});
+    return properties_show(call, &properties);
+}
+
+const struct command secret_show_command = {
+    .name = "secret show",
+    .operands = "NAME",
+    .summary = "Show a secret's settings and agents, never its value",
+    .example = "coatcheck secret show API_KEY",
+    .options = OPTIONS(&json_option),
+    .run = run_show,
+};
+
+/* An edit, or with a value as its context, a rotation. */
+static bool apply_update(struct call *call, struct store_txn *txn, struct change *change)
+{
+    const struct secret *value = change->context;
+    SCOPED(secret_record_release) struct secret_record before = {0};
+    SCOPED(secret_record_release) struct secret_record after = {0};
+    if (!secret_record_get(txn, change->name, &before, &call->error) ||
+        !secret_record_get(txn, change->name, &after, &call->error) ||
+        !secret_apply_settings(call, &after, change->now_ms))
+        return false;
+    if (value && !secret_record_rotate(&after, change->key, value, change->now_ms, &call->error))
+        return false;
+
+    const struct properties old = secret_describe(&before, change->now_ms);
+    const struct properties new = secret_describe(&after, change->now_ms);
+    change->needless = !properties_append_changes(&change->detail, &old, &new) && !value;
+    change->only_narrows = secret_only_narrows(&before, &after);
+    return secret_record_put(txn, change->key, &after, &call->error);
+}
+
+static bool run_edit(struct call *call)
+{
+    if (!setting_require_any(call))
+        return false;
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    struct change change = {"edit", "secret", call->operands[0], .apply = apply_update};
+    if (!home || !change_make(call, home, &change))
+        return false;
+    secret_warn_of_settings(call);
+    return true;
+}
+
+const struct command secret_edit_command = {
+    .name = "secret edit",
+    .operands = "NAME",
+    .summary = "Change a secret's settings",
+    .details = "--host, --in and --method replace their lists; --add-... and --remove-... adjust\n"
+               "them. --no-OPTION clears a switch. 'secret rotate' changes the value.",
+    .example = "coatcheck secret edit API_KEY --add-host uploads.example.com --ttl 30d",
+    .options = secret_edit_options,
+    .run = run_edit,
+};
+
+static bool run_rotate(struct call *call)
+{
+    const char *name = call->operands[0];
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    SCOPED(secret_record_release) struct secret_record secret = {0};
+    if (!home || !load_secret(call, home, &secret) ||
+        !setting_apply_ttl(call, clock_wall_ms(), &secret.expires_ms))
+        return false;
+    SCOPED(secret_free) struct secret *value = value_read(call, name);
+    struct change change = {"rotate", "secret", name, .apply = apply_update, .context = value};
+    if (!value || !change_make(call, home, &change))
+        return false;
+    value_warn(value, name);
+    if (record_is_expired(secret.expires_ms, clock_wall_ms()))
+        text_notice("warning: %s is still expired; 'coatcheck secret edit %s --ttl 30d' renews it",
+                    name, name);
+    return output_line(secret.placeholder, &call->error);
+}
+
+const struct command secret_rotate_command = {
+    .name = "secret rotate",
+    .operands = "NAME",
+    .summary = "Replace a secret's value, keeping its placeholder",
+    .details = "The value is read as for 'secret add'. The previous one is still kept from\n"
+               "leaving.",
+    .example = "coatcheck secret rotate API_KEY --from-file new-key.txt",
+    .options = OPTIONS(&ttl_option, &from_env_option, &from_file_option),
+    .run = run_rotate,
+};
+
+static bool apply_rm(struct call *call, struct store_txn *txn, struct change *change)
+{
+    SCOPED(text_list_clear) struct text_list holders = {0};
+    if (!find_holders(txn, change->name, &holders, &call->error))
+        return false;
+    const struct properties withdrawn = {{{"withdrawn_from", PROPERTY_LIST, .list = &holders}}};
+    properties_append_summary(&change->detail, &withdrawn);
+
+    /* Removing one that is only guarded revokes nothing, and lets its value leave. A record too
+     * damaged to read can still be removed. */
+    SCOPED(secret_record_release) struct secret_record secret = {0};
+    struct error ignored;
+    change->only_narrows =
+        !secret_record_get(txn, change->name, &secret, &ignored) || !secret.guard_only;
+    return secret_record_delete(txn, change->name, &call->error);
+}
+
+static bool run_rm(struct call *call)
+{
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    struct change change = {"remove", "secret", call->operands[0], .apply = apply_rm};
+    return home && change_make(call, home, &change);
+}
+
+const struct command secret_rm_command = {
+    .name = "secret rm",
+    .operands = "NAME",
+    .summary = "Remove a secret, and withdraw it from every agent",
+    .details = "Its value is no longer looked for in traffic. To stop its use but go on guarding\n"
+               "it, use 'secret edit NAME --guard-only'.",
+    .example = "coatcheck secret rm API_KEY",
+    .run = run_rm,
+};

@@ -1,0 +1,222 @@
+#include "proxy/cli/secret_settings.h"
+
+#include "proxy/base/text.h"
+#include "proxy/cli/settings.h"
+#include "proxy/cli/value.h"
+#include "proxy/policy/pattern.h"
+#include "proxy/sandbox/environment.h"
+#include "tokenizer/placeholder.h"
+#include "tokenizer/slot.h"
+
+static bool parse_host(struct text_list *items, const char *text, struct error *error)
+{
+    struct pattern pattern;
+    return pattern_parse(slice_of(text), PATTERN_SECRET, &pattern, error) &&
+           setting_keep_text(items, text, error);
+}
+
+static bool same_host(const char *a, const char *b)
+{
+    struct pattern first;
+    struct pattern second;
+    struct error ignored;
+    return pattern_parse(slice_of(a), PATTERN_SECRET, &first, &ignored) &&
+           pattern_parse(slice_of(b), PATTERN_SECRET, &second, &ignored) &&
+           pattern_equal(&first, &second);
+}
+
+static bool parse_slot(struct text_list *items, const char *text, struct error *error)
+{
+    struct slot slot;
+    return slot_parse(slice_of(text), &slot, error) && setting_keep_text(items, text, error);
+}
+
+static bool same_slot(const char *a, const char *b)
+{
+    if (slice_starts_with(slice_of(a), SLICE("header:")))
+        return slice_equal_nocase(slice_of(a), slice_of(b));
+    return slice_equal(slice_of(a), slice_of(b));
+}
+
+static const struct list_setting hosts = {
+    .replace = {"host", "PATTERN", true, .help = "Where it may go: [SCHEME://]HOST[:PORT][/PATH]"},
+    .add = {"add-host", "PATTERN", true, .help = "Add to the destinations"},
+    .remove = {"remove-host", "PATTERN", true, .help = "Remove from the destinations"},
+    .parse = parse_host,
+    .same = same_host,
+};
+
+static const struct list_setting slots = {
+    .replace = {"in", "SLOT", true, .help = "Its place in a request; or default"},
+    .add = {"add-in", "SLOT", true, .help = "Add to the slots"},
+    .remove = {"remove-in", "SLOT", true, .help = "Remove from the slots"},
+    .parse = parse_slot,
+    .same = same_slot,
+    .open_word = "default",
+};
+
+static const struct cli_option env_option = {
+    .name = "env",
+    .value = "VAR",
+    .help = "The agent's variable for it; by default its name",
+};
+static const struct cli_option placeholder_option = {
+    .name = "placeholder",
+    .value = "TEXT",
+    .help = "Use this placeholder in place of a random one",
+};
+static const struct cli_option allow_foreign_option = {
+    .name = "allow-foreign",
+    .help = "Let other credentials go to its destinations",
+};
+static const struct cli_option keep_cookies_option = {
+    .name = "keep-cookies",
+    .help = "Keep Set-Cookie in responses to requests with it",
+};
+static const struct cli_option guard_only_option = {
+    .name = "guard-only",
+    .help = "Never send it; only keep it from leaving",
+};
+
+#define SHARED_OPTIONS                                                                 \
+    &hosts.replace, &slots.replace, &method_setting.replace, &env_option, &ttl_option, \
+        &placeholder_option, &private_option, &on_leak_option, &allow_foreign_option,  \
+        &keep_cookies_option, &guard_only_option
+
+const struct cli_option *const secret_add_options[] = {
+    SHARED_OPTIONS,
+    &from_env_option,
+    &from_file_option,
+    NULL,
+};
+
+const struct cli_option *const secret_edit_options[] = {
+    SHARED_OPTIONS, &hosts.add,          &hosts.remove,          &slots.add,
+    &slots.remove,  &method_setting.add, &method_setting.remove, NULL,
+};
+
+static bool apply_texts(struct call *call, struct secret_record *secret)
+{
+    const char *env = call_value(call, &env_option);
+    if (env && !record_set_text(&secret->env, env, &call->error))
+        return false;
+    if (secret->env && environment_is_reserved(secret->env))
+        return call_misuse(call, "coatcheck sets %s itself; choose another variable with --env",
+                           secret->env);
+
+    const char *placeholder = call_value(call, &placeholder_option);
+    if (!placeholder)
+        return true;
+    if (!placeholder_check(slice_of(placeholder), &call->error))
+        return call_blame(call, &placeholder_option);
+    return record_set_text(&secret->placeholder, placeholder, &call->error);
+}
+
+static bool apply_slots(struct call *call, struct secret_record *secret)
+{
+    /* To adjust the default slots, which an empty list stands for, spell them out first. */
+    bool adjusts = call_has(call, &slots.add) || call_has(call, &slots.remove);
+    size_t count = 0;
+    const struct slot *defaults = adjusts && !secret->slots.count ? slot_defaults(&count) : NULL;
+    for (size_t i = 0; i < count; i++) {
+        SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
+        buffer_printf(&text, "header:%.*s", SLICE_ARGS(defaults[i].name));
+        if (!parse_slot(&secret->slots, buffer_string(&text), &call->error))
+            return false;
+    }
+    return setting_apply_list(call, &slots, &secret->slots);
+}
+
+static bool apply_destinations(struct call *call, struct secret_record *secret)
+{
+    if (call_switch(call, &guard_only_option, false)) {
+        if (call_has(call, &hosts.replace) || call_has(call, &hosts.add))
+            return call_misuse(call, "a secret that is --guard-only is never sent: drop --host");
+        text_list_clear(&secret->hosts);
+        text_list_clear(&secret->slots);
+        text_list_clear(&secret->methods);
+    }
+    if (!setting_apply_list(call, &hosts, &secret->hosts) || !apply_slots(call, secret) ||
+        !setting_apply_list(call, &method_setting, &secret->methods))
+        return false;
+    return secret->hosts.count || secret->guard_only ||
+           call_misuse(call, "a secret needs a destination: give --host, or --guard-only for one "
+                             "that is never sent");
+}
+
+bool secret_apply_settings(struct call *call, struct secret_record *secret, int64_t now_ms)
+{
+    secret->allow_private = call_switch(call, &private_option, secret->allow_private);
+    secret->allow_foreign = call_switch(call, &allow_foreign_option, secret->allow_foreign);
+    secret->keep_cookies = call_switch(call, &keep_cookies_option, secret->keep_cookies);
+    secret->guard_only = call_switch(call, &guard_only_option, secret->guard_only);
+    return apply_destinations(call, secret) && apply_texts(call, secret) &&
+           setting_apply_ttl(call, now_ms, &secret->expires_ms) &&
+           setting_apply_on_leak(call, &secret->mask_leaks);
+}
+
+static void warn_of_hosts(const struct call *call, const struct cli_option *option)
+{
+    const char *text = NULL;
+    for (size_t i = 0; (text = call_value_at(call, option, i)); i++) {
+        struct pattern pattern;
+        struct error ignored;
+        if (!pattern_parse(slice_of(text), PATTERN_SECRET, &pattern, &ignored))
+            continue;
+        if (pattern.hosts == PATTERN_SUBDOMAINS)
+            text_notice("warning: the wildcard %s sends the secret to whoever owns a subdomain, "
+                        "and strangers often can; name the hosts if you can",
+                        text);
+        if (pattern.has_scheme && pattern.scheme == SCHEME_HTTP)
+            text_notice("warning: %s sends the secret unencrypted, to an unverified server", text);
+    }
+}
+
+void secret_warn_of_settings(const struct call *call)
+{
+    warn_of_hosts(call, &hosts.replace);
+    warn_of_hosts(call, &hosts.add);
+}
+
+bool secret_only_narrows(const struct secret_record *before, const struct secret_record *after)
+{
+    if (after->guard_only)
+        return true;
+    /* A slot that is dropped is no longer checked for foreign credentials. */
+    bool same_slots = setting_list_narrows(&slots, &before->slots, &after->slots) &&
+                      setting_list_narrows(&slots, &after->slots, &before->slots);
+    return same_slots && setting_list_narrows(&hosts, &before->hosts, &after->hosts) &&
+           setting_list_narrows(&method_setting, &before->methods, &after->methods) &&
+           setting_ttl_narrows(before->expires_ms, after->expires_ms) &&
+           after->allow_private <= before->allow_private &&
+           after->allow_foreign <= before->allow_foreign &&
+           after->keep_cookies <= before->keep_cookies && after->mask_leaks <= before->mask_leaks;
+}
+
+static const char *status_of(const struct secret_record *secret, int64_t now_ms)
+{
+    if (secret->guard_only)
+        return "guard-only";
+    return record_is_expired(secret->expires_ms, now_ms) ? "expired" : "active";
+}
+
+struct properties secret_describe(const struct secret_record *secret, int64_t now_ms)
+{
+    return (struct properties){{
+        {"name", PROPERTY_TEXT, .text = secret->record.name, .incidental = true},
+        {"status", PROPERTY_TEXT, .text = status_of(secret, now_ms), .incidental = true},
+        {"env", PROPERTY_TEXT, .text = secret->env},
+        {"placeholder", PROPERTY_TEXT, .text = secret->placeholder, .incidental = true},
+        {"hosts", PROPERTY_LIST, .list = &secret->hosts, .absent = "none"},
+        {"slots", PROPERTY_LIST, .list = &secret->slots, .absent = "default"},
+        {"methods", PROPERTY_LIST, .list = &secret->methods, .absent = "any"},
+        {"private", PROPERTY_SWITCH, .on = secret->allow_private},
+        {"on_leak", PROPERTY_TEXT, .text = setting_on_leak_name(secret->mask_leaks)},
+        {"allow_foreign", PROPERTY_SWITCH, .on = secret->allow_foreign},
+        {"keep_cookies", PROPERTY_SWITCH, .on = secret->keep_cookies},
+        {"guard_only", PROPERTY_SWITCH, .on = secret->guard_only},
+        {"created", PROPERTY_MOMENT, .wall_ms = secret->record.created_ms, .incidental = true},
+        {"rotated", PROPERTY_MOMENT, .wall_ms = secret->rotated_ms, .absent = "never"},
+        {"expires", PROPERTY_MOMENT, .wall_ms = secret->expires_ms, .absent = "never"},
+    }};
+}

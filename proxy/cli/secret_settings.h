@@ -1,0 +1,19 @@
+/* How the options of `secret add` and `secret edit` become a record, and how a record is shown. */
+#pragma once
+
+#include "proxy/cli/property.h"
+#include "proxy/policy/secret_record.h"
+
+/* The options of the two commands, each ended by NULL. */
+extern const struct cli_option *const secret_add_options[];
+extern const struct cli_option *const secret_edit_options[];
+
+MUST_CHECK bool secret_apply_settings(struct call *call, struct secret_record *secret,
+                                      int64_t now_ms);
+/* Says on stderr what is risky about the destinations that the call gave. */
+void secret_warn_of_settings(const struct call *call);
+
+/* Whether an edit lets no request through that was refused before it. */
+bool secret_only_narrows(const struct secret_record *before, const struct secret_record *after);
+
+struct properties secret_describe(const struct secret_record *secret, int64_t now_ms);

@@ -1,0 +1,174 @@
+#include "proxy/cli/value.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "proxy/base/text.h"
+#include "proxy/cli/prompt.h"
+#include "proxy/store/file.h"
+#include "tokenizer/base/ascii.h"
+#include "tokenizer/shape.h"
+
+enum {
+    /* The longest value in UTF-16, with a byte order mark and CRLF. */
+    INPUT_MAX = 2 * (SECRET_LENGTH_MAX + 3),
+    PROMPT_MAX = 1024,
+    ASCII_MAX = 0x7f,
+};
+
+const struct cli_option from_env_option = {
+    .name = "from-env",
+    .value = "VAR",
+    .help = "Take the value from this environment variable",
+};
+const struct cli_option from_file_option = {
+    .name = "from-file",
+    .value = "FILE",
+    .help = "Take the value from this file",
+};
+
+/* Neither the variable's name nor the file's is repeated: a slip can put the value there. */
+static bool read_variable(const char *variable, struct buffer *input, struct error *error)
+{
+    const char *text = getenv(variable);
+    if (!text)
+        return error_set(error,
+                         "--from-env: no such variable is exported; give its name, with no $");
+    buffer_append_text(input, text);
+    return true;
+}
+
+static bool read_file(const char *path, struct buffer *input, struct error *error)
+{
+    SCOPED(file_close) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    if (fd < 0)
+        return error_set_errno(error, "--from-file: cannot open the file");
+    return file_read(fd, path, input, error);
+}
+
+static bool read_stdin(const char *name, struct buffer *input, struct error *error)
+{
+    if (!isatty(STDIN_FILENO))
+        return file_read(STDIN_FILENO, "stdin", input, error);
+    SCOPED(buffer_release) struct buffer prompt = BUFFER_UP_TO(PROMPT_MAX);
+    buffer_append_text(&prompt, "Value of ");
+    text_append_printable(&prompt, slice_of(name));
+    buffer_append_text(&prompt, " (hidden): ");
+    return prompt_read_hidden(buffer_string(&prompt), input, error);
+}
+
+static bool read_input(struct call *call, const char *name, struct buffer *input)
+{
+    const char *variable = call_value(call, &from_env_option);
+    const char *path = call_value(call, &from_file_option);
+    if (variable && path)
+        return call_misuse(call, "give --from-env or --from-file, not both");
+    if (variable)
+        return read_variable(variable, input, &call->error);
+    if (path && strcmp(path, "-") != 0)
+        return read_file(path, input, &call->error);
+    return read_stdin(name, input, &call->error);
+}
+
+/* Windows PowerShell's `>` writes UTF-16. Beyond ASCII, which bytes are meant is a guess. */
+static bool narrow_utf16(struct buffer *input, bool little_endian, struct error *error)
+{
+    char *bytes = buffer_bytes(input);
+    size_t length = buffer_length(input);
+    for (size_t i = 2; i < length; i += 2) {
+        if (length % 2 || bytes[i + little_endian] ||
+            (unsigned char)bytes[i + !little_endian] > ASCII_MAX)
+            return error_set(error, "the value looks like UTF-16 or UTF-32; save it as UTF-8");
+        bytes[i / 2 - 1] = bytes[i + !little_endian];
+    }
+    buffer_truncate(input, length / 2 - 1);
+    return true;
+}
+
+/* Removes what an editor or a shell puts around a value: a byte order mark, and one line end. */
+static bool unwrap(struct buffer *input, struct error *error)
+{
+    struct slice text = buffer_view(input);
+    bool little_endian = slice_starts_with(text, SLICE("\xff\xfe"));
+    if (little_endian || slice_starts_with(text, SLICE("\xfe\xff"))) {
+        if (!narrow_utf16(input, little_endian, error))
+            return false;
+    } else if (slice_starts_with(text, SLICE("\xef\xbb\xbf"))) {
+        buffer_drain(input, 3);
+    }
+    text = buffer_view(input);
+    if (slice_ends_with(text, SLICE("\r\n")))
+        buffer_truncate(input, text.length - 2);
+    else if (slice_ends_with(text, SLICE("\n")))
+        buffer_truncate(input, text.length - 1);
+    return true;
+}
+
+static bool check_length(const struct buffer *input, struct error *error)
+{
+    size_t length = buffer_length(input);
+    if (input->failed || length > SECRET_LENGTH_MAX)
+        return error_set(error, "the value is too long: the limit is 16 KiB");
+    if (!length)
+        return error_set(error, "the value is empty; give it on stdin, or with --from-env or "
+                                "--from-file");
+    return length >= SECRET_LENGTH_MIN ||
+           error_set(error, "the value is too short: it needs at least %d bytes",
+                     SECRET_LENGTH_MIN);
+}
+
+struct secret *value_read(struct call *call, const char *name)
+{
+    SCOPED(buffer_release) struct buffer input = BUFFER_UP_TO(INPUT_MAX);
+    if (!read_input(call, name, &input) || (!input.failed && !unwrap(&input, &call->error)) ||
+        !check_length(&input, &call->error))
+        return NULL;
+    struct secret *value = secret_new(buffer_view(&input));
+    if (!value)
+        error_set(&call->error, "out of memory");
+    return value;
+}
+
+static bool has_non_ascii(struct slice text)
+{
+    for (size_t i = 0; i < text.length; i++) {
+        if ((unsigned char)text.data[i] > ASCII_MAX)
+            return true;
+    }
+    return false;
+}
+
+/* Each of these can be part of a real password, so the value is kept. More often it is a slip. */
+static const char *find_oddity(struct slice text, const char *name)
+{
+    char first = text.data[0];
+    char last = text.data[text.length - 1];
+    if (ascii_is_one_of(first, " \t\r\n") || ascii_is_one_of(last, " \t\r\n"))
+        return "begins or ends with white space";
+    if (first == last && ascii_is_one_of(first, "\"'"))
+        return "is in quotes";
+    if (slice_starts_with(text, SLICE("export ")) ||
+        slice_equal(slice_take(text, slice_find_byte(text, '=')), slice_of(name)))
+        return "looks like a line of the form NAME=VALUE";
+    if (slice_starts_with_nocase(text, SLICE("Bearer ")))
+        return "begins with 'Bearer', which clients add themselves";
+    if (has_non_ascii(text))
+        return "has characters beyond ASCII, which copying from a page can add unseen";
+    return NULL;
+}
+
+void value_warn(const struct secret *value, const char *name)
+{
+    const char *oddity = find_oddity(secret_expose(value), name);
+    if (oddity)
+        text_notice("warning: the value %s; it was stored as given, and 'coatcheck secret rotate "
+                    "%s' replaces it",
+                    oddity, name);
+    if (!shape_is_guardable(value))
+        text_notice("warning: the value is too short to be told from ordinary text (under %d "
+                    "private bytes): it is swapped, and masked in the responses to requests that "
+                    "carried it, but not looked for in other traffic",
+                    SHAPE_PRIVATE_MIN);
+}

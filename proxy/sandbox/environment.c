@@ -1,0 +1,172 @@
+#include "proxy/sandbox/environment.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proxy/base/text.h"
+#include "proxy/sandbox/trust.h"
+#include "tokenizer/base/encode.h"
+
+enum {
+    VALUE_MAX = 2 * PATH_MAX
+};
+
+enum source {
+    SOURCE_TEXT,
+    SOURCE_PROXY_URL,
+    SOURCE_FILE,
+    SOURCE_JAVA_OPTIONS,
+};
+
+struct setting {
+    const char *name;
+    const char *text;
+    enum source source;
+    enum trust_file file;
+};
+
+#define LOOPBACK "localhost,127.0.0.1,::1"
+
+/* Clients disagree on the case of the proxy variables, and few share one for certificates. */
+static const struct setting settings[] = {
+    {"http_proxy", .source = SOURCE_PROXY_URL},
+    {"https_proxy", .source = SOURCE_PROXY_URL},
+    {"HTTP_PROXY", .source = SOURCE_PROXY_URL},
+    {"HTTPS_PROXY", .source = SOURCE_PROXY_URL},
+    {"no_proxy", .text = LOOPBACK},
+    {"NO_PROXY", .text = LOOPBACK},
+    {"NODE_USE_ENV_PROXY", .text = "1"},
+    /* Spares git a 407 on every connection. */
+    {"GIT_HTTP_PROXY_AUTHMETHOD", .text = "basic"},
+    /* git 2.39 can hang in a streamed push over HTTP/2. GIT_CONFIG_COUNT stays the agent's own. */
+    {"GIT_CONFIG_PARAMETERS", .text = "'http.version=HTTP/1.1'"},
+    {"SSL_CERT_FILE", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
+    {"CURL_CA_BUNDLE", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
+    {"REQUESTS_CA_BUNDLE", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
+    {"PIP_CERT", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
+    {"GIT_SSL_CAINFO", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
+    {"AWS_CA_BUNDLE", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
+    {"CARGO_HTTP_CAINFO", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
+    {"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
+    {"npm_config_cafile", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
+    {"NODE_EXTRA_CA_CERTS", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
+    {"WGETRC", .source = SOURCE_FILE, .file = TRUST_WGET},
+    {"APT_CONFIG", .source = SOURCE_FILE, .file = TRUST_APT},
+    {"JAVA_TOOL_OPTIONS", .source = SOURCE_JAVA_OPTIONS},
+};
+
+static void append_proxy_url(struct buffer *out, const struct environment_plan *plan)
+{
+    buffer_append_text(out, "http://");
+    if (plan->key) {
+        percent_encode(out, slice_of(plan->agent), "");
+        buffer_append_byte(out, ':');
+        percent_encode(out, secret_expose(plan->key), "");
+        buffer_append_byte(out, '@');
+    }
+    char authority[AUTHORITY_TEXT_SIZE];
+    authority_format(&plan->proxy, plan->port, authority);
+    buffer_append_text(out, authority);
+}
+
+/* Java reads no proxy variable, and sends no key without code of its own: see --keyless. */
+static void append_java_options(struct buffer *out, const struct environment_plan *plan)
+{
+    static const char *const schemes[] = {"http", "https"};
+    for (size_t i = 0; i < COUNT_OF(schemes); i++)
+        buffer_printf(out, "-D%s.proxyHost=%s -D%s.proxyPort=%u ", schemes[i], plan->proxy.name,
+                      schemes[i], plan->port);
+    const char *quote = strpbrk(plan->trust_folder, " '") ? "\"" : "";
+    buffer_printf(out, "-Djavax.net.ssl.trustStore=%s%s/%s%s", quote, plan->trust_folder,
+                  trust_file_name(TRUST_JAVA), quote);
+}
+
+static void append_value(struct buffer *out, const struct setting *setting,
+                         const struct environment_plan *plan)
+{
+    switch (setting->source) {
+    case SOURCE_TEXT:
+        buffer_append_text(out, setting->text);
+        break;
+    case SOURCE_PROXY_URL:
+        append_proxy_url(out, plan);
+        break;
+    case SOURCE_FILE:
+        buffer_printf(out, "%s/%s", plan->trust_folder, trust_file_name(setting->file));
+        break;
+    case SOURCE_JAVA_OPTIONS:
+        append_java_options(out, plan);
+        break;
+    }
+}
+
+static bool add_variable(struct environment *environment, const char *name, const char *value,
+                         struct error *error)
+{
+    for (size_t i = 0; i < environment->count; i++) {
+        if (strcmp(environment->items[i].name, name) == 0)
+            return error_set(error, "the variable %s is taken", name);
+    }
+    struct variable *items =
+        reallocarray(environment->items, environment->count + 1, sizeof *items);
+    if (!items)
+        return error_set(error, "out of memory");
+    environment->items = items;
+    struct variable *added = &items[environment->count++];
+    *added = (struct variable){strdup(name), strdup(value)};
+    return (added->name && added->value) || error_set(error, "out of memory");
+}
+
+bool environment_add_proxy(struct environment *environment, const struct environment_plan *plan,
+                           struct error *error)
+{
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        SCOPED(buffer_release) struct buffer value = BUFFER_UP_TO(VALUE_MAX);
+        append_value(&value, &settings[i], plan);
+        const char *text = buffer_string(&value);
+        if (value.failed)
+            return error_set(error, "cannot make the variable %s", settings[i].name);
+        if (!add_variable(environment, settings[i].name, text, error))
+            return false;
+    }
+    return true;
+}
+
+bool environment_add_secret(struct environment *environment, const struct secret_record *secret,
+                            struct error *error)
+{
+    return add_variable(environment, secret->env, secret->placeholder, error) ||
+           error_prefix(error, "secret %s", secret->record.name);
+}
+
+void environment_release(struct environment *environment)
+{
+    for (size_t i = 0; i < environment->count; i++) {
+        char *value = environment->items[i].value;
+        if (value) /* It may hold the agent's key. */
+            explicit_bzero(value, strlen(value));
+        free(value);
+        free(environment->items[i].name);
+    }
+    free(environment->items);
+    *environment = (struct environment){0};
+}
+
+bool environment_is_reserved(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        if (strcmp(settings[i].name, name) == 0)
+            return true;
+    }
+    return false;
+}
+
+void environment_append_exports(struct buffer *out, const struct environment *environment)
+{
+    for (size_t i = 0; i < environment->count; i++) {
+        buffer_printf(out, "export %s=", environment->items[i].name);
+        text_append_shell_word(out, slice_of(environment->items[i].value));
+        buffer_append_byte(out, '\n');
+    }
+}

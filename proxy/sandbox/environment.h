@@ -1,0 +1,39 @@
+/* An agent's variables: they send its clients through the proxy, and hold its placeholders. */
+#pragma once
+
+#include "proxy/base/address.h"
+#include "proxy/policy/secret_record.h"
+
+struct variable {
+    char *name;
+    char *value;
+};
+
+/* Owns its variables, which are in a fixed order. Start it as {0}. */
+struct environment {
+    struct variable *items;
+    size_t count;
+};
+
+/* How things look from the agent's side. All of it is borrowed. */
+struct environment_plan {
+    const char *agent;
+    const struct secret *key; /* NULL for a keyless agent */
+    struct host proxy;
+    uint16_t port;
+    const char *trust_folder; /* where the files of trust.h are */
+};
+
+/* The variables that name the proxy and the trusted certificates. */
+MUST_CHECK bool environment_add_proxy(struct environment *environment,
+                                      const struct environment_plan *plan, struct error *error);
+/* The secret's placeholder. An error if its variable is taken. */
+MUST_CHECK bool environment_add_secret(struct environment *environment,
+                                       const struct secret_record *secret, struct error *error);
+void environment_release(struct environment *environment);
+
+/* Whether environment_add_proxy sets this variable, so that no secret can have it. */
+bool environment_is_reserved(const char *name);
+
+/* As `export` lines for a POSIX shell. */
+void environment_append_exports(struct buffer *out, const struct environment *environment);

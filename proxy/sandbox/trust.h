@@ -1,0 +1,30 @@
+/* The public files that make an agent's clients trust coatcheck's CA beside the system's roots. */
+#pragma once
+
+#include "ca/root.h"
+#include "tokenizer/base/buffer.h"
+#include "tokenizer/base/error.h"
+
+enum trust_file {
+    TRUST_CA,     /* our certificate alone */
+    TRUST_BUNDLE, /* with the system's roots, since many clients replace theirs with this file */
+    TRUST_JAVA,   /* the same, as a Java key store */
+    TRUST_WGET,
+    TRUST_APT,
+    TRUST_FILE_COUNT,
+};
+
+struct trust {
+    struct buffer files[TRUST_FILE_COUNT];
+    size_t system_roots;
+};
+
+const char *trust_file_name(enum trust_file file);
+
+/* `folder` is the absolute path at which the agent will see the files. Release it either way. */
+MUST_CHECK bool trust_make(struct trust *trust, const struct ca_root *root, const char *folder,
+                           struct error *error);
+void trust_release(struct trust *trust);
+
+/* Writes those that differ into a folder that exists. A client never sees half of one. */
+MUST_CHECK bool trust_write(const struct trust *trust, const char *folder, struct error *error);
