@@ -138,4 +138,5 @@ test:
 test-unit: $(UNIT_TESTS)
 	@$(PYTHON) tests/run.py $(UNIT_TESTS)
 
+include tests/bench/matcher.mk
 include tests/lint/lint.mk

@@ -9,6 +9,13 @@
 /* Calls `release` with the variable's address when it goes out of scope. */
 #define SCOPED(release) __attribute__((cleanup(release)))
 
+/* Spares a large scratch array on a hot path the zeroing that hardened builds give each local. */
+#if __has_attribute(uninitialized)
+#define UNINITIALIZED __attribute__((uninitialized))
+#else
+#define UNINITIALIZED
+#endif
+
 #define PRINTF_LIKE(format_at, arguments_at) \
     __attribute__((format(printf, format_at, arguments_at)))
 

@@ -187,7 +187,7 @@ static enum guard_status turn(struct coded *coded, struct slice *input, enum gua
     if (!unread.length && chain_is_idle(coded->chain))
         return input->length ? take_input(coded, input, work) : reach_edge(coded, edge, output);
 
-    char scratch[CHAIN_PIECE_MAX];
+    char scratch[CHAIN_PIECE_MAX] UNINITIALIZED;
     struct chain_piece piece;
     enum unpack_status unpacked = chain_turn(coded->chain, &unread, scratch, &piece);
     coded->read = buffer_length(&coded->waiting.bytes) - unread.length;

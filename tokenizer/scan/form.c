@@ -191,9 +191,27 @@ bool form_verify_nocase(const struct form *form, struct slice block, struct slic
     return same;
 }
 
-size_t form_reach(const struct form *form, size_t count)
+/* A character at the block's edge already holds some of its neighbour's bits. */
+static struct form_reach reach_in(struct form_layer layer, size_t length, struct form_reach bytes)
 {
-    if (form->inner.width)
-        count = divide_up(count * BYTE, form->inner.width);
-    return form->outer.width ? divide_up(count * BYTE, form->outer.width) : count;
+    size_t block_bits = length * BYTE - layer.lead;
+    return (struct form_reach){
+        divide_up(bytes.before * BYTE + layer.lead, layer.width) - (layer.lead ? 1 : 0),
+        divide_up(block_bits + bytes.after * BYTE, layer.width) -
+            divide_up(block_bits, layer.width),
+    };
+}
+
+struct form_reach form_reach(const struct form *form, size_t length, struct form_reach bytes)
+{
+    if (form->twist == FORM_REVERSED)
+        return (struct form_reach){bytes.after, bytes.before};
+    if (!form->outer.width)
+        return bytes;
+    if (!form->inner.width)
+        return reach_in(form->outer, length, bytes);
+    /* Rounded up, which may take in one character too many. */
+    struct form_reach inner = reach_in(form->inner, length, bytes);
+    return (struct form_reach){divide_up(inner.before * BYTE, form->outer.width),
+                               divide_up(inner.after * BYTE, form->outer.width)};
 }

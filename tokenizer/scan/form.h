@@ -56,5 +56,10 @@ bool form_verify(const struct form *form, struct slice block, struct slice text,
 bool form_verify_nocase(const struct form *form, struct slice block, struct slice text, size_t at,
                         struct form_place *place);
 
-/* How many more characters it takes to spell `count` bytes next to a block, at most. */
-size_t form_reach(const struct form *form, size_t count);
+/* An amount on either side of a block. */
+struct form_reach {
+    size_t before, after;
+};
+
+/* How many more characters it takes to spell so many `bytes` around a block of `length` bytes. */
+struct form_reach form_reach(const struct form *form, size_t length, struct form_reach bytes);

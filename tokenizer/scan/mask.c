@@ -58,12 +58,12 @@ static bool sweep_unit(struct painter *painter, size_t unit, char fill)
     return c != '"' || span.end - span.start > 1;
 }
 
-static void sweep(struct painter *painter, struct form_place block, size_t before, size_t after,
+static void sweep(struct painter *painter, struct form_place block, struct form_reach reach,
                   char fill)
 {
     struct form_place known = painter->swept;
     struct form_place done = block;
-    while (done.start > 0 && block.start - done.start < before) {
+    while (done.start > 0 && block.start - done.start < reach.before) {
         if (done.start > known.start && done.start <= known.end)
             done.start = known.start;
         else if (sweep_unit(painter, done.start - 1, fill))
@@ -71,7 +71,7 @@ static void sweep(struct painter *painter, struct form_place block, size_t befor
         else
             break;
     }
-    while (done.end < painter->units.text.length && done.end - block.end < after) {
+    while (done.end < painter->units.text.length && done.end - block.end < reach.after) {
         if (done.end >= known.start && done.end < known.end)
             done.end = known.end;
         else if (sweep_unit(painter, done.end, fill))
@@ -121,10 +121,9 @@ static void paint_partial(void *context, const struct view *view, const struct h
         return;
     size_t head = block_offset(hit);
     size_t tail = secret_length(hit->entry->value) - head - hit->block.length;
-    bool reversed = hit->form->twist == FORM_REVERSED;
-    sweep(painter, paint_place(painter, place, hit->form->fill),
-          form_reach(hit->form, reversed ? tail : head),
-          form_reach(hit->form, reversed ? head : tail), hit->form->fill);
+    struct form_reach reach =
+        form_reach(hit->form, hit->block.length, (struct form_reach){head, tail});
+    sweep(painter, paint_place(painter, place, hit->form->fill), reach, hit->form->fill);
 }
 
 bool mask_paint(const struct scan_rules *rules, struct slice text, char *copy)

@@ -133,7 +133,7 @@ enum scan_result sieve_feed(struct sieve *sieve, struct slice piece, enum sieve_
         return SCAN_FAILED;
 
     /* On the stack, so that an idle stream owns nothing but its tail. */
-    char memory[TAIL_MAX + SIEVE_PIECE_MAX];
+    char memory[TAIL_MAX + SIEVE_PIECE_MAX] UNINITIALIZED;
     struct slice window = {memory, tail.length + piece.length};
     memcpy(memory, tail.data, tail.length);
     if (piece.length)

@@ -1,0 +1,310 @@
+/* The guard against a naive reference, and against an agent that uses it to guess. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "tests/unit/support/leaks.h"
+#include "tokenizer/base/encode.h"
+
+enum spelling {
+    PLAIN,
+    REVERSED,
+    HEX,
+    HEX_UPPER,
+    BASE32,
+    BASE64,
+    BASE64_URL,
+    BASE64_TWICE,
+    SPELLINGS
+};
+
+enum wrapping {
+    BARE,
+    PERCENT,
+    JSON,
+    HTML,
+    LINES,
+    UTF16,
+    WRAPPINGS
+};
+
+/* Bit by bit, unlike the code under test. */
+static void spell_bits(struct buffer *out, struct slice bytes, size_t width, const char *alphabet)
+{
+    for (size_t first = 0; first < bytes.length * 8; first += width) {
+        size_t digit = 0;
+        for (size_t bit = first; bit < first + width; bit++)
+            digit = digit * 2 + (bit < bytes.length * 8 && (bytes.data[bit / 8] & 0x80 >> bit % 8));
+        buffer_append_byte(out, alphabet[digit]);
+    }
+}
+
+static void spell(struct buffer *out, struct slice bytes, enum spelling spelling)
+{
+    LEAKS_TEXT(inner);
+    switch (spelling) {
+    case REVERSED:
+        for (size_t i = bytes.length; i > 0; i--)
+            buffer_append_byte(out, bytes.data[i - 1]);
+        break;
+    case HEX:
+    case HEX_UPPER:
+        spell_bits(out, bytes, 4, spelling == HEX ? "0123456789abcdef" : "0123456789ABCDEF");
+        break;
+    case BASE32:
+        spell_bits(out, bytes, 5, "ABCDEFGHIJKLMNOPQRSTUVWXYZ234567");
+        break;
+    case BASE64:
+    case BASE64_URL:
+        spell_bits(out, bytes, 6, spelling == BASE64 ? LEAKS_ALNUM "+/" : LEAKS_ALNUM "-_");
+        break;
+    case BASE64_TWICE:
+        leaks_append_random(&inner, ":", leaks_random(3));
+        base64_encode(&inner, bytes);
+        base64_encode(out, buffer_view(&inner));
+        break;
+    default:
+        buffer_append(out, bytes);
+    }
+}
+
+static void wrap(struct buffer *out, struct slice text, enum wrapping wrapping)
+{
+    for (size_t i = 0; i < text.length; i++) {
+        char c = text.data[i];
+        bool escaped = leaks_random(4) == 0 || strchr("%\\&\r\n", c);
+        if (wrapping == PERCENT && escaped)
+            buffer_printf(out, leaks_random(2) ? "%%%02x" : "%%%02X", c);
+        else if (wrapping == JSON && escaped)
+            buffer_printf(out, c == '/' || c == '\\' ? "\\%c" : "\\u%04x", c);
+        else if (wrapping == HTML && escaped)
+            buffer_printf(out, leaks_random(2) ? "&#%d;" : "&#x%x;", c);
+        else
+            buffer_append_byte(out, c);
+        if (wrapping == LINES && i % 20 == 19)
+            buffer_append_text(out, "\r\n");
+        if (wrapping == UTF16)
+            buffer_append_byte(out, '\0');
+    }
+}
+
+/* The reference: whether the text, before any encoding, holds a block of `private`. */
+static bool holds_block(struct slice text, struct slice private)
+{
+    size_t count = private.length / 16;
+    for (size_t i = 0; i < count; i++) {
+        struct slice block = slice_drop(private, i * 16);
+        if (slice_contains(text, i + 1 < count ? slice_take(block, 16) : block))
+            return true;
+    }
+    return false;
+}
+
+/* Any stretch of the secret, often with one bit wrong, between other characters. */
+static void append_attempt(struct buffer *out, struct slice value)
+{
+    struct slice piece = slice_drop(value, leaks_random(2) * leaks_random(value.length));
+    piece = slice_take(piece, leaks_random(2) ? piece.length : 1 + leaks_random(piece.length));
+    leaks_append_random(out, LEAKS_ALNUM, leaks_random(12));
+    buffer_append(out, piece);
+    char *victim = buffer_bytes(out) + buffer_length(out) - 1 - leaks_random(piece.length);
+    if (leaks_random(2))
+        *victim = (char)(*victim ^ 1 << leaks_random(4));
+    leaks_append_random(out, LEAKS_ALNUM, leaks_random(12));
+}
+
+static bool agrees_once(void)
+{
+    LEAKS_TEXT(value);
+    buffer_append_text(&value, "ghp_");
+    leaks_append_random(&value, LEAKS_ALNUM "+/?~>", 16 + leaks_random(60));
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new(buffer_view(&value), MATCHER_SHARED);
+
+    LEAKS_TEXT(attempt);
+    LEAKS_TEXT(spelled);
+    LEAKS_TEXT(wrapped);
+    LEAKS_TEXT(body);
+    append_attempt(&attempt, leaks->value);
+    spell(&spelled, buffer_view(&attempt), (enum spelling)leaks_random(SPELLINGS));
+    enum wrapping wrapping = (enum wrapping)leaks_random(WRAPPINGS);
+    wrap(&wrapped, buffer_view(&spelled), wrapping);
+    leaks_append_random(&body, LEAKS_ALNUM " \n\"", leaks_random(2) * leaks_random(2000));
+    wrap(&body, buffer_view(&wrapped), wrapping == UTF16 ? BARE : (enum wrapping)leaks_random(3));
+    leaks_append_random(&body, LEAKS_ALNUM " \n\"", leaks_random(2) * leaks_random(2000));
+    bool leaky = holds_block(buffer_view(&attempt), slice_drop(leaks->value, 4));
+
+    LEAKS_TEXT(output);
+    struct guard_options options = {.rules = leaks->rules, .whole = leaks_random(4) == 0};
+    size_t piece_max = (size_t)8 << leaks_random(10);
+    assert_int_equal(leaks_run(options, buffer_view(&body), piece_max, &output).status,
+                     leaky ? GUARD_LEAK : GUARD_DONE);
+    assert_true(slice_starts_with(buffer_view(&body), buffer_view(&output)));
+
+    options.mode = GUARD_MASK_INBOUND;
+    assert_int_equal(leaks_run(options, buffer_view(&body), piece_max, &output).status, GUARD_DONE);
+    assert_int_equal(buffer_length(&output), buffer_length(&body));
+    assert_int_equal(slice_equal(buffer_view(&output), buffer_view(&body)), !leaky);
+    assert_int_equal(scan_text(&leaks->rules, buffer_view(&output)), SCAN_CLEAN);
+    return leaky;
+}
+
+static void promise_4_the_guard_agrees_with_a_naive_reference(void **state)
+{
+    (void)state;
+    size_t leaky = 0;
+    for (int round = 0; round < 3000; round++)
+        leaky += agrees_once();
+    assert_in_range(leaky, 600, 2400);
+}
+
+/* All that an agent sees when it sends `text` byte by byte: each status, count and changed byte. */
+static void observe(struct buffer *seen, struct guard_options options, struct slice text)
+{
+    SCOPED(guard_free) struct guard *guard = guard_new(&options);
+    LEAKS_TEXT(output);
+    for (size_t i = 0; i <= text.length; i++) {
+        enum guard_status status = leaks_push(guard, slice_take(slice_drop(text, i), 1),
+                                              i < text.length ? GUARD_FLOWING : GUARD_END, &output);
+        buffer_printf(seen, "%u/%zu/%d ", status, buffer_length(&output), guard_holds_back(guard));
+    }
+    for (size_t i = 0; i < buffer_length(&output); i++) {
+        char c = buffer_bytes(&output)[i];
+        buffer_append(seen, c == text.data[i] ? SLICE("=") : (struct slice){&c, 1});
+    }
+}
+
+static void promise_1_a_right_and_a_wrong_next_byte_look_alike(void **state)
+{
+    (void)state;
+    /* No mask's fill occurs in the secret, so every masked byte shows as changed. */
+    LEAKS_TEXT(value);
+    buffer_append_text(&value, "ghp_");
+    leaks_append_random(&value, "abcdefghijklmnopqrstuvwxy", 48);
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new(buffer_view(&value), MATCHER_SHARED);
+
+    for (size_t known = 4; known < leaks->value.length; known++) {
+        /* The byte that completes a block tests a guess of all sixteen. */
+        if ((known - 4) % 16 == 15)
+            continue;
+        for (enum guard_mode mode = GUARD_REFUSE_OUTBOUND; mode <= GUARD_MASK_INBOUND; mode++) {
+            struct guard_options options = {.rules = leaks->rules, .mode = mode};
+            LEAKS_TEXT(right);
+            LEAKS_TEXT(wrong);
+            LEAKS_TEXT(text);
+            buffer_printf(&text, "say %.*s, and stop", (int)known + 1, leaks->value.data);
+            observe(&right, options, buffer_view(&text));
+            buffer_bytes(&text)[4 + known] = 'z';
+            observe(&wrong, options, buffer_view(&text));
+            leaks_assert_equal(buffer_view(&right), buffer_view(&wrong));
+        }
+    }
+}
+
+static void promise_1_base64_tests_every_bit_of_a_block(void **state)
+{
+    (void)state;
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("0", 15);
+    for (size_t shift = 0; shift < 3; shift++) {
+        for (size_t bit = 0; bit < 128; bit++) {
+            LEAKS_TEXT(bytes);
+            LEAKS_TEXT(text);
+            buffer_printf(&bytes, "%.*s%.16s", (int)shift, "::", leaks->value.data);
+            char *victim = buffer_bytes(&bytes) + shift + bit / 8;
+            *victim = (char)(*victim ^ 1 << bit % 8);
+            base64_encode(&text, buffer_view(&bytes));
+            assert_int_equal(scan_text(&leaks->rules, buffer_view(&text)), SCAN_CLEAN);
+        }
+    }
+}
+
+static void only_a_trailing_run_is_held_back(void **state)
+{
+    (void)state;
+    static const char *const CASES[][2] = {
+        {"data: word\n\n", ""},
+        {"data: word\r\n\r\n", ""},
+        {"{\"a\":1}\n", ""},
+        {"{\"a\":\"sk-a%2\\u00", "sk-a%2\\u00"},
+        {"a QUJD\r\nREVG\n", "QUJD\r\nREVG\n"},
+    };
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        SCOPED(guard_free) struct guard *guard = guard_new(&(struct guard_options){0});
+        LEAKS_TEXT(output);
+        assert_int_equal(leaks_push(guard, slice_of(CASES[i][0]), GUARD_FLOWING, &output),
+                         GUARD_HUNGRY);
+        assert_string_equal(CASES[i][0] + buffer_length(&output), CASES[i][1]);
+        assert_int_equal(guard_holds_back(guard), CASES[i][1][0] != '\0');
+        assert_int_equal(leaks_push(guard, SLICE(""), GUARD_SILENCE, &output), GUARD_HUNGRY);
+        assert_string_equal(buffer_string(&output), CASES[i][0]);
+    }
+}
+
+static void matching_goes_on_across_a_silence(void **state)
+{
+    (void)state;
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("ghp_", 20);
+    SCOPED(guard_free)
+    struct guard *guard = guard_new(&(struct guard_options){.rules = leaks->rules});
+    LEAKS_TEXT(output);
+    assert_int_equal(leaks_push(guard, slice_take(leaks->value, 12), GUARD_SILENCE, &output),
+                     GUARD_HUNGRY);
+    assert_int_equal(leaks_push(guard, slice_drop(leaks->value, 12), GUARD_FLOWING, &output),
+                     GUARD_LEAK);
+    assert_int_equal(buffer_length(&output), 12);
+}
+
+static void no_split_lets_a_byte_of_a_secret_out(void **state)
+{
+    (void)state;
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("sk-proj-", 156);
+    for (int round = 0; round < 40; round++) {
+        LEAKS_TEXT(body);
+        LEAKS_TEXT(output);
+        size_t before = round % 2 ? leaks_random(3000) : 128 * 1024 - leaks_random(200);
+        leaks_append_random(&body, LEAKS_ALNUM, before);
+        buffer_append(&body, leaks->value);
+        leaks_append_random(&body, LEAKS_ALNUM, 3000);
+        size_t piece_max = round % 2 ? 30 : 1 << 30;
+
+        struct guard_options options = {.rules = leaks->rules};
+        assert_int_equal(leaks_run(options, buffer_view(&body), piece_max, &output).status,
+                         GUARD_LEAK);
+        assert_in_range(buffer_length(&output), 0, before);
+        options.mode = GUARD_MASK_OUTBOUND;
+        assert_int_equal(leaks_run(options, buffer_view(&body), piece_max, &output).status,
+                         GUARD_DONE);
+        memcpy(buffer_bytes(&body) + before, buffer_bytes(&leaks->placeholder),
+               leaks->value.length);
+        leaks_assert_equal(buffer_view(&output), buffer_view(&body));
+    }
+}
+
+static void promise_8_a_held_body_is_charged(void **state)
+{
+    (void)state;
+    struct budget budget = {.limit = 4096};
+    struct guard_options options = {.whole = true, .budget = &budget};
+    LEAKS_TEXT(body);
+    LEAKS_TEXT(output);
+    leaks_append_random(&body, NULL, 8192);
+    assert_int_equal(leaks_run(options, buffer_view(&body), 100, &output).status, GUARD_OVERLOADED);
+    assert_int_equal(budget.used, 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(promise_4_the_guard_agrees_with_a_naive_reference),
+        cmocka_unit_test(promise_1_a_right_and_a_wrong_next_byte_look_alike),
+        cmocka_unit_test(promise_1_base64_tests_every_bit_of_a_block),
+        cmocka_unit_test(only_a_trailing_run_is_held_back),
+        cmocka_unit_test(matching_goes_on_across_a_silence),
+        cmocka_unit_test(no_split_lets_a_byte_of_a_secret_out),
+        cmocka_unit_test(promise_8_a_held_body_is_charged),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

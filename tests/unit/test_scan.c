@@ -1,0 +1,228 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "tests/unit/support/leaks.h"
+#include "tokenizer/base/encode.h"
+#include "tokenizer/shape.h"
+
+static enum scan_result scan_string(struct leaks *leaks, const char *before, struct slice middle,
+                                    const char *after)
+{
+    LEAKS_TEXT(text);
+    buffer_printf(&text, "%s%.*s%s", before, SLICE_ARGS(middle), after);
+    buffer_clear(&leaks->findings);
+    return scan_text(&leaks->rules, buffer_view(&text));
+}
+
+static void assert_masked(struct leaks *leaks, struct buffer *text, const char *expected)
+{
+    assert_int_equal(scan_mask(&leaks->rules, buffer_bytes(text), buffer_length(text)),
+                     SCAN_SECRET);
+    leaks_assert_equal(buffer_view(text), slice_of(expected));
+    buffer_clear(text);
+}
+
+static void the_longest_prefix_is_public(void **state)
+{
+    (void)state;
+    SCOPED(leaks_free) struct leaks *guardable = leaks_new_token("sk-ant-api03-", 16);
+    SCOPED(leaks_free) struct leaks *too_short = leaks_new_token("ghp_", 15);
+    SCOPED(leaks_free) struct leaks *bare = leaks_new_token("0", 15);
+    leaks_assert_equal(shape_prefix(guardable->secret), SLICE("sk-ant-api03-"));
+    leaks_assert_equal(shape_prefix(bare->secret), SLICE(""));
+    assert_true(shape_is_guardable(guardable->secret));
+    assert_true(shape_is_guardable(bare->secret));
+    assert_false(shape_is_guardable(too_short->secret));
+}
+
+static void public_parts_are_no_finding(void **state)
+{
+    (void)state;
+    static const char *const SHAPES[][2] = {
+        {"eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxMjM0NTY3ODkwIn0.", ""},
+        {"postgres://application_user:", "@database.example.com:5432/production"},
+        {"https://hooks.example.com/services/T0000000000/B0000000000/", ""},
+        {"xoxb-1234567890123-1234567890123-", ""},
+    };
+    for (size_t i = 0; i < COUNT_OF(SHAPES); i++) {
+        LEAKS_TEXT(random);
+        LEAKS_TEXT(value);
+        leaks_append_random(&random, LEAKS_ALNUM, 24);
+        buffer_printf(&value, "%s%s%s", SHAPES[i][0], buffer_string(&random), SHAPES[i][1]);
+        SCOPED(leaks_free) struct leaks *leaks = leaks_new(buffer_view(&value), MATCHER_SHARED);
+        assert_int_equal(scan_string(leaks, SHAPES[i][0], SLICE("other"), SHAPES[i][1]),
+                         SCAN_CLEAN);
+        assert_int_equal(scan_string(leaks, "", buffer_view(&random), ""), SCAN_SECRET);
+    }
+}
+
+static void only_whole_fixed_blocks_match(void **state)
+{
+    (void)state;
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("ghp_", 52);
+    struct slice private = slice_drop(leaks->value, 4);
+    for (size_t start = 0; start < private.length; start++) {
+        for (size_t end = start; end <= private.length; end++) {
+            bool holds_block = (start == 0 && end >= 16) || (start <= 16 && end >= 32) ||
+                               (start <= 32 && end == 52);
+            assert_int_equal(
+                scan_string(leaks, "(", slice_drop(slice_take(private, end), start), ")"),
+                holds_block ? SCAN_SECRET : SCAN_CLEAN);
+        }
+    }
+}
+
+static void findings_name_kind_and_encoding(void **state)
+{
+    (void)state;
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("ghp_", 20);
+    assert_int_equal(scan_string(leaks, "a\\n", buffer_view(&leaks->placeholder), ""), SCAN_CLEAN);
+    assert_string_equal(buffer_string(&leaks->findings), "placeholder:plain ");
+    assert_int_equal(scan_string(leaks, "ghp_coatcheck", SLICE("00000000000"), ""), SCAN_CLEAN);
+    assert_string_equal(buffer_string(&leaks->findings), "");
+    assert_int_equal(scan_string(leaks, "a\\n", leaks->value, "%20"), SCAN_SECRET);
+    assert_string_equal(buffer_string(&leaks->findings), "secret:plain ");
+
+    LEAKS_TEXT(text);
+    for (size_t i = 0; i < leaks->value.length; i++)
+        buffer_printf(&text, "%%%02X", leaks->value.data[i]);
+    assert_int_equal(scan_string(leaks, "", buffer_view(&text), ""), SCAN_SECRET);
+    assert_string_equal(buffer_string(&leaks->findings), "secret:percent ");
+    buffer_clear(&text);
+    base64_encode(&text, leaks->value);
+    assert_int_equal(scan_string(leaks, "", buffer_view(&text), ""), SCAN_SECRET);
+    assert_string_equal(buffer_string(&leaks->findings), "secret:base64 ");
+}
+
+static void a_short_value_is_found_only_in_its_own_traffic(void **state)
+{
+    (void)state;
+    for (size_t length = SECRET_LENGTH_MIN; length < SHAPE_PRIVATE_MIN; length++) {
+        LEAKS_TEXT(value);
+        leaks_append_random(&value, LEAKS_ALNUM, length);
+        SCOPED(leaks_free) struct leaks *shared = leaks_new(buffer_view(&value), MATCHER_SHARED);
+        SCOPED(leaks_free) struct leaks *own = leaks_new(buffer_view(&value), MATCHER_OWN);
+        assert_int_equal(scan_string(shared, "", own->value, ""), SCAN_CLEAN);
+        assert_int_equal(scan_string(own, "", own->value, ""), SCAN_SECRET);
+        assert_int_equal(scan_string(own, "", slice_drop(own->value, 1), ""), SCAN_CLEAN);
+        for (int user = 0; user < 3; user++) {
+            LEAKS_TEXT(pair);
+            LEAKS_TEXT(basic);
+            buffer_printf(&pair, "%.*s:%s", user, "me", buffer_string(&value));
+            base64_encode(&basic, buffer_view(&pair));
+            assert_int_equal(scan_string(own, "Basic ", buffer_view(&basic), ""), SCAN_SECRET);
+        }
+    }
+}
+
+static void a_form_may_spell_a_space_as_a_plus(void **state)
+{
+    (void)state;
+    LEAKS_TEXT(value);
+    leaks_append_random(&value, LEAKS_ALNUM, 16);
+    buffer_append_text(&value, " a+b");
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new(buffer_view(&value), MATCHER_SHARED);
+    assert_int_equal(scan_string(leaks, "k=", slice_take(leaks->value, 16), "+a%2Bb"), SCAN_SECRET);
+}
+
+static void a_whole_secret_becomes_its_placeholder(void **state)
+{
+    (void)state;
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("ghp_", 36);
+    LEAKS_TEXT(text);
+    LEAKS_TEXT(expected);
+    buffer_printf(&text, "a\\n%.*sb", SLICE_ARGS(leaks->value));
+    buffer_printf(&expected, "a\\n%.*sb", SLICE_ARGS(buffer_view(&leaks->placeholder)));
+    assert_masked(leaks, &text, buffer_string(&expected));
+}
+
+static void a_partial_mask_covers_the_extent_and_keeps_json_valid(void **state)
+{
+    (void)state;
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("ghp_", 32);
+    const char *first = leaks->value.data + 4;
+    const char *second = first + 16;
+    LEAKS_TEXT(text);
+    buffer_printf(&text, "kept ghp_%.16s0123 56789abcdefkept", first);
+    assert_masked(leaks, &text, "kept XXXXXXXXXXXXXXXXXXXXXXXX XXXXXXXXXXXkept");
+    buffer_printf(&text, "{\"n\":1,\"k\":\"a\\nb\\u0041%.16s\"}", second);
+    assert_masked(leaks, &text, "{\"n\":1,\"k\":\"X\\nXXXXXXXXXXXXXXXXXXXXXXX\"}");
+    buffer_printf(&text, "[\"%.16s\",true]", first);
+    assert_masked(leaks, &text, "[\"XXXXXXXXXXXXXXXX\",true]");
+}
+
+static void a_mask_keeps_base64_valid(void **state)
+{
+    (void)state;
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("ghp_", 18);
+    LEAKS_TEXT(pair);
+    LEAKS_TEXT(text);
+    buffer_printf(&pair, "user1:%.*s", SLICE_ARGS(leaks->value));
+    base64_encode(&text, buffer_view(&pair));
+    assert_masked(leaks, &text, "dXNlcjE6AAAAAAAAAAAAAAAAAAAAAAAAAAAAAA==");
+}
+
+static void a_host_name_hides_nothing_by_case_or_labels(void **state)
+{
+    (void)state;
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("ghp_", 20);
+    LEAKS_TEXT(host);
+    for (size_t i = 4; i < leaks->value.length; i++)
+        buffer_printf(&host, "%c%s", leaks->value.data[i] | 0x20, i % 7 ? "" : ".");
+    assert_int_equal(scan_host(&leaks->rules, buffer_view(&host)), SCAN_SECRET);
+    assert_int_equal(scan_host(&leaks->rules, slice_drop(buffer_view(&host), 1)), SCAN_CLEAN);
+    assert_int_equal(scan_text(&leaks->rules, buffer_view(&host)), SCAN_CLEAN);
+}
+
+static void count_finding(void *context, const struct finding *finding)
+{
+    (void)finding;
+    ++*(size_t *)context;
+}
+
+static void each_of_many_secrets_is_found(void **state)
+{
+    (void)state;
+    enum {
+        COUNT = 2000,
+        LENGTH = 20
+    };
+    static struct secret *secrets[COUNT];
+    static struct matcher_entry entries[COUNT];
+    LEAKS_TEXT(values);
+    leaks_append_random(&values, "0123456789abcdef", (size_t)COUNT * LENGTH);
+    for (size_t i = 0; i < COUNT; i++) {
+        secrets[i] = secret_new(slice_take(slice_drop(buffer_view(&values), i * LENGTH), LENGTH));
+        entries[i] = (struct matcher_entry){.name = "KEY", .value = secrets[i]};
+    }
+    SCOPED(matcher_free) struct matcher *matcher = matcher_new(entries, COUNT, MATCHER_SHARED);
+    size_t found = 0;
+    struct scan_rules rules = {.shared = matcher, .sink = {count_finding, &found}};
+    assert_int_equal(scan_text(&rules, buffer_view(&values)), SCAN_SECRET);
+    assert_int_equal(found, COUNT);
+    for (size_t i = 0; i < COUNT; i++)
+        secret_free(&secrets[i]);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_longest_prefix_is_public),
+        cmocka_unit_test(public_parts_are_no_finding),
+        cmocka_unit_test(only_whole_fixed_blocks_match),
+        cmocka_unit_test(findings_name_kind_and_encoding),
+        cmocka_unit_test(a_short_value_is_found_only_in_its_own_traffic),
+        cmocka_unit_test(a_form_may_spell_a_space_as_a_plus),
+        cmocka_unit_test(a_whole_secret_becomes_its_placeholder),
+        cmocka_unit_test(a_partial_mask_covers_the_extent_and_keeps_json_valid),
+        cmocka_unit_test(a_mask_keeps_base64_valid),
+        cmocka_unit_test(a_host_name_hides_nothing_by_case_or_labels),
+        cmocka_unit_test(each_of_many_secrets_is_found),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
