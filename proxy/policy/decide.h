@@ -42,7 +42,7 @@ struct decision {
     bool needs_body;
     char rule[DECISION_RULE_SIZE]; /* "secret:NAME", "rule:ID", or empty */
 
-    /* Of a refusal. No text quotes the request beyond its method and destination. */
+    /* Of a refusal. They quote only the method, the destination and, in a remedy, the path. */
     char message[DECISION_TEXT_SIZE]; /* safe to show the agent */
     char detail[DECISION_TEXT_SIZE];  /* for the operator alone */
     char remedy[DECISION_TEXT_SIZE];  /* a `coatcheck allow` command for a shell, or empty */

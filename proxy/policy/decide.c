@@ -1,0 +1,193 @@
+#include "proxy/policy/decide.h"
+
+#include "proxy/policy/explain.h"
+
+/* Each check returns true to go on, or fills in the refusal and returns false. */
+struct trial {
+    struct inquiry inquiry;
+    struct sightings sightings;
+    struct ruling ruling;
+    struct decision *decision;
+};
+
+static bool check_form(struct trial *trial)
+{
+    /* Some servers cut a fragment off and others keep it, so it could hide a path from a rule. */
+    if (slice_contains(trial->inquiry.request->message.target, SLICE("#")))
+        return explain_malformed(trial->decision, "A request's target cannot hold a fragment.");
+    return true;
+}
+
+static bool check_count(struct trial *trial)
+{
+    return !trial->sightings.overflowed ||
+           explain_malformed(trial->decision, "The request holds too many credentials.");
+}
+
+static bool check_directions(struct trial *trial)
+{
+    struct inquiry *inquiry = &trial->inquiry;
+    for (size_t i = 0; i < trial->sightings.count; i++) {
+        const struct credential *credential = trial->sightings.items[i].credential;
+        if (inquiry_goes_to(inquiry, credential) == MATCH_NO)
+            return explain_misdirected(trial->decision, inquiry, credential);
+    }
+    return true;
+}
+
+/* Of the sightings in their own slots, toward their own destinations. */
+static bool check_grants(struct trial *trial)
+{
+    struct inquiry *inquiry = &trial->inquiry;
+    for (size_t i = 0; i < trial->sightings.count; i++) {
+        const struct sighting *sighting = &trial->sightings.items[i];
+        const struct credential *credential = sighting->credential;
+        enum match match = inquiry_goes_to(inquiry, credential);
+        if (match == MATCH_AMBIGUOUS || (sighting->slot && sighting->slot->kind == SLOT_PATH &&
+                                         path_is_ambiguous(&inquiry->path)))
+            return explain_ambiguous_path(trial->decision);
+        if (match == MATCH_NO || !sighting->slot)
+            continue;
+        if (!inquiry_is_granted(inquiry, credential))
+            return explain_not_granted(trial->decision, inquiry, credential);
+        if (inquiry_is_expired(inquiry, credential))
+            return explain_expired(trial->decision, credential);
+    }
+    return true;
+}
+
+static bool check_foreign(struct trial *trial)
+{
+    struct objection objection = holdings_find_foreign(&trial->inquiry, &trial->sightings);
+    if (!objection.slot)
+        return true;
+    if (objection.slot->kind == SLOT_PATH && path_is_ambiguous(&trial->inquiry.path))
+        return explain_ambiguous_path(trial->decision);
+    return explain_foreign(trial->decision, objection);
+}
+
+/* The dialler judges what a name resolves to. */
+static bool check_literal_address(struct trial *trial)
+{
+    const struct host *host = &trial->inquiry.request->destination->host;
+    struct ip ip;
+    if (host->is_ip && ip_parse(slice_of(host->name), &ip) &&
+        !address_is_permitted(&trial->ruling.permit, &ip))
+        return explain_address(trial->decision, &trial->inquiry, &ip);
+    return true;
+}
+
+/* A body that cannot be read could hold a foreign credential, or a placeholder left unswapped. */
+static bool check_body_is_readable(struct trial *trial, struct objection need)
+{
+    const struct policy_request *request = trial->inquiry.request;
+    size_t types = 0;
+    for (size_t i = 0; i < request->message.field_count; i++) {
+        const struct field *field = &request->message.fields[i];
+        if (slice_equal_nocase(field->name, SLICE("Content-Type")) && ++types > 1)
+            return explain_body(trial->decision, REASON_BAD_REQUEST, need, "has two types");
+        if (slice_equal_nocase(field->name, SLICE("Content-Encoding")) && field->value.length &&
+            !slice_equal_nocase(field->value, SLICE("identity")))
+            return explain_body(trial->decision, REASON_UNSCANNABLE, need, "is compressed");
+    }
+    if (request->body == BODY_OVERSIZE || request->message.body.length > DECIDE_BODY_MAX)
+        return explain_body(trial->decision, REASON_BODY_TOO_LARGE, need, "is longer than 1 MiB");
+    return true;
+}
+
+static bool read_body(struct trial *trial)
+{
+    struct objection need = holdings_need_body(&trial->inquiry);
+    if (!need.slot)
+        return true;
+    if (!check_body_is_readable(trial, need))
+        return false;
+    if (trial->inquiry.request->body != BODY_WHOLE) {
+        trial->decision->needs_body = true;
+        return true;
+    }
+    struct objection objection = holdings_read_body(&trial->inquiry, &trial->sightings);
+    if (objection.slot)
+        return explain_body(trial->decision, REASON_BAD_REQUEST, objection, "is not valid JSON");
+    return check_count(trial) && check_grants(trial);
+}
+
+static bool check_remaining(struct trial *trial)
+{
+    return check_grants(trial) && read_body(trial) && check_foreign(trial) &&
+           check_literal_address(trial);
+}
+
+/* RFC 6761 section 6.3. */
+static bool names_loopback(const struct host *host)
+{
+    struct slice name = slice_of(host->name);
+    return slice_equal(name, SLICE("localhost")) || slice_ends_with(name, SLICE(".localhost"));
+}
+
+/* Advice that would not help is worse than none, so the checks after the rules are tried first. */
+static void advise(struct trial *trial)
+{
+    struct decision *refusal = trial->decision;
+    struct decision supposed = {0};
+    trial->decision = &supposed;
+    if (!names_loopback(&trial->inquiry.request->destination->host) && check_remaining(trial))
+        explain_remedy(refusal, &trial->inquiry, trial->ruling.partly_open);
+    trial->decision = refusal;
+}
+
+static bool check_rules(struct trial *trial)
+{
+    trial->ruling = inquiry_apply_rules(&trial->inquiry);
+    if (trial->ruling.entry)
+        explain_label(trial->decision, trial->ruling.entry);
+    return !trial->ruling.reason ||
+           explain_ruling(trial->decision, &trial->inquiry, &trial->ruling);
+}
+
+static void note_use(struct decision *decision, const struct credential *credential)
+{
+    const char *name = credential->record->record.name;
+    for (size_t i = 0; i < decision->secret_count; i++) {
+        if (decision->secret_names[i] == name)
+            return;
+    }
+    if (!decision->secret_count)
+        explain_label(decision, credential->entries);
+    decision->secret_names[decision->secret_count] = name;
+    decision->secrets[decision->secret_count++] =
+        (struct matcher_entry){name, credential->value, credential->placeholder};
+    decision->drop_cookies |= !credential->record->keep_cookies;
+}
+
+static void allow(struct trial *trial)
+{
+    struct decision *decision = trial->decision;
+    decision->mask_leaks = trial->ruling.mask_leaks;
+    decision->permit = trial->ruling.permit;
+    for (size_t i = 0; i < trial->sightings.count; i++) {
+        const struct sighting *sighting = &trial->sightings.items[i];
+        if (sighting->slot && inquiry_goes_to(&trial->inquiry, sighting->credential) == MATCH_YES) {
+            decision->plan.swaps[decision->plan.count++] = sighting->at;
+            note_use(decision, sighting->credential);
+        }
+    }
+}
+
+void decide(const struct snapshot *snapshot, const struct agent *agent,
+            const struct policy_request *request, int64_t now_ms, struct decision *decision)
+{
+    *decision = (struct decision){0};
+    struct trial trial = {.inquiry = inquiry_begin(snapshot, agent, request, now_ms),
+                          .decision = decision};
+    sightings_add_from_head(&trial.sightings, snapshot, &request->message);
+
+    if (check_form(&trial) && check_count(&trial) && check_directions(&trial) &&
+        check_rules(&trial) && check_remaining(&trial))
+        allow(&trial);
+    else
+        decision->needs_body = false;
+    if (decision->reason == REASON_HOST_NOT_ALLOWED)
+        advise(&trial);
+    inquiry_end(&trial.inquiry);
+}

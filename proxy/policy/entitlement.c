@@ -1,0 +1,54 @@
+#include "proxy/policy/entitlement.h"
+
+#include <string.h>
+
+#include "proxy/policy/inquiry.h"
+
+static bool is_same(const struct record *a, const struct record *b)
+{
+    return strcmp(a->uid, b->uid) == 0;
+}
+
+static enum reason check_agent(const struct entitlement *entitlement, const struct agent *agent,
+                               int64_t now_ms)
+{
+    const struct agent_record *before = entitlement->agent->record;
+    if (!agent || !is_same(&agent->record->record, &before->record) ||
+        strcmp(agent->record->sealed_key, before->sealed_key) != 0 ||
+        (before->keyless && !agent->record->keyless))
+        return REASON_UNAUTHENTICATED;
+    if (!agent_may_come_from(agent, entitlement->source))
+        return REASON_SOURCE_NOT_ALLOWED;
+    return record_is_expired(agent->record->expires_ms, now_ms) ? REASON_AGENT_EXPIRED
+                                                                : REASON_NONE;
+}
+
+static enum reason check_secret(struct inquiry *inquiry, const struct secret_record *before)
+{
+    const struct credential *credential =
+        tables_grant(inquiry->snapshot, inquiry->agent, before->record.name);
+    if (!credential || !is_same(&credential->record->record, &before->record))
+        return REASON_SECRET_NOT_GRANTED;
+    if (inquiry_is_expired(inquiry, credential))
+        return REASON_SECRET_EXPIRED;
+    return inquiry_goes_to(inquiry, credential) == MATCH_YES ? REASON_NONE
+                                                             : REASON_PLACEHOLDER_MISDIRECTED;
+}
+
+enum reason entitlement_check(const struct entitlement *entitlement, const struct snapshot *current,
+                              int64_t now_ms)
+{
+    const struct agent *agent = snapshot_agent(current, slice_of(agent_name(entitlement->agent)));
+    enum reason reason = check_agent(entitlement, agent, now_ms);
+    if (reason)
+        return reason;
+
+    SCOPED(inquiry_end)
+    struct inquiry inquiry = inquiry_begin(current, agent, entitlement->request, now_ms);
+    const struct decision *decision = entitlement->decision;
+    for (size_t i = 0; i < decision->secret_count && !reason; i++) {
+        struct slice name = slice_of(decision->secret_names[i]);
+        reason = check_secret(&inquiry, snapshot_secret(entitlement->snapshot, name));
+    }
+    return reason ? reason : inquiry_apply_rules(&inquiry).reason;
+}

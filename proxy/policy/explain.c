@@ -1,0 +1,234 @@
+#include "proxy/policy/explain.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "proxy/base/text.h"
+#include "proxy/policy/methods.h"
+#include "tokenizer/glob.h"
+
+enum {
+    REMEDY_PATH_MAX = 200,
+    METHOD_SHOWN_MAX = 32
+};
+
+#define METHOD_ARGS(inquiry) SLICE_ARGS(slice_take((inquiry)->request->method, METHOD_SHOWN_MAX))
+
+static void write_text(char text[static DECISION_TEXT_SIZE], const char *format, ...)
+    PRINTF_LIKE(2, 3);
+
+static void write_text(char text[static DECISION_TEXT_SIZE], const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(text, DECISION_TEXT_SIZE, format, arguments);
+    va_end(arguments);
+}
+
+/* `https://host`, with the port if it is not the scheme's own. */
+struct origin_text {
+    char text[AUTHORITY_TEXT_SIZE + sizeof "https://"];
+};
+
+static struct origin_text origin_of(const struct inquiry *inquiry)
+{
+    const struct destination *destination = inquiry->request->destination;
+    bool usual = destination->port == scheme_default_port(destination->scheme);
+    char authority[AUTHORITY_TEXT_SIZE];
+    authority_format(&destination->host, usual ? 0 : destination->port, authority);
+    struct origin_text origin;
+    (void)snprintf(origin.text, sizeof origin.text, "%s://%s", scheme_name(destination->scheme),
+                   authority);
+    return origin;
+}
+
+static const char *name_of(const struct credential *credential)
+{
+    return credential->record->record.name;
+}
+
+static void label_secret(struct decision *decision, const struct credential *credential)
+{
+    (void)snprintf(decision->rule, sizeof decision->rule, "secret:%s", name_of(credential));
+}
+
+void explain_label(struct decision *decision, const struct entry *entry)
+{
+    if (entry->rule)
+        (void)snprintf(decision->rule, sizeof decision->rule, "rule:%s", entry->rule->record.name);
+    else
+        label_secret(decision, entry->credential);
+}
+
+static bool refuse(struct decision *decision, enum reason reason)
+{
+    decision->reason = reason;
+    return false;
+}
+
+bool explain_malformed(struct decision *decision, const char *message)
+{
+    write_text(decision->message, "%s", message);
+    write_text(decision->detail, "%s", message);
+    return refuse(decision, REASON_BAD_REQUEST);
+}
+
+bool explain_ambiguous_path(struct decision *decision)
+{
+    write_text(
+        decision->message,
+        "Servers read this path in different ways, and the path matters here. Send it "
+        "without dot segments, backslashes, doubled slashes, parameters or needless escapes.");
+    write_text(decision->detail, "the outcome depends on how a server reads the path");
+    return refuse(decision, REASON_AMBIGUOUS_PATH);
+}
+
+bool explain_misdirected(struct decision *decision, const struct inquiry *inquiry,
+                         const struct credential *credential)
+{
+    struct origin_text origin = origin_of(inquiry);
+    bool granted = inquiry_is_granted(inquiry, credential);
+    write_text(decision->message,
+               "%s%s was sent as a credential, but is not meant for this %.*s request to %s.",
+               granted ? "The placeholder of " : "A placeholder",
+               granted ? name_of(credential) : "", METHOD_ARGS(inquiry), origin.text);
+
+    const struct text_list *hosts = &credential->record->hosts;
+    if (!hosts->count)
+        write_text(decision->detail, "%s is guard-only", name_of(credential));
+    else if (!inquiry_method_suits(inquiry, credential))
+        write_text(decision->detail, "%s is not sent with %.*s", name_of(credential),
+                   METHOD_ARGS(inquiry));
+    else
+        write_text(decision->detail, "%s is sent only to %s%s", name_of(credential),
+                   hosts->items[0], hosts->count > 1 ? " and its other hosts" : "");
+    label_secret(decision, credential);
+    return refuse(decision, REASON_PLACEHOLDER_MISDIRECTED);
+}
+
+static bool explain_denied(struct decision *decision, const struct inquiry *inquiry,
+                           const struct rule_record *rule)
+{
+    struct origin_text origin = origin_of(inquiry);
+    write_text(decision->message, "A rule denies this %.*s request to %s.", METHOD_ARGS(inquiry),
+               origin.text);
+    write_text(decision->detail, "the rule %s denies %s", rule->record.name, rule->pattern);
+    return refuse(decision, REASON_RULE_DENIED);
+}
+
+bool explain_ruling(struct decision *decision, const struct inquiry *inquiry,
+                    const struct ruling *ruling)
+{
+    if (ruling->reason == REASON_AMBIGUOUS_PATH)
+        return explain_ambiguous_path(decision);
+    if (ruling->reason == REASON_SECRET_EXPIRED)
+        return explain_expired(decision, ruling->entry->credential);
+    if (ruling->reason == REASON_RULE_DENIED)
+        return explain_denied(decision, inquiry, ruling->entry->rule);
+
+    struct origin_text origin = origin_of(inquiry);
+    if (ruling->partly_open) {
+        write_text(decision->message, "No rule allows the agent %s to %.*s this path at %s.",
+                   agent_name(inquiry->agent), METHOD_ARGS(inquiry), origin.text);
+        write_text(decision->detail, "only other paths or methods are allowed at this host");
+    } else {
+        write_text(decision->message, "No rule allows the agent %s to reach %s.",
+                   agent_name(inquiry->agent), origin.text);
+        write_text(decision->detail, "no rule or granted secret covers this scheme, host and port");
+    }
+    return refuse(decision, REASON_HOST_NOT_ALLOWED);
+}
+
+bool explain_not_granted(struct decision *decision, const struct inquiry *inquiry,
+                         const struct credential *credential)
+{
+    write_text(decision->message,
+               "The placeholder is of a secret that this agent was not granted.");
+    write_text(decision->detail, "%s is not granted to %s", name_of(credential),
+               agent_name(inquiry->agent));
+    label_secret(decision, credential);
+    return refuse(decision, REASON_SECRET_NOT_GRANTED);
+}
+
+bool explain_expired(struct decision *decision, const struct credential *credential)
+{
+    write_text(decision->message, "The secret %s has expired.", name_of(credential));
+    write_text(decision->detail, "the --ttl of %s has run out", name_of(credential));
+    label_secret(decision, credential);
+    return refuse(decision, REASON_SECRET_EXPIRED);
+}
+
+static const char *const slot_nouns[] = {
+    [SLOT_HEADER] = "header",   [SLOT_QUERY] = "query parameter", [SLOT_PATH] = "path",
+    [SLOT_FORM] = "form field", [SLOT_JSON] = "JSON value",
+};
+
+bool explain_foreign(struct decision *decision, struct objection objection)
+{
+    const char *noun = slot_nouns[objection.slot->kind];
+    write_text(decision->message,
+               "The %s %.*s holds something other than this agent's placeholder. The credential "
+               "for this destination is in the variable %s.",
+               noun, SLICE_ARGS(objection.slot->name), objection.credential->record->env);
+    write_text(decision->detail,
+               "the %s %.*s holds no granted placeholder, and %s lacks --allow-foreign", noun,
+               SLICE_ARGS(objection.slot->name), name_of(objection.credential));
+    label_secret(decision, objection.credential);
+    return refuse(decision, REASON_FOREIGN_CREDENTIAL);
+}
+
+bool explain_body(struct decision *decision, enum reason reason, struct objection objection,
+                  const char *problem)
+{
+    const char *noun = slot_nouns[objection.slot->kind];
+    write_text(decision->message, "The body %s, so the credential in its %s %.*s cannot be read.",
+               problem, noun, SLICE_ARGS(objection.slot->name));
+    write_text(decision->detail, "%s has a slot in the body, which %s",
+               name_of(objection.credential), problem);
+    label_secret(decision, objection.credential);
+    return refuse(decision, reason);
+}
+
+bool explain_address(struct decision *decision, const struct inquiry *inquiry, const struct ip *ip)
+{
+    write_text(decision->message, "%s is not a public address.",
+               inquiry->request->destination->host.name);
+    write_text(decision->detail, "the address needs --private%s",
+               address_classify(ip) == ADDRESS_LINK_LOCAL ? ", on a pattern that names it exactly"
+                                                          : "");
+    return refuse(decision, REASON_ADDRESS_NOT_ALLOWED);
+}
+
+/* Whether the path, as a glob, matches itself and nothing else. */
+static bool is_plain_path(struct path *path)
+{
+    struct error ignored;
+    return path->sent.length > 1 && path->sent.length <= REMEDY_PATH_MAX &&
+           !slice_contains(path->sent, SLICE("*")) && glob_check(path->sent, &ignored) &&
+           path_match(path, path->sent, false) == MATCH_YES;
+}
+
+void explain_remedy(struct decision *decision, struct inquiry *inquiry, bool partly_open)
+{
+    struct origin_text origin = origin_of(inquiry);
+    struct slice name = slice_of(origin.text);
+    bool with_path = partly_open && is_plain_path(&inquiry->path);
+    /* HTTPS goes without saying, unless the rest would pass for an option or a range. */
+    if (slice_starts_with(name, SLICE("https://")) && !with_path &&
+        !slice_starts_with(name, SLICE("https://-")))
+        name = slice_drop(name, SLICE("https://").length);
+
+    SCOPED(buffer_release) struct buffer pattern = BUFFER_UP_TO(DECISION_TEXT_SIZE);
+    buffer_append(&pattern, name);
+    if (with_path)
+        buffer_append(&pattern, inquiry->path.sent);
+
+    SCOPED(buffer_release) struct buffer command = BUFFER_UP_TO(DECISION_TEXT_SIZE - 1);
+    buffer_append_text(&command, "coatcheck allow ");
+    text_append_shell_word(&command, buffer_view(&pattern));
+    buffer_printf(&command, " --agent %s", agent_name(inquiry->agent));
+    if (partly_open && methods_know(inquiry->request->method))
+        buffer_printf(&command, " --method %.*s", METHOD_ARGS(inquiry));
+    if (!pattern.failed)
+        write_text(decision->remedy, "%s", buffer_string(&command));
+}

@@ -1,0 +1,186 @@
+#include "proxy/policy/holdings.h"
+
+#include "proxy/policy/places.h"
+
+struct survey {
+    struct inquiry *inquiry;
+    /* Returns the slot of this secret that objects, or NULL. */
+    const struct slot *(*examine)(struct survey *survey, const struct credential *credential);
+    struct sightings *found;       /* to add to */
+    const struct sightings *known; /* to judge by */
+    bool foreign;                  /* a place was visited that holds no granted placeholder */
+    struct objection objection;
+};
+
+/* Whatever the method, and in any reading of the path: what follows from holding only closes. */
+static void examine_entry(void *context, const struct entry *entry)
+{
+    struct survey *survey = context;
+    if (!entry->credential || survey->objection.slot ||
+        path_match(&survey->inquiry->path, entry->pattern.path, true) == MATCH_NO)
+        return;
+    const struct slot *slot = survey->examine(survey, entry->credential);
+    if (slot)
+        survey->objection = (struct objection){entry->credential, slot};
+}
+
+static struct objection conduct(struct survey survey)
+{
+    const struct inquiry *inquiry = survey.inquiry;
+    tables_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination,
+                         examine_entry, &survey);
+    return survey.objection;
+}
+
+static bool type_suits(struct slice content_type, enum slot_kind kind)
+{
+    struct slice type = slice_cut(&content_type, ';');
+    type = slice_trim(slice_cut(&type, ','));
+    if (kind == SLOT_FORM)
+        return slice_equal_nocase(type, SLICE("application/x-www-form-urlencoded"));
+    /* application/json, anything +json (RFC 6839), and vendors' forms like x-amz-json-1.1. */
+    for (; type.length; type = slice_drop(type, 1)) {
+        if (slice_starts_with_nocase(type, SLICE("json")))
+            return true;
+    }
+    return false;
+}
+
+static bool applies_to_body(const struct policy_request *request, const struct slot *slot)
+{
+    if ((slot->kind != SLOT_FORM && slot->kind != SLOT_JSON) || request->body == BODY_ABSENT ||
+        (request->body == BODY_WHOLE && !request->message.body.length))
+        return false;
+    for (size_t i = 0; i < request->message.field_count; i++) {
+        const struct field *field = &request->message.fields[i];
+        if (slice_equal_nocase(field->name, SLICE("Content-Type")) &&
+            type_suits(field->value, slot->kind))
+            return true;
+    }
+    return false;
+}
+
+static const struct slot *find_body_slot(struct survey *survey, const struct credential *credential)
+{
+    for (size_t i = 0; i < credential->slot_count; i++) {
+        if (applies_to_body(survey->inquiry->request, &credential->slots[i]))
+            return &credential->slots[i];
+    }
+    return NULL;
+}
+
+struct objection holdings_need_body(struct inquiry *inquiry)
+{
+    return conduct((struct survey){.inquiry = inquiry, .examine = find_body_slot});
+}
+
+/* A laxer parser than ours might find a foreign credential in a body that is not quite JSON. */
+static const struct slot *read_body_slots(struct survey *survey,
+                                          const struct credential *credential)
+{
+    const struct inquiry *inquiry = survey->inquiry;
+    for (size_t i = 0; i < credential->slot_count; i++) {
+        const struct slot *slot = &credential->slots[i];
+        if (applies_to_body(inquiry->request, slot) &&
+            !sightings_add_from_slot(survey->found, inquiry->snapshot, &inquiry->request->message,
+                                     slot))
+            return slot;
+    }
+    return NULL;
+}
+
+struct objection holdings_read_body(struct inquiry *inquiry, struct sightings *sightings)
+{
+    return conduct(
+        (struct survey){.inquiry = inquiry, .examine = read_body_slots, .found = sightings});
+}
+
+static bool holds_granted(const struct survey *survey, const struct swap *place)
+{
+    for (size_t i = 0; i < survey->known->count; i++) {
+        const struct sighting *sighting = &survey->known->items[i];
+        const struct swap *at = &sighting->at;
+        bool is_here =
+            place->site == SWAP_FIELD
+                ? (at->site == SWAP_FIELD || at->site == SWAP_BASIC) && at->field == place->field
+                : at->site == place->site && at->offset == place->offset &&
+                      at->length == place->length;
+        if (is_here && inquiry_is_granted(survey->inquiry, sighting->credential))
+            return true;
+    }
+    return false;
+}
+
+static bool header_is_foreign(const struct survey *survey, struct slice name)
+{
+    const struct swap_message *message = &survey->inquiry->request->message;
+    for (size_t i = 0; i < message->field_count; i++) {
+        if (slice_equal_nocase(message->fields[i].name, name) &&
+            !holds_granted(survey, &(struct swap){.site = SWAP_FIELD, .field = i}))
+            return true;
+    }
+    return false;
+}
+
+/* Whether the path takes the slot's shape only once a server has tidied or decoded it. */
+static bool path_hides_slot(struct path *path, const struct slot *slot)
+{
+    struct slice found;
+    if (path_is_ambiguous(path))
+        return true;
+    if (slot_locate_in_path(slot, path->sent, &found))
+        return false;
+    for (enum path_reading reading = PATH_AS_SENT; reading < PATH_READINGS; reading++) {
+        if (slot_locate_in_path(slot, path_read(path, reading), &found))
+            return true;
+    }
+    return false;
+}
+
+static void judge_place(void *context, const struct place *place)
+{
+    struct survey *survey = context;
+    survey->foreign = survey->foreign || !holds_granted(survey, &place->at);
+}
+
+static bool slot_is_foreign(struct survey *survey, const struct slot *slot)
+{
+    const struct policy_request *request = survey->inquiry->request;
+    if (slot->kind == SLOT_HEADER)
+        return header_is_foreign(survey, slot->name);
+    if (slot->kind == SLOT_PATH && path_hides_slot(&survey->inquiry->path, slot))
+        return true;
+    if ((slot->kind == SLOT_FORM || slot->kind == SLOT_JSON) &&
+        (request->body != BODY_WHOLE || !applies_to_body(request, slot)))
+        return false;
+    return !places_visit(slot, &request->message, judge_place, survey) || survey->foreign;
+}
+
+static const struct slot *first_foreign(struct survey *survey, const struct slot *slots,
+                                        size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (slot_is_foreign(survey, &slots[i]))
+            return &slots[i];
+    }
+    return NULL;
+}
+
+static const struct slot *find_foreign_slot(struct survey *survey,
+                                            const struct credential *credential)
+{
+    if (credential->record->allow_foreign)
+        return NULL;
+    size_t count = 0;
+    const struct slot *headers = slot_defaults(&count);
+    const struct slot *slot = first_foreign(survey, headers, count);
+    if (slot || !credential->named_slots)
+        return slot;
+    return first_foreign(survey, credential->slots, credential->slot_count);
+}
+
+struct objection holdings_find_foreign(struct inquiry *inquiry, const struct sightings *sightings)
+{
+    return conduct(
+        (struct survey){.inquiry = inquiry, .examine = find_foreign_slot, .known = sightings});
+}

@@ -1,0 +1,23 @@
+/*
+ * What follows from the secrets that an agent holds for a request's destination: their slots in the
+ * body must be read, and no one else's credential may stand in their slots.
+ */
+#pragma once
+
+#include "proxy/policy/inquiry.h"
+#include "proxy/policy/sightings.h"
+
+/* A slot of a held secret that has something to say about the request. {0} if none has. */
+struct objection {
+    const struct credential *credential;
+    const struct slot *slot;
+};
+
+/* A body slot that applies to the request's content type. */
+struct objection holdings_need_body(struct inquiry *inquiry);
+
+/* Adds what stands in such slots of a whole body. The objection is to a body that is not JSON. */
+struct objection holdings_read_body(struct inquiry *inquiry, struct sightings *sightings);
+
+/* A credential header or slot with no granted placeholder. The body counts once it is whole. */
+struct objection holdings_find_foreign(struct inquiry *inquiry, const struct sightings *sightings);

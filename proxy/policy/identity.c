@@ -1,0 +1,76 @@
+#include "proxy/policy/identity.h"
+
+#include <openssl/crypto.h>
+
+#include "proxy/policy/tables.h"
+
+enum {
+    CREDENTIALS_LENGTH_MAX = 512
+};
+
+/* Whatever was wrong, the client reads the same, so it cannot learn which names exist. */
+static struct identity failed_login(const struct agent *claimed, const char *detail)
+{
+    return (struct identity){
+        .reason = REASON_UNAUTHENTICATED,
+        .name = claimed ? agent_name(claimed) : NULL,
+        .message = "The proxy does not know this agent's name and key.",
+        .detail = detail,
+    };
+}
+
+static struct identity admit(const struct agent *agent, const struct ip *source, int64_t now_ms)
+{
+    struct identity identity = {.name = agent_name(agent)};
+    if (!agent_may_come_from(agent, source)) {
+        identity.reason = REASON_SOURCE_NOT_ALLOWED;
+        identity.message = "This agent may not connect from this address.";
+        identity.detail = "the key is right, but the address is outside the agent's --from";
+    } else if (record_is_expired(agent->record->expires_ms, now_ms)) {
+        identity.reason = REASON_AGENT_EXPIRED;
+        identity.message = "This agent has expired.";
+        identity.detail = "the agent's --ttl has run out";
+    } else {
+        identity.agent = agent;
+    }
+    return identity;
+}
+
+/* The length is the same for all keys. With no agent, the work is done all the same. */
+static bool is_key_of(const struct agent *agent, struct slice offered)
+{
+    static const char nobody[AGENT_KEY_LENGTH];
+    struct slice key = agent ? secret_expose(agent->key) : (struct slice){nobody, sizeof nobody};
+    return offered.length == key.length && CRYPTO_memcmp(offered.data, key.data, key.length) == 0 &&
+           agent;
+}
+
+static struct identity identify_by_source(const struct snapshot *snapshot, const struct ip *source,
+                                          int64_t now_ms)
+{
+    const struct agent *agent = tables_keyless_agent(snapshot, source);
+    if (agent)
+        return admit(agent, source, now_ms);
+    return (struct identity){
+        .reason = REASON_UNAUTHENTICATED,
+        .challenge_only = true,
+        .message = "The proxy needs an agent's name and key, as in http://NAME:KEY@HOST:PORT.",
+        .detail = "no credentials were offered",
+    };
+}
+
+struct identity identify(const struct snapshot *snapshot, struct slice authorization,
+                         const struct ip *source, int64_t now_ms)
+{
+    if (!authorization.data)
+        return identify_by_source(snapshot, source, now_ms);
+
+    SCOPED(buffer_release) struct buffer credentials = BUFFER_UP_TO(CREDENTIALS_LENGTH_MAX);
+    if (!slot_decode_basic(authorization, &credentials))
+        return failed_login(NULL, "Proxy-Authorization does not hold Basic credentials");
+    struct slice key = buffer_view(&credentials);
+    const struct agent *agent = snapshot_agent(snapshot, slice_cut(&key, ':'));
+    if (!is_key_of(agent, key))
+        return failed_login(agent, agent ? "the key is wrong" : "no agent has that name");
+    return admit(agent, source, now_ms);
+}

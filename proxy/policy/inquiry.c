@@ -1,0 +1,132 @@
+#include "proxy/policy/inquiry.h"
+
+#include "proxy/policy/methods.h"
+
+struct inquiry inquiry_begin(const struct snapshot *snapshot, const struct agent *agent,
+                             const struct policy_request *request, int64_t now_ms)
+{
+    struct slice target = request->message.target;
+    struct slice path = slice_cut(&target, '?');
+    return (struct inquiry){snapshot, agent, request, now_ms,
+                            .path = {.sent = path.length ? path : SLICE("/")}};
+}
+
+void inquiry_end(struct inquiry *inquiry)
+{
+    path_release(&inquiry->path);
+}
+
+bool inquiry_is_granted(const struct inquiry *inquiry, const struct credential *credential)
+{
+    return tables_grant(inquiry->snapshot, inquiry->agent, credential->record->record.name) != NULL;
+}
+
+bool inquiry_is_expired(const struct inquiry *inquiry, const struct credential *credential)
+{
+    return record_is_expired(credential->record->expires_ms, inquiry->now_ms);
+}
+
+/* TRACE echoes the request (RFC 9110 section 9.3.8), and so does Microsoft's TRACK. */
+bool inquiry_method_suits(const struct inquiry *inquiry, const struct credential *credential)
+{
+    struct slice method = inquiry->request->method;
+    return !slice_equal_nocase(method, SLICE("TRACE")) &&
+           !slice_equal_nocase(method, SLICE("TRACK")) &&
+           methods_open(&credential->record->methods, method);
+}
+
+enum match inquiry_goes_to(struct inquiry *inquiry, const struct credential *credential)
+{
+    enum match best = MATCH_NO;
+    if (!inquiry_method_suits(inquiry, credential))
+        return best;
+    for (size_t i = 0; i < credential->record->hosts.count && best != MATCH_YES; i++) {
+        const struct pattern *pattern = &credential->entries[i].pattern;
+        if (!pattern_covers(pattern, inquiry->request->destination))
+            continue;
+        enum match match = path_match(&inquiry->path, pattern->path, false);
+        best = match > best ? match : best;
+    }
+    return best;
+}
+
+/* What one entry says. Of several, the last in this list prevails. */
+enum stance {
+    STANCE_SILENT,
+    STANCE_MAY_ALLOW,
+    STANCE_EXPIRED,
+    STANCE_GRANTS,
+    STANCE_ALLOWS,
+    STANCE_MAY_DENY,
+    STANCE_DENIES,
+};
+
+static const enum reason reason_of[] = {
+    [STANCE_SILENT] = REASON_HOST_NOT_ALLOWED,
+    [STANCE_MAY_ALLOW] = REASON_AMBIGUOUS_PATH,
+    [STANCE_EXPIRED] = REASON_SECRET_EXPIRED,
+    [STANCE_GRANTS] = REASON_NONE,
+    [STANCE_ALLOWS] = REASON_NONE,
+    [STANCE_MAY_DENY] = REASON_AMBIGUOUS_PATH,
+    [STANCE_DENIES] = REASON_RULE_DENIED,
+};
+
+struct tally {
+    struct inquiry *inquiry;
+    enum stance stance;
+    struct ruling ruling;
+};
+
+static enum stance stance_of(struct inquiry *inquiry, const struct entry *entry)
+{
+    bool closes = entry->pattern.use == PATTERN_DENY;
+    const struct text_list *methods =
+        entry->rule ? &entry->rule->methods : &entry->credential->record->methods;
+    if (!(closes ? methods_close : methods_open)(methods, inquiry->request->method))
+        return STANCE_SILENT;
+
+    enum match match = path_match(&inquiry->path, entry->pattern.path, closes);
+    if (match == MATCH_NO)
+        return STANCE_SILENT;
+    if (closes)
+        return match == MATCH_YES ? STANCE_DENIES : STANCE_MAY_DENY;
+    if (match == MATCH_AMBIGUOUS)
+        return STANCE_MAY_ALLOW;
+    if (entry->rule)
+        return STANCE_ALLOWS;
+    return inquiry_is_expired(inquiry, entry->credential) ? STANCE_EXPIRED : STANCE_GRANTS;
+}
+
+static void take_switches(struct ruling *ruling, const struct entry *entry)
+{
+    const struct rule_record *rule = entry->rule;
+    ruling->mask_leaks |= rule ? rule->mask_leaks : entry->credential->record->mask_leaks;
+    if (!(rule ? rule->allow_private : entry->credential->record->allow_private))
+        return;
+    ruling->permit.allow_private = true;
+    if (entry->pattern.host.is_ip)
+        ruling->permit.has_literal =
+            ip_parse(slice_of(entry->pattern.host.name), &ruling->permit.literal);
+}
+
+static void count_entry(void *context, const struct entry *entry)
+{
+    struct tally *tally = context;
+    enum stance stance = stance_of(tally->inquiry, entry);
+    tally->ruling.partly_open |= entry->pattern.use != PATTERN_DENY;
+    if (stance == STANCE_GRANTS || stance == STANCE_ALLOWS)
+        take_switches(&tally->ruling, entry);
+    if (stance > tally->stance) {
+        tally->stance = stance;
+        tally->ruling.entry = entry;
+    }
+}
+
+struct ruling inquiry_apply_rules(struct inquiry *inquiry)
+{
+    struct tally tally = {.inquiry = inquiry};
+    tables_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination,
+                         count_entry, &tally);
+    tally.ruling.reason = reason_of[tally.stance];
+    return tally.ruling;
+}

@@ -1,0 +1,37 @@
+/* One request under judgement, as the stages of a decision see it. For this folder only. */
+#pragma once
+
+#include "proxy/policy/decide.h"
+#include "proxy/policy/path.h"
+#include "proxy/policy/tables.h"
+
+struct inquiry {
+    const struct snapshot *snapshot;
+    const struct agent *agent;
+    const struct policy_request *request;
+    int64_t now_ms;
+    struct path path;
+};
+
+struct inquiry inquiry_begin(const struct snapshot *snapshot, const struct agent *agent,
+                             const struct policy_request *request, int64_t now_ms);
+void inquiry_end(struct inquiry *inquiry);
+
+bool inquiry_is_granted(const struct inquiry *inquiry, const struct credential *credential);
+bool inquiry_is_expired(const struct inquiry *inquiry, const struct credential *credential);
+
+/* Whether the secret may travel with the request's method. */
+bool inquiry_method_suits(const struct inquiry *inquiry, const struct credential *credential);
+/* Whether the request, with its method, goes to a destination of the secret. */
+enum match inquiry_goes_to(struct inquiry *inquiry, const struct credential *credential);
+
+/* What the agent's rules and grants say of the request. */
+struct ruling {
+    enum reason reason;
+    const struct entry *entry; /* that decided; NULL if nothing matched */
+    bool partly_open;          /* some path or method is allowed at this host and port */
+    bool mask_leaks;
+    struct address_permit permit;
+};
+
+struct ruling inquiry_apply_rules(struct inquiry *inquiry);

@@ -1,0 +1,241 @@
+#include "proxy/policy/snapshot.h"
+
+#include <stdlib.h>
+
+#include "proxy/policy/methods.h"
+#include "proxy/policy/tables.h"
+#include "tokenizer/placeholder.h"
+
+/* Zeroed, and never NULL for a count of 0. */
+static void *allocate(size_t count, size_t size, struct error *error)
+{
+    void *memory = calloc(count ? count : 1, size);
+    if (!memory)
+        error_set(error, "out of memory");
+    return memory;
+}
+
+static bool read_records(struct snapshot *snapshot, struct store *store, struct error *error)
+{
+    SCOPED(store_abort) struct store_txn *txn = store_begin(store, STORE_READ, error);
+    if (!txn)
+        return false;
+    snapshot->generation = store_generation(txn);
+    return secret_records_load(txn, &snapshot->secret_records, error) &&
+           agent_records_load(txn, &snapshot->agent_records, error) &&
+           rule_records_load(txn, &snapshot->rule_records, error);
+}
+
+static bool prepare_slots(struct credential *credential, struct error *error)
+{
+    const struct text_list *texts = &credential->record->slots;
+    if (!texts->count) {
+        credential->slots = slot_defaults(&credential->slot_count);
+        return true;
+    }
+    credential->named_slots = allocate(texts->count, sizeof(struct slot), error);
+    if (!credential->named_slots)
+        return false;
+    credential->slots = credential->named_slots;
+    credential->slot_count = texts->count;
+    for (size_t i = 0; i < texts->count; i++) {
+        if (!slot_parse(slice_of(texts->items[i]), &credential->named_slots[i], error))
+            return false;
+    }
+    return true;
+}
+
+static bool prepare_destinations(struct credential *credential, struct error *error)
+{
+    const struct text_list *hosts = &credential->record->hosts;
+    credential->entries = allocate(hosts->count, sizeof(struct entry), error);
+    if (!credential->entries)
+        return false;
+    for (size_t i = 0; i < hosts->count; i++) {
+        struct entry *entry = &credential->entries[i];
+        entry->credential = credential;
+        if (!pattern_parse(slice_of(hosts->items[i]), PATTERN_SECRET, &entry->pattern, error))
+            return false;
+    }
+    return methods_check(&credential->record->methods, error);
+}
+
+static bool prepare_credentials(struct snapshot *snapshot, const struct master_key *key,
+                                struct error *error)
+{
+    const struct secret_records *records = &snapshot->secret_records;
+    snapshot->credentials = allocate(records->count, sizeof(struct credential), error);
+    if (!snapshot->credentials)
+        return false;
+    for (size_t i = 0; i < records->count; i++) {
+        const struct secret_record *record = &records->items[i];
+        struct credential *credential = &snapshot->credentials[i];
+        credential->record = record;
+        credential->placeholder = slice_of(record->placeholder);
+        if (!placeholder_check(credential->placeholder, error) ||
+            !prepare_slots(credential, error) || !prepare_destinations(credential, error))
+            return error_prefix(error, "the secret %s", record->record.name);
+        if (!secret_record_open(record, key, &credential->value, &credential->previous, error))
+            return false;
+    }
+    return true;
+}
+
+static bool prepare_agent(struct agent *agent, const struct master_key *key, struct error *error)
+{
+    const struct text_list *sources = &agent->record->sources;
+    agent->sources = allocate(sources->count, sizeof(struct cidr), error);
+    if (!agent->sources)
+        return false;
+    for (size_t i = 0; i < sources->count; i++) {
+        if (!cidr_parse(slice_of(sources->items[i]), &agent->sources[i], error))
+            return error_prefix(error, "the agent %s", agent_name(agent));
+    }
+    agent->key = agent_record_open(agent->record, key, error);
+    return agent->key != NULL;
+}
+
+static bool prepare_agents(struct snapshot *snapshot, const struct master_key *key,
+                           struct error *error)
+{
+    const struct agent_records *records = &snapshot->agent_records;
+    snapshot->agents = allocate(records->count, sizeof(struct agent), error);
+    if (!snapshot->agents)
+        return false;
+    for (size_t i = 0; i < records->count; i++) {
+        snapshot->agents[i].record = &records->items[i];
+        if (!prepare_agent(&snapshot->agents[i], key, error))
+            return false;
+    }
+    return true;
+}
+
+static bool prepare_rules(struct snapshot *snapshot, struct error *error)
+{
+    const struct rule_records *records = &snapshot->rule_records;
+    snapshot->rules = allocate(records->count, sizeof(struct entry), error);
+    if (!snapshot->rules)
+        return false;
+    for (size_t i = 0; i < records->count; i++) {
+        const struct rule_record *rule = &records->items[i];
+        snapshot->rules[i].rule = rule;
+        if (!rule_record_pattern(rule, &snapshot->rules[i].pattern, error) ||
+            !methods_check(&rule->methods, error))
+            return error_prefix(error, "the rule %s", rule->record.name);
+    }
+    return true;
+}
+
+/* A previous value has no placeholder: that stands for the present one. */
+static bool build_matcher(struct snapshot *snapshot, struct error *error)
+{
+    size_t secrets = snapshot->secret_records.count;
+    struct matcher_entry *entries = allocate(2 * secrets, sizeof *entries, error);
+    if (!entries)
+        return false;
+    size_t count = 0;
+    for (size_t i = 0; i < secrets; i++) {
+        const struct credential *credential = &snapshot->credentials[i];
+        const char *name = credential->record->record.name;
+        entries[count++] = (struct matcher_entry){name, credential->value, credential->placeholder};
+        if (credential->previous)
+            entries[count++] = (struct matcher_entry){.name = name, .value = credential->previous};
+    }
+    snapshot->matcher = matcher_new(entries, count, MATCHER_SHARED);
+    free(entries);
+    return snapshot->matcher || error_set(error, "out of memory");
+}
+
+static void destroy(struct snapshot *snapshot)
+{
+    matcher_free(&snapshot->matcher);
+    tables_release(snapshot);
+    for (size_t i = 0; snapshot->credentials && i < snapshot->secret_records.count; i++) {
+        secret_free(&snapshot->credentials[i].value);
+        secret_free(&snapshot->credentials[i].previous);
+        free(snapshot->credentials[i].entries);
+        free(snapshot->credentials[i].named_slots);
+    }
+    for (size_t i = 0; snapshot->agents && i < snapshot->agent_records.count; i++) {
+        secret_free(&snapshot->agents[i].key);
+        free(snapshot->agents[i].sources);
+    }
+    free(snapshot->credentials);
+    free(snapshot->agents);
+    free(snapshot->rules);
+    secret_records_release(&snapshot->secret_records);
+    agent_records_release(&snapshot->agent_records);
+    rule_records_release(&snapshot->rule_records);
+    free(snapshot);
+}
+
+struct snapshot *snapshot_load(const struct home *home, struct error *error)
+{
+    struct snapshot *snapshot = allocate(1, sizeof *snapshot, error);
+    if (!snapshot)
+        return NULL;
+    atomic_init(&snapshot->references, 1);
+    const struct master_key *key = home_master_key(home);
+    if (read_records(snapshot, home_store(home), error) &&
+        prepare_credentials(snapshot, key, error) && prepare_agents(snapshot, key, error) &&
+        prepare_rules(snapshot, error) && tables_build(snapshot, error) &&
+        build_matcher(snapshot, error))
+        return snapshot;
+    destroy(snapshot);
+    return NULL;
+}
+
+struct snapshot *snapshot_retain(struct snapshot *snapshot)
+{
+    atomic_fetch_add_explicit(&snapshot->references, 1, memory_order_relaxed);
+    return snapshot;
+}
+
+void snapshot_release(struct snapshot **snapshot)
+{
+    if (*snapshot &&
+        atomic_fetch_sub_explicit(&(*snapshot)->references, 1, memory_order_acq_rel) == 1)
+        destroy(*snapshot);
+    *snapshot = NULL;
+}
+
+uint64_t snapshot_generation(const struct snapshot *snapshot)
+{
+    return snapshot->generation;
+}
+
+const struct matcher *snapshot_matcher(const struct snapshot *snapshot)
+{
+    return snapshot->matcher;
+}
+
+const struct agent *snapshot_agent(const struct snapshot *snapshot, struct slice name)
+{
+    return index_get(&snapshot->agents_by_name, NULL, name);
+}
+
+const struct secret_record *snapshot_secret(const struct snapshot *snapshot, struct slice name)
+{
+    const struct credential *credential = index_get(&snapshot->credentials_by_name, NULL, name);
+    return credential ? credential->record : NULL;
+}
+
+const struct rule_records *snapshot_rules(const struct snapshot *snapshot)
+{
+    return &snapshot->rule_records;
+}
+
+const struct agent_record *agent_record_of(const struct agent *agent)
+{
+    return agent->record;
+}
+
+const char *agent_name(const struct agent *agent)
+{
+    return agent->record->record.name;
+}
+
+const struct secret *agent_key(const struct agent *agent)
+{
+    return agent->key;
+}
