@@ -19,6 +19,7 @@ class Origin:
         self.server_names = []
         self.ended = 0
         self.errors = []
+        self.greeting = b""  # If set, all that it ever says, as a server of another protocol.
         self.reply(body="ok")
         self._context = None
         if certificate:
@@ -79,6 +80,9 @@ class Origin:
     def _serve(self, wire):
         try:
             wire.socket.settimeout(None)
+            if self.greeting:
+                wire.send(self.greeting)
+                wire.read_to_end()
             if self._context:
                 wire.start_tls(self._context, server_side=True)
             while wire.socket.fileno() >= 0:

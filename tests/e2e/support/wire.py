@@ -221,3 +221,19 @@ class Wire:
         if method == "HEAD" or head.status in (204, 304) or head.status < 200:
             return head
         return self.read_body(head)
+
+    def read_final_response(self, method="GET"):
+        while (head := self.read_response(method)).status < 200:
+            pass
+        return head
+
+    def ask(self, method="GET", target="/", host="api.test", headers=None, **content):
+        """One request and its final response."""
+        self.send(request(method, target, host, headers, **content))
+        return self.read_final_response(method)
+
+    def read_until(self, wanted):
+        """Waits until `wanted` is among the bytes received, and consumes nothing."""
+        while to_bytes(wanted) not in self.received:
+            if not self._fill():
+                raise CutError(f"cut before {wanted!r}")

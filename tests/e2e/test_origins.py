@@ -1,0 +1,109 @@
+"""Connections to origins: verified, pooled, and retried only where that is safe."""
+
+import pytest
+
+from support.client import Client
+from support.pki import Authority
+from support.wire import Wire, response
+
+URL = "https://api.test/"
+
+
+@pytest.mark.parametrize("fault", ["stranger", "expired", "future", "name only in CN", "no TLS"])
+def test_an_origin_that_cannot_be_verified_gets_nothing(
+    tmp_path, agent, authority, make_origin, routes, secret, serve, fault
+):
+    certificate = {
+        "stranger": Authority(tmp_path / "stranger").issue("api.test"),
+        "expired": authority.issue("api.test", days=(-2, -1)),
+        "future": authority.issue("api.test", days=(1, 2)),
+        "name only in CN": authority.issue(subject="api.test"),
+    }.get(fault)
+    origin = make_origin("api.test", tls=bool(certificate), certificate=certificate, routed=False)
+    routes.append(f"api.test:443:{origin.endpoint}")
+    origin.greeting = b"" if certificate else response(400, body="")
+    assert Client(serve(), agent).get(URL, secret.bearer).outcome == (502, "origin_tls")
+    assert origin.requests == [] and secret.value.encode() not in origin.received
+
+
+def test_an_origin_is_told_its_name(client, origin):
+    assert client.get("https://API.test./").status == 200
+    assert origin.server_names == ["api.test"]
+
+
+def test_upstream_ca_adds_to_the_systems_roots(tmp_path, agent, make_origin, other, serve):
+    system = Authority(tmp_path / "system")
+    make_origin("api.test", certificate=system.issue("api.test"))
+    client = Client(serve(env={"SSL_CERT_FILE": system.file}), agent)
+    assert client.get(URL).status == client.get("https://other.test/").status == 200
+
+
+def test_a_port_with_no_listener_is_unreachable(client, origin):
+    origin.stop()
+    assert client.get(URL).outcome == (502, "origin_unreachable")
+
+
+def test_clients_share_a_pooled_connection(agent, origin, serve):
+    client = Client(serve("--workers", "1"), agent)
+    assert [client.get(URL).status for _ in range(5)] == [200] * 5
+    assert len(origin.connections) == 1
+
+
+@pytest.mark.parametrize("connection", ["keep-alive", "close"], ids=["pooled", "resumed"])
+def test_trust_in_one_name_is_not_lent_to_another_at_the_same_address(
+    agent, other, routes, secret, serve, connection
+):
+    routes.append(f"api.test:443:{other.endpoint}")
+    other.reply(200, {"Connection": connection}, body="ok")
+    client = Client(serve("--workers", "1"), agent)
+    assert client.get("https://other.test/").status == 200
+    assert client.get(URL, secret.bearer).outcome == (502, "origin_tls")
+    assert len(other.requests) == 1
+
+
+def test_bytes_after_a_response_are_not_the_answer_to_the_next_request(client, origin):
+    origin.answer(lambda seen: response(body=seen.target) + response(body="stale"))
+    wire = client.tunnel()
+    assert [wire.ask(target=target).text for target in ("/one", "/two")] == ["/one", "/two"]
+
+
+def test_a_pooled_connection_that_the_origin_closed_is_not_used(client, origin):
+    origin.reply_and_close(response(body="ok"), Wire.close)
+    wire = client.tunnel()
+    for _ in range(3):
+        assert wire.ask("POST", body="once").text == "ok"
+        origin.wait_until_all_closed()
+    assert len(origin.requests) == 3
+
+
+@pytest.mark.parametrize(
+    ("method", "content", "status", "deliveries"),
+    [("GET", {}, 200, 2), ("POST", {"body": "pay"}, 502, 1), ("PUT", {"chunks": ["a"]}, 502, 1)],
+)
+def test_a_request_lost_on_a_pooled_connection_is_retried_only_if_safe(
+    client, origin, secret, method, content, status, deliveries
+):
+    @origin.script
+    def drop_the_second(seen, wire):
+        wire.read_body(seen)
+        if len(origin.requests) == 2:
+            wire.close()
+        else:
+            wire.send(response(body="ok"))
+
+    wire = client.tunnel()
+    assert wire.ask().status == 200
+    assert wire.ask(method, headers=secret.bearer, **content).status == status
+    sent = [seen["Authorization"] for seen in origin.requests[1:]]
+    assert sent == [f"Bearer {secret.value}"] * deliveries
+
+
+def test_a_request_lost_on_a_new_connection_is_not_retried(client, origin):
+    origin.reply_and_close(b"")
+    assert client.get(URL).status == 502
+    assert len(origin.requests) == 1
+
+
+def test_a_close_delimited_body_cut_without_close_notify_is_not_a_clean_end(client, origin):
+    origin.reply_and_close(response(200) + b"perhaps not all\n\n", Wire.close)
+    assert client.curl("--fail", URL, status=None).returncode != 0
