@@ -27,7 +27,8 @@ def test_the_default_listener_is_on_loopback(isolated, serve):
 
 def test_every_listener_serves(agent, origin, serve):
     proxy = serve(listen=["127.0.0.1:0", "127.0.0.2:0"])
-    for proxy.address in proxy.addresses:
+    for address in proxy.addresses:
+        proxy.address = address
         assert Client(proxy, agent).get(URL).status == 200
 
 
