@@ -138,8 +138,11 @@ static bool write_header_if_due(struct audit_appender *appender)
     if (appender->file.size)
         return true;
     SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
-    const struct audit_header header = {appender->file.name.number, appender->after_crash,
-                                        appender->head};
+    const struct audit_header header = {
+        .number = appender->file.name.number,
+        .after_crash = appender->after_crash,
+        .previous = appender->head,
+    };
     audit_body_header(&body, appender->notary, appender->file.name.chain, &header);
     if (!write_alone(appender, &body))
         return false;

@@ -205,15 +205,16 @@ bool audit_header_parse(struct slice text, struct audit_header *header, struct e
 {
     SCOPED(audit_json_free) cJSON *json = cJSON_ParseWithLength(text.data, text.length);
     uint64_t version = audit_json_number(json, "version");
-    if (version > AUDIT_FORMAT_VERSION)
-        return error_set(error, "the file has format %" PRIu64 ", which needs a newer coatcheck",
-                         version);
     uint64_t seq = audit_json_number(json, "seq");
     *header = (struct audit_header){
         .number = (uint32_t)audit_json_number(json, "file"),
         .after_crash = audit_json_is_true(json, "after_crash"),
         .previous.seq = seq - 1,
+        .is_newer = version > AUDIT_FORMAT_VERSION,
     };
+    if (header->is_newer)
+        return error_set(
+            error, "an audit file has format %" PRIu64 ", which needs a newer coatcheck", version);
     struct slice previous = audit_json_text(json, "previous");
     if (!version || !seq || previous.length != AUDIT_HASH_DIGITS)
         return error_set(error, "the file's header is damaged");

@@ -50,6 +50,7 @@ struct audit_header {
     uint32_t number;
     bool after_crash;
     struct audit_head previous;
+    bool is_newer; /* than this release can read; set even though parsing then fails */
 };
 
 /* Hashes and signs. One thread at a time may use it. */
@@ -79,7 +80,7 @@ MUST_CHECK bool audit_line_seal(struct buffer *out, struct audit_notary *notary,
 
 /* `text` has no newline. False if it lacks the envelope. */
 MUST_CHECK bool audit_line_parse(struct slice text, struct audit_line *line);
-/* Reads a `file` line. The error says so if it comes from a newer release. */
+/* Reads a `file` line. */
 MUST_CHECK bool audit_header_parse(struct slice text, struct audit_header *header,
                                    struct error *error);
 bool audit_line_follows(struct audit_notary *notary, const struct audit_head *previous,

@@ -248,18 +248,6 @@ static void *keep_up(void *writer)
 
 /* Opening and closing. */
 
-static void do_nothing(int signal)
-{
-    (void)signal;
-}
-
-/* The limit on a file's size must fail a write, not end us. Unlike SIG_IGN, this ends at exec. */
-static void survive_size_limit(void)
-{
-    const struct sigaction action = {.sa_handler = do_nothing, .sa_flags = SA_RESTART};
-    (void)sigaction(SIGXFSZ, &action, NULL);
-}
-
 /* The thread blocks all signals, and so leaves them to those that wait for them. */
 static bool start_thread(struct audit_writer *writer, struct error *error)
 {
@@ -280,7 +268,6 @@ static bool start(struct audit_writer *writer, struct error *error)
     writer->flood = audit_flood_new();
     if (!writer->flood)
         return error_set(error, "out of memory");
-    survive_size_limit();
     provide_file(writer);
     return start_thread(writer, error);
 }

@@ -19,6 +19,8 @@ const struct command *const commands[] = {
     &rule_list_command,
     &rule_rm_command,
     &env_command,
+    &log_command,
+    &log_verify_command,
     &ca_export_command,
     NULL,
 };

@@ -23,4 +23,6 @@ extern const struct command deny_command;
 extern const struct command rule_list_command;
 extern const struct command rule_rm_command;
 extern const struct command env_command;
+extern const struct command log_command;
+extern const struct command log_verify_command;
 extern const struct command ca_export_command;

@@ -1,0 +1,192 @@
+#include "proxy/audit/reader.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "proxy/audit/source.h"
+#include "proxy/audit/track.h"
+
+struct lane {
+    struct audit_track *track;
+    /* An end may lie far from its beginning, so each has a window of its own. */
+    struct audit_source starts, ends;
+};
+
+struct audit_reader {
+    struct audit_survey survey;
+    struct lane *lanes;
+    size_t lane_count;
+};
+
+/* What every request has, in this order. */
+static const char *const REQUEST_FIELDS[] = {
+    "id",      "time",     "agent",    "client",     "method",      "scheme", "host",
+    "port",    "path",     "protocol", "verdict",    "reason",      "rule",   "status",
+    "secrets", "findings", "bytes_up", "bytes_down", "duration_ms",
+};
+static const char *const OPTIONAL_FIELDS[] = {"path_truncated", "detail", "count", "reasons"};
+static const char *const ENVELOPE_FIELDS[] = {"written", "seq", "hash"};
+
+static bool provide_lane(struct audit_reader *reader, const char *chain, struct error *error)
+{
+    for (size_t i = 0; i < reader->lane_count; i++) {
+        if (strcmp(audit_track_chain(reader->lanes[i].track), chain) == 0) {
+            audit_track_resume(reader->lanes[i].track);
+            return true;
+        }
+    }
+    struct lane *lanes = reallocarray(reader->lanes, reader->lane_count + 1, sizeof *lanes);
+    if (!lanes)
+        return error_set(error, "out of memory");
+    reader->lanes = lanes;
+    const struct audit_source source = {.home = reader->survey.home};
+    struct audit_track *track = audit_track_new(&reader->survey, chain);
+    if (!track)
+        return error_set(error, "out of memory");
+    lanes[reader->lane_count++] = (struct lane){track, source, source};
+    return true;
+}
+
+bool audit_reader_refresh(struct audit_reader *reader, struct error *error)
+{
+    struct audit_catalog *files = &reader->survey.files;
+    if (!audit_catalog_from_folder(files, reader->survey.home, error))
+        return false;
+    for (size_t i = 0; i < files->count; i++) {
+        if (!provide_lane(reader, files->entries[i].name.chain, error))
+            return false;
+    }
+    return true;
+}
+
+struct audit_reader *audit_reader_open(const struct home *home, struct audit_query query,
+                                       struct error *error)
+{
+    struct audit_reader *reader = calloc(1, sizeof *reader);
+    if (!reader) {
+        error_set(error, "out of memory");
+        return NULL;
+    }
+    reader->survey = (struct audit_survey){.home = home, .waits_for_ends = query.waits_for_ends};
+    audit_stamp_time(query.since_ms, reader->survey.since);
+    if (!audit_reader_refresh(reader, error))
+        audit_reader_close(&reader);
+    return reader;
+}
+
+static void rest_lane(struct lane *lane)
+{
+    audit_source_release(&lane->starts);
+    audit_source_release(&lane->ends);
+}
+
+void audit_reader_close(struct audit_reader **reader)
+{
+    if (!*reader)
+        return;
+    for (size_t i = 0; i < (*reader)->lane_count; i++) {
+        rest_lane(&(*reader)->lanes[i]);
+        audit_track_free(&(*reader)->lanes[i].track);
+    }
+    free((*reader)->lanes);
+    audit_catalog_release(&(*reader)->survey.files);
+    free(*reader);
+    *reader = NULL;
+}
+
+/* `*json` stays NULL where there is no place, or no record at it. */
+static bool load(struct audit_reader *reader, struct audit_source *source, const char *chain,
+                 struct audit_place place, cJSON **json, struct error *error)
+{
+    if (!place.file)
+        return true;
+    struct audit_name name = {.number = place.file};
+    memcpy(name.chain, chain, AUDIT_CHAIN_DIGITS);
+    struct slice text;
+    enum audit_read read = audit_source_read(source, &name, &place.offset, &text, error);
+    if (read == AUDIT_READ_LINE)
+        *json = cJSON_ParseWithLength(text.data, text.length);
+    reader->survey.damaged_lines += !*json;
+    return read != AUDIT_READ_ERROR;
+}
+
+static cJSON *take_field(cJSON *start, cJSON *end, const char *key)
+{
+    cJSON *value = cJSON_DetachItemFromObjectCaseSensitive(end, key);
+    return value ? value : cJSON_DetachItemFromObjectCaseSensitive(start, key);
+}
+
+static bool fill_request(cJSON *request, cJSON *start, cJSON *end)
+{
+    if (!cJSON_AddStringToObject(request, "kind", "request"))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(REQUEST_FIELDS); i++) {
+        const char *key = REQUEST_FIELDS[i];
+        cJSON *value = take_field(start, end, key);
+        if (!value)
+            value =
+                strcmp(key, "verdict") == 0 ? cJSON_CreateString("incomplete") : cJSON_CreateNull();
+        if (!cJSON_AddItemToObjectCS(request, key, value))
+            return false;
+    }
+    for (size_t i = 0; i < COUNT_OF(OPTIONAL_FIELDS); i++)
+        cJSON_AddItemToObjectCS(request, OPTIONAL_FIELDS[i],
+                                take_field(start, end, OPTIONAL_FIELDS[i]));
+    return true;
+}
+
+/* `*record` stays NULL if the item's line is damaged. */
+static bool assemble(struct audit_reader *reader, struct lane *lane, const struct audit_item *item,
+                     cJSON **record, struct error *error)
+{
+    const char *chain = audit_track_chain(lane->track);
+    SCOPED(audit_json_free) cJSON *start = NULL;
+    SCOPED(audit_json_free) cJSON *end = NULL;
+    if (!load(reader, &lane->starts, chain, item->start, &start, error) ||
+        !load(reader, &lane->ends, chain, item->end, &end, error))
+        return false;
+    struct slice kind = audit_json_text(start, "kind");
+    if (slice_equal(kind, SLICE("begin")) || slice_equal(kind, SLICE("request"))) {
+        *record = cJSON_CreateObject();
+        if (fill_request(*record, start, end))
+            return true;
+        audit_json_free(record);
+        return error_set(error, "out of memory");
+    }
+    for (size_t i = 0; i < COUNT_OF(ENVELOPE_FIELDS); i++)
+        cJSON_DeleteItemFromObjectCaseSensitive(start, ENVELOPE_FIELDS[i]);
+    *record = start;
+    start = NULL;
+    return true;
+}
+
+bool audit_reader_next(struct audit_reader *reader, cJSON **record, struct error *error)
+{
+    *record = NULL;
+    while (!*record) {
+        struct lane *lane = NULL;
+        const struct audit_item *oldest = NULL;
+        for (size_t i = 0; i < reader->lane_count; i++) {
+            const struct audit_item *item = NULL;
+            if (!audit_track_peek(reader->lanes[i].track, &item, error))
+                return false;
+            if (!item) {
+                rest_lane(&reader->lanes[i]);
+            } else if (!oldest || strcmp(item->time, oldest->time) < 0) {
+                oldest = item;
+                lane = &reader->lanes[i];
+            }
+        }
+        if (!oldest)
+            return true;
+        if (!assemble(reader, lane, oldest, record, error))
+            return false;
+        audit_track_pop(lane->track);
+    }
+    return true;
+}
+
+uint64_t audit_reader_damaged_lines(const struct audit_reader *reader)
+{
+    return reader->survey.damaged_lines;
+}

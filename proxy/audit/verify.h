@@ -1,0 +1,24 @@
+/* Checks every chain against its hashes, its signatures and the store. Writers may be at work. */
+#pragma once
+
+#include "proxy/store/home.h"
+
+struct audit_remark {
+    bool is_problem; /* else a note, on what cannot be known or does no harm */
+    const char *file;
+    uint64_t line; /* from 1, or 0 for the file as a whole */
+    const char *text;
+};
+
+/* The remark is borrowed for the call. */
+typedef void audit_remark_sink(void *context, const struct audit_remark *remark);
+
+struct audit_totals {
+    uint64_t chains, files, lines;
+    uint64_t unsigned_lines; /* at the ends of chains */
+    uint64_t problems;
+};
+
+/* False only if the check could not be made. The log is intact if it found no problems. */
+MUST_CHECK bool audit_verify(const struct home *home, audit_remark_sink *sink, void *context,
+                             struct audit_totals *totals, struct error *error);
