@@ -96,7 +96,7 @@ $(BUILD)/llhttp/%.o: $(LLHTTP)/%.c $(BUILD)/flags.stamp
 stamp = mkdir -p $(@D); echo '$(1)' | cmp -s - $@ || echo '$(1)' > $@
 
 $(BUILD)/flags.stamp: FORCE
-	@pkg-config --exists $(PACKAGES) $(foreach file,$(LLHTTP_SOURCES),&& test -f $(file)) || \
+	@pkg-config --exists $(PACKAGES) 2>/dev/null $(LLHTTP_SOURCES:%=&& test -f %) || \
 		{ echo 'A library is missing: run deploy/install-deps' >&2; exit 1; }
 	@$(call stamp,$(COMPILE) $(WARNINGS) $(LINK))
 

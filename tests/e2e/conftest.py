@@ -41,7 +41,7 @@ def pytest_configure(config):
     try:
         isolation.enter()
     except OSError as error:
-        config.stash[NOT_ISOLATED] = f"no network namespace can be made here ({error})"
+        config.stash[NOT_ISOLATED] = f"the namespaces cannot be set up here ({error})"
 
 
 def pytest_terminal_summary(terminalreporter, config):
