@@ -168,10 +168,8 @@ static bool cut_hex_member(struct slice *text, struct slice key, size_t digits, 
     if (!slice_starts_with(member, key))
         return false;
     const char *hex = member.data + key.length;
-    for (size_t i = 0; i < digits; i++) {
-        if ((hex[i] < '0' || hex[i] > '9') && (hex[i] < 'a' || hex[i] > 'f'))
-            return false;
-    }
+    if (strspn(hex, "0123456789abcdef") != digits) /* the quote stops it */
+        return false;
     *value = (struct slice){hex, digits};
     text->length -= size;
     return true;

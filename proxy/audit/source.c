@@ -15,7 +15,9 @@ void audit_source_release(struct audit_source *source)
     if (source->is_open)
         (void)close(source->fd);
     free(source->window);
-    *source = (struct audit_source){.home = source->home};
+    source->is_open = false;
+    source->window = NULL;
+    source->length = source->capacity = 0;
 }
 
 static enum audit_read turn_to(struct audit_source *source, const struct audit_name *name,

@@ -125,7 +125,8 @@ static void a_flood_is_folded_for_its_sender_alone(void **state)
     assert_int_equal(cJSON_GetArraySize(folded), 1);
     const cJSON *record = cJSON_GetArrayItem(folded, 0);
     assert_int_equal(audit_json_number(record, "count"), 51);
-    assert_int_equal(audit_json_number(cJSON_GetObjectItem(record, "reasons"), "secret_leak"), 1);
+    assert_int_equal(
+        audit_json_number(cJSON_GetObjectItemCaseSensitive(record, "reasons"), "secret_leak"), 1);
     assert_true(audit_flood_admit(flood, &request, 6000));
 }
 
