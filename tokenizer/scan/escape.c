@@ -14,7 +14,7 @@ static const struct escape NONE = {0};
 
 static struct escape of_byte(size_t size, uint32_t byte)
 {
-    return (struct escape){size, 1, {(char)byte}};
+    return (struct escape){(uint16_t)size, 1, {(char)byte}};
 }
 
 /* RFC 3629 section 3. */
@@ -22,10 +22,11 @@ static struct escape of_code(size_t size, uint32_t code)
 {
     if (code < 0x80)
         return of_byte(size, code);
-    struct escape escape = {.size = size, .length = 2U + (code >= 0x800) + (code >= 0x10000)};
-    for (size_t i = escape.length - 1; i > 0; i--, code >>= 6)
+    uint16_t length = (uint16_t)(2 + (code >= 0x800) + (code >= 0x10000));
+    struct escape escape = {.size = (uint16_t)size, .length = length};
+    for (size_t i = length - 1U; i > 0; i--, code >>= 6)
         escape.bytes[i] = (char)(0x80 | (code & 0x3f));
-    escape.bytes[0] = (char)(0xff00 >> escape.length | code);
+    escape.bytes[0] = (char)(0xff00U >> length | code);
     return escape;
 }
 
@@ -96,15 +97,21 @@ static struct escape read_numeric_reference(struct slice text)
 static struct escape read_named_reference(struct slice text)
 {
     static const struct {
-        const char *name;
+        char name[sizeof "&equals;"];
         uint8_t byte;
     } NAMES[] = {
         {"&amp;", '&'}, {"&lt;", '<'},   {"&gt;", '>'},     {"&quot;", '"'},   {"&apos;", '\''},
         {"&sol;", '/'}, {"&plus;", '+'}, {"&equals;", '='}, {"&lowbar;", '_'}, {"&period;", '.'},
     };
+    if (text.data[1] < 'a' || text.data[1] > 's')
+        return NONE;
     for (size_t i = 0; i < COUNT_OF(NAMES); i++) {
-        if (NAMES[i].name[1] == text.data[1] && slice_starts_with(text, slice_of(NAMES[i].name)))
-            return of_byte(slice_of(NAMES[i].name).length, NAMES[i].byte);
+        const char *name = NAMES[i].name;
+        size_t size = 1;
+        while (name[size] && size < text.length && name[size] == text.data[size])
+            size++;
+        if (!name[size])
+            return of_byte(size, NAMES[i].byte);
     }
     return NONE;
 }

@@ -8,8 +8,8 @@ enum {
 };
 
 struct escape {
-    size_t size;   /* in the text; 0 if there is no escape */
-    size_t length; /* of `bytes`, never more than `size` */
+    uint16_t size;   /* in the text; 0 if there is no escape */
+    uint16_t length; /* of `bytes`, never more than `size` */
     char bytes[ESCAPE_BYTES_MAX];
 };
 

@@ -5,15 +5,26 @@
 
 enum {
     GRAM = 8,
-    /* With this many filter words for each anchor, under 1% of foreign grams pass. */
-    WORDS_PER_ANCHOR = 2,
-    /* A small set can afford a sparser filter: this one still fits the first-level cache. */
-    WORDS_SPARSE = 2048,
+    /* A word of the filter for each gram lets about one foreign gram in 300 pass. */
+    WORDS_PER_ANCHOR = GRAM,
+    /* Beyond 8 MiB, cache misses cost more than a fuller filter does. */
     WORDS_MAX = 1 << 21,
+    PATTERN_COUNT = 1024,
 };
 
 /* Sets the bit in which a letter's two cases differ. */
 static const uint64_t FOLD = 0x2020202020202020;
+
+/* Words with three bits set: looking one up is faster than three variable shifts. */
+#define PATTERN(i) (1U << (i) % 32 | 1U << (i) / 32 | 1U << (i)*0x9e3779b1U / 0x8000000U)
+#define PATTERNS_4(i) PATTERN(i), PATTERN((i) + 1), PATTERN((i) + 2), PATTERN((i) + 3)
+#define PATTERNS_16(i) PATTERNS_4(i), PATTERNS_4((i) + 4), PATTERNS_4((i) + 8), PATTERNS_4((i) + 12)
+#define PATTERNS_64(i) \
+    PATTERNS_16(i), PATTERNS_16((i) + 16), PATTERNS_16((i) + 32), PATTERNS_16((i) + 48)
+#define PATTERNS_256(i) \
+    PATTERNS_64(i), PATTERNS_64((i) + 64), PATTERNS_64((i) + 128), PATTERNS_64((i) + 192)
+static const uint32_t PATTERNS[PATTERN_COUNT] = {PATTERNS_256(0U), PATTERNS_256(256U),
+                                                 PATTERNS_256(512U), PATTERNS_256(768U)};
 
 struct node {
     uint32_t next; /* counted from 1, as in `buckets`; 0 ends the chain */
@@ -29,7 +40,7 @@ struct grams {
     size_t size;
     uint32_t *buckets;
     struct node *nodes;
-    uint64_t filter[];
+    uint32_t filter[];
 };
 
 static unsigned bits_for(size_t count)
@@ -43,8 +54,6 @@ static unsigned bits_for(size_t count)
 static size_t filter_words(size_t capacity)
 {
     size_t words = capacity * WORDS_PER_ANCHOR;
-    if (words < WORDS_SPARSE)
-        words = words * 2 < WORDS_SPARSE ? words * 2 : WORDS_SPARSE;
     return words < WORDS_MAX ? words : WORDS_MAX;
 }
 
@@ -54,7 +63,7 @@ struct grams *grams_new(enum grams_anchor anchor, size_t capacity, uint64_t key)
         return NULL;
     unsigned filter_bits = bits_for(filter_words(capacity));
     unsigned bucket_bits = bits_for(capacity);
-    size_t size = sizeof(struct grams) + (sizeof(uint64_t) << filter_bits) +
+    size_t size = sizeof(struct grams) + (sizeof(uint32_t) << filter_bits) +
                   (sizeof(uint32_t) << bucket_bits) + capacity * sizeof(struct node);
     struct grams *grams = calloc(1, size);
     if (!grams)
@@ -64,7 +73,7 @@ struct grams *grams_new(enum grams_anchor anchor, size_t capacity, uint64_t key)
     grams->filter_shift = 64 - filter_bits;
     grams->bucket_shift = 64 - bucket_bits;
     grams->size = size;
-    grams->buckets = (uint32_t *)(grams->filter + ((size_t)1 << filter_bits));
+    grams->buckets = grams->filter + ((size_t)1 << filter_bits);
     grams->nodes = (struct node *)(grams->buckets + ((size_t)1 << bucket_bits));
     return grams;
 }
@@ -96,14 +105,14 @@ static inline uint64_t hash_anchor(const struct grams *grams, const char *at)
 }
 
 /* The top of a hash picks a word of the filter, and what comes below picks three of its bits. */
-static inline uint64_t filter_bits(uint64_t hash)
+static inline uint32_t filter_pattern(uint64_t hash)
 {
-    return 1ULL << (hash >> 25 & 63) | 1ULL << (hash >> 31 & 63) | 1ULL << (hash >> 37 & 63);
+    return PATTERNS[(hash >> 32) % PATTERN_COUNT];
 }
 
-static inline bool filter_has(const uint64_t *filter, unsigned shift, uint64_t hash)
+static inline bool filter_has(const uint32_t *filter, unsigned shift, uint64_t hash)
 {
-    return (filter_bits(hash) & ~filter[hash >> shift]) == 0;
+    return (filter_pattern(hash) & ~filter[hash >> shift]) == 0;
 }
 
 static inline uint32_t tag_of(uint64_t hash)
@@ -119,12 +128,14 @@ void grams_add(struct grams *grams, const char *anchor, uint32_t label)
     *bucket = ++grams->count;
 
     if (grams->anchor == GRAMS_SHORT) {
-        grams->filter[hash >> grams->filter_shift] |= filter_bits(hash);
+        grams->filter[hash >> grams->filter_shift] |= filter_pattern(hash);
         return;
     }
+    const uint64_t key = grams->key;
+    const unsigned shift = grams->filter_shift;
     for (size_t i = 0; i < GRAM; i++) {
-        hash = hash_gram(grams->key, anchor + i);
-        grams->filter[hash >> grams->filter_shift] |= filter_bits(hash);
+        hash = hash_gram(key, anchor + i);
+        grams->filter[hash >> shift] |= filter_pattern(hash);
     }
 }
 
@@ -154,7 +165,10 @@ static void search_long(const struct grams *grams, struct slice text, grams_visi
 {
     const uint64_t key = grams->key;
     const unsigned shift = grams->filter_shift;
-    for (size_t sample = GRAM - 1; sample + GRAM <= text.length; sample += GRAM) {
+    if (text.length < GRAMS_LONG)
+        return;
+#pragma GCC unroll 4
+    for (size_t sample = GRAM - 1; sample <= text.length - GRAM; sample += GRAM) {
         if (__builtin_expect(filter_has(grams->filter, shift, hash_gram(key, text.data + sample)),
                              0))
             try_sample(grams, text, sample, visit, context);

@@ -13,7 +13,7 @@ enum {
 
 struct reporter {
     const struct finding_sink *sink;
-    bool found_secret;
+    bool suspects_secret, found_secret;
     /* The latest finding, which a secret's next block would only repeat. */
     const struct matcher_entry *entry;
     const struct form *form;
@@ -55,32 +55,36 @@ static const char *name_escapes(struct slice source)
     return "wrapped";
 }
 
-static void report_bare(void *context, const struct view *view, const struct hit *hit)
+static void look(void *context, const struct view *view, const struct hit *hit)
 {
     struct reporter *reporter = context;
-    reporter->found_secret |= hit->form != NULL;
-    if (view->depth == 0)
+    if (hit->form)
+        reporter->suspects_secret = true;
+    else if (view->depth == 0)
         report(reporter, hit, NULL);
 }
 
-static void report_escaped(void *context, const struct view *view, const struct hit *hit)
+static void confirm(void *context, const struct view *view, const struct hit *hit)
 {
+    struct reporter *reporter = context;
+    if (!hit->form)
+        return;
+    reporter->found_secret = true;
     struct form_place place = walk_source_place(view, hit->place);
     struct slice source = {view->source.data + place.start, place.end - place.start};
-    if (hit->form && source.length > hit->place.end - hit->place.start)
-        report(context, hit, name_escapes(source));
+    if (view->depth == 0)
+        report(reporter, hit, NULL);
+    else if (source.length > hit->place.end - hit->place.start)
+        report(reporter, hit, name_escapes(source));
 }
 
 enum scan_result scan_text(const struct scan_rules *rules, struct slice text)
 {
     struct reporter reporter = {.sink = &rules->sink};
-    if (!walk(rules, view_of(text), report_bare, &reporter))
+    if (!walk(rules, view_excerpted(text), look, &reporter) ||
+        (reporter.suspects_secret && !walk(rules, view_mapped(text), confirm, &reporter)))
         return SCAN_FAILED;
-    if (!reporter.found_secret)
-        return SCAN_CLEAN;
-    if (rules->sink.report && !walk(rules, view_mapped(text), report_escaped, &reporter))
-        return SCAN_FAILED;
-    return SCAN_SECRET;
+    return reporter.found_secret ? SCAN_SECRET : SCAN_CLEAN;
 }
 
 enum scan_result scan_mask(const struct scan_rules *rules, char *text, size_t length)

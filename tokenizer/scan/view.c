@@ -1,21 +1,33 @@
 #include "tokenizer/scan/view.h"
 
-#include <endian.h>
 #include <stdlib.h>
 #include <string.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 #include "tokenizer/scan/escape.h"
+#include "tokenizer/scan/form.h"
 
-typedef char lane __attribute__((vector_size(16)));
+enum {
+    LANE = 16,
+    STRIDE = 64,
+    /* A line break in UTF-16 is five bytes to drop, and a character of UTF-32 three. */
+    DROP_RUN_MAX = 16,
+    /* Kept on either side of a change: a block in any form, and an escape that the change makes. */
+    MARGIN = FORM_CORE_MAX + 18,
+};
 
-struct view view_of(struct slice source)
+typedef signed char lane __attribute__((vector_size(LANE)));
+
+struct view view_excerpted(struct slice source)
 {
     return (struct view){.source = source, .text = source};
 }
 
 struct view view_mapped(struct slice source)
 {
-    struct view view = view_of(source);
+    struct view view = {.source = source, .text = source};
     if (source.length < UINT32_MAX)
         view.spans = calloc(source.length + 1, sizeof *view.spans);
     view.failed = !view.spans;
@@ -32,8 +44,8 @@ static char *half(const struct view *view, unsigned depth)
 
 void view_release(struct view *view)
 {
-    if (view->memory)
-        explicit_bzero(view->memory, view->source.length * (view->depth ? 2 : 1));
+    for (unsigned i = 0; view->memory && i < COUNT_OF(view->written); i++)
+        explicit_bzero(half(view, i), view->written[i]);
     free(view->memory);
     free(view->spans);
     *view = (struct view){0};
@@ -44,98 +56,155 @@ bool view_drops(char c)
     return c == '\n' || c == '\r' || c == '\0';
 }
 
-static inline bool is_special(char c)
-{
-    return c == '\\' || c == '%' || c == '&' || view_drops(c);
-}
-
-/* How many of the 16 bytes at `at` come before the first special one. */
-static inline size_t ordinary_in_lane(const char *at)
+static inline lane lane_at(const char *at)
 {
     lane bytes;
-    uint64_t halves[2];
     memcpy(&bytes, at, sizeof bytes);
-    lane special = (lane)((bytes == '\\') | (bytes == '%') | (bytes == '&') | (bytes == '\n') |
-                          (bytes == '\r') | (bytes == 0));
-    memcpy(halves, &special, sizeof halves);
-    if (!(halves[0] | halves[1]))
-        return sizeof bytes;
-    return halves[0] ? (size_t)__builtin_ctzll(le64toh(halves[0])) / 8
-                     : 8 + (size_t)__builtin_ctzll(le64toh(halves[1])) / 8;
+    return bytes;
 }
 
-/* The length of the ordinary run that `text` starts with. It is copied to `out`, unless NULL. */
-static inline size_t take_ordinary(struct slice text, char *out)
+static inline uint64_t lane_bits(lane flags)
 {
-    size_t at = 0;
-    while (at + sizeof(lane) <= text.length) {
-        size_t count = ordinary_in_lane(text.data + at);
-        if (out)
-            memcpy(out + at, text.data + at, sizeof(lane));
-        if (count < sizeof(lane))
-            return at + count;
-        at += sizeof(lane);
-    }
-    for (; at < text.length && !is_special(text.data[at]); at++) {
-        if (out)
-            out[at] = text.data[at];
-    }
-    return at;
+#ifdef __SSE2__
+    return (uint64_t)_mm_movemask_epi8((__m128i)flags);
+#else
+    uint64_t bits = 0;
+    for (unsigned i = 0; i < LANE; i++)
+        bits |= (uint64_t)(flags[i] & 1) << i;
+    return bits;
+#endif
 }
 
-/* What a special byte and its followers become. */
-static inline struct escape read_special(struct slice text)
+/* A bit for each of STRIDE bytes at which a change may start. Reads one more on either side. */
+static inline uint64_t candidates_at(const char *at)
 {
-    if (view_drops(text.data[0]))
-        return (struct escape){.size = 1};
-    struct escape escape = escape_read(text);
-    return escape.size ? escape : (struct escape){1, 1, {text.data[0]}};
+    uint64_t bits = 0;
+#pragma GCC unroll 4
+    for (unsigned i = 0; i < STRIDE; i += LANE) {
+        lane bytes = lane_at(at + i);
+        lane opens = (bytes == '\\') | (bytes == '%') | (bytes == '&');
+        lane drops = (bytes == '\n') | (bytes == '\r') | (bytes == 0);
+        lane next_is_ascii = lane_at(at + i + 1) >= 0;
+        bits |= lane_bits((opens | (drops & (lane_at(at + i - 1) > ' '))) & next_is_ascii) << i;
+    }
+    return bits;
 }
 
-/* Never writes further than it has read, so `spans` is rewritten in place. */
-static size_t peel(struct slice text, char *out, struct view_span *spans)
+static inline uint64_t candidates(struct slice text, size_t at)
 {
-    size_t length = 0;
-    for (size_t at = 0;;) {
-        size_t run = take_ordinary((struct slice){text.data + at, text.length - at}, out + length);
-        if (spans)
-            memmove(spans + length, spans + at, run * sizeof *spans);
-        at += run;
-        length += run;
-        if (at == text.length)
-            return length;
+    if (at > 0 && at + STRIDE < text.length)
+        return candidates_at(text.data + at);
+    char padded[1 + STRIDE + 1];
+    size_t before = at > 0;
+    size_t length = text.length - at > STRIDE ? STRIDE + 1 : text.length - at;
+    memset(padded, ' ', sizeof padded);
+    memcpy(padded + 1 - before, text.data + at - before, before + length);
+    uint64_t bits = candidates_at(padded + 1);
+    explicit_bzero(padded, sizeof padded);
+    return bits;
+}
 
-        struct escape escape = read_special((struct slice){text.data + at, text.length - at});
-        if (spans) {
-            struct view_span span = {spans[at].start, spans[at + escape.size - 1].end};
-            for (size_t i = 0; i < escape.length; i++)
-                spans[length + i] = span;
-        }
-        out[length] = escape.bytes[0];
-        for (size_t i = 1; i < escape.length; i++)
-            out[length + i] = escape.bytes[i];
-        length += escape.length;
-        at += escape.size;
+static inline struct escape read_change(struct slice text)
+{
+    if (!view_drops(text.data[0]))
+        return escape_read(text);
+    uint16_t size = 1;
+    while (size < text.length && size < DROP_RUN_MAX && view_drops(text.data[size]))
+        size++;
+    bool joins = size < text.length && (signed char)text.data[size] > ' ';
+    return (struct escape){.size = joins ? size : 0};
+}
+
+/* A peel never writes further than it has read, so the spans are rewritten in place. */
+struct peeler {
+    struct slice text;
+    struct view_span *spans;
+    size_t read;
+    char *out;
+    size_t length;
+};
+
+/* Copies the unchanged bytes up to `end`; without spans, only those near a change. */
+static inline void keep_until(struct peeler *peeler, size_t end)
+{
+    size_t count = end - peeler->read;
+    const char *from = peeler->text.data + peeler->read;
+    char *to = peeler->out + peeler->length;
+    if (peeler->spans) {
+        memmove(peeler->spans + peeler->length, peeler->spans + peeler->read,
+                count * sizeof *peeler->spans);
+        memcpy(to, from, count);
+    } else if (count > (size_t)2 * MARGIN) {
+        memcpy(to, from, MARGIN);
+        memcpy(to + MARGIN, from + count - MARGIN, MARGIN);
+        count = (size_t)2 * MARGIN;
+    } else if (count <= STRIDE && peeler->read + STRIDE <= peeler->text.length) {
+        /* A copy of fixed size costs no call and no branch; what follows overwrites the excess. */
+        memcpy(to, from, STRIDE);
+    } else {
+        memcpy(to, from, count);
     }
+    peeler->length += count;
+    peeler->read = end;
+}
+
+static inline void change_at(struct peeler *peeler, size_t at, struct escape escape)
+{
+    keep_until(peeler, at);
+    if (peeler->spans) {
+        struct view_span span = {peeler->spans[at].start, peeler->spans[at + escape.size - 1].end};
+        for (size_t i = 0; i < escape.length; i++)
+            peeler->spans[peeler->length + i] = span;
+    }
+    peeler->out[peeler->length] = escape.bytes[0];
+    if (escape.length > 1)
+        memcpy(peeler->out + peeler->length, escape.bytes, escape.length);
+    peeler->length += escape.length;
+    peeler->read += escape.size;
+}
+
+/* Memory is taken at the first change, since most texts have none. */
+static char *take_half(struct view *view)
+{
+    if (!view->memory)
+        view->memory = malloc(2 * view->source.length);
+    view->failed = !view->memory;
+    return view->memory ? half(view, view->depth) : NULL;
+}
+
+static void descend(struct view *view, struct slice text)
+{
+    size_t *written = &view->written[view->depth % 2];
+    size_t reach =
+        text.length + STRIDE < view->text.length ? text.length + STRIDE : view->text.length;
+    *written = reach > *written ? reach : *written;
+    view->text = text;
+    view->depth++;
 }
 
 bool view_peel(struct view *view)
 {
-    if (view->failed || view->depth == VIEW_DEPTH_MAX ||
-        take_ordinary(view->text, NULL) == view->text.length)
+    if (view->failed || view->depth == VIEW_DEPTH_MAX)
         return false;
-    if (!view->memory)
-        view->memory = malloc(2 * view->source.length);
-    if (!view->memory) {
-        view->failed = true;
-        return false;
+    const struct slice text = view->text;
+    struct peeler peeler = {.text = text, .spans = view->spans};
+    for (size_t base = 0; base < text.length; base += STRIDE) {
+        for (uint64_t bits = candidates(text, base); bits; bits &= bits - 1) {
+            size_t at = base + (size_t)__builtin_ctzll(bits);
+            if (at < peeler.read)
+                continue;
+            struct escape escape = read_change((struct slice){text.data + at, text.length - at});
+            if (!escape.size)
+                continue;
+            peeler.out = peeler.out ? peeler.out : take_half(view);
+            if (!peeler.out)
+                return false;
+            change_at(&peeler, at, escape);
+        }
     }
-    char *out = half(view, view->depth);
-    size_t length = peel(view->text, out, view->spans);
-    /* Every escape is longer than what it stands for. */
-    if (length == view->text.length)
+    if (!peeler.out)
         return false;
-    view->text = (struct slice){out, length};
-    view->depth++;
+    keep_until(&peeler, text.length);
+    descend(view, (struct slice){peeler.out, peeler.length});
     return true;
 }

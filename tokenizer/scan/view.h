@@ -1,7 +1,7 @@
 /*
  * A text with layers of escapes peeled off. Each peel decodes every escape once, and drops line
- * breaks and NULs, which joins wrapped lines and reads UTF-16. A text is searched at every depth,
- * since a secret may itself hold what looks like an escape.
+ * breaks and NULs between visible characters, which joins wrapped lines and reads UTF-16. A text is
+ * searched at every depth, since a secret may itself hold what looks like an escape.
  */
 #pragma once
 
@@ -23,15 +23,20 @@ struct view {
     bool failed;             /* for want of memory */
     struct view_span *spans; /* one for each byte of `text`, if the view is mapped */
     char *memory;
+    size_t written[2]; /* of each half of the memory */
 };
 
-struct view view_of(struct slice source);
-/* Slower: for when there is something to name or to mask. */
+/*
+ * Fast, but only a hint: a peel keeps just the surroundings of what it changes. Every new match is
+ * there, and perhaps a false one where two excerpts meet.
+ */
+struct view view_excerpted(struct slice source);
+/* Whole, and with spans: for when there is something to confirm, name or mask. */
 struct view view_mapped(struct slice source);
 void view_release(struct view *view);
 
 /* False if that changed nothing, if the view is as deep as it goes, or if it has failed. */
 bool view_peel(struct view *view);
 
-/* Whether a peel drops this byte. */
+/* Whether a peel may drop this byte. */
 bool view_drops(char c);
