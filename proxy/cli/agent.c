@@ -90,6 +90,8 @@ static bool apply_add(struct call *call, struct store_txn *txn, struct change *c
 
 static bool run_add(struct call *call)
 {
+    if (!setting_check_name(call, "agent"))
+        return false;
     SCOPED(home_close) struct home *home = call_open_home(call);
     struct change change = {"add", "agent", call->operands[0], .apply = apply_add};
     return home && change_make(call, home, &change);

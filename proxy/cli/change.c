@@ -1,9 +1,15 @@
 #include "proxy/cli/change.h"
 
+#include <string.h>
+
 #include "proxy/audit/writer.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
+#include "proxy/policy/snapshot.h"
 #include "proxy/store/file.h"
+#include "tokenizer/placeholder.h"
+#include "tokenizer/scan/scan.h"
+#include "tokenizer/shape.h"
 
 enum {
     DETAIL_MAX = 16 * 1024 * 1024
@@ -58,11 +64,41 @@ static bool record_then_commit(struct call *call, struct home *home, struct chan
     return false;
 }
 
+static bool shows_secret(const struct snapshot *snapshot, const struct change *change,
+                         struct slice text)
+{
+    if (change->value && shape_is_guardable(change->value) &&
+        placeholder_reveals(text, change->value))
+        return true;
+    const struct scan_rules rules = {.shared = snapshot ? snapshot_matcher(snapshot) : NULL};
+    return snapshot && scan_text(&rules, text) != SCAN_CLEAN;
+}
+
+/* Names and settings are stored, logged and shown in the clear. A URL with a token is a likely
+ * slip. */
+static bool keep_secrets_out(struct call *call, const struct snapshot *snapshot,
+                             struct change *change)
+{
+    if (!shows_secret(snapshot, change, slice_of(change->name)) &&
+        !shows_secret(snapshot, change, buffer_view(&change->detail)))
+        return true;
+    if (!change->only_narrows || strcmp(change->action, "add") == 0)
+        return error_set(&call->error, "a name or a setting holds a real secret; in a path, write "
+                                       "* where the secret would be");
+    buffer_clear(&change->detail); /* A revocation goes ahead, with a barer record. */
+    return true;
+}
+
 static bool make_while_locked(struct call *call, struct home *home, struct change *change)
 {
+    /* A damaged record fails the snapshot, and must not stop the change that removes it. */
+    struct error ignored;
+    SCOPED(snapshot_release) struct snapshot *snapshot = snapshot_load(home, &ignored);
     SCOPED(store_abort) struct store_txn *txn = begin_and_apply(call, home, change);
     if (!txn || change->needless)
         return txn != NULL;
+    if (!keep_secrets_out(call, snapshot, change))
+        return false;
     if (change->only_narrows)
         return commit_then_record(call, home, change, &txn);
     store_abort(&txn);

@@ -18,6 +18,7 @@ struct change {
      */
     bool (*apply)(struct call *call, struct store_txn *txn, struct change *change);
     void *context;
+    const struct secret *value; /* the secret's new value, if the change brings one */
 
     /* For `apply` to use. */
     const struct master_key *key;

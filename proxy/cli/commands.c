@@ -18,6 +18,7 @@ const struct command *const commands[] = {
     &deny_command,
     &rule_list_command,
     &rule_rm_command,
+    &check_command,
     &env_command,
     &log_command,
     &log_verify_command,

@@ -172,6 +172,6 @@ const struct command rule_rm_command = {
     .name = "rule rm",
     .operands = "ID",
     .summary = "Remove a rule",
-    .example = "coatcheck rule rm 3f9a1c2e",
+    .example = "coatcheck rule rm 3f9a1c2e07",
     .run = run_rm,
 };

@@ -41,7 +41,8 @@ static bool run_add(struct call *call)
 {
     const char *name = call->operands[0];
     SCOPED(secret_record_release) struct secret_record trial = {0};
-    if (!secret_apply_settings(call, &trial, clock_wall_ms()))
+    if (!setting_check_name(call, "secret") ||
+        !secret_apply_settings(call, &trial, clock_wall_ms()))
         return false;
     SCOPED(home_close) struct home *home = call_open_home(call);
     if (!home || !check_name_is_free(call, home, name))
@@ -52,7 +53,8 @@ static bool run_add(struct call *call)
 
     int64_t now_ms = clock_wall_ms();
     SCOPED(secret_record_release) struct secret_record secret = {0};
-    struct change change = {"add", "secret", name, .apply = apply_add, .context = &secret};
+    struct change change = {"add",         "secret", name, .apply = apply_add, .context = &secret,
+                            .value = value};
     if (!secret_record_init(&secret, name, home_master_key(home), value, now_ms, &call->error) ||
         !secret_apply_settings(call, &secret, now_ms) || !change_make(call, home, &change))
         return false;
@@ -141,10 +143,10 @@ const struct command secret_show_command = {
     .run = run_show,
 };
 
-/* An edit, or with a value as its context, a rotation. */
+/* An edit, or with a value, a rotation. */
 static bool apply_update(struct call *call, struct store_txn *txn, struct change *change)
 {
-    const struct secret *value = change->context;
+    const struct secret *value = change->value;
     SCOPED(secret_record_release) struct secret_record before = {0};
     SCOPED(secret_record_release) struct secret_record after = {0};
     if (!secret_record_get(txn, change->name, &before, &call->error) ||
@@ -163,7 +165,7 @@ static bool apply_update(struct call *call, struct store_txn *txn, struct change
 
 static bool run_edit(struct call *call)
 {
-    if (!setting_require_any(call))
+    if (!setting_check_name(call, "secret") || !setting_require_any(call))
         return false;
     SCOPED(home_close) struct home *home = call_open_home(call);
     struct change change = {"edit", "secret", call->operands[0], .apply = apply_update};
@@ -186,6 +188,8 @@ const struct command secret_edit_command = {
 
 static bool run_rotate(struct call *call)
 {
+    if (!setting_check_name(call, "secret"))
+        return false;
     const char *name = call->operands[0];
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(secret_record_release) struct secret_record secret = {0};
@@ -193,7 +197,7 @@ static bool run_rotate(struct call *call)
         !setting_apply_ttl(call, clock_wall_ms(), &secret.expires_ms))
         return false;
     SCOPED(secret_free) struct secret *value = value_read(call, name);
-    struct change change = {"rotate", "secret", name, .apply = apply_update, .context = value};
+    struct change change = {"rotate", "secret", name, .apply = apply_update, .value = value};
     if (!value || !change_make(call, home, &change))
         return false;
     value_warn(value, name);
@@ -242,8 +246,8 @@ const struct command secret_rm_command = {
     .name = "secret rm",
     .operands = "NAME",
     .summary = "Remove a secret, and withdraw it from every agent",
-    .details = "Its value is no longer looked for in traffic. To stop its use but go on guarding\n"
-               "it, use 'secret edit NAME --guard-only'.",
+    .details = "Its value is no longer looked for in traffic. To go on guarding it, withdraw it\n"
+               "from its agents and use 'secret edit NAME --guard-only' instead.",
     .example = "coatcheck secret rm API_KEY",
     .run = run_rm,
 };

@@ -4,6 +4,7 @@
 
 #include "proxy/cli/duration.h"
 #include "proxy/policy/methods.h"
+#include "proxy/policy/record.h"
 
 const struct list_setting method_setting = {
     .replace = {"method", "LIST", true, .help = "Only these methods, as in GET,POST; or any"},
@@ -152,6 +153,11 @@ bool setting_ttl_narrows(int64_t before_ms, int64_t after_ms)
 bool setting_keep_text(struct text_list *items, const char *text, struct error *error)
 {
     return text_list_add(items, text) || error_set(error, "out of memory");
+}
+
+bool setting_check_name(struct call *call, const char *noun)
+{
+    return record_check_name(noun, call->operands[0], &call->error) || call_blame(call, NULL);
 }
 
 bool setting_require_any(struct call *call)

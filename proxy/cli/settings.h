@@ -35,6 +35,8 @@ bool setting_ttl_narrows(int64_t before_ms, int64_t after_ms);
 /* For a `parse` whose item is its text. */
 MUST_CHECK bool setting_keep_text(struct text_list *items, const char *text, struct error *error);
 
+/* The first operand must be a record's name. Check it before any message repeats it. */
+MUST_CHECK bool setting_check_name(struct call *call, const char *noun);
 /* An `edit` needs at least one option of its own. */
 MUST_CHECK bool setting_require_any(struct call *call);
 

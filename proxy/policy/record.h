@@ -22,6 +22,9 @@ struct record {
     int64_t created_ms;
 };
 
+/* `noun` is for the error, which does not quote the name. */
+MUST_CHECK bool record_check_name(const char *noun, const char *name, struct error *error);
+
 /* Replaces an owned string with a copy of `text`, which may be NULL. */
 MUST_CHECK bool record_set_text(char **field, const char *text, struct error *error);
 

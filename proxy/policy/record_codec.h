@@ -36,7 +36,6 @@ struct record_type {
 MUST_CHECK bool record_init(struct record *record, const char *name, int64_t now_ms,
                             struct error *error);
 void record_release(const struct record_type *type, struct record *record);
-MUST_CHECK bool record_check_name(const char *noun, const char *name, struct error *error);
 /* `size - 1` hex digits and a terminator. */
 MUST_CHECK bool record_random_text(char *text, size_t size, struct error *error);
 

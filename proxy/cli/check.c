@@ -1,0 +1,204 @@
+/* `check`: what would be decided about a request, with no traffic. */
+#include "proxy/base/clock.h"
+#include "proxy/cli/commands.h"
+#include "proxy/cli/property.h"
+#include "proxy/policy/decide.h"
+#include "proxy/policy/methods.h"
+#include "proxy/policy/pattern.h"
+#include "tokenizer/scan/scan.h"
+
+enum {
+    TARGET_MAX = 64 * 1024
+};
+
+struct question {
+    struct text_list method; /* just one */
+    struct destination destination;
+    struct buffer target;
+};
+
+struct answer {
+    enum reason reason;
+    const char *rule;
+    const char *pattern; /* of the rule, unless that is a secret */
+    const char *detail;
+    const char *remedy;
+    struct text_list secrets;
+};
+
+static void question_release(struct question *question)
+{
+    text_list_clear(&question->method);
+    buffer_release(&question->target);
+}
+
+static void answer_release(struct answer *answer)
+{
+    text_list_clear(&answer->secrets);
+}
+
+static bool read_question(struct call *call, struct question *question)
+{
+    if (!methods_parse(&question->method, call->operands[1], &call->error) ||
+        question->method.count != 1)
+        return call_misuse(call, "METHOD must be one method, such as GET");
+
+    struct slice rest = slice_of(call->operands[2]);
+    struct slice url = slice_cut(&rest, '#'); /* Clients keep a fragment to themselves. */
+    struct slice authority;
+    struct slice target;
+    if (!url_parse(url, &question->destination, &authority, &target))
+        return call_misuse(call,
+                           "URL must be like https://api.example.com/path, with no user name");
+    if (!slice_starts_with(target, SLICE("/")))
+        buffer_append_byte(&question->target, '/');
+    buffer_append(&question->target, target);
+    return !question->target.failed || call_misuse(call, "URL is too long: the limit is 64 KiB");
+}
+
+static enum scan_result scan_question(const struct snapshot *snapshot,
+                                      const struct question *question)
+{
+    const struct scan_rules rules = {.shared = snapshot_matcher(snapshot)};
+    enum scan_result result = scan_host(&rules, slice_of(question->destination.host.name));
+    return result == SCAN_CLEAN ? scan_text(&rules, buffer_view(&question->target)) : result;
+}
+
+static bool secret_could_go(const struct secret_record *secret, const struct question *question)
+{
+    if (record_is_expired(secret->expires_ms, clock_wall_ms()) ||
+        !methods_open(&secret->methods, slice_of(question->method.items[0])))
+        return false;
+    for (size_t i = 0; i < secret->hosts.count; i++) {
+        struct pattern pattern;
+        struct error ignored;
+        if (pattern_parse(slice_of(secret->hosts.items[i]), PATTERN_SECRET, &pattern, &ignored) &&
+            pattern_matches(&pattern, &question->destination, buffer_view(&question->target)))
+            return true;
+    }
+    return false;
+}
+
+static bool find_secrets(const struct snapshot *snapshot, const struct agent *agent,
+                         const struct question *question, struct text_list *names)
+{
+    const struct text_list *granted = &agent_record_of(agent)->secrets;
+    for (size_t i = 0; i < granted->count; i++) {
+        if (secret_could_go(snapshot_secret(snapshot, slice_of(granted->items[i])), question) &&
+            !text_list_append(names, granted->items[i]))
+            return false;
+    }
+    return true;
+}
+
+static const char *find_pattern(const struct snapshot *snapshot, const char *rule)
+{
+    struct slice id = slice_of(rule);
+    if (!slice_equal(slice_cut(&id, ':'), SLICE("rule")))
+        return NULL;
+    const struct rule_records *rules = snapshot_rules(snapshot);
+    for (size_t i = 0; i < rules->count; i++) {
+        if (slice_equal(id, slice_of(rules->items[i].record.name)))
+            return rules->items[i].pattern;
+    }
+    return NULL;
+}
+
+static const char *or_null(const char *text)
+{
+    return text[0] ? text : NULL;
+}
+
+/* The answer borrows from the decision and the snapshot. */
+static void explain(const struct snapshot *snapshot, const struct question *question,
+                    const struct decision *decision, struct answer *answer)
+{
+    answer->reason = decision->reason;
+    answer->rule = or_null(decision->rule);
+    answer->pattern = find_pattern(snapshot, decision->rule);
+    if (decision->reason) {
+        answer->detail = decision->detail[0] ? decision->detail : decision->message;
+        answer->remedy = or_null(decision->remedy);
+        return;
+    }
+    struct ip ip;
+    if (!ip_parse(slice_of(question->destination.host.name), &ip)) {
+        if (!decision->permit.allow_private)
+            answer->detail = "provided that the name resolves to a public address";
+    } else if (!address_is_permitted(&decision->permit, &ip)) {
+        answer->reason = REASON_ADDRESS_NOT_ALLOWED;
+        answer->detail = "the address is not public, and no rule with --private opens it";
+    }
+}
+
+static bool print_answer(struct call *call, const struct answer *answer)
+{
+    const struct properties properties = {{
+        {"verdict", PROPERTY_TEXT, .text = answer->reason ? "refused" : "allowed"},
+        {"reason", PROPERTY_TEXT, .text = reason_name(answer->reason)},
+        {"rule", PROPERTY_TEXT, .text = answer->rule},
+        {"pattern", PROPERTY_TEXT, .text = answer->pattern},
+        {"secrets", PROPERTY_LIST, .list = &answer->secrets},
+        {"detail", PROPERTY_TEXT, .text = answer->detail},
+        {"remedy", PROPERTY_TEXT, .text = answer->remedy},
+    }};
+    return properties_show(call, &properties) && output_flush(&call->error) && !answer->reason;
+}
+
+/* The checks come in the proxy's order. */
+static bool answer_question(struct call *call, const struct snapshot *snapshot,
+                            const struct agent *agent, const struct question *question)
+{
+    int64_t now_ms = clock_wall_ms();
+    if (record_is_expired(agent_record_of(agent)->expires_ms, now_ms))
+        return print_answer(
+            call, &(struct answer){REASON_AGENT_EXPIRED, .detail = "the agent has expired"});
+    enum scan_result scanned = scan_question(snapshot, question);
+    if (scanned == SCAN_FAILED)
+        return error_set(&call->error, "out of memory");
+    if (scanned == SCAN_SECRET)
+        return print_answer(
+            call, &(struct answer){REASON_SECRET_LEAK, .detail = "the URL holds a real secret"});
+    if (slice_equal(slice_of(question->destination.host.name), SLICE("coatcheck.internal")))
+        return print_answer(call, &(struct answer){.detail = "coatcheck answers this itself"});
+
+    const struct policy_request request = {
+        .method = slice_of(question->method.items[0]),
+        .destination = &question->destination,
+        .message = {.target = buffer_view(&question->target)},
+    };
+    struct decision decision;
+    decide(snapshot, agent, &request, now_ms, &decision);
+    SCOPED(answer_release) struct answer answer = {0};
+    explain(snapshot, question, &decision, &answer);
+    if (!answer.reason && !find_secrets(snapshot, agent, question, &answer.secrets))
+        return error_set(&call->error, "out of memory");
+    return print_answer(call, &answer);
+}
+
+static bool run_check(struct call *call)
+{
+    SCOPED(question_release) struct question question = {.target = BUFFER_UP_TO(TARGET_MAX)};
+    if (!read_question(call, &question))
+        return false;
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    if (!home)
+        return false;
+    SCOPED(snapshot_release) struct snapshot *snapshot = snapshot_load(home, &call->error);
+    if (!snapshot)
+        return false;
+    const struct agent *agent = snapshot_agent(snapshot, slice_of(call->operands[0]));
+    if (!agent)
+        return error_set(&call->error, "there is no agent named %s", call->operands[0]);
+    return answer_question(call, snapshot, agent, &question);
+}
+
+const struct command check_command = {
+    .name = "check",
+    .operands = "AGENT METHOD URL",
+    .summary = "Explain what would be decided about a request",
+    .details = "Nothing is sent, and no name is resolved. It exits 1 for a refusal.",
+    .example = "coatcheck check builder GET https://api.example.com/v1/models",
+    .options = OPTIONS(&json_option),
+    .run = run_check,
+};
