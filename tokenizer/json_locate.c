@@ -149,7 +149,7 @@ static struct route to_element(struct route parent, size_t index)
     return route;
 }
 
-/* NOLINTBEGIN(misc-no-recursion): JSON_DEPTH_MAX bounds it. */
+/* JSON_DEPTH_MAX bounds the recursion. */
 static bool read_value(struct reader *reader, struct route route);
 
 static bool read_members(struct reader *reader, struct route route)
@@ -202,7 +202,6 @@ static bool read_value(struct reader *reader, struct route route)
                       route.exact);
     return true;
 }
-/* NOLINTEND(misc-no-recursion) */
 
 bool json_locate(struct slice text, struct slice pointer, json_visitor *visit, void *context)
 {

@@ -1,0 +1,153 @@
+/* Which requests the rules let out, and what a refusal says. */
+#include "tests/unit/support/policy.h"
+
+static void nothing_leaves_without_a_rule(void **state)
+{
+    (void)state;
+    assert_true(AGENT("bot") && AGENT("other") && ALLOW("a.test", .agent = "other"));
+    EXPECT(HOST_NOT_ALLOWED, "https://a.test/");
+    assert_string_equal(world.decision.rule, "");
+    EXPECT(NONE, "https://a.test/", .agent = "other");
+    assert_mentions(world.decision.rule, snapshot_rules(world.snapshot)->items[0].record.name);
+}
+
+static void deny_beats_allow_and_grants_and_reads_broadly(void **state)
+{
+    (void)state;
+    assert_true(SECRET("KEY", "a.test") && AGENT("bot", "KEY") && ALLOW("*") && ALLOW("*:8443"));
+    assert_true(DENY("a.test/admin/**") && DENY("*.evil.test") &&
+                DENY("b.test/x/", .methods = "get"));
+    EXPECT(RULE_DENIED, "https://a.test/admin/users", .fields = "X-Api-Key: <KEY>");
+    assert_string_equal(world.decision.remedy, "");
+    EXPECT(RULE_DENIED, "https://A.test.:8443/ADMIN?x");
+    EXPECT(RULE_DENIED, "http://x.y.evil.test/");
+    EXPECT(RULE_DENIED, "https://b.test/x", .method = "head");
+    EXPECT(NONE, "https://b.test/x", .method = "POST");
+    EXPECT(NONE, "https://a.test/administrator");
+    EXPECT(NONE, "https://evil.test/");
+}
+
+static void allow_reads_narrowly(void **state)
+{
+    (void)state;
+    assert_true(AGENT("bot") && ALLOW("a.test/v1/*", .methods = "GET"));
+    EXPECT(NONE, "https://a.test/v1/x?y=/z/..");
+    EXPECT(NONE, "https://a.test/v1/x", .method = "HEAD");
+    EXPECT(HOST_NOT_ALLOWED, "https://a.test/v1/x", .method = "POST");
+    EXPECT(HOST_NOT_ALLOWED, "https://a.test/v1/x", .method = "get");
+    EXPECT(HOST_NOT_ALLOWED, "https://a.test/V1/x");
+    EXPECT(HOST_NOT_ALLOWED, "https://a.test/v1/x/y");
+    EXPECT(HOST_NOT_ALLOWED, "https://a.test:8443/v1/x");
+}
+
+static void an_ambiguous_path_is_refused_only_where_the_path_decides(void **state)
+{
+    (void)state;
+    static const char *const paths[] = {
+        "/x/../admin",   "/./admin",      "//admin",          "/x\\..\\admin",    "/x/%2e%2E/admin",
+        "/x/..%2fadmin", "/x/..;/admin",  "/x/%252e%252e/a",  "/%61dmin",         "/%2561dmin",
+        "/admin;v=1",    "/admin%00.png", "/x/%c0%ae%c0%ae/", "/x/%u002e%u002e/", "/x%5c..",
+        "/admin%2f",     "/%2fadmin",     "/%61/x%2fy/b",
+    };
+    assert_true(AGENT("bot") && ALLOW("*") && DENY("a.test/admin") && DENY("a.test/a/*/b"));
+    for (size_t i = 0; i < COUNT_OF(paths); i++) {
+        SCOPED(buffer_release) struct buffer url = BUFFER_UP_TO(100);
+        buffer_printf(&url, "https://a.test%s", paths[i]);
+        EXPECT(AMBIGUOUS_PATH, buffer_string(&url));
+        buffer_bytes(&url)[SLICE("https://").length] = 'b';
+        EXPECT(NONE, buffer_string(&url));
+    }
+    EXPECT(BAD_REQUEST, "https://a.test/admin#x");
+}
+
+static void an_escape_that_changes_no_outcome_passes(void **state)
+{
+    (void)state;
+    assert_true(AGENT("bot") && ALLOW("a.test/npm/**") && ALLOW("a.test/one/*"));
+    assert_true(ALLOW("a.test/p/group%2Frepo/*") && DENY("a.test/npm/private"));
+    EXPECT(NONE, "https://a.test/npm/@scope%2fname");
+    EXPECT(NONE, "https://a.test/npm/https%3A%2F%2Fb.test;x");
+    EXPECT(NONE, "https://a.test/p/group%2frepo/issues");
+    EXPECT(AMBIGUOUS_PATH, "https://a.test/one/a%2fb");
+    EXPECT(AMBIGUOUS_PATH, "https://a.test/npm/../secret");
+}
+
+static void assert_remedy(const char *url, const char *method, const char *expected)
+{
+    EXPECT(HOST_NOT_ALLOWED, url, .method = method);
+    assert_string_equal(world.decision.remedy, expected);
+}
+
+static void the_remedy_is_narrow_quoted_and_given_only_where_it_mends(void **state)
+{
+    (void)state;
+    assert_true(SECRET("KEY", "k.test") && AGENT("bot") && ALLOW("p.test/open"));
+    assert_remedy("https://a.test/x", "GET", "coatcheck allow a.test --agent bot");
+    assert_remedy("http://a.test:81/", "GET", "coatcheck allow http://a.test:81 --agent bot");
+    assert_remedy("https://--private/", "GET", "coatcheck allow https://--private --agent bot");
+    assert_remedy("https://p.test/$(x)'", "PUT",
+                  "coatcheck allow 'https://p.test/$(x)'\\''' --agent bot --method PUT");
+    assert_remedy("https://10.0.0.1/", "GET", "");
+    assert_remedy("https://localhost/", "GET", "");
+    EXPECT(HOST_NOT_ALLOWED, "https://k.test/", .fields = "X-Api-Key: <KEY>");
+    assert_string_equal(world.decision.remedy, "");
+}
+
+static void a_literal_address_is_judged_at_once(void **state)
+{
+    (void)state;
+    assert_true(AGENT("bot") && ALLOW("*") && ALLOW("10.0.0.1", .allow_private = true));
+    assert_true(ALLOW("169.254.7.7", .allow_private = true) &&
+                ALLOW("in.test", .allow_private = true));
+    EXPECT(ADDRESS_NOT_ALLOWED, "https://10.0.0.2/");
+    assert_omits(world.decision.message, "--private");
+    assert_mentions(world.decision.detail, "--private");
+    EXPECT(ADDRESS_NOT_ALLOWED, "https://[::ffff:a00:2]/");
+    EXPECT(NONE, "https://10.0.0.1/");
+    EXPECT(NONE, "https://169.254.7.7/");
+    EXPECT(NONE, "https://in.test/");
+    assert_true(world.decision.permit.allow_private && !world.decision.permit.has_literal);
+    EXPECT(NONE, "https://out.test/");
+    assert_false(world.decision.permit.allow_private);
+}
+
+static void masking_wins_where_entries_disagree(void **state)
+{
+    (void)state;
+    assert_true(SECRET("KEY", "a.test/v1/**", .mask_leaks = true) && AGENT("bot", "KEY"));
+    assert_true(AGENT("other") && ALLOW("a.test"));
+    EXPECT(NONE, "https://a.test/v1/x");
+    assert_true(world.decision.mask_leaks);
+    EXPECT(NONE, "https://a.test/v2/x");
+    assert_false(world.decision.mask_leaks);
+    EXPECT(NONE, "https://a.test/v1/x", .agent = "other");
+    assert_false(world.decision.mask_leaks);
+}
+
+static void of_like_secrets_any_live_one_opens_the_host(void **state)
+{
+    (void)state;
+    assert_true(SECRET("OLD", "a.test", .expires_ms = POLICY_NOW));
+    assert_true(SECRET("NEW", "a.test", .expires_ms = POLICY_NOW + 1));
+    assert_true(AGENT("bot", "OLD NEW") && AGENT("other", "NEW OLD") && AGENT("late", "OLD"));
+    EXPECT(NONE, "https://a.test/");
+    EXPECT(NONE, "https://a.test/", .agent = "other");
+    EXPECT(SECRET_EXPIRED, "https://a.test/", .agent = "late");
+    EXPECT(SECRET_EXPIRED, "https://a.test/", .fields = "X-Api-Key: <OLD>");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        POLICY_TEST(nothing_leaves_without_a_rule),
+        POLICY_TEST(deny_beats_allow_and_grants_and_reads_broadly),
+        POLICY_TEST(allow_reads_narrowly),
+        POLICY_TEST(an_ambiguous_path_is_refused_only_where_the_path_decides),
+        POLICY_TEST(an_escape_that_changes_no_outcome_passes),
+        POLICY_TEST(the_remedy_is_narrow_quoted_and_given_only_where_it_mends),
+        POLICY_TEST(a_literal_address_is_judged_at_once),
+        POLICY_TEST(masking_wins_where_entries_disagree),
+        POLICY_TEST(of_like_secrets_any_live_one_opens_the_host),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
