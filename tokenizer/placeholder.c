@@ -44,10 +44,13 @@ bool placeholder_check(struct slice text, struct error *error)
     if (text.length < PLACEHOLDER_LENGTH_MIN || text.length > PLACEHOLDER_LENGTH_MAX)
         return error_set(error, "a placeholder must be %d to %d characters long",
                          PLACEHOLDER_LENGTH_MIN, PLACEHOLDER_LENGTH_MAX);
-    /* It serves as a mask too, so it must be harmless inside a JSON string or a URL. */
+    /* It serves as a mask too, so it must be harmless inside a JSON string or a header. */
     for (size_t i = 0; i < text.length; i++) {
-        if (!ascii_is_alnum(text.data[i]) && !ascii_is_one_of(text.data[i], "-._~:+/=@|!$*"))
-            return error_set(error, "a placeholder may hold only letters, digits and %s",
+        bool is_inner_space = text.data[i] == ' ' && i > 0 && i + 1 < text.length;
+        if (!ascii_is_alnum(text.data[i]) && !ascii_is_one_of(text.data[i], "-._~:+/=@|!$*") &&
+            !is_inner_space)
+            return error_set(error,
+                             "a placeholder may hold only letters, digits, inner spaces and %s",
                              "- . _ ~ : + / = @ | ! $ *");
     }
     return true;

@@ -36,6 +36,10 @@ static void a_placeholder_keeps_the_prefix_and_the_length(void **state)
     assert_true(slice_starts_with(slice_of(secret->placeholder), SLICE("ghp_coatcheck")));
     assert_int_equal(slice_of(secret->placeholder).length, 40);
     assert_string_equal(secret->env, "_9_key");
+
+    assert_true(SECRET("FLY", "a.test", .value = "FlyV1 fm2_x"));
+    assert_mentions(snapshot_secret(policy_snapshot(), SLICE("FLY"))->placeholder,
+                    "FlyV1 fm2_coatcheck");
 }
 
 static void a_placeholder_holds_no_other_and_no_value(void **state)
