@@ -47,16 +47,7 @@ def test_a_secret_in_a_trailer_aborts_the_request(client, other, secret):
     assert not any(seen.complete for seen in other.requests)
 
 
-def test_a_secret_in_a_host_name_is_never_resolved(names, cli, client):
-    value = random_text(32, string.ascii_lowercase + string.digits)
-    cli.add_secret("LOWER", "--guard-only", value=value)
-    cli("allow", "*.wild.test")
-    assert client.get(f"http://{value}.wild.test/").outcome == LEAK
-    assert client.get(f"https://{value}.wild.test/").outcome == LEAK
-    assert names.queries == []
-
-
-def test_a_secret_in_a_host_name_is_found_whatever_its_case(names, cli, client, secret):
+def test_a_secret_in_a_host_name_is_never_resolved_or_logged(names, cli, client, secret):
     cli("allow", "*.wild.test")
     assert client.get(f"http://{secret.value}.wild.test/").outcome == LEAK
     assert client.get(f"https://{secret.value}.wild.test/").outcome == LEAK

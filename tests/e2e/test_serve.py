@@ -152,3 +152,14 @@ def test_ended_connections_give_back_their_descriptors(client, origin):
         client.connect("api.test:443").reset()
         client.send("GET", URL).reset()
     wait_for(lambda: len(list(descriptors.iterdir())) <= before, "descriptors to be closed")
+
+
+def test_an_agent_at_its_connection_limit_stops_no_other(cli, client, plain):
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    neighbour = Client(client.proxy, cli.add_agent("neighbour"))
+    crowd = [client.connect("plain.test:80") for _ in range(4096)]
+    assert client.get("http://plain.test/").outcome == (503, "overloaded")
+    assert neighbour.get("http://plain.test/").status == 200
+    crowd[0].close()
+    wait_for(lambda: client.get("http://plain.test/").status == 200, "the place to be given back")
