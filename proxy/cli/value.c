@@ -78,7 +78,7 @@ static bool narrow_utf16(struct buffer *input, bool little_endian, struct error 
     char *bytes = buffer_bytes(input);
     size_t length = buffer_length(input);
     for (size_t i = 2; i < length; i += 2) {
-        if (length % 2 || bytes[i + little_endian] ||
+        if (length % 2 || bytes[i + little_endian] || !bytes[i + !little_endian] ||
             (unsigned char)bytes[i + !little_endian] > ASCII_MAX)
             return error_set(error, "the value looks like UTF-16 or UTF-32; save it as UTF-8");
         bytes[i / 2 - 1] = bytes[i + !little_endian];

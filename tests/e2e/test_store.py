@@ -1,0 +1,161 @@
+"""The home: how it comes to be, and what happens when it cannot be used."""
+
+import os
+import secrets
+import shutil
+import stat
+import subprocess
+import time
+
+import pytest
+from support import PATIENCE, made_up_secret, wait_for
+
+
+def contents(folder):
+    """Every file but LMDB's lock file, which readers write to."""
+    paths = [path for path in folder.rglob("*") if path.is_file() and path.name != "lock.mdb"]
+    return {path: path.read_bytes() for path in paths}
+
+
+def assert_refused_untouched(cli, cause):
+    before = contents(cli.home)
+    for command in (["secret", "list"], ["allow", "new.test"], ["ca", "export"]):
+        result = cli(*command, status=1)
+        assert cause in result.stderr
+        assert result.stdout == ""
+    assert contents(cli.home) == before
+
+
+def test_a_new_home_is_private_whatever_the_umask(cli):
+    cli("allow", "a.test", umask=0)
+    for path in [cli.home, *cli.home.rglob("*")]:
+        assert stat.S_IMODE(path.stat().st_mode) == (0o700 if path.is_dir() else 0o600), path
+
+
+def test_an_empty_folder_becomes_private_and_a_shared_one_keeps_its_mode(cli):
+    for name, others, mode in (("empty", [], 0o700), ("shared", ["notes"], 0o755)):
+        folder = cli.folder / name
+        folder.mkdir()
+        folder.chmod(0o755)
+        for other in others:
+            (folder / other).touch()
+        cli("ca", "export", "--home", folder)
+        assert stat.S_IMODE(folder.stat().st_mode) == mode
+
+
+def test_the_home_is_found_in_the_documented_order(cli):
+    state = cli.folder / "state"
+    places = [
+        (["--home", "given"], {}, cli.folder / "given"),
+        ([], {"XDG_STATE_HOME": state}, cli.home),
+        ([], {"COATCHECK_HOME": None, "XDG_STATE_HOME": state}, state / "coatcheck"),
+        (
+            [],
+            {"COATCHECK_HOME": "", "XDG_STATE_HOME": "relative"},
+            cli.user_home / ".local/state/coatcheck",
+        ),
+    ]
+    for options, env, expected in places:
+        assert not expected.exists()
+        cli(*options, "ca", "export", env=env)
+        assert (expected / "master.key").exists()
+
+
+def test_racing_first_commands_agree_on_one_home(cli):
+    racers = [cli.start("ca", "export", stdout=subprocess.PIPE) for _ in range(12)]
+    certificates = {racer.communicate(timeout=PATIENCE)[0].decode() for racer in racers}
+    assert [racer.returncode for racer in racers] == [0] * 12
+    assert certificates == {cli("ca", "export").stdout}
+
+
+def test_a_home_whose_maker_was_killed_is_finished_by_the_next_command(cli):
+    for step in range(25):
+        home = cli.folder / f"home{step}"
+        with cli.start("ca", "export", "--home", home, stdout=subprocess.DEVNULL) as maker:
+            wait_for(home.exists)
+            time.sleep(step / 4000)
+            maker.kill()
+        assert "BEGIN CERTIFICATE" in cli("ca", "export", "--home", home).stdout
+
+
+def test_a_half_written_first_store_is_started_afresh(cli):
+    (cli.home / "store.new").mkdir(parents=True)
+    (cli.home / "store.new/data.mdb").write_bytes(os.urandom(5000))
+    cli("ca", "export")
+    assert sorted(path.name for path in cli.home.iterdir()) == ["master.key", "store"]
+
+
+def test_the_key_can_live_elsewhere(cli):
+    elsewhere = {"COATCHECK_KEY_FILE": cli.folder / "keys/coatcheck.key"}
+    certificate = cli("ca", "export", env=elsewhere).stdout
+    assert_refused_untouched(cli, "COATCHECK_KEY_FILE")
+    assert cli("ca", "export", env=elsewhere).stdout == certificate
+
+
+def test_a_key_made_beforehand_is_used_and_kept(cli):
+    key, text = cli.folder / "key", secrets.token_hex(32).encode() + b"\r\n"
+    key.write_bytes(text)
+    key.chmod(0o400)
+    cli("ca", "export", env={"COATCHECK_KEY_FILE": key})
+    assert key.read_bytes() == text
+    assert not (cli.home / "master.key").exists()
+
+
+DAMAGE = {
+    "wrong key": (lambda key, data: key.write_text(secrets.token_hex(32)), "wrong master key"),
+    "missing key": (lambda key, data: key.unlink(), "is missing"),
+    "empty key": (lambda key, data: key.write_text(""), "not a master key"),
+    "key open to all": (lambda key, data: key.chmod(0o604), "chmod 600"),
+    "key open to the group": (lambda key, data: key.chmod(0o640), "chmod 600"),
+    "empty store": (lambda key, data: data.write_bytes(b""), "damaged"),
+    "overwritten store": (lambda key, data: data.write_bytes(os.urandom(40000)), "damaged"),
+    "store cut at a page": (
+        lambda key, data: os.truncate(data, 2 * os.sysconf("SC_PAGESIZE")),
+        "damaged",
+    ),
+    "store cut in a page": (lambda key, data: os.truncate(data, 9000), "damaged"),
+    "missing data file": (lambda key, data: data.unlink(), "cannot open the store"),
+    "missing store": (lambda key, data: shutil.rmtree(data.parent), "no store"),
+    "newer store": (
+        lambda key, data: data.write_bytes(data.read_bytes().replace(b"format1", b"format2")),
+        "newer coatcheck",
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_a_home_that_cannot_be_used_is_refused_and_left_alone(cli, secret, kind):
+    damage, cause = DAMAGE[kind]
+    damage(cli.home / "master.key", cli.home / "store/data.mdb")
+    assert_refused_untouched(cli, cause)
+
+
+def test_a_home_that_is_a_file_is_an_error(cli):
+    cli.home.touch()
+    assert "is not a folder" in cli("secret", "list", status=1).stderr
+
+
+def test_keys_are_stored_only_as_ciphertext(cli, agent):
+    stored = b"".join(contents(cli.home).values())
+    assert b"builder" in stored
+    assert agent.key.encode() not in stored
+    assert b"PRIVATE KEY" not in stored
+
+
+def test_concurrent_changes_are_all_kept(cli):
+    names = [f"KEY_{number}" for number in range(8)]
+    for name in names:
+        cli.add_secret(name, "--host", "api.test")
+    cli("agent", "add", "builder")
+    editors = [cli.start("agent", "edit", "builder", "--add-secret", name) for name in names]
+    assert [editor.wait(PATIENCE) for editor in editors] == [0] * len(names)
+    assert sorted(cli.json("agent", "show", "builder")["secrets"]) == names
+
+
+def test_of_racing_adds_of_one_name_exactly_one_wins(cli):
+    command = ("secret", "add", "KEY", "--host", "api.test", "--from-env", "VALUE")
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    racers = [cli.start(*command, env={"VALUE": made_up_secret()}, **pipes) for _ in range(6)]
+    printed = b"".join(racer.communicate(timeout=PATIENCE)[0] for racer in racers)
+    assert sorted(racer.returncode for racer in racers) == [0, 1, 1, 1, 1, 1]
+    assert printed.decode().strip() == cli.json("secret", "show", "KEY")["placeholder"]
