@@ -1,6 +1,7 @@
 #include "tokenizer/shape.h"
 
 #include "tokenizer/base/ascii.h"
+#include "tokenizer/shape_pem.h"
 
 /* The longest one that fits is the prefix. */
 static const struct slice PREFIXES[] = {
@@ -170,11 +171,81 @@ static struct slice private_part(struct slice value)
     return slice_drop(value, prefix_of(value).length);
 }
 
+struct visitor {
+    shape_visit *visit;
+    void *context;
+};
+
+static void visit_if_long(void *context, struct slice part)
+{
+    const struct visitor *visitor = context;
+    if (part.length >= SHAPE_PRIVATE_MIN)
+        visitor->visit(visitor->context, part);
+}
+
+static void visit_value(struct slice value, struct visitor *visitor)
+{
+    if (shape_pem_is_in(value))
+        shape_pem_each_private(value, visit_if_long, visitor);
+    else
+        visit_if_long(visitor, private_part(value));
+}
+
+static bool names_credential(struct slice name)
+{
+    static const char *const ENDINGS[] = {"key",    "secret", "token",     "password",
+                                          "passwd", "auth",   "credential"};
+    for (size_t i = 0; i < COUNT_OF(ENDINGS); i++) {
+        struct slice ending = slice_of(ENDINGS[i]);
+        if (name.length >= ending.length &&
+            slice_equal_nocase(slice_drop(name, name.length - ending.length), ending))
+            return !slice_starts_with_nocase(name, SLICE("public"));
+    }
+    return false;
+}
+
+/* Takes the next JSON string, escapes and all. `gap` gets the text before it. */
+static struct slice take_string(struct slice *json, struct slice *gap)
+{
+    *gap = slice_cut(json, '"');
+    size_t length = 0;
+    while (length < json->length && json->data[length] != '"')
+        length += json->data[length] == '\\' ? 2 : 1;
+    struct slice string = slice_take(*json, length);
+    *json = slice_drop(*json, length + 1);
+    return string;
+}
+
+/* Not a parser's job: parts must point into the secret, and no copy may be left. False if none. */
+static bool visit_json(struct slice json, struct visitor *visitor)
+{
+    bool found = false;
+    for (struct slice name = {0}; json.length;) {
+        struct slice gap;
+        struct slice string = take_string(&json, &gap);
+        if (slice_equal(slice_trim(gap), SLICE(":")) && names_credential(name)) {
+            visit_value(string, visitor);
+            found = true;
+        }
+        name = string;
+    }
+    return found;
+}
+
+static bool is_json_object(struct slice value)
+{
+    size_t first = slice_starts_with(value, SLICE("\xef\xbb\xbf")) ? 3 : 0;
+    while (first < value.length && ascii_is_one_of(value.data[first], " \t\r\n"))
+        first++;
+    return slice_starts_with(slice_drop(value, first), SLICE("{"));
+}
+
 void shape_each_private(const struct secret *secret, shape_visit *visit, void *context)
 {
-    struct slice part = private_part(secret_expose(secret));
-    if (part.length >= SHAPE_PRIVATE_MIN)
-        visit(context, part);
+    struct slice value = secret_expose(secret);
+    struct visitor visitor = {visit, context};
+    if (!is_json_object(value) || !visit_json(value, &visitor))
+        visit_value(value, &visitor);
 }
 
 static void note_part(void *context, struct slice part)

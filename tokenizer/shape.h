@@ -18,7 +18,8 @@ typedef void shape_visit(void *context, struct slice part);
 
 /*
  * Visits, in order, the private stretches of at least SHAPE_PRIVATE_MIN bytes: a token after its
- * prefix, a JWT's signature, a URL's password. Each part points into the secret.
+ * prefix, a JWT's signature, a URL's password, the private numbers of a PEM key, the credentials in
+ * a JSON file. Each part points into the secret.
  */
 void shape_each_private(const struct secret *secret, shape_visit *visit, void *context);
 

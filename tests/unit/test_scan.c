@@ -5,9 +5,11 @@
 #include <string.h>
 
 #include <cmocka.h>
+#include <openssl/pem.h>
 
 #include "tests/unit/support/leaks.h"
 #include "tokenizer/base/encode.h"
+#include "tokenizer/base/json_text.h"
 #include "tokenizer/shape.h"
 
 static enum scan_result scan_string(struct leaks *leaks, const char *before, struct slice middle,
@@ -47,6 +49,7 @@ static void public_parts_are_no_finding(void **state)
         {"eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxMjM0NTY3ODkwIn0.", ""},
         {"postgres://application_user:", "@database.example.com:5432/production"},
         {"https://hooks.example.com/services/T0000000000/B0000000000/", ""},
+        {"{\"client_id\": \"1234567890-apps.example.com\",\n \"client_secret\": \"", "\"}"},
         {"xoxb-1234567890123-1234567890123-", ""},
     };
     for (size_t i = 0; i < COUNT_OF(SHAPES); i++) {
@@ -59,6 +62,102 @@ static void public_parts_are_no_finding(void **state)
                          SCAN_CLEAN);
         assert_int_equal(scan_string(leaks, "", buffer_view(&random), ""), SCAN_SECRET);
     }
+}
+
+static void append_pem(struct buffer *out, EVP_PKEY *key, bool is_private, bool traditional)
+{
+    BIO *bio = BIO_new(BIO_s_mem());
+    if (!is_private)
+        assert_true(PEM_write_bio_PUBKEY(bio, key));
+    else if (traditional)
+        assert_true(PEM_write_bio_PrivateKey_traditional(bio, key, NULL, NULL, 0, NULL, NULL));
+    else
+        assert_true(PEM_write_bio_PrivateKey(bio, key, NULL, NULL, 0, NULL, NULL));
+    char *data;
+    size_t length = (size_t)BIO_get_mem_data(bio, &data);
+    buffer_append(out, (struct slice){data, length});
+    BIO_free(bio);
+}
+
+static EVP_PKEY *make_key(size_t kind)
+{
+    if (kind == 0)
+        return EVP_PKEY_Q_keygen(NULL, NULL, "ED25519");
+    return kind <= 2 ? EVP_PKEY_Q_keygen(NULL, NULL, "EC", "P-256")
+                     : EVP_PKEY_Q_keygen(NULL, NULL, "RSA", (size_t)1024);
+}
+
+/* The public key in base64, at each alignment, and another key in the same form. */
+static void append_public_material(struct buffer *out, EVP_PKEY *key, size_t kind)
+{
+    unsigned char *der = NULL;
+    size_t length = (size_t)i2d_PUBKEY(key, &der);
+    for (size_t shift = 0; shift < 3; shift++)
+        base64_encode(out, slice_drop((struct slice){(char *)der, length}, shift));
+    OPENSSL_free(der);
+    append_pem(out, key, false, false);
+    EVP_PKEY *other = make_key(kind);
+    append_pem(out, other, true, kind && kind % 2 == 0);
+    EVP_PKEY_free(other);
+}
+
+static void only_the_private_numbers_of_a_pem_key_count(void **state)
+{
+    (void)state;
+    for (size_t kind = 0; kind < 5; kind++) {
+        LEAKS_TEXT(pem);
+        LEAKS_TEXT(json);
+        LEAKS_TEXT(harmless);
+        EVP_PKEY *key = make_key(kind);
+        append_pem(&pem, key, true, kind && kind % 2 == 0);
+        append_public_material(&harmless, key, kind);
+        EVP_PKEY_free(key);
+        buffer_append_text(&json, "{\"type\": \"service_account\", \"private_key\": ");
+        json_append_string(&json, buffer_view(&pem));
+        buffer_append_text(&json, "}");
+
+        const struct slice files[] = {buffer_view(&pem), buffer_view(&json)};
+        for (size_t i = 0; i < COUNT_OF(files); i++) {
+            SCOPED(leaks_free) struct leaks *leaks = leaks_new(files[i], MATCHER_SHARED);
+            assert_int_equal(scan_text(&leaks->rules, buffer_view(&harmless)), SCAN_CLEAN);
+            assert_int_equal(scan_text(&leaks->rules, files[0]), SCAN_SECRET);
+            assert_int_equal(scan_text(&leaks->rules, files[1]), SCAN_SECRET);
+        }
+    }
+}
+
+static void append_ssh_string(struct buffer *out, struct slice string)
+{
+    buffer_append(out, SLICE("\0\0\0"));
+    buffer_append_byte(out, (char)string.length);
+    buffer_append(out, string);
+}
+
+static void only_the_seed_of_an_ssh_key_counts(void **state)
+{
+    (void)state;
+    LEAKS_TEXT(pair);
+    LEAKS_TEXT(inner);
+    LEAKS_TEXT(key);
+    LEAKS_TEXT(file);
+    leaks_append_random(&pair, NULL, 64);
+    buffer_append_text(&inner, "checkchk");
+    append_ssh_string(&inner, SLICE("ssh-ed25519"));
+    append_ssh_string(&inner, slice_drop(buffer_view(&pair), 32));
+    append_ssh_string(&inner, buffer_view(&pair));
+    buffer_append(&key, SLICE("openssh-key-v1\0\0\0\0\4none\0\0\0\4none\0\0\0\0\0\0\0\1"));
+    append_ssh_string(&key, slice_drop(buffer_view(&pair), 32));
+    append_ssh_string(&key, buffer_view(&inner));
+    buffer_append_text(&file, "-----BEGIN OPENSSH PRIVATE KEY-----\r\n");
+    base64_encode(&file, buffer_view(&key));
+    buffer_append_text(&file, "\r\n-----END OPENSSH PRIVATE KEY-----\r\n");
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new(buffer_view(&file), MATCHER_SHARED);
+    assert_int_equal(scan_text(&leaks->rules, buffer_view(&file)), SCAN_SECRET);
+
+    memset(buffer_bytes(&key) + buffer_length(&key) - 64, 0, 32);
+    buffer_clear(&file);
+    base64_encode(&file, buffer_view(&key));
+    assert_int_equal(scan_text(&leaks->rules, buffer_view(&file)), SCAN_CLEAN);
 }
 
 static void only_whole_fixed_blocks_match(void **state)
@@ -214,6 +313,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_longest_prefix_is_public),
         cmocka_unit_test(public_parts_are_no_finding),
+        cmocka_unit_test(only_the_private_numbers_of_a_pem_key_count),
+        cmocka_unit_test(only_the_seed_of_an_ssh_key_counts),
         cmocka_unit_test(only_whole_fixed_blocks_match),
         cmocka_unit_test(findings_name_kind_and_encoding),
         cmocka_unit_test(a_short_value_is_found_only_in_its_own_traffic),
