@@ -148,7 +148,7 @@ static bool decode(unsigned width, size_t lead, struct slice text, size_t at, ch
 static bool decode_nested(const struct form *form, struct slice text, size_t at, char *bytes,
                           size_t count, struct form_place *place)
 {
-    char inner[FORM_CORE_MAX];
+    char inner[FORM_CORE_MAX] = {0};
     struct form_place inner_place;
     size_t edge = form->inner.lead ? 1 : 0;
     size_t length = edge + divide_up(count * BYTE - form->inner.lead, form->inner.width);

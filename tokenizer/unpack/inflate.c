@@ -74,7 +74,8 @@ static enum unpack_status step(void *state, struct decoder_io *io)
     stream->avail_in = (uInt)io->input.length;
     stream->next_out = (Bytef *)io->output;
     stream->avail_out = (uInt)io->capacity;
-    int result = inflate(stream, Z_SYNC_FLUSH);
+    /* Z_FINISH only spares the window of a stream that ends within one call. */
+    int result = inflate(stream, Z_FINISH);
     io->input = slice_drop(io->input, io->input.length - stream->avail_in);
     io->made = io->capacity - stream->avail_out;
     io->at_end = inflater->at_end = result == Z_STREAM_END;
