@@ -243,6 +243,20 @@ static void a_failed_sync_refuses_until_a_new_file_syncs(void **state)
     close_and_expect(allowed + 1, 2);
 }
 
+static void no_record_goes_into_a_removed_file(void **state)
+{
+    (void)state;
+    assert_true(round_trip());
+    AWAIT(count_records("verdict", "allowed") == 1);
+    char path[PATH_MAX];
+    assert_true(audit_path(home, NULL, path, &error));
+    (void)nftw(path, remove_one, 4, FTW_DEPTH | FTW_PHYS);
+    AWAIT(round_trip());
+    audit_close(&writer);
+    assert_int_equal(count_records("verdict", "allowed"), 1);
+    assert_int_equal(verified().problems, 1);
+}
+
 static void a_clock_that_steps_back_starts_a_file(void **state)
 {
     (void)state;
@@ -368,6 +382,7 @@ int main(void)
         TEST(a_file_that_may_not_grow_is_followed_by_one_more),
         TEST(what_cannot_wait_for_the_disk_is_counted_as_a_gap),
         TEST(a_failed_sync_refuses_until_a_new_file_syncs),
+        TEST(no_record_goes_into_a_removed_file),
         TEST(a_clock_that_steps_back_starts_a_file),
         TEST(threads_share_a_writer_while_it_is_verified),
         TEST(records_come_oldest_first_each_with_its_own_end),

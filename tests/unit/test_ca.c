@@ -177,24 +177,64 @@ static void an_imported_root_signs_for_the_original(void **state)
         assert_null(ca_root_import(bytes.data, length, &problem));
 }
 
-static const char *import_problem(X509 *certificate, EVP_PKEY *key)
+static struct ca_root *import(X509 *certificate, EVP_PKEY *key, const char **problem)
 {
     unsigned char bytes[2048];
     unsigned char *end = bytes;
     assert_true(i2d_X509(certificate, &end) > 0 && i2d_PrivateKey(key, &end) > 0);
-    const char *problem = NULL;
-    assert_null(ca_root_import(bytes, (size_t)(end - bytes), &problem));
-    return problem;
+    return ca_root_import(bytes, (size_t)(end - bytes), problem);
+}
+
+/* A CA for `key` that the root's name issued, less one extension. */
+static X509 *intermediate_without(int extension, EVP_PKEY *key)
+{
+    X509 *certificate = X509_dup(ca_root_certificate(root));
+    X509_EXTENSION_free(
+        X509_delete_ext(certificate, X509_get_ext_by_NID(certificate, extension, -1)));
+    assert_true(X509_NAME_add_entry_by_txt(X509_get_subject_name(certificate), "OU", MBSTRING_ASC,
+                                           (const unsigned char *)"branch", -1, -1, 0));
+    assert_true(X509_set_pubkey(certificate, key) && X509_sign(certificate, key, EVP_sha256()));
+    return certificate;
 }
 
 static void an_unfit_root_is_refused_with_the_cause(void **state)
 {
     (void)state;
     EVP_PKEY *key = EVP_EC_gen("P-256");
-    SCOPED(release) X509 *leaf = ca_root_issue(root, "example.com", key, NOW, NOW + DAY);
-    assert_non_null(strstr(import_problem(ca_root_certificate(root), key), "does not belong"));
-    assert_non_null(strstr(import_problem(leaf, key), "basicConstraints"));
+    const char *problem = NULL;
+    assert_null(import(ca_root_certificate(root), key, &problem));
+    assert_non_null(strstr(problem, "does not belong"));
+    const int needed[] = {NID_basic_constraints, NID_key_usage, NID_subject_key_identifier};
+    for (size_t i = 0; i < COUNT_OF(needed); i++) {
+        SCOPED(release) X509 *certificate = intermediate_without(needed[i], key);
+        assert_null(import(certificate, key, &problem));
+        assert_non_null(strstr(problem, OBJ_nid2sn(needed[i])));
+    }
     EVP_PKEY_free(key);
+}
+
+static int chain_length(struct ca_leaves *cache)
+{
+    SSL *ssl = SSL_new(context);
+    STACK_OF(X509) *chain = NULL;
+    assert_true(ca_leaves_use(cache, "example.com", NOW, ssl) && SSL_get0_chain_certs(ssl, &chain));
+    int length = sk_X509_num(chain);
+    SSL_free(ssl);
+    return length;
+}
+
+static void an_issuer_is_sent_unless_it_is_self_signed(void **state)
+{
+    (void)state;
+    EVP_PKEY *key = EVP_EC_gen("P-256");
+    const char *problem = NULL;
+    SCOPED(release) X509 *certificate = intermediate_without(NID_authority_key_identifier, key);
+    SCOPED(ca_root_free) struct ca_root *branch = import(certificate, key, &problem);
+    EVP_PKEY_free(key);
+    assert_non_null(branch);
+    SCOPED(ca_leaves_free) struct ca_leaves *cache = ca_leaves_new(branch);
+    assert_int_equal(chain_length(cache), 1);
+    assert_int_equal(chain_length(leaves), 0);
 }
 
 int main(void)
@@ -208,6 +248,7 @@ int main(void)
         cmocka_unit_test(threads_get_the_right_leaves_with_positive_serials_as_the_cache_overflows),
         cmocka_unit_test(an_imported_root_signs_for_the_original),
         cmocka_unit_test(an_unfit_root_is_refused_with_the_cause),
+        cmocka_unit_test(an_issuer_is_sent_unless_it_is_self_signed),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }
