@@ -37,6 +37,11 @@ bool ip_is_v4(const struct ip *ip)
     return memcmp(ip->bytes, v4_prefix.bytes, V4_OFFSET) == 0;
 }
 
+bool ip_is_unspecified(const struct ip *ip)
+{
+    return ip_equal(ip, &v4_prefix) || ip_equal(ip, &(struct ip){0});
+}
+
 bool ip_equal(const struct ip *a, const struct ip *b)
 {
     return memcmp(a->bytes, b->bytes, sizeof a->bytes) == 0;
@@ -205,6 +210,11 @@ bool scheme_parse(struct slice text, enum scheme *scheme)
 {
     *scheme = slice_equal_nocase(text, SLICE("http")) ? SCHEME_HTTP : SCHEME_HTTPS;
     return slice_equal_nocase(text, slice_of(scheme_name(*scheme)));
+}
+
+bool destination_equal(const struct destination *a, const struct destination *b)
+{
+    return a->scheme == b->scheme && a->port == b->port && host_equal(&a->host, &b->host);
 }
 
 bool url_parse(struct slice url, struct destination *destination, struct slice *authority,

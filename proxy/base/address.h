@@ -43,6 +43,8 @@ struct destination {
 MUST_CHECK bool ip_parse(struct slice text, struct ip *ip);
 void ip_format(const struct ip *ip, char text[static IP_TEXT_SIZE]);
 bool ip_is_v4(const struct ip *ip);
+/* 0.0.0.0 or :: */
+bool ip_is_unspecified(const struct ip *ip);
 bool ip_equal(const struct ip *a, const struct ip *b);
 
 /* `a.b.c.d:port` or `[v6]:port`. Port 0 is accepted. */
@@ -65,6 +67,8 @@ void authority_format(const struct host *host, uint16_t port,
 const char *scheme_name(enum scheme scheme);
 uint16_t scheme_default_port(enum scheme scheme);
 MUST_CHECK bool scheme_parse(struct slice text, enum scheme *scheme);
+
+bool destination_equal(const struct destination *a, const struct destination *b);
 
 /*
  * Reads an absolute http(s) URL. `authority` is as written, and `target` is what follows it: empty,

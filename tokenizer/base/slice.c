@@ -99,6 +99,14 @@ struct slice slice_cut(struct slice *rest, char separator)
     return before;
 }
 
+uint32_t slice_hash(struct slice slice)
+{
+    uint32_t hash = 2166136261U;
+    for (size_t i = 0; i < slice.length; i++)
+        hash = (hash ^ (unsigned char)slice.data[i]) * 16777619U;
+    return hash;
+}
+
 bool slice_to_number(struct slice slice, uint64_t max, uint64_t *number)
 {
     uint64_t value = 0;

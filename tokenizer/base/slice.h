@@ -46,6 +46,9 @@ bool slice_contains(struct slice slice, struct slice wanted);
 /* Returns what precedes the first `separator` (or everything), and leaves `rest` just after it. */
 struct slice slice_cut(struct slice *rest, char separator);
 
+/* FNV-1a. A peer can make it collide, so it suits a cache of fixed slots and nothing that chains. */
+uint32_t slice_hash(struct slice slice);
+
 /* Decimal digits only, at least one, with a value of at most `max`. */
 MUST_CHECK bool slice_to_number(struct slice slice, uint64_t max, uint64_t *number);
 /* Copies with a terminator. False if that does not fit, or if the slice holds a NUL. */

@@ -1,0 +1,55 @@
+#include "proxy/http/channel.h"
+
+void channel_set_owner(struct channel *channel, struct task *owner)
+{
+    channel->methods->set_owner(channel, owner);
+}
+
+struct http_event channel_peek(struct channel *channel)
+{
+    return channel->methods->peek(channel);
+}
+
+void channel_take_head(struct channel *channel)
+{
+    channel->methods->take(channel, 0);
+}
+
+void channel_take_data(struct channel *channel, size_t size)
+{
+    if (size)
+        channel->methods->take(channel, size);
+}
+
+bool channel_has_credit(struct channel *channel)
+{
+    return channel->methods->has_credit(channel);
+}
+
+bool channel_is_gone(struct channel *channel)
+{
+    return channel->methods->is_gone(channel);
+}
+
+void channel_send_head(struct channel *channel, const struct http_head *head)
+{
+    channel->methods->send_head(channel, head);
+}
+
+void channel_send_data(struct channel *channel, struct slice data)
+{
+    if (data.length)
+        channel->methods->send_data(channel, data);
+}
+
+void channel_send_end(struct channel *channel, const struct http_head *trailers)
+{
+    channel->methods->send_end(channel, trailers);
+}
+
+void channel_close(struct channel **channel)
+{
+    if (*channel)
+        (*channel)->methods->close(*channel);
+    *channel = NULL;
+}

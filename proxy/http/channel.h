@@ -1,0 +1,78 @@
+/*
+ * One request and its response on one connection, whatever the HTTP version. An exchange holds two:
+ * the client's, from which it takes a request, and the origin's, to which it sends one.
+ *
+ * A peer is read only as fast as its events are taken, and written only while it gives credit.
+ */
+#pragma once
+
+#include "proxy/http/message.h"
+#include "proxy/net/loop.h"
+
+enum http_event_kind {
+    HTTP_NOTHING, /* for now; the owner will be woken */
+    HTTP_HEAD,    /* interim ones, then one that is final */
+    HTTP_DATA,
+    HTTP_END,
+    HTTP_FAILED,
+};
+
+enum http_fault {
+    HTTP_FAULT_GONE,
+    HTTP_FAULT_UNANSWERED, /* gone before one byte of the message */
+    HTTP_FAULT_MALFORMED,
+    HTTP_FAULT_TOO_SLOW,
+    HTTP_FAULT_TARGET_TOO_LARGE,
+    HTTP_FAULT_HEAD_TOO_LARGE,
+};
+
+struct http_event {
+    enum http_event_kind kind;
+    /*
+     * The head, or with HTTP_END the trailers or NULL. The taker may edit it, text included. An
+     * interim head lasts until it is taken, and the others until the channel is closed.
+     */
+    struct http_head *head;
+    struct slice data; /* lasts until the next call on the channel */
+    enum http_fault fault;
+    const char *problem; /* static text */
+};
+
+struct channel;
+
+struct channel_methods {
+    void (*set_owner)(struct channel *channel, struct task *owner);
+    struct http_event (*peek)(struct channel *channel);
+    void (*take)(struct channel *channel, size_t size);
+    bool (*has_credit)(struct channel *channel);
+    bool (*is_gone)(struct channel *channel);
+    void (*send_head)(struct channel *channel, const struct http_head *head);
+    void (*send_data)(struct channel *channel, struct slice data);
+    void (*send_end)(struct channel *channel, const struct http_head *trailers);
+    void (*close)(struct channel *channel);
+};
+
+struct channel {
+    const struct channel_methods *methods;
+};
+
+/* Whom to wake when there may be an event, credit, or news that the peer is gone. */
+void channel_set_owner(struct channel *channel, struct task *owner);
+
+/* The same event comes again until it is taken. HTTP_END and HTTP_FAILED stay. */
+struct http_event channel_peek(struct channel *channel);
+void channel_take_head(struct channel *channel);
+void channel_take_data(struct channel *channel, size_t size);
+
+/* While true, one more piece of up to a MiB or so may be sent. */
+bool channel_has_credit(struct channel *channel);
+/* Whether the peer has stopped taking what we send. */
+bool channel_is_gone(struct channel *channel);
+
+/* These copy what they are given. Trailers may be NULL. */
+void channel_send_head(struct channel *channel, const struct http_head *head);
+void channel_send_data(struct channel *channel, struct slice data);
+void channel_send_end(struct channel *channel, const struct http_head *trailers);
+
+/* Gives the channel back. Without channel_send_end before it, the peer sees a failure. */
+void channel_close(struct channel **channel);

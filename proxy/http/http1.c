@@ -1,0 +1,308 @@
+#include "proxy/http/http1.h"
+
+#include <stdlib.h>
+
+#include "proxy/http/http1_reader.h"
+#include "proxy/http/http1_writer.h"
+
+enum {
+    INPUT_MAX = HTTP_HEAD_MAX + STREAM_READ_MAX,
+    /* A client that has closed its direction may have left, or may be waiting for its answer. */
+    HALF_CLOSE_PATIENCE_MS = 1000,
+};
+
+/* What starts afresh with each exchange. */
+struct turn {
+    struct http1_reader *reader;
+    struct http1_writer writer;
+    bool asked_for_head;
+    bool tunnel_asked;
+    bool body_withheld; /* the client waits for a 100 that it has not had */
+    bool fields_timed;
+    bool returned;
+    bool timed_out;
+};
+
+struct http1 {
+    struct channel channel;
+    enum http1_peer peer;
+    struct stream *stream;
+    struct buffer input;
+    struct task *keeper;
+    struct task *owner;
+    struct task deadline; /* for fields that have begun, or a client that may have left */
+    bool retired;
+    struct turn turn;
+};
+
+static struct http1 *http1_of(struct channel *channel)
+{
+    return CONTAINER_OF(channel, struct http1, channel);
+}
+
+static void set_owner(struct channel *channel, struct task *owner)
+{
+    struct http1 *self = http1_of(channel);
+    self->owner = owner;
+    stream_set_owner(self->stream, owner);
+}
+
+static void on_deadline(struct task *task)
+{
+    struct http1 *self = CONTAINER_OF(task, struct http1, deadline);
+    if (self->turn.reader && http1_reader_is_amid_fields(self->turn.reader))
+        http1_reader_fail(self->turn.reader, HTTP_FAULT_TOO_SLOW,
+                          "the fields were not finished within 10 seconds");
+    else
+        self->turn.timed_out = true;
+    task_wake(self->owner);
+}
+
+static enum io fill_input(struct http1 *self)
+{
+    enum io result = stream_read(self->stream, &self->input);
+    if (!buffer_length(&self->input))
+        buffer_release(&self->input);
+    return result;
+}
+
+static bool start_reader(struct http1 *self)
+{
+    enum http1_expecting expecting = self->peer == HTTP1_CLIENT  ? HTTP1_EXPECT_REQUEST
+                                     : self->turn.asked_for_head ? HTTP1_EXPECT_RESPONSE_TO_HEAD
+                                                                 : HTTP1_EXPECT_RESPONSE;
+    self->turn.reader = http1_reader_new(expecting, &self->input);
+    return self->turn.reader != NULL;
+}
+
+static struct http_event read_event(struct http1 *self)
+{
+    struct http1_reader *reader = self->turn.reader;
+    for (;;) {
+        struct http_event event = http1_reader_peek(reader);
+        enum io result = event.kind == HTTP_NOTHING ? fill_input(self) : IO_WAIT;
+        if (result == IO_WAIT)
+            return event;
+        if (result != IO_OK)
+            http1_reader_input_ended(reader, result, stream_problem(self->stream));
+    }
+}
+
+static void note_request(struct turn *turn, const struct http_head *head)
+{
+    turn->writer.old_peer = head->version == HTTP_1_0;
+    turn->tunnel_asked = slice_equal(head->method, SLICE("CONNECT"));
+    turn->body_withheld =
+        http_has_content(head) && http_lists(head, SLICE("Expect"), SLICE("100-continue"));
+}
+
+static struct http_event peek(struct channel *channel)
+{
+    struct http1 *self = http1_of(channel);
+    struct turn *turn = &self->turn;
+    if (!turn->reader && !buffer_length(&self->input) && fill_input(self) == IO_WAIT)
+        return (struct http_event){.kind = HTTP_NOTHING};
+    if (!turn->reader && !start_reader(self))
+        return (struct http_event){.kind = HTTP_FAILED, .problem = "out of memory"};
+
+    struct http_event event = read_event(self);
+    bool amid_fields = http1_reader_is_amid_fields(turn->reader);
+    if (amid_fields && !turn->fields_timed)
+        task_wake_after(&self->deadline, HTTP_HEAD_DEADLINE_MS);
+    else if (!amid_fields && turn->fields_timed)
+        task_cancel(&self->deadline);
+    turn->fields_timed = amid_fields;
+
+    if (event.kind == HTTP_HEAD && self->peer == HTTP1_CLIENT)
+        note_request(turn, event.head);
+    else if (event.kind != HTTP_NOTHING)
+        turn->body_withheld = false;
+    return event;
+}
+
+static void take(struct channel *channel, size_t size)
+{
+    http1_reader_take(http1_of(channel)->turn.reader, size);
+}
+
+static bool has_credit(struct channel *channel)
+{
+    return stream_has_credit(http1_of(channel)->stream);
+}
+
+static bool has_read_all(struct http1 *self)
+{
+    return self->turn.reader && http1_reader_peek(self->turn.reader).kind == HTTP_END;
+}
+
+static bool is_gone(struct channel *channel)
+{
+    struct http1 *self = http1_of(channel);
+    if (stream_output_failed(self->stream) || self->turn.timed_out)
+        return true;
+    if (self->peer == HTTP1_ORIGIN || !has_read_all(self) ||
+        buffer_length(&self->input) >= HTTP_HEAD_MAX)
+        return false;
+
+    /* Only reading on, into any pipelined request, shows that a client has hung up. */
+    enum io result = fill_input(self);
+    if (result == IO_CLOSED && stream_is_flushed(self->stream) && !task_is_delayed(&self->deadline))
+        task_wake_after(&self->deadline, HALF_CLOSE_PATIENCE_MS);
+    return result == IO_FAILED;
+}
+
+/* Some servers leave such a body unread, and take it for the start of the next request: one that
+ * could carry a secret. */
+static bool body_may_go_unread(const struct http_head *request)
+{
+    return http_has_content(request) && !slice_equal(request->method, SLICE("POST")) &&
+           !slice_equal(request->method, SLICE("PUT")) &&
+           !slice_equal(request->method, SLICE("PATCH"));
+}
+
+static void prepare_response(struct http1 *self, const struct http_head *response)
+{
+    struct turn *turn = &self->turn;
+    if (response->status == 100)
+        turn->body_withheld = false;
+    if (turn->tunnel_asked && response->status == 200)
+        turn->writer.old_peer = false; /* a tunnel stays open in any version, and unannounced */
+    else if (!http_is_interim(response))
+        turn->writer.last = self->retired || turn->body_withheld || !turn->reader ||
+                            !http1_reader_keeps_alive(turn->reader);
+}
+
+static void send_head(struct channel *channel, const struct http_head *head)
+{
+    struct http1 *self = http1_of(channel);
+    if (self->peer == HTTP1_CLIENT) {
+        prepare_response(self, head);
+    } else {
+        self->turn.asked_for_head = slice_equal(head->method, SLICE("HEAD"));
+        self->retired |= body_may_go_unread(head);
+    }
+    http1_write_head(&self->turn.writer, head, stream_output(self->stream));
+}
+
+static void send_data(struct channel *channel, struct slice data)
+{
+    struct http1 *self = http1_of(channel);
+    if (self->peer == HTTP1_CLIENT && has_read_all(self))
+        task_cancel(&self->deadline);
+    http1_write_data(&self->turn.writer, data, stream_output(self->stream));
+}
+
+static void send_end(struct channel *channel, const struct http_head *trailers)
+{
+    struct http1 *self = http1_of(channel);
+    http1_write_end(&self->turn.writer, trailers, stream_output(self->stream));
+}
+
+static void give_back(struct channel *channel)
+{
+    struct http1 *self = http1_of(channel);
+    self->turn.returned = true;
+    if (!self->turn.writer.ended && self->turn.writer.framing == HTTP1_BY_CLOSE)
+        stream_spoil(self->stream);
+    set_owner(channel, self->keeper);
+    task_wake(self->keeper);
+}
+
+static const struct channel_methods methods = {
+    .set_owner = set_owner,
+    .peek = peek,
+    .take = take,
+    .has_credit = has_credit,
+    .is_gone = is_gone,
+    .send_head = send_head,
+    .send_data = send_data,
+    .send_end = send_end,
+    .close = give_back,
+};
+
+struct http1 *http1_new(enum http1_peer peer, struct stream *stream, struct slice early,
+                        struct task *keeper)
+{
+    struct http1 *self = malloc(sizeof *self);
+    if (!self)
+        return NULL;
+    *self = (struct http1){
+        .channel = {&methods},
+        .peer = peer,
+        .stream = stream,
+        .input = BUFFER_UP_TO(INPUT_MAX),
+        .keeper = keeper,
+    };
+    task_init(&self->deadline, keeper->loop, on_deadline);
+    set_owner(&self->channel, keeper);
+    buffer_append(&self->input, early);
+    if (self->input.failed)
+        http1_free(&self);
+    return self;
+}
+
+void http1_free(struct http1 **http1)
+{
+    struct http1 *self = *http1;
+    if (!self)
+        return;
+    task_cancel(&self->deadline);
+    http1_reader_free(&self->turn.reader);
+    buffer_release(&self->input);
+    free(self);
+    *http1 = NULL;
+}
+
+/* Most clients send all of a body before they read an answer, so it has to be taken from them. */
+static enum http_event_kind discard_request(struct http1 *self)
+{
+    struct http_event event = peek(&self->channel);
+    for (; event.kind == HTTP_HEAD || event.kind == HTTP_DATA; event = peek(&self->channel))
+        take(&self->channel, event.data.length);
+    return event.kind;
+}
+
+enum http1_state http1_settle(struct http1 *http1)
+{
+    struct turn *turn = &http1->turn;
+    if (http1->owner != http1->keeper)
+        return HTTP1_LENT;
+    if (!turn->returned)
+        return HTTP1_READY;
+    if (!turn->writer.ended || stream_output_failed(http1->stream))
+        return HTTP1_BROKEN;
+    if (turn->writer.last)
+        return HTTP1_SPENT;
+
+    if (http1->peer == HTTP1_CLIENT && discard_request(http1) == HTTP_NOTHING)
+        return HTTP1_SETTLING;
+    bool keeps_alive =
+        has_read_all(http1) && (turn->tunnel_asked || http1_reader_keeps_alive(turn->reader));
+    if (!keeps_alive || http1->retired)
+        return HTTP1_SPENT;
+
+    task_cancel(&http1->deadline);
+    http1_reader_free(&turn->reader);
+    *turn = (struct turn){0};
+    return HTTP1_READY;
+}
+
+struct channel *http1_channel(struct http1 *http1)
+{
+    return &http1->channel;
+}
+
+bool http1_is_quiet(struct http1 *http1)
+{
+    return !buffer_length(&http1->input) && fill_input(http1) == IO_WAIT;
+}
+
+struct slice http1_surplus(const struct http1 *http1)
+{
+    return buffer_view(&http1->input);
+}
+
+void http1_retire(struct http1 *http1)
+{
+    http1->retired = true;
+}

@@ -1,0 +1,114 @@
+#include "proxy/http/http1_writer.h"
+
+static void write_field(struct buffer *out, struct slice name, struct slice value)
+{
+    buffer_append(out, name);
+    buffer_append(out, SLICE(": "));
+    buffer_append(out, value);
+    buffer_append(out, SLICE("\r\n"));
+}
+
+static void write_start_line(const struct http_head *head, struct buffer *out)
+{
+    if (head->status) {
+        buffer_append(out, SLICE("HTTP/1.1 "));
+        buffer_append_number(out, head->status);
+        buffer_append_byte(out, ' ');
+        buffer_append(out, head->phrase);
+        buffer_append(out, SLICE("\r\n"));
+    } else {
+        buffer_append(out, head->method);
+        buffer_append_byte(out, ' ');
+        buffer_append(out, head->target);
+        buffer_append(out, SLICE(" HTTP/1.1\r\n"));
+    }
+}
+
+static void write_framing(const struct http_head *head, struct slice name, struct buffer *out)
+{
+    buffer_append(out, name);
+    buffer_append(out, SLICE(": "));
+    if (head->body == HTTP_BODY_SIZED)
+        buffer_append_number(out, head->length);
+    else
+        buffer_append(out, SLICE("chunked"));
+    buffer_append(out, SLICE("\r\n"));
+}
+
+/* `framing` names the field that frames the body, or is empty. It keeps its place and spelling. */
+static void write_fields(const struct http_head *head, struct slice framing, struct buffer *out)
+{
+    /* In an answer to HEAD and in a 304, the length describes a body without framing one. */
+    bool length_is_data =
+        head->body == HTTP_BODY_NONE && head->status >= 200 && head->status != 204;
+    for (size_t i = 0; i < head->field_count; i++) {
+        const struct field *field = &head->fields[i];
+        if (framing.length && slice_equal_nocase(field->name, framing)) {
+            write_framing(head, field->name, out);
+            framing.length = 0;
+        } else if (!slice_equal_nocase(field->name, SLICE("Transfer-Encoding")) &&
+                   (length_is_data || !slice_equal_nocase(field->name, SLICE("Content-Length")))) {
+            write_field(out, field->name, field->value);
+        }
+    }
+    if (framing.length)
+        write_framing(head, framing, out);
+}
+
+/* Returns the name of the field that announces the choice. */
+static struct slice choose_framing(struct http1_writer *writer, const struct http_head *head)
+{
+    if (head->body != HTTP_BODY_STREAMED) {
+        writer->framing = HTTP1_BY_LENGTH;
+        writer->remaining = head->body == HTTP_BODY_SIZED ? head->length : 0;
+        return head->body == HTTP_BODY_SIZED ? SLICE("Content-Length") : SLICE("");
+    }
+    writer->framing = writer->old_peer ? HTTP1_BY_CLOSE : HTTP1_BY_CHUNKS;
+    writer->last |= writer->old_peer;
+    return writer->old_peer ? SLICE("") : SLICE("Transfer-Encoding");
+}
+
+void http1_write_head(struct http1_writer *writer, const struct http_head *head, struct buffer *out)
+{
+    writer->begun = !http_is_interim(head);
+    if (!writer->begun && writer->old_peer)
+        return;
+    write_start_line(head, out);
+    write_fields(head, choose_framing(writer, head), out);
+    if (writer->begun && (writer->last || writer->old_peer))
+        write_field(out, SLICE("Connection"), writer->last ? SLICE("close") : SLICE("keep-alive"));
+    buffer_append(out, SLICE("\r\n"));
+}
+
+void http1_write_data(struct http1_writer *writer, struct slice data, struct buffer *out)
+{
+    switch (writer->framing) {
+    case HTTP1_BY_LENGTH:
+        writer->overrun |= data.length > writer->remaining;
+        if (writer->overrun)
+            return;
+        writer->remaining -= data.length;
+        buffer_append(out, data);
+        return;
+    case HTTP1_BY_CHUNKS:
+        buffer_printf(out, "%zx\r\n", data.length);
+        buffer_append(out, data);
+        buffer_append(out, SLICE("\r\n"));
+        return;
+    case HTTP1_BY_CLOSE:
+        buffer_append(out, data);
+        return;
+    }
+}
+
+void http1_write_end(struct http1_writer *writer, const struct http_head *trailers,
+                     struct buffer *out)
+{
+    writer->ended = !writer->remaining && !writer->overrun;
+    if (writer->framing != HTTP1_BY_CHUNKS)
+        return;
+    buffer_append(out, SLICE("0\r\n"));
+    for (size_t i = 0; trailers && i < trailers->field_count; i++)
+        write_field(out, trailers->fields[i].name, trailers->fields[i].value);
+    buffer_append(out, SLICE("\r\n"));
+}

@@ -1,0 +1,72 @@
+/* An HTTP message's head, the same for every version. */
+#pragma once
+
+#include "tokenizer/base/buffer.h"
+
+enum {
+    HTTP_HEAD_MAX = 64 * 1024,
+    HTTP_FIELDS_MAX = 256,
+    HTTP_HEAD_DEADLINE_MS = 10 * 1000,
+    /* http_head_new leaves room in `fields` for this many more. */
+    HTTP_FIELDS_SPARE = 4,
+};
+
+enum http_version {
+    HTTP_1_0,
+    HTTP_1_1,
+};
+
+enum http_body {
+    HTTP_BODY_NONE,
+    HTTP_BODY_SIZED,
+    HTTP_BODY_STREAMED,
+};
+
+/* Trailers are a head with nothing but fields. */
+struct http_head {
+    enum http_version version;
+    struct slice method, target; /* of a request */
+    unsigned status;             /* of a response */
+    struct slice phrase;
+
+    struct field *fields;
+    size_t field_count;
+    size_t field_capacity;
+
+    /* Codecs frame by these. A framing field among `fields` only marks where theirs will go. */
+    enum http_body body;
+    uint64_t length;
+
+    struct slice text; /* the copy that http_head_new made */
+};
+
+/* An empty head, with a copy of `text` for its slices to point into. NULL without memory. */
+MUST_CHECK struct http_head *http_head_new(struct slice text, size_t field_count);
+/* Wipes the text. */
+void http_head_free(struct http_head **head);
+
+const char *http_version_name(enum http_version version);
+bool http_is_token(struct slice text);
+/* RFC 9110 section 9.2.2. */
+bool http_method_is_idempotent(struct slice method);
+bool http_is_interim(const struct http_head *head);
+/* Whether a byte of body may follow. */
+bool http_has_content(const struct http_head *head);
+
+/* Field names match in any case. */
+struct field *http_find(const struct http_head *head, struct slice name);
+/* Of the first such field; empty if there is none. */
+struct slice http_value(const struct http_head *head, struct slice name);
+size_t http_count(const struct http_head *head, struct slice name);
+/* Appends the values of all such fields, as one list. */
+void http_join(const struct http_head *head, struct slice name, struct buffer *list);
+/* Takes the next item off a comma-separated list, without its parameters. */
+struct slice http_list_next(struct slice *list);
+/* Whether a list in any such field has `item`, in any case. */
+bool http_lists(const struct http_head *head, struct slice name, struct slice item);
+
+/* The text must outlive the head. False if there is no room. */
+MUST_CHECK bool http_add(struct http_head *head, struct slice name, struct slice value);
+void http_remove(struct http_head *head, struct slice name);
+/* Removes what concerns one connection only (RFC 9110 section 7.6.1), but for framing fields. */
+void http_remove_hop_fields(struct http_head *head);

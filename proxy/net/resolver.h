@@ -1,0 +1,33 @@
+/* Name look-ups through the system's resolver, on a bounded set of threads, with a short cache. */
+#pragma once
+
+#include "proxy/base/address.h"
+#include "proxy/net/loop.h"
+
+enum {
+    RESOLVER_ADDRESSES_MAX = 16
+};
+
+struct resolution {
+    struct ip addresses[RESOLVER_ADDRESSES_MAX];
+    size_t count;
+    const char *problem; /* static text, if `count` is 0 */
+};
+
+struct resolver;
+struct lookup;
+
+MUST_CHECK struct resolver *resolver_new(void);
+/* After every look-up was freed. It does not wait for a thread that hangs. */
+void resolver_free(struct resolver **resolver);
+
+/*
+ * `owner` is woken when there is an answer. Look-ups with the same `asker` share a few threads, so
+ * that one who asks for names that hang cannot take them all. NULL without memory.
+ */
+MUST_CHECK struct lookup *lookup_start(struct resolver *resolver, const struct host *host,
+                                       const void *asker, struct task *owner);
+/* NULL until there is an answer, which then belongs to the look-up. */
+const struct resolution *lookup_result(const struct lookup *lookup);
+/* At any time. */
+void lookup_free(struct lookup **lookup);

@@ -1,0 +1,289 @@
+#include "proxy/net/stream.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "proxy/net/tls.h"
+
+enum {
+    RECEIVE_SIZE = 64 * 1024,
+    /* Writers stop at the credit; the cap only catches one that does not. */
+    OUTPUT_CREDIT = 64 * 1024,
+    OUTPUT_MAX = 4 * 1024 * 1024,
+    KEEPALIVE_IDLE_SECONDS = 60,
+};
+
+struct stream {
+    int fd;
+    struct task *owner;
+    struct tls *tls;
+    const char *problem;
+
+    struct event read_event;
+    bool readable;    /* the socket has something that we have not asked for yet */
+    bool read_paused; /* and so we have stopped listening for that */
+    enum io input_end;
+    struct buffer wire_in;
+
+    struct event write_event;
+    struct buffer plain_out; /* waiting for TLS */
+    struct buffer wire_out;
+    bool write_blocked;
+    bool output_failed;
+    bool owner_awaits_flush;
+    bool finishing;
+};
+
+static void note_problem(struct stream *stream, const char *problem)
+{
+    if (!stream->problem)
+        stream->problem = problem;
+}
+
+static void on_readable(evutil_socket_t fd, short events, void *context)
+{
+    (void)fd;
+    (void)events;
+    struct stream *stream = context;
+    /* Pausing only when the owner has let a turn pass saves two system calls on most messages. */
+    if (stream->readable) {
+        event_del(&stream->read_event);
+        stream->read_paused = true;
+        return;
+    }
+    stream->readable = true;
+    task_wake(stream->owner);
+}
+
+static enum io receive(struct stream *stream, struct buffer *into)
+{
+    if (!stream->readable)
+        return IO_WAIT;
+    stream->readable = false;
+    if (stream->read_paused && event_add(&stream->read_event, NULL) != 0)
+        return IO_FAILED;
+    stream->read_paused = false;
+
+    char *room = buffer_reserve(into, RECEIVE_SIZE);
+    ssize_t size = room ? recv(stream->fd, room, RECEIVE_SIZE, 0) : -1;
+    if (size > 0) {
+        buffer_commit(into, (size_t)size);
+        return IO_OK;
+    }
+    if (size == 0 && !stream->tls)
+        return IO_CLOSED;
+    if (size < 0 && room && (errno == EAGAIN || errno == EINTR))
+        return IO_WAIT;
+    note_problem(stream,
+                 size == 0 ? "closed without ending TLS" : strerrordesc_np(room ? errno : ENOMEM));
+    return IO_FAILED;
+}
+
+static enum io send_wire(struct stream *stream)
+{
+    struct slice wire = buffer_view(&stream->wire_out);
+    if (stream->wire_out.failed || stream->plain_out.failed)
+        return IO_FAILED;
+    ssize_t size = wire.length ? send(stream->fd, wire.data, wire.length, MSG_NOSIGNAL) : 0;
+    if (size < 0 && errno != EAGAIN && errno != EINTR) {
+        note_problem(stream, strerrordesc_np(errno));
+        return IO_FAILED;
+    }
+    buffer_drain(&stream->wire_out, size > 0 ? (size_t)size : 0);
+    return buffer_length(&stream->wire_out) ? IO_WAIT : IO_OK;
+}
+
+static bool encrypt_output(struct stream *stream)
+{
+    struct slice plain = buffer_view(&stream->plain_out);
+    if (stream->plain_out.failed || (plain.length && !tls_encrypt(stream->tls, plain)))
+        return false;
+    buffer_release(&stream->plain_out);
+    return true;
+}
+
+static void on_writable(evutil_socket_t fd, short events, void *context)
+{
+    (void)events;
+    struct stream *stream = context;
+    enum io result =
+        !stream->output_failed && encrypt_output(stream) ? send_wire(stream) : IO_FAILED;
+    stream->write_blocked = result == IO_WAIT && event_add(&stream->write_event, NULL) == 0;
+    if (stream->write_blocked)
+        return;
+
+    buffer_release(&stream->plain_out);
+    buffer_release(&stream->wire_out);
+    stream->output_failed = result != IO_OK;
+    if (stream->finishing)
+        shutdown(fd, SHUT_WR);
+    if (stream->owner_awaits_flush || stream->output_failed)
+        task_wake(stream->owner);
+    stream->owner_awaits_flush = false;
+}
+
+static void flush_soon(struct stream *stream)
+{
+    if (!stream->write_blocked)
+        event_active(&stream->write_event, EV_WRITE, 0);
+}
+
+static void set_option(int fd, int level, int name, int value)
+{
+    (void)setsockopt(fd, level, name, &value, sizeof value);
+}
+
+struct stream *stream_new(int fd, struct task *owner)
+{
+    struct stream *stream = malloc(sizeof *stream);
+    if (!stream) {
+        close(fd);
+        return NULL;
+    }
+    *stream = (struct stream){
+        .fd = fd,
+        .owner = owner,
+        .wire_in = BUFFER_UP_TO(STREAM_READ_MAX),
+        .plain_out = BUFFER_UP_TO(OUTPUT_MAX),
+        .wire_out = BUFFER_UP_TO(OUTPUT_MAX),
+    };
+    set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+    /* A model may think for longer than a NAT remembers a silent connection. */
+    set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    set_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_IDLE_SECONDS);
+
+    struct event_base *base = loop_base(owner->loop);
+    event_assign(&stream->read_event, base, fd, EV_READ | EV_PERSIST, on_readable, stream);
+    event_assign(&stream->write_event, base, fd, EV_WRITE, on_writable, stream);
+    if (event_add(&stream->read_event, NULL) != 0)
+        stream_free(&stream);
+    return stream;
+}
+
+void stream_free(struct stream **stream)
+{
+    struct stream *self = *stream;
+    if (!self)
+        return;
+    event_del(&self->read_event);
+    event_del(&self->write_event);
+    close(self->fd);
+    tls_free(&self->tls);
+    buffer_release(&self->wire_in);
+    buffer_release(&self->plain_out);
+    buffer_release(&self->wire_out);
+    free(self);
+    *stream = NULL;
+}
+
+void stream_spoil(struct stream *stream)
+{
+    const struct linger reset = {.l_onoff = 1, .l_linger = 0};
+    (void)setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+}
+
+void stream_set_owner(struct stream *stream, struct task *owner)
+{
+    stream->owner = owner;
+}
+
+bool stream_start_tls(struct stream *stream, SSL *ssl, struct slice early)
+{
+    buffer_append(&stream->wire_in, early);
+    stream->tls = tls_new(ssl, &stream->wire_in, &stream->wire_out);
+    return stream->tls && !stream->wire_in.failed;
+}
+
+/* TLS has words of its own to send, and has usually used up what was received. */
+static void tidy_after_tls(struct stream *stream)
+{
+    note_problem(stream, tls_problem(stream->tls));
+    if (buffer_length(&stream->wire_out))
+        flush_soon(stream);
+    if (!buffer_length(&stream->wire_in))
+        buffer_release(&stream->wire_in);
+}
+
+enum io stream_handshake(struct stream *stream)
+{
+    enum io received = receive(stream, &stream->wire_in);
+    enum io result = tls_handshake(stream->tls);
+    tidy_after_tls(stream);
+    if (result == IO_FAILED)
+        (void)send_wire(stream); /* the alert, which tells the peer why */
+    bool broken = received == IO_FAILED || stream->output_failed;
+    return result == IO_CLOSED || (result == IO_WAIT && broken) ? IO_FAILED : result;
+}
+
+static enum io receive_tls(struct stream *stream, struct buffer *into)
+{
+    /* The handshake may have left ciphertext, which comes before any news from the socket. */
+    enum io result = buffer_length(&stream->wire_in) ? IO_OK : receive(stream, &stream->wire_in);
+    if (result == IO_OK)
+        result = tls_decrypt(stream->tls, into);
+    tidy_after_tls(stream);
+    if (stream->readable && result == IO_WAIT)
+        task_wake(stream->owner);
+    return result;
+}
+
+enum io stream_read(struct stream *stream, struct buffer *into)
+{
+    if (stream->input_end != IO_OK)
+        return stream->input_end;
+    size_t before = buffer_length(into);
+    enum io result = stream->tls ? receive_tls(stream, into) : receive(stream, into);
+    if (result == IO_CLOSED || result == IO_FAILED) {
+        stream->input_end = result;
+        event_del(&stream->read_event);
+        task_wake(stream->owner); /* in case data hides the news from this call */
+    }
+    return buffer_length(into) > before ? IO_OK : result;
+}
+
+struct buffer *stream_output(struct stream *stream)
+{
+    flush_soon(stream);
+    return stream->tls ? &stream->plain_out : &stream->wire_out;
+}
+
+static bool unsent_is_below(struct stream *stream, size_t size)
+{
+    if (buffer_length(&stream->plain_out) + buffer_length(&stream->wire_out) < size)
+        return true;
+    stream->owner_awaits_flush = true;
+    return false;
+}
+
+bool stream_has_credit(struct stream *stream)
+{
+    return unsent_is_below(stream, OUTPUT_CREDIT);
+}
+
+bool stream_is_flushed(struct stream *stream)
+{
+    return unsent_is_below(stream, 1);
+}
+
+bool stream_output_failed(const struct stream *stream)
+{
+    return stream->output_failed;
+}
+
+void stream_finish(struct stream *stream)
+{
+    if (stream->tls && !stream->finishing && encrypt_output(stream))
+        tls_say_goodbye(stream->tls);
+    stream->finishing = true;
+    flush_soon(stream);
+}
+
+const char *stream_problem(const struct stream *stream)
+{
+    return stream->problem ? stream->problem : "closed";
+}

@@ -1,0 +1,48 @@
+/*
+ * A connected socket, plain or under TLS. It reads only when asked, which is the back-pressure, and
+ * at most once in a turn of the loop, which is the fairness. Output is sent by itself. While idle
+ * it holds no buffer.
+ */
+#pragma once
+
+#include <openssl/types.h>
+
+#include "proxy/net/io.h"
+#include "proxy/net/loop.h"
+#include "tokenizer/base/buffer.h"
+
+enum {
+    /* The room that stream_read may need in its buffer. */
+    STREAM_READ_MAX = 256 * 1024,
+};
+
+struct stream;
+
+/* Takes the non-blocking socket, even on failure. */
+MUST_CHECK struct stream *stream_new(int fd, struct task *owner);
+/* Closes at once. What is unsent is lost, and a TLS peer sees that the stream was cut. */
+void stream_free(struct stream **stream);
+/* Makes stream_free send a reset, for a peer that would take a plain close for a proper end. */
+void stream_spoil(struct stream *stream);
+
+void stream_set_owner(struct stream *stream, struct task *owner);
+
+/* Takes `ssl`, even on failure. `early` is ciphertext that was read before TLS was expected. */
+MUST_CHECK bool stream_start_tls(struct stream *stream, SSL *ssl, struct slice early);
+MUST_CHECK enum io stream_handshake(struct stream *stream);
+
+/* IO_OK if it appended something. IO_CLOSED and IO_FAILED are final. */
+MUST_CHECK enum io stream_read(struct stream *stream, struct buffer *into);
+
+/* Append here, now. What is appended in one turn of the loop is sent together. */
+struct buffer *stream_output(struct stream *stream);
+/* After false from either, the owner is woken when the output has gone. */
+bool stream_has_credit(struct stream *stream);
+bool stream_is_flushed(struct stream *stream);
+/* Output is being thrown away. What the peer sent before that may still be there to read. */
+bool stream_output_failed(const struct stream *stream);
+/* Ends our direction in good order, once the output has gone. */
+void stream_finish(struct stream *stream);
+
+/* Static text on why the stream failed. */
+const char *stream_problem(const struct stream *stream);

@@ -1,0 +1,183 @@
+#include "proxy/net/tls.h"
+
+#include <openssl/err.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct tls {
+    SSL *ssl;
+    struct buffer *wire_in;
+    struct buffer *wire_out;
+    const char *problem;
+};
+
+SSL_CTX *tls_context_new(const SSL_METHOD *method)
+{
+    SSL_CTX *context = SSL_CTX_new(method);
+    if (!context)
+        return NULL;
+    SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_CLEANSE_PLAINTEXT);
+    SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
+    /* Named here because a system's own order can put a group first that costs six times more.
+     * The hybrid post-quantum group exists from OpenSSL 3.5. */
+    bool ready = (SSL_CTX_set1_groups_list(context, "*X25519MLKEM768:*X25519:P-256:P-384:P-521") ||
+                  SSL_CTX_set1_groups_list(context, "X25519:P-256:P-384:P-521")) &&
+                 SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION) &&
+                 SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:"
+                                                   "TLS_CHACHA20_POLY1305_SHA256");
+    ERR_clear_error();
+    if (ready)
+        return context;
+    SSL_CTX_free(context);
+    return NULL;
+}
+
+static int wire_read(BIO *bio, char *bytes, size_t size, size_t *done)
+{
+    const struct tls *tls = BIO_get_data(bio);
+    struct slice ready = slice_take(buffer_view(tls->wire_in), size);
+    BIO_clear_retry_flags(bio);
+    *done = ready.length;
+    if (!ready.length) {
+        BIO_set_retry_read(bio);
+        return 0;
+    }
+    memcpy(bytes, ready.data, ready.length);
+    buffer_drain(tls->wire_in, ready.length);
+    return 1;
+}
+
+static int wire_write(BIO *bio, const char *bytes, size_t size, size_t *done)
+{
+    const struct tls *tls = BIO_get_data(bio);
+    BIO_clear_retry_flags(bio);
+    buffer_append(tls->wire_out, (struct slice){bytes, size});
+    *done = size;
+    return !tls->wire_out->failed;
+}
+
+static long wire_control(BIO *bio, int command, long number, void *pointer)
+{
+    (void)bio;
+    (void)number;
+    (void)pointer;
+    return command == BIO_CTRL_FLUSH;
+}
+
+static BIO_METHOD *wire_method;
+
+static void make_wire_method(void)
+{
+    wire_method = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "wire");
+    if (!wire_method)
+        return;
+    BIO_meth_set_read_ex(wire_method, wire_read);
+    BIO_meth_set_write_ex(wire_method, wire_write);
+    BIO_meth_set_ctrl(wire_method, wire_control);
+}
+
+struct tls *tls_new(SSL *ssl, struct buffer *wire_in, struct buffer *wire_out)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_wire_method);
+
+    struct tls *tls = ssl && wire_method ? malloc(sizeof *tls) : NULL;
+    BIO *bio = tls ? BIO_new(wire_method) : NULL;
+    if (!bio) {
+        free(tls);
+        SSL_free(ssl);
+        return NULL;
+    }
+    *tls = (struct tls){.ssl = ssl, .wire_in = wire_in, .wire_out = wire_out};
+    BIO_set_data(bio, tls);
+    BIO_set_init(bio, 1);
+    SSL_set_bio(ssl, bio, bio);
+    return tls;
+}
+
+void tls_free(struct tls **tls)
+{
+    struct tls *self = *tls;
+    if (!self)
+        return;
+    /* Else OpenSSL would forget the session of every connection that we simply close. */
+    if (!self->problem)
+        SSL_set_shutdown(self->ssl, SSL_SENT_SHUTDOWN | SSL_RECEIVED_SHUTDOWN);
+    SSL_free(self->ssl);
+    free(self);
+    *tls = NULL;
+}
+
+/* SSL_get_error trusts the thread's error queue, in which any other module may leave something. */
+static void forget_old_errors(void)
+{
+    if (ERR_peek_error())
+        ERR_clear_error();
+}
+
+static enum io explain_stop(struct tls *tls, int result)
+{
+    int code = SSL_get_error(tls->ssl, result);
+    if (code == SSL_ERROR_WANT_READ)
+        return IO_WAIT;
+    if (code == SSL_ERROR_ZERO_RETURN)
+        return IO_CLOSED;
+
+    long verdict = SSL_get_verify_result(tls->ssl);
+    const char *reason = verdict != X509_V_OK ? X509_verify_cert_error_string(verdict)
+                                              : ERR_reason_error_string(ERR_peek_error());
+    tls->problem = reason ? reason : "TLS failed";
+    ERR_clear_error();
+    return IO_FAILED;
+}
+
+enum io tls_handshake(struct tls *tls)
+{
+    forget_old_errors();
+    int result = SSL_do_handshake(tls->ssl);
+    return result == 1 ? IO_OK : explain_stop(tls, result);
+}
+
+enum io tls_decrypt(struct tls *tls, struct buffer *plain)
+{
+    forget_old_errors();
+    while (buffer_length(tls->wire_in) || SSL_pending(tls->ssl)) {
+        /* OpenSSL may hold all but the last byte of one more record. */
+        size_t size = buffer_length(tls->wire_in) + SSL3_RT_MAX_PLAIN_LENGTH;
+        char *room = buffer_reserve(plain, size);
+        if (!room) {
+            tls->problem = "out of memory";
+            return IO_FAILED;
+        }
+        size_t done = 0;
+        if (!SSL_read_ex(tls->ssl, room, size, &done))
+            return explain_stop(tls, 0);
+        buffer_commit(plain, done);
+    }
+    return IO_WAIT;
+}
+
+bool tls_encrypt(struct tls *tls, struct slice plain)
+{
+    size_t done = 0;
+    forget_old_errors();
+    if (tls->problem)
+        return false;
+    if (SSL_write_ex(tls->ssl, plain.data, plain.length, &done))
+        return true;
+    (void)explain_stop(tls, 0);
+    return false;
+}
+
+void tls_say_goodbye(struct tls *tls)
+{
+    if (!tls->problem && SSL_is_init_finished(tls->ssl))
+        (void)SSL_shutdown(tls->ssl);
+    forget_old_errors();
+}
+
+const char *tls_problem(const struct tls *tls)
+{
+    return tls->problem;
+}

@@ -1,0 +1,26 @@
+/* TLS as a transformation of bytes in memory. The stream that owns it does all the I/O. */
+#pragma once
+
+#include <openssl/ssl.h>
+
+#include "proxy/net/io.h"
+#include "tokenizer/base/buffer.h"
+
+struct tls;
+
+/* A context with the settings that both sides share. NULL on failure. */
+MUST_CHECK SSL_CTX *tls_context_new(const SSL_METHOD *method);
+
+/* Takes `ssl`, even on failure. Ciphertext is taken from `wire_in` and appended to `wire_out`. */
+MUST_CHECK struct tls *tls_new(SSL *ssl, struct buffer *wire_in, struct buffer *wire_out);
+void tls_free(struct tls **tls);
+
+MUST_CHECK enum io tls_handshake(struct tls *tls);
+/* Decrypts all of `wire_in`. The result says why it stopped, so it is never IO_OK. */
+MUST_CHECK enum io tls_decrypt(struct tls *tls, struct buffer *plain);
+MUST_CHECK bool tls_encrypt(struct tls *tls, struct slice plain);
+/* Appends close_notify, which tells the peer that nothing was cut off. */
+void tls_say_goodbye(struct tls *tls);
+
+/* Static text on why a call failed, or NULL if none did. */
+const char *tls_problem(const struct tls *tls);

@@ -1,0 +1,53 @@
+/*
+ * The one way to an origin: route, resolve, guard the address, connect, verify. The name that was
+ * decided on is the one that is resolved and verified, and the address judged is the one dialled.
+ */
+#pragma once
+
+#include "proxy/base/reason.h"
+#include "proxy/net/resolver.h"
+#include "proxy/net/stream.h"
+#include "proxy/origin/route.h"
+#include "proxy/origin/trust.h"
+#include "proxy/policy/address_guard.h"
+
+/* What all workers dial with. It outlives their dials. */
+struct dialler {
+    struct resolver *resolver;
+    struct trust *trust;
+    struct routes routes;
+};
+
+struct dial_order {
+    struct destination destination;
+    struct address_permit permit;
+    const void *asker; /* see lookup_start */
+};
+
+/* The far end of a connection, which decides whom else it may serve. */
+struct far_end {
+    struct destination destination;
+    struct ip address;
+    bool chosen_by_operator;
+};
+
+struct dial_result {
+    /* After IO_OK. The caller takes the stream. */
+    struct stream *stream;
+    struct far_end far_end;
+    /* After IO_FAILED. The text is static. */
+    enum reason reason;
+    const char *problem;
+};
+
+struct dial;
+
+/* NULL without memory. */
+MUST_CHECK struct dial *dial_start(const struct dialler *dialler, const struct dial_order *order,
+                                   struct task *owner);
+/* After anything but IO_WAIT, the dial is only to be freed. */
+MUST_CHECK enum io dial_poll(struct dial *dial, struct dial_result *result);
+void dial_free(struct dial **dial);
+
+/* Whether a dial for `order` could have ended at `far_end`. */
+bool dial_order_accepts(const struct dial_order *order, const struct far_end *far_end);

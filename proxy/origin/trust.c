@@ -1,0 +1,149 @@
+#include "proxy/origin/trust.h"
+
+#include <openssl/err.h>
+#include <openssl/x509v3.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "proxy/net/tls.h"
+
+enum {
+    SESSION_SLOTS = 256
+};
+
+/* A resumed handshake checks no name, so a session is kept with the one it was verified for. */
+struct saved_session {
+    struct destination destination;
+    SSL_SESSION *session;
+};
+
+struct trust {
+    SSL_CTX *context;
+    int destination_index; /* of each SSL's own copy of its destination */
+    pthread_mutex_t lock;
+    struct saved_session sessions[SESSION_SLOTS];
+};
+
+static struct saved_session *slot_for(struct trust *trust, const struct destination *destination)
+{
+    uint32_t hash = slice_hash(slice_of(destination->host.name)) + destination->port;
+    return &trust->sessions[hash % SESSION_SLOTS];
+}
+
+static int save_session(SSL *ssl, SSL_SESSION *session)
+{
+    struct trust *trust = SSL_CTX_get_app_data(SSL_get_SSL_CTX(ssl));
+    const struct destination *destination = SSL_get_ex_data(ssl, trust->destination_index);
+    struct saved_session *slot = slot_for(trust, destination);
+
+    pthread_mutex_lock(&trust->lock);
+    SSL_SESSION *old = slot->session;
+    *slot = (struct saved_session){*destination, session};
+    pthread_mutex_unlock(&trust->lock);
+    SSL_SESSION_free(old);
+    return 1;
+}
+
+/* A ticket is for one use (RFC 8446 appendix C.4). */
+static SSL_SESSION *take_session(struct trust *trust, const struct destination *destination)
+{
+    struct saved_session *slot = slot_for(trust, destination);
+    SSL_SESSION *session = NULL;
+    pthread_mutex_lock(&trust->lock);
+    if (destination_equal(&slot->destination, destination)) {
+        session = slot->session;
+        slot->session = NULL;
+    }
+    pthread_mutex_unlock(&trust->lock);
+    return session;
+}
+
+static void free_destination(void *ssl, void *destination, CRYPTO_EX_DATA *all, int index,
+                             long number, void *pointer)
+{
+    (void)ssl, (void)all, (void)index, (void)number, (void)pointer;
+    free(destination);
+}
+
+struct trust *trust_new(struct error *error)
+{
+    static const unsigned char protocols[] = "\x08http/1.1";
+    struct trust *trust = calloc(1, sizeof *trust);
+    if (!trust) {
+        error_set(error, "out of memory");
+        return NULL;
+    }
+    pthread_mutex_init(&trust->lock, NULL);
+    trust->destination_index = SSL_get_ex_new_index(0, NULL, NULL, NULL, free_destination);
+    SSL_CTX *context = trust->context = tls_context_new(TLS_client_method());
+    if (!context || trust->destination_index < 0 || !SSL_CTX_set_default_verify_paths(context) ||
+        SSL_CTX_set_alpn_protos(context, protocols, sizeof protocols - 1) != 0 ||
+        !SSL_CTX_set_app_data(context, trust)) {
+        error_set(error, "cannot set up TLS toward origins");
+        trust_free(&trust);
+        return NULL;
+    }
+    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
+    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_CLIENT | SSL_SESS_CACHE_NO_INTERNAL);
+    SSL_CTX_sess_set_new_cb(context, save_session);
+    /* What the operator names is an anchor, be it a root or an intermediate. */
+    X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
+    return trust;
+}
+
+void trust_free(struct trust **trust)
+{
+    struct trust *self = *trust;
+    if (!self)
+        return;
+    for (size_t i = 0; i < SESSION_SLOTS; i++)
+        SSL_SESSION_free(self->sessions[i].session);
+    SSL_CTX_free(self->context);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
+    *trust = NULL;
+}
+
+bool trust_add_file(struct trust *trust, const char *path, struct error *error)
+{
+    if (access(path, R_OK) != 0)
+        return error_set_errno(error, "cannot read %s", path);
+    if (SSL_CTX_load_verify_file(trust->context, path))
+        return true;
+    ERR_clear_error();
+    return error_set(error, "%s holds no certificate in PEM form, or a damaged one", path);
+}
+
+static bool demand_name(SSL *ssl, const struct host *host)
+{
+    X509_VERIFY_PARAM *check = SSL_get0_param(ssl);
+    if (host->is_ip)
+        return X509_VERIFY_PARAM_set1_ip_asc(check, host->name);
+    X509_VERIFY_PARAM_set_hostflags(check, X509_CHECK_FLAG_NEVER_CHECK_SUBJECT |
+                                               X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+    /* An empty name would turn the check off. */
+    return host->name[0] && X509_VERIFY_PARAM_set1_host(check, host->name, 0) &&
+           SSL_set_tlsext_host_name(ssl, host->name);
+}
+
+SSL *trust_client(struct trust *trust, const struct destination *destination)
+{
+    SSL *ssl = SSL_new(trust->context);
+    struct destination *copy = malloc(sizeof *copy);
+    if (!ssl || !copy || !demand_name(ssl, &destination->host) ||
+        !SSL_set_ex_data(ssl, trust->destination_index, copy)) {
+        free(copy);
+        SSL_free(ssl);
+        return NULL;
+    }
+    *copy = *destination;
+
+    SSL_SESSION *session = take_session(trust, destination);
+    if (session)
+        (void)SSL_set_session(ssl, session);
+    SSL_SESSION_free(session);
+    SSL_set_connect_state(ssl);
+    return ssl;
+}

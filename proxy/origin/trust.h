@@ -1,0 +1,18 @@
+/* How origins are verified, and the TLS sessions that may be resumed. Threads share it. */
+#pragma once
+
+#include <openssl/types.h>
+
+#include "proxy/base/address.h"
+#include "tokenizer/base/error.h"
+
+struct trust;
+
+/* Trusts the system's roots. */
+MUST_CHECK struct trust *trust_new(struct error *error);
+void trust_free(struct trust **trust);
+/* Also trusts the certificates in a PEM file. Only before the first trust_client. */
+MUST_CHECK bool trust_add_file(struct trust *trust, const char *path, struct error *error);
+
+/* A TLS client whose handshake succeeds only with `destination`. NULL without memory. */
+MUST_CHECK SSL *trust_client(struct trust *trust, const struct destination *destination);
