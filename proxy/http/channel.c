@@ -5,7 +5,7 @@ void channel_set_owner(struct channel *channel, struct task *owner)
     channel->methods->set_owner(channel, owner);
 }
 
-struct http_event channel_peek(struct channel *channel)
+struct channel_event channel_peek(struct channel *channel)
 {
     return channel->methods->peek(channel);
 }

@@ -9,32 +9,32 @@
 #include "proxy/http/message.h"
 #include "proxy/net/loop.h"
 
-enum http_event_kind {
-    HTTP_NOTHING, /* for now; the owner will be woken */
-    HTTP_HEAD,    /* interim ones, then one that is final */
-    HTTP_DATA,
-    HTTP_END,
-    HTTP_FAILED,
+enum channel_event_kind {
+    CHANNEL_NOTHING, /* for now; the owner will be woken */
+    CHANNEL_HEAD,    /* interim ones, then one that is final */
+    CHANNEL_DATA,
+    CHANNEL_END,
+    CHANNEL_FAILED,
 };
 
-enum http_fault {
-    HTTP_FAULT_GONE,
-    HTTP_FAULT_UNANSWERED, /* gone before one byte of the message */
-    HTTP_FAULT_MALFORMED,
-    HTTP_FAULT_TOO_SLOW,
-    HTTP_FAULT_TARGET_TOO_LARGE,
-    HTTP_FAULT_HEAD_TOO_LARGE,
+enum channel_fault {
+    FAULT_GONE,
+    FAULT_UNANSWERED, /* gone before one byte of the message */
+    FAULT_MALFORMED,
+    FAULT_TOO_SLOW,
+    FAULT_TARGET_TOO_LARGE,
+    FAULT_HEAD_TOO_LARGE,
 };
 
-struct http_event {
-    enum http_event_kind kind;
+struct channel_event {
+    enum channel_event_kind kind;
     /*
-     * The head, or with HTTP_END the trailers or NULL. The taker may edit it, text included. An
+     * The head, or with CHANNEL_END the trailers or NULL. The taker may edit it, text included. An
      * interim head lasts until it is taken, and the others until the channel is closed.
      */
     struct http_head *head;
     struct slice data; /* lasts until the next call on the channel */
-    enum http_fault fault;
+    enum channel_fault fault;
     const char *problem; /* static text */
 };
 
@@ -42,7 +42,7 @@ struct channel;
 
 struct channel_methods {
     void (*set_owner)(struct channel *channel, struct task *owner);
-    struct http_event (*peek)(struct channel *channel);
+    struct channel_event (*peek)(struct channel *channel);
     void (*take)(struct channel *channel, size_t size);
     bool (*has_credit)(struct channel *channel);
     bool (*is_gone)(struct channel *channel);
@@ -59,8 +59,8 @@ struct channel {
 /* Whom to wake when there may be an event, credit, or news that the peer is gone. */
 void channel_set_owner(struct channel *channel, struct task *owner);
 
-/* The same event comes again until it is taken. HTTP_END and HTTP_FAILED stay. */
-struct http_event channel_peek(struct channel *channel);
+/* The same event comes again until it is taken. CHANNEL_END and CHANNEL_FAILED stay. */
+struct channel_event channel_peek(struct channel *channel);
 void channel_take_head(struct channel *channel);
 void channel_take_data(struct channel *channel, size_t size);
 

@@ -51,7 +51,7 @@ static void on_deadline(struct task *task)
 {
     struct http1 *self = CONTAINER_OF(task, struct http1, deadline);
     if (self->turn.reader && http1_reader_is_amid_fields(self->turn.reader))
-        http1_reader_fail(self->turn.reader, HTTP_FAULT_TOO_SLOW,
+        http1_reader_fail(self->turn.reader, FAULT_TOO_SLOW,
                           "the fields were not finished within 10 seconds");
     else
         self->turn.timed_out = true;
@@ -75,12 +75,12 @@ static bool start_reader(struct http1 *self)
     return self->turn.reader != NULL;
 }
 
-static struct http_event read_event(struct http1 *self)
+static struct channel_event read_event(struct http1 *self)
 {
     struct http1_reader *reader = self->turn.reader;
     for (;;) {
-        struct http_event event = http1_reader_peek(reader);
-        enum io result = event.kind == HTTP_NOTHING ? fill_input(self) : IO_WAIT;
+        struct channel_event event = http1_reader_peek(reader);
+        enum io result = event.kind == CHANNEL_NOTHING ? fill_input(self) : IO_WAIT;
         if (result == IO_WAIT)
             return event;
         if (result != IO_OK)
@@ -96,16 +96,16 @@ static void note_request(struct turn *turn, const struct http_head *head)
         http_has_content(head) && http_lists(head, SLICE("Expect"), SLICE("100-continue"));
 }
 
-static struct http_event peek(struct channel *channel)
+static struct channel_event peek(struct channel *channel)
 {
     struct http1 *self = http1_of(channel);
     struct turn *turn = &self->turn;
     if (!turn->reader && !buffer_length(&self->input) && fill_input(self) == IO_WAIT)
-        return (struct http_event){.kind = HTTP_NOTHING};
+        return (struct channel_event){.kind = CHANNEL_NOTHING};
     if (!turn->reader && !start_reader(self))
-        return (struct http_event){.kind = HTTP_FAILED, .problem = "out of memory"};
+        return (struct channel_event){.kind = CHANNEL_FAILED, .problem = "out of memory"};
 
-    struct http_event event = read_event(self);
+    struct channel_event event = read_event(self);
     bool amid_fields = http1_reader_is_amid_fields(turn->reader);
     if (amid_fields && !turn->fields_timed)
         task_wake_after(&self->deadline, HTTP_HEAD_DEADLINE_MS);
@@ -113,9 +113,9 @@ static struct http_event peek(struct channel *channel)
         task_cancel(&self->deadline);
     turn->fields_timed = amid_fields;
 
-    if (event.kind == HTTP_HEAD && self->peer == HTTP1_CLIENT)
+    if (event.kind == CHANNEL_HEAD && self->peer == HTTP1_CLIENT)
         note_request(turn, event.head);
-    else if (event.kind != HTTP_NOTHING)
+    else if (event.kind != CHANNEL_NOTHING)
         turn->body_withheld = false;
     return event;
 }
@@ -132,7 +132,7 @@ static bool has_credit(struct channel *channel)
 
 static bool has_read_all(struct http1 *self)
 {
-    return self->turn.reader && http1_reader_peek(self->turn.reader).kind == HTTP_END;
+    return self->turn.reader && http1_reader_peek(self->turn.reader).kind == CHANNEL_END;
 }
 
 static bool is_gone(struct channel *channel)
@@ -254,10 +254,10 @@ void http1_free(struct http1 **http1)
 }
 
 /* Most clients send all of a body before they read an answer, so it has to be taken from them. */
-static enum http_event_kind discard_request(struct http1 *self)
+static enum channel_event_kind discard_request(struct http1 *self)
 {
-    struct http_event event = peek(&self->channel);
-    for (; event.kind == HTTP_HEAD || event.kind == HTTP_DATA; event = peek(&self->channel))
+    struct channel_event event = peek(&self->channel);
+    for (; event.kind == CHANNEL_HEAD || event.kind == CHANNEL_DATA; event = peek(&self->channel))
         take(&self->channel, event.data.length);
     return event.kind;
 }
@@ -274,7 +274,7 @@ enum http1_state http1_settle(struct http1 *http1)
     if (turn->writer.last)
         return HTTP1_SPENT;
 
-    if (http1->peer == HTTP1_CLIENT && discard_request(http1) == HTTP_NOTHING)
+    if (http1->peer == HTTP1_CLIENT && discard_request(http1) == CHANNEL_NOTHING)
         return HTTP1_SETTLING;
     bool keeps_alive =
         has_read_all(http1) && (turn->tunnel_asked || http1_reader_keeps_alive(turn->reader));

@@ -4,9 +4,9 @@
 
 #include "tokenizer/base/ascii.h"
 
-static struct http_event failure(enum http_fault fault, const char *problem)
+static struct channel_event failure(enum channel_fault fault, const char *problem)
 {
-    return (struct http_event){.kind = HTTP_FAILED, .fault = fault, .problem = problem};
+    return (struct channel_event){.kind = CHANNEL_FAILED, .fault = fault, .problem = problem};
 }
 
 static bool has_control(struct slice line)
@@ -68,22 +68,22 @@ static const char *check_line(struct http1_block *block, enum http1_block_kind k
     return check_field_line(line, kind);
 }
 
-static struct http_event await_line(const struct http1_block *block, enum http1_block_kind kind,
-                                    struct slice input)
+static struct channel_event await_line(const struct http1_block *block, enum http1_block_kind kind,
+                                       struct slice input)
 {
     /* A peer that speaks something else may never send a line's end. */
     if (kind != HTTP1_TRAILERS && input.length && !ascii_is_letter(input.data[0]) &&
         input.data[0] != '\r')
-        return failure(HTTP_FAULT_MALFORMED, "this is not HTTP");
+        return failure(FAULT_MALFORMED, "this is not HTTP");
     if (input.length < HTTP_HEAD_MAX)
-        return (struct http_event){.kind = HTTP_NOTHING};
+        return (struct channel_event){.kind = CHANNEL_NOTHING};
     if (!block->length && kind == HTTP1_REQUEST)
-        return failure(HTTP_FAULT_TARGET_TOO_LARGE, "the request line is longer than 64 KiB");
-    return failure(HTTP_FAULT_HEAD_TOO_LARGE, "the fields are longer than 64 KiB");
+        return failure(FAULT_TARGET_TOO_LARGE, "the request line is longer than 64 KiB");
+    return failure(FAULT_HEAD_TOO_LARGE, "the fields are longer than 64 KiB");
 }
 
-struct http_event http1_block_measure(struct http1_block *block, enum http1_block_kind kind,
-                                      struct slice input)
+struct channel_event http1_block_measure(struct http1_block *block, enum http1_block_kind kind,
+                                         struct slice input)
 {
     input = slice_take(input, HTTP_HEAD_MAX);
     for (;;) {
@@ -93,17 +93,17 @@ struct http_event http1_block_measure(struct http1_block *block, enum http1_bloc
 
         struct slice line = slice_drop(slice_take(input, ++block->searched), block->length);
         if (!slice_ends_with(line, SLICE("\r\n")))
-            return failure(HTTP_FAULT_MALFORMED, "a line ends with LF alone");
+            return failure(FAULT_MALFORMED, "a line ends with LF alone");
         line.length -= strlen("\r\n");
 
         bool last = !line.length && (block->length || kind == HTTP1_TRAILERS);
         const char *problem = last ? NULL : check_line(block, kind, line);
         if (problem)
-            return failure(HTTP_FAULT_MALFORMED, problem);
+            return failure(FAULT_MALFORMED, problem);
         if (block->field_count > HTTP_FIELDS_MAX)
-            return failure(HTTP_FAULT_HEAD_TOO_LARGE, "there are more than 256 fields");
+            return failure(FAULT_HEAD_TOO_LARGE, "there are more than 256 fields");
         block->length = block->searched;
         if (last)
-            return (struct http_event){.kind = HTTP_HEAD};
+            return (struct channel_event){.kind = CHANNEL_HEAD};
     }
 }

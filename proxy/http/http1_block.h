@@ -20,8 +20,8 @@ struct http1_block {
 };
 
 /*
- * `input` starts where the block does, and is longer on each call. Gives HTTP_NOTHING, HTTP_FAILED,
- * or HTTP_HEAD with no head once `length` covers the blank line.
+ * `input` starts where the block does, and is longer on each call. Gives CHANNEL_NOTHING,
+ * CHANNEL_FAILED, or CHANNEL_HEAD with no head once `length` covers the blank line.
  */
-struct http_event http1_block_measure(struct http1_block *block, enum http1_block_kind kind,
-                                      struct slice input);
+struct channel_event http1_block_measure(struct http1_block *block, enum http1_block_kind kind,
+                                         struct slice input);

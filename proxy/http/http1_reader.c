@@ -24,7 +24,7 @@ struct http1_reader {
     enum http1_expecting expecting;
     struct buffer *input;
     enum state state;
-    struct http_event event; /* not yet taken */
+    struct channel_event event; /* not yet taken */
 
     struct http1_block block;
     unsigned blank_lines;
@@ -145,9 +145,10 @@ void http1_reader_free(struct http1_reader **reader)
     *reader = NULL;
 }
 
-void http1_reader_fail(struct http1_reader *reader, enum http_fault fault, const char *problem)
+void http1_reader_fail(struct http1_reader *reader, enum channel_fault fault, const char *problem)
 {
-    reader->event = (struct http_event){.kind = HTTP_FAILED, .fault = fault, .problem = problem};
+    reader->event =
+        (struct channel_event){.kind = CHANNEL_FAILED, .fault = fault, .problem = problem};
     reader->keeps_alive = false;
 }
 
@@ -158,7 +159,7 @@ static size_t parse(struct http1_reader *reader, struct slice bytes)
     if (code == HPE_OK)
         return bytes.length;
     if (code != HPE_PAUSED) {
-        http1_reader_fail(reader, HTTP_FAULT_MALFORMED, llhttp_get_error_reason(&reader->parser));
+        http1_reader_fail(reader, FAULT_MALFORMED, llhttp_get_error_reason(&reader->parser));
         return 0;
     }
     size_t used = (size_t)(llhttp_get_error_pos(&reader->parser) - bytes.data);
@@ -171,22 +172,22 @@ static bool read_block(struct http1_reader *reader, enum http1_block_kind kind,
                        struct http_head **head)
 {
     struct slice input = buffer_view(reader->input);
-    struct http_event found = http1_block_measure(&reader->block, kind, input);
-    if (found.kind == HTTP_FAILED)
+    struct channel_event found = http1_block_measure(&reader->block, kind, input);
+    if (found.kind == CHANNEL_FAILED)
         http1_reader_fail(reader, found.fault, found.problem);
-    if (found.kind != HTTP_HEAD)
+    if (found.kind != CHANNEL_HEAD)
         return false;
 
     *head = http_head_new(slice_take(input, reader->block.length), reader->block.field_count);
     if (!*head) {
-        http1_reader_fail(reader, HTTP_FAULT_GONE, "out of memory");
+        http1_reader_fail(reader, FAULT_GONE, "out of memory");
         return false;
     }
     buffer_drain(reader->input, reader->block.length);
     reader->block = (struct http1_block){0};
     reader->filling = *head;
     parse(reader, (*head)->text);
-    return reader->event.kind != HTTP_FAILED;
+    return reader->event.kind != CHANNEL_FAILED;
 }
 
 /* What llhttp lets through, though servers disagree on where such a message ends (RFC 9112 6.3). */
@@ -229,11 +230,11 @@ static void read_head(struct http1_reader *reader)
 
     const char *problem = check_framing(head);
     if (problem) {
-        http1_reader_fail(reader, HTTP_FAULT_MALFORMED, problem);
+        http1_reader_fail(reader, FAULT_MALFORMED, problem);
         return;
     }
     reader->state = http_has_content(head) ? READING_BODY : ENDED;
-    reader->event = (struct http_event){.kind = HTTP_HEAD, .head = head};
+    reader->event = (struct channel_event){.kind = CHANNEL_HEAD, .head = head};
 }
 
 static void read_body(struct http1_reader *reader)
@@ -242,47 +243,47 @@ static void read_body(struct http1_reader *reader)
         return;
     reader->parsed = parse(reader, buffer_view(reader->input));
     if (reader->event.data.length) {
-        reader->event.kind = HTTP_DATA;
+        reader->event.kind = CHANNEL_DATA;
         reader->framing = 0;
         return;
     }
     buffer_drain(reader->input, reader->parsed);
     reader->framing += reader->parsed;
     if (reader->framing > CHUNK_FRAMING_MAX)
-        http1_reader_fail(reader, HTTP_FAULT_MALFORMED, "a chunk's size line is too long");
+        http1_reader_fail(reader, FAULT_MALFORMED, "a chunk's size line is too long");
 }
 
-struct http_event http1_reader_peek(struct http1_reader *reader)
+struct channel_event http1_reader_peek(struct http1_reader *reader)
 {
-    const struct http_event *event = &reader->event;
-    if (event->kind == HTTP_NOTHING && reader->state == READING_HEAD)
+    const struct channel_event *event = &reader->event;
+    if (event->kind == CHANNEL_NOTHING && reader->state == READING_HEAD)
         read_head(reader);
-    if (event->kind == HTTP_NOTHING && reader->state == READING_BODY)
+    if (event->kind == CHANNEL_NOTHING && reader->state == READING_BODY)
         read_body(reader);
-    if (event->kind == HTTP_NOTHING && reader->state == READING_TRAILERS &&
+    if (event->kind == CHANNEL_NOTHING && reader->state == READING_TRAILERS &&
         read_block(reader, HTTP1_TRAILERS, &reader->trailers))
         reader->state = ENDED;
-    if (event->kind == HTTP_NOTHING && reader->state == ENDED)
-        reader->event = (struct http_event){.kind = HTTP_END, .head = reader->trailers};
+    if (event->kind == CHANNEL_NOTHING && reader->state == ENDED)
+        reader->event = (struct channel_event){.kind = CHANNEL_END, .head = reader->trailers};
     return *event;
 }
 
 void http1_reader_take(struct http1_reader *reader, size_t size)
 {
-    struct http_event *event = &reader->event;
-    if (event->kind == HTTP_DATA) {
+    struct channel_event *event = &reader->event;
+    if (event->kind == CHANNEL_DATA) {
         event->data = slice_drop(event->data, size);
         if (event->data.length)
             return;
         buffer_drain(reader->input, reader->parsed);
-    } else if (event->kind != HTTP_HEAD) {
+    } else if (event->kind != CHANNEL_HEAD) {
         return;
     } else if (http_is_interim(reader->head)) {
         http_head_free(&reader->head);
         reader->state = READING_HEAD;
         reader->keeps_alive = false;
     }
-    *event = (struct http_event){.kind = HTTP_NOTHING};
+    *event = (struct channel_event){.kind = CHANNEL_NOTHING};
 }
 
 void http1_reader_input_ended(struct http1_reader *reader, enum io how, const char *problem)
@@ -291,12 +292,12 @@ void http1_reader_input_ended(struct http1_reader *reader, enum io how, const ch
     if (reader->ends_at_close && how == IO_CLOSED)
         reader->state = ENDED;
     else
-        http1_reader_fail(reader, reader->begun ? HTTP_FAULT_GONE : HTTP_FAULT_UNANSWERED, problem);
+        http1_reader_fail(reader, reader->begun ? FAULT_GONE : FAULT_UNANSWERED, problem);
 }
 
 bool http1_reader_is_amid_fields(const struct http1_reader *reader)
 {
-    return reader->event.kind == HTTP_NOTHING && reader->block.searched > 0;
+    return reader->event.kind == CHANNEL_NOTHING && reader->block.searched > 0;
 }
 
 bool http1_reader_keeps_alive(const struct http1_reader *reader)

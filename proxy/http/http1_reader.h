@@ -17,14 +17,14 @@ MUST_CHECK struct http1_reader *http1_reader_new(enum http1_expecting expecting,
                                                  struct buffer *input);
 void http1_reader_free(struct http1_reader **reader);
 
-/* As channel_peek. Append to the input only after HTTP_NOTHING or HTTP_END. */
-struct http_event http1_reader_peek(struct http1_reader *reader);
+/* As channel_peek. Append to the input only after CHANNEL_NOTHING or CHANNEL_END. */
+struct channel_event http1_reader_peek(struct http1_reader *reader);
 /* Takes the head, or `size` bytes of data. */
 void http1_reader_take(struct http1_reader *reader, size_t size);
 
-/* After HTTP_NOTHING: no more input will come. That ends the message, or fails it. */
+/* After CHANNEL_NOTHING: no more input will come. That ends the message, or fails it. */
 void http1_reader_input_ended(struct http1_reader *reader, enum io how, const char *problem);
-void http1_reader_fail(struct http1_reader *reader, enum http_fault fault, const char *problem);
+void http1_reader_fail(struct http1_reader *reader, enum channel_fault fault, const char *problem);
 
 /* Whether a head or trailers have begun and not ended. */
 bool http1_reader_is_amid_fields(const struct http1_reader *reader);

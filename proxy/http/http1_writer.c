@@ -53,6 +53,8 @@ static void write_fields(const struct http_head *head, struct slice framing, str
     }
     if (framing.length)
         write_framing(head, framing, out);
+    if (http_find(head, SLICE("TE")))
+        write_field(out, SLICE("Connection"), SLICE("TE")); /* RFC 9110 section 10.1.4 */
 }
 
 /* Returns the name of the field that announces the choice. */

@@ -123,14 +123,29 @@ bool http_add(struct http_head *head, struct slice name, struct slice value)
     return true;
 }
 
-void http_remove(struct http_head *head, struct slice name)
+static void remove_from(struct http_head *head, size_t first, struct slice name)
 {
-    size_t kept = 0;
-    for (size_t i = 0; i < head->field_count; i++) {
+    size_t kept = first;
+    for (size_t i = first; i < head->field_count; i++) {
         if (!slice_equal_nocase(head->fields[i].name, name))
             head->fields[kept++] = head->fields[i];
     }
     head->field_count = kept;
+}
+
+bool http_set(struct http_head *head, struct slice name, struct slice value)
+{
+    struct field *field = http_find(head, name);
+    if (!field)
+        return http_add(head, name, value);
+    field->value = value;
+    remove_from(head, (size_t)(field - head->fields) + 1, name);
+    return true;
+}
+
+void http_remove(struct http_head *head, struct slice name)
+{
+    remove_from(head, 0, name);
 }
 
 /* A peer may not take away, by naming it in Connection, a field that we judge the message by. */

@@ -67,6 +67,8 @@ bool http_lists(const struct http_head *head, struct slice name, struct slice it
 
 /* The text must outlive the head. False if there is no room. */
 MUST_CHECK bool http_add(struct http_head *head, struct slice name, struct slice value);
+/* Leaves one such field, in the place and spelling of the first if there was one. */
+MUST_CHECK bool http_set(struct http_head *head, struct slice name, struct slice value);
 void http_remove(struct http_head *head, struct slice name);
 /* Removes what concerns one connection only (RFC 9110 section 7.6.1), but for framing fields. */
 void http_remove_hop_fields(struct http_head *head);

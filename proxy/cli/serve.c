@@ -1,0 +1,158 @@
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "proxy/cli/commands.h"
+#include "proxy/cli/duration.h"
+#include "proxy/cli/output.h"
+#include "proxy/server/server.h"
+
+#define DEFAULT_LISTEN "127.0.0.1:8877"
+#define DEFAULT_SILENCE "15m"
+#define DEFAULT_DRAIN "30s"
+
+static const struct cli_option listen_option = {
+    .name = "listen",
+    .value = "ADDR:PORT",
+    .repeats = true,
+    .environment = "COATCHECK_LISTEN",
+    .help = "Where agents connect; by default " DEFAULT_LISTEN,
+};
+static const struct cli_option workers_option = {
+    .name = "workers",
+    .value = "N",
+    .environment = "COATCHECK_WORKERS",
+    .help = "Threads; by default one for each processor, up to 16",
+};
+static const struct cli_option upstream_ca_option = {
+    .name = "upstream-ca",
+    .value = "FILE",
+    .repeats = true,
+    .environment = "COATCHECK_UPSTREAM_CA",
+    .help = "Trust these PEM certificates beside the system's roots",
+};
+static const struct cli_option connect_to_option = {
+    .name = "connect-to",
+    .value = "HOST:PORT:ADDR:PORT",
+    .repeats = true,
+    .environment = "COATCHECK_CONNECT_TO",
+    .help = "Dial ADDR:PORT for HOST:PORT, and still verify HOST",
+};
+static const struct cli_option silence_option = {
+    .name = "silence-timeout",
+    .value = "DURATION",
+    .environment = "COATCHECK_SILENCE_TIMEOUT",
+    .help = "End an exchange that is silent this long; by default " DEFAULT_SILENCE,
+};
+static const struct cli_option drain_option = {
+    .name = "drain-timeout",
+    .value = "DURATION",
+    .environment = "COATCHECK_DRAIN_TIMEOUT",
+    .help = "How long exchanges may run on after SIGTERM; by default " DEFAULT_DRAIN,
+};
+
+static bool count_up_to(struct call *call, const struct cli_option *option, size_t max,
+                        size_t *count)
+{
+    *count = call_count(call, option);
+    return *count <= max ||
+           call_misuse(call, "--%s may be given at most %zu times", option->name, max);
+}
+
+static bool read_listeners(struct call *call, struct server_options *options)
+{
+    if (!count_up_to(call, &listen_option, SERVER_LISTENERS_MAX, &options->listener_count))
+        return false;
+    options->listener_count += !options->listener_count;
+    for (size_t i = 0; i < options->listener_count; i++) {
+        const char *text = call_value_at(call, &listen_option, i);
+        if (!endpoint_parse(slice_of(text ? text : DEFAULT_LISTEN), &options->listeners[i]))
+            return call_misuse(
+                call,
+                "--listen: '%s' is not an IP address and a port, like " DEFAULT_LISTEN
+                " or [::1]:8877",
+                text);
+    }
+    return true;
+}
+
+static bool read_origin_options(struct call *call, struct server_options *options)
+{
+    if (!count_up_to(call, &upstream_ca_option, SERVER_UPSTREAM_CAS_MAX,
+                     &options->upstream_ca_count))
+        return false;
+    for (size_t i = 0; i < options->upstream_ca_count; i++)
+        options->upstream_cas[i] = call_value_at(call, &upstream_ca_option, i);
+
+    options->redirect_count = call_count(call, &connect_to_option);
+    options->redirects = calloc(options->redirect_count + 1, sizeof *options->redirects);
+    if (!options->redirects)
+        return error_set(&call->error, "out of memory");
+    for (size_t i = 0; i < options->redirect_count; i++) {
+        struct slice text = slice_of(call_value_at(call, &connect_to_option, i));
+        if (!redirect_parse(text, &options->redirects[i], &call->error))
+            return call_blame(call, &connect_to_option);
+    }
+    return true;
+}
+
+static bool read_workers(struct call *call, struct server_options *options)
+{
+    const char *text = call_value(call, &workers_option);
+    uint64_t count = 0;
+    if (text && (!slice_to_number(slice_of(text), SERVER_WORKERS_MAX, &count) || !count))
+        return call_misuse(call, "--workers takes a number from 1 to %d", SERVER_WORKERS_MAX);
+    options->workers = count;
+    return true;
+}
+
+static bool read_duration(struct call *call, const struct cli_option *option, const char *otherwise,
+                          int64_t *ms)
+{
+    const char *text = call_value(call, option);
+    return duration_parse(slice_of(text ? text : otherwise), ms, &call->error) ||
+           call_blame(call, option);
+}
+
+static void options_release(struct server_options *options)
+{
+    free(options->redirects);
+}
+
+static bool announce(const struct server_options *options, struct error *error)
+{
+    for (size_t i = 0; i < options->listener_count; i++) {
+        char address[AUTHORITY_TEXT_SIZE];
+        endpoint_format(&options->listeners[i], address);
+        (void)printf("listening on %s\n", address);
+    }
+    return output_flush(error);
+}
+
+static bool serve(struct call *call)
+{
+    SCOPED(options_release) struct server_options options = {0};
+    if (!read_listeners(call, &options) || !read_origin_options(call, &options) ||
+        !read_workers(call, &options) ||
+        !read_duration(call, &silence_option, DEFAULT_SILENCE, &options.silence_ms) ||
+        !read_duration(call, &drain_option, DEFAULT_DRAIN, &options.drain_ms))
+        return false;
+
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    SCOPED(server_free)
+    struct server *server = home ? server_start(home, &options, &call->error) : NULL;
+    if (!server || !announce(&options, &call->error))
+        return false;
+    server_run(server);
+    return true;
+}
+
+const struct command serve_command = {
+    .name = "serve",
+    .summary = "Run the proxy",
+    .details = "Changes made by other commands hold at once, with no restart. SIGTERM or SIGINT\n"
+               "stops new connections and lets running exchanges end; a second one cuts them.",
+    .example = "coatcheck serve --listen 0.0.0.0:8877",
+    .options = OPTIONS(&listen_option, &workers_option, &upstream_ca_option, &connect_to_option,
+                       &silence_option, &drain_option),
+    .run = serve,
+};

@@ -1,0 +1,164 @@
+#include "proxy/exchange/account.h"
+
+#include <pthread.h>
+#include <search.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/queue.h>
+
+#include "proxy/policy/record.h"
+
+enum {
+    CONNECTIONS_MAX = 20000,
+    CONNECTIONS_PER_AGENT = 4096,
+    MEMORY_PER_AGENT = 256 * 1024 * 1024,
+    REFUSALS_KEPT = 10,
+    /* Accounts with no connection stay only for their refusals. */
+    DORMANT_MAX = 1024,
+};
+
+struct account {
+    char uid[RECORD_UID_SIZE]; /* first, so that a uid is a key of the tree */
+    struct accounts *accounts;
+    size_t connections;
+    struct budget memory;
+    char *refusals[REFUSALS_KEPT];
+    TAILQ_ENTRY(account) dormancy;
+};
+
+struct accounts {
+    pthread_mutex_t lock;
+    void *tree;
+    size_t connections;
+    TAILQ_HEAD(, account) dormant; /* the oldest first */
+    size_t dormant_count;
+};
+
+struct accounts *accounts_new(void)
+{
+    struct accounts *accounts = calloc(1, sizeof *accounts);
+    if (!accounts)
+        return NULL;
+    pthread_mutex_init(&accounts->lock, NULL);
+    TAILQ_INIT(&accounts->dormant);
+    return accounts;
+}
+
+static void destroy(void *item)
+{
+    struct account *account = item;
+    for (size_t i = 0; i < REFUSALS_KEPT; i++)
+        free(account->refusals[i]);
+    free(account);
+}
+
+void accounts_free(struct accounts **accounts)
+{
+    if (!*accounts)
+        return;
+    tdestroy((*accounts)->tree, destroy);
+    pthread_mutex_destroy(&(*accounts)->lock);
+    free(*accounts);
+    *accounts = NULL;
+}
+
+static int compare_uids(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
+static void end_dormancy(struct account *account)
+{
+    TAILQ_REMOVE(&account->accounts->dormant, account, dormancy);
+    account->accounts->dormant_count--;
+}
+
+static struct account *find_or_add(struct accounts *accounts, const char *uid)
+{
+    struct account *const *found = tfind(uid, &accounts->tree, compare_uids);
+    if (found) {
+        if (!(*found)->connections)
+            end_dormancy(*found);
+        return *found;
+    }
+    struct account *account = malloc(sizeof *account);
+    if (!account)
+        return NULL;
+    *account = (struct account){.accounts = accounts, .memory = {.limit = MEMORY_PER_AGENT}};
+    (void)snprintf(account->uid, sizeof account->uid, "%s", uid);
+    if (tsearch(account, &accounts->tree, compare_uids))
+        return account;
+    free(account);
+    return NULL;
+}
+
+struct account *account_open(struct accounts *accounts, const char *uid)
+{
+    pthread_mutex_lock(&accounts->lock);
+    struct account *account =
+        accounts->connections < CONNECTIONS_MAX ? find_or_add(accounts, uid) : NULL;
+    bool admitted = account && account->connections < CONNECTIONS_PER_AGENT;
+    if (admitted) {
+        account->connections++;
+        accounts->connections++;
+    }
+    pthread_mutex_unlock(&accounts->lock);
+    return admitted ? account : NULL;
+}
+
+static void begin_dormancy(struct account *account)
+{
+    struct accounts *accounts = account->accounts;
+    TAILQ_INSERT_TAIL(&accounts->dormant, account, dormancy);
+    if (++accounts->dormant_count <= DORMANT_MAX)
+        return;
+    struct account *oldest = TAILQ_FIRST(&accounts->dormant);
+    end_dormancy(oldest);
+    tdelete(oldest, &accounts->tree, compare_uids);
+    destroy(oldest);
+}
+
+void account_close(struct account **account)
+{
+    if (!*account)
+        return;
+    struct accounts *accounts = (*account)->accounts;
+    pthread_mutex_lock(&accounts->lock);
+    accounts->connections--;
+    if (--(*account)->connections == 0)
+        begin_dormancy(*account);
+    pthread_mutex_unlock(&accounts->lock);
+    *account = NULL;
+}
+
+bool account_is_for(const struct account *account, const char *uid)
+{
+    return strcmp(account->uid, uid) == 0;
+}
+
+struct budget *account_memory(struct account *account)
+{
+    return &account->memory;
+}
+
+void account_remember(struct account *account, struct slice refusal)
+{
+    char *copy = refusal.length ? strndup(refusal.data, refusal.length) : NULL;
+    if (!copy)
+        return;
+    pthread_mutex_lock(&account->accounts->lock);
+    free(account->refusals[REFUSALS_KEPT - 1]);
+    for (size_t i = REFUSALS_KEPT - 1; i > 0; i--)
+        account->refusals[i] = account->refusals[i - 1];
+    account->refusals[0] = copy;
+    pthread_mutex_unlock(&account->accounts->lock);
+}
+
+void account_recall(struct account *account, struct buffer *out)
+{
+    pthread_mutex_lock(&account->accounts->lock);
+    for (size_t i = 0; i < REFUSALS_KEPT; i++)
+        buffer_append_text(out, account->refusals[i]);
+    pthread_mutex_unlock(&account->accounts->lock);
+}

@@ -1,0 +1,23 @@
+/* What each agent is using, across all workers, so that none can take what the others need. */
+#pragma once
+
+#include "tokenizer/base/budget.h"
+#include "tokenizer/base/buffer.h"
+
+struct accounts;
+struct account;
+
+MUST_CHECK struct accounts *accounts_new(void);
+void accounts_free(struct accounts **accounts);
+
+/* Counts one client connection for the agent with this uid. NULL past a limit or without memory. */
+MUST_CHECK struct account *account_open(struct accounts *accounts, const char *uid);
+void account_close(struct account **account);
+bool account_is_for(const struct account *account, const char *uid);
+
+/* For decoders and held bodies. */
+struct budget *account_memory(struct account *account);
+
+/* Keeps the latest refusals, as the agent was told them, and appends them newest first. */
+void account_remember(struct account *account, struct slice refusal);
+void account_recall(struct account *account, struct buffer *out);

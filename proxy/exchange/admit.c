@@ -1,0 +1,122 @@
+/* The checks that come before anything is sent, in the order in which their refusals win. */
+#include "proxy/base/clock.h"
+#include "proxy/exchange/journey.h"
+#include "proxy/exchange/locate.h"
+#include "proxy/policy/identity.h"
+
+static enum stage count_connection(struct exchange *exchange)
+{
+    struct client *client = exchange->client;
+    const char *uid = agent_record_of(exchange->request.agent)->record.uid;
+    if (client->account && account_is_for(client->account, uid))
+        return STAGE_DONE;
+    if (client->tunnel) {
+        exchange->request.agent = NULL;
+        return stop_because(exchange, REASON_UNAUTHENTICATED, "Another agent opened this tunnel");
+    }
+    account_close(&client->account);
+    client->account = account_open(exchange->services->accounts, uid);
+    if (client->account)
+        return STAGE_DONE;
+    exchange->request.agent = NULL;
+    return stop_because(exchange, REASON_OVERLOADED, "Too many connections are open; close some");
+}
+
+static enum stage identify_agent(struct exchange *exchange)
+{
+    struct request *request = &exchange->request;
+    const struct client *client = exchange->client;
+    struct slice authorization = client->tunnel
+                                     ? buffer_view(&client->tunnel->authorization)
+                                     : http_value(request->head, SLICE("Proxy-Authorization"));
+    struct identity identity =
+        identify(exchange->snapshot, authorization, &client->peer.ip, exchange->trail.time_ms);
+    request->agent = identity.agent;
+    request->agent_name = identity.agent ? agent_name(identity.agent) : identity.name;
+    if (identity.agent)
+        return count_connection(exchange);
+
+    if (identity.challenge_only && !client->tunnel)
+        exchange->trail.id[0] = '\0';
+    exchange->refusal = (struct refusal){
+        .reason = identity.reason, .message = identity.message, .detail = identity.detail};
+    return STAGE_STOPPED;
+}
+
+static bool adopt_location(struct request *request, const struct location *location)
+{
+    request->destination = location->destination;
+    request->target = location->target;
+    if (!location->authority.length || slice_starts_with(location->target, SLICE("/")))
+        return true;
+    request->made_target = BUFFER_UP_TO(location->target.length + 1);
+    buffer_append_byte(&request->made_target, '/');
+    buffer_append(&request->made_target, location->target);
+    request->target = buffer_view(&request->made_target);
+    return !request->made_target.failed;
+}
+
+enum stage admit_request(struct exchange *exchange)
+{
+    struct request *request = &exchange->request;
+    const struct tunnel *tunnel = exchange->client->tunnel;
+    struct channel_event event = channel_peek(exchange->client_channel);
+    if (event.kind != CHANNEL_HEAD)
+        return tunnel && identify_agent(exchange) != STAGE_DONE ? STAGE_STOPPED
+                                                                : stop_for_client(exchange, event);
+    request->head = event.head;
+    channel_take_head(exchange->client_channel);
+
+    const struct location location = locate(request->head, tunnel);
+    if (!adopt_location(request, &location))
+        return stop_without_memory(exchange);
+    if (identify_agent(exchange) != STAGE_DONE)
+        return STAGE_STOPPED;
+    exchange->refusal = location.refusal;
+    if (location.refusal.reason)
+        return STAGE_STOPPED;
+    if (slice_equal(request->head->method, SLICE("CONNECT")))
+        return STAGE_DONE;
+
+    request->accepts_trailers = http_lists(request->head, SLICE("TE"), SLICE("trailers"));
+    http_remove_hop_fields(request->head);
+    return screen_request_head(exchange);
+}
+
+static void forget_swapped_placeholders(struct exchange *exchange)
+{
+    const struct decision *decision = &exchange->decision;
+    for (size_t i = 0; i < decision->plan.count; i++) {
+        const struct swap *swap = &decision->plan.swaps[i];
+        bool in_field = swap->site == SWAP_FIELD || swap->site == SWAP_BASIC;
+        enum place place = in_field                    ? PLACE_REQUEST_HEADER
+                           : swap->site == SWAP_TARGET ? PLACE_TARGET
+                                                       : PLACE_REQUEST_BODY;
+        for (size_t j = 0; j < decision->secret_count; j++) {
+            if (decision->secrets[j].value == swap->value)
+                findings_forget_placeholder(&exchange->trail.findings, decision->secrets[j].name,
+                                            place, in_field ? swap->field : 0);
+        }
+    }
+}
+
+enum stage admit_decide(struct exchange *exchange, enum body_state body, struct slice content)
+{
+    struct request *request = &exchange->request;
+    struct decision *decision = &exchange->decision;
+    request->question = (struct policy_request){
+        .method = request->head->method,
+        .destination = &request->destination,
+        .message = {request->target, request->head->fields, request->head->field_count, content},
+        .body = body,
+    };
+    decide(exchange->snapshot, request->agent, &request->question, clock_wall_ms(), decision);
+    if (decision->reason) {
+        exchange->refusal = (struct refusal){decision->reason, decision->message, decision->remedy,
+                                             decision->detail};
+        return STAGE_STOPPED;
+    }
+    if (!decision->needs_body)
+        forget_swapped_placeholders(exchange);
+    return STAGE_DONE;
+}

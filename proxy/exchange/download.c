@@ -1,0 +1,111 @@
+/* The response's way to the client, masked. It is read while the request is still being sent. */
+#include "proxy/exchange/journey.h"
+#include "tokenizer/shape.h"
+
+/* A secret too short for the shared index is masked in the answer to a request that carried it. */
+static bool index_short_secrets(struct exchange *exchange)
+{
+    const struct decision *decision = &exchange->decision;
+    struct matcher_entry entries[SWAPS_MAX];
+    size_t count = 0;
+    for (size_t i = 0; i < decision->secret_count; i++) {
+        if (!shape_is_guardable(decision->secrets[i].value))
+            entries[count++] = decision->secrets[i];
+    }
+    if (!count || exchange->download.short_secrets)
+        return true;
+    exchange->download.short_secrets = matcher_new(entries, count, MATCHER_OWN);
+    return exchange->download.short_secrets != NULL;
+}
+
+static enum stage relay_interim(struct exchange *exchange, struct http_head *head)
+{
+    if (head->status == 101)
+        return stop_because(exchange, REASON_ORIGIN_PROTOCOL,
+                            "The origin switched to a protocol that it was not offered");
+    if (!channel_has_credit(exchange->client_channel))
+        return STAGE_WAITING;
+    if (screen_response_fields(exchange, head, PLACE_RESPONSE_HEADER) != STAGE_DONE)
+        return STAGE_STOPPED;
+    if (head->status != 100 || !exchange->upload.continued)
+        channel_send_head(exchange->client_channel, head);
+    channel_take_head(exchange->origin_channel);
+    return STAGE_DONE;
+}
+
+static enum stage accept_final(struct exchange *exchange, struct http_head *head)
+{
+    struct download *download = &exchange->download;
+    channel_take_head(exchange->origin_channel);
+    download->head = head;
+    download->phase = DOWNLOAD_PREPARING;
+    download->finder.place = PLACE_RESPONSE_BODY;
+    const struct guard_options options = {
+        .rules = screen_rules(exchange, &download->finder),
+        .mode = GUARD_MASK_INBOUND,
+        .budget = account_memory(exchange->client->account),
+    };
+    if (!relay_start(&download->relay, exchange->origin_channel, head, options, &exchange->task))
+        return stop_without_memory(exchange);
+    return STAGE_DONE;
+}
+
+static enum stage await_head(struct exchange *exchange)
+{
+    struct channel_event event = channel_peek(exchange->origin_channel);
+    if (event.kind == CHANNEL_NOTHING)
+        return STAGE_WAITING;
+    if (event.kind != CHANNEL_HEAD)
+        return event.fault == FAULT_UNANSWERED && upload_retry(exchange)
+                   ? STAGE_WAITING
+                   : stop_for_origin(exchange, event);
+
+    upload_settle(exchange);
+    if (!index_short_secrets(exchange))
+        return stop_without_memory(exchange);
+    return http_is_interim(event.head) ? relay_interim(exchange, event.head)
+                                       : accept_final(exchange, event.head);
+}
+
+static enum stage send_head(struct exchange *exchange)
+{
+    struct download *download = &exchange->download;
+    enum stage stage =
+        stop_if_relay_failed(exchange, &download->relay, relay_prepare(&download->relay));
+    if (stage != STAGE_DONE)
+        return stage;
+    relay_describe(&download->relay, download->head);
+    if (screen_response_fields(exchange, download->head, PLACE_RESPONSE_HEADER) != STAGE_DONE)
+        return STAGE_STOPPED;
+    channel_send_head(exchange->client_channel, download->head);
+    exchange->trail.status = download->head->status;
+    download->phase = DOWNLOAD_SENDING;
+    return STAGE_DONE;
+}
+
+static enum stage send_body(struct exchange *exchange)
+{
+    struct relay *relay = &exchange->download.relay;
+    enum stage stage =
+        stop_if_relay_failed(exchange, relay, relay_pump(relay, exchange->client_channel));
+    if (stage == STAGE_DONE)
+        stage = screen_response_fields(exchange, relay->trailers, PLACE_RESPONSE_TRAILER);
+    if (stage != STAGE_DONE)
+        return stage;
+    channel_send_end(exchange->client_channel, relay->trailers);
+    exchange->download.phase = DOWNLOAD_OVER;
+    return STAGE_DONE;
+}
+
+enum stage download_advance(struct exchange *exchange)
+{
+    const struct download *download = &exchange->download;
+    enum stage stage = exchange->origin_channel ? STAGE_DONE : STAGE_WAITING;
+    while (stage == STAGE_DONE && download->phase == DOWNLOAD_AWAITING)
+        stage = await_head(exchange);
+    if (stage == STAGE_DONE && download->phase == DOWNLOAD_PREPARING)
+        stage = send_head(exchange);
+    if (stage == STAGE_DONE && download->phase == DOWNLOAD_SENDING)
+        stage = send_body(exchange);
+    return stage;
+}

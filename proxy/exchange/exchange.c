@@ -1,0 +1,247 @@
+/* The life of an exchange: running its stages, watching over it, and ending it. */
+#include <stdlib.h>
+
+#include "proxy/base/clock.h"
+#include "proxy/exchange/journey.h"
+#include "proxy/policy/entitlement.h"
+#include "proxy/policy/identity.h"
+
+enum {
+    /* A revocation or an expiry ends a stream within a second. */
+    REVIEW_INTERVAL_MS = 400,
+    MEMO_MAX = 4096,
+};
+
+/* An exchange that is under way. */
+struct ticket {
+    struct exchange exchange;
+    struct desk *desk;
+    int64_t active_ms;
+    LIST_ENTRY(ticket) link;
+};
+
+struct desk {
+    const struct services *services;
+    const struct policy_view *policy;
+    struct pool *pool;
+    struct task review;
+    LIST_HEAD(, ticket) tickets;
+};
+
+/* For /why, since some clients show nothing of a refusal. */
+static void remember_refusal(const struct exchange *exchange)
+{
+    const struct request *request = &exchange->request;
+    SCOPED(buffer_release) struct buffer memo = BUFFER_UP_TO(MEMO_MAX);
+    if (request->line_is_clean)
+        buffer_printf(&memo, "%.*s %s: ", SLICE_ARGS(request->head->method),
+                      request->destination.host.name);
+    refusal_explain(&exchange->refusal, exchange->trail.id, &memo);
+    buffer_append_byte(&memo, '\n');
+    account_remember(exchange->client->account, buffer_view(&memo));
+}
+
+/* Once a response has begun, all that we can do is to close its channel with no end. */
+static void tell_client(struct exchange *exchange)
+{
+    unsigned status = reason_status(exchange->refusal.reason);
+    if (status && exchange->request.agent)
+        remember_refusal(exchange);
+    if (!status || exchange->trail.status)
+        return;
+    exchange->trail.status = status;
+    refusal_send(&exchange->refusal, exchange->trail.id, exchange->request.head,
+                 exchange->client_channel);
+}
+
+static void finish(struct ticket *ticket)
+{
+    struct exchange *exchange = &ticket->exchange;
+    /* A client that has all of its answer owes us no more of its request. */
+    if (exchange->download.phase == DOWNLOAD_OVER && exchange->refusal.reason == REASON_CLIENT_GONE)
+        exchange->refusal = (struct refusal){0};
+    tell_client(exchange);
+    trail_end(exchange);
+
+    dial_free(&exchange->upload.dial);
+    relay_release(&exchange->upload.relay);
+    relay_release(&exchange->download.relay);
+    matcher_free(&exchange->download.short_secrets);
+    findings_release(&exchange->trail.findings);
+    buffer_release(&exchange->request.made_target);
+    channel_close(&exchange->origin_channel);
+    channel_close(&exchange->client_channel);
+    snapshot_release(&exchange->snapshot);
+    task_cancel(&exchange->task);
+    LIST_REMOVE(ticket, link);
+    free(ticket);
+}
+
+static enum stage stop_for_outdated_policy(struct exchange *exchange)
+{
+    return stop_because(exchange, REASON_OVERLOADED, "The current policy cannot be loaded");
+}
+
+static enum stage advance_both(struct exchange *exchange)
+{
+    enum stage upload = upload_advance(exchange);
+    enum stage download = upload == STAGE_STOPPED ? upload : download_advance(exchange);
+    /* An origin that has accepted a request early may still be reading it. */
+    if (download == STAGE_DONE && exchange->trail.status < 300 && upload == STAGE_WAITING)
+        download = STAGE_WAITING;
+    if (download == STAGE_WAITING && channel_is_gone(exchange->client_channel))
+        return stop_because(exchange, REASON_CLIENT_GONE, "The client left before the end");
+    return download;
+}
+
+static enum stage set_out(struct ticket *ticket)
+{
+    struct exchange *exchange = &ticket->exchange;
+    enum stage stage = admit_request(exchange);
+    if (stage != STAGE_DONE)
+        return stage;
+    if (ticket->desk->policy->outdated)
+        return stop_for_outdated_policy(exchange);
+    if (local_answers(&exchange->request))
+        return local_answer(exchange);
+    stage = upload_start(exchange);
+    return stage == STAGE_DONE ? advance_both(exchange) : stage;
+}
+
+static void run(struct task *task)
+{
+    struct ticket *ticket = CONTAINER_OF(task, struct ticket, exchange.task);
+    ticket->active_ms = clock_steady_ms();
+    if (advance_both(&ticket->exchange) != STAGE_WAITING)
+        finish(ticket);
+}
+
+static enum stage check_silence(struct ticket *ticket, int64_t steady_ms)
+{
+    struct exchange *exchange = &ticket->exchange;
+    if (steady_ms - ticket->active_ms < exchange->services->silence_ms)
+        return STAGE_WAITING;
+    bool owes_body =
+        exchange->upload.phase == UPLOAD_HOLDING ||
+        (exchange->upload.phase == UPLOAD_SENDING && channel_has_credit(exchange->origin_channel));
+    if (owes_body || !channel_has_credit(exchange->client_channel))
+        return stop_because(exchange, REASON_CLIENT_TIMEOUT, "The client was silent for too long");
+    return stop_because(exchange, REASON_ORIGIN_TIMEOUT, "%s was silent for too long",
+                        exchange->request.destination.host.name);
+}
+
+static enum stage check_entitlement(struct ticket *ticket, int64_t wall_ms)
+{
+    struct exchange *exchange = &ticket->exchange;
+    const struct policy_view *policy = ticket->desk->policy;
+    if (policy->outdated)
+        return stop_for_outdated_policy(exchange);
+    const struct entitlement entitlement = {
+        .snapshot = exchange->snapshot,
+        .agent = exchange->request.agent,
+        .source = &exchange->client->peer.ip,
+        .request = &exchange->request.question,
+        .decision = &exchange->decision,
+    };
+    enum reason reason = entitlement_check(&entitlement, policy->snapshot, wall_ms);
+    if (!reason)
+        return STAGE_WAITING;
+    return stop_because(exchange, reason, "What allowed this request was withdrawn or has expired");
+}
+
+static void review(struct task *task)
+{
+    struct desk *desk = CONTAINER_OF(task, struct desk, review);
+    int64_t wall_ms = clock_wall_ms();
+    int64_t steady_ms = clock_steady_ms();
+    for (struct ticket *ticket = LIST_FIRST(&desk->tickets), *next; ticket; ticket = next) {
+        next = LIST_NEXT(ticket, link);
+        if (check_entitlement(ticket, wall_ms) == STAGE_STOPPED ||
+            check_silence(ticket, steady_ms) == STAGE_STOPPED)
+            finish(ticket);
+    }
+    if (!LIST_EMPTY(&desk->tickets))
+        task_wake_after(task, REVIEW_INTERVAL_MS);
+}
+
+void desk_review(struct desk *desk)
+{
+    review(&desk->review);
+}
+
+struct desk *desk_new(struct loop *loop, const struct services *services,
+                      const struct policy_view *policy)
+{
+    struct desk *desk = malloc(sizeof *desk);
+    if (!desk)
+        return NULL;
+    *desk = (struct desk){.services = services, .policy = policy, .pool = pool_new(loop)};
+    task_init(&desk->review, loop, review);
+    if (!desk->pool)
+        desk_free(&desk);
+    return desk;
+}
+
+void desk_free(struct desk **desk)
+{
+    struct desk *self = *desk;
+    if (!self)
+        return;
+    for (struct ticket *ticket = LIST_FIRST(&self->tickets), *next; ticket; ticket = next) {
+        next = LIST_NEXT(ticket, link);
+        stop_because(&ticket->exchange, REASON_SHUTDOWN, "The proxy stopped");
+        finish(ticket);
+    }
+    task_cancel(&self->review);
+    pool_free(&self->pool);
+    free(self);
+    *desk = NULL;
+}
+
+static struct ticket *issue_ticket(struct desk *desk, struct client *client)
+{
+    struct ticket *ticket = calloc(1, sizeof *ticket);
+    if (!ticket)
+        return NULL;
+    struct exchange *exchange = &ticket->exchange;
+    exchange->services = desk->services;
+    exchange->pool = desk->pool;
+    exchange->snapshot = snapshot_retain(desk->policy->snapshot);
+    exchange->client = client;
+    task_init(&exchange->task, desk->review.loop, run);
+    trail_start(exchange);
+    ticket->desk = desk;
+    ticket->active_ms = exchange->trail.started_ms;
+    LIST_INSERT_HEAD(&desk->tickets, ticket, link);
+    return ticket;
+}
+
+bool desk_serve(struct desk *desk, struct client *client, struct channel *channel)
+{
+    struct ticket *ticket = issue_ticket(desk, client);
+    if (!ticket)
+        return false;
+    ticket->exchange.client_channel = channel;
+    channel_set_owner(channel, &ticket->exchange.task);
+    if (set_out(ticket) != STAGE_WAITING)
+        finish(ticket);
+    else if (!task_is_delayed(&desk->review))
+        task_wake_after(&desk->review, REVIEW_INTERVAL_MS);
+    return true;
+}
+
+void desk_note_handshake(struct desk *desk, struct client *client, const char *problem)
+{
+    struct ticket *ticket = issue_ticket(desk, client);
+    if (!ticket)
+        return;
+    struct exchange *exchange = &ticket->exchange;
+    struct slice authorization = buffer_view(&client->tunnel->authorization);
+    struct identity identity =
+        identify(exchange->snapshot, authorization, &client->peer.ip, exchange->trail.time_ms);
+    exchange->request.agent_name = identity.agent ? agent_name(identity.agent) : identity.name;
+    stop_because(exchange, REASON_CLIENT_TLS,
+                 "The client's TLS handshake failed (%s); most likely it does not trust the CA",
+                 problem);
+    finish(ticket);
+}

@@ -1,0 +1,41 @@
+/*
+ * One request's journey: identify, decide, scan, record, swap, and the response's way back. Nothing
+ * here knows the HTTP version. An exchange owns itself, and ends by closing its client's channel.
+ */
+#pragma once
+
+#include "proxy/audit/writer.h"
+#include "proxy/exchange/client.h"
+#include "proxy/origin/pool.h"
+#include "proxy/policy/snapshot.h"
+
+/* What all workers' exchanges share. It outlives them. */
+struct services {
+    struct dialler dialler;
+    struct audit_writer *audit;
+    struct accounts *accounts;
+    struct slice ca_pem;
+    int64_t silence_ms;
+};
+
+/* The policy that a worker has in hand. */
+struct policy_view {
+    struct snapshot *snapshot;
+    bool outdated; /* there is a newer one that could not be loaded, so nothing is allowed */
+};
+
+/* One worker's exchanges, and its connections to origins. */
+struct desk;
+
+/* The worker keeps `policy` current, and it must outlive the desk. */
+MUST_CHECK struct desk *desk_new(struct loop *loop, const struct services *services,
+                                 const struct policy_view *policy);
+/* Cuts every exchange that is left. */
+void desk_free(struct desk **desk);
+
+/* Borrows a channel whose first event has come. False, leaving it alone, without memory. */
+MUST_CHECK bool desk_serve(struct desk *desk, struct client *client, struct channel *channel);
+/* Records that a client in a tunnel failed its TLS handshake. */
+void desk_note_handshake(struct desk *desk, struct client *client, const char *problem);
+/* Ends the exchanges that the policy no longer allows. The desk also does this as time passes. */
+void desk_review(struct desk *desk);

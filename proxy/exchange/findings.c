@@ -1,0 +1,108 @@
+#include "proxy/exchange/findings.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The rest of the room is for real secrets, which a heap of placeholders must not hide. */
+enum {
+    LESSER_FINDINGS_MAX = FINDINGS_MAX - 8
+};
+
+const char *place_name(enum place place)
+{
+    static const char *const names[] = {
+        [PLACE_HOST] = "host name",
+        [PLACE_TARGET] = "request target",
+        [PLACE_REQUEST_HEADER] = "request header",
+        [PLACE_REQUEST_BODY] = "request body",
+        [PLACE_REQUEST_TRAILER] = "request trailer",
+        [PLACE_RESPONSE_STATUS] = "response status",
+        [PLACE_RESPONSE_HEADER] = "response header",
+        [PLACE_RESPONSE_BODY] = "response body",
+        [PLACE_RESPONSE_TRAILER] = "response trailer",
+    };
+    return names[place];
+}
+
+static bool same_name(const char *a, const char *b)
+{
+    return slice_equal(slice_of(a), slice_of(b));
+}
+
+static bool reads_the_same(const struct noted *a, const struct noted *b)
+{
+    return a->kind == b->kind && a->place == b->place && same_name(a->name, b->name) &&
+           strcmp(a->encoding, b->encoding) == 0;
+}
+
+static void note(void *context, const struct finding *finding)
+{
+    const struct finder *finder = context;
+    struct findings *findings = finder->findings;
+    bool secret = finding->kind == FINDING_SECRET;
+    if (findings->count >= (secret ? FINDINGS_MAX : LESSER_FINDINGS_MAX) ||
+        (!secret && finder->place >= PLACE_RESPONSE_STATUS))
+        return;
+
+    struct noted noted = {finding->kind, finding->name, finder->place, finder->field, ""};
+    (void)snprintf(noted.encoding, sizeof noted.encoding, "%s", finding->encoding);
+    for (size_t i = 0; i < findings->count; i++) {
+        if (reads_the_same(&findings->items[i], &noted) && findings->items[i].field == noted.field)
+            return;
+    }
+    struct noted *items = reallocarray(findings->items, findings->count + 1, sizeof *items);
+    if (!items)
+        return;
+    items[findings->count++] = noted;
+    findings->items = items;
+}
+
+struct finding_sink finder_sink(struct finder *finder)
+{
+    return (struct finding_sink){note, finder};
+}
+
+void findings_forget_placeholder(struct findings *findings, const char *name, enum place place,
+                                 size_t field)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < findings->count; i++) {
+        const struct noted *noted = &findings->items[i];
+        if (noted->kind != FINDING_PLACEHOLDER || noted->place != place || noted->field != field ||
+            !same_name(noted->name, name))
+            findings->items[kept++] = *noted;
+    }
+    findings->count = kept;
+}
+
+const struct noted *findings_last_secret(const struct findings *findings)
+{
+    for (size_t i = findings->count; i > 0; i--) {
+        if (findings->items[i - 1].kind == FINDING_SECRET)
+            return &findings->items[i - 1];
+    }
+    return NULL;
+}
+
+size_t findings_for_record(const struct findings *findings,
+                           struct audit_finding out[static FINDINGS_MAX])
+{
+    size_t count = 0;
+    for (size_t i = 0; i < findings->count; i++) {
+        const struct noted *noted = &findings->items[i];
+        size_t first = 0;
+        while (!reads_the_same(&findings->items[first], noted))
+            first++;
+        if (first == i)
+            out[count++] = (struct audit_finding){finding_kind_name(noted->kind), noted->name,
+                                                  place_name(noted->place), noted->encoding};
+    }
+    return count;
+}
+
+void findings_release(struct findings *findings)
+{
+    free(findings->items);
+    *findings = (struct findings){0};
+}

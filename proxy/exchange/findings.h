@@ -1,0 +1,55 @@
+/* What the scans of one exchange found, and where. Start it as {0}. */
+#pragma once
+
+#include "proxy/audit/writer.h"
+#include "tokenizer/scan/finding.h"
+
+enum {
+    FINDINGS_MAX = 32,
+    FINDING_ENCODING_SIZE = 96
+};
+
+enum place {
+    PLACE_HOST,
+    PLACE_TARGET,
+    PLACE_REQUEST_HEADER,
+    PLACE_REQUEST_BODY,
+    PLACE_REQUEST_TRAILER,
+    PLACE_RESPONSE_STATUS,
+    PLACE_RESPONSE_HEADER,
+    PLACE_RESPONSE_BODY,
+    PLACE_RESPONSE_TRAILER,
+};
+
+struct noted {
+    enum finding_kind kind;
+    const char *name; /* borrowed from the matcher */
+    enum place place;
+    size_t field;
+    char encoding[FINDING_ENCODING_SIZE];
+};
+
+struct findings {
+    struct noted *items;
+    size_t count;
+};
+
+/* A sink's context: the scan that reports to it looks at `place`, and there at field `field`. */
+struct finder {
+    struct findings *findings;
+    enum place place;
+    size_t field;
+};
+
+struct finding_sink finder_sink(struct finder *finder);
+const char *place_name(enum place place);
+
+/* A placeholder that was swapped did what it is for. */
+void findings_forget_placeholder(struct findings *findings, const char *name, enum place place,
+                                 size_t field);
+/* The latest real secret, or NULL. */
+const struct noted *findings_last_secret(const struct findings *findings);
+/* Returns how many. They point into `findings`. */
+size_t findings_for_record(const struct findings *findings,
+                           struct audit_finding out[static FINDINGS_MAX]);
+void findings_release(struct findings *findings);

@@ -1,0 +1,120 @@
+/* The state of one exchange, and the stages that advance it. Private to this folder. */
+#pragma once
+
+#include "proxy/exchange/exchange.h"
+#include "proxy/exchange/findings.h"
+#include "proxy/exchange/refusal.h"
+#include "proxy/exchange/relay.h"
+#include "proxy/policy/decide.h"
+
+enum stage {
+    STAGE_WAITING,
+    STAGE_DONE,
+    STAGE_STOPPED, /* the exchange's `refusal` says why */
+};
+
+/* The request as the agent sent it. No secret is ever swapped into this copy. */
+struct request {
+    struct http_head *head; /* NULL if it could not be read */
+    const char *agent_name; /* the one claimed, even if wrongly */
+    const struct agent *agent;
+    struct destination destination; /* its port is 0 until it is known */
+    struct slice target;            /* in origin form, once the destination is known */
+    struct buffer made_target;      /* for a URL with a query and no path */
+    bool accepts_trailers;
+    bool line_is_clean; /* its method, host and target hold no secret */
+    struct policy_request question;
+};
+
+struct upload {
+    enum {
+        UPLOAD_HOLDING,
+        UPLOAD_CONNECTING,
+        UPLOAD_SENDING,
+        UPLOAD_OVER
+    } phase;
+    struct relay relay;
+    struct finder finder;
+    struct dial *dial;
+    bool continued; /* we have sent the client a 100 ourselves */
+    bool replayable;
+    bool replaying;
+};
+
+struct download {
+    enum {
+        DOWNLOAD_AWAITING,
+        DOWNLOAD_PREPARING,
+        DOWNLOAD_SENDING,
+        DOWNLOAD_OVER
+    } phase;
+    struct relay relay;
+    struct finder finder;
+    struct http_head *head;
+    struct matcher *short_secrets; /* those that the request carried; may be NULL */
+};
+
+struct trail {
+    char id[AUDIT_ID_SIZE]; /* empty for what gets no record */
+    int64_t time_ms, started_ms;
+    bool begun;
+    unsigned status; /* as sent to the client */
+    struct findings findings;
+};
+
+struct exchange {
+    const struct services *services;
+    struct pool *pool;
+    struct snapshot *snapshot;
+    struct client *client;
+    struct channel *client_channel;
+    struct channel *origin_channel;
+    struct task task;
+
+    struct request request;
+    struct decision decision;
+    struct upload upload;
+    struct download download;
+    struct trail trail;
+    struct refusal refusal;
+};
+
+/* stop.c: each sets the refusal and returns STAGE_STOPPED. */
+enum stage stop_because(struct exchange *exchange, enum reason reason, const char *format, ...)
+    PRINTF_LIKE(3, 4);
+enum stage stop_without_memory(struct exchange *exchange);
+enum stage stop_for_client(struct exchange *exchange, struct channel_event failure);
+enum stage stop_for_origin(struct exchange *exchange, struct channel_event failure);
+/* These two pass on what is no failure. */
+enum stage stop_if_leak(struct exchange *exchange, enum scan_result result);
+enum stage stop_if_relay_failed(struct exchange *exchange, const struct relay *relay,
+                                enum relay_status status);
+
+/* admit.c: who asks, for what, and whether they may. */
+enum stage admit_request(struct exchange *exchange);
+enum stage admit_decide(struct exchange *exchange, enum body_state body, struct slice content);
+
+/* screen.c: the leak guard on all but bodies. */
+struct scan_rules screen_rules(struct exchange *exchange, struct finder *finder);
+enum stage screen_request_head(struct exchange *exchange);
+enum stage screen_request_trailers(struct exchange *exchange, struct http_head *trailers);
+enum stage screen_response_fields(struct exchange *exchange, struct http_head *head,
+                                  enum place place);
+
+/* local.c: what the proxy answers itself. */
+bool local_answers(const struct request *request);
+enum stage local_answer(struct exchange *exchange);
+
+/* upload.c and download.c: the two directions. */
+enum stage upload_start(struct exchange *exchange);
+enum stage upload_advance(struct exchange *exchange);
+/* After a pooled connection failed unanswered: true if the request is being sent again. */
+bool upload_retry(struct exchange *exchange);
+/* The origin has begun to answer. */
+void upload_settle(struct exchange *exchange);
+enum stage download_advance(struct exchange *exchange);
+
+/* trail.c: the audit record. */
+void trail_start(struct exchange *exchange);
+MUST_CHECK bool trail_begin(struct exchange *exchange);
+void trail_end(struct exchange *exchange);

@@ -1,0 +1,82 @@
+#include "proxy/exchange/locate.h"
+
+static struct refusal malformed(const char *message)
+{
+    return (struct refusal){.reason = REASON_BAD_REQUEST, .message = message};
+}
+
+static struct refusal mismatch(const char *message)
+{
+    return (struct refusal){.reason = REASON_HOST_MISMATCH, .message = message};
+}
+
+static struct refusal read_connect(const struct http_head *request, const struct tunnel *tunnel,
+                                   struct location *location)
+{
+    struct destination named = {0};
+    if (tunnel)
+        return malformed("CONNECT cannot be used inside a tunnel");
+    if (!authority_parse(request->target, &named.host, &named.port) || !named.port)
+        return malformed("The target of CONNECT is not HOST:PORT");
+    location->destination = named;
+    location->target = SLICE("");
+    return (struct refusal){0};
+}
+
+static struct refusal read_target(const struct http_head *request, const struct tunnel *tunnel,
+                                  struct location *location)
+{
+    struct slice target = request->target;
+    bool asterisk =
+        slice_equal(target, SLICE("*")) && slice_equal(request->method, SLICE("OPTIONS"));
+    if (slice_contains(target, SLICE("#")))
+        return malformed("The target has a fragment");
+    if (asterisk || slice_starts_with(target, SLICE("/")))
+        return tunnel ? (struct refusal){0}
+                      : malformed("This is a proxy: send CONNECT, or a whole URL as the target");
+
+    struct destination named;
+    struct slice rest;
+    if (!url_parse(target, &named, &location->authority, &rest))
+        return malformed("The target is not an http or https URL with a valid host and no user");
+    location->target = rest;
+    if (tunnel && !destination_equal(&named, &tunnel->destination))
+        return mismatch("The target names another destination than CONNECT did");
+    location->destination = named;
+    return (struct refusal){0};
+}
+
+/* RFC 9112 section 3.2. Some clients leave out a port that is not the default. */
+static struct refusal check_host_field(const struct http_head *request,
+                                       const struct destination *destination)
+{
+    size_t count = http_count(request, SLICE("Host"));
+    if (!count && request->version == HTTP_1_0)
+        return (struct refusal){0};
+
+    struct host host;
+    uint16_t port = 0;
+    if (count != 1 || !authority_parse(http_value(request, SLICE("Host")), &host, &port))
+        return malformed("The request needs exactly one Host header, with a valid host");
+    if (!host_equal(&host, &destination->host) || (port && port != destination->port))
+        return mismatch("The Host header names another destination than the one asked for");
+    return (struct refusal){0};
+}
+
+struct location locate(const struct http_head *request, const struct tunnel *tunnel)
+{
+    struct location location = {.target = request->target};
+    if (tunnel)
+        location.destination = tunnel->destination;
+    if (slice_equal(request->method, SLICE("CONNECT"))) {
+        location.refusal = read_connect(request, tunnel, &location);
+        return location;
+    }
+
+    location.refusal = read_target(request, tunnel, &location);
+    if (!location.refusal.reason)
+        location.refusal = check_host_field(request, &location.destination);
+    if (!location.refusal.reason && tunnel && tunnel->sni_differs)
+        location.refusal = mismatch("The TLS handshake names another host than CONNECT did");
+    return location;
+}

@@ -1,0 +1,15 @@
+/* Where a request is going. Every name that it gives for that must be the same name. */
+#pragma once
+
+#include "proxy/exchange/client.h"
+#include "proxy/exchange/refusal.h"
+
+struct location {
+    struct destination destination; /* its port is 0 if the request names none that can be read */
+    struct slice authority;         /* as the target spells it; empty for one in origin form */
+    struct slice target;            /* what follows the authority; may be empty or start with `?` */
+    struct refusal refusal;         /* its reason is REASON_NONE if all is well */
+};
+
+/* `tunnel` is NULL outside one. */
+struct location locate(const struct http_head *request, const struct tunnel *tunnel);

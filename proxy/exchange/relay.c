@@ -1,0 +1,188 @@
+#include "proxy/exchange/relay.h"
+
+enum {
+    SILENCE_RELEASE_MS = 1000
+};
+
+static void on_silence(struct task *task)
+{
+    struct relay *relay = CONTAINER_OF(task, struct relay, silence);
+    relay->silent = true;
+    task_wake(relay->owner);
+}
+
+bool relay_start(struct relay *relay, struct channel *source, const struct http_head *head,
+                 struct guard_options options, struct task *owner)
+{
+    *relay = (struct relay){
+        .cleared = BUFFER_UP_TO(RELAY_HOLD_MAX + 2 * GUARD_OUTPUT_MAX),
+        .ended = !http_has_content(head),
+        .source = source,
+        .owner = owner,
+        .whole = head->body == HTTP_BODY_SIZED && head->length <= GUARD_WHOLE_MAX,
+        .budget = options.budget,
+    };
+    task_init(&relay->silence, owner->loop, on_silence);
+    if (relay->ended)
+        return true;
+
+    SCOPED(buffer_release) struct buffer codings = BUFFER_UP_TO(HTTP_HEAD_MAX);
+    http_join(head, SLICE("Content-Encoding"), &codings);
+    options.codings = buffer_view(&codings);
+    options.whole = relay->whole;
+    relay->form_is_open = options.codings.length && options.mode == GUARD_MASK_INBOUND;
+    relay->guard = codings.failed ? NULL : guard_new(&options);
+    return relay->guard != NULL;
+}
+
+void relay_drop_cleared(struct relay *relay)
+{
+    buffer_release(&relay->cleared);
+    if (relay->charged)
+        budget_return(relay->budget, relay->charged);
+    relay->charged = 0;
+}
+
+void relay_release(struct relay *relay)
+{
+    if (relay->owner)
+        task_cancel(&relay->silence);
+    guard_free(&relay->guard);
+    relay_drop_cleared(relay);
+}
+
+static enum relay_status judge(struct relay *relay, struct slice data)
+{
+    struct slice rest = data;
+    enum guard_status status = guard_step(relay->guard, &rest, relay->edge, &relay->cleared);
+    channel_take_data(relay->source, data.length - rest.length);
+    relay->bytes_read += data.length - rest.length;
+    if (relay->cleared.failed)
+        return RELAY_OVERLOADED;
+
+    switch (status) {
+    case GUARD_HUNGRY:
+        relay->edge = GUARD_FLOWING;
+        return RELAY_DONE;
+    case GUARD_BUSY:
+        task_wake_after(relay->owner, 0);
+        return RELAY_WAITING;
+    case GUARD_DONE:
+        relay->ended = true;
+        return RELAY_DONE;
+    case GUARD_LEAK:
+        return RELAY_LEAK;
+    case GUARD_UNSCANNABLE:
+        return RELAY_UNSCANNABLE;
+    case GUARD_OVERLOADED:
+        break;
+    }
+    return RELAY_OVERLOADED;
+}
+
+/* The source has nothing. The guard may still have work, or bytes that silence releases. */
+static enum relay_status idle(struct relay *relay)
+{
+    if (relay->silent) {
+        relay->silent = false;
+        relay->form_is_open = false;
+        relay->edge = GUARD_SILENCE;
+        return judge(relay, SLICE(""));
+    }
+    enum relay_status status = judge(relay, SLICE(""));
+    if (status != RELAY_DONE)
+        return status;
+    bool withholding = !relay->whole && (relay->form_is_open || guard_holds_back(relay->guard));
+    if (withholding && !task_is_delayed(&relay->silence))
+        task_wake_after(&relay->silence, SILENCE_RELEASE_MS);
+    return RELAY_WAITING;
+}
+
+/* One step of the guard. RELAY_DONE means only that another may follow at once. */
+static enum relay_status step(struct relay *relay)
+{
+    if (relay->edge != GUARD_FLOWING)
+        return judge(relay, SLICE(""));
+
+    struct channel_event event = channel_peek(relay->source);
+    if (event.kind == CHANNEL_NOTHING)
+        return idle(relay);
+    task_cancel(&relay->silence);
+    relay->silent = false;
+    if (event.kind == CHANNEL_DATA)
+        return judge(relay, event.data);
+    if (event.kind != CHANNEL_END)
+        return RELAY_SOURCE_FAILED;
+    relay->trailers = event.head;
+    relay->edge = GUARD_END;
+    return judge(relay, SLICE(""));
+}
+
+static enum relay_status step_and_keep(struct relay *relay)
+{
+    enum relay_status status = step(relay);
+    size_t growth = buffer_length(&relay->cleared) - relay->charged;
+    if (!budget_take(relay->budget, growth))
+        return RELAY_OVERLOADED;
+    relay->charged += growth;
+    return status;
+}
+
+static enum relay_status hold_up_to(struct relay *relay, size_t limit)
+{
+    enum relay_status status = RELAY_DONE;
+    while (status == RELAY_DONE && !relay->ended && buffer_length(&relay->cleared) <= limit)
+        status = step_and_keep(relay);
+    return status;
+}
+
+enum relay_status relay_hold(struct relay *relay)
+{
+    return hold_up_to(relay, RELAY_HOLD_MAX);
+}
+
+enum relay_status relay_prepare(struct relay *relay)
+{
+    /* Any output of a whole body means that all of it passed, however large it is decoded. */
+    if (relay->whole)
+        return hold_up_to(relay, GUARD_WHOLE_MAX);
+
+    enum relay_status status = RELAY_DONE;
+    while (status == RELAY_DONE && relay->form_is_open && !relay->ended &&
+           !buffer_length(&relay->cleared))
+        status = step_and_keep(relay);
+    return status == RELAY_WAITING && buffer_length(&relay->cleared) ? RELAY_DONE : status;
+}
+
+void relay_describe(struct relay *relay, struct http_head *head)
+{
+    relay->form_is_open = false;
+    if (!relay->guard || !guard_commit(relay->guard))
+        return;
+    http_remove(head, SLICE("Content-Encoding"));
+    /* These vouch for the coded bytes. */
+    http_remove(head, SLICE("Content-MD5"));
+    http_remove(head, SLICE("Content-Digest"));
+    head->body = relay->ended && relay->whole ? HTTP_BODY_SIZED : HTTP_BODY_STREAMED;
+    head->length = buffer_length(&relay->cleared);
+}
+
+enum relay_status relay_pump(struct relay *relay, struct channel *sink)
+{
+    enum relay_status status = RELAY_DONE;
+    while (status == RELAY_DONE || status == RELAY_WAITING) {
+        channel_send_data(sink, buffer_view(&relay->cleared));
+        buffer_clear(&relay->cleared);
+        if (relay->ended || status == RELAY_WAITING || !channel_has_credit(sink)) {
+            relay_drop_cleared(relay);
+            return relay->ended ? RELAY_DONE : RELAY_WAITING;
+        }
+        status = step(relay);
+    }
+    return status;
+}
+
+const char *relay_problem(const struct relay *relay)
+{
+    return guard_problem(relay->guard);
+}

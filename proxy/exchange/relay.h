@@ -1,0 +1,58 @@
+/* Moves one body from a channel through the leak guard. Requests and responses both use it. */
+#pragma once
+
+#include "proxy/http/channel.h"
+#include "tokenizer/scan/guard.h"
+
+enum {
+    RELAY_HOLD_MAX = 1024 * 1024
+};
+
+enum relay_status {
+    RELAY_WAITING, /* the owner will be woken */
+    RELAY_DONE,
+    RELAY_SOURCE_FAILED, /* peek at the source to learn how */
+    RELAY_LEAK,
+    RELAY_UNSCANNABLE,
+    RELAY_OVERLOADED,
+};
+
+/* Safe to release as {0}. Its users read the first four members. */
+struct relay {
+    struct buffer cleared; /* what the guard has passed, and is not yet sent on */
+    bool ended;            /* `cleared` is the last of the body */
+    struct http_head *trailers;
+    uint64_t bytes_read;
+
+    struct channel *source;
+    struct task *owner;
+    struct guard *guard; /* NULL if there is no body */
+    enum guard_edge edge;
+    bool whole;
+    bool form_is_open; /* the head may yet have to describe a decoded body */
+    struct budget *budget;
+    size_t charged;
+    struct task silence;
+    bool silent;
+};
+
+/* `head` was just taken from `source`, and supplies the options' `codings` and `whole`. */
+MUST_CHECK bool relay_start(struct relay *relay, struct channel *source,
+                            const struct http_head *head, struct guard_options options,
+                            struct task *owner);
+void relay_release(struct relay *relay);
+
+/* RELAY_DONE once enough is known for the head to be sent on. */
+MUST_CHECK enum relay_status relay_prepare(struct relay *relay);
+/* RELAY_DONE once `cleared` is all of the body, or longer than RELAY_HOLD_MAX. */
+MUST_CHECK enum relay_status relay_hold(struct relay *relay);
+/* After either: makes a head that is about to be sent agree with the body that will follow. */
+void relay_describe(struct relay *relay, struct http_head *head);
+
+/* RELAY_DONE once all data is sent. The trailers and the end are the caller's to send. */
+MUST_CHECK enum relay_status relay_pump(struct relay *relay, struct channel *sink);
+/* Frees `cleared`, which the caller has sent by itself. */
+void relay_drop_cleared(struct relay *relay);
+
+/* After RELAY_UNSCANNABLE; static text. */
+const char *relay_problem(const struct relay *relay);

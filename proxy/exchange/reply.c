@@ -1,0 +1,25 @@
+#include "proxy/exchange/reply.h"
+
+void reply_send(struct channel *client, const struct http_head *request, const struct reply *reply)
+{
+    struct field fields[REPLY_FIELDS_MAX + 2] = {
+        {SLICE("Content-Type"), slice_of(reply->type)},
+        {SLICE("Cache-Control"), SLICE("no-store")},
+    };
+    bool bodiless = request && slice_equal(request->method, SLICE("HEAD"));
+    struct http_head head = {
+        .status = reply->status,
+        .phrase = slice_of(reply->phrase),
+        .fields = fields,
+        .field_count = 2,
+        .body = bodiless ? HTTP_BODY_NONE : HTTP_BODY_SIZED,
+        .length = reply->body.length,
+    };
+    for (size_t i = 0; i < REPLY_FIELDS_MAX && reply->fields[i].name.length; i++)
+        fields[head.field_count++] = reply->fields[i];
+
+    channel_send_head(client, &head);
+    if (!bodiless)
+        channel_send_data(client, reply->body);
+    channel_send_end(client, NULL);
+}

@@ -1,0 +1,19 @@
+/* A response that the proxy makes itself. */
+#pragma once
+
+#include "proxy/http/channel.h"
+
+enum {
+    REPLY_FIELDS_MAX = 8
+};
+
+struct reply {
+    unsigned status;
+    const char *phrase;
+    const char *type;
+    struct field fields[REPLY_FIELDS_MAX]; /* up to the first with no name */
+    struct slice body;
+};
+
+/* Sends all of it. `request` is NULL if it could not be read. */
+void reply_send(struct channel *client, const struct http_head *request, const struct reply *reply);

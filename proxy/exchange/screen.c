@@ -1,0 +1,85 @@
+/* The leak guard on heads and trailers: outbound a secret is refused, and inbound it is masked. */
+#include "proxy/exchange/journey.h"
+
+struct scan_rules screen_rules(struct exchange *exchange, struct finder *finder)
+{
+    finder->findings = &exchange->trail.findings;
+    return (struct scan_rules){
+        .shared = snapshot_matcher(exchange->snapshot),
+        .own = finder->place >= PLACE_RESPONSE_STATUS ? exchange->download.short_secrets : NULL,
+        .sink = finder_sink(finder),
+    };
+}
+
+static enum scan_result scan_fields(struct exchange *exchange, const struct http_head *head,
+                                    enum place place)
+{
+    struct finder finder = {.place = place};
+    const struct scan_rules rules = screen_rules(exchange, &finder);
+    enum scan_result result = SCAN_CLEAN;
+    for (; result == SCAN_CLEAN && finder.field < head->field_count; finder.field++) {
+        result = scan_text(&rules, head->fields[finder.field].name);
+        if (result == SCAN_CLEAN)
+            result = scan_text(&rules, head->fields[finder.field].value);
+    }
+    return result;
+}
+
+enum stage screen_request_head(struct exchange *exchange)
+{
+    struct request *request = &exchange->request;
+    struct finder finder = {.place = PLACE_HOST};
+    const struct scan_rules rules = screen_rules(exchange, &finder);
+    enum scan_result result = scan_host(&rules, slice_of(request->destination.host.name));
+
+    finder.place = PLACE_TARGET;
+    if (result == SCAN_CLEAN)
+        result = scan_text(&rules, request->head->method);
+    if (result == SCAN_CLEAN)
+        result = scan_text(&rules, request->target);
+    request->line_is_clean = result == SCAN_CLEAN;
+
+    if (result == SCAN_CLEAN)
+        result = scan_fields(exchange, request->head, PLACE_REQUEST_HEADER);
+    return stop_if_leak(exchange, result);
+}
+
+enum stage screen_request_trailers(struct exchange *exchange, struct http_head *trailers)
+{
+    if (!trailers)
+        return STAGE_DONE;
+    http_remove_hop_fields(trailers);
+    /* Nothing was decided on these, and a server may merge them into the head (RFC 9110 6.5.1). */
+    http_remove(trailers, SLICE("Host"));
+    http_remove(trailers, SLICE("Authorization"));
+    http_remove(trailers, SLICE("Content-Encoding"));
+    return stop_if_leak(exchange, scan_fields(exchange, trailers, PLACE_REQUEST_TRAILER));
+}
+
+/* A channel's head is the taker's to edit, text included. */
+static bool mask(const struct scan_rules *rules, struct slice text)
+{
+    return !text.length || scan_mask(rules, (char *)text.data, text.length) != SCAN_FAILED;
+}
+
+enum stage screen_response_fields(struct exchange *exchange, struct http_head *head,
+                                  enum place place)
+{
+    if (!head)
+        return STAGE_DONE;
+    http_remove_hop_fields(head);
+    /* Only we may speak as coatcheck, and there is no other way to the origin to advertise. */
+    http_remove(head, SLICE("Coatcheck-Reason"));
+    http_remove(head, SLICE("Coatcheck-Id"));
+    http_remove(head, SLICE("Alt-Svc"));
+    if (exchange->decision.drop_cookies)
+        http_remove(head, SLICE("Set-Cookie"));
+
+    struct finder finder = {.place = PLACE_RESPONSE_STATUS};
+    const struct scan_rules rules = screen_rules(exchange, &finder);
+    bool masked = mask(&rules, head->phrase);
+    finder.place = place;
+    for (size_t i = 0; masked && i < head->field_count; i++)
+        masked = mask(&rules, head->fields[i].name) && mask(&rules, head->fields[i].value);
+    return masked ? STAGE_DONE : stop_without_memory(exchange);
+}

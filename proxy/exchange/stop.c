@@ -1,0 +1,87 @@
+/* Turns each way in which an exchange can go wrong into a reason, and words for the agent. */
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "proxy/exchange/journey.h"
+
+enum stage stop_because(struct exchange *exchange, enum reason reason, const char *format, ...)
+{
+    char *message = exchange->decision.message;
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(message, sizeof exchange->decision.message, format, arguments);
+    va_end(arguments);
+    exchange->refusal = (struct refusal){.reason = reason, .message = message};
+    return STAGE_STOPPED;
+}
+
+enum stage stop_without_memory(struct exchange *exchange)
+{
+    return stop_because(exchange, REASON_OVERLOADED,
+                        "There is no memory for this request now; try again with fewer at once");
+}
+
+enum stage stop_for_client(struct exchange *exchange, struct channel_event failure)
+{
+    static const enum reason reasons[] = {
+        [FAULT_GONE] = REASON_CLIENT_GONE,
+        [FAULT_UNANSWERED] = REASON_CLIENT_GONE,
+        [FAULT_MALFORMED] = REASON_BAD_REQUEST,
+        [FAULT_TOO_SLOW] = REASON_BAD_REQUEST,
+        [FAULT_TARGET_TOO_LARGE] = REASON_TARGET_TOO_LARGE,
+        [FAULT_HEAD_TOO_LARGE] = REASON_HEAD_TOO_LARGE,
+    };
+    return stop_because(exchange, reasons[failure.fault], "The request cannot be read: %s",
+                        failure.problem);
+}
+
+enum stage stop_for_origin(struct exchange *exchange, struct channel_event failure)
+{
+    bool gone = failure.fault == FAULT_GONE || failure.fault == FAULT_UNANSWERED;
+    return stop_because(
+        exchange, failure.fault == FAULT_TOO_SLOW ? REASON_ORIGIN_TIMEOUT : REASON_ORIGIN_PROTOCOL,
+        gone ? "The connection to %s ended before the response did: %s"
+             : "The response from %s cannot be read: %s",
+        exchange->request.destination.host.name, failure.problem);
+}
+
+static enum stage stop_for_secret(struct exchange *exchange)
+{
+    const struct noted *found = findings_last_secret(&exchange->trail.findings);
+    if (!found)
+        return stop_because(exchange, REASON_SECRET_LEAK, "The message holds a real secret");
+    bool granted = text_list_has(&agent_record_of(exchange->request.agent)->secrets, found->name);
+    return stop_because(exchange, REASON_SECRET_LEAK, "The %s holds %s%s (%s), which may not pass",
+                        place_name(found->place), granted ? "the real value of " : "a real secret",
+                        granted ? found->name : "", found->encoding);
+}
+
+enum stage stop_if_leak(struct exchange *exchange, enum scan_result result)
+{
+    if (result == SCAN_CLEAN)
+        return STAGE_DONE;
+    return result == SCAN_SECRET ? stop_for_secret(exchange) : stop_without_memory(exchange);
+}
+
+enum stage stop_if_relay_failed(struct exchange *exchange, const struct relay *relay,
+                                enum relay_status status)
+{
+    bool outbound = relay == &exchange->upload.relay;
+    switch (status) {
+    case RELAY_WAITING:
+        return STAGE_WAITING;
+    case RELAY_DONE:
+        return STAGE_DONE;
+    case RELAY_SOURCE_FAILED:
+        return outbound ? stop_for_client(exchange, channel_peek(exchange->client_channel))
+                        : stop_for_origin(exchange, channel_peek(exchange->origin_channel));
+    case RELAY_LEAK:
+        return stop_for_secret(exchange);
+    case RELAY_UNSCANNABLE:
+        return stop_because(exchange, REASON_UNSCANNABLE, "The %s body cannot be scanned: %s",
+                            outbound ? "request" : "response", relay_problem(relay));
+    case RELAY_OVERLOADED:
+        break;
+    }
+    return stop_without_memory(exchange);
+}

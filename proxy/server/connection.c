@@ -1,0 +1,323 @@
+#include "proxy/server/connection.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "proxy/http/http1.h"
+
+enum {
+    TLS_HANDSHAKE_RECORD = 0x16
+};
+
+enum phase {
+    PHASE_PROXY,    /* HTTP, addressed to us */
+    PHASE_SNIFFING, /* after CONNECT: TLS or plain HTTP? */
+    PHASE_HANDSHAKE,
+    PHASE_TUNNEL, /* HTTP, addressed to the tunnel's destination */
+    PHASE_CLOSING,
+    PHASE_CUTTING, /* closing with no goodbye, so that the client sees a failure */
+    PHASE_CLOSED,
+};
+
+/* What a connection can be waiting for. Exchanges keep their own time. */
+enum wait {
+    WAIT_NONE,
+    WAIT_LOGIN,
+    WAIT_CLIENT,
+    WAIT_HANDSHAKE,
+    WAIT_DISCARD,
+    WAIT_LINGER,
+    WAIT_EXIT
+};
+
+static const int64_t patience_ms[] = {
+    [WAIT_LOGIN] = 30 * 1000L,   [WAIT_CLIENT] = 15 * 60 * 1000L, [WAIT_HANDSHAKE] = 10 * 1000L,
+    [WAIT_DISCARD] = 60 * 1000L, [WAIT_LINGER] = 30 * 1000L,      [WAIT_EXIT] = 200,
+};
+
+struct connection {
+    struct lobby *lobby;
+    struct task task;
+    struct stream *stream;
+    struct http1 *http1;
+    struct client client;
+    enum phase phase;
+
+    struct task deadline;
+    enum wait wait;
+    uint64_t awaited_stamp; /* of the policy that the next request needs; 0 before that request */
+
+    bool stranger;
+    TAILQ_ENTRY(connection) link;
+};
+
+static void unlist(struct connection *connection)
+{
+    struct lobby *lobby = connection->lobby;
+    TAILQ_REMOVE(connection->stranger ? &lobby->strangers : &lobby->others, connection, link);
+    lobby->stranger_count -= connection->stranger;
+}
+
+static void enlist(struct connection *connection, bool stranger)
+{
+    struct lobby *lobby = connection->lobby;
+    connection->stranger = stranger;
+    TAILQ_INSERT_TAIL(stranger ? &lobby->strangers : &lobby->others, connection, link);
+    lobby->stranger_count += stranger;
+}
+
+static void connection_free(struct connection *connection)
+{
+    struct lobby *lobby = connection->lobby;
+    unlist(connection);
+    task_cancel(&connection->task);
+    task_cancel(&connection->deadline);
+    http1_free(&connection->http1);
+    stream_free(&connection->stream);
+    client_release(&connection->client);
+    free(connection);
+    if (lobby->draining && lobby_is_empty(lobby))
+        task_wake(lobby->keeper);
+}
+
+static void on_deadline(struct task *task)
+{
+    struct connection *connection = CONTAINER_OF(task, struct connection, deadline);
+    if (connection->phase == PHASE_HANDSHAKE)
+        desk_note_handshake(connection->lobby->desk, &connection->client, "timed out");
+    connection_free(connection);
+}
+
+/* Returns the phase unchanged. The time runs from the first of several like calls. */
+static enum phase wait_for(struct connection *connection, enum wait wait)
+{
+    if (wait == WAIT_CLIENT && connection->stranger)
+        wait = WAIT_LOGIN;
+    if (wait == WAIT_NONE)
+        task_cancel(&connection->deadline);
+    else if (wait != connection->wait)
+        task_wake_after(&connection->deadline, patience_ms[wait]);
+    connection->wait = wait;
+    return connection->phase;
+}
+
+/* A change holds from the moment its command returns, so a request waits until it is loaded. */
+static bool has_current_policy(struct connection *connection)
+{
+    struct lobby *lobby = connection->lobby;
+    if (!connection->awaited_stamp)
+        connection->awaited_stamp = subscription_demand(lobby->policy);
+    if (lobby->policy->stamp < connection->awaited_stamp) {
+        lobby->policy_is_awaited = true;
+        return false;
+    }
+    connection->awaited_stamp = 0;
+    return true;
+}
+
+static enum phase await_request(struct connection *connection)
+{
+    struct lobby *lobby = connection->lobby;
+    struct channel *channel = http1_channel(connection->http1);
+    /* A client that pipelines requests and reads no answers gets no further. */
+    if (!channel_has_credit(channel))
+        return wait_for(connection, WAIT_CLIENT);
+
+    struct channel_event event = channel_peek(channel);
+    if (event.kind == CHANNEL_NOTHING)
+        return lobby->draining ? PHASE_CLOSING : wait_for(connection, WAIT_CLIENT);
+    if (event.kind == CHANNEL_FAILED && event.fault == FAULT_UNANSWERED)
+        return PHASE_CLOSING;
+    if (!has_current_policy(connection))
+        return wait_for(connection, WAIT_CLIENT);
+
+    wait_for(connection, WAIT_NONE);
+    if (!desk_serve(lobby->desk, &connection->client, channel))
+        return PHASE_CUTTING;
+    if (connection->stranger != !connection->client.account) {
+        unlist(connection);
+        enlist(connection, !connection->client.account);
+    }
+    return connection->phase;
+}
+
+static enum phase serve_http(struct connection *connection)
+{
+    if (connection->lobby->draining)
+        http1_retire(connection->http1);
+    switch (http1_settle(connection->http1)) {
+    case HTTP1_LENT:
+        return connection->phase;
+    case HTTP1_SETTLING:
+        return wait_for(connection, WAIT_DISCARD);
+    case HTTP1_READY:
+        return connection->phase == PHASE_PROXY && connection->client.tunnel
+                   ? PHASE_SNIFFING
+                   : await_request(connection);
+    case HTTP1_SPENT:
+        return PHASE_CLOSING;
+    case HTTP1_BROKEN:
+        break;
+    }
+    return PHASE_CUTTING;
+}
+
+static enum phase enter_tunnel(struct connection *connection, enum scheme scheme,
+                               struct slice early)
+{
+    connection->client.tunnel->destination.scheme = scheme;
+    connection->http1 = http1_new(HTTP1_CLIENT, connection->stream, early, &connection->task);
+    return connection->http1 ? PHASE_TUNNEL : PHASE_CLOSED;
+}
+
+static enum phase sniff(struct connection *connection)
+{
+    SCOPED(buffer_release) struct buffer early = BUFFER_UP_TO(HTTP_HEAD_MAX + STREAM_READ_MAX);
+    if (connection->http1)
+        buffer_append(&early, http1_surplus(connection->http1));
+    http1_free(&connection->http1);
+    enum io state = buffer_length(&early) ? IO_OK : stream_read(connection->stream, &early);
+    if (state == IO_WAIT && !connection->lobby->draining)
+        return wait_for(connection, WAIT_CLIENT);
+    if (state != IO_OK || early.failed)
+        return PHASE_CLOSING;
+
+    struct slice bytes = buffer_view(&early);
+    if (bytes.data[0] != TLS_HANDSHAKE_RECORD)
+        return enter_tunnel(connection, SCHEME_HTTP, bytes);
+    SSL *ssl = interceptor_accept(connection->lobby->interceptor, connection->client.tunnel);
+    return stream_start_tls(connection->stream, ssl, bytes) ? PHASE_HANDSHAKE : PHASE_CLOSED;
+}
+
+static enum phase shake_hands(struct connection *connection)
+{
+    enum io state = stream_handshake(connection->stream);
+    if (state == IO_WAIT)
+        return wait_for(connection, WAIT_HANDSHAKE);
+    if (state == IO_OK)
+        return enter_tunnel(connection, SCHEME_HTTPS, SLICE(""));
+    desk_note_handshake(connection->lobby->desk, &connection->client,
+                        stream_problem(connection->stream));
+    return PHASE_CLOSED;
+}
+
+/* Closing on unread input sends a reset, which can overtake our last answer (RFC 9112 9.6). */
+static enum phase linger(struct connection *connection)
+{
+    SCOPED(buffer_release) struct buffer unwanted = BUFFER_UP_TO(STREAM_READ_MAX);
+    enum io state = stream_read(connection->stream, &unwanted);
+    if (!stream_is_flushed(connection->stream))
+        return wait_for(connection, WAIT_CLIENT);
+    if (connection->phase == PHASE_CUTTING || state == IO_CLOSED || state == IO_FAILED)
+        return PHASE_CLOSED;
+    return wait_for(connection, connection->lobby->draining ? WAIT_EXIT : WAIT_LINGER);
+}
+
+static enum phase next_phase(struct connection *connection)
+{
+    switch (connection->phase) {
+    case PHASE_PROXY:
+    case PHASE_TUNNEL:
+        return serve_http(connection);
+    case PHASE_SNIFFING:
+        return sniff(connection);
+    case PHASE_HANDSHAKE:
+        return shake_hands(connection);
+    case PHASE_CLOSING:
+    case PHASE_CUTTING:
+        return linger(connection);
+    case PHASE_CLOSED:
+        break;
+    }
+    return PHASE_CLOSED;
+}
+
+static void run(struct task *task)
+{
+    struct connection *connection = CONTAINER_OF(task, struct connection, task);
+    for (enum phase next; (next = next_phase(connection)) != connection->phase;) {
+        connection->phase = next;
+        if (next >= PHASE_CLOSING)
+            http1_free(&connection->http1);
+        if (next == PHASE_CLOSING)
+            stream_finish(connection->stream);
+    }
+    if (connection->phase == PHASE_CLOSED)
+        connection_free(connection);
+}
+
+void lobby_init(struct lobby *lobby)
+{
+    TAILQ_INIT(&lobby->strangers);
+    TAILQ_INIT(&lobby->others);
+}
+
+void lobby_admit(struct lobby *lobby, int fd, const struct endpoint *peer)
+{
+    /* A stranger never has an exchange under way: any request of its was refused on the spot. */
+    if (lobby->stranger_count >= lobby->strangers_max)
+        connection_free(TAILQ_FIRST(&lobby->strangers));
+
+    struct connection *connection = malloc(sizeof *connection);
+    if (!connection) {
+        close(fd);
+        return;
+    }
+    *connection = (struct connection){.lobby = lobby, .client = {.peer = *peer}};
+    task_init(&connection->task, lobby->keeper->loop, run);
+    task_init(&connection->deadline, lobby->keeper->loop, on_deadline);
+    enlist(connection, true);
+    connection->stream = stream_new(fd, &connection->task);
+    if (connection->stream)
+        connection->http1 =
+            http1_new(HTTP1_CLIENT, connection->stream, SLICE(""), &connection->task);
+    if (connection->http1)
+        task_wake(&connection->task);
+    else
+        connection_free(connection);
+}
+
+static void for_each(struct lobby *lobby, void (*visit)(struct connection *connection))
+{
+    struct connections *const lists[] = {&lobby->strangers, &lobby->others};
+    for (size_t i = 0; i < COUNT_OF(lists); i++) {
+        for (struct connection *item = TAILQ_FIRST(lists[i]), *next; item; item = next) {
+            next = TAILQ_NEXT(item, link);
+            visit(item);
+        }
+    }
+}
+
+static void wake(struct connection *connection)
+{
+    task_wake(&connection->task);
+}
+
+static void wake_if_awaiting(struct connection *connection)
+{
+    if (connection->awaited_stamp)
+        wake(connection);
+}
+
+void lobby_policy_changed(struct lobby *lobby)
+{
+    if (lobby->policy_is_awaited)
+        for_each(lobby, wake_if_awaiting);
+    lobby->policy_is_awaited = false;
+}
+
+void lobby_drain(struct lobby *lobby)
+{
+    lobby->draining = true;
+    for_each(lobby, wake);
+}
+
+bool lobby_is_empty(const struct lobby *lobby)
+{
+    return TAILQ_EMPTY(&lobby->strangers) && TAILQ_EMPTY(&lobby->others);
+}
+
+void lobby_clear(struct lobby *lobby)
+{
+    for_each(lobby, connection_free);
+}

@@ -1,0 +1,106 @@
+#include "proxy/server/interceptor.h"
+
+#include <stdlib.h>
+
+#include "ca/leaves.h"
+#include "proxy/net/tls.h"
+
+struct interceptor {
+    struct ca_root *root;
+    struct ca_leaves *leaves;
+    struct ca_bytes pem;
+    SSL_CTX *context;
+};
+
+/* A client that names another host gets a certificate for it, so that it can read its refusal. */
+static int choose_certificate(SSL *ssl, void *context)
+{
+    const struct interceptor *interceptor = context;
+    struct tunnel *tunnel = SSL_get_app_data(ssl);
+    const char *sni = SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name);
+    const struct host *host = &tunnel->destination.host;
+    struct host named;
+    /* Against RFC 6066, some clients name an IPv6 literal, and without brackets. */
+    if (sni && !slice_equal(slice_of(sni), slice_of(host->name))) {
+        bool valid = host_parse(slice_of(sni), &named);
+        tunnel->sni_differs = !valid || !host_equal(&named, host);
+        host = valid ? &named : host;
+    }
+    return ca_leaves_use(interceptor->leaves, host->name, time(NULL), ssl);
+}
+
+static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char *chosen_size,
+                           const unsigned char *offered, unsigned offered_size, void *context)
+{
+    (void)ssl;
+    (void)context;
+    static const unsigned char ours[] = "\x08http/1.1\x08http/1.0";
+    int result = SSL_select_next_proto((unsigned char **)chosen, chosen_size, ours, sizeof ours - 1,
+                                       offered, offered_size);
+    return result == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
+}
+
+static bool set_up_tls(struct interceptor *interceptor)
+{
+    SSL_CTX *context = interceptor->context = tls_context_new(TLS_server_method());
+    if (!context)
+        return false;
+    /* No resumption: it would skip the check of the name, and tickets make boto3 hang on Expect. */
+    SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+    SSL_CTX_set_options(context, SSL_OP_NO_TICKET | SSL_OP_CIPHER_SERVER_PREFERENCE);
+    SSL_CTX_set_cert_cb(context, choose_certificate, interceptor);
+    SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
+    return SSL_CTX_set_num_tickets(context, 0);
+}
+
+static bool set_up(struct interceptor *interceptor, const struct home *home, struct error *error)
+{
+    interceptor->root = home_load_ca(home, error);
+    if (!interceptor->root)
+        return false;
+    if (ca_root_expiry(interceptor->root) <= time(NULL))
+        return error_set(error, "the CA has expired, or the clock is wrong");
+    interceptor->leaves = ca_leaves_new(interceptor->root);
+    return (interceptor->leaves && ca_root_pem(interceptor->root, &interceptor->pem) &&
+            set_up_tls(interceptor)) ||
+           error_set(error, "cannot set up TLS toward clients");
+}
+
+struct interceptor *interceptor_new(const struct home *home, struct error *error)
+{
+    struct interceptor *interceptor = calloc(1, sizeof *interceptor);
+    if (!interceptor)
+        error_set(error, "out of memory");
+    else if (!set_up(interceptor, home, error))
+        interceptor_free(&interceptor);
+    return interceptor;
+}
+
+void interceptor_free(struct interceptor **interceptor)
+{
+    struct interceptor *self = *interceptor;
+    if (!self)
+        return;
+    SSL_CTX_free(self->context);
+    ca_bytes_release(&self->pem);
+    ca_leaves_free(&self->leaves);
+    ca_root_free(&self->root);
+    free(self);
+    *interceptor = NULL;
+}
+
+struct slice interceptor_ca_pem(const struct interceptor *interceptor)
+{
+    return (struct slice){(const char *)interceptor->pem.data, interceptor->pem.length};
+}
+
+SSL *interceptor_accept(struct interceptor *interceptor, struct tunnel *tunnel)
+{
+    SSL *ssl = SSL_new(interceptor->context);
+    if (!ssl || !SSL_set_app_data(ssl, tunnel)) {
+        SSL_free(ssl);
+        return NULL;
+    }
+    SSL_set_accept_state(ssl);
+    return ssl;
+}

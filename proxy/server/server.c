@@ -1,0 +1,232 @@
+#include "proxy/server/server.h"
+
+#include <malloc.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "proxy/server/listener.h"
+#include "proxy/server/worker.h"
+
+enum {
+    STRANGERS_MAX = 2048,
+    ACCEPTS_PER_TURN = 64,
+    DEFAULT_WORKERS_MAX = 16,
+    HEAP_SLACK = 4 * 1024 * 1024,
+};
+
+struct server {
+    struct server_options *options;
+    struct services services;
+    struct interceptor *interceptor;
+    struct reloader *reloader;
+
+    struct loop *loop;
+    struct task task;
+    struct task drain_deadline;
+    int signals;
+    struct event signal_event;
+    bool draining;
+
+    struct listener *listeners[SERVER_LISTENERS_MAX];
+    struct worker *workers[SERVER_WORKERS_MAX];
+    size_t worker_count;
+    size_t next_worker;
+};
+
+static void accept_clients(struct server *server, struct listener *listener)
+{
+    struct endpoint peer;
+    for (int i = 0, fd; i < ACCEPTS_PER_TURN && (fd = listener_accept(listener, &peer)) >= 0; i++)
+        worker_hand_over(server->workers[server->next_worker++ % server->worker_count], fd, &peer);
+}
+
+static void supervise(struct task *task)
+{
+    struct server *server = CONTAINER_OF(task, struct server, task);
+    for (size_t i = 0; !server->draining && i < server->options->listener_count; i++)
+        accept_clients(server, server->listeners[i]);
+    for (size_t i = 0; i < server->worker_count; i++) {
+        if (!worker_has_stopped(server->workers[i]))
+            return;
+    }
+    loop_stop(server->loop);
+}
+
+static void stop_now(struct task *task)
+{
+    loop_stop(task->loop);
+}
+
+static void close_listeners(struct server *server)
+{
+    for (size_t i = 0; i < server->options->listener_count; i++)
+        listener_close(&server->listeners[i]);
+}
+
+static void on_signal(evutil_socket_t fd, short events, void *context)
+{
+    (void)events;
+    struct server *server = context;
+    struct signalfd_siginfo signal;
+    if (read(fd, &signal, sizeof signal) != sizeof signal)
+        return;
+    if (server->draining) {
+        loop_stop(server->loop);
+        return;
+    }
+    server->draining = true;
+    close_listeners(server);
+    for (size_t i = 0; i < server->worker_count; i++)
+        worker_drain(server->workers[i]);
+    task_wake_after(&server->drain_deadline, server->options->drain_ms);
+}
+
+/* Before any thread is started, so that each inherits the mask. */
+static bool catch_signals(struct server *server, struct error *error)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGTERM);
+    sigaddset(&set, SIGINT);
+    if (signal(SIGPIPE, SIG_IGN) != SIG_ERR && pthread_sigmask(SIG_BLOCK, &set, NULL) == 0)
+        server->signals = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
+    if (server->signals < 0)
+        return error_set_errno(error, "cannot catch signals");
+    event_assign(&server->signal_event, loop_base(server->loop), server->signals,
+                 EV_READ | EV_PERSIST, on_signal, server);
+    return event_add(&server->signal_event, NULL) == 0 || error_set(error, "cannot catch signals");
+}
+
+static bool open_listeners(struct server *server, struct error *error)
+{
+    for (size_t i = 0; i < server->options->listener_count; i++) {
+        server->listeners[i] = listener_open(&server->options->listeners[i], &server->task, error);
+        if (!server->listeners[i])
+            return false;
+    }
+    return true;
+}
+
+static bool set_up_dialler(struct dialler *dialler, const struct server_options *options,
+                           struct error *error)
+{
+    dialler->routes = (struct routes){options->redirects, options->redirect_count,
+                                      options->listeners, options->listener_count};
+    dialler->trust = trust_new(error);
+    if (!dialler->trust)
+        return false;
+    for (size_t i = 0; i < options->upstream_ca_count; i++) {
+        if (!trust_add_file(dialler->trust, options->upstream_cas[i], error))
+            return false;
+    }
+    dialler->resolver = resolver_new();
+    return dialler->resolver || error_set(error, "out of memory");
+}
+
+static bool set_up_services(struct server *server, struct home *home, struct error *error)
+{
+    struct services *services = &server->services;
+    services->silence_ms = server->options->silence_ms;
+    services->accounts = accounts_new();
+    if (!services->accounts)
+        return error_set(error, "out of memory");
+    server->interceptor = interceptor_new(home, error);
+    if (!server->interceptor || !set_up_dialler(&services->dialler, server->options, error))
+        return false;
+    services->ca_pem = interceptor_ca_pem(server->interceptor);
+    services->audit = audit_open(home, error);
+    server->reloader = services->audit ? reloader_new(home, error) : NULL;
+    return server->reloader != NULL;
+}
+
+/* Returns how many descriptors the process may have. */
+static size_t claim_resources(void)
+{
+    /* Buffers come and go with each message. By default, each time would be a system call. */
+    mallopt(M_TRIM_THRESHOLD, HEAP_SLACK);
+    mallopt(M_MMAP_THRESHOLD, HEAP_SLACK / 4);
+
+    struct rlimit limit = {0};
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}) == 0)
+        return limit.rlim_max;
+    return limit.rlim_cur;
+}
+
+static size_t default_worker_count(void)
+{
+    cpu_set_t processors;
+    int count = sched_getaffinity(0, sizeof processors, &processors) ? 1 : CPU_COUNT(&processors);
+    return count < DEFAULT_WORKERS_MAX ? (size_t)count : DEFAULT_WORKERS_MAX;
+}
+
+static bool start_workers(struct server *server, struct error *error)
+{
+    size_t wanted = server->options->workers ? server->options->workers : default_worker_count();
+    size_t strangers = claim_resources() / 4;
+    const struct worker_setup setup = {
+        .services = &server->services,
+        .interceptor = server->interceptor,
+        .reloader = server->reloader,
+        .strangers_max = (strangers < STRANGERS_MAX ? strangers : STRANGERS_MAX) / wanted + 1,
+        .supervisor = &server->task,
+    };
+    for (; server->worker_count < wanted; server->worker_count++) {
+        server->workers[server->worker_count] = worker_start(&setup, error);
+        if (!server->workers[server->worker_count])
+            return false;
+    }
+    return true;
+}
+
+struct server *server_start(struct home *home, struct server_options *options, struct error *error)
+{
+    struct loop *loop = loop_new();
+    struct server *server = loop ? malloc(sizeof *server) : NULL;
+    if (!server) {
+        error_set_errno(error, "cannot make an event loop");
+        loop_free(&loop);
+        return NULL;
+    }
+    *server = (struct server){.options = options, .loop = loop, .signals = -1};
+    task_init(&server->task, loop, supervise);
+    task_init(&server->drain_deadline, loop, stop_now);
+    if (!catch_signals(server, error) || !open_listeners(server, error) ||
+        !set_up_services(server, home, error) || !start_workers(server, error))
+        server_free(&server);
+    return server;
+}
+
+void server_run(struct server *server)
+{
+    loop_run(server->loop);
+}
+
+void server_free(struct server **server)
+{
+    struct server *self = *server;
+    if (!self)
+        return;
+    close_listeners(self);
+    for (size_t i = 0; i < self->worker_count; i++)
+        worker_free(&self->workers[i]);
+    reloader_free(&self->reloader);
+    audit_close(&self->services.audit);
+    resolver_free(&self->services.dialler.resolver);
+    trust_free(&self->services.dialler.trust);
+    interceptor_free(&self->interceptor);
+    accounts_free(&self->services.accounts);
+    if (self->signals >= 0) {
+        event_del(&self->signal_event);
+        close(self->signals);
+    }
+    task_cancel(&self->task);
+    task_cancel(&self->drain_deadline);
+    loop_free(&self->loop);
+    free(self);
+    *server = NULL;
+}

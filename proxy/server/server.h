@@ -1,0 +1,35 @@
+/* The running proxy: listeners on the calling thread, and the workers that they feed. */
+#pragma once
+
+#include "proxy/origin/route.h"
+#include "proxy/store/home.h"
+
+enum {
+    SERVER_LISTENERS_MAX = 16,
+    SERVER_WORKERS_MAX = 256,
+    SERVER_UPSTREAM_CAS_MAX = 64,
+};
+
+struct server_options {
+    struct endpoint listeners[SERVER_LISTENERS_MAX];
+    size_t listener_count;
+    const char *upstream_cas[SERVER_UPSTREAM_CAS_MAX];
+    size_t upstream_ca_count;
+    struct redirect *redirects;
+    size_t redirect_count;
+    size_t workers; /* 0: one for each processor */
+    int64_t silence_ms;
+    int64_t drain_ms;
+};
+
+struct server;
+
+/*
+ * Once this returns, clients can connect, and `options` has the ports that were chosen. The home
+ * and the options must outlive the server. SIGTERM and SIGINT are blocked from here on.
+ */
+MUST_CHECK struct server *server_start(struct home *home, struct server_options *options,
+                                       struct error *error);
+/* Serves until one of those signals, then lets exchanges end: until the time is up, or a second. */
+void server_run(struct server *server);
+void server_free(struct server **server);

@@ -1,0 +1,158 @@
+#include "proxy/server/worker.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    INBOX_MAX = 1024 * 1024
+};
+
+enum order {
+    ORDER_SERVE,
+    ORDER_DRAIN,
+    ORDER_STOP
+};
+
+struct arrival {
+    int fd;
+    struct endpoint peer;
+};
+
+struct worker {
+    struct loop *loop;
+    struct task task;
+    struct task policy_task;
+    struct subscription policy;
+    struct lobby lobby;
+
+    /* Shared with the supervisor. */
+    pthread_t thread;
+    struct task *supervisor;
+    _Atomic enum order order;
+    atomic_bool stopped;
+    pthread_mutex_t lock;
+    struct buffer inbox; /* of struct arrival */
+};
+
+static bool next_arrival(struct worker *worker, struct arrival *arrival)
+{
+    pthread_mutex_lock(&worker->lock);
+    bool any = buffer_length(&worker->inbox) > 0;
+    if (any)
+        memcpy(arrival, buffer_bytes(&worker->inbox), sizeof *arrival);
+    buffer_drain(&worker->inbox, sizeof *arrival);
+    pthread_mutex_unlock(&worker->lock);
+    return any;
+}
+
+static void obey(struct task *task)
+{
+    struct worker *worker = CONTAINER_OF(task, struct worker, task);
+    enum order order = worker->order;
+    for (struct arrival arrival; next_arrival(worker, &arrival);)
+        lobby_admit(&worker->lobby, arrival.fd, &arrival.peer);
+    if (order == ORDER_DRAIN && !worker->lobby.draining)
+        lobby_drain(&worker->lobby);
+    if (order == ORDER_STOP || (order == ORDER_DRAIN && lobby_is_empty(&worker->lobby)))
+        loop_stop(worker->loop);
+}
+
+static void adopt_policy(struct task *task)
+{
+    struct worker *worker = CONTAINER_OF(task, struct worker, policy_task);
+    subscription_refresh(&worker->policy);
+    desk_review(worker->lobby.desk);
+    lobby_policy_changed(&worker->lobby);
+}
+
+static void *work(void *context)
+{
+    struct worker *worker = context;
+    loop_run(worker->loop);
+    worker->stopped = true;
+    task_post(worker->supervisor);
+    return NULL;
+}
+
+static void destroy(struct worker *worker)
+{
+    desk_free(&worker->lobby.desk);
+    lobby_clear(&worker->lobby);
+    subscription_end(&worker->policy);
+    task_cancel(&worker->policy_task);
+    task_cancel(&worker->task);
+    loop_free(&worker->loop);
+    buffer_release(&worker->inbox);
+    pthread_mutex_destroy(&worker->lock);
+    free(worker);
+}
+
+struct worker *worker_start(const struct worker_setup *setup, struct error *error)
+{
+    struct loop *loop = loop_new();
+    struct worker *worker = loop ? malloc(sizeof *worker) : NULL;
+    if (!worker) {
+        error_set_errno(error, "cannot make a worker");
+        loop_free(&loop);
+        return NULL;
+    }
+    *worker = (struct worker){
+        .loop = loop, .supervisor = setup->supervisor, .inbox = BUFFER_UP_TO(INBOX_MAX)};
+    pthread_mutex_init(&worker->lock, NULL);
+    task_init(&worker->task, loop, obey);
+    task_init(&worker->policy_task, loop, adopt_policy);
+    subscription_start(&worker->policy, setup->reloader, &worker->policy_task);
+    worker->lobby = (struct lobby){
+        .keeper = &worker->task,
+        .desk = desk_new(loop, setup->services, &worker->policy.view),
+        .interceptor = setup->interceptor,
+        .policy = &worker->policy,
+        .strangers_max = setup->strangers_max,
+    };
+    lobby_init(&worker->lobby);
+    if (worker->lobby.desk && pthread_create(&worker->thread, NULL, work, worker) == 0)
+        return worker;
+    error_set(error, "cannot start a worker's thread");
+    destroy(worker);
+    return NULL;
+}
+
+static void give_order(struct worker *worker, enum order order)
+{
+    worker->order = order;
+    task_post(&worker->task);
+}
+
+void worker_free(struct worker **worker)
+{
+    if (!*worker)
+        return;
+    give_order(*worker, ORDER_STOP);
+    pthread_join((*worker)->thread, NULL);
+    destroy(*worker);
+    *worker = NULL;
+}
+
+void worker_hand_over(struct worker *worker, int fd, const struct endpoint *peer)
+{
+    const struct arrival arrival = {fd, *peer};
+    pthread_mutex_lock(&worker->lock);
+    buffer_append(&worker->inbox, (struct slice){(const char *)&arrival, sizeof arrival});
+    if (worker->inbox.failed)
+        close(fd);
+    worker->inbox.failed = false;
+    pthread_mutex_unlock(&worker->lock);
+    task_post(&worker->task);
+}
+
+void worker_drain(struct worker *worker)
+{
+    give_order(worker, ORDER_DRAIN);
+}
+
+bool worker_has_stopped(const struct worker *worker)
+{
+    return worker->stopped;
+}

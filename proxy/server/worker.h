@@ -1,0 +1,25 @@
+/* A thread with an event loop, which serves the connections that it is handed. */
+#pragma once
+
+#include "proxy/server/connection.h"
+
+/* All of it must outlive the worker. */
+struct worker_setup {
+    const struct services *services;
+    struct interceptor *interceptor;
+    struct reloader *reloader;
+    size_t strangers_max;
+    struct task *supervisor; /* woken when the worker has stopped */
+};
+
+struct worker;
+
+MUST_CHECK struct worker *worker_start(const struct worker_setup *setup, struct error *error);
+/* Cuts whatever is still running, and waits for the thread. */
+void worker_free(struct worker **worker);
+
+/* These are for the supervisor's thread. */
+void worker_hand_over(struct worker *worker, int fd, const struct endpoint *peer);
+/* The worker stops once its exchanges have ended. */
+void worker_drain(struct worker *worker);
+bool worker_has_stopped(const struct worker *worker);
