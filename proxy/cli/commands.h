@@ -6,6 +6,7 @@
 /* In the order of the help, and ended by NULL. */
 extern const struct command *const commands[];
 
+extern const struct command serve_command;
 extern const struct command secret_add_command;
 extern const struct command secret_list_command;
 extern const struct command secret_show_command;
