@@ -66,6 +66,12 @@ static bool check_destinations(const struct secret_record *secret, struct error 
 static bool check_fits(enum slot_kind kind, const struct secret *secret, struct error *error)
 {
     struct slice value = secret_expose(secret);
+    struct slice trimmed = slice_trim(value);
+    if (kind == SLOT_HEADER &&
+        (slice_ends_with(trimmed, SLICE("\n")) || slice_ends_with(trimmed, SLICE("\r"))))
+        return error_set(error,
+                         "the value ends in a blank line or a stray CR, a control character "
+                         "that cannot go into a header; only one final LF or CRLF is dropped");
     for (size_t i = 0; kind == SLOT_HEADER && i < value.length; i++) {
         if (ascii_is_control(value.data[i]))
             return error_set(error, "the value holds a control character, such as a line break, "

@@ -9,6 +9,7 @@ import urllib.parse
 from pathlib import Path
 
 import pytest
+
 from support.cli import REPOSITORY
 
 

@@ -3,6 +3,7 @@
 import shutil
 
 import pytest
+
 from support import made_up_secret, wait_for
 
 

@@ -4,6 +4,7 @@ import time
 from datetime import datetime
 
 import pytest
+
 from support import made_up_secret
 
 
@@ -100,7 +101,8 @@ def test_edit_replaces_and_adjusts_lists_and_leaves_the_rest(cli, secret):
 
 def test_edit_can_undo_each_setting(cli, secret):
     before = show(cli)
-    cli(*"secret edit API_KEY --private --ttl 1d --method GET --in query:k --on-leak mask".split())
+    settings = "--private --ttl 1d --method GET --in query:k --on-leak mask"
+    cli("secret", "edit", "API_KEY", *settings.split())
     assert show(cli)["private"]
     undo = "--no-private --ttl never --method any --in default --on-leak refuse"
     cli("secret", "edit", "API_KEY", *undo.split())

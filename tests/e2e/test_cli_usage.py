@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from support import PATIENCE, made_up_secret, wait_for
 from support.cli import BINARY, REPOSITORY
 

@@ -9,6 +9,7 @@ import subprocess
 import termios
 
 import pytest
+
 from support import PATIENCE, made_up_secret
 
 ADD = ("secret", "add", "KEY", "--host", "api.test")
@@ -59,6 +60,9 @@ def test_only_one_line_end_is_dropped(cli, value):
         (b"\r\n", "empty"),
         (b"abc\n", "at least 4"),
         (b"x" * 16385, "16 KiB"),
+        (b"first\n\n", "blank line"),
+        (b"first\r\n  \r\n", "blank line"),
+        (b"first\r", "stray CR"),
         (b"first\rsecond", "control character"),
         (b"first\nsecond\n", "control character"),
         (b"first\0second", "control character"),

@@ -8,6 +8,7 @@ import subprocess
 import time
 
 import pytest
+
 from support import PATIENCE, made_up_secret, wait_for
 
 
