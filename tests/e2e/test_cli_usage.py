@@ -134,11 +134,13 @@ def test_output_that_is_lost_is_a_failure(cli, words):
     assert process.returncode == 1
 
 
-def test_closed_streams_do_not_let_output_into_the_store(cli):
-    certificate = cli("ca", "export").stdout
-    closing = ["sh", "-c", 'exec "$0" "$@" <&- >&- 2>&-']
-    assert cli.start("ca", "export", wrapper=closing).wait(PATIENCE) == 1
-    assert cli("ca", "export").stdout == certificate
+@pytest.mark.parametrize("closed", [">&- 2>&-", "<&- >&- 2>&-"])
+def test_closed_streams_do_not_let_a_warning_into_the_store(cli, closed):
+    closing = ["sh", "-c", f'exec "$0" "$@" {closed}']
+    words = ("secret", "add", "KEY", "--host", "*.a.test", "--from-env", "VALUE")
+    assert cli.start(*words, wrapper=closing, env={"VALUE": made_up_secret()}).wait(PATIENCE) == 1
+    assert not any(b"warning" in path.read_bytes() for path in (cli.home / "store").iterdir())
+    assert cli.json("secret", "show", "KEY")["hosts"] == ["*.a.test"]
 
 
 def test_a_command_that_holds_the_key_cannot_dump_core(cli):
