@@ -201,16 +201,15 @@ static void events_stay_live_and_a_late_secret_cuts_the_stream(void **state)
     }
 }
 
-static void half_a_zstd_block_waits_even_through_silence(void **state)
+static void assert_half_a_block_waits(size_t first_size)
 {
-    (void)state;
     SCOPED(guard_free)
     struct guard *guard = guard_new(&(struct guard_options){.codings = SLICE("zstd")});
     struct packer packer;
     LEAKS_TEXT(text);
     LEAKS_TEXT(body);
     LEAKS_TEXT(output);
-    leaks_append_random(&text, "ab ", 100000);
+    leaks_append_random(&text, "ab ", first_size);
     packer_open(&packer, ZSTD);
     packer_write(&packer, &body, buffer_view(&text), false);
     size_t first = buffer_length(&body);
@@ -222,6 +221,13 @@ static void half_a_zstd_block_waits_even_through_silence(void **state)
         GUARD_HUNGRY);
     /* The next block's header, of three bytes, holds no data. */
     assert_in_range(buffer_length(&output), first, first + 3);
+}
+
+static void half_a_zstd_block_waits_even_through_silence(void **state)
+{
+    (void)state;
+    assert_half_a_block_waits(1000);
+    assert_half_a_block_waits(100000);
 }
 
 static void later_members_and_skipped_parts_are_scanned(void **state)

@@ -177,6 +177,22 @@ static void observe(struct buffer *seen, struct guard_options options, struct sl
     }
 }
 
+/* `guess` ends in the right byte, which is never 'z'. */
+static void assert_guesses_look_alike(const struct leaks *leaks, struct slice guess)
+{
+    for (enum guard_mode mode = GUARD_REFUSE_OUTBOUND; mode <= GUARD_MASK_INBOUND; mode++) {
+        struct guard_options options = {.rules = leaks->rules, .mode = mode};
+        LEAKS_TEXT(right);
+        LEAKS_TEXT(wrong);
+        LEAKS_TEXT(text);
+        buffer_printf(&text, "say %.*s, and stop", SLICE_ARGS(guess));
+        observe(&right, options, buffer_view(&text));
+        buffer_bytes(&text)[strlen("say ") + guess.length - 1] = 'z';
+        observe(&wrong, options, buffer_view(&text));
+        leaks_assert_equal(buffer_view(&right), buffer_view(&wrong));
+    }
+}
+
 static void promise_1_a_right_and_a_wrong_next_byte_look_alike(void **state)
 {
     (void)state;
@@ -186,20 +202,11 @@ static void promise_1_a_right_and_a_wrong_next_byte_look_alike(void **state)
     leaks_append_random(&value, "abcdefghijklmnopqrstuvwxy", 48);
     SCOPED(leaks_free) struct leaks *leaks = leaks_new(buffer_view(&value), MATCHER_SHARED);
 
-    for (size_t known = 4; known < leaks->value.length; known++) {
-        /* The byte that completes a block tests a guess of all sixteen. */
-        if ((known - 4) % 16 == 15)
-            continue;
-        for (enum guard_mode mode = GUARD_REFUSE_OUTBOUND; mode <= GUARD_MASK_INBOUND; mode++) {
-            struct guard_options options = {.rules = leaks->rules, .mode = mode};
-            LEAKS_TEXT(right);
-            LEAKS_TEXT(wrong);
-            LEAKS_TEXT(text);
-            buffer_printf(&text, "say %.*s, and stop", (int)known + 1, leaks->value.data);
-            observe(&right, options, buffer_view(&text));
-            buffer_bytes(&text)[4 + known] = 'z';
-            observe(&wrong, options, buffer_view(&text));
-            leaks_assert_equal(buffer_view(&right), buffer_view(&wrong));
+    for (size_t start = 0; start < leaks->value.length; start++) {
+        for (size_t end = start + 1; end <= leaks->value.length; end++) {
+            /* The byte that completes a block tests a guess of all sixteen. */
+            if (end % 16 != 4 || end - start < 16)
+                assert_guesses_look_alike(leaks, slice_drop(slice_take(leaks->value, end), start));
         }
     }
 }
