@@ -14,12 +14,6 @@ struct kinds {
     const struct credential **standing; /* by kind, for the agent at hand */
 };
 
-static void kinds_release(struct kinds *kinds)
-{
-    free(kinds->of_credential);
-    free(kinds->standing);
-}
-
 static int compare_lists(const struct text_list *a, const struct text_list *b)
 {
     int order = (a->count > b->count) - (a->count < b->count);
@@ -138,16 +132,15 @@ static bool add_destinations(struct snapshot *snapshot, const struct agent *agen
     return true;
 }
 
-static bool add_agents(struct snapshot *snapshot, struct error *error)
+static bool add_agents(struct snapshot *snapshot, struct kinds *kinds, struct error *error)
 {
-    SCOPED(kinds_release) struct kinds kinds = {0};
-    if (!sort_into_kinds(snapshot, &kinds))
+    if (!sort_into_kinds(snapshot, kinds))
         return out_of_memory(error);
     for (size_t i = 0; i < snapshot->agent_records.count; i++) {
         const struct agent *agent = &snapshot->agents[i];
-        if (!add_grants(snapshot, agent, &kinds, error))
+        if (!add_grants(snapshot, agent, kinds, error))
             return false;
-        if (!add_destinations(snapshot, agent, &kinds) ||
+        if (!add_destinations(snapshot, agent, kinds) ||
             !index_add(&snapshot->agents_by_name, NULL, slice_of(agent_name(agent)), agent))
             return out_of_memory(error);
     }
@@ -219,8 +212,11 @@ bool tables_build(struct snapshot *snapshot, struct error *error)
         if (!add_credential(snapshot, &snapshot->credentials[i]))
             return out_of_memory(error);
     }
-    return add_agents(snapshot, error) && add_rules(snapshot, error) &&
-           add_keyless_ranges(snapshot, error);
+    struct kinds kinds = {0};
+    bool added = add_agents(snapshot, &kinds, error);
+    free(kinds.of_credential);
+    free(kinds.standing);
+    return added && add_rules(snapshot, error) && add_keyless_ranges(snapshot, error);
 }
 
 void tables_release(struct snapshot *snapshot)
