@@ -292,6 +292,25 @@ static void what_cannot_be_read_is_unscannable(void **state)
                      GUARD_UNSCANNABLE);
 }
 
+static void a_damaged_body_ends_and_returns_its_memory(void **state)
+{
+    (void)state;
+    for (int round = 0; round < 400; round++) {
+        LEAKS_TEXT(body);
+        LEAKS_TEXT(names);
+        LEAKS_TEXT(output);
+        leaks_append_random(&body, "\\\\%%&#;ux0a2 \n", leaks_random(3000));
+        pack_stack(&body, &names, 1 + leaks_random(2));
+        buffer_bytes(&body)[leaks_random(buffer_length(&body))] = (char)leaks_random(256);
+        struct budget budget = {.limit = 256 << 20};
+        struct guard_options options = {.codings = buffer_view(&names), .budget = &budget};
+        enum guard_status status = leaks_run(options, buffer_view(&body), 200, &output).status;
+        assert_true(status == GUARD_DONE || status == GUARD_UNSCANNABLE);
+        assert_true(slice_starts_with(buffer_view(&body), buffer_view(&output)));
+        assert_int_equal(budget.used, 0);
+    }
+}
+
 static void assert_unscannable(const char *codings, struct slice body, const char *cause)
 {
     SCOPED(guard_free)
@@ -354,6 +373,7 @@ int main(void)
         cmocka_unit_test(half_a_zstd_block_waits_even_through_silence),
         cmocka_unit_test(later_members_and_skipped_parts_are_scanned),
         cmocka_unit_test(what_cannot_be_read_is_unscannable),
+        cmocka_unit_test(a_damaged_body_ends_and_returns_its_memory),
         cmocka_unit_test(promise_8_no_header_buys_a_large_window),
         cmocka_unit_test(promise_8_decoders_are_charged),
         cmocka_unit_test(promise_8_expansion_and_waiting_are_bounded),
