@@ -19,6 +19,7 @@ from support.witness import forms_in
 LEAK = (403, "secret_leak")
 UNSCANNABLE = (403, "unscannable")
 URL = "https://other.test/"
+UPGRADE = {"Connection": "Upgrade", "Upgrade": "websocket"}
 each_coding = pytest.mark.parametrize("coding", CODINGS.values(), ids=CODINGS)
 
 
@@ -34,7 +35,7 @@ def test_a_secret_is_refused_in_every_part_of_a_request(client, other, secret, e
         "query": client.get(f"{URL}?q={text}").outcome,
         "header": client.get(URL, {"X-Note": text}).outcome,
         "header name": client.get(URL, {text.rstrip("=").replace("/", ""): "x"}).outcome,
-        "upgrade": client.get(URL, {"Connection": "Upgrade", "Upgrade": text}).outcome,
+        "upgrade": client.get(URL, UPGRADE | {"X-Note": text}).outcome,
         "body": client.post(URL, body=f"before {text} after").outcome,
     }
     assert outcomes == dict.fromkeys(outcomes, LEAK)
@@ -98,7 +99,7 @@ def test_a_secret_at_the_end_of_a_long_body_is_refused(client, other, secret, si
     assert size > 64 * 1024 or other.received == b""
 
 
-def test_curl_gets_the_refusal_in_the_middle_of_an_upload(client, secret):
+def test_curl_gets_the_refusal_in_the_middle_of_an_upload(client, other, secret):
     body = filler(1_000_000) + secret.value.encode() + filler(20_000_000)
     result = client.curl("-o", "/dev/null", "-w", "%{http_code}", "-T", "-", URL, stdin=body)
     assert result.stdout == b"403"

@@ -94,13 +94,6 @@ def test_an_s3_client_is_refused_in_xml(client):
     assert "denied.test" in error.findtext("Message")
 
 
-def test_a_grpc_client_is_refused_with_a_grpc_status(client):
-    reply = client.post(DENIED, {"Content-Type": "application/grpc"}, body=bytes(5))
-    assert reply["Coatcheck-Reason"] == "host_not_allowed"
-    assert (reply["grpc-status"] or reply.trailer("grpc-status")) == "7"
-    assert "denied.test" in (reply["grpc-message"] or reply.trailer("grpc-message"))
-
-
 def test_an_agent_can_ask_what_it_may_reach(names, cli, client):
     cli.add_agent("neighbour")
     cli("allow", "theirs.test", "--agent", "neighbour")

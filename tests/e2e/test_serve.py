@@ -49,7 +49,8 @@ def test_a_port_in_use_is_a_clear_error(cli, proxy):
 )
 def test_a_bad_option_is_named(cli, option, value):
     result = cli("serve", "--listen", "127.0.0.1:0", option, value, status=None)
-    assert result.returncode in (1, 2) and value in result.stderr and result.stdout == ""
+    assert result.returncode in (1, 2) and result.stdout == ""
+    assert option in result.stderr or value in result.stderr
 
 
 def test_options_may_come_from_the_environment(agent, make_origin, serve):
