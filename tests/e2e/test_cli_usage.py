@@ -159,3 +159,8 @@ def test_ca_export_prints_one_lasting_certificate_and_no_key(cli):
     described = subprocess.check_output(["openssl", "x509", "-text"], input=os.fsencode(pem))
     assert b"CA:TRUE" in described
     assert cli("ca", "export").stdout == pem
+
+
+def test_each_item_of_an_options_variable_is_checked(cli):
+    result = cli("serve", env={"COATCHECK_LISTEN": "127.0.0.1:0, nonsense"}, status=2)
+    assert "--listen" in result.stderr

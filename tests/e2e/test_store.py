@@ -160,3 +160,12 @@ def test_of_racing_adds_of_one_name_exactly_one_wins(cli):
     printed = b"".join(racer.communicate(timeout=PATIENCE)[0] for racer in racers)
     assert sorted(racer.returncode for racer in racers) == [0, 1, 1, 1, 1, 1]
     assert printed.decode().strip() == cli.json("secret", "show", "KEY")["placeholder"]
+
+
+def test_a_store_that_cannot_grow_loses_nothing_and_the_log_says_so(cli, secret):
+    limit = ["prlimit", f"--fsize={(cli.home / 'store/data.mdb').stat().st_size}"]
+    words = ("secret", "add", "LARGE", "--host", "api.test")
+    result = cli(*words, stdin=made_up_secret(length=16000), wrapper=limit, status=1)
+    assert "cannot write to the store" in result.stderr
+    assert [listed["name"] for listed in cli.json("secret", "list")] == [secret.name]
+    assert [r["action"] for r in cli.records(kind="change", name="LARGE")] == ["add", "abandon"]
