@@ -100,7 +100,8 @@ static bool read_workers(struct call *call, struct server_options *options)
     const char *text = call_value(call, &workers_option);
     uint64_t count = 0;
     if (text && (!slice_to_number(slice_of(text), SERVER_WORKERS_MAX, &count) || !count))
-        return call_misuse(call, "--workers takes a number from 1 to %d", SERVER_WORKERS_MAX);
+        return call_misuse(call, "--workers: '%s' is not a number from 1 to %d", text,
+                           SERVER_WORKERS_MAX);
     options->workers = count;
     return true;
 }

@@ -79,7 +79,6 @@ enum stage admit_request(struct exchange *exchange)
         return STAGE_DONE;
 
     request->accepts_trailers = http_lists(request->head, SLICE("TE"), SLICE("trailers"));
-    http_remove_hop_fields(request->head);
     return screen_request_head(exchange);
 }
 
@@ -92,10 +91,12 @@ static void forget_swapped_placeholders(struct exchange *exchange)
         enum place place = in_field                    ? PLACE_REQUEST_HEADER
                            : swap->site == SWAP_TARGET ? PLACE_TARGET
                                                        : PLACE_REQUEST_BODY;
+        const char *field =
+            in_field ? exchange->request.head->fields[swap->field].value.data : NULL;
         for (size_t j = 0; j < decision->secret_count; j++) {
             if (decision->secrets[j].value == swap->value)
                 findings_forget_placeholder(&exchange->trail.findings, decision->secrets[j].name,
-                                            place, in_field ? swap->field : 0);
+                                            place, field);
         }
     }
 }

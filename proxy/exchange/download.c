@@ -33,9 +33,22 @@ static enum stage relay_interim(struct exchange *exchange, struct http_head *hea
     return STAGE_DONE;
 }
 
+/* The middle of a compressed body cannot be decoded, though a client with the rest of it can. */
+static bool is_coded_fragment(const struct http_head *head)
+{
+    struct slice coding = http_value(head, SLICE("Content-Encoding"));
+    return head->status == 206 && http_has_content(head) && coding.length &&
+           !slice_equal_nocase(coding, SLICE("identity")) &&
+           !slice_starts_with_nocase(http_value(head, SLICE("Content-Range")), SLICE("bytes 0-"));
+}
+
 static enum stage accept_final(struct exchange *exchange, struct http_head *head)
 {
     struct download *download = &exchange->download;
+    if (is_coded_fragment(head))
+        return stop_because(
+            exchange, REASON_UNSCANNABLE,
+            "The response is a part of a compressed body; ask for it whole, or with no coding");
     channel_take_head(exchange->origin_channel);
     download->head = head;
     download->phase = DOWNLOAD_PREPARING;

@@ -64,7 +64,7 @@ struct finding_sink finder_sink(struct finder *finder)
 }
 
 void findings_forget_placeholder(struct findings *findings, const char *name, enum place place,
-                                 size_t field)
+                                 const char *field)
 {
     size_t kept = 0;
     for (size_t i = 0; i < findings->count; i++) {

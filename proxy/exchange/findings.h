@@ -25,7 +25,7 @@ struct noted {
     enum finding_kind kind;
     const char *name; /* borrowed from the matcher */
     enum place place;
-    size_t field;
+    const char *field; /* where its value starts, or NULL */
     char encoding[FINDING_ENCODING_SIZE];
 };
 
@@ -38,7 +38,7 @@ struct findings {
 struct finder {
     struct findings *findings;
     enum place place;
-    size_t field;
+    const char *field;
 };
 
 struct finding_sink finder_sink(struct finder *finder);
@@ -46,7 +46,7 @@ const char *place_name(enum place place);
 
 /* A placeholder that was swapped did what it is for. */
 void findings_forget_placeholder(struct findings *findings, const char *name, enum place place,
-                                 size_t field);
+                                 const char *field);
 /* The latest real secret, or NULL. */
 const struct noted *findings_last_secret(const struct findings *findings);
 /* Returns how many. They point into `findings`. */

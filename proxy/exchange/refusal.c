@@ -1,6 +1,7 @@
 #include "proxy/exchange/refusal.h"
 
 #include "proxy/exchange/reply.h"
+#include "tokenizer/base/encode.h"
 #include "tokenizer/base/json_text.h"
 
 enum {
@@ -33,6 +34,22 @@ static bool is_for_s3(const struct http_head *request)
 {
     return http_find(request, SLICE("X-Amz-Content-Sha256")) ||
            slice_starts_with(http_value(request, SLICE("Authorization")), SLICE("AWS"));
+}
+
+static bool is_grpc(const struct http_head *request)
+{
+    return slice_starts_with_nocase(http_value(request, SLICE("Content-Type")),
+                                    SLICE("application/grpc"));
+}
+
+static struct slice grpc_status_for(unsigned status)
+{
+    if (status >= 500)
+        return SLICE("14"); /* UNAVAILABLE */
+    if (status == 403)
+        return SLICE("7");                             /* PERMISSION_DENIED */
+    return status == 400 || status == 421 ? SLICE("3") /* INVALID_ARGUMENT */
+                                          : SLICE("8") /* RESOURCE_EXHAUSTED */;
 }
 
 static void append_member(struct buffer *body, const char *key, struct slice value)
@@ -74,17 +91,30 @@ void refusal_send(const struct refusal *refusal, const char *id, const struct ht
                   struct channel *client)
 {
     const char *name = reason_name(refusal->reason);
-    struct reply reply = {.status = reason_status(refusal->reason), .phrase = name};
+    struct reply reply = {
+        .status = reason_status(refusal->reason),
+        .phrase = name,
+        .ends_connection = refusal->reason == REASON_BAD_REQUEST,
+    };
     struct field *field = reply.fields;
     *field++ = (struct field){SLICE("Coatcheck-Reason"), slice_of(name)};
     if (id[0])
         *field++ = (struct field){SLICE("Coatcheck-Id"), slice_of(id)};
     if (reply.status == 407)
-        *field = (struct field){SLICE("Proxy-Authenticate"), SLICE("Basic realm=\"coatcheck\"")};
+        *field++ = (struct field){SLICE("Proxy-Authenticate"), SLICE("Basic realm=\"coatcheck\"")};
 
     SCOPED(buffer_release) struct buffer explanation = BUFFER_UP_TO(EXPLANATION_MAX);
     SCOPED(buffer_release) struct buffer body = BUFFER_UP_TO(BODY_MAX);
     refusal_explain(refusal, id, &explanation);
+    if (request && is_grpc(request) && reply.status != 407) {
+        percent_encode(&body, buffer_view(&explanation), " :/,'()*");
+        *field++ = (struct field){SLICE("grpc-status"), grpc_status_for(reply.status)};
+        *field = (struct field){SLICE("grpc-message"), buffer_view(&body)};
+        reply.status = 200;
+        reply.type = "application/grpc";
+        reply_send(client, request, &reply);
+        return;
+    }
     if (request && accepts_json(request)) {
         reply.type = "application/json";
         append_json(&body, refusal, id, buffer_view(&explanation));

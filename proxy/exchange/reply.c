@@ -14,6 +14,7 @@ void reply_send(struct channel *client, const struct http_head *request, const s
         .field_count = 2,
         .body = bodiless ? HTTP_BODY_NONE : HTTP_BODY_SIZED,
         .length = reply->body.length,
+        .ends_connection = reply->ends_connection,
     };
     for (size_t i = 0; i < REPLY_FIELDS_MAX && reply->fields[i].name.length; i++)
         fields[head.field_count++] = reply->fields[i];

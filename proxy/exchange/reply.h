@@ -13,6 +13,7 @@ struct reply {
     const char *type;
     struct field fields[REPLY_FIELDS_MAX]; /* up to the first with no name */
     struct slice body;
+    bool ends_connection;
 };
 
 /* Sends all of it. `request` is NULL if it could not be read. */

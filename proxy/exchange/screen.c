@@ -17,10 +17,11 @@ static enum scan_result scan_fields(struct exchange *exchange, const struct http
     struct finder finder = {.place = place};
     const struct scan_rules rules = screen_rules(exchange, &finder);
     enum scan_result result = SCAN_CLEAN;
-    for (; result == SCAN_CLEAN && finder.field < head->field_count; finder.field++) {
-        result = scan_text(&rules, head->fields[finder.field].name);
+    for (size_t i = 0; result == SCAN_CLEAN && i < head->field_count; i++) {
+        finder.field = head->fields[i].value.data;
+        result = scan_text(&rules, head->fields[i].name);
         if (result == SCAN_CLEAN)
-            result = scan_text(&rules, head->fields[finder.field].value);
+            result = scan_text(&rules, head->fields[i].value);
     }
     return result;
 }
@@ -41,6 +42,7 @@ enum stage screen_request_head(struct exchange *exchange)
 
     if (result == SCAN_CLEAN)
         result = scan_fields(exchange, request->head, PLACE_REQUEST_HEADER);
+    http_remove_hop_fields(request->head);
     return stop_if_leak(exchange, result);
 }
 

@@ -168,8 +168,8 @@ static void prepare_response(struct http1 *self, const struct http_head *respons
     if (turn->tunnel_asked && response->status == 200)
         turn->writer.old_peer = false; /* a tunnel stays open in any version, and unannounced */
     else if (!http_is_interim(response))
-        turn->writer.last = self->retired || turn->body_withheld || !turn->reader ||
-                            !http1_reader_keeps_alive(turn->reader);
+        turn->writer.last = self->retired || response->ends_connection || turn->body_withheld ||
+                            !turn->reader || !http1_reader_keeps_alive(turn->reader);
 }
 
 static void send_head(struct channel *channel, const struct http_head *head)

@@ -37,6 +37,8 @@ struct http_head {
     enum http_body body;
     uint64_t length;
 
+    bool ends_connection; /* the peer is not to be trusted with another request on it */
+
     struct slice text; /* the copy that http_head_new made */
 };
 

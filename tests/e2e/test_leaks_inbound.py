@@ -196,3 +196,12 @@ def test_origins_are_offered_only_codings_that_can_be_read(client, origin):
     assert offered("compress, gzip, dcb").replace(" ", "") == "gzip"
     assert offered("compress") == "identity"
     assert "*" not in offered("*")
+
+
+def test_the_middle_of_a_compressed_body_is_not_passed_on(client, origin):
+    origin.reply_and_close(
+        b"HTTP/1.1 206 Partial Content\r\nContent-Encoding: deflate\r\n"
+        b"Content-Range: bytes 900-905/2000\r\nContent-Length: 6\r\n\r\n"
+        b"\x01\x01\x00\xfe\xffx"  # by chance a whole deflate stream
+    )
+    assert client.get("https://api.test/").outcome == (403, "unscannable")
