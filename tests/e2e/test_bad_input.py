@@ -32,9 +32,6 @@ BAD_HEADS = {
     "version 0.9": b"GET /\r\n\r\n",
     "version 2.0": b"GET / HTTP/2.0\r\nHost: api.test\r\n\r\n",
     "another protocol": b"SSH-2.0-OpenSSH_9.2\r\n\r\n",
-}
-# Where these end is not in doubt, so their connection may go on.
-BAD_ADDRESSING = {
     "no host": b"GET / HTTP/1.1\r\n\r\n",
     "two hosts": HEAD + b"Host: api.test\r\n\r\n",
     "user in host": request("GET", "/", "user@api.test"),
@@ -74,14 +71,6 @@ def test_a_malformed_head_is_refused_and_ends_its_connection(cli, client, origin
     assert origin.connections == []
     assert bystander.ask().status == 200
     assert cli.record(id=reply["Coatcheck-Id"])["reason"] == "bad_request"
-
-
-@pytest.mark.parametrize("head", BAD_ADDRESSING.values(), ids=BAD_ADDRESSING)
-def test_a_request_with_no_one_clear_address_is_refused(client, origin, head):
-    wire = client.tunnel()
-    wire.send(head)
-    assert wire.read_response().outcome == (400, "bad_request")
-    assert origin.connections == []
 
 
 @pytest.mark.parametrize("body", BAD_BODIES.values(), ids=BAD_BODIES)

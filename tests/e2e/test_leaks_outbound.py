@@ -36,6 +36,7 @@ def test_a_secret_is_refused_in_every_part_of_a_request(client, other, secret, e
         "header": client.get(URL, {"X-Note": text}).outcome,
         "header name": client.get(URL, {text.rstrip("=").replace("/", ""): "x"}).outcome,
         "upgrade": client.get(URL, UPGRADE | {"X-Note": text}).outcome,
+        "hop-by-hop": client.get(URL, {"Keep-Alive": text}).outcome,
         "body": client.post(URL, body=f"before {text} after").outcome,
     }
     assert outcomes == dict.fromkeys(outcomes, LEAK)
