@@ -118,7 +118,7 @@ def test_changes_under_load_disturb_no_request(cli, agent, origin, secret, serve
         assert set.union(*loads) == {f"Bearer {secret.placeholder}"}
 
 
-def test_service_resumes_after_descriptors_run_out(agent, origin, serve):
+def test_service_resumes_after_descriptors_run_out(isolated, agent, origin, serve):
     client = Client(serve("--workers", "1"), agent)
     assert client.get(URL).status == 200
     pid = client.proxy.process.pid
@@ -142,7 +142,7 @@ def test_idle_strangers_cannot_crowd_out_an_agent(agent, origin, serve):
     assert wire.ask("GET", URL, headers=client.credentials).status == 200
 
 
-def test_ended_connections_give_back_their_descriptors(client, origin):
+def test_ended_connections_give_back_their_descriptors(isolated, client, origin):
     origin.reply(200, {"Connection": "close"}, body="ok")
     descriptors = Path(f"/proc/{client.proxy.process.pid}/fd")
     client.get(URL)
