@@ -24,6 +24,7 @@ static const struct {
     {V4(169, 254, 0, 0, 16), ADDRESS_LINK_LOCAL},
     {V4(100, 100, 100, 200, 32), ADDRESS_LINK_LOCAL}, /* Alibaba Cloud's metadata */
     {V4(168, 63, 129, 16, 32), ADDRESS_LINK_LOCAL},   /* Azure's WireServer */
+    {V4(192, 0, 0, 192, 32), ADDRESS_LINK_LOCAL},     /* Oracle Cloud's older metadata */
     {V4(0, 0, 0, 0, 8), ADDRESS_PRIVATE},             /* this network */
     {V4(10, 0, 0, 0, 8), ADDRESS_PRIVATE},
     {V4(100, 64, 0, 0, 10), ADDRESS_PRIVATE}, /* carrier-grade NAT */
@@ -42,6 +43,12 @@ static const struct {
     {V6(10, 0xfe, 0x80), ADDRESS_LINK_LOCAL},
     {V6(32, 0xfd, 0x00, 0x0e, 0xc2), ADDRESS_LINK_LOCAL}, /* AWS's instance services */
     {V6(128, 0xfd, 0x20, 0x00, 0xce, [14] = 0x02, 0x54), ADDRESS_LINK_LOCAL}, /* Google Cloud's */
+    /* The metadata of Oracle Cloud, Scaleway, Akamai and Alibaba Cloud. */
+    {V6(128, 0xfd, 0x00, 0x00, 0xc1, [12] = 0xa9, 0xfe, 0xa9, 0xfe), ADDRESS_LINK_LOCAL},
+    {V6(128, 0xfd, 0x00, 0x00, 0x42, [15] = 0x42), ADDRESS_LINK_LOCAL},
+    {V6(128, 0xfd, 0x00, 0xa9, 0xfe, 0xa9, 0xfe, [15] = 0x01), ADDRESS_LINK_LOCAL},
+    {V6(128, 0xfd, 0x00, 0x01, 0x00, [12] = 0x01, 0x00, 0x02, 0x00), ADDRESS_LINK_LOCAL},
+
     {V6(96, 0x00, 0x64, 0xff, 0x9b), ADDRESS_PUBLIC},  /* NAT64: as the address that it carries */
     {V6(23, 0x20, 0x01), ADDRESS_PRIVATE},             /* protocol assignments, with Teredo */
     {V6(32, 0x20, 0x01, 0x0d, 0xb8), ADDRESS_PRIVATE}, /* documentation */
