@@ -153,6 +153,22 @@ bool slot_is_credential_header(struct slice name)
     return false;
 }
 
+static char fold(char c)
+{
+    return (char)(c == '-' ? '_' : ascii_lower(c));
+}
+
+/* RFC 3875 section 4.1.18. */
+bool slot_names_alike(struct slice a, struct slice b)
+{
+    if (a.length != b.length)
+        return false;
+    size_t same = 0;
+    while (same < a.length && fold(a.data[same]) == fold(b.data[same]))
+        same++;
+    return same == a.length;
+}
+
 struct slice slot_basic_token(struct slice value)
 {
     if (!slice_starts_with_nocase(value, SLICE("Basic ")))

@@ -23,6 +23,8 @@ MUST_CHECK bool slot_parse(struct slice text, struct slot *slot, struct error *e
 /* The credential headers, which are the slots of a secret that names none. */
 const struct slot *slot_defaults(size_t *count);
 bool slot_is_credential_header(struct slice name);
+/* Whether a server might take one name for the other: CGI folds case, and `-` into `_`. */
+bool slot_names_alike(struct slice a, struct slice b);
 
 /* What follows the scheme in credentials of the Basic scheme (RFC 7617); empty for any other. */
 struct slice slot_basic_token(struct slice value);

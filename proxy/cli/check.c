@@ -4,7 +4,6 @@
 #include "proxy/cli/property.h"
 #include "proxy/policy/decide.h"
 #include "proxy/policy/methods.h"
-#include "proxy/policy/pattern.h"
 #include "tokenizer/scan/scan.h"
 
 enum {
@@ -64,27 +63,12 @@ static enum scan_result scan_question(const struct snapshot *snapshot,
     return result == SCAN_CLEAN ? scan_text(&rules, buffer_view(&question->target)) : result;
 }
 
-static bool secret_could_go(const struct secret_record *secret, const struct question *question)
-{
-    if (record_is_expired(secret->expires_ms, clock_wall_ms()) ||
-        !methods_open(&secret->methods, slice_of(question->method.items[0])))
-        return false;
-    for (size_t i = 0; i < secret->hosts.count; i++) {
-        struct pattern pattern;
-        struct error ignored;
-        if (pattern_parse(slice_of(secret->hosts.items[i]), PATTERN_SECRET, &pattern, &ignored) &&
-            pattern_matches(&pattern, &question->destination, buffer_view(&question->target)))
-            return true;
-    }
-    return false;
-}
-
 static bool find_secrets(const struct snapshot *snapshot, const struct agent *agent,
-                         const struct question *question, struct text_list *names)
+                         const struct policy_request *request, struct text_list *names)
 {
     const struct text_list *granted = &agent_record_of(agent)->secrets;
     for (size_t i = 0; i < granted->count; i++) {
-        if (secret_could_go(snapshot_secret(snapshot, slice_of(granted->items[i])), question) &&
+        if (decide_could_carry(snapshot, agent, request, clock_wall_ms(), granted->items[i]) &&
             !text_list_append(names, granted->items[i]))
             return false;
     }
@@ -121,14 +105,8 @@ static void explain(const struct snapshot *snapshot, const struct question *ques
         answer->remedy = or_null(decision->remedy);
         return;
     }
-    struct ip ip;
-    if (!ip_parse(slice_of(question->destination.host.name), &ip)) {
-        if (!decision->permit.allow_private)
-            answer->detail = "provided that the name resolves to a public address";
-    } else if (!address_is_permitted(&decision->permit, &ip)) {
-        answer->reason = REASON_ADDRESS_NOT_ALLOWED;
-        answer->detail = "the address is not public, and no rule with --private opens it";
-    }
+    if (!question->destination.host.is_ip && !decision->permit.allow_private)
+        answer->detail = "provided that the name resolves to a public address";
 }
 
 static bool print_answer(struct call *call, const struct answer *answer)
@@ -171,7 +149,7 @@ static bool answer_question(struct call *call, const struct snapshot *snapshot,
     decide(snapshot, agent, &request, now_ms, &decision);
     SCOPED(answer_release) struct answer answer = {0};
     explain(snapshot, question, &decision, &answer);
-    if (!answer.reason && !find_secrets(snapshot, agent, question, &answer.secrets))
+    if (!answer.reason && !find_secrets(snapshot, agent, &request, &answer.secrets))
         return error_set(&call->error, "out of memory");
     return print_answer(call, &answer);
 }

@@ -174,6 +174,15 @@ static void allow(struct trial *trial)
     }
 }
 
+bool decide_could_carry(const struct snapshot *snapshot, const struct agent *agent,
+                        const struct policy_request *request, int64_t now_ms, const char *name)
+{
+    const struct credential *credential = tables_grant(snapshot, agent, name);
+    SCOPED(inquiry_end) struct inquiry inquiry = inquiry_begin(snapshot, agent, request, now_ms);
+    return credential && !inquiry_is_expired(&inquiry, credential) &&
+           inquiry_goes_to(&inquiry, credential) == MATCH_YES;
+}
+
 void decide(const struct snapshot *snapshot, const struct agent *agent,
             const struct policy_request *request, int64_t now_ms, struct decision *decision)
 {

@@ -58,6 +58,10 @@ struct decision {
     size_t secret_count;
 };
 
+/* Whether the request goes where the secret `name`, live and granted to the agent, may go. */
+bool decide_could_carry(const struct snapshot *snapshot, const struct agent *agent,
+                        const struct policy_request *request, int64_t now_ms, const char *name);
+
 /* `agent` is one of `snapshot`. */
 void decide(const struct snapshot *snapshot, const struct agent *agent,
             const struct policy_request *request, int64_t now_ms, struct decision *decision);

@@ -78,7 +78,8 @@ bool explain_ambiguous_path(struct decision *decision)
     write_text(
         decision->message,
         "Servers read this path in different ways, and the path matters here. Send it "
-        "without dot segments, backslashes, doubled slashes, parameters or needless escapes.");
+        "without dot segments, backslashes, doubled slashes, parameters, needless escapes or "
+        "a header that names another path.");
     write_text(decision->detail, "the outcome depends on how a server reads the path");
     return refuse(decision, REASON_AMBIGUOUS_PATH);
 }
@@ -97,8 +98,8 @@ bool explain_misdirected(struct decision *decision, const struct inquiry *inquir
     if (!hosts->count)
         write_text(decision->detail, "%s is guard-only", name_of(credential));
     else if (!inquiry_method_suits(inquiry, credential))
-        write_text(decision->detail, "%s is not sent with %.*s", name_of(credential),
-                   METHOD_ARGS(inquiry));
+        write_text(decision->detail, "%s is not sent with %.*s%s", name_of(credential),
+                   METHOD_ARGS(inquiry), inquiry->methods.overrides ? " or its override" : "");
     else
         write_text(decision->detail, "%s is sent only to %s%s", name_of(credential),
                    hosts->items[0], hosts->count > 1 ? " and its other hosts" : "");
@@ -227,8 +228,10 @@ void explain_remedy(struct decision *decision, struct inquiry *inquiry, bool par
     buffer_append_text(&command, "coatcheck allow ");
     text_append_shell_word(&command, buffer_view(&pattern));
     buffer_printf(&command, " --agent %s", agent_name(inquiry->agent));
-    if (partly_open && methods_know(inquiry->request->method))
-        buffer_printf(&command, " --method %.*s", METHOD_ARGS(inquiry));
+    if (partly_open && methods_can_list(inquiry->methods)) {
+        buffer_append_text(&command, " --method ");
+        methods_append_list(&command, inquiry->methods);
+    }
     if (!pattern.failed)
         write_text(decision->remedy, "%s", buffer_string(&command));
 }

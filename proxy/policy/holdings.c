@@ -115,7 +115,7 @@ static bool header_is_foreign(const struct survey *survey, struct slice name)
 {
     const struct swap_message *message = &survey->inquiry->request->message;
     for (size_t i = 0; i < message->field_count; i++) {
-        if (slice_equal_nocase(message->fields[i].name, name) &&
+        if (slot_names_alike(message->fields[i].name, name) &&
             !holds_granted(survey, &(struct swap){.site = SWAP_FIELD, .field = i}))
             return true;
     }

@@ -1,14 +1,21 @@
 #include "proxy/policy/inquiry.h"
 
-#include "proxy/policy/methods.h"
+#include "proxy/policy/override.h"
 
 struct inquiry inquiry_begin(const struct snapshot *snapshot, const struct agent *agent,
                              const struct policy_request *request, int64_t now_ms)
 {
     struct slice target = request->message.target;
     struct slice path = slice_cut(&target, '?');
-    return (struct inquiry){snapshot, agent, request, now_ms,
-                            .path = {.sent = path.length ? path : SLICE("/")}};
+    return (struct inquiry){
+        .snapshot = snapshot,
+        .agent = agent,
+        .request = request,
+        .now_ms = now_ms,
+        .methods = override_find_methods(request->method, &request->message),
+        .path = {.sent = path.length ? path : SLICE("/"),
+                 .overridden = override_replaces_path(&request->message)},
+    };
 }
 
 void inquiry_end(struct inquiry *inquiry)
@@ -26,13 +33,10 @@ bool inquiry_is_expired(const struct inquiry *inquiry, const struct credential *
     return record_is_expired(credential->record->expires_ms, inquiry->now_ms);
 }
 
-/* TRACE echoes the request (RFC 9110 section 9.3.8), and so does Microsoft's TRACK. */
 bool inquiry_method_suits(const struct inquiry *inquiry, const struct credential *credential)
 {
-    struct slice method = inquiry->request->method;
-    return !slice_equal_nocase(method, SLICE("TRACE")) &&
-           !slice_equal_nocase(method, SLICE("TRACK")) &&
-           methods_open(&credential->record->methods, method);
+    return !methods_echo(inquiry->methods) &&
+           methods_open(&credential->record->methods, inquiry->methods);
 }
 
 enum match inquiry_goes_to(struct inquiry *inquiry, const struct credential *credential)
@@ -82,7 +86,7 @@ static enum stance stance_of(struct inquiry *inquiry, const struct entry *entry)
     bool closes = entry->pattern.use == PATTERN_DENY;
     const struct text_list *methods =
         entry->rule ? &entry->rule->methods : &entry->credential->record->methods;
-    if (!(closes ? methods_close : methods_open)(methods, inquiry->request->method))
+    if (!(closes ? methods_close : methods_open)(methods, inquiry->methods))
         return STANCE_SILENT;
 
     enum match match = path_match(&inquiry->path, entry->pattern.path, closes);

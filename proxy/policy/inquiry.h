@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proxy/policy/decide.h"
+#include "proxy/policy/methods.h"
 #include "proxy/policy/path.h"
 #include "proxy/policy/tables.h"
 
@@ -10,6 +11,7 @@ struct inquiry {
     const struct agent *agent;
     const struct policy_request *request;
     int64_t now_ms;
+    struct request_methods methods;
     struct path path;
 };
 

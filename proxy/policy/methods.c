@@ -1,5 +1,7 @@
 #include "proxy/policy/methods.h"
 
+#include "tokenizer/base/ascii.h"
+
 enum {
     METHOD_SIZE = 32
 };
@@ -20,6 +22,11 @@ static const char *known_method(struct slice name)
             return known_methods[i];
     }
     return NULL;
+}
+
+static bool is_known_exactly(struct slice name)
+{
+    return name.length && slice_equal(name, slice_of(known_method(name)));
 }
 
 static bool refuse_method(struct slice name, struct error *error)
@@ -46,34 +53,78 @@ bool methods_check(const struct text_list *methods, struct error *error)
 {
     for (size_t i = 0; i < methods->count; i++) {
         struct slice name = slice_of(methods->items[i]);
-        if (!methods_know(name))
+        if (!is_known_exactly(name))
             return refuse_method(name, error);
     }
     return true;
 }
 
-static bool covers(const struct text_list *methods, struct slice method,
-                   bool (*equal)(struct slice, struct slice))
+/* The two bits after those of the known methods. */
+static const uint64_t TRACK_BIT = UINT64_C(1) << COUNT_OF(known_methods);
+static const uint64_t OTHER_BIT = UINT64_C(2) << COUNT_OF(known_methods);
+
+static uint64_t bit_of(struct slice name)
 {
-    for (size_t i = 0; i < methods->count; i++) {
-        struct slice listed = slice_of(methods->items[i]);
-        if (equal(listed, method) || (equal(listed, SLICE("GET")) && equal(method, SLICE("HEAD"))))
-            return true;
+    for (size_t i = 0; i < COUNT_OF(known_methods); i++) {
+        if (slice_equal_nocase(name, slice_of(known_methods[i])))
+            return UINT64_C(1) << i;
     }
-    return !methods->count;
+    return slice_equal_nocase(name, SLICE("TRACK")) ? TRACK_BIT : OTHER_BIT;
 }
 
-bool methods_open(const struct text_list *methods, struct slice method)
+void methods_add_overrides(struct request_methods *request, struct slice text)
 {
-    return covers(methods, method, slice_equal);
+    while (text.length) {
+        size_t length = 0;
+        while (length < text.length && ascii_is_letter(text.data[length]))
+            length++;
+        if (length)
+            request->overrides |= bit_of(slice_take(text, length));
+        text = slice_drop(text, length + 1);
+    }
 }
 
-bool methods_close(const struct text_list *methods, struct slice method)
+static uint64_t bits_of_list(const struct text_list *methods)
 {
-    return covers(methods, method, slice_equal_nocase);
+    uint64_t bits = 0;
+    for (size_t i = 0; i < methods->count; i++)
+        bits |= bit_of(slice_of(methods->items[i]));
+    return bits & bit_of(SLICE("GET")) ? bits | bit_of(SLICE("HEAD")) : bits;
 }
 
-bool methods_know(struct slice method)
+static uint64_t bits_of_request(struct request_methods request)
 {
-    return method.length && slice_equal(method, slice_of(known_method(method)));
+    return bit_of(request.own) | request.overrides;
+}
+
+bool methods_open(const struct text_list *methods, struct request_methods request)
+{
+    return !methods->count ||
+           (is_known_exactly(request.own) && !(bits_of_request(request) & ~bits_of_list(methods)));
+}
+
+bool methods_close(const struct text_list *methods, struct request_methods request)
+{
+    return !methods->count || (bits_of_request(request) & bits_of_list(methods));
+}
+
+/* TRACE does (RFC 9110 section 9.3.8), and so does Microsoft's TRACK. */
+bool methods_echo(struct request_methods request)
+{
+    return bits_of_request(request) & (bit_of(SLICE("TRACE")) | TRACK_BIT);
+}
+
+bool methods_can_list(struct request_methods request)
+{
+    return is_known_exactly(request.own) && request.overrides < TRACK_BIT;
+}
+
+void methods_append_list(struct buffer *out, struct request_methods request)
+{
+    buffer_append(out, request.own);
+    uint64_t others = request.overrides & ~bit_of(request.own);
+    for (size_t i = 0; i < COUNT_OF(known_methods); i++) {
+        if (others >> i & 1)
+            buffer_printf(out, ",%s", known_methods[i]);
+    }
 }

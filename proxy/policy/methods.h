@@ -2,15 +2,34 @@
 #pragma once
 
 #include "proxy/policy/text_list.h"
+#include "tokenizer/base/buffer.h"
 #include "tokenizer/base/error.h"
 
 /* Adds each method of a list like `get,POST`, in upper case. */
 MUST_CHECK bool methods_parse(struct text_list *methods, const char *text, struct error *error);
 MUST_CHECK bool methods_check(const struct text_list *methods, struct error *error);
 
-/* GET includes HEAD. What opens minds the method's case, and what closes does not. */
-bool methods_open(const struct text_list *methods, struct slice method);
-bool methods_close(const struct text_list *methods, struct slice method);
+/* The methods that a server might take one request for. */
+struct request_methods {
+    struct slice own;
+    uint64_t overrides; /* a bit for each method */
+};
 
-/* Whether a list can name this method, in just this case. */
-bool methods_know(struct slice method);
+#define METHODS_ALL UINT64_MAX
+
+/* Adds each word of `text`, in any case. */
+void methods_add_overrides(struct request_methods *request, struct slice text);
+
+/*
+ * GET includes HEAD. What opens must cover all of the request's methods, and minds the case of its
+ * own. What closes need cover only one, in any case.
+ */
+bool methods_open(const struct text_list *methods, struct request_methods request);
+bool methods_close(const struct text_list *methods, struct request_methods request);
+
+/* Whether a server might answer with the request itself. */
+bool methods_echo(struct request_methods request);
+
+/* Whether a list can open the request; if so, methods_append_list gives the shortest that does. */
+bool methods_can_list(struct request_methods request);
+void methods_append_list(struct buffer *out, struct request_methods request);

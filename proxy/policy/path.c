@@ -55,22 +55,38 @@ static void merge_slashes(struct buffer *text)
     buffer_truncate(text, kept);
 }
 
+static void append_segments(struct buffer *out, struct slice text, enum path_reading reading)
+{
+    while (text.length) {
+        size_t end = slice_find_byte(text, '/');
+        append_segment(out, slice_take(text, end), reading);
+        if (end < text.length)
+            buffer_append_byte(out, '/');
+        text = slice_drop(text, end + 1);
+    }
+    merge_slashes(out);
+}
+
+static void append_parsed_twice(struct buffer *out, struct slice text)
+{
+    SCOPED(buffer_release) struct buffer once = BUFFER_UP_TO(text.length);
+    percent_decode(&once, text);
+    struct slice rest = buffer_view(&once);
+    rest = slice_cut(&rest, '?');
+    append_segments(out, slice_cut(&rest, '#'), PATH_WITHOUT_PARAMETERS);
+    out->failed |= once.failed;
+}
+
 /* No reading is longer than its text; the one spare byte is for a final slash. */
 static struct buffer read_as(struct slice text, enum path_reading reading)
 {
     struct buffer out = BUFFER_UP_TO(text.length + 1);
-    if (reading == PATH_AS_SENT) {
+    if (reading == PATH_AS_SENT)
         append_as_sent(&out, text);
-        return out;
-    }
-    while (text.length) {
-        size_t end = slice_find_byte(text, '/');
-        append_segment(&out, slice_take(text, end), reading);
-        if (end < text.length)
-            buffer_append_byte(&out, '/');
-        text = slice_drop(text, end + 1);
-    }
-    merge_slashes(&out);
+    else if (reading == PATH_PARSED_TWICE)
+        append_parsed_twice(&out, text);
+    else
+        append_segments(&out, text, reading);
     return out;
 }
 
@@ -101,7 +117,7 @@ static void examine(struct path *path)
 {
     path->examined = true;
     path->reading_count = reads_one_way(path->sent) ? 1 : PATH_READINGS;
-    path->ambiguous = slice_contains(path->sent, SLICE("//"));
+    path->ambiguous = path->overridden || slice_contains(path->sent, SLICE("//"));
     for (size_t i = 0; i < path->reading_count; i++) {
         path->readings[i] = read_as(path->sent, (enum path_reading)i);
         struct slice text = buffer_view(&path->readings[i]);

@@ -12,6 +12,7 @@ enum path_reading {
     PATH_DECODED,
     PATH_DECODED_TWICE,      /* behind a gateway that decodes too */
     PATH_WITHOUT_PARAMETERS, /* decoded, after `;name=value` is dropped from each segment */
+    PATH_PARSED_TWICE,       /* the same, behind a gateway that decodes: `%3f` starts a query */
     PATH_READINGS,
 };
 
@@ -24,6 +25,7 @@ enum match {
 /* Start it as {.sent = ...}, without the query. */
 struct path {
     struct slice sent;
+    bool overridden; /* the request names another path too */
 
     bool examined;
     bool ambiguous;

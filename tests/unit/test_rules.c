@@ -136,6 +136,70 @@ static void of_like_secrets_any_live_one_opens_the_host(void **state)
     EXPECT(SECRET_EXPIRED, "https://a.test/", .fields = "X-Api-Key: <OLD>");
 }
 
+static void a_method_override_passes_no_deny_and_widens_nothing(void **state)
+{
+    (void)state;
+    static const struct request_spec deletions[] = {
+        {"/x", .fields = "X-HTTP-Method-Override: DELETE"},
+        {"/x", .fields = "x-http-method: delete"},
+        {"/x", .fields = "X_Method_Override: DELETE"},
+        {"/x", .fields = "X-HTTP-Method-Override: GET\nX-HTTP-Method-Override: GET, DELETE"},
+        {.url = "/x?a=b&_method=DELETE"},
+        {.url = "/x?%5Fmethod=%44elete"},
+        {.url = "/x?$httpMethod=DELETE"},
+    };
+    static const enum reason outcomes[] = {REASON_RULE_DENIED, REASON_HOST_NOT_ALLOWED,
+                                           REASON_NONE};
+    assert_true(AGENT("bot") && ALLOW("0.test") && DENY("0.test", .methods = "DELETE"));
+    assert_true(ALLOW("1.test", .methods = "GET") && ALLOW("2.test", .methods = "GET,DELETE"));
+    for (size_t host = 0; host < COUNT_OF(outcomes); host++) {
+        for (size_t i = 0; i < COUNT_OF(deletions); i++) {
+            SCOPED(buffer_release) struct buffer url = BUFFER_UP_TO(100);
+            buffer_printf(&url, "https://%zu.test%s", host, deletions[i].url);
+            struct request_spec spec = {buffer_string(&url), .fields = deletions[i].fields};
+            assert_int_equal(policy_decide(spec), outcomes[host]);
+        }
+    }
+    EXPECT(NONE, "https://0.test/x?method=DELETE", .fields = "X-HTTP-Method-Override: PATCH");
+    EXPECT(HOST_NOT_ALLOWED, "https://1.test/x?_method=DELETE");
+    assert_string_equal(world.decision.remedy,
+                        "coatcheck allow https://1.test/x --agent bot --method GET,DELETE");
+}
+
+static void a_method_override_gets_no_secret_that_the_method_would_not(void **state)
+{
+    (void)state;
+    assert_true(SECRET("READ", "a.test", .methods = "GET") && SECRET("ANY", "b.test"));
+    assert_true(AGENT("bot", "READ ANY") && ALLOW("*"));
+    EXPECT(PLACEHOLDER_MISDIRECTED, "https://a.test/?_method=PUT", .fields = "Api-Key: <READ>");
+    EXPECT(PLACEHOLDER_MISDIRECTED, "https://a.test/?_method=odd", .fields = "Api-Key: <READ>");
+    EXPECT(PLACEHOLDER_MISDIRECTED, "https://b.test/?_method=trace", .fields = "Api-Key: <ANY>");
+    EXPECT(NONE, "https://b.test/?_method=odd", .fields = "Api-Key: <ANY>");
+}
+
+static void a_path_that_a_gateway_would_change_is_ambiguous(void **state)
+{
+    (void)state;
+    assert_true(AGENT("bot") && ALLOW("a.test") && DENY("a.test/admin") && ALLOW("b.test"));
+    assert_true(ALLOW("c.test/repos/*/issues") && ALLOW("c.test/files/**"));
+    EXPECT(AMBIGUOUS_PATH, "https://a.test/", .fields = "X-Original-URL: /admin");
+    EXPECT(AMBIGUOUS_PATH, "https://a.test/", .fields = "x_rewrite_url: /admin");
+    EXPECT(NONE, "https://b.test/", .fields = "X-Original-URL: /admin");
+    EXPECT(AMBIGUOUS_PATH, "https://a.test/admin%3Fx");
+    EXPECT(AMBIGUOUS_PATH, "https://a.test/admin%23x");
+    EXPECT(AMBIGUOUS_PATH, "https://a.test/admin%3Bx");
+    EXPECT(AMBIGUOUS_PATH, "https://c.test/repos/x%3f/issues");
+    EXPECT(AMBIGUOUS_PATH, "https://c.test/files/..%3f");
+    EXPECT(NONE, "https://c.test/files/c%23/why%3f");
+}
+
+static void a_credential_header_is_foreign_under_its_cgi_name_too(void **state)
+{
+    (void)state;
+    assert_true(SECRET("KEY", "a.test") && AGENT("bot", "KEY"));
+    EXPECT(FOREIGN_CREDENTIAL, "https://a.test/", .fields = "X_Api_Key: theirs");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -148,6 +212,10 @@ int main(void)
         POLICY_TEST(a_literal_address_is_judged_at_once),
         POLICY_TEST(masking_wins_where_entries_disagree),
         POLICY_TEST(of_like_secrets_any_live_one_opens_the_host),
+        POLICY_TEST(a_method_override_passes_no_deny_and_widens_nothing),
+        POLICY_TEST(a_method_override_gets_no_secret_that_the_method_would_not),
+        POLICY_TEST(a_path_that_a_gateway_would_change_is_ambiguous),
+        POLICY_TEST(a_credential_header_is_foreign_under_its_cgi_name_too),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
