@@ -87,8 +87,8 @@ static enum stage advance_both(struct exchange *exchange)
     enum stage upload = upload_advance(exchange);
     enum stage download = upload == STAGE_STOPPED ? upload : download_advance(exchange);
     /* An origin that has accepted a request early may still be reading it. */
-    if (download == STAGE_DONE && exchange->trail.status < 300 && upload == STAGE_WAITING)
-        download = STAGE_WAITING;
+    if (download == STAGE_DONE && exchange->trail.status < 300)
+        return channel_is_flushed(exchange->origin_channel) ? upload : STAGE_WAITING;
     if (download == STAGE_WAITING && channel_is_gone(exchange->client_channel))
         return stop_because(exchange, REASON_CLIENT_GONE, "The client left before the end");
     return download;

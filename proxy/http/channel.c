@@ -26,6 +26,11 @@ bool channel_has_credit(struct channel *channel)
     return channel->methods->has_credit(channel);
 }
 
+bool channel_is_flushed(struct channel *channel)
+{
+    return channel->methods->is_flushed(channel);
+}
+
 bool channel_is_gone(struct channel *channel)
 {
     return channel->methods->is_gone(channel);

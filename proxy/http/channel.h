@@ -45,6 +45,7 @@ struct channel_methods {
     struct channel_event (*peek)(struct channel *channel);
     void (*take)(struct channel *channel, size_t size);
     bool (*has_credit)(struct channel *channel);
+    bool (*is_flushed)(struct channel *channel);
     bool (*is_gone)(struct channel *channel);
     void (*send_head)(struct channel *channel, const struct http_head *head);
     void (*send_data)(struct channel *channel, struct slice data);
@@ -66,6 +67,8 @@ void channel_take_data(struct channel *channel, size_t size);
 
 /* While true, one more piece of up to a MiB or so may be sent. */
 bool channel_has_credit(struct channel *channel);
+/* Whether all that was sent has left this process, or never will. If not, a wake will follow. */
+bool channel_is_flushed(struct channel *channel);
 /* Whether the peer has stopped taking what we send. */
 bool channel_is_gone(struct channel *channel);
 

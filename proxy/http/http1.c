@@ -130,6 +130,11 @@ static bool has_credit(struct channel *channel)
     return stream_has_credit(http1_of(channel)->stream);
 }
 
+static bool is_flushed(struct channel *channel)
+{
+    return stream_is_flushed(http1_of(channel)->stream);
+}
+
 static bool has_read_all(struct http1 *self)
 {
     return self->turn.reader && http1_reader_peek(self->turn.reader).kind == CHANNEL_END;
@@ -213,6 +218,7 @@ static const struct channel_methods methods = {
     .peek = peek,
     .take = take,
     .has_credit = has_credit,
+    .is_flushed = is_flushed,
     .is_gone = is_gone,
     .send_head = send_head,
     .send_data = send_data,

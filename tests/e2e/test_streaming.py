@@ -140,3 +140,19 @@ def test_a_slow_stream_has_no_total_deadline(agent, origin, serve):
         wire.send(LAST_CHUNK)
 
     assert Client(serve("--silence-timeout", "2s"), agent).get(URL).text == ".\n" * 12
+
+
+@pytest.mark.parametrize("connection", ["keep-alive", "close"])
+def test_an_upload_that_was_accepted_early_arrives_to_its_last_byte(client, origin, connection):
+    body = b"line\n" * 100_000
+    origin.narrow_the_path()
+
+    @origin.script
+    def accept_then_read_slowly(seen, wire):
+        wire.send(response(202, {"Connection": connection}, body=""))
+        for _ in wire.stream(seen):
+            time.sleep(0.005)
+
+    assert client.post(URL, body=body).status == 202
+    wait_for(lambda: origin.last.complete or origin.ended, "the end of the upload")
+    assert len(origin.last.body) == len(body)

@@ -61,6 +61,11 @@ class Origin:
     def received(self):
         return b"".join(wire.received for wire in self.connections)
 
+    def narrow_the_path(self):
+        """On new connections the kernel takes little, so that what is unread stays in the proxy."""
+        self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 536)
+        self._listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+
     def wait_until_all_closed(self):
         wait_for(lambda: self.ended == len(self.connections), "the origin's connections to end")
 
