@@ -18,6 +18,8 @@ struct turn {
     bool asked_for_head;
     bool tunnel_asked;
     bool body_withheld; /* the client waits for a 100 that it has not had */
+    bool body_sent;
+    bool body_uninvited; /* we have asked the origin for a 100, and not had it */
     bool fields_timed;
     bool returned;
     bool timed_out;
@@ -96,6 +98,34 @@ static void note_request(struct turn *turn, const struct http_head *head)
         http_has_content(head) && http_lists(head, SLICE("Expect"), SLICE("100-continue"));
 }
 
+static bool method_takes_body(struct slice method)
+{
+    return slice_equal(method, SLICE("POST")) || slice_equal(method, SLICE("PUT")) ||
+           slice_equal(method, SLICE("PATCH"));
+}
+
+/*
+ * Some servers leave a body unread, and take it for the start of the next request: one that could
+ * carry a secret. So a connection outlives a body only if that was usual, invited and accepted.
+ */
+static void prepare_request(struct http1 *self, const struct http_head *request)
+{
+    struct turn *turn = &self->turn;
+    turn->asked_for_head = slice_equal(request->method, SLICE("HEAD"));
+    turn->body_sent = http_has_content(request);
+    turn->body_uninvited = turn->body_sent && http_find(request, SLICE("Expect"));
+    self->retired |= turn->body_sent && !method_takes_body(request->method);
+}
+
+static void note_response(struct http1 *self, const struct http_head *response)
+{
+    struct turn *turn = &self->turn;
+    if (response->status == 100)
+        turn->body_uninvited = false;
+    else if (!http_is_interim(response))
+        self->retired |= turn->body_uninvited || (turn->body_sent && response->status >= 300);
+}
+
 static struct channel_event peek(struct channel *channel)
 {
     struct http1 *self = http1_of(channel);
@@ -115,6 +145,8 @@ static struct channel_event peek(struct channel *channel)
 
     if (event.kind == CHANNEL_HEAD && self->peer == HTTP1_CLIENT)
         note_request(turn, event.head);
+    else if (event.kind == CHANNEL_HEAD)
+        note_response(self, event.head);
     else if (event.kind != CHANNEL_NOTHING)
         turn->body_withheld = false;
     return event;
@@ -156,15 +188,6 @@ static bool is_gone(struct channel *channel)
     return result == IO_FAILED;
 }
 
-/* Some servers leave such a body unread, and take it for the start of the next request: one that
- * could carry a secret. */
-static bool body_may_go_unread(const struct http_head *request)
-{
-    return http_has_content(request) && !slice_equal(request->method, SLICE("POST")) &&
-           !slice_equal(request->method, SLICE("PUT")) &&
-           !slice_equal(request->method, SLICE("PATCH"));
-}
-
 static void prepare_response(struct http1 *self, const struct http_head *response)
 {
     struct turn *turn = &self->turn;
@@ -180,12 +203,10 @@ static void prepare_response(struct http1 *self, const struct http_head *respons
 static void send_head(struct channel *channel, const struct http_head *head)
 {
     struct http1 *self = http1_of(channel);
-    if (self->peer == HTTP1_CLIENT) {
+    if (self->peer == HTTP1_CLIENT)
         prepare_response(self, head);
-    } else {
-        self->turn.asked_for_head = slice_equal(head->method, SLICE("HEAD"));
-        self->retired |= body_may_go_unread(head);
-    }
+    else
+        prepare_request(self, head);
     http1_write_head(&self->turn.writer, head, stream_output(self->stream));
 }
 

@@ -107,3 +107,23 @@ def test_a_request_lost_on_a_new_connection_is_not_retried(client, origin):
 def test_a_close_delimited_body_cut_without_close_notify_is_not_a_clean_end(client, origin):
     origin.reply_and_close(response(200) + b"perhaps not all\n\n", Wire.close)
     assert client.curl("--fail", URL, status=None).returncode != 0
+
+
+@pytest.mark.parametrize(
+    ("method", "headers", "status"),
+    [
+        ("GET", {}, 200),
+        ("POST", {}, 301),
+        ("POST", {}, 404),
+        ("PUT", {"Expect": "100-continue"}, 200),
+    ],
+)
+def test_a_body_left_unread_cannot_swallow_the_next_requests_secret(
+    client, origin, secret, method, headers, status
+):
+    origin.script(lambda _, wire: wire.send(response(status, body="")))
+    wire = client.tunnel()
+    trap = "POST /publish HTTP/1.1\r\nHost: api.test\r\nText: "
+    assert wire.ask(method, headers=headers, body=trap).status == status
+    assert wire.ask(target="/next", headers=secret.bearer).status == status
+    assert [seen.target for seen in origin.requests if seen["Authorization"]] == ["/next"]
