@@ -2,6 +2,7 @@
 #include "proxy/base/clock.h"
 #include "proxy/exchange/journey.h"
 #include "proxy/exchange/locate.h"
+#include "proxy/policy/entitlement.h"
 #include "proxy/policy/identity.h"
 
 static enum stage count_connection(struct exchange *exchange)
@@ -120,4 +121,21 @@ enum stage admit_decide(struct exchange *exchange, enum body_state body, struct 
     if (!decision->needs_body)
         forget_swapped_placeholders(exchange);
     return STAGE_DONE;
+}
+
+enum stage admit_again(struct exchange *exchange, int64_t wall_ms)
+{
+    if (exchange->policy->outdated)
+        return stop_for_outdated_policy(exchange);
+    const struct entitlement entitlement = {
+        .snapshot = exchange->snapshot,
+        .agent = exchange->request.agent,
+        .source = &exchange->client->peer.ip,
+        .request = &exchange->request.question,
+        .decision = &exchange->decision,
+    };
+    enum reason reason = entitlement_check(&entitlement, exchange->policy->snapshot, wall_ms);
+    if (!reason)
+        return STAGE_DONE;
+    return stop_because(exchange, reason, "What allowed this request was withdrawn or has expired");
 }

@@ -3,7 +3,6 @@
 
 #include "proxy/base/clock.h"
 #include "proxy/exchange/journey.h"
-#include "proxy/policy/entitlement.h"
 #include "proxy/policy/identity.h"
 
 enum {
@@ -15,7 +14,6 @@ enum {
 /* An exchange that is under way. */
 struct ticket {
     struct exchange exchange;
-    struct desk *desk;
     int64_t active_ms;
     LIST_ENTRY(ticket) link;
 };
@@ -77,11 +75,6 @@ static void finish(struct ticket *ticket)
     free(ticket);
 }
 
-static enum stage stop_for_outdated_policy(struct exchange *exchange)
-{
-    return stop_because(exchange, REASON_OVERLOADED, "The current policy cannot be loaded");
-}
-
 static enum stage advance_both(struct exchange *exchange)
 {
     enum stage upload = upload_advance(exchange);
@@ -100,7 +93,7 @@ static enum stage set_out(struct ticket *ticket)
     enum stage stage = admit_request(exchange);
     if (stage != STAGE_DONE)
         return stage;
-    if (ticket->desk->policy->outdated)
+    if (exchange->policy->outdated)
         return stop_for_outdated_policy(exchange);
     if (local_answers(&exchange->request))
         return local_answer(exchange);
@@ -130,25 +123,6 @@ static enum stage check_silence(struct ticket *ticket, int64_t steady_ms)
                         exchange->request.destination.host.name);
 }
 
-static enum stage check_entitlement(struct ticket *ticket, int64_t wall_ms)
-{
-    struct exchange *exchange = &ticket->exchange;
-    const struct policy_view *policy = ticket->desk->policy;
-    if (policy->outdated)
-        return stop_for_outdated_policy(exchange);
-    const struct entitlement entitlement = {
-        .snapshot = exchange->snapshot,
-        .agent = exchange->request.agent,
-        .source = &exchange->client->peer.ip,
-        .request = &exchange->request.question,
-        .decision = &exchange->decision,
-    };
-    enum reason reason = entitlement_check(&entitlement, policy->snapshot, wall_ms);
-    if (!reason)
-        return STAGE_WAITING;
-    return stop_because(exchange, reason, "What allowed this request was withdrawn or has expired");
-}
-
 static void review(struct task *task)
 {
     struct desk *desk = CONTAINER_OF(task, struct desk, review);
@@ -156,7 +130,7 @@ static void review(struct task *task)
     int64_t steady_ms = clock_steady_ms();
     for (struct ticket *ticket = LIST_FIRST(&desk->tickets), *next; ticket; ticket = next) {
         next = LIST_NEXT(ticket, link);
-        if (check_entitlement(ticket, wall_ms) == STAGE_STOPPED ||
+        if (admit_again(&ticket->exchange, wall_ms) == STAGE_STOPPED ||
             check_silence(ticket, steady_ms) == STAGE_STOPPED)
             finish(ticket);
     }
@@ -206,11 +180,11 @@ static struct ticket *issue_ticket(struct desk *desk, struct client *client)
     struct exchange *exchange = &ticket->exchange;
     exchange->services = desk->services;
     exchange->pool = desk->pool;
+    exchange->policy = desk->policy;
     exchange->snapshot = snapshot_retain(desk->policy->snapshot);
     exchange->client = client;
     task_init(&exchange->task, desk->review.loop, run);
     trail_start(exchange);
-    ticket->desk = desk;
     ticket->active_ms = exchange->trail.started_ms;
     LIST_INSERT_HEAD(&desk->tickets, ticket, link);
     return ticket;

@@ -65,7 +65,8 @@ struct trail {
 struct exchange {
     const struct services *services;
     struct pool *pool;
-    struct snapshot *snapshot;
+    const struct policy_view *policy; /* as it is now */
+    struct snapshot *snapshot;        /* as it was when the request came */
     struct client *client;
     struct channel *client_channel;
     struct channel *origin_channel;
@@ -83,6 +84,7 @@ struct exchange {
 enum stage stop_because(struct exchange *exchange, enum reason reason, const char *format, ...)
     PRINTF_LIKE(3, 4);
 enum stage stop_without_memory(struct exchange *exchange);
+enum stage stop_for_outdated_policy(struct exchange *exchange);
 enum stage stop_for_client(struct exchange *exchange, struct channel_event failure);
 enum stage stop_for_origin(struct exchange *exchange, struct channel_event failure);
 /* These two pass on what is no failure. */
@@ -93,6 +95,8 @@ enum stage stop_if_relay_failed(struct exchange *exchange, const struct relay *r
 /* admit.c: who asks, for what, and whether they may. */
 enum stage admit_request(struct exchange *exchange);
 enum stage admit_decide(struct exchange *exchange, enum body_state body, struct slice content);
+/* Whether the present policy still allows what was decided. */
+enum stage admit_again(struct exchange *exchange, int64_t wall_ms);
 
 /* screen.c: the leak guard on all but bodies. */
 struct scan_rules screen_rules(struct exchange *exchange, struct finder *finder);

@@ -21,6 +21,11 @@ enum stage stop_without_memory(struct exchange *exchange)
                         "There is no memory for this request now; try again with fewer at once");
 }
 
+enum stage stop_for_outdated_policy(struct exchange *exchange)
+{
+    return stop_because(exchange, REASON_OVERLOADED, "The current policy cannot be loaded");
+}
+
 enum stage stop_for_client(struct exchange *exchange, struct channel_event failure)
 {
     static const enum reason reasons[] = {

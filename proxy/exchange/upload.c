@@ -1,6 +1,7 @@
 /* The request's way to the origin: hold what must be judged whole, record, connect, swap, send. */
 #include <string.h>
 
+#include "proxy/base/clock.h"
 #include "proxy/exchange/journey.h"
 
 enum stage upload_start(struct exchange *exchange)
@@ -50,9 +51,11 @@ static enum stage hold(struct exchange *exchange)
         return stage;
 
     struct slice body = buffer_view(&relay->cleared);
-    return relay->ended && body.length <= DECIDE_BODY_MAX
-               ? admit_decide(exchange, BODY_WHOLE, body)
-               : admit_decide(exchange, BODY_OVERSIZE, SLICE(""));
+    stage = relay->ended && body.length <= DECIDE_BODY_MAX
+                ? admit_decide(exchange, BODY_WHOLE, body)
+                : admit_decide(exchange, BODY_OVERSIZE, SLICE(""));
+    /* The client chose when to finish, and no review could know which secrets its body names. */
+    return stage == STAGE_DONE ? admit_again(exchange, clock_wall_ms()) : stage;
 }
 
 static enum stage record(struct exchange *exchange)

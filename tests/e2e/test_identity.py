@@ -150,3 +150,19 @@ def test_a_revocation_ends_the_streams_that_depend_on_it(
         stream.read_response()
     origin.wait_until_all_closed()
     assert other.ended == 0
+
+
+def test_a_request_held_open_cannot_use_a_secret_after_its_removal(cli, origin, serve):
+    cli("allow", "api.test")
+    secret = cli.add_secret("FORM_KEY", "--host", "api.test", "--in", "form:key")
+    client = Client(serve("--workers", "1"), cli.add_agent("patient", "--secret", secret.name))
+    body = f"key={secret.placeholder}"
+    form = {"Content-Type": "application/x-www-form-urlencoded", "Content-Length": len(body)}
+    wire = client.send("POST", "https://api.test/", form | {"Expect": "100-continue"})
+    assert wire.read_response().status == 100
+
+    cli("secret", "rm", secret.name)
+    assert client.get("https://api.test/").status == 200
+    wire.send(body)
+    assert wire.read_response().outcome == (403, "secret_not_granted")
+    assert secret.value.encode() not in origin.received
