@@ -57,7 +57,9 @@ static struct sender *add_sender(struct audit_flood *flood)
 
 static struct sender *find_sender(struct audit_flood *flood, const struct audit_request *request)
 {
-    struct slice agent = slice_take(slice_of(request->agent), AGENT_NAME_SIZE - 1);
+    /* Anyone can claim a name, and would then have that agent's own refusals folded. */
+    const char *name = request->reason == REASON_UNAUTHENTICATED ? NULL : request->agent;
+    struct slice agent = slice_take(slice_of(name), AGENT_NAME_SIZE - 1);
     for (size_t i = 1; i < flood->count; i++) {
         struct sender *sender = &flood->senders[i];
         if (slice_equal(agent, slice_of(sender->agent)) &&

@@ -130,6 +130,17 @@ static void a_flood_is_folded_for_its_sender_alone(void **state)
     assert_true(audit_flood_admit(flood, &request, 6000));
 }
 
+static void failed_logins_do_not_use_up_the_allowance_of_the_agent_that_they_name(void **state)
+{
+    (void)state;
+    SCOPED(audit_flood_free) struct audit_flood *flood = audit_flood_new();
+    struct audit_request request = {.agent = "bot", .reason = REASON_UNAUTHENTICATED};
+    for (int i = 0; i < 150; i++)
+        assert_int_equal(audit_flood_admit(flood, &request, 0), i < AUDIT_FLOOD_RECORDS_MAX);
+    request.reason = REASON_SECRET_LEAK;
+    assert_true(audit_flood_admit(flood, &request, 0));
+}
+
 static void many_sources_neither_fill_the_disk_nor_silence_agents(void **state)
 {
     (void)state;
@@ -155,6 +166,7 @@ int main(void)
         cmocka_unit_test(the_largest_and_worst_request_is_one_line_of_json),
         cmocka_unit_test(stamps_carry_their_time),
         cmocka_unit_test(a_flood_is_folded_for_its_sender_alone),
+        cmocka_unit_test(failed_logins_do_not_use_up_the_allowance_of_the_agent_that_they_name),
         cmocka_unit_test(many_sources_neither_fill_the_disk_nor_silence_agents),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
