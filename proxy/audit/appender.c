@@ -38,7 +38,7 @@ void audit_appender_release(struct audit_appender *appender)
 void audit_appender_use(struct audit_appender *appender, const struct audit_file *file)
 {
     appender->file = *file;
-    appender->has_records = file->size > 0;
+    appender->has_records = appender->resuming = file->size > 0;
     appender->unusable = appender->too_large = false;
     appender->written_ms = file->size ? file->modified_ms : 0;
 }
@@ -150,6 +150,17 @@ static bool write_header_if_due(struct audit_appender *appender)
     return true;
 }
 
+/* So that what follows a `close` is always signed, and nobody without the key can add there. */
+static bool write_resumption_if_due(struct audit_appender *appender)
+{
+    if (!appender->resuming)
+        return true;
+    SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
+    audit_body_start(&body, AUDIT_KIND_CHECKPOINT);
+    appender->resuming = !write_alone(appender, &body);
+    return !appender->resuming;
+}
+
 static bool write_gap_if_due(struct audit_appender *appender)
 {
     if (!appender->dropped)
@@ -167,8 +178,8 @@ bool audit_appender_flush(struct audit_appender *appender)
     struct slice bodies = buffer_view(&appender->waiting);
     if (!bodies.length && !appender->dropped && appender->file.size)
         return !appender->unusable;
-    bool done =
-        file_is_usable(appender) && write_header_if_due(appender) && write_gap_if_due(appender);
+    bool done = file_is_usable(appender) && write_header_if_due(appender) &&
+                write_resumption_if_due(appender) && write_gap_if_due(appender);
     while (done && bodies.length)
         done = write_batch(appender, &bodies);
     buffer_drain(&appender->waiting, buffer_length(&appender->waiting) - bodies.length);

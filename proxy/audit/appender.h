@@ -13,6 +13,7 @@ struct audit_appender {
     struct audit_head head;
     uint64_t unsigned_lines;
     bool after_crash; /* for the next header to say */
+    bool resuming;    /* this file ends in the `close` of an earlier writer */
     bool has_records; /* in this file */
     bool unusable;    /* this file must not be written again */
     bool too_large;   /* this file has met the limit on a file's size */

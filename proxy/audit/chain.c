@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "proxy/audit/source.h"
+#include "proxy/store/file.h"
 
 static const int APPEND_FLAGS = O_WRONLY | O_APPEND | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
 
@@ -168,20 +169,10 @@ bool audit_chain_reopen(const struct home *home, const struct audit_name *name, 
     return audit_path(home, name, file->path, &ignored) && open_file(file, 0, size);
 }
 
-static bool sync_folder(const char *path, struct error *error)
-{
-    int folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    bool done =
-        (folder >= 0 && fsync(folder) == 0) || error_set_errno(error, "cannot sync %s", path);
-    if (folder >= 0)
-        (void)close(folder);
-    return done;
-}
-
 static bool make_folder(const struct home *home, const char *path, struct error *error)
 {
     if (mkdir(path, S_IRWXU) == 0)
-        return sync_folder(home_path(home), error);
+        return folder_sync(home_path(home), error);
     return errno == EEXIST || error_set_errno(error, "cannot create %s", path);
 }
 
@@ -209,7 +200,7 @@ bool audit_chain_extend(const struct home *home, const struct audit_name *last,
     /* The file is durable before the store names it, or a power cut would look like a removal. */
     const struct audit_entry entry = {.name = file->name, .head = audit_head_origin()};
     if ((fdatasync(file->fd) == 0 || error_set_errno(error, "cannot sync %s", file->path)) &&
-        sync_folder(folder, error) && audit_catalog_save(home, &entry, error))
+        folder_sync(folder, error) && audit_catalog_save(home, &entry, error))
         return true;
     (void)close(file->fd);
     (void)unlink(file->path);

@@ -22,6 +22,7 @@ struct check {
     /* Of the file. */
     const struct audit_entry *file;
     uint64_t line;
+    bool is_closed; /* the line before was a `close` */
 };
 
 enum weight {
@@ -96,7 +97,13 @@ static void check_link(struct check *check, const struct audit_line *line)
 
 static void check_signature(struct check *check, const struct audit_line *line)
 {
+    bool follows_close = check->is_closed && line->head.seq == check->head.seq + 1;
+    check->is_closed = line->kind == AUDIT_KIND_CLOSE;
     if (!line->signature.length) {
+        if (follows_close)
+            remark(check, PROBLEM,
+                   "record %" PRIu64 " was added after its writer had closed the log",
+                   line->head.seq);
         check->unsigned_lines++;
         return;
     }
@@ -155,6 +162,7 @@ static bool check_file(struct check *check, const struct audit_entry *file, stru
 {
     check->file = file;
     check->line = 0;
+    check->is_closed = false;
     check->totals->files++;
     for (uint64_t offset = 0;;) {
         struct slice text;

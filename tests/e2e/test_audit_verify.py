@@ -123,10 +123,27 @@ def test_a_torn_last_line_is_no_tampering(cli, log):
     assert len(cli.records(kind="change")) == 4
 
 
-def test_an_unsigned_end_is_never_passed_off_as_signed(cli, log):
+def with_one_more(lines):
+    """The lines, and after them a well-chained record that no key has signed."""
+    added = re.sub(r'"seq":\d+', f'"seq":{len(lines) + 1}', lines[index_of(lines, "one.test")])
+    return "".join(rehashed([*lines, added]))
+
+
+def test_a_record_added_to_a_closed_log_is_found_and_later_commands_do_not_hide_it(cli, log):
     lines = lines_of(log)
-    added = re.sub(r'"seq":\d+', f'"seq":{len(lines) + 1}', lines[1])
-    log.write_text("".join(rehashed([*lines, added])))
+    log.write_text(with_one_more(lines))
+    for host in ("four.test", "five.test"):
+        problem = first_problem(cli)
+        assert (problem["line"], "added" in problem["text"]) == (len(lines) + 1, True)
+        cli("allow", host)
+
+
+def test_an_unsigned_end_is_never_passed_off_as_signed(cli, log, tmp_path):
+    # What a writer leaves that is killed after its first record: the store has not heard of it.
+    before, store = len(lines_of(log)), shutil.copytree(cli.home / "store", tmp_path / "before")
+    cli("allow", "killed.test")
+    shutil.copytree(store, cli.home / "store", dirs_exist_ok=True)
+    log.write_text("".join(lines_of(log)[: before + 2]))
     assert "1 not signed" in cli("log", "verify").stdout
     cli("allow", "four.test")
     assert "without signing its last 1 record" in cli("log", "verify").stdout
