@@ -5,7 +5,6 @@
 #include "proxy/policy/cidr.h"
 #include "proxy/policy/record_codec.h"
 #include "proxy/policy/rule_record.h"
-#include "proxy/policy/secret_record.h"
 
 #define AT(member) offsetof(struct agent_record, member)
 #define ROLE_KEY "key of the agent"
@@ -47,16 +46,35 @@ struct secret *agent_record_open(const struct agent_record *agent, const struct 
     return record_open(&agent->record, ROLE_KEY, key, agent->sealed_key, error);
 }
 
-static bool check_grants(struct store_txn *txn, const struct agent_record *agent,
-                         struct error *error)
+/* `variables` has those of the agent's earlier secrets, in their order. */
+static bool check_grant(const struct agent_record *agent, const struct secret_record *secret,
+                        struct text_list *variables, struct error *error)
 {
+    if (secret->guard_only)
+        return error_set(error, "the secret %s is guard-only, so it cannot be granted",
+                         secret->record.name);
+    for (size_t i = 0; i < variables->count; i++) {
+        if (strcmp(variables->items[i], secret->env) == 0)
+            return error_set(error,
+                             "the agent %s would get both %s and %s in the variable %s; give one "
+                             "of them another --env",
+                             agent->record.name, agent->secrets.items[i], secret->record.name,
+                             secret->env);
+    }
+    return text_list_append(variables, secret->env) || error_set(error, "out of memory");
+}
+
+bool agent_record_check_grants(struct store_txn *txn, const struct agent_record *agent,
+                               const struct secret_record *edited, struct error *error)
+{
+    SCOPED(text_list_clear) struct text_list variables = {0};
     for (size_t i = 0; i < agent->secrets.count; i++) {
-        SCOPED(secret_record_release) struct secret_record secret = {0};
-        if (!secret_record_get(txn, agent->secrets.items[i], &secret, error))
+        const char *name = agent->secrets.items[i];
+        bool is_edited = edited && strcmp(name, edited->record.name) == 0;
+        SCOPED(secret_record_release) struct secret_record stored = {0};
+        if ((!is_edited && !secret_record_get(txn, name, &stored, error)) ||
+            !check_grant(agent, is_edited ? edited : &stored, &variables, error))
             return false;
-        if (secret.guard_only)
-            return error_set(error, "the secret %s is guard-only, so it cannot be granted",
-                             secret.record.name);
     }
     return true;
 }
@@ -101,7 +119,7 @@ static bool check_sources(struct store_txn *txn, const struct agent_record *agen
 bool agent_record_put(struct store_txn *txn, const struct agent_record *agent, struct error *error)
 {
     return record_check_owner(&agent_record_type, txn, &agent->record, error) &&
-           check_grants(txn, agent, error) && check_sources(txn, agent, error) &&
+           agent_record_check_grants(txn, agent, NULL, error) && check_sources(txn, agent, error) &&
            record_write(&agent_record_type, txn, &agent->record, error);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proxy/policy/record.h"
+#include "proxy/policy/secret_record.h"
 #include "tokenizer/seal.h"
 
 enum {
@@ -47,3 +48,8 @@ struct agent_records {
 MUST_CHECK bool agent_records_load(struct store_txn *txn, struct agent_records *agents,
                                    struct error *error);
 void agent_records_release(struct agent_records *agents);
+
+/* Whether the agent can hold its secrets together. `edited`, unless NULL, stands for its namesake.
+ */
+MUST_CHECK bool agent_record_check_grants(struct store_txn *txn, const struct agent_record *agent,
+                                          const struct secret_record *edited, struct error *error);

@@ -100,11 +100,21 @@ static bool check_slots(const struct opened *secret, struct error *error)
            check_fits(SLOT_HEADER, secret->value, error);
 }
 
-static bool gives_away(struct slice placeholder, const struct secret *value, bool is_own)
+static bool gives_away(struct slice text, const struct secret *value, bool is_own)
 {
     /* Another secret's short value is ordinary text, which any placeholder may hold by chance. */
-    return value && (is_own || shape_is_guardable(value)) &&
-           placeholder_reveals(placeholder, value);
+    return value && (is_own || shape_is_guardable(value)) && placeholder_reveals(text, value);
+}
+
+/* The variable's name is stored in the clear, and agents read it. */
+static bool check_variable_hides(const struct opened *holder, const struct opened *secret,
+                                 struct error *error)
+{
+    struct slice name = slice_of(holder->record->env);
+    return (!gives_away(name, secret->value, false) &&
+            !gives_away(name, secret->previous, false)) ||
+           error_set(error, "the variable's name holds a real secret; --env takes a name, as in "
+                            "--env API_KEY, which by default is the secret's");
 }
 
 static bool check_hides(const struct opened *holder, const struct opened *secret,
@@ -134,7 +144,8 @@ static bool check_pair(const struct master_key *key, const struct opened *secret
 
     SCOPED(opened_release) struct opened other = {.record = stored};
     return secret_record_open(stored, key, &other.value, &other.previous, error) &&
-           check_hides(secret, &other, error) && check_hides(&other, secret, error);
+           check_variable_hides(secret, &other, error) && check_hides(secret, &other, error) &&
+           check_hides(&other, secret, error);
 }
 
 static bool check_against_others(struct store_txn *txn, const struct master_key *key,
@@ -152,15 +163,22 @@ static bool check_against_others(struct store_txn *txn, const struct master_key 
     return true;
 }
 
-static bool check_ungranted(struct store_txn *txn, const char *name, struct error *error)
+static bool check_holders(struct store_txn *txn, const struct secret_record *secret,
+                          struct error *error)
 {
     SCOPED(agent_records_release) struct agent_records agents = {0};
     if (!agent_records_load(txn, &agents, error))
         return false;
+    const char *name = secret->record.name;
     for (size_t i = 0; i < agents.count; i++) {
-        if (text_list_has(&agents.items[i].secrets, name))
+        const struct agent_record *agent = &agents.items[i];
+        if (!text_list_has(&agent->secrets, name))
+            continue;
+        if (secret->guard_only)
             return error_set(error, "%s cannot be --guard-only while the agent %s is granted it",
-                             name, agents.items[i].record.name);
+                             name, agent->record.name);
+        if (!agent_record_check_grants(txn, agent, secret, error))
+            return false;
     }
     return true;
 }
@@ -173,7 +191,7 @@ bool secret_check(struct store_txn *txn, const struct master_key *key,
            placeholder_check(slice_of(secret->placeholder), error) &&
            check_destinations(secret, error) &&
            secret_record_open(secret, key, &opened.value, &opened.previous, error) &&
-           check_slots(&opened, error) && check_hides(&opened, &opened, error) &&
-           check_against_others(txn, key, &opened, error) &&
-           (!secret->guard_only || check_ungranted(txn, secret->record.name, error));
+           check_variable_hides(&opened, &opened, error) && check_slots(&opened, error) &&
+           check_hides(&opened, &opened, error) && check_against_others(txn, key, &opened, error) &&
+           check_holders(txn, secret, error);
 }

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import os
 import re
 import ssl
 import subprocess
@@ -121,7 +122,17 @@ def test_a_failure_prints_nothing_for_a_shell_to_run(cli, agent, words, status):
     assert cli("env", *words, status=status).stdout == ""
 
 
-def test_two_secrets_cannot_silently_share_a_variable(cli, agent):
+def test_two_secrets_of_one_agent_cannot_share_a_variable(cli, agent):
     cli.add_secret("SECOND", "--host", "b.test", "--env", "API_KEY")
+    complaint = cli("agent", "edit", "builder", "--add-secret", "SECOND", status=1).stderr
+    assert "API_KEY and SECOND" in complaint
+    cli("secret", "edit", "SECOND", "--env", "OTHER")
     cli("agent", "edit", "builder", "--add-secret", "SECOND")
-    assert "API_KEY is taken" in cli("env", "builder", status=1).stderr
+    assert "builder" in cli("secret", "edit", "SECOND", "--env", "API_KEY", status=1).stderr
+    assert {"API_KEY", "OTHER"} <= cli.json("env", "builder").keys()
+
+
+@pytest.mark.parametrize("name", ["TOKEN", "API_KEY"])
+def test_a_real_secret_cannot_become_a_variables_name(cli, agent, name):
+    token = cli.add_secret("TOKEN", "--host", "b.test", value="k" + os.urandom(16).hex())
+    assert "holds a real secret" in cli("secret", "edit", name, "--env", token.value, status=1).stderr
