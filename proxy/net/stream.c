@@ -120,7 +120,7 @@ static void on_writable(evutil_socket_t fd, short events, void *context)
     buffer_release(&stream->plain_out);
     buffer_release(&stream->wire_out);
     stream->output_failed = result != IO_OK;
-    if (stream->finishing)
+    if (stream->finishing && !stream->output_failed)
         shutdown(fd, SHUT_WR);
     if (stream->owner_awaits_flush || stream->output_failed)
         task_wake(stream->owner);
@@ -170,6 +170,8 @@ void stream_free(struct stream **stream)
     struct stream *self = *stream;
     if (!self)
         return;
+    if (self->output_failed || !stream_is_flushed(self))
+        stream_spoil(self);
     event_del(&self->read_event);
     event_del(&self->write_event);
     close(self->fd);

@@ -20,7 +20,7 @@ struct stream;
 
 /* Takes the non-blocking socket, even on failure. */
 MUST_CHECK struct stream *stream_new(int fd, struct task *owner);
-/* Closes at once. What is unsent is lost, and a TLS peer sees that the stream was cut. */
+/* Closes at once. A TLS peer sees that the stream was cut, and so does any if output is lost. */
 void stream_free(struct stream **stream);
 /* Makes stream_free send a reset, for a peer that would take a plain close for a proper end. */
 void stream_spoil(struct stream *stream);
