@@ -120,6 +120,7 @@ static struct lookup *next_in_turn(const struct resolver *resolver)
 {
     struct lookup *lookup;
     TAILQ_FOREACH (lookup, &resolver->queued, link) {
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see TAILQ_REMOVE change the head */
         if (has_thread_to_spare(resolver, lookup->asker))
             break;
     }
