@@ -26,6 +26,15 @@ def test_an_origin_that_cannot_be_verified_gets_nothing(
     assert origin.requests == [] and secret.value.encode() not in origin.received
 
 
+def test_a_certificate_for_another_address_does_not_verify_an_ip_literal(
+    cli, authority, client, make_origin
+):
+    origin = make_origin("127.0.0.1", certificate=authority.issue("127.0.0.2"), routed=False)
+    cli("allow", origin.endpoint, "--private")
+    assert client.get(f"https://{origin.endpoint}/").outcome == (502, "origin_tls")
+    assert origin.requests == []
+
+
 def test_an_origin_is_told_its_name(client, origin):
     assert client.get("https://API.test./").status == 200
     assert origin.server_names == ["api.test"]
