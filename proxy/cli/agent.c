@@ -44,9 +44,15 @@ static const struct cli_option keyless_option = {
     .help = "Know it by --from alone, with no key",
 };
 
+static const struct cli_option strict_option = {
+    .name = "strict",
+    .help = "Also refuse unregistered tokens and private keys",
+};
+
 static bool apply_settings(struct call *call, struct agent_record *agent, int64_t now_ms)
 {
     agent->keyless = call_switch(call, &keyless_option, agent->keyless);
+    agent->strict = call_switch(call, &strict_option, agent->strict);
     if (!setting_apply_list(call, &grants, &agent->secrets) ||
         !setting_apply_list(call, &sources, &agent->sources) ||
         !setting_apply_ttl(call, now_ms, &agent->expires_ms))
@@ -60,7 +66,7 @@ static bool only_narrows(const struct agent_record *before, const struct agent_r
     return setting_list_narrows(&grants, &before->secrets, &after->secrets) &&
            setting_list_narrows(&sources, &before->sources, &after->sources) &&
            setting_ttl_narrows(before->expires_ms, after->expires_ms) &&
-           after->keyless <= before->keyless;
+           after->keyless <= before->keyless && after->strict >= before->strict;
 }
 
 static struct properties describe(const struct agent_record *agent, int64_t now_ms)
@@ -72,6 +78,7 @@ static struct properties describe(const struct agent_record *agent, int64_t now_
         {"secrets", PROPERTY_LIST, .list = &agent->secrets, .absent = "none"},
         {"from", PROPERTY_LIST, .list = &agent->sources, .absent = "any"},
         {"keyless", PROPERTY_SWITCH, .on = agent->keyless},
+        {"strict", PROPERTY_SWITCH, .on = agent->strict},
         {"created", PROPERTY_MOMENT, .wall_ms = agent->record.created_ms, .incidental = true},
         {"expires", PROPERTY_MOMENT, .wall_ms = agent->expires_ms, .absent = "never"},
     }};
@@ -103,7 +110,8 @@ const struct command agent_add_command = {
     .summary = "Add an agent, with a key of its own",
     .details = "'coatcheck env NAME' then prints what the agent needs, its key included.",
     .example = "coatcheck agent add builder --secret API_KEY --from 192.0.2.10 --ttl 30d",
-    .options = OPTIONS(&grants.replace, &sources.replace, &keyless_option, &ttl_option),
+    .options =
+        OPTIONS(&grants.replace, &sources.replace, &keyless_option, &strict_option, &ttl_option),
     .run = run_add,
 };
 
@@ -185,8 +193,8 @@ const struct command agent_edit_command = {
     .details = "--secret and --from replace their lists; --add-... and --remove-... adjust them.\n"
                "--no-OPTION clears a switch.",
     .example = "coatcheck agent edit builder --remove-secret API_KEY",
-    .options = OPTIONS(&grants.replace, &sources.replace, &keyless_option, &ttl_option, &grants.add,
-                       &grants.remove, &sources.add, &sources.remove),
+    .options = OPTIONS(&grants.replace, &sources.replace, &keyless_option, &strict_option,
+                       &ttl_option, &grants.add, &grants.remove, &sources.add, &sources.remove),
     .run = run_edit,
 };
 

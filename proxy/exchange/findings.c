@@ -6,7 +6,8 @@
 
 /* The rest of the room is for real secrets, which a heap of placeholders must not hide. */
 enum {
-    LESSER_FINDINGS_MAX = FINDINGS_MAX - 8
+    LESSER_FINDINGS_MAX = FINDINGS_MAX - 8,
+    CREDENTIAL_FINDINGS_MAX = FINDINGS_MAX - 4,
 };
 
 const char *place_name(enum place place)
@@ -36,12 +37,19 @@ static bool reads_the_same(const struct noted *a, const struct noted *b)
            strcmp(a->encoding, b->encoding) == 0;
 }
 
+static size_t room_for(enum finding_kind kind)
+{
+    if (kind == FINDING_SECRET)
+        return FINDINGS_MAX;
+    return kind == FINDING_CREDENTIAL ? CREDENTIAL_FINDINGS_MAX : LESSER_FINDINGS_MAX;
+}
+
 static void note(void *context, const struct finding *finding)
 {
     const struct finder *finder = context;
     struct findings *findings = finder->findings;
     bool secret = finding->kind == FINDING_SECRET;
-    if (findings->count >= (secret ? FINDINGS_MAX : LESSER_FINDINGS_MAX) ||
+    if (findings->count >= room_for(finding->kind) ||
         (!secret && finder->place >= PLACE_RESPONSE_STATUS))
         return;
 
@@ -76,10 +84,10 @@ void findings_forget_placeholder(struct findings *findings, const char *name, en
     findings->count = kept;
 }
 
-const struct noted *findings_last_secret(const struct findings *findings)
+const struct noted *findings_last(const struct findings *findings, enum finding_kind kind)
 {
     for (size_t i = findings->count; i > 0; i--) {
-        if (findings->items[i - 1].kind == FINDING_SECRET)
+        if (findings->items[i - 1].kind == kind)
             return &findings->items[i - 1];
     }
     return NULL;

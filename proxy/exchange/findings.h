@@ -47,8 +47,8 @@ const char *place_name(enum place place);
 /* A placeholder that was swapped did what it is for. */
 void findings_forget_placeholder(struct findings *findings, const char *name, enum place place,
                                  const char *field);
-/* The latest real secret, or NULL. */
-const struct noted *findings_last_secret(const struct findings *findings);
+/* The latest of a kind, or NULL. */
+const struct noted *findings_last(const struct findings *findings, enum finding_kind kind);
 /* Returns how many. They point into `findings`. */
 size_t findings_for_record(const struct findings *findings,
                            struct audit_finding out[static FINDINGS_MAX]);

@@ -1,5 +1,15 @@
 /* The leak guard on heads and trailers: outbound a secret is refused, and inbound it is masked. */
 #include "proxy/exchange/journey.h"
+#include "tokenizer/scan/credential.h"
+#include "tokenizer/slot.h"
+
+static enum credential_policy credential_policy(const struct exchange *exchange, enum place place)
+{
+    if (place >= PLACE_RESPONSE_STATUS)
+        return CREDENTIALS_IGNORED;
+    return agent_record_of(exchange->request.agent)->strict ? CREDENTIALS_REFUSED
+                                                            : CREDENTIALS_REPORTED;
+}
 
 struct scan_rules screen_rules(struct exchange *exchange, struct finder *finder)
 {
@@ -8,7 +18,26 @@ struct scan_rules screen_rules(struct exchange *exchange, struct finder *finder)
         .shared = snapshot_matcher(exchange->snapshot),
         .own = finder->place >= PLACE_RESPONSE_STATUS ? exchange->download.short_secrets : NULL,
         .sink = finder_sink(finder),
+        .credentials = credential_policy(exchange, finder->place),
     };
+}
+
+static enum scan_result scan_outbound(const struct scan_rules *rules, struct slice text)
+{
+    enum scan_result result = scan_text(rules, text);
+    bool refused =
+        result == SCAN_CLEAN && credential_refuses(rules, (struct credential_window){.text = text});
+    return refused ? SCAN_SECRET : result;
+}
+
+/* Git and the package managers send a token as the password of RFC 7617. */
+static enum scan_result scan_basic(const struct scan_rules *rules, struct slice value)
+{
+    SCOPED(buffer_release) struct buffer pair = BUFFER_UP_TO(value.length);
+    if (!slot_decode_basic(value, &pair))
+        return pair.failed ? SCAN_FAILED : SCAN_CLEAN;
+    const struct credential_window window = {.text = buffer_view(&pair)};
+    return credential_refuses(rules, window) ? SCAN_SECRET : SCAN_CLEAN;
 }
 
 static enum scan_result scan_fields(struct exchange *exchange, const struct http_head *head,
@@ -19,9 +48,11 @@ static enum scan_result scan_fields(struct exchange *exchange, const struct http
     enum scan_result result = SCAN_CLEAN;
     for (size_t i = 0; result == SCAN_CLEAN && i < head->field_count; i++) {
         finder.field = head->fields[i].value.data;
-        result = scan_text(&rules, head->fields[i].name);
+        result = scan_outbound(&rules, head->fields[i].name);
         if (result == SCAN_CLEAN)
-            result = scan_text(&rules, head->fields[i].value);
+            result = scan_outbound(&rules, head->fields[i].value);
+        if (result == SCAN_CLEAN)
+            result = scan_basic(&rules, head->fields[i].value);
     }
     return result;
 }
@@ -35,10 +66,11 @@ enum stage screen_request_head(struct exchange *exchange)
 
     finder.place = PLACE_TARGET;
     if (result == SCAN_CLEAN)
-        result = scan_text(&rules, request->head->method);
+        result = scan_outbound(&rules, request->head->method);
     if (result == SCAN_CLEAN)
-        result = scan_text(&rules, request->target);
-    request->line_is_clean = result == SCAN_CLEAN;
+        result = scan_outbound(&rules, request->target);
+    request->line_is_clean =
+        result == SCAN_CLEAN && !findings_last(finder.findings, FINDING_CREDENTIAL);
 
     if (result == SCAN_CLEAN)
         result = scan_fields(exchange, request->head, PLACE_REQUEST_HEADER);

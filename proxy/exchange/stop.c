@@ -52,7 +52,13 @@ enum stage stop_for_origin(struct exchange *exchange, struct channel_event failu
 
 static enum stage stop_for_secret(struct exchange *exchange)
 {
-    const struct noted *found = findings_last_secret(&exchange->trail.findings);
+    const struct findings *findings = &exchange->trail.findings;
+    const struct noted *shaped = findings_last(findings, FINDING_CREDENTIAL);
+    if (shaped && agent_record_of(exchange->request.agent)->strict)
+        return stop_because(exchange, REASON_SECRET_LEAK,
+                            "The %s holds a credential (%s), which may not pass",
+                            place_name(shaped->place), shaped->name);
+    const struct noted *found = findings_last(findings, FINDING_SECRET);
     if (!found)
         return stop_because(exchange, REASON_SECRET_LEAK, "The message holds a real secret");
     bool granted = text_list_has(&agent_record_of(exchange->request.agent)->secrets, found->name);

@@ -4,6 +4,7 @@
 
 #include "proxy/base/clock.h"
 #include "proxy/exchange/journey.h"
+#include "tokenizer/scan/credential.h"
 
 /* A record, and what it points to. */
 struct draft {
@@ -26,6 +27,7 @@ static struct slice masked_copy(const struct scan_rules *rules, struct slice tex
     buffer_append(copy, text);
     if (!buffer_length(copy) || scan_mask(rules, buffer_bytes(copy), text.length) == SCAN_FAILED)
         return SLICE("");
+    credential_mask(rules, buffer_bytes(copy), text.length);
     return buffer_view(copy);
 }
 

@@ -15,6 +15,7 @@ struct agent_record {
     struct text_list sources; /* CIDR ranges; empty: anywhere */
     int64_t expires_ms;       /* 0: never */
     bool keyless;
+    bool strict; /* credentials that nobody registered are refused too */
     char *sealed_key;
 };
 

@@ -113,7 +113,7 @@ static enum guard_status judge(struct coded *coded, size_t level, struct slice p
                                          coded->phase == PHASE_DECODING ? output : NULL);
     if (result == SCAN_FAILED)
         return GUARD_OVERLOADED;
-    if (result == SCAN_CLEAN || coded->decodes)
+    if (result == SCAN_CLEAN || coded->sieves[level].masks)
         return GUARD_BUSY;
     if (coded->mode != GUARD_MASK_INBOUND || coded->committed)
         return GUARD_LEAK;

@@ -2,5 +2,10 @@
 
 const char *finding_kind_name(enum finding_kind kind)
 {
-    return kind == FINDING_SECRET ? "secret" : "placeholder";
+    static const char *const names[] = {
+        [FINDING_SECRET] = "secret",
+        [FINDING_PLACEHOLDER] = "placeholder",
+        [FINDING_CREDENTIAL] = "credential_pattern",
+    };
+    return names[kind];
 }

@@ -4,6 +4,7 @@
 enum finding_kind {
     FINDING_SECRET,
     FINDING_PLACEHOLDER,
+    FINDING_CREDENTIAL, /* not registered: its name is that of its shape */
 };
 
 struct finding {

@@ -4,11 +4,20 @@
 #include "tokenizer/scan/finding.h"
 #include "tokenizer/scan/matcher.h"
 
+/* What becomes of credentials that nobody registered: see credential.h. */
+enum credential_policy {
+    CREDENTIALS_IGNORED,
+    CREDENTIALS_REPORTED,
+    CREDENTIALS_REFUSED,
+};
+
 /* What to look for, and whom to tell. */
 struct scan_rules {
     const struct matcher *shared;
     const struct matcher *own; /* may be NULL */
     struct finding_sink sink;
+    enum credential_policy credentials;
+    bool surveys; /* a stream only reports its secrets, and goes on as if it were clean */
 };
 
 enum scan_result {

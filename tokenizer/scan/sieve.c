@@ -2,12 +2,15 @@
 
 #include <string.h>
 
+#include "tokenizer/scan/credential.h"
 #include "tokenizer/scan/mask.h"
 #include "tokenizer/scan/view.h"
 
 enum {
     TAIL_MAX = SIEVE_CONTEXT + SIEVE_HOLD_MAX
 };
+
+_Static_assert((int)CREDENTIAL_REACH <= SIEVE_CONTEXT, "no split hides a credential");
 
 enum sieve_edge sieve_edge_of(enum guard_edge edge)
 {
@@ -95,12 +98,30 @@ static bool append_masked(const struct sieve *sieve, struct slice window, size_t
     return true;
 }
 
+/* A credential that is refused stops even a sieve that masks, since its extent is not known. */
+static enum scan_result judge(struct sieve *sieve, struct slice window, size_t fresh,
+                              enum sieve_edge edge)
+{
+    enum scan_result result =
+        fresh || !sieve->tail_is_clean ? scan_text(sieve->rules, window) : SCAN_CLEAN;
+    if (result == SCAN_SECRET && sieve->rules->surveys)
+        result = SCAN_CLEAN;
+    if (result == SCAN_FAILED || (result == SCAN_SECRET && !sieve->masks))
+        return result;
+
+    const struct credential_window seen = {window, .open_start = sieve->released > SIEVE_CONTEXT,
+                                           .open_end = edge == SIEVE_MORE || edge == SIEVE_FLOWING};
+    if (!credential_refuses(sieve->rules, seen))
+        return result;
+    sieve->masks = false;
+    return SCAN_SECRET;
+}
+
 /* `window` is the tail and then `fresh` new bytes. */
 static enum scan_result sift(struct sieve *sieve, struct slice window, size_t fresh,
                              enum sieve_edge edge, struct buffer *output)
 {
-    enum scan_result result =
-        fresh || !sieve->tail_is_clean ? scan_text(sieve->rules, window) : SCAN_CLEAN;
+    enum scan_result result = judge(sieve, window, fresh, edge);
     if (result == SCAN_FAILED || (result == SCAN_SECRET && !sieve->masks))
         return result;
 
