@@ -61,6 +61,12 @@ time_t ca_root_expiry(const struct ca_root *root)
     return ASN1_TIME_to_tm(X509_get0_notAfter(root->certificate), &end) ? timegm(&end) : 0;
 }
 
+bool ca_root_fingerprint(const struct ca_root *root,
+                         unsigned char digest[static CA_FINGERPRINT_SIZE])
+{
+    return X509_digest(root->certificate, EVP_sha256(), digest, NULL);
+}
+
 /* A memory BIO wipes what it has held, when it grows and when it is freed. */
 static bool copy_out(BIO *memory, struct ca_bytes *bytes)
 {

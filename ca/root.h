@@ -6,6 +6,10 @@
 #include <stddef.h>
 #include <time.h>
 
+enum {
+    CA_FINGERPRINT_SIZE = 32
+};
+
 struct ca_root;
 
 /* Owned bytes. They may hold the private key, so release them only with ca_bytes_release. */
@@ -25,6 +29,9 @@ void ca_root_free(struct ca_root **root);
 X509 *ca_root_certificate(const struct ca_root *root);
 /* When the root, and with it every leaf, stops being valid. */
 time_t ca_root_expiry(const struct ca_root *root);
+/* SHA-256 of the certificate, as `openssl x509 -fingerprint -sha256` gives it. */
+__attribute__((warn_unused_result)) bool
+ca_root_fingerprint(const struct ca_root *root, unsigned char digest[static CA_FINGERPRINT_SIZE]);
 /* The certificate alone, as PEM with no terminator: what clients are given to trust. */
 __attribute__((warn_unused_result)) bool ca_root_pem(const struct ca_root *root,
                                                      struct ca_bytes *pem);

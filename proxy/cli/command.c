@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/cli/new_home.h"
 #include "proxy/cli/spelling.h"
 
 struct option_use {
@@ -264,7 +265,10 @@ bool call_blame(struct call *call, const struct cli_option *option)
 
 struct home *call_open_home(struct call *call)
 {
-    return home_open(call_value(call, &home_option), &call->error);
+    struct home *home = home_open(call_value(call, &home_option), &call->error);
+    if (home && home_is_new(home))
+        new_home_record(home);
+    return home;
 }
 
 struct store_txn *call_begin_reading(struct call *call, const struct home *home)

@@ -1,7 +1,6 @@
 /* `env`: an agent's variables, and the public files that they name. */
 #include <errno.h>
 #include <libgen.h>
-#include <openssl/x509.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -47,8 +46,8 @@ static bool read_proxy(struct call *call, struct environment_plan *plan)
 static bool name_cache_folder(char folder[static PATH_MAX], const struct ca_root *root,
                               struct error *error)
 {
-    unsigned char digest[EVP_MAX_MD_SIZE];
-    if (!X509_digest(ca_root_certificate(root), EVP_sha256(), digest, NULL))
+    unsigned char digest[CA_FINGERPRINT_SIZE];
+    if (!ca_root_fingerprint(root, digest))
         return error_set(error, "cannot take the CA's fingerprint");
     SCOPED(buffer_release) struct buffer name = BUFFER_UP_TO(NAME_MAX);
     hex_encode(&name, (struct slice){(const char *)digest, FINGERPRINT_BYTES});

@@ -29,6 +29,7 @@ struct home {
     char store_path[PATH_MAX];
     struct master_key *key;
     struct store *store;
+    bool is_new;
 };
 
 static bool put_sealed(struct store_txn *txn, const struct master_key *key, const char *record,
@@ -136,7 +137,7 @@ static bool exists(int folder, const char *name)
     return faccessat(folder, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0 || errno != ENOENT;
 }
 
-static bool create_if_absent(const struct home *home, struct error *error)
+static bool create_if_absent(struct home *home, struct error *error)
 {
     if (exists(AT_FDCWD, home->store_path))
         return true;
@@ -154,6 +155,7 @@ static bool create_if_absent(const struct home *home, struct error *error)
      * volume that we do not own. */
     if (folder_is_empty(home->path))
         (void)fchmod(folder, S_IRWXU);
+    home->is_new = true;
     return populate(home, error);
 }
 
@@ -225,6 +227,11 @@ void home_close(struct home **home)
     }
     free(*home);
     *home = NULL;
+}
+
+bool home_is_new(const struct home *home)
+{
+    return home->is_new;
 }
 
 const char *home_path(const struct home *home)

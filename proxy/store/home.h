@@ -16,6 +16,9 @@ struct home;
 MUST_CHECK struct home *home_open(const char *path, struct error *error);
 void home_close(struct home **home);
 
+/* Whether this opening made it. Of processes that race, that is true for one. */
+bool home_is_new(const struct home *home);
+
 /* These belong to the home. */
 const char *home_path(const struct home *home);
 struct store *home_store(const struct home *home);

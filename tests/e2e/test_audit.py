@@ -107,6 +107,7 @@ def test_follow_prints_each_request_once_and_sees_new_writers(cli, agent, origin
 
 def test_follow_ends_when_its_reader_does(cli):
     follower = cli.start("log", "--follow", stdout=subprocess.PIPE)
+    assert follower.stdout.readline()
     follower.stdout.close()
     try:
         assert follower.wait(PATIENCE) == 0

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import ssl
 import subprocess
 
 import pytest
@@ -41,14 +42,17 @@ def rehashed(lines):
         yield hashed + key + previous + rest[64:]
 
 
-def test_an_empty_log_is_intact(cli):
-    assert cli("log").stdout == ""
+def test_a_new_log_holds_the_making_of_the_ca_and_is_intact(cli):
+    certificate = ssl.PEM_cert_to_DER_cert(cli("ca", "export").stdout)
+    (record,) = cli.records(kind="change")
+    assert (record["action"], record["object"]) == ("add", "ca")
+    assert record["detail"] == f"sha256={hashlib.sha256(certificate).hexdigest()}"
     assert "intact" in cli("log", "verify").stdout
 
 
 def test_commands_share_one_private_file(cli, log):
     assert log.stat().st_mode & 0o077 == 0
-    assert len(cli.records(kind="change")) == 3
+    assert len(cli.records(kind="change", object="rule")) == 3
     report = cli.json("log", "verify")
     assert (report["files"], report["unsigned"], report["remarks"]) == (1, 0, [])
 
@@ -104,7 +108,7 @@ def test_a_cut_end_is_found_and_later_commands_do_not_hide_it(cli, log, kept):
 def test_a_removed_file_is_named_and_the_log_goes_on(cli, log, remove):
     remove(log)
     cli("allow", "four.test")
-    assert len(cli.records(kind="change")) == 1
+    assert len(cli.records(kind="change", object="rule")) == 1
     report = cli.json("log", "verify", status=1)
     assert [(r["file"], "missing" in r["text"]) for r in report["remarks"]] == [(log.name, True)]
 
@@ -120,7 +124,7 @@ def test_a_torn_last_line_is_no_tampering(cli, log):
     assert "unfinished" in cli("log", "verify").stdout
     cli("allow", "four.test")
     assert "unfinished" in cli("log", "verify").stdout
-    assert len(cli.records(kind="change")) == 4
+    assert len(cli.records(kind="change", object="rule")) == 4
 
 
 def with_one_more(lines):
@@ -152,7 +156,7 @@ def test_an_unsigned_end_is_never_passed_off_as_signed(cli, log, tmp_path):
 def test_log_passes_over_damage_and_says_so(cli, log):
     log.write_bytes(log.read_bytes().replace(b"\n", b"\n" + b"\xff" * 3_000_000 + b"\n", 1))
     result = cli("log", "--json")
-    assert len(result.stdout.splitlines()) == 3
+    assert len(result.stdout.splitlines()) == 4
     assert "log verify" in result.stderr
 
 
@@ -166,15 +170,16 @@ def test_racing_commands_all_get_their_records(cli, log):
     racers = [cli.start("allow", f"{n}.test", stdout=subprocess.DEVNULL) for n in "abcdefghijkl"]
     assert [racer.wait() for racer in racers] == [0] * 12
     times = [record["time"] for record in cli.records(kind="change")]
-    assert (len(times), times) == (15, sorted(times))
+    assert (len(times), times) == (16, sorted(times))
     assert cli.json("log", "verify")["remarks"] == []
 
 
 def test_since_takes_durations_dates_and_times(cli, log):
-    second = cli.records(kind="change")[1]["time"]
+    second = cli.records(kind="change")[2]["time"]
     expected = {"1h": 3, "2001-01-01": 3, "2999-01-01 10:00": 0, second: 2}
     expected |= {second.replace("Z", "+01:00"): 3, second.replace("Z", "-01:00"): 0}
-    assert {when: len(cli.records("--since", when, kind="change")) for when in expected} == expected
+    rules = {"kind": "change", "object": "rule"}
+    assert {when: len(cli.records("--since", when, **rules)) for when in expected} == expected
 
 
 @pytest.mark.parametrize(

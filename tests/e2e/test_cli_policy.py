@@ -45,7 +45,7 @@ def test_an_agent_that_cannot_be_added_changes_nothing(cli, words, status, compl
     before = cli.json("agent", "list")
     assert complaint in cli("agent", "add", *words.split(), status=status).stderr
     assert cli.json("agent", "list") == before
-    assert len(cli.records(kind="change")) == 1
+    assert len(cli.records(kind="change", object="agent")) == 1
 
 
 def test_edit_adjusts_an_agent_and_keeps_its_key(cli, agent):
@@ -167,7 +167,7 @@ def test_each_change_has_one_record_and_a_needless_one_has_none(cli, secret):
         "agent rm builder",
     ):
         cli(*words.split())
-    records = cli.records(kind="change")
+    records = cli.records(kind="change")[1:]  # after the making of the CA
     assert [f"{r['action']} {r['object']} {r['name']}" for r in records] == [
         "add secret API_KEY",
         "add agent builder",

@@ -83,7 +83,7 @@ def test_a_half_written_first_store_is_started_afresh(cli):
     (cli.home / "store.new").mkdir(parents=True)
     (cli.home / "store.new/data.mdb").write_bytes(os.urandom(5000))
     cli("ca", "export")
-    assert sorted(path.name for path in cli.home.iterdir()) == ["master.key", "store"]
+    assert [path.name for path in cli.home.glob("store*")] == ["store"]
 
 
 def test_the_key_can_live_elsewhere(cli):
