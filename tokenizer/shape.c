@@ -254,6 +254,14 @@ static void note_part(void *context, struct slice part)
     *(bool *)context = true;
 }
 
+bool shape_is_json_file(const struct secret *secret)
+{
+    struct slice value = secret_expose(secret);
+    bool found = false;
+    struct visitor visitor = {note_part, &found};
+    return is_json_object(value) && visit_json(value, &visitor) && found;
+}
+
 bool shape_is_guardable(const struct secret *secret)
 {
     bool found = false;

@@ -14,6 +14,9 @@ struct slice shape_prefix(const struct secret *secret);
 /* Whether the private part is long enough to be looked for in all traffic. */
 bool shape_is_guardable(const struct secret *secret);
 
+/* Whether the value is a JSON object whose private parts all lie in its strings. */
+bool shape_is_json_file(const struct secret *secret);
+
 typedef void shape_visit(void *context, struct slice part);
 
 /*

@@ -1,6 +1,6 @@
 #include "tokenizer/scan/escape.h"
 
-#include "tokenizer/base/ascii.h"
+#include <string.h>
 
 enum {
     CODE_MAX = 0x10ffff,
@@ -11,6 +11,20 @@ enum {
 };
 
 static const struct escape NONE = {0};
+
+const uint8_t ESCAPE_LETTERS[UINT8_MAX + 1] = {
+    ['"'] = '"',  ['\\'] = '\\', ['/'] = '/',  ['\''] = '\'', ['b'] = '\b',
+    ['f'] = '\f', ['n'] = '\n',  ['r'] = '\r', ['t'] = '\t',
+};
+
+/* clang-format off */
+const uint8_t ESCAPE_DIGITS[UINT8_MAX + 1] = {
+    [0 ... '0' - 1] = 16,       ['0'] = 0, 1, 2, 3, 4, 5, 6, 7, 8, 9,
+    ['9' + 1 ... 'A' - 1] = 16, ['A'] = 10, 11, 12, 13, 14, 15,
+    ['F' + 1 ... 'a' - 1] = 16, ['a'] = 10, 11, 12, 13, 14, 15,
+    ['f' + 1 ... UINT8_MAX] = 16,
+};
+/* clang-format on */
 
 static struct escape of_byte(size_t size, uint32_t byte)
 {
@@ -31,12 +45,13 @@ static struct escape of_code(size_t size, uint32_t code)
 }
 
 /* Reads up to `most` digits from `at`, and returns how many there were. */
-static size_t read_number(struct slice text, size_t at, size_t most, int base, uint32_t *number)
+static inline size_t read_number(struct slice text, size_t at, size_t most, int base,
+                                 uint32_t *number)
 {
     size_t count = 0;
     for (*number = 0; count < most && at + count < text.length; count++) {
-        int digit = ascii_hex_value(text.data[at + count]);
-        if (digit < 0 || digit >= base)
+        int digit = ESCAPE_DIGITS[(uint8_t)text.data[at + count]];
+        if (digit >= base)
             break;
         *number = *number * (uint32_t)base + (uint32_t)digit;
     }
@@ -67,13 +82,9 @@ static struct escape read_unicode(struct slice text)
 
 static struct escape read_backslash(struct slice text)
 {
-    static const char SIMPLE[256] = {
-        ['"'] = '"',  ['\\'] = '\\', ['/'] = '/',  ['\''] = '\'', ['b'] = '\b',
-        ['f'] = '\f', ['n'] = '\n',  ['r'] = '\r', ['t'] = '\t',
-    };
     uint8_t letter = (uint8_t)text.data[1];
-    if (SIMPLE[letter])
-        return of_byte(2, (uint8_t)SIMPLE[letter]);
+    if (ESCAPE_LETTERS[letter])
+        return of_byte(2, ESCAPE_LETTERS[letter]);
     if (letter == 'u')
         return read_unicode(text);
     if (letter == 'x')
@@ -84,7 +95,7 @@ static struct escape read_backslash(struct slice text)
 
 static struct escape read_numeric_reference(struct slice text)
 {
-    bool is_hex = slice_starts_with_nocase(text, SLICE("&#x"));
+    bool is_hex = text.length > 2 && (text.data[2] | 0x20) == 'x';
     size_t at = is_hex ? 3 : 2;
     uint32_t code;
     size_t end = at + read_number(text, at, REFERENCE_DIGITS_MAX, is_hex ? 16 : 10, &code);
@@ -93,27 +104,28 @@ static struct escape read_numeric_reference(struct slice text)
     return of_code(end + 1, code);
 }
 
-/* The names that escaping libraries write for ASCII. */
+/* The names that escaping libraries write for ASCII, placed by their first two letters. */
+#define NAME_SLOT(first, second) (((first)*1 + (second)*4) % 32U)
+
 static struct escape read_named_reference(struct slice text)
 {
-    static const struct {
-        char name[sizeof "&equals;"];
-        uint8_t byte;
-    } NAMES[] = {
-        {"&amp;", '&'}, {"&lt;", '<'},   {"&gt;", '>'},     {"&quot;", '"'},   {"&apos;", '\''},
-        {"&sol;", '/'}, {"&plus;", '+'}, {"&equals;", '='}, {"&lowbar;", '_'}, {"&period;", '.'},
+    static const struct name {
+        char text[sizeof "&equals;" - 1];
+        uint8_t size, byte;
+    } NAMES[32] = {
+#define NAME(first, second, text, byte) [NAME_SLOT(first, second)] = {text, sizeof(text) - 1, byte}
+        NAME('a', 'm', "&amp;", '&'),    NAME('l', 't', "&lt;", '<'),
+        NAME('g', 't', "&gt;", '>'),     NAME('q', 'u', "&quot;", '"'),
+        NAME('a', 'p', "&apos;", '\''),  NAME('s', 'o', "&sol;", '/'),
+        NAME('p', 'l', "&plus;", '+'),   NAME('e', 'q', "&equals;", '='),
+        NAME('l', 'o', "&lowbar;", '_'), NAME('p', 'e', "&period;", '.'),
+#undef NAME
     };
-    if (text.data[1] < 'a' || text.data[1] > 's')
+    if (text.length < 3)
         return NONE;
-    for (size_t i = 0; i < COUNT_OF(NAMES); i++) {
-        const char *name = NAMES[i].name;
-        size_t size = 1;
-        while (name[size] && size < text.length && name[size] == text.data[size])
-            size++;
-        if (!name[size])
-            return of_byte(size, NAMES[i].byte);
-    }
-    return NONE;
+    const struct name *name = &NAMES[NAME_SLOT((unsigned)text.data[1], (unsigned)text.data[2])];
+    bool is_same = name->size <= text.length && !memcmp(text.data, name->text, name->size);
+    return is_same ? of_byte(name->size, name->byte) : NONE;
 }
 
 struct escape escape_read(struct slice text)

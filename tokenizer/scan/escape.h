@@ -13,5 +13,9 @@ struct escape {
     char bytes[ESCAPE_BYTES_MAX];
 };
 
+/* By byte: what it stands for after a backslash, or 0; and its value as a hex digit, or 16. */
+extern const uint8_t ESCAPE_LETTERS[UINT8_MAX + 1];
+extern const uint8_t ESCAPE_DIGITS[UINT8_MAX + 1];
+
 /* The escape that `text`, which is not empty, starts with. */
 struct escape escape_read(struct slice text);

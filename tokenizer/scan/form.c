@@ -53,15 +53,13 @@ static size_t divide_up(size_t amount, size_t unit)
 
 static size_t encode_core(struct form_layer layer, struct slice bytes, char *core)
 {
-    const char *alphabet = ALPHABETS[layer.width];
-    unsigned mask = (1U << layer.width) - 1;
-    unsigned pool = 0;
-    int count = -layer.lead;
-    size_t length = 0;
-    for (size_t i = 0; i < bytes.length; i++) {
-        pool = pool << BYTE | (uint8_t)bytes.data[i];
-        for (count += BYTE; count >= layer.width; count -= layer.width)
-            core[length++] = alphabet[pool >> (count - layer.width) & mask];
+    const unsigned width = layer.width;
+    const char *alphabet = ALPHABETS[width];
+    const size_t length = (bytes.length * BYTE - layer.lead) / width;
+    for (size_t i = 0, bit = layer.lead; i < length; i++, bit += width) {
+        unsigned pair = (unsigned)(uint8_t)bytes.data[bit / BYTE] << BYTE |
+                        (uint8_t)bytes.data[(bit + width - 1) / BYTE];
+        core[i] = alphabet[pair >> (2 * BYTE - width - bit % BYTE) & ((1U << width) - 1)];
     }
     return length;
 }
@@ -98,6 +96,34 @@ size_t form_core(const struct form *form, struct slice block, char core[FORM_COR
         return replace(core, length, '/', '_') || had_plus ? length : 0;
     }
     return length;
+}
+
+/* Of ASCII, only these bytes give base64's last two digits. */
+static bool may_need_url_alphabet(struct slice block)
+{
+    bool found = false;
+    for (size_t i = 0; i < block.length; i++)
+        found |= (uint8_t)block.data[i] >= '~' || (block.data[i] | 1) == '?';
+    return found;
+}
+
+static size_t bytes_for(struct form_layer layer, size_t characters)
+{
+    return layer.width ? divide_up(characters * layer.width + layer.lead, BYTE) : characters;
+}
+
+size_t form_anchor(const struct form *form, struct slice block, char core[FORM_CORE_MAX])
+{
+    if (form->twist == FORM_URL_ALPHABET && !may_need_url_alphabet(block))
+        return 0;
+    if (form->twist == FORM_STRAIGHT)
+        block = slice_take(block, bytes_for(form->inner, bytes_for(form->outer, FORM_ANCHOR)));
+    return form_core(form, block, core);
+}
+
+bool form_is_base64(const struct form *form)
+{
+    return form->outer.width == BASE64;
 }
 
 /* -1 for what is no digit. Case counts in base64 only, where both alphabets are read. */

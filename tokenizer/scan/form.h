@@ -11,7 +11,10 @@
 
 enum {
     FORM_BLOCK_MAX = 31,
-    FORM_CORE_MAX = 2 * FORM_BLOCK_MAX,
+    /* A block with escapes, and that in base64 twice. Only blocks without are spelled in hex. */
+    FORM_TEXT_MAX = 72,
+    FORM_CORE_MAX = 128,
+    FORM_ANCHOR = 16,
     /* FORMS begins with the plain form. */
     FORM_PLAIN = 0,
     /* The first forms: those in which even a value of a few bytes is looked for. */
@@ -48,6 +51,11 @@ struct form_place {
 
 /* Returns the core's length, or 0 if the twist changes nothing and another form has this core. */
 size_t form_core(const struct form *form, struct slice block, char core[FORM_CORE_MAX]);
+
+/* The same, but it may stop after FORM_ANCHOR characters. */
+size_t form_anchor(const struct form *form, struct slice block, char core[FORM_CORE_MAX]);
+
+bool form_is_base64(const struct form *form);
 
 /* Whether `text` spells all of `block` with the core at `at`, and if so where. */
 bool form_verify(const struct form *form, struct slice block, struct slice text, size_t at,

@@ -3,11 +3,13 @@
 
 #include "tokenizer/scan/form.h"
 #include "tokenizer/scan/matcher.h"
+#include "tokenizer/scan/runs.h"
 
 struct hit {
     const struct matcher_entry *entry;
     const struct form *form; /* NULL for the entry's placeholder */
     struct slice block;      /* within the entry's value */
+    const char *escapes;     /* those that the block gained before it was spelled, or NULL */
     struct form_place place; /* within the text */
 };
 
@@ -17,6 +19,9 @@ struct hit_search {
     void (*visit)(void *context, const struct hit *hit);
     void *context;
 };
+
+/* The runs of a text that can hold a hit, at any depth of escapes. The matcher may be NULL. */
+struct runs_filter matcher_filter(const struct matcher *matcher);
 
 /* A NULL matcher finds nothing. */
 void matcher_search(const struct matcher *matcher, const struct hit_search *search);

@@ -5,6 +5,7 @@
 
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/scan/walk.h"
+#include "tokenizer/shape.h"
 
 struct painter {
     char *copy;
@@ -92,6 +93,32 @@ static bool is_settled(const struct painter *painter, struct form_place place)
     return !memchr(painter->settled + place.start, false, place.end - place.start);
 }
 
+/* Whether a place can take other text without cutting an escape. */
+static bool is_replaceable(const struct painter *painter, struct form_place place)
+{
+    const struct view *units = &painter->units;
+    size_t first = unit_at(units, place.start);
+    size_t last = unit_at(units, place.end - 1);
+    return last < units->text.length && units->spans[first].start == place.start &&
+           units->spans[last].end == place.end;
+}
+
+/* A secret that is a JSON file, as it stands: its strings are painted, and its structure stays. */
+static void paint_strings(struct painter *painter, struct slice text, struct form_place place,
+                          char fill)
+{
+    bool is_inside = false;
+    for (size_t i = place.start; i < place.end; i++) {
+        if (text.data[i] == '"') {
+            is_inside = !is_inside;
+        } else if (is_inside) {
+            painter->copy[i] = fill;
+            if (text.data[i] == '\\' && i + 1 < place.end)
+                painter->copy[++i] = fill;
+        }
+    }
+}
+
 static void paint_whole(void *context, const struct view *view, const struct hit *hit)
 {
     struct painter *painter = context;
@@ -106,7 +133,10 @@ static void paint_whole(void *context, const struct view *view, const struct hit
     struct form_place place =
         walk_source_place(view, (struct form_place){start, start + value.length});
     size_t length = place.end - place.start;
-    if (length == value.length && length == hit->entry->placeholder.length)
+    if (length == value.length && shape_is_json_file(hit->entry->value))
+        paint_strings(painter, view->source, place, hit->form->fill);
+    else if (length == value.length && length == hit->entry->placeholder.length &&
+             is_replaceable(painter, place))
         memcpy(painter->copy + place.start, hit->entry->placeholder.data, length);
     else
         paint_place(painter, place, hit->form->fill);

@@ -12,7 +12,7 @@ enum {
 };
 
 struct reporter {
-    const struct finding_sink *sink;
+    const struct scan_rules *rules;
     bool suspects_secret, found_secret;
     /* The latest finding, which a secret's next block would only repeat. */
     const struct matcher_entry *entry;
@@ -22,8 +22,9 @@ struct reporter {
 
 static void report(struct reporter *reporter, const struct hit *hit, const char *escapes)
 {
-    if (!reporter->sink->report || (reporter->entry == hit->entry && reporter->form == hit->form &&
-                                    reporter->escapes == escapes))
+    const struct finding_sink *sink = &reporter->rules->sink;
+    if (!sink->report || (reporter->entry == hit->entry && reporter->form == hit->form &&
+                          reporter->escapes == escapes))
         return;
     reporter->entry = hit->entry;
     reporter->form = hit->form;
@@ -39,7 +40,7 @@ static void report(struct reporter *reporter, const struct hit *hit, const char 
         (void)snprintf(both, sizeof both, "%s+%s", form->name, escapes);
         finding.encoding = both;
     }
-    reporter->sink->report(reporter->sink->context, &finding);
+    sink->report(sink->context, &finding);
 }
 
 static const char *name_escapes(struct slice source)
@@ -73,16 +74,32 @@ static void confirm(void *context, const struct view *view, const struct hit *hi
     struct form_place place = walk_source_place(view, hit->place);
     struct slice source = {view->source.data + place.start, place.end - place.start};
     if (view->depth == 0)
-        report(reporter, hit, NULL);
+        report(reporter, hit, hit->form == &FORMS[FORM_PLAIN] ? hit->escapes : NULL);
     else if (source.length > hit->place.end - hit->place.start)
         report(reporter, hit, name_escapes(source));
 }
 
+static void look_in_runs(void *context, struct slice runs)
+{
+    struct reporter *reporter = context;
+    if (!walk(reporter->rules, view_excerpted(runs), look, reporter))
+        reporter->suspects_secret = true;
+}
+
+bool scan_suspects(const struct scan_rules *rules, struct slice text)
+{
+    struct reporter reporter = {.rules = rules};
+    runs_each(runs_filter_join(matcher_filter(rules->shared), matcher_filter(rules->own)), text,
+              look_in_runs, &reporter);
+    return reporter.suspects_secret;
+}
+
 enum scan_result scan_text(const struct scan_rules *rules, struct slice text)
 {
-    struct reporter reporter = {.sink = &rules->sink};
-    if (!walk(rules, view_excerpted(text), look, &reporter) ||
-        (reporter.suspects_secret && !walk(rules, view_mapped(text), confirm, &reporter)))
+    if (!scan_suspects(rules, text))
+        return SCAN_CLEAN;
+    struct reporter reporter = {.rules = rules};
+    if (!walk(rules, view_mapped(text), confirm, &reporter))
         return SCAN_FAILED;
     return reporter.found_secret ? SCAN_SECRET : SCAN_CLEAN;
 }
@@ -114,7 +131,7 @@ enum scan_result scan_host(const struct scan_rules *rules, struct slice host)
     if (joined.failed)
         return SCAN_FAILED;
 
-    struct reporter reporter = {.sink = &rules->sink};
+    struct reporter reporter = {.rules = rules};
     const struct slice spellings[] = {host, buffer_view(&joined)};
     for (size_t i = 0; i < COUNT_OF(spellings); i++) {
         struct hit_search search = {spellings[i], true, report_in_host, &reporter};

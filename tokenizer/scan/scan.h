@@ -28,6 +28,9 @@ enum scan_result {
 
 MUST_CHECK enum scan_result scan_text(const struct scan_rules *rules, struct slice text);
 
+/* The quick part of scan_text: false if the text is clean. It reports placeholders only. */
+MUST_CHECK bool scan_suspects(const struct scan_rules *rules, struct slice text);
+
 /* Also masks each secret in place. No mask holds a control byte that the text did not. */
 MUST_CHECK enum scan_result scan_mask(const struct scan_rules *rules, char *text, size_t length);
 

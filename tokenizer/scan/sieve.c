@@ -2,12 +2,16 @@
 
 #include <string.h>
 
+#include "tokenizer/base/ascii.h"
 #include "tokenizer/scan/credential.h"
 #include "tokenizer/scan/mask.h"
 #include "tokenizer/scan/view.h"
 
 enum {
-    TAIL_MAX = SIEVE_CONTEXT + SIEVE_HOLD_MAX
+    TAIL_MAX = SIEVE_CONTEXT + SIEVE_HOLD_MAX,
+    /* So much of a long piece is scanned with the tail, and then all of it where it lies. */
+    SEAM = SIEVE_HOLD_MAX,
+    LONG_PIECE_MIN = 4 * TAIL_MAX,
 };
 
 _Static_assert((int)CREDENTIAL_REACH <= SIEVE_CONTEXT, "no split hides a credential");
@@ -53,9 +57,21 @@ static bool continues_token(struct slice text, size_t at)
     }
 }
 
+/* Where the blanks that end at `end` begin, if they follow a line break, bare or escaped. */
+static size_t skip_indentation(struct slice text, size_t end, size_t floor)
+{
+    size_t start = end;
+    while (start > floor && ascii_is_one_of(text.data[start - 1], " \t"))
+        start--;
+    struct slice before = slice_take(text, start);
+    bool indents = slice_ends_with(before, SLICE("\n")) || slice_ends_with(before, SLICE("\\n"));
+    return indents ? start : end;
+}
+
 /*
- * The length of the trailing run, up to `most`. A line break may lie inside it, as in wrapped
- * base64, but cannot begin it, so that a line of JSON is not kept waiting. A blank line ends it.
+ * The length of the trailing run, up to `most`. A line break and its indentation may lie inside it,
+ * as in wrapped base64, but cannot begin it, so that a line of JSON is not kept waiting. A blank
+ * line ends it.
  */
 static size_t trailing_run(struct slice text, size_t most)
 {
@@ -67,6 +83,11 @@ static size_t trailing_run(struct slice text, size_t most)
         if (continues_token(text, at)) {
             run = count;
             breaks = 0;
+            continue;
+        }
+        size_t indentation = skip_indentation(text, at + 1, text.length - most);
+        if (indentation <= at) {
+            count += at - indentation;
             continue;
         }
         bool starts_crlf = c == '\r' && count > 1 && text.data[at + 1] == '\n';
@@ -98,6 +119,13 @@ static bool append_masked(const struct sieve *sieve, struct slice window, size_t
     return true;
 }
 
+static struct credential_window window_of(const struct sieve *sieve, struct slice text,
+                                          enum sieve_edge edge)
+{
+    return (struct credential_window){text, .open_start = sieve->released > SIEVE_CONTEXT,
+                                      .open_end = edge == SIEVE_MORE || edge == SIEVE_FLOWING};
+}
+
 /* A credential that is refused stops even a sieve that masks, since its extent is not known. */
 static enum scan_result judge(struct sieve *sieve, struct slice window, size_t fresh,
                               enum sieve_edge edge)
@@ -109,12 +137,20 @@ static enum scan_result judge(struct sieve *sieve, struct slice window, size_t f
     if (result == SCAN_FAILED || (result == SCAN_SECRET && !sieve->masks))
         return result;
 
-    const struct credential_window seen = {window, .open_start = sieve->released > SIEVE_CONTEXT,
-                                           .open_end = edge == SIEVE_MORE || edge == SIEVE_FLOWING};
-    if (!credential_refuses(sieve->rules, seen))
+    if (!credential_refuses(sieve->rules, window_of(sieve, window, edge)))
         return result;
     sieve->masks = false;
     return SCAN_SECRET;
+}
+
+/* Keeps the end of `window` as the tail: the context, and all from `end` on. */
+static void keep_tail(struct sieve *sieve, struct slice window, size_t end, enum sieve_edge edge)
+{
+    sieve->held = window.length - end;
+    buffer_clear(&sieve->tail);
+    if (edge != SIEVE_END)
+        buffer_append(&sieve->tail,
+                      slice_drop(window, end > SIEVE_CONTEXT ? end - SIEVE_CONTEXT : 0));
 }
 
 /* `window` is the tail and then `fresh` new bytes. */
@@ -133,13 +169,61 @@ static enum scan_result sift(struct sieve *sieve, struct slice window, size_t fr
         return SCAN_FAILED;
 
     sieve->released += end - start;
-    sieve->held = window.length - end;
     sieve->tail_is_clean = result == SCAN_CLEAN;
-    buffer_clear(&sieve->tail);
-    if (edge != SIEVE_END)
-        buffer_append(&sieve->tail,
-                      slice_drop(window, end > SIEVE_CONTEXT ? end - SIEVE_CONTEXT : 0));
+    keep_tail(sieve, window, end, edge);
     return sieve->tail.failed || (output && output->failed) ? SCAN_FAILED : result;
+}
+
+/* The tail and `piece` as one text. On the stack, so that an idle stream owns only its tail. */
+static struct slice join(const struct sieve *sieve, struct slice piece, char *memory)
+{
+    struct slice tail = buffer_view(&sieve->tail);
+    memcpy(memory, tail.data, tail.length);
+    if (piece.length)
+        memcpy(memory + tail.length, piece.data, piece.length);
+    return (struct slice){memory, tail.length + piece.length};
+}
+
+static bool is_clean(const struct scan_rules *rules, struct credential_window window)
+{
+    return !scan_suspects(rules, window.text) && !credential_refuses(rules, window);
+}
+
+static bool is_clean_in_place(const struct sieve *sieve, struct slice piece, enum sieve_edge edge)
+{
+    char memory[TAIL_MAX + SEAM] UNINITIALIZED;
+    struct credential_window seam =
+        window_of(sieve, join(sieve, slice_take(piece, SEAM), memory), SIEVE_MORE);
+    struct credential_window rest = window_of(sieve, piece, edge);
+    rest.open_start = true;
+    bool are_clean = is_clean(sieve->rules, seam) && is_clean(sieve->rules, rest);
+    explicit_bzero(memory, seam.text.length);
+    return are_clean;
+}
+
+static enum scan_result pass_clean(struct sieve *sieve, struct slice piece, enum sieve_edge edge,
+                                   struct buffer *output)
+{
+    struct slice tail = buffer_view(&sieve->tail);
+    size_t end = piece.length - hold_back(piece, piece.length, edge);
+    if (output) {
+        buffer_append(output, slice_drop(tail, tail.length - sieve->held));
+        buffer_append(output, slice_take(piece, end));
+    }
+    sieve->released += sieve->held + end;
+    sieve->tail_is_clean = true;
+    keep_tail(sieve, piece, end, edge);
+    return sieve->tail.failed || (output && output->failed) ? SCAN_FAILED : SCAN_CLEAN;
+}
+
+static __attribute__((noinline)) enum scan_result
+sift_joined(struct sieve *sieve, struct slice piece, enum sieve_edge edge, struct buffer *output)
+{
+    char memory[TAIL_MAX + SIEVE_PIECE_MAX] UNINITIALIZED;
+    struct slice window = join(sieve, piece, memory);
+    enum scan_result result = sift(sieve, window, piece.length, edge, output);
+    explicit_bzero(memory, window.length);
+    return result;
 }
 
 enum scan_result sieve_feed(struct sieve *sieve, struct slice piece, enum sieve_edge edge,
@@ -152,14 +236,7 @@ enum scan_result sieve_feed(struct sieve *sieve, struct slice piece, enum sieve_
         return sift(sieve, piece, piece.length, edge, output);
     if (piece.length > SIEVE_PIECE_MAX)
         return SCAN_FAILED;
-
-    /* On the stack, so that an idle stream owns nothing but its tail. */
-    char memory[TAIL_MAX + SIEVE_PIECE_MAX] UNINITIALIZED;
-    struct slice window = {memory, tail.length + piece.length};
-    memcpy(memory, tail.data, tail.length);
-    if (piece.length)
-        memcpy(memory + tail.length, piece.data, piece.length);
-    enum scan_result result = sift(sieve, window, piece.length, edge, output);
-    explicit_bzero(memory, window.length);
-    return result;
+    if (piece.length >= LONG_PIECE_MIN && is_clean_in_place(sieve, piece, edge))
+        return pass_clean(sieve, piece, edge, output);
+    return sift_joined(sieve, piece, edge, output);
 }

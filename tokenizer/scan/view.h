@@ -1,7 +1,7 @@
 /*
  * A text with layers of escapes peeled off. Each peel decodes every escape once, and drops line
- * breaks and NULs between visible characters, which joins wrapped lines and reads UTF-16. A text is
- * searched at every depth, since a secret may itself hold what looks like an escape.
+ * breaks, the indentation after them, and NULs, which joins wrapped lines and reads UTF-16. A text
+ * is searched at every depth, since a secret may itself hold what looks like an escape.
  */
 #pragma once
 
@@ -38,5 +38,8 @@ void view_release(struct view *view);
 /* False if that changed nothing, if the view is as deep as it goes, or if it has failed. */
 bool view_peel(struct view *view);
 
-/* Whether a peel may drop this byte. */
+/* Whether the text has a byte at which a peel may start a change. */
+bool view_may_change(struct slice text);
+
+/* Whether a peel may drop this byte wherever it stands. */
 bool view_drops(char c);

@@ -1,0 +1,50 @@
+/* Sixteen bytes at a time, in the compiler's portable vectors. A test gives all ones or all zeros.
+ */
+#pragma once
+
+#include <stdint.h>
+#include <string.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+enum {
+    LANE = 16,
+    /* Four lanes: a bit for each of these bytes fills a word. */
+    STRIDE = 64,
+};
+
+/* Bytes outside ASCII are negative. */
+typedef signed char lane __attribute__((vector_size(LANE)));
+
+static inline lane lane_at(const char *at)
+{
+    lane bytes;
+    memcpy(&bytes, at, sizeof bytes);
+    return bytes;
+}
+
+/* Moves `first` to the lowest value, so that one comparison tests both ends. */
+static inline lane lane_within(lane bytes, char first, char last)
+{
+    typedef unsigned char wrapping __attribute__((vector_size(LANE)));
+    return (lane)((wrapping)bytes + (uint8_t)(0x80 - first)) < (int8_t)(last - first - INT8_MAX);
+}
+
+static inline lane lane_is_letter(lane bytes, char last)
+{
+    return lane_within(bytes | 0x20, 'a', last);
+}
+
+/* The top bit of each byte. */
+static inline uint64_t lane_bits(lane bytes)
+{
+#ifdef __SSE2__
+    return (uint32_t)_mm_movemask_epi8((__m128i)bytes);
+#else
+    uint64_t bits = 0;
+    for (unsigned i = 0; i < LANE; i++)
+        bits |= (uint64_t)(bytes[i] < 0) << i;
+    return bits;
+#endif
+}
