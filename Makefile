@@ -3,6 +3,7 @@
 # make demo      shows a swap, a refused leak, a masked echo and the log, with no key or network
 # make test      installs what is missing, and runs every test (SANITIZE=1: under ASan and UBSan)
 # make lint      checks layout, static analysis, banned calls and the direction of includes
+# make bench     measures speed
 # make install   honours PREFIX and DESTDIR
 #
 # V=1 shows whole commands. WERROR=1 makes warnings errors.
@@ -138,5 +139,5 @@ test:
 test-unit: $(UNIT_TESTS)
 	@$(PYTHON) tests/run.py $(UNIT_TESTS)
 
-include tests/bench/matcher.mk
+include tests/bench/bench.mk
 include tests/lint/lint.mk
