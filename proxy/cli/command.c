@@ -143,6 +143,12 @@ static bool takes_rest(const struct command *command)
     return slice_ends_with(slice_of(command->operands), SLICE("..."));
 }
 
+/* The options that follow another program's name are that program's. */
+static bool wraps_command(const struct command *command)
+{
+    return slice_ends_with(slice_of(command->operands), SLICE("COMMAND..."));
+}
+
 /* A surplus word is never repeated: it may be a secret's value, put where it does not belong. */
 static bool check_operands(struct call *call)
 {
@@ -166,7 +172,7 @@ static bool parse_words(struct call *call, char *const *words)
         const char *word = *words;
         if (options_ended || word[0] != '-' || !word[1]) {
             call->operands[call->operand_count++] = word;
-            options_ended = options_ended || takes_rest(call->command);
+            options_ended = options_ended || wraps_command(call->command);
         } else if (strcmp(word, "--") == 0) {
             options_ended = true;
         } else if (strcmp(word, "-h") == 0) {

@@ -20,6 +20,7 @@ const struct command *const commands[] = {
     &rule_list_command,
     &rule_rm_command,
     &check_command,
+    &scan_command,
     &env_command,
     &log_command,
     &log_verify_command,

@@ -24,6 +24,7 @@ extern const struct command deny_command;
 extern const struct command rule_list_command;
 extern const struct command rule_rm_command;
 extern const struct command check_command;
+extern const struct command scan_command;
 extern const struct command env_command;
 extern const struct command log_command;
 extern const struct command log_verify_command;

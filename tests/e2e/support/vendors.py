@@ -49,7 +49,10 @@ def each_shape():
         ("Slack token", f"xoxb-{digits(12)}-{digits(13)}-{mixed(24)}"),
         ("Slack token", f"xoxp-{digits(12)}-{digits(12)}-{digits(13)}-{hexadecimal(32)}"),
         ("Slack token", f"xapp-1-A{digits(10)}-{digits(13)}-{hexadecimal(64)}"),
-        ("Slack webhook", f"https://hooks.slack.com/services/T{digits(8)}/B{digits(10)}/{mixed(24)}"),
+        (
+            "Slack webhook",
+            f"https://hooks.slack.com/services/T{digits(8)}/B{digits(10)}/{mixed(24)}",
+        ),
         *(("Stripe key", f"{kind}k_live_{mixed(99)}") for kind in "sr"),
         ("SendGrid key", f"SG.{mixed(22, URL_SAFE)}.{mixed(43, URL_SAFE)}"),
         ("Shopify token", f"shpat_{hexadecimal(32)}"),
