@@ -1,24 +1,19 @@
 #include "tokenizer/scan/credential.h"
 
 #include <string.h>
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
 
 #include "tokenizer/scan/credential_shape.h"
 #include "tokenizer/scan/hit.h"
+#include "tokenizer/scan/lane.h"
 
 enum {
-    LANES = 16,
     /* A word of bits covers this many bytes, and the run that must follow the last of them. */
-    STRIDE = 64 - CREDENTIAL_RUN_MIN,
+    STEP = 64 - CREDENTIAL_RUN_MIN,
     /* How far a placeholder or a secret may stick out of the token that it holds. */
     MARGIN = 32,
 };
 
-_Static_assert(STRIDE == 3 * LANES, "a step classifies three vectors");
-
-typedef int8_t lanes __attribute__((vector_size(LANES)));
+_Static_assert(STEP == 3 * LANE, "a step classifies three vectors");
 
 /* A bit for each byte. */
 struct classes {
@@ -26,26 +21,12 @@ struct classes {
     uint64_t joints; /* `-`, `_` and `.` */
 };
 
-static inline uint64_t bits_of(lanes truths)
-{
-#ifdef __SSE2__
-    return (uint32_t)_mm_movemask_epi8((__m128i)truths);
-#else
-    uint64_t halves[2];
-    truths &= (lanes){1, 2, 4, 8, 16, 32, 64, -128, 1, 2, 4, 8, 16, 32, 64, -128};
-    memcpy(halves, &truths, sizeof halves);
-    const uint64_t sum = UINT64_C(0x0101010101010101);
-    return (halves[0] * sum >> 56) | (halves[1] * sum >> 56 << 8);
-#endif
-}
-
 static inline void classify(struct classes *classes, const char *text, unsigned shift)
 {
-    lanes bytes;
-    memcpy(&bytes, text, sizeof bytes);
-    lanes solid = bytes > ',';
-    classes->solid |= bits_of(solid) << shift;
-    classes->joints |= bits_of((solid & (bytes < '/')) | (bytes == '_')) << shift;
+    lane bytes = lane_at(text);
+    lane solid = bytes > ',';
+    classes->solid |= lane_bits(solid) << shift;
+    classes->joints |= lane_bits((solid & (bytes < '/')) | (bytes == '_')) << shift;
 }
 
 /* The joints that a long run follows, as in a token, or that begin five, as in `-----BEGIN`. */
@@ -60,7 +41,7 @@ static inline uint64_t anchors_in(struct classes classes)
     four &= four >> 1;
     four &= four >> 2;
     uint64_t letter = (classes.solid ^ classes.joints) >> 5;
-    return classes.joints & (run | (four & letter)) & ((UINT64_C(1) << STRIDE) - 1);
+    return classes.joints & (run | (four & letter)) & ((UINT64_C(1) << STEP) - 1);
 }
 
 struct search {
@@ -96,7 +77,7 @@ static bool is_registered(const struct search *search, const struct credential *
     return overlap.found;
 }
 
-static void examine(struct search *search, size_t anchor)
+__attribute__((noinline)) static void examine(struct search *search, size_t anchor)
 {
     struct credential credential;
     if (!credential_at(&search->window, anchor, &credential) ||
@@ -120,17 +101,17 @@ static void search_window(struct search *search)
     if (text.length <= CREDENTIAL_RUN_MIN)
         return;
     struct classes classes = {0};
-    classify(&classes, text.data, STRIDE);
-    char padded[STRIDE] = {0};
-    for (size_t at = 0; at + LANES < text.length; at += STRIDE) {
-        const char *fresh = text.data + at + LANES;
-        size_t left = text.length - at - LANES;
-        if (left < STRIDE)
+    classify(&classes, text.data, STEP);
+    char padded[STEP] = {0};
+    for (size_t at = 0; at + LANE < text.length; at += STEP) {
+        const char *fresh = text.data + at + LANE;
+        size_t left = text.length - at - LANE;
+        if (left < STEP)
             fresh = memcpy(padded, fresh, left);
-        classes = (struct classes){classes.solid >> STRIDE, classes.joints >> STRIDE};
-        classify(&classes, fresh, LANES);
-        classify(&classes, fresh + LANES, 2 * LANES);
-        classify(&classes, fresh + LANES + LANES, 3 * LANES);
+        classes = (struct classes){classes.solid >> STEP, classes.joints >> STEP};
+        classify(&classes, fresh, LANE);
+        classify(&classes, fresh + LANE, 2 * LANE);
+        classify(&classes, fresh + LANE + LANE, 3 * LANE);
         for (uint64_t anchors = anchors_in(classes); anchors; anchors &= anchors - 1)
             examine(search, at + (size_t)__builtin_ctzll(anchors));
     }
