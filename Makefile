@@ -140,4 +140,5 @@ test-unit: $(UNIT_TESTS)
 	@$(PYTHON) tests/run.py $(UNIT_TESTS)
 
 include tests/bench/bench.mk
+include tests/e2e/corpus.mk
 include tests/lint/lint.mk
