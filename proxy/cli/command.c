@@ -7,6 +7,8 @@
 
 #include "proxy/cli/new_home.h"
 #include "proxy/cli/spelling.h"
+#include "proxy/policy/snapshot.h"
+#include "tokenizer/scan/scan.h"
 
 struct option_use {
     const struct cli_option *option;
@@ -274,7 +276,24 @@ struct home *call_open_home(struct call *call)
     struct home *home = home_open(call_value(call, &home_option), &call->error);
     if (home && home_is_new(home))
         new_home_record(home);
+    call->opened_home = home != NULL;
     return home;
+}
+
+void call_censor_error(struct call *call)
+{
+    if (!call->opened_home || !call->error.text[0])
+        return;
+    struct error ignored;
+    SCOPED(home_close) struct home *home = home_open(call_value(call, &home_option), &ignored);
+    SCOPED(snapshot_release)
+    struct snapshot *snapshot = home ? snapshot_load(home, &ignored) : NULL;
+    if (!snapshot)
+        return;
+    const struct scan_rules rules = {.shared = snapshot_matcher(snapshot)};
+    if (scan_text(&rules, slice_of(call->error.text)) == SCAN_SECRET)
+        error_set(&call->error,
+                  "an argument holds a real secret; give a secret's name, never its value");
 }
 
 struct store_txn *call_begin_reading(struct call *call, const struct home *home)

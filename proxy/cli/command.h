@@ -51,6 +51,7 @@ struct call {
     size_t operand_count;
     struct error error;
     int failure_status; /* the exit status if the command returns false */
+    bool opened_home;
 
     struct option_use *uses;
     size_t use_count;
@@ -76,5 +77,11 @@ bool call_blame(struct call *call, const struct cli_option *option /* or NULL, f
 
 /* Opens the home that the call names. NULL, with the call's error set, if that fails. */
 MUST_CHECK struct home *call_open_home(struct call *call);
+/*
+ * Errors quote arguments, and `--secret "$KEY"` is a likely slip. If the call came as far as
+ * opening its home, which must be closed again, this replaces an error that holds one of its
+ * secrets.
+ */
+void call_censor_error(struct call *call);
 /* The same for a read transaction. It passes on the failure that a NULL home stands for. */
 MUST_CHECK struct store_txn *call_begin_reading(struct call *call, const struct home *home);

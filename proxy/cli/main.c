@@ -135,6 +135,7 @@ static int run_command(const struct command *command, char **words)
         return EXIT_STATUS_OK;
 
     (void)fflush(stdout);
+    call_censor_error(&call);
     if (call.error.text[0])
         text_notice("%s", call.error.text);
     if (call.error.text[0] && call.failure_status == EXIT_STATUS_USAGE)

@@ -156,3 +156,9 @@ def test_rm_withdraws_the_grants_for_good(cli, agent):
 @pytest.mark.parametrize("words", ["show", "edit --private", "rotate", "rm"])
 def test_an_unknown_secret_is_an_error(cli, words):
     assert "no secret NOPE" in cli("secret", *words.split(), "NOPE", status=1).stderr
+
+
+@pytest.mark.parametrize("words", ["agent add bot --secret", "secret show", "rule rm", "env"])
+def test_an_error_does_not_repeat_a_value_given_for_a_name(cli, words):
+    secret = cli.add_secret("TOKEN", "--host", "a.test")
+    assert "holds a real secret" in cli(*words.split(), secret.value, status=1).stderr
