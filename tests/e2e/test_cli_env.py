@@ -135,4 +135,6 @@ def test_two_secrets_of_one_agent_cannot_share_a_variable(cli, agent):
 @pytest.mark.parametrize("name", ["TOKEN", "API_KEY"])
 def test_a_real_secret_cannot_become_a_variables_name(cli, agent, name):
     token = cli.add_secret("TOKEN", "--host", "b.test", value="k" + os.urandom(16).hex())
-    assert "holds a real secret" in cli("secret", "edit", name, "--env", token.value, status=1).stderr
+    assert (
+        "holds a real secret" in cli("secret", "edit", name, "--env", token.value, status=1).stderr
+    )
