@@ -1,5 +1,6 @@
 #include "proxy/exchange/refusal.h"
 
+#include "proxy/exchange/git_push.h"
 #include "proxy/exchange/reply.h"
 #include "tokenizer/base/encode.h"
 #include "tokenizer/base/json_text.h"
@@ -115,7 +116,11 @@ void refusal_send(const struct refusal *refusal, const char *id, const struct ht
         reply_send(client, request, &reply);
         return;
     }
-    if (request && accepts_json(request)) {
+    if (request && git_push_is(request) && reply.status != 407) {
+        reply.status = 200;
+        reply.type = GIT_PUSH_RESULT_TYPE;
+        git_push_append_error(&body, buffer_view(&explanation));
+    } else if (request && accepts_json(request)) {
         reply.type = "application/json";
         append_json(&body, refusal, id, buffer_view(&explanation));
     } else if (request && is_for_s3(request)) {

@@ -3,22 +3,16 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tokenizer/scan/held.h"
-#include "tokenizer/scan/sieve.h"
+#include "tokenizer/scan/gate.h"
 #include "tokenizer/unpack/chain.h"
 
 enum {
     /* Coded bytes that may wait. The longest honest wait is for a zstd block, of 128 KiB. */
     WAITING_MAX = 1024 * 1024,
-    /* A step ends once it has handled this many bytes; a turn counts for some, however idle. */
-    STEP_WORK = 128 * 1024,
-    TURN_WORK = 1024,
     /* An emptied queue keeps no more memory than this. */
     IDLE_CAPACITY_MAX = 2048,
 };
 
-_Static_assert(STEP_WORK + SIEVE_PIECE_MAX + SIEVE_HOLD_MAX <= GUARD_OUTPUT_MAX,
-               "a step's output is bounded");
 _Static_assert((int)CHAIN_PIECE_MAX <= SIEVE_PIECE_MAX, "a sieve takes what a chain gives");
 
 enum phase {
@@ -42,22 +36,19 @@ struct coded {
     uint64_t passed; /* the offset in the body of the first waiting byte */
     size_t read;     /* how many waiting bytes the chain has taken */
     struct chain *chain;
+    struct gate gate; /* for the decoded body */
     /*
-     * One for the body as it came and one after each decoder. All but the last are there for what
-     * a decoder skips: gzip's names and comments, skippable zstd frames, brotli's metadata.
+     * One for the input of each decoder, for what it skips: gzip's names and comments, skippable
+     * zstd frames, brotli's metadata.
      */
     struct sieve sieves[];
 };
 
-static struct sieve *plain_sieve(struct coded *coded)
-{
-    return &coded->sieves[coded->codings.count];
-}
-
 static void drop_decoders(struct coded *coded)
 {
     chain_free(&coded->chain);
-    for (size_t i = 0; i <= coded->codings.count; i++)
+    gate_release(&coded->gate);
+    for (size_t i = 0; i < coded->codings.count; i++)
         sieve_release(&coded->sieves[i]);
 }
 
@@ -67,13 +58,16 @@ static void begin(struct coded *coded, enum phase phase)
     drop_decoders(coded);
     coded->phase = phase;
     coded->read = 0;
-    for (size_t i = 0; i <= coded->codings.count; i++)
+    bool was_judged = coded->whole && phase != PHASE_JUDGING;
+    gate_init(&coded->gate, &coded->rules, coded->decodes,
+              coded->mode != GUARD_MASK_INBOUND && !was_judged, coded->waiting.budget);
+    for (size_t i = 0; i < coded->codings.count; i++)
         coded->sieves[i] = sieve_make(&coded->rules, coded->decodes);
 }
 
 struct coded *coded_new(const struct guard_options *options, const struct coding_list *codings)
 {
-    struct coded *coded = calloc(1, sizeof *coded + (codings->count + 1) * sizeof(struct sieve));
+    struct coded *coded = calloc(1, sizeof *coded + codings->count * sizeof(struct sieve));
     if (!coded)
         return NULL;
     coded->rules = options->rules;
@@ -103,20 +97,26 @@ static enum guard_status unscannable(struct coded *coded, const char *problem)
 }
 
 /* Here and below, GUARD_BUSY means that the step may go on. */
+static enum guard_status sift(struct coded *coded, size_t level, struct slice piece,
+                              enum sieve_edge edge, struct buffer *output)
+{
+    if (level == coded->codings.count)
+        return gate_feed(&coded->gate, piece, edge, coded->passed + coded->read,
+                         coded->phase == PHASE_DECODING ? output : NULL);
+    /* What a decoder skips does not reach a decoded body. */
+    enum scan_result result =
+        coded->decodes ? SCAN_CLEAN : sieve_feed(&coded->sieves[level], piece, edge, NULL);
+    if (result == SCAN_CLEAN)
+        return GUARD_BUSY;
+    return result == SCAN_SECRET ? GUARD_LEAK : GUARD_OVERLOADED;
+}
+
 static enum guard_status judge(struct coded *coded, size_t level, struct slice piece,
                                enum sieve_edge edge, struct buffer *output)
 {
-    /* What a decoder skips does not reach a decoded body. */
-    if (level < coded->codings.count && coded->decodes)
-        return GUARD_BUSY;
-    enum scan_result result = sieve_feed(&coded->sieves[level], piece, edge,
-                                         coded->phase == PHASE_DECODING ? output : NULL);
-    if (result == SCAN_FAILED)
-        return GUARD_OVERLOADED;
-    if (result == SCAN_CLEAN || coded->sieves[level].masks)
-        return GUARD_BUSY;
-    if (coded->mode != GUARD_MASK_INBOUND || coded->committed)
-        return GUARD_LEAK;
+    enum guard_status status = sift(coded, level, piece, edge, output);
+    if (status != GUARD_LEAK || coded->mode != GUARD_MASK_INBOUND || coded->committed)
+        return status;
     coded->decodes = true;
     begin(coded, coded->whole ? PHASE_JUDGING : PHASE_DECODING);
     return GUARD_BUSY;
@@ -143,7 +143,7 @@ static void drop_waiting(struct coded *coded, size_t count)
 
 static void pass_waiting(struct coded *coded, size_t count, struct buffer *output)
 {
-    count = count < STEP_WORK ? count : STEP_WORK;
+    count = count < GATE_STEP_WORK ? count : GATE_STEP_WORK;
     buffer_append(output, slice_take(buffer_view(&coded->waiting.bytes), count));
     drop_waiting(coded, count);
 }
@@ -171,7 +171,7 @@ static enum guard_status reach_edge(struct coded *coded, enum guard_edge edge,
 {
     enum guard_status status =
         judge(coded, coded->codings.count, SLICE(""), sieve_edge_of(edge), output);
-    if (status != GUARD_BUSY)
+    if (status != GUARD_BUSY || gate_is_busy(&coded->gate))
         return status;
     return edge == GUARD_END ? finish(coded) : GUARD_HUNGRY;
 }
@@ -179,6 +179,8 @@ static enum guard_status reach_edge(struct coded *coded, enum guard_edge edge,
 static enum guard_status turn(struct coded *coded, struct slice *input, enum guard_edge edge,
                               struct buffer *output, size_t *work)
 {
+    if (gate_is_busy(&coded->gate))
+        return gate_turn(&coded->gate, output, work);
     if (!coded->chain)
         coded->chain = chain_new(&coded->codings, coded->waiting.budget);
     if (!coded->chain)
@@ -213,15 +215,15 @@ static enum guard_status settle(struct coded *coded, enum guard_status status,
     }
     if (coded->phase == PHASE_PASSING) {
         pass_waiting(coded, waiting, output);
-        return waiting > STEP_WORK ? GUARD_BUSY : GUARD_DONE;
+        return waiting > GATE_STEP_WORK ? GUARD_BUSY : GUARD_DONE;
     }
     /* The first output gives up the chance to mask, so it waits for what has already arrived. */
     bool may_still_mask = !coded->committed && status == GUARD_BUSY && waiting <= GUARD_WHOLE_MAX;
     if (coded->whole || !coded->chain || may_still_mask)
         return status;
-    size_t cleared = chain_cleared(coded->chain, plain_sieve(coded)->released) - coded->passed;
+    size_t cleared = chain_cleared(coded->chain, gate_cleared(&coded->gate)) - coded->passed;
     pass_waiting(coded, cleared, output);
-    return cleared > STEP_WORK ? GUARD_BUSY : status;
+    return cleared > GATE_STEP_WORK ? GUARD_BUSY : status;
 }
 
 enum guard_status coded_step(struct coded *coded, struct slice *input, enum guard_edge edge,
@@ -229,8 +231,9 @@ enum guard_status coded_step(struct coded *coded, struct slice *input, enum guar
 {
     size_t before = buffer_length(output);
     enum guard_status status = GUARD_BUSY;
-    for (size_t work = 0; status == GUARD_BUSY && work < STEP_WORK && coded->phase != PHASE_PASSING;
-         work += TURN_WORK)
+    for (size_t work = 0;
+         status == GUARD_BUSY && work < GATE_STEP_WORK && coded->phase != PHASE_PASSING;
+         work += GATE_TURN_WORK)
         status = turn(coded, input, edge, output, &work);
     if (status == GUARD_BUSY || status == GUARD_HUNGRY)
         status = settle(coded, status, output);
@@ -243,7 +246,7 @@ enum guard_status coded_step(struct coded *coded, struct slice *input, enum guar
 
 bool coded_holds_back(const struct coded *coded)
 {
-    return !coded->whole && coded->sieves[coded->codings.count].held > 0;
+    return !coded->whole && coded->gate.sieve.held > 0;
 }
 
 bool coded_commit(struct coded *coded)
@@ -254,5 +257,5 @@ bool coded_commit(struct coded *coded)
 
 const char *coded_problem(const struct coded *coded)
 {
-    return coded->problem;
+    return coded->problem ? coded->problem : coded->gate.problem;
 }

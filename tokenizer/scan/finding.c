@@ -6,6 +6,7 @@ const char *finding_kind_name(enum finding_kind kind)
         [FINDING_SECRET] = "secret",
         [FINDING_PLACEHOLDER] = "placeholder",
         [FINDING_CREDENTIAL] = "credential_pattern",
+        [FINDING_UNREADABLE_CONTAINER] = "unreadable_container",
     };
     return names[kind];
 }

@@ -4,7 +4,8 @@
 enum finding_kind {
     FINDING_SECRET,
     FINDING_PLACEHOLDER,
-    FINDING_CREDENTIAL, /* not registered: its name is that of its shape */
+    FINDING_CREDENTIAL,           /* not registered: its name is that of its shape */
+    FINDING_UNREADABLE_CONTAINER, /* damaged, encrypted or of a kind that is not read; no name */
 };
 
 struct finding {

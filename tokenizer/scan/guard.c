@@ -3,17 +3,8 @@
 #include <stdlib.h>
 
 #include "tokenizer/scan/coded.h"
-#include "tokenizer/scan/held.h"
-#include "tokenizer/scan/sieve.h"
+#include "tokenizer/scan/gate.h"
 #include "tokenizer/unpack/coding.h"
-
-enum {
-    PIECES_PER_STEP = 4
-};
-
-_Static_assert(PIECES_PER_STEP *SIEVE_PIECE_MAX + SIEVE_HOLD_MAX <= GUARD_OUTPUT_MAX &&
-                   GUARD_WHOLE_MAX <= GUARD_OUTPUT_MAX,
-               "a step's output is bounded");
 
 struct guard {
     struct scan_rules rules;
@@ -24,7 +15,8 @@ struct guard {
 
     /* A body with content codings is all in the hands of `coded`; the rest serves one without. */
     struct coded *coded;
-    struct sieve sieve;
+    struct gate gate;
+    uint64_t received;
     struct held body; /* until it is whole */
 };
 
@@ -39,9 +31,10 @@ struct guard *guard_new(const struct guard_options *options)
         .whole = options->whole,
         .status = GUARD_HUNGRY,
         .unreadable = coding_list_parse(&codings, options->codings),
-        .sieve = sieve_make(&guard->rules, options->mode != GUARD_REFUSE_OUTBOUND),
         .body = held_make(options->budget, GUARD_WHOLE_MAX),
     };
+    gate_init(&guard->gate, &guard->rules, options->mode != GUARD_REFUSE_OUTBOUND,
+              options->mode != GUARD_MASK_INBOUND, options->budget);
     if (!guard->unreadable && codings.count) {
         guard->coded = coded_new(options, &codings);
         if (!guard->coded)
@@ -55,7 +48,7 @@ void guard_free(struct guard **guard)
     if (!*guard)
         return;
     coded_free(&(*guard)->coded);
-    sieve_release(&(*guard)->sieve);
+    gate_release(&(*guard)->gate);
     held_release(&(*guard)->body);
     free(*guard);
     *guard = NULL;
@@ -64,17 +57,11 @@ void guard_free(struct guard **guard)
 static enum guard_status feed(struct guard *guard, struct slice piece, enum sieve_edge edge,
                               struct buffer *output)
 {
-    enum scan_result result = sieve_feed(&guard->sieve, piece, edge, output);
-    if (result == SCAN_FAILED)
-        return GUARD_OVERLOADED;
-    if (result == SCAN_SECRET && !guard->sieve.masks)
-        return GUARD_LEAK;
-    if (edge == SIEVE_MORE)
-        return GUARD_BUSY;
-    return edge == SIEVE_END ? GUARD_DONE : GUARD_HUNGRY;
+    guard->received += piece.length;
+    return gate_feed(&guard->gate, piece, edge, guard->received, output);
 }
 
-static enum guard_status step_whole(struct guard *guard, struct slice *input, enum guard_edge edge,
+static enum guard_status feed_whole(struct guard *guard, struct slice *input, enum guard_edge edge,
                                     struct buffer *output)
 {
     struct slice piece = *input;
@@ -95,14 +82,30 @@ static enum guard_status step_whole(struct guard *guard, struct slice *input, en
     return status;
 }
 
-static enum guard_status step_stream(struct guard *guard, struct slice *input, enum guard_edge edge,
+static enum guard_status feed_stream(struct guard *guard, struct slice *input, enum guard_edge edge,
                                      struct buffer *output)
 {
+    struct slice piece = slice_take(*input, SIEVE_PIECE_MAX);
+    *input = slice_drop(*input, piece.length);
+    return feed(guard, piece, input->length ? SIEVE_MORE : sieve_edge_of(edge), output);
+}
+
+static enum guard_status step_plain(struct guard *guard, struct slice *input, enum guard_edge edge,
+                                    struct buffer *output)
+{
     enum guard_status status = GUARD_BUSY;
-    for (int i = 0; i < PIECES_PER_STEP && status == GUARD_BUSY; i++) {
-        struct slice piece = slice_take(*input, SIEVE_PIECE_MAX);
-        *input = slice_drop(*input, piece.length);
-        status = feed(guard, piece, input->length ? SIEVE_MORE : sieve_edge_of(edge), output);
+    bool at_edge = false;
+    for (size_t work = 0; status == GUARD_BUSY && work < GATE_STEP_WORK; work += GATE_TURN_WORK) {
+        if (gate_is_busy(&guard->gate)) {
+            status = gate_turn(&guard->gate, output, &work);
+        } else {
+            work += input->length;
+            status = (guard->whole ? feed_whole : feed_stream)(guard, input, edge, output);
+            work -= input->length;
+            at_edge = !input->length;
+        }
+        if (status == GUARD_BUSY && at_edge && !gate_is_busy(&guard->gate))
+            return edge == GUARD_END ? GUARD_DONE : GUARD_HUNGRY;
     }
     return status;
 }
@@ -119,14 +122,14 @@ enum guard_status guard_step(struct guard *guard, struct slice *input, enum guar
         guard->status = coded_step(guard->coded, input, edge, output);
         guard->problem = coded_problem(guard->coded);
     } else {
-        guard->status = (guard->whole ? step_whole : step_stream)(guard, input, edge, output);
+        guard->status = step_plain(guard, input, edge, output);
     }
     return guard->status;
 }
 
 bool guard_holds_back(const struct guard *guard)
 {
-    return guard->coded ? coded_holds_back(guard->coded) : guard->sieve.held > 0;
+    return guard->coded ? coded_holds_back(guard->coded) : guard->gate.sieve.held > 0;
 }
 
 bool guard_commit(struct guard *guard)
@@ -136,7 +139,8 @@ bool guard_commit(struct guard *guard)
 
 const char *guard_problem(const struct guard *guard)
 {
-    return guard->problem ? guard->problem : "";
+    const char *problem = guard->problem ? guard->problem : guard->gate.problem;
+    return problem ? problem : "";
 }
 
 bool guard_reads_coding(struct slice name)

@@ -1,6 +1,7 @@
 /*
  * The leak guard of one body, in one direction: bytes go in as they arrive, and come out once they
  * are safe to send on. Memory is fixed, and each step does a bounded amount of work.
+ * Outbound, it also looks inside containers, where a secret is a leak in every mode.
  */
 #pragma once
 

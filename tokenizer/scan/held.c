@@ -13,12 +13,26 @@ void held_release(struct held *held)
     held->charged = 0;
 }
 
-bool held_append(struct held *held, struct slice bytes)
+bool held_charge(struct held *held)
 {
-    buffer_append(&held->bytes, bytes);
     size_t growth = held->bytes.capacity - held->charged;
     if (held->bytes.failed || (growth && !budget_take(held->budget, growth)))
         return false;
     held->charged += growth;
     return true;
+}
+
+bool held_append(struct held *held, struct slice bytes)
+{
+    buffer_append(&held->bytes, bytes);
+    return held_charge(held);
+}
+
+bool held_shrink(struct held *held)
+{
+    struct held large = *held;
+    *held = held_make(large.budget, large.bytes.limit);
+    bool kept = held_append(held, buffer_view(&large.bytes));
+    held_release(&large);
+    return kept;
 }

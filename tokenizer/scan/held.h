@@ -16,3 +16,7 @@ void held_release(struct held *held);
 
 /* False past the limit, past the budget or without memory. */
 MUST_CHECK bool held_append(struct held *held, struct slice bytes);
+/* Likewise, for what was appended to `bytes` directly. */
+MUST_CHECK bool held_charge(struct held *held);
+/* Gives back the memory that the bytes do not need. False, with the bytes lost, without memory. */
+MUST_CHECK bool held_shrink(struct held *held);

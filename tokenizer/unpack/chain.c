@@ -109,6 +109,11 @@ static void move_marks(struct chain *chain, size_t level)
     }
 }
 
+bool chain_expands_too_far(uint64_t input, uint64_t output)
+{
+    return output > CHAIN_EXPANSION_ALLOWANCE && output / CHAIN_EXPANSION_MAX > input;
+}
+
 enum unpack_status chain_turn(struct chain *chain, struct slice *input,
                               char scratch[CHAIN_PIECE_MAX], struct chain_piece *piece)
 {
@@ -138,8 +143,7 @@ enum unpack_status chain_turn(struct chain *chain, struct slice *input,
         stage->settled_made = stage->made;
         move_marks(chain, level);
     }
-    if (stage->made > CHAIN_EXPANSION_ALLOWANCE &&
-        stage->made / CHAIN_EXPANSION_MAX > chain->stages[0].taken)
+    if (chain_expands_too_far(chain->stages[0].taken, stage->made))
         return UNPACK_EXPANDS_TOO_FAR;
     return UNPACK_OK;
 }

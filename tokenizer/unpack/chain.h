@@ -21,6 +21,8 @@ struct chain_piece {
 
 struct chain;
 
+bool chain_expands_too_far(uint64_t input, uint64_t output);
+
 /* For at least one coding. The budget must outlive the chain. NULL without memory. */
 MUST_CHECK struct chain *chain_new(const struct coding_list *codings, struct budget *budget);
 void chain_free(struct chain **chain);

@@ -24,7 +24,8 @@ struct decoder_io {
     char *output;
     size_t capacity;
     size_t made;
-    bool at_end; /* of a member or frame, with all its output given: the data may stop here */
+    size_t discarded; /* by a container: bytes that it decoded, but that belong to no member */
+    bool at_end;      /* of a member or frame, with all its output given: the data may stop here */
 };
 
 /*

@@ -1,0 +1,275 @@
+/* The guard on bodies that hold containers. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "tests/unit/support/leaks.h"
+#include "tests/unit/support/wraps.h"
+#include "tokenizer/base/encode.h"
+#include "tokenizer/scan/nest.h"
+
+#define TOKEN(name) SCOPED(leaks_free) struct leaks *name = leaks_new_token("tok_", 40)
+
+enum {
+    GZIP_WINDOW = 31,
+    LARGE_PIECE = 100000
+};
+
+static struct budget budget = {.limit = 64 << 20};
+
+static struct guard_options outbound(const struct leaks *leaks)
+{
+    return (struct guard_options){.rules = leaks->rules, .budget = &budget};
+}
+
+/* Whatever passes must pass unchanged, and all memory must come back. */
+static enum guard_status run(struct guard_options options, const struct buffer *body,
+                             size_t piece_max)
+{
+    LEAKS_TEXT(output);
+    struct leaks_run result = leaks_run(options, buffer_view(body), piece_max, &output);
+    if (result.status == GUARD_DONE && !result.decoded)
+        leaks_assert_equal(buffer_view(&output), buffer_view(body));
+    assert_int_equal(budget.used, 0);
+    return result.status;
+}
+
+static void append_prose(struct buffer *out, struct slice middle, size_t most)
+{
+    leaks_append_random(out, "etaoin shr\n", leaks_random(most));
+    buffer_append(out, middle);
+    leaks_append_random(out, "etaoin shr\n", leaks_random(most));
+}
+
+static void wrap_at_random(struct buffer *body)
+{
+    for (size_t depth = 1 + leaks_random(NEST_DEPTH_MAX); depth > 0; depth--) {
+        wraps_apply((enum wrap)leaks_random(WRAP_BASE64), body);
+        if (!leaks_random(4))
+            wraps_apply(WRAP_BASE64, body);
+        if (!leaks_random(4))
+            wraps_apply(WRAP_MULTIPART, body);
+    }
+}
+
+static void random_nestings_are_refused_only_with_a_secret(void **state)
+{
+    (void)state;
+    TOKEN(leaks);
+    for (int round = 0; round < 1500; round++) {
+        bool has_secret = leaks_random(2);
+        bool is_large = round % 50 == 0;
+        LEAKS_TEXT(body);
+        append_prose(&body, has_secret ? leaks->value : SLICE("nothing"), is_large ? 400000 : 300);
+        wrap_at_random(&body);
+
+        struct guard_options options = outbound(leaks);
+        options.mode = leaks_random(2) ? GUARD_MASK_OUTBOUND : GUARD_REFUSE_OUTBOUND;
+        if (!leaks_random(4)) {
+            wraps_apply(WRAP_GZIP, &body);
+            options.codings = SLICE("gzip");
+        }
+        options.whole = buffer_length(&body) <= GUARD_WHOLE_MAX && leaks_random(2);
+        buffer_clear(&leaks->findings);
+        size_t piece_max = is_large ? LARGE_PIECE : (size_t)1 << leaks_random(12);
+        assert_int_equal(run(options, &body, piece_max), has_secret ? GUARD_LEAK : GUARD_DONE);
+        if (!has_secret)
+            assert_string_equal(buffer_string(&leaks->findings), "");
+    }
+}
+
+/* Zstd gives nothing of a block until its end, yet the bytes before that hold its literals. */
+static void no_byte_of_a_zstd_block_leaves_before_its_verdict(void **state)
+{
+    (void)state;
+    TOKEN(leaks);
+    for (int round = 0; round < 4; round++) {
+        LEAKS_TEXT(text);
+        LEAKS_TEXT(body);
+        LEAKS_TEXT(output);
+        buffer_append(&text, leaks->value);
+        leaks_append_random(&text, LEAKS_ALNUM, 100000);
+        wraps_zstd(&body, buffer_view(&text));
+        struct guard_options options = outbound(leaks);
+        if (round) {
+            buffer_clear(&text);
+            wraps_deflate(&text, buffer_view(&body), GZIP_WINDOW, 1);
+            options.codings = round > 1 ? SLICE("gzip") : SLICE("");
+            options.mode = round > 2 ? GUARD_MASK_OUTBOUND : GUARD_REFUSE_OUTBOUND;
+        }
+        struct slice sent = buffer_view(round ? &text : &body);
+        assert_int_equal(leaks_run(options, sent, 50, &output).status, GUARD_LEAK);
+        assert_in_range(buffer_length(&output), 0, 200);
+    }
+}
+
+static void what_left_before_a_refusal_holds_no_secret(void **state)
+{
+    (void)state;
+    TOKEN(leaks);
+    for (int round = 0; round < 300; round++) {
+        LEAKS_TEXT(body);
+        LEAKS_TEXT(output);
+        append_prose(&body, leaks->value, 2000);
+        wrap_at_random(&body);
+        assert_int_equal(leaks_run(outbound(leaks), buffer_view(&body), 200, &output).status,
+                         GUARD_LEAK);
+        assert_int_equal(run(outbound(leaks), &output, LARGE_PIECE), GUARD_DONE);
+    }
+}
+
+static void a_large_archive_streams_in_fixed_memory(void **state)
+{
+    (void)state;
+    TOKEN(leaks);
+    LEAKS_TEXT(body);
+    leaks_append_random(&body, LEAKS_ALNUM, 6 << 20);
+    wraps_apply(WRAP_ZSTD, &body);
+    wraps_apply(WRAP_ZSTD, &body);
+    wraps_apply(WRAP_BASE64, &body);
+    struct guard_options options = outbound(leaks);
+    options.budget = &(struct budget){.limit = 5 << 20};
+    assert_int_equal(run(options, &body, LARGE_PIECE), GUARD_DONE);
+    options.budget = &(struct budget){.limit = 100000};
+    assert_int_equal(run(options, &body, LARGE_PIECE), GUARD_OVERLOADED);
+    assert_int_equal(options.budget->used, 0);
+}
+
+static void a_finding_names_its_path_from_the_inside_out(void **state)
+{
+    (void)state;
+    TOKEN(leaks);
+    LEAKS_TEXT(body);
+    hex_encode(&body, leaks->value);
+    wraps_apply(WRAP_ZIP, &body);
+    wraps_apply(WRAP_TAR, &body);
+    LEAKS_TEXT(packed);
+    wraps_deflate(&packed, buffer_view(&body), GZIP_WINDOW, 9);
+    wraps_apply(WRAP_BASE64, &packed);
+    assert_int_equal(run(outbound(leaks), &packed, LARGE_PIECE), GUARD_LEAK);
+    assert_string_equal(buffer_string(&leaks->findings), "secret:hex+zip+tar+gzip+base64 ");
+}
+
+static void the_seventh_container_is_unscannable(void **state)
+{
+    (void)state;
+    TOKEN(leaks);
+    for (enum wrap wrap = WRAP_GZIP; wrap < WRAP_BASE64; wrap++) {
+        LEAKS_TEXT(body);
+        buffer_append_text(&body, "nothing");
+        for (int depth = 1; depth <= 7; depth++) {
+            wraps_apply(wrap, &body);
+            assert_int_equal(run(outbound(leaks), &body, 500),
+                             depth < 7 ? GUARD_DONE : GUARD_UNSCANNABLE);
+        }
+    }
+}
+
+static void a_bomb_is_unscannable_and_takes_many_steps(void **state)
+{
+    (void)state;
+    TOKEN(leaks);
+    static const char zeros[1 << 20];
+    LEAKS_TEXT(body);
+    LEAKS_TEXT(output);
+    for (int i = 0; i < 300; i++)
+        wraps_zstd(&body, (struct slice){zeros, sizeof zeros});
+    struct guard_options options = outbound(leaks);
+    SCOPED(guard_free) struct guard *guard = guard_new(&options);
+    struct slice input = buffer_view(&body);
+    size_t steps = 1;
+    enum guard_status status;
+    while ((status = guard_step(guard, &input, GUARD_END, &output)) == GUARD_BUSY)
+        steps++;
+    assert_int_equal(status, GUARD_UNSCANNABLE);
+    assert_non_null(strstr(guard_problem(guard), "expand"));
+    assert_true(steps > 1000);
+}
+
+static void damage_passes_with_one_finding_and_hides_no_later_container(void **state)
+{
+    (void)state;
+    TOKEN(leaks);
+    for (int round = 0; round < 100; round++) {
+        LEAKS_TEXT(text);
+        LEAKS_TEXT(body);
+        leaks_append_random(&text, "etaoin shr\n", 2000);
+        for (int i = 0; i < 3; i++) {
+            wraps_deflate(&body, buffer_view(&text), GZIP_WINDOW, 6);
+            buffer_truncate(&body, buffer_length(&body) - 1 - leaks_random(500));
+        }
+        buffer_clear(&leaks->findings);
+        assert_int_equal(run(outbound(leaks), &body, 300), GUARD_DONE);
+        assert_string_equal(buffer_string(&leaks->findings), "unreadable_container:gzip ");
+
+        buffer_truncate(&body, 100 + leaks_random(400));
+        buffer_append(&text, leaks->value);
+        wraps_deflate(&body, buffer_view(&text), GZIP_WINDOW, 6);
+        assert_int_equal(run(outbound(leaks), &body, 300), GUARD_LEAK);
+    }
+}
+
+static void corrupted_nestings_pass_unchanged(void **state)
+{
+    (void)state;
+    TOKEN(leaks);
+    for (int round = 0; round < 1500; round++) {
+        LEAKS_TEXT(body);
+        append_prose(&body, SLICE("nothing"), 300);
+        for (int depth = 0; depth < 2; depth++) {
+            wraps_apply((enum wrap)leaks_random(WRAP_BASE64), &body);
+            buffer_bytes(&body)[leaks_random(buffer_length(&body))] = (char)leaks_random(256);
+        }
+        assert_int_equal(run(outbound(leaks), &body, 100), GUARD_DONE);
+    }
+}
+
+static void bare_magic_numbers_are_no_containers(void **state)
+{
+    (void)state;
+    TOKEN(leaks);
+    static const char *const MAGICS[] = {
+        "\x1f\x8b\x08\xe0", "PK\3\4\xff", "PACK", "ustar", "BZh9", "H4sI/"};
+    LEAKS_TEXT(body);
+    for (int i = 0; i < 20000; i++) {
+        buffer_append_text(&body, MAGICS[leaks_random(COUNT_OF(MAGICS))]);
+        leaks_append_random(&body, NULL, leaks_random(100));
+    }
+    assert_int_equal(run(outbound(leaks), &body, 5000), GUARD_DONE);
+    assert_string_equal(buffer_string(&leaks->findings), "");
+}
+
+static void a_response_is_not_unpacked(void **state)
+{
+    (void)state;
+    TOKEN(leaks);
+    LEAKS_TEXT(body);
+    buffer_append_text(&body, "nothing");
+    for (int depth = 0; depth < 7; depth++)
+        wraps_apply(WRAP_GZIP, &body);
+    struct guard_options options = outbound(leaks);
+    options.mode = GUARD_MASK_INBOUND;
+    assert_int_equal(run(options, &body, 500), GUARD_DONE);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(random_nestings_are_refused_only_with_a_secret),
+        cmocka_unit_test(no_byte_of_a_zstd_block_leaves_before_its_verdict),
+        cmocka_unit_test(what_left_before_a_refusal_holds_no_secret),
+        cmocka_unit_test(a_large_archive_streams_in_fixed_memory),
+        cmocka_unit_test(a_finding_names_its_path_from_the_inside_out),
+        cmocka_unit_test(the_seventh_container_is_unscannable),
+        cmocka_unit_test(a_bomb_is_unscannable_and_takes_many_steps),
+        cmocka_unit_test(damage_passes_with_one_finding_and_hides_no_later_container),
+        cmocka_unit_test(corrupted_nestings_pass_unchanged),
+        cmocka_unit_test(bare_magic_numbers_are_no_containers),
+        cmocka_unit_test(a_response_is_not_unpacked),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

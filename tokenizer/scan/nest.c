@@ -1,0 +1,297 @@
+#include "tokenizer/scan/nest.h"
+
+#include <string.h>
+
+#include "tokenizer/unpack/chain.h"
+
+enum {
+    /*
+     * A container that is cut short reads on into what follows it, until that makes no sense.
+     * So this much is kept, to be searched again.
+     */
+    REWIND_MAX = 128 * 1024,
+    WINDOW_MAX = CONTAINER_LOOK_BACK + REWIND_MAX + CONTAINER_LOOK_AHEAD + GUARD_WHOLE_MAX,
+    /* A stream with no open container keeps no more memory than this. */
+    IDLE_CAPACITY_MAX = 2048,
+    PATH_MAX_LENGTH = 160,
+};
+
+static uint64_t less_by(uint64_t number, uint64_t amount)
+{
+    return number > amount ? number - amount : 0;
+}
+
+static uint64_t later(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+static uint64_t end_of(const struct layer *layer)
+{
+    return layer->start + buffer_length(&layer->window.bytes);
+}
+
+static struct slice bytes_from(const struct layer *layer, uint64_t offset)
+{
+    return slice_drop(buffer_view(&layer->window.bytes), (size_t)(offset - layer->start));
+}
+
+/* The path runs from the inside out, as in "hex+tar+gzip+base64". */
+static void report(const struct nest *nest, const struct layer *layer, struct finding finding)
+{
+    SCOPED(buffer_release) struct buffer path = BUFFER_UP_TO(PATH_MAX_LENGTH);
+    if (strcmp(finding.encoding, "plain") != 0)
+        buffer_append_text(&path, finding.encoding);
+    for (; layer->outer; layer = layer->outer)
+        buffer_printf(&path, "%s%s", buffer_length(&path) ? "+" : "",
+                      container_kind_name(layer->source));
+    finding.encoding = buffer_string(&path);
+    if (nest->sink.report)
+        nest->sink.report(nest->sink.context, &finding);
+}
+
+static void report_from_member(void *context, const struct finding *finding)
+{
+    const struct nest *nest = context;
+    if (finding->kind != FINDING_PLACEHOLDER)
+        report(nest, nest->scanning, *finding);
+}
+
+/* Once for each kind, since an encrypted archive may have thousands of entries. */
+static void report_unreadable(struct nest *nest, const struct layer *layer)
+{
+    unsigned bit = 1U << layer->kind;
+    if (!(nest->kinds_reported & bit))
+        report(nest, layer,
+               (struct finding){.kind = FINDING_UNREADABLE_CONTAINER,
+                                .encoding = container_kind_name(layer->kind)});
+    nest->kinds_reported |= bit;
+}
+
+void nest_init(struct nest *nest, const struct scan_rules *rules, struct budget *budget)
+{
+    *nest = (struct nest){
+        .top.window = held_make(budget, WINDOW_MAX),
+        .rules = *rules,
+        .sink = rules->sink,
+    };
+    nest->rules.sink = (struct finding_sink){report_from_member, nest};
+}
+
+static void drop_inner_layers(struct layer *layer)
+{
+    while (layer->inner) {
+        struct layer *inner = layer->inner;
+        layer->inner = inner->inner;
+        container_free(&inner->container);
+        sieve_release(&inner->sieve);
+        held_release(&inner->window);
+        unpack_free(layer->window.budget, inner);
+    }
+}
+
+void nest_release(struct nest *nest)
+{
+    drop_inner_layers(&nest->top);
+    container_free(&nest->top.container);
+    held_release(&nest->top.window);
+}
+
+/* Every layer has done what it can, so the stream is cleared up to what some reader still owes. */
+static void clear(struct nest *nest)
+{
+    uint64_t origin = end_of(&nest->top);
+    for (struct layer *layer = &nest->top; layer; layer = layer->inner) {
+        layer->origin = origin;
+        if (!layer->container ||
+            (container_is_settled(layer->container) && layer->read == end_of(layer)))
+            layer->pending = origin;
+        origin = layer->pending;
+    }
+    nest->cleared = later(nest->cleared, origin);
+}
+
+static void trim(struct layer *layer)
+{
+    uint64_t needed = layer->read;
+    if (layer->container && layer->retry < needed)
+        needed = layer->retry = later(layer->retry, less_by(needed, REWIND_MAX));
+    uint64_t start = later(layer->start, less_by(needed, CONTAINER_LOOK_BACK));
+    buffer_drain(&layer->window.bytes, (size_t)(start - layer->start));
+    layer->start = start;
+}
+
+/* Most streams hold no container. They are searched where they lie, and only their tail is kept. */
+static struct slice skip_ordinary(struct layer *top, struct slice piece)
+{
+    size_t ordinary = signature_find(piece, !top->ended).offset;
+    bool is_finished = top->ended && ordinary == piece.length;
+    size_t skipped = is_finished ? ordinary : (size_t)less_by(ordinary, CONTAINER_LOOK_BACK);
+    if (skipped) {
+        top->start = top->read + skipped;
+        buffer_clear(&top->window.bytes);
+    }
+    top->read += ordinary;
+    top->has_work = ordinary < piece.length;
+    return slice_drop(piece, skipped);
+}
+
+bool nest_feed(struct nest *nest, struct slice piece, bool is_last, uint64_t received)
+{
+    struct layer *top = &nest->top;
+    if (top->ended || (!piece.length && !is_last))
+        return true;
+    nest->received = received;
+    top->ended = is_last;
+    top->has_work = true;
+    if (!top->container && top->read == end_of(top))
+        piece = skip_ordinary(top, piece);
+    if (piece.length && !held_append(&top->window, piece))
+        return false;
+    if (!top->has_work) {
+        trim(top);
+        clear(nest);
+    }
+    return true;
+}
+
+bool nest_is_busy(const struct nest *nest)
+{
+    return nest->top.has_work;
+}
+
+/* A layer is scanned after its members, so that a finding has the longest path. */
+static enum guard_status rest(struct nest *nest, struct layer *layer)
+{
+    layer->has_work = false;
+    if (!layer->outer) {
+        trim(layer);
+        clear(nest);
+        bool is_bloated = !layer->container && layer->window.charged > IDLE_CAPACITY_MAX;
+        return !is_bloated || held_shrink(&layer->window) ? GUARD_BUSY : GUARD_OVERLOADED;
+    }
+    nest->scanning = layer;
+    enum scan_result result = sieve_feed(&layer->sieve, bytes_from(layer, layer->scanned),
+                                         layer->ended ? SIEVE_END : SIEVE_SILENCE, NULL);
+    layer->scanned = end_of(layer);
+    trim(layer);
+    if (result == SCAN_CLEAN)
+        return GUARD_BUSY;
+    return result == SCAN_SECRET ? GUARD_LEAK : GUARD_OVERLOADED;
+}
+
+static enum guard_status search(struct nest *nest, struct layer *layer)
+{
+    struct signature signature = signature_find(bytes_from(layer, layer->read), !layer->ended);
+    layer->read += signature.offset;
+    if (!signature.found)
+        return rest(nest, layer);
+
+    struct slice before =
+        slice_take(bytes_from(layer, layer->start), (size_t)(layer->read - layer->start));
+    layer->container = container_new(signature.kind, before, layer->window.budget);
+    layer->kind = signature.kind;
+    layer->retry = layer->read + 1;
+    layer->pending = layer->origin;
+    return layer->container ? GUARD_BUSY : GUARD_OVERLOADED;
+}
+
+static enum guard_status unscannable(struct nest *nest, const char *problem)
+{
+    nest->problem = problem;
+    return GUARD_UNSCANNABLE;
+}
+
+/* Depth is judged by output, so that a mere magic number is never a reason to refuse. */
+static enum guard_status pass_inward(struct nest *nest, struct layer *layer, struct slice bytes)
+{
+    size_t depth = layer->depth + (layer->kind != CONTAINER_BASE64);
+    /* Base64 is free only once in a row, which bounds the number of layers. */
+    depth += layer->kind == CONTAINER_BASE64 && layer->outer && layer->source == CONTAINER_BASE64;
+    if (depth > NEST_DEPTH_MAX)
+        return unscannable(nest, "its containers are nested more than 6 deep");
+
+    if (!layer->inner) {
+        layer->inner = unpack_allocate(layer->window.budget, sizeof *layer);
+        if (!layer->inner)
+            return GUARD_OVERLOADED;
+        *layer->inner = (struct layer){
+            .outer = layer,
+            .source = layer->kind,
+            .depth = depth,
+            .sieve = sieve_make(&nest->rules, false),
+            .window = held_make(layer->window.budget, WINDOW_MAX),
+            .origin = layer->pending,
+        };
+    }
+    layer->inner->has_work = true;
+    return held_append(&layer->inner->window, bytes) ? GUARD_BUSY : GUARD_OVERLOADED;
+}
+
+/* No byte is read a third time, however many containers fail. */
+static void rewind_layer(struct layer *layer)
+{
+    uint64_t reached = layer->read;
+    layer->read =
+        reached > layer->reread ? later(layer->retry, layer->reread) : later(layer->retry, reached);
+    layer->reread = later(layer->reread, reached);
+}
+
+static enum guard_status follow(struct nest *nest, struct layer *layer,
+                                enum container_status status)
+{
+    if (status == CONTAINER_NO_MEMORY)
+        return GUARD_OVERLOADED;
+    if (status == CONTAINER_HUNGRY && !layer->ended)
+        return layer->inner && layer->inner->has_work ? GUARD_BUSY : rest(nest, layer);
+    if (status == CONTAINER_HUNGRY)
+        status = container_may_end(layer->container) ? CONTAINER_END : CONTAINER_UNREADABLE;
+
+    if (status != CONTAINER_MORE && layer->inner)
+        layer->inner->ended = layer->inner->has_work = true;
+    if (status == CONTAINER_UNREADABLE) {
+        report_unreadable(nest, layer);
+        rewind_layer(layer);
+    }
+    if (status == CONTAINER_UNREADABLE || status == CONTAINER_END)
+        container_free(&layer->container);
+    return GUARD_BUSY;
+}
+
+static enum guard_status read_container(struct nest *nest, struct layer *layer, size_t *work)
+{
+    char scratch[SIEVE_PIECE_MAX] UNINITIALIZED;
+    struct decoder_io io = {bytes_from(layer, layer->read), scratch, .capacity = sizeof scratch};
+    size_t offered = io.input.length;
+    enum container_status outcome = container_step(layer->container, &io);
+    size_t taken = offered - io.input.length;
+    layer->read += taken;
+    *work += taken + io.made + io.discarded;
+    nest->expanded += container_expands(layer->container) ? io.made + io.discarded : 0;
+
+    enum guard_status status = GUARD_BUSY;
+    if (chain_expands_too_far(nest->received, nest->expanded))
+        status = unscannable(nest, "its containers expand more than 2,000 times");
+    else if (io.made)
+        status = pass_inward(nest, layer, (struct slice){scratch, io.made});
+    explicit_bzero(scratch, io.made);
+    if ((taken || outcome != CONTAINER_HUNGRY) && container_is_settled(layer->container))
+        layer->pending = layer->origin;
+    return status == GUARD_BUSY ? follow(nest, layer, outcome) : status;
+}
+
+/* The innermost layer with work goes first, so that none holds more than one piece unread. */
+enum guard_status nest_turn(struct nest *nest, size_t *work)
+{
+    struct layer *layer = &nest->top;
+    while (layer->inner && layer->inner->has_work)
+        layer = layer->inner;
+    if (layer->inner && layer->inner->ended)
+        drop_inner_layers(layer);
+    return layer->container ? read_container(nest, layer, work) : search(nest, layer);
+}
+
+uint64_t nest_cleared(const struct nest *nest)
+{
+    return nest->cleared;
+}

@@ -1,0 +1,65 @@
+/*
+ * Looks inside the containers of one stream, and inside theirs. The stream's own bytes are for a
+ * sieve to scan. A secret in a container cannot be masked, so it always stops the stream.
+ */
+#pragma once
+
+#include "tokenizer/scan/held.h"
+#include "tokenizer/scan/sieve.h"
+#include "tokenizer/unpack/container.h"
+
+enum {
+    /* Base64 around a container does not count. */
+    NEST_DEPTH_MAX = 6
+};
+
+/* The stream itself, or one member of a container in the layer outside it. */
+struct layer {
+    struct layer *outer, *inner;
+    enum container_kind source; /* of which this is a member */
+    size_t depth;
+    struct sieve sieve;
+
+    struct held window;
+    /* Offsets in the layer: of the window, and of the first byte that is not read, not scanned. */
+    uint64_t start, read, scanned;
+    bool ended, has_work;
+
+    struct container *container; /* the one being read, or NULL while searching */
+    enum container_kind kind;
+    uint64_t retry;  /* where the search resumes if that proves unreadable */
+    uint64_t reread; /* how far a container that did so had read */
+
+    /*
+     * Offsets in the outermost stream. What is yet to come to this layer owes nothing to the bytes
+     * before `origin`; what the container has yet to give, nothing to those before `pending`.
+     */
+    uint64_t origin, pending;
+};
+
+/* It points into itself, so it must not move. */
+struct nest {
+    struct layer top;
+    struct scan_rules rules; /* for members: their findings gain the path, and go on to `sink` */
+    struct finding_sink sink;
+    const struct layer *scanning;
+    unsigned kinds_reported;
+    uint64_t received, expanded, cleared;
+    const char *problem; /* after GUARD_UNSCANNABLE, in static words */
+};
+
+void nest_init(struct nest *nest, const struct scan_rules *rules, struct budget *budget);
+void nest_release(struct nest *nest);
+
+/*
+ * For a nest that is not busy: at most GUARD_WHOLE_MAX more bytes. `received` is how many bytes
+ * the sender has spent so far, against which expansion is measured. False without memory.
+ */
+MUST_CHECK bool nest_feed(struct nest *nest, struct slice piece, bool is_last, uint64_t received);
+
+bool nest_is_busy(const struct nest *nest);
+/* A bounded turn of a busy nest, whose cost in bytes is added to `work`. GUARD_BUSY, or final. */
+MUST_CHECK enum guard_status nest_turn(struct nest *nest, size_t *work);
+
+/* A length of the stream in which all that a decoder could find has been scanned. Never falls. */
+uint64_t nest_cleared(const struct nest *nest);

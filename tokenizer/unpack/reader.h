@@ -1,0 +1,54 @@
+/* What the readers of each kind of container share. Each has the contract of container_step. */
+#pragma once
+
+#include "tokenizer/unpack/container.h"
+
+enum reader_phase {
+    READER_HEADER,
+    READER_BETWEEN,     /* members */
+    READER_DECODING,    /* up to the decoder's end */
+    READER_COPYING,     /* `left` bytes */
+    READER_COPYING_ALL, /* up to a zip entry's data descriptor */
+};
+
+/* Where a git delta's instructions stand. */
+struct delta {
+    bool active;
+    unsigned sizes, operands, literals; /* how many of each are still to come */
+};
+
+struct base64_state {
+    unsigned bits, bit_count;
+    bool after_break;
+};
+
+struct container {
+    enum container_kind kind;
+    enum reader_phase phase;
+    struct budget *budget;
+    uint64_t skip; /* input to pass over before the reader goes on */
+    uint64_t left; /* bytes to copy, or objects of a pack */
+    uint64_t copied;
+    bool may_end;
+
+    const struct decoder *decoder;
+    void *decoder_state;
+    bool draining, unsettled;
+
+    struct delta delta;
+    bool has_long_ids; /* a pack names objects by SHA-256 */
+    struct base64_state base64;
+};
+
+/* Enters READER_DECODING with a fresh decoder. */
+enum container_status reader_start(struct container *container, const struct decoder *decoder);
+/* These give CONTAINER_END at the end of the decoder's stream, and of the bytes to copy. */
+enum container_status reader_decode(struct container *container, struct decoder_io *io);
+enum container_status reader_copy(struct container *container, struct decoder_io *io);
+
+enum container_status zip_read(struct container *container, struct decoder_io *io);
+enum container_status pack_read(struct container *container, struct decoder_io *io);
+enum container_status base64_read(struct container *container, struct decoder_io *io);
+
+/* The number in the `size` bytes at `offset`, which must all be there. */
+uint64_t reader_little_endian(struct slice bytes, size_t offset, size_t size);
