@@ -139,7 +139,8 @@ def test_npm_publishes_a_package_only_without_its_secret(tmp_path, cli, client, 
     publish += ["--no-update-notifier", "--cache=cache"]
 
     (package / "index.js").write_text(f"{PROSE}const key = '{secret.value}';\n")
-    assert b"API_KEY (tar+gzip+base64)" in client.run(*publish, status=1).stderr
+    said = client.run(*publish, status=1).stderr.decode()
+    assert "API_KEY (tar+gzip+base64)" in said, said
     assert "PUT" not in [seen.method for seen in other.requests]
 
     (package / "index.js").write_text(PROSE)
