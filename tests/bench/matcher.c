@@ -9,6 +9,7 @@
 
 #include "tokenizer/base/json_text.h"
 #include "tokenizer/placeholder.h"
+#include "tokenizer/scan/credential.h"
 #include "tokenizer/scan/guard.h"
 
 enum {
@@ -214,6 +215,14 @@ static void scan_heads(const struct job *job)
     }
 }
 
+static void seek_credentials(const struct job *job)
+{
+    const struct scan_rules rules = {.shared = job->matcher, .credentials = CREDENTIALS_REFUSED};
+    for (size_t i = 0; i < job->count; i++)
+        require(!credential_refuses(&rules, (struct credential_window){.text = job->body}),
+                "credential_refuses");
+}
+
 static void build_shared(const struct job *job)
 {
     SCOPED(matcher_free) struct matcher *matcher = matcher_new(entries, job->count, MATCHER_SHARED);
@@ -258,11 +267,13 @@ static void report_input(const char *name, void (*add)(struct buffer *),
         add(&body);
     require(!body.failed, "making the input");
     struct slice all = slice_take(buffer_view(&body), BODY_SIZE);
+    struct job reads = {usual, slice_take(all, READ_SIZE), BODY_SIZE / READ_SIZE};
     struct job small = {usual, slice_take(all, SMALL_BODY_SIZE), SMALL_ROUNDS};
-    printf("%-22s %9.2f GB/s %9.2f GB/s %9.2f us\n", name,
+    printf("%-22s %9.2f GB/s %9.2f GB/s %9.2f us %9.2f GB/s\n", name,
            BODY_SIZE / 1e9 / seconds_for(pass_bodies, (struct job){usual, all, 1}),
            BODY_SIZE / 1e9 / seconds_for(pass_bodies, (struct job){many, all, 1}),
-           seconds_for(pass_bodies, small) * 1e6 / SMALL_ROUNDS);
+           seconds_for(pass_bodies, small) * 1e6 / SMALL_ROUNDS,
+           BODY_SIZE / 1e9 / seconds_for(seek_credentials, reads));
 }
 
 static void report_rest(const struct matcher *usual)
@@ -303,7 +314,8 @@ int main(int count, char **arguments)
     SCOPED(matcher_free) struct matcher *many = matcher_new(entries, SECRETS_MANY, MATCHER_SHARED);
     require(usual && many, "matcher_new");
 
-    printf("%-22s %14s %14s %12s\n", "input", "100 secrets", "10,000 secrets", "1 KiB body");
+    printf("%-22s %14s %14s %12s %14s\n", "input", "100 secrets", "10,000 secrets", "1 KiB body",
+           "shapes alone");
     for (size_t i = 0; i < COUNT_OF(INPUTS); i++) {
         if (strstr(INPUTS[i].name, wanted))
             report_input(INPUTS[i].name, INPUTS[i].add, usual, many);
