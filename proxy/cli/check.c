@@ -4,7 +4,7 @@
 #include "proxy/cli/property.h"
 #include "proxy/policy/decide.h"
 #include "proxy/policy/methods.h"
-#include "tokenizer/scan/scan.h"
+#include "tokenizer/scan/credential.h"
 
 enum {
     TARGET_MAX = 64 * 1024
@@ -61,6 +61,14 @@ static enum scan_result scan_question(const struct snapshot *snapshot,
     const struct scan_rules rules = {.shared = snapshot_matcher(snapshot)};
     enum scan_result result = scan_host(&rules, slice_of(question->destination.host.name));
     return result == SCAN_CLEAN ? scan_text(&rules, buffer_view(&question->target)) : result;
+}
+
+static bool holds_credential(const struct snapshot *snapshot, const struct question *question)
+{
+    const struct scan_rules rules = {.shared = snapshot_matcher(snapshot),
+                                     .credentials = CREDENTIALS_REFUSED};
+    return credential_refuses(&rules,
+                              (struct credential_window){.text = buffer_view(&question->target)});
 }
 
 static bool find_secrets(const struct snapshot *snapshot, const struct agent *agent,
@@ -137,6 +145,11 @@ static bool answer_question(struct call *call, const struct snapshot *snapshot,
     if (scanned == SCAN_SECRET)
         return print_answer(
             call, &(struct answer){REASON_SECRET_LEAK, .detail = "the URL holds a real secret"});
+    if (agent_record_of(agent)->strict && holds_credential(snapshot, question))
+        return print_answer(
+            call,
+            &(struct answer){REASON_SECRET_LEAK,
+                             .detail = "the URL holds a credential, and the agent is strict"});
     if (slice_equal(slice_of(question->destination.host.name), SLICE("coatcheck.internal")))
         return print_answer(call, &(struct answer){.detail = "coatcheck answers this itself"});
 

@@ -57,8 +57,16 @@ static void note(void *context, const struct finding *finding)
         return;
     SCOPED(buffer_release) struct buffer copy = BUFFER_UP_TO(OUTPUT_MAX);
     const char *file = mask_path(report, report->path, &copy);
-    report->findings++;
-    (report->as_json ? add_object : print_line)(report, file, finding);
+    bool is_unread = finding->kind == FINDING_UNREADABLE_CONTAINER;
+    if (is_unread)
+        text_notice("%s: a container (%s) is damaged, encrypted or of a kind that is not read",
+                    file, finding->encoding);
+    report->unread += is_unread;
+    report->findings += !is_unread;
+    if (report->as_json)
+        add_object(report, file, finding);
+    else if (!is_unread)
+        print_line(report, file, finding);
 }
 
 void scan_report_start(struct scan_report *report, const struct scan_rules *rules, bool as_json)
@@ -114,7 +122,8 @@ bool scan_report_finish(struct scan_report *report, struct error *error)
         return error_set(error, "%s", report->error.text);
     if ((report->as_json && !json_print(&report->json, error)) || !output_flush(error))
         return false;
-    text_notice("files scanned: %" PRIu64 ", findings: %" PRIu64 ", not scannable: %" PRIu64,
-                report->files, report->findings, report->failures);
+    text_notice("files scanned: %" PRIu64 ", findings: %" PRIu64 ", not scannable: %" PRIu64
+                ", containers not opened: %" PRIu64,
+                report->files, report->findings, report->failures, report->unread);
     return true;
 }

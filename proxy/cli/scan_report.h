@@ -13,7 +13,7 @@ enum scan_part {
 };
 
 struct scan_report {
-    uint64_t files, findings, failures;
+    uint64_t files, findings, failures, unread;
 
     struct scan_rules rules;
     bool as_json;

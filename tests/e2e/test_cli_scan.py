@@ -1,10 +1,13 @@
 """`coatcheck scan`: the leak guard over files and folders."""
 
 import base64
+import gzip
 import os
 
 import pytest
 
+from support.codings import CODINGS
+from support.material import as_tgz
 from support.vendors import github_token
 
 
@@ -38,6 +41,24 @@ def test_every_secret_and_form_is_named_once(cli, secret, tree):
         "tree/a: API_KEY (hex)",
         "tree/inner/b: API_KEY (base64)",
     ]
+
+
+def test_every_secret_in_an_archive_is_named(cli, secret):
+    second = cli.add_secret("SECOND", "--guard-only")
+    files = [("a", secret.value.encode()), ("b", os.urandom(300_000)), ("c", second.value.encode())]
+    names = {name for _, name, form in found(cli, "-", stdin=as_tgz(files)) if form == "tar+gzip"}
+    assert names == {"API_KEY", "SECOND"}
+
+
+def test_a_container_that_cannot_be_opened_gets_a_notice(cli, secret):
+    cut = gzip.compress(os.urandom(5000).hex().encode())[:-500]
+    assert "containers not opened: 1" in cli("scan", "-", stdin=cut).stderr
+    assert [entry["kind"] for entry in cli.json("scan", "-", stdin=cut)] == ["unreadable_container"]
+
+
+def test_a_bomb_does_not_pass_for_clean(cli, secret):
+    bomb = CODINGS["zstd"].compress(bytes(16 * 1024 * 1024)) * 64
+    assert "cannot scan -" in cli("scan", "-", stdin=bomb, status=1).stderr
 
 
 def test_a_dash_is_stdin(cli, secret):

@@ -13,6 +13,7 @@ import pytest
 from support import random_text
 from support.cli import basic
 from support.codings import CODINGS
+from support.material import as_package, as_tgz, as_zip
 from support.vendors import each_shape, github_token, mixed, openssl, private_key
 
 LEAK = (403, "secret_leak")
@@ -86,6 +87,22 @@ def test_a_token_is_refused_late_in_a_body_and_in_every_coding(cli, strict, othe
     other.wait_until_all_closed()
     assert token[4:12] not in other.received
     assert not any(seen.complete for seen in other.requests)
+
+
+@pytest.mark.parametrize("on_leak", ["refuse", "mask"])
+def test_a_credential_is_refused_inside_a_container(cli, strict, other, on_leak):
+    cli("allow", "other.test", "--on-leak", on_leak)
+    for pack in (as_tgz, as_zip, as_package):
+        for text in (github_token(), private_key()):
+            assert strict.post(URL, body=pack([("file", text.encode())])).outcome == LEAK
+    assert other.received == b""
+
+
+def test_check_knows_a_strict_agent(cli, agent):
+    url = f"{URL}?t={cli.witness.guard(github_token())}"
+    assert cli.json("check", agent.name, "GET", url)["verdict"] == "allowed"
+    cli("agent", "edit", agent.name, "--strict")
+    assert cli.json("check", agent.name, "GET", url, status=1)["reason"] == "secret_leak"
 
 
 def test_private_keys_are_refused_however_they_are_quoted(strict, other):
