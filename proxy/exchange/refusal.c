@@ -26,9 +26,11 @@ void refusal_explain(const struct refusal *refusal, const char *id, struct buffe
         buffer_printf(out, " To allow this, the operator can run: %s", refusal->remedy);
 }
 
+/* When it publishes, npm accepts anything but shows only JSON. */
 static bool accepts_json(const struct http_head *request)
 {
-    return slice_contains(http_value(request, SLICE("Accept")), SLICE("json"));
+    return slice_contains(http_value(request, SLICE("Accept")), SLICE("json")) ||
+           http_find(request, SLICE("Npm-Command"));
 }
 
 static bool is_for_s3(const struct http_head *request)

@@ -190,6 +190,25 @@ static void a_bomb_is_unscannable_and_takes_many_steps(void **state)
     assert_true(steps > 1000);
 }
 
+static void each_large_window_takes_a_step_of_its_own(void **state)
+{
+    (void)state;
+    TOKEN(leaks);
+    LEAKS_TEXT(body);
+    LEAKS_TEXT(output);
+    const size_t frames = 20;
+    for (size_t i = 0; i < frames; i++)
+        buffer_append(&body, SLICE("\x28\xb5\x2f\xfd\0\x68\x09\0\0x and a gap"));
+    struct guard_options options = outbound(leaks);
+    SCOPED(guard_free) struct guard *guard = guard_new(&options);
+    struct slice input = buffer_view(&body);
+    size_t steps = 1;
+    while (guard_step(guard, &input, GUARD_END, &output) == GUARD_BUSY)
+        steps++;
+    leaks_assert_equal(buffer_view(&output), buffer_view(&body));
+    assert_true(steps >= frames);
+}
+
 static void damage_passes_with_one_finding_and_hides_no_later_container(void **state)
 {
     (void)state;
@@ -266,6 +285,7 @@ int main(void)
         cmocka_unit_test(a_finding_names_its_path_from_the_inside_out),
         cmocka_unit_test(the_seventh_container_is_unscannable),
         cmocka_unit_test(a_bomb_is_unscannable_and_takes_many_steps),
+        cmocka_unit_test(each_large_window_takes_a_step_of_its_own),
         cmocka_unit_test(damage_passes_with_one_finding_and_hides_no_later_container),
         cmocka_unit_test(corrupted_nestings_pass_unchanged),
         cmocka_unit_test(bare_magic_numbers_are_no_containers),

@@ -238,7 +238,7 @@ static void rewind_layer(struct layer *layer)
 }
 
 static enum guard_status follow(struct nest *nest, struct layer *layer,
-                                enum container_status status)
+                                enum container_status status, size_t *work)
 {
     if (status == CONTAINER_NO_MEMORY)
         return GUARD_OVERLOADED;
@@ -253,8 +253,10 @@ static enum guard_status follow(struct nest *nest, struct layer *layer,
         report_unreadable(nest, layer);
         rewind_layer(layer);
     }
-    if (status == CONTAINER_UNREADABLE || status == CONTAINER_END)
+    if (status == CONTAINER_UNREADABLE || status == CONTAINER_END) {
+        *work += container_closing_work(layer->container);
         container_free(&layer->container);
+    }
     return GUARD_BUSY;
 }
 
@@ -277,7 +279,7 @@ static enum guard_status read_container(struct nest *nest, struct layer *layer, 
     explicit_bzero(scratch, io.made);
     if ((taken || outcome != CONTAINER_HUNGRY) && container_is_settled(layer->container))
         layer->pending = layer->origin;
-    return status == GUARD_BUSY ? follow(nest, layer, outcome) : status;
+    return status == GUARD_BUSY ? follow(nest, layer, outcome, work) : status;
 }
 
 /* The innermost layer with work goes first, so that none holds more than one piece unread. */

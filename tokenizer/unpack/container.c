@@ -126,6 +126,12 @@ bool container_expands(const struct container *container)
     return container->decoder != NULL;
 }
 
+size_t container_closing_work(const struct container *container)
+{
+    /* A frame of ten bytes can ask for the largest window. */
+    return container->decoder == &DECODER_ZSTD ? (size_t)1 << DECODER_ZSTD_WINDOW_LOG_MAX : 0;
+}
+
 const char *container_kind_name(enum container_kind kind)
 {
     return KINDS[kind].name;

@@ -38,5 +38,7 @@ bool container_is_settled(const struct container *container);
 bool container_may_end(const struct container *container);
 /* Whether the latest output came from a decompressor. */
 bool container_expands(const struct container *container);
+/* What freeing it costs, as a count of bytes that may need wiping. */
+size_t container_closing_work(const struct container *container);
 
 const char *container_kind_name(enum container_kind kind);

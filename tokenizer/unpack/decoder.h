@@ -4,6 +4,10 @@
 #include "tokenizer/base/budget.h"
 #include "tokenizer/base/slice.h"
 
+enum {
+    DECODER_ZSTD_WINDOW_LOG_MAX = 23
+};
+
 enum unpack_status {
     UNPACK_OK,
     UNPACK_DAMAGED,

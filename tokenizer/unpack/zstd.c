@@ -8,10 +8,6 @@
 #include <zstd.h>
 #include <zstd_errors.h>
 
-enum {
-    WINDOW_LOG_MAX = 23
-};
-
 struct zstd {
     struct budget *budget;
     ZSTD_DCtx *context;
@@ -37,8 +33,8 @@ static void *open_zstd(struct budget *budget)
         .budget = budget,
         .context = ZSTD_createDCtx_advanced((ZSTD_customMem){unpack_allocate, unpack_free, budget}),
     };
-    if (zstd->context &&
-        !ZSTD_isError(ZSTD_DCtx_setParameter(zstd->context, ZSTD_d_windowLogMax, WINDOW_LOG_MAX)))
+    if (zstd->context && !ZSTD_isError(ZSTD_DCtx_setParameter(zstd->context, ZSTD_d_windowLogMax,
+                                                              DECODER_ZSTD_WINDOW_LOG_MAX)))
         return zstd;
     close_zstd(zstd);
     return NULL;
