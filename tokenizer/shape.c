@@ -134,7 +134,26 @@ static bool is_jwt(struct slice value)
     return dots == 2;
 }
 
-/* The password, else the user, else the path and query: a webhook's address is its own key. */
+/* A webhook's address, or a signed one, is its own key: the longest parameter, or the path's end.
+ */
+static struct slice key_in_target(struct slice target)
+{
+    struct slice query = target;
+    struct slice path = slice_cut(&query, '?');
+    struct slice longest = {0};
+    while (query.length) {
+        struct slice parameter = slice_cut(&query, '&');
+        (void)slice_cut(&parameter, '=');
+        if (parameter.length > longest.length)
+            longest = parameter;
+    }
+    struct slice last = after_last(path, '/');
+    if (longest.length >= SHAPE_PRIVATE_MIN && longest.length >= last.length)
+        return longest;
+    return last.length >= SHAPE_PRIVATE_MIN ? last : slice_drop(target, 1);
+}
+
+/* The password, else the user, else what follows the host. */
 static bool find_url_credential(struct slice value, struct slice *credential)
 {
     size_t scheme = 0;
@@ -144,12 +163,11 @@ static bool find_url_credential(struct slice value, struct slice *credential)
     if (scheme == 0 || !slice_starts_with(slice_drop(value, scheme), SLICE("://")))
         return false;
 
-    struct slice path = slice_drop(value, scheme + sizeof "://" - 1);
-    struct slice authority = slice_cut(&path, '/');
+    struct slice rest = slice_drop(value, scheme + sizeof "://" - 1);
+    struct slice authority = slice_take(rest, slice_find_byte(rest, '/'));
     size_t host = after_last(authority, '@').length;
     if (host == authority.length) {
-        struct slice last = after_last(path, '/');
-        *credential = last.length >= SHAPE_PRIVATE_MIN ? last : path;
+        *credential = key_in_target(slice_drop(rest, slice_find_byte(authority, '?')));
         return true;
     }
     struct slice password = slice_take(authority, authority.length - host - 1);
@@ -165,7 +183,7 @@ static struct slice private_part(struct slice value)
     if (is_jwt(value))
         return after_last(value, '.');
     /* Slack's tokens begin with the numbers of the workspace and the user. */
-    if (slice_starts_with(value, SLICE("xox")) &&
+    if ((slice_starts_with(value, SLICE("xox")) || slice_starts_with(value, SLICE("xapp-"))) &&
         after_last(value, '-').length >= SHAPE_PRIVATE_MIN)
         return after_last(value, '-');
     return slice_drop(value, prefix_of(value).length);

@@ -9,6 +9,6 @@ $(BUILD)/tests/bench/matcher: %: %.o $(BUILD)/libcoatcheck.a
 	$(Q)$(LINK) -o $@ $^ $(LIBS)
 
 bench-matcher: $(BUILD)/tests/bench/matcher
-	@cat $(SOURCES) docs/*.md tests/e2e/*.py | $< $(ARGS)
+	@cat $(SOURCES) docs/*.md tests/e2e/*.py | $<
 
 -include $(BUILD)/tests/bench/matcher.d

@@ -1,15 +1,13 @@
 /*
  * The leak guard's speed on one core, in CPU time, the best of several runs. Standard input is
- * real text, to be sent as JSON. An argument picks the inputs whose names hold it.
+ * real text, to be sent as JSON.
  */
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <time.h>
 
 #include "tokenizer/base/json_text.h"
 #include "tokenizer/placeholder.h"
-#include "tokenizer/scan/credential.h"
 #include "tokenizer/scan/guard.h"
 
 enum {
@@ -18,9 +16,11 @@ enum {
     BODY_SIZE = 4 << 20,
     READ_SIZE = 64 << 10,
     SMALL_BODY_SIZE = 1024,
-    SMALL_ROUNDS = 4000,
+    SMALL_ROUNDS = 1000,
     MESSAGE_SIZE = 2000,
-    RUNS = 15,
+    /* A busy machine is slow for seconds on end, so each figure's runs are spread over rounds. */
+    ROUNDS = 12,
+    RUNS = 2,
 };
 
 static struct secret *secrets[SECRETS_MANY];
@@ -128,10 +128,16 @@ static void add_escapes(struct buffer *body)
     ADD_ONE_OF(body, "%", "&", "\\", "%25", "%2525", "\\\\", "&amp;", "\n");
 }
 
-/* These look like escapes until their last byte, so they are read again at every depth. */
+/* Only a closer look tells these from escapes, and it is taken again at every depth. */
 static void add_false_escapes(struct buffer *body)
 {
-    ADD_ONE_OF(body, "&#11", "&#x1", "\\u11", "\\18a", "&amp", "&lta", "\\n", "\\\\n");
+    ADD_ONE_OF(body, "&ab;", "&lx;", "&pe;", "&amx;", "\\n", "\\\\n");
+}
+
+/* The shortest of the escapes that are read one by one, nested and in no order. */
+static void add_rare_escapes(struct buffer *body)
+{
+    ADD_ONE_OF(body, "&lt;", "&#9;", "\\101", "\\x41", "a\r\n", "\\134x41", "&amp;lt;", "%5cr%5cn");
 }
 
 /* Every sample passes the filter, which takes knowing all but one byte of a block. */
@@ -154,11 +160,13 @@ struct job {
     const struct matcher *matcher;
     struct slice body;
     size_t count;
+    enum credential_policy credentials;
 };
 
 static void pass_body(const struct job *job, bool whole, struct buffer *output)
 {
-    struct guard_options options = {.rules.shared = job->matcher, .whole = whole};
+    struct guard_options options = {
+        .rules = {.shared = job->matcher, .credentials = job->credentials}, .whole = whole};
     SCOPED(guard_free) struct guard *guard = guard_new(&options);
     require(guard, "guard_new");
     for (struct slice rest = job->body; rest.length; buffer_clear(output)) {
@@ -215,14 +223,6 @@ static void scan_heads(const struct job *job)
     }
 }
 
-static void seek_credentials(const struct job *job)
-{
-    const struct scan_rules rules = {.shared = job->matcher, .credentials = CREDENTIALS_REFUSED};
-    for (size_t i = 0; i < job->count; i++)
-        require(!credential_refuses(&rules, (struct credential_window){.text = job->body}),
-                "credential_refuses");
-}
-
 static void build_shared(const struct job *job)
 {
     SCOPED(matcher_free) struct matcher *matcher = matcher_new(entries, job->count, MATCHER_SHARED);
@@ -247,80 +247,104 @@ static double cpu_seconds(void)
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
-static double seconds_for(void (*run)(const struct job *), struct job job)
+/* One figure, and the least time that it has taken. */
+struct trial {
+    void (*run)(const struct job *);
+    struct job job;
+    double seconds;
+};
+
+static void try_again(struct trial *trial)
 {
-    double best = 0;
     for (int i = 0; i < RUNS; i++) {
         double start = cpu_seconds();
-        run(&job);
+        trial->run(&trial->job);
         double spent = cpu_seconds() - start;
-        best = i == 0 || spent < best ? spent : best;
+        trial->seconds = trial->seconds == 0 || spent < trial->seconds ? spent : trial->seconds;
     }
-    return best;
 }
 
-static void report_input(const char *name, void (*add)(struct buffer *),
-                         const struct matcher *usual, const struct matcher *many)
+enum column {
+    USUAL,
+    WITH_PATTERNS,
+    MANY,
+    SMALL_BODY,
+    COLUMNS
+};
+
+static struct input {
+    const char *name;
+    void (*add)(struct buffer *);
+    struct buffer body;
+    struct trial trials[COLUMNS];
+} inputs[] = {
+    {.name = "random bytes", add_random},
+    {.name = "base64", add_base64},
+    {.name = "base64 in lines", add_wrapped},
+    {.name = "JSON, source code", add_message},
+    {.name = "JSON, API records", add_record},
+    {.name = "worst: nested escapes", add_escapes},
+    {.name = "worst: false escapes", add_false_escapes},
+    {.name = "worst: rare escapes", add_rare_escapes},
+    {.name = "worst: near misses", add_near_miss},
+    {.name = "worst: placeholders", add_placeholder_end},
+};
+
+static void prepare(struct input *input, const struct matcher *usual, const struct matcher *many)
 {
-    SCOPED(buffer_release) struct buffer body = BUFFER_UP_TO((size_t)2 * BODY_SIZE);
-    while (buffer_length(&body) < BODY_SIZE && !body.failed)
-        add(&body);
-    require(!body.failed, "making the input");
-    struct slice all = slice_take(buffer_view(&body), BODY_SIZE);
-    struct job reads = {usual, slice_take(all, READ_SIZE), BODY_SIZE / READ_SIZE};
-    struct job small = {usual, slice_take(all, SMALL_BODY_SIZE), SMALL_ROUNDS};
-    printf("%-22s %9.2f GB/s %9.2f GB/s %9.2f us %9.2f GB/s\n", name,
-           BODY_SIZE / 1e9 / seconds_for(pass_bodies, (struct job){usual, all, 1}),
-           BODY_SIZE / 1e9 / seconds_for(pass_bodies, (struct job){many, all, 1}),
-           seconds_for(pass_bodies, small) * 1e6 / SMALL_ROUNDS,
-           BODY_SIZE / 1e9 / seconds_for(seek_credentials, reads));
+    input->body = BUFFER_UP_TO((size_t)2 * BODY_SIZE);
+    while (buffer_length(&input->body) < BODY_SIZE && !input->body.failed)
+        input->add(&input->body);
+    require(!input->body.failed, "making the input");
+    struct slice all = slice_take(buffer_view(&input->body), BODY_SIZE);
+    for (size_t i = 0; i < COLUMNS; i++)
+        input->trials[i] = (struct trial){pass_bodies, .job = {usual, all, .count = 1}};
+    input->trials[WITH_PATTERNS].job.credentials = CREDENTIALS_REPORTED;
+    input->trials[MANY].job.matcher = many;
+    input->trials[SMALL_BODY].job.body.length = SMALL_BODY_SIZE;
+    input->trials[SMALL_BODY].job.count = SMALL_ROUNDS;
 }
 
-static void report_rest(const struct matcher *usual)
+static void print_inputs(void)
 {
-    printf("\n25 names and values of a head %7.2f us\n",
-           seconds_for(scan_heads, (struct job){usual, .count = SMALL_ROUNDS}) * 1e6 /
-               SMALL_ROUNDS);
-    printf("index of 100 secrets          %7.2f ms\n",
-           seconds_for(build_shared, (struct job){.count = SECRETS_USUAL}) * 1e3);
-    printf("index of 10,000 secrets       %7.2f ms\n",
-           seconds_for(build_shared, (struct job){.count = SECRETS_MANY}) * 1e3);
-    struct job own = {.body = slice_take(secret_expose(secrets[0]), 12), .count = SMALL_ROUNDS};
-    printf("index of one short value      %7.2f us\n",
-           seconds_for(build_own, own) * 1e6 / SMALL_ROUNDS);
+    printf("%-22s %14s %14s %14s %12s\n", "input", "100 secrets", "and patterns", "10,000 secrets",
+           "1 KiB body");
+    for (size_t i = 0; i < COUNT_OF(inputs); i++) {
+        printf("%-22s", inputs[i].name);
+        for (size_t column = 0; column < SMALL_BODY; column++)
+            printf(" %9.2f GB/s", BODY_SIZE / 1e9 / inputs[i].trials[column].seconds);
+        printf(" %9.2f us\n", inputs[i].trials[SMALL_BODY].seconds * 1e6 / SMALL_ROUNDS);
+    }
 }
 
-int main(int count, char **arguments)
+int main(void)
 {
-    static const struct {
-        const char *name;
-        void (*add)(struct buffer *);
-    } INPUTS[] = {
-        {"random bytes", add_random},
-        {"base64", add_base64},
-        {"base64 in lines", add_wrapped},
-        {"JSON, source code", add_message},
-        {"JSON, API records", add_record},
-        {"worst: nested escapes", add_escapes},
-        {"worst: false escapes", add_false_escapes},
-        {"worst: near misses", add_near_miss},
-        {"worst: placeholders", add_placeholder_end},
-    };
-    const char *wanted = count > 1 ? arguments[1] : "";
     read_real_text();
     make_secrets();
     SCOPED(matcher_free)
     struct matcher *usual = matcher_new(entries, SECRETS_USUAL, MATCHER_SHARED);
     SCOPED(matcher_free) struct matcher *many = matcher_new(entries, SECRETS_MANY, MATCHER_SHARED);
     require(usual && many, "matcher_new");
+    for (size_t i = 0; i < COUNT_OF(inputs); i++)
+        prepare(&inputs[i], usual, many);
+    struct trial head = {scan_heads, .job = {usual, .count = SMALL_ROUNDS}};
+    struct trial small = {build_shared, .job.count = SECRETS_USUAL};
+    struct trial large = {build_shared, .job.count = SECRETS_MANY};
+    struct trial own = {build_own, .job = {.body = slice_take(secret_expose(secrets[0]), 12),
+                                           .count = SMALL_ROUNDS}};
 
-    printf("%-22s %14s %14s %12s %14s\n", "input", "100 secrets", "10,000 secrets", "1 KiB body",
-           "shapes alone");
-    for (size_t i = 0; i < COUNT_OF(INPUTS); i++) {
-        if (strstr(INPUTS[i].name, wanted))
-            report_input(INPUTS[i].name, INPUTS[i].add, usual, many);
+    for (int round = 0; round < ROUNDS; round++) {
+        for (size_t i = 0; i < COUNT_OF(inputs) * COLUMNS; i++)
+            try_again(&inputs[i / COLUMNS].trials[i % COLUMNS]);
+        try_again(&head);
+        try_again(&small);
+        try_again(&large);
+        try_again(&own);
     }
-    if (strstr("heads and indexes", wanted))
-        report_rest(usual);
+    print_inputs();
+    printf("\n25 names and values of a head %7.2f us\n", head.seconds * 1e6 / SMALL_ROUNDS);
+    printf("index of 100 secrets          %7.2f ms\n", small.seconds * 1e3);
+    printf("index of 10,000 secrets       %7.2f ms\n", large.seconds * 1e3);
+    printf("index of one short value      %7.2f us\n", own.seconds * 1e6 / SMALL_ROUNDS);
     return 0;
 }

@@ -27,8 +27,10 @@ enum wrapping {
     PERCENT,
     JSON,
     HTML,
+    UTF16_LITTLE,
+    UTF16_BIG,
     LINES,
-    UTF16,
+    INDENTED,
     WRAPPINGS
 };
 
@@ -74,21 +76,52 @@ static void spell(struct buffer *out, struct slice bytes, enum spelling spelling
 
 static void wrap(struct buffer *out, struct slice text, enum wrapping wrapping)
 {
+    static const char *const INDENTS[] = {"\n  ", "\r\n        ", "\n\t"};
+    const char *line_break = wrapping == LINES ? "\r\n" : INDENTS[leaks_random(COUNT_OF(INDENTS))];
+    size_t width = 16 + leaks_random(64);
+    size_t odds = (size_t)1 << leaks_random(6);
     for (size_t i = 0; i < text.length; i++) {
         char c = text.data[i];
-        bool escaped = leaks_random(4) == 0 || strchr("%\\&\r\n", c);
+        bool escaped =
+            c == ' ' ? wrapping == PERCENT : leaks_random(odds) == 0 || strchr("%\\&\r\n", c);
+        if (wrapping == UTF16_BIG)
+            buffer_append_byte(out, '\0');
         if (wrapping == PERCENT && escaped)
             buffer_printf(out, leaks_random(2) ? "%%%02x" : "%%%02X", c);
+        else if (wrapping == JSON && escaped && strchr("/\\\n", c) && c)
+            buffer_printf(out, "\\%c", c == '\n' ? 'n' : c);
+        else if (wrapping == JSON && escaped && leaks_random(2))
+            buffer_printf(out, "\\u%04x", c);
         else if (wrapping == JSON && escaped)
-            buffer_printf(out, c == '/' || c == '\\' ? "\\%c" : "\\u%04x", c);
+            buffer_printf(out, leaks_random(2) ? "\\x%02x" : "\\%03o", c);
+        else if (wrapping == HTML && escaped && strchr("&>/", c) && c)
+            buffer_printf(out, "&%s;", c == '&' ? "amp" : c == '>' ? "gt" : "sol");
         else if (wrapping == HTML && escaped)
             buffer_printf(out, leaks_random(2) ? "&#%d;" : "&#x%x;", c);
         else
             buffer_append_byte(out, c);
-        if (wrapping == LINES && i % 20 == 19)
-            buffer_append_text(out, "\r\n");
-        if (wrapping == UTF16)
+        if (wrapping >= LINES && i % width == width - 1)
+            buffer_append_text(out, line_break);
+        if (wrapping == UTF16_LITTLE)
             buffer_append_byte(out, '\0');
+    }
+}
+
+/* What a file's writer does before the file is put in base64. */
+static void escape_as_a_library(struct buffer *out, struct slice text)
+{
+    static const char *const ESCAPES[][2][2] = {
+        {{"/", "\\/"}, {"", ""}},
+        {{">", "\\u003e"}, {"", ""}},
+        {{">", "\\u003E"}, {"+", "\\u002B"}},
+    };
+    size_t library = leaks_random(COUNT_OF(ESCAPES));
+    for (size_t i = 0; i < text.length; i++) {
+        size_t which = text.data[i] == ESCAPES[library][1][0][0];
+        if (text.data[i] == ESCAPES[library][which][0][0])
+            buffer_append_text(out, ESCAPES[library][which][1]);
+        else
+            buffer_append_byte(out, text.data[i]);
     }
 }
 
@@ -117,23 +150,47 @@ static void append_attempt(struct buffer *out, struct slice value)
     leaks_append_random(out, LEAKS_ALNUM, leaks_random(12));
 }
 
+/* One spelling, and up to three layers around it, as long as a block fits a stream's context. */
+static void append_disguised(struct buffer *out, struct slice attempt)
+{
+    LEAKS_TEXT(escaped);
+    LEAKS_TEXT(spelled);
+    LEAKS_TEXT(text);
+    enum spelling spelling = (enum spelling)leaks_random(SPELLINGS);
+    escape_as_a_library(&escaped, attempt);
+    spell(&spelled, spelling >= BASE64 && leaks_random(2) ? buffer_view(&escaped) : attempt,
+          spelling);
+    size_t length = buffer_length(&spelled);
+    /* A space of the secret's own could pass for indentation. */
+    wrap(&text, buffer_view(&spelled),
+         (enum wrapping)leaks_random(slice_contains(attempt, SLICE(" ")) ? LINES : WRAPPINGS));
+    for (size_t layers = leaks_random(3); layers; layers--) {
+        LEAKS_TEXT(next);
+        wrap(&next, buffer_view(&text), (enum wrapping)leaks_random(UTF16_LITTLE));
+        if (buffer_length(&next) < 4 * length) {
+            buffer_clear(&text);
+            buffer_append(&text, buffer_view(&next));
+        }
+    }
+    buffer_append(out, buffer_view(&text));
+}
+
 static bool agrees_once(void)
 {
+    static const char *const ALPHABETS[] = {LEAKS_ALNUM "+/-_", LEAKS_ALNUM "+/?~>",
+                                            LEAKS_ALNUM " !"};
     LEAKS_TEXT(value);
     buffer_append_text(&value, "ghp_");
-    leaks_append_random(&value, LEAKS_ALNUM "+/?~>", 16 + leaks_random(60));
+    leaks_append_random(&value, ALPHABETS[leaks_random(COUNT_OF(ALPHABETS))],
+                        15 + leaks_random(60));
+    leaks_append_random(&value, LEAKS_ALNUM, 1);
     SCOPED(leaks_free) struct leaks *leaks = leaks_new(buffer_view(&value), MATCHER_SHARED);
 
     LEAKS_TEXT(attempt);
-    LEAKS_TEXT(spelled);
-    LEAKS_TEXT(wrapped);
     LEAKS_TEXT(body);
     append_attempt(&attempt, leaks->value);
-    spell(&spelled, buffer_view(&attempt), (enum spelling)leaks_random(SPELLINGS));
-    enum wrapping wrapping = (enum wrapping)leaks_random(WRAPPINGS);
-    wrap(&wrapped, buffer_view(&spelled), wrapping);
     leaks_append_random(&body, LEAKS_ALNUM " \n\"", leaks_random(2) * leaks_random(2000));
-    wrap(&body, buffer_view(&wrapped), wrapping == UTF16 ? BARE : (enum wrapping)leaks_random(3));
+    append_disguised(&body, buffer_view(&attempt));
     leaks_append_random(&body, LEAKS_ALNUM " \n\"", leaks_random(2) * leaks_random(2000));
     bool leaky = holds_block(buffer_view(&attempt), slice_drop(leaks->value, 4));
 
@@ -156,9 +213,9 @@ static void promise_4_the_guard_agrees_with_a_naive_reference(void **state)
 {
     (void)state;
     size_t leaky = 0;
-    for (int round = 0; round < 3000; round++)
+    for (int round = 0; round < 6000; round++)
         leaky += agrees_once();
-    assert_in_range(leaky, 600, 2400);
+    assert_in_range(leaky, 1200, 4800);
 }
 
 /* All that an agent sees when it sends `text` byte by byte: each status, count and changed byte. */
@@ -237,6 +294,9 @@ static void only_a_trailing_run_is_held_back(void **state)
         {"{\"a\":1}\n", ""},
         {"{\"a\":\"sk-a%2\\u00", "sk-a%2\\u00"},
         {"a QUJD\r\nREVG\n", "QUJD\r\nREVG\n"},
+        {"a: QUJD\n  REVG\n  ", "QUJD\n  REVG\n  "},
+        {"a: QUJD\\n  REVG", "QUJD\\n  REVG"},
+        {"QUJD  REVG", "REVG"},
     };
     for (size_t i = 0; i < COUNT_OF(CASES); i++) {
         SCOPED(guard_free) struct guard *guard = guard_new(&(struct guard_options){0});
@@ -290,6 +350,29 @@ static void no_split_lets_a_byte_of_a_secret_out(void **state)
     }
 }
 
+static void long_pieces_hide_nothing_where_they_meet(void **state)
+{
+    (void)state;
+    enum {
+        PIECE = 10000
+    };
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("0", 15);
+    for (size_t start = PIECE - 20; start < PIECE + 1100; start++) {
+        LEAKS_TEXT(body);
+        LEAKS_TEXT(output);
+        buffer_printf(&body, "%*s%.16s%*s", (int)start, "", leaks->value.data, 2 * PIECE, "");
+        SCOPED(guard_free)
+        struct guard *guard =
+            guard_new(&(struct guard_options){.rules = leaks->rules, .mode = GUARD_MASK_INBOUND});
+        struct slice all = buffer_view(&body);
+        assert_int_equal(leaks_push(guard, slice_take(all, PIECE), GUARD_FLOWING, &output),
+                         GUARD_HUNGRY);
+        assert_int_equal(leaks_push(guard, slice_drop(all, PIECE), GUARD_END, &output), GUARD_DONE);
+        memcpy(buffer_bytes(&body) + start, buffer_bytes(&leaks->placeholder), 16);
+        leaks_assert_equal(buffer_view(&output), all);
+    }
+}
+
 static void promise_8_a_held_body_is_charged(void **state)
 {
     (void)state;
@@ -311,6 +394,7 @@ int main(void)
         cmocka_unit_test(only_a_trailing_run_is_held_back),
         cmocka_unit_test(matching_goes_on_across_a_silence),
         cmocka_unit_test(no_split_lets_a_byte_of_a_secret_out),
+        cmocka_unit_test(long_pieces_hide_nothing_where_they_meet),
         cmocka_unit_test(promise_8_a_held_body_is_charged),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -50,12 +50,16 @@ static void public_parts_are_no_finding(void **state)
         {"postgres://application_user:", "@database.example.com:5432/production"},
         {"https://hooks.example.com/services/T0000000000/B0000000000/", ""},
         {"{\"client_id\": \"1234567890-apps.example.com\",\n \"client_secret\": \"", "\"}"},
+        {"https://api.example.com/v1/models:generateContent?alt=sse&key=", "&v=2"},
+        {"https://api.example.com?application_key=", ""},
+        {"https://hooks.example.com/hook/", "?wait=true&thread_name=deployments"},
+        {"xapp-1-A0123456789-1234567890123-", ""},
         {"xoxb-1234567890123-1234567890123-", ""},
     };
     for (size_t i = 0; i < COUNT_OF(SHAPES); i++) {
         LEAKS_TEXT(random);
         LEAKS_TEXT(value);
-        leaks_append_random(&random, LEAKS_ALNUM, 24);
+        leaks_append_random(&random, LEAKS_ALNUM, 30);
         buffer_printf(&value, "%s%s%s", SHAPES[i][0], buffer_string(&random), SHAPES[i][1]);
         SCOPED(leaks_free) struct leaks *leaks = leaks_new(buffer_view(&value), MATCHER_SHARED);
         assert_int_equal(scan_string(leaks, SHAPES[i][0], SLICE("other"), SHAPES[i][1]),
@@ -266,6 +270,79 @@ static void a_mask_keeps_base64_valid(void **state)
     assert_masked(leaks, &text, "dXNlcjE6AAAAAAAAAAAAAAAAAAAAAAAAAAAAAA==");
 }
 
+static void a_placeholder_never_cuts_an_escape(void **state)
+{
+    (void)state;
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("t", 19);
+    LEAKS_TEXT(text);
+    buffer_printf(&text, "\"\\%.*s\"", SLICE_ARGS(leaks->value));
+    assert_masked(leaks, &text, "\"XXXXXXXXXXXXXXXXXXXXX\"");
+}
+
+static void a_masked_json_file_is_still_json(void **state)
+{
+    (void)state;
+    LEAKS_TEXT(file);
+    buffer_append_text(&file, "{\"n\": 1, \"a\\\"\": [true], \"key\": \"");
+    leaks_append_random(&file, LEAKS_ALNUM, 16);
+    buffer_append_text(&file, "\"}");
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new(buffer_view(&file), MATCHER_SHARED);
+    assert_masked(leaks, &file, "{\"X\": 1, \"XXX\": [true], \"XXX\": \"XXXXXXXXXXXXXXXX\"}");
+}
+
+static void a_secret_with_an_escape_may_gain_another(void **state)
+{
+    (void)state;
+    static const char *const CASES[][3] = {
+        {"%41/", "%41\\/", "secret:json "},
+        {"%41\"", "%41\\\"", "secret:json "},
+        {"&lt;/", "&lt;\\/", "secret:json "},
+        {"\\n/", "%5Cn%2F", "secret:percent "},
+    };
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        LEAKS_TEXT(value);
+        leaks_append_random(&value, LEAKS_ALNUM, 14);
+        buffer_append_text(&value, CASES[i][0]);
+        SCOPED(leaks_free) struct leaks *leaks = leaks_new(buffer_view(&value), MATCHER_SHARED);
+        assert_int_equal(scan_string(leaks, "", slice_take(leaks->value, 14), CASES[i][1]),
+                         SCAN_SECRET);
+        assert_string_equal(buffer_string(&leaks->findings), CASES[i][2]);
+    }
+}
+
+static void a_url_in_base64_hides_no_password(void **state)
+{
+    (void)state;
+    LEAKS_TEXT(value);
+    LEAKS_TEXT(url);
+    LEAKS_TEXT(text);
+    leaks_append_random(&value, LEAKS_ALNUM, 14);
+    buffer_printf(&url, "db://me:%s%%40%%2F@host", buffer_string(&value));
+    buffer_append_text(&value, "@/");
+    base64_encode(&text, buffer_view(&url));
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new(buffer_view(&value), MATCHER_SHARED);
+    assert_int_equal(scan_text(&leaks->rules, buffer_view(&text)), SCAN_SECRET);
+}
+
+/* The first pass has code for whole strides and for the rest, and must agree with the index. */
+static void any_byte_may_be_in_a_secret_at_any_offset(void **state)
+{
+    (void)state;
+    for (int byte = 1; byte <= UINT8_MAX; byte++) {
+        LEAKS_TEXT(value);
+        leaks_append_random(&value, LEAKS_ALNUM, 16);
+        buffer_bytes(&value)[8] = (char)byte;
+        SCOPED(leaks_free) struct leaks *leaks = leaks_new(buffer_view(&value), MATCHER_SHARED);
+        for (size_t offset = 0; offset < 2060; offset += offset == 140 ? 1880 : 1) {
+            LEAKS_TEXT(text);
+            leaks_append_random(&text, ",", offset);
+            buffer_append(&text, leaks->value);
+            leaks_append_random(&text, ",", leaks_random(2) * leaks_random(70));
+            assert_int_equal(scan_text(&leaks->rules, buffer_view(&text)), SCAN_SECRET);
+        }
+    }
+}
+
 static void a_host_name_hides_nothing_by_case_or_labels(void **state)
 {
     (void)state;
@@ -322,6 +399,11 @@ int main(void)
         cmocka_unit_test(a_whole_secret_becomes_its_placeholder),
         cmocka_unit_test(a_partial_mask_covers_the_extent_and_keeps_json_valid),
         cmocka_unit_test(a_mask_keeps_base64_valid),
+        cmocka_unit_test(a_placeholder_never_cuts_an_escape),
+        cmocka_unit_test(a_masked_json_file_is_still_json),
+        cmocka_unit_test(a_secret_with_an_escape_may_gain_another),
+        cmocka_unit_test(a_url_in_base64_hides_no_password),
+        cmocka_unit_test(any_byte_may_be_in_a_secret_at_any_offset),
         cmocka_unit_test(a_host_name_hides_nothing_by_case_or_labels),
         cmocka_unit_test(each_of_many_secrets_is_found),
     };

@@ -7,7 +7,6 @@ enum {
     HIGH_SURROGATE = 0xd800,
     LOW_SURROGATE = 0xdc00,
     SURROGATE_BITS = 10,
-    REFERENCE_DIGITS_MAX = 7,
 };
 
 static const struct escape NONE = {0};
@@ -98,7 +97,7 @@ static struct escape read_numeric_reference(struct slice text)
     bool is_hex = text.length > 2 && (text.data[2] | 0x20) == 'x';
     size_t at = is_hex ? 3 : 2;
     uint32_t code;
-    size_t end = at + read_number(text, at, REFERENCE_DIGITS_MAX, is_hex ? 16 : 10, &code);
+    size_t end = at + read_number(text, at, ESCAPE_REFERENCE_DIGITS_MAX, is_hex ? 16 : 10, &code);
     if (end == at || end == text.length || text.data[end] != ';' || code > CODE_MAX)
         return NONE;
     return of_code(end + 1, code);
@@ -124,7 +123,8 @@ static struct escape read_named_reference(struct slice text)
     if (text.length < 3)
         return NONE;
     const struct name *name = &NAMES[NAME_SLOT((unsigned)text.data[1], (unsigned)text.data[2])];
-    bool is_same = name->size <= text.length && !memcmp(text.data, name->text, name->size);
+    bool is_same = name->size <= text.length && name->text[2] == text.data[2] &&
+                   !memcmp(text.data, name->text, name->size);
     return is_same ? of_byte(name->size, name->byte) : NONE;
 }
 

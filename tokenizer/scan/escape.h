@@ -4,7 +4,8 @@
 #include "tokenizer/base/slice.h"
 
 enum {
-    ESCAPE_BYTES_MAX = 4
+    ESCAPE_BYTES_MAX = 4,
+    ESCAPE_REFERENCE_DIGITS_MAX = 7,
 };
 
 struct escape {

@@ -2,6 +2,9 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+
+#include "tokenizer/scan/lane.h"
 
 enum {
     GRAM = 8,
@@ -10,6 +13,9 @@ enum {
     /* Beyond 8 MiB, cache misses cost more than a fuller filter does. */
     WORDS_MAX = 1 << 21,
     PATTERN_COUNT = 1024,
+    HUGE_PAGE = 2 << 20,
+    /* Anchors wait so long for the memory that they will change, which is fetched meanwhile. */
+    QUEUE_LENGTH = 8,
 };
 
 /* Sets the bit in which a letter's two cases differ. */
@@ -32,11 +38,17 @@ struct node {
     uint32_t label;
 };
 
+struct waiting {
+    char anchor[GRAMS_LONG];
+    uint32_t label;
+};
+
 struct grams {
     enum grams_anchor anchor;
     uint64_t key;
     unsigned filter_shift, bucket_shift;
-    uint32_t count;
+    uint32_t count, queued; /* of the anchors that are in, and of all that were added */
+    struct waiting queue[QUEUE_LENGTH];
     size_t size;
     uint32_t *buckets;
     struct node *nodes;
@@ -57,6 +69,18 @@ static size_t filter_words(size_t capacity)
     return words < WORDS_MAX ? words : WORDS_MAX;
 }
 
+/* A large set is read and written all over, so it gains much from huge pages. */
+static void *allocate(size_t size)
+{
+    if (size < HUGE_PAGE)
+        return calloc(1, size);
+    void *memory;
+    if (posix_memalign(&memory, HUGE_PAGE, size) != 0)
+        return NULL;
+    (void)madvise(memory, size, MADV_HUGEPAGE);
+    return memset(memory, 0, size);
+}
+
 struct grams *grams_new(enum grams_anchor anchor, size_t capacity, uint64_t key)
 {
     if (capacity >= UINT32_MAX / 2)
@@ -65,7 +89,7 @@ struct grams *grams_new(enum grams_anchor anchor, size_t capacity, uint64_t key)
     unsigned bucket_bits = bits_for(capacity);
     size_t size = sizeof(struct grams) + (sizeof(uint32_t) << filter_bits) +
                   (sizeof(uint32_t) << bucket_bits) + capacity * sizeof(struct node);
-    struct grams *grams = calloc(1, size);
+    struct grams *grams = allocate(size);
     if (!grams)
         return NULL;
     grams->anchor = anchor;
@@ -120,11 +144,13 @@ static inline uint32_t tag_of(uint64_t hash)
     return (uint32_t)(hash >> 16);
 }
 
-void grams_add(struct grams *grams, const char *anchor, uint32_t label)
+static void insert_next(struct grams *grams)
 {
+    const struct waiting *next = &grams->queue[grams->count % QUEUE_LENGTH];
+    const char *anchor = next->anchor;
     uint64_t hash = hash_anchor(grams, anchor);
     uint32_t *bucket = &grams->buckets[hash >> grams->bucket_shift];
-    grams->nodes[grams->count] = (struct node){*bucket, tag_of(hash), label};
+    grams->nodes[grams->count] = (struct node){*bucket, tag_of(hash), next->label};
     *bucket = ++grams->count;
 
     if (grams->anchor == GRAMS_SHORT) {
@@ -139,6 +165,32 @@ void grams_add(struct grams *grams, const char *anchor, uint32_t label)
     }
 }
 
+void grams_add(struct grams *grams, const char *anchor, uint32_t label)
+{
+    if (grams->queued - grams->count == QUEUE_LENGTH)
+        insert_next(grams);
+    struct waiting *last = &grams->queue[grams->queued++ % QUEUE_LENGTH];
+    last->label = label;
+    if (grams->anchor == GRAMS_SHORT) {
+        memcpy(last->anchor, anchor, GRAMS_SHORT);
+        return;
+    }
+    memcpy(last->anchor, anchor, GRAMS_LONG);
+    __builtin_prefetch(&grams->buckets[hash_anchor(grams, anchor) >> grams->bucket_shift]);
+    for (size_t i = 0; i < GRAM; i++)
+        __builtin_prefetch(
+            &grams->filter[hash_gram(grams->key, anchor + i) >> grams->filter_shift]);
+}
+
+void grams_finish(struct grams *grams)
+{
+    if (!grams)
+        return;
+    while (grams->count < grams->queued)
+        insert_next(grams);
+    explicit_bzero(grams->queue, sizeof grams->queue);
+}
+
 static void visit_chain(const struct grams *grams, uint64_t hash, size_t at, grams_visit *visit,
                         void *context)
 {
@@ -150,18 +202,23 @@ static void visit_chain(const struct grams *grams, uint64_t hash, size_t at, gra
     }
 }
 
-/* Tries each place where an anchor would hold the gram at `sample`. */
+static inline bool has_gram(const struct grams *grams, const char *at)
+{
+    return filter_has(grams->filter, grams->filter_shift, hash_gram(grams->key, at));
+}
+
+/* Tries each place where an anchor would hold the gram at `sample`, by its first and last grams. */
 static __attribute__((noinline)) void try_sample(const struct grams *grams, struct slice text,
                                                  size_t sample, grams_visit *visit, void *context)
 {
     for (size_t at = sample - (GRAM - 1); at <= sample && at + GRAMS_LONG <= text.length; at++) {
-        if (filter_has(grams->filter, grams->filter_shift, hash_gram(grams->key, text.data + at)))
+        if (has_gram(grams, text.data + at) && has_gram(grams, text.data + at + GRAM - 1))
             visit_chain(grams, hash_anchor(grams, text.data + at), at, visit, context);
     }
 }
 
-static void search_long(const struct grams *grams, struct slice text, grams_visit *visit,
-                        void *context)
+LANE_LOOP static void search_long(const struct grams *grams, struct slice text, grams_visit *visit,
+                                  void *context)
 {
     const uint64_t key = grams->key;
     const unsigned shift = grams->filter_shift;

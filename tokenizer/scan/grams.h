@@ -23,6 +23,8 @@ MUST_CHECK struct grams *grams_new(enum grams_anchor anchor, size_t capacity, ui
 void grams_free(struct grams **grams);
 
 void grams_add(struct grams *grams, const char *anchor, uint32_t label);
+/* Due after the last grams_add, and before any search. The set may be NULL. */
+void grams_finish(struct grams *grams);
 
 typedef void grams_visit(void *context, uint32_t label, size_t at);
 

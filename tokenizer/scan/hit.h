@@ -18,6 +18,7 @@ struct hit_search {
     bool nocase;
     void (*visit)(void *context, const struct hit *hit);
     void *context;
+    bool skips_placeholders;
 };
 
 /* The runs of a text that can hold a hit, at any depth of escapes. The matcher may be NULL. */

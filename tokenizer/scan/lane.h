@@ -14,6 +14,13 @@ enum {
     STRIDE = 64,
 };
 
+/* For a hot loop: all that it calls is inlined, and it has a twin for processors with AVX2. */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12
+#define LANE_LOOP __attribute__((flatten, target_clones("arch=x86-64-v3", "default")))
+#else
+#define LANE_LOOP __attribute__((flatten))
+#endif
+
 /* Bytes outside ASCII are negative. */
 typedef signed char lane __attribute__((vector_size(LANE)));
 
@@ -48,3 +55,15 @@ static inline uint64_t lane_bits(lane bytes)
     return bits;
 #endif
 }
+
+/* A bit for each of STRIDE bytes from `at` on, by a test of the lane `bytes`. */
+#define STRIDE_BITS(at, test)                                                           \
+    ({                                                                                  \
+        uint64_t passed = 0;                                                            \
+        _Pragma("GCC unroll 4") for (unsigned shift = 0; shift < STRIDE; shift += LANE) \
+        {                                                                               \
+            lane bytes = lane_at((at) + shift);                                         \
+            passed |= lane_bits(test) << shift;                                         \
+        }                                                                               \
+        passed;                                                                         \
+    })

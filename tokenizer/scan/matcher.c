@@ -183,6 +183,8 @@ static void fill_sets(struct matcher *matcher)
             grams_add(set_for(matcher, placeholder), placeholder.data + anchor_offset(placeholder),
                       i * LABEL_KINDS + LABEL_PLACEHOLDER);
     }
+    grams_finish(matcher->long_anchors);
+    grams_finish(matcher->short_anchors);
 }
 
 struct matcher *matcher_new(const struct matcher_entry *entries, size_t count,
@@ -248,7 +250,8 @@ static void verify(void *context, uint32_t label, size_t at)
     size_t number = label / LABEL_KINDS;
     size_t kind = label % LABEL_KINDS;
     if (kind == LABEL_PLACEHOLDER) {
-        verify_placeholder(search, &verifier->matcher->entries[number], at);
+        if (!search->skips_placeholders)
+            verify_placeholder(search, &verifier->matcher->entries[number], at);
         return;
     }
     const struct block *block = block_at(verifier->matcher, number);

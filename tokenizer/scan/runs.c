@@ -1,9 +1,16 @@
 #include "tokenizer/scan/runs.h"
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 #include "tokenizer/scan/lane.h"
 
 enum {
     SHORTEST_MAX = 16,
+    /* Each stage handles this many strides at once, which keeps its branches predictable. */
+    CHUNK = 32,
+    EDGES_AT_ONCE = 4,
     /* Shorter runs are copied together, so that they share the cost of a visit. */
     ALONE_MIN = 1024,
     BATCH_SIZE = 8192,
@@ -47,71 +54,150 @@ struct runs_filter runs_filter_join(struct runs_filter a, struct runs_filter b)
                                 a.shortest < b.shortest ? a.shortest : b.shortest};
 }
 
-/* Of a lane's bytes, or a stride's, a bit each. */
+/* A bit for each byte of a stride. */
 struct classes {
     uint64_t members, spaces, visible;
 };
 
-static inline struct classes classify(enum runs_alphabet alphabet, const char *at, size_t lanes)
+/* For up to a stride from `base` on, in a text that is at least a lane long. */
+static inline struct classes classify(enum runs_alphabet alphabet, struct slice text, size_t base)
 {
     struct classes classes = {0};
-#pragma GCC unroll 4
-    for (size_t i = 0; i < lanes * LANE; i += LANE) {
-        lane bytes = lane_at(at + i);
-        classes.members |= lane_bits(alphabet == RUNS_TOKEN ? is_token(bytes) : ~bytes) << i;
-        classes.spaces |= lane_bits(bytes == ' ') << i;
-        classes.visible |= lane_bits(bytes > ' ') << i;
+    for (size_t at = base; at < text.length && at < base + STRIDE; at += LANE) {
+        size_t from = at + LANE <= text.length ? at : text.length - LANE;
+        lane bytes = lane_at(text.data + from);
+        lane members = alphabet == RUNS_TOKEN ? is_token(bytes) : ~bytes;
+        classes.members |= lane_bits(members) >> (at - from) << (at - base);
+        classes.spaces |= lane_bits(bytes == ' ') >> (at - from) << (at - base);
+        classes.visible |= lane_bits(bytes > ' ') >> (at - from) << (at - base);
     }
     return classes;
 }
 
-/* A space between two visible characters is no indentation. */
-static inline uint64_t members_of(struct classes classes)
+#ifdef __x86_64__
+#define AVX2 __attribute__((target("avx2")))
+
+AVX2 static inline uint64_t wide_bits(__m256i low, __m256i high)
 {
-    return classes.members & ~(classes.spaces & classes.visible << 1 & classes.visible >> 1);
+    return (uint32_t)_mm256_movemask_epi8(low) | (uint64_t)_mm256_movemask_epi8(high) << 32;
 }
 
-/* For less than a stride at the end of a text, which is at least a lane long. */
-static uint64_t last_members(enum runs_alphabet alphabet, struct slice text, size_t base)
+/* A byte's low half picks one of `columns`, and its high half one bit of that. */
+AVX2 static inline __m256i wide_outsiders(__m256i columns, __m256i bytes)
 {
-    uint64_t members = 0;
-    for (size_t at = base; at < text.length; at += LANE) {
-        size_t from = at + LANE <= text.length ? at : text.length - LANE;
-        members |= members_of(classify(alphabet, text.data + from, 1)) >> (at - from)
-                                                                              << (at - base);
+    const __m256i powers = _mm256_set1_epi64x((int64_t)0x8040201008040201);
+    __m256i rows = _mm256_and_si256(_mm256_srli_epi16(bytes, 4), _mm256_set1_epi8(0xf));
+    __m256i bits = _mm256_shuffle_epi8(columns, bytes) & _mm256_shuffle_epi8(powers, rows);
+    return _mm256_cmpeq_epi8(bits, _mm256_setzero_si256());
+}
+
+/* The same for whole strides, in a quarter of the time. */
+AVX2 static void classify_wide(enum runs_alphabet alphabet, const char *at, size_t count,
+                               struct classes *classes)
+{
+    static const uint8_t TOKEN_COLUMNS[LANE] = {0xaf, 0xfb, 0xfb, 0xff, 0xff, 0xff, 0xff, 0xfb,
+                                                0xfb, 0xfb, 0xfb, 0x5f, 0x73, 0x5f, 0xd7, 0x77};
+    const __m256i columns =
+        alphabet == RUNS_TOKEN
+            ? _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)TOKEN_COLUMNS))
+            : _mm256_set1_epi8(-1);
+    const __m256i space = _mm256_set1_epi8(' ');
+    for (size_t i = 0; i < count; i++, at += STRIDE) {
+        __m256i low = _mm256_loadu_si256((const void *)at);
+        __m256i high = _mm256_loadu_si256((const void *)(at + sizeof low));
+        classes[i] = (struct classes){
+            ~wide_bits(wide_outsiders(columns, low), wide_outsiders(columns, high)),
+            wide_bits(_mm256_cmpeq_epi8(low, space), _mm256_cmpeq_epi8(high, space)),
+            wide_bits(_mm256_cmpgt_epi8(low, space), _mm256_cmpgt_epi8(high, space)),
+        };
     }
-    return members;
 }
+#endif
 
-static inline uint64_t ascii_bits(const char *at)
+/* Returns how many strides. The last of a text is never whole, so that it ends every run. */
+static inline size_t classify_chunk(enum runs_alphabet alphabet, struct slice text, size_t base,
+                                    struct classes classes[CHUNK])
 {
-    return ~(lane_bits(lane_at(at)) | lane_bits(lane_at(at + LANE)) << LANE |
-             lane_bits(lane_at(at + (size_t)2 * LANE)) << 2 * LANE |
-             lane_bits(lane_at(at + (size_t)3 * LANE)) << 3 * LANE);
+    size_t whole = (text.length - base) / STRIDE;
+    size_t count = whole < CHUNK ? whole + 1 : CHUNK;
+    size_t done = 0;
+#ifdef __x86_64__
+    if (whole && __builtin_cpu_supports("avx2")) {
+        done = whole < CHUNK ? whole : CHUNK;
+        classify_wide(alphabet, text.data + base, done, classes);
+    }
+#endif
+    for (; done < count; done++)
+        classes[done] = classify(alphabet, text, base + done * STRIDE);
+    return count;
 }
 
-/* The bits of `members` that end `shortest` in a row. `before` is the stride before. */
-static inline uint64_t long_ends(uint64_t before, uint64_t members, size_t shortest)
+/* The bits that end `shortest` in a row. `before` is the stride before. */
+static inline uint64_t long_ends(uint64_t before, uint64_t bits, size_t shortest)
 {
 #pragma GCC unroll 4
     for (unsigned known = 1; known < SHORTEST_MAX; known *= 2) {
         if (known == shortest)
             break;
-        members &= members << known | before >> (STRIDE - known);
+        bits &= bits << known | before >> (STRIDE - known);
         before &= before << known;
     }
-    return members;
+    return bits;
 }
 
-/* Binary data is ruled out by its top bits alone. Taking too many for members is harmless. */
-static inline uint64_t members_at(struct runs_filter filter, const char *at, uint64_t before)
+/* Each seed, and the bits of `through` that follow it without a gap: a carry runs along them. */
+static inline uint64_t flood(uint64_t seeds, uint64_t through)
 {
-    uint64_t ascii = ascii_bits(at);
-    if (ascii != UINT64_MAX && !long_ends(before, ascii, filter.shortest))
-        return ascii;
-    if (filter.alphabet == RUNS_TOKEN)
-        return members_of(classify(RUNS_TOKEN, at, STRIDE / LANE));
-    return members_of(classify(RUNS_VISIBLE, at, STRIDE / LANE));
+    seeds &= through;
+    return seeds | (((seeds + through) ^ through) & through);
+}
+
+/* What one stride leaves to the next. */
+struct carry {
+    uint64_t solid, inside;
+};
+
+/*
+ * The bits at which a run becomes long enough, and at which it has ended. Indentation continues a
+ * run that is long already. A space between two visible characters is no indentation.
+ */
+static inline uint64_t edges_of(struct classes classes, size_t shortest, struct carry *carry)
+{
+    uint64_t solid = classes.members & ~classes.spaces;
+    uint64_t indent = classes.spaces & ~(classes.visible << 1 & classes.visible >> 1);
+    uint64_t was_inside = carry->inside >> (STRIDE - 1);
+    uint64_t inside = flood(long_ends(carry->solid, solid, shortest) | was_inside, solid | indent);
+    *carry = (struct carry){solid, inside};
+    return inside ^ (inside << 1 | was_inside);
+}
+
+/* Writes their offsets, and some more that mean nothing. Returns how many edges there are. */
+static inline size_t list_edges(uint64_t edges, size_t base, uint16_t *offsets)
+{
+    size_t count = (size_t)__builtin_popcountll(edges);
+    for (; edges; offsets += EDGES_AT_ONCE) {
+#pragma GCC unroll 4
+        for (size_t i = 0; i < EDGES_AT_ONCE; i++, edges &= edges - 1)
+            offsets[i] = (uint16_t)(base + (size_t)__builtin_ctzll(edges | 1ULL << (STRIDE - 1)));
+    }
+    return count;
+}
+
+static inline size_t list_chunk(const struct classes *classes, size_t strides, size_t shortest,
+                                struct carry *carry, uint16_t *offsets)
+{
+    uint64_t edges[CHUNK] UNINITIALIZED;
+    uint32_t busy = 0;
+    for (size_t i = 0; i < strides; i++) {
+        edges[i] = edges_of(classes[i], shortest, carry);
+        busy |= (uint32_t)(edges[i] != 0) << i;
+    }
+    size_t count = 0;
+    for (; busy; busy &= busy - 1) {
+        size_t i = (size_t)__builtin_ctz(busy);
+        count += list_edges(edges[i], i * STRIDE, offsets + count);
+    }
+    return count;
 }
 
 struct gatherer {
@@ -151,31 +237,25 @@ static inline void gather(struct gatherer *gatherer, size_t start, size_t end)
         flush(gatherer);
 }
 
-static void gather_all(struct runs_filter filter, struct slice text, runs_visit *visit,
-                       void *context)
+LANE_LOOP static void gather_all(struct runs_filter filter, struct slice text, runs_visit *visit,
+                                 void *context)
 {
     char batch[BATCH_SIZE] UNINITIALIZED;
     struct gatherer gatherer = {text, visit, context, batch, 0};
-    uint64_t before = 0;
-    uint64_t is_open = 0;
-    size_t start = 0;
-    for (size_t base = 0; base <= text.length; base += STRIDE) {
-        uint64_t members = base + STRIDE <= text.length
-                               ? members_at(filter, text.data + base, before)
-                               : last_members(filter.alphabet, text, base);
-        uint64_t inside = long_ends(before, members, filter.shortest);
-        uint64_t after_inside = inside << 1 | is_open;
-        uint64_t opens = inside & ~after_inside;
-        for (uint64_t closes = after_inside & ~inside; closes; closes &= closes - 1) {
-            if (!is_open)
-                start = base + (size_t)__builtin_ctzll(opens) + 1 - filter.shortest;
-            opens &= opens - !is_open;
-            is_open = 0;
-            gather(&gatherer, start, base + (size_t)__builtin_ctzll(closes));
+    struct classes classes[CHUNK] UNINITIALIZED;
+    uint16_t offsets[CHUNK * STRIDE + EDGES_AT_ONCE] UNINITIALIZED;
+    struct carry carry = {0};
+    size_t opened = 0;
+    for (size_t base = 0; base <= text.length; base += (size_t)CHUNK * STRIDE) {
+        bool is_open = carry.inside >> (STRIDE - 1);
+        size_t strides = classify_chunk(filter.alphabet, text, base, classes);
+        size_t count = list_chunk(classes, strides, filter.shortest, &carry, offsets);
+        for (size_t i = 0; i < count; i++, is_open = !is_open) {
+            if (is_open)
+                gather(&gatherer, opened + 1 - filter.shortest, base + offsets[i]);
+            else
+                opened = base + offsets[i];
         }
-        start = opens ? base + (size_t)__builtin_ctzll(opens) + 1 - filter.shortest : start;
-        is_open = inside >> (STRIDE - 1);
-        before = members;
     }
     flush(&gatherer);
 }

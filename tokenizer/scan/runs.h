@@ -11,8 +11,8 @@
  * is in use: a set made to measure would show the characters that secrets have.
  */
 enum runs_alphabet {
-    RUNS_TOKEN,   /* what tokens, encodings, escapes and indented lines are made of */
-    RUNS_VISIBLE, /* ASCII, but for a space between words */
+    RUNS_TOKEN,   /* what tokens, encodings, escapes and line breaks are made of */
+    RUNS_VISIBLE, /* ASCII, but for the space */
     RUNS_ANY,
 };
 
@@ -30,5 +30,5 @@ struct runs_filter runs_filter_join(struct runs_filter a, struct runs_filter b);
 /* `runs` is one run, or a copy of several with a byte between them. It lives during the call. */
 typedef void runs_visit(void *context, struct slice runs);
 
-/* Visits every run that passes the filter, and perhaps a little more. */
+/* Visits every run that passes the filter, with any indented lines that continue it. */
 void runs_each(struct runs_filter filter, struct slice text, runs_visit *visit, void *context);

@@ -58,10 +58,11 @@ static const char *name_escapes(struct slice source)
 
 static void look(void *context, const struct view *view, const struct hit *hit)
 {
+    (void)view;
     struct reporter *reporter = context;
     if (hit->form)
         reporter->suspects_secret = true;
-    else if (view->depth == 0)
+    else
         report(reporter, hit, NULL);
 }
 
@@ -134,7 +135,8 @@ enum scan_result scan_host(const struct scan_rules *rules, struct slice host)
     struct reporter reporter = {.rules = rules};
     const struct slice spellings[] = {host, buffer_view(&joined)};
     for (size_t i = 0; i < COUNT_OF(spellings); i++) {
-        struct hit_search search = {spellings[i], true, report_in_host, &reporter};
+        struct hit_search search = {
+            .text = spellings[i], .nocase = true, .visit = report_in_host, .context = &reporter};
         matcher_search(rules->shared, &search);
         matcher_search(rules->own, &search);
     }

@@ -10,8 +10,8 @@
 enum {
     /* Of a line break and the indentation after it. */
     DROP_RUN_MAX = 128,
-    /* How far past a byte its lane is read. */
-    LOOKAHEAD = 3,
+    /* How far past its first byte a quick change is read. */
+    LOOKAHEAD = 2,
     /* Kept on either side of a change: a block in any form, and an escape that the change makes. */
     MARGIN = FORM_CORE_MAX + 18,
 };
@@ -72,6 +72,29 @@ static inline lane is_hex(lane bytes)
     return lane_within(bytes, '0', '9') | lane_is_letter(bytes, 'f');
 }
 
+static inline lane is_escape_letter(lane bytes)
+{
+    return (bytes == '"') | (bytes == '/') | (bytes == '\'') | (bytes == 'b') | (bytes == 'f') |
+           (bytes == 'n') | (bytes == 'r') | (bytes == 't');
+}
+
+/* Whether the byte `count` further on has its bit set. Beyond the stride, it may. */
+static inline uint64_t ahead(uint64_t bits, unsigned count)
+{
+    return ~(~bits >> count);
+}
+
+/* Where one or more of `digits` begin that end in a semicolon. */
+static inline uint64_t before_semicolon(uint64_t digits, uint64_t semicolons)
+{
+    uint64_t found = digits & ahead(semicolons, 1);
+    for (unsigned known = 1; known < ESCAPE_REFERENCE_DIGITS_MAX; known *= 2) {
+        found |= digits & ahead(found, known);
+        digits &= ahead(digits, known);
+    }
+    return found;
+}
+
 /* A bit for each of STRIDE bytes at which a change may start. */
 struct starts {
     uint64_t quick;   /* an escape of two or three bytes, or one byte to drop */
@@ -79,50 +102,72 @@ struct starts {
     uint64_t doubled; /* a backslash before another, which then starts nothing */
 };
 
-static inline void add_drops(struct starts *starts, const char *at, unsigned shift)
+static inline void add_drops(struct starts *starts, const char *at)
 {
-    lane first = is_dropped(lane_at(at)) & ~is_dropped(lane_at(at - 1));
-    lane is_alone = lane_at(at + 1) > ' ';
-    starts->quick |= lane_bits(first & is_alone) << shift;
-    starts->slow |= lane_bits(first & ~is_alone) << shift;
+    uint64_t first = STRIDE_BITS(at, is_dropped(bytes)) & ~STRIDE_BITS(at - 1, is_dropped(bytes));
+    uint64_t alone = STRIDE_BITS(at + 1, bytes > ' ');
+    starts->quick |= first & alone;
+    starts->slow |= first & ~alone;
 }
 
-static inline void add_escapes(struct starts *starts, const char *at, unsigned shift)
+static inline void add_backslashes(struct starts *starts, const char *at, uint64_t backslashes)
 {
-    lane bytes = lane_at(at);
-    lane second = lane_at(at + 1);
-    lane third = lane_at(at + 2);
-    lane fourth = lane_at(at + 3);
-    lane backslash = bytes == '\\';
-    lane doubled = backslash & (second == '\\');
-    lane simple = (second == '"') | (second == '/') | (second == '\'') | (second == 'b') |
-                  (second == 'f') | (second == 'n') | (second == 'r') | (second == 't');
-    lane percent = (bytes == '%') & is_hex(second) & is_hex(third);
-    lane numbered = backslash & is_hex(third) & is_hex(fourth) &
-                    ((second == 'u') | (second == 'x') | lane_within(second, '0', '3'));
-    lane reference = (bytes == '&') & ((second == '#') | lane_within(second, 'a', 's')) &
-                     (third >= '0') & (fourth >= '0');
-    starts->doubled |= lane_bits(doubled) << shift;
-    starts->quick |= lane_bits(doubled | (backslash & simple) | percent) << shift;
-    starts->slow |= lane_bits(numbered | reference) << shift;
+    starts->doubled = backslashes & STRIDE_BITS(at + 1, bytes == '\\');
+    starts->quick |= starts->doubled | (backslashes & STRIDE_BITS(at + 1, is_escape_letter(bytes)));
+    uint64_t others = backslashes & ~starts->quick;
+    if (!others)
+        return;
+    uint64_t hex = STRIDE_BITS(at + 2, is_hex(bytes));
+    uint64_t two_hex = hex & ahead(hex, 1);
+    uint64_t octal = STRIDE_BITS(at + 2, lane_within(bytes, '0', '7'));
+    starts->slow |=
+        others & ((STRIDE_BITS(at + 1, bytes == 'u') & two_hex & ahead(two_hex, 2)) |
+                  (STRIDE_BITS(at + 1, bytes == 'x') & two_hex) |
+                  (STRIDE_BITS(at + 1, lane_within(bytes, '0', '3')) & octal & ahead(octal, 1)));
+}
+
+static inline void add_references(struct starts *starts, const char *at, uint64_t ampersands)
+{
+    uint64_t ends = STRIDE_BITS(at + 2, bytes == ';');
+    uint64_t decimal = before_semicolon(STRIDE_BITS(at + 2, lane_within(bytes, '0', '9')), ends);
+    uint64_t hex = STRIDE_BITS(at + 2, (bytes | 0x20) == 'x') &
+                   ahead(before_semicolon(STRIDE_BITS(at + 2, is_hex(bytes)), ends), 1);
+    uint64_t named = STRIDE_BITS(at + 1, lane_within(bytes, 'a', 's')) &
+                     before_semicolon(STRIDE_BITS(at + 2, lane_within(bytes, 'a', 'z')), ends);
+    starts->slow |= ampersands & (named | (STRIDE_BITS(at + 1, bytes == '#') & (decimal | hex)));
+}
+
+/* One cheap test for all three kinds, since most strides have none. */
+static inline bool is_quiet(const char *at)
+{
+    lane found = {0};
+#pragma GCC unroll 4
+    for (unsigned i = 0; i < STRIDE; i += LANE) {
+        lane bytes = lane_at(at + i);
+        found |= (bytes <= '&') | (bytes == '\\');
+    }
+    return !lane_bits(found);
 }
 
 /* Reads one byte before the stride, and LOOKAHEAD after it. */
 static struct starts starts_at(const char *at)
 {
-    lane opens = {0};
-    lane controls = {0};
-#pragma GCC unroll 4
-    for (unsigned i = 0; i < STRIDE; i += LANE) {
-        lane bytes = lane_at(at + i);
-        opens |= (bytes == '\\') | lane_within(bytes, '%', '&');
-        controls |= lane_within(bytes, 0, '\r');
-    }
     struct starts starts = {0};
-    for (unsigned i = lane_bits(controls) ? 0 : STRIDE; i < STRIDE; i += LANE)
-        add_drops(&starts, at + i, i);
-    for (unsigned i = lane_bits(opens) ? 0 : STRIDE; i < STRIDE; i += LANE)
-        add_escapes(&starts, at + i, i);
+    if (is_quiet(at))
+        return starts;
+    uint64_t backslashes = STRIDE_BITS(at, bytes == '\\');
+    if (backslashes)
+        add_backslashes(&starts, at, backslashes);
+    if (STRIDE_BITS(at, lane_within(bytes, 0, '\r')))
+        add_drops(&starts, at);
+    uint64_t signs = STRIDE_BITS(at, lane_within(bytes, '%', '&'));
+    if (!signs)
+        return starts;
+    uint64_t percents = STRIDE_BITS(at, bytes == '%');
+    starts.quick |=
+        percents & STRIDE_BITS(at + 1, is_hex(bytes)) & STRIDE_BITS(at + 2, is_hex(bytes));
+    if (signs != percents)
+        add_references(&starts, at, signs ^ percents);
     return starts;
 }
 
@@ -140,19 +185,6 @@ static inline struct starts starts_in(struct slice text, size_t at)
     /* What is quick is read three bytes at a time. */
     uint64_t all = starts.quick | starts.slow;
     return (struct starts){.slow = all, .doubled = starts.doubled};
-}
-
-/* Dense escapes come in no order that a processor could predict, so this has no branch. */
-static inline struct escape read_quick(const char *at)
-{
-    static const uint8_t SIZES[UINT8_MAX + 1] = {
-        ['\0'] = 1, ['\n'] = 1, ['\r'] = 1, ['\\'] = 2, ['%'] = 3};
-    const uint8_t *bytes = (const uint8_t *)at;
-    unsigned size = SIZES[bytes[0]];
-    unsigned choices = (unsigned)ESCAPE_LETTERS[bytes[1]] << 16 |
-                       (unsigned)(ESCAPE_DIGITS[bytes[1]] * 16 + ESCAPE_DIGITS[bytes[2]] % 16)
-                           << 24;
-    return (struct escape){(uint16_t)size, size > 1, {(char)(choices >> 8 * size)}};
 }
 
 static struct escape read_slow(struct slice text)
@@ -202,19 +234,42 @@ static inline void keep_until(struct peeler *peeler, size_t end)
     peeler->read = end;
 }
 
-static inline void change_at(struct peeler *peeler, size_t at, struct escape escape)
+/* `size` bytes from `at` on become `length` bytes, which the caller writes where this points. */
+static inline char *change_at(struct peeler *peeler, size_t at, size_t size, size_t length)
 {
     keep_until(peeler, at);
     if (peeler->spans) {
-        struct view_span span = {peeler->spans[at].start, peeler->spans[at + escape.size - 1].end};
-        for (size_t i = 0; i < escape.length; i++)
+        struct view_span span = {peeler->spans[at].start, peeler->spans[at + size - 1].end};
+        for (size_t i = 0; i < length; i++)
             peeler->spans[peeler->length + i] = span;
     }
-    peeler->out[peeler->length] = escape.bytes[0];
+    peeler->length += length;
+    peeler->read += size;
+    return peeler->out + peeler->length - length;
+}
+
+/* Dense escapes come in no order that a processor could predict, so this does not branch on one. */
+static inline void change_quick(struct peeler *peeler, size_t at)
+{
+    static const uint8_t SIZES[UINT8_MAX + 1] = {
+        ['\0'] = 1, ['\n'] = 1, ['\r'] = 1, ['\\'] = 2, ['%'] = 3};
+    const uint8_t *bytes = (const uint8_t *)peeler->text.data + at;
+    unsigned size = SIZES[bytes[0]];
+    unsigned hex = ESCAPE_DIGITS[bytes[1]] * 16U + ESCAPE_DIGITS[bytes[2]];
+    unsigned by_size = (unsigned)ESCAPE_LETTERS[bytes[1]] << 16 | hex << 24;
+    *change_at(peeler, at, size, size > 1) = (char)(by_size >> 8 * size);
+}
+
+static inline void change_slow(struct peeler *peeler, size_t at)
+{
+    struct escape escape =
+        read_slow((struct slice){peeler->text.data + at, peeler->text.length - at});
+    if (!escape.size)
+        return;
+    char *out = change_at(peeler, at, escape.size, escape.length);
+    *out = escape.bytes[0];
     if (escape.length > 1)
-        memcpy(peeler->out + peeler->length, escape.bytes, escape.length);
-    peeler->length += escape.length;
-    peeler->read += escape.size;
+        memcpy(out, escape.bytes, escape.length);
 }
 
 /* Memory is taken at the first change, since most texts have none. */
@@ -238,7 +293,6 @@ static void descend(struct view *view, struct slice text)
 
 static inline void peel_stride(struct peeler *peeler, size_t base, struct starts starts)
 {
-    const struct slice text = peeler->text;
     for (uint64_t bits = starts.quick | starts.slow; bits;) {
         uint64_t bit = bits & -bits;
         size_t at = base + (size_t)__builtin_ctzll(bits);
@@ -246,20 +300,15 @@ static inline void peel_stride(struct peeler *peeler, size_t base, struct starts
         if (at < peeler->read)
             continue;
         bits &= ~((bit & starts.doubled) << 1);
-        if (bit & starts.quick) {
-            change_at(peeler, at, read_quick(text.data + at));
-            continue;
-        }
-        struct escape escape = read_slow((struct slice){text.data + at, text.length - at});
-        if (escape.size)
-            change_at(peeler, at, escape);
+        if (bit & starts.quick)
+            change_quick(peeler, at);
+        else
+            change_slow(peeler, at);
     }
 }
 
-bool view_peel(struct view *view)
+LANE_LOOP static bool peel(struct view *view)
 {
-    if (view->failed || view->depth == VIEW_DEPTH_MAX)
-        return false;
     struct peeler peeler = {.text = view->text, .spans = view->spans};
     for (size_t base = 0; base < peeler.text.length; base += STRIDE) {
         struct starts starts = starts_in(peeler.text, base);
@@ -275,4 +324,9 @@ bool view_peel(struct view *view)
     keep_until(&peeler, peeler.text.length);
     descend(view, (struct slice){peeler.out, peeler.length});
     return true;
+}
+
+bool view_peel(struct view *view)
+{
+    return !view->failed && view->depth < VIEW_DEPTH_MAX && peel(view);
 }

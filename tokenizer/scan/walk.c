@@ -16,7 +16,10 @@ bool walk(const struct scan_rules *rules, struct view view, walk_visit *visit, v
 {
     struct walker walker = {view, visit, context};
     for (bool more = !view.failed; more; more = view_peel(&walker.view)) {
-        struct hit_search search = {.text = walker.view.text, .visit = pass_on, .context = &walker};
+        struct hit_search search = {.text = walker.view.text,
+                                    .visit = pass_on,
+                                    .context = &walker,
+                                    .skips_placeholders = walker.view.depth > 0};
         matcher_search(rules->shared, &search);
         matcher_search(rules->own, &search);
     }

@@ -5,7 +5,7 @@
 #include "tokenizer/scan/scan.h"
 #include "tokenizer/scan/view.h"
 
-/* The hit's place is within the view's text. */
+/* The hit's place is within the view's text. A placeholder is a hit only at depth 0. */
 typedef void walk_visit(void *context, const struct view *view, const struct hit *hit);
 
 /* Takes the view over, and releases it. False without memory. */
