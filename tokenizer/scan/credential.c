@@ -95,7 +95,7 @@ __attribute__((noinline)) static void examine(struct search *search, size_t anch
         sink->report(sink->context, &finding);
 }
 
-static void search_window(struct search *search)
+LANE_LOOP static void search_window(struct search *search)
 {
     struct slice text = search->window.text;
     if (text.length <= CREDENTIAL_RUN_MIN)
