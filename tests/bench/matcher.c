@@ -160,13 +160,17 @@ struct job {
     const struct matcher *matcher;
     struct slice body;
     size_t count;
-    enum credential_policy credentials;
+    bool is_request; /* which is also searched for containers and unregistered credentials */
 };
 
 static void pass_body(const struct job *job, bool whole, struct buffer *output)
 {
     struct guard_options options = {
-        .rules = {.shared = job->matcher, .credentials = job->credentials}, .whole = whole};
+        .rules.shared = job->matcher, .mode = GUARD_MASK_INBOUND, .whole = whole};
+    if (job->is_request) {
+        options.mode = GUARD_REFUSE_OUTBOUND;
+        options.rules.credentials = CREDENTIALS_REPORTED;
+    }
     SCOPED(guard_free) struct guard *guard = guard_new(&options);
     require(guard, "guard_new");
     for (struct slice rest = job->body; rest.length; buffer_clear(output)) {
@@ -266,7 +270,7 @@ static void try_again(struct trial *trial)
 
 enum column {
     USUAL,
-    WITH_PATTERNS,
+    REQUEST,
     MANY,
     SMALL_BODY,
     COLUMNS
@@ -299,7 +303,7 @@ static void prepare(struct input *input, const struct matcher *usual, const stru
     struct slice all = slice_take(buffer_view(&input->body), BODY_SIZE);
     for (size_t i = 0; i < COLUMNS; i++)
         input->trials[i] = (struct trial){pass_bodies, .job = {usual, all, .count = 1}};
-    input->trials[WITH_PATTERNS].job.credentials = CREDENTIALS_REPORTED;
+    input->trials[REQUEST].job.is_request = true;
     input->trials[MANY].job.matcher = many;
     input->trials[SMALL_BODY].job.body.length = SMALL_BODY_SIZE;
     input->trials[SMALL_BODY].job.count = SMALL_ROUNDS;
@@ -307,7 +311,7 @@ static void prepare(struct input *input, const struct matcher *usual, const stru
 
 static void print_inputs(void)
 {
-    printf("%-22s %14s %14s %14s %12s\n", "input", "100 secrets", "and patterns", "10,000 secrets",
+    printf("%-22s %14s %14s %14s %12s\n", "input", "100 secrets", "as a request", "10,000 secrets",
            "1 KiB body");
     for (size_t i = 0; i < COUNT_OF(inputs); i++) {
         printf("%-22s", inputs[i].name);

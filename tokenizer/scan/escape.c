@@ -106,25 +106,45 @@ static struct escape read_numeric_reference(struct slice text)
 /* The names that escaping libraries write for ASCII, placed by their first two letters. */
 #define NAME_SLOT(first, second) (((first)*1 + (second)*4) % 32U)
 
+static const struct name {
+    char text[ESCAPE_NAME_MAX];
+    uint8_t size, byte;
+} NAMES[32] = {
+#define NAME(first, second, text, byte) [NAME_SLOT(first, second)] = {text, sizeof(text) - 1, byte}
+    NAME('a', 'm', "&amp;", '&'),    NAME('l', 't', "&lt;", '<'),
+    NAME('g', 't', "&gt;", '>'),     NAME('q', 'u', "&quot;", '"'),
+    NAME('a', 'p', "&apos;", '\''),  NAME('s', 'o', "&sol;", '/'),
+    NAME('p', 'l', "&plus;", '+'),   NAME('e', 'q', "&equals;", '='),
+    NAME('l', 'o', "&lowbar;", '_'), NAME('p', 'e', "&period;", '.'),
+#undef NAME
+};
+
+static const struct name *likely_name(const char *at)
+{
+    return &NAMES[NAME_SLOT((unsigned)at[1], (unsigned)at[2])];
+}
+
+bool escape_is_named(const char at[ESCAPE_NAME_MAX])
+{
+    static const char ONES_THEN_ZEROS[2 * ESCAPE_NAME_MAX] = "\xff\xff\xff\xff\xff\xff\xff\xff";
+    const struct name *name = likely_name(at);
+    uint64_t found;
+    uint64_t wanted;
+    uint64_t mask;
+    memcpy(&found, at, sizeof found);
+    memcpy(&wanted, name->text, sizeof wanted);
+    memcpy(&mask, ONES_THEN_ZEROS + ESCAPE_NAME_MAX - name->size, sizeof mask);
+    return ((found & mask) == wanted) & (name->size > 0);
+}
+
 static struct escape read_named_reference(struct slice text)
 {
-    static const struct name {
-        char text[sizeof "&equals;" - 1];
-        uint8_t size, byte;
-    } NAMES[32] = {
-#define NAME(first, second, text, byte) [NAME_SLOT(first, second)] = {text, sizeof(text) - 1, byte}
-        NAME('a', 'm', "&amp;", '&'),    NAME('l', 't', "&lt;", '<'),
-        NAME('g', 't', "&gt;", '>'),     NAME('q', 'u', "&quot;", '"'),
-        NAME('a', 'p', "&apos;", '\''),  NAME('s', 'o', "&sol;", '/'),
-        NAME('p', 'l', "&plus;", '+'),   NAME('e', 'q', "&equals;", '='),
-        NAME('l', 'o', "&lowbar;", '_'), NAME('p', 'e', "&period;", '.'),
-#undef NAME
-    };
     if (text.length < 3)
         return NONE;
-    const struct name *name = &NAMES[NAME_SLOT((unsigned)text.data[1], (unsigned)text.data[2])];
-    bool is_same = name->size <= text.length && name->text[2] == text.data[2] &&
-                   !memcmp(text.data, name->text, name->size);
+    const struct name *name = likely_name(text.data);
+    bool is_same = text.length >= ESCAPE_NAME_MAX
+                       ? escape_is_named(text.data)
+                       : slice_starts_with(text, (struct slice){name->text, name->size});
     return is_same ? of_byte(name->size, name->byte) : NONE;
 }
 
