@@ -12,8 +12,6 @@
 #include "tokenizer/base/encode.h"
 #include "tokenizer/scan/nest.h"
 
-#define TOKEN(name) SCOPED(leaks_free) struct leaks *name = leaks_new_token("tok_", 40)
-
 enum {
     GZIP_WINDOW = 31,
     LARGE_PIECE = 100000
@@ -59,7 +57,7 @@ static void wrap_at_random(struct buffer *body)
 static void random_nestings_are_refused_only_with_a_secret(void **state)
 {
     (void)state;
-    TOKEN(leaks);
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
     for (int round = 0; round < 1500; round++) {
         bool has_secret = leaks_random(2);
         bool is_large = round % 50 == 0;
@@ -86,7 +84,7 @@ static void random_nestings_are_refused_only_with_a_secret(void **state)
 static void no_byte_of_a_zstd_block_leaves_before_its_verdict(void **state)
 {
     (void)state;
-    TOKEN(leaks);
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
     for (int round = 0; round < 4; round++) {
         LEAKS_TEXT(text);
         LEAKS_TEXT(body);
@@ -110,7 +108,7 @@ static void no_byte_of_a_zstd_block_leaves_before_its_verdict(void **state)
 static void what_left_before_a_refusal_holds_no_secret(void **state)
 {
     (void)state;
-    TOKEN(leaks);
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
     for (int round = 0; round < 300; round++) {
         LEAKS_TEXT(body);
         LEAKS_TEXT(output);
@@ -125,7 +123,7 @@ static void what_left_before_a_refusal_holds_no_secret(void **state)
 static void a_large_archive_streams_in_fixed_memory(void **state)
 {
     (void)state;
-    TOKEN(leaks);
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
     LEAKS_TEXT(body);
     leaks_append_random(&body, LEAKS_ALNUM, 6 << 20);
     wraps_apply(WRAP_ZSTD, &body);
@@ -142,7 +140,7 @@ static void a_large_archive_streams_in_fixed_memory(void **state)
 static void a_finding_names_its_path_from_the_inside_out(void **state)
 {
     (void)state;
-    TOKEN(leaks);
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
     LEAKS_TEXT(body);
     hex_encode(&body, leaks->value);
     wraps_apply(WRAP_ZIP, &body);
@@ -157,7 +155,7 @@ static void a_finding_names_its_path_from_the_inside_out(void **state)
 static void the_seventh_container_is_unscannable(void **state)
 {
     (void)state;
-    TOKEN(leaks);
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
     for (enum wrap wrap = WRAP_GZIP; wrap < WRAP_BASE64; wrap++) {
         LEAKS_TEXT(body);
         buffer_append_text(&body, "nothing");
@@ -172,7 +170,7 @@ static void the_seventh_container_is_unscannable(void **state)
 static void a_bomb_is_unscannable_and_takes_many_steps(void **state)
 {
     (void)state;
-    TOKEN(leaks);
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
     static const char zeros[1 << 20];
     LEAKS_TEXT(body);
     LEAKS_TEXT(output);
@@ -193,7 +191,7 @@ static void a_bomb_is_unscannable_and_takes_many_steps(void **state)
 static void each_large_window_takes_a_step_of_its_own(void **state)
 {
     (void)state;
-    TOKEN(leaks);
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
     LEAKS_TEXT(body);
     LEAKS_TEXT(output);
     const size_t frames = 20;
@@ -212,7 +210,7 @@ static void each_large_window_takes_a_step_of_its_own(void **state)
 static void damage_passes_with_one_finding_and_hides_no_later_container(void **state)
 {
     (void)state;
-    TOKEN(leaks);
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
     for (int round = 0; round < 100; round++) {
         LEAKS_TEXT(text);
         LEAKS_TEXT(body);
@@ -235,7 +233,7 @@ static void damage_passes_with_one_finding_and_hides_no_later_container(void **s
 static void corrupted_nestings_pass_unchanged(void **state)
 {
     (void)state;
-    TOKEN(leaks);
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
     for (int round = 0; round < 1500; round++) {
         LEAKS_TEXT(body);
         append_prose(&body, SLICE("nothing"), 300);
@@ -250,7 +248,7 @@ static void corrupted_nestings_pass_unchanged(void **state)
 static void bare_magic_numbers_are_no_containers(void **state)
 {
     (void)state;
-    TOKEN(leaks);
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
     static const char *const MAGICS[] = {
         "\x1f\x8b\x08\xe0", "PK\3\4\xff", "PACK", "ustar", "BZh9", "H4sI/"};
     LEAKS_TEXT(body);
@@ -265,7 +263,7 @@ static void bare_magic_numbers_are_no_containers(void **state)
 static void a_response_is_not_unpacked(void **state)
 {
     (void)state;
-    TOKEN(leaks);
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
     LEAKS_TEXT(body);
     buffer_append_text(&body, "nothing");
     for (int depth = 0; depth < 7; depth++)

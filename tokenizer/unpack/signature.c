@@ -160,8 +160,10 @@ static size_t next_candidate(struct slice text, size_t offset)
 
 static enum verdict judge(const struct magic *magic, struct slice head)
 {
-    if (!slice_starts_with(head, slice_take(magic->bytes, head.length)))
-        return VERDICT_NO;
+    for (size_t at = 0; at < head.length && at < magic->bytes.length; at++) {
+        if (head.data[at] != magic->bytes.data[at])
+            return VERDICT_NO;
+    }
     if (head.length < magic->bytes.length || head.length < magic->checked)
         return VERDICT_MAYBE;
     return !magic->check || magic->check((const uint8_t *)head.data) ? VERDICT_YES : VERDICT_NO;

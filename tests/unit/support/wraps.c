@@ -98,7 +98,8 @@ static void append_tar_entry(struct buffer *out, struct slice content)
 {
     char header[512] = "name";
     (void)snprintf(header + 124, 12, "%011o", (unsigned)content.length);
-    memcpy(header + 257, leaks_random(2) ? "ustar\00000" : "ustar  ", 8);
+    struct slice magic = leaks_random(2) ? SLICE("ustar\00000") : SLICE("ustar  \0");
+    memcpy(header + 257, magic.data, magic.length);
     buffer_append(out, (struct slice){header, sizeof header});
     buffer_append(out, content);
     append_number(out, 0, -content.length % sizeof header);
