@@ -121,8 +121,8 @@ def test_containers_may_be_six_deep(client, other):
 
 def test_a_bomb_does_not_stall_its_worker(serve, agent, other):
     client = Client(serve("--workers", "1"), agent)
-    # The noise earns the bomb a gigabyte before it passes the limit.
-    bomb = os.urandom(500_000) + zstandard.compress(bytes(1 << 24)) * 100
+    # The noise earns the bomb two gigabytes before it passes the limit.
+    bomb = os.urandom(1_000_000) + zstandard.compress(bytes(1 << 24)) * 200
     wire = client.send("POST", URL, body=bomb)
     for _ in range(5):
         assert client.get(URL).outcome == PASSED
@@ -189,7 +189,9 @@ def test_a_push_that_holds_a_secret_is_refused(cli, project, secret, name, befor
     text = f"{PROSE}KEY={secret.value}\n".encode()
     project.commit(name, os.urandom(before) + text + os.urandom(after))
     said = project.push(status=1)
-    assert "remote: coatcheck: secret_leak: The request body holds the real value of API_KEY" in said
+    assert (
+        "remote: coatcheck: secret_leak: The request body holds the real value of API_KEY" in said
+    )
     assert "up-to-date" not in said
     assert project.server_tip() == tip
     assert cli.record(reason="secret_leak")["findings"][-1]["secret"] == "API_KEY"
