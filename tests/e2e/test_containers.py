@@ -1,4 +1,4 @@
-"""A secret does not leave inside an archive, a package or a git push, as real programs make them."""
+"""A secret does not leave inside an archive, a package or a git push made by real programs."""
 
 import base64
 import gzip
