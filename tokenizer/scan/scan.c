@@ -24,7 +24,7 @@ static void report(struct reporter *reporter, const struct hit *hit, const char 
 {
     const struct finding_sink *sink = &reporter->rules->sink;
     if (!sink->report || (reporter->entry == hit->entry && reporter->form == hit->form &&
-                          reporter->escapes == escapes))
+                          slice_equal(slice_of(reporter->escapes), slice_of(escapes))))
         return;
     reporter->entry = hit->entry;
     reporter->form = hit->form;
