@@ -110,7 +110,7 @@ static const struct {
 } kinds[] = {
     [SLOT_HEADER] = {"header", check_header}, [SLOT_QUERY] = {"query", check_parameter},
     [SLOT_PATH] = {"path", check_template},   [SLOT_FORM] = {"form", check_parameter},
-    [SLOT_JSON] = {"json", check_pointer},
+    [SLOT_JSON] = {"json", check_pointer},    [SLOT_WEBSOCKET] = {"ws", check_pointer},
 };
 
 static bool parse(struct slice text, struct slot *slot, struct error *error)
@@ -128,14 +128,19 @@ static bool parse(struct slice text, struct slot *slot, struct error *error)
             return kinds[i].check(text, error);
         }
     }
-    return error_set(error,
-                     "use header:NAME, query:NAME, path:/PATH{}, form:NAME or json:/POINTER");
+    return error_set(error, "use header:NAME, query:NAME, path:/PATH{}, form:NAME, json:/POINTER "
+                            "or ws:/POINTER");
 }
 
 bool slot_parse(struct slice text, struct slot *slot, struct error *error)
 {
     return parse(text, slot, error) ||
            error_prefix(error, "bad slot '%.*s'", SLICE_ARGS(slice_take(text, ERROR_TEXT_MAX / 4)));
+}
+
+bool slot_is_in_content(const struct slot *slot)
+{
+    return slot->kind == SLOT_FORM || slot->kind == SLOT_JSON || slot->kind == SLOT_WEBSOCKET;
 }
 
 const struct slot *slot_defaults(size_t *count)

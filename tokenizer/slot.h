@@ -10,6 +10,7 @@ enum slot_kind {
     SLOT_PATH,
     SLOT_FORM,
     SLOT_JSON,
+    SLOT_WEBSOCKET,
 };
 
 struct slot {
@@ -17,8 +18,11 @@ struct slot {
     struct slice name; /* or a path's template, or a JSON pointer; borrowed from the parsed text */
 };
 
-/* `header:NAME`, `query:NAME`, `path:TEMPLATE`, `form:NAME` or `json:/POINTER`. */
+/* `header:NAME`, `query:NAME`, `path:TEMPLATE`, `form:NAME`, `json:/POINTER` or `ws:/POINTER`. */
 MUST_CHECK bool slot_parse(struct slice text, struct slot *slot, struct error *error);
+
+/* Whether it is in a body or a message, rather than in the head. */
+bool slot_is_in_content(const struct slot *slot);
 
 /* The credential headers, which are the slots of a secret that names none. */
 const struct slot *slot_defaults(size_t *count);

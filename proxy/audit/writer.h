@@ -41,6 +41,7 @@ struct audit_request {
     const struct destination *destination;
     struct slice path;
     const char *protocol;
+    bool uninspected; /* a tunnel, relayed without looking */
     const char *rule;
     const char *const *secrets;
     size_t secret_count;

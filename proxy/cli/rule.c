@@ -14,6 +14,11 @@ static const struct cli_option agent_option = {
     .help = "For this agent alone; by default for all",
 };
 
+static const struct cli_option tunnel_option = {
+    .name = "tunnel",
+    .help = "Relay CONNECT to this exact HOST:PORT without looking inside",
+};
+
 static struct properties describe(const struct rule_record *rule)
 {
     const char *on_leak =
@@ -26,6 +31,7 @@ static struct properties describe(const struct rule_record *rule)
         {"methods", PROPERTY_LIST, .list = &rule->methods, .absent = "any"},
         {"private", PROPERTY_SWITCH, .on = rule->allow_private},
         {"on_leak", PROPERTY_TEXT, .text = on_leak},
+        {"tunnel", PROPERTY_SWITCH, .on = rule->tunnel},
         {"created", PROPERTY_MOMENT, .wall_ms = rule->record.created_ms, .incidental = true},
     }};
 }
@@ -63,6 +69,7 @@ static bool read_rule(struct call *call, enum rule_action action, struct rule_re
         return call_blame(call, NULL);
     if (!rule_record_init(rule, action, text, clock_wall_ms(), &call->error))
         return false;
+    rule->tunnel = call_switch(call, &tunnel_option, false);
     rule->allow_private = call_switch(call, &private_option, false);
     if (rule->allow_private && pattern.hosts == PATTERN_ANY_HOST)
         return call_misuse(call, "--private cannot go with the host *: name the hosts");
@@ -98,7 +105,8 @@ const struct command allow_command = {
                "PATH, * stays within a segment and ** crosses them. With no scheme and no port,\n"
                "it covers HTTPS on 443 and HTTP on 80.",
     .example = "coatcheck allow 'docs.example.com/guide/**' --method GET",
-    .options = OPTIONS(&agent_option, &method_setting.replace, &private_option, &on_leak_option),
+    .options = OPTIONS(&agent_option, &method_setting.replace, &private_option, &on_leak_option,
+                       &tunnel_option),
     .run = run_allow,
 };
 
@@ -120,8 +128,8 @@ const struct command deny_command = {
 
 static bool run_list(struct call *call)
 {
-    static const char *const columns[] = {"id",      "action",  "pattern", "agent",
-                                          "methods", "private", "on_leak", NULL};
+    static const char *const columns[] = {"id",      "action",  "pattern", "agent", "methods",
+                                          "private", "on_leak", "tunnel",  NULL};
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(rule_records_release) struct rule_records rules = {0};
     SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);

@@ -2,6 +2,7 @@
 #include "proxy/base/clock.h"
 #include "proxy/exchange/journey.h"
 #include "proxy/exchange/locate.h"
+#include "proxy/http/websocket.h"
 #include "proxy/policy/entitlement.h"
 #include "proxy/policy/identity.h"
 
@@ -76,16 +77,22 @@ enum stage admit_request(struct exchange *exchange)
     exchange->refusal = location.refusal;
     if (location.refusal.reason)
         return STAGE_STOPPED;
-    if (slice_equal(request->head->method, SLICE("CONNECT")))
+    if (slice_equal(request->head->method, SLICE("CONNECT"))) {
+        if (decide_tunnel(exchange->snapshot, request->agent, &request->destination,
+                          &exchange->decision))
+            request->question.kind = REQUEST_TUNNEL;
         return STAGE_DONE;
+    }
+
+    if (websocket_is_offered(request->head))
+        request->question.kind = REQUEST_WEBSOCKET;
 
     request->accepts_trailers = http_lists(request->head, SLICE("TE"), SLICE("trailers"));
     return screen_request_head(exchange);
 }
 
-static void forget_swapped_placeholders(struct exchange *exchange)
+void admit_forget_swapped(struct exchange *exchange, const struct decision *decision)
 {
-    const struct decision *decision = &exchange->decision;
     for (size_t i = 0; i < decision->plan.count; i++) {
         const struct swap *swap = &decision->plan.swaps[i];
         bool in_field = swap->site == SWAP_FIELD || swap->site == SWAP_BASIC;
@@ -107,19 +114,21 @@ enum stage admit_decide(struct exchange *exchange, enum body_state body, struct 
     struct request *request = &exchange->request;
     struct decision *decision = &exchange->decision;
     request->question = (struct policy_request){
+        .kind = request->question.kind,
         .method = request->head->method,
         .destination = &request->destination,
         .message = {request->target, request->head->fields, request->head->field_count, content},
         .body = body,
     };
-    decide(exchange->snapshot, request->agent, &request->question, clock_wall_ms(), decision);
+    if (request->question.kind != REQUEST_TUNNEL)
+        decide(exchange->snapshot, request->agent, &request->question, clock_wall_ms(), decision);
     if (decision->reason) {
         exchange->refusal = (struct refusal){decision->reason, decision->message, decision->remedy,
                                              decision->detail};
         return STAGE_STOPPED;
     }
     if (!decision->needs_body)
-        forget_swapped_placeholders(exchange);
+        admit_forget_swapped(exchange, decision);
     return STAGE_DONE;
 }
 

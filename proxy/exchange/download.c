@@ -18,11 +18,20 @@ static bool index_short_secrets(struct exchange *exchange)
     return exchange->download.short_secrets != NULL;
 }
 
+struct guard_options download_guard_options(struct exchange *exchange)
+{
+    exchange->download.finder.place = PLACE_RESPONSE_BODY;
+    return (struct guard_options){
+        .rules = screen_rules(exchange, &exchange->download.finder),
+        .mode = GUARD_MASK_INBOUND,
+        .budget = account_memory(exchange->client->account),
+    };
+}
+
 static enum stage relay_interim(struct exchange *exchange, struct http_head *head)
 {
     if (head->status == 101)
-        return stop_because(exchange, REASON_ORIGIN_PROTOCOL,
-                            "The origin switched to a protocol that it was not offered");
+        return duplex_open_websocket(exchange, head);
     if (!channel_has_credit(exchange->client_channel))
         return STAGE_WAITING;
     if (screen_response_fields(exchange, head, PLACE_RESPONSE_HEADER) != STAGE_DONE)
@@ -52,12 +61,7 @@ static enum stage accept_final(struct exchange *exchange, struct http_head *head
     channel_take_head(exchange->origin_channel);
     download->head = head;
     download->phase = DOWNLOAD_PREPARING;
-    download->finder.place = PLACE_RESPONSE_BODY;
-    const struct guard_options options = {
-        .rules = screen_rules(exchange, &download->finder),
-        .mode = GUARD_MASK_INBOUND,
-        .budget = account_memory(exchange->client->account),
-    };
+    const struct guard_options options = download_guard_options(exchange);
     if (!relay_start(&download->relay, exchange->origin_channel, head, options, &exchange->task))
         return stop_without_memory(exchange);
     return STAGE_DONE;
@@ -69,9 +73,8 @@ static enum stage await_head(struct exchange *exchange)
     if (event.kind == CHANNEL_NOTHING)
         return STAGE_WAITING;
     if (event.kind != CHANNEL_HEAD)
-        return event.fault == FAULT_UNANSWERED && upload_retry(exchange)
-                   ? STAGE_WAITING
-                   : stop_for_origin(exchange, event);
+        return upload_retry(exchange, event.fault) ? STAGE_WAITING
+                                                   : stop_for_origin(exchange, event);
 
     upload_settle(exchange);
     if (!index_short_secrets(exchange))

@@ -39,14 +39,18 @@ static void remember_refusal(const struct exchange *exchange)
     account_remember(exchange->client->account, buffer_view(&memo));
 }
 
-/* Once a response has begun, all that we can do is to close its channel with no end. */
 static void tell_client(struct exchange *exchange)
 {
     unsigned status = reason_status(exchange->refusal.reason);
     if (status && exchange->request.agent)
         remember_refusal(exchange);
-    if (!status || exchange->trail.status)
+    if (!status || exchange->download.phase == DOWNLOAD_OVER)
         return;
+    if (exchange->trail.status) {
+        refusal_interrupt(&exchange->refusal, exchange->trail.id, exchange->download.head,
+                          exchange->client_channel);
+        return;
+    }
     exchange->trail.status = status;
     refusal_send(&exchange->refusal, exchange->trail.id, exchange->request.head,
                  exchange->client_channel);
@@ -61,7 +65,7 @@ static void finish(struct ticket *ticket)
     tell_client(exchange);
     trail_end(exchange);
 
-    dial_free(&exchange->upload.dial);
+    pool_withdraw(exchange->pool, &exchange->upload.claim);
     relay_release(&exchange->upload.relay);
     relay_release(&exchange->download.relay);
     matcher_free(&exchange->download.short_secrets);
@@ -149,7 +153,8 @@ struct desk *desk_new(struct loop *loop, const struct services *services,
     struct desk *desk = malloc(sizeof *desk);
     if (!desk)
         return NULL;
-    *desk = (struct desk){.services = services, .policy = policy, .pool = pool_new(loop)};
+    *desk = (struct desk){
+        .services = services, .policy = policy, .pool = pool_new(loop, &services->dialler)};
     task_init(&desk->review, loop, review);
     if (!desk->pool)
         desk_free(&desk);

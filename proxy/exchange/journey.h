@@ -35,10 +35,11 @@ struct upload {
     } phase;
     struct relay relay;
     struct finder finder;
-    struct dial *dial;
-    bool continued; /* we have sent the client a 100 ourselves */
-    bool replayable;
-    bool replaying;
+    struct claim claim;
+    bool continued;  /* we have sent the client a 100 ourselves */
+    bool replayable; /* all of the body is still at hand */
+    bool reused;     /* the connection had served others */
+    unsigned retries;
 };
 
 struct download {
@@ -95,6 +96,7 @@ enum stage stop_if_relay_failed(struct exchange *exchange, const struct relay *r
 /* admit.c: who asks, for what, and whether they may. */
 enum stage admit_request(struct exchange *exchange);
 enum stage admit_decide(struct exchange *exchange, enum body_state body, struct slice content);
+void admit_forget_swapped(struct exchange *exchange, const struct decision *decision);
 /* Whether the present policy still allows what was decided. */
 enum stage admit_again(struct exchange *exchange, int64_t wall_ms);
 
@@ -110,13 +112,22 @@ bool local_answers(const struct request *request);
 enum stage local_answer(struct exchange *exchange);
 
 /* upload.c and download.c: the two directions. */
+struct guard_options upload_guard_options(struct exchange *exchange);
+struct guard_options download_guard_options(struct exchange *exchange);
 enum stage upload_start(struct exchange *exchange);
 enum stage upload_advance(struct exchange *exchange);
-/* After a pooled connection failed unanswered: true if the request is being sent again. */
-bool upload_retry(struct exchange *exchange);
+/* After the origin's channel failed with no head: true if the request is being sent again. */
+bool upload_retry(struct exchange *exchange, enum channel_fault fault);
 /* The origin has begun to answer. */
 void upload_settle(struct exchange *exchange);
 enum stage download_advance(struct exchange *exchange);
+
+/* dispatch.c: sends the head, and as much of the body as is at hand. False without memory. */
+MUST_CHECK bool dispatch_request(struct exchange *exchange);
+
+/* duplex.c: what goes on after HTTP. */
+enum stage duplex_open_websocket(struct exchange *exchange, struct http_head *answer);
+enum stage duplex_open_tunnel(struct exchange *exchange);
 
 /* trail.c: the audit record. */
 void trail_start(struct exchange *exchange);

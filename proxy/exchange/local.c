@@ -16,6 +16,8 @@ static bool is_connect(const struct request *request)
 
 bool local_answers(const struct request *request)
 {
+    if (request->question.kind == REQUEST_TUNNEL)
+        return false;
     return is_connect(request) || strcmp(request->destination.host.name, "coatcheck.internal") == 0;
 }
 

@@ -56,6 +56,8 @@ static struct refusal check_host_field(const struct http_head *request,
 
     struct host host;
     uint16_t port = 0;
+    if (count == 2 && request->version == HTTP_2)
+        return mismatch("The Host header and :authority differ");
     if (count != 1 || !authority_parse(http_value(request, SLICE("Host")), &host, &port))
         return malformed("The request needs exactly one Host header, with a valid host");
     if (!host_equal(&host, &destination->host) || (port && port != destination->port))

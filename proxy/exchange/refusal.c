@@ -1,7 +1,9 @@
 #include "proxy/exchange/refusal.h"
 
+#include "proxy/exchange/framer_grpc.h"
 #include "proxy/exchange/git_push.h"
 #include "proxy/exchange/reply.h"
+#include "proxy/http/websocket.h"
 #include "tokenizer/base/encode.h"
 #include "tokenizer/base/json_text.h"
 
@@ -39,20 +41,33 @@ static bool is_for_s3(const struct http_head *request)
            slice_starts_with(http_value(request, SLICE("Authorization")), SLICE("AWS"));
 }
 
-static bool is_grpc(const struct http_head *request)
+static bool is_grpc(const struct http_head *head)
 {
-    return slice_starts_with_nocase(http_value(request, SLICE("Content-Type")),
+    return slice_starts_with_nocase(http_value(head, SLICE("Content-Type")),
                                     SLICE("application/grpc"));
 }
 
 static struct slice grpc_status_for(unsigned status)
 {
+    const struct slice invalid_argument = SLICE("3");
+    const struct slice permission_denied = SLICE("7");
+    const struct slice resource_exhausted = SLICE("8");
+    const struct slice unavailable = SLICE("14");
     if (status >= 500)
-        return SLICE("14"); /* UNAVAILABLE */
-    if (status == 403)
-        return SLICE("7");                             /* PERMISSION_DENIED */
-    return status == 400 || status == 421 ? SLICE("3") /* INVALID_ARGUMENT */
-                                          : SLICE("8") /* RESOURCE_EXHAUSTED */;
+        return unavailable;
+    if (status == 403 || status == 407)
+        return permission_denied;
+    return status == 400 || status == 421 ? invalid_argument : resource_exhausted;
+}
+
+/* `space` keeps the message's text. */
+static void set_grpc_status(struct field fields[static 2], const struct refusal *refusal,
+                            struct slice explanation, struct buffer *space)
+{
+    percent_encode(space, explanation, " :/,'()*");
+    fields[0] =
+        (struct field){SLICE("grpc-status"), grpc_status_for(reason_status(refusal->reason))};
+    fields[1] = (struct field){SLICE("grpc-message"), buffer_view(space)};
 }
 
 static void append_member(struct buffer *body, const char *key, struct slice value)
@@ -110,9 +125,7 @@ void refusal_send(const struct refusal *refusal, const char *id, const struct ht
     SCOPED(buffer_release) struct buffer body = BUFFER_UP_TO(BODY_MAX);
     refusal_explain(refusal, id, &explanation);
     if (request && is_grpc(request) && reply.status != 407) {
-        percent_encode(&body, buffer_view(&explanation), " :/,'()*");
-        *field++ = (struct field){SLICE("grpc-status"), grpc_status_for(reply.status)};
-        *field = (struct field){SLICE("grpc-message"), buffer_view(&body)};
+        set_grpc_status(field, refusal, buffer_view(&explanation), &body);
         reply.status = 200;
         reply.type = "application/grpc";
         reply_send(client, request, &reply);
@@ -134,4 +147,35 @@ void refusal_send(const struct refusal *refusal, const char *id, const struct ht
     }
     reply.body = buffer_view(&body);
     reply_send(client, request, &reply);
+}
+
+static void close_websocket(struct slice explanation, struct channel *client)
+{
+    SCOPED(buffer_release) struct buffer payload = BUFFER_UP_TO(WEBSOCKET_CONTROL_MAX);
+    buffer_append(&payload, SLICE("\x03\xf0")); /* 1008, "policy violation" */
+    buffer_append(&payload,
+                  slice_take(explanation, WEBSOCKET_CONTROL_MAX - buffer_length(&payload)));
+    SCOPED(buffer_release)
+    struct buffer frame = BUFFER_UP_TO(WEBSOCKET_HEADER_MAX + WEBSOCKET_CONTROL_MAX);
+    websocket_write(&frame, (struct websocket_frame){.opcode = WEBSOCKET_CLOSE, .final = true},
+                    buffer_view(&payload));
+    channel_send_data(client, buffer_view(&frame));
+    channel_send_end(client, NULL);
+}
+
+void refusal_interrupt(const struct refusal *refusal, const char *id,
+                       const struct http_head *response, struct channel *client)
+{
+    SCOPED(buffer_release) struct buffer explanation = BUFFER_UP_TO(EXPLANATION_MAX);
+    SCOPED(buffer_release) struct buffer space = BUFFER_UP_TO(BODY_MAX);
+    refusal_explain(refusal, id, &explanation);
+    if (response && response->status == 101) {
+        close_websocket(buffer_view(&explanation), client);
+    } else if (response && response->version == HTTP_2 && response->body == HTTP_BODY_STREAMED &&
+               grpc_is_body_of(response)) {
+        struct field fields[2];
+        set_grpc_status(fields, refusal, buffer_view(&explanation), &space);
+        channel_send_end(client,
+                         &(struct http_head){.fields = fields, .field_count = COUNT_OF(fields)});
+    }
 }

@@ -19,3 +19,10 @@ void refusal_explain(const struct refusal *refusal, const char *id, struct buffe
 /* `request` is NULL if it could not be read. */
 void refusal_send(const struct refusal *refusal, const char *id, const struct http_head *request,
                   struct channel *client);
+
+/*
+ * After the head of a response was sent; NULL for a tunnel. WebSocket and gRPC have a way to say
+ * why they stop. Any other response is left with no end, which is how HTTP shows a failure.
+ */
+void refusal_interrupt(const struct refusal *refusal, const char *id,
+                       const struct http_head *response, struct channel *client);

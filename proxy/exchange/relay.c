@@ -1,5 +1,7 @@
 #include "proxy/exchange/relay.h"
 
+#include "proxy/exchange/framer_grpc.h"
+
 enum {
     SILENCE_RELEASE_MS = 1000
 };
@@ -11,28 +13,52 @@ static void on_silence(struct task *task)
     task_wake(relay->owner);
 }
 
-bool relay_start(struct relay *relay, struct channel *source, const struct http_head *head,
-                 struct guard_options options, struct task *owner)
+static void set_up(struct relay *relay, struct channel *source, struct task *owner)
 {
     *relay = (struct relay){
         .cleared = BUFFER_UP_TO(RELAY_HOLD_MAX + 2 * GUARD_OUTPUT_MAX),
-        .ended = !http_has_content(head),
         .source = source,
         .owner = owner,
-        .whole = head->body == HTTP_BODY_SIZED && head->length <= GUARD_WHOLE_MAX,
-        .budget = options.budget,
     };
     task_init(&relay->silence, owner->loop, on_silence);
+}
+
+static bool post_guard(struct relay *relay, const struct guard_options *options)
+{
+    relay->budget = options->budget;
+    relay->guard = guard_new(options);
+    if (relay->framer)
+        relay->framer->guard = relay->guard;
+    return relay->guard != NULL;
+}
+
+bool relay_start(struct relay *relay, struct channel *source, const struct http_head *head,
+                 struct guard_options options, struct task *owner)
+{
+    set_up(relay, source, owner);
+    relay->ended = !http_has_content(head);
+    relay->whole = head->body == HTTP_BODY_SIZED && head->length <= GUARD_WHOLE_MAX;
     if (relay->ended)
         return true;
+    if (grpc_is_body_of(head)) {
+        relay->framer = framer_grpc_new(head, &options);
+        return relay->framer && post_guard(relay, &options);
+    }
 
     SCOPED(buffer_release) struct buffer codings = BUFFER_UP_TO(HTTP_HEAD_MAX);
     http_join(head, SLICE("Content-Encoding"), &codings);
     options.codings = buffer_view(&codings);
     options.whole = relay->whole;
     relay->form_is_open = options.codings.length && options.mode == GUARD_MASK_INBOUND;
-    relay->guard = codings.failed ? NULL : guard_new(&options);
-    return relay->guard != NULL;
+    return !codings.failed && post_guard(relay, &options);
+}
+
+bool relay_start_framed(struct relay *relay, struct channel *source, struct framer *framer,
+                        const struct guard_options *options, struct task *owner)
+{
+    set_up(relay, source, owner);
+    relay->framer = framer;
+    return framer && (!options || post_guard(relay, options));
 }
 
 void relay_drop_cleared(struct relay *relay)
@@ -47,6 +73,7 @@ void relay_release(struct relay *relay)
 {
     if (relay->owner)
         task_cancel(&relay->silence);
+    framer_free(&relay->framer);
     guard_free(&relay->guard);
     relay_drop_cleared(relay);
 }
@@ -54,7 +81,9 @@ void relay_release(struct relay *relay)
 static enum relay_status judge(struct relay *relay, struct slice data)
 {
     struct slice rest = data;
-    enum guard_status status = guard_step(relay->guard, &rest, relay->edge, &relay->cleared);
+    enum guard_status status = relay->framer
+                                   ? framer_step(relay->framer, &rest, relay->edge, &relay->cleared)
+                                   : guard_step(relay->guard, &rest, relay->edge, &relay->cleared);
     channel_take_data(relay->source, data.length - rest.length);
     relay->bytes_read += data.length - rest.length;
     if (relay->cleared.failed)
@@ -92,7 +121,8 @@ static enum relay_status idle(struct relay *relay)
     enum relay_status status = judge(relay, SLICE(""));
     if (status != RELAY_DONE)
         return status;
-    bool withholding = !relay->whole && (relay->form_is_open || guard_holds_back(relay->guard));
+    bool withholding =
+        relay->guard && !relay->whole && (relay->form_is_open || guard_holds_back(relay->guard));
     if (withholding && !task_is_delayed(&relay->silence))
         task_wake_after(&relay->silence, SILENCE_RELEASE_MS);
     return RELAY_WAITING;
@@ -111,7 +141,7 @@ static enum relay_status step(struct relay *relay)
     relay->silent = false;
     if (event.kind == CHANNEL_DATA)
         return judge(relay, event.data);
-    if (event.kind != CHANNEL_END)
+    if (event.kind != CHANNEL_END && !(relay->framer && relay->framer->said_goodbye))
         return RELAY_SOURCE_FAILED;
     relay->trailers = event.head;
     relay->edge = GUARD_END;
@@ -157,7 +187,8 @@ enum relay_status relay_prepare(struct relay *relay)
 void relay_describe(struct relay *relay, struct http_head *head)
 {
     relay->form_is_open = false;
-    if (!relay->guard || !guard_commit(relay->guard))
+    /* A framer may change the length, by decoding a message. */
+    if (!relay->framer && (!relay->guard || !guard_commit(relay->guard)))
         return;
     http_remove(head, SLICE("Content-Encoding"));
     /* These vouch for the coded bytes. */
@@ -184,5 +215,6 @@ enum relay_status relay_pump(struct relay *relay, struct channel *sink)
 
 const char *relay_problem(const struct relay *relay)
 {
-    return guard_problem(relay->guard);
+    return relay->framer && relay->framer->problem ? relay->framer->problem
+                                                   : guard_problem(relay->guard);
 }

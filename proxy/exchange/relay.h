@@ -1,6 +1,7 @@
 /* Moves one body from a channel through the leak guard. Requests and responses both use it. */
 #pragma once
 
+#include "proxy/exchange/framer.h"
 #include "proxy/http/channel.h"
 #include "tokenizer/scan/guard.h"
 
@@ -26,7 +27,8 @@ struct relay {
 
     struct channel *source;
     struct task *owner;
-    struct guard *guard; /* NULL if there is no body */
+    struct guard *guard;   /* NULL if there is nothing to scan */
+    struct framer *framer; /* NULL unless the body is a series of messages */
     enum guard_edge edge;
     bool whole;
     bool form_is_open; /* the head may yet have to describe a decoded body */
@@ -40,6 +42,11 @@ struct relay {
 MUST_CHECK bool relay_start(struct relay *relay, struct channel *source,
                             const struct http_head *head, struct guard_options options,
                             struct task *owner);
+/* For an upgraded channel. Takes the framer, even on failure. With no options, nothing is scanned.
+ */
+MUST_CHECK bool relay_start_framed(struct relay *relay, struct channel *source,
+                                   struct framer *framer, const struct guard_options *options,
+                                   struct task *owner);
 void relay_release(struct relay *relay);
 
 /* RELAY_DONE once enough is known for the head to be sent on. */

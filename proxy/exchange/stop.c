@@ -31,6 +31,8 @@ enum stage stop_for_client(struct exchange *exchange, struct channel_event failu
     static const enum reason reasons[] = {
         [FAULT_GONE] = REASON_CLIENT_GONE,
         [FAULT_UNANSWERED] = REASON_CLIENT_GONE,
+        [FAULT_REFUSED] = REASON_CLIENT_GONE,
+        [FAULT_OVERLOADED] = REASON_OVERLOADED,
         [FAULT_MALFORMED] = REASON_BAD_REQUEST,
         [FAULT_TOO_SLOW] = REASON_BAD_REQUEST,
         [FAULT_TARGET_TOO_LARGE] = REASON_TARGET_TOO_LARGE,
@@ -42,7 +44,10 @@ enum stage stop_for_client(struct exchange *exchange, struct channel_event failu
 
 enum stage stop_for_origin(struct exchange *exchange, struct channel_event failure)
 {
-    bool gone = failure.fault == FAULT_GONE || failure.fault == FAULT_UNANSWERED;
+    if (failure.fault == FAULT_OVERLOADED)
+        return stop_without_memory(exchange);
+    bool gone = failure.fault == FAULT_GONE || failure.fault == FAULT_UNANSWERED ||
+                failure.fault == FAULT_REFUSED;
     return stop_because(
         exchange, failure.fault == FAULT_TOO_SLOW ? REASON_ORIGIN_TIMEOUT : REASON_ORIGIN_PROTOCOL,
         gone ? "The connection to %s ended before the response did: %s"
@@ -89,6 +94,11 @@ enum stage stop_if_relay_failed(struct exchange *exchange, const struct relay *r
     case RELAY_LEAK:
         return stop_for_secret(exchange);
     case RELAY_UNSCANNABLE:
+        if (exchange->refusal.reason) /* a WebSocket message was judged */
+            return STAGE_STOPPED;
+        if (exchange->request.question.kind == REQUEST_TUNNEL)
+            return stop_because(exchange, REASON_HOST_MISMATCH, "The tunnel is cut: %s",
+                                relay_problem(relay));
         return stop_because(exchange, REASON_UNSCANNABLE, "The %s body cannot be scanned: %s",
                             outbound ? "request" : "response", relay_problem(relay));
     case RELAY_OVERLOADED:

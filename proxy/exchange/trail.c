@@ -53,6 +53,7 @@ static void describe_request(struct exchange *exchange, struct draft *draft)
     record->destination = draft->destination.port ? &draft->destination : NULL;
     if (request->head) {
         record->protocol = http_version_name(request->head->version);
+        record->uninspected = request->question.kind == REQUEST_TUNNEL;
         record->method = request->head->method;
         record->path = request->target;
     }

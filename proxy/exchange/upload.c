@@ -1,8 +1,20 @@
 /* The request's way to the origin: hold what must be judged whole, record, connect, swap, send. */
-#include <string.h>
-
 #include "proxy/base/clock.h"
 #include "proxy/exchange/journey.h"
+
+enum {
+    RETRIES_MAX = 3
+};
+
+struct guard_options upload_guard_options(struct exchange *exchange)
+{
+    exchange->upload.finder.place = PLACE_REQUEST_BODY;
+    return (struct guard_options){
+        .rules = screen_rules(exchange, &exchange->upload.finder),
+        .mode = exchange->decision.mask_leaks ? GUARD_MASK_OUTBOUND : GUARD_REFUSE_OUTBOUND,
+        .budget = account_memory(exchange->client->account),
+    };
+}
 
 enum stage upload_start(struct exchange *exchange)
 {
@@ -15,12 +27,7 @@ enum stage upload_start(struct exchange *exchange)
     if (admit_decide(exchange, body, SLICE("")) != STAGE_DONE)
         return STAGE_STOPPED;
 
-    upload->finder.place = PLACE_REQUEST_BODY;
-    const struct guard_options options = {
-        .rules = screen_rules(exchange, &upload->finder),
-        .mode = exchange->decision.mask_leaks ? GUARD_MASK_OUTBOUND : GUARD_REFUSE_OUTBOUND,
-        .budget = account_memory(exchange->client->account),
-    };
+    const struct guard_options options = upload_guard_options(exchange);
     if (!relay_start(&upload->relay, exchange->client_channel, head, options, &exchange->task))
         return stop_without_memory(exchange);
     return STAGE_DONE;
@@ -66,117 +73,55 @@ static enum stage record(struct exchange *exchange)
                         "The audit log cannot be written, and nothing is sent without a record");
 }
 
-static enum stage await_dial(struct exchange *exchange)
+static enum dial_protocol choose_protocol(const struct exchange *exchange)
 {
-    struct upload *upload = &exchange->upload;
-    struct dial_result result;
-    enum io state = dial_poll(upload->dial, &result);
-    if (state == IO_WAIT)
-        return STAGE_WAITING;
-    dial_free(&upload->dial);
-    if (state != IO_OK) {
-        const struct destination *destination = &exchange->request.destination;
-        char authority[AUTHORITY_TEXT_SIZE];
-        authority_format(&destination->host, destination->port, authority);
-        return stop_because(exchange, result.reason, "No %sconnection to %s: %s",
-                            result.reason == REASON_ORIGIN_TLS ? "verified TLS " : "", authority,
-                            result.problem);
-    }
-    exchange->origin_channel = pool_adopt(exchange->pool, &result, &exchange->task);
-    return exchange->origin_channel ? STAGE_DONE : stop_without_memory(exchange);
+    const struct request *request = &exchange->request;
+    if (request->question.kind != REQUEST_HTTP)
+        return request->question.kind == REQUEST_TUNNEL ? DIAL_RAW : DIAL_HTTP1;
+    if (request->destination.scheme == SCHEME_HTTP)
+        return request->head->version == HTTP_2 ? DIAL_HTTP2 : DIAL_HTTP1;
+    /* An origin that keeps refusing HTTP/2 may be one that requires HTTP/1.1. */
+    return exchange->upload.retries == RETRIES_MAX ? DIAL_HTTP1 : DIAL_ANY_HTTP;
+}
+
+static void stake_claim(struct exchange *exchange, bool wants_new)
+{
+    const struct request *request = &exchange->request;
+    exchange->upload.phase = UPLOAD_CONNECTING;
+    exchange->upload.claim = (struct claim){
+        .order =
+            {
+                .protocol = choose_protocol(exchange),
+                .destination = request->destination,
+                .permit = exchange->decision.permit,
+                .asker = exchange->client->account,
+            },
+        .agent_uid = agent_record_of(request->agent)->record.uid,
+        .budget = account_memory(exchange->client->account),
+        .owner = &exchange->task,
+        .wants_new = wants_new,
+    };
 }
 
 static enum stage connect_origin(struct exchange *exchange)
 {
     struct upload *upload = &exchange->upload;
-    if (upload->dial)
-        return await_dial(exchange);
-
-    const struct dial_order order = {
-        .destination = exchange->request.destination,
-        .permit = exchange->decision.permit,
-        .asker = exchange->client->account,
-    };
-    if (!upload->replaying)
-        exchange->origin_channel = pool_take(exchange->pool, &order, &exchange->task);
-    if (exchange->origin_channel) {
-        /* A pooled connection may be closing as we write, and we cannot know what was acted on. */
-        upload->replayable =
-            upload->relay.ended && http_method_is_idempotent(exchange->request.head->method);
-        return STAGE_DONE;
+    struct loan loan;
+    enum io state = pool_claim(exchange->pool, &upload->claim, &loan);
+    if (state == IO_WAIT)
+        return STAGE_WAITING;
+    if (state != IO_OK) {
+        const struct destination *destination = &exchange->request.destination;
+        char authority[AUTHORITY_TEXT_SIZE];
+        authority_format(&destination->host, destination->port, authority);
+        return stop_because(exchange, loan.reason, "No %sconnection to %s: %s",
+                            loan.reason == REASON_ORIGIN_TLS ? "verified TLS " : "", authority,
+                            loan.problem);
     }
-    upload->dial = dial_start(&exchange->services->dialler, &order, &exchange->task);
-    return upload->dial ? STAGE_WAITING : stop_without_memory(exchange);
-}
-
-/* Leaves only codings that the guard can read, and touches nothing if all are such. */
-static bool narrow_codings(struct http_head *head, struct buffer *kept)
-{
-    SCOPED(buffer_release) struct buffer offered = BUFFER_UP_TO(HTTP_HEAD_MAX);
-    http_join(head, SLICE("Accept-Encoding"), &offered);
-    bool narrowed = false;
-    for (struct slice list = buffer_view(&offered); list.length;) {
-        struct slice item = slice_trim(slice_cut(&list, ','));
-        if (!guard_reads_coding(http_list_next(&(struct slice){item.data, item.length}))) {
-            narrowed = true;
-            continue;
-        }
-        buffer_append_text(kept, buffer_length(kept) ? ", " : "");
-        buffer_append(kept, item);
-    }
-    if (offered.failed || kept->failed || !narrowed)
-        return !offered.failed && !kept->failed;
-    return http_set(head, SLICE("Accept-Encoding"),
-                    buffer_length(kept) ? buffer_view(kept) : SLICE("identity"));
-}
-
-/* `authority` is space for a Host field that an HTTP/1.0 client left out. */
-static bool complete_fields(const struct request *request, struct http_head *head,
-                            char authority[static AUTHORITY_TEXT_SIZE])
-{
-    const struct destination *destination = &request->destination;
-    if (!http_find(head, SLICE("Host"))) {
-        bool usual = destination->port == scheme_default_port(destination->scheme);
-        authority_format(&destination->host, usual ? 0 : destination->port, authority);
-        if (!http_add(head, SLICE("Host"), slice_of(authority)))
-            return false;
-    }
-    return !request->accepts_trailers || http_add(head, SLICE("TE"), SLICE("trailers"));
-}
-
-/* The only place where a secret joins a request. The copy that holds it ends with this call. */
-static bool send_swapped(struct exchange *exchange)
-{
-    const struct request *request = &exchange->request;
-    struct relay *relay = &exchange->upload.relay;
-    SCOPED(swap_release) struct swapped swapped = {0};
-    if (!swap_apply(&exchange->decision.plan, &request->question.message, &swapped))
-        return false;
-    const struct swap_message *message = &swapped.message;
-
-    struct field fields[HTTP_FIELDS_MAX + HTTP_FIELDS_SPARE];
-    struct http_head head = *request->head;
-    head.target = message->target;
-    head.fields = memcpy(fields, message->fields, message->field_count * sizeof *fields);
-    head.field_capacity = COUNT_OF(fields);
-
-    SCOPED(buffer_release) struct buffer codings = BUFFER_UP_TO(2 * (size_t)HTTP_HEAD_MAX);
-    char authority[AUTHORITY_TEXT_SIZE];
-    if (!narrow_codings(&head, &codings) || !complete_fields(request, &head, authority))
-        return false;
-    relay_describe(relay, &head);
-
-    struct slice body =
-        request->question.body == BODY_WHOLE ? message->body : buffer_view(&relay->cleared);
-    if (relay->ended)
-        head.length = body.length;
-    channel_send_head(exchange->origin_channel, &head);
-    channel_send_data(exchange->origin_channel, body);
-    if (relay->ended)
-        channel_send_end(exchange->origin_channel, relay->trailers);
-    if (!exchange->upload.replayable)
-        relay_drop_cleared(relay);
-    return true;
+    exchange->origin_channel = loan.channel;
+    upload->reused = loan.reused;
+    upload->replayable = upload->relay.ended;
+    return STAGE_DONE;
 }
 
 static enum stage send_rest(struct exchange *exchange)
@@ -203,14 +148,16 @@ static enum stage advance_phase(struct exchange *exchange)
         stage = hold(exchange);
         if (stage != STAGE_DONE)
             return stage;
-        upload->phase = UPLOAD_CONNECTING;
+        stake_claim(exchange, false);
         return record(exchange);
     case UPLOAD_CONNECTING:
         stage = connect_origin(exchange);
         if (stage != STAGE_DONE)
             return stage;
+        if (exchange->request.question.kind == REQUEST_TUNNEL)
+            return duplex_open_tunnel(exchange);
         upload->phase = upload->relay.ended ? UPLOAD_OVER : UPLOAD_SENDING;
-        return send_swapped(exchange) ? STAGE_DONE : stop_without_memory(exchange);
+        return dispatch_request(exchange) ? STAGE_DONE : stop_without_memory(exchange);
     case UPLOAD_SENDING:
         stage = send_rest(exchange);
         if (stage == STAGE_DONE)
@@ -230,15 +177,17 @@ enum stage upload_advance(struct exchange *exchange)
     return stage;
 }
 
-bool upload_retry(struct exchange *exchange)
+bool upload_retry(struct exchange *exchange, enum channel_fault fault)
 {
     struct upload *upload = &exchange->upload;
-    if (!upload->replayable)
+    /* A pooled connection may be closing as we write, and we cannot know what was acted on. */
+    bool stale = fault == FAULT_UNANSWERED && upload->reused &&
+                 http_method_is_idempotent(exchange->request.head->method);
+    if (!upload->replayable || upload->retries == RETRIES_MAX || (!stale && fault != FAULT_REFUSED))
         return false;
     channel_close(&exchange->origin_channel);
-    upload->replayable = false;
-    upload->replaying = true;
-    upload->phase = UPLOAD_CONNECTING;
+    upload->retries++;
+    stake_claim(exchange, stale);
     task_wake(&exchange->task);
     return true;
 }

@@ -52,6 +52,11 @@ void channel_send_end(struct channel *channel, const struct http_head *trailers)
     channel->methods->send_end(channel, trailers);
 }
 
+bool channel_upgrade(struct channel *channel)
+{
+    return channel->methods->upgrade && channel->methods->upgrade(channel);
+}
+
 void channel_close(struct channel **channel)
 {
     if (*channel)

@@ -9,6 +9,12 @@
 #include "proxy/http/message.h"
 #include "proxy/net/loop.h"
 
+/* Who is at the other end. */
+enum http_peer {
+    HTTP_CLIENT,
+    HTTP_ORIGIN,
+};
+
 enum channel_event_kind {
     CHANNEL_NOTHING, /* for now; the owner will be woken */
     CHANNEL_HEAD,    /* interim ones, then one that is final */
@@ -20,6 +26,8 @@ enum channel_event_kind {
 enum channel_fault {
     FAULT_GONE,
     FAULT_UNANSWERED, /* gone before one byte of the message */
+    FAULT_REFUSED,    /* the peer vouches that it did nothing with our request */
+    FAULT_OVERLOADED,
     FAULT_MALFORMED,
     FAULT_TOO_SLOW,
     FAULT_TARGET_TOO_LARGE,
@@ -50,6 +58,7 @@ struct channel_methods {
     void (*send_head)(struct channel *channel, const struct http_head *head);
     void (*send_data)(struct channel *channel, struct slice data);
     void (*send_end)(struct channel *channel, const struct http_head *trailers);
+    bool (*upgrade)(struct channel *channel); /* may be NULL */
     void (*close)(struct channel *channel);
 };
 
@@ -76,6 +85,12 @@ bool channel_is_gone(struct channel *channel);
 void channel_send_head(struct channel *channel, const struct http_head *head);
 void channel_send_data(struct channel *channel, struct slice data);
 void channel_send_end(struct channel *channel, const struct http_head *trailers);
+
+/*
+ * HTTP/1 only, after a 101 or the 200 of a CONNECT: from here on, data is the connection's own
+ * bytes, and an end is the close of one direction.
+ */
+MUST_CHECK bool channel_upgrade(struct channel *channel);
 
 /* Gives the channel back. Without channel_send_end before it, the peer sees a failure. */
 void channel_close(struct channel **channel);

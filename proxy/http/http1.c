@@ -21,13 +21,14 @@ struct turn {
     bool body_sent;
     bool body_uninvited; /* we have asked the origin for a 100, and not had it */
     bool fields_timed;
+    bool upgraded;
     bool returned;
     bool timed_out;
 };
 
 struct http1 {
     struct channel channel;
-    enum http1_peer peer;
+    enum http_peer peer;
     struct stream *stream;
     struct buffer input;
     struct task *keeper;
@@ -70,7 +71,7 @@ static enum io fill_input(struct http1 *self)
 
 static bool start_reader(struct http1 *self)
 {
-    enum http1_expecting expecting = self->peer == HTTP1_CLIENT  ? HTTP1_EXPECT_REQUEST
+    enum http1_expecting expecting = self->peer == HTTP_CLIENT   ? HTTP1_EXPECT_REQUEST
                                      : self->turn.asked_for_head ? HTTP1_EXPECT_RESPONSE_TO_HEAD
                                                                  : HTTP1_EXPECT_RESPONSE;
     self->turn.reader = http1_reader_new(expecting, &self->input);
@@ -98,12 +99,6 @@ static void note_request(struct turn *turn, const struct http_head *head)
         http_has_content(head) && http_lists(head, SLICE("Expect"), SLICE("100-continue"));
 }
 
-static bool method_takes_body(struct slice method)
-{
-    return slice_equal(method, SLICE("POST")) || slice_equal(method, SLICE("PUT")) ||
-           slice_equal(method, SLICE("PATCH"));
-}
-
 /*
  * Some servers leave a body unread, and take it for the start of the next request: one that could
  * carry a secret. So a connection outlives a body only if that was usual, invited and accepted.
@@ -114,7 +109,7 @@ static void prepare_request(struct http1 *self, const struct http_head *request)
     turn->asked_for_head = slice_equal(request->method, SLICE("HEAD"));
     turn->body_sent = http_has_content(request);
     turn->body_uninvited = turn->body_sent && http_find(request, SLICE("Expect"));
-    self->retired |= turn->body_sent && !method_takes_body(request->method);
+    self->retired |= turn->body_sent && !http_method_takes_content(request->method);
 }
 
 static void note_response(struct http1 *self, const struct http_head *response)
@@ -143,7 +138,7 @@ static struct channel_event peek(struct channel *channel)
         task_cancel(&self->deadline);
     turn->fields_timed = amid_fields;
 
-    if (event.kind == CHANNEL_HEAD && self->peer == HTTP1_CLIENT)
+    if (event.kind == CHANNEL_HEAD && self->peer == HTTP_CLIENT)
         note_request(turn, event.head);
     else if (event.kind == CHANNEL_HEAD)
         note_response(self, event.head);
@@ -177,7 +172,7 @@ static bool is_gone(struct channel *channel)
     struct http1 *self = http1_of(channel);
     if (stream_output_failed(self->stream) || self->turn.timed_out)
         return true;
-    if (self->peer == HTTP1_ORIGIN || !has_read_all(self) ||
+    if (self->peer == HTTP_ORIGIN || self->turn.upgraded || !has_read_all(self) ||
         buffer_length(&self->input) >= HTTP_HEAD_MAX)
         return false;
 
@@ -203,7 +198,7 @@ static void prepare_response(struct http1 *self, const struct http_head *respons
 static void send_head(struct channel *channel, const struct http_head *head)
 {
     struct http1 *self = http1_of(channel);
-    if (self->peer == HTTP1_CLIENT)
+    if (self->peer == HTTP_CLIENT)
         prepare_response(self, head);
     else
         prepare_request(self, head);
@@ -213,7 +208,7 @@ static void send_head(struct channel *channel, const struct http_head *head)
 static void send_data(struct channel *channel, struct slice data)
 {
     struct http1 *self = http1_of(channel);
-    if (self->peer == HTTP1_CLIENT && has_read_all(self))
+    if (self->peer == HTTP_CLIENT && has_read_all(self))
         task_cancel(&self->deadline);
     http1_write_data(&self->turn.writer, data, stream_output(self->stream));
 }
@@ -222,6 +217,20 @@ static void send_end(struct channel *channel, const struct http_head *trailers)
 {
     struct http1 *self = http1_of(channel);
     http1_write_end(&self->turn.writer, trailers, stream_output(self->stream));
+    if (self->turn.upgraded)
+        stream_finish(self->stream);
+}
+
+static bool upgrade(struct channel *channel)
+{
+    struct http1 *self = http1_of(channel);
+    struct turn *turn = &self->turn;
+    if (!turn->reader && !start_reader(self))
+        return false;
+    http1_reader_upgrade(turn->reader);
+    turn->writer = (struct http1_writer){.framing = HTTP1_BY_CLOSE, .begun = true, .last = true};
+    turn->upgraded = true;
+    return true;
 }
 
 static void give_back(struct channel *channel)
@@ -244,10 +253,11 @@ static const struct channel_methods methods = {
     .send_head = send_head,
     .send_data = send_data,
     .send_end = send_end,
+    .upgrade = upgrade,
     .close = give_back,
 };
 
-struct http1 *http1_new(enum http1_peer peer, struct stream *stream, struct slice early,
+struct http1 *http1_new(enum http_peer peer, struct stream *stream, struct slice early,
                         struct task *keeper)
 {
     struct http1 *self = malloc(sizeof *self);
@@ -301,7 +311,7 @@ enum http1_state http1_settle(struct http1 *http1)
     if (turn->writer.last)
         return HTTP1_SPENT;
 
-    if (http1->peer == HTTP1_CLIENT && discard_request(http1) == CHANNEL_NOTHING)
+    if (http1->peer == HTTP_CLIENT && discard_request(http1) == CHANNEL_NOTHING)
         return HTTP1_SETTLING;
     bool keeps_alive =
         has_read_all(http1) && (turn->tunnel_asked || http1_reader_keeps_alive(turn->reader));

@@ -7,11 +7,6 @@
 #include "proxy/http/channel.h"
 #include "proxy/net/stream.h"
 
-enum http1_peer {
-    HTTP1_CLIENT,
-    HTTP1_ORIGIN,
-};
-
 enum http1_state {
     HTTP1_LENT,
     HTTP1_SETTLING, /* the rest of a request that was answered early is being thrown away */
@@ -26,7 +21,7 @@ struct http1;
  * The stream must outlive it. `early` is what was read from the stream already. `keeper` is woken
  * when the channel comes back, and by the stream while it is not lent. NULL without memory.
  */
-MUST_CHECK struct http1 *http1_new(enum http1_peer peer, struct stream *stream, struct slice early,
+MUST_CHECK struct http1 *http1_new(enum http_peer peer, struct stream *stream, struct slice early,
                                    struct task *keeper);
 void http1_free(struct http1 **http1);
 

@@ -16,6 +16,7 @@ enum state {
     READING_HEAD,
     READING_BODY,
     READING_TRAILERS,
+    READING_RAW,
     ENDED
 };
 
@@ -76,8 +77,8 @@ static int on_head_end(llhttp_t *parser)
     head->length = parser->content_length;
 
     bool request = reader->expecting == HTTP1_EXPECT_REQUEST;
-    bool bodiless = reader->expecting == HTTP1_EXPECT_RESPONSE_TO_HEAD || http_is_interim(head) ||
-                    head->status == 204 || head->status == 304;
+    bool bodiless =
+        reader->expecting == HTTP1_EXPECT_RESPONSE_TO_HEAD || http_status_is_bodiless(head->status);
     bool framed = parser->flags & (F_CONTENT_LENGTH | F_CHUNKED);
     if (bodiless || (request && !framed))
         head->body = HTTP_BODY_NONE;
@@ -263,6 +264,12 @@ struct channel_event http1_reader_peek(struct http1_reader *reader)
     if (event->kind == CHANNEL_NOTHING && reader->state == READING_TRAILERS &&
         read_block(reader, HTTP1_TRAILERS, &reader->trailers))
         reader->state = ENDED;
+    if (event->kind == CHANNEL_NOTHING && reader->state == READING_RAW &&
+        buffer_length(reader->input)) {
+        reader->event =
+            (struct channel_event){.kind = CHANNEL_DATA, .data = buffer_view(reader->input)};
+        reader->parsed = event->data.length;
+    }
     if (event->kind == CHANNEL_NOTHING && reader->state == ENDED)
         reader->event = (struct channel_event){.kind = CHANNEL_END, .head = reader->trailers};
     return *event;
@@ -284,6 +291,14 @@ void http1_reader_take(struct http1_reader *reader, size_t size)
         reader->keeps_alive = false;
     }
     *event = (struct channel_event){.kind = CHANNEL_NOTHING};
+}
+
+void http1_reader_upgrade(struct http1_reader *reader)
+{
+    reader->state = READING_RAW;
+    reader->event = (struct channel_event){.kind = CHANNEL_NOTHING};
+    reader->begun = reader->ends_at_close = true;
+    reader->keeps_alive = false;
 }
 
 void http1_reader_input_ended(struct http1_reader *reader, enum io how, const char *problem)

@@ -22,6 +22,9 @@ struct channel_event http1_reader_peek(struct http1_reader *reader);
 /* Takes the head, or `size` bytes of data. */
 void http1_reader_take(struct http1_reader *reader, size_t size);
 
+/* After a head: all further input is data, until it ends. */
+void http1_reader_upgrade(struct http1_reader *reader);
+
 /* After CHANNEL_NOTHING: no more input will come. That ends the message, or fails it. */
 void http1_reader_input_ended(struct http1_reader *reader, enum io how, const char *problem);
 void http1_reader_fail(struct http1_reader *reader, enum channel_fault fault, const char *problem);

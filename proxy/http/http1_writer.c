@@ -8,13 +8,46 @@ static void write_field(struct buffer *out, struct slice name, struct slice valu
     buffer_append(out, SLICE("\r\n"));
 }
 
+/* HTTP/2 has no phrases, and some HTTP/1 clients show their users little else. */
+static struct slice usual_phrase(unsigned status)
+{
+    static const struct {
+        unsigned status;
+        const char *phrase;
+    } phrases[] = {
+        {100, "Continue"},
+        {200, "OK"},
+        {201, "Created"},
+        {204, "No Content"},
+        {206, "Partial Content"},
+        {301, "Moved Permanently"},
+        {302, "Found"},
+        {304, "Not Modified"},
+        {400, "Bad Request"},
+        {401, "Unauthorized"},
+        {403, "Forbidden"},
+        {404, "Not Found"},
+        {409, "Conflict"},
+        {429, "Too Many Requests"},
+        {500, "Internal Server Error"},
+        {502, "Bad Gateway"},
+        {503, "Service Unavailable"},
+        {504, "Gateway Timeout"},
+    };
+    for (size_t i = 0; i < COUNT_OF(phrases); i++) {
+        if (phrases[i].status == status)
+            return slice_of(phrases[i].phrase);
+    }
+    return SLICE("");
+}
+
 static void write_start_line(const struct http_head *head, struct buffer *out)
 {
     if (head->status) {
         buffer_append(out, SLICE("HTTP/1.1 "));
         buffer_append_number(out, head->status);
         buffer_append_byte(out, ' ');
-        buffer_append(out, head->phrase);
+        buffer_append(out, head->version == HTTP_2 ? usual_phrase(head->status) : head->phrase);
         buffer_append(out, SLICE("\r\n"));
     } else {
         buffer_append(out, head->method);
@@ -38,9 +71,7 @@ static void write_framing(const struct http_head *head, struct slice name, struc
 /* `framing` names the field that frames the body, or is empty. It keeps its place and spelling. */
 static void write_fields(const struct http_head *head, struct slice framing, struct buffer *out)
 {
-    /* In an answer to HEAD and in a 304, the length describes a body without framing one. */
-    bool length_is_data =
-        head->body == HTTP_BODY_NONE && head->status >= 200 && head->status != 204;
+    bool length_is_data = http_length_is_descriptive(head);
     for (size_t i = 0; i < head->field_count; i++) {
         const struct field *field = &head->fields[i];
         if (framing.length && slice_equal_nocase(field->name, framing)) {

@@ -20,6 +20,28 @@ struct http_head *http_head_new(struct slice text, size_t field_count)
     return head;
 }
 
+struct http_head *http_copy_fields(const struct http_head *head)
+{
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(2 * (size_t)HTTP_HEAD_MAX);
+    for (size_t i = 0; i < head->field_count; i++) {
+        buffer_append(&text, head->fields[i].name);
+        buffer_append(&text, head->fields[i].value);
+    }
+    struct http_head *copy =
+        text.failed ? NULL : http_head_new(buffer_view(&text), head->field_count);
+    if (!copy)
+        return NULL;
+    struct slice rest = copy->text;
+    for (; copy->field_count < head->field_count; copy->field_count++) {
+        struct field field = head->fields[copy->field_count];
+        field.name = slice_take(rest, field.name.length);
+        field.value = slice_take(slice_drop(rest, field.name.length), field.value.length);
+        rest = slice_drop(rest, field.name.length + field.value.length);
+        copy->fields[copy->field_count] = field;
+    }
+    return copy;
+}
+
 void http_head_free(struct http_head **head)
 {
     if (*head)
@@ -30,7 +52,9 @@ void http_head_free(struct http_head **head)
 
 const char *http_version_name(enum http_version version)
 {
-    return version == HTTP_1_0 ? "HTTP/1.0" : "HTTP/1.1";
+    static const char *const names[] = {
+        [HTTP_1_0] = "HTTP/1.0", [HTTP_1_1] = "HTTP/1.1", [HTTP_2] = "HTTP/2"};
+    return names[version];
 }
 
 bool http_is_token(struct slice text)
@@ -50,6 +74,22 @@ bool http_method_is_idempotent(struct slice method)
             return true;
     }
     return false;
+}
+
+bool http_method_takes_content(struct slice method)
+{
+    return slice_equal(method, SLICE("POST")) || slice_equal(method, SLICE("PUT")) ||
+           slice_equal(method, SLICE("PATCH"));
+}
+
+bool http_status_is_bodiless(unsigned status)
+{
+    return status / 100 == 1 || status == 204 || status == 304;
+}
+
+bool http_length_is_descriptive(const struct http_head *head)
+{
+    return head->body == HTTP_BODY_NONE && head->status >= 200 && head->status != 204;
 }
 
 bool http_is_interim(const struct http_head *head)

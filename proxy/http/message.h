@@ -14,6 +14,7 @@ enum {
 enum http_version {
     HTTP_1_0,
     HTTP_1_1,
+    HTTP_2,
 };
 
 enum http_body {
@@ -37,13 +38,16 @@ struct http_head {
     enum http_body body;
     uint64_t length;
 
-    bool ends_connection; /* the peer is not to be trusted with another request on it */
+    struct slice secret_text; /* a target or value that lies within this holds a secret */
+    bool ends_connection;     /* the peer is not to be trusted with another request on it */
 
     struct slice text; /* the copy that http_head_new made */
 };
 
 /* An empty head, with a copy of `text` for its slices to point into. NULL without memory. */
 MUST_CHECK struct http_head *http_head_new(struct slice text, size_t field_count);
+/* A head that owns a copy of the fields, and nothing else. NULL without memory. */
+MUST_CHECK struct http_head *http_copy_fields(const struct http_head *head);
 /* Wipes the text. */
 void http_head_free(struct http_head **head);
 
@@ -51,6 +55,11 @@ const char *http_version_name(enum http_version version);
 bool http_is_token(struct slice text);
 /* RFC 9110 section 9.2.2. */
 bool http_method_is_idempotent(struct slice method);
+/* POST, PUT and PATCH. */
+bool http_method_takes_content(struct slice method);
+bool http_status_is_bodiless(unsigned status);
+/* In an answer to HEAD and in a 304, Content-Length describes a body without framing one. */
+bool http_length_is_descriptive(const struct http_head *head);
 bool http_is_interim(const struct http_head *head);
 /* Whether a byte of body may follow. */
 bool http_has_content(const struct http_head *head);

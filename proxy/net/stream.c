@@ -222,6 +222,11 @@ enum io stream_handshake(struct stream *stream)
     return result == IO_CLOSED || (result == IO_WAIT && broken) ? IO_FAILED : result;
 }
 
+bool stream_chose_http2(const struct stream *stream)
+{
+    return stream->tls && tls_chose_http2(stream->tls);
+}
+
 static enum io receive_tls(struct stream *stream, struct buffer *into)
 {
     /* The handshake may have left ciphertext, which comes before any news from the socket. */

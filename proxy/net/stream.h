@@ -30,6 +30,7 @@ void stream_set_owner(struct stream *stream, struct task *owner);
 /* Takes `ssl`, even on failure. `early` is ciphertext that was read before TLS was expected. */
 MUST_CHECK bool stream_start_tls(struct stream *stream, SSL *ssl, struct slice early);
 MUST_CHECK enum io stream_handshake(struct stream *stream);
+bool stream_chose_http2(const struct stream *stream);
 
 /* IO_OK if it appended something. IO_CLOSED and IO_FAILED are final. */
 MUST_CHECK enum io stream_read(struct stream *stream, struct buffer *into);

@@ -177,6 +177,14 @@ void tls_say_goodbye(struct tls *tls)
     forget_old_errors();
 }
 
+bool tls_chose_http2(const struct tls *tls)
+{
+    const unsigned char *name = NULL;
+    unsigned length = 0;
+    SSL_get0_alpn_selected(tls->ssl, &name, &length);
+    return slice_equal((struct slice){(const char *)name, length}, SLICE("h2"));
+}
+
 const char *tls_problem(const struct tls *tls)
 {
     return tls->problem;

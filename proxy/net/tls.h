@@ -22,5 +22,8 @@ MUST_CHECK bool tls_encrypt(struct tls *tls, struct slice plain);
 /* Appends close_notify, which tells the peer that nothing was cut off. */
 void tls_say_goodbye(struct tls *tls);
 
+/* After the handshake: whether ALPN settled on "h2". */
+bool tls_chose_http2(const struct tls *tls);
+
 /* Static text on why a call failed, or NULL if none did. */
 const char *tls_problem(const struct tls *tls);

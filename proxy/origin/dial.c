@@ -114,6 +114,11 @@ static enum io await_lookup(struct dial *dial, struct dial_result *result)
     return dial->connector ? IO_OK : fail(result, REASON_OVERLOADED, "out of memory");
 }
 
+static bool needs_tls(const struct dial *dial)
+{
+    return dial->order.destination.scheme == SCHEME_HTTPS && dial->order.protocol != DIAL_RAW;
+}
+
 static enum io await_connection(struct dial *dial, struct dial_result *result)
 {
     struct connected connected;
@@ -131,9 +136,10 @@ static enum io await_connection(struct dial *dial, struct dial_result *result)
     dial->stream = stream_new(connected.fd, dial->owner);
     const struct destination *destination = &dial->order.destination;
     if (!dial->stream ||
-        (destination->scheme == SCHEME_HTTPS &&
-         !stream_start_tls(dial->stream, trust_client(dial->dialler->trust, destination),
-                           SLICE(""))))
+        (needs_tls(dial) && !stream_start_tls(dial->stream,
+                                              trust_client(dial->dialler->trust, destination,
+                                                           dial->order.protocol == DIAL_ANY_HTTP),
+                                              SLICE(""))))
         return fail(result, REASON_OVERLOADED, "out of memory");
     return IO_OK;
 }
@@ -154,7 +160,7 @@ enum io dial_poll(struct dial *dial, struct dial_result *result)
     enum io state = dial->lookup ? await_lookup(dial, result) : IO_OK;
     if (state == IO_OK && dial->connector)
         state = await_connection(dial, result);
-    if (state == IO_OK && dial->order.destination.scheme == SCHEME_HTTPS)
+    if (state == IO_OK && needs_tls(dial))
         state = await_handshake(dial, result);
     if (state != IO_OK)
         return state;

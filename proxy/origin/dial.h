@@ -18,7 +18,15 @@ struct dialler {
     struct routes routes;
 };
 
+enum dial_protocol {
+    DIAL_RAW, /* bare TCP, whatever the scheme */
+    DIAL_HTTP1,
+    DIAL_ANY_HTTP, /* the origin chooses, in the TLS handshake */
+    DIAL_HTTP2,    /* with no TLS, because the client speaks it so */
+};
+
 struct dial_order {
+    enum dial_protocol protocol;
     struct destination destination;
     struct address_permit permit;
     const void *asker; /* see lookup_start */

@@ -1,17 +1,41 @@
-/* One worker's connections to origins, from which exchanges borrow channels. */
+/*
+ * One worker's connections to origins, from which exchanges borrow channels. Agents never share a
+ * connection, so that what one does to it cannot touch another's requests.
+ */
 #pragma once
 
 #include "proxy/http/channel.h"
 #include "proxy/origin/dial.h"
+#include "tokenizer/base/budget.h"
 
 struct pool;
 
-MUST_CHECK struct pool *pool_new(struct loop *loop);
-/* After every channel has been closed. */
+/* A request for a channel. Its owner fills in the first part, and zeroes the rest. */
+struct claim {
+    struct dial_order order;
+    const char *agent_uid;
+    struct budget *budget;
+    struct task *owner;
+    bool wants_new; /* no connection that is already open will do */
+
+    struct dial *dial;
+    bool has_waited;
+    bool listed;
+    LIST_ENTRY(claim) link;
+};
+
+struct loan {
+    struct channel *channel; /* after IO_OK */
+    bool reused;
+    enum reason reason; /* after IO_FAILED */
+    const char *problem;
+};
+
+MUST_CHECK struct pool *pool_new(struct loop *loop, const struct dialler *dialler);
+/* After every channel has been closed, and every claim withdrawn. */
 void pool_free(struct pool **pool);
 
-/* A channel on an open connection that `order` could have dialled, or NULL. */
-struct channel *pool_take(struct pool *pool, const struct dial_order *order, struct task *owner);
-/* Takes a dial's stream, even on failure, and lends its first channel. NULL without memory. */
-MUST_CHECK struct channel *pool_adopt(struct pool *pool, const struct dial_result *dialled,
-                                      struct task *owner);
+/* After IO_WAIT, the claim must stay where it is until it is met, fails or is withdrawn. */
+MUST_CHECK enum io pool_claim(struct pool *pool, struct claim *claim, struct loan *loan);
+/* Safe on any claim, and on {0}. */
+void pool_withdraw(struct pool *pool, struct claim *claim);

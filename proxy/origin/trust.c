@@ -69,7 +69,6 @@ static void free_destination(void *ssl, void *destination, CRYPTO_EX_DATA *all, 
 
 struct trust *trust_new(struct error *error)
 {
-    static const unsigned char protocols[] = "\x08http/1.1";
     struct trust *trust = calloc(1, sizeof *trust);
     if (!trust) {
         error_set(error, "out of memory");
@@ -79,7 +78,6 @@ struct trust *trust_new(struct error *error)
     trust->destination_index = SSL_get_ex_new_index(0, NULL, NULL, NULL, free_destination);
     SSL_CTX *context = trust->context = tls_context_new(TLS_client_method());
     if (!context || trust->destination_index < 0 || !SSL_CTX_set_default_verify_paths(context) ||
-        SSL_CTX_set_alpn_protos(context, protocols, sizeof protocols - 1) != 0 ||
         !SSL_CTX_set_app_data(context, trust)) {
         error_set(error, "cannot set up TLS toward origins");
         trust_free(&trust);
@@ -128,11 +126,14 @@ static bool demand_name(SSL *ssl, const struct host *host)
            SSL_set_tlsext_host_name(ssl, host->name);
 }
 
-SSL *trust_client(struct trust *trust, const struct destination *destination)
+SSL *trust_client(struct trust *trust, const struct destination *destination, bool offer_http2)
 {
+    struct slice protocols = offer_http2 ? SLICE("\x02h2\x08http/1.1") : SLICE("\x08http/1.1");
     SSL *ssl = SSL_new(trust->context);
     struct destination *copy = malloc(sizeof *copy);
     if (!ssl || !copy || !demand_name(ssl, &destination->host) ||
+        SSL_set_alpn_protos(ssl, (const unsigned char *)protocols.data,
+                            (unsigned)protocols.length) != 0 ||
         !SSL_set_ex_data(ssl, trust->destination_index, copy)) {
         free(copy);
         SSL_free(ssl);

@@ -15,4 +15,5 @@ void trust_free(struct trust **trust);
 MUST_CHECK bool trust_add_file(struct trust *trust, const char *path, struct error *error);
 
 /* A TLS client whose handshake succeeds only with `destination`. NULL without memory. */
-MUST_CHECK SSL *trust_client(struct trust *trust, const struct destination *destination);
+MUST_CHECK SSL *trust_client(struct trust *trust, const struct destination *destination,
+                             bool offer_http2);

@@ -97,6 +97,10 @@ static bool check_body_is_readable(struct trial *trial, struct objection need)
 
 static bool read_body(struct trial *trial)
 {
+    if (trial->inquiry.request->body == BODY_MESSAGE) {
+        (void)holdings_read_body(&trial->inquiry, &trial->sightings);
+        return check_count(trial) && check_grants(trial);
+    }
     struct objection need = holdings_need_body(&trial->inquiry);
     if (!need.slot)
         return true;
@@ -160,6 +164,22 @@ static void note_use(struct decision *decision, const struct credential *credent
     decision->drop_cookies |= !credential->record->keep_cookies;
 }
 
+/* The record is written before the handshake is sent, so it names what a message may carry later.
+ */
+static void open_to_messages(void *context, const struct credential *credential)
+{
+    struct trial *trial = context;
+    struct inquiry *inquiry = &trial->inquiry;
+    trial->decision->reads_messages = true;
+    if (inquiry_is_expired(inquiry, credential) ||
+        inquiry_goes_to(inquiry, credential) != MATCH_YES)
+        return;
+    if (trial->decision->secret_count < SWAPS_MAX)
+        note_use(trial->decision, credential);
+    else
+        explain_malformed(trial->decision, "The request could carry too many credentials.");
+}
+
 static void allow(struct trial *trial)
 {
     struct decision *decision = trial->decision;
@@ -172,6 +192,8 @@ static void allow(struct trial *trial)
             note_use(decision, sighting->credential);
         }
     }
+    if (trial->inquiry.request->kind == REQUEST_WEBSOCKET)
+        holdings_visit_for_messages(&trial->inquiry, open_to_messages, trial);
 }
 
 bool decide_could_carry(const struct snapshot *snapshot, const struct agent *agent,

@@ -22,9 +22,17 @@ enum body_state {
     BODY_UNREAD,   /* there is one, or may be */
     BODY_WHOLE,    /* `message.body` is all of it, as sent but for the transfer coding */
     BODY_OVERSIZE, /* known to be longer than DECIDE_BODY_MAX */
+    BODY_MESSAGE,  /* `message.body` is a text message on the WebSocket that the request opened */
+};
+
+enum request_kind {
+    REQUEST_HTTP,
+    REQUEST_WEBSOCKET, /* its handshake */
+    REQUEST_TUNNEL,    /* a CONNECT for which decide_tunnel is true */
 };
 
 struct policy_request {
+    enum request_kind kind;
     struct slice method;
     const struct destination *destination;
     /* The target is in origin form or `*`. The fields are without the hop-by-hop ones. */
@@ -50,9 +58,11 @@ struct decision {
     /* Of an allowed request. */
     bool mask_leaks;
     bool drop_cookies;
+    bool reads_messages; /* of this WebSocket: decide again on each, with BODY_MESSAGE */
     struct address_permit permit;
     struct swap_plan plan; /* for swap_apply, with the request's `message` */
-    /* The secrets in the plan, each once: names for the record, entries for a MATCHER_OWN. */
+    /* The secrets in the plan or open to messages, each once: names for the record, entries for a
+     * MATCHER_OWN. */
     const char *secret_names[SWAPS_MAX];
     struct matcher_entry secrets[SWAPS_MAX];
     size_t secret_count;
@@ -61,6 +71,13 @@ struct decision {
 /* Whether the request goes where the secret `name`, live and granted to the agent, may go. */
 bool decide_could_carry(const struct snapshot *snapshot, const struct agent *agent,
                         const struct policy_request *request, int64_t now_ms, const char *name);
+
+/*
+ * Whether a CONNECT is for a tunnel that is not inspected, and if so the decision on it. Where the
+ * agent holds a secret it is not, since such a tunnel could not carry one.
+ */
+bool decide_tunnel(const struct snapshot *snapshot, const struct agent *agent,
+                   const struct destination *destination, struct decision *decision);
 
 /* `agent` is one of `snapshot`. */
 void decide(const struct snapshot *snapshot, const struct agent *agent,

@@ -42,6 +42,12 @@ enum reason entitlement_check(const struct entitlement *entitlement, const struc
     enum reason reason = check_agent(entitlement, agent, now_ms);
     if (reason)
         return reason;
+    if (entitlement->request->kind == REQUEST_TUNNEL) {
+        struct decision now;
+        return decide_tunnel(current, agent, entitlement->request->destination, &now)
+                   ? now.reason
+                   : REASON_HOST_NOT_ALLOWED;
+    }
 
     SCOPED(inquiry_end)
     struct inquiry inquiry = inquiry_begin(current, agent, entitlement->request, now_ms);

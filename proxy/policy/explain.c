@@ -66,6 +66,13 @@ static bool refuse(struct decision *decision, enum reason reason)
     return false;
 }
 
+bool explain_closed_tunnel(struct decision *decision)
+{
+    write_text(decision->message, "%s",
+               "A rule denies something at this host and port, and a tunnel could not keep to it.");
+    return refuse(decision, REASON_RULE_DENIED);
+}
+
 bool explain_malformed(struct decision *decision, const char *message)
 {
     write_text(decision->message, "%s", message);
@@ -160,8 +167,9 @@ bool explain_expired(struct decision *decision, const struct credential *credent
 }
 
 static const char *const slot_nouns[] = {
-    [SLOT_HEADER] = "header",   [SLOT_QUERY] = "query parameter", [SLOT_PATH] = "path",
-    [SLOT_FORM] = "form field", [SLOT_JSON] = "JSON value",
+    [SLOT_HEADER] = "header",   [SLOT_QUERY] = "query parameter",
+    [SLOT_PATH] = "path",       [SLOT_FORM] = "form field",
+    [SLOT_JSON] = "JSON value", [SLOT_WEBSOCKET] = "message's JSON value",
 };
 
 bool explain_foreign(struct decision *decision, struct objection objection)

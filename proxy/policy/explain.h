@@ -11,6 +11,7 @@
 #include "proxy/policy/holdings.h"
 
 bool explain_malformed(struct decision *decision, const char *message);
+bool explain_closed_tunnel(struct decision *decision);
 bool explain_ambiguous_path(struct decision *decision);
 bool explain_misdirected(struct decision *decision, const struct inquiry *inquiry,
                          const struct credential *credential);

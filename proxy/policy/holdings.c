@@ -9,6 +9,8 @@ struct survey {
     struct sightings *found;       /* to add to */
     const struct sightings *known; /* to judge by */
     bool foreign;                  /* a place was visited that holds no granted placeholder */
+    credential_visitor *visit;
+    void *context;
     struct objection objection;
 };
 
@@ -48,7 +50,9 @@ static bool type_suits(struct slice content_type, enum slot_kind kind)
 
 static bool applies_to_body(const struct policy_request *request, const struct slot *slot)
 {
-    if ((slot->kind != SLOT_FORM && slot->kind != SLOT_JSON) || request->body == BODY_ABSENT ||
+    if (slot->kind == SLOT_WEBSOCKET || request->body == BODY_MESSAGE)
+        return slot->kind == SLOT_WEBSOCKET && request->body == BODY_MESSAGE;
+    if (!slot_is_in_content(slot) || request->body == BODY_ABSENT ||
         (request->body == BODY_WHOLE && !request->message.body.length))
         return false;
     for (size_t i = 0; i < request->message.field_count; i++) {
@@ -72,6 +76,22 @@ static const struct slot *find_body_slot(struct survey *survey, const struct cre
 struct objection holdings_need_body(struct inquiry *inquiry)
 {
     return conduct((struct survey){.inquiry = inquiry, .examine = find_body_slot});
+}
+
+static const struct slot *note_message_slot(struct survey *survey,
+                                            const struct credential *credential)
+{
+    for (size_t i = 0; i < credential->slot_count; i++) {
+        if (credential->slots[i].kind == SLOT_WEBSOCKET)
+            survey->visit(survey->context, credential);
+    }
+    return NULL;
+}
+
+void holdings_visit_for_messages(struct inquiry *inquiry, credential_visitor *visit, void *context)
+{
+    conduct((struct survey){
+        .inquiry = inquiry, .examine = note_message_slot, .visit = visit, .context = context});
 }
 
 /* A laxer parser than ours might find a foreign credential in a body that is not quite JSON. */
@@ -150,10 +170,12 @@ static bool slot_is_foreign(struct survey *survey, const struct slot *slot)
         return header_is_foreign(survey, slot->name);
     if (slot->kind == SLOT_PATH && path_hides_slot(&survey->inquiry->path, slot))
         return true;
-    if ((slot->kind == SLOT_FORM || slot->kind == SLOT_JSON) &&
-        (request->body != BODY_WHOLE || !applies_to_body(request, slot)))
+    bool has_content = request->body == BODY_WHOLE || request->body == BODY_MESSAGE;
+    if (slot_is_in_content(slot) && (!has_content || !applies_to_body(request, slot)))
         return false;
-    return !places_visit(slot, &request->message, judge_place, survey) || survey->foreign;
+    /* A message, unlike a body, never claimed to be JSON. */
+    bool readable = places_visit(slot, &request->message, judge_place, survey);
+    return survey->foreign || (!readable && slot->kind != SLOT_WEBSOCKET);
 }
 
 static const struct slot *first_foreign(struct survey *survey, const struct slot *slots,

@@ -16,6 +16,10 @@ struct objection {
 /* A body slot that applies to the request's content type. */
 struct objection holdings_need_body(struct inquiry *inquiry);
 
+/* Visits, perhaps more than once, each held secret that has a slot in WebSocket messages. */
+typedef void credential_visitor(void *context, const struct credential *credential);
+void holdings_visit_for_messages(struct inquiry *inquiry, credential_visitor *visit, void *context);
+
 /* Adds what stands in such slots of a whole body. The objection is to a body that is not JSON. */
 struct objection holdings_read_body(struct inquiry *inquiry, struct sightings *sightings);
 

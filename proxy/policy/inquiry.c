@@ -101,7 +101,7 @@ static enum stance stance_of(struct inquiry *inquiry, const struct entry *entry)
     return inquiry_is_expired(inquiry, entry->credential) ? STANCE_EXPIRED : STANCE_GRANTS;
 }
 
-static void take_switches(struct ruling *ruling, const struct entry *entry)
+void ruling_take_switches(struct ruling *ruling, const struct entry *entry)
 {
     const struct rule_record *rule = entry->rule;
     ruling->mask_leaks |= rule ? rule->mask_leaks : entry->credential->record->mask_leaks;
@@ -119,7 +119,7 @@ static void count_entry(void *context, const struct entry *entry)
     enum stance stance = stance_of(tally->inquiry, entry);
     tally->ruling.partly_open |= entry->pattern.use != PATTERN_DENY;
     if (stance == STANCE_GRANTS || stance == STANCE_ALLOWS)
-        take_switches(&tally->ruling, entry);
+        ruling_take_switches(&tally->ruling, entry);
     if (stance > tally->stance) {
         tally->stance = stance;
         tally->ruling.entry = entry;

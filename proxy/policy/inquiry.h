@@ -36,4 +36,7 @@ struct ruling {
     struct address_permit permit;
 };
 
+/* Adds what an entry that allows the request opens or relaxes. */
+void ruling_take_switches(struct ruling *ruling, const struct entry *entry);
+
 struct ruling inquiry_apply_rules(struct inquiry *inquiry);

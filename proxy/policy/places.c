@@ -60,8 +60,7 @@ static void visit_json_value(void *context, struct slice value, bool exact)
 bool places_visit(const struct slot *slot, const struct swap_message *message, place_visitor *visit,
                   void *context)
 {
-    bool in_body = slot->kind == SLOT_FORM || slot->kind == SLOT_JSON;
-    struct slice whole = in_body ? message->body : message->target;
+    struct slice whole = slot_is_in_content(slot) ? message->body : message->target;
     SCOPED(search_release)
     struct search search = {SWAP_TARGET, whole, visit, context, BUFFER_UP_TO(whole.length)};
     struct slice query = message->target;
@@ -85,6 +84,7 @@ bool places_visit(const struct slot *slot, const struct swap_message *message, p
         visit_parameters(&search, whole, slot->name);
         break;
     case SLOT_JSON:
+    case SLOT_WEBSOCKET:
         search.site = SWAP_JSON;
         return json_locate(whole, slot->name, visit_json_value, &search);
     }

@@ -21,6 +21,7 @@ static const struct record_field fields[] = {
     {"methods", FIELD_LIST, AT(methods), NULL},
     {"private", FIELD_FLAG, AT(allow_private), NULL},
     {"mask_leaks", FIELD_FLAG, AT(mask_leaks), NULL},
+    {"tunnel", FIELD_FLAG, AT(tunnel), NULL},
 };
 
 const struct record_type rule_record_type = {"rule", STORE_RULES, sizeof(struct rule_record),
@@ -50,6 +51,13 @@ bool rule_record_pattern(const struct rule_record *rule, struct pattern *pattern
     if (rule->allow_private && pattern->hosts == PATTERN_ANY_HOST)
         return error_set(error, "--private needs a host: with * it would open the whole internal "
                                 "network");
+    if (rule->tunnel && (rule->action != RULE_ALLOW || pattern->hosts != PATTERN_ONE_HOST ||
+                         !pattern->port || pattern->has_scheme || pattern->path.length))
+        return error_set(error,
+                         "--tunnel needs an exact HOST:PORT, with no scheme, wildcard or path");
+    if (rule->tunnel && (rule->methods.count || rule->mask_leaks))
+        return error_set(error,
+                         "a tunnel is not inspected, so --method and --on-leak cannot apply");
     return true;
 }
 
@@ -69,8 +77,9 @@ bool rule_record_same(const struct rule_record *a, const struct rule_record *b)
     struct error ignored;
     return slice_equal(slice_of(a->agent), slice_of(b->agent)) &&
            a->allow_private == b->allow_private && a->mask_leaks == b->mask_leaks &&
-           same_methods(&a->methods, &b->methods) && rule_record_pattern(a, &first, &ignored) &&
-           rule_record_pattern(b, &second, &ignored) && pattern_equal(&first, &second);
+           a->tunnel == b->tunnel && same_methods(&a->methods, &b->methods) &&
+           rule_record_pattern(a, &first, &ignored) && rule_record_pattern(b, &second, &ignored) &&
+           pattern_equal(&first, &second);
 }
 
 bool rule_record_put(struct store_txn *txn, const struct rule_record *rule, struct error *error)

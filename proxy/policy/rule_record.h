@@ -17,6 +17,7 @@ struct rule_record {
     struct text_list methods; /* see methods.h; empty: all */
     bool allow_private;
     bool mask_leaks;
+    bool tunnel;
 };
 
 const char *rule_action_name(enum rule_action action);

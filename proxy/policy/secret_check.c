@@ -77,7 +77,7 @@ static bool check_fits(enum slot_kind kind, const struct secret *secret, struct 
             return error_set(error, "the value holds a control character, such as a line break, "
                                     "so it cannot go into a header");
     }
-    while (kind == SLOT_JSON && value.length) {
+    while ((kind == SLOT_JSON || kind == SLOT_WEBSOCKET) && value.length) {
         uint32_t code = 0;
         size_t size = utf8_decode(value, &code);
         if (!size)

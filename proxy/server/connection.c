@@ -4,10 +4,8 @@
 #include <unistd.h>
 
 #include "proxy/http/http1.h"
-
-enum {
-    TLS_HANDSHAKE_RECORD = 0x16
-};
+#include "proxy/http/http2.h"
+#include "proxy/net/hello.h"
 
 enum phase {
     PHASE_PROXY,    /* HTTP, addressed to us */
@@ -40,6 +38,7 @@ struct connection {
     struct task task;
     struct stream *stream;
     struct http1 *http1;
+    struct http2 *http2;
     struct client client;
     enum phase phase;
 
@@ -73,6 +72,7 @@ static void connection_free(struct connection *connection)
     task_cancel(&connection->task);
     task_cancel(&connection->deadline);
     http1_free(&connection->http1);
+    http2_free(&connection->http2);
     stream_free(&connection->stream);
     client_release(&connection->client);
     free(connection);
@@ -162,11 +162,39 @@ static enum phase serve_http(struct connection *connection)
     return PHASE_CUTTING;
 }
 
+static enum phase serve_http2(struct connection *connection)
+{
+    struct lobby *lobby = connection->lobby;
+    struct http2 *http2 = connection->http2;
+    /* Requests that come while others wait for a policy may need a newer one still. */
+    if (http2_receive(http2))
+        connection->awaited_stamp = 0;
+    if (lobby->draining)
+        http2_retire(http2);
+    if (http2_next_request(http2) && has_current_policy(connection)) {
+        wait_for(connection, WAIT_NONE);
+        for (struct channel *channel; (channel = http2_next_request(http2)) &&
+                                      desk_serve(lobby->desk, &connection->client, channel);)
+            continue;
+    }
+    enum http2_state state = http2_send(http2);
+    if (state == HTTP2_SPENT && !http2_next_request(http2))
+        return PHASE_CLOSING;
+    return wait_for(connection, state == HTTP2_LENT ? WAIT_NONE : WAIT_CLIENT);
+}
+
 static enum phase enter_tunnel(struct connection *connection, enum scheme scheme,
                                struct slice early)
 {
     connection->client.tunnel->destination.scheme = scheme;
-    connection->http1 = http1_new(HTTP1_CLIENT, connection->stream, early, &connection->task);
+    /* With no TLS to negotiate it, HTTP/2 is known by its preface (RFC 9113 section 3.3). */
+    if (stream_chose_http2(connection->stream) || slice_starts_with(early, SLICE("PRI * HTTP/2"))) {
+        connection->http2 = http2_new(
+            &(struct http2_setup){HTTP_CLIENT, scheme, connection->stream, early, &connection->task,
+                                  account_memory(connection->client.account)});
+        return connection->http2 ? PHASE_TUNNEL : PHASE_CLOSED;
+    }
+    connection->http1 = http1_new(HTTP_CLIENT, connection->stream, early, &connection->task);
     return connection->http1 ? PHASE_TUNNEL : PHASE_CLOSED;
 }
 
@@ -183,7 +211,7 @@ static enum phase sniff(struct connection *connection)
         return PHASE_CLOSING;
 
     struct slice bytes = buffer_view(&early);
-    if (bytes.data[0] != TLS_HANDSHAKE_RECORD)
+    if (!hello_starts(bytes))
         return enter_tunnel(connection, SCHEME_HTTP, bytes);
     SSL *ssl = interceptor_accept(connection->lobby->interceptor, connection->client.tunnel);
     return stream_start_tls(connection->stream, ssl, bytes) ? PHASE_HANDSHAKE : PHASE_CLOSED;
@@ -218,7 +246,7 @@ static enum phase next_phase(struct connection *connection)
     switch (connection->phase) {
     case PHASE_PROXY:
     case PHASE_TUNNEL:
-        return serve_http(connection);
+        return connection->http2 ? serve_http2(connection) : serve_http(connection);
     case PHASE_SNIFFING:
         return sniff(connection);
     case PHASE_HANDSHAKE:
@@ -270,7 +298,7 @@ void lobby_admit(struct lobby *lobby, int fd, const struct endpoint *peer)
     connection->stream = stream_new(fd, &connection->task);
     if (connection->stream)
         connection->http1 =
-            http1_new(HTTP1_CLIENT, connection->stream, SLICE(""), &connection->task);
+            http1_new(HTTP_CLIENT, connection->stream, SLICE(""), &connection->task);
     if (connection->http1)
         task_wake(&connection->task);
     else

@@ -34,7 +34,7 @@ static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char
 {
     (void)ssl;
     (void)context;
-    static const unsigned char ours[] = "\x08http/1.1\x08http/1.0";
+    static const unsigned char ours[] = "\x02h2\x08http/1.1\x08http/1.0";
     int result = SSL_select_next_proto((unsigned char **)chosen, chosen_size, ours, sizeof ours - 1,
                                        offered, offered_size);
     return result == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;

@@ -1,0 +1,83 @@
+/* Writes the request that the origin gets. */
+#include <string.h>
+
+#include "proxy/exchange/journey.h"
+#include "proxy/http/websocket.h"
+
+/* Leaves only codings that the guard can read, and touches nothing if all are such. */
+static bool narrow_codings(struct http_head *head, struct slice name, struct buffer *kept)
+{
+    SCOPED(buffer_release) struct buffer offered = BUFFER_UP_TO(HTTP_HEAD_MAX);
+    http_join(head, name, &offered);
+    bool narrowed = false;
+    for (struct slice list = buffer_view(&offered); list.length;) {
+        struct slice item = slice_trim(slice_cut(&list, ','));
+        if (!guard_reads_coding(http_list_next(&(struct slice){item.data, item.length}))) {
+            narrowed = true;
+            continue;
+        }
+        buffer_append_text(kept, buffer_length(kept) ? ", " : "");
+        buffer_append(kept, item);
+    }
+    if (offered.failed || kept->failed || !narrowed)
+        return !offered.failed && !kept->failed;
+    return http_set(head, name, buffer_length(kept) ? buffer_view(kept) : SLICE("identity"));
+}
+
+/* `authority` is space for a Host field that an HTTP/1.0 client left out. */
+static bool complete_fields(const struct request *request, struct http_head *head,
+                            char authority[static AUTHORITY_TEXT_SIZE])
+{
+    const struct destination *destination = &request->destination;
+    if (!http_find(head, SLICE("Host"))) {
+        bool usual = destination->port == scheme_default_port(destination->scheme);
+        authority_format(&destination->host, usual ? 0 : destination->port, authority);
+        if (!http_add(head, SLICE("Host"), slice_of(authority)))
+            return false;
+    }
+    if (request->question.kind == REQUEST_WEBSOCKET) {
+        /* Compression would make each message depend on the last, so that none could be masked. */
+        http_remove(head, SLICE("Sec-WebSocket-Extensions"));
+        return websocket_add_upgrade(head);
+    }
+    return !request->accepts_trailers || http_add(head, SLICE("TE"), SLICE("trailers"));
+}
+
+/* The only place where a secret joins a request. The copy that holds it ends with this call. */
+bool dispatch_request(struct exchange *exchange)
+{
+    const struct request *request = &exchange->request;
+    struct relay *relay = &exchange->upload.relay;
+    SCOPED(swap_release) struct swapped swapped = {0};
+    if (!swap_apply(&exchange->decision.plan, &request->question.message, &swapped))
+        return false;
+    const struct swap_message *message = &swapped.message;
+
+    struct field fields[HTTP_FIELDS_MAX + HTTP_FIELDS_SPARE];
+    struct http_head head = *request->head;
+    head.target = message->target;
+    head.secret_text = buffer_view(&swapped.text);
+    head.fields = memcpy(fields, message->fields, message->field_count * sizeof *fields);
+    head.field_capacity = COUNT_OF(fields);
+
+    SCOPED(buffer_release) struct buffer codings = BUFFER_UP_TO(2 * (size_t)HTTP_HEAD_MAX);
+    SCOPED(buffer_release) struct buffer grpc_codings = BUFFER_UP_TO(2 * (size_t)HTTP_HEAD_MAX);
+    char authority[AUTHORITY_TEXT_SIZE];
+    if (!narrow_codings(&head, SLICE("Accept-Encoding"), &codings) ||
+        !narrow_codings(&head, SLICE("grpc-accept-encoding"), &grpc_codings) ||
+        !complete_fields(request, &head, authority))
+        return false;
+    relay_describe(relay, &head);
+
+    struct slice body =
+        request->question.body == BODY_WHOLE ? message->body : buffer_view(&relay->cleared);
+    if (relay->ended)
+        head.length = body.length;
+    channel_send_head(exchange->origin_channel, &head);
+    channel_send_data(exchange->origin_channel, body);
+    if (relay->ended)
+        channel_send_end(exchange->origin_channel, relay->trailers);
+    if (!exchange->upload.replayable)
+        relay_drop_cleared(relay);
+    return true;
+}

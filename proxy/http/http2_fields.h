@@ -1,0 +1,36 @@
+/* Between HTTP/2's field blocks (RFC 9113 section 8.2) and neutral heads. */
+#pragma once
+
+#include <nghttp2/nghttp2.h>
+
+#include "proxy/base/address.h"
+#include "proxy/http/message.h"
+
+/* A block as it arrives. nghttp2 has checked each field's characters, but counts nothing. */
+struct http2_block {
+    struct buffer text; /* names and values, each ended by NUL */
+    struct buffer cookies;
+    size_t count;
+};
+
+#define HTTP2_BLOCK_EMPTY \
+    ((struct http2_block){BUFFER_UP_TO(HTTP_HEAD_MAX), BUFFER_UP_TO(HTTP_HEAD_MAX), 0})
+
+void http2_block_add(struct http2_block *block, struct slice name, struct slice value);
+/* Empties the block. NULL if it is past a limit, or without memory. The body is not described. */
+MUST_CHECK struct http_head *http2_block_finish(struct http2_block *block);
+void http2_block_release(struct http2_block *block);
+
+/* Sets `body` and `length`. `last` says that the head's frame ended the stream. */
+void http2_describe_body(struct http_head *head, bool last, bool answers_head);
+
+/* A block to be sent. It points into itself and into the head that it was made from. */
+struct http2_list {
+    nghttp2_nv items[HTTP_FIELDS_MAX + HTTP_FIELDS_SPARE + 5];
+    size_t count;
+    char status[8];
+    char length[24];
+};
+
+/* For a request, a response or trailers. Only a request uses `scheme`. */
+void http2_list_make(struct http2_list *list, const struct http_head *head, enum scheme scheme);

@@ -1,0 +1,40 @@
+#include "proxy/policy/explain.h"
+
+struct survey {
+    const struct entry *tunnel, *deny;
+    bool holds_secret;
+    struct ruling ruling;
+};
+
+static void examine(void *context, const struct entry *entry)
+{
+    struct survey *survey = context;
+    if (entry->credential) {
+        survey->holds_secret = true;
+    } else if (entry->pattern.use == PATTERN_DENY) {
+        survey->deny = entry;
+    } else if (entry->rule->tunnel) {
+        survey->tunnel = entry;
+        ruling_take_switches(&survey->ruling, entry);
+    }
+}
+
+bool decide_tunnel(const struct snapshot *snapshot, const struct agent *agent,
+                   const struct destination *destination, struct decision *decision)
+{
+    /* Nobody will see which scheme, method or path is used, so a deny of any of them counts. */
+    struct survey survey = {0};
+    struct destination named = *destination;
+    named.scheme = SCHEME_HTTP;
+    tables_visit_entries(snapshot, agent, &named, examine, &survey);
+    named.scheme = SCHEME_HTTPS;
+    tables_visit_entries(snapshot, agent, &named, examine, &survey);
+    if (!survey.tunnel || survey.holds_secret)
+        return false;
+
+    *decision = (struct decision){.permit = survey.ruling.permit};
+    explain_label(decision, survey.deny ? survey.deny : survey.tunnel);
+    if (survey.deny)
+        explain_closed_tunnel(decision);
+    return true;
+}
