@@ -109,7 +109,7 @@ def test_curl_gets_the_refusal_in_the_middle_of_an_upload(client, other, secret)
 def test_all_of_a_multipart_upload_is_scanned(client, secret, tmp_path):
     (tmp_path / "image").write_bytes(b"\x89PNG" + filler(500) + secret.value.encode())
     for part in ("f=@image;type=image/png", f"f=text;filename={secret.value}"):
-        assert b"Coatcheck-Reason: secret_leak" in client.curl("-i", "-F", part, URL).stdout
+        assert b"coatcheck: secret_leak" in client.curl("-F", part, URL).stdout
 
 
 @each_coding

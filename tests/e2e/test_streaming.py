@@ -98,7 +98,7 @@ def test_curl_puts_and_gets_a_file_on_nginx(client, nginx, secret):
     client.curl("--fail", "-H", bearer, "-T", "-", url, stdin=content)
     assert (nginx.files / "blob").read_bytes() == content
     assert client.curl("--fail", "-r", "1000-1999", url).stdout == content[1000:2000]
-    assert b"Content-Length: %d" % len(content) in client.curl("--head", url).stdout
+    assert b"content-length: %d" % len(content) in client.curl("--head", url).stdout.lower()
 
 
 @pytest.mark.parametrize(
