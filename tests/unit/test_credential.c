@@ -103,6 +103,18 @@ static void test_no_split_makes_a_credential_of_a_chosen_placeholder(void **stat
         assert_int_equal(stream(&rules, entry.placeholder, split, &output), GUARD_DONE);
 }
 
+static void test_a_token_does_not_start_inside_the_tail_of_its_own_shape(void **state)
+{
+    (void)state;
+    LEAKS_TEXT(text);
+    append_token(&text, ".SG.", 22);
+    append_token(&text, ".", 43);
+    struct credential_window window = {.text = buffer_view(&text)};
+    assert_false(credential_refuses(&STRICT, window));
+    window.text = slice_drop(window.text, 1);
+    assert_true(credential_refuses(&STRICT, window));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -110,6 +122,7 @@ int main(void)
         cmocka_unit_test(test_no_split_hides_a_credential_or_lets_its_start_go),
         cmocka_unit_test(test_no_split_makes_a_credential_of_a_longer_word),
         cmocka_unit_test(test_no_split_makes_a_credential_of_a_chosen_placeholder),
+        cmocka_unit_test(test_a_token_does_not_start_inside_the_tail_of_its_own_shape),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -41,7 +41,8 @@ static inline uint64_t anchors_in(struct classes classes)
     four &= four >> 1;
     four &= four >> 2;
     uint64_t letter = (classes.solid ^ classes.joints) >> 5;
-    return classes.joints & (run | (four & letter)) & ((UINT64_C(1) << STEP) - 1);
+    return classes.joints & ((run & ~(classes.joints << 1)) | (four & letter)) &
+           ((UINT64_C(1) << STEP) - 1);
 }
 
 struct search {
@@ -102,6 +103,7 @@ LANE_LOOP static void search_window(struct search *search)
         return;
     struct classes classes = {0};
     classify(&classes, text.data, STEP);
+    const struct credential_index *index = credential_index();
     char padded[STEP] = {0};
     for (size_t at = 0; at + LANE < text.length; at += STEP) {
         const char *fresh = text.data + at + LANE;
@@ -112,8 +114,13 @@ LANE_LOOP static void search_window(struct search *search)
         classify(&classes, fresh, LANE);
         classify(&classes, fresh + LANE, 2 * LANE);
         classify(&classes, fresh + LANE + LANE, 3 * LANE);
-        for (uint64_t anchors = anchors_in(classes); anchors; anchors &= anchors - 1)
-            examine(search, at + (size_t)__builtin_ctzll(anchors));
+        for (uint64_t anchors = anchors_in(classes); anchors; anchors &= anchors - 1) {
+            size_t anchor = at + (size_t)__builtin_ctzll(anchors);
+            /* Most are in identifiers and URLs. An anchor is never the text's last byte. */
+            if (text.data[anchor + 1] == '-' ||
+                (anchor >= 2 && credential_shapes(index, text.data + anchor)))
+                examine(search, anchor);
+        }
     }
     explicit_bzero(padded, sizeof padded);
 }

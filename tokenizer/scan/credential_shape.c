@@ -77,8 +77,7 @@ static const struct token_shape SHAPES[] = {
 
 _Static_assert(COUNT_OF(SHAPES) <= 64, "a set of shapes is one word");
 
-/* [n][c]: the shapes that have the byte c, n places before their anchor. */
-static uint64_t shapes_with[3][UINT8_MAX + 1];
+static struct credential_index shape_index;
 
 static size_t anchor_of(const struct token_shape *shape)
 {
@@ -89,9 +88,16 @@ static void index_shapes(void)
 {
     for (size_t i = 0; i < COUNT_OF(SHAPES); i++) {
         size_t anchor = anchor_of(&SHAPES[i]);
-        for (size_t back = 0; back < COUNT_OF(shapes_with); back++)
-            shapes_with[back][(uint8_t)SHAPES[i].prefix[anchor - back]] |= UINT64_C(1) << i;
+        for (size_t back = 0; back < COUNT_OF(shape_index.shapes); back++)
+            shape_index.shapes[back][(uint8_t)SHAPES[i].prefix[anchor - back]] |= UINT64_C(1) << i;
     }
+}
+
+const struct credential_index *credential_index(void)
+{
+    static pthread_once_t indexed = PTHREAD_ONCE_INIT;
+    pthread_once(&indexed, index_shapes);
+    return &shape_index;
 }
 
 static bool is_word(char c)
@@ -178,6 +184,10 @@ static bool token_at(const struct credential_window *window, const struct token_
         !ends_at_boundary(slice_take(text, start)))
         return false;
 
+    /* No tail holds the start of another, so each byte is measured once. */
+    if (shape->alphabet == DOTTED && start > 0 && text.data[start - 1] == '.')
+        return false;
+
     size_t tail = start + prefix.length;
     struct slice rest = slice_take(slice_drop(text, tail), TAIL_MAX);
     size_t length = 0;
@@ -192,16 +202,14 @@ static bool token_at(const struct credential_window *window, const struct token_
 
 bool credential_at(const struct credential_window *window, size_t anchor, struct credential *found)
 {
-    static pthread_once_t indexed = PTHREAD_ONCE_INIT;
-    const uint8_t *at = (const uint8_t *)window->text.data + anchor;
+    const char *at = window->text.data + anchor;
     if (window->text.length - anchor > 1 && at[0] == '-' && at[1] == '-' &&
         credential_key_at(window->text, anchor, found))
         return true;
     if (anchor < 2)
         return false;
 
-    pthread_once(&indexed, index_shapes);
-    uint64_t shapes = shapes_with[0][at[0]] & shapes_with[1][at[-1]] & shapes_with[2][at[-2]];
+    uint64_t shapes = credential_shapes(credential_index(), at);
     for (; shapes; shapes &= shapes - 1) {
         if (token_at(window, &SHAPES[__builtin_ctzll(shapes)], anchor, found))
             return true;
