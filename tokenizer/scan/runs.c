@@ -251,10 +251,12 @@ LANE_LOOP static void gather_all(struct runs_filter filter, struct slice text, r
         size_t strides = classify_chunk(filter.alphabet, text, base, classes);
         size_t count = list_chunk(classes, strides, filter.shortest, &carry, offsets);
         for (size_t i = 0; i < count; i++, is_open = !is_open) {
+            /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): `count` are set */
+            size_t edge = base + offsets[i];
             if (is_open)
-                gather(&gatherer, opened + 1 - filter.shortest, base + offsets[i]);
+                gather(&gatherer, opened + 1 - filter.shortest, edge);
             else
-                opened = base + offsets[i];
+                opened = edge;
         }
     }
     flush(&gatherer);
