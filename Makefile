@@ -67,7 +67,8 @@ LINK := $(CC) $(PROTECTION) $(CFLAGS) -pie \
 # Building
 
 SOURCES := $(sort $(shell find ca tokenizer proxy -name '*.c' ! -name main.c))
-OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(LLHTTP_SOURCES:$(LLHTTP)/%.c=$(BUILD)/llhttp/%.o)
+OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/presets.o \
+	$(LLHTTP_SOURCES:$(LLHTTP)/%.c=$(BUILD)/llhttp/%.o)
 MAIN := $(BUILD)/proxy/cli/main.o
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/unit/support/*.c))
@@ -139,6 +140,7 @@ test:
 test-unit: $(UNIT_TESTS)
 	@$(PYTHON) tests/run.py $(UNIT_TESTS)
 
+include proxy/preset/builtin.mk
 include tests/bench/bench.mk
 include tests/e2e/corpus.mk
 include tests/lint/lint.mk

@@ -19,6 +19,8 @@ const struct command *const commands[] = {
     &deny_command,
     &rule_list_command,
     &rule_rm_command,
+    &preset_list_command,
+    &preset_show_command,
     &check_command,
     &scan_command,
     &env_command,

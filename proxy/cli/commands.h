@@ -23,6 +23,8 @@ extern const struct command allow_command;
 extern const struct command deny_command;
 extern const struct command rule_list_command;
 extern const struct command rule_rm_command;
+extern const struct command preset_list_command;
+extern const struct command preset_show_command;
 extern const struct command check_command;
 extern const struct command scan_command;
 extern const struct command env_command;

@@ -11,6 +11,7 @@
 #include "proxy/cli/output.h"
 #include "proxy/policy/agent_record.h"
 #include "proxy/sandbox/environment.h"
+#include "proxy/sandbox/logins.h"
 #include "proxy/sandbox/trust.h"
 #include "proxy/store/file.h"
 #include "tokenizer/base/encode.h"
@@ -105,21 +106,26 @@ static bool write_trust(struct call *call, const struct home *home, char folder[
 }
 
 static bool add_secrets(struct call *call, const struct home *home,
-                        const struct agent_record *agent, struct environment *environment)
+                        const struct agent_record *agent, const char *folder,
+                        struct environment *environment)
 {
+    SCOPED(secret_records_release)
+    struct secret_records secrets = {calloc(agent->secrets.count + 1, sizeof *secrets.items), 0};
+    if (!secrets.items)
+        return error_set(&call->error, "out of memory");
     SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
     for (size_t i = 0; txn && i < agent->secrets.count; i++) {
-        SCOPED(secret_record_release) struct secret_record secret = {0};
-        if (!secret_record_get(txn, agent->secrets.items[i], &secret, &call->error))
+        struct secret_record *secret = &secrets.items[secrets.count++];
+        if (!secret_record_get(txn, agent->secrets.items[i], secret, &call->error))
             return false;
-        if (secret.guard_only)
+        if (secret->guard_only)
             continue;
-        if (!environment_add_secret(environment, &secret, &call->error))
+        if (!environment_add_secret(environment, secret, &call->error))
             return false;
-        if (record_is_expired(secret.expires_ms, clock_wall_ms()))
-            text_notice("warning: the secret %s has expired", secret.record.name);
+        if (record_is_expired(secret->expires_ms, clock_wall_ms()))
+            text_notice("warning: the secret %s has expired", secret->record.name);
     }
-    return txn != NULL;
+    return txn && logins_add(environment, &secrets, folder, &call->error);
 }
 
 static bool print_environment(struct call *call, const struct environment *environment)
@@ -165,7 +171,8 @@ static bool run_env(struct call *call)
     plan.key = agent.keyless ? NULL : key;
     SCOPED(environment_release) struct environment environment = {0};
     return environment_add_proxy(&environment, &plan, &call->error) &&
-           add_secrets(call, home, &agent, &environment) && print_environment(call, &environment);
+           add_secrets(call, home, &agent, folder, &environment) &&
+           print_environment(call, &environment);
 }
 
 const struct command env_command = {

@@ -3,6 +3,7 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/preset.h"
 #include "proxy/cli/secret_settings.h"
 #include "proxy/cli/settings.h"
 #include "proxy/cli/value.h"
@@ -37,12 +38,22 @@ static bool apply_add(struct call *call, struct store_txn *txn, struct change *c
     return secret_record_put(txn, change->key, secret, &call->error);
 }
 
+/* Options overrule the preset, which may be NULL. */
+static bool configure(struct call *call, const struct preset *preset, struct secret_record *secret,
+                      int64_t now_ms)
+{
+    return (!preset || preset_apply(preset, secret, &call->error)) &&
+           secret_apply_settings(call, secret, now_ms);
+}
+
 static bool run_add(struct call *call)
 {
     const char *name = call->operands[0];
+    SCOPED(shelf_release) struct shelf shelf = {0};
+    const struct preset *preset = NULL;
     SCOPED(secret_record_release) struct secret_record trial = {0};
-    if (!setting_check_name(call, "secret") ||
-        !secret_apply_settings(call, &trial, clock_wall_ms()))
+    if (!setting_check_name(call, "secret") || !secret_choose_preset(call, &shelf, &preset) ||
+        !configure(call, preset, &trial, clock_wall_ms()))
         return false;
     SCOPED(home_close) struct home *home = call_open_home(call);
     if (!home || !check_name_is_free(call, home, name))
@@ -56,8 +67,10 @@ static bool run_add(struct call *call)
     struct change change = {"add",         "secret", name, .apply = apply_add, .context = &secret,
                             .value = value};
     if (!secret_record_init(&secret, name, home_master_key(home), value, now_ms, &call->error) ||
-        !secret_apply_settings(call, &secret, now_ms) || !change_make(call, home, &change))
+        !configure(call, preset, &secret, now_ms) || !change_make(call, home, &change))
         return false;
+    if (preset)
+        preset_announce(&secret);
     secret_warn_of_settings(call);
     value_warn(value, name);
     return output_line(secret.placeholder, &call->error);
@@ -68,7 +81,8 @@ const struct command secret_add_command = {
     .operands = "NAME",
     .summary = "Store a secret, and print its placeholder",
     .details = "The value is read from stdin, with a hidden prompt on a terminal. One final line\n"
-               "end is dropped. A secret needs at least one --host, or --guard-only.\n"
+               "end is dropped. A secret needs a destination, or --guard-only. A usual name,\n"
+               "such as OPENAI_API_KEY, chooses a preset, which other options overrule.\n"
                "\n"
                "A SLOT is header:NAME, query:NAME, path:/bot{}/**, form:NAME or json:/POINTER.\n"
                "The default is the credential headers, such as Authorization and X-Api-Key.",

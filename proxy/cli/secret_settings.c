@@ -1,6 +1,7 @@
 #include "proxy/cli/secret_settings.h"
 
 #include "proxy/base/text.h"
+#include "proxy/cli/preset.h"
 #include "proxy/cli/settings.h"
 #include "proxy/cli/value.h"
 #include "proxy/policy/pattern.h"
@@ -46,6 +47,14 @@ static const struct list_setting hosts = {
     .same = same_host,
 };
 
+static const struct list_setting companions = {
+    .replace = {"companion", "PATTERN", true, .help = "Allowed with it; takes tokens of its own"},
+    .add = {"add-companion", "PATTERN", true, .help = "Add to the companions"},
+    .remove = {"remove-companion", "PATTERN", true, .help = "Remove from the companions"},
+    .parse = parse_host,
+    .same = same_host,
+};
+
 static const struct list_setting slots = {
     .replace = {"in", "SLOT", true, .help = "Its place in a request; or default"},
     .add = {"add-in", "SLOT", true, .help = "Add to the slots"},
@@ -55,6 +64,11 @@ static const struct list_setting slots = {
     .open_word = "default",
 };
 
+static const struct cli_option preset_option = {
+    .name = "preset",
+    .value = "NAME",
+    .help = "Start from this preset; or none",
+};
 static const struct cli_option env_option = {
     .name = "env",
     .value = "VAR",
@@ -78,21 +92,21 @@ static const struct cli_option guard_only_option = {
     .help = "Never send it; only keep it from leaving",
 };
 
-#define SHARED_OPTIONS                                                                 \
-    &hosts.replace, &slots.replace, &method_setting.replace, &env_option, &ttl_option, \
-        &placeholder_option, &private_option, &on_leak_option, &allow_foreign_option,  \
+#define SHARED_OPTIONS                                                                             \
+    &hosts.replace, &companions.replace, &slots.replace, &method_setting.replace, &env_option,     \
+        &ttl_option, &placeholder_option, &private_option, &on_leak_option, &allow_foreign_option, \
         &keep_cookies_option, &guard_only_option
 
 const struct cli_option *const secret_add_options[] = {
-    SHARED_OPTIONS,
-    &from_env_option,
-    &from_file_option,
-    NULL,
+    &preset_option, SHARED_OPTIONS, &from_env_option, &from_file_option, NULL,
 };
 
 const struct cli_option *const secret_edit_options[] = {
-    SHARED_OPTIONS, &hosts.add,          &hosts.remove,          &slots.add,
-    &slots.remove,  &method_setting.add, &method_setting.remove, NULL,
+    SHARED_OPTIONS,         &hosts.add,
+    &hosts.remove,          &slots.add,
+    &slots.remove,          &method_setting.add,
+    &method_setting.remove, &companions.add,
+    &companions.remove,     NULL,
 };
 
 static bool apply_texts(struct call *call, struct secret_record *secret)
@@ -127,21 +141,88 @@ static bool apply_slots(struct call *call, struct secret_record *secret)
     return setting_apply_list(call, &slots, &secret->slots);
 }
 
+bool secret_choose_preset(struct call *call, struct shelf *shelf, const struct preset **preset)
+{
+    *preset = NULL;
+    const char *name = call_value(call, &preset_option);
+    if (slice_equal(slice_of(name), SLICE("none")))
+        return true;
+    if (call_switch(call, &guard_only_option, false))
+        return !name ||
+               call_misuse(call, "a secret that is --guard-only is never sent: drop --preset");
+    if (!preset_load_shelf(call, shelf))
+        return false;
+    if (!name) {
+        const char *variable = call_value(call, &env_option);
+        *preset = shelf_find_variable(shelf, variable ? variable : call->operands[0]);
+        return true;
+    }
+    *preset = preset_require(call, shelf, name);
+    return *preset &&
+           ((*preset)->has_secret ||
+            call_misuse(call, "that preset is for rules: 'coatcheck allow --preset %s'", name));
+}
+
+static bool move_companion(const struct secret_record *secret, struct slice path,
+                           struct text_list *moved)
+{
+    for (size_t i = 0; i < secret->hosts.count; i++) {
+        const char *host = secret->hosts.items[i];
+        struct pattern pattern;
+        struct error ignored;
+        if (!pattern_parse(slice_of(host), PATTERN_SECRET, &pattern, &ignored) ||
+            pattern.path.length)
+            continue;
+        SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
+        size_t length = slice_of(host).length - slice_ends_with(slice_of(host), SLICE("/"));
+        buffer_printf(&text, "%.*s/%.*s", (int)length, host, SLICE_ARGS(path));
+        const char *joined = buffer_string(&text);
+        if (text.failed || !text_list_add(moved, joined))
+            return false;
+    }
+    return true;
+}
+
+/*
+ * --host replaces the companions too. One that is a path on the vendor's own host moves to each new
+ * host that is open as a whole, where it can allow nothing more.
+ */
+static bool apply_companions(struct call *call, struct secret_record *secret)
+{
+    if (call_has(call, &hosts.replace)) {
+        SCOPED(text_list_clear) struct text_list old = secret->companions;
+        secret->companions = (struct text_list){0};
+        for (size_t i = 0; i < old.count; i++) {
+            struct slice path = slice_of(old.items[i]);
+            if (slice_equal(slice_cut(&path, '/'), slice_of(secret->login.usual_host)) &&
+                path.length && !move_companion(secret, path, &secret->companions))
+                return error_set(&call->error, "out of memory");
+        }
+    }
+    return setting_apply_list(call, &companions, &secret->companions);
+}
+
 static bool apply_destinations(struct call *call, struct secret_record *secret)
 {
     if (call_switch(call, &guard_only_option, false)) {
         if (call_has(call, &hosts.replace) || call_has(call, &hosts.add))
             return call_misuse(call, "a secret that is --guard-only is never sent: drop --host");
         text_list_clear(&secret->hosts);
+        text_list_clear(&secret->companions);
         text_list_clear(&secret->slots);
         text_list_clear(&secret->methods);
     }
-    if (!setting_apply_list(call, &hosts, &secret->hosts) || !apply_slots(call, secret) ||
-        !setting_apply_list(call, &method_setting, &secret->methods))
+    if (!setting_apply_list(call, &hosts, &secret->hosts) || !apply_companions(call, secret) ||
+        !apply_slots(call, secret) || !setting_apply_list(call, &method_setting, &secret->methods))
         return false;
+    if (!secret->hosts.count && !secret->guard_only && secret->preset && !secret->login.usual_host)
+        return call_misuse(call, "the preset %s has no host of its own: give --host",
+                           secret->preset);
     return secret->hosts.count || secret->guard_only ||
-           call_misuse(call, "a secret needs a destination: give --host, or --guard-only for one "
-                             "that is never sent");
+           call_misuse(
+               call,
+               "a secret needs a destination: give --host or --preset, or --guard-only for one "
+               "that is never sent");
 }
 
 bool secret_apply_settings(struct call *call, struct secret_record *secret, int64_t now_ms)
@@ -186,6 +267,7 @@ bool secret_only_narrows(const struct secret_record *before, const struct secret
     bool same_slots = setting_list_narrows(&slots, &before->slots, &after->slots) &&
                       setting_list_narrows(&slots, &after->slots, &before->slots);
     return same_slots && setting_list_narrows(&hosts, &before->hosts, &after->hosts) &&
+           setting_list_narrows(&companions, &before->companions, &after->companions) &&
            setting_list_narrows(&method_setting, &before->methods, &after->methods) &&
            setting_ttl_narrows(before->expires_ms, after->expires_ms) &&
            after->allow_private <= before->allow_private &&
@@ -208,6 +290,7 @@ struct properties secret_describe(const struct secret_record *secret, int64_t no
         {"env", PROPERTY_TEXT, .text = secret->env},
         {"placeholder", PROPERTY_TEXT, .text = secret->placeholder, .incidental = true},
         {"hosts", PROPERTY_LIST, .list = &secret->hosts, .absent = "none"},
+        {"companions", PROPERTY_LIST, .list = &secret->companions},
         {"slots", PROPERTY_LIST, .list = &secret->slots, .absent = "default"},
         {"methods", PROPERTY_LIST, .list = &secret->methods, .absent = "any"},
         {"private", PROPERTY_SWITCH, .on = secret->allow_private},
@@ -215,6 +298,7 @@ struct properties secret_describe(const struct secret_record *secret, int64_t no
         {"allow_foreign", PROPERTY_SWITCH, .on = secret->allow_foreign},
         {"keep_cookies", PROPERTY_SWITCH, .on = secret->keep_cookies},
         {"guard_only", PROPERTY_SWITCH, .on = secret->guard_only},
+        {"preset", PROPERTY_TEXT, .text = secret->preset},
         {"created", PROPERTY_MOMENT, .wall_ms = secret->record.created_ms, .incidental = true},
         {"rotated", PROPERTY_MOMENT, .wall_ms = secret->rotated_ms, .absent = "never"},
         {"expires", PROPERTY_MOMENT, .wall_ms = secret->expires_ms, .absent = "never"},

@@ -3,10 +3,15 @@
 
 #include "proxy/cli/property.h"
 #include "proxy/policy/secret_record.h"
+#include "proxy/preset/shelf.h"
 
 /* The options of the two commands, each ended by NULL. */
 extern const struct cli_option *const secret_add_options[];
 extern const struct cli_option *const secret_edit_options[];
+
+/* For `secret add`: by --preset, else by the variable's name. It lies in `shelf`, or is NULL. */
+MUST_CHECK bool secret_choose_preset(struct call *call, struct shelf *shelf,
+                                     const struct preset **preset);
 
 MUST_CHECK bool secret_apply_settings(struct call *call, struct secret_record *secret,
                                       int64_t now_ms);

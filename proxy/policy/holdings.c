@@ -18,7 +18,7 @@ struct survey {
 static void examine_entry(void *context, const struct entry *entry)
 {
     struct survey *survey = context;
-    if (!entry->credential || survey->objection.slot ||
+    if (!entry->credential || entry->is_companion || survey->objection.slot ||
         path_match(&survey->inquiry->path, entry->pattern.path, true) == MATCH_NO)
         return;
     const struct slot *slot = survey->examine(survey, entry->credential);
@@ -188,10 +188,22 @@ static const struct slot *first_foreign(struct survey *survey, const struct slot
     return NULL;
 }
 
+/* This opens, so the path must match however it is read. */
+static bool goes_to_companion(struct inquiry *inquiry, const struct credential *credential)
+{
+    for (size_t i = 0; i < credential->entry_count; i++) {
+        const struct entry *entry = &credential->entries[i];
+        if (entry->is_companion && pattern_covers(&entry->pattern, inquiry->request->destination) &&
+            path_match(&inquiry->path, entry->pattern.path, false) == MATCH_YES)
+            return true;
+    }
+    return false;
+}
+
 static const struct slot *find_foreign_slot(struct survey *survey,
                                             const struct credential *credential)
 {
-    if (credential->record->allow_foreign)
+    if (credential->record->allow_foreign || goes_to_companion(survey->inquiry, credential))
         return NULL;
     size_t count = 0;
     const struct slot *headers = slot_defaults(&count);

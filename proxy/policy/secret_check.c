@@ -9,10 +9,6 @@
 #include "tokenizer/shape.h"
 #include "tokenizer/slot.h"
 
-enum {
-    VARIABLE_LENGTH_MAX = 255
-};
-
 /* A record with its plaintext. */
 struct opened {
     const struct secret_record *record;
@@ -33,19 +29,21 @@ bool secret_check_length(const struct secret *value, struct error *error)
                      SECRET_LENGTH_MAX / 1024);
 }
 
-static bool check_variable(struct slice name, struct error *error)
+static bool check_patterns(const struct text_list *patterns, struct error *error)
 {
-    bool valid = name.length && name.length <= VARIABLE_LENGTH_MAX && !ascii_is_digit(name.data[0]);
-    for (size_t i = 0; i < name.length; i++)
-        valid = valid && (ascii_is_alnum(name.data[i]) || name.data[i] == '_');
-    return valid || error_set(error, "bad variable name: use letters, digits and '_', "
-                                     "and do not start with a digit");
+    for (size_t i = 0; i < patterns->count; i++) {
+        struct pattern pattern;
+        if (!pattern_parse(slice_of(patterns->items[i]), PATTERN_SECRET, &pattern, error))
+            return false;
+    }
+    return true;
 }
 
 static bool check_destinations(const struct secret_record *secret, struct error *error)
 {
     if (secret->guard_only)
-        return (!secret->hosts.count && !secret->slots.count && !secret->methods.count) ||
+        return (!secret->hosts.count && !secret->companions.count && !secret->slots.count &&
+                !secret->methods.count) ||
                error_set(error, "a --guard-only secret is never sent, so it takes no --host, "
                                 "--in or --method");
     if (!secret->hosts.count)
@@ -53,11 +51,8 @@ static bool check_destinations(const struct secret_record *secret, struct error 
                          "the secret %s needs a destination: give --host, or --guard-only "
                          "for one that is never sent",
                          secret->record.name);
-    for (size_t i = 0; i < secret->hosts.count; i++) {
-        struct pattern pattern;
-        if (!pattern_parse(slice_of(secret->hosts.items[i]), PATTERN_SECRET, &pattern, error))
-            return false;
-    }
+    if (!check_patterns(&secret->hosts, error) || !check_patterns(&secret->companions, error))
+        return false;
     if (text_list_has(&secret->methods, "TRACE"))
         return error_set(error, "TRACE echoes the request, so it never gets a secret");
     return methods_check(&secret->methods, error);
@@ -187,7 +182,7 @@ bool secret_check(struct store_txn *txn, const struct master_key *key,
                   const struct secret_record *secret, struct error *error)
 {
     SCOPED(opened_release) struct opened opened = {.record = secret};
-    return check_variable(slice_of(secret->env), error) &&
+    return variable_check_name(slice_of(secret->env), error) &&
            placeholder_check(slice_of(secret->placeholder), error) &&
            check_destinations(secret, error) &&
            secret_record_open(secret, key, &opened.value, &opened.previous, error) &&

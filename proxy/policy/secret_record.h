@@ -1,6 +1,7 @@
 /* A secret as it is stored. record.h says how records are used. */
 #pragma once
 
+#include "proxy/policy/login.h"
 #include "proxy/policy/record.h"
 #include "tokenizer/seal.h"
 
@@ -8,7 +9,10 @@ struct secret_record {
     struct record record;
     char *env;
     char *placeholder;
-    struct text_list hosts;   /* patterns */
+    struct text_list hosts; /* patterns */
+    /* Patterns that a grant allows too. The secret is not for them: they take tokens of their own.
+     */
+    struct text_list companions;
     struct text_list slots;   /* empty: the credential headers */
     struct text_list methods; /* see methods.h; empty: all */
     int64_t expires_ms;       /* 0: never */
@@ -18,6 +22,8 @@ struct secret_record {
     bool allow_foreign;
     bool keep_cookies;
     bool guard_only;
+    char *preset; /* the name of the one that it was made from, or NULL */
+    struct login login;
     char *sealed_value;
     char *sealed_previous; /* NULL before the first rotation */
 };

@@ -48,13 +48,18 @@ static bool prepare_slots(struct credential *credential, struct error *error)
 static bool prepare_destinations(struct credential *credential, struct error *error)
 {
     const struct text_list *hosts = &credential->record->hosts;
-    credential->entries = allocate(hosts->count, sizeof(struct entry), error);
+    const struct text_list *companions = &credential->record->companions;
+    credential->entry_count = hosts->count + companions->count;
+    credential->entries = allocate(credential->entry_count, sizeof(struct entry), error);
     if (!credential->entries)
         return false;
-    for (size_t i = 0; i < hosts->count; i++) {
+    for (size_t i = 0; i < credential->entry_count; i++) {
         struct entry *entry = &credential->entries[i];
+        entry->is_companion = i >= hosts->count;
+        const char *text =
+            entry->is_companion ? companions->items[i - hosts->count] : hosts->items[i];
         entry->credential = credential;
-        if (!pattern_parse(slice_of(hosts->items[i]), PATTERN_SECRET, &entry->pattern, error))
+        if (!pattern_parse(slice_of(text), PATTERN_SECRET, &entry->pattern, error))
             return false;
     }
     return methods_check(&credential->record->methods, error);

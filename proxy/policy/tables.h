@@ -13,6 +13,7 @@ struct entry {
     struct pattern pattern;
     const struct rule_record *rule; /* exactly one of these two is set */
     const struct credential *credential;
+    bool is_companion; /* of the secret, which does not go there */
 };
 
 /* A secret, ready for use. */
@@ -20,7 +21,8 @@ struct credential {
     const struct secret_record *record;
     struct secret *value, *previous;
     struct slice placeholder;
-    struct entry *entries; /* one for each of the record's hosts */
+    struct entry *entries; /* one for each of the record's hosts, then of its companions */
+    size_t entry_count;
     const struct slot *slots;
     size_t slot_count;
     struct slot *named_slots; /* what `slots` points to, unless those are the defaults */

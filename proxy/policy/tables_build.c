@@ -32,6 +32,7 @@ static int compare_kinds(const void *left, const void *right)
     const struct secret_record *a = (*(const struct credential *const *)left)->record;
     const struct secret_record *b = (*(const struct credential *const *)right)->record;
     int order = compare_lists(&a->hosts, &b->hosts);
+    order = order ? order : compare_lists(&a->companions, &b->companions);
     order = order ? order : compare_lists(&a->slots, &b->slots);
     order = order ? order : compare_lists(&a->methods, &b->methods);
     return order ? order : switches_of(a) - switches_of(b);
@@ -123,7 +124,7 @@ static bool add_destinations(struct snapshot *snapshot, const struct agent *agen
     for (size_t i = 0; i < names->count; i++) {
         const struct credential **standing =
             standing_for(snapshot, kinds, tables_grant(snapshot, agent, names->items[i]));
-        for (size_t k = 0; *standing && k < (*standing)->record->hosts.count; k++) {
+        for (size_t k = 0; *standing && k < (*standing)->entry_count; k++) {
             if (!add_entry(snapshot, agent, &(*standing)->entries[k]))
                 return false;
         }

@@ -9,7 +9,7 @@
 #include "tokenizer/base/encode.h"
 
 enum {
-    VALUE_MAX = 2 * PATH_MAX
+    VALUE_MAX = 127 * 1024 /* Linux passes on no variable over 128 KiB. */
 };
 
 enum source {
@@ -26,6 +26,7 @@ struct setting {
     enum trust_file file;
 };
 
+#define GIT_SETTINGS "GIT_CONFIG_PARAMETERS"
 #define LOOPBACK "localhost,127.0.0.1,::1"
 
 /* Clients disagree on the case of the proxy variables, and few share one for certificates. */
@@ -40,7 +41,7 @@ static const struct setting settings[] = {
     /* Spares git a 407 on every connection. */
     {"GIT_HTTP_PROXY_AUTHMETHOD", .text = "basic"},
     /* git 2.39 can hang in a streamed push over HTTP/2. GIT_CONFIG_COUNT stays the agent's own. */
-    {"GIT_CONFIG_PARAMETERS", .text = "'http.version=HTTP/1.1'"},
+    {GIT_SETTINGS, .text = "'http.version=HTTP/1.1'"},
     {"SSL_CERT_FILE", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
     {"CURL_CA_BUNDLE", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
     {"REQUESTS_CA_BUNDLE", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
@@ -101,13 +102,20 @@ static void append_value(struct buffer *out, const struct setting *setting,
     }
 }
 
-static bool add_variable(struct environment *environment, const char *name, const char *value,
-                         struct error *error)
+static struct variable *find_variable(const struct environment *environment, const char *name)
 {
     for (size_t i = 0; i < environment->count; i++) {
         if (strcmp(environment->items[i].name, name) == 0)
-            return error_set(error, "the variable %s is taken", name);
+            return &environment->items[i];
     }
+    return NULL;
+}
+
+static bool add_variable(struct environment *environment, const char *name, const char *value,
+                         struct error *error)
+{
+    if (find_variable(environment, name))
+        return error_set(error, "the variable %s is taken", name);
     struct variable *items =
         reallocarray(environment->items, environment->count + 1, sizeof *items);
     if (!items)
@@ -138,6 +146,29 @@ bool environment_add_secret(struct environment *environment, const struct secret
 {
     return add_variable(environment, secret->env, secret->placeholder, error) ||
            error_prefix(error, "secret %s", secret->record.name);
+}
+
+bool environment_offer(struct environment *environment, const char *name, const char *value,
+                       struct error *error)
+{
+    return find_variable(environment, name) || add_variable(environment, name, value, error);
+}
+
+/* git wants each setting in single quotes, whether or not a shell would need them. */
+bool environment_add_git_setting(struct environment *environment, const char *setting,
+                                 struct error *error)
+{
+    struct variable *variable = find_variable(environment, GIT_SETTINGS);
+    if (!variable)
+        return error_set(error, "%s is not set", GIT_SETTINGS);
+    SCOPED(buffer_release) struct buffer value = BUFFER_UP_TO(VALUE_MAX);
+    buffer_printf(&value, "%s '", variable->value);
+    for (; *setting; setting++)
+        buffer_append(&value, *setting == '\'' ? SLICE("'\\''") : (struct slice){setting, 1});
+    buffer_append_byte(&value, '\'');
+    const char *text = buffer_string(&value);
+    return value.failed ? error_set(error, "git's settings are too long")
+                        : record_set_text(&variable->value, text, error);
 }
 
 void environment_release(struct environment *environment)

@@ -30,6 +30,12 @@ MUST_CHECK bool environment_add_proxy(struct environment *environment,
 /* The secret's placeholder. An error if its variable is taken. */
 MUST_CHECK bool environment_add_secret(struct environment *environment,
                                        const struct secret_record *secret, struct error *error);
+/* Sets a variable, unless it is taken. */
+MUST_CHECK bool environment_offer(struct environment *environment, const char *name,
+                                  const char *value, struct error *error);
+/* Adds KEY=VALUE to the settings for git that environment_add_proxy began. */
+MUST_CHECK bool environment_add_git_setting(struct environment *environment, const char *setting,
+                                            struct error *error);
 void environment_release(struct environment *environment);
 
 /* Whether environment_add_proxy sets this variable, so that no secret can have it. */

@@ -24,7 +24,7 @@ WHY_BANNED = {name: why for names, why in BANNED.items() for name in names.split
 LAYERS = [
     ["tests"],
     ["proxy/cli"],
-    ["proxy/sandbox"],
+    ["proxy/sandbox", "proxy/preset"],
     ["proxy/server"],
     ["proxy/exchange", "proxy/console"],
     ["proxy/origin"],

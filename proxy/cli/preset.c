@@ -1,0 +1,145 @@
+/* `preset list` and `preset show`. */
+#include "proxy/cli/preset.h"
+
+#include "proxy/base/text.h"
+#include "proxy/cli/commands.h"
+#include "proxy/cli/property.h"
+#include "proxy/cli/settings.h"
+#include "proxy/cli/spelling.h"
+#include "proxy/store/file.h"
+
+bool preset_load_shelf(struct call *call, struct shelf *shelf)
+{
+    char usual[PATH_MAX];
+    const char *given = call_value(call, &home_option);
+    return (given || path_of_xdg(usual, "XDG_STATE_HOME", ".local/state", &call->error)) &&
+           shelf_load(shelf, given ? given : usual, &call->error);
+}
+
+const struct preset *preset_require(struct call *call, const struct shelf *shelf, const char *name)
+{
+    const struct preset *preset = shelf_find(shelf, name);
+    if (preset)
+        return preset;
+    struct spelling guess = {.typed = slice_of(name)};
+    for (size_t i = 0; i < shelf->count; i++)
+        spelling_consider(&guess, shelf->items[i].name);
+    if (guess.best)
+        call_misuse(call, "there is no such preset; did you mean %s?", guess.best);
+    else
+        call_misuse(call, "there is no such preset; 'coatcheck preset list' shows them all");
+    return NULL;
+}
+
+static void append_list(struct buffer *out, const char *title, const struct text_list *list,
+                        const char *separator)
+{
+    for (size_t i = 0; i < list->count; i++)
+        buffer_printf(out, "%s%s", i ? separator : title, list->items[i]);
+}
+
+void preset_announce(const struct secret_record *secret)
+{
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
+    append_list(&text, "goes to ", &secret->hosts, ", ");
+    append_list(&text, ", in ", &secret->slots, " or ");
+    text_notice("%s (preset %s) %s", secret->record.name, secret->preset, buffer_string(&text));
+    buffer_clear(&text);
+    append_list(&text, "", &secret->companions, ", ");
+    if (secret->companions.count)
+        text_notice("its holders may also reach %s", buffer_string(&text));
+}
+
+/* Each as the arguments of the `allow` that would make it. */
+static bool word_rules(const struct preset *preset, struct text_list *lines, struct error *error)
+{
+    for (size_t i = 0; i < preset->rule_count; i++) {
+        const struct preset_rule *rule = &preset->rules[i];
+        SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(OUTPUT_MAX);
+        buffer_append_text(&line, rule->pattern);
+        append_list(&line, " --method ", &rule->methods, ",");
+        buffer_append_text(&line, rule->mask_leaks ? " --on-leak mask" : "");
+        const char *text = buffer_string(&line);
+        if (line.failed || !text_list_append(lines, text))
+            return error_set(error, "out of memory");
+    }
+    return true;
+}
+
+static const char *use_of(const struct preset *preset)
+{
+    if (preset->has_secret)
+        return preset->rule_count ? "secret,allow" : "secret";
+    return "allow";
+}
+
+static struct properties describe(const struct preset *preset, const struct text_list *rules)
+{
+    const struct preset_secret *secret = &preset->secret;
+    const char *on_leak = preset->has_secret ? setting_on_leak_name(secret->mask_leaks) : NULL;
+    return (struct properties){{
+        {"name", PROPERTY_TEXT, .text = preset->name},
+        {"for", PROPERTY_TEXT, .text = use_of(preset)},
+        {"summary", PROPERTY_TEXT, .text = preset->summary},
+        {"file", PROPERTY_TEXT, .text = preset->file, .absent = "built in"},
+        {"variables", PROPERTY_LIST, .list = &secret->variables},
+        {"hosts", PROPERTY_LIST, .list = &secret->hosts},
+        {"companions", PROPERTY_LIST, .list = &secret->companions},
+        {"slots", PROPERTY_LIST, .list = &secret->slots},
+        {"methods", PROPERTY_LIST, .list = &secret->methods},
+        {"on_leak", PROPERTY_TEXT, .text = on_leak},
+        {"git_user", PROPERTY_TEXT, .text = secret->login.git_user},
+        {"env", PROPERTY_LIST, .list = &secret->login.env},
+        {"env_elsewhere", PROPERTY_LIST, .list = &secret->login.env_elsewhere},
+        {"files", PROPERTY_LIST, .list = &secret->login.files},
+        {"rules", PROPERTY_LIST, .list = rules},
+    }};
+}
+
+static bool run_list(struct call *call)
+{
+    static const char *const columns[] = {"name", "for", "summary", "variables", NULL};
+    SCOPED(shelf_release) struct shelf shelf = {0};
+    if (!preset_load_shelf(call, &shelf))
+        return false;
+    SCOPED(listing_release) struct listing listing = listing_start(call, columns);
+    for (size_t i = 0; i < shelf.count; i++) {
+        SCOPED(text_list_clear) struct text_list rules = {0};
+        if (!word_rules(&shelf.items[i], &rules, &call->error))
+            return false;
+        const struct properties properties = describe(&shelf.items[i], &rules);
+        listing_add(&listing, &properties);
+    }
+    return listing_print(&listing);
+}
+
+const struct command preset_list_command = {
+    .name = "preset list",
+    .summary = "List the presets for secrets and for rules",
+    .details = "Your own are the files presets/NAME.json in the home.",
+    .example = "coatcheck preset list",
+    .options = OPTIONS(&json_option),
+    .run = run_list,
+};
+
+static bool run_show(struct call *call)
+{
+    SCOPED(shelf_release) struct shelf shelf = {0};
+    if (!preset_load_shelf(call, &shelf))
+        return false;
+    SCOPED(text_list_clear) struct text_list rules = {0};
+    const struct preset *preset = preset_require(call, &shelf, call->operands[0]);
+    if (!preset || !word_rules(preset, &rules, &call->error))
+        return false;
+    const struct properties properties = describe(preset, &rules);
+    return properties_show(call, &properties);
+}
+
+const struct command preset_show_command = {
+    .name = "preset show",
+    .operands = "NAME",
+    .summary = "Show what a preset would set",
+    .example = "coatcheck preset show github",
+    .options = OPTIONS(&json_option),
+    .run = run_show,
+};

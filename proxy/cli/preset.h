@@ -1,0 +1,14 @@
+/* Presets, as the commands that use them need them. */
+#pragma once
+
+#include "proxy/cli/command.h"
+#include "proxy/preset/shelf.h"
+
+/* With those of the home that the call names, which this does not create. */
+MUST_CHECK bool preset_load_shelf(struct call *call, struct shelf *shelf);
+/* NULL, with the call blamed, if there is none of that name. */
+MUST_CHECK const struct preset *preset_require(struct call *call, const struct shelf *shelf,
+                                               const char *name);
+
+/* Says on stderr where a secret that was made from a preset may go. */
+void preset_announce(const struct secret_record *secret);

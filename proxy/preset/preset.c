@@ -1,0 +1,59 @@
+#include "proxy/preset/preset.h"
+
+#include <stdlib.h>
+
+#include "proxy/policy/pattern.h"
+
+void preset_release(struct preset *preset)
+{
+    free(preset->name);
+    free(preset->file);
+    free(preset->summary);
+    text_list_clear(&preset->secret.variables);
+    text_list_clear(&preset->secret.hosts);
+    text_list_clear(&preset->secret.companions);
+    text_list_clear(&preset->secret.slots);
+    text_list_clear(&preset->secret.methods);
+    login_release(&preset->secret.login);
+    for (size_t i = 0; i < preset->rule_count; i++) {
+        free(preset->rules[i].pattern);
+        text_list_clear(&preset->rules[i].methods);
+    }
+    free(preset->rules);
+    *preset = (struct preset){0};
+}
+
+static bool copy_list(struct text_list *to, const struct text_list *from, struct error *error)
+{
+    for (size_t i = 0; i < from->count; i++) {
+        if (!text_list_add(to, from->items[i]))
+            return error_set(error, "out of memory");
+    }
+    return true;
+}
+
+/* The first destination is the vendor's own. */
+static bool copy_login(struct login *to, const struct preset_secret *from, struct error *error)
+{
+    struct pattern first;
+    if (from->hosts.count &&
+        (!pattern_parse(slice_of(from->hosts.items[0]), PATTERN_SECRET, &first, error) ||
+         !record_set_text(&to->usual_host, first.host.name, error)))
+        return false;
+    return record_set_text(&to->git_user, from->login.git_user, error) &&
+           copy_list(&to->env, &from->login.env, error) &&
+           copy_list(&to->env_elsewhere, &from->login.env_elsewhere, error) &&
+           copy_list(&to->files, &from->login.files, error);
+}
+
+bool preset_apply(const struct preset *preset, struct secret_record *secret, struct error *error)
+{
+    const struct preset_secret *from = &preset->secret;
+    secret->mask_leaks = from->mask_leaks;
+    return record_set_text(&secret->preset, preset->name, error) &&
+           copy_list(&secret->hosts, &from->hosts, error) &&
+           copy_list(&secret->companions, &from->companions, error) &&
+           copy_list(&secret->slots, &from->slots, error) &&
+           copy_list(&secret->methods, &from->methods, error) &&
+           copy_login(&secret->login, from, error);
+}

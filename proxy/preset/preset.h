@@ -1,0 +1,48 @@
+/*
+ * A preset: the settings of a well-known kind of secret, or a set of rules. It is one JSON object,
+ * whose keys docs/presets.md lists. Using a preset copies it into records, so that a later change
+ * to the file changes no policy.
+ */
+#pragma once
+
+#include "proxy/policy/secret_record.h"
+
+enum {
+    PRESET_FILE_MAX = 64 * 1024,
+    PRESET_RULES_MAX = 64,
+};
+
+struct preset_secret {
+    struct text_list variables; /* the usual names, by which it is chosen */
+    struct text_list hosts;     /* empty: the operator must give them */
+    struct text_list companions;
+    struct text_list slots;
+    struct text_list methods;
+    bool mask_leaks;
+    struct login login;
+};
+
+struct preset_rule {
+    char *pattern;
+    struct text_list methods;
+    bool mask_leaks;
+};
+
+/* Owns all that it points to. Release is safe on {0} and after a failure. */
+struct preset {
+    char *name;
+    char *file; /* NULL if it is built in */
+    char *summary;
+    bool has_secret;
+    struct preset_secret secret;
+    struct preset_rule *rules;
+    size_t rule_count;
+};
+
+/* Fills all but the name and the file. Every setting is checked, and an unknown key is an error. */
+MUST_CHECK bool preset_parse(struct slice text, struct preset *preset, struct error *error);
+void preset_release(struct preset *preset);
+
+/* Gives a new secret the preset's settings. */
+MUST_CHECK bool preset_apply(const struct preset *preset, struct secret_record *secret,
+                             struct error *error);

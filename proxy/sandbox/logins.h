@@ -1,0 +1,11 @@
+/* Logging an agent's tools in: the variables, files and git settings of its secrets' presets. */
+#pragma once
+
+#include "proxy/sandbox/environment.h"
+
+/*
+ * Call it last, for it replaces no variable: of two secrets that want one, the first that goes to
+ * its vendor's own host has it. The files that the variables name are written into `folder`.
+ */
+MUST_CHECK bool logins_add(struct environment *environment, const struct secret_records *secrets,
+                           const char *folder, struct error *error);
