@@ -194,8 +194,10 @@ static bool apply_companions(struct call *call, struct secret_record *secret)
         secret->companions = (struct text_list){0};
         for (size_t i = 0; i < old.count; i++) {
             struct slice path = slice_of(old.items[i]);
-            if (slice_equal(slice_cut(&path, '/'), slice_of(secret->login.usual_host)) &&
-                path.length && !move_companion(secret, path, &secret->companions))
+            char host[AUTHORITY_TEXT_SIZE];
+            if (slice_to_string(slice_cut(&path, '/'), host, sizeof host) &&
+                text_list_has(&secret->login.usual_hosts, host) && path.length &&
+                !move_companion(secret, path, &secret->companions))
                 return error_set(&call->error, "out of memory");
         }
     }
@@ -215,7 +217,8 @@ static bool apply_destinations(struct call *call, struct secret_record *secret)
     if (!setting_apply_list(call, &hosts, &secret->hosts) || !apply_companions(call, secret) ||
         !apply_slots(call, secret) || !setting_apply_list(call, &method_setting, &secret->methods))
         return false;
-    if (!secret->hosts.count && !secret->guard_only && secret->preset && !secret->login.usual_host)
+    if (!secret->hosts.count && !secret->guard_only && secret->preset &&
+        !secret->login.usual_hosts.count)
         return call_misuse(call, "the preset %s has no host of its own: give --host",
                            secret->preset);
     return secret->hosts.count || secret->guard_only ||

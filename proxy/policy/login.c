@@ -10,7 +10,7 @@ enum {
 
 void login_release(struct login *login)
 {
-    free(login->usual_host);
+    text_list_clear(&login->usual_hosts);
     free(login->git_user);
     text_list_clear(&login->env);
     text_list_clear(&login->env_elsewhere);

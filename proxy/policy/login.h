@@ -7,10 +7,10 @@
 
 /* Owns its strings. The lists hold NAME=TEMPLATE, where NAME is a variable. */
 struct login {
-    char *usual_host; /* where the tools go unless told otherwise; may be NULL */
-    char *git_user;   /* NULL if git has no use for the secret */
+    struct text_list usual_hosts; /* the vendor's, where the tools go unless told otherwise */
+    char *git_user;               /* NULL if git has no use for the secret */
     struct text_list env;
-    struct text_list env_elsewhere; /* added if `usual_host` is no destination */
+    struct text_list env_elsewhere; /* added if no usual host is a destination */
     struct text_list files;         /* the variable names a file with this line */
 };
 

@@ -25,7 +25,7 @@ static const struct record_field fields[] = {
     {"keep_cookies", FIELD_FLAG, AT(keep_cookies), NULL},
     {"guard_only", FIELD_FLAG, AT(guard_only), NULL},
     {"preset", FIELD_OPTIONAL_TEXT, AT(preset), NULL},
-    {"usual_host", FIELD_OPTIONAL_TEXT, AT(login.usual_host), NULL},
+    {"usual_hosts", FIELD_LIST, AT(login.usual_hosts), NULL},
     {"git_user", FIELD_OPTIONAL_TEXT, AT(login.git_user), NULL},
     {"login_env", FIELD_LIST, AT(login.env), NULL},
     {"login_env_elsewhere", FIELD_LIST, AT(login.env_elsewhere), NULL},

@@ -32,14 +32,15 @@ static bool copy_list(struct text_list *to, const struct text_list *from, struct
     return true;
 }
 
-/* The first destination is the vendor's own. */
 static bool copy_login(struct login *to, const struct preset_secret *from, struct error *error)
 {
-    struct pattern first;
-    if (from->hosts.count &&
-        (!pattern_parse(slice_of(from->hosts.items[0]), PATTERN_SECRET, &first, error) ||
-         !record_set_text(&to->usual_host, first.host.name, error)))
-        return false;
+    for (size_t i = 0; i < from->hosts.count; i++) {
+        struct pattern pattern;
+        if (!pattern_parse(slice_of(from->hosts.items[i]), PATTERN_SECRET, &pattern, error))
+            return false;
+        if (!text_list_add(&to->usual_hosts, pattern.host.name))
+            return error_set(error, "out of memory");
+    }
     return record_set_text(&to->git_user, from->login.git_user, error) &&
            copy_list(&to->env, &from->login.env, error) &&
            copy_list(&to->env_elsewhere, &from->login.env_elsewhere, error) &&

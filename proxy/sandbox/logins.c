@@ -48,14 +48,15 @@ static bool site_at(const struct secret_record *secret, size_t index, struct sit
 
 static bool is_usual(const struct secret_record *secret, const struct site *site)
 {
-    return slice_equal(slice_of(site->host), slice_of(secret->login.usual_host));
+    return text_list_has(&secret->login.usual_hosts, site->host);
 }
 
-/* The vendor's own host if that is a destination, else the first. False if all are wildcards. */
+/* The first of the vendor's own among the destinations, else the first. False for only wildcards.
+ */
 static bool find_main_site(const struct secret_record *secret, struct site *main)
 {
     bool found = false;
-    for (size_t i = 0; i < secret->hosts.count; i++) {
+    for (size_t i = 0; i < secret->hosts.count && !(found && is_usual(secret, main)); i++) {
         struct site site;
         if (site_at(secret, i, &site) && (!found || is_usual(secret, &site))) {
             *main = site;
@@ -108,15 +109,15 @@ static bool add_git_site(struct progress *progress, const struct secret_record *
     return add_git_setting(progress, &setting) && add_git_helper(progress, secret, site);
 }
 
-/* Away from the vendor's own host, any destination may be the one that serves git. */
-static bool add_git(struct progress *progress, const struct secret_record *secret,
-                    const struct site *main)
+/* The vendor serves git at the first of its hosts. Any other destination may serve it too. */
+static bool add_git(struct progress *progress, const struct secret_record *secret)
 {
-    if (is_usual(secret, main))
-        return add_git_site(progress, secret, main);
     for (size_t i = 0; i < secret->hosts.count; i++) {
         struct site site;
-        if (site_at(secret, i, &site) && !add_git_site(progress, secret, &site))
+        if (!site_at(secret, i, &site) ||
+            (is_usual(secret, &site) && strcmp(site.host, secret->login.usual_hosts.items[0]) != 0))
+            continue;
+        if (!add_git_site(progress, secret, &site))
             return false;
     }
     return true;
@@ -167,7 +168,7 @@ static bool add_login(struct progress *progress, const struct secret_record *sec
            (is_usual(secret, site) ||
             expand_each(progress, &login->env_elsewhere, &words, take_variable)) &&
            expand_each(progress, &login->files, &words, take_file_line) &&
-           (!login->git_user || add_git(progress, secret, site));
+           (!login->git_user || add_git(progress, secret));
 }
 
 static bool add_those(struct progress *progress, const struct secret_records *secrets, bool usual)
