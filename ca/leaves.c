@@ -44,9 +44,14 @@ struct ca_leaves {
 };
 
 /* Clients already hold a self-signed root (RFC 8446 section 4.4.2); any other issuer is sent. */
-static bool fill_chain(STACK_OF(X509) * chain, X509 *issuer)
+static bool fill_chain(STACK_OF(X509) * chain, const STACK_OF(X509) * path)
 {
-    return (X509_get_extension_flags(issuer) & EXFLAG_SS) || sk_X509_push(chain, issuer) > 0;
+    for (int i = 0; i < sk_X509_num(path); i++) {
+        X509 *issuer = sk_X509_value(path, i);
+        if (!(X509_get_extension_flags(issuer) & EXFLAG_SS) && sk_X509_push(chain, issuer) <= 0)
+            return false;
+    }
+    return true;
 }
 
 struct ca_leaves *ca_leaves_new(const struct ca_root *root)
@@ -59,7 +64,7 @@ struct ca_leaves *ca_leaves_new(const struct ca_root *root)
     leaves->root_expiry = ca_root_expiry(root);
     leaves->chain = sk_X509_new_null();
     leaves->key = EVP_EC_gen("P-256");
-    if (!leaves->chain || !leaves->key || !fill_chain(leaves->chain, ca_root_certificate(root)) ||
+    if (!leaves->chain || !leaves->key || !fill_chain(leaves->chain, ca_root_path(root)) ||
         RAND_bytes((unsigned char *)&leaves->seed, sizeof leaves->seed) != 1)
         ca_leaves_free(&leaves);
     return leaves;

@@ -1,7 +1,10 @@
-/* The certificate authority: a root certificate and its key. It never changes once made. */
+/*
+ * The certificate authority: a certificate and its key, its issuers if it is an intermediate, and
+ * during a rotation the CA that will succeed it. It never changes once threads share it.
+ */
 #pragma once
 
-#include <openssl/types.h>
+#include <openssl/x509.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <time.h>
@@ -23,20 +26,44 @@ void ca_bytes_release(struct ca_bytes *bytes);
 
 /* A new P-256 root, valid from a little before `now`. NULL if OpenSSL fails. */
 __attribute__((warn_unused_result)) struct ca_root *ca_root_new(time_t now);
+/* Shares the certificate and the key. It refuses, and sets `*problem`, as ca_root_import does. */
+__attribute__((warn_unused_result)) struct ca_root *ca_root_adopt(X509 *certificate, EVP_PKEY *key,
+                                                                  const char **problem);
+/* Shares the certificate that issued the last one. */
+__attribute__((warn_unused_result)) bool ca_root_add_issuer(struct ca_root *root, X509 *issuer);
 void ca_root_free(struct ca_root **root);
 
 /* Belongs to the root. */
 X509 *ca_root_certificate(const struct ca_root *root);
-/* When the root, and with it every leaf, stops being valid. */
+/* Its certificate, then each issuer in turn. It belongs to the root. */
+const STACK_OF(X509) * ca_root_path(const struct ca_root *root);
+/* What clients must trust: the top of the path, then a successor's if that differs, then NULL. */
+X509 *ca_root_anchor(const struct ca_root *root, size_t index);
+/* Whether any of the path has name constraints. */
+bool ca_root_limits_names(const struct ca_root *root);
+/* When the first of the path, and with it every leaf, stops being valid. */
 time_t ca_root_expiry(const struct ca_root *root);
 /* SHA-256 of the certificate, as `openssl x509 -fingerprint -sha256` gives it. */
 __attribute__((warn_unused_result)) bool
 ca_root_fingerprint(const struct ca_root *root, unsigned char digest[static CA_FINGERPRINT_SIZE]);
-/* The certificate alone, as PEM with no terminator: what clients are given to trust. */
+/* The anchors, as PEM with no terminator. */
 __attribute__((warn_unused_result)) bool ca_root_pem(const struct ca_root *root,
                                                      struct ca_bytes *pem);
 
-/* The certificate, then the private key in the clear, both as DER. Seal it before storing it. */
+/* Has a copy of `successor`, which has none of its own, take over at `handover`. */
+__attribute__((warn_unused_result)) bool
+ca_root_appoint(struct ca_root *root, const struct ca_root *successor, time_t handover);
+/* NULL if there is none. It belongs to the root. */
+const struct ca_root *ca_root_successor(const struct ca_root *root);
+time_t ca_root_handover(const struct ca_root *root);
+/* Whether a successor has taken over. ca_root_settle then puts that in the root's place. */
+bool ca_root_is_retired(const struct ca_root *root, time_t now);
+void ca_root_settle(struct ca_root **root, time_t now);
+
+/*
+ * As DER: the certificate, the private key in the clear, the issuers, and then any handover time
+ * with the same for the successor. Seal it before storing it.
+ */
 __attribute__((warn_unused_result)) bool ca_root_export(const struct ca_root *root,
                                                         struct ca_bytes *bytes);
 /*

@@ -1,13 +1,63 @@
-/* `ca export`. */
+/* `ca export`, `ca show`, `ca import` and `ca rotate`. */
+#include <openssl/x509v3.h>
+
+#include "ca/import.h"
+#include "proxy/base/text.h"
+#include "proxy/cli/ca_files.h"
+#include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/duration.h"
 #include "proxy/cli/output.h"
+#include "tokenizer/base/encode.h"
+
+#define DEFAULT_OVERLAP "7d"
+
+enum {
+    SUBJECT_SIZE = 256
+};
+
+static const struct cli_option cert_option = {
+    .name = "cert",
+    .value = "FILE",
+    .help = "The CA's certificate, as PEM",
+};
+static const struct cli_option key_option = {
+    .name = "key",
+    .value = "FILE",
+    .help = "Its private key, unless --cert has it; - for stdin",
+};
+static const struct cli_option chain_option = {
+    .name = "chain",
+    .value = "FILE",
+    .repeats = true,
+    .help = "Its issuers up to the root, unless --cert has them",
+};
+static const struct cli_option overlap_option = {
+    .name = "overlap",
+    .value = "DURATION",
+    .help = "How long the present CA goes on signing",
+};
+static const struct cli_option now_option = {
+    .name = "now",
+    .help = "No overlap, as after a key was stolen",
+};
+static const struct cli_option finish_option = {
+    .name = "finish",
+    .help = "End the overlap that is under way, and make no new CA",
+};
+
+static struct ca_root *load(struct call *call)
+{
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    struct ca_root *root = home ? home_load_ca(home, &call->error) : NULL;
+    if (root)
+        home_warn_of_ca_expiry(root);
+    return root;
+}
 
 static bool run_export(struct call *call)
 {
-    SCOPED(home_close) struct home *home = call_open_home(call);
-    if (!home)
-        return false;
-    SCOPED(ca_root_free) struct ca_root *root = home_load_ca(home, &call->error);
+    SCOPED(ca_root_free) struct ca_root *root = load(call);
     if (!root)
         return false;
     SCOPED(ca_bytes_release) struct ca_bytes pem = {0};
@@ -18,10 +68,223 @@ static bool run_export(struct call *call)
     return output_text(&text, &call->error);
 }
 
+static void append_fingerprint(struct buffer *out, const struct ca_root *root)
+{
+    unsigned char digest[CA_FINGERPRINT_SIZE];
+    if (ca_root_fingerprint(root, digest))
+        hex_encode(out, (struct slice){(const char *)digest, sizeof digest});
+    else
+        out->failed = true;
+}
+
+/* One row of the table, and one object of the list. */
+static void describe(const struct ca_root *root, const char *state, struct table *table,
+                     struct json_writer *json)
+{
+    char subject[SUBJECT_SIZE] = "";
+    X509_NAME_oneline(X509_get_subject_name(ca_root_certificate(root)), subject, sizeof subject);
+    char until[MOMENT_TEXT_SIZE];
+    moment_format(1000 * (ca_root_successor(root) ? ca_root_handover(root) : ca_root_expiry(root)),
+                  until);
+    SCOPED(buffer_release) struct buffer digest = BUFFER_UP_TO(SUBJECT_SIZE);
+    append_fingerprint(&digest, root);
+
+    const char *const cells[][2] = {{"state", state},
+                                    {"until", until},
+                                    {"subject", subject},
+                                    {"sha256", buffer_string(&digest)}};
+    json_open(json, NULL, '{');
+    for (size_t i = 0; i < COUNT_OF(cells); i++) {
+        json_string(json, cells[i][0], cells[i][1]);
+        table_add_cell(table, slice_of(cells[i][1]));
+    }
+    json_close(json, '}');
+    table_end_row(table);
+}
+
+static bool run_show(struct call *call)
+{
+    static const char *const headings[] = {"STATE", "UNTIL", "SUBJECT", "SHA256"};
+    SCOPED(ca_root_free) struct ca_root *root = load(call);
+    if (!root)
+        return false;
+    SCOPED(table_release) struct table table = TABLE_EMPTY;
+    SCOPED(json_release) struct json_writer json = JSON_WRITER_EMPTY;
+    for (size_t i = 0; i < COUNT_OF(headings); i++)
+        table_add_cell(&table, slice_of(headings[i]));
+    table_end_row(&table);
+    json_open(&json, NULL, '[');
+    describe(root, "signing", &table, &json);
+    if (ca_root_successor(root))
+        describe(ca_root_successor(root), "next", &table, &json);
+    json_close(&json, ']');
+    return call_switch(call, &json_option, false) ? json_print(&json, &call->error)
+                                                  : table_print(&table, &call->error);
+}
+
+struct succession {
+    const struct home *home;
+    const struct ca_root *fresh; /* NULL for the successor that is waiting */
+    int64_t overlap_ms;
+    char handover[MOMENT_TEXT_SIZE]; /* set by the change, if there is an overlap */
+};
+
+static bool put_at_once(struct call *call, struct store_txn *txn, struct change *change,
+                        const struct ca_root *root)
+{
+    buffer_append_text(&change->detail, "sha256=");
+    append_fingerprint(&change->detail, root);
+    return home_put_ca(txn, change->key, root, &call->error);
+}
+
+static bool apply_succession(struct call *call, struct store_txn *txn, struct change *change)
+{
+    struct succession *plan = change->context;
+    if (plan->fresh && !plan->overlap_ms)
+        return put_at_once(call, txn, change, plan->fresh);
+    SCOPED(ca_root_free) struct ca_root *present = home_get_ca(plan->home, txn, &call->error);
+    if (!present)
+        return false;
+    const struct ca_root *waiting = ca_root_successor(present);
+    if (!plan->fresh)
+        return waiting ? put_at_once(call, txn, change, waiting)
+                       : error_set(&call->error, "no overlap is under way");
+    /* Agents may already trust the one that waits, and nothing else to come. */
+    if (waiting)
+        return error_set(&call->error, "an overlap is under way; see 'coatcheck ca show', and end "
+                                       "it with 'coatcheck ca rotate --finish'");
+
+    time_t handover = (change->now_ms + plan->overlap_ms) / 1000;
+    if (handover > ca_root_expiry(present))
+        handover = ca_root_expiry(present);
+    if (handover >= ca_root_expiry(plan->fresh))
+        return error_set(&call->error, "the new CA would expire before the overlap ends");
+    if (!ca_root_appoint(present, plan->fresh, handover))
+        return error_set(&call->error, "out of memory");
+    moment_format(1000 * handover, plan->handover);
+    buffer_append_text(&change->detail, "sha256=");
+    append_fingerprint(&change->detail, plan->fresh);
+    buffer_printf(&change->detail, " signs_from=%s", plan->handover);
+    return home_put_ca(txn, change->key, present, &call->error);
+}
+
+static bool succeed(struct call *call, const char *action, struct succession *plan)
+{
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    plan->home = home;
+    struct change change = {
+        .action = action,
+        .object = "ca",
+        .name = "root",
+        .apply = apply_succession,
+        .context = plan,
+    };
+    if (!home || !change_make(call, home, &change))
+        return false;
+    if (plan->handover[0])
+        text_notice("the new CA signs from %s; before then, run 'coatcheck env' again for each "
+                    "agent, so that it trusts both",
+                    plan->handover);
+    else
+        text_notice("the new CA signs from now on; an agent that does not trust it yet needs "
+                    "'coatcheck env' again");
+    return true;
+}
+
+static bool read_overlap(struct call *call, const char *otherwise, int64_t *ms)
+{
+    const char *text =
+        call_has(call, &overlap_option) ? call_value(call, &overlap_option) : otherwise;
+    return !text || duration_parse(slice_of(text), ms, &call->error) ||
+           call_blame(call, &overlap_option);
+}
+
+static bool run_rotate(struct call *call)
+{
+    bool now = call_switch(call, &now_option, false);
+    bool finish = call_switch(call, &finish_option, false);
+    if (now + finish + call_has(call, &overlap_option) > 1)
+        return call_misuse(call, "give only one of --overlap, --now and --finish");
+    struct succession plan = {0};
+    if (finish)
+        return succeed(call, "rotate", &plan);
+    if (!read_overlap(call, now ? NULL : DEFAULT_OVERLAP, &plan.overlap_ms))
+        return false;
+    SCOPED(ca_root_free) struct ca_root *fresh = ca_root_new(time(NULL));
+    plan.fresh = fresh;
+    return fresh ? succeed(call, "rotate", &plan)
+                 : error_set(&call->error, "cannot make a certificate authority");
+}
+
+static struct ca_root *read_import(struct call *call)
+{
+    const struct cli_option *const sources[] = {&cert_option, &key_option, &chain_option};
+    SCOPED(buffer_release) struct buffer pem = BUFFER_UP_TO(COUNT_OF(sources) * PEM_FILE_MAX);
+    for (size_t i = 0; i < COUNT_OF(sources); i++) {
+        for (size_t j = 0; j < call_count(call, sources[i]); j++) {
+            if (!ca_files_read(call_value_at(call, sources[i], j), &pem, &call->error))
+                return NULL;
+        }
+    }
+    char problem[CA_PROBLEM_SIZE];
+    struct slice text = buffer_view(&pem);
+    struct ca_root *root = ca_import_pem(text.data, text.length, time(NULL), problem);
+    if (!root)
+        error_set(&call->error, "cannot use this CA: %s", problem);
+    return root;
+}
+
+static bool run_import(struct call *call)
+{
+    struct succession plan = {0};
+    if (!call_has(call, &cert_option))
+        return call_misuse(call, "--cert is needed");
+    if (!read_overlap(call, NULL, &plan.overlap_ms))
+        return false;
+    SCOPED(ca_root_free) struct ca_root *fresh = read_import(call);
+    plan.fresh = fresh;
+    if (!fresh || !succeed(call, "import", &plan))
+        return false;
+    if (ca_root_limits_names(fresh))
+        text_notice("warning: this CA has name constraints; clients will reject any other host");
+    home_warn_of_ca_expiry(fresh);
+    return true;
+}
+
 const struct command ca_export_command = {
     .name = "ca export",
     .summary = "Print the CA certificate as PEM",
-    .details = "Agents must trust this certificate. It is public; its key never leaves the home.",
+    .details = "Agents must trust this certificate. It is public; its key never leaves the home.\n"
+               "For an imported CA it is the root above it. During an overlap there are two.",
     .example = "coatcheck ca export > coatcheck-ca.pem",
     .run = run_export,
+};
+
+const struct command ca_show_command = {
+    .name = "ca show",
+    .summary = "Show which CA signs, until when, and which is next",
+    .example = "coatcheck ca show",
+    .options = OPTIONS(&json_option),
+    .run = run_show,
+};
+
+const struct command ca_import_command = {
+    .name = "ca import",
+    .summary = "Sign with a CA of your own, such as a company's intermediate",
+    .details = "Its chain is sent with every certificate, so agents need to trust only the root.\n"
+               "It replaces the present CA at once, unless --overlap is given.",
+    .example = "coatcheck ca import --cert proxy-ca.pem --key proxy-ca.key --chain root.pem",
+    .options = OPTIONS(&cert_option, &key_option, &chain_option, &overlap_option),
+    .run = run_import,
+};
+
+const struct command ca_rotate_command = {
+    .name = "ca rotate",
+    .summary = "Replace the CA with a new root, after an overlap",
+    .details = "During the overlap, " DEFAULT_OVERLAP
+               " by default, the old CA still signs and both are in\n"
+               "the bundle. Give each agent that bundle; then the new CA takes over by itself.",
+    .example = "coatcheck ca rotate --overlap 30d",
+    .options = OPTIONS(&overlap_option, &now_option, &finish_option),
+    .run = run_rotate,
 };

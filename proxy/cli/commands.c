@@ -27,6 +27,9 @@ const struct command *const commands[] = {
     &log_command,
     &log_verify_command,
     &ca_export_command,
+    &ca_show_command,
+    &ca_import_command,
+    &ca_rotate_command,
     NULL,
 };
 /* clang-format on */

@@ -31,3 +31,6 @@ extern const struct command env_command;
 extern const struct command log_command;
 extern const struct command log_verify_command;
 extern const struct command ca_export_command;
+extern const struct command ca_show_command;
+extern const struct command ca_import_command;
+extern const struct command ca_rotate_command;

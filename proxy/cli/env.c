@@ -100,6 +100,7 @@ static bool write_trust(struct call *call, const struct home *home, char folder[
     if (!root || !make_folder(call, home, root, folder) ||
         !trust_make(&trust, root, folder, &call->error))
         return false;
+    home_warn_of_ca_expiry(root);
     if (!trust.system_roots)
         text_notice("warning: this system has no root certificates; the bundle holds only ours");
     return trust_write(&trust, folder, &call->error);

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "ca/signer.h"
 #include "proxy/audit/writer.h"
 #include "proxy/exchange/client.h"
 #include "proxy/origin/pool.h"
@@ -14,7 +15,7 @@ struct services {
     struct dialler dialler;
     struct audit_writer *audit;
     struct accounts *accounts;
-    struct slice ca_pem;
+    struct ca_signer *signer;
     int64_t silence_ms;
 };
 

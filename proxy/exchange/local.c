@@ -83,7 +83,9 @@ static bool write_page(struct exchange *exchange, struct slice path, struct buff
 {
     const struct request *request = &exchange->request;
     if (slice_equal(path, SLICE("/ca.pem"))) {
-        buffer_append(page, exchange->services->ca_pem);
+        SCOPED(ca_bytes_release) struct ca_bytes pem = {0};
+        page->failed = !ca_signer_pem(exchange->services->signer, time(NULL), &pem);
+        buffer_append(page, (struct slice){(const char *)pem.data, pem.length});
     } else if (slice_equal(path, SLICE("/why"))) {
         account_recall(exchange->client->account, page);
         if (!buffer_length(page))

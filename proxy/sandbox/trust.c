@@ -80,15 +80,17 @@ static void add_system_roots(struct trust *trust, struct java_store *java)
 
 static bool add_certificates(struct trust *trust, const struct ca_root *root)
 {
-    unsigned char *bytes = NULL;
-    int length = i2d_X509(ca_root_certificate(root), &bytes);
-    if (length <= 0)
-        return false;
-    struct slice der = {(const char *)bytes, (size_t)length};
     SCOPED(java_store_release) struct java_store java = {.entries = BUFFER_UP_TO(TRUST_FILE_MAX)};
-    append_pem(&trust->files[TRUST_CA], der);
-    add_certificate(trust, &java, der);
-    OPENSSL_free(bytes);
+    for (size_t i = 0; ca_root_anchor(root, i); i++) {
+        unsigned char *bytes = NULL;
+        int length = i2d_X509(ca_root_anchor(root, i), &bytes);
+        if (length <= 0)
+            return false;
+        struct slice der = {(const char *)bytes, (size_t)length};
+        append_pem(&trust->files[TRUST_CA], der);
+        add_certificate(trust, &java, der);
+        OPENSSL_free(bytes);
+    }
     add_system_roots(trust, &java);
     return java_store_write(&java, &trust->files[TRUST_JAVA]);
 }

@@ -2,13 +2,10 @@
 
 #include <stdlib.h>
 
-#include "ca/leaves.h"
 #include "proxy/net/tls.h"
 
 struct interceptor {
-    struct ca_root *root;
-    struct ca_leaves *leaves;
-    struct ca_bytes pem;
+    struct ca_signer *signer;
     SSL_CTX *context;
 };
 
@@ -26,7 +23,7 @@ static int choose_certificate(SSL *ssl, void *context)
         tunnel->sni_differs = !valid || !host_equal(&named, host);
         host = valid ? &named : host;
     }
-    return ca_leaves_use(interceptor->leaves, host->name, time(NULL), ssl);
+    return ca_signer_use(interceptor->signer, host->name, time(NULL), ssl);
 }
 
 static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char *chosen_size,
@@ -53,26 +50,15 @@ static bool set_up_tls(struct interceptor *interceptor)
     return SSL_CTX_set_num_tickets(context, 0);
 }
 
-static bool set_up(struct interceptor *interceptor, const struct home *home, struct error *error)
-{
-    interceptor->root = home_load_ca(home, error);
-    if (!interceptor->root)
-        return false;
-    if (ca_root_expiry(interceptor->root) <= time(NULL))
-        return error_set(error, "the CA has expired, or the clock is wrong");
-    interceptor->leaves = ca_leaves_new(interceptor->root);
-    return (interceptor->leaves && ca_root_pem(interceptor->root, &interceptor->pem) &&
-            set_up_tls(interceptor)) ||
-           error_set(error, "cannot set up TLS toward clients");
-}
-
-struct interceptor *interceptor_new(const struct home *home, struct error *error)
+struct interceptor *interceptor_new(struct ca_signer *signer, struct error *error)
 {
     struct interceptor *interceptor = calloc(1, sizeof *interceptor);
-    if (!interceptor)
-        error_set(error, "out of memory");
-    else if (!set_up(interceptor, home, error))
+    if (interceptor)
+        interceptor->signer = signer;
+    if (!interceptor || !set_up_tls(interceptor)) {
+        error_set(error, "cannot set up TLS toward clients");
         interceptor_free(&interceptor);
+    }
     return interceptor;
 }
 
@@ -82,16 +68,8 @@ void interceptor_free(struct interceptor **interceptor)
     if (!self)
         return;
     SSL_CTX_free(self->context);
-    ca_bytes_release(&self->pem);
-    ca_leaves_free(&self->leaves);
-    ca_root_free(&self->root);
     free(self);
     *interceptor = NULL;
-}
-
-struct slice interceptor_ca_pem(const struct interceptor *interceptor)
-{
-    return (struct slice){(const char *)interceptor->pem.data, interceptor->pem.length};
 }
 
 SSL *interceptor_accept(struct interceptor *interceptor, struct tunnel *tunnel)

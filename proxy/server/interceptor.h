@@ -1,16 +1,15 @@
 /* The TLS server that clients meet inside a tunnel. Threads share it. */
 #pragma once
 
+#include "ca/signer.h"
 #include "proxy/exchange/client.h"
-#include "proxy/store/home.h"
+#include "tokenizer/base/error.h"
 
 struct interceptor;
 
-MUST_CHECK struct interceptor *interceptor_new(const struct home *home, struct error *error);
+/* The signer must outlive it. */
+MUST_CHECK struct interceptor *interceptor_new(struct ca_signer *signer, struct error *error);
 void interceptor_free(struct interceptor **interceptor);
-
-/* The CA's certificate. It belongs to the interceptor. */
-struct slice interceptor_ca_pem(const struct interceptor *interceptor);
 
 /* The handshake fills in the tunnel's `sni_differs`. NULL without memory. */
 MUST_CHECK SSL *interceptor_accept(struct interceptor *interceptor, struct tunnel *tunnel);

@@ -7,14 +7,17 @@
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
 
-/* Requests notice a change by themselves. This is for streams that are already running. */
 enum {
-    POLL_INTERVAL_MS = 200
+    /* Requests notice a change by themselves. This is for streams that are already running. */
+    POLL_INTERVAL_MS = 200,
+    REMINDER_INTERVAL_MS = 24 * 60 * 60 * 1000,
 };
 
 /* Only its thread writes `view` and `stamp`, under the lock. */
 struct reloader {
     struct home *home;
+    struct ca_signer *signer;
+    int64_t reminded_ms; /* when the CA's expiry was last looked at */
     pthread_t thread;
     pthread_mutex_t lock;
     pthread_cond_t demanded;
@@ -23,6 +26,34 @@ struct reloader {
     uint64_t stamp;
     LIST_HEAD(, subscription) subscriptions;
 };
+
+static bool load_ca(const struct reloader *reloader, struct error *error)
+{
+    struct ca_root *root = home_load_ca(reloader->home, error);
+    return root &&
+           (ca_signer_replace(reloader->signer, &root) || error_set(error, "out of memory"));
+}
+
+/* Warns of an expiry that is near. False if it has come. */
+static bool check_expiry(struct reloader *reloader, struct error *error)
+{
+    reloader->reminded_ms = clock_steady_ms();
+    SCOPED(ca_root_free) struct ca_root *root = home_load_ca(reloader->home, error);
+    if (!root)
+        return false;
+    home_warn_of_ca_expiry(root);
+    return ca_root_expiry(root) > time(NULL) ||
+           error_set(error, "the CA has expired, or the clock is wrong");
+}
+
+/* The CA comes second, so that it is never older than the generation that the snapshot claims. */
+static struct snapshot *load_all(const struct reloader *reloader, struct error *error)
+{
+    struct snapshot *snapshot = snapshot_load(reloader->home, error);
+    if (snapshot && !load_ca(reloader, error))
+        snapshot_release(&snapshot);
+    return snapshot;
+}
 
 /* `*fresh` stays NULL if the change was not one of policy. */
 static bool load_if_changed(const struct reloader *reloader, struct snapshot **fresh,
@@ -34,7 +65,7 @@ static bool load_if_changed(const struct reloader *reloader, struct snapshot **f
     bool changed = store_generation(txn) != snapshot_generation(reloader->view.snapshot);
     store_abort(&txn);
     if (changed)
-        *fresh = snapshot_load(reloader->home, error);
+        *fresh = load_all(reloader, error);
     return !changed || *fresh;
 }
 
@@ -85,6 +116,9 @@ static void *watch(void *context)
     while (rest(reloader)) {
         if (is_behind(reloader) || reloader->view.outdated)
             reload(reloader);
+        struct error ignored;
+        if (clock_steady_ms() - reloader->reminded_ms >= REMINDER_INTERVAL_MS)
+            (void)check_expiry(reloader, &ignored);
     }
     return NULL;
 }
@@ -97,17 +131,18 @@ static void destroy(struct reloader *reloader)
     free(reloader);
 }
 
-struct reloader *reloader_new(struct home *home, struct error *error)
+struct reloader *reloader_new(struct home *home, struct ca_signer *signer, struct error *error)
 {
     struct reloader *reloader = malloc(sizeof *reloader);
     if (!reloader) {
         error_set(error, "out of memory");
         return NULL;
     }
-    *reloader = (struct reloader){.home = home, .stamp = store_stamp(home_store(home))};
+    *reloader =
+        (struct reloader){.home = home, .signer = signer, .stamp = store_stamp(home_store(home))};
     pthread_mutex_init(&reloader->lock, NULL);
     pthread_cond_init(&reloader->demanded, NULL);
-    reloader->view.snapshot = snapshot_load(home, error);
+    reloader->view.snapshot = check_expiry(reloader, error) ? load_all(reloader, error) : NULL;
     if (reloader->view.snapshot && (pthread_create(&reloader->thread, NULL, watch, reloader) == 0 ||
                                     error_set(error, "cannot start a thread")))
         return reloader;

@@ -1,4 +1,4 @@
-/* Loads the policy again, on a thread of its own, whenever any process has changed the store. */
+/* Loads the policy and the CA again, on its own thread, when any process has changed the store. */
 #pragma once
 
 #include "proxy/exchange/exchange.h"
@@ -15,8 +15,9 @@ struct subscription {
     LIST_ENTRY(subscription) link;
 };
 
-/* Loads the first snapshot before it returns. The home must outlive it. */
-MUST_CHECK struct reloader *reloader_new(struct home *home, struct error *error);
+/* Loads the first snapshot and CA before it returns. The home and the signer must outlive it. */
+MUST_CHECK struct reloader *reloader_new(struct home *home, struct ca_signer *signer,
+                                         struct error *error);
 /* After every subscription has ended. */
 void reloader_free(struct reloader **reloader);
 

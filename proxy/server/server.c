@@ -132,14 +132,14 @@ static bool set_up_services(struct server *server, struct home *home, struct err
     struct services *services = &server->services;
     services->silence_ms = server->options->silence_ms;
     services->accounts = accounts_new();
-    if (!services->accounts)
+    services->signer = ca_signer_new();
+    if (!services->accounts || !services->signer)
         return error_set(error, "out of memory");
-    server->interceptor = interceptor_new(home, error);
+    server->interceptor = interceptor_new(services->signer, error);
     if (!server->interceptor || !set_up_dialler(&services->dialler, server->options, error))
         return false;
-    services->ca_pem = interceptor_ca_pem(server->interceptor);
     services->audit = audit_open(home, error);
-    server->reloader = services->audit ? reloader_new(home, error) : NULL;
+    server->reloader = services->audit ? reloader_new(home, services->signer, error) : NULL;
     return server->reloader != NULL;
 }
 
@@ -219,6 +219,7 @@ void server_free(struct server **server)
     resolver_free(&self->services.dialler.resolver);
     trust_free(&self->services.dialler.trust);
     interceptor_free(&self->interceptor);
+    ca_signer_free(&self->services.signer);
     accounts_free(&self->services.accounts);
     if (self->signals >= 0) {
         event_del(&self->signal_event);

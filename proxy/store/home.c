@@ -11,12 +11,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proxy/base/text.h"
 #include "proxy/store/file.h"
 #include "proxy/store/key_file.h"
 
 enum {
     AUDIT_SEED_SIZE = 32,
-    SEALED_KEY_MAX = 64 * 1024
+    SEALED_KEY_MAX = 64 * 1024,
+    DAY_SECONDS = 24 * 60 * 60,
+    CA_WARNING_DAYS = 30,
 };
 
 /* The records of STORE_KEYS. A record's name is also what its seal is bound to. */
@@ -42,11 +45,11 @@ static bool put_sealed(struct store_txn *txn, const struct master_key *key, cons
     return store_put(txn, STORE_KEYS, slice_of(record), buffer_view(&sealed), error);
 }
 
-static struct secret *get_sealed(const struct home *home, const char *record, struct error *error)
+static struct secret *open_sealed(const struct home *home, struct store_txn *txn,
+                                  const char *record, struct error *error)
 {
-    SCOPED(store_abort) struct store_txn *txn = store_begin(home->store, STORE_READ, error);
     struct slice sealed = {0};
-    if (!txn || !store_get(txn, STORE_KEYS, slice_of(record), &sealed, error))
+    if (!store_get(txn, STORE_KEYS, slice_of(record), &sealed, error))
         return NULL;
     struct secret *value = seal_open(home->key, slice_of(record), sealed);
     if (!sealed.data)
@@ -57,13 +60,26 @@ static struct secret *get_sealed(const struct home *home, const char *record, st
     return value;
 }
 
+static struct secret *get_sealed(const struct home *home, const char *record, struct error *error)
+{
+    SCOPED(store_abort) struct store_txn *txn = store_begin(home->store, STORE_READ, error);
+    return txn ? open_sealed(home, txn, record, error) : NULL;
+}
+
+bool home_put_ca(struct store_txn *txn, const struct master_key *key, const struct ca_root *root,
+                 struct error *error)
+{
+    SCOPED(ca_bytes_release) struct ca_bytes bytes = {0};
+    if (!ca_root_export(root, &bytes))
+        return error_set(error, "out of memory");
+    return put_sealed(txn, key, ca_record, (struct slice){(char *)bytes.data, bytes.length}, error);
+}
+
 static bool put_new_ca(struct store_txn *txn, const struct master_key *key, struct error *error)
 {
     SCOPED(ca_root_free) struct ca_root *root = ca_root_new(time(NULL));
-    SCOPED(ca_bytes_release) struct ca_bytes bytes = {0};
-    if (!root || !ca_root_export(root, &bytes))
-        return error_set(error, "cannot make a certificate authority");
-    return put_sealed(txn, key, ca_record, (struct slice){(char *)bytes.data, bytes.length}, error);
+    return root ? home_put_ca(txn, key, root, error)
+                : error_set(error, "cannot make a certificate authority");
 }
 
 /* Any 32 random bytes are an Ed25519 private key (RFC 8032, section 5.1.5). */
@@ -249,9 +265,9 @@ const struct master_key *home_master_key(const struct home *home)
     return home->key;
 }
 
-struct ca_root *home_load_ca(const struct home *home, struct error *error)
+struct ca_root *home_get_ca(const struct home *home, struct store_txn *txn, struct error *error)
 {
-    SCOPED(secret_free) struct secret *value = get_sealed(home, ca_record, error);
+    SCOPED(secret_free) struct secret *value = open_sealed(home, txn, ca_record, error);
     if (!value)
         return NULL;
     const char *problem = "";
@@ -259,7 +275,28 @@ struct ca_root *home_load_ca(const struct home *home, struct error *error)
     struct ca_root *root = ca_root_import(bytes.data, bytes.length, &problem);
     if (!root)
         error_set(error, "cannot use the certificate authority in %s: %s", home->path, problem);
+    else
+        ca_root_settle(&root, time(NULL));
     return root;
+}
+
+struct ca_root *home_load_ca(const struct home *home, struct error *error)
+{
+    SCOPED(store_abort) struct store_txn *txn = store_begin(home->store, STORE_READ, error);
+    return txn ? home_get_ca(home, txn, error) : NULL;
+}
+
+void home_warn_of_ca_expiry(const struct ca_root *root)
+{
+    static const char advice[] = "replace it with 'coatcheck ca rotate' or 'coatcheck ca import'";
+    const struct ca_root *last = ca_root_successor(root) ? ca_root_successor(root) : root;
+    int64_t left = ca_root_expiry(last) - time(NULL);
+    int64_t days = (left + DAY_SECONDS - 1) / DAY_SECONDS;
+    if (left <= 0)
+        text_notice("warning: the CA has expired; %s", advice);
+    else if (days <= CA_WARNING_DAYS)
+        text_notice("warning: the CA expires within %d day%s; %s", (int)days, days == 1 ? "" : "s",
+                    advice);
 }
 
 EVP_PKEY *home_load_audit_key(const struct home *home, struct error *error)

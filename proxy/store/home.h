@@ -24,7 +24,14 @@ const char *home_path(const struct home *home);
 struct store *home_store(const struct home *home);
 const struct master_key *home_master_key(const struct home *home);
 
-/* These belong to the caller. */
+/* These belong to the caller. The CA is the one whose turn it is now. */
 MUST_CHECK struct ca_root *home_load_ca(const struct home *home, struct error *error);
+MUST_CHECK struct ca_root *home_get_ca(const struct home *home, struct store_txn *txn,
+                                       struct error *error);
 /* The Ed25519 key that signs the audit log's checkpoints. */
 MUST_CHECK EVP_PKEY *home_load_audit_key(const struct home *home, struct error *error);
+
+MUST_CHECK bool home_put_ca(struct store_txn *txn, const struct master_key *key,
+                            const struct ca_root *root, struct error *error);
+/* Warns on stderr if the CA expires within 30 days, and no successor will outlast that. */
+void home_warn_of_ca_expiry(const struct ca_root *root);
