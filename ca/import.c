@@ -64,7 +64,8 @@ static const char *read_blocks(struct parts *parts, BIO *text)
     char *header = NULL;
     unsigned char *der = NULL;
     long length = 0;
-    while (PEM_read_bio_ex(text, &label, &header, &der, &length, PEM_FLAG_SECURE)) {
+    while (PEM_read_bio_ex(text, &label, &header, &der, &length,
+                           PEM_FLAG_SECURE | PEM_FLAG_EAY_COMPATIBLE)) {
         const char *problem = take_block(parts, label, der, length);
         OPENSSL_secure_free(label);
         OPENSSL_secure_free(header);

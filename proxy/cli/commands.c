@@ -24,6 +24,7 @@ const struct command *const commands[] = {
     &check_command,
     &scan_command,
     &env_command,
+    &connect_command,
     &log_command,
     &log_verify_command,
     &ca_export_command,

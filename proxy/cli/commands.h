@@ -28,6 +28,7 @@ extern const struct command preset_show_command;
 extern const struct command check_command;
 extern const struct command scan_command;
 extern const struct command env_command;
+extern const struct command connect_command;
 extern const struct command log_command;
 extern const struct command log_verify_command;
 extern const struct command ca_export_command;

@@ -9,6 +9,7 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/output.h"
+#include "proxy/origin/parent.h"
 #include "proxy/policy/agent_record.h"
 #include "proxy/sandbox/environment.h"
 #include "proxy/sandbox/logins.h"
@@ -25,7 +26,7 @@ enum {
 
 static const struct cli_option proxy_option = {
     .name = "proxy",
-    .value = "HOST:PORT",
+    .value = "[https://]HOST:PORT",
     .help = "Where the agent finds the proxy; " DEFAULT_PROXY,
 };
 static const struct cli_option dir_option = {
@@ -37,10 +38,15 @@ static const struct cli_option dir_option = {
 static bool read_proxy(struct call *call, struct environment_plan *plan)
 {
     const char *given = call_value(call, &proxy_option);
-    if (authority_parse(slice_of(given ? given : DEFAULT_PROXY), &plan->proxy, &plan->port) &&
-        plan->port)
+    struct destination proxy;
+    if (parent_parse_url(slice_of(given ? given : DEFAULT_PROXY), &proxy)) {
+        plan->proxy = proxy.host;
+        plan->port = proxy.port;
+        plan->tls = proxy.scheme == SCHEME_HTTPS;
         return true;
-    return call_misuse(call, "--proxy must be HOST:PORT, as in 192.0.2.1:8877 or [::1]:8877");
+    }
+    return call_misuse(call, "--proxy must be HOST:PORT, as in 192.0.2.1:8877 or [::1]:8877, with "
+                             "https:// before it for a TLS listener");
 }
 
 /* Named after the CA, so that two homes do not overwrite each other's files. */

@@ -1,5 +1,6 @@
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "proxy/cli/commands.h"
 #include "proxy/cli/duration.h"
@@ -16,6 +17,31 @@ static const struct cli_option listen_option = {
     .repeats = true,
     .environment = "COATCHECK_LISTEN",
     .help = "Where agents connect; by default " DEFAULT_LISTEN,
+};
+static const struct cli_option listen_tls_option = {
+    .name = "listen-tls",
+    .value = "ADDR:PORT",
+    .repeats = true,
+    .environment = "COATCHECK_LISTEN_TLS",
+    .help = "Where agents connect with TLS, as to an https:// proxy",
+};
+static const struct cli_option parent_option = {
+    .name = "parent-proxy",
+    .value = "URL",
+    .environment = "COATCHECK_PARENT_PROXY",
+    .help = "Reach every origin through this http:// or https:// proxy",
+};
+static const struct cli_option parent_secret_option = {
+    .name = "parent-secret",
+    .value = "NAME",
+    .environment = "COATCHECK_PARENT_SECRET",
+    .help = "The guard-only secret that holds the parent's USER:PASSWORD",
+};
+static const struct cli_option parent_dns_option = {
+    .name = "parent-dns",
+    .value = "parent|local",
+    .environment = "COATCHECK_PARENT_DNS",
+    .help = "Who resolves names; by default the parent",
 };
 static const struct cli_option workers_option = {
     .name = "workers",
@@ -58,21 +84,56 @@ static bool count_up_to(struct call *call, const struct cli_option *option, size
            call_misuse(call, "--%s may be given at most %zu times", option->name, max);
 }
 
-static bool read_listeners(struct call *call, struct server_options *options)
+static bool add_listener(struct call *call, const struct cli_option *option, const char *text,
+                         struct server_options *options)
 {
-    if (!count_up_to(call, &listen_option, SERVER_LISTENERS_MAX, &options->listener_count))
-        return false;
-    options->listener_count += !options->listener_count;
-    for (size_t i = 0; i < options->listener_count; i++) {
-        const char *text = call_value_at(call, &listen_option, i);
-        if (!endpoint_parse(slice_of(text ? text : DEFAULT_LISTEN), &options->listeners[i]))
-            return call_misuse(
-                call,
-                "--listen: '%s' is not an IP address and a port, like " DEFAULT_LISTEN
-                " or [::1]:8877",
-                text);
+    if (options->listener_count == SERVER_LISTENERS_MAX)
+        return call_misuse(call, "--listen and --listen-tls may be given at most %d times",
+                           SERVER_LISTENERS_MAX);
+    return endpoint_parse(slice_of(text), &options->listeners[options->listener_count++]) ||
+           call_misuse(call,
+                       "--%s: '%s' is not an IP address and a port, like " DEFAULT_LISTEN
+                       " or [::1]:8877",
+                       option->name, text);
+}
+
+static bool add_listeners(struct call *call, const struct cli_option *option,
+                          struct server_options *options)
+{
+    for (size_t i = 0; i < call_count(call, option); i++) {
+        if (!add_listener(call, option, call_value_at(call, option, i), options))
+            return false;
     }
     return true;
+}
+
+static bool read_listeners(struct call *call, struct server_options *options)
+{
+    bool given = call_count(call, &listen_option) || call_count(call, &listen_tls_option);
+    if (given ? !add_listeners(call, &listen_option, options)
+              : !add_listener(call, &listen_option, DEFAULT_LISTEN, options))
+        return false;
+    options->plain_count = options->listener_count;
+    return add_listeners(call, &listen_tls_option, options);
+}
+
+/* No error quotes a value, which could be a password given in the wrong place. */
+static bool read_parent(struct call *call, struct parent *parent)
+{
+    const char *url = call_value(call, &parent_option);
+    const char *dns = call_value(call, &parent_dns_option);
+    parent->secret_name = call_value(call, &parent_secret_option);
+    if (!url)
+        return (!dns && !parent->secret_name) ||
+               call_misuse(call, "--parent-secret and --parent-dns need --parent-proxy");
+    if (strchr(url, '@'))
+        return call_misuse(call, "--parent-proxy takes no credentials; store USER:PASSWORD with "
+                                 "'secret add NAME --guard-only', and give --parent-secret NAME");
+    if (!parent_parse_url(slice_of(url), &parent->address))
+        return call_misuse(call, "--parent-proxy must be http://HOST:PORT or https://HOST:PORT");
+    parent->resolve_here = dns && strcmp(dns, "local") == 0;
+    return !dns || parent->resolve_here || strcmp(dns, "parent") == 0 ||
+           call_misuse(call, "--parent-dns must be parent or local");
 }
 
 static bool read_origin_options(struct call *call, struct server_options *options)
@@ -124,7 +185,7 @@ static bool announce(const struct server_options *options, struct error *error)
     for (size_t i = 0; i < options->listener_count; i++) {
         char address[AUTHORITY_TEXT_SIZE];
         endpoint_format(&options->listeners[i], address);
-        (void)printf("listening on %s\n", address);
+        (void)printf("listening on %s%s\n", address, i < options->plain_count ? "" : " with TLS");
     }
     return output_flush(error);
 }
@@ -133,7 +194,7 @@ static bool serve(struct call *call)
 {
     SCOPED(options_release) struct server_options options = {0};
     if (!read_listeners(call, &options) || !read_origin_options(call, &options) ||
-        !read_workers(call, &options) ||
+        !read_parent(call, &options.parent) || !read_workers(call, &options) ||
         !read_duration(call, &silence_option, DEFAULT_SILENCE, &options.silence_ms) ||
         !read_duration(call, &drain_option, DEFAULT_DRAIN, &options.drain_ms))
         return false;
@@ -153,7 +214,8 @@ const struct command serve_command = {
     .details = "Changes made by other commands hold at once, with no restart. SIGTERM or SIGINT\n"
                "stops new connections and lets running exchanges end; a second one cuts them.",
     .example = "coatcheck serve --listen 0.0.0.0:8877",
-    .options = OPTIONS(&listen_option, &workers_option, &upstream_ca_option, &connect_to_option,
-                       &silence_option, &drain_option),
+    .options = OPTIONS(&listen_option, &listen_tls_option, &workers_option, &upstream_ca_option,
+                       &connect_to_option, &parent_option, &parent_secret_option,
+                       &parent_dns_option, &silence_option, &drain_option),
     .run = serve,
 };

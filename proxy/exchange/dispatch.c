@@ -43,6 +43,28 @@ static bool complete_fields(const struct request *request, struct http_head *hea
     return !request->accepts_trailers || http_add(head, SLICE("TE"), SLICE("trailers"));
 }
 
+/* For a parent proxy that is to forward the request. `text` is space for what is added. */
+static bool address_to_parent(const struct exchange *exchange, struct http_head *head,
+                              struct buffer *text)
+{
+    const struct destination *destination = &exchange->request.destination;
+    const struct secret *login = NULL;
+    if (parent_find_login(&exchange->services->dialler.parent, exchange->snapshot, &login))
+        return false;
+    char authority[AUTHORITY_TEXT_SIZE];
+    bool usual = destination->port == scheme_default_port(destination->scheme);
+    authority_format(&destination->host, usual ? 0 : destination->port, authority);
+    buffer_printf(text, "http://%s", authority);
+    if (!slice_equal(head->target, SLICE("*"))) /* RFC 9112 section 3.2.4 */
+        buffer_append(text, head->target);
+    size_t url_length = buffer_length(text);
+    if (login)
+        parent_append_credentials(text, login);
+    head->target = slice_take(buffer_view(text), url_length);
+    return !text->failed && (!login || http_add(head, SLICE("Proxy-Authorization"),
+                                                slice_drop(buffer_view(text), url_length)));
+}
+
 /* The only place where a secret joins a request. The copy that holds it ends with this call. */
 bool dispatch_request(struct exchange *exchange)
 {
@@ -66,6 +88,9 @@ bool dispatch_request(struct exchange *exchange)
     if (!narrow_codings(&head, SLICE("Accept-Encoding"), &codings) ||
         !narrow_codings(&head, SLICE("grpc-accept-encoding"), &grpc_codings) ||
         !complete_fields(request, &head, authority))
+        return false;
+    SCOPED(buffer_release) struct buffer for_parent = BUFFER_UP_TO(16 * (size_t)HTTP_HEAD_MAX);
+    if (exchange->upload.claim.order.forwarded && !address_to_parent(exchange, &head, &for_parent))
         return false;
     relay_describe(relay, &head);
 

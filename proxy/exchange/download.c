@@ -77,6 +77,12 @@ static enum stage await_head(struct exchange *exchange)
                                                    : stop_for_origin(exchange, event);
 
     upload_settle(exchange);
+    /* Passed on, the parent's challenge would look like a refusal of the agent's own key. */
+    if (event.head->status == 407 && exchange->upload.claim.order.forwarded) {
+        enum reason reason;
+        const char *problem = parent_explain(&exchange->services->dialler.parent, 407, &reason);
+        return stop_because(exchange, reason, "The request was not sent on: %s", problem);
+    }
     if (!index_short_secrets(exchange))
         return stop_without_memory(exchange);
     return http_is_interim(event.head) ? relay_interim(exchange, event.head)

@@ -215,7 +215,8 @@ void desk_note_handshake(struct desk *desk, struct client *client, const char *p
     if (!ticket)
         return;
     struct exchange *exchange = &ticket->exchange;
-    struct slice authorization = buffer_view(&client->tunnel->authorization);
+    struct slice authorization =
+        client->tunnel ? buffer_view(&client->tunnel->authorization) : SLICE("");
     struct identity identity =
         identify(exchange->snapshot, authorization, &client->peer.ip, exchange->trail.time_ms);
     exchange->request.agent_name = identity.agent ? agent_name(identity.agent) : identity.name;

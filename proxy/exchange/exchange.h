@@ -36,7 +36,7 @@ void desk_free(struct desk **desk);
 
 /* Borrows a channel whose first event has come. False, leaving it alone, without memory. */
 MUST_CHECK bool desk_serve(struct desk *desk, struct client *client, struct channel *channel);
-/* Records that a client in a tunnel failed its TLS handshake. */
+/* Records that a client failed its TLS handshake, in a tunnel or with a TLS listener. */
 void desk_note_handshake(struct desk *desk, struct client *client, const char *problem);
 /* Ends the exchanges that the policy no longer allows. The desk also does this as time passes. */
 void desk_review(struct desk *desk);

@@ -95,12 +95,18 @@ static void stake_claim(struct exchange *exchange, bool wants_new)
                 .destination = request->destination,
                 .permit = exchange->decision.permit,
                 .asker = exchange->client->account,
+                .policy = exchange->snapshot,
             },
         .agent_uid = agent_record_of(request->agent)->record.uid,
         .budget = account_memory(exchange->client->account),
         .owner = &exchange->task,
         .wants_new = wants_new,
     };
+    /* A parent would drop an upgrade, and may answer TRACE with our credentials. */
+    struct dial_order *order = &exchange->upload.claim.order;
+    order->forwarded = request->question.kind == REQUEST_HTTP && order->protocol == DIAL_HTTP1 &&
+                       !slice_equal(request->head->method, SLICE("TRACE")) &&
+                       dialler_can_forward(&exchange->services->dialler, order);
 }
 
 static enum stage connect_origin(struct exchange *exchange)

@@ -24,11 +24,16 @@ struct stream {
     struct tls *tls;
     const char *problem;
 
+    /* With TLS inside TLS: the outer one, and the inner one's ciphertext, which it carries. */
+    struct tls *carrier;
+    struct buffer carried_in, carried_out;
+
     struct event read_event;
     bool readable;    /* the socket has something that we have not asked for yet */
     bool read_paused; /* and so we have stopped listening for that */
     enum io input_end;
     struct buffer wire_in;
+    struct buffer unread;
 
     struct event write_event;
     struct buffer plain_out; /* waiting for TLS */
@@ -98,13 +103,18 @@ static enum io send_wire(struct stream *stream)
     return buffer_length(&stream->wire_out) ? IO_WAIT : IO_OK;
 }
 
+static bool encrypt_all(struct tls *tls, struct buffer *plain)
+{
+    if (plain->failed || (buffer_length(plain) && !tls_encrypt(tls, buffer_view(plain))))
+        return false;
+    buffer_release(plain);
+    return true;
+}
+
 static bool encrypt_output(struct stream *stream)
 {
-    struct slice plain = buffer_view(&stream->plain_out);
-    if (stream->plain_out.failed || (plain.length && !tls_encrypt(stream->tls, plain)))
-        return false;
-    buffer_release(&stream->plain_out);
-    return true;
+    return encrypt_all(stream->tls, &stream->plain_out) &&
+           encrypt_all(stream->carrier, &stream->carried_out);
 }
 
 static void on_writable(evutil_socket_t fd, short events, void *context)
@@ -149,6 +159,9 @@ struct stream *stream_new(int fd, struct task *owner)
         .fd = fd,
         .owner = owner,
         .wire_in = BUFFER_UP_TO(STREAM_READ_MAX),
+        .unread = BUFFER_UP_TO(STREAM_READ_MAX),
+        .carried_in = BUFFER_UP_TO(STREAM_READ_MAX),
+        .carried_out = BUFFER_UP_TO(OUTPUT_MAX),
         .plain_out = BUFFER_UP_TO(OUTPUT_MAX),
         .wire_out = BUFFER_UP_TO(OUTPUT_MAX),
     };
@@ -176,6 +189,10 @@ void stream_free(struct stream **stream)
     event_del(&self->write_event);
     close(self->fd);
     tls_free(&self->tls);
+    tls_free(&self->carrier);
+    buffer_release(&self->carried_in);
+    buffer_release(&self->carried_out);
+    buffer_release(&self->unread);
     buffer_release(&self->wire_in);
     buffer_release(&self->plain_out);
     buffer_release(&self->wire_out);
@@ -196,28 +213,57 @@ void stream_set_owner(struct stream *stream, struct task *owner)
 
 bool stream_start_tls(struct stream *stream, SSL *ssl, struct slice early)
 {
-    buffer_append(&stream->wire_in, early);
-    stream->tls = tls_new(ssl, &stream->wire_in, &stream->wire_out);
-    return stream->tls && !stream->wire_in.failed;
+    /* What was written so far belongs outside the new layer. */
+    if (stream->carrier || !encrypt_output(stream)) {
+        SSL_free(ssl);
+        return false;
+    }
+    stream->carrier = stream->tls;
+    struct buffer *in = stream->carrier ? &stream->carried_in : &stream->wire_in;
+    buffer_append(in, early);
+    stream->tls = tls_new(ssl, in, stream->carrier ? &stream->carried_out : &stream->wire_out);
+    return stream->tls && !in->failed;
 }
 
 /* TLS has words of its own to send, and has usually used up what was received. */
 static void tidy_after_tls(struct stream *stream)
 {
     note_problem(stream, tls_problem(stream->tls));
-    if (buffer_length(&stream->wire_out))
+    if (buffer_length(&stream->wire_out) || buffer_length(&stream->carried_out))
         flush_soon(stream);
     if (!buffer_length(&stream->wire_in))
         buffer_release(&stream->wire_in);
+    if (!buffer_length(&stream->carried_in))
+        buffer_release(&stream->carried_in);
+}
+
+/* Through the TLS that lies next to the socket. */
+static enum io decrypt_wire(struct stream *stream, struct tls *tls, struct buffer *into)
+{
+    /* The handshake may have left ciphertext, which comes before any news from the socket. */
+    enum io result = buffer_length(&stream->wire_in) ? IO_OK : receive(stream, &stream->wire_in);
+    return result == IO_OK ? tls_decrypt(tls, into) : result;
+}
+
+/* Fills `carried_in`. To the inner TLS, any end of the outer one is a cut. */
+static enum io receive_carried(struct stream *stream)
+{
+    if (decrypt_wire(stream, stream->carrier, &stream->carried_in) == IO_WAIT)
+        return IO_WAIT;
+    note_problem(stream, tls_problem(stream->carrier));
+    return IO_FAILED;
 }
 
 enum io stream_handshake(struct stream *stream)
 {
-    enum io received = receive(stream, &stream->wire_in);
+    enum io received =
+        stream->carrier ? receive_carried(stream) : receive(stream, &stream->wire_in);
     enum io result = tls_handshake(stream->tls);
     tidy_after_tls(stream);
-    if (result == IO_FAILED)
+    if (result == IO_FAILED && encrypt_output(stream))
         (void)send_wire(stream); /* the alert, which tells the peer why */
+    if (stream->readable && result == IO_WAIT)
+        task_wake(stream->owner);
     bool broken = received == IO_FAILED || stream->output_failed;
     return result == IO_CLOSED || (result == IO_WAIT && broken) ? IO_FAILED : result;
 }
@@ -227,12 +273,17 @@ bool stream_chose_http2(const struct stream *stream)
     return stream->tls && tls_chose_http2(stream->tls);
 }
 
+static enum io decrypt_carried(struct stream *stream, struct buffer *into)
+{
+    enum io received = receive_carried(stream);
+    enum io result = tls_decrypt(stream->tls, into);
+    return result == IO_WAIT ? received : result;
+}
+
 static enum io receive_tls(struct stream *stream, struct buffer *into)
 {
-    /* The handshake may have left ciphertext, which comes before any news from the socket. */
-    enum io result = buffer_length(&stream->wire_in) ? IO_OK : receive(stream, &stream->wire_in);
-    if (result == IO_OK)
-        result = tls_decrypt(stream->tls, into);
+    enum io result =
+        stream->carrier ? decrypt_carried(stream, into) : decrypt_wire(stream, stream->tls, into);
     tidy_after_tls(stream);
     if (stream->readable && result == IO_WAIT)
         task_wake(stream->owner);
@@ -241,6 +292,12 @@ static enum io receive_tls(struct stream *stream, struct buffer *into)
 
 enum io stream_read(struct stream *stream, struct buffer *into)
 {
+    if (buffer_length(&stream->unread)) {
+        buffer_append(into, buffer_view(&stream->unread));
+        buffer_release(&stream->unread);
+        task_wake(stream->owner); /* for any news from the socket */
+        return into->failed ? IO_FAILED : IO_OK;
+    }
     if (stream->input_end != IO_OK)
         return stream->input_end;
     size_t before = buffer_length(into);
@@ -253,6 +310,12 @@ enum io stream_read(struct stream *stream, struct buffer *into)
     return buffer_length(into) > before ? IO_OK : result;
 }
 
+bool stream_unread(struct stream *stream, struct slice bytes)
+{
+    buffer_append(&stream->unread, bytes);
+    return !stream->unread.failed;
+}
+
 struct buffer *stream_output(struct stream *stream)
 {
     flush_soon(stream);
@@ -261,7 +324,9 @@ struct buffer *stream_output(struct stream *stream)
 
 static bool unsent_is_below(struct stream *stream, size_t size)
 {
-    if (buffer_length(&stream->plain_out) + buffer_length(&stream->wire_out) < size)
+    if (buffer_length(&stream->plain_out) + buffer_length(&stream->carried_out) +
+            buffer_length(&stream->wire_out) <
+        size)
         return true;
     stream->owner_awaits_flush = true;
     return false;
@@ -284,8 +349,11 @@ bool stream_output_failed(const struct stream *stream)
 
 void stream_finish(struct stream *stream)
 {
-    if (stream->tls && !stream->finishing && encrypt_output(stream))
+    if (stream->tls && !stream->finishing && encrypt_output(stream)) {
         tls_say_goodbye(stream->tls);
+        if (stream->carrier && encrypt_output(stream))
+            tls_say_goodbye(stream->carrier);
+    }
     stream->finishing = true;
     flush_soon(stream);
 }

@@ -27,13 +27,18 @@ void stream_spoil(struct stream *stream);
 
 void stream_set_owner(struct stream *stream, struct task *owner);
 
-/* Takes `ssl`, even on failure. `early` is ciphertext that was read before TLS was expected. */
+/*
+ * Takes `ssl`, even on failure. `early` is ciphertext that was read before TLS was expected. A
+ * second call starts TLS inside the first, as for a tunnel through an https proxy.
+ */
 MUST_CHECK bool stream_start_tls(struct stream *stream, SSL *ssl, struct slice early);
 MUST_CHECK enum io stream_handshake(struct stream *stream);
 bool stream_chose_http2(const struct stream *stream);
 
 /* IO_OK if it appended something. IO_CLOSED and IO_FAILED are final. */
 MUST_CHECK enum io stream_read(struct stream *stream, struct buffer *into);
+/* Puts back the end of what was read, for the next reader. */
+MUST_CHECK bool stream_unread(struct stream *stream, struct slice bytes);
 
 /* Append here, now. What is appended in one turn of the loop is sent together. */
 struct buffer *stream_output(struct stream *stream);

@@ -5,24 +5,40 @@
 #include <string.h>
 
 #include "proxy/net/connector.h"
+#include "tokenizer/shape.h"
 
 enum {
-    DIAL_DEADLINE_MS = 30 * 1000
+    DIAL_DEADLINE_MS = 30 * 1000,
+    /* Where only the parent can resolve outside names, a look-up may never be answered. */
+    OPTIONAL_LOOKUP_MS = 2 * 1000,
 };
 
-/* Of `lookup`, `connector` and `stream`, the one that is set says how far the dial has come. */
+/* In order. Without a parent, or without TLS, some are left out. */
+enum step {
+    STEP_RESOLVE,
+    STEP_RESOLVE_PARENT,
+    STEP_CONNECT,
+    STEP_VERIFY_PARENT,
+    STEP_AWAIT_TUNNEL,
+    STEP_VERIFY,
+    STEP_DONE,
+};
+
 struct dial {
     const struct dialler *dialler;
+    const struct parent *parent; /* NULL if there is none */
     struct dial_order order;
     struct route route;
     struct task *owner;
     struct task deadline;
     bool timed_out;
 
+    enum step step;
+    struct far_end far_end;
     struct lookup *lookup;
     struct connector *connector;
     struct stream *stream;
-    struct ip address;
+    struct buffer answer; /* the parent's */
 };
 
 static enum io fail(struct dial_result *result, enum reason reason, const char *problem)
@@ -31,11 +47,23 @@ static enum io fail(struct dial_result *result, enum reason reason, const char *
     return IO_FAILED;
 }
 
+/* Moves on to `step`, if what it needs could be made. */
+static enum io proceed(struct dial *dial, enum step step, bool ready, struct dial_result *result)
+{
+    dial->step = step;
+    return ready ? IO_OK : fail(result, REASON_OVERLOADED, "out of memory");
+}
+
 static void on_deadline(struct task *task)
 {
     struct dial *dial = CONTAINER_OF(task, struct dial, deadline);
     dial->timed_out = true;
     task_wake(dial->owner);
+}
+
+static bool parent_resolves(const struct dial *dial)
+{
+    return dial->parent && !dial->parent->resolve_here;
 }
 
 struct dial *dial_start(const struct dialler *dialler, const struct dial_order *order,
@@ -46,12 +74,17 @@ struct dial *dial_start(const struct dialler *dialler, const struct dial_order *
         return NULL;
     *dial = (struct dial){
         .dialler = dialler,
+        .parent = dialler->parent.address.port ? &dialler->parent : NULL,
         .order = *order,
         .route = routes_find(&dialler->routes, &order->destination),
         .owner = owner,
+        .answer = BUFFER_UP_TO(PARENT_ANSWER_MAX + STREAM_READ_MAX),
     };
+    dial->far_end = (struct far_end){.destination = order->destination,
+                                     .chosen_by_operator = dial->route.chosen_by_operator,
+                                     .forwarded = order->forwarded};
     task_init(&dial->deadline, owner->loop, on_deadline);
-    task_wake_after(&dial->deadline, DIAL_DEADLINE_MS);
+    task_wake_after(&dial->deadline, parent_resolves(dial) ? OPTIONAL_LOOKUP_MS : DIAL_DEADLINE_MS);
     dial->lookup = lookup_start(dialler->resolver, &dial->route.host, order->asker, owner);
     if (!dial->lookup)
         dial_free(&dial);
@@ -67,26 +100,45 @@ void dial_free(struct dial **dial)
     lookup_free(&self->lookup);
     connector_free(&self->connector);
     stream_free(&self->stream);
+    buffer_release(&self->answer);
     free(self);
     *dial = NULL;
 }
 
 bool dial_order_accepts(const struct dial_order *order, const struct far_end *far_end)
 {
-    return destination_equal(&order->destination, &far_end->destination) &&
-           (far_end->chosen_by_operator || address_is_permitted(&order->permit, &far_end->address));
+    if (!destination_equal(&order->destination, &far_end->destination) ||
+        order->forwarded != far_end->forwarded)
+        return false;
+    if (far_end->chosen_by_operator)
+        return true;
+    return far_end->unresolved
+               ? order->permit.allow_private || !parent_name_is_private(&order->destination.host)
+               : address_is_permitted(&order->permit, &far_end->address);
 }
 
-static struct far_end far_end_at(const struct dial *dial, const struct ip *address)
+bool dialler_can_forward(const struct dialler *dialler, const struct dial_order *order)
 {
-    return (struct far_end){dial->order.destination, *address, dial->route.chosen_by_operator};
+    const struct parent *parent = &dialler->parent;
+    const struct destination *destination = &order->destination;
+    if (!parent->address.port || parent->resolve_here || destination->scheme != SCHEME_HTTP)
+        return false;
+    /* The parent would put the URL's host in the Host field (RFC 9112 section 3.2.2). */
+    struct route route = routes_find(&dialler->routes, destination);
+    if (route.chosen_by_operator || route.port != destination->port)
+        return false;
+    /* Its error pages reach the agent and may quote the request, so a login must be maskable. */
+    const struct secret *login = NULL;
+    return !parent_find_login(parent, order->policy, &login) &&
+           (!login || shape_is_guardable(login));
 }
 
 static struct resolution keep_permitted(const struct dial *dial, const struct resolution *found)
 {
     struct resolution kept = {0};
+    struct far_end far_end = dial->far_end;
     for (size_t i = 0; i < found->count; i++) {
-        const struct far_end far_end = far_end_at(dial, &found->addresses[i]);
+        far_end.address = found->addresses[i];
         const struct endpoint endpoint = {far_end.address, dial->route.port};
         if (!dial_order_accepts(&dial->order, &far_end))
             kept.problem = "the name leads to an address that is not public";
@@ -98,25 +150,116 @@ static struct resolution keep_permitted(const struct dial *dial, const struct re
     return kept;
 }
 
-static enum io await_lookup(struct dial *dial, struct dial_result *result)
+static enum io turn_to_parent(struct dial *dial, struct dial_result *result)
+{
+    dial->timed_out = false;
+    task_cancel(&dial->deadline);
+    task_wake_after(&dial->deadline, DIAL_DEADLINE_MS);
+    lookup_free(&dial->lookup);
+    /* As its own asker, so that an agent's look-ups that hang cannot hold this one up. */
+    dial->lookup = lookup_start(dial->dialler->resolver, &dial->parent->address.host, dial->parent,
+                                dial->owner);
+    return proceed(dial, STEP_RESOLVE_PARENT, dial->lookup, result);
+}
+
+/* The parent may choose any of the name's addresses, so the most closed one stands for all. */
+static enum io judge_for_parent(struct dial *dial, const struct resolution *found,
+                                struct dial_result *result)
+{
+    const struct resolution permitted = keep_permitted(dial, found);
+    if (permitted.problem)
+        return fail(result, REASON_ADDRESS_NOT_ALLOWED, permitted.problem);
+    struct far_end *far_end = &dial->far_end;
+    far_end->unresolved = !found->count;
+    for (size_t i = 0; i < found->count; i++) {
+        if (!i || address_classify(&found->addresses[i]) > address_classify(&far_end->address))
+            far_end->address = found->addresses[i];
+    }
+    if (!dial_order_accepts(&dial->order, far_end))
+        return fail(result, REASON_ADDRESS_NOT_ALLOWED, "the name is one of a private network");
+    return turn_to_parent(dial, result);
+}
+
+/* A parent is given one address only, and more of them can reach IPv4. */
+static struct ip choose_one(const struct resolution *addresses)
+{
+    for (size_t i = 0; i < addresses->count; i++) {
+        if (ip_is_v4(&addresses->addresses[i]))
+            return addresses->addresses[i];
+    }
+    return addresses->addresses[0];
+}
+
+static enum io start_connecting(struct dial *dial, const struct resolution *addresses,
+                                uint16_t port, struct dial_result *result)
+{
+    dial->connector = connector_start(addresses, port, dial->owner);
+    lookup_free(&dial->lookup);
+    return proceed(dial, STEP_CONNECT, dial->connector, result);
+}
+
+static enum io resolve(struct dial *dial, struct dial_result *result)
 {
     const struct resolution *found = lookup_result(dial->lookup);
-    if (!found)
+    if (!found && !dial->timed_out)
         return IO_WAIT;
+    /* An IP literal never goes unjudged. */
+    if (parent_resolves(dial) && (!dial->route.host.is_ip || (found && found->count)))
+        return judge_for_parent(dial, found ? found : &(struct resolution){0}, result);
+    if (!found)
+        return fail(result, REASON_ORIGIN_TIMEOUT, "no answer to the name's look-up");
     if (!found->count)
         return fail(result, REASON_ORIGIN_UNREACHABLE, found->problem);
     const struct resolution permitted = keep_permitted(dial, found);
     if (!permitted.count)
         return fail(result, REASON_ADDRESS_NOT_ALLOWED, permitted.problem);
+    if (!dial->parent)
+        return start_connecting(dial, &permitted, dial->route.port, result);
 
-    lookup_free(&dial->lookup);
-    dial->connector = connector_start(&permitted, dial->route.port, dial->owner);
-    return dial->connector ? IO_OK : fail(result, REASON_OVERLOADED, "out of memory");
+    dial->far_end.address = choose_one(&permitted);
+    dial->route.host.is_ip = true;
+    ip_format(&dial->far_end.address, dial->route.host.name);
+    return turn_to_parent(dial, result);
 }
 
-static bool needs_tls(const struct dial *dial)
+/* The operator chose the parent, so the address guard does not judge it. */
+static enum io resolve_parent(struct dial *dial, struct dial_result *result)
 {
-    return dial->order.destination.scheme == SCHEME_HTTPS && dial->order.protocol != DIAL_RAW;
+    const struct resolution *found = lookup_result(dial->lookup);
+    if (!found)
+        return IO_WAIT;
+    if (!found->count)
+        return fail(result, REASON_ORIGIN_UNREACHABLE, "the parent proxy's name does not resolve");
+    uint16_t port = dial->parent->address.port;
+    for (size_t i = 0; i < found->count; i++) {
+        if (routes_lead_back(&dial->dialler->routes, &(struct endpoint){found->addresses[i], port}))
+            return fail(result, REASON_ADDRESS_NOT_ALLOWED,
+                        "the parent proxy is this proxy itself");
+    }
+    return start_connecting(dial, found, port, result);
+}
+
+/* `early` is what the origin has said already. */
+static enum io meet_origin(struct dial *dial, struct slice early, struct dial_result *result)
+{
+    const struct dial_order *order = &dial->order;
+    if (order->destination.scheme != SCHEME_HTTPS || order->protocol == DIAL_RAW)
+        return proceed(dial, STEP_DONE, stream_unread(dial->stream, early), result);
+    SSL *ssl =
+        trust_client(dial->dialler->trust, &order->destination, order->protocol == DIAL_ANY_HTTP);
+    return proceed(dial, STEP_VERIFY, stream_start_tls(dial->stream, ssl, early), result);
+}
+
+static enum io ask_for_tunnel(struct dial *dial, struct dial_result *result)
+{
+    if (dial->order.forwarded)
+        return proceed(dial, STEP_DONE, true, result);
+    const struct secret *login = NULL;
+    const char *problem = parent_find_login(dial->parent, dial->order.policy, &login);
+    if (problem)
+        return fail(result, REASON_PARENT_REFUSED, problem);
+    parent_append_connect(stream_output(dial->stream), &dial->route.host, dial->route.port, login);
+    return proceed(dial, STEP_AWAIT_TUNNEL, true, result);
 }
 
 static enum io await_connection(struct dial *dial, struct dial_result *result)
@@ -128,45 +271,79 @@ static enum io await_connection(struct dial *dial, struct dial_result *result)
     if (state != IO_OK) {
         bool ours = connected.last_errno == EMFILE || connected.last_errno == ENFILE;
         return fail(result, ours ? REASON_OVERLOADED : REASON_ORIGIN_UNREACHABLE,
-                    strerrordesc_np(connected.last_errno));
+                    dial->parent && !ours ? "the parent proxy cannot be reached"
+                                          : strerrordesc_np(connected.last_errno));
     }
 
     connector_free(&dial->connector);
-    dial->address = connected.peer;
     dial->stream = stream_new(connected.fd, dial->owner);
-    const struct destination *destination = &dial->order.destination;
-    if (!dial->stream ||
-        (needs_tls(dial) && !stream_start_tls(dial->stream,
-                                              trust_client(dial->dialler->trust, destination,
-                                                           dial->order.protocol == DIAL_ANY_HTTP),
-                                              SLICE(""))))
+    if (!dial->stream)
         return fail(result, REASON_OVERLOADED, "out of memory");
-    return IO_OK;
+    if (!dial->parent) {
+        dial->far_end.address = connected.peer;
+        return meet_origin(dial, SLICE(""), result);
+    }
+    if (dial->parent->address.scheme == SCHEME_HTTP)
+        return ask_for_tunnel(dial, result);
+    SSL *ssl = trust_client(dial->dialler->trust, &dial->parent->address, false);
+    return proceed(dial, STEP_VERIFY_PARENT, stream_start_tls(dial->stream, ssl, SLICE("")),
+                   result);
 }
 
-static enum io await_handshake(struct dial *dial, struct dial_result *result)
+static enum io verify_parent(struct dial *dial, struct dial_result *result)
 {
     enum io state = stream_handshake(dial->stream);
-    return state == IO_FAILED ? fail(result, REASON_ORIGIN_TLS, stream_problem(dial->stream))
-                              : state;
+    if (state == IO_FAILED)
+        return fail(result, REASON_ORIGIN_TLS,
+                    "the parent proxy has no trusted certificate for its name, or speaks no TLS");
+    return state == IO_OK ? ask_for_tunnel(dial, result) : state;
+}
+
+static enum io await_tunnel(struct dial *dial, struct dial_result *result)
+{
+    enum io state = stream_read(dial->stream, &dial->answer);
+    if (state == IO_WAIT)
+        return IO_WAIT;
+    if (state != IO_OK)
+        return fail(result, REASON_PARENT_REFUSED, "the parent proxy closed without an answer");
+    struct parent_answer answer;
+    state = parent_read_answer(buffer_view(&dial->answer), &answer);
+    if (state == IO_FAILED)
+        return fail(result, REASON_ORIGIN_PROTOCOL, "the parent proxy's answer is not HTTP");
+    if (state != IO_OK)
+        return state;
+    if (answer.status < 300)
+        return meet_origin(dial, answer.rest, result);
+    enum reason reason;
+    const char *problem = parent_explain(dial->parent, answer.status, &reason);
+    return fail(result, reason, problem);
+}
+
+static enum io verify(struct dial *dial, struct dial_result *result)
+{
+    enum io state = stream_handshake(dial->stream);
+    if (state == IO_FAILED)
+        return fail(result, REASON_ORIGIN_TLS, stream_problem(dial->stream));
+    return state == IO_OK ? proceed(dial, STEP_DONE, true, result) : state;
 }
 
 enum io dial_poll(struct dial *dial, struct dial_result *result)
 {
-    if (dial->timed_out)
+    static enum io (*const steps[])(struct dial *, struct dial_result *) = {
+        [STEP_RESOLVE] = resolve,           [STEP_RESOLVE_PARENT] = resolve_parent,
+        [STEP_CONNECT] = await_connection,  [STEP_VERIFY_PARENT] = verify_parent,
+        [STEP_AWAIT_TUNNEL] = await_tunnel, [STEP_VERIFY] = verify,
+    };
+    if (dial->timed_out && dial->step != STEP_RESOLVE)
         return fail(result, REASON_ORIGIN_TIMEOUT,
-                    dial->lookup ? "no answer to the name's look-up" : "no connection in time");
-
-    enum io state = dial->lookup ? await_lookup(dial, result) : IO_OK;
-    if (state == IO_OK && dial->connector)
-        state = await_connection(dial, result);
-    if (state == IO_OK && needs_tls(dial))
-        state = await_handshake(dial, result);
-    if (state != IO_OK)
-        return state;
-
-    *result =
-        (struct dial_result){.stream = dial->stream, .far_end = far_end_at(dial, &dial->address)};
+                    dial->parent ? "no connection through the parent proxy in time"
+                                 : "no connection in time");
+    while (dial->step != STEP_DONE) {
+        enum io state = steps[dial->step](dial, result);
+        if (state != IO_OK)
+            return state;
+    }
+    *result = (struct dial_result){.stream = dial->stream, .far_end = dial->far_end};
     dial->stream = NULL;
     return IO_OK;
 }

@@ -1,12 +1,14 @@
 /*
  * The one way to an origin: route, resolve, guard the address, connect, verify. The name that was
  * decided on is the one that is resolved and verified, and the address judged is the one dialled.
+ * With a parent proxy, nothing else is ever dialled; it may resolve the name again by itself.
  */
 #pragma once
 
 #include "proxy/base/reason.h"
 #include "proxy/net/resolver.h"
 #include "proxy/net/stream.h"
+#include "proxy/origin/parent.h"
 #include "proxy/origin/route.h"
 #include "proxy/origin/trust.h"
 #include "proxy/policy/address_guard.h"
@@ -16,6 +18,7 @@ struct dialler {
     struct resolver *resolver;
     struct trust *trust;
     struct routes routes;
+    struct parent parent;
 };
 
 enum dial_protocol {
@@ -29,14 +32,18 @@ struct dial_order {
     enum dial_protocol protocol;
     struct destination destination;
     struct address_permit permit;
-    const void *asker; /* see lookup_start */
+    const void *asker;             /* see lookup_start */
+    const struct snapshot *policy; /* has the parent's secret; it outlives the dial */
+    bool forwarded;                /* requests go to the parent in absolute form, with no tunnel */
 };
 
 /* The far end of a connection, which decides whom else it may serve. */
 struct far_end {
     struct destination destination;
     struct ip address;
+    bool unresolved; /* only the parent knows the address */
     bool chosen_by_operator;
+    bool forwarded;
 };
 
 struct dial_result {
@@ -56,6 +63,9 @@ MUST_CHECK struct dial *dial_start(const struct dialler *dialler, const struct d
 /* After anything but IO_WAIT, the dial is only to be freed. */
 MUST_CHECK enum io dial_poll(struct dial *dial, struct dial_result *result);
 void dial_free(struct dial **dial);
+
+/* Whether `order` may be `forwarded`, which suits the many parents that tunnel only to port 443. */
+bool dialler_can_forward(const struct dialler *dialler, const struct dial_order *order);
 
 /* Whether a dial for `order` could have ended at `far_end`. */
 bool dial_order_accepts(const struct dial_order *order, const struct far_end *far_end);

@@ -225,6 +225,12 @@ const struct secret_record *snapshot_secret(const struct snapshot *snapshot, str
     return credential ? credential->record : NULL;
 }
 
+const struct secret *snapshot_secret_value(const struct snapshot *snapshot, struct slice name)
+{
+    const struct credential *credential = index_get(&snapshot->credentials_by_name, NULL, name);
+    return credential ? credential->value : NULL;
+}
+
 const struct rule_records *snapshot_rules(const struct snapshot *snapshot)
 {
     return &snapshot->rule_records;

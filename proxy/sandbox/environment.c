@@ -47,6 +47,7 @@ static const struct setting settings[] = {
     {"REQUESTS_CA_BUNDLE", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
     {"PIP_CERT", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
     {"GIT_SSL_CAINFO", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
+    {"GIT_PROXY_SSL_CAINFO", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
     {"AWS_CA_BUNDLE", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
     {"CARGO_HTTP_CAINFO", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
     {"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
@@ -59,7 +60,7 @@ static const struct setting settings[] = {
 
 static void append_proxy_url(struct buffer *out, const struct environment_plan *plan)
 {
-    buffer_append_text(out, "http://");
+    buffer_append_text(out, plan->tls ? "https://" : "http://");
     if (plan->key) {
         percent_encode(out, slice_of(plan->agent), "");
         buffer_append_byte(out, ':');

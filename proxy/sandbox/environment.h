@@ -21,6 +21,7 @@ struct environment_plan {
     const struct secret *key; /* NULL for a keyless agent */
     struct host proxy;
     uint16_t port;
+    bool tls;                 /* the port is a TLS listener's */
     const char *trust_folder; /* where the files of trust.h are */
 };
 

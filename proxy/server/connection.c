@@ -8,6 +8,7 @@
 #include "proxy/net/hello.h"
 
 enum phase {
+    PHASE_GREETING, /* a TLS listener's handshake */
     PHASE_PROXY,    /* HTTP, addressed to us */
     PHASE_SNIFFING, /* after CONNECT: TLS or plain HTTP? */
     PHASE_HANDSHAKE,
@@ -40,6 +41,7 @@ struct connection {
     struct http1 *http1;
     struct http2 *http2;
     struct client client;
+    struct ip local; /* where a TLS listener was reached */
     enum phase phase;
 
     struct task deadline;
@@ -217,13 +219,23 @@ static enum phase sniff(struct connection *connection)
     return stream_start_tls(connection->stream, ssl, bytes) ? PHASE_HANDSHAKE : PHASE_CLOSED;
 }
 
+static enum phase enter_proxy(struct connection *connection)
+{
+    connection->http1 = http1_new(HTTP_CLIENT, connection->stream, SLICE(""), &connection->task);
+    return connection->http1 ? PHASE_PROXY : PHASE_CLOSED;
+}
+
 static enum phase shake_hands(struct connection *connection)
 {
+    bool greeting = connection->phase == PHASE_GREETING;
+    if (greeting && !has_current_policy(connection)) /* and with it the current CA */
+        return wait_for(connection, WAIT_HANDSHAKE);
     enum io state = stream_handshake(connection->stream);
     if (state == IO_WAIT)
         return wait_for(connection, WAIT_HANDSHAKE);
     if (state == IO_OK)
-        return enter_tunnel(connection, SCHEME_HTTPS, SLICE(""));
+        return greeting ? enter_proxy(connection)
+                        : enter_tunnel(connection, SCHEME_HTTPS, SLICE(""));
     desk_note_handshake(connection->lobby->desk, &connection->client,
                         stream_problem(connection->stream));
     return PHASE_CLOSED;
@@ -249,6 +261,7 @@ static enum phase next_phase(struct connection *connection)
         return connection->http2 ? serve_http2(connection) : serve_http(connection);
     case PHASE_SNIFFING:
         return sniff(connection);
+    case PHASE_GREETING:
     case PHASE_HANDSHAKE:
         return shake_hands(connection);
     case PHASE_CLOSING:
@@ -280,7 +293,16 @@ void lobby_init(struct lobby *lobby)
     TAILQ_INIT(&lobby->others);
 }
 
-void lobby_admit(struct lobby *lobby, int fd, const struct endpoint *peer)
+static bool begin(struct connection *connection, bool tls)
+{
+    connection->phase = tls ? PHASE_GREETING : enter_proxy(connection);
+    if (!tls)
+        return connection->phase == PHASE_PROXY;
+    SSL *ssl = interceptor_greet(connection->lobby->interceptor, &connection->local);
+    return stream_start_tls(connection->stream, ssl, SLICE(""));
+}
+
+void lobby_admit(struct lobby *lobby, const struct arrival *arrival)
 {
     /* A stranger never has an exchange under way: any request of its was refused on the spot. */
     if (lobby->stranger_count >= lobby->strangers_max)
@@ -288,18 +310,16 @@ void lobby_admit(struct lobby *lobby, int fd, const struct endpoint *peer)
 
     struct connection *connection = malloc(sizeof *connection);
     if (!connection) {
-        close(fd);
+        close(arrival->fd);
         return;
     }
-    *connection = (struct connection){.lobby = lobby, .client = {.peer = *peer}};
+    *connection = (struct connection){
+        .lobby = lobby, .client = {.peer = arrival->peer}, .local = arrival->local};
     task_init(&connection->task, lobby->keeper->loop, run);
     task_init(&connection->deadline, lobby->keeper->loop, on_deadline);
     enlist(connection, true);
-    connection->stream = stream_new(fd, &connection->task);
-    if (connection->stream)
-        connection->http1 =
-            http1_new(HTTP_CLIENT, connection->stream, SLICE(""), &connection->task);
-    if (connection->http1)
+    connection->stream = stream_new(arrival->fd, &connection->task);
+    if (connection->stream && begin(connection, arrival->tls))
         task_wake(&connection->task);
     else
         connection_free(connection);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proxy/server/interceptor.h"
+#include "proxy/server/listener.h"
 #include "proxy/server/reloader.h"
 
 struct connection;
@@ -24,7 +25,7 @@ struct lobby {
 
 void lobby_init(struct lobby *lobby);
 /* Takes the socket. If there are too many strangers, the oldest makes way. */
-void lobby_admit(struct lobby *lobby, int fd, const struct endpoint *peer);
+void lobby_admit(struct lobby *lobby, const struct arrival *arrival);
 /* Lets the requests go on that waited for a newer policy. */
 void lobby_policy_changed(struct lobby *lobby);
 /* Closes each connection as soon as it has no exchange. */

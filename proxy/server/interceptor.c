@@ -7,6 +7,7 @@
 struct interceptor {
     struct ca_signer *signer;
     SSL_CTX *context;
+    SSL_CTX *listener_context;
 };
 
 /* A client that names another host gets a certificate for it, so that it can read its refusal. */
@@ -37,17 +38,40 @@ static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char
     return result == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
-static bool set_up_tls(struct interceptor *interceptor)
+/* A client that came by an address names nothing (RFC 6066 section 3), so the socket must say. */
+static int choose_own_certificate(SSL *ssl, void *context)
 {
-    SSL_CTX *context = interceptor->context = tls_context_new(TLS_server_method());
+    const struct interceptor *interceptor = context;
+    struct host host;
+    if (!host_parse(slice_of(SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name)), &host))
+        ip_format(SSL_get_app_data(ssl), host.name);
+    return ca_signer_use(interceptor->signer, host.name, time(NULL), ssl);
+}
+
+static SSL_CTX *new_context(struct interceptor *interceptor, int (*choose)(SSL *, void *))
+{
+    SSL_CTX *context = tls_context_new(TLS_server_method());
     if (!context)
-        return false;
+        return NULL;
     /* No resumption: it would skip the check of the name, and tickets make boto3 hang on Expect. */
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_options(context, SSL_OP_NO_TICKET | SSL_OP_CIPHER_SERVER_PREFERENCE);
-    SSL_CTX_set_cert_cb(context, choose_certificate, interceptor);
-    SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
-    return SSL_CTX_set_num_tickets(context, 0);
+    SSL_CTX_set_cert_cb(context, choose, interceptor);
+    if (SSL_CTX_set_num_tickets(context, 0))
+        return context;
+    SSL_CTX_free(context);
+    return NULL;
+}
+
+/* A listener negotiates no protocol, which means HTTP/1. */
+static bool set_up_tls(struct interceptor *interceptor)
+{
+    interceptor->context = new_context(interceptor, choose_certificate);
+    interceptor->listener_context = new_context(interceptor, choose_own_certificate);
+    if (!interceptor->context || !interceptor->listener_context)
+        return false;
+    SSL_CTX_set_alpn_select_cb(interceptor->context, choose_protocol, NULL);
+    return true;
 }
 
 struct interceptor *interceptor_new(struct ca_signer *signer, struct error *error)
@@ -68,17 +92,28 @@ void interceptor_free(struct interceptor **interceptor)
     if (!self)
         return;
     SSL_CTX_free(self->context);
+    SSL_CTX_free(self->listener_context);
     free(self);
     *interceptor = NULL;
 }
 
-SSL *interceptor_accept(struct interceptor *interceptor, struct tunnel *tunnel)
+static SSL *new_server(SSL_CTX *context, void *data)
 {
-    SSL *ssl = SSL_new(interceptor->context);
-    if (!ssl || !SSL_set_app_data(ssl, tunnel)) {
+    SSL *ssl = SSL_new(context);
+    if (!ssl || !SSL_set_app_data(ssl, data)) {
         SSL_free(ssl);
         return NULL;
     }
     SSL_set_accept_state(ssl);
     return ssl;
+}
+
+SSL *interceptor_accept(struct interceptor *interceptor, struct tunnel *tunnel)
+{
+    return new_server(interceptor->context, tunnel);
+}
+
+SSL *interceptor_greet(struct interceptor *interceptor, struct ip *local)
+{
+    return new_server(interceptor->listener_context, local);
 }

@@ -1,4 +1,4 @@
-/* The TLS server that clients meet inside a tunnel. Threads share it. */
+/* The TLS server that clients meet inside a tunnel, and on a TLS listener. Threads share it. */
 #pragma once
 
 #include "ca/signer.h"
@@ -13,3 +13,5 @@ void interceptor_free(struct interceptor **interceptor);
 
 /* The handshake fills in the tunnel's `sni_differs`. NULL without memory. */
 MUST_CHECK SSL *interceptor_accept(struct interceptor *interceptor, struct tunnel *tunnel);
+/* For a client of a TLS listener, who came to `local`. That must outlive the handshake. */
+MUST_CHECK SSL *interceptor_greet(struct interceptor *interceptor, struct ip *local);

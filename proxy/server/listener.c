@@ -15,6 +15,7 @@ struct listener {
     struct event event;
     struct task *owner;
     struct task resume;
+    bool tls;
     bool ready;
 };
 
@@ -48,7 +49,8 @@ static bool bind_and_listen(int fd, struct endpoint *address)
            endpoint_from_socket((struct sockaddr *)&raw, address);
 }
 
-struct listener *listener_open(struct endpoint *address, struct task *owner, struct error *error)
+struct listener *listener_open(struct endpoint *address, bool tls, struct task *owner,
+                               struct error *error)
 {
     char text[AUTHORITY_TEXT_SIZE];
     endpoint_format(address, text);
@@ -62,7 +64,7 @@ struct listener *listener_open(struct endpoint *address, struct task *owner, str
             close(fd);
         return NULL;
     }
-    *listener = (struct listener){.fd = fd, .owner = owner};
+    *listener = (struct listener){.fd = fd, .owner = owner, .tls = tls};
     event_assign(&listener->event, loop_base(owner->loop), fd, EV_READ | EV_PERSIST, on_ready,
                  listener);
     task_init(&listener->resume, owner->loop, resume);
@@ -81,15 +83,28 @@ void listener_close(struct listener **listener)
     *listener = NULL;
 }
 
-int listener_accept(struct listener *listener, struct endpoint *peer)
+static bool find_local(struct arrival *arrival)
+{
+    struct sockaddr_storage raw = {0};
+    struct endpoint local;
+    if (getsockname(arrival->fd, (struct sockaddr *)&raw, &(socklen_t){sizeof raw}) != 0 ||
+        !endpoint_from_socket((struct sockaddr *)&raw, &local))
+        return false;
+    arrival->local = local.ip;
+    return true;
+}
+
+bool listener_accept(struct listener *listener, struct arrival *arrival)
 {
     if (!listener->ready)
-        return -1;
+        return false;
     struct sockaddr_storage raw = {0};
     socklen_t size = sizeof raw;
     int fd = accept4(listener->fd, (struct sockaddr *)&raw, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (fd >= 0 && endpoint_from_socket((struct sockaddr *)&raw, peer))
-        return fd;
+    *arrival = (struct arrival){.fd = fd, .tls = listener->tls};
+    if (fd >= 0 && endpoint_from_socket((struct sockaddr *)&raw, &arrival->peer) &&
+        (!arrival->tls || find_local(arrival)))
+        return true;
 
     listener->ready = false;
     if (fd >= 0) {
@@ -99,5 +114,5 @@ int listener_accept(struct listener *listener, struct endpoint *peer)
         event_del(&listener->event);
         task_wake_after(&listener->resume, BACK_OFF_MS);
     }
-    return -1;
+    return false;
 }

@@ -39,9 +39,9 @@ struct server {
 
 static void accept_clients(struct server *server, struct listener *listener)
 {
-    struct endpoint peer;
-    for (int i = 0, fd; i < ACCEPTS_PER_TURN && (fd = listener_accept(listener, &peer)) >= 0; i++)
-        worker_hand_over(server->workers[server->next_worker++ % server->worker_count], fd, &peer);
+    struct arrival arrival;
+    for (int i = 0; i < ACCEPTS_PER_TURN && listener_accept(listener, &arrival); i++)
+        worker_hand_over(server->workers[server->next_worker++ % server->worker_count], &arrival);
 }
 
 static void supervise(struct task *task)
@@ -104,7 +104,9 @@ static bool catch_signals(struct server *server, struct error *error)
 static bool open_listeners(struct server *server, struct error *error)
 {
     for (size_t i = 0; i < server->options->listener_count; i++) {
-        server->listeners[i] = listener_open(&server->options->listeners[i], &server->task, error);
+        server->listeners[i] =
+            listener_open(&server->options->listeners[i], i >= server->options->plain_count,
+                          &server->task, error);
         if (!server->listeners[i])
             return false;
     }
@@ -116,6 +118,7 @@ static bool set_up_dialler(struct dialler *dialler, const struct server_options 
 {
     dialler->routes = (struct routes){options->redirects, options->redirect_count,
                                       options->listeners, options->listener_count};
+    dialler->parent = options->parent;
     dialler->trust = trust_new(error);
     if (!dialler->trust)
         return false;
@@ -127,6 +130,19 @@ static bool set_up_dialler(struct dialler *dialler, const struct server_options 
     return dialler->resolver || error_set(error, "out of memory");
 }
 
+static bool check_parent_secret(const struct parent *parent, const struct home *home,
+                                struct error *error)
+{
+    if (!parent->secret_name)
+        return true;
+    SCOPED(snapshot_release) struct snapshot *policy = snapshot_load(home, error);
+    if (!policy)
+        return false;
+    const struct secret *login = NULL;
+    const char *problem = parent_find_login(parent, policy, &login);
+    return !problem || error_set(error, "%s; see 'coatcheck serve --help'", problem);
+}
+
 static bool set_up_services(struct server *server, struct home *home, struct error *error)
 {
     struct services *services = &server->services;
@@ -136,7 +152,8 @@ static bool set_up_services(struct server *server, struct home *home, struct err
     if (!services->accounts || !services->signer)
         return error_set(error, "out of memory");
     server->interceptor = interceptor_new(services->signer, error);
-    if (!server->interceptor || !set_up_dialler(&services->dialler, server->options, error))
+    if (!server->interceptor || !set_up_dialler(&services->dialler, server->options, error) ||
+        !check_parent_secret(&server->options->parent, home, error))
         return false;
     services->audit = audit_open(home, error);
     server->reloader = services->audit ? reloader_new(home, services->signer, error) : NULL;

@@ -1,6 +1,7 @@
 /* The running proxy: listeners on the calling thread, and the workers that they feed. */
 #pragma once
 
+#include "proxy/origin/parent.h"
 #include "proxy/origin/route.h"
 #include "proxy/store/home.h"
 
@@ -13,10 +14,12 @@ enum {
 struct server_options {
     struct endpoint listeners[SERVER_LISTENERS_MAX];
     size_t listener_count;
+    size_t plain_count; /* the listeners after these speak TLS */
     const char *upstream_cas[SERVER_UPSTREAM_CAS_MAX];
     size_t upstream_ca_count;
     struct redirect *redirects;
     size_t redirect_count;
+    struct parent parent;
     size_t workers; /* 0: one for each processor */
     int64_t silence_ms;
     int64_t drain_ms;

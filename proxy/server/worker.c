@@ -15,11 +15,6 @@ enum order {
     ORDER_STOP
 };
 
-struct arrival {
-    int fd;
-    struct endpoint peer;
-};
-
 struct worker {
     struct loop *loop;
     struct task task;
@@ -52,7 +47,7 @@ static void obey(struct task *task)
     struct worker *worker = CONTAINER_OF(task, struct worker, task);
     enum order order = worker->order;
     for (struct arrival arrival; next_arrival(worker, &arrival);)
-        lobby_admit(&worker->lobby, arrival.fd, &arrival.peer);
+        lobby_admit(&worker->lobby, &arrival);
     if (order == ORDER_DRAIN && !worker->lobby.draining)
         lobby_drain(&worker->lobby);
     if (order == ORDER_STOP || (order == ORDER_DRAIN && lobby_is_empty(&worker->lobby)))
@@ -135,13 +130,12 @@ void worker_free(struct worker **worker)
     *worker = NULL;
 }
 
-void worker_hand_over(struct worker *worker, int fd, const struct endpoint *peer)
+void worker_hand_over(struct worker *worker, const struct arrival *arrival)
 {
-    const struct arrival arrival = {fd, *peer};
     pthread_mutex_lock(&worker->lock);
-    buffer_append(&worker->inbox, (struct slice){(const char *)&arrival, sizeof arrival});
+    buffer_append(&worker->inbox, (struct slice){(const char *)arrival, sizeof *arrival});
     if (worker->inbox.failed)
-        close(fd);
+        close(arrival->fd);
     worker->inbox.failed = false;
     pthread_mutex_unlock(&worker->lock);
     task_post(&worker->task);

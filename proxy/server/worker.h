@@ -19,7 +19,7 @@ MUST_CHECK struct worker *worker_start(const struct worker_setup *setup, struct 
 void worker_free(struct worker **worker);
 
 /* These are for the supervisor's thread. */
-void worker_hand_over(struct worker *worker, int fd, const struct endpoint *peer);
+void worker_hand_over(struct worker *worker, const struct arrival *arrival);
 /* The worker stops once its exchanges have ended. */
 void worker_drain(struct worker *worker);
 bool worker_has_stopped(const struct worker *worker);

@@ -1,0 +1,244 @@
+/* `connect`: a tunnel on stdin and stdout. It runs on the agent's computer, and has no home. */
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "proxy/base/text.h"
+#include "proxy/cli/commands.h"
+#include "proxy/cli/connect_line.h"
+#include "proxy/origin/parent.h"
+#include "tokenizer/base/encode.h"
+
+enum {
+    REFUSAL_LINES_MAX = 8
+};
+
+struct passage {
+    struct line line;
+    struct buffer received;
+    enum io input; /* from the proxy: IO_WAIT until it ends */
+    struct host host;
+    uint16_t port;
+    struct error *error;
+};
+
+static void passage_release(struct passage *passage)
+{
+    line_close(&passage->line);
+    buffer_release(&passage->received);
+}
+
+static bool read_target(struct call *call, struct passage *passage)
+{
+    struct slice host = slice_of(call->operands[0]);
+    struct ip ip; /* ssh gives an IPv6 address without brackets. */
+    passage->host.is_ip = ip_parse(host, &ip);
+    if (passage->host.is_ip)
+        ip_format(&ip, passage->host.name);
+    else if (!host_parse(host, &passage->host))
+        return call_misuse(call, "HOST must be a name or an IP address, with no port");
+    uint64_t port = 0;
+    if (!slice_to_number(slice_of(call->operands[1]), UINT16_MAX, &port) || !port)
+        return call_misuse(call, "PORT must be a number from 1 to 65535");
+    passage->port = (uint16_t)port;
+    return true;
+}
+
+/* No error quotes the URL, which holds the agent's key. */
+static bool read_proxy(struct destination *proxy, struct secret **login, struct error *error)
+{
+    struct slice url = slice_of(getenv("https_proxy"));
+    if (!url.length)
+        url = slice_of(getenv("HTTPS_PROXY"));
+    if (!url.length)
+        return error_set(error, "https_proxy is not set; 'coatcheck env' gives it");
+
+    size_t start = slice_find(url, SLICE("://"));
+    start = start < url.length ? start + strlen("://") : 0;
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(SECRET_LENGTH_MAX);
+    struct slice rest = slice_drop(url, start);
+    if (slice_contains(rest, SLICE("@"))) {
+        percent_decode(&text, slice_cut(&rest, '@'));
+        *login = text.failed ? NULL : secret_new(buffer_view(&text));
+        if (!*login)
+            return error_set(error, "the credentials in https_proxy are too long");
+        buffer_clear(&text);
+    }
+    buffer_append(&text, slice_take(url, start));
+    buffer_append(&text, rest);
+    return (!text.failed && parent_parse_url(buffer_view(&text), proxy)) ||
+           error_set(error, "https_proxy is not a URL like http://AGENT:KEY@HOST:PORT");
+}
+
+static bool receive_more(struct passage *passage)
+{
+    if (passage->input != IO_WAIT || !line_await(&passage->line))
+        return false;
+    passage->input = line_receive(&passage->line, &passage->received);
+    return true;
+}
+
+/* `name` is in lower case, with its colon. */
+static struct slice field_value(struct slice head, struct slice name)
+{
+    while (head.length) {
+        struct slice line = slice_cut(&head, '\n');
+        line = slice_drop(slice_starts_with_nocase(line, name) ? line : SLICE(""), name.length);
+        if (line.length)
+            return slice_trim(slice_cut(&line, '\r'));
+    }
+    return SLICE("");
+}
+
+/* What was received begins with the whole head of a refusal. Returns false. */
+static bool report_refusal(struct passage *passage)
+{
+    struct parent_answer answer = {0};
+    uint64_t length = 0;
+    while (parent_read_answer(buffer_view(&passage->received), &answer) == IO_OK &&
+           slice_to_number(field_value(answer.head, SLICE("content-length:")), PARENT_ANSWER_MAX,
+                           &length) &&
+           answer.rest.length < length && receive_more(passage))
+        continue;
+
+    struct slice status = slice_drop(answer.head, strlen("HTTP/1.1 "));
+    status = slice_cut(&status, '\n');
+    status = slice_cut(&status, '\r');
+    text_notice("the proxy refused: %.*s", SLICE_ARGS(status));
+    struct slice body = slice_take(answer.rest, length);
+    for (int i = 0; i < REFUSAL_LINES_MAX && body.length; i++) {
+        struct slice line = slice_cut(&body, '\n');
+        if (line.length)
+            text_notice("%.*s", SLICE_ARGS(line));
+    }
+    return false;
+}
+
+static bool open_tunnel(struct passage *passage, const struct secret *login)
+{
+    SCOPED(buffer_release) struct buffer request = BUFFER_UP_TO(LINE_BLOCK);
+    parent_append_connect(&request, &passage->host, passage->port, login);
+    if (request.failed || !line_queue(&passage->line, buffer_view(&request)))
+        return error_set(passage->error, "out of memory");
+
+    struct parent_answer answer;
+    enum io state = IO_WAIT;
+    while (state == IO_WAIT && receive_more(passage))
+        state = parent_read_answer(buffer_view(&passage->received), &answer);
+    if (state != IO_OK)
+        return error_set(passage->error, "the proxy gave no HTTP answer; is https_proxy right?");
+    if (answer.status >= 300)
+        return report_refusal(passage);
+    buffer_drain(&passage->received, buffer_length(&passage->received) - answer.rest.length);
+    return true;
+}
+
+/* Without a tunnel rule, coatcheck accepts the CONNECT and refuses what is said within it. */
+static bool is_refused_within(struct passage *passage)
+{
+    struct parent_answer answer;
+    if (parent_read_answer(buffer_view(&passage->received), &answer) != IO_OK)
+        return false;
+    struct slice reason = field_value(answer.head, SLICE("coatcheck-reason:"));
+    if (!reason.length)
+        return false;
+    bool not_http = slice_equal(reason, slice_of(reason_name(REASON_BAD_REQUEST)));
+    (void)report_refusal(passage);
+    char authority[AUTHORITY_TEXT_SIZE];
+    authority_format(&passage->host, passage->port, authority);
+    if (not_http)
+        text_notice("what is not HTTP needs a rule: coatcheck allow %s --tunnel", authority);
+    return true;
+}
+
+static bool deliver(struct passage *passage)
+{
+    for (struct slice bytes; (bytes = buffer_view(&passage->received)).length;) {
+        ssize_t size = write(STDOUT_FILENO, bytes.data, bytes.length);
+        if (size >= 0)
+            buffer_drain(&passage->received, (size_t)size);
+        else if (errno == EAGAIN)
+            (void)poll(&(struct pollfd){STDOUT_FILENO, POLLOUT, 0}, 1, -1);
+        else if (errno != EINTR)
+            return error_set_errno(passage->error, "cannot write to stdout");
+    }
+    return true;
+}
+
+/* IO_CLOSED at the end of stdin. */
+static enum io take_stdin(struct passage *passage)
+{
+    char block[LINE_BLOCK];
+    ssize_t size = read(STDIN_FILENO, block, sizeof block);
+    if (size == 0) {
+        line_queue_end(&passage->line);
+        return IO_CLOSED;
+    }
+    if (size > 0 ? line_queue(&passage->line, (struct slice){block, (size_t)size})
+                 : errno == EAGAIN || errno == EINTR)
+        return IO_WAIT;
+    error_set_errno(passage->error, "cannot pass stdin on");
+    return IO_FAILED;
+}
+
+/* The end of stdin closes only our direction. The far end's close ends it all. */
+static bool relay(struct passage *passage)
+{
+    struct line *line = &passage->line;
+    enum io source = IO_WAIT;
+    for (bool first = true; source != IO_FAILED;) {
+        if (first && is_refused_within(passage))
+            return false;
+        first = first && !buffer_length(&passage->received);
+        if (!deliver(passage))
+            return false;
+        if (passage->input != IO_WAIT)
+            return passage->input == IO_CLOSED || error_set(passage->error, "the tunnel was cut");
+        if (!line_send(line)) { /* What the far end said last is still to be read. */
+            buffer_clear(&line->wire_out);
+            source = IO_CLOSED;
+        }
+        bool unsent = buffer_length(&line->wire_out) > 0;
+        if (source == IO_CLOSED && !unsent)
+            (void)shutdown(line->fd, SHUT_WR);
+
+        struct pollfd wanted[] = {{line->fd, unsent ? POLLIN | POLLOUT : POLLIN, 0},
+                                  {source == IO_WAIT && !unsent ? STDIN_FILENO : -1, POLLIN, 0}};
+        if (poll(wanted, COUNT_OF(wanted), -1) < 0 && errno != EINTR)
+            return error_set_errno(passage->error, "cannot wait");
+        if (wanted[0].revents & ~POLLOUT)
+            passage->input = line_receive(line, &passage->received);
+        if (wanted[1].revents)
+            source = take_stdin(passage);
+    }
+    return false;
+}
+
+static bool run_connect(struct call *call)
+{
+    SCOPED(passage_release)
+    struct passage passage = {
+        .line = LINE_CLOSED,
+        .received = BUFFER_UP_TO(2 * (size_t)PARENT_ANSWER_MAX + LINE_RECEIVE_MAX),
+        .input = IO_WAIT,
+        .error = &call->error,
+    };
+    struct destination proxy;
+    SCOPED(secret_free) struct secret *login = NULL;
+    return read_target(call, &passage) && read_proxy(&proxy, &login, &call->error) &&
+           line_open(&passage.line, &proxy, &call->error) && open_tunnel(&passage, login) &&
+           relay(&passage);
+}
+
+const struct command connect_command = {
+    .name = "connect",
+    .operands = "HOST PORT",
+    .summary = "Join stdin and stdout to a host through the proxy, as for ssh",
+    .details = "It runs on the agent's computer, needs no home, and finds the proxy in\n"
+               "$https_proxy. What is not HTTP needs a rule: allow HOST:PORT --tunnel.\n"
+               "In ssh's configuration: ProxyCommand coatcheck connect %h %p",
+    .example = "coatcheck connect git.example.com 22",
+    .run = run_connect,
+};
