@@ -54,23 +54,29 @@ static bool are_equal(const struct ca_root *a, const struct ca_root *b)
     return equal;
 }
 
+static bool tenure_prepare(struct tenure *tenure)
+{
+    const struct ca_root *successor = ca_root_successor(tenure->root);
+    tenure->leaves = ca_leaves_new(tenure->root);
+    tenure->successor_leaves = successor ? ca_leaves_new(successor) : NULL;
+    return tenure->leaves && (!successor || tenure->successor_leaves);
+}
+
 bool ca_signer_replace(struct ca_signer *signer, struct ca_root **root)
 {
-    __attribute__((cleanup(tenure_release))) struct tenure spare = {.root = *root};
+    struct tenure fresh = {.root = *root};
     *root = NULL;
-    if (signer->tenure.root && are_equal(signer->tenure.root, spare.root))
-        return true;
-    const struct ca_root *successor = ca_root_successor(spare.root);
-    spare.leaves = ca_leaves_new(spare.root);
-    spare.successor_leaves = successor ? ca_leaves_new(successor) : NULL;
-    if (!spare.leaves || (successor && !spare.successor_leaves))
-        return false;
+    bool same = signer->tenure.root && are_equal(signer->tenure.root, fresh.root);
+    if (same || !tenure_prepare(&fresh)) {
+        tenure_release(&fresh);
+        return same;
+    }
 
     pthread_rwlock_wrlock(&signer->lock);
-    const struct tenure old = signer->tenure;
-    signer->tenure = spare;
+    struct tenure old = signer->tenure;
+    signer->tenure = fresh;
     pthread_rwlock_unlock(&signer->lock);
-    spare = old;
+    tenure_release(&old);
     return true;
 }
 

@@ -9,7 +9,8 @@ struct ca_signer;
 __attribute__((warn_unused_result)) struct ca_signer *ca_signer_new(void);
 void ca_signer_free(struct ca_signer **signer);
 
-/* Takes `*root`, even on failure. If it is the CA in use, the cached leaves stay. */
+/* Takes `*root`, even on failure. If it is the CA in use, the cached leaves stay.
+ * Only one thread may call this. */
 __attribute__((warn_unused_result)) bool ca_signer_replace(struct ca_signer *signer,
                                                            struct ca_root **root);
 

@@ -43,6 +43,8 @@ bool ca_files_read(const char *path, struct buffer *pem, struct error *error)
     if (!file_read(fd, name, &raw, error))
         return false;
 
+    if (!buffer_length(&raw) && !raw.failed)
+        return error_set(error, "%s is empty", name);
     size_t start = buffer_length(pem);
     append_clean(pem, buffer_view(&raw));
     if (raw.failed || pem->failed)

@@ -107,9 +107,12 @@ static bool report_refusal(struct passage *passage)
     status = slice_cut(&status, '\n');
     status = slice_cut(&status, '\r');
     text_notice("the proxy refused: %.*s", SLICE_ARGS(status));
+    const struct slice prefix = SLICE("coatcheck: ");
     struct slice body = slice_take(answer.rest, length);
     for (int i = 0; i < REFUSAL_LINES_MAX && body.length; i++) {
         struct slice line = slice_cut(&body, '\n');
+        if (slice_starts_with(line, prefix)) /* A notice begins so by itself. */
+            line = slice_drop(line, prefix.length);
         if (line.length)
             text_notice("%.*s", SLICE_ARGS(line));
     }

@@ -175,11 +175,6 @@ static bool read_duration(struct call *call, const struct cli_option *option, co
            call_blame(call, option);
 }
 
-static void options_release(struct server_options *options)
-{
-    free(options->redirects);
-}
-
 static bool announce(const struct server_options *options, struct error *error)
 {
     for (size_t i = 0; i < options->listener_count; i++) {
@@ -190,22 +185,27 @@ static bool announce(const struct server_options *options, struct error *error)
     return output_flush(error);
 }
 
-static bool serve(struct call *call)
+static bool serve_with(struct call *call, struct server_options *options)
 {
-    SCOPED(options_release) struct server_options options = {0};
-    if (!read_listeners(call, &options) || !read_origin_options(call, &options) ||
-        !read_parent(call, &options.parent) || !read_workers(call, &options) ||
-        !read_duration(call, &silence_option, DEFAULT_SILENCE, &options.silence_ms) ||
-        !read_duration(call, &drain_option, DEFAULT_DRAIN, &options.drain_ms))
-        return false;
-
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(server_free)
-    struct server *server = home ? server_start(home, &options, &call->error) : NULL;
-    if (!server || !announce(&options, &call->error))
+    struct server *server = home ? server_start(home, options, &call->error) : NULL;
+    if (!server || !announce(options, &call->error))
         return false;
     server_run(server);
     return true;
+}
+
+static bool serve(struct call *call)
+{
+    struct server_options options = {0};
+    bool served = read_listeners(call, &options) && read_origin_options(call, &options) &&
+                  read_parent(call, &options.parent) && read_workers(call, &options) &&
+                  read_duration(call, &silence_option, DEFAULT_SILENCE, &options.silence_ms) &&
+                  read_duration(call, &drain_option, DEFAULT_DRAIN, &options.drain_ms) &&
+                  serve_with(call, &options);
+    free(options.redirects);
+    return served;
 }
 
 const struct command serve_command = {

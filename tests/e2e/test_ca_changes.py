@@ -8,6 +8,7 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+
 from support import wait_for
 from support.pki import PEM, common_name
 
@@ -157,6 +158,7 @@ def test_wrong_files_are_explained(load, root):
         (both, ours.key_pem(b"password"), "is encrypted"),
         (both, ours.key_pem(b"password", legacy), "is encrypted"),
         (both, ours.key_pem() + root.key_pem(), "more than one"),
+        (both, "", "stdin is empty"),
         (both, both, "no private key"),
         (both[:-200], ours.key_pem(), "damaged"),
         (ours.pem, ours.key_pem(), "issuer is missing"),

@@ -3,6 +3,7 @@
 import os
 
 import pytest
+
 from support import random_text
 from support.cli import basic
 from support.client import Client

@@ -7,6 +7,7 @@ import ssl
 import threading
 
 import pytest
+
 from support import PATIENCE, wait_for
 from support.cli import BINARY
 from support.client import Client
@@ -115,6 +116,7 @@ def test_connect_relays_with_half_close_and_no_home(cli, late_echo, start, schem
 def test_connect_prints_a_refusal_from_within(start, said, words):
     result = start("http").run(BINARY, "connect", "denied.test", 22, stdin=said, status=1)
     assert words in result.stderr
+    assert b"coatcheck: coatcheck" not in result.stderr
     assert result.stdout == b""
 
 
