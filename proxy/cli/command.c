@@ -158,7 +158,7 @@ static bool check_operands(struct call *call)
     size_t wanted = 0;
     for (; names.length; wanted++) {
         struct slice name = slice_cut(&names, ' ');
-        if (wanted == call->operand_count)
+        if (wanted == call->operand_count && name.data[0] != '[')
             return call_misuse(call, "missing %.*s", SLICE_ARGS(name));
     }
     if (call->operand_count > wanted && !takes_rest(call->command))

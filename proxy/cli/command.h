@@ -32,8 +32,10 @@ extern const struct cli_option home_option, help_option, json_option;
 struct call;
 
 struct command {
-    const char *name;     /* one word or two, as in "secret add" */
-    const char *operands; /* a word for each, or NULL; a last one ending in "..." takes the rest */
+    const char *name; /* one word or two, as in "secret add" */
+    /* A word for each, or NULL. A last one in brackets is optional, or with "..." takes the rest.
+     */
+    const char *operands;
     const char *summary;
     const char *details; /* lines of at most 80 columns, or NULL */
     const char *example;

@@ -9,6 +9,7 @@ const struct command *const commands[] = {
     &secret_edit_command,
     &secret_rotate_command,
     &secret_rm_command,
+    &secret_import_command,
     &agent_add_command,
     &agent_list_command,
     &agent_show_command,

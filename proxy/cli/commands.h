@@ -13,6 +13,7 @@ extern const struct command secret_show_command;
 extern const struct command secret_edit_command;
 extern const struct command secret_rotate_command;
 extern const struct command secret_rm_command;
+extern const struct command secret_import_command;
 extern const struct command agent_add_command;
 extern const struct command agent_list_command;
 extern const struct command agent_show_command;

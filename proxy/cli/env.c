@@ -34,6 +34,37 @@ static const struct cli_option dir_option = {
     .value = "DIR",
     .help = "Where the certificates go; under $XDG_CACHE_HOME",
 };
+static const struct cli_option format_option = {
+    .name = "format",
+    .value = "FORMAT",
+    .help = "shell (the default), dotenv, docker or json",
+};
+
+enum format {
+    FORMAT_SHELL,
+    FORMAT_DOTENV,
+    FORMAT_DOCKER,
+    FORMAT_JSON,
+};
+
+static bool read_format(struct call *call, enum format *format)
+{
+    static const char *const names[] = {"shell", "dotenv", "docker", "json"};
+    const char *given = call_value(call, &format_option);
+    bool json = call_switch(call, &json_option, false);
+    *format = json ? FORMAT_JSON : FORMAT_SHELL;
+    if (!given)
+        return true;
+    if (json)
+        return call_misuse(call, "give --json or --format, not both");
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (strcmp(given, names[i]) == 0) {
+            *format = (enum format)i;
+            return true;
+        }
+    }
+    return call_misuse(call, "--format must be shell, dotenv, docker or json");
+}
 
 static bool read_proxy(struct call *call, struct environment_plan *plan)
 {
@@ -135,19 +166,35 @@ static bool add_secrets(struct call *call, const struct home *home,
     return txn && logins_add(environment, &secrets, folder, &call->error);
 }
 
-static bool print_environment(struct call *call, const struct environment *environment)
+static bool print_json(struct call *call, const struct environment *environment)
 {
-    if (!call_switch(call, &json_option, false)) {
-        SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
-        environment_append_exports(&text, environment);
-        return output_text(&text, &call->error);
-    }
     SCOPED(json_release) struct json_writer json = JSON_WRITER_EMPTY;
     json_open(&json, NULL, '{');
     for (size_t i = 0; i < environment->count; i++)
         json_string(&json, environment->items[i].name, environment->items[i].value);
     json_close(&json, '}');
     return json_print(&json, &call->error);
+}
+
+static bool print_environment(struct call *call, const struct environment *environment,
+                              enum format format)
+{
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
+    switch (format) {
+    case FORMAT_SHELL:
+        environment_append_exports(&text, environment);
+        break;
+    case FORMAT_DOTENV:
+        if (!environment_append_dotenv(&text, environment, &call->error))
+            return false;
+        break;
+    case FORMAT_DOCKER:
+        environment_append_bare(&text, environment);
+        break;
+    case FORMAT_JSON:
+        return print_json(call, environment);
+    }
+    return output_text(&text, &call->error);
 }
 
 static bool load_agent(struct call *call, const struct home *home, struct agent_record *agent)
@@ -164,7 +211,8 @@ static bool run_env(struct call *call)
 {
     char folder[PATH_MAX];
     struct environment_plan plan = {.agent = call->operands[0], .trust_folder = folder};
-    if (!read_proxy(call, &plan))
+    enum format format = FORMAT_SHELL;
+    if (!read_proxy(call, &plan) || !read_format(call, &format))
         return false;
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(agent_record_release) struct agent_record agent = {0};
@@ -179,7 +227,7 @@ static bool run_env(struct call *call)
     SCOPED(environment_release) struct environment environment = {0};
     return environment_add_proxy(&environment, &plan, &call->error) &&
            add_secrets(call, home, &agent, folder, &environment) &&
-           print_environment(call, &environment);
+           print_environment(call, &environment, format);
 }
 
 const struct command env_command = {
@@ -189,6 +237,6 @@ const struct command env_command = {
     .details = "They name the proxy, with the agent's key; the certificates to trust, which are\n"
                "written into --dir; and the placeholder of each secret that it was granted.",
     .example = "eval \"$(coatcheck env builder)\"",
-    .options = OPTIONS(&proxy_option, &dir_option, &json_option),
+    .options = OPTIONS(&proxy_option, &dir_option, &format_option, &json_option),
     .run = run_env,
 };

@@ -50,15 +50,26 @@ void preset_announce(const struct secret_record *secret)
         text_notice("its holders may also reach %s", buffer_string(&text));
 }
 
-/* Each as the arguments of the `allow` that would make it. */
+/* As the arguments of the `allow` that would make it. */
+static void append_rule(struct buffer *out, const struct preset_rule *rule)
+{
+    buffer_append_text(out, rule->pattern);
+    append_list(out, " --method ", &rule->methods, ",");
+    buffer_append_text(out, rule->mask_leaks ? " --on-leak mask" : "");
+}
+
+void preset_announce_rule(const struct preset_rule *rule)
+{
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
+    append_rule(&text, rule);
+    text_notice("allowed %s", buffer_string(&text));
+}
+
 static bool word_rules(const struct preset *preset, struct text_list *lines, struct error *error)
 {
     for (size_t i = 0; i < preset->rule_count; i++) {
-        const struct preset_rule *rule = &preset->rules[i];
         SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(OUTPUT_MAX);
-        buffer_append_text(&line, rule->pattern);
-        append_list(&line, " --method ", &rule->methods, ",");
-        buffer_append_text(&line, rule->mask_leaks ? " --on-leak mask" : "");
+        append_rule(&line, &preset->rules[i]);
         const char *text = buffer_string(&line);
         if (line.failed || !text_list_append(lines, text))
             return error_set(error, "out of memory");

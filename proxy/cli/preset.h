@@ -12,3 +12,4 @@ MUST_CHECK const struct preset *preset_require(struct call *call, const struct s
 
 /* Says on stderr where a secret that was made from a preset may go. */
 void preset_announce(const struct secret_record *secret);
+void preset_announce_rule(const struct preset_rule *rule);

@@ -1,9 +1,12 @@
 /* `allow`, `deny`, `rule list` and `rule rm`. */
+#include "proxy/cli/rule.h"
+
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/property.h"
+#include "proxy/cli/rule_set.h"
 #include "proxy/cli/settings.h"
 #include "proxy/policy/pattern.h"
 #include "proxy/policy/rule_record.h"
@@ -60,9 +63,9 @@ static bool apply_add(struct call *call, struct store_txn *txn, struct change *c
     return rule_record_put(txn, rule, &call->error);
 }
 
-static bool read_rule(struct call *call, enum rule_action action, struct rule_record *rule)
+bool rule_read(struct call *call, enum rule_action action, const char *text,
+               struct rule_record *rule)
 {
-    const char *text = call->operands[0];
     struct pattern pattern;
     if (!pattern_parse(slice_of(text), action == RULE_ALLOW ? PATTERN_ALLOW : PATTERN_DENY,
                        &pattern, &call->error))
@@ -78,35 +81,40 @@ static bool read_rule(struct call *call, enum rule_action action, struct rule_re
            setting_apply_on_leak(call, &rule->mask_leaks);
 }
 
-static bool add_rule(struct call *call, enum rule_action action)
+bool rule_store(struct call *call, struct home *home, struct rule_record *rule)
 {
-    SCOPED(rule_record_release) struct rule_record rule = {0};
-    if (!read_rule(call, action, &rule))
-        return false;
-    SCOPED(home_close) struct home *home = call_open_home(call);
-    struct change change = {"add", "rule", rule.record.name, .apply = apply_add, .context = &rule};
-    if (!home || !change_make(call, home, &change))
+    struct change change = {"add", "rule", rule->record.name, .apply = apply_add, .context = rule};
+    if (!change_make(call, home, &change))
         return false;
     if (change.needless)
         text_notice("that rule is there already");
-    return output_line(rule.record.name, &call->error);
+    return output_line(rule->record.name, &call->error);
+}
+
+static bool add_rule(struct call *call, enum rule_action action)
+{
+    SCOPED(rule_record_release) struct rule_record rule = {0};
+    if (!rule_read(call, action, call->operands[0], &rule))
+        return false;
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    return home && rule_store(call, home, &rule);
 }
 
 static bool run_allow(struct call *call)
 {
-    return add_rule(call, RULE_ALLOW);
+    return rule_set_is_meant(call) ? rule_set_allow(call) : add_rule(call, RULE_ALLOW);
 }
 
 const struct command allow_command = {
     .name = "allow",
-    .operands = "PATTERN",
+    .operands = "[PATTERN]",
     .summary = "Let agents reach a destination, and print the rule's id",
     .details = "A PATTERN is [SCHEME://]HOST[:PORT][/PATH]. HOST may be *.example.com or *. In\n"
                "PATH, * stays within a segment and ** crosses them. With no scheme and no port,\n"
                "it covers HTTPS on 443 and HTTP on 80.",
     .example = "coatcheck allow 'docs.example.com/guide/**' --method GET",
-    .options = OPTIONS(&agent_option, &method_setting.replace, &private_option, &on_leak_option,
-                       &tunnel_option),
+    .options = OPTIONS(&rule_preset_option, &registry_option, &agent_option,
+                       &method_setting.replace, &private_option, &on_leak_option, &tunnel_option),
     .run = run_allow,
 };
 

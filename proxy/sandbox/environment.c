@@ -194,6 +194,32 @@ bool environment_is_reserved(const char *name)
     return false;
 }
 
+bool environment_append_dotenv(struct buffer *out, const struct environment *environment,
+                               struct error *error)
+{
+    for (size_t i = 0; i < environment->count; i++) {
+        const struct variable *variable = &environment->items[i];
+        buffer_printf(out, "%s=", variable->name);
+        if (!strchr(variable->value, '\''))
+            text_append_shell_word(out, slice_of(variable->value));
+        else if (!strpbrk(variable->value, "\"$`\\"))
+            buffer_printf(out, "\"%s\"", variable->value);
+        else
+            return error_set(error,
+                             "the value of %s has no quoting that all readers of .env files "
+                             "agree on; use a plainer --dir or placeholder, or another --format",
+                             variable->name);
+        buffer_append_byte(out, '\n');
+    }
+    return true;
+}
+
+void environment_append_bare(struct buffer *out, const struct environment *environment)
+{
+    for (size_t i = 0; i < environment->count; i++)
+        buffer_printf(out, "%s=%s\n", environment->items[i].name, environment->items[i].value);
+}
+
 void environment_append_exports(struct buffer *out, const struct environment *environment)
 {
     for (size_t i = 0; i < environment->count; i++) {

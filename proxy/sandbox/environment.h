@@ -42,5 +42,10 @@ void environment_release(struct environment *environment);
 /* Whether environment_add_proxy sets this variable, so that no secret can have it. */
 bool environment_is_reserved(const char *name);
 
+/* As a .env file, quoted where needed. An error for a value that its readers would disagree on. */
+MUST_CHECK bool environment_append_dotenv(struct buffer *out, const struct environment *environment,
+                                          struct error *error);
+/* For `docker run --env-file`, which takes quotes for a part of the value. */
+void environment_append_bare(struct buffer *out, const struct environment *environment);
 /* As `export` lines for a POSIX shell. */
 void environment_append_exports(struct buffer *out, const struct environment *environment);

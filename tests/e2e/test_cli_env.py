@@ -138,3 +138,22 @@ def test_a_real_secret_cannot_become_a_variables_name(cli, agent, name):
     assert (
         "holds a real secret" in cli("secret", "edit", name, "--env", token.value, status=1).stderr
     )
+
+
+def test_every_format_holds_the_same_variables(cli):
+    cli.add_secret("GITHUB_TOKEN")
+    cli("agent", "add", "builder", "--secret", "GITHUB_TOKEN")
+    wanted = cli.json("env", "builder")
+    script = "set -a\n" + cli("env", "builder", "--format", "dotenv").stdout + "env -0"
+    dump = subprocess.check_output(["sh", "-c", script], text=True, env={})
+    assert "export " not in script
+    assert wanted.items() <= dict(e.split("=", 1) for e in dump.split("\0") if e).items()
+    lines = cli("env", "builder", "--format", "docker").stdout.splitlines()
+    assert dict(line.split("=", 1) for line in lines) == wanted
+    assert "--format must be" in cli("env", "builder", "--format", "yaml", status=2).stderr
+
+
+def test_dotenv_refuses_a_value_that_readers_would_take_apart(cli, agent):
+    result = cli("env", "builder", "--format", "dotenv", "--dir", "it's $HOME", status=1)
+    assert "no quoting" in result.stderr
+    assert result.stdout == ""

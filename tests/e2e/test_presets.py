@@ -83,7 +83,8 @@ def test_wrong_usage_names_the_cause(cli, words, cause):
 
 
 @pytest.mark.parametrize(
-    "url", ["https://api.test/project.git", "git@api.test:project.git", "ssh://git@api.test/project.git"]
+    "url",
+    ["https://api.test/project.git", "git@api.test:project.git", "ssh://git@api.test/project.git"],
 )
 def test_git_clones_with_no_further_step(cli, tmp_path, origin, proxy, url):
     write_preset(cli, "forge", {"secret": {"hosts": ["forge.test"], "git_user": "git"}})
@@ -144,7 +145,9 @@ def test_a_companion_takes_its_own_tokens_and_never_the_secret(cli, origin, deni
     client = Client(proxy, cli.add_agent("builder", "--secret", "A"))
     assert reason_of(client, "https://denied.test/", "issued") == ""
     assert reason_of(client, "https://api.test/", "issued") == "foreign_credential"
-    assert reason_of(client, "https://denied.test/", secret.placeholder) == "placeholder_misdirected"
+    assert (
+        reason_of(client, "https://denied.test/", secret.placeholder) == "placeholder_misdirected"
+    )
     cli("secret", "edit", "A", "--remove-companion", "denied.test")
     assert reason_of(client, "https://denied.test/", "issued") == "host_not_allowed"
 

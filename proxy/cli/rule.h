@@ -1,0 +1,11 @@
+/* What `allow PATTERN` shares with `allow --preset` and `allow --registry-of`. */
+#pragma once
+
+#include "proxy/cli/command.h"
+#include "proxy/policy/rule_record.h"
+
+/* A new rule with the call's options. */
+MUST_CHECK bool rule_read(struct call *call, enum rule_action action, const char *text,
+                          struct rule_record *rule);
+/* Stores it unless it is there already, and prints its id. */
+MUST_CHECK bool rule_store(struct call *call, struct home *home, struct rule_record *rule);

@@ -1,0 +1,93 @@
+#include "proxy/cli/rule_set.h"
+
+#include "proxy/base/text.h"
+#include "proxy/cli/preset.h"
+#include "proxy/cli/rule.h"
+#include "proxy/cli/settings.h"
+#include "proxy/preset/registry.h"
+
+const struct cli_option rule_preset_option = {
+    .name = "preset",
+    .value = "NAME",
+    .help = "Add this preset's rules",
+};
+const struct cli_option registry_option = {
+    .name = "registry-of",
+    .value = "TOOL",
+    .help = "Allow fetching by " REGISTRY_TOOLS,
+};
+
+static bool allow_one(struct call *call, struct home *home, const struct preset_rule *wanted)
+{
+    SCOPED(rule_record_release) struct rule_record rule = {0};
+    if (!rule_read(call, RULE_ALLOW, wanted->pattern, &rule))
+        return false;
+    if (rule.tunnel)
+        return call_misuse(call, "--tunnel needs a PATTERN");
+    if (!call_has(call, &on_leak_option))
+        rule.mask_leaks = wanted->mask_leaks;
+    for (size_t i = 0; i < wanted->methods.count; i++) {
+        if (!setting_keep_text(&rule.methods, wanted->methods.items[i], &call->error))
+            return false;
+    }
+    if (!rule_store(call, home, &rule))
+        return false;
+    preset_announce_rule(&(struct preset_rule){rule.pattern, rule.methods, rule.mask_leaks});
+    return true;
+}
+
+static bool allow_preset(struct call *call, const char *name)
+{
+    SCOPED(shelf_release) struct shelf shelf = {0};
+    const struct preset *preset =
+        preset_load_shelf(call, &shelf) ? preset_require(call, &shelf, name) : NULL;
+    if (!preset)
+        return false;
+    if (!preset->rule_count)
+        return call_misuse(
+            call, "that preset is for secrets: 'coatcheck secret add NAME --preset %s'", name);
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    for (size_t i = 0; home && i < preset->rule_count; i++) {
+        if (!allow_one(call, home, &preset->rules[i]))
+            return false;
+    }
+    return home != NULL;
+}
+
+/* Every one of these tools fetches with GET, and publishes with PUT or POST. */
+static bool allow_registries(struct call *call, const char *name)
+{
+    const struct registry_tool *tool = registry_tool(name);
+    if (!tool)
+        return call_misuse(call, "--registry-of takes " REGISTRY_TOOLS);
+    SCOPED(text_list_clear) struct text_list origins = {0};
+    SCOPED(text_list_clear) struct text_list methods = {0};
+    if (!registry_find(tool, &origins, &call->error) ||
+        !setting_keep_text(&methods, "GET", &call->error))
+        return false;
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    for (size_t i = 0; home && i < origins.count; i++) {
+        if (!allow_one(call, home, &(struct preset_rule){origins.items[i], methods, false}))
+            return false;
+    }
+    return home != NULL;
+}
+
+bool rule_set_is_meant(const struct call *call)
+{
+    return !call->operand_count || call_has(call, &rule_preset_option) ||
+           call_has(call, &registry_option);
+}
+
+bool rule_set_allow(struct call *call)
+{
+    const char *preset = call_value(call, &rule_preset_option);
+    const char *tool = call_value(call, &registry_option);
+    if (!preset && !tool)
+        return call_misuse(call, "missing PATTERN, --preset or --registry-of");
+    if (call->operand_count || (preset && tool))
+        return call_misuse(call, "give only one of PATTERN, --preset and --registry-of");
+    if (call_has(call, &method_setting.replace))
+        return call_misuse(call, "--preset and --registry-of choose the methods: drop --method");
+    return preset ? allow_preset(call, preset) : allow_registries(call, tool);
+}

@@ -1,0 +1,152 @@
+#include "proxy/preset/suspicion.h"
+
+#include "tokenizer/base/ascii.h"
+
+enum {
+    RANDOM_LENGTH_MIN = 16,
+    /* Changes among digits, lower and upper case. Names of models and hosts have few in a word. */
+    RANDOM_CHANGES_MIN = 5,
+    OPAQUE_LENGTH_MIN = 32,
+    VALUE_GLIMPSE = 64,
+};
+
+static const char *const secret_words[] = {
+    "key",     "token",      "secret", "password", "passwd",        "pass",     "passphrase",
+    "pwd",     "pw",         "auth",   "pat",      "pin",           "dsn",      "salt",
+    "webhook", "credential", "cred",   "cookie",   "authorization", "mnemonic", NULL,
+};
+/* A name that ends so says where a secret is kept or used. */
+static const char *const place_words[] = {"path", "file", "dir", "url", "uri", "host", NULL};
+static const char *const switch_words[] = {"true", "false", "yes", "no", "on", "off", NULL};
+
+static bool is_among(struct slice word, const char *const *words)
+{
+    for (; *words; words++) {
+        if (slice_equal_nocase(word, slice_of(*words)))
+            return true;
+    }
+    return false;
+}
+
+static bool ends_in_one_of(struct slice word, const char *const *words)
+{
+    for (; word.length; word = slice_drop(word, 1)) {
+        if (is_among(word, words))
+            return true;
+    }
+    return false;
+}
+
+static bool is_word_byte(char c, const char *others)
+{
+    return ascii_is_alnum(c) || ascii_is_one_of(c, others);
+}
+
+/* The next run of letters, digits and `others`; empty at the end. */
+static struct slice next_word(struct slice *rest, const char *others)
+{
+    while (rest->length && !is_word_byte(rest->data[0], others))
+        *rest = slice_drop(*rest, 1);
+    size_t length = 0;
+    while (length < rest->length && is_word_byte(rest->data[length], others))
+        length++;
+    struct slice word = slice_take(*rest, length);
+    *rest = slice_drop(*rest, length);
+    return word;
+}
+
+static struct slice trim_end(struct slice word, const char *set)
+{
+    while (word.length && ascii_is_one_of(word.data[word.length - 1], set))
+        word.length--;
+    return word;
+}
+
+/* ${NAME}, which holds nothing itself. */
+static bool is_reference(struct slice value)
+{
+    struct slice rest = value;
+    return slice_starts_with(value, SLICE("${")) && slice_ends_with(value, SLICE("}")) &&
+           next_word(&rest, "_").length + 3 == value.length;
+}
+
+bool suspicion_of_setting(struct slice name, struct slice value)
+{
+    if (!value.length || is_among(value, switch_words) || is_reference(value) ||
+        (ends_in_one_of(name, place_words) && slice_contains(value, SLICE("/"))))
+        return false;
+    /* MAX_TOKENS and TOKEN_TTL are numbers, and so may DB_PASSWORD be. */
+    if (!trim_end(value, "0123456789").length)
+        return ends_in_one_of(trim_end(name, "0123456789_"), secret_words);
+    for (struct slice word; (word = next_word(&name, "")).length;) {
+        word = trim_end(word, "0123456789");
+        if (ends_in_one_of(word, secret_words) ||
+            ends_in_one_of(trim_end(word, "sS"), secret_words))
+            return true;
+    }
+    return false;
+}
+
+static int class_of(char c)
+{
+    return ascii_is_letter(c) + (ascii_lower(c) != c);
+}
+
+static bool is_random(struct slice word)
+{
+    size_t changes = 0;
+    for (size_t i = 1; i < word.length; i++)
+        changes += class_of(word.data[i]) != class_of(word.data[i - 1]);
+    return word.length >= OPAQUE_LENGTH_MIN ||
+           (word.length >= RANDOM_LENGTH_MIN && changes >= RANDOM_CHANGES_MIN);
+}
+
+static bool is_uuid(struct slice word)
+{
+    const struct slice shape = SLICE("xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx");
+    bool fits = word.length == shape.length;
+    for (size_t i = 0; fits && i < word.length; i++)
+        fits = shape.data[i] == '-' ? word.data[i] == '-' : ascii_hex_value(word.data[i]) >= 0;
+    return fits;
+}
+
+static bool has_word(struct slice text, const char *others, bool (*test)(struct slice word))
+{
+    for (struct slice word; (word = next_word(&text, others)).length;) {
+        if (test(word))
+            return true;
+    }
+    return false;
+}
+
+/* `user:password@`, with or without a scheme. */
+static bool has_password(struct slice word)
+{
+    struct slice before = slice_take(word, slice_find_byte(word, '@'));
+    size_t scheme = slice_find(before, SLICE("://"));
+    return before.length < word.length &&
+           slice_contains(slice_drop(before, scheme < before.length ? scheme + 3 : 0), SLICE(":"));
+}
+
+/* `password=x` in a connection string, a query or a comment, or `"password": x` in JSON. */
+static bool has_setting(struct slice text)
+{
+    for (struct slice name; (name = next_word(&text, "_-")).length;) {
+        struct slice rest = text;
+        while (rest.length && ascii_is_one_of(rest.data[0], " \t\\\"'"))
+            rest = slice_drop(rest, 1);
+        if (!rest.length || !ascii_is_one_of(rest.data[0], "=:"))
+            continue;
+        struct slice value = slice_trim(slice_take(slice_drop(rest, 1), VALUE_GLIMPSE));
+        if (suspicion_of_setting(name, value))
+            return true;
+    }
+    return false;
+}
+
+bool suspicion_of_text(struct slice text)
+{
+    return slice_contains(text, SLICE("PRIVATE KEY")) || has_word(text, "+", is_random) ||
+           has_word(text, "-", is_uuid) ||
+           has_word(text, "!#$%&()*+,-./:;<=>?@[]^_{|}~", has_password) || has_setting(text);
+}
