@@ -131,6 +131,16 @@ static bool print_answer(struct call *call, const struct answer *answer)
     return properties_show(call, &properties) && output_flush(&call->error) && !answer->reason;
 }
 
+static bool print_tunnel(struct call *call, const struct snapshot *snapshot,
+                         const struct question *question, const struct decision *decision)
+{
+    struct answer answer = {0};
+    explain(snapshot, question, decision, &answer);
+    if (!answer.reason)
+        answer.detail = "tunnelled: nothing in it is inspected, whatever the method or path";
+    return print_answer(call, &answer);
+}
+
 /* The checks come in the proxy's order. */
 static bool answer_question(struct call *call, const struct snapshot *snapshot,
                             const struct agent *agent, const struct question *question)
@@ -139,6 +149,11 @@ static bool answer_question(struct call *call, const struct snapshot *snapshot,
     if (record_is_expired(agent_record_of(agent)->expires_ms, now_ms))
         return print_answer(
             call, &(struct answer){REASON_AGENT_EXPIRED, .detail = "the agent has expired"});
+    /* Clients send CONNECT for HTTPS alone. */
+    struct decision decision;
+    if (question->destination.scheme == SCHEME_HTTPS &&
+        decide_tunnel(snapshot, agent, &question->destination, &decision))
+        return print_tunnel(call, snapshot, question, &decision);
     enum scan_result scanned = scan_question(snapshot, question);
     if (scanned == SCAN_FAILED)
         return error_set(&call->error, "out of memory");
@@ -158,7 +173,6 @@ static bool answer_question(struct call *call, const struct snapshot *snapshot,
         .destination = &question->destination,
         .message = {.target = buffer_view(&question->target)},
     };
-    struct decision decision;
     decide(snapshot, agent, &request, now_ms, &decision);
     SCOPED(answer_release) struct answer answer = {0};
     explain(snapshot, question, &decision, &answer);

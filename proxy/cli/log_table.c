@@ -96,6 +96,8 @@ static void add_request(struct buffer *row, const cJSON *record)
     if (!add_text(row, "", record, "method"))
         buffer_append_byte(row, '-');
     add_url(row, record);
+    if (cJSON_IsFalse(cJSON_GetObjectItemCaseSensitive(record, "inspected")))
+        buffer_append_text(row, "  [not inspected]");
     add_findings(row, record);
     add_folded(row, record);
 }

@@ -45,6 +45,14 @@ static void summarise(struct change *change, const struct rule_record *rule)
     properties_append_summary(&change->detail, &properties);
 }
 
+static void warn_if_closed(const struct rule_record *tunnel, const struct rule_record *deny)
+{
+    if (rule_record_closes_tunnel(deny, tunnel))
+        text_notice("warning: the tunnel to %s is refused wherever 'deny %s' applies, since it "
+                    "could not keep to that rule",
+                    tunnel->pattern, deny->pattern);
+}
+
 /* A rule that is there already lends its id, so that a script can be run again. */
 static bool apply_add(struct call *call, struct store_txn *txn, struct change *change)
 {
@@ -57,6 +65,10 @@ static bool apply_add(struct call *call, struct store_txn *txn, struct change *c
             change->needless = true;
             return record_set_text(&rule->record.name, rules.items[i].record.name, &call->error);
         }
+    }
+    for (size_t i = 0; i < rules.count; i++) {
+        warn_if_closed(rule, &rules.items[i]);
+        warn_if_closed(&rules.items[i], rule);
     }
     summarise(change, rule);
     change->only_narrows = rule->action == RULE_DENY;

@@ -26,7 +26,7 @@ static enum guard_status check_opening(struct tunnel_framer *self, struct buffer
 {
     struct slice opening = buffer_view(&self->opening);
     char sni[HELLO_NAME_SIZE];
-    enum io state = hello_starts(opening) ? hello_read_name(opening, sni) : IO_CLOSED;
+    enum io state = hello_read_name(opening, sni);
     if (state == IO_WAIT && opening.length < HELLO_MAX)
         return GUARD_BUSY;
     if (state != IO_CLOSED && (state != IO_OK || !names(sni, self->host)))
@@ -53,8 +53,9 @@ static enum guard_status move(struct framer *framer, struct slice *input, struct
 static enum guard_status reach_edge(struct framer *framer, enum guard_edge edge,
                                     struct buffer *output)
 {
-    (void)framer;
     (void)output;
+    if (edge == GUARD_END && buffer_length(&self_of(framer)->opening))
+        return framer_give_up(framer, "it ends within a TLS handshake");
     return edge == GUARD_END ? GUARD_DONE : GUARD_HUNGRY;
 }
 

@@ -149,10 +149,13 @@ void refusal_send(const struct refusal *refusal, const char *id, const struct ht
     reply_send(client, request, &reply);
 }
 
-static void close_websocket(struct slice explanation, struct channel *client)
+static void close_websocket(enum reason reason, struct slice explanation, struct channel *client)
 {
+    /* RFC 6455 section 7.4.1. Clients try again after the first, and not after the second. */
+    const struct slice internal_error = SLICE("\x03\xf3");
+    const struct slice policy_violation = SLICE("\x03\xf0");
     SCOPED(buffer_release) struct buffer payload = BUFFER_UP_TO(WEBSOCKET_CONTROL_MAX);
-    buffer_append(&payload, SLICE("\x03\xf0")); /* 1008, "policy violation" */
+    buffer_append(&payload, reason_status(reason) >= 500 ? internal_error : policy_violation);
     buffer_append(&payload,
                   slice_take(explanation, WEBSOCKET_CONTROL_MAX - buffer_length(&payload)));
     SCOPED(buffer_release)
@@ -170,7 +173,7 @@ void refusal_interrupt(const struct refusal *refusal, const char *id,
     SCOPED(buffer_release) struct buffer space = BUFFER_UP_TO(BODY_MAX);
     refusal_explain(refusal, id, &explanation);
     if (response && response->status == 101) {
-        close_websocket(buffer_view(&explanation), client);
+        close_websocket(refusal->reason, buffer_view(&explanation), client);
     } else if (response && response->version == HTTP_2 && response->body == HTTP_BODY_STREAMED &&
                grpc_is_body_of(response)) {
         struct field fields[2];

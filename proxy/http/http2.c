@@ -13,6 +13,8 @@ enum {
     CONNECTION_WINDOW = 64 * LANE_WINDOW,
     /* nghttp2 limits the resets that a peer sends, but not those that it provokes. */
     OFFENCES_MAX = 100,
+    /* Nor the frames that wait for a peer which asks for them and does not read. */
+    QUEUED_FRAMES_MAX = 4096,
     /* Our 64 KiB of fields can take a little more as HPACK. */
     SEND_BLOCK_MAX = 4 * HTTP_HEAD_MAX,
 };
@@ -297,6 +299,8 @@ static void send_frames(struct http2 *self)
         break_down(self, nghttp2_strerror((int)size));
     else if (stream_output_failed(self->stream))
         break_down(self, stream_problem(self->stream));
+    else if (nghttp2_session_get_outbound_queue_size(session) > QUEUED_FRAMES_MAX)
+        break_down(self, "the peer sends frames and does not read the answers");
     else if (!nghttp2_session_want_read(session) && !nghttp2_session_want_write(session))
         break_down(self, "the HTTP/2 connection was ended");
 }

@@ -22,7 +22,7 @@ struct http2_setup {
     enum scheme scheme;
     struct stream *stream; /* must outlive it */
     struct slice early;    /* what was read from the stream already */
-    struct task *keeper;   /* woken whenever http2_service has work */
+    struct task *keeper;   /* woken whenever there is something to receive or send */
     struct budget *budget; /* a client's; must outlive it */
 };
 

@@ -14,6 +14,26 @@ bool hello_starts(struct slice bytes)
     return bytes.data[0] == SSL3_RT_HANDSHAKE;
 }
 
+/*
+ * Many protocols open with a length, so one byte says little. A server may skip other records
+ * before the hello, or ignore its record's version, so either sign of TLS is enough.
+ */
+static enum io recognise(struct slice bytes)
+{
+    const char *record = bytes.data;
+    if (record[0] < SSL3_RT_CHANGE_CIPHER_SPEC || record[0] > SSL3_RT_APPLICATION_DATA)
+        return IO_CLOSED;
+    if (bytes.length < 2)
+        return IO_WAIT;
+    if (record[1] == SSL3_VERSION_MAJOR)
+        return hello_starts(bytes) ? IO_OK : IO_FAILED;
+    if (!hello_starts(bytes))
+        return IO_CLOSED;
+    if (bytes.length <= SSL3_RT_HEADER_LENGTH)
+        return IO_WAIT;
+    return record[SSL3_RT_HEADER_LENGTH] == SSL3_MT_CLIENT_HELLO ? IO_FAILED : IO_CLOSED;
+}
+
 /* OpenSSL calls this for every hello that it could parse, with a name or without. */
 static int take_name(SSL *ssl, int *alert, void *unused)
 {
@@ -36,9 +56,13 @@ static void make_context(void)
 
 enum io hello_read_name(struct slice bytes, char name[static HELLO_NAME_SIZE])
 {
+    name[0] = '\0';
+    enum io recognised = recognise(bytes);
+    if (recognised != IO_OK)
+        return recognised;
+
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, make_context);
-    name[0] = '\0';
     struct reading reading = {.name = name};
     SSL *ssl = context ? SSL_new(context) : NULL;
     if (!ssl || !SSL_set_app_data(ssl, &reading)) {

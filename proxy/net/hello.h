@@ -12,5 +12,8 @@ enum {
 /* Whether a stream that starts with these bytes, at least one, is TLS. */
 bool hello_starts(struct slice bytes);
 
-/* IO_WAIT if the ClientHello is not whole yet. After IO_OK, `name` is its SNI, or empty. */
+/*
+ * Of a stream's first bytes, at least one. IO_CLOSED if they are not TLS, and IO_WAIT if more are
+ * needed. After IO_OK, `name` is the ClientHello's SNI, or empty.
+ */
 MUST_CHECK enum io hello_read_name(struct slice bytes, char name[static HELLO_NAME_SIZE]);

@@ -133,3 +133,20 @@ void rule_records_release(struct rule_records *rules)
     record_release_all(&rule_record_type, (struct record_array){rules->items, rules->count});
     *rules = (struct rule_records){0};
 }
+
+bool rule_record_closes_tunnel(const struct rule_record *deny, const struct rule_record *tunnel)
+{
+    struct pattern denied;
+    struct pattern opened;
+    struct error ignored;
+    if (deny->action == RULE_ALLOW || !tunnel->tunnel ||
+        (deny->agent && tunnel->agent && strcmp(deny->agent, tunnel->agent) != 0) ||
+        !pattern_parse(slice_of(deny->pattern), PATTERN_DENY, &denied, &ignored) ||
+        !pattern_parse(slice_of(tunnel->pattern), PATTERN_ALLOW, &opened, &ignored))
+        return false;
+    const struct destination destination = {.scheme =
+                                                denied.has_scheme ? denied.scheme : SCHEME_HTTPS,
+                                            .host = opened.host,
+                                            .port = opened.port};
+    return pattern_covers(&denied, &destination);
+}

@@ -49,3 +49,6 @@ struct rule_records {
 MUST_CHECK bool rule_records_load(struct store_txn *txn, struct rule_records *rules,
                                   struct error *error);
 void rule_records_release(struct rule_records *rules);
+
+/* Whether the first is a deny that touches the second's tunnel, for some agent. */
+bool rule_record_closes_tunnel(const struct rule_record *deny, const struct rule_record *tunnel);

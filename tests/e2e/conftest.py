@@ -104,8 +104,10 @@ def make_origin(authority, routes):
     """make_origin(NAME) starts a scripted origin. Make it before the proxy that is to reach it."""
     origins = []
 
-    def make(name, tls=True, certificate=None, routed=True, address="127.0.0.1", port=0):
-        origin = Origin((certificate or authority.issue(name)) if tls else None, address, port)
+    def make(
+        name, tls=True, certificate=None, routed=True, address="127.0.0.1", port=0, kind=Origin
+    ):
+        origin = kind((certificate or authority.issue(name)) if tls else None, address, port)
         origins.append(origin)
         if routed:
             routes.append(f"{name}:{443 if tls else 80}:{origin.endpoint}")

@@ -82,6 +82,12 @@ class Origin:
                 self.connections.append(wire)
                 threading.Thread(target=self._serve, args=[wire], daemon=True).start()
 
+    def _converse(self, wire):
+        while wire.socket.fileno() >= 0:
+            request = wire.read_head()
+            self.requests.append(request)
+            self._script(request, wire)
+
     def _serve(self, wire):
         try:
             wire.socket.settimeout(None)
@@ -90,10 +96,7 @@ class Origin:
                 wire.read_to_end()
             if self._context:
                 wire.start_tls(self._context, server_side=True)
-            while wire.socket.fileno() >= 0:
-                request = wire.read_head()
-                self.requests.append(request)
-                self._script(request, wire)
+            self._converse(wire)
         except OSError:
             pass  # The proxy may end a connection at any time; tests judge by what arrived.
         except Exception:
