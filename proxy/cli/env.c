@@ -147,15 +147,13 @@ static bool add_secrets(struct call *call, const struct home *home,
                         const struct agent_record *agent, const char *folder,
                         struct environment *environment)
 {
-    SCOPED(secret_records_release)
-    struct secret_records secrets = {calloc(agent->secrets.count + 1, sizeof *secrets.items), 0};
-    if (!secrets.items)
-        return error_set(&call->error, "out of memory");
+    SCOPED(secret_records_release) struct secret_records secrets = {0};
     SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
-    for (size_t i = 0; txn && i < agent->secrets.count; i++) {
-        struct secret_record *secret = &secrets.items[secrets.count++];
-        if (!secret_record_get(txn, agent->secrets.items[i], secret, &call->error))
-            return false;
+    if (!txn || !secret_records_get(txn, &agent->secrets, &secrets, &call->error))
+        return false;
+    store_abort(&txn);
+    for (size_t i = 0; i < secrets.count; i++) {
+        const struct secret_record *secret = &secrets.items[i];
         if (secret->guard_only)
             continue;
         if (!environment_add_secret(environment, secret, &call->error))
@@ -163,7 +161,7 @@ static bool add_secrets(struct call *call, const struct home *home,
         if (record_is_expired(secret->expires_ms, clock_wall_ms()))
             text_notice("warning: the secret %s has expired", secret->record.name);
     }
-    return txn && logins_add(environment, &secrets, folder, &call->error);
+    return logins_add(environment, &secrets, folder, &call->error);
 }
 
 static bool print_json(struct call *call, const struct environment *environment)

@@ -1,5 +1,7 @@
 #include "proxy/policy/secret_record.h"
 
+#include <stdlib.h>
+
 #include "proxy/policy/agent_record.h"
 #include "proxy/policy/record_codec.h"
 #include "proxy/policy/secret_check.h"
@@ -129,6 +131,19 @@ bool secret_record_get(struct store_txn *txn, const char *name, struct secret_re
                        struct error *error)
 {
     return record_get(&secret_record_type, txn, name, &secret->record, error);
+}
+
+bool secret_records_get(struct store_txn *txn, const struct text_list *names,
+                        struct secret_records *secrets, struct error *error)
+{
+    *secrets = (struct secret_records){calloc(names->count + 1, sizeof *secrets->items), 0};
+    if (!secrets->items)
+        return error_set(error, "out of memory");
+    for (size_t i = 0; i < names->count; i++) {
+        if (!secret_record_get(txn, names->items[i], &secrets->items[secrets->count++], error))
+            return false;
+    }
+    return true;
 }
 
 bool secret_records_load(struct store_txn *txn, struct secret_records *secrets, struct error *error)

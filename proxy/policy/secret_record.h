@@ -51,12 +51,15 @@ MUST_CHECK bool secret_record_put(struct store_txn *txn, const struct master_key
 /* Also withdraws it from every agent. */
 MUST_CHECK bool secret_record_delete(struct store_txn *txn, const char *name, struct error *error);
 
-/* In order of name. */
 struct secret_records {
     struct secret_record *items;
     size_t count;
 };
 
+/* Those named, in that order. */
+MUST_CHECK bool secret_records_get(struct store_txn *txn, const struct text_list *names,
+                                   struct secret_records *secrets, struct error *error);
+/* All, in order of name. */
 MUST_CHECK bool secret_records_load(struct store_txn *txn, struct secret_records *secrets,
                                     struct error *error);
 void secret_records_release(struct secret_records *secrets);
