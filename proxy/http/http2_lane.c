@@ -5,6 +5,7 @@
 
 enum {
     OUTPUT_CREDIT = 64 * 1024,
+    OUTPUT_UNCHARGED = 16 * 1024,
     OUTPUT_MAX = 4 * 1024 * 1024,
     /* A client's lane counts for an exchange's own memory, which limits how many it can have. */
     LANE_CHARGE = 32 * 1024,
@@ -34,6 +35,26 @@ static void refund(struct lane *lane, size_t size)
     if (size)
         budget_return(lane->budget, size);
     lane->charged -= size;
+}
+
+/* False if the budget cannot bear that much output. A refusal always fits. */
+static bool charge_output(struct lane *lane, size_t length)
+{
+    size_t due = length > OUTPUT_UNCHARGED ? length - OUTPUT_UNCHARGED : 0;
+    if (due < lane->out.charged)
+        refund(lane, lane->out.charged - due);
+    else if (due > lane->out.charged && !charge(lane, due - lane->out.charged))
+        return false;
+    lane->out.charged = due;
+    return true;
+}
+
+static void drain_output(struct lane *lane, size_t size)
+{
+    buffer_drain(&lane->out.data, size);
+    (void)charge_output(lane, buffer_length(&lane->out.data));
+    if (!buffer_length(&lane->out.data))
+        buffer_release(&lane->out.data);
 }
 
 static void reset(struct lane *lane, uint32_t code)
@@ -134,13 +155,12 @@ static ssize_t provide_data(nghttp2_session *session, int32_t id, uint8_t *room,
     if (data.length)
         memcpy(room, data.data, data.length);
     bool had_credit = has_credit(&lane->channel);
-    buffer_drain(&lane->out.data, data.length);
+    drain_output(lane, data.length);
     if (!had_credit && has_credit(&lane->channel))
         wake_owner(lane);
     if (buffer_length(&lane->out.data))
         return (ssize_t)data.length;
 
-    buffer_release(&lane->out.data);
     if (lane->in.ended)
         wake_owner(lane); /* which may wait for nothing but this */
     if (lane->out.ended)
@@ -198,8 +218,10 @@ static void send_data(struct channel *channel, struct slice data)
     struct lane *lane = lane_of(channel);
     if (lane->closed)
         return;
-    buffer_append(&lane->out.data, data);
-    if (lane->out.data.failed)
+    bool affordable = charge_output(lane, buffer_length(&lane->out.data) + data.length);
+    if (affordable)
+        buffer_append(&lane->out.data, data);
+    if (!affordable || lane->out.data.failed)
         break_off(lane, FAULT_OVERLOADED, "out of memory");
     resume(lane);
 }
@@ -349,7 +371,7 @@ void lane_fail(struct lane *lane, enum channel_fault fault, const char *problem)
 void lane_close(struct lane *lane)
 {
     lane->closed = true;
-    buffer_release(&lane->out.data);
+    drain_output(lane, buffer_length(&lane->out.data));
     wake_owner(lane);
     /* A malformed request still gets its record; one that was merely withdrawn needs none. */
     bool malformed =

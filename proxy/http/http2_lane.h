@@ -52,6 +52,7 @@ struct lane {
     struct {
         struct buffer data;
         struct http_head *trailers;
+        size_t charged; /* the part of the lane's charge that is for `data` */
         bool begun, ended;
     } out;
 };

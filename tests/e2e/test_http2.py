@@ -6,6 +6,7 @@ import struct
 
 import pytest
 from h2.errors import ErrorCodes
+from h2.settings import SettingCodes
 from hpack import NeverIndexedHeaderTuple
 
 from support import wait_for
@@ -274,6 +275,26 @@ def test_answers_do_not_pile_up_for_a_client_that_reads_none(cli, origin, peer):
     with contextlib.suppress(OSError):
         peer.wire.send(b"".join(frame(HEADERS, 4, n, opening) for n in range(3, 20000, 2)))
     assert cli.record(method="GET")["reason"] == "client_gone"
+
+
+def test_unread_answers_count_toward_the_agent_s_memory(client, nginx):
+    """Each is whole, so its exchange has ended, and only its stream still holds it."""
+    (nginx.files / "small").write_bytes(bytes(64_000))
+
+    def first_failure():
+        for _ in range(15):  # When empty, so many streams would take half of the budget.
+            peer = Http2Client(client, "nginx.test")
+            peer.h2.update_settings({SettingCodes.INITIAL_WINDOW_SIZE: 0})
+            for _ in range(16):
+                batch = [peer.send("GET", "/files/small") for _ in range(16)]
+                for stream in batch:
+                    while not (stream.headers or stream.reset):
+                        peer.turn()
+                    if stream.reset or stream.outcome != OK:
+                        return stream.reset or stream.outcome
+        return None
+
+    assert first_failure() in (ErrorCodes.INTERNAL_ERROR, (503, "overloaded"))
 
 
 def test_a_stopping_proxy_says_goaway_and_finishes_its_streams(origin, proxy, peer):
