@@ -22,6 +22,11 @@ struct base64_state {
     bool after_break;
 };
 
+/* The latest 16 bytes of a zip entry, as two little-endian numbers. */
+struct recent {
+    uint64_t before, last;
+};
+
 struct container {
     enum container_kind kind;
     enum reader_phase phase;
@@ -35,6 +40,7 @@ struct container {
     void *decoder_state;
     bool draining, unsettled;
 
+    struct recent recent;
     struct delta delta;
     bool has_long_ids; /* a pack names objects by SHA-256 */
     struct base64_state base64;

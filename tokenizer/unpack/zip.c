@@ -20,7 +20,10 @@ enum {
 
     EXTRA_HEADER = 4,
     EXTRA_ZIP64 = 1,
-    DESCRIPTOR_SIZE_AT = 8,
+    /* Section 4.3.9: a checksum and two sizes, after a signature that may be missing. */
+    DESCRIPTOR_LENGTH = 12,
+    DESCRIPTOR_ZIP64_LENGTH = 20,
+    SIGNATURE_LENGTH = 4,
 };
 
 /* Section 4.5.3: in a local header the record has both sizes, the packed one second. */
@@ -64,32 +67,38 @@ static enum container_status read_header(struct container *container, struct dec
     return method == METHOD_STORED ? CONTAINER_MORE : CONTAINER_UNREADABLE;
 }
 
-/* How much of `text` surely precedes a data descriptor, whole or begun. */
-static size_t before_descriptor(struct slice text)
+static bool is_size(uint64_t size, uint64_t copied, uint64_t descriptor_length)
 {
-    const struct slice magic = SLICE("PK\7\10");
-    size_t at = slice_find(text, magic);
-    if (at < text.length)
-        return at;
-    at = text.length > magic.length ? text.length - magic.length : 0;
-    while (at < text.length && !slice_starts_with(magic, slice_drop(text, at)))
-        at++;
-    return at;
+    return size + descriptor_length == copied ||
+           size + descriptor_length + SIGNATURE_LENGTH == copied;
 }
 
-/* A stored entry of unknown size ends at the descriptor that gives the size it has so far. */
+static bool ends_in_descriptor(struct recent recent, uint64_t copied)
+{
+    uint32_t size = (uint32_t)recent.last;
+    return (size == recent.last >> 32 && is_size(size, copied, DESCRIPTOR_LENGTH)) ||
+           (recent.last == recent.before && is_size(recent.last, copied, DESCRIPTOR_ZIP64_LENGTH));
+}
+
+/*
+ * A stored entry of unknown size ends where a record follows a descriptor that gives the size so
+ * far. The descriptor is known only in hindsight, so it counts as the member's last bytes.
+ */
 static enum container_status copy_to_descriptor(struct container *container, struct decoder_io *io)
 {
-    container->left = before_descriptor(slice_take(io->input, io->capacity));
-    if (!container->left) {
-        if (io->input.length < DESCRIPTOR_SIZE_AT + sizeof(uint32_t))
-            return CONTAINER_HUNGRY;
-        if (reader_little_endian(io->input, DESCRIPTOR_SIZE_AT, 4) == (uint32_t)container->copied)
-            return CONTAINER_END;
-        container->left = 1;
+    struct slice text = slice_take(io->input, io->capacity);
+    struct recent recent = container->recent;
+    size_t length = 0;
+    for (; length < text.length; length++) {
+        uint64_t byte = (uint8_t)text.data[length];
+        if (byte == 'P' && ends_in_descriptor(recent, container->copied + length))
+            break;
+        recent =
+            (struct recent){recent.before >> 8 | recent.last << 56, recent.last >> 8 | byte << 56};
     }
-    (void)reader_copy(container, io);
-    return CONTAINER_MORE;
+    container->recent = recent;
+    container->left = length < text.length ? length : UINT64_MAX;
+    return reader_copy(container, io);
 }
 
 enum container_status zip_read(struct container *container, struct decoder_io *io)

@@ -82,7 +82,7 @@ static void append_zip_entry(struct buffer *out, struct slice content)
     }
     buffer_append(out, buffer_view(&packed));
     if (streams) {
-        buffer_append(out, SLICE("PK\7\10crc."));
+        buffer_append_text(out, leaks_random(2) ? "PK\7\10crc." : "crc.");
         append_number(out, buffer_length(&packed), is_zip64 ? 8 : 4);
         append_number(out, content.length, is_zip64 ? 8 : 4);
     }
@@ -92,6 +92,7 @@ static void wrap_zip(struct buffer *out, struct slice content)
 {
     append_zip_entry(out, leaks_random(2) ? SLICE("") : SLICE("no PK\7\10 descriptor, this"));
     append_zip_entry(out, content);
+    buffer_append_text(out, "PK\1\2 and the rest of a directory");
 }
 
 static void append_tar_entry(struct buffer *out, struct slice content)
