@@ -385,6 +385,31 @@ static void each_of_many_secrets_is_found(void **state)
         secret_free(&secrets[i]);
 }
 
+static void masked_base64_with_escapes_keeps_its_decoded_length(void **state)
+{
+    (void)state;
+    static const char *const CASES[][2] = {
+        {"%2F", "%41"},         {"%252f", "%2541"}, {"\\u002F", "\\u0041"},
+        {"\\\\x2f", "\\\\x41"}, {"\\/", "\\/"},     {"&#47;", "&#47;"},
+    };
+    LEAKS_TEXT(value);
+    leaks_append_random(&value, LEAKS_ALNUM, 11);
+    buffer_append_byte(&value, '?');
+    leaks_append_random(&value, LEAKS_ALNUM, 6);
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new(buffer_view(&value), MATCHER_SHARED);
+    LEAKS_TEXT(encoded);
+    base64_encode(&encoded, leaks->value);
+    const char *digits = buffer_string(&encoded);
+    assert_int_equal(digits[15], '/');
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        LEAKS_TEXT(text);
+        LEAKS_TEXT(expected);
+        buffer_printf(&text, "%.15s%s%s", digits, CASES[i][0], digits + 16);
+        buffer_printf(&expected, "AAAAAAAAAAAAAAA%sAAAAAAAA", CASES[i][1]);
+        assert_masked(leaks, &text, buffer_string(&expected));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -406,6 +431,7 @@ int main(void)
         cmocka_unit_test(any_byte_may_be_in_a_secret_at_any_offset),
         cmocka_unit_test(a_host_name_hides_nothing_by_case_or_labels),
         cmocka_unit_test(each_of_many_secrets_is_found),
+        cmocka_unit_test(masked_base64_with_escapes_keeps_its_decoded_length),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

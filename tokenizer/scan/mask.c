@@ -29,8 +29,29 @@ static size_t unit_at(const struct view *units, size_t offset)
     return low;
 }
 
+/*
+ * In an encoding each character counts, so an escape must still decode to one. %2B gets the fill's
+ * digits. An escape such as \/ has no twin of its length, and stays. False for any other unit.
+ */
+static bool respell_escape(struct painter *painter, size_t unit, char fill)
+{
+    struct view_span span = painter->units.spans[unit];
+    char c = painter->units.text.data[unit];
+    if (span.end - span.start < 2 || painter->settled[span.end - 1])
+        return false;
+    const char *digits = painter->units.source.data + span.end - 2;
+    if (ascii_hex_value(digits[0]) != (uint8_t)c / 16 || ascii_hex_value(digits[1]) != c % 16)
+        return c == '+' || c == '/';
+    /* The fills of encodings, 0x30 and 0x41, need no letters. */
+    painter->copy[span.end - 2] = (char)('0' + fill / 16);
+    painter->copy[span.end - 1] = (char)('0' + fill % 16);
+    return true;
+}
+
 static void paint_unit(struct painter *painter, size_t unit, char fill)
 {
+    if (fill != FORMS[FORM_PLAIN].fill && respell_escape(painter, unit, fill))
+        return;
     struct view_span span = painter->units.spans[unit];
     for (size_t i = span.start; i < span.end; i++) {
         if (!painter->settled[i] && !view_drops(painter->copy[i]))
