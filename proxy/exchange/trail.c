@@ -60,7 +60,8 @@ static void describe_request(struct exchange *exchange, struct draft *draft)
     if (request->line_is_clean)
         return;
 
-    const struct scan_rules rules = {.shared = snapshot_matcher(exchange->snapshot)};
+    const struct scan_rules rules = {.shared = snapshot_matcher(exchange->snapshot),
+                                     .credentials = CREDENTIALS_REFUSED};
     mask_host(&rules, &draft->destination.host);
     record->method = masked_copy(&rules, record->method, &draft->method);
     record->path = masked_copy(&rules, record->path, &draft->path);

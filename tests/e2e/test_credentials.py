@@ -177,3 +177,20 @@ def test_a_response_may_hold_a_token(cli, strict, other):
     reply = strict.get(URL)
     assert (reply["X-Token"], reply.text) == (token, token)
     assert cli.record()["findings"] == []
+
+
+def test_a_token_in_a_host_name_is_a_finding_and_is_not_logged(names, cli, strict):
+    cli("allow", "*.wild.test")
+    token = cli.witness.guard(github_token())
+    cli.witness.guard(token.lower())
+    for scheme in ("http", "https"):
+        assert strict.get(f"{scheme}://{token}.wild.test/").outcome == LEAK
+    assert names.queries == []
+    cli("agent", "edit", strict.agent.name, "--no-strict")
+    # The refusal repeats the name to the agent that sent it, so the witness does not watch this.
+    token = github_token()
+    assert strict.get(f"http://{token}.denied.test/").status == 403
+    record = cli.record()
+    assert record["host"] == f"{'*' * len(token)}.denied.test"
+    assert {finding["secret"] for finding in record["findings"]} == {"GitHub token"}
+    assert token.lower() not in json.dumps(cli.records()).lower()

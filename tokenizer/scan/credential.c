@@ -70,6 +70,7 @@ static bool is_registered(const struct search *search, const struct credential *
     struct overlap overlap = {credential->tail - from, credential->end - from, false};
     const struct hit_search around = {
         .text = slice_drop(slice_take(search->window.text, credential->end + MARGIN), from),
+        .nocase = search->window.is_lowered,
         .visit = note_overlap,
         .context = &overlap,
     };

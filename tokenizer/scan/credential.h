@@ -15,6 +15,7 @@ enum {
 struct credential_window {
     struct slice text;
     bool open_start, open_end;
+    bool is_lowered; /* a host name, which has lost its case */
 };
 
 /*

@@ -88,8 +88,11 @@ static void index_shapes(void)
 {
     for (size_t i = 0; i < COUNT_OF(SHAPES); i++) {
         size_t anchor = anchor_of(&SHAPES[i]);
-        for (size_t back = 0; back < COUNT_OF(shape_index.shapes); back++)
-            shape_index.shapes[back][(uint8_t)SHAPES[i].prefix[anchor - back]] |= UINT64_C(1) << i;
+        for (size_t back = 0; back < COUNT_OF(shape_index.shapes); back++) {
+            char c = SHAPES[i].prefix[anchor - back];
+            shape_index.shapes[back][(uint8_t)c] |= UINT64_C(1) << i;
+            shape_index.shapes[back][(uint8_t)ascii_lower(c)] |= UINT64_C(1) << i;
+        }
     }
 }
 
@@ -160,15 +163,29 @@ static bool has_both_cases(struct slice tail)
     return upper && lower;
 }
 
-static bool tail_fits(const struct token_shape *shape, struct slice tail)
+static bool starts_with(struct slice text, struct slice start, bool is_lowered)
+{
+    return is_lowered ? slice_starts_with_nocase(text, start) : slice_starts_with(text, start);
+}
+
+static bool has_mark(struct slice tail, struct slice mark, bool is_lowered)
+{
+    if (!is_lowered)
+        return slice_contains(tail, mark);
+    while (tail.length && !starts_with(tail, mark, true))
+        tail = slice_drop(tail, 1);
+    return tail.length > 0;
+}
+
+static bool tail_fits(const struct token_shape *shape, struct slice tail, bool is_lowered)
 {
     if (tail.length < shape->least || tail.length > shape->most ||
-        (shape->mark && !slice_contains(tail, slice_of(shape->mark))) ||
+        (shape->mark && !has_mark(tail, slice_of(shape->mark), is_lowered)) ||
         has_blank(slice_take(tail, shape->least)) || slice_contains(tail, SLICE("coatcheck")))
         return false;
     if (shape->alphabet == FIELDS)
         return ascii_is_digit(tail.data[0]);
-    return shape->alphabet == HEX || shape->alphabet == UPPER || has_both_cases(tail);
+    return is_lowered || shape->alphabet == HEX || shape->alphabet == UPPER || has_both_cases(tail);
 }
 
 static bool token_at(const struct credential_window *window, const struct token_shape *shape,
@@ -180,7 +197,7 @@ static bool token_at(const struct credential_window *window, const struct token_
     if (anchor < before + (window->open_start ? LOOK_BEHIND : 0))
         return false;
     size_t start = anchor - before;
-    if (!slice_starts_with(slice_drop(text, start), prefix) ||
+    if (!starts_with(slice_drop(text, start), prefix, window->is_lowered) ||
         !ends_at_boundary(slice_take(text, start)))
         return false;
 
@@ -197,7 +214,7 @@ static bool token_at(const struct credential_window *window, const struct token_
                     ? !ascii_is_alnum(rest.data[length]) && rest.data[length] != '_'
                     : length == TAIL_MAX || !window->open_end;
     *found = (struct credential){shape->name, start, tail, tail + length};
-    return ends && tail_fits(shape, slice_take(rest, length));
+    return ends && tail_fits(shape, slice_take(rest, length), window->is_lowered);
 }
 
 bool credential_at(const struct credential_window *window, size_t anchor, struct credential *found)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "tokenizer/base/buffer.h"
+#include "tokenizer/scan/credential.h"
 #include "tokenizer/scan/mask.h"
 #include "tokenizer/scan/walk.h"
 
@@ -140,5 +141,6 @@ enum scan_result scan_host(const struct scan_rules *rules, struct slice host)
         matcher_search(rules->shared, &search);
         matcher_search(rules->own, &search);
     }
-    return reporter.found_secret ? SCAN_SECRET : SCAN_CLEAN;
+    struct credential_window window = {host, .is_lowered = true};
+    return reporter.found_secret || credential_refuses(rules, window) ? SCAN_SECRET : SCAN_CLEAN;
 }

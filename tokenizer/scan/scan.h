@@ -34,5 +34,8 @@ MUST_CHECK bool scan_suspects(const struct scan_rules *rules, struct slice text)
 /* Also masks each secret in place. No mask holds a control byte that the text did not. */
 MUST_CHECK enum scan_result scan_mask(const struct scan_rules *rules, char *text, size_t length);
 
-/* For a host name, which arrives here in lower case whatever case it was sent in. */
+/*
+ * For a host name, which arrives here in lower case whatever case it was sent in. A credential that
+ * the rules refuse counts as a secret.
+ */
 MUST_CHECK enum scan_result scan_host(const struct scan_rules *rules, struct slice host);
