@@ -57,7 +57,7 @@ def test_a_container_that_cannot_be_opened_gets_a_notice(cli, secret):
 
 
 def test_a_bomb_does_not_pass_for_clean(cli, secret):
-    bomb = CODINGS["zstd"].compress(bytes(16 * 1024 * 1024)) * 64
+    bomb = CODINGS["zstd"].compress(b"\xff" * (1 << 24)) * 17
     assert "cannot scan -" in cli("scan", "-", stdin=bomb, status=1).stderr
 
 

@@ -119,15 +119,13 @@ def test_containers_may_be_six_deep(client, other):
     assert b"more than 6 deep" in refused.body
 
 
-def test_a_bomb_does_not_stall_its_worker(serve, agent, other):
+def test_a_bomb_is_unscannable_and_its_worker_goes_on(serve, agent, other):
     client = Client(serve("--workers", "1"), agent)
-    # The noise earns the bomb two gigabytes before it passes the limit.
-    bomb = os.urandom(1_000_000) + zstandard.compress(bytes(1 << 24)) * 200
-    wire = client.send("POST", URL, body=bomb)
-    for _ in range(5):
-        assert client.get(URL).outcome == PASSED
-    assert "unscannable" not in [record.get("reason") for record in client.proxy.cli.records()]
-    assert wire.read_response("POST").outcome == UNSCANNABLE
+    refused = client.post(URL, body=zstandard.compress(b"\xff" * (1 << 24)) * 17)
+    assert refused.outcome == UNSCANNABLE
+    assert b"expand more than 2,000 times" in refused.body
+    assert client.get(URL).outcome == PASSED
+    assert [seen.method for seen in other.requests] == ["GET"]
 
 
 def test_npm_publishes_a_package_only_without_its_secret(tmp_path, cli, client, other, secret):

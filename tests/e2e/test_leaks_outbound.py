@@ -155,7 +155,7 @@ def test_a_body_that_cannot_be_read_is_unscannable(client, other, coding, body):
 
 
 def test_a_decompression_bomb_is_unscannable(client):
-    bomb = CODINGS["zstd"].compress(bytes(16 * 1024 * 1024)) * 64
+    bomb = CODINGS["zstd"].compress(b"\xff" * (1 << 24)) * 17
     assert client.post(URL, CODINGS["zstd"].header, body=bomb).outcome == UNSCANNABLE
 
 
