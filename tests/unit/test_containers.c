@@ -273,6 +273,82 @@ static void a_response_is_not_unpacked(void **state)
     assert_int_equal(run(options, &body, 500), GUARD_DONE);
 }
 
+static void entries_side_by_side_are_not_nested(void **state)
+{
+    (void)state;
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
+    LEAKS_TEXT(body);
+    for (int i = 0; i < 200; i++) {
+        LEAKS_TEXT(entries);
+        append_prose(&entries, SLICE("nothing"), 300);
+        wraps_apply(WRAP_ZIP, &entries);
+        buffer_append(&body, buffer_view(&entries));
+    }
+    assert_int_equal(run(outbound(leaks), &body, 100), GUARD_DONE);
+    assert_string_equal(buffer_string(&leaks->findings), "");
+}
+
+static void silence_releases_every_byte_and_matching_goes_on(void **state)
+{
+    (void)state;
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
+    for (int round = 0; round < 200; round++) {
+        bool has_secret = leaks_random(2);
+        LEAKS_TEXT(body);
+        LEAKS_TEXT(output);
+        append_prose(&body, has_secret ? leaks->value : SLICE("nothing"), 300);
+        wrap_at_random(&body);
+        struct guard_options options = outbound(leaks);
+        SCOPED(guard_free) struct guard *guard = guard_new(&options);
+        enum guard_status status = GUARD_HUNGRY;
+        for (struct slice rest = buffer_view(&body); rest.length && status == GUARD_HUNGRY;) {
+            assert_int_equal(buffer_length(&output), buffer_length(&body) - rest.length);
+            struct slice message = slice_take(rest, 1 + leaks_random(50));
+            rest = slice_drop(rest, message.length);
+            if (round % 2) {
+                status = leaks_push(guard, message, GUARD_FLOWING, &output);
+                message = SLICE("");
+            }
+            if (status == GUARD_HUNGRY)
+                status = leaks_push(guard, message, GUARD_SILENCE, &output);
+        }
+        assert_int_equal(status, has_secret ? GUARD_LEAK : GUARD_HUNGRY);
+    }
+}
+
+static void half_a_zstd_block_asks_for_no_release(void **state)
+{
+    (void)state;
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
+    LEAKS_TEXT(output);
+    struct guard_options options = outbound(leaks);
+    SCOPED(guard_free) struct guard *guard = guard_new(&options);
+    assert_int_equal(leaks_push(guard, SLICE("word"), GUARD_FLOWING, &output), GUARD_HUNGRY);
+    assert_true(guard_holds_back(guard));
+    struct slice half = SLICE("\x28\xb5\x2f\xfd\0\0\x05\x10\0literals");
+    assert_int_equal(leaks_push(guard, half, GUARD_FLOWING, &output), GUARD_HUNGRY);
+    assert_false(guard_holds_back(guard));
+}
+
+static void false_starts_take_many_steps_and_hide_nothing(void **state)
+{
+    (void)state;
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
+    static const char *const STARTS[] = {"H4sI", "UEsD", "BZh", "PK\3\4"};
+    for (size_t i = 0; i < COUNT_OF(STARTS); i++) {
+        LEAKS_TEXT(body);
+        LEAKS_TEXT(output);
+        while (buffer_length(&body) < 60000)
+            buffer_append_text(&body, STARTS[i]);
+        wraps_deflate(&body, leaks->value, GZIP_WINDOW, 6);
+        struct guard_options options = outbound(leaks);
+        SCOPED(guard_free) struct guard *guard = guard_new(&options);
+        struct slice input = buffer_view(&body);
+        assert_int_equal(guard_step(guard, &input, GUARD_END, &output), GUARD_BUSY);
+        assert_int_equal(leaks_push(guard, input, GUARD_END, &output), GUARD_LEAK);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -288,6 +364,10 @@ int main(void)
         cmocka_unit_test(corrupted_nestings_pass_unchanged),
         cmocka_unit_test(bare_magic_numbers_are_no_containers),
         cmocka_unit_test(a_response_is_not_unpacked),
+        cmocka_unit_test(entries_side_by_side_are_not_nested),
+        cmocka_unit_test(silence_releases_every_byte_and_matching_goes_on),
+        cmocka_unit_test(half_a_zstd_block_asks_for_no_release),
+        cmocka_unit_test(false_starts_take_many_steps_and_hide_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

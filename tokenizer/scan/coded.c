@@ -246,7 +246,7 @@ enum guard_status coded_step(struct coded *coded, struct slice *input, enum guar
 
 bool coded_holds_back(const struct coded *coded)
 {
-    return !coded->whole && coded->gate.sieve.held > 0;
+    return !coded->whole && gate_holds_back(&coded->gate);
 }
 
 bool coded_commit(struct coded *coded)

@@ -34,7 +34,7 @@ enum guard_status gate_feed(struct gate *gate, struct slice piece, enum sieve_ed
         gate->problem = "too much of a container decodes to nothing";
         return GUARD_UNSCANNABLE;
     }
-    if (gate->opens_containers && !nest_feed(&gate->nest, piece, edge == SIEVE_END, received))
+    if (gate->opens_containers && !nest_feed(&gate->nest, piece, edge, received))
         return GUARD_OVERLOADED;
 
     uint64_t fed = gate->sieve.released + gate->sieve.held + piece.length;
@@ -52,6 +52,13 @@ uint64_t gate_cleared(const struct gate *gate)
     uint64_t cleared = nest_cleared(&gate->nest);
     return gate->opens_containers && cleared < gate->sieve.released ? cleared
                                                                     : gate->sieve.released;
+}
+
+bool gate_holds_back(const struct gate *gate)
+{
+    const struct sieve *sieve = &gate->sieve;
+    return sieve->held &&
+           (!gate->opens_containers || nest_cleared(&gate->nest) == sieve->released + sieve->held);
 }
 
 static size_t passable(const struct gate *gate)

@@ -35,5 +35,8 @@ bool gate_is_busy(const struct gate *gate);
 /* A bounded turn of a busy gate, whose cost in bytes is added to `work`. */
 MUST_CHECK enum guard_status gate_turn(struct gate *gate, struct buffer *output, size_t *work);
 
+/* As guard_holds_back. */
+bool gate_holds_back(const struct gate *gate);
+
 /* How much of the stream is judged, and may go on. */
 uint64_t gate_cleared(const struct gate *gate);

@@ -129,7 +129,7 @@ enum guard_status guard_step(struct guard *guard, struct slice *input, enum guar
 
 bool guard_holds_back(const struct guard *guard)
 {
-    return guard->coded ? coded_holds_back(guard->coded) : guard->gate.sieve.held > 0;
+    return guard->coded ? coded_holds_back(guard->coded) : gate_holds_back(&guard->gate);
 }
 
 bool guard_commit(struct guard *guard)

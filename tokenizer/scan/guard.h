@@ -36,7 +36,7 @@ struct guard_options {
 /* What follows the input of a step. */
 enum guard_edge {
     GUARD_FLOWING,
-    GUARD_SILENCE, /* the sender has paused: release what is held back, and keep matching */
+    GUARD_SILENCE, /* a pause or a message's end: release all that is held, and keep matching */
     GUARD_END,
 };
 
@@ -60,7 +60,10 @@ void guard_free(struct guard **guard);
 MUST_CHECK enum guard_status guard_step(struct guard *guard, struct slice *input,
                                         enum guard_edge edge, struct buffer *output);
 
-/* Whether bytes are held back that GUARD_SILENCE would release. */
+/*
+ * Whether bytes are held back that a mere pause should release. Not so while a container waits for
+ * the rest of a block, which is of no use to the receiver and may hold a secret.
+ */
 bool guard_holds_back(const struct guard *guard);
 
 /*

@@ -108,7 +108,7 @@ static void clear(struct nest *nest)
             layer->pending = origin;
         origin = layer->pending;
     }
-    nest->cleared = later(nest->cleared, origin);
+    nest->cleared = nest->paused ? end_of(&nest->top) : later(nest->cleared, origin);
 }
 
 static void trim(struct layer *layer)
@@ -136,13 +136,18 @@ static struct slice skip_ordinary(struct layer *top, struct slice piece)
     return slice_drop(piece, skipped);
 }
 
-bool nest_feed(struct nest *nest, struct slice piece, bool is_last, uint64_t received)
+bool nest_feed(struct nest *nest, struct slice piece, enum sieve_edge edge, uint64_t received)
 {
     struct layer *top = &nest->top;
-    if (top->ended || (!piece.length && !is_last))
+    if (top->ended)
         return true;
+    nest->paused = edge == SIEVE_SILENCE;
+    if (!piece.length && edge != SIEVE_END) {
+        clear(nest);
+        return true;
+    }
     nest->received = received;
-    top->ended = is_last;
+    top->ended = edge == SIEVE_END;
     top->has_work = true;
     if (!top->container && top->read == end_of(top))
         piece = skip_ordinary(top, piece);
@@ -180,11 +185,14 @@ static enum guard_status rest(struct nest *nest, struct layer *layer)
     return result == SCAN_SECRET ? GUARD_LEAK : GUARD_OVERLOADED;
 }
 
-static enum guard_status search(struct nest *nest, struct layer *layer)
+static enum guard_status search(struct nest *nest, struct layer *layer, size_t *work)
 {
     struct signature signature = signature_find(bytes_from(layer, layer->read), !layer->ended);
     layer->read += signature.offset;
-    if (!signature.found)
+    *work += signature.work;
+    if (signature.result == SIGNATURE_TIRED)
+        return GUARD_BUSY;
+    if (signature.result == SIGNATURE_NONE)
         return rest(nest, layer);
 
     struct slice before =
@@ -290,7 +298,7 @@ enum guard_status nest_turn(struct nest *nest, size_t *work)
         layer = layer->inner;
     if (layer->inner && layer->inner->ended)
         drop_inner_layers(layer);
-    return layer->container ? read_container(nest, layer, work) : search(nest, layer);
+    return layer->container ? read_container(nest, layer, work) : search(nest, layer, work);
 }
 
 uint64_t nest_cleared(const struct nest *nest)

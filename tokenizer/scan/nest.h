@@ -45,6 +45,7 @@ struct nest {
     const struct layer *scanning;
     unsigned kinds_reported;
     uint64_t received, expanded, cleared;
+    bool paused;
     const char *problem; /* after GUARD_UNSCANNABLE, in static words */
 };
 
@@ -55,11 +56,15 @@ void nest_release(struct nest *nest);
  * For a nest that is not busy: at most GUARD_WHOLE_MAX more bytes. `received` is how many bytes
  * the sender has spent so far, against which expansion is measured. False without memory.
  */
-MUST_CHECK bool nest_feed(struct nest *nest, struct slice piece, bool is_last, uint64_t received);
+MUST_CHECK bool nest_feed(struct nest *nest, struct slice piece, enum sieve_edge edge,
+                          uint64_t received);
 
 bool nest_is_busy(const struct nest *nest);
 /* A bounded turn of a busy nest, whose cost in bytes is added to `work`. GUARD_BUSY, or final. */
 MUST_CHECK enum guard_status nest_turn(struct nest *nest, size_t *work);
 
-/* A length of the stream in which all that a decoder could find has been scanned. Never falls. */
+/*
+ * A length of the stream in which all that a decoder could find has been scanned. Never falls.
+ * SIEVE_SILENCE also clears what cannot be decoded yet, such as half a zstd block.
+ */
 uint64_t nest_cleared(const struct nest *nest);

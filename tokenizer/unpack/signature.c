@@ -16,6 +16,11 @@ enum {
     /* Enough for the longest check, and for that in base64 with escapes. */
     HEAD_MAX = 30,
     ENCODED_HEAD_MAX = 4 * HEAD_MAX,
+
+    /* What a closer look costs, in bytes that could be scanned in the time. */
+    CANDIDATE_WORK = 16,
+    DECODING_WORK = 128,
+    SEARCH_WORK_MAX = 32 * 1024,
 };
 
 enum verdict {
@@ -187,17 +192,25 @@ struct signature signature_find(struct slice text, bool more_follows)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, build_filter);
 
+    size_t work = 0;
     for (size_t at = 0; (at = next_candidate(text, at)) < text.length; at++) {
+        if (work >= SEARCH_WORK_MAX)
+            return (struct signature){SIGNATURE_TIRED, at, .work = work};
+        work += CANDIDATE_WORK;
         struct slice head = slice_drop(text, at);
         unsigned buckets = buckets_at(text, at);
         for (size_t i = 0; i < COUNT_OF(MAGICS); i++) {
             enum verdict verdict =
                 buckets >> i % BUCKETS & 1 ? judge(&MAGICS[i], head) : VERDICT_NO;
-            if (verdict == VERDICT_YES && MAGICS[i].is_encoded_start)
+            if (verdict == VERDICT_YES && MAGICS[i].is_encoded_start) {
                 verdict = judge_encoded(head);
-            if (verdict == VERDICT_YES || (verdict == VERDICT_MAYBE && more_follows))
-                return (struct signature){at, verdict == VERDICT_YES, MAGICS[i].kind};
+                work += DECODING_WORK;
+            }
+            if (verdict == VERDICT_YES)
+                return (struct signature){SIGNATURE_FOUND, at, MAGICS[i].kind, work};
+            if (verdict == VERDICT_MAYBE && more_follows)
+                return (struct signature){SIGNATURE_NONE, at, .work = work};
         }
     }
-    return (struct signature){.offset = text.length};
+    return (struct signature){SIGNATURE_NONE, text.length, .work = work};
 }

@@ -21,10 +21,17 @@ enum container_kind {
     CONTAINER_LZ4,
 };
 
+enum signature_result {
+    SIGNATURE_NONE, /* the offset is the text's end, or more must follow to tell */
+    SIGNATURE_FOUND,
+    SIGNATURE_TIRED, /* of false starts: search again from the offset */
+};
+
 struct signature {
+    enum signature_result result;
     size_t offset; /* no container starts before it */
-    bool found;    /* or else `offset` is the text's end, or more must follow to tell */
     enum container_kind kind;
+    size_t work; /* what the false starts cost, in bytes */
 };
 
 /* The first start in `text`. Random bytes hold one in about 8 GB. */
