@@ -173,11 +173,12 @@ static void pass_body(const struct job *job, bool whole, struct buffer *output)
     }
     SCOPED(guard_free) struct guard *guard = guard_new(&options);
     require(guard, "guard_new");
-    for (struct slice rest = job->body; rest.length; buffer_clear(output)) {
+    for (struct slice rest = job->body; rest.length;) {
         struct slice piece = slice_take(rest, READ_SIZE);
         rest = slice_drop(rest, piece.length);
-        enum guard_status status =
-            guard_step(guard, &piece, rest.length ? GUARD_FLOWING : GUARD_END, output);
+        enum guard_status status = GUARD_BUSY;
+        for (; status == GUARD_BUSY; buffer_clear(output))
+            status = guard_step(guard, &piece, rest.length ? GUARD_FLOWING : GUARD_END, output);
         require(status == (rest.length ? GUARD_HUNGRY : GUARD_DONE), "guard_step");
     }
 }

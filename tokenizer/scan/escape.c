@@ -7,6 +7,7 @@ enum {
     HIGH_SURROGATE = 0xd800,
     LOW_SURROGATE = 0xdc00,
     SURROGATE_BITS = 10,
+    BYTE_ESCAPE_SIZE = 4,
 };
 
 static const struct escape NONE = {0};
@@ -86,10 +87,17 @@ static struct escape read_backslash(struct slice text)
         return of_byte(2, ESCAPE_LETTERS[letter]);
     if (letter == 'u')
         return read_unicode(text);
-    if (letter == 'x')
-        return read_hex_byte(text, 2);
-    uint32_t byte;
-    return read_number(text, 1, 3, 8, &byte) == 3 && byte <= UINT8_MAX ? of_byte(4, byte) : NONE;
+    if (text.length < BYTE_ESCAPE_SIZE)
+        return NONE;
+    /* \x41 and \101 are read as one, since a branch between them could not be predicted. */
+    bool is_hex = letter == 'x';
+    unsigned width = 3U + is_hex;
+    unsigned top = ESCAPE_DIGITS[letter] * !is_hex;
+    unsigned middle = ESCAPE_DIGITS[(uint8_t)text.data[2]];
+    unsigned low = ESCAPE_DIGITS[(uint8_t)text.data[3]];
+    if (top >> 2 | (middle | low) >> width)
+        return NONE;
+    return of_byte(BYTE_ESCAPE_SIZE, (top << width | middle) << width | low);
 }
 
 static struct escape read_numeric_reference(struct slice text)
@@ -148,7 +156,7 @@ static struct escape read_named_reference(struct slice text)
     return is_same ? of_byte(name->size, name->byte) : NONE;
 }
 
-struct escape escape_read(struct slice text)
+__attribute__((flatten)) struct escape escape_read(struct slice text)
 {
     if (text.length < 2)
         return NONE;

@@ -207,13 +207,20 @@ static inline bool has_gram(const struct grams *grams, const char *at)
     return filter_has(grams->filter, grams->filter_shift, hash_gram(grams->key, at));
 }
 
-/* Tries each place where an anchor would hold the gram at `sample`, by its first and last grams. */
+/*
+ * Tries each place where an anchor would hold the gram at `sample`. All of an anchor's grams are in
+ * the filter, so it cannot reach across one that is not.
+ */
 static __attribute__((noinline)) void try_sample(const struct grams *grams, struct slice text,
                                                  size_t sample, grams_visit *visit, void *context)
 {
-    for (size_t at = sample - (GRAM - 1); at <= sample && at + GRAMS_LONG <= text.length; at++) {
-        if (has_gram(grams, text.data + at) && has_gram(grams, text.data + at + GRAM - 1))
-            visit_chain(grams, hash_anchor(grams, text.data + at), at, visit, context);
+    size_t at = sample;
+    while (at > sample - (GRAM - 1) && has_gram(grams, text.data + at - 1))
+        at--;
+    for (; at <= sample && at + GRAMS_LONG <= text.length; at++) {
+        if (!has_gram(grams, text.data + at + GRAM - 1))
+            return;
+        visit_chain(grams, hash_anchor(grams, text.data + at), at, visit, context);
     }
 }
 
