@@ -5,6 +5,7 @@
 #include "proxy/cli/commands.h"
 #include "proxy/cli/duration.h"
 #include "proxy/cli/output.h"
+#include "proxy/server/confine.h"
 #include "proxy/server/server.h"
 
 #define DEFAULT_LISTEN "127.0.0.1:8877"
@@ -190,7 +191,7 @@ static bool serve_with(struct call *call, struct server_options *options)
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(server_free)
     struct server *server = home ? server_start(home, options, &call->error) : NULL;
-    if (!server || !announce(options, &call->error))
+    if (!server || !confine_process(&call->error) || !announce(options, &call->error))
         return false;
     server_run(server);
     return true;
