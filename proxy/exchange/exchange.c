@@ -70,6 +70,7 @@ static void finish(struct ticket *ticket)
     relay_release(&exchange->download.relay);
     matcher_free(&exchange->download.short_secrets);
     findings_release(&exchange->trail.findings);
+    watch_release(&exchange->watch);
     buffer_release(&exchange->request.made_target);
     channel_close(&exchange->origin_channel);
     channel_close(&exchange->client_channel);

@@ -7,6 +7,7 @@
 #include "ca/signer.h"
 #include "proxy/audit/writer.h"
 #include "proxy/exchange/client.h"
+#include "proxy/net/job.h"
 #include "proxy/origin/pool.h"
 #include "proxy/policy/snapshot.h"
 
@@ -16,6 +17,8 @@ struct services {
     struct audit_writer *audit;
     struct accounts *accounts;
     struct ca_signer *signer;
+    struct job_runner *jobs;
+    const struct home *home; /* for jobs: a worker never waits for the store */
     int64_t silence_ms;
 };
 

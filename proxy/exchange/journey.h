@@ -75,6 +75,8 @@ struct exchange {
 
     struct request request;
     struct decision decision;
+    /* Guarded both ways and in the log. What is added after screen_request_head misses the head. */
+    struct watch watch;
     struct upload upload;
     struct download download;
     struct trail trail;

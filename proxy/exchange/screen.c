@@ -17,6 +17,7 @@ struct scan_rules screen_rules(struct exchange *exchange, struct finder *finder)
     return (struct scan_rules){
         .shared = snapshot_matcher(exchange->snapshot),
         .own = finder->place >= PLACE_RESPONSE_STATUS ? exchange->download.short_secrets : NULL,
+        .watch = &exchange->watch,
         .sink = finder_sink(finder),
         .credentials = credential_policy(exchange, finder->place),
     };

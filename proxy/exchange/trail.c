@@ -61,6 +61,7 @@ static void describe_request(struct exchange *exchange, struct draft *draft)
         return;
 
     const struct scan_rules rules = {.shared = snapshot_matcher(exchange->snapshot),
+                                     .watch = &exchange->watch,
                                      .credentials = CREDENTIALS_REFUSED};
     mask_host(&rules, &draft->destination.host);
     record->method = masked_copy(&rules, record->method, &draft->method);

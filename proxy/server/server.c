@@ -149,7 +149,9 @@ static bool set_up_services(struct server *server, struct home *home, struct err
     services->silence_ms = server->options->silence_ms;
     services->accounts = accounts_new();
     services->signer = ca_signer_new();
-    if (!services->accounts || !services->signer)
+    services->jobs = job_runner_new();
+    services->home = home;
+    if (!services->accounts || !services->signer || !services->jobs)
         return error_set(error, "out of memory");
     server->interceptor = interceptor_new(services->signer, error);
     if (!server->interceptor || !set_up_dialler(&services->dialler, server->options, error) ||
@@ -231,6 +233,7 @@ void server_free(struct server **server)
     close_listeners(self);
     for (size_t i = 0; i < self->worker_count; i++)
         worker_free(&self->workers[i]);
+    job_runner_free(&self->services.jobs);
     reloader_free(&self->reloader);
     audit_close(&self->services.audit);
     resolver_free(&self->services.dialler.resolver);

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "tokenizer/scan/credential_shape.h"
-#include "tokenizer/scan/hit.h"
 #include "tokenizer/scan/lane.h"
+#include "tokenizer/scan/walk.h"
 
 enum {
     /* A word of bits covers this many bytes, and the run that must follow the last of them. */
@@ -74,8 +74,7 @@ static bool is_registered(const struct search *search, const struct credential *
         .visit = note_overlap,
         .context = &overlap,
     };
-    matcher_search(search->rules->shared, &around);
-    matcher_search(search->rules->own, &around);
+    walk_matchers(search->rules, &around);
     return overlap.found;
 }
 

@@ -91,8 +91,7 @@ static void look_in_runs(void *context, struct slice runs)
 bool scan_suspects(const struct scan_rules *rules, struct slice text)
 {
     struct reporter reporter = {.rules = rules};
-    runs_each(runs_filter_join(matcher_filter(rules->shared), matcher_filter(rules->own)), text,
-              look_in_runs, &reporter);
+    runs_each(walk_filter(rules), text, look_in_runs, &reporter);
     return reporter.suspects_secret;
 }
 
@@ -138,8 +137,7 @@ enum scan_result scan_host(const struct scan_rules *rules, struct slice host)
     for (size_t i = 0; i < COUNT_OF(spellings); i++) {
         struct hit_search search = {
             .text = spellings[i], .nocase = true, .visit = report_in_host, .context = &reporter};
-        matcher_search(rules->shared, &search);
-        matcher_search(rules->own, &search);
+        walk_matchers(rules, &search);
     }
     struct credential_window window = {host, .is_lowered = true};
     return reporter.found_secret || credential_refuses(rules, window) ? SCAN_SECRET : SCAN_CLEAN;

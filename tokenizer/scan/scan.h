@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tokenizer/scan/finding.h"
-#include "tokenizer/scan/matcher.h"
+#include "tokenizer/scan/watch.h"
 
 /* What becomes of credentials that nobody registered: see credential.h. */
 enum credential_policy {
@@ -15,6 +15,7 @@ enum credential_policy {
 struct scan_rules {
     const struct matcher *shared;
     const struct matcher *own; /* may be NULL */
+    const struct watch *watch; /* may be NULL */
     struct finding_sink sink;
     enum credential_policy credentials;
     bool surveys; /* a stream only reports its secrets, and goes on as if it were clean */

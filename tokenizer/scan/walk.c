@@ -6,6 +6,24 @@ struct walker {
     void *context;
 };
 
+void walk_matchers(const struct scan_rules *rules, const struct hit_search *search)
+{
+    matcher_search(rules->shared, search);
+    matcher_search(rules->own, search);
+    for (size_t i = 0; rules->watch && i < rules->watch->count; i++)
+        matcher_search(watchlist_matcher(rules->watch->lists[i]), search);
+}
+
+struct runs_filter walk_filter(const struct scan_rules *rules)
+{
+    struct runs_filter filter =
+        runs_filter_join(matcher_filter(rules->shared), matcher_filter(rules->own));
+    for (size_t i = 0; rules->watch && i < rules->watch->count; i++)
+        filter =
+            runs_filter_join(filter, matcher_filter(watchlist_matcher(rules->watch->lists[i])));
+    return filter;
+}
+
 static void pass_on(void *context, const struct hit *hit)
 {
     const struct walker *walker = context;
@@ -20,8 +38,7 @@ bool walk(const struct scan_rules *rules, struct view view, walk_visit *visit, v
                                     .visit = pass_on,
                                     .context = &walker,
                                     .skips_placeholders = walker.view.depth > 0};
-        matcher_search(rules->shared, &search);
-        matcher_search(rules->own, &search);
+        walk_matchers(rules, &search);
     }
     bool failed = walker.view.failed;
     view_release(&walker.view);
