@@ -104,7 +104,7 @@ static void add_question(struct buffer *body, const struct audit_request *reques
     add_name(body, KEY("agent"), request->agent);
     add_name(body, KEY("client"), request->client.port ? client : NULL);
     add_text(body, KEY("method"), slice_take(request->method, NAME_LENGTH_MAX));
-    add_name(body, KEY("scheme"), to ? scheme_name(to->scheme) : NULL);
+    add_name(body, KEY("scheme"), to && to->port ? scheme_name(to->scheme) : NULL);
     add_name(body, KEY("host"), to ? to->host.name : NULL);
     add_known_number(body, KEY("port"), to ? to->port : 0);
     add_path(body, request->path);

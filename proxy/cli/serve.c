@@ -6,6 +6,7 @@
 #include "proxy/cli/duration.h"
 #include "proxy/cli/output.h"
 #include "proxy/server/confine.h"
+#include "proxy/server/dns.h"
 #include "proxy/server/server.h"
 
 #define DEFAULT_LISTEN "127.0.0.1:8877"
@@ -25,6 +26,20 @@ static const struct cli_option listen_tls_option = {
     .repeats = true,
     .environment = "COATCHECK_LISTEN_TLS",
     .help = "Where agents connect with TLS, as to an https:// proxy",
+};
+static const struct cli_option transparent_option = {
+    .name = "transparent",
+    .value = "ADDR:PORT",
+    .repeats = true,
+    .environment = "COATCHECK_TRANSPARENT",
+    .help = "Take redirected traffic from agents known by their address",
+};
+static const struct cli_option dns_option = {
+    .name = "dns",
+    .value = "ADDR:PORT",
+    .repeats = true,
+    .environment = "COATCHECK_DNS",
+    .help = "Answer those agents' lookups with " DNS_ANSWER "; forward none",
 };
 static const struct cli_option parent_option = {
     .name = "parent-proxy",
@@ -85,37 +100,45 @@ static bool count_up_to(struct call *call, const struct cli_option *option, size
            call_misuse(call, "--%s may be given at most %zu times", option->name, max);
 }
 
-static bool add_listener(struct call *call, const struct cli_option *option, const char *text,
+static const struct {
+    const struct cli_option *option;
+    const char *remark;
+} listener_kinds[] = {
+    [LISTENER_PROXY] = {&listen_option, ""},
+    [LISTENER_TLS] = {&listen_tls_option, " with TLS"},
+    [LISTENER_TRANSPARENT] = {&transparent_option, " for redirected traffic"},
+    [LISTENER_DNS] = {&dns_option, " for DNS"},
+};
+
+static bool add_listener(struct call *call, enum listener_kind kind, const char *text,
                          struct server_options *options)
 {
     if (options->listener_count == SERVER_LISTENERS_MAX)
-        return call_misuse(call, "--listen and --listen-tls may be given at most %d times",
+        return call_misuse(call, "--listen and the other listeners may be given at most %d times",
                            SERVER_LISTENERS_MAX);
-    return endpoint_parse(slice_of(text), &options->listeners[options->listener_count++]) ||
+    struct listener_plan *plan = &options->listeners[options->listener_count++];
+    plan->kind = kind;
+    return (endpoint_parse(slice_of(text), &plan->address) &&
+            ip_parse(SLICE(DNS_ANSWER), &plan->answer)) ||
            call_misuse(call,
                        "--%s: '%s' is not an IP address and a port, like " DEFAULT_LISTEN
                        " or [::1]:8877",
-                       option->name, text);
-}
-
-static bool add_listeners(struct call *call, const struct cli_option *option,
-                          struct server_options *options)
-{
-    for (size_t i = 0; i < call_count(call, option); i++) {
-        if (!add_listener(call, option, call_value_at(call, option, i), options))
-            return false;
-    }
-    return true;
+                       listener_kinds[kind].option->name, text);
 }
 
 static bool read_listeners(struct call *call, struct server_options *options)
 {
     bool given = call_count(call, &listen_option) || call_count(call, &listen_tls_option);
-    if (given ? !add_listeners(call, &listen_option, options)
-              : !add_listener(call, &listen_option, DEFAULT_LISTEN, options))
+    if (!given && !add_listener(call, LISTENER_PROXY, DEFAULT_LISTEN, options))
         return false;
-    options->plain_count = options->listener_count;
-    return add_listeners(call, &listen_tls_option, options);
+    for (enum listener_kind kind = 0; kind < COUNT_OF(listener_kinds); kind++) {
+        const struct cli_option *option = listener_kinds[kind].option;
+        for (size_t i = 0; i < call_count(call, option); i++) {
+            if (!add_listener(call, kind, call_value_at(call, option, i), options))
+                return false;
+        }
+    }
+    return true;
 }
 
 /* No error quotes a value, which could be a password given in the wrong place. */
@@ -180,8 +203,9 @@ static bool announce(const struct server_options *options, struct error *error)
 {
     for (size_t i = 0; i < options->listener_count; i++) {
         char address[AUTHORITY_TEXT_SIZE];
-        endpoint_format(&options->listeners[i], address);
-        (void)printf("listening on %s%s\n", address, i < options->plain_count ? "" : " with TLS");
+        endpoint_format(&options->listeners[i].address, address);
+        (void)printf("listening on %s%s\n", address,
+                     listener_kinds[options->listeners[i].kind].remark);
     }
     return output_flush(error);
 }
@@ -215,8 +239,8 @@ const struct command serve_command = {
     .details = "Changes made by other commands hold at once, with no restart. SIGTERM or SIGINT\n"
                "stops new connections and lets running exchanges end; a second one cuts them.",
     .example = "coatcheck serve --listen 0.0.0.0:8877",
-    .options = OPTIONS(&listen_option, &listen_tls_option, &workers_option, &upstream_ca_option,
-                       &connect_to_option, &parent_option, &parent_secret_option,
-                       &parent_dns_option, &silence_option, &drain_option),
+    .options = OPTIONS(&listen_option, &listen_tls_option, &transparent_option, &dns_option,
+                       &workers_option, &upstream_ca_option, &connect_to_option, &parent_option,
+                       &parent_secret_option, &parent_dns_option, &silence_option, &drain_option),
     .run = serve,
 };

@@ -12,7 +12,7 @@ static enum stage count_connection(struct exchange *exchange)
     const char *uid = agent_record_of(exchange->request.agent)->record.uid;
     if (client->account && account_is_for(client->account, uid))
         return STAGE_DONE;
-    if (client->tunnel) {
+    if (client->tunnel && client->account) {
         exchange->request.agent = NULL;
         return stop_because(exchange, REASON_UNAUTHENTICATED, "Another agent opened this tunnel");
     }
@@ -28,11 +28,10 @@ static enum stage identify_agent(struct exchange *exchange)
 {
     struct request *request = &exchange->request;
     const struct client *client = exchange->client;
-    struct slice authorization = client->tunnel
-                                     ? buffer_view(&client->tunnel->authorization)
-                                     : http_value(request->head, SLICE("Proxy-Authorization"));
+    struct slice authorization =
+        request->head ? http_value(request->head, SLICE("Proxy-Authorization")) : SLICE("");
     struct identity identity =
-        identify(exchange->snapshot, authorization, &client->peer.ip, exchange->trail.time_ms);
+        client_identify(client, exchange->snapshot, authorization, exchange->trail.time_ms);
     request->agent = identity.agent;
     request->agent_name = identity.agent ? agent_name(identity.agent) : identity.name;
     if (identity.agent)
@@ -136,14 +135,18 @@ enum stage admit_again(struct exchange *exchange, int64_t wall_ms)
 {
     if (exchange->policy->outdated)
         return stop_for_outdated_policy(exchange);
+    const struct client *client = exchange->client;
     const struct entitlement entitlement = {
         .snapshot = exchange->snapshot,
         .agent = exchange->request.agent,
-        .source = &exchange->client->peer.ip,
+        .source = client->vouched_agent ? NULL : &client->peer.ip,
         .request = &exchange->request.question,
         .decision = &exchange->decision,
     };
     enum reason reason = entitlement_check(&entitlement, exchange->policy->snapshot, wall_ms);
+    /* An address stops naming its agent once another agent claims it too. */
+    if (!reason && client->tunnel && client->tunnel->redirected)
+        reason = client_identify(client, exchange->policy->snapshot, SLICE(""), wall_ms).reason;
     if (!reason)
         return STAGE_DONE;
     return stop_because(exchange, reason, "What allowed this request was withdrawn or has expired");

@@ -210,16 +210,23 @@ bool desk_serve(struct desk *desk, struct client *client, struct channel *channe
     return true;
 }
 
+void desk_recognise(struct desk *desk, struct client *client)
+{
+    const struct agent *agent =
+        client_identify(client, desk->policy->snapshot, SLICE(""), clock_wall_ms()).agent;
+    if (agent)
+        client->account =
+            account_open(desk->services->accounts, agent_record_of(agent)->record.uid);
+}
+
 void desk_note_handshake(struct desk *desk, struct client *client, const char *problem)
 {
     struct ticket *ticket = issue_ticket(desk, client);
     if (!ticket)
         return;
     struct exchange *exchange = &ticket->exchange;
-    struct slice authorization =
-        client->tunnel ? buffer_view(&client->tunnel->authorization) : SLICE("");
     struct identity identity =
-        identify(exchange->snapshot, authorization, &client->peer.ip, exchange->trail.time_ms);
+        client_identify(client, exchange->snapshot, SLICE(""), exchange->trail.time_ms);
     exchange->request.agent_name = identity.agent ? agent_name(identity.agent) : identity.name;
     stop_because(exchange, REASON_CLIENT_TLS,
                  "The client's TLS handshake failed (%s); most likely it does not trust the CA",

@@ -39,6 +39,8 @@ void desk_free(struct desk **desk);
 
 /* Borrows a channel whose first event has come. False, leaving it alone, without memory. */
 MUST_CHECK bool desk_serve(struct desk *desk, struct client *client, struct channel *channel);
+/* Gives a redirected client its account before it has sent anything, if it is an agent. */
+void desk_recognise(struct desk *desk, struct client *client);
 /* Records that a client failed its TLS handshake, in a tunnel or with a TLS listener. */
 void desk_note_handshake(struct desk *desk, struct client *client, const char *problem);
 /* Ends the exchanges that the policy no longer allows. The desk also does this as time passes. */

@@ -40,8 +40,8 @@ static struct refusal read_target(const struct http_head *request, const struct 
     if (!url_parse(target, &named, &location->authority, &rest))
         return malformed("The target is not an http or https URL with a valid host and no user");
     location->target = rest;
-    if (tunnel && !destination_equal(&named, &tunnel->destination))
-        return mismatch("The target names another destination than CONNECT did");
+    if (tunnel && !destination_equal(&named, &location->destination))
+        return mismatch("The target names another destination than the connection is for");
     location->destination = named;
     return (struct refusal){0};
 }
@@ -51,7 +51,7 @@ static struct refusal check_host_field(const struct http_head *request,
                                        const struct destination *destination)
 {
     size_t count = http_count(request, SLICE("Host"));
-    if (!count && request->version == HTTP_1_0)
+    if (!count && request->version == HTTP_1_0 && destination->host.name[0])
         return (struct refusal){0};
 
     struct host host;
@@ -65,11 +65,27 @@ static struct refusal check_host_field(const struct http_head *request,
     return (struct refusal){0};
 }
 
+/* If Host is missing or bad, check_host_field refuses the request. */
+static void complete_from_host_field(const struct http_head *request,
+                                     struct destination *destination)
+{
+    struct host host;
+    uint16_t port = 0;
+    if (!authority_parse(http_value(request, SLICE("Host")), &host, &port))
+        port = 0;
+    else if (!destination->host.name[0])
+        destination->host = host;
+    if (!destination->port)
+        destination->port = port ? port : scheme_default_port(destination->scheme);
+}
+
 struct location locate(const struct http_head *request, const struct tunnel *tunnel)
 {
     struct location location = {.target = request->target};
     if (tunnel)
         location.destination = tunnel->destination;
+    if (tunnel && tunnel->redirected)
+        complete_from_host_field(request, &location.destination);
     if (slice_equal(request->method, SLICE("CONNECT"))) {
         location.refusal = read_connect(request, tunnel, &location);
         return location;
@@ -79,6 +95,6 @@ struct location locate(const struct http_head *request, const struct tunnel *tun
     if (!location.refusal.reason)
         location.refusal = check_host_field(request, &location.destination);
     if (!location.refusal.reason && tunnel && tunnel->sni_differs)
-        location.refusal = mismatch("The TLS handshake names another host than CONNECT did");
+        location.refusal = mismatch("The TLS handshake names another host than the request is for");
     return location;
 }

@@ -4,6 +4,7 @@
 
 #include "proxy/base/clock.h"
 #include "proxy/exchange/journey.h"
+#include "proxy/exchange/lookup.h"
 #include "tokenizer/scan/credential.h"
 
 /* A record, and what it points to. */
@@ -31,26 +32,13 @@ static struct slice masked_copy(const struct scan_rules *rules, struct slice tex
     return buffer_view(copy);
 }
 
-/* Case and dots hide where in a name a secret lies, so only the last two labels are kept. */
-static void mask_host(const struct scan_rules *rules, struct host *host)
-{
-    if (scan_host(rules, slice_of(host->name)) == SCAN_CLEAN)
-        return;
-    size_t kept = strlen(host->name);
-    for (int dots = 0; kept > 0 && dots < 2;)
-        dots += host->name[--kept] == '.';
-    if (!kept || scan_host(rules, slice_of(host->name + kept)) != SCAN_CLEAN)
-        kept = strlen(host->name);
-    memset(host->name, '*', kept);
-}
-
 static void describe_request(struct exchange *exchange, struct draft *draft)
 {
     const struct request *request = &exchange->request;
     const struct tunnel *tunnel = exchange->client->tunnel;
     struct audit_request *record = &draft->record;
-    draft->destination = tunnel ? tunnel->destination : request->destination;
-    record->destination = draft->destination.port ? &draft->destination : NULL;
+    draft->destination = tunnel && !request->head ? tunnel->destination : request->destination;
+    record->destination = draft->destination.port || tunnel ? &draft->destination : NULL;
     if (request->head) {
         record->protocol = http_version_name(request->head->version);
         record->uninspected = request->question.kind == REQUEST_TUNNEL;
@@ -63,7 +51,7 @@ static void describe_request(struct exchange *exchange, struct draft *draft)
     const struct scan_rules rules = {.shared = snapshot_matcher(exchange->snapshot),
                                      .watch = &exchange->watch,
                                      .credentials = CREDENTIALS_REFUSED};
-    mask_host(&rules, &draft->destination.host);
+    lookup_mask_host(&rules, &draft->destination.host);
     record->method = masked_copy(&rules, record->method, &draft->method);
     record->path = masked_copy(&rules, record->path, &draft->path);
 }

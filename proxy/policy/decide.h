@@ -79,6 +79,10 @@ bool decide_could_carry(const struct snapshot *snapshot, const struct agent *age
 bool decide_tunnel(const struct snapshot *snapshot, const struct agent *agent,
                    const struct destination *destination, struct decision *decision);
 
+/* Why the agent could make no request at all to this host, or REASON_NONE. It opens nothing. */
+enum reason decide_name(const struct snapshot *snapshot, const struct agent *agent,
+                        const struct host *host);
+
 /* `agent` is one of `snapshot`. */
 void decide(const struct snapshot *snapshot, const struct agent *agent,
             const struct policy_request *request, int64_t now_ms, struct decision *decision);

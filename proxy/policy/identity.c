@@ -19,6 +19,7 @@ static struct identity failed_login(const struct agent *claimed, const char *det
     };
 }
 
+/* `source` is NULL if any will do. */
 static struct identity admit(const struct agent *agent, const struct ip *source, int64_t now_ms)
 {
     struct identity identity = {.name = agent_name(agent)};
@@ -73,4 +74,47 @@ struct identity identify(const struct snapshot *snapshot, struct slice authoriza
     if (!is_key_of(agent, key))
         return failed_login(agent, agent ? "the key is wrong" : "no agent has that name");
     return admit(agent, source, now_ms);
+}
+
+static struct identity unknown_source(const char *detail)
+{
+    return (struct identity){
+        .reason = REASON_UNAUTHENTICATED,
+        .message = "The proxy knows no agent by this address.",
+        .detail = detail,
+    };
+}
+
+static bool is_sole_address(const struct agent *agent, const struct ip *source)
+{
+    for (size_t i = 0; i < agent->record->sources.count; i++) {
+        if (agent->sources[i].bits == 8 * sizeof source->bytes &&
+            cidr_contains(&agent->sources[i], source))
+            return true;
+    }
+    return false;
+}
+
+struct identity identify_without_key(const struct snapshot *snapshot, const char *vouched,
+                                     const struct ip *source, int64_t now_ms)
+{
+    if (vouched) {
+        const struct agent *agent = snapshot_agent(snapshot, slice_of(vouched));
+        return agent ? admit(agent, NULL, now_ms) : unknown_source("the agent was removed");
+    }
+    const struct agent *found = NULL;
+    for (size_t i = 0; i < snapshot->agent_records.count; i++) {
+        const struct agent *agent = &snapshot->agents[i];
+        if (!agent->record->sources.count || !agent_may_come_from(agent, source))
+            continue;
+        if (found)
+            return unknown_source("the address is in the --from of more than one agent");
+        found = agent;
+    }
+    if (!found)
+        return unknown_source("the address is in no agent's --from");
+    if (!found->record->keyless && !is_sole_address(found, source))
+        return unknown_source(
+            "a range stands in for no key: give --from one address, or --keyless");
+    return admit(found, source, now_ms);
 }

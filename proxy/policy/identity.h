@@ -18,3 +18,11 @@ struct identity {
 /* `authorization` is the value of Proxy-Authorization, with NULL data if there was none. */
 struct identity identify(const struct snapshot *snapshot, struct slice authorization,
                          const struct ip *source, int64_t now_ms);
+
+/*
+ * For a client that has no way to offer a key. It is the agent named `vouched`, unless that is
+ * NULL. Otherwise it is the only agent whose --from holds `source`; and if that agent has a key,
+ * its --from must name that very address, since a range was never meant to be enough.
+ */
+struct identity identify_without_key(const struct snapshot *snapshot, const char *vouched,
+                                     const struct ip *source, int64_t now_ms);

@@ -4,6 +4,17 @@
 
 #include "tokenizer/placeholder.h"
 
+static bool covers(const struct pattern *pattern, const struct destination *destination)
+{
+    if (destination->port)
+        return pattern_covers(pattern, destination);
+    struct destination own = {pattern->has_scheme ? pattern->scheme : SCHEME_HTTPS,
+                              destination->host, pattern->port};
+    if (!own.port)
+        own.port = scheme_default_port(own.scheme);
+    return pattern_covers(pattern, &own);
+}
+
 /* An entry is filed under its host, its wildcard's parent, or for `*` the empty name. */
 void tables_visit_entries(const struct snapshot *snapshot, const struct agent *agent,
                           const struct destination *destination, entry_visitor *visit,
@@ -16,7 +27,7 @@ void tables_visit_entries(const struct snapshot *snapshot, const struct agent *a
             for (const struct index_node *node = index_first(index, scopes[i], name); node;
                  node = index_next(index, node)) {
                 const struct entry *entry = node->value;
-                if (pattern_covers(&entry->pattern, destination))
+                if (covers(&entry->pattern, destination))
                     visit(context, entry);
             }
         }
@@ -68,6 +79,8 @@ const struct agent *tables_keyless_agent(const struct snapshot *snapshot, const 
 
 bool agent_may_come_from(const struct agent *agent, const struct ip *ip)
 {
+    if (!ip)
+        return true;
     for (size_t i = 0; i < agent->record->sources.count; i++) {
         if (cidr_contains(&agent->sources[i], ip))
             return true;

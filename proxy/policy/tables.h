@@ -66,7 +66,10 @@ struct snapshot {
 MUST_CHECK bool tables_build(struct snapshot *snapshot, struct error *error);
 void tables_release(struct snapshot *snapshot);
 
-/* Visits each rule and grant of the agent that covers the scheme, the host and the port. */
+/*
+ * Visits each rule and grant of the agent that covers the scheme, the host and the port. With port
+ * 0, the host alone counts.
+ */
 typedef void entry_visitor(void *context, const struct entry *entry);
 void tables_visit_entries(const struct snapshot *snapshot, const struct agent *agent,
                           const struct destination *destination, entry_visitor *visit,
@@ -83,4 +86,5 @@ const struct credential *tables_next_placeholder(const struct snapshot *snapshot
 /* The keyless agent at that address, or NULL. */
 const struct agent *tables_keyless_agent(const struct snapshot *snapshot, const struct ip *ip);
 
+/* NULL stands for a client whose listener vouches for it. */
 bool agent_may_come_from(const struct agent *agent, const struct ip *ip);

@@ -9,6 +9,7 @@
 
 enum phase {
     PHASE_GREETING, /* a TLS listener's handshake */
+    PHASE_DIVERTED, /* redirected here: who is it? */
     PHASE_PROXY,    /* HTTP, addressed to us */
     PHASE_SNIFFING, /* after CONNECT: TLS or plain HTTP? */
     PHASE_HANDSHAKE,
@@ -41,7 +42,6 @@ struct connection {
     struct http1 *http1;
     struct http2 *http2;
     struct client client;
-    struct ip local; /* where a TLS listener was reached */
     enum phase phase;
 
     struct task deadline;
@@ -190,7 +190,8 @@ static enum phase enter_tunnel(struct connection *connection, enum scheme scheme
 {
     connection->client.tunnel->destination.scheme = scheme;
     /* With no TLS to negotiate it, HTTP/2 is known by its preface (RFC 9113 section 3.3). */
-    if (stream_chose_http2(connection->stream) || slice_starts_with(early, SLICE("PRI * HTTP/2"))) {
+    if (!connection->stranger && (stream_chose_http2(connection->stream) ||
+                                  slice_starts_with(early, SLICE("PRI * HTTP/2")))) {
         connection->http2 = http2_new(
             &(struct http2_setup){HTTP_CLIENT, scheme, connection->stream, early, &connection->task,
                                   account_memory(connection->client.account)});
@@ -215,8 +216,21 @@ static enum phase sniff(struct connection *connection)
     struct slice bytes = buffer_view(&early);
     if (!hello_starts(bytes))
         return enter_tunnel(connection, SCHEME_HTTP, bytes);
-    SSL *ssl = interceptor_accept(connection->lobby->interceptor, connection->client.tunnel);
+    struct interceptor *interceptor = connection->lobby->interceptor;
+    struct client *client = &connection->client;
+    SSL *ssl = client->tunnel->redirected ? interceptor_divert(interceptor, client)
+                                          : interceptor_accept(interceptor, client->tunnel);
     return stream_start_tls(connection->stream, ssl, bytes) ? PHASE_HANDSHAKE : PHASE_CLOSED;
+}
+
+static enum phase recognise(struct connection *connection)
+{
+    if (!has_current_policy(connection))
+        return wait_for(connection, WAIT_CLIENT);
+    desk_recognise(connection->lobby->desk, &connection->client);
+    unlist(connection);
+    enlist(connection, !connection->client.account);
+    return PHASE_SNIFFING;
 }
 
 static enum phase enter_proxy(struct connection *connection)
@@ -259,6 +273,8 @@ static enum phase next_phase(struct connection *connection)
     case PHASE_PROXY:
     case PHASE_TUNNEL:
         return connection->http2 ? serve_http2(connection) : serve_http(connection);
+    case PHASE_DIVERTED:
+        return recognise(connection);
     case PHASE_SNIFFING:
         return sniff(connection);
     case PHASE_GREETING:
@@ -293,12 +309,17 @@ void lobby_init(struct lobby *lobby)
     TAILQ_INIT(&lobby->others);
 }
 
-static bool begin(struct connection *connection, bool tls)
+static bool begin(struct connection *connection, const struct arrival *arrival)
 {
+    if (arrival->plan->kind == LISTENER_TRANSPARENT) {
+        connection->phase = PHASE_DIVERTED;
+        return client_open_redirected(&connection->client, arrival->aim.port);
+    }
+    bool tls = arrival->plan->kind == LISTENER_TLS;
     connection->phase = tls ? PHASE_GREETING : enter_proxy(connection);
     if (!tls)
         return connection->phase == PHASE_PROXY;
-    SSL *ssl = interceptor_greet(connection->lobby->interceptor, &connection->local);
+    SSL *ssl = interceptor_greet(connection->lobby->interceptor, &connection->client.aim);
     return stream_start_tls(connection->stream, ssl, SLICE(""));
 }
 
@@ -314,12 +335,16 @@ void lobby_admit(struct lobby *lobby, const struct arrival *arrival)
         return;
     }
     *connection = (struct connection){
-        .lobby = lobby, .client = {.peer = arrival->peer}, .local = arrival->local};
+        .lobby = lobby,
+        .client = {.peer = arrival->peer,
+                   .aim = arrival->aim.ip,
+                   .vouched_agent = arrival->plan->agent},
+    };
     task_init(&connection->task, lobby->keeper->loop, run);
     task_init(&connection->deadline, lobby->keeper->loop, on_deadline);
     enlist(connection, true);
     connection->stream = stream_new(arrival->fd, &connection->task);
-    if (connection->stream && begin(connection, arrival->tls))
+    if (connection->stream && begin(connection, arrival))
         task_wake(&connection->task);
     else
         connection_free(connection);

@@ -8,6 +8,7 @@ struct interceptor {
     struct ca_signer *signer;
     SSL_CTX *context;
     SSL_CTX *listener_context;
+    SSL_CTX *diverted_context;
 };
 
 /* A client that names another host gets a certificate for it, so that it can read its refusal. */
@@ -48,6 +49,32 @@ static int choose_own_certificate(SSL *ssl, void *context)
     return ca_signer_use(interceptor->signer, host.name, time(NULL), ssl);
 }
 
+static int learn_name(SSL *ssl, void *context)
+{
+    const struct interceptor *interceptor = context;
+    struct client *client = SSL_get_app_data(ssl);
+    const char *sni = SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name);
+    struct host host;
+    if (host_parse(slice_of(sni), &host)) {
+        client->tunnel->destination.host = host;
+    } else {
+        client->tunnel->sni_differs = sni != NULL;
+        ip_format(&client->aim, host.name);
+    }
+    return ca_signer_use(interceptor->signer, host.name, time(NULL), ssl);
+}
+
+/* HTTP/2 spends an agent's memory, so a stranger is told its refusal in HTTP/1. */
+static int choose_protocol_if_known(SSL *ssl, const unsigned char **chosen,
+                                    unsigned char *chosen_size, const unsigned char *offered,
+                                    unsigned offered_size, void *context)
+{
+    const struct client *client = SSL_get_app_data(ssl);
+    return client->account
+               ? choose_protocol(ssl, chosen, chosen_size, offered, offered_size, context)
+               : SSL_TLSEXT_ERR_NOACK;
+}
+
 static SSL_CTX *new_context(struct interceptor *interceptor, int (*choose)(SSL *, void *))
 {
     SSL_CTX *context = tls_context_new(TLS_server_method());
@@ -68,9 +95,11 @@ static bool set_up_tls(struct interceptor *interceptor)
 {
     interceptor->context = new_context(interceptor, choose_certificate);
     interceptor->listener_context = new_context(interceptor, choose_own_certificate);
-    if (!interceptor->context || !interceptor->listener_context)
+    interceptor->diverted_context = new_context(interceptor, learn_name);
+    if (!interceptor->context || !interceptor->listener_context || !interceptor->diverted_context)
         return false;
     SSL_CTX_set_alpn_select_cb(interceptor->context, choose_protocol, NULL);
+    SSL_CTX_set_alpn_select_cb(interceptor->diverted_context, choose_protocol_if_known, NULL);
     return true;
 }
 
@@ -93,6 +122,7 @@ void interceptor_free(struct interceptor **interceptor)
         return;
     SSL_CTX_free(self->context);
     SSL_CTX_free(self->listener_context);
+    SSL_CTX_free(self->diverted_context);
     free(self);
     *interceptor = NULL;
 }
@@ -111,6 +141,11 @@ static SSL *new_server(SSL_CTX *context, void *data)
 SSL *interceptor_accept(struct interceptor *interceptor, struct tunnel *tunnel)
 {
     return new_server(interceptor->context, tunnel);
+}
+
+SSL *interceptor_divert(struct interceptor *interceptor, struct client *client)
+{
+    return new_server(interceptor->diverted_context, client);
 }
 
 SSL *interceptor_greet(struct interceptor *interceptor, struct ip *local)

@@ -1,13 +1,16 @@
 #include "proxy/server/listener.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 enum {
     BACKLOG = 4096,
-    BACK_OFF_MS = 100
+    BACK_OFF_MS = 100,
+    /* SO_ORIGINAL_DST and IP6T_SO_ORIGINAL_DST, whose kernel headers clash with libc's. */
+    ORIGINAL_DESTINATION = 80,
 };
 
 struct listener {
@@ -15,7 +18,7 @@ struct listener {
     struct event event;
     struct task *owner;
     struct task resume;
-    bool tls;
+    const struct listener_plan *plan;
     bool ready;
 };
 
@@ -35,36 +38,55 @@ static void resume(struct task *task)
         task_wake_after(task, BACK_OFF_MS);
 }
 
-static bool bind_and_listen(int fd, struct endpoint *address)
+static bool find_local(int fd, struct endpoint *local)
+{
+    struct sockaddr_storage raw = {0};
+    return getsockname(fd, (struct sockaddr *)&raw, &(socklen_t){sizeof raw}) == 0 &&
+           endpoint_from_socket((struct sockaddr *)&raw, local);
+}
+
+static bool bind_to(int fd, int type, const struct endpoint *address)
 {
     static const int on = 1;
     struct sockaddr_storage raw;
     socklen_t size = endpoint_to_socket(address, &raw);
     /* Each address means its own family, so that 0.0.0.0 and :: can both be given. */
-    return setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
+    return (type == SOCK_DGRAM || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0) &&
            (raw.ss_family == AF_INET ||
             setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &on, sizeof on) == 0) &&
-           bind(fd, (struct sockaddr *)&raw, size) == 0 && listen(fd, BACKLOG) == 0 &&
-           getsockname(fd, (struct sockaddr *)&raw, &size) == 0 &&
-           endpoint_from_socket((struct sockaddr *)&raw, address);
+           bind(fd, (struct sockaddr *)&raw, size) == 0;
 }
 
-struct listener *listener_open(struct endpoint *address, bool tls, struct task *owner,
-                               struct error *error)
+int listener_bind(struct listener_plan *plan, int type)
+{
+    int given = type == SOCK_DGRAM ? plan->datagram_fd : plan->stream_fd;
+    int family = ip_is_v4(&plan->address.ip) ? AF_INET : AF_INET6;
+    int fd =
+        plan->is_bound ? fcntl(given, F_DUPFD_CLOEXEC, 0) : socket(family, type | SOCK_CLOEXEC, 0);
+    if (fd < 0 ||
+        (fcntl(fd, F_SETFL, O_NONBLOCK) == 0 &&
+         (plan->is_bound || bind_to(fd, type, &plan->address)) && find_local(fd, &plan->address)))
+        return fd;
+    int cause = errno;
+    close(fd);
+    errno = cause;
+    return -1;
+}
+
+struct listener *listener_open(struct listener_plan *plan, struct task *owner, struct error *error)
 {
     char text[AUTHORITY_TEXT_SIZE];
-    endpoint_format(address, text);
-    int fd = socket(ip_is_v4(&address->ip) ? AF_INET : AF_INET6,
-                    SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    endpoint_format(&plan->address, text);
+    int fd = listener_bind(plan, SOCK_STREAM);
     struct listener *listener =
-        fd >= 0 && bind_and_listen(fd, address) ? malloc(sizeof *listener) : NULL;
+        fd >= 0 && listen(fd, BACKLOG) == 0 ? malloc(sizeof *listener) : NULL;
     if (!listener) {
         error_set_errno(error, "cannot listen on %s", text);
         if (fd >= 0)
             close(fd);
         return NULL;
     }
-    *listener = (struct listener){.fd = fd, .owner = owner, .tls = tls};
+    *listener = (struct listener){.fd = fd, .owner = owner, .plan = plan};
     event_assign(&listener->event, loop_base(owner->loop), fd, EV_READ | EV_PERSIST, on_ready,
                  listener);
     task_init(&listener->resume, owner->loop, resume);
@@ -83,14 +105,23 @@ void listener_close(struct listener **listener)
     *listener = NULL;
 }
 
-static bool find_local(struct arrival *arrival)
+/* A redirect rewrote the destination, and the kernel's connection tracking has the first. */
+static bool find_aim(struct arrival *arrival)
 {
-    struct sockaddr_storage raw = {0};
-    struct endpoint local;
-    if (getsockname(arrival->fd, (struct sockaddr *)&raw, &(socklen_t){sizeof raw}) != 0 ||
-        !endpoint_from_socket((struct sockaddr *)&raw, &local))
+    struct endpoint *aim = &arrival->aim;
+    if (!find_local(arrival->fd, aim))
         return false;
-    arrival->local = local.ip;
+    struct sockaddr_storage raw = {0};
+    struct endpoint first;
+    if (getsockopt(arrival->fd, ip_is_v4(&aim->ip) ? IPPROTO_IP : IPPROTO_IPV6,
+                   ORIGINAL_DESTINATION, &raw, &(socklen_t){sizeof raw}) == 0 &&
+        endpoint_from_socket((struct sockaddr *)&raw, &first) &&
+        (first.port != aim->port || !ip_equal(&first.ip, &aim->ip)))
+        *aim = first;
+    else
+        aim->port = 0;
+    if (arrival->plan->stands_for)
+        aim->port = arrival->plan->stands_for;
     return true;
 }
 
@@ -101,9 +132,9 @@ bool listener_accept(struct listener *listener, struct arrival *arrival)
     struct sockaddr_storage raw = {0};
     socklen_t size = sizeof raw;
     int fd = accept4(listener->fd, (struct sockaddr *)&raw, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    *arrival = (struct arrival){.fd = fd, .tls = listener->tls};
+    *arrival = (struct arrival){.fd = fd, .plan = listener->plan};
     if (fd >= 0 && endpoint_from_socket((struct sockaddr *)&raw, &arrival->peer) &&
-        (!arrival->tls || find_local(arrival)))
+        (listener->plan->kind == LISTENER_PROXY || find_aim(arrival)))
         return true;
 
     listener->ready = false;

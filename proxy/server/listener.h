@@ -1,24 +1,55 @@
-/* A listening TCP socket. */
+/* A listening socket, and what it means that a client came to it. */
 #pragma once
 
 #include "proxy/base/address.h"
 #include "proxy/net/loop.h"
 #include "tokenizer/base/error.h"
 
+enum listener_kind {
+    LISTENER_PROXY,
+    LISTENER_TLS,         /* a proxy, inside TLS */
+    LISTENER_TRANSPARENT, /* its clients take it for the origin */
+    LISTENER_DNS,
+};
+
+struct listener_plan {
+    enum listener_kind kind;
+    struct endpoint address; /* to bind; port 0 is replaced by the one chosen */
+
+    /*
+     * In place of `address`: sockets that are bound already, perhaps in another network namespace.
+     * The server works on duplicates, which it makes non-blocking; the caller closes these.
+     */
+    bool is_bound;
+    int stream_fd;
+    int datagram_fd; /* for LISTENER_DNS */
+
+    /* Unless NULL, every client is the agent of this name, with no key and from any address. */
+    const char *agent;
+    /* For LISTENER_TRANSPARENT: the destination port. 0: the one that the client aimed at. */
+    uint16_t stands_for;
+    /* For LISTENER_DNS: the IPv4 address that every name has. */
+    struct ip answer;
+};
+
 struct listener;
 
 /* A client that was accepted. */
 struct arrival {
     int fd; /* non-blocking */
+    const struct listener_plan *plan;
     struct endpoint peer;
-    bool tls;        /* it came to a TLS listener... */
-    struct ip local; /* ...at this address */
+    /* What it aimed at, unless it came to a plain proxy. The port is 0 if that is not known. */
+    struct endpoint aim;
 };
 
-/* Port 0 in `address` is replaced by the one chosen. `owner` is woken when clients are waiting. */
-MUST_CHECK struct listener *listener_open(struct endpoint *address, bool tls, struct task *owner,
+/* The plan must outlive every arrival. `owner` is woken when clients are waiting. */
+MUST_CHECK struct listener *listener_open(struct listener_plan *plan, struct task *owner,
                                           struct error *error);
 void listener_close(struct listener **listener);
 
 /* False if there is none for now. */
 MUST_CHECK bool listener_accept(struct listener *listener, struct arrival *arrival);
+
+/* The plan's non-blocking socket of a `type`, SOCK_STREAM or SOCK_DGRAM. -1 with errno set. */
+MUST_CHECK int listener_bind(struct listener_plan *plan, int type);

@@ -8,7 +8,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "proxy/server/listener.h"
+#include "proxy/server/dns.h"
 #include "proxy/server/worker.h"
 
 enum {
@@ -31,7 +31,11 @@ struct server {
     struct event signal_event;
     bool draining;
 
+    /* For each plan, one of the two. */
     struct listener *listeners[SERVER_LISTENERS_MAX];
+    struct dns *answerers[SERVER_LISTENERS_MAX];
+    struct endpoint own_addresses[SERVER_LISTENERS_MAX];
+
     struct worker *workers[SERVER_WORKERS_MAX];
     size_t worker_count;
     size_t next_worker;
@@ -47,8 +51,10 @@ static void accept_clients(struct server *server, struct listener *listener)
 static void supervise(struct task *task)
 {
     struct server *server = CONTAINER_OF(task, struct server, task);
-    for (size_t i = 0; !server->draining && i < server->options->listener_count; i++)
-        accept_clients(server, server->listeners[i]);
+    for (size_t i = 0; !server->draining && i < server->options->listener_count; i++) {
+        if (server->listeners[i])
+            accept_clients(server, server->listeners[i]);
+    }
     for (size_t i = 0; i < server->worker_count; i++) {
         if (!worker_has_stopped(server->workers[i]))
             return;
@@ -63,8 +69,10 @@ static void stop_now(struct task *task)
 
 static void close_listeners(struct server *server)
 {
-    for (size_t i = 0; i < server->options->listener_count; i++)
+    for (size_t i = 0; i < server->options->listener_count; i++) {
         listener_close(&server->listeners[i]);
+        dns_close(&server->answerers[i]);
+    }
 }
 
 static void on_signal(evutil_socket_t fd, short events, void *context)
@@ -103,12 +111,20 @@ static bool catch_signals(struct server *server, struct error *error)
 
 static bool open_listeners(struct server *server, struct error *error)
 {
+    struct routes *routes = &server->services.dialler.routes;
+    routes->listeners = server->own_addresses;
     for (size_t i = 0; i < server->options->listener_count; i++) {
-        server->listeners[i] =
-            listener_open(&server->options->listeners[i], i >= server->options->plain_count,
-                          &server->task, error);
-        if (!server->listeners[i])
+        struct listener_plan *plan = &server->options->listeners[i];
+        if (plan->kind == LISTENER_DNS)
+            server->answerers[i] =
+                dns_open(plan, server->loop, server->services.audit, server->reloader, error);
+        else
+            server->listeners[i] = listener_open(plan, &server->task, error);
+        if (!server->answerers[i] && !server->listeners[i])
             return false;
+        /* The address of a socket from another namespace means something else in ours. */
+        if (!plan->is_bound)
+            server->own_addresses[routes->listener_count++] = plan->address;
     }
     return true;
 }
@@ -116,8 +132,8 @@ static bool open_listeners(struct server *server, struct error *error)
 static bool set_up_dialler(struct dialler *dialler, const struct server_options *options,
                            struct error *error)
 {
-    dialler->routes = (struct routes){options->redirects, options->redirect_count,
-                                      options->listeners, options->listener_count};
+    dialler->routes.redirects = options->redirects;
+    dialler->routes.redirect_count = options->redirect_count;
     dialler->parent = options->parent;
     dialler->trust = trust_new(error);
     if (!dialler->trust)
@@ -214,8 +230,8 @@ struct server *server_start(struct home *home, struct server_options *options, s
     *server = (struct server){.options = options, .loop = loop, .signals = -1};
     task_init(&server->task, loop, supervise);
     task_init(&server->drain_deadline, loop, stop_now);
-    if (!catch_signals(server, error) || !open_listeners(server, error) ||
-        !set_up_services(server, home, error) || !start_workers(server, error))
+    if (!catch_signals(server, error) || !set_up_services(server, home, error) ||
+        !open_listeners(server, error) || !start_workers(server, error))
         server_free(&server);
     return server;
 }

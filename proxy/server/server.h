@@ -3,6 +3,7 @@
 
 #include "proxy/origin/parent.h"
 #include "proxy/origin/route.h"
+#include "proxy/server/listener.h"
 #include "proxy/store/home.h"
 
 enum {
@@ -12,9 +13,8 @@ enum {
 };
 
 struct server_options {
-    struct endpoint listeners[SERVER_LISTENERS_MAX];
+    struct listener_plan listeners[SERVER_LISTENERS_MAX];
     size_t listener_count;
-    size_t plain_count; /* the listeners after these speak TLS */
     const char *upstream_cas[SERVER_UPSTREAM_CAS_MAX];
     size_t upstream_ca_count;
     struct redirect *redirects;

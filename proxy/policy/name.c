@@ -1,0 +1,27 @@
+#include "proxy/policy/decide.h"
+#include "proxy/policy/tables.h"
+
+struct survey {
+    bool opened, closed;
+};
+
+static void examine(void *context, const struct entry *entry)
+{
+    struct survey *survey = context;
+    const struct pattern *pattern = &entry->pattern;
+    if (pattern->use != PATTERN_DENY)
+        survey->opened = true;
+    else if (!pattern->has_scheme && !pattern->port && !pattern->path.length &&
+             !entry->rule->methods.count)
+        survey->closed = true;
+}
+
+enum reason decide_name(const struct snapshot *snapshot, const struct agent *agent,
+                        const struct host *host)
+{
+    struct survey survey = {0};
+    tables_visit_entries(snapshot, agent, &(struct destination){.host = *host}, examine, &survey);
+    if (survey.closed)
+        return REASON_RULE_DENIED;
+    return survey.opened ? REASON_NONE : REASON_HOST_NOT_ALLOWED;
+}
