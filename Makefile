@@ -2,6 +2,7 @@
 # make run       installs what is missing, builds, and serves (ARGS='--listen ...')
 # make demo      shows a swap, a refused leak, a masked echo and the log, with no key or network
 # make test      installs what is missing, and runs every test (SANITIZE=1: under ASan and UBSan)
+# make test-clients   installs git, npm, pip and other clients, and puts each to work
 # make lint      checks layout, static analysis, banned calls and the direction of includes
 # make bench     measures speed
 # make install   honours PREFIX and DESTDIR
@@ -142,5 +143,6 @@ test-unit: $(UNIT_TESTS)
 
 include proxy/preset/builtin.mk
 include tests/bench/bench.mk
+include tests/clients/clients.mk
 include tests/e2e/corpus.mk
 include tests/lint/lint.mk

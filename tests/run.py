@@ -36,12 +36,12 @@ def run_unit(program: str) -> Counter[str]:
     return Counter(passed=passed, failed=failed)
 
 
-def run_e2e(binary: str) -> Counter[str]:
+def run_e2e(binary: str, suite: str) -> Counter[str]:
     tally: Counter[str] = Counter()
     with tempfile.NamedTemporaryFile() as report:
         options = ["--quiet", f"--numprocesses={E2E_WORKERS}", f"--junitxml={report.name}"]
         status = subprocess.call(
-            [sys.executable, "-m", "pytest", *options, Path(__file__).with_name("e2e")],
+            [sys.executable, "-m", "pytest", *options, Path(__file__).with_name(suite)],
             env={**os.environ, "COATCHECK_BINARY": binary},
         )
         for case in ElementTree.parse(report).iter("testcase") if report.peek() else []:
@@ -58,14 +58,15 @@ def run_e2e(binary: str) -> Counter[str]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", nargs="*", help="cmocka programs")
-    parser.add_argument("--e2e", metavar="BINARY", help="also run tests/e2e against this binary")
+    parser.add_argument("--e2e", metavar="BINARY", help="also run a suite against this binary")
+    parser.add_argument("--suite", default="e2e", help="that suite's folder in tests/")
     parser.add_argument("--tally", type=Path, help="write the two counts to this file")
     arguments = parser.parse_args()
 
     with ThreadPoolExecutor(CORES) as pool:
         tally = sum(pool.map(run_unit, arguments.programs), Counter())
     if arguments.e2e:
-        tally += run_e2e(arguments.e2e)
+        tally += run_e2e(arguments.e2e, arguments.suite)
     if arguments.tally:
         arguments.tally.write_text(f"{tally['passed']} {tally['failed']}\n")
     print(f"{tally['passed']} passed, {tally['failed']} failed")

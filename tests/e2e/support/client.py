@@ -19,6 +19,7 @@ class Client:
         self.proxy = proxy
         self.agent = agent
         self._source = source and (source, 0)
+        self.env_options = []
         self.credentials = {}
         if agent and agent.key:
             self.credentials = {"Proxy-Authorization": basic(agent.name, agent.key)}
@@ -78,7 +79,7 @@ class Client:
     def environment(self):
         """What `coatcheck env` gives the agent, and little else."""
         cli = self.proxy.cli
-        given = cli.json("env", self.agent.name, "--proxy", self.proxy.endpoint)
+        given = cli.json("env", self.agent.name, "--proxy", self.proxy.endpoint, *self.env_options)
         return {**cli.bare_environment, **given}
 
     def run(self, *command, stdin=b"", status=0):

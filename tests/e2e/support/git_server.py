@@ -6,7 +6,7 @@ from support.cli import basic
 from support.wire import response
 
 
-def serve_git(origin, folder, token):
+def serve_git(origin, folder, token, user="git"):
     """Serves a new bare repository at /project.git, and returns its path."""
     repository = folder / "project.git"
     environment = {"PATH": "/usr/bin:/bin", "GIT_CONFIG_NOSYSTEM": "1"}
@@ -16,7 +16,7 @@ def serve_git(origin, folder, token):
 
     @origin.answer
     def backend(request):
-        if request["Authorization"] != basic("git", token):
+        if request["Authorization"] != basic(user, token):
             return response(401, {"WWW-Authenticate": 'Basic realm="git"'}, body="")
         path, _, query = request.target.partition("?")
         variables = {

@@ -1,0 +1,8 @@
+# `make test-clients`: the tools that agents use, each doing real work through the proxy.
+
+.PHONY: test-clients
+
+test-clients:
+	@deploy/install-deps build demo test clients
+	@$(MAKE) $(JOBS) all
+	@$(PYTHON) tests/run.py --tally $(BUILD)/clients-tally --e2e $(BUILD)/coatcheck --suite clients
