@@ -28,17 +28,21 @@ void refusal_explain(const struct refusal *refusal, const char *id, struct buffe
         buffer_printf(out, " To allow this, the operator can run: %s", refusal->remedy);
 }
 
-/* When it publishes, npm accepts anything but shows only JSON. */
-static bool accepts_json(const struct http_head *request)
-{
-    return slice_contains(http_value(request, SLICE("Accept")), SLICE("json")) ||
-           http_find(request, SLICE("Npm-Command"));
-}
-
 static bool is_for_s3(const struct http_head *request)
 {
     return http_find(request, SLICE("X-Amz-Content-Sha256")) ||
            slice_starts_with(http_value(request, SLICE("Authorization")), SLICE("AWS"));
+}
+
+/*
+ * `gh api` and a publishing npm accept anything, but can show only JSON. To S3, a request's type is
+ * that of the object.
+ */
+static bool expects_json(const struct http_head *request)
+{
+    bool sends_json = slice_contains(http_value(request, SLICE("Content-Type")), SLICE("json"));
+    return slice_contains(http_value(request, SLICE("Accept")), SLICE("json")) ||
+           http_find(request, SLICE("Npm-Command")) || (sends_json && !is_for_s3(request));
 }
 
 static bool is_grpc(const struct http_head *head)
@@ -135,7 +139,7 @@ void refusal_send(const struct refusal *refusal, const char *id, const struct ht
         reply.status = 200;
         reply.type = GIT_PUSH_RESULT_TYPE;
         git_push_append_error(&body, buffer_view(&explanation));
-    } else if (request && accepts_json(request)) {
+    } else if (request && expects_json(request)) {
         reply.type = "application/json";
         append_json(&body, refusal, id, buffer_view(&explanation));
     } else if (request && is_for_s3(request)) {

@@ -84,8 +84,14 @@ def test_a_client_that_accepts_json_is_refused_in_json(client):
     assert "host_not_allowed" in str(reply.json())
 
 
+def test_a_client_that_sends_json_is_refused_in_json(client):
+    reply = client.post(DENIED, {"Accept": "*/*", "Content-Type": "application/json"}, body="{}")
+    assert reply.json()["reason"] == "host_not_allowed"
+
+
 def test_an_s3_client_is_refused_in_xml(client):
     headers = {
+        "Content-Type": "application/json",
         "Authorization": "AWS4-HMAC-SHA256 Credential=ID/20260101/us-east-1/s3/aws4_request",
         "X-Amz-Content-Sha256": "UNSIGNED-PAYLOAD",
     }
