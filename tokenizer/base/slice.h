@@ -46,7 +46,8 @@ bool slice_contains(struct slice slice, struct slice wanted);
 /* Returns what precedes the first `separator` (or everything), and leaves `rest` just after it. */
 struct slice slice_cut(struct slice *rest, char separator);
 
-/* FNV-1a. A peer can make it collide, so it suits a cache of fixed slots and nothing that chains. */
+/* FNV-1a. A peer can make it collide, so it suits a cache of fixed slots and nothing that chains.
+ */
 uint32_t slice_hash(struct slice slice);
 
 /* Decimal digits only, at least one, with a value of at most `max`. */
