@@ -55,9 +55,9 @@ static const struct cli_option parent_secret_option = {
 };
 static const struct cli_option parent_dns_option = {
     .name = "parent-dns",
-    .value = "parent|local",
+    .value = "WHO",
     .environment = "COATCHECK_PARENT_DNS",
-    .help = "Who resolves names; by default the parent",
+    .help = "Who resolves names: both (the default), parent or local",
 };
 static const struct cli_option workers_option = {
     .name = "workers",
@@ -155,9 +155,13 @@ static bool read_parent(struct call *call, struct parent *parent)
                                  "'secret add NAME --guard-only', and give --parent-secret NAME");
     if (!parent_parse_url(slice_of(url), &parent->address))
         return call_misuse(call, "--parent-proxy must be http://HOST:PORT or https://HOST:PORT");
-    parent->resolve_here = dns && strcmp(dns, "local") == 0;
-    return !dns || parent->resolve_here || strcmp(dns, "parent") == 0 ||
-           call_misuse(call, "--parent-dns must be parent or local");
+    if (dns && strcmp(dns, "parent") == 0)
+        parent->dns = PARENT_DNS_PARENT;
+    else if (dns && strcmp(dns, "local") == 0)
+        parent->dns = PARENT_DNS_LOCAL;
+    else if (dns && strcmp(dns, "both") != 0)
+        return call_misuse(call, "--parent-dns must be both, parent or local");
+    return true;
 }
 
 static bool read_origin_options(struct call *call, struct server_options *options)

@@ -1,5 +1,6 @@
 #include "proxy/net/resolver.h"
 
+#include <errno.h>
 #include <netdb.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -94,7 +95,10 @@ static void ask_system(const struct host *host, struct resolution *result)
 {
     const struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
     struct addrinfo *list = NULL;
+    errno = 0;
     int code = getaddrinfo(host->name, NULL, &hints, &list);
+    /* glibc can give this code too when it had no descriptor with which to ask. */
+    result->no_such_name = code == EAI_NONAME && errno != EMFILE && errno != ENFILE;
     result->problem = code ? gai_strerror(code) : "the name has no address";
     if (code)
         return;

@@ -12,6 +12,7 @@ struct resolution {
     struct ip addresses[RESOLVER_ADDRESSES_MAX];
     size_t count;
     const char *problem; /* static text, if `count` is 0 */
+    bool no_such_name;   /* the system said so, as against failing to find out */
 };
 
 struct resolver;

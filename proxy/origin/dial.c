@@ -63,7 +63,12 @@ static void on_deadline(struct task *task)
 
 static bool parent_resolves(const struct dial *dial)
 {
-    return dial->parent && !dial->parent->resolve_here;
+    return dial->parent && dial->parent->dns != PARENT_DNS_LOCAL;
+}
+
+static bool lookup_is_optional(const struct dial *dial)
+{
+    return dial->parent && dial->parent->dns == PARENT_DNS_PARENT;
 }
 
 struct dial *dial_start(const struct dialler *dialler, const struct dial_order *order,
@@ -84,7 +89,8 @@ struct dial *dial_start(const struct dialler *dialler, const struct dial_order *
                                      .chosen_by_operator = dial->route.chosen_by_operator,
                                      .forwarded = order->forwarded};
     task_init(&dial->deadline, owner->loop, on_deadline);
-    task_wake_after(&dial->deadline, parent_resolves(dial) ? OPTIONAL_LOOKUP_MS : DIAL_DEADLINE_MS);
+    task_wake_after(&dial->deadline,
+                    lookup_is_optional(dial) ? OPTIONAL_LOOKUP_MS : DIAL_DEADLINE_MS);
     dial->lookup = lookup_start(dialler->resolver, &dial->route.host, order->asker, owner);
     if (!dial->lookup)
         dial_free(&dial);
@@ -121,7 +127,8 @@ bool dialler_can_forward(const struct dialler *dialler, const struct dial_order 
 {
     const struct parent *parent = &dialler->parent;
     const struct destination *destination = &order->destination;
-    if (!parent->address.port || parent->resolve_here || destination->scheme != SCHEME_HTTP)
+    if (!parent->address.port || parent->dns == PARENT_DNS_LOCAL ||
+        destination->scheme != SCHEME_HTTP)
         return false;
     /* The parent would put the URL's host in the Host field (RFC 9112 section 3.2.2). */
     struct route route = routes_find(&dialler->routes, destination);
@@ -166,6 +173,11 @@ static enum io turn_to_parent(struct dial *dial, struct dial_result *result)
 static enum io judge_for_parent(struct dial *dial, const struct resolution *found,
                                 struct dial_result *result)
 {
+    /* Else whoever can slow or break a look-up would pass the guard. */
+    if (!found->count && !found->no_such_name && !lookup_is_optional(dial))
+        return fail(result, REASON_ORIGIN_UNREACHABLE,
+                    "the name's look-up failed, so its address cannot be judged; with no outside "
+                    "DNS, serve needs --parent-dns parent");
     const struct resolution permitted = keep_permitted(dial, found);
     if (permitted.problem)
         return fail(result, REASON_ADDRESS_NOT_ALLOWED, permitted.problem);

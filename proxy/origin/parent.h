@@ -10,10 +10,16 @@ enum {
     PARENT_ANSWER_MAX = 64 * 1024
 };
 
+enum parent_dns {
+    PARENT_DNS_BOTH,   /* it is given a name that we judged, or that does not exist here */
+    PARENT_DNS_PARENT, /* and one whose look-up here fails or is slow */
+    PARENT_DNS_LOCAL,  /* it is given addresses that we judged, and no names */
+};
+
 struct parent {
     struct destination address; /* its port is 0 if there is no parent */
     const char *secret_name;    /* of the secret that holds `user:password`, or NULL */
-    bool resolve_here;          /* it is given addresses that we judged, and no names */
+    enum parent_dns dns;
 };
 
 /* http://HOST[:PORT] or https://HOST[:PORT]; a bare HOST:PORT is the first. */

@@ -166,6 +166,19 @@ def test_the_guard_judges_what_it_can_before_the_parent_is_asked(
     assert client.get(f"http://{host}/").outcome == (403, "address_not_allowed")
 
 
+@pytest.mark.parametrize("trouble", ["failing", "unanswered"])
+def test_a_look_up_that_fails_is_left_to_the_parent_only_on_request(
+    cli, parent, behind, through, names, trouble
+):
+    getattr(names, trouble).add("outside.test")
+    behind(parent, "outside.test")
+    cli("allow", "outside.test")
+    assert through(parent).get("https://outside.test/").outcome == (502, "origin_unreachable")
+    assert parent.connections == []
+    assert "--parent-dns parent" in cli.record(reason="origin_unreachable")["detail"]
+    assert through(parent, "--parent-dns", "parent").get("https://outside.test/").text == "ok"
+
+
 def test_with_local_dns_the_parent_gets_only_judged_addresses(
     cli, parent, make_origin, through, names
 ):
@@ -190,7 +203,7 @@ def test_a_tunnel_keeps_what_came_with_the_parents_answer(cli, any_parent, throu
         (["--parent-proxy", "http://svc:hunter2@127.0.0.1:1"], 2, "takes no credentials"),
         (["--parent-proxy", "socks5://127.0.0.1:1"], 2, "must be http://"),
         (["--parent-secret", "svc:hunter2"], 2, "need --parent-proxy"),
-        (["--parent-proxy", "127.0.0.1:1", "--parent-dns", "x"], 2, "parent or local"),
+        (["--parent-proxy", "127.0.0.1:1", "--parent-dns", "x"], 2, "both, parent or local"),
         (["--parent-proxy", "127.0.0.1:1", "--parent-secret", "svc:hunter2"], 1, "does not exist"),
         (["--parent-proxy", "127.0.0.1:1", "--parent-secret", "API_KEY"], 1, "guard-only"),
     ],

@@ -9,7 +9,7 @@ from pathlib import Path
 from support import isolation
 
 TYPE_OF_VERSION = {4: 1, 6: 28}
-ANSWER, NO_SUCH_NAME = 0x8180, 0x8183
+ANSWER, SERVER_FAILURE, NO_SUCH_NAME = 0x8180, 0x8182, 0x8183
 
 
 def loopback(addresses):
@@ -21,6 +21,7 @@ def loopback(addresses):
 class Names:
     def __init__(self):
         self.queries = []
+        self.failing, self.unanswered = set(), set()
         self._zone = {}
         self._hosts = Path(isolation.backing.name, "hosts")
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
@@ -50,7 +51,8 @@ class Names:
             query, peer = self._socket.recvfrom(512)
             if not query:
                 return
-            self._socket.sendto(self._answer(query), peer)
+            if answer := self._answer(query):
+                self._socket.sendto(answer, peer)
 
     def _answer(self, query):
         labels, at = [], 12
@@ -59,6 +61,8 @@ class Names:
             at += 1 + length
         name = ".".join(labels).lower()
         self.queries.append(name)
+        if name in self.unanswered:
+            return None
         (kind,) = struct.unpack_from("!H", query, at + 1)
         records = [
             struct.pack("!HHHIH", 0xC00C, kind, 1, 0, len(address.packed)) + address.packed
@@ -66,5 +70,7 @@ class Names:
             if TYPE_OF_VERSION[address.version] == kind
         ]
         flags = ANSWER if name in self._zone else NO_SUCH_NAME
+        if name in self.failing:
+            flags, records = SERVER_FAILURE, []
         header = query[:2] + struct.pack("!5H", flags, 1, len(records), 0, 0)
         return header + query[12 : at + 5] + b"".join(records)
