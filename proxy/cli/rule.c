@@ -53,26 +53,46 @@ static void warn_if_closed(const struct rule_record *tunnel, const struct rule_r
                     tunnel->pattern, deny->pattern);
 }
 
+struct addition {
+    struct rule_records *wanted;
+    struct buffer new_ids;
+};
+
 /* A rule that is there already lends its id, so that a script can be run again. */
-static bool apply_add(struct call *call, struct store_txn *txn, struct change *change)
+static bool put_unless_there(struct call *call, struct store_txn *txn, struct change *change,
+                             struct rule_record *rule)
 {
-    struct rule_record *rule = change->context;
+    struct addition *addition = change->context;
     SCOPED(rule_records_release) struct rule_records rules = {0};
     if (!rule_records_load(txn, &rules, &call->error))
         return false;
     for (size_t i = 0; i < rules.count; i++) {
-        if (rule_record_same(&rules.items[i], rule)) {
-            change->needless = true;
+        if (rule_record_same(&rules.items[i], rule))
             return record_set_text(&rule->record.name, rules.items[i].record.name, &call->error);
-        }
     }
     for (size_t i = 0; i < rules.count; i++) {
         warn_if_closed(rule, &rules.items[i]);
         warn_if_closed(&rules.items[i], rule);
     }
+    buffer_printf(&addition->new_ids, "%s%s", change->needless ? "" : ",", rule->record.name);
+    buffer_append_text(&change->detail, change->needless ? "" : "; ");
     summarise(change, rule);
-    change->only_narrows = rule->action == RULE_DENY;
+    change->needless = false;
+    change->only_narrows = change->only_narrows && rule->action == RULE_DENY;
     return rule_record_put(txn, rule, &call->error);
+}
+
+static bool apply_add(struct call *call, struct store_txn *txn, struct change *change)
+{
+    struct addition *addition = change->context;
+    buffer_clear(&addition->new_ids);
+    change->needless = change->only_narrows = true;
+    for (size_t i = 0; i < addition->wanted->count; i++) {
+        if (!put_unless_there(call, txn, change, &addition->wanted->items[i]))
+            return false;
+    }
+    change->name = buffer_string(&addition->new_ids);
+    return !addition->new_ids.failed || error_set(&call->error, "out of memory");
 }
 
 bool rule_read(struct call *call, enum rule_action action, const char *text,
@@ -93,23 +113,25 @@ bool rule_read(struct call *call, enum rule_action action, const char *text,
            setting_apply_on_leak(call, &rule->mask_leaks);
 }
 
-bool rule_store(struct call *call, struct home *home, struct rule_record *rule)
+bool rule_store(struct call *call, struct rule_records *rules)
 {
-    struct change change = {"add", "rule", rule->record.name, .apply = apply_add, .context = rule};
-    if (!change_make(call, home, &change))
-        return false;
-    if (change.needless)
-        text_notice("that rule is there already");
-    return output_line(rule->record.name, &call->error);
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    struct addition addition = {rules, BUFFER_UP_TO(OUTPUT_MAX)};
+    struct change change = {"add", "rule", "", .apply = apply_add, .context = &addition};
+    bool made = home && change_make(call, home, &change);
+    buffer_release(&addition.new_ids);
+    if (made && change.needless)
+        text_notice("%s there already", rules->count == 1 ? "that rule is" : "those rules are");
+    for (size_t i = 0; made && i < rules->count; i++)
+        made = output_line(rules->items[i].record.name, &call->error);
+    return made;
 }
 
 static bool add_rule(struct call *call, enum rule_action action)
 {
     SCOPED(rule_record_release) struct rule_record rule = {0};
-    if (!rule_read(call, action, call->operands[0], &rule))
-        return false;
-    SCOPED(home_close) struct home *home = call_open_home(call);
-    return home && rule_store(call, home, &rule);
+    return rule_read(call, action, call->operands[0], &rule) &&
+           rule_store(call, &(struct rule_records){&rule, 1});
 }
 
 static bool run_allow(struct call *call)

@@ -7,5 +7,5 @@
 /* A new rule with the call's options. */
 MUST_CHECK bool rule_read(struct call *call, enum rule_action action, const char *text,
                           struct rule_record *rule);
-/* Stores it unless it is there already, and prints its id. */
-MUST_CHECK bool rule_store(struct call *call, struct home *home, struct rule_record *rule);
+/* Stores, in one change, those that are not there already, and prints the id of each. */
+MUST_CHECK bool rule_store(struct call *call, struct rule_records *rules);

@@ -1,6 +1,7 @@
 #include "proxy/cli/rule_set.h"
 
-#include "proxy/base/text.h"
+#include <stdlib.h>
+
 #include "proxy/cli/preset.h"
 #include "proxy/cli/rule.h"
 #include "proxy/cli/settings.h"
@@ -17,22 +18,37 @@ const struct cli_option registry_option = {
     .help = "Allow fetching by " REGISTRY_TOOLS,
 };
 
-static bool allow_one(struct call *call, struct home *home, const struct preset_rule *wanted)
+static bool make_room(struct rule_records *rules, size_t count, struct error *error)
 {
-    SCOPED(rule_record_release) struct rule_record rule = {0};
-    if (!rule_read(call, RULE_ALLOW, wanted->pattern, &rule))
+    rules->items = calloc(count, sizeof *rules->items);
+    return rules->items || error_set(error, "out of memory");
+}
+
+static bool append_rule(struct call *call, struct rule_records *rules,
+                        const struct preset_rule *wanted)
+{
+    struct rule_record *rule = &rules->items[rules->count++];
+    if (!rule_read(call, RULE_ALLOW, wanted->pattern, rule))
         return false;
-    if (rule.tunnel)
+    if (rule->tunnel)
         return call_misuse(call, "--tunnel needs a PATTERN");
     if (!call_has(call, &on_leak_option))
-        rule.mask_leaks = wanted->mask_leaks;
+        rule->mask_leaks = wanted->mask_leaks;
     for (size_t i = 0; i < wanted->methods.count; i++) {
-        if (!setting_keep_text(&rule.methods, wanted->methods.items[i], &call->error))
+        if (!setting_keep_text(&rule->methods, wanted->methods.items[i], &call->error))
             return false;
     }
-    if (!rule_store(call, home, &rule))
+    return true;
+}
+
+static bool store_and_announce(struct call *call, struct rule_records *rules)
+{
+    if (!rule_store(call, rules))
         return false;
-    preset_announce_rule(&(struct preset_rule){rule.pattern, rule.methods, rule.mask_leaks});
+    for (size_t i = 0; i < rules->count; i++) {
+        const struct rule_record *rule = &rules->items[i];
+        preset_announce_rule(&(struct preset_rule){rule->pattern, rule->methods, rule->mask_leaks});
+    }
     return true;
 }
 
@@ -46,12 +62,14 @@ static bool allow_preset(struct call *call, const char *name)
     if (!preset->rule_count)
         return call_misuse(
             call, "that preset is for secrets: 'coatcheck secret add NAME --preset %s'", name);
-    SCOPED(home_close) struct home *home = call_open_home(call);
-    for (size_t i = 0; home && i < preset->rule_count; i++) {
-        if (!allow_one(call, home, &preset->rules[i]))
+    SCOPED(rule_records_release) struct rule_records rules = {0};
+    if (!make_room(&rules, preset->rule_count, &call->error))
+        return false;
+    for (size_t i = 0; i < preset->rule_count; i++) {
+        if (!append_rule(call, &rules, &preset->rules[i]))
             return false;
     }
-    return home != NULL;
+    return store_and_announce(call, &rules);
 }
 
 /* Every one of these tools fetches with GET, and publishes with PUT or POST. */
@@ -65,12 +83,14 @@ static bool allow_registries(struct call *call, const char *name)
     if (!registry_find(tool, &origins, &call->error) ||
         !setting_keep_text(&methods, "GET", &call->error))
         return false;
-    SCOPED(home_close) struct home *home = call_open_home(call);
-    for (size_t i = 0; home && i < origins.count; i++) {
-        if (!allow_one(call, home, &(struct preset_rule){origins.items[i], methods, false}))
+    SCOPED(rule_records_release) struct rule_records rules = {0};
+    if (!make_room(&rules, origins.count, &call->error))
+        return false;
+    for (size_t i = 0; i < origins.count; i++) {
+        if (!append_rule(call, &rules, &(struct preset_rule){origins.items[i], methods, false}))
             return false;
     }
-    return home != NULL;
+    return store_and_announce(call, &rules);
 }
 
 bool rule_set_is_meant(const struct call *call)

@@ -77,6 +77,21 @@ def test_wrong_usage_adds_no_rule(cli, words, cause):
     assert patterns(cli) == set()
 
 
+def test_a_set_of_rules_is_added_whole_or_not_at_all(cli):
+    secret = cli.add_secret("A", "--guard-only")
+    urls = ["https://a.test", "https://b.test", "https://a.test", f"https://c.test/{secret.value}"]
+    file = cli.home / "presets" / "ours.json"
+    file.parent.mkdir()
+    file.write_text(json.dumps({"rules": [{"allow": url} for url in urls]}))
+    refused = cli("allow", "--preset", "ours", status=1)
+    file.write_text(json.dumps({"rules": [{"allow": url} for url in urls[:3]]}))
+    assert "holds a real secret" in refused.stderr
+    assert (refused.stdout, patterns(cli)) == ("", set())
+    first, second, again = cli("allow", "--preset", "ours").stdout.split()
+    assert (again, patterns(cli)) == (first, set(urls[:2]))
+    assert f"{first},{second}" in cli("log", "--json").stdout
+
+
 def test_npm_may_fetch_and_not_publish(cli):
     cli("agent", "add", "builder")
     (cli.user_home / ".npmrc").write_text("registry=https://a.test/\n@s:registry=https://b.test/n")
