@@ -123,7 +123,8 @@ const char *dotenv_doubt(const struct dotenv_entry *entry)
         return NULL;
     /* Fly.io prints its tokens with this word before them, and people paste them so. */
     const struct slice fly = SLICE("FlyV1 ");
-    if (has_any(slice_drop(value, slice_starts_with(value, fly) ? fly.length : 0), " \t#;\"'"))
-        return "a space, #, ; or quote may or may not end it; put it in single quotes";
+    if (has_any(slice_drop(value, slice_starts_with(value, fly) ? fly.length : 0),
+                " \t#;&|<>()\"'"))
+        return "a space, a quote or one of #;&|<>() may or may not end it; put it in single quotes";
     return NULL;
 }

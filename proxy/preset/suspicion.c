@@ -8,6 +8,7 @@ enum {
     RANDOM_CHANGES_MIN = 5,
     OPAQUE_LENGTH_MIN = 32,
     VALUE_GLIMPSE = 64,
+    PIN_LENGTH_MIN = 4,
 };
 
 static const char *const secret_words[] = {
@@ -15,6 +16,7 @@ static const char *const secret_words[] = {
     "pwd",     "pw",         "auth",   "pat",      "pin",           "dsn",      "salt",
     "webhook", "credential", "cred",   "cookie",   "authorization", "mnemonic", NULL,
 };
+static const char *const pin_words[] = {"password", "passwd", "pass", "pwd", "pin", NULL};
 /* A name that ends so says where a secret is kept or used. */
 static const char *const place_words[] = {"path", "file", "dir", "url", "uri", "host", NULL};
 static const char *const switch_words[] = {"true", "false", "yes", "no", "on", "off", NULL};
@@ -70,6 +72,20 @@ static bool is_reference(struct slice value)
            next_word(&rest, "_").length + 3 == value.length;
 }
 
+static bool has_word(struct slice text, const char *others, bool (*test)(struct slice word))
+{
+    for (struct slice word; (word = next_word(&text, others)).length;) {
+        if (test(word))
+            return true;
+    }
+    return false;
+}
+
+static bool names_a_pin(struct slice word)
+{
+    return ends_in_one_of(word, pin_words);
+}
+
 bool suspicion_of_setting(struct slice name, struct slice value)
 {
     if (!value.length || is_among(value, switch_words) || is_reference(value) ||
@@ -77,7 +93,8 @@ bool suspicion_of_setting(struct slice name, struct slice value)
         return false;
     /* MAX_TOKENS and TOKEN_TTL are numbers, and so may DB_PASSWORD be. */
     if (!trim_end(value, "0123456789").length)
-        return ends_in_one_of(trim_end(name, "0123456789_"), secret_words);
+        return ends_in_one_of(trim_end(name, "0123456789_"), secret_words) ||
+               (value.length >= PIN_LENGTH_MIN && has_word(name, "", names_a_pin));
     for (struct slice word; (word = next_word(&name, "")).length;) {
         word = trim_end(word, "0123456789");
         if (ends_in_one_of(word, secret_words) ||
@@ -110,22 +127,20 @@ static bool is_uuid(struct slice word)
     return fits;
 }
 
-static bool has_word(struct slice text, const char *others, bool (*test)(struct slice word))
+/* `user:password@`, with or without a scheme. Either part may hold an @, or anything but a space.
+ */
+static bool has_password(struct slice text)
 {
-    for (struct slice word; (word = next_word(&text, others)).length;) {
-        if (test(word))
+    bool after_colon = false;
+    for (size_t i = 0; i < text.length; i++) {
+        if (text.data[i] == '@' && after_colon)
             return true;
+        if (ascii_is_one_of(text.data[i], " \t\n"))
+            after_colon = false;
+        else if (text.data[i] == ':' && !slice_starts_with(slice_drop(text, i), SLICE("://")))
+            after_colon = true;
     }
     return false;
-}
-
-/* `user:password@`, with or without a scheme. */
-static bool has_password(struct slice word)
-{
-    struct slice before = slice_take(word, slice_find_byte(word, '@'));
-    size_t scheme = slice_find(before, SLICE("://"));
-    return before.length < word.length &&
-           slice_contains(slice_drop(before, scheme < before.length ? scheme + 3 : 0), SLICE(":"));
 }
 
 /* `password=x` in a connection string, a query or a comment, or `"password": x` in JSON. */
@@ -147,6 +162,5 @@ static bool has_setting(struct slice text)
 bool suspicion_of_text(struct slice text)
 {
     return slice_contains(text, SLICE("PRIVATE KEY")) || has_word(text, "+", is_random) ||
-           has_word(text, "-", is_uuid) ||
-           has_word(text, "!#$%&()*+,-./:;<=>?@[]^_{|}~", has_password) || has_setting(text);
+           has_word(text, "-", is_uuid) || has_password(text) || has_setting(text);
 }

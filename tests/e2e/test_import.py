@@ -50,6 +50,11 @@ def test_the_origin_gets_the_value_alone(cli, key, make_origin, serve, form):
         "apiKey2=short",
         "NPM_TOKEN=abcd",
         "DATABASE_URL=postgres://app:hunter2@db.test/app",
+        "DATABASE_URL=postgres://app:hünter2@db.test/app",
+        "DATABASE_URL=postgres://app:it's@db.test/app",
+        "SMTP=smtp://ops@a.test:hunter2@mail.test",
+        "NODES=ops@a.test,redis://:hunter2@b.test",
+        "DB_PASSWORD_PROD=20481234",
         "MYSQL=app:hunter2@tcp(db.test)/app",
         "CONNECTION='Server=db.test;Pwd=hunter2'",
         'SETTINGS=\'{"password": "hunter2"}\'',
@@ -75,6 +80,7 @@ def test_a_password_is_left_out_wherever_it_recurs(cli):
 def test_ordinary_settings_stay(cli):
     text = (
         "MAX_TOKENS=4096\nMODEL=claude-3-5-sonnet-20241022\nUSE_AUTH=true\nKEY_FILE=/etc/app.pem\n"
+        "PASSWORD_MIN_LENGTH=12\nREPO=ssh://git@a.test:22/b\n"
         "BASE_URL=https://api.test:8443/v1\nMAIL=ops@a.test\nAPI_KEY=${OPENAI_API_KEY}\n"
     )
     assert run_import(cli, text).stdout == text
@@ -84,6 +90,8 @@ def test_ordinary_settings_stay(cli):
     ("line", "cause"),
     [
         ("KEY!", "NAME=VALUE"),
+        ("GH_TOKEN=<your-token>", "ambiguous"),
+        ("GH_TOKEN=KEY!&", "ambiguous"),
         ("GH_TOKEN: KEY!", "NAME=VALUE"),
         ('GH_TOKEN="KEY!', "never closed"),
         ('GH_TOKEN="KEY!\nB="c"', "follows the closing quote"),
