@@ -183,21 +183,33 @@ static bool move_companion(const struct secret_record *secret, struct slice path
     return true;
 }
 
+/* The path of a companion that lies on one of the vendor's own hosts; else empty. */
+static struct slice path_at_vendor(const struct secret_record *secret, const char *companion,
+                                   char host[static AUTHORITY_TEXT_SIZE])
+{
+    struct slice path = slice_of(companion);
+    bool at_vendor = slice_to_string(slice_cut(&path, '/'), host, AUTHORITY_TEXT_SIZE) &&
+                     text_list_has(&secret->login.usual_hosts, host);
+    return at_vendor ? path : SLICE("");
+}
+
 /*
  * --host replaces the companions too. One that is a path on the vendor's own host moves to each new
- * host that is open as a whole, where it can allow nothing more.
+ * host that is open as a whole, where it can allow nothing more. --remove-host takes it along.
  */
 static bool apply_companions(struct call *call, struct secret_record *secret)
 {
-    if (call_has(call, &hosts.replace)) {
+    bool replacing = call_has(call, &hosts.replace);
+    if (replacing || call_has(call, &hosts.remove)) {
         SCOPED(text_list_clear) struct text_list old = secret->companions;
         secret->companions = (struct text_list){0};
         for (size_t i = 0; i < old.count; i++) {
-            struct slice path = slice_of(old.items[i]);
             char host[AUTHORITY_TEXT_SIZE];
-            if (slice_to_string(slice_cut(&path, '/'), host, sizeof host) &&
-                text_list_has(&secret->login.usual_hosts, host) && path.length &&
-                !move_companion(secret, path, &secret->companions))
+            struct slice path = path_at_vendor(secret, old.items[i], host);
+            bool moves = replacing && path.length;
+            bool stays = !replacing && (!path.length || text_list_has(&secret->hosts, host));
+            if ((moves && !move_companion(secret, path, &secret->companions)) ||
+                (stays && !text_list_add(&secret->companions, old.items[i])))
                 return error_set(&call->error, "out of memory");
         }
     }

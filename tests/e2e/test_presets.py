@@ -160,11 +160,27 @@ def test_gitlabs_lfs_path_is_exempt_on_a_server_of_ones_own(cli, origin, proxy):
     assert reason_of(client, f"{objects}/../../../../api", "issued") == "foreign_credential"
 
 
-def test_narrowing_the_hosts_leaves_no_companion_beyond_them(cli):
-    cli.add_secret("GITLAB_TOKEN", "--host", "gitlab.com/mine/**")
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--host", "gitlab.com/mine/a"],
+        ["--remove-host", "gitlab.com", "--add-host", "gitlab.com/mine/a"],
+    ],
+)
+def test_narrowing_the_hosts_leaves_no_companion_beyond_them(cli, words):
+    cli.add_secret("GITLAB_TOKEN")
+    cli("secret", "edit", "GITLAB_TOKEN", *words)
     cli("agent", "add", "builder", "--secret", "GITLAB_TOKEN")
     assert allows(cli, "GET", "https://gitlab.com/mine/a")
-    assert not allows(cli, "PUT", "https://gitlab.com/theirs/a.git/gitlab-lfs/objects/00")
+    for project in ("theirs/a", "mine/a/b"):
+        assert not allows(cli, "PUT", f"https://gitlab.com/{project}.git/gitlab-lfs/objects/00")
+
+
+def test_a_secrets_methods_bind_its_companions(cli):
+    cli.add_secret("GITHUB_TOKEN", "--method", "GET")
+    cli("agent", "add", "builder", "--secret", "GITHUB_TOKEN")
+    assert allows(cli, "GET", "https://github-cloud.s3.amazonaws.com/a")
+    assert not allows(cli, "PUT", "https://github-cloud.s3.amazonaws.com/a")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
