@@ -19,6 +19,7 @@ secret that the test made.
 """
 
 import os
+import signal
 
 import pytest
 
@@ -38,6 +39,10 @@ NOT_ISOLATED = pytest.StashKey[str]()
 
 
 def pytest_configure(config):
+    # A shell's `&` and nohup ignore these, and every program under test would inherit that.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
     try:
         isolation.enter()
     except OSError as error:
