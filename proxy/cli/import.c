@@ -138,8 +138,8 @@ static bool register_item(struct store_txn *txn, struct change *change, struct i
     item->is_new = !found.data;
     if (!item->is_new)
         return adopt(txn, change->key, item, error);
-    if (!secret_record_init(&item->record, item->name, change->key, item->value, change->now_ms,
-                            error) ||
+    if (!secret_record_init_kind(&item->record, item->name, item->preset->secret.kind, change->key,
+                                 item->value, change->now_ms, error) ||
         !preset_apply(item->preset, &item->record, error))
         return false;
     const struct properties properties = secret_describe(&item->record, change->now_ms);

@@ -93,6 +93,7 @@ static struct properties describe(const struct preset *preset, const struct text
         {"for", PROPERTY_TEXT, .text = use_of(preset)},
         {"summary", PROPERTY_TEXT, .text = preset->summary},
         {"file", PROPERTY_TEXT, .text = preset->file, .absent = "built in"},
+        {"kind", PROPERTY_TEXT, .text = secret->kind},
         {"variables", PROPERTY_LIST, .list = &secret->variables},
         {"hosts", PROPERTY_LIST, .list = &secret->hosts},
         {"companions", PROPERTY_LIST, .list = &secret->companions},

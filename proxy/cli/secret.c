@@ -4,6 +4,7 @@
 #include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/preset.h"
+#include "proxy/cli/secret_kind.h"
 #include "proxy/cli/secret_settings.h"
 #include "proxy/cli/settings.h"
 #include "proxy/cli/value.h"
@@ -51,8 +52,11 @@ static bool run_add(struct call *call)
     const char *name = call->operands[0];
     SCOPED(shelf_release) struct shelf shelf = {0};
     const struct preset *preset = NULL;
+    const char *kind = NULL;
     SCOPED(secret_record_release) struct secret_record trial = {0};
     if (!setting_check_name(call, "secret") || !secret_choose_preset(call, &shelf, &preset) ||
+        !secret_choose_kind(call, preset, &kind) ||
+        !record_set_text(&trial.kind, kind, &call->error) ||
         !configure(call, preset, &trial, clock_wall_ms()))
         return false;
     SCOPED(home_close) struct home *home = call_open_home(call);
@@ -66,13 +70,14 @@ static bool run_add(struct call *call)
     SCOPED(secret_record_release) struct secret_record secret = {0};
     struct change change = {"add",         "secret", name, .apply = apply_add, .context = &secret,
                             .value = value};
-    if (!secret_record_init(&secret, name, home_master_key(home), value, now_ms, &call->error) ||
+    if (!secret_record_init_kind(&secret, name, kind, home_master_key(home), value, now_ms,
+                                 &call->error) ||
         !configure(call, preset, &secret, now_ms) || !change_make(call, home, &change))
         return false;
     if (preset)
         preset_announce(&secret);
     secret_warn_of_settings(call);
-    value_warn(value, name);
+    secret_warn_of_value(&secret, value);
     return output_line(secret.placeholder, &call->error);
 }
 
@@ -214,7 +219,7 @@ static bool run_rotate(struct call *call)
     struct change change = {"rotate", "secret", name, .apply = apply_update, .value = value};
     if (!value || !change_make(call, home, &change))
         return false;
-    value_warn(value, name);
+    secret_warn_of_value(&secret, value);
     if (record_is_expired(secret.expires_ms, clock_wall_ms()))
         text_notice("warning: %s is still expired; 'coatcheck secret edit %s --ttl 30d' renews it",
                     name, name);

@@ -2,8 +2,10 @@
 
 #include "proxy/base/text.h"
 #include "proxy/cli/preset.h"
+#include "proxy/cli/secret_kind.h"
 #include "proxy/cli/settings.h"
 #include "proxy/cli/value.h"
+#include "proxy/policy/kind/kind.h"
 #include "proxy/policy/pattern.h"
 #include "proxy/sandbox/environment.h"
 #include "tokenizer/placeholder.h"
@@ -95,10 +97,10 @@ static const struct cli_option guard_only_option = {
 #define SHARED_OPTIONS                                                                             \
     &hosts.replace, &companions.replace, &slots.replace, &method_setting.replace, &env_option,     \
         &ttl_option, &placeholder_option, &private_option, &on_leak_option, &allow_foreign_option, \
-        &keep_cookies_option, &guard_only_option
+        &keep_cookies_option, &guard_only_option, KIND_OPTIONS
 
 const struct cli_option *const secret_add_options[] = {
-    &preset_option, SHARED_OPTIONS, &from_env_option, &from_file_option, NULL,
+    &preset_option, &kind_option, SHARED_OPTIONS, &from_env_option, &from_file_option, NULL,
 };
 
 const struct cli_option *const secret_edit_options[] = {
@@ -247,6 +249,7 @@ bool secret_apply_settings(struct call *call, struct secret_record *secret, int6
     secret->keep_cookies = call_switch(call, &keep_cookies_option, secret->keep_cookies);
     secret->guard_only = call_switch(call, &guard_only_option, secret->guard_only);
     return apply_destinations(call, secret) && apply_texts(call, secret) &&
+           secret_apply_kind_options(call, secret) &&
            setting_apply_ttl(call, now_ms, &secret->expires_ms) &&
            setting_apply_on_leak(call, &secret->mask_leaks);
 }
@@ -281,7 +284,8 @@ bool secret_only_narrows(const struct secret_record *before, const struct secret
     /* A slot that is dropped is no longer checked for foreign credentials. */
     bool same_slots = setting_list_narrows(&slots, &before->slots, &after->slots) &&
                       setting_list_narrows(&slots, &after->slots, &before->slots);
-    return same_slots && setting_list_narrows(&hosts, &before->hosts, &after->hosts) &&
+    return same_slots && secret_same_kind_options(before, after) &&
+           setting_list_narrows(&hosts, &before->hosts, &after->hosts) &&
            setting_list_narrows(&companions, &before->companions, &after->companions) &&
            setting_list_narrows(&method_setting, &before->methods, &after->methods) &&
            setting_ttl_narrows(before->expires_ms, after->expires_ms) &&
@@ -302,6 +306,8 @@ struct properties secret_describe(const struct secret_record *secret, int64_t no
     return (struct properties){{
         {"name", PROPERTY_TEXT, .text = secret->record.name, .incidental = true},
         {"status", PROPERTY_TEXT, .text = status_of(secret, now_ms), .incidental = true},
+        {"kind", PROPERTY_TEXT, .text = kind_of(secret)->name, .incidental = !secret->kind},
+        {"kind_options", PROPERTY_LIST, .list = &secret->kind_options},
         {"env", PROPERTY_TEXT, .text = secret->env},
         {"placeholder", PROPERTY_TEXT, .text = secret->placeholder, .incidental = true},
         {"hosts", PROPERTY_LIST, .list = &secret->hosts, .absent = "none"},

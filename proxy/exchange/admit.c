@@ -90,21 +90,29 @@ enum stage admit_request(struct exchange *exchange)
     return screen_request_head(exchange);
 }
 
+static void forget_placeholder(struct exchange *exchange, const char *name, const struct swap *at)
+{
+    bool in_field = at->site == SWAP_FIELD || at->site == SWAP_BASIC;
+    enum place place = in_field                  ? PLACE_REQUEST_HEADER
+                       : at->site == SWAP_TARGET ? PLACE_TARGET
+                                                 : PLACE_REQUEST_BODY;
+    const char *field = in_field ? exchange->request.head->fields[at->field].value.data : NULL;
+    findings_forget_placeholder(&exchange->trail.findings, name, place, field);
+}
+
 void admit_forget_swapped(struct exchange *exchange, const struct decision *decision)
 {
     for (size_t i = 0; i < decision->plan.count; i++) {
         const struct swap *swap = &decision->plan.swaps[i];
-        bool in_field = swap->site == SWAP_FIELD || swap->site == SWAP_BASIC;
-        enum place place = in_field                    ? PLACE_REQUEST_HEADER
-                           : swap->site == SWAP_TARGET ? PLACE_TARGET
-                                                       : PLACE_REQUEST_BODY;
-        const char *field =
-            in_field ? exchange->request.head->fields[swap->field].value.data : NULL;
         for (size_t j = 0; j < decision->secret_count; j++) {
             if (decision->secrets[j].value == swap->value)
-                findings_forget_placeholder(&exchange->trail.findings, decision->secrets[j].name,
-                                            place, field);
+                forget_placeholder(exchange, decision->secrets[j].name, swap);
         }
+    }
+    for (size_t i = 0; i < decision->join_count; i++) {
+        const struct join *join = &decision->joins[i];
+        if (join->at.length)
+            forget_placeholder(exchange, join->key->record->record.name, &join->at);
     }
 }
 
@@ -126,7 +134,7 @@ enum stage admit_decide(struct exchange *exchange, enum body_state body, struct 
                                              decision->detail};
         return STAGE_STOPPED;
     }
-    if (!decision->needs_body)
+    if (!decision->needs_body && !decision->signs_body)
         admit_forget_swapped(exchange, decision);
     return STAGE_DONE;
 }

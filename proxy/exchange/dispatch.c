@@ -1,8 +1,10 @@
 /* Writes the request that the origin gets. */
 #include <string.h>
 
+#include "proxy/base/clock.h"
 #include "proxy/exchange/journey.h"
 #include "proxy/http/websocket.h"
+#include "proxy/policy/kind/signing.h"
 
 /* Leaves only codings that the guard can read, and touches nothing if all are such. */
 static bool narrow_codings(struct http_head *head, struct slice name, struct buffer *kept)
@@ -65,6 +67,33 @@ static bool address_to_parent(const struct exchange *exchange, struct http_head 
                                                 slice_drop(buffer_view(text), url_length)));
 }
 
+static bool sign(const struct decision *decision, struct signing *signing)
+{
+    for (size_t i = 0; i < decision->join_count; i++) {
+        const struct kind_key *key = decision->joins[i].key;
+        signing->secret_name = key->record->record.name;
+        if (key->kind->sign && !key->kind->sign(key, signing))
+            return false;
+    }
+    if (!signing->head->secret_text.length)
+        signing->head->secret_text = buffer_view(&signing->text);
+    return true;
+}
+
+static void send_request(struct exchange *exchange, const struct http_head *head, struct slice body)
+{
+    struct relay *relay = &exchange->upload.relay;
+    channel_send_head(exchange->origin_channel, head);
+    /* A long body that was held goes on under back-pressure, as a streamed one does. */
+    if (relay->ended && !exchange->upload.replayable)
+        return;
+    channel_send_data(exchange->origin_channel, body);
+    if (relay->ended)
+        channel_send_end(exchange->origin_channel, relay->trailers);
+    else
+        relay_drop_cleared(relay);
+}
+
 /* The only place where a secret joins a request. The copy that holds it ends with this call. */
 bool dispatch_request(struct exchange *exchange)
 {
@@ -75,7 +104,7 @@ bool dispatch_request(struct exchange *exchange)
         return false;
     const struct swap_message *message = &swapped.message;
 
-    struct field fields[HTTP_FIELDS_MAX + HTTP_FIELDS_SPARE];
+    struct field fields[HTTP_FIELDS_MAX + HTTP_FIELDS_SPARE + SIGNING_FIELDS_MAX];
     struct http_head head = *request->head;
     head.target = message->target;
     head.secret_text = buffer_view(&swapped.text);
@@ -89,20 +118,18 @@ bool dispatch_request(struct exchange *exchange)
         !narrow_codings(&head, SLICE("grpc-accept-encoding"), &grpc_codings) ||
         !complete_fields(request, &head, authority))
         return false;
-    SCOPED(buffer_release) struct buffer for_parent = BUFFER_UP_TO(16 * (size_t)HTTP_HEAD_MAX);
-    if (exchange->upload.claim.order.forwarded && !address_to_parent(exchange, &head, &for_parent))
-        return false;
     relay_describe(relay, &head);
-
     struct slice body =
         request->question.body == BODY_WHOLE ? message->body : buffer_view(&relay->cleared);
     if (relay->ended)
         head.length = body.length;
-    channel_send_head(exchange->origin_channel, &head);
-    channel_send_data(exchange->origin_channel, body);
-    if (relay->ended)
-        channel_send_end(exchange->origin_channel, relay->trailers);
-    if (!exchange->upload.replayable)
-        relay_drop_cleared(relay);
+
+    SCOPED(signing_release)
+    struct signing signing = {&head, body, clock_wall_ms(), .watch = &exchange->watch};
+    SCOPED(buffer_release) struct buffer for_parent = BUFFER_UP_TO(16 * (size_t)HTTP_HEAD_MAX);
+    if (!sign(&exchange->decision, &signing) || (exchange->upload.claim.order.forwarded &&
+                                                 !address_to_parent(exchange, &head, &for_parent)))
+        return false;
+    send_request(exchange, &head, body);
     return true;
 }

@@ -37,7 +37,7 @@ struct upload {
     struct finder finder;
     struct claim claim;
     bool continued;  /* we have sent the client a 100 ourselves */
-    bool replayable; /* all of the body is still at hand */
+    bool replayable; /* all of the body goes with the head, and is still at hand */
     bool reused;     /* the connection had served others */
     unsigned retries;
 };

@@ -16,7 +16,7 @@ static void on_silence(struct task *task)
 static void set_up(struct relay *relay, struct channel *source, struct task *owner)
 {
     *relay = (struct relay){
-        .cleared = BUFFER_UP_TO(RELAY_HOLD_MAX + 2 * GUARD_OUTPUT_MAX),
+        .cleared = BUFFER_UP_TO(RELAY_PIECE_MAX + 2 * GUARD_OUTPUT_MAX),
         .source = source,
         .owner = owner,
     };
@@ -166,9 +166,10 @@ static enum relay_status hold_up_to(struct relay *relay, size_t limit)
     return status;
 }
 
-enum relay_status relay_hold(struct relay *relay)
+enum relay_status relay_hold(struct relay *relay, size_t limit)
 {
-    return hold_up_to(relay, RELAY_HOLD_MAX);
+    relay->cleared.limit = limit + 2 * (size_t)GUARD_OUTPUT_MAX;
+    return hold_up_to(relay, limit);
 }
 
 enum relay_status relay_prepare(struct relay *relay)
@@ -200,6 +201,12 @@ void relay_describe(struct relay *relay, struct http_head *head)
 
 enum relay_status relay_pump(struct relay *relay, struct channel *sink)
 {
+    while (buffer_length(&relay->cleared) > RELAY_PIECE_MAX && relay->ended) {
+        if (!channel_has_credit(sink))
+            return RELAY_WAITING;
+        channel_send_data(sink, slice_take(buffer_view(&relay->cleared), RELAY_PIECE_MAX));
+        buffer_drain(&relay->cleared, RELAY_PIECE_MAX);
+    }
     enum relay_status status = RELAY_DONE;
     while (status == RELAY_DONE || status == RELAY_WAITING) {
         channel_send_data(sink, buffer_view(&relay->cleared));

@@ -6,7 +6,8 @@
 #include "tokenizer/scan/guard.h"
 
 enum {
-    RELAY_HOLD_MAX = 1024 * 1024
+    /* The most that is sent in one piece. */
+    RELAY_PIECE_MAX = 1024 * 1024
 };
 
 enum relay_status {
@@ -51,8 +52,8 @@ void relay_release(struct relay *relay);
 
 /* RELAY_DONE once enough is known for the head to be sent on. */
 MUST_CHECK enum relay_status relay_prepare(struct relay *relay);
-/* RELAY_DONE once `cleared` is all of the body, or longer than RELAY_HOLD_MAX. */
-MUST_CHECK enum relay_status relay_hold(struct relay *relay);
+/* RELAY_DONE once `cleared` is all of the body, or longer than `limit`. */
+MUST_CHECK enum relay_status relay_hold(struct relay *relay, size_t limit);
 /* After either: makes a head that is about to be sent agree with the body that will follow. */
 void relay_describe(struct relay *relay, struct http_head *head);
 

@@ -1,6 +1,7 @@
 /* The request's way to the origin: hold what must be judged whole, record, connect, swap, send. */
 #include "proxy/base/clock.h"
 #include "proxy/exchange/journey.h"
+#include "proxy/policy/kind/signing.h"
 
 enum {
     RETRIES_MAX = 3
@@ -16,6 +17,13 @@ struct guard_options upload_guard_options(struct exchange *exchange)
     };
 }
 
+static enum stage stop_for_unsignable_length(struct exchange *exchange)
+{
+    return stop_because(exchange, REASON_BODY_TOO_LARGE,
+                        "The body is longer than %d MiB, the most that is held for a signature",
+                        SIGNING_BODY_MAX / (1024 * 1024));
+}
+
 enum stage upload_start(struct exchange *exchange)
 {
     struct upload *upload = &exchange->upload;
@@ -26,6 +34,8 @@ enum stage upload_start(struct exchange *exchange)
                                                     : BODY_ABSENT;
     if (admit_decide(exchange, body, SLICE("")) != STAGE_DONE)
         return STAGE_STOPPED;
+    if (exchange->decision.signs_body && oversize && head->length > SIGNING_BODY_MAX)
+        return stop_for_unsignable_length(exchange);
 
     const struct guard_options options = upload_guard_options(exchange);
     if (!relay_start(&upload->relay, exchange->client_channel, head, options, &exchange->task))
@@ -48,19 +58,23 @@ static enum stage hold(struct exchange *exchange)
 {
     struct relay *relay = &exchange->upload.relay;
     bool for_slot = exchange->decision.needs_body;
-    enum stage stage =
-        stop_if_relay_failed(exchange, relay, for_slot ? relay_hold(relay) : relay_prepare(relay));
+    bool whole = for_slot || exchange->decision.signs_body;
+    size_t limit = for_slot ? DECIDE_BODY_MAX : SIGNING_BODY_MAX;
+    enum stage stage = stop_if_relay_failed(
+        exchange, relay, whole ? relay_hold(relay, limit) : relay_prepare(relay));
     if (stage == STAGE_WAITING)
         ask_for_body(exchange);
     if (stage == STAGE_DONE && relay->ended)
         stage = screen_request_trailers(exchange, relay->trailers);
-    if (stage != STAGE_DONE || !for_slot)
+    if (stage != STAGE_DONE || !whole)
         return stage;
 
     struct slice body = buffer_view(&relay->cleared);
-    stage = relay->ended && body.length <= DECIDE_BODY_MAX
-                ? admit_decide(exchange, BODY_WHOLE, body)
-                : admit_decide(exchange, BODY_OVERSIZE, SLICE(""));
+    bool fits = relay->ended && body.length <= limit;
+    if (!fits && !for_slot)
+        return stop_for_unsignable_length(exchange);
+    stage = fits ? admit_decide(exchange, BODY_WHOLE, body)
+                 : admit_decide(exchange, BODY_OVERSIZE, SLICE(""));
     /* The client chose when to finish, and no review could know which secrets its body names. */
     return stage == STAGE_DONE ? admit_again(exchange, clock_wall_ms()) : stage;
 }
@@ -126,7 +140,8 @@ static enum stage connect_origin(struct exchange *exchange)
     }
     exchange->origin_channel = loan.channel;
     upload->reused = loan.reused;
-    upload->replayable = upload->relay.ended;
+    upload->replayable =
+        upload->relay.ended && buffer_length(&upload->relay.cleared) <= RELAY_PIECE_MAX;
     return STAGE_DONE;
 }
 
@@ -162,7 +177,7 @@ static enum stage advance_phase(struct exchange *exchange)
             return stage;
         if (exchange->request.question.kind == REQUEST_TUNNEL)
             return duplex_open_tunnel(exchange);
-        upload->phase = upload->relay.ended ? UPLOAD_OVER : UPLOAD_SENDING;
+        upload->phase = upload->replayable ? UPLOAD_OVER : UPLOAD_SENDING;
         return dispatch_request(exchange) ? STAGE_DONE : stop_without_memory(exchange);
     case UPLOAD_SENDING:
         stage = send_rest(exchange);

@@ -1,6 +1,7 @@
 #include "proxy/policy/decide.h"
 
 #include "proxy/policy/explain.h"
+#include "proxy/policy/joins.h"
 
 /* Each check returns true to go on, or fills in the refusal and returns false. */
 struct trial {
@@ -159,8 +160,9 @@ static void note_use(struct decision *decision, const struct credential *credent
     if (!decision->secret_count)
         explain_label(decision, credential->entries);
     decision->secret_names[decision->secret_count] = name;
-    decision->secrets[decision->secret_count++] =
-        (struct matcher_entry){name, credential->value, credential->placeholder};
+    const struct kind_key *key = &credential->key;
+    decision->secrets[decision->secret_count++] = (struct matcher_entry){
+        name, key->kind == &static_kind ? key->parts[0] : NULL, credential->placeholder};
     decision->drop_cookies |= !credential->record->keep_cookies;
 }
 
@@ -180,20 +182,32 @@ static void open_to_messages(void *context, const struct credential *credential)
         explain_malformed(trial->decision, "The request could carry too many credentials.");
 }
 
-static void allow(struct trial *trial)
+static void plan_use(struct decision *decision, const struct sighting *sighting)
+{
+    const struct kind_key *key = &sighting->credential->key;
+    if (key->kind == &static_kind) {
+        decision->plan.swaps[decision->plan.count++] = sighting->at;
+    } else {
+        struct join *join = &decision->joins[decision->join_count++];
+        *join = (struct join){key, sighting->at};
+        join->at.value = NULL;
+    }
+    note_use(decision, sighting->credential);
+}
+
+static bool allow(struct trial *trial)
 {
     struct decision *decision = trial->decision;
     decision->mask_leaks = trial->ruling.mask_leaks;
     decision->permit = trial->ruling.permit;
     for (size_t i = 0; i < trial->sightings.count; i++) {
         const struct sighting *sighting = &trial->sightings.items[i];
-        if (sighting->slot && inquiry_goes_to(&trial->inquiry, sighting->credential) == MATCH_YES) {
-            decision->plan.swaps[decision->plan.count++] = sighting->at;
-            note_use(decision, sighting->credential);
-        }
+        if (sighting->slot && inquiry_goes_to(&trial->inquiry, sighting->credential) == MATCH_YES)
+            plan_use(decision, sighting);
     }
     if (trial->inquiry.request->kind == REQUEST_WEBSOCKET)
         holdings_visit_for_messages(&trial->inquiry, open_to_messages, trial);
+    return joins_judge(&trial->inquiry, decision);
 }
 
 bool decide_could_carry(const struct snapshot *snapshot, const struct agent *agent,
@@ -212,11 +226,10 @@ void decide(const struct snapshot *snapshot, const struct agent *agent,
     struct trial trial = {.inquiry = inquiry_begin(snapshot, agent, request, now_ms),
                           .decision = decision};
     sightings_add_from_head(&trial.sightings, snapshot, &request->message);
+    joins_add_unasked(&trial.inquiry, &trial.sightings);
 
-    if (check_form(&trial) && check_count(&trial) && check_directions(&trial) &&
-        check_rules(&trial) && check_remaining(&trial))
-        allow(&trial);
-    else
+    if (!(check_form(&trial) && check_count(&trial) && check_directions(&trial) &&
+          check_rules(&trial) && check_remaining(&trial) && allow(&trial)))
         decision->needs_body = false;
     if (decision->reason == REASON_HOST_NOT_ALLOWED)
         advise(&trial);

@@ -8,6 +8,7 @@
 
 #include "proxy/base/reason.h"
 #include "proxy/policy/address_guard.h"
+#include "proxy/policy/kind/kind.h"
 #include "proxy/policy/snapshot.h"
 #include "tokenizer/swap.h"
 
@@ -40,6 +41,12 @@ struct policy_request {
     enum body_state body;
 };
 
+/* A secret that is not static, and so joins the request in its kind's own way. */
+struct join {
+    const struct kind_key *key;
+    struct swap at; /* where its placeholder stands, with no value; of no length if it is absent */
+};
+
 /* It owns nothing, and points into the snapshot that it was made from. */
 struct decision {
     enum reason reason; /* REASON_NONE: allowed */
@@ -48,6 +55,8 @@ struct decision {
      * the body, and decide again with BODY_WHOLE or BODY_OVERSIZE.
      */
     bool needs_body;
+    /* The same for a signature: hold up to SIGNING_BODY_MAX, and decide again with BODY_WHOLE. */
+    bool signs_body;
     char rule[DECISION_RULE_SIZE]; /* "secret:NAME", "rule:ID", or empty */
 
     /* Of a refusal. They quote only the method, the destination and, in a remedy, the path. */
@@ -61,8 +70,10 @@ struct decision {
     bool reads_messages; /* of this WebSocket: decide again on each, with BODY_MESSAGE */
     struct address_permit permit;
     struct swap_plan plan; /* for swap_apply, with the request's `message` */
-    /* The secrets in the plan or open to messages, each once: names for the record, entries for a
-     * MATCHER_OWN. */
+    struct join joins[SWAPS_MAX];
+    size_t join_count;
+    /* The secrets in the plan, joined, or open to messages, each once: names for the record,
+     * entries for a MATCHER_OWN. One that is joined never travels, so its entry has no value. */
     const char *secret_names[SWAPS_MAX];
     struct matcher_entry secrets[SWAPS_MAX];
     size_t secret_count;

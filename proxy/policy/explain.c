@@ -208,6 +208,15 @@ bool explain_address(struct decision *decision, const struct inquiry *inquiry, c
     return refuse(decision, REASON_ADDRESS_NOT_ALLOWED);
 }
 
+bool explain_verdict(struct decision *decision, const struct kind_key *key,
+                     struct kind_verdict verdict)
+{
+    write_text(decision->message, "%s", verdict.message);
+    write_text(decision->detail, "%s", verdict.message);
+    (void)snprintf(decision->rule, sizeof decision->rule, "secret:%s", key->record->record.name);
+    return refuse(decision, verdict.reason);
+}
+
 /* Whether the path, as a glob, matches itself and nothing else. */
 static bool is_plain_path(struct path *path)
 {

@@ -26,6 +26,9 @@ bool explain_body(struct decision *decision, enum reason reason, struct objectio
                   const char *problem);
 bool explain_address(struct decision *decision, const struct inquiry *inquiry, const struct ip *ip);
 
+bool explain_verdict(struct decision *decision, const struct kind_key *key,
+                     struct kind_verdict verdict);
+
 /* Sets the decision's `rule`. */
 void explain_label(struct decision *decision, const struct entry *entry);
 /* Sets the decision's `remedy`. A host that is partly open gets as narrow a rule as can be given.

@@ -1,6 +1,7 @@
 #include "proxy/policy/secret_check.h"
 
 #include "proxy/policy/agent_record.h"
+#include "proxy/policy/kind/kind.h"
 #include "proxy/policy/methods.h"
 #include "proxy/policy/pattern.h"
 #include "tokenizer/base/ascii.h"
@@ -12,13 +13,13 @@
 /* A record with its plaintext. */
 struct opened {
     const struct secret_record *record;
-    struct secret *value, *previous;
+    struct kind_key key, previous;
 };
 
 static void opened_release(struct opened *opened)
 {
-    secret_free(&opened->value);
-    secret_free(&opened->previous);
+    kind_key_release(&opened->key);
+    kind_key_release(&opened->previous);
 }
 
 bool secret_check_length(const struct secret *value, struct error *error)
@@ -85,20 +86,31 @@ static bool check_fits(enum slot_kind kind, const struct secret *secret, struct 
 static bool check_slots(const struct opened *secret, struct error *error)
 {
     const struct text_list *slots = &secret->record->slots;
+    const struct secret *value = secret->key.parts[0];
+    bool travels = secret->key.kind == &static_kind && !secret->record->guard_only;
     for (size_t i = 0; i < slots->count; i++) {
         struct slot slot;
         if (!slot_parse(slice_of(slots->items[i]), &slot, error) ||
-            !check_fits(slot.kind, secret->value, error))
+            (travels && !check_fits(slot.kind, value, error)))
             return false;
     }
-    return slots->count || secret->record->guard_only ||
-           check_fits(SLOT_HEADER, secret->value, error);
+    return slots->count || !travels || check_fits(SLOT_HEADER, value, error);
 }
 
-static bool gives_away(struct slice text, const struct secret *value, bool is_own)
+static bool reveals(struct slice text, const struct secret *value, bool is_own)
 {
     /* Another secret's short value is ordinary text, which any placeholder may hold by chance. */
     return value && (is_own || shape_is_guardable(value)) && placeholder_reveals(text, value);
+}
+
+static bool gives_away(struct slice text, const struct opened *secret, bool is_own)
+{
+    for (size_t i = 0; i < KIND_PARTS_MAX; i++) {
+        if (reveals(text, kind_key_private(&secret->key, i), is_own) ||
+            reveals(text, kind_key_private(&secret->previous, i), is_own))
+            return true;
+    }
+    return false;
 }
 
 /* The variable's name is stored in the clear, and agents read it. */
@@ -106,18 +118,27 @@ static bool check_variable_hides(const struct opened *holder, const struct opene
                                  struct error *error)
 {
     struct slice name = slice_of(holder->record->env);
-    return (!gives_away(name, secret->value, false) &&
-            !gives_away(name, secret->previous, false)) ||
+    return !gives_away(name, secret, false) ||
            error_set(error, "the variable's name holds a real secret; --env takes a name, as in "
                             "--env API_KEY, which by default is the secret's");
+}
+
+/* So are its kind's options. */
+static bool check_options_hide(const struct opened *secret, struct error *error)
+{
+    const struct text_list *options = &secret->record->kind_options;
+    for (size_t i = 0; i < options->count; i++) {
+        if (gives_away(slice_of(options->items[i]), secret, false))
+            return error_set(error, "an option holds the real secret, which belongs in the value");
+    }
+    return true;
 }
 
 static bool check_hides(const struct opened *holder, const struct opened *secret,
                         struct error *error)
 {
     struct slice placeholder = slice_of(holder->record->placeholder);
-    if (gives_away(placeholder, secret->value, holder == secret) ||
-        gives_away(placeholder, secret->previous, holder == secret))
+    if (gives_away(placeholder, secret, holder == secret))
         return error_set(error, "the placeholder of %s would give away the value of %s",
                          holder->record->record.name, secret->record->record.name);
     return true;
@@ -133,12 +154,12 @@ static bool check_pair(const struct master_key *key, const struct opened *secret
                          "the placeholder collides with that of %s: neither may hold the "
                          "other",
                          stored->record.name);
-    if (slice_equal(secret_expose(secret->value), theirs))
+    if (slice_equal(secret_expose(secret->key.parts[0]), theirs))
         return error_set(error, "that value is the placeholder of %s, not a real secret",
                          stored->record.name);
 
     SCOPED(opened_release) struct opened other = {.record = stored};
-    return secret_record_open(stored, key, &other.value, &other.previous, error) &&
+    return kind_key_open(&other.key, &other.previous, stored, key, error) &&
            check_variable_hides(secret, &other, error) && check_hides(secret, &other, error) &&
            check_hides(&other, secret, error);
 }
@@ -184,9 +205,9 @@ bool secret_check(struct store_txn *txn, const struct master_key *key,
     SCOPED(opened_release) struct opened opened = {.record = secret};
     return variable_check_name(slice_of(secret->env), error) &&
            placeholder_check(slice_of(secret->placeholder), error) &&
-           check_destinations(secret, error) &&
-           secret_record_open(secret, key, &opened.value, &opened.previous, error) &&
-           check_variable_hides(&opened, &opened, error) && check_slots(&opened, error) &&
-           check_hides(&opened, &opened, error) && check_against_others(txn, key, &opened, error) &&
-           check_holders(txn, secret, error);
+           check_destinations(secret, error) && kind_check(secret, error) &&
+           kind_key_open(&opened.key, &opened.previous, secret, key, error) &&
+           check_variable_hides(&opened, &opened, error) && check_options_hide(&opened, error) &&
+           check_slots(&opened, error) && check_hides(&opened, &opened, error) &&
+           check_against_others(txn, key, &opened, error) && check_holders(txn, secret, error);
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "proxy/policy/agent_record.h"
+#include "proxy/policy/kind/kind.h"
 #include "proxy/policy/record_codec.h"
 #include "proxy/policy/secret_check.h"
 #include "tokenizer/base/ascii.h"
@@ -13,6 +14,8 @@
 #define ROLE_PREVIOUS "previous value of"
 
 static const struct record_field fields[] = {
+    {"kind", FIELD_OPTIONAL_TEXT, AT(kind), NULL},
+    {"kind_options", FIELD_LIST, AT(kind_options), NULL},
     {"env", FIELD_TEXT, AT(env), NULL},
     {"placeholder", FIELD_TEXT, AT(placeholder), NULL},
     {"hosts", FIELD_LIST, AT(hosts), NULL},
@@ -42,6 +45,8 @@ const struct record_type secret_record_type = {
 /* `my-key` gives `my_key`, and `1password` gives `_1password`. */
 static bool name_variable(struct secret_record *secret, struct error *error)
 {
+    if (kind_of(secret)->variable)
+        return record_set_text(&secret->env, kind_of(secret)->variable, error);
     const char *name = secret->record.name;
     char variable[RECORD_NAME_LENGTH_MAX + 2] = "_";
     char *next = variable + (ascii_is_digit(name[0]) ? 1 : 0);
@@ -54,7 +59,11 @@ static bool make_placeholder(struct secret_record *secret, const struct secret *
                              struct error *error)
 {
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(PLACEHOLDER_LENGTH_MAX);
-    if (!placeholder_make(value, &text))
+    SCOPED(kind_key_release) struct kind_key key = {0};
+    if (!kind_key_read(&key, secret, value, error))
+        return false;
+    if (key.kind->make_placeholder ? !key.kind->make_placeholder(&text)
+                                   : !placeholder_make(key.parts[0], &text))
         return error_set(error, "cannot make a placeholder");
     return record_set_text(&secret->placeholder, buffer_string(&text), error);
 }
@@ -63,9 +72,17 @@ bool secret_record_init(struct secret_record *secret, const char *name,
                         const struct master_key *key, const struct secret *value, int64_t now_ms,
                         struct error *error)
 {
+    return secret_record_init_kind(secret, name, NULL, key, value, now_ms, error);
+}
+
+bool secret_record_init_kind(struct secret_record *secret, const char *name, const char *kind,
+                             const struct master_key *key, const struct secret *value,
+                             int64_t now_ms, struct error *error)
+{
     *secret = (struct secret_record){0};
     return record_check_name("secret", name, error) && secret_check_length(value, error) &&
-           record_init(&secret->record, name, now_ms, error) && name_variable(secret, error) &&
+           record_init(&secret->record, name, now_ms, error) &&
+           record_set_text(&secret->kind, kind, error) && name_variable(secret, error) &&
            make_placeholder(secret, value, error) &&
            record_seal(&secret->record, ROLE_VALUE, key, value, &secret->sealed_value, error);
 }

@@ -7,6 +7,8 @@
 
 struct secret_record {
     struct record record;
+    char *kind;                    /* see kind/kind.h; NULL: static */
+    struct text_list kind_options; /* NAME=VALUE */
     char *env;
     char *placeholder;
     struct text_list hosts; /* patterns */
@@ -32,6 +34,11 @@ struct secret_record {
 MUST_CHECK bool secret_record_init(struct secret_record *secret, const char *name,
                                    const struct master_key *key, const struct secret *value,
                                    int64_t now_ms, struct error *error);
+/* The same for any kind, which checks the value. */
+MUST_CHECK bool secret_record_init_kind(struct secret_record *secret, const char *name,
+                                        const char *kind, const struct master_key *key,
+                                        const struct secret *value, int64_t now_ms,
+                                        struct error *error);
 void secret_record_release(struct secret_record *secret);
 
 /* The present value becomes the previous one, unless it is `value` already. */

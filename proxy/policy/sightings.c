@@ -29,13 +29,13 @@ static bool repeats(const struct sighting *a, const struct sighting *b)
     return a->at.offset == b->at.offset;
 }
 
-static void add(struct sightings *sightings, struct sighting sighting)
+void sightings_add(struct sightings *sightings, struct sighting sighting)
 {
     for (size_t i = 0; i < sightings->count; i++) {
         if (repeats(&sightings->items[i], &sighting))
             return;
     }
-    sighting.at.value = sighting.credential->value;
+    sighting.at.value = sighting.credential->key.parts[0];
     if (sightings->count < SWAPS_MAX)
         sightings->items[sightings->count++] = sighting;
     else
@@ -61,7 +61,8 @@ static bool search_text(const struct lookout *lookout, struct slice text, struct
         at.length = credential->placeholder.length;
         at.offset = text.length - rest.length - at.length;
         if (slot || slot_is_credential_header(name))
-            add(lookout->sightings, (struct sighting){credential, slot, at, at.offset > colon});
+            sightings_add(lookout->sightings,
+                          (struct sighting){credential, slot, at, at.offset > colon});
     }
     return rest.length < text.length;
 }
@@ -90,7 +91,7 @@ static void search_place(void *context, const struct place *place)
         return;
     const struct slot *slot = own_slot(credential, *lookout->slot);
     if (slot)
-        add(lookout->sightings, (struct sighting){credential, slot, place->at, false});
+        sightings_add(lookout->sightings, (struct sighting){credential, slot, place->at, false});
 }
 
 bool sightings_add_from_slot(struct sightings *sightings, const struct snapshot *snapshot,

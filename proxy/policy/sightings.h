@@ -20,6 +20,9 @@ struct sightings {
     bool overflowed;
 };
 
+/* Unless it is there already. */
+void sightings_add(struct sightings *sightings, struct sighting sighting);
+
 void sightings_add_from_head(struct sightings *sightings, const struct snapshot *snapshot,
                              const struct swap_message *message);
 

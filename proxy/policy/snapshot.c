@@ -77,10 +77,10 @@ static bool prepare_credentials(struct snapshot *snapshot, const struct master_k
         struct credential *credential = &snapshot->credentials[i];
         credential->record = record;
         credential->placeholder = slice_of(record->placeholder);
-        if (!placeholder_check(credential->placeholder, error) ||
+        if (!placeholder_check(credential->placeholder, error) || !kind_check(record, error) ||
             !prepare_slots(credential, error) || !prepare_destinations(credential, error))
             return error_prefix(error, "the secret %s", record->record.name);
-        if (!secret_record_open(record, key, &credential->value, &credential->previous, error))
+        if (!kind_key_open(&credential->key, &credential->previous, record, key, error))
             return false;
     }
     return true;
@@ -131,20 +131,32 @@ static bool prepare_rules(struct snapshot *snapshot, struct error *error)
     return true;
 }
 
+/* Returns how many it wrote. The placeholder stands for the first. */
+static size_t list_private_parts(const struct kind_key *key, struct slice placeholder,
+                                 struct matcher_entry entries[static KIND_PARTS_MAX])
+{
+    size_t count = 0;
+    for (size_t i = 0; i < KIND_PARTS_MAX; i++) {
+        const struct secret *part = kind_key_private(key, i);
+        if (part)
+            entries[count++] =
+                (struct matcher_entry){key->record->record.name, part, i ? SLICE("") : placeholder};
+    }
+    return count;
+}
+
 /* A previous value has no placeholder: that stands for the present one. */
 static bool build_matcher(struct snapshot *snapshot, struct error *error)
 {
     size_t secrets = snapshot->secret_records.count;
-    struct matcher_entry *entries = allocate(2 * secrets, sizeof *entries, error);
+    struct matcher_entry *entries = allocate(2 * secrets * KIND_PARTS_MAX, sizeof *entries, error);
     if (!entries)
         return false;
     size_t count = 0;
     for (size_t i = 0; i < secrets; i++) {
         const struct credential *credential = &snapshot->credentials[i];
-        const char *name = credential->record->record.name;
-        entries[count++] = (struct matcher_entry){name, credential->value, credential->placeholder};
-        if (credential->previous)
-            entries[count++] = (struct matcher_entry){.name = name, .value = credential->previous};
+        count += list_private_parts(&credential->key, credential->placeholder, &entries[count]);
+        count += list_private_parts(&credential->previous, SLICE(""), &entries[count]);
     }
     snapshot->matcher = matcher_new(entries, count, MATCHER_SHARED);
     free(entries);
@@ -156,8 +168,8 @@ static void destroy(struct snapshot *snapshot)
     matcher_free(&snapshot->matcher);
     tables_release(snapshot);
     for (size_t i = 0; snapshot->credentials && i < snapshot->secret_records.count; i++) {
-        secret_free(&snapshot->credentials[i].value);
-        secret_free(&snapshot->credentials[i].previous);
+        kind_key_release(&snapshot->credentials[i].key);
+        kind_key_release(&snapshot->credentials[i].previous);
         free(snapshot->credentials[i].entries);
         free(snapshot->credentials[i].named_slots);
     }
@@ -228,7 +240,7 @@ const struct secret_record *snapshot_secret(const struct snapshot *snapshot, str
 const struct secret *snapshot_secret_value(const struct snapshot *snapshot, struct slice name)
 {
     const struct credential *credential = index_get(&snapshot->credentials_by_name, NULL, name);
-    return credential ? credential->value : NULL;
+    return credential && credential->key.kind == &static_kind ? credential->key.parts[0] : NULL;
 }
 
 const struct rule_records *snapshot_rules(const struct snapshot *snapshot)

@@ -27,6 +27,7 @@ const struct matcher *snapshot_matcher(const struct snapshot *snapshot);
 /* NULL if there is none. */
 const struct agent *snapshot_agent(const struct snapshot *snapshot, struct slice name);
 const struct secret_record *snapshot_secret(const struct snapshot *snapshot, struct slice name);
+/* Of a static secret only. */
 const struct secret *snapshot_secret_value(const struct snapshot *snapshot, struct slice name);
 
 /* All rules, oldest first. Those whose `agent` is NULL or an agent's name apply to that agent. */

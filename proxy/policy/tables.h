@@ -5,6 +5,7 @@
 
 #include "proxy/policy/cidr.h"
 #include "proxy/policy/index.h"
+#include "proxy/policy/kind/kind.h"
 #include "proxy/policy/snapshot.h"
 #include "tokenizer/slot.h"
 
@@ -19,7 +20,7 @@ struct entry {
 /* A secret, ready for use. */
 struct credential {
     const struct secret_record *record;
-    struct secret *value, *previous;
+    struct kind_key key, previous;
     struct slice placeholder;
     struct entry *entries; /* one for each of the record's hosts, then of its companions */
     size_t entry_count;
@@ -58,6 +59,7 @@ struct snapshot {
     struct index entries_by_host;     /* in an agent's scope, or in none if for all */
     struct index header_slots;        /* the names that any secret has as a slot */
     bool has_target_slots;
+    bool has_unasked_joins;
     struct keyless_range *keyless; /* in rising order, and apart */
     size_t keyless_count;
 };

@@ -5,13 +5,13 @@
 #include "tokenizer/placeholder.h"
 
 /*
- * Secrets that differ only in name, value and expiry are of one kind. Among those of a kind that an
- * agent holds, the longest-lived stands for all in the index of hosts, so that a thousand keys for
- * one API cost a request no more than one does.
+ * Secrets that differ only in name, value and expiry are of one group. Among those of a group that
+ * an agent holds, the longest-lived stands for all in the index of hosts, so that a thousand keys
+ * for one API cost a request no more than one does.
  */
-struct kinds {
+struct groups {
     size_t *of_credential;
-    const struct credential **standing; /* by kind, for the agent at hand */
+    const struct credential **standing; /* by group, for the agent at hand */
 };
 
 static int compare_lists(const struct text_list *a, const struct text_list *b)
@@ -27,32 +27,33 @@ static int switches_of(const struct secret_record *secret)
     return secret->allow_private | secret->mask_leaks << 1 | secret->allow_foreign << 2;
 }
 
-static int compare_kinds(const void *left, const void *right)
+static int compare_groups(const void *left, const void *right)
 {
     const struct secret_record *a = (*(const struct credential *const *)left)->record;
     const struct secret_record *b = (*(const struct credential *const *)right)->record;
     int order = compare_lists(&a->hosts, &b->hosts);
+    order = order ? order : strcmp(kind_of(a)->name, kind_of(b)->name);
     order = order ? order : compare_lists(&a->companions, &b->companions);
     order = order ? order : compare_lists(&a->slots, &b->slots);
     order = order ? order : compare_lists(&a->methods, &b->methods);
     return order ? order : switches_of(a) - switches_of(b);
 }
 
-static bool sort_into_kinds(const struct snapshot *snapshot, struct kinds *kinds)
+static bool sort_into_groups(const struct snapshot *snapshot, struct groups *groups)
 {
     size_t count = snapshot->secret_records.count;
-    kinds->of_credential = calloc(count + 1, sizeof(size_t));
-    kinds->standing = calloc(count + 1, sizeof(const struct credential *));
-    if (!kinds->of_credential || !kinds->standing)
+    groups->of_credential = calloc(count + 1, sizeof(size_t));
+    groups->standing = calloc(count + 1, sizeof(const struct credential *));
+    if (!groups->of_credential || !groups->standing)
         return false;
 
-    const struct credential **sorted = kinds->standing;
+    const struct credential **sorted = groups->standing;
     for (size_t i = 0; i < count; i++)
         sorted[i] = &snapshot->credentials[i];
-    qsort(sorted, count, sizeof(const struct credential *), compare_kinds);
-    for (size_t i = 0, kind = 0; i < count; i++) {
-        kind += i && compare_kinds(&sorted[i - 1], &sorted[i]) != 0;
-        kinds->of_credential[sorted[i] - snapshot->credentials] = kind;
+    qsort(sorted, count, sizeof(const struct credential *), compare_groups);
+    for (size_t i = 0, group = 0; i < count; i++) {
+        group += i && compare_groups(&sorted[i - 1], &sorted[i]) != 0;
+        groups->of_credential[sorted[i] - snapshot->credentials] = group;
     }
     memset(sorted, 0, count * sizeof(const struct credential *));
     return true;
@@ -79,6 +80,7 @@ static bool add_credential(struct snapshot *snapshot, const struct credential *c
             !index_add(&snapshot->header_slots, NULL, slot->name, slot))
             return false;
     }
+    snapshot->has_unasked_joins |= credential->key.kind->joins_unasked;
     struct slice name = slice_of(credential->record->record.name);
     struct slice tail = slice_drop(credential->placeholder,
                                    credential->placeholder.length - PLACEHOLDER_LENGTH_MIN);
@@ -92,13 +94,14 @@ static bool outlives(const struct credential *a, const struct credential *b)
            !record_is_expired(a->record->expires_ms, b->record->expires_ms);
 }
 
-static const struct credential **standing_for(const struct snapshot *snapshot, struct kinds *kinds,
+static const struct credential **standing_for(const struct snapshot *snapshot,
+                                              struct groups *groups,
                                               const struct credential *credential)
 {
-    return &kinds->standing[kinds->of_credential[credential - snapshot->credentials]];
+    return &groups->standing[groups->of_credential[credential - snapshot->credentials]];
 }
 
-static bool add_grants(struct snapshot *snapshot, const struct agent *agent, struct kinds *kinds,
+static bool add_grants(struct snapshot *snapshot, const struct agent *agent, struct groups *groups,
                        struct error *error)
 {
     const struct text_list *names = &agent->record->secrets;
@@ -110,7 +113,7 @@ static bool add_grants(struct snapshot *snapshot, const struct agent *agent, str
                              agent_name(agent));
         if (!index_add(&snapshot->credentials_by_name, agent, name, granted))
             return out_of_memory(error);
-        const struct credential **standing = standing_for(snapshot, kinds, granted);
+        const struct credential **standing = standing_for(snapshot, groups, granted);
         if (!*standing || outlives(granted, *standing))
             *standing = granted;
     }
@@ -118,12 +121,12 @@ static bool add_grants(struct snapshot *snapshot, const struct agent *agent, str
 }
 
 static bool add_destinations(struct snapshot *snapshot, const struct agent *agent,
-                             struct kinds *kinds)
+                             struct groups *groups)
 {
     const struct text_list *names = &agent->record->secrets;
     for (size_t i = 0; i < names->count; i++) {
         const struct credential **standing =
-            standing_for(snapshot, kinds, tables_grant(snapshot, agent, names->items[i]));
+            standing_for(snapshot, groups, tables_grant(snapshot, agent, names->items[i]));
         for (size_t k = 0; *standing && k < (*standing)->entry_count; k++) {
             if (!add_entry(snapshot, agent, &(*standing)->entries[k]))
                 return false;
@@ -133,15 +136,15 @@ static bool add_destinations(struct snapshot *snapshot, const struct agent *agen
     return true;
 }
 
-static bool add_agents(struct snapshot *snapshot, struct kinds *kinds, struct error *error)
+static bool add_agents(struct snapshot *snapshot, struct groups *groups, struct error *error)
 {
-    if (!sort_into_kinds(snapshot, kinds))
+    if (!sort_into_groups(snapshot, groups))
         return out_of_memory(error);
     for (size_t i = 0; i < snapshot->agent_records.count; i++) {
         const struct agent *agent = &snapshot->agents[i];
-        if (!add_grants(snapshot, agent, kinds, error))
+        if (!add_grants(snapshot, agent, groups, error))
             return false;
-        if (!add_destinations(snapshot, agent, kinds) ||
+        if (!add_destinations(snapshot, agent, groups) ||
             !index_add(&snapshot->agents_by_name, NULL, slice_of(agent_name(agent)), agent))
             return out_of_memory(error);
     }
@@ -213,10 +216,10 @@ bool tables_build(struct snapshot *snapshot, struct error *error)
         if (!add_credential(snapshot, &snapshot->credentials[i]))
             return out_of_memory(error);
     }
-    struct kinds kinds = {0};
-    bool added = add_agents(snapshot, &kinds, error);
-    free(kinds.of_credential);
-    free(kinds.standing);
+    struct groups groups = {0};
+    bool added = add_agents(snapshot, &groups, error);
+    free(groups.of_credential);
+    free(groups.standing);
     return added && add_rules(snapshot, error) && add_keyless_ranges(snapshot, error);
 }
 

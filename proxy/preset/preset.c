@@ -9,6 +9,7 @@ void preset_release(struct preset *preset)
     free(preset->name);
     free(preset->file);
     free(preset->summary);
+    free(preset->secret.kind);
     text_list_clear(&preset->secret.variables);
     text_list_clear(&preset->secret.hosts);
     text_list_clear(&preset->secret.companions);

@@ -13,6 +13,7 @@ enum {
 };
 
 struct preset_secret {
+    char *kind;                 /* NULL: static */
     struct text_list variables; /* the usual names, by which it is chosen */
     struct text_list hosts;     /* empty: the operator must give them */
     struct text_list companions;

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/policy/kind/kind.h"
 #include "proxy/policy/methods.h"
 #include "proxy/policy/pattern.h"
 #include "proxy/preset/preset.h"
@@ -135,9 +136,15 @@ static bool check_slot(const char *text, struct error *error)
     return slot_parse(slice_of(text), &slot, error);
 }
 
+static bool check_kind(const char *text, struct error *error)
+{
+    return kind_find(text, error) != NULL;
+}
+
 #define IN_SECRET(member) offsetof(struct preset_secret, member)
 
 static const struct key secret_keys[] = {
+    {"kind", read_text, IN_SECRET(kind), check_kind},
     {"variables", read_list, IN_SECRET(variables), check_variable},
     {"hosts", read_list, IN_SECRET(hosts), check_host},
     {"companions", read_list, IN_SECRET(companions), check_host},

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "proxy/base/text.h"
+#include "proxy/policy/kind/kind.h"
 #include "proxy/sandbox/trust.h"
 #include "tokenizer/base/encode.h"
 
@@ -142,10 +143,28 @@ bool environment_add_proxy(struct environment *environment, const struct environ
     return true;
 }
 
+/* Two secrets of one kind share these, and the first has its way. */
+static bool add_kind_variables(struct environment *environment, const struct secret_record *secret,
+                               struct error *error)
+{
+    const struct kind *kind = kind_of(secret);
+    SCOPED(text_list_clear) struct text_list lines = {0};
+    if (kind->add_variables && !kind->add_variables(secret, &lines))
+        return error_set(error, "out of memory");
+    for (size_t i = 0; i < lines.count; i++) {
+        char *value = lines.items[i];
+        const char *name = strsep(&value, "=");
+        if (!environment_offer(environment, name, value, error))
+            return false;
+    }
+    return true;
+}
+
 bool environment_add_secret(struct environment *environment, const struct secret_record *secret,
                             struct error *error)
 {
-    return add_variable(environment, secret->env, secret->placeholder, error) ||
+    return (add_variable(environment, secret->env, secret->placeholder, error) &&
+            add_kind_variables(environment, secret, error)) ||
            error_prefix(error, "secret %s", secret->record.name);
 }
 

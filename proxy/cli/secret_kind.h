@@ -1,0 +1,24 @@
+/* --kind, and the options that only some kinds of secret take. */
+#pragma once
+
+#include "proxy/cli/command.h"
+#include "proxy/preset/preset.h"
+
+extern const struct cli_option kind_option;
+
+/* Each has the name of a `struct kind_option`. Kinds may share one. */
+extern const struct cli_option hash_option, signature_option;
+#define KIND_OPTIONS &hash_option, &signature_option
+
+/* For `secret add`: by --kind, else the preset's, which may be NULL. A static one has no name. */
+MUST_CHECK bool secret_choose_kind(struct call *call, const struct preset *preset,
+                                   const char **kind);
+
+/* Each option that the call gives replaces all of its values. One that repeats is cleared by `any`.
+ */
+MUST_CHECK bool secret_apply_kind_options(struct call *call, struct secret_record *secret);
+
+bool secret_same_kind_options(const struct secret_record *a, const struct secret_record *b);
+
+/* Says on stderr what is odd about a value that was accepted. */
+void secret_warn_of_value(const struct secret_record *secret, const struct secret *value);

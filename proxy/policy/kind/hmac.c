@@ -1,0 +1,111 @@
+/* The kind `hmac`: the value is a key that signs the body into a header, as webhooks want it. */
+#include "tokenizer/sign/hmac.h"
+
+#include "proxy/policy/kind/kind.h"
+#include "proxy/policy/kind/signing.h"
+#include "tokenizer/base/ascii.h"
+#include "tokenizer/base/encode.h"
+#include "tokenizer/slot.h"
+
+enum {
+    FORMAT_MAX = 256,
+    SIGNATURE_MAX = 2 * HASH_SIZE_MAX,
+};
+
+struct format {
+    struct slice before, after;
+    void (*encode)(struct buffer *out, struct slice bytes);
+};
+
+static bool parse_format(const char *text, struct format *format)
+{
+    struct slice rest = slice_of(text);
+    for (size_t i = 0; i < rest.length; i++) {
+        if (ascii_is_control(text[i]))
+            return false;
+    }
+    if (rest.length > FORMAT_MAX || !slice_contains(rest, SLICE("}")))
+        return false;
+    format->before = slice_cut(&rest, '{');
+    struct slice word = slice_cut(&rest, '}');
+    format->after = rest;
+    format->encode = slice_equal(word, SLICE("hex")) ? hex_encode : base64_encode;
+    return (slice_equal(word, SLICE("hex")) || slice_equal(word, SLICE("base64"))) &&
+           !slice_contains(rest, SLICE("{"));
+}
+
+static bool check_format(const char *text, struct error *error)
+{
+    struct format format;
+    return parse_format(text, &format) ||
+           error_set(error, "expected a line with one {hex} or {base64}, as in sha256={hex}");
+}
+
+static bool check_hash(const char *text, struct error *error)
+{
+    enum hash hash;
+    return hash_parse(slice_of(text), &hash) ||
+           error_set(error, "expected sha1, sha256, sha384 or sha512");
+}
+
+static bool find_header(const struct secret_record *secret, struct slot *slot)
+{
+    struct error ignored;
+    return secret->slots.count == 1 &&
+           slot_parse(slice_of(secret->slots.items[0]), slot, &ignored) &&
+           slot->kind == SLOT_HEADER;
+}
+
+static bool check(const struct secret_record *secret, struct error *error)
+{
+    struct slot slot;
+    return find_header(secret, &slot) ||
+           error_set(error, "a secret of the kind hmac signs into one header: name it, as in "
+                            "--in header:X-Signature");
+}
+
+static struct kind_verdict judge(const struct kind_key *key, const struct policy_request *request,
+                                 int64_t now_ms)
+{
+    (void)key, (void)request, (void)now_ms;
+    return (struct kind_verdict){.signs_body = true};
+}
+
+static bool sign(const struct kind_key *key, struct signing *signing)
+{
+    const char *hash_name = kind_option_at(key->record, "hash", 0);
+    const char *format_text = kind_option_at(key->record, "signature", 0);
+    enum hash hash;
+    struct format format;
+    struct slot slot;
+    if (!hash_parse(slice_of(hash_name ? hash_name : "sha256"), &hash) ||
+        !parse_format(format_text ? format_text : "{hex}", &format) ||
+        !find_header(key->record, &slot))
+        return false;
+
+    SCOPED(buffer_release) struct buffer mac = BUFFER_UP_TO(HASH_SIZE_MAX);
+    SCOPED(buffer_release) struct buffer signature = BUFFER_UP_TO(SIGNATURE_MAX);
+    SCOPED(buffer_release) struct buffer value = BUFFER_UP_TO(FORMAT_MAX + SIGNATURE_MAX);
+    hmac_append(&mac, hash, secret_expose(key->parts[0]), signing->body);
+    format.encode(&signature, buffer_view(&mac));
+    buffer_append(&value, format.before);
+    buffer_append(&value, buffer_view(&signature));
+    buffer_append(&value, format.after);
+    return !mac.failed && signing_note_signature(signing, &signature) &&
+           signing_set_field(signing, slot.name, &value);
+}
+
+const struct kind hmac_kind = {
+    .name = "hmac",
+    .options =
+        (const struct kind_option[]){
+            {"hash", .check = check_hash},
+            {"signature", .check = check_format},
+            {0},
+        },
+    .private_parts = 1,
+    .check = check,
+    .joins_unasked = true,
+    .judge = judge,
+    .sign = sign,
+};

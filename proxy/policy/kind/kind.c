@@ -1,0 +1,157 @@
+#include "proxy/policy/kind/kind.h"
+
+#include <string.h>
+
+#include "tokenizer/json_locate.h"
+
+const struct kind static_kind = {.name = "static", .private_parts = 1};
+
+static const struct kind *const kinds[] = {
+    &static_kind,
+    &hmac_kind,
+};
+
+const struct kind *kind_find(const char *name, struct error *error)
+{
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        if (strcmp(kinds[i]->name, name ? name : static_kind.name) == 0)
+            return kinds[i];
+    }
+    SCOPED(buffer_release) struct buffer names = BUFFER_UP_TO(ERROR_TEXT_MAX);
+    for (size_t i = 0; i < COUNT_OF(kinds); i++)
+        buffer_printf(&names, "%s%s", i ? ", " : "", kinds[i]->name);
+    error_set(error, "no such kind of secret; the kinds are %s", buffer_string(&names));
+    return NULL;
+}
+
+const struct kind *kind_of(const struct secret_record *secret)
+{
+    struct error ignored;
+    const struct kind *kind = kind_find(secret->kind, &ignored);
+    return kind ? kind : &static_kind;
+}
+
+const struct kind_option *kind_find_option(const struct kind *kind, struct slice name)
+{
+    for (const struct kind_option *option = kind->options; option && option->name; option++) {
+        if (slice_equal(slice_of(option->name), name))
+            return option;
+    }
+    return NULL;
+}
+
+const char *kind_option_at(const struct secret_record *secret, const char *name, size_t index)
+{
+    for (size_t i = 0; i < secret->kind_options.count; i++) {
+        struct slice value = slice_of(secret->kind_options.items[i]);
+        if (slice_equal(slice_cut(&value, '='), slice_of(name)) && !index--)
+            return value.length ? value.data : "";
+    }
+    return NULL;
+}
+
+bool kind_option_admits(const struct secret_record *secret, const char *name, struct slice value)
+{
+    size_t count = 0;
+    for (const char *text = NULL; (text = kind_option_at(secret, name, count)); count++) {
+        if (slice_equal(slice_of(text), value))
+            return true;
+    }
+    return !count;
+}
+
+static bool check_options(const struct kind *kind, const struct secret_record *secret,
+                          struct error *error)
+{
+    for (size_t i = 0; i < secret->kind_options.count; i++) {
+        struct slice value = slice_of(secret->kind_options.items[i]);
+        struct slice name = slice_cut(&value, '=');
+        const struct kind_option *option = kind_find_option(kind, name);
+        if (!option)
+            return error_set(error, "a secret of the kind %s takes no --%.*s", kind->name,
+                             SLICE_ARGS(name));
+        if (!value.length)
+            return error_set(error, "--%s cannot be empty", option->name);
+        if (option->check && !option->check(value.data, error))
+            return error_prefix(error, "--%s", option->name);
+    }
+    for (const struct kind_option *option = kind->options; option && option->name; option++) {
+        if (option->required && !kind_option_at(secret, option->name, 0))
+            return error_set(error, "a secret of the kind %s needs --%s", kind->name, option->name);
+    }
+    return true;
+}
+
+bool kind_check(const struct secret_record *secret, struct error *error)
+{
+    const struct kind *kind = kind_find(secret->kind, error);
+    return kind && check_options(kind, secret, error) &&
+           (!kind->check || secret->guard_only || kind->check(secret, error));
+}
+
+bool kind_key_read(struct kind_key *key, const struct secret_record *secret,
+                   const struct secret *value, struct error *error)
+{
+    *key = (struct kind_key){.kind = kind_find(secret->kind, error), .record = secret};
+    if (!key->kind)
+        return false;
+    if (key->kind->read)
+        return key->kind->read(value, key, error);
+    key->parts[0] = secret_new(secret_expose(value));
+    return key->parts[0] || error_set(error, "out of memory");
+}
+
+bool kind_key_open(struct kind_key *key, struct kind_key *previous,
+                   const struct secret_record *secret, const struct master_key *master,
+                   struct error *error)
+{
+    SCOPED(secret_free) struct secret *value = NULL;
+    SCOPED(secret_free) struct secret *previous_value = NULL;
+    return secret_record_open(secret, master, &value, &previous_value, error) &&
+           kind_key_read(key, secret, value, error) &&
+           (!previous_value || kind_key_read(previous, secret, previous_value, error));
+}
+
+void kind_key_release(struct kind_key *key)
+{
+    for (size_t i = 0; i < KIND_PARTS_MAX; i++)
+        secret_free(&key->parts[i]);
+}
+
+const struct secret *kind_key_private(const struct kind_key *key, size_t index)
+{
+    return key->kind && key->kind->private_parts >> index & 1 ? key->parts[index] : NULL;
+}
+
+struct member {
+    struct slice value;
+    size_t count;
+};
+
+static void note_member(void *context, struct slice value, bool exact)
+{
+    struct member *member = context;
+    if (exact)
+        *member = (struct member){value, member->count + 1};
+}
+
+bool kind_read_member(const struct secret *value, const char *name, bool required,
+                      struct secret **part, struct error *error)
+{
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(SECRET_LENGTH_MAX);
+    buffer_printf(&text, "/%s", name);
+    struct member member = {0};
+    if (!json_locate(secret_expose(value), buffer_view(&text), note_member, &member))
+        return error_set(error, "the value is not JSON; this kind of secret takes an object");
+    if (member.count > 1)
+        return error_set(error, "the value has \"%s\" more than once", name);
+
+    buffer_clear(&text);
+    if (member.count && !slice_equal(member.value, SLICE("null")) &&
+        !json_unquote(&text, member.value))
+        return error_set(error, "the value's \"%s\" is not a string", name);
+    if (!buffer_length(&text) && !text.failed)
+        return !required || error_set(error, "the value has no \"%s\"", name);
+    *part = text.failed ? NULL : secret_new(buffer_view(&text));
+    return *part || error_set(error, "out of memory");
+}

@@ -1,0 +1,97 @@
+/*
+ * The kinds of secret. A static one is swapped in as it is. The value of any other never travels:
+ * it signs the request, or is traded for a token. Each kind is one `struct kind`, in a file of its
+ * own, with a row in kind.c. Every member but the name may be left out.
+ */
+#pragma once
+
+#include "proxy/base/reason.h"
+#include "proxy/policy/secret_record.h"
+
+enum {
+    KIND_PARTS_MAX = 4
+};
+
+struct kind_key;
+struct policy_request;
+struct signing;
+
+/* An option of `secret add` and `secret edit`; proxy/cli/secret_kind.c has its help. */
+struct kind_option {
+    const char *name;
+    bool required;
+    bool (*check)(const char *value, struct error *error);
+};
+
+/* What a kind says of a request that would use one of its secrets. */
+struct kind_verdict {
+    enum reason reason;  /* REASON_NONE: it may go on */
+    const char *message; /* of a refusal; static text for the agent */
+    /* Hold all of the body. If there is one, the request is judged again with BODY_WHOLE. */
+    bool signs_body;
+};
+
+struct kind {
+    const char *name;
+    const struct kind_option *options; /* ended by one with no name */
+    const char *variable;              /* for the placeholder, unless --env says otherwise */
+
+    /* Checks a value, and fills the key's parts, of which the first is private. No error may quote
+     * the value. By default the value is the one part. */
+    bool (*read)(const struct secret *value, struct kind_key *key, struct error *error);
+    /* A bit for each part that the leak guard looks for. */
+    unsigned private_parts;
+    /* Checks the settings together, once each option has passed by itself. */
+    bool (*check)(const struct secret_record *secret, struct error *error);
+
+    /* Appends a new placeholder. By default it is modelled on the first part. */
+    bool (*make_placeholder)(struct buffer *out);
+    /* Adds NAME=VALUE for each variable that an agent needs beside the placeholder's. */
+    bool (*add_variables)(const struct secret_record *secret, struct text_list *variables);
+
+    /* Its one slot is a header, which is set whether or not the placeholder stands there. */
+    bool joins_unasked;
+    /* A pure function, like decide(), which calls it last. */
+    struct kind_verdict (*judge)(const struct kind_key *key, const struct policy_request *request,
+                                 int64_t now_ms);
+    /* Edits the request that is about to be sent. False without memory. */
+    bool (*sign)(const struct kind_key *key, struct signing *signing);
+};
+
+/* A value as its kind has read it. It owns the parts, and borrows the record. */
+struct kind_key {
+    const struct kind *kind;
+    const struct secret_record *record;
+    struct secret *parts[KIND_PARTS_MAX]; /* NULL where the value lacks one */
+};
+
+extern const struct kind static_kind, hmac_kind;
+
+/* NULL stands for the static kind. The error lists the kinds. */
+MUST_CHECK const struct kind *kind_find(const char *name, struct error *error);
+/* A record names only a kind that exists, once it has been put or is in a snapshot. */
+const struct kind *kind_of(const struct secret_record *secret);
+
+/* Checks the record's kind and its options. */
+MUST_CHECK bool kind_check(const struct secret_record *secret, struct error *error);
+/* NULL if the kind takes no such option. */
+const struct kind_option *kind_find_option(const struct kind *kind, struct slice name);
+/* The values of an option, in order; NULL past the last. */
+const char *kind_option_at(const struct secret_record *secret, const char *name, size_t index);
+/* Whether the option has this value, or has none and so sets no limit. */
+bool kind_option_admits(const struct secret_record *secret, const char *name, struct slice value);
+
+/* Release the key either way. */
+MUST_CHECK bool kind_key_read(struct kind_key *key, const struct secret_record *secret,
+                              const struct secret *value, struct error *error);
+/* The stored value, and the one before the last rotation, which stays {0} if there is none. */
+MUST_CHECK bool kind_key_open(struct kind_key *key, struct kind_key *previous,
+                              const struct secret_record *secret, const struct master_key *master,
+                              struct error *error);
+void kind_key_release(struct kind_key *key);
+/* The part with this index if there is one and it is private, else NULL. */
+const struct secret *kind_key_private(const struct kind_key *key, size_t index);
+
+/* For `read`: the string that a JSON object has under `name`. `*part` stays NULL if it has none. */
+MUST_CHECK bool kind_read_member(const struct secret *value, const char *name, bool required,
+                                 struct secret **part, struct error *error);
