@@ -27,6 +27,7 @@ struct audit_writer {
     struct home *home;
     pthread_t thread;
     bool has_thread;
+    struct audit_observer observer;
 
     /* Held for all that waits for the disk, and taken first. Event loops never take it. */
     pthread_mutex_t upkeep;
@@ -358,6 +359,17 @@ static void write_later(struct audit_writer *writer, const struct buffer *body)
     rouse(writer);
 }
 
+void audit_observe(struct audit_writer *writer, struct audit_observer observer)
+{
+    writer->observer = observer;
+}
+
+static void tell_observer(const struct audit_writer *writer, const struct audit_request *request)
+{
+    if (writer->observer.note)
+        writer->observer.note(writer->observer.context, request);
+}
+
 void audit_new_id(struct audit_writer *writer, char id[static AUDIT_ID_SIZE])
 {
     (void)writer;
@@ -374,6 +386,7 @@ bool audit_begin(struct audit_writer *writer, const struct audit_request *reques
 
 void audit_end(struct audit_writer *writer, const struct audit_request *request)
 {
+    tell_observer(writer, request);
     SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
     audit_record_end(&body, request);
     HOLD(writer, lock);
@@ -393,6 +406,7 @@ static bool admit(struct audit_writer *writer, const struct audit_request *reque
 
 void audit_unsent(struct audit_writer *writer, const struct audit_request *request)
 {
+    tell_observer(writer, request);
     if (!admit(writer, request))
         return;
     SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;

@@ -66,6 +66,15 @@ MUST_CHECK struct audit_writer *audit_open(struct home *home, struct error *erro
 /* Writes and signs what is left. */
 void audit_close(struct audit_writer **writer);
 
+/* Told of each request that has ended, folded or not, on the thread that records it. */
+struct audit_observer {
+    void (*note)(void *context, const struct audit_request *request); /* may be NULL */
+    void *context;
+};
+
+/* Before any request is recorded. */
+void audit_observe(struct audit_writer *writer, struct audit_observer observer);
+
 /* Unique within the home, and no measure of how much other agents do. */
 void audit_new_id(struct audit_writer *writer, char id[static AUDIT_ID_SIZE]);
 

@@ -96,6 +96,8 @@ static void on_signal(evutil_socket_t fd, short events, void *context)
 /* Before any thread is started, so that each inherits the mask. */
 static bool catch_signals(struct server *server, struct error *error)
 {
+    if (server->options->leaves_signals)
+        return true;
     sigset_t set;
     sigemptyset(&set);
     sigaddset(&set, SIGTERM);
@@ -174,7 +176,10 @@ static bool set_up_services(struct server *server, struct home *home, struct err
         !check_parent_secret(&server->options->parent, home, error))
         return false;
     services->audit = audit_open(home, error);
-    server->reloader = services->audit ? reloader_new(home, services->signer, error) : NULL;
+    if (!services->audit)
+        return false;
+    audit_observe(services->audit, server->options->observer);
+    server->reloader = reloader_new(home, services->signer, error);
     return server->reloader != NULL;
 }
 
@@ -239,6 +244,11 @@ struct server *server_start(struct home *home, struct server_options *options, s
 void server_run(struct server *server)
 {
     loop_run(server->loop);
+}
+
+void server_stop(struct server *server)
+{
+    task_post(&server->drain_deadline);
 }
 
 void server_free(struct server **server)

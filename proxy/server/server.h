@@ -1,6 +1,7 @@
 /* The running proxy: listeners on the calling thread, and the workers that they feed. */
 #pragma once
 
+#include "proxy/audit/writer.h"
 #include "proxy/origin/parent.h"
 #include "proxy/origin/route.h"
 #include "proxy/server/listener.h"
@@ -23,6 +24,8 @@ struct server_options {
     size_t workers; /* 0: one for each processor */
     int64_t silence_ms;
     int64_t drain_ms;
+    bool leaves_signals; /* to its caller, who has blocked them, and ends it with server_stop */
+    struct audit_observer observer;
 };
 
 struct server;
@@ -35,4 +38,6 @@ MUST_CHECK struct server *server_start(struct home *home, struct server_options 
                                        struct error *error);
 /* Serves until one of those signals, then lets exchanges end: until the time is up, or a second. */
 void server_run(struct server *server);
+/* From any thread: makes server_run return, without waiting for exchanges. */
+void server_stop(struct server *server);
 void server_free(struct server **server);
