@@ -243,6 +243,11 @@ const struct secret *snapshot_secret_value(const struct snapshot *snapshot, stru
     return credential && credential->key.kind == &static_kind ? credential->key.parts[0] : NULL;
 }
 
+const struct secret_records *snapshot_secrets(const struct snapshot *snapshot)
+{
+    return &snapshot->secret_records;
+}
+
 const struct rule_records *snapshot_rules(const struct snapshot *snapshot)
 {
     return &snapshot->rule_records;

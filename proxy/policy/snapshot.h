@@ -30,6 +30,8 @@ const struct secret_record *snapshot_secret(const struct snapshot *snapshot, str
 /* Of a static secret only. */
 const struct secret *snapshot_secret_value(const struct snapshot *snapshot, struct slice name);
 
+/* In order of name. */
+const struct secret_records *snapshot_secrets(const struct snapshot *snapshot);
 /* All rules, oldest first. Those whose `agent` is NULL or an agent's name apply to that agent. */
 const struct rule_records *snapshot_rules(const struct snapshot *snapshot);
 

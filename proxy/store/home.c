@@ -255,6 +255,11 @@ const char *home_path(const struct home *home)
     return home->path;
 }
 
+const char *home_key_path(const struct home *home)
+{
+    return home->key_path;
+}
+
 struct store *home_store(const struct home *home)
 {
     return home->store;
