@@ -2,6 +2,7 @@
 
 /* clang-format off */
 const struct command *const commands[] = {
+    &run_command,
     &serve_command,
     &secret_add_command,
     &secret_list_command,

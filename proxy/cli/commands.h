@@ -7,6 +7,7 @@
 extern const struct command *const commands[];
 
 extern const struct command serve_command;
+extern const struct command run_command;
 extern const struct command secret_add_command;
 extern const struct command secret_list_command;
 extern const struct command secret_show_command;

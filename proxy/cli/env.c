@@ -1,4 +1,6 @@
 /* `env`: an agent's variables, and the public files that they name. */
+#include "proxy/cli/env.h"
+
 #include <errno.h>
 #include <libgen.h>
 #include <stdlib.h>
@@ -130,7 +132,7 @@ static bool make_folder(struct call *call, const struct home *home, const struct
                        path);
 }
 
-static bool write_trust(struct call *call, const struct home *home, char folder[static PATH_MAX])
+bool env_write_trust(struct call *call, const struct home *home, char folder[static PATH_MAX])
 {
     SCOPED(ca_root_free) struct ca_root *root = home_load_ca(home, &call->error);
     SCOPED(trust_release) struct trust trust = {0};
@@ -143,9 +145,8 @@ static bool write_trust(struct call *call, const struct home *home, char folder[
     return trust_write(&trust, folder, &call->error);
 }
 
-static bool add_secrets(struct call *call, const struct home *home,
-                        const struct agent_record *agent, const char *folder,
-                        struct environment *environment)
+bool env_add_secrets(struct call *call, const struct home *home, const struct agent_record *agent,
+                     const char *folder, struct environment *environment)
 {
     SCOPED(secret_records_release) struct secret_records secrets = {0};
     SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
@@ -218,13 +219,13 @@ static bool run_env(struct call *call)
         return false;
     SCOPED(secret_free)
     struct secret *key = agent_record_open(&agent, home_master_key(home), &call->error);
-    if (!key || !write_trust(call, home, folder))
+    if (!key || !env_write_trust(call, home, folder))
         return false;
 
     plan.key = agent.keyless ? NULL : key;
     SCOPED(environment_release) struct environment environment = {0};
     return environment_add_proxy(&environment, &plan, &call->error) &&
-           add_secrets(call, home, &agent, folder, &environment) &&
+           env_add_secrets(call, home, &agent, folder, &environment) &&
            print_environment(call, &environment, format);
 }
 

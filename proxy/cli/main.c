@@ -12,6 +12,7 @@
 #include "proxy/cli/help.h"
 #include "proxy/cli/output.h"
 #include "proxy/cli/spelling.h"
+#include "proxy/sandbox/keeper.h"
 
 #define VERSION "0.1.0"
 
@@ -125,7 +126,7 @@ static int show_version(void)
     return print_help(&line);
 }
 
-static int run_command(const struct command *command, char **words)
+static int perform(const struct command *command, char **words)
 {
     SCOPED(call_release) struct call call = {0};
     bool parsed = call_parse(&call, command, words);
@@ -174,7 +175,7 @@ static int dispatch(char **words)
     if (!command)
         return refuse_command(*first, *second);
     remove_word(first);
-    return help_first ? show_command(command) : run_command(command, words);
+    return help_first ? show_command(command) : perform(command, words);
 }
 
 int main(int argc, char **argv)
@@ -184,5 +185,7 @@ int main(int argc, char **argv)
         text_notice("%s", error.text);
         return EXIT_STATUS_FAILED;
     }
+    if (argc == 3 && strcmp(argv[1], KEEPER_WORD) == 0)
+        keeper_main(argv[2]);
     return dispatch(argc ? argv + 1 : argv);
 }

@@ -12,12 +12,14 @@ The usual cast, each made only when a test asks for it:
     nginx     https://nginx.test and https://files.test
     proxy     `serve`, routed to all of these (`serve` starts one with more options)
     client    builder's raw-socket, curl and Python clients, through `proxy`
+    user      like `cli`, but not root, and with `run` routed to the origins
     names     this test's /etc/hosts and DNS server
 
 After every test, `witness` searches all that an agent or an operator could have seen for each
 secret that the test made.
 """
 
+import contextlib
 import os
 import signal
 
@@ -33,6 +35,7 @@ from support.nginx import Nginx
 from support.origin import Origin
 from support.pki import Authority
 from support.proxy import Proxy
+from support.user import Cell, User, open_folder
 from support.witness import Witness
 
 NOT_ISOLATED = pytest.StashKey[str]()
@@ -78,6 +81,18 @@ def witness():
 @pytest.fixture
 def cli(tmp_path, witness):
     return Cli(tmp_path, witness)
+
+
+@pytest.fixture(scope="session")
+def users_folder():
+    with open_folder() as folder:
+        yield folder
+
+
+@pytest.fixture
+def user(isolated, users_folder, witness, authority, routes):
+    with contextlib.closing(Cell()) as cell:
+        yield User(users_folder, cell, witness, authority, routes)
 
 
 @pytest.fixture

@@ -1,0 +1,231 @@
+"""`coatcheck run`: its identity, what it hides and hands on, and what it says."""
+
+import base64
+import re
+import socket
+import urllib.request
+
+import pytest
+
+from support import PATIENCE, wait_for
+from support.user import PYTHON
+
+WAIT = "echo ready; read -r line"
+STATUS_OF = "curl -s -o /dev/null -w '%{http_code} ' "
+CONNECT = "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])"
+
+
+@pytest.fixture
+def cli(user):
+    return user
+
+
+def variables(user, *options, env=None):
+    listed = user("run", *options, "env", "-0", env=env).stdout
+    return dict(line.split("=", 1) for line in listed.split("\0") if line)
+
+
+def test_the_identity_lasts_only_as_long_as_the_command(user, secret, other):
+    script = f"{WAIT}; {STATUS_OF} https://other.test"
+    with user.running("--secret", "API_KEY", "--allow", "a.test", "sh", "-c", script) as run:
+        (agent,) = user.json("agent", "list")
+        assert agent["secrets"] == ["API_KEY"]
+        user("allow", "other.test", "--agent", agent["name"])
+        user("run", "true")
+        assert run.communicate("\n", PATIENCE) == ("200 ", "")
+    assert user.json("agent", "list") == user.json("rule", "list") == []
+    assert user.record(host="other.test")["agent"] == agent["name"]
+    user("log", "verify")
+
+
+def test_removing_the_agent_shuts_the_command_out(user, other):
+    script = f"{WAIT}; curl -sf https://other.test"
+    with user.running("--allow", "other.test", "sh", "-c", script) as run:
+        user("agent", "rm", user.json("agent", "list")[0]["name"])
+        assert "warning" not in run.communicate("\n", PATIENCE)[1]
+        assert run.returncode != 0
+    assert other.connections == []
+
+
+def test_the_next_run_removes_the_identity_of_a_killed_one(user):
+    with user.running("--allow", "a.test", "sh", "-c", "echo ready; sleep 60") as run:
+        run.kill()
+        run.communicate(timeout=PATIENCE)  # The pipes close only when the command is gone too.
+    assert len(user.json("agent", "list")) == 1
+    user("run", "true")
+    assert user.json("agent", "list") == user.json("rule", "list") == []
+
+
+def test_a_named_agent_keeps_its_policy_and_stays(user, secret, origin):
+    agent = user.add_agent("builder", "--secret", "API_KEY", "--from", "192.0.2.10")
+    script = 'curl -sf https://api.test -H "X-Api-Key: $API_KEY"; env'
+    assert agent.key not in user.shell(script, "--agent", "builder").stdout
+    assert secret.value.encode() in origin.received
+    assert user.record(host="api.test")["agent"] == "builder"
+    assert [listed["name"] for listed in user.json("agent", "list")] == ["builder"]
+
+
+def test_the_environment_is_that_of_env(user, agent):
+    inside = variables(user, "--agent", "builder")
+    for name, value in user.json("env", "builder").items():
+        assert inside[name] == value or "8877" in value, name
+    assert re.fullmatch(r"http://127\.0\.0\.1:\d+", inside["https_proxy"])
+
+
+def test_inherited_secrets_become_placeholders(user, secret):
+    given = {
+        "WHOLE": secret.value,
+        "PART": f"postgres://u:{secret.value}@db/",
+        "ENCODED": base64.b64encode(secret.value.encode()).decode(),
+        "PLAIN": "two\nlines = kept",
+        "EMPTY": "",
+        "ALL_PROXY": "socks5://localhost:1",
+        "SSH_AUTH_SOCK": "/nowhere",
+    }
+    inside = variables(user, env=given)
+    assert inside["WHOLE"] == secret.placeholder
+    assert inside["PART"] == f"postgres://u:{secret.placeholder}@db/"
+    assert inside["ENCODED"] != given["ENCODED"]
+    assert (inside["PLAIN"], inside["EMPTY"]) == (given["PLAIN"], "")
+    assert not {"ALL_PROXY", "SSH_AUTH_SOCK", "COATCHECK_HOME"} & set(inside)
+    shown = user("run", "printf", "[%s]", f"Bearer {secret.value}", "", "--help").stdout
+    assert shown == f"[Bearer {secret.placeholder}][][--help]"
+
+
+def test_the_home_the_key_and_the_process_cannot_be_seen(user):
+    key = user.folder / "keys/master"
+    env = {"COATCHECK_KEY_FILE": key}
+    user("secret", "list", env=env)
+    script = f"ls -A {user.home}; cat {key}; cat /proc/[0-9]*/comm"
+    assert user.shell(script, env=env).stdout.split() == ["keeper", "sh"]
+    assert key.read_text() in user.shell(script, "--no-isolate", env=env).stdout
+    for path in (user.home, user.home / "store", key):
+        assert "never shown" in user("run", "--show", path, "true", env=env, status=2).stderr
+
+
+CREDENTIALS = [
+    ".ssh/id_ed25519",
+    ".config/gh/hosts.yml",
+    ".git-credentials",
+    ".config/git/credentials",
+    ".npmrc",
+    ".aws/credentials",
+    ".docker/config.json",
+    ".netrc",
+]
+
+
+def test_credential_files_are_hidden_and_left_as_they_were(user):
+    files = {name: user.write(f"user/{name}", f"{name}\n") for name in [*CREDENTIALS, "notes"]}
+
+    def seen(*options):
+        return user.shell(f"cd; cat {' '.join(files)} || true", *options).stdout.split()
+
+    assert seen() == ["notes"]
+    assert seen("--show", user.user_home) == ["notes"]
+    assert seen("--hide", files["notes"], "--show", files[".npmrc"]) == [".npmrc"]
+    assert seen("--show", files[".ssh/id_ed25519"]) == [".ssh/id_ed25519", "notes"]
+    user.shell("cd; echo x >.netrc; echo x >.ssh/id_ed25519; echo x >made; ! mv .config moved")
+    assert all(path.read_text() == f"{name}\n" for name, path in files.items())
+    assert (user.user_home / "made").read_text() == "x\n"
+
+
+def test_the_trusted_certificates_are_read_only(user):
+    user.shell('test -s "$SSL_CERT_FILE"; ! rm -f "$SSL_CERT_FILE"', "--hide", user.user_home)
+
+
+def test_the_hosts_sockets_are_hidden(user):
+    path = user.folder / "service.sock"
+    with socket.socket(socket.AF_UNIX) as service:
+        service.bind(str(path))
+        service.listen()
+        user.take_over()
+        assert "refused" in user("run", PYTHON, "-c", CONNECT, path, status=1).stderr
+        user("run", "--show", path, PYTHON, "-c", CONNECT, path)
+        assert "SSH_AUTH_SOCK" in variables(user, "--show", path, env={"SSH_AUTH_SOCK": path})
+    assert user.shell("find /run/ -type s").stdout == ""
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1", "::1"])
+def test_a_published_port_reaches_a_server_inside(user, address):
+    content = user.write("page", "0123456789" * 100_000).read_bytes()
+    script = f"echo ready; exec {PYTHON} -m http.server --bind {address} 8123 >&2"
+
+    def fetch():
+        try:
+            return urllib.request.urlopen("http://127.0.0.1:8123/page", timeout=PATIENCE).read()
+        except OSError:
+            return None
+
+    with user.running("--publish", "8123", "sh", "-c", script) as run:
+        assert wait_for(fetch, "the server inside") == content
+        taken = user("run", "--publish", "8123", "true", status=1)
+        assert "cannot publish 127.0.0.1:8123" in taken.stderr
+        run.terminate()
+        run.wait(PATIENCE)
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", 8123))
+
+
+def test_one_line_sums_up_the_refusals(user, secret, other):
+    assert user.shell("curl -sf https://other.test", "--allow", "other.test").stderr == ""
+    user.write("found", secret.value)
+    hosts = " ".join(f"https://{name}.test" for name in "aabcde")
+    script = f"curl -s {hosts}; getent hosts f.test; curl -s -d @found https://other.test"
+    assert re.fullmatch(
+        r"coatcheck: refused 7 requests and \d lookups?: a.test \(host_not_allowed\), "
+        r"b.test \(host_not_allowed\), c.test \(host_not_allowed\), other.test \(secret_leak\) "
+        r"and more; see 'coatcheck log --agent run-\w+'\n",
+        user.shell(script, "--allow", "other.test").stderr,
+    )
+
+
+def test_no_isolate_sets_the_environment_and_warns(user, secret, origin):
+    script = (
+        'curl -sf https://api.test -H "X-Api-Key: $API_KEY"; echo " $OWN"; '
+        'curl -s -w "%{http_connect}" -x "127.0.0.1:${https_proxy##*:}" https://api.test || exit 5'
+    )
+    options = ("--no-isolate", "--secret", "API_KEY")
+    result = user.shell(script, *options, env={"OWN": secret.value}, status=5)
+    assert result.stdout == f"ok {secret.placeholder}\n407"
+    assert "warning: with --no-isolate" in result.stderr
+    assert secret.value.encode() in origin.received
+
+
+def test_without_namespaces_it_says_why_and_stops(user):
+    # The limit belongs to the new user namespace alone.
+    forbid = 'echo 0 >/proc/sys/user/max_user_namespaces; exec "$@"'
+    wrapper = ("unshare", "--map-root-user", "sh", "-ec", forbid, "sh")
+    said = user("run", "touch", "ran", wrapper=wrapper, status=1).stderr
+    assert "needs user namespaces" in said
+    assert "--no-isolate" in said
+    without = ("env", "PATH=/nowhere")
+    assert "bubblewrap" in user("run", "/bin/touch", "ran", wrapper=without, status=1).stderr
+    assert not (user.folder / "ran").exists()
+    user("run", "--no-isolate", "touch", "ran", wrapper=wrapper)
+    assert (user.folder / "ran").exists()
+
+
+def test_the_proxy_confines_itself(user):
+    with user.running("sh", "-c", WAIT) as run, open(f"/proc/{run.pid}/status") as status:
+        assert "NoNewPrivs:\t1\nSeccomp:\t2\n" in status.read()
+
+
+@pytest.mark.parametrize(
+    ("options", "status", "complaint"),
+    [
+        ("--secret MISSING", 1, "MISSING"),
+        ("--agent missing", 1, "missing"),
+        ("--agent a --allow a.test", 2, "--agent brings its own"),
+        ("--allow ftp://a.test", 2, "--allow"),
+        ("--publish 65536", 2, "must be a port"),
+        ("--hide missing", 2, "cannot find missing"),
+        ("--hide .", 1, "the current folder"),
+        ("--no-isolate --hide .", 2, "cannot go with --no-isolate"),
+        ("--upstream-ca missing", 1, "missing"),
+    ],
+)
+def test_a_mistake_starts_nothing_and_leaves_nothing(user, options, status, complaint):
+    assert complaint in user("run", *options.split(), "touch", "ran", status=status).stderr
+    assert not (user.folder / "ran").exists()
+    assert user.json("agent", "list") == []

@@ -1,0 +1,130 @@
+"""`coatcheck run` on a computer that is wired to an origin host: only the proxy gets across."""
+
+import contextlib
+import socket
+import struct
+
+import pytest
+
+from support import wait_for
+from support.network import Host, Tap
+from support.user import PYTHON
+
+ORIGIN_V4, ORIGIN_V6 = "192.0.2.2", "2001:db8::2"
+
+# Tries each direct way to the two addresses that it is given, and asks the system's resolver.
+PROBES = r"""
+import contextlib, socket, sys
+QUERY = b"\0\1\1\0\0\1\0\0\0\0\0\0\3api\4test\0\0\1\0\1"
+ways = zip(sys.argv[1:], (socket.AF_INET, socket.AF_INET6), (1, 58), (b"\x08", b"\x80"))
+for address, family, icmp, echo in ways:
+    for kind, protocol, port, message in (
+        (socket.SOCK_STREAM, 0, 443, b""),
+        (socket.SOCK_DGRAM, 0, 443, b"quic"),
+        (socket.SOCK_DGRAM, 0, 53, QUERY),
+        (socket.SOCK_DGRAM, icmp, 0, echo + bytes(7)),
+    ):
+        with contextlib.suppress(OSError), socket.socket(family, kind, protocol) as way:
+            way.settimeout(5)
+            way.connect((address, port))
+            way.send(message)
+with contextlib.suppress(OSError):
+    socket.getaddrinfo("smuggled.test", 443)
+print("tried")
+"""
+EVERY_WAY = {(v, way) for v in (4, 6) for way in ("tcp 443", "udp 443", "udp 53", "ping")}
+
+# With an agent of its own, no version of Node looks at the proxy variables.
+NODE = """
+const url = process.argv[1], client = require(url.split(":")[0]);
+const headers = {authorization: `Bearer ${process.env.API_KEY}`};
+client.get(url, {headers, agent: new client.Agent()}, (reply) => console.log(reply.statusCode));
+"""
+FETCH = """
+const headers = {authorization: `Bearer ${process.env.API_KEY}`};
+fetch("https://api.test/", {headers}).then((reply) => console.log(reply.status));
+"""
+CURL = (
+    'curl -s -o /dev/null -w "%{http_code}\n" -H "Authorization: Bearer $API_KEY" https://api.test'
+)
+
+
+def way_of(frame):
+    """(the IP version, what it carries), or None for what neighbours say of their own accord."""
+    version = {b"\x08\x00": 4, b"\x86\xdd": 6}.get(frame[12:14])
+    if not version:
+        return None
+    protocol, payload = (frame[23], frame[34:]) if version == 4 else (frame[20], frame[54:])
+    if protocol in (socket.IPPROTO_TCP, socket.IPPROTO_UDP):
+        name = "tcp" if protocol == socket.IPPROTO_TCP else "udp"
+        return version, f"{name} {struct.unpack('!H', payload[2:4])[0]}"
+    is_ping = (protocol, payload[0]) in ((socket.IPPROTO_ICMP, 8), (socket.IPPROTO_ICMPV6, 128))
+    return (version, "ping") if is_ping else None
+
+
+@pytest.fixture
+def cli(user):
+    return user
+
+
+@pytest.fixture
+def origin_host(user):
+    """It is the name server of the user's computer too."""
+    resolver = user.write("resolv.conf", f"nameserver {ORIGIN_V4}\noptions timeout:1 attempts:1\n")
+    with Host() as computer, Host() as origin_host:
+        computer.wire("out", origin_host, "in")
+        computer.assign("out", "192.0.2.1/24", "2001:db8::1/64")
+        origin_host.assign("in", f"{ORIGIN_V4}/24", f"{ORIGIN_V6}/64")
+        computer.run("mount", "--bind", resolver, "/etc/resolv.conf")
+        group = resolver.stat().st_gid
+        computer.shell(f"echo {group} {group} >/proc/sys/net/ipv4/ping_group_range")
+        user.move_to(computer)
+        yield origin_host
+
+
+@pytest.mark.parametrize(
+    "client",
+    [("sh", "-c", CURL), ("node", "-e", FETCH), ("node", "-e", NODE, "https://api.test/")],
+    ids=["curl", "fetch", "node"],
+)
+def test_clients_reach_the_origin_with_the_real_key(user, origin_host, make_origin, secret, client):
+    with origin_host.entered():
+        origin = make_origin("api.test", address=ORIGIN_V4, port=443)
+    result = user("run", "--secret", "API_KEY", *client)
+    assert (result.stdout, result.stderr) == ("200\n", "")
+    assert origin.last["Authorization"] == f"Bearer {secret.value}"
+    assert user.record(host="api.test")["secrets"] == ["API_KEY"]
+
+
+def test_nothing_direct_arrives_at_the_origin_host(user, origin_host, secret):
+    probes = (PYTHON, "-c", PROBES, ORIGIN_V4, ORIGIN_V6)
+    assert user("run", "id", "-u").stdout != "0\n"
+    with contextlib.closing(Tap(origin_host, "in")) as tap:
+
+        def arrived():
+            return set(map(way_of, tap.frames)) - {None}
+
+        assert user("run", "--secret", "API_KEY", *probes).stdout == "tried\n"
+        assert arrived() == set()
+        assert user.record(host="smuggled.test")["verdict"] == "refused"
+
+        user("run", "--no-isolate", *probes)
+        wait_for(lambda: arrived() == EVERY_WAY, "every probe to arrive without the fence")
+        assert any(b"smuggled" in frame for frame in tap.frames)
+
+
+def test_a_client_that_ignores_the_proxy_is_under_the_same_rules(user, plain, denied):
+    def status_of(url):
+        return user("run", "--allow", "plain.test", "node", "-e", NODE, url, status=None).stdout
+
+    assert status_of("http://plain.test/") == "200\n"
+    assert status_of("https://denied.test/") != "200\n"
+    assert user.record(host="denied.test")["reason"] == "host_not_allowed"
+    assert denied.connections == []
+
+
+def test_the_hosts_loopback_is_out_of_reach(user, plain):
+    direct = ("curl", "-s", "--noproxy", "*", f"http://{plain.endpoint}/")
+    user("run", *direct, status=7)
+    assert plain.connections == []
+    assert user("run", "--no-isolate", *direct).stdout == "ok"
