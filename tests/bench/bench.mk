@@ -1,14 +1,28 @@
-# `make bench` runs every benchmark. `make bench-matcher`: the leak guard's speed on one core.
+# `make bench` runs every benchmark; docs/performance.md has the method.
+#   bench-matcher   the leak guard's speed on one core
+#   bench-proxies   beside HAProxy, Squid and mitmproxy (ARGS='--quick --only request')
 
-.PHONY: bench bench-matcher
+.PHONY: bench bench-matcher bench-proxies
 
-bench: bench-matcher
+# One after another, so that none disturbs the next.
+bench:
+	@$(MAKE) bench-matcher
+	@$(MAKE) bench-proxies
 
 $(BUILD)/tests/bench/matcher: %: %.o $(BUILD)/libcoatcheck.a
 	$(call say,link,$@)
 	$(Q)$(LINK) -o $@ $^ $(LIBS)
 
+$(BUILD)/tests/bench/load: %: %.o $(BUILD)/libcoatcheck.a
+	$(call say,link,$@)
+	$(Q)$(LINK) -o $@ $^ $$(pkg-config --libs libcurl)
+
 bench-matcher: $(BUILD)/tests/bench/matcher
 	@cat $(SOURCES) docs/*.md tests/e2e/*.py | $<
 
--include $(BUILD)/tests/bench/matcher.d
+bench-proxies:
+	@deploy/install-deps build demo test bench
+	@$(MAKE) $(JOBS) all $(BUILD)/tests/bench/load
+	@COATCHECK_BINARY=$(BUILD)/coatcheck PYTHONPATH=tests/e2e $(PYTHON) -B tests/bench/proxies $(ARGS)
+
+-include $(wildcard $(BUILD)/tests/bench/*.d)

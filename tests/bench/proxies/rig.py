@@ -1,0 +1,150 @@
+"""What every proxy is measured against: one origin, its files, the load, and two cores."""
+
+import contextlib
+import gzip
+import json
+import os
+import random
+import socket
+import subprocess
+import time
+from pathlib import Path
+
+from support import wait_for
+from support.cli import BINARY, REPOSITORY
+from support.pki import Authority
+from support.vendors import each_shape
+
+DEPS = REPOSITORY / "build/deps"
+PATH = f"/usr/sbin:/usr/bin:{DEPS}/usr/sbin:{DEPS}/mitmproxy/bin"
+HOST = "origin.test"
+HTTP1_PORT, HTTP2_PORT = 8443, 8444
+BULK_BYTES = 128 << 20
+CORES = sorted(os.sched_getaffinity(0))
+LOAD_CORE, PROXY_CORE = CORES[0], CORES[-1]
+
+NGINX = """
+daemon off;
+master_process off;
+%(user)s
+pid nginx.pid;
+events { worker_connections 19000; }
+http {
+    access_log off;
+    keepalive_requests 100000000;
+    keepalive_timeout 600s;
+    client_max_body_size 0;
+    client_body_buffer_size 256k;
+    client_body_temp_path temp;
+    proxy_temp_path temp;
+    fastcgi_temp_path temp;
+    uwsgi_temp_path temp;
+    scgi_temp_path temp;
+    types { application/json json; text/event-stream events; }
+    default_type application/octet-stream;
+    server {
+        listen 127.0.0.1:%(http1)d ssl backlog=4096;
+        listen 127.0.0.1:%(http2)d ssl http2;
+        ssl_protocols TLSv1.3;
+        ssl_ecdh_curve X25519:P-256;
+        ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256;
+        ssl_certificate %(certificate)s;
+        ssl_certificate_key %(certificate)s;
+        root files;
+        if ($http_authorization != "Bearer %(key)s") { return 401 "wrong key"; }
+        location /upload { dav_methods PUT; }
+        location /text.gz { add_header Content-Encoding gzip; }
+        location /stream.events { ssi on; ssi_types *; limit_rate 20; output_buffers 1 1k; }
+    }
+}
+"""
+
+
+def json_text(size):
+    """A conversation about source code, which is what agents and models mostly send."""
+    files = sorted(REPOSITORY.glob("proxy/**/*.[ch]")) + sorted(REPOSITORY.glob("docs/*.md"))
+    turns = [{"role": "user", "content": path.read_text()} for path in files]
+    text = json.dumps({"messages": turns}).encode()
+    return (text * (size // len(text) + 1))[:size]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class Server:
+    """A pinned process, with what it and its children have used."""
+
+    def __init__(self, command, port, core, folder):
+        log = folder / f"{port}.log"
+        with log.open("w") as output:
+            self.process = subprocess.Popen(
+                ["taskset", "--cpu-list", str(core), *map(str, command)],
+                env={"PATH": PATH, "HOME": str(folder)},
+                cwd=folder,
+                stdout=output,
+                stderr=output,
+            )
+
+        def started():
+            assert self.process.poll() is None, log.read_text()
+            return is_listening(port)
+
+        wait_for(started, f"{command[0]} to listen")
+
+    def _pids(self):
+        pid = self.process.pid
+        return [pid, *map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
+
+    def cpu_seconds(self):
+        # The id of another process's CPU clock, as clock_getcpuclockid makes it.
+        return sum(time.clock_gettime(~pid << 3 | 2) for pid in self._pids())
+
+    def resident_kib(self):
+        pages = sum(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in self._pids())
+        return pages * os.sysconf("SC_PAGE_SIZE") / 1024
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+
+
+class Rig(contextlib.ExitStack):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+        self.key = each_shape()[0][1]
+        self.authority = Authority(folder / "authority")
+        self.certificate = self.authority.issue(HOST)
+        self.files = folder / "files"
+        self._write_files()
+        settings = {
+            "user": "user root root;" if os.geteuid() == 0 else "",
+            "http1": HTTP1_PORT,
+            "http2": HTTP2_PORT,
+            "certificate": self.certificate,
+            "key": self.key,
+        }
+        (folder / "nginx.conf").write_text(NGINX % settings)
+        nginx = ["nginx", "-p", f"{folder}/", "-c", "nginx.conf", "-e", "stderr"]
+        self.enter_context(contextlib.closing(Server(nginx, HTTP1_PORT, LOAD_CORE, folder)))
+        os.sched_setaffinity(0, {LOAD_CORE})
+
+    def _write_files(self):
+        self.files.mkdir()
+        text = json_text(BULK_BYTES)
+        for name, content in {
+            "small.json": text[:1024],
+            "random": random.Random(1).randbytes(BULK_BYTES),
+            "text.json": text,
+            "text.gz": gzip.compress(text, 6),
+            "stream.events": b'data: {"delta": "a word"}\n\n' * 10_000,
+        }.items():
+            (self.files / name).write_bytes(content)
+
+    def load(self, words, path, *options, port=HTTP1_PORT):
+        """Returns the median time of a request, in microseconds."""
+        command = [BINARY.parent / "tests/bench/load", *words, *options]
+        url = f"https://{HOST}:{port}/{path}"
+        return int(subprocess.check_output([*map(str, command), url], timeout=600))
