@@ -16,6 +16,17 @@ void base64_encode(struct buffer *out, struct slice bytes)
     buffer_commit(out, size);
 }
 
+void base64url_encode(struct buffer *out, struct slice bytes)
+{
+    size_t end = buffer_length(out);
+    base64_encode(out, bytes);
+    for (char *text = buffer_bytes(out); end < buffer_length(out) && text[end] != '='; end++) {
+        if (text[end] == '+' || text[end] == '/')
+            text[end] = text[end] == '+' ? '-' : '_';
+    }
+    buffer_truncate(out, end);
+}
+
 /* OpenSSL's decoder needs padding, counts it as data, and takes white space. */
 bool base64_decode(struct buffer *out, struct slice text)
 {

@@ -5,6 +5,8 @@
 
 /* RFC 4648 section 4, padded. */
 void base64_encode(struct buffer *out, struct slice bytes);
+/* Section 5, with no padding. */
+void base64url_encode(struct buffer *out, struct slice bytes);
 /* The standard alphabet; padding is optional. False, with `out` as it was, for anything else. */
 MUST_CHECK bool base64_decode(struct buffer *out, struct slice text);
 
