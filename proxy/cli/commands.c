@@ -33,6 +33,9 @@ const struct command *const commands[] = {
     &ca_show_command,
     &ca_import_command,
     &ca_rotate_command,
+    &key_rotate_command,
+    &backup_command,
+    &restore_command,
     NULL,
 };
 /* clang-format on */

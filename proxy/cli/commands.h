@@ -37,3 +37,6 @@ extern const struct command ca_export_command;
 extern const struct command ca_show_command;
 extern const struct command ca_import_command;
 extern const struct command ca_rotate_command;
+extern const struct command key_rotate_command;
+extern const struct command backup_command;
+extern const struct command restore_command;

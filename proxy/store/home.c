@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <openssl/evp.h>
 #include <openssl/rand.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +15,8 @@
 #include "proxy/base/text.h"
 #include "proxy/store/file.h"
 #include "proxy/store/key_file.h"
+#include "proxy/store/keyring.h"
+#include "proxy/store/owner.h"
 
 enum {
     AUDIT_SEED_SIZE = 32,
@@ -24,13 +27,14 @@ enum {
 
 /* The records of STORE_KEYS. A record's name is also what its seal is bound to. */
 static const char ca_record[] = "key:ca";
-static const char audit_record[] = "key:audit";
+static const char audit_record[] = KEYRING_PROOF;
 
 struct home {
     char path[PATH_MAX];
     char key_path[PATH_MAX];
     char store_path[PATH_MAX];
-    struct master_key *key;
+    struct owner owner;
+    struct keyring *keyring;
     struct store *store;
     bool is_new;
 };
@@ -51,12 +55,11 @@ static struct secret *open_sealed(const struct home *home, struct store_txn *txn
     struct slice sealed = {0};
     if (!store_get(txn, STORE_KEYS, slice_of(record), &sealed, error))
         return NULL;
-    struct secret *value = seal_open(home->key, slice_of(record), sealed);
+    struct secret *value = seal_open(home_master_key(home), slice_of(record), sealed);
     if (!sealed.data)
         error_set(error, "the store is damaged (it lacks %s); restore it from a backup", record);
     else if (!value)
-        error_set(error, "wrong master key: %s is not the one that sealed the store in %s",
-                  home->key_path, home->path);
+        error_set(error, "the store is damaged (%s was altered); restore it from a backup", record);
     return value;
 }
 
@@ -94,12 +97,15 @@ static bool put_new_audit_key(struct store_txn *txn, const struct master_key *ke
     return put;
 }
 
-static bool fill_store(const char *folder, const struct master_key *key, struct error *error)
+static bool fill_store(const char *folder, const struct master_key *key,
+                       const struct home_seed *seed, struct error *error)
 {
     SCOPED(store_close) struct store *store = store_open(folder, error);
     if (!store)
         return false;
     SCOPED(store_abort) struct store_txn *txn = store_begin(store, STORE_WRITE, error);
+    if (txn && seed)
+        return seed->fill(seed->context, txn, key, error) && store_commit(&txn, error);
     return txn && put_new_ca(txn, key, error) && put_new_audit_key(txn, key, error) &&
            store_commit(&txn, error);
 }
@@ -121,7 +127,7 @@ static bool clear_draft(const char *draft, struct error *error)
  * The key comes first, and the store takes its name only when it is complete. So a process that
  * dies at any point leaves either a whole home or one that the next process can finish.
  */
-static bool populate(const struct home *home, struct error *error)
+static bool populate(const struct home *home, const struct home_seed *seed, struct error *error)
 {
     char draft[PATH_MAX];
     if (!path_join(draft, home->path, "store.new", error) ||
@@ -129,7 +135,7 @@ static bool populate(const struct home *home, struct error *error)
         return false;
     SCOPED(master_key_free) struct master_key *key = key_file_load(home->key_path, error);
     if (!key || !folder_make(draft, S_IRWXU, error) || !clear_draft(draft, error) ||
-        !fill_store(draft, key, error) || !folder_sync(draft, error))
+        !fill_store(draft, key, seed, error) || !folder_sync(draft, error))
         return false;
     if (rename(draft, home->store_path))
         return error_set_errno(error, "cannot create %s", home->store_path);
@@ -153,7 +159,7 @@ static bool exists(int folder, const char *name)
     return faccessat(folder, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0 || errno != ENOENT;
 }
 
-static bool create_if_absent(struct home *home, struct error *error)
+static bool create_if_absent(struct home *home, const struct home_seed *seed, struct error *error)
 {
     if (exists(AT_FDCWD, home->store_path))
         return true;
@@ -162,7 +168,7 @@ static bool create_if_absent(struct home *home, struct error *error)
         return false;
     if (exists(AT_FDCWD, home->store_path))
         return true;
-    if (exists(folder, "audit"))
+    if (!seed && exists(folder, "audit"))
         return error_set(error,
                          "%s has an audit log but no store; restore %s from a backup, or choose "
                          "another home",
@@ -172,31 +178,57 @@ static bool create_if_absent(struct home *home, struct error *error)
     if (folder_is_empty(home->path))
         (void)fchmod(folder, S_IRWXU);
     home->is_new = true;
-    return populate(home, error);
+    return populate(home, seed, error);
 }
 
-static bool locate(struct home *home, const char *path, struct error *error)
+/* The package's service has a home, which is also root's if root has made none for itself. */
+static bool prefers_service_home(const char *standard)
 {
-    char standard[PATH_MAX];
-    if (!path)
-        path = getenv("COATCHECK_HOME");
-    if (!path || !path[0]) {
-        if (!path_of_xdg(standard, "XDG_STATE_HOME", ".local/state", error))
+    struct stat service;
+    if (getenv("XDG_STATE_HOME") || stat(HOME_OF_SERVICE, &service) ||
+        (geteuid() != 0 && geteuid() != service.st_uid) || exists(AT_FDCWD, standard))
+        return false;
+    /* Whoever points HOME elsewhere wants to be kept apart. */
+    const char *user_home = getenv("HOME");
+    const struct passwd *user = getpwuid(geteuid());
+    return !user_home || (user && strcmp(user->pw_dir, user_home) == 0);
+}
+
+bool home_choose(const char *given, char path[static PATH_MAX], struct error *error)
+{
+    if (!given)
+        given = getenv("COATCHECK_HOME");
+    if (!given || !given[0]) {
+        if (!path_of_xdg(path, "XDG_STATE_HOME", ".local/state", error))
             return false;
-        path = standard;
+        if (!prefers_service_home(path))
+            return true;
+        given = HOME_OF_SERVICE;
     }
-    if (!folder_make(path, S_IRWXU, error))
+    return slice_to_string(slice_of(given), path, PATH_MAX) ||
+           error_set(error, "a path is too long");
+}
+
+bool home_choose_key(const char *home, char path[static PATH_MAX], struct error *error)
+{
+    struct slice given = slice_of(getenv("COATCHECK_KEY_FILE"));
+    if (!given.length)
+        return path_join(path, home, "master.key", error);
+    return slice_to_string(given, path, PATH_MAX) ||
+           error_set(error, "COATCHECK_KEY_FILE is too long");
+}
+
+static bool locate(struct home *home, const char *given, struct error *error)
+{
+    char path[PATH_MAX];
+    if (!home_choose(given, path, error) || !folder_make(path, S_IRWXU, error))
         return false;
     if (!realpath(path, home->path))
         return error_set_errno(error, "cannot open %s", path);
-    if (!path_join(home->store_path, home->path, "store", error))
-        return false;
-
-    struct slice key_path = slice_of(getenv("COATCHECK_KEY_FILE"));
-    if (!key_path.length)
-        return path_join(home->key_path, home->path, "master.key", error);
-    return slice_to_string(key_path, home->key_path, sizeof home->key_path) ||
-           error_set(error, "COATCHECK_KEY_FILE is too long");
+    return path_join(home->store_path, home->path, "store", error) &&
+           home_choose_key(home->path, home->key_path, error) &&
+           owner_find(exists(AT_FDCWD, home->store_path) ? home->store_path : home->path,
+                      &home->owner, error);
 }
 
 /* store_open would start an empty store in place of a lost one. */
@@ -214,32 +246,41 @@ static bool check_store_file(const struct home *home, struct error *error)
 
 static bool unlock(struct home *home, struct error *error)
 {
-    home->key = key_file_load(home->key_path, error);
-    if (!home->key || !check_store_file(home, error))
+    home->keyring = keyring_new(home->path, home->key_path, home->owner, error);
+    if (!home->keyring || !check_store_file(home, error))
         return false;
     home->store = store_open(home->store_path, error);
     if (!home->store)
         return error_prefix(error, "%s", home->path);
-    /* Prove the key now, before anything is sealed under the wrong one. */
-    SCOPED(secret_free) struct secret *proof = get_sealed(home, audit_record, error);
-    return proof != NULL;
+    return keyring_attach(home->keyring, home->store, error);
 }
 
-struct home *home_open(const char *path, struct error *error)
+static bool enter(struct home *home, const struct home_seed *seed, struct error *error)
+{
+    SCOPED(owner_leave) struct guise guise = owner_enter(home->owner);
+    return create_if_absent(home, seed, error) && unlock(home, error);
+}
+
+struct home *home_open_seeded(const char *path, const struct home_seed *seed, struct error *error)
 {
     struct home *home = calloc(1, sizeof *home);
     if (!home)
         error_set(error, "out of memory");
-    else if (!locate(home, path, error) || !create_if_absent(home, error) || !unlock(home, error))
+    else if (!locate(home, path, error) || !enter(home, seed, error))
         home_close(&home);
     return home;
+}
+
+struct home *home_open(const char *path, struct error *error)
+{
+    return home_open_seeded(path, NULL, error);
 }
 
 void home_close(struct home **home)
 {
     if (*home) {
         store_close(&(*home)->store);
-        master_key_free(&(*home)->key);
+        keyring_free(&(*home)->keyring);
     }
     free(*home);
     *home = NULL;
@@ -267,7 +308,17 @@ struct store *home_store(const struct home *home)
 
 const struct master_key *home_master_key(const struct home *home)
 {
-    return home->key;
+    return keyring_key(home->keyring);
+}
+
+struct keyring *home_keyring(const struct home *home)
+{
+    return home->keyring;
+}
+
+struct owner home_owner(const struct home *home)
+{
+    return home->owner;
 }
 
 struct ca_root *home_get_ca(const struct home *home, struct store_txn *txn, struct error *error)

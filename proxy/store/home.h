@@ -1,13 +1,21 @@
 /* The folder that holds all state: the store, the master key and the audit log. */
 #pragma once
 
+#include <limits.h>
 #include <openssl/types.h>
 
 #include "ca/root.h"
+#include "proxy/store/owner.h"
 #include "proxy/store/store.h"
 #include "tokenizer/seal.h"
 
+#define HOME_OF_SERVICE "/var/lib/coatcheck"
+
 struct home;
+
+/* Where the home is, or would be, and its master key. `given` may be NULL. Neither makes a file. */
+MUST_CHECK bool home_choose(const char *given, char path[static PATH_MAX], struct error *error);
+MUST_CHECK bool home_choose_key(const char *home, char path[static PATH_MAX], struct error *error);
 
 /*
  * Opens the home at `path`, or at the default place if that is NULL. One that does not exist is
@@ -15,6 +23,19 @@ struct home;
  */
 MUST_CHECK struct home *home_open(const char *path, struct error *error);
 void home_close(struct home **home);
+
+/* What a store that has to be made holds, in place of new keys. */
+struct home_seed {
+    bool (*fill)(void *context, struct store_txn *txn, const struct master_key *key,
+                 struct error *error);
+    void *context;
+};
+
+MUST_CHECK struct home *home_open_seeded(const char *path, const struct home_seed *seed,
+                                         struct error *error);
+
+/* Whatever makes a file in the home does so between owner_enter and owner_leave. */
+struct owner home_owner(const struct home *home);
 
 /* Whether this opening made it. Of processes that race, that is true for one. */
 bool home_is_new(const struct home *home);
@@ -24,6 +45,7 @@ const char *home_path(const struct home *home);
 const char *home_key_path(const struct home *home);
 struct store *home_store(const struct home *home);
 const struct master_key *home_master_key(const struct home *home);
+struct keyring *home_keyring(const struct home *home);
 
 /* These belong to the caller. The CA is the one whose turn it is now. */
 MUST_CHECK struct ca_root *home_load_ca(const struct home *home, struct error *error);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "proxy/store/file.h"
+#include "proxy/store/owner.h"
 
 enum {
     KEY_FILE_MAX = 1024
@@ -36,15 +37,14 @@ static bool check_permissions(int fd, const char *path, struct error *error)
 
     /* A service manager hands a key to a service as root's file, readable by the service's group.
      */
-    bool handed_over = status.st_uid == 0 && geteuid() != 0;
+    bool handed_over = status.st_uid == 0 && owner_acting_user() != 0;
     mode_t forbidden = S_IRWXO | (handed_over ? S_IWGRP : S_IRWXG);
     if (status.st_mode & forbidden)
         return error_set(error,
                          "other users have access to the master key %s (its permissions are "
                          "%04o); run chmod 600 on it",
                          path, status.st_mode & ALLPERMS);
-    /* Root too is refused: the files that it went on to create would lock the owner out. */
-    if (status.st_uid != geteuid() && !handed_over)
+    if (status.st_uid != owner_acting_user() && !handed_over)
         return error_set(error, "the master key %s belongs to user %u; run coatcheck as that user",
                          path, status.st_uid);
     return true;

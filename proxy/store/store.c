@@ -1,5 +1,6 @@
 #include "proxy/store/store.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <lmdb.h>
@@ -10,9 +11,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proxy/store/free_pages.h"
+
 enum {
     /* Address space only. Every process maps this much, so none outgrows another's map. */
-    MAP_SIZE = 1024 * 1024 * 1024,
+    MAP_SIZE = STORE_SIZE_MAX,
     READERS_MAX = 1024,
     KEY_LENGTH_MAX = 511,
     NUMBER_TEXT_SIZE = 21,
@@ -27,6 +30,7 @@ struct store {
     MDB_env *env;
     MDB_dbi meta; /* "format" and "generation", as decimal text */
     MDB_dbi tables[COUNT_OF(table_names)];
+    struct store_warden *warden;
 };
 
 struct store_txn {
@@ -234,6 +238,16 @@ void store_close(struct store **store)
     *store = NULL;
 }
 
+const char *store_table_name(enum store_table table)
+{
+    return table < COUNT_OF(table_names) ? table_names[table] : NULL;
+}
+
+void store_appoint(struct store *store, struct store_warden *warden)
+{
+    store->warden = warden;
+}
+
 uint64_t store_stamp(struct store *store)
 {
     MDB_envinfo info = {0};
@@ -253,7 +267,7 @@ static bool load_meta(struct store_txn *txn, struct error *error)
                      error);
 }
 
-struct store_txn *store_begin(struct store *store, enum store_access access, struct error *error)
+static struct store_txn *begin(struct store *store, enum store_access access, struct error *error)
 {
     struct store_txn *txn = calloc(1, sizeof *txn);
     if (!txn) {
@@ -267,6 +281,20 @@ struct store_txn *store_begin(struct store *store, enum store_access access, str
     if (!begun || !load_meta(txn, error))
         store_abort(&txn);
     return txn;
+}
+
+struct store_txn *store_begin(struct store *store, enum store_access access, struct error *error)
+{
+    for (;;) {
+        uint64_t stamp = store_stamp(store);
+        struct store_txn *txn = begin(store, access, error);
+        if (!txn || !store->warden || store->warden->admit(store->warden, txn, error))
+            return txn;
+        store_abort(&txn);
+        /* Otherwise the warden may have judged a past state by what it knows of the present. */
+        if (store_stamp(store) == stamp)
+            return NULL;
+    }
 }
 
 bool store_commit(struct store_txn **txn, struct error *error)
@@ -322,8 +350,12 @@ bool store_put(struct store_txn *txn, enum store_table table, struct slice key, 
 {
     if (!key_fits(key))
         return error_set(error, "a record's name must have 1 to %d bytes", KEY_LENGTH_MAX);
+    struct store_warden *warden = txn->store->warden;
+    SCOPED(buffer_release) struct buffer instead = BUFFER_UP_TO(STORE_SIZE_MAX);
+    if (warden && !warden->revise(warden, value, &instead, error))
+        return false;
     MDB_val name = to_val(key);
-    MDB_val bytes = to_val(value);
+    MDB_val bytes = to_val(buffer_length(&instead) ? buffer_view(&instead) : value);
     int code = mdb_put(txn->handle, txn->store->tables[table], &name, &bytes, 0);
     return note_change(txn, table, code, error);
 }
@@ -335,6 +367,11 @@ bool store_delete(struct store_txn *txn, enum store_table table, struct slice ke
     int code =
         key_fits(key) ? mdb_del(txn->handle, txn->store->tables[table], &name, NULL) : MDB_NOTFOUND;
     return code == MDB_NOTFOUND || note_change(txn, table, code, error);
+}
+
+bool store_clear(struct store_txn *txn, enum store_table table, struct error *error)
+{
+    return note_change(txn, table, mdb_drop(txn->handle, txn->store->tables[table], 0), error);
 }
 
 static void cursor_close(MDB_cursor **cursor)
@@ -357,4 +394,14 @@ bool store_each(struct store_txn *txn, enum store_table table, store_visitor *vi
             return false;
     }
     return code == MDB_NOTFOUND || succeeded(code, "read", error);
+}
+
+bool store_compact(struct store *store, struct error *error)
+{
+    SCOPED(handle_abort) MDB_txn *writer = NULL; /* keeps the free pages free */
+    int code = begin_writing(store, &writer);
+    code = code ? code : free_pages_erase(store->env);
+    if (code == EBUSY)
+        return error_set(error, "cannot compact the store: a process is stuck while reading it");
+    return succeeded(code, "compact", error);
 }

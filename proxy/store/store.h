@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "tokenizer/base/buffer.h"
 #include "tokenizer/base/error.h"
-#include "tokenizer/base/slice.h"
 
 enum store_table {
     STORE_SECRETS,
@@ -22,7 +22,8 @@ enum store_access {
 
 /* The format that this program writes, and the newest that it reads. */
 enum {
-    STORE_FORMAT = 1
+    STORE_FORMAT = 1,
+    STORE_SIZE_MAX = 1024 * 1024 * 1024,
 };
 
 struct store;
@@ -31,6 +32,20 @@ struct store_txn;
 /* The directory must exist; a store is made in it if it holds none. Refuses a newer format. */
 MUST_CHECK struct store *store_open(const char *directory, struct error *error);
 void store_close(struct store **store);
+
+/* The tables are numbered from 0. NULL past the last. */
+const char *store_table_name(enum store_table table);
+
+/* Lets the store's owner see each transaction first, and each value. Any thread may call these. */
+struct store_warden {
+    bool (*admit)(struct store_warden *warden, struct store_txn *txn, struct error *error);
+    /* Leaves `instead` empty, or puts there what is to be stored in place of `value`. */
+    bool (*revise)(struct store_warden *warden, struct slice value, struct buffer *instead,
+                   struct error *error);
+};
+
+/* Before the store is shared. The warden must outlive it. */
+void store_appoint(struct store *store, struct store_warden *warden);
 
 /*
  * Differs after every commit by any process. It takes no lock and makes no system call. A
@@ -56,9 +71,17 @@ MUST_CHECK bool store_put(struct store_txn *txn, enum store_table table, struct 
 /* A key that is not there is no error. */
 MUST_CHECK bool store_delete(struct store_txn *txn, enum store_table table, struct slice key,
                              struct error *error);
+/* Removes all of a table's records. */
+MUST_CHECK bool store_clear(struct store_txn *txn, enum store_table table, struct error *error);
 
 /* A visitor that returns false, having set the error, ends the walk. Keys come in byte order. */
 typedef bool store_visitor(void *context, struct slice key, struct slice value,
                            struct error *error);
 MUST_CHECK bool store_each(struct store_txn *txn, enum store_table table, store_visitor *visit,
                            void *context, struct error *error);
+
+/*
+ * Erases the pages that earlier commits left behind, and gives their space back to the file system.
+ * Others may be using the store. This thread must hold no transaction.
+ */
+MUST_CHECK bool store_compact(struct store *store, struct error *error);

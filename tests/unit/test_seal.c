@@ -112,27 +112,73 @@ static void any_changed_or_missing_byte_is_noticed(void **state)
     assert_false(opens(f->key, BINDING, SLICE("not base64!")));
 }
 
-/* Stores that exist rely on this layout: version, nonce, ciphertext, tag. */
+/* Stores that exist rely on this layout: mark, the binding's digest, nonce, ciphertext, tag. */
 static void the_format_is_plain_aes_256_gcm(void **state)
 {
     const struct fixture *f = *state;
     unsigned char key[32];
     assert_true(hex_decode(key, sizeof key, slice_take(buffer_view(&f->key_text), 64)));
     SCOPED(buffer_release) struct buffer raw = BUFFER_UP_TO(TEXT_MAX);
+    assert_true(slice_starts_with(buffer_view(&f->sealed), SLICE("Sealed02")));
     assert_true(base64_decode(&raw, buffer_view(&f->sealed)));
-    assert_int_equal(buffer_length(&raw), 1 + 12 + VALUE_SIZE + 16);
+    assert_int_equal(buffer_length(&raw), 6 + 32 + 12 + VALUE_SIZE + 16);
 
     unsigned char *bytes = (unsigned char *)buffer_bytes(&raw);
     unsigned char plain[VALUE_SIZE];
+    assert_true(EVP_Digest("secret:A", 8, plain, NULL, EVP_sha256(), NULL));
+    assert_memory_equal(bytes + 6, plain, 32);
     int size = 0;
     EVP_CIPHER_CTX *cipher = EVP_CIPHER_CTX_new();
-    assert_true(EVP_DecryptInit_ex(cipher, EVP_aes_256_gcm(), NULL, key, bytes + 1));
-    assert_true(EVP_DecryptUpdate(cipher, NULL, &size, (const unsigned char *)"\1secret:A", 9));
-    assert_true(EVP_DecryptUpdate(cipher, plain, &size, bytes + 13, VALUE_SIZE));
-    assert_true(EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_AEAD_SET_TAG, 16, bytes + 13 + VALUE_SIZE));
+    assert_true(EVP_DecryptInit_ex(cipher, EVP_aes_256_gcm(), NULL, key, bytes + 38));
+    assert_true(EVP_DecryptUpdate(cipher, NULL, &size, bytes, 38));
+    assert_true(EVP_DecryptUpdate(cipher, plain, &size, bytes + 50, VALUE_SIZE));
+    assert_true(EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_AEAD_SET_TAG, 16, bytes + 50 + VALUE_SIZE));
     assert_int_equal(EVP_DecryptFinal_ex(cipher, plain, &size), 1);
     EVP_CIPHER_CTX_free(cipher);
     assert_memory_equal(plain, f->value, VALUE_SIZE);
+}
+
+static void seal_in_first_layout(const struct fixture *f, struct buffer *sealed)
+{
+    unsigned char key[32];
+    assert_true(hex_decode(key, sizeof key, slice_take(buffer_view(&f->key_text), 64)));
+    unsigned char raw[1 + 12 + VALUE_SIZE + 16] = {1};
+    int size = 0;
+    EVP_CIPHER_CTX *cipher = EVP_CIPHER_CTX_new();
+    assert_true(EVP_EncryptInit_ex(cipher, EVP_aes_256_gcm(), NULL, key, raw + 1));
+    assert_true(EVP_EncryptUpdate(cipher, NULL, &size, (const unsigned char *)"\1secret:A", 9));
+    assert_true(
+        EVP_EncryptUpdate(cipher, raw + 13, &size, (const unsigned char *)f->value, VALUE_SIZE));
+    assert_true(EVP_EncryptFinal_ex(cipher, raw, &size));
+    assert_true(EVP_CIPHER_CTX_ctrl(cipher, EVP_CTRL_AEAD_GET_TAG, 16, raw + 13 + VALUE_SIZE));
+    EVP_CIPHER_CTX_free(cipher);
+    base64_encode(sealed, (struct slice){(const char *)raw, sizeof raw});
+}
+
+static void renewal_finds_values_of_both_layouts_and_leaves_the_rest(void **state)
+{
+    const struct fixture *f = *state;
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(TEXT_MAX);
+    assert_true(master_key_generate(&text));
+    SCOPED(master_key_free) struct master_key *next = master_key_parse(buffer_view(&text));
+    buffer_clear(&text);
+    seal_in_first_layout(f, &text);
+    assert_true(opens(f->key, BINDING, buffer_view(&text)));
+    assert_false(opens(f->key, SLICE("secret:B"), buffer_view(&text)));
+    buffer_printf(&text, "\"%.*s\"Sealed02isaname", SLICE_ARGS(buffer_view(&f->sealed)));
+
+    SCOPED(buffer_release) struct buffer renewed = BUFFER_UP_TO(TEXT_MAX);
+    const struct renewal renewal = {f->key, next, SLICE("other\nsecret:A")};
+    assert_true(seal_renew_all(&renewal, buffer_view(&text), &renewed));
+    struct slice rest = buffer_view(&renewed);
+    for (int i = 0; i < 2; i++) {
+        struct slice sealed = slice_cut(&rest, '"');
+        assert_false(opens(f->key, BINDING, sealed));
+        SCOPED(secret_free) struct secret *value = seal_open(next, BINDING, sealed);
+        assert_non_null(value);
+        assert_true(slice_equal(secret_expose(value), (struct slice){f->value, VALUE_SIZE}));
+    }
+    assert_true(slice_equal(rest, SLICE("Sealed02isaname")));
 }
 
 static void a_key_reads_the_same_however_it_was_saved(void **state)
@@ -156,9 +202,13 @@ static void a_key_reads_the_same_however_it_was_saved(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(values_of_every_size_come_back),       TEST(a_value_never_seals_the_same_twice),
-        TEST(another_key_or_binding_opens_nothing), TEST(any_changed_or_missing_byte_is_noticed),
-        TEST(the_format_is_plain_aes_256_gcm),      TEST(a_key_reads_the_same_however_it_was_saved),
+        TEST(values_of_every_size_come_back),
+        TEST(a_value_never_seals_the_same_twice),
+        TEST(another_key_or_binding_opens_nothing),
+        TEST(any_changed_or_missing_byte_is_noticed),
+        TEST(the_format_is_plain_aes_256_gcm),
+        TEST(a_key_reads_the_same_however_it_was_saved),
+        TEST(renewal_finds_values_of_both_layouts_and_leaves_the_rest),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

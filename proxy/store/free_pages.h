@@ -1,0 +1,12 @@
+/*
+ * LMDB never overwrites a page in place, so its file keeps what was deleted. Its own compaction
+ * makes a new file, which a running server would not follow; this makes holes in the present one.
+ */
+#pragma once
+
+#include <lmdb.h>
+
+#include "tokenizer/base/compiler.h"
+
+/* The caller holds the writers' lock. Returns an LMDB code: EBUSY if an old reader does not end. */
+MUST_CHECK int free_pages_erase(MDB_env *env);

@@ -1,0 +1,188 @@
+"""Rotating the master key, backing up and restoring."""
+
+import base64
+import hashlib
+import itertools
+import re
+import shutil
+import signal
+import subprocess
+
+import pytest
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from support import PATIENCE, made_up_secret, wait_for
+
+WRITING_CALLS = ["write", "pwrite64", "writev", "fsync", "fdatasync", "renameat2", "rename"]
+WRITING_CALLS += ["fallocate", "unlink"]
+
+
+def master_key(cli):
+    return (cli.home / "master.key").read_text()
+
+
+def opened_by(key, cli):
+    """The plaintexts that `key` yields from anywhere in the store's file, free pages too."""
+    found = []
+    for text in re.findall(rb"Sealed02[\w+/]+=*", (cli.home / "store/data.mdb").read_bytes()):
+        # The bytes after a record can look like more of it.
+        for end in range(len(text) // 4 * 4, max(len(text) - 16, 84), -4):
+            raw = base64.b64decode(text[:end] + b"===")
+            try:
+                found.append(AESGCM(bytes.fromhex(key)).decrypt(raw[38:50], raw[50:], raw[:38]))
+            except InvalidTag:
+                continue
+    return found
+
+
+def assert_swaps(client, origin, secret):
+    assert client.get("https://api.test/", secret.bearer).status == 200
+    assert secret.value in str(origin.last.headers)
+
+
+def test_a_rotation_leaves_nothing_for_the_old_key_and_the_server_follows(
+    cli, client, origin, secret
+):
+    removed = cli.add_secret("GONE", "--guard-only")
+    cli("secret", "rm", "GONE")
+    assert opened_by(master_key(cli), cli).count(secret.value.encode()) > 0
+    for _ in range(2):
+        old = master_key(cli)
+        cli("key", "rotate")
+        assert opened_by(old, cli) == []
+        assert opened_by(master_key(cli), cli).count(secret.value.encode()) == 1
+        assert removed.value.encode() not in opened_by(master_key(cli), cli)
+        secret = cli.rotate_secret(secret.name)
+        assert_swaps(client, origin, secret)
+    assert len(cli.records(kind="change", object="key", action="rotate")) == 2
+    cli("log", "verify")
+
+
+def test_a_rotation_gives_space_back(cli):
+    names = [f"S{number}" for number in range(8)]
+    for name in names:
+        cli.add_secret(name, "--guard-only", value=made_up_secret(length=16000))
+    for name in names:
+        cli("secret", "rm", name)
+    before = (cli.home / "store/data.mdb").stat().st_blocks
+    cli("key", "rotate")
+    assert (cli.home / "store/data.mdb").stat().st_blocks < before / 2
+
+
+def test_a_value_that_was_sealed_before_a_rotation_is_stored_under_the_new_key(cli, secret):
+    value = cli.witness.guard(made_up_secret())
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
+    with cli.start("secret", "add", "LATE", "--guard-only", **pipes) as adding:
+
+        def has_opened_the_store():
+            with open("/proc/locks") as locks:
+                return f" {adding.pid} " in locks.read()
+
+        wait_for(has_opened_the_store)
+        cli("key", "rotate")
+        adding.communicate(value.encode(), PATIENCE)
+    assert adding.returncode == 0
+    assert value.encode() in opened_by(master_key(cli), cli)
+
+
+def test_a_rotation_survives_a_kill_before_each_write(cli, client, origin, secret):
+    outcomes = set()
+    for name in WRITING_CALLS:
+        for count in itertools.count(1):
+            old = master_key(cli)
+            killer = ["strace", "-o/dev/null", f"-einject=?{name}:signal=KILL:when={count}"]
+            quiet = {"stderr": subprocess.DEVNULL, "env": {"ASAN_OPTIONS": "detect_leaks=0"}}
+            status = cli.start("key", "rotate", wrapper=killer, **quiet).wait(PATIENCE)
+            assert status in (0, -signal.SIGKILL)
+            was_midway = (cli.home / "master.key.next").exists()
+            assert_swaps(client, origin, secret)
+
+            assert cli("secret", "list").stderr == ""
+            assert not (cli.home / "master.key.next").exists()
+            assert secret.value.encode() in opened_by(master_key(cli), cli)
+            outcomes.add((was_midway, master_key(cli) != old))
+            if master_key(cli) != old:
+                assert opened_by(old, cli) == []
+            if status == 0 or (name == "fallocate" and count == 3):
+                break
+    assert outcomes == set(itertools.product([False, True], repeat=2))
+
+
+def test_a_key_behind_a_link_is_rotated_where_it_is(cli, secret, tmp_path):
+    (cli.home / "master.key").rename(tmp_path / "key")
+    (cli.home / "master.key").symlink_to(tmp_path / "key")
+    old = master_key(cli)
+    cli("key", "rotate")
+    assert (cli.home / "master.key").is_symlink()
+    assert master_key(cli) != old
+
+
+def test_a_restore_takes_effect_on_a_running_server(cli, client, origin, secret, tmp_path):
+    cli("backup", "saved")
+    assert (tmp_path / "saved").stat().st_mode & 0o777 == 0o600
+    cli.witness.saw("the backup", (tmp_path / "saved").read_bytes())
+    cli.rotate_secret(secret.name)
+    cli("deny", "api.test")
+    assert client.get("https://api.test/").status == 403
+    cli("restore", "saved")
+    assert_swaps(client, origin, secret)
+    assert cli.records(kind="change", action="restore")
+    cli("log", "verify")
+
+
+def test_a_backup_from_before_a_rotation_needs_the_earlier_key(cli, client, origin, secret):
+    saved = cli("backup", "-").stdout
+    shutil.copy(cli.home / "master.key", cli.folder / "old.key")
+    cli("key", "rotate")
+    assert "--key-file" in cli("restore", "-", stdin=saved, status=1).stderr
+    cli("restore", "-", "--key-file", "old.key", stdin=saved)
+    assert_swaps(client, origin, secret)
+    assert opened_by((cli.folder / "old.key").read_text(), cli) == []
+
+
+@pytest.mark.parametrize("lost", ["store", "."])
+def test_a_restore_mends_a_loss(cli, agent, lost):
+    def state():
+        return cli.json("env", agent.name), cli.json("rule", "list"), cli("ca", "export").stdout
+
+    before = state()
+    cli("backup", "saved")
+    shutil.copy(cli.home / "master.key", cli.folder / "kept.key")
+    shutil.rmtree(cli.home / lost)
+    cli("restore", "saved", "--key-file", "kept.key")
+    assert state() == before
+    cli("log", "verify")
+
+
+def without_rules(text):
+    """With a digest to match."""
+    body, end = text.split("\nend ")
+    body = re.sub(r"(?m)^rules .*\n", "", body + "\n")
+    return f"{body}end {hashlib.sha256(body.encode()).hexdigest()} {end.split(' ')[1]}"
+
+
+@pytest.mark.parametrize(
+    ("spoil", "complaint"),
+    [
+        (lambda text: "", "not a coatcheck backup"),
+        (lambda text: "\0" * 100, "not a coatcheck backup"),
+        (lambda text: text[: len(text) // 2], "cut short"),
+        (lambda text: text[:-5], "cut short"),
+        (lambda text: text.replace("\nrules ", "\nagents "), "damaged"),
+        (without_rules, "changed after it was made"),
+    ],
+)
+def test_a_bad_backup_changes_nothing(cli, agent, spoil, complaint):
+    saved = cli("backup", "-").stdout
+    before = (cli.home / "store/data.mdb").read_bytes()
+    assert complaint in cli("restore", "-", stdin=spoil(saved), status=1).stderr
+    assert (cli.home / "store/data.mdb").read_bytes() == before
+
+
+def test_a_backup_replaces_only_a_backup(cli, secret):
+    cli("backup", "saved")
+    cli("backup", "saved")
+    key = master_key(cli)
+    assert "not a backup" in cli("backup", cli.home / "master.key", status=1).stderr
+    assert master_key(cli) == key
