@@ -68,7 +68,7 @@ LINK := $(CC) $(PROTECTION) $(CFLAGS) -pie \
 # Building
 
 SOURCES := $(sort $(shell find ca tokenizer proxy -name '*.c' ! -name main.c))
-OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/presets.o \
+OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/presets.o $(BUILD)/setup_script.o \
 	$(LLHTTP_SOURCES:$(LLHTTP)/%.c=$(BUILD)/llhttp/%.o)
 MAIN := $(BUILD)/proxy/cli/main.o
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
@@ -142,6 +142,7 @@ test-unit: $(UNIT_TESTS)
 	@$(PYTHON) tests/run.py $(UNIT_TESTS)
 
 include proxy/preset/builtin.mk
+include proxy/sandbox/setup.mk
 include tests/bench/bench.mk
 include tests/clients/clients.mk
 include tests/e2e/corpus.mk

@@ -77,7 +77,7 @@ static void append_proxy_url(struct buffer *out, const struct environment_plan *
 static void append_java_options(struct buffer *out, const struct environment_plan *plan)
 {
     static const char *const schemes[] = {"http", "https"};
-    for (size_t i = 0; i < COUNT_OF(schemes); i++)
+    for (size_t i = 0; !plan->java_is_redirected && i < COUNT_OF(schemes); i++)
         buffer_printf(out, "-D%s.proxyHost=%s -D%s.proxyPort=%u ", schemes[i], plan->proxy.name,
                       schemes[i], plan->port);
     const char *quote = strpbrk(plan->trust_folder, " '") ? "\"" : "";

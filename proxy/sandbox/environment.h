@@ -23,6 +23,7 @@ struct environment_plan {
     uint16_t port;
     bool tls;                 /* the port is a TLS listener's */
     const char *trust_folder; /* where the files of trust.h are */
+    bool java_is_redirected;  /* so it is not sent to the proxy, where it would need a key */
 };
 
 /* The variables that name the proxy and the trusted certificates. */

@@ -24,6 +24,7 @@ struct site {
 };
 
 struct progress {
+    struct buffer *listing; /* takes the files, or NULL if they are written */
     struct environment *environment;
     struct text_list git_origins; /* that have a helper */
     struct text_list file_variables;
@@ -183,6 +184,17 @@ static bool add_those(struct progress *progress, const struct secret_records *se
     return true;
 }
 
+static bool deliver_file(struct progress *progress, const char *path, struct slice text)
+{
+    if (!progress->listing)
+        return file_publish(path, text, FILE_MODE, FILE_REPLACE, progress->error);
+    while (text.length) {
+        struct slice line = slice_cut(&text, '\n');
+        buffer_printf(progress->listing, "%s %.*s\n", path, SLICE_ARGS(line));
+    }
+    return true;
+}
+
 /* Agents can share the folder, so a file is named after its content. */
 static bool write_file(struct progress *progress, const char *variable, const char *folder)
 {
@@ -201,8 +213,7 @@ static bool write_file(struct progress *progress, const char *variable, const ch
     hex_encode(&name, (struct slice){(const char *)digest, FILE_NAME_BYTES});
     char path[PATH_MAX];
     return path_join(path, folder, buffer_string(&name), progress->error) &&
-           file_publish(path, text, FILE_MODE, FILE_REPLACE, progress->error) &&
-           take_variable(progress, variable, path);
+           deliver_file(progress, path, text) && take_variable(progress, variable, path);
 }
 
 static void progress_release(struct progress *progress)
@@ -215,8 +226,14 @@ static void progress_release(struct progress *progress)
 bool logins_add(struct environment *environment, const struct secret_records *secrets,
                 const char *folder, struct error *error)
 {
+    return logins_add_listed(environment, secrets, folder, NULL, error);
+}
+
+bool logins_add_listed(struct environment *environment, const struct secret_records *secrets,
+                       const char *folder, struct buffer *listing, struct error *error)
+{
     SCOPED(progress_release)
-    struct progress progress = {.environment = environment, .error = error};
+    struct progress progress = {.listing = listing, .environment = environment, .error = error};
     if (!add_those(&progress, secrets, true) || !add_those(&progress, secrets, false))
         return false;
     for (size_t i = 0; i < progress.file_variables.count; i++) {

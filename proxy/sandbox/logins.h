@@ -9,3 +9,8 @@
  */
 MUST_CHECK bool logins_add(struct environment *environment, const struct secret_records *secrets,
                            const char *folder, struct error *error);
+/* The same for another computer: each line of a file goes to `listing`, after its path and a space.
+ */
+MUST_CHECK bool logins_add_listed(struct environment *environment,
+                                  const struct secret_records *secrets, const char *folder,
+                                  struct buffer *listing, struct error *error);

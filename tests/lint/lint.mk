@@ -4,7 +4,7 @@
 
 C_FILES := $(sort $(shell find ca tokenizer proxy tests -name '*.[ch]'))
 LINT_STAMPS := $(C_FILES:%=$(BUILD)/lint/%.ok)
-SCRIPTS = $(shell grep -rlE '^.!/.*\b(ba)?sh$$' .ci deploy docs tests)
+SCRIPTS = $(shell grep -rlE '^.!/.*\b(ba)?sh$$' .ci deploy docs proxy tests)
 RUFF = $(firstword $(wildcard $(DEPS)/ruff/bin/ruff) ruff)
 
 lint:

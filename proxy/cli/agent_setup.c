@@ -1,0 +1,95 @@
+/* `agent setup`: prints a script, and changes nothing. */
+#include "proxy/base/clock.h"
+#include "proxy/base/text.h"
+#include "proxy/cli/commands.h"
+#include "proxy/cli/output.h"
+#include "proxy/origin/parent.h"
+#include "proxy/sandbox/setup.h"
+
+static const struct cli_option proxy_option = {
+    .name = "proxy",
+    .value = "[https://]HOST:PORT",
+    .help = "Where the agent's computer finds the proxy",
+};
+static const struct cli_option root_option = {
+    .name = "root",
+    .value = "DIR",
+    .help = "The script prepares the image in DIR, and checks nothing",
+};
+static const struct cli_option undo_option = {
+    .name = "undo",
+    .help = "The script removes what an earlier one installed",
+};
+
+static bool read_proxy(struct call *call, struct environment_plan *plan)
+{
+    struct destination proxy;
+    if (!parent_parse_url(slice_of(call_value(call, &proxy_option)), &proxy))
+        return call_misuse(call, "give --proxy HOST:PORT as the agent's computer reaches it, as in "
+                                 "192.0.2.1:8877, with https:// before it for a TLS listener");
+    plan->proxy = proxy.host;
+    plan->port = proxy.port;
+    plan->tls = proxy.scheme == SCHEME_HTTPS;
+    return true;
+}
+
+static void warn_of_agent(const struct agent_record *agent)
+{
+    if (record_is_expired(agent->expires_ms, clock_wall_ms()))
+        text_notice("warning: the agent %s has expired", agent->record.name);
+    if (!agent->sources.count)
+        text_notice("warning: %s has no --from, so its lookups and redirected traffic are refused",
+                    agent->record.name);
+}
+
+static bool append_script(struct call *call, const char *root, struct buffer *script)
+{
+    struct setup setup = {0};
+    if (!read_proxy(call, &setup.plan))
+        return false;
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    SCOPED(ca_root_free) struct ca_root *ca = home ? home_load_ca(home, &call->error) : NULL;
+    SCOPED(snapshot_release)
+    struct snapshot *snapshot = ca ? snapshot_load(home, &call->error) : NULL;
+    if (!snapshot)
+        return false;
+    setup.agent = snapshot_agent(snapshot, slice_of(call->operands[0]));
+    if (!setup.agent)
+        return error_set(&call->error, "there is no agent named %s", call->operands[0]);
+
+    const struct agent_record *agent = agent_record_of(setup.agent);
+    SCOPED(secret_records_release) struct secret_records secrets = {0};
+    SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
+    if (!txn || !secret_records_get(txn, &agent->secrets, &secrets, &call->error))
+        return false;
+    warn_of_agent(agent);
+    home_warn_of_ca_expiry(ca);
+    setup.snapshot = snapshot;
+    setup.secrets = &secrets;
+    setup.ca = ca;
+    return setup_append_script(script, &setup, root, &call->error);
+}
+
+static bool run_setup(struct call *call)
+{
+    const char *root = call_value(call, &root_option);
+    if (root && !*root)
+        return call_misuse(call, "--root needs a folder");
+    SCOPED(buffer_release) struct buffer script = BUFFER_UP_TO(OUTPUT_MAX);
+    if (call_switch(call, &undo_option, false))
+        setup_append_undoing(&script, root);
+    else if (!append_script(call, root, &script))
+        return false;
+    return output_text(&script, &call->error);
+}
+
+const struct command agent_setup_command = {
+    .name = "agent setup",
+    .operands = "NAME",
+    .summary = "Print a script that enrols an agent's own computer",
+    .details = "Run there as root, it installs the CA, sets the variables for shells, services,\n"
+               "apt and sudo, and checks the result. It holds the agent's key, and no secret.",
+    .example = "coatcheck agent setup builder --proxy 192.0.2.1:8877 | ssh vm sudo sh",
+    .options = OPTIONS(&proxy_option, &root_option, &undo_option),
+    .run = run_setup,
+};

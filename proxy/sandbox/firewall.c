@@ -1,0 +1,199 @@
+#include "proxy/sandbox/firewall.h"
+
+#include <string.h>
+
+#include "tokenizer/base/ascii.h"
+
+/* A bit of the packet's mark, by which the bridge's table vouches for a source address. */
+#define VOUCHED "0x00200000"
+
+static bool is_plain_name(struct slice name)
+{
+    for (size_t i = 0; i < name.length; i++) {
+        char c = name.data[i];
+        if (!ascii_is_alnum(c) && c != '_' && c != '-' && c != '.')
+            return false;
+    }
+    return name.length > 0;
+}
+
+static bool bad_name(struct slice name, struct error *error)
+{
+    return error_set(error, "'%.*s' is not an interface's name: up to %d letters, digits and _-.",
+                     SLICE_ARGS(name), IF_NAMESIZE - 1);
+}
+
+bool firewall_set_interface(struct firewall *firewall, struct slice name, struct error *error)
+{
+    struct slice stem = slice_take(name, name.length - slice_ends_with(name, SLICE("*")));
+    if (slice_equal(name, SLICE("lo")))
+        return error_set(error, "rules for lo would cut this machine off from itself");
+    return (is_plain_name(stem) &&
+            slice_to_string(name, firewall->interface, sizeof firewall->interface)) ||
+           bad_name(name, error);
+}
+
+bool firewall_add_pin(struct firewall *firewall, struct slice text, struct error *error)
+{
+    struct firewall_pin pin;
+    struct slice address = text;
+    struct slice port = slice_cut(&address, '=');
+    if (!ip_parse(address, &pin.address) || !ip_is_v4(&pin.address))
+        return error_set(error, "'%.*s' is not PORT=IPV4, as in vnet0=192.0.2.10",
+                         SLICE_ARGS(text));
+    if (!is_plain_name(port) || !slice_to_string(port, pin.port, sizeof pin.port))
+        return bad_name(port, error);
+    for (size_t i = 0; i < firewall->pin_count; i++) {
+        if (ip_equal(&firewall->pins[i].address, &pin.address))
+            return error_set(error, "%.*s is pinned twice", SLICE_ARGS(address));
+    }
+    if (firewall->pin_count == FIREWALL_PINS_MAX)
+        return error_set(error, "there may be at most %d", FIREWALL_PINS_MAX);
+    firewall->pins[firewall->pin_count++] = pin;
+    return true;
+}
+
+/* Each interface has tables of its own, so that fencing a second one never opens the first. */
+static void append_table(struct buffer *out, const char *family, const struct firewall *firewall)
+{
+    int length = (int)strcspn(firewall->interface, "*");
+    buffer_printf(out, "table %s coatcheck_%.*s%s", family, length, firewall->interface,
+                  firewall->interface[length] ? "/any" : "");
+}
+
+/* Only a table that exists can be deleted, so each is declared first. */
+void firewall_append_removal(struct buffer *out, const struct firewall *firewall)
+{
+    static const char *const families[] = {"inet", "bridge"};
+    for (size_t i = 0; i < COUNT_OF(families); i++) {
+        append_table(out, families[i], firewall);
+        buffer_append_text(out, "\ndelete ");
+        append_table(out, families[i], firewall);
+        buffer_append_byte(out, '\n');
+    }
+}
+
+static void begin_chain(struct buffer *out, const char *name, const char *hook,
+                        const struct firewall *firewall)
+{
+    buffer_printf(out, "    chain %s {\n        type %s;\n        iifname != \"%s\" accept\n", name,
+                  hook, firewall->interface);
+}
+
+static void append_source_checks(struct buffer *out, const struct firewall *firewall)
+{
+    begin_chain(out, "sources", "filter hook prerouting priority raw", firewall);
+    buffer_append_text(out, "        meta nfproto != ipv4 counter drop\n");
+    if (firewall->dhcp)
+        buffer_append_text(out, "        ip saddr 0.0.0.0 udp dport 67 accept\n");
+    buffer_append_text(out, "        fib saddr . iif oif missing counter drop"
+                            " comment \"an address from elsewhere\"\n");
+    if (!firewall->shared)
+        buffer_append_text(out, "        meta iifkind \"bridge\" meta mark & " VOUCHED
+                                " == 0 counter drop comment \"a bridge port with no --pin\"\n");
+    buffer_append_text(out, "    }\n");
+}
+
+/* It comes before the usual priority, at which Docker and libvirt have their own. */
+static void append_redirects(struct buffer *out, const struct firewall *firewall)
+{
+    begin_chain(out, "redirects", "nat hook prerouting priority dstnat - 10", firewall);
+    buffer_printf(out,
+                  "        tcp dport { 80, 443 } redirect to :%u\n"
+                  "        meta l4proto { tcp, udp } th dport 53 redirect to :%u\n"
+                  "    }\n",
+                  firewall->transparent_port, firewall->dns_port);
+}
+
+static void append_input(struct buffer *out, const struct firewall *firewall)
+{
+    begin_chain(out, "to_host", "filter hook input priority filter", firewall);
+    buffer_printf(out,
+                  "        ct direction reply ct state established accept"
+                  " comment \"what the host began, such as ssh\"\n"
+                  "        ct status dnat tcp dport %u accept\n"
+                  "        ct status dnat meta l4proto { tcp, udp } th dport %u accept\n",
+                  firewall->transparent_port, firewall->dns_port);
+    for (size_t i = 0; i < firewall->proxy_port_count; i++)
+        buffer_printf(out, "        fib daddr . iif type local tcp dport %u accept\n",
+                      firewall->proxy_ports[i]);
+    if (firewall->dhcp)
+        buffer_append_text(out, "        udp sport 68 udp dport 67 accept\n");
+    buffer_append_text(out, "        counter drop\n    }\n");
+}
+
+static void append_forward(struct buffer *out, const struct firewall *firewall)
+{
+    buffer_printf(out,
+                  "    chain through_host {\n"
+                  "        type filter hook forward priority filter;\n"
+                  "        iifname \"%s\" counter drop\n"
+                  "        oifname \"%s\" counter drop\n"
+                  "    }\n",
+                  firewall->interface, firewall->interface);
+}
+
+static void append_pin_sets(struct buffer *out, const struct firewall *firewall)
+{
+    buffer_append_text(out, "    set ports {\n        type ifname\n        elements = {\n");
+    for (size_t i = 0; i < firewall->pin_count; i++)
+        buffer_printf(out, "            \"%s\",\n", firewall->pins[i].port);
+    buffer_append_text(out, "        }\n    }\n"
+                            "    set pins {\n        type ifname . ipv4_addr\n"
+                            "        elements = {\n");
+    for (size_t i = 0; i < firewall->pin_count; i++) {
+        char address[IP_TEXT_SIZE];
+        ip_format(&firewall->pins[i].address, address);
+        buffer_printf(out, "            \"%s\" . %s,\n", firewall->pins[i].port, address);
+    }
+    buffer_append_text(out, "        }\n    }\n");
+}
+
+/* The last chain keeps an agent that copies another's MAC address from reading its answers. */
+static void append_bridge_chains(struct buffer *out, const struct firewall *firewall)
+{
+    buffer_append_text(out, "    chain sources {\n"
+                            "        type filter hook prerouting priority dstnat;\n"
+                            "        iifname != @ports accept\n"
+                            "        iifname . arp saddr ip @pins accept\n"
+                            "        iifname . ip saddr @pins meta mark set meta mark | " VOUCHED
+                            " accept\n");
+    if (firewall->dhcp)
+        buffer_append_text(out, "        ip saddr 0.0.0.0 udp dport 67 accept\n");
+    buffer_append_text(out, "        counter drop\n"
+                            "    }\n"
+                            "    chain between_ports {\n"
+                            "        type filter hook forward priority filter;\n"
+                            "        iifname @ports counter drop\n"
+                            "        oifname @ports counter drop\n"
+                            "    }\n"
+                            "    chain from_host {\n"
+                            "        type filter hook output priority filter;\n");
+    if (firewall->dhcp)
+        buffer_append_text(out, "        udp sport 67 udp dport 68 accept\n");
+    buffer_append_text(out, "        oifname @ports oifname . ip daddr != @pins counter drop\n"
+                            "    }\n");
+}
+
+void firewall_append_rules(struct buffer *out, const struct firewall *firewall)
+{
+    buffer_printf(out,
+                  "# Made by 'coatcheck firewall'; load it with 'nft -f'. It goes with:\n"
+                  "#   coatcheck serve --listen ADDR:%u --transparent ADDR:%u --dns ADDR:%u\n",
+                  firewall->proxy_ports[0], firewall->transparent_port, firewall->dns_port);
+    firewall_append_removal(out, firewall);
+    append_table(out, "inet", firewall);
+    buffer_append_text(out, " {\n");
+    append_source_checks(out, firewall);
+    append_redirects(out, firewall);
+    append_input(out, firewall);
+    append_forward(out, firewall);
+    buffer_append_text(out, "}\n");
+    if (!firewall->pin_count)
+        return;
+    append_table(out, "bridge", firewall);
+    buffer_append_text(out, " {\n");
+    append_pin_sets(out, firewall);
+    append_bridge_chains(out, firewall);
+    buffer_append_text(out, "}\n");
+}

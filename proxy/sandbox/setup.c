@@ -1,0 +1,136 @@
+#include "proxy/sandbox/setup.h"
+
+#include <string.h>
+
+#include "proxy/base/text.h"
+#include "proxy/policy/decide.h"
+#include "proxy/sandbox/logins.h"
+#include "proxy/sandbox/trust.h"
+
+#define FOLDER "/etc/coatcheck-agent"
+#define MARKER "# @settings@\n"
+
+enum {
+    SETTING_MAX = 16 * 1024 * 1024
+};
+
+static void append_setting(struct buffer *out, const char *name, struct slice value)
+{
+    buffer_printf(out, "%s=", name);
+    text_append_shell_word(out, value);
+    buffer_append_byte(out, '\n');
+}
+
+/* The script adds the last line's end. */
+static void append_lines(struct buffer *out, const char *name, const struct buffer *lines)
+{
+    struct slice text = buffer_view(lines);
+    append_setting(out, name, slice_take(text, text.length - (text.length > 0)));
+    out->failed |= lines->failed;
+}
+
+/* Returns the rest of the script, which follows the settings. */
+static struct slice append_opening(struct buffer *out, const char *root)
+{
+    struct slice script = slice_of(setup_script);
+    size_t marker = slice_find(script, SLICE(MARKER));
+    buffer_append(out, slice_take(script, marker));
+    append_setting(out, "folder", SLICE(FOLDER));
+    if (root)
+        append_setting(out, "root", slice_of(root));
+    return slice_drop(script, marker + strlen(MARKER));
+}
+
+static bool offer_probe(struct buffer *out, const struct setup *setup, const char *text,
+                        enum pattern_use use)
+{
+    struct pattern pattern;
+    struct error ignored;
+    if (!pattern_parse(slice_of(text), use, &pattern, &ignored) ||
+        pattern.hosts != PATTERN_ONE_HOST ||
+        decide_name(setup->snapshot, setup->agent, &pattern.host))
+        return false;
+    char authority[AUTHORITY_TEXT_SIZE];
+    authority_format(&pattern.host, pattern.port, authority);
+    buffer_printf(out, "probe='%s://%s/'\n",
+                  scheme_name(pattern.has_scheme ? pattern.scheme : SCHEME_HTTPS), authority);
+    return true;
+}
+
+/* A private destination may be the proxy's own loopback, which says nothing of the way out. */
+static void append_probe(struct buffer *out, const struct setup *setup)
+{
+    for (size_t i = 0; i < setup->secrets->count; i++) {
+        const struct secret_record *secret = &setup->secrets->items[i];
+        for (size_t k = 0; !secret->allow_private && k < secret->hosts.count; k++) {
+            if (offer_probe(out, setup, secret->hosts.items[k], PATTERN_SECRET))
+                return;
+        }
+    }
+    const struct rule_records *rules = snapshot_rules(setup->snapshot);
+    for (size_t i = 0; i < rules->count; i++) {
+        const struct rule_record *rule = &rules->items[i];
+        bool applies = !rule->agent || strcmp(rule->agent, agent_name(setup->agent)) == 0;
+        if (applies && rule->action == RULE_ALLOW && !rule->allow_private && !rule->tunnel &&
+            offer_probe(out, setup, rule->pattern, PATTERN_ALLOW))
+            return;
+    }
+}
+
+static bool append_variables(struct buffer *out, const struct environment *environment,
+                             struct error *error)
+{
+    for (size_t i = 0; i < environment->count; i++) {
+        const struct variable *variable = &environment->items[i];
+        if (strpbrk(variable->value, "\r\n"))
+            return error_set(error, "the value of %s has a line break", variable->name);
+        if (strcmp(variable->name, "https_proxy") == 0)
+            append_setting(out, "proxy", slice_of(variable->value));
+    }
+    SCOPED(buffer_release) struct buffer lines = BUFFER_UP_TO(SETTING_MAX);
+    environment_append_bare(&lines, environment);
+    append_lines(out, "variables", &lines);
+    return true;
+}
+
+static bool append_environment(struct buffer *out, const struct setup *setup, struct error *error)
+{
+    struct environment_plan plan = setup->plan;
+    plan.agent = agent_name(setup->agent);
+    plan.key = agent_record_of(setup->agent)->keyless ? NULL : agent_key(setup->agent);
+    plan.trust_folder = FOLDER;
+    plan.java_is_redirected = plan.key != NULL;
+    SCOPED(environment_release) struct environment environment = {0};
+    if (!environment_add_proxy(&environment, &plan, error))
+        return false;
+    for (size_t i = 0; i < setup->secrets->count; i++) {
+        const struct secret_record *secret = &setup->secrets->items[i];
+        if (!secret->guard_only && !environment_add_secret(&environment, secret, error))
+            return false;
+    }
+    SCOPED(buffer_release) struct buffer files = BUFFER_UP_TO(SETTING_MAX);
+    if (!logins_add_listed(&environment, setup->secrets, FOLDER, &files, error))
+        return false;
+    append_lines(out, "logins", &files);
+    return append_variables(out, &environment, error);
+}
+
+bool setup_append_script(struct buffer *out, const struct setup *setup, const char *root,
+                         struct error *error)
+{
+    SCOPED(trust_release) struct trust trust = {0};
+    struct slice rest = append_opening(out, root);
+    if (!trust_make(&trust, setup->ca, FOLDER, error) || !append_environment(out, setup, error))
+        return false;
+    append_lines(out, "certificates", &trust.files[TRUST_CA]);
+    append_probe(out, setup);
+    buffer_append(out, rest);
+    return true;
+}
+
+void setup_append_undoing(struct buffer *out, const char *root)
+{
+    struct slice rest = append_opening(out, root);
+    append_setting(out, "action", SLICE("undo"));
+    buffer_append(out, rest);
+}
