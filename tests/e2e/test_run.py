@@ -1,6 +1,8 @@
 """`coatcheck run`: its identity, what it hides and hands on, and what it says."""
 
 import base64
+import errno
+import os
 import re
 import socket
 import urllib.request
@@ -13,6 +15,13 @@ from support.user import PYTHON
 WAIT = "echo ready; read -r line"
 STATUS_OF = "curl -s -o /dev/null -w '%{http_code} ' "
 CONNECT = "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])"
+# Makes the named system call with arguments that no kernel accepts, and prints the errno.
+CALL = """
+import ctypes, sys
+number = ctypes.CDLL("libseccomp.so.2").seccomp_syscall_resolve_name(sys.argv[1].encode())
+ctypes.CDLL(None, use_errno=True).syscall(number, -1, 0, 0, 0, 0)
+print(ctypes.get_errno())
+"""
 
 
 @pytest.fixture
@@ -144,6 +153,22 @@ def test_the_hosts_sockets_are_hidden(user):
         user("run", "--show", path, PYTHON, "-c", CONNECT, path)
         assert "SSH_AUTH_SOCK" in variables(user, "--show", path, env={"SSH_AUTH_SOCK": path})
     assert user.shell("find /run/ -type s").stdout == ""
+
+
+@pytest.mark.parametrize("call", ["keyctl", "add_key", "request_key", "io_uring_setup"])
+def test_calls_that_no_namespace_holds_are_absent(user, call):
+    assert int(user("run", PYTHON, "-c", CALL, call).stdout) == errno.ENOSYS
+
+
+def test_no_descriptor_leads_to_what_is_hidden(user):
+    folder = os.open(user.folder, os.O_RDONLY)
+    try:
+        listed = user("run", "ls", "/proc/self/fd", pass_fds=[folder]).stdout
+        assert listed.split() == ["0", "1", "2", "3"]  # The last is that of the listing.
+    finally:
+        os.close(folder)
+    from_folder = ("sh", "-c", 'exec "$@" <.', "sh")
+    assert "is a folder" in user("run", "true", wrapper=from_folder, status=1).stderr
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1", "::1"])

@@ -123,6 +123,22 @@ def test_a_client_that_ignores_the_proxy_is_under_the_same_rules(user, plain, de
     assert denied.connections == []
 
 
+def test_names_resolve_where_the_resolvers_settings_are_under_run(user):
+    """As systemd-resolved has them."""
+    user.write("etc/nsswitch.conf", "hosts: dns\n")
+    (user.folder / "etc/resolv.conf").symlink_to("../run/resolve/stub.conf")
+    with Host() as computer:
+        computer.shell(
+            "mount -t tmpfs -o mode=755 none /run; mkdir /run/resolve; "
+            "echo nameserver 127.0.0.53 >/run/resolve/stub.conf; "
+            f"mount --bind {user.folder}/etc /etc"
+        )
+        user.move_to(computer)
+        found = user.shell("getent ahostsv4 a.test; cat /etc/resolv.conf", "--allow", "a.test")
+    assert found.stdout.startswith("198.18.0.1 ")
+    assert "nameserver 127.0.0.1\n" in found.stdout
+
+
 def test_the_hosts_loopback_is_out_of_reach(user, plain):
     direct = ("curl", "-s", "--noproxy", "*", f"http://{plain.endpoint}/")
     user("run", *direct, status=7)

@@ -119,6 +119,8 @@ def test_an_interactive_agent(terminal, line):
     terminal.expect("interrupted")
     assert "interrupted" not in converse(terminal, "second")
     terminal.type("\x1a")
+    # A shell waits only for its own child, and an agent that has yet to stop could take a line.
+    wait_for(lambda: terminal.states_of("python3") == ["T"], "the agent to stop")
     assert terminal.status() == 128 + signal.SIGTSTP
     terminal.type("fg\n")
     converse(terminal, "third")

@@ -158,6 +158,16 @@ class Terminal:
         self.type("echo status=$?\n")
         return int(re.search(r"status=(\d+)", self.expect(r"status=\d+\s+outside> "))[1])
 
+    def states_of(self, name):
+        """The state letter of each process of this name in the terminal's session."""
+        states = []
+        for path in Path("/proc").glob("[0-9]*/stat"):
+            with contextlib.suppress(OSError):
+                fields = path.read_text().partition(f" ({name}) ")[2].split()
+                if fields and int(fields[3]) == self._shell.pid:
+                    states.append(fields[0])
+        return states
+
     def resize(self, rows, columns):
         termios.tcsetwinsize(self._screen, (rows, columns))
 
