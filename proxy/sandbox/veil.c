@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <glob.h>
+#include <libgen.h>
 #include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
@@ -237,12 +238,19 @@ static int compare_paths(const void *a, const void *b)
     return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
+static bool is_in_sealed_folder(const struct veil *veil, const char *path)
+{
+    char folder[PATH_MAX];
+    return slice_to_string(slice_of(path), folder, sizeof folder) &&
+           depth_in(&veil->sealed, dirname(folder));
+}
+
 static bool add_entry(struct text_list *words, const struct veil *veil, const char *path)
 {
+    if (is_in_sealed_folder(veil, path))
+        return true;
     if (text_list_has(&veil->sealed, path) || text_list_has(&veil->hidden, path))
         return add_cover(words, path);
-    if (depth_in(&veil->sealed, path))
-        return true;
     return add_mount(words, text_list_has(&veil->frozen, path) ? "--ro-bind" : "--dev-bind", path,
                      path);
 }

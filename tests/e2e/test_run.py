@@ -10,6 +10,7 @@ import urllib.request
 import pytest
 
 from support import PATIENCE, wait_for
+from support.network import Host
 from support.user import PYTHON
 
 WAIT = "echo ready; read -r line"
@@ -101,6 +102,11 @@ def test_inherited_secrets_become_placeholders(user, secret):
     assert shown == f"[Bearer {secret.placeholder}][][--help]"
 
 
+def test_the_home_looks_empty(user):
+    assert user("run", "ls", "-A", user.home).stdout == ""
+    assert (user.home / "master.key").exists()
+
+
 def test_the_home_the_key_and_the_process_cannot_be_seen(user):
     key = user.folder / "keys/master"
     env = {"COATCHECK_KEY_FILE": key}
@@ -152,7 +158,14 @@ def test_the_hosts_sockets_are_hidden(user):
         assert "refused" in user("run", PYTHON, "-c", CONNECT, path, status=1).stderr
         user("run", "--show", path, PYTHON, "-c", CONNECT, path)
         assert "SSH_AUTH_SOCK" in variables(user, "--show", path, env={"SSH_AUTH_SOCK": path})
-    assert user.shell("find /run/ -type s").stdout == ""
+
+
+def test_all_of_run_is_hidden(user):
+    with Host() as computer:
+        computer.shell("mount -t tmpfs -o mode=755 none /run; touch /run/docker.sock")
+        user.move_to(computer)
+        assert "docker.sock" not in user("run", "ls", "/run").stdout
+        assert "docker.sock" in user("run", "--no-isolate", "ls", "/run").stdout
 
 
 @pytest.mark.parametrize("call", ["keyctl", "add_key", "request_key", "io_uring_setup"])
