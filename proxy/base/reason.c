@@ -18,6 +18,8 @@ static const struct {
     [REASON_FOREIGN_CREDENTIAL] = {"foreign_credential", 403},
     [REASON_SECRET_LEAK] = {"secret_leak", 403},
     [REASON_UNSCANNABLE] = {"unscannable", 403},
+    [REASON_UNSIGNABLE] = {"unsignable", 403},
+    [REASON_MINTS_CREDENTIAL] = {"mints_credential", 403},
     [REASON_UNAUTHENTICATED] = {"unauthenticated", 407},
     [REASON_AGENT_EXPIRED] = {"agent_expired", 407},
     [REASON_SOURCE_NOT_ALLOWED] = {"source_not_allowed", 407},

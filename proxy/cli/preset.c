@@ -94,6 +94,7 @@ static struct properties describe(const struct preset *preset, const struct text
         {"summary", PROPERTY_TEXT, .text = preset->summary},
         {"file", PROPERTY_TEXT, .text = preset->file, .absent = "built in"},
         {"kind", PROPERTY_TEXT, .text = secret->kind},
+        {"options", PROPERTY_LIST, .list = &secret->kind_options},
         {"variables", PROPERTY_LIST, .list = &secret->variables},
         {"hosts", PROPERTY_LIST, .list = &secret->hosts},
         {"companions", PROPERTY_LIST, .list = &secret->companions},

@@ -3,13 +3,14 @@
 #include <string.h>
 
 #include "proxy/cli/output.h"
+#include "proxy/cli/settings.h"
 #include "proxy/cli/value.h"
 #include "proxy/policy/kind/kind.h"
 
 const struct cli_option kind_option = {
     .name = "kind",
     .value = "KIND",
-    .help = "static (the default) or hmac",
+    .help = "static (the default), hmac or aws",
 };
 const struct cli_option hash_option = {
     .name = "hash",
@@ -20,6 +21,30 @@ const struct cli_option signature_option = {
     .name = "signature",
     .value = "FORMAT",
     .help = "hmac: the header's value, with {hex} or {base64}",
+};
+const struct cli_option region_option = {
+    .name = "region",
+    .value = "NAME",
+    .repeats = true,
+    .help = "aws: sign only for these regions; or any",
+};
+const struct cli_option service_option = {
+    .name = "service",
+    .value = "NAME",
+    .repeats = true,
+    .help = "aws: sign only for these services; or any",
+};
+const struct cli_option bucket_option = {
+    .name = "bucket",
+    .value = "NAME",
+    .repeats = true,
+    .help = "aws: open these S3 buckets; or none",
+};
+const struct cli_option mask_toward_option = {
+    .name = "mask-toward",
+    .value = "SERVICE",
+    .repeats = true,
+    .help = "aws: mask leaks toward these services; or none",
 };
 
 bool secret_choose_kind(struct call *call, const struct preset *preset, const char **kind)
@@ -50,7 +75,8 @@ static bool apply_option(struct call *call, const struct cli_option *option,
 {
     drop_values(options, option->name);
     if (option->repeats && call_count(call, option) == 1 &&
-        strcmp(call_value(call, option), "any") == 0)
+        (strcmp(call_value(call, option), "any") == 0 ||
+         strcmp(call_value(call, option), "none") == 0))
         return true;
     const char *value = NULL;
     for (size_t i = 0; (value = call_value_at(call, option, i)); i++) {
@@ -63,13 +89,43 @@ static bool apply_option(struct call *call, const struct cli_option *option,
     return true;
 }
 
-bool secret_apply_kind_options(struct call *call, struct secret_record *secret)
+/* Only by the difference, so that what the operator has added or removed stays so. */
+static bool move_hosts(struct call *call, struct secret_record *secret,
+                       const struct text_list *before)
 {
+    SCOPED(text_list_clear) struct text_list after = {0};
+    if (!kind_of(secret)->list_hosts(secret, &after, &call->error))
+        return call_blame(call, NULL);
+    for (size_t i = 0; i < before->count; i++) {
+        if (!text_list_has(&after, before->items[i]))
+            text_list_remove(&secret->hosts, before->items[i]);
+    }
+    for (size_t i = 0; i < after.count; i++) {
+        if (!text_list_has(before, after.items[i]) &&
+            !text_list_add(&secret->hosts, after.items[i]))
+            return error_set(&call->error, "out of memory");
+    }
+    return true;
+}
+
+bool secret_apply_kind_options(struct call *call, struct secret_record *secret, bool has_hosts)
+{
+    const struct kind *kind = kind_of(secret);
+    bool hosts_follow = kind->list_hosts && !has_hosts && !secret->guard_only &&
+                        (!secret->hosts.count || kind_made_hosts(secret));
+    SCOPED(text_list_clear) struct text_list before = {0};
+    if (hosts_follow && secret->hosts.count && !kind->list_hosts(secret, &before, &call->error))
+        return false;
+
+    if (call_has(call, &on_leak_option))
+        drop_values(&secret->kind_options, mask_toward_option.name);
     for (const struct cli_option *const *option = OPTIONS(KIND_OPTIONS); *option; option++) {
         if (call_has(call, *option) && !apply_option(call, *option, &secret->kind_options))
             return false;
     }
-    return kind_check(secret, &call->error) || call_blame(call, NULL);
+    if (!kind_check_options(secret, &call->error))
+        return call_blame(call, NULL);
+    return !hosts_follow || move_hosts(call, secret, &before);
 }
 
 bool secret_same_kind_options(const struct secret_record *a, const struct secret_record *b)

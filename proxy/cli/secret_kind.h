@@ -8,15 +8,21 @@ extern const struct cli_option kind_option;
 
 /* Each has the name of a `struct kind_option`. Kinds may share one. */
 extern const struct cli_option hash_option, signature_option;
-#define KIND_OPTIONS &hash_option, &signature_option
+extern const struct cli_option region_option, service_option, bucket_option, mask_toward_option;
+#define KIND_OPTIONS                                                                  \
+    &hash_option, &signature_option, &region_option, &service_option, &bucket_option, \
+        &mask_toward_option
 
 /* For `secret add`: by --kind, else the preset's, which may be NULL. A static one has no name. */
 MUST_CHECK bool secret_choose_kind(struct call *call, const struct preset *preset,
                                    const char **kind);
 
-/* Each option that the call gives replaces all of its values. One that repeats is cleared by `any`.
+/*
+ * Each option that the call gives replaces all of its values; `any` or `none` clears one that
+ * repeats. Hosts that the kind made follow its options, unless the call has hosts of its own.
  */
-MUST_CHECK bool secret_apply_kind_options(struct call *call, struct secret_record *secret);
+MUST_CHECK bool secret_apply_kind_options(struct call *call, struct secret_record *secret,
+                                          bool has_hosts);
 
 bool secret_same_kind_options(const struct secret_record *a, const struct secret_record *b);
 

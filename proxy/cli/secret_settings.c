@@ -248,8 +248,9 @@ bool secret_apply_settings(struct call *call, struct secret_record *secret, int6
     secret->allow_foreign = call_switch(call, &allow_foreign_option, secret->allow_foreign);
     secret->keep_cookies = call_switch(call, &keep_cookies_option, secret->keep_cookies);
     secret->guard_only = call_switch(call, &guard_only_option, secret->guard_only);
-    return apply_destinations(call, secret) && apply_texts(call, secret) &&
-           secret_apply_kind_options(call, secret) &&
+    return secret_apply_kind_options(call, secret, call_has(call, &hosts.replace)) &&
+           apply_destinations(call, secret) && apply_texts(call, secret) &&
+           (kind_check(secret, &call->error) || call_blame(call, NULL)) &&
            setting_apply_ttl(call, now_ms, &secret->expires_ms) &&
            setting_apply_on_leak(call, &secret->mask_leaks);
 }

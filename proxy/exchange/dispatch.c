@@ -125,7 +125,8 @@ bool dispatch_request(struct exchange *exchange)
         head.length = body.length;
 
     SCOPED(signing_release)
-    struct signing signing = {&head, body, clock_wall_ms(), .watch = &exchange->watch};
+    struct signing signing = {&head, body, clock_wall_ms(), request->question.body == BODY_WHOLE,
+                              .watch = &exchange->watch};
     SCOPED(buffer_release) struct buffer for_parent = BUFFER_UP_TO(16 * (size_t)HTTP_HEAD_MAX);
     if (!sign(&exchange->decision, &signing) || (exchange->upload.claim.order.forwarded &&
                                                  !address_to_parent(exchange, &head, &for_parent)))

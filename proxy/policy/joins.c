@@ -45,6 +45,7 @@ bool joins_judge(const struct inquiry *inquiry, struct decision *decision)
 {
     enum body_state body = inquiry->request->body;
     bool is_unread = body == BODY_UNREAD || body == BODY_OVERSIZE;
+    struct kind_verdict all = {0};
     for (size_t i = 0; body != BODY_MESSAGE && i < decision->join_count; i++) {
         const struct kind_key *key = decision->joins[i].key;
         if (!key->kind->judge)
@@ -52,7 +53,11 @@ bool joins_judge(const struct inquiry *inquiry, struct decision *decision)
         struct kind_verdict verdict = key->kind->judge(key, inquiry->request, inquiry->now_ms);
         if (verdict.reason)
             return explain_verdict(decision, key, verdict);
-        decision->signs_body |= verdict.signs_body && is_unread;
+        decision->mask_leaks |= verdict.masks_leaks;
+        all.signs_body |= verdict.signs_body;
+        all.signs_masked_body |= verdict.signs_masked_body;
     }
+    decision->signs_body =
+        is_unread && (all.signs_body || (all.signs_masked_body && decision->mask_leaks));
     return true;
 }

@@ -87,7 +87,9 @@ static void search_place(void *context, const struct place *place)
     const struct lookout *lookout = context;
     struct slice rest = place->content;
     const struct credential *credential = tables_next_placeholder(lookout->snapshot, &rest);
-    if (!credential || credential->placeholder.length != place->content.length)
+    if (!credential || credential->placeholder.length + rest.length != place->content.length)
+        return;
+    if (rest.length && !(credential->key.kind->placeholder_has_scope && rest.data[0] == '/'))
         return;
     const struct slot *slot = own_slot(credential, *lookout->slot);
     if (slot)

@@ -29,17 +29,24 @@ static bool read_records(struct snapshot *snapshot, struct store *store, struct 
 static bool prepare_slots(struct credential *credential, struct error *error)
 {
     const struct text_list *texts = &credential->record->slots;
-    if (!texts->count) {
+    const char *const *names = (const char *const *)texts->items;
+    size_t count = texts->count;
+    if (!count) {
+        names = kind_of(credential->record)->slots;
+        while (names && names[count])
+            count++;
+    }
+    if (!count) {
         credential->slots = slot_defaults(&credential->slot_count);
         return true;
     }
-    credential->named_slots = allocate(texts->count, sizeof(struct slot), error);
+    credential->named_slots = allocate(count, sizeof(struct slot), error);
     if (!credential->named_slots)
         return false;
     credential->slots = credential->named_slots;
-    credential->slot_count = texts->count;
-    for (size_t i = 0; i < texts->count; i++) {
-        if (!slot_parse(slice_of(texts->items[i]), &credential->named_slots[i], error))
+    credential->slot_count = count;
+    for (size_t i = 0; i < count; i++) {
+        if (!slot_parse(slice_of(names[i]), &credential->named_slots[i], error))
             return false;
     }
     return true;

@@ -10,6 +10,7 @@ void preset_release(struct preset *preset)
     free(preset->file);
     free(preset->summary);
     free(preset->secret.kind);
+    text_list_clear(&preset->secret.kind_options);
     text_list_clear(&preset->secret.variables);
     text_list_clear(&preset->secret.hosts);
     text_list_clear(&preset->secret.companions);
@@ -53,6 +54,7 @@ bool preset_apply(const struct preset *preset, struct secret_record *secret, str
     const struct preset_secret *from = &preset->secret;
     secret->mask_leaks = from->mask_leaks;
     return record_set_text(&secret->preset, preset->name, error) &&
+           copy_list(&secret->kind_options, &from->kind_options, error) &&
            copy_list(&secret->hosts, &from->hosts, error) &&
            copy_list(&secret->companions, &from->companions, error) &&
            copy_list(&secret->slots, &from->slots, error) &&

@@ -13,9 +13,10 @@ enum {
 };
 
 struct preset_secret {
-    char *kind;                 /* NULL: static */
-    struct text_list variables; /* the usual names, by which it is chosen */
-    struct text_list hosts;     /* empty: the operator must give them */
+    char *kind;                    /* NULL: static */
+    struct text_list kind_options; /* NAME=VALUE */
+    struct text_list variables;    /* the usual names, by which it is chosen */
+    struct text_list hosts;        /* empty: the operator must give them */
     struct text_list companions;
     struct text_list slots;
     struct text_list methods;

@@ -145,6 +145,7 @@ static bool check_kind(const char *text, struct error *error)
 
 static const struct key secret_keys[] = {
     {"kind", read_text, IN_SECRET(kind), check_kind},
+    {"options", read_list, IN_SECRET(kind_options), NULL},
     {"variables", read_list, IN_SECRET(variables), check_variable},
     {"hosts", read_list, IN_SECRET(hosts), check_host},
     {"companions", read_list, IN_SECRET(companions), check_host},

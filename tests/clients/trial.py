@@ -3,6 +3,7 @@
 import functools
 import re
 
+from support.aws import add_key
 from support.cli import REPOSITORY
 from support.client import Client
 from support.wire import response
@@ -51,9 +52,17 @@ class Trial:
     def grant(self, variable, preset=None, agent_options=()):
         """Registers a secret for api.test, and an agent that holds it."""
         options = ["--preset", preset] if preset else []
-        self._secret = self.cli.add_secret(variable, "--host", HOST, *options)
+        self._name = variable
+        secret = self.cli.add_secret(variable, "--host", HOST, *options)
         self._agent = self.cli.add_agent("builder", "--secret", variable, *agent_options)
-        return self._secret
+        return secret
+
+    def grant_aws(self, *options):
+        """Registers an AWS key with the preset, and an agent that holds it."""
+        self._name = "AWS"
+        key = add_key(self.cli, "--preset", "aws", *options, name=self._name)
+        self._agent = self.cli.add_agent("builder", "--secret", self._name)
+        return key
 
     @functools.cached_property
     def _client(self):
@@ -78,5 +87,5 @@ class Trial:
         (rule,) = self.cli.json("rule", "list")
         self.cli("rule", "rm", rule["id"])
         printed = self.shell(script).stdout.decode()
-        self.cli.record(verdict="allowed", secrets=[self._secret.name])
+        self.cli.record(verdict="allowed", secrets=[self._name])
         return printed

@@ -7,6 +7,7 @@ import hmac
 import json
 
 import pytest
+
 from support import made_up_secret
 from support.wire import response
 
@@ -76,7 +77,9 @@ def test_only_a_holder_is_signed_for_and_only_toward_the_destination(cli, client
 def test_what_is_signed_is_what_arrives_after_a_swap_or_a_mask(cli, client, origin, secret):
     token = cli.add_secret("TOKEN", "--host", "api.test", "--in", "json:/t", "--on-leak", "mask")
     cli("agent", "edit", "builder", "--add-secret", "TOKEN")
-    client.post(URL, {"Content-Type": "application/json"}, body=json.dumps({"t": token.placeholder}))
+    client.post(
+        URL, {"Content-Type": "application/json"}, body=json.dumps({"t": token.placeholder})
+    )
     client.post(URL, {"Content-Encoding": "gzip"}, body=gzip.compress(secret.value.encode()))
     swapped, masked = origin.requests
     assert swapped.json() == {"t": token.value}

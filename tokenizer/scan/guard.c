@@ -36,7 +36,11 @@ struct guard *guard_new(const struct guard_options *options)
     gate_init(&guard->gate, &guard->rules, options->mode != GUARD_REFUSE_OUTBOUND,
               options->mode != GUARD_MASK_INBOUND, options->budget);
     if (!guard->unreadable && codings.count) {
-        guard->coded = coded_new(options, &codings);
+        /* A mask would go on decoded, without the framing and the checksum that are expected. */
+        struct guard_options adjusted = *options;
+        if (codings.is_framed && options->mode == GUARD_MASK_OUTBOUND)
+            adjusted.mode = GUARD_REFUSE_OUTBOUND;
+        guard->coded = coded_new(&adjusted, &codings);
         if (!guard->coded)
             guard_free(&guard);
     }

@@ -44,4 +44,5 @@ struct decoder {
     void (*close)(void *state);
 };
 
-extern const struct decoder DECODER_GZIP, DECODER_DEFLATE, DECODER_BROTLI, DECODER_ZSTD;
+extern const struct decoder DECODER_GZIP, DECODER_DEFLATE, DECODER_BROTLI, DECODER_ZSTD,
+    DECODER_AWS_CHUNKED;

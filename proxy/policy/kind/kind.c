@@ -9,6 +9,7 @@ const struct kind static_kind = {.name = "static", .private_parts = 1};
 static const struct kind *const kinds[] = {
     &static_kind,
     &hmac_kind,
+    &aws_kind,
 };
 
 const struct kind *kind_find(const char *name, struct error *error)
@@ -60,9 +61,9 @@ bool kind_option_admits(const struct secret_record *secret, const char *name, st
     return !count;
 }
 
-static bool check_options(const struct kind *kind, const struct secret_record *secret,
-                          struct error *error)
+bool kind_check_options(const struct secret_record *secret, struct error *error)
 {
+    const struct kind *kind = kind_of(secret);
     for (size_t i = 0; i < secret->kind_options.count; i++) {
         struct slice value = slice_of(secret->kind_options.items[i]);
         struct slice name = slice_cut(&value, '=');
@@ -82,10 +83,24 @@ static bool check_options(const struct kind *kind, const struct secret_record *s
     return true;
 }
 
+bool kind_made_hosts(const struct secret_record *secret)
+{
+    const struct kind *kind = kind_of(secret);
+    SCOPED(text_list_clear) struct text_list made = {0};
+    struct error ignored;
+    if (!kind->list_hosts || !kind->list_hosts(secret, &made, &ignored))
+        return false;
+    for (size_t i = 0; i < made.count; i++) {
+        if (text_list_has(&secret->hosts, made.items[i]))
+            return true;
+    }
+    return false;
+}
+
 bool kind_check(const struct secret_record *secret, struct error *error)
 {
     const struct kind *kind = kind_find(secret->kind, error);
-    return kind && check_options(kind, secret, error) &&
+    return kind && kind_check_options(secret, error) &&
            (!kind->check || secret->guard_only || kind->check(secret, error));
 }
 

@@ -29,12 +29,16 @@ struct kind_verdict {
     const char *message; /* of a refusal; static text for the agent */
     /* Hold all of the body. If there is one, the request is judged again with BODY_WHOLE. */
     bool signs_body;
+    bool signs_masked_body; /* the same, but only where a leak would be masked */
+    bool masks_leaks;       /* as --on-leak mask does */
 };
 
 struct kind {
     const char *name;
     const struct kind_option *options; /* ended by one with no name */
     const char *variable;              /* for the placeholder, unless --env says otherwise */
+    const char *const *slots;          /* ended by NULL; by default, the credential headers */
+    bool placeholder_has_scope;        /* in a query, a slash and more may follow it */
 
     /* Checks a value, and fills the key's parts, of which the first is private. No error may quote
      * the value. By default the value is the one part. */
@@ -43,6 +47,9 @@ struct kind {
     unsigned private_parts;
     /* Checks the settings together, once each option has passed by itself. */
     bool (*check)(const struct secret_record *secret, struct error *error);
+    /* The destinations that follow from the options, for a secret that is given no --host. */
+    bool (*list_hosts)(const struct secret_record *secret, struct text_list *hosts,
+                       struct error *error);
 
     /* Appends a new placeholder. By default it is modelled on the first part. */
     bool (*make_placeholder)(struct buffer *out);
@@ -65,7 +72,7 @@ struct kind_key {
     struct secret *parts[KIND_PARTS_MAX]; /* NULL where the value lacks one */
 };
 
-extern const struct kind static_kind, hmac_kind;
+extern const struct kind static_kind, hmac_kind, aws_kind;
 
 /* NULL stands for the static kind. The error lists the kinds. */
 MUST_CHECK const struct kind *kind_find(const char *name, struct error *error);
@@ -74,6 +81,10 @@ const struct kind *kind_of(const struct secret_record *secret);
 
 /* Checks the record's kind and its options. */
 MUST_CHECK bool kind_check(const struct secret_record *secret, struct error *error);
+/* Only each option by itself. */
+MUST_CHECK bool kind_check_options(const struct secret_record *secret, struct error *error);
+/* Whether some of the record's hosts are of those that its kind would list. */
+bool kind_made_hosts(const struct secret_record *secret);
 /* NULL if the kind takes no such option. */
 const struct kind_option *kind_find_option(const struct kind *kind, struct slice name);
 /* The values of an option, in order; NULL past the last. */

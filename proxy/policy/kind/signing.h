@@ -14,6 +14,7 @@ struct signing {
     struct http_head *head; /* the origin's copy, complete, with its target in origin form */
     struct slice body;      /* as it will be sent; all of it only if it was held for a signature */
     int64_t now_ms;
+    bool body_is_whole;      /* it was held, and may differ from what the client sent */
     const char *secret_name; /* of the signer at work */
     struct watch *watch;     /* the exchange's */
     struct buffer text;

@@ -1,0 +1,51 @@
+/* What the files of the kind `aws` share. For them only. */
+#pragma once
+
+#include "proxy/http/message.h"
+#include "proxy/policy/kind/kind.h"
+#include "tokenizer/sign/sigv4.h"
+
+enum aws_part {
+    AWS_SECRET_KEY,
+    AWS_KEY_ID,
+    AWS_SESSION_TOKEN,
+    AWS_SESSION_TOKEN_TAIL, /* what is its own; tokens begin alike */
+};
+
+enum {
+    AWS_NAME_SIZE = 65
+};
+
+/* How a client has signed a request with the placeholder, and for what. */
+struct aws_claim {
+    bool is_presigned;
+    char region[AWS_NAME_SIZE], service[AWS_NAME_SIZE];
+    enum {
+        AWS_PAYLOAD_UNSIGNED, /* streamed with trailers, too */
+        AWS_PAYLOAD_HASHED,   /* a header has the hash */
+        AWS_PAYLOAD_TO_HASH,
+    } payload;
+    /* Of a presigned request. */
+    char time[SIGV4_TIME_LENGTH + 1]; /* empty: now */
+    uint64_t lifetime_s;
+    bool has_lapsed;
+};
+
+/* aws_claim.c. Returns NULL, or in static words why the request cannot be signed. */
+MUST_CHECK const char *aws_read_claim(struct aws_claim *claim, const struct secret_record *secret,
+                                      const struct http_head *head, int64_t now_ms);
+/* Whether a query's parameter, by its escaped name, is part of a presigned URL's signature. */
+bool aws_is_signing_parameter(struct slice name);
+
+/* aws_sign.c */
+MUST_CHECK bool aws_sign(const struct kind_key *key, struct signing *signing);
+
+/* aws_minting.c: refuses the calls that would hand the agent a credential of its own. */
+struct kind_verdict aws_judge_call(const struct aws_claim *claim,
+                                   const struct policy_request *request);
+
+/* aws_hosts.c */
+MUST_CHECK bool aws_list_hosts(const struct secret_record *secret, struct text_list *hosts,
+                               struct error *error);
+/* Whether it has one endpoint for all regions. */
+bool aws_is_global(const char *service);
