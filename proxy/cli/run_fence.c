@@ -67,7 +67,7 @@ bool fence_complete(struct call *call, const struct home *home, const char *trus
     if (!plan->isolated)
         return true;
     if (!veil_add(&veil->sealed, home_path(home), &call->error) ||
-        !veil_add(&veil->sealed, home_key_path(home), &call->error) ||
+        !veil_seal_file(veil, home_key_path(home), &call->error) ||
         !read_paths(call, &show_option, &veil->shown))
         return false;
     for (size_t i = 0; i < veil->shown.count; i++) {

@@ -69,6 +69,7 @@ static bool name_lock(char path[static PATH_MAX], const struct home *home, const
 /* The file goes last, so that the next run tries again after a failure. */
 static void dismiss(struct call *call, struct home *home, const char *name)
 {
+    SCOPED(owner_leave) struct guise guise = owner_enter(home_owner(home));
     const struct error earlier = call->error;
     struct change change = {"remove", "agent", name, .apply = apply_departure};
     char path[PATH_MAX];
@@ -82,6 +83,7 @@ static void dismiss(struct call *call, struct home *home, const char *name)
 /* Under the folder's lock, so that no sweep sees the file before it is locked. */
 static bool take_name(struct visitor *visitor, struct home *home, struct error *error)
 {
+    SCOPED(owner_leave) struct guise guise = owner_enter(home_owner(home));
     uint32_t number = 0;
     if (getrandom(&number, sizeof number, 0) != sizeof number)
         return error_set_errno(error, "cannot choose a name");
@@ -122,6 +124,7 @@ void visitor_leave(struct visitor *visitor)
 
 void visitors_sweep(struct call *call, struct home *home)
 {
+    SCOPED(owner_leave) struct guise guise = owner_enter(home_owner(home));
     char path[PATH_MAX];
     struct error none_yet;
     SCOPED(file_close)

@@ -1,5 +1,6 @@
 #include "proxy/sandbox/veil.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <glob.h>
 #include <libgen.h>
@@ -58,6 +59,27 @@ bool veil_add(struct text_list *list, const char *path, struct error *error)
     if (!realpath(path, real))
         return error_set_errno(error, "cannot find %s", path);
     return text_list_add(list, real) || error_set(error, "out of memory");
+}
+
+static bool has_one_entry(const char *folder)
+{
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return false;
+    size_t count = 0;
+    for (const struct dirent *entry = NULL; count < 2 && (entry = readdir(listing));)
+        count += strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
+    closedir(listing);
+    return count == 1;
+}
+
+bool veil_seal_file(struct veil *veil, const char *path, struct error *error)
+{
+    char real[PATH_MAX];
+    if (!realpath(path, real))
+        return error_set_errno(error, "cannot find %s", path);
+    const char *folder = dirname(real);
+    return veil_add(&veil->sealed, has_one_entry(folder) ? folder : path, error);
 }
 
 /* The length of the deepest entry that is `path` or holds it, or 0. */

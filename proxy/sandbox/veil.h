@@ -16,6 +16,8 @@ void veil_release(struct veil *veil);
 
 /* An error if the path does not exist. */
 MUST_CHECK bool veil_add(struct text_list *list, const char *path, struct error *error);
+/* Seals a file, and its folder if that holds nothing else: replacing a file takes its cover off. */
+MUST_CHECK bool veil_seal_file(struct veil *veil, const char *path, struct error *error);
 /* Hides well-known credentials and the host's sockets, but for those that are shown already. */
 MUST_CHECK bool veil_add_defaults(struct veil *veil, struct error *error);
 

@@ -111,11 +111,29 @@ def test_the_home_the_key_and_the_process_cannot_be_seen(user):
     key = user.folder / "keys/master"
     env = {"COATCHECK_KEY_FILE": key}
     user("secret", "list", env=env)
-    script = f"ls -A {user.home}; cat {key}; cat /proc/[0-9]*/comm"
+    script = f"ls -A {user.home}; cat {key} || true; cat /proc/[0-9]*/comm"
     assert user.shell(script, env=env).stdout.split() == ["keeper", "sh"]
     assert key.read_text() in user.shell(script, "--no-isolate", env=env).stdout
     for path in (user.home, user.home / "store", key):
         assert "never shown" in user("run", "--show", path, "true", env=env, status=2).stderr
+
+
+def test_a_key_in_a_folder_of_its_own_stays_hidden_when_it_is_rotated(user):
+    key = user.folder / "keys/master"
+    env = {"COATCHECK_KEY_FILE": key}
+    with user.running("sh", "-c", f"{WAIT}; cat {key}", env=env) as run:
+        user("key", "rotate", env=env)
+        assert run.communicate("\n", PATIENCE)[0] == ""
+    neighbour = user.write("keys/notes", "shown")
+    assert user("run", "cat", key, neighbour, env=env).stdout == "shown"
+
+
+def test_root_leaves_a_users_home_as_the_users(user, tmp_path):
+    user("secret", "list")
+    user.become = []
+    user.folder.chmod(0o755)
+    user("run", "true", env={"XDG_CACHE_HOME": tmp_path})
+    assert {path.stat().st_uid for path in user.home.rglob("*")} == {user.home.stat().st_uid}
 
 
 CREDENTIALS = [
