@@ -17,6 +17,10 @@
 #define LOCKS_FOLDER "runs"
 #define NAME_PREFIX "run-"
 
+/* Until the end of the block. */
+#define AS_OWNER_OF(home) \
+    SCOPED(owner_leave) __attribute__((unused)) struct guise guise = owner_enter(home_owner(home))
+
 static bool add_rule(struct store_txn *txn, const struct change *change, const char *pattern,
                      struct error *error)
 {
@@ -69,7 +73,7 @@ static bool name_lock(char path[static PATH_MAX], const struct home *home, const
 /* The file goes last, so that the next run tries again after a failure. */
 static void dismiss(struct call *call, struct home *home, const char *name)
 {
-    SCOPED(owner_leave) struct guise guise = owner_enter(home_owner(home));
+    AS_OWNER_OF(home);
     const struct error earlier = call->error;
     struct change change = {"remove", "agent", name, .apply = apply_departure};
     char path[PATH_MAX];
@@ -83,7 +87,7 @@ static void dismiss(struct call *call, struct home *home, const char *name)
 /* Under the folder's lock, so that no sweep sees the file before it is locked. */
 static bool take_name(struct visitor *visitor, struct home *home, struct error *error)
 {
-    SCOPED(owner_leave) struct guise guise = owner_enter(home_owner(home));
+    AS_OWNER_OF(home);
     uint32_t number = 0;
     if (getrandom(&number, sizeof number, 0) != sizeof number)
         return error_set_errno(error, "cannot choose a name");
@@ -124,7 +128,7 @@ void visitor_leave(struct visitor *visitor)
 
 void visitors_sweep(struct call *call, struct home *home)
 {
-    SCOPED(owner_leave) struct guise guise = owner_enter(home_owner(home));
+    AS_OWNER_OF(home);
     char path[PATH_MAX];
     struct error none_yet;
     SCOPED(file_close)
