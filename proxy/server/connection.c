@@ -35,6 +35,10 @@ static const int64_t patience_ms[] = {
     [WAIT_DISCARD] = 60 * 1000L, [WAIT_LINGER] = 30 * 1000L,      [WAIT_EXIT] = 200,
 };
 
+enum {
+    GRACE_MS = 1000
+};
+
 struct connection {
     struct lobby *lobby;
     struct task task;
@@ -43,6 +47,7 @@ struct connection {
     struct http2 *http2;
     struct client client;
     enum phase phase;
+    bool tunnel_was_used;
 
     struct task deadline;
     enum wait wait;
@@ -117,6 +122,13 @@ static bool has_current_policy(struct connection *connection)
     return true;
 }
 
+/* A client retries when a connection that it had used is closed, but not when a new one is. */
+static bool is_dismissed(const struct connection *connection)
+{
+    const struct lobby *lobby = connection->lobby;
+    return lobby->draining && (lobby->grace_is_over || connection->tunnel_was_used);
+}
+
 static enum phase await_request(struct connection *connection)
 {
     struct lobby *lobby = connection->lobby;
@@ -127,13 +139,14 @@ static enum phase await_request(struct connection *connection)
 
     struct channel_event event = channel_peek(channel);
     if (event.kind == CHANNEL_NOTHING)
-        return lobby->draining ? PHASE_CLOSING : wait_for(connection, WAIT_CLIENT);
+        return is_dismissed(connection) ? PHASE_CLOSING : wait_for(connection, WAIT_CLIENT);
     if (event.kind == CHANNEL_FAILED && event.fault == FAULT_UNANSWERED)
         return PHASE_CLOSING;
     if (!has_current_policy(connection))
         return wait_for(connection, WAIT_CLIENT);
 
     wait_for(connection, WAIT_NONE);
+    connection->tunnel_was_used = connection->phase == PHASE_TUNNEL;
     if (!desk_serve(lobby->desk, &connection->client, channel))
         return PHASE_CUTTING;
     if (connection->stranger != !connection->client.account) {
@@ -145,7 +158,7 @@ static enum phase await_request(struct connection *connection)
 
 static enum phase serve_http(struct connection *connection)
 {
-    if (connection->lobby->draining)
+    if (is_dismissed(connection))
         http1_retire(connection->http1);
     switch (http1_settle(connection->http1)) {
     case HTTP1_LENT:
@@ -171,10 +184,11 @@ static enum phase serve_http2(struct connection *connection)
     /* Requests that come while others wait for a policy may need a newer one still. */
     if (http2_receive(http2))
         connection->awaited_stamp = 0;
-    if (lobby->draining)
+    if (is_dismissed(connection))
         http2_retire(http2);
     if (http2_next_request(http2) && has_current_policy(connection)) {
         wait_for(connection, WAIT_NONE);
+        connection->tunnel_was_used = true;
         for (struct channel *channel; (channel = http2_next_request(http2)) &&
                                       desk_serve(lobby->desk, &connection->client, channel);)
             continue;
@@ -208,7 +222,7 @@ static enum phase sniff(struct connection *connection)
         buffer_append(&early, http1_surplus(connection->http1));
     http1_free(&connection->http1);
     enum io state = buffer_length(&early) ? IO_OK : stream_read(connection->stream, &early);
-    if (state == IO_WAIT && !connection->lobby->draining)
+    if (state == IO_WAIT && !is_dismissed(connection))
         return wait_for(connection, WAIT_CLIENT);
     if (state != IO_OK || early.failed)
         return PHASE_CLOSING;
@@ -303,10 +317,13 @@ static void run(struct task *task)
         connection_free(connection);
 }
 
+static void end_grace(struct task *task);
+
 void lobby_init(struct lobby *lobby)
 {
     TAILQ_INIT(&lobby->strangers);
     TAILQ_INIT(&lobby->others);
+    task_init(&lobby->grace, lobby->keeper->loop, end_grace);
 }
 
 static bool begin(struct connection *connection, const struct arrival *arrival)
@@ -379,9 +396,17 @@ void lobby_policy_changed(struct lobby *lobby)
     lobby->policy_is_awaited = false;
 }
 
+static void end_grace(struct task *task)
+{
+    struct lobby *lobby = CONTAINER_OF(task, struct lobby, grace);
+    lobby->grace_is_over = true;
+    for_each(lobby, wake);
+}
+
 void lobby_drain(struct lobby *lobby)
 {
     lobby->draining = true;
+    task_wake_after(&lobby->grace, GRACE_MS);
     for_each(lobby, wake);
 }
 
@@ -393,4 +418,5 @@ bool lobby_is_empty(const struct lobby *lobby)
 void lobby_clear(struct lobby *lobby)
 {
     for_each(lobby, connection_free);
+    task_cancel(&lobby->grace);
 }

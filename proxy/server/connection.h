@@ -21,6 +21,8 @@ struct lobby {
     struct connections others;
     bool policy_is_awaited;
     bool draining;
+    bool grace_is_over;
+    struct task grace;
 };
 
 void lobby_init(struct lobby *lobby);

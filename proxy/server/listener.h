@@ -21,6 +21,7 @@ struct listener_plan {
      * The server works on duplicates, which it makes non-blocking; the caller closes these.
      */
     bool is_bound;
+    bool is_inherited; /* from a service manager, and so in our own namespace */
     int stream_fd;
     int datagram_fd; /* for LISTENER_DNS */
 

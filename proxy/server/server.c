@@ -125,7 +125,7 @@ static bool open_listeners(struct server *server, struct error *error)
         if (!server->answerers[i] && !server->listeners[i])
             return false;
         /* The address of a socket from another namespace means something else in ours. */
-        if (!plan->is_bound)
+        if (!plan->is_bound || plan->is_inherited)
             server->own_addresses[routes->listener_count++] = plan->address;
     }
     return true;
