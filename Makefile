@@ -5,6 +5,7 @@
 # make test-clients   installs git, npm, pip and other clients, and puts each to work
 # make lint      checks layout, static analysis, banned calls and the direction of includes
 # make bench     measures speed
+# make deb       builds a Debian package, with a systemd service, in build/
 # make install   honours PREFIX and DESTDIR
 #
 # V=1 shows whole commands. WERROR=1 makes warnings errors.
@@ -19,7 +20,7 @@ PYTHON := /usr/bin/python3
 
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
-.PHONY: all run demo test test-programs test-unit install uninstall clean FORCE
+.PHONY: all run demo test test-programs test-unit install uninstall deb clean FORCE
 
 Q := $(if $(V),,@)
 say = @printf '%-7s %s\n' $(1) $(2); mkdir -p $(@D)
@@ -120,11 +121,26 @@ demo:
 	@$(MAKE) $(JOBS) all
 	@docs/demo/run $(BUILD)/coatcheck
 
+MANUAL := share/man/man1/coatcheck.1
+BASH_COMPLETION := share/bash-completion/completions/coatcheck
+ZSH_COMPLETION := share/zsh/site-functions/_coatcheck
+install_output = text=$$($(BUILD)/coatcheck $(1)) && \
+	printf '%s\n' "$$text" | install -D -m 644 /dev/stdin "$(DESTDIR)$(PREFIX)/$(2)"
+
 install: all
 	install -D -m 755 $(BUILD)/coatcheck "$(DESTDIR)$(PREFIX)/bin/coatcheck"
+	$(call install_output,manual,$(MANUAL))
+	$(call install_output,completion bash,$(BASH_COMPLETION))
+	$(call install_output,completion zsh,$(ZSH_COMPLETION))
 
 uninstall:
-	rm -f "$(DESTDIR)$(PREFIX)/bin/coatcheck"
+	rm -f $(patsubst %,"$(DESTDIR)$(PREFIX)/%",bin/coatcheck $(MANUAL) $(BASH_COMPLETION) \
+		$(ZSH_COMPLETION))
+
+deb:
+	@deploy/install-deps build package
+	@$(MAKE) $(JOBS) all
+	@deploy/debian/build $(BUILD)/coatcheck $(BUILD)
 
 clean:
 	rm -rf $(filter-out $(DEPS),$(wildcard $(BUILD)/*))
@@ -134,7 +150,7 @@ clean:
 test-programs: all $(UNIT_TESTS)
 
 test:
-	@deploy/install-deps build demo test
+	@deploy/install-deps build demo package test
 	@$(MAKE) $(JOBS) test-programs
 	@$(PYTHON) tests/run.py --tally $(BUILD)/tally --e2e $(BUILD)/coatcheck $(UNIT_TESTS)
 

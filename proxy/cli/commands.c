@@ -38,6 +38,9 @@ const struct command *const commands[] = {
     &key_rotate_command,
     &backup_command,
     &restore_command,
+    &doctor_command,
+    &completion_command,
+    &manual_command,
     NULL,
 };
 /* clang-format on */

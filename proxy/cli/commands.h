@@ -42,3 +42,6 @@ extern const struct command ca_rotate_command;
 extern const struct command key_rotate_command;
 extern const struct command backup_command;
 extern const struct command restore_command;
+extern const struct command doctor_command;
+extern const struct command completion_command;
+extern const struct command manual_command;

@@ -1,0 +1,38 @@
+# The agent's only network is internal, so coatcheck is its only way out. See docs/deploy.md.
+services:
+  coatcheck:
+    build:
+      context: ..
+      dockerfile: deploy/Dockerfile
+    image: coatcheck
+    restart: unless-stopped
+    stop_grace_period: 35s
+    read_only: true
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    networks: [inside, outside]
+    volumes:
+      - home:/var/lib/coatcheck
+      - trust:/run/coatcheck
+
+  agent:
+    image: buildpack-deps:bookworm-scm
+    command: [sleep, infinity]
+    init: true
+    profiles: [agent]
+    depends_on: [coatcheck]
+    # Written by `coatcheck env`. It holds placeholders and the agent's own key.
+    entrypoint: [sh, -c, '. /run/coatcheck/env && exec "$$@"', sh]
+    cap_drop: [NET_RAW]
+    networks: [inside]
+    volumes:
+      - trust:/run/coatcheck:ro
+
+networks:
+  inside:
+    internal: true
+  outside: {}
+
+volumes:
+  home: {}
+  trust: {}

@@ -1,0 +1,180 @@
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "proxy/base/text.h"
+#include "proxy/cli/checkup.h"
+#include "proxy/cli/commands.h"
+#include "proxy/cli/listeners.h"
+#include "proxy/policy/snapshot.h"
+#include "proxy/store/file.h"
+#include "proxy/store/key_file.h"
+
+enum {
+    DAY_SECONDS = 24 * 60 * 60,
+    CA_WARNING_DAYS = 30,
+    REMEDY_MAX = 4 * PATH_MAX,
+};
+
+/* The name of the first of coatcheck's own files that is not the owner's, or NULL. */
+static const char *find_stray(const char *home, uid_t owner)
+{
+    static const char *const names[] = {"store", "store/data.mdb", "store/lock.mdb", "audit",
+                                        "audit.lock"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        char path[PATH_MAX];
+        struct error ignored;
+        struct stat status;
+        if (path_join(path, home, names[i], &ignored) && stat(path, &status) == 0 &&
+            status.st_uid != owner)
+            return names[i];
+    }
+    return NULL;
+}
+
+static void check_folder(struct checkup *checkup, const char *path, uid_t owner)
+{
+    struct stat status;
+    const char *stray = find_stray(path, owner);
+    SCOPED(buffer_release) struct buffer remedy = BUFFER_UP_TO(REMEDY_MAX);
+    if (stray)
+        buffer_printf(&remedy, "chown -R %u ", owner);
+    else
+        buffer_append_text(&remedy, "chmod 700 ");
+    text_append_shell_word(&remedy, slice_of(path));
+
+    if (stray)
+        checkup_note(checkup, "home", HEALTH_PROBLEM, buffer_string(&remedy),
+                     "%s/%s belongs to another user than the store", path, stray);
+    else if (stat(path, &status) == 0 && status.st_mode & (S_IRWXG | S_IRWXO))
+        checkup_note(checkup, "home", HEALTH_WARNING, buffer_string(&remedy),
+                     "other users have access to %s", path);
+    else
+        checkup_note(checkup, "home", HEALTH_OK, NULL, "%s", path);
+}
+
+static bool check_key(struct checkup *checkup, const char *home, struct owner owner)
+{
+    char path[PATH_MAX];
+    struct error error;
+    SCOPED(owner_leave) struct guise guise = owner_enter(owner);
+    SCOPED(master_key_free)
+    struct master_key *key =
+        home_choose_key(home, path, &error) ? key_file_load(path, &error) : NULL;
+    if (key)
+        checkup_note(checkup, "key", HEALTH_OK, NULL, "%s", path);
+    else
+        checkup_note(checkup, "key", HEALTH_PROBLEM,
+                     "put the master key there, with mode 600, owned by the home's user", "%s",
+                     error.text);
+    return key != NULL;
+}
+
+static void check_ca(struct checkup *checkup, const struct home *home)
+{
+    static const char remedy[] = "'coatcheck ca rotate', or 'coatcheck ca import'";
+    struct error error;
+    SCOPED(ca_root_free) struct ca_root *root = home_load_ca(home, &error);
+    if (!root) {
+        checkup_note(checkup, "ca", HEALTH_PROBLEM, "'coatcheck restore FILE'", "%s", error.text);
+        return;
+    }
+    const struct ca_root *last = ca_root_successor(root) ? ca_root_successor(root) : root;
+    long days = (long)((ca_root_expiry(last) - time(NULL) + DAY_SECONDS - 1) / DAY_SECONDS);
+    bool is_near = days <= CA_WARNING_DAYS;
+    if (ca_root_expiry(root) <= time(NULL))
+        checkup_note(checkup, "ca", HEALTH_PROBLEM, remedy, "expired, or the clock is wrong");
+    else
+        checkup_note(checkup, "ca", is_near ? HEALTH_WARNING : HEALTH_OK, is_near ? remedy : NULL,
+                     "expires within %ld day%s", days, days == 1 ? "" : "s");
+}
+
+static void check_store(struct checkup *checkup, const char *path)
+{
+    struct error error;
+    SCOPED(home_close) struct home *home = home_open(path, &error);
+    SCOPED(snapshot_release) struct snapshot *snapshot = home ? snapshot_load(home, &error) : NULL;
+    if (snapshot)
+        checkup_note(checkup, "store", HEALTH_OK, NULL, "every record opens");
+    else
+        checkup_note(checkup, "store", HEALTH_PROBLEM,
+                     home ? "remove that record, or 'coatcheck restore FILE'"
+                          : "find the right key, or move store/ aside and 'coatcheck restore FILE'",
+                     "%s", error.text);
+    if (home)
+        check_ca(checkup, home);
+}
+
+static void note_absence(struct checkup *checkup, const char *path)
+{
+    int cause = errno;
+    char log[PATH_MAX];
+    struct error ignored;
+    if (cause != ENOENT)
+        checkup_note(checkup, "home", HEALTH_PROBLEM, "give a folder of this user's with --home",
+                     "cannot open %s: %s", path, strerror(cause));
+    else if (path_join(log, path, "audit", &ignored) && access(log, F_OK) == 0)
+        checkup_note(checkup, "home", HEALTH_PROBLEM, "'coatcheck restore FILE'",
+                     "%s has an audit log but no store", path);
+    else
+        checkup_note(checkup, "home", HEALTH_WARNING,
+                     "'coatcheck secret add' makes one; --home names another",
+                     "there is none at %s yet", path);
+}
+
+static void check_home(struct checkup *checkup, const char *path)
+{
+    char store[PATH_MAX];
+    struct error ignored;
+    struct owner owner;
+    errno = ENAMETOOLONG;
+    if (!path_join(store, path, "store", &ignored) || access(store, F_OK) ||
+        !owner_find(store, &owner, &ignored)) {
+        note_absence(checkup, path);
+        return;
+    }
+    check_folder(checkup, path, owner.user);
+    if (check_key(checkup, path, owner))
+        check_store(checkup, path);
+    checkup_disk(checkup, path);
+}
+
+static void checkup_release(struct checkup *checkup)
+{
+    buffer_release(&checkup->text);
+    json_release(&checkup->json);
+}
+
+static bool run_doctor(struct call *call)
+{
+    char path[PATH_MAX];
+    struct server_options options = {0};
+    if (!listeners_read(call, &options) ||
+        !home_choose(call_value(call, &home_option), path, &call->error))
+        return false;
+    SCOPED(checkup_release)
+    struct checkup checkup = {.text = BUFFER_UP_TO(OUTPUT_MAX), .json = JSON_WRITER_EMPTY};
+    json_open(&checkup.json, NULL, '[');
+    check_home(&checkup, path);
+    for (size_t i = 0; i < options.listener_count; i++)
+        checkup_listener(&checkup, &options.listeners[i]);
+    checkup_namespaces(&checkup);
+    json_close(&checkup.json, ']');
+    bool printed = call_switch(call, &json_option, false)
+                       ? json_print(&checkup.json, &call->error)
+                       : output_text(&checkup.text, &call->error);
+    return printed && output_flush(&call->error) && !checkup.has_problem;
+}
+
+const struct command doctor_command = {
+    .name = "doctor",
+    .summary = "Check the home and this machine, and say how to mend them",
+    .details = "It checks the home, the master key, the store, the CA's expiry, disk space, the\n"
+               "listeners that its options name, and the namespaces that run needs. It makes no\n"
+               "home. The exit status is 1 for a problem, and 0 if there are only warnings.",
+    .example = "coatcheck doctor",
+    .options = OPTIONS(LISTENER_OPTIONS, &json_option),
+    .run = run_doctor,
+};
