@@ -190,13 +190,13 @@ def test_nothing_direct_arrives_whether_coatcheck_is_up_or_down(site, served):
     assert site.gateway.run("nft", "list", "ruleset").stdout == ""
 
 
-def delivers(site, sender, source, receiver, target):
+def delivers(site, sender, source, receiver, target, aim=None):
     """Whether a datagram from `source`, an address of `sender`, reaches a socket at `target`."""
     family = AF_INET6 if ":" in source else AF_INET
     with receiver.socket(family, SOCK_DGRAM) as inbox, sender.socket(family, SOCK_DGRAM) as udp:
         inbox.bind(target)
         udp.bind((source, 0))
-        udp.sendto(b"probe", target)
+        udp.sendto(b"probe", aim or target)
         site.settle(sender)
         with contextlib.suppress(BlockingIOError):
             return bool(inbox.recv(16, socket.MSG_DONTWAIT))
@@ -204,6 +204,8 @@ def delivers(site, sender, source, receiver, target):
 
 
 def test_the_gateway_and_the_neighbour_are_out_of_reach(site):
+    # With this on, the rules for routed traffic would also catch what crosses the bridge.
+    site.gateway.shell("f=/proc/sys/net/bridge/bridge-nf-call-iptables; [ ! -e $f ] || echo 0 >$f")
     ways = [
         (BUILDER, site.gateway, (GATEWAY, 5000)),
         (BUILDER, site.gateway, (GATEWAY, 8853)),  # only by way of the redirect
@@ -214,6 +216,21 @@ def test_the_gateway_and_the_neighbour_are_out_of_reach(site):
     wait_for(lambda: all(delivers(site, site.builder, *way) for way in ways), "each with no rules")
     site.fence()
     assert [way[2] for way in ways if delivers(site, site.builder, *way)] == []
+    # Not even the redirect takes IPv6.
+    assert not delivers(site, site.builder, BUILDER6, site.gateway, ("::", 8853), (ORIGIN6, 53))
+
+
+def test_nothing_is_forwarded_to_an_agent(site):
+    def builder_gets_it():
+        mark = os.urandom(16)
+        site.socket(site.outside, AF_INET, SOCK_DGRAM).sendto(mark, (BUILDER, 5000))
+        site.settle(site.outside)
+        return arrived(tap, {"datagram": mark})
+
+    tap = site.tap(site.builder)
+    wait_for(builder_gets_it, "a datagram with no rules")
+    site.fence()
+    assert not builder_gets_it()
 
 
 def test_the_gateway_can_still_log_in_to_an_agent(site):
@@ -276,6 +293,30 @@ def test_a_bridge_port_with_no_pin_is_closed_unless_shared(site):
     wait_for(lookup_arrives, "a lookup from a shared bridge")
     site.fence(pins=PINS[:2])
     assert not lookup_arrives()
+
+
+@only("bridged")
+def test_an_agent_gets_no_answers_that_are_meant_for_another(site):
+    def idler_gets_it():
+        mark = os.urandom(16)
+        site.socket(site.gateway, AF_INET, SOCK_DGRAM).sendto(mark, (BUILDER, 5000))
+        site.settle(site.idler)
+        return arrived(tap, {"answer": mark})
+
+    tap = site.tap(site.idler)
+    mac = site.idler.shell("ip -brief link show eth0").stdout.split()[2]
+    site.gateway.shell(f"ip neighbour replace {BUILDER} lladdr {mac} dev br0")
+    wait_for(idler_gets_it, "the answer to go astray with no rules")
+    site.fence()
+    assert not idler_gets_it()
+
+
+@only("routed")
+def test_each_interface_has_rules_of_its_own(site, cli):
+    way = (site.builder, BUILDER, site.gateway, (GATEWAY, 5000))
+    for options, is_open in ((["tap1"], True), (["tap0"], False), (["tap1", "--undo"], False)):
+        site.gateway.run("nft", "-f", "-", stdin=cli("firewall", "--interface", *options).stdout)
+        assert delivers(site, *way) == is_open
 
 
 @only("routed")

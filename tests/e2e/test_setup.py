@@ -133,6 +133,17 @@ def test_an_absolute_link_does_not_lead_out_of_the_image(prepare, image, tmp_pat
     assert contents(tmp_path / "computer/etc") == before
 
 
+@pytest.mark.parametrize("text", [b"A=1", b"\xef\xbb\xbfA=\xe9\r\n", b""])
+def test_what_a_shared_file_held_is_kept(prepare, image, text):
+    file = image / "etc/environment"
+    file.write_bytes(text)
+    prepare()
+    assert b"# begin coatcheck" in file.read_bytes().split(b"\n")
+    file.write_bytes(file.read_bytes() + b"LATER=1\n")
+    prepare("--undo")
+    assert file.read_bytes().splitlines() == [*text.splitlines(), b"LATER=1"]
+
+
 def test_a_script_that_was_cut_short_changes_nothing(cli, computer, agent, tmp_path):
     script = cli("agent", "setup", "builder", "--proxy", "192.0.2.1:8877").stdout
     before = contents(tmp_path / "computer")

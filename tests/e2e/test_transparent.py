@@ -87,6 +87,19 @@ def test_host_must_agree_with_sni(origin, other, gateway, secret):
     assert origin.connections == other.connections == []
 
 
+def test_the_name_is_resolved_here_and_its_address_is_guarded(isolated, gateway, cli):
+    cli("allow", "localhost")
+    assert gateway.dial().ask(host="localhost").outcome == (403, "address_not_allowed")
+
+
+def test_a_removed_agent_is_a_stranger_at_once(origin, gateway, cli):
+    wire = gateway.dial("api.test")
+    assert wire.ask().text == "ok"
+    cli("agent", "rm", "builder")
+    assert outcome(gateway.ask(dns_query("api.test"))) == (REFUSED, 0)
+    assert wire.ask()["Coatcheck-Reason"] == "unauthenticated"
+
+
 def test_without_sni_host_names_the_destination(origin, gateway):
     wire = gateway.dial()
     wire.start_tls(
