@@ -159,8 +159,6 @@ static void serve_caller(struct task *task)
 
 static void admit(struct dns *dns, const struct arrival *arrival)
 {
-    if (dns->caller_count == CALLERS_MAX)
-        caller_free(TAILQ_FIRST(&dns->callers));
     struct caller *caller = malloc(sizeof *caller);
     if (!caller) {
         close(arrival->fd);
@@ -189,6 +187,11 @@ static void accept_callers(struct task *task)
     struct arrival arrival;
     for (int i = 0; i < TURN_MAX && listener_accept(dns->listener, &arrival); i++)
         admit(dns, &arrival);
+    for (struct caller *oldest = TAILQ_FIRST(&dns->callers), *next;
+         oldest && dns->caller_count > CALLERS_MAX; oldest = next) {
+        next = TAILQ_NEXT(oldest, link);
+        caller_free(oldest);
+    }
 }
 
 static void adopt_policy(struct task *task)

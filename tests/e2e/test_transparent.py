@@ -179,6 +179,15 @@ def test_lookups_over_tcp_can_be_pipelined(gateway):
     assert wire.received.count(ANSWER) == 2
 
 
+def test_idle_tcp_callers_make_room_for_a_new_one(gateway):
+    wires = [gateway.dial(address=gateway.dns) for _ in range(257)]
+    query = dns_query("api.test")
+    wires[-1].send(struct.pack("!H", len(query)) + query)
+    wires[-1].read_until(ANSWER)
+    wires[0].socket.setblocking(False)
+    assert wires[0].socket.recv(1) == b""
+
+
 def test_a_malformed_query_is_told_so(gateway):
     query = dns_query("api.test")
     for bad in (
