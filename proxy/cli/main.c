@@ -12,6 +12,7 @@
 #include "proxy/cli/help.h"
 #include "proxy/cli/output.h"
 #include "proxy/cli/spelling.h"
+#include "proxy/net/tls.h"
 #include "proxy/sandbox/keeper.h"
 
 #define VERSION "0.1.0"
@@ -28,6 +29,8 @@ static bool prepare_process(struct error *error)
     /* The limit alone does not stop a dump that the kernel pipes to a collector: core(5). */
     if (setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) || prctl(PR_SET_DUMPABLE, 0, 0, 0, 0))
         return error_set_errno(error, "cannot forbid core dumps");
+    if (!tls_wipe_on_free())
+        return error_set(error, "cannot have OpenSSL wipe its memory");
     /* A file that may grow no more is an error to report, like a full disk. */
     return signal(SIGXFSZ, SIG_IGN) != SIG_ERR || error_set_errno(error, "cannot ignore SIGXFSZ");
 }

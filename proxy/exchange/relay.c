@@ -3,7 +3,8 @@
 #include "proxy/exchange/framer_grpc.h"
 
 enum {
-    SILENCE_RELEASE_MS = 1000
+    SILENCE_RELEASE_MS = 1000,
+    HELD_BACK_USUAL = 1024,
 };
 
 static void on_silence(struct task *task)
@@ -81,6 +82,8 @@ void relay_release(struct relay *relay)
 static enum relay_status judge(struct relay *relay, struct slice data)
 {
     struct slice rest = data;
+    if (data.length && !buffer_length(&relay->cleared))
+        buffer_expect(&relay->cleared, slice_take(data, RELAY_PIECE_MAX).length + HELD_BACK_USUAL);
     enum guard_status status = relay->framer
                                    ? framer_step(relay->framer, &rest, relay->edge, &relay->cleared)
                                    : guard_step(relay->guard, &rest, relay->edge, &relay->cleared);

@@ -210,7 +210,10 @@ static void send_data(struct channel *channel, struct slice data)
     struct http1 *self = http1_of(channel);
     if (self->peer == HTTP_CLIENT && has_read_all(self))
         task_cancel(&self->deadline);
-    http1_write_data(&self->turn.writer, data, stream_output(self->stream));
+    if (!http1_open_data(&self->turn.writer, data.length, stream_output(self->stream)))
+        return;
+    stream_write(self->stream, data);
+    http1_close_data(&self->turn.writer, stream_output(self->stream));
 }
 
 static void send_end(struct channel *channel, const struct http_head *trailers)

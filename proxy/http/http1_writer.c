@@ -113,25 +113,22 @@ void http1_write_head(struct http1_writer *writer, const struct http_head *head,
     buffer_append(out, SLICE("\r\n"));
 }
 
-void http1_write_data(struct http1_writer *writer, struct slice data, struct buffer *out)
+bool http1_open_data(struct http1_writer *writer, size_t length, struct buffer *out)
 {
-    switch (writer->framing) {
-    case HTTP1_BY_LENGTH:
-        writer->overrun |= data.length > writer->remaining;
-        if (writer->overrun)
-            return;
-        writer->remaining -= data.length;
-        buffer_append(out, data);
-        return;
-    case HTTP1_BY_CHUNKS:
-        buffer_printf(out, "%zx\r\n", data.length);
-        buffer_append(out, data);
+    if (writer->framing == HTTP1_BY_CHUNKS)
+        buffer_printf(out, "%zx\r\n", length);
+    if (writer->framing != HTTP1_BY_LENGTH)
+        return true;
+    writer->overrun |= length > writer->remaining;
+    if (!writer->overrun)
+        writer->remaining -= length;
+    return !writer->overrun;
+}
+
+void http1_close_data(const struct http1_writer *writer, struct buffer *out)
+{
+    if (writer->framing == HTTP1_BY_CHUNKS)
         buffer_append(out, SLICE("\r\n"));
-        return;
-    case HTTP1_BY_CLOSE:
-        buffer_append(out, data);
-        return;
-    }
 }
 
 void http1_write_end(struct http1_writer *writer, const struct http_head *trailers,

@@ -23,7 +23,9 @@ struct http1_writer {
 
 void http1_write_head(struct http1_writer *writer, const struct http_head *head,
                       struct buffer *out);
-void http1_write_data(struct http1_writer *writer, struct slice data, struct buffer *out);
+/* These frame data that the caller writes between them. After false, it must write none. */
+MUST_CHECK bool http1_open_data(struct http1_writer *writer, size_t length, struct buffer *out);
+void http1_close_data(const struct http1_writer *writer, struct buffer *out);
 /* Trailers may be NULL. Only chunks can carry them. */
 void http1_write_end(struct http1_writer *writer, const struct http_head *trailers,
                      struct buffer *out);

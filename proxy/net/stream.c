@@ -15,6 +15,8 @@ enum {
     /* Writers stop at the credit; the cap only catches one that does not. */
     OUTPUT_CREDIT = 64 * 1024,
     OUTPUT_MAX = 4 * 1024 * 1024,
+    /* From this size on, a TLS record of its own costs less than a copy. */
+    DIRECT_WRITE_MIN = 8 * 1024,
     KEEPALIVE_IDLE_SECONDS = 60,
 };
 
@@ -117,6 +119,11 @@ static bool encrypt_output(struct stream *stream)
            encrypt_all(stream->carrier, &stream->carried_out);
 }
 
+static void release_wire(const struct stream *stream, struct buffer *wire)
+{
+    (stream->tls ? buffer_release_public : buffer_release)(wire);
+}
+
 static void on_writable(evutil_socket_t fd, short events, void *context)
 {
     (void)events;
@@ -128,7 +135,7 @@ static void on_writable(evutil_socket_t fd, short events, void *context)
         return;
 
     buffer_release(&stream->plain_out);
-    buffer_release(&stream->wire_out);
+    release_wire(stream, &stream->wire_out);
     stream->output_failed = result != IO_OK;
     if (stream->finishing && !stream->output_failed)
         shutdown(fd, SHUT_WR);
@@ -232,7 +239,7 @@ static void tidy_after_tls(struct stream *stream)
     if (buffer_length(&stream->wire_out) || buffer_length(&stream->carried_out))
         flush_soon(stream);
     if (!buffer_length(&stream->wire_in))
-        buffer_release(&stream->wire_in);
+        buffer_release_public(&stream->wire_in);
     if (!buffer_length(&stream->carried_in))
         buffer_release(&stream->carried_in);
 }
@@ -320,6 +327,18 @@ struct buffer *stream_output(struct stream *stream)
 {
     flush_soon(stream);
     return stream->tls ? &stream->plain_out : &stream->wire_out;
+}
+
+void stream_write(struct stream *stream, struct slice bytes)
+{
+    struct buffer *output = stream_output(stream);
+    if (!stream->tls || bytes.length < DIRECT_WRITE_MIN) {
+        buffer_append(output, bytes);
+        return;
+    }
+    buffer_expect(&stream->wire_out, bytes.length + DIRECT_WRITE_MIN);
+    if (!encrypt_all(stream->tls, output) || !tls_encrypt(stream->tls, bytes))
+        output->failed = true;
 }
 
 static bool unsent_is_below(struct stream *stream, size_t size)

@@ -42,6 +42,8 @@ MUST_CHECK bool stream_unread(struct stream *stream, struct slice bytes);
 
 /* Append here, now. What is appended in one turn of the loop is sent together. */
 struct buffer *stream_output(struct stream *stream);
+/* The same as appending there, and cheaper for much data. */
+void stream_write(struct stream *stream, struct slice bytes);
 /* After false from either, the owner is woken when the output has gone. */
 bool stream_has_credit(struct stream *stream);
 bool stream_is_flushed(struct stream *stream);

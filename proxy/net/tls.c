@@ -1,5 +1,6 @@
 #include "proxy/net/tls.h"
 
+#include <malloc.h>
 #include <openssl/err.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -12,12 +13,43 @@ struct tls {
     const char *problem;
 };
 
+static void *allocate(size_t size, const char *file, int line)
+{
+    (void)file;
+    (void)line;
+    return malloc(size);
+}
+
+static void wipe_and_free(void *memory, const char *file, int line)
+{
+    (void)file;
+    (void)line;
+    if (memory)
+        explicit_bzero(memory, malloc_usable_size(memory));
+    free(memory);
+}
+
+static void *reallocate(void *memory, size_t size, const char *file, int line)
+{
+    char *moved = size ? malloc(size) : NULL;
+    if (size && !moved)
+        return NULL;
+    slice_copy(moved, slice_take((struct slice){memory, malloc_usable_size(memory)}, size));
+    wipe_and_free(memory, file, line);
+    return moved;
+}
+
+bool tls_wipe_on_free(void)
+{
+    return CRYPTO_set_mem_functions(allocate, reallocate, wipe_and_free);
+}
+
 SSL_CTX *tls_context_new(const SSL_METHOD *method)
 {
     SSL_CTX *context = SSL_CTX_new(method);
     if (!context)
         return NULL;
-    SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_CLEANSE_PLAINTEXT);
+    SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION);
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
     /* Named here because a system's own order can put a group first that costs six times more.
      * The hybrid post-quantum group exists from OpenSSL 3.5. */
@@ -43,7 +75,7 @@ static int wire_read(BIO *bio, char *bytes, size_t size, size_t *done)
         BIO_set_retry_read(bio);
         return 0;
     }
-    memcpy(bytes, ready.data, ready.length);
+    slice_copy(bytes, ready);
     buffer_drain(tls->wire_in, ready.length);
     return 1;
 }

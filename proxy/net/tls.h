@@ -10,6 +10,11 @@ struct tls;
 
 /* A context with the settings that both sides share. NULL on failure. */
 MUST_CHECK SSL_CTX *tls_context_new(const SSL_METHOD *method);
+/*
+ * Has OpenSSL wipe all that it frees, its records of plaintext too. That covers more than its own
+ * SSL_OP_CLEANSE_PLAINTEXT, and costs less. False if OpenSSL has already been used.
+ */
+MUST_CHECK bool tls_wipe_on_free(void);
 
 /* Takes `ssl`, even on failure. Ciphertext is taken from `wire_in` and appended to `wire_out`. */
 MUST_CHECK struct tls *tls_new(SSL *ssl, struct buffer *wire_in, struct buffer *wire_out);

@@ -1,19 +1,33 @@
 #include "proxy/policy/index.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     CAPACITY_MIN = 64,
     CAPACITY_MAX = 1 << 30
 };
 
-/* FNV-1a, blind to the case of letters, and with its high bits mixed into the low ones. */
+static uint64_t mix(uint64_t hash, uint64_t bytes)
+{
+    hash = (hash ^ (bytes | UINT64_C(0x2020202020202020))) * UINT64_C(0x9e3779b97f4a7c15);
+    return hash ^ hash >> 32;
+}
+
+/* Blind to the case of letters. It runs at every offset of a credential, so it takes whole words.
+ */
 static uint32_t hash_of(const void *scope, struct slice key)
 {
-    uint64_t hash = UINT64_C(0xcbf29ce484222325) ^ (uintptr_t)scope;
-    for (size_t i = 0; i < key.length; i++)
-        hash = (hash ^ ((unsigned char)key.data[i] | 0x20U)) * UINT64_C(0x100000001b3);
-    return (uint32_t)((hash ^ hash >> 32) * UINT64_C(0x9e3779b97f4a7c15) >> 32);
+    uint64_t hash = (uintptr_t)scope;
+    uint64_t word = 0;
+    size_t at = 0;
+    for (; key.length - at >= sizeof word; at += sizeof word) {
+        memcpy(&word, key.data + at, sizeof word);
+        hash = mix(hash, word);
+    }
+    for (word = 0; at < key.length; at++)
+        word = word << 8 | (unsigned char)key.data[at];
+    return (uint32_t)mix(hash, word);
 }
 
 static void link_node(struct index *index, uint32_t position)

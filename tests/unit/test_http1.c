@@ -16,6 +16,14 @@ enum {
 #define OK "HTTP/1.1 200 OK\r\n"
 #define CHUNKED "Transfer-Encoding: chunked\r\n\r\n"
 
+static void write_data(struct http1_writer *writer, struct slice data, struct buffer *out)
+{
+    if (!http1_open_data(writer, data.length, out))
+        return;
+    buffer_append(out, data);
+    http1_close_data(writer, out);
+}
+
 /* Writes again what the reader has. True once the message has ended or failed. */
 static bool copy_events(struct http1_reader *reader, struct http1_writer *writer,
                         struct buffer *body, struct buffer *out)
@@ -35,7 +43,7 @@ static bool copy_events(struct http1_reader *reader, struct http1_writer *writer
             break;
         case CHANNEL_END:
             if (buffer_length(body))
-                http1_write_data(writer, buffer_view(body), out);
+                write_data(writer, buffer_view(body), out);
             http1_write_end(writer, event.head, out);
             assert_true(writer->ended);
             return true;
@@ -172,7 +180,7 @@ static void a_body_that_belies_its_length_never_ends(void **state)
         struct http1_writer writer = {0};
         http1_write_head(&writer, &head, &out);
         buffer_clear(&out);
-        http1_write_data(&writer, bodies[i], &out);
+        write_data(&writer, bodies[i], &out);
         http1_write_end(&writer, NULL, &out);
         assert_false(writer.ended);
         assert_true(buffer_length(&out) < head.length);

@@ -58,8 +58,7 @@ static bool make_room(struct buffer *buffer, size_t needed)
         char *memory = capacity < SIZE_MAX ? malloc(capacity + 1) : NULL;
         if (!memory)
             return false;
-        if (buffer->memory)
-            memcpy(memory, buffer->memory + buffer->start, length);
+        slice_copy(memory, buffer_view(buffer));
         wipe_and_free(buffer);
         buffer->memory = memory;
         buffer->capacity = capacity;
@@ -94,7 +93,7 @@ void buffer_append(struct buffer *buffer, struct slice bytes)
     char *room = bytes.length ? buffer_reserve(buffer, bytes.length) : NULL;
     if (!room)
         return;
-    memcpy(room, bytes.data, bytes.length);
+    slice_copy(room, bytes);
     buffer_commit(buffer, bytes.length);
 }
 
@@ -155,6 +154,19 @@ void buffer_clear(struct buffer *buffer)
 {
     buffer->start = buffer->end = 0;
     buffer->failed = false;
+}
+
+void buffer_expect(struct buffer *buffer, size_t size)
+{
+    size_t length = buffer_length(buffer);
+    if (size > buffer->capacity - buffer->end && size <= buffer->limit - length)
+        (void)make_room(buffer, length + size);
+}
+
+void buffer_release_public(struct buffer *buffer)
+{
+    buffer->touched = 0;
+    buffer_release(buffer);
 }
 
 void buffer_release(struct buffer *buffer)

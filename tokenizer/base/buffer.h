@@ -37,6 +37,8 @@ void buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2
 /* Room for `size` bytes at the end, or NULL. Every byte written there must then be committed. */
 MUST_CHECK char *buffer_reserve(struct buffer *buffer, size_t size);
 void buffer_commit(struct buffer *buffer, size_t size);
+/* A hint that about so much is to be appended, which saves growing in steps. */
+void buffer_expect(struct buffer *buffer, size_t size);
 
 /* Removes from the front. */
 void buffer_drain(struct buffer *buffer, size_t size);
@@ -46,3 +48,5 @@ void buffer_truncate(struct buffer *buffer, size_t length);
 void buffer_clear(struct buffer *buffer);
 /* Wipes and frees the memory. The buffer stays usable, with the same cap. */
 void buffer_release(struct buffer *buffer);
+/* The same with no wiping, for a buffer that has held only ciphertext. */
+void buffer_release_public(struct buffer *buffer);

@@ -20,6 +20,20 @@ struct slice slice_drop(struct slice slice, size_t count)
     return dropped ? (struct slice){slice.data + dropped, slice.length - dropped} : slice;
 }
 
+/*
+ * For more than 2 KiB, glibc before 2.39 uses an instruction that on AMD's Zen 3 is twenty times
+ * slower when the two addresses differ by a few bytes within their pages.
+ */
+void slice_copy(char *to, struct slice from)
+{
+    static const volatile size_t piece_max = 2048; /* or gcc would use that instruction itself */
+    while (from.length) {
+        struct slice piece = slice_take(from, piece_max);
+        to = mempcpy(to, piece.data, piece.length);
+        from = slice_drop(from, piece.length);
+    }
+}
+
 static bool is_blank(char c)
 {
     return c == ' ' || c == '\t';

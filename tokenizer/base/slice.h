@@ -27,6 +27,8 @@ struct slice slice_of(const char *text);
 /* The first `count` bytes, and all but those. Both stop at the slice's end. */
 struct slice slice_take(struct slice slice, size_t count);
 struct slice slice_drop(struct slice slice, size_t count);
+/* Like memcpy, for an empty slice too. */
+void slice_copy(char *to, struct slice from);
 /* Without spaces and tabs at either end. */
 struct slice slice_trim(struct slice slice);
 

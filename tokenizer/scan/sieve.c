@@ -178,9 +178,8 @@ static enum scan_result sift(struct sieve *sieve, struct slice window, size_t fr
 static struct slice join(const struct sieve *sieve, struct slice piece, char *memory)
 {
     struct slice tail = buffer_view(&sieve->tail);
-    memcpy(memory, tail.data, tail.length);
-    if (piece.length)
-        memcpy(memory + tail.length, piece.data, piece.length);
+    slice_copy(memory, tail);
+    slice_copy(memory + tail.length, piece);
     return (struct slice){memory, tail.length + piece.length};
 }
 
