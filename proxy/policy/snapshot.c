@@ -223,6 +223,11 @@ void snapshot_release(struct snapshot **snapshot)
     *snapshot = NULL;
 }
 
+bool snapshot_is_shared(const struct snapshot *snapshot)
+{
+    return atomic_load(&snapshot->references) > 1;
+}
+
 uint64_t snapshot_generation(const struct snapshot *snapshot)
 {
     return snapshot->generation;

@@ -18,6 +18,8 @@ MUST_CHECK struct snapshot *snapshot_load(const struct home *home, struct error 
 struct snapshot *snapshot_retain(struct snapshot *snapshot);
 /* Drops a reference and sets the pointer to NULL. Accepts NULL; fits SCOPED. */
 void snapshot_release(struct snapshot **snapshot);
+/* Whether anyone else holds a reference. */
+bool snapshot_is_shared(const struct snapshot *snapshot);
 
 /* The store_generation that it was loaded from. */
 uint64_t snapshot_generation(const struct snapshot *snapshot);

@@ -11,6 +11,7 @@ enum {
     /* Requests notice a change by themselves. This is for streams that are already running. */
     POLL_INTERVAL_MS = 200,
     REMINDER_INTERVAL_MS = 24 * 60 * 60 * 1000,
+    RETIRED_MAX = 64,
 };
 
 /* Only its thread writes `view` and `stamp`, under the lock. */
@@ -25,6 +26,8 @@ struct reloader {
     struct policy_view view;
     uint64_t stamp;
     LIST_HEAD(, subscription) subscriptions;
+    /* Kept until the workers let go, since freeing a large one would stall a loop. */
+    struct snapshot *retired[RETIRED_MAX];
 };
 
 static bool load_ca(const struct reloader *reloader, struct error *error)
@@ -69,6 +72,20 @@ static bool load_if_changed(const struct reloader *reloader, struct snapshot **f
     return !changed || *fresh;
 }
 
+/* Takes `*old` if there is room, and frees the retired snapshots that nobody uses. */
+static void retire(struct reloader *reloader, struct snapshot **old)
+{
+    for (size_t i = 0; i < RETIRED_MAX; i++) {
+        struct snapshot **place = &reloader->retired[i];
+        if (*place && !snapshot_is_shared(*place))
+            snapshot_release(place);
+        if (!*place && old) {
+            *place = *old;
+            *old = NULL;
+        }
+    }
+}
+
 static void reload(struct reloader *reloader)
 {
     uint64_t stamp = store_stamp(home_store(reloader->home));
@@ -90,6 +107,7 @@ static void reload(struct reloader *reloader)
     LIST_FOREACH (subscription, &reloader->subscriptions, link)
         task_post(subscription->task);
     pthread_mutex_unlock(&reloader->lock);
+    retire(reloader, &spare);
 }
 
 static bool is_behind(const struct reloader *reloader)
@@ -116,6 +134,8 @@ static void *watch(void *context)
     while (rest(reloader)) {
         if (is_behind(reloader) || reloader->view.outdated)
             reload(reloader);
+        else
+            retire(reloader, NULL);
         struct error ignored;
         if (clock_steady_ms() - reloader->reminded_ms >= REMINDER_INTERVAL_MS)
             (void)check_expiry(reloader, &ignored);
@@ -125,6 +145,8 @@ static void *watch(void *context)
 
 static void destroy(struct reloader *reloader)
 {
+    for (size_t i = 0; i < RETIRED_MAX; i++)
+        snapshot_release(&reloader->retired[i]);
     snapshot_release(&reloader->view.snapshot);
     pthread_cond_destroy(&reloader->demanded);
     pthread_mutex_destroy(&reloader->lock);
