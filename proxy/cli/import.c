@@ -197,7 +197,7 @@ static void report_registered(const struct item *item)
 {
     if (item->is_new) {
         preset_announce(&item->record);
-        value_warn(item->value, item->name);
+        value_warn(item->value, item->name, !item->record.kind);
     } else if (!item->first) {
         text_notice("%s is registered already", item->name);
     }

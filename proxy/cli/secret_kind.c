@@ -112,7 +112,8 @@ bool secret_apply_kind_options(struct call *call, struct secret_record *secret, 
 {
     const struct kind *kind = kind_of(secret);
     bool hosts_follow = kind->list_hosts && !has_hosts && !secret->guard_only &&
-                        (!secret->hosts.count || kind_made_hosts(secret));
+                        (!secret->hosts.count || secret->hosts_follow_kind);
+    secret->hosts_follow_kind = hosts_follow;
     SCOPED(text_list_clear) struct text_list before = {0};
     if (hosts_follow && secret->hosts.count && !kind->list_hosts(secret, &before, &call->error))
         return false;
@@ -142,5 +143,5 @@ void secret_warn_of_value(const struct secret_record *secret, const struct secre
     struct error ignored;
     /* White space around a document, or in a key file, is no slip. */
     if (kind_key_read(&key, secret, value, &ignored) && !key.kind->read)
-        value_warn(value, secret->record.name);
+        value_warn(value, secret->record.name, key.kind == &static_kind);
 }

@@ -159,7 +159,7 @@ static const char *find_oddity(struct slice text, const char *name)
     return NULL;
 }
 
-void value_warn(const struct secret *value, const char *name)
+void value_warn(const struct secret *value, const char *name, bool travels)
 {
     const char *oddity = find_oddity(secret_expose(value), name);
     if (oddity)
@@ -168,7 +168,9 @@ void value_warn(const struct secret *value, const char *name)
                     oddity, name);
     if (!shape_is_guardable(value))
         text_notice("warning: the value is too short to be told from ordinary text (under %d "
-                    "private bytes): it is swapped, and masked in the responses to requests that "
-                    "carried it, but not looked for in other traffic",
-                    SHAPE_PRIVATE_MIN);
+                    "private bytes): %s",
+                    SHAPE_PRIVATE_MIN,
+                    travels ? "it is swapped, and masked in the responses to requests that "
+                              "carried it, but not looked for in other traffic"
+                            : "it is not looked for in traffic");
 }

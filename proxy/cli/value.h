@@ -8,5 +8,5 @@ extern const struct cli_option from_env_option, from_file_option;
 /* From where the options say, else from stdin. NULL, with the call's error set, on failure. */
 MUST_CHECK struct secret *value_read(struct call *call, const char *name);
 
-/* Says on stderr what is odd about a value that was accepted. */
-void value_warn(const struct secret *value, const char *name);
+/* Says on stderr what is odd about a value that was accepted. A key that signs never `travels`. */
+void value_warn(const struct secret *value, const char *name, bool travels);

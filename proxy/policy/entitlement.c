@@ -23,6 +23,16 @@ static enum reason check_agent(const struct entitlement *entitlement, const stru
                                                                 : REASON_NONE;
 }
 
+/* A kind's limits lie in the head. The body may be gone by now, and was judged when it came. */
+static bool is_within_limits(const struct inquiry *inquiry, const struct kind_key *key)
+{
+    struct policy_request head = *inquiry->request;
+    head.message.body = SLICE("");
+    head.body = BODY_UNREAD;
+    return !key->kind->judge ||
+           key->kind->judge(key, &head, inquiry->now_ms).reason != REASON_PLACEHOLDER_MISDIRECTED;
+}
+
 static enum reason check_secret(struct inquiry *inquiry, const struct secret_record *before)
 {
     const struct credential *credential =
@@ -31,8 +41,10 @@ static enum reason check_secret(struct inquiry *inquiry, const struct secret_rec
         return REASON_SECRET_NOT_GRANTED;
     if (inquiry_is_expired(inquiry, credential))
         return REASON_SECRET_EXPIRED;
-    return inquiry_goes_to(inquiry, credential) == MATCH_YES ? REASON_NONE
-                                                             : REASON_PLACEHOLDER_MISDIRECTED;
+    return inquiry_goes_to(inquiry, credential) == MATCH_YES &&
+                   is_within_limits(inquiry, &credential->key)
+               ? REASON_NONE
+               : REASON_PLACEHOLDER_MISDIRECTED;
 }
 
 enum reason entitlement_check(const struct entitlement *entitlement, const struct snapshot *current,

@@ -24,6 +24,7 @@ static const struct record_field fields[] = {
     {"methods", FIELD_LIST, AT(methods), NULL},
     {"expires", FIELD_TIME, AT(expires_ms), NULL},
     {"rotated", FIELD_TIME, AT(rotated_ms), NULL},
+    {"hosts_follow_kind", FIELD_FLAG, AT(hosts_follow_kind), NULL},
     {"private", FIELD_FLAG, AT(allow_private), NULL},
     {"mask_leaks", FIELD_FLAG, AT(mask_leaks), NULL},
     {"allow_foreign", FIELD_FLAG, AT(allow_foreign), NULL},

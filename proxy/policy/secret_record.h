@@ -19,6 +19,7 @@ struct secret_record {
     struct text_list methods; /* see methods.h; empty: all */
     int64_t expires_ms;       /* 0: never */
     int64_t rotated_ms;       /* 0: never */
+    bool hosts_follow_kind;   /* they were made from `kind_options`, and change with those */
     bool allow_private;
     bool mask_leaks;
     bool allow_foreign;

@@ -243,6 +243,20 @@ def test_limits_by_service_and_region(call, key, endpoint):
     assert call("iam", "GET /?Action=ListUsers", everywhere).outcome == PASSED
 
 
+def test_a_new_limit_holds_for_a_request_that_is_under_way(cli, client, key, endpoint):
+    cli("secret", "edit", "AWS", "--host", HOSTS["bedrock"], "--bucket", "none")
+    head = authorization(key.placeholder, "bedrock") | {
+        "Content-Length": 2,
+        "Expect": "100-continue",
+    }
+    wire = client.send("POST", f"https://{HOSTS['bedrock']}/", head)
+    assert wire.read_head().status == 100
+    cli("secret", "edit", "AWS", "--service", "sts")
+    assert wire.read_response("POST").outcome == (403, "placeholder_misdirected")
+    assert endpoint.connections == []
+    assert cli.json("secret", "show", "AWS")["hosts"] == [HOSTS["bedrock"]]
+
+
 def test_a_strangers_key_and_an_ungranted_placeholder_are_refused(cli, client, key, endpoint):
     url = f"https://{HOSTS['s3']}/a"
     stranger = Key.made_up(cli.witness).id
@@ -276,6 +290,9 @@ def test_the_preset_opens_only_what_is_named(cli):
     cli("secret", "edit", "AWS", "--bucket", "none", "--service", "sqs")
     hosts = cli.json("secret", "show", "AWS")["hosts"]
     assert hosts == ["api.test", "sqs.us-west-2.amazonaws.com"]
+    cli("secret", "edit", "AWS", "--bucket", "logs", "--region", "us-gov-west-1")
+    assert opens("logs.s3.us-gov-west-1.amazonaws.com/a")
+    assert not opens("logs.s3.amazonaws.com/a")
 
 
 @pytest.mark.parametrize(
@@ -284,6 +301,7 @@ def test_the_preset_opens_only_what_is_named(cli):
         ([], "give --region with --service or --bucket"),
         (["--region=r", "--service=s3"], "strangers' buckets"),
         (["--region=r", "--service=x.s3"], "letters, digits and hyphens"),
+        (["--region=r", "--service=S3"], "lower-case"),
         (["--region=r", "--bucket=*"], "a bucket's name alone"),
         (["--host=api.test", "--bucket=logs"], "name the bucket in the pattern"),
         (["--host=api.test", "--in=header:X-Key"], "takes no --in"),

@@ -9,6 +9,8 @@ import json
 import pytest
 
 from support import made_up_secret
+from support.client import Client
+from support.http2 import Http2Origin
 from support.wire import response
 
 HOOK = ("--kind", "hmac", "--host", "api.test/hook", "--in", "header:X-Signature")
@@ -35,6 +37,14 @@ def test_the_body_is_signed(cli, client, origin, secret, content):
     assert origin.last["X-Signature"] == mac(secret, origin.last.body).hex()
     assert len(origin.last.body) == len(content.get("body", "".join(content.get("chunks", []))))
     assert cli.record(path="/hook")["secrets"] == ["HOOK_KEY"]
+
+
+def test_a_long_body_is_signed_toward_http2(make_origin, serve, agent, secret):
+    origin = make_origin("api.test", kind=Http2Origin)
+    body = b"a line\n" * 500_000
+    assert Client(serve(), agent).post(URL, body=body).outcome == (200, None)
+    assert origin.last.body == body
+    assert origin.last["x-signature"] == mac(secret, body).hex()
 
 
 def test_a_signature_made_with_the_placeholder_is_replaced(client, origin, secret):
@@ -97,9 +107,10 @@ def test_the_key_is_guarded_and_an_echoed_signature_is_masked(client, origin, se
 
 
 def test_a_short_key_cannot_be_guessed_through_an_echo(cli, client, origin):
-    short = cli.rotate_secret("HOOK_KEY", made_up_secret()[-10:])
-    origin.reply(body=short.value)
-    assert client.post(URL, body="event").text == short.value
+    short = made_up_secret()[-10:]
+    assert "not looked for in traffic" in cli("secret", "rotate", "HOOK_KEY", stdin=short).stderr
+    origin.reply(body=short)
+    assert client.post(URL, body="event").text == short
 
 
 def test_a_body_too_long_to_hold_is_refused(client, origin):
@@ -119,6 +130,11 @@ def test_held_bodies_count_against_the_agent(client, origin):
         wires[2].send(b"\n" * 99 * MIB)
     assert wires[2].read_response("POST").outcome == (503, "overloaded")
     assert origin.connections == []
+
+
+def test_an_option_cannot_hold_the_key(cli, secret):
+    refused = cli("secret", "edit", "HOOK_KEY", "--signature", secret.value + "{hex}", status=1)
+    assert "holds the real secret" in refused.stderr
 
 
 @pytest.mark.parametrize(

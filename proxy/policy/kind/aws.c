@@ -67,11 +67,20 @@ static bool read_value(const struct secret *value, struct kind_key *key, struct 
     return read_token(value, key, error);
 }
 
+static bool is_lower_case(struct slice text)
+{
+    for (size_t i = 0; i < text.length; i++) {
+        if (ascii_lower(text.data[i]) != text.data[i])
+            return false;
+    }
+    return true;
+}
+
 static bool check_name(const char *text, struct error *error)
 {
-    return sigv4_is_name(slice_of(text)) ||
-           error_set(error, "expected one name of letters, digits and hyphens; repeat the option "
-                            "for more");
+    return (sigv4_is_name(slice_of(text)) && is_lower_case(slice_of(text))) ||
+           error_set(error, "expected one name of lower-case letters, digits and hyphens; repeat "
+                            "the option for more");
 }
 
 static bool check_bucket(const char *text, struct error *error)
@@ -79,9 +88,7 @@ static bool check_bucket(const char *text, struct error *error)
     struct slice name = slice_of(text);
     bool fits = name.length >= BUCKET_LENGTH_MIN && name.length <= BUCKET_LENGTH_MAX &&
                 consists_of(name, ".-") && ascii_is_alnum(text[0]) &&
-                ascii_is_alnum(text[name.length - 1]);
-    for (size_t i = 0; i < name.length; i++)
-        fits = fits && ascii_lower(text[i]) == text[i];
+                ascii_is_alnum(text[name.length - 1]) && is_lower_case(name);
     return fits || error_set(error, "expected a bucket's name alone: 3 to 63 lower-case letters, "
                                     "digits, dots and hyphens");
 }
@@ -93,7 +100,7 @@ static bool check(const struct secret_record *secret, struct error *error)
     if (!consists_of(slice_of(secret->placeholder), ""))
         return error_set(error, "the placeholder stands for a key's id: use letters and digits");
     /* Else it would pass for a limit that it is not. */
-    if (kind_option_at(secret, "bucket", 0) && !kind_made_hosts(secret))
+    if (kind_option_at(secret, "bucket", 0) && !secret->hosts_follow_kind)
         return error_set(error, "--bucket opens AWS's own hosts, and limits no other. With --host, "
                                 "name the bucket in the pattern, and drop --bucket or give "
                                 "--bucket none");

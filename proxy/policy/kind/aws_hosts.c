@@ -40,6 +40,14 @@ static const char *domain_of(const char *region)
     return slice_starts_with(slice_of(region), SLICE("cn-")) ? "amazonaws.com.cn" : "amazonaws.com";
 }
 
+/* China, GovCloud and their like have names of their own: a bucket's namesake may be anyone's. */
+static bool is_apart(const char *region)
+{
+    struct slice name = slice_of(region);
+    return slice_starts_with(name, SLICE("cn-")) || slice_starts_with(name, SLICE("eusc-")) ||
+           slice_contains(name, SLICE("-gov-")) || slice_contains(name, SLICE("-iso"));
+}
+
 static void write_service(struct buffer *lines, const char *service, const char *region)
 {
     size_t before = buffer_length(lines);
@@ -62,7 +70,7 @@ static void write_bucket(struct buffer *lines, const char *bucket, const char *r
     buffer_printf(&regional, "s3.%s.%s", region, domain_of(region));
     const char *const hosts[] = {buffer_string(&regional), "s3.amazonaws.com"};
     lines->failed |= regional.failed;
-    for (size_t i = 0; i < COUNT_OF(hosts); i++) {
+    for (size_t i = 0; i < (is_apart(region) ? 1 : COUNT_OF(hosts)); i++) {
         /* AWS's certificates cover no name with a dot. */
         if (!strchr(bucket, '.'))
             buffer_printf(lines, "%s.%s\n", bucket, hosts[i]);

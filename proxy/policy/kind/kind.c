@@ -83,20 +83,6 @@ bool kind_check_options(const struct secret_record *secret, struct error *error)
     return true;
 }
 
-bool kind_made_hosts(const struct secret_record *secret)
-{
-    const struct kind *kind = kind_of(secret);
-    SCOPED(text_list_clear) struct text_list made = {0};
-    struct error ignored;
-    if (!kind->list_hosts || !kind->list_hosts(secret, &made, &ignored))
-        return false;
-    for (size_t i = 0; i < made.count; i++) {
-        if (text_list_has(&secret->hosts, made.items[i]))
-            return true;
-    }
-    return false;
-}
-
 bool kind_check(const struct secret_record *secret, struct error *error)
 {
     const struct kind *kind = kind_find(secret->kind, error);

@@ -83,8 +83,6 @@ const struct kind *kind_of(const struct secret_record *secret);
 MUST_CHECK bool kind_check(const struct secret_record *secret, struct error *error);
 /* Only each option by itself. */
 MUST_CHECK bool kind_check_options(const struct secret_record *secret, struct error *error);
-/* Whether some of the record's hosts are of those that its kind would list. */
-bool kind_made_hosts(const struct secret_record *secret);
 /* NULL if the kind takes no such option. */
 const struct kind_option *kind_find_option(const struct kind *kind, struct slice name);
 /* The values of an option, in order; NULL past the last. */
