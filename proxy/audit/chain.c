@@ -23,7 +23,7 @@ static int open_locks(const struct home *home, int flags)
         errno = ENAMETOOLONG;
         return -1;
     }
-    SCOPED(owner_leave) struct guise guise = owner_enter(home_owner(home));
+    ACT_AS_OWNER(home_owner(home));
     return open(path, flags | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR);
 }
 
@@ -167,7 +167,7 @@ bool audit_chain_reopen(const struct home *home, const struct audit_name *name, 
 {
     struct error ignored;
     file->name = *name;
-    SCOPED(owner_leave) struct guise guise = owner_enter(home_owner(home));
+    ACT_AS_OWNER(home_owner(home));
     return audit_path(home, name, file->path, &ignored) && open_file(file, 0, size);
 }
 
@@ -196,7 +196,7 @@ bool audit_chain_extend(const struct home *home, const struct audit_name *last,
 {
     char folder[PATH_MAX];
     file->name = *last;
-    SCOPED(owner_leave) struct guise guise = owner_enter(home_owner(home));
+    ACT_AS_OWNER(home_owner(home));
     if (!audit_path(home, NULL, folder, error) || !make_folder(home, folder, error) ||
         !create_next(home, file, error))
         return false;

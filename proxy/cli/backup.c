@@ -63,6 +63,20 @@ const struct command backup_command = {
     .run = run_backup,
 };
 
+/* A copy that passed through Windows may have gained these. A backup has neither of its own. */
+static void drop_marks_and_returns(struct buffer *text)
+{
+    if (slice_starts_with(buffer_view(text), SLICE("\xef\xbb\xbf")))
+        buffer_drain(text, 3);
+    char *bytes = buffer_bytes(text);
+    size_t kept = 0;
+    for (size_t i = 0; i < buffer_length(text); i++) {
+        if (bytes[i] != '\r')
+            bytes[kept++] = bytes[i];
+    }
+    buffer_truncate(text, kept);
+}
+
 static bool read_backup(const char *path, struct buffer *backup, struct error *error)
 {
     SCOPED(file_close)
@@ -73,10 +87,13 @@ static bool read_backup(const char *path, struct buffer *backup, struct error *e
     char byte = 0;
     while (buffer_length(backup) < START_SIZE && !backup->failed && read(fd, &byte, 1) == 1)
         buffer_append_byte(backup, byte);
+    drop_marks_and_returns(backup);
     if (buffer_length(backup) && !backup_is_one(buffer_view(backup)))
         return error_set(error, "%s is not a coatcheck backup", path);
-    return file_read(fd, path, backup, error) &&
-           (!backup->failed || error_set(error, "%s is too large to be a backup", path));
+    if (!file_read(fd, path, backup, error))
+        return false;
+    drop_marks_and_returns(backup);
+    return !backup->failed || error_set(error, "%s is too large to be a backup", path);
 }
 
 static struct master_key *load_key(struct call *call, const char *home)
@@ -91,7 +108,7 @@ static struct master_key *load_key(struct call *call, const char *home)
                                    "home or from --key-file");
         return NULL;
     }
-    SCOPED(owner_leave) struct guise guise = owner_enter(path ? (struct owner){0} : owner);
+    ACT_AS_OWNER(path ? (struct owner){0} : owner);
     return key_file_load(path ? path : standard, &call->error);
 }
 

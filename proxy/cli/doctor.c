@@ -59,7 +59,7 @@ static bool check_key(struct checkup *checkup, const char *home, struct owner ow
 {
     char path[PATH_MAX];
     struct error error;
-    SCOPED(owner_leave) struct guise guise = owner_enter(owner);
+    ACT_AS_OWNER(owner);
     SCOPED(master_key_free)
     struct master_key *key =
         home_choose_key(home, path, &error) ? key_file_load(path, &error) : NULL;

@@ -257,7 +257,7 @@ static bool unlock(struct home *home, struct error *error)
 
 static bool enter(struct home *home, const struct home_seed *seed, struct error *error)
 {
-    SCOPED(owner_leave) struct guise guise = owner_enter(home->owner);
+    ACT_AS_OWNER(home->owner);
     return create_if_absent(home, seed, error) && unlock(home, error);
 }
 

@@ -34,7 +34,7 @@ struct home_seed {
 MUST_CHECK struct home *home_open_seeded(const char *path, const struct home_seed *seed,
                                          struct error *error);
 
-/* Whatever makes a file in the home does so between owner_enter and owner_leave. */
+/* Whatever makes a file in the home does so under ACT_AS_OWNER. */
 struct owner home_owner(const struct home *home);
 
 /* Whether this opening made it. Of processes that race, that is true for one. */

@@ -57,7 +57,7 @@ static bool follow(struct keyring *keyring, struct slice proof, uint64_t generat
         return true;
     if (generation < keyring->generation) /* Its key would be taken for the newest. */
         return false;
-    SCOPED(owner_leave) struct guise guise = owner_enter(keyring->owner);
+    ACT_AS_OWNER(keyring->owner);
     /* In this order, the rename cannot slip between the two. */
     struct master_key *key = load_if_it_proves(keyring->next_path, proof);
     key = key ? key : load_if_it_proves(keyring->path, proof);
@@ -197,7 +197,7 @@ static bool seal_under_next_key(const struct keyring *keyring, struct error *err
 
 bool keyring_rotate(struct keyring *keyring, bool *done, struct error *error)
 {
-    SCOPED(owner_leave) struct guise guise = owner_enter(keyring->owner);
+    ACT_AS_OWNER(keyring->owner);
     *done = settle(keyring, error) && key_file_create(keyring->next_path, error) &&
             seal_under_next_key(keyring, error);
     if (*done)

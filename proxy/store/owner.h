@@ -26,5 +26,9 @@ MUST_CHECK struct guise owner_enter(struct owner owner);
 /* Keeps errno; fits SCOPED. */
 void owner_leave(struct guise *guise);
 
+/* Until the end of the block. */
+#define ACT_AS_OWNER(owner) \
+    SCOPED(owner_leave) __attribute__((unused)) struct guise guise = owner_enter(owner)
+
 /* Whose files this thread makes. */
 uid_t owner_acting_user(void);

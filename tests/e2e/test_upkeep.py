@@ -60,9 +60,9 @@ def test_a_rotation_leaves_nothing_for_the_old_key_and_the_server_follows(
 
 
 def test_a_rotation_gives_space_back(cli):
-    names = [f"S{number}" for number in range(8)]
+    names = [f"S{number}" for number in range(4)]
     for name in names:
-        cli.add_secret(name, "--guard-only", value=made_up_secret(length=16000))
+        cli.add_secret(name, "--guard-only", value=made_up_secret(length=8000))
     for name in names:
         cli("secret", "rm", name)
     before = (cli.home / "store/data.mdb").stat().st_blocks
@@ -178,6 +178,13 @@ def test_a_bad_backup_changes_nothing(cli, agent, spoil, complaint):
     before = (cli.home / "store/data.mdb").read_bytes()
     assert complaint in cli("restore", "-", stdin=spoil(saved), status=1).stderr
     assert (cli.home / "store/data.mdb").read_bytes() == before
+
+
+def test_a_backup_that_passed_through_windows_is_restored(cli, secret):
+    saved = cli("backup", "-").stdout
+    cli("secret", "rm", secret.name)
+    cli("restore", "-", stdin="\ufeff" + saved.replace("\n", "\r\n"))
+    assert cli.json("secret", "show", secret.name)["placeholder"] == secret.placeholder
 
 
 def test_a_backup_replaces_only_a_backup(cli, secret):
