@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "proxy/store/records.h"
+#include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
 
 #define TITLE "coatcheck backup "
@@ -11,7 +12,8 @@
 #define END "\nend "
 
 enum {
-    DIGEST_SIZE = 32
+    DIGEST_SIZE = 32,
+    SEALED_DIGEST_LENGTH = 132,
 };
 
 static bool take_digest(struct slice text, char digest[static DIGEST_SIZE])
@@ -50,15 +52,17 @@ bool backup_open(struct slice backup, const struct master_key *key, struct slice
     size_t end = slice_find(backup, SLICE(END));
     struct slice body = slice_take(backup, end + 1);
     struct slice last = slice_drop(backup, end + strlen(END));
+    while (last.length && ascii_is_one_of(last.data[last.length - 1], " \t\n"))
+        last.length--;
     char claimed[DIGEST_SIZE];
     char digest[DIGEST_SIZE];
-    if (!slice_ends_with(last, SLICE("\n")) ||
-        !hex_decode(claimed, sizeof claimed, slice_cut(&last, ' ')) || !take_digest(body, digest) ||
+    if (!hex_decode(claimed, sizeof claimed, slice_cut(&last, ' ')) ||
+        last.length != SEALED_DIGEST_LENGTH || !take_digest(body, digest) ||
         memcmp(claimed, digest, sizeof digest) != 0)
         return error_set(error, "the backup is damaged: it was cut short or changed");
 
     SCOPED(secret_free)
-    struct secret *sealed = seal_open(key, BINDING, slice_take(last, last.length - 1));
+    struct secret *sealed = seal_open(key, BINDING, last);
     if (!sealed)
         return error_set(error, "the backup was made under another master key; give that key with "
                                 "--key-file");

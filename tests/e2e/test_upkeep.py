@@ -180,8 +180,9 @@ def test_a_bad_backup_changes_nothing(cli, agent, spoil, complaint):
     assert (cli.home / "store/data.mdb").read_bytes() == before
 
 
-def test_a_backup_that_passed_through_windows_is_restored(cli, secret):
-    saved = cli("backup", "-").stdout
+@pytest.mark.parametrize("ending", ["", "\n \n"])
+def test_a_backup_that_passed_through_an_editor_is_restored(cli, secret, ending):
+    saved = cli("backup", "-").stdout.rstrip() + ending
     cli("secret", "rm", secret.name)
     cli("restore", "-", stdin="\ufeff" + saved.replace("\n", "\r\n"))
     assert cli.json("secret", "show", secret.name)["placeholder"] == secret.placeholder
