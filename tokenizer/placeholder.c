@@ -1,6 +1,7 @@
 #include "tokenizer/placeholder.h"
 
 #include <openssl/rand.h>
+#include <string.h>
 
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/shape.h"
@@ -8,7 +9,8 @@
 #define MARKER SLICE("coatcheck")
 
 enum {
-    RANDOM_LENGTH_MIN = 8
+    RANDOM_LENGTH_MIN = 8,
+    SIGNATURE_LENGTH_MIN = 32,
 };
 
 static bool append_random(struct buffer *out, size_t count)
@@ -37,6 +39,56 @@ bool placeholder_make(const struct secret *value, struct buffer *out)
     buffer_append(out, MARKER);
     return append_random(out,
                          length > fixed + RANDOM_LENGTH_MIN ? length - fixed : RANDOM_LENGTH_MIN);
+}
+
+/* Empty unless it is one of ours. */
+static struct slice signature_of(struct slice placeholder)
+{
+    size_t claims = shape_jwt_claims(placeholder).length;
+    struct slice signature = slice_drop(placeholder, claims);
+    bool is_ours =
+        claims && signature.length >= SIGNATURE_LENGTH_MIN && slice_starts_with(signature, MARKER);
+    return is_ours ? signature : SLICE("");
+}
+
+bool placeholder_make_jwt(const struct secret *value, struct slice earlier, struct buffer *out)
+{
+    struct slice claims = shape_jwt_claims(secret_expose(value));
+    buffer_append(out, claims);
+    struct slice kept = signature_of(earlier);
+    if (kept.length) {
+        buffer_append(out, kept);
+        return !out->failed;
+    }
+    /* Strict decoders refuse a lone last character, and bits left over (RFC 4648 section 3.5). */
+    size_t length = secret_length(value) - claims.length;
+    length = length < SIGNATURE_LENGTH_MIN ? SIGNATURE_LENGTH_MIN : length - (length % 4 == 1);
+    buffer_append(out, MARKER);
+    bool made = append_random(out, length - MARKER.length - 1);
+    buffer_append_byte(out, 'A');
+    return made && !out->failed;
+}
+
+size_t placeholder_length_at_end(struct slice text, struct slice placeholder)
+{
+    if (slice_ends_with(text, placeholder))
+        return placeholder.length;
+    /* The dot comes first, so that text made of signatures alone is not walked again and again. */
+    const char *dot = memrchr(placeholder.data, '.', placeholder.length);
+    if (!dot || !slice_ends_with(text, slice_drop(placeholder, (size_t)(dot - placeholder.data))))
+        return 0;
+    struct slice signature = signature_of(placeholder);
+    if (!signature.length)
+        return 0;
+    size_t start = text.length - signature.length;
+    for (size_t dots = 0; start; start--) {
+        char c = text.data[start - 1];
+        dots += c == '.';
+        if (dots > 2 || (!ascii_is_alnum(c) && !ascii_is_one_of(c, ".-_=")))
+            break;
+    }
+    struct slice found = slice_drop(text, start);
+    return signature_of(found).length == signature.length ? found.length : 0;
 }
 
 bool placeholder_check(struct slice text, struct error *error)

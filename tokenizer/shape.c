@@ -134,6 +134,11 @@ static bool is_jwt(struct slice value)
     return dots == 2;
 }
 
+struct slice shape_jwt_claims(struct slice text)
+{
+    return slice_take(text, is_jwt(text) ? text.length - after_last(text, '.').length : 0);
+}
+
 /* A webhook's address, or a signed one, is its own key: the longest parameter, or the path's end.
  */
 static struct slice key_in_target(struct slice target)

@@ -11,6 +11,9 @@ enum {
 /* The vendor's public prefix (`ghp_`), as static text; empty if there is none. */
 struct slice shape_prefix(const struct secret *secret);
 
+/* Of a signed JWT, its header and claims, each with its dot. Empty for any other text. */
+struct slice shape_jwt_claims(struct slice text);
+
 /* Whether the private part is long enough to be looked for in all traffic. */
 bool shape_is_guardable(const struct secret *secret);
 

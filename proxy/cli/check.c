@@ -113,7 +113,9 @@ static void explain(const struct snapshot *snapshot, const struct question *ques
         answer->remedy = or_null(decision->remedy);
         return;
     }
-    if (!question->destination.host.is_ip && !decision->permit.allow_private)
+    if (decision->capture_count)
+        answer->detail = "the tokens in the response are captured";
+    else if (!question->destination.host.is_ip && !decision->permit.allow_private)
         answer->detail = "provided that the name resolves to a public address";
 }
 

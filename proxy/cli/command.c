@@ -146,9 +146,12 @@ static bool takes_rest(const struct command *command)
 }
 
 /* The options that follow another program's name are that program's. */
-static bool wraps_command(const struct command *command)
+static bool has_reached_command(const struct call *call)
 {
-    return slice_ends_with(slice_of(command->operands), SLICE("COMMAND..."));
+    struct slice names = slice_of(call->command->operands);
+    for (size_t i = 1; i < call->operand_count; i++)
+        slice_cut(&names, ' ');
+    return slice_equal(names, SLICE("COMMAND..."));
 }
 
 /* A surplus word is never repeated: it may be a secret's value, put where it does not belong. */
@@ -174,7 +177,7 @@ static bool parse_words(struct call *call, char *const *words)
         const char *word = *words;
         if (options_ended || word[0] != '-' || !word[1]) {
             call->operands[call->operand_count++] = word;
-            options_ended = options_ended || wraps_command(call->command);
+            options_ended = options_ended || has_reached_command(call);
         } else if (strcmp(word, "--") == 0) {
             options_ended = true;
         } else if (strcmp(word, "-h") == 0) {

@@ -1,5 +1,7 @@
 #include "proxy/cli/duration.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <time.h>
 
 #include "tokenizer/base/ascii.h"
@@ -49,6 +51,14 @@ bool duration_parse(struct slice text, int64_t *ms, struct error *error)
 
     *ms = (int64_t)total;
     return total || error_set(error, "a duration must be more than zero");
+}
+
+void duration_format(int64_t ms, char text[static DURATION_TEXT_SIZE])
+{
+    const char *unit = "dhms";
+    while (unit[1] && (uint64_t)ms % unit_ms(*unit))
+        unit++;
+    (void)snprintf(text, DURATION_TEXT_SIZE, "%" PRIu64 "%c", (uint64_t)ms / unit_ms(*unit), *unit);
 }
 
 void moment_format(int64_t wall_ms, char text[static MOMENT_TEXT_SIZE])

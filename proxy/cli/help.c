@@ -71,10 +71,11 @@ void help_append_overview(struct buffer *out, const char *noun)
 void help_append_command(struct buffer *out, const struct command *command)
 {
     buffer_printf(out, "Usage: coatcheck %s [OPTIONS]", command->name);
-    if (slice_ends_with(slice_of(command->operands), SLICE("...")))
-        buffer_append_text(out, " --");
-    if (command->operands)
-        buffer_printf(out, " %s", command->operands);
+    for (struct slice rest = slice_of(command->operands); rest.length;) {
+        struct slice name = slice_cut(&rest, ' ');
+        buffer_printf(out, slice_ends_with(name, SLICE("...")) ? " -- %.*s" : " %.*s",
+                      SLICE_ARGS(name));
+    }
     buffer_printf(out, "\n\n%s.\n", command->summary);
     if (command->details)
         buffer_printf(out, "\n%s\n", command->details);

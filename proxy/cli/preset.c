@@ -79,9 +79,11 @@ static bool word_rules(const struct preset *preset, struct text_list *lines, str
 
 static const char *use_of(const struct preset *preset)
 {
-    if (preset->has_secret)
-        return preset->rule_count ? "secret,allow" : "secret";
-    return "allow";
+    static const char *const uses[2][2][2] = {
+        {{"", "capture"}, {"allow", "allow,capture"}},
+        {{"secret", "secret,capture"}, {"secret,allow", "secret,allow,capture"}},
+    };
+    return uses[preset->has_secret][preset->rule_count > 0][preset->capture.pattern != NULL];
 }
 
 static struct properties describe(const struct preset *preset, const struct text_list *rules)
@@ -106,6 +108,9 @@ static struct properties describe(const struct preset *preset, const struct text
         {"env_elsewhere", PROPERTY_LIST, .list = &secret->login.env_elsewhere},
         {"files", PROPERTY_LIST, .list = &secret->login.files},
         {"rules", PROPERTY_LIST, .list = rules},
+        {"capture", PROPERTY_TEXT, .text = preset->capture.pattern},
+        {"capture_fields", PROPERTY_LIST, .list = &preset->capture.fields},
+        {"capture_hosts", PROPERTY_LIST, .list = &preset->capture.hosts},
     }};
 }
 

@@ -147,6 +147,8 @@ static bool run_show(struct call *call)
         return false;
     store_abort(&txn);
 
+    if (secret.captured.agent && !text_list_append(&holders, secret.captured.agent))
+        return error_set(&call->error, "out of memory");
     struct properties properties = secret_describe(&secret, clock_wall_ms());
     properties_add(&properties,
                    (struct property){"agents", PROPERTY_LIST, .list = &holders, .absent = "none"});

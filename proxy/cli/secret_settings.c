@@ -255,21 +255,24 @@ bool secret_apply_settings(struct call *call, struct secret_record *secret, int6
            setting_apply_on_leak(call, &secret->mask_leaks);
 }
 
+void secret_warn_of_host(const char *text)
+{
+    struct pattern pattern;
+    struct error ignored;
+    if (!pattern_parse(slice_of(text), PATTERN_SECRET, &pattern, &ignored))
+        return;
+    if (pattern.hosts == PATTERN_SUBDOMAINS)
+        text_notice("warning: the wildcard %s sends the secret to whoever owns a subdomain, "
+                    "and strangers often can; name the hosts if you can",
+                    text);
+    if (pattern.has_scheme && pattern.scheme == SCHEME_HTTP)
+        text_notice("warning: %s sends the secret unencrypted, to an unverified server", text);
+}
+
 static void warn_of_hosts(const struct call *call, const struct cli_option *option)
 {
-    const char *text = NULL;
-    for (size_t i = 0; (text = call_value_at(call, option, i)); i++) {
-        struct pattern pattern;
-        struct error ignored;
-        if (!pattern_parse(slice_of(text), PATTERN_SECRET, &pattern, &ignored))
-            continue;
-        if (pattern.hosts == PATTERN_SUBDOMAINS)
-            text_notice("warning: the wildcard %s sends the secret to whoever owns a subdomain, "
-                        "and strangers often can; name the hosts if you can",
-                        text);
-        if (pattern.has_scheme && pattern.scheme == SCHEME_HTTP)
-            text_notice("warning: %s sends the secret unencrypted, to an unverified server", text);
-    }
+    for (size_t i = 0; i < call_count(call, option); i++)
+        secret_warn_of_host(call_value_at(call, option, i));
 }
 
 void secret_warn_of_settings(const struct call *call)
@@ -321,6 +324,7 @@ struct properties secret_describe(const struct secret_record *secret, int64_t no
         {"keep_cookies", PROPERTY_SWITCH, .on = secret->keep_cookies},
         {"guard_only", PROPERTY_SWITCH, .on = secret->guard_only},
         {"preset", PROPERTY_TEXT, .text = secret->preset},
+        {"captured_for", PROPERTY_TEXT, .text = secret->captured.agent},
         {"created", PROPERTY_MOMENT, .wall_ms = secret->record.created_ms, .incidental = true},
         {"rotated", PROPERTY_MOMENT, .wall_ms = secret->rotated_ms, .absent = "never"},
         {"expires", PROPERTY_MOMENT, .wall_ms = secret->expires_ms, .absent = "never"},

@@ -17,6 +17,7 @@ MUST_CHECK bool secret_apply_settings(struct call *call, struct secret_record *s
                                       int64_t now_ms);
 /* Says on stderr what is risky about the destinations that the call gave. */
 void secret_warn_of_settings(const struct call *call);
+void secret_warn_of_host(const char *text);
 
 /* Whether an edit lets no request through that was refused before it. */
 bool secret_only_narrows(const struct secret_record *before, const struct secret_record *after);

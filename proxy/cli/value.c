@@ -12,8 +12,6 @@
 #include "tokenizer/shape.h"
 
 enum {
-    /* The longest value in UTF-16, with a byte order mark and CRLF. */
-    INPUT_MAX = 2 * (SECRET_LENGTH_MAX + 3),
     PROMPT_MAX = 1024,
     ASCII_MAX = 0x7f,
 };
@@ -119,16 +117,20 @@ static bool check_length(const struct buffer *input, struct error *error)
                      SECRET_LENGTH_MIN);
 }
 
+struct secret *value_from_input(struct buffer *input, struct error *error)
+{
+    if ((!input->failed && !unwrap(input, error)) || !check_length(input, error))
+        return NULL;
+    struct secret *value = secret_new(buffer_view(input));
+    if (!value)
+        error_set(error, "out of memory");
+    return value;
+}
+
 struct secret *value_read(struct call *call, const char *name)
 {
-    SCOPED(buffer_release) struct buffer input = BUFFER_UP_TO(INPUT_MAX);
-    if (!read_input(call, name, &input) || (!input.failed && !unwrap(&input, &call->error)) ||
-        !check_length(&input, &call->error))
-        return NULL;
-    struct secret *value = secret_new(buffer_view(&input));
-    if (!value)
-        error_set(&call->error, "out of memory");
-    return value;
+    SCOPED(buffer_release) struct buffer input = BUFFER_UP_TO(VALUE_INPUT_MAX);
+    return read_input(call, name, &input) ? value_from_input(&input, &call->error) : NULL;
 }
 
 static bool has_non_ascii(struct slice text)

@@ -73,6 +73,8 @@ enum stage admit_request(struct exchange *exchange)
         return stop_without_memory(exchange);
     if (identify_agent(exchange) != STAGE_DONE)
         return STAGE_STOPPED;
+    if (!capture_watch(exchange))
+        return stop_without_memory(exchange);
     exchange->refusal = location.refusal;
     if (location.refusal.reason)
         return STAGE_STOPPED;

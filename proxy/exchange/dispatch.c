@@ -111,6 +111,9 @@ bool dispatch_request(struct exchange *exchange)
     head.fields = memcpy(fields, message->fields, message->field_count * sizeof *fields);
     head.field_capacity = COUNT_OF(fields);
 
+    if (exchange->decision.capture_count)
+        capture_narrow_request(&head);
+
     SCOPED(buffer_release) struct buffer codings = BUFFER_UP_TO(2 * (size_t)HTTP_HEAD_MAX);
     SCOPED(buffer_release) struct buffer grpc_codings = BUFFER_UP_TO(2 * (size_t)HTTP_HEAD_MAX);
     char authority[AUTHORITY_TEXT_SIZE];

@@ -34,6 +34,8 @@ static enum stage relay_interim(struct exchange *exchange, struct http_head *hea
         return duplex_open_websocket(exchange, head);
     if (!channel_has_credit(exchange->client_channel))
         return STAGE_WAITING;
+    if (exchange->decision.capture_count)
+        capture_narrow_response(head, false);
     if (screen_response_fields(exchange, head, PLACE_RESPONSE_HEADER) != STAGE_DONE)
         return STAGE_STOPPED;
     if (head->status != 100 || !exchange->upload.continued)
@@ -60,6 +62,10 @@ static enum stage accept_final(struct exchange *exchange, struct http_head *head
             "The response is a part of a compressed body; ask for it whole, or with no coding");
     channel_take_head(exchange->origin_channel);
     download->head = head;
+    if (exchange->decision.capture_count) {
+        download->phase = DOWNLOAD_CAPTURING;
+        return capture_start(exchange);
+    }
     download->phase = DOWNLOAD_PREPARING;
     const struct guard_options options = download_guard_options(exchange);
     if (!relay_start(&download->relay, exchange->origin_channel, head, options, &exchange->task))
@@ -83,7 +89,7 @@ static enum stage await_head(struct exchange *exchange)
         const char *problem = parent_explain(&exchange->services->dialler.parent, 407, &reason);
         return stop_because(exchange, reason, "The request was not sent on: %s", problem);
     }
-    if (!index_short_secrets(exchange))
+    if (!index_short_secrets(exchange) || !capture_watch(exchange))
         return stop_without_memory(exchange);
     return http_is_interim(event.head) ? relay_interim(exchange, event.head)
                                        : accept_final(exchange, event.head);
@@ -125,6 +131,8 @@ enum stage download_advance(struct exchange *exchange)
     enum stage stage = exchange->origin_channel ? STAGE_DONE : STAGE_WAITING;
     while (stage == STAGE_DONE && download->phase == DOWNLOAD_AWAITING)
         stage = await_head(exchange);
+    if (stage == STAGE_DONE && download->phase == DOWNLOAD_CAPTURING)
+        stage = capture_advance(exchange);
     if (stage == STAGE_DONE && download->phase == DOWNLOAD_PREPARING)
         stage = send_head(exchange);
     if (stage == STAGE_DONE && download->phase == DOWNLOAD_SENDING)

@@ -69,6 +69,7 @@ static void finish(struct ticket *ticket)
     relay_release(&exchange->upload.relay);
     relay_release(&exchange->download.relay);
     matcher_free(&exchange->download.short_secrets);
+    capturing_release(&exchange->download.capturing);
     findings_release(&exchange->trail.findings);
     watch_release(&exchange->watch);
     buffer_release(&exchange->request.made_target);

@@ -1,6 +1,7 @@
 /* The state of one exchange, and the stages that advance it. Private to this folder. */
 #pragma once
 
+#include "proxy/exchange/capture.h"
 #include "proxy/exchange/exchange.h"
 #include "proxy/exchange/findings.h"
 #include "proxy/exchange/refusal.h"
@@ -45,6 +46,7 @@ struct upload {
 struct download {
     enum {
         DOWNLOAD_AWAITING,
+        DOWNLOAD_CAPTURING,
         DOWNLOAD_PREPARING,
         DOWNLOAD_SENDING,
         DOWNLOAD_OVER
@@ -53,6 +55,7 @@ struct download {
     struct finder finder;
     struct http_head *head;
     struct matcher *short_secrets; /* those that the request carried; may be NULL */
+    struct capturing capturing;
 };
 
 struct trail {
@@ -126,6 +129,12 @@ enum stage download_advance(struct exchange *exchange);
 
 /* dispatch.c: sends the head, and as much of the body as is at hand. False without memory. */
 MUST_CHECK bool dispatch_request(struct exchange *exchange);
+
+/* capture.c: the response of an endpoint that issues tokens. */
+enum stage capture_start(struct exchange *exchange);
+enum stage capture_advance(struct exchange *exchange);
+/* Guards what has been captured for the agent by now. False without memory. */
+MUST_CHECK bool capture_watch(struct exchange *exchange);
 
 /* duplex.c: what goes on after HTTP. */
 enum stage duplex_open_websocket(struct exchange *exchange, struct http_head *answer);

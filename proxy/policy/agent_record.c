@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "proxy/policy/capture_record.h"
 #include "proxy/policy/cidr.h"
 #include "proxy/policy/record_codec.h"
 #include "proxy/policy/rule_record.h"
@@ -52,6 +53,9 @@ static bool check_grant(const struct agent_record *agent, const struct secret_re
 {
     if (secret->guard_only)
         return error_set(error, "the secret %s is guard-only, so it cannot be granted",
+                         secret->record.name);
+    if (secret->captured.agent)
+        return error_set(error, "the secret %s was captured for one agent, so it cannot be granted",
                          secret->record.name);
     for (size_t i = 0; i < variables->count; i++) {
         if (strcmp(variables->items[i], secret->env) == 0)
@@ -127,7 +131,7 @@ bool agent_record_delete(struct store_txn *txn, const char *name, struct error *
 {
     SCOPED(rule_records_release) struct rule_records rules = {0};
     if (!record_delete(&agent_record_type, txn, name, error) ||
-        !rule_records_load(txn, &rules, error))
+        !capture_records_forget_agent(txn, name, error) || !rule_records_load(txn, &rules, error))
         return false;
     for (size_t i = 0; i < rules.count; i++) {
         const struct rule_record *rule = &rules.items[i];

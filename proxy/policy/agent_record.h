@@ -37,7 +37,7 @@ MUST_CHECK bool agent_record_get(struct store_txn *txn, const char *name,
 /* Adds or updates. A new agent under a name that is taken is an error. */
 MUST_CHECK bool agent_record_put(struct store_txn *txn, const struct agent_record *agent,
                                  struct error *error);
-/* Also deletes the rules that are for this agent alone. */
+/* Also deletes the rules, captures and captured secrets that are for this agent alone. */
 MUST_CHECK bool agent_record_delete(struct store_txn *txn, const char *name, struct error *error);
 
 /* In order of name. */

@@ -1,5 +1,6 @@
 #include "proxy/policy/decide.h"
 
+#include "proxy/policy/captures.h"
 #include "proxy/policy/explain.h"
 #include "proxy/policy/joins.h"
 
@@ -120,7 +121,7 @@ static bool read_body(struct trial *trial)
 static bool check_remaining(struct trial *trial)
 {
     return check_grants(trial) && read_body(trial) && check_foreign(trial) &&
-           check_literal_address(trial);
+           check_literal_address(trial) && captures_decide(&trial->inquiry, trial->decision);
 }
 
 /* RFC 6761 section 6.3. */
@@ -202,7 +203,8 @@ static bool allow(struct trial *trial)
     decision->permit = trial->ruling.permit;
     for (size_t i = 0; i < trial->sightings.count; i++) {
         const struct sighting *sighting = &trial->sightings.items[i];
-        if (sighting->slot && inquiry_goes_to(&trial->inquiry, sighting->credential) == MATCH_YES)
+        if (sighting->slot && inquiry_goes_to(&trial->inquiry, sighting->credential) == MATCH_YES &&
+            captures_open_slot(&trial->inquiry, sighting->credential, sighting->slot))
             plan_use(decision, sighting);
     }
     if (trial->inquiry.request->kind == REQUEST_WEBSOCKET)

@@ -16,6 +16,7 @@ enum {
     DECIDE_BODY_MAX = 1024 * 1024,
     DECISION_RULE_SIZE = RECORD_NAME_LENGTH_MAX + 8,
     DECISION_TEXT_SIZE = 768,
+    DECISION_CAPTURES_MAX = 2,
 };
 
 enum body_state {
@@ -77,6 +78,9 @@ struct decision {
     const char *secret_names[SWAPS_MAX];
     struct matcher_entry secrets[SWAPS_MAX];
     size_t secret_count;
+    /* The response is to be read for tokens. */
+    const struct capture_record *captures[DECISION_CAPTURES_MAX];
+    size_t capture_count;
 };
 
 /* Whether the request goes where the secret `name`, live and granted to the agent, may go. */
@@ -85,7 +89,7 @@ bool decide_could_carry(const struct snapshot *snapshot, const struct agent *age
 
 /*
  * Whether a CONNECT is for a tunnel that is not inspected, and if so the decision on it. Where the
- * agent holds a secret it is not, since such a tunnel could not carry one.
+ * agent holds a secret or has a capture it is not, since such a tunnel could serve neither.
  */
 bool decide_tunnel(const struct snapshot *snapshot, const struct agent *agent,
                    const struct destination *destination, struct decision *decision);

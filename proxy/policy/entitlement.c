@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "proxy/policy/inquiry.h"
+#include "proxy/policy/captures.h"
 
 static bool is_same(const struct record *a, const struct record *b)
 {
@@ -68,5 +68,7 @@ enum reason entitlement_check(const struct entitlement *entitlement, const struc
         struct slice name = slice_of(decision->secret_names[i]);
         reason = check_secret(&inquiry, snapshot_secret(entitlement->snapshot, name));
     }
+    if (!reason && captures_were_added(&inquiry, decision))
+        return REASON_UNSCANNABLE;
     return reason ? reason : inquiry_apply_rules(&inquiry).reason;
 }

@@ -80,6 +80,13 @@ bool explain_malformed(struct decision *decision, const char *message)
     return refuse(decision, REASON_BAD_REQUEST);
 }
 
+bool explain_uncapturable(struct decision *decision, const char *problem)
+{
+    write_text(decision->message, "This endpoint issues tokens, and %s.", problem);
+    write_text(decision->detail, "a capture names this endpoint, and %s", problem);
+    return refuse(decision, REASON_UNSCANNABLE);
+}
+
 bool explain_ambiguous_path(struct decision *decision)
 {
     write_text(

@@ -12,6 +12,7 @@
 
 bool explain_malformed(struct decision *decision, const char *message);
 bool explain_closed_tunnel(struct decision *decision);
+bool explain_uncapturable(struct decision *decision, const char *problem);
 bool explain_ambiguous_path(struct decision *decision);
 bool explain_misdirected(struct decision *decision, const struct inquiry *inquiry,
                          const struct credential *credential);

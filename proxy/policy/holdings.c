@@ -1,5 +1,6 @@
 #include "proxy/policy/holdings.h"
 
+#include "proxy/policy/captures.h"
 #include "proxy/policy/places.h"
 
 struct survey {
@@ -31,6 +32,7 @@ static struct objection conduct(struct survey survey)
     const struct inquiry *inquiry = survey.inquiry;
     tables_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination,
                          examine_entry, &survey);
+    captures_visit_entries(inquiry, examine_entry, &survey);
     return survey.objection;
 }
 
@@ -67,7 +69,8 @@ static bool applies_to_body(const struct policy_request *request, const struct s
 static const struct slot *find_body_slot(struct survey *survey, const struct credential *credential)
 {
     for (size_t i = 0; i < credential->slot_count; i++) {
-        if (applies_to_body(survey->inquiry->request, &credential->slots[i]))
+        if (applies_to_body(survey->inquiry->request, &credential->slots[i]) &&
+            captures_open_slot(survey->inquiry, credential, &credential->slots[i]))
             return &credential->slots[i];
     }
     return NULL;
@@ -102,6 +105,7 @@ static const struct slot *read_body_slots(struct survey *survey,
     for (size_t i = 0; i < credential->slot_count; i++) {
         const struct slot *slot = &credential->slots[i];
         if (applies_to_body(inquiry->request, slot) &&
+            captures_open_slot(survey->inquiry, credential, slot) &&
             !sightings_add_from_slot(survey->found, inquiry->snapshot, &inquiry->request->message,
                                      slot))
             return slot;

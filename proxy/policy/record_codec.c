@@ -260,6 +260,7 @@ struct loading {
     const struct record_type *type;
     struct record_array *array;
     size_t capacity;
+    struct slice prefix;
 };
 
 static struct record *item_at(const struct record_type *type, void *items, size_t i)
@@ -271,6 +272,8 @@ static bool load_one(void *context, struct slice name, struct slice text, struct
 {
     struct loading *loading = context;
     struct record_array *array = loading->array;
+    if (!slice_starts_with(name, loading->prefix))
+        return true;
     if (array->count == loading->capacity) {
         loading->capacity = loading->capacity * 2 + 1;
         void *items = reallocarray(array->items, loading->capacity, loading->type->size);
@@ -285,8 +288,14 @@ static bool load_one(void *context, struct slice name, struct slice text, struct
 bool record_load_all(const struct record_type *type, struct store_txn *txn,
                      struct record_array *array, struct error *error)
 {
+    return record_load_some(type, txn, SLICE(""), array, error);
+}
+
+bool record_load_some(const struct record_type *type, struct store_txn *txn, struct slice prefix,
+                      struct record_array *array, struct error *error)
+{
     *array = (struct record_array){0};
-    struct loading loading = {.type = type, .array = array};
+    struct loading loading = {.type = type, .array = array, .prefix = prefix};
     return store_each(txn, type->table, load_one, &loading, error);
 }
 

@@ -69,6 +69,11 @@ struct record_array {
 
 MUST_CHECK bool record_load_all(const struct record_type *type, struct store_txn *txn,
                                 struct record_array *array, struct error *error);
+/* Only those whose names start with `prefix`. */
+MUST_CHECK bool record_load_some(const struct record_type *type, struct store_txn *txn,
+                                 struct slice prefix, struct record_array *array,
+                                 struct error *error);
 void record_release_all(const struct record_type *type, struct record_array array);
 
-extern const struct record_type secret_record_type, agent_record_type, rule_record_type;
+extern const struct record_type secret_record_type, agent_record_type, rule_record_type,
+    capture_record_type;

@@ -172,7 +172,9 @@ static bool check_against_others(struct store_txn *txn, const struct master_key 
         return false;
     struct slice name = slice_of(secret->record->record.name);
     for (size_t i = 0; i < all.count; i++) {
-        if (!slice_equal(slice_of(all.items[i].record.name), name) &&
+        /* An agent has a say in what is captured, and so could stand in the operator's way. */
+        if (!all.items[i].captured.agent &&
+            !slice_equal(slice_of(all.items[i].record.name), name) &&
             !check_pair(key, secret, &all.items[i], error))
             return false;
     }
@@ -202,6 +204,9 @@ static bool check_holders(struct store_txn *txn, const struct secret_record *sec
 bool secret_check(struct store_txn *txn, const struct master_key *key,
                   const struct secret_record *secret, struct error *error)
 {
+    if (secret->captured.agent)
+        return error_set(error, "the secret %s was captured, so it can only be removed",
+                         secret->record.name);
     SCOPED(opened_release) struct opened opened = {.record = secret};
     return variable_check_name(slice_of(secret->env), error) &&
            placeholder_check(slice_of(secret->placeholder), error) &&

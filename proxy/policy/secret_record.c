@@ -36,6 +36,12 @@ static const struct record_field fields[] = {
     {"login_env", FIELD_LIST, AT(login.env), NULL},
     {"login_env_elsewhere", FIELD_LIST, AT(login.env_elsewhere), NULL},
     {"login_files", FIELD_LIST, AT(login.files), NULL},
+    {"captured_for", FIELD_OPTIONAL_TEXT, AT(captured.agent), NULL},
+    {"captured_by", FIELD_OPTIONAL_TEXT, AT(captured.capture), NULL},
+    {"captured_field", FIELD_OPTIONAL_TEXT, AT(captured.field), NULL},
+    {"session", FIELD_OPTIONAL_TEXT, AT(captured.session), NULL},
+    {"endpoint_slots", FIELD_LIST, AT(captured.endpoint_slots), NULL},
+    {"issued", FIELD_TIME, AT(captured.issued_ms), NULL},
     {"value", FIELD_TEXT, AT(sealed_value), NULL},
     {"previous", FIELD_OPTIONAL_TEXT, AT(sealed_previous), NULL},
 };
@@ -168,6 +174,15 @@ bool secret_records_load(struct store_txn *txn, struct secret_records *secrets, 
 {
     struct record_array array;
     bool loaded = record_load_all(&secret_record_type, txn, &array, error);
+    *secrets = (struct secret_records){array.items, array.count};
+    return loaded;
+}
+
+bool secret_records_load_captured(struct store_txn *txn, struct secret_records *secrets,
+                                  struct error *error)
+{
+    struct record_array array;
+    bool loaded = record_load_some(&secret_record_type, txn, SLICE(CAPTURED_PREFIX), &array, error);
     *secrets = (struct secret_records){array.items, array.count};
     return loaded;
 }

@@ -5,6 +5,17 @@
 #include "proxy/policy/record.h"
 #include "tokenizer/seal.h"
 
+#define CAPTURED_PREFIX "captured."
+
+/* Of a secret that a capture made; else all zero. The first of its hosts is the endpoint. */
+struct provenance {
+    char *agent; /* the only one that holds it */
+    char *capture, *field;
+    char *session;                   /* see deposit.h */
+    struct text_list endpoint_slots; /* beside its slots, and toward the endpoint alone */
+    int64_t issued_ms;               /* when its session last got a token */
+};
+
 struct secret_record {
     struct record record;
     char *kind;                    /* see kind/kind.h; NULL: static */
@@ -27,6 +38,7 @@ struct secret_record {
     bool guard_only;
     char *preset; /* the name of the one that it was made from, or NULL */
     struct login login;
+    struct provenance captured;
     char *sealed_value;
     char *sealed_previous; /* NULL before the first rotation */
 };
@@ -70,4 +82,6 @@ MUST_CHECK bool secret_records_get(struct store_txn *txn, const struct text_list
 /* All, in order of name. */
 MUST_CHECK bool secret_records_load(struct store_txn *txn, struct secret_records *secrets,
                                     struct error *error);
+MUST_CHECK bool secret_records_load_captured(struct store_txn *txn, struct secret_records *secrets,
+                                             struct error *error);
 void secret_records_release(struct secret_records *secrets);

@@ -2,6 +2,7 @@
 
 #include "proxy/policy/places.h"
 #include "tokenizer/base/encode.h"
+#include "tokenizer/placeholder.h"
 
 enum {
     /* Of the secrets whose slots are looked for in one target. */
@@ -58,7 +59,8 @@ static bool search_text(const struct lookout *lookout, struct slice text, struct
     const struct credential *credential = NULL;
     while ((credential = tables_next_placeholder(lookout->snapshot, &rest))) {
         const struct slot *slot = own_slot(credential, (struct slot){SLOT_HEADER, name});
-        at.length = credential->placeholder.length;
+        at.length = placeholder_length_at_end(slice_take(text, text.length - rest.length),
+                                              credential->placeholder);
         at.offset = text.length - rest.length - at.length;
         if (slot || slot_is_credential_header(name))
             sightings_add(lookout->sightings,
@@ -87,7 +89,8 @@ static void search_place(void *context, const struct place *place)
     const struct lookout *lookout = context;
     struct slice rest = place->content;
     const struct credential *credential = tables_next_placeholder(lookout->snapshot, &rest);
-    if (!credential || credential->placeholder.length + rest.length != place->content.length)
+    struct slice found = slice_take(place->content, place->content.length - rest.length);
+    if (!credential || placeholder_length_at_end(found, credential->placeholder) != found.length)
         return;
     if (rest.length && !(credential->key.kind->placeholder_has_scope && rest.data[0] == '/'))
         return;

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "proxy/policy/captures.h"
 #include "proxy/policy/methods.h"
 #include "proxy/policy/tables.h"
 #include "tokenizer/placeholder.h"
@@ -23,7 +24,8 @@ static bool read_records(struct snapshot *snapshot, struct store *store, struct 
     snapshot->generation = store_generation(txn);
     return secret_records_load(txn, &snapshot->secret_records, error) &&
            agent_records_load(txn, &snapshot->agent_records, error) &&
-           rule_records_load(txn, &snapshot->rule_records, error);
+           rule_records_load(txn, &snapshot->rule_records, error) &&
+           capture_records_load(txn, &snapshot->capture_records, error);
 }
 
 static bool prepare_slots(struct credential *credential, struct error *error)
@@ -40,13 +42,15 @@ static bool prepare_slots(struct credential *credential, struct error *error)
         credential->slots = slot_defaults(&credential->slot_count);
         return true;
     }
-    credential->named_slots = allocate(count, sizeof(struct slot), error);
+    const struct text_list *more = &credential->record->captured.endpoint_slots;
+    credential->named_slots = allocate(count + more->count, sizeof(struct slot), error);
     if (!credential->named_slots)
         return false;
     credential->slots = credential->named_slots;
-    credential->slot_count = count;
-    for (size_t i = 0; i < count; i++) {
-        if (!slot_parse(slice_of(names[i]), &credential->named_slots[i], error))
+    credential->slot_count = count + more->count;
+    for (size_t i = 0; i < credential->slot_count; i++) {
+        const char *text = i < count ? names[i] : more->items[i - count];
+        if (!slot_parse(slice_of(text), &credential->named_slots[i], error))
             return false;
     }
     return true;
@@ -162,6 +166,8 @@ static bool build_matcher(struct snapshot *snapshot, struct error *error)
     size_t count = 0;
     for (size_t i = 0; i < secrets; i++) {
         const struct credential *credential = &snapshot->credentials[i];
+        if (credential->record->captured.agent)
+            continue;
         count += list_private_parts(&credential->key, credential->placeholder, &entries[count]);
         count += list_private_parts(&credential->previous, SLICE(""), &entries[count]);
     }
@@ -173,6 +179,7 @@ static bool build_matcher(struct snapshot *snapshot, struct error *error)
 static void destroy(struct snapshot *snapshot)
 {
     matcher_free(&snapshot->matcher);
+    captures_release(snapshot);
     tables_release(snapshot);
     for (size_t i = 0; snapshot->credentials && i < snapshot->secret_records.count; i++) {
         kind_key_release(&snapshot->credentials[i].key);
@@ -203,7 +210,7 @@ struct snapshot *snapshot_load(const struct home *home, struct error *error)
     if (read_records(snapshot, home_store(home), error) &&
         prepare_credentials(snapshot, key, error) && prepare_agents(snapshot, key, error) &&
         prepare_rules(snapshot, error) && tables_build(snapshot, error) &&
-        build_matcher(snapshot, error))
+        captures_build(snapshot, error) && build_matcher(snapshot, error))
         return snapshot;
     destroy(snapshot);
     return NULL;
@@ -278,4 +285,9 @@ const char *agent_name(const struct agent *agent)
 const struct secret *agent_key(const struct agent *agent)
 {
     return agent->key;
+}
+
+struct watchlist *agent_watchlist(const struct agent *agent)
+{
+    return agent->watchlist;
 }

@@ -5,10 +5,11 @@
 #pragma once
 
 #include "proxy/policy/agent_record.h"
+#include "proxy/policy/capture_record.h"
 #include "proxy/policy/rule_record.h"
 #include "proxy/policy/secret_record.h"
 #include "proxy/store/home.h"
-#include "tokenizer/scan/matcher.h"
+#include "tokenizer/scan/watch.h"
 
 struct snapshot;
 struct agent;
@@ -23,7 +24,7 @@ bool snapshot_is_shared(const struct snapshot *snapshot);
 
 /* The store_generation that it was loaded from. */
 uint64_t snapshot_generation(const struct snapshot *snapshot);
-/* Every secret, guard-only ones and previous values too, under the secrets' names. */
+/* Every secret but the captured, with guard-only ones and previous values, under their names. */
 const struct matcher *snapshot_matcher(const struct snapshot *snapshot);
 
 /* NULL if there is none. */
@@ -41,3 +42,5 @@ const struct rule_records *snapshot_rules(const struct snapshot *snapshot);
 const struct agent_record *agent_record_of(const struct agent *agent);
 const char *agent_name(const struct agent *agent);
 const struct secret *agent_key(const struct agent *agent);
+/* The secrets that were captured for it; NULL if there are none. */
+struct watchlist *agent_watchlist(const struct agent *agent);

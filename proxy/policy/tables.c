@@ -51,7 +51,7 @@ const struct credential *tables_next_placeholder(const struct snapshot *snapshot
         for (const struct index_node *node = index_first(index, NULL, tail); node;
              node = index_next(index, node)) {
             const struct credential *credential = node->value;
-            if (slice_ends_with(slice_take(*rest, end), credential->placeholder)) {
+            if (placeholder_length_at_end(slice_take(*rest, end), credential->placeholder)) {
                 *rest = slice_drop(*rest, end);
                 return credential;
             }

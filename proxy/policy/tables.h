@@ -27,12 +27,22 @@ struct credential {
     const struct slot *slots;
     size_t slot_count;
     struct slot *named_slots; /* what `slots` points to, unless those are the defaults */
+    /* Of a captured one. */
+    const struct credential *next_captured;
+    bool stands_for_capture;
 };
 
 struct agent {
     const struct agent_record *record;
     struct secret *key;
-    struct cidr *sources; /* one for each of the record's */
+    struct cidr *sources;              /* one for each of the record's */
+    const struct credential *captured; /* the first of a list */
+    struct watchlist *watchlist;       /* of those; NULL if there are none */
+};
+
+struct capture {
+    const struct capture_record *record;
+    struct pattern pattern;
 };
 
 struct keyless_range {
@@ -47,10 +57,12 @@ struct snapshot {
     struct secret_records secret_records;
     struct agent_records agent_records;
     struct rule_records rule_records;
+    struct capture_records capture_records;
     /* Parallel to the records. */
     struct credential *credentials;
     struct agent *agents;
     struct entry *rules;
+    struct capture *captures;
 
     struct matcher *matcher;
     struct index agents_by_name;
@@ -58,6 +70,7 @@ struct snapshot {
     struct index credentials_by_tail; /* the placeholder's last PLACEHOLDER_LENGTH_MIN bytes */
     struct index entries_by_host;     /* in an agent's scope, or in none if for all */
     struct index header_slots;        /* the names that any secret has as a slot */
+    struct index captures_by_host;
     bool has_target_slots;
     bool has_unasked_joins;
     struct keyless_range *keyless; /* in rising order, and apart */

@@ -1,3 +1,4 @@
+#include "proxy/policy/captures.h"
 #include "proxy/policy/explain.h"
 
 struct survey {
@@ -29,7 +30,7 @@ bool decide_tunnel(const struct snapshot *snapshot, const struct agent *agent,
     tables_visit_entries(snapshot, agent, &named, examine, &survey);
     named.scheme = SCHEME_HTTPS;
     tables_visit_entries(snapshot, agent, &named, examine, &survey);
-    if (!survey.tunnel || survey.holds_secret)
+    if (!survey.tunnel || survey.holds_secret || captures_cover(snapshot, agent, destination))
         return false;
 
     *decision = (struct decision){.permit = survey.ruling.permit};

@@ -22,6 +22,10 @@ void preset_release(struct preset *preset)
         text_list_clear(&preset->rules[i].methods);
     }
     free(preset->rules);
+    free(preset->capture.pattern);
+    text_list_clear(&preset->capture.fields);
+    text_list_clear(&preset->capture.hosts);
+    text_list_clear(&preset->capture.slots);
     *preset = (struct preset){0};
 }
 
@@ -47,6 +51,14 @@ static bool copy_login(struct login *to, const struct preset_secret *from, struc
            copy_list(&to->env, &from->login.env, error) &&
            copy_list(&to->env_elsewhere, &from->login.env_elsewhere, error) &&
            copy_list(&to->files, &from->login.files, error);
+}
+
+bool preset_apply_capture(const struct preset *preset, struct capture_record *capture,
+                          struct error *error)
+{
+    return copy_list(&capture->fields, &preset->capture.fields, error) &&
+           copy_list(&capture->hosts, &preset->capture.hosts, error) &&
+           copy_list(&capture->slots, &preset->capture.slots, error);
 }
 
 bool preset_apply(const struct preset *preset, struct secret_record *secret, struct error *error)

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "proxy/policy/capture_record.h"
 #include "proxy/policy/secret_record.h"
 
 enum {
@@ -30,6 +31,13 @@ struct preset_rule {
     bool mask_leaks;
 };
 
+struct preset_capture {
+    char *pattern; /* NULL if the preset has no capture */
+    struct text_list fields;
+    struct text_list hosts;
+    struct text_list slots;
+};
+
 /* Owns all that it points to. Release is safe on {0} and after a failure. */
 struct preset {
     char *name;
@@ -39,6 +47,7 @@ struct preset {
     struct preset_secret secret;
     struct preset_rule *rules;
     size_t rule_count;
+    struct preset_capture capture;
 };
 
 /* Fills all but the name and the file. Every setting is checked, and an unknown key is an error. */
@@ -48,3 +57,6 @@ void preset_release(struct preset *preset);
 /* Gives a new secret the preset's settings. */
 MUST_CHECK bool preset_apply(const struct preset *preset, struct secret_record *secret,
                              struct error *error);
+/* Gives a new capture the preset's lists. */
+MUST_CHECK bool preset_apply_capture(const struct preset *preset, struct capture_record *capture,
+                                     struct error *error);

@@ -166,6 +166,28 @@ static const struct key rule_keys[] = {
     {0},
 };
 
+static bool check_endpoint(const char *text, struct error *error)
+{
+    struct pattern pattern;
+    return capture_parse_pattern(text, &pattern, error);
+}
+
+static const struct key capture_keys[] = {
+    {"endpoint", read_text, offsetof(struct preset_capture, pattern), check_endpoint},
+    {"fields", read_list, offsetof(struct preset_capture, fields), capture_check_field},
+    {"hosts", read_list, offsetof(struct preset_capture, hosts), check_host},
+    {"slots", read_list, offsetof(struct preset_capture, slots), check_slot},
+    {0},
+};
+
+static bool read_capture(const struct key *key, const cJSON *json, void *place, struct error *error)
+{
+    (void)key;
+    struct preset_capture *capture = place;
+    return read_object(capture_keys, json, capture, error) &&
+           (capture->pattern || error_set(error, "\"endpoint\" is missing"));
+}
+
 static bool read_secret(const struct key *key, const cJSON *json, void *place, struct error *error)
 {
     (void)key;
@@ -196,6 +218,7 @@ static const struct key preset_keys[] = {
     {"summary", read_text, offsetof(struct preset, summary), NULL},
     {"secret", read_secret, 0, NULL},
     {"rules", read_rules, 0, NULL},
+    {"capture", read_capture, offsetof(struct preset, capture), NULL},
     {0},
 };
 
@@ -218,6 +241,6 @@ bool preset_parse(struct slice text, struct preset *preset, struct error *error)
     if (slice_contains(text, SLICE("\\u0000")))
         return error_set(error, "a string holds a control character");
     return read_object(preset_keys, json, preset, error) &&
-           (preset->has_secret || preset->rule_count ||
-            error_set(error, "a preset needs \"secret\" or \"rules\""));
+           (preset->has_secret || preset->rule_count || preset->capture.pattern ||
+            error_set(error, "a preset needs \"secret\" or \"rules\", or \"capture\""));
 }

@@ -23,7 +23,7 @@ enum {
 
 static const char *const table_names[] = {
     [STORE_SECRETS] = "secrets", [STORE_AGENTS] = "agents",           [STORE_RULES] = "rules",
-    [STORE_KEYS] = "keys",       [STORE_AUDIT_FILES] = "audit_files",
+    [STORE_KEYS] = "keys",       [STORE_AUDIT_FILES] = "audit_files", [STORE_CAPTURES] = "captures",
 };
 
 struct store {
@@ -149,7 +149,23 @@ static int begin_reading(struct store *store, MDB_txn **handle)
     return code ? code : mdb_txn_begin(store->env, NULL, MDB_RDONLY, handle);
 }
 
-/* It only reads, so that a store which is refused stays as it was. */
+/* Later formats have only added tables. The new number keeps out a program that would ignore them.
+ */
+static int migrate(struct store *store)
+{
+    SCOPED(handle_abort) MDB_txn *handle = NULL;
+    uint64_t format = 0;
+    int code = begin_writing(store, &handle);
+    code = code ? code : mdb_dbi_open(handle, "meta", 0, &store->meta);
+    code = code ? code : meta_get(store, handle, "format", &format);
+    if (code || format >= STORE_FORMAT) /* another process came first */
+        return code;
+    code = open_tables(store, handle, MDB_CREATE);
+    code = code ? code : meta_put(store, handle, "format", STORE_FORMAT);
+    return code ? code : handle_commit(&handle);
+}
+
+/* A store which is refused stays as it was. */
 static bool attach(struct store *store, struct error *error)
 {
     SCOPED(handle_abort) MDB_txn *handle = NULL;
@@ -163,6 +179,10 @@ static bool attach(struct store *store, struct error *error)
                          "the store was written by a newer coatcheck (format %" PRIu64
                          ", where this one reads %d); upgrade coatcheck",
                          format, STORE_FORMAT);
+    if (format < STORE_FORMAT) {
+        handle_abort(&handle);
+        return succeeded(migrate(store), "upgrade", error) && attach(store, error);
+    }
     /* Only a commit keeps the tables' handles open. */
     return succeeded(open_tables(store, handle, 0), "read", error) &&
            succeeded(handle_commit(&handle), "read", error);

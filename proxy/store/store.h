@@ -13,6 +13,7 @@ enum store_table {
     STORE_RULES,
     STORE_KEYS, /* the CA and the audit log's signing key */
     STORE_AUDIT_FILES,
+    STORE_CAPTURES, /* since format 2 */
 };
 
 enum store_access {
@@ -22,7 +23,7 @@ enum store_access {
 
 /* The format that this program writes, and the newest that it reads. */
 enum {
-    STORE_FORMAT = 1,
+    STORE_FORMAT = 2,
     STORE_SIZE_MAX = 1024 * 1024 * 1024,
 };
 

@@ -248,6 +248,34 @@ static void a_newer_format_is_refused_untouched(void **state)
     assert_true(slice_equal(buffer_view(&before), buffer_view(&after)));
 }
 
+static void the_first_format_is_upgraded(void **state)
+{
+    (void)state;
+    SCOPED(store_abort) struct store_txn *writer = store_begin(store, STORE_WRITE, &error);
+    assert_true(store_put(writer, STORE_RULES, SLICE("old"), SLICE("kept"), &error) &&
+                store_commit(&writer, &error));
+    store_close(&store);
+    MDB_env *env = NULL;
+    MDB_txn *txn = NULL;
+    MDB_dbi meta = 0;
+    MDB_dbi captures = 0;
+    assert_false(mdb_env_create(&env) || mdb_env_set_maxdbs(env, 2) ||
+                 mdb_env_open(env, folder, 0, 0600) || mdb_txn_begin(env, NULL, 0, &txn) ||
+                 mdb_dbi_open(txn, "meta", 0, &meta) ||
+                 mdb_put(txn, meta, &(MDB_val){6, "format"}, &(MDB_val){1, "1"}, 0) ||
+                 mdb_dbi_open(txn, "captures", 0, &captures) || mdb_drop(txn, captures, 1) ||
+                 mdb_txn_commit(txn));
+    mdb_env_close(env);
+
+    store = store_open(folder, &error);
+    assert_non_null(store);
+    writer = store_begin(store, STORE_WRITE, &error);
+    struct slice value = {0};
+    assert_true(writer && store_put(writer, STORE_CAPTURES, SLICE("new"), SLICE("1"), &error) &&
+                store_get(writer, STORE_RULES, SLICE("old"), &value, &error));
+    assert_true(slice_equal(value, SLICE("kept")));
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -263,6 +291,7 @@ int main(void)
         TEST(killed_processes_leave_no_lock_or_slot_taken),
         TEST(a_reader_is_never_behind_the_stamp),
         TEST(a_newer_format_is_refused_untouched),
+        TEST(the_first_format_is_upgraded),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

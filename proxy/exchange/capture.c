@@ -1,0 +1,197 @@
+/* Takes the place of the download's relay where a capture applies. Nothing is sent until the end.
+ */
+#include "proxy/exchange/haul.h"
+#include "proxy/exchange/journey.h"
+#include "tokenizer/placeholder.h"
+#include "tokenizer/unpack/whole.h"
+
+enum {
+    BODY_MAX = 1024 * 1024,
+    REWRITTEN_MAX = BODY_MAX + 3 * ISSUED_PLACES_MAX * PLACEHOLDER_LENGTH_MAX,
+};
+
+void capturing_release(struct capturing *capturing)
+{
+    job_free(&capturing->job);
+    buffer_release(&capturing->body);
+    if (capturing->charged)
+        budget_return(capturing->budget, capturing->charged);
+    *capturing = (struct capturing){0};
+}
+
+static enum stage withhold(struct exchange *exchange, const char *problem)
+{
+    return stop_because(exchange, REASON_UNSCANNABLE,
+                        "The response (status %u) is withheld: this endpoint issues tokens, and %s",
+                        exchange->download.head->status, problem);
+}
+
+enum stage capture_start(struct exchange *exchange)
+{
+    exchange->download.capturing = (struct capturing){
+        .body = BUFFER_UP_TO(BODY_MAX), .budget = account_memory(exchange->client->account)};
+    unsigned status = exchange->download.head->status;
+    if (status == 206 || status == 226)
+        return withhold(exchange, "it is only a part of the answer");
+    /* The token could be in the Location, or be issued there. */
+    if (status >= 300 && status < 400)
+        return withhold(exchange, "a redirect could lead past the capture");
+    return STAGE_DONE;
+}
+
+static bool charge(struct capturing *capturing)
+{
+    size_t length = buffer_length(&capturing->body);
+    size_t growth = length > capturing->charged ? length - capturing->charged : 0;
+    if (capturing->body.failed || !budget_take(capturing->budget, growth))
+        return false;
+    capturing->charged += growth;
+    return true;
+}
+
+static enum stage read_body(struct exchange *exchange)
+{
+    struct capturing *capturing = &exchange->download.capturing;
+    while (http_has_content(exchange->download.head)) {
+        struct channel_event event = channel_peek(exchange->origin_channel);
+        if (event.kind == CHANNEL_NOTHING)
+            return STAGE_WAITING;
+        if (event.kind == CHANNEL_END)
+            break;
+        if (event.kind != CHANNEL_DATA)
+            return stop_for_origin(exchange, event);
+        if (event.data.length > BODY_MAX - buffer_length(&capturing->body))
+            return withhold(exchange, "it is longer than 1 MiB");
+        buffer_append(&capturing->body, event.data);
+        channel_take_data(exchange->origin_channel, event.data.length);
+        exchange->download.relay.bytes_read += event.data.length;
+        if (!charge(capturing))
+            return stop_without_memory(exchange);
+    }
+    return STAGE_DONE;
+}
+
+static enum stage decode_body(struct exchange *exchange)
+{
+    struct capturing *capturing = &exchange->download.capturing;
+    SCOPED(buffer_release) struct buffer names = BUFFER_UP_TO(HTTP_HEAD_MAX);
+    http_join(exchange->download.head, SLICE("Content-Encoding"), &names);
+    if (names.failed)
+        return stop_without_memory(exchange);
+    if (!buffer_length(&capturing->body))
+        return STAGE_DONE;
+    struct coding_list codings;
+    if (coding_list_parse(&codings, buffer_view(&names)))
+        return withhold(exchange, "its content coding cannot be read");
+    if (!codings.count)
+        return STAGE_DONE;
+
+    SCOPED(buffer_release) struct buffer coded = capturing->body;
+    capturing->body = BUFFER_UP_TO(BODY_MAX);
+    enum unpack_status status =
+        unpack_whole(&codings, buffer_view(&coded), capturing->budget, &capturing->body);
+    if (status == UNPACK_NO_MEMORY || !charge(capturing))
+        return stop_without_memory(exchange);
+    if (status == UNPACK_EXPANDS_TOO_FAR)
+        return withhold(exchange, "it is longer than 1 MiB");
+    return status == UNPACK_OK ? STAGE_DONE : withhold(exchange, "it cannot be decompressed");
+}
+
+/* The new tokens are in no watchlist yet, and may be too short for one. */
+static enum stage mask_echoes(struct exchange *exchange, const struct haul *haul,
+                              struct buffer *body)
+{
+    struct download *download = &exchange->download;
+    matcher_free(&download->short_secrets);
+    download->short_secrets = haul_matcher(haul, &exchange->decision);
+    const struct scan_rules rules = download_guard_options(exchange).rules;
+    bool masked = download->short_secrets && !body->failed &&
+                  (!buffer_length(body) ||
+                   scan_mask(&rules, buffer_bytes(body), buffer_length(body)) != SCAN_FAILED);
+    enum stage stage = masked
+                           ? screen_response_fields(exchange, download->head, PLACE_RESPONSE_HEADER)
+                           : stop_without_memory(exchange);
+    matcher_free(&download->short_secrets); /* It borrows from the haul. */
+    return stage;
+}
+
+static enum stage send_answer(struct exchange *exchange, const struct haul *haul)
+{
+    struct download *download = &exchange->download;
+    SCOPED(buffer_release) struct buffer body = BUFFER_UP_TO(REWRITTEN_MAX);
+    issued_rewrite(&haul->issued, buffer_view(&download->capturing.body), &body);
+    if (mask_echoes(exchange, haul, &body) != STAGE_DONE)
+        return STAGE_STOPPED;
+
+    struct http_head *head = download->head;
+    capture_narrow_response(head, haul->issued.value_count > 0);
+    if (head->body != HTTP_BODY_NONE) {
+        head->body = HTTP_BODY_SIZED;
+        head->length = buffer_length(&body);
+    }
+    channel_send_head(exchange->client_channel, head);
+    channel_send_data(exchange->client_channel, buffer_view(&body));
+    channel_send_end(exchange->client_channel, NULL);
+    exchange->trail.status = head->status;
+    download->phase = DOWNLOAD_OVER;
+    return STAGE_DONE;
+}
+
+static enum stage take_tokens(struct exchange *exchange)
+{
+    struct capturing *capturing = &exchange->download.capturing;
+    const struct http_head *head = exchange->download.head;
+    SCOPED(haul_free)
+    struct haul *haul = haul_new(exchange->services, exchange->snapshot, exchange->request.agent,
+                                 &exchange->decision);
+    if (!haul)
+        return stop_without_memory(exchange);
+    const struct issued_body body = {
+        .text = buffer_view(&capturing->body),
+        .claims_form = slice_starts_with_nocase(http_value(head, SLICE("Content-Type")),
+                                                SLICE("application/x-www-form-urlencoded")),
+        .is_error = head->status >= 400,
+        .carried = exchange->decision.secrets,
+        .carried_count = exchange->decision.secret_count,
+    };
+    const char *problem = issued_find(&haul->issued, body);
+    problem = problem ? problem : haul_prepare(haul, &exchange->decision);
+    if (problem)
+        return withhold(exchange, problem);
+    if (!haul->deposit.count)
+        return send_answer(exchange, haul);
+
+    capturing->job = job_start(exchange->services->jobs, &haul_job, haul, exchange->client->account,
+                               &exchange->task);
+    haul = NULL;
+    return capturing->job ? STAGE_WAITING : stop_without_memory(exchange);
+}
+
+static enum stage stop_for_store(struct exchange *exchange, const struct haul *haul)
+{
+    stop_because(exchange, REASON_OVERLOADED,
+                 "The response is withheld, since its tokens could not be stored");
+    exchange->refusal.detail = haul->error.text;
+    return STAGE_STOPPED;
+}
+
+enum stage capture_advance(struct exchange *exchange)
+{
+    const struct job *job = exchange->download.capturing.job;
+    if (!job) {
+        enum stage stage = read_body(exchange);
+        stage = stage == STAGE_DONE ? decode_body(exchange) : stage;
+        return stage == STAGE_DONE ? take_tokens(exchange) : stage;
+    }
+    const struct haul *haul = job_result(job);
+    if (!haul)
+        return STAGE_WAITING;
+    return haul->stored ? send_answer(exchange, haul) : stop_for_store(exchange, haul);
+}
+
+bool capture_watch(struct exchange *exchange)
+{
+    const struct agent *agent =
+        snapshot_agent(exchange->policy->snapshot, slice_of(agent_name(exchange->request.agent)));
+    return !agent || watch_add(&exchange->watch, agent_watchlist(agent));
+}
