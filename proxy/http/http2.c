@@ -181,6 +181,8 @@ static bool start_session(struct http2 *self)
         nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_lane_closed);
         nghttp2_option_set_no_auto_window_update(option, 1);
         nghttp2_option_set_no_closed_streams(option, 1);
+        /* Go sends a value's outer spaces, and answers a reset by trying again for ever. */
+        nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(option, 1);
         nghttp2_option_set_max_send_header_block_length(option, SEND_BLOCK_MAX);
         made = (self->way.peer == HTTP_CLIENT ? nghttp2_session_server_new3
                                               : nghttp2_session_client_new3)(

@@ -14,6 +14,8 @@ static void append_pair(struct http2_block *block, struct slice name, struct sli
 
 void http2_block_add(struct http2_block *block, struct slice name, struct slice value)
 {
+    /* Outer spaces are no part of a value (RFC 9110 section 5.5), and HTTP/1 drops them too. */
+    value = slice_trim(value);
     if (!slice_equal(name, SLICE("cookie"))) {
         append_pair(block, name, value);
         return;

@@ -317,3 +317,9 @@ def test_cleartext_http2_inside_connect(cli, make_origin, agent, serve, secret):
     assert peer.ask().body == b"ok"
     assert plain.last[":scheme"] == cli.record(protocol="HTTP/2")["scheme"] == "http"
     assert peer.ask("GET", "/", {"X-Note": secret.value}).outcome == LEAK
+
+
+@each_origin
+def test_spaces_around_a_value_are_dropped(origin, peer):
+    assert peer.ask("GET", "/", {"User-Agent": "\tGitHub CLI "}).outcome == OK
+    assert origin.last["User-Agent"] == "GitHub CLI"
