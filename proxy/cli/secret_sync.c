@@ -5,6 +5,7 @@
 #include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/duration.h"
+#include "proxy/cli/secret_kind.h"
 #include "proxy/cli/settings.h"
 #include "proxy/cli/supplier.h"
 #include "proxy/cli/value.h"
@@ -67,7 +68,7 @@ static bool rotate(struct sync *sync, const struct secret *value)
                             .apply = apply, .context = sync, .value = value};
     if (!change_make(sync->call, sync->home, &change))
         return false;
-    
+    secret_warn_of_value(&sync->first, value);
     text_notice("rotated %s", name);
     return true;
 }

@@ -7,7 +7,7 @@
 #include "tokenizer/scan/scan.h"
 #include "tokenizer/shape.h"
 
-_Static_assert(DECISION_CAPTURES_MAX *CAPTURE_FIELDS_MAX <= ISSUED_FIELDS_MAX,
+_Static_assert(ISSUED_FIELDS_MAX / CAPTURE_FIELDS_MAX >= DECISION_CAPTURES_MAX,
                "every field of every capture has a place");
 
 enum {
@@ -65,14 +65,20 @@ struct matcher *haul_matcher(const struct haul *haul, const struct decision *dec
     return matcher_new(entries, count, MATCHER_OWN);
 }
 
+/* NULL unless the secret was captured. */
+static const struct provenance *provenance_of(const struct haul *haul, const char *name)
+{
+    const struct secret_record *secret = snapshot_secret(haul->snapshot, slice_of(name));
+    return secret && secret->captured.agent ? &secret->captured : NULL;
+}
+
 /* The last counts, so that a refresh token in the body wins over an access token in the head. */
 static const char *find_session(const struct haul *haul, const struct decision *decision,
                                 const struct capture_record *capture)
 {
     for (size_t i = decision->secret_count; i--;) {
-        const struct provenance *from =
-            &snapshot_secret(haul->snapshot, slice_of(decision->secret_names[i]))->captured;
-        if (slice_equal(slice_of(from->capture), slice_of(capture->record.name)))
+        const struct provenance *from = provenance_of(haul, decision->secret_names[i]);
+        if (from && slice_equal(slice_of(from->capture), slice_of(capture->record.name)))
             return from->session;
     }
     return NULL;
@@ -84,7 +90,7 @@ static bool adopt_registered(struct haul *haul, const struct decision *decision,
     struct issued_field *field = &haul->issued.fields[at];
     for (size_t i = 0; i < decision->secret_count; i++) {
         const struct matcher_entry *carried = &decision->secrets[i];
-        if (snapshot_secret(haul->snapshot, slice_of(carried->name))->captured.agent ||
+        if (provenance_of(haul, carried->name) ||
             !slice_equal(secret_expose(carried->value), secret_expose(field->value)))
             continue;
         field->placeholder = carried->placeholder;

@@ -1,5 +1,4 @@
-/* The tokens of one response, on their way into the store. That is a job, which may outlive the
- * exchange. */
+/* The tokens of one response, on their way into the store. They may outlive the exchange. */
 #pragma once
 
 #include "proxy/exchange/exchange.h"

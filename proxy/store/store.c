@@ -149,8 +149,7 @@ static int begin_reading(struct store *store, MDB_txn **handle)
     return code ? code : mdb_txn_begin(store->env, NULL, MDB_RDONLY, handle);
 }
 
-/* Later formats have only added tables. The new number keeps out a program that would ignore them.
- */
+/* Formats have only added tables. The new number keeps out a program that would ignore them. */
 static int migrate(struct store *store)
 {
     SCOPED(handle_abort) MDB_txn *handle = NULL;

@@ -39,6 +39,11 @@ def test_it_rotates_when_the_output_changes(cli, secret, client, origin, sync, w
     assert sync.wait(PATIENCE) == 0
 
 
+def test_an_odd_value_gets_a_warning(sync):
+    sync.step(f"echo Bearer {made_up_secret()}")
+    wait_for(lambda: "begins with 'Bearer'" in sync.said(), "the warning")
+
+
 def test_a_failure_keeps_the_value(cli, secret, sync):
     for script, complaint in [
         ("echo you are not signed in; exit 3", "status 3"),
