@@ -2,9 +2,17 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "proxy/audit/source.h"
 #include "proxy/audit/track.h"
+
+enum {
+    STRIDE_MIN = 128 << 10,
+    STRIDE_MAX = 32 << 20,
+    /* How far the time in an id may be from its record's. */
+    ID_SLACK_MS = 2000,
+};
 
 struct lane {
     struct audit_track *track;
@@ -13,6 +21,8 @@ struct lane {
 };
 
 struct audit_reader {
+    struct audit_query query;
+    uint64_t surplus; /* records still to be passed over, for the limit */
     struct audit_survey survey;
     struct lane *lanes;
     size_t lane_count;
@@ -58,21 +68,6 @@ bool audit_reader_refresh(struct audit_reader *reader, struct error *error)
             return false;
     }
     return true;
-}
-
-struct audit_reader *audit_reader_open(const struct home *home, struct audit_query query,
-                                       struct error *error)
-{
-    struct audit_reader *reader = calloc(1, sizeof *reader);
-    if (!reader) {
-        error_set(error, "out of memory");
-        return NULL;
-    }
-    reader->survey = (struct audit_survey){.home = home, .waits_for_ends = query.waits_for_ends};
-    audit_stamp_time(query.since_ms, reader->survey.since);
-    if (!audit_reader_refresh(reader, error))
-        audit_reader_close(&reader);
-    return reader;
 }
 
 static void rest_lane(struct lane *lane)
@@ -161,7 +156,7 @@ static bool assemble(struct audit_reader *reader, struct lane *lane, const struc
     return true;
 }
 
-bool audit_reader_next(struct audit_reader *reader, cJSON **record, struct error *error)
+static bool next_in_period(struct audit_reader *reader, cJSON **record, struct error *error)
 {
     *record = NULL;
     while (!*record) {
@@ -185,6 +180,107 @@ bool audit_reader_next(struct audit_reader *reader, cJSON **record, struct error
         audit_track_pop(lane->track);
     }
     return true;
+}
+
+bool audit_reader_next(struct audit_reader *reader, cJSON **record, struct error *error)
+{
+    for (;; audit_json_free(record)) {
+        if (!next_in_period(reader, record, error))
+            return false;
+        if (!*record)
+            return true;
+        if (!audit_query_accepts(&reader->query, *record))
+            continue;
+        if (!reader->surplus)
+            return true;
+        reader->surplus--;
+    }
+}
+
+/* Starts anew, on the files as they were listed. */
+static void rewind_to(struct audit_reader *reader, int64_t since_ms, int64_t until_ms)
+{
+    audit_survey_set_period(&reader->survey, since_ms, until_ms);
+    for (size_t i = 0; i < reader->lane_count; i++)
+        audit_track_rewind(reader->lanes[i].track);
+}
+
+static bool count_rest(struct audit_reader *reader, uint64_t *count, struct error *error)
+{
+    for (;; ++*count) {
+        SCOPED(audit_json_free) cJSON *record = NULL;
+        if (!audit_reader_next(reader, &record, error))
+            return false;
+        if (!record)
+            return true;
+    }
+}
+
+/* Counts backward, a period at a time, and so holds no records however high the limit is. */
+static bool rewind_to_limit(struct audit_reader *reader, int64_t since_ms, int64_t until_ms,
+                            struct error *error)
+{
+    uint64_t count = 0;
+    uint64_t stride = STRIDE_MIN;
+    int64_t start_ms = until_ms;
+    while (count < reader->query.limit && start_ms > since_ms) {
+        int64_t end_ms = start_ms;
+        if (!audit_survey_step_back(&reader->survey, stride, &start_ms, error))
+            return false;
+        start_ms = MAX(start_ms, since_ms);
+        rewind_to(reader, start_ms, end_ms);
+        if (!count_rest(reader, &count, error))
+            return false;
+        stride = MIN(stride * 2, STRIDE_MAX);
+    }
+    if (count >= reader->query.limit)
+        reader->surplus = count - reader->query.limit;
+    reader->survey.damaged_lines = 0;
+    rewind_to(reader, start_ms, until_ms);
+    return true;
+}
+
+static bool set_out(struct audit_reader *reader, struct error *error)
+{
+    const struct audit_query *query = &reader->query;
+    int64_t since_ms = query->since_ms;
+    int64_t until_ms = query->until_ms ? query->until_ms : INT64_MAX;
+    int64_t id_ms = 0;
+    if (query->id && audit_id_time(slice_of(query->id), &id_ms)) {
+        since_ms = MAX(since_ms, id_ms - ID_SLACK_MS);
+        until_ms = MIN(until_ms, id_ms + ID_SLACK_MS);
+    }
+    if (!audit_reader_refresh(reader, error))
+        return false;
+    if (query->limit)
+        return rewind_to_limit(reader, since_ms, until_ms, error);
+    rewind_to(reader, since_ms, until_ms);
+    return true;
+}
+
+struct audit_reader *audit_reader_open(const struct home *home, struct audit_query query,
+                                       struct error *error)
+{
+    struct audit_reader *reader = calloc(1, sizeof *reader);
+    if (!reader) {
+        error_set(error, "out of memory");
+        return NULL;
+    }
+    reader->query = query;
+    reader->survey = (struct audit_survey){.home = home, .query = &reader->query};
+    if (!set_out(reader, error))
+        audit_reader_close(&reader);
+    return reader;
+}
+
+bool audit_find(const struct home *home, const char *id, cJSON **record, struct error *error)
+{
+    struct audit_query query = {0};
+    *record = NULL;
+    if (!audit_query_set(&query, "id", id, error))
+        return error_set(error, "that is not a record's id, which has 26 letters and digits");
+    SCOPED(audit_reader_close) struct audit_reader *reader = audit_reader_open(home, query, error);
+    return reader && audit_reader_next(reader, record, error);
 }
 
 uint64_t audit_reader_damaged_lines(const struct audit_reader *reader)

@@ -4,12 +4,15 @@
 #include <string.h>
 #include <time.h>
 
+#include "tokenizer/base/ascii.h"
+
 enum {
     ID_TIME_LENGTH = 10,
     ID_DIGIT_BITS = 5,
     RANDOM_POOL_SIZE = 1024,
 };
 
+static const char CROCKFORD[] = "0123456789abcdefghjkmnpqrstvwxyz";
 static const int64_t TIME_MAX_MS = 253402300799999;
 
 static int64_t clamp(int64_t time_ms)
@@ -56,7 +59,6 @@ static unsigned char random_byte(void)
 
 void audit_stamp_id(int64_t time_ms, char id[static AUDIT_ID_LENGTH + 1])
 {
-    static const char CROCKFORD[] = "0123456789abcdefghjkmnpqrstvwxyz";
     const unsigned mask = (1U << ID_DIGIT_BITS) - 1;
     uint64_t time = (uint64_t)clamp(time_ms);
     for (size_t i = ID_TIME_LENGTH; i--; time >>= ID_DIGIT_BITS)
@@ -64,4 +66,41 @@ void audit_stamp_id(int64_t time_ms, char id[static AUDIT_ID_LENGTH + 1])
     for (size_t i = ID_TIME_LENGTH; i < AUDIT_ID_LENGTH; i++)
         id[i] = CROCKFORD[random_byte() & mask];
     id[AUDIT_ID_LENGTH] = '\0';
+}
+
+static int get_digits(struct slice text, size_t start, size_t count)
+{
+    uint64_t value = 0;
+    return slice_to_number(slice_take(slice_drop(text, start), count), INT16_MAX, &value)
+               ? (int)value
+               : -1;
+}
+
+bool audit_time_parse(struct slice text, int64_t *time_ms)
+{
+    struct tm parts = {
+        .tm_year = get_digits(text, 0, 4) - 1900,
+        .tm_mon = get_digits(text, 5, 2) - 1,
+        .tm_mday = get_digits(text, 8, 2),
+        .tm_hour = get_digits(text, 11, 2),
+        .tm_min = get_digits(text, 14, 2),
+        .tm_sec = get_digits(text, 17, 2),
+    };
+    *time_ms = timegm(&parts) * 1000 + get_digits(text, 20, 3);
+    char again[AUDIT_TIME_SIZE];
+    audit_stamp_time(*time_ms, again);
+    return slice_equal(text, slice_of(again));
+}
+
+bool audit_id_time(struct slice id, int64_t *time_ms)
+{
+    *time_ms = 0;
+    for (size_t i = 0; i < id.length; i++) {
+        const char *digit = memchr(CROCKFORD, ascii_lower(id.data[i]), sizeof CROCKFORD - 1);
+        if (!digit)
+            return false;
+        if (i < ID_TIME_LENGTH)
+            *time_ms = *time_ms * (1 << ID_DIGIT_BITS) + (digit - CROCKFORD);
+    }
+    return id.length == AUDIT_ID_LENGTH;
 }

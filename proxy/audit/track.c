@@ -207,7 +207,7 @@ static bool collect(struct audit_track *track, enum audit_kind kind, struct slic
         track->survey->damaged_lines++;
         return true;
     }
-    if (strcmp(item.time, track->survey->since) < 0)
+    if (!audit_survey_wants(track->survey, item.id, item.time))
         return true;
     if (track->count == track->capacity && !grow(track, error))
         return false;
@@ -279,7 +279,7 @@ static bool refill(struct audit_track *track, struct error *error)
     index_all(track);
     if (!scan(track, error))
         return false;
-    if (track->awaited && (!track->survey->waits_for_ends || is_abandoned(track)))
+    if (track->awaited && (!track->survey->query->waits_for_ends || is_abandoned(track)))
         stop_awaiting(track);
     qsort(track->items, track->count, sizeof *track->items, compare);
     /* A request is written some time after it arrives, so the later half may yet be overtaken. */
@@ -304,5 +304,12 @@ void audit_track_pop(struct audit_track *track)
 
 void audit_track_resume(struct audit_track *track)
 {
+    track->at_end = false;
+}
+
+void audit_track_rewind(struct audit_track *track)
+{
+    track->cursor = (struct audit_place){0};
+    track->next = track->ready = track->count = 0;
     track->at_end = false;
 }

@@ -4,8 +4,7 @@
  */
 #pragma once
 
-#include "proxy/audit/catalog.h"
-#include "proxy/audit/stamp.h"
+#include "proxy/audit/survey.h"
 
 struct audit_place {
     uint32_t file; /* 0 for no place */
@@ -17,15 +16,6 @@ struct audit_item {
     char time[AUDIT_TIME_SIZE];
     bool awaits_end;
     struct audit_place start, end;
-};
-
-/* What all of a reader's tracks share. */
-struct audit_survey {
-    const struct home *home;
-    struct audit_catalog files; /* in the folder; what is written after this is not read */
-    char since[AUDIT_TIME_SIZE];
-    bool waits_for_ends;
-    uint64_t damaged_lines;
 };
 
 struct audit_track;
@@ -41,3 +31,5 @@ MUST_CHECK bool audit_track_peek(struct audit_track *track, const struct audit_i
 void audit_track_pop(struct audit_track *track);
 /* Makes a track that has run out look again, once the survey's files have been listed anew. */
 void audit_track_resume(struct audit_track *track);
+/* Makes it start over, once the survey's period has changed. */
+void audit_track_rewind(struct audit_track *track);

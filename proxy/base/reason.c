@@ -1,6 +1,8 @@
 #include "proxy/base/reason.h"
 
-#include <stddef.h>
+#include <string.h>
+
+#include "tokenizer/base/compiler.h"
 
 static const struct {
     const char *name;
@@ -43,6 +45,15 @@ static const struct {
 const char *reason_name(enum reason reason)
 {
     return reasons[reason].name;
+}
+
+bool reason_is_name(const char *text)
+{
+    for (size_t i = 0; i < COUNT_OF(reasons); i++) {
+        if (reasons[i].name && strcmp(reasons[i].name, text) == 0)
+            return true;
+    }
+    return false;
 }
 
 unsigned reason_status(enum reason reason)

@@ -1,6 +1,8 @@
 /* Why a request was refused or failed. Scripts rely on the names, which never change. */
 #pragma once
 
+#include <stdbool.h>
+
 enum reason {
     REASON_NONE,
     REASON_BAD_REQUEST,
@@ -39,5 +41,6 @@ enum reason {
 
 /* NULL for REASON_NONE. */
 const char *reason_name(enum reason reason);
+bool reason_is_name(const char *text);
 /* The HTTP status of the answer, or 0 where there is none. */
 unsigned reason_status(enum reason reason);

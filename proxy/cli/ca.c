@@ -2,11 +2,11 @@
 #include <openssl/x509v3.h>
 
 #include "ca/import.h"
+#include "proxy/base/duration.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/ca_files.h"
 #include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/duration.h"
 #include "proxy/cli/output.h"
 #include "tokenizer/base/encode.h"
 

@@ -1,9 +1,9 @@
 /* `capture`, `capture list` and `capture rm`. */
 #include "proxy/base/clock.h"
+#include "proxy/base/duration.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/duration.h"
 #include "proxy/cli/preset.h"
 #include "proxy/cli/property.h"
 #include "proxy/cli/secret_settings.h"

@@ -22,7 +22,6 @@ static const struct cli_option follow_option = {
 
 struct listing {
     struct audit_reader *reader;
-    struct log_filter filter;
     bool as_json;
     struct log_table table;
     struct buffer line;
@@ -73,8 +72,7 @@ static bool print_records(struct listing *listing, struct error *error)
             return false;
         if (!record)
             return log_table_print(&listing->table, error) && output_flush(error);
-        if (log_filter_accepts(&listing->filter, record) &&
-            !(listing->as_json ? print_json(&listing->line, record, error)
+        if (!(listing->as_json ? print_json(&listing->line, record, error)
                                : log_table_add(&listing->table, record, error)))
             return false;
     }
@@ -97,18 +95,17 @@ static bool pause_while_wanted(void)
 
 static bool run_log(struct call *call)
 {
-    struct log_filter filter;
-    if (!log_filter_parse(call, &filter))
+    struct audit_query query;
+    if (!log_filter_parse(call, &query))
         return false;
     SCOPED(home_close) struct home *home = call_open_home(call);
     if (!home)
         return false;
     bool follow = call_switch(call, &follow_option, false);
-    const struct audit_query query = {.since_ms = filter.since_ms, .waits_for_ends = follow};
+    query.waits_for_ends = follow;
     SCOPED(listing_release)
     struct listing listing = {
         .reader = audit_reader_open(home, query, &call->error),
-        .filter = filter,
         .as_json = call_switch(call, &json_option, false),
         .table = LOG_TABLE_EMPTY,
         .line = BUFFER_UP_TO(OUTPUT_MAX),
@@ -131,7 +128,6 @@ const struct command log_command = {
     .details = "One line for each request, and for each change to a secret, agent or rule.\n"
                "Filters combine. Times are in UTC.",
     .example = "coatcheck log --agent builder --verdict refused --since 12h",
-    .options = OPTIONS(&follow_option, &json_option, &log_agent_option, &log_host_option,
-                       &log_secret_option, &log_verdict_option, &log_since_option),
+    .options = OPTIONS(&follow_option, &json_option, LOG_FILTER_OPTIONS),
     .run = run_log,
 };

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proxy/cli/duration.h"
+#include "proxy/base/duration.h"
 
 #define DEFAULT_SILENCE "15m"
 

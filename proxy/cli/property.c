@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "proxy/cli/duration.h"
+#include "proxy/base/duration.h"
 
 void properties_add(struct properties *properties, struct property property)
 {

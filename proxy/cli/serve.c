@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
+#include "proxy/base/duration.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/duration.h"
 #include "proxy/cli/listeners.h"
 #include "proxy/cli/origin_options.h"
 #include "proxy/server/confine.h"

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "proxy/cli/duration.h"
+#include "proxy/base/duration.h"
 #include "proxy/policy/methods.h"
 #include "proxy/policy/record.h"
 

@@ -318,7 +318,8 @@ static void records_come_oldest_first_each_with_its_own_end(void **state)
     audit_close(&writer);
 
     SCOPED(audit_reader_close)
-    struct audit_reader *reader = audit_reader_open(home, (struct audit_query){5, false}, &error);
+    struct audit_reader *reader =
+        audit_reader_open(home, (struct audit_query){.since_ms = 5}, &error);
     uint64_t expected = 5;
     for (cJSON *record; (record = next_record(reader)); cJSON_Delete(record))
         assert_int_equal(audit_json_number(record, "bytes_up"), expected++);
@@ -333,7 +334,8 @@ static void a_follower_gets_each_request_once_when_its_fate_is_known(void **stat
     assert_true(begin_at(writer, &ending, 1) && begin_at(writer, &endless, 2));
     assert_int_equal(count_records("verdict", "incomplete"), 2);
     SCOPED(audit_reader_close)
-    struct audit_reader *reader = audit_reader_open(home, (struct audit_query){0, true}, &error);
+    struct audit_reader *reader =
+        audit_reader_open(home, (struct audit_query){.waits_for_ends = true}, &error);
     assert_null(next_record(reader));
 
     end_with(writer, &ending, 7);

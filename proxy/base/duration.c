@@ -1,4 +1,4 @@
-#include "proxy/cli/duration.h"
+#include "proxy/base/duration.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -59,6 +59,58 @@ void duration_format(int64_t ms, char text[static DURATION_TEXT_SIZE])
     while (unit[1] && (uint64_t)ms % unit_ms(*unit))
         unit++;
     (void)snprintf(text, DURATION_TEXT_SIZE, "%" PRIu64 "%c", (uint64_t)ms / unit_ms(*unit), *unit);
+}
+
+/* Steps over `format` if the text starts with it; else leaves everything as it was. */
+static bool take_part(const char **text, const char *format, struct tm *parts)
+{
+    struct tm attempt = *parts;
+    const char *rest = strptime(*text, format, &attempt);
+    if (rest) {
+        *text = rest;
+        *parts = attempt;
+    }
+    return rest != NULL;
+}
+
+static int64_t take_fraction_ms(const char **text)
+{
+    int64_t ms = 0;
+    if (**text != '.')
+        return 0;
+    for (int64_t weight = 100; ascii_is_digit(*++*text); weight /= 10)
+        ms += (**text - '0') * weight;
+    return ms;
+}
+
+/* RFC 3339, of which all but the date may be left out. With no zone it is UTC, as in the log. */
+static bool parse_date(const char *text, int64_t *ms)
+{
+    struct tm parts = {0};
+    int64_t fraction_ms = 0;
+    if (!take_part(&text, "%Y-%m-%d", &parts))
+        return false;
+    if (take_part(&text, "T%H:%M", &parts) || take_part(&text, " %H:%M", &parts)) {
+        if (take_part(&text, ":%S", &parts))
+            fraction_ms = take_fraction_ms(&text);
+        take_part(&text, "%z", &parts);
+    }
+    const struct tm typed = parts;
+    *ms = (timegm(&parts) - typed.tm_gmtoff) * 1000 + fraction_ms;
+    /* timegm would turn 30 February into a day in March. */
+    return !*text && parts.tm_mday == typed.tm_mday;
+}
+
+bool moment_parse(const char *text, int64_t now_ms, int64_t *wall_ms, struct error *error)
+{
+    int64_t ago_ms = 0;
+    if (parse_date(text, wall_ms))
+        return true;
+    if (!duration_parse(slice_of(text), &ago_ms, error))
+        return error_set(error, "takes a duration (90s, 15m, 12h, 30d), a date (2026-01-31) or a "
+                                "time (2026-01-31T09:30:00Z)");
+    *wall_ms = now_ms - ago_ms;
+    return true;
 }
 
 void moment_format(int64_t wall_ms, char text[static MOMENT_TEXT_SIZE])

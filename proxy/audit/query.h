@@ -1,0 +1,31 @@
+/* Which records are wanted. reader.h lists them, and sums.h adds them up. */
+#pragma once
+
+#include "proxy/audit/json.h"
+#include "proxy/audit/progress.h"
+#include "proxy/policy/pattern.h"
+
+/* All zeros asks for everything. It borrows its texts. */
+struct audit_query {
+    /* Each of these leaves out all that is not a request. */
+    const char *agent, *secret, *verdict, *reason, *method, *host;
+    struct pattern pattern; /* of `host` */
+    unsigned status_min, status_max;
+
+    const char *id;
+    int64_t since_ms, until_ms; /* from the one, and before the other */
+    uint64_t limit;             /* only the newest so many, of those that are there at first */
+
+    /* Hold back a request that is under way until it ends, instead of calling it incomplete. */
+    bool waits_for_ends;
+    struct audit_progress progress;
+};
+
+/*
+ * Sets a filter as a person wrote it: agent, host, secret, verdict, reason, method, status, id,
+ * since, until or limit. The error reads on from the name, as in "takes a number".
+ */
+MUST_CHECK bool audit_query_set(struct audit_query *query, const char *name, const char *value,
+                                struct error *error);
+/* Judges all but the id and the time, which the reader does more cheaply. */
+bool audit_query_accepts(const struct audit_query *query, const cJSON *record);
