@@ -34,6 +34,7 @@ static const struct {
     [REASON_ORIGIN_PROTOCOL] = {"origin_protocol", 502},
     [REASON_ORIGIN_TIMEOUT] = {"origin_timeout", 504},
     [REASON_PARENT_REFUSED] = {"parent_refused", 502},
+    [REASON_CREDENTIAL_UNAVAILABLE] = {"credential_unavailable", 502},
     [REASON_AUDIT_UNAVAILABLE] = {"audit_unavailable", 503},
     [REASON_OVERLOADED] = {"overloaded", 503},
     [REASON_CLIENT_TLS] = {"client_tls", 0},

@@ -30,6 +30,7 @@ enum reason {
     REASON_ORIGIN_PROTOCOL,
     REASON_ORIGIN_TIMEOUT,
     REASON_PARENT_REFUSED,
+    REASON_CREDENTIAL_UNAVAILABLE,
     REASON_AUDIT_UNAVAILABLE,
     REASON_OVERLOADED,
     /* These reach only the log: there is no one to answer. */

@@ -10,7 +10,7 @@
 const struct cli_option kind_option = {
     .name = "kind",
     .value = "KIND",
-    .help = "static (the default), hmac or aws",
+    .help = "static (the default), hmac, aws, oauth2, github-app or google",
 };
 const struct cli_option hash_option = {
     .name = "hash",
@@ -46,6 +46,72 @@ const struct cli_option mask_toward_option = {
     .repeats = true,
     .help = "aws: mask leaks toward these services; or none",
 };
+const struct cli_option token_url_option = {
+    .name = "token-url",
+    .value = "URL",
+    .help = "oauth2: the token endpoint",
+};
+const struct cli_option scope_option = {
+    .name = "scope",
+    .value = "SCOPE",
+    .repeats = true,
+    .help = "oauth2, google: ask for these scopes; or none",
+};
+const struct cli_option client_auth_option = {
+    .name = "client-auth",
+    .value = "HOW",
+    .help = "oauth2: the client's secret goes in basic (the default) or body",
+};
+const struct cli_option param_option = {
+    .name = "param",
+    .value = "NAME=VALUE",
+    .repeats = true,
+    .help = "oauth2: add to the token request; or none",
+};
+const struct cli_option app_id_option = {
+    .name = "app-id",
+    .value = "ID",
+    .help = "github-app: the app's ID or client ID",
+};
+const struct cli_option installation_option = {
+    .name = "installation",
+    .value = "ID",
+    .help = "github-app: the installation's number",
+};
+const struct cli_option repository_option = {
+    .name = "repository",
+    .value = "NAME",
+    .repeats = true,
+    .help = "github-app: limit tokens to these; or any",
+};
+const struct cli_option permission_option = {
+    .name = "permission",
+    .value = "NAME=LEVEL",
+    .repeats = true,
+    .help = "github-app: limit tokens to these; or any",
+};
+const struct cli_option api_url_option = {
+    .name = "api-url",
+    .value = "URL",
+    .help = "github-app: the API of an Enterprise server",
+};
+const struct cli_option subject_option = {
+    .name = "subject",
+    .value = "EMAIL",
+    .help = "google: act as this user of the domain",
+};
+const struct cli_option project_option = {
+    .name = "project",
+    .value = "ID",
+    .help = "google: the project for the agent's tools",
+};
+
+const char *secret_preset_of_kind(const struct call *call)
+{
+    struct error ignored;
+    const struct kind *kind = kind_find(call_value(call, &kind_option), &ignored);
+    return kind ? kind->preset : NULL;
+}
 
 bool secret_choose_kind(struct call *call, const struct preset *preset, const char **kind)
 {
@@ -54,7 +120,9 @@ bool secret_choose_kind(struct call *call, const struct preset *preset, const ch
         kind_find(!name && preset ? preset->secret.kind : name, &call->error);
     if (!chosen)
         return call_blame(call, &kind_option);
-    if (preset && chosen != kind_find(preset->secret.kind, &call->error))
+    /* A minted token goes wherever a static one would. */
+    if (preset && chosen != kind_find(preset->secret.kind, &call->error) &&
+        (preset->secret.kind || !chosen->minter))
         return call_misuse(call, "the preset %s is for another kind of secret; add --preset none",
                            preset->name);
     *kind = chosen == &static_kind ? NULL : chosen->name;
@@ -70,13 +138,18 @@ static void drop_values(struct text_list *options, const char *name)
     }
 }
 
+/* Only the word that ends the option's help, since `none` must not lift a limit. */
+static bool clears(const struct cli_option *option, const char *value)
+{
+    return strcmp(strrchr(option->help, ' ') + 1, value) == 0;
+}
+
 static bool apply_option(struct call *call, const struct cli_option *option,
                          struct text_list *options)
 {
     drop_values(options, option->name);
     if (option->repeats && call_count(call, option) == 1 &&
-        (strcmp(call_value(call, option), "any") == 0 ||
-         strcmp(call_value(call, option), "none") == 0))
+        clears(option, call_value(call, option)))
         return true;
     const char *value = NULL;
     for (size_t i = 0; (value = call_value_at(call, option, i)); i++) {
@@ -124,6 +197,7 @@ bool secret_apply_kind_options(struct call *call, struct secret_record *secret, 
         if (call_has(call, *option) && !apply_option(call, *option, &secret->kind_options))
             return false;
     }
+    minted_void(secret);
     if (!kind_check_options(secret, &call->error))
         return call_blame(call, NULL);
     return !hosts_follow || move_hosts(call, secret, &before);

@@ -154,6 +154,7 @@ bool secret_choose_preset(struct call *call, struct shelf *shelf, const struct p
                call_misuse(call, "a secret that is --guard-only is never sent: drop --preset");
     if (!preset_load_shelf(call, shelf))
         return false;
+    name = name ? name : secret_preset_of_kind(call);
     if (!name) {
         const char *variable = call_value(call, &env_option);
         *preset = shelf_find_variable(shelf, variable ? variable : call->operands[0]);

@@ -5,6 +5,7 @@
 #include "proxy/http/websocket.h"
 #include "proxy/policy/entitlement.h"
 #include "proxy/policy/identity.h"
+#include "proxy/policy/tokens.h"
 
 static enum stage count_connection(struct exchange *exchange)
 {
@@ -73,7 +74,8 @@ enum stage admit_request(struct exchange *exchange)
         return stop_without_memory(exchange);
     if (identify_agent(exchange) != STAGE_DONE)
         return STAGE_STOPPED;
-    if (!capture_watch(exchange))
+    if (!capture_watch(exchange) ||
+        !tokens_watch(exchange->snapshot, request->agent, &exchange->watch))
         return stop_without_memory(exchange);
     exchange->refusal = location.refusal;
     if (location.refusal.reason)

@@ -82,6 +82,8 @@ static enum stage await_head(struct exchange *exchange)
         return upload_retry(exchange, event.fault) ? STAGE_WAITING
                                                    : stop_for_origin(exchange, event);
 
+    if (event.head->status == 401 && minting_holds_refusal(exchange))
+        return STAGE_WAITING;
     upload_settle(exchange);
     /* Passed on, the parent's challenge would look like a refusal of the agent's own key. */
     if (event.head->status == 407 && exchange->upload.claim.order.forwarded) {

@@ -22,6 +22,7 @@ struct desk {
     const struct services *services;
     const struct policy_view *policy;
     struct pool *pool;
+    struct renewals renewals;
     struct task review;
     LIST_HEAD(, ticket) tickets;
 };
@@ -72,6 +73,7 @@ static void finish(struct ticket *ticket)
     capturing_release(&exchange->download.capturing);
     findings_release(&exchange->trail.findings);
     watch_release(&exchange->watch);
+    minting_release(&exchange->minting);
     buffer_release(&exchange->request.made_target);
     channel_close(&exchange->origin_channel);
     channel_close(&exchange->client_channel);
@@ -84,6 +86,8 @@ static void finish(struct ticket *ticket)
 static enum stage advance_both(struct exchange *exchange)
 {
     enum stage upload = upload_advance(exchange);
+    if (exchange->decision.stands_in_for && upload == STAGE_DONE)
+        return STAGE_DONE;
     enum stage download = upload == STAGE_STOPPED ? upload : download_advance(exchange);
     /* An origin that has accepted a request early may still be reading it. */
     if (download == STAGE_DONE && exchange->trail.status < 300)
@@ -139,6 +143,8 @@ static void review(struct task *task)
         if (admit_again(&ticket->exchange, wall_ms) == STAGE_STOPPED ||
             check_silence(ticket, steady_ms) == STAGE_STOPPED)
             finish(ticket);
+        else if (ticket->exchange.minting.waiting_since_ms)
+            task_wake(&ticket->exchange.task);
     }
     if (!LIST_EMPTY(&desk->tickets))
         task_wake_after(task, REVIEW_INTERVAL_MS);
@@ -149,6 +155,11 @@ void desk_review(struct desk *desk)
     review(&desk->review);
 }
 
+bool desk_is_renewing(const struct desk *desk)
+{
+    return renewals_are_busy(&desk->renewals);
+}
+
 struct desk *desk_new(struct loop *loop, const struct services *services,
                       const struct policy_view *policy)
 {
@@ -157,6 +168,8 @@ struct desk *desk_new(struct loop *loop, const struct services *services,
         return NULL;
     *desk = (struct desk){
         .services = services, .policy = policy, .pool = pool_new(loop, &services->dialler)};
+    desk->renewals = (struct renewals){loop, desk->pool, services->audit, services->jobs,
+                                       .home = services->home};
     task_init(&desk->review, loop, review);
     if (!desk->pool)
         desk_free(&desk);
@@ -174,6 +187,7 @@ void desk_free(struct desk **desk)
         finish(ticket);
     }
     task_cancel(&self->review);
+    renewals_release(&self->renewals);
     pool_free(&self->pool);
     free(self);
     *desk = NULL;
@@ -187,6 +201,7 @@ static struct ticket *issue_ticket(struct desk *desk, struct client *client)
     struct exchange *exchange = &ticket->exchange;
     exchange->services = desk->services;
     exchange->pool = desk->pool;
+    exchange->renewals = &desk->renewals;
     exchange->policy = desk->policy;
     exchange->snapshot = snapshot_retain(desk->policy->snapshot);
     exchange->client = client;

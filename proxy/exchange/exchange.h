@@ -45,3 +45,5 @@ void desk_recognise(struct desk *desk, struct client *client);
 void desk_note_handshake(struct desk *desk, struct client *client, const char *problem);
 /* Ends the exchanges that the policy no longer allows. The desk also does this as time passes. */
 void desk_review(struct desk *desk);
+/* Whether freeing the desk now might lose a token that is being issued. */
+bool desk_is_renewing(const struct desk *desk);

@@ -6,6 +6,7 @@
 #include "proxy/exchange/findings.h"
 #include "proxy/exchange/refusal.h"
 #include "proxy/exchange/relay.h"
+#include "proxy/origin/renewal.h"
 #include "proxy/policy/decide.h"
 
 enum stage {
@@ -58,6 +59,14 @@ struct download {
     struct capturing capturing;
 };
 
+struct minting {
+    struct taken_token {
+        struct secret *token;
+        int64_t issued_ms;
+    } taken[SWAPS_MAX];       /* parallel to the decision's joins */
+    int64_t waiting_since_ms; /* for a renewal; else 0 */
+};
+
 struct trail {
     char id[AUDIT_ID_SIZE]; /* empty for what gets no record */
     int64_t time_ms, started_ms;
@@ -69,6 +78,7 @@ struct trail {
 struct exchange {
     const struct services *services;
     struct pool *pool;
+    struct renewals *renewals;
     const struct policy_view *policy; /* as it is now */
     struct snapshot *snapshot;        /* as it was when the request came */
     struct client *client;
@@ -80,6 +90,7 @@ struct exchange {
     struct decision decision;
     /* Guarded both ways and in the log. What is added after screen_request_head misses the head. */
     struct watch watch;
+    struct minting minting;
     struct upload upload;
     struct download download;
     struct trail trail;
@@ -126,6 +137,15 @@ bool upload_retry(struct exchange *exchange, enum channel_fault fault);
 /* The origin has begun to answer. */
 void upload_settle(struct exchange *exchange);
 enum stage download_advance(struct exchange *exchange);
+
+/* minting.c: short-lived tokens. */
+enum stage minting_await(struct exchange *exchange);
+/* On a 401: true while a token is being renewed, so that the client's retry will find the new one.
+ */
+bool minting_holds_refusal(struct exchange *exchange);
+/* Answers an SDK's own token request. */
+enum stage minting_stand_in(struct exchange *exchange);
+void minting_release(struct minting *minting);
 
 /* dispatch.c: sends the head, and as much of the body as is at hand. False without memory. */
 MUST_CHECK bool dispatch_request(struct exchange *exchange);

@@ -169,10 +169,14 @@ static enum stage advance_phase(struct exchange *exchange)
         stage = hold(exchange);
         if (stage != STAGE_DONE)
             return stage;
+        if (exchange->decision.stands_in_for)
+            return minting_stand_in(exchange);
         stake_claim(exchange, false);
         return record(exchange);
     case UPLOAD_CONNECTING:
-        stage = connect_origin(exchange);
+        stage = minting_await(exchange);
+        if (stage == STAGE_DONE)
+            stage = connect_origin(exchange);
         if (stage != STAGE_DONE)
             return stage;
         if (exchange->request.question.kind == REQUEST_TUNNEL)

@@ -3,6 +3,7 @@
 #include "proxy/policy/captures.h"
 #include "proxy/policy/explain.h"
 #include "proxy/policy/joins.h"
+#include "proxy/policy/stand_in.h"
 
 /* Each check returns true to go on, or fills in the refusal and returns false. */
 struct trial {
@@ -227,6 +228,10 @@ void decide(const struct snapshot *snapshot, const struct agent *agent,
     *decision = (struct decision){0};
     struct trial trial = {.inquiry = inquiry_begin(snapshot, agent, request, now_ms),
                           .decision = decision};
+    if (stand_in_decide(&trial.inquiry, decision)) {
+        inquiry_end(&trial.inquiry);
+        return;
+    }
     sightings_add_from_head(&trial.sightings, snapshot, &request->message);
     joins_add_unasked(&trial.inquiry, &trial.sightings);
 

@@ -70,7 +70,8 @@ struct decision {
     bool drop_cookies;
     bool reads_messages; /* of this WebSocket: decide again on each, with BODY_MESSAGE */
     struct address_permit permit;
-    struct swap_plan plan; /* for swap_apply, with the request's `message` */
+    const struct secret_record *stands_in_for; /* see stand_in.h; nothing is to be sent */
+    struct swap_plan plan;                     /* for swap_apply, with the request's `message` */
     struct join joins[SWAPS_MAX];
     size_t join_count;
     /* The secrets in the plan, joined, or open to messages, each once: names for the record,

@@ -52,7 +52,7 @@ enum reason entitlement_check(const struct entitlement *entitlement, const struc
 {
     const struct agent *agent = snapshot_agent(current, slice_of(agent_name(entitlement->agent)));
     enum reason reason = check_agent(entitlement, agent, now_ms);
-    if (reason)
+    if (reason || entitlement->decision->stands_in_for)
         return reason;
     if (entitlement->request->kind == REQUEST_TUNNEL) {
         struct decision now;

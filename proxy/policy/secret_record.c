@@ -42,6 +42,16 @@ static const struct record_field fields[] = {
     {"session", FIELD_OPTIONAL_TEXT, AT(captured.session), NULL},
     {"endpoint_slots", FIELD_LIST, AT(captured.endpoint_slots), NULL},
     {"issued", FIELD_TIME, AT(captured.issued_ms), NULL},
+    {"token_revision", FIELD_TIME, AT(minted.revision), NULL},
+    {"tokens", FIELD_LIST, AT(minted.tokens), NULL},
+    {"token_issued", FIELD_TIME, AT(minted.issued_ms), NULL},
+    {"token_expires", FIELD_TIME, AT(minted.expires_ms), NULL},
+    {"token_doubted", FIELD_TIME, AT(minted.doubted_ms), NULL},
+    {"refresh_tokens", FIELD_LIST, AT(minted.refresh_tokens), NULL},
+    {"refresh_root", FIELD_OPTIONAL_TEXT, AT(minted.refresh_root), NULL},
+    {"renewal_failed", FIELD_TIME, AT(minted.failed_ms), NULL},
+    {"renewal_retry", FIELD_TIME, AT(minted.retry_ms), NULL},
+    {"renewal_problem", FIELD_OPTIONAL_TEXT, AT(minted.problem), NULL},
     {"value", FIELD_TEXT, AT(sealed_value), NULL},
     {"previous", FIELD_OPTIONAL_TEXT, AT(sealed_previous), NULL},
 };
@@ -107,6 +117,7 @@ bool secret_record_rotate(struct secret_record *secret, const struct master_key 
     if (slice_equal(secret_expose(present), secret_expose(value)))
         return true;
     secret->rotated_ms = now_ms;
+    minted_void(secret);
     return record_seal(record, ROLE_PREVIOUS, key, present, &secret->sealed_previous, error) &&
            record_seal(record, ROLE_VALUE, key, value, &secret->sealed_value, error);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proxy/policy/login.h"
+#include "proxy/policy/minted.h"
 #include "proxy/policy/record.h"
 #include "tokenizer/seal.h"
 
@@ -39,6 +40,7 @@ struct secret_record {
     char *preset; /* the name of the one that it was made from, or NULL */
     struct login login;
     struct provenance captured;
+    struct minted minted;
     char *sealed_value;
     char *sealed_previous; /* NULL before the first rotation */
 };

@@ -5,6 +5,7 @@
 #include "proxy/policy/captures.h"
 #include "proxy/policy/methods.h"
 #include "proxy/policy/tables.h"
+#include "proxy/policy/tokens.h"
 #include "tokenizer/placeholder.h"
 
 /* Zeroed, and never NULL for a count of 0. */
@@ -160,7 +161,8 @@ static size_t list_private_parts(const struct kind_key *key, struct slice placeh
 static bool build_matcher(struct snapshot *snapshot, struct error *error)
 {
     size_t secrets = snapshot->secret_records.count;
-    struct matcher_entry *entries = allocate(2 * secrets * KIND_PARTS_MAX, sizeof *entries, error);
+    struct matcher_entry *entries = allocate(
+        secrets * (2 * KIND_PARTS_MAX + MINTED_REFRESH_TOKENS_KEPT), sizeof *entries, error);
     if (!entries)
         return false;
     size_t count = 0;
@@ -171,6 +173,7 @@ static bool build_matcher(struct snapshot *snapshot, struct error *error)
         count += list_private_parts(&credential->key, credential->placeholder, &entries[count]);
         count += list_private_parts(&credential->previous, SLICE(""), &entries[count]);
     }
+    count += tokens_list_shared(snapshot, &entries[count]);
     snapshot->matcher = matcher_new(entries, count, MATCHER_SHARED);
     free(entries);
     return snapshot->matcher || error_set(error, "out of memory");
@@ -181,6 +184,7 @@ static void destroy(struct snapshot *snapshot)
     matcher_free(&snapshot->matcher);
     captures_release(snapshot);
     tables_release(snapshot);
+    tokens_release(snapshot);
     for (size_t i = 0; snapshot->credentials && i < snapshot->secret_records.count; i++) {
         kind_key_release(&snapshot->credentials[i].key);
         kind_key_release(&snapshot->credentials[i].previous);
@@ -210,7 +214,8 @@ struct snapshot *snapshot_load(const struct home *home, struct error *error)
     if (read_records(snapshot, home_store(home), error) &&
         prepare_credentials(snapshot, key, error) && prepare_agents(snapshot, key, error) &&
         prepare_rules(snapshot, error) && tables_build(snapshot, error) &&
-        captures_build(snapshot, error) && build_matcher(snapshot, error))
+        captures_build(snapshot, error) && tokens_load(snapshot, key, error) &&
+        build_matcher(snapshot, error))
         return snapshot;
     destroy(snapshot);
     return NULL;

@@ -65,6 +65,8 @@ struct snapshot {
     struct capture *captures;
 
     struct matcher *matcher;
+    struct tokens *tokens; /* see tokens.h */
+    size_t token_count;
     struct index agents_by_name;
     struct index credentials_by_name; /* in an agent's scope, those that it is granted */
     struct index credentials_by_tail; /* the placeholder's last PLACEHOLDER_LENGTH_MIN bytes */

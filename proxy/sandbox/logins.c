@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "proxy/base/text.h"
+#include "proxy/policy/kind/kind.h"
 #include "proxy/policy/pattern.h"
 #include "proxy/store/file.h"
 #include "tokenizer/base/encode.h"
@@ -184,6 +185,22 @@ static bool add_those(struct progress *progress, const struct secret_records *se
     return true;
 }
 
+/* Such a file has room for one secret, and the first has its way. */
+static bool add_files_of_kinds(struct progress *progress, const struct secret_records *secrets)
+{
+    for (size_t i = 0; i < secrets->count; i++) {
+        const struct kind *kind = kind_of(&secrets->items[i]);
+        if (!kind->write_login || text_list_has(&progress->file_variables, kind->login_variable))
+            continue;
+        SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(TEXT_MAX);
+        kind->write_login(&secrets->items[i], &line);
+        const char *text = buffer_string(&line);
+        if (line.failed || !take_file_line(progress, kind->login_variable, text))
+            return error_set(progress->error, "out of memory");
+    }
+    return true;
+}
+
 static bool deliver_file(struct progress *progress, const char *path, struct slice text)
 {
     if (!progress->listing)
@@ -234,7 +251,8 @@ bool logins_add_listed(struct environment *environment, const struct secret_reco
 {
     SCOPED(progress_release)
     struct progress progress = {.listing = listing, .environment = environment, .error = error};
-    if (!add_those(&progress, secrets, true) || !add_those(&progress, secrets, false))
+    if (!add_those(&progress, secrets, true) || !add_those(&progress, secrets, false) ||
+        !add_files_of_kinds(&progress, secrets))
         return false;
     for (size_t i = 0; i < progress.file_variables.count; i++) {
         if (!write_file(&progress, progress.file_variables.items[i], folder))

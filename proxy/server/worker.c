@@ -5,8 +5,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "proxy/base/clock.h"
+
 enum {
-    INBOX_MAX = 1024 * 1024
+    INBOX_MAX = 1024 * 1024,
+    RENEWAL_POLL_MS = 50,
+    RENEWAL_GRACE_MS = 5 * 1000,
 };
 
 enum order {
@@ -21,6 +25,7 @@ struct worker {
     struct task policy_task;
     struct subscription policy;
     struct lobby lobby;
+    int64_t stop_by_ms;
 
     /* Shared with the supervisor. */
     pthread_t thread;
@@ -42,6 +47,18 @@ static bool next_arrival(struct worker *worker, struct arrival *arrival)
     return any;
 }
 
+/* An endpoint that has been sent a refresh token may have retired it, so its answer is awaited. */
+static void stop_after_renewals(struct worker *worker, enum order order)
+{
+    if (order == ORDER_STOP && !worker->stop_by_ms)
+        worker->stop_by_ms = clock_steady_ms() + RENEWAL_GRACE_MS;
+    bool has_time = order != ORDER_STOP || clock_steady_ms() < worker->stop_by_ms;
+    if (has_time && desk_is_renewing(worker->lobby.desk))
+        task_wake_after(&worker->task, RENEWAL_POLL_MS);
+    else
+        loop_stop(worker->loop);
+}
+
 static void obey(struct task *task)
 {
     struct worker *worker = CONTAINER_OF(task, struct worker, task);
@@ -51,7 +68,7 @@ static void obey(struct task *task)
     if (order == ORDER_DRAIN && !worker->lobby.draining)
         lobby_drain(&worker->lobby);
     if (order == ORDER_STOP || (order == ORDER_DRAIN && lobby_is_empty(&worker->lobby)))
-        loop_stop(worker->loop);
+        stop_after_renewals(worker, order);
 }
 
 static void adopt_policy(struct task *task)

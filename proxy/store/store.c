@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proxy/store/file.h"
 #include "proxy/store/free_pages.h"
 
 enum {
@@ -332,6 +333,24 @@ void store_abort(struct store_txn **txn)
         handle_abort(&(*txn)->handle);
     free(*txn);
     *txn = NULL;
+}
+
+/* A name stands for one byte of the data file, on which LMDB itself takes no locks. */
+bool store_try_lock(struct store *store, struct slice name, int *lock, struct error *error)
+{
+    const char *directory = NULL;
+    char path[PATH_MAX];
+    *lock = -1;
+    if (!succeeded(mdb_env_get_path(store->env, &directory), "lock", error) ||
+        !path_join(path, directory, "data.mdb", error))
+        return false;
+    struct flock range = {.l_type = F_WRLCK, .l_start = slice_hash(name), .l_len = 1};
+    *lock = open(path, O_WRONLY | O_CLOEXEC);
+    if (*lock >= 0 && fcntl(*lock, F_OFD_SETLK, &range) == 0)
+        return true;
+    bool is_taken = errno == EAGAIN || error_set_errno(error, "cannot lock the store");
+    file_close(lock);
+    return is_taken;
 }
 
 uint64_t store_generation(const struct store_txn *txn)

@@ -60,6 +60,13 @@ MUST_CHECK struct store_txn *store_begin(struct store *store, enum store_access 
 MUST_CHECK bool store_commit(struct store_txn **txn, struct error *error);
 void store_abort(struct store_txn **txn);
 
+/*
+ * Takes the lock of this name, among all threads and processes, unless it is taken: then `*lock` is
+ * -1. Closing the descriptor gives it up, as does the process's death. It stops no transaction.
+ */
+MUST_CHECK bool store_try_lock(struct store *store, struct slice name, int *lock,
+                               struct error *error);
+
 /* Rises with each commit that changed anything but STORE_AUDIT_FILES. */
 uint64_t store_generation(const struct store_txn *txn);
 

@@ -64,6 +64,12 @@ class Trial:
         self._agent = self.cli.add_agent("builder", "--secret", self._name)
         return key
 
+    def grant_value(self, value, *options):
+        """Registers a secret with this value, and an agent that holds it."""
+        self._name = "KEY"
+        self.cli.add_secret(self._name, *options, value=value)
+        self._agent = self.cli.add_agent("builder", "--secret", self._name)
+
     @functools.cached_property
     def _client(self):
         client = Client(self._serve(), self._agent)

@@ -7,9 +7,7 @@
 const struct kind static_kind = {.name = "static", .private_parts = 1};
 
 static const struct kind *const kinds[] = {
-    &static_kind,
-    &hmac_kind,
-    &aws_kind,
+    &static_kind, &hmac_kind, &aws_kind, &oauth2_kind, &github_app_kind, &google_kind,
 };
 
 const struct kind *kind_find(const char *name, struct error *error)

@@ -13,6 +13,7 @@ enum {
 };
 
 struct kind_key;
+struct minter;
 struct policy_request;
 struct signing;
 
@@ -37,6 +38,7 @@ struct kind {
     const char *name;
     const struct kind_option *options; /* ended by one with no name */
     const char *variable;              /* for the placeholder, unless --env says otherwise */
+    const char *preset;                /* unless --preset says otherwise */
     const char *const *slots;          /* ended by NULL; by default, the credential headers */
     bool placeholder_has_scope;        /* in a query, a slash and more may follow it */
 
@@ -55,6 +57,12 @@ struct kind {
     bool (*make_placeholder)(struct buffer *out);
     /* Adds NAME=VALUE for each variable that an agent needs beside the placeholder's. */
     bool (*add_variables)(const struct secret_record *secret, struct text_list *variables);
+    /* The variable names a file for the agent, with the line that `write_login` appends. */
+    const char *login_variable;
+    void (*write_login)(const struct secret_record *secret, struct buffer *line);
+
+    /* The value is traded for a token, which is swapped in where the placeholder stands. */
+    const struct minter *minter;
 
     /* Its one slot is a header, which is set whether or not the placeholder stands there. */
     bool joins_unasked;
@@ -72,7 +80,8 @@ struct kind_key {
     struct secret *parts[KIND_PARTS_MAX]; /* NULL where the value lacks one */
 };
 
-extern const struct kind static_kind, hmac_kind, aws_kind;
+extern const struct kind static_kind, hmac_kind, aws_kind, oauth2_kind, github_app_kind,
+    google_kind;
 
 /* NULL stands for the static kind. The error lists the kinds. */
 MUST_CHECK const struct kind *kind_find(const char *name, struct error *error);

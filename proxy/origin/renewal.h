@@ -1,0 +1,39 @@
+/*
+ * One worker's renewals of minted tokens. A renewal belongs to no exchange, so a client that leaves
+ * cannot lose a refresh token. Its outcome goes into the store, and exchanges find it in the next
+ * snapshot, whichever worker or process did the work.
+ */
+#pragma once
+
+#include "proxy/audit/writer.h"
+#include "proxy/net/job.h"
+#include "proxy/origin/pool.h"
+#include "proxy/policy/snapshot.h"
+
+/* Its owner fills in the first part, all of which must outlive it, and zeroes the rest. */
+struct renewals {
+    struct loop *loop;
+    struct pool *pool;
+    struct audit_writer *audit;
+    struct job_runner *jobs;
+    const struct home *home;
+
+    LIST_HEAD(, token_renewal) list;
+};
+
+struct renewal_need {
+    struct snapshot *policy;
+    const struct secret_record *secret; /* of that policy */
+    const char *agent;
+    bool doubted; /* a destination has refused the token */
+};
+
+/*
+ * Starts a renewal, unless one is under way here or elsewhere. Ask again while the need lasts,
+ * since another process may die at it. False if no outcome can be stored at present.
+ */
+MUST_CHECK bool renewals_ask(struct renewals *renewals, const struct renewal_need *need,
+                             struct error *error);
+/* Whether stopping now might lose what an endpoint has issued. */
+bool renewals_are_busy(const struct renewals *renewals);
+void renewals_release(struct renewals *renewals);

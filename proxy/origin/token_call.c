@@ -1,0 +1,218 @@
+#include "proxy/origin/token_call.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "proxy/base/clock.h"
+
+enum {
+    CALL_DEADLINE_MS = 30 * 1000,
+};
+
+struct token_call {
+    struct token_call_setup setup;
+    struct trade *trade;
+    int64_t started_ms;
+    struct slice authority;
+    struct buffer target;
+    struct claim claim;
+    struct channel *channel;
+    struct buffer body;
+
+    struct audit_request record;
+    bool recorded;
+    char id[AUDIT_ID_SIZE];
+    char rule[sizeof "renewal:" + RECORD_NAME_LENGTH_MAX];
+    const char *secret_name;
+};
+
+static bool aim(struct token_call *call)
+{
+    const struct trade *trade = call->trade;
+    call->claim = (struct claim){
+        .order = {.protocol = DIAL_HTTP1, .asker = call->setup.pool, .policy = call->setup.policy},
+        .agent_uid = trade->uid, /* so no agent's request shares the connection */
+        .owner = call->setup.owner,
+        .wants_new = true, /* a refresh token cannot be sent again if an idle one was closing */
+    };
+    struct dial_order *order = &call->claim.order;
+    struct slice target;
+    if (!url_parse(buffer_view(&trade->request.url), &order->destination, &call->authority,
+                   &target))
+        return false;
+    order->permit.allow_private = trade->secret.allow_private;
+    order->permit.has_literal =
+        ip_parse(slice_of(order->destination.host.name), &order->permit.literal);
+    buffer_append_text(&call->target, slice_starts_with(target, SLICE("/")) ? "" : "/");
+    buffer_append(&call->target, target);
+    return !call->target.failed;
+}
+
+static bool begin_record(struct token_call *call)
+{
+    audit_new_id(call->setup.audit, call->id);
+    (void)snprintf(call->rule, sizeof call->rule, "renewal:%s", call->trade->name);
+    call->secret_name = call->trade->name;
+    call->record = (struct audit_request){
+        .id = call->id,
+        .time_ms = clock_wall_ms(),
+        .agent = call->setup.agent,
+        .method = SLICE("POST"),
+        .destination = &call->claim.order.destination,
+        .path = buffer_view(&call->target),
+        .protocol = http_version_name(HTTP_1_1),
+        .rule = call->rule,
+        .secrets = &call->secret_name,
+        .secret_count = 1,
+        .reason = REASON_SHUTDOWN, /* unless it gets to its end */
+    };
+    call->recorded = audit_begin(call->setup.audit, &call->record);
+    return call->recorded;
+}
+
+struct token_call *token_call_start(const struct token_call_setup *setup, struct trade *trade)
+{
+    struct token_call *call = malloc(sizeof *call);
+    if (call)
+        *call = (struct token_call){.setup = *setup,
+                                    .trade = trade,
+                                    .started_ms = clock_steady_ms(),
+                                    .target = BUFFER_UP_TO(TOKEN_TEXT_MAX),
+                                    .body = BUFFER_UP_TO(TOKEN_TEXT_MAX)};
+    if (!call || !aim(call))
+        error_set(&trade->problem, "out of memory");
+    else if (!begin_record(call))
+        error_set(&trade->problem, "the audit log could not be written");
+    else
+        return call;
+    token_call_free(&call);
+    return NULL;
+}
+
+static enum io fail(struct token_call *call, enum reason reason, const char *problem)
+{
+    call->record.reason = reason;
+    error_set(&call->trade->problem, "no answer from the token endpoint at %.*s: %s",
+              SLICE_ARGS(call->authority), problem);
+    return IO_FAILED;
+}
+
+static void send_request(struct token_call *call)
+{
+    const struct token_request *request = &call->trade->request;
+    struct slice body = buffer_view(&request->body);
+    struct slice authorization = buffer_view(&request->authorization);
+    struct field fields[] = {
+        {SLICE("Host"), call->authority},
+        {SLICE("User-Agent"), SLICE("coatcheck")},
+        {SLICE("Accept"), SLICE("application/json")},
+        {SLICE("Accept-Encoding"), SLICE("identity")},
+        {SLICE("Content-Type"), slice_of(request->type)},
+        {SLICE("Authorization"), authorization},
+    };
+    const struct http_head head = {
+        .version = HTTP_1_1,
+        .method = SLICE("POST"),
+        .target = buffer_view(&call->target),
+        .fields = fields,
+        .field_count = COUNT_OF(fields) - !authorization.length,
+        .body = HTTP_BODY_SIZED,
+        .length = body.length,
+        .secret_text = authorization,
+    };
+    channel_send_head(call->channel, &head);
+    channel_send_data(call->channel, body);
+    channel_send_end(call->channel, NULL);
+    call->record.bytes_up = body.length;
+}
+
+static enum io connect_endpoint(struct token_call *call)
+{
+    struct loan loan;
+    enum io state = pool_claim(call->setup.pool, &call->claim, &loan);
+    if (state != IO_OK)
+        return state == IO_WAIT ? state : fail(call, loan.reason, loan.problem);
+    call->channel = loan.channel;
+    send_request(call);
+    return IO_OK;
+}
+
+static void take_head(struct token_call *call, const struct http_head *head)
+{
+    uint64_t seconds = 0;
+    if (slice_to_number(http_value(head, SLICE("Retry-After")), UINT32_MAX, &seconds))
+        call->trade->retry_after_ms = (int64_t)seconds * 1000;
+    call->record.status = head->status;
+    channel_take_head(call->channel);
+}
+
+static enum io take_answer(struct token_call *call)
+{
+    struct trade *trade = call->trade;
+    bool usable = token_answer_read(&trade->answer, trade->key.kind->minter, call->record.status,
+                                    buffer_view(&call->body), clock_wall_ms(), &trade->problem);
+    call->record.reason = usable ? REASON_NONE : REASON_CREDENTIAL_UNAVAILABLE;
+    return IO_OK;
+}
+
+static enum io read_answer(struct token_call *call)
+{
+    for (;;) {
+        struct channel_event event = channel_peek(call->channel);
+        switch (event.kind) {
+        case CHANNEL_NOTHING:
+            return IO_WAIT;
+        case CHANNEL_HEAD:
+            if (call->record.status && http_is_interim(event.head))
+                return fail(call, REASON_ORIGIN_PROTOCOL, "it keeps sending interim responses");
+            take_head(call, event.head);
+            break;
+        case CHANNEL_DATA:
+            buffer_append(&call->body, event.data);
+            if (call->body.failed)
+                return fail(call, REASON_ORIGIN_PROTOCOL, "what it sent is longer than 64 KiB");
+            channel_take_data(call->channel, event.data.length);
+            break;
+        case CHANNEL_END:
+            return take_answer(call);
+        case CHANNEL_FAILED:
+            return fail(call, REASON_ORIGIN_PROTOCOL, event.problem);
+        }
+    }
+}
+
+bool token_call_advance(struct token_call *call)
+{
+    enum io state = call->channel ? IO_OK : connect_endpoint(call);
+    if (state == IO_OK)
+        state = read_answer(call);
+    if (state != IO_WAIT)
+        return true;
+    int64_t left_ms = call->started_ms + CALL_DEADLINE_MS - clock_steady_ms();
+    if (left_ms > 0)
+        task_wake_after(call->setup.owner, left_ms);
+    else
+        fail(call, REASON_ORIGIN_TIMEOUT, "it took too long");
+    return left_ms <= 0;
+}
+
+void token_call_free(struct token_call **call)
+{
+    struct token_call *self = *call;
+    if (!self)
+        return;
+    struct audit_request *record = &self->record;
+    record->verdict = record->reason ? VERDICT_FAILED : VERDICT_ALLOWED;
+    record->detail = self->trade->problem.text;
+    record->bytes_down = buffer_length(&self->body);
+    record->duration_ms = (uint64_t)(clock_steady_ms() - self->started_ms);
+    if (self->recorded)
+        audit_end(self->setup.audit, record);
+
+    pool_withdraw(self->setup.pool, &self->claim);
+    channel_close(&self->channel);
+    buffer_release(&self->target);
+    buffer_release(&self->body);
+    free(self);
+    *call = NULL;
+}
