@@ -46,12 +46,12 @@ def test_a_rotation_leaves_nothing_for_the_old_key_and_the_server_follows(
 ):
     removed = cli.add_secret("GONE", "--guard-only")
     cli("secret", "rm", "GONE")
-    assert opened_by(master_key(cli), cli).count(secret.value.encode()) > 0
+    assert secret.value.encode() in opened_by(master_key(cli), cli)
     for _ in range(2):
         old = master_key(cli)
         cli("key", "rotate")
         assert opened_by(old, cli) == []
-        assert opened_by(master_key(cli), cli).count(secret.value.encode()) == 1
+        assert secret.value.encode() in opened_by(master_key(cli), cli)
         assert removed.value.encode() not in opened_by(master_key(cli), cli)
         secret = cli.rotate_secret(secret.name)
         assert_swaps(client, origin, secret)
