@@ -162,8 +162,11 @@ static bool assigns_token(struct slice text, const struct issued_body *body)
     for (; text.length && ascii_is_one_of(text.data[0], "\"'\\:=> \t\r\n");
          text = slice_drop(text, 1))
         assigns |= ascii_is_one_of(text.data[0], ":=>");
-    for (size_t i = 0; i < body->carried_count; i++)
-        assigns &= !slice_starts_with(text, secret_expose(body->carried[i].value));
+    for (size_t i = 0; i < body->carried_count; i++) {
+        const struct secret *value = body->carried[i].value;
+        if (value && slice_starts_with(text, secret_expose(value)))
+            return false;
+    }
     size_t length = 0;
     while (
         length < text.length && length < SHAPE_PRIVATE_MIN &&

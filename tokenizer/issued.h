@@ -39,7 +39,7 @@ struct issued_body {
     bool claims_form; /* by its Content-Type */
     bool is_error;    /* and so may be a page for people */
     /* The secrets that the request carried, which an error may quote. The caller masks them. */
-    const struct matcher_entry *carried;
+    const struct matcher_entry *carried; /* with no value for one that only signs */
     size_t carried_count;
 };
 

@@ -35,8 +35,7 @@ bool supplier_prepare(struct supplier *supplier, struct error *error)
            error_set_errno(error, "cannot handle signals");
 }
 
-/* Waits for a signal, or for `fd` unless that is -1. False once the time is up or we are to stop.
- */
+/* Waits for a signal, or for `fd` unless it is -1. False at the deadline, or if we are to stop. */
 static bool await(struct supplier *supplier, int fd, int64_t deadline_ms)
 {
     int64_t left_ms = deadline_ms - clock_steady_ms();

@@ -1,5 +1,4 @@
-/* Takes the place of the download's relay where a capture applies. Nothing is sent until the end.
- */
+/* Takes the place of the download's relay where a capture applies. It sends all or nothing. */
 #include "proxy/exchange/haul.h"
 #include "proxy/exchange/journey.h"
 #include "tokenizer/placeholder.h"

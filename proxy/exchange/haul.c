@@ -60,8 +60,10 @@ struct matcher *haul_matcher(const struct haul *haul, const struct decision *dec
             entries[count++] =
                 (struct matcher_entry){haul->names[i], field->value, field->placeholder};
     }
-    for (size_t i = 0; i < decision->secret_count; i++)
-        entries[count++] = decision->secrets[i];
+    for (size_t i = 0; i < decision->secret_count; i++) {
+        if (decision->secrets[i].value)
+            entries[count++] = decision->secrets[i];
+    }
     return matcher_new(entries, count, MATCHER_OWN);
 }
 
@@ -90,7 +92,7 @@ static bool adopt_registered(struct haul *haul, const struct decision *decision,
     struct issued_field *field = &haul->issued.fields[at];
     for (size_t i = 0; i < decision->secret_count; i++) {
         const struct matcher_entry *carried = &decision->secrets[i];
-        if (provenance_of(haul, carried->name) ||
+        if (!carried->value || provenance_of(haul, carried->name) ||
             !slice_equal(secret_expose(carried->value), secret_expose(field->value)))
             continue;
         field->placeholder = carried->placeholder;

@@ -70,7 +70,9 @@ static bool make_watchlist(struct agent *agent)
 bool captures_build(struct snapshot *snapshot, struct error *error)
 {
     snapshot->captures = calloc(snapshot->capture_records.count + 1, sizeof *snapshot->captures);
-    bool built = snapshot->captures || error_set(error, "out of memory");
+    if (!snapshot->captures)
+        return error_set(error, "out of memory");
+    bool built = true;
     for (size_t i = 0; built && i < snapshot->capture_records.count; i++)
         built = add_capture(snapshot, i, error);
     for (size_t i = 0; built && i < snapshot->secret_records.count; i++) {

@@ -1,5 +1,4 @@
-/* Captures and captured secrets in a snapshot, and what they mean for a request. For this folder.
- */
+/* Captures and captured secrets in a snapshot, and in a decision. For this folder only. */
 #pragma once
 
 #include "proxy/policy/inquiry.h"
@@ -8,8 +7,7 @@
 MUST_CHECK bool captures_build(struct snapshot *snapshot, struct error *error);
 void captures_release(struct snapshot *snapshot);
 
-/* Whether any of the agent's captures is on this host and port, whatever the scheme and the path.
- */
+/* Whether the agent has a capture on this host and port, whatever the scheme and the path. */
 bool captures_cover(const struct snapshot *snapshot, const struct agent *agent,
                     const struct destination *destination);
 
@@ -21,6 +19,5 @@ bool captures_were_added(struct inquiry *inquiry, const struct decision *before)
 /* False only for a slot that a captured secret has at its endpoint, in a request to elsewhere. */
 bool captures_open_slot(struct inquiry *inquiry, const struct credential *credential,
                         const struct slot *slot);
-/* Visits the destinations that cover the request, of one secret for each of the agent's captures.
- */
+/* Visits the destinations that cover the request, of one secret of each capture. */
 void captures_visit_entries(const struct inquiry *inquiry, entry_visitor *visit, void *context);

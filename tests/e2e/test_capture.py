@@ -408,6 +408,15 @@ def test_a_registered_secret_is_not_captured(cli, client, auth, login):
     assert captured(cli) == []
 
 
+def test_a_signed_request_is_captured(cli, client, auth, login, mint):
+    cli.add_secret("SIGNER", "--kind", "hmac", "--host", "auth.test", "--in", "header:X-Signature")
+    cli("agent", "edit", "builder", "--secret", "SIGNER")
+    assert "coatcheck" in login(access_token=mint())["access_token"]
+    assert auth.last["X-Signature"]
+    auth.reply(400, body=f"access_token={mint()} is\nnot a form")
+    assert client.post(TOKEN_URL, body="").outcome == WITHHELD
+
+
 def test_an_agent_keeps_its_newest_hundred(cli, client, proxy, auth, login):
     auth.reply(body=json.dumps({"access_token": secrets.token_hex(16)}))
     Client(proxy, cli.add_agent("stranger")).get(TOKEN_URL)
