@@ -74,8 +74,8 @@ enum stage admit_request(struct exchange *exchange)
         return stop_without_memory(exchange);
     if (identify_agent(exchange) != STAGE_DONE)
         return STAGE_STOPPED;
-    if (!capture_watch(exchange) ||
-        !tokens_watch(exchange->snapshot, request->agent, &exchange->watch))
+    if (!capture_watch(exchange) || !tokens_watch(exchange->snapshot, request->agent,
+                                                  &exchange->minting.watched_ms, &exchange->watch))
         return stop_without_memory(exchange);
     exchange->refusal = location.refusal;
     if (location.refusal.reason)

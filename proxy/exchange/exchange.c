@@ -141,6 +141,7 @@ static void review(struct task *task)
     for (struct ticket *ticket = LIST_FIRST(&desk->tickets), *next; ticket; ticket = next) {
         next = LIST_NEXT(ticket, link);
         if (admit_again(&ticket->exchange, wall_ms) == STAGE_STOPPED ||
+            minting_watch_again(&ticket->exchange) == STAGE_STOPPED ||
             check_silence(ticket, steady_ms) == STAGE_STOPPED)
             finish(ticket);
         else if (ticket->exchange.minting.waiting_since_ms)

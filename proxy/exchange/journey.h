@@ -65,6 +65,8 @@ struct minting {
         int64_t issued_ms;
     } taken[SWAPS_MAX];       /* parallel to the decision's joins */
     int64_t waiting_since_ms; /* for a renewal; else 0 */
+    int64_t watched_ms;       /* see tokens_watch */
+    unsigned renewals_seen;
 };
 
 struct trail {
@@ -140,6 +142,8 @@ enum stage download_advance(struct exchange *exchange);
 
 /* minting.c: short-lived tokens. */
 enum stage minting_await(struct exchange *exchange);
+/* Guards the tokens that were minted since the exchange began. */
+enum stage minting_watch_again(struct exchange *exchange);
 /* On a 401: true while a token is being renewed, so that the client's retry will find the new one.
  */
 bool minting_holds_refusal(struct exchange *exchange);

@@ -9,6 +9,7 @@
 enum {
     /* Longer than a renewal can take, unless its process has been stopped. */
     WAIT_MAX_MS = 45 * 1000,
+    RENEWALS_SEEN_MAX = 256, /* each costs an exchange a watchlist */
     STAND_IN_LIFETIME_S = 60 * 60,
 };
 
@@ -106,6 +107,24 @@ enum stage minting_await(struct exchange *exchange)
     }
     minting->waiting_since_ms = 0;
     return STAGE_DONE;
+}
+
+enum stage minting_watch_again(struct exchange *exchange)
+{
+    struct minting *minting = &exchange->minting;
+    const struct snapshot *policy = exchange->policy->snapshot;
+    const struct agent *agent = snapshot_agent(policy, slice_of(exchange->request.agent_name));
+    int64_t before_ms = minting->watched_ms;
+    if (!agent || policy == exchange->snapshot)
+        return STAGE_DONE;
+    if (!tokens_watch(policy, agent, &minting->watched_ms, &exchange->watch))
+        return stop_without_memory(exchange);
+    minting->renewals_seen += minting->watched_ms != before_ms;
+    if (minting->renewals_seen <= RENEWALS_SEEN_MAX)
+        return STAGE_DONE;
+    return stop_because(exchange, REASON_OVERLOADED,
+                        "The stream has outlasted %d renewals of tokens; open another",
+                        RENEWALS_SEEN_MAX);
 }
 
 bool minting_holds_refusal(struct exchange *exchange)

@@ -15,13 +15,19 @@ const struct tokens *tokens_find(const struct snapshot *snapshot, const struct r
     return NULL;
 }
 
-bool tokens_watch(const struct snapshot *snapshot, const struct agent *agent, struct watch *watch)
+bool tokens_watch(const struct snapshot *snapshot, const struct agent *agent, int64_t *watched_ms,
+                  struct watch *watch)
 {
+    int64_t since_ms = *watched_ms;
     for (size_t i = 0; i < snapshot->token_count; i++) {
         const struct tokens *tokens = &snapshot->tokens[i];
-        if (tokens->watchlist && tables_grant(snapshot, agent, tokens->record->record.name) &&
-            !watch_add(watch, tokens->watchlist))
+        int64_t issued_ms = tokens->record->minted.issued_ms;
+        if ((since_ms && issued_ms <= since_ms) ||
+            !tables_grant(snapshot, agent, tokens->record->record.name))
+            continue;
+        if (!watch_add(watch, tokens->watchlist))
             return false;
+        *watched_ms = issued_ms > *watched_ms ? issued_ms : *watched_ms;
     }
     return true;
 }

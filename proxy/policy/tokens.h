@@ -17,9 +17,12 @@ struct tokens {
 
 /* NULL unless the snapshot has this very secret, and it mints. */
 const struct tokens *tokens_find(const struct snapshot *snapshot, const struct record *secret);
-/* Guards the tokens of all the agent's secrets. False without memory. */
+/*
+ * Guards the tokens of those of the agent's secrets that were renewed after `*watched_ms`, which
+ * starts as 0 and is moved on. False without memory.
+ */
 MUST_CHECK bool tokens_watch(const struct snapshot *snapshot, const struct agent *agent,
-                             struct watch *watch);
+                             int64_t *watched_ms, struct watch *watch);
 
 /* These are for snapshot.c. */
 MUST_CHECK bool tokens_load(struct snapshot *snapshot, const struct master_key *key,

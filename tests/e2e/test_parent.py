@@ -7,6 +7,7 @@ import pytest
 from support import random_text
 from support.cli import basic
 from support.client import Client
+from support.issuers import Google, service_account
 from support.parent import Parent
 from support.wire import response
 
@@ -66,6 +67,18 @@ def test_a_swap_and_large_bodies_pass_through_one_tunnel(any_parent, behind, thr
         assert wire.ask("POST", headers=secret.bearer, body=body).body == body
     assert origin.last["Authorization"] == f"Bearer {secret.value}"
     assert any_parent.asked == ["CONNECT api.test:443"]
+
+
+def test_a_token_is_renewed_through_the_parent(cli, parent, behind, through, witness):
+    origin = behind(parent, "api.test")
+    google = Google(behind(parent, "login.test"), witness)
+    value = service_account(token_uri="https://login.test/token")
+    minted = cli.add_secret("GCP", "--kind", "google", "--host", "api.test", value=value)
+    cli("agent", "edit", "builder", "--add-secret", "GCP")
+    add_login(cli, parent)
+    through(parent, "--parent-secret", "PARENT").get("https://api.test/", minted.bearer)
+    assert parent.asked == ["CONNECT login.test:443", "CONNECT api.test:443"]
+    assert origin.last["Authorization"] == f"Bearer {google.tokens[0]}"
 
 
 def test_plain_http_is_forwarded_with_no_tunnel(cli, any_parent, behind, through):

@@ -9,7 +9,7 @@ import pytest
 from support import made_up_secret, wait_for
 from support.client import Client
 from support.issuers import Issuer, form
-from support.wire import response
+from support.wire import chunk, response
 
 OAUTH = ("--kind", "oauth2", "--host", "api.test", "--token-url", "https://login.test/token")
 URL = "https://api.test/"
@@ -161,6 +161,25 @@ def test_what_was_minted_is_guarded(cli, client, origin, other, issuer, secret, 
         stranger.post("https://other.test/", body=issuer.refresh_token).outcome[1] == "secret_leak"
     )
     assert stranger.get(URL, secret.bearer).status == 403
+
+
+def test_a_stream_that_was_open_before_the_renewal_does_not_show_the_token(
+    agent, serve, origin, other, issuer, secret
+):
+    client = Client(serve("--workers", 1), agent)
+
+    @other.script
+    def echo_later(_, wire):
+        wire.send(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n" + chunk(b"tail\n\n"))
+        wait_for(lambda: origin.requests, "the token to be used")
+        wire.send(chunk(token_of(origin.last).encode()) + b"0\r\n\r\n")
+
+    stream = client.send("GET", "https://other.test/")
+    head = stream.read_head()
+    assert client.get(URL, secret.bearer).status == 200
+    text = stream.read_body(head).text.removeprefix("tail\n\n")
+    assert len(text) == len(issuer.tokens[0])
+    assert text != issuer.tokens[0]
 
 
 @pytest.mark.parametrize(

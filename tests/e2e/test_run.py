@@ -10,6 +10,7 @@ import urllib.request
 import pytest
 
 from support import PATIENCE, wait_for
+from support.issuers import Google, service_account
 from support.network import Host
 from support.user import PYTHON
 
@@ -73,6 +74,17 @@ def test_a_named_agent_keeps_its_policy_and_stays(user, secret, origin):
     assert secret.value.encode() in origin.received
     assert user.record(host="api.test")["agent"] == "builder"
     assert [listed["name"] for listed in user.json("agent", "list")] == ["builder"]
+
+
+def test_runs_share_a_minted_token_and_can_read_their_login(user, origin, make_origin, witness):
+    google = Google(make_origin("oauth2.googleapis.com"), witness)
+    key = user.add_secret("GCP", "--kind", "google", "--host", "api.test", value=service_account())
+    script = 'curl -sf https://api.test --oauth2-bearer "$GOOGLE_OAUTH_ACCESS_TOKEN"'
+    script += '; cat "$GOOGLE_APPLICATION_CREDENTIALS"'
+    for _ in range(2):
+        assert key.placeholder in user.shell(script, "--secret", "GCP").stdout
+    (token,) = google.tokens
+    assert [request["Authorization"] for request in origin.requests] == [f"Bearer {token}"] * 2
 
 
 def test_the_environment_is_that_of_env(user, agent):

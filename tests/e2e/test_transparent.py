@@ -11,6 +11,7 @@ import pytest
 
 from support import PATIENCE, wait_for
 from support.client import Client
+from support.issuers import Google, service_account
 from support.network import dns_query
 from support.wire import Wire
 
@@ -158,6 +159,20 @@ def test_every_name_has_one_address_and_none_is_forwarded(names, gateway, cli, s
         (".api.test", "secret_leak"),
     ]
     assert names.queries == []
+
+
+@pytest.fixture
+def google(make_origin, witness):
+    return Google(make_origin("oauth2.googleapis.com"), witness)
+
+
+def test_a_minted_token_in_a_lookup_stays_out_of_the_log(cli, origin, google, gateway):
+    key = cli.add_secret("GCP", "--kind", "google", "--host", "api.test", value=service_account())
+    cli("agent", "edit", "builder", "--add-secret", "GCP")
+    assert gateway.dial("api.test").ask(headers=key.bearer).status == 200
+    gateway.ask(dns_query(f"{google.tokens[0]}.denied.test"))
+    record = cli.record(protocol="DNS")
+    assert (record["reason"], record["host"].lstrip("*")) == ("secret_leak", ".denied.test")
 
 
 @pytest.mark.parametrize("kind", [28, 16, 65])
