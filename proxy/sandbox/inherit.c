@@ -33,8 +33,9 @@ static bool scrub(struct buffer *text, const struct snapshot *snapshot)
     const struct secret_records *secrets = snapshot_secrets(snapshot);
     for (size_t i = 0; i < secrets->count; i++) {
         const struct secret_record *secret = &secrets->items[i];
-        replace(text, snapshot_secret_value(snapshot, slice_of(secret->record.name)),
-                secret->placeholder);
+        const struct secret *value = snapshot_secret_value(snapshot, slice_of(secret->record.name));
+        if (value) /* The parts of any other kind are only masked. */
+            replace(text, value, secret->placeholder);
     }
     const struct scan_rules rules = {.shared = snapshot_matcher(snapshot)};
     return !text->failed && (!buffer_length(text) || scan_mask(&rules, buffer_bytes(text),
