@@ -25,6 +25,8 @@ static bool is_absent(const struct property *property)
         return !property->on;
     case PROPERTY_MOMENT:
         return !property->wall_ms;
+    case PROPERTY_NUMBER:
+        return property->number < 0;
     }
     return true;
 }
@@ -40,6 +42,8 @@ static void append_value(struct buffer *out, const struct property *property)
     } else if (property->kind == PROPERTY_LIST) {
         for (size_t i = 0; i < property->list->count; i++)
             buffer_printf(out, "%s%s", i ? "," : "", property->list->items[i]);
+    } else if (property->kind == PROPERTY_NUMBER) {
+        buffer_append_number(out, (uint64_t)property->number);
     } else {
         char text[MOMENT_TEXT_SIZE];
         moment_format(property->wall_ms, text);
@@ -66,6 +70,12 @@ static void write_member(struct json_writer *json, const struct property *proper
     case PROPERTY_MOMENT:
         moment_format(property->wall_ms, moment);
         json_string(json, property->key, property->wall_ms ? moment : NULL);
+        break;
+    case PROPERTY_NUMBER:
+        if (is_absent(property))
+            json_string(json, property->key, NULL);
+        else
+            json_number(json, property->key, (uint64_t)property->number);
         break;
     }
 }
@@ -134,6 +144,8 @@ static bool are_equal(const struct property *a, const struct property *b)
         return a->on == b->on;
     case PROPERTY_MOMENT:
         return a->wall_ms == b->wall_ms;
+    case PROPERTY_NUMBER:
+        return a->number == b->number;
     }
     return false;
 }

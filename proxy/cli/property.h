@@ -6,7 +6,7 @@
 #include "proxy/policy/text_list.h"
 
 enum {
-    PROPERTIES_MAX = 24
+    PROPERTIES_MAX = 32
 };
 
 enum property_kind {
@@ -14,6 +14,7 @@ enum property_kind {
     PROPERTY_LIST,
     PROPERTY_SWITCH,
     PROPERTY_MOMENT,
+    PROPERTY_NUMBER,
 };
 
 struct property {
@@ -24,6 +25,7 @@ struct property {
         const struct text_list *list;
         bool on;
         int64_t wall_ms;
+        int64_t number; /* absent if negative */
     };
     const char *absent; /* what people are shown for NULL text, an empty list or the moment 0 */
     bool incidental;    /* left out of the audit log */

@@ -135,7 +135,7 @@ enum stage admit_decide(struct exchange *exchange, enum body_state body, struct 
         decide(exchange->snapshot, request->agent, &request->question, clock_wall_ms(), decision);
     if (decision->reason) {
         exchange->refusal = (struct refusal){decision->reason, decision->message, decision->remedy,
-                                             decision->detail};
+                                             .detail = decision->detail};
         return STAGE_STOPPED;
     }
     if (!decision->needs_body && !decision->signs_body)

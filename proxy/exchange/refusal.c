@@ -1,5 +1,7 @@
 #include "proxy/exchange/refusal.h"
 
+#include <stdio.h>
+
 #include "proxy/exchange/framer_grpc.h"
 #include "proxy/exchange/git_push.h"
 #include "proxy/exchange/reply.h"
@@ -122,6 +124,11 @@ void refusal_send(const struct refusal *refusal, const char *id, const struct ht
     *field++ = (struct field){SLICE("Coatcheck-Reason"), slice_of(name)};
     if (id[0])
         *field++ = (struct field){SLICE("Coatcheck-Id"), slice_of(id)};
+    char seconds[sizeof "4294967295"];
+    if (refusal->retry_after_s) {
+        (void)snprintf(seconds, sizeof seconds, "%u", refusal->retry_after_s);
+        *field++ = (struct field){SLICE("Retry-After"), slice_of(seconds)};
+    }
     if (reply.status == 407)
         *field++ = (struct field){SLICE("Proxy-Authenticate"), SLICE("Basic realm=\"coatcheck\"")};
 

@@ -7,9 +7,10 @@
 /* All the text is borrowed. */
 struct refusal {
     enum reason reason;
-    const char *message; /* for the agent, which may be under an attacker's control */
-    const char *remedy;  /* a command for its operator; may be NULL or empty */
-    const char *detail;  /* for the log alone; if NULL or empty, the message serves */
+    const char *message;    /* for the agent, which may be under an attacker's control */
+    const char *remedy;     /* a command for its operator; may be NULL or empty */
+    const char *detail;     /* for the log alone; if NULL or empty, the message serves */
+    unsigned retry_after_s; /* 0: no Retry-After */
 };
 
 /* Appends the sentences that the agent is told, on one line. `id` is empty if there is no record.

@@ -14,6 +14,8 @@ static const struct record_field fields[] = {
     {"secrets", FIELD_LIST, AT(secrets), NULL},    {"from", FIELD_LIST, AT(sources), NULL},
     {"expires", FIELD_TIME, AT(expires_ms), NULL}, {"keyless", FIELD_FLAG, AT(keyless), NULL},
     {"key", FIELD_TEXT, AT(sealed_key), NULL},     {"strict", FIELD_FLAG, AT(strict), NULL},
+    {"watch", FIELD_FLAG, AT(watch), NULL},        {"paused", FIELD_FLAG, AT(paused), NULL},
+    {"rate", FIELD_OPTIONAL_TEXT, AT(rate), NULL},
 };
 
 const struct record_type agent_record_type = {"agent", STORE_AGENTS, sizeof(struct agent_record),

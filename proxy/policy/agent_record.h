@@ -16,6 +16,9 @@ struct agent_record {
     int64_t expires_ms;       /* 0: never */
     bool keyless;
     bool strict; /* credentials that nobody registered are refused too */
+    bool watch;  /* it may reach public hosts that no rule allows */
+    bool paused;
+    char *rate; /* see rate.h; NULL: no limit */
     char *sealed_key;
 };
 

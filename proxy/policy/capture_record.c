@@ -15,7 +15,7 @@ enum {
 static const struct record_field fields[] = {
     {"pattern", FIELD_TEXT, AT(pattern), NULL}, {"agent", FIELD_OPTIONAL_TEXT, AT(agent), NULL},
     {"fields", FIELD_LIST, AT(fields), NULL},   {"hosts", FIELD_LIST, AT(hosts), NULL},
-    {"slots", FIELD_LIST, AT(slots), NULL},     {"lifetime", FIELD_TIME, AT(lifetime_ms), NULL},
+    {"slots", FIELD_LIST, AT(slots), NULL},     {"lifetime", FIELD_SPAN, AT(lifetime_ms), NULL},
 };
 
 const struct record_type capture_record_type = {

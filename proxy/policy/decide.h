@@ -19,6 +19,8 @@ enum {
     DECISION_CAPTURES_MAX = 2,
 };
 
+#define RULE_WATCH "watch"
+
 enum body_state {
     BODY_ABSENT,
     BODY_UNREAD,   /* there is one, or may be */
@@ -35,6 +37,7 @@ enum request_kind {
 
 struct policy_request {
     enum request_kind kind;
+    bool ignores_watch; /* asks what would happen without the agent's --watch */
     struct slice method;
     const struct destination *destination;
     /* The target is in origin form or `*`. The fields are without the hop-by-hop ones. */
@@ -58,7 +61,7 @@ struct decision {
     bool needs_body;
     /* The same for a signature: hold up to SIGNING_BODY_MAX, and decide again with BODY_WHOLE. */
     bool signs_body;
-    char rule[DECISION_RULE_SIZE]; /* "secret:NAME", "rule:ID", or empty */
+    char rule[DECISION_RULE_SIZE]; /* "secret:NAME", "rule:ID", RULE_WATCH, or empty */
 
     /* Of a refusal. They quote only the method, the destination and, in a remedy, the path. */
     char message[DECISION_TEXT_SIZE]; /* safe to show the agent */
@@ -68,6 +71,8 @@ struct decision {
     /* Of an allowed request. */
     bool mask_leaks;
     bool drop_cookies;
+    bool is_metered;     /* one of its secrets has a rate, or a number of uses */
+    bool judges_body;    /* under --require-json */
     bool reads_messages; /* of this WebSocket: decide again on each, with BODY_MESSAGE */
     struct address_permit permit;
     const struct secret_record *stands_in_for; /* see stand_in.h; nothing is to be sent */

@@ -77,6 +77,8 @@ static bool decode_field(const struct record_field *field, const cJSON *json, vo
     case FIELD_LIST:
         return decode_list(json, place);
     case FIELD_TIME:
+    case FIELD_SPAN:
+    case FIELD_NUMBER:
         return decode_time(json, place);
     case FIELD_FLAG:
         *(bool *)place = cJSON_IsTrue(json);
@@ -85,6 +87,34 @@ static bool decode_field(const struct record_field *field, const cJSON *json, vo
         return decode_choice(json, field->choices, place);
     }
     return false;
+}
+
+bool record_set_field(struct record *record, const struct record_field *field, const cJSON *json)
+{
+    void *place = (char *)record + field->offset;
+    switch (field->type) {
+    case FIELD_TEXT:
+    case FIELD_OPTIONAL_TEXT:
+        free(*(char **)place);
+        *(char **)place = NULL;
+        break;
+    case FIELD_LIST:
+        text_list_clear(place);
+        break;
+    case FIELD_TIME:
+    case FIELD_SPAN:
+    case FIELD_NUMBER:
+        *(int64_t *)place = 0;
+        break;
+    case FIELD_FLAG:
+        *(bool *)place = false;
+        break;
+    case FIELD_CHOICE:
+        break;
+    }
+    if (json)
+        return decode_field(field, json, place);
+    return field->type != FIELD_TEXT && field->type != FIELD_CHOICE;
 }
 
 /* `seen` has a bit for each field. */
@@ -161,6 +191,8 @@ static bool encode_field(cJSON *object, const struct record_field *field, const 
     case FIELD_LIST:
         return !((const struct text_list *)place)->count || encode_list(object, field->key, place);
     case FIELD_TIME:
+    case FIELD_SPAN:
+    case FIELD_NUMBER:
         return !*(const int64_t *)place ||
                cJSON_AddNumberToObject(object, field->key, (double)*(const int64_t *)place);
     case FIELD_FLAG:
@@ -172,14 +204,18 @@ static bool encode_field(cJSON *object, const struct record_field *field, const 
     return false;
 }
 
+bool record_add_field(cJSON *object, const struct record *record, const struct record_field *field)
+{
+    return encode_field(object, field, (const char *)record + field->offset);
+}
+
 static char *encode(const struct record_type *type, const struct record *record)
 {
     SCOPED(json_free) cJSON *object = cJSON_CreateObject();
     if (!cJSON_AddStringToObject(object, "uid", record->uid))
         return NULL;
     for (size_t i = 0; i < count_fields(type); i++) {
-        const struct record_field *field = field_at(type, i);
-        if (!encode_field(object, field, (const char *)record + field->offset))
+        if (!record_add_field(object, record, field_at(type, i)))
             return NULL;
     }
     return cJSON_PrintUnformatted(object);
@@ -229,7 +265,7 @@ static bool check_times(const struct record_type *type, const struct record *rec
     for (size_t i = 0; i < count_fields(type); i++) {
         const struct record_field *field = field_at(type, i);
         const void *place = (const char *)record + field->offset;
-        if (field->type == FIELD_TIME &&
+        if ((field->type == FIELD_TIME || field->type == FIELD_SPAN) &&
             (*(const int64_t *)place < 0 || (double)*(const int64_t *)place > TIME_MAX))
             return error_set(error, "the time for \"%s\" is out of range", field->key);
     }

@@ -11,7 +11,9 @@ enum field_type {
     FIELD_TEXT,          /* char * */
     FIELD_OPTIONAL_TEXT, /* char *, perhaps NULL */
     FIELD_LIST,          /* struct text_list */
-    FIELD_TIME,          /* int64_t */
+    FIELD_TIME,          /* int64_t: a moment */
+    FIELD_SPAN,          /* int64_t: a duration */
+    FIELD_NUMBER,        /* int64_t */
     FIELD_FLAG,          /* bool */
     FIELD_CHOICE,        /* an enum, kept by name */
 };
@@ -46,6 +48,14 @@ MUST_CHECK bool record_seal(const struct record *record, const char *role,
 MUST_CHECK struct secret *record_open(const struct record *record, const char *role,
                                       const struct master_key *key, const char *sealed,
                                       struct error *error);
+
+/* Replaces one field with a value in its stored form. NULL stands for the zero value. */
+struct cJSON;
+MUST_CHECK bool record_set_field(struct record *record, const struct record_field *field,
+                                 const struct cJSON *json);
+/* Adds one field to a JSON object, in its stored form. False without memory. */
+MUST_CHECK bool record_add_field(struct cJSON *object, const struct record *record,
+                                 const struct record_field *field);
 
 MUST_CHECK bool record_get(const struct record_type *type, struct store_txn *txn, const char *name,
                            struct record *record, struct error *error);

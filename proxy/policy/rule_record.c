@@ -19,6 +19,7 @@ static const struct record_field fields[] = {
     {"pattern", FIELD_TEXT, AT(pattern), NULL},
     {"agent", FIELD_OPTIONAL_TEXT, AT(agent), NULL},
     {"methods", FIELD_LIST, AT(methods), NULL},
+    {"require_json", FIELD_LIST, AT(require_json), NULL},
     {"private", FIELD_FLAG, AT(allow_private), NULL},
     {"mask_leaks", FIELD_FLAG, AT(mask_leaks), NULL},
     {"tunnel", FIELD_FLAG, AT(tunnel), NULL},

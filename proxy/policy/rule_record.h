@@ -13,8 +13,9 @@ struct rule_record {
     struct record record; /* the name is the rule's id */
     enum rule_action action;
     char *pattern;
-    char *agent;              /* NULL: all agents */
-    struct text_list methods; /* see methods.h; empty: all */
+    char *agent;                   /* NULL: all agents */
+    struct text_list methods;      /* see methods.h; empty: all */
+    struct text_list require_json; /* see requirement.h */
     bool allow_private;
     bool mask_leaks;
     bool tunnel;

@@ -37,7 +37,11 @@ struct secret_record {
     bool allow_foreign;
     bool keep_cookies;
     bool guard_only;
-    char *preset; /* the name of the one that it was made from, or NULL */
+    bool paused;
+    char *rate;                    /* see rate.h; NULL: no limit */
+    int64_t uses;                  /* in all; 0: no limit */
+    struct text_list require_json; /* see requirement.h */
+    char *preset;                  /* the name of the one that it was made from, or NULL */
     struct login login;
     struct provenance captured;
     struct minted minted;

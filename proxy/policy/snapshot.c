@@ -17,11 +17,8 @@ static void *allocate(size_t count, size_t size, struct error *error)
     return memory;
 }
 
-static bool read_records(struct snapshot *snapshot, struct store *store, struct error *error)
+static bool read_records(struct snapshot *snapshot, struct store_txn *txn, struct error *error)
 {
-    SCOPED(store_abort) struct store_txn *txn = store_begin(store, STORE_READ, error);
-    if (!txn)
-        return false;
     snapshot->generation = store_generation(txn);
     return secret_records_load(txn, &snapshot->secret_records, error) &&
            agent_records_load(txn, &snapshot->agent_records, error) &&
@@ -204,21 +201,45 @@ static void destroy(struct snapshot *snapshot)
     free(snapshot);
 }
 
-struct snapshot *snapshot_load(const struct home *home, struct error *error)
+/* With its records alone. */
+static struct snapshot *start(struct store_txn *txn, struct error *error)
 {
     struct snapshot *snapshot = allocate(1, sizeof *snapshot, error);
     if (!snapshot)
         return NULL;
     atomic_init(&snapshot->references, 1);
-    const struct master_key *key = home_master_key(home);
-    if (read_records(snapshot, home_store(home), error) &&
-        prepare_credentials(snapshot, key, error) && prepare_agents(snapshot, key, error) &&
+    if (read_records(snapshot, txn, error))
+        return snapshot;
+    destroy(snapshot);
+    return NULL;
+}
+
+static struct snapshot *complete(struct snapshot *snapshot, const struct master_key *key,
+                                 struct error *error)
+{
+    if (!snapshot)
+        return NULL;
+    if (prepare_credentials(snapshot, key, error) && prepare_agents(snapshot, key, error) &&
         prepare_rules(snapshot, error) && tables_build(snapshot, error) &&
         captures_build(snapshot, error) && tokens_load(snapshot, key, error) &&
         build_matcher(snapshot, error))
         return snapshot;
     destroy(snapshot);
     return NULL;
+}
+
+struct snapshot *snapshot_load(const struct home *home, struct error *error)
+{
+    struct store_txn *txn = store_begin(home_store(home), STORE_READ, error);
+    struct snapshot *snapshot = txn ? start(txn, error) : NULL;
+    store_abort(&txn);
+    return complete(snapshot, home_master_key(home), error);
+}
+
+struct snapshot *snapshot_preview(struct store_txn *txn, const struct master_key *key,
+                                  struct error *error)
+{
+    return complete(start(txn, error), key, error);
 }
 
 struct snapshot *snapshot_retain(struct snapshot *snapshot)

@@ -16,6 +16,9 @@ struct agent;
 
 /* With one reference. This thread must hold no transaction. Any damaged record fails the load. */
 MUST_CHECK struct snapshot *snapshot_load(const struct home *home, struct error *error);
+/* The same, of what a transaction sees, though it be never committed. */
+MUST_CHECK struct snapshot *snapshot_preview(struct store_txn *txn, const struct master_key *key,
+                                             struct error *error);
 struct snapshot *snapshot_retain(struct snapshot *snapshot);
 /* Drops a reference and sets the pointer to NULL. Accepts NULL; fits SCOPED. */
 void snapshot_release(struct snapshot **snapshot);

@@ -75,6 +75,7 @@ struct snapshot {
     struct index captures_by_host;
     bool has_target_slots;
     bool has_unasked_joins;
+    bool has_requirements;
     struct keyless_range *keyless; /* in rising order, and apart */
     size_t keyless_count;
 };
