@@ -56,10 +56,13 @@ add_block() {
     { lines "$begin" && cat && lines "$end"; } >>"$root$1"
 }
 
+# An editor may have changed the white space around the marks.
 remove_block() {
-    if exists "$1" && grep -qx "$begin" "$root$1"; then
-        grep -qx "$end" "$root$1" || die "$root$1 has lost its line '$end'"
-        sed "/^$begin\$/,/^$end\$/d" "$root$1" >"$root$folder/new"
+    first="^[[:space:]]*${begin}[[:space:]]*\$" last="^[[:space:]]*${end}[[:space:]]*\$"
+    if exists "$1" && grep -q "$first" "$root$1"; then
+        sed -n "/$first/,/$last/p" "$root$1" | tail -n 1 | grep -q "$last" ||
+            die "$root$1 has lost its line '$end'"
+        sed "/$first/,/$last/d" "$root$1" >"$root$folder/new"
         cat "$root$folder/new" >"$root$1"
     fi
 }
@@ -92,7 +95,8 @@ browser_stores() {
     cut -d : -f 6 "$root/etc/passwd" | sort -u | while IFS= read -r home; do
         for path in "$root$home"/.pki/nssdb "$root$home"/.local/share/pki/nssdb \
             "$root$home"/.mozilla/firefox/* "$root$home"/snap/firefox/common/.mozilla/firefox/*; do
-            if [ -f "$path/cert9.db" ] && inside "$path/cert9.db"; then lines "$path"; fi
+            [ -f "$path/cert9.db" ] && inside "$path/cert9.db" || continue
+            if [ -f "$path/key4.db" ] && inside "$path/key4.db"; then lines "$path"; fi
         done
     done
 }
@@ -125,18 +129,25 @@ remove_from_java() {
     done
 }
 
+# certutil loads the libraries that a store's pkcs11.txt names, so it is shown the databases alone.
+cert_util() (
+    view=$(mktemp -d "$root$folder/nss.XXXXXX") || exit
+    trap 'rm -rf "$view"' EXIT
+    ln -s "$1/cert9.db" "$1/key4.db" "$view" && shift && certutil -d "sql:$view" "$@"
+)
+
 add_to_browser() {
     have certutil || { say skip "$1: certutil is missing (libnss3-tools)" && return; }
     for file in "$root$folder"/coatcheck-*.crt; do
-        certutil -d "sql:$1" -A -t C,, -n "${file##*/}" -i "$file" || return
+        cert_util "$1" -A -t C,, -n "${file##*/}" -i "$file" || return
     done
     say ok "browsers trust the CA: $1"
 }
 
 remove_from_browser() {
     have certutil || return 0
-    for name in $(certutil -d "sql:$1" -L | grep '^coatcheck-' | cut -d ' ' -f 1); do
-        certutil -d "sql:$1" -D -n "$name" || return
+    for name in $(cert_util "$1" -L | grep '^coatcheck-' | cut -d ' ' -f 1); do
+        cert_util "$1" -D -n "$name" || return
     done
 }
 
@@ -310,7 +321,9 @@ main() {
         return "$failed"
     fi
     [ -w "$root/etc" ] || die "cannot write to $root/etc; run this as root"
-    inside "$root$folder" || die "$root$folder leads out of $root"
+    for path in "$root$folder" "$root$folder"/*; do
+        inside "$path" || die "$path leads out of $root"
+    done
     remove
     if [ "$action" = undo ]; then
         refresh_system

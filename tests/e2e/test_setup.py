@@ -29,9 +29,9 @@ def image(tmp_path, authority, computer, witness):
 
 @pytest.fixture
 def prepare(cli, computer, image, agent):
-    def run(*options, status=0):
+    def run(*options, status=0, shell=("sh",)):
         words = ["builder", "--proxy", "192.0.2.1:8877", "--root", "/srv/an image", *options]
-        return computer.run("sh", stdin=cli("agent", "setup", *words).stdout, status=status)
+        return computer.run(*shell, stdin=cli("agent", "setup", *words).stdout, status=status)
 
     return run
 
@@ -123,11 +123,31 @@ def test_java_and_browsers_follow_a_rotation(prepare, computer, image, cli, auth
     assert b"own" in computer.path(java).read_bytes()
 
 
-@pytest.mark.parametrize("name", ["environment", "profile.d", "coatcheck-agent"])
-def test_an_absolute_link_does_not_lead_out_of_the_image(prepare, image, tmp_path, name):
+def test_no_library_that_a_browsers_store_names_is_loaded(prepare, computer, image):
+    nss = "/srv/an image/srv/user/.pki/nssdb"
+    computer.run("mkdir", "-p", nss)
+    computer.run("certutil", "-d", f"sql:{nss}", "-N", "--empty-password")
+    with computer.path(f"{nss}/pkcs11.txt").open("a") as modules:
+        modules.write("library=libusers-own.so\nname=own\n\n")
+    loaded = prepare(shell=("env", "LD_DEBUG=files", "sh")).stderr
+    assert "libsoftokn3.so" in loaded
+    assert "libusers-own.so" not in loaded
+
+
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        ("environment", "/etc/environment"),
+        ("profile.d", "/etc/systemd"),
+        ("coatcheck-agent", "/etc/systemd"),
+        ("coatcheck-agent/new", "/etc/environment"),
+    ],
+)
+def test_an_absolute_link_does_not_lead_out_of_the_image(prepare, image, tmp_path, name, target):
     link = image / "etc" / name
+    link.parent.mkdir(exist_ok=True)
     link.unlink(missing_ok=True)
-    link.symlink_to("/etc/environment" if name == "environment" else "/etc/systemd")
+    link.symlink_to(target)
     before = contents(tmp_path / "computer/etc")
     assert "leads out of" in prepare(status=1).stderr
     assert contents(tmp_path / "computer/etc") == before
@@ -142,6 +162,40 @@ def test_what_a_shared_file_held_is_kept(prepare, image, text):
     file.write_bytes(file.read_bytes() + b"LATER=1\n")
     prepare("--undo")
     assert file.read_bytes().splitlines() == [*text.splitlines(), b"LATER=1"]
+
+
+@pytest.mark.parametrize("line_end", [b"\r\n", b" \n"])
+def test_a_block_that_passed_through_an_editor_is_removed(prepare, image, line_end):
+    file = image / "etc/environment"
+    prepare()
+    file.write_bytes(file.read_bytes().replace(b"\n", line_end))
+    prepare("--undo")
+    assert file.read_bytes() == b"LANG=C.UTF-8" + line_end
+
+
+@pytest.mark.parametrize("before", ["", "# end coatcheck\n"])
+def test_a_block_without_its_end_takes_nothing_with_it(prepare, image, before):
+    file = image / "etc/environment"
+    prepare()
+    text = before + file.read_text().replace("# end coatcheck", "LATER=1")
+    file.write_text(text)
+    assert "has lost its line" in prepare("--undo", status=1).stderr
+    assert file.read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        (["--root", "/srv"], "no system's root"),
+        (["--frobnicate"], "unknown option"),
+        (["--no-check"], "can only undo"),
+    ],
+)
+def test_a_script_that_is_misused_changes_nothing(cli, computer, tmp_path, arguments, complaint):
+    script = cli("agent", "setup", "builder", "--undo").stdout
+    before = contents(tmp_path / "computer")
+    assert complaint in computer.run("sh", "-s", "--", *arguments, stdin=script, status=1).stderr
+    assert contents(tmp_path / "computer") == before
 
 
 def test_a_script_that_was_cut_short_changes_nothing(cli, computer, agent, tmp_path):
