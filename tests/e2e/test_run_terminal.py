@@ -12,10 +12,16 @@ from support import PATIENCE, wait_for
 from support.user import PYTHON, Terminal
 
 # Says what reaches it. Its output never repeats a typed line, which the terminal echoes.
+# A thread waits for the signals: Python leaves a handler unrun if a read begins just after one.
 AGENT = """
-import os, signal, sys
-signal.signal(signal.SIGINT, lambda *_: os.write(1, b"interrupted\\n"))
-signal.signal(signal.SIGWINCH, lambda *_: os.write(1, b"%dx%d\\n" % tuple(os.get_terminal_size(0))))
+import os, signal, sys, threading
+wanted = {signal.SIGINT, signal.SIGWINCH}
+signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+def report():
+    while True:
+        resized = signal.sigwait(wanted) == signal.SIGWINCH
+        os.write(1, b"%dx%d\\n" % tuple(os.get_terminal_size(0)) if resized else b"interrupted\\n")
+threading.Thread(target=report, daemon=True).start()
 os.write(1, b"ready\\n")
 for line in open("/dev/tty"):
     os.write(1, line.upper().encode())
@@ -121,6 +127,7 @@ def test_an_interactive_agent(terminal, line):
     terminal.type("\x1a")
     # A shell waits only for its own child, and an agent that has yet to stop could take a line.
     wait_for(lambda: terminal.states_of("python3") == ["T"], "the agent to stop")
+    wait_for(lambda: "T" in terminal.states_of("coatcheck"), "run to stop with it")
     assert terminal.status() == 128 + signal.SIGTSTP
     terminal.type("fg\n")
     converse(terminal, "third")
