@@ -6,10 +6,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proxy/audit/catalog.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/output.h"
+#include "proxy/cli/run_visitor.h"
+#include "proxy/store/companions.h"
 #include "proxy/store/file.h"
 #include "proxy/store/key_file.h"
 #include "proxy/store/records.h"
@@ -55,7 +58,7 @@ static bool run_backup(struct call *call)
 const struct command backup_command = {
     .name = "backup",
     .operands = "FILE",
-    .summary = "Save secrets, agents, rules and the CA in a file",
+    .summary = "Save secrets, agents, rules, presets and the CA in a file",
     .details = "It works while serving. Values and keys stay encrypted under the master key,\n"
                "which is not in the backup: keep a copy of it elsewhere. Nor is the audit log.\n"
                "FILE may be - for stdout.",
@@ -139,8 +142,29 @@ static bool apply(struct call *call, struct store_txn *txn, struct change *chang
     return fill(change->context, txn, change->key, &call->error);
 }
 
+/*
+ * The log went on after the backup was made. Its later files are entered as a writer enters a new
+ * one, which vouches for nothing in them: they must still chain and bear the log's signatures.
+ */
+static bool adopt_later_log(const struct home *home, struct error *error)
+{
+    SCOPED(audit_catalog_release) struct audit_catalog present = {0};
+    SCOPED(audit_catalog_release) struct audit_catalog known = {0};
+    if (!audit_catalog_from_folder(&present, home, error) ||
+        !audit_catalog_from_store(&known, home, error))
+        return false;
+    for (size_t i = 0; i < present.count; i++) {
+        const struct audit_entry entry = {.name = present.entries[i].name,
+                                          .head = audit_head_origin()};
+        if (!audit_catalog_find(&known, &entry.name) && !audit_catalog_save(home, &entry, error))
+            return false;
+    }
+    return true;
+}
+
 static bool restore(struct call *call, const char *path, struct records_load *load)
 {
+    const struct slice files = companions_cut(&load->lines);
     char log[PATH_MAX];
     if (!path_join(log, path, "audit", &call->error))
         return false;
@@ -151,10 +175,17 @@ static bool restore(struct call *call, const char *path, struct records_load *lo
                             "nothing was restored (if the store is beyond use, move %s/store aside "
                             "first)",
                             path);
+    if (home_is_new(home) && !adopt_later_log(home, &call->error))
+        return false;
     /* For a store that was just seeded, this changes nothing and makes the record. */
     load->keeps_audit = true;
     struct change change = {"restore", "store", "backup", .apply = apply, .context = load};
-    return change_make(call, home, &change);
+    if (!change_make(call, home, &change))
+        return false;
+    if (!companions_load(home, files, &call->error))
+        return error_prefix(&call->error, "the store was restored, but not all of its files");
+    visitors_sweep(call, home);
+    return true;
 }
 
 static bool run_restore(struct call *call)
@@ -177,9 +208,9 @@ const struct command restore_command = {
     .name = "restore",
     .operands = "FILE",
     .summary = "Replace secrets, agents, rules and the CA with a backup's",
-    .details = "It works while serving, and is all or nothing. What was added since the backup\n"
-               "is lost, and what was revoked comes back. The audit log goes on, and the home\n"
-               "keeps its master key. FILE may be - for stdin.",
+    .details = "It works while serving. What was added since the backup is lost, presets aside,\n"
+               "and what was revoked comes back. The audit log goes on, and the home keeps its\n"
+               "master key. FILE may be - for stdin.",
     .example = "coatcheck restore coatcheck.backup",
     .options = OPTIONS(&key_file_option),
     .run = run_restore,

@@ -3,6 +3,8 @@
 #include <openssl/evp.h>
 #include <string.h>
 
+#include "proxy/store/companions.h"
+#include "proxy/store/file.h"
 #include "proxy/store/records.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
@@ -23,9 +25,13 @@ static bool take_digest(struct slice text, char digest[static DIGEST_SIZE])
 
 bool backup_make(const struct home *home, struct buffer *backup, struct error *error)
 {
+    /* No change comes between the files and the records. */
+    SCOPED(file_close) int lock = folder_lock(home_path(home), error);
+    if (lock < 0)
+        return false;
     SCOPED(store_abort) struct store_txn *txn = store_begin(home_store(home), STORE_READ, error);
     buffer_printf(backup, TITLE "%d\n", STORE_FORMAT);
-    if (!txn || !records_dump(txn, backup, error))
+    if (!txn || !companions_dump(home, backup, error) || !records_dump(txn, backup, error))
         return false;
     char digest[DIGEST_SIZE];
     if (!take_digest(buffer_view(backup), digest))

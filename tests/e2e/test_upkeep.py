@@ -156,6 +156,36 @@ def test_a_restore_mends_a_loss(cli, agent, lost):
     cli("log", "verify")
 
 
+def test_a_restore_brings_the_presets_back(cli, secret):
+    folder = cli.home / "presets"
+    folder.mkdir()
+    saved = {"lost.json": b"\xef\xbb\xbf{\r\n}", "edited.json": b"{}", "empty.json": b""}
+    for name, content in {**saved, "edited.json~": b"{}"}.items():
+        (folder / name).write_bytes(content)
+    cli("backup", "saved")
+    shutil.rmtree(folder)
+    cli("restore", "saved")
+    newer = {"newer.json": b"{}"}
+    for name, content in {**newer, "edited.json": b"[]"}.items():
+        (folder / name).write_bytes(content)
+    cli("restore", "saved")
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == saved | newer
+
+
+def test_a_log_that_went_on_after_the_backup_is_intact_and_still_guarded(cli, secret, serve):
+    cli("backup", "saved")
+    known = set((cli.home / "audit").iterdir())
+    server = serve()
+    cli("allow", "later.test")  # The server holds the first chain, so this begins another.
+    server.stop()
+    (later,) = set((cli.home / "audit").iterdir()) - known
+    shutil.rmtree(cli.home / "store")
+    cli("restore", "saved")
+    cli("log", "verify")
+    later.write_text(later.read_text().replace("later.test", "other.test"))
+    assert later.name in cli("log", "verify", status=1).stdout
+
+
 def without_rules(text):
     """With a digest to match."""
     body, end = text.split("\nend ")

@@ -1,0 +1,128 @@
+#include "proxy/store/companions.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <sys/stat.h>
+
+#include "proxy/store/file.h"
+#include "tokenizer/base/encode.h"
+
+#define LABEL "file "
+
+enum {
+    CONTENT_MAX = 1024 * 1024
+};
+
+struct companion {
+    const char *folder;
+    const char *names; /* a pattern of fnmatch(3) */
+    enum file_clash clash;
+};
+
+static const struct companion companions[] = {
+    {"presets", "*.json", FILE_REPLACE},
+    {"runs", "run-*", FILE_KEEP}, /* one that is there may be locked by a live run */
+};
+
+static bool matches(const struct companion *companion, const char *name)
+{
+    return fnmatch(companion->names, name, FNM_PATHNAME | FNM_PERIOD) == 0;
+}
+
+static bool dump_file(const struct companion *companion, const char *folder, const char *name,
+                      struct buffer *lines, struct error *error)
+{
+    char path[PATH_MAX];
+    if (!path_join(path, folder, name, error))
+        return false;
+    SCOPED(file_close) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    if (fd < 0)
+        return errno == ENOENT || error_set_errno(error, "cannot read %s", path);
+    SCOPED(buffer_release) struct buffer content = BUFFER_UP_TO(CONTENT_MAX);
+    if (!file_read(fd, path, &content, error))
+        return false;
+    buffer_printf(lines, LABEL "%s ", companion->folder);
+    base64_encode(lines, slice_of(name));
+    buffer_append_byte(lines, ' ');
+    base64_encode(lines, buffer_view(&content));
+    buffer_append_byte(lines, '\n');
+    return !content.failed || error_set(error, "%s is too large for a backup", path);
+}
+
+static bool dump_folder(const struct home *home, const struct companion *companion,
+                        struct buffer *lines, struct error *error)
+{
+    char folder[PATH_MAX];
+    if (!path_join(folder, home_path(home), companion->folder, error))
+        return false;
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return errno == ENOENT || errno == ENOTDIR ||
+               error_set_errno(error, "cannot read %s", folder);
+    bool dumped = true;
+    for (const struct dirent *entry = NULL; dumped && (entry = readdir(listing));) {
+        if (matches(companion, entry->d_name))
+            dumped = dump_file(companion, folder, entry->d_name, lines, error);
+    }
+    closedir(listing);
+    return dumped;
+}
+
+bool companions_dump(const struct home *home, struct buffer *lines, struct error *error)
+{
+    ACT_AS_OWNER(home_owner(home));
+    for (size_t i = 0; i < COUNT_OF(companions); i++) {
+        if (!dump_folder(home, &companions[i], lines, error))
+            return false;
+    }
+    return true;
+}
+
+struct slice companions_cut(struct slice *lines)
+{
+    const struct slice all = *lines;
+    while (slice_starts_with(*lines, SLICE(LABEL)))
+        (void)slice_cut(lines, '\n');
+    return slice_take(all, all.length - lines->length);
+}
+
+static const struct companion *find(struct slice folder, const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(companions); i++) {
+        if (slice_equal(folder, slice_of(companions[i].folder)) && matches(&companions[i], name))
+            return &companions[i];
+    }
+    return NULL;
+}
+
+static bool load_line(const struct home *home, struct slice line, struct error *error)
+{
+    (void)slice_cut(&line, ' ');
+    const struct slice folder_name = slice_cut(&line, ' ');
+    SCOPED(buffer_release) struct buffer name = BUFFER_UP_TO(NAME_MAX);
+    SCOPED(buffer_release) struct buffer content = BUFFER_UP_TO(CONTENT_MAX);
+    if (!base64_decode(&name, slice_cut(&line, ' ')) || !base64_decode(&content, line) ||
+        name.failed || content.failed)
+        return error_set(error, "cannot decode a file");
+    const struct companion *companion = find(folder_name, buffer_string(&name));
+    if (!companion)
+        return error_set(error, "there are files of a newer coatcheck; upgrade coatcheck");
+    char folder[PATH_MAX];
+    char path[PATH_MAX];
+    return path_join(folder, home_path(home), companion->folder, error) &&
+           path_join(path, folder, buffer_string(&name), error) &&
+           folder_make(folder, S_IRWXU, error) &&
+           file_publish(path, buffer_view(&content), S_IRUSR | S_IWUSR, companion->clash, error);
+}
+
+bool companions_load(const struct home *home, struct slice lines, struct error *error)
+{
+    ACT_AS_OWNER(home_owner(home));
+    while (lines.length) {
+        if (!load_line(home, slice_cut(&lines, '\n'), error))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,14 @@
+/*
+ * The files of a home that go into a backup with the store: the operator's presets, and the marks
+ * by which the agent of a `run` is known to have outlived its command.
+ */
+#pragma once
+
+#include "proxy/store/home.h"
+
+/* Appends a line for each: "file", its folder, then its name and its content in base64. */
+MUST_CHECK bool companions_dump(const struct home *home, struct buffer *lines, struct error *error);
+/* Takes such lines off the start of `lines`. */
+struct slice companions_cut(struct slice *lines);
+/* Writes the files. Those that the lines do not name stay. */
+MUST_CHECK bool companions_load(const struct home *home, struct slice lines, struct error *error);
