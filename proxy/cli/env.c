@@ -111,6 +111,13 @@ static bool is_within_home(const char *path, const struct home *home)
     return strncmp(real, home_path(home), length) == 0 && (!real[length] || real[length] == '/');
 }
 
+/* `run` shows this folder wherever it lies, and an earlier command could have left a link there. */
+static bool check_cache_folder(const char *path, const char *real, struct error *error)
+{
+    return strcmp(strrchr(path, '/'), strrchr(real, '/')) == 0 ||
+           error_set(error, "%s is a link, which could uncover %s; remove it", path, real);
+}
+
 /* The folder is for sharing with the agent, which must never be given the home. */
 static bool make_folder(struct call *call, const struct home *home, const struct ca_root *root,
                         char folder[static PATH_MAX])
@@ -126,7 +133,7 @@ static bool make_folder(struct call *call, const struct home *home, const struct
         if (!realpath(path, folder))
             return error_set_errno(&call->error, "cannot open %s", path);
         if (!is_within_home(folder, home))
-            return true;
+            return given || check_cache_folder(cache, folder, &call->error);
     }
     return call_misuse(call, "%s is within the home, which agents must not see; give another --dir",
                        path);

@@ -16,6 +16,7 @@
 #include "proxy/server/confine.h"
 #include "proxy/server/dns.h"
 #include "proxy/store/file.h"
+#include "proxy/store/keyring.h"
 
 enum {
     STATUS_SIGNAL_BASE = 128 /* as a shell reports a death by signal */
@@ -45,6 +46,7 @@ struct run {
     struct sandbox_plan plan;
     struct server_options options;
     char trust_folder[PATH_MAX];
+    int key_pin;
     struct sandbox *sandbox;
     int doors[DOOR_COUNT];
     struct home *home;
@@ -68,6 +70,7 @@ static void run_release(struct run *run)
     home_close(&run->home);
     for (size_t i = 0; i < DOOR_COUNT; i++)
         file_close(&run->doors[i]);
+    file_close(&run->key_pin);
     free(run->options.redirects);
     veil_release(&run->plan.veil);
 }
@@ -101,13 +104,22 @@ static bool read_visitor(struct call *call, struct visitor *visitor)
     return true;
 }
 
+/* A cover on the key's file alone would come off in a rotation. */
+static bool pin_key(struct run *run, const struct home *home)
+{
+    if (!run->plan.isolated || veil_hides_folder_of(&run->plan.veil, home_key_path(home)))
+        return true;
+    run->key_pin = keyring_pin(home_keyring(home), &run->call->error);
+    return run->key_pin >= 0;
+}
+
 /* The home is closed again before the sandbox forks, so that no child has the master key. */
 static bool open_sandbox(struct run *run)
 {
     struct call *call = run->call;
     SCOPED(home_close) struct home *home = call_open_home(call);
     if (!home || !env_write_trust(call, home, run->trust_folder) ||
-        !fence_complete(call, home, run->trust_folder, &run->plan))
+        !fence_complete(call, home, run->trust_folder, &run->plan) || !pin_key(run, home))
         return false;
     home_close(&home);
     run->sandbox = sandbox_open(&run->plan, run->doors, &call->error);
@@ -214,7 +226,7 @@ static bool attend(struct run *run, int *status)
 
 static bool run_to_end(struct call *call, int *status)
 {
-    SCOPED(run_release) struct run run = {.call = call, .summary = SUMMARY_EMPTY};
+    SCOPED(run_release) struct run run = {.call = call, .key_pin = -1, .summary = SUMMARY_EMPTY};
     for (size_t i = 0; i < DOOR_COUNT; i++)
         run.doors[i] = -1;
     return read_visitor(call, &run.visitor) && fence_read(call, &run.plan) &&

@@ -37,7 +37,7 @@ static const char *const shown_on_host[] = {
 static const char *const path_variables[] = {
     "XDG_RUNTIME_DIR", "SSH_AUTH_SOCK", "XAUTHORITY", "GNUPGHOME", "GH_CONFIG_DIR", "NETRC",
     "DOCKER_CONFIG", "KUBECONFIG", "AWS_SHARED_CREDENTIALS_FILE", "NPM_CONFIG_USERCONFIG",
-    "GOOGLE_APPLICATION_CREDENTIALS",
+    "GOOGLE_APPLICATION_CREDENTIALS", "COATCHECK_HOME",
 };
 static const char *const service_variables[] = {
     "SSH_AUTH_SOCK", "SSH_AGENT_PID", "GPG_AGENT_INFO", "DBUS_SESSION_BUS_ADDRESS", "DISPLAY",
@@ -100,6 +100,12 @@ bool veil_hides(const struct veil *veil, const char *real_path)
     size_t hidden = depth_in(&veil->hidden, real_path);
     return depth_in(&veil->sealed, real_path) ||
            (hidden && hidden >= depth_in(&veil->shown, real_path));
+}
+
+bool veil_hides_folder_of(const struct veil *veil, const char *path)
+{
+    char real[PATH_MAX];
+    return realpath(path, real) && veil_hides(veil, dirname(real));
 }
 
 bool veil_drops_variable(const struct veil *veil, struct slice name, const char *value)

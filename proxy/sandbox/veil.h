@@ -22,6 +22,8 @@ MUST_CHECK bool veil_seal_file(struct veil *veil, const char *path, struct error
 MUST_CHECK bool veil_add_defaults(struct veil *veil, struct error *error);
 
 bool veil_hides(const struct veil *veil, const char *real_path);
+/* Whether a file would stay hidden if the host put another in its place. */
+bool veil_hides_folder_of(const struct veil *veil, const char *path);
 /* Whether it is a variable that points to a service which the defaults hide. */
 bool veil_drops_variable(const struct veil *veil, struct slice name, const char *value);
 

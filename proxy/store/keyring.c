@@ -1,11 +1,14 @@
 #include "proxy/store/keyring.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <libgen.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "proxy/base/text.h"
@@ -183,6 +186,33 @@ bool keyring_attach(struct keyring *keyring, struct store *store, struct error *
     return true;
 }
 
+/* Pins share this lock. It is taken only under the home's, so a refusal means that there is one. */
+static int lock_pins(const struct keyring *keyring, int operation, struct error *error)
+{
+    char path[PATH_MAX];
+    if (!path_join(path, keyring->home, "key.lock", error))
+        return -1;
+    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR);
+    if (fd >= 0 && flock(fd, operation | LOCK_NB) == 0)
+        return fd;
+    if (errno == EWOULDBLOCK)
+        error_set(error,
+                  "a command under 'coatcheck run' could read the new key, since %s shares its "
+                  "folder with other files; end that command first",
+                  keyring->real_path);
+    else
+        error_set_errno(error, "cannot lock %s", path);
+    file_close(&fd);
+    return -1;
+}
+
+int keyring_pin(const struct keyring *keyring, struct error *error)
+{
+    ACT_AS_OWNER(keyring->owner);
+    SCOPED(file_close) int lock = folder_lock(keyring->home, error);
+    return lock >= 0 && settle(keyring, error) ? lock_pins(keyring, LOCK_SH, error) : -1;
+}
+
 static bool seal_under_next_key(const struct keyring *keyring, struct error *error)
 {
     SCOPED(master_key_free) struct master_key *next = key_file_load(keyring->next_path, error);
@@ -198,7 +228,8 @@ static bool seal_under_next_key(const struct keyring *keyring, struct error *err
 bool keyring_rotate(struct keyring *keyring, bool *done, struct error *error)
 {
     ACT_AS_OWNER(keyring->owner);
-    *done = settle(keyring, error) && key_file_create(keyring->next_path, error) &&
+    SCOPED(file_close) int pins = lock_pins(keyring, LOCK_EX, error);
+    *done = pins >= 0 && settle(keyring, error) && key_file_create(keyring->next_path, error) &&
             seal_under_next_key(keyring, error);
     if (*done)
         return finish(keyring, error);

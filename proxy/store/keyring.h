@@ -28,5 +28,11 @@ MUST_CHECK bool keyring_attach(struct keyring *keyring, struct store *store, str
 /* It opens what any transaction begun so far has seen. */
 const struct master_key *keyring_key(const struct keyring *keyring);
 
+/*
+ * Keeps the key in its present file until the result is closed: a rotation is refused meanwhile.
+ * It takes the home's lock. -1 for a failure.
+ */
+MUST_CHECK int keyring_pin(const struct keyring *keyring, struct error *error);
+
 /* The caller holds the home's lock, and no transaction. `*done` tells whether the key changed. */
 MUST_CHECK bool keyring_rotate(struct keyring *keyring, bool *done, struct error *error);

@@ -140,6 +140,32 @@ def test_a_key_in_a_folder_of_its_own_stays_hidden_when_it_is_rotated(user):
     assert user("run", "cat", key, neighbour, env=env).stdout == "shown"
 
 
+def test_a_key_among_other_files_is_not_rotated_under_a_command(user):
+    key = user.write("keys/notes", "").with_name("master")
+    env = {"COATCHECK_KEY_FILE": key}
+    with user.running("sh", "-c", f"{WAIT}; cat {key}", env=env) as run:
+        assert "end that command first" in user("key", "rotate", env=env, status=1).stderr
+        assert run.communicate("\n", PATIENCE)[0] == ""
+    with user.running("--hide", key.parent, "sh", "-c", f"{WAIT}; cat {key}", env=env) as run:
+        user("key", "rotate", env=env)
+        assert run.communicate("\n", PATIENCE)[0] == ""
+
+
+def test_the_usual_home_is_hidden_from_a_run_on_another(user):
+    user("secret", "list")
+    assert user("run", "--home", "second", "ls", "-A", user.home).stdout == ""
+
+
+def test_a_restore_does_not_revive_the_identity_of_a_run(user):
+    with user.running("--allow", "a.test", "sh", "-c", WAIT) as run:
+        user("backup", "saved")
+        user("restore", "saved")
+        assert len(user.json("agent", "list")) == 1
+        run.communicate("\n", PATIENCE)
+    user("restore", "saved")
+    assert user.json("agent", "list") == user.json("rule", "list") == []
+
+
 def test_root_leaves_a_users_home_as_the_users(user, tmp_path):
     user("secret", "list")
     user.become = []
@@ -177,6 +203,16 @@ def test_credential_files_are_hidden_and_left_as_they_were(user):
 
 def test_the_trusted_certificates_are_read_only(user):
     user.shell('test -s "$SSL_CERT_FILE"; ! rm -f "$SSL_CERT_FILE"', "--hide", user.user_home)
+
+
+def test_a_link_in_place_of_the_certificates_uncovers_nothing(user):
+    token = user.write("user/.aws/sso/token", "private")
+    folder = os.path.dirname(variables(user)["SSL_CERT_FILE"])
+    os.rename(folder, f"{folder}.old")
+    os.symlink(token.parent, folder)
+    result = user("run", "cat", token, status=None)
+    assert (result.stdout, "is a link" in result.stderr) == ("", True)
+    assert list(token.parent.iterdir()) == [token]
 
 
 def test_the_hosts_sockets_are_hidden(user):
