@@ -29,6 +29,7 @@ inside() (
 )
 
 exists() { [ -e "$root$1" ] && inside "$root$1"; }
+is_own_file() { [ -f "$1" ] && inside "$1"; }
 
 # Notes what is ours, for the undoing.
 note() { lines "$1" >>"$root$folder/installed"; }
@@ -86,7 +87,7 @@ java_stores() {
     for path in "$root"/etc/ssl/certs/java/cacerts "$root"/etc/pki/java/cacerts \
         "$root"/usr/lib/jvm/*/lib/security/cacerts "$root"/usr/lib/jvm/*/jre/lib/security/cacerts \
         "$root"/opt/*/lib/security/cacerts "$root"/opt/java/*/lib/security/cacerts; do
-        if [ -f "$path" ] && inside "$path"; then readlink -f "$path"; fi
+        if is_own_file "$path"; then readlink -f "$path"; fi
     done | sort -u
 }
 
@@ -95,8 +96,7 @@ browser_stores() {
     cut -d : -f 6 "$root/etc/passwd" | sort -u | while IFS= read -r home; do
         for path in "$root$home"/.pki/nssdb "$root$home"/.local/share/pki/nssdb \
             "$root$home"/.mozilla/firefox/* "$root$home"/snap/firefox/common/.mozilla/firefox/*; do
-            [ -f "$path/cert9.db" ] && inside "$path/cert9.db" || continue
-            if [ -f "$path/key4.db" ] && inside "$path/key4.db"; then lines "$path"; fi
+            if is_own_file "$path/cert9.db" && is_own_file "$path/key4.db"; then lines "$path"; fi
         done
     done
 }
