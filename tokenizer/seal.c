@@ -30,7 +30,7 @@ enum {
     TAG_SIZE = 16,
     HEAD_SIZE = LABEL_SIZE + NONCE_SIZE,
     OVERHEAD = HEAD_SIZE + TAG_SIZE,
-    SEALED_MAX = 1024 * 1024,
+    SEALED_MAX = 2 * 1024 * 1024,
 };
 
 struct master_key {

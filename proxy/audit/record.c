@@ -112,6 +112,8 @@ static void add_question(struct buffer *body, const struct audit_request *reques
     if (request->uninspected)
         buffer_append_text(body, ",\"inspected\":false");
     add_name(body, KEY("rule"), request->rule);
+    if (request->decided_by)
+        add_name(body, KEY("decided_by"), request->decided_by);
 }
 
 static void add_secrets_and_findings(struct buffer *body, const struct audit_request *request)

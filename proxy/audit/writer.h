@@ -43,6 +43,7 @@ struct audit_request {
     const char *protocol;
     bool uninspected; /* a tunnel, relayed without looking */
     const char *rule;
+    const char *decided_by; /* the person who answered an `ask` */
     const char *const *secrets;
     size_t secret_count;
 

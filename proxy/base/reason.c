@@ -25,6 +25,8 @@ static const struct {
     [REASON_FOREIGN_CREDENTIAL] = {"foreign_credential", 403},
     [REASON_SECRET_LEAK] = {"secret_leak", 403},
     [REASON_UNSCANNABLE] = {"unscannable", 403},
+    [REASON_APPROVAL_DENIED] = {"approval_denied", 403},
+    [REASON_APPROVAL_TIMEOUT] = {"approval_timeout", 403},
     [REASON_UNSIGNABLE] = {"unsignable", 403},
     [REASON_MINTS_CREDENTIAL] = {"mints_credential", 403},
     [REASON_UNAUTHENTICATED] = {"unauthenticated", 407},

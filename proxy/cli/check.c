@@ -23,6 +23,7 @@ struct answer {
     const char *detail;
     const char *remedy;
     struct text_list secrets;
+    bool is_held;
 };
 
 static void question_release(struct question *question)
@@ -113,7 +114,11 @@ static void explain(const struct snapshot *snapshot, const struct question *ques
         answer->remedy = or_null(decision->remedy);
         return;
     }
-    if (decision->capture_count)
+    answer->is_held = decision->ask && !decision->has_pass;
+    if (decision->ask)
+        answer->detail = answer->is_held ? "it would wait for a person's approval"
+                                         : "a person has approved this agent and rule for a time";
+    else if (decision->capture_count)
         answer->detail = "the tokens in the response are captured";
     else if (!question->destination.host.is_ip && !decision->permit.allow_private)
         answer->detail = "provided that the name resolves to a public address";
@@ -122,7 +127,10 @@ static void explain(const struct snapshot *snapshot, const struct question *ques
 static bool print_answer(struct call *call, const struct answer *answer)
 {
     const struct properties properties = {{
-        {"verdict", PROPERTY_TEXT, .text = answer->reason ? "refused" : "allowed"},
+        {"verdict", PROPERTY_TEXT,
+         .text = answer->reason    ? "refused"
+                 : answer->is_held ? "held"
+                                   : "allowed"},
         {"reason", PROPERTY_TEXT, .text = reason_name(answer->reason)},
         {"rule", PROPERTY_TEXT, .text = answer->rule},
         {"pattern", PROPERTY_TEXT, .text = answer->pattern},

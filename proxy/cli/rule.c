@@ -1,4 +1,4 @@
-/* `allow`, `deny`, `rule list` and `rule rm`. */
+/* `allow`, `deny`, `ask`, `rule list` and `rule rm`. */
 #include "proxy/cli/rule.h"
 
 #include "proxy/base/clock.h"
@@ -48,9 +48,9 @@ static void summarise(struct change *change, const struct rule_record *rule)
 static void warn_if_closed(const struct rule_record *tunnel, const struct rule_record *deny)
 {
     if (rule_record_closes_tunnel(deny, tunnel))
-        text_notice("warning: the tunnel to %s is refused wherever 'deny %s' applies, since it "
+        text_notice("warning: the tunnel to %s is refused wherever '%s %s' applies, since it "
                     "could not keep to that rule",
-                    tunnel->pattern, deny->pattern);
+                    tunnel->pattern, rule_action_name(deny->action), deny->pattern);
 }
 
 struct addition {
@@ -166,6 +166,22 @@ const struct command deny_command = {
     .example = "coatcheck deny 'api.example.com/admin/**' --agent builder",
     .options = OPTIONS(&agent_option, &method_setting.replace),
     .run = run_deny,
+};
+
+static bool run_ask(struct call *call)
+{
+    return add_rule(call, RULE_ASK);
+}
+
+const struct command ask_command = {
+    .name = "ask",
+    .operands = "PATTERN",
+    .summary = "Hold requests for a person to decide, and print the rule's id",
+    .details = "It matches as broadly as deny, which beats it, and it beats every allow and\n"
+               "every granted secret. 'coatcheck approval list' shows what is waiting.",
+    .example = "coatcheck ask 'api.example.com/v1/payments/**' --method POST",
+    .options = OPTIONS(&agent_option, &method_setting.replace),
+    .run = run_ask,
 };
 
 static bool run_list(struct call *call)

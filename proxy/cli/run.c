@@ -5,6 +5,7 @@
 
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
+#include "proxy/cli/approval.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/env.h"
 #include "proxy/cli/origin_options.h"
@@ -230,8 +231,9 @@ static bool run_to_end(struct call *call, int *status)
     for (size_t i = 0; i < DOOR_COUNT; i++)
         run.doors[i] = -1;
     return read_visitor(call, &run.visitor) && fence_read(call, &run.plan) &&
-           origin_options_read(call, &run.options) && open_sandbox(&run) && take_identity(&run) &&
-           start_proxy(&run) && prepare_command(&run) && attend(&run, status);
+           origin_options_read(call, &run.options) && approval_options_read(call, &run.options) &&
+           open_sandbox(&run) && take_identity(&run) && start_proxy(&run) &&
+           prepare_command(&run) && attend(&run, status);
 }
 
 /* We end as the command did: a shell leaves a loop only for a child that died of its Ctrl-C. */
@@ -257,6 +259,6 @@ const struct command run_command = {
                "no file sandbox. The exit status is the command's.",
     .example = "coatcheck run --secret OPENAI_API_KEY -- python agent.py",
     .options = OPTIONS(&agent_option, &secret_option, &allow_option, &hide_option, &show_option,
-                       &publish_option, &no_isolate_option, ORIGIN_OPTIONS),
+                       &publish_option, &no_isolate_option, ORIGIN_OPTIONS, APPROVAL_OPTIONS),
     .run = run_run,
 };

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "proxy/base/duration.h"
+#include "proxy/cli/approval.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/listeners.h"
 #include "proxy/cli/origin_options.h"
@@ -56,8 +57,8 @@ static bool serve(struct call *call)
 {
     struct server_options options = {0};
     bool served = listeners_read(call, &options) && origin_options_read(call, &options) &&
-                  read_workers(call, &options) && read_drain(call, &options) &&
-                  serve_with(call, &options);
+                  approval_options_read(call, &options) && read_workers(call, &options) &&
+                  read_drain(call, &options) && serve_with(call, &options);
     free(options.redirects);
     return served;
 }
@@ -69,6 +70,7 @@ const struct command serve_command = {
                "stops new connections and lets running exchanges end; a second one cuts them.\n"
                "Sockets from systemd ($LISTEN_FDS) are used in place of binding their addresses.",
     .example = "coatcheck serve --listen 0.0.0.0:8877",
-    .options = OPTIONS(LISTENER_OPTIONS, &workers_option, ORIGIN_OPTIONS, &drain_option),
+    .options =
+        OPTIONS(LISTENER_OPTIONS, &workers_option, ORIGIN_OPTIONS, APPROVAL_OPTIONS, &drain_option),
     .run = serve,
 };

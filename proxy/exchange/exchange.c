@@ -74,6 +74,8 @@ static void finish(struct ticket *ticket)
     findings_release(&exchange->trail.findings);
     watch_release(&exchange->watch);
     minting_release(&exchange->minting);
+    if (exchange->asking)
+        asking_release(exchange);
     buffer_release(&exchange->request.made_target);
     channel_close(&exchange->origin_channel);
     channel_close(&exchange->client_channel);
@@ -144,7 +146,8 @@ static void review(struct task *task)
             minting_watch_again(&ticket->exchange) == STAGE_STOPPED ||
             check_silence(ticket, steady_ms) == STAGE_STOPPED)
             finish(ticket);
-        else if (ticket->exchange.minting.waiting_since_ms)
+        else if (ticket->exchange.minting.waiting_since_ms ||
+                 ticket->exchange.upload.phase == UPLOAD_ASKING)
             task_wake(&ticket->exchange.task);
     }
     if (!LIST_EMPTY(&desk->tickets))

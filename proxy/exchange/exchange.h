@@ -20,6 +20,8 @@ struct services {
     struct job_runner *jobs;
     const struct home *home; /* for jobs: a worker never waits for the store */
     int64_t silence_ms;
+    int64_t approval_ms;
+    const char *approval_webhook; /* a URL, or NULL */
 };
 
 /* The policy that a worker has in hand. */

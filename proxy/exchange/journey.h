@@ -31,6 +31,7 @@ struct request {
 struct upload {
     enum {
         UPLOAD_HOLDING,
+        UPLOAD_ASKING,
         UPLOAD_CONNECTING,
         UPLOAD_SENDING,
         UPLOAD_OVER
@@ -38,9 +39,10 @@ struct upload {
     struct relay relay;
     struct finder finder;
     struct claim claim;
-    bool continued;  /* we have sent the client a 100 ourselves */
-    bool replayable; /* all of the body goes with the head, and is still at hand */
-    bool reused;     /* the connection had served others */
+    bool is_approved; /* no `ask` holds it any more */
+    bool continued;   /* we have sent the client a 100 ourselves */
+    bool replayable;  /* all of the body goes with the head, and is still at hand */
+    bool reused;      /* the connection had served others */
     unsigned retries;
 };
 
@@ -73,6 +75,7 @@ struct trail {
     char id[AUDIT_ID_SIZE]; /* empty for what gets no record */
     int64_t time_ms, started_ms;
     bool begun;
+    const char *decided_by;
     unsigned status; /* as sent to the client */
     struct findings findings;
 };
@@ -93,6 +96,7 @@ struct exchange {
     /* Guarded both ways and in the log. What is added after screen_request_head misses the head. */
     struct watch watch;
     struct minting minting;
+    struct asking *asking; /* NULL unless it has waited for a person */
     struct upload upload;
     struct download download;
     struct trail trail;
@@ -133,12 +137,20 @@ enum stage local_answer(struct exchange *exchange);
 struct guard_options upload_guard_options(struct exchange *exchange);
 struct guard_options download_guard_options(struct exchange *exchange);
 enum stage upload_start(struct exchange *exchange);
+/* Decides on the head, as if nothing of the body had been read. */
+enum stage upload_decide(struct exchange *exchange);
+/* Done once all of the body is held, or more than `limit`. */
+enum stage upload_hold_body(struct exchange *exchange, size_t limit);
 enum stage upload_advance(struct exchange *exchange);
 /* After the origin's channel failed with no head: true if the request is being sent again. */
 bool upload_retry(struct exchange *exchange, enum channel_fault fault);
 /* The origin has begun to answer. */
 void upload_settle(struct exchange *exchange);
 enum stage download_advance(struct exchange *exchange);
+
+/* asking.c: done once a person has said yes, and the present policy has decided again. */
+enum stage asking_await(struct exchange *exchange);
+void asking_release(struct exchange *exchange);
 
 /* minting.c: short-lived tokens. */
 enum stage minting_await(struct exchange *exchange);

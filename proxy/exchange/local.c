@@ -63,7 +63,8 @@ static void append_secrets(struct buffer *page, const struct snapshot *snapshot,
 
 static void append_rules(struct buffer *page, const struct snapshot *snapshot, const char *agent)
 {
-    buffer_append_text(page, "\nRules (deny wins, and what no line allows is refused):\n");
+    buffer_append_text(
+        page, "\nRules (deny wins, ask waits for a person, and what no line allows is refused):\n");
     size_t before = buffer_length(page);
     const struct rule_records *rules = snapshot_rules(snapshot);
     for (size_t i = 0; i < rules->count; i++) {

@@ -24,9 +24,8 @@ static enum stage stop_for_unsignable_length(struct exchange *exchange)
                         SIGNING_BODY_MAX / (1024 * 1024));
 }
 
-enum stage upload_start(struct exchange *exchange)
+enum stage upload_decide(struct exchange *exchange)
 {
-    struct upload *upload = &exchange->upload;
     const struct http_head *head = exchange->request.head;
     bool oversize = head->body == HTTP_BODY_SIZED && head->length > DECIDE_BODY_MAX;
     enum body_state body = oversize                 ? BODY_OVERSIZE
@@ -36,7 +35,15 @@ enum stage upload_start(struct exchange *exchange)
         return STAGE_STOPPED;
     if (exchange->decision.signs_body && oversize && head->length > SIGNING_BODY_MAX)
         return stop_for_unsignable_length(exchange);
+    return STAGE_DONE;
+}
 
+enum stage upload_start(struct exchange *exchange)
+{
+    struct upload *upload = &exchange->upload;
+    const struct http_head *head = exchange->request.head;
+    if (upload_decide(exchange) != STAGE_DONE)
+        return STAGE_STOPPED;
     const struct guard_options options = upload_guard_options(exchange);
     if (!relay_start(&upload->relay, exchange->client_channel, head, options, &exchange->task))
         return stop_without_memory(exchange);
@@ -54,18 +61,38 @@ static void ask_for_body(struct exchange *exchange)
                       &(struct http_head){.status = 100, .phrase = SLICE("Continue")});
 }
 
+static enum stage follow_holding(struct exchange *exchange, enum relay_status status)
+{
+    struct relay *relay = &exchange->upload.relay;
+    enum stage stage = stop_if_relay_failed(exchange, relay, status);
+    if (stage == STAGE_WAITING)
+        ask_for_body(exchange);
+    if (stage == STAGE_DONE && relay->ended)
+        stage = screen_request_trailers(exchange, relay->trailers);
+    return stage;
+}
+
+enum stage upload_hold_body(struct exchange *exchange, size_t limit)
+{
+    return follow_holding(exchange, relay_hold(&exchange->upload.relay, limit));
+}
+
+/* A pass must last until the request goes, however slowly its body came. */
+static bool needs_person(const struct exchange *exchange)
+{
+    const struct request *request = &exchange->request;
+    return exchange->decision.ask && !exchange->upload.is_approved &&
+           decide_asks(exchange->snapshot, request->agent, &request->question, clock_wall_ms());
+}
+
 static enum stage hold(struct exchange *exchange)
 {
     struct relay *relay = &exchange->upload.relay;
     bool for_slot = exchange->decision.needs_body;
     bool whole = for_slot || exchange->decision.signs_body;
     size_t limit = for_slot ? DECIDE_BODY_MAX : SIGNING_BODY_MAX;
-    enum stage stage = stop_if_relay_failed(
-        exchange, relay, whole ? relay_hold(relay, limit) : relay_prepare(relay));
-    if (stage == STAGE_WAITING)
-        ask_for_body(exchange);
-    if (stage == STAGE_DONE && relay->ended)
-        stage = screen_request_trailers(exchange, relay->trailers);
+    enum stage stage =
+        follow_holding(exchange, whole ? relay_hold(relay, limit) : relay_prepare(relay));
     if (stage != STAGE_DONE || !whole)
         return stage;
 
@@ -171,8 +198,17 @@ static enum stage advance_phase(struct exchange *exchange)
             return stage;
         if (exchange->decision.stands_in_for)
             return minting_stand_in(exchange);
+        if (needs_person(exchange)) {
+            upload->phase = UPLOAD_ASKING;
+            return STAGE_DONE;
+        }
         stake_claim(exchange, false);
         return record(exchange);
+    case UPLOAD_ASKING:
+        stage = asking_await(exchange);
+        if (stage == STAGE_DONE)
+            upload->phase = UPLOAD_HOLDING;
+        return stage;
     case UPLOAD_CONNECTING:
         stage = minting_await(exchange);
         if (stage == STAGE_DONE)

@@ -210,6 +210,10 @@ static bool allow(struct trial *trial)
     }
     if (trial->inquiry.request->kind == REQUEST_WEBSOCKET)
         holdings_visit_for_messages(&trial->inquiry, open_to_messages, trial);
+    decision->ask = trial->ruling.ask;
+    decision->has_pass = trial->ruling.has_pass;
+    if (decision->ask)
+        explain_label(decision, trial->ruling.entry);
     return joins_judge(&trial->inquiry, decision);
 }
 
@@ -220,6 +224,14 @@ bool decide_could_carry(const struct snapshot *snapshot, const struct agent *age
     SCOPED(inquiry_end) struct inquiry inquiry = inquiry_begin(snapshot, agent, request, now_ms);
     return credential && !inquiry_is_expired(&inquiry, credential) &&
            inquiry_goes_to(&inquiry, credential) == MATCH_YES;
+}
+
+bool decide_asks(const struct snapshot *snapshot, const struct agent *agent,
+                 const struct policy_request *request, int64_t now_ms)
+{
+    SCOPED(inquiry_end) struct inquiry inquiry = inquiry_begin(snapshot, agent, request, now_ms);
+    const struct ruling ruling = inquiry_apply_rules(&inquiry);
+    return ruling.ask && !ruling.has_pass;
 }
 
 void decide(const struct snapshot *snapshot, const struct agent *agent,

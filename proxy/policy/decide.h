@@ -69,6 +69,8 @@ struct decision {
     char remedy[DECISION_TEXT_SIZE];  /* a `coatcheck allow` command for a shell, or empty */
 
     /* Of an allowed request. */
+    const struct rule_record *ask; /* send nothing until a person says yes, or `has_pass` */
+    bool has_pass;
     bool mask_leaks;
     bool drop_cookies;
     bool is_metered;     /* one of its secrets has a rate, or a number of uses */
@@ -99,6 +101,10 @@ bool decide_could_carry(const struct snapshot *snapshot, const struct agent *age
  */
 bool decide_tunnel(const struct snapshot *snapshot, const struct agent *agent,
                    const struct destination *destination, struct decision *decision);
+
+/* Whether an `ask` rule would hold the request. */
+bool decide_asks(const struct snapshot *snapshot, const struct agent *agent,
+                 const struct policy_request *request, int64_t now_ms);
 
 /* Why the agent could make no request at all to this host, or REASON_NONE. It opens nothing. */
 enum reason decide_name(const struct snapshot *snapshot, const struct agent *agent,

@@ -70,5 +70,9 @@ enum reason entitlement_check(const struct entitlement *entitlement, const struc
     }
     if (!reason && captures_were_added(&inquiry, decision))
         return REASON_UNSCANNABLE;
-    return reason ? reason : inquiry_apply_rules(&inquiry).reason;
+    if (reason)
+        return reason;
+    /* A rule that came too late to hold the request ends it. */
+    const struct ruling ruling = inquiry_apply_rules(&inquiry);
+    return ruling.ask && !ruling.has_pass && !decision->ask ? REASON_RULE_DENIED : ruling.reason;
 }

@@ -69,7 +69,8 @@ static bool refuse(struct decision *decision, enum reason reason)
 bool explain_closed_tunnel(struct decision *decision)
 {
     write_text(decision->message, "%s",
-               "A rule denies something at this host and port, and a tunnel could not keep to it.");
+               "A rule denies or holds something at this host and port, and a tunnel could not "
+               "keep to it.");
     return refuse(decision, REASON_RULE_DENIED);
 }
 

@@ -1,6 +1,7 @@
 #include "proxy/policy/inquiry.h"
 
 #include "proxy/policy/override.h"
+#include "proxy/policy/pass.h"
 
 struct inquiry inquiry_begin(const struct snapshot *snapshot, const struct agent *agent,
                              const struct policy_request *request, int64_t now_ms)
@@ -61,6 +62,9 @@ enum stance {
     STANCE_EXPIRED,
     STANCE_GRANTS,
     STANCE_ALLOWS,
+    STANCE_PASSES,
+    STANCE_MAY_ASK,
+    STANCE_ASKS,
     STANCE_MAY_DENY,
     STANCE_DENIES,
 };
@@ -71,6 +75,9 @@ static const enum reason reason_of[] = {
     [STANCE_EXPIRED] = REASON_SECRET_EXPIRED,
     [STANCE_GRANTS] = REASON_NONE,
     [STANCE_ALLOWS] = REASON_NONE,
+    [STANCE_PASSES] = REASON_NONE,
+    [STANCE_MAY_ASK] = REASON_AMBIGUOUS_PATH,
+    [STANCE_ASKS] = REASON_NONE,
     [STANCE_MAY_DENY] = REASON_AMBIGUOUS_PATH,
     [STANCE_DENIES] = REASON_RULE_DENIED,
 };
@@ -80,6 +87,15 @@ struct tally {
     enum stance stance;
     struct ruling ruling;
 };
+
+static enum stance stance_of_ask(const struct inquiry *inquiry, const struct rule_record *rule,
+                                 enum match match)
+{
+    if (match != MATCH_YES)
+        return STANCE_MAY_ASK;
+    return pass_is_held(rule, inquiry->agent->record->record.uid, inquiry->now_ms) ? STANCE_PASSES
+                                                                                   : STANCE_ASKS;
+}
 
 static enum stance stance_of(struct inquiry *inquiry, const struct entry *entry)
 {
@@ -92,6 +108,8 @@ static enum stance stance_of(struct inquiry *inquiry, const struct entry *entry)
     enum match match = path_match(&inquiry->path, entry->pattern.path, closes);
     if (match == MATCH_NO)
         return STANCE_SILENT;
+    if (closes && entry->rule->action == RULE_ASK)
+        return stance_of_ask(inquiry, entry->rule, match);
     if (closes)
         return match == MATCH_YES ? STANCE_DENIES : STANCE_MAY_DENY;
     if (match == MATCH_AMBIGUOUS)
@@ -132,5 +150,8 @@ struct ruling inquiry_apply_rules(struct inquiry *inquiry)
     tables_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination,
                          count_entry, &tally);
     tally.ruling.reason = reason_of[tally.stance];
+    tally.ruling.has_pass = tally.stance == STANCE_PASSES;
+    if (tally.stance == STANCE_ASKS || tally.stance == STANCE_PASSES)
+        tally.ruling.ask = tally.ruling.entry->rule;
     return tally.ruling;
 }

@@ -30,8 +30,10 @@ enum match inquiry_goes_to(struct inquiry *inquiry, const struct credential *cre
 /* What the agent's rules and grants say of the request. */
 struct ruling {
     enum reason reason;
-    const struct entry *entry; /* that decided; NULL if nothing matched */
-    bool partly_open;          /* some path or method is allowed at this host and port */
+    const struct entry *entry;     /* that decided; NULL if nothing matched */
+    bool partly_open;              /* some path or method is allowed at this host and port */
+    const struct rule_record *ask; /* `entry`'s, if that holds the request or has a pass for it */
+    bool has_pass;
     bool mask_leaks;
     struct address_permit permit;
 };

@@ -9,7 +9,7 @@ static void examine(void *context, const struct entry *entry)
 {
     struct survey *survey = context;
     const struct pattern *pattern = &entry->pattern;
-    if (pattern->use != PATTERN_DENY)
+    if (pattern->use != PATTERN_DENY || entry->rule->action == RULE_ASK)
         survey->opened = true;
     else if (!pattern->has_scheme && !pattern->port && !pattern->path.length &&
              !entry->rule->methods.count)

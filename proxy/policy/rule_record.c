@@ -12,7 +12,8 @@ enum {
     RULE_ID_SIZE = 11
 };
 
-static const char *const actions[] = {[RULE_ALLOW] = "allow", [RULE_DENY] = "deny", NULL};
+static const char *const actions[] = {
+    [RULE_ALLOW] = "allow", [RULE_DENY] = "deny", [RULE_ASK] = "ask", NULL};
 
 static const struct record_field fields[] = {
     {"action", FIELD_CHOICE, AT(action), actions},
@@ -23,6 +24,7 @@ static const struct record_field fields[] = {
     {"private", FIELD_FLAG, AT(allow_private), NULL},
     {"mask_leaks", FIELD_FLAG, AT(mask_leaks), NULL},
     {"tunnel", FIELD_FLAG, AT(tunnel), NULL},
+    {"passes", FIELD_LIST, AT(passes), NULL},
 };
 
 const struct record_type rule_record_type = {"rule", STORE_RULES, sizeof(struct rule_record),
@@ -76,7 +78,7 @@ bool rule_record_same(const struct rule_record *a, const struct rule_record *b)
     struct pattern first;
     struct pattern second;
     struct error ignored;
-    return slice_equal(slice_of(a->agent), slice_of(b->agent)) &&
+    return a->action == b->action && slice_equal(slice_of(a->agent), slice_of(b->agent)) &&
            a->allow_private == b->allow_private && a->mask_leaks == b->mask_leaks &&
            a->tunnel == b->tunnel && same_methods(&a->methods, &b->methods) &&
            rule_record_pattern(a, &first, &ignored) && rule_record_pattern(b, &second, &ignored) &&
@@ -85,8 +87,9 @@ bool rule_record_same(const struct rule_record *a, const struct rule_record *b)
 
 bool rule_record_put(struct store_txn *txn, const struct rule_record *rule, struct error *error)
 {
-    if (rule->action == RULE_DENY && (rule->allow_private || rule->mask_leaks))
-        return error_set(error, "--private and --on-leak belong to allow, not to deny");
+    if (rule->action != RULE_ALLOW && (rule->allow_private || rule->mask_leaks))
+        return error_set(error, "--private and --on-leak belong to allow, not to %s",
+                         actions[rule->action]);
     struct pattern pattern;
     return rule_record_pattern(rule, &pattern, error) && methods_check(&rule->methods, error) &&
            (!rule->agent || record_require(&agent_record_type, txn, rule->agent, error)) &&

@@ -7,6 +7,7 @@
 enum rule_action {
     RULE_ALLOW,
     RULE_DENY,
+    RULE_ASK,
 };
 
 struct rule_record {
@@ -19,6 +20,7 @@ struct rule_record {
     bool allow_private;
     bool mask_leaks;
     bool tunnel;
+    struct text_list passes; /* see pass.h */
 };
 
 const char *rule_action_name(enum rule_action action);
@@ -51,5 +53,5 @@ MUST_CHECK bool rule_records_load(struct store_txn *txn, struct rule_records *ru
                                   struct error *error);
 void rule_records_release(struct rule_records *rules);
 
-/* Whether the first is a deny that touches the second's tunnel, for some agent. */
+/* Whether the first is a deny or an ask that touches the second's tunnel, for some agent. */
 bool rule_record_closes_tunnel(const struct rule_record *deny, const struct rule_record *tunnel);

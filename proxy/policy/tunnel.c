@@ -23,7 +23,7 @@ static void examine(void *context, const struct entry *entry)
 bool decide_tunnel(const struct snapshot *snapshot, const struct agent *agent,
                    const struct destination *destination, struct decision *decision)
 {
-    /* Nobody will see which scheme, method or path is used, so a deny of any of them counts. */
+    /* Nobody will see which scheme, method or path is used, so any deny or ask counts. */
     struct survey survey = {0};
     struct destination named = *destination;
     named.scheme = SCHEME_HTTP;

@@ -165,6 +165,8 @@ static bool set_up_services(struct server *server, struct home *home, struct err
 {
     struct services *services = &server->services;
     services->silence_ms = server->options->silence_ms;
+    services->approval_ms = server->options->approval_ms;
+    services->approval_webhook = server->options->approval_webhook;
     services->accounts = accounts_new();
     services->signer = ca_signer_new();
     services->jobs = job_runner_new();

@@ -24,6 +24,8 @@ struct server_options {
     size_t workers; /* 0: one for each processor */
     int64_t silence_ms;
     int64_t drain_ms;
+    int64_t approval_ms;
+    const char *approval_webhook;
     bool leaves_signals; /* to its caller, who has blocked them, and ends it with server_stop */
     struct audit_observer observer;
 };

@@ -25,6 +25,7 @@ enum {
 static const char *const table_names[] = {
     [STORE_SECRETS] = "secrets", [STORE_AGENTS] = "agents",           [STORE_RULES] = "rules",
     [STORE_KEYS] = "keys",       [STORE_AUDIT_FILES] = "audit_files", [STORE_CAPTURES] = "captures",
+    [STORE_BOARD] = "board",
 };
 
 struct store {
@@ -378,7 +379,7 @@ bool store_get(struct store_txn *txn, enum store_table table, struct slice key, 
 static bool note_change(struct store_txn *txn, enum store_table table, int code,
                         struct error *error)
 {
-    if (!code && table != STORE_AUDIT_FILES)
+    if (!code && table != STORE_AUDIT_FILES && table != STORE_BOARD)
         txn->changed = true;
     return succeeded(code, "write to", error);
 }

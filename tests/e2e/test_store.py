@@ -118,7 +118,7 @@ DAMAGE = {
     "missing data file": (lambda key, data: data.unlink(), "cannot open the store"),
     "missing store": (lambda key, data: shutil.rmtree(data.parent), "no store"),
     "newer store": (
-        lambda key, data: data.write_bytes(data.read_bytes().replace(b"format2", b"format9")),
+        lambda key, data: data.write_bytes(data.read_bytes().replace(b"format3", b"format9")),
         "newer coatcheck",
     ),
 }

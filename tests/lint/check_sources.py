@@ -27,6 +27,7 @@ LAYERS = [
     ["proxy/sandbox", "proxy/preset"],
     ["proxy/server"],
     ["proxy/exchange", "proxy/console"],
+    ["proxy/approval"],
     ["proxy/origin"],
     ["proxy/http", "proxy/policy", "proxy/audit"],
     ["proxy/net", "proxy/store"],

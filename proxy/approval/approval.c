@@ -1,0 +1,226 @@
+#include "proxy/approval/approval.h"
+
+#include "proxy/approval/petition.h"
+#include "proxy/base/clock.h"
+#include "proxy/base/duration.h"
+#include "proxy/base/text.h"
+#include "proxy/policy/pass.h"
+#include "proxy/store/board.h"
+#include "proxy/store/file.h"
+
+/* The parts of a notice. An answer is "allow PERSON" or "deny PERSON". */
+#define PETITION "petition"
+#define BODY "body"
+#define ANSWER "answer"
+
+enum {
+    DETAIL_MAX = 1024
+};
+
+static const char *text_of(const cJSON *petition, const char *key)
+{
+    struct slice text = audit_json_text(petition, key);
+    return text.length ? text.data : "";
+}
+
+static bool read_answer(struct board *board, const char *id, struct approval_answer *answer,
+                        struct error *error)
+{
+    *answer = (struct approval_answer){0};
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(DETAIL_MAX);
+    if (!board_get(board, id, ANSWER, &text, error))
+        return false;
+    struct slice person = buffer_view(&text);
+    struct slice word = slice_cut(&person, ' ');
+    if (word.length)
+        answer->outcome = slice_equal(word, SLICE("allow")) ? APPROVAL_GIVEN : APPROVAL_DENIED;
+    return slice_to_string(person, answer->person, sizeof answer->person) ||
+           error_set(error, "the answer to %s is damaged", id);
+}
+
+struct gathering {
+    struct board *board;
+    cJSON *petitions;
+};
+
+static bool gather(void *context, struct slice text, struct error *error)
+{
+    const struct gathering *gathering = context;
+    SCOPED(audit_json_free) cJSON *petition = cJSON_ParseWithLength(text.data, text.length);
+    if (!petition)
+        return error_set(error, "out of memory");
+    struct approval_answer answer;
+    if (!read_answer(gathering->board, text_of(petition, "id"), &answer, error))
+        return false;
+    if (answer.outcome == APPROVAL_PENDING && !petition_is_overdue(petition, clock_wall_ms()) &&
+        cJSON_AddItemToArray(gathering->petitions, petition))
+        petition = NULL;
+    return true;
+}
+
+static cJSON *list_waiting(struct board *board, struct error *error)
+{
+    struct gathering gathering = {board, cJSON_CreateArray()};
+    if (!gathering.petitions)
+        error_set(error, "out of memory");
+    else if (!board_each(board, PETITION, gather, &gathering, error))
+        audit_json_free(&gathering.petitions);
+    return gathering.petitions;
+}
+
+static cJSON *find_waiting(struct board *board, const char *id, struct error *error)
+{
+    SCOPED(audit_json_free) cJSON *petitions = list_waiting(board, error);
+    cJSON *petition = NULL;
+    cJSON_ArrayForEach (petition, petitions) {
+        if (slice_equal_nocase(audit_json_text(petition, "id"), slice_of(id)))
+            return cJSON_DetachItemViaPointer(petitions, petition);
+    }
+    if (petitions)
+        error_set(error, "no request with that id is waiting: it may have been answered, have run "
+                         "out of time, or have been given up");
+    return NULL;
+}
+
+static bool check_room(struct board *board, struct slice agent, struct error *error)
+{
+    SCOPED(audit_json_free) cJSON *petitions = list_waiting(board, error);
+    if (!petitions)
+        return false;
+    int of_agent = 0;
+    const cJSON *petition = NULL;
+    cJSON_ArrayForEach (petition, petitions)
+        of_agent += slice_equal(audit_json_text(petition, "agent"), agent);
+    if (of_agent >= APPROVALS_PER_AGENT_MAX)
+        return error_set(error, "%d requests of this agent are waiting already", of_agent);
+    return cJSON_GetArraySize(petitions) < APPROVALS_MAX ||
+           error_set(error, "too many requests are waiting already");
+}
+
+bool approval_post(const struct home *home, const cJSON *petition, struct slice body, int *pin,
+                   struct error *error)
+{
+    const char *id = text_of(petition, "id");
+    char *text = cJSON_PrintUnformatted(petition);
+    if (!text)
+        return error_set(error, "out of memory");
+    SCOPED(board_close) struct board board = {0};
+    bool posted =
+        board_open(&board, home, STORE_WRITE, error) &&
+        check_room(&board, audit_json_text(petition, "agent"), error) &&
+        board_pin(home, id, pin, error) && board_put(&board, id, PETITION, slice_of(text), error) &&
+        (!body.length || board_put(&board, id, BODY, body, error)) && board_commit(&board, error);
+    cJSON_free(text);
+    return posted;
+}
+
+bool approval_tidy(const struct home *home, struct error *error)
+{
+    SCOPED(board_close) struct board board = {0};
+    return board_open(&board, home, STORE_WRITE, error) && board_commit(&board, error);
+}
+
+cJSON *approval_list(const struct home *home, struct error *error)
+{
+    SCOPED(board_close) struct board board = {0};
+    return board_open(&board, home, STORE_READ, error) ? list_waiting(&board, error) : NULL;
+}
+
+cJSON *approval_find(const struct home *home, const char *id, struct error *error)
+{
+    SCOPED(board_close) struct board board = {0};
+    SCOPED(buffer_release) struct buffer body = BUFFER_UP_TO(APPROVAL_BODY_MAX);
+    cJSON *petition =
+        board_open(&board, home, STORE_READ, error) ? find_waiting(&board, id, error) : NULL;
+    if (petition && !(board_get(&board, text_of(petition, "id"), BODY, &body, error) &&
+                      petition_add_body(petition, buffer_view(&body), error)))
+        audit_json_free(&petition);
+    return petition;
+}
+
+static bool issue_pass(struct store_txn *txn, const cJSON *petition, int64_t duration_ms,
+                       struct error *error)
+{
+    SCOPED(rule_record_release) struct rule_record rule = {0};
+    return rule_record_get(txn, text_of(petition, "rule"), &rule, error) &&
+           pass_issue(&rule, text_of(petition, "agent_uid"), clock_wall_ms(), duration_ms, error) &&
+           rule_record_put(txn, &rule, error);
+}
+
+static const char *word_for(const struct approval_answer *answer)
+{
+    return answer->outcome == APPROVAL_GIVEN ? "allow" : "deny";
+}
+
+static bool store_answer(const struct home *home, const char *id,
+                         const struct approval_answer *answer, struct error *error)
+{
+    SCOPED(board_close) struct board board = {0};
+    SCOPED(audit_json_free)
+    cJSON *petition =
+        board_open(&board, home, STORE_WRITE, error) ? find_waiting(&board, id, error) : NULL;
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(DETAIL_MAX);
+    buffer_printf(&text, "%s %s", word_for(answer), answer->person);
+    return petition && (!text.failed || error_set(error, "out of memory")) &&
+           (!answer->pass_ms || issue_pass(board.txn, petition, answer->pass_ms, error)) &&
+           board_put(&board, id, ANSWER, buffer_view(&text), error) && board_commit(&board, error);
+}
+
+static bool record_answer(struct audit_writer *audit, const cJSON *petition,
+                          const struct approval_answer *answer, struct error *error)
+{
+    SCOPED(buffer_release) struct buffer detail = BUFFER_UP_TO(DETAIL_MAX);
+    buffer_printf(&detail, "by=%s agent=%s rule=%s", answer->person, text_of(petition, "agent"),
+                  text_of(petition, "rule"));
+    if (answer->pass_ms) {
+        char duration[DURATION_TEXT_SIZE];
+        duration_format(answer->pass_ms, duration);
+        buffer_printf(&detail, " for=%s", duration);
+    }
+    const struct audit_change change = {word_for(answer), "approval", text_of(petition, "id"),
+                                        buffer_string(&detail)};
+    return audit_change(audit, &change, error);
+}
+
+static bool give(const struct home *home, struct audit_writer *audit, const cJSON *petition,
+                 const struct approval_answer *answer, struct error *error)
+{
+    const char *id = text_of(petition, "id");
+    if (!record_answer(audit, petition, answer, error))
+        return error_prefix(error, "nothing was approved, since the audit log cannot record it");
+    if (store_answer(home, id, answer, error))
+        return true;
+    struct error later;
+    if (!audit_change(audit, &(struct audit_change){"abandon", "approval", id, error->text},
+                      &later))
+        text_notice("warning: the audit log shows this approval, though it failed: %s", later.text);
+    return false;
+}
+
+bool approval_decide(const struct home *home, struct audit_writer *audit, const char *id,
+                     const struct approval_answer *answer, struct error *error)
+{
+    /* So that of two who answer at once, only one is recorded. */
+    SCOPED(file_close) int lock = folder_lock(home_path(home), error);
+    SCOPED(audit_json_free) cJSON *petition = lock < 0 ? NULL : approval_find(home, id, error);
+    if (!petition)
+        return false;
+    if (answer->outcome == APPROVAL_GIVEN)
+        return give(home, audit, petition, answer, error);
+    if (!store_answer(home, text_of(petition, "id"), answer, error))
+        return false;
+    struct error later;
+    if (!record_answer(audit, petition, answer, &later))
+        text_notice("warning: the denial holds, but is not in the audit log: %s", later.text);
+    return true;
+}
+
+bool approval_look(const struct home *home, const char *id, struct approval_answer *answer,
+                   uint64_t *generation, struct error *error)
+{
+    SCOPED(board_close) struct board board = {0};
+    if (!board_open(&board, home, STORE_READ, error))
+        return false;
+    *generation = store_generation(board.txn);
+    return read_answer(&board, id, answer, error);
+}

@@ -1,0 +1,180 @@
+#include "proxy/approval/petition.h"
+
+#include "proxy/approval/approval.h"
+#include "proxy/audit/stamp.h"
+#include "proxy/audit/target.h"
+#include "proxy/base/text.h"
+#include "tokenizer/scan/credential.h"
+#include "tokenizer/scan/guard.h"
+
+enum {
+    LINE_MAX_LENGTH = 8 * HTTP_HEAD_MAX,
+    ESCAPE_LENGTH = 4,
+    DECODING_STEPS_MAX = 64,
+};
+
+static bool mask(const struct scan_rules *rules, struct buffer *text)
+{
+    size_t length = buffer_length(text);
+    if (text->failed || !length)
+        return !text->failed;
+    if (scan_mask(rules, buffer_bytes(text), length) == SCAN_FAILED)
+        return false;
+    credential_mask(rules, buffer_bytes(text), length);
+    return true;
+}
+
+/* Adds to an array if `key` is NULL. */
+static bool add_line(cJSON *parent, const char *key, const struct scan_rules *masks,
+                     struct buffer *line)
+{
+    SCOPED(buffer_release) struct buffer printable = BUFFER_UP_TO(LINE_MAX_LENGTH);
+    if (!mask(masks, line))
+        return false;
+    text_append_printable(&printable, buffer_view(line));
+    const char *text = buffer_string(&printable);
+    if (printable.failed)
+        return false;
+    return key ? cJSON_AddStringToObject(parent, key, text) != NULL
+               : cJSON_AddItemToArray(parent, cJSON_CreateString(text));
+}
+
+static bool add_moment(cJSON *petition, const char *key, int64_t wall_ms)
+{
+    char text[AUDIT_TIME_SIZE];
+    audit_stamp_time(wall_ms, text);
+    return cJSON_AddStringToObject(petition, key, text);
+}
+
+static bool add_parties(cJSON *petition, const struct petition_facts *facts)
+{
+    const struct record *agent = &agent_record_of(facts->agent)->record;
+    const struct decision *decision = facts->decision;
+    char client[AUTHORITY_TEXT_SIZE];
+    endpoint_format(facts->client, client);
+    return cJSON_AddStringToObject(petition, "agent", agent->name) &&
+           cJSON_AddStringToObject(petition, "agent_uid", agent->uid) &&
+           cJSON_AddStringToObject(petition, "client", client) &&
+           cJSON_AddStringToObject(petition, "rule", decision->ask->record.name) &&
+           cJSON_AddStringToObject(petition, "pattern", decision->ask->pattern) &&
+           cJSON_AddItemToObject(
+               petition, "secrets",
+               cJSON_CreateStringArray(decision->secret_names, (int)decision->secret_count));
+}
+
+static bool add_request_line(cJSON *petition, const struct petition_facts *facts)
+{
+    const struct destination *to = facts->request->destination;
+    char authority[AUTHORITY_TEXT_SIZE];
+    authority_format(&to->host, to->port == scheme_default_port(to->scheme) ? 0 : to->port,
+                     authority);
+    SCOPED(buffer_release) struct buffer method = BUFFER_UP_TO(HTTP_HEAD_MAX);
+    SCOPED(buffer_release) struct buffer target = BUFFER_UP_TO(LINE_MAX_LENGTH);
+    SCOPED(buffer_release) struct buffer url = BUFFER_UP_TO(LINE_MAX_LENGTH);
+    buffer_append(&method, facts->request->method);
+    if (!audit_target_mask(&target, facts->request->message.target) || target.failed)
+        return false;
+    buffer_printf(&url, "%s://%s", scheme_name(to->scheme), authority);
+    buffer_append(&url, buffer_view(&target));
+    return add_line(petition, "method", &facts->masks, &method) &&
+           add_line(petition, "url", &facts->masks, &url);
+}
+
+/* Credentials that coatcheck does not hold travel in such fields. */
+static bool names_credential(struct slice name)
+{
+    static const char *const words[] = {"authorization", "cookie", "key",
+                                        "password",      "secret", "token"};
+    for (; name.length; name = slice_drop(name, 1)) {
+        for (size_t i = 0; i < COUNT_OF(words); i++) {
+            if (slice_starts_with_nocase(name, slice_of(words[i])))
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool add_fields(cJSON *petition, const char *key, const struct scan_rules *masks,
+                       const struct field *fields, size_t count)
+{
+    cJSON *lines = cJSON_AddArrayToObject(petition, key);
+    for (size_t i = 0; lines && i < count; i++) {
+        SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(LINE_MAX_LENGTH);
+        buffer_printf(&line, "%.*s: ", SLICE_ARGS(fields[i].name));
+        buffer_append(&line, names_credential(fields[i].name) ? SLICE("***") : fields[i].value);
+        if (!add_line(lines, NULL, masks, &line))
+            return false;
+    }
+    return lines != NULL;
+}
+
+/* The guard that masks outbound always decodes. False if the body is not all there is to see. */
+static bool decode(const struct petition_facts *facts, struct buffer *shown)
+{
+    struct guard_options options = {facts->masks, GUARD_MASK_OUTBOUND, .codings = facts->codings};
+    options.rules.credentials = CREDENTIALS_IGNORED;
+    SCOPED(guard_free) struct guard *guard = guard_new(&options);
+    SCOPED(buffer_release)
+    struct buffer decoded = BUFFER_UP_TO(APPROVAL_BODY_MAX + GUARD_OUTPUT_MAX);
+    struct slice rest = facts->body;
+    enum guard_status status = guard ? GUARD_BUSY : GUARD_OVERLOADED;
+    for (int i = 0; i < DECODING_STEPS_MAX && status == GUARD_BUSY &&
+                    buffer_length(&decoded) <= APPROVAL_BODY_MAX;
+         i++)
+        status = guard_step(guard, &rest, GUARD_END, &decoded);
+    buffer_append(shown, slice_take(buffer_view(&decoded), APPROVAL_BODY_MAX));
+    return status == GUARD_DONE && !decoded.failed && buffer_length(&decoded) <= APPROVAL_BODY_MAX;
+}
+
+static bool add_extent(cJSON *petition, const struct petition_facts *facts, struct buffer *shown)
+{
+    SCOPED(buffer_release) struct buffer note = BUFFER_UP_TO(LINE_MAX_LENGTH);
+    if (facts->why_head_only)
+        buffer_printf(&note, "Only the head is being approved: %s.", facts->why_head_only);
+    else if (!facts->codings.length || !facts->body.length)
+        buffer_append(shown, facts->body);
+    else if (!decode(facts, shown))
+        buffer_append_text(&note, "Only the start of the body is shown: it is too long decoded.");
+    size_t size = facts->why_head_only ? 0 : facts->body.length;
+    return mask(&facts->masks, shown) &&
+           cJSON_AddBoolToObject(petition, "head_only", facts->why_head_only != NULL) &&
+           cJSON_AddNumberToObject(petition, "body_bytes", (double)size) &&
+           (buffer_length(&note) ? add_line(petition, "note", &facts->masks, &note)
+                                 : !note.failed && cJSON_AddNullToObject(petition, "note"));
+}
+
+cJSON *petition_make(const struct petition_facts *facts, struct buffer *shown)
+{
+    const struct swap_message *message = &facts->request->message;
+    const struct http_head *trailers = facts->trailers ? facts->trailers : &(struct http_head){0};
+    cJSON *petition = cJSON_CreateObject();
+    if (!cJSON_AddStringToObject(petition, "id", facts->id) ||
+        !add_moment(petition, "time", facts->time_ms) ||
+        !add_moment(petition, "expires", facts->expires_ms) || !add_parties(petition, facts) ||
+        !add_request_line(petition, facts) ||
+        !add_fields(petition, "headers", &facts->masks, message->fields, message->field_count) ||
+        !add_fields(petition, "trailers", &facts->masks, trailers->fields, trailers->field_count) ||
+        !add_extent(petition, facts, shown))
+        audit_json_free(&petition);
+    return petition;
+}
+
+bool petition_add_body(cJSON *petition, struct slice shown, struct error *error)
+{
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(ESCAPE_LENGTH * shown.length + 1);
+    while (shown.length) {
+        size_t end = slice_find_byte(shown, '\n');
+        text_append_printable(&text, slice_take(shown, end));
+        buffer_append_text(&text, end < shown.length ? "\n" : "");
+        shown = slice_drop(shown, end + 1);
+    }
+    return (cJSON_AddStringToObject(petition, "body", buffer_string(&text)) && !text.failed) ||
+           error_set(error, "out of memory");
+}
+
+bool petition_is_overdue(const cJSON *petition, int64_t now_ms)
+{
+    int64_t expires_ms = 0;
+    return !audit_time_parse(audit_json_text(petition, "expires"), &expires_ms) ||
+           now_ms >= expires_ms;
+}

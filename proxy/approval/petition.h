@@ -1,0 +1,28 @@
+/* What a person is shown of a request that waits: masked, printable, and as JSON. */
+#pragma once
+
+#include "proxy/audit/json.h"
+#include "proxy/http/message.h"
+#include "proxy/policy/decide.h"
+#include "tokenizer/scan/scan.h"
+
+/* All of it is borrowed for a call. */
+struct petition_facts {
+    const char *id;
+    int64_t time_ms, expires_ms;
+    const struct agent *agent;
+    const struct endpoint *client;
+    const struct policy_request *request;
+    const struct decision *decision;
+    const struct http_head *trailers; /* may be NULL */
+
+    const char *why_head_only; /* NULL if the body is held whole */
+    struct slice body;         /* as it will be sent */
+    struct slice codings;      /* of that body */
+    struct scan_rules masks;
+};
+
+/* Also appends to `shown` the body, decoded and masked. NULL without memory. */
+MUST_CHECK cJSON *petition_make(const struct petition_facts *facts, struct buffer *shown);
+MUST_CHECK bool petition_add_body(cJSON *petition, struct slice shown, struct error *error);
+bool petition_is_overdue(const cJSON *petition, int64_t now_ms);

@@ -1,0 +1,234 @@
+/* `approval list`, `show`, `allow` and `deny`. */
+#include "proxy/cli/approval.h"
+
+#include <pwd.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "proxy/approval/approval.h"
+#include "proxy/base/duration.h"
+#include "proxy/base/text.h"
+#include "proxy/cli/commands.h"
+#include "proxy/cli/output.h"
+
+#define DEFAULT_TIMEOUT "5m"
+
+enum {
+    PREVIEW_LENGTH = 60,
+    USER_NAME_MAX = 40,
+};
+
+const struct cli_option approval_timeout_option = {
+    .name = "approval-timeout",
+    .value = "DURATION",
+    .environment = "COATCHECK_APPROVAL_TIMEOUT",
+    .help = "How long a request waits for a person; by default " DEFAULT_TIMEOUT,
+};
+const struct cli_option approval_webhook_option = {
+    .name = "approval-webhook",
+    .value = "URL",
+    .environment = "COATCHECK_APPROVAL_WEBHOOK",
+    .help = "Announce each waiting request with a POST to this URL",
+};
+static const struct cli_option for_option = {
+    .name = "for",
+    .value = "DURATION",
+    .help = "And do not hold this agent by this rule for so long",
+};
+
+static bool is_url(struct slice text)
+{
+    for (size_t i = 0; i < text.length; i++) {
+        if (text.data[i] <= ' ' || text.data[i] > '~')
+            return false;
+    }
+    return url_parse(text, &(struct destination){0}, &(struct slice){0}, &(struct slice){0});
+}
+
+bool approval_options_read(struct call *call, struct server_options *options)
+{
+    const char *timeout = call_value(call, &approval_timeout_option);
+    if (!duration_parse(slice_of(timeout ? timeout : DEFAULT_TIMEOUT), &options->approval_ms,
+                        &call->error))
+        return call_blame(call, &approval_timeout_option);
+    options->approval_webhook = call_value(call, &approval_webhook_option);
+    return !options->approval_webhook || is_url(slice_of(options->approval_webhook)) ||
+           call_misuse(call, "--approval-webhook takes a URL like https://hooks.example.com/path, "
+                             "with no user name");
+}
+
+static bool print_json(const cJSON *value, struct error *error)
+{
+    char *text = cJSON_PrintUnformatted(value);
+    bool printed = text ? output_line(text, error) : error_set(error, "out of memory");
+    cJSON_free(text);
+    return printed;
+}
+
+static void append_items(struct buffer *out, const cJSON *petition, const char *key,
+                         const char *separator)
+{
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach (item, cJSON_GetObjectItemCaseSensitive(petition, key))
+        buffer_printf(out, "%s%s", cJSON_GetStringValue(item), item->next ? separator : "");
+}
+
+static void add_row(struct table *table, const cJSON *petition)
+{
+    static const char *const keys[] = {"id", "agent", "method", "url"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        table_add_cell(table, audit_json_text(petition, keys[i]));
+    SCOPED(buffer_release) struct buffer cell = BUFFER_UP_TO(OUTPUT_MAX);
+    append_items(&cell, petition, "secrets", ",");
+    table_add_cell(table, buffer_length(&cell) ? buffer_view(&cell) : SLICE("-"));
+
+    buffer_clear(&cell);
+    struct slice body = audit_json_text(petition, "body");
+    buffer_append(&cell, slice_take(body, PREVIEW_LENGTH));
+    buffer_append_text(&cell, body.length > PREVIEW_LENGTH ? "..." : body.length ? "" : "-");
+    struct slice note = audit_json_text(petition, "note");
+    table_add_cell(table, note.length ? note : buffer_view(&cell));
+    table_end_row(table);
+}
+
+static bool run_list(struct call *call)
+{
+    static const char *const titles[] = {"ID", "AGENT", "METHOD", "URL", "SECRETS", "BODY"};
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    SCOPED(audit_json_free) cJSON *heads = home ? approval_list(home, &call->error) : NULL;
+    if (!heads)
+        return false;
+    SCOPED(table_release) struct table table = TABLE_EMPTY;
+    for (size_t i = 0; i < COUNT_OF(titles); i++)
+        table_add_cell(&table, slice_of(titles[i]));
+    table_end_row(&table);
+
+    SCOPED(audit_json_free) cJSON *petitions = cJSON_CreateArray();
+    const cJSON *head = NULL;
+    cJSON_ArrayForEach (head, heads) {
+        struct error no_longer_waits;
+        cJSON *petition = approval_find(home, audit_json_text(head, "id").data, &no_longer_waits);
+        if (cJSON_AddItemToArray(petitions, petition))
+            add_row(&table, petition);
+        else
+            cJSON_Delete(petition);
+    }
+    if (call_switch(call, &json_option, false))
+        return print_json(petitions, &call->error);
+    if (cJSON_GetArraySize(petitions))
+        return table_print(&table, &call->error);
+    text_notice("no request is waiting");
+    return true;
+}
+
+const struct command approval_list_command = {
+    .name = "approval list",
+    .summary = "List the requests that wait for a person, oldest first",
+    .example = "coatcheck approval list",
+    .options = OPTIONS(&json_option),
+    .run = run_list,
+};
+
+/* What came from the agent is set off, so that it cannot pass for our words. */
+static void append_quoted(struct buffer *page, struct slice text)
+{
+    while (text.length) {
+        struct slice line = slice_cut(&text, '\n');
+        buffer_printf(page, "| %.*s\n", SLICE_ARGS(line));
+    }
+}
+
+static bool print_petition(const cJSON *petition, struct error *error)
+{
+    static const char *const keys[] = {"id",      "agent", "client",  "rule",
+                                       "pattern", "time",  "expires", "note"};
+    SCOPED(buffer_release) struct buffer page = BUFFER_UP_TO(OUTPUT_MAX);
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        struct slice text = audit_json_text(petition, keys[i]);
+        if (text.length)
+            buffer_printf(&page, "%-9s%.*s\n", keys[i], SLICE_ARGS(text));
+    }
+    buffer_append_text(&page, "secrets  ");
+    size_t before = buffer_length(&page);
+    append_items(&page, petition, "secrets", ", ");
+    buffer_append_text(&page, buffer_length(&page) == before ? "(none)\n\n" : "\n\n");
+
+    SCOPED(buffer_release) struct buffer request = BUFFER_UP_TO(OUTPUT_MAX);
+    buffer_printf(&request, "%.*s %.*s\n", SLICE_ARGS(audit_json_text(petition, "method")),
+                  SLICE_ARGS(audit_json_text(petition, "url")));
+    append_items(&request, petition, "headers", "\n");
+    buffer_printf(&request, "\n\n%.*s\n", SLICE_ARGS(audit_json_text(petition, "body")));
+    append_items(&request, petition, "trailers", "\n");
+    append_quoted(&page, buffer_view(&request));
+    page.failed |= request.failed;
+    return output_text(&page, error);
+}
+
+static bool run_show(struct call *call)
+{
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    SCOPED(audit_json_free)
+    cJSON *petition = home ? approval_find(home, call->operands[0], &call->error) : NULL;
+    return petition && (call_switch(call, &json_option, false) ? print_json : print_petition)(
+                           petition, &call->error);
+}
+
+const struct command approval_show_command = {
+    .name = "approval show",
+    .operands = "ID",
+    .summary = "Show a waiting request whole, with its secrets masked",
+    .example = "coatcheck approval show 01jq3v8k2m5x7c9b4n6t0r1wzd",
+    .options = OPTIONS(&json_option),
+    .run = run_show,
+};
+
+/* The user is the kernel's word. Whom sudo stands for is only the environment's. */
+static void name_person(char person[static APPROVAL_PERSON_SIZE])
+{
+    const struct passwd *user = getpwuid(getuid());
+    const char *behind = getenv("SUDO_USER");
+    (void)snprintf(person, APPROVAL_PERSON_SIZE, "user:%.*s(%u)%s%.*s", USER_NAME_MAX,
+                   user ? user->pw_name : "", (unsigned)getuid(), behind ? ",sudo:" : "",
+                   USER_NAME_MAX, behind ? behind : "");
+}
+
+static bool give_answer(struct call *call, struct approval_answer *answer)
+{
+    name_person(answer->person);
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    SCOPED(audit_close) struct audit_writer *audit = home ? audit_open(home, &call->error) : NULL;
+    return audit && approval_decide(home, audit, call->operands[0], answer, &call->error);
+}
+
+static bool run_allow(struct call *call)
+{
+    struct approval_answer answer = {.outcome = APPROVAL_GIVEN};
+    const char *duration = call_value(call, &for_option);
+    if (duration && !duration_parse(slice_of(duration), &answer.pass_ms, &call->error))
+        return call_blame(call, &for_option);
+    return give_answer(call, &answer);
+}
+
+const struct command approval_allow_command = {
+    .name = "approval allow",
+    .operands = "ID",
+    .summary = "Let a waiting request go on",
+    .details = "It is decided again first, against the policy as it is now.",
+    .example = "coatcheck approval allow 01jq3v8k2m5x7c9b4n6t0r1wzd --for 15m",
+    .options = OPTIONS(&for_option),
+    .run = run_allow,
+};
+
+static bool run_deny(struct call *call)
+{
+    return give_answer(call, &(struct approval_answer){.outcome = APPROVAL_DENIED});
+}
+
+const struct command approval_deny_command = {
+    .name = "approval deny",
+    .operands = "ID",
+    .summary = "Refuse a waiting request",
+    .example = "coatcheck approval deny 01jq3v8k2m5x7c9b4n6t0r1wzd",
+    .run = run_deny,
+};

@@ -1,0 +1,315 @@
+/* Holds a request that an `ask` rule touches: read its body, post it, and wait for a person. */
+#include <stdlib.h>
+
+#include "proxy/approval/approval.h"
+#include "proxy/approval/petition.h"
+#include "proxy/approval/webhook.h"
+#include "proxy/base/clock.h"
+#include "proxy/exchange/journey.h"
+#include "proxy/policy/tokens.h"
+#include "proxy/store/file.h"
+
+enum {
+    /* A gRPC stream may send no more until it has been answered. */
+    MESSAGES_PATIENCE_MS = 2000,
+    /* For an answer that was being stored as the time ran out. */
+    GRACE_MS = 300,
+};
+
+/* The contexts of the jobs. */
+struct posting {
+    const struct home *home;
+    cJSON *petition;
+    struct buffer body;
+    int pin;
+    bool is_posted;
+    struct error error;
+};
+
+struct look {
+    const struct home *home;
+    char id[AUDIT_ID_SIZE];
+    struct approval_answer answer;
+    uint64_t generation;
+    bool is_known;
+};
+
+struct asking {
+    int64_t began_ms, deadline_ms; /* on the steady clock */
+    struct job *post, *look;
+    struct webhook *webhook;
+    bool is_announced;
+    uint64_t stamp; /* of the store, when it was last looked at */
+    struct approval_answer answer;
+    uint64_t generation;
+    struct snapshot *first_policy; /* the guard and the findings point into it */
+};
+
+static void run_posting(void *context)
+{
+    struct posting *posting = context;
+    posting->is_posted = approval_post(posting->home, posting->petition,
+                                       buffer_view(&posting->body), &posting->pin, &posting->error);
+    buffer_release(&posting->body);
+}
+
+static void release_posting(void *context)
+{
+    struct posting *posting = context;
+    file_close(&posting->pin);
+    audit_json_free(&posting->petition);
+    buffer_release(&posting->body);
+    free(posting);
+}
+
+static void run_look(void *context)
+{
+    struct look *look = context;
+    struct error ignored;
+    look->is_known =
+        approval_look(look->home, look->id, &look->answer, &look->generation, &ignored);
+}
+
+/* What this cannot clear away, the next posting does. */
+static void run_tidying(void *context)
+{
+    struct look *look = context;
+    struct error ignored;
+    look->is_known = approval_tidy(look->home, &ignored);
+}
+
+static const struct job_type posting_job = {run_posting, release_posting};
+static const struct job_type look_job = {run_look, free};
+static const struct job_type tidying_job = {run_tidying, free};
+
+static struct job *start_job(struct exchange *exchange, const struct job_type *type, void *context)
+{
+    return context ? job_start(exchange->services->jobs, type, context, exchange->client->account,
+                               &exchange->task)
+                   : NULL;
+}
+
+static struct look *look_new(const struct exchange *exchange)
+{
+    struct look *look = calloc(1, sizeof *look);
+    if (look) {
+        look->home = exchange->services->home;
+        slice_copy(look->id, slice_of(exchange->trail.id));
+    }
+    return look;
+}
+
+/* `*why_not` stays NULL if the body is held whole. */
+static enum stage hold_body(struct exchange *exchange, const char **why_not)
+{
+    static const char too_long[] = "the body is longer than 1 MiB, and will go on unseen";
+    const struct http_head *head = exchange->request.head;
+    struct relay *relay = &exchange->upload.relay;
+    if (exchange->request.question.kind == REQUEST_WEBSOCKET)
+        *why_not = "it opens a WebSocket, whose messages will go on unseen";
+    else if (head->body == HTTP_BODY_SIZED && head->length > APPROVAL_BODY_MAX)
+        *why_not = too_long;
+    else if (!relay->ended && relay->framer &&
+             clock_steady_ms() - exchange->asking->began_ms > MESSAGES_PATIENCE_MS)
+        *why_not = "it opens a stream, whose messages will go on unseen";
+    if (*why_not)
+        return STAGE_DONE;
+
+    enum stage stage = relay->ended ? STAGE_DONE : upload_hold_body(exchange, APPROVAL_BODY_MAX);
+    if (!relay->ended || buffer_length(&relay->cleared) > APPROVAL_BODY_MAX)
+        *why_not = too_long;
+    return stage;
+}
+
+static struct scan_rules silent_rules(const struct exchange *exchange)
+{
+    return (struct scan_rules){.shared = snapshot_matcher(exchange->snapshot),
+                               .watch = &exchange->watch,
+                               .credentials = CREDENTIALS_REFUSED};
+}
+
+static struct posting *posting_new(struct exchange *exchange, const char *why_head_only)
+{
+    const struct request *request = &exchange->request;
+    const struct relay *relay = &exchange->upload.relay;
+    /* A guard that masks has decoded the body already. */
+    SCOPED(buffer_release) struct buffer codings = BUFFER_UP_TO(HTTP_HEAD_MAX);
+    if (!exchange->decision.mask_leaks)
+        http_join(request->head, SLICE("Content-Encoding"), &codings);
+    const struct petition_facts facts = {
+        .id = exchange->trail.id,
+        .time_ms = exchange->trail.time_ms,
+        .expires_ms = clock_wall_ms() + exchange->asking->deadline_ms - clock_steady_ms(),
+        .agent = request->agent,
+        .client = &exchange->client->peer,
+        .request = &request->question,
+        .decision = &exchange->decision,
+        .trailers = relay->trailers,
+        .why_head_only = why_head_only,
+        .body = buffer_view(&relay->cleared),
+        .codings = buffer_view(&codings),
+        .masks = silent_rules(exchange),
+    };
+    struct posting *posting = malloc(sizeof *posting);
+    if (!posting)
+        return NULL;
+    *posting = (struct posting){exchange->services->home, .body = BUFFER_UP_TO(APPROVAL_BODY_MAX),
+                                .pin = -1};
+    posting->petition = petition_make(&facts, &posting->body);
+    if (posting->petition && !codings.failed)
+        return posting;
+    release_posting(posting);
+    return NULL;
+}
+
+static enum stage post(struct exchange *exchange)
+{
+    struct asking *asking = exchange->asking;
+    if (!asking->post) {
+        const char *why_head_only = NULL;
+        enum stage stage = hold_body(exchange, &why_head_only);
+        if (stage != STAGE_DONE)
+            return stage;
+        asking->post = start_job(exchange, &posting_job, posting_new(exchange, why_head_only));
+        if (!asking->post)
+            return stop_without_memory(exchange);
+    }
+    const struct posting *posting = job_result(asking->post);
+    if (!posting)
+        return STAGE_WAITING;
+    if (!posting->is_posted)
+        return stop_because(exchange, REASON_OVERLOADED,
+                            "The request needs approval, and cannot wait for it: %s",
+                            posting->error.text);
+    const struct services *services = exchange->services;
+    const struct webhook_setup setup = {services->approval_webhook, exchange->task.loop,
+                                        exchange->pool, services->audit, exchange->snapshot};
+    if (setup.url && !asking->is_announced)
+        asking->webhook = webhook_start(&setup, posting->petition);
+    asking->is_announced = true;
+    return STAGE_DONE;
+}
+
+/* An answer is a commit, so there is nothing to look for while the store's stamp stays. */
+static void look_for_answer(struct exchange *exchange)
+{
+    struct asking *asking = exchange->asking;
+    const struct look *look = asking->look ? job_result(asking->look) : NULL;
+    if (look) {
+        asking->answer = look->is_known ? look->answer : asking->answer;
+        asking->generation = look->generation;
+        asking->stamp = look->is_known ? asking->stamp : 0;
+        job_free(&asking->look);
+        return;
+    }
+    uint64_t stamp = store_stamp(home_store(exchange->services->home));
+    if (asking->look || asking->answer.outcome != APPROVAL_PENDING || stamp == asking->stamp)
+        return;
+    asking->look = start_job(exchange, &look_job, look_new(exchange));
+    asking->stamp = asking->look ? stamp : 0;
+}
+
+static void withdraw(struct exchange *exchange)
+{
+    struct asking *asking = exchange->asking;
+    job_free(&asking->look);
+    if (!asking->post)
+        return;
+    job_free(&asking->post);
+    struct job *tidying = start_job(exchange, &tidying_job, look_new(exchange));
+    job_free(&tidying);
+}
+
+/* For secrets that were registered while the request waited. */
+static enum stage screen_again(struct exchange *exchange)
+{
+    struct request *request = &exchange->request;
+    struct scan_rules rules = silent_rules(exchange);
+    rules.credentials = CREDENTIALS_IGNORED;
+    enum scan_result result = scan_text(&rules, request->target);
+    request->line_is_clean &= result == SCAN_CLEAN;
+    for (size_t i = 0; result == SCAN_CLEAN && i < request->head->field_count; i++)
+        result = scan_text(&rules, request->head->fields[i].value);
+    if (result == SCAN_CLEAN)
+        result = scan_text(&rules, buffer_view(&exchange->upload.relay.cleared));
+    return stop_if_leak(exchange, result);
+}
+
+/* From here on, the exchange is one of the present policy. */
+static enum stage let_go(struct exchange *exchange)
+{
+    struct request *request = &exchange->request;
+    withdraw(exchange);
+    if (admit_again(exchange, clock_wall_ms()) != STAGE_DONE)
+        return STAGE_STOPPED;
+    if (exchange->snapshot != exchange->policy->snapshot) {
+        exchange->asking->first_policy = exchange->snapshot;
+        exchange->snapshot = snapshot_retain(exchange->policy->snapshot);
+        request->agent = snapshot_agent(exchange->snapshot, slice_of(agent_name(request->agent)));
+        if (!capture_watch(exchange) ||
+            !tokens_watch(exchange->snapshot, request->agent, &exchange->minting.watched_ms,
+                          &exchange->watch))
+            return stop_without_memory(exchange);
+        if (screen_again(exchange) != STAGE_DONE)
+            return STAGE_STOPPED;
+    }
+    exchange->upload.is_approved = true;
+    return upload_decide(exchange);
+}
+
+/* Whether a pass was issued meanwhile, or the rule removed. */
+static bool is_waived(const struct exchange *exchange)
+{
+    const struct snapshot *policy = exchange->policy->snapshot;
+    const struct agent *agent = snapshot_agent(policy, slice_of(exchange->request.agent_name));
+    return agent && !decide_asks(policy, agent, &exchange->request.question, clock_wall_ms());
+}
+
+static enum stage follow_answer(struct exchange *exchange)
+{
+    struct asking *asking = exchange->asking;
+    look_for_answer(exchange);
+    if (asking->answer.outcome != APPROVAL_PENDING)
+        exchange->trail.decided_by = asking->answer.person;
+    if (asking->answer.outcome == APPROVAL_DENIED)
+        return stop_because(exchange, REASON_APPROVAL_DENIED, "A person refused this request");
+    if (asking->answer.outcome == APPROVAL_GIVEN)
+        return snapshot_generation(exchange->policy->snapshot) >= asking->generation
+                   ? let_go(exchange)
+                   : STAGE_WAITING;
+    /* A no that came before the waiver stands. */
+    bool is_current = asking->stamp && !asking->look &&
+                      snapshot_generation(exchange->policy->snapshot) == asking->generation;
+    return is_current && is_waived(exchange) ? let_go(exchange) : STAGE_WAITING;
+}
+
+enum stage asking_await(struct exchange *exchange)
+{
+    int64_t now_ms = clock_steady_ms();
+    if (!exchange->asking) {
+        exchange->asking = malloc(sizeof *exchange->asking);
+        if (!exchange->asking)
+            return stop_without_memory(exchange);
+        *exchange->asking =
+            (struct asking){now_ms, now_ms + exchange->services->approval_ms, .post = NULL};
+    }
+    struct asking *asking = exchange->asking;
+    enum stage stage = post(exchange);
+    if (stage == STAGE_DONE)
+        stage = follow_answer(exchange);
+    if (stage == STAGE_WAITING && asking->answer.outcome == APPROVAL_PENDING &&
+        now_ms > asking->deadline_ms + GRACE_MS)
+        return stop_because(exchange, REASON_APPROVAL_TIMEOUT,
+                            "This request needs a person's approval, and none came in time");
+    return stage;
+}
+
+void asking_release(struct exchange *exchange)
+{
+    struct asking *asking = exchange->asking;
+    withdraw(exchange);
+    webhook_free(&asking->webhook);
+    snapshot_release(&asking->first_policy);
+    free(asking);
+    exchange->asking = NULL;
+}

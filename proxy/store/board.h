@@ -1,0 +1,36 @@
+/*
+ * Where running processes leave word for each other. A notice has a name and some parts, and counts
+ * only while its poster holds the pin, so that one who dies leaves nothing in force. Every part is
+ * sealed. Posting is no change of policy. None of this is for an event loop.
+ */
+#pragma once
+
+#include "proxy/store/home.h"
+
+/* The board, for the length of one transaction. */
+struct board {
+    const struct home *home;
+    struct store_txn *txn;
+};
+
+/* Opened for writing, it has lost the notices that are no longer pinned. Close it in any case. */
+MUST_CHECK bool board_open(struct board *board, const struct home *home, enum store_access access,
+                           struct error *error);
+MUST_CHECK bool board_commit(struct board *board, struct error *error);
+/* Safe on {0}; fits SCOPED. */
+void board_close(struct board *board);
+
+/* `*pin` is a descriptor: closing it withdraws the notice. A name has no slash. */
+MUST_CHECK bool board_pin(const struct home *home, const char *name, int *pin, struct error *error);
+
+/* A part has up to a MiB and a half. */
+MUST_CHECK bool board_put(struct board *board, const char *name, const char *part,
+                          struct slice text, struct error *error);
+/* Appends the part, or nothing if there is none or the notice was withdrawn. */
+MUST_CHECK bool board_get(struct board *board, const char *name, const char *part,
+                          struct buffer *text, struct error *error);
+
+/* Visits that part of each notice, in order of name. False, with the error set, ends the walk. */
+typedef bool board_visitor(void *context, struct slice text, struct error *error);
+MUST_CHECK bool board_each(struct board *board, const char *part, board_visitor *visit,
+                           void *context, struct error *error);
