@@ -1,5 +1,6 @@
 """The home: how it comes to be, and what happens when it cannot be used."""
 
+import json
 import os
 import secrets
 import shutil
@@ -10,6 +11,8 @@ import time
 import pytest
 
 from support import PATIENCE, made_up_secret, wait_for
+from support.client import Client
+from support.store import writing
 
 
 def contents(folder):
@@ -169,3 +172,37 @@ def test_a_store_that_cannot_grow_loses_nothing_and_the_log_says_so(cli, secret)
     assert "cannot write to the store" in result.stderr
     assert [listed["name"] for listed in cli.json("secret", "list")] == [secret.name]
     assert [r["action"] for r in cli.records(kind="change", name="LARGE")] == ["add", "abandon"]
+
+
+# The members of these records that a coatcheck of the first format wrote.
+FIRST_FORMAT = {
+    "secrets": {"env", "placeholder", "hosts", "rotated", "value", "previous"},
+    "agents": {"secrets", "key"},
+    "rules": {"action", "pattern"},
+}
+
+
+def test_a_home_of_the_first_format_opens_whole(cli, serve, origin, secret, agent):
+    value = cli.witness.guard(made_up_secret())
+    cli.rotate_secret(secret.name, value)
+    cli("deny", "api.test/admin")
+    names = {"secrets": secret.name, "agents": "builder"}
+    names["rules"] = next(r["id"] for r in cli.json("rule", "list") if r["action"] == "deny")
+    views = [(noun, "list", "--json") for noun in ("secret", "agent", "rule")] + [("ca", "export")]
+    before = [cli(*view).stdout for view in views]
+    with writing(cli.home) as store:
+        store.put("meta", "format", "1")
+        store.drop("captures")
+        for table, name in names.items():
+            record = json.loads(store.get(table, name))
+            kept = {"name", "uid", "created", *FIRST_FORMAT[table]}
+            store.put(table, name, json.dumps({k: record[k] for k in kept}))
+
+    client = Client(serve(), agent)
+    assert [cli(*view).stdout for view in views] == before
+    assert client.get("https://api.test/", secret.bearer).status == 200
+    assert origin.last["Authorization"] == f"Bearer {value}"
+    assert client.get("https://api.test/admin").status == 403
+    assert client.post("https://api.test/", body=secret.value).outcome == (403, "secret_leak")
+    cli("capture", "api.test/token", "--field", "/token", "--host", "api.test")
+    cli("log", "verify")
