@@ -324,3 +324,17 @@ def test_a_bad_value_is_explained_and_replaces_nothing(cli, key):
     for value, complaint in cases:
         assert complaint in cli("secret", "rotate", "AWS", stdin=value, status=1).stderr
     assert cli.json("secret", "show", "AWS")["rotated"] is None
+
+
+def test_a_key_past_its_expiration_signs_nothing(cli, call, key, endpoint):
+    in_an_hour = time.strftime("%FT%T", time.gmtime(time.time() + 3600))
+    for expiration, outcome in [
+        ("2020-01-01T00:00:00Z", (403, "secret_expired")),
+        (f"{in_an_hour}.5+02:00", (403, "secret_expired")),
+        (f"{in_an_hour}+00:00", PASSED),
+        ("soon", PASSED),
+    ]:
+        value = json.loads(key.exported) | {"Expiration": expiration}
+        cli("secret", "rotate", "AWS", stdin=json.dumps(value))
+        assert call("s3", "PUT /a", body="x").outcome == outcome, expiration
+    assert len(endpoint.requests) == 2

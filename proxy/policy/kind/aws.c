@@ -5,6 +5,7 @@
 #include <openssl/rand.h>
 #include <string.h>
 
+#include "proxy/base/duration.h"
 #include "proxy/policy/decide.h"
 #include "tokenizer/base/ascii.h"
 
@@ -54,6 +55,19 @@ static bool read_token(const struct secret *value, struct kind_key *key, struct 
     return key->parts[AWS_SESSION_TOKEN_TAIL] || error_set(error, "out of memory");
 }
 
+/* One that cannot be read is left for AWS to enforce. */
+static int64_t read_expiration(const struct secret *value)
+{
+    SCOPED(secret_free) struct secret *member = NULL;
+    struct error ignored;
+    char text[2 * MOMENT_TEXT_SIZE];
+    int64_t ms = 0;
+    bool is_read = kind_read_member(value, "Expiration", true, &member, &ignored) &&
+                   slice_to_string(secret_expose(member), text, sizeof text) &&
+                   moment_parse(text, 0, &ms, &ignored);
+    return is_read && ms > 0 ? ms : 0;
+}
+
 static bool read_value(const struct secret *value, struct kind_key *key, struct error *error)
 {
     if (!kind_read_member(value, "AccessKeyId", true, &key->parts[AWS_KEY_ID], error) ||
@@ -64,6 +78,7 @@ static bool read_value(const struct secret *value, struct kind_key *key, struct 
         return error_set(error, "the value's \"AccessKeyId\" is not the id of a key");
     if (!is_one_word(key->parts[AWS_SECRET_KEY]))
         return error_set(error, "the value's \"SecretAccessKey\" holds a space or is not ASCII");
+    key->expires_ms = read_expiration(value);
     return read_token(value, key, error);
 }
 
@@ -156,6 +171,10 @@ static struct kind_verdict judge_scope(const struct secret_record *secret,
 static struct kind_verdict judge(const struct kind_key *key, const struct policy_request *request,
                                  int64_t now_ms)
 {
+    if (record_is_expired(key->expires_ms, now_ms))
+        return (struct kind_verdict){
+            REASON_SECRET_EXPIRED,
+            .message = "The temporary AWS key is past its Expiration; the operator can rotate it."};
     const struct secret_record *secret = key->record;
     const struct http_head head = {.target = request->message.target,
                                    .fields = (struct field *)request->message.fields,

@@ -78,6 +78,7 @@ struct kind_key {
     const struct kind *kind;
     const struct secret_record *record;
     struct secret *parts[KIND_PARTS_MAX]; /* NULL where the value lacks one */
+    int64_t expires_ms;                   /* if the value itself says; else 0 */
 };
 
 extern const struct kind static_kind, hmac_kind, aws_kind, oauth2_kind, github_app_kind,
