@@ -1,4 +1,6 @@
 /* `check`: what would be decided about a request, with no traffic. */
+#include <stdio.h>
+
 #include "proxy/base/clock.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/property.h"
@@ -7,7 +9,8 @@
 #include "tokenizer/scan/credential.h"
 
 enum {
-    TARGET_MAX = 64 * 1024
+    TARGET_MAX = 64 * 1024,
+    DETAIL_SIZE = 160,
 };
 
 struct question {
@@ -151,6 +154,25 @@ static bool print_tunnel(struct call *call, const struct snapshot *snapshot,
     return print_answer(call, &answer);
 }
 
+/* Whether an SDK's own token request would be answered, if it came with its placeholder. */
+static bool is_token_url(const struct snapshot *snapshot, const struct agent *agent,
+                         struct policy_request request, int64_t now_ms)
+{
+    struct decision decision;
+    request.body = BODY_UNREAD;
+    decide(snapshot, agent, &request, now_ms, &decision);
+    return decision.stands_in_for != NULL;
+}
+
+static bool print_token_url(struct call *call, const struct decision *otherwise)
+{
+    char detail[DETAIL_SIZE];
+    (void)snprintf(detail, sizeof detail,
+                   "coatcheck answers a token request with the placeholder itself; any other is %s",
+                   otherwise->reason ? reason_name(otherwise->reason) : "allowed");
+    return print_answer(call, &(struct answer){.rule = "internal", .detail = detail});
+}
+
 /* The checks come in the proxy's order. */
 static bool answer_question(struct call *call, const struct snapshot *snapshot,
                             const struct agent *agent, const struct question *question)
@@ -184,6 +206,8 @@ static bool answer_question(struct call *call, const struct snapshot *snapshot,
         .message = {.target = buffer_view(&question->target)},
     };
     decide(snapshot, agent, &request, now_ms, &decision);
+    if (is_token_url(snapshot, agent, request, now_ms))
+        return print_token_url(call, &decision);
     SCOPED(answer_release) struct answer answer = {0};
     explain(snapshot, question, &decision, &answer);
     if (!answer.reason && !find_secrets(snapshot, agent, &request, &answer.secrets))
