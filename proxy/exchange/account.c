@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/queue.h>
 
+#include "proxy/base/clock.h"
 #include "proxy/policy/record.h"
 
 enum {
@@ -14,6 +15,8 @@ enum {
     CONNECTIONS_PER_AGENT = 4096,
     MEMORY_PER_AGENT = 256 * 1024 * 1024,
     REFUSALS_KEPT = 10,
+    CAPTURES_AT_ONCE = 60,
+    CAPTURE_INTERVAL_MS = 5 * 1000,
     /* Accounts with no connection stay only for their refusals. */
     DORMANT_MAX = 1024,
 };
@@ -23,6 +26,7 @@ struct account {
     struct accounts *accounts;
     size_t connections;
     struct budget memory;
+    int64_t captures_paid_ms; /* when the ration is whole again */
     char *refusals[REFUSALS_KEPT];
     TAILQ_ENTRY(account) dormancy;
 };
@@ -140,6 +144,28 @@ bool account_is_for(const struct account *account, const char *uid)
 struct budget *account_memory(struct account *account)
 {
     return &account->memory;
+}
+
+static bool draw_captures(struct account *account, int64_t count)
+{
+    int64_t now_ms = clock_steady_ms();
+    pthread_mutex_lock(&account->accounts->lock);
+    int64_t owed_ms = account->captures_paid_ms > now_ms ? account->captures_paid_ms - now_ms : 0;
+    bool has_one = owed_ms / CAPTURE_INTERVAL_MS < CAPTURES_AT_ONCE;
+    if (has_one)
+        account->captures_paid_ms = now_ms + owed_ms + count * CAPTURE_INTERVAL_MS;
+    pthread_mutex_unlock(&account->accounts->lock);
+    return has_one;
+}
+
+bool account_may_capture(struct account *account)
+{
+    return draw_captures(account, 0);
+}
+
+bool account_count_capture(struct account *account)
+{
+    return draw_captures(account, 1);
 }
 
 void account_remember(struct account *account, struct slice refusal)

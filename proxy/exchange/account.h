@@ -18,6 +18,11 @@ bool account_is_for(const struct account *account, const char *uid);
 /* For decoders and held bodies. */
 struct budget *account_memory(struct account *account);
 
+/* Each capture reloads the policy, which all requests wait for, so an agent has a ration. */
+bool account_may_capture(struct account *account);
+/* False, and nothing is counted, if the ration is used up. */
+MUST_CHECK bool account_count_capture(struct account *account);
+
 /* Keeps the latest refusals, as the agent was told them, and appends them newest first. */
 void account_remember(struct account *account, struct slice refusal);
 void account_recall(struct account *account, struct buffer *out);

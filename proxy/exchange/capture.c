@@ -25,6 +25,19 @@ static enum stage withhold(struct exchange *exchange, const char *problem)
                         exchange->download.head->status, problem);
 }
 
+static enum stage stop_for_pace(struct exchange *exchange)
+{
+    return stop_because(exchange, REASON_OVERLOADED,
+                        "This agent has been issued too many tokens lately; wait some seconds");
+}
+
+enum stage capture_admit(struct exchange *exchange)
+{
+    return !exchange->decision.capture_count || account_may_capture(exchange->client->account)
+               ? STAGE_DONE
+               : stop_for_pace(exchange);
+}
+
 enum stage capture_start(struct exchange *exchange)
 {
     exchange->download.capturing = (struct capturing){
@@ -159,6 +172,8 @@ static enum stage take_tokens(struct exchange *exchange)
         return withhold(exchange, problem);
     if (!haul->deposit.count)
         return send_answer(exchange, haul);
+    if (!account_count_capture(exchange->client->account))
+        return stop_for_pace(exchange);
 
     capturing->job = job_start(exchange->services->jobs, &haul_job, haul, exchange->client->account,
                                &exchange->task);

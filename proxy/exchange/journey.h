@@ -167,6 +167,8 @@ void minting_release(struct minting *minting);
 MUST_CHECK bool dispatch_request(struct exchange *exchange);
 
 /* capture.c: the response of an endpoint that issues tokens. */
+/* Before the request goes, since a refresh token may be spent on an answer that is withheld. */
+enum stage capture_admit(struct exchange *exchange);
 enum stage capture_start(struct exchange *exchange);
 enum stage capture_advance(struct exchange *exchange);
 /* Guards what has been captured for the agent by now. False without memory. */

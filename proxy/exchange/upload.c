@@ -194,6 +194,8 @@ static enum stage advance_phase(struct exchange *exchange)
     switch (upload->phase) {
     case UPLOAD_HOLDING:
         stage = hold(exchange);
+        if (stage == STAGE_DONE)
+            stage = capture_admit(exchange);
         if (stage != STAGE_DONE)
             return stage;
         if (exchange->decision.stands_in_for)

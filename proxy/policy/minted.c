@@ -11,7 +11,9 @@ enum {
     /* Before the expiry. Each is cut to a share of a short lifetime. */
     RENEWAL_MARGIN_MS = 5 * 60 * 1000,
     TRAVEL_MARGIN_MS = 10 * 1000,
+    /* An agent can bring about a 401 at will, and each renewal reloads the policy for all. */
     DOUBTS_PER_LIFETIME = 8,
+    DOUBT_PAUSE_MIN_MS = 5 * 1000,
     REST_MIN_MS = 2 * 1000,
     REST_MAX_MS = 5 * 60 * 1000,
 };
@@ -56,8 +58,9 @@ bool minted_is_due(const struct minted *minted, int64_t now_ms)
 
 bool minted_may_doubt(const struct minted *minted, int64_t now_ms)
 {
+    int64_t pause_ms = most(DOUBT_PAUSE_MIN_MS, lifetime_of(minted) / DOUBTS_PER_LIFETIME);
     return minted->expires_ms && !minted_is_resting(minted, now_ms) &&
-           now_ms >= minted->doubted_ms + lifetime_of(minted) / DOUBTS_PER_LIFETIME;
+           now_ms >= minted->doubted_ms + pause_ms;
 }
 
 void minted_void(struct secret_record *secret)

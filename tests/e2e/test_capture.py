@@ -12,6 +12,7 @@ import pytest
 from support import wait_for
 from support.client import Client
 from support.codings import CODINGS
+from support.store import full_disk, writing
 from support.wire import chunk, response
 
 TOKEN_URL = "https://auth.test/oauth/token"
@@ -429,6 +430,58 @@ def test_an_agent_keeps_its_newest_hundred(cli, client, proxy, auth, login):
     assert {secret["placeholder"] for secret in kept if secret["captured_for"] == "builder"} == {
         placeholder for answer in held[1:] for placeholder in answer.values()
     }
+
+
+def test_an_agent_that_loops_over_a_login_is_held_back_alone(cli, client, proxy, auth):
+    asked = threading.Event()
+    auth.answer(
+        lambda _: response(
+            body=json.dumps({"access_token": asked.wait(30) and secrets.token_hex()})
+        )
+    )
+    wires = [client.send("GET", TOKEN_URL) for _ in range(80)]
+    wait_for(lambda: len(auth.requests) == 80, "all requests")
+    asked.set()
+    outcomes = [wire.read_response().outcome for wire in wires]
+    assert set(outcomes) == {(200, None), (503, "overloaded")}
+    assert 60 <= outcomes.count((200, None)) == len(captured(cli))
+
+    later = [client.get(TOKEN_URL).status for _ in range(20)]
+    assert 503 in later
+    assert len(auth.requests) == 80 + later.count(200)
+    assert client.get("https://api.test/").status == 200
+    assert Client(proxy, cli.add_agent("stranger")).get(TOKEN_URL).status == 200
+
+
+def test_tokens_that_cannot_be_stored_are_withheld(cli, client, proxy, auth, login, mint):
+    auth.reply(200, JSON, body=json.dumps({"access_token": mint() + secrets.token_hex(8000)}))
+    with full_disk(proxy, cli.home):
+        assert client.post(TOKEN_URL, body="").outcome == (503, "overloaded")
+        assert client.get("https://api.test/").status == 200
+    assert "store" in cli.record(host="auth.test")["detail"]
+    assert captured(cli) == []
+    assert "coatcheck" in login(access_token=mint())["access_token"]
+
+
+def test_a_login_is_kept_though_its_client_leaves_before_it_is_stored(
+    cli, agent, serve, auth, origin, mint
+):
+    client, token, sent = Client(serve("--workers", 1), agent), mint(), threading.Event()
+
+    @auth.script
+    def issue(_, wire):
+        wire.send(response(body=json.dumps({"access_token": token})))
+        sent.set()
+
+    with writing(cli.home):
+        with client.send("GET", TOKEN_URL):
+            wait_for(sent.is_set, "the answer")
+            assert client.get("https://api.test/").status == 200
+        assert client.get("https://api.test/").status == 200
+    assert cli.record(host="auth.test")["reason"] == "client_gone"
+    [secret] = wait_for(lambda: captured(cli), "the capture")
+    client.get("https://api.test/", bearer(secret["placeholder"]))
+    assert origin.last["Authorization"] == f"Bearer {token}"
 
 
 def test_tokens_expire(cli, client, login, mint):

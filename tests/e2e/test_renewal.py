@@ -9,6 +9,7 @@ import pytest
 from support import made_up_secret, wait_for
 from support.client import Client
 from support.issuers import Issuer, form
+from support.store import full_disk
 from support.wire import chunk, response
 
 OAUTH = ("--kind", "oauth2", "--host", "api.test", "--token-url", "https://login.test/token")
@@ -282,3 +283,34 @@ def test_removing_the_secret_ends_the_wait_and_does_not_bring_it_back(
     issuer.gate.set()
     client.proxy.stop()
     assert cli.json("secret", "list") == []
+
+
+def test_a_renewal_that_cannot_be_stored_is_not_used_and_not_lost(
+    cli, agent, serve, origin, issuer, secret
+):
+    client = Client(serve("--workers", 1), agent)
+    issuer.extras["access_token"] = token = made_up_secret(length=16000)
+    with full_disk(client.proxy, cli.home):
+        assert client.get(URL, secret.bearer).outcome == UNAVAILABLE
+        assert origin.requests == []
+    wait_for(lambda: client.get(URL, secret.bearer).status == 200, "the renewal to be stored")
+    assert (token_of(origin.last), len(issuer.tokens)) == (token, 1)
+    assert renew_by_edit(cli, client, secret).status == 200
+
+
+def test_a_deny_keeps_the_agent_from_the_endpoint_but_stops_no_renewal(
+    cli, client, origin, issuer, secret
+):
+    cli("deny", "login.test")
+    assert client.post("https://login.test/token", body="a=b").status == 403
+    assert client.get(URL, secret.bearer).status == 200
+    assert len(issuer.origin.requests) == 1
+
+
+def test_check_knows_that_a_token_request_is_answered(cli, agent, secret):
+    answer = cli.json("check", "builder", "POST", "https://login.test/token")
+    assert (answer["verdict"], answer["rule"]) == ("allowed", "internal")
+    assert answer["detail"].endswith("any other is host_not_allowed")
+    cli("check", "builder", "GET", "https://login.test/token", status=1)
+    cli.add_agent("stranger")
+    cli("check", "stranger", "POST", "https://login.test/token", status=1)

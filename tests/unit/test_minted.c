@@ -52,12 +52,22 @@ static void the_pause_after_a_failure_doubles_and_spares_the_old_token(void **st
     }
 }
 
+static void a_brief_token_is_not_renewed_at_each_401(void **state)
+{
+    (void)state;
+    const struct minted brief = {
+        .issued_ms = HOUR, .expires_ms = HOUR + SECOND, .doubted_ms = HOUR};
+    assert_false(minted_may_doubt(&brief, HOUR + 4 * SECOND));
+    assert_true(minted_may_doubt(&brief, HOUR + 5 * SECOND));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_token_is_renewed_while_it_still_serves),
         cmocka_unit_test(a_clock_that_was_set_back_prolongs_neither_a_token_nor_a_pause),
         cmocka_unit_test(the_pause_after_a_failure_doubles_and_spares_the_old_token),
+        cmocka_unit_test(a_brief_token_is_not_renewed_at_each_401),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
