@@ -2,6 +2,10 @@
 #include "proxy/exchange/journey.h"
 #include "tokenizer/shape.h"
 
+enum {
+    REFUSAL_MAX = 1024 * 1024
+};
+
 /* A secret too short for the shared index is masked in the answer to a request that carried it. */
 static bool index_short_secrets(struct exchange *exchange)
 {
@@ -97,11 +101,34 @@ static enum stage await_head(struct exchange *exchange)
                                        : accept_final(exchange, event.head);
 }
 
+static enum stage mask_refusal(struct exchange *exchange, const struct kind *kind)
+{
+    struct relay *relay = &exchange->download.relay;
+    enum stage stage = stop_if_relay_failed(exchange, relay, relay_hold(relay, REFUSAL_MAX));
+    if (stage != STAGE_DONE)
+        return stage;
+    if (!relay->ended)
+        return stop_because(exchange, REASON_UNSCANNABLE,
+                            "The response (status 403) is too long to be searched for the key");
+    kind->mask_refusal(&relay->cleared);
+    return STAGE_DONE;
+}
+
+static enum stage prepare_body(struct exchange *exchange)
+{
+    struct download *download = &exchange->download;
+    for (size_t i = 0; download->head->status == 403 && i < exchange->decision.join_count; i++) {
+        const struct kind *kind = exchange->decision.joins[i].key->kind;
+        if (kind->mask_refusal)
+            return mask_refusal(exchange, kind);
+    }
+    return stop_if_relay_failed(exchange, &download->relay, relay_prepare(&download->relay));
+}
+
 static enum stage send_head(struct exchange *exchange)
 {
     struct download *download = &exchange->download;
-    enum stage stage =
-        stop_if_relay_failed(exchange, &download->relay, relay_prepare(&download->relay));
+    enum stage stage = prepare_body(exchange);
     if (stage != STAGE_DONE)
         return stage;
     relay_describe(&download->relay, download->head);

@@ -154,6 +154,20 @@ def test_the_private_parts_are_guarded_and_the_public_ones_are_not(call, key, en
     assert endpoint.last["Authorization"][-32:] not in echo
 
 
+def test_s3s_hex_dump_of_a_request_does_not_show_the_session_token(call, key, endpoint):
+    error = "<Error><Code>SignatureDoesNotMatch</Code><CanonicalRequestBytes>{}</Canonical"
+    error += "RequestBytes><RequestId>4F7A</RequestId></Error>"
+    dump = f"x-amz-security-token:{key.token}".encode()
+    body = error.format(dump.hex(" "))
+    endpoint.reply(403, chunks=[body[i : i + 50] for i in range(0, len(body), 50)])
+    answer = call("s3", "GET /a")
+    assert (answer.status, answer.text) == (403, error.format(bytes(len(dump)).hex(" ")))
+    endpoint.reply(403, body=" " * 2**21 + body)
+    assert call("s3", "GET /a").outcome == (403, "unscannable")
+    endpoint.reply(403, {"Content-Length": "7"})
+    assert call("s3", "HEAD /a").outcome == (403, None)
+
+
 def test_aws_chunks_are_joined_for_the_guard_and_arrive_unchanged(cli, call, key, endpoint):
     def put(body, length=0, **headers):
         headers = CHUNKED | {"X-Amz-Decoded-Content-Length": length} | headers

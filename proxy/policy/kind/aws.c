@@ -195,6 +195,20 @@ static struct kind_verdict judge(const struct kind_key *key, const struct policy
     return verdict;
 }
 
+/* When a signature does not match, which an agent can arrange, S3 spells the request that it
+ * expected as spaced hex, session token and all. */
+static void mask_refusal(struct buffer *body)
+{
+    const struct slice tag = SLICE("<CanonicalRequestBytes>");
+    char *bytes = buffer_bytes(body);
+    size_t length = buffer_length(body);
+    for (size_t at = 0; at < length;) {
+        at += slice_find(slice_drop(buffer_view(body), at), tag) + tag.length;
+        for (; at < length && bytes[at] != '<'; at++)
+            bytes[at] = bytes[at] == ' ' ? ' ' : '0';
+    }
+}
+
 const struct kind aws_kind = {
     .name = "aws",
     .options =
@@ -217,4 +231,5 @@ const struct kind aws_kind = {
     .add_variables = add_variables,
     .judge = judge,
     .sign = aws_sign,
+    .mask_refusal = mask_refusal,
 };

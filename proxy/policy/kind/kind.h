@@ -71,6 +71,8 @@ struct kind {
                                  int64_t now_ms);
     /* Edits the request that is about to be sent. False without memory. */
     bool (*sign)(const struct kind_key *key, struct signing *signing);
+    /* Paints what the whole body of a 403 repeats of the key in a form that the guard lacks. */
+    void (*mask_refusal)(struct buffer *body);
 };
 
 /* A value as its kind has read it. It owns the parts, and borrows the record. */
