@@ -29,7 +29,8 @@ JOBS = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 
 # Libraries
 
-PACKAGES := openssl libevent_core libnghttp2 lmdb libcjson zlib libbrotlidec libzstd libseccomp
+PACKAGES := openssl libevent_core libnghttp2 lmdb libcjson zlib libbrotlidec libzstd libseccomp \
+	libsodium libpcre2-8
 TEST_PACKAGES := cmocka libbrotlienc
 
 ifeq ($(shell pkg-config --atleast-version=9 libllhttp 2>/dev/null && echo found),found)

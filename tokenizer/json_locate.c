@@ -4,6 +4,7 @@
 
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
+#include "tokenizer/base/utf8.h"
 
 #define BOM SLICE("\xef\xbb\xbf")
 
@@ -221,5 +222,52 @@ bool json_unquote(struct buffer *out, struct slice value)
     char c = 0;
     while (take_character(&content, &c))
         buffer_append_byte(out, c);
+    return true;
+}
+
+static bool take_code_unit(struct slice *rest, uint32_t *code)
+{
+    unsigned char unit[2];
+    if (!take_word(rest, SLICE("\\u")) || !hex_decode(unit, sizeof unit, slice_take(*rest, 4)))
+        return false;
+    advance(rest, 4);
+    *code = (uint32_t)unit[0] << 8 | unit[1];
+    return true;
+}
+
+bool json_unquote_utf8(struct buffer *out, struct slice value)
+{
+    struct slice content;
+    if (!take_string(&value, &content))
+        return false;
+    while (content.length) {
+        uint32_t code = 0;
+        uint32_t low = 0;
+        char c = 0;
+        if (!take_code_unit(&content, &code)) {
+            if (!take_character(&content, &c))
+                return false;
+            buffer_append_byte(out, c);
+        } else if (code < 0xd800 || code > 0xdfff) {
+            utf8_append(out, code);
+        } else if (code < 0xdc00 && take_code_unit(&content, &low) && low >> 10 == 0xdc00 >> 10) {
+            utf8_append(out, 0x10000 + ((code & 0x3ff) << 10 | (low & 0x3ff)));
+        } else {
+            return false;
+        }
+    }
+    return true;
+}
+
+bool json_next_element(struct slice *rest, struct slice *element)
+{
+    if (!take_mark(rest, "[,"))
+        return false;
+    skip_space(rest);
+    struct reader reader = {.rest = *rest};
+    if (!read_value(&reader, (struct route){0}))
+        return false;
+    *element = slice_take(*rest, rest->length - reader.rest.length);
+    *rest = reader.rest;
     return true;
 }

@@ -25,3 +25,8 @@ MUST_CHECK bool json_locate(struct slice text, struct slice pointer, json_visito
  * character gives the byte 0xff. False if the value is not a string.
  */
 MUST_CHECK bool json_unquote(struct buffer *out, struct slice value);
+/* The same, with each escape as UTF-8. Also false for half of a surrogate pair. */
+MUST_CHECK bool json_unquote_utf8(struct buffer *out, struct slice value);
+
+/* Takes the next element off a visited array, or what is left of one. False at its end. */
+MUST_CHECK bool json_next_element(struct slice *rest, struct slice *element);

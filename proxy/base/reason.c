@@ -29,6 +29,9 @@ static const struct {
     [REASON_APPROVAL_TIMEOUT] = {"approval_timeout", 403},
     [REASON_UNSIGNABLE] = {"unsignable", 403},
     [REASON_MINTS_CREDENTIAL] = {"mints_credential", 403},
+    /* With the statuses that clients of Fly.io's tokenizer expect. */
+    [REASON_SEALED_MISDIRECTED] = {"sealed_secret_misdirected", 400},
+    [REASON_SEALED_INVALID] = {"sealed_secret_invalid", 502},
     [REASON_UNAUTHENTICATED] = {"unauthenticated", 407},
     [REASON_AGENT_EXPIRED] = {"agent_expired", 407},
     [REASON_SOURCE_NOT_ALLOWED] = {"source_not_allowed", 407},

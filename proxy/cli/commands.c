@@ -12,6 +12,8 @@ const struct command *const commands[] = {
     &secret_sync_command,
     &secret_rm_command,
     &secret_import_command,
+    &seal_command,
+    &seal_key_command,
     &agent_add_command,
     &agent_list_command,
     &agent_show_command,

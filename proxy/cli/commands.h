@@ -16,6 +16,8 @@ extern const struct command secret_rotate_command;
 extern const struct command secret_sync_command;
 extern const struct command secret_rm_command;
 extern const struct command secret_import_command;
+extern const struct command seal_command;
+extern const struct command seal_key_command;
 extern const struct command agent_add_command;
 extern const struct command agent_list_command;
 extern const struct command agent_show_command;

@@ -5,6 +5,7 @@
 #include "proxy/cli/commands.h"
 #include "proxy/cli/listeners.h"
 #include "proxy/cli/origin_options.h"
+#include "proxy/cli/seal.h"
 #include "proxy/server/confine.h"
 #include "proxy/server/server.h"
 
@@ -58,7 +59,9 @@ static bool serve(struct call *call)
     struct server_options options = {0};
     bool served = listeners_read(call, &options) && origin_options_read(call, &options) &&
                   approval_options_read(call, &options) && read_workers(call, &options) &&
-                  read_drain(call, &options) && serve_with(call, &options);
+                  read_drain(call, &options) && seal_read_open_key(call, &options.open_key) &&
+                  serve_with(call, &options);
+    open_key_free(&options.open_key);
     free(options.redirects);
     return served;
 }
@@ -70,7 +73,7 @@ const struct command serve_command = {
                "stops new connections and lets running exchanges end; a second one cuts them.\n"
                "Sockets from systemd ($LISTEN_FDS) are used in place of binding their addresses.",
     .example = "coatcheck serve --listen 0.0.0.0:8877",
-    .options =
-        OPTIONS(LISTENER_OPTIONS, &workers_option, ORIGIN_OPTIONS, APPROVAL_OPTIONS, &drain_option),
+    .options = OPTIONS(LISTENER_OPTIONS, &workers_option, ORIGIN_OPTIONS, APPROVAL_OPTIONS,
+                       &drain_option, &open_key_option),
     .run = serve,
 };

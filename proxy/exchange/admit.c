@@ -25,14 +25,18 @@ static enum stage count_connection(struct exchange *exchange)
     return stop_because(exchange, REASON_OVERLOADED, "Too many connections are open; close some");
 }
 
-static enum stage identify_agent(struct exchange *exchange)
+static struct identity claimed_identity(const struct exchange *exchange)
+{
+    const struct http_head *head = exchange->request.head;
+    struct slice authorization = head ? http_value(head, SLICE("Proxy-Authorization")) : SLICE("");
+    return client_identify(exchange->client, exchange->snapshot, authorization,
+                           exchange->trail.time_ms);
+}
+
+static enum stage identify_agent(struct exchange *exchange, struct identity identity)
 {
     struct request *request = &exchange->request;
     const struct client *client = exchange->client;
-    struct slice authorization =
-        request->head ? http_value(request->head, SLICE("Proxy-Authorization")) : SLICE("");
-    struct identity identity =
-        client_identify(client, exchange->snapshot, authorization, exchange->trail.time_ms);
     request->agent = identity.agent;
     request->agent_name = identity.agent ? agent_name(identity.agent) : identity.name;
     if (identity.agent)
@@ -64,25 +68,33 @@ enum stage admit_request(struct exchange *exchange)
     const struct tunnel *tunnel = exchange->client->tunnel;
     struct channel_event event = channel_peek(exchange->client_channel);
     if (event.kind != CHANNEL_HEAD)
-        return tunnel && identify_agent(exchange) != STAGE_DONE ? STAGE_STOPPED
-                                                                : stop_for_client(exchange, event);
+        return tunnel && identify_agent(exchange, claimed_identity(exchange)) != STAGE_DONE
+                   ? STAGE_STOPPED
+                   : stop_for_client(exchange, event);
     request->head = event.head;
     channel_take_head(exchange->client_channel);
 
-    const struct location location = locate(request->head, tunnel);
+    bool is_sealed = sealed_is_offered(exchange);
+    const struct location location =
+        is_sealed && !tunnel ? locate_leniently(request->head) : locate(request->head, tunnel);
     if (!adopt_location(request, &location))
         return stop_without_memory(exchange);
-    if (identify_agent(exchange) != STAGE_DONE)
+    struct identity identity = claimed_identity(exchange);
+    if (sealed_may_follow(exchange, &identity))
+        return STAGE_DONE;
+    exchange->refusal = location.refusal;
+    if (is_sealed && (location.refusal.reason || sealed_admit(exchange, &identity) != STAGE_DONE))
+        return STAGE_STOPPED;
+    if (identify_agent(exchange, identity) != STAGE_DONE)
         return STAGE_STOPPED;
     if (!capture_watch(exchange) || !tokens_watch(exchange->snapshot, request->agent,
                                                   &exchange->minting.watched_ms, &exchange->watch))
         return stop_without_memory(exchange);
-    exchange->refusal = location.refusal;
     if (location.refusal.reason)
         return STAGE_STOPPED;
     if (slice_equal(request->head->method, SLICE("CONNECT"))) {
-        if (decide_tunnel(exchange->snapshot, request->agent, &request->destination,
-                          &exchange->decision))
+        if (!is_sealed && decide_tunnel(exchange->snapshot, request->agent, &request->destination,
+                                        &exchange->decision))
             request->question.kind = REQUEST_TUNNEL;
         return STAGE_DONE;
     }
@@ -130,9 +142,12 @@ enum stage admit_decide(struct exchange *exchange, enum body_state body, struct 
         .destination = &request->destination,
         .message = {request->target, request->head->fields, request->head->field_count, content},
         .body = body,
+        .sealed = exchange->sealed ? sealed_reach(exchange->sealed) : SEALED_NONE,
     };
     if (request->question.kind != REQUEST_TUNNEL)
         decide(exchange->snapshot, request->agent, &request->question, clock_wall_ms(), decision);
+    if (exchange->sealed && !decision->reason)
+        sealed_judge(exchange->sealed, &request->question, decision);
     if (decision->reason) {
         exchange->refusal = (struct refusal){decision->reason, decision->message, decision->remedy,
                                              .detail = decision->detail};

@@ -245,7 +245,7 @@ static enum stage let_go(struct exchange *exchange)
     if (exchange->snapshot != exchange->policy->snapshot) {
         exchange->asking->first_policy = exchange->snapshot;
         exchange->snapshot = snapshot_retain(exchange->policy->snapshot);
-        request->agent = snapshot_agent(exchange->snapshot, slice_of(agent_name(request->agent)));
+        request->agent = identify_again(exchange->snapshot, request->agent);
         if (!capture_watch(exchange) ||
             !tokens_watch(exchange->snapshot, request->agent, &exchange->minting.watched_ms,
                           &exchange->watch))
@@ -261,7 +261,7 @@ static enum stage let_go(struct exchange *exchange)
 static bool is_waived(const struct exchange *exchange)
 {
     const struct snapshot *policy = exchange->policy->snapshot;
-    const struct agent *agent = snapshot_agent(policy, slice_of(exchange->request.agent_name));
+    const struct agent *agent = identify_again(policy, exchange->request.agent);
     return agent && !decide_asks(policy, agent, &exchange->request.question, clock_wall_ms());
 }
 

@@ -109,6 +109,26 @@ static enum stage decode_body(struct exchange *exchange)
     return status == UNPACK_OK ? STAGE_DONE : withhold(exchange, "it cannot be decompressed");
 }
 
+enum stage capture_read(struct exchange *exchange)
+{
+    enum stage stage = read_body(exchange);
+    return stage == STAGE_DONE ? decode_body(exchange) : stage;
+}
+
+void capture_send(struct exchange *exchange, struct slice body)
+{
+    struct http_head *head = exchange->download.head;
+    if (head->body != HTTP_BODY_NONE) {
+        head->body = HTTP_BODY_SIZED;
+        head->length = body.length;
+    }
+    channel_send_head(exchange->client_channel, head);
+    channel_send_data(exchange->client_channel, body);
+    channel_send_end(exchange->client_channel, NULL);
+    exchange->trail.status = head->status;
+    exchange->download.phase = DOWNLOAD_OVER;
+}
+
 /* The new tokens are in no watchlist yet, and may be too short for one. */
 static enum stage mask_echoes(struct exchange *exchange, const struct haul *haul,
                               struct buffer *body)
@@ -135,17 +155,8 @@ static enum stage send_answer(struct exchange *exchange, const struct haul *haul
     if (mask_echoes(exchange, haul, &body) != STAGE_DONE)
         return STAGE_STOPPED;
 
-    struct http_head *head = download->head;
-    capture_narrow_response(head, haul->issued.value_count > 0);
-    if (head->body != HTTP_BODY_NONE) {
-        head->body = HTTP_BODY_SIZED;
-        head->length = buffer_length(&body);
-    }
-    channel_send_head(exchange->client_channel, head);
-    channel_send_data(exchange->client_channel, buffer_view(&body));
-    channel_send_end(exchange->client_channel, NULL);
-    exchange->trail.status = head->status;
-    download->phase = DOWNLOAD_OVER;
+    capture_narrow_response(download->head, haul->issued.value_count > 0);
+    capture_send(exchange, buffer_view(&body));
     return STAGE_DONE;
 }
 
@@ -193,8 +204,7 @@ enum stage capture_advance(struct exchange *exchange)
 {
     const struct job *job = exchange->download.capturing.job;
     if (!job) {
-        enum stage stage = read_body(exchange);
-        stage = stage == STAGE_DONE ? decode_body(exchange) : stage;
+        enum stage stage = capture_read(exchange);
         return stage == STAGE_DONE ? take_tokens(exchange) : stage;
     }
     const struct haul *haul = job_result(job);

@@ -36,8 +36,10 @@ struct identity client_identify(const struct client *client, const struct snapsh
 void client_release(struct client *client)
 {
     account_close(&client->account);
-    if (client->tunnel)
+    if (client->tunnel) {
         buffer_release(&client->tunnel->authorization);
+        http_head_free(&client->tunnel->fields);
+    }
     free(client->tunnel);
     client->tunnel = NULL;
 }

@@ -3,6 +3,7 @@
 
 #include "proxy/base/address.h"
 #include "proxy/exchange/account.h"
+#include "proxy/http/message.h"
 #include "proxy/policy/identity.h"
 
 /*
@@ -14,6 +15,7 @@ struct tunnel {
     bool sni_differs;
     bool redirected;
     struct buffer authorization; /* the CONNECT's, checked again for each request */
+    struct http_head *fields;    /* the CONNECT's, where sealed secrets are served; else NULL */
 };
 
 struct client {

@@ -94,14 +94,29 @@ static void send_request(struct exchange *exchange, const struct http_head *head
         relay_drop_cleared(relay);
 }
 
+static enum stage sign_and_send(struct exchange *exchange, struct signing *signing)
+{
+    SCOPED(buffer_release) struct buffer new_body = {0};
+    struct sealed_problem problem;
+    if (exchange->sealed && !sealed_apply(exchange->sealed, signing, &new_body, &problem))
+        return sealed_stop(exchange, &problem);
+    SCOPED(buffer_release) struct buffer for_parent = BUFFER_UP_TO(16 * (size_t)HTTP_HEAD_MAX);
+    if (!sign(&exchange->decision, signing) ||
+        (exchange->upload.claim.order.forwarded &&
+         !address_to_parent(exchange, signing->head, &for_parent)))
+        return stop_without_memory(exchange);
+    send_request(exchange, signing->head, signing->body);
+    return STAGE_DONE;
+}
+
 /* The only place where a secret joins a request. The copy that holds it ends with this call. */
-bool dispatch_request(struct exchange *exchange)
+enum stage dispatch_request(struct exchange *exchange)
 {
     const struct request *request = &exchange->request;
     struct relay *relay = &exchange->upload.relay;
     SCOPED(swap_release) struct swapped swapped = {0};
     if (!swap_apply(&exchange->decision.plan, &request->question.message, &swapped))
-        return false;
+        return stop_without_memory(exchange);
     const struct swap_message *message = &swapped.message;
 
     struct field fields[HTTP_FIELDS_MAX + HTTP_FIELDS_SPARE + SIGNING_FIELDS_MAX];
@@ -120,7 +135,7 @@ bool dispatch_request(struct exchange *exchange)
     if (!narrow_codings(&head, SLICE("Accept-Encoding"), &codings) ||
         !narrow_codings(&head, SLICE("grpc-accept-encoding"), &grpc_codings) ||
         !complete_fields(request, &head, authority))
-        return false;
+        return stop_without_memory(exchange);
     relay_describe(relay, &head);
     struct slice body =
         request->question.body == BODY_WHOLE ? message->body : buffer_view(&relay->cleared);
@@ -130,10 +145,5 @@ bool dispatch_request(struct exchange *exchange)
     SCOPED(signing_release)
     struct signing signing = {&head, body, clock_wall_ms(), request->question.body == BODY_WHOLE,
                               .watch = &exchange->watch};
-    SCOPED(buffer_release) struct buffer for_parent = BUFFER_UP_TO(16 * (size_t)HTTP_HEAD_MAX);
-    if (!sign(&exchange->decision, &signing) || (exchange->upload.claim.order.forwarded &&
-                                                 !address_to_parent(exchange, &head, &for_parent)))
-        return false;
-    send_request(exchange, &head, body);
-    return true;
+    return sign_and_send(exchange, &signing);
 }

@@ -66,6 +66,10 @@ static enum stage accept_final(struct exchange *exchange, struct http_head *head
             "The response is a part of a compressed body; ask for it whole, or with no coding");
     channel_take_head(exchange->origin_channel);
     download->head = head;
+    if (sealed_takes_answer(exchange)) {
+        download->phase = DOWNLOAD_RESEALING;
+        return capture_start(exchange);
+    }
     if (exchange->decision.capture_count) {
         download->phase = DOWNLOAD_CAPTURING;
         return capture_start(exchange);
@@ -162,6 +166,8 @@ enum stage download_advance(struct exchange *exchange)
         stage = await_head(exchange);
     if (stage == STAGE_DONE && download->phase == DOWNLOAD_CAPTURING)
         stage = capture_advance(exchange);
+    if (stage == STAGE_DONE && download->phase == DOWNLOAD_RESEALING)
+        stage = sealed_answer(exchange);
     if (stage == STAGE_DONE && download->phase == DOWNLOAD_PREPARING)
         stage = send_head(exchange);
     if (stage == STAGE_DONE && download->phase == DOWNLOAD_SENDING)

@@ -73,6 +73,7 @@ static void finish(struct ticket *ticket)
     capturing_release(&exchange->download.capturing);
     findings_release(&exchange->trail.findings);
     watch_release(&exchange->watch);
+    sealed_free(&exchange->sealed);
     minting_release(&exchange->minting);
     if (exchange->asking)
         asking_release(exchange);

@@ -10,6 +10,7 @@
 #include "proxy/net/job.h"
 #include "proxy/origin/pool.h"
 #include "proxy/policy/snapshot.h"
+#include "tokenizer/sign/box.h"
 
 /* What all workers' exchanges share. It outlives them. */
 struct services {
@@ -18,7 +19,8 @@ struct services {
     struct accounts *accounts;
     struct ca_signer *signer;
     struct job_runner *jobs;
-    const struct home *home; /* for jobs: a worker never waits for the store */
+    const struct home *home;         /* for jobs: a worker never waits for the store */
+    const struct open_key *open_key; /* NULL unless sealed secrets are served */
     int64_t silence_ms;
     int64_t approval_ms;
     const char *approval_webhook; /* a URL, or NULL */

@@ -8,6 +8,7 @@
 #include "proxy/exchange/relay.h"
 #include "proxy/origin/renewal.h"
 #include "proxy/policy/decide.h"
+#include "proxy/policy/sealed/sealed.h"
 
 enum stage {
     STAGE_WAITING,
@@ -50,6 +51,7 @@ struct download {
     enum {
         DOWNLOAD_AWAITING,
         DOWNLOAD_CAPTURING,
+        DOWNLOAD_RESEALING,
         DOWNLOAD_PREPARING,
         DOWNLOAD_SENDING,
         DOWNLOAD_OVER
@@ -95,6 +97,7 @@ struct exchange {
     struct decision decision;
     /* Guarded both ways and in the log. What is added after screen_request_head misses the head. */
     struct watch watch;
+    struct sealed *sealed; /* NULL unless the request brought such secrets */
     struct minting minting;
     struct asking *asking; /* NULL unless it has waited for a person */
     struct upload upload;
@@ -163,16 +166,32 @@ bool minting_holds_refusal(struct exchange *exchange);
 enum stage minting_stand_in(struct exchange *exchange);
 void minting_release(struct minting *minting);
 
-/* dispatch.c: sends the head, and as much of the body as is at hand. False without memory. */
-MUST_CHECK bool dispatch_request(struct exchange *exchange);
+/* dispatch.c: sends the head, and as much of the body as is at hand. */
+enum stage dispatch_request(struct exchange *exchange);
 
 /* capture.c: the response of an endpoint that issues tokens. */
 /* Before the request goes, since a refresh token may be spent on an answer that is withheld. */
 enum stage capture_admit(struct exchange *exchange);
 enum stage capture_start(struct exchange *exchange);
 enum stage capture_advance(struct exchange *exchange);
+/* Done once `capturing.body` is all of the body, decoded. */
+enum stage capture_read(struct exchange *exchange);
+/* Sends the response's head, with this body. */
+void capture_send(struct exchange *exchange, struct slice body);
 /* Guards what has been captured for the agent by now. False without memory. */
 MUST_CHECK bool capture_watch(struct exchange *exchange);
+
+/* sealed.c: secrets that the client brings in Proxy-Tokenizer. */
+bool sealed_is_offered(const struct exchange *exchange);
+/* Whether a stranger's CONNECT is of the kind inside which some clients first offer them. */
+bool sealed_may_follow(const struct exchange *exchange, const struct identity *identity);
+/* Opens them, unless the identity stays refused. They stand in for an agent's key. */
+enum stage sealed_admit(struct exchange *exchange, struct identity *identity);
+enum stage sealed_stop(struct exchange *exchange, const struct sealed_problem *problem);
+/* Whether the response, whose head has come, may hold a token. No capture then applies. */
+bool sealed_takes_answer(const struct exchange *exchange);
+/* After capture_start: answers with the new token, sealed. */
+enum stage sealed_answer(struct exchange *exchange);
 
 /* duplex.c: what goes on after HTTP. */
 enum stage duplex_open_websocket(struct exchange *exchange, struct http_head *answer);

@@ -25,9 +25,15 @@ bool local_answers(const struct request *request)
 static enum stage open_tunnel(struct exchange *exchange)
 {
     const struct request *request = &exchange->request;
-    if (!client_open_tunnel(exchange->client, &request->destination,
-                            http_value(request->head, SLICE("Proxy-Authorization"))))
+    bool keeps_fields = exchange->services->open_key != NULL;
+    struct http_head *fields = keeps_fields ? http_copy_fields(request->head) : NULL;
+    if ((keeps_fields && !fields) ||
+        !client_open_tunnel(exchange->client, &request->destination,
+                            http_value(request->head, SLICE("Proxy-Authorization")))) {
+        http_head_free(&fields);
         return stop_without_memory(exchange);
+    }
+    exchange->client->tunnel->fields = fields;
     const struct http_head head = {.status = 200, .phrase = SLICE("Connection established")};
     channel_send_head(exchange->client_channel, &head);
     channel_send_end(exchange->client_channel, NULL);

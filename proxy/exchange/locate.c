@@ -98,3 +98,9 @@ struct location locate(const struct http_head *request, const struct tunnel *tun
         location.refusal = mismatch("The TLS handshake names another host than the request is for");
     return location;
 }
+
+struct location locate_leniently(const struct http_head *request)
+{
+    const struct tunnel by_host = {.destination.scheme = SCHEME_HTTP, .redirected = true};
+    return locate(request, slice_starts_with(request->target, SLICE("/")) ? &by_host : NULL);
+}

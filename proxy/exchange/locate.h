@@ -13,3 +13,5 @@ struct location {
 
 /* `tunnel` is NULL outside one. */
 struct location locate(const struct http_head *request, const struct tunnel *tunnel);
+/* Outside a tunnel, but a target with no host takes it from Host, as behind a load balancer. */
+struct location locate_leniently(const struct http_head *request);

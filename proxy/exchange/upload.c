@@ -220,7 +220,7 @@ static enum stage advance_phase(struct exchange *exchange)
         if (exchange->request.question.kind == REQUEST_TUNNEL)
             return duplex_open_tunnel(exchange);
         upload->phase = upload->replayable ? UPLOAD_OVER : UPLOAD_SENDING;
-        return dispatch_request(exchange) ? STAGE_DONE : stop_without_memory(exchange);
+        return dispatch_request(exchange);
     case UPLOAD_SENDING:
         stage = send_rest(exchange);
         if (stage == STAGE_DONE)

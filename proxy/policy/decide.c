@@ -250,7 +250,7 @@ void decide(const struct snapshot *snapshot, const struct agent *agent,
     if (!(check_form(&trial) && check_count(&trial) && check_directions(&trial) &&
           check_rules(&trial) && check_remaining(&trial) && allow(&trial)))
         decision->needs_body = false;
-    if (decision->reason == REASON_HOST_NOT_ALLOWED)
+    if (decision->reason == REASON_HOST_NOT_ALLOWED && !request->sealed)
         advise(&trial);
     inquiry_end(&trial.inquiry);
 }

@@ -35,6 +35,13 @@ enum request_kind {
     REQUEST_TUNNEL,    /* a CONNECT for which decide_tunnel is true */
 };
 
+/* What the sealed secrets of a request, if it has any, say of its destination. */
+enum sealed_reach {
+    SEALED_NONE,
+    SEALED_FOR_THIS_HOST, /* each names it, which allows it as a grant would */
+    SEALED_FOR_ANY_HOST,  /* one names no host, so only a rule can allow this one */
+};
+
 struct policy_request {
     enum request_kind kind;
     bool ignores_watch; /* asks what would happen without the agent's --watch */
@@ -43,6 +50,7 @@ struct policy_request {
     /* The target is in origin form or `*`. The fields are without the hop-by-hop ones. */
     struct swap_message message;
     enum body_state body;
+    enum sealed_reach sealed;
 };
 
 /* A secret that is not static, and so joins the request in its kind's own way. */

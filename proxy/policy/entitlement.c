@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "proxy/policy/captures.h"
+#include "proxy/policy/identity.h"
 
 static bool is_same(const struct record *a, const struct record *b)
 {
@@ -50,8 +51,9 @@ static enum reason check_secret(struct inquiry *inquiry, const struct secret_rec
 enum reason entitlement_check(const struct entitlement *entitlement, const struct snapshot *current,
                               int64_t now_ms)
 {
-    const struct agent *agent = snapshot_agent(current, slice_of(agent_name(entitlement->agent)));
-    enum reason reason = check_agent(entitlement, agent, now_ms);
+    const struct agent *agent = identify_again(current, entitlement->agent);
+    enum reason reason =
+        agent_is_bearer(agent) ? REASON_NONE : check_agent(entitlement, agent, now_ms);
     if (reason || entitlement->decision->stands_in_for)
         return reason;
     if (entitlement->request->kind == REQUEST_TUNNEL) {
@@ -66,7 +68,9 @@ enum reason entitlement_check(const struct entitlement *entitlement, const struc
     const struct decision *decision = entitlement->decision;
     for (size_t i = 0; i < decision->secret_count && !reason; i++) {
         struct slice name = slice_of(decision->secret_names[i]);
-        reason = check_secret(&inquiry, snapshot_secret(entitlement->snapshot, name));
+        const struct secret_record *stored = snapshot_secret(entitlement->snapshot, name);
+        if (stored) /* A sealed one is not, and cannot be withdrawn. */
+            reason = check_secret(&inquiry, stored);
     }
     if (!reason && captures_were_added(&inquiry, decision))
         return REASON_UNSCANNABLE;

@@ -143,7 +143,10 @@ bool explain_ruling(struct decision *decision, const struct inquiry *inquiry,
         return explain_denied(decision, inquiry, ruling->entry->rule);
 
     struct origin_text origin = origin_of(inquiry);
-    if (ruling->partly_open) {
+    if (inquiry->request->sealed) {
+        write_text(decision->message, "The sealed secret names no host, and no rule allows %s.",
+                   origin.text);
+    } else if (ruling->partly_open) {
         write_text(decision->message, "No rule allows the agent %s to %.*s this path at %s.",
                    agent_name(inquiry->agent), METHOD_ARGS(inquiry), origin.text);
         write_text(decision->detail, "only other paths or methods are allowed at this host");

@@ -118,3 +118,24 @@ struct identity identify_without_key(const struct snapshot *snapshot, const char
             "a range stands in for no key: give --from one address, or --keyless");
     return admit(found, source, now_ms);
 }
+
+/* No agent that is stored can have this name or uid. */
+static const struct agent_record bearer_record = {.record = {.name = "(sealed)", .uid = "sealed"}};
+static const struct agent bearer = {.record = &bearer_record};
+
+struct identity identify_bearer(const struct snapshot *snapshot, const struct ip *source,
+                                int64_t now_ms)
+{
+    const struct agent *agent = tables_keyless_agent(snapshot, source);
+    return admit(agent ? agent : &bearer, source, now_ms);
+}
+
+bool agent_is_bearer(const struct agent *agent)
+{
+    return agent == &bearer;
+}
+
+const struct agent *identify_again(const struct snapshot *snapshot, const struct agent *agent)
+{
+    return agent == &bearer ? agent : snapshot_agent(snapshot, slice_of(agent_name(agent)));
+}

@@ -26,3 +26,13 @@ struct identity identify(const struct snapshot *snapshot, struct slice authoriza
  */
 struct identity identify_without_key(const struct snapshot *snapshot, const char *vouched,
                                      const struct ip *source, int64_t now_ms);
+
+/*
+ * For a client that has a sealed secret, and no agent's key. It is the keyless agent at `source`,
+ * or else the bearer: an agent in no snapshot, with no grants, that the rules for all agents cover.
+ */
+struct identity identify_bearer(const struct snapshot *snapshot, const struct ip *source,
+                                int64_t now_ms);
+bool agent_is_bearer(const struct agent *agent);
+/* The agent of that name in a later snapshot, or NULL. The bearer is the same in all. */
+const struct agent *identify_again(const struct snapshot *snapshot, const struct agent *agent);

@@ -149,6 +149,11 @@ struct ruling inquiry_apply_rules(struct inquiry *inquiry)
     struct tally tally = {.inquiry = inquiry};
     tables_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination,
                          count_entry, &tally);
+    enum sealed_reach sealed = inquiry->request->sealed;
+    if (sealed && tally.stance < STANCE_ALLOWS) {
+        tally.stance = sealed == SEALED_FOR_THIS_HOST ? STANCE_GRANTS : STANCE_SILENT;
+        tally.ruling.entry = NULL;
+    }
     tally.ruling.reason = reason_of[tally.stance];
     tally.ruling.has_pass = tally.stance == STANCE_PASSES;
     if (tally.stance == STANCE_ASKS || tally.stance == STANCE_PASSES)

@@ -58,3 +58,8 @@ bool override_replaces_path(const struct swap_message *message)
     }
     return false;
 }
+
+bool override_is_header(struct slice name)
+{
+    return is_among(name, method_headers) || is_among(name, path_headers);
+}

@@ -12,3 +12,6 @@ struct request_methods override_find_methods(struct slice own, const struct swap
 
 /* Whether a header names a path in place of the target's. */
 bool override_replaces_path(const struct swap_message *message);
+
+/* Whether a header of this name does either. */
+bool override_is_header(struct slice name);

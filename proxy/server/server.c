@@ -171,6 +171,7 @@ static bool set_up_services(struct server *server, struct home *home, struct err
     services->signer = ca_signer_new();
     services->jobs = job_runner_new();
     services->home = home;
+    services->open_key = server->options->open_key;
     if (!services->accounts || !services->signer || !services->jobs)
         return error_set(error, "out of memory");
     server->interceptor = interceptor_new(services->signer, error);

@@ -6,6 +6,7 @@
 #include "proxy/origin/route.h"
 #include "proxy/server/listener.h"
 #include "proxy/store/home.h"
+#include "tokenizer/sign/box.h"
 
 enum {
     SERVER_LISTENERS_MAX = 16,
@@ -21,7 +22,8 @@ struct server_options {
     struct redirect *redirects;
     size_t redirect_count;
     struct parent parent;
-    size_t workers; /* 0: one for each processor */
+    struct open_key *open_key; /* NULL unless sealed secrets are served */
+    size_t workers;            /* 0: one for each processor */
     int64_t silence_ms;
     int64_t drain_ms;
     int64_t approval_ms;

@@ -27,13 +27,13 @@ bool key_file_create(const char *path, struct error *error)
            file_publish(path, buffer_view(&text), S_IRUSR | S_IWUSR, FILE_KEEP, error);
 }
 
-static bool check_permissions(int fd, const char *path, struct error *error)
+static bool check_permissions(int fd, const char *path, const char *what, struct error *error)
 {
     struct stat status;
     if (fstat(fd, &status))
-        return error_set_errno(error, "cannot read the master key %s", path);
+        return error_set_errno(error, "cannot read the %s %s", what, path);
     if (!S_ISREG(status.st_mode))
-        return error_set(error, "the master key %s is not a regular file", path);
+        return error_set(error, "the %s %s is not a regular file", what, path);
 
     /* A service manager hands a key to a service as root's file, readable by the service's group.
      */
@@ -41,26 +41,31 @@ static bool check_permissions(int fd, const char *path, struct error *error)
     mode_t forbidden = S_IRWXO | (handed_over ? S_IWGRP : S_IRWXG);
     if (status.st_mode & forbidden)
         return error_set(error,
-                         "other users have access to the master key %s (its permissions are "
+                         "other users have access to the %s %s (its permissions are "
                          "%04o); run chmod 600 on it",
-                         path, status.st_mode & ALLPERMS);
+                         what, path, status.st_mode & ALLPERMS);
     if (status.st_uid != owner_acting_user() && !handed_over)
-        return error_set(error, "the master key %s belongs to user %u; run coatcheck as that user",
+        return error_set(error, "the %s %s belongs to user %u; run coatcheck as that user", what,
                          path, status.st_uid);
     return true;
 }
 
-static bool read_key_text(const char *path, struct buffer *text, struct error *error)
+bool key_file_read(const char *path, const char *what, struct buffer *text, struct error *error)
 {
     SCOPED(file_close) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
-    if (fd < 0 && errno == ENOENT)
+    if (fd < 0)
+        return error_set_errno(error, "cannot read the %s %s", what, path);
+    return check_permissions(fd, path, what, error) && file_read(fd, path, text, error);
+}
+
+static bool read_key_text(const char *path, struct buffer *text, struct error *error)
+{
+    if (access(path, F_OK) != 0 && errno == ENOENT)
         return error_set(error,
                          "the master key %s is missing, and the store cannot be read without it; "
                          "restore it, or set COATCHECK_KEY_FILE to where it is",
                          path);
-    if (fd < 0)
-        return error_set_errno(error, "cannot read the master key %s", path);
-    return check_permissions(fd, path, error) && file_read(fd, path, text, error);
+    return key_file_read(path, "master key", text, error);
 }
 
 struct master_key *key_file_load(const char *path, struct error *error)

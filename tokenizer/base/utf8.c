@@ -34,3 +34,12 @@ bool utf8_is_printable(uint32_t code)
                   (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
     return !control && !layout;
 }
+
+void utf8_append(struct buffer *out, uint32_t code)
+{
+    static const uint32_t leads[] = {0, 0xc0, 0xe0, 0xf0};
+    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+    buffer_append_byte(out, (char)(leads[more] | code >> 6 * more));
+    while (more--)
+        buffer_append_byte(out, (char)(0x80 | (code >> 6 * more & 0x3f)));
+}

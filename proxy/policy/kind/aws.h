@@ -1,4 +1,4 @@
-/* What the files of the kind `aws` share. For them only. */
+/* What the files of the kind `aws` share, with each other and with sealed AWS keys. */
 #pragma once
 
 #include "proxy/http/message.h"
@@ -34,11 +34,16 @@ struct aws_claim {
 /* aws_claim.c. Returns NULL, or in static words why the request cannot be signed. */
 MUST_CHECK const char *aws_read_claim(struct aws_claim *claim, const struct secret_record *secret,
                                       const struct http_head *head, int64_t now_ms);
+/* Only the claim's `payload`. */
+MUST_CHECK const char *aws_read_payload(struct aws_claim *claim, const struct http_head *head);
 /* Whether a query's parameter, by its escaped name, is part of a presigned URL's signature. */
 bool aws_is_signing_parameter(struct slice name);
 
 /* aws_sign.c */
 MUST_CHECK bool aws_sign(const struct kind_key *key, struct signing *signing);
+/* It reads only the key's parts. */
+MUST_CHECK bool aws_sign_claim(const struct kind_key *key, const struct aws_claim *claim,
+                               struct signing *signing);
 
 /* aws_minting.c: refuses the calls that would hand the agent a credential of its own. */
 struct kind_verdict aws_judge_call(const struct aws_claim *claim,

@@ -137,7 +137,7 @@ static bool read_old_presigned(struct aws_claim *claim, const struct secret_reco
     return adopt(claim, secret, &credential);
 }
 
-static const char *read_payload(struct aws_claim *claim, const struct http_head *head)
+const char *aws_read_payload(struct aws_claim *claim, const struct http_head *head)
 {
     const struct slice name = SLICE("X-Amz-Content-Sha256");
     if (!http_find(head, name)) {
@@ -182,6 +182,6 @@ const char *aws_read_claim(struct aws_claim *claim, const struct secret_record *
     else
         is_read =
             read_old_presigned(claim, secret, &query, http_value(head, SLICE("Host")), now_ms);
-    return is_read && slice_starts_with(head->target, SLICE("/")) ? read_payload(claim, head)
+    return is_read && slice_starts_with(head->target, SLICE("/")) ? aws_read_payload(claim, head)
                                                                   : BAD_FORM;
 }

@@ -133,19 +133,19 @@ static bool sign_in_query(struct draft *draft)
     return signing_set_target(draft->signing, &target);
 }
 
-bool aws_sign(const struct kind_key *key, struct signing *signing)
+bool aws_sign_claim(const struct kind_key *key, const struct aws_claim *claim,
+                    struct signing *signing)
 {
     SCOPED(draft_release)
     struct draft draft = {
         .key = key,
         .signing = signing,
+        .claim = *claim,
         .time = BUFFER_UP_TO(SIGV4_TIME_LENGTH),
         .payload_hash = BUFFER_UP_TO(SIGV4_HEX_LENGTH),
         .header_names = BUFFER_UP_TO(TEXT_MAX),
         .signature = BUFFER_UP_TO(SIGV4_HEX_LENGTH),
     };
-    if (aws_read_claim(&draft.claim, key->record, signing->head, signing->now_ms))
-        return false;
     /* A presigned URL keeps its time, so that it expires when its maker meant it to. */
     if (draft.claim.time[0])
         buffer_append_text(&draft.time, draft.claim.time);
@@ -154,4 +154,11 @@ bool aws_sign(const struct kind_key *key, struct signing *signing)
     http_remove(signing->head, TOKEN_HEADER);
     return settle_payload(&draft) &&
            (draft.claim.is_presigned ? sign_in_query(&draft) : sign_in_header(&draft));
+}
+
+bool aws_sign(const struct kind_key *key, struct signing *signing)
+{
+    struct aws_claim claim;
+    return !aws_read_claim(&claim, key->record, signing->head, signing->now_ms) &&
+           aws_sign_claim(key, &claim, signing);
 }
