@@ -69,7 +69,7 @@ static void empty(struct positions *positions)
 }
 
 static void step(const struct positions *from, struct positions *to, struct slice glob, char c,
-                 bool ignore_case)
+                 bool separates, bool ignore_case)
 {
     empty(to);
     for (size_t at = from->low; at <= from->high && at < glob.length; at++) {
@@ -77,7 +77,7 @@ static void step(const struct positions *from, struct positions *to, struct slic
             continue;
         char wanted = glob.data[at];
         if (wanted == '*') {
-            if (c != '/' || is_star(glob, at + 1))
+            if (!separates || is_star(glob, at + 1))
                 reach(to, glob, at);
         } else if (ignore_case ? ascii_lower(wanted) == ascii_lower(c) : wanted == c) {
             reach(to, glob, at + 1);
@@ -85,7 +85,15 @@ static void step(const struct positions *from, struct positions *to, struct slic
     }
 }
 
-bool glob_matches(struct slice glob, struct slice path, bool ignore_case)
+/* Without `separators`, a slash alone is one. */
+static bool is_separator(char c, const char *separators)
+{
+    if (!separators)
+        return c == '/';
+    return separators[0] && (ascii_is_control(c) || ascii_is_one_of(c, separators));
+}
+
+static bool match(struct slice glob, struct slice path, const char *separators, bool ignore_case)
 {
     if (glob.length > GLOB_LENGTH_MAX)
         return false;
@@ -95,10 +103,20 @@ bool glob_matches(struct slice glob, struct slice path, bool ignore_case)
     reach(now, glob, 0);
     for (size_t i = 0; i < path.length; i++) {
         struct positions *next = &sets[(i + 1) % 2];
-        step(now, next, glob, path.data[i], ignore_case);
+        step(now, next, glob, path.data[i], is_separator(path.data[i], separators), ignore_case);
         if (next->low > next->high)
             return false;
         now = next;
     }
     return now->high == glob.length;
+}
+
+bool glob_matches(struct slice glob, struct slice path, bool ignore_case)
+{
+    return match(glob, path, NULL, ignore_case);
+}
+
+bool glob_matches_text(struct slice glob, struct slice text, const char *separators)
+{
+    return match(glob, text, separators ? separators : "", false);
 }

@@ -13,3 +13,6 @@ MUST_CHECK bool glob_check(struct slice glob, struct error *error);
 
 /* Never backtracks, so no path can make it slow. A glob over the limit matches nothing. */
 bool glob_matches(struct slice glob, struct slice path, bool ignore_case);
+/* The same for any text. If there are `separators`, `*` stops at each, and at control characters.
+ */
+bool glob_matches_text(struct slice glob, struct slice text, const char *separators);

@@ -214,6 +214,31 @@ bool json_locate(struct slice text, struct slice pointer, json_visitor *visit, v
     return !reader.rest.length;
 }
 
+bool json_each(struct slice value, json_child_visitor *visit, void *context)
+{
+    struct reader reader = {.rest = value};
+    struct slice *rest = &reader.rest;
+    bool is_object = take_one_of(rest, "{");
+    if (!is_object && !take_one_of(rest, "["))
+        return false;
+    const char *end = is_object ? "}" : "]";
+    if (take_mark(rest, end))
+        return true;
+    do {
+        struct slice key = {0};
+        if (is_object && !(take_string(rest, &key) && take_mark(rest, ":")))
+            return false;
+        if (is_object)
+            key = (struct slice){key.data - 1, key.length + 2};
+        skip_space(rest);
+        struct slice start = *rest;
+        if (!read_any(&reader, (struct route){0}))
+            return false;
+        visit(context, key, slice_take(start, start.length - rest->length));
+    } while (take_mark(rest, ","));
+    return take_mark(rest, end);
+}
+
 bool json_unquote(struct buffer *out, struct slice value)
 {
     struct slice content;

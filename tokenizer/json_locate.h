@@ -20,6 +20,12 @@ typedef void json_visitor(void *context, struct slice value, bool exact);
 MUST_CHECK bool json_locate(struct slice text, struct slice pointer, json_visitor *visit,
                             void *context);
 
+/* `key` is with its quotes, and empty for an element. */
+typedef void json_child_visitor(void *context, struct slice key, struct slice value);
+
+/* Visits the members or elements of a visited value. False if it is no object and no array. */
+MUST_CHECK bool json_each(struct slice value, json_child_visitor *visit, void *context);
+
 /*
  * Appends the content of a visited value, for comparing with ASCII: the escape of any other
  * character gives the byte 0xff. False if the value is not a string.

@@ -2,10 +2,12 @@
 #include "proxy/base/clock.h"
 #include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/limits.h"
 #include "proxy/cli/property.h"
 #include "proxy/cli/settings.h"
 #include "proxy/policy/agent_record.h"
 #include "proxy/policy/cidr.h"
+#include "proxy/policy/rate.h"
 
 static bool parse_source(struct text_list *items, const char *text, struct error *error)
 {
@@ -49,11 +51,18 @@ static const struct cli_option strict_option = {
     .help = "Also refuse unregistered tokens and private keys",
 };
 
+static const struct cli_option watch_option = {
+    .name = "watch",
+    .help = "Let it reach unlisted public hosts, for 'log suggest'",
+};
+
 static bool apply_settings(struct call *call, struct agent_record *agent, int64_t now_ms)
 {
     agent->keyless = call_switch(call, &keyless_option, agent->keyless);
     agent->strict = call_switch(call, &strict_option, agent->strict);
-    if (!setting_apply_list(call, &grants, &agent->secrets) ||
+    agent->watch = call_switch(call, &watch_option, agent->watch);
+    if (!limits_apply_rate(call, &agent->rate) ||
+        !setting_apply_list(call, &grants, &agent->secrets) ||
         !setting_apply_list(call, &sources, &agent->sources) ||
         !setting_apply_ttl(call, now_ms, &agent->expires_ms))
         return false;
@@ -66,12 +75,15 @@ static bool only_narrows(const struct agent_record *before, const struct agent_r
     return setting_list_narrows(&grants, &before->secrets, &after->secrets) &&
            setting_list_narrows(&sources, &before->sources, &after->sources) &&
            setting_ttl_narrows(before->expires_ms, after->expires_ms) &&
-           after->keyless <= before->keyless && after->strict >= before->strict;
+           after->keyless <= before->keyless && after->strict >= before->strict &&
+           after->watch <= before->watch && rate_narrows(before->rate, after->rate);
 }
 
 static struct properties describe(const struct agent_record *agent, int64_t now_ms)
 {
-    const char *status = record_is_expired(agent->expires_ms, now_ms) ? "expired" : "active";
+    const char *status = record_is_expired(agent->expires_ms, now_ms) ? "expired"
+                         : agent->paused                              ? "paused"
+                                                                      : "active";
     return (struct properties){{
         {"name", PROPERTY_TEXT, .text = agent->record.name, .incidental = true},
         {"status", PROPERTY_TEXT, .text = status, .incidental = true},
@@ -79,6 +91,9 @@ static struct properties describe(const struct agent_record *agent, int64_t now_
         {"from", PROPERTY_LIST, .list = &agent->sources, .absent = "any"},
         {"keyless", PROPERTY_SWITCH, .on = agent->keyless},
         {"strict", PROPERTY_SWITCH, .on = agent->strict},
+        {"watch", PROPERTY_SWITCH, .on = agent->watch},
+        {"rate", PROPERTY_TEXT, .text = agent->rate},
+        {"paused", PROPERTY_SWITCH, .on = agent->paused},
         {"created", PROPERTY_MOMENT, .wall_ms = agent->record.created_ms, .incidental = true},
         {"expires", PROPERTY_MOMENT, .wall_ms = agent->expires_ms, .absent = "never"},
     }};
@@ -110,8 +125,8 @@ const struct command agent_add_command = {
     .summary = "Add an agent, with a key of its own",
     .details = "'coatcheck env NAME' then prints what the agent needs, its key included.",
     .example = "coatcheck agent add builder --secret API_KEY --from 192.0.2.10 --ttl 30d",
-    .options =
-        OPTIONS(&grants.replace, &sources.replace, &keyless_option, &strict_option, &ttl_option),
+    .options = OPTIONS(&grants.replace, &sources.replace, &keyless_option, &strict_option,
+                       &watch_option, &rate_option, &ttl_option),
     .run = run_add,
 };
 
@@ -189,12 +204,13 @@ static bool run_edit(struct call *call)
 const struct command agent_edit_command = {
     .name = "agent edit",
     .operands = "NAME",
-    .summary = "Change an agent's secrets, addresses or expiry",
+    .summary = "Change an agent's secrets, addresses, limits or expiry",
     .details = "--secret and --from replace their lists; --add-... and --remove-... adjust them.\n"
                "--no-OPTION clears a switch.",
     .example = "coatcheck agent edit builder --remove-secret API_KEY",
     .options = OPTIONS(&grants.replace, &sources.replace, &keyless_option, &strict_option,
-                       &ttl_option, &grants.add, &grants.remove, &sources.add, &sources.remove),
+                       &watch_option, &rate_option, &ttl_option, &grants.add, &grants.remove,
+                       &sources.add, &sources.remove),
     .run = run_edit,
 };
 

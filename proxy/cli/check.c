@@ -121,6 +121,8 @@ static void explain(const struct snapshot *snapshot, const struct question *ques
     if (decision->ask)
         answer->detail = answer->is_held ? "it would wait for a person's approval"
                                          : "a person has approved this agent and rule for a time";
+    else if (decision->judges_body)
+        answer->detail = "provided that the body meets --require-json";
     else if (decision->capture_count)
         answer->detail = "the tokens in the response are captured";
     else if (!question->destination.host.is_ip && !decision->permit.allow_private)
@@ -200,12 +202,16 @@ static bool answer_question(struct call *call, const struct snapshot *snapshot,
     if (slice_equal(slice_of(question->destination.host.name), SLICE("coatcheck.internal")))
         return print_answer(call, &(struct answer){.detail = "coatcheck answers this itself"});
 
-    const struct policy_request request = {
+    struct policy_request request = {
         .method = slice_of(question->method.items[0]),
         .destination = &question->destination,
         .message = {.target = buffer_view(&question->target)},
     };
     decide(snapshot, agent, &request, now_ms, &decision);
+    if (decision.reason == REASON_BODY_NOT_ALLOWED) {
+        request.body = BODY_UNREAD;
+        decide(snapshot, agent, &request, now_ms, &decision);
+    }
     if (is_token_url(snapshot, agent, request, now_ms))
         return print_token_url(call, &decision);
     SCOPED(answer_release) struct answer answer = {0};

@@ -6,7 +6,7 @@
 
 enum {
     OUTPUT_MAX = 256 * 1024 * 1024,
-    TABLE_COLUMNS_MAX = 8
+    TABLE_COLUMNS_MAX = 10
 };
 
 /* An error if the buffer has failed. What stdio holds back is checked by output_flush. */

@@ -5,6 +5,7 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/limits.h"
 #include "proxy/cli/property.h"
 #include "proxy/cli/rule_set.h"
 #include "proxy/cli/settings.h"
@@ -35,6 +36,7 @@ static struct properties describe(const struct rule_record *rule)
         {"private", PROPERTY_SWITCH, .on = rule->allow_private},
         {"on_leak", PROPERTY_TEXT, .text = on_leak},
         {"tunnel", PROPERTY_SWITCH, .on = rule->tunnel},
+        {"require_json", PROPERTY_LIST, .list = &rule->require_json},
         {"created", PROPERTY_MOMENT, .wall_ms = rule->record.created_ms, .incidental = true},
     }};
 }
@@ -110,6 +112,7 @@ bool rule_read(struct call *call, enum rule_action action, const char *text,
         return call_misuse(call, "--private cannot go with the host *: name the hosts");
     return record_set_text(&rule->agent, call_value(call, &agent_option), &call->error) &&
            setting_apply_list(call, &method_setting, &rule->methods) &&
+           setting_apply_list(call, &require_json_setting, &rule->require_json) &&
            setting_apply_on_leak(call, &rule->mask_leaks);
 }
 
@@ -147,8 +150,9 @@ const struct command allow_command = {
                "PATH, * stays within a segment and ** crosses them. With no scheme and no port,\n"
                "it covers HTTPS on 443 and HTTP on 80.",
     .example = "coatcheck allow 'docs.example.com/guide/**' --method GET",
-    .options = OPTIONS(&rule_preset_option, &registry_option, &agent_option,
-                       &method_setting.replace, &private_option, &on_leak_option, &tunnel_option),
+    .options =
+        OPTIONS(&rule_preset_option, &registry_option, &agent_option, &method_setting.replace,
+                &private_option, &on_leak_option, &tunnel_option, &require_json_setting.replace),
     .run = run_allow,
 };
 
@@ -186,8 +190,9 @@ const struct command ask_command = {
 
 static bool run_list(struct call *call)
 {
-    static const char *const columns[] = {"id",      "action",  "pattern", "agent", "methods",
-                                          "private", "on_leak", "tunnel",  NULL};
+    static const char *const columns[] = {"id",           "action",  "pattern", "agent",
+                                          "methods",      "private", "on_leak", "tunnel",
+                                          "require_json", NULL};
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(rule_records_release) struct rule_records rules = {0};
     SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
@@ -218,7 +223,7 @@ static bool apply_rm(struct call *call, struct store_txn *txn, struct change *ch
     struct error ignored;
     if (rule_record_get(txn, change->name, &rule, &ignored)) {
         summarise(change, &rule);
-        change->only_narrows = rule.action == RULE_ALLOW;
+        change->only_narrows = rule.action == RULE_ALLOW && !rule.require_json.count;
     }
     return rule_record_delete(txn, change->name, &call->error);
 }

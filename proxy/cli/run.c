@@ -34,6 +34,10 @@ static const struct cli_option secret_option = {
     .repeats = true,
     .help = "Grant this secret, and with it its destinations",
 };
+static const struct cli_option watch_option = {
+    .name = "watch",
+    .help = "Let it reach unlisted public hosts, for 'log suggest'",
+};
 static const struct cli_option allow_option = {
     .name = "allow",
     .value = "PATTERN",
@@ -88,8 +92,9 @@ static bool read_values(struct call *call, const struct cli_option *option, stru
 
 static bool read_visitor(struct call *call, struct visitor *visitor)
 {
+    visitor->watch = call_switch(call, &watch_option, false);
     if (call_has(call, &agent_option) &&
-        (call_has(call, &secret_option) || call_has(call, &allow_option)))
+        (visitor->watch || call_has(call, &secret_option) || call_has(call, &allow_option)))
         return call_misuse(call,
                            "--agent brings its own secrets and rules: leave it out, or change "
                            "them with 'agent edit' and 'allow --agent'");
@@ -258,7 +263,8 @@ const struct command run_command = {
                "the home, ~/.ssh or other well-known credentials. This fences the network: it is\n"
                "no file sandbox. The exit status is the command's.",
     .example = "coatcheck run --secret OPENAI_API_KEY -- python agent.py",
-    .options = OPTIONS(&agent_option, &secret_option, &allow_option, &hide_option, &show_option,
-                       &publish_option, &no_isolate_option, ORIGIN_OPTIONS, APPROVAL_OPTIONS),
+    .options = OPTIONS(&agent_option, &secret_option, &allow_option, &watch_option, &hide_option,
+                       &show_option, &publish_option, &no_isolate_option, ORIGIN_OPTIONS,
+                       APPROVAL_OPTIONS),
     .run = run_run,
 };

@@ -35,7 +35,8 @@ static bool apply_arrival(struct call *call, struct store_txn *txn, struct chang
     SCOPED(agent_record_release) struct agent_record agent = {0};
     if (!agent_record_init(&agent, change->name, change->key, change->now_ms, &call->error))
         return false;
-    buffer_append_text(&change->detail, "for one run");
+    buffer_append_text(&change->detail, visitor->watch ? "for one run; watch" : "for one run");
+    agent.watch = visitor->watch;
     for (size_t i = 0; i < visitor->secrets.count; i++) {
         buffer_printf(&change->detail, "; secret %s", visitor->secrets.items[i]);
         if (!text_list_add(&agent.secrets, visitor->secrets.items[i]))

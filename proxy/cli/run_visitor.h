@@ -12,6 +12,7 @@
 struct visitor {
     struct text_list secrets;
     struct text_list patterns; /* of its allow rules */
+    bool watch;
 
     char name[sizeof "run-01234567"];
     struct call *call;

@@ -108,7 +108,9 @@ static bool run_list(struct call *call)
 
     SCOPED(listing_release) struct listing listing = listing_start(call, columns);
     for (size_t i = 0; i < secrets.count; i++) {
-        const struct properties properties = secret_describe(&secrets.items[i], clock_wall_ms());
+        struct properties properties = secret_describe(&secrets.items[i], clock_wall_ms());
+        if (!secret_describe_usage(home, &secrets.items[i], &properties, &call->error))
+            return false;
         listing_add(&listing, &properties);
     }
     return listing_print(&listing);
@@ -152,7 +154,8 @@ static bool run_show(struct call *call)
     struct properties properties = secret_describe(&secret, clock_wall_ms());
     properties_add(&properties,
                    (struct property){"agents", PROPERTY_LIST, .list = &holders, .absent = "none"});
-    return properties_show(call, &properties);
+    return secret_describe_usage(home, &secret, &properties, &call->error) &&
+           properties_show(call, &properties);
 }
 
 const struct command secret_show_command = {

@@ -1,12 +1,15 @@
 #include "proxy/cli/secret_settings.h"
 
 #include "proxy/base/text.h"
+#include "proxy/cli/limits.h"
 #include "proxy/cli/preset.h"
 #include "proxy/cli/secret_kind.h"
 #include "proxy/cli/settings.h"
 #include "proxy/cli/value.h"
 #include "proxy/policy/kind/kind.h"
+#include "proxy/policy/meter.h"
 #include "proxy/policy/pattern.h"
+#include "proxy/policy/rate.h"
 #include "proxy/sandbox/environment.h"
 #include "tokenizer/placeholder.h"
 #include "tokenizer/slot.h"
@@ -97,18 +100,26 @@ static const struct cli_option guard_only_option = {
 #define SHARED_OPTIONS                                                                             \
     &hosts.replace, &companions.replace, &slots.replace, &method_setting.replace, &env_option,     \
         &ttl_option, &placeholder_option, &private_option, &on_leak_option, &allow_foreign_option, \
-        &keep_cookies_option, &guard_only_option, KIND_OPTIONS
+        &keep_cookies_option, &guard_only_option, &rate_option, &uses_option,                      \
+        &require_json_setting.replace, KIND_OPTIONS
 
 const struct cli_option *const secret_add_options[] = {
     &preset_option, &kind_option, SHARED_OPTIONS, &from_env_option, &from_file_option, NULL,
 };
 
 const struct cli_option *const secret_edit_options[] = {
-    SHARED_OPTIONS,         &hosts.add,
-    &hosts.remove,          &slots.add,
-    &slots.remove,          &method_setting.add,
-    &method_setting.remove, &companions.add,
-    &companions.remove,     NULL,
+    SHARED_OPTIONS,
+    &hosts.add,
+    &hosts.remove,
+    &slots.add,
+    &slots.remove,
+    &method_setting.add,
+    &method_setting.remove,
+    &companions.add,
+    &companions.remove,
+    &require_json_setting.add,
+    &require_json_setting.remove,
+    NULL,
 };
 
 static bool apply_texts(struct call *call, struct secret_record *secret)
@@ -253,6 +264,8 @@ bool secret_apply_settings(struct call *call, struct secret_record *secret, int6
            apply_destinations(call, secret) && apply_texts(call, secret) &&
            (kind_check(secret, &call->error) || call_blame(call, NULL)) &&
            setting_apply_ttl(call, now_ms, &secret->expires_ms) &&
+           limits_apply_rate(call, &secret->rate) && limits_apply_uses(call, &secret->uses) &&
+           setting_apply_list(call, &require_json_setting, &secret->require_json) &&
            setting_apply_on_leak(call, &secret->mask_leaks);
 }
 
@@ -282,6 +295,16 @@ void secret_warn_of_settings(const struct call *call)
     warn_of_hosts(call, &hosts.add);
 }
 
+static bool limits_narrow(const struct secret_record *before, const struct secret_record *after)
+{
+    for (size_t i = 0; i < before->require_json.count; i++) {
+        if (!text_list_has(&after->require_json, before->require_json.items[i]))
+            return false;
+    }
+    return rate_narrows(before->rate, after->rate) &&
+           (!before->uses || (after->uses && after->uses <= before->uses));
+}
+
 bool secret_only_narrows(const struct secret_record *before, const struct secret_record *after)
 {
     if (after->guard_only)
@@ -289,7 +312,7 @@ bool secret_only_narrows(const struct secret_record *before, const struct secret
     /* A slot that is dropped is no longer checked for foreign credentials. */
     bool same_slots = setting_list_narrows(&slots, &before->slots, &after->slots) &&
                       setting_list_narrows(&slots, &after->slots, &before->slots);
-    return same_slots && secret_same_kind_options(before, after) &&
+    return same_slots && limits_narrow(before, after) && secret_same_kind_options(before, after) &&
            setting_list_narrows(&hosts, &before->hosts, &after->hosts) &&
            setting_list_narrows(&companions, &before->companions, &after->companions) &&
            setting_list_narrows(&method_setting, &before->methods, &after->methods) &&
@@ -303,7 +326,26 @@ static const char *status_of(const struct secret_record *secret, int64_t now_ms)
 {
     if (secret->guard_only)
         return "guard-only";
+    if (secret->paused)
+        return "paused";
     return record_is_expired(secret->expires_ms, now_ms) ? "expired" : "active";
+}
+
+bool secret_describe_usage(const struct home *home, const struct secret_record *secret,
+                           struct properties *properties, struct error *error)
+{
+    int64_t used = 0;
+    if (secret->uses && !meter_read_uses(home, &secret->record, &used, error))
+        return false;
+    int64_t left = used < secret->uses ? secret->uses - used : 0;
+    properties_add(properties, (struct property){"uses_left", PROPERTY_NUMBER,
+                                                 .number = secret->uses ? left : -1});
+    for (struct property *property = properties->items; property->key; property++) {
+        if (secret->uses && !left && slice_equal(slice_of(property->key), SLICE("status")) &&
+            slice_equal(slice_of(property->text), SLICE("active")))
+            property->text = "exhausted";
+    }
+    return true;
 }
 
 struct properties secret_describe(const struct secret_record *secret, int64_t now_ms)
@@ -324,6 +366,10 @@ struct properties secret_describe(const struct secret_record *secret, int64_t no
         {"allow_foreign", PROPERTY_SWITCH, .on = secret->allow_foreign},
         {"keep_cookies", PROPERTY_SWITCH, .on = secret->keep_cookies},
         {"guard_only", PROPERTY_SWITCH, .on = secret->guard_only},
+        {"require_json", PROPERTY_LIST, .list = &secret->require_json},
+        {"rate", PROPERTY_TEXT, .text = secret->rate},
+        {"uses", PROPERTY_NUMBER, .number = secret->uses ? secret->uses : -1},
+        {"paused", PROPERTY_SWITCH, .on = secret->paused},
         {"preset", PROPERTY_TEXT, .text = secret->preset},
         {"captured_for", PROPERTY_TEXT, .text = secret->captured.agent},
         {"created", PROPERTY_MOMENT, .wall_ms = secret->record.created_ms, .incidental = true},

@@ -23,3 +23,6 @@ void secret_warn_of_host(const char *text);
 bool secret_only_narrows(const struct secret_record *before, const struct secret_record *after);
 
 struct properties secret_describe(const struct secret_record *secret, int64_t now_ms);
+/* Adds to its description how many uses are left, which its record does not tell. */
+MUST_CHECK bool secret_describe_usage(const struct home *home, const struct secret_record *secret,
+                                      struct properties *properties, struct error *error);

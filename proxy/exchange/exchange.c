@@ -66,6 +66,7 @@ static void finish(struct ticket *ticket)
     tell_client(exchange);
     trail_end(exchange);
 
+    metering_settle(exchange);
     pool_withdraw(exchange->pool, &exchange->upload.claim);
     relay_release(&exchange->upload.relay);
     relay_release(&exchange->download.relay);

@@ -33,6 +33,7 @@ struct upload {
     enum {
         UPLOAD_HOLDING,
         UPLOAD_ASKING,
+        UPLOAD_METERING,
         UPLOAD_CONNECTING,
         UPLOAD_SENDING,
         UPLOAD_OVER
@@ -40,10 +41,11 @@ struct upload {
     struct relay relay;
     struct finder finder;
     struct claim claim;
-    bool is_approved; /* no `ask` holds it any more */
-    bool continued;   /* we have sent the client a 100 ourselves */
-    bool replayable;  /* all of the body goes with the head, and is still at hand */
-    bool reused;      /* the connection had served others */
+    struct job *charge; /* NULL if the request has no limit */
+    bool is_approved;   /* no `ask` holds it any more */
+    bool continued;     /* we have sent the client a 100 ourselves */
+    bool replayable;    /* all of the body goes with the head, and is still at hand */
+    bool reused;        /* the connection had served others */
     unsigned retries;
 };
 
@@ -154,6 +156,12 @@ enum stage download_advance(struct exchange *exchange);
 /* asking.c: done once a person has said yes, and the present policy has decided again. */
 enum stage asking_await(struct exchange *exchange);
 void asking_release(struct exchange *exchange);
+
+/* metering.c: --rate and --uses. */
+enum stage metering_charge(struct exchange *exchange);
+bool metering_took_use(const struct exchange *exchange);
+/* At the end. It gives back the use of a secret that never left. */
+void metering_settle(struct exchange *exchange);
 
 /* minting.c: short-lived tokens. */
 enum stage minting_await(struct exchange *exchange);

@@ -200,10 +200,12 @@ static enum stage advance_phase(struct exchange *exchange)
             return stage;
         if (exchange->decision.stands_in_for)
             return minting_stand_in(exchange);
-        if (needs_person(exchange)) {
-            upload->phase = UPLOAD_ASKING;
-            return STAGE_DONE;
-        }
+        upload->phase = needs_person(exchange) ? UPLOAD_ASKING : UPLOAD_METERING;
+        return STAGE_DONE;
+    case UPLOAD_METERING:
+        stage = metering_charge(exchange);
+        if (stage != STAGE_DONE)
+            return stage;
         stake_claim(exchange, false);
         return record(exchange);
     case UPLOAD_ASKING:
@@ -244,7 +246,7 @@ bool upload_retry(struct exchange *exchange, enum channel_fault fault)
 {
     struct upload *upload = &exchange->upload;
     /* A pooled connection may be closing as we write, and we cannot know what was acted on. */
-    bool stale = fault == FAULT_UNANSWERED && upload->reused &&
+    bool stale = fault == FAULT_UNANSWERED && upload->reused && !metering_took_use(exchange) &&
                  http_method_is_idempotent(exchange->request.head->method);
     if (!upload->replayable || upload->retries == RETRIES_MAX || (!stale && fault != FAULT_REFUSED))
         return false;

@@ -27,6 +27,8 @@ const char *parent_find_login(const struct parent *parent, const struct snapshot
         return "the secret for the parent proxy does not exist";
     if (record_is_expired(record->expires_ms, clock_wall_ms()))
         return "the secret for the parent proxy has expired";
+    if (record->paused)
+        return "the secret for the parent proxy is paused";
     /* So that a slip of the name cannot send an API key to the parent. */
     const struct secret *value = snapshot_secret_value(policy, name);
     if (!record->guard_only || !slice_contains(secret_expose(value), SLICE(":")))

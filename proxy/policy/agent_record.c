@@ -4,6 +4,7 @@
 
 #include "proxy/policy/capture_record.h"
 #include "proxy/policy/cidr.h"
+#include "proxy/policy/rate.h"
 #include "proxy/policy/record_codec.h"
 #include "proxy/policy/rule_record.h"
 
@@ -124,7 +125,9 @@ static bool check_sources(struct store_txn *txn, const struct agent_record *agen
 
 bool agent_record_put(struct store_txn *txn, const struct agent_record *agent, struct error *error)
 {
+    struct rate rate;
     return record_check_owner(&agent_record_type, txn, &agent->record, error) &&
+           rate_parse(agent->rate, &rate, error) &&
            agent_record_check_grants(txn, agent, NULL, error) && check_sources(txn, agent, error) &&
            record_write(&agent_record_type, txn, &agent->record, error);
 }

@@ -1,6 +1,9 @@
 #include "proxy/policy/decide.h"
 
+#include <string.h>
+
 #include "proxy/policy/captures.h"
+#include "proxy/policy/demands.h"
 #include "proxy/policy/explain.h"
 #include "proxy/policy/joins.h"
 #include "proxy/policy/stand_in.h"
@@ -53,8 +56,8 @@ static bool check_grants(struct trial *trial)
             continue;
         if (!inquiry_is_granted(inquiry, credential))
             return explain_not_granted(trial->decision, inquiry, credential);
-        if (inquiry_is_expired(inquiry, credential))
-            return explain_expired(trial->decision, credential);
+        if (inquiry_lapse(inquiry, credential))
+            return explain_lapse(trial->decision, credential);
     }
     return true;
 }
@@ -165,6 +168,7 @@ static void note_use(struct decision *decision, const struct credential *credent
     const struct kind_key *key = &credential->key;
     decision->secrets[decision->secret_count++] = (struct matcher_entry){
         name, key->kind == &static_kind ? key->parts[0] : NULL, credential->placeholder};
+    decision->is_metered |= credential->record->rate || credential->record->uses;
     decision->drop_cookies |= !credential->record->keep_cookies;
 }
 
@@ -175,8 +179,7 @@ static void open_to_messages(void *context, const struct credential *credential)
     struct trial *trial = context;
     struct inquiry *inquiry = &trial->inquiry;
     trial->decision->reads_messages = true;
-    if (inquiry_is_expired(inquiry, credential) ||
-        inquiry_goes_to(inquiry, credential) != MATCH_YES)
+    if (inquiry_lapse(inquiry, credential) || inquiry_goes_to(inquiry, credential) != MATCH_YES)
         return;
     if (trial->decision->secret_count < SWAPS_MAX)
         note_use(trial->decision, credential);
@@ -214,7 +217,9 @@ static bool allow(struct trial *trial)
     decision->has_pass = trial->ruling.has_pass;
     if (decision->ask)
         explain_label(decision, trial->ruling.entry);
-    return joins_judge(&trial->inquiry, decision);
+    if (trial->ruling.watched)
+        memcpy(decision->rule, RULE_WATCH, sizeof RULE_WATCH);
+    return joins_judge(&trial->inquiry, decision) && demands_judge(&trial->inquiry, decision);
 }
 
 bool decide_could_carry(const struct snapshot *snapshot, const struct agent *agent,
@@ -222,7 +227,7 @@ bool decide_could_carry(const struct snapshot *snapshot, const struct agent *age
 {
     const struct credential *credential = tables_grant(snapshot, agent, name);
     SCOPED(inquiry_end) struct inquiry inquiry = inquiry_begin(snapshot, agent, request, now_ms);
-    return credential && !inquiry_is_expired(&inquiry, credential) &&
+    return credential && !inquiry_lapse(&inquiry, credential) &&
            inquiry_goes_to(&inquiry, credential) == MATCH_YES;
 }
 
@@ -238,6 +243,10 @@ void decide(const struct snapshot *snapshot, const struct agent *agent,
             const struct policy_request *request, int64_t now_ms, struct decision *decision)
 {
     *decision = (struct decision){0};
+    if (agent->record->paused) {
+        explain_paused_agent(decision);
+        return;
+    }
     struct trial trial = {.inquiry = inquiry_begin(snapshot, agent, request, now_ms),
                           .decision = decision};
     if (stand_in_decide(&trial.inquiry, decision)) {

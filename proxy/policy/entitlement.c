@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "proxy/policy/captures.h"
+#include "proxy/policy/demands.h"
 #include "proxy/policy/identity.h"
 
 static bool is_same(const struct record *a, const struct record *b)
@@ -20,6 +21,8 @@ static enum reason check_agent(const struct entitlement *entitlement, const stru
         return REASON_UNAUTHENTICATED;
     if (!agent_may_come_from(agent, entitlement->source))
         return REASON_SOURCE_NOT_ALLOWED;
+    if (agent->record->paused)
+        return REASON_AGENT_PAUSED;
     return record_is_expired(agent->record->expires_ms, now_ms) ? REASON_AGENT_EXPIRED
                                                                 : REASON_NONE;
 }
@@ -40,8 +43,9 @@ static enum reason check_secret(struct inquiry *inquiry, const struct secret_rec
         tables_grant(inquiry->snapshot, inquiry->agent, before->record.name);
     if (!credential || !is_same(&credential->record->record, &before->record))
         return REASON_SECRET_NOT_GRANTED;
-    if (inquiry_is_expired(inquiry, credential))
-        return REASON_SECRET_EXPIRED;
+    enum reason lapse = inquiry_lapse(inquiry, credential);
+    if (lapse)
+        return lapse;
     return inquiry_goes_to(inquiry, credential) == MATCH_YES &&
                    is_within_limits(inquiry, &credential->key)
                ? REASON_NONE
@@ -74,6 +78,9 @@ enum reason entitlement_check(const struct entitlement *entitlement, const struc
     }
     if (!reason && captures_were_added(&inquiry, decision))
         return REASON_UNSCANNABLE;
+    if (!reason &&
+        demands_have_changed(&inquiry, entitlement->snapshot, entitlement->agent, decision))
+        return REASON_BODY_NOT_ALLOWED;
     if (reason)
         return reason;
     /* A rule that came too late to hold the request ends it. */

@@ -74,6 +74,12 @@ bool explain_closed_tunnel(struct decision *decision)
     return refuse(decision, REASON_RULE_DENIED);
 }
 
+bool explain_paused_agent(struct decision *decision)
+{
+    write_text(decision->message, "%s", "The operator has paused this agent.");
+    return refuse(decision, REASON_AGENT_PAUSED);
+}
+
 bool explain_malformed(struct decision *decision, const char *message)
 {
     write_text(decision->message, "%s", message);
@@ -137,8 +143,8 @@ bool explain_ruling(struct decision *decision, const struct inquiry *inquiry,
 {
     if (ruling->reason == REASON_AMBIGUOUS_PATH)
         return explain_ambiguous_path(decision);
-    if (ruling->reason == REASON_SECRET_EXPIRED)
-        return explain_expired(decision, ruling->entry->credential);
+    if (ruling->reason == REASON_SECRET_EXPIRED || ruling->reason == REASON_SECRET_PAUSED)
+        return explain_lapse(decision, ruling->entry->credential);
     if (ruling->reason == REASON_RULE_DENIED)
         return explain_denied(decision, inquiry, ruling->entry->rule);
 
@@ -169,11 +175,16 @@ bool explain_not_granted(struct decision *decision, const struct inquiry *inquir
     return refuse(decision, REASON_SECRET_NOT_GRANTED);
 }
 
-bool explain_expired(struct decision *decision, const struct credential *credential)
+bool explain_lapse(struct decision *decision, const struct credential *credential)
 {
+    label_secret(decision, credential);
+    if (credential->record->paused) {
+        write_text(decision->message, "The operator has paused the secret %s.",
+                   name_of(credential));
+        return refuse(decision, REASON_SECRET_PAUSED);
+    }
     write_text(decision->message, "The secret %s has expired.", name_of(credential));
     write_text(decision->detail, "the --ttl of %s has run out", name_of(credential));
-    label_secret(decision, credential);
     return refuse(decision, REASON_SECRET_EXPIRED);
 }
 

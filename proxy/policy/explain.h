@@ -11,6 +11,7 @@
 #include "proxy/policy/holdings.h"
 
 bool explain_malformed(struct decision *decision, const char *message);
+bool explain_paused_agent(struct decision *decision);
 bool explain_closed_tunnel(struct decision *decision);
 bool explain_uncapturable(struct decision *decision, const char *problem);
 bool explain_ambiguous_path(struct decision *decision);
@@ -20,7 +21,7 @@ bool explain_ruling(struct decision *decision, const struct inquiry *inquiry,
                     const struct ruling *ruling);
 bool explain_not_granted(struct decision *decision, const struct inquiry *inquiry,
                          const struct credential *credential);
-bool explain_expired(struct decision *decision, const struct credential *credential);
+bool explain_lapse(struct decision *decision, const struct credential *credential);
 bool explain_foreign(struct decision *decision, struct objection objection);
 /* `problem` completes "The body ...". */
 bool explain_body(struct decision *decision, enum reason reason, struct objection objection,

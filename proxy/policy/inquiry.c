@@ -29,9 +29,13 @@ bool inquiry_is_granted(const struct inquiry *inquiry, const struct credential *
     return tables_grant(inquiry->snapshot, inquiry->agent, credential->record->record.name) != NULL;
 }
 
-bool inquiry_is_expired(const struct inquiry *inquiry, const struct credential *credential)
+enum reason inquiry_lapse(const struct inquiry *inquiry, const struct credential *credential)
 {
-    return record_is_expired(credential->record->expires_ms, inquiry->now_ms);
+    if (credential->record->paused)
+        return REASON_SECRET_PAUSED;
+    return record_is_expired(credential->record->expires_ms, inquiry->now_ms)
+               ? REASON_SECRET_EXPIRED
+               : REASON_NONE;
 }
 
 bool inquiry_method_suits(const struct inquiry *inquiry, const struct credential *credential)
@@ -59,7 +63,7 @@ enum match inquiry_goes_to(struct inquiry *inquiry, const struct credential *cre
 enum stance {
     STANCE_SILENT,
     STANCE_MAY_ALLOW,
-    STANCE_EXPIRED,
+    STANCE_LAPSED,
     STANCE_GRANTS,
     STANCE_ALLOWS,
     STANCE_PASSES,
@@ -72,7 +76,7 @@ enum stance {
 static const enum reason reason_of[] = {
     [STANCE_SILENT] = REASON_HOST_NOT_ALLOWED,
     [STANCE_MAY_ALLOW] = REASON_AMBIGUOUS_PATH,
-    [STANCE_EXPIRED] = REASON_SECRET_EXPIRED,
+    [STANCE_LAPSED] = REASON_SECRET_EXPIRED,
     [STANCE_GRANTS] = REASON_NONE,
     [STANCE_ALLOWS] = REASON_NONE,
     [STANCE_PASSES] = REASON_NONE,
@@ -116,7 +120,7 @@ static enum stance stance_of(struct inquiry *inquiry, const struct entry *entry)
         return STANCE_MAY_ALLOW;
     if (entry->rule)
         return STANCE_ALLOWS;
-    return inquiry_is_expired(inquiry, entry->credential) ? STANCE_EXPIRED : STANCE_GRANTS;
+    return inquiry_lapse(inquiry, entry->credential) ? STANCE_LAPSED : STANCE_GRANTS;
 }
 
 void ruling_take_switches(struct ruling *ruling, const struct entry *entry)
@@ -144,6 +148,13 @@ static void count_entry(void *context, const struct entry *entry)
     }
 }
 
+/* A sealed secret that names no host goes only where a rule says. */
+static bool is_watched(const struct inquiry *inquiry)
+{
+    return inquiry->agent->record->watch && !inquiry->request->ignores_watch &&
+           !inquiry->request->sealed;
+}
+
 struct ruling inquiry_apply_rules(struct inquiry *inquiry)
 {
     struct tally tally = {.inquiry = inquiry};
@@ -158,5 +169,10 @@ struct ruling inquiry_apply_rules(struct inquiry *inquiry)
     tally.ruling.has_pass = tally.stance == STANCE_PASSES;
     if (tally.stance == STANCE_ASKS || tally.stance == STANCE_PASSES)
         tally.ruling.ask = tally.ruling.entry->rule;
+    if (tally.stance == STANCE_LAPSED)
+        tally.ruling.reason = inquiry_lapse(inquiry, tally.ruling.entry->credential);
+    tally.ruling.watched = tally.stance == STANCE_SILENT && is_watched(inquiry);
+    if (tally.ruling.watched)
+        tally.ruling.reason = REASON_NONE;
     return tally.ruling;
 }

@@ -20,7 +20,8 @@ struct inquiry inquiry_begin(const struct snapshot *snapshot, const struct agent
 void inquiry_end(struct inquiry *inquiry);
 
 bool inquiry_is_granted(const struct inquiry *inquiry, const struct credential *credential);
-bool inquiry_is_expired(const struct inquiry *inquiry, const struct credential *credential);
+/* Why the secret cannot be used at present: it is paused or has expired. Else REASON_NONE. */
+enum reason inquiry_lapse(const struct inquiry *inquiry, const struct credential *credential);
 
 /* Whether the secret may travel with the request's method. */
 bool inquiry_method_suits(const struct inquiry *inquiry, const struct credential *credential);
@@ -34,6 +35,7 @@ struct ruling {
     bool partly_open;              /* some path or method is allowed at this host and port */
     const struct rule_record *ask; /* `entry`'s, if that holds the request or has a pass for it */
     bool has_pass;
+    bool watched; /* only the agent's --watch lets it pass */
     bool mask_leaks;
     struct address_permit permit;
 };

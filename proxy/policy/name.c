@@ -19,7 +19,9 @@ static void examine(void *context, const struct entry *entry)
 enum reason decide_name(const struct snapshot *snapshot, const struct agent *agent,
                         const struct host *host)
 {
-    struct survey survey = {0};
+    if (agent->record->paused)
+        return REASON_AGENT_PAUSED;
+    struct survey survey = {.opened = agent->record->watch};
     tables_visit_entries(snapshot, agent, &(struct destination){.host = *host}, examine, &survey);
     if (survey.closed)
         return REASON_RULE_DENIED;

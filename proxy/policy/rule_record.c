@@ -5,6 +5,7 @@
 
 #include "proxy/policy/methods.h"
 #include "proxy/policy/record_codec.h"
+#include "proxy/policy/requirement.h"
 
 #define AT(member) offsetof(struct rule_record, member)
 
@@ -61,10 +62,12 @@ bool rule_record_pattern(const struct rule_record *rule, struct pattern *pattern
     if (rule->tunnel && (rule->methods.count || rule->mask_leaks))
         return error_set(error,
                          "a tunnel is not inspected, so --method and --on-leak cannot apply");
-    return true;
+    if (rule->require_json.count && (rule->action != RULE_ALLOW || rule->tunnel))
+        return error_set(error, "--require-json belongs to an allow that is no --tunnel");
+    return requirements_check(&rule->require_json, error);
 }
 
-static bool same_methods(const struct text_list *a, const struct text_list *b)
+static bool same_items(const struct text_list *a, const struct text_list *b)
 {
     for (size_t i = 0; i < a->count; i++) {
         if (!text_list_has(b, a->items[i]))
@@ -80,7 +83,8 @@ bool rule_record_same(const struct rule_record *a, const struct rule_record *b)
     struct error ignored;
     return a->action == b->action && slice_equal(slice_of(a->agent), slice_of(b->agent)) &&
            a->allow_private == b->allow_private && a->mask_leaks == b->mask_leaks &&
-           a->tunnel == b->tunnel && same_methods(&a->methods, &b->methods) &&
+           a->tunnel == b->tunnel && same_items(&a->methods, &b->methods) &&
+           same_items(&a->require_json, &b->require_json) &&
            rule_record_pattern(a, &first, &ignored) && rule_record_pattern(b, &second, &ignored) &&
            pattern_equal(&first, &second);
 }

@@ -4,6 +4,8 @@
 #include "proxy/policy/kind/kind.h"
 #include "proxy/policy/methods.h"
 #include "proxy/policy/pattern.h"
+#include "proxy/policy/rate.h"
+#include "proxy/policy/requirement.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/utf8.h"
 #include "tokenizer/placeholder.h"
@@ -57,6 +59,15 @@ static bool check_destinations(const struct secret_record *secret, struct error 
     if (text_list_has(&secret->methods, "TRACE"))
         return error_set(error, "TRACE echoes the request, so it never gets a secret");
     return methods_check(&secret->methods, error);
+}
+
+static bool check_limits(const struct secret_record *secret, struct error *error)
+{
+    if (secret->uses > USES_MAX)
+        return error_set(error, "a secret has at most %d uses", USES_MAX);
+    struct rate rate;
+    return rate_parse(secret->rate, &rate, error) &&
+           requirements_check(&secret->require_json, error);
 }
 
 static bool check_fits(enum slot_kind kind, const struct secret *secret, struct error *error)
@@ -210,7 +221,8 @@ bool secret_check(struct store_txn *txn, const struct master_key *key,
     SCOPED(opened_release) struct opened opened = {.record = secret};
     return variable_check_name(slice_of(secret->env), error) &&
            placeholder_check(slice_of(secret->placeholder), error) &&
-           check_destinations(secret, error) && kind_check(secret, error) &&
+           check_destinations(secret, error) && check_limits(secret, error) &&
+           kind_check(secret, error) &&
            kind_key_open(&opened.key, &opened.previous, secret, key, error) &&
            check_variable_hides(&opened, &opened, error) && check_options_hide(&opened, error) &&
            check_slots(&opened, error) && check_hides(&opened, &opened, error) &&

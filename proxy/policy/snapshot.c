@@ -4,6 +4,7 @@
 
 #include "proxy/policy/captures.h"
 #include "proxy/policy/methods.h"
+#include "proxy/policy/requirement.h"
 #include "proxy/policy/tables.h"
 #include "proxy/policy/tokens.h"
 #include "tokenizer/placeholder.h"
@@ -86,7 +87,7 @@ static bool prepare_credentials(struct snapshot *snapshot, const struct master_k
         struct credential *credential = &snapshot->credentials[i];
         credential->record = record;
         credential->placeholder = slice_of(record->placeholder);
-        if (!placeholder_check(credential->placeholder, error) || !kind_check(record, error) ||
+        if (!placeholder_check(credential->placeholder, error) || !kind_check(record, error) || !requirements_check(&record->require_json, error) ||
             !prepare_slots(credential, error) || !prepare_destinations(credential, error))
             return error_prefix(error, "the secret %s", record->record.name);
         if (!kind_key_open(&credential->key, &credential->previous, record, key, error))

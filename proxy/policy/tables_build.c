@@ -5,9 +5,9 @@
 #include "tokenizer/placeholder.h"
 
 /*
- * Secrets that differ only in name, value and expiry are of one group. Among those of a group that
- * an agent holds, the longest-lived stands for all in the index of hosts, so that a thousand keys
- * for one API cost a request no more than one does.
+ * Secrets that differ only in name, value, expiry and limits are of one group. Among those of a
+ * group that an agent holds, the longest-lived stands for all in the index of hosts, so that a
+ * thousand keys for one API cost a request no more than one does.
  */
 struct groups {
     size_t *of_credential;
@@ -24,7 +24,8 @@ static int compare_lists(const struct text_list *a, const struct text_list *b)
 
 static int switches_of(const struct secret_record *secret)
 {
-    return secret->allow_private | secret->mask_leaks << 1 | secret->allow_foreign << 2;
+    return secret->allow_private | secret->mask_leaks << 1 | secret->allow_foreign << 2 |
+           secret->paused << 3;
 }
 
 static int compare_groups(const void *left, const void *right)
@@ -80,6 +81,7 @@ static bool add_credential(struct snapshot *snapshot, const struct credential *c
             !index_add(&snapshot->header_slots, NULL, slot->name, slot))
             return false;
     }
+    snapshot->has_requirements |= credential->record->require_json.count > 0;
     snapshot->has_unasked_joins |= credential->key.kind->joins_unasked;
     struct slice name = slice_of(credential->record->record.name);
     struct slice tail = slice_drop(credential->placeholder,
@@ -160,6 +162,7 @@ static bool add_rules(struct snapshot *snapshot, struct error *error)
         if (rule->agent && !agent)
             return error_set(error, "the rule %s is for an agent that does not exist",
                              rule->record.name);
+        snapshot->has_requirements |= rule->require_json.count > 0;
         if (!add_entry(snapshot, agent, &snapshot->rules[i]))
             return out_of_memory(error);
     }

@@ -3,15 +3,15 @@
 
 struct survey {
     const struct entry *tunnel, *deny;
-    bool holds_secret;
+    bool needs_reading;
     struct ruling ruling;
 };
 
 static void examine(void *context, const struct entry *entry)
 {
     struct survey *survey = context;
-    if (entry->credential) {
-        survey->holds_secret = true;
+    if (entry->credential || entry->rule->require_json.count) {
+        survey->needs_reading = true;
     } else if (entry->pattern.use == PATTERN_DENY) {
         survey->deny = entry;
     } else if (entry->rule->tunnel) {
@@ -30,12 +30,14 @@ bool decide_tunnel(const struct snapshot *snapshot, const struct agent *agent,
     tables_visit_entries(snapshot, agent, &named, examine, &survey);
     named.scheme = SCHEME_HTTPS;
     tables_visit_entries(snapshot, agent, &named, examine, &survey);
-    if (!survey.tunnel || survey.holds_secret || captures_cover(snapshot, agent, destination))
+    if (!survey.tunnel || survey.needs_reading || captures_cover(snapshot, agent, destination))
         return false;
 
     *decision = (struct decision){.permit = survey.ruling.permit};
     explain_label(decision, survey.deny ? survey.deny : survey.tunnel);
-    if (survey.deny)
+    if (agent->record->paused)
+        explain_paused_agent(decision);
+    else if (survey.deny)
         explain_closed_tunnel(decision);
     return true;
 }
