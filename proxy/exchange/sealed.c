@@ -111,8 +111,9 @@ enum stage sealed_answer(struct exchange *exchange)
         return stage;
     struct download *download = &exchange->download;
     SCOPED(buffer_release) struct buffer body = BUFFER_UP_TO(ANSWER_MAX);
+    const struct scan_rules guarded = download_guard_options(exchange).rules;
     enum resealing outcome =
-        sealed_reseal(exchange->sealed, open_key_seal_key(exchange->services->open_key),
+        sealed_reseal(exchange->sealed, open_key_seal_key(exchange->services->open_key), &guarded,
                       buffer_view(&download->capturing.body), clock_wall_ms(), &body);
     if (outcome == RESEAL_NOTHING && !exchange->decision.capture_count)
         return pass_answer(exchange);

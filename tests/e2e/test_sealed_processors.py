@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives.asymmetric import ed25519, padding, rsa
 
 from support import made_up_secret
 from support.aws import Key, check_signature
+from support.client import Client
 from support.sealed import Keys, b64, bearer_auth, start, tokenizer
 from support.wire import response
 
@@ -257,16 +258,14 @@ def grant(token):
     return {"client_credentials_processor": settings}
 
 
-def test_client_credentials(cli, fly, keys, origin, other, token, minted, grant):
+def test_client_credentials(fly, keys, origin, other, token, minted, grant):
     sealed = tokenizer(keys.seal(**grant, allowed_hosts=BOTH))
-    cli("capture", "other.test/token", "--field", "/access_token", "--host", "api.test")
     answer = json.loads(fly.post(EXCHANGE, sealed, body="scope=admin").body)
     wanted = {"client_id": "a&b", "client_secret": token, "scope": "x y"}
     assert form_of(other.last) == {"grant_type": "client_credentials", **wanted}
     assert fly.get(URL, tokenizer(answer["sealed_token"])).outcome == OK
     assert origin.last["Authorization"] == f"Bearer {minted}"
 
-    assert fly.post(EXCHANGE, tokenizer(answer["sealed_token"])).outcome == MISDIRECTED
     for method, url in [
         ("POST", "http://api.test/token"),
         ("POST", f"{EXCHANGE}s"),
@@ -319,3 +318,51 @@ def test_github_app(cli, serve, keys, make_origin, token, rsa_key):
     assert fly.post(URL, sealed).outcome == MISDIRECTED
     cli("deny", "api.github.com/app/**")
     assert fly.post("http://api.github.com/any", sealed).outcome == (403, "rule_denied")
+
+
+def test_a_placeholder_cannot_probe_a_token_that_is_in_the_body(fly, keys, origin, token):
+    box = keys.seal(oauth2_processor={"token": {"access_token": token}})
+    guesses = ["@@", f"={token[:4]}", "##"]
+    headers = [pair for guess in guesses for pair in tokenizer(box, placeholder=guess).items()]
+    assert fly.post(URL, headers, body="a=@@&b=##&c=@@@").outcome == OK
+    assert origin.last.text == f"a={token}&b={token}&c={token}@"
+
+
+def test_a_placeholder_cannot_probe_a_grant_or_a_stored_secret(
+    cli, fly, keys, origin, other, grant
+):
+    probe = keys.seal(inject_body_processor={"token": "probe"}, allowed_hosts=BOTH)
+    probing = tokenizer(probe, placeholder="=sk-")
+    headers = [*tokenizer(keys.seal(**grant, allowed_hosts=BOTH)).items(), *probing.items()]
+    assert fly.post(EXCHANGE, headers, body="x").outcome == BAD
+
+    stored = cli.add_secret("STORED", "--host", "api.test", "--in", "form:key")
+    client = Client(fly.proxy, cli.add_agent("builder", "--secret", "STORED"))
+    probing["Content-Type"] = "application/x-www-form-urlencoded"
+    answer = client.post("https://api.test/", probing, body=f"key={stored.placeholder}")
+    assert answer.outcome == BAD
+    assert origin.requests == other.requests == []
+
+
+def test_an_echo_of_another_secret_is_not_sealed_as_a_new_token(cli, fly, keys, other, token):
+    own = {"access_token": made_up_secret(), "refresh_token": made_up_secret()}
+    refresh = tokenizer(
+        keys.seal(oauth2_processor={"token": own}, allowed_hosts=BOTH), st="refresh"
+    )
+    victim = keys.seal(inject_processor={"token": token, "dst": "X-Key"}, allowed_hosts=BOTH)
+    headers = [*refresh.items(), *tokenizer(victim).items()]
+    for echoed in (token, cli.add_secret("STORED", "--host", "api.test").value):
+        for field in own:
+            other.reply(body=json.dumps(own | {field: echoed}))
+            assert fly.post(EXCHANGE, headers, body="x").outcome == (502, "origin_protocol")
+    other.reply(body=json.dumps(own))
+    assert fly.post(EXCHANGE, headers, body="x").outcome == OK
+
+
+def test_a_sealed_secret_is_no_way_round_a_capture(cli, fly, keys, other, token, minted, grant):
+    cli("capture", "other.test/token", "--field", "/id_token", "--host", "api.test")
+    refreshing = {"oauth2_processor": {"token": {"refresh_token": token}}}
+    for processor in (grant, refreshing, {"inject_processor": {"token": token}}):
+        headers = tokenizer(keys.seal(**processor, allowed_hosts=BOTH), st="refresh")
+        assert fly.post(EXCHANGE, headers, body="device_code=1").outcome == MISDIRECTED
+    assert other.requests == []

@@ -26,7 +26,7 @@ static bool is_visible(struct slice text)
 /* The grant goes to its token_url and nowhere else. A client of GitHub's may give any path. */
 static void aim(struct reading *reading, struct step *step, struct mint mint)
 {
-    step->body_use = BODY_IS_REWRITTEN;
+    step->body_use = BODY_IS_REPLACED;
     struct destination issuer;
     struct slice authority;
     if (!is_visible(step->grant.url) ||

@@ -47,10 +47,14 @@ static bool matches(const pcre2_code *code, const struct destination *destinatio
 {
     char host[AUTHORITY_TEXT_SIZE];
     hosts_format(destination, host);
+    /* PCRE2 counts anew at each place where a match could start. */
+    uint32_t options = 0;
+    (void)pcre2_pattern_info(code, PCRE2_INFO_ALLOPTIONS, &options);
+    uint32_t starts = options & PCRE2_ANCHORED ? 1 : (uint32_t)slice_of(host).length + 1;
     pcre2_match_data *data = pcre2_match_data_create(1, NULL);
     pcre2_match_context *limits = pcre2_match_context_create(NULL);
     bool found =
-        data && limits && pcre2_set_match_limit(limits, PATTERN_STEPS_MAX) == 0 &&
+        data && limits && pcre2_set_match_limit(limits, PATTERN_STEPS_MAX / starts) == 0 &&
         pcre2_set_heap_limit(limits, PATTERN_HEAP_KIB_MAX) == 0 &&
         pcre2_match(code, (PCRE2_SPTR)host, PCRE2_ZERO_TERMINATED, 0, 0, data, limits) >= 0;
     pcre2_match_context_free(limits);

@@ -161,23 +161,34 @@ static void read_hmac(struct reading *reading, struct slice settings, struct ste
     step->apply = put_hmac;
 }
 
-static bool put_in_body(const struct step *step, struct signing *signing, struct buffer *new_body)
+void inject_fill(const struct step *steps, size_t count, struct slice text, struct buffer *out)
 {
-    for (struct slice rest = signing->body; rest.length && !new_body->failed;) {
-        size_t at = slice_find(rest, step->placeholder);
-        buffer_append(new_body, slice_take(rest, at));
-        if (at < rest.length)
-            buffer_append(new_body, secret_expose(step->value));
-        rest = slice_drop(rest, at + step->placeholder.length);
+    size_t next[STEPS_MAX]; /* where each step's placeholder comes next */
+    for (size_t done = 0; done < text.length && !out->failed;) {
+        const struct step *first = NULL;
+        size_t at = text.length;
+        for (size_t i = 0; i < count; i++) {
+            if (steps[i].body_use != BODY_IS_FILLED)
+                continue;
+            if (!done || next[i] < done)
+                next[i] = done + slice_find(slice_drop(text, done), steps[i].placeholder);
+            if (next[i] < at) {
+                at = next[i];
+                first = &steps[i];
+            }
+        }
+        buffer_append(out, slice_drop(slice_take(text, at), done));
+        if (!first)
+            return;
+        buffer_append(out, secret_expose(first->value));
+        done = at + first->placeholder.length;
     }
-    return true;
 }
 
 static void plan_body(struct step *step, struct slice placeholder)
 {
     step->placeholder = placeholder.length ? placeholder : SLICE("{{ACCESS_TOKEN}}");
-    step->body_use = BODY_IS_REWRITTEN;
-    step->apply = put_in_body;
+    step->body_use = BODY_IS_FILLED;
 }
 
 static void read_body(struct reading *reading, struct slice settings, struct step *step)
@@ -195,7 +206,8 @@ static void choose_token(struct reading *reading, struct slice settings, struct 
     if (reading_text(reading, tokens, other).length)
         step->spare = reading_secret(reading, tokens, other);
     if (refreshes)
-        reading_set_mint(reading, (struct mint){MINT_PERHAPS, .refresh_token = step->value});
+        reading_set_mint(reading, (struct mint){MINT_PERHAPS, .refresh_token = step->value,
+                                                .access_token = step->spare});
 }
 
 static void read_oauth2(struct reading *reading, struct slice settings, struct step *step)

@@ -31,9 +31,10 @@ struct step {
     enum {
         BODY_IS_IGNORED,
         BODY_IS_SIGNED,
-        BODY_IS_REWRITTEN,
+        BODY_IS_FILLED, /* the value goes where the placeholder stands */
+        BODY_IS_REPLACED,
     } body_use;
-    /* Edits the request. False without memory or room. */
+    /* Edits the request. False without memory or room. NULL with BODY_IS_FILLED. */
     bool (*apply)(const struct step *step, struct signing *signing, struct buffer *new_body);
     /* May be NULL. */
     struct kind_verdict (*judge)(const struct step *step, const struct policy_request *request);
@@ -62,8 +63,8 @@ struct mint {
         MINT_OAUTH,
         MINT_GITHUB,
     } kind;
-    struct slice json; /* of the secret that it is traded for */
-    const struct secret *refresh_token;
+    struct slice json;                                 /* of the secret that it is traded for */
+    const struct secret *refresh_token, *access_token; /* those at hand; may be NULL */
     struct slice target;
     const struct destination *issuer;
 };
@@ -109,6 +110,12 @@ struct slice reading_required(struct reading *reading, struct slice object, cons
 /* The setting if it was sealed, which the client may then only repeat; else the parameter. */
 struct slice reading_choice(struct reading *reading, struct slice settings, const char *name);
 void reading_set_mint(struct reading *reading, struct mint mint);
+
+/*
+ * inject.c: appends `text` with the placeholders of these steps filled in. No value is searched for
+ * a placeholder: the client chooses those, and could find a value out a byte at a time.
+ */
+void inject_fill(const struct step *steps, size_t count, struct slice text, struct buffer *out);
 
 /* authoriser.c, hosts.c and processors.c */
 void authoriser_check(struct reading *reading);

@@ -57,8 +57,17 @@ static bool speaks_of_tokens(struct slice answer)
            slice_contains(answer, SLICE("refresh_token"));
 }
 
+/* An echo of another secret must not get past its mask, and be sealed for other hosts. */
+static bool may_seal(const struct secret *token, const struct secret *own,
+                     const struct scan_rules *guarded)
+{
+    return !token || (own && slice_equal(secret_expose(token), secret_expose(own))) ||
+           scan_text(guarded, secret_expose(token)) == SCAN_CLEAN;
+}
+
 enum resealing sealed_reseal(const struct sealed *sealed, const struct seal_key *key,
-                             struct slice answer, int64_t now_ms, struct buffer *out)
+                             const struct scan_rules *guarded, struct slice answer, int64_t now_ms,
+                             struct buffer *out)
 {
     const struct mint *mint = &sealed->mint;
     const struct minter minter = {.token_member =
@@ -68,6 +77,9 @@ enum resealing sealed_reseal(const struct sealed *sealed, const struct seal_key 
     if (!token_answer_read(&issued, &minter, 200, answer, now_ms, &ignored))
         return mint->kind == MINT_PERHAPS && !speaks_of_tokens(answer) ? RESEAL_NOTHING
                                                                        : RESEAL_FAILED;
+    if (!may_seal(issued.token, mint->access_token, guarded) ||
+        !may_seal(issued.refresh_token, mint->refresh_token, guarded))
+        return RESEAL_FAILED;
 
     SCOPED(buffer_release) struct buffer json = BUFFER_UP_TO(SEALED_TEXT_MAX);
     buffer_append_byte(&json, '{');

@@ -137,12 +137,38 @@ bool sealed_watch(const struct sealed *sealed, struct watch *watch)
     return !count || watch_add_values(watch, entries, count);
 }
 
+static bool rewrites_body(const struct step *step)
+{
+    return step->body_use == BODY_IS_FILLED || step->body_use == BODY_IS_REPLACED;
+}
+
+static bool is_in_body(const struct swap *at)
+{
+    return at->site == SWAP_FORM || at->site == SWAP_JSON;
+}
+
+/* Whether placeholders would be looked for in a body that holds more than the client's own text. */
+static bool fills_among_secrets(const struct sealed *sealed, const struct decision *decision)
+{
+    bool fills = false;
+    bool has_secret = false;
+    for (size_t i = 0; i < sealed->step_count; i++) {
+        fills |= sealed->steps[i].body_use == BODY_IS_FILLED;
+        has_secret |= sealed->steps[i].body_use == BODY_IS_REPLACED;
+    }
+    for (size_t i = 0; i < decision->plan.count; i++)
+        has_secret |= is_in_body(&decision->plan.swaps[i]);
+    for (size_t i = 0; i < decision->join_count; i++)
+        has_secret |= is_in_body(&decision->joins[i].at);
+    return fills && has_secret;
+}
+
 static struct kind_verdict judge_step(const struct step *step, const struct policy_request *request,
                                       struct decision *decision)
 {
     bool is_unread = request->body == BODY_UNREAD || request->body == BODY_OVERSIZE;
     bool is_long = request->body == BODY_OVERSIZE || request->message.body.length > DECIDE_BODY_MAX;
-    if (step->body_use == BODY_IS_REWRITTEN && is_long)
+    if (rewrites_body(step) && is_long)
         return (struct kind_verdict){REASON_BODY_TOO_LARGE,
                                      .message =
                                          "A sealed secret goes only into a body of up to 1 MiB."};
@@ -151,7 +177,7 @@ static struct kind_verdict judge_step(const struct step *step, const struct poli
                                      .message = "The request holds too many credentials."};
     struct kind_verdict verdict =
         step->judge ? step->judge(step, request) : (struct kind_verdict){0};
-    decision->needs_body |= is_unread && step->body_use == BODY_IS_REWRITTEN;
+    decision->needs_body |= is_unread && rewrites_body(step);
     decision->signs_body |= is_unread && (step->body_use == BODY_IS_SIGNED || verdict.signs_body ||
                                           (verdict.signs_masked_body && decision->mask_leaks));
     decision->secret_names[decision->secret_count] = step->name;
@@ -169,11 +195,15 @@ void sealed_judge(const struct sealed *sealed, const struct policy_request *requ
         verdict = (struct kind_verdict){
             REASON_SEALED_MISDIRECTED,
             .message = "The answer to such a request could give a sealed secret away."};
-    /* Only a stored secret can stand behind what a capture keeps. A new token is sealed instead. */
-    if (decision->capture_count && !sealed_may_mint(sealed))
+    /* Sealed, its tokens would go to the hosts that the client brought, not to the capture's. */
+    if (decision->capture_count)
         verdict = (struct kind_verdict){
             REASON_SEALED_MISDIRECTED,
-            .message = "This endpoint issues tokens, which this sealed secret could not seal."};
+            .message = "This endpoint's tokens are captured, so it takes no sealed secret."};
+    if (fills_among_secrets(sealed, decision))
+        verdict = (struct kind_verdict){
+            REASON_BAD_REQUEST,
+            .message = "A sealed token cannot go into a body with a grant or a stored secret."};
     for (size_t i = 0; i < sealed->step_count && !verdict.reason; i++)
         verdict = judge_step(&sealed->steps[i], request, decision);
     decision->drop_cookies = true;
@@ -209,15 +239,18 @@ bool sealed_apply(const struct sealed *sealed, struct signing *signing, struct b
                   struct sealed_problem *problem)
 {
     prepare_head(signing->head);
+    const struct slice clients_body = signing->body;
     for (size_t i = 0; i < sealed->step_count; i++) {
         const struct step *step = &sealed->steps[i];
         SCOPED(buffer_release) struct buffer new_body = BUFFER_UP_TO(REWRITTEN_MAX);
         signing->secret_name = step->name;
-        if (!step->apply(step, signing, &new_body) || new_body.failed) {
+        if (step->body_use == BODY_IS_FILLED)
+            inject_fill(sealed->steps, i + 1, clients_body, &new_body);
+        if ((step->apply && !step->apply(step, signing, &new_body)) || new_body.failed) {
             problem->reason = REASON_BODY_TOO_LARGE;
             return error_set(&problem->error, "the request would grow too large with it");
         }
-        if (step->body_use == BODY_IS_REWRITTEN)
+        if (rewrites_body(step))
             adopt_body(signing, body, &new_body);
     }
     return true;

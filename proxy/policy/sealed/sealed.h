@@ -7,6 +7,7 @@
 
 #include "proxy/policy/decide.h"
 #include "proxy/policy/kind/signing.h"
+#include "tokenizer/scan/scan.h"
 #include "tokenizer/sign/box.h"
 
 #define SEALED_HEADER SLICE("Proxy-Tokenizer")
@@ -65,6 +66,8 @@ enum resealing {
     RESEAL_FAILED,
 };
 
-/* Appends the JSON that the client gets in place of `answer`. */
+/* Appends the JSON that the client gets in place of `answer`. `guarded` is what a mask would hide.
+ */
 MUST_CHECK enum resealing sealed_reseal(const struct sealed *sealed, const struct seal_key *key,
-                                        struct slice answer, int64_t now_ms, struct buffer *out);
+                                        const struct scan_rules *guarded, struct slice answer,
+                                        int64_t now_ms, struct buffer *out);
