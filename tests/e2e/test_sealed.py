@@ -302,6 +302,8 @@ def test_the_key_file(cli, keys, tmp_path):
 
     assert key(keys.file, "--create").stdout == keys.seal_key + "\n"
     assert key("new.key", "--create").stdout == key("new.key").stdout != keys.seal_key + "\n"
+    keys.file.write_text(f" \r\n{keys.file.read_text()} \r\n")
+    assert key(keys.file).stdout == keys.seal_key + "\n"
     assert "No such file" in key("missing", status=1).stderr
     slip = keys.file.read_text().strip()
     assert slip not in key(slip, status=2).stderr
