@@ -269,6 +269,9 @@ enum io stream_handshake(struct stream *stream)
     tidy_after_tls(stream);
     if (result == IO_FAILED && encrypt_output(stream))
         (void)send_wire(stream); /* the alert, which tells the peer why */
+    /* With no ticket to send, we would delay the ACK that a client under Nagle's rule awaits. */
+    if (result == IO_OK && !buffer_length(&stream->wire_in) && !buffer_length(&stream->wire_out))
+        set_option(stream->fd, IPPROTO_TCP, TCP_QUICKACK, 1);
     if (stream->readable && result == IO_WAIT)
         task_wake(stream->owner);
     bool broken = received == IO_FAILED || stream->output_failed;

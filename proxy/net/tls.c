@@ -186,6 +186,9 @@ enum io tls_decrypt(struct tls *tls, struct buffer *plain)
         if (!SSL_read_ex(tls->ssl, room, size, &done))
             return explain_stop(tls, 0);
         buffer_commit(plain, done);
+        /* A session ticket leaves a write buffer behind. Only between records: CVE-2024-4741. */
+        if (!buffer_length(tls->wire_in) && !SSL_has_pending(tls->ssl))
+            (void)SSL_free_buffers(tls->ssl);
     }
     return IO_WAIT;
 }

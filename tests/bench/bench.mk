@@ -9,7 +9,7 @@ bench:
 	@$(MAKE) bench-matcher
 	@$(MAKE) bench-proxies
 
-$(BUILD)/tests/bench/matcher: %: %.o $(BUILD)/libcoatcheck.a
+$(BUILD)/tests/bench/matcher $(BUILD)/tests/bench/populate: %: %.o $(BUILD)/libcoatcheck.a
 	$(call say,link,$@)
 	$(Q)$(LINK) -o $@ $^ $(LIBS)
 
@@ -20,9 +20,11 @@ $(BUILD)/tests/bench/load: %: %.o $(BUILD)/libcoatcheck.a
 bench-matcher: $(BUILD)/tests/bench/matcher
 	@cat $(SOURCES) docs/*.md tests/e2e/*.py | $<
 
+# A system's OpenSSL settings can put a group first that costs six times as much as X25519.
 bench-proxies:
 	@deploy/install-deps build demo test bench
-	@$(MAKE) $(JOBS) all $(BUILD)/tests/bench/load
-	@COATCHECK_BINARY=$(BUILD)/coatcheck PYTHONPATH=tests/e2e $(PYTHON) -B tests/bench/proxies $(ARGS)
+	@$(MAKE) $(JOBS) all $(BUILD)/tests/bench/load $(BUILD)/tests/bench/populate
+	@OPENSSL_CONF=/dev/null COATCHECK_BINARY=$(BUILD)/coatcheck PYTHONPATH=tests/e2e \
+		$(PYTHON) -B tests/bench/proxies $(ARGS)
 
 -include $(wildcard $(BUILD)/tests/bench/*.d)

@@ -131,6 +131,7 @@ class Contender:
 
         def get(path, port=HTTP1_PORT):
             wire = socket.create_connection(("127.0.0.1", self.port), PATIENCE)
+            wire.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             target = f"{HOST}:{port} HTTP/1.1\r\nHost: {HOST}:{port}"
             if self.takes_connect:
                 login = base64.b64encode(next(logins).encode()).decode()
@@ -188,13 +189,13 @@ class Coatcheck(Contender):
     AGENTS = 3  # One may not have 10,000 connections.
 
     def __init__(self, rig, size=100):
-        """`size` is the number of secrets, of agents and of rules."""
+        """`size` is the number of other secrets, of other agents and of rules."""
         self.size = size
         super().__init__(rig)
 
-    def cli(self, *words, stdin=""):
+    def cli(self, *words, stdin="", program=BINARY):
         settings = {"env": {"HOME": self.folder}, "capture_output": True, "text": True}
-        result = subprocess.run([BINARY, *map(str, words)], input=stdin, check=False, **settings)
+        result = subprocess.run([program, *map(str, words)], input=stdin, check=False, **settings)
         assert result.returncode == 0, result.stderr
         return result.stdout.strip()
 
@@ -202,13 +203,10 @@ class Coatcheck(Contender):
         hosts = ("--host", f"{HOST}:{HTTP1_PORT}", "--host", f"{HOST}:{HTTP1_PORT + 1}")
         self.bearer = self.cli("secret", "add", "KEY", *hosts, "--private", stdin=self.rig.key)
         values = (value for _ in itertools.count() for _, value in each_shape())
-        for number, value in zip(range(1, self.size), values, strict=False):
-            self.cli("secret", "add", f"KEY{number}", "--host", f"s{number}.test", stdin=value)
-        for number in range(self.size):
-            grant = "KEY" if number < self.AGENTS else f"KEY{number}"
-            self.cli("agent", "add", f"agent{number}", "--secret", grant)
-            self.cli("allow", f"r{number}.test/v1/**")
+        lines = "".join(f"{value}\n" for value in itertools.islice(values, self.size))
+        self.cli(stdin=lines, program=BINARY.parent / "tests/bench/populate")
         for number in range(self.AGENTS):
+            self.cli("agent", "add", f"agent{number}", "--secret", "KEY")
             url = json.loads(self.cli("env", f"agent{number}", "--json"))["https_proxy"]
             self.logins.append(urllib.parse.urlsplit(url).netloc.partition("@")[0])
         self.authority_file = self.folder / "ca.pem"

@@ -54,7 +54,13 @@ http {
         if ($http_authorization != "Bearer %(key)s") { return 401 "wrong key"; }
         location /upload { dav_methods PUT; }
         location /text.gz { add_header Content-Encoding gzip; }
-        location /stream.events { ssi on; ssi_types *; limit_rate 20; output_buffers 1 1k; }
+        location /stream.events {
+            ssi on;  # So that it is chunked.
+            ssi_types *;
+            output_buffers 1 1k;
+            limit_rate_after 400;
+            limit_rate 27;
+        }
     }
 }
 """
@@ -81,7 +87,7 @@ class Server:
         with log.open("w") as output:
             self.process = subprocess.Popen(
                 ["taskset", "--cpu-list", str(core), *map(str, command)],
-                env={"PATH": PATH, "HOME": str(folder)},
+                env={"PATH": PATH, "HOME": str(folder), "OPENSSL_CONF": os.devnull},
                 cwd=folder,
                 stdout=output,
                 stderr=output,

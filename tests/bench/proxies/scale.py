@@ -85,7 +85,7 @@ def large_policy(proxy, rounds):
         time.sleep(3)
         calm = max(pauses)
         pauses.clear()
-        rotate = ("secret", "rotate", "KEY1")
+        rotate = ("secret", "rotate", "other1")
         rules = [delay_after(large, "allow", f"new{n}.test", "") for n in range(rounds)]
         secrets = [delay_after(large, *rotate, f"{n}{proxy.bearer[::-1]}") for n in range(rounds)]
         stirred = max(pauses)
