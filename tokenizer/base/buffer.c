@@ -104,7 +104,11 @@ void buffer_append_text(struct buffer *buffer, const char *text)
 
 void buffer_append_byte(struct buffer *buffer, char byte)
 {
-    buffer_append(buffer, (struct slice){&byte, 1});
+    char *room = buffer_reserve(buffer, 1);
+    if (!room)
+        return;
+    *room = byte;
+    buffer_commit(buffer, 1);
 }
 
 void buffer_append_number(struct buffer *buffer, uint64_t number)

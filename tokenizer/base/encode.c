@@ -27,31 +27,42 @@ void base64url_encode(struct buffer *out, struct slice bytes)
     buffer_truncate(out, end);
 }
 
+/* Or -1. By arithmetic, since branches on random digits are mispredicted. */
+static int base64_value(unsigned char c)
+{
+    return -1 + (c - 'A' + 1) * ((unsigned)(c - 'A') < 26) +
+           (c - 'a' + 27) * ((unsigned)(c - 'a') < 26) +
+           (c - '0' + 53) * ((unsigned)(c - '0') < 10) + 63 * (c == '+') + 64 * (c == '/');
+}
+
+static bool is_base64(struct slice text)
+{
+    bool valid = text.length % 4 != 1;
+    for (size_t i = 0; valid && i < text.length; i++)
+        valid = base64_value((unsigned char)text.data[i]) >= 0;
+    return valid;
+}
+
 /* OpenSSL's decoder needs padding, counts it as data, and takes white space. */
 bool base64_decode(struct buffer *out, struct slice text)
 {
-    static const char alphabet[] =
-        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
     for (int i = 0; i < 2 && slice_ends_with(text, SLICE("=")); i++)
         text.length--;
+    if (!text.length || !is_base64(text))
+        return !text.length && !out->failed;
 
-    size_t before = buffer_length(out);
+    char *room = buffer_reserve(out, text.length / 4 * 3 + text.length % 4 * 3 / 4);
+    if (!room)
+        return false;
+    size_t size = 0;
     uint32_t bits = 0;
-    unsigned count = 0;
     for (size_t i = 0; i < text.length; i++) {
-        const char *digit = memchr(alphabet, text.data[i], sizeof alphabet - 1);
-        if (!digit || text.length % 4 == 1) {
-            buffer_truncate(out, before);
-            return false;
-        }
-        bits = (bits << 6 | (uint32_t)(digit - alphabet)) & 0xffff;
-        count += 6;
-        if (count >= 8) {
-            count -= 8;
-            buffer_append_byte(out, (char)(bits >> count));
-        }
+        bits = bits << 6 | (uint32_t)base64_value((unsigned char)text.data[i]);
+        if (i % 4)
+            room[size++] = (char)(bits >> (6 - i % 4 * 2));
     }
-    return !out->failed;
+    buffer_commit(out, size);
+    return true;
 }
 
 static void append_hex_byte(struct buffer *out, char byte, const char digits[static 16])

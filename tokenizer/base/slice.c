@@ -27,11 +27,10 @@ struct slice slice_drop(struct slice slice, size_t count)
 void slice_copy(char *to, struct slice from)
 {
     static const volatile size_t piece_max = 2048; /* or gcc would use that instruction itself */
-    while (from.length) {
-        struct slice piece = slice_take(from, piece_max);
-        to = mempcpy(to, piece.data, piece.length);
-        from = slice_drop(from, piece.length);
-    }
+    for (size_t size = piece_max; from.length > size; from = slice_drop(from, size))
+        to = mempcpy(to, from.data, size);
+    if (from.length)
+        memcpy(to, from.data, from.length);
 }
 
 static bool is_blank(char c)
