@@ -5,6 +5,7 @@
 #include "proxy/base/address.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/output.h"
+#include "proxy/policy/decide.h"
 
 enum {
     PAGE_FULL = 256 * 1024,
@@ -98,6 +99,8 @@ static void add_request(struct buffer *row, const cJSON *record)
     add_url(row, record);
     if (cJSON_IsFalse(cJSON_GetObjectItemCaseSensitive(record, "inspected")))
         buffer_append_text(row, "  [not inspected]");
+    if (slice_equal(audit_json_text(record, "rule"), SLICE(RULE_WATCH)))
+        buffer_append_text(row, "  [watched]");
     add_findings(row, record);
     add_folded(row, record);
 }

@@ -13,6 +13,7 @@
 #include "proxy/policy/agent_record.h"
 #include "proxy/policy/rule_record.h"
 #include "proxy/store/file.h"
+#include "tokenizer/base/encode.h"
 
 #define LOCKS_FOLDER "runs"
 #define NAME_PREFIX "run-"
@@ -107,6 +108,13 @@ static bool take_name(struct visitor *visitor, struct home *home, struct error *
     visitor->home = home;
     return flock(visitor->lock, LOCK_EX) == 0 ||
            error_set_errno(error, "cannot lock a file in %s", path);
+}
+
+bool visitor_has_name(struct slice name)
+{
+    unsigned char number[sizeof(uint32_t)];
+    return slice_starts_with(name, SLICE(NAME_PREFIX)) &&
+           hex_decode(number, sizeof number, slice_drop(name, SLICE(NAME_PREFIX).length));
 }
 
 bool visitor_arrive(struct visitor *visitor, struct call *call, struct home *home)

@@ -25,5 +25,8 @@ MUST_CHECK bool visitor_arrive(struct visitor *visitor, struct call *call, struc
 /* Removes the agent and its rules, and releases the lists. A failure is a warning. */
 void visitor_leave(struct visitor *visitor);
 
+/* Whether an agent's name has the form of a visitor's. */
+bool visitor_has_name(struct slice name);
+
 /* Removes those of killed runs. */
 void visitors_sweep(struct call *call, struct home *home);

@@ -1,0 +1,56 @@
+#include "proxy/cli/census.h"
+
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+static int compare_texts(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static int compare_rows(const void *a, const void *b)
+{
+    return compare_texts(*(const void *const *)a, *(const void *const *)b);
+}
+
+static void free_row(void *item)
+{
+    struct census_row *row = item;
+    text_list_clear(&row->notes);
+    free(row->text);
+    free(row);
+}
+
+bool census_count(struct census *census, const char *text, struct census_row **row,
+                  struct error *error)
+{
+    struct census_row *const *found = tfind(&text, &census->tree, compare_texts);
+    *row = found ? *found : NULL;
+    if (*row || census->count == CENSUS_ROWS_MAX) {
+        ++*(*row ? &(*row)->count : &census->left_out);
+        return true;
+    }
+    struct census_row *added = malloc(sizeof *added);
+    if (!added)
+        return error_set(error, "out of memory");
+    *added = (struct census_row){.text = strdup(text), .count = 1};
+    if (!added->text || !tsearch(added, &census->tree, compare_texts)) {
+        free_row(added);
+        return error_set(error, "out of memory");
+    }
+    *row = census->rows[census->count++] = added;
+    return true;
+}
+
+void census_sort(struct census *census)
+{
+    qsort(census->rows, census->count, sizeof(struct census_row *), compare_rows);
+}
+
+void census_release(struct census *census)
+{
+    tdestroy(census->tree, free_row);
+    census->tree = NULL;
+    census->count = 0;
+}

@@ -1,0 +1,166 @@
+/* `log suggest`: the rules that would cover what was refused or watched. */
+#include <inttypes.h>
+
+#include "proxy/base/clock.h"
+#include "proxy/base/text.h"
+#include "proxy/cli/census.h"
+#include "proxy/cli/commands.h"
+#include "proxy/cli/log_filter.h"
+#include "proxy/cli/output.h"
+#include "proxy/cli/past.h"
+#include "proxy/cli/run_visitor.h"
+#include "proxy/policy/methods.h"
+
+#define METHOD_OPTION " --method "
+
+/* Each row is a command without its methods, which are the row's notes. */
+struct advice {
+    struct snapshot *snapshot;
+    struct census census;
+    uint64_t uncovered;
+};
+
+static void advice_release(struct advice *advice)
+{
+    snapshot_release(&advice->snapshot);
+    census_release(&advice->census);
+}
+
+static bool has_reason(const cJSON *record, enum reason reason)
+{
+    return slice_equal(audit_json_text(record, "reason"), slice_of(reason_name(reason)));
+}
+
+static bool was_watched(const cJSON *record)
+{
+    return slice_equal(audit_json_text(record, "rule"), SLICE(RULE_WATCH)) &&
+           !has_reason(record, REASON_ADDRESS_NOT_ALLOWED) &&
+           !has_reason(record, REASON_SECRET_LEAK);
+}
+
+/* The agent of a `run` went with it, so the advice is for the next one. */
+static void advise_run(const struct past_request *request, struct buffer *command)
+{
+    const struct destination *destination = &request->destination;
+    bool usual = destination->port == scheme_default_port(destination->scheme);
+    char authority[AUTHORITY_TEXT_SIZE];
+    authority_format(&destination->host, usual ? 0 : destination->port, authority);
+    SCOPED(buffer_release) struct buffer pattern = BUFFER_UP_TO(DECISION_TEXT_SIZE);
+    buffer_printf(&pattern, "%s://%s", scheme_name(destination->scheme), authority);
+    buffer_append_text(command, "# for 'coatcheck run': --allow ");
+    text_append_shell_word(command, buffer_view(&pattern));
+}
+
+/* It is the advice that a refusal would give now, so none that is needless or could not help. */
+static void advise_agent(const struct advice *advice, const struct agent *agent,
+                         const struct past_request *request, struct buffer *command)
+{
+    struct policy_request question = past_question(request);
+    question.ignores_watch = true;
+    question.body = BODY_ABSENT;
+    struct decision decision;
+    decide(advice->snapshot, agent, &question, clock_wall_ms(), &decision);
+    struct slice remedy = slice_of(decision.remedy);
+    buffer_append(command, slice_take(remedy, slice_find(remedy, SLICE(METHOD_OPTION))));
+}
+
+static bool note_method(struct census_row *row, struct slice method, struct error *error)
+{
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(DECISION_TEXT_SIZE);
+    buffer_append(&text, method);
+    return (!text.failed && text_list_add(&row->notes, buffer_string(&text))) ||
+           error_set(error, "out of memory");
+}
+
+static bool consider(void *context, const struct past_request *request, struct error *error)
+{
+    struct advice *advice = context;
+    if (!was_watched(request->record) && !has_reason(request->record, REASON_HOST_NOT_ALLOWED))
+        return true;
+    /* Advice without --method would let an agent have every method allowed. */
+    if (slice_equal(request->method, SLICE("CONNECT")) ||
+        !methods_can_list((struct request_methods){.own = request->method})) {
+        advice->uncovered++;
+        return true;
+    }
+    SCOPED(buffer_release) struct buffer command = BUFFER_UP_TO(2 * (size_t)DECISION_TEXT_SIZE);
+    const struct agent *agent = snapshot_agent(advice->snapshot, request->agent);
+    if (agent)
+        advise_agent(advice, agent, request, &command);
+    else if (visitor_has_name(request->agent))
+        advise_run(request, &command);
+    if (!buffer_length(&command))
+        return true;
+    struct census_row *row = NULL;
+    return census_count(&advice->census, buffer_string(&command), &row, error) &&
+           (!row || !agent || request->is_lookup || note_method(row, request->method, error));
+}
+
+static void append_command(struct buffer *out, const struct census_row *row)
+{
+    SCOPED(buffer_release) struct buffer methods = BUFFER_UP_TO(OUTPUT_MAX);
+    for (size_t i = 0; i < row->notes.count; i++)
+        buffer_printf(&methods, "%s%s", i ? "," : "", row->notes.items[i]);
+    buffer_append_text(out, row->text);
+    if (row->notes.count) {
+        buffer_append_text(out, METHOD_OPTION);
+        text_append_shell_word(out, buffer_view(&methods));
+    }
+    out->failed |= methods.failed;
+}
+
+static bool print_advice(struct call *call, const struct census *census)
+{
+    SCOPED(buffer_release) struct buffer lines = BUFFER_UP_TO(OUTPUT_MAX);
+    SCOPED(json_release) struct json_writer json = JSON_WRITER_EMPTY;
+    json_open(&json, NULL, '[');
+    for (size_t i = 0; i < census->count; i++) {
+        size_t start = buffer_length(&lines);
+        append_command(&lines, census->rows[i]);
+        const char *all = buffer_string(&lines);
+        if (lines.failed)
+            return error_set(&call->error, "out of memory");
+        json_open(&json, NULL, '{');
+        json_string(&json, "command", all + start);
+        json_number(&json, "requests", census->rows[i]->count);
+        json_close(&json, '}');
+        buffer_append_byte(&lines, '\n');
+    }
+    json_close(&json, ']');
+    return call_switch(call, &json_option, false) ? json_print(&json, &call->error)
+                                                  : output_text(&lines, &call->error);
+}
+
+static bool run_suggest(struct call *call)
+{
+    struct audit_query query;
+    if (!log_filter_parse(call, &query))
+        return false;
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    if (!home)
+        return false;
+    SCOPED(advice_release) struct advice advice = {.snapshot = snapshot_load(home, &call->error)};
+    if (!advice.snapshot || !past_each(home, query, consider, &advice, &call->error))
+        return false;
+    census_sort(&advice.census);
+    if (advice.uncovered)
+        text_notice("requests with a method that no rule can list were left out (%" PRIu64 ")",
+                    advice.uncovered);
+    if (advice.census.left_out)
+        text_notice("there are more than %d commands; narrow them with --agent, --host or --since",
+                    CENSUS_ROWS_MAX);
+    if (!advice.census.count)
+        text_notice("nothing to suggest");
+    return print_advice(call, &advice.census);
+}
+
+const struct command log_suggest_command = {
+    .name = "log suggest",
+    .summary = "Print the allow commands for what was refused or watched",
+    .details = "Read them before you run them: the agent chose these hosts. Nothing is suggested\n"
+               "for what is allowed by now, is denied, or would need --private.",
+    .example = "coatcheck log suggest --agent builder --since 12h",
+    .options = OPTIONS(&log_agent_option, &log_host_option, &log_since_option, &log_until_option,
+                       &json_option),
+    .run = run_suggest,
+};

@@ -1,0 +1,22 @@
+/* Requests of the log, put to a policy again. The log has no headers and no bodies. */
+#pragma once
+
+#include "proxy/audit/query.h"
+#include "proxy/policy/decide.h"
+
+/* It borrows from its record. */
+struct past_request {
+    const cJSON *record;
+    struct slice agent, method, target;
+    struct destination destination;
+    bool is_lookup; /* a DNS query, which stands here as a GET by HTTPS */
+};
+
+/* One that returns false, having set the error, ends the walk. */
+typedef bool past_visitor(void *context, const struct past_request *request, struct error *error);
+
+/* Those that name an agent and a host, oldest first. This thread must hold no transaction. */
+MUST_CHECK bool past_each(const struct home *home, struct audit_query query, past_visitor *visit,
+                          void *context, struct error *error);
+
+struct policy_request past_question(const struct past_request *request);
