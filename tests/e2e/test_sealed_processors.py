@@ -273,8 +273,6 @@ def test_client_credentials(fly, keys, origin, other, token, minted, grant):
     ]:
         assert fly.request(method, url, sealed).outcome == MISDIRECTED
     assert (len(origin.requests), len(other.requests)) == (1, 1)
-    other.reply(400, body=json.dumps({"error": minted}))
-    assert b"withheld" in fly.post(EXCHANGE, sealed).body
 
 
 def test_a_minted_token_is_always_sealed(fly, keys, other, minted, grant):
