@@ -86,7 +86,7 @@ enum stage sealed_admit(struct exchange *exchange, struct identity *identity)
 bool sealed_takes_answer(const struct exchange *exchange)
 {
     return exchange->sealed && sealed_may_mint(exchange->sealed) &&
-           (exchange->download.head->status < 400 || exchange->decision.capture_count);
+           exchange->download.head->status < 400;
 }
 
 static enum stage pass_answer(struct exchange *exchange)
