@@ -71,7 +71,7 @@ LINK := $(CC) $(PROTECTION) $(CFLAGS) -pie \
 
 SOURCES := $(sort $(shell find ca tokenizer proxy -name '*.c' ! -name main.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/presets.o $(BUILD)/setup_script.o \
-	$(LLHTTP_SOURCES:$(LLHTTP)/%.c=$(BUILD)/llhttp/%.o)
+	$(BUILD)/console_assets.o $(LLHTTP_SOURCES:$(LLHTTP)/%.c=$(BUILD)/llhttp/%.o)
 MAIN := $(BUILD)/proxy/cli/main.o
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/unit/support/*.c))
@@ -158,6 +158,7 @@ test:
 test-unit: $(UNIT_TESTS)
 	@$(PYTHON) tests/run.py $(UNIT_TESTS)
 
+include proxy/console/assets.mk
 include proxy/preset/builtin.mk
 include proxy/sandbox/setup.mk
 include tests/bench/bench.mk

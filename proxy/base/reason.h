@@ -47,6 +47,7 @@ enum reason {
     REASON_CLIENT_GONE,
     REASON_CLIENT_TIMEOUT,
     REASON_SHUTDOWN,
+    REASON_COUNT,
 };
 
 /* NULL for REASON_NONE. */

@@ -49,6 +49,7 @@ const struct command *const commands[] = {
     &log_command,
     &log_suggest_command,
     &log_verify_command,
+    &console_url_command,
     &ca_export_command,
     &ca_show_command,
     &ca_import_command,

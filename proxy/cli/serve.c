@@ -3,6 +3,7 @@
 #include "proxy/base/duration.h"
 #include "proxy/cli/approval.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/console.h"
 #include "proxy/cli/listeners.h"
 #include "proxy/cli/origin_options.h"
 #include "proxy/cli/seal.h"
@@ -48,7 +49,8 @@ static bool serve_with(struct call *call, struct server_options *options)
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(server_free)
     struct server *server = home ? server_start(home, options, &call->error) : NULL;
-    if (!server || !confine_process(&call->error) || !listeners_announce(options, &call->error))
+    if (!server || !confine_process(&call->error) || !listeners_announce(options, &call->error) ||
+        !console_announce(options, &call->error))
         return false;
     server_run(server);
     return true;
@@ -60,7 +62,7 @@ static bool serve(struct call *call)
     bool served = listeners_read(call, &options) && origin_options_read(call, &options) &&
                   approval_options_read(call, &options) && read_workers(call, &options) &&
                   read_drain(call, &options) && seal_read_open_key(call, &options.open_key) &&
-                  serve_with(call, &options);
+                  console_options_read(call, &options) && serve_with(call, &options);
     open_key_free(&options.open_key);
     free(options.redirects);
     return served;
@@ -74,6 +76,6 @@ const struct command serve_command = {
                "Sockets from systemd ($LISTEN_FDS) are used in place of binding their addresses.",
     .example = "coatcheck serve --listen 0.0.0.0:8877",
     .options = OPTIONS(LISTENER_OPTIONS, &workers_option, ORIGIN_OPTIONS, APPROVAL_OPTIONS,
-                       &drain_option, &open_key_option),
+                       CONSOLE_OPTIONS, &drain_option, &open_key_option),
     .run = serve,
 };

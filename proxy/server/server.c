@@ -8,6 +8,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "proxy/console/console.h"
 #include "proxy/server/dns.h"
 #include "proxy/server/worker.h"
 
@@ -34,7 +35,10 @@ struct server {
     /* For each plan, one of the two. */
     struct listener *listeners[SERVER_LISTENERS_MAX];
     struct dns *answerers[SERVER_LISTENERS_MAX];
-    struct endpoint own_addresses[SERVER_LISTENERS_MAX];
+    struct endpoint own_addresses[SERVER_LISTENERS_MAX + 1];
+
+    struct listener *console_listener;
+    struct console *console;
 
     struct worker *workers[SERVER_WORKERS_MAX];
     size_t worker_count;
@@ -48,9 +52,20 @@ static void accept_clients(struct server *server, struct listener *listener)
         worker_hand_over(server->workers[server->next_worker++ % server->worker_count], &arrival);
 }
 
+/* Also while draining, since a request may be waiting for approval. */
+static void accept_visitors(struct server *server)
+{
+    struct arrival arrival;
+    for (int i = 0; i < ACCEPTS_PER_TURN && listener_accept(server->console_listener, &arrival);
+         i++)
+        console_admit(server->console, arrival.fd, &arrival.peer);
+}
+
 static void supervise(struct task *task)
 {
     struct server *server = CONTAINER_OF(task, struct server, task);
+    if (server->console)
+        accept_visitors(server);
     for (size_t i = 0; !server->draining && i < server->options->listener_count; i++) {
         if (server->listeners[i])
             accept_clients(server, server->listeners[i]);
@@ -87,6 +102,8 @@ static void on_signal(evutil_socket_t fd, short events, void *context)
         return;
     }
     server->draining = true;
+    if (server->console)
+        console_drain(server->console);
     close_listeners(server);
     for (size_t i = 0; i < server->worker_count; i++)
         worker_drain(server->workers[i]);
@@ -129,6 +146,23 @@ static bool open_listeners(struct server *server, struct error *error)
             server->own_addresses[routes->listener_count++] = plan->address;
     }
     return true;
+}
+
+static bool open_console(struct server *server, struct error *error)
+{
+    struct server_options *options = server->options;
+    if (!options->has_console)
+        return true;
+    server->console_listener = listener_open(&options->console, &server->task, error);
+    if (!server->console_listener)
+        return error_prefix(error, "--console");
+    server->own_addresses[server->services.dialler.routes.listener_count++] =
+        options->console.address;
+    const struct console_setup setup = {
+        server->loop, server->services.home, server->services.audit, &options->console.address,
+        options->console_host.name[0] ? &options->console_host : NULL};
+    server->console = console_new(&setup, error);
+    return server->console != NULL;
 }
 
 static bool set_up_dialler(struct dialler *dialler, const struct server_options *options,
@@ -239,7 +273,8 @@ struct server *server_start(struct home *home, struct server_options *options, s
     task_init(&server->task, loop, supervise);
     task_init(&server->drain_deadline, loop, stop_now);
     if (!catch_signals(server, error) || !set_up_services(server, home, error) ||
-        !open_listeners(server, error) || !start_workers(server, error))
+        !open_listeners(server, error) || !open_console(server, error) ||
+        !start_workers(server, error))
         server_free(&server);
     return server;
 }
@@ -263,6 +298,8 @@ void server_free(struct server **server)
     for (size_t i = 0; i < self->worker_count; i++)
         worker_free(&self->workers[i]);
     job_runner_free(&self->services.jobs);
+    listener_close(&self->console_listener);
+    console_free(&self->console);
     reloader_free(&self->reloader);
     audit_close(&self->services.audit);
     resolver_free(&self->services.dialler.resolver);

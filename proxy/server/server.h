@@ -28,6 +28,9 @@ struct server_options {
     int64_t drain_ms;
     int64_t approval_ms;
     const char *approval_webhook;
+    bool has_console; /* which takes the place of `observer` */
+    struct listener_plan console;
+    struct host console_host; /* may be empty */
     bool leaves_signals; /* to its caller, who has blocked them, and ends it with server_stop */
     struct audit_observer observer;
 };

@@ -1,6 +1,6 @@
 # `make lint`. One C file alone: `make build/lint/proxy/base/text.c.ok`.
 
-.PHONY: lint lint-c lint-sources lint-python lint-shell format
+.PHONY: lint lint-c lint-sources lint-python lint-shell lint-page format
 
 C_FILES := $(sort $(shell find ca tokenizer proxy tests -name '*.[ch]'))
 LINT_STAMPS := $(C_FILES:%=$(BUILD)/lint/%.ok)
@@ -9,7 +9,7 @@ RUFF = $(firstword $(wildcard $(DEPS)/ruff/bin/ruff) ruff)
 
 lint:
 	@deploy/install-deps build demo test lint
-	@$(MAKE) $(JOBS) --keep-going --output-sync lint-sources lint-python lint-shell lint-c
+	@$(MAKE) $(JOBS) --keep-going --output-sync lint-sources lint-python lint-shell lint-page lint-c
 
 lint-c: $(LINT_STAMPS)
 
@@ -38,6 +38,11 @@ lint-python:
 lint-shell:
 	$(call say,lint,shell)
 	$(Q)shellcheck $(SCRIPTS)
+
+lint-page:
+	$(call say,lint,JavaScript)
+	$(Q)tsc --noEmit --allowJs --checkJs --strict --noUnusedLocals --skipLibCheck --target es2022 \
+		--typeRoots none $(filter %.js,$(CONSOLE_ASSETS))
 
 format:
 	$(Q)clang-format -i $(C_FILES)

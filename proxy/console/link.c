@@ -1,0 +1,64 @@
+#include "proxy/console/link.h"
+
+#include <openssl/crypto.h>
+#include <string.h>
+
+#include "proxy/policy/record_codec.h"
+#include "proxy/store/board.h"
+#include "proxy/store/file.h"
+
+#define LINK_PART "console"
+
+enum {
+    URL_MAX = 1024
+};
+
+bool link_publish(struct link *link, const struct home *home, const struct endpoint *address,
+                  struct error *error)
+{
+    char name[RECORD_UID_SIZE];
+    if (!record_random_text(name, sizeof name, error) ||
+        !record_random_text(link->token, sizeof link->token, error))
+        return false;
+    struct endpoint reachable = *address;
+    if (ip_is_unspecified(&address->ip) &&
+        !ip_parse(ip_is_v4(&address->ip) ? SLICE("127.0.0.1") : SLICE("::1"), &reachable.ip))
+        return error_set(error, "cannot name the console's address");
+    char authority[AUTHORITY_TEXT_SIZE];
+    endpoint_format(&reachable, authority);
+    SCOPED(buffer_release) struct buffer url = BUFFER_UP_TO(URL_MAX);
+    buffer_printf(&url, "http://%s/?token=%s\n", authority, link->token);
+
+    SCOPED(board_close) struct board board = {0};
+    return (!url.failed || error_set(error, "out of memory")) &&
+           board_open(&board, home, STORE_WRITE, error) &&
+           board_pin(home, name, &link->pin, error) &&
+           board_put(&board, name, LINK_PART, buffer_view(&url), error) &&
+           board_commit(&board, error);
+}
+
+void link_withdraw(struct link *link)
+{
+    file_close(&link->pin);
+    explicit_bzero(link->token, sizeof link->token);
+}
+
+bool link_accepts(const struct link *link, struct slice token)
+{
+    return token.length == sizeof link->token - 1 &&
+           CRYPTO_memcmp(token.data, link->token, token.length) == 0;
+}
+
+static bool append_line(void *context, struct slice line, struct error *error)
+{
+    struct buffer *lines = context;
+    buffer_append(lines, line);
+    return !lines->failed || error_set(error, "out of memory");
+}
+
+bool link_list(const struct home *home, struct buffer *lines, struct error *error)
+{
+    SCOPED(board_close) struct board board = {0};
+    return board_open(&board, home, STORE_READ, error) &&
+           board_each(&board, LINK_PART, append_line, lines, error);
+}

@@ -1,0 +1,101 @@
+#include "proxy/console/metrics.h"
+
+#include <inttypes.h>
+
+static const uint64_t bounds_ms[METRICS_BUCKETS] = {5,    25,   100,   250,   500,
+                                                    1000, 2500, 10000, 60000, 300000};
+
+static const char *const verdicts[] = {
+    [VERDICT_ALLOWED] = "allowed", [VERDICT_REFUSED] = "refused", [VERDICT_FAILED] = "failed"};
+
+static void add(atomic_uint_least64_t *counter, uint64_t amount)
+{
+    if (amount)
+        atomic_fetch_add_explicit(counter, amount, memory_order_relaxed);
+}
+
+static uint64_t load(const atomic_uint_least64_t *counter)
+{
+    return atomic_load_explicit(counter, memory_order_relaxed);
+}
+
+static void note(void *context, const struct audit_request *request)
+{
+    struct metrics *metrics = context;
+    size_t bucket = 0;
+    while (bucket < METRICS_BUCKETS && request->duration_ms > bounds_ms[bucket])
+        bucket++;
+    add(&metrics->requests[request->verdict][request->reason], 1);
+    add(&metrics->durations[bucket], 1);
+    add(&metrics->duration_ms, request->duration_ms);
+    add(&metrics->bytes_up, request->bytes_up);
+    add(&metrics->bytes_down, request->bytes_down);
+}
+
+struct audit_observer metrics_observer(struct metrics *metrics)
+{
+    return (struct audit_observer){note, metrics};
+}
+
+static void introduce(struct buffer *page, const char *name, const char *type, const char *help)
+{
+    buffer_printf(page, "# HELP coatcheck_%s %s\n# TYPE coatcheck_%s %s\n", name, help, name, type);
+}
+
+/* Some reasons share a name. All are counted under the first. */
+static uint64_t count_by_name(const atomic_uint_least64_t *counters, enum reason first)
+{
+    uint64_t count = 0;
+    for (enum reason reason = 0; reason < REASON_COUNT; reason++) {
+        if (!slice_equal(slice_of(reason_name(reason)), slice_of(reason_name(first))))
+            continue;
+        if (reason < first)
+            return 0;
+        count += load(&counters[reason]);
+    }
+    return count;
+}
+
+static void write_requests(const struct metrics *metrics, struct buffer *page)
+{
+    introduce(page, "requests_total", "counter", "Requests that have ended.");
+    for (enum verdict verdict = VERDICT_ALLOWED; verdict <= VERDICT_FAILED; verdict++) {
+        for (enum reason reason = 0; reason < REASON_COUNT; reason++) {
+            uint64_t count = count_by_name(metrics->requests[verdict], reason);
+            if (count || (verdict == VERDICT_ALLOWED && !reason))
+                buffer_printf(
+                    page, "coatcheck_requests_total{verdict=\"%s\",reason=\"%s\"} %" PRIu64 "\n",
+                    verdicts[verdict], reason ? reason_name(reason) : "", count);
+        }
+    }
+}
+
+static void write_durations(const struct metrics *metrics, struct buffer *page)
+{
+    static const char name[] = "coatcheck_request_duration_seconds";
+    introduce(page, "request_duration_seconds", "histogram",
+              "From a request's head to the end of its response.");
+    uint64_t count = 0;
+    for (size_t i = 0; i < METRICS_BUCKETS; i++) {
+        count += load(&metrics->durations[i]);
+        buffer_printf(page, "%s_bucket{le=\"%g\"} %" PRIu64 "\n", name, (double)bounds_ms[i] / 1000,
+                      count);
+    }
+    count += load(&metrics->durations[METRICS_BUCKETS]);
+    buffer_printf(page, "%s_bucket{le=\"+Inf\"} %" PRIu64 "\n", name, count);
+    buffer_printf(page, "%s_sum %.3f\n", name, (double)load(&metrics->duration_ms) / 1000);
+    buffer_printf(page, "%s_count %" PRIu64 "\n", name, count);
+}
+
+void metrics_write(const struct metrics *metrics, size_t approvals_waiting, struct buffer *page)
+{
+    write_requests(metrics, page);
+    write_durations(metrics, page);
+    introduce(page, "body_bytes_total", "counter", "Bytes in the bodies of ended requests.");
+    buffer_printf(page, "coatcheck_body_bytes_total{direction=\"up\"} %" PRIu64 "\n",
+                  load(&metrics->bytes_up));
+    buffer_printf(page, "coatcheck_body_bytes_total{direction=\"down\"} %" PRIu64 "\n",
+                  load(&metrics->bytes_down));
+    introduce(page, "approvals_waiting", "gauge", "Requests of this home that wait for a person.");
+    buffer_printf(page, "coatcheck_approvals_waiting %zu\n", approvals_waiting);
+}

@@ -1,0 +1,22 @@
+/* Counters of ended requests, for Prometheus. They need no token, so they name nothing and nobody.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "proxy/audit/writer.h"
+
+enum {
+    METRICS_BUCKETS = 10
+};
+
+/* Start as {0}. Any thread may use it. */
+struct metrics {
+    atomic_uint_least64_t requests[VERDICT_FAILED + 1][REASON_COUNT];
+    atomic_uint_least64_t durations[METRICS_BUCKETS + 1];
+    atomic_uint_least64_t duration_ms, bytes_up, bytes_down;
+};
+
+struct audit_observer metrics_observer(struct metrics *metrics);
+/* In the text exposition format. */
+void metrics_write(const struct metrics *metrics, size_t approvals_waiting, struct buffer *page);

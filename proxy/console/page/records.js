@@ -1,0 +1,112 @@
+/** The table of the newest records, and the detail of one. */
+
+import { activeRow, element, facts, fillTable, find, openDrawer, secretTags } from "./dom.js";
+import { bytes, count, duration, moment } from "./format.js";
+
+/**
+ * A line of `coatcheck log --json`.
+ * @typedef {{
+ *   kind: string, id: string, time: string, detail?: string, count?: number,
+ *   action?: string, object?: string, name?: string,
+ *   agent?: string, client?: string, method?: string, scheme?: string, host?: string, port?: number,
+ *   path?: string, protocol?: string, verdict?: string, reason?: string, rule?: string,
+ *   decided_by?: string, status?: number, secrets?: string[], inspected?: boolean,
+ *   findings?: {kind: string, secret: string | null, where: string, encoding: string}[],
+ *   bytes_up?: number, bytes_down?: number, duration_ms?: number | null,
+ * }} Entry
+ */
+
+export const RECORDS_SHOWN = 200;
+
+/** @param {Entry} entry */
+function authority({ scheme, host, port }) {
+  const isUsual = !port || port === (scheme === "http" ? 80 : 443);
+  return `${host?.includes(":") ? `[${host}]` : (host ?? "")}${isUsual ? "" : `:${port}`}`;
+}
+
+/** @param {Entry} entry */
+function badge({ kind, verdict, reason }) {
+  return element("span", `badge ${verdict ?? ""}`, reason ?? verdict ?? kind);
+}
+
+/** @param {Entry} entry */
+function changeText({ action, object, name }) {
+  return [action, object, name].filter(Boolean).join(" ");
+}
+
+/** @param {Entry} entry */
+function took({ duration_ms }) {
+  return typeof duration_ms === "number" ? duration(duration_ms) : null;
+}
+
+/** @param {Entry} entry */
+function showDetail(entry) {
+  const isRequest = entry.kind === "request";
+  const url = `${entry.scheme ? `${entry.scheme}://` : ""}${authority(entry)}${entry.path ?? ""}`;
+  const findings = (entry.findings ?? []).map(
+    ({ kind, secret, where, encoding }) => `${kind} ${secret ?? ""} in the ${where} (${encoding})`,
+  );
+  openDrawer(
+    isRequest ? "Request" : "Record",
+    element(
+      "pre",
+      "",
+      isRequest ? `${entry.method ?? ""} ${url}` : changeText(entry) || entry.kind,
+    ),
+    facts([
+      ["Verdict", entry.verdict && badge({ ...entry, reason: undefined })],
+      ["Reason", entry.reason],
+      ["Detail", entry.detail],
+      ["Status", entry.status?.toString()],
+      ["Rule", entry.rule],
+      ["Decided by", entry.decided_by],
+      ["Agent", entry.agent],
+      ["From", entry.client],
+      [
+        "Secrets",
+        Boolean(entry.secrets?.length) && element("span", "", ...secretTags(entry.secrets ?? [])),
+      ],
+      ["Findings", findings.join("\n")],
+      ["Protocol", entry.inspected === false ? "A tunnel, not inspected" : entry.protocol],
+      [
+        "Bodies",
+        isRequest && `${bytes(entry.bytes_up ?? 0)} up, ${bytes(entry.bytes_down ?? 0)} down`,
+      ],
+      ["Took", took(entry)],
+      ["Stands for", entry.count ? `${count(entry.count)} records` : null],
+      ["Time", entry.time],
+      ["Id", element("span", "mono", entry.id)],
+    ]),
+  );
+}
+
+/** @param {Entry} entry */
+function row(entry) {
+  const subject =
+    entry.kind === "request"
+      ? [authority(entry), element("span", "dim", entry.path)]
+      : [element("span", "dim", changeText(entry))];
+  return activeRow(
+    () => showDetail(entry),
+    element("td", "dim", moment(entry.time)),
+    element("td", "", entry.agent),
+    element("td", "", badge(entry), entry.count ? ` × ${count(entry.count)}` : null),
+    element("td", "mono", entry.method),
+    element("td", "wide mono", ...subject),
+    element("td", "", ...secretTags(entry.secrets ?? [])),
+    element("td", "number", entry.status?.toString()),
+    element("td", "number dim", took(entry)),
+  );
+}
+
+/** @param {Entry[]} entries oldest first */
+export function showRecords(entries) {
+  const note = entries.length < RECORDS_SHOWN ? "newest first" : `the newest ${RECORDS_SHOWN}`;
+  find("records-note", HTMLElement).textContent = note;
+  fillTable(
+    find("records", HTMLTableSectionElement),
+    [...entries].reverse(),
+    row,
+    "Nothing matches in this period",
+  );
+}

@@ -1,0 +1,156 @@
+"""`serve --console`, without a browser."""
+
+import contextlib
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from support import wait_for
+from support.console import Console
+
+READS = ["records", "traffic", "usage", "chain", "approvals", "approval?id=x"]
+WRITES = ["approval/allow?id=x", "approval/deny?id=x"]
+
+
+@pytest.fixture
+def proxy(serve):
+    return serve("--console", "127.0.0.1:0", "--console-host", "ops.test")
+
+
+@pytest.fixture
+def console(cli, proxy):
+    return Console(cli)
+
+
+def test_it_is_off_by_default_and_its_link_ends_with_the_server(cli, serve):
+    serve()
+    assert "no console is running" in cli("console", "url", status=1).stderr
+    proxy = serve("--console", "127.0.0.1:0")
+    first = Console(cli)
+    stored = b"".join(path.read_bytes() for path in cli.home.rglob("*") if path.is_file())
+    assert first.token not in proxy.stdout + proxy.stderr + stored.decode("latin-1")
+    proxy.kill()
+    cli("console", "url", status=1)
+    serve("--console", first.authority)
+    assert Console(cli).request("GET", "/api/records", first.bearer).status == 401
+
+
+def test_all_data_needs_the_token(console):
+    wrong = [None, *({"Authorization": f"Bearer {t}"} for t in ("", "0" * 64, console.token[:-1]))]
+    calls = [("GET", path) for path in READS] + [("POST", path) for path in WRITES]
+    statuses = {console.request(m, f"/api/{path}", h).status for m, path in calls for h in wrong}
+    assert statuses == {401}
+    assert console.request("GET", "/").status == 401
+    page = console.request("GET", f"/?token={console.token}")
+    assert (page.status, page["Content-Type"]) == (200, "text/html; charset=utf-8")
+    assert page["Content-Security-Policy"].startswith("default-src 'none'; script-src 'self';")
+    assert "unsafe" not in page["Content-Security-Policy"]
+
+
+def test_host_and_origin_are_checked(console):
+    def status(host, origin=None):
+        headers = console.bearer | ({"Origin": origin} if origin else {})
+        return console.request("GET", "/api/approvals", headers, host).status
+
+    assert {status(host) for host in (None, "localhost:9", "[::1]:9", "ops.test")} == {200}
+    assert (
+        status(None, f"http://{console.authority}") == status("ops.test", "https://ops.test") == 200
+    )
+    assert {status(host) for host in ("evil.test", "localhost.evil.test", "x.ops.test")} == {403}
+    assert {status(None, o) for o in ("http://evil.test", "null", "http://127.0.0.1:9")} == {403}
+
+
+def test_it_cannot_be_reached_through_the_proxy(cli, client, console):
+    cli("allow", f"http://{console.authority}", "--private")
+    answer = client.get(f"http://{console.authority}/healthz")
+    assert answer.outcome == (403, "address_not_allowed")
+
+
+def test_metrics_and_health(cli, client, console, secret, origin):
+    assert console.request("GET", "/healthz", host="any.test").text == "ok\n"
+    cli("ask", "api.test/pay")
+    client.post("https://api.test/", secret.bearer, body="12345")
+    client.get("https://nowhere.test/")
+    client.get("https://api.test/" + "a" * 70000)
+    client.get("https://api.test/", {"Long": "a" * 70000})
+    held = client.send("GET", "https://api.test/pay")
+    wait_for(lambda: console.json("approvals"))
+    page = console.request("GET", "/metrics").text
+    samples = {
+        (sample.name.removeprefix("coatcheck_"), *sample.labels.values()): sample.value
+        for family in text_string_to_metric_families(page)
+        for sample in family.samples
+    }
+    expected = {
+        ("requests_total", "allowed", ""): 1,
+        ("requests_total", "refused", "host_not_allowed"): 1,
+        ("requests_total", "refused", "too_large"): 2,
+        ("request_duration_seconds_bucket", "+Inf"): 4,
+        ("body_bytes_total", "up"): 5,
+        ("body_bytes_total", "down"): 2,
+        ("approvals_waiting",): 1,
+    }
+    assert samples.items() >= expected.items()
+    assert not any(name in page for name in ("builder", "API_KEY", "api.test"))
+
+    # A server that is stopping says so, and can still be told to let a request go.
+    client.proxy.process.terminate()
+    wait_for(lambda: console.request("GET", "/healthz").status == 503)
+    console.json(f"approval/allow?id={console.json('approvals')[0]['id']}", "POST")
+    assert held.read_response().status == 200
+
+
+def test_the_log_is_read_with_its_filters(cli, client, console, secret, origin):
+    for _ in range(3):
+        client.get("https://api.test/", secret.bearer)
+    client.get(f"https://api.test/{secret.value}")
+    wait_for(lambda: len(cli.records(verdict="allowed")) == 3)
+    assert console.json("records?verdict=refused") == cli.records(reason="secret_leak")
+    assert (
+        console.json("records?host=api.test%2F&status=2xx&limit=2") == cli.records(status=200)[1:]
+    )
+    sums = console.json("traffic?step=1m")
+    assert [sum(each[key] for each in sums) for key in ("requests", "refused")] == [4, 1]
+    [use] = console.json("usage")
+    assert (use["agent"], use["secret"], use["host"]) == ("builder", "API_KEY", "api.test")
+    assert use["requests"] == 3
+
+
+def test_the_state_of_the_chain(cli, agent, console):
+    assert console.json("chain")["problems"] == 0
+    file = next(p for p in (cli.home / "audit").glob("*.jsonl") if b"other.test" in p.read_bytes())
+    file.write_bytes(file.read_bytes().replace(b"other.test", b"OTHER.test"))
+    chain = console.json("chain")
+    assert chain["problems"] > 0
+    assert chain["first_problems"][0]["file"].endswith(file.name)
+
+
+def test_bad_requests_are_explained(console):
+    for method, target, status, words in [
+        ("GET", "/api/records?status=soon", 400, "status takes"),
+        ("GET", "/api/records?colour=red", 400, "colour is not a filter"),
+        ("GET", "/api/records?agent=a%00b", 400, "NUL"),
+        ("GET", "/api/traffic?step=0s", 400, "step"),
+        ("POST", "/api/approval/allow", 400, "id is missing"),
+        ("POST", "/api/approval/allow?id=x&for=ever", 400, "for"),
+        ("POST", "/api/approval/deny?id=x", 409, "no request with that id"),
+        ("GET", "/api/approval/allow?id=x", 405, "method"),
+        ("GET", "/../master.key", 404, "no such page"),
+        ("GET", "/a b", 400, "cannot be read"),
+    ]:
+        answer = console.request(method, target, console.bearer)
+        assert (answer.status, words in answer.text) == (status, True), answer.text
+    assert console.request("POST", "/api/" + WRITES[0], console.bearer, body="x").status == 400
+
+
+def test_idle_connections_cannot_keep_the_operator_out(console):
+    with contextlib.ExitStack() as stack:
+        idle = [stack.enter_context(console.dial()) for _ in range(100)]
+        assert console.json("approvals") == []
+        assert idle[0].read_to_end() == b""
+        assert [idle[-1].ask("GET", "/healthz").status for _ in range(2)] == [200, 200]
+
+
+@pytest.mark.parametrize("words", [("--console", "8878"), ("--console-host", "ops.test")])
+def test_a_bad_option_is_named(cli, words):
+    assert words[0] in cli("serve", *words, status=2).stderr
