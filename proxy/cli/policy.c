@@ -82,7 +82,7 @@ static const cJSON *find_secret(const cJSON *document, struct slice name)
 static bool note_unlisted(struct application *application, const cJSON *exported,
                           struct error *error)
 {
-    if (!cJSON_HasObjectItem(application->document, "secrets"))
+    if (!cJSON_GetObjectItemCaseSensitive(application->document, "secrets"))
         return true;
     for (const cJSON *item = first_secret(exported); item; item = item->next) {
         struct slice name = audit_json_text(item, "name");

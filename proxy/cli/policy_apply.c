@@ -166,7 +166,7 @@ static bool write_item(struct pass *pass, const cJSON *item, bool *changed, stru
         return rule_record_put(pass->txn, &pass->draft.rule, error);
     if (pass->id == SECTION_CAPTURES)
         return capture_record_put(pass->txn, &pass->draft.capture, error);
-    return (pass->id != SECTION_SECRETS ||
+    return (pass->id != SECTION_SECRETS || !known->stored ||
             settle_secret((const struct secret_record *)known->stored, &pass->draft.secret,
                           error)) &&
            record_write(pass->section->type, pass->txn, draft, error);

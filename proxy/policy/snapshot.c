@@ -87,7 +87,8 @@ static bool prepare_credentials(struct snapshot *snapshot, const struct master_k
         struct credential *credential = &snapshot->credentials[i];
         credential->record = record;
         credential->placeholder = slice_of(record->placeholder);
-        if (!placeholder_check(credential->placeholder, error) || !kind_check(record, error) || !requirements_check(&record->require_json, error) ||
+        if (!placeholder_check(credential->placeholder, error) || !kind_check(record, error) ||
+            !requirements_check(&record->require_json, error) ||
             !prepare_slots(credential, error) || !prepare_destinations(credential, error))
             return error_prefix(error, "the secret %s", record->record.name);
         if (!kind_key_open(&credential->key, &credential->previous, record, key, error))

@@ -62,7 +62,9 @@ def test_a_policy_moves_to_another_home_whole(cli, tmp_path):
         assert shown(noun, *there) == shown(noun)
 
 
-def test_applying_holds_at_once_and_keeps_what_is_the_homes_own(cli, client, secret, origin, denied):
+def test_applying_holds_at_once_and_keeps_what_is_the_homes_own(
+    cli, client, secret, origin, denied
+):
     cli("agent", "add", "old")
     cli("agent", "add", "held")
     cli("agent", "pause", "held")
@@ -150,7 +152,10 @@ def test_a_bad_file_names_its_place_and_changes_nothing(cli, secret, agent):
         ({"version": 2}, '"version": 1'),
         ({"rule": []}, 'unknown key "rule" at the top level'),
         ({"rules": {}}, '"rules" must be a list'),
-        ({"agents": [{"name": "a"}, {"name": "b", "wach": 1}]}, 'agents[1] (b): unknown key "wach"'),
+        (
+            {"agents": [{"name": "a"}, {"name": "b", "wach": 1}]},
+            'agents[1] (b): unknown key "wach"',
+        ),
         ({"agents": [{"name": "a", "key": "x"}]}, 'unknown key "key"'),
         ({"agents": [{"name": "a"}, {"name": "a"}]}, "agents[1] (a): it is in the list twice"),
         ({"agents": [{"name": "a", "watch": "yes"}]}, '"watch" must be true or false'),

@@ -24,7 +24,9 @@ def require(request, cli, client, secret, origin):
 
     def bind(*requirements):
         options = [word for text in requirements for word in ("--require-json", text)]
-        where = ("secret", "edit", "API_KEY") if request.param == "secret" else ("allow", "api.test")
+        where = (
+            ("secret", "edit", "API_KEY") if request.param == "secret" else ("allow", "api.test")
+        )
         cli(*where, *options)
 
         def post(body=None, headers=JSON, target="/send", **content):
@@ -117,7 +119,10 @@ def test_no_plainer_rule_lifts_a_requirement_but_another_may_be_met(cli, client,
         assert post(path, BAD) == REFUSED
     assert [post("/send", GOOD), post("/else", BAD)] == [ALLOWED] * 2
     assert client.get("https://other.test/send").outcome == ALLOWED
-    assert "--require-json" in cli.json("check", "builder", "POST", "https://other.test/send")["detail"]
+    assert (
+        "--require-json"
+        in cli.json("check", "builder", "POST", "https://other.test/send")["detail"]
+    )
 
     cli("allow", "other.test/send", "--require-json", "/to=*@evil.test")
     assert [post("/send", GOOD), post("/send", BAD)] == [ALLOWED] * 2
