@@ -13,7 +13,7 @@ enum {
     BATCH_SIZE = 64 * 1024,
     /* Enough for the end of every request that can be under way when the disk fills. */
     WAITING_MAX = 8 << 20,
-    CLOCK_STEP_MAX_MS = 2000,
+    DAY_MS = 24 * 60 * 60 * 1000,
 };
 
 void audit_appender_init(struct audit_appender *appender, struct audit_notary *notary)
@@ -22,6 +22,7 @@ void audit_appender_init(struct audit_appender *appender, struct audit_notary *n
         .notary = notary,
         .file.fd = -1,
         .unusable = true,
+        .full_size = AUDIT_FILE_SIZE_DEFAULT,
         .waiting = BUFFER_UP_TO(WAITING_MAX + AUDIT_LINE_MAX),
         .lines = BUFFER_UP_TO(BATCH_SIZE + AUDIT_LINE_MAX),
     };
@@ -41,6 +42,7 @@ void audit_appender_use(struct audit_appender *appender, const struct audit_file
     appender->has_records = appender->resuming = file->size > 0;
     appender->unusable = appender->too_large = false;
     appender->written_ms = file->size ? file->modified_ms : 0;
+    appender->day = (file->size ? file->modified_ms : clock_wall_ms()) / DAY_MS;
 }
 
 /* A write to a file that has been removed or replaced succeeds, and records nothing. */
@@ -62,8 +64,13 @@ static bool file_is_usable(struct audit_appender *appender)
 
 bool audit_appender_needs_file(struct audit_appender *appender)
 {
-    return !file_is_usable(appender) || (appender->too_large && appender->has_records) ||
-           clock_wall_ms() < appender->written_ms - CLOCK_STEP_MAX_MS;
+    int64_t now = clock_wall_ms();
+    if (!appender->has_records)
+        appender->day = now / DAY_MS;
+    bool has_had_its_turn = appender->too_large || appender->file.size >= appender->full_size ||
+                            now / DAY_MS > appender->day;
+    return !file_is_usable(appender) || (has_had_its_turn && appender->has_records) ||
+           now < appender->written_ms - AUDIT_CLOCK_STEP_MAX_MS;
 }
 
 static size_t write_all(struct audit_appender *appender, struct slice bytes)

@@ -18,6 +18,8 @@ struct audit_appender {
     bool unusable;    /* this file must not be written again */
     bool too_large;   /* this file has met the limit on a file's size */
     int64_t written_ms;
+    int64_t day; /* of this file's records, in UTC, counted from 1970 */
+    uint64_t full_size;
 
     struct buffer waiting; /* bodies, each with a newline */
     uint64_t dropped;      /* those that found no room there */
@@ -33,7 +35,8 @@ void audit_appender_release(struct audit_appender *appender);
 
 /* Turns to another file. The caller closes the previous one. */
 void audit_appender_use(struct audit_appender *appender, const struct audit_file *file);
-/* Whether it has no file, or one that is gone, altered, full, or ahead of the clock. */
+/* Whether it has no file, or one that is gone, altered, full, of a past day, or ahead of the clock.
+ */
 bool audit_appender_needs_file(struct audit_appender *appender);
 
 /* Keeps the body for a later write. */

@@ -90,7 +90,7 @@ static bool continues(struct audit_notary *notary, const char *chain, struct sli
 static bool replay(const struct home *home, struct audit_notary *notary,
                    const struct audit_entry *entry, struct audit_head *head, struct error *error)
 {
-    SCOPED(audit_source_release) struct audit_source source = {.home = home};
+    SCOPED(audit_source_release) struct audit_source source = {.folder = home_audit_path(home)};
     if (entry->size)
         *head = entry->head;
     for (uint64_t offset = entry->size;;) {
@@ -101,9 +101,9 @@ static bool replay(const struct home *home, struct audit_notary *notary,
     }
 }
 
-static bool find_head(const struct home *home, struct audit_notary *notary,
-                      const struct audit_catalog *catalog, struct audit_claim *claim,
-                      struct error *error)
+bool audit_chain_find_head(const struct home *home, struct audit_notary *notary,
+                           const struct audit_catalog *catalog, struct audit_claim *claim,
+                           struct error *error)
 {
     size_t first = catalog->count;
     size_t end = 0;
@@ -125,7 +125,13 @@ static bool find_head(const struct home *home, struct audit_notary *notary,
     return true;
 }
 
-bool audit_chain_claim(const struct home *home, struct audit_notary *notary,
+static bool lock_this_chain(const char *chain, struct audit_claim *claim, struct error *error)
+{
+    memcpy(claim->last.name.chain, chain, AUDIT_CHAIN_DIGITS);
+    return try_lock(claim->lock, chain) || error_set(error, "the chain %s is in use", chain);
+}
+
+bool audit_chain_claim(const struct home *home, struct audit_notary *notary, const char *chain,
                        struct audit_claim *claim, struct error *error)
 {
     *claim = (struct audit_claim){.lock = open_locks(home, O_RDWR | O_CREAT)};
@@ -134,9 +140,9 @@ bool audit_chain_claim(const struct home *home, struct audit_notary *notary,
     SCOPED(audit_catalog_release) struct audit_catalog catalog = {0};
     /* The store is read again under the lock: the last writer may have only just finished. */
     if (audit_catalog_from_store(&catalog, home, error) &&
-        lock_some_chain(&catalog, claim, error) &&
+        (chain ? lock_this_chain(chain, claim, error) : lock_some_chain(&catalog, claim, error)) &&
         audit_catalog_from_store(&catalog, home, error) &&
-        find_head(home, notary, &catalog, claim, error))
+        audit_chain_find_head(home, notary, &catalog, claim, error))
         return true;
     (void)close(claim->lock);
     claim->lock = -1;
@@ -168,7 +174,8 @@ bool audit_chain_reopen(const struct home *home, const struct audit_name *name, 
     struct error ignored;
     file->name = *name;
     ACT_AS_OWNER(home_owner(home));
-    return audit_path(home, name, file->path, &ignored) && open_file(file, 0, size);
+    return audit_path(home_audit_path(home), name, AUDIT_FORM_PLAIN, file->path, &ignored) &&
+           open_file(file, 0, size);
 }
 
 static bool make_folder(const struct home *home, const char *path, struct error *error)
@@ -183,7 +190,7 @@ static bool create_next(const struct home *home, struct audit_file *file, struct
 {
     do {
         file->name.number++;
-        if (!audit_path(home, &file->name, file->path, error))
+        if (!audit_path(home_audit_path(home), &file->name, AUDIT_FORM_PLAIN, file->path, error))
             return false;
         if (open_file(file, O_CREAT, 0))
             return true;
@@ -194,11 +201,10 @@ static bool create_next(const struct home *home, struct audit_file *file, struct
 bool audit_chain_extend(const struct home *home, const struct audit_name *last,
                         struct audit_file *file, struct error *error)
 {
-    char folder[PATH_MAX];
+    const char *folder = home_audit_path(home);
     file->name = *last;
     ACT_AS_OWNER(home_owner(home));
-    if (!audit_path(home, NULL, folder, error) || !make_folder(home, folder, error) ||
-        !create_next(home, file, error))
+    if (!make_folder(home, folder, error) || !create_next(home, file, error))
         return false;
     /* The file is durable before the store names it, or a power cut would look like a removal. */
     const struct audit_entry entry = {.name = file->name, .head = audit_head_origin()};

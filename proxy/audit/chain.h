@@ -22,8 +22,14 @@ struct audit_file {
     int64_t modified_ms; /* when it was opened */
 };
 
+/* `chain` is NULL for any. */
 MUST_CHECK bool audit_chain_claim(const struct home *home, struct audit_notary *notary,
-                                  struct audit_claim *claim, struct error *error);
+                                  const char *chain, struct audit_claim *claim,
+                                  struct error *error);
+/* Fills in a claim that names a chain, from the store's catalog and the files. It locks nothing. */
+MUST_CHECK bool audit_chain_find_head(const struct home *home, struct audit_notary *notary,
+                                      const struct audit_catalog *catalog,
+                                      struct audit_claim *claim, struct error *error);
 /* Whether some writer holds the chain now. */
 bool audit_chain_is_live(const struct home *home, const char *chain);
 

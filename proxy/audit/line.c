@@ -18,6 +18,9 @@ enum {
 };
 
 #define KIND_OPENING "{\"kind\":\""
+#define ID_KEY ",\"id\":\""
+#define TIME_KEY ",\"time\":\""
+#define WRITTEN_KEY ",\"written\":\""
 #define SEQ_KEY ",\"seq\":"
 #define HASH_KEY ",\"hash\":\""
 #define SIGNATURE_KEY ",\"signature\":\""
@@ -41,6 +44,51 @@ void audit_notary_release(struct audit_notary *notary)
     EVP_MD_free(notary->sha256);
     EVP_MD_CTX_free(notary->digest);
     *notary = (struct audit_notary){0};
+}
+
+EVP_PKEY *audit_public_key_parse(struct slice hex)
+{
+    unsigned char key[PUBLIC_KEY_SIZE];
+    return hex_decode(key, sizeof key, hex)
+               ? EVP_PKEY_new_raw_public_key(EVP_PKEY_ED25519, NULL, key, sizeof key)
+               : NULL;
+}
+
+void audit_notary_append_key(const struct audit_notary *notary, struct buffer *out)
+{
+    unsigned char key[PUBLIC_KEY_SIZE] = {0};
+    size_t size = sizeof key;
+    if (!EVP_PKEY_get_raw_public_key(notary->key, key, &size))
+        out->failed = true;
+    hex_encode(out, (struct slice){(const char *)key, sizeof key});
+}
+
+void audit_notary_sign(const struct audit_notary *notary, struct slice statement,
+                       struct buffer *out)
+{
+    unsigned char signature[SIGNATURE_SIZE] = {0};
+    size_t size = sizeof signature;
+    EVP_MD_CTX *context = EVP_MD_CTX_new();
+    if (!context || EVP_DigestSignInit(context, NULL, NULL, NULL, notary->key) != 1 ||
+        !EVP_DigestSign(context, signature, &size, (const unsigned char *)statement.data,
+                        statement.length))
+        out->failed = true;
+    EVP_MD_CTX_free(context);
+    hex_encode(out, (struct slice){(const char *)signature, sizeof signature});
+}
+
+bool audit_notary_check(const struct audit_notary *notary, struct slice statement,
+                        struct slice signature)
+{
+    unsigned char bytes[SIGNATURE_SIZE];
+    EVP_MD_CTX *context = EVP_MD_CTX_new();
+    bool authentic = context && hex_decode(bytes, sizeof bytes, signature) &&
+                     EVP_DigestVerifyInit(context, NULL, NULL, NULL, notary->key) == 1 &&
+                     EVP_DigestVerify(context, bytes, sizeof bytes,
+                                      (const unsigned char *)statement.data, statement.length) == 1;
+    EVP_MD_CTX_free(context);
+    ERR_clear_error();
+    return authentic;
 }
 
 struct audit_head audit_head_origin(void)
@@ -83,14 +131,10 @@ void audit_body_start(struct buffer *body, enum audit_kind kind)
 void audit_body_header(struct buffer *body, const struct audit_notary *notary, const char *chain,
                        const struct audit_header *header)
 {
-    unsigned char key[PUBLIC_KEY_SIZE] = {0};
-    size_t size = sizeof key;
-    if (!EVP_PKEY_get_raw_public_key(notary->key, key, &size))
-        body->failed = true;
     audit_body_start(body, AUDIT_KIND_FILE);
     buffer_printf(body, ",\"version\":%d,\"chain\":\"%s\",\"file\":%" PRIu32 ",\"key\":\"",
                   AUDIT_FORMAT_VERSION, chain, header->number);
-    hex_encode(body, (struct slice){(const char *)key, sizeof key});
+    audit_notary_append_key(notary, body);
     buffer_printf(body, "\",\"after_crash\":%s,\"previous\":\"%s\"",
                   header->after_crash ? "true" : "false", header->previous.hash);
 }
@@ -113,29 +157,21 @@ static bool advance(struct audit_notary *notary, struct audit_head *head, struct
 }
 
 /* What is signed. It stands without the file, so that a head can be kept elsewhere. */
-static size_t state_head(unsigned char statement[static STATEMENT_SIZE], const char *chain,
-                         const struct audit_head *head)
+static struct slice state_head(char statement[static STATEMENT_SIZE], const char *chain,
+                               const struct audit_head *head)
 {
-    return (size_t)snprintf((char *)statement, STATEMENT_SIZE,
-                            "coatcheck-audit-%d %.*s %" PRIu64 " %s", AUDIT_FORMAT_VERSION,
-                            AUDIT_CHAIN_DIGITS, chain, head->seq, head->hash);
+    (void)snprintf(statement, STATEMENT_SIZE, "coatcheck-audit-%d %.*s %" PRIu64 " %s",
+                   AUDIT_FORMAT_VERSION, AUDIT_CHAIN_DIGITS, chain, head->seq, head->hash);
+    return slice_of(statement);
 }
 
-static bool append_signature(struct buffer *out, const struct audit_notary *notary,
+static void append_signature(struct buffer *out, const struct audit_notary *notary,
                              const char *chain, const struct audit_head *head)
 {
-    unsigned char statement[STATEMENT_SIZE];
-    unsigned char signature[SIGNATURE_SIZE] = {0};
-    size_t size = sizeof signature;
-    EVP_MD_CTX *context = EVP_MD_CTX_new();
-    bool done =
-        context && EVP_DigestSignInit(context, NULL, NULL, NULL, notary->key) == 1 &&
-        EVP_DigestSign(context, signature, &size, statement, state_head(statement, chain, head));
-    EVP_MD_CTX_free(context);
+    char statement[STATEMENT_SIZE];
     buffer_append(out, SLICE(SIGNATURE_KEY));
-    hex_encode(out, (struct slice){(const char *)signature, sizeof signature});
+    audit_notary_sign(notary, state_head(statement, chain, head), out);
     buffer_append_byte(out, '"');
-    return done;
 }
 
 bool audit_line_seal(struct buffer *out, struct audit_notary *notary, const char *chain,
@@ -143,7 +179,7 @@ bool audit_line_seal(struct buffer *out, struct audit_notary *notary, const char
 {
     size_t start = buffer_length(out);
     buffer_append(out, body);
-    buffer_append(out, SLICE(",\"written\":\""));
+    buffer_append(out, SLICE(WRITTEN_KEY));
     buffer_append_text(out, written);
     buffer_append(out, SLICE("\"" SEQ_KEY));
     buffer_append_number(out, head->seq + 1);
@@ -152,8 +188,8 @@ bool audit_line_seal(struct buffer *out, struct audit_notary *notary, const char
     buffer_append(out, SLICE(HASH_KEY));
     buffer_append(out, (struct slice){head->hash, AUDIT_HASH_DIGITS});
     buffer_append_byte(out, '"');
-    if (audit_kind_is_signed(audit_kind_of(body)) && !append_signature(out, notary, chain, head))
-        return false;
+    if (audit_kind_is_signed(audit_kind_of(body)))
+        append_signature(out, notary, chain, head);
     buffer_append(out, SLICE("}\n"));
     return !out->failed;
 }
@@ -199,6 +235,34 @@ bool audit_line_parse(struct slice text, struct audit_line *line)
            read_last_seq(line->hashed, &line->head.seq);
 }
 
+/* The id and the time come right after the kind. */
+static struct slice cut_next_member(struct slice *rest, struct slice key)
+{
+    *rest = slice_drop(*rest, slice_find_byte(*rest, ','));
+    if (!slice_starts_with(*rest, key))
+        return (struct slice){0};
+    *rest = slice_drop(*rest, key.length);
+    return slice_cut(rest, '"');
+}
+
+struct slice audit_line_id(struct slice text)
+{
+    return cut_next_member(&text, SLICE(ID_KEY));
+}
+
+struct slice audit_line_time(struct slice text)
+{
+    (void)cut_next_member(&text, SLICE(ID_KEY));
+    return cut_next_member(&text, SLICE(TIME_KEY));
+}
+
+/* Within a string a quote is escaped, so no agent's text can pass for this key. */
+struct slice audit_line_written(struct slice text)
+{
+    text = slice_drop(text, slice_find(text, SLICE(WRITTEN_KEY)));
+    return cut_next_member(&text, SLICE(WRITTEN_KEY));
+}
+
 bool audit_header_parse(struct slice text, struct audit_header *header, struct error *error)
 {
     SCOPED(audit_json_free) cJSON *json = cJSON_ParseWithLength(text.data, text.length);
@@ -230,14 +294,6 @@ bool audit_line_follows(struct audit_notary *notary, const struct audit_head *pr
 bool audit_line_is_authentic(const struct audit_notary *notary, const char *chain,
                              const struct audit_line *line)
 {
-    unsigned char statement[STATEMENT_SIZE];
-    unsigned char signature[SIGNATURE_SIZE];
-    EVP_MD_CTX *context = EVP_MD_CTX_new();
-    bool authentic = context && hex_decode(signature, sizeof signature, line->signature) &&
-                     EVP_DigestVerifyInit(context, NULL, NULL, NULL, notary->key) == 1 &&
-                     EVP_DigestVerify(context, signature, sizeof signature, statement,
-                                      state_head(statement, chain, &line->head)) == 1;
-    EVP_MD_CTX_free(context);
-    ERR_clear_error();
-    return authentic;
+    char statement[STATEMENT_SIZE];
+    return audit_notary_check(notary, state_head(statement, chain, &line->head), line->signature);
 }

@@ -17,6 +17,9 @@ enum {
     AUDIT_LINE_MAX = 1 << 20,
     AUDIT_HASH_DIGITS = 64,
     AUDIT_CHAIN_DIGITS = 12,
+    AUDIT_KEY_DIGITS = 64,
+    /* A clock that steps back by more than this starts a new file. */
+    AUDIT_CLOCK_STEP_MAX_MS = 2000,
 };
 
 enum audit_kind {
@@ -64,6 +67,15 @@ struct audit_notary {
 MUST_CHECK bool audit_notary_init(struct audit_notary *notary, EVP_PKEY *key, struct error *error);
 void audit_notary_release(struct audit_notary *notary);
 
+/* A key that can only check, from its hex digits. NULL if they are not one. */
+MUST_CHECK EVP_PKEY *audit_public_key_parse(struct slice hex);
+/* Both append hex digits, and fail the buffer if they cannot. */
+void audit_notary_append_key(const struct audit_notary *notary, struct buffer *out);
+void audit_notary_sign(const struct audit_notary *notary, struct slice statement,
+                       struct buffer *out);
+bool audit_notary_check(const struct audit_notary *notary, struct slice statement,
+                        struct slice signature);
+
 /* The head of a chain that has no line yet. */
 struct audit_head audit_head_origin(void);
 bool audit_head_equal(const struct audit_head *a, const struct audit_head *b);
@@ -80,6 +92,10 @@ MUST_CHECK bool audit_line_seal(struct buffer *out, struct audit_notary *notary,
 
 /* `text` has no newline. False if it lacks the envelope. */
 MUST_CHECK bool audit_line_parse(struct slice text, struct audit_line *line);
+/* These need no JSON parser. Each gives an empty slice for a line that lacks the member. */
+struct slice audit_line_id(struct slice text);
+struct slice audit_line_time(struct slice text);
+struct slice audit_line_written(struct slice text);
 /* Reads a `file` line. */
 MUST_CHECK bool audit_header_parse(struct slice text, struct audit_header *header,
                                    struct error *error);

@@ -6,6 +6,7 @@
 #include "proxy/base/clock.h"
 #include "proxy/base/duration.h"
 #include "proxy/base/reason.h"
+#include "tokenizer/base/ascii.h"
 
 enum {
     STATUS_MIN = 100,
@@ -139,4 +140,30 @@ bool audit_query_accepts(const struct audit_query *query, const cJSON *record)
            (!query->status_min || has_status(record, query)) &&
            (!query->secret || involves_secret(record, query->secret)) &&
            (!query->host || goes_to(record, &query->pattern));
+}
+
+/* Whether JSON spells the text as it is. */
+static bool is_plain(const char *text)
+{
+    while (ascii_is_alnum(*text) || *text == '_' || *text == '-' || *text == '.')
+        text++;
+    return !*text;
+}
+
+static bool may_mention(const char *wanted, struct slice start, struct slice end)
+{
+    return !wanted || slice_contains(end, slice_of(wanted)) ||
+           slice_contains(start, slice_of(wanted)) || !is_plain(wanted);
+}
+
+bool audit_query_may_accept_start(const struct audit_query *query, struct slice start)
+{
+    return may_mention(query->agent, start, SLICE(""));
+}
+
+bool audit_query_may_accept(const struct audit_query *query, struct slice start, struct slice end)
+{
+    bool wants_incomplete = slice_equal(slice_of(query->verdict), SLICE("incomplete"));
+    return may_mention(query->secret, start, end) && may_mention(query->reason, start, end) &&
+           ((wants_incomplete && !end.length) || may_mention(query->verdict, start, end));
 }

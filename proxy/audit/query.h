@@ -29,3 +29,6 @@ MUST_CHECK bool audit_query_set(struct audit_query *query, const char *name, con
                                 struct error *error);
 /* Judges all but the id and the time, which the reader does more cheaply. */
 bool audit_query_accepts(const struct audit_query *query, const cJSON *record);
+/* Quick looks at lines as they are in the file. Either may say yes in error, but never no. */
+bool audit_query_may_accept_start(const struct audit_query *query, struct slice start);
+bool audit_query_may_accept(const struct audit_query *query, struct slice start, struct slice end);

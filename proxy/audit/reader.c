@@ -10,8 +10,6 @@
 enum {
     STRIDE_MIN = 128 << 10,
     STRIDE_MAX = 32 << 20,
-    /* How far the time in an id may be from its record's. */
-    ID_SLACK_MS = 2000,
 };
 
 struct lane {
@@ -50,7 +48,7 @@ static bool provide_lane(struct audit_reader *reader, const char *chain, struct 
     if (!lanes)
         return error_set(error, "out of memory");
     reader->lanes = lanes;
-    const struct audit_source source = {.home = reader->survey.home};
+    const struct audit_source source = {.folder = home_audit_path(reader->survey.home)};
     struct audit_track *track = audit_track_new(&reader->survey, chain);
     if (!track)
         return error_set(error, "out of memory");
@@ -61,7 +59,7 @@ static bool provide_lane(struct audit_reader *reader, const char *chain, struct 
 bool audit_reader_refresh(struct audit_reader *reader, struct error *error)
 {
     struct audit_catalog *files = &reader->survey.files;
-    if (!audit_catalog_from_folder(files, reader->survey.home, error))
+    if (!audit_catalog_from_folder(files, home_audit_path(reader->survey.home), error))
         return false;
     for (size_t i = 0; i < files->count; i++) {
         if (!provide_lane(reader, files->entries[i].name.chain, error))
@@ -85,25 +83,30 @@ void audit_reader_close(struct audit_reader **reader)
         audit_track_free(&(*reader)->lanes[i].track);
     }
     free((*reader)->lanes);
-    audit_catalog_release(&(*reader)->survey.files);
+    audit_survey_release(&(*reader)->survey);
     free(*reader);
     *reader = NULL;
 }
 
-/* `*json` stays NULL where there is no place, or no record at it. */
-static bool load(struct audit_reader *reader, struct audit_source *source, const char *chain,
-                 struct audit_place place, cJSON **json, struct error *error)
+/* `*text` stays empty where there is no place, or its file has gone. */
+static bool load(struct audit_source *source, const char *chain, struct audit_place place,
+                 struct slice *text, struct error *error)
 {
     if (!place.file)
         return true;
     struct audit_name name = {.number = place.file};
     memcpy(name.chain, chain, AUDIT_CHAIN_DIGITS);
-    struct slice text;
-    enum audit_read read = audit_source_read(source, &name, &place.offset, &text, error);
-    if (read == AUDIT_READ_LINE)
-        *json = cJSON_ParseWithLength(text.data, text.length);
-    reader->survey.damaged_lines += !*json;
+    enum audit_read read = audit_source_read(source, &name, &place.offset, text, error);
+    if (read != AUDIT_READ_LINE)
+        *text = (struct slice){0};
     return read != AUDIT_READ_ERROR;
+}
+
+static cJSON *parse(struct audit_reader *reader, struct slice text)
+{
+    cJSON *json = text.length ? cJSON_ParseWithLength(text.data, text.length) : NULL;
+    reader->survey.damaged_lines += text.length && !json;
+    return json;
 }
 
 static cJSON *take_field(cJSON *start, cJSON *end, const char *key)
@@ -131,16 +134,20 @@ static bool fill_request(cJSON *request, cJSON *start, cJSON *end)
     return true;
 }
 
-/* `*record` stays NULL if the item's line is damaged. */
+/* `*record` stays NULL if the item's line is damaged, or plainly not wanted. */
 static bool assemble(struct audit_reader *reader, struct lane *lane, const struct audit_item *item,
                      cJSON **record, struct error *error)
 {
     const char *chain = audit_track_chain(lane->track);
-    SCOPED(audit_json_free) cJSON *start = NULL;
-    SCOPED(audit_json_free) cJSON *end = NULL;
-    if (!load(reader, &lane->starts, chain, item->start, &start, error) ||
-        !load(reader, &lane->ends, chain, item->end, &end, error))
+    struct slice start_text = {0};
+    struct slice end_text = {0};
+    if (!load(&lane->starts, chain, item->start, &start_text, error) ||
+        !load(&lane->ends, chain, item->end, &end_text, error))
         return false;
+    if (!audit_query_may_accept(&reader->query, start_text, end_text))
+        return true;
+    SCOPED(audit_json_free) cJSON *start = parse(reader, start_text);
+    SCOPED(audit_json_free) cJSON *end = parse(reader, end_text);
     struct slice kind = audit_json_text(start, "kind");
     if (slice_equal(kind, SLICE("begin")) || slice_equal(kind, SLICE("request"))) {
         *record = cJSON_CreateObject();
@@ -216,27 +223,30 @@ static bool count_rest(struct audit_reader *reader, uint64_t *count, struct erro
     }
 }
 
-/* Counts backward, a period at a time, and so holds no records however high the limit is. */
-static bool rewind_to_limit(struct audit_reader *reader, int64_t since_ms, int64_t until_ms,
-                            struct error *error)
+/* Finds where the limit begins. It counts a period at a time, and so holds no records. */
+static bool count_back(struct audit_reader *reader, int64_t *since_ms, int64_t until_ms,
+                       struct error *error)
 {
     uint64_t count = 0;
     uint64_t stride = STRIDE_MIN;
     int64_t start_ms = until_ms;
-    while (count < reader->query.limit && start_ms > since_ms) {
+    rewind_to(reader, *since_ms, until_ms);
+    const uint64_t bytes_due = reader->survey.bytes_due;
+    while (count < reader->query.limit && start_ms > *since_ms) {
         int64_t end_ms = start_ms;
-        if (!audit_survey_step_back(&reader->survey, stride, &start_ms, error))
-            return false;
-        start_ms = MAX(start_ms, since_ms);
+        start_ms = audit_survey_step_back(&reader->survey, end_ms, stride);
+        start_ms = MAX(start_ms, *since_ms);
         rewind_to(reader, start_ms, end_ms);
         if (!count_rest(reader, &count, error))
             return false;
+        rewind_to(reader, start_ms, until_ms);
+        audit_progress_report(reader->query.progress, reader->survey.bytes_due, bytes_due);
         stride = MIN(stride * 2, STRIDE_MAX);
     }
     if (count >= reader->query.limit)
         reader->surplus = count - reader->query.limit;
     reader->survey.damaged_lines = 0;
-    rewind_to(reader, start_ms, until_ms);
+    *since_ms = start_ms;
     return true;
 }
 
@@ -247,13 +257,16 @@ static bool set_out(struct audit_reader *reader, struct error *error)
     int64_t until_ms = query->until_ms ? query->until_ms : INT64_MAX;
     int64_t id_ms = 0;
     if (query->id && audit_id_time(slice_of(query->id), &id_ms)) {
-        since_ms = MAX(since_ms, id_ms - ID_SLACK_MS);
-        until_ms = MIN(until_ms, id_ms + ID_SLACK_MS);
+        since_ms = MAX(since_ms, id_ms - AUDIT_ID_SLACK_MS);
+        until_ms = MIN(until_ms, id_ms + AUDIT_ID_SLACK_MS);
     }
-    if (!audit_reader_refresh(reader, error))
+    struct error ignored; /* without the store's spans, reading is only slower */
+    if (!audit_catalog_from_store(&reader->survey.known, reader->survey.home, &ignored))
+        audit_catalog_release(&reader->survey.known);
+    if (!audit_reader_refresh(reader, error) ||
+        (query->limit && !count_back(reader, &since_ms, until_ms, error)))
         return false;
-    if (query->limit)
-        return rewind_to_limit(reader, since_ms, until_ms, error);
+    reader->survey.progress = query->progress;
     rewind_to(reader, since_ms, until_ms);
     return true;
 }

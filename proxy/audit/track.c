@@ -63,7 +63,7 @@ const char *audit_track_chain(const struct audit_track *track)
 static struct walk walk_from(const struct audit_track *track, struct audit_place place)
 {
     const struct audit_catalog *files = &track->survey->files;
-    struct walk walk = {.source.home = track->survey->home, .at = place};
+    struct walk walk = {.source.folder = home_audit_path(track->survey->home), .at = place};
     for (size_t i = 0; i < files->count; i++) {
         const struct audit_entry *file = &files->entries[i];
         if (file->size && file->name.number >= place.file &&
@@ -80,23 +80,39 @@ static void walk_release(struct walk *walk)
     audit_source_release(&walk->source);
 }
 
-/* Gives a line, the end, or an error. */
-static enum audit_read walk_next(struct walk *walk, struct slice *text, struct audit_place *place,
-                                 struct error *error)
+/* False if the file holds nothing that the track needs. */
+static bool walk_enter(struct walk *walk, const struct audit_track *track)
 {
-    for (; walk->file; walk->file++) {
-        bool is_last = walk->file == walk->last_file;
-        if (walk->at.file != walk->file->name.number)
-            walk->at = (struct audit_place){walk->file->name.number, 0};
-        if (is_last && walk->at.offset >= walk->file->size)
+    struct audit_survey *survey = track->survey;
+    if (!audit_survey_needs(survey, walk->file, track->awaited))
+        return false;
+    walk->at = (struct audit_place){.file = walk->file->name.number};
+    if (!track->awaited)
+        walk->at.offset = audit_survey_entrance(survey, &walk->source, walk->file);
+    if (track->count < BATCH_MAX) {
+        audit_progress_report(survey->progress, survey->bytes_done, survey->bytes_due);
+        survey->bytes_done += walk->file->size;
+    }
+    return true;
+}
+
+/* Gives a line, the end, or an error. */
+static enum audit_read walk_next(struct walk *walk, const struct audit_track *track,
+                                 struct slice *text, struct audit_place *place, struct error *error)
+{
+    for (; walk->file && walk->file <= walk->last_file; walk->file++) {
+        const struct audit_entry *file = walk->file;
+        if (walk->at.file != file->name.number && !walk_enter(walk, track))
+            continue;
+        if (file == walk->last_file && file->form == AUDIT_FORM_PLAIN &&
+            walk->at.offset >= file->size)
             break;
         *place = walk->at;
         enum audit_read read =
-            audit_source_read(&walk->source, &walk->file->name, &walk->at.offset, text, error);
+            audit_source_read(&walk->source, &file->name, &walk->at.offset, text, error);
         if (read == AUDIT_READ_LINE || read == AUDIT_READ_ERROR)
             return read;
-        if (is_last)
-            break;
+        track->survey->damaged_lines += read == AUDIT_READ_SPOILED;
     }
     return AUDIT_READ_END;
 }
@@ -154,20 +170,15 @@ static void stop_awaiting(struct audit_track *track)
     }
 }
 
-/* The id and the time come right after the kind, so ordering needs no JSON parser. */
-static bool cut_member(struct slice *rest, struct slice key, char *value, size_t size)
+static bool copy_member(struct slice text, char *value, size_t size)
 {
-    *rest = slice_drop(*rest, slice_find_byte(*rest, ','));
-    if (!slice_starts_with(*rest, key))
-        return false;
-    *rest = slice_drop(*rest, key.length);
-    return slice_to_string(slice_cut(rest, '"'), value, size);
+    return text.length && slice_to_string(text, value, size);
 }
 
 static void match_end(struct audit_track *track, struct slice text, struct audit_place place)
 {
     char id[AUDIT_ID_LENGTH + 1];
-    if (!track->awaited || !cut_member(&text, SLICE(",\"id\":\""), id, sizeof id))
+    if (!track->awaited || !copy_member(audit_line_id(text), id, sizeof id))
         return;
     uint32_t slot = *find_slot(track, id);
     if (!slot || !track->items[slot - 1].awaits_end)
@@ -202,12 +213,13 @@ static bool collect(struct audit_track *track, enum audit_kind kind, struct slic
         return note_ends(track, kind, text, place, error);
     }
     struct audit_item item = {.awaits_end = kind == AUDIT_KIND_BEGIN, .start = place};
-    if (!cut_member(&text, SLICE(",\"id\":\""), item.id, sizeof item.id) ||
-        !cut_member(&text, SLICE(",\"time\":\""), item.time, sizeof item.time)) {
+    if (!copy_member(audit_line_id(text), item.id, sizeof item.id) ||
+        !copy_member(audit_line_time(text), item.time, sizeof item.time)) {
         track->survey->damaged_lines++;
         return true;
     }
-    if (!audit_survey_wants(track->survey, item.id, item.time))
+    if (!audit_survey_wants(track->survey, item.id, item.time) ||
+        !audit_query_may_accept_start(track->survey->query, text))
         return true;
     if (track->count == track->capacity && !grow(track, error))
         return false;
@@ -220,10 +232,11 @@ static bool collect(struct audit_track *track, enum audit_kind kind, struct slic
 static bool scan(struct audit_track *track, struct error *error)
 {
     SCOPED(walk_release) struct walk walk = walk_from(track, track->cursor);
-    while (track->count < BATCH_MAX || track->awaited) {
+    size_t enough = track->survey->query->id ? 1 : BATCH_MAX;
+    while (track->count < enough || track->awaited) {
         struct slice text;
         struct audit_place place;
-        enum audit_read read = walk_next(&walk, &text, &place, error);
+        enum audit_read read = walk_next(&walk, track, &text, &place, error);
         if (read != AUDIT_READ_LINE)
             return read == AUDIT_READ_END;
         bool has_room = track->count < BATCH_MAX;
@@ -256,7 +269,7 @@ static bool is_abandoned(const struct audit_track *track)
     SCOPED(audit_catalog_release) struct audit_catalog files = {0};
     struct error ignored;
     if (audit_chain_is_live(home, track->chain) ||
-        !audit_catalog_from_folder(&files, home, &ignored))
+        !audit_catalog_from_folder(&files, home_audit_path(home), &ignored))
         return false;
     for (size_t i = 0; i < files.count; i++) {
         const struct audit_entry *now = &files.entries[i];

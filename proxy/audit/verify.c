@@ -5,19 +5,30 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "proxy/audit/shelf.h"
 #include "proxy/audit/source.h"
+#include "proxy/store/file.h"
 
 struct check {
-    audit_remark_sink *sink;
-    void *context;
+    const struct audit_inspection *inspection;
     struct audit_totals *totals;
     struct audit_notary notary;
     struct audit_source source;
+    struct audit_catalog present, known;
+    uint64_t bytes_done;
+
+    /* The record of a pruning may come later, so what a chain lacks at its start is judged last. */
+    struct audit_catalog absent;   /* files that the store knows */
+    struct audit_catalog starts;   /* first files with records before them; `head` is the last */
+    struct audit_catalog prunings; /* first files kept */
+    size_t prunings_signed;
 
     /* Of the chain. After damage we take the next line's word, so that one fault is told once. */
     struct audit_head head;
     bool head_is_known;
+    bool has_begun;
     uint64_t unsigned_lines;
+    const struct audit_entry *pin, *pins_end; /* the checkpoints' heads that are still ahead */
 
     /* Of the file. */
     const struct audit_entry *file;
@@ -41,12 +52,37 @@ static void remark(struct check *check, enum weight weight, const char *format, 
     (void)vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
     check->totals->problems += weight == PROBLEM;
-    check->sink(check->context, &(struct audit_remark){weight == PROBLEM, file, check->line, text});
+    check->inspection->sink(check->inspection->context,
+                            &(struct audit_remark){weight == PROBLEM, file, check->line, text});
 }
 
 static const char *plural(uint64_t count)
 {
     return count == 1 ? "" : "s";
+}
+
+/* Those that lie before `head` were in records that are gone, which is told in another way. */
+static void check_pins(struct check *check, const struct audit_head *head)
+{
+    bool differs = false;
+    for (; check->pin != check->pins_end && check->pin->head.seq <= head->seq; check->pin++)
+        differs |= check->pin->head.seq == head->seq && !audit_head_equal(&check->pin->head, head);
+    if (differs)
+        remark(check, PROBLEM,
+               "record %" PRIu64 " is not the one in the checkpoint: the log was rewritten",
+               head->seq);
+}
+
+static bool note_late_start(struct check *check, const struct audit_header *header,
+                            struct error *error)
+{
+    if (check->pin != check->pins_end && check->pin->head.seq < header->previous.seq)
+        remark(check, NOTE,
+               "a checkpoint is older than this chain's first remaining record, "
+               "and so cannot vouch for it");
+    check_pins(check, &header->previous);
+    const struct audit_entry start = {.name = check->file->name, .head = header->previous};
+    return audit_catalog_add(&check->starts, &start, error);
 }
 
 /* Only a file from a newer release ends the whole check. */
@@ -62,7 +98,10 @@ static bool check_header(struct check *check, struct slice text, struct error *e
     }
     if (header.number != check->file->name.number)
         remark(check, PROBLEM, "this was written as file %" PRIu32 " of its chain", header.number);
-    if (check->head_is_known && header.previous.seq > check->head.seq) {
+    if (check->head_is_known && !check->has_begun && header.previous.seq) {
+        if (!note_late_start(check, &header, error))
+            return false;
+    } else if (check->head_is_known && header.previous.seq > check->head.seq) {
         uint64_t lost = header.previous.seq - check->head.seq;
         remark(check, PROBLEM, "%" PRIu64 " record%s went missing before this file", lost,
                plural(lost));
@@ -74,6 +113,8 @@ static bool check_header(struct check *check, struct slice text, struct error *e
                "a writer stopped without signing its last %" PRIu64 " record%s; "
                "changes made there before this file was begun cannot be detected",
                check->unsigned_lines, plural(check->unsigned_lines));
+    if (header.after_crash)
+        check->prunings.count = check->prunings_signed;
     check->head = header.previous;
     check->head_is_known = true;
     return true;
@@ -111,6 +152,7 @@ static void check_signature(struct check *check, const struct audit_line *line)
         remark(check, PROBLEM,
                "the signature is wrong: this line or those before it were rewritten, "
                "or come from another log");
+    check->prunings_signed = check->prunings.count;
     check->unsigned_lines = 0;
 }
 
@@ -134,17 +176,28 @@ static bool check_line(struct check *check, struct slice text, struct error *err
     if (line.head.seq == check->file->head.seq && !audit_head_equal(&line.head, &check->file->head))
         remark(check, PROBLEM, "record %" PRIu64 " is not the one that the store remembers",
                line.head.seq);
+    check_pins(check, &line.head);
     check->head = line.head;
-    check->head_is_known = true;
-    return true;
+    check->head_is_known = check->has_begun = true;
+    struct audit_entry pruning = {0};
+    return !audit_pruning_parse(text, &pruning.name) ||
+           audit_catalog_add(&check->prunings, &pruning, error);
 }
 
-static void check_ending(struct check *check, enum audit_read ending)
+static void report_missing(struct check *check)
+{
+    remark(check, PROBLEM, "the file is missing: it was removed or renamed");
+}
+
+static void check_ending(struct check *check, enum audit_read ending, const struct error *cause)
 {
     uint64_t remembered = check->file->head.seq;
     bool is_cut = remembered && (!check->line || check->head.seq < remembered);
     if (ending == AUDIT_READ_MISSING) {
-        remark(check, PROBLEM, "the file is missing: it was removed or renamed");
+        report_missing(check);
+        check->head_is_known = false;
+    } else if (ending == AUDIT_READ_SPOILED) {
+        remark(check, PROBLEM, "the compressed file cannot be read on: %s", cause->text);
         check->head_is_known = false;
     } else if (is_cut) {
         remark(check, PROBLEM,
@@ -170,8 +223,10 @@ static bool check_file(struct check *check, const struct audit_entry *file, stru
             audit_source_read(&check->source, &file->name, &offset, &text, error);
         if (read == AUDIT_READ_ERROR)
             return false;
+        if (read == AUDIT_READ_MISSING && !check->has_begun)
+            return audit_catalog_add(&check->absent, file, error);
         if (read != AUDIT_READ_LINE) {
-            check_ending(check, read);
+            check_ending(check, read, error);
             return true;
         }
         check->line++;
@@ -191,65 +246,172 @@ static void finish_chain(struct check *check)
                "no signature covers the last %" PRIu64 " record%s yet (the writer is at work, or "
                "was killed), so changes there cannot be ruled out",
                check->unsigned_lines, plural(check->unsigned_lines));
+    if (check->pin != check->pins_end)
+        remark(check, PROBLEM,
+               "the chain ends at record %" PRIu64 ", but the checkpoint has record %" PRIu64
+               ": its end was removed",
+               check->head.seq, check->pins_end[-1].head.seq);
+    check->prunings.count = check->prunings_signed;
 }
 
-static bool share_chain(const struct audit_entry *a, const struct audit_entry *b)
+static size_t find_chain(const struct audit_catalog *catalog, const struct audit_name *name)
 {
-    return strcmp(a->name.chain, b->name.chain) == 0;
+    size_t i = 0;
+    while (i < catalog->count && !audit_same_chain(&catalog->entries[i].name, name))
+        i++;
+    return i;
 }
 
-static bool check_chains(struct check *check, const struct audit_catalog *known,
-                         struct error *error)
+static void begin_chain(struct check *check, const struct audit_name *name)
 {
-    for (size_t i = 0; i < known->count; i++) {
-        const struct audit_entry *file = &known->entries[i];
-        if (!i || !share_chain(file - 1, file)) {
-            check->head = audit_head_origin();
-            check->head_is_known = true;
-            check->unsigned_lines = 0;
+    check->head = audit_head_origin();
+    check->head_is_known = true;
+    check->has_begun = false;
+    check->unsigned_lines = 0;
+    check->pin = check->pins_end = NULL;
+    const struct audit_checkpoints *checkpoints = check->inspection->checkpoints;
+    size_t first = checkpoints ? find_chain(&checkpoints->heads, name) : 0;
+    if (checkpoints && first < checkpoints->heads.count) {
+        check->pin = checkpoints->heads.entries + first;
+        check->pins_end =
+            checkpoints->heads.entries + audit_catalog_chain_end(&checkpoints->heads, first);
+    }
+}
+
+static bool check_chains(struct check *check, struct error *error)
+{
+    const struct audit_catalog *known = &check->known;
+    uint64_t bytes_due = audit_catalog_bytes(&check->present);
+    for (size_t i = 0; i < known->count;) {
+        begin_chain(check, &known->entries[i].name);
+        for (size_t end = audit_catalog_chain_end(known, i); i < end; i++) {
+            const struct audit_entry *file =
+                audit_catalog_find(&check->present, &known->entries[i].name);
+            audit_progress_report(check->inspection->progress, check->bytes_done, bytes_due);
+            check->bytes_done += file ? file->size : 0;
+            if (!check_file(check, &known->entries[i], error))
+                return false;
         }
-        if (!check_file(check, file, error))
-            return false;
-        if (i + 1 == known->count || !share_chain(file, file + 1))
-            finish_chain(check);
+        finish_chain(check);
     }
     return true;
 }
 
-/* A writer enters a file in the store before it writes there, so only an empty one is innocent. */
-static void check_strays(struct check *check, const struct audit_catalog *present,
-                         const struct audit_catalog *known)
+/* The number of the first file that signed records of pruning have left to this chain. */
+static uint32_t first_kept(const struct check *check, const struct audit_name *name)
 {
-    check->line = 0;
-    for (size_t i = 0; i < present->count; i++) {
-        check->file = &present->entries[i];
-        if (check->file->size && !audit_catalog_find(known, &check->file->name))
+    uint32_t number = 0;
+    for (size_t i = 0; i < check->prunings.count; i++) {
+        const struct audit_name *kept = &check->prunings.entries[i].name;
+        if (audit_same_chain(kept, name) && kept->number > number)
+            number = kept->number;
+    }
+    return number;
+}
+
+static void check_beginnings(struct check *check)
+{
+    size_t unexplained = 0;
+    for (size_t i = 0; i < check->absent.count; i++) {
+        check->file = &check->absent.entries[i];
+        if (check->file->name.number >= first_kept(check, &check->file->name)) {
+            report_missing(check);
+            check->absent.entries[unexplained++] = *check->file;
+        }
+    }
+    check->absent.count = unexplained;
+    for (size_t i = 0; i < check->starts.count; i++) {
+        const struct audit_entry *file = check->file = &check->starts.entries[i];
+        bool is_told = find_chain(&check->absent, &file->name) < check->absent.count;
+        if (!is_told && file->name.number > first_kept(check, &file->name))
+            remark(check, PROBLEM,
+                   "%" PRIu64 " record%s went missing before this file, and no pruning is recorded",
+                   file->head.seq, plural(file->head.seq));
+    }
+}
+
+/* A writer enters a file in the store before it writes there, so only an empty one is innocent. */
+static void check_strays(struct check *check)
+{
+    for (size_t i = 0; i < check->present.count; i++) {
+        check->file = &check->present.entries[i];
+        if (check->file->size && !audit_catalog_find(&check->known, &check->file->name))
             remark(check, PROBLEM,
                    "the store does not know this file: it was added, "
                    "or the store is older than the log");
     }
 }
 
+static void check_vanished_chains(struct check *check, const struct audit_catalog *heads)
+{
+    for (size_t i = 0; i < heads->count; i = audit_catalog_chain_end(heads, i)) {
+        check->file = &heads->entries[i];
+        if (find_chain(&check->known, &check->file->name) == check->known.count)
+            remark(check, PROBLEM, "the checkpoint has this file, but its whole chain was removed");
+    }
+}
+
+static bool take_key(struct check *check, struct error *error)
+{
+    const struct audit_inspection *inspection = check->inspection;
+    const char *pinned = inspection->checkpoints ? inspection->checkpoints->key : NULL;
+    const char *given = inspection->public_key ? inspection->public_key : pinned;
+    EVP_PKEY *key = inspection->home ? home_load_audit_key(inspection->home, error)
+                                     : audit_public_key_parse(slice_of(given));
+    if (!key && !inspection->home)
+        error_set(error, "a public key is %d hex digits", AUDIT_KEY_DIGITS);
+    if (!key || !audit_notary_init(&check->notary, key, error))
+        return false;
+    SCOPED(buffer_release) struct buffer hex = BUFFER_UP_TO(AUDIT_KEY_DIGITS);
+    audit_notary_append_key(&check->notary, &hex);
+    return !pinned || slice_equal_nocase(buffer_view(&hex), slice_of(pinned)) ||
+           error_set(error, "the checkpoint was signed with another key, so it is of another log");
+}
+
+/* The folder, then the store, then the files: in this order a writer at work misleads none. */
+static bool list_files(struct check *check, struct error *error)
+{
+    const char *folder = check->source.folder;
+    if (!audit_catalog_from_folder(&check->present, folder, error))
+        return false;
+    if (check->inspection->home)
+        return audit_catalog_from_store(&check->known, check->inspection->home, error);
+    return audit_catalog_from_folder(&check->known, folder, error) &&
+           (check->known.count || error_set(error, "%s holds no audit files", folder));
+}
+
 static void check_release(struct check *check)
 {
     audit_notary_release(&check->notary);
     audit_source_release(&check->source);
+    audit_catalog_release(&check->present);
+    audit_catalog_release(&check->known);
+    audit_catalog_release(&check->absent);
+    audit_catalog_release(&check->starts);
+    audit_catalog_release(&check->prunings);
+}
+
+bool audit_inspect(const struct audit_inspection *inspection, struct audit_totals *totals,
+                   struct error *error)
+{
+    *totals = (struct audit_totals){0};
+    const char *folder = inspection->home ? home_audit_path(inspection->home) : inspection->folder;
+    SCOPED(file_close) __attribute__((unused)) int lock = audit_shelf_steady(folder);
+    SCOPED(check_release)
+    struct check check = {.inspection = inspection, .totals = totals, .source.folder = folder};
+    if (!take_key(&check, error) || !list_files(&check, error) || !check_chains(&check, error))
+        return false;
+    check.line = 0;
+    check_beginnings(&check);
+    check_strays(&check);
+    if (inspection->checkpoints)
+        check_vanished_chains(&check, &inspection->checkpoints->heads);
+    return true;
 }
 
 bool audit_verify(const struct home *home, audit_remark_sink *sink, void *context,
                   struct audit_totals *totals, struct error *error)
 {
-    *totals = (struct audit_totals){0};
-    SCOPED(audit_catalog_release) struct audit_catalog present = {0};
-    SCOPED(audit_catalog_release) struct audit_catalog known = {0};
-    SCOPED(check_release)
-    struct check check = {.sink = sink, .context = context, .totals = totals, .source.home = home};
-    EVP_PKEY *key = home_load_audit_key(home, error);
-    /* The folder, then the store, then the files: in this order a writer at work misleads none. */
-    if (!key || !audit_notary_init(&check.notary, key, error) ||
-        !audit_catalog_from_folder(&present, home, error) ||
-        !audit_catalog_from_store(&known, home, error) || !check_chains(&check, &known, error))
-        return false;
-    check_strays(&check, &present, &known);
-    return true;
+    const struct audit_inspection inspection = {.home = home, .sink = sink, .context = context};
+    return audit_inspect(&inspection, totals, error);
 }

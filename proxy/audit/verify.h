@@ -1,7 +1,8 @@
 /* Checks every chain against its hashes, its signatures and the store. Writers may be at work. */
 #pragma once
 
-#include "proxy/store/home.h"
+#include "proxy/audit/checkpoint.h"
+#include "proxy/audit/progress.h"
 
 struct audit_remark {
     bool is_problem; /* else a note, on what cannot be known or does no harm */
@@ -19,6 +20,21 @@ struct audit_totals {
     uint64_t problems;
 };
 
+struct audit_inspection {
+    /* Without a home, the folder is checked with the public key alone. */
+    const struct home *home;
+    const char *folder;
+    const char *public_key; /* in hex; may be NULL with a home or checkpoints */
+
+    const struct audit_checkpoints *checkpoints; /* may be NULL */
+    audit_remark_sink *sink;
+    void *context;
+    struct audit_progress progress;
+};
+
 /* False only if the check could not be made. The log is intact if it found no problems. */
+MUST_CHECK bool audit_inspect(const struct audit_inspection *inspection,
+                              struct audit_totals *totals, struct error *error);
+/* The same for a home, with nothing else. */
 MUST_CHECK bool audit_verify(const struct home *home, audit_remark_sink *sink, void *context,
                              struct audit_totals *totals, struct error *error);

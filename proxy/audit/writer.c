@@ -8,6 +8,7 @@
 
 #include "proxy/audit/appender.h"
 #include "proxy/audit/flood.h"
+#include "proxy/audit/index.h"
 #include "proxy/audit/record.h"
 #include "proxy/audit/stamp.h"
 #include "proxy/base/clock.h"
@@ -37,6 +38,7 @@ struct audit_writer {
     struct audit_entry anchored; /* what the store knows of that */
     int64_t retry_due_ms, sync_due_ms, anchor_due_ms;
     bool reported_failing;
+    struct audit_indexer indexer;
 
     /* Held only briefly. Changing the appender's file takes both locks. */
     pthread_mutex_t lock;
@@ -87,21 +89,28 @@ static void turn_to(struct audit_writer *writer, const struct audit_file *file)
     writer->synced = writer->anchored =
         (struct audit_entry){.name = file->name, .size = file->size};
     writer->anchor_due_ms = 0;
+    audit_indexer_restart(&writer->indexer);
+}
+
+static bool claim_chain(struct audit_writer *writer, const char *chain, struct audit_claim *claim,
+                        struct error *error)
+{
+    if (!audit_chain_claim(writer->home, &writer->notary, chain, claim, error))
+        return false;
+    writer->chain_lock = claim->lock;
+    writer->last_file = claim->last.name;
+    HOLD(writer, lock);
+    writer->appender.head = claim->last.head;
+    writer->appender.after_crash = claim->crashed;
+    return true;
 }
 
 /* A file that was closed in good order is continued, and so is one that was never begun. */
-static bool claim_chain(struct audit_writer *writer, struct error *error)
+static bool continue_some_chain(struct audit_writer *writer, struct error *error)
 {
     struct audit_claim claim;
-    if (!audit_chain_claim(writer->home, &writer->notary, &claim, error))
+    if (!claim_chain(writer, NULL, &claim, error))
         return false;
-    writer->chain_lock = claim.lock;
-    writer->last_file = claim.last.name;
-    pthread_mutex_lock(&writer->lock);
-    writer->appender.head = claim.last.head;
-    writer->appender.after_crash = claim.crashed;
-    pthread_mutex_unlock(&writer->lock);
-
     struct audit_file file;
     if (claim.last.name.number && (!claim.crashed || !claim.last.size) &&
         audit_chain_reopen(writer->home, &claim.last.name, claim.last.size, &file))
@@ -119,7 +128,7 @@ static void provide_file(struct audit_writer *writer)
 {
     struct error error;
     struct audit_file file;
-    if (writer->chain_lock >= 0 || claim_chain(writer, &error)) {
+    if (writer->chain_lock >= 0 || continue_some_chain(writer, &error)) {
         if (!needs_file(writer))
             return;
         if (audit_chain_extend(writer->home, &writer->last_file, &file, &error)) {
@@ -143,8 +152,12 @@ static struct audit_entry sign(struct audit_writer *writer, enum audit_kind kind
     struct audit_appender *appender = &writer->appender;
     bool due = appender->unsigned_lines || kind == AUDIT_KIND_CLOSE;
     bool written = due && !body.failed && audit_appender_write(appender, buffer_view(&body));
-    return (struct audit_entry){appender->file.name, appender->file.size, appender->head,
-                                written && kind == AUDIT_KIND_CLOSE};
+    return (struct audit_entry){
+        .name = appender->file.name,
+        .size = appender->file.size,
+        .head = appender->head,
+        .closed = written && kind == AUDIT_KIND_CLOSE,
+    };
 }
 
 /* After a failed sync the kernel may have dropped pages, and would not say so again. */
@@ -221,7 +234,9 @@ static uint64_t tick(struct audit_writer *writer)
         is_due(&writer->anchor_due_ms, now, ANCHOR_MS))
         anchor(writer);
     report_health(writer);
-    return writer->synced.size;
+    bool is_indexing = writer->synced.size &&
+                       audit_indexer_step(&writer->indexer, writer->home, &writer->last_file);
+    return is_indexing ? UINT64_MAX : writer->synced.size;
 }
 
 /* False once the writer is closing. */
@@ -261,19 +276,23 @@ static bool start_thread(struct audit_writer *writer, struct error *error)
     return writer->has_thread || error_set(error, "cannot start the audit log's thread");
 }
 
-static bool start(struct audit_writer *writer, struct error *error)
+static bool start(struct audit_writer *writer, const char *chain, struct error *error)
 {
+    struct audit_claim claim;
     EVP_PKEY *key = home_load_audit_key(writer->home, error);
     if (!key || !audit_notary_init(&writer->notary, key, error))
         return false;
     writer->flood = audit_flood_new();
     if (!writer->flood)
         return error_set(error, "out of memory");
+    if (chain && !claim_chain(writer, chain, &claim, error))
+        return false;
     provide_file(writer);
     return start_thread(writer, error);
 }
 
-struct audit_writer *audit_open(struct home *home, struct error *error)
+/* Given a chain, it begins a new file there. */
+static struct audit_writer *open_writer(struct home *home, const char *chain, struct error *error)
 {
     struct audit_writer *writer = malloc(sizeof *writer);
     if (!writer) {
@@ -288,9 +307,29 @@ struct audit_writer *audit_open(struct home *home, struct error *error)
         .wake = PTHREAD_COND_INITIALIZER,
     };
     audit_appender_init(&writer->appender, &writer->notary);
-    if (!start(writer, error))
+    if (!start(writer, chain, error))
         audit_close(&writer);
     return writer;
+}
+
+struct audit_writer *audit_open(struct home *home, struct error *error)
+{
+    return open_writer(home, NULL, error);
+}
+
+bool audit_rotate_idle(struct home *home, const char *chain, struct error *error)
+{
+    SCOPED(audit_close) struct audit_writer *writer = open_writer(home, chain, error);
+    if (!writer)
+        return false;
+    HOLD(writer, lock);
+    return !writer->appender.unusable || error_set(error, "%s", writer->appender.failure.text);
+}
+
+void audit_rotate_at(struct audit_writer *writer, uint64_t size)
+{
+    HOLD(writer, lock);
+    writer->appender.full_size = size;
 }
 
 static void finish(struct audit_writer *writer)
@@ -321,6 +360,7 @@ void audit_close(struct audit_writer **writer)
     audit_appender_release(&closing->appender);
     audit_notary_release(&closing->notary);
     audit_flood_free(&closing->flood);
+    audit_indexer_release(&closing->indexer);
     if (closing->chain_lock >= 0)
         (void)close(closing->chain_lock);
     free(closing);

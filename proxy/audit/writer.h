@@ -10,7 +10,8 @@
 
 enum {
     AUDIT_ID_SIZE = 32,
-    AUDIT_PATH_MAX = 2048
+    AUDIT_PATH_MAX = 2048,
+    AUDIT_FILE_SIZE_DEFAULT = 32 << 20,
 };
 
 enum verdict {
@@ -66,6 +67,11 @@ struct audit_writer;
 MUST_CHECK struct audit_writer *audit_open(struct home *home, struct error *error);
 /* Writes and signs what is left. */
 void audit_close(struct audit_writer **writer);
+
+/* A new file is begun soon after this many bytes, and each day. */
+void audit_rotate_at(struct audit_writer *writer, uint64_t size);
+/* Finishes the last file of a chain that has no writer, by beginning another. */
+MUST_CHECK bool audit_rotate_idle(struct home *home, const char *chain, struct error *error);
 
 /* Told of each request that has ended, folded or not, on the thread that records it. */
 struct audit_observer {

@@ -126,7 +126,7 @@ static bool fill(void *context, struct store_txn *txn, const struct master_key *
 /* A log that was left behind is not this home's to remember. */
 struct seeding {
     struct records_load *load;
-    bool has_log;
+    const char *log; /* its folder, or NULL if there is none */
 };
 
 static bool seed_store(void *context, struct store_txn *txn, const struct master_key *key,
@@ -134,32 +134,13 @@ static bool seed_store(void *context, struct store_txn *txn, const struct master
 {
     const struct seeding *seeding = context;
     return fill(seeding->load, txn, key, error) &&
-           (seeding->has_log || store_clear(txn, STORE_AUDIT_FILES, error));
+           (seeding->log ? audit_catalog_catch_up(txn, seeding->log, error)
+                         : store_clear(txn, STORE_AUDIT_FILES, error));
 }
 
 static bool apply(struct call *call, struct store_txn *txn, struct change *change)
 {
     return fill(change->context, txn, change->key, &call->error);
-}
-
-/*
- * The log went on after the backup was made. Its later files are entered as a writer enters a new
- * one, which vouches for nothing in them: they must still chain and bear the log's signatures.
- */
-static bool adopt_later_log(const struct home *home, struct error *error)
-{
-    SCOPED(audit_catalog_release) struct audit_catalog present = {0};
-    SCOPED(audit_catalog_release) struct audit_catalog known = {0};
-    if (!audit_catalog_from_folder(&present, home, error) ||
-        !audit_catalog_from_store(&known, home, error))
-        return false;
-    for (size_t i = 0; i < present.count; i++) {
-        const struct audit_entry entry = {.name = present.entries[i].name,
-                                          .head = audit_head_origin()};
-        if (!audit_catalog_find(&known, &entry.name) && !audit_catalog_save(home, &entry, error))
-            return false;
-    }
-    return true;
 }
 
 static bool restore(struct call *call, const char *path, struct records_load *load)
@@ -168,15 +149,14 @@ static bool restore(struct call *call, const char *path, struct records_load *lo
     char log[PATH_MAX];
     if (!path_join(log, path, "audit", &call->error))
         return false;
-    const struct home_seed seed = {seed_store, &(struct seeding){load, access(log, F_OK) == 0}};
+    const struct home_seed seed = {seed_store,
+                                   &(struct seeding){load, access(log, F_OK) == 0 ? log : NULL}};
     SCOPED(home_close) struct home *home = home_open_seeded(path, &seed, &call->error);
     if (!home)
         return error_prefix(&call->error,
                             "nothing was restored (if the store is beyond use, move %s/store aside "
                             "first)",
                             path);
-    if (home_is_new(home) && !adopt_later_log(home, &call->error))
-        return false;
     /* For a store that was just seeded, this changes nothing and makes the record. */
     load->keeps_audit = true;
     struct change change = {"restore", "store", "backup", .apply = apply, .context = load};

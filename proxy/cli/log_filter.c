@@ -1,5 +1,9 @@
 #include "proxy/cli/log_filter.h"
 
+#include <inttypes.h>
+
+#include "proxy/base/text.h"
+
 const struct cli_option log_agent_option = {
     .name = "agent",
     .value = "NAME",
@@ -63,4 +67,11 @@ bool log_filter_parse(struct call *call, struct audit_query *query)
             return call_misuse(call, "--%s %s", filters[i]->name, error.text);
     }
     return true;
+}
+
+void log_report_damage(uint64_t lines)
+{
+    if (lines)
+        text_notice("damaged lines were passed over (%" PRIu64 "); run 'coatcheck log verify'",
+                    lines);
 }

@@ -15,3 +15,5 @@ extern const struct cli_option log_agent_option, log_host_option, log_secret_opt
 
 /* Reads those of the options that the command has. The query borrows from the call. */
 MUST_CHECK bool log_filter_parse(struct call *call, struct audit_query *query);
+/* Warns on stderr, unless `lines` is 0. */
+void log_report_damage(uint64_t lines);

@@ -29,20 +29,20 @@ static void end_cell(struct buffer *row)
     buffer_append_text(row, slice_ends_with(buffer_view(row), SLICE("\t")) ? "-\t" : "\t");
 }
 
-static void add_url(struct buffer *row, const cJSON *record)
+void log_append_url(struct buffer *row, const cJSON *record)
 {
     struct slice host = audit_json_text(record, "host");
     uint64_t port = audit_json_number(record, "port");
     enum scheme scheme = SCHEME_HTTPS;
     if (scheme_parse(audit_json_text(record, "scheme"), &scheme)) {
         bool is_v6 = slice_contains(host, SLICE(":"));
-        buffer_printf(row, " %s://%s", scheme_name(scheme), is_v6 ? "[" : "");
+        buffer_printf(row, "%s://%s", scheme_name(scheme), is_v6 ? "[" : "");
         text_append_printable(row, host);
         buffer_append_text(row, is_v6 ? "]" : "");
         if (port && port != scheme_default_port(scheme))
             buffer_printf(row, ":%" PRIu64, port);
     }
-    add_text(row, host.length ? "" : " ", record, "path");
+    add_text(row, "", record, "path");
     if (audit_json_is_true(record, "path_truncated"))
         buffer_append_text(row, "[...]");
 }
@@ -96,7 +96,9 @@ static void add_request(struct buffer *row, const cJSON *record)
     end_cell(row);
     if (!add_text(row, "", record, "method"))
         buffer_append_byte(row, '-');
-    add_url(row, record);
+    if (audit_json_text(record, "scheme").length || audit_json_text(record, "path").length)
+        buffer_append_byte(row, ' ');
+    log_append_url(row, record);
     if (cJSON_IsFalse(cJSON_GetObjectItemCaseSensitive(record, "inspected")))
         buffer_append_text(row, "  [not inspected]");
     if (slice_equal(audit_json_text(record, "rule"), SLICE(RULE_WATCH)))

@@ -21,6 +21,9 @@ struct log_table {
 
 #define LOG_TABLE_EMPTY ((struct log_table){.page = BUFFER_UP_TO(LOG_TABLE_PAGE_MAX)})
 
+/* A request's destination and path, made printable. */
+void log_append_url(struct buffer *row, const cJSON *record);
+
 /* Prints the page if that fills it. */
 MUST_CHECK bool log_table_add(struct log_table *table, const cJSON *record, struct error *error);
 MUST_CHECK bool log_table_print(struct log_table *table, struct error *error);

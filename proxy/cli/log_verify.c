@@ -1,12 +1,34 @@
-/* `log verify`. */
+/* `log verify` and `log checkpoint`. */
+#include <fcntl.h>
 #include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "proxy/audit/verify.h"
+#include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/output.h"
+#include "proxy/cli/progress.h"
+#include "proxy/store/file.h"
 
 enum {
     REMARKS_SHOWN_MAX = 100 /* of problems, and again of notes */
+};
+
+static const struct cli_option checkpoint_option = {
+    .name = "checkpoint",
+    .value = "FILE",
+    .help = "Also hold the log to these checkpoints; - for stdin",
+};
+static const struct cli_option public_key_option = {
+    .name = "public-key",
+    .value = "HEX",
+    .help = "Check with this key alone, without the master key or the store",
+};
+static const struct cli_option dir_option = {
+    .name = "dir",
+    .value = "DIR",
+    .help = "Check a copy of the audit folder, without a home",
 };
 
 struct report {
@@ -78,10 +100,70 @@ static bool print_text(struct report *report, const struct audit_totals *totals,
     return output_text(text, error);
 }
 
+static bool read_checkpoints(const char *path, struct audit_checkpoints *checkpoints,
+                             struct error *error)
+{
+    SCOPED(file_close)
+    int fd = strcmp(path, "-") == 0 ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return error_set_errno(error, "cannot read %s", path);
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(AUDIT_CHECKPOINTS_SIZE_MAX);
+    if (!file_read(fd, path, &text, error))
+        return false;
+    if (text.failed)
+        return error_set(error, "%s is over 16 MiB, which is too much for checkpoints", path);
+    return audit_checkpoints_parse(checkpoints, buffer_view(&text), error) ||
+           error_prefix(error, "%s", path);
+}
+
+/* Sets the inspection's folder if the check is to do without the home's store and keys. */
+static bool choose_folder(struct call *call, struct audit_inspection *inspection,
+                          char folder[static PATH_MAX])
+{
+    bool has_key = inspection->public_key || inspection->checkpoints;
+    inspection->folder = call_value(call, &dir_option);
+    if (inspection->folder || !has_key)
+        return has_key || !inspection->folder ||
+               call_misuse(call, "--dir needs --checkpoint or --public-key");
+    char home[PATH_MAX];
+    char master_key[PATH_MAX];
+    char store[PATH_MAX];
+    if (!home_choose(call_value(call, &home_option), home, &call->error) ||
+        !home_choose_key(home, master_key, &call->error) ||
+        !path_join(store, home, "store", &call->error) ||
+        !path_join(folder, home, "audit", &call->error))
+        return false;
+    if (inspection->public_key || access(master_key, R_OK) != 0 || access(store, R_OK) != 0)
+        inspection->folder = folder;
+    return true;
+}
+
+static bool inspect(struct call *call, struct audit_inspection inspection,
+                    struct audit_totals *totals)
+{
+    char folder[PATH_MAX];
+    if (!choose_folder(call, &inspection, folder))
+        return false;
+    SCOPED(home_close) struct home *home = inspection.folder ? NULL : call_open_home(call);
+    if (!inspection.folder && !home)
+        return false;
+    inspection.home = home;
+    struct progress_line line;
+    inspection.progress = progress_line_start(&line, "Verifying");
+    struct error error; /* also set on the way by what is no failure */
+    bool done = audit_inspect(&inspection, totals, &error);
+    progress_line_end(&line);
+    if (done && !home)
+        text_notice("checked with the public key alone, so records that no checkpoint covers "
+                    "could have been cut off");
+    return done || error_set(&call->error, "%s", error.text);
+}
+
 static bool run_verify(struct call *call)
 {
-    SCOPED(home_close) struct home *home = call_open_home(call);
-    if (!home)
+    const char *path = call_value(call, &checkpoint_option);
+    SCOPED(audit_checkpoints_release) struct audit_checkpoints checkpoints = {0};
+    if (path && !read_checkpoints(path, &checkpoints, &call->error))
         return false;
     SCOPED(report_release)
     struct report report = {
@@ -91,11 +173,15 @@ static bool run_verify(struct call *call)
     };
     json_open(&report.json, NULL, '{');
     json_open(&report.json, "remarks", '[');
+    const struct audit_inspection inspection = {
+        .public_key = call_value(call, &public_key_option),
+        .checkpoints = path ? &checkpoints : NULL,
+        .sink = add_remark,
+        .context = &report,
+    };
     struct audit_totals totals;
-    struct error error;
-    if (!audit_verify(home, add_remark, &report, &totals, &error))
-        return error_set(&call->error, "%s", error.text);
-    return (report.as_json ? print_json(&report.json, &totals, &call->error)
+    return inspect(call, inspection, &totals) &&
+           (report.as_json ? print_json(&report.json, &totals, &call->error)
                            : print_text(&report, &totals, &call->error)) &&
            !totals.problems;
 }
@@ -104,8 +190,29 @@ const struct command log_verify_command = {
     .name = "log verify",
     .summary = "Check that the audit log has not been altered",
     .details = "Finds edited, removed and reordered records and removed files, names the place,\n"
-               "and then exits with 1. A note says where no signature vouches for the records.",
-    .example = "coatcheck log verify",
-    .options = OPTIONS(&json_option),
+               "and then exits with 1. A note says where no signature vouches for the records.\n"
+               "A checkpoint holds the public key, so with one the master key is not needed.",
+    .example = "coatcheck log verify --checkpoint kept.json",
+    .options = OPTIONS(&checkpoint_option, &public_key_option, &dir_option, &json_option),
     .run = run_verify,
+};
+
+static bool run_checkpoint(struct call *call)
+{
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(AUDIT_CHECKPOINTS_SIZE_MAX);
+    struct error error; /* also set on the way by what is no failure */
+    if (home && !audit_checkpoint_make(home, &text, &error))
+        return error_set(&call->error, "%s", error.text);
+    return home && output_text(&text, &call->error);
+}
+
+const struct command log_checkpoint_command = {
+    .name = "log checkpoint",
+    .summary = "Print the audit log's signed head, to keep elsewhere",
+    .details = "One line of JSON, with the public key and no secret. With it, 'log verify' finds\n"
+               "a cut or rewritten log even if whoever did that had the whole home.",
+    .example = "coatcheck log checkpoint >> kept.json",
+    .options = OPTIONS(&json_option),
+    .run = run_checkpoint,
 };

@@ -34,6 +34,16 @@ bool output_flush(struct error *error)
     return !ferror(stdout) || error_set(error, "cannot write to stdout");
 }
 
+void output_append_size(struct buffer *out, uint64_t bytes)
+{
+    static const char *const UNITS[] = {"B", "KiB", "MiB", "GiB", "TiB"};
+    double amount = (double)bytes;
+    size_t unit = 0;
+    for (; amount >= 1024 && unit + 1 < COUNT_OF(UNITS); unit++)
+        amount /= 1024;
+    buffer_printf(out, "%.*f %s", unit ? 1 : 0, amount, UNITS[unit]);
+}
+
 /* Printable text holds neither tabs nor newlines, which leaves those free to end cells and rows. */
 void table_add_cell(struct table *table, struct slice text)
 {

@@ -6,7 +6,7 @@
 
 enum {
     OUTPUT_MAX = 256 * 1024 * 1024,
-    TABLE_COLUMNS_MAX = 10
+    TABLE_COLUMNS_MAX = 12
 };
 
 /* An error if the buffer has failed. What stdio holds back is checked by output_flush. */
@@ -15,6 +15,9 @@ MUST_CHECK bool output_line(const char *text, struct error *error);
 /* An error if anything written to stdout so far was lost. It follows every command that succeeds.
  */
 MUST_CHECK bool output_flush(struct error *error);
+
+/* A number of bytes as people read it: "812 B", "19.9 KiB". */
+void output_append_size(struct buffer *out, uint64_t bytes);
 
 /* Rows of cells, held until their widths are known. */
 struct table {

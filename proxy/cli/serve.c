@@ -1,4 +1,5 @@
 #include <stdlib.h>
+#include <string.h>
 
 #include "proxy/base/duration.h"
 #include "proxy/cli/approval.h"
@@ -9,6 +10,7 @@
 #include "proxy/cli/seal.h"
 #include "proxy/server/confine.h"
 #include "proxy/server/server.h"
+#include "tokenizer/base/ascii.h"
 
 #define DEFAULT_DRAIN "30s"
 
@@ -24,6 +26,28 @@ static const struct cli_option drain_option = {
     .environment = "COATCHECK_DRAIN_TIMEOUT",
     .help = "How long exchanges may run on after SIGTERM; by default " DEFAULT_DRAIN,
 };
+static const struct cli_option log_size_option = {
+    .name = "log-file-size",
+    .value = "SIZE",
+    .environment = "COATCHECK_LOG_FILE_SIZE",
+    .help = "Begin a new audit file after so much (500K, 1G); by default 32M",
+};
+
+static bool read_log_size(struct call *call, struct server_options *options)
+{
+    static const char UNITS[] = "KMG";
+    const char *text = call_value(call, &log_size_option);
+    if (!text)
+        return true;
+    size_t digits = strspn(text, "0123456789");
+    const char *unit = memchr(UNITS, ascii_upper(text[digits]), sizeof UNITS - 1);
+    uint64_t count = 0;
+    if (!unit || text[digits + 1] ||
+        !slice_to_number((struct slice){text, digits}, UINT32_MAX, &count) || !count)
+        return call_misuse(call, "--log-file-size takes a whole number and K, M or G, as in 32M");
+    options->log_file_size = count << (10 * (unit - UNITS + 1));
+    return true;
+}
 
 static bool read_workers(struct call *call, struct server_options *options)
 {
@@ -61,7 +85,8 @@ static bool serve(struct call *call)
     struct server_options options = {0};
     bool served = listeners_read(call, &options) && origin_options_read(call, &options) &&
                   approval_options_read(call, &options) && read_workers(call, &options) &&
-                  read_drain(call, &options) && seal_read_open_key(call, &options.open_key) &&
+                  read_drain(call, &options) && read_log_size(call, &options) &&
+                  seal_read_open_key(call, &options.open_key) &&
                   console_options_read(call, &options) && serve_with(call, &options);
     open_key_free(&options.open_key);
     free(options.redirects);
@@ -76,6 +101,6 @@ const struct command serve_command = {
                "Sockets from systemd ($LISTEN_FDS) are used in place of binding their addresses.",
     .example = "coatcheck serve --listen 0.0.0.0:8877",
     .options = OPTIONS(LISTENER_OPTIONS, &workers_option, ORIGIN_OPTIONS, APPROVAL_OPTIONS,
-                       CONSOLE_OPTIONS, &drain_option, &open_key_option),
+                       CONSOLE_OPTIONS, &drain_option, &log_size_option, &open_key_option),
     .run = serve,
 };

@@ -215,6 +215,8 @@ static bool set_up_services(struct server *server, struct home *home, struct err
     services->audit = audit_open(home, error);
     if (!services->audit)
         return false;
+    if (server->options->log_file_size)
+        audit_rotate_at(services->audit, server->options->log_file_size);
     audit_observe(services->audit, server->options->observer);
     server->reloader = reloader_new(home, services->signer, error);
     return server->reloader != NULL;

@@ -26,6 +26,7 @@ struct server_options {
     size_t workers;            /* 0: one for each processor */
     int64_t silence_ms;
     int64_t drain_ms;
+    uint64_t log_file_size; /* 0: the default */
     int64_t approval_ms;
     const char *approval_webhook;
     bool has_console; /* which takes the place of `observer` */

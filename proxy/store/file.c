@@ -108,7 +108,7 @@ bool file_read(int fd, const char *name, struct buffer *out, struct error *error
     return size >= 0 || error_set_errno(error, "cannot read %s", name);
 }
 
-static bool write_all(int fd, struct slice content)
+bool file_write(int fd, struct slice content)
 {
     while (content.length) {
         ssize_t size = TEMP_FAILURE_RETRY(write(fd, content.data, content.length));
@@ -138,7 +138,7 @@ bool file_publish(const char *path, struct slice content, mode_t mode, enum file
     if (fd < 0)
         return error_set_errno(error, "cannot create %s", path);
 
-    bool published = write_all(fd, content) && fchmod(fd, mode) == 0 && fsync(fd) == 0 &&
+    bool published = file_write(fd, content) && fchmod(fd, mode) == 0 && fsync(fd) == 0 &&
                      move_into_place(draft, path, clash);
     if (!published)
         error_set_errno(error, "cannot write %s", path);

@@ -24,6 +24,8 @@ MUST_CHECK bool folder_sync(const char *path, struct error *error);
 void file_close(int *fd);
 /* Appends all that is left. It stops early, with `out` failed but no error, at the buffer's cap. */
 MUST_CHECK bool file_read(int fd, const char *name, struct buffer *out, struct error *error);
+/* All of it. A failure leaves errno set. */
+MUST_CHECK bool file_write(int fd, struct slice content);
 
 enum file_clash {
     FILE_KEEP, /* a file that is there already stays, and that is no error */

@@ -33,6 +33,7 @@ struct home {
     char path[PATH_MAX];
     char key_path[PATH_MAX];
     char store_path[PATH_MAX];
+    char audit_path[PATH_MAX];
     struct owner owner;
     struct keyring *keyring;
     struct store *store;
@@ -226,6 +227,7 @@ static bool locate(struct home *home, const char *given, struct error *error)
     if (!realpath(path, home->path))
         return error_set_errno(error, "cannot open %s", path);
     return path_join(home->store_path, home->path, "store", error) &&
+           path_join(home->audit_path, home->path, "audit", error) &&
            home_choose_key(home->path, home->key_path, error) &&
            owner_find(exists(AT_FDCWD, home->store_path) ? home->store_path : home->path,
                       &home->owner, error);
@@ -294,6 +296,11 @@ bool home_is_new(const struct home *home)
 const char *home_path(const struct home *home)
 {
     return home->path;
+}
+
+const char *home_audit_path(const struct home *home)
+{
+    return home->audit_path;
 }
 
 const char *home_key_path(const struct home *home)

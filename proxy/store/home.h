@@ -42,6 +42,7 @@ bool home_is_new(const struct home *home);
 
 /* These belong to the home. */
 const char *home_path(const struct home *home);
+const char *home_audit_path(const struct home *home);
 const char *home_key_path(const struct home *home);
 struct store *home_store(const struct home *home);
 const struct master_key *home_master_key(const struct home *home);

@@ -1,15 +1,17 @@
 # `make bench` runs every benchmark; docs/performance.md has the method.
 #   bench-matcher   the leak guard's speed on one core
+#   bench-log       queries on an audit log of 10 million records, 8 GB (ARGS='--records N')
 #   bench-proxies   beside HAProxy, Squid and mitmproxy (ARGS='--quick --only request')
 
-.PHONY: bench bench-matcher bench-proxies
+.PHONY: bench bench-log bench-matcher bench-proxies
 
 # One after another, so that none disturbs the next.
 bench:
 	@$(MAKE) bench-matcher
+	@$(MAKE) bench-log ARGS=
 	@$(MAKE) bench-proxies
 
-$(BUILD)/tests/bench/matcher $(BUILD)/tests/bench/populate: %: %.o $(BUILD)/libcoatcheck.a
+$(addprefix $(BUILD)/tests/bench/,matcher populate log_filler): %: %.o $(BUILD)/libcoatcheck.a
 	$(call say,link,$@)
 	$(Q)$(LINK) -o $@ $^ $(LIBS)
 
@@ -19,6 +21,9 @@ $(BUILD)/tests/bench/load: %: %.o $(BUILD)/libcoatcheck.a
 
 bench-matcher: $(BUILD)/tests/bench/matcher
 	@cat $(SOURCES) docs/*.md tests/e2e/*.py | $<
+
+bench-log: all $(BUILD)/tests/bench/log_filler
+	@$(PYTHON) -B tests/bench/log.py $(BUILD) $(ARGS)
 
 # A system's OpenSSL settings can put a group first that costs six times as much as X25519.
 bench-proxies:

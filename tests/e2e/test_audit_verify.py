@@ -184,7 +184,11 @@ def test_since_takes_durations_dates_and_times(cli, log):
 
 @pytest.mark.parametrize(
     ("option", "value"),
-    [("--since", "soon"), ("--since", "2026-02-30"), ("--verdict", "fine"), ("--host", "a b")],
+    [
+        *(("--since", "soon"), ("--since", "2026-02-30"), ("--until", "1"), ("--verdict", "fine")),
+        *(("--host", "a b"), ("--reason", "whim"), ("--status", "42"), ("--status", "4x")),
+        *(("--limit", "0"), ("--limit", "-1"), ("--method", ""), ("--csv", "--json")),
+    ],
 )
 def test_a_bad_filter_is_wrong_usage(cli, option, value):
     assert option in cli("log", option, value, status=2).stderr

@@ -16,12 +16,14 @@
 
 #include "proxy/audit/catalog.h"
 #include "proxy/audit/reader.h"
+#include "proxy/audit/shelf.h"
 #include "proxy/audit/verify.h"
 #include "proxy/audit/writer.h"
 #include "proxy/base/clock.h"
 
 enum {
-    PATIENCE_MS = 15000
+    PATIENCE_MS = 15000,
+    DAY_MS = 24 * 60 * 60 * 1000,
 };
 
 static char folder[PATH_MAX];
@@ -83,7 +85,7 @@ static int set_up(void **state)
 {
     (void)state;
     disk_errno = 0;
-    clock_shift_ms = 0;
+    clock_shift_ms = -read_clock(CLOCK_REALTIME) % DAY_MS + DAY_MS / 2; /* noon: no day ends */
     sync_fails = false;
     (void)snprintf(folder, sizeof folder, "%s/coatcheck-audit-XXXXXX", P_tmpdir);
     home = mkdtemp(folder) ? home_open(folder, &error) : NULL;
@@ -248,8 +250,7 @@ static void no_record_goes_into_a_removed_file(void **state)
     (void)state;
     assert_true(round_trip());
     AWAIT(count_records("verdict", "allowed") == 1);
-    char path[PATH_MAX];
-    assert_true(audit_path(home, NULL, path, &error));
+    const char *path = home_audit_path(home);
     (void)nftw(path, remove_one, 4, FTW_DEPTH | FTW_PHYS);
     AWAIT(round_trip());
     audit_close(&writer);
@@ -262,7 +263,7 @@ static void a_clock_that_steps_back_starts_a_file(void **state)
     (void)state;
     struct trip trip;
     assert_true(begin_at(writer, &trip, clock_wall_ms()));
-    clock_shift_ms = -3600000;
+    clock_shift_ms -= 3600000;
     AWAIT(verified().files == 2);
     end_with(writer, &trip, 0);
     close_and_expect(1, 2);
@@ -358,8 +359,9 @@ static void a_change_to_any_byte_is_found(void **state)
     close_and_expect(1, 1);
     SCOPED(audit_catalog_release) struct audit_catalog files = {0};
     char path[PATH_MAX];
-    assert_true(audit_catalog_from_folder(&files, home, &error) &&
-                audit_path(home, &files.entries[0].name, path, &error));
+    assert_true(
+        audit_catalog_from_folder(&files, home_audit_path(home), &error) &&
+        audit_path(home_audit_path(home), &files.entries[0].name, AUDIT_FORM_PLAIN, path, &error));
     FILE *file = fopen(path, "r+e");
     assert_non_null(file);
     for (off_t at = 0; at < (off_t)files.entries[0].size; at++) {
@@ -371,6 +373,109 @@ static void a_change_to_any_byte_is_found(void **state)
         assert_int_equal(pwrite(fileno(file), &byte, 1, at), 1);
     }
     assert_int_equal(fclose(file), 0);
+    assert_int_equal(verified().problems, 0);
+}
+
+static void a_new_day_starts_a_file_but_not_an_empty_one(void **state)
+{
+    (void)state;
+    assert_true(round_trip());
+    AWAIT(count_records("verdict", "allowed") == 1);
+    clock_shift_ms += DAY_MS;
+    AWAIT(verified().files == 2);
+    clock_shift_ms += DAY_MS;
+    close_and_expect(1, 2);
+}
+
+enum {
+    SPREAD_TOTAL = 9000,
+    SPREAD_FILES = 6,
+    SPREAD_STEP_MS = 100,
+    LATE_EVERY = 701,
+    LATE_BY = 2500,
+};
+
+static bool all_finished_files_are_indexed(uint64_t files)
+{
+    SCOPED(audit_catalog_release) struct audit_catalog known = {0};
+    assert_true(audit_catalog_from_store(&known, home, &error));
+    uint64_t indexed = 0;
+    for (size_t i = 0; i < known.count; i++)
+        indexed += known.entries[i].span.latest_ms != 0;
+    return indexed + 1 == files;
+}
+
+static void play_spread_step(struct trip *trips, size_t i)
+{
+    clock_shift_ms += SPREAD_STEP_MS;
+    audit_new_id(writer, trips[i].id);
+    trips[i].request = (struct audit_request){.id = trips[i].id, .time_ms = clock_wall_ms()};
+    if (i % LATE_EVERY != 1)
+        assert_true(audit_begin(writer, &trips[i].request));
+    if (i % LATE_EVERY > 1)
+        end_with(writer, &trips[i], i);
+}
+
+/* Some requests are written, and others end, files after they arrived. `bytes_up` numbers them. */
+static void write_spread(struct trip *trips)
+{
+    uint64_t files = 1;
+    for (size_t i = 0; i < SPREAD_TOTAL + LATE_BY; i++) {
+        size_t late = i - LATE_BY;
+        if (i < SPREAD_TOTAL)
+            play_spread_step(trips, i);
+        if (i >= LATE_BY && late % LATE_EVERY == 1)
+            assert_true(audit_begin(writer, &trips[late].request));
+        if (i >= LATE_BY && late % LATE_EVERY <= 1)
+            end_with(writer, &trips[late], late);
+        if (i < SPREAD_TOTAL && (i + 1) % (SPREAD_TOTAL / SPREAD_FILES) == 0) {
+            audit_rotate_at(writer, 256 << 10);
+            files++;
+            AWAIT(all_finished_files_are_indexed(files));
+            audit_rotate_at(writer, AUDIT_FILE_SIZE_DEFAULT);
+        }
+    }
+    audit_close(&writer);
+}
+
+static void expect_numbers(struct audit_query query, uint64_t first, uint64_t end)
+{
+    SCOPED(audit_reader_close) struct audit_reader *reader = audit_reader_open(home, query, &error);
+    for (cJSON *record; (record = next_record(reader)); cJSON_Delete(record)) {
+        assert_true(slice_equal(audit_json_text(record, "verdict"), SLICE("allowed")));
+        assert_int_equal(audit_json_number(record, "bytes_up"), first++);
+    }
+    assert_int_equal(first, end);
+    assert_int_equal(audit_reader_damaged_lines(reader), 0);
+}
+
+static void expect_exact_answers(const struct trip *trips)
+{
+    for (size_t first = 0; first + LATE_EVERY < SPREAD_TOTAL; first += LATE_EVERY) {
+        size_t end = first + 2 + first % 900;
+        struct audit_query query = {.since_ms = trips[first].request.time_ms,
+                                    .until_ms = trips[end].request.time_ms};
+        expect_numbers(query, first, end);
+        query = (struct audit_query){.until_ms = query.until_ms, .limit = end - first};
+        expect_numbers(query, first, end);
+        expect_numbers((struct audit_query){.id = trips[first].id}, first, first + 1);
+        expect_numbers((struct audit_query){.id = trips[first + 1].id}, first + 1, first + 2);
+    }
+    expect_numbers((struct audit_query){.limit = 5000}, SPREAD_TOTAL - 5000, SPREAD_TOTAL);
+    expect_numbers((struct audit_query){.limit = SPREAD_TOTAL + 1}, 0, SPREAD_TOTAL);
+}
+
+static void periods_limits_and_ids_are_exact_however_late_a_record_is_written(void **state)
+{
+    (void)state;
+    static struct trip trips[SPREAD_TOTAL];
+    write_spread(trips);
+    expect_exact_answers(trips);
+
+    struct audit_haul haul = {0};
+    assert_true(audit_compress(home, (struct audit_progress){0}, &haul, &error));
+    assert_int_equal(haul.files, SPREAD_FILES);
+    expect_exact_answers(trips);
     assert_int_equal(verified().problems, 0);
 }
 
@@ -390,6 +495,8 @@ int main(void)
         TEST(records_come_oldest_first_each_with_its_own_end),
         TEST(a_follower_gets_each_request_once_when_its_fate_is_known),
         TEST(a_change_to_any_byte_is_found),
+        TEST(a_new_day_starts_a_file_but_not_an_empty_one),
+        TEST(periods_limits_and_ids_are_exact_however_late_a_record_is_written),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

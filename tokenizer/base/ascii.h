@@ -10,5 +10,6 @@ bool ascii_is_control(char c);
 /* False for NUL. */
 bool ascii_is_one_of(char c, const char *set);
 char ascii_lower(char c);
+char ascii_upper(char c);
 /* 0 to 15, or -1 for what is no hex digit. */
 int ascii_hex_value(char c);

@@ -1,0 +1,169 @@
+/* `log stats`. */
+#include "proxy/audit/sums.h"
+#include "proxy/base/duration.h"
+#include "proxy/cli/commands.h"
+#include "proxy/cli/log_filter.h"
+#include "proxy/cli/output.h"
+#include "proxy/cli/progress.h"
+#include "tokenizer/base/ascii.h"
+
+enum {
+    CELL_SIZE = 32
+};
+
+static const struct cli_option by_option = {
+    .name = "by",
+    .value = "FIELD",
+    .repeats = true,
+    .help = "agent (the default), host, secret, reason, method or rule",
+};
+static const struct cli_option every_option = {
+    .name = "every",
+    .value = "DURATION",
+    .help = "Also by periods of this length (1h, 1d)",
+};
+
+static bool read_grouping(struct call *call, struct audit_grouping *grouping)
+{
+    const char *every = call_value(call, &every_option);
+    if (every && !duration_parse(slice_of(every), &grouping->bucket_ms, &call->error))
+        return call_blame(call, &every_option);
+    for (size_t i = 0; i < call_count(call, &by_option); i++) {
+        struct slice rest = slice_of(call_value_at(call, &by_option, i));
+        struct error error;
+        do {
+            if (!audit_grouping_add(grouping, slice_cut(&rest, ','), &error))
+                return call_misuse(call, "--by %s", error.text);
+        } while (rest.length);
+    }
+    if (!grouping->field_count && !every)
+        grouping->fields[grouping->field_count++] = AUDIT_FIELD_AGENT;
+    return true;
+}
+
+static void add_object(struct json_writer *json, const struct audit_grouping *grouping,
+                       const struct audit_sum *sum, bool is_rest)
+{
+    char period[MOMENT_TEXT_SIZE];
+    moment_format(sum->bucket_start_ms, period);
+    json_open(json, NULL, '{');
+    if (grouping->bucket_ms)
+        json_string(json, "period", is_rest ? NULL : period);
+    for (size_t i = 0; i < grouping->field_count; i++)
+        json_string(json, audit_field_name(grouping->fields[i]),
+                    is_rest || !*sum->keys[i] ? NULL : sum->keys[i]);
+    if (is_rest)
+        json_bool(json, "others", true);
+    json_number(json, "requests", sum->requests);
+    json_number(json, "allowed", sum->allowed);
+    json_number(json, "refused", sum->refused);
+    json_number(json, "failed", sum->failed);
+    json_number(json, "incomplete", sum->incomplete);
+    json_number(json, "bytes_up", sum->bytes_up);
+    json_number(json, "bytes_down", sum->bytes_down);
+    json_string(json, "last", sum->last);
+    json_close(json, '}');
+}
+
+static bool print_json(const struct audit_sums *sums, const struct audit_grouping *grouping,
+                       struct error *error)
+{
+    SCOPED(json_release) struct json_writer json = JSON_WRITER_EMPTY;
+    json_open(&json, NULL, '[');
+    for (size_t i = 0; i < sums->count; i++)
+        add_object(&json, grouping, sums->groups[i], false);
+    if (sums->rest.requests)
+        add_object(&json, grouping, &sums->rest, true);
+    json_close(&json, ']');
+    return json_print(&json, error);
+}
+
+static void add_heading(struct table *table, const struct audit_grouping *grouping)
+{
+    static const char *const TITLES[] = {"REQUESTS", "ALLOWED", "REFUSED", "FAILED",
+                                         "UP",       "DOWN",    "LAST"};
+    if (grouping->bucket_ms)
+        table_add_cell(table, SLICE("PERIOD"));
+    for (size_t i = 0; i < grouping->field_count; i++) {
+        char title[CELL_SIZE] = "";
+        const char *name = audit_field_name(grouping->fields[i]);
+        for (size_t at = 0; name[at]; at++)
+            title[at] = ascii_upper(name[at]);
+        table_add_cell(table, slice_of(title));
+    }
+    for (size_t i = 0; i < COUNT_OF(TITLES); i++)
+        table_add_cell(table, slice_of(TITLES[i]));
+    table_end_row(table);
+}
+
+static void add_amount(struct table *table, void (*append)(struct buffer *, uint64_t),
+                       uint64_t amount)
+{
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(CELL_SIZE);
+    append(&text, amount);
+    table_add_cell(table, buffer_view(&text));
+}
+
+/* A `label` stands in place of the keys. */
+static void add_row(struct table *table, const struct audit_grouping *grouping,
+                    const struct audit_sum *sum, const char *label)
+{
+    char period[MOMENT_TEXT_SIZE];
+    moment_format(sum->bucket_start_ms, period);
+    if (grouping->bucket_ms)
+        table_add_cell(table, slice_of(label ? label : period));
+    for (size_t i = 0; i < grouping->field_count; i++) {
+        if (label)
+            table_add_cell(table, slice_of(i || grouping->bucket_ms ? "" : label));
+        else
+            table_add_cell(table, slice_of(*sum->keys[i] ? sum->keys[i] : "-"));
+    }
+    add_amount(table, buffer_append_number, sum->requests);
+    add_amount(table, buffer_append_number, sum->allowed);
+    add_amount(table, buffer_append_number, sum->refused);
+    add_amount(table, buffer_append_number, sum->failed);
+    add_amount(table, output_append_size, sum->bytes_up);
+    add_amount(table, output_append_size, sum->bytes_down);
+    table_add_cell(table, slice_of(*sum->last ? sum->last : "-"));
+    table_end_row(table);
+}
+
+static bool print_table(const struct audit_sums *sums, const struct audit_grouping *grouping,
+                        struct error *error)
+{
+    SCOPED(table_release) struct table table = TABLE_EMPTY;
+    add_heading(&table, grouping);
+    for (size_t i = 0; i < sums->count; i++)
+        add_row(&table, grouping, sums->groups[i], NULL);
+    if (sums->rest.requests)
+        add_row(&table, grouping, &sums->rest, "(others)");
+    add_row(&table, grouping, &sums->total, "(total)");
+    return table_print(&table, error);
+}
+
+static bool run_stats(struct call *call)
+{
+    struct audit_query query;
+    struct audit_grouping grouping = {0};
+    if (!log_filter_parse(call, &query) || !read_grouping(call, &grouping))
+        return false;
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    SCOPED(audit_sums_release) struct audit_sums sums = {0};
+    struct progress_line progress;
+    query.progress = progress_line_start(&progress, "Counting");
+    bool counted = home && audit_sums_make(&sums, home, query, &grouping, &call->error);
+    progress_line_end(&progress);
+    log_report_damage(sums.damaged_lines);
+    return counted && (call_switch(call, &json_option, false) ? print_json : print_table)(
+                          &sums, &grouping, &call->error);
+}
+
+const struct command log_stats_command = {
+    .name = "log stats",
+    .summary = "Sum up requests by agent, host, secret or reason",
+    .details = "The busiest come first. Up to three fields combine, as in --by agent,secret,host.\n"
+               "A request that used several secrets counts for each, but once in the total.",
+    .example = "coatcheck log stats --by secret,host --agent builder --since 12h",
+    .options = OPTIONS(&by_option, &every_option, &json_option, LOG_FILTER_OPTIONS),
+    .run = run_stats,
+};
