@@ -3,6 +3,8 @@
 # make demo      shows a swap, a refused leak, a masked echo and the log, with no key or network
 # make test      installs what is missing, and runs every test (SANITIZE=1: under ASan and UBSan)
 # make test-clients   installs git, npm, pip and other clients, and puts each to work
+# make test-races     changes the policy under load, under ThreadSanitizer
+# make fuzz      runs each fuzzer briefly (SECONDS=600: for long)
 # make lint      checks layout, static analysis, banned calls and the direction of includes
 # make bench     measures speed
 # make deb       builds a Debian package, with a systemd service, in build/
@@ -53,7 +55,8 @@ WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wvla -Wstrict-protot
 
 ifdef SANITIZE
 # The hardening flags would hide from the sanitizers what they look for.
-PROTECTION := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+SANITIZERS ?= address,undefined
+PROTECTION := -fsanitize=$(SANITIZERS) -fno-sanitize-recover=all -fno-omit-frame-pointer
 else
 PROTECTION := -fstack-protector-strong -fstack-clash-protection \
 	-fno-delete-null-pointer-checks -fno-strict-overflow -fno-strict-aliasing \
@@ -164,4 +167,6 @@ include proxy/sandbox/setup.mk
 include tests/bench/bench.mk
 include tests/clients/clients.mk
 include tests/e2e/corpus.mk
+include tests/fuzz/fuzz.mk
 include tests/lint/lint.mk
+include tests/races/races.mk

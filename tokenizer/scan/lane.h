@@ -14,8 +14,12 @@ enum {
     STRIDE = 64,
 };
 
-/* For a hot loop: all that it calls is inlined, and it has a twin for processors with AVX2. */
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12
+/*
+ * For a hot loop: all that it calls is inlined, and it has a twin for processors with AVX2. The
+ * code that chooses between them runs before ThreadSanitizer has started, and would crash in it.
+ */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12 && \
+    !defined(__SANITIZE_THREAD__)
 #define LANE_LOOP __attribute__((flatten, target_clones("arch=x86-64-v3", "default")))
 #else
 #define LANE_LOOP __attribute__((flatten))

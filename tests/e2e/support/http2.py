@@ -127,10 +127,10 @@ class Peer:
 
 
 class Http2Client(Peer):
-    def __init__(self, client, host="api.test", tls=True):
+    def __init__(self, client, host="api.test", tls=True, context=None):
         wire = client.connect(f"{host}:{443 if tls else 80}")
         if tls:
-            context = ssl.create_default_context(cafile=client.proxy.ca_file)
+            context = context or ssl.create_default_context(cafile=client.proxy.ca_file)
             context.set_alpn_protocols(["h2"])
             wire.start_tls(context, server_hostname=host)
             assert wire.socket.selected_alpn_protocol() == "h2"

@@ -1,0 +1,180 @@
+/* What is read from files: presets, .env, CAs, the store's records, backups and the audit log. */
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "ca/import.h"
+#include "proxy/audit/json.h"
+#include "proxy/audit/line.h"
+#include "proxy/audit/query.h"
+#include "proxy/audit/sums.h"
+#include "proxy/policy/record_codec.h"
+#include "proxy/policy/snapshot.h"
+#include "proxy/preset/dotenv.h"
+#include "proxy/preset/preset.h"
+#include "proxy/preset/suspicion.h"
+#include "proxy/store/backup.h"
+#include "proxy/store/companions.h"
+#include "proxy/store/file.h"
+#include "proxy/store/records.h"
+#include "proxy/store/text_file.h"
+#include "tests/fuzz/support/bait.h"
+#include "tests/fuzz/support/scratch_home.h"
+
+static struct error error;
+
+static void presets(struct slice input)
+{
+    SCOPED(preset_release) struct preset preset = {0};
+    if (!preset_parse(input, &preset, &error))
+        return;
+    REQUIRE(preset.rule_count <= PRESET_RULES_MAX);
+    struct pattern pattern;
+    for (size_t i = 0; i < preset.rule_count; i++)
+        REQUIRE(pattern_parse(slice_of(preset.rules[i].pattern), PATTERN_ALLOW, &pattern, &error));
+}
+
+static bool read_as_file(struct slice input, struct buffer *text)
+{
+    SCOPED(file_close) int fd = memfd_create("input", 0);
+    REQUIRE(pwrite(fd, input.data, input.length, 0) == (ssize_t)input.length);
+    return text_file_read(fd, "input", text, &error);
+}
+
+/* The entries make up the file again, and no error quotes it. */
+static void dotenv(struct slice input)
+{
+    FUZZ_TEXT(text);
+    if (!read_as_file(input, &text))
+        return;
+    struct slice file = buffer_view(&text);
+    REQUIRE(!slice_contains(file, SLICE("\r")) && !slice_contains(file, SLICE("\0")));
+    FUZZ_TEXT(again);
+    for (struct dotenv_reader reader = {file, 1}; reader.rest.length;) {
+        struct dotenv_entry entry;
+        if (!dotenv_read(&reader, &entry, &error)) {
+            REQUIRE(!bait_key_is_in(slice_of(error.text)));
+            return;
+        }
+        REQUIRE(entry.line == text_file_line(file, buffer_length(&again)));
+        buffer_printf(&again, "%.*s%.*s%.*s\n", SLICE_ARGS(entry.lead), SLICE_ARGS(entry.written),
+                      SLICE_ARGS(entry.tail));
+        (void)dotenv_doubt(&entry);
+        (void)suspicion_of_setting(entry.name, entry.value);
+        (void)suspicion_of_text(entry.value);
+    }
+    REQUIRE(slice_starts_with(buffer_view(&again), file));
+}
+
+static void require_export(const struct ca_root *root)
+{
+    SCOPED(ca_bytes_release) struct ca_bytes bytes = {0};
+    const char *problem = NULL;
+    REQUIRE(ca_root_export(root, &bytes));
+    SCOPED(ca_root_free) struct ca_root *again = ca_root_import(bytes.data, bytes.length, &problem);
+    REQUIRE(again);
+}
+
+/* As PEM, and as it is stored. A CA that was taken can be stored and read back. */
+static void authorities(struct slice input)
+{
+    char problem[CA_PROBLEM_SIZE];
+    const char *phrase = NULL;
+    SCOPED(ca_root_free)
+    struct ca_root *root = slice_starts_with(input, SLICE("0"))
+                               ? ca_root_import(input.data, input.length, &phrase)
+                               : ca_import_pem(input.data, input.length, time(NULL), problem);
+    if (root)
+        require_export(root);
+}
+
+/* It is never committed. */
+static struct store_txn *begin(void)
+{
+    struct store_txn *txn = store_begin(home_store(scratch_home()), STORE_WRITE, &error);
+    REQUIRE(txn);
+    return txn;
+}
+
+static void rewrite(const struct record_type *type, struct store_txn *txn, struct buffer *out)
+{
+    struct record_array array;
+    struct slice text;
+    REQUIRE(record_load_all(type, txn, &array, &error) && array.count == 1);
+    REQUIRE(record_write(type, txn, array.items, &error));
+    REQUIRE(store_get(txn, type->table, SLICE("a"), &text, &error));
+    buffer_append(out, text);
+    record_release_all(type, array);
+}
+
+/* A digit for the type, then the record named "a". What is read is written back with no loss. */
+static void records(struct slice input)
+{
+    const struct record_type *const types[] = {&secret_record_type, &agent_record_type,
+                                               &rule_record_type, &capture_record_type};
+    if (!input.length)
+        return;
+    const struct record_type *type = types[(unsigned char)input.data[0] % COUNT_OF(types)];
+    SCOPED(store_abort) struct store_txn *txn = begin();
+    REQUIRE(store_put(txn, type->table, SLICE("a"), slice_drop(input, 1), &error));
+    struct record_array array;
+    bool readable = record_load_all(type, txn, &array, &error);
+    record_release_all(type, array);
+    struct snapshot *snapshot = snapshot_preview(txn, home_master_key(scratch_home()), &error);
+    REQUIRE(readable || !snapshot);
+    snapshot_release(&snapshot);
+    if (!readable)
+        return;
+    FUZZ_TEXT(first);
+    FUZZ_TEXT(second);
+    rewrite(type, txn, &first);
+    rewrite(type, txn, &second);
+    REQUIRE_SAME(&first, &second);
+}
+
+/* No input has the seal that a backup needs, so its lines are also loaded without that check. */
+static void backups(struct slice input)
+{
+    const struct master_key *key = home_master_key(scratch_home());
+    struct slice lines;
+    REQUIRE(!backup_open(input, key, &lines, &error));
+    lines = input;
+    REQUIRE(fuzz_is_within(companions_cut(&lines), input));
+    SCOPED(store_abort) struct store_txn *txn = begin();
+    FUZZ_TEXT(dump);
+    if (records_load(txn, &(struct records_load){lines, key, key, false}, &error))
+        REQUIRE(records_dump(txn, &dump, &error));
+}
+
+/* Lines of a filter's name and value, an empty one, and a line of the log. */
+static void audit(struct slice input)
+{
+    FUZZ_TEXT(copy);
+    buffer_append(&copy, input);
+    char *words = (char *)buffer_string(&copy);
+    struct audit_query query = {0};
+    struct audit_grouping grouping = {0};
+    for (struct slice rest = input, line; (line = slice_cut(&rest, '\n')).length; input = rest) {
+        size_t space = slice_find_byte(line, ' ');
+        words[space] = words[line.length] = '\0';
+        if (!audit_query_set(&query, words, words + space + (space < line.length), &error) &&
+            !audit_grouping_add(&grouping, line, &error))
+            return;
+        words += line.length + (rest.length > 0);
+    }
+    input = slice_drop(input, 1);
+    struct audit_line line;
+    struct audit_header header;
+    if (audit_line_parse(input, &line))
+        REQUIRE(fuzz_is_within(line.hashed, input) && fuzz_is_within(line.signature, input));
+    if (audit_header_parse(input, &header, &error))
+        REQUIRE(!header.is_newer);
+    SCOPED(audit_json_free) cJSON *record = cJSON_ParseWithLength(input.data, input.length);
+    if (record)
+        (void)audit_query_accepts(&query, record);
+}
+
+const struct fuzz_parser fuzz_parsers[] = {
+    {'p', presets}, {'e', dotenv}, {'c', authorities}, {'r', records}, {'b', backups},
+    {'a', audit},   {0},
+};

@@ -1,0 +1,239 @@
+/* What finds, reads or writes a secret's value: JSON, slots, shapes, kinds, seals, signatures. */
+#include <cJSON.h>
+
+#include "proxy/policy/kind/kind.h"
+#include "proxy/policy/kind/minter.h"
+#include "proxy/policy/requirement.h"
+#include "proxy/policy/secret_record.h"
+#include "tests/fuzz/support/bait.h"
+#include "tokenizer/base/encode.h"
+#include "tokenizer/base/json_text.h"
+#include "tokenizer/issued.h"
+#include "tokenizer/json_locate.h"
+#include "tokenizer/placeholder.h"
+#include "tokenizer/seal.h"
+#include "tokenizer/shape.h"
+#include "tokenizer/sign/sigv4.h"
+#include "tokenizer/slot.h"
+
+static struct error error;
+
+static void encodings(struct slice input)
+{
+    FUZZ_TEXT(text);
+    FUZZ_TEXT(bytes);
+    base64_encode(&text, input);
+    REQUIRE(base64_decode(&bytes, buffer_view(&text)) && slice_equal(buffer_view(&bytes), input));
+    buffer_clear(&bytes);
+    REQUIRE(base64_decode(&bytes, input) || !buffer_length(&bytes));
+
+    buffer_clear(&text);
+    buffer_clear(&bytes);
+    percent_encode(&text, input, "/");
+    percent_decode(&bytes, buffer_view(&text));
+    REQUIRE(slice_equal(buffer_view(&bytes), input));
+    percent_decode(&bytes, input);
+
+    buffer_clear(&text);
+    json_append_string(&text, input);
+    cJSON *string = cJSON_Parse(buffer_string(&text));
+    REQUIRE(cJSON_IsString(string));
+    cJSON_Delete(string);
+}
+
+static void ignore_value(void *context, struct slice value, bool exact)
+{
+    (void)context, (void)value, (void)exact;
+}
+
+static void check_value(void *context, struct slice value, bool exact)
+{
+    (void)exact;
+    REQUIRE(value.length && fuzz_is_within(value, *(const struct slice *)context));
+    REQUIRE(json_locate(value, SLICE("/"), ignore_value, NULL));
+    FUZZ_TEXT(content);
+    REQUIRE(json_unquote(&content, value) == (value.data[0] == '"'));
+}
+
+/* A line with a pointer, then JSON. The pointer has no say in validity, and cJSON agrees on it. */
+static void json(struct slice input)
+{
+    struct slice pointer = slice_cut(&input, '\n');
+    if (!slice_starts_with(pointer, SLICE("/")))
+        return;
+    bool valid = json_locate(input, pointer, check_value, &input);
+    REQUIRE(valid == json_locate(input, SLICE("/"), ignore_value, NULL));
+    /* cJSON refuses half a surrogate pair, and a number of over 63 characters. */
+    if (!valid || input.length > 63 || slice_contains(input, SLICE("\\u")))
+        return;
+    FUZZ_TEXT(padded);
+    buffer_printf(&padded, "%.*s  ", SLICE_ARGS(input));
+    cJSON *parsed = cJSON_ParseWithOpts(buffer_string(&padded), NULL, true);
+    REQUIRE(parsed);
+    cJSON_Delete(parsed);
+}
+
+/* Lines of a requirement and a target, then the body. cJSON finds a plain one met if we do. */
+static void requirements(struct slice input)
+{
+    FUZZ_TEXT(line);
+    buffer_append(&line, slice_cut(&input, '\n'));
+    const char *text = buffer_string(&line);
+    struct swap_message message = {.target = slice_cut(&input, '\n')};
+    message.body = input;
+    if (requirement_check(text, &error) && !requirement_find_fault(text, &message))
+        REQUIRE(json_locate(input, SLICE("/"), ignore_value, NULL));
+    if (requirement_find_fault("/to=a", &message))
+        return;
+    cJSON *body = cJSON_ParseWithLength(input.data, input.length);
+    const cJSON *to = cJSON_GetObjectItemCaseSensitive(body, "to");
+    REQUIRE(!cJSON_IsObject(body) || cJSON_IsArray(to) ||
+            slice_equal(slice_of(cJSON_GetStringValue(to)), SLICE("a")));
+    cJSON_Delete(body);
+}
+
+static const char *find_tokens(struct issued *issued, struct issued_body body)
+{
+    *issued = (struct issued){
+        .fields = {{.pointer = SLICE("/access_token")}, {.pointer = SLICE("/user/token")}},
+        .field_count = 2};
+    return issued_find(issued, body);
+}
+
+/* What the agent gets of a token response has placeholders where all of the tokens were. */
+static void captures(struct slice input)
+{
+    const struct slice placeholders[] = {SLICE("coatcheckPlaceholderNumberOne"),
+                                         SLICE("coatcheckPlaceholderNumberTwo")};
+    uint32_t flags = slice_hash(slice_take(input, 1));
+    struct issued_body body = {slice_drop(input, 1), .claims_form = flags & 1,
+                               .is_error = flags & 2};
+    SCOPED(issued_release) struct issued first = {0}, second = {0};
+    if (find_tokens(&first, body) || !first.value_count)
+        return;
+    for (size_t i = 0; i < first.field_count; i++)
+        first.fields[i].placeholder = placeholders[i];
+    FUZZ_TEXT(rewritten);
+    issued_rewrite(&first, body.text, &rewritten);
+    body.text = buffer_view(&rewritten);
+    REQUIRE(!find_tokens(&second, body) && second.value_count == first.value_count);
+    for (size_t i = 0; i < second.field_count; i++) {
+        const struct secret *value = second.fields[i].value;
+        REQUIRE(!value || slice_equal(secret_expose(value), placeholders[i]));
+    }
+}
+
+static void token_answers(struct slice input)
+{
+    SCOPED(token_answer_release) struct token_answer granted = {0}, refused = {0};
+    if (token_answer_read(&granted, oauth2_kind.minter, 200, input, 1, &error))
+        REQUIRE(granted.lifetime_ms > 0 &&
+                !slice_contains(secret_expose(granted.token), SLICE("\n")));
+    REQUIRE(!token_answer_read(&refused, github_app_kind.minter, 400, input, 1, &error));
+    REQUIRE(!bait_key_is_in(slice_of(error.text)));
+}
+
+/* A line with a slot, then a path, a query or a header's value. */
+static void slots(struct slice input)
+{
+    struct slice text = slice_cut(&input, '\n');
+    struct slot slot;
+    struct slice found;
+    if (slot_parse(text, &slot, &error) && slot.kind == SLOT_PATH &&
+        slot_locate_in_path(&slot, input, &found))
+        REQUIRE(fuzz_is_within(found, input));
+    FUZZ_TEXT(pair);
+    if (slot_decode_basic(input, &pair))
+        REQUIRE(buffer_length(&pair) < input.length);
+    struct field parameter;
+    for (struct slice rest = input; slot_next_parameter(&rest, &parameter);)
+        REQUIRE(fuzz_is_within(parameter.name, input) && fuzz_is_within(parameter.value, input));
+}
+
+static void check_part(void *context, struct slice part)
+{
+    REQUIRE(part.length >= SHAPE_PRIVATE_MIN && fuzz_is_within(part, secret_expose(context)));
+}
+
+/* Whatever value is registered, the guard knows it again. */
+static void shapes(struct slice input)
+{
+    if (input.length < SECRET_LENGTH_MIN)
+        return;
+    SCOPED(secret_free) struct secret *value = secret_new(input);
+    shape_each_private(value, check_part, value);
+    REQUIRE(fuzz_is_within(shape_jwt_claims(input), input));
+    FUZZ_TEXT(placeholder);
+    REQUIRE(placeholder_make(value, &placeholder) && placeholder_reveals(input, value));
+    REQUIRE(placeholder_check(buffer_view(&placeholder), &error));
+
+    const struct matcher_entry entry = {.name = "value", .value = value};
+    SCOPED(matcher_free)
+    struct matcher *matcher =
+        matcher_new(&entry, 1, shape_is_guardable(value) ? MATCHER_SHARED : MATCHER_OWN);
+    REQUIRE(matcher && scan_text(&(struct scan_rules){.shared = matcher}, input) == SCAN_SECRET);
+}
+
+/* No kind quotes the value that it refuses. */
+static void kinds(struct slice input)
+{
+    static const char *const names[] = {"aws", "oauth2", "google", "github-app", "hmac"};
+    const struct secret_record record = {
+        .kind = (char *)names[slice_hash(slice_take(input, 1)) % COUNT_OF(names)]};
+    SCOPED(secret_free) struct secret *value = secret_new(slice_drop(input, 1));
+    SCOPED(kind_key_release) struct kind_key key = {0};
+    if (kind_key_read(&key, &record, value, &error))
+        REQUIRE(key.parts[0]);
+    else
+        REQUIRE(!bait_key_is_in(slice_of(error.text)));
+}
+
+/* Nothing opens that was not sealed, and a sealed value is found again in any record. */
+static void seals(struct slice input)
+{
+    struct master_key *read = master_key_parse(input);
+    master_key_free(&read);
+    FUZZ_TEXT(text);
+    REQUIRE(master_key_generate(&text) && master_key_generate(&text));
+    struct slice lines = buffer_view(&text);
+    SCOPED(master_key_free) struct master_key *from = master_key_parse(slice_cut(&lines, '\n'));
+    SCOPED(master_key_free) struct master_key *to = master_key_parse(lines);
+    REQUIRE(from && to && !seal_open(from, SLICE("here"), input));
+
+    SCOPED(secret_free) struct secret *value = secret_new(SLICE("a value"));
+    FUZZ_TEXT(record);
+    buffer_append(&record, input);
+    buffer_append_byte(&record, '"');
+    REQUIRE(seal_secret(from, SLICE("here"), value, &record));
+    FUZZ_TEXT(renewed);
+    REQUIRE(seal_renew_all(&(struct renewal){from, to, input}, buffer_view(&record), &renewed));
+    SCOPED(secret_free)
+    struct secret *opened =
+        seal_open(to, SLICE("here"), slice_drop(buffer_view(&renewed), input.length + 1));
+    REQUIRE(opened && slice_starts_with(buffer_view(&renewed), input));
+}
+
+/* Lines of an Authorization, a target and a header's value. */
+static void sigv4(struct slice input)
+{
+    struct sigv4_credential credential;
+    struct sigv4_request request = {.method = SLICE("GET"), .time = SLICE("20260131T093000Z")};
+    if (!sigv4_parse_authorization(slice_cut(&input, '\n'), &credential, &request.signed_headers))
+        return;
+    REQUIRE(sigv4_is_name(credential.region) && sigv4_is_name(credential.service));
+    request.region = credential.region;
+    request.service = credential.service;
+    request.target = slice_cut(&input, '\n');
+    request.fields = &(struct field){SLICE("Host"), input};
+    request.field_count = 1;
+    FUZZ_TEXT(signature);
+    sigv4_append_signature(&signature, &request, SLICE("key"));
+    REQUIRE(signature.failed || buffer_length(&signature) == SIGV4_HEX_LENGTH);
+}
+
+const struct fuzz_parser fuzz_parsers[] = {
+    {'e', encodings},     {'j', json},  {'c', captures},
+    {'t', token_answers}, {'l', slots}, {'s', shapes},
+    {'k', kinds},         {'m', seals}, {'4', sigv4},
+    {'r', requirements},  {0},
+};

@@ -1,0 +1,25 @@
+"""For each target: the inputs that it starts from, and the words that mutations put in."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from seeds import bodies, scripts, sealed, texts, wire
+
+
+@dataclass
+class Family:
+    seeds: Callable[[], Iterable[bytes]]
+    words: list[bytes]
+
+
+FAMILIES = {
+    "http": Family(wire.http, wire.HTTP_WORDS),
+    "frames": Family(wire.frames, bodies.SECRET_WORDS),
+    "unpack": Family(bodies.unpack, bodies.PACKING_WORDS),
+    "guard": Family(bodies.guard, bodies.SECRET_WORDS + bodies.PACKING_WORDS),
+    "exchange": Family(scripts.exchange, scripts.WORDS),
+    "names": Family(texts.names, texts.NAME_WORDS),
+    "values": Family(texts.values, texts.VALUE_WORDS),
+    "files": Family(texts.files, texts.FILE_WORDS),
+    "sealed": Family(sealed.sealed, sealed.WORDS),
+}

@@ -1,0 +1,18 @@
+/* A home under $TMPDIR, which run.py makes and removes. */
+#pragma once
+
+#include "proxy/policy/secret_record.h"
+#include "proxy/store/home.h"
+
+/* Made by the first call. */
+struct home *scratch_home(void);
+
+/* Lists are separated by spaces. The placeholder is the bait "placeholder of NAME". */
+struct scratch_secret {
+    const char *name, *kind, *options, *hosts, *slots;
+    const char *value; /* NULL: the bait of its name */
+};
+
+/* Adds the secrets, and the agent "bot", which is granted them all. */
+void scratch_add_secrets(struct store_txn *txn, const struct scratch_secret *secrets, size_t count);
+void scratch_allow(struct store_txn *txn, const char *pattern, bool mask_leaks);
