@@ -1,5 +1,7 @@
 """--rate, --uses, and pausing."""
 
+import fcntl
+import os
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -98,6 +100,24 @@ def test_a_request_held_open_meets_a_later_limit(cli, agent, secret, origin, ser
     assert client.get(URL, secret.bearer).outcome == ALLOWED
     held.send("{}")
     assert held.read_response().outcome == EXHAUSTED
+
+
+def test_a_crowd_waits_to_be_counted_and_holds_up_no_one_else(cli, agent, plain, serve):
+    proxy = serve("--workers", "1")
+    limited, free = Client(proxy, cli.add_agent("busy", "--rate", "3/1h")), Client(proxy, agent)
+    url = "http://plain.test/"
+    assert free.get(url).outcome == ALLOWED
+    assert not (cli.home / "meters").exists()
+    assert limited.get(url).outcome == ALLOWED
+
+    lock = os.open(cli.home / "meters", os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        crowd = [limited.send("GET", url) for _ in range(300)]
+        assert free.get(url).outcome == ALLOWED
+    finally:
+        os.close(lock)
+    assert Counter(wire.read_response().outcome for wire in crowd) == {ALLOWED: 2, TOO_SOON: 298}
 
 
 def test_what_cannot_be_counted_is_not_sent(cli, client, secret, origin):
