@@ -230,8 +230,9 @@ static enum stage screen_again(struct exchange *exchange)
     request->line_is_clean &= result == SCAN_CLEAN;
     for (size_t i = 0; result == SCAN_CLEAN && i < request->head->field_count; i++)
         result = scan_text(&rules, request->head->fields[i].value);
+    struct slice body = buffer_view(&exchange->upload.relay.cleared);
     if (result == SCAN_CLEAN)
-        result = scan_text(&rules, buffer_view(&exchange->upload.relay.cleared));
+        result = scan_text(&rules, slice_take(body, APPROVAL_BODY_MAX));
     return stop_if_leak(exchange, result);
 }
 
