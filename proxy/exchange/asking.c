@@ -6,6 +6,7 @@
 #include "proxy/approval/webhook.h"
 #include "proxy/base/clock.h"
 #include "proxy/exchange/journey.h"
+#include "proxy/policy/identity.h"
 #include "proxy/policy/tokens.h"
 #include "proxy/store/file.h"
 

@@ -6,9 +6,10 @@ import random
 
 import pytest
 
-from support import made_up_secret, random_text, wait_for
+from support import PATIENCE, made_up_secret, random_text, wait_for
 from support.client import Client
 from support.http2 import Http2Client
+from support.sealed import Keys, start, tokenizer
 from support.websocket import WebSocketOrigin
 from support.wire import chunk, request
 
@@ -188,6 +189,40 @@ def test_a_websocket_is_approved_by_its_head(cli, agent, make_origin, serve):
     assert "WebSocket" in held["note"]
     cli("approval", "allow", held["id"])
     assert wire.read_head().status == 101
+
+
+def test_an_open_grpc_stream_is_approved_by_its_head(cli, client):
+    connection = Http2Client(client)
+    connection.open("POST", "/pay", {"content-type": "application/grpc"})
+    connection.flush()
+    assert "it opens a stream" in waiting(cli)[0]["note"]
+
+
+def test_limits_hold_beside_an_ask_and_only_a_yes_spends_them(cli, client, origin):
+    cli("allow", "api.test", "--require-json", "/to=me")
+    cli("agent", "edit", "builder", "--remove-secret", "API_KEY", "--rate", "1/1h", "--watch")
+    typed = {"Content-Type": "application/json"}
+    assert client.post(PAY, typed, body='{"to":"you"}').outcome == (403, "body_not_allowed")
+    for verb, status in [("deny", 403), ("allow", 200), ("allow", 429)]:
+        wire, held = hold(client, "POST", PAY, typed, body='{"to":"me"}')
+        cli("approval", verb, held["id"])
+        assert wire.read_response().status == status
+
+
+def test_a_request_with_a_sealed_secret_waits_too(cli, serve, origin, tmp_path, witness):
+    keys, token = Keys(tmp_path), witness.guard(made_up_secret())
+    box = keys.seal(inject_processor={"token": token}, no_auth={}, allowed_hosts=["api.test"])
+    wire, held = hold(start(serve, keys), "GET", "http://api.test/pay", tokenizer(box))
+    cli("approval", "allow", held["id"], "--for", "1h")
+    assert wire.read_response().status == 200
+    assert origin.last["Authorization"] == f"Bearer {token}"
+
+
+def test_a_command_under_run_waits_too(user, origin):
+    user("ask", "api.test")
+    with user.running("sh", "-c", "echo ready; curl -s https://api.test/") as run:
+        user("approval", "allow", waiting(user)[0]["id"])
+        assert run.communicate(timeout=PATIENCE)[0] == "ok"
 
 
 def test_waiting_is_bounded_and_holds_up_no_one(cli, client, origin):
