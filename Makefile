@@ -6,6 +6,7 @@
 # make test-races     changes the policy under load, under ThreadSanitizer
 # make fuzz      runs each fuzzer briefly (SECONDS=600: for long)
 # make lint      checks layout, static analysis, banned calls and the direction of includes
+# make coverage  runs every test, and reports the lines covered by folder
 # make bench     measures speed
 # make deb       builds a Debian package, with a systemd service, in build/
 # make install   honours PREFIX and DESTDIR
@@ -166,6 +167,7 @@ include proxy/preset/builtin.mk
 include proxy/sandbox/setup.mk
 include tests/bench/bench.mk
 include tests/clients/clients.mk
+include tests/coverage/coverage.mk
 include tests/e2e/corpus.mk
 include tests/fuzz/fuzz.mk
 include tests/lint/lint.mk
