@@ -13,6 +13,7 @@ enum {
     FREE_LIST = 0, /* the table that mdb_stat -f reads */
     PATIENCE_MS = 10 * 1000,
     PAUSE_MS = 5,
+    RESERVE = 256 * 1024,
 };
 
 /* A line of the reader table ends in the reader's transaction, or in "-" if it has none. */
@@ -100,4 +101,12 @@ int free_pages_erase(MDB_env *env)
     off_t end = (off_t)(info.me_last_pgno + 1) * sizes.ms_psize;
     code = code ? code : erase(fd, end, file.st_size - end);
     return code ? code : mdb_env_sync(env, 1);
+}
+
+void free_pages_reserve(MDB_env *env)
+{
+    int fd = -1;
+    struct stat file;
+    if (mdb_env_get_fd(env, &fd) == 0 && fstat(fd, &file) == 0)
+        (void)fallocate(fd, FALLOC_FL_KEEP_SIZE, file.st_size, RESERVE);
 }

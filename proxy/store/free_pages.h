@@ -10,3 +10,8 @@
 
 /* The caller holds the writers' lock. Returns an LMDB code: EBUSY if an old reader does not end. */
 MUST_CHECK int free_pages_erase(MDB_env *env);
+/*
+ * Has the file system set room aside past the file's end, if it can. Even a removal writes new
+ * pages, and a revocation must succeed on a full disk.
+ */
+void free_pages_reserve(MDB_env *env);

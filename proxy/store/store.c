@@ -324,6 +324,7 @@ bool store_commit(struct store_txn **txn, struct error *error)
     if ((*txn)->changed)
         code = meta_put((*txn)->store, (*txn)->handle, "generation", (*txn)->generation + 1);
     code = code ? code : handle_commit(&(*txn)->handle);
+    free_pages_reserve((*txn)->store->env);
     store_abort(txn);
     return succeeded(code, "write to", error);
 }

@@ -1,5 +1,6 @@
 """Serving on sockets that a service manager holds."""
 
+import shutil
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -7,8 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support import PATIENCE, wait_for
+from support.cli import BINARY
 from support.client import Client
-from support.wire import request
+from support.wire import LAST_CHUNK, chunk, request, response
 
 # Does systemd's part: sd_listen_fds(3).
 HAND_DOWN = """
@@ -54,6 +56,36 @@ def test_restarts_under_load_fail_no_request(agent, origin, secret, serve, held)
             done.set()
     assert [future.exception() for future in loads] == [None] * 3
     assert set(statuses) == {200}
+
+
+def test_an_upgrade_refuses_no_connection_and_cuts_no_stream(cli, agent, origin, serve, held):
+    installed = cli.folder / "coatcheck"
+
+    def install_and_start():
+        shutil.copy(BINARY, cli.folder / "unpacked")
+        (cli.folder / "unpacked").replace(installed)
+        start = handing(held)
+        start["wrapper"] += ["/bin/sh", "-c", 'shift; exec "$0" "$@"', installed]
+        return serve(listen=[], **start)
+
+    old = install_and_start()
+    client = Client(old, agent)
+    origin.reply(200, {"Transfer-Encoding": "chunked"})
+    running, idle = client.send("GET", "https://api.test/long"), client.tunnel()
+    head = running.read_head()
+    origin.reply(body="ok")
+    assert idle.ask().status == 200
+    old.process.terminate()
+    assert idle.read_to_end() == b""
+
+    early = client.dial()  # Nobody is accepting.
+    install_and_start()
+    assert early.ask("GET", "https://api.test/", headers=client.credentials).status == 200
+    origin.connections[0].send(chunk("to the end") + LAST_CHUNK)
+    assert running.read_body(head).text == "to the end"
+    old.wait()
+    assert cli.record(path="/long")["status"] == 200
+    cli("log", "verify")
 
 
 def test_a_client_that_has_just_connected_is_served_while_draining(client, origin):

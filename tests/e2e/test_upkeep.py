@@ -65,9 +65,14 @@ def test_a_rotation_gives_space_back(cli):
         cli.add_secret(name, "--guard-only", value=made_up_secret(length=8000))
     for name in names:
         cli("secret", "rm", name)
-    before = (cli.home / "store/data.mdb").stat().st_blocks
+
+    def used():
+        set_aside = 256 * 1024
+        return (cli.home / "store/data.mdb").stat().st_blocks * 512 - set_aside
+
+    before = used()
     cli("key", "rotate")
-    assert (cli.home / "store/data.mdb").stat().st_blocks < before / 2
+    assert used() < before / 2
 
 
 def test_a_value_that_was_sealed_before_a_rotation_is_stored_under_the_new_key(cli, secret):
