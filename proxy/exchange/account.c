@@ -24,8 +24,9 @@ enum {
 struct account {
     char uid[RECORD_UID_SIZE]; /* first, so that a uid is a key of the tree */
     struct accounts *accounts;
+    unsigned party;
     size_t connections;
-    struct budget memory;
+    struct budget exchanges, memory;
     int64_t captures_paid_ms; /* when the ration is whole again */
     char *refusals[REFUSALS_KEPT];
     TAILQ_ENTRY(account) dormancy;
@@ -34,18 +35,21 @@ struct account {
 struct accounts {
     pthread_mutex_t lock;
     void *tree;
+    size_t sockets_max;
+    unsigned last_party;
     size_t connections;
     TAILQ_HEAD(, account) dormant; /* the oldest first */
     size_t dormant_count;
 };
 
-struct accounts *accounts_new(void)
+struct accounts *accounts_new(size_t sockets_max)
 {
     struct accounts *accounts = calloc(1, sizeof *accounts);
     if (!accounts)
         return NULL;
     pthread_mutex_init(&accounts->lock, NULL);
     TAILQ_INIT(&accounts->dormant);
+    accounts->sockets_max = sockets_max;
     return accounts;
 }
 
@@ -89,7 +93,12 @@ static struct account *find_or_add(struct accounts *accounts, const char *uid)
     struct account *account = malloc(sizeof *account);
     if (!account)
         return NULL;
-    *account = (struct account){.accounts = accounts, .memory = {.limit = MEMORY_PER_AGENT}};
+    *account = (struct account){
+        .accounts = accounts,
+        .party = ++accounts->last_party,
+        .exchanges = {.limit = accounts->sockets_max},
+        .memory = {.limit = MEMORY_PER_AGENT},
+    };
     (void)snprintf(account->uid, sizeof account->uid, "%s", uid);
     if (tsearch(account, &accounts->tree, compare_uids))
         return account;
@@ -102,7 +111,8 @@ struct account *account_open(struct accounts *accounts, const char *uid)
     pthread_mutex_lock(&accounts->lock);
     struct account *account =
         accounts->connections < CONNECTIONS_MAX ? find_or_add(accounts, uid) : NULL;
-    bool admitted = account && account->connections < CONNECTIONS_PER_AGENT;
+    bool admitted = account && account->connections < CONNECTIONS_PER_AGENT &&
+                    account->connections < accounts->sockets_max;
     if (admitted) {
         account->connections++;
         accounts->connections++;
@@ -139,6 +149,16 @@ void account_close(struct account **account)
 bool account_is_for(const struct account *account, const char *uid)
 {
     return strcmp(account->uid, uid) == 0;
+}
+
+unsigned account_party(const struct account *account)
+{
+    return account ? account->party : 0;
+}
+
+struct budget *account_exchanges(struct account *account)
+{
+    return &account->exchanges;
 }
 
 struct budget *account_memory(struct account *account)

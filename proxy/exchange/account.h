@@ -7,14 +7,19 @@
 struct accounts;
 struct account;
 
-MUST_CHECK struct accounts *accounts_new(void);
+/* An agent may have up to `sockets_max` client connections, and as many exchanges with origins. */
+MUST_CHECK struct accounts *accounts_new(size_t sockets_max);
 void accounts_free(struct accounts **accounts);
 
 /* Counts one client connection for the agent with this uid. NULL past a limit or without memory. */
 MUST_CHECK struct account *account_open(struct accounts *accounts, const char *uid);
 void account_close(struct account **account);
 bool account_is_for(const struct account *account, const char *uid);
+/* For the tasks that work for this agent; see proxy/net/loop.h. 0 for a NULL account. */
+unsigned account_party(const struct account *account);
 
+/* One for each exchange that may hold a connection to an origin. */
+struct budget *account_exchanges(struct account *account);
 /* For decoders and held bodies. */
 struct budget *account_memory(struct account *account);
 

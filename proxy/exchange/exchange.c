@@ -15,6 +15,7 @@ enum {
 struct ticket {
     struct exchange exchange;
     int64_t active_ms;
+    struct budget *counted_in; /* once it may go to an origin */
     LIST_ENTRY(ticket) link;
 };
 
@@ -83,6 +84,7 @@ static void finish(struct ticket *ticket)
     channel_close(&exchange->client_channel);
     snapshot_release(&exchange->snapshot);
     task_cancel(&exchange->task);
+    budget_return(ticket->counted_in, 1);
     LIST_REMOVE(ticket, link);
     free(ticket);
 }
@@ -101,6 +103,17 @@ static enum stage advance_both(struct exchange *exchange)
     return download;
 }
 
+static enum stage count_exchange(struct ticket *ticket)
+{
+    struct exchange *exchange = &ticket->exchange;
+    struct account *account = exchange->client->account;
+    if (!budget_take(account_exchanges(account), 1))
+        return stop_because(exchange, REASON_OVERLOADED, "Too many requests are under way");
+    ticket->counted_in = account_exchanges(account);
+    exchange->task.party = account_party(account);
+    return STAGE_DONE;
+}
+
 static enum stage set_out(struct ticket *ticket)
 {
     struct exchange *exchange = &ticket->exchange;
@@ -111,7 +124,9 @@ static enum stage set_out(struct ticket *ticket)
         return stop_for_outdated_policy(exchange);
     if (local_answers(&exchange->request))
         return local_answer(exchange);
-    stage = upload_start(exchange);
+    stage = count_exchange(ticket);
+    if (stage == STAGE_DONE)
+        stage = upload_start(exchange);
     return stage == STAGE_DONE ? advance_both(exchange) : stage;
 }
 
@@ -172,8 +187,9 @@ struct desk *desk_new(struct loop *loop, const struct services *services,
     struct desk *desk = malloc(sizeof *desk);
     if (!desk)
         return NULL;
-    *desk = (struct desk){
-        .services = services, .policy = policy, .pool = pool_new(loop, &services->dialler)};
+    *desk = (struct desk){.services = services,
+                          .policy = policy,
+                          .pool = pool_new(loop, &services->dialler, services->idle_max)};
     desk->renewals = (struct renewals){loop, desk->pool, services->audit, services->jobs,
                                        .home = services->home};
     task_init(&desk->review, loop, review);

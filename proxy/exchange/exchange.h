@@ -21,6 +21,7 @@ struct services {
     struct job_runner *jobs;
     const struct home *home;         /* for jobs: a worker never waits for the store */
     const struct open_key *open_key; /* NULL unless sealed secrets are served */
+    size_t idle_max;                 /* connections that each worker may keep for reuse */
     int64_t silence_ms;
     int64_t approval_ms;
     const char *approval_webhook; /* a URL, or NULL */

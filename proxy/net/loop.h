@@ -3,6 +3,9 @@
  *
  * No module calls back into its user. It wakes the user's task, which then asks what has changed.
  * So nothing is re-entered, nothing is freed under its caller, and a needless wake is harmless.
+ *
+ * Tasks may work for a party. Once a party's tasks have had a few milliseconds of a turn, the rest
+ * of them wait in line for the next, so that a party with thousands holds up no other.
  */
 #pragma once
 
@@ -26,8 +29,10 @@ struct task {
     struct event event;
     struct loop *loop;
     task_function *run;
+    unsigned party; /* 0 for none. Its owner may set it before it is woken, or while it runs. */
+    bool in_line;
     atomic_bool posted;
-    TAILQ_ENTRY(task) post_link;
+    TAILQ_ENTRY(task) post_link, line_link;
 };
 
 /* NULL without memory or descriptors. */
@@ -39,7 +44,7 @@ void loop_stop(struct loop *loop);
 struct event_base *loop_base(const struct loop *loop);
 
 void task_init(struct task *task, struct loop *loop, task_function *run);
-/* Runs the task once, in this turn of the loop, however often it is woken before that. */
+/* Runs the task once, as soon as its party may, however often it is woken before that. */
 void task_wake(struct task *task);
 /* Runs it after a delay, unless it runs earlier. Even 0 lets all ready sockets have their turn. */
 void task_wake_after(struct task *task, int64_t delay_ms);

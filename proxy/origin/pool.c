@@ -10,7 +10,6 @@
 #include "proxy/policy/record.h"
 
 enum {
-    IDLE_MAX = 512,
     /* Below the minute after which many servers close, so that we seldom race with them. */
     IDLE_LIFETIME_MS = 50 * 1000,
     SWEEP_INTERVAL_MS = 5 * 1000,
@@ -41,7 +40,7 @@ struct pool {
     const struct dialler *dialler;
     struct task sweep;
     TAILQ_HEAD(links, link) links[USE_COUNT]; /* the latest first */
-    size_t idle_count;
+    size_t idle_count, idle_max;
     LIST_HEAD(, claim) claims; /* that dial, or wait for one that does */
 };
 
@@ -74,7 +73,7 @@ static void sweep(struct task *task)
     int64_t oldest_kept = clock_steady_ms() - IDLE_LIFETIME_MS;
     for (struct link *link = TAILQ_LAST(&pool->links[USE_IDLE], links), *newer; link;
          link = newer) {
-        if (pool->idle_count <= IDLE_MAX && link->idle_since_ms > oldest_kept)
+        if (pool->idle_count <= pool->idle_max && link->idle_since_ms > oldest_kept)
             break;
         newer = TAILQ_PREV(link, links, entry);
         link_free(link);
@@ -91,7 +90,7 @@ static void rest(struct link *link)
     unlist(link);
     enlist(link, USE_IDLE);
     link->idle_since_ms = clock_steady_ms();
-    if (pool->idle_count > IDLE_MAX)
+    if (pool->idle_count > pool->idle_max)
         task_wake(&pool->sweep);
     else if (!task_is_delayed(&pool->sweep))
         task_wake_after(&pool->sweep, SWEEP_INTERVAL_MS);
@@ -118,12 +117,13 @@ static void keep_http2(struct task *task)
         link_free(link);
 }
 
-struct pool *pool_new(struct loop *loop, const struct dialler *dialler)
+struct pool *pool_new(struct loop *loop, const struct dialler *dialler, size_t idle_max)
 {
     struct pool *pool = calloc(1, sizeof *pool);
     if (!pool)
         return NULL;
     pool->dialler = dialler;
+    pool->idle_max = idle_max;
     task_init(&pool->sweep, loop, sweep);
     for (enum use use = 0; use < USE_COUNT; use++)
         TAILQ_INIT(&pool->links[use]);
@@ -195,6 +195,7 @@ static struct channel *adopt(struct pool *pool, const struct claim *claim,
     bool second = claim->order.protocol == DIAL_HTTP2 ||
                   (claim->order.protocol == DIAL_ANY_HTTP && stream_chose_http2(link->stream));
     task_init(&link->keeper, claim->owner->loop, second ? keep_http2 : keep_http1);
+    link->keeper.party = claim->owner->party;
     if (second)
         link->http2 = http2_new(&(struct http2_setup){.peer = HTTP_ORIGIN,
                                                       .scheme = link->far_end.destination.scheme,

@@ -31,7 +31,8 @@ struct loan {
     const char *problem;
 };
 
-MUST_CHECK struct pool *pool_new(struct loop *loop, const struct dialler *dialler);
+/* It keeps at most `idle_max` connections that are not in use. */
+MUST_CHECK struct pool *pool_new(struct loop *loop, const struct dialler *dialler, size_t idle_max);
 /* After every channel has been closed, and every claim withdrawn. */
 void pool_free(struct pool **pool);
 

@@ -313,6 +313,7 @@ static void run(struct task *task)
         if (next == PHASE_CLOSING)
             stream_finish(connection->stream);
     }
+    task->party = account_party(connection->client.account);
     if (connection->phase == PHASE_CLOSED)
         connection_free(connection);
 }

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/param.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
@@ -14,6 +15,7 @@
 
 enum {
     STRANGERS_MAX = 2048,
+    IDLE_PER_WORKER_MAX = 512,
     ACCEPTS_PER_TURN = 64,
     DEFAULT_WORKERS_MAX = 16,
     HEAP_SLACK = 4 * 1024 * 1024,
@@ -41,8 +43,14 @@ struct server {
     struct console *console;
 
     struct worker *workers[SERVER_WORKERS_MAX];
-    size_t worker_count;
+    size_t workers_wanted, worker_count;
     size_t next_worker;
+
+    /*
+     * Strangers, one agent's connections and its exchanges may each take a quarter of these, and
+     * idle connections to origins a sixteenth, so that some are always left for another agent.
+     */
+    size_t descriptors;
 };
 
 static void accept_clients(struct server *server, struct listener *listener)
@@ -195,33 +203,6 @@ static bool check_parent_secret(const struct parent *parent, const struct home *
     return !problem || error_set(error, "%s; see 'coatcheck serve --help'", problem);
 }
 
-static bool set_up_services(struct server *server, struct home *home, struct error *error)
-{
-    struct services *services = &server->services;
-    services->silence_ms = server->options->silence_ms;
-    services->approval_ms = server->options->approval_ms;
-    services->approval_webhook = server->options->approval_webhook;
-    services->accounts = accounts_new();
-    services->signer = ca_signer_new();
-    services->jobs = job_runner_new();
-    services->home = home;
-    services->open_key = server->options->open_key;
-    if (!services->accounts || !services->signer || !services->jobs)
-        return error_set(error, "out of memory");
-    server->interceptor = interceptor_new(services->signer, error);
-    if (!server->interceptor || !set_up_dialler(&services->dialler, server->options, error) ||
-        !check_parent_secret(&server->options->parent, home, error))
-        return false;
-    services->audit = audit_open(home, error);
-    if (!services->audit)
-        return false;
-    if (server->options->log_file_size)
-        audit_rotate_at(services->audit, server->options->log_file_size);
-    audit_observe(services->audit, server->options->observer);
-    server->reloader = reloader_new(home, services->signer, error);
-    return server->reloader != NULL;
-}
-
 /* Returns how many descriptors the process may have. */
 static size_t claim_resources(void)
 {
@@ -243,18 +224,50 @@ static size_t default_worker_count(void)
     return count < DEFAULT_WORKERS_MAX ? (size_t)count : DEFAULT_WORKERS_MAX;
 }
 
+static size_t for_each_worker(const struct server *server, size_t total)
+{
+    return total / server->workers_wanted + 1;
+}
+
+static bool set_up_services(struct server *server, struct home *home, struct error *error)
+{
+    struct services *services = &server->services;
+    services->idle_max =
+        MIN(for_each_worker(server, server->descriptors / 16), IDLE_PER_WORKER_MAX);
+    services->silence_ms = server->options->silence_ms;
+    services->approval_ms = server->options->approval_ms;
+    services->approval_webhook = server->options->approval_webhook;
+    services->accounts = accounts_new(server->descriptors / 4);
+    services->signer = ca_signer_new();
+    services->jobs = job_runner_new();
+    services->home = home;
+    services->open_key = server->options->open_key;
+    if (!services->accounts || !services->signer || !services->jobs)
+        return error_set(error, "out of memory");
+    server->interceptor = interceptor_new(services->signer, error);
+    if (!server->interceptor || !set_up_dialler(&services->dialler, server->options, error) ||
+        !check_parent_secret(&server->options->parent, home, error))
+        return false;
+    services->audit = audit_open(home, error);
+    if (!services->audit)
+        return false;
+    if (server->options->log_file_size)
+        audit_rotate_at(services->audit, server->options->log_file_size);
+    audit_observe(services->audit, server->options->observer);
+    server->reloader = reloader_new(home, services->signer, error);
+    return server->reloader != NULL;
+}
+
 static bool start_workers(struct server *server, struct error *error)
 {
-    size_t wanted = server->options->workers ? server->options->workers : default_worker_count();
-    size_t strangers = claim_resources() / 4;
     const struct worker_setup setup = {
         .services = &server->services,
         .interceptor = server->interceptor,
         .reloader = server->reloader,
-        .strangers_max = (strangers < STRANGERS_MAX ? strangers : STRANGERS_MAX) / wanted + 1,
+        .strangers_max = for_each_worker(server, MIN(server->descriptors / 4, STRANGERS_MAX)),
         .supervisor = &server->task,
     };
-    for (; server->worker_count < wanted; server->worker_count++) {
+    for (; server->worker_count < server->workers_wanted; server->worker_count++) {
         server->workers[server->worker_count] = worker_start(&setup, error);
         if (!server->workers[server->worker_count])
             return false;
@@ -271,7 +284,13 @@ struct server *server_start(struct home *home, struct server_options *options, s
         loop_free(&loop);
         return NULL;
     }
-    *server = (struct server){.options = options, .loop = loop, .signals = -1};
+    *server = (struct server){
+        .options = options,
+        .loop = loop,
+        .signals = -1,
+        .workers_wanted = options->workers ? options->workers : default_worker_count(),
+        .descriptors = claim_resources(),
+    };
     task_init(&server->task, loop, supervise);
     task_init(&server->drain_deadline, loop, stop_now);
     if (!catch_signals(server, error) || !set_up_services(server, home, error) ||
