@@ -7,6 +7,7 @@
 # make fuzz      runs each fuzzer briefly (SECONDS=600: for long)
 # make lint      checks layout, static analysis, banned calls and the direction of includes
 # make coverage  runs every test, and reports the lines covered by folder
+# make soak      sends a million mixed requests, and watches memory and the log
 # make bench     measures speed
 # make deb       builds a Debian package, with a systemd service, in build/
 # make install   honours PREFIX and DESTDIR
@@ -170,5 +171,6 @@ include tests/clients/clients.mk
 include tests/coverage/coverage.mk
 include tests/e2e/corpus.mk
 include tests/fuzz/fuzz.mk
+include tests/e2e/endurance.mk
 include tests/lint/lint.mk
 include tests/races/races.mk

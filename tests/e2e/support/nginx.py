@@ -51,7 +51,7 @@ class Nginx:
     def __init__(self, folder, certificate):
         self.files = folder / "files"
         self.files.mkdir(parents=True)
-        self._folder = folder
+        self.log = folder / "access.log"
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         user = "user root root;" if os.geteuid() == 0 else ""
@@ -73,6 +73,6 @@ class Nginx:
 
     def requests(self, count):
         """Waits until nginx has logged `count` requests, and returns all that it has."""
-        log = self._folder / "access.log"
+        log = self.log
         wait_for(lambda: log.exists() and log.read_text().count("\n") >= count, "nginx's log")
         return [json.loads(line) for line in log.read_text().splitlines()]

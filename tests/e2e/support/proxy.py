@@ -52,9 +52,15 @@ class Proxy:
         path.write_text(self.cli("ca", "export").stdout)
         return path
 
-    def peak_resident_mib(self):
+    def _mib(self, field):
         status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(re.search(r"VmHWM:\s+(\d+) kB", status)[1]) / 1024
+        return int(re.search(rf"{field}:\s+(\d+) kB", status)[1]) / 1024
+
+    def peak_resident_mib(self):
+        return self._mib("VmHWM")
+
+    def resident_mib(self):
+        return self._mib("VmRSS")
 
     def kill(self):
         self._killed = True
