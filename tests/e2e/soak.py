@@ -29,6 +29,8 @@ from support.wire import CutError
 REQUESTS = int(os.environ.get("SOAK_REQUESTS", "1000000"))
 ROUNDS = 40
 SECONDS_MAX = 30 * 60
+# Longer than the proxy keeps an idle connection to an origin, so that their number has settled.
+WARM_UP_SECONDS = 55
 GROWTH_MAX_MIB = 2
 GROWTH_MAX_DESCRIPTORS = 8
 LARGE = random.Random(1).randbytes(2_000_000)
@@ -145,6 +147,7 @@ def test_soak(isolated, cli, agent, secret, origin, nginx, serve):
     with ThreadPoolExecutor(len(oddities)) as pool:
         beside = {name: pool.submit(repeat, *how, done) for name, how in oddities.items()}
         try:
+            time.sleep(WARM_UP_SECONDS)
             for number in range(ROUNDS):
                 bulk.run_round(number)
                 assert not [future.result() for future in beside.values() if future.done()]

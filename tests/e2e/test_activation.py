@@ -10,7 +10,7 @@ import pytest
 from support import PATIENCE, wait_for
 from support.cli import BINARY
 from support.client import Client
-from support.wire import LAST_CHUNK, chunk, request, response
+from support.wire import LAST_CHUNK, chunk, request
 
 # Does systemd's part: sd_listen_fds(3).
 HAND_DOWN = """
