@@ -99,7 +99,8 @@ static bool match(struct slice glob, struct slice path, const char *separators, 
         return false;
     struct positions sets[2];
     struct positions *now = &sets[0];
-    empty(now);
+    empty(&sets[0]);
+    empty(&sets[1]);
     reach(now, glob, 0);
     for (size_t i = 0; i < path.length; i++) {
         struct positions *next = &sets[(i + 1) % 2];

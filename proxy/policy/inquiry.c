@@ -112,7 +112,7 @@ static enum stance stance_of(struct inquiry *inquiry, const struct entry *entry)
     enum match match = path_match(&inquiry->path, entry->pattern.path, closes);
     if (match == MATCH_NO)
         return STANCE_SILENT;
-    if (closes && entry->rule->action == RULE_ASK)
+    if (entry->rule && entry->rule->action == RULE_ASK)
         return stance_of_ask(inquiry, entry->rule, match);
     if (closes)
         return match == MATCH_YES ? STANCE_DENIES : STANCE_MAY_DENY;
