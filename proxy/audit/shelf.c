@@ -73,7 +73,7 @@ static bool compress_one(const struct home *home, const struct audit_entry *file
     char path[PATH_MAX];
     if (!audit_path(folder, &file->name, AUDIT_FORM_PLAIN, path, error))
         return false;
-    SCOPED(owner_leave) struct guise guise = owner_enter(home_owner(home));
+    ACT_AS_OWNER(home_owner(home));
     SCOPED(file_close) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)
         return error_set_errno(error, "cannot read %s", path);
@@ -270,7 +270,7 @@ bool audit_pruning_parse(struct slice text, struct audit_name *first_kept)
 
 static bool remove_one(const struct home *home, const struct audit_name *name, struct error *error)
 {
-    SCOPED(owner_leave) struct guise guise = owner_enter(home_owner(home));
+    ACT_AS_OWNER(home_owner(home));
     for (enum audit_form form = 0; form < AUDIT_FORM_COUNT; form++) {
         char path[PATH_MAX];
         if (!audit_path(home_audit_path(home), name, form, path, error))

@@ -7,7 +7,6 @@
 FUZZ_NAMES := $(or $(ONLY),$(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c)))
 FUZZERS := $(FUZZ_NAMES:%=$(BUILD)/tests/fuzz/fuzz_%)
 FUZZ_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/fuzz/support/*.c))
-FUZZ_OBJECTS := $(filter-out $(BUILD)/proxy/cli/% $(BUILD)/proxy/sandbox/%,$(OBJECTS))
 
 fuzz:
 	@deploy/install-deps build demo test fuzz
@@ -17,11 +16,8 @@ fuzz:
 
 fuzzers: $(FUZZERS)
 
-$(BUILD)/libfuzzed.a: $(FUZZ_SUPPORT) $(FUZZ_OBJECTS) $(BUILD)/objects.stamp
-	$(Q)rm -f $@ && $(AR) qcs $@ $(filter %.o,$^)
-
 # A target's function __wrap_NAME takes the place of NAME.
-$(FUZZERS): %: %.o $(BUILD)/libfuzzed.a
+$(FUZZERS): %: %.o $(FUZZ_SUPPORT) $(BUILD)/libcoatcheck.a
 	$(call say,link,$@)
 	$(Q)$(LINK) -fsanitize=fuzzer -o $@ $^ $(LIBS) $$(pkg-config --libs $(TEST_PACKAGES)) \
 		$$(nm $< | sed -n 's/.* T __wrap_/-Wl,--wrap=/p')

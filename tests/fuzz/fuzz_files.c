@@ -1,4 +1,4 @@
-/* What is read from files: presets, .env, CAs, the store's records, backups and the audit log. */
+/* What is read from files: presets, policies, .env, CAs, stored records, backups, audit lines. */
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
@@ -8,6 +8,8 @@
 #include "proxy/audit/line.h"
 #include "proxy/audit/query.h"
 #include "proxy/audit/sums.h"
+#include "proxy/cli/policy_apply.h"
+#include "proxy/cli/policy_read.h"
 #include "proxy/policy/record_codec.h"
 #include "proxy/policy/snapshot.h"
 #include "proxy/preset/dotenv.h"
@@ -34,18 +36,19 @@ static void presets(struct slice input)
         REQUIRE(pattern_parse(slice_of(preset.rules[i].pattern), PATTERN_ALLOW, &pattern, &error));
 }
 
-static bool read_as_file(struct slice input, struct buffer *text)
+static int make_file(struct slice content)
 {
-    SCOPED(file_close) int fd = memfd_create("input", 0);
-    REQUIRE(pwrite(fd, input.data, input.length, 0) == (ssize_t)input.length);
-    return text_file_read(fd, "input", text, &error);
+    int fd = memfd_create("input", 0);
+    REQUIRE(pwrite(fd, content.data, content.length, 0) == (ssize_t)content.length);
+    return fd;
 }
 
 /* The entries make up the file again, and no error quotes it. */
 static void dotenv(struct slice input)
 {
     FUZZ_TEXT(text);
-    if (!read_as_file(input, &text))
+    SCOPED(file_close) int fd = make_file(input);
+    if (!text_file_read(fd, "input", &text, &error))
         return;
     struct slice file = buffer_view(&text);
     REQUIRE(!slice_contains(file, SLICE("\r")) && !slice_contains(file, SLICE("\0")));
@@ -94,6 +97,28 @@ static struct store_txn *begin(void)
     struct store_txn *txn = store_begin(home_store(scratch_home()), STORE_WRITE, &error);
     REQUIRE(txn);
     return txn;
+}
+
+/* A policy that is taken can be served, and applying its export changes nothing. */
+static void policies(struct slice input)
+{
+    SCOPED(file_close) int fd = make_file(input);
+    FUZZ_TEXT(path);
+    buffer_printf(&path, "/proc/self/fd/%d", fd);
+    SCOPED(audit_json_free) cJSON *document = policy_read(buffer_string(&path), &error);
+    if (!document)
+        return;
+    const struct master_key *key = home_master_key(scratch_home());
+    SCOPED(store_abort) struct store_txn *txn = begin();
+    scratch_add_secrets(txn, &(struct scratch_secret){"key", .hosts = "api.test"}, 1);
+    if (!policy_apply(document, txn, key, 1, &error))
+        return;
+    SCOPED(snapshot_release) struct snapshot *snapshot = snapshot_preview(txn, key, &error);
+    SUCCEED(snapshot, &error);
+    SCOPED(audit_json_free) cJSON *exported = policy_export(txn, &error);
+    SUCCEED(exported && policy_apply(exported, txn, key, 1, &error), &error);
+    SCOPED(audit_json_free) cJSON *again = policy_export(txn, &error);
+    REQUIRE(cJSON_Compare(exported, again, true));
 }
 
 static void rewrite(const struct record_type *type, struct store_txn *txn, struct buffer *out)
@@ -175,6 +200,6 @@ static void audit(struct slice input)
 }
 
 const struct fuzz_parser fuzz_parsers[] = {
-    {'p', presets}, {'e', dotenv}, {'c', authorities}, {'r', records}, {'b', backups},
-    {'a', audit},   {0},
+    {'p', presets}, {'y', policies}, {'e', dotenv}, {'c', authorities},
+    {'r', records}, {'b', backups},  {'a', audit},  {0},
 };

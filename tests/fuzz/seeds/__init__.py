@@ -22,4 +22,5 @@ FAMILIES = {
     "values": Family(texts.values, texts.VALUE_WORDS),
     "files": Family(texts.files, texts.FILE_WORDS),
     "sealed": Family(sealed.sealed, sealed.WORDS),
+    "console": Family(texts.console, texts.CONSOLE_WORDS),
 }

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives import serialization as keys
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
-from seeds.bodies import KEY, bait
+from seeds.bodies import CODINGS, KEY, bait
 
 PRESETS = Path(__file__).parents[3] / "proxy/preset/builtin"
 JSON_WORDS = rb'{ } [ ] ": ", "" true false null -1 1e999 0.5 \u0000 \ud800 \" \n ~0 ~1'.split()
@@ -22,6 +22,8 @@ FILE_WORDS += [b'"%b":["a"],' % key for key in b"slots methods require_json pass
 FILE_WORDS += [b'"%b":"a",' % key for key in b"kind agent rate captured_for previous".split()]
 FILE_WORDS += [b'"%b":1,' % key for key in b"expires uses issued".split()]
 FILE_WORDS += [b'"%b":true,' % key for key in b"private tunnel keyless guard_only".split()]
+
+CONSOLE_WORDS = [*JSON_WORDS, *b"&since= &until= &step= &limit= &status= &id= %00 %2b".split()]
 
 
 def dumps(**members):
@@ -107,7 +109,20 @@ def records():
     yield dumps(**common, pattern="a.test/b", fields=["/c"], hosts=["a.test"], lifetime=1000)
 
 
+def policies():
+    limits = {"expires": "2099-01-31T09:30:00Z", "rate": "5/1h"}
+    secret = {"name": "key", "hosts": ["a.test/b/*"], "slots": ["query:c"], "uses": 3, **limits}
+    agent = {"name": "a", "secrets": ["key"], "from": ["10.0.0.0/8"], "keyless": True, **limits}
+    rule = {"pattern": "a.test", "agent": "a", "methods": ["POST"], "require_json": ["/a=b*"]}
+    capture = {"pattern": "a.test/b", "fields": ["/c"], "hosts": ["b.test"], "lifetime": "1h"}
+    yield dumps(version=1, secrets=[secret], agents=[agent])
+    yield dumps(agents=[agent], rules=[{"action": "allow", **rule}])
+    yield dumps(rules=[{"action": action, "pattern": "*.a.test"} for action in ("deny", "ask")])
+    yield dumps(captures=[capture])
+
+
 def files():
+    yield from (b"y" + policy for policy in policies())
     yield from (b"p" + preset.read_bytes() for preset in sorted(PRESETS.glob("*.json")))
     dotenv = "# a\r\nexport A = 'b\nc' # d\nTOKEN=\"e\\n$F\"\nG=http://h:i@j\nK=" + KEY.decode()
     yield from (b"e" + dotenv.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16"))
@@ -117,11 +132,41 @@ def files():
         yield b"bfile presets YQ== e30=\nrules YQ== %b\n" % base64.b64encode(record)
     yield b"bcoatcheck backup 2\nend " + b"0" * 64 + b" " + b"A" * 132
 
-    envelope = {"written": "2026-01-31T09:30:00.123Z", "seq": 1, "hash": "0" * 64}
-    request = {"agent": "a", "scheme": "https", "host": "a.test", "port": 443, "path": "/b"}
-    request |= {"method": "GET", "status": 403, "secrets": ["A"], "verdict": "refused"}
     filters = b"agent a|host a.test/b|secret A|verdict refused|method get|status 4xx|since 1h"
     for line in [*filters.split(b"|"), b"reason secret_leak", b"limit 5", b"id 01", b"rule"]:
-        yield b"a%b\n\n%b" % (line, dumps(kind="request", **request, **envelope))
-    header = {"version": 1, "file": 2, "previous": "0" * 64}
-    yield b"a\n" + dumps(kind="file", **header, **envelope, signature="0" * 128)
+        yield from (b"a%b\n\n%b" % (line, record) for record in list(log_lines())[:2])
+
+
+def log_lines():
+    time = "2026-01-31T09:30:00.123Z"
+    milliseconds = int(datetime.datetime.fromisoformat(time).timestamp() * 1000)
+    digits = "0123456789abcdefghjkmnpqrstvwxyz"
+    ulid = "".join(digits[milliseconds >> shift & 31] for shift in range(45, -1, -5))
+    request = {"time": time, "agent": "a", "scheme": "https", "host": "a.test", "port": 443}
+    request |= {"method": "GET", "path": "/b", "secrets": ["A"], "rule": "c"}
+    outcome = {"verdict": "refused", "reason": "secret_leak", "status": 403, "bytes_up": 1}
+    bodies = [
+        {"kind": "file", "version": 1, "chain": "0" * 12, "file": 1, "previous": "0" * 64},
+        {"kind": "request", "id": ulid + "a" * 16, **request, **outcome, "count": 2},
+        {"kind": "begin", "id": ulid + "b" * 16, **request},
+        {"kind": "end", "id": ulid + "b" * 16, **outcome},
+        {"kind": "change", "time": time, "action": "add", "object": "rule", "name": "a"},
+        {"kind": "checkpoint"},
+    ]
+    for number, body in enumerate(bodies, 1):
+        signed = {"signature": "0" * 128} if body["kind"] in ("file", "checkpoint") else {}
+        yield dumps(**body, written=time, seq=number, hash="0" * 64, **signed)
+
+
+def console():
+    token = bait("console") * 2
+    fields = b"Host: localhost\r\nOrigin: http://localhost\r\nAuthorization: Bearer " + token
+    pages = b"""/healthz /metrics /app.js /api/records?limit=5&host=a.test /api/usage?until=1d
+        /api/traffic?since=1h&step=1m /api/chain /api/approvals /api/approval?id=a"""
+    for target in [*pages.split(), b"/?token=" + token]:
+        yield b"qGET %b HTTP/1.1\r\n%b\r\n\r\n" % (target, fields)
+    yield b"qPOST /api/approval/allow?id=a&for=1h HTTP/1.1\r\n%b\r\n\r\n" % fields
+    log = b"".join(line + b"\n" for line in log_lines())
+    for query in (b"", b"limit=1", b"since=2026-01-31&step=1h&until=2026-02-01"):
+        yield b"l%b\n%b" % (query, log)
+    yield from (b"l\n" + CODINGS[name](log) for name in (b"gzip", b"zstd"))

@@ -17,6 +17,7 @@ extern const struct fuzz_parser fuzz_parsers[];
 
 #define FUZZ_TEXT(name) SCOPED(buffer_release) struct buffer name = BUFFER_UP_TO(16 << 20)
 #define REQUIRE(claim) ((claim) ? (void)0 : fuzz_fail(__FILE__, __LINE__, #claim))
+#define SUCCEED(call, error) ((call) ? (void)0 : fuzz_fail(__FILE__, __LINE__, (error)->text))
 #define REQUIRE_SAME(a, b) fuzz_require_same(__FILE__, __LINE__, buffer_view(a), buffer_view(b))
 
 _Noreturn void fuzz_fail(const char *file, int line, const char *claim);

@@ -8,8 +8,6 @@
 
 static struct error error;
 
-#define SUCCEED(call) ((call) ? (void)0 : fuzz_fail(__FILE__, __LINE__, error.text))
-
 struct home *scratch_home(void)
 {
     static struct home *home;
@@ -21,7 +19,7 @@ struct home *scratch_home(void)
     REQUIRE(mkdtemp((char *)buffer_string(&path)));
     buffer_append_text(&path, "/home");
     home = home_open(buffer_string(&path), &error);
-    SUCCEED(home);
+    SUCCEED(home, &error);
     return home;
 }
 
@@ -41,31 +39,33 @@ static void add_secret(struct store_txn *txn, const struct scratch_secret *wante
     SCOPED(secret_free)
     struct secret *value = secret_new(slice_of(wanted->value ? wanted->value : bait.text));
     SCOPED(secret_record_release) struct secret_record secret = {0};
-    SUCCEED(secret_record_init_kind(&secret, wanted->name, wanted->kind, key, value, 1, &error));
+    SUCCEED(secret_record_init_kind(&secret, wanted->name, wanted->kind, key, value, 1, &error),
+            &error);
     fill(&secret.kind_options, wanted->options);
     fill(&secret.hosts, wanted->hosts);
     fill(&secret.slots, wanted->slots);
     FUZZ_TEXT(label);
     buffer_printf(&label, "placeholder of %s", wanted->name);
-    SUCCEED(record_set_text(&secret.placeholder, bait_make(buffer_string(&label)).text, &error));
-    SUCCEED(secret_record_put(txn, key, &secret, &error));
+    SUCCEED(record_set_text(&secret.placeholder, bait_make(buffer_string(&label)).text, &error),
+            &error);
+    SUCCEED(secret_record_put(txn, key, &secret, &error), &error);
 }
 
 void scratch_add_secrets(struct store_txn *txn, const struct scratch_secret *secrets, size_t count)
 {
     SCOPED(agent_record_release) struct agent_record agent = {0};
-    SUCCEED(agent_record_init(&agent, "bot", home_master_key(scratch_home()), 1, &error));
+    SUCCEED(agent_record_init(&agent, "bot", home_master_key(scratch_home()), 1, &error), &error);
     for (size_t i = 0; i < count; i++) {
         add_secret(txn, &secrets[i]);
         REQUIRE(text_list_add(&agent.secrets, secrets[i].name));
     }
-    SUCCEED(agent_record_put(txn, &agent, &error));
+    SUCCEED(agent_record_put(txn, &agent, &error), &error);
 }
 
 void scratch_allow(struct store_txn *txn, const char *pattern, bool mask_leaks)
 {
     SCOPED(rule_record_release) struct rule_record rule = {0};
-    SUCCEED(rule_record_init(&rule, RULE_ALLOW, pattern, 1, &error));
+    SUCCEED(rule_record_init(&rule, RULE_ALLOW, pattern, 1, &error), &error);
     rule.mask_leaks = mask_leaks;
-    SUCCEED(rule_record_put(txn, &rule, &error));
+    SUCCEED(rule_record_put(txn, &rule, &error), &error);
 }
