@@ -11,7 +11,7 @@ import { showTraffic, STEPS } from "./traffic.js";
 /** @typedef {{agent: string, secret: string, host: string, requests: number}} Use */
 
 /** A part that is slow to read waits so many times as long before it is read again. */
-const REST_FACTOR = 10;
+const REST_FACTOR = 4;
 
 const form = find("filters", HTMLFormElement);
 /** @type {Map<Function, string>} */
@@ -135,6 +135,7 @@ function applyFilters() {
 form.addEventListener("change", applyFilters);
 form.addEventListener("reset", () => setTimeout(applyFilters));
 document.addEventListener("visibilitychange", wakeAll);
+window.addEventListener("resize", wakeAll);
 
 const drawer = find("drawer", HTMLDialogElement);
 find("drawer-close", HTMLElement).addEventListener("click", () => drawer.close());
