@@ -84,16 +84,11 @@ bool board_put(struct board *board, const char *name, const char *part, struct s
     return store_put(board->txn, STORE_BOARD, buffer_view(&key), buffer_view(&sealed), error);
 }
 
-/* `*value` stays NULL if the notice was withdrawn. */
 static bool open_part(const struct board *board, struct slice key, struct slice sealed,
                       struct secret **value, struct error *error)
 {
-    bool pinned = false;
-    if (!is_pinned(board, key, &pinned, error))
-        return false;
-    if (pinned)
-        *value = seal_open(home_master_key(board->home), key, sealed);
-    return !pinned || *value || error_set(error, "the notice %.*s is damaged", SLICE_ARGS(key));
+    *value = seal_open(home_master_key(board->home), key, sealed);
+    return *value || error_set(error, "the notice %.*s is damaged", SLICE_ARGS(key));
 }
 
 bool board_get(struct board *board, const char *name, const char *part, struct buffer *text,
@@ -123,8 +118,11 @@ static bool visit_part(void *context, struct slice key, struct slice sealed, str
     if (!slice_equal(slice_drop(key, slice_find_byte(key, '/') + 1), walk->part))
         return true;
     SCOPED(secret_free) struct secret *value = NULL;
-    return open_part(walk->board, key, sealed, &value, error) &&
-           (!value || walk->visit(walk->context, secret_expose(value), error));
+    bool pinned = false;
+    if (!is_pinned(walk->board, key, &pinned, error))
+        return false;
+    return !pinned || (open_part(walk->board, key, sealed, &value, error) &&
+                       walk->visit(walk->context, secret_expose(value), error));
 }
 
 bool board_each(struct board *board, const char *part, board_visitor *visit, void *context,

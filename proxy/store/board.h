@@ -26,11 +26,14 @@ MUST_CHECK bool board_pin(const struct home *home, const char *name, int *pin, s
 /* A part has up to a MiB and a half. */
 MUST_CHECK bool board_put(struct board *board, const char *name, const char *part,
                           struct slice text, struct error *error);
-/* Appends the part, or nothing if there is none or the notice was withdrawn. */
+/*
+ * Appends the part, if there is one. It does not look at the pin, which may go at any moment: a
+ * notice that board_each has just shown must not seem to have lost some of its parts.
+ */
 MUST_CHECK bool board_get(struct board *board, const char *name, const char *part,
                           struct buffer *text, struct error *error);
 
-/* Visits that part of each notice, in order of name. False, with the error set, ends the walk. */
+/* Visits that part of each pinned notice, in order of name, until one returns false. */
 typedef bool board_visitor(void *context, struct slice text, struct error *error);
 MUST_CHECK bool board_each(struct board *board, const char *part, board_visitor *visit,
                            void *context, struct error *error);
