@@ -273,7 +273,8 @@ static void play(struct slice script)
     const struct agent_record *agent =
         agent_record_of(snapshot_agent(policy.view.snapshot, SLICE("bot")));
     struct account *account = account_open(setup.services->accounts, agent->record.uid);
-    lobby_admit(&lobby, &(struct arrival){.fd = add_peer(&(struct host){0}), .plan = &plan});
+    lobby_admit(&lobby,
+                &(struct arrival){.fd = add_peer(&(struct host){.name = ""}), .plan = &plan});
 
     for (int i = 0; i < STEPS_MAX && script.length; i++) {
         struct slice step = slice_take(script, slice_find(script, SLICE("@@")));

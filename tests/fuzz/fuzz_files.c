@@ -1,13 +1,18 @@
-/* What is read from files: presets, policies, .env, CAs, stored records, backups, audit lines. */
+/* What an operator gives or keeps: presets, policies, .env, CAs, records, backups, arguments. */
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "ca/import.h"
+#include "proxy/audit/checkpoint.h"
 #include "proxy/audit/json.h"
 #include "proxy/audit/line.h"
 #include "proxy/audit/query.h"
+#include "proxy/audit/shelf.h"
 #include "proxy/audit/sums.h"
+#include "proxy/cli/commands.h"
 #include "proxy/cli/policy_apply.h"
 #include "proxy/cli/policy_read.h"
 #include "proxy/policy/record_codec.h"
@@ -22,6 +27,10 @@
 #include "proxy/store/text_file.h"
 #include "tests/fuzz/support/bait.h"
 #include "tests/fuzz/support/scratch_home.h"
+
+enum {
+    ARGUMENTS_MAX = 32
+};
 
 static struct error error;
 
@@ -199,7 +208,45 @@ static void audit(struct slice input)
         (void)audit_query_accepts(&query, record);
 }
 
+/* Or the name of an audit file, or the record of a pruning. */
+static void checkpoints(struct slice input)
+{
+    SCOPED(audit_checkpoints_release) struct audit_checkpoints read = {0};
+    if (audit_checkpoints_parse(&read, input, &error))
+        REQUIRE(strlen(read.key) == AUDIT_KEY_DIGITS);
+    struct audit_name name;
+    char text[AUDIT_FILE_NAME_SIZE];
+    if (!audit_pruning_parse(input, &name) && !audit_name_parse(input, &name))
+        return;
+    audit_name_format(&name, text);
+    struct audit_name again;
+    REQUIRE(audit_name_parse(slice_of(text), &again));
+    REQUIRE(audit_same_chain(&name, &again) && name.number == again.number);
+}
+
+/* Lines of a command's name and its arguments. The command is never run. */
+static void arguments(struct slice input)
+{
+    struct slice name = slice_cut(&input, '\n');
+    const struct command *const *row = commands;
+    while (*row && !slice_equal(name, slice_of((*row)->name)))
+        row++;
+    if (!*row)
+        return;
+    char *words[ARGUMENTS_MAX + 1] = {0};
+    size_t count = 0;
+    for (; input.length && count < ARGUMENTS_MAX; count++) {
+        struct slice word = slice_cut(&input, '\n');
+        words[count] = strndup(word.data, word.length);
+    }
+    struct call call;
+    REQUIRE(call_parse(&call, *row, words) ? call.operand_count <= count : call.error.text[0] != 0);
+    call_release(&call);
+    while (count)
+        free(words[--count]);
+}
+
 const struct fuzz_parser fuzz_parsers[] = {
-    {'p', presets}, {'y', policies}, {'e', dotenv}, {'c', authorities},
-    {'r', records}, {'b', backups},  {'a', audit},  {0},
+    {'k', checkpoints}, {'-', arguments}, {'p', presets}, {'y', policies}, {'e', dotenv},
+    {'c', authorities}, {'r', records},   {'b', backups}, {'a', audit},    {0},
 };

@@ -111,13 +111,13 @@ static void captures(struct slice input)
     SCOPED(issued_release) struct issued first = {0}, second = {0};
     if (find_tokens(&first, body) || !first.value_count)
         return;
-    for (size_t i = 0; i < first.field_count; i++)
+    for (size_t i = 0; i < COUNT_OF(placeholders); i++)
         first.fields[i].placeholder = placeholders[i];
     FUZZ_TEXT(rewritten);
     issued_rewrite(&first, body.text, &rewritten);
     body.text = buffer_view(&rewritten);
     REQUIRE(!find_tokens(&second, body) && second.value_count == first.value_count);
-    for (size_t i = 0; i < second.field_count; i++) {
+    for (size_t i = 0; i < COUNT_OF(placeholders); i++) {
         const struct secret *value = second.fields[i].value;
         REQUIRE(!value || slice_equal(secret_expose(value), placeholders[i]));
     }

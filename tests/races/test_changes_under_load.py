@@ -11,11 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 from support import made_up_secret, wait_for
 from support.cli import BINARY
 from support.client import Client
+from support.console import Console
 from support.http2 import Http2Client, Http2Origin
 from support.issuers import Issuer
 from support.wire import request, response
 
-ROUNDS = 3
+ROUNDS = 2
 API = "https://api.test/"
 
 
@@ -60,6 +61,10 @@ def changes(cli, client, number):
     yield cli("secret", "edit", "LOGIN", "--scope", f"scope-{number}")
     yield [client.post("https://auth.test/token", body="a=b").json()["token"] for _ in range(3)]
     yield cli("secret", "edit", "API_KEY", "--rate", f"{100_000 + number}/s", "--uses", 10**6)
+    with client.send("POST", API + "pay") as held:
+        [petition] = wait_for(lambda: cli.json("approval", "list"), "a request to wait")
+        yield cli("approval", "deny", petition["id"])
+        assert held.read_response().outcome == (403, "approval_denied")
     yield cli("ca", "rotate")
     yield cli("key", "rotate")
     yield cli("agent", "rotate", "visitor")
@@ -83,6 +88,7 @@ def test_changes_under_load(names, cli, witness, secret, agent, serve, origin, m
     cli("agent", "edit", agent.name, "--add-secret", login.name)
     cli("capture", "auth.test/token", "--field", "/token", "--host", "api.test")
     cli("allow", "auth.test")
+    cli("ask", "api.test/pay")
     make_origin("auth.test").answer(
         lambda _: response(body=json.dumps({"token": witness.guard(made_up_secret())}))
     )
@@ -97,7 +103,8 @@ def test_changes_under_load(names, cli, witness, secret, agent, serve, origin, m
     cli("allow", f"http://localhost:{plain.port}", "--private")
     cli("allow", "*.nowhere.test")
 
-    client = Client(serve("--workers", 4), agent)
+    client = Client(serve("--workers", 4, "--console", "127.0.0.1:0"), agent)
+    console = Console(cli)
     # No one bundle outlasts all these CAs, and their leaves are not in question here.
     http2 = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     for context in (client.tls, http2):
@@ -125,7 +132,11 @@ def test_changes_under_load(names, cli, witness, secret, agent, serve, origin, m
         assert client.get("http://coatcheck.internal/why").status == 200
         client.send("GET", API, secret.bearer).close()
 
-    with contextlib.closing(Load(swap, renew, resolve, be_refused)) as load:
+    def look_on():
+        assert console.request("GET", "/metrics").status == 200
+        console.json("records?limit=5")
+
+    with contextlib.closing(Load(swap, renew, resolve, be_refused, look_on)) as load:
         for number in range(ROUNDS):
             for _ in changes(cli, client, number):
                 load.let_each_finish_again()

@@ -121,6 +121,14 @@ def policies():
     yield dumps(captures=[capture])
 
 
+def checkpoint(head):
+    key, time = ed25519.Ed25519PrivateKey.generate(), "2026-01-31T09:30:00.123Z"
+    public = key.public_key().public_bytes(keys.Encoding.Raw, keys.PublicFormat.Raw).hex()
+    statement = " ".join(["coatcheck-checkpoint-1", time, *map(str, head.values())])
+    signature = key.sign(statement.encode()).hex()
+    return dumps(checkpoint=1, time=time, key=public, heads=[head], signature=signature) + b"\n"
+
+
 def files():
     yield from (b"y" + policy for policy in policies())
     yield from (b"p" + preset.read_bytes() for preset in sorted(PRESETS.glob("*.json")))
@@ -131,6 +139,12 @@ def files():
         yield b"r%d%b" % (number, record)
         yield b"bfile presets YQ== e30=\nrules YQ== %b\n" % base64.b64encode(record)
     yield b"bcoatcheck backup 2\nend " + b"0" * 64 + b" " + b"A" * 132
+
+    head = {"file": "0123456789ab-000001.jsonl", "seq": 1, "hash": "0" * 64}
+    yield from (b"k" + checkpoint(head) * 2, b"k" + head["file"].encode())
+    yield b"k" + dumps(kind="change", action="prune", object="log", name=head["file"])
+    yield b"-secret add\nA\n--host=a\n--host\nb\n--no-private\n--hots"
+    yield from (b"-run\n--secret\nA\n--\nsh\n-c", b"-log\n--limit\n1\n-h", b"-scan\na\n-")
 
     filters = b"agent a|host a.test/b|secret A|verdict refused|method get|status 4xx|since 1h"
     for line in [*filters.split(b"|"), b"reason secret_leak", b"limit 5", b"id 01", b"rule"]:
