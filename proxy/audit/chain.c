@@ -125,6 +125,46 @@ bool audit_chain_find_head(const struct home *home, struct audit_notary *notary,
     return true;
 }
 
+/* `*head` is the origin if the header that should tell is not the file's own. */
+static bool find_end(const struct home *home, struct audit_notary *notary,
+                     const struct audit_catalog *catalog, size_t index, struct audit_head *head,
+                     struct error *error)
+{
+    SCOPED(audit_source_release) struct audit_source source = {.folder = home_audit_path(home)};
+    for (size_t i = index + 1; i < audit_catalog_chain_end(catalog, index); i++) {
+        const struct audit_name *name = &catalog->entries[i].name;
+        struct slice text = {0};
+        enum audit_read read = audit_source_read(&source, name, &(uint64_t){0}, &text, error);
+        if (read == AUDIT_READ_END || read == AUDIT_READ_TORN)
+            continue;
+        struct audit_header header;
+        *head = audit_head_origin();
+        if (read == AUDIT_READ_LINE && audit_kind_of(text) == AUDIT_KIND_FILE &&
+            audit_header_parse(text, &header, error) && header.number == name->number &&
+            continues(notary, name->chain, text, head))
+            *head = header.previous;
+        return read != AUDIT_READ_ERROR;
+    }
+    struct audit_claim found = {.last = catalog->entries[index]};
+    bool is_found = audit_chain_find_head(home, notary, catalog, &found, error);
+    *head = found.last.head;
+    return is_found;
+}
+
+bool audit_chain_check_file(const struct home *home, struct audit_notary *notary,
+                            const struct audit_catalog *catalog, size_t index, bool *is_whole,
+                            struct error *error)
+{
+    const struct audit_entry from_start = {.name = catalog->entries[index].name};
+    struct audit_head reached = audit_head_origin();
+    struct audit_head due;
+    if (!replay(home, notary, &from_start, &reached, error) ||
+        !find_end(home, notary, catalog, index, &due, error))
+        return false;
+    *is_whole = reached.seq && audit_head_equal(&reached, &due);
+    return true;
+}
+
 static bool lock_this_chain(const char *chain, struct audit_claim *claim, struct error *error)
 {
     memcpy(claim->last.name.chain, chain, AUDIT_CHAIN_DIGITS);

@@ -30,6 +30,13 @@ MUST_CHECK bool audit_chain_claim(const struct home *home, struct audit_notary *
 MUST_CHECK bool audit_chain_find_head(const struct home *home, struct audit_notary *notary,
                                       const struct audit_catalog *catalog,
                                       struct audit_claim *claim, struct error *error);
+/*
+ * Whether the file at `index` of the store's catalog is as it was written: its lines lead to where
+ * the next file's signed header, or for want of one the store, says that it ends.
+ */
+MUST_CHECK bool audit_chain_check_file(const struct home *home, struct audit_notary *notary,
+                                       const struct audit_catalog *catalog, size_t index,
+                                       bool *is_whole, struct error *error);
 /* Whether some writer holds the chain now. */
 bool audit_chain_is_live(const struct home *home, const char *chain);
 

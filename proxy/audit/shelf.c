@@ -147,23 +147,28 @@ struct cull {
     struct home *home;
     const struct audit_pruning *pruning;
     struct shelf shelf;
+    struct audit_notary notary;
     struct audit_catalog doomed;
     uint64_t bytes_read;
+    uint64_t doubted; /* files that look old, and stay because they are damaged */
 };
 
 static void cull_release(struct cull *cull)
 {
     shelf_release(&cull->shelf);
+    audit_notary_release(&cull->notary);
     audit_catalog_release(&cull->doomed);
 }
 
 /*
  * Moves `*start` over a chain's old files. It asks the files and not the index, since there is no
- * way back. One that cannot be read is old only if a later one is.
+ * way back. One that is damaged is old only if a later one is: else whoever made a recent file
+ * look old would have it removed, with a signed record to explain its absence.
  */
 static bool pass_old_files(struct cull *cull, size_t *start, size_t end, struct error *error)
 {
     const struct shelf *shelf = &cull->shelf;
+    uint64_t doubted = 0;
     for (size_t i = *start; i < end; i++) {
         const struct audit_name *name = &shelf->known.entries[i].name;
         const struct audit_entry *file = audit_catalog_find(&shelf->present, name);
@@ -177,12 +182,17 @@ static bool pass_old_files(struct cull *cull, size_t *start, size_t end, struct 
             return false;
         if (span.latest_ms >= cull->pruning->before_ms)
             break;
-        if (span.latest_ms)
-            *start = i + 1;
+        bool is_whole = false;
+        if (span.latest_ms &&
+            !audit_chain_check_file(cull->home, &cull->notary, &shelf->known, i, &is_whole, error))
+            return false;
+        *start = is_whole ? i + 1 : *start;
+        doubted = is_whole ? 0 : doubted + (file->size != 0);
         cull->bytes_read += file->size;
         audit_progress_report(cull->pruning->progress, cull->bytes_read,
                               audit_catalog_bytes(&shelf->present));
     }
+    cull->doubted += doubted;
     return true;
 }
 
@@ -285,13 +295,16 @@ bool audit_prune(struct home *home, const struct audit_pruning *pruning, struct 
                  struct error *error)
 {
     SCOPED(cull_release) struct cull cull = {.home = home, .pruning = pruning, .shelf.lock = -1};
-    if (!shelf_take(&cull.shelf, home, error))
+    EVP_PKEY *key = home_load_audit_key(home, error);
+    if (!key || !audit_notary_init(&cull.notary, key, error) ||
+        !shelf_take(&cull.shelf, home, error))
         return false;
     for (size_t start = 0, end = 0; start < cull.shelf.known.count; start = end) {
         end = audit_catalog_chain_end(&cull.shelf.known, start);
         if (!judge_chain(&cull, start, end, error))
             return error_prefix(error, "nothing was removed");
     }
+    haul->doubted += cull.doubted;
     bool in_earnest = cull.doomed.count && !pruning->is_rehearsal;
     if (in_earnest &&
         !(shelf_list(&cull.shelf, home, error) && confirm(&cull, error) && record(&cull, error)))

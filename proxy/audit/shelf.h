@@ -7,6 +7,7 @@
 struct audit_haul {
     uint64_t files;
     uint64_t bytes_before, bytes_after;
+    uint64_t doubted; /* files that a pruning left, since damage hides their age */
 };
 
 struct audit_pruning {

@@ -4,6 +4,7 @@
 #include "proxy/audit/shelf.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/duration.h"
+#include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/output.h"
 #include "proxy/cli/progress.h"
@@ -89,8 +90,15 @@ static bool run_prune(struct call *call)
     struct audit_haul haul = {0};
     bool done = home && audit_prune(home, &pruning, &haul, &call->error);
     progress_line_end(&line);
-    return done && print_haul(call, &haul, pruning.is_rehearsal ? "Would remove" : "Removed",
-                              "Nothing to remove: every file has newer records, or is in use.");
+    if (haul.doubted)
+        text_notice("warning: damaged files stay, since their age is in doubt (%" PRIu64 "); "
+                    "see 'coatcheck log verify'",
+                    haul.doubted);
+    const char *if_none = haul.doubted
+                              ? "Nothing else to remove."
+                              : "Nothing to remove: every file has newer records, or is in use.";
+    return done &&
+           print_haul(call, &haul, pruning.is_rehearsal ? "Would remove" : "Removed", if_none);
 }
 
 const struct command log_prune_command = {

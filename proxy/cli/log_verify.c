@@ -10,6 +10,7 @@
 #include "proxy/cli/output.h"
 #include "proxy/cli/progress.h"
 #include "proxy/store/file.h"
+#include "proxy/store/text_file.h"
 
 enum {
     REMARKS_SHOWN_MAX = 100 /* of problems, and again of notes */
@@ -108,10 +109,8 @@ static bool read_checkpoints(const char *path, struct audit_checkpoints *checkpo
     if (fd < 0)
         return error_set_errno(error, "cannot read %s", path);
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(AUDIT_CHECKPOINTS_SIZE_MAX);
-    if (!file_read(fd, path, &text, error))
+    if (!text_file_read(fd, path, &text, error))
         return false;
-    if (text.failed)
-        return error_set(error, "%s is over 16 MiB, which is too much for checkpoints", path);
     return audit_checkpoints_parse(checkpoints, buffer_view(&text), error) ||
            error_prefix(error, "%s", path);
 }

@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import re
 import shutil
 import subprocess
 import time
@@ -160,6 +161,26 @@ def test_a_record_of_pruning_counts_only_if_it_is_signed(cli, days):
     assert "no pruning is recorded" in problems(cli, "--public-key", key)
 
 
+@pytest.mark.parametrize("forgery", ["copied", "redated"])
+def test_prune_does_not_remove_a_file_that_was_made_to_look_old(cli, days, forgery):
+    old, *recent = files(cli)
+    for path in recent:
+        redated = re.sub(r'"20\d\d-', '"2001-', path.read_text())
+        path.write_text(old.read_text() if forgery == "copied" else redated)
+    assert "damaged files stay" in cli("log", "prune", "--before", days[1]["time"]).stderr
+    assert all(path.exists() for path in recent)
+    assert problems(cli)
+
+
+def test_a_damaged_file_goes_once_a_later_one_is_old(cli, days):
+    damaged = files(cli)[1]
+    damaged.write_text(damaged.read_text().replace(HOSTS[1], "forged.test"))
+    assert cli.json("log", "prune", "--before", days[2]["time"])["files"] == 1
+    assert "edited" in problems(cli)
+    assert cli.json("log", "prune", "--before", days[3]["time"])["files"] == 2
+    cli("log", "verify")
+
+
 def test_nothing_is_pruned_unless_that_can_be_recorded(cli, days):
     (cli.home / "audit.lock").unlink()
     (cli.home / "audit.lock").mkdir()
@@ -213,6 +234,7 @@ def test_a_checkpoint_may_be_reformatted_but_not_changed(cli, days):
 
     kept = json.loads(cli("log", "checkpoint").stdout)
     verify("\ufeff" + json.dumps(kept, indent=2, sort_keys=True).replace("\n", "\r\n"), 0)
+    verify(json.dumps(kept).encode("utf-16"), 0)
     (head,) = kept["heads"]
     assert "was changed" in verify(json.dumps(kept | {"heads": []}), 1)
     assert "was changed" in verify(json.dumps(kept | {"heads": [head | {"seq": 1}]}), 1)
