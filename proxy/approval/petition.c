@@ -4,6 +4,7 @@
 #include "proxy/audit/stamp.h"
 #include "proxy/audit/target.h"
 #include "proxy/base/text.h"
+#include "proxy/policy/override.h"
 #include "tokenizer/scan/credential.h"
 #include "tokenizer/scan/guard.h"
 
@@ -126,6 +127,24 @@ static bool decode(const struct petition_facts *facts, struct buffer *shown)
     return status == GUARD_DONE && !decoded.failed && buffer_length(&decoded) <= APPROVAL_BODY_MAX;
 }
 
+static void add_sentence(struct buffer *note, const char *sentence)
+{
+    buffer_printf(note, "%s%s", buffer_length(note) ? " " : "", sentence);
+}
+
+/* An agent could show one request, and count on the origin to read another. */
+static void note_other_readings(struct buffer *note, const struct petition_facts *facts)
+{
+    const struct policy_request *request = facts->request;
+    if (!facts->why_head_only && facts->codings.length && facts->body.length)
+        add_sentence(note, "The body is shown decoded; an origin that ignores Content-Encoding "
+                           "reads other text in it.");
+    if (override_find_methods(request->method, &request->message).overrides)
+        add_sentence(note, "A header or parameter asks the origin to use another method.");
+    if (override_replaces_path(&request->message))
+        add_sentence(note, "A header asks the origin to use another path.");
+}
+
 static bool add_extent(cJSON *petition, const struct petition_facts *facts, struct buffer *shown)
 {
     SCOPED(buffer_release) struct buffer note = BUFFER_UP_TO(LINE_MAX_LENGTH);
@@ -135,6 +154,7 @@ static bool add_extent(cJSON *petition, const struct petition_facts *facts, stru
         buffer_append(shown, facts->body);
     else if (!decode(facts, shown))
         buffer_append_text(&note, "Only the start of the body is shown: it is too long decoded.");
+    note_other_readings(&note, facts);
     size_t size = facts->why_head_only ? 0 : facts->body.length;
     return mask(&facts->masks, shown) &&
            cJSON_AddBoolToObject(petition, "head_only", facts->why_head_only != NULL) &&

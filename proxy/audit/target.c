@@ -86,18 +86,22 @@ bool audit_target_mask(struct buffer *out, struct slice target)
 {
     bool fits = mask_user(out, &target);
     bool is_parameter = false;
+    bool in_path = true;
     while (fits && target.length) {
         /* Nothing past the room that is left can be kept, so there is no need to search it. */
         size_t end = span_until(slice_take(target, out->limit + 1), "?&;#");
         size_t equals = slice_find_byte(slice_take(target, end), '=');
         if (is_parameter && equals + 1 < end && names_credential(slice_take(target, equals))) {
-            end = slice_find_byte(target, '&');
+            /* A path's parameter must not hide the segments or the query after it. */
+            end = span_until(target, in_path ? "&/?" : "&");
             fits = append_fitting(out, slice_take(target, equals + 1)) &&
                    append_fitting(out, SLICE("***"));
         } else {
             fits = append_fitting(out, slice_take(target, end));
         }
-        fits = fits && append_fitting(out, slice_take(slice_drop(target, end), 1));
+        struct slice separator = slice_take(slice_drop(target, end), 1);
+        fits = fits && append_fitting(out, separator);
+        in_path &= span_until(separator, "?#") != 0;
         target = slice_drop(target, end + 1);
         is_parameter = true;
     }

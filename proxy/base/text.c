@@ -11,12 +11,19 @@ enum {
     ESCAPE_GROWTH = 4
 };
 
+/* Spaces and joiners of no width, and tags: a whole message can hide in them. */
+static bool is_invisible(uint32_t code)
+{
+    return (code >= 0x200b && code <= 0x200d) || (code >= 0x2060 && code <= 0x2064) ||
+           code == 0xfeff || (code >= 0xe0000 && code <= 0xe01ef);
+}
+
 void text_append_printable(struct buffer *out, struct slice text)
 {
     while (text.length) {
         uint32_t code = 0;
         size_t size = utf8_decode(text, &code);
-        if (size && utf8_is_printable(code)) {
+        if (size && utf8_is_printable(code) && !is_invisible(code)) {
             buffer_append(out, slice_take(text, size));
         } else {
             buffer_printf(out, "\\x%02x", (unsigned char)text.data[0]);

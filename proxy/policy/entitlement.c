@@ -52,6 +52,12 @@ static enum reason check_secret(struct inquiry *inquiry, const struct secret_rec
                : REASON_PLACEHOLDER_MISDIRECTED;
 }
 
+/* A pass is for one rule, and ends with it. */
+static bool has_escaped(const struct decision *decision, const struct rule_record *ask)
+{
+    return !decision->ask || (decision->has_pass && !is_same(&decision->ask->record, &ask->record));
+}
+
 enum reason entitlement_check(const struct entitlement *entitlement, const struct snapshot *current,
                               int64_t now_ms)
 {
@@ -85,5 +91,6 @@ enum reason entitlement_check(const struct entitlement *entitlement, const struc
         return reason;
     /* A rule that came too late to hold the request ends it. */
     const struct ruling ruling = inquiry_apply_rules(&inquiry);
-    return ruling.ask && !ruling.has_pass && !decision->ask ? REASON_RULE_DENIED : ruling.reason;
+    bool is_late = ruling.ask && !ruling.has_pass && has_escaped(decision, ruling.ask);
+    return is_late ? REASON_RULE_DENIED : ruling.reason;
 }

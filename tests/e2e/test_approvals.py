@@ -114,6 +114,17 @@ def test_a_pass_runs_out_even_for_a_body_that_was_begun(cli, client, origin):
     assert waiting(cli)[0]["body"] == "ab"
 
 
+def test_a_pass_ends_with_its_rule_even_for_a_body_that_was_begun(cli, client, origin, rule):
+    wire, held = hold(client)
+    cli("approval", "allow", held["id"], "--for", "1h")
+    assert wire.read_response().status == 200
+    wire.send(request("POST", "/pay", "api.test", {"Transfer-Encoding": "chunked"}))
+    wait_for(lambda: len(origin.requests) == 2)
+    cli("rule", "rm", rule)
+    cli("ask", "api.test/pay")
+    assert wire.read_response().outcome == (403, "rule_denied")
+
+
 def test_an_approved_request_meets_the_policy_of_that_moment(cli, client, secret, origin):
     wire, held = hold(client, "POST", PAY, secret.bearer)
     rotated = cli.rotate_secret(secret.name)
@@ -149,9 +160,25 @@ def test_what_is_shown_is_masked_and_what_is_stored_is_sealed(cli, client, secre
 def test_a_compressed_body_is_shown_decoded_and_sent_as_it_came(cli, client, origin):
     packed = gzip.compress(b"amount=5")
     wire, held = hold(client, "POST", PAY, {"Content-Encoding": "gzip"}, body=packed)
-    assert (held["body"], held["note"]) == ("amount=5", None)
+    assert (held["body"], "shown decoded" in held["note"]) == ("amount=5", True)
     cli("approval", "allow", held["id"])
     assert (wire.read_response().status, origin.last.body) == (200, packed)
+
+
+@pytest.mark.parametrize(
+    ("target", "sent", "told"),
+    [
+        ("", {"X-HTTP-Method-Override": "DELETE"}, "another method"),
+        (";token=x?amount=900", {}, ";token=***?amount=900"),
+        ("", {"X-Note": "a\u200b\U000e0041b"}, "a\\xe2\\x80\\x8b\\xf3\\xa0\\x81\\x81b"),
+        ("", {"X-Original-URL": "/refund"}, "another path"),
+    ],
+)
+def test_an_agent_hides_nothing_from_the_person(cli, client, rule, target, sent, told):
+    cli("rule", "rm", rule)
+    cli("ask", "api.test")
+    _, held = hold(client, "POST", PAY + target, sent)
+    assert told in cli("approval", "show", held["id"]).stdout
 
 
 @pytest.mark.parametrize("size", [MIB, MIB + 1])

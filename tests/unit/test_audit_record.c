@@ -29,6 +29,7 @@ static void credential_parameters_are_masked(void **state)
         {"/a?%6bey=x", "/a?%6bey=***"},
         {"/a?password=x;y#z?w&n=1", "/a?password=***&n=1"},
         {"/a;jsessionid=x", "/a;jsessionid=***"},
+        {"/a;key=x/b;token=y?n=1&key=z/z", "/a;key=***/b;token=***?n=1&key=***"},
         {"/a?next=/b?token=x", "/a?next=/b?token=***"},
         {"http://me:p@ss@host/a@b", "http://***@host/a@b"},
         {"/key=1?monkey=2&token=&token&max_tokens=5", "/key=1?monkey=2&token=&token&max_tokens=5"},
