@@ -210,6 +210,9 @@ static const char *judge(struct slice value, struct slice pointer, struct slice 
     char space[REQUIREMENT_LENGTH_MAX];
     struct search search = {.glob = glob, .pointer = pointer};
     search.token = take_token(&search.pointer, space);
+    /* PHP and Rails take an object for a list, and would read the members beside one named `*`. */
+    if (is_object && slice_equal(search.token, SLICE("*")))
+        return DIFFERS;
     search.picks_one = slice_to_number(search.token, UINT32_MAX, &search.index);
     search.in_array = !is_object && !search.picks_one && !slice_equal(search.token, SLICE("*"));
     if (search.in_array)

@@ -90,6 +90,12 @@ def test_a_pointer_leads_through_objects_and_arrays(require):
         assert outcome({**first, twin: {}}) == REFUSED
 
 
+def test_a_star_in_a_pointer_is_no_key(require):
+    post = require("/mails/*/to=*@example.com")
+    assert post(f'{{"mails": [{GOOD}, {GOOD}]}}') == ALLOWED
+    assert post(f'{{"mails": {{"*": {GOOD}, "0": {BAD}}}}}') == REFUSED
+
+
 def test_a_body_that_a_server_could_read_otherwise_is_refused(require, origin):
     post = require("/to=*@example.com")
     for kind in ("application/x-www-form-urlencoded", "application/json; charset=utf-7"):
