@@ -123,6 +123,13 @@ def test_a_secret_with_no_hosts_needs_a_rule(cli, fly, origin, seal):
     assert fly.get(URL, anywhere).outcome == OK
 
 
+def test_watching_opens_no_host_to_a_secret_with_no_hosts(cli, fly, origin, seal):
+    watched = Client(fly.proxy, cli.add_agent("scout", "--watch"))
+    assert watched.get(URL, seal(allowed_hosts=None)).outcome == (403, "host_not_allowed")
+    assert not origin.connections
+    assert watched.get("https://api.test/").outcome == watched.get(URL, seal()).outcome == OK
+
+
 def test_deny_rules_hold(cli, fly, origin, seal):
     cli("deny", "api.test/admin/**")
     assert fly.get("http://api.test/admin/x", seal()).outcome == (403, "rule_denied")

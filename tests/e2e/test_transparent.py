@@ -161,6 +161,22 @@ def test_every_name_has_one_address_and_none_is_forwarded(names, gateway, cli, s
     assert names.queries == []
 
 
+def test_no_lookup_of_a_watched_or_paused_agent_is_forwarded(names, gateway, cli, secret):
+    cli("agent", "edit", "builder", "--watch")
+    cli("deny", "other.test")
+    for name in ("denied.test", "other.test", f"{secret.value}.denied.test"):
+        assert gateway.ask(dns_query(name))[-4:] == ANSWER
+    cli("agent", "pause", "builder")
+    assert gateway.ask(dns_query("api.test"))[-4:] == ANSWER
+    cli.record(protocol="DNS", reason="agent_paused")
+    assert [(r["host"].lstrip("*"), r["reason"]) for r in cli.records(protocol="DNS")] == [
+        ("other.test", "rule_denied"),
+        (".denied.test", "secret_leak"),
+        ("api.test", "agent_paused"),
+    ]
+    assert names.queries == []
+
+
 @pytest.fixture
 def google(make_origin, witness):
     return Google(make_origin("oauth2.googleapis.com"), witness)

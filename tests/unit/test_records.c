@@ -1,4 +1,5 @@
 /* What the store accepts as a secret, an agent or a rule, and what it gives back. */
+#include "proxy/cli/policy_file.h"
 #include "tests/unit/support/leaks.h"
 #include "tests/unit/support/policy.h"
 
@@ -153,6 +154,30 @@ static void a_damaged_record_stops_the_load(void **state)
     assert_int_equal(snapshot_rules(policy_snapshot())->count, 0);
 }
 
+/* A new field is exported unless its section says otherwise: one that is sealed must not be. */
+static void a_policy_file_has_only_fields_that_are_known_to_be_public(void **state)
+{
+    (void)state;
+    static const char *const public_keys[SECTION_COUNT] = {
+        [SECTION_SECRETS] = " kind kind_options env hosts companions slots methods expires"
+                            " hosts_follow_kind private mask_leaks allow_foreign keep_cookies"
+                            " guard_only rate uses require_json preset usual_hosts git_user"
+                            " login_env login_env_elsewhere login_files",
+        [SECTION_AGENTS] = " secrets from expires keyless strict watch rate",
+        [SECTION_RULES] = " action pattern agent methods require_json private mask_leaks tunnel",
+        [SECTION_CAPTURES] = " pattern agent fields hosts slots lifetime",
+    };
+    for (size_t id = 0; id < SECTION_COUNT; id++) {
+        const struct section *section = &policy_sections[id];
+        SCOPED(buffer_release) struct buffer keys = BUFFER_UP_TO(OUTPUT_MAX);
+        for (size_t i = 0; i < section->type->field_count; i++) {
+            if (policy_find_field(section, section->type->fields[i].key))
+                buffer_printf(&keys, " %s", section->type->fields[i].key);
+        }
+        assert_string_equal(buffer_string(&keys), public_keys[id]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -164,6 +189,7 @@ int main(void)
         POLICY_TEST(rotation_keeps_the_placeholder_and_guards_the_previous_value),
         POLICY_TEST(a_sealed_value_opens_only_in_its_own_record),
         POLICY_TEST(a_damaged_record_stops_the_load),
+        cmocka_unit_test(a_policy_file_has_only_fields_that_are_known_to_be_public),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
