@@ -3,6 +3,7 @@
 #include "proxy/approval/petition.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/duration.h"
+#include "proxy/base/json.h"
 #include "proxy/base/text.h"
 #include "proxy/policy/pass.h"
 #include "proxy/store/board.h"
@@ -46,7 +47,7 @@ struct gathering {
 static bool gather(void *context, struct slice text, struct error *error)
 {
     const struct gathering *gathering = context;
-    SCOPED(audit_json_free) cJSON *petition = cJSON_ParseWithLength(text.data, text.length);
+    SCOPED(json_free) cJSON *petition = cJSON_ParseWithLength(text.data, text.length);
     if (!petition)
         return error_set(error, "out of memory");
     struct approval_answer answer;
@@ -64,13 +65,13 @@ static cJSON *list_waiting(struct board *board, struct error *error)
     if (!gathering.petitions)
         error_set(error, "out of memory");
     else if (!board_each(board, PETITION, gather, &gathering, error))
-        audit_json_free(&gathering.petitions);
+        json_free(&gathering.petitions);
     return gathering.petitions;
 }
 
 static cJSON *find_waiting(struct board *board, const char *id, struct error *error)
 {
-    SCOPED(audit_json_free) cJSON *petitions = list_waiting(board, error);
+    SCOPED(json_free) cJSON *petitions = list_waiting(board, error);
     cJSON *petition = NULL;
     cJSON_ArrayForEach (petition, petitions) {
         if (slice_equal_nocase(audit_json_text(petition, "id"), slice_of(id)))
@@ -84,7 +85,7 @@ static cJSON *find_waiting(struct board *board, const char *id, struct error *er
 
 static bool check_room(struct board *board, struct slice agent, struct error *error)
 {
-    SCOPED(audit_json_free) cJSON *petitions = list_waiting(board, error);
+    SCOPED(json_free) cJSON *petitions = list_waiting(board, error);
     if (!petitions)
         return false;
     int of_agent = 0;
@@ -134,7 +135,7 @@ cJSON *approval_find(const struct home *home, const char *id, struct error *erro
         board_open(&board, home, STORE_READ, error) ? find_waiting(&board, id, error) : NULL;
     if (petition && !(board_get(&board, text_of(petition, "id"), BODY, &body, error) &&
                       petition_add_body(petition, buffer_view(&body), error)))
-        audit_json_free(&petition);
+        json_free(&petition);
     return petition;
 }
 
@@ -156,7 +157,7 @@ static bool store_answer(const struct home *home, const char *id,
                          const struct approval_answer *answer, struct error *error)
 {
     SCOPED(board_close) struct board board = {0};
-    SCOPED(audit_json_free)
+    SCOPED(json_free)
     cJSON *petition =
         board_open(&board, home, STORE_WRITE, error) ? find_waiting(&board, id, error) : NULL;
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(DETAIL_MAX);
@@ -202,7 +203,7 @@ bool approval_decide(const struct home *home, struct audit_writer *audit, const 
 {
     /* So that of two who answer at once, only one is recorded. */
     SCOPED(file_close) int lock = folder_lock(home_path(home), error);
-    SCOPED(audit_json_free) cJSON *petition = lock < 0 ? NULL : approval_find(home, id, error);
+    SCOPED(json_free) cJSON *petition = lock < 0 ? NULL : approval_find(home, id, error);
     if (!petition)
         return false;
     if (answer->outcome == APPROVAL_GIVEN)

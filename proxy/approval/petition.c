@@ -3,6 +3,7 @@
 #include "proxy/approval/approval.h"
 #include "proxy/audit/stamp.h"
 #include "proxy/audit/target.h"
+#include "proxy/base/json.h"
 #include "proxy/base/text.h"
 #include "proxy/policy/override.h"
 #include "tokenizer/scan/credential.h"
@@ -175,7 +176,7 @@ cJSON *petition_make(const struct petition_facts *facts, struct buffer *shown)
         !add_fields(petition, "headers", &facts->masks, message->fields, message->field_count) ||
         !add_fields(petition, "trailers", &facts->masks, trailers->fields, trailers->field_count) ||
         !add_extent(petition, facts, shown))
-        audit_json_free(&petition);
+        json_free(&petition);
     return petition;
 }
 

@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/utf8.h"
@@ -69,4 +70,23 @@ void text_notice(const char *format, ...)
     SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(sizeof message * ESCAPE_GROWTH);
     text_append_printable(&line, slice_of(message));
     (void)fprintf(stderr, "coatcheck: %s\n", buffer_string(&line));
+}
+
+bool text_equal(const char *a, const char *b)
+{
+    return slice_equal(slice_of(a), slice_of(b));
+}
+
+int text_order(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+bool text_is_visible(struct slice text)
+{
+    for (size_t i = 0; i < text.length; i++) {
+        if (text.data[i] <= ' ' || text.data[i] > '~')
+            return false;
+    }
+    return true;
 }

@@ -1,7 +1,14 @@
-/* Making foreign text harmless where people will read or paste it. */
+/* Comparing text, and making foreign text harmless where people will read or paste it. */
 #pragma once
 
 #include "tokenizer/base/buffer.h"
+
+/* NULL equals the empty string. */
+bool text_equal(const char *a, const char *b);
+/* For qsort and tsearch, of strings or of structs that begin with one. */
+int text_order(const void *a, const void *b);
+/* Only ASCII, with no space or control character. True if it is empty. */
+bool text_is_visible(struct slice text);
 
 /* For a terminal: each byte of what is not printable UTF-8 becomes `\xNN`. */
 void text_append_printable(struct buffer *out, struct slice text);

@@ -8,6 +8,7 @@
 
 #include "proxy/approval/approval.h"
 #include "proxy/base/duration.h"
+#include "proxy/base/json.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/output.h"
@@ -39,11 +40,8 @@ static const struct cli_option for_option = {
 
 static bool is_url(struct slice text)
 {
-    for (size_t i = 0; i < text.length; i++) {
-        if (text.data[i] <= ' ' || text.data[i] > '~')
-            return false;
-    }
-    return url_parse(text, &(struct destination){0}, &(struct slice){0}, &(struct slice){0});
+    return text_is_visible(text) &&
+           url_parse(text, &(struct destination){0}, &(struct slice){0}, &(struct slice){0});
 }
 
 bool approval_options_read(struct call *call, struct server_options *options)
@@ -96,7 +94,7 @@ static bool run_list(struct call *call)
 {
     static const char *const titles[] = {"ID", "AGENT", "METHOD", "URL", "SECRETS", "BODY"};
     SCOPED(home_close) struct home *home = call_open_home(call);
-    SCOPED(audit_json_free) cJSON *heads = home ? approval_list(home, &call->error) : NULL;
+    SCOPED(json_free) cJSON *heads = home ? approval_list(home, &call->error) : NULL;
     if (!heads)
         return false;
     SCOPED(table_release) struct table table = TABLE_EMPTY;
@@ -104,7 +102,7 @@ static bool run_list(struct call *call)
         table_add_cell(&table, slice_of(titles[i]));
     table_end_row(&table);
 
-    SCOPED(audit_json_free) cJSON *petitions = cJSON_CreateArray();
+    SCOPED(json_free) cJSON *petitions = cJSON_CreateArray();
     const cJSON *head = NULL;
     cJSON_ArrayForEach (head, heads) {
         struct error no_longer_waits;
@@ -168,7 +166,7 @@ static bool print_petition(const cJSON *petition, struct error *error)
 static bool run_show(struct call *call)
 {
     SCOPED(home_close) struct home *home = call_open_home(call);
-    SCOPED(audit_json_free)
+    SCOPED(json_free)
     cJSON *petition = home ? approval_find(home, call->operands[0], &call->error) : NULL;
     return petition && (call_switch(call, &json_option, false) ? print_json : print_petition)(
                            petition, &call->error);

@@ -4,14 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-static int compare_texts(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
+#include "proxy/base/text.h"
 
 static int compare_rows(const void *a, const void *b)
 {
-    return compare_texts(*(const void *const *)a, *(const void *const *)b);
+    return text_order(*(const void *const *)a, *(const void *const *)b);
 }
 
 static void free_row(void *item)
@@ -25,7 +22,7 @@ static void free_row(void *item)
 bool census_count(struct census *census, const char *text, struct census_row **row,
                   struct error *error)
 {
-    struct census_row *const *found = tfind(&text, &census->tree, compare_texts);
+    struct census_row *const *found = tfind(&text, &census->tree, text_order);
     *row = found ? *found : NULL;
     if (*row || census->count == CENSUS_ROWS_MAX) {
         ++*(*row ? &(*row)->count : &census->left_out);
@@ -35,7 +32,7 @@ bool census_count(struct census *census, const char *text, struct census_row **r
     if (!added)
         return error_set(error, "out of memory");
     *added = (struct census_row){.text = strdup(text), .count = 1};
-    if (!added->text || !tsearch(added, &census->tree, compare_texts)) {
+    if (!added->text || !tsearch(added, &census->tree, text_order)) {
         free_row(added);
         return error_set(error, "out of memory");
     }

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "proxy/audit/reader.h"
+#include "proxy/base/json.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/log_export.h"
 #include "proxy/cli/log_filter.h"
@@ -64,7 +65,7 @@ static bool print_record(struct listing *listing, const cJSON *record, struct er
 static bool print_records(struct listing *listing, struct error *error)
 {
     for (;;) {
-        SCOPED(audit_json_free) cJSON *record = NULL;
+        SCOPED(json_free) cJSON *record = NULL;
         if (!audit_reader_next(listing->reader, &record, error))
             return false;
         if (!record)

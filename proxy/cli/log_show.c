@@ -1,5 +1,6 @@
 /* `log show`. */
 #include "proxy/audit/reader.h"
+#include "proxy/base/json.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/log_export.h"
@@ -121,7 +122,7 @@ static bool run_show(struct call *call)
     if (!audit_query_set(&query, "id", call->operands[0], &error))
         return call_misuse(call, "ID %s", error.text);
     SCOPED(home_close) struct home *home = call_open_home(call);
-    SCOPED(audit_json_free) cJSON *record = NULL;
+    SCOPED(json_free) cJSON *record = NULL;
     if (!home || !audit_find(home, query.id, &record, &call->error))
         return false;
     if (!record)

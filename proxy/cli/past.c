@@ -1,6 +1,7 @@
 #include "proxy/cli/past.h"
 
 #include "proxy/audit/reader.h"
+#include "proxy/base/json.h"
 
 static bool read_request(const cJSON *record, struct past_request *request)
 {
@@ -28,7 +29,7 @@ bool past_each(const struct home *home, struct audit_query query, past_visitor *
 {
     SCOPED(audit_reader_close) struct audit_reader *reader = audit_reader_open(home, query, error);
     while (reader) {
-        SCOPED(audit_json_free) cJSON *record = NULL;
+        SCOPED(json_free) cJSON *record = NULL;
         if (!audit_reader_next(reader, &record, error))
             return false;
         if (!record)

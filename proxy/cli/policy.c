@@ -3,6 +3,7 @@
 
 #include "proxy/base/clock.h"
 #include "proxy/base/duration.h"
+#include "proxy/base/json.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
@@ -29,7 +30,7 @@ static bool run_export(struct call *call)
 {
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
-    SCOPED(audit_json_free) cJSON *document = txn ? policy_export(txn, &call->error) : NULL;
+    SCOPED(json_free) cJSON *document = txn ? policy_export(txn, &call->error) : NULL;
     store_abort(&txn);
     if (!document)
         return false;
@@ -100,13 +101,13 @@ static bool apply_document(struct call *call, struct store_txn *txn, struct chan
     struct error *error = &call->error;
     text_list_clear(&application->changes);
     snapshot_release(&application->after);
-    SCOPED(audit_json_free) cJSON *before = policy_export(txn, error);
+    SCOPED(json_free) cJSON *before = policy_export(txn, error);
     if (!before)
         return false;
     if (!policy_apply(application->document, txn, change->key, change->now_ms, error))
         return error_prefix(error, "%s", call->operands[0]);
     application->after = snapshot_preview(txn, change->key, error);
-    SCOPED(audit_json_free) cJSON *after = application->after ? policy_export(txn, error) : NULL;
+    SCOPED(json_free) cJSON *after = application->after ? policy_export(txn, error) : NULL;
     if (!after || !policy_compare(before, after, &application->changes, error) ||
         !note_unlisted(application, after, error))
         return false;

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/base/json.h"
+#include "proxy/base/text.h"
 #include "proxy/cli/policy_read.h"
 #include "proxy/policy/agent_record.h"
 #include "proxy/policy/capture_record.h"
@@ -38,11 +40,6 @@ struct pass {
     union any_record draft;
 };
 
-static int compare_known(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 static void free_known(void *item)
 {
     free(((struct known *)item)->identity);
@@ -60,15 +57,14 @@ static void pass_release(struct pass *pass)
 /* Finds or adds. NULL without memory. */
 static struct known *look_up(struct pass *pass, const struct record *record)
 {
-    SCOPED(audit_json_free) cJSON *item = policy_item(pass->section, record);
+    SCOPED(json_free) cJSON *item = policy_item(pass->section, record);
     SCOPED(buffer_release) struct buffer identity = BUFFER_UP_TO(OUTPUT_MAX);
     policy_append_identity(&identity, pass->section, item);
     struct known *fresh = item && !identity.failed ? calloc(1, sizeof *fresh) : NULL;
     if (!fresh)
         return NULL;
     fresh->identity = strdup(buffer_string(&identity));
-    struct known *const *node =
-        fresh->identity ? tsearch(fresh, &pass->known, compare_known) : NULL;
+    struct known *const *node = fresh->identity ? tsearch(fresh, &pass->known, text_order) : NULL;
     struct known *found = node ? *node : NULL;
     if (found != fresh)
         free_known(fresh);
@@ -156,9 +152,9 @@ static bool write_item(struct pass *pass, const cJSON *item, bool *changed, stru
         return error_set(error, "it is in the list twice");
     known->is_wanted = true;
 
-    SCOPED(audit_json_free)
+    SCOPED(json_free)
     cJSON *old = known->stored ? policy_item(pass->section, known->stored) : NULL;
-    SCOPED(audit_json_free) cJSON *new = policy_item(pass->section, draft);
+    SCOPED(json_free) cJSON *new = policy_item(pass->section, draft);
     *changed = !cJSON_Compare(old, new, true);
     if (!*changed)
         return true;

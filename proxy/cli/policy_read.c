@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "proxy/base/duration.h"
+#include "proxy/base/json.h"
 #include "proxy/cli/census.h"
 #include "proxy/store/file.h"
 #include "proxy/store/text_file.h"
@@ -182,7 +183,7 @@ static bool read_field(const struct record_field *field, const cJSON *value, str
 bool policy_read_item(const struct section *section, const cJSON *item, struct record *record,
                       struct error *error)
 {
-    SCOPED(audit_json_free) cJSON *present = policy_item(section, record);
+    SCOPED(json_free) cJSON *present = policy_item(section, record);
     for (size_t i = 0; i < section->type->field_count; i++) {
         const struct record_field *field = &section->type->fields[i];
         const cJSON *value = cJSON_GetObjectItemCaseSensitive(item, field->key);

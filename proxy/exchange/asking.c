@@ -5,6 +5,7 @@
 #include "proxy/approval/petition.h"
 #include "proxy/approval/webhook.h"
 #include "proxy/base/clock.h"
+#include "proxy/base/json.h"
 #include "proxy/exchange/journey.h"
 #include "proxy/policy/identity.h"
 #include "proxy/policy/tokens.h"
@@ -58,7 +59,7 @@ static void release_posting(void *context)
 {
     struct posting *posting = context;
     file_close(&posting->pin);
-    audit_json_free(&posting->petition);
+    json_free(&posting->petition);
     buffer_release(&posting->body);
     free(posting);
 }

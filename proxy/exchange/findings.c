@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/base/text.h"
+
 /* The rest of the room is for real secrets, which a heap of placeholders must not hide. */
 enum {
     LESSER_FINDINGS_MAX = FINDINGS_MAX - 8,
@@ -26,14 +28,9 @@ const char *place_name(enum place place)
     return names[place];
 }
 
-static bool same_name(const char *a, const char *b)
-{
-    return slice_equal(slice_of(a), slice_of(b));
-}
-
 static bool reads_the_same(const struct noted *a, const struct noted *b)
 {
-    return a->kind == b->kind && a->place == b->place && same_name(a->name, b->name) &&
+    return a->kind == b->kind && a->place == b->place && text_equal(a->name, b->name) &&
            strcmp(a->encoding, b->encoding) == 0;
 }
 
@@ -78,7 +75,7 @@ void findings_forget_placeholder(struct findings *findings, const char *name, en
     for (size_t i = 0; i < findings->count; i++) {
         const struct noted *noted = &findings->items[i];
         if (noted->kind != FINDING_PLACEHOLDER || noted->place != place || noted->field != field ||
-            !same_name(noted->name, name))
+            !text_equal(noted->name, name))
             findings->items[kept++] = *noted;
     }
     findings->count = kept;

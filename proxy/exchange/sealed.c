@@ -115,7 +115,7 @@ enum stage sealed_answer(struct exchange *exchange)
     enum resealing outcome =
         sealed_reseal(exchange->sealed, open_key_seal_key(exchange->services->open_key), &guarded,
                       buffer_view(&download->capturing.body), clock_wall_ms(), &body);
-    if (outcome == RESEAL_NOTHING && !exchange->decision.capture_count)
+    if (outcome == RESEAL_NOTHING)
         return pass_answer(exchange);
     if (outcome != RESEALED)
         return stop_because(exchange, REASON_ORIGIN_PROTOCOL,

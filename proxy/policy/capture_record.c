@@ -75,15 +75,6 @@ bool capture_record_check(const struct capture_record *capture, struct error *er
     return sound;
 }
 
-static bool same_items(const struct text_list *a, const struct text_list *b)
-{
-    for (size_t i = 0; i < a->count; i++) {
-        if (!text_list_has(b, a->items[i]))
-            return false;
-    }
-    return a->count == b->count;
-}
-
 bool capture_record_rivals(const struct capture_record *a, const struct capture_record *b)
 {
     struct pattern first;
@@ -96,8 +87,8 @@ bool capture_record_rivals(const struct capture_record *a, const struct capture_
 
 bool capture_record_same(const struct capture_record *a, const struct capture_record *b)
 {
-    return capture_record_rivals(a, b) && same_items(&a->fields, &b->fields) &&
-           same_items(&a->hosts, &b->hosts) && same_items(&a->slots, &b->slots) &&
+    return capture_record_rivals(a, b) && text_list_same(&a->fields, &b->fields) &&
+           text_list_same(&a->hosts, &b->hosts) && text_list_same(&a->slots, &b->slots) &&
            a->lifetime_ms == b->lifetime_ms;
 }
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/base/text.h"
 #include "proxy/policy/record_codec.h"
 #include "tokenizer/placeholder.h"
 #include "tokenizer/shape.h"
@@ -24,11 +25,6 @@ struct ledger {
     struct error *error;
 };
 
-static bool same_text(const char *a, const char *b)
-{
-    return slice_equal(slice_of(a), slice_of(b));
-}
-
 static int compare_ages(const void *left, const void *right)
 {
     int64_t a = ((const struct secret_record *)left)->captured.issued_ms;
@@ -43,7 +39,7 @@ static bool load_held(const struct ledger *ledger, struct secret_records *held)
         return false;
     size_t kept = 0;
     for (size_t i = 0; i < held->count; i++) {
-        if (same_text(held->items[i].captured.agent, ledger->deposit->agent->name))
+        if (text_equal(held->items[i].captured.agent, ledger->deposit->agent->name))
             held->items[kept++] = held->items[i];
         else
             secret_record_release(&held->items[i]);
@@ -120,9 +116,9 @@ static struct secret_record *find_predecessor(const struct ledger *ledger,
     for (size_t i = 0; i < ledger->held.count; i++) {
         struct secret_record *secret = &ledger->held.items[i];
         const struct provenance *from = &secret->captured;
-        if (same_text(from->capture, token->capture->record.name) &&
-            same_text(from->field, token->field) &&
-            (token->session ? same_text(from->session, token->session)
+        if (text_equal(from->capture, token->capture->record.name) &&
+            text_equal(from->field, token->field) &&
+            (token->session ? text_equal(from->session, token->session)
                             : has_value(ledger, secret, token->value)))
             return secret;
     }
@@ -151,8 +147,8 @@ static bool renew_session(const struct ledger *ledger, const struct deposit_toke
 {
     for (size_t i = 0; token->session && i < ledger->held.count; i++) {
         struct secret_record *secret = &ledger->held.items[i];
-        if (same_text(secret->captured.session, token->session) &&
-            same_text(secret->captured.capture, token->capture->record.name) &&
+        if (text_equal(secret->captured.session, token->session) &&
+            text_equal(secret->captured.capture, token->capture->record.name) &&
             !write_renewed(ledger, secret, token->capture))
             return false;
     }
@@ -185,7 +181,7 @@ static bool store_token(const struct ledger *ledger, struct deposit_token *token
 static bool is_deposited(const struct deposit *deposit, const struct secret_record *secret)
 {
     for (size_t i = 0; i < deposit->count; i++) {
-        if (same_text(deposit->tokens[i].name, secret->record.name))
+        if (text_equal(deposit->tokens[i].name, secret->record.name))
             return true;
     }
     return false;

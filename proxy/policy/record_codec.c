@@ -1,8 +1,9 @@
 #include "proxy/policy/record_codec.h"
 
-#include <cjson/cJSON.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "proxy/base/json.h"
 
 /* cJSON prints whole numbers exactly up to 15 digits. */
 #define TIME_MAX 1e15
@@ -21,11 +22,6 @@ static const struct record_field *field_at(const struct record_type *type, size_
 {
     size_t common = COUNT_OF(common_fields);
     return i < common ? &common_fields[i] : &type->fields[i - common];
-}
-
-static void json_free(cJSON **json)
-{
-    cJSON_Delete(*json);
 }
 
 void record_release(const struct record_type *type, struct record *record)

@@ -67,15 +67,6 @@ bool rule_record_pattern(const struct rule_record *rule, struct pattern *pattern
     return requirements_check(&rule->require_json, error);
 }
 
-static bool same_items(const struct text_list *a, const struct text_list *b)
-{
-    for (size_t i = 0; i < a->count; i++) {
-        if (!text_list_has(b, a->items[i]))
-            return false;
-    }
-    return a->count == b->count;
-}
-
 bool rule_record_same(const struct rule_record *a, const struct rule_record *b)
 {
     struct pattern first;
@@ -83,8 +74,8 @@ bool rule_record_same(const struct rule_record *a, const struct rule_record *b)
     struct error ignored;
     return a->action == b->action && slice_equal(slice_of(a->agent), slice_of(b->agent)) &&
            a->allow_private == b->allow_private && a->mask_leaks == b->mask_leaks &&
-           a->tunnel == b->tunnel && same_items(&a->methods, &b->methods) &&
-           same_items(&a->require_json, &b->require_json) &&
+           a->tunnel == b->tunnel && text_list_same(&a->methods, &b->methods) &&
+           text_list_same(&a->require_json, &b->require_json) &&
            rule_record_pattern(a, &first, &ignored) && rule_record_pattern(b, &second, &ignored) &&
            pattern_equal(&first, &second);
 }

@@ -16,6 +16,15 @@ bool text_list_has(const struct text_list *list, const char *text)
     return position_of(list, text) < list->count;
 }
 
+bool text_list_same(const struct text_list *a, const struct text_list *b)
+{
+    for (size_t i = 0; i < a->count; i++) {
+        if (!text_list_has(b, a->items[i]))
+            return false;
+    }
+    return a->count == b->count;
+}
+
 bool text_list_append(struct text_list *list, const char *text)
 {
     char **items = reallocarray(list->items, list->count + 1, sizeof *items);

@@ -15,5 +15,7 @@ MUST_CHECK bool text_list_append(struct text_list *list, const char *text);
 /* False if the list does not have it. */
 bool text_list_remove(struct text_list *list, const char *text);
 bool text_list_has(const struct text_list *list, const char *text);
+/* The same items, in any order. */
+bool text_list_same(const struct text_list *a, const struct text_list *b);
 /* Leaves an empty list. Fits SCOPED. */
 void text_list_clear(struct text_list *list);

@@ -1,8 +1,8 @@
 /* The format of a preset: a table of keys for each kind of object. */
-#include <cjson/cJSON.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/base/json.h"
 #include "proxy/policy/kind/kind.h"
 #include "proxy/policy/methods.h"
 #include "proxy/policy/pattern.h"
@@ -221,11 +221,6 @@ static const struct key preset_keys[] = {
     {"capture", read_capture, offsetof(struct preset, capture), NULL},
     {0},
 };
-
-static void json_free(cJSON **json)
-{
-    cJSON_Delete(*json);
-}
 
 bool preset_parse(struct slice text, struct preset *preset, struct error *error)
 {

@@ -1,10 +1,10 @@
 #include "proxy/preset/registry.h"
 
-#include <cjson/cJSON.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "proxy/base/address.h"
+#include "proxy/base/json.h"
 #include "proxy/preset/probe.h"
 #include "tokenizer/base/ascii.h"
 
@@ -79,11 +79,6 @@ static void take_urls(struct haul *haul, struct slice text, const char *separato
 static void read_words(struct haul *haul, struct slice answer)
 {
     take_urls(haul, answer, " \t\r\n");
-}
-
-static void json_free(cJSON **json)
-{
-    cJSON_Delete(*json);
 }
 
 static void read_npm_config(struct haul *haul, struct slice answer)

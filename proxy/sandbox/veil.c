@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proxy/base/text.h"
 #include "proxy/store/file.h"
 
 enum {
@@ -261,11 +262,6 @@ static bool add_all(struct text_list *list, const struct text_list *more)
     return true;
 }
 
-static int compare_paths(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 static bool is_in_sealed_folder(const struct veil *veil, const char *path)
 {
     char folder[PATH_MAX];
@@ -292,7 +288,7 @@ bool veil_append_mounts(const struct veil *veil, struct text_list *words, struct
                  add_mount(words, "--bind", "/", "/") && add_mount(words, "--dev", NULL, "/dev");
     /* A folder sorts before what it holds, and a later mount lies on top. */
     if (paths.count)
-        qsort((void *)paths.items, paths.count, sizeof *paths.items, compare_paths);
+        qsort((void *)paths.items, paths.count, sizeof *paths.items, text_order);
     for (size_t i = 0; added && i < paths.count; i++)
         added = add_entry(words, veil, paths.items[i]);
     return (added && add_mount(words, "--ro-bind-try", "/sys", "/sys") &&

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "proxy/base/duration.h"
+#include "proxy/base/text.h"
 #include "proxy/policy/decide.h"
 #include "tokenizer/base/ascii.h"
 
@@ -30,12 +31,7 @@ static bool consists_of(struct slice text, const char *others)
 
 static bool is_one_word(const struct secret *part)
 {
-    struct slice text = secret_expose(part);
-    for (size_t i = 0; i < text.length; i++) {
-        if (text.data[i] <= ' ' || text.data[i] > '~')
-            return false;
-    }
-    return true;
+    return text_is_visible(secret_expose(part));
 }
 
 static bool read_token(const struct secret *value, struct kind_key *key, struct error *error)

@@ -30,7 +30,7 @@ const struct kind *kind_of(const struct secret_record *secret)
     return kind ? kind : &static_kind;
 }
 
-const struct kind_option *kind_find_option(const struct kind *kind, struct slice name)
+static const struct kind_option *find_option(const struct kind *kind, struct slice name)
 {
     for (const struct kind_option *option = kind->options; option && option->name; option++) {
         if (slice_equal(slice_of(option->name), name))
@@ -65,7 +65,7 @@ bool kind_check_options(const struct secret_record *secret, struct error *error)
     for (size_t i = 0; i < secret->kind_options.count; i++) {
         struct slice value = slice_of(secret->kind_options.items[i]);
         struct slice name = slice_cut(&value, '=');
-        const struct kind_option *option = kind_find_option(kind, name);
+        const struct kind_option *option = find_option(kind, name);
         if (!option)
             return error_set(error, "a secret of the kind %s takes no --%.*s", kind->name,
                              SLICE_ARGS(name));

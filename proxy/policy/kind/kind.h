@@ -95,8 +95,6 @@ const struct kind *kind_of(const struct secret_record *secret);
 MUST_CHECK bool kind_check(const struct secret_record *secret, struct error *error);
 /* Only each option by itself. */
 MUST_CHECK bool kind_check_options(const struct secret_record *secret, struct error *error);
-/* NULL if the kind takes no such option. */
-const struct kind_option *kind_find_option(const struct kind *kind, struct slice name);
 /* The values of an option, in order; NULL past the last. */
 const char *kind_option_at(const struct secret_record *secret, const char *name, size_t index);
 /* Whether the option has this value, or has none and so sets no limit. */

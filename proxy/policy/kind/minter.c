@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "proxy/base/address.h"
+#include "proxy/base/text.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
 #include "tokenizer/json_locate.h"
@@ -39,15 +40,6 @@ void token_request_add_parameter(struct token_request *request, struct slice nam
     percent_encode(&request->body, name, "");
     buffer_append_byte(&request->body, '=');
     percent_encode(&request->body, value, "");
-}
-
-static bool is_visible(struct slice text)
-{
-    for (size_t i = 0; i < text.length; i++) {
-        if (text.data[i] <= ' ' || text.data[i] > '~')
-            return false;
-    }
-    return true;
 }
 
 static void note_value(void *context, struct slice value, bool exact)
@@ -115,7 +107,7 @@ bool token_answer_read(struct token_answer *answer, const struct minter *minter,
         answer->token = read_token(text, minter->token_member);
     }
     /* It goes into a header. */
-    if (answer->token && !is_visible(secret_expose(answer->token)))
+    if (answer->token && !text_is_visible(secret_expose(answer->token)))
         secret_free(&answer->token);
     if (!answer->token)
         return explain_refusal(status, body, error);
@@ -138,7 +130,7 @@ bool minter_check_url(const char *url, struct error *error)
     struct destination destination;
     struct slice authority;
     struct slice target;
-    return (text.length <= OPTION_LENGTH_MAX && is_visible(text) &&
+    return (text.length <= OPTION_LENGTH_MAX && text_is_visible(text) &&
             url_parse(text, &destination, &authority, &target) &&
             destination.scheme == SCHEME_HTTPS) ||
            error_set(error, "expected an https:// URL, with no user, space or fragment");

@@ -1,6 +1,7 @@
 /* The processors that turn a request into one for a token. reseal.c deals with the answer. */
 #include <string.h>
 
+#include "proxy/base/text.h"
 #include "proxy/policy/sealed/opened.h"
 #include "tokenizer/base/encode.h"
 #include "tokenizer/sign/jwt.h"
@@ -14,22 +15,13 @@ enum {
     ASSERTION_LIFETIME_S = 60 * 60
 };
 
-static bool is_visible(struct slice text)
-{
-    for (size_t i = 0; i < text.length; i++) {
-        if (text.data[i] <= ' ' || text.data[i] > '~')
-            return false;
-    }
-    return true;
-}
-
 /* The grant goes to its token_url and nowhere else. A client of GitHub's may give any path. */
 static void aim(struct reading *reading, struct step *step, struct mint mint)
 {
     step->body_use = BODY_IS_REPLACED;
     struct destination issuer;
     struct slice authority;
-    if (!is_visible(step->grant.url) ||
+    if (!text_is_visible(step->grant.url) ||
         !url_parse(step->grant.url, &issuer, &authority, &mint.target) ||
         slice_starts_with(mint.target, SLICE("?"))) {
         reading_fail(reading, REASON_SEALED_INVALID, "token_url is not a URL");

@@ -93,7 +93,6 @@ struct reading {
 void reading_fail(struct reading *reading, enum reason reason, const char *format, ...)
     PRINTF_LIKE(3, 4);
 /* A copy that lasts as long as the `sealed`. */
-struct secret *reading_keep(struct reading *reading, const struct buffer *bytes);
 struct slice reading_keep_text(struct reading *reading, const struct buffer *bytes);
 /* As Go's decoder finds a member: in any case, and the last of several. It stays JSON. */
 struct slice json_member(struct slice object, const char *name);

@@ -19,7 +19,8 @@ void reading_fail(struct reading *reading, enum reason reason, const char *forma
     va_end(arguments);
 }
 
-struct secret *reading_keep(struct reading *reading, const struct buffer *bytes)
+/* A copy that lasts as long as the `sealed`. */
+static struct secret *keep(struct reading *reading, const struct buffer *bytes)
 {
     struct sealed *sealed = reading->sealed;
     struct secret **kept =
@@ -36,7 +37,7 @@ struct secret *reading_keep(struct reading *reading, const struct buffer *bytes)
 
 struct slice reading_keep_text(struct reading *reading, const struct buffer *bytes)
 {
-    const struct secret *copy = reading_keep(reading, bytes);
+    const struct secret *copy = keep(reading, bytes);
     return copy ? secret_expose(copy) : (struct slice){0};
 }
 
@@ -106,7 +107,7 @@ static struct secret *keep_secret(struct reading *reading, const struct buffer *
 {
     if (bytes->failed)
         reading_fail(reading, REASON_SEALED_INVALID, "%s is longer than 16 KiB", name);
-    return reading->problem->reason ? NULL : reading_keep(reading, bytes);
+    return reading->problem->reason ? NULL : keep(reading, bytes);
 }
 
 struct secret *reading_secret(struct reading *reading, struct slice object, const char *name)
