@@ -7,12 +7,15 @@ import re
 import shutil
 import signal
 import subprocess
+import threading
+import time
 
 import pytest
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from support import PATIENCE, made_up_secret, wait_for
+from support.wire import chunk
 
 WRITING_CALLS = ["write", "pwrite64", "writev", "fsync", "fdatasync", "renameat2", "rename"]
 WRITING_CALLS += ["fallocate", "unlink"]
@@ -57,6 +60,24 @@ def test_a_rotation_leaves_nothing_for_the_old_key_and_the_server_follows(
         assert_swaps(client, origin, secret)
     assert len(cli.records(kind="change", object="key", action="rotate")) == 2
     cli("log", "verify")
+
+
+def test_a_running_stream_outlives_a_rotation(cli, client, origin, other, secret):
+    rotated = threading.Event()
+
+    @origin.script
+    def stream(_request, wire):
+        wire.send(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n" + chunk(b"one\n\n"))
+        rotated.wait(PATIENCE)
+        wire.send(chunk(b"two\n\n") + chunk(b""))
+
+    wire = client.send("GET", "https://api.test/", secret.bearer)
+    head = wire.read_head()
+    cli("key", "rotate")
+    assert client.get("https://other.test/").status == 200
+    time.sleep(1)  # A revocation would have cut the stream by now.
+    rotated.set()
+    assert b"".join(wire.stream(head)) == b"one\n\ntwo\n\n"
 
 
 def test_a_rotation_gives_space_back(cli):
