@@ -2,7 +2,7 @@
 
 #include "proxy/policy/record_codec.h"
 #include "proxy/policy/secret_record.h"
-#include "tokenizer/issued.h"
+#include "tokenizer/scan/issued.h"
 #include "tokenizer/slot.h"
 
 #define AT(member) offsetof(struct capture_record, member)

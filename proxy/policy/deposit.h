@@ -9,7 +9,7 @@
 
 #include "proxy/policy/capture_record.h"
 #include "proxy/policy/secret_record.h"
-#include "tokenizer/issued.h"
+#include "tokenizer/scan/issued.h"
 
 enum {
     CAPTURED_PER_AGENT_MAX = 100

@@ -4,6 +4,7 @@ import graphlib
 import re
 import sys
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 BANNED = {
@@ -20,6 +21,7 @@ BANNED = {
 }
 WHY_BANNED = {name: why for names, why in BANNED.items() for name in names.split()}
 
+TOKENIZER = ["tokenizer", "tokenizer/scan", "tokenizer/sign", "tokenizer/unpack"]
 # A folder may include those in later rows, and those in its own row if that makes no cycle.
 LAYERS = [
     ["tests"],
@@ -32,11 +34,15 @@ LAYERS = [
     ["proxy/http", "proxy/policy", "proxy/audit"],
     ["proxy/net", "proxy/store"],
     ["proxy/base"],
-    ["tokenizer", "ca"],
+    [*TOKENIZER, "ca"],
     ["tokenizer/base"],
 ]
 DEPTH = {folder: depth for depth, row in enumerate(LAYERS) for folder in row}
-STRANGERS = {("proxy/policy", "proxy/net"), ("tokenizer", "ca"), ("ca", "tokenizer")}
+STRANGERS = {
+    ("proxy/policy", "proxy/net"),
+    *product(TOKENIZER, ["ca"]),
+    *product(["ca"], TOKENIZER),
+}
 OWNERS = {"lmdb.h": "proxy/store/", "llhttp.h": "proxy/http/", "event2/": "proxy/"}
 
 COMMENT_OR_LITERAL = re.compile(

@@ -1,4 +1,4 @@
-#include "tokenizer/issued.h"
+#include "tokenizer/scan/issued.h"
 
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
