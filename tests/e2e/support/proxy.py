@@ -18,6 +18,8 @@ class Proxy:
         self._folder = Path(tempfile.mkdtemp(prefix="serve-", dir=cli.folder))
         self._killed = False
         cli.witness.watch(self._folder)
+        # Parsing the system's roots would take longer than most tests.
+        start["env"] = {"SSL_CERT_FILE": "/dev/null", **(start.get("env") or {})}
         listening = [word for endpoint in listen for word in ("--listen", endpoint)]
         with (self._folder / "out").open("w") as out, (self._folder / "err").open("w") as err:
             streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err}
