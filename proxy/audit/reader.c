@@ -89,10 +89,12 @@ void audit_reader_close(struct audit_reader **reader)
 }
 
 /* `*text` stays empty where there is no place, or its file has gone. */
-static bool load(struct audit_source *source, const char *chain, struct audit_place place,
+static bool load(struct audit_source *source, const char *chain, struct audit_spot spot,
                  struct slice *text, struct error *error)
 {
-    if (!place.file)
+    struct audit_place place = spot.place;
+    *text = (struct slice){spot.copy, spot.length};
+    if (spot.copy || !place.file)
         return true;
     struct audit_name name = {.number = place.file};
     memcpy(name.chain, chain, AUDIT_CHAIN_DIGITS);

@@ -18,6 +18,7 @@ struct audit_survey {
     int64_t since_ms, until_ms;
     char since[AUDIT_TIME_SIZE], until[AUDIT_TIME_SIZE];
     uint64_t damaged_lines;
+    size_t bytes_copied; /* that all tracks hold */
     struct audit_progress progress;
     uint64_t bytes_done, bytes_due; /* of the period's files */
 };

@@ -10,6 +10,7 @@ enum {
     BATCH_MIN = 64,
     BATCH_MAX = 32 * 1024,
     SLOTS_PER_ITEM = 2,
+    COPIES_SIZE_MAX = 24 << 20,
 };
 
 struct audit_track {
@@ -17,6 +18,7 @@ struct audit_track {
     char chain[AUDIT_CHAIN_DIGITS + 1];
     struct audit_place cursor;
     bool at_end;
+    bool is_unpacking; /* the line in hand came from a compressed file */
 
     /* Those from `next` up to `ready` may be handed out. */
     struct audit_item *items;
@@ -48,6 +50,7 @@ void audit_track_free(struct audit_track **track)
 {
     if (!*track)
         return;
+    audit_track_rewind(*track);
     free((*track)->items);
     free((*track)->slots);
     free(*track);
@@ -175,6 +178,18 @@ static bool copy_member(struct slice text, char *value, size_t size)
     return text.length && slice_to_string(text, value, size);
 }
 
+static struct audit_spot spot_new(const struct audit_track *track, struct slice text,
+                                  struct audit_place place)
+{
+    bool has_room = track->survey->bytes_copied + text.length <= COPIES_SIZE_MAX;
+    char *copy = track->is_unpacking && has_room ? malloc(text.length) : NULL;
+    if (!copy)
+        return (struct audit_spot){.place = place};
+    memcpy(copy, text.data, text.length);
+    track->survey->bytes_copied += text.length;
+    return (struct audit_spot){place, copy, text.length};
+}
+
 static void match_end(struct audit_track *track, struct slice text, struct audit_place place)
 {
     char id[AUDIT_ID_LENGTH + 1];
@@ -183,7 +198,7 @@ static void match_end(struct audit_track *track, struct slice text, struct audit
     uint32_t slot = *find_slot(track, id);
     if (!slot || !track->items[slot - 1].awaits_end)
         return;
-    track->items[slot - 1].end = place;
+    track->items[slot - 1].end = spot_new(track, text, place);
     track->items[slot - 1].awaits_end = false;
     track->awaited--;
 }
@@ -212,7 +227,7 @@ static bool collect(struct audit_track *track, enum audit_kind kind, struct slic
             kind == AUDIT_KIND_UNKNOWN && !audit_line_parse(text, &line);
         return note_ends(track, kind, text, place, error);
     }
-    struct audit_item item = {.awaits_end = kind == AUDIT_KIND_BEGIN, .start = place};
+    struct audit_item item = {.awaits_end = kind == AUDIT_KIND_BEGIN};
     if (!copy_member(audit_line_id(text), item.id, sizeof item.id) ||
         !copy_member(audit_line_time(text), item.time, sizeof item.time)) {
         track->survey->damaged_lines++;
@@ -223,6 +238,7 @@ static bool collect(struct audit_track *track, enum audit_kind kind, struct slic
         return true;
     if (track->count == track->capacity && !grow(track, error))
         return false;
+    item.start = spot_new(track, text, place);
     track->items[track->count] = item;
     index_item(track, track->count++);
     return true;
@@ -239,6 +255,7 @@ static bool scan(struct audit_track *track, struct error *error)
         enum audit_read read = walk_next(&walk, track, &text, &place, error);
         if (read != AUDIT_READ_LINE)
             return read == AUDIT_READ_END;
+        track->is_unpacking = walk.source.archive != NULL;
         bool has_room = track->count < BATCH_MAX;
         if (has_room)
             track->cursor = walk.at;
@@ -257,9 +274,11 @@ static int compare(const void *left, const void *right)
     int order = strcmp(a->time, b->time);
     if (order)
         return order;
-    if (a->start.file != b->start.file)
-        return a->start.file < b->start.file ? -1 : 1;
-    return (a->start.offset > b->start.offset) - (a->start.offset < b->start.offset);
+    const struct audit_place first = a->start.place;
+    const struct audit_place second = b->start.place;
+    if (first.file != second.file)
+        return first.file < second.file ? -1 : 1;
+    return (first.offset > second.offset) - (first.offset < second.offset);
 }
 
 /* Whether the writer is gone, and we have read all that it wrote. */
@@ -312,7 +331,10 @@ bool audit_track_peek(struct audit_track *track, const struct audit_item **item,
 
 void audit_track_pop(struct audit_track *track)
 {
-    track->next++;
+    struct audit_item *item = &track->items[track->next++];
+    track->survey->bytes_copied -= item->start.length + item->end.length;
+    free(item->start.copy);
+    free(item->end.copy);
 }
 
 void audit_track_resume(struct audit_track *track)
@@ -322,6 +344,8 @@ void audit_track_resume(struct audit_track *track)
 
 void audit_track_rewind(struct audit_track *track)
 {
+    while (track->next < track->count)
+        audit_track_pop(track);
     track->cursor = (struct audit_place){0};
     track->next = track->ready = track->count = 0;
     track->at_end = false;

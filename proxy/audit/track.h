@@ -1,6 +1,6 @@
 /*
- * One chain's records in order of time, each request with the place of its end. It holds places
- * and not text, for a bounded batch at a time, and looks ahead for the ends that lie beyond that.
+ * One chain's records in order of time, each request with the place of its end. It holds a
+ * bounded batch at a time, and looks ahead for the ends that lie beyond that.
  */
 #pragma once
 
@@ -11,11 +11,18 @@ struct audit_place {
     uint64_t offset;
 };
 
+/* A line, with a copy of it if that spares unpacking it again and there was room. */
+struct audit_spot {
+    struct audit_place place;
+    char *copy;
+    size_t length;
+};
+
 struct audit_item {
     char id[AUDIT_ID_LENGTH + 1];
     char time[AUDIT_TIME_SIZE];
     bool awaits_end;
-    struct audit_place start, end;
+    struct audit_spot start, end;
 };
 
 struct audit_track;
