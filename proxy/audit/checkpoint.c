@@ -11,6 +11,7 @@
 #include "proxy/audit/stamp.h"
 #include "proxy/base/clock.h"
 #include "proxy/store/file.h"
+#include "proxy/store/text_file.h"
 
 enum {
     VERSION = 1
@@ -97,6 +98,20 @@ static bool take_heads(struct audit_catalog *heads, const cJSON *json, struct er
     return true;
 }
 
+static const char *find_flaw(const cJSON *json)
+{
+    if (!cJSON_IsObject(json))
+        return "it is not a JSON object";
+    if (!audit_json_number(json, "checkpoint"))
+        return "it has no number under \"checkpoint\"";
+    if (audit_json_text(json, "key").length != AUDIT_KEY_DIGITS)
+        return "its key is missing or was changed";
+    /* A time with more in it could carry a head out of the list and keep the signature. */
+    if (!audit_time_parse(audit_json_text(json, "time"), &(int64_t){0}))
+        return "its time is missing or was respelled, which the signature does not allow";
+    return NULL;
+}
+
 static bool take_one(struct audit_checkpoints *all, const cJSON *json, struct error *error)
 {
     uint64_t version = audit_json_number(json, "checkpoint");
@@ -104,9 +119,9 @@ static bool take_one(struct audit_checkpoints *all, const cJSON *json, struct er
     struct slice time = audit_json_text(json, "time");
     if (version > VERSION)
         return error_set(error, "this checkpoint needs a newer coatcheck");
-    /* A time with more in it could carry a head out of the list and keep the signature. */
-    if (!version || key.length != AUDIT_KEY_DIGITS || !audit_time_parse(time, &(int64_t){0}))
-        return error_set(error, "this is not what 'coatcheck log checkpoint' prints");
+    const char *flaw = find_flaw(json);
+    if (flaw)
+        return error_set(error, "this is not what 'coatcheck log checkpoint' prints: %s", flaw);
     if (*all->key && !slice_equal_nocase(key, slice_of(all->key)))
         return error_set(error, "these checkpoints come from different logs");
     slice_copy(all->key, key);
@@ -135,12 +150,14 @@ static int compare_heads(const void *left, const void *right)
 bool audit_checkpoints_parse(struct audit_checkpoints *checkpoints, struct slice text,
                              struct error *error)
 {
+    const struct slice whole = text;
     do {
         const char *end = text.data;
         SCOPED(audit_json_free)
         cJSON *json = cJSON_ParseWithLengthOpts(text.data, text.length, &end, false);
         if (!take_one(checkpoints, json, error))
-            return false;
+            return error_prefix(error, "line %zu",
+                                text_file_line(whole, whole.length - text.length));
         text = slice_drop(text, (size_t)(end - text.data));
         while (text.length && (unsigned char)text.data[0] <= ' ')
             text = slice_drop(text, 1);

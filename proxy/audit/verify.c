@@ -355,9 +355,11 @@ static bool take_key(struct check *check, struct error *error)
 {
     const struct audit_inspection *inspection = check->inspection;
     const char *pinned = inspection->checkpoints ? inspection->checkpoints->key : NULL;
-    const char *given = inspection->public_key ? inspection->public_key : pinned;
+    struct slice given = slice_of(inspection->public_key ? inspection->public_key : pinned);
+    while (given.length && (unsigned char)given.data[given.length - 1] <= ' ')
+        given.length--; /* the end of the line in a file that holds it */
     EVP_PKEY *key = inspection->home ? home_load_audit_key(inspection->home, error)
-                                     : audit_public_key_parse(slice_of(given));
+                                     : audit_public_key_parse(given);
     if (!key && !inspection->home)
         error_set(error, "a public key is %d hex digits", AUDIT_KEY_DIGITS);
     if (!key || !audit_notary_init(&check->notary, key, error))

@@ -128,13 +128,13 @@ def test_prune_removes_only_older_files_is_recorded_and_the_rest_verifies(cli, d
     (record,) = changes(cli, action="prune")
     assert files(cli)[0].name == record["name"] + ".zst"
     assert record["detail"] == f"before={days[2]['time']} removed=2"
-    alone = ("--public-key", key_of(cli))
+    alone = ("--public-key", key_of(cli) + " \r")
     assert (
         cli.json("log", "verify")["remarks"] == cli.json("log", "verify", *alone)["remarks"] == []
     )
 
     files(cli)[0].unlink()
-    assert "missing" in problems(cli)
+    assert "the file is missing" in problems(cli)
     assert "no pruning is recorded" in problems(cli, *alone)
 
 
@@ -241,6 +241,8 @@ def test_a_checkpoint_may_be_reformatted_but_not_changed(cli, days):
     smuggled = {"heads": [], "time": "{time} {file} {seq} {hash}".format(**kept, **head)}
     for text in ("", "hello", json.dumps(kept)[:-9], json.dumps(kept | smuggled)):
         assert "not what" in verify(text, 1)
+    respelled = json.dumps(kept | {"time": kept["time"].replace("Z", "+00:00")})
+    assert re.search("line 2: .* its time", verify(f"{json.dumps(kept)}\n{respelled}", 1))
     assert "another key" in verify(cli("log", "checkpoint", "--home", "other").stdout, 1)
 
 
