@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "proxy/base/text.h"
+#include "tokenizer/base/ascii.h"
 #include "tokenizer/base/utf8.h"
 
 static const char *const COLUMNS[] = {
@@ -37,11 +38,6 @@ void log_append_json(struct buffer *out, const cJSON *json)
     cJSON_free(text);
 }
 
-static bool is_among(char c, const char *set)
-{
-    return c && strchr(set, c);
-}
-
 /*
  * An apostrophe keeps a spreadsheet from taking text for a formula. One that splits at semicolons,
  * as in much of Europe, ignores our quotes, so a cell may also begin after each of those.
@@ -52,9 +48,9 @@ static void append_cell(struct buffer *out, struct slice text)
     buffer_append_byte(out, '"');
     for (size_t i = 0; i < text.length; i++) {
         char c = text.data[i];
-        if (may_begin && is_among(c, "=+-@"))
+        if (may_begin && ascii_is_one_of(c, "=+-@"))
             buffer_append_byte(out, '\'');
-        may_begin = c == ';' || (may_begin && is_among(c, " \""));
+        may_begin = c == ';' || (may_begin && ascii_is_one_of(c, " \""));
         buffer_append(out, c == '"' ? SLICE("\"\"") : (struct slice){&c, 1});
     }
     buffer_append_byte(out, '"');

@@ -7,6 +7,11 @@
 #include "proxy/policy/identity.h"
 #include "proxy/policy/tokens.h"
 
+bool request_is_connect(const struct request *request)
+{
+    return slice_equal(request->head->method, SLICE("CONNECT"));
+}
+
 static enum stage count_connection(struct exchange *exchange)
 {
     struct client *client = exchange->client;
@@ -92,7 +97,7 @@ enum stage admit_request(struct exchange *exchange)
         return stop_without_memory(exchange);
     if (location.refusal.reason)
         return STAGE_STOPPED;
-    if (slice_equal(request->head->method, SLICE("CONNECT"))) {
+    if (request_is_connect(request)) {
         if (!is_sealed && decide_tunnel(exchange->snapshot, request->agent, &request->destination,
                                         &exchange->decision))
             request->question.kind = REQUEST_TUNNEL;

@@ -121,6 +121,7 @@ enum stage stop_if_relay_failed(struct exchange *exchange, const struct relay *r
                                 enum relay_status status);
 
 /* admit.c: who asks, for what, and whether they may. */
+bool request_is_connect(const struct request *request);
 enum stage admit_request(struct exchange *exchange);
 enum stage admit_decide(struct exchange *exchange, enum body_state body, struct slice content);
 void admit_forget_swapped(struct exchange *exchange, const struct decision *decision);

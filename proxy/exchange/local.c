@@ -9,16 +9,12 @@ enum {
     PAGE_MAX = 1024 * 1024
 };
 
-static bool is_connect(const struct request *request)
-{
-    return slice_equal(request->head->method, SLICE("CONNECT"));
-}
-
 bool local_answers(const struct request *request)
 {
     if (request->question.kind == REQUEST_TUNNEL)
         return false;
-    return is_connect(request) || strcmp(request->destination.host.name, "coatcheck.internal") == 0;
+    return request_is_connect(request) ||
+           strcmp(request->destination.host.name, "coatcheck.internal") == 0;
 }
 
 /* Any name gets its tunnel, because no client shows the body of a refused CONNECT. */
@@ -131,5 +127,5 @@ static enum stage serve_page(struct exchange *exchange)
 
 enum stage local_answer(struct exchange *exchange)
 {
-    return is_connect(&exchange->request) ? open_tunnel(exchange) : serve_page(exchange);
+    return request_is_connect(&exchange->request) ? open_tunnel(exchange) : serve_page(exchange);
 }

@@ -15,11 +15,6 @@ static const struct http_head *connect_fields(const struct exchange *exchange)
     return tunnel ? tunnel->fields : NULL;
 }
 
-static bool is_connect(const struct request *request)
-{
-    return slice_equal(request->head->method, SLICE("CONNECT"));
-}
-
 bool sealed_is_offered(const struct exchange *exchange)
 {
     const struct http_head *head = exchange->request.head;
@@ -38,7 +33,8 @@ static bool is_stranger(const struct client *client, const struct identity *iden
 bool sealed_may_follow(const struct exchange *exchange, const struct identity *identity)
 {
     const struct request *request = &exchange->request;
-    return exchange->services->open_key && !exchange->client->tunnel && is_connect(request) &&
+    return exchange->services->open_key && !exchange->client->tunnel &&
+           request_is_connect(request) &&
            request->destination.port == scheme_default_port(SCHEME_HTTP) &&
            is_stranger(exchange->client, identity) && !sealed_is_offered(exchange);
 }
@@ -54,7 +50,7 @@ static enum stage open_secrets(struct exchange *exchange)
     struct request *request = &exchange->request;
     /* What a tunnel will carry is not known yet, and its requests must name it as it is. */
     struct destination tunnel = {SCHEME_HTTP, request->destination.host, request->destination.port};
-    struct destination *destination = is_connect(request) ? &tunnel : &request->destination;
+    struct destination *destination = request_is_connect(request) ? &tunnel : &request->destination;
     sealed_upgrade(destination);
     if (strcmp(destination->host.name, "coatcheck.internal") == 0)
         return stop_because(exchange, REASON_SEALED_MISDIRECTED,

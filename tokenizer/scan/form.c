@@ -74,7 +74,8 @@ static bool replace(char *text, size_t length, char old, char new)
     return found;
 }
 
-size_t form_core(const struct form *form, struct slice block, char core[FORM_CORE_MAX])
+/* Returns the core's length, or 0 if the twist changes nothing and another form has this core. */
+static size_t spell_core(const struct form *form, struct slice block, char core[FORM_CORE_MAX])
 {
     size_t length = block.length;
     if (form->inner.width) {
@@ -118,7 +119,7 @@ size_t form_anchor(const struct form *form, struct slice block, char core[FORM_C
         return 0;
     if (form->twist == FORM_STRAIGHT)
         block = slice_take(block, bytes_for(form->inner, bytes_for(form->outer, FORM_ANCHOR)));
-    return form_core(form, block, core);
+    return spell_core(form, block, core);
 }
 
 bool form_is_base64(const struct form *form)
@@ -200,7 +201,7 @@ bool form_verify(const struct form *form, struct slice block, struct slice text,
                slice_equal(found, block);
     } else {
         *place = (struct form_place){at, at + block.length};
-        same = form_core(form, block, bytes) && slice_starts_with(slice_drop(text, at), found);
+        same = spell_core(form, block, bytes) && slice_starts_with(slice_drop(text, at), found);
     }
     explicit_bzero(bytes, sizeof bytes);
     return same;
@@ -210,7 +211,7 @@ bool form_verify_nocase(const struct form *form, struct slice block, struct slic
                         struct form_place *place)
 {
     char core[FORM_CORE_MAX];
-    size_t length = form_core(form, block, core);
+    size_t length = spell_core(form, block, core);
     bool same = slice_starts_with_nocase(slice_drop(text, at), (struct slice){core, length});
     *place = (struct form_place){at, at + length};
     explicit_bzero(core, sizeof core);

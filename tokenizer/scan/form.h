@@ -49,10 +49,10 @@ struct form_place {
     size_t start, end;
 };
 
-/* Returns the core's length, or 0 if the twist changes nothing and another form has this core. */
-size_t form_core(const struct form *form, struct slice block, char core[FORM_CORE_MAX]);
-
-/* The same, but it may stop after FORM_ANCHOR characters. */
+/*
+ * Spells the block's core, and may stop after FORM_ANCHOR characters. Returns its length, or 0 if
+ * the twist changes nothing and another form has this core.
+ */
 size_t form_anchor(const struct form *form, struct slice block, char core[FORM_CORE_MAX]);
 
 bool form_is_base64(const struct form *form);
