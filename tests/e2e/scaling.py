@@ -49,7 +49,7 @@ def asking(times, target="/", headers=None, **content):
 
 def streaming(count):
     def ask(client):
-        peer = Http2Client(client, "plain.test", tls=False)
+        peer = Http2Client(client)
         for _ in range(4):
             for stream in [peer.send() for _ in range(count)]:
                 assert peer.finish(stream).outcome == (200, None)
