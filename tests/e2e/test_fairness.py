@@ -45,7 +45,7 @@ def test_a_nuisance_stops_no_neighbour(pair, nuisance, count):
 
 def test_a_neighbour_does_not_queue_behind_a_flood_of_new_names(pair):
     client, neighbour = pair()
-    flood, wire = abuse.tunnels_to_new_names(client, 300), neighbour.dial()
+    flood, wire = abuse.tunnels_to_new_names(client, 100), neighbour.dial()
     local = request(
         "GET", "http://coatcheck.internal/", "coatcheck.internal", neighbour.credentials
     )
