@@ -89,7 +89,8 @@ static void add_row(struct table *table, const char *label, const cJSON *value)
     const cJSON *member = NULL;
     if (!cJSON_IsObject(value))
         append_plain(&text, value);
-    cJSON_ArrayForEach (member, (cJSON_IsObject(value) ? value : NULL)) {
+    const cJSON *members = cJSON_IsObject(value) ? value : NULL;
+    cJSON_ArrayForEach (member, members) {
         if (cJSON_IsNull(member))
             continue;
         buffer_printf(&text, "%s%s: ", buffer_length(&text) ? ", " : "", member->string);
@@ -109,7 +110,8 @@ static bool print_fields(const cJSON *record, struct error *error)
         const cJSON *item = NULL;
         if (!cJSON_IsArray(field) && !cJSON_IsNull(field))
             add_row(&table, field->string, field);
-        cJSON_ArrayForEach (item, (cJSON_IsArray(field) ? field : NULL))
+        const cJSON *items = cJSON_IsArray(field) ? field : NULL;
+        cJSON_ArrayForEach (item, items)
             add_row(&table, item == field->child ? field->string : "", item);
     }
     return table_print(&table, error);
