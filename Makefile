@@ -16,7 +16,9 @@
 
 PREFIX ?= /usr/local
 BUILD ?= $(if $(SANITIZE),build/sanitize,build)
-CFLAGS ?= $(if $(SANITIZE),-O1,-O2) -g
+# Inlining across files saves about a tenth of a request's cost. LTO= links faster.
+LTO ?= $(call supported,-flto=auto -ffat-lto-objects)
+CFLAGS ?= $(if $(SANITIZE),-O1 -g1,-O2 -g $(LTO))
 
 # deploy/install-deps unpacks here what is better not installed.
 DEPS := build/deps
@@ -89,7 +91,7 @@ $(BUILD)/coatcheck: $(MAIN) $(BUILD)/libcoatcheck.a
 
 $(UNIT_TESTS): %: %.o $(UNIT_SUPPORT) $(BUILD)/libcoatcheck.a
 	$(call say,link,$@)
-	$(Q)$(LINK) -o $@ $^ $(LIBS) $$(pkg-config --libs $(TEST_PACKAGES))
+	$(Q)$(LINK) -fno-lto -o $@ $^ $(LIBS) $$(pkg-config --libs $(TEST_PACKAGES))
 
 $(BUILD)/libcoatcheck.a: $(OBJECTS) $(BUILD)/objects.stamp
 	$(Q)rm -f $@ && $(AR) qcs $@ $(OBJECTS)

@@ -249,29 +249,35 @@ static bool write_table(int to, struct slice rows, struct error *error)
     return file_write(to, buffer_view(&table)) || error_set_errno(error, "cannot write");
 }
 
-bool audit_archive_write(int from, int to, struct error *error)
+static bool pack(struct packer *packer, int from, int to, struct error *error)
 {
-    SCOPED(packer_release)
-    struct packer packer = {ZSTD_createCCtx(), malloc(FRAME_SIZE), malloc(PACKED_SIZE_MAX),
-                            BUFFER_UP_TO((size_t)FRAMES_MAX * TABLE_ROW_SIZE)};
-    if (!packer.encoder || !packer.frame || !packer.packed ||
-        ZSTD_isError(ZSTD_CCtx_setParameter(packer.encoder, ZSTD_c_checksumFlag, 1)))
+    if (!packer->encoder || !packer->frame || !packer->packed ||
+        ZSTD_isError(ZSTD_CCtx_setParameter(packer->encoder, ZSTD_c_checksumFlag, 1)))
         return error_set(error, "out of memory");
     for (;;) {
-        ssize_t got = TEMP_FAILURE_RETRY(read(from, packer.frame, FRAME_SIZE));
+        ssize_t got = TEMP_FAILURE_RETRY(read(from, packer->frame, FRAME_SIZE));
         if (got < 0)
             return error_set_errno(error, "cannot read");
         if (!got)
-            return write_table(to, buffer_view(&packer.rows), error);
-        size_t size = ZSTD_compress2(packer.encoder, packer.packed, PACKED_SIZE_MAX, packer.frame,
-                                     (size_t)got);
+            return write_table(to, buffer_view(&packer->rows), error);
+        size_t size = ZSTD_compress2(packer->encoder, packer->packed, PACKED_SIZE_MAX,
+                                     packer->frame, (size_t)got);
         if (ZSTD_isError(size))
             return error_set(error, "%s", ZSTD_getErrorName(size));
-        if (!file_write(to, (struct slice){packer.packed, size}))
+        if (!file_write(to, (struct slice){packer->packed, size}))
             return error_set_errno(error, "cannot write");
-        append_word(&packer.rows, size);
-        append_word(&packer.rows, (size_t)got);
-        if (packer.rows.failed)
+        append_word(&packer->rows, size);
+        append_word(&packer->rows, (size_t)got);
+        if (packer->rows.failed)
             return error_set(error, "the file is too large");
     }
+}
+
+bool audit_archive_write(int from, int to, struct error *error)
+{
+    struct packer packer = {ZSTD_createCCtx(), malloc(FRAME_SIZE), malloc(PACKED_SIZE_MAX),
+                            BUFFER_UP_TO((size_t)FRAMES_MAX * TABLE_ROW_SIZE)};
+    bool packed = pack(&packer, from, to, error);
+    packer_release(&packer);
+    return packed;
 }

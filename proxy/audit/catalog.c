@@ -95,7 +95,7 @@ static void sort(struct audit_catalog *catalog)
 static bool decode(struct slice key, struct slice value, struct audit_entry *entry,
                    struct error *error)
 {
-    SCOPED(audit_json_free) cJSON *json = cJSON_ParseWithLength(value.data, value.length);
+    SCOPED(json_free) cJSON *json = cJSON_ParseWithLength(value.data, value.length);
     *entry = (struct audit_entry){
         .size = audit_json_number(json, "size"),
         .head.seq = audit_json_number(json, "seq"),

@@ -153,7 +153,7 @@ bool audit_checkpoints_parse(struct audit_checkpoints *checkpoints, struct slice
     const struct slice whole = text;
     do {
         const char *end = text.data;
-        SCOPED(audit_json_free)
+        SCOPED(json_free)
         cJSON *json = cJSON_ParseWithLengthOpts(text.data, text.length, &end, false);
         if (!take_one(checkpoints, json, error))
             return error_prefix(error, "line %zu",

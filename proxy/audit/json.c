@@ -3,12 +3,6 @@
 /* Past this a double no longer holds every integer. */
 static const double EXACT_MAX = 0x1p53;
 
-void audit_json_free(cJSON **json)
-{
-    cJSON_Delete(*json);
-    *json = NULL;
-}
-
 struct slice audit_json_text(const cJSON *object, const char *key)
 {
     return slice_of(cJSON_GetStringValue(cJSON_GetObjectItemCaseSensitive(object, key)));

@@ -1,11 +1,8 @@
 /* Members of parsed records. One that is missing or of another type reads as empty, 0 or false. */
 #pragma once
 
-#include <cJSON.h>
-
+#include "proxy/base/json.h"
 #include "tokenizer/base/slice.h"
-
-void audit_json_free(cJSON **json);
 
 /* The text belongs to `object`. */
 struct slice audit_json_text(const cJSON *object, const char *key);

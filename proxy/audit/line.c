@@ -265,7 +265,7 @@ struct slice audit_line_written(struct slice text)
 
 bool audit_header_parse(struct slice text, struct audit_header *header, struct error *error)
 {
-    SCOPED(audit_json_free) cJSON *json = cJSON_ParseWithLength(text.data, text.length);
+    SCOPED(json_free) cJSON *json = cJSON_ParseWithLength(text.data, text.length);
     uint64_t version = audit_json_number(json, "version");
     uint64_t seq = audit_json_number(json, "seq");
     *header = (struct audit_header){

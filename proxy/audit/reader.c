@@ -148,14 +148,14 @@ static bool assemble(struct audit_reader *reader, struct lane *lane, const struc
         return false;
     if (!audit_query_may_accept(&reader->query, start_text, end_text))
         return true;
-    SCOPED(audit_json_free) cJSON *start = parse(reader, start_text);
-    SCOPED(audit_json_free) cJSON *end = parse(reader, end_text);
+    SCOPED(json_free) cJSON *start = parse(reader, start_text);
+    SCOPED(json_free) cJSON *end = parse(reader, end_text);
     struct slice kind = audit_json_text(start, "kind");
     if (slice_equal(kind, SLICE("begin")) || slice_equal(kind, SLICE("request"))) {
         *record = cJSON_CreateObject();
         if (fill_request(*record, start, end))
             return true;
-        audit_json_free(record);
+        json_free(record);
         return error_set(error, "out of memory");
     }
     for (size_t i = 0; i < COUNT_OF(ENVELOPE_FIELDS); i++)
@@ -193,7 +193,7 @@ static bool next_in_period(struct audit_reader *reader, cJSON **record, struct e
 
 bool audit_reader_next(struct audit_reader *reader, cJSON **record, struct error *error)
 {
-    for (;; audit_json_free(record)) {
+    for (;; json_free(record)) {
         if (!next_in_period(reader, record, error))
             return false;
         if (!*record)
@@ -217,7 +217,7 @@ static void rewind_to(struct audit_reader *reader, int64_t since_ms, int64_t unt
 static bool count_rest(struct audit_reader *reader, uint64_t *count, struct error *error)
 {
     for (;; ++*count) {
-        SCOPED(audit_json_free) cJSON *record = NULL;
+        SCOPED(json_free) cJSON *record = NULL;
         if (!audit_reader_next(reader, &record, error))
             return false;
         if (!record)

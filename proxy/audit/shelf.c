@@ -272,7 +272,7 @@ bool audit_pruning_parse(struct slice text, struct audit_name *first_kept)
 {
     if (audit_kind_of(text) != AUDIT_KIND_CHANGE)
         return false;
-    SCOPED(audit_json_free) cJSON *json = cJSON_ParseWithLength(text.data, text.length);
+    SCOPED(json_free) cJSON *json = cJSON_ParseWithLength(text.data, text.length);
     return slice_equal(audit_json_text(json, "action"), SLICE(PRUNING_ACTION)) &&
            slice_equal(audit_json_text(json, "object"), SLICE(PRUNING_OBJECT)) &&
            audit_name_parse(audit_json_text(json, "name"), first_kept);

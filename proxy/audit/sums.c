@@ -198,7 +198,7 @@ bool audit_sums_make(struct audit_sums *sums, const struct home *home, struct au
     SCOPED(audit_reader_close) struct audit_reader *reader = audit_reader_open(home, query, error);
     SCOPED(tally_release) struct tally tally = {sums, grouping, query.reason, NULL};
     for (;;) {
-        SCOPED(audit_json_free) cJSON *record = NULL;
+        SCOPED(json_free) cJSON *record = NULL;
         if (!reader || !audit_reader_next(reader, &record, error))
             return false;
         if (!record)

@@ -150,7 +150,7 @@ static bool deny_approval(struct errand *errand)
 static bool write_metrics(struct errand *errand)
 {
     struct error not_for_strangers;
-    SCOPED(audit_json_free)
+    SCOPED(json_free)
     cJSON *waiting = approval_list(errand->sources.home, &not_for_strangers);
     metrics_write(errand->sources.metrics, (size_t)cJSON_GetArraySize(waiting), &errand->answer);
     return waiting || error_set(&errand->error, "the store cannot be read");

@@ -39,7 +39,7 @@ cJSON *report_records(const struct home *home, struct audit_query query, struct 
     cJSON *records = reader ? unless_failed(cJSON_CreateArray(), true, error) : NULL;
     for (cJSON *record = NULL; records;) {
         if (!audit_reader_next(reader, &record, error))
-            audit_json_free(&records);
+            json_free(&records);
         else if (!cJSON_AddItemToArray(records, record))
             break;
     }

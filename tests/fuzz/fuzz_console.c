@@ -38,7 +38,7 @@ static void run_errand(const struct errand_route *route, struct slice query)
     REQUIRE(errand);
     errand_job.run(errand);
     if (errand->status == 200 && slice_contains(slice_of(route->type), SLICE("json"))) {
-        SCOPED(audit_json_free) cJSON *json = cJSON_Parse(buffer_string(&errand->answer));
+        SCOPED(json_free) cJSON *json = cJSON_Parse(buffer_string(&errand->answer));
         REQUIRE(json);
     }
     errand_job.release(errand);

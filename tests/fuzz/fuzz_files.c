@@ -114,7 +114,7 @@ static void policies(struct slice input)
     SCOPED(file_close) int fd = make_file(input);
     FUZZ_TEXT(path);
     buffer_printf(&path, "/proc/self/fd/%d", fd);
-    SCOPED(audit_json_free) cJSON *document = policy_read(buffer_string(&path), &error);
+    SCOPED(json_free) cJSON *document = policy_read(buffer_string(&path), &error);
     if (!document)
         return;
     const struct master_key *key = home_master_key(scratch_home());
@@ -124,9 +124,9 @@ static void policies(struct slice input)
         return;
     SCOPED(snapshot_release) struct snapshot *snapshot = snapshot_preview(txn, key, &error);
     SUCCEED(snapshot, &error);
-    SCOPED(audit_json_free) cJSON *exported = policy_export(txn, &error);
+    SCOPED(json_free) cJSON *exported = policy_export(txn, &error);
     SUCCEED(exported && policy_apply(exported, txn, key, 1, &error), &error);
-    SCOPED(audit_json_free) cJSON *again = policy_export(txn, &error);
+    SCOPED(json_free) cJSON *again = policy_export(txn, &error);
     REQUIRE(cJSON_Compare(exported, again, true));
 }
 
@@ -203,7 +203,7 @@ static void audit(struct slice input)
         REQUIRE(fuzz_is_within(line.hashed, input) && fuzz_is_within(line.signature, input));
     if (audit_header_parse(input, &header, &error))
         REQUIRE(!header.is_newer);
-    SCOPED(audit_json_free) cJSON *record = cJSON_ParseWithLength(input.data, input.length);
+    SCOPED(json_free) cJSON *record = cJSON_ParseWithLength(input.data, input.length);
     if (record)
         (void)audit_query_accepts(&query, record);
 }

@@ -7,6 +7,9 @@ LINT_STAMPS := $(C_FILES:%=$(BUILD)/lint/%.ok)
 SCRIPTS = $(shell grep -rlE '^.!/.*\b(ba)?sh$$' .ci deploy docs proxy tests)
 RUFF = $(firstword $(wildcard $(DEPS)/ruff/bin/ruff) ruff)
 
+# For each function. The default, three times this, would take a quarter of the time that CI has.
+ANALYSIS := -Xclang -analyzer-config -Xclang max-nodes=75000
+
 lint:
 	@deploy/install-deps build demo test lint
 	@$(MAKE) $(JOBS) --keep-going --output-sync lint-sources lint-python lint-shell lint-page lint-c
@@ -17,7 +20,7 @@ $(BUILD)/lint/%.c.ok: %.c .clang-format .clang-tidy $(BUILD)/flags.stamp
 	$(call say,lint,$<)
 	$(Q)clang-format --dry-run --Werror $<
 	$(Q)$(COMPILE) $(WARNINGS) -Werror -fsyntax-only -MMD -MP -MT $@ -MF $(@:.ok=.d) $<
-	$(Q)clang-tidy --quiet $< -- $(LANGUAGE) $(WARNINGS) -fno-caret-diagnostics
+	$(Q)clang-tidy --quiet $< -- $(LANGUAGE) $(WARNINGS) -fno-caret-diagnostics $(ANALYSIS)
 	@touch $@
 
 # clang-tidy sees a header through the files that include it.

@@ -340,14 +340,14 @@ static void a_follower_gets_each_request_once_when_its_fate_is_known(void **stat
     assert_null(next_record(reader));
 
     end_with(writer, &ending, 7);
-    SCOPED(audit_json_free) cJSON *first = NULL;
+    SCOPED(json_free) cJSON *first = NULL;
     AWAIT(audit_reader_refresh(reader, &error) && (first = next_record(reader)));
     assert_int_equal(audit_json_number(first, "bytes_up"), 7);
     assert_null(next_record(reader));
 
     audit_close(&writer);
     assert_true(audit_reader_refresh(reader, &error));
-    SCOPED(audit_json_free) cJSON *second = next_record(reader);
+    SCOPED(json_free) cJSON *second = next_record(reader);
     assert_true(slice_equal(audit_json_text(second, "verdict"), SLICE("incomplete")));
     assert_null(next_record(reader));
 }

@@ -82,7 +82,7 @@ static void the_largest_and_worst_request_is_one_line_of_json(void **state)
     audit_record_request(&body, &request);
     assert_false(body.failed);
     assert_null(strpbrk(buffer_string(&body), "\n\x1b\xff"));
-    SCOPED(audit_json_free) cJSON *json = parse_body(buffer_view(&body));
+    SCOPED(json_free) cJSON *json = parse_body(buffer_view(&body));
     assert_true(audit_json_is_true(json, "path_truncated"));
     assert_true(slice_equal(audit_json_text(json, "method"), SLICE("A\ufffdB")));
 }
@@ -119,7 +119,7 @@ static void a_flood_is_folded_for_its_sender_alone(void **state)
     assert_false(audit_flood_admit(flood, &request, 5000));
     assert_true(audit_flood_admit(flood, &(struct audit_request){.agent = "quiet"}, 5000));
 
-    SCOPED(audit_json_free) cJSON *folded = cJSON_CreateArray();
+    SCOPED(json_free) cJSON *folded = cJSON_CreateArray();
     audit_flood_settle(flood, 5999, keep_folded, folded);
     assert_int_equal(cJSON_GetArraySize(folded), 0);
     audit_flood_settle(flood, 6000, keep_folded, folded);
@@ -154,7 +154,7 @@ static void many_sources_neither_fill_the_disk_nor_silence_agents(void **state)
     }
     assert_in_range(admitted, 1, 100);
     assert_true(audit_flood_admit(flood, &(struct audit_request){.agent = "quiet"}, 0));
-    SCOPED(audit_json_free) cJSON *folded = cJSON_CreateArray();
+    SCOPED(json_free) cJSON *folded = cJSON_CreateArray();
     audit_flood_settle(flood, AUDIT_FLOOD_WINDOW_MS, keep_folded, folded);
     assert_int_equal(audit_json_number(cJSON_GetArrayItem(folded, 0), "count"), 5000 - admitted);
 }
