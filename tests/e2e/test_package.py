@@ -146,7 +146,7 @@ def test_completion(cli, shell):
     (cli.folder / "script").write_text(cli("completion", shell).stdout)
     for line, offers in {
         "sec": ["secret"],
-        "secret r": ["rotate", "rm"],
+        "secret r": ["rotate", "resume", "rm"],
         "--home log key ": ["rotate"],
         "log v": ["verify"],
         "restore --k": ["--key-file"],

@@ -9,7 +9,7 @@ import ssl
 import subprocess
 import urllib.parse
 
-from rig import DEPS, HOST, HTTP1_PORT, PROXY_CORE, Server
+from rig import DEPS, EVENTS_PORT, HOST, HTTP1_PORT, HTTP2_PORT, PROXY_CORE, Server
 from support import PATIENCE
 from support.cli import BINARY
 from support.vendors import each_shape
@@ -200,7 +200,7 @@ class Coatcheck(Contender):
         return result.stdout.strip()
 
     def prepare(self):
-        hosts = ("--host", f"{HOST}:{HTTP1_PORT}", "--host", f"{HOST}:{HTTP1_PORT + 1}")
+        hosts = [f"--host={HOST}:{port}" for port in (HTTP1_PORT, HTTP2_PORT, EVENTS_PORT)]
         self.bearer = self.cli("secret", "add", "KEY", *hosts, "--private", stdin=self.rig.key)
         values = (value for _ in itertools.count() for _, value in each_shape())
         lines = "".join(f"{value}\n" for value in itertools.islice(values, self.size))

@@ -18,7 +18,7 @@ from support.vendors import each_shape
 DEPS = REPOSITORY / "build/deps"
 PATH = f"/usr/sbin:/usr/bin:{DEPS}/usr/sbin:{DEPS}/mitmproxy/bin"
 HOST = "origin.test"
-HTTP1_PORT, HTTP2_PORT = 8443, 8444
+HTTP1_PORT, HTTP2_PORT, EVENTS_PORT = 8443, 8444, 8445
 BULK_BYTES = 128 << 20
 CORES = sorted(os.sched_getaffinity(0))
 LOAD_CORE, PROXY_CORE = CORES[0], CORES[-1]

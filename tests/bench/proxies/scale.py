@@ -1,21 +1,25 @@
 """coatcheck against itself: HTTP/2, a large policy, many live streams. Each yields table rows."""
 
 import contextlib
+import multiprocessing
 import socket
+import ssl
 import statistics
 import threading
 import time
 
 from contenders import Coatcheck, ask
 from measures import PARALLEL, fetch_small, keep_alive, request_cost, settled_kib
-from rig import HOST, HTTP2_PORT
+from rig import EVENTS_PORT, HOST, HTTP2_PORT
 from support.cli import basic
+from support.wire import chunk
 
 LARGE = 10_000
 STREAMS = 10_000
 # Two descriptors for each stream would pass a common hard limit of 20,000.
 STREAMS_FROM_HTTP2 = 500
 TICK_SECONDS = 0.002
+EVENTS_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n"
 
 
 def median_ratio(rounds, numerator, denominator):
@@ -39,7 +43,7 @@ def ticking_stream(proxy):
         with listener.accept()[0] as peer:
             peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             peer.recv(65536)
-            peer.sendall(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
+            peer.sendall(EVENTS_HEAD + b"\r\n")
             while not stopping.wait(TICK_SECONDS):
                 peer.sendall(b"data: tick\n\n")
 
@@ -96,13 +100,39 @@ def large_policy(proxy, rounds):
     yield "Meanwhile, the longest pause in a stream that ticks every 2 ms", figure, ""
 
 
+def serve_events(certificate, orders):
+    """Opens a stream on each connection. Then, on each order, sends every stream an event."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate)
+    wires = []
+    with socket.create_server(("127.0.0.1", EVENTS_PORT)) as listener:
+        orders.send("listening")
+        for _ in range(STREAMS - STREAMS_FROM_HTTP2):
+            peer = listener.accept()[0]
+            peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            wires.append(context.wrap_socket(peer, server_side=True))
+            wires[-1].recv(65536)
+            wires[-1].sendall(EVENTS_HEAD + b"Transfer-Encoding: chunked\r\n\r\n")
+    while event := orders.recv():
+        for wire in wires:
+            wire.sendall(chunk(event))
+
+
 def live_streams(proxy, _rounds):
     proxy.restart()
+    orders, theirs = multiprocessing.Pipe()
+    origin = multiprocessing.Process(target=serve_events, args=(proxy.rig.certificate, theirs))
+    origin.start()
+    proxy.rig.callback(origin.kill)
+    orders.recv()
     with proxy.connections() as get:
-        wires = [get("stream.events") for _ in range(STREAMS - STREAMS_FROM_HTTP2)]
-        wires += [get("stream.events", HTTP2_PORT) for _ in range(STREAMS_FROM_HTTP2)]
-        for wire in wires:
-            assert wire.recv(65536), "a stream has ended"
+        wires = [get("", EVENTS_PORT) for _ in range(STREAMS - STREAMS_FROM_HTTP2)]
+        ticking = [get("stream.events", HTTP2_PORT) for _ in range(STREAMS_FROM_HTTP2)]
+        for number in range(3):
+            event = b'data: {"delta": "word %d"}\n\n' % number
+            orders.send(event)
+            assert all(wire.recv(65536) == chunk(event) for wire in wires)
+        assert all(wire.recv(65536) for wire in ticking)
         mib = settled_kib(proxy) / 1024
     yield "Memory with 10,000 live SSE streams", f"{mib:.0f} MiB", "500 MiB"
 
