@@ -35,6 +35,9 @@ enum {
 
 struct master_key {
     unsigned char bytes[KEY_SIZE];
+    /* Fetched once: finding an algorithm by name costs more than opening a value. */
+    EVP_CIPHER *aes;
+    EVP_MD *sha256;
     struct master_key *_Atomic successor;
 };
 
@@ -57,7 +60,11 @@ struct master_key *master_key_parse(struct slice text)
         text.length--;
 
     struct master_key *key = calloc(1, sizeof *key);
-    if (key && !hex_decode(key->bytes, sizeof key->bytes, slice_trim(text)))
+    if (!key)
+        return NULL;
+    key->aes = EVP_CIPHER_fetch(NULL, "AES-256-GCM", NULL);
+    key->sha256 = EVP_MD_fetch(NULL, "SHA256", NULL);
+    if (!key->aes || !key->sha256 || !hex_decode(key->bytes, sizeof key->bytes, slice_trim(text)))
         master_key_free(&key);
     return key;
 }
@@ -74,6 +81,8 @@ void master_key_free(struct master_key **key)
 {
     while (*key) {
         struct master_key *successor = (*key)->successor;
+        EVP_CIPHER_free((*key)->aes);
+        EVP_MD_free((*key)->sha256);
         explicit_bzero(*key, sizeof **key);
         free(*key);
         *key = successor;
@@ -109,18 +118,18 @@ static EVP_CIPHER_CTX *cipher_start(const struct master_key *key, struct slice h
     EVP_CIPHER_CTX *cipher = EVP_CIPHER_CTX_new();
     struct slice label = slice_take(head, head.length - NONCE_SIZE);
     const unsigned char *nonce = (const unsigned char *)head.data + label.length;
-    if (!cipher ||
-        !EVP_CipherInit_ex(cipher, EVP_aes_256_gcm(), NULL, key->bytes, nonce, encrypt) ||
+    if (!cipher || !EVP_CipherInit_ex(cipher, key->aes, NULL, key->bytes, nonce, encrypt) ||
         !cipher_update(cipher, NULL, label) || !cipher_update(cipher, NULL, unstored))
         cipher_free(&cipher);
     return cipher;
 }
 
-static bool make_label(struct slice binding, char label[static LABEL_SIZE])
+static bool make_label(const struct master_key *key, struct slice binding,
+                       char label[static LABEL_SIZE])
 {
     memcpy(label, MARK, MARK_SIZE);
     return EVP_Digest(binding.data, binding.length, (unsigned char *)label + MARK_SIZE, NULL,
-                      EVP_sha256(), NULL) == 1;
+                      key->sha256, NULL) == 1;
 }
 
 static bool seal_labelled(const struct master_key *key, const char label[static LABEL_SIZE],
@@ -151,7 +160,8 @@ bool seal_secret(const struct master_key *key, struct slice binding, const struc
                  struct buffer *sealed)
 {
     char label[LABEL_SIZE];
-    return make_label(binding, label) && seal_labelled(key, label, secret_expose(value), sealed);
+    return make_label(key, binding, label) &&
+           seal_labelled(key, label, secret_expose(value), sealed);
 }
 
 enum outcome {
@@ -188,7 +198,7 @@ static enum outcome open_with(const struct master_key *key, struct slice binding
         return NOT_AUTHENTIC;
     if (!is_first)
         memcpy(opening->label, buffer_bytes(raw), LABEL_SIZE);
-    else if (!make_label(binding, opening->label))
+    else if (!make_label(key, binding, opening->label))
         return CANNOT_TELL;
 
     char *body = buffer_bytes(raw) + head_size;
@@ -216,7 +226,8 @@ struct secret *seal_open(const struct master_key *key, struct slice binding, str
 {
     char label[LABEL_SIZE];
     SCOPED(opening_release) struct opening opening = {.raw = BUFFER_UP_TO(SEALED_MAX + 2)};
-    if (!make_label(binding, label) || open_with_any(key, binding, sealed, &opening) != OPENED ||
+    if (!make_label(key, binding, label) ||
+        open_with_any(key, binding, sealed, &opening) != OPENED ||
         memcmp(opening.label, label, sizeof label) != 0)
         return NULL;
     return secret_new(opening.plain);
