@@ -126,6 +126,7 @@ struct succession {
     const struct home *home;
     const struct ca_root *fresh; /* NULL for the successor that is waiting */
     int64_t overlap_ms;
+    bool revokes;                    /* the present key may have been stolen */
     char handover[MOMENT_TEXT_SIZE]; /* set by the change, if there is an overlap */
 };
 
@@ -140,6 +141,7 @@ static bool put_at_once(struct call *call, struct store_txn *txn, struct change 
 static bool apply_succession(struct call *call, struct store_txn *txn, struct change *change)
 {
     struct succession *plan = change->context;
+    change->only_narrows = plan->revokes;
     if (plan->fresh && !plan->overlap_ms)
         return put_at_once(call, txn, change, plan->fresh);
     SCOPED(ca_root_free) struct ca_root *present = home_get_ca(plan->home, txn, &call->error);
@@ -205,7 +207,7 @@ static bool run_rotate(struct call *call)
     bool finish = call_switch(call, &finish_option, false);
     if (now + finish + call_has(call, &overlap_option) > 1)
         return call_misuse(call, "give only one of --overlap, --now and --finish");
-    struct succession plan = {0};
+    struct succession plan = {.revokes = now};
     if (finish)
         return succeed(call, "rotate", &plan);
     if (!read_overlap(call, now ? NULL : DEFAULT_OVERLAP, &plan.overlap_ms))

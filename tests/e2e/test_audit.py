@@ -190,6 +190,9 @@ def test_a_revocation_succeeds_while_the_log_cannot_be_written(cli, origin, prox
     assert client.get("https://api.test/").outcome == (503, "audit_unavailable")
     assert "audit" in cli("agent", "rm", "builder").stderr
     assert cli.json("agent", "list") == []
+    stolen = cli("ca", "export").stdout
+    assert "audit" in cli("ca", "rotate", "--now").stderr
+    assert stolen not in cli("ca", "export").stdout
     assert len(origin.requests) == 1
 
 
