@@ -14,6 +14,7 @@ enum {
     CONNECTIONS_MAX = 20000,
     CONNECTIONS_PER_AGENT = 4096,
     MEMORY_PER_AGENT = 256 * 1024 * 1024,
+    POLICIES_PER_AGENT = 64,
     REFUSALS_KEPT = 10,
     CAPTURES_AT_ONCE = 60,
     CAPTURE_INTERVAL_MS = 5 * 1000,
@@ -21,12 +22,19 @@ enum {
     DORMANT_MAX = 1024,
 };
 
+struct hold {
+    uint64_t generation;
+    size_t exchanges;
+};
+
 struct account {
     char uid[RECORD_UID_SIZE]; /* first, so that a uid is a key of the tree */
     struct accounts *accounts;
-    unsigned party;
+    uint64_t party;
     size_t connections;
-    struct budget exchanges, memory;
+    struct budget sockets, memory;
+    struct hold holds[POLICIES_PER_AGENT];
+    size_t hold_count;
     int64_t captures_paid_ms; /* when the ration is whole again */
     char *refusals[REFUSALS_KEPT];
     TAILQ_ENTRY(account) dormancy;
@@ -36,7 +44,7 @@ struct accounts {
     pthread_mutex_t lock;
     void *tree;
     size_t sockets_max;
-    unsigned last_party;
+    uint64_t last_party;
     size_t connections;
     TAILQ_HEAD(, account) dormant; /* the oldest first */
     size_t dormant_count;
@@ -96,7 +104,7 @@ static struct account *find_or_add(struct accounts *accounts, const char *uid)
     *account = (struct account){
         .accounts = accounts,
         .party = ++accounts->last_party,
-        .exchanges = {.limit = accounts->sockets_max},
+        .sockets = {.limit = accounts->sockets_max},
         .memory = {.limit = MEMORY_PER_AGENT},
     };
     (void)snprintf(account->uid, sizeof account->uid, "%s", uid);
@@ -151,19 +159,51 @@ bool account_is_for(const struct account *account, const char *uid)
     return strcmp(account->uid, uid) == 0;
 }
 
-unsigned account_party(const struct account *account)
+uint64_t account_party(const struct account *account)
 {
-    return account ? account->party : 0;
+    return account->party;
 }
 
-struct budget *account_exchanges(struct account *account)
+struct budget *account_sockets(struct account *account)
 {
-    return &account->exchanges;
+    return &account->sockets;
 }
 
 struct budget *account_memory(struct account *account)
 {
     return &account->memory;
+}
+
+static struct hold *find_hold(struct account *account, uint64_t generation)
+{
+    for (size_t i = 0; i < account->hold_count; i++) {
+        if (account->holds[i].generation == generation)
+            return &account->holds[i];
+    }
+    return NULL;
+}
+
+bool account_hold_policy(struct account *account, uint64_t generation)
+{
+    pthread_mutex_lock(&account->accounts->lock);
+    struct hold *hold = find_hold(account, generation);
+    if (!hold && account->hold_count < POLICIES_PER_AGENT) {
+        hold = &account->holds[account->hold_count++];
+        *hold = (struct hold){.generation = generation};
+    }
+    if (hold)
+        hold->exchanges++;
+    pthread_mutex_unlock(&account->accounts->lock);
+    return hold != NULL;
+}
+
+void account_release_policy(struct account *account, uint64_t generation)
+{
+    pthread_mutex_lock(&account->accounts->lock);
+    struct hold *hold = find_hold(account, generation);
+    if (hold && --hold->exchanges == 0)
+        *hold = account->holds[--account->hold_count];
+    pthread_mutex_unlock(&account->accounts->lock);
 }
 
 static bool draw_captures(struct account *account, int64_t count)

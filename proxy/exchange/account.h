@@ -7,7 +7,7 @@
 struct accounts;
 struct account;
 
-/* An agent may have up to `sockets_max` client connections, and as many exchanges with origins. */
+/* An agent may have up to `sockets_max` client connections, and as many sockets to origins. */
 MUST_CHECK struct accounts *accounts_new(size_t sockets_max);
 void accounts_free(struct accounts **accounts);
 
@@ -15,13 +15,20 @@ void accounts_free(struct accounts **accounts);
 MUST_CHECK struct account *account_open(struct accounts *accounts, const char *uid);
 void account_close(struct account **account);
 bool account_is_for(const struct account *account, const char *uid);
-/* For the tasks that work for this agent; see proxy/net/loop.h. 0 for a NULL account. */
-unsigned account_party(const struct account *account);
+/* For the tasks that work for this agent; see proxy/net/loop.h. */
+uint64_t account_party(const struct account *account);
 
-/* One for each exchange that may hold a connection to an origin. */
-struct budget *account_exchanges(struct account *account);
+/* One for each exchange that may go to an origin, and for each further address that it tries. */
+struct budget *account_sockets(struct account *account);
 /* For decoders and held bodies. */
 struct budget *account_memory(struct account *account);
+
+/*
+ * An exchange keeps the policy that it began under in memory. False if the agent's exchanges keep
+ * too many others already.
+ */
+MUST_CHECK bool account_hold_policy(struct account *account, uint64_t generation);
+void account_release_policy(struct account *account, uint64_t generation);
 
 /* Each capture reloads the policy, which all requests wait for, so an agent has a ration. */
 bool account_may_capture(struct account *account);

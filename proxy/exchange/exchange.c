@@ -15,7 +15,8 @@ enum {
 struct ticket {
     struct exchange exchange;
     int64_t active_ms;
-    struct budget *counted_in; /* once it may go to an origin */
+    struct account *counted_in; /* once it may go to an origin */
+    uint64_t generation;        /* of the policy that it is counted to hold */
     LIST_ENTRY(ticket) link;
 };
 
@@ -84,7 +85,10 @@ static void finish(struct ticket *ticket)
     channel_close(&exchange->client_channel);
     snapshot_release(&exchange->snapshot);
     task_cancel(&exchange->task);
-    budget_return(ticket->counted_in, 1);
+    if (ticket->counted_in) {
+        account_release_policy(ticket->counted_in, ticket->generation);
+        budget_return(account_sockets(ticket->counted_in), 1);
+    }
     LIST_REMOVE(ticket, link);
     free(ticket);
 }
@@ -107,9 +111,15 @@ static enum stage count_exchange(struct ticket *ticket)
 {
     struct exchange *exchange = &ticket->exchange;
     struct account *account = exchange->client->account;
-    if (!budget_take(account_exchanges(account), 1))
+    if (!budget_take(account_sockets(account), 1))
         return stop_because(exchange, REASON_OVERLOADED, "Too many requests are under way");
-    ticket->counted_in = account_exchanges(account);
+    ticket->generation = snapshot_generation(exchange->snapshot);
+    if (!account_hold_policy(account, ticket->generation)) {
+        budget_return(account_sockets(account), 1);
+        return stop_because(exchange, REASON_OVERLOADED,
+                            "Too many streams from before changes of policy are open; close some");
+    }
+    ticket->counted_in = account;
     exchange->task.party = account_party(account);
     return STAGE_DONE;
 }

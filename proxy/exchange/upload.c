@@ -136,6 +136,7 @@ static void stake_claim(struct exchange *exchange, bool wants_new)
                 .destination = request->destination,
                 .permit = exchange->decision.permit,
                 .asker = exchange->client->account,
+                .sockets = account_sockets(exchange->client->account),
                 .policy = exchange->snapshot,
             },
         .agent_uid = agent_record_of(request->agent)->record.uid,

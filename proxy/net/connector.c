@@ -26,6 +26,8 @@ struct attempt {
 struct connector {
     struct task *owner;
     struct task stagger;
+    struct budget *sockets;
+    size_t extra_sockets; /* taken from that */
     int last_errno;
     bool v4_is_next;
     size_t count;
@@ -89,26 +91,48 @@ static bool begin(struct attempt *attempt, struct event_base *base)
     return event_add(&attempt->event, NULL) == 0;
 }
 
+/* With no room for one more socket, an attempt that has had its time makes way. */
+static void make_room(struct connector *connector)
+{
+    size_t open = 0;
+    for (size_t i = 0; i < connector->count; i++)
+        open += connector->attempts[i].state == PENDING;
+    if (open <= connector->extra_sockets)
+        return;
+    if (budget_take(connector->sockets, 1)) {
+        connector->extra_sockets++;
+        return;
+    }
+    struct attempt *slow = find(connector, PENDING);
+    event_del(&slow->event);
+    close(slow->fd);
+    slow->state = OVER;
+}
+
 static void try_next(struct task *task)
 {
     struct connector *connector = CONTAINER_OF(task, struct connector, stagger);
     struct attempt *attempt = next_untried(connector);
-    if (!attempt)
+    if (!attempt || find(connector, CONNECTED)) {
         task_wake(connector->owner);
-    else if (begin(attempt, loop_base(task->loop)))
+        return;
+    }
+    make_room(connector);
+    if (begin(attempt, loop_base(task->loop)))
         task_wake_after(task, STAGGER_MS);
     else
         give_up(attempt, errno);
 }
 
 struct connector *connector_start(const struct resolution *addresses, uint16_t port,
-                                  struct task *owner)
+                                  struct budget *sockets, struct task *owner)
 {
     struct connector *connector =
         calloc(1, sizeof *connector + addresses->count * sizeof *connector->attempts);
     if (!connector)
         return NULL;
     connector->owner = owner;
+    connector->sockets = sockets;
     connector->count = addresses->count;
     connector->v4_is_next = ip_is_v4(&addresses->addresses[0]);
     for (size_t i = 0; i < addresses->count; i++) {
@@ -132,6 +156,7 @@ void connector_free(struct connector **connector)
             close(attempt->fd);
         }
     }
+    budget_return(self->sockets, self->extra_sockets);
     task_cancel(&self->stagger);
     free(self);
     *connector = NULL;

@@ -3,12 +3,16 @@
 
 #include "proxy/net/io.h"
 #include "proxy/net/resolver.h"
+#include "tokenizer/base/budget.h"
 
 struct connector;
 
-/* Tries the families in turn, from that of the first address. NULL without memory. */
+/*
+ * Tries the families in turn, from that of the first address. Each socket that is open beside the
+ * first is taken from `sockets`. NULL without memory.
+ */
 MUST_CHECK struct connector *connector_start(const struct resolution *addresses, uint16_t port,
-                                             struct task *owner);
+                                             struct budget *sockets, struct task *owner);
 void connector_free(struct connector **connector);
 
 struct connected {

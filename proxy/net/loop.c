@@ -3,26 +3,32 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "proxy/base/clock.h"
 
 enum {
-    /* Parties whose numbers differ by a multiple of this have one share between them. */
-    SHARE_COUNT = 256,
     SHARE_MS = 5,
+    /* So that a pause of the whole process is not held against whoever was running. */
+    DEBT_MAX_MS = 250,
+    SHARE_BUCKETS = 256,
 };
 
+/* A party has one only while it owes time or has tasks in line. */
 struct share {
-    unsigned turn, spent_ms; /* in that turn */
+    uint64_t party;
+    int64_t owed_ms;
     TAILQ_HEAD(, task) line;
+    LIST_ENTRY(share) link;
 };
+
+LIST_HEAD(shares, share);
 
 struct loop {
     struct event_base *base;
-    unsigned turn;
-    struct share shares[SHARE_COUNT];
-    struct task usher; /* runs the tasks that are in line */
+    struct shares shares[SHARE_BUCKETS];
+    struct task usher; /* runs once in each turn, while there are shares */
     /* Other threads reach the loop through this mailbox alone, so libevent needs no locks. */
     int doorbell;
     struct event *doorbell_event;
@@ -62,54 +68,87 @@ static struct event_base *make_base(void)
     return base;
 }
 
-static struct share *share_of(const struct task *task)
+static struct share *find_share(const struct loop *loop, uint64_t party)
 {
-    return &task->loop->shares[task->party % SHARE_COUNT];
+    struct share *share = LIST_FIRST(&loop->shares[party % SHARE_BUCKETS]);
+    while (share && share->party != party)
+        share = LIST_NEXT(share, link);
+    return share;
 }
 
-static bool has_time(const struct loop *loop, const struct share *share)
+/* NULL without memory, and then the party goes uncharged. */
+static struct share *add_share(struct loop *loop, uint64_t party)
 {
-    return share->turn != loop->turn || share->spent_ms < SHARE_MS;
+    struct share *share = malloc(sizeof *share);
+    if (!share)
+        return NULL;
+    *share = (struct share){.party = party};
+    TAILQ_INIT(&share->line);
+    LIST_INSERT_HEAD(&loop->shares[party % SHARE_BUCKETS], share, link);
+    if (!task_is_delayed(&loop->usher))
+        task_wake_after(&loop->usher, 0);
+    return share;
 }
 
 /* Most tasks take far less than the clock's step. They are charged rightly on average. */
 static void run_and_charge(struct task *task, struct share *share)
 {
-    if (share->turn != task->loop->turn)
-        share->spent_ms = 0;
-    share->turn = task->loop->turn;
+    struct loop *loop = task->loop;
+    uint64_t party = task->party;
     int64_t start_ms = clock_steady_ms();
     task->run(task);
-    share->spent_ms += (unsigned)(clock_steady_ms() - start_ms);
-}
-
-static void join_line(struct task *task)
-{
-    if (!task->in_line)
-        TAILQ_INSERT_TAIL(&share_of(task)->line, task, line_link);
-    task->in_line = true;
-    if (!task_is_delayed(&task->loop->usher))
-        task_wake_after(&task->loop->usher, 0);
+    int64_t spent_ms = clock_steady_ms() - start_ms;
+    if (spent_ms && !share)
+        share = add_share(loop, party);
+    if (share)
+        share->owed_ms = MIN(share->owed_ms + spent_ms, DEBT_MAX_MS);
 }
 
 static void leave_line(struct task *task)
 {
-    if (task->in_line)
-        TAILQ_REMOVE(&share_of(task)->line, task, line_link);
-    task->in_line = false;
+    if (task->waits_for)
+        TAILQ_REMOVE(&task->waits_for->line, task, line_link);
+    task->waits_for = NULL;
 }
 
+/* False once the share has nothing left to remember. */
+static bool grant_turn(struct share *share)
+{
+    share->owed_ms = MAX(share->owed_ms - SHARE_MS, 0);
+    for (struct task *task; (task = TAILQ_FIRST(&share->line)) && share->owed_ms < SHARE_MS;) {
+        leave_line(task);
+        run_and_charge(task, share);
+    }
+    return share->owed_ms > 0;
+}
+
+/* Turns are short when nobody else has work, so a debt delays only to another's gain. */
 static void usher(struct task *self)
 {
     struct loop *loop = self->loop;
-    loop->turn++; /* so that each line moves, however the loop is driven */
-    for (struct share *share = loop->shares; share < loop->shares + SHARE_COUNT; share++) {
-        for (struct task *task; (task = TAILQ_FIRST(&share->line)) && has_time(loop, share);) {
-            leave_line(task);
-            run_and_charge(task, share);
+    bool any_left = false;
+    for (size_t i = 0; i < SHARE_BUCKETS; i++) {
+        for (struct share *share = LIST_FIRST(&loop->shares[i]), *next; share; share = next) {
+            next = LIST_NEXT(share, link);
+            if (grant_turn(share)) {
+                any_left = true;
+            } else {
+                LIST_REMOVE(share, link);
+                free(share);
+            }
         }
-        if (!TAILQ_EMPTY(&share->line))
-            task_wake_after(self, 0);
+    }
+    if (any_left)
+        task_wake_after(self, 0);
+}
+
+static void free_shares(struct loop *loop)
+{
+    for (size_t i = 0; i < SHARE_BUCKETS; i++) {
+        for (struct share *share = LIST_FIRST(&loop->shares[i]), *next; share; share = next) {
+            next = LIST_NEXT(share, link);
+            free(share);
+        }
     }
 }
 
@@ -129,8 +168,6 @@ struct loop *loop_new(void)
         loop_free(&loop);
         return NULL;
     }
-    for (size_t i = 0; i < SHARE_COUNT; i++)
-        TAILQ_INIT(&loop->shares[i].line);
     task_init(&loop->usher, loop, usher);
     return loop;
 }
@@ -146,6 +183,7 @@ void loop_free(struct loop **loop)
         close(self->doorbell);
     if (self->base)
         event_base_free(self->base);
+    free_shares(self);
     pthread_mutex_destroy(&self->lock);
     free(self);
     *loop = NULL;
@@ -153,8 +191,7 @@ void loop_free(struct loop **loop)
 
 void loop_run(struct loop *loop)
 {
-    while (event_base_loop(loop->base, EVLOOP_ONCE) == 0 && !event_base_got_break(loop->base))
-        loop->turn++;
+    event_base_loop(loop->base, 0);
 }
 
 void loop_stop(struct loop *loop)
@@ -172,13 +209,15 @@ static void on_task(evutil_socket_t fd, short events, void *context)
     (void)fd;
     (void)events;
     struct task *task = context;
-    struct share *share = share_of(task);
-    if (!task->party)
+    struct share *share = find_share(task->loop, task->party);
+    if (!task->party) {
         task->run(task);
-    else if (TAILQ_EMPTY(&share->line) && has_time(task->loop, share))
+    } else if (!share || (TAILQ_EMPTY(&share->line) && share->owed_ms < SHARE_MS)) {
         run_and_charge(task, share);
-    else
-        join_line(task);
+    } else if (!task->waits_for) {
+        TAILQ_INSERT_TAIL(&share->line, task, line_link);
+        task->waits_for = share;
+    }
 }
 
 void task_init(struct task *task, struct loop *loop, task_function *run)
@@ -186,7 +225,7 @@ void task_init(struct task *task, struct loop *loop, task_function *run)
     task->loop = loop;
     task->run = run;
     task->party = 0;
-    task->in_line = false;
+    task->waits_for = NULL;
     atomic_init(&task->posted, false);
     event_assign(&task->event, loop->base, -1, 0, on_task, task);
 }

@@ -5,7 +5,8 @@
  * So nothing is re-entered, nothing is freed under its caller, and a needless wake is harmless.
  *
  * Tasks may work for a party. Once a party's tasks have had a few milliseconds of a turn, the rest
- * of them wait in line for the next, so that a party with thousands holds up no other.
+ * of them wait in line for the next, so that a party with thousands holds up no other. What a
+ * long task takes beyond that is paid off in later turns.
  */
 #pragma once
 
@@ -19,6 +20,7 @@
 #include "tokenizer/base/compiler.h"
 
 struct loop;
+struct share;
 struct task;
 
 /* It may free the task, after task_cancel. */
@@ -29,8 +31,8 @@ struct task {
     struct event event;
     struct loop *loop;
     task_function *run;
-    unsigned party; /* 0 for none. Its owner may set it before it is woken, or while it runs. */
-    bool in_line;
+    uint64_t party; /* 0 for none. Its owner may set it before it is woken, or while it runs. */
+    struct share *waits_for; /* in whose line it stands, or NULL */
     atomic_bool posted;
     TAILQ_ENTRY(task) post_link, line_link;
 };

@@ -205,7 +205,7 @@ static struct ip choose_one(const struct resolution *addresses)
 static enum io start_connecting(struct dial *dial, const struct resolution *addresses,
                                 uint16_t port, struct dial_result *result)
 {
-    dial->connector = connector_start(addresses, port, dial->owner);
+    dial->connector = connector_start(addresses, port, dial->order.sockets, dial->owner);
     lookup_free(&dial->lookup);
     return proceed(dial, STEP_CONNECT, dial->connector, result);
 }

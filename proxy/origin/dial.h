@@ -12,6 +12,7 @@
 #include "proxy/origin/route.h"
 #include "proxy/origin/trust.h"
 #include "proxy/policy/address_guard.h"
+#include "tokenizer/base/budget.h"
 
 /* What all workers dial with. It outlives their dials. */
 struct dialler {
@@ -33,6 +34,7 @@ struct dial_order {
     struct destination destination;
     struct address_permit permit;
     const void *asker;             /* see lookup_start */
+    struct budget *sockets;        /* see connector_start */
     const struct snapshot *policy; /* has the parent's secret; it outlives the dial */
     bool forwarded;                /* requests go to the parent in absolute form, with no tunnel */
 };

@@ -36,7 +36,9 @@ static const int64_t patience_ms[] = {
 };
 
 enum {
-    GRACE_MS = 1000
+    GRACE_MS = 1000,
+    /* HPACK lets a few bytes stand for many large heads, and each must be scanned. */
+    STREAMS_PER_RUN = 8,
 };
 
 struct connection {
@@ -53,29 +55,28 @@ struct connection {
     enum wait wait;
     uint64_t awaited_stamp; /* of the policy that the next request needs; 0 before that request */
 
-    bool stranger;
+    struct stranger stranger;
     TAILQ_ENTRY(connection) link;
 };
 
-static void unlist(struct connection *connection)
+/* Until it has an account, its time and its place are charged to its source address. */
+static void note_identity(struct connection *connection)
 {
-    struct lobby *lobby = connection->lobby;
-    TAILQ_REMOVE(connection->stranger ? &lobby->strangers : &lobby->others, connection, link);
-    lobby->stranger_count -= connection->stranger;
-}
-
-static void enlist(struct connection *connection, bool stranger)
-{
-    struct lobby *lobby = connection->lobby;
-    connection->stranger = stranger;
-    TAILQ_INSERT_TAIL(stranger ? &lobby->strangers : &lobby->others, connection, link);
-    lobby->stranger_count += stranger;
+    struct strangers *strangers = &connection->lobby->strangers;
+    const struct client *client = &connection->client;
+    if (client->account)
+        strangers_remove(strangers, &connection->stranger);
+    else
+        strangers_add(strangers, &connection->stranger, &client->peer.ip);
+    connection->task.party =
+        client->account ? account_party(client->account) : connection->stranger.party;
 }
 
 static void connection_free(struct connection *connection)
 {
     struct lobby *lobby = connection->lobby;
-    unlist(connection);
+    TAILQ_REMOVE(&lobby->connections, connection, link);
+    strangers_remove(&lobby->strangers, &connection->stranger);
     task_cancel(&connection->task);
     task_cancel(&connection->deadline);
     http1_free(&connection->http1);
@@ -98,7 +99,7 @@ static void on_deadline(struct task *task)
 /* Returns the phase unchanged. The time runs from the first of several like calls. */
 static enum phase wait_for(struct connection *connection, enum wait wait)
 {
-    if (wait == WAIT_CLIENT && connection->stranger)
+    if (wait == WAIT_CLIENT && !connection->client.account)
         wait = WAIT_LOGIN;
     if (wait == WAIT_NONE)
         task_cancel(&connection->deadline);
@@ -149,10 +150,6 @@ static enum phase await_request(struct connection *connection)
     connection->tunnel_was_used = connection->phase == PHASE_TUNNEL;
     if (!desk_serve(lobby->desk, &connection->client, channel))
         return PHASE_CUTTING;
-    if (connection->stranger != !connection->client.account) {
-        unlist(connection);
-        enlist(connection, !connection->client.account);
-    }
     return connection->phase;
 }
 
@@ -177,9 +174,18 @@ static enum phase serve_http(struct connection *connection)
     return PHASE_CUTTING;
 }
 
+static void serve_streams(struct connection *connection)
+{
+    for (size_t served = 0; served < STREAMS_PER_RUN; served++) {
+        struct channel *channel = http2_next_request(connection->http2);
+        if (!channel || !desk_serve(connection->lobby->desk, &connection->client, channel))
+            return;
+    }
+    task_wake(&connection->task);
+}
+
 static enum phase serve_http2(struct connection *connection)
 {
-    struct lobby *lobby = connection->lobby;
     struct http2 *http2 = connection->http2;
     /* Requests that come while others wait for a policy may need a newer one still. */
     if (http2_receive(http2))
@@ -189,9 +195,7 @@ static enum phase serve_http2(struct connection *connection)
     if (http2_next_request(http2) && has_current_policy(connection)) {
         wait_for(connection, WAIT_NONE);
         connection->tunnel_was_used = true;
-        for (struct channel *channel; (channel = http2_next_request(http2)) &&
-                                      desk_serve(lobby->desk, &connection->client, channel);)
-            continue;
+        serve_streams(connection);
     }
     enum http2_state state = http2_send(http2);
     if (state == HTTP2_SPENT && !http2_next_request(http2))
@@ -204,8 +208,8 @@ static enum phase enter_tunnel(struct connection *connection, enum scheme scheme
 {
     connection->client.tunnel->destination.scheme = scheme;
     /* With no TLS to negotiate it, HTTP/2 is known by its preface (RFC 9113 section 3.3). */
-    if (!connection->stranger && (stream_chose_http2(connection->stream) ||
-                                  slice_starts_with(early, SLICE("PRI * HTTP/2")))) {
+    if (connection->client.account && (stream_chose_http2(connection->stream) ||
+                                       slice_starts_with(early, SLICE("PRI * HTTP/2")))) {
         connection->http2 = http2_new(
             &(struct http2_setup){HTTP_CLIENT, scheme, connection->stream, early, &connection->task,
                                   account_memory(connection->client.account)});
@@ -242,8 +246,6 @@ static enum phase recognise(struct connection *connection)
     if (!has_current_policy(connection))
         return wait_for(connection, WAIT_CLIENT);
     desk_recognise(connection->lobby->desk, &connection->client);
-    unlist(connection);
-    enlist(connection, !connection->client.account);
     return PHASE_SNIFFING;
 }
 
@@ -313,7 +315,7 @@ static void run(struct task *task)
         if (next == PHASE_CLOSING)
             stream_finish(connection->stream);
     }
-    task->party = account_party(connection->client.account);
+    note_identity(connection);
     if (connection->phase == PHASE_CLOSED)
         connection_free(connection);
 }
@@ -322,8 +324,8 @@ static void end_grace(struct task *task);
 
 void lobby_init(struct lobby *lobby)
 {
-    TAILQ_INIT(&lobby->strangers);
-    TAILQ_INIT(&lobby->others);
+    TAILQ_INIT(&lobby->connections);
+    strangers_init(&lobby->strangers);
     task_init(&lobby->grace, lobby->keeper->loop, end_grace);
 }
 
@@ -344,8 +346,9 @@ static bool begin(struct connection *connection, const struct arrival *arrival)
 void lobby_admit(struct lobby *lobby, const struct arrival *arrival)
 {
     /* A stranger never has an exchange under way: any request of its was refused on the spot. */
-    if (lobby->stranger_count >= lobby->strangers_max)
-        connection_free(TAILQ_FIRST(&lobby->strangers));
+    if (lobby->strangers.count >= lobby->strangers_max)
+        connection_free(
+            CONTAINER_OF(strangers_pick(&lobby->strangers), struct connection, stranger));
 
     struct connection *connection = malloc(sizeof *connection);
     if (!connection) {
@@ -360,7 +363,8 @@ void lobby_admit(struct lobby *lobby, const struct arrival *arrival)
     };
     task_init(&connection->task, lobby->keeper->loop, run);
     task_init(&connection->deadline, lobby->keeper->loop, on_deadline);
-    enlist(connection, true);
+    TAILQ_INSERT_TAIL(&lobby->connections, connection, link);
+    note_identity(connection);
     connection->stream = stream_new(arrival->fd, &connection->task);
     if (connection->stream && begin(connection, arrival))
         task_wake(&connection->task);
@@ -370,12 +374,9 @@ void lobby_admit(struct lobby *lobby, const struct arrival *arrival)
 
 static void for_each(struct lobby *lobby, void (*visit)(struct connection *connection))
 {
-    struct connections *const lists[] = {&lobby->strangers, &lobby->others};
-    for (size_t i = 0; i < COUNT_OF(lists); i++) {
-        for (struct connection *item = TAILQ_FIRST(lists[i]), *next; item; item = next) {
-            next = TAILQ_NEXT(item, link);
-            visit(item);
-        }
+    for (struct connection *item = TAILQ_FIRST(&lobby->connections), *next; item; item = next) {
+        next = TAILQ_NEXT(item, link);
+        visit(item);
     }
 }
 
@@ -413,7 +414,7 @@ void lobby_drain(struct lobby *lobby)
 
 bool lobby_is_empty(const struct lobby *lobby)
 {
-    return TAILQ_EMPTY(&lobby->strangers) && TAILQ_EMPTY(&lobby->others);
+    return TAILQ_EMPTY(&lobby->connections);
 }
 
 void lobby_clear(struct lobby *lobby)

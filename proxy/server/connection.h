@@ -4,9 +4,9 @@
 #include "proxy/server/interceptor.h"
 #include "proxy/server/listener.h"
 #include "proxy/server/reloader.h"
+#include "proxy/server/strangers.h"
 
 struct connection;
-TAILQ_HEAD(connections, connection);
 
 /* One worker's connections. The worker fills in the first part, and connection.c keeps the rest. */
 struct lobby {
@@ -16,9 +16,8 @@ struct lobby {
     struct subscription *policy;
     size_t strangers_max;
 
-    struct connections strangers; /* not yet identified, the oldest first */
-    size_t stranger_count;
-    struct connections others;
+    TAILQ_HEAD(, connection) connections;
+    struct strangers strangers;
     bool policy_is_awaited;
     bool draining;
     bool grace_is_over;
@@ -26,7 +25,7 @@ struct lobby {
 };
 
 void lobby_init(struct lobby *lobby);
-/* Takes the socket. If there are too many strangers, the oldest makes way. */
+/* Takes the socket. If there are too many strangers, one makes way. */
 void lobby_admit(struct lobby *lobby, const struct arrival *arrival);
 /* Lets the requests go on that waited for a newer policy. */
 void lobby_policy_changed(struct lobby *lobby);

@@ -8,6 +8,7 @@ import io
 import json
 import random
 import resource
+import statistics
 import time
 import zipfile
 
@@ -21,6 +22,7 @@ from support.wire import response
 # Ten is proportional. The rest is for the processor's caches, and for noise.
 RATIO_MAX = 20
 MEMORY_NOISE_MIB = 1
+PROBES = 11
 TEXT = b"The quick brown fox, 12 of them, jumps over the lazy dog.\n"
 
 
@@ -89,7 +91,9 @@ NUISANCES = {
     "4,000 idle connections": (abuse.idle_connections, 4000),
     "4,000 slow heads": (abuse.slow_heads, 4000),
     "4,000 new host names": (abuse.new_names, 4000),
-    "100,000 HTTP/2 resets": (abuse.http2_resets, 100),
+    "200,000 pipelined requests with no credentials": (abuse.pipelining_strangers, 200),
+    "2,500 HTTP/2 streams that are reset": (abuse.http2_resets, 10),
+    "2,500 HTTP/2 heads of 56 KB": (abuse.http2_large_heads, 10),
     "100 compression bombs": (abuse.bombs, 100),
 }
 
@@ -139,17 +143,22 @@ def test_cost_grows_no_faster_than_the_input(start):
     assert steep == []
 
 
+def wait_ms(client):
+    began = time.perf_counter()
+    assert client.get("https://api.test/").status == 200
+    return (time.perf_counter() - began) * 1000
+
+
 @pytest.mark.timeout(900)
 def test_what_a_neighbour_waits(cli, secret, start):
-    print("\n| Nuisance | A neighbour's new connection and request |\n| --- | --- |")
+    print("\n| Nuisance | Median | Longest |\n| --- | --- | --- |")
     neighbour = cli.add_agent("neighbour", "--secret", secret.name)
     for name, (nuisance, count) in NUISANCES.items():
         client = start()
         bystander = Client(client.proxy, neighbour)
         assert bystander.get("https://api.test/").status == 200
         nuisance(client, count)
-        began = time.perf_counter()
-        assert bystander.get("https://api.test/").status == 200
-        print(f"| {name} | {(time.perf_counter() - began) * 1000:.0f} ms |")
+        waits = [wait_ms(bystander) for _ in range(PROBES)]
+        print(f"| {name} | {statistics.median(waits):.0f} ms | {max(waits):.0f} ms |")
         client.proxy.kill()
         client.proxy.finish()

@@ -1,5 +1,6 @@
 """One agent cannot starve another, though both have the same worker."""
 
+import contextlib
 import resource
 import select
 import signal
@@ -31,9 +32,38 @@ def pair(cli, agent, secret, origin, plain, serve):
     return start
 
 
+@contextlib.contextmanager
+def all_at_once(proxy):
+    """The proxy finds all that is sent meanwhile in one turn."""
+    proxy.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        proxy.process.send_signal(signal.SIGCONT)
+
+
+def local_request(client, headers=None):
+    fields = client.credentials | (headers or {})
+    return request("GET", "http://coatcheck.internal/", "coatcheck.internal", fields)
+
+
+def known_wire(client):
+    wire = client.dial()
+    wire.send(local_request(client))
+    assert wire.read_response().status == 200
+    return wire
+
+
+def ask_over_two_turns(client, wire):
+    """The second request ends beyond what one read takes."""
+    padding = {"X-A": "a " * 17_000 + "a"}
+    wire.send(local_request(client, padding))
+    wire.send(local_request(client, padding | {"Connection": "close"}))
+
+
 @pytest.mark.parametrize(
     ("nuisance", "count"),
-    [(abuse.slow_heads, 500), (abuse.http2_resets, 5)],
+    [(abuse.slow_heads, 500), (abuse.http2_resets, 2)],
     ids=["slow heads", "HTTP/2 resets"],
 )
 def test_a_nuisance_stops_no_neighbour(pair, nuisance, count):
@@ -45,23 +75,54 @@ def test_a_nuisance_stops_no_neighbour(pair, nuisance, count):
 
 def test_a_neighbour_does_not_queue_behind_a_flood_of_new_names(pair):
     client, neighbour = pair()
-    flood, wire = abuse.tunnels_to_new_names(client, 100), neighbour.dial()
-    local = request(
-        "GET", "http://coatcheck.internal/", "coatcheck.internal", neighbour.credentials
-    )
-    wire.send(local)
-    assert wire.read_response().status == 200
-
+    flood, wire = abuse.tunnels_to_new_names(client, 100), known_wire(neighbour)
+    hello, local = abuse.client_hello(), local_request(neighbour)
     with select.epoll() as arrivals:  # It lists sockets in the order of their answers.
-        client.proxy.process.send_signal(signal.SIGSTOP)
-        hello = abuse.client_hello()
-        for asker, question in [*((tunnel, hello) for tunnel in flood), (wire, local)]:
-            asker.send(question)
-            arrivals.register(asker.socket, select.EPOLLIN)
-        client.proxy.process.send_signal(signal.SIGCONT)
+        with all_at_once(client.proxy):
+            for asker, question in [*((tunnel, hello) for tunnel in flood), (wire, local)]:
+                asker.send(question)
+                arrivals.register(asker.socket, select.EPOLLIN)
         wire.socket.recv(1, socket.MSG_PEEK)
         order = [fd for fd, _ in arrivals.poll()]
     assert order.index(wire.socket.fileno()) < len(flood) / 2
+
+
+def test_leaving_off_credentials_escapes_no_share(pair):
+    client, neighbour = pair()
+    wire, flood = known_wire(neighbour), [client.dial() for _ in range(50)]
+    assert flood[-1].ask("GET", "http://a/", "a").status == 407
+    with select.epoll() as closes:
+        with all_at_once(client.proxy):
+            abuse.pipeline(flood, 200)
+            ask_over_two_turns(neighbour, wire)
+            for asker in [*flood, wire]:
+                closes.register(asker.socket, select.EPOLLRDHUP)
+        wait_for(lambda: len(closes.poll(0)) == len(flood) + 1, "all to be answered")
+        assert closes.poll(0)[0][0] == wire.socket.fileno()
+
+
+def test_one_read_of_large_http2_heads_does_not_take_a_whole_turn(cli, pair):
+    client, neighbour = pair()
+    wire, peer = known_wire(neighbour), Http2Client(client)
+    assert peer.ask().outcome == (200, None)
+    streams = abuse.large_heads(peer)
+    with all_at_once(client.proxy):
+        peer.flush()
+        ask_over_two_turns(neighbour, wire)
+    assert {peer.finish(stream).outcome for stream in streams} == {(200, None)}
+    wait_for(lambda: len(cli.records(agent="builder")) == len(streams) + 1)
+    served = max(record["time"] for record in cli.records(agent="neighbour"))
+    assert sum(r["time"] <= served for r in cli.records(agent="builder")) < len(streams) / 2
+
+
+def test_bare_connections_push_out_only_those_from_their_own_address(pair):
+    client, neighbour = pair(wrapper=["prlimit", "--nofile=256"])
+    wire, stranger = neighbour.dial(), Client(client.proxy, None, "127.0.0.2")
+    flood = [stranger.dial() for _ in range(200)]
+    assert flood[-1].ask("GET", "http://a/", "a").status == 407
+    assert flood[0].read_some() == b""
+    wire.send(local_request(neighbour))
+    assert wire.read_response().status == 200
 
 
 def test_a_neighbour_is_served_while_bombs_are_being_read(cli, pair):
@@ -109,3 +170,37 @@ def test_connections_kept_for_reuse_cannot_take_all_descriptors(cli, routes, pla
         host = f"n{number}.many.test"
         assert wire.ask("GET", f"http://{host}/", host, client.credentials).status == 200
     assert neighbour.get(URL).status == 200
+
+
+def test_a_name_with_many_silent_addresses_cannot_take_all_descriptors(
+    cli, names, make_origin, pair
+):
+    alive = make_origin("many.test", tls=False, routed=False, address="127.0.0.200")
+    silent = [f"127.0.0.{number}" for number in range(2, 10)]
+    names.add_host("many.test", *silent, "127.0.0.200")
+    host = f"many.test:{alive.port}"
+    cli("allow", f"http://{host}", "--private")
+    client, _ = pair(wrapper=["prlimit", "--nofile=256"])
+    with contextlib.ExitStack() as stack:
+        for address in silent:  # A listener whose queue is full drops further attempts.
+            stack.enter_context(socket.create_server((address, alive.port), backlog=0))
+            stack.enter_context(socket.create_connection((address, alive.port)))
+        wires = [known_wire(client) for _ in range(40)]
+        with all_at_once(client.proxy):
+            for wire in wires:
+                wire.send(request("GET", f"http://{host}/", host, client.credentials))
+        assert {wire.read_response().outcome for wire in wires} == {(200, None)}
+
+
+def test_streams_cannot_keep_old_policies_in_memory_without_end(cli, origin, pair):
+    client, neighbour = pair()
+    origin.answer(lambda seen: b"" if seen.target == "/wait" else response(204))
+    streams = []
+    for number in range(64):
+        streams.append(client.send("GET", f"{URL}wait"))
+        wait_for(lambda: len(origin.requests) == len(streams))
+        cli("allow", f"n{number}.test")
+    assert client.get(URL).outcome == OVERLOADED
+    assert neighbour.get(URL).status == 204
+    streams[7].reset()
+    wait_for(lambda: client.get(URL).status == 204, "the place to be given back")

@@ -51,11 +51,45 @@ static void a_party_s_tasks_run_in_order_and_let_another_s_through(void **state)
         task_wake(chore);
     }
     task_init(&bench.neighbour, loop, look_in);
-    bench.neighbour.party = 2;
+    bench.neighbour.party = 1 + (1 << 20); /* in the same bucket of any table */
     task_wake(&bench.neighbour);
     loop_run(loop);
     assert_in_range(bench.done_before_neighbour, 1, 5);
     assert_int_equal(bench.done, CHORES - 1);
+}
+
+static struct {
+    struct task hog, ticker;
+    size_t hog_runs, ticks;
+} debt;
+
+static void run_long(struct task *task)
+{
+    if (debt.hog_runs++) {
+        loop_stop(task->loop);
+        return;
+    }
+    usleep(CHORES * CHORE_MICROS);
+    task_wake(task);
+}
+
+static void count_turn(struct task *task)
+{
+    debt.ticks++;
+    task_wake_after(task, 0);
+}
+
+static void a_long_task_is_paid_for_in_later_turns(void **state)
+{
+    (void)state;
+    SCOPED(loop_free) struct loop *loop = loop_new();
+    task_init(&debt.hog, loop, run_long);
+    task_init(&debt.ticker, loop, count_turn);
+    debt.hog.party = 1;
+    task_wake(&debt.hog);
+    task_wake(&debt.ticker);
+    loop_run(loop);
+    assert_in_range(debt.ticks, 7, 52);
 }
 
 static void connections_are_limited_for_each_agent_and_in_all(void **state)
@@ -80,6 +114,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_party_s_tasks_run_in_order_and_let_another_s_through),
+        cmocka_unit_test(a_long_task_is_paid_for_in_later_turns),
         cmocka_unit_test(connections_are_limited_for_each_agent_and_in_all),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -12,7 +12,7 @@ import zstandard
 from support.http2 import Http2Client, frame
 from support.wire import request
 
-HEADERS, RST_STREAM, END_HEADERS, CANCEL = 1, 3, 4, 8
+HEADERS, RST_STREAM, PING, END_HEADERS, CANCEL = 1, 3, 6, 4, 8
 
 
 def idle_connections(client, count):
@@ -48,16 +48,45 @@ def new_names(client, count):
     return wires
 
 
+def pipeline(wires, count):
+    """Requests with no credentials, the last of which asks for the connection's close."""
+    asking = functools.partial(request, "GET", "http://a/", "a")
+    for wire in wires:
+        wire.send(asking() * (count - 1) + asking({"Connection": "close"}))
+    return wires
+
+
+def pipelining_strangers(client, count):
+    return pipeline([client.dial() for _ in range(count)], 1000)
+
+
 def http2_resets(client, count):
-    """On each of `count` connections, a thousand requests that are cancelled at once."""
+    """On each of `count` connections, 250 requests that are cancelled once they have been read."""
     opening = b"\x83\x87\x84\x01\x08api.test"  # POST https://api.test/, in HPACK
-    frames = b"".join(
-        frame(HEADERS, END_HEADERS, n, opening) + frame(RST_STREAM, 0, n, CANCEL.to_bytes(4))
-        for n in range(1, 2000, 2)
-    )
+    numbers = range(1, 500, 2)
+    heads = b"".join(frame(HEADERS, END_HEADERS, n, opening) for n in numbers)
+    resets = b"".join(frame(RST_STREAM, 0, n, CANCEL.to_bytes(4)) for n in numbers)
+    wires = []
+    for peer in [Http2Client(client) for _ in range(count)]:
+        peer.wire.send(peer.h2.data_to_send() + heads + frame(PING, 0, 0, b"all read"))
+        wires.append(peer.wire)
+    for wire in wires:
+        wire.read_until(b"all read")
+        wire.send(resets)
+    return wires
+
+
+def large_heads(peer):
+    """HPACK sends the field once, so these 250 heads of 56 KB take a few bytes each."""
+    return [peer.send("GET", "/", [("x-a", "%41" * 1250)] * 15) for _ in range(250)]
+
+
+def http2_large_heads(client, count):
     peers = [Http2Client(client) for _ in range(count)]
     for peer in peers:
-        peer.wire.send(peer.h2.data_to_send() + frames)
+        large_heads(peer)
+    for peer in peers:
+        peer.flush()
     return [peer.wire for peer in peers]
 
 
