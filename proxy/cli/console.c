@@ -27,7 +27,7 @@ bool console_options_read(struct call *call, struct server_options *options)
     options->has_console = address != NULL;
     if (address && !endpoint_parse(slice_of(address), &options->console.address))
         return call_misuse(
-            call, "--console: '%s' is not an address and a port, like 127.0.0.1:8878", address);
+            call, "--console: '%s' is not an address and a port, like 127.0.0.1:8879", address);
     if (name && !address)
         return call_misuse(call, "--console-host needs --console");
     return !name || host_parse(slice_of(name), &options->console_host) ||
@@ -51,7 +51,7 @@ static bool run_url(struct call *call)
         return false;
     if (!buffer_length(&lines))
         return error_set(&call->error, "no console is running on this home; start one with "
-                                       "'coatcheck serve --console 127.0.0.1:8878'");
+                                       "'coatcheck serve --console 127.0.0.1:8879'");
     return output_text(&lines, &call->error);
 }
 

@@ -109,7 +109,7 @@ static enum stage sign_and_send(struct exchange *exchange, struct signing *signi
     return STAGE_DONE;
 }
 
-/* The only place where a secret joins a request. The copy that holds it ends with this call. */
+/* Here a secret joins a request. The copy that holds it ends with this call. */
 enum stage dispatch_request(struct exchange *exchange)
 {
     const struct request *request = &exchange->request;
