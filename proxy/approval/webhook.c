@@ -77,7 +77,7 @@ static bool aim(struct webhook *webhook)
 
 static bool begin_record(struct webhook *webhook)
 {
-    audit_new_id(webhook->setup.audit, webhook->id);
+    audit_new_id(webhook->id);
     webhook->record = (struct audit_request){
         .id = webhook->id,
         .time_ms = clock_wall_ms(),

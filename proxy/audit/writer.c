@@ -410,9 +410,8 @@ static void tell_observer(const struct audit_writer *writer, const struct audit_
         writer->observer.note(writer->observer.context, request);
 }
 
-void audit_new_id(struct audit_writer *writer, char id[static AUDIT_ID_SIZE])
+void audit_new_id(char id[static AUDIT_ID_SIZE])
 {
-    (void)writer;
     audit_stamp_id(clock_wall_ms(), id);
 }
 

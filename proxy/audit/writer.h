@@ -83,7 +83,7 @@ struct audit_observer {
 void audit_observe(struct audit_writer *writer, struct audit_observer observer);
 
 /* Unique within the home, and no measure of how much other agents do. */
-void audit_new_id(struct audit_writer *writer, char id[static AUDIT_ID_SIZE]);
+void audit_new_id(char id[static AUDIT_ID_SIZE]);
 
 /* True once the kernel has the record. If false, the request must not be sent. */
 MUST_CHECK bool audit_begin(struct audit_writer *writer, const struct audit_request *request);

@@ -28,6 +28,9 @@ struct host {
     bool is_ip;
 };
 
+/* The name that the proxy answers itself. */
+#define OWN_HOST_NAME "coatcheck.internal"
+
 enum scheme {
     SCHEME_HTTPS,
     SCHEME_HTTP,

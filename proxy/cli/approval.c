@@ -12,6 +12,7 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/output.h"
+#include "proxy/cli/table.h"
 
 #define DEFAULT_TIMEOUT "5m"
 

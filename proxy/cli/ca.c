@@ -7,7 +7,9 @@
 #include "proxy/cli/ca_files.h"
 #include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/json_writer.h"
 #include "proxy/cli/output.h"
+#include "proxy/cli/table.h"
 #include "tokenizer/base/encode.h"
 
 #define DEFAULT_OVERLAP "7d"

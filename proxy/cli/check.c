@@ -199,7 +199,7 @@ static bool answer_question(struct call *call, const struct snapshot *snapshot,
             call,
             &(struct answer){REASON_SECRET_LEAK,
                              .detail = "the URL holds a credential, and the agent is strict"});
-    if (slice_equal(slice_of(question->destination.host.name), SLICE("coatcheck.internal")))
+    if (slice_equal(slice_of(question->destination.host.name), SLICE(OWN_HOST_NAME)))
         return print_answer(call, &(struct answer){.detail = "coatcheck answers this itself"});
 
     struct policy_request request = {

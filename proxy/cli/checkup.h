@@ -1,7 +1,7 @@
 /* The report of `doctor`, and its checks of the machine. */
 #pragma once
 
-#include "proxy/cli/output.h"
+#include "proxy/cli/json_writer.h"
 #include "proxy/server/listener.h"
 
 enum health {

@@ -7,6 +7,7 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/checkup.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/json_writer.h"
 #include "proxy/cli/listeners.h"
 #include "proxy/policy/snapshot.h"
 #include "proxy/store/file.h"
@@ -14,7 +15,6 @@
 
 enum {
     DAY_SECONDS = 24 * 60 * 60,
-    CA_WARNING_DAYS = 30,
     REMEDY_MAX = 4 * PATH_MAX,
 };
 
@@ -83,7 +83,7 @@ static void check_ca(struct checkup *checkup, const struct home *home)
     }
     const struct ca_root *last = ca_root_successor(root) ? ca_root_successor(root) : root;
     long days = (long)((ca_root_expiry(last) - time(NULL) + DAY_SECONDS - 1) / DAY_SECONDS);
-    bool is_near = days <= CA_WARNING_DAYS;
+    bool is_near = days <= HOME_CA_WARNING_DAYS;
     if (ca_root_expiry(root) <= time(NULL))
         checkup_note(checkup, "ca", HEALTH_PROBLEM, remedy, "expired, or the clock is wrong");
     else

@@ -10,6 +10,7 @@
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/json_writer.h"
 #include "proxy/cli/output.h"
 #include "proxy/origin/parent.h"
 #include "proxy/policy/agent_record.h"

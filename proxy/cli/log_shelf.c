@@ -6,6 +6,7 @@
 #include "proxy/base/duration.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/json_writer.h"
 #include "proxy/cli/output.h"
 #include "proxy/cli/progress.h"
 

@@ -6,6 +6,7 @@
 #include "proxy/cli/log_export.h"
 #include "proxy/cli/log_table.h"
 #include "proxy/cli/output.h"
+#include "proxy/cli/table.h"
 
 static const struct {
     const char *word, *meaning;

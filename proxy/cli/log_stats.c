@@ -2,9 +2,10 @@
 #include "proxy/audit/sums.h"
 #include "proxy/base/duration.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/json_writer.h"
 #include "proxy/cli/log_filter.h"
-#include "proxy/cli/output.h"
 #include "proxy/cli/progress.h"
+#include "proxy/cli/table.h"
 #include "tokenizer/base/ascii.h"
 
 enum {

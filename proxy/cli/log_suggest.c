@@ -5,6 +5,7 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/census.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/json_writer.h"
 #include "proxy/cli/log_filter.h"
 #include "proxy/cli/output.h"
 #include "proxy/cli/past.h"

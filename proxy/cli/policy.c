@@ -7,9 +7,11 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/json_writer.h"
 #include "proxy/cli/policy_apply.h"
 #include "proxy/cli/policy_read.h"
 #include "proxy/cli/policy_replay.h"
+#include "proxy/cli/table.h"
 #include "tokenizer/scan/scan.h"
 
 enum {

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "proxy/base/duration.h"
+#include "proxy/cli/json_writer.h"
 #include "proxy/cli/run_visitor.h"
 #include "proxy/policy/capture_record.h"
 #include "proxy/policy/rule_record.h"

@@ -106,7 +106,7 @@ static const char *outcome_under(const struct snapshot *snapshot,
 static bool replay_one(void *context, const struct past_request *request, struct error *error)
 {
     struct replay *replay = context;
-    if (strcmp(request->destination.host.name, "coatcheck.internal") == 0)
+    if (strcmp(request->destination.host.name, OWN_HOST_NAME) == 0)
         return true;
     replay->requests++;
     const char *before = outcome_under(replay->before, request);

@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "proxy/base/duration.h"
+#include "proxy/cli/json_writer.h"
+#include "proxy/cli/table.h"
 
 void properties_add(struct properties *properties, struct property property)
 {

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "proxy/cli/command.h"
-#include "proxy/cli/output.h"
+#include "proxy/cli/json_writer.h"
+#include "proxy/cli/table.h"
 #include "proxy/policy/text_list.h"
 
 enum {

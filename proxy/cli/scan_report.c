@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "proxy/base/text.h"
+#include "proxy/cli/json_writer.h"
 #include "tokenizer/scan/credential.h"
 
 static const char *mask_path(const struct scan_report *report, struct slice path,

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "proxy/cli/output.h"
+#include "proxy/cli/json_writer.h"
 #include "tokenizer/scan/scan.h"
 
 enum scan_part {

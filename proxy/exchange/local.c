@@ -14,7 +14,7 @@ bool local_answers(const struct request *request)
     if (request->question.kind == REQUEST_TUNNEL)
         return false;
     return request_is_connect(request) ||
-           strcmp(request->destination.host.name, "coatcheck.internal") == 0;
+           strcmp(request->destination.host.name, OWN_HOST_NAME) == 0;
 }
 
 /* Any name gets its tunnel, because no client shows the body of a refused CONNECT. */

@@ -44,7 +44,7 @@ static enum reason judge_name(const struct snapshot *snapshot, const struct agen
     struct host host;
     if (!host_parse(slice_of(name), &host))
         return REASON_HOST_NOT_ALLOWED;
-    if (strcmp(host.name, "coatcheck.internal") == 0)
+    if (strcmp(host.name, OWN_HOST_NAME) == 0)
         return REASON_NONE;
     return decide_name(snapshot, agent, &host);
 }
@@ -64,7 +64,7 @@ static void record(const struct lookup *lookup, const struct snapshot *snapshot,
         shown.host = canonical;
 
     char id[AUDIT_ID_SIZE];
-    audit_new_id(audit, id);
+    audit_new_id(id);
     outcome.id = id;
     outcome.client = lookup->peer;
     outcome.method = slice_of(lookup->type);

@@ -52,7 +52,7 @@ static enum stage open_secrets(struct exchange *exchange)
     struct destination tunnel = {SCHEME_HTTP, request->destination.host, request->destination.port};
     struct destination *destination = request_is_connect(request) ? &tunnel : &request->destination;
     sealed_upgrade(destination);
-    if (strcmp(destination->host.name, "coatcheck.internal") == 0)
+    if (strcmp(destination->host.name, OWN_HOST_NAME) == 0)
         return stop_because(exchange, REASON_SEALED_MISDIRECTED,
                             "The proxy's own pages take no sealed secret");
 

@@ -79,7 +79,7 @@ static void draft_record(struct exchange *exchange, struct draft *draft)
 void trail_start(struct exchange *exchange)
 {
     struct trail *trail = &exchange->trail;
-    audit_new_id(exchange->services->audit, trail->id);
+    audit_new_id(trail->id);
     trail->time_ms = clock_wall_ms();
     trail->started_ms = clock_steady_ms();
 }

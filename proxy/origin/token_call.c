@@ -50,7 +50,7 @@ static bool aim(struct token_call *call)
 
 static bool begin_record(struct token_call *call)
 {
-    audit_new_id(call->setup.audit, call->id);
+    audit_new_id(call->id);
     (void)snprintf(call->rule, sizeof call->rule, "renewal:%s", call->trade->name);
     call->secret_name = call->trade->name;
     call->record = (struct audit_request){

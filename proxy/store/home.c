@@ -22,7 +22,6 @@ enum {
     AUDIT_SEED_SIZE = 32,
     SEALED_KEY_MAX = 64 * 1024,
     DAY_SECONDS = 24 * 60 * 60,
-    CA_WARNING_DAYS = 30,
 };
 
 /* The records of STORE_KEYS. A record's name is also what its seal is bound to. */
@@ -357,7 +356,7 @@ void home_warn_of_ca_expiry(const struct ca_root *root)
     int64_t days = (left + DAY_SECONDS - 1) / DAY_SECONDS;
     if (left <= 0)
         text_notice("warning: the CA has expired; %s", advice);
-    else if (days <= CA_WARNING_DAYS)
+    else if (days <= HOME_CA_WARNING_DAYS)
         text_notice("warning: the CA expires within %d day%s; %s", (int)days, days == 1 ? "" : "s",
                     advice);
 }

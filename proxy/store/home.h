@@ -11,6 +11,10 @@
 
 #define HOME_OF_SERVICE "/var/lib/coatcheck"
 
+enum {
+    HOME_CA_WARNING_DAYS = 30 /* before it expires */
+};
+
 struct home;
 
 /* Where the home is, or would be, and its master key. `given` may be NULL. Neither makes a file. */

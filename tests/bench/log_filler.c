@@ -51,7 +51,7 @@ static bool begin(struct audit_writer *writer, struct trip *trip, uint64_t numbe
 {
     static const char *const SECRETS[] = {"API_KEY"};
     bool is_refused = number % REFUSED_EVERY == 0;
-    audit_new_id(writer, trip->id);
+    audit_new_id(trip->id);
     (void)snprintf(trip->agent, TEXT_SIZE, "agent-%02" PRIu64, number % AGENTS);
     (void)snprintf(trip->path, TEXT_SIZE, "/v1/threads/%" PRIu64 "/messages?limit=20", number);
     trip->destination = (struct destination){.scheme = SCHEME_HTTPS, .port = 443};

@@ -114,7 +114,7 @@ struct trip {
 
 static bool begin_at(struct audit_writer *through, struct trip *trip, int64_t time_ms)
 {
-    audit_new_id(through, trip->id);
+    audit_new_id(trip->id);
     trip->request = (struct audit_request){.id = trip->id, .time_ms = time_ms, .path = SLICE("/")};
     return audit_begin(through, &trip->request);
 }
@@ -408,7 +408,7 @@ static bool all_finished_files_are_indexed(uint64_t files)
 static void play_spread_step(struct trip *trips, size_t i)
 {
     clock_shift_ms += SPREAD_STEP_MS;
-    audit_new_id(writer, trips[i].id);
+    audit_new_id(trips[i].id);
     trips[i].request = (struct audit_request){.id = trips[i].id, .time_ms = clock_wall_ms()};
     if (i % LATE_EVERY != 1)
         assert_true(audit_begin(writer, &trips[i].request));

@@ -47,7 +47,7 @@ struct watchlist *watchlist_new(const struct matcher_entry *entries, size_t coun
     return list;
 }
 
-struct watchlist *watchlist_retain(struct watchlist *list)
+static struct watchlist *retain(struct watchlist *list)
 {
     atomic_fetch_add_explicit(&list->references, 1, memory_order_relaxed);
     return list;
@@ -83,7 +83,7 @@ bool watch_add(struct watch *watch, struct watchlist *list)
     struct watchlist **lists = reallocarray(watch->lists, place + 1, sizeof(struct watchlist *));
     if (!lists)
         return false;
-    lists[watch->count++] = watchlist_retain(list);
+    lists[watch->count++] = retain(list);
     watch->lists = lists;
     return true;
 }

@@ -14,7 +14,6 @@ struct watchlist;
  * not looked for, since a refusal would confirm a guess. With one reference; NULL without memory.
  */
 MUST_CHECK struct watchlist *watchlist_new(const struct matcher_entry *entries, size_t count);
-struct watchlist *watchlist_retain(struct watchlist *list);
 /* Drops a reference and sets the pointer to NULL. Accepts NULL; fits SCOPED. */
 void watchlist_release(struct watchlist **list);
 const struct matcher *watchlist_matcher(const struct watchlist *list);
