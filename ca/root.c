@@ -164,6 +164,12 @@ time_t ca_root_handover(const struct ca_root *root)
     return root->handover;
 }
 
+long ca_root_days_left(const struct ca_root *root, time_t now)
+{
+    time_t left = ca_root_expiry(root->successor ? root->successor : root) - now;
+    return (long)((left + DAY_SECONDS - 1) / DAY_SECONDS);
+}
+
 bool ca_root_is_retired(const struct ca_root *root, time_t now)
 {
     return root->successor && now >= root->handover;

@@ -56,6 +56,8 @@ ca_root_appoint(struct ca_root *root, const struct ca_root *successor, time_t ha
 /* NULL if there is none. It belongs to the root. */
 const struct ca_root *ca_root_successor(const struct ca_root *root);
 time_t ca_root_handover(const struct ca_root *root);
+/* Until the successor expires, or with none the root itself. Rounded up; 0 or less once it has. */
+long ca_root_days_left(const struct ca_root *root, time_t now);
 /* Whether a successor has taken over. ca_root_settle then puts that in the root's place. */
 bool ca_root_is_retired(const struct ca_root *root, time_t now);
 void ca_root_settle(struct ca_root **root, time_t now);

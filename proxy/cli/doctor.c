@@ -14,7 +14,6 @@
 #include "proxy/store/key_file.h"
 
 enum {
-    DAY_SECONDS = 24 * 60 * 60,
     REMEDY_MAX = 4 * PATH_MAX,
 };
 
@@ -81,8 +80,7 @@ static void check_ca(struct checkup *checkup, const struct home *home)
         checkup_note(checkup, "ca", HEALTH_PROBLEM, "'coatcheck restore FILE'", "%s", error.text);
         return;
     }
-    const struct ca_root *last = ca_root_successor(root) ? ca_root_successor(root) : root;
-    long days = (long)((ca_root_expiry(last) - time(NULL) + DAY_SECONDS - 1) / DAY_SECONDS);
+    long days = ca_root_days_left(root, time(NULL));
     bool is_near = days <= HOME_CA_WARNING_DAYS;
     if (ca_root_expiry(root) <= time(NULL))
         checkup_note(checkup, "ca", HEALTH_PROBLEM, remedy, "expired, or the clock is wrong");

@@ -21,7 +21,6 @@
 enum {
     AUDIT_SEED_SIZE = 32,
     SEALED_KEY_MAX = 64 * 1024,
-    DAY_SECONDS = 24 * 60 * 60,
 };
 
 /* The records of STORE_KEYS. A record's name is also what its seal is bound to. */
@@ -351,13 +350,11 @@ struct ca_root *home_load_ca(const struct home *home, struct error *error)
 void home_warn_of_ca_expiry(const struct ca_root *root)
 {
     static const char advice[] = "replace it with 'coatcheck ca rotate' or 'coatcheck ca import'";
-    const struct ca_root *last = ca_root_successor(root) ? ca_root_successor(root) : root;
-    int64_t left = ca_root_expiry(last) - time(NULL);
-    int64_t days = (left + DAY_SECONDS - 1) / DAY_SECONDS;
-    if (left <= 0)
+    long days = ca_root_days_left(root, time(NULL));
+    if (days <= 0)
         text_notice("warning: the CA has expired; %s", advice);
     else if (days <= HOME_CA_WARNING_DAYS)
-        text_notice("warning: the CA expires within %d day%s; %s", (int)days, days == 1 ? "" : "s",
+        text_notice("warning: the CA expires within %ld day%s; %s", days, days == 1 ? "" : "s",
                     advice);
 }
 
