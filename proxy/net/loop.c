@@ -209,10 +209,12 @@ static void on_task(evutil_socket_t fd, short events, void *context)
     (void)fd;
     (void)events;
     struct task *task = context;
-    struct share *share = find_share(task->loop, task->party);
     if (!task->party) {
         task->run(task);
-    } else if (!share || (TAILQ_EMPTY(&share->line) && share->owed_ms < SHARE_MS)) {
+        return;
+    }
+    struct share *share = find_share(task->loop, task->party);
+    if (!share || (TAILQ_EMPTY(&share->line) && share->owed_ms < SHARE_MS)) {
         run_and_charge(task, share);
     } else if (!task->waits_for) {
         TAILQ_INSERT_TAIL(&share->line, task, line_link);
