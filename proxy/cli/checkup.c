@@ -85,7 +85,7 @@ static int try_binding(const struct listener_plan *plan)
 static bool answers_as_coatcheck(const struct endpoint *address)
 {
     static const char request[] =
-        "GET http://coatcheck.internal/ HTTP/1.1\r\nHost: coatcheck.internal\r\n\r\n";
+        "GET http://" OWN_HOST_NAME "/ HTTP/1.1\r\nHost: " OWN_HOST_NAME "\r\n\r\n";
     const struct timeval patience = {.tv_sec = PATIENCE_SECONDS};
     struct sockaddr_storage raw;
     socklen_t size = endpoint_to_socket(address, &raw);

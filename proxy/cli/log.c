@@ -10,7 +10,6 @@
 #include "proxy/cli/log_table.h"
 #include "proxy/cli/output.h"
 #include "proxy/cli/progress.h"
-#include "proxy/cli/table.h"
 
 enum {
     FOLLOW_POLL_MS = 100

@@ -5,7 +5,6 @@
 #pragma once
 
 #include "proxy/audit/json.h"
-#include "proxy/cli/table.h"
 #include "tokenizer/base/buffer.h"
 #include "tokenizer/base/error.h"
 
