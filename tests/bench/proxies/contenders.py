@@ -51,6 +51,8 @@ http_access allow all
 request_header_access Authorization deny all
 request_header_replace Authorization Bearer {key}
 cache deny all
+# With the default of 512 KB, it aborts uploads that come faster than they leave.
+client_request_buffer_max_size 16 MB
 pinger_enable off
 dns_nameservers 127.0.0.1
 visible_hostname squid.test
