@@ -1,6 +1,7 @@
 """One agent cannot starve another, though both have the same worker."""
 
 import contextlib
+import os
 import resource
 import select
 import signal
@@ -37,6 +38,8 @@ def all_at_once(proxy):
     """The proxy finds all that is sent meanwhile in one turn."""
     proxy.process.send_signal(signal.SIGSTOP)
     try:
+        # A worker runs on until the thread that took the signal has had a turn.
+        os.waitid(os.P_PID, proxy.process.pid, os.WSTOPPED)
         yield
     finally:
         proxy.process.send_signal(signal.SIGCONT)
@@ -59,6 +62,13 @@ def ask_over_two_turns(client, wire):
     padding = {"X-A": "a " * 17_000 + "a"}
     wire.send(local_request(client, padding))
     wire.send(local_request(client, padding | {"Connection": "close"}))
+
+
+def wait_until_closed(wire):
+    """Leaves what has arrived unread."""
+    close = select.poll()
+    close.register(wire.socket, select.POLLRDHUP)
+    wait_for(lambda: close.poll(0), "the last answer")
 
 
 @pytest.mark.parametrize(
@@ -88,8 +98,9 @@ def test_a_neighbour_does_not_queue_behind_a_flood_of_new_names(pair):
 
 
 def test_leaving_off_credentials_escapes_no_share(pair):
+    """The flood lasts many turns: the neighbour loses some if the kernel interrupts its own."""
     client, neighbour = pair()
-    wire, flood = known_wire(neighbour), [client.dial() for _ in range(50)]
+    wire, flood = known_wire(neighbour), [client.dial() for _ in range(500)]
     assert flood[-1].ask("GET", "http://a/", "a").status == 407
     with select.epoll() as closes:
         with all_at_once(client.proxy):
@@ -97,8 +108,10 @@ def test_leaving_off_credentials_escapes_no_share(pair):
             ask_over_two_turns(neighbour, wire)
             for asker in [*flood, wire]:
                 closes.register(asker.socket, select.EPOLLRDHUP)
-        wait_for(lambda: len(closes.poll(0)) == len(flood) + 1, "all to be answered")
-        assert closes.poll(0)[0][0] == wire.socket.fileno()
+        for asker in [*flood, wire]:
+            wait_until_closed(asker)
+        order = [fd for fd, _ in closes.poll()]  # Only once: what arrives during a poll goes first.
+    assert order.index(wire.socket.fileno()) < len(flood) / 2
 
 
 def test_one_read_of_large_http2_heads_does_not_take_a_whole_turn(cli, pair):
