@@ -55,11 +55,13 @@ def test_a_completion_arrives_word_by_word(trial, origin, client, vendor, header
         wire.send(
             response(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
         )
-        for count, text in enumerate(events(words), 1):
+        *pieces, last = events(words)
+        for count, text in enumerate(pieces, 1):
             wire.send(chunk(text))
             said = "".join(words[:count])
             wait_for(lambda said=said: heard.read_text() == said, "the client to print the word")
-        wire.send(LAST_CHUNK)
+        # In one write, since the OpenAI SDK hangs up as soon as it has read the last event.
+        wire.send(chunk(last) + LAST_CHUNK)
 
     trial.run(client, f'python3.13 "$PROGRAMS/complete.py" {vendor} >heard')
     assert heard.read_text() == "".join(words)
