@@ -45,6 +45,7 @@ struct asking {
     struct approval_answer answer;
     uint64_t generation;
     struct snapshot *first_policy; /* the guard and the findings point into it */
+    struct account *counted_in;    /* for the second policy, once there is one */
 };
 
 static void run_posting(void *context)
@@ -246,6 +247,10 @@ static enum stage let_go(struct exchange *exchange)
     if (admit_again(exchange, clock_wall_ms()) != STAGE_DONE)
         return STAGE_STOPPED;
     if (exchange->snapshot != exchange->policy->snapshot) {
+        struct account *account = exchange->client->account;
+        if (!account_hold_policy(account, snapshot_generation(exchange->policy->snapshot)))
+            return stop_for_old_streams(exchange);
+        exchange->asking->counted_in = account;
         exchange->asking->first_policy = exchange->snapshot;
         exchange->snapshot = snapshot_retain(exchange->policy->snapshot);
         request->agent = identify_again(exchange->snapshot, request->agent);
@@ -312,6 +317,8 @@ void asking_release(struct exchange *exchange)
     struct asking *asking = exchange->asking;
     withdraw(exchange);
     webhook_free(&asking->webhook);
+    if (asking->counted_in)
+        account_release_policy(asking->counted_in, snapshot_generation(exchange->snapshot));
     snapshot_release(&asking->first_policy);
     free(asking);
     exchange->asking = NULL;

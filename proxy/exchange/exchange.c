@@ -116,8 +116,7 @@ static enum stage count_exchange(struct ticket *ticket)
     ticket->generation = snapshot_generation(exchange->snapshot);
     if (!account_hold_policy(account, ticket->generation)) {
         budget_return(account_sockets(account), 1);
-        return stop_because(exchange, REASON_OVERLOADED,
-                            "Too many streams from before changes of policy are open; close some");
+        return stop_for_old_streams(exchange);
     }
     ticket->counted_in = account;
     exchange->task.party = account_party(account);

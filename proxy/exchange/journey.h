@@ -112,6 +112,7 @@ struct exchange {
 enum stage stop_because(struct exchange *exchange, enum reason reason, const char *format, ...)
     PRINTF_LIKE(3, 4);
 enum stage stop_without_memory(struct exchange *exchange);
+enum stage stop_for_old_streams(struct exchange *exchange);
 enum stage stop_for_outdated_policy(struct exchange *exchange);
 enum stage stop_for_client(struct exchange *exchange, struct channel_event failure);
 enum stage stop_for_origin(struct exchange *exchange, struct channel_event failure);

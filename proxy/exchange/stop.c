@@ -21,6 +21,12 @@ enum stage stop_without_memory(struct exchange *exchange)
                         "There is no memory for this request now; try again with fewer at once");
 }
 
+enum stage stop_for_old_streams(struct exchange *exchange)
+{
+    return stop_because(exchange, REASON_OVERLOADED,
+                        "Too many streams from before changes of policy are open; close some");
+}
+
 enum stage stop_for_outdated_policy(struct exchange *exchange)
 {
     return stop_because(exchange, REASON_OVERLOADED, "The current policy cannot be loaded");

@@ -217,3 +217,30 @@ def test_streams_cannot_keep_old_policies_in_memory_without_end(cli, origin, pai
     assert neighbour.get(URL).status == 204
     streams[7].reset()
     wait_for(lambda: client.get(URL).status == 204, "the place to be given back")
+
+
+def test_a_held_request_that_is_let_go_counts_for_both_its_policies(cli, origin, pair):
+    cli("ask", "api.test/held")
+    client, _ = pair()
+    origin.answer(lambda seen: b"" if seen.target != "/" else response(204))
+
+    def hold_across_a_change(number):
+        wire = client.send("GET", f"{URL}held")
+        (held,) = wait_for(lambda: cli.json("approval", "list"))
+        cli("allow", f"n{number}.test")
+        cli("approval", "allow", held["id"])
+        return wire
+
+    streams = [client.send("GET", f"{URL}wait")]
+    for number in range(32):
+        wait_for(lambda: len(origin.requests) == len(streams))
+        cli("allow", f"m{number}.test")
+        streams.append(hold_across_a_change(number))
+    assert streams[-1].read_response().outcome == OVERLOADED  # Its second would be the 65th.
+
+    streams[7].reset()
+    cli.record(reason="client_gone")
+    for number in range(3):  # One place was free, and both of that request's come back.
+        cli("allow", f"k{number}.test")
+        streams.append(client.send("GET", f"{URL}wait"))
+        wait_for(lambda number=number: len(origin.requests) == 33 + number)
