@@ -304,9 +304,9 @@ def test_the_webhook_announces_a_request_without_its_body(
     assert call.target == path
     assert call.json().items() >= {key: held[key] for key in ("id", "url", "secrets")}.items()
     assert b"private" not in denied.received
-    assert ("webhook at denied.test failed" in client.proxy.stderr) == (status == 500)
     cli("approval", "allow", held["id"])
     assert wire.read_response().status == 200
+    assert ("webhook at denied.test failed" in client.proxy.stderr) == (status == 500)
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def test_it_is_off_by_default_and_its_link_ends_with_the_server(cli, serve):
     assert first.token not in proxy.stdout + proxy.stderr + stored.decode("latin-1")
     proxy.kill()
     cli("console", "url", status=1)
-    serve("--console", first.authority)
+    serve("--console", first.authority, listen=["127.0.0.2:0"])  # Or it might draw that port.
     assert Console(cli).request("GET", "/api/records", first.bearer).status == 401
 
 

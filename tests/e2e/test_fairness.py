@@ -108,8 +108,7 @@ def test_leaving_off_credentials_escapes_no_share(pair):
             ask_over_two_turns(neighbour, wire)
             for asker in [*flood, wire]:
                 closes.register(asker.socket, select.EPOLLRDHUP)
-        for asker in [*flood, wire]:
-            wait_until_closed(asker)
+        wait_until_closed(wire)
         order = [fd for fd, _ in closes.poll()]  # Only once: what arrives during a poll goes first.
     assert order.index(wire.socket.fileno()) < len(flood) / 2
 

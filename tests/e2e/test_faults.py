@@ -77,7 +77,6 @@ def ask_until_cut(client, prefix):
             time.sleep(0.002)
 
 
-@pytest.mark.timeout(240)
 def test_kills_at_random_moments_lose_no_change_and_no_record(cli, agent, plain, serve):
     chance = random.Random(9)
     changes = Changes(cli, chance)

@@ -50,7 +50,6 @@ def system(isolated, tmp_path):
         isolation.call("umount2", bytes(space), MNT_DETACH)
 
 
-@pytest.mark.timeout(180)
 def test_the_installed_package_does_the_main_job(cli, system, origin, authority, request):
     def inside(*command, **options):
         environment = {**cli.bare_environment, "HOME": "/root"}

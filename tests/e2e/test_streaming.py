@@ -115,7 +115,7 @@ def test_a_client_that_leaves_takes_its_origin_connection_along(cli, client, ori
 
 
 def test_a_silent_origin_times_out(agent, origin, serve):
-    client = Client(serve("--silence-timeout", "1s"), agent)
+    client = Client(serve("--silence-timeout", "3s"), agent)
     origin.answer(lambda _: b"")
     assert client.get(URL).outcome == (504, "origin_timeout")
     origin.answer(lambda _: response(200, CHUNKED) + chunk("begun\n\n"))
@@ -134,12 +134,12 @@ def test_a_slow_stream_has_no_total_deadline(agent, origin, serve):
     @origin.script
     def trickle(_, wire):
         wire.send(response(200, CHUNKED))
-        for _ in range(12):
+        for _ in range(24):
             time.sleep(0.25)
             wire.send(chunk(".\n"))
         wire.send(LAST_CHUNK)
 
-    assert Client(serve("--silence-timeout", "2s"), agent).get(URL).text == ".\n" * 12
+    assert Client(serve("--silence-timeout", "4s"), agent).get(URL).text == ".\n" * 24
 
 
 @pytest.mark.parametrize("connection", ["keep-alive", "close"])

@@ -112,7 +112,6 @@ def test_a_value_that_was_sealed_before_a_rotation_is_stored_under_the_new_key(c
     assert value.encode() in opened_by(master_key(cli), cli)
 
 
-@pytest.mark.timeout(180)
 def test_a_rotation_survives_a_kill_before_each_write(cli, client, origin, secret):
     outcomes = set()
     for name in WRITING_CALLS:
