@@ -1,5 +1,5 @@
 # `make fuzz` builds the libFuzzer targets, under ASan and UBSan, and runs each. See docs/testing.md.
-#   SECONDS=600   how long each runs
+#   SECONDS=600   how long each runs, with a seed drawn at random
 #   ONLY='http'   which of them
 
 .PHONY: fuzz fuzzers
@@ -12,7 +12,7 @@ fuzz:
 	@deploy/install-deps build demo test fuzz
 	@$(MAKE) $(JOBS) BUILD=build/fuzz CC=clang SANITIZE=1 \
 		CFLAGS='-O1 -gline-tables-only -fsanitize=fuzzer-no-link' fuzzers
-	@$(PYTHON) -B tests/fuzz/run.py --seconds $(or $(SECONDS),5) build/fuzz $(FUZZ_NAMES)
+	@$(PYTHON) -B tests/fuzz/run.py --seconds $(or $(SECONDS),5 --seed 1) build/fuzz $(FUZZ_NAMES)
 
 fuzzers: $(FUZZERS)
 

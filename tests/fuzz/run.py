@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import seeds
@@ -32,13 +33,14 @@ def wait(process: subprocess.Popen[bytes]) -> resource.struct_rusage:
     return usage
 
 
-def fuzz(build: Path, name: str, seconds: int) -> bool:
+def fuzz(build: Path, name: str, seconds: int, seed: int) -> bool:
     corpus, log = build / "corpus" / name, build / f"{name}.log"
     with tempfile.TemporaryDirectory() as scratch, log.open("w") as output:
         dictionary = Path(scratch, "words")
         sow(name, corpus, dictionary)
         command = [build / "tests/fuzz" / f"fuzz_{name}", corpus, *OPTIONS, f"-dict={dictionary}"]
         command += [f"-max_total_time={seconds}", f"-artifact_prefix={build}/{name}-"]
+        command += [f"-seed={seed}"]
         environment = {**os.environ, "TMPDIR": scratch, "UBSAN_OPTIONS": "print_stacktrace=1"}
         began = time.monotonic()
         process = subprocess.Popen(command, stderr=output, env=environment)
@@ -57,6 +59,7 @@ def fuzz(build: Path, name: str, seconds: int) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, required=True, help="for each target")
+    parser.add_argument("--seed", type=int, default=0, help="of the mutations; 0 draws one")
     parser.add_argument("build", type=Path, help="where they are, and where findings go")
     parser.add_argument("names", nargs="+", choices=seeds.FAMILIES)
     arguments = parser.parse_args()
@@ -64,9 +67,8 @@ def main() -> int:
         parser.error("--seconds must be at least 1")
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(
-            pool.map(lambda name: fuzz(arguments.build, name, arguments.seconds), arguments.names)
-        )
+        run = partial(fuzz, arguments.build, seconds=arguments.seconds, seed=arguments.seed)
+        results = list(pool.map(run, arguments.names))
     passed, failed = results.count(True), results.count(False)
     (arguments.build / "tally").write_text(f"{passed} {failed}\n")
     print(f"{passed} passed, {failed} failed")
