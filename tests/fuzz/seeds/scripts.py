@@ -74,6 +74,7 @@ def leaks():
     yield script(
         ask, sized(b"one"), ask, b"O", sized(KEY), request(b"http://coatcheck.internal/why"), b"C"
     )
+    yield script(ask, sized(KEY[16:-1]), ask, sized(b""))  # KEY ends as HTTP begins.
     yield script(connect(b"api.test:80"), b"cGET / HTTP/1.1\r\nHost: api.test\r\n\r\n", sized(KEY))
     for name, encode in CODINGS.items():
         yield script(ask, sized(encode(KEY), b"Content-Encoding: " + name))

@@ -3,6 +3,7 @@
 #include <nghttp2/nghttp2.h>
 
 #include "proxy/http/http1_reader.h"
+#include "proxy/http/websocket.h"
 #include "tests/fuzz/support/fuzz.h"
 #include "tokenizer/unpack/whole.h"
 
@@ -12,19 +13,24 @@ enum {
     DECODED_MAX = 256 * 1024,
 };
 
+static void hear_piece(struct slice piece, struct buffer *heard)
+{
+    buffer_append_byte(heard, '\n');
+    buffer_append(heard, piece);
+    buffer_append_byte(heard, '\n');
+}
+
 static void hear_body(struct slice body, struct slice coding, struct buffer *heard)
 {
     SCOPED(buffer_release) struct buffer plain = BUFFER_UP_TO(DECODED_MAX);
     struct coding_list codings;
-    buffer_append(heard, body);
-    buffer_append_byte(heard, '\n');
+    hear_piece(body, heard);
     if (!coding_list_parse(&codings, coding) && codings.count &&
         unpack_whole(&codings, body, NULL, &plain) != UNPACK_NO_MEMORY)
-        buffer_append(heard, buffer_view(&plain));
-    buffer_append_byte(heard, '\n');
+        hear_piece(buffer_view(&plain), heard);
 }
 
-/* Takes one message off `wire`. False if no other HTTP/1 message can follow. */
+/* Takes one message off `wire`. False if no other can follow. */
 static bool hear_http1(enum http_peer peer, struct buffer *wire, struct buffer *heard)
 {
     FUZZ_TEXT(body);
@@ -34,15 +40,30 @@ static bool hear_http1(enum http_peer peer, struct buffer *wire, struct buffer *
         http1_reader_new(peer == HTTP_CLIENT ? HTTP1_EXPECT_RESPONSE : HTTP1_EXPECT_REQUEST, wire);
     struct channel_event event;
     while ((event = http1_reader_peek(reader)).kind == CHANNEL_HEAD || event.kind == CHANNEL_DATA) {
-        if (event.kind == CHANNEL_HEAD) {
-            buffer_clear(&coding);
+        if (event.kind == CHANNEL_HEAD && http_is_interim(event.head))
+            return true;
+        if (event.kind == CHANNEL_HEAD)
             http_join(event.head, SLICE("Content-Encoding"), &coding);
-        }
         buffer_append(&body, event.data);
         http1_reader_take(reader, event.data.length);
     }
     hear_body(buffer_view(&body), buffer_view(&coding), heard);
     return event.kind == CHANNEL_END;
+}
+
+/* Takes one frame off `wire`, if it starts with one. No HTTP/1 message reads as a frame. */
+static bool hear_websocket(struct buffer *wire, struct buffer *heard)
+{
+    struct slice bytes = buffer_view(wire);
+    size_t size = websocket_header_size(bytes);
+    struct websocket_frame frame;
+    if (bytes.length < size || websocket_read_header(slice_take(bytes, size), &frame))
+        return false;
+    struct slice payload = slice_take(slice_drop(bytes, size), frame.length);
+    websocket_append_payload(heard, &frame, 0, payload);
+    buffer_append_byte(heard, '\n');
+    buffer_drain(wire, size + payload.length);
+    return true;
 }
 
 static void hear_fields(nghttp2_hd_inflater *inflater, struct slice block, bool last,
@@ -80,7 +101,9 @@ static void hear_http2(struct slice wire, struct buffer *heard)
         latest = stream;
         if (type == NGHTTP2_DATA)
             buffer_append(heard, payload);
-        if (type == NGHTTP2_HEADERS || type == NGHTTP2_CONTINUATION)
+        else if (type != NGHTTP2_HEADERS && type != NGHTTP2_CONTINUATION)
+            hear_piece(payload, heard);
+        else
             hear_fields(inflater,
                         slice_drop(payload, flags & NGHTTP2_FLAG_PRIORITY ? PRIORITY_SIZE : 0),
                         flags & NGHTTP2_FLAG_END_HEADERS, heard);
@@ -90,8 +113,6 @@ static void hear_http2(struct slice wire, struct buffer *heard)
 
 void overhear(enum http_peer peer, struct slice wire, struct buffer *heard)
 {
-    buffer_append(heard, wire);
-    buffer_append_byte(heard, '\n');
     /* The answer to a CONNECT has no length, and no body either. */
     const struct slice connected = SLICE("HTTP/1.1 200 Connection established\r\n\r\n");
     const struct slice preface = SLICE(NGHTTP2_CLIENT_MAGIC);
@@ -105,6 +126,12 @@ void overhear(enum http_peer peer, struct slice wire, struct buffer *heard)
     }
     FUZZ_TEXT(rest);
     buffer_append(&rest, wire);
-    while (buffer_length(&rest) && hear_http1(peer, &rest, heard))
-        continue;
+    while (buffer_length(&rest)) {
+        struct slice start = slice_drop(wire, wire.length - buffer_length(&rest));
+        if (hear_websocket(&rest, heard))
+            continue;
+        if (!hear_http1(peer, &rest, heard))
+            buffer_clear(&rest);
+        hear_piece(slice_take(start, start.length - buffer_length(&rest)), heard);
+    }
 }

@@ -3,5 +3,8 @@
 
 #include "proxy/http/channel.h"
 
-/* Appends the bytes, and then their messages without HTTP/1 or HTTP/2 framing and codings. */
+/*
+ * Appends each message, without its framing, masks and codings too. They are kept apart, since
+ * the next one's first byte can complete by chance a block that the guard rightly let pass.
+ */
 void overhear(enum http_peer peer, struct slice wire, struct buffer *heard);
