@@ -42,6 +42,7 @@ static bool copy_message(enum http1_expecting expecting, struct slice wire, fuzz
     while ((event = http1_reader_peek(reader)).kind < CHANNEL_END) {
         if (event.kind == CHANNEL_HEAD) {
             inspect(event.head);
+            http_remove_hop_fields(event.head);
             http1_write_head(&writer, event.head, out);
             http1_reader_take(reader, 0);
         } else if (event.kind == CHANNEL_DATA) {

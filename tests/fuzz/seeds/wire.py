@@ -34,6 +34,7 @@ def http():
     for letter in (b"r", b"h", b"p"):
         yield letter + b"HTTP/1.1 100 Go\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nab"
         yield letter + b"HTTP/1.1 200 OK\r\n" + CHUNKED + b"1;a=b\r\nc\r\n0\r\nA: b\r\n\r\n"
+        yield letter + b"HTTP/1.1 200 OK\r\nTE: trailers\r\nContent-Length: 0\r\n\r\n"
         yield letter + b"HTTP/1.0 407\r\n\r\nuntil the end"
     yield b"2:method GET\n:scheme https\n:authority a.test\n:path /\ncookie a=b\ncookie c=d"
     yield b"2:status 200\ncontent-length 3\nte trailers"
