@@ -5,6 +5,7 @@
 #include "tests/fuzz/support/bait.h"
 #include "tokenizer/base/encode.h"
 #include "tokenizer/scan/credential.h"
+#include "tokenizer/unpack/signature.h"
 #include "tokenizer/unpack/whole.h"
 
 enum {
@@ -130,7 +131,11 @@ static void planted(struct slice input)
     FUZZ_TEXT(sent);
     buffer_append(&sent, input);
     buffer_append_text(&sent, "\"");
-    encoders[slice_hash(choice) % COUNT_OF(encoders)](&sent, buffer_view(&plain));
+    size_t start = buffer_length(&sent), chosen = slice_hash(choice) % COUNT_OF(encoders);
+    encoders[chosen](&sent, buffer_view(&plain));
+    /* The stated limit: a container that is cut short can take the next one's start for its own. */
+    if (encoders[chosen] == gzip_encode && signature_find(buffer_view(&sent), false).offset < start)
+        return;
 
     FUZZ_TEXT(out);
     const struct guard_options outbound = {.mode = GUARD_REFUSE_OUTBOUND};

@@ -118,4 +118,6 @@ def guard():
         for mode in (b"0", b"1", b"2", b"6"):
             yield from (b"b%b%b\n%b" % (mode, name, code(text)) for name, code in CODINGS.items())
         yield from (b"b0\n" + container for container in containers(text))
-    yield from (b"p%cbefore\nafter\nfirst" % choice for choice in range(12))
+    zip_cut_before_its_name = b"PK\3\4\x14" + bytes(21) + b"\x08\0\0\0"
+    for first in (b"first", zip_cut_before_its_name):
+        yield from (b"p%cbefore\nafter\n%b" % (choice, first) for choice in range(12))
