@@ -5,6 +5,7 @@
 .PHONY: fuzz fuzzers
 
 FUZZ_NAMES := $(or $(ONLY),$(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c)))
+FUZZ_RUN := $(if $(SECONDS),--seconds $(SECONDS),--seconds 5 --seed 1)
 FUZZERS := $(FUZZ_NAMES:%=$(BUILD)/tests/fuzz/fuzz_%)
 FUZZ_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/fuzz/support/*.c))
 
@@ -12,7 +13,7 @@ fuzz:
 	@deploy/install-deps build demo test fuzz
 	@$(MAKE) $(JOBS) BUILD=build/fuzz CC=clang SANITIZE=1 \
 		CFLAGS='-O1 -gline-tables-only -fsanitize=fuzzer-no-link' fuzzers
-	@$(PYTHON) -B tests/fuzz/run.py --seconds $(or $(SECONDS),5 --seed 1) build/fuzz $(FUZZ_NAMES)
+	@$(PYTHON) -B tests/fuzz/run.py $(FUZZ_RUN) build/fuzz $(FUZZ_NAMES)
 
 fuzzers: $(FUZZERS)
 
