@@ -89,6 +89,22 @@ def test_a_part_is_known_by_its_content(tmp_path, client, other, secret, pack, o
     assert len(other.requests) == 1
 
 
+@pytest.mark.parametrize("script", ["tar -c files/b", "zip -qX0 out files/b; cat out.zip"])
+def test_a_part_that_is_cut_short_does_not_hide_the_next(
+    tmp_path, client, other, secret, pack, script
+):
+    whole = pack(script, "nothing")
+    entry_end = whole.rindex(PROSE.encode()) + len(PROSE)
+    # The entry takes the next part's heading, and the start of its file, for what it lacks.
+    (tmp_path / "cut").write_bytes(whole[: entry_end - 300])
+    form = ["-F", "first=@cut", "-F", "second=@next", URL]
+    (tmp_path / "next").write_bytes(pack("gzip -c files/b", "nothing"))
+    assert client.curl(*form).stdout == b"ok"
+    (tmp_path / "next").write_bytes(pack("gzip -c files/b", secret.value))
+    assert b"secret_leak" in client.curl(*form).stdout
+    assert len(other.requests) == 1
+
+
 @pytest.mark.parametrize(
     ("path", "script"),
     [

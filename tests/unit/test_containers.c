@@ -230,6 +230,82 @@ static void damage_passes_with_one_finding_and_hides_no_later_container(void **s
     }
 }
 
+static void a_container_that_is_cut_short_does_not_hide_the_next(void **state)
+{
+    (void)state;
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
+    static const enum wrap CUT[] = {WRAP_GZIP, WRAP_ZIP, WRAP_TAR};
+    for (size_t round = 0; round < 1500; round++) {
+        LEAKS_TEXT(body);
+        append_prose(&body, SLICE("nothing"), 1500);
+        wraps_apply(CUT[round % COUNT_OF(CUT)], &body);
+        buffer_truncate(&body, leaks_random(buffer_length(&body)));
+        buffer_append_text(&body, "\r\n--edge\r\n\r\n");
+
+        LEAKS_TEXT(text);
+        LEAKS_TEXT(next);
+        append_prose(&text, leaks->value, 1500);
+        wraps_deflate(&next, buffer_view(&text), GZIP_WINDOW, 6);
+        if (leaks_random(2))
+            wraps_apply((enum wrap)leaks_random(WRAP_MULTIPART), &next);
+        buffer_append(&body, buffer_view(&next));
+        buffer_clear(&leaks->findings);
+        assert_int_equal(run(outbound(leaks), &body, 300), GUARD_LEAK);
+    }
+}
+
+/* A gzip header whose extra field takes the next 65,535 bytes. */
+#define GREEDY_GZIP SLICE("\x1f\x8b\x08\4time\2\3\xff\xff")
+
+static void two_cut_members_after_whole_ones_hide_nothing(void **state)
+{
+    (void)state;
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
+    LEAKS_TEXT(body);
+    for (int i = 0; i < 3; i++)
+        wraps_deflate(&body, SLICE("nothing"), GZIP_WINDOW, 6);
+    buffer_append(&body, GREEDY_GZIP);
+    buffer_append(&body, GREEDY_GZIP);
+    LEAKS_TEXT(text);
+    leaks_append_random(&text, "etaoin shr\n", 5000);
+    buffer_append(&text, leaks->value);
+    wraps_deflate(&body, buffer_view(&text), GZIP_WINDOW, 6);
+    assert_int_equal(run(outbound(leaks), &body, 300), GUARD_LEAK);
+}
+
+static void going_back_counts_as_expansion(void **state)
+{
+    (void)state;
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
+    LEAKS_TEXT(text);
+    for (int i = 0; i < 32; i++) {
+        buffer_append(&text, GREEDY_GZIP);
+        leaks_append_random(&text, "\xff", 32768);
+    }
+    LEAKS_TEXT(body);
+    for (int mebibytes = 0; mebibytes < 120; mebibytes++)
+        wraps_zstd(&body, buffer_view(&text));
+    assert_int_equal(run(outbound(leaks), &body, LARGE_PIECE), GUARD_UNSCANNABLE);
+}
+
+/* Each gzip has a name that runs to the body's end. Each RAR fails without taking a byte. */
+static void containers_that_all_fail_cost_few_passes(void **state)
+{
+    (void)state;
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
+    LEAKS_TEXT(body);
+    LEAKS_TEXT(output);
+    while (buffer_length(&body) < 60000)
+        buffer_append_text(&body, "\x1f\x8b\x08\x08time\2\3Rar!\x1a\x07");
+    struct guard_options options = outbound(leaks);
+    SCOPED(guard_free) struct guard *guard = guard_new(&options);
+    struct slice input = buffer_view(&body);
+    enum guard_status status = GUARD_BUSY;
+    for (int steps = 0; steps < 20 && status == GUARD_BUSY; steps++)
+        status = guard_step(guard, &input, GUARD_END, &output);
+    assert_int_equal(status, GUARD_DONE);
+}
+
 static void corrupted_nestings_pass_unchanged(void **state)
 {
     (void)state;
@@ -361,6 +437,10 @@ int main(void)
         cmocka_unit_test(a_bomb_is_unscannable_and_takes_many_steps),
         cmocka_unit_test(each_large_window_takes_a_step_of_its_own),
         cmocka_unit_test(damage_passes_with_one_finding_and_hides_no_later_container),
+        cmocka_unit_test(a_container_that_is_cut_short_does_not_hide_the_next),
+        cmocka_unit_test(two_cut_members_after_whole_ones_hide_nothing),
+        cmocka_unit_test(going_back_counts_as_expansion),
+        cmocka_unit_test(containers_that_all_fail_cost_few_passes),
         cmocka_unit_test(corrupted_nestings_pass_unchanged),
         cmocka_unit_test(bare_magic_numbers_are_no_containers),
         cmocka_unit_test(a_response_is_not_unpacked),

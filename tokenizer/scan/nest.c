@@ -10,6 +10,7 @@ enum {
      * So this much is kept, to be searched again.
      */
     REWIND_MAX = 128 * 1024,
+    REREADS_MAX = 2,
     WINDOW_MAX = CONTAINER_LOOK_BACK + REWIND_MAX + CONTAINER_LOOK_AHEAD + GUARD_WHOLE_MAX,
     /* A stream with no open container keeps no more memory than this. */
     IDLE_CAPACITY_MAX = 2048,
@@ -236,13 +237,19 @@ static enum guard_status pass_inward(struct nest *nest, struct layer *layer, str
     return held_append(&layer->inner->window, bytes) ? GUARD_BUSY : GUARD_OVERLOADED;
 }
 
-/* No byte is read a third time, however many containers fail. */
-static void rewind_layer(struct layer *layer)
+/*
+ * What is found on the way back may be cut short too. However many fail, the work stays in
+ * proportion to the layer, and counts as expansion so that layers do not multiply it unchecked.
+ */
+static void rewind_layer(struct nest *nest, struct layer *layer)
 {
-    uint64_t reached = layer->read;
-    layer->read =
-        reached > layer->reread ? later(layer->retry, layer->reread) : later(layer->retry, reached);
-    layer->reread = later(layer->reread, reached);
+    uint64_t distance = less_by(layer->read, layer->retry);
+    layer->reached = later(layer->reached, layer->read);
+    if (layer->reread + distance > REREADS_MAX * layer->reached)
+        return;
+    layer->reread += distance;
+    nest->expanded += distance;
+    layer->read = layer->retry;
 }
 
 static enum guard_status follow(struct nest *nest, struct layer *layer,
@@ -259,7 +266,7 @@ static enum guard_status follow(struct nest *nest, struct layer *layer,
         layer->inner->ended = layer->inner->has_work = true;
     if (status == CONTAINER_UNREADABLE) {
         report_unreadable(nest, layer);
-        rewind_layer(layer);
+        rewind_layer(nest, layer);
     }
     if (status == CONTAINER_UNREADABLE || status == CONTAINER_END) {
         *work += container_closing_work(layer->container);
@@ -276,6 +283,9 @@ static enum guard_status read_container(struct nest *nest, struct layer *layer, 
     enum container_status outcome = container_step(layer->container, &io);
     size_t taken = offered - io.input.length;
     layer->read += taken;
+    /* Members that have ended are sound: if the next one fails, only its bytes are in doubt. */
+    if (outcome == CONTAINER_MORE && container_may_end(layer->container))
+        layer->retry = layer->read + 1;
     *work += taken + io.made + io.discarded;
     nest->expanded += container_expands(layer->container) ? io.made + io.discarded : 0;
 

@@ -27,8 +27,9 @@ struct layer {
 
     struct container *container; /* the one being read, or NULL while searching */
     enum container_kind kind;
-    uint64_t retry;  /* where the search resumes if that proves unreadable */
-    uint64_t reread; /* how far a container that did so had read */
+    uint64_t retry;   /* where the search resumes if that proves unreadable */
+    uint64_t reached; /* the furthest that any which did so had read */
+    uint64_t reread;  /* how many bytes have been gone back over for them */
 
     /*
      * Offsets in the outermost stream. What is yet to come to this layer owes nothing to the bytes

@@ -3,9 +3,6 @@
 #include "tokenizer/unpack/reader.h"
 
 enum {
-    TAR_BLOCK = 512,
-    TAR_SIZE_AT = 124,
-    TAR_SIZE_LENGTH = 12,
     /* RFC 8878 section 3.1.2. The magic's lowest four bits are free. */
     SKIPPABLE_MAGIC = 0x184d2a50,
     SKIPPABLE_HEADER = 8,
@@ -47,29 +44,12 @@ static enum container_status read_zstd(struct container *container, struct decod
     return read_members(container, io, &DECODER_ZSTD, SLICE("\x28\xb5\x2f\xfd"));
 }
 
-/* 0 if this is no header, or its size is not in octal. What follows is then searched as it is. */
-static uint64_t tar_size(struct slice before)
-{
-    if (before.length < CONTAINER_LOOK_BACK)
-        return 0;
-    struct slice header = slice_drop(before, before.length - CONTAINER_LOOK_BACK);
-    struct slice field = slice_take(slice_drop(header, TAR_SIZE_AT), TAR_SIZE_LENGTH);
-    struct slice digits = slice_trim(slice_cut(&field, '\0'));
-    uint64_t size = 0;
-    for (size_t i = 0; i < digits.length; i++) {
-        if (digits.data[i] < '0' || digits.data[i] > '7')
-            return 0;
-        size = size * 8 + (uint64_t)(digits.data[i] - '0');
-    }
-    return size;
-}
-
 static const struct {
     const char *name;
     enum container_status (*read)(struct container *container, struct decoder_io *io);
 } KINDS[] = {
     [CONTAINER_GZIP] = {"gzip", read_gzip}, [CONTAINER_ZSTD] = {"zstd", read_zstd},
-    [CONTAINER_ZIP] = {"zip", zip_read},    [CONTAINER_TAR] = {"tar", reader_copy},
+    [CONTAINER_ZIP] = {"zip", zip_read},    [CONTAINER_TAR] = {"tar", tar_read},
     [CONTAINER_PACK] = {"git", pack_read},  [CONTAINER_BASE64] = {"base64", base64_read},
     [CONTAINER_XZ] = {"xz", NULL},          [CONTAINER_BZIP2] = {"bzip2", NULL},
     [CONTAINER_7Z] = {"7z", NULL},          [CONTAINER_RAR] = {"rar", NULL},
@@ -83,10 +63,8 @@ struct container *container_new(enum container_kind kind, struct slice before,
     if (!container)
         return NULL;
     *container = (struct container){.kind = kind, .budget = budget};
-    if (kind == CONTAINER_TAR) {
-        container->left = tar_size(before);
-        container->skip = container->left ? TAR_BLOCK - CONTAINER_LOOK_BACK : 1;
-    }
+    if (kind == CONTAINER_TAR)
+        tar_start(container, before);
     return container;
 }
 

@@ -34,7 +34,7 @@ MUST_CHECK enum container_status container_step(struct container *container, str
 
 /* Whether all that the input taken so far can reveal has been given as output. */
 bool container_is_settled(const struct container *container);
-/* Whether the input of a hungry container may stop here. */
+/* Whether the input may stop here. */
 bool container_may_end(const struct container *container);
 /* Whether the latest output came from a decompressor. */
 bool container_expands(const struct container *container);

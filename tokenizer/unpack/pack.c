@@ -107,8 +107,5 @@ enum container_status pack_read(struct container *container, struct decoder_io *
         io->discarded = io->made - keep_insertions(&container->delta, io->output, io->made);
         io->made -= io->discarded;
     }
-    if (status != CONTAINER_END)
-        return status;
-    container->phase = READER_BETWEEN;
-    return CONTAINER_MEMBER_END;
+    return reader_end_member(container, status);
 }

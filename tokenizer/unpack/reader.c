@@ -47,6 +47,14 @@ enum container_status reader_copy(struct container *container, struct decoder_io
     return io->input.length ? CONTAINER_MORE : CONTAINER_HUNGRY;
 }
 
+enum container_status reader_end_member(struct container *container, enum container_status status)
+{
+    if (status != CONTAINER_END)
+        return status;
+    container->phase = READER_BETWEEN;
+    return CONTAINER_MEMBER_END;
+}
+
 uint64_t reader_little_endian(struct slice bytes, size_t offset, size_t size)
 {
     uint64_t number = 0;

@@ -51,7 +51,11 @@ enum container_status reader_start(struct container *container, const struct dec
 /* These give CONTAINER_END at the end of the decoder's stream, and of the bytes to copy. */
 enum container_status reader_decode(struct container *container, struct decoder_io *io);
 enum container_status reader_copy(struct container *container, struct decoder_io *io);
+/* Takes such a CONTAINER_END for a member's, and enters READER_BETWEEN. Others pass through. */
+enum container_status reader_end_member(struct container *container, enum container_status status);
 
+void tar_start(struct container *container, struct slice before);
+enum container_status tar_read(struct container *container, struct decoder_io *io);
 enum container_status zip_read(struct container *container, struct decoder_io *io);
 enum container_status pack_read(struct container *container, struct decoder_io *io);
 enum container_status base64_read(struct container *container, struct decoder_io *io);

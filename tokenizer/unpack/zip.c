@@ -101,7 +101,7 @@ static enum container_status copy_to_descriptor(struct container *container, str
     return reader_copy(container, io);
 }
 
-enum container_status zip_read(struct container *container, struct decoder_io *io)
+static enum container_status read_entry(struct container *container, struct decoder_io *io)
 {
     switch (container->phase) {
     case READER_DECODING:
@@ -113,4 +113,25 @@ enum container_status zip_read(struct container *container, struct decoder_io *i
     default:
         return read_header(container, io);
     }
+}
+
+/* A record follows, at once or after a descriptor, unless the entry was cut short. */
+static enum container_status check_sequel(struct slice sequel)
+{
+    static const size_t PLACES[] = {0, DESCRIPTOR_LENGTH, DESCRIPTOR_ZIP64_LENGTH};
+    const struct slice mark = SLICE("PK");
+    for (size_t i = 0; i < COUNT_OF(PLACES); i++) {
+        if (sequel.length < PLACES[i] + mark.length)
+            return CONTAINER_HUNGRY;
+        if (slice_starts_with(slice_drop(sequel, PLACES[i]), mark))
+            return CONTAINER_END;
+    }
+    return CONTAINER_UNREADABLE;
+}
+
+enum container_status zip_read(struct container *container, struct decoder_io *io)
+{
+    if (container->phase == READER_BETWEEN)
+        return check_sequel(io->input);
+    return reader_end_member(container, read_entry(container, io));
 }

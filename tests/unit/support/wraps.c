@@ -110,6 +110,7 @@ static void wrap_tar(struct buffer *out, struct slice content)
 {
     append_tar_entry(out, SLICE(""));
     append_tar_entry(out, content);
+    append_number(out, 0, 1024);
 }
 
 static void append_object(struct buffer *out, unsigned type, struct slice base, struct slice bytes)
