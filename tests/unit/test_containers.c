@@ -254,6 +254,32 @@ static void a_container_that_is_cut_short_does_not_hide_the_next(void **state)
     }
 }
 
+static void only_zeros_may_pad_a_zip_entry(void **state)
+{
+    (void)state;
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
+    static const struct {
+        size_t zeros;
+        const char *sequel, *findings;
+    } CASES[] = {
+        {1, "PK\1\2", ""},
+        {121, "PK\1\2", ""},
+        {4096, "PK\1\2", ""},
+        {4200, "PK\1\2", "unreadable_container:zip "},
+        {121, "-PK\1\2", "unreadable_container:zip "},
+    };
+    for (size_t i = 0; i < COUNT_OF(CASES); i++) {
+        LEAKS_TEXT(body);
+        buffer_append(&body, SLICE("PK\3\4\x14\0\0\0\0\0timecrc.\4\0\0\0\4\0\0\0\4\0\0\0nametext"));
+        for (size_t zeros = 0; zeros < CASES[i].zeros; zeros++)
+            buffer_append(&body, SLICE("\0"));
+        buffer_append_text(&body, CASES[i].sequel);
+        buffer_clear(&leaks->findings);
+        assert_int_equal(run(outbound(leaks), &body, 30), GUARD_DONE);
+        assert_string_equal(buffer_string(&leaks->findings), CASES[i].findings);
+    }
+}
+
 /* A gzip header whose extra field takes the next 65,535 bytes. */
 #define GREEDY_GZIP SLICE("\x1f\x8b\x08\4time\2\3\xff\xff")
 
@@ -438,6 +464,7 @@ int main(void)
         cmocka_unit_test(each_large_window_takes_a_step_of_its_own),
         cmocka_unit_test(damage_passes_with_one_finding_and_hides_no_later_container),
         cmocka_unit_test(a_container_that_is_cut_short_does_not_hide_the_next),
+        cmocka_unit_test(only_zeros_may_pad_a_zip_entry),
         cmocka_unit_test(two_cut_members_after_whole_ones_hide_nothing),
         cmocka_unit_test(going_back_counts_as_expansion),
         cmocka_unit_test(containers_that_all_fail_cost_few_passes),

@@ -24,6 +24,8 @@ enum {
     DESCRIPTOR_LENGTH = 12,
     DESCRIPTOR_ZIP64_LENGTH = 20,
     SIGNATURE_LENGTH = 4,
+    /* Tools that align entries, or rewrite one in place, leave zeros before the next record. */
+    PADDING_MAX = 4096,
 };
 
 /* Section 4.5.3: in a local header the record has both sizes, the packed one second. */
@@ -115,15 +117,25 @@ static enum container_status read_entry(struct container *container, struct deco
     }
 }
 
+static struct slice skip_padding(struct slice bytes)
+{
+    struct slice padding = slice_take(bytes, PADDING_MAX);
+    size_t zeros = 0;
+    while (zeros < padding.length && !padding.data[zeros])
+        zeros++;
+    return slice_drop(bytes, zeros);
+}
+
 /* A record follows, at once or after a descriptor, unless the entry was cut short. */
 static enum container_status check_sequel(struct slice sequel)
 {
     static const size_t PLACES[] = {0, DESCRIPTOR_LENGTH, DESCRIPTOR_ZIP64_LENGTH};
     const struct slice mark = SLICE("PK");
     for (size_t i = 0; i < COUNT_OF(PLACES); i++) {
-        if (sequel.length < PLACES[i] + mark.length)
+        struct slice record = skip_padding(slice_drop(sequel, PLACES[i]));
+        if (record.length < mark.length)
             return CONTAINER_HUNGRY;
-        if (slice_starts_with(slice_drop(sequel, PLACES[i]), mark))
+        if (slice_starts_with(record, mark))
             return CONTAINER_END;
     }
     return CONTAINER_UNREADABLE;
