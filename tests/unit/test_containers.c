@@ -254,6 +254,48 @@ static void a_container_that_is_cut_short_does_not_hide_the_next(void **state)
     }
 }
 
+/* Its one file has four bytes, so 508 zeros would fill the block. */
+static void append_unended_tar(struct buffer *out, size_t zeros)
+{
+    LEAKS_TEXT(tar);
+    buffer_append_text(&tar, "text");
+    wraps_apply(WRAP_TAR, &tar);
+    buffer_append(out, slice_take(buffer_view(&tar), buffer_length(&tar) - 1024 - 508 + zeros));
+}
+
+static void a_tar_needs_no_end_blocks(void **state)
+{
+    (void)state;
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
+    for (size_t zeros = 0; zeros <= 1024; zeros += 127) {
+        LEAKS_TEXT(body);
+        append_unended_tar(&body, zeros);
+        assert_int_equal(run(outbound(leaks), &body, 300), GUARD_DONE);
+        assert_string_equal(buffer_string(&leaks->findings), "");
+    }
+}
+
+/* A pause releases all that is held, so nothing may wait unsearched for a tar's next header. */
+static void a_container_after_an_unended_tar_is_searched_at_once(void **state)
+{
+    (void)state;
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
+    for (size_t zeros = 0; zeros <= 508; zeros += 127) {
+        LEAKS_TEXT(body);
+        LEAKS_TEXT(text);
+        LEAKS_TEXT(output);
+        append_unended_tar(&body, zeros);
+        buffer_append_text(&body, "\r\n--edge\r\n\r\n");
+        leaks_append_random(&text, "e", 200);
+        buffer_append(&text, leaks->value);
+        wraps_deflate(&body, buffer_view(&text), GZIP_WINDOW, 6);
+        struct guard_options options = outbound(leaks);
+        SCOPED(guard_free) struct guard *guard = guard_new(&options);
+        assert_int_equal(leaks_push(guard, buffer_view(&body), GUARD_SILENCE, &output), GUARD_LEAK);
+        assert_int_equal(buffer_length(&output), 0);
+    }
+}
+
 static void only_zeros_may_pad_a_zip_entry(void **state)
 {
     (void)state;
@@ -297,6 +339,30 @@ static void two_cut_members_after_whole_ones_hide_nothing(void **state)
     buffer_append(&text, leaks->value);
     wraps_deflate(&body, buffer_view(&text), GZIP_WINDOW, 6);
     assert_int_equal(run(outbound(leaks), &body, 300), GUARD_LEAK);
+}
+
+static void fill_up_to(struct buffer *body, size_t length)
+{
+    leaks_append_random(body, "\xff", length - buffer_length(body));
+}
+
+/* Two cut members use up nearly all going back, and a third takes the last one's start. */
+static void the_guard_goes_back_as_far_as_it_may(void **state)
+{
+    (void)state;
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
+    LEAKS_TEXT(body);
+    LEAKS_TEXT(text);
+    buffer_append(&body, GREEDY_GZIP);
+    buffer_append(&body, GREEDY_GZIP);
+    fill_up_to(&body, 20000);
+    buffer_append(&body, GREEDY_GZIP);
+    fill_up_to(&body, 70000);
+    leaks_append_random(&text, "etaoin shr\n", 5000);
+    buffer_append(&text, leaks->value);
+    wraps_deflate(&body, buffer_view(&text), GZIP_WINDOW, 6);
+    fill_up_to(&body, 100000);
+    assert_int_equal(run(outbound(leaks), &body, 1500), GUARD_LEAK);
 }
 
 static void going_back_counts_as_expansion(void **state)
@@ -464,8 +530,11 @@ int main(void)
         cmocka_unit_test(each_large_window_takes_a_step_of_its_own),
         cmocka_unit_test(damage_passes_with_one_finding_and_hides_no_later_container),
         cmocka_unit_test(a_container_that_is_cut_short_does_not_hide_the_next),
+        cmocka_unit_test(a_tar_needs_no_end_blocks),
+        cmocka_unit_test(a_container_after_an_unended_tar_is_searched_at_once),
         cmocka_unit_test(only_zeros_may_pad_a_zip_entry),
         cmocka_unit_test(two_cut_members_after_whole_ones_hide_nothing),
+        cmocka_unit_test(the_guard_goes_back_as_far_as_it_may),
         cmocka_unit_test(going_back_counts_as_expansion),
         cmocka_unit_test(containers_that_all_fail_cost_few_passes),
         cmocka_unit_test(corrupted_nestings_pass_unchanged),

@@ -243,13 +243,13 @@ static enum guard_status pass_inward(struct nest *nest, struct layer *layer, str
  */
 static void rewind_layer(struct nest *nest, struct layer *layer)
 {
-    uint64_t distance = less_by(layer->read, layer->retry);
     layer->reached = later(layer->reached, layer->read);
-    if (layer->reread + distance > REREADS_MAX * layer->reached)
-        return;
+    uint64_t allowed = REREADS_MAX * layer->reached - layer->reread;
+    uint64_t resume = later(layer->retry, less_by(layer->read, allowed));
+    uint64_t distance = less_by(layer->read, resume);
     layer->reread += distance;
     nest->expanded += distance;
-    layer->read = layer->retry;
+    layer->read = resume;
 }
 
 static enum guard_status follow(struct nest *nest, struct layer *layer,

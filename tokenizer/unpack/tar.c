@@ -48,9 +48,11 @@ static enum container_status check_sequel(struct container *container, struct sl
     if (slice_starts_with(slice_drop(sequel, magic_at), magic))
         return CONTAINER_END;
     container->may_end = is_all_zero(slice_take(sequel, magic_at + magic.length));
-    if (sequel.length < magic_at + magic.length)
-        return CONTAINER_HUNGRY;
-    return container->may_end ? CONTAINER_END : CONTAINER_UNREADABLE;
+    if (sequel.length >= magic_at + magic.length)
+        return container->may_end ? CONTAINER_END : CONTAINER_UNREADABLE;
+    /* A pause would release these bytes, so a container among them cannot wait. */
+    bool may_wait = signature_find(sequel, true).result == SIGNATURE_NONE;
+    return may_wait ? CONTAINER_HUNGRY : CONTAINER_UNREADABLE;
 }
 
 enum container_status tar_read(struct container *container, struct decoder_io *io)
