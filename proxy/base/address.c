@@ -162,6 +162,12 @@ bool host_parse(struct slice text, struct host *host)
     return true;
 }
 
+bool host_is_localhost(const struct host *host)
+{
+    struct slice name = slice_of(host->name);
+    return slice_equal(name, SLICE("localhost")) || slice_ends_with(name, SLICE(".localhost"));
+}
+
 bool host_equal(const struct host *a, const struct host *b)
 {
     return strcmp(a->name, b->name) == 0;

@@ -59,6 +59,8 @@ socklen_t endpoint_to_socket(const struct endpoint *endpoint, struct sockaddr_st
 /* A name, dotted decimal or `[v6]`. Refuses what a resolver might read as a number (`0x7f.1`). */
 MUST_CHECK bool host_parse(struct slice text, struct host *host);
 bool host_equal(const struct host *a, const struct host *b);
+/* `localhost` or a name under it: RFC 6761 section 6.3. */
+bool host_is_localhost(const struct host *host);
 
 /* Splits `HOST[:PORT]`, minding brackets. `port` becomes 0 if there is none. */
 MUST_CHECK bool authority_split(struct slice text, struct slice *host, uint16_t *port);

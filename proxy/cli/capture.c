@@ -101,7 +101,7 @@ static bool begin_from_preset(struct call *call, const char *name, struct captur
         return call_misuse(call, "with a PATTERN of your own, give --host too");
     const char *pattern = call->operand_count ? call->operands[0] : preset->capture.pattern;
     return capture_record_init(capture, pattern, clock_wall_ms(), &call->error) &&
-           preset_apply_capture(preset, capture, &call->error);
+           preset_apply_capture(&preset->capture, capture, &call->error);
 }
 
 static bool read_capture(struct call *call, struct capture_record *capture)

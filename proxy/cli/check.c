@@ -3,6 +3,7 @@
 
 #include "proxy/base/clock.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/preset.h"
 #include "proxy/cli/property.h"
 #include "proxy/policy/decide.h"
 #include "proxy/policy/methods.h"
@@ -229,7 +230,10 @@ static bool run_check(struct call *call)
     SCOPED(home_close) struct home *home = call_open_home(call);
     if (!home)
         return false;
-    SCOPED(snapshot_release) struct snapshot *snapshot = snapshot_load(home, &call->error);
+    SCOPED(overlay_release) struct overlay advice = {0};
+    preset_add_advice(call, &advice);
+    SCOPED(snapshot_release)
+    struct snapshot *snapshot = snapshot_load_with(home, &advice, &call->error);
     if (!snapshot)
         return false;
     const struct agent *agent = snapshot_agent(snapshot, slice_of(call->operands[0]));

@@ -31,6 +31,22 @@ const struct preset *preset_require(struct call *call, const struct shelf *shelf
     return NULL;
 }
 
+void preset_add_advice(struct call *call, struct overlay *overlay)
+{
+    const struct error earlier = call->error;
+    SCOPED(shelf_release) struct shelf shelf = {0};
+    size_t count = preset_load_shelf(call, &shelf) ? shelf.count : 0;
+    call->error = earlier;
+    for (const struct preset *preset = shelf.items; count--; preset++) {
+        for (size_t i = 0; preset->run.commands.count && i < preset->rule_count; i++) {
+            SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(PRESET_FILE_MAX);
+            buffer_printf(&line, "%s %s", preset->name, preset->rules[i].pattern);
+            if (!text_list_append(&overlay->preset_rules, buffer_string(&line)))
+                return;
+        }
+    }
+}
+
 static void append_list(struct buffer *out, const char *title, const struct text_list *list,
                         const char *separator)
 {
@@ -65,16 +81,35 @@ void preset_announce_rule(const struct preset_rule *rule)
     text_notice("allowed %s", buffer_string(&text));
 }
 
-static bool word_rules(const struct preset *preset, struct text_list *lines, struct error *error)
+/* A preset's lists of objects, with a line for each object. */
+struct words {
+    struct text_list rules, keys, captures, logins;
+};
+
+static void words_release(struct words *words)
 {
+    text_list_clear(&words->rules);
+    text_list_clear(&words->keys);
+    text_list_clear(&words->captures);
+    text_list_clear(&words->logins);
+}
+
+static bool words_make(const struct preset *preset, struct words *words, struct error *error)
+{
+    const struct preset_run *run = &preset->run;
+    bool made = true;
     for (size_t i = 0; i < preset->rule_count; i++) {
         SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(OUTPUT_MAX);
         append_rule(&line, &preset->rules[i]);
-        const char *text = buffer_string(&line);
-        if (line.failed || !text_list_append(lines, text))
-            return error_set(error, "out of memory");
+        made &= text_list_append(&words->rules, buffer_string(&line)) && !line.failed;
     }
-    return true;
+    for (size_t i = 0; i < run->key_count; i++)
+        made &= text_list_add(&words->keys, run->keys[i].secret);
+    for (size_t i = 0; i < run->capture_count; i++)
+        made &= text_list_add(&words->captures, run->captures[i].pattern);
+    for (size_t i = 0; i < run->login_count; i++)
+        made &= text_list_add(&words->logins, run->logins[i].file);
+    return made || error_set(error, "out of memory");
 }
 
 static const char *use_of(const struct preset *preset)
@@ -83,10 +118,12 @@ static const char *use_of(const struct preset *preset)
         {{"", "capture"}, {"allow", "allow,capture"}},
         {{"secret", "secret,capture"}, {"secret,allow", "secret,allow,capture"}},
     };
+    if (preset->run.commands.count)
+        return preset->rule_count ? "run,allow" : "run";
     return uses[preset->has_secret][preset->rule_count > 0][preset->capture.pattern != NULL];
 }
 
-static struct properties describe(const struct preset *preset, const struct text_list *rules)
+static struct properties describe(const struct preset *preset, const struct words *words)
 {
     const struct preset_secret *secret = &preset->secret;
     const char *on_leak = preset->has_secret ? setting_on_leak_name(secret->mask_leaks) : NULL;
@@ -107,10 +144,20 @@ static struct properties describe(const struct preset *preset, const struct text
         {"env", PROPERTY_LIST, .list = &secret->login.env},
         {"env_elsewhere", PROPERTY_LIST, .list = &secret->login.env_elsewhere},
         {"files", PROPERTY_LIST, .list = &secret->login.files},
-        {"rules", PROPERTY_LIST, .list = rules},
+        {"rules", PROPERTY_LIST, .list = &words->rules},
         {"capture", PROPERTY_TEXT, .text = preset->capture.pattern},
         {"capture_fields", PROPERTY_LIST, .list = &preset->capture.fields},
         {"capture_hosts", PROPERTY_LIST, .list = &preset->capture.hosts},
+        {"commands", PROPERTY_LIST, .list = &preset->run.commands},
+        {"keys", PROPERTY_LIST, .list = &words->keys},
+        {"deny", PROPERTY_LIST, .list = &preset->run.deny},
+        {"quiet", PROPERTY_LIST, .list = &preset->run.quiet},
+        {"captures", PROPERTY_LIST, .list = &words->captures},
+        {"run_env", PROPERTY_LIST, .list = &preset->run.env},
+        {"folder_variables", PROPERTY_LIST, .list = &preset->run.folder_variables},
+        {"settings", PROPERTY_LIST, .list = &preset->run.settings},
+        {"read", PROPERTY_LIST, .list = &preset->run.read},
+        {"logins", PROPERTY_LIST, .list = &words->logins},
     }};
 }
 
@@ -122,10 +169,10 @@ static bool run_list(struct call *call)
         return false;
     SCOPED(listing_release) struct listing listing = listing_start(call, columns);
     for (size_t i = 0; i < shelf.count; i++) {
-        SCOPED(text_list_clear) struct text_list rules = {0};
-        if (!word_rules(&shelf.items[i], &rules, &call->error))
+        SCOPED(words_release) struct words words = {0};
+        if (!words_make(&shelf.items[i], &words, &call->error))
             return false;
-        const struct properties properties = describe(&shelf.items[i], &rules);
+        const struct properties properties = describe(&shelf.items[i], &words);
         listing_add(&listing, &properties);
     }
     return listing_print(&listing);
@@ -133,7 +180,7 @@ static bool run_list(struct call *call)
 
 const struct command preset_list_command = {
     .name = "preset list",
-    .summary = "List the presets for secrets and for rules",
+    .summary = "List the presets for secrets, rules and coding agents",
     .details = "Your own are the files presets/NAME.json in the home.",
     .example = "coatcheck preset list",
     .options = OPTIONS(&json_option),
@@ -145,11 +192,11 @@ static bool run_show(struct call *call)
     SCOPED(shelf_release) struct shelf shelf = {0};
     if (!preset_load_shelf(call, &shelf))
         return false;
-    SCOPED(text_list_clear) struct text_list rules = {0};
+    SCOPED(words_release) struct words words = {0};
     const struct preset *preset = preset_require(call, &shelf, call->operands[0]);
-    if (!preset || !word_rules(preset, &rules, &call->error))
+    if (!preset || !words_make(preset, &words, &call->error))
         return false;
-    const struct properties properties = describe(preset, &rules);
+    const struct properties properties = describe(preset, &words);
     return properties_show(call, &properties);
 }
 

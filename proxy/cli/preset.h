@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proxy/cli/command.h"
+#include "proxy/policy/overlay.h"
 #include "proxy/preset/shelf.h"
 
 /* With those of the home that the call names, which this does not create. */
@@ -9,6 +10,9 @@ MUST_CHECK bool preset_load_shelf(struct call *call, struct shelf *shelf);
 /* NULL, with the call blamed, if there is none of that name. */
 MUST_CHECK const struct preset *preset_require(struct call *call, const struct shelf *shelf,
                                                const char *name);
+
+/* Lets refusals name the coding agent's preset that has their host. It does what it can. */
+void preset_add_advice(struct call *call, struct overlay *overlay);
 
 /* Says on stderr where a secret that was made from a preset may go. */
 void preset_announce(const struct secret_record *secret);

@@ -7,6 +7,7 @@
 #include "proxy/cli/console.h"
 #include "proxy/cli/listeners.h"
 #include "proxy/cli/origin_options.h"
+#include "proxy/cli/preset.h"
 #include "proxy/cli/seal.h"
 #include "proxy/server/confine.h"
 #include "proxy/server/server.h"
@@ -82,7 +83,9 @@ static bool serve_with(struct call *call, struct server_options *options)
 
 static bool serve(struct call *call)
 {
-    struct server_options options = {0};
+    SCOPED(overlay_release) struct overlay advice = {0};
+    preset_add_advice(call, &advice);
+    struct server_options options = {.overlay = &advice};
     bool served = listeners_read(call, &options) && origin_options_read(call, &options) &&
                   approval_options_read(call, &options) && read_workers(call, &options) &&
                   read_drain(call, &options) && read_log_size(call, &options) &&

@@ -23,6 +23,7 @@ struct haul *haul_new(const struct services *services, struct snapshot *snapshot
     haul->services = services;
     haul->snapshot = snapshot_retain(snapshot);
     haul->deposit.agent = &agent_record_of(agent)->record;
+    haul->deposit.login_holder = agent_login_holder(agent);
     for (size_t i = 0; i < decision->capture_count; i++) {
         const struct text_list *pointers = &decision->captures[i]->fields;
         for (size_t k = 0; k < pointers->count; k++) {

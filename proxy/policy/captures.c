@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/base/text.h"
 #include "proxy/policy/explain.h"
 
 static bool add_capture(struct snapshot *snapshot, size_t i, struct error *error)
@@ -28,10 +29,24 @@ static bool is_first_of_capture(const struct agent *agent, const struct credenti
     return true;
 }
 
+/* A preset's login is granted only within a run of that preset, and only to the run's agent. */
+static const struct agent *find_login_user(const struct snapshot *snapshot, struct slice holder)
+{
+    const struct overlay *overlay = snapshot->overlay;
+    return overlay && slice_equal(holder, slice_of(overlay->login_holder))
+               ? snapshot_agent(snapshot, slice_of(overlay->agent))
+               : NULL;
+}
+
 static bool grant(struct snapshot *snapshot, struct credential *credential, struct error *error)
 {
     const struct secret_record *record = credential->record;
-    const struct agent *holder = snapshot_agent(snapshot, slice_of(record->captured.agent));
+    struct slice name = slice_of(record->captured.agent);
+    bool is_presets = slice_starts_with(name, SLICE(LOGIN_HOLDER_PREFIX));
+    const struct agent *holder =
+        is_presets ? find_login_user(snapshot, name) : snapshot_agent(snapshot, name);
+    if (is_presets && !holder)
+        return true;
     if (!holder || !record->hosts.count)
         return error_set(error, "the captured secret %s has no agent or no endpoint",
                          record->record.name);
@@ -101,7 +116,8 @@ static const struct index_node *first_on_host(const struct snapshot *snapshot,
 
 static bool is_for(const struct capture *capture, const struct agent *agent)
 {
-    return !capture->record->agent || strcmp(capture->record->agent, agent_name(agent)) == 0;
+    const char *name = capture->record->agent;
+    return !name || text_equal(name, agent_name(agent)) || text_equal(name, agent->login_holder);
 }
 
 bool captures_cover(const struct snapshot *snapshot, const struct agent *agent,

@@ -128,20 +128,13 @@ static bool check_remaining(struct trial *trial)
            check_literal_address(trial) && captures_decide(&trial->inquiry, trial->decision);
 }
 
-/* RFC 6761 section 6.3. */
-static bool names_loopback(const struct host *host)
-{
-    struct slice name = slice_of(host->name);
-    return slice_equal(name, SLICE("localhost")) || slice_ends_with(name, SLICE(".localhost"));
-}
-
 /* Advice that would not help is worse than none, so the checks after the rules are tried first. */
 static void advise(struct trial *trial)
 {
     struct decision *refusal = trial->decision;
     struct decision supposed = {0};
     trial->decision = &supposed;
-    if (!names_loopback(&trial->inquiry.request->destination->host) && check_remaining(trial))
+    if (!host_is_localhost(&trial->inquiry.request->destination->host) && check_remaining(trial))
         explain_remedy(refusal, &trial->inquiry, trial->ruling.partly_open);
     trial->decision = refusal;
 }

@@ -39,7 +39,9 @@ static bool load_held(const struct ledger *ledger, struct secret_records *held)
         return false;
     size_t kept = 0;
     for (size_t i = 0; i < held->count; i++) {
-        if (text_equal(held->items[i].captured.agent, ledger->deposit->agent->name))
+        const char *holder = held->items[i].captured.agent;
+        if (holder && (text_equal(holder, ledger->deposit->agent->name) ||
+                       text_equal(holder, ledger->deposit->login_holder)))
             held->items[kept++] = held->items[i];
         else
             secret_record_release(&held->items[i]);
@@ -82,15 +84,23 @@ static bool copy_settings(struct secret_record *secret, const struct capture_rec
     return copied;
 }
 
+/* Such a capture is in no store: it came with the run's preset, which keeps its tokens. */
+static bool is_presets(const struct ledger *ledger, const struct capture_record *capture)
+{
+    return capture->agent && text_equal(capture->agent, ledger->deposit->login_holder);
+}
+
 static bool make_secret(const struct ledger *ledger, const struct deposit_token *token,
                         struct secret_record *secret)
 {
     struct error *error = ledger->error;
     char name[sizeof CAPTURED_PREFIX + ID_SIZE] = CAPTURED_PREFIX;
     struct provenance *from = &secret->captured;
+    const char *holder =
+        is_presets(ledger, token->capture) ? token->capture->agent : ledger->deposit->agent->name;
     return record_random_text(name + strlen(name), ID_SIZE, error) &&
            secret_record_init(secret, name, ledger->key, token->value, ledger->now_ms, error) &&
-           record_set_text(&from->agent, ledger->deposit->agent->name, error) &&
+           record_set_text(&from->agent, holder, error) &&
            record_set_text(&from->capture, token->capture->record.name, error) &&
            record_set_text(&from->field, token->field, error) &&
            record_set_text(&from->session, token->session ? token->session : ledger->new_session,
@@ -169,7 +179,8 @@ static bool store_token(const struct ledger *ledger, struct deposit_token *token
     SCOPED(secret_record_release) struct secret_record made = {0};
     struct secret_record *known = find_predecessor(ledger, token);
     struct secret_record *secret = known ? known : &made;
-    return check_still_there(ledger, &capture_record_type, &token->capture->record) &&
+    return (is_presets(ledger, token->capture) ||
+            check_still_there(ledger, &capture_record_type, &token->capture->record)) &&
            (known ? secret_record_rotate(known, ledger->key, token->value, ledger->now_ms, error)
                   : make_secret(ledger, token, &made)) &&
            (!token->shows_claims || show_claims(ledger, secret, token->value)) &&

@@ -28,6 +28,7 @@ struct deposit_token {
 
 struct deposit {
     const struct record *agent;
+    const char *login_holder; /* see overlay.h; may be NULL */
     struct deposit_token tokens[ISSUED_FIELDS_MAX];
     size_t count;
 };

@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "proxy/base/text.h"
 #include "proxy/policy/methods.h"
@@ -248,8 +249,22 @@ static bool is_plain_path(struct path *path)
            path_match(path, path->sent, false) == MATCH_YES;
 }
 
+/* A coding agent needs more than the one host, and leaks masked toward its model. */
+static void name_preset(struct decision *decision, const struct inquiry *inquiry)
+{
+    char preset[RECORD_NAME_LENGTH_MAX + 1];
+    if (!overlay_find_preset(inquiry->snapshot->overlay, inquiry->request->destination, preset))
+        return;
+    size_t length = strlen(decision->message);
+    (void)snprintf(decision->message + length, sizeof decision->message - length,
+                   " A coding agent's preset has this host: coatcheck allow --preset %s --agent %s",
+                   preset, agent_name(inquiry->agent));
+}
+
 void explain_remedy(struct decision *decision, struct inquiry *inquiry, bool partly_open)
 {
+    if (!partly_open)
+        name_preset(decision, inquiry);
     struct origin_text origin = origin_of(inquiry);
     struct slice name = slice_of(origin.text);
     bool with_path = partly_open && is_plain_path(&inquiry->path);

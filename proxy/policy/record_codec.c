@@ -337,3 +337,19 @@ void record_release_all(const struct record_type *type, struct record_array arra
         record_release(type, item_at(type, array.items, i));
     free(array.items);
 }
+
+bool record_append(const struct record_type *type, void **items, size_t *count,
+                   const struct record *record)
+{
+    void *grown = reallocarray(*items, *count + 1, type->size);
+    if (!grown)
+        return false;
+    *items = grown;
+    char *text = encode(type, record);
+    struct error ignored;
+    bool copied = text && decode(type, slice_of(record->name), slice_of(text),
+                                 item_at(type, grown, *count), &ignored);
+    cJSON_free(text);
+    *count += copied;
+    return copied;
+}

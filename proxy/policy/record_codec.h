@@ -85,5 +85,11 @@ MUST_CHECK bool record_load_some(const struct record_type *type, struct store_tx
                                  struct error *error);
 void record_release_all(const struct record_type *type, struct record_array array);
 
+/* Puts a copy of `record` at the end of a type's array. False without memory. */
+MUST_CHECK bool record_append(const struct record_type *type, void **items, size_t *count,
+                              const struct record *record);
+#define RECORDS_APPEND(type, array, record) \
+    record_append(type, (void **)&(array)->items, &(array)->count, record)
+
 extern const struct record_type secret_record_type, agent_record_type, rule_record_type,
     capture_record_type;

@@ -7,10 +7,12 @@
 #include "tokenizer/seal.h"
 
 #define CAPTURED_PREFIX "captured."
+/* With a preset's name, it holds what that preset's runs capture. No agent's name has a colon. */
+#define LOGIN_HOLDER_PREFIX "preset:"
 
 /* Of a secret that a capture made; else all zero. The first of its hosts is the endpoint. */
 struct provenance {
-    char *agent; /* the only one that holds it */
+    char *agent; /* the only one that holds it, or a preset */
     char *capture, *field;
     char *session;                   /* see deposit.h */
     struct text_list endpoint_slots; /* beside its slots, and toward the endpoint alone */

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "proxy/base/text.h"
 #include "proxy/policy/captures.h"
 #include "proxy/policy/methods.h"
 #include "proxy/policy/requirement.h"
@@ -120,6 +121,9 @@ static bool prepare_agents(struct snapshot *snapshot, const struct master_key *k
         return false;
     for (size_t i = 0; i < records->count; i++) {
         snapshot->agents[i].record = &records->items[i];
+        if (snapshot->overlay &&
+            text_equal(snapshot->overlay->agent, records->items[i].record.name))
+            snapshot->agents[i].login_holder = snapshot->overlay->login_holder;
         if (!prepare_agent(&snapshot->agents[i], key, error))
             return false;
     }
@@ -204,13 +208,15 @@ static void destroy(struct snapshot *snapshot)
 }
 
 /* With its records alone. */
-static struct snapshot *start(struct store_txn *txn, struct error *error)
+static struct snapshot *start(struct store_txn *txn, const struct overlay *overlay,
+                              struct error *error)
 {
     struct snapshot *snapshot = allocate(1, sizeof *snapshot, error);
     if (!snapshot)
         return NULL;
     atomic_init(&snapshot->references, 1);
-    if (read_records(snapshot, txn, error))
+    snapshot->overlay = overlay;
+    if (read_records(snapshot, txn, error) && overlay_apply(snapshot, error))
         return snapshot;
     destroy(snapshot);
     return NULL;
@@ -232,8 +238,14 @@ static struct snapshot *complete(struct snapshot *snapshot, const struct master_
 
 struct snapshot *snapshot_load(const struct home *home, struct error *error)
 {
+    return snapshot_load_with(home, NULL, error);
+}
+
+struct snapshot *snapshot_load_with(const struct home *home, const struct overlay *overlay,
+                                    struct error *error)
+{
     struct store_txn *txn = store_begin(home_store(home), STORE_READ, error);
-    struct snapshot *snapshot = txn ? start(txn, error) : NULL;
+    struct snapshot *snapshot = txn ? start(txn, overlay, error) : NULL;
     store_abort(&txn);
     return complete(snapshot, home_master_key(home), error);
 }
@@ -241,7 +253,7 @@ struct snapshot *snapshot_load(const struct home *home, struct error *error)
 struct snapshot *snapshot_preview(struct store_txn *txn, const struct master_key *key,
                                   struct error *error)
 {
-    return complete(start(txn, error), key, error);
+    return complete(start(txn, NULL, error), key, error);
 }
 
 struct snapshot *snapshot_retain(struct snapshot *snapshot)
@@ -313,6 +325,11 @@ const char *agent_name(const struct agent *agent)
 const struct secret *agent_key(const struct agent *agent)
 {
     return agent->key;
+}
+
+const char *agent_login_holder(const struct agent *agent)
+{
+    return agent->login_holder;
 }
 
 struct watchlist *agent_watchlist(const struct agent *agent)

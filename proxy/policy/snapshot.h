@@ -6,6 +6,7 @@
 
 #include "proxy/policy/agent_record.h"
 #include "proxy/policy/capture_record.h"
+#include "proxy/policy/overlay.h"
 #include "proxy/policy/rule_record.h"
 #include "proxy/policy/secret_record.h"
 #include "proxy/store/home.h"
@@ -16,6 +17,9 @@ struct agent;
 
 /* With one reference. This thread must hold no transaction. Any damaged record fails the load. */
 MUST_CHECK struct snapshot *snapshot_load(const struct home *home, struct error *error);
+/* The same with an overlay, which may be NULL and must outlive the snapshot. */
+MUST_CHECK struct snapshot *snapshot_load_with(const struct home *home,
+                                               const struct overlay *overlay, struct error *error);
 /* The same, of what a transaction sees, though it be never committed. */
 MUST_CHECK struct snapshot *snapshot_preview(struct store_txn *txn, const struct master_key *key,
                                              struct error *error);
@@ -45,5 +49,7 @@ const struct rule_records *snapshot_rules(const struct snapshot *snapshot);
 const struct agent_record *agent_record_of(const struct agent *agent);
 const char *agent_name(const struct agent *agent);
 const struct secret *agent_key(const struct agent *agent);
+/* The name under which the logins of its preset are stored, or NULL. */
+const char *agent_login_holder(const struct agent *agent);
 /* The secrets that were captured for it; NULL if there are none. */
 struct watchlist *agent_watchlist(const struct agent *agent);

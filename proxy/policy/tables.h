@@ -38,6 +38,7 @@ struct agent {
     struct cidr *sources;              /* one for each of the record's */
     const struct credential *captured; /* the first of a list */
     struct watchlist *watchlist;       /* of those; NULL if there are none */
+    const char *login_holder;          /* see overlay.h; NULL for most */
 };
 
 struct capture {
@@ -53,6 +54,7 @@ struct keyless_range {
 struct snapshot {
     atomic_size_t references;
     uint64_t generation;
+    const struct overlay *overlay; /* may be NULL */
 
     struct secret_records secret_records;
     struct agent_records agent_records;

@@ -4,6 +4,41 @@
 
 #include "proxy/policy/pattern.h"
 
+static void capture_release(struct preset_capture *capture)
+{
+    free(capture->pattern);
+    text_list_clear(&capture->fields);
+    text_list_clear(&capture->hosts);
+    text_list_clear(&capture->slots);
+}
+
+static void run_release(struct preset_run *run)
+{
+    for (size_t i = 0; i < run->key_count; i++) {
+        free(run->keys[i].secret);
+        free(run->keys[i].preset);
+        free(run->keys[i].variable);
+        free(run->keys[i].base_url);
+        text_list_clear(&run->keys[i].files);
+    }
+    for (size_t i = 0; i < run->capture_count; i++)
+        capture_release(&run->captures[i]);
+    for (size_t i = 0; i < run->login_count; i++) {
+        free(run->logins[i].file);
+        text_list_clear(&run->logins[i].members);
+    }
+    free(run->keys);
+    free(run->captures);
+    free(run->logins);
+    text_list_clear(&run->commands);
+    text_list_clear(&run->deny);
+    text_list_clear(&run->quiet);
+    text_list_clear(&run->env);
+    text_list_clear(&run->folder_variables);
+    text_list_clear(&run->settings);
+    text_list_clear(&run->read);
+}
+
 void preset_release(struct preset *preset)
 {
     free(preset->name);
@@ -22,10 +57,8 @@ void preset_release(struct preset *preset)
         text_list_clear(&preset->rules[i].methods);
     }
     free(preset->rules);
-    free(preset->capture.pattern);
-    text_list_clear(&preset->capture.fields);
-    text_list_clear(&preset->capture.hosts);
-    text_list_clear(&preset->capture.slots);
+    capture_release(&preset->capture);
+    run_release(&preset->run);
     *preset = (struct preset){0};
 }
 
@@ -53,12 +86,12 @@ static bool copy_login(struct login *to, const struct preset_secret *from, struc
            copy_list(&to->files, &from->login.files, error);
 }
 
-bool preset_apply_capture(const struct preset *preset, struct capture_record *capture,
+bool preset_apply_capture(const struct preset_capture *from, struct capture_record *capture,
                           struct error *error)
 {
-    return copy_list(&capture->fields, &preset->capture.fields, error) &&
-           copy_list(&capture->hosts, &preset->capture.hosts, error) &&
-           copy_list(&capture->slots, &preset->capture.slots, error);
+    return copy_list(&capture->fields, &from->fields, error) &&
+           copy_list(&capture->hosts, &from->hosts, error) &&
+           copy_list(&capture->slots, &from->slots, error);
 }
 
 bool preset_apply(const struct preset *preset, struct secret_record *secret, struct error *error)

@@ -1,7 +1,7 @@
 /*
- * A preset: the settings of a well-known kind of secret, or a set of rules. It is one JSON object,
- * whose keys docs/presets.md lists. Using a preset copies it into records, so that a later change
- * to the file changes no policy.
+ * A preset: the settings of a well-known kind of secret or coding agent, or a set of rules. It is
+ * one JSON object, whose keys docs/presets.md lists. Using a preset copies it into records, so that
+ * a later change to the file changes no policy.
  */
 #pragma once
 
@@ -10,7 +10,7 @@
 
 enum {
     PRESET_FILE_MAX = 64 * 1024,
-    PRESET_RULES_MAX = 64,
+    PRESET_ITEMS_MAX = 64, /* in each list of objects */
 };
 
 struct preset_secret {
@@ -38,6 +38,39 @@ struct preset_capture {
     struct text_list slots;
 };
 
+/* A key of a coding agent's model. */
+struct preset_key {
+    char *secret;           /* the usual name, of a registered secret or else of a variable */
+    char *preset;           /* that says where a key from the environment goes */
+    char *variable;         /* that the agent reads; NULL: the usual name */
+    char *base_url;         /* a variable that may name a gateway, or NULL */
+    struct text_list files; /* PATH=TEXT, for the command's home */
+};
+
+/* In the text of a key's file. Braces would clash with those of JSON. */
+#define PRESET_PLACEHOLDER_MARK "@PLACEHOLDER@"
+
+/* The parts of a JSON file in the command's home that make up its login. */
+struct preset_login {
+    char *file;
+    struct text_list members; /* JSON pointers */
+};
+
+/* What `run` does for a coding agent. Its paths are relative to a home. */
+struct preset_run {
+    struct text_list commands; /* empty unless the preset is a coding agent's */
+    struct preset_key *keys;
+    size_t key_count;
+    struct text_list deny, quiet; /* patterns */
+    struct preset_capture *captures;
+    size_t capture_count;
+    struct text_list env; /* NAME=VALUE */
+    struct text_list folder_variables;
+    struct text_list settings, read;
+    struct preset_login *logins;
+    size_t login_count;
+};
+
 /* Owns all that it points to. Release is safe on {0} and after a failure. */
 struct preset {
     char *name;
@@ -48,6 +81,7 @@ struct preset {
     struct preset_rule *rules;
     size_t rule_count;
     struct preset_capture capture;
+    struct preset_run run;
 };
 
 /* Fills all but the name and the file. Every setting is checked, and an unknown key is an error. */
@@ -58,5 +92,5 @@ void preset_release(struct preset *preset);
 MUST_CHECK bool preset_apply(const struct preset *preset, struct secret_record *secret,
                              struct error *error);
 /* Gives a new capture the preset's lists. */
-MUST_CHECK bool preset_apply_capture(const struct preset *preset, struct capture_record *capture,
-                                     struct error *error);
+MUST_CHECK bool preset_apply_capture(const struct preset_capture *from,
+                                     struct capture_record *capture, struct error *error);

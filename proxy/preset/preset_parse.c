@@ -73,24 +73,54 @@ static bool read_on_leak(const struct key *key, const cJSON *json, void *place, 
            error_set(error, "expected \"refuse\" or \"mask\"");
 }
 
-/* An object becomes a list of NAME=TEMPLATE. */
-static bool read_variables(const struct key *key, const cJSON *json, void *place,
-                           struct error *error)
+/* An object becomes a list of NAME=TEXT. */
+static bool read_pairs(const struct key *key, const cJSON *json, struct text_list *pairs,
+                       bool (*check_name)(const char *name, struct error *error),
+                       struct error *error)
 {
     if (!cJSON_IsObject(json))
         return error_set(error, "expected an object, in { and }");
     for (const cJSON *item = json->child; item; item = item->next) {
-        if (!variable_check_name(slice_of(item->string), error) || !check_string(key, item, error))
+        if (!check_name(item->string, error) || !check_string(key, item, error))
             return false;
         if (cJSON_GetObjectItemCaseSensitive(json, item->string) != item)
             return error_set(error, "%s is repeated", item->string);
         SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(PRESET_FILE_MAX);
         buffer_printf(&line, "%s=%s", item->string, item->valuestring);
         const char *text = buffer_string(&line);
-        if (line.failed || !text_list_append(place, text))
+        if (line.failed || !text_list_append(pairs, text))
             return error_set(error, "out of memory");
     }
     return true;
+}
+
+static bool check_variable(const char *text, struct error *error)
+{
+    return variable_check_name(slice_of(text), error);
+}
+
+static bool check_home_path(const char *text, struct error *error)
+{
+    struct slice rest = slice_of(text);
+    do {
+        struct slice name = slice_cut(&rest, '/');
+        if (slice_starts_with(SLICE(".."), name) || slice_equal(name, SLICE("~")) ||
+            slice_contains(name, SLICE("=")))
+            return error_set(error, "expected a path within the home, such as .config/tool/file");
+    } while (rest.length);
+    return !slice_ends_with(slice_of(text), SLICE("/")) ||
+           error_set(error, "a path takes no final slash");
+}
+
+static bool read_variables(const struct key *key, const cJSON *json, void *place,
+                           struct error *error)
+{
+    return read_pairs(key, json, place, check_variable, error);
+}
+
+static bool read_files(const struct key *key, const cJSON *json, void *place, struct error *error)
+{
+    return read_pairs(key, json, place, check_home_path, error);
 }
 
 /* `keys` ends with one that has no name. */
@@ -111,11 +141,6 @@ static bool read_object(const struct key *keys, const cJSON *json, void *object,
             return error_prefix(error, "%s", key->name);
     }
     return true;
-}
-
-static bool check_variable(const char *text, struct error *error)
-{
-    return variable_check_name(slice_of(text), error);
 }
 
 static bool check_host(const char *text, struct error *error)
@@ -180,12 +205,37 @@ static const struct key capture_keys[] = {
     {0},
 };
 
+/* The object must have the first of `keys`. */
+static bool read_item(const struct key *keys, const cJSON *json, void *item, struct error *error)
+{
+    return read_object(keys, json, item, error) &&
+           (cJSON_GetObjectItemCaseSensitive(json, keys->name) ||
+            error_set(error, "\"%s\" is missing", keys->name));
+}
+
+/* `items` has room for PRESET_ITEMS_MAX of `size`, or is NULL for lack of memory. */
+static bool read_items(const struct key *keys, const cJSON *json, void *items, size_t size,
+                       size_t *count, struct error *error)
+{
+    if (!cJSON_IsArray(json) || cJSON_GetArraySize(json) > PRESET_ITEMS_MAX)
+        return error_set(error, "expected a list of at most %d objects", PRESET_ITEMS_MAX);
+    if (!items)
+        return error_set(error, "out of memory");
+    for (const cJSON *item = json->child; item; item = item->next) {
+        if (!read_item(keys, item, (char *)items + (*count)++ * size, error))
+            return error_prefix(error, "number %zu", *count);
+    }
+    return true;
+}
+
+#define READ_ITEMS(keys, json, items, count, error)                                              \
+    read_items(keys, json, (items) = calloc(PRESET_ITEMS_MAX, sizeof *(items)), sizeof *(items), \
+               &(count), error)
+
 static bool read_capture(const struct key *key, const cJSON *json, void *place, struct error *error)
 {
     (void)key;
-    struct preset_capture *capture = place;
-    return read_object(capture_keys, json, capture, error) &&
-           (capture->pattern || error_set(error, "\"endpoint\" is missing"));
+    return read_item(capture_keys, json, place, error);
 }
 
 static bool read_secret(const struct key *key, const cJSON *json, void *place, struct error *error)
@@ -200,18 +250,85 @@ static bool read_rules(const struct key *key, const cJSON *json, void *place, st
 {
     (void)key;
     struct preset *preset = place;
-    if (!cJSON_IsArray(json) || cJSON_GetArraySize(json) > PRESET_RULES_MAX)
-        return error_set(error, "expected a list of at most %d objects", PRESET_RULES_MAX);
-    preset->rules = calloc(PRESET_RULES_MAX, sizeof *preset->rules);
-    if (!preset->rules)
-        return error_set(error, "out of memory");
-    for (const cJSON *item = json->child; item; item = item->next) {
-        struct preset_rule *rule = &preset->rules[preset->rule_count++];
-        if (!read_object(rule_keys, item, rule, error) ||
-            !(rule->pattern || error_set(error, "\"allow\" is missing")))
-            return error_prefix(error, "number %zu", preset->rule_count);
-    }
-    return true;
+    return READ_ITEMS(rule_keys, json, preset->rules, preset->rule_count, error);
+}
+
+static bool check_preset_name(const char *text, struct error *error)
+{
+    return record_check_name("preset", text, error);
+}
+
+static const struct key key_keys[] = {
+    {"secret", read_text, offsetof(struct preset_key, secret), check_variable},
+    {"preset", read_text, offsetof(struct preset_key, preset), check_preset_name},
+    {"variable", read_text, offsetof(struct preset_key, variable), check_variable},
+    {"base_url", read_text, offsetof(struct preset_key, base_url), check_variable},
+    {"files", read_files, offsetof(struct preset_key, files), NULL},
+    {0},
+};
+
+static bool read_keys(const struct key *key, const cJSON *json, void *place, struct error *error)
+{
+    (void)key;
+    struct preset_run *run = place;
+    return READ_ITEMS(key_keys, json, run->keys, run->key_count, error);
+}
+
+static bool read_captures(const struct key *key, const cJSON *json, void *place,
+                          struct error *error)
+{
+    (void)key;
+    struct preset_run *run = place;
+    return READ_ITEMS(capture_keys, json, run->captures, run->capture_count, error);
+}
+
+static bool check_member(const char *text, struct error *error)
+{
+    return (text[0] == '/' && text[1] && !strchr(text, '~')) ||
+           error_set(error, "expected a JSON pointer with no ~, such as /tokens");
+}
+
+static const struct key login_keys[] = {
+    {"file", read_text, offsetof(struct preset_login, file), check_home_path},
+    {"members", read_list, offsetof(struct preset_login, members), check_member},
+    {0},
+};
+
+static bool read_logins(const struct key *key, const cJSON *json, void *place, struct error *error)
+{
+    (void)key;
+    struct preset_run *run = place;
+    return READ_ITEMS(login_keys, json, run->logins, run->login_count, error);
+}
+
+static bool check_deny(const char *text, struct error *error)
+{
+    struct pattern pattern;
+    return pattern_parse(slice_of(text), PATTERN_DENY, &pattern, error);
+}
+
+#define IN_RUN(member) offsetof(struct preset_run, member)
+
+static const struct key run_keys[] = {
+    {"commands", read_list, IN_RUN(commands), NULL},
+    {"keys", read_keys, 0, NULL},
+    {"deny", read_list, IN_RUN(deny), check_deny},
+    {"quiet", read_list, IN_RUN(quiet), check_deny},
+    {"captures", read_captures, 0, NULL},
+    {"env", read_variables, IN_RUN(env), NULL},
+    {"folder_variables", read_list, IN_RUN(folder_variables), check_variable},
+    {"settings", read_list, IN_RUN(settings), check_home_path},
+    {"read", read_list, IN_RUN(read), check_home_path},
+    {"logins", read_logins, 0, NULL},
+    {0},
+};
+
+static bool read_run(const struct key *key, const cJSON *json, void *place, struct error *error)
+{
+    (void)key;
+    const struct preset_run *run = place;
+    return read_object(run_keys, json, place, error) &&
+           (run->commands.count || error_set(error, "\"commands\" must name a command"));
 }
 
 static const struct key preset_keys[] = {
@@ -219,6 +336,7 @@ static const struct key preset_keys[] = {
     {"secret", read_secret, 0, NULL},
     {"rules", read_rules, 0, NULL},
     {"capture", read_capture, offsetof(struct preset, capture), NULL},
+    {"run", read_run, offsetof(struct preset, run), NULL},
     {0},
 };
 
@@ -237,5 +355,6 @@ bool preset_parse(struct slice text, struct preset *preset, struct error *error)
         return error_set(error, "a string holds a control character");
     return read_object(preset_keys, json, preset, error) &&
            (preset->has_secret || preset->rule_count || preset->capture.pattern ||
-            error_set(error, "a preset needs \"secret\" or \"rules\", or \"capture\""));
+            preset->run.commands.count ||
+            error_set(error, "a preset needs \"secret\" or \"rules\", \"capture\" or \"run\""));
 }

@@ -119,14 +119,25 @@ const struct preset *shelf_find(const struct shelf *shelf, const char *name)
     return NULL;
 }
 
-const struct preset *shelf_find_variable(const struct shelf *shelf, const char *variable)
+/* `offset` is that of a list within a preset. */
+static const struct preset *find_listing(const struct shelf *shelf, size_t offset, const char *text)
 {
     const struct preset *found = NULL;
     for (size_t i = 0; i < shelf->count; i++) {
         const struct preset *preset = &shelf->items[i];
-        if (text_list_has(&preset->secret.variables, variable) &&
-            (!found || (preset->file && !found->file)))
+        const struct text_list *list = (const void *)((const char *)preset + offset);
+        if (text_list_has(list, text) && (!found || (preset->file && !found->file)))
             found = preset;
     }
     return found;
+}
+
+const struct preset *shelf_find_variable(const struct shelf *shelf, const char *variable)
+{
+    return find_listing(shelf, offsetof(struct preset, secret.variables), variable);
+}
+
+const struct preset *shelf_find_command(const struct shelf *shelf, const char *command)
+{
+    return find_listing(shelf, offsetof(struct preset, run.commands), command);
 }

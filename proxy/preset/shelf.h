@@ -17,3 +17,5 @@ void shelf_release(struct shelf *shelf);
 const struct preset *shelf_find(const struct shelf *shelf, const char *name);
 /* The same by a variable's usual name. The operator's own come first, and never share one. */
 const struct preset *shelf_find_variable(const struct shelf *shelf, const char *variable);
+/* The coding agent's that has this command. The operator's own come first. */
+const struct preset *shelf_find_command(const struct shelf *shelf, const char *command);

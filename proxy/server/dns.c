@@ -68,6 +68,14 @@ static bool answer(struct dns *dns, const struct endpoint *peer, struct slice me
     if (!dns_query_read(message, &query))
         return false;
     enum dns_code code = query.code;
+    /* In a sandbox, app.localhost is the command's own server (RFC 6761 section 6.3). */
+    struct host host;
+    struct ip loopback;
+    if (dns->plan->agent && code == DNS_OK && host_parse(slice_of(query.name), &host) &&
+        host_is_localhost(&host) && ip_parse(SLICE("127.0.0.1"), &loopback)) {
+        dns_reply_write(reply, &query, code, &loopback);
+        return !reply->failed;
+    }
     const struct lookup lookup = {*peer, dns->plan->agent, query.name, dns_query_type_name(&query)};
     if (code == DNS_OK && !lookup_judge(&lookup, dns->policy.view.snapshot, dns->audit))
         code = DNS_REFUSED;

@@ -17,6 +17,7 @@ enum {
 /* Only its thread writes `view` and `stamp`, under the lock. */
 struct reloader {
     struct home *home;
+    const struct overlay *overlay;
     struct ca_signer *signer;
     int64_t reminded_ms; /* when the CA's expiry was last looked at */
     pthread_t thread;
@@ -52,7 +53,7 @@ static bool check_expiry(struct reloader *reloader, struct error *error)
 /* The CA comes second, so that it is never older than the generation that the snapshot claims. */
 static struct snapshot *load_all(const struct reloader *reloader, struct error *error)
 {
-    struct snapshot *snapshot = snapshot_load(reloader->home, error);
+    struct snapshot *snapshot = snapshot_load_with(reloader->home, reloader->overlay, error);
     if (snapshot && !load_ca(reloader, error))
         snapshot_release(&snapshot);
     return snapshot;
@@ -153,15 +154,16 @@ static void destroy(struct reloader *reloader)
     free(reloader);
 }
 
-struct reloader *reloader_new(struct home *home, struct ca_signer *signer, struct error *error)
+struct reloader *reloader_new(struct home *home, const struct overlay *overlay,
+                              struct ca_signer *signer, struct error *error)
 {
     struct reloader *reloader = malloc(sizeof *reloader);
     if (!reloader) {
         error_set(error, "out of memory");
         return NULL;
     }
-    *reloader =
-        (struct reloader){.home = home, .signer = signer, .stamp = store_stamp(home_store(home))};
+    *reloader = (struct reloader){
+        .home = home, .overlay = overlay, .signer = signer, .stamp = store_stamp(home_store(home))};
     pthread_mutex_init(&reloader->lock, NULL);
     pthread_cond_init(&reloader->demanded, NULL);
     reloader->view.snapshot = check_expiry(reloader, error) ? load_all(reloader, error) : NULL;

@@ -15,9 +15,9 @@ struct subscription {
     LIST_ENTRY(subscription) link;
 };
 
-/* Loads the first snapshot and CA before it returns. The home and the signer must outlive it. */
-MUST_CHECK struct reloader *reloader_new(struct home *home, struct ca_signer *signer,
-                                         struct error *error);
+/* Loads the first snapshot and CA before it returns. The arguments must outlive it. */
+MUST_CHECK struct reloader *reloader_new(struct home *home, const struct overlay *overlay,
+                                         struct ca_signer *signer, struct error *error);
 /* After every subscription has ended. */
 void reloader_free(struct reloader **reloader);
 

@@ -35,9 +35,9 @@ struct server {
     bool draining;
 
     /* For each plan, one of the two. */
-    struct listener *listeners[SERVER_LISTENERS_MAX];
-    struct dns *answerers[SERVER_LISTENERS_MAX];
-    struct endpoint own_addresses[SERVER_LISTENERS_MAX + 1];
+    struct listener *listeners[SERVER_PLANS_MAX];
+    struct dns *answerers[SERVER_PLANS_MAX];
+    struct endpoint own_addresses[SERVER_PLANS_MAX + 1];
 
     struct listener *console_listener;
     struct console *console;
@@ -254,7 +254,7 @@ static bool set_up_services(struct server *server, struct home *home, struct err
     if (server->options->log_file_size)
         audit_rotate_at(services->audit, server->options->log_file_size);
     audit_observe(services->audit, server->options->observer);
-    server->reloader = reloader_new(home, services->signer, error);
+    server->reloader = reloader_new(home, server->options->overlay, services->signer, error);
     return server->reloader != NULL;
 }
 

@@ -4,26 +4,29 @@
 #include "proxy/audit/writer.h"
 #include "proxy/origin/parent.h"
 #include "proxy/origin/route.h"
+#include "proxy/policy/overlay.h"
 #include "proxy/server/listener.h"
 #include "proxy/store/home.h"
 #include "tokenizer/sign/box.h"
 
 enum {
-    SERVER_LISTENERS_MAX = 16,
+    SERVER_LISTENERS_MAX = 16, /* for `serve` */
+    SERVER_PLANS_MAX = 128,    /* for `run`, which listens at each port that a rule names */
     SERVER_WORKERS_MAX = 256,
     SERVER_UPSTREAM_CAS_MAX = 64,
 };
 
 struct server_options {
-    struct listener_plan listeners[SERVER_LISTENERS_MAX];
+    struct listener_plan listeners[SERVER_PLANS_MAX];
     size_t listener_count;
     const char *upstream_cas[SERVER_UPSTREAM_CAS_MAX];
     size_t upstream_ca_count;
     struct redirect *redirects;
     size_t redirect_count;
     struct parent parent;
-    struct open_key *open_key; /* NULL unless sealed secrets are served */
-    size_t workers;            /* 0: one for each processor */
+    const struct overlay *overlay; /* may be NULL */
+    struct open_key *open_key;     /* NULL unless sealed secrets are served */
+    size_t workers;                /* 0: one for each processor */
     int64_t silence_ms;
     int64_t drain_ms;
     uint64_t log_file_size; /* 0: the default */

@@ -39,7 +39,7 @@ static void presets(struct slice input)
     SCOPED(preset_release) struct preset preset = {0};
     if (!preset_parse(input, &preset, &error))
         return;
-    REQUIRE(preset.rule_count <= PRESET_RULES_MAX);
+    REQUIRE(preset.rule_count <= PRESET_ITEMS_MAX);
     struct pattern pattern;
     for (size_t i = 0; i < preset.rule_count; i++)
         REQUIRE(pattern_parse(slice_of(preset.rules[i].pattern), PATTERN_ALLOW, &pattern, &error));

@@ -1,0 +1,39 @@
+/*
+ * What one process adds to the stored policy, in its own memory: the preset of a `run`, and a key
+ * from its environment. None of it is written to the store, so none of it outlives that process or
+ * reaches another.
+ */
+#pragma once
+
+#include "proxy/policy/agent_record.h"
+#include "proxy/policy/capture_record.h"
+#include "proxy/policy/rule_record.h"
+
+/* Owns all that it points to. Start it as {0}, and leave it unchanged once a snapshot has it. */
+struct overlay {
+    /* Each is "PRESET PATTERN": a coding agent's preset and one of its rules, for advice. */
+    struct text_list preset_rules;
+
+    char *agent;                   /* whom the rest is for; NULL if there is no rest */
+    struct secret_records secrets; /* granted to it, unless a stored secret has the name */
+    struct text_list grants;       /* of stored secrets */
+    struct rule_records rules;
+    /* Their `agent` is `login_holder`, under which name their tokens are stored. */
+    struct capture_records captures;
+    char *login_holder;
+    struct text_list quiet; /* patterns of telemetry, which no person is asked about */
+    bool strict, ask_unlisted;
+};
+
+void overlay_release(struct overlay *overlay);
+
+/* These two accept a NULL overlay. */
+/* Names the coding agent's preset that has a rule for this host and port, if one has. */
+bool overlay_find_preset(const struct overlay *overlay, const struct destination *destination,
+                         char name[static RECORD_NAME_LENGTH_MAX + 1]);
+bool overlay_is_quiet(const struct overlay *overlay, const struct destination *destination,
+                      struct slice target);
+
+/* For snapshot.c: adds copies of the overlay's records to those that were read from the store. */
+struct snapshot;
+MUST_CHECK bool overlay_apply(struct snapshot *snapshot, struct error *error);
