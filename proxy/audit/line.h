@@ -32,6 +32,7 @@ enum audit_kind {
     AUDIT_KIND_FILE,
     AUDIT_KIND_CHECKPOINT,
     AUDIT_KIND_CLOSE,
+    AUDIT_KIND_RUN,
 };
 
 /* How far a chain has come: the number and hash of its last line. */

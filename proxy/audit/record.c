@@ -114,6 +114,8 @@ static void add_question(struct buffer *body, const struct audit_request *reques
     add_name(body, KEY("rule"), request->rule);
     if (request->decided_by)
         add_name(body, KEY("decided_by"), request->decided_by);
+    if (request->run)
+        add_name(body, KEY("run"), request->run);
 }
 
 static void add_secrets_and_findings(struct buffer *body, const struct audit_request *request)
@@ -173,6 +175,33 @@ void audit_record_change(struct buffer *body, const struct audit_change *change,
     add_name(body, KEY("object"), change->object);
     add_name(body, KEY("name"), change->name);
     add_detail(body, change->detail);
+}
+
+static void add_run(struct buffer *body, const char *action, const struct audit_run *run)
+{
+    add_name(body, KEY("action"), action);
+    add_name(body, KEY("run"), run->id);
+    add_name(body, KEY("agent"), run->agent);
+    add_text(body, KEY("command"), slice_take(slice_of(run->command), DETAIL_LENGTH_MAX));
+    add_text(body, KEY("folder"), slice_take(slice_of(run->folder), DETAIL_LENGTH_MAX));
+    add_name(body, KEY("preset"), run->preset);
+    add_detail(body, run->detail);
+}
+
+void audit_record_run_start(struct buffer *body, const struct audit_run *run, int64_t time_ms)
+{
+    start(body, AUDIT_KIND_RUN, run->id, time_ms);
+    add_run(body, "start", run);
+}
+
+void audit_record_run_end(struct buffer *body, const struct audit_run *run, int64_t time_ms)
+{
+    start_with_new_id(body, AUDIT_KIND_RUN, time_ms);
+    add_run(body, "end", run);
+    if (run->exit_status < 0)
+        add_name(body, KEY("exit_status"), NULL);
+    else
+        add_number(body, KEY("exit_status"), (uint64_t)run->exit_status);
 }
 
 void audit_record_gap(struct buffer *body, uint64_t count, int64_t time_ms)

@@ -12,5 +12,7 @@ void audit_record_end(struct buffer *body, const struct audit_request *request);
 /* Beginning and end in one. */
 void audit_record_request(struct buffer *body, const struct audit_request *request);
 void audit_record_change(struct buffer *body, const struct audit_change *change, int64_t time_ms);
+void audit_record_run_start(struct buffer *body, const struct audit_run *run, int64_t time_ms);
+void audit_record_run_end(struct buffer *body, const struct audit_run *run, int64_t time_ms);
 /* Says that `count` records could be neither written nor kept waiting. */
 void audit_record_gap(struct buffer *body, uint64_t count, int64_t time_ms);

@@ -221,7 +221,7 @@ static bool collect(struct audit_track *track, enum audit_kind kind, struct slic
                     struct audit_place place, struct error *error)
 {
     if (kind != AUDIT_KIND_BEGIN && kind != AUDIT_KIND_REQUEST && kind != AUDIT_KIND_CHANGE &&
-        kind != AUDIT_KIND_GAP) {
+        kind != AUDIT_KIND_GAP && kind != AUDIT_KIND_RUN) {
         struct audit_line line;
         track->survey->damaged_lines +=
             kind == AUDIT_KIND_UNKNOWN && !audit_line_parse(text, &line);

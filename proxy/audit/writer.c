@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -29,6 +30,7 @@ struct audit_writer {
     pthread_t thread;
     bool has_thread;
     struct audit_observer observer;
+    char run[AUDIT_ID_SIZE]; /* empty unless it records the requests of a `run` */
 
     /* Held for all that waits for the disk, and taken first. Event loops never take it. */
     pthread_mutex_t upkeep;
@@ -404,6 +406,15 @@ void audit_observe(struct audit_writer *writer, struct audit_observer observer)
     writer->observer = observer;
 }
 
+static struct audit_request fill_in(const struct audit_writer *writer,
+                                    const struct audit_request *given, bool begun)
+{
+    struct audit_request request = *given;
+    request.run = writer->run[0] ? writer->run : NULL;
+    request.begun = begun;
+    return request;
+}
+
 static void tell_observer(const struct audit_writer *writer, const struct audit_request *request)
 {
     if (writer->observer.note)
@@ -417,17 +428,19 @@ void audit_new_id(char id[static AUDIT_ID_SIZE])
 
 bool audit_begin(struct audit_writer *writer, const struct audit_request *request)
 {
+    const struct audit_request filled = fill_in(writer, request, true);
     SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
-    audit_record_begin(&body, request);
+    audit_record_begin(&body, &filled);
     struct error reported_by_thread;
     return write_now(writer, &body, &reported_by_thread);
 }
 
 void audit_end(struct audit_writer *writer, const struct audit_request *request)
 {
-    tell_observer(writer, request);
+    const struct audit_request filled = fill_in(writer, request, true);
+    tell_observer(writer, &filled);
     SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
-    audit_record_end(&body, request);
+    audit_record_end(&body, &filled);
     HOLD(writer, lock);
     write_later(writer, &body);
 }
@@ -445,11 +458,12 @@ static bool admit(struct audit_writer *writer, const struct audit_request *reque
 
 void audit_unsent(struct audit_writer *writer, const struct audit_request *request)
 {
-    tell_observer(writer, request);
-    if (!admit(writer, request))
+    const struct audit_request filled = fill_in(writer, request, false);
+    tell_observer(writer, &filled);
+    if (!admit(writer, &filled))
         return;
     SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
-    audit_record_request(&body, request);
+    audit_record_request(&body, &filled);
     HOLD(writer, lock);
     write_later(writer, &body);
     /* At once, since the refusal tells its reader to look in the log. */
@@ -457,16 +471,39 @@ void audit_unsent(struct audit_writer *writer, const struct audit_request *reque
         audit_appender_flush(&writer->appender);
 }
 
+static bool write_and_sync(struct audit_writer *writer, const struct buffer *body,
+                           struct error *error)
+{
+    HOLD(writer, upkeep);
+    if (!write_now(writer, body, error)) {
+        provide_file(writer);
+        if (!write_now(writer, body, error))
+            return false;
+    }
+    return sign_and_sync(writer, AUDIT_KIND_CHECKPOINT, error);
+}
+
 bool audit_change(struct audit_writer *writer, const struct audit_change *change,
                   struct error *error)
 {
     SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
     audit_record_change(&body, change, clock_wall_ms());
-    HOLD(writer, upkeep);
-    if (!write_now(writer, &body, error)) {
-        provide_file(writer);
-        if (!write_now(writer, &body, error))
-            return false;
-    }
-    return sign_and_sync(writer, AUDIT_KIND_CHECKPOINT, error);
+    return write_and_sync(writer, &body, error);
+}
+
+bool audit_run_start(struct audit_writer *writer, struct audit_run *run, struct error *error)
+{
+    int64_t now_ms = clock_wall_ms();
+    audit_stamp_id(now_ms, run->id);
+    memcpy(writer->run, run->id, sizeof writer->run);
+    SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
+    audit_record_run_start(&body, run, now_ms);
+    return write_and_sync(writer, &body, error);
+}
+
+bool audit_run_end(struct audit_writer *writer, const struct audit_run *run, struct error *error)
+{
+    SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
+    audit_record_run_end(&body, run, clock_wall_ms());
+    return write_and_sync(writer, &body, error);
 }

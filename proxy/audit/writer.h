@@ -1,6 +1,7 @@
 /*
  * Appends to the audit log. Each writer has a chain and files of its own, and threads may share it.
- * Nothing here waits for a disk to sync, but for audit_open, audit_change and audit_close.
+ * Nothing here waits for a disk to sync, but for opening, closing, and the records of changes and
+ * runs.
  */
 #pragma once
 
@@ -56,6 +57,10 @@ struct audit_request {
     const struct audit_finding *findings;
     size_t finding_count;
     uint64_t bytes_up, bytes_down, duration_ms;
+
+    /* The writer fills these in. */
+    const char *run; /* see audit_run_start */
+    bool begun;      /* it went through audit_begin, and so may have reached its origin */
 };
 
 struct audit_writer;
@@ -106,3 +111,23 @@ struct audit_change {
 /* Writes and syncs. It may write to the store, so this thread must hold no transaction. */
 MUST_CHECK bool audit_change(struct audit_writer *writer, const struct audit_change *change,
                              struct error *error);
+
+/* A `coatcheck run`. The caller has masked secrets in every text. */
+struct audit_run {
+    char id[AUDIT_ID_SIZE]; /* that of its first record; audit_run_start sets it */
+    const char *agent;
+    const char *command;
+    const char *folder;
+    const char *preset; /* may be NULL */
+    const char *detail; /* may be NULL */
+    int exit_status;    /* for audit_run_end; negative if it is not known */
+};
+
+/*
+ * Both write and sync, as audit_change does. Call the first before any request is recorded: each
+ * request that this writer records from then on has the run's id. The second may use any writer.
+ */
+MUST_CHECK bool audit_run_start(struct audit_writer *writer, struct audit_run *run,
+                                struct error *error);
+MUST_CHECK bool audit_run_end(struct audit_writer *writer, const struct audit_run *run,
+                              struct error *error);

@@ -143,8 +143,8 @@ static bool run_log(struct call *call)
 const struct command log_command = {
     .name = "log",
     .summary = "Print the audit log, oldest first",
-    .details = "One line for each request, and for each change to a secret, agent or rule.\n"
-               "Filters combine. Times are in UTC.",
+    .details = "One line for each request, for each change to a secret, agent or rule, and for\n"
+               "the start and the end of each run. Filters combine. Times are in UTC.",
     .example = "coatcheck log --agent builder --verdict refused --since 12h",
     .options = OPTIONS(&follow_option, &json_option, &csv_option, LOG_FILTER_OPTIONS),
     .run = run_log,

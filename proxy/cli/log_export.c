@@ -7,10 +7,11 @@
 #include "tokenizer/base/utf8.h"
 
 static const char *const COLUMNS[] = {
-    "kind",   "id",      "time",     "agent",      "client",     "method",      "scheme",
-    "host",   "port",    "path",     "protocol",   "verdict",    "reason",      "rule",
-    "status", "secrets", "findings", "bytes_up",   "bytes_down", "duration_ms", "count",
-    "action", "object",  "name",     "decided_by", "detail",
+    "kind",   "id",      "time",        "agent",      "client",     "method",      "scheme",
+    "host",   "port",    "path",        "protocol",   "verdict",    "reason",      "rule",
+    "status", "secrets", "findings",    "bytes_up",   "bytes_down", "duration_ms", "count",
+    "action", "object",  "name",        "decided_by", "detail",     "run",         "command",
+    "folder", "preset",  "exit_status",
 };
 
 /* cJSON escapes only what JSON requires, which leaves some that would steer a terminal. */

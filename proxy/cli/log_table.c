@@ -107,6 +107,21 @@ static void add_request(struct buffer *row, const cJSON *record)
     add_folded(row, record);
 }
 
+static void add_run(struct buffer *row, const cJSON *record)
+{
+    add_text(row, "", record, "agent");
+    end_cell(row);
+    add_text(row, "run ", record, "action");
+    buffer_append_text(row, "\t-\t-\t");
+    add_text(row, "", record, "command");
+    if (add_text(row, "  [in ", record, "folder"))
+        buffer_append_byte(row, ']');
+    if (add_text(row, "  [preset ", record, "preset"))
+        buffer_append_byte(row, ']');
+    if (cJSON_IsNumber(cJSON_GetObjectItemCaseSensitive(record, "exit_status")))
+        buffer_printf(row, "  [exit status %" PRIu64 "]", audit_json_number(record, "exit_status"));
+}
+
 static void add_row(struct buffer *row, const cJSON *record)
 {
     struct slice kind = audit_json_text(record, "kind");
@@ -114,6 +129,8 @@ static void add_row(struct buffer *row, const cJSON *record)
     end_cell(row);
     if (slice_equal(kind, SLICE("request"))) {
         add_request(row, record);
+    } else if (slice_equal(kind, SLICE("run"))) {
+        add_run(row, record);
     } else if (slice_equal(kind, SLICE("gap"))) {
         buffer_printf(row, "-\tgap\t-\t-\t%" PRIu64 " lost while the log could not be written",
                       audit_json_number(record, "count"));

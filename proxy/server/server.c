@@ -300,6 +300,11 @@ struct server *server_start(struct home *home, struct server_options *options, s
     return server;
 }
 
+struct audit_writer *server_audit(const struct server *server)
+{
+    return server->services.audit;
+}
+
 void server_run(struct server *server)
 {
     loop_run(server->loop);

@@ -47,6 +47,8 @@ struct server;
  */
 MUST_CHECK struct server *server_start(struct home *home, struct server_options *options,
                                        struct error *error);
+/* It belongs to the server. No request is recorded before server_run. */
+struct audit_writer *server_audit(const struct server *server);
 /* Serves until one of those signals, then lets exchanges end: until the time is up, or a second. */
 void server_run(struct server *server);
 /* From any thread: makes server_run return, without waiting for exchanges. */

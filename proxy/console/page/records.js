@@ -8,6 +8,7 @@ import { bytes, count, duration, moment } from "./format.js";
  * @typedef {{
  *   kind: string, id: string, time: string, detail?: string, count?: number,
  *   action?: string, object?: string, name?: string,
+ *   run?: string, command?: string, folder?: string, preset?: string, exit_status?: number | null,
  *   agent?: string, client?: string, method?: string, scheme?: string, host?: string, port?: number,
  *   path?: string, protocol?: string, verdict?: string, reason?: string, rule?: string,
  *   decided_by?: string, status?: number, secrets?: string[], inspected?: boolean,
@@ -30,8 +31,8 @@ function badge({ kind, verdict, reason }) {
 }
 
 /** @param {Entry} entry */
-function changeText({ action, object, name }) {
-  return [action, object, name].filter(Boolean).join(" ");
+function changeText({ action, object, name, command }) {
+  return [action, object, name, command].filter(Boolean).join(" ");
 }
 
 /** @param {Entry} entry */
@@ -62,6 +63,10 @@ function showDetail(entry) {
       ["Decided by", entry.decided_by],
       ["Agent", entry.agent],
       ["From", entry.client],
+      ["Run", entry.run && element("span", "mono", entry.run)],
+      ["Folder", entry.folder],
+      ["Preset", entry.preset],
+      ["Exit status", entry.exit_status?.toString()],
       [
         "Secrets",
         Boolean(entry.secrets?.length) && element("span", "", ...secretTags(entry.secrets ?? [])),

@@ -1,0 +1,153 @@
+#include "proxy/cli/run_record.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "proxy/base/text.h"
+#include "proxy/preset/suspicion.h"
+#include "tokenizer/base/ascii.h"
+#include "tokenizer/scan/credential.h"
+
+enum {
+    COMMAND_LENGTH_MAX = 2048,
+    QUOTED_COMMAND_MAX = 16 * 1024 * 1024,
+    STATUS_SIGNAL_BASE = 128, /* as a shell reports a death by signal */
+};
+
+#define MASK "***"
+#define CUT_MARK "[...]"
+
+struct run_record {
+    struct home *home;
+    struct audit_run run;
+    char command[COMMAND_LENGTH_MAX + sizeof CUT_MARK];
+    char *folder, *detail;
+};
+
+static void record_free(struct run_record **record)
+{
+    if (!*record)
+        return;
+    free((*record)->folder);
+    free((*record)->detail);
+    free(*record);
+    *record = NULL;
+}
+
+/* The next run of bytes between white space; empty at the end. */
+static struct slice next_word(struct slice *rest)
+{
+    while (rest->length && ascii_is_one_of(rest->data[0], " \t\n"))
+        *rest = slice_drop(*rest, 1);
+    size_t length = 0;
+    while (length < rest->length && !ascii_is_one_of(rest->data[length], " \t\n"))
+        length++;
+    struct slice word = slice_take(*rest, length);
+    *rest = slice_drop(*rest, length);
+    return word;
+}
+
+/*
+ * Whether a word of the argument follows an option such as --password. That option may be in the
+ * argument before, or in the same one if it is a script, so `previous` carries the last word over.
+ */
+static bool has_secret_option_value(struct slice argument, struct slice *previous)
+{
+    bool found = false;
+    for (struct slice word; (word = next_word(&argument)).length; *previous = word) {
+        bool is_option =
+            slice_starts_with(*previous, SLICE("-")) && !slice_contains(*previous, SLICE("="));
+        found = found || (is_option && suspicion_of_setting(*previous, word));
+    }
+    return found;
+}
+
+/* A guess cannot tell where a secret ends, so the whole argument that may hold one is left out. */
+static bool describe_command(struct run_record *record, const struct text_list *arguments,
+                             const struct scan_rules *rules)
+{
+    SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(QUOTED_COMMAND_MAX);
+    struct slice previous = {0};
+    for (size_t i = 0; i < arguments->count && buffer_length(&line) <= COMMAND_LENGTH_MAX; i++) {
+        struct slice argument = slice_of(arguments->items[i]);
+        buffer_append_text(&line, i ? " " : "");
+        if (has_secret_option_value(argument, &previous) || suspicion_of_text(argument) ||
+            credential_refuses(rules, (struct credential_window){.text = argument}))
+            buffer_append_text(&line, MASK);
+        else
+            text_append_shell_word(&line, argument);
+    }
+    if (buffer_length(&line) > COMMAND_LENGTH_MAX) {
+        buffer_truncate(&line, COMMAND_LENGTH_MAX);
+        buffer_append_text(&line, CUT_MARK);
+    }
+    return !line.failed &&
+           slice_to_string(buffer_view(&line), record->command, sizeof record->command);
+}
+
+/* `text` may be NULL. Only what is surely a secret is masked: many a path would look like one. */
+static bool mask(char *text, const struct scan_rules *rules)
+{
+    if (!text)
+        return true;
+    size_t length = strlen(text);
+    if (scan_mask(rules, text, length) == SCAN_FAILED)
+        return false;
+    credential_mask(rules, text, length);
+    return true;
+}
+
+/* False without memory. A folder that has no name any more is recorded as unknown. */
+static bool describe(struct run_record *record, const struct run_facts *facts)
+{
+    const struct scan_rules rules = {.shared = snapshot_matcher(facts->snapshot),
+                                     .credentials = CREDENTIALS_REFUSED};
+    record->home = facts->home;
+    record->folder = getcwd(NULL, 0);
+    record->detail = strdup(facts->detail ? facts->detail : "");
+    record->run = (struct audit_run){
+        .agent = facts->agent,
+        .command = record->command,
+        .folder = record->folder,
+        .preset = facts->preset,
+        .detail = record->detail,
+    };
+    return record->detail && mask(record->detail, &rules) && mask(record->folder, &rules) &&
+           describe_command(record, facts->arguments, &rules);
+}
+
+struct run_record *run_record_start(struct server *server, const struct run_facts *facts,
+                                    struct error *error)
+{
+    struct run_record *record = calloc(1, sizeof *record);
+    if (!record || !describe(record, facts))
+        error_set(error, "out of memory");
+    else if (!audit_run_start(server_audit(server), &record->run, error))
+        error_prefix(error, "nothing was started, since the audit log cannot record it");
+    else
+        return record;
+    record_free(&record);
+    return NULL;
+}
+
+static int exit_status_of(int wait_status)
+{
+    if (wait_status == RUN_STATUS_UNKNOWN)
+        return -1;
+    return WIFSIGNALED(wait_status) ? STATUS_SIGNAL_BASE + WTERMSIG(wait_status)
+                                    : WEXITSTATUS(wait_status);
+}
+
+void run_record_end(struct run_record **record, int wait_status)
+{
+    if (!*record)
+        return;
+    (*record)->run.exit_status = exit_status_of(wait_status);
+    struct error error;
+    SCOPED(audit_close) struct audit_writer *writer = audit_open((*record)->home, &error);
+    if (!writer || !audit_run_end(writer, &(*record)->run, &error))
+        text_notice("warning: the end of the run is not in the audit log: %s", error.text);
+    record_free(record);
+}
