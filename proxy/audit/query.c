@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "proxy/audit/stamp.h"
+#include "proxy/audit/line.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/duration.h"
 #include "proxy/base/reason.h"
@@ -130,9 +130,16 @@ static bool has_status(const cJSON *record, const struct audit_query *query)
     return status >= query->status_min && status <= query->status_max;
 }
 
+static bool is_run_start(const cJSON *record)
+{
+    return has_text(record, "kind", "run") && has_text(record, "action", "start");
+}
+
 bool audit_query_accepts(const struct audit_query *query, const cJSON *record)
 {
     return (!query->agent || has_text(record, "agent", query->agent)) &&
+           (!query->run[0] || has_text(record, "run", query->run)) &&
+           (!query->only_run_starts || is_run_start(record)) &&
            (!query->verdict || has_text(record, "verdict", query->verdict)) &&
            (!query->reason || has_reason(record, query->reason)) &&
            (!query->method ||
@@ -158,7 +165,9 @@ static bool may_mention(const char *wanted, struct slice start, struct slice end
 
 bool audit_query_may_accept_start(const struct audit_query *query, struct slice start)
 {
-    return may_mention(query->agent, start, SLICE(""));
+    return may_mention(query->agent, start, SLICE("")) &&
+           (!query->run[0] || may_mention(query->run, start, SLICE(""))) &&
+           (!query->only_run_starts || audit_kind_of(start) == AUDIT_KIND_RUN);
 }
 
 bool audit_query_may_accept(const struct audit_query *query, struct slice start, struct slice end)

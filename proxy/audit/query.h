@@ -3,12 +3,19 @@
 
 #include "proxy/audit/json.h"
 #include "proxy/audit/progress.h"
+#include "proxy/audit/stamp.h"
 #include "proxy/policy/pattern.h"
 
 /* All zeros asks for everything. It borrows its texts. */
 struct audit_query {
+    /* Each of these two keeps requests and the records of runs. */
+    const char *agent;
+    char run[AUDIT_ID_LENGTH + 1];
+
+    bool only_run_starts;
+
     /* Each of these leaves out all that is not a request. */
-    const char *agent, *secret, *verdict, *reason, *method, *host;
+    const char *secret, *verdict, *reason, *method, *host;
     struct pattern pattern; /* of `host` */
     unsigned status_min, status_max;
 

@@ -4,6 +4,7 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/last_run.h"
 #include "proxy/cli/preset.h"
 #include "proxy/cli/property.h"
 #include "proxy/cli/secret_settings.h"
@@ -126,7 +127,7 @@ static bool read_capture(struct call *call, struct capture_record *capture)
 static bool run_add(struct call *call)
 {
     SCOPED(capture_record_release) struct capture_record capture = {0};
-    if (!read_capture(call, &capture))
+    if (!last_run_set_agent(call, &agent_option) || !read_capture(call, &capture))
         return false;
     SCOPED(home_close) struct home *home = call_open_home(call);
     struct change change = {"add", "capture", capture.record.name, .apply = apply_add,
@@ -149,7 +150,7 @@ const struct command capture_command = {
                "that asked. A capture allows no destination: 'allow' does. Prints its id.",
     .example = "coatcheck capture --preset github",
     .options = OPTIONS(&field_setting.replace, &host_setting.replace, &slot_setting.replace,
-                       &preset_option, &agent_option, &lifetime_option),
+                       &preset_option, &agent_option, &last_run_option, &lifetime_option),
     .run = run_add,
 };
 

@@ -82,7 +82,7 @@ static bool add_switch(struct call *call, const struct cli_option *option, bool 
     return use != NULL;
 }
 
-static bool add_value(struct call *call, const struct cli_option *option, struct slice value)
+bool call_add_value(struct call *call, const struct cli_option *option, struct slice value)
 {
     if (!value.length)
         return call_misuse(call, "--%s needs a value: %s", option->name, option->value);
@@ -115,7 +115,7 @@ static bool parse_option(struct call *call, char *const **words)
         return add_switch(call, option, !negated);
     if (!has_value && (*words)[1] && !slice_starts_with(slice_of((*words)[1]), SLICE("--")))
         rest = slice_of(*++*words);
-    return add_value(call, option, rest);
+    return call_add_value(call, option, rest);
 }
 
 static bool read_environment(struct call *call, const struct cli_option *option)
@@ -131,10 +131,10 @@ static bool read_environment(struct call *call, const struct cli_option *option)
         return add_switch(call, option, on);
     }
     if (!option->repeats)
-        return add_value(call, option, text);
+        return call_add_value(call, option, text);
     while (text.length) {
         struct slice value = slice_trim(slice_cut(&text, ','));
-        if (value.length && !add_value(call, option, value))
+        if (value.length && !call_add_value(call, option, value))
             return false;
     }
     return true;

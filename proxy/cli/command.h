@@ -72,6 +72,9 @@ const char *call_value(const struct call *call, const struct cli_option *option)
 /* The values of an option that repeats, in order; NULL past the last. */
 const char *call_value_at(const struct call *call, const struct cli_option *option, size_t index);
 size_t call_count(const struct call *call, const struct cli_option *option);
+/* Makes it as if the command line had given the option this value. */
+MUST_CHECK bool call_add_value(struct call *call, const struct cli_option *option,
+                               struct slice value);
 
 /* Each marks the call as wrong usage and returns false. The second keeps the error that is set. */
 bool call_misuse(struct call *call, const char *format, ...) PRINTF_LIKE(2, 3);

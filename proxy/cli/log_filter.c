@@ -7,7 +7,7 @@
 const struct cli_option log_agent_option = {
     .name = "agent",
     .value = "NAME",
-    .help = "Only this agent's requests",
+    .help = "Only this agent's requests and runs",
 };
 const struct cli_option log_host_option = {
     .name = "host",
@@ -66,7 +66,7 @@ bool log_filter_parse(struct call *call, struct audit_query *query)
         if (value && !audit_query_set(query, filters[i]->name, value, &error))
             return call_misuse(call, "--%s %s", filters[i]->name, error.text);
     }
-    return true;
+    return last_run_narrow(call, &log_agent_option, query);
 }
 
 void log_report_damage(uint64_t lines)

@@ -2,18 +2,19 @@
 #pragma once
 
 #include "proxy/audit/query.h"
-#include "proxy/cli/command.h"
+#include "proxy/cli/last_run.h"
 
 extern const struct cli_option log_agent_option, log_host_option, log_secret_option,
     log_verdict_option, log_reason_option, log_method_option, log_status_option, log_since_option,
     log_until_option, log_limit_option;
 
-#define LOG_FILTER_OPTIONS                                                             \
-    &log_agent_option, &log_host_option, &log_secret_option, &log_verdict_option,      \
-        &log_reason_option, &log_method_option, &log_status_option, &log_since_option, \
-        &log_until_option, &log_limit_option
+#define LOG_FILTER_OPTIONS                                                               \
+    &log_agent_option, &last_run_option, &log_host_option, &log_secret_option,           \
+        &log_verdict_option, &log_reason_option, &log_method_option, &log_status_option, \
+        &log_since_option, &log_until_option, &log_limit_option
 
-/* Reads those of the options that the command has. The query borrows from the call. */
+/* Reads those of the options that the command has. The query borrows from the call. For
+ * --last-run it opens the home, which must not be open yet. */
 MUST_CHECK bool log_filter_parse(struct call *call, struct audit_query *query);
 /* Warns on stderr, unless `lines` is 0. */
 void log_report_damage(uint64_t lines);

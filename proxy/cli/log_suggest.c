@@ -161,7 +161,7 @@ const struct command log_suggest_command = {
     .details = "Read them before you run them: the agent chose these hosts. Nothing is suggested\n"
                "for what is allowed by now, is denied, or would need --private.",
     .example = "coatcheck log suggest --agent builder --since 12h",
-    .options = OPTIONS(&log_agent_option, &log_host_option, &log_since_option, &log_until_option,
-                       &json_option),
+    .options = OPTIONS(&log_agent_option, &last_run_option, &log_host_option, &log_since_option,
+                       &log_until_option, &json_option),
     .run = run_suggest,
 };

@@ -5,10 +5,12 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/last_run.h"
 #include "proxy/cli/limits.h"
 #include "proxy/cli/property.h"
 #include "proxy/cli/rule_set.h"
 #include "proxy/cli/settings.h"
+#include "proxy/policy/agent_record.h"
 #include "proxy/policy/pattern.h"
 #include "proxy/policy/rule_record.h"
 
@@ -16,6 +18,12 @@ static const struct cli_option agent_option = {
     .name = "agent",
     .value = "NAME",
     .help = "For this agent alone; by default for all",
+};
+
+static const struct cli_option listed_agent_option = {
+    .name = "agent",
+    .value = "NAME",
+    .help = "Only those that apply to this agent: its own, and those for all",
 };
 
 static const struct cli_option tunnel_option = {
@@ -139,7 +147,8 @@ static bool add_rule(struct call *call, enum rule_action action)
 
 static bool run_allow(struct call *call)
 {
-    return rule_set_is_meant(call) ? rule_set_allow(call) : add_rule(call, RULE_ALLOW);
+    return last_run_set_agent(call, &agent_option) &&
+           (rule_set_is_meant(call) ? rule_set_allow(call) : add_rule(call, RULE_ALLOW));
 }
 
 const struct command allow_command = {
@@ -150,15 +159,15 @@ const struct command allow_command = {
                "PATH, * stays within a segment and ** crosses them. With no scheme and no port,\n"
                "it covers HTTPS on 443 and HTTP on 80.",
     .example = "coatcheck allow 'docs.example.com/guide/**' --method GET",
-    .options =
-        OPTIONS(&rule_preset_option, &registry_option, &agent_option, &method_setting.replace,
-                &private_option, &on_leak_option, &tunnel_option, &require_json_setting.replace),
+    .options = OPTIONS(&rule_preset_option, &registry_option, &agent_option, &last_run_option,
+                       &method_setting.replace, &private_option, &on_leak_option, &tunnel_option,
+                       &require_json_setting.replace),
     .run = run_allow,
 };
 
 static bool run_deny(struct call *call)
 {
-    return add_rule(call, RULE_DENY);
+    return last_run_set_agent(call, &agent_option) && add_rule(call, RULE_DENY);
 }
 
 const struct command deny_command = {
@@ -168,13 +177,13 @@ const struct command deny_command = {
     .details = "It beats every allow and every granted secret. It covers each scheme and port\n"
                "that the pattern does not name, and ignores a path's case and final slash.",
     .example = "coatcheck deny 'api.example.com/admin/**' --agent builder",
-    .options = OPTIONS(&agent_option, &method_setting.replace),
+    .options = OPTIONS(&agent_option, &last_run_option, &method_setting.replace),
     .run = run_deny,
 };
 
 static bool run_ask(struct call *call)
 {
-    return add_rule(call, RULE_ASK);
+    return last_run_set_agent(call, &agent_option) && add_rule(call, RULE_ASK);
 }
 
 const struct command ask_command = {
@@ -184,7 +193,7 @@ const struct command ask_command = {
     .details = "It matches as broadly as deny, which beats it, and it beats every allow and\n"
                "every granted secret. 'coatcheck approval list' shows what is waiting.",
     .example = "coatcheck ask 'api.example.com/v1/payments/**' --method POST",
-    .options = OPTIONS(&agent_option, &method_setting.replace),
+    .options = OPTIONS(&agent_option, &last_run_option, &method_setting.replace),
     .run = run_ask,
 };
 
@@ -193,15 +202,22 @@ static bool run_list(struct call *call)
     static const char *const columns[] = {"id",           "action",  "pattern", "agent",
                                           "methods",      "private", "on_leak", "tunnel",
                                           "require_json", NULL};
+    if (!last_run_set_agent(call, &listed_agent_option))
+        return false;
+    const char *name = call_value(call, &listed_agent_option);
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(rule_records_release) struct rule_records rules = {0};
+    SCOPED(agent_record_release) struct agent_record agent = {0};
     SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
-    if (!txn || !rule_records_load(txn, &rules, &call->error))
+    if (!txn || (name && !agent_record_get(txn, name, &agent, &call->error)) ||
+        !rule_records_load(txn, &rules, &call->error))
         return false;
     store_abort(&txn);
 
     SCOPED(listing_release) struct listing listing = listing_start(call, columns);
     for (size_t i = 0; i < rules.count; i++) {
+        if (name && rules.items[i].agent && !text_equal(rules.items[i].agent, name))
+            continue;
         const struct properties properties = describe(&rules.items[i]);
         listing_add(&listing, &properties);
     }
@@ -212,7 +228,7 @@ const struct command rule_list_command = {
     .name = "rule list",
     .summary = "List the rules, oldest first",
     .example = "coatcheck rule list",
-    .options = OPTIONS(&json_option),
+    .options = OPTIONS(&listed_agent_option, &last_run_option, &json_option),
     .run = run_list,
 };
 

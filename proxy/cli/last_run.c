@@ -1,0 +1,82 @@
+#include "proxy/cli/last_run.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+#include "proxy/audit/line.h"
+#include "proxy/audit/reader.h"
+#include "proxy/policy/agent_record.h"
+
+const struct cli_option last_run_option = {
+    .name = "last-run",
+    .help = "In place of --agent: the run that was started last",
+};
+
+struct last_run {
+    char id[AUDIT_ID_LENGTH + 1];
+    char agent[RECORD_NAME_LENGTH_MAX + 1];
+    int64_t started_ms;
+};
+
+static bool find(const struct home *home, struct last_run *run, struct error *error)
+{
+    const struct audit_query query = {.only_run_starts = true, .limit = 1};
+    SCOPED(audit_reader_close) struct audit_reader *reader = audit_reader_open(home, query, error);
+    SCOPED(json_free) cJSON *record = NULL;
+    if (!reader || !audit_reader_next(reader, &record, error))
+        return false;
+    if (!record)
+        return error_set(error, "--last-run: the log of this home has no run yet");
+    struct slice id = audit_json_text(record, "id");
+    return (audit_id_time(id, &run->started_ms) && slice_to_string(id, run->id, sizeof run->id) &&
+            slice_to_string(audit_json_text(record, "agent"), run->agent, sizeof run->agent)) ||
+           error_set(error, "the last run's record is damaged; run 'coatcheck log verify'");
+}
+
+static struct home *open_home(struct call *call, const struct cli_option *agent_option)
+{
+    if (!call_has(call, agent_option))
+        return call_open_home(call);
+    call_misuse(call, "choose one of --agent and --last-run");
+    return NULL;
+}
+
+bool last_run_narrow(struct call *call, const struct cli_option *agent_option,
+                     struct audit_query *query)
+{
+    if (!call_switch(call, &last_run_option, false))
+        return true;
+    SCOPED(home_close) struct home *home = open_home(call, agent_option);
+    struct last_run run = {0};
+    if (!home || !find(home, &run, &call->error))
+        return false;
+    memcpy(query->run, run.id, sizeof query->run);
+    /* The id alone selects the records. The time only saves reading the older files. */
+    query->since_ms = MAX(query->since_ms, run.started_ms - AUDIT_CLOCK_STEP_MAX_MS);
+    return true;
+}
+
+/* An agent that was added under the same name since is another one, and must not get its rules. */
+static bool check_agent(struct store_txn *txn, const struct last_run *run, struct error *error)
+{
+    struct slice stored;
+    SCOPED(agent_record_release) struct agent_record agent = {0};
+    if (!store_get(txn, STORE_AGENTS, slice_of(run->agent), &stored, error) ||
+        (stored.data && !agent_record_get(txn, run->agent, &agent, error)))
+        return false;
+    return (stored.data && agent.record.created_ms <= run->started_ms) ||
+           error_set(error, "--last-run: the agent of that run, %s, is gone", run->agent);
+}
+
+bool last_run_set_agent(struct call *call, const struct cli_option *agent_option)
+{
+    if (!call_switch(call, &last_run_option, false))
+        return true;
+    SCOPED(home_close) struct home *home = open_home(call, agent_option);
+    struct last_run run = {0};
+    if (!home || !find(home, &run, &call->error))
+        return false;
+    SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
+    return txn && check_agent(txn, &run, &call->error) &&
+           call_add_value(call, agent_option, slice_of(run.agent));
+}
