@@ -11,6 +11,15 @@ static int compare_rows(const void *a, const void *b)
     return text_order(*(const void *const *)a, *(const void *const *)b);
 }
 
+static int compare_ranks(const void *a, const void *b)
+{
+    uint64_t count_a = (*(const struct census_row *const *)a)->count;
+    uint64_t count_b = (*(const struct census_row *const *)b)->count;
+    if (count_a == count_b)
+        return compare_rows(a, b);
+    return count_a > count_b ? -1 : 1;
+}
+
 static void free_row(void *item)
 {
     struct census_row *row = item;
@@ -43,6 +52,11 @@ bool census_count(struct census *census, const char *text, struct census_row **r
 void census_sort(struct census *census)
 {
     qsort(census->rows, census->count, sizeof(struct census_row *), compare_rows);
+}
+
+void census_rank(struct census *census)
+{
+    qsort(census->rows, census->count, sizeof(struct census_row *), compare_ranks);
 }
 
 void census_release(struct census *census)

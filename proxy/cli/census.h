@@ -26,4 +26,6 @@ MUST_CHECK bool census_count(struct census *census, const char *text, struct cen
                              struct error *error);
 /* By text. */
 void census_sort(struct census *census);
+/* The most frequent first, and then by text. */
+void census_rank(struct census *census);
 void census_release(struct census *census);
