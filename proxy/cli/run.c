@@ -10,7 +10,8 @@
 #include "proxy/cli/env.h"
 #include "proxy/cli/origin_options.h"
 #include "proxy/cli/run_fence.h"
-#include "proxy/cli/run_summary.h"
+#include "proxy/cli/run_receipt.h"
+#include "proxy/cli/run_record.h"
 #include "proxy/cli/run_visitor.h"
 #include "proxy/policy/pattern.h"
 #include "proxy/sandbox/inherit.h"
@@ -44,6 +45,10 @@ static const struct cli_option allow_option = {
     .repeats = true,
     .help = "Allow this destination too",
 };
+static const struct cli_option quiet_option = {
+    .name = "quiet",
+    .help = "Leave all but leaks and refusals off the receipt",
+};
 
 /* In the order in which the parts are made. run_release takes them down in reverse. */
 struct run {
@@ -57,10 +62,12 @@ struct run {
     struct home *home;
     struct visitor visitor;
     struct agent_record agent;
-    struct summary summary;
+    struct receipt *receipt;
     struct server *server;
     struct environment environment;
     struct text_list arguments;
+    struct run_record *record;
+    int status; /* of the command, as from wait(2) */
 };
 
 static void run_release(struct run *run)
@@ -69,7 +76,11 @@ static void run_release(struct run *run)
     environment_release(&run->environment);
     sandbox_close(&run->sandbox); /* early, so that nothing outlives its proxy */
     server_free(&run->server);
-    summary_print(&run->summary, run->agent.record.name);
+    bool started = run->record != NULL;
+    run_record_end(&run->record, run->status);
+    if (started)
+        receipt_print(run->receipt, stderr);
+    receipt_free(&run->receipt);
     agent_record_release(&run->agent);
     visitor_leave(&run->visitor);
     home_close(&run->home);
@@ -179,9 +190,29 @@ static bool start_proxy(struct run *run)
 {
     plan_listeners(run);
     run->options.leaves_signals = true;
-    run->options.observer = (struct audit_observer){summary_note, &run->summary};
+    const struct receipt_options receipt = {
+        .agent = run->agent.record.name,
+        .quiet = call_switch(run->call, &quiet_option, false),
+    };
+    run->receipt = receipt_new(&receipt, &run->call->error);
+    if (!run->receipt)
+        return false;
+    run->options.observer = (struct audit_observer){receipt_note, run->receipt};
     run->server = server_start(run->home, &run->options, &run->call->error);
     return run->server && confine_process(&run->call->error);
+}
+
+static bool record_start(struct run *run, const struct snapshot *snapshot)
+{
+    const struct run_facts facts = {
+        .home = run->home,
+        .agent = run->agent.record.name,
+        .detail = run->plan.isolated ? NULL : "not isolated",
+        .arguments = &run->arguments,
+        .snapshot = snapshot,
+    };
+    run->record = run_record_start(run->server, &facts, &run->call->error);
+    return run->record != NULL;
 }
 
 static bool prepare_command(struct run *run)
@@ -206,7 +237,8 @@ static bool prepare_command(struct run *run)
     return snapshot && environment_add_proxy(&run->environment, &plan, error) &&
            env_add_secrets(call, run->home, &run->agent, run->trust_folder, &run->environment) &&
            inherit_variables(&run->environment, snapshot, veil, error) &&
-           inherit_arguments(&run->arguments, call->operands, snapshot, error);
+           inherit_arguments(&run->arguments, call->operands, snapshot, error) &&
+           record_start(run, snapshot);
 }
 
 static void *serve(void *server)
@@ -225,6 +257,8 @@ static bool attend(struct run *run, int *status)
         return error_set(&run->call->error, "cannot start a thread");
     bool ended =
         sandbox_run(run->sandbox, &run->arguments, &run->environment, status, &run->call->error);
+    if (ended)
+        run->status = *status;
     server_stop(run->server);
     pthread_join(thread, NULL);
     return ended;
@@ -232,7 +266,8 @@ static bool attend(struct run *run, int *status)
 
 static bool run_to_end(struct call *call, int *status)
 {
-    SCOPED(run_release) struct run run = {.call = call, .key_pin = -1, .summary = SUMMARY_EMPTY};
+    SCOPED(run_release)
+    struct run run = {.call = call, .key_pin = -1, .status = RUN_STATUS_UNKNOWN};
     for (size_t i = 0; i < DOOR_COUNT; i++)
         run.doors[i] = -1;
     return read_visitor(call, &run.visitor) && fence_read(call, &run.plan) &&
@@ -263,8 +298,8 @@ const struct command run_command = {
                "the home, ~/.ssh or other well-known credentials. This fences the network: it is\n"
                "no file sandbox. The exit status is the command's.",
     .example = "coatcheck run --secret OPENAI_API_KEY -- python agent.py",
-    .options = OPTIONS(&agent_option, &secret_option, &allow_option, &watch_option, &hide_option,
-                       &show_option, &publish_option, &no_isolate_option, ORIGIN_OPTIONS,
-                       APPROVAL_OPTIONS),
+    .options = OPTIONS(&agent_option, &secret_option, &allow_option, &watch_option, &quiet_option,
+                       &hide_option, &show_option, &publish_option, &no_isolate_option,
+                       ORIGIN_OPTIONS, APPROVAL_OPTIONS),
     .run = run_run,
 };

@@ -90,7 +90,7 @@ def origin_host(user):
 def test_clients_reach_the_origin_with_the_real_key(user, origin_host, make_origin, secret, client):
     with origin_host.entered():
         origin = make_origin("api.test", address=ORIGIN_V4, port=443)
-    result = user("run", "--secret", "API_KEY", *client)
+    result = user("run", "--quiet", "--secret", "API_KEY", *client)
     assert (result.stdout, result.stderr) == ("200\n", "")
     assert origin.last["Authorization"] == f"Bearer {secret.value}"
     assert user.record(host="api.test")["secrets"] == ["API_KEY"]
