@@ -139,12 +139,34 @@ cJSON *approval_find(const struct home *home, const char *id, struct error *erro
     return petition;
 }
 
+static bool is_for_unlisted(const cJSON *petition)
+{
+    return text_equal(text_of(petition, "rule"), RULE_ASK_UNLISTED);
+}
+
+/* The stored agent need not have --ask-unlisted, which `run` can set for its own server alone. */
+static bool issue_pass_to_host(struct store_txn *txn, const cJSON *petition, int64_t duration_ms,
+                               struct error *error)
+{
+    SCOPED(agent_record_release) struct agent_record agent = {0};
+    if (!agent_record_get(txn, text_of(petition, "agent"), &agent, error))
+        return false;
+    if (!text_equal(agent.record.uid, text_of(petition, "agent_uid")))
+        return error_set(error, "the agent that made this request has been removed");
+    return pass_issue(&agent.passes, text_of(petition, "pattern"), clock_wall_ms(), duration_ms,
+                      error) &&
+           agent_record_put(txn, &agent, error);
+}
+
 static bool issue_pass(struct store_txn *txn, const cJSON *petition, int64_t duration_ms,
                        struct error *error)
 {
+    if (is_for_unlisted(petition))
+        return issue_pass_to_host(txn, petition, duration_ms, error);
     SCOPED(rule_record_release) struct rule_record rule = {0};
     return rule_record_get(txn, text_of(petition, "rule"), &rule, error) &&
-           pass_issue(&rule, text_of(petition, "agent_uid"), clock_wall_ms(), duration_ms, error) &&
+           pass_issue(&rule.passes, text_of(petition, "agent_uid"), clock_wall_ms(), duration_ms,
+                      error) &&
            rule_record_put(txn, &rule, error);
 }
 
@@ -173,6 +195,8 @@ static bool record_answer(struct audit_writer *audit, const cJSON *petition,
     SCOPED(buffer_release) struct buffer detail = BUFFER_UP_TO(DETAIL_MAX);
     buffer_printf(&detail, "by=%s agent=%s rule=%s", answer->person, text_of(petition, "agent"),
                   text_of(petition, "rule"));
+    if (is_for_unlisted(petition))
+        buffer_printf(&detail, " host=%s", text_of(petition, "pattern"));
     if (answer->pass_ms) {
         char duration[DURATION_TEXT_SIZE];
         duration_format(answer->pass_ms, duration);

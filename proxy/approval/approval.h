@@ -36,7 +36,7 @@ struct approval_answer {
         APPROVAL_DENIED,
     } outcome;
     char person[APPROVAL_PERSON_SIZE];
-    int64_t pass_ms; /* with a yes: how long the rule is not to hold that agent again; or 0 */
+    int64_t pass_ms; /* with a yes: how long its pass is to last (see pass.h); or 0 */
 };
 
 /* A yes is recorded first, and is not given if it cannot be. A no holds in any case. */

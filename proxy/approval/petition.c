@@ -6,6 +6,7 @@
 #include "proxy/base/json.h"
 #include "proxy/base/text.h"
 #include "proxy/policy/override.h"
+#include "proxy/policy/pass.h"
 #include "tokenizer/scan/credential.h"
 #include "tokenizer/scan/guard.h"
 
@@ -48,6 +49,23 @@ static bool add_moment(cJSON *petition, const char *key, int64_t wall_ms)
     return cJSON_AddStringToObject(petition, key, text);
 }
 
+/* What holds the request, and so what a pass would cover. */
+static bool add_rule(cJSON *petition, const struct petition_facts *facts)
+{
+    const struct rule_record *rule = facts->decision->ask.rule;
+    if (rule)
+        return cJSON_AddStringToObject(petition, "rule", rule->record.name) &&
+               cJSON_AddStringToObject(petition, "pattern", rule->pattern);
+
+    /* The agent chose this host, so it is masked like the rest of the request. */
+    char destination[PASS_SUBJECT_SIZE];
+    pass_name_destination(facts->request->destination, destination);
+    SCOPED(buffer_release) struct buffer pattern = BUFFER_UP_TO(sizeof destination);
+    buffer_append_text(&pattern, destination);
+    return cJSON_AddStringToObject(petition, "rule", RULE_ASK_UNLISTED) &&
+           add_line(petition, "pattern", &facts->masks, &pattern);
+}
+
 static bool add_parties(cJSON *petition, const struct petition_facts *facts)
 {
     const struct record *agent = &agent_record_of(facts->agent)->record;
@@ -56,9 +74,7 @@ static bool add_parties(cJSON *petition, const struct petition_facts *facts)
     endpoint_format(facts->client, client);
     return cJSON_AddStringToObject(petition, "agent", agent->name) &&
            cJSON_AddStringToObject(petition, "agent_uid", agent->uid) &&
-           cJSON_AddStringToObject(petition, "client", client) &&
-           cJSON_AddStringToObject(petition, "rule", decision->ask->record.name) &&
-           cJSON_AddStringToObject(petition, "pattern", decision->ask->pattern) &&
+           cJSON_AddStringToObject(petition, "client", client) && add_rule(petition, facts) &&
            cJSON_AddItemToObject(
                petition, "secrets",
                cJSON_CreateStringArray(decision->secret_names, (int)decision->secret_count));

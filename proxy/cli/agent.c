@@ -56,11 +56,20 @@ static const struct cli_option watch_option = {
     .help = "Let it reach unlisted public hosts, for 'log suggest'",
 };
 
+static const struct cli_option ask_unlisted_option = {
+    .name = "ask-unlisted",
+    .help = "Hold what no rule covers for a person to approve",
+};
+
 static bool apply_settings(struct call *call, struct agent_record *agent, int64_t now_ms)
 {
     agent->keyless = call_switch(call, &keyless_option, agent->keyless);
     agent->strict = call_switch(call, &strict_option, agent->strict);
     agent->watch = call_switch(call, &watch_option, agent->watch);
+    agent->ask_unlisted = call_switch(call, &ask_unlisted_option, agent->ask_unlisted);
+    /* --no-ask-unlisted ends the timed approvals, so that none comes back with the switch. */
+    if (!call_switch(call, &ask_unlisted_option, true))
+        text_list_clear(&agent->passes);
     if (!limits_apply_rate(call, &agent->rate) ||
         !setting_apply_list(call, &grants, &agent->secrets) ||
         !setting_apply_list(call, &sources, &agent->sources) ||
@@ -76,7 +85,9 @@ static bool only_narrows(const struct agent_record *before, const struct agent_r
            setting_list_narrows(&sources, &before->sources, &after->sources) &&
            setting_ttl_narrows(before->expires_ms, after->expires_ms) &&
            after->keyless <= before->keyless && after->strict >= before->strict &&
-           after->watch <= before->watch && rate_narrows(before->rate, after->rate);
+           after->watch <= before->watch &&
+           agent_record_unlisted(after) <= agent_record_unlisted(before) &&
+           rate_narrows(before->rate, after->rate);
 }
 
 static struct properties describe(const struct agent_record *agent, int64_t now_ms)
@@ -92,6 +103,7 @@ static struct properties describe(const struct agent_record *agent, int64_t now_
         {"keyless", PROPERTY_SWITCH, .on = agent->keyless},
         {"strict", PROPERTY_SWITCH, .on = agent->strict},
         {"watch", PROPERTY_SWITCH, .on = agent->watch},
+        {"ask_unlisted", PROPERTY_SWITCH, .on = agent->ask_unlisted},
         {"rate", PROPERTY_TEXT, .text = agent->rate},
         {"paused", PROPERTY_SWITCH, .on = agent->paused},
         {"created", PROPERTY_MOMENT, .wall_ms = agent->record.created_ms, .incidental = true},
@@ -126,7 +138,7 @@ const struct command agent_add_command = {
     .details = "'coatcheck env NAME' then prints what the agent needs, its key included.",
     .example = "coatcheck agent add builder --secret API_KEY --from 192.0.2.10 --ttl 30d",
     .options = OPTIONS(&grants.replace, &sources.replace, &keyless_option, &strict_option,
-                       &watch_option, &rate_option, &ttl_option),
+                       &watch_option, &ask_unlisted_option, &rate_option, &ttl_option),
     .run = run_add,
 };
 
@@ -188,6 +200,10 @@ static bool apply_edit(struct call *call, struct store_txn *txn, struct change *
     const struct properties old = describe(&before, change->now_ms);
     const struct properties new = describe(&after, change->now_ms);
     change->needless = !properties_append_changes(&change->detail, &old, &new);
+    if (after.passes.count < before.passes.count) {
+        buffer_printf(&change->detail, "%spasses=ended", change->needless ? "" : " ");
+        change->needless = false;
+    }
     change->only_narrows = only_narrows(&before, &after);
     return agent_record_put(txn, &after, &call->error);
 }
@@ -209,8 +225,8 @@ const struct command agent_edit_command = {
                "--no-OPTION clears a switch.",
     .example = "coatcheck agent edit builder --remove-secret API_KEY",
     .options = OPTIONS(&grants.replace, &sources.replace, &keyless_option, &strict_option,
-                       &watch_option, &rate_option, &ttl_option, &grants.add, &grants.remove,
-                       &sources.add, &sources.remove),
+                       &watch_option, &ask_unlisted_option, &rate_option, &ttl_option, &grants.add,
+                       &grants.remove, &sources.add, &sources.remove),
     .run = run_edit,
 };
 

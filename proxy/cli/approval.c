@@ -36,7 +36,7 @@ const struct cli_option approval_webhook_option = {
 static const struct cli_option for_option = {
     .name = "for",
     .value = "DURATION",
-    .help = "And do not hold this agent by this rule for so long",
+    .help = "And do not ask again for this agent and rule or host",
 };
 
 static bool is_url(struct slice text)

@@ -118,10 +118,13 @@ static void explain(const struct snapshot *snapshot, const struct question *ques
         answer->remedy = or_null(decision->remedy);
         return;
     }
-    answer->is_held = decision->ask && !decision->has_pass;
-    if (decision->ask)
-        answer->detail = answer->is_held ? "it would wait for a person's approval"
-                                         : "a person has approved this agent and rule for a time";
+    answer->is_held = decision->ask.state == ASK_HOLDS;
+    if (answer->is_held)
+        answer->detail = "it would wait for a person's approval";
+    else if (decision->ask.state == ASK_PASSES)
+        answer->detail = decision->ask.rule
+                             ? "a person has approved this agent and rule for a time"
+                             : "a person has approved this agent and host for a time";
     else if (decision->judges_body)
         answer->detail = "provided that the body meets --require-json";
     else if (decision->capture_count)

@@ -20,7 +20,7 @@ static const char *const own_of_secrets[] = {
     NULL,
 };
 /* clang-format on */
-static const char *const own_of_agents[] = {"key", "paused", NULL};
+static const char *const own_of_agents[] = {"key", "paused", "passes", NULL};
 static const char *const own_of_rules[] = {"passes", NULL};
 static const char *const none[] = {NULL};
 

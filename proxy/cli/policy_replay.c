@@ -96,7 +96,7 @@ static const char *outcome_under(const struct snapshot *snapshot,
         reason = decision.reason;
     if (reason)
         return reason_name(reason);
-    if (decision.ask && !decision.has_pass)
+    if (decision.ask.state == ASK_HOLDS)
         return "held";
     if (decision.judges_body)
         return "depends_on_body";

@@ -1,4 +1,4 @@
-/* Holds a request that an `ask` rule touches: read its body, post it, and wait for a person. */
+/* Holds a request that needs approval: read its body, post it, and wait for a person. */
 #include <stdlib.h>
 
 #include "proxy/approval/approval.h"
@@ -265,7 +265,7 @@ static enum stage let_go(struct exchange *exchange)
     return upload_decide(exchange);
 }
 
-/* Whether a pass was issued meanwhile, or the rule removed. */
+/* Whether a pass was issued meanwhile, or a change of the rules has made asking needless. */
 static bool is_waived(const struct exchange *exchange)
 {
     const struct snapshot *policy = exchange->policy->snapshot;

@@ -63,15 +63,17 @@ static void append_secrets(struct buffer *page, const struct snapshot *snapshot,
         buffer_append_text(page, "  (none)\n");
 }
 
-static void append_rules(struct buffer *page, const struct snapshot *snapshot, const char *agent)
+static void append_rules(struct buffer *page, const struct snapshot *snapshot,
+                         const struct agent_record *agent)
 {
-    buffer_append_text(
-        page, "\nRules (deny wins, ask waits for a person, and what no line allows is refused):\n");
+    buffer_printf(page,
+                  "\nRules (deny wins, ask waits for a person, and what no line allows %s):\n",
+                  agent->ask_unlisted ? "waits too" : "is refused");
     size_t before = buffer_length(page);
     const struct rule_records *rules = snapshot_rules(snapshot);
     for (size_t i = 0; i < rules->count; i++) {
         const struct rule_record *rule = &rules->items[i];
-        if (rule->agent && strcmp(rule->agent, agent) != 0)
+        if (rule->agent && strcmp(rule->agent, agent->record.name) != 0)
             continue;
         buffer_printf(page, "  %s %s", rule_action_name(rule->action), rule->pattern);
         append_list(page, " with ", &rule->methods);
@@ -96,7 +98,7 @@ static bool write_page(struct exchange *exchange, struct slice path, struct buff
     } else if (slice_equal(path, SLICE("/"))) {
         buffer_printf(page, "This is coatcheck, and you are the agent %s.\n", request->agent_name);
         append_secrets(page, exchange->snapshot, agent_record_of(request->agent));
-        append_rules(page, exchange->snapshot, request->agent_name);
+        append_rules(page, exchange->snapshot, agent_record_of(request->agent));
         buffer_append_text(page, "\n/why has your latest refusals, and /ca.pem the CA to trust.\n");
     } else {
         return false;

@@ -81,7 +81,7 @@ enum stage upload_hold_body(struct exchange *exchange, size_t limit)
 static bool needs_person(const struct exchange *exchange)
 {
     const struct request *request = &exchange->request;
-    return exchange->decision.ask && !exchange->upload.is_approved &&
+    return exchange->decision.ask.state != ASK_NONE && !exchange->upload.is_approved &&
            decide_asks(exchange->snapshot, request->agent, &request->question, clock_wall_ms());
 }
 

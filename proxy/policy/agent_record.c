@@ -12,15 +12,28 @@
 #define ROLE_KEY "key of the agent"
 
 static const struct record_field fields[] = {
-    {"secrets", FIELD_LIST, AT(secrets), NULL},    {"from", FIELD_LIST, AT(sources), NULL},
-    {"expires", FIELD_TIME, AT(expires_ms), NULL}, {"keyless", FIELD_FLAG, AT(keyless), NULL},
-    {"key", FIELD_TEXT, AT(sealed_key), NULL},     {"strict", FIELD_FLAG, AT(strict), NULL},
-    {"watch", FIELD_FLAG, AT(watch), NULL},        {"paused", FIELD_FLAG, AT(paused), NULL},
+    {"secrets", FIELD_LIST, AT(secrets), NULL},
+    {"from", FIELD_LIST, AT(sources), NULL},
+    {"expires", FIELD_TIME, AT(expires_ms), NULL},
+    {"keyless", FIELD_FLAG, AT(keyless), NULL},
+    {"key", FIELD_TEXT, AT(sealed_key), NULL},
+    {"strict", FIELD_FLAG, AT(strict), NULL},
+    {"watch", FIELD_FLAG, AT(watch), NULL},
+    {"ask_unlisted", FIELD_FLAG, AT(ask_unlisted), NULL},
+    {"paused", FIELD_FLAG, AT(paused), NULL},
     {"rate", FIELD_OPTIONAL_TEXT, AT(rate), NULL},
+    {"passes", FIELD_LIST, AT(passes), NULL},
 };
 
 const struct record_type agent_record_type = {"agent", STORE_AGENTS, sizeof(struct agent_record),
                                               fields, COUNT_OF(fields)};
+
+enum unlisted agent_record_unlisted(const struct agent_record *agent)
+{
+    if (agent->ask_unlisted)
+        return UNLISTED_ASKED;
+    return agent->watch ? UNLISTED_WATCHED : UNLISTED_REFUSED;
+}
 
 bool agent_record_init(struct agent_record *agent, const char *name, const struct master_key *key,
                        int64_t now_ms, struct error *error)

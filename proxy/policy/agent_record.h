@@ -15,12 +15,23 @@ struct agent_record {
     struct text_list sources; /* CIDR ranges; empty: anywhere */
     int64_t expires_ms;       /* 0: never */
     bool keyless;
-    bool strict; /* credentials that nobody registered are refused too */
-    bool watch;  /* it may reach public hosts that no rule allows */
+    bool strict;       /* credentials that nobody registered are refused too */
+    bool watch;        /* it may reach public hosts that no rule allows */
+    bool ask_unlisted; /* a person is asked about those instead, even with `watch` */
     bool paused;
     char *rate; /* see rate.h; NULL: no limit */
     char *sealed_key;
+    struct text_list passes; /* see pass.h; they count only while `ask_unlisted` is set */
 };
+
+/* What becomes of a request that no rule covers, from the narrowest to the widest. */
+enum unlisted {
+    UNLISTED_REFUSED,
+    UNLISTED_ASKED,
+    UNLISTED_WATCHED,
+};
+
+enum unlisted agent_record_unlisted(const struct agent_record *agent);
 
 /* A new agent, with a new key. */
 MUST_CHECK bool agent_record_init(struct agent_record *agent, const char *name,

@@ -207,9 +207,10 @@ static bool allow(struct trial *trial)
     if (trial->inquiry.request->kind == REQUEST_WEBSOCKET)
         holdings_visit_for_messages(&trial->inquiry, open_to_messages, trial);
     decision->ask = trial->ruling.ask;
-    decision->has_pass = trial->ruling.has_pass;
-    if (decision->ask)
+    if (decision->ask.rule)
         explain_label(decision, trial->ruling.entry);
+    else if (decision->ask.state != ASK_NONE)
+        memcpy(decision->rule, RULE_ASK_UNLISTED, sizeof RULE_ASK_UNLISTED);
     if (trial->ruling.watched)
         memcpy(decision->rule, RULE_WATCH, sizeof RULE_WATCH);
     return joins_judge(&trial->inquiry, decision) && demands_judge(&trial->inquiry, decision);
@@ -228,8 +229,7 @@ bool decide_asks(const struct snapshot *snapshot, const struct agent *agent,
                  const struct policy_request *request, int64_t now_ms)
 {
     SCOPED(inquiry_end) struct inquiry inquiry = inquiry_begin(snapshot, agent, request, now_ms);
-    const struct ruling ruling = inquiry_apply_rules(&inquiry);
-    return ruling.ask && !ruling.has_pass;
+    return inquiry_apply_rules(&inquiry).ask.state == ASK_HOLDS;
 }
 
 void decide(const struct snapshot *snapshot, const struct agent *agent,

@@ -20,6 +20,7 @@ enum {
 };
 
 #define RULE_WATCH "watch"
+#define RULE_ASK_UNLISTED "ask-unlisted"
 
 enum body_state {
     BODY_ABSENT,
@@ -44,7 +45,7 @@ enum sealed_reach {
 
 struct policy_request {
     enum request_kind kind;
-    bool ignores_watch; /* asks what would happen without the agent's --watch */
+    bool ignores_watch; /* asks what would happen without --watch and --ask-unlisted */
     struct slice method;
     const struct destination *destination;
     /* The target is in origin form or `*`. The fields are without the hop-by-hop ones. */
@@ -59,6 +60,16 @@ struct join {
     struct swap at; /* where its placeholder stands, with no value; of no length if it is absent */
 };
 
+/* Whether a request needs a person's yes, and why. */
+struct ask {
+    enum {
+        ASK_NONE,
+        ASK_HOLDS,  /* send nothing until a person says yes */
+        ASK_PASSES, /* a person has said yes for a time: see pass.h */
+    } state;
+    const struct rule_record *rule; /* NULL if it is the agent's --ask-unlisted that asks */
+};
+
 /* It owns nothing, and points into the snapshot that it was made from. */
 struct decision {
     enum reason reason; /* REASON_NONE: allowed */
@@ -69,7 +80,7 @@ struct decision {
     bool needs_body;
     /* The same for a signature: hold up to SIGNING_BODY_MAX, and decide again with BODY_WHOLE. */
     bool signs_body;
-    char rule[DECISION_RULE_SIZE]; /* "secret:NAME", "rule:ID", RULE_WATCH, or empty */
+    char rule[DECISION_RULE_SIZE]; /* "secret:NAME", "rule:ID", a RULE_ above, or empty */
 
     /* Of a refusal. They quote only the method, the destination and, in a remedy, the path. */
     char message[DECISION_TEXT_SIZE]; /* safe to show the agent */
@@ -77,8 +88,7 @@ struct decision {
     char remedy[DECISION_TEXT_SIZE];  /* a `coatcheck allow` command for a shell, or empty */
 
     /* Of an allowed request. */
-    const struct rule_record *ask; /* send nothing until a person says yes, or `has_pass` */
-    bool has_pass;
+    struct ask ask;
     bool mask_leaks;
     bool drop_cookies;
     bool is_metered;     /* one of its secrets has a rate, or a number of uses */
@@ -110,7 +120,7 @@ bool decide_could_carry(const struct snapshot *snapshot, const struct agent *age
 bool decide_tunnel(const struct snapshot *snapshot, const struct agent *agent,
                    const struct destination *destination, struct decision *decision);
 
-/* Whether an `ask` rule would hold the request. */
+/* Whether the request would be held for a person. */
 bool decide_asks(const struct snapshot *snapshot, const struct agent *agent,
                  const struct policy_request *request, int64_t now_ms);
 

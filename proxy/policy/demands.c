@@ -93,7 +93,7 @@ bool demands_judge(struct inquiry *inquiry, struct decision *decision)
     survey_rules(&survey, try_rule);
     if (survey.failed && !survey.met)
         return refuse(decision, survey.fault, survey.failed);
-    if (survey.met && !decision->secret_count && !decision->ask)
+    if (survey.met && !decision->secret_count && decision->ask.state == ASK_NONE)
         explain_label(decision, survey.met);
 
     for (size_t i = 0; i < decision->secret_count; i++) {

@@ -52,10 +52,17 @@ static enum reason check_secret(struct inquiry *inquiry, const struct secret_rec
                : REASON_PLACEHOLDER_MISDIRECTED;
 }
 
-/* A pass is for one rule, and ends with it. */
-static bool has_escaped(const struct decision *decision, const struct rule_record *ask)
+/*
+ * Whether a request that would be held now went without a yes that covers it. A yes to the request
+ * itself covers it whatever asks. A pass is for one rule, or for --ask-unlisted, and for no other.
+ */
+static bool has_escaped(struct ask then, struct ask now)
 {
-    return !decision->ask || (decision->has_pass && !is_same(&decision->ask->record, &ask->record));
+    if (then.state != ASK_PASSES)
+        return then.state == ASK_NONE;
+    if (then.rule && now.rule)
+        return !is_same(&then.rule->record, &now.rule->record);
+    return then.rule || now.rule;
 }
 
 enum reason entitlement_check(const struct entitlement *entitlement, const struct snapshot *current,
@@ -91,6 +98,7 @@ enum reason entitlement_check(const struct entitlement *entitlement, const struc
         return reason;
     /* A rule that came too late to hold the request ends it. */
     const struct ruling ruling = inquiry_apply_rules(&inquiry);
-    bool is_late = ruling.ask && !ruling.has_pass && has_escaped(decision, ruling.ask);
-    return is_late ? REASON_RULE_DENIED : ruling.reason;
+    if (ruling.ask.state == ASK_HOLDS && has_escaped(decision->ask, ruling.ask))
+        return ruling.ask.rule ? REASON_RULE_DENIED : REASON_HOST_NOT_ALLOWED;
+    return ruling.reason;
 }

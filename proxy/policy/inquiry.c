@@ -24,6 +24,13 @@ void inquiry_end(struct inquiry *inquiry)
     path_release(&inquiry->path);
 }
 
+/* RFC 6761 section 6.3. */
+bool inquiry_names_loopback(const struct inquiry *inquiry)
+{
+    struct slice name = slice_of(inquiry->request->destination->host.name);
+    return slice_equal(name, SLICE("localhost")) || slice_ends_with(name, SLICE(".localhost"));
+}
+
 bool inquiry_is_granted(const struct inquiry *inquiry, const struct credential *credential)
 {
     return tables_grant(inquiry->snapshot, inquiry->agent, credential->record->record.name) != NULL;
@@ -97,8 +104,8 @@ static enum stance stance_of_ask(const struct inquiry *inquiry, const struct rul
 {
     if (match != MATCH_YES)
         return STANCE_MAY_ASK;
-    return pass_is_held(rule, inquiry->agent->record->record.uid, inquiry->now_ms) ? STANCE_PASSES
-                                                                                   : STANCE_ASKS;
+    const char *uid = inquiry->agent->record->record.uid;
+    return pass_is_held(&rule->passes, uid, inquiry->now_ms) ? STANCE_PASSES : STANCE_ASKS;
 }
 
 static enum stance stance_of(struct inquiry *inquiry, const struct entry *entry)
@@ -149,10 +156,31 @@ static void count_entry(void *context, const struct entry *entry)
 }
 
 /* A sealed secret that names no host goes only where a rule says. */
-static bool is_watched(const struct inquiry *inquiry)
+static enum unlisted treatment_of_unlisted(const struct inquiry *inquiry)
 {
-    return inquiry->agent->record->watch && !inquiry->request->ignores_watch &&
-           !inquiry->request->sealed;
+    if (inquiry->request->sealed || inquiry->request->ignores_watch)
+        return UNLISTED_REFUSED;
+    return agent_record_unlisted(inquiry->agent->record);
+}
+
+/* Of a request that no rule covers. A yes opens no private address, so it is not sought for one. */
+static bool is_asked_about(const struct inquiry *inquiry)
+{
+    return treatment_of_unlisted(inquiry) == UNLISTED_ASKED && !inquiry_names_loopback(inquiry);
+}
+
+static void rule_on_unlisted(const struct inquiry *inquiry, struct ruling *ruling)
+{
+    if (is_asked_about(inquiry)) {
+        char destination[PASS_SUBJECT_SIZE];
+        pass_name_destination(inquiry->request->destination, destination);
+        bool has_pass = pass_is_held(&inquiry->agent->record->passes, destination, inquiry->now_ms);
+        ruling->ask.state = has_pass ? ASK_PASSES : ASK_HOLDS;
+        ruling->reason = REASON_NONE;
+    } else if (treatment_of_unlisted(inquiry) == UNLISTED_WATCHED) {
+        ruling->watched = true;
+        ruling->reason = REASON_NONE;
+    }
 }
 
 struct ruling inquiry_apply_rules(struct inquiry *inquiry)
@@ -166,13 +194,13 @@ struct ruling inquiry_apply_rules(struct inquiry *inquiry)
         tally.ruling.entry = NULL;
     }
     tally.ruling.reason = reason_of[tally.stance];
-    tally.ruling.has_pass = tally.stance == STANCE_PASSES;
-    if (tally.stance == STANCE_ASKS || tally.stance == STANCE_PASSES)
-        tally.ruling.ask = tally.ruling.entry->rule;
+    if (tally.stance == STANCE_ASKS)
+        tally.ruling.ask = (struct ask){ASK_HOLDS, tally.ruling.entry->rule};
+    if (tally.stance == STANCE_PASSES)
+        tally.ruling.ask = (struct ask){ASK_PASSES, tally.ruling.entry->rule};
     if (tally.stance == STANCE_LAPSED)
         tally.ruling.reason = inquiry_lapse(inquiry, tally.ruling.entry->credential);
-    tally.ruling.watched = tally.stance == STANCE_SILENT && is_watched(inquiry);
-    if (tally.ruling.watched)
-        tally.ruling.reason = REASON_NONE;
+    if (tally.stance == STANCE_SILENT)
+        rule_on_unlisted(inquiry, &tally.ruling);
     return tally.ruling;
 }

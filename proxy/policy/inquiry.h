@@ -19,6 +19,9 @@ struct inquiry inquiry_begin(const struct snapshot *snapshot, const struct agent
                              const struct policy_request *request, int64_t now_ms);
 void inquiry_end(struct inquiry *inquiry);
 
+/* Whether the host is `localhost` or a name under it, which needs no lookup to be known private. */
+bool inquiry_names_loopback(const struct inquiry *inquiry);
+
 bool inquiry_is_granted(const struct inquiry *inquiry, const struct credential *credential);
 /* Why the secret cannot be used at present: it is paused or has expired. Else REASON_NONE. */
 enum reason inquiry_lapse(const struct inquiry *inquiry, const struct credential *credential);
@@ -31,10 +34,9 @@ enum match inquiry_goes_to(struct inquiry *inquiry, const struct credential *cre
 /* What the agent's rules and grants say of the request. */
 struct ruling {
     enum reason reason;
-    const struct entry *entry;     /* that decided; NULL if nothing matched */
-    bool partly_open;              /* some path or method is allowed at this host and port */
-    const struct rule_record *ask; /* `entry`'s, if that holds the request or has a pass for it */
-    bool has_pass;
+    const struct entry *entry; /* that decided; NULL if nothing matched */
+    bool partly_open;          /* some path or method is allowed at this host and port */
+    struct ask ask;
     bool watched; /* only the agent's --watch lets it pass */
     bool mask_leaks;
     struct address_permit permit;

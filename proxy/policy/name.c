@@ -21,7 +21,8 @@ enum reason decide_name(const struct snapshot *snapshot, const struct agent *age
 {
     if (agent->record->paused)
         return REASON_AGENT_PAUSED;
-    struct survey survey = {.opened = agent->record->watch};
+    /* A client that cannot resolve a name never sends the request that would be asked about. */
+    struct survey survey = {.opened = agent_record_unlisted(agent->record) != UNLISTED_REFUSED};
     tables_visit_entries(snapshot, agent, &(struct destination){.host = *host}, examine, &survey);
     if (survey.closed)
         return REASON_RULE_DENIED;

@@ -51,6 +51,15 @@ def test_a_held_request_is_approved_by_a_click(cli, client, secret, origin, page
     assert client.post("https://api.test/pay").status == 200
 
 
+def test_an_unlisted_host_is_approved_for_a_time(cli, client, denied, page):
+    cli("agent", "edit", "builder", "--ask-unlisted")
+    wire = client.send("GET", "https://denied.test/")
+    page.await_text(".approval", "no rule covers it")
+    page.one("button.pass[title$='https://denied.test:443']:enabled").click()
+    assert wire.read_response().outcome == (200, None)
+    assert client.get("https://denied.test/more").status == 200
+
+
 def test_requests_appear_as_text_and_can_be_filtered(client, secret, origin, page):
     client.get(f"https://api.test/{MARKUP}", secret.bearer)
     client.get(f"https://api.test/{secret.value}")

@@ -7,6 +7,7 @@ import random
 import pytest
 
 from support import PATIENCE, made_up_secret, random_text, wait_for
+from support.approvals import waiting
 from support.client import Client
 from support.http2 import Http2Client
 from support.sealed import Keys, start, tokenizer
@@ -20,14 +21,6 @@ MIB = 1024 * 1024
 @pytest.fixture(autouse=True)
 def rule(cli):
     return cli("ask", "api.test/pay").stdout.strip()
-
-
-def waiting(cli, count=1):
-    def listed():
-        petitions = cli.json("approval", "list")
-        return len(petitions) == count and [petitions]
-
-    return wait_for(listed, f"{count} waiting")[0]
 
 
 def hold(client, *sent, **content):

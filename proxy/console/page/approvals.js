@@ -9,6 +9,7 @@ import { bytes, moment } from "./format.js";
  * @property {string} id
  * @property {string} expires
  * @property {string} agent
+ * @property {string} rule
  * @property {string} pattern
  * @property {string} method
  * @property {string} url
@@ -21,6 +22,7 @@ import { bytes, moment } from "./format.js";
  */
 
 const PASS = "15m";
+const UNLISTED = "ask-unlisted";
 const SETTLE_MS = 700;
 
 const list = find("approvals", HTMLElement);
@@ -41,7 +43,7 @@ function holdButtons() {
  * @param {Petition} petition
  * @param {HTMLElement} problem
  */
-function actions({ id }, problem) {
+function actions({ id, rule, pattern }, problem) {
   const answer =
     (/** @type {string} */ verb, /** @type {import("./api.js").Query} */ more) => () => {
       holdButtons();
@@ -54,7 +56,8 @@ function actions({ id }, problem) {
       );
     };
   const pass = button(`Allow for ${PASS}`, "pass", answer("allow", { for: PASS }));
-  pass.title = "Also lets this agent's other requests past this rule";
+  const reach = rule === UNLISTED ? `go to ${pattern}` : "past this rule";
+  pass.title = `Also lets this agent's other requests ${reach}`;
   return element(
     "div",
     "actions",
@@ -67,6 +70,7 @@ function actions({ id }, problem) {
 /** @param {Petition} petition */
 function card(petition) {
   const { agent, secrets, body, note } = petition;
+  const why = petition.rule === UNLISTED ? "no rule covers it" : `held by ask ${petition.pattern}`;
   const problem = element("p", "problem");
   problem.hidden = true;
   const summary = element(
@@ -79,11 +83,7 @@ function card(petition) {
       element("b", "", agent),
       secrets.length > 0 && " would send ",
       ...secretTags(secrets),
-      element(
-        "span",
-        "dim",
-        ` · held by ask ${petition.pattern} · times out at ${moment(petition.expires)}`,
-      ),
+      element("span", "dim", ` · ${why} · times out at ${moment(petition.expires)}`),
     ),
   );
   const fields = [...petition.headers, ...petition.trailers];
