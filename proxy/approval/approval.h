@@ -18,6 +18,15 @@ enum {
     APPROVALS_PER_AGENT_MAX = 16,
 };
 
+/*
+ * Told once of each request that has begun to wait, on the thread of its worker, which it must not
+ * hold up. The petition has no body, and is borrowed for the call. `waiting` may be NULL.
+ */
+struct approval_observer {
+    void (*waiting)(void *context, const struct cJSON *petition);
+    void *context;
+};
+
 /* The petition, with no body, waits until `*pin` is closed. `body` is masked, but not printable. */
 MUST_CHECK bool approval_post(const struct home *home, const cJSON *petition, struct slice body,
                               int *pin, struct error *error);

@@ -165,6 +165,17 @@ static struct posting *posting_new(struct exchange *exchange, const char *why_he
     return NULL;
 }
 
+static void announce(struct exchange *exchange, const cJSON *petition)
+{
+    const struct services *services = exchange->services;
+    const struct webhook_setup setup = {services->approval_webhook, exchange->task.loop,
+                                        exchange->pool, services->audit, exchange->snapshot};
+    if (setup.url)
+        exchange->asking->webhook = webhook_start(&setup, petition);
+    if (services->approval_observer.waiting)
+        services->approval_observer.waiting(services->approval_observer.context, petition);
+}
+
 static enum stage post(struct exchange *exchange)
 {
     struct asking *asking = exchange->asking;
@@ -184,11 +195,8 @@ static enum stage post(struct exchange *exchange)
         return stop_because(exchange, REASON_OVERLOADED,
                             "The request needs approval, and cannot wait for it: %s",
                             posting->error.text);
-    const struct services *services = exchange->services;
-    const struct webhook_setup setup = {services->approval_webhook, exchange->task.loop,
-                                        exchange->pool, services->audit, exchange->snapshot};
-    if (setup.url && !asking->is_announced)
-        asking->webhook = webhook_start(&setup, posting->petition);
+    if (!asking->is_announced)
+        announce(exchange, posting->petition);
     asking->is_announced = true;
     return STAGE_DONE;
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "ca/signer.h"
+#include "proxy/approval/approval.h"
 #include "proxy/audit/writer.h"
 #include "proxy/exchange/client.h"
 #include "proxy/net/job.h"
@@ -25,6 +26,7 @@ struct services {
     int64_t silence_ms;
     int64_t approval_ms;
     const char *approval_webhook; /* a URL, or NULL */
+    struct approval_observer approval_observer;
 };
 
 /* The policy that a worker has in hand. */

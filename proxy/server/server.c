@@ -237,6 +237,7 @@ static bool set_up_services(struct server *server, struct home *home, struct err
     services->silence_ms = server->options->silence_ms;
     services->approval_ms = server->options->approval_ms;
     services->approval_webhook = server->options->approval_webhook;
+    services->approval_observer = server->options->approval_observer;
     services->accounts = accounts_new(server->descriptors / 4);
     services->signer = ca_signer_new();
     services->jobs = job_runner_new();

@@ -1,6 +1,7 @@
 /* The running proxy: listeners on the calling thread, and the workers that they feed. */
 #pragma once
 
+#include "proxy/approval/approval.h"
 #include "proxy/audit/writer.h"
 #include "proxy/origin/parent.h"
 #include "proxy/origin/route.h"
@@ -32,6 +33,7 @@ struct server_options {
     uint64_t log_file_size; /* 0: the default */
     int64_t approval_ms;
     const char *approval_webhook;
+    struct approval_observer approval_observer;
     bool has_console; /* which takes the place of `observer` */
     struct listener_plan console;
     struct host console_host; /* may be empty */
