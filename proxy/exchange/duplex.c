@@ -68,8 +68,8 @@ static bool swap_in_message(void *context, struct slice message, struct buffer *
 static struct framer *websocket_framer(struct exchange *exchange, struct guard_options guard,
                                        message_swapper *swap)
 {
-    return framer_websocket_new(
-        &(struct websocket_options){guard.rules, guard.mode, swap, exchange});
+    return framer_websocket_new(&(struct websocket_options){guard.rules, guard.mode, swap, exchange,
+                                                            &exchange->departure.is_unanswered});
 }
 
 enum stage duplex_open_websocket(struct exchange *exchange, struct http_head *answer)

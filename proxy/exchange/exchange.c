@@ -62,8 +62,7 @@ static void tell_client(struct exchange *exchange)
 static void finish(struct ticket *ticket)
 {
     struct exchange *exchange = &ticket->exchange;
-    /* A client that has all of its answer owes us no more of its request. */
-    if (exchange->download.phase == DOWNLOAD_OVER && exchange->refusal.reason == REASON_CLIENT_GONE)
+    if (departure_is_complete(exchange))
         exchange->refusal = (struct refusal){0};
     tell_client(exchange);
     trail_end(exchange);
@@ -95,6 +94,8 @@ static void finish(struct ticket *ticket)
 
 static enum stage advance_both(struct exchange *exchange)
 {
+    if (exchange->departure.deadline_ms)
+        return departure_await_end(exchange);
     enum stage upload = upload_advance(exchange);
     if (exchange->decision.stands_in_for && upload == STAGE_DONE)
         return STAGE_DONE;
@@ -102,9 +103,7 @@ static enum stage advance_both(struct exchange *exchange)
     /* An origin that has accepted a request early may still be reading it. */
     if (download == STAGE_DONE && exchange->trail.status < 300)
         return channel_is_flushed(exchange->origin_channel) ? upload : STAGE_WAITING;
-    if (download == STAGE_WAITING && channel_is_gone(exchange->client_channel))
-        return stop_because(exchange, REASON_CLIENT_GONE, "The client left before the end");
-    return download;
+    return download == STAGE_WAITING ? departure_check(exchange) : download;
 }
 
 static enum stage count_exchange(struct ticket *ticket)
@@ -173,6 +172,7 @@ static void review(struct task *task)
             check_silence(ticket, steady_ms) == STAGE_STOPPED)
             finish(ticket);
         else if (ticket->exchange.minting.waiting_since_ms ||
+                 ticket->exchange.departure.deadline_ms ||
                  ticket->exchange.upload.phase == UPLOAD_ASKING)
             task_wake(&ticket->exchange.task);
     }
@@ -188,6 +188,19 @@ void desk_review(struct desk *desk)
 bool desk_is_renewing(const struct desk *desk)
 {
     return renewals_are_busy(&desk->renewals);
+}
+
+bool desk_is_idle(const struct desk *desk)
+{
+    return LIST_EMPTY(&desk->tickets);
+}
+
+bool desk_is_undecided(const struct desk *desk)
+{
+    const struct ticket *ticket = LIST_FIRST(&desk->tickets);
+    while (ticket && !departure_is_undecided(&ticket->exchange))
+        ticket = LIST_NEXT(ticket, link);
+    return ticket != NULL;
 }
 
 struct desk *desk_new(struct loop *loop, const struct services *services,

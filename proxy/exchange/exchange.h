@@ -54,3 +54,7 @@ void desk_note_handshake(struct desk *desk, struct client *client, const char *p
 void desk_review(struct desk *desk);
 /* Whether freeing the desk now might lose a token that is being issued. */
 bool desk_is_renewing(const struct desk *desk);
+/* Whether it has no exchange. */
+bool desk_is_idle(const struct desk *desk);
+/* Whether freeing it now might record a failure for a client that left with all of its answer. */
+bool desk_is_undecided(const struct desk *desk);

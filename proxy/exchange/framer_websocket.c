@@ -167,6 +167,8 @@ static enum guard_status end_message(struct websocket_framer *self, struct buffe
     if (status != GUARD_HUNGRY)
         return status;
     self->in_message = false;
+    if (self->options.is_unanswered)
+        *self->options.is_unanswered = self->outbound;
     self->position = AT_HEADER;
     return write_fragment(self, true, output);
 }
@@ -204,6 +206,12 @@ static void destroy(struct framer *framer)
     buffer_release(&self->plain);
     buffer_release(&self->cleared);
     free(self);
+}
+
+bool framer_websocket_is_between_messages(struct framer *framer)
+{
+    const struct websocket_framer *self = self_of(framer);
+    return self->position == AT_HEADER && !self->header_length && !self->in_message;
 }
 
 struct framer *framer_websocket_new(const struct websocket_options *options)

@@ -22,7 +22,11 @@ struct websocket_options {
     enum guard_mode mode;
     message_swapper *swap; /* may be NULL */
     void *context;
+    /* Shared by both directions: whether the last whole message was the client's. May be NULL. */
+    bool *is_unanswered;
 };
 
 /* NULL without memory. */
 MUST_CHECK struct framer *framer_websocket_new(const struct websocket_options *options);
+/* Whether no frame or message has been begun and not finished. */
+bool framer_websocket_is_between_messages(struct framer *framer);

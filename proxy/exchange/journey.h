@@ -75,6 +75,11 @@ struct minting {
     unsigned renewals_seen;
 };
 
+struct departure {
+    bool is_unanswered;  /* the last message on a WebSocket was the client's */
+    int64_t deadline_ms; /* for the origin to end an event stream that its client left; else 0 */
+};
+
 struct trail {
     char id[AUDIT_ID_SIZE]; /* empty for what gets no record */
     int64_t time_ms, started_ms;
@@ -104,6 +109,7 @@ struct exchange {
     struct asking *asking; /* NULL unless it has waited for a person */
     struct upload upload;
     struct download download;
+    struct departure departure;
     struct trail trail;
     struct refusal refusal;
 };
@@ -206,6 +212,16 @@ enum stage sealed_answer(struct exchange *exchange);
 /* duplex.c: what goes on after HTTP. */
 enum stage duplex_open_websocket(struct exchange *exchange, struct http_head *answer);
 enum stage duplex_open_tunnel(struct exchange *exchange);
+
+/* departure.c: a client that leaves before the origin has ended. */
+/* While the response goes on. It waits for as long as the client stays. */
+enum stage departure_check(struct exchange *exchange);
+/* In place of both directions, once there is a `deadline_ms`. */
+enum stage departure_await_end(struct exchange *exchange);
+/* Whether the client has left, and only the origin's next move can tell if it had its answer. */
+bool departure_is_undecided(const struct exchange *exchange);
+/* Of an exchange that has stopped: whether that was only its client leaving with its answer. */
+bool departure_is_complete(const struct exchange *exchange);
 
 /* trail.c: the audit record. */
 void trail_start(struct exchange *exchange);

@@ -36,6 +36,11 @@ bool channel_is_gone(struct channel *channel)
     return channel->methods->is_gone(channel);
 }
 
+bool channel_left_with_all(struct channel *channel)
+{
+    return channel->methods->left_with_all(channel);
+}
+
 void channel_send_head(struct channel *channel, const struct http_head *head)
 {
     channel->methods->send_head(channel, head);

@@ -55,6 +55,7 @@ struct channel_methods {
     bool (*has_credit)(struct channel *channel);
     bool (*is_flushed)(struct channel *channel);
     bool (*is_gone)(struct channel *channel);
+    bool (*left_with_all)(struct channel *channel);
     void (*send_head)(struct channel *channel, const struct http_head *head);
     void (*send_data)(struct channel *channel, struct slice data);
     void (*send_end)(struct channel *channel, const struct http_head *trailers);
@@ -80,6 +81,11 @@ bool channel_has_credit(struct channel *channel);
 bool channel_is_flushed(struct channel *channel);
 /* Whether the peer has stopped taking what we send. */
 bool channel_is_gone(struct channel *channel);
+/*
+ * Whether the peer has been seen to close or reset, when all our data had already left this
+ * process, and no data was sent since. In HTTP/1 this can be true before channel_is_gone.
+ */
+bool channel_left_with_all(struct channel *channel);
 
 /* These copy what they are given. Trailers may be NULL. */
 void channel_send_head(struct channel *channel, const struct http_head *head);

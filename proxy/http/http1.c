@@ -24,6 +24,8 @@ struct turn {
     bool upgraded;
     bool returned;
     bool timed_out;
+    bool input_ended;
+    bool left_with_all;
 };
 
 struct http1 {
@@ -66,6 +68,11 @@ static enum io fill_input(struct http1 *self)
     enum io result = stream_read(self->stream, &self->input);
     if (!buffer_length(&self->input))
         buffer_release(&self->input);
+    if ((result == IO_CLOSED || result == IO_FAILED) && !self->turn.input_ended) {
+        self->turn.input_ended = true;
+        self->turn.left_with_all =
+            stream_is_flushed(self->stream) && !stream_output_failed(self->stream);
+    }
     return result;
 }
 
@@ -183,6 +190,11 @@ static bool is_gone(struct channel *channel)
     return result == IO_FAILED;
 }
 
+static bool left_with_all(struct channel *channel)
+{
+    return http1_of(channel)->turn.left_with_all;
+}
+
 static void prepare_response(struct http1 *self, const struct http_head *response)
 {
     struct turn *turn = &self->turn;
@@ -208,6 +220,7 @@ static void send_head(struct channel *channel, const struct http_head *head)
 static void send_data(struct channel *channel, struct slice data)
 {
     struct http1 *self = http1_of(channel);
+    self->turn.left_with_all = false;
     if (self->peer == HTTP_CLIENT && has_read_all(self))
         task_cancel(&self->deadline);
     if (!http1_open_data(&self->turn.writer, data.length, stream_output(self->stream)))
@@ -253,6 +266,7 @@ static const struct channel_methods methods = {
     .has_credit = has_credit,
     .is_flushed = is_flushed,
     .is_gone = is_gone,
+    .left_with_all = left_with_all,
     .send_head = send_head,
     .send_data = send_data,
     .send_end = send_end,

@@ -136,6 +136,11 @@ static bool is_gone(struct channel *channel)
     return lane_of(channel)->closed;
 }
 
+static bool left_with_all(struct channel *channel)
+{
+    return lane_of(channel)->left_with_all;
+}
+
 static bool submit_trailers(struct lane *lane)
 {
     UNINITIALIZED struct http2_list list;
@@ -216,6 +221,7 @@ static void resume(struct lane *lane)
 static void send_data(struct channel *channel, struct slice data)
 {
     struct lane *lane = lane_of(channel);
+    lane->left_with_all = false;
     if (lane->closed)
         return;
     bool affordable = charge_output(lane, buffer_length(&lane->out.data) + data.length);
@@ -278,6 +284,7 @@ static const struct channel_methods methods = {
     .has_credit = has_credit,
     .is_flushed = is_flushed,
     .is_gone = is_gone,
+    .left_with_all = left_with_all,
     .send_head = send_head,
     .send_data = send_data,
     .send_end = send_end,
@@ -371,6 +378,7 @@ void lane_fail(struct lane *lane, enum channel_fault fault, const char *problem)
 void lane_close(struct lane *lane)
 {
     lane->closed = true;
+    lane->left_with_all = !buffer_length(&lane->out.data);
     drain_output(lane, buffer_length(&lane->out.data));
     wake_owner(lane);
     /* A malformed request still gets its record; one that was merely withdrawn needs none. */

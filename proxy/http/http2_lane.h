@@ -31,6 +31,7 @@ struct lane {
     int32_t id; /* 0 until a request is sent */
     struct task *owner;
     bool closed; /* nghttp2 is done with it */
+    bool left_with_all;
     enum {
         LANE_UNCLAIMED,
         LANE_LENT,

@@ -9,8 +9,8 @@
 
 enum {
     INBOX_MAX = 1024 * 1024,
-    RENEWAL_POLL_MS = 50,
-    RENEWAL_GRACE_MS = 5 * 1000,
+    STOP_POLL_MS = 50,
+    STOP_GRACE_MS = 5 * 1000,
 };
 
 enum order {
@@ -47,14 +47,22 @@ static bool next_arrival(struct worker *worker, struct arrival *arrival)
     return any;
 }
 
-/* An endpoint that has been sent a refresh token may have retired it, so its answer is awaited. */
-static void stop_after_renewals(struct worker *worker, enum order order)
+/*
+ * An endpoint that has been sent a refresh token may have retired it, so its answer is awaited. So
+ * is what decides the record of a client that has left, as all have when `run` stops its proxy.
+ * Exchanges get one interval in which to notice that.
+ */
+static void stop_when_settled(struct worker *worker, enum order order)
 {
-    if (order == ORDER_STOP && !worker->stop_by_ms)
-        worker->stop_by_ms = clock_steady_ms() + RENEWAL_GRACE_MS;
+    const struct desk *desk = worker->lobby.desk;
+    bool has_just_stopped = order == ORDER_STOP && !worker->stop_by_ms;
+    if (has_just_stopped)
+        worker->stop_by_ms = clock_steady_ms() + STOP_GRACE_MS;
     bool has_time = order != ORDER_STOP || clock_steady_ms() < worker->stop_by_ms;
-    if (has_time && desk_is_renewing(worker->lobby.desk))
-        task_wake_after(&worker->task, RENEWAL_POLL_MS);
+    bool is_unsettled = desk_is_renewing(desk) || desk_is_undecided(desk) ||
+                        (has_just_stopped && !desk_is_idle(desk));
+    if (has_time && is_unsettled)
+        task_wake_after(&worker->task, STOP_POLL_MS);
     else
         loop_stop(worker->loop);
 }
@@ -68,7 +76,7 @@ static void obey(struct task *task)
     if (order == ORDER_DRAIN && !worker->lobby.draining)
         lobby_drain(&worker->lobby);
     if (order == ORDER_STOP || (order == ORDER_DRAIN && lobby_is_empty(&worker->lobby)))
-        stop_after_renewals(worker, order);
+        stop_when_settled(worker, order);
 }
 
 static void adopt_policy(struct task *task)

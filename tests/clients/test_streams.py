@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -60,8 +61,9 @@ def test_a_completion_arrives_word_by_word(trial, origin, client, vendor, header
             wire.send(chunk(text))
             said = "".join(words[:count])
             wait_for(lambda said=said: heard.read_text() == said, "the client to print the word")
-        # In one write, since the OpenAI SDK hangs up as soon as it has read the last event.
-        wire.send(chunk(last) + LAST_CHUNK)
+        wire.send(chunk(last))
+        time.sleep(0.5)  # The OpenAI SDK hangs up as soon as it has read the last event.
+        wire.send(LAST_CHUNK)
 
     trial.run(client, f'python3.13 "$PROGRAMS/complete.py" {vendor} >heard')
     assert heard.read_text() == "".join(words)

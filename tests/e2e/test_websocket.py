@@ -134,7 +134,7 @@ def test_a_message_s_slot_is_swapped(cli, origin, client, login, tell):
     socket.send("text", b"not JSON")
     assert socket.message() == (Opcode.TEXT, b"not JSON")
     socket.wire.close()
-    assert cli.record()["secrets"] == ["LOGIN"]
+    assert (cli.record()["secrets"], cli.record()["verdict"]) == (["LOGIN"], "allowed")
 
 
 def test_a_foreign_credential_in_a_message_s_slot_is_refused(origin, client, login):
