@@ -153,24 +153,19 @@ bool env_write_trust(struct call *call, const struct home *home, char folder[sta
     return trust_write(&trust, folder, &call->error);
 }
 
-bool env_add_secrets(struct call *call, const struct home *home, const struct agent_record *agent,
-                     const char *folder, struct environment *environment)
+bool env_add_secrets(const struct secret_records *secrets, const char *folder,
+                     struct environment *environment, struct error *error)
 {
-    SCOPED(secret_records_release) struct secret_records secrets = {0};
-    SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
-    if (!txn || !secret_records_get(txn, &agent->secrets, &secrets, &call->error))
-        return false;
-    store_abort(&txn);
-    for (size_t i = 0; i < secrets.count; i++) {
-        const struct secret_record *secret = &secrets.items[i];
+    for (size_t i = 0; i < secrets->count; i++) {
+        const struct secret_record *secret = &secrets->items[i];
         if (secret->guard_only)
             continue;
-        if (!environment_add_secret(environment, secret, &call->error))
+        if (!environment_add_secret(environment, secret, error))
             return false;
         if (record_is_expired(secret->expires_ms, clock_wall_ms()))
             text_notice("warning: the secret %s has expired", secret->record.name);
     }
-    return logins_add(environment, &secrets, folder, &call->error);
+    return logins_add(environment, secrets, folder, error);
 }
 
 static bool print_json(struct call *call, const struct environment *environment)
@@ -204,10 +199,12 @@ static bool print_environment(struct call *call, const struct environment *envir
     return output_text(&text, &call->error);
 }
 
-static bool load_agent(struct call *call, const struct home *home, struct agent_record *agent)
+static bool load_agent(struct call *call, const struct home *home, struct agent_record *agent,
+                       struct secret_records *secrets)
 {
     SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
-    if (!txn || !agent_record_get(txn, call->operands[0], agent, &call->error))
+    if (!txn || !agent_record_get(txn, call->operands[0], agent, &call->error) ||
+        !secret_records_get(txn, &agent->secrets, secrets, &call->error))
         return false;
     if (record_is_expired(agent->expires_ms, clock_wall_ms()))
         text_notice("warning: the agent %s has expired", agent->record.name);
@@ -223,7 +220,8 @@ static bool run_env(struct call *call)
         return false;
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(agent_record_release) struct agent_record agent = {0};
-    if (!home || !load_agent(call, home, &agent))
+    SCOPED(secret_records_release) struct secret_records secrets = {0};
+    if (!home || !load_agent(call, home, &agent, &secrets))
         return false;
     SCOPED(secret_free)
     struct secret *key = agent_record_open(&agent, home_master_key(home), &call->error);
@@ -233,7 +231,7 @@ static bool run_env(struct call *call)
     plan.key = agent.keyless ? NULL : key;
     SCOPED(environment_release) struct environment environment = {0};
     return environment_add_proxy(&environment, &plan, &call->error) &&
-           env_add_secrets(call, home, &agent, folder, &environment) &&
+           env_add_secrets(&secrets, folder, &environment, &call->error) &&
            print_environment(call, &environment, format);
 }
 

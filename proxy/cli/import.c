@@ -20,8 +20,6 @@
 enum {
     FILE_MAX = 256 * 1024,
     ENTRIES_MAX = 4096,
-    /* A shorter secret turns up in other lines by chance. */
-    ECHO_LENGTH_MIN = 6,
 };
 
 struct item {
@@ -38,6 +36,7 @@ struct item {
 struct import {
     struct buffer text;
     struct shelf shelf;
+    struct suspects suspects;
     struct item *items;
     size_t count;
 };
@@ -49,6 +48,7 @@ static void import_release(struct import *import)
         secret_record_release(&import->items[i].record);
     }
     free(import->items);
+    suspects_release(&import->suspects);
     shelf_release(&import->shelf);
     buffer_release(&import->text);
 }
@@ -64,17 +64,16 @@ static bool read_text(const char *path, struct buffer *text, struct error *error
 }
 
 /* Decides whether the item is to be registered. */
-static bool classify(const struct import *import, struct item *item, struct error *error)
+static bool classify(struct import *import, struct item *item, struct error *error)
 {
     const struct dotenv_entry *entry = &item->entry;
-    item->is_suspect = suspicion_of_setting(entry->name, entry->value);
+    item->is_suspect = suspects_name_is_secret(&import->suspects, entry->name, entry->value);
+    if (item->is_suspect)
+        suspects_add(&import->suspects, entry->value);
     if (!slice_to_string(entry->name, item->name, sizeof item->name))
         return true;
     item->preset = shelf_find_variable(&import->shelf, item->name);
-    if (!item->preset)
-        return true;
-    item->is_suspect = entry->value.length;
-    if (!item->preset->secret.hosts.count)
+    if (!item->preset || !item->preset->secret.hosts.count)
         return true;
     for (const struct item *other = import->items; other < item && !item->first; other++) {
         if (!slice_equal(other->entry.name, entry->name))
@@ -183,14 +182,8 @@ struct copier {
 
 static bool looks_secret(const struct copier *copier, struct slice text)
 {
-    for (size_t i = 0; i < copier->import->count; i++) {
-        const struct item *item = &copier->import->items[i];
-        if (item->is_suspect && item->entry.value.length >= ECHO_LENGTH_MIN &&
-            slice_contains(text, item->entry.value))
-            return true;
-    }
-    return text.length &&
-           (suspicion_of_text(text) || scan_text(&copier->rules, text) != SCAN_CLEAN);
+    return suspects_text_is_secret(&copier->import->suspects, text) ||
+           (text.length && scan_text(&copier->rules, text) != SCAN_CLEAN);
 }
 
 static void report_registered(const struct item *item)
@@ -261,6 +254,7 @@ static bool print_copy(struct home *home, const struct import *import, struct er
 static bool run_import(struct call *call)
 {
     SCOPED(import_release) struct import import = {.text = BUFFER_UP_TO(FILE_MAX)};
+    import.suspects.shelf = &import.shelf;
     if (!read_text(call->operands[0], &import.text, &call->error) ||
         !preset_load_shelf(call, &import.shelf) || !read_items(&import, &call->error))
         return false;

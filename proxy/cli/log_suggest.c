@@ -32,9 +32,12 @@ static bool has_reason(const cJSON *record, enum reason reason)
     return slice_equal(audit_json_text(record, "reason"), slice_of(reason_name(reason)));
 }
 
-static bool was_watched(const cJSON *record)
+/* It went by --watch, or by --ask-unlisted with no person's no. */
+static bool was_unlisted(const cJSON *record)
 {
-    return slice_equal(audit_json_text(record, "rule"), SLICE(RULE_WATCH)) &&
+    struct slice rule = audit_json_text(record, "rule");
+    return (slice_equal(rule, SLICE(RULE_WATCH)) || slice_equal(rule, SLICE(RULE_ASK_UNLISTED))) &&
+           !has_reason(record, REASON_APPROVAL_DENIED) &&
            !has_reason(record, REASON_ADDRESS_NOT_ALLOWED) &&
            !has_reason(record, REASON_SECRET_LEAK);
 }
@@ -76,7 +79,7 @@ static bool note_method(struct census_row *row, struct slice method, struct erro
 static bool consider(void *context, const struct past_request *request, struct error *error)
 {
     struct advice *advice = context;
-    if (!was_watched(request->record) && !has_reason(request->record, REASON_HOST_NOT_ALLOWED))
+    if (!was_unlisted(request->record) && !has_reason(request->record, REASON_HOST_NOT_ALLOWED))
         return true;
     /* Advice without --method would let an agent have every method allowed. */
     if (slice_equal(request->method, SLICE("CONNECT")) ||

@@ -36,8 +36,11 @@ static bool apply_arrival(struct call *call, struct store_txn *txn, struct chang
     SCOPED(agent_record_release) struct agent_record agent = {0};
     if (!agent_record_init(&agent, change->name, change->key, change->now_ms, &call->error))
         return false;
-    buffer_append_text(&change->detail, visitor->watch ? "for one run; watch" : "for one run");
+    buffer_printf(&change->detail, "for one run%s%s%s", visitor->watch ? "; watch" : "",
+                  visitor->strict ? "; strict" : "", visitor->ask_unlisted ? "; ask_unlisted" : "");
     agent.watch = visitor->watch;
+    agent.strict = visitor->strict;
+    agent.ask_unlisted = visitor->ask_unlisted;
     for (size_t i = 0; i < visitor->secrets.count; i++) {
         buffer_printf(&change->detail, "; secret %s", visitor->secrets.items[i]);
         if (!text_list_add(&agent.secrets, visitor->secrets.items[i]))
@@ -133,6 +136,13 @@ void visitor_leave(struct visitor *visitor)
     text_list_clear(&visitor->secrets);
     text_list_clear(&visitor->patterns);
     *visitor = (struct visitor){0};
+}
+
+void visitor_abandon(struct visitor *visitor)
+{
+    if (visitor->home)
+        file_close(&visitor->lock);
+    visitor->home = NULL;
 }
 
 void visitors_sweep(struct call *call, struct home *home)

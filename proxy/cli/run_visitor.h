@@ -12,7 +12,7 @@
 struct visitor {
     struct text_list secrets;
     struct text_list patterns; /* of its allow rules */
-    bool watch;
+    bool watch, strict, ask_unlisted;
 
     char name[sizeof "run-01234567"];
     struct call *call;
@@ -24,6 +24,9 @@ struct visitor {
 MUST_CHECK bool visitor_arrive(struct visitor *visitor, struct call *call, struct home *home);
 /* Removes the agent and its rules, and releases the lists. A failure is a warning. */
 void visitor_leave(struct visitor *visitor);
+
+/* Before that: leaves the agent to the next sweep. */
+void visitor_abandon(struct visitor *visitor);
 
 /* Whether an agent's name has the form of a visitor's. */
 bool visitor_has_name(struct slice name);

@@ -24,13 +24,6 @@ void inquiry_end(struct inquiry *inquiry)
     path_release(&inquiry->path);
 }
 
-/* RFC 6761 section 6.3. */
-bool inquiry_names_loopback(const struct inquiry *inquiry)
-{
-    struct slice name = slice_of(inquiry->request->destination->host.name);
-    return slice_equal(name, SLICE("localhost")) || slice_ends_with(name, SLICE(".localhost"));
-}
-
 bool inquiry_is_granted(const struct inquiry *inquiry, const struct credential *credential)
 {
     return tables_grant(inquiry->snapshot, inquiry->agent, credential->record->record.name) != NULL;
@@ -166,11 +159,16 @@ static enum unlisted treatment_of_unlisted(const struct inquiry *inquiry)
 /* Of a request that no rule covers. A yes opens no private address, so it is not sought for one. */
 static bool is_asked_about(const struct inquiry *inquiry)
 {
-    return treatment_of_unlisted(inquiry) == UNLISTED_ASKED && !inquiry_names_loopback(inquiry);
+    return treatment_of_unlisted(inquiry) == UNLISTED_ASKED &&
+           !host_is_localhost(&inquiry->request->destination->host);
 }
 
 static void rule_on_unlisted(const struct inquiry *inquiry, struct ruling *ruling)
 {
+    /* A preset's telemetry stays refused, and troubles nobody. */
+    if (overlay_is_quiet(inquiry->snapshot->overlay, inquiry->request->destination,
+                         inquiry->request->message.target))
+        return;
     if (is_asked_about(inquiry)) {
         char destination[PASS_SUBJECT_SIZE];
         pass_name_destination(inquiry->request->destination, destination);

@@ -19,9 +19,6 @@ struct inquiry inquiry_begin(const struct snapshot *snapshot, const struct agent
                              const struct policy_request *request, int64_t now_ms);
 void inquiry_end(struct inquiry *inquiry);
 
-/* Whether the host is `localhost` or a name under it, which needs no lookup to be known private. */
-bool inquiry_names_loopback(const struct inquiry *inquiry);
-
 bool inquiry_is_granted(const struct inquiry *inquiry, const struct credential *credential);
 /* Why the secret cannot be used at present: it is paused or has expired. Else REASON_NONE. */
 enum reason inquiry_lapse(const struct inquiry *inquiry, const struct credential *credential);

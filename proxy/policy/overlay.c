@@ -82,6 +82,7 @@ static bool add_records(struct snapshot *snapshot, struct agent_record *agent)
 {
     const struct overlay *overlay = snapshot->overlay;
     agent->strict |= overlay->strict;
+    agent->ask_unlisted |= overlay->ask_unlisted;
     bool added = add_secrets(overlay, &snapshot->secret_records, agent);
     for (size_t i = 0; added && i < overlay->rules.count; i++)
         added = RECORDS_APPEND(&rule_record_type, &snapshot->rule_records,

@@ -21,7 +21,7 @@ struct overlay {
     /* Their `agent` is `login_holder`, under which name their tokens are stored. */
     struct capture_records captures;
     char *login_holder;
-    struct text_list quiet; /* patterns of telemetry, which no person is asked about */
+    struct text_list quiet; /* patterns of telemetry, which is refused unless a rule allows it */
     bool strict, ask_unlisted;
 };
 

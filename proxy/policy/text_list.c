@@ -1,7 +1,15 @@
 #include "proxy/policy/text_list.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "proxy/base/text.h"
+
+enum {
+    ANNOUNCED_MAX = 800
+};
 
 static size_t position_of(const struct text_list *list, const char *text)
 {
@@ -60,4 +68,36 @@ void text_list_clear(struct text_list *list)
         free(list->items[i]);
     free(list->items);
     *list = (struct text_list){0};
+}
+
+bool text_list_add_all(struct text_list *list, const struct text_list *more)
+{
+    for (size_t i = 0; i < more->count; i++) {
+        if (!text_list_add(list, more->items[i]))
+            return false;
+    }
+    return true;
+}
+
+void text_list_sort(struct text_list *list)
+{
+    if (list->count)
+        qsort((void *)list->items, list->count, sizeof *list->items, text_order);
+}
+
+void text_list_announce(const struct text_list *list, const char *format, ...)
+{
+    char what[ANNOUNCED_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(what, sizeof what, format, arguments);
+    va_end(arguments);
+    SCOPED(buffer_release) struct buffer items = BUFFER_UP_TO(3 * ANNOUNCED_MAX);
+    size_t count = 0;
+    for (; count < list->count && buffer_length(&items) < ANNOUNCED_MAX; count++)
+        buffer_printf(&items, "%s%.*s", count ? ", " : "", ANNOUNCED_MAX, list->items[count]);
+    if (count < list->count)
+        buffer_printf(&items, " and %zu more", list->count - count);
+    if (count)
+        text_notice("%s: %s", what, buffer_string(&items));
 }

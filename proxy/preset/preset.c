@@ -64,11 +64,7 @@ void preset_release(struct preset *preset)
 
 static bool copy_list(struct text_list *to, const struct text_list *from, struct error *error)
 {
-    for (size_t i = 0; i < from->count; i++) {
-        if (!text_list_add(to, from->items[i]))
-            return error_set(error, "out of memory");
-    }
-    return true;
+    return text_list_add_all(to, from) || error_set(error, "out of memory");
 }
 
 static bool copy_login(struct login *to, const struct preset_secret *from, struct error *error)

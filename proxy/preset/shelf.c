@@ -54,12 +54,6 @@ static bool load_file(struct shelf *shelf, const char *path, const char *name, s
            error_prefix(error, "%s", path);
 }
 
-static void folder_close(DIR **folder)
-{
-    if (*folder)
-        closedir(*folder);
-}
-
 /* Other files, such as an editor's backups, are passed over. */
 static bool load_folder(struct shelf *shelf, const char *path, struct error *error)
 {

@@ -1,5 +1,7 @@
 #include "proxy/preset/suspicion.h"
 
+#include <string.h>
+
 #include "tokenizer/base/ascii.h"
 
 enum {
@@ -9,6 +11,8 @@ enum {
     OPAQUE_LENGTH_MIN = 32,
     VALUE_GLIMPSE = 64,
     PIN_LENGTH_MIN = 4,
+    /* A shorter secret turns up in other settings by chance. */
+    ECHO_LENGTH_MIN = 6,
 };
 
 static const char *const secret_words[] = {
@@ -19,7 +23,8 @@ static const char *const secret_words[] = {
 static const char *const pin_words[] = {"password", "passwd", "pass", "pwd", "pin", NULL};
 /* A name that ends so says where a secret is kept or used. */
 static const char *const place_words[] = {"path", "file", "dir", "url", "uri", "host", NULL};
-static const char *const switch_words[] = {"true", "false", "yes", "no", "on", "off", NULL};
+static const char *const switch_words[] = {"true", "false", "yes", "no", "on",
+                                           "off",  "0",     "1",   NULL};
 
 static bool is_among(struct slice word, const char *const *words)
 {
@@ -163,4 +168,38 @@ bool suspicion_of_text(struct slice text)
 {
     return slice_contains(text, SLICE("PRIVATE KEY")) || has_word(text, "+", is_random) ||
            has_word(text, "-", is_uuid) || has_password(text) || has_setting(text);
+}
+
+void suspects_release(struct suspects *suspects)
+{
+    for (size_t i = 0; i < suspects->values.count; i++)
+        explicit_bzero(suspects->values.items[i], strlen(suspects->values.items[i]));
+    text_list_clear(&suspects->values);
+}
+
+bool suspects_name_is_secret(const struct suspects *suspects, struct slice name, struct slice value)
+{
+    char variable[RECORD_NAME_LENGTH_MAX + 1];
+    if (slice_to_string(name, variable, sizeof variable) &&
+        shelf_find_variable(suspects->shelf, variable))
+        return value.length;
+    return suspicion_of_setting(name, value);
+}
+
+void suspects_add(struct suspects *suspects, struct slice value)
+{
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(value.length);
+    buffer_append(&text, value);
+    if (value.length >= ECHO_LENGTH_MIN)
+        suspects->failed |=
+            !text_list_append(&suspects->values, buffer_string(&text)) || text.failed;
+}
+
+bool suspects_text_is_secret(const struct suspects *suspects, struct slice text)
+{
+    for (size_t i = 0; i < suspects->values.count; i++) {
+        if (slice_contains(text, slice_of(suspects->values.items[i])))
+            return true;
+    }
+    return text.length && (suspects->failed || suspicion_of_text(text));
 }

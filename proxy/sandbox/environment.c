@@ -27,7 +27,7 @@ struct setting {
     enum trust_file file;
 };
 
-#define GIT_SETTINGS "GIT_CONFIG_PARAMETERS"
+#define GIT_FIRST_SETTING "http.version=HTTP/1.1"
 #define LOOPBACK "localhost,127.0.0.1,::1"
 
 /* Clients disagree on the case of the proxy variables, and few share one for certificates. */
@@ -42,7 +42,7 @@ static const struct setting settings[] = {
     /* Spares git a 407 on every connection. */
     {"GIT_HTTP_PROXY_AUTHMETHOD", .text = "basic"},
     /* git 2.39 can hang in a streamed push over HTTP/2. GIT_CONFIG_COUNT stays the agent's own. */
-    {GIT_SETTINGS, .text = "'http.version=HTTP/1.1'"},
+    {GIT_SETTINGS, .text = "'" GIT_FIRST_SETTING "'"},
     {"SSL_CERT_FILE", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
     {"CURL_CA_BUNDLE", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
     {"REQUESTS_CA_BUNDLE", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
@@ -52,6 +52,7 @@ static const struct setting settings[] = {
     {"AWS_CA_BUNDLE", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
     {"CARGO_HTTP_CAINFO", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
     {"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
+    {"HTTPLIB2_CA_CERTS", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
     {"npm_config_cafile", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
     {"NODE_EXTRA_CA_CERTS", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
     {"WGETRC", .source = SOURCE_FILE, .file = TRUST_WGET},
@@ -104,7 +105,7 @@ static void append_value(struct buffer *out, const struct setting *setting,
     }
 }
 
-static struct variable *find_variable(const struct environment *environment, const char *name)
+struct variable *environment_find(const struct environment *environment, const char *name)
 {
     for (size_t i = 0; i < environment->count; i++) {
         if (strcmp(environment->items[i].name, name) == 0)
@@ -116,7 +117,7 @@ static struct variable *find_variable(const struct environment *environment, con
 static bool add_variable(struct environment *environment, const char *name, const char *value,
                          struct error *error)
 {
-    if (find_variable(environment, name))
+    if (environment_find(environment, name))
         return error_set(error, "the variable %s is taken", name);
     struct variable *items =
         reallocarray(environment->items, environment->count + 1, sizeof *items);
@@ -140,7 +141,8 @@ bool environment_add_proxy(struct environment *environment, const struct environ
         if (!add_variable(environment, settings[i].name, text, error))
             return false;
     }
-    return true;
+    return text_list_append(&environment->git_settings, GIT_FIRST_SETTING) ||
+           error_set(error, "out of memory");
 }
 
 /* Two secrets of one kind share these, and the first has its way. */
@@ -151,13 +153,7 @@ static bool add_kind_variables(struct environment *environment, const struct sec
     SCOPED(text_list_clear) struct text_list lines = {0};
     if (kind->add_variables && !kind->add_variables(secret, &lines))
         return error_set(error, "out of memory");
-    for (size_t i = 0; i < lines.count; i++) {
-        char *value = lines.items[i];
-        const char *name = strsep(&value, "=");
-        if (!environment_offer(environment, name, value, error))
-            return false;
-    }
-    return true;
+    return environment_offer_all(environment, &lines, error);
 }
 
 bool environment_add_secret(struct environment *environment, const struct secret_record *secret,
@@ -171,24 +167,41 @@ bool environment_add_secret(struct environment *environment, const struct secret
 bool environment_offer(struct environment *environment, const char *name, const char *value,
                        struct error *error)
 {
-    return find_variable(environment, name) || add_variable(environment, name, value, error);
+    return environment_find(environment, name) || add_variable(environment, name, value, error);
+}
+
+bool environment_offer_all(struct environment *environment, const struct text_list *assignments,
+                           struct error *error)
+{
+    for (size_t i = 0; i < assignments->count; i++) {
+        const char *text = assignments->items[i];
+        size_t length = strcspn(text, "=");
+        char name[NAME_MAX + 1];
+        if (!text[length] || !slice_to_string((struct slice){text, length}, name, sizeof name))
+            return error_set(error, "a variable's name is too long");
+        if (!environment_offer(environment, name, text + length + 1, error))
+            return false;
+    }
+    return true;
 }
 
 /* git wants each setting in single quotes, whether or not a shell would need them. */
 bool environment_add_git_setting(struct environment *environment, const char *setting,
                                  struct error *error)
 {
-    struct variable *variable = find_variable(environment, GIT_SETTINGS);
+    struct variable *variable = environment_find(environment, GIT_SETTINGS);
     if (!variable)
         return error_set(error, "%s is not set", GIT_SETTINGS);
     SCOPED(buffer_release) struct buffer value = BUFFER_UP_TO(VALUE_MAX);
     buffer_printf(&value, "%s '", variable->value);
+    const char *whole = setting;
     for (; *setting; setting++)
         buffer_append(&value, *setting == '\'' ? SLICE("'\\''") : (struct slice){setting, 1});
     buffer_append_byte(&value, '\'');
     const char *text = buffer_string(&value);
-    return value.failed ? error_set(error, "git's settings are too long")
-                        : record_set_text(&variable->value, text, error);
+    if (value.failed || !text_list_append(&environment->git_settings, whole))
+        return error_set(error, "git's settings are too long");
+    return record_set_text(&variable->value, text, error);
 }
 
 void environment_release(struct environment *environment)
@@ -201,16 +214,34 @@ void environment_release(struct environment *environment)
         free(environment->items[i].name);
     }
     free(environment->items);
+    text_list_clear(&environment->git_settings);
     *environment = (struct environment){0};
+}
+
+static const struct setting *find_setting(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        if (strcmp(settings[i].name, name) == 0)
+            return &settings[i];
+    }
+    return NULL;
 }
 
 bool environment_is_reserved(const char *name)
 {
-    for (size_t i = 0; i < COUNT_OF(settings); i++) {
-        if (strcmp(settings[i].name, name) == 0)
-            return true;
-    }
-    return false;
+    return find_setting(name) != NULL;
+}
+
+enum environment_value environment_value_form(const char *name)
+{
+    const struct setting *setting = find_setting(name);
+    if (!setting)
+        return VALUE_IS_SINGLE;
+    if (setting->source == SOURCE_FILE)
+        return setting->file == TRUST_BUNDLE ? VALUE_IS_CERTIFICATES : VALUE_IS_SETTINGS_FILE;
+    if (setting->source == SOURCE_JAVA_OPTIONS || strcmp(name, GIT_SETTINGS) == 0)
+        return VALUE_IS_OPTIONS;
+    return strcasecmp(name, "no_proxy") == 0 ? VALUE_IS_HOSTS : VALUE_IS_SINGLE;
 }
 
 bool environment_append_dotenv(struct buffer *out, const struct environment *environment,

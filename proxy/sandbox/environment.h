@@ -4,6 +4,8 @@
 #include "proxy/base/address.h"
 #include "proxy/policy/secret_record.h"
 
+#define GIT_SETTINGS "GIT_CONFIG_PARAMETERS"
+
 struct variable {
     char *name;
     char *value;
@@ -13,6 +15,7 @@ struct variable {
 struct environment {
     struct variable *items;
     size_t count;
+    struct text_list git_settings; /* ours in GIT_SETTINGS, each as NAME=VALUE */
 };
 
 /* How things look from the agent's side. All of it is borrowed. */
@@ -35,13 +38,29 @@ MUST_CHECK bool environment_add_secret(struct environment *environment,
 /* Sets a variable, unless it is taken. */
 MUST_CHECK bool environment_offer(struct environment *environment, const char *name,
                                   const char *value, struct error *error);
+/* The same for each NAME=VALUE. */
+MUST_CHECK bool environment_offer_all(struct environment *environment,
+                                      const struct text_list *assignments, struct error *error);
 /* Adds KEY=VALUE to the settings for git that environment_add_proxy began. */
 MUST_CHECK bool environment_add_git_setting(struct environment *environment, const char *setting,
                                             struct error *error);
+/* NULL if it is not set. */
+struct variable *environment_find(const struct environment *environment, const char *name);
 void environment_release(struct environment *environment);
 
 /* Whether environment_add_proxy sets this variable, so that no secret can have it. */
 bool environment_is_reserved(const char *name);
+
+/* What such a variable holds, and so how the user's own value can be joined to ours. */
+enum environment_value {
+    VALUE_IS_SINGLE,
+    VALUE_IS_OPTIONS,      /* words, of which the later win */
+    VALUE_IS_HOSTS,        /* with commas between them */
+    VALUE_IS_CERTIFICATES, /* these two name a file */
+    VALUE_IS_SETTINGS_FILE,
+};
+
+enum environment_value environment_value_form(const char *name);
 
 /* As a .env file, quoted where needed. An error for a value that its readers would disagree on. */
 MUST_CHECK bool environment_append_dotenv(struct buffer *out, const struct environment *environment,

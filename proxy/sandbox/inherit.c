@@ -1,82 +1,228 @@
 #include "proxy/sandbox/inherit.h"
 
+#include <fcntl.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "proxy/base/text.h"
+#include "proxy/sandbox/paths.h"
+#include "proxy/sandbox/user_files.h"
+#include "proxy/sandbox/user_settings.h"
+#include "tokenizer/base/ascii.h"
 #include "tokenizer/scan/scan.h"
-#include "tokenizer/shape.h"
 
 enum {
-    VARIABLE_MAX = 1024 * 1024
+    VARIABLE_MAX = 1024 * 1024,
+    JOINED_FILE_MAX = 16 * 1024 * 1024,
 };
 
-/* A value that is too short to tell from ordinary text counts only if it is the whole variable. */
-static void replace(struct buffer *text, const struct secret *secret, const char *placeholder)
-{
-    struct slice value = secret_expose(secret);
-    struct slice rest = buffer_view(text);
-    if (shape_is_guardable(secret) ? !slice_contains(rest, value) : !slice_equal(rest, value))
-        return;
-    struct buffer replaced = BUFFER_UP_TO(VARIABLE_MAX);
-    for (size_t at = 0; (at = slice_find(rest, value)) < rest.length;) {
-        buffer_append(&replaced, slice_take(rest, at));
-        buffer_append_text(&replaced, placeholder);
-        rest = slice_drop(rest, at + value.length);
-    }
-    buffer_append(&replaced, rest);
-    buffer_release(text);
-    *text = replaced;
-}
+/* More ways to spell the address of a server inside. Only some clients know ranges. */
+#define OWN_ADDRESSES ".localhost,127.0.0.0/8,127.0.0.2,127.0.1.1,0.0.0.0,[::1],::,[::]"
 
-static bool scrub(struct buffer *text, const struct snapshot *snapshot)
+/* Each leads to a service of the host's, and would make its clients fail or wait. */
+static const char *const service_variables[] = {
+    "SSH_AUTH_SOCK",  "SSH_AGENT_PID",
+    "GPG_AGENT_INFO", "DBUS_SESSION_BUS_ADDRESS",
+    "DISPLAY",        "WAYLAND_DISPLAY",
+    "XAUTHORITY",     "TMUX",
+    "TMUX_PANE",      "STY",
+};
+
+struct heir {
+    struct environment *environment;
+    const struct inheritance *from;
+    struct judge judge;
+    struct text_list withheld;
+};
+
+const struct secret_record *inherit_find_secret(const struct snapshot *snapshot, struct slice text)
 {
     const struct secret_records *secrets = snapshot_secrets(snapshot);
     for (size_t i = 0; i < secrets->count; i++) {
         const struct secret_record *secret = &secrets->items[i];
         const struct secret *value = snapshot_secret_value(snapshot, slice_of(secret->record.name));
-        if (value) /* The parts of any other kind are only masked. */
-            replace(text, value, secret->placeholder);
+        if (value && (slice_equal(text, secret_expose(value)) ||
+                      slice_equal(text, slice_of(secret->placeholder))))
+            return secret;
     }
-    const struct scan_rules rules = {.shared = snapshot_matcher(snapshot)};
-    return !text->failed && (!buffer_length(text) || scan_mask(&rules, buffer_bytes(text),
-                                                               buffer_length(text)) != SCAN_FAILED);
+    return NULL;
 }
 
-/* Our own settings, and a proxy that some clients would prefer to ours. */
-static bool is_dropped(struct slice name)
+/* The user chose this text, so a value too short to search for can count if it is all of it. */
+static bool copy_redacted(struct buffer *out, struct slice text, const struct snapshot *snapshot)
 {
-    return slice_starts_with(name, SLICE("COATCHECK_")) ||
-           slice_equal_nocase(name, SLICE("all_proxy"));
+    const struct secret_record *secret = inherit_find_secret(snapshot, text);
+    buffer_append(out, secret ? slice_of(secret->placeholder) : text);
+    return redact_registered(snapshot, out) != REDACTION_FAILED;
 }
 
-static bool inherit(struct environment *environment, const char *variable,
-                    const struct snapshot *snapshot, const struct veil *veil, struct error *error)
+static bool is_in_sight(const struct mounts *mounts, const char *path, bool writable)
+{
+    char real[PATH_MAX];
+    if (path[0] != '/' || !realpath(path, real))
+        return false;
+    return writable ? mounts_is(mounts, real, MOUNT_SHOW) || mounts_is(mounts, real, MOUNT_WRITE)
+                    : mounts_shows(mounts, real);
+}
+
+static bool is_dropped(const struct inheritance *from, const char *name, const char *value)
+{
+    /* Our own settings, and a proxy that some clients would prefer to ours. */
+    if (slice_starts_with(slice_of(name), SLICE("COATCHECK_")) ||
+        strcasecmp(name, "all_proxy") == 0)
+        return true;
+    if (!from->mounts || text_list_has(from->kept, name))
+        return false;
+    for (size_t i = 0; i < COUNT_OF(service_variables); i++) {
+        if (strcmp(name, service_variables[i]) == 0)
+            return !is_in_sight(from->mounts, value, false);
+    }
+    return (text_list_has(from->moved, name) || user_variable_moves_files(slice_of(name), value)) &&
+           !is_in_sight(from->mounts, value, true);
+}
+
+/* The name of a file is no secret, though PWD or a folder's hash would pass for one. */
+static bool names_files(const char *name, const char *value)
+{
+    bool has_file = strcmp(name, "PATH") == 0;
+    for (struct slice rest = slice_of(value); rest.length && strcmp(name, "PATH") != 0;) {
+        char path[PATH_MAX];
+        if (!slice_to_string(slice_cut(&rest, ':'), path, sizeof path) ||
+            (path[0] && !ascii_is_one_of(path[0], "/.")))
+            return false;
+        has_file |= path[0] == '/' && access(path, F_OK) == 0;
+    }
+    return has_file;
+}
+
+static bool is_withheld(const struct heir *heir, const char *name, const char *value)
+{
+    return !text_list_has(heir->from->kept, name) && !names_files(name, value) &&
+           !inherit_find_secret(heir->from->snapshot, slice_of(value)) &&
+           judge_is_secret(&heir->judge, slice_of(name), slice_of(value));
+}
+
+/* A client that goes round the proxy finds it again by a name, but has no route to an address. */
+static void append_names(struct buffer *out, struct slice hosts)
+{
+    while (hosts.length) {
+        struct slice item = slice_trim(slice_cut(&hosts, ','));
+        struct slice name = slice_drop(item, slice_starts_with(item, SLICE("*")));
+        struct host host;
+        uint16_t port = 0;
+        if (authority_parse(slice_drop(name, slice_starts_with(name, SLICE("."))), &host, &port) &&
+            !host.is_ip)
+            buffer_printf(out, ",%.*s", SLICE_ARGS(item));
+    }
+}
+
+/* Only what clients read in such a file is taken: it may hold a private key or a password too. */
+static void append_public_lines(const struct heir *heir, struct buffer *out, struct slice text,
+                                bool certificates)
+{
+    bool is_in_certificate = false;
+    while (text.length) {
+        struct slice line = slice_cut(&text, '\n');
+        is_in_certificate |= slice_equal(slice_trim(line), SLICE("-----BEGIN CERTIFICATE-----"));
+        if (certificates ? is_in_certificate : !judge_is_secret(&heir->judge, SLICE(""), line))
+            buffer_printf(out, "%.*s\n", SLICE_ARGS(line));
+        is_in_certificate &= !slice_starts_with(line, SLICE("-----END"));
+    }
+}
+
+static bool join_files(const struct heir *heir, struct variable *ours, const char *theirs,
+                       bool certificates, struct error *error)
+{
+    SCOPED(buffer_release) struct buffer given = BUFFER_UP_TO(JOINED_FILE_MAX);
+    SCOPED(buffer_release) struct buffer joined = BUFFER_UP_TO(JOINED_FILE_MAX);
+    char path[PATH_MAX];
+    if (!heir->from->covers || !getcwd(path, sizeof path) ||
+        !path_from(path, path, slice_of(theirs)) || strcmp(path, ours->value) == 0 ||
+        !user_settings_read(heir->from->mounts, path, &given))
+        return true;
+    append_public_lines(heir, &joined, buffer_view(&given), certificates);
+    if (redact_registered(heir->from->snapshot, &joined) == REDACTION_FAILED ||
+        !path_read_file(AT_FDCWD, ours->value, &joined))
+        return error_set(error, "cannot add to the file that %s names", ours->name);
+    return covers_publish(heir->from->covers, ours->name, buffer_view(&joined), path, error) &&
+           record_set_text(&ours->value, path, error);
+}
+
+static bool join(const struct heir *heir, struct variable *ours, const char *theirs,
+                 struct error *error)
+{
+    SCOPED(buffer_release) struct buffer joined = BUFFER_UP_TO(VARIABLE_MAX);
+    enum environment_value form = environment_value_form(ours->name);
+    if (form == VALUE_IS_CERTIFICATES || form == VALUE_IS_SETTINGS_FILE)
+        return join_files(heir, ours, theirs, form == VALUE_IS_CERTIFICATES, error);
+    if (form == VALUE_IS_OPTIONS)
+        buffer_printf(&joined, "%s ", theirs);
+    buffer_append_text(&joined, ours->value);
+    if (form == VALUE_IS_HOSTS && heir->from->mounts)
+        append_names(&joined, slice_of(theirs));
+    const char *text = buffer_string(&joined);
+    return joined.failed ? error_set(error, "the variable %s is too long", ours->name)
+                         : record_set_text(&ours->value, text, error);
+}
+
+static bool inherit(struct heir *heir, const char *name, const char *given, struct error *error)
+{
+    struct variable *ours = environment_find(heir->environment, name);
+    const struct scan_rules rules = {.shared = snapshot_matcher(heir->from->snapshot)};
+    if ((ours && (!given[0] || environment_value_form(name) == VALUE_IS_SINGLE)) ||
+        is_dropped(heir->from, name, given) || scan_text(&rules, slice_of(name)) != SCAN_CLEAN)
+        return true;
+    if (is_withheld(heir, name, given))
+        return text_list_add(&heir->withheld, name) || error_set(error, "out of memory");
+    SCOPED(buffer_release) struct buffer value = BUFFER_UP_TO(VARIABLE_MAX);
+    if (!copy_redacted(&value, slice_of(given), heir->from->snapshot))
+        return error_set(error, "cannot search the environment for secrets");
+    return ours ? join(heir, ours, buffer_string(&value), error)
+                : environment_offer(heir->environment, name, buffer_string(&value), error);
+}
+
+static bool add_own_addresses(struct environment *environment, const char *name,
+                              struct error *error)
+{
+    struct variable *variable = environment_find(environment, name);
+    SCOPED(buffer_release) struct buffer value = BUFFER_UP_TO(VARIABLE_MAX);
+    char computer[HOST_NAME_MAX + 1] = "";
+    (void)gethostname(computer, HOST_NAME_MAX);
+    buffer_printf(&value, "%s," OWN_ADDRESSES, variable->value);
+    append_names(&value, slice_of(computer));
+    return record_set_text(&variable->value, buffer_string(&value), error);
+}
+
+/* NULL for an entry with no equals sign, or whose name is too long. */
+static const char *split(const char *variable, char name[static PATH_MAX])
 {
     const char *equals = strchr(variable, '=');
-    if (!equals)
-        return true;
-    const struct slice given_name = {variable, (size_t)(equals - variable)};
-    if (is_dropped(given_name) || (veil && veil_drops_variable(veil, given_name, equals + 1)))
-        return true;
-    SCOPED(buffer_release) struct buffer name = BUFFER_UP_TO(VARIABLE_MAX);
-    SCOPED(buffer_release) struct buffer value = BUFFER_UP_TO(VARIABLE_MAX);
-    buffer_append(&name, given_name);
-    buffer_append_text(&value, equals + 1);
-    if (!scrub(&value, snapshot))
-        return error_set(error, "cannot search the environment for secrets");
-    const struct scan_rules rules = {.shared = snapshot_matcher(snapshot)};
-    return scan_text(&rules, given_name) != SCAN_CLEAN ||
-           environment_offer(environment, buffer_string(&name), buffer_string(&value), error);
+    return equals && slice_to_string((struct slice){variable, (size_t)(equals - variable)}, name,
+                                     PATH_MAX)
+               ? equals + 1
+               : NULL;
 }
 
-bool inherit_variables(struct environment *environment, const struct snapshot *snapshot,
-                       const struct veil *veil, struct error *error)
+bool inherit_variables(struct environment *environment, const struct inheritance *from,
+                       struct error *error)
 {
+    struct heir heir = {environment, from, {from->snapshot, {.shelf = from->shelf}}, {0}};
+    char name[PATH_MAX];
+    const char *value = NULL;
     for (char **variable = environ; *variable; variable++) {
-        if (!inherit(environment, *variable, snapshot, veil, error))
-            return false;
+        if ((value = split(*variable, name)) && !names_files(name, value) &&
+            !text_list_has(from->kept, name))
+            judge_note(&heir.judge, slice_of(name), slice_of(value));
     }
-    return true;
+    bool done = !from->mounts || (add_own_addresses(environment, "no_proxy", error) &&
+                                  add_own_addresses(environment, "NO_PROXY", error));
+    for (char **variable = environ; done && *variable; variable++)
+        done = !(value = split(*variable, name)) || inherit(&heir, name, value, error);
+    text_list_announce(&heir.withheld, "withheld, as they look secret (see --keep-env)");
+    text_list_clear(&heir.withheld);
+    judge_release(&heir.judge);
+    return done;
 }
 
 bool inherit_arguments(struct text_list *arguments, const char *const *given,
@@ -84,8 +230,8 @@ bool inherit_arguments(struct text_list *arguments, const char *const *given,
 {
     for (; *given; given++) {
         SCOPED(buffer_release) struct buffer word = BUFFER_UP_TO(VARIABLE_MAX);
-        buffer_append_text(&word, *given);
-        if (!scrub(&word, snapshot) || !text_list_append(arguments, buffer_string(&word)))
+        if (!copy_redacted(&word, slice_of(*given), snapshot) ||
+            !text_list_append(arguments, buffer_string(&word)))
             return error_set(error, "cannot search the arguments for secrets");
     }
     return true;

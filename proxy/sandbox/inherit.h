@@ -1,16 +1,32 @@
-/* The variables and arguments that a command gets from `coatcheck run`, rid of real secrets. */
+/* The variables and arguments that a command gets from `coatcheck run`, rid of secrets. */
 #pragma once
 
-#include "proxy/policy/snapshot.h"
+#include "proxy/sandbox/covers.h"
 #include "proxy/sandbox/environment.h"
-#include "proxy/sandbox/veil.h"
+#include "proxy/sandbox/redact.h"
+
+/* All of it is borrowed. */
+struct inheritance {
+    const struct snapshot *snapshot;
+    const struct shelf *shelf;
+    const struct text_list *kept;  /* the names of variables that may look secret */
+    const struct text_list *moved; /* of those that would move a coding agent's state */
+    /* Both are NULL if the command is not isolated. */
+    const struct mounts *mounts;
+    struct covers *covers;
+};
 
 /*
- * Adds those of this process that are not set yet. A secret in one, granted or not, becomes its
- * placeholder, or a mask where it is encoded or out of date. `veil` is NULL if nothing is hidden.
+ * Adds those of this process, or joins them to ours where both have one. A registered secret in
+ * one, granted or not, becomes its placeholder. One that looks secret otherwise is withheld, and
+ * named.
  */
-MUST_CHECK bool inherit_variables(struct environment *environment, const struct snapshot *snapshot,
-                                  const struct veil *veil, struct error *error);
-/* The same for arguments, where the user's shell may have expanded "$KEY". NULL ends `given`. */
+MUST_CHECK bool inherit_variables(struct environment *environment, const struct inheritance *from,
+                                  struct error *error);
+/* For registered secrets in arguments, where a shell may have expanded "$KEY". NULL ends `given`.
+ */
 MUST_CHECK bool inherit_arguments(struct text_list *arguments, const char *const *given,
                                   const struct snapshot *snapshot, struct error *error);
+
+/* The static secret whose whole value, or whose placeholder, this is; or NULL. */
+const struct secret_record *inherit_find_secret(const struct snapshot *snapshot, struct slice text);

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -154,11 +155,18 @@ static bool announce(bool isolated, struct error *error)
     prctl(PR_SET_NAME, "keeper", 0, 0, 0);
     if (isolated && !syscalls_confine(error))
         return false;
-    SCOPED(file_close) int network = isolated ? open("/proc/self/ns/net", O_RDONLY) : -1;
-    const struct intercom_message ready = {
-        .kind = INTERCOM_READY, .fd_count = isolated, .fds = {network}};
-    return intercom_send(KEEPER_INTERCOM_FD, &ready) ||
-           error_set_errno(error, "cannot hand over the sandbox's network");
+    struct intercom_message ready = {.kind = INTERCOM_READY};
+    if (isolated) {
+        ready.fd_count = KEEPER_FD_COUNT;
+        ready.fds[KEEPER_NETWORK] = open("/proc/self/ns/net", O_RDONLY);
+        ready.fds[KEEPER_MOUNTS] = open("/proc/self/ns/mnt", O_RDONLY);
+        ready.fds[KEEPER_ROOT] = open("/", O_PATH);
+        ready.fds[KEEPER_PROCESS] = (int)syscall(SYS_pidfd_open, getpid(), 0);
+    }
+    bool sent = intercom_send(KEEPER_INTERCOM_FD, &ready) ||
+                error_set_errno(error, "cannot hand over the sandbox's namespaces");
+    closefrom(KEEPER_INTERCOM_FD + 1);
+    return sent;
 }
 
 static bool keep(bool isolated, struct error *error)
@@ -168,6 +176,11 @@ static bool keep(bool isolated, struct error *error)
         return false;
     if (!intercom_receive(KEEPER_INTERCOM_FD, &launch))
         return true; /* The other side gave up, and says why. */
+
+    /* A mount may have been put over the way here meanwhile, and with it over files to cover. */
+    char folder[PATH_MAX];
+    if (isolated && (!getcwd(folder, sizeof folder) || chdir(folder)))
+        return error_set_errno(error, "cannot enter the working folder");
 
     /* What the group was sent so far has missed the command, and must still be passed on. */
     sigset_t all;

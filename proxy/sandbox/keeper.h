@@ -21,4 +21,13 @@ enum {
     KEEPER_LAUNCH_MAX = 16 * 1024 * 1024,
 };
 
+/* What it sends when a sandbox is ready. */
+enum {
+    KEEPER_NETWORK, /* these two are namespaces */
+    KEEPER_MOUNTS,
+    KEEPER_ROOT,    /* the sandbox's root folder */
+    KEEPER_PROCESS, /* readable once it has ended, and with it all else in the sandbox */
+    KEEPER_FD_COUNT,
+};
+
 _Noreturn void keeper_main(const char *mode);

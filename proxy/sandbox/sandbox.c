@@ -9,32 +9,34 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "proxy/sandbox/intercom.h"
 #include "proxy/sandbox/keeper.h"
+#include "proxy/sandbox/programs.h"
+#include "proxy/sandbox/system_files.h"
 #include "proxy/store/file.h"
 
 #define WITHOUT_ISOLATION "--no-isolate runs the command with no fence"
-#define RESOLVER_SETTINGS "nameserver 127.0.0.1\nsearch .\n"
 
-/* The words below name these descriptors. */
 enum {
-    RESOLVER_FD = KEEPER_PROGRAM_FD + 1,
-    FIRST_FREE_FD,
+    FIRST_FREE_FD = KEEPER_PROGRAM_FD + 1
 };
-_Static_assert(KEEPER_PROGRAM_FD == 4 && RESOLVER_FD == 5, "as in the arguments");
+_Static_assert(KEEPER_PROGRAM_FD == 4, "as in the arguments");
 #define PROGRAM_PATH "/proc/self/fd/4"
-#define RESOLVER_FD_WORD "5"
 
 struct sandbox {
     pid_t child; /* bubblewrap, or else the keeper */
     int intercom;
     int signals;
-    struct doorman doorman;
     bool lent_terminal;
+    pid_t helper;
+    struct sandbox_access access; /* until it is handed to the proxy */
+    pid_t proxy;
+    int to_proxy;
 };
 
 /* A file in memory, to be read from its start. */
@@ -68,23 +70,33 @@ static bool check_streams(struct error *error)
     return true;
 }
 
-static bool add_bubblewrap(struct text_list *words, const struct veil *veil, struct error *error)
+/*
+ * The kernel lets the real root write its settings with no capability, and one of them names a
+ * program to run outside. bubblewrap covers only the other writable parts of /proc.
+ */
+static bool add_root_options(struct text_list *words, struct error *error)
 {
-    char folder[PATH_MAX];
-    if (!getcwd(folder, sizeof folder))
-        return error_set_errno(error, "cannot find the current folder");
-    if (veil_hides(veil, folder))
-        return error_set(error, "the current folder, %s, would be hidden; see --show", folder);
-    char resolver[PATH_MAX];
+    return geteuid() != 0 || add_words(words,
+                                       WORDS("--uid", ROOT_STAND_IN, "--gid", ROOT_STAND_IN,
+                                             "--ro-bind", "/proc/sys", "/proc/sys"),
+                                       error);
+}
+
+static bool add_bubblewrap(struct text_list *words, const struct sandbox_plan *plan,
+                           struct error *error)
+{
+    char program[PATH_MAX];
+    if (!programs_find(&plan->mounts, "bwrap", program))
+        return error_set(error, "cannot isolate the command: bwrap is not on the PATH. Install "
+                                "the package bubblewrap; " WITHOUT_ISOLATION);
     return check_streams(error) &&
            add_words(words,
-                     WORDS("bwrap", "--unshare-user", "--unshare-net", "--unshare-pid",
+                     WORDS(program, "--unshare-user", "--unshare-net", "--unshare-pid",
                            "--unshare-ipc", "--cap-drop", "ALL", "--die-with-parent", "--as-pid-1",
-                           "--chdir", folder),
+                           "--chdir", plan->folder),
                      error) &&
-           veil_append_mounts(veil, words, error) &&
-           (!realpath("/etc/resolv.conf", resolver) ||
-            add_words(words, WORDS("--ro-bind-data", RESOLVER_FD_WORD, resolver), error));
+           (mounts_append_options(&plan->mounts, words) || error_set(error, "out of memory")) &&
+           add_root_options(words, error);
 }
 
 /* Each goes by way of a high number, since its place may be another's now. Returns an errno. */
@@ -105,19 +117,18 @@ static int hand_down(posix_spawn_file_actions_t *actions, const int *fds, int co
 static int spawn(pid_t *child, const struct text_list *words, int intercom)
 {
     SCOPED(file_close) int program = open("/proc/self/exe", O_PATH | O_CLOEXEC);
-    SCOPED(file_close) int resolver = file_of(SLICE(RESOLVER_SETTINGS));
     char **arguments = (char **)calloc(words->count + 1, sizeof *arguments);
     posix_spawn_file_actions_t actions;
-    int result = program < 0 || resolver < 0 ? errno : 0;
+    int result = program < 0 ? errno : 0;
     if (!arguments || result || posix_spawn_file_actions_init(&actions)) {
         free((void *)arguments);
         return result ? result : ENOMEM;
     }
     memcpy((void *)arguments, (const void *)words->items, words->count * sizeof *arguments);
-    const int fds[] = {intercom, program, resolver};
+    const int fds[] = {intercom, program};
     result = hand_down(&actions, fds, COUNT_OF(fds));
     if (!result)
-        result = posix_spawnp(child, words->items[0], &actions, NULL, arguments, (char *[]){NULL});
+        result = posix_spawn(child, words->items[0], &actions, NULL, arguments, (char *[]){NULL});
     posix_spawn_file_actions_destroy(&actions);
     free((void *)arguments);
     return result;
@@ -128,7 +139,7 @@ static bool start_keeper(struct sandbox *sandbox, const struct sandbox_plan *pla
 {
     SCOPED(text_list_clear) struct text_list words = {0};
     const char *mode = plan->isolated ? KEEPER_ISOLATED : KEEPER_OPEN;
-    if ((plan->isolated && !add_bubblewrap(&words, &plan->veil, error)) ||
+    if ((plan->isolated && !add_bubblewrap(&words, plan, error)) ||
         !add_words(&words, WORDS(PROGRAM_PATH, KEEPER_WORD, mode), error))
         return false;
     int ends[2];
@@ -138,9 +149,6 @@ static bool start_keeper(struct sandbox *sandbox, const struct sandbox_plan *pla
     (void)signal(SIGCHLD, SIG_DFL); /* were it ignored, no status could be waited for */
     int result = spawn(&sandbox->child, &words, ends[1]);
     close(ends[1]);
-    if (result == ENOENT && plan->isolated)
-        return error_set(error, "cannot isolate the command: bwrap is not on the PATH. Install "
-                                "the package bubblewrap; " WITHOUT_ISOLATION);
     errno = result;
     return !result || error_set_errno(error, "cannot start %s", words.items[0]);
 }
@@ -159,33 +167,55 @@ static bool catch_signals(struct sandbox *sandbox, struct error *error)
     return sandbox->signals >= 0 || error_set_errno(error, "cannot catch signals");
 }
 
-static bool open_doors(struct sandbox *sandbox, const struct sandbox_plan *plan,
-                       int doors[static DOOR_COUNT], struct error *error)
+static bool start_helper(struct sandbox *sandbox, const struct sandbox_plan *plan,
+                         struct error *error)
 {
     struct intercom_message ready;
-    if (!intercom_receive(sandbox->intercom, &ready) || ready.fd_count != plan->isolated)
+    if (!intercom_receive(sandbox->intercom, &ready) ||
+        ready.fd_count != (plan->isolated ? KEEPER_FD_COUNT : 0))
         return error_set(error, "cannot isolate the command, for the reason above. It needs user "
                                 "namespaces, which a container or a system setting may "
                                 "forbid; " WITHOUT_ISOLATION);
     if (!plan->isolated)
         return true;
-    SCOPED(file_close) int network = ready.fds[0];
-    return doors_open(network, &plan->ports, doors, &sandbox->doorman, error);
+    SCOPED(file_close) int network = ready.fds[KEEPER_NETWORK];
+    SCOPED(file_close) int mounts = ready.fds[KEEPER_MOUNTS];
+    struct ns_helper helper = {.socket = -1};
+    bool started = ns_helper_start(&helper, network, mounts, &plan->ports, error);
+    sandbox->helper = helper.pid;
+    sandbox->access = (struct sandbox_access){-1, helper.socket, ready.fds[KEEPER_ROOT],
+                                              ready.fds[KEEPER_PROCESS]};
+    return started;
 }
 
-struct sandbox *sandbox_open(const struct sandbox_plan *plan, int doors[static DOOR_COUNT],
-                             struct error *error)
+struct sandbox *sandbox_open(const struct sandbox_plan *plan, struct error *error)
 {
     struct sandbox *sandbox = malloc(sizeof *sandbox);
     if (!sandbox) {
         error_set(error, "out of memory");
         return NULL;
     }
-    *sandbox = (struct sandbox){.intercom = -1, .signals = -1, .doorman = DOORMAN_NONE};
+    *sandbox =
+        (struct sandbox){.intercom = -1, .signals = -1, .access = {-1, -1, -1, -1}, .to_proxy = -1};
     if (!catch_signals(sandbox, error) || !start_keeper(sandbox, plan, error) ||
-        !open_doors(sandbox, plan, doors, error))
+        !start_helper(sandbox, plan, error))
         sandbox_close(&sandbox);
     return sandbox;
+}
+
+void sandbox_access_close(struct sandbox_access *access)
+{
+    file_close(&access->parent);
+    file_close(&access->helper);
+    file_close(&access->root);
+    file_close(&access->keeper);
+}
+
+static void reap(pid_t *child, int *status)
+{
+    if (*child > 0)
+        waitpid(*child, status, 0);
+    *child = 0;
 }
 
 void sandbox_close(struct sandbox **sandbox)
@@ -193,17 +223,46 @@ void sandbox_close(struct sandbox **sandbox)
     struct sandbox *self = *sandbox;
     if (!self)
         return;
-    doorman_dismiss(&self->doorman);
+    /* The helper has a copy of the intercom, so closing ours would not be enough. */
+    shutdown(self->intercom, SHUT_RDWR);
     file_close(&self->intercom);
-    if (self->child > 0)
-        waitpid(self->child, NULL, 0);
+    reap(&self->child, NULL);
     /* A group that is gone cannot give the terminal back. One that lives is the shell's. */
     pid_t foreground = self->lent_terminal ? tcgetpgrp(STDIN_FILENO) : -1;
     if (foreground > 0 && kill(-foreground, 0) && errno == ESRCH)
         (void)tcsetpgrp(STDIN_FILENO, getpgrp());
+    sandbox_access_close(&self->access);
+    file_close(&self->to_proxy);
+    reap(&self->proxy, NULL);
+    reap(&self->helper, NULL);
     file_close(&self->signals);
     free(self);
     *sandbox = NULL;
+}
+
+pid_t sandbox_fork(struct sandbox **sandbox, struct sandbox_access *access, struct error *error)
+{
+    struct sandbox *self = *sandbox;
+    int ends[2] = {-1, -1};
+    pid_t pid = intercom_open(ends) ? fork() : -1;
+    if (pid < 0)
+        error_set_errno(error, "cannot start a process");
+    self->access.parent = ends[1];
+    if (pid) {
+        self->proxy = pid;
+        self->to_proxy = ends[0];
+        sandbox_access_close(&self->access);
+        return pid;
+    }
+    /* Out of the job, so that even a SIGSTOP for all of that misses it. */
+    (void)setsid();
+    *access = self->access;
+    close(ends[0]);
+    close(self->intercom);
+    close(self->signals);
+    free(self);
+    *sandbox = NULL;
+    return 0;
 }
 
 void sandbox_suffer(int signal)
@@ -222,12 +281,8 @@ static bool is_in_foreground(void)
     return tcgetpgrp(STDIN_FILENO) == getpgrp();
 }
 
-/*
- * Our process group has no number inside the sandbox, which upsets shells. So where we are a job of
- * our own, the command becomes one. In a pipeline or a script it shares the group and the terminal.
- */
-static bool launch(struct sandbox *sandbox, const struct text_list *arguments,
-                   const struct environment *environment, struct error *error)
+bool sandbox_launch(const struct sandbox_access *access, const struct text_list *arguments,
+                    const struct environment *environment, struct error *error)
 {
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(KEEPER_LAUNCH_MAX);
     for (size_t i = 0; i < arguments->count; i++)
@@ -238,15 +293,35 @@ static bool launch(struct sandbox *sandbox, const struct text_list *arguments,
     if (text.failed)
         return error_set(error, "the command and its environment are too long");
     SCOPED(file_close) int file = file_of(buffer_view(&text));
+    const struct intercom_message message = {INTERCOM_LAUNCH, (int)arguments->count, .fd_count = 1,
+                                             .fds = {file}};
+    return intercom_send(access->parent, &message) ||
+           error_set_errno(error, "cannot start the command");
+}
+
+bool sandbox_await_end(const struct sandbox_access *access, int *status)
+{
+    struct intercom_message message;
+    bool is_told = intercom_receive(access->parent, &message);
+    if (is_told)
+        *status = message.value;
+    struct pollfd keeper = {access->keeper, POLLIN, 0};
+    if (access->keeper >= 0)
+        (void)TEMP_FAILURE_RETRY(poll(&keeper, 1, -1));
+    return is_told;
+}
+
+/*
+ * Our process group has no number inside the sandbox, which upsets shells. So where we are a job of
+ * our own, the command becomes one. In a pipeline or a script it shares the group and the terminal.
+ */
+static bool pass_launch(struct sandbox *sandbox, struct intercom_message *launch,
+                        struct error *error)
+{
+    SCOPED(file_close) int file = launch->fds[0];
     sandbox->lent_terminal = getpgrp() == getpid() && is_in_foreground() && isatty(STDOUT_FILENO);
-    const struct intercom_message message = {
-        .kind = INTERCOM_LAUNCH,
-        .value = (int)arguments->count,
-        .terminal_is_ours = sandbox->lent_terminal,
-        .fd_count = 1,
-        .fds = {file},
-    };
-    return intercom_send(sandbox->intercom, &message) ||
+    launch->terminal_is_ours = sandbox->lent_terminal;
+    return (file >= 0 && intercom_send(sandbox->intercom, launch)) ||
            error_set_errno(error, "cannot start the command");
 }
 
@@ -276,16 +351,17 @@ static void stop_with_command(const struct sandbox *sandbox, int signal)
         kill(getpid(), SIGCONT);
 }
 
-bool sandbox_run(struct sandbox *sandbox, const struct text_list *arguments,
-                 const struct environment *environment, int *status, struct error *error)
+static bool attend(const struct sandbox *sandbox, int *status, struct error *error)
 {
-    if (!launch(sandbox, arguments, environment, error))
-        return false;
-    struct pollfd sources[] = {{sandbox->signals, POLLIN, 0}, {sandbox->intercom, POLLIN, 0}};
+    struct pollfd sources[] = {{sandbox->signals, POLLIN, 0},
+                               {sandbox->intercom, POLLIN, 0},
+                               {sandbox->to_proxy, POLLIN, 0}};
     for (;;) {
         if (poll(sources, COUNT_OF(sources), -1) <= 0)
             continue;
         pass_signals(sandbox);
+        if (sources[2].revents)
+            return error_set(error, "the proxy has ended, and the command with it");
         if (!sources[1].revents)
             continue;
         struct intercom_message message;
@@ -296,4 +372,17 @@ bool sandbox_run(struct sandbox *sandbox, const struct text_list *arguments,
             return true;
         stop_with_command(sandbox, WSTOPSIG(*status));
     }
+}
+
+bool sandbox_run(struct sandbox *sandbox, int *status, struct error *error)
+{
+    struct intercom_message launch;
+    if (!intercom_receive(sandbox->to_proxy, &launch)) {
+        reap(&sandbox->proxy, status);
+        return true;
+    }
+    *status = W_EXITCODE(0, SIGKILL);
+    bool ended = pass_launch(sandbox, &launch, error) && attend(sandbox, status, error);
+    intercom_send(sandbox->to_proxy, &(struct intercom_message){INTERCOM_STATUS, .value = *status});
+    return ended;
 }

@@ -1,34 +1,58 @@
 /*
  * A command under bubblewrap, seen from outside. From sandbox_open on, this process takes no signal
  * itself: it stands in for the command, passes signals on, and stops when the command does.
+ *
+ * So it must hold nothing that another process could wait for. The proxy is a child of its own,
+ * which no terminal or shell stops.
  */
 #pragma once
 
-#include "proxy/sandbox/doors.h"
 #include "proxy/sandbox/environment.h"
-#include "proxy/sandbox/veil.h"
+#include "proxy/sandbox/mounts.h"
+#include "proxy/sandbox/ns_helper.h"
 
 struct sandbox_plan {
-    bool isolated; /* if not, there are no namespaces and no doors, and the rest is unused */
-    struct veil veil;
+    bool isolated;         /* if not, there are no namespaces, and the rest is unused */
+    char folder[PATH_MAX]; /* the working folder */
+    struct mounts mounts;  /* settled */
     struct published_ports ports;
+};
+
+/* What the proxy's process has of a sandbox. All but the first are -1 if it is not isolated. */
+struct sandbox_access {
+    int parent; /* an intercom to the process that stands in for the command */
+    int helper; /* the socket of ns_helper.h */
+    int root;   /* the sandbox's root folder */
+    int keeper; /* readable once nothing is left of the sandbox */
 };
 
 struct sandbox;
 
-/*
- * Sets all up but the command. It forks, so call it before there are threads or secrets. The
- * caller owns the sockets in `doors`.
- */
-MUST_CHECK struct sandbox *sandbox_open(const struct sandbox_plan *plan,
-                                        int doors[static DOOR_COUNT], struct error *error);
-/* Returns when nothing is left of the sandbox. */
+/* Sets all up but the command. It forks, so call it before there are threads or secrets. */
+MUST_CHECK struct sandbox *sandbox_open(const struct sandbox_plan *plan, struct error *error);
+/* Returns when nothing is left of the sandbox, and the proxy's process has ended. */
 void sandbox_close(struct sandbox **sandbox);
 
-/* Runs the command to its end, and gives its wait status. */
-MUST_CHECK bool sandbox_run(struct sandbox *sandbox, const struct text_list *arguments,
-                            const struct environment *environment, int *status,
-                            struct error *error);
+/*
+ * Like fork, for the proxy's process. In that child `*sandbox` becomes NULL, and `access` is its
+ * own.
+ */
+MUST_CHECK pid_t sandbox_fork(struct sandbox **sandbox, struct sandbox_access *access,
+                              struct error *error);
+
+/*
+ * In the parent: runs the command that the proxy names, to its end, and gives its wait status. If
+ * the proxy gives up first, it has said why, and the status is the proxy's own.
+ */
+MUST_CHECK bool sandbox_run(struct sandbox *sandbox, int *status, struct error *error);
+
+/* In the proxy's process: has the command started. */
+MUST_CHECK bool sandbox_launch(const struct sandbox_access *access,
+                               const struct text_list *arguments,
+                               const struct environment *environment, struct error *error);
+/* Once `parent` is readable: waits until the command is gone. False if the parent was killed. */
+MUST_CHECK bool sandbox_await_end(const struct sandbox_access *access, int *status);
+void sandbox_access_close(struct sandbox_access *access);
 
 /* Does to this process what the signal does by default. */
 void sandbox_suffer(int signal);

@@ -91,6 +91,21 @@ bool folder_sync(const char *path, struct error *error)
            error_set_errno(error, "cannot sync %s", path);
 }
 
+const struct dirent *folder_next(DIR *folder)
+{
+    const struct dirent *entry = readdir(folder);
+    while (entry && slice_starts_with(SLICE(".."), slice_of(entry->d_name)))
+        entry = readdir(folder);
+    return entry;
+}
+
+void folder_close(DIR **folder)
+{
+    if (*folder)
+        closedir(*folder);
+    *folder = NULL;
+}
+
 void file_close(int *fd)
 {
     if (*fd >= 0)

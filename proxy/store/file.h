@@ -1,6 +1,7 @@
 /* Paths, and small files that are read or written whole. Errors name the path. */
 #pragma once
 
+#include <dirent.h>
 #include <limits.h>
 #include <sys/types.h>
 
@@ -19,6 +20,11 @@ MUST_CHECK bool folder_make(const char *path, mode_t mode, struct error *error);
 MUST_CHECK int folder_lock(const char *path, struct error *error);
 /* Makes the names in a folder durable. */
 MUST_CHECK bool folder_sync(const char *path, struct error *error);
+
+/* The next entry but for . and .., or NULL. */
+const struct dirent *folder_next(DIR *folder);
+/* Accepts NULL; fits SCOPED. */
+void folder_close(DIR **folder);
 
 /* Accepts -1; fits SCOPED. */
 void file_close(int *fd);

@@ -178,3 +178,19 @@ void buffer_release(struct buffer *buffer)
     wipe_and_free(buffer);
     *buffer = BUFFER_UP_TO(buffer->limit);
 }
+
+void buffer_replace(struct buffer *buffer, struct slice wanted, struct slice instead)
+{
+    struct slice rest = buffer_view(buffer);
+    if (buffer->failed || !slice_contains(rest, wanted))
+        return;
+    struct buffer replaced = BUFFER_UP_TO(buffer->limit);
+    for (size_t at = 0; (at = slice_find(rest, wanted)) < rest.length;) {
+        buffer_append(&replaced, slice_take(rest, at));
+        buffer_append(&replaced, instead);
+        rest = slice_drop(rest, at + wanted.length);
+    }
+    buffer_append(&replaced, rest);
+    buffer_release(buffer);
+    *buffer = replaced;
+}

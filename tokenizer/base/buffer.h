@@ -34,6 +34,9 @@ void buffer_append_byte(struct buffer *buffer, char byte);
 void buffer_append_number(struct buffer *buffer, uint64_t number);
 void buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2, 3);
 
+/* Puts `instead` in the place of each occurrence of `wanted`, which is not empty. */
+void buffer_replace(struct buffer *buffer, struct slice wanted, struct slice instead);
+
 /* Room for `size` bytes at the end, or NULL. Every byte written there must then be committed. */
 MUST_CHECK char *buffer_reserve(struct buffer *buffer, size_t size);
 void buffer_commit(struct buffer *buffer, size_t size);

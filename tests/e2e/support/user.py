@@ -12,7 +12,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from support import PATIENCE, isolation
+from support import PATIENCE, isolation, to_bytes
 from support.cli import BINARY, Cli
 
 NOBODY = 65534
@@ -24,7 +24,8 @@ def open_folder():
     """One that every user can enter, unlike pytest's, with a copy of the binary."""
     with tempfile.TemporaryDirectory(prefix="coatcheck-user-", dir="/tmp") as name:
         Path(name).chmod(0o755)
-        shutil.copy(BINARY, Path(name, "coatcheck"))
+        Path(name, "bin").mkdir()
+        shutil.copy(BINARY, Path(name, "bin/coatcheck"))
         yield Path(name)
 
 
@@ -64,7 +65,15 @@ class User(Cli):
 
     def __init__(self, shared, cell, witness, authority, routes):
         super().__init__(Path(tempfile.mkdtemp(dir=shared)), witness)
-        self.binary = shared / "coatcheck"
+        self.top = self.folder
+        self.folder = self.user_home / "project"  # where its commands start
+        self.folder.mkdir()
+        self.own_homes = self.user_home / ".local/share/coatcheck/homes"
+        # The user's own files hold real secrets. The homes of their commands must not.
+        witness.unwatch(self.user_home)
+        witness.watch(self.own_homes)
+        witness.watch(self.user_home / ".cache")
+        self.binary = shared / "bin/coatcheck"
         self._cell = cell
         self._routes = routes
         self._host = []
@@ -74,9 +83,9 @@ class User(Cli):
             if self._is_another
             else ["unshare", f"--map-user={NOBODY}", f"--map-group={NOBODY}"]
         )
-        self.environment["PATH"] = f"{shared}:{self.environment['PATH']}"
+        self.environment["PATH"] = f"{self.binary.parent}:{self.environment['PATH']}"
         self.environment["COATCHECK_UPSTREAM_CA"] = str(
-            self.write("origins.pem", Path(authority.file).read_text())
+            self.write(self.top / "origins.pem", Path(authority.file).read_text())
         )
 
     def move_to(self, host):
@@ -86,13 +95,32 @@ class User(Cli):
     def take_over(self):
         """Gives the user all that the test has put into its folder."""
         if self._is_another:
-            for path in (self.folder, *self.folder.rglob("*")):
+            for path in (self.top, *self.top.rglob("*")):
                 os.chown(path, NOBODY, NOBODY, follow_symlinks=False)
 
-    def write(self, name, text):
-        path = self.folder / name
+    def be_root(self):
+        """From now on the user's commands run as root, and what the test writes stays root's."""
+        self.become = []
+        if self._is_another:
+            for path in (self.top, *self.top.rglob("*")):
+                os.chown(path, 0, 0, follow_symlinks=False)
+        self._is_another = False
+
+    def outside(self, script, **options):
+        """Runs a shell script as the user, with no `run`, and returns its output."""
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        with self.spawn("sh", "-ec", script, text=True, **pipes, **options) as process:
+            output, errors = process.communicate("", 2 * PATIENCE)
+        assert process.returncode == 0, errors
+        return output
+
+    def write(self, name, text, mode=0o644):
+        """`name` is relative to the working folder, or to the user's home after ~/."""
+        name = str(name)
+        path = self.user_home / name[2:] if name.startswith("~/") else self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
+        path.write_bytes(to_bytes(text))
+        path.chmod(mode)
         self.take_over()
         return path
 

@@ -53,6 +53,9 @@ class Witness:
     def watch(self, folder):
         self._folders.append(folder)
 
+    def unwatch(self, folder):
+        self._folders.remove(folder)
+
     def _everything(self):
         yield from self._seen
         for folder in self._folders:

@@ -1,4 +1,4 @@
-#include "proxy/sandbox/publish.h"
+#include "proxy/sandbox/port_relay.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -15,8 +15,8 @@ enum {
 };
 
 struct crossing {
-    int outside, inside;
-    uint16_t port;
+    int client, server;
+    struct port_relay relay;
 };
 
 static atomic_uint client_count;
@@ -54,39 +54,58 @@ static void copy(int from, int to)
     shutdown(to, size ? SHUT_RDWR : SHUT_WR);
 }
 
-static void *copy_inward(void *context)
+static void *copy_from_client(void *context)
 {
     const struct crossing *crossing = context;
-    copy(crossing->outside, crossing->inside);
+    copy(crossing->client, crossing->server);
     return NULL;
 }
 
-static void *relay(void *context)
+/* The answer is read a byte at a time, since what follows its head is the client's. */
+static bool open_tunnel(int proxy, const struct port_relay *relay)
+{
+    char authority[AUTHORITY_TEXT_SIZE];
+    authority_format(&relay->tunnel_host, relay->tunnel_port, authority);
+    SCOPED(buffer_release) struct buffer head = BUFFER_UP_TO(CHUNK_SIZE);
+    buffer_printf(&head, "CONNECT %s HTTP/1.1\r\nHost: %s\r\n\r\n", authority, authority);
+    if (!file_write(proxy, buffer_view(&head)))
+        return false;
+    buffer_clear(&head);
+    char byte = 0;
+    while (!head.failed && !slice_ends_with(buffer_view(&head), SLICE("\r\n\r\n")) &&
+           read(proxy, &byte, 1) == 1)
+        buffer_append_byte(&head, byte);
+    return slice_starts_with(buffer_view(&head), SLICE("HTTP/1.1 200 "));
+}
+
+static void *cross(void *context)
 {
     struct crossing *crossing = context;
-    crossing->inside = connect_inside(crossing->port);
-    pthread_t inward;
-    if (crossing->inside >= 0 && pthread_create(&inward, NULL, copy_inward, crossing) == 0) {
-        copy(crossing->inside, crossing->outside);
-        pthread_join(inward, NULL);
+    const struct port_relay *relay = &crossing->relay;
+    crossing->server = connect_inside(relay->port);
+    pthread_t other_way;
+    if (crossing->server >= 0 && (!relay->tunnel_port || open_tunnel(crossing->server, relay)) &&
+        pthread_create(&other_way, NULL, copy_from_client, crossing) == 0) {
+        copy(crossing->server, crossing->client);
+        pthread_join(other_way, NULL);
     }
-    file_close(&crossing->inside);
-    file_close(&crossing->outside);
+    file_close(&crossing->server);
+    file_close(&crossing->client);
     free(crossing);
     client_count--;
     return NULL;
 }
 
-void publish_accept(int listener, uint16_t port)
+void port_relay_accept(int listener, const struct port_relay *relay)
 {
     int client = accept(listener, NULL, NULL);
     if (client < 0)
         return;
     struct crossing *crossing = client_count++ < CLIENTS_MAX ? malloc(sizeof *crossing) : NULL;
     if (crossing)
-        *crossing = (struct crossing){.outside = client, .port = port};
+        *crossing = (struct crossing){.client = client, .relay = *relay};
     pthread_t thread;
-    if (crossing && pthread_create(&thread, NULL, relay, crossing) == 0) {
+    if (crossing && pthread_create(&thread, NULL, cross, crossing) == 0) {
         pthread_detach(thread);
         return;
     }

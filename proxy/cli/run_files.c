@@ -1,0 +1,72 @@
+#include "proxy/cli/run_files.h"
+
+#include "proxy/base/text.h"
+#include "proxy/sandbox/system_files.h"
+#include "proxy/sandbox/user_settings.h"
+
+/* Were a folder above a hidden path renamed, the next run would not find what to hide. */
+static bool complete_hiding(struct covers *covers, const struct mounts *mounts, struct error *error)
+{
+    for (size_t i = 0; i < mounts->count; i++) {
+        const struct mount *mount = &mounts->items[i];
+        const struct mount *above = mount->kind >= MOUNT_HIDE ? mounts_above(mounts, mount) : NULL;
+        if (!above)
+            continue;
+        bool is_movable = above->kind == MOUNT_WRITE || above->kind == MOUNT_SHOW;
+        if ((is_movable && !covers_pin_way(covers, above->path, mount->path, error)) ||
+            (!mount_is_folder(mount) && !covers_hide(covers, mount->path, error)))
+            return false;
+    }
+    return true;
+}
+
+bool run_files_cover(struct run_files *files, const struct run_plan *plan,
+                     const struct sandbox_access *access, const struct snapshot *snapshot,
+                     struct error *error)
+{
+    const struct mounts *mounts = &plan->sandbox.mounts;
+    files->covers = covers_new(access->root, access->helper, plan->covers_folder, error);
+    files->search = (struct file_search){access->root, mounts, snapshot, .shelf = &plan->shelf};
+    files->git =
+        (struct git_guard){mounts, files->covers, .hook_paths = &files->git_user.hook_paths};
+    return files->covers && complete_hiding(files->covers, mounts, error) &&
+           system_files_cover(access->root, files->covers, &plan->own_home, error) &&
+           file_search_run(&files->search, error) &&
+           file_search_cover(&files->search, files->covers, error) &&
+           git_user_read(&files->git_user, mounts, error) &&
+           git_guard_start(&files->git, &files->search.git_marks, error);
+}
+
+bool run_files_give(const struct run_files *files, const struct run_plan *plan,
+                    struct environment *environment, struct error *error)
+{
+    const struct own_home *home = &plan->own_home;
+    const struct user_settings settings = {home, files->search.snapshot, &plan->shelf};
+    for (size_t i = 0; plan->preset && i < plan->preset->run.settings.count; i++) {
+        if (!user_settings_give_file(&settings, plan->preset->run.settings.items[i], error))
+            return false;
+    }
+    const struct git_setup git = {&files->git_user, home, files->covers, settings.snapshot,
+                                  &files->search.masked};
+    return user_settings_give_registries(&settings, error) &&
+           git_setup_apply(&git, environment, error) &&
+           system_files_keep_path(files->covers, home, environment, error);
+}
+
+bool run_files_renew(const struct run_files *files, struct error *error)
+{
+    SCOPED(text_list_clear) struct text_list changed = {0};
+    if (!covers_renew(files->covers, &changed, error))
+        return false;
+    for (size_t i = 0; i < changed.count; i++)
+        file_search_renew(&files->search, files->covers, changed.items[i]);
+    return true;
+}
+
+void run_files_release(struct run_files *files)
+{
+    git_guard_release(&files->git);
+    git_user_release(&files->git_user);
+    file_search_release(&files->search);
+    covers_free(&files->covers);
+}

@@ -1,0 +1,28 @@
+/* The files of an isolated `run`: what is covered and given before its command, and checked after.
+ */
+#pragma once
+
+#include "proxy/cli/run_plan.h"
+#include "proxy/sandbox/file_search.h"
+#include "proxy/sandbox/git_guard.h"
+#include "proxy/sandbox/git_setup.h"
+
+/* Start it as {0}. */
+struct run_files {
+    struct covers *covers;
+    struct file_search search;
+    struct git_user git_user;
+    struct git_guard git;
+};
+
+/* Masks, hides and protects. The plan and the snapshot must outlive `files`. It starts programs. */
+MUST_CHECK bool run_files_cover(struct run_files *files, const struct run_plan *plan,
+                                const struct sandbox_access *access,
+                                const struct snapshot *snapshot, struct error *error);
+/* Puts the user's settings into the command's home, once the environment is complete. */
+MUST_CHECK bool run_files_give(const struct run_files *files, const struct run_plan *plan,
+                               struct environment *environment, struct error *error);
+/* When covers_events is readable. If it fails, the command must end. */
+MUST_CHECK bool run_files_renew(const struct run_files *files, struct error *error);
+/* Once the command is gone, or was never started. */
+void run_files_release(struct run_files *files);

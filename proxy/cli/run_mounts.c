@@ -1,0 +1,169 @@
+#include "proxy/cli/run_mounts.h"
+
+#include <pwd.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "proxy/policy/agent_record.h"
+#include "proxy/sandbox/git_layout.h"
+#include "proxy/sandbox/paths.h"
+#include "proxy/sandbox/programs.h"
+#include "proxy/sandbox/user_files.h"
+#include "proxy/store/file.h"
+
+static void seal(struct mounts *mounts, const char *path)
+{
+    char real[PATH_MAX];
+    if (path && realpath(path, real))
+        mounts_add(mounts, MOUNT_SEAL, real, NULL);
+}
+
+/* A key that is alone in its folder can then be rotated while the command runs. */
+static void seal_key(struct mounts *mounts, const char *path)
+{
+    char folder[PATH_MAX];
+    if (!realpath(path, folder))
+        return;
+    path_parent(folder, folder);
+    SCOPED(folder_close) DIR *listing = opendir(folder);
+    bool is_alone = listing && folder_next(listing) && !folder_next(listing);
+    seal(mounts, is_alone ? folder : path);
+}
+
+/* These matter only where the working folder or an option would show them. */
+static bool seal_our_own(struct mounts *mounts, const struct home *home, struct error *error)
+{
+    char path[PATH_MAX];
+    struct error none;
+    seal(mounts, home_path(home));
+    seal_key(mounts, home_key_path(home));
+    seal(mounts, HOME_OF_SERVICE);
+    seal(mounts, getenv("COATCHECK_HOME"));
+    if (path_of_xdg(path, "XDG_STATE_HOME", ".local/state", &none))
+        seal(mounts, path);
+    if (user_home() && path_from(path, user_home(), SLICE(".local/state/coatcheck")))
+        seal(mounts, path);
+    if (!own_homes_path(path, error))
+        return false;
+    seal(mounts, path);
+    return true;
+}
+
+static bool add_given(struct call *call, const struct cli_option *option, enum mount_kind kind,
+                      struct sandbox_plan *plan)
+{
+    const char *given = NULL;
+    for (size_t i = 0; (given = call_value_at(call, option, i)); i++) {
+        char path[PATH_MAX];
+        char real[PATH_MAX];
+        if (!path_from(path, plan->folder, slice_of(given)) ||
+            !(kind == MOUNT_HIDE ? mounts_resolve(&plan->mounts, path, real)
+                                 : mounts_follow(&plan->mounts, path, real))) {
+            error_set_errno(&call->error, "cannot find %s", given);
+            return call_blame(call, option);
+        }
+        if (kind != MOUNT_HIDE && mounts_is(&plan->mounts, real, MOUNT_SEAL))
+            return call_misuse(
+                call,
+                "--%s: the home, the master key and the homes of other commands are never shown",
+                option->name);
+        mounts_add(&plan->mounts, kind, real, NULL);
+    }
+    return true;
+}
+
+static bool holds(const char *folder, const char *path)
+{
+    char real[PATH_MAX];
+    return path && realpath(path, real) && path_is_within(real, folder);
+}
+
+static bool add_working_folder(struct sandbox_plan *plan, struct error *error)
+{
+    const struct passwd *account = getpwuid(geteuid());
+    if (holds(plan->folder, account ? account->pw_dir : NULL) || holds(plan->folder, user_home()))
+        return error_set(error,
+                         "the command would get all of your home, with its logins and keys, since "
+                         "it works in %s; change to a project's folder, and add other paths with "
+                         "--read or --show",
+                         plan->folder);
+    /* Where the shell came here through a link, $PWD must lead here inside too. */
+    char real[PATH_MAX];
+    const char *spelled = getenv("PWD");
+    if (spelled && realpath(spelled, real) && strcmp(real, plan->folder) == 0)
+        (void)!mounts_follow(&plan->mounts, spelled, real);
+    mounts_add(&plan->mounts, MOUNT_WRITE, plan->folder, NULL);
+    if (!mounts_shows(&plan->mounts, plan->folder))
+        return error_set(error, "the current folder, %s, would be hidden", plan->folder);
+    git_add_outer_folder(&plan->mounts, plan->folder);
+    return true;
+}
+
+/* By its uid, so that a later agent of the same name inherits nothing. */
+static bool add_own_home(struct call *call, const struct home *home, struct run_plan *plan)
+{
+    struct mounts *mounts = &plan->sandbox.mounts;
+    const char *folder = plan->sandbox.folder;
+    if (!plan->agent)
+        return own_home_open(&plan->own_home, mounts, path_name(folder), folder, &call->error);
+    SCOPED(agent_record_release) struct agent_record agent = {0};
+    SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
+    return txn && agent_record_get(txn, plan->agent, &agent, &call->error) &&
+           own_home_open(&plan->own_home, mounts, plan->agent, agent.record.uid, &call->error);
+}
+
+static void add_temporary(struct mounts *mounts, const char *variable)
+{
+    char real[PATH_MAX];
+    const char *path = getenv(variable);
+    if (path && mounts_follow(mounts, path, real) && !mounts_shows(mounts, real) &&
+        !mounts_hides(mounts, real))
+        mounts_add(mounts, MOUNT_TEMPORARY, real, NULL);
+}
+
+static void add_presets_files(struct run_plan *plan)
+{
+    struct mounts *mounts = &plan->sandbox.mounts;
+    for (size_t i = 0; plan->preset && i < plan->preset->run.read.count; i++) {
+        const char *name = plan->preset->run.read.items[i];
+        char path[PATH_MAX];
+        char real[PATH_MAX];
+        if (user_file_path(path, name) && mounts_resolve(mounts, path, real) &&
+            !mounts_hides(mounts, real) && !user_path_is_general(real) &&
+            path_from(path, plan->own_home.place, slice_of(name)) && !mounts_shows(mounts, path))
+            mounts_add(mounts, MOUNT_READ, path, strcmp(path, real) == 0 ? NULL : real);
+    }
+}
+
+static bool add_trust(struct run_plan *plan, struct error *error)
+{
+    if (!path_join(plan->covers_folder, plan->trust_folder, "run", error) ||
+        !folder_make(plan->covers_folder, S_IRWXU, error))
+        return false;
+    mounts_add(&plan->sandbox.mounts, MOUNT_SYSTEM, plan->trust_folder, NULL);
+    mounts_add(&plan->sandbox.mounts, MOUNT_HIDE, plan->covers_folder, NULL);
+    return true;
+}
+
+bool run_mounts_plan(struct call *call, const struct home *home, struct run_plan *plan)
+{
+    struct error *error = &call->error;
+    struct sandbox_plan *sandbox = &plan->sandbox;
+    struct mounts *mounts = &sandbox->mounts;
+    if (!getcwd(sandbox->folder, sizeof sandbox->folder))
+        return error_set_errno(error, "cannot find the current folder");
+    if (!seal_our_own(mounts, home, error) || !add_given(call, &hide_option, MOUNT_HIDE, sandbox) ||
+        !add_given(call, &read_option, MOUNT_READ, sandbox) ||
+        !add_given(call, &show_option, MOUNT_SHOW, sandbox) ||
+        !add_working_folder(sandbox, error) || !add_own_home(call, home, plan) ||
+        !add_trust(plan, error))
+        return false;
+    programs_add_system(mounts);
+    add_temporary(mounts, "TMPDIR");
+    add_temporary(mounts, "XDG_RUNTIME_DIR");
+    add_presets_files(plan);
+    programs_add_users(mounts, sandbox->folder, call->operands[0]);
+    return mounts_settle(mounts, error) && own_home_prepare(&plan->own_home, error);
+}

@@ -1,0 +1,282 @@
+#include "proxy/cli/run_preset.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proxy/base/clock.h"
+#include "proxy/base/text.h"
+#include "proxy/policy/record_codec.h"
+#include "proxy/policy/secret_check.h"
+#include "proxy/sandbox/inherit.h"
+#include "tokenizer/placeholder.h"
+#include "tokenizer/shape.h"
+
+/* After its last refresh. A subscription's tokens outlast the 30 days of other captures. */
+#define LOGIN_LIFETIME_MS (365 * 24 * 60 * 60 * 1000LL)
+
+struct key_search {
+    struct run_preset *run;
+    const struct run_plan *plan;
+    const struct home *home;
+    const struct snapshot *stored;
+    const struct text_list *held;
+    struct error *error;
+};
+
+void run_preset_release(struct run_preset *run)
+{
+    overlay_release(&run->overlay);
+    text_list_clear(&run->key_secrets);
+    text_list_clear(&run->gateway_variables);
+}
+
+static const char *variable_of(const struct preset_key *key)
+{
+    return key->variable ? key->variable : key->secret;
+}
+
+static bool fills(const struct secret_record *secret, const char *variable)
+{
+    for (size_t i = 0; i < secret->login.env.count; i++) {
+        struct slice assignment = slice_of(secret->login.env.items[i]);
+        if (slice_equal(slice_cut(&assignment, '='), slice_of(variable)))
+            return true;
+    }
+    return text_equal(secret->env, variable) || text_equal(secret->record.name, variable);
+}
+
+/* `*is_served` says that one of them goes to this vendor, perhaps under another variable. */
+static const struct secret_record *find_held(const struct key_search *search,
+                                             const struct preset_key *key,
+                                             const struct preset *vendor, bool *is_served)
+{
+    for (size_t i = 0; i < search->held->count; i++) {
+        const struct secret_record *secret =
+            snapshot_secret(search->stored, slice_of(search->held->items[i]));
+        if (secret && (fills(secret, key->secret) || fills(secret, variable_of(key))))
+            return secret;
+        *is_served |= secret && vendor && vendor->secret.hosts.count &&
+                      text_list_has(&secret->hosts, vendor->secret.hosts.items[0]);
+    }
+    return NULL;
+}
+
+/* Below its path too, since one host may serve the gateways of many customers. */
+static bool send_to_gateway(struct secret_record *secret, const char *url, struct error *error)
+{
+    struct destination gateway;
+    struct slice authority;
+    struct slice path;
+    if (!url_parse(slice_of(url), &gateway, &authority, &path) ||
+        slice_contains(path, SLICE("?")) || slice_contains(path, SLICE("*")))
+        return error_set(error, "expected an http or https URL, with no user, query or *");
+    while (slice_ends_with(path, SLICE("/")))
+        path.length--;
+    SCOPED(buffer_release) struct buffer pattern = BUFFER_UP_TO(PRESET_FILE_MAX);
+    buffer_printf(&pattern, "%s://%.*s%.*s%s", scheme_name(gateway.scheme), SLICE_ARGS(authority),
+                  SLICE_ARGS(path), path.length ? "/**" : "");
+    text_list_clear(&secret->hosts);
+    text_list_clear(&secret->companions);
+    text_list_clear(&secret->login.env_elsewhere); /* The user's own variable says more. */
+    secret->allow_private = true;
+    return text_list_append(&secret->hosts, buffer_string(&pattern)) ||
+           error_set(error, "out of memory");
+}
+
+/* An agent asks about a key that it has not seen, and its history quotes the earlier placeholder.
+ */
+static bool keep_placeholder(const struct own_home *home, struct secret_record *secret,
+                             const struct secret *value, struct error *error)
+{
+    char name[NAME_MAX + 1];
+    (void)snprintf(name, sizeof name, "%s.placeholder", secret->record.name);
+    SCOPED(buffer_release) struct buffer earlier = BUFFER_UP_TO(PLACEHOLDER_LENGTH_MAX);
+    own_home_recall(home, name, &earlier);
+    if (buffer_length(&earlier) == strlen(secret->placeholder) &&
+        slice_starts_with(buffer_view(&earlier), shape_prefix(value)))
+        return record_set_text(&secret->placeholder, buffer_string(&earlier), error);
+    return own_home_remember(home, name, slice_of(secret->placeholder), error);
+}
+
+static bool take_from_environment(const struct key_search *search, const struct preset_key *key,
+                                  const struct preset *vendor, const char *text)
+{
+    struct error *error = search->error;
+    const struct master_key *master = home_master_key(search->home);
+    const char *url = key->base_url ? getenv(key->base_url) : NULL;
+    SCOPED(secret_free) struct secret *value = secret_new(slice_of(text));
+    SCOPED(secret_record_release) struct secret_record secret = {0};
+    if (!value)
+        return error_set(error, "out of memory");
+    if (!secret_record_init(&secret, key->secret, master, value, clock_wall_ms(), error) ||
+        !preset_apply(vendor, &secret, error) ||
+        (search->plan->sandbox.isolated &&
+         !keep_placeholder(&search->plan->own_home, &secret, value, error)))
+        return false;
+    if (url && url[0] && !send_to_gateway(&secret, url, error))
+        return error_prefix(error, "%s", key->base_url);
+    SCOPED(store_abort)
+    struct store_txn *txn = store_begin(home_store(search->home), STORE_READ, error);
+    if (!txn || !secret_check(txn, master, &secret, error))
+        return false;
+    return (RECORDS_APPEND(&secret_record_type, &search->run->overlay.secrets, &secret.record) &&
+            (!url || text_list_add(&search->run->gateway_variables, key->base_url))) ||
+           error_set(error, "out of memory");
+}
+
+/* `*name` stays "" if there is none. */
+static bool find_key(const struct key_search *search, const struct preset_key *key,
+                     const char **name)
+{
+    const struct preset *vendor =
+        key->preset ? shelf_find(&search->plan->shelf, key->preset) : NULL;
+    if (key->preset && !(vendor && vendor->has_secret))
+        return error_set(search->error, "there is no preset %s for secrets", key->preset);
+    bool is_served = false;
+    const struct secret_record *secret = find_held(search, key, vendor, &is_served);
+    if (secret || is_served) {
+        *name = secret ? secret->record.name : "";
+        return true;
+    }
+    /* A value that is registered keeps its limits, under whatever name it comes. */
+    const char *given = getenv(key->secret);
+    secret = snapshot_secret(search->stored, slice_of(key->secret));
+    secret = secret || !given ? secret : inherit_find_secret(search->stored, slice_of(given));
+    if (secret && (secret->guard_only || secret->captured.agent))
+        return true;
+    if (secret) {
+        *name = secret->record.name;
+        return text_list_add(&search->run->overlay.grants, *name) ||
+               error_set(search->error, "out of memory");
+    }
+    if (!vendor || !given || !given[0])
+        return true;
+    *name = key->secret;
+    return take_from_environment(search, key, vendor, given);
+}
+
+static bool is_filled(const struct run_preset *run, const struct preset_key *keys, size_t index)
+{
+    for (size_t i = 0; i < index; i++) {
+        if (run->key_secrets.items[i][0] &&
+            text_equal(variable_of(&keys[i]), variable_of(&keys[index])))
+            return true;
+    }
+    return false;
+}
+
+bool run_preset_find_keys(struct run_preset *run, const struct run_plan *plan,
+                          const struct home *home, const struct text_list *held,
+                          struct error *error)
+{
+    const struct preset_run *preset = plan->preset ? &plan->preset->run : NULL;
+    if (!preset || !preset->key_count)
+        return true;
+    SCOPED(snapshot_release) struct snapshot *stored = snapshot_load(home, error);
+    const struct key_search search = {run, plan, home, stored, held, error};
+    for (size_t i = 0; stored && i < preset->key_count; i++) {
+        const char *name = "";
+        if (!is_filled(run, preset->keys, i) && !find_key(&search, &preset->keys[i], &name))
+            return error_prefix(error, "the key %s", preset->keys[i].secret);
+        if (!text_list_append(&run->key_secrets, name))
+            return error_set(error, "out of memory");
+    }
+    return stored != NULL;
+}
+
+/* Its id, such as codex.2, tells a reader of the log where it came from, and is the same in each
+ * run. */
+static bool name_record(struct record *record, const struct preset *preset, size_t number,
+                        struct error *error)
+{
+    char id[RECORD_NAME_LENGTH_MAX + 1];
+    (void)snprintf(id, sizeof id, "%.100s.%zu", preset->name, number);
+    return record_set_text(&record->name, id, error);
+}
+
+static bool add_rule(struct overlay *overlay, const struct preset *preset, enum rule_action action,
+                     const struct preset_rule *wanted, struct error *error)
+{
+    SCOPED(rule_record_release) struct rule_record rule = {0};
+    if (!rule_record_init(&rule, action, wanted->pattern, clock_wall_ms(), error) ||
+        !name_record(&rule.record, preset, overlay->rules.count + 1, error) ||
+        !record_set_text(&rule.agent, overlay->agent, error))
+        return false;
+    rule.mask_leaks = wanted->mask_leaks;
+    return (text_list_add_all(&rule.methods, &wanted->methods) &&
+            RECORDS_APPEND(&rule_record_type, &overlay->rules, &rule.record)) ||
+           error_set(error, "out of memory");
+}
+
+static bool add_capture(struct overlay *overlay, const struct preset *preset,
+                        const struct preset_capture *wanted, struct error *error)
+{
+    SCOPED(capture_record_release) struct capture_record capture = {0};
+    if (!capture_record_init(&capture, wanted->pattern, clock_wall_ms(), error) ||
+        !name_record(&capture.record, preset, overlay->captures.count + 1, error) ||
+        !record_set_text(&capture.agent, overlay->login_holder, error) ||
+        !preset_apply_capture(wanted, &capture, error))
+        return false;
+    capture.lifetime_ms = LOGIN_LIFETIME_MS;
+    return capture_record_check(&capture, error) &&
+           (RECORDS_APPEND(&capture_record_type, &overlay->captures, &capture.record) ||
+            error_set(error, "out of memory"));
+}
+
+bool run_preset_add_rules(struct run_preset *run, const struct run_plan *plan, struct error *error)
+{
+    const struct preset *preset = plan->preset;
+    struct overlay *overlay = &run->overlay;
+    if (!preset)
+        return true;
+    char holder[sizeof LOGIN_HOLDER_PREFIX + RECORD_NAME_LENGTH_MAX];
+    (void)snprintf(holder, sizeof holder, LOGIN_HOLDER_PREFIX "%s", preset->name);
+    bool added = record_set_text(&overlay->login_holder, holder, error) &&
+                 ((text_list_add_all(&overlay->quiet, &preset->run.quiet) &&
+                   text_list_add_all(&overlay->quiet, &preset->run.deny)) ||
+                  error_set(error, "out of memory"));
+    for (size_t i = 0; added && i < preset->rule_count; i++)
+        added = add_rule(overlay, preset, RULE_ALLOW, &preset->rules[i], error);
+    for (size_t i = 0; added && i < preset->run.deny.count; i++)
+        added = add_rule(overlay, preset, RULE_DENY,
+                         &(struct preset_rule){.pattern = preset->run.deny.items[i]}, error);
+    /* With no home of its own, an agent would save placeholders over the user's real login. */
+    for (size_t i = 0; added && plan->sandbox.isolated && i < preset->run.capture_count; i++)
+        added = add_capture(overlay, preset, &preset->run.captures[i], error);
+    return added || error_prefix(error, "the preset %s", preset->name);
+}
+
+static bool give_file(const struct own_home *home, struct slice file, const char *placeholder,
+                      struct error *error)
+{
+    char name[PATH_MAX];
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OWN_HOME_FILE_MAX);
+    if (!slice_to_string(slice_cut(&file, '='), name, sizeof name))
+        return error_set(error, "a path is too long");
+    buffer_append(&text, file);
+    buffer_replace(&text, SLICE(PRESET_PLACEHOLDER_MARK), slice_of(placeholder));
+    return (!text.failed || error_set(error, "out of memory")) &&
+           own_home_give(home, name, buffer_view(&text), error) != OWN_HOME_FAILED;
+}
+
+bool run_preset_give_keys(const struct run_preset *run, const struct run_plan *plan,
+                          const struct snapshot *snapshot, struct environment *environment,
+                          struct error *error)
+{
+    for (size_t i = 0; i < run->key_secrets.count; i++) {
+        const struct preset_key *key = &plan->preset->run.keys[i];
+        const struct secret_record *secret =
+            snapshot_secret(snapshot, slice_of(run->key_secrets.items[i]));
+        if (!secret)
+            continue;
+        if (!environment_offer(environment, variable_of(key), secret->placeholder, error))
+            return false;
+        for (size_t k = 0; plan->sandbox.isolated && k < key->files.count; k++) {
+            if (!give_file(&plan->own_home, slice_of(key->files.items[k]), secret->placeholder,
+                           error))
+                return false;
+        }
+    }
+    return true;
+}

@@ -1,0 +1,316 @@
+#include "proxy/cli/run_proxy.h"
+
+#include <poll.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+#include "proxy/base/clock.h"
+#include "proxy/base/text.h"
+#include "proxy/cli/env.h"
+#include "proxy/cli/preset.h"
+#include "proxy/cli/run_announce.h"
+#include "proxy/cli/run_files.h"
+#include "proxy/cli/run_preset.h"
+#include "proxy/cli/run_receipt.h"
+#include "proxy/cli/run_record.h"
+#include "proxy/policy/record_codec.h"
+#include "proxy/sandbox/git_review.h"
+#include "proxy/sandbox/inherit.h"
+#include "proxy/sandbox/listeners.h"
+#include "proxy/sandbox/login_sync.h"
+#include "proxy/sandbox/paths.h"
+#include "proxy/server/confine.h"
+#include "proxy/store/file.h"
+#include "proxy/store/keyring.h"
+
+/* In the order in which the parts are made. run_release takes them down in reverse. */
+struct run {
+    struct call *call;
+    struct run_plan *plan;
+    struct sandbox_access *access;
+    struct home *home;
+    int key_pin;
+    struct run_preset preset;
+    struct snapshot *snapshot; /* as the policy is at the start */
+    const struct agent_record *agent;
+    struct receipt *receipt;
+    struct server *server;
+    struct run_files files;
+    struct environment environment;
+    struct text_list arguments;
+    struct run_record *record;
+    int status; /* of the command, as from wait(2) */
+    bool was_killed;
+};
+
+static void run_release(struct run *run)
+{
+    text_list_clear(&run->arguments);
+    environment_release(&run->environment);
+    run_files_release(&run->files);
+    server_free(&run->server);
+    sandbox_listeners_close(&run->plan->options);
+    bool started = run->record != NULL;
+    run_record_end(&run->record, run->status);
+    if (started && !run->was_killed)
+        receipt_print(run->receipt, stderr);
+    receipt_free(&run->receipt);
+    /* Whoever killed `run` expects nothing more of it, so its agent is left to the next. */
+    if (run->was_killed)
+        visitor_abandon(&run->plan->visitor);
+    visitor_leave(&run->plan->visitor);
+    snapshot_release(&run->snapshot);
+    run_preset_release(&run->preset);
+    file_close(&run->key_pin);
+    home_close(&run->home);
+    sandbox_access_close(run->access);
+}
+
+/* A cover on the key's file alone would come off in a rotation, if only for a moment. */
+static bool pin_key(struct run *run)
+{
+    char folder[PATH_MAX];
+    if (!realpath(home_key_path(run->home), folder))
+        return error_set_errno(&run->call->error, "cannot find the master key");
+    path_parent(folder, folder);
+    if (!mounts_shows(&run->plan->sandbox.mounts, folder))
+        return true;
+    run->key_pin = keyring_pin(home_keyring(run->home), &run->call->error);
+    return run->key_pin >= 0;
+}
+
+static bool take_named_identity(struct run *run)
+{
+    struct error *error = &run->call->error;
+    struct overlay *overlay = &run->preset.overlay;
+    SCOPED(agent_record_release) struct agent_record agent = {0};
+    SCOPED(store_abort) struct store_txn *txn = call_begin_reading(run->call, run->home);
+    if (!txn || !agent_record_get(txn, run->plan->agent, &agent, error))
+        return false;
+    store_abort(&txn);
+    if (record_is_expired(agent.expires_ms, clock_wall_ms()))
+        return error_set(error, "the agent %s has expired", agent.record.name);
+    overlay->strict = run->plan->visitor.strict;
+    overlay->ask_unlisted = run->plan->visitor.ask_unlisted;
+    return run_preset_find_keys(&run->preset, run->plan, run->home, &agent.secrets, error) &&
+           record_set_text(&overlay->agent, agent.record.name, error);
+}
+
+/* A visitor's grants are stored, so that other commands can see and withdraw them. */
+static bool take_new_identity(struct run *run)
+{
+    struct error *error = &run->call->error;
+    struct overlay *overlay = &run->preset.overlay;
+    struct visitor *visitor = &run->plan->visitor;
+    if (!run_preset_find_keys(&run->preset, run->plan, run->home, &visitor->secrets, error))
+        return false;
+    if (!text_list_add_all(&visitor->secrets, &overlay->grants))
+        return error_set(error, "out of memory");
+    text_list_clear(&overlay->grants);
+    return visitor_arrive(visitor, run->call, run->home) &&
+           record_set_text(&overlay->agent, visitor->name, error);
+}
+
+static bool load_policy(struct run *run)
+{
+    struct call *call = run->call;
+    struct overlay *overlay = &run->preset.overlay;
+    run->home = call_open_home(call);
+    if (!run->home || !pin_key(run))
+        return false;
+    visitors_sweep(call, run->home);
+    preset_add_advice(call, overlay);
+    if (!(run->plan->agent ? take_named_identity(run) : take_new_identity(run)) ||
+        !run_preset_add_rules(&run->preset, run->plan, &call->error))
+        return false;
+    run->snapshot = snapshot_load_with(run->home, overlay, &call->error);
+    if (!run->snapshot)
+        return false;
+    const struct agent *agent = snapshot_agent(run->snapshot, slice_of(overlay->agent));
+    run->agent = agent ? agent_record_of(agent) : NULL;
+    return agent || error_set(&call->error, "the agent %s was removed", overlay->agent);
+}
+
+static const char *find_preset(void *context, const struct destination *destination)
+{
+    const struct run *run = context;
+    char name[RECORD_NAME_LENGTH_MAX + 1];
+    const struct preset *preset = overlay_find_preset(&run->preset.overlay, destination, name)
+                                      ? shelf_find(&run->plan->shelf, name)
+                                      : NULL;
+    return preset && preset != run->plan->preset ? preset->name : NULL;
+}
+
+static bool open_listeners(struct run *run)
+{
+    const struct sandbox_plan *sandbox = &run->plan->sandbox;
+    struct server_options *options = &run->plan->options;
+    if (sandbox->isolated)
+        return sandbox_listeners_open(options, run->access->helper, run->snapshot, run->agent,
+                                      &sandbox->ports, &run->call->error);
+    options->listener_count = endpoint_parse(SLICE("127.0.0.1:0"), &options->listeners[0].address);
+    return true;
+}
+
+static bool start_server(struct run *run)
+{
+    struct error *error = &run->call->error;
+    struct server_options *options = &run->plan->options;
+    const struct receipt_options receipt = {
+        .agent = run->preset.overlay.agent,
+        .quiet = call_switch(run->call, &run_quiet_option, false),
+        .quiet_patterns = &run->preset.overlay.quiet,
+        .preset_for = find_preset,
+        .context = run,
+    };
+    run->receipt = receipt_new(&receipt, error);
+    if (!run->receipt || !open_listeners(run))
+        return false;
+    options->overlay = &run->preset.overlay;
+    options->leaves_signals = true;
+    options->observer = (struct audit_observer){receipt_note, run->receipt};
+    options->approval_observer.waiting = announce_waiting;
+    run->server = server_start(run->home, options, error);
+    return run->server != NULL;
+}
+
+static bool add_our_variables(struct run *run)
+{
+    struct error *error = &run->call->error;
+    const struct run_plan *plan = run->plan;
+    bool needs_key = !plan->sandbox.isolated && !run->agent->keyless;
+    const struct environment_plan proxy = {
+        .agent = run->agent->record.name,
+        .key = needs_key
+                   ? agent_key(snapshot_agent(run->snapshot, slice_of(run->agent->record.name)))
+                   : NULL,
+        .proxy = {"127.0.0.1", .is_ip = true},
+        .port = plan->options.listeners[0].address.port,
+        .trust_folder = plan->trust_folder,
+    };
+    SCOPED(secret_records_release) struct secret_records secrets = {0};
+    for (size_t i = 0; i < run->agent->secrets.count; i++) {
+        const struct secret_record *secret =
+            snapshot_secret(run->snapshot, slice_of(run->agent->secrets.items[i]));
+        if (!RECORDS_APPEND(&secret_record_type, &secrets, &secret->record))
+            return error_set(error, "out of memory");
+    }
+    return environment_add_proxy(&run->environment, &proxy, error) &&
+           env_add_secrets(&secrets, plan->trust_folder, &run->environment, error) &&
+           run_preset_give_keys(&run->preset, plan, run->snapshot, &run->environment, error);
+}
+
+static bool add_users_variables(struct run *run)
+{
+    struct error *error = &run->call->error;
+    struct run_plan *plan = run->plan;
+    const struct preset_run *preset = plan->preset ? &plan->preset->run : &(struct preset_run){0};
+    const struct inheritance from = {
+        .snapshot = run->snapshot,
+        .shelf = &plan->shelf,
+        .kept = &plan->kept_variables,
+        .moved = &preset->folder_variables,
+        .mounts = plan->sandbox.isolated ? &plan->sandbox.mounts : NULL,
+        .covers = run->files.covers,
+    };
+    if (!text_list_add_all(&plan->kept_variables, &run->preset.gateway_variables))
+        return error_set(error, "out of memory");
+    return inherit_variables(&run->environment, &from, error) &&
+           environment_offer_all(&run->environment, &preset->env, error);
+}
+
+static bool sync_login(const struct run *run, struct error *error)
+{
+    const struct run_plan *plan = run->plan;
+    return !plan->preset ||
+           login_sync(&plan->own_home, run->home, plan->preset, run->snapshot, error);
+}
+
+static bool prepare_command(struct run *run)
+{
+    struct error *error = &run->call->error;
+    bool is_isolated = run->plan->sandbox.isolated;
+    return (!is_isolated ||
+            run_files_cover(&run->files, run->plan, run->access, run->snapshot, error)) &&
+           add_our_variables(run) && add_users_variables(run) &&
+           (!is_isolated || (run_files_give(&run->files, run->plan, &run->environment, error) &&
+                             sync_login(run, error))) &&
+           inherit_arguments(&run->arguments, run->call->operands, run->snapshot, error);
+}
+
+/* What the overlay grants is in no other record. */
+static bool record_start(struct run *run)
+{
+    const struct overlay *overlay = &run->preset.overlay;
+    SCOPED(buffer_release) struct buffer detail = BUFFER_UP_TO(PRESET_FILE_MAX);
+    buffer_append_text(&detail, run->plan->sandbox.isolated ? "" : "; not isolated");
+    for (size_t i = 0; i < overlay->grants.count; i++)
+        buffer_printf(&detail, "; secret %s", overlay->grants.items[i]);
+    for (size_t i = 0; i < overlay->secrets.count; i++)
+        buffer_printf(&detail, "; secret %s from the environment, for %s",
+                      overlay->secrets.items[i].record.name,
+                      overlay->secrets.items[i].hosts.items[0]);
+    const struct run_facts facts = {
+        .home = run->home,
+        .agent = overlay->agent,
+        .preset = run->plan->preset ? run->plan->preset->name : NULL,
+        .detail = buffer_length(&detail) ? buffer_string(&detail) + sizeof "; " - 1 : NULL,
+        .arguments = &run->arguments,
+        .snapshot = run->snapshot,
+    };
+    run->record = run_record_start(run->server, &facts, &run->call->error);
+    return run->record != NULL;
+}
+
+static void *serve(void *server)
+{
+    server_run(server);
+    return NULL;
+}
+
+static bool watch_command(struct run *run)
+{
+    const struct covers *covers = run->files.covers;
+    struct pollfd sources[] = {{run->access->parent, POLLIN, 0},
+                               {covers ? covers_events(covers) : -1, POLLIN, 0}};
+    bool is_safe = true;
+    while (is_safe && !sources[0].revents) {
+        if (poll(sources, COUNT_OF(sources), -1) > 0 && sources[1].revents)
+            is_safe = run_files_renew(&run->files, &run->call->error);
+    }
+    if (!is_safe) /* The parent then ends the command. */
+        shutdown(run->access->parent, SHUT_WR);
+    run->was_killed = !sandbox_await_end(run->access, &run->status);
+    return is_safe;
+}
+
+static bool attend(struct run *run)
+{
+    struct error *error = &run->call->error;
+    if (!run->plan->sandbox.isolated)
+        text_notice("warning: with --no-isolate, the command can bypass the proxy and read every "
+                    "secret in the home");
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, serve, run->server))
+        return error_set(error, "cannot start a thread");
+    bool launched = sandbox_launch(run->access, &run->arguments, &run->environment, error);
+    bool ended = launched && watch_command(run);
+    server_stop(run->server);
+    pthread_join(thread, NULL);
+    if (!launched || !run->plan->sandbox.isolated)
+        return ended;
+    git_review(&run->files.git);
+    struct error lost;
+    if (!sync_login(run, &lost))
+        text_notice("warning: a new login may not reach other folders: %s", lost.text);
+    return ended;
+}
+
+bool run_proxy(struct call *call, struct run_plan *plan, struct sandbox_access *access)
+{
+    SCOPED(run_release)
+    struct run run = {call, plan, access, .key_pin = -1, .status = RUN_STATUS_UNKNOWN};
+    return load_policy(&run) && start_server(&run) && prepare_command(&run) &&
+           confine_process(&call->error) && record_start(&run) && attend(&run);
+}

@@ -1,0 +1,234 @@
+#include "proxy/sandbox/covers.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/inotify.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "proxy/base/text.h"
+#include "proxy/sandbox/ns_helper.h"
+#include "proxy/sandbox/paths.h"
+#include "proxy/store/file.h"
+
+enum {
+    EVENTS_SIZE = 16 * 1024,
+    ALL_PERMISSIONS = S_IRWXU | S_IRWXG | S_IRWXO,
+    SOURCE_NAME_SIZE = sizeof "cover-18446744073709551615",
+};
+
+struct cover {
+    char *path;
+    char source[SOURCE_NAME_SIZE]; /* in the covers' folder; empty: the file itself, read-only */
+    int watch;                     /* on the folder that holds it */
+};
+
+struct covers {
+    int root, helper;
+    char folder[PATH_MAX];
+    int writable; /* the folder, as only this process has it */
+    int events;
+    bool has_warned;
+    struct cover *items;
+    size_t count;
+};
+
+struct covers *covers_new(int root, int helper, const char *folder, struct error *error)
+{
+    struct covers *covers = malloc(sizeof *covers);
+    if (!covers) {
+        error_set(error, "out of memory");
+        return NULL;
+    }
+    SCOPED(file_close) int inside = path_open(root, folder, O_PATH);
+    *covers = (struct covers){.root = root, .helper = helper};
+    covers->events = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
+    covers->writable = inside < 0 ? -1 : ns_helper_open_for_writing(helper, inside);
+    if (covers->writable < 0 || !slice_to_string(slice_of(folder), covers->folder, PATH_MAX)) {
+        error_set_errno(error, "cannot make files for the sandbox, which needs Linux 5.12");
+        covers_free(&covers);
+    }
+    return covers;
+}
+
+void covers_free(struct covers **covers)
+{
+    struct covers *self = *covers;
+    if (!self)
+        return;
+    for (size_t i = 0; i < self->count; i++)
+        free(self->items[i].path);
+    free(self->items);
+    file_close(&self->writable);
+    file_close(&self->events);
+    free(self);
+    *covers = NULL;
+}
+
+/* In place, so that a mount of the file shows the new content. */
+static bool write_source(const struct covers *covers, const char *name, struct slice content,
+                         mode_t mode)
+{
+    (void)!fchmodat(covers->writable, name, S_IRUSR | S_IWUSR, 0);
+    SCOPED(file_close)
+    int fd = openat(covers->writable, name, O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR);
+    return fd >= 0 && file_write(fd, content) && ftruncate(fd, (off_t)content.length) == 0 &&
+           fchmod(fd, mode & ALL_PERMISSIONS) == 0;
+}
+
+bool covers_publish(struct covers *covers, const char *name, struct slice content,
+                    char path[static PATH_MAX], struct error *error)
+{
+    return path_join(path, covers->folder, name, error) &&
+           (write_source(covers, name, content, S_IRUSR) ||
+            error_set_errno(error, "cannot make %s", path));
+}
+
+static bool is_mount(int fd)
+{
+    struct statx status;
+    return statx(fd, "", AT_EMPTY_PATH, 0, &status) == 0 &&
+           status.stx_attributes & STATX_ATTR_MOUNT_ROOT;
+}
+
+static bool is_same_file(int a, int b)
+{
+    struct stat first;
+    struct stat second;
+    return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+static bool put_on(const struct covers *covers, const struct cover *cover, int target)
+{
+    if (!cover->source[0])
+        return ns_helper_bind(covers->helper, target, target, true);
+    char path[PATH_MAX];
+    SCOPED(file_close)
+    int source = path_from(path, covers->folder, slice_of(cover->source))
+                     ? path_open(covers->root, path, O_PATH)
+                     : -1;
+    return source >= 0 &&
+           (is_same_file(source, target) || ns_helper_bind(covers->helper, source, target, true));
+}
+
+static int watch_folder_of(struct covers *covers, const char *path)
+{
+    char parent[PATH_MAX];
+    path_parent(parent, path);
+    SCOPED(file_close) int folder = path_open(covers->root, parent, O_PATH);
+    int watch = inotify_add_watch(covers->events, path_of_descriptor(folder, "").text,
+                                  IN_CREATE | IN_MOVED_TO | IN_CLOSE_WRITE);
+    if (watch < 0 && !covers->has_warned)
+        text_notice("warning: %s cannot be watched, so do not replace it during this run", path);
+    covers->has_warned |= watch < 0;
+    return watch;
+}
+
+/* NULL without memory. */
+static struct cover *cover_for(struct covers *covers, const char *path)
+{
+    for (size_t i = 0; i < covers->count; i++) {
+        if (strcmp(covers->items[i].path, path) == 0)
+            return &covers->items[i];
+    }
+    struct cover *items = reallocarray(covers->items, covers->count + 1, sizeof *items);
+    if (!items)
+        return NULL;
+    covers->items = items;
+    items[covers->count] = (struct cover){strdup(path), .watch = watch_folder_of(covers, path)};
+    return items[covers->count].path ? &items[covers->count++] : NULL;
+}
+
+/* With no content, it is as empty as the file or folder that it covers can be. */
+static bool cover_with(struct covers *covers, const char *path, struct slice content)
+{
+    struct cover *cover = cover_for(covers, path);
+    SCOPED(file_close) int target = cover ? path_open(covers->root, path, O_PATH) : -1;
+    struct stat status;
+    if (target < 0 || fstat(target, &status))
+        return false;
+    (void)snprintf(cover->source, sizeof cover->source, "cover-%zu",
+                   (size_t)(cover - covers->items));
+    bool made =
+        S_ISDIR(status.st_mode)
+            ? mkdirat(covers->writable, cover->source, S_IRUSR | S_IXUSR) == 0 || errno == EEXIST
+            : write_source(covers, cover->source, content, status.st_mode | S_IRUSR);
+    return made && put_on(covers, cover, target);
+}
+
+bool covers_replace(struct covers *covers, const char *path, struct slice content,
+                    struct error *error)
+{
+    return cover_with(covers, path, content) || error_set_errno(error, "cannot cover %s", path);
+}
+
+bool covers_hide(struct covers *covers, const char *path, struct error *error)
+{
+    return cover_with(covers, path, SLICE("")) || error_set_errno(error, "cannot hide %s", path);
+}
+
+bool covers_freeze(struct covers *covers, const char *path, struct error *error)
+{
+    size_t earlier = covers->count;
+    const struct cover *cover = cover_for(covers, path);
+    if (cover && covers->count == earlier)
+        return true;
+    SCOPED(file_close) int target = cover ? path_open(covers->root, path, O_PATH) : -1;
+    return (target >= 0 && put_on(covers, cover, target)) ||
+           error_set_errno(error, "cannot make %s read-only", path);
+}
+
+bool covers_pin_way(struct covers *covers, const char *top, const char *path, struct error *error)
+{
+    char way[PATH_MAX];
+    if (strlen(path) <= strlen(top) || !slice_to_string(slice_of(path), way, sizeof way))
+        return true;
+    for (char *slash = way + strlen(top); (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = '\0';
+        SCOPED(file_close) int folder = path_open(covers->root, way, O_PATH);
+        if (folder < 0 ||
+            (!is_mount(folder) && !ns_helper_bind(covers->helper, folder, folder, false)))
+            return error_set_errno(error, "cannot keep %s in its place", way);
+    }
+    return true;
+}
+
+int covers_events(const struct covers *covers)
+{
+    return covers->events;
+}
+
+/* A file that is gone again needs nothing, and its successor brings an event of its own. */
+static bool renew(const struct covers *covers, const struct cover *cover, struct text_list *changed,
+                  struct error *error)
+{
+    SCOPED(file_close) int target = path_open(covers->root, cover->path, O_PATH);
+    if (target < 0)
+        return true;
+    if (!is_mount(target) && !put_on(covers, cover, target) && errno != ENOENT)
+        return error_set_errno(error, "%s was replaced, and cannot be covered again", cover->path);
+    return text_list_add(changed, cover->path) || error_set(error, "out of memory");
+}
+
+bool covers_renew(struct covers *covers, struct text_list *changed, struct error *error)
+{
+    _Alignas(struct inotify_event) char events[EVENTS_SIZE];
+    ssize_t size = read(covers->events, events, sizeof events);
+    const struct inotify_event *event = NULL;
+    for (size_t at = 0; size > 0 && at < (size_t)size; at += sizeof *event + event->len) {
+        event = (const void *)(events + at);
+        for (size_t i = 0; i < covers->count; i++) {
+            const struct cover *cover = &covers->items[i];
+            bool is_meant =
+                event->mask & IN_Q_OVERFLOW || (event->wd == cover->watch && event->len &&
+                                                strcmp(event->name, path_name(cover->path)) == 0);
+            if (is_meant && !renew(covers, cover, changed, error))
+                return false;
+        }
+    }
+    return true;
+}

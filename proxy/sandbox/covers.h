@@ -1,0 +1,43 @@
+/*
+ * Mounts over single files and folders of a sandbox that is set up. The host's files do not change.
+ *
+ * When the host puts a new file in the place of an old one, as editors and git do, the kernel takes
+ * the mount off. So each place is watched, and covered again.
+ */
+#pragma once
+
+#include <limits.h>
+
+#include "proxy/sandbox/mounts.h"
+#include "tokenizer/base/buffer.h"
+
+struct covers;
+
+/*
+ * `root` is the sandbox's, and `helper` the socket of ns_helper.h; both are borrowed. `folder` is
+ * an empty and read-only one inside, which takes the files that are made for the command.
+ */
+MUST_CHECK struct covers *covers_new(int root, int helper, const char *folder, struct error *error);
+void covers_free(struct covers **covers);
+
+/* Makes a file in that folder, and gives its path. */
+MUST_CHECK bool covers_publish(struct covers *covers, const char *name, struct slice content,
+                               char path[static PATH_MAX], struct error *error);
+
+/* Each of these takes a real path as the command sees it. A link at its end is not followed. */
+
+/* Shows this content in the file's place, read-only. It may be called again with newer content. */
+MUST_CHECK bool covers_replace(struct covers *covers, const char *path, struct slice content,
+                               struct error *error);
+/* Shows an empty file or folder, read-only. */
+MUST_CHECK bool covers_hide(struct covers *covers, const char *path, struct error *error);
+/* Makes it read-only. */
+MUST_CHECK bool covers_freeze(struct covers *covers, const char *path, struct error *error);
+/* Keeps the folders that lie between `top` and `path` from being moved, by making each a mount. */
+MUST_CHECK bool covers_pin_way(struct covers *covers, const char *top, const char *path,
+                               struct error *error);
+
+/* Readable when the host may have changed a covered file. */
+int covers_events(const struct covers *covers);
+/* Covers again what has come off. `changed` gets each path at which the host's file may be new. */
+MUST_CHECK bool covers_renew(struct covers *covers, struct text_list *changed, struct error *error);

@@ -1,0 +1,109 @@
+#include "proxy/sandbox/git_layout.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "proxy/base/text.h"
+#include "proxy/sandbox/git_config.h"
+#include "proxy/sandbox/paths.h"
+
+bool git_is_pointer_name(const char *path)
+{
+    return strcasecmp(path_name(path), ".git") == 0;
+}
+
+bool git_is_mark(const char *name)
+{
+    return strcasecmp(name, "HEAD") == 0 || git_is_pointer_name(name);
+}
+
+bool git_has_entry(const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+    struct stat status;
+    return path_from(path, folder, slice_of(name)) && lstat(path, &status) == 0;
+}
+
+bool git_is_folder(const char *folder)
+{
+    return git_has_entry(folder, "HEAD") &&
+           (git_has_entry(folder, "commondir") ||
+            (git_has_entry(folder, "objects") && git_has_entry(folder, "refs")));
+}
+
+bool git_follow(const char *pointer, char target[static PATH_MAX])
+{
+    char real[PATH_MAX];
+    struct stat status;
+    if (!realpath(pointer, real) || stat(real, &status))
+        return false;
+    if (S_ISDIR(status.st_mode))
+        return slice_to_string(slice_of(real), target, PATH_MAX);
+    SCOPED(buffer_release) struct buffer file = BUFFER_UP_TO(PATH_MAX);
+    if (!path_read_file(AT_FDCWD, real, &file) || slice_contains(buffer_view(&file), SLICE("\0")))
+        return false;
+    struct slice text = buffer_view(&file);
+    const struct slice lead = git_is_pointer_name(pointer) ? SLICE("gitdir: ") : SLICE("");
+    if (!slice_starts_with(text, lead))
+        return false;
+    text = slice_drop(text, lead.length);
+    while (slice_ends_with(text, SLICE("\n")) || slice_ends_with(text, SLICE("\r")))
+        text.length--;
+    char path[PATH_MAX];
+    path_parent(path, pointer);
+    return path_from(path, path, text) && realpath(path, target);
+}
+
+/* A worktree's git folder is COMMON/worktrees/NAME, and its gitdir file names the worktree. */
+static bool is_worktree_of(const char *git_folder, const char *pointer,
+                           char common[static PATH_MAX])
+{
+    char path[PATH_MAX];
+    char named[PATH_MAX];
+    path_parent(common, git_folder);
+    bool is_in_place = strcmp(path_name(common), "worktrees") == 0;
+    path_parent(common, common);
+    return is_in_place && git_is_folder(common) && path_from(path, git_folder, SLICE("gitdir")) &&
+           git_follow(path, named) && strcmp(named, pointer) == 0;
+}
+
+/* A submodule's git folder names its checkout in core.worktree. */
+static bool is_submodule_of(const char *git_folder, const char *folder)
+{
+    char path[PATH_MAX];
+    char named[PATH_MAX];
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(GIT_CONFIG_MAX);
+    if (!path_from(path, git_folder, SLICE("config")) || !path_read_file(AT_FDCWD, path, &text))
+        return false;
+    SCOPED(git_config_release) struct git_config config = git_config_start(buffer_view(&text));
+    while (git_config_next(&config)) {
+        if (git_config_is(&config, "core.worktree"))
+            return path_from(path, git_folder, buffer_view(&config.value)) &&
+                   realpath(path, named) && strcmp(named, folder) == 0;
+    }
+    return false;
+}
+
+/*
+ * An earlier command could have written the pointer, and aimed it at any of the user's projects. So
+ * a git folder is shown only if it points back.
+ */
+void git_add_outer_folder(struct mounts *mounts, const char *folder)
+{
+    char pointer[PATH_MAX];
+    char git_folder[PATH_MAX];
+    char common[PATH_MAX];
+    if (!path_from(pointer, folder, SLICE(".git")) || !git_follow(pointer, git_folder) ||
+        mounts_shows(mounts, git_folder) || mounts_hides(mounts, git_folder))
+        return;
+    if (is_worktree_of(git_folder, pointer, common))
+        mounts_add(mounts, MOUNT_WRITE, common, NULL);
+    else if (git_is_folder(git_folder) && is_submodule_of(git_folder, folder))
+        mounts_add(mounts, MOUNT_WRITE, git_folder, NULL);
+    else
+        text_notice("git will not work inside: .git leads to %s, which does not name this folder; "
+                    "see 'git worktree repair', or --show",
+                    git_folder);
+}

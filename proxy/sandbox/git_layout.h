@@ -1,0 +1,24 @@
+/* How git finds a repository, by gitrepository-layout(5). A git folder is what it calls $GIT_DIR.
+ */
+#pragma once
+
+#include "proxy/sandbox/mounts.h"
+
+/* Whether a path's last name is .git; or either that or HEAD. Some file systems ignore case. */
+bool git_is_pointer_name(const char *path);
+bool git_is_mark(const char *name);
+
+/* Whether a folder has an entry of this name, of any type. */
+bool git_has_entry(const char *folder, const char *name);
+/* It says yes for more folders than git would, never for fewer. */
+bool git_is_folder(const char *folder);
+
+/*
+ * Where a pointer leads, as a real path: a .git that is a file or a link, or a commondir or gitdir
+ * file. Only the folder that holds it need be real. False if it leads nowhere.
+ */
+MUST_CHECK bool git_follow(const char *pointer, char target[static PATH_MAX]);
+
+/* Where the working folder is a worktree or a submodule, adds the git folder that lies outside it.
+ */
+void git_add_outer_folder(struct mounts *mounts, const char *folder);

@@ -1,0 +1,345 @@
+#include "proxy/sandbox/git_review.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "proxy/base/text.h"
+#include "proxy/sandbox/folder_walk.h"
+#include "proxy/sandbox/git_config.h"
+#include "proxy/sandbox/git_layout.h"
+#include "proxy/sandbox/paths.h"
+#include "proxy/store/file.h"
+
+#define TURNED_OFF "# turned off by coatcheck: "
+
+enum {
+    NAMES_MAX = 100 /* of the settings that are told of */
+};
+
+/* What git itself writes when it clones and branches. None names a program or a file. */
+/* clang-format off */
+static const char *const harmless[] = {
+    "core.repositoryformatversion", "core.filemode", "core.bare", "core.logallrefupdates",
+    "core.ignorecase", "core.precomposeunicode", "core.symlinks", "core.autocrlf", "core.eol",
+    "core.sparsecheckout", "core.sparsecheckoutcone", "index.sparse", "extensions.*",
+    "user.name", "user.email", "commit.gpgsign", "pull.rebase", "pull.ff", "push.default",
+    "push.autosetupremote", "init.defaultbranch", "lfs.repositoryformatversion", "lfs.*.access",
+    "remote.pushdefault", "remote.*.fetch", "remote.*.tagopt", "remote.*.mirror", "remote.*.promisor",
+    "remote.*.partialclonefilter", "remote.*.gh-resolved", "submodule.active", "submodule.*.active",
+    "branch.*.merge", "branch.*.rebase", "branch.*.description", "branch.*merge-base", NULL,
+};
+/* These name another repository. One on this computer has hooks of its own, which a push runs. */
+static const char *const remotes[] = {
+    "remote.*.url", "remote.*.pushurl", "submodule.*.url", "branch.*.remote", "branch.*.pushremote", NULL,
+};
+/* clang-format on */
+
+struct review {
+    const struct git_guard *guard;
+    pthread_mutex_t lock;
+    struct text_list marks;
+    struct text_list found, reviewed; /* git folders */
+    bool has_failed;
+};
+
+static bool is_same_file(const struct git_part *part, const struct stat *now)
+{
+    struct stat then;
+    return fstat(part->fd, &then) == 0 && then.st_dev == now->st_dev && then.st_ino == now->st_ino;
+}
+
+static const struct git_part *part_at(const struct git_guard *guard, const char *path)
+{
+    for (size_t i = 0; i < guard->part_count; i++) {
+        if (strcmp(guard->parts[i].path, path) == 0)
+            return &guard->parts[i];
+    }
+    return NULL;
+}
+
+/*
+ * Whether there is something at `path` that the command could have made. What was read-only all
+ * along is not, even if it has moved with its checkout; but a link that has moved leads elsewhere.
+ */
+static bool is_new(const struct git_guard *guard, const char *path, struct stat *status)
+{
+    if (!mounts_is(guard->mounts, path, MOUNT_WRITE) || lstat(path, status))
+        return false;
+    for (size_t i = 0; i < guard->part_count; i++) {
+        const struct git_part *part = &guard->parts[i];
+        if (is_same_file(part, status) &&
+            (!S_ISLNK(status->st_mode) || strcmp(part->path, path) == 0))
+            return false;
+    }
+    return true;
+}
+
+/* The command may have taken the permissions away, to keep us out. */
+static int open_for_change(const char *folder)
+{
+    int fd = path_open(AT_FDCWD, folder, O_PATH | O_DIRECTORY);
+    struct stat status;
+    if (fd >= 0 && fstat(fd, &status) == 0 && (status.st_mode & S_IRWXU) != S_IRWXU)
+        (void)!chmod(path_of_descriptor(fd, "").text, status.st_mode | S_IRWXU);
+    return fd;
+}
+
+static void set_aside(const char *path)
+{
+    char folder[PATH_MAX];
+    char moved[NAME_MAX + 1];
+    path_parent(folder, path);
+    SCOPED(file_close) int parent = open_for_change(folder);
+    if (path_move_aside(parent, path_name(path), "untrusted", moved))
+        text_notice("%s is new, and your git would have obeyed it; it is now %s", path, moved);
+    else
+        text_notice("warning: %s is new, and your git would obey it; look at it before you run git "
+                    "there (it cannot be moved: %s)",
+                    path, strerror(errno));
+}
+
+/* A folder that cannot be listed can still be entered, and so can hold hooks. */
+static bool has_live_hook(const char *folder)
+{
+    SCOPED(folder_close) DIR *listing = opendir(folder);
+    for (const struct dirent *entry = NULL; listing && (entry = folder_next(listing));) {
+        if (!slice_ends_with(slice_of(entry->d_name), SLICE(".sample")))
+            return true;
+    }
+    return !listing;
+}
+
+static void review_hooks(const struct review *review, const char *path)
+{
+    struct stat status;
+    if (is_new(review->guard, path, &status) &&
+        (S_ISLNK(status.st_mode) || (S_ISDIR(status.st_mode) && has_live_hook(path))))
+        set_aside(path);
+}
+
+static bool is_among(struct git_config *config, const char *const *globs)
+{
+    while (*globs && !git_config_is(config, *globs))
+        globs++;
+    return *globs != NULL;
+}
+
+static bool resolve(const char *base, struct slice name, char real[static PATH_MAX])
+{
+    char path[PATH_MAX];
+    return path_from(path, base, name) && realpath(path, real);
+}
+
+/* A URL of the network, user@host:path, a remote's name, or a repository that was looked at. */
+static bool is_harmless_remote(const struct review *review, const char *folder, struct slice url)
+{
+    struct slice head = slice_take(url, slice_find_byte(url, '/'));
+    if (slice_contains(head, SLICE(":")))
+        return !slice_contains(head, SLICE("::")) && !slice_starts_with(head, SLICE("file:"));
+    char checkout[PATH_MAX];
+    char real[PATH_MAX];
+    char inner[PATH_MAX];
+    path_parent(checkout, folder);
+    if (!resolve(strcmp(path_name(folder), ".git") ? folder : checkout, url, real))
+        return head.length == url.length && !slice_starts_with(url, SLICE("~"));
+    return text_list_has(&review->found, real) ||
+           (resolve(real, SLICE(".git"), inner) && text_list_has(&review->found, inner));
+}
+
+static bool is_harmless(const struct review *review, const char *folder, struct git_config *config)
+{
+    struct slice value = buffer_view(&config->value);
+    char real[PATH_MAX];
+    if (git_config_is(config, "core.worktree")) /* where a checkout would write */
+        return resolve(folder, value, real) && mounts_is(review->guard->mounts, real, MOUNT_WRITE);
+    return is_among(config, harmless) ||
+           (is_among(config, remotes) && is_harmless_remote(review, folder, value));
+}
+
+static bool was_there(const struct git_part *part, struct git_config *config)
+{
+    SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(GIT_CONFIG_MAX);
+    git_config_append_pair(config, &line);
+    return part && text_list_has(&part->before, buffer_string(&line));
+}
+
+/* Copies `*text` up to the end of `part`, each line of which becomes a comment. */
+static void comment_out(struct buffer *out, struct slice *text, struct slice part)
+{
+    size_t start = (size_t)(part.data - text->data);
+    buffer_append(out, slice_take(*text, start));
+    *text = slice_drop(*text, start + part.length);
+    while (part.length) {
+        struct slice line = slice_cut(&part, '\n');
+        buffer_printf(out, TURNED_OFF "%.*s%s", SLICE_ARGS(line), part.length ? "\n" : "");
+    }
+}
+
+/* False if the file cannot be mended line by line. */
+static bool mend_config(const struct review *review, const char *path, mode_t mode)
+{
+    char folder[PATH_MAX];
+    path_parent(folder, path);
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(GIT_CONFIG_MAX);
+    SCOPED(buffer_release) struct buffer mended = BUFFER_UP_TO(GIT_CONFIG_MAX);
+    SCOPED(text_list_clear) struct text_list names = {0};
+    if (!path_read_file(AT_FDCWD, path, &text))
+        return false;
+    struct slice rest = buffer_view(&text);
+    SCOPED(git_config_release) struct git_config config = git_config_start(rest);
+    while (git_config_next(&config)) {
+        if (was_there(part_at(review->guard, path), &config) ||
+            is_harmless(review, folder, &config))
+            continue;
+        comment_out(&mended, &rest, config.written);
+        mended.failed |=
+            names.count < NAMES_MAX && !text_list_add(&names, buffer_string(&config.name));
+    }
+    buffer_append(&mended, rest);
+    if (config.is_broken || mended.failed || !names.count)
+        return !config.is_broken && !mended.failed;
+    SCOPED(file_close) int parent = open_for_change(folder);
+    struct error error;
+    if (!file_publish(path_of_descriptor(parent, path_name(path)).text, buffer_view(&mended), mode,
+                      FILE_REPLACE, &error))
+        return false;
+    text_list_announce(&names, "turned off in %s, as new settings that your git would obey", path);
+    return true;
+}
+
+static void review_config(const struct review *review, const char *path)
+{
+    struct stat status;
+    if (is_new(review->guard, path, &status) &&
+        !(S_ISREG(status.st_mode) && mend_config(review, path, status.st_mode & ACCESSPERMS)))
+        set_aside(path);
+}
+
+static void review_pointer(const struct review *review, const char *path)
+{
+    struct stat status;
+    if (!mounts_is(review->guard->mounts, path, MOUNT_WRITE) || lstat(path, &status) ||
+        S_ISDIR(status.st_mode))
+        return;
+    const struct git_part *part = part_at(review->guard, path);
+    char target[PATH_MAX];
+    bool is_sound = git_follow(path, target) ? text_list_has(&review->reviewed, target) ||
+                                                   (part && text_list_has(&part->before, target))
+                                             : part && is_same_file(part, &status);
+    if (!is_sound)
+        set_aside(path);
+}
+
+static void review_folder(const struct review *review, const char *folder)
+{
+    char path[PATH_MAX];
+    if (path_from(path, folder, SLICE("commondir")))
+        review_pointer(review, path);
+    if (path_from(path, folder, SLICE("hooks")))
+        review_hooks(review, path);
+    if (path_from(path, folder, SLICE("config")))
+        review_config(review, path);
+    if (path_from(path, folder, SLICE("config.worktree")))
+        review_config(review, path);
+}
+
+/* No command can set back the time at which a file's inode last changed. */
+static bool has_changed(const struct git_guard *guard, const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+    struct stat status;
+    if (!path_from(path, folder, slice_of(name)) || lstat(path, &status))
+        return false;
+    const struct timespec *then = &guard->began;
+    return status.st_ctim.tv_sec > then->tv_sec ||
+           (status.st_ctim.tv_sec == then->tv_sec && status.st_ctim.tv_nsec >= then->tv_nsec);
+}
+
+/* A bare repository among the user's files is left as it is, unless the command has been at it. */
+static bool is_left_alone(const struct git_guard *guard, const char *folder)
+{
+    char hooks[PATH_MAX];
+    if (!text_list_has(&guard->loose, folder) || !path_from(hooks, folder, SLICE("hooks")))
+        return false;
+    SCOPED(folder_close) DIR *listing = opendir(hooks);
+    for (const struct dirent *entry = NULL; listing && (entry = folder_next(listing));) {
+        if (has_changed(guard, hooks, entry->d_name))
+            return false;
+    }
+    return !has_changed(guard, folder, "hooks") && !has_changed(guard, folder, "config") &&
+           !has_changed(guard, folder, "config.worktree") &&
+           !has_changed(guard, folder, "commondir");
+}
+
+static bool visit(void *context, const struct walk_entry *entry)
+{
+    struct review *review = context;
+    if (git_is_mark(entry->name)) {
+        pthread_mutex_lock(&review->lock);
+        review->has_failed |= !text_list_append(&review->marks, entry->path);
+        pthread_mutex_unlock(&review->lock);
+    }
+    return entry->type == DT_DIR && !mounts_at(review->guard->mounts, entry->path);
+}
+
+/* git needs no listing to find a repository. A folder that was closed before was out of reach. */
+static bool open_up(void *context, const char *path)
+{
+    const struct review *review = context;
+    if (!has_changed(review->guard, "/", path))
+        return false;
+    SCOPED(file_close) int folder = open_for_change(path);
+    return folder >= 0;
+}
+
+static bool find_folders(struct review *review, struct error *error)
+{
+    const struct mounts *mounts = review->guard->mounts;
+    SCOPED(text_list_clear) struct text_list tops = {0};
+    for (size_t i = 0; i < mounts->count; i++) {
+        if (mounts->items[i].kind == MOUNT_WRITE)
+            review->has_failed |= !text_list_append(&tops, mounts->items[i].path);
+    }
+    const struct walk_visitor visitor = {visit, open_up, review, 0};
+    bool is_whole = folder_walk(AT_FDCWD, &tops, &visitor, error);
+    text_list_sort(&review->marks);
+    for (size_t i = 0; i < review->marks.count; i++) {
+        char folder[PATH_MAX];
+        path_parent(folder, review->marks.items[i]);
+        if (git_is_pointer_name(review->marks.items[i]) || !git_is_folder(folder))
+            continue;
+        review->has_failed |=
+            !text_list_append(&review->found, folder) ||
+            (!is_left_alone(review->guard, folder) && !text_list_append(&review->reviewed, folder));
+    }
+    return is_whole && (!review->has_failed || error_set(error, "out of memory"));
+}
+
+void git_review(const struct git_guard *guard)
+{
+    struct review review = {guard, .lock = PTHREAD_MUTEX_INITIALIZER};
+    struct error error;
+    if (!find_folders(&review, &error))
+        text_notice("warning: not all was searched for new git hooks: %s", error.text);
+    for (size_t i = 0; i < review.reviewed.count; i++)
+        review_folder(&review, review.reviewed.items[i]);
+    for (size_t i = 0; i < review.marks.count; i++) {
+        if (git_is_pointer_name(review.marks.items[i]))
+            review_pointer(&review, review.marks.items[i]);
+    }
+    /* These reach included files and core.hooksPath too. */
+    for (size_t i = 0; i < guard->part_count; i++) {
+        if (guard->parts[i].kind == GIT_CONFIG)
+            review_config(&review, guard->parts[i].path);
+        else if (guard->parts[i].kind == GIT_HOOKS)
+            review_hooks(&review, guard->parts[i].path);
+    }
+    text_list_clear(&review.marks);
+    text_list_clear(&review.found);
+    text_list_clear(&review.reviewed);
+}

@@ -1,0 +1,172 @@
+#include "proxy/sandbox/git_setup.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "proxy/base/text.h"
+#include "proxy/preset/probe.h"
+#include "proxy/sandbox/git_config.h"
+#include "proxy/sandbox/git_layout.h"
+#include "proxy/sandbox/paths.h"
+#include "proxy/sandbox/programs.h"
+#include "proxy/sandbox/user_files.h"
+#include "proxy/sandbox/user_settings.h"
+#include "tokenizer/base/ascii.h"
+
+/* Who the user is, and what decides how their files look to git. None can hold a credential. */
+static const char *const passed_on[] = {
+    "user.name", "user.email", "init.defaultbranch", "core.autocrlf", "pull.rebase", "pull.ff",
+};
+
+/* These come after the repository's own settings, and so overrule them. */
+static const char *const overrides[] = {
+    /* Otherwise git would write each new branch's upstream into the configuration. */
+    "branch.autoSetupMerge=false",
+    "push.autoSetupRemote=false",
+    "push.default=current",
+    /* The user's signing key is out of reach. */
+    "commit.gpgSign=false",
+    "tag.gpgSign=false",
+};
+
+/* To git, a masked file has what the index has. */
+#define FILTER "filter.coatcheck.clean=git cat-file blob :%f 2>/dev/null || cat"
+
+void git_user_release(struct git_user *user)
+{
+    text_list_clear(&user->settings);
+    text_list_clear(&user->hook_paths);
+    free(user->ignore_file);
+}
+
+static bool take_setting(struct git_user *user, struct slice name, const char *value)
+{
+    struct error ignored;
+    if (slice_equal(name, SLICE("core.hookspath")))
+        return text_list_add(&user->hook_paths, value);
+    if (slice_equal(name, SLICE("core.excludesfile")))
+        return record_set_text(&user->ignore_file, value, &ignored);
+    for (size_t i = 0; i < COUNT_OF(passed_on); i++) {
+        if (!slice_equal(name, slice_of(passed_on[i])))
+            continue;
+        SCOPED(buffer_release) struct buffer pair = BUFFER_UP_TO(GIT_CONFIG_MAX);
+        buffer_printf(&pair, "%s=%s", passed_on[i], value);
+        return text_list_append(&user->settings, buffer_string(&pair)) && !pair.failed;
+    }
+    return true;
+}
+
+bool git_user_read(struct git_user *user, const struct mounts *mounts, struct error *error)
+{
+    char git[PATH_MAX];
+    if (!programs_find(mounts, "git", git))
+        return true;
+    const char *const words[] = {git, "config", "--list", "--null", "--show-scope", NULL};
+    SCOPED(buffer_release) struct buffer answer = BUFFER_UP_TO(GIT_CONFIG_MAX);
+    if (probe_run(words, &answer, error) == PROBE_FAILED)
+        return false;
+    /* Each setting is its scope, a NUL, its name, a newline, its value and a NUL. */
+    for (struct slice rest = slice_of(buffer_string(&answer)).length ? buffer_view(&answer)
+                                                                     : SLICE("");
+         rest.length;) {
+        struct slice scope = slice_cut(&rest, '\0');
+        struct slice value = slice_cut(&rest, '\0');
+        struct slice name = slice_cut(&value, '\n');
+        bool is_users = slice_equal(scope, SLICE("global")) || slice_equal(scope, SLICE("system"));
+        if (is_users && value.length && !take_setting(user, name, value.data))
+            return error_set(error, "out of memory");
+    }
+    return true;
+}
+
+/* As gitignore(5) spells a path from the top of its checkout. */
+static void append_pattern(struct buffer *out, const struct mounts *mounts, const char *path)
+{
+    char top[PATH_MAX];
+    path_parent(top, path);
+    while (mounts_shows(mounts, top) && top[1] && !git_has_entry(top, ".git"))
+        path_parent(top, top);
+    /* A blank cannot be escaped in a file of attributes, but `?` stands for one. */
+    for (const char *c = path + strlen(top); *c; c++) {
+        if (ascii_is_one_of(*c, "\\*?["))
+            buffer_append_byte(out, '\\');
+        buffer_append_byte(out, (char)(*c == ' ' || ascii_is_control(*c) ? '?' : *c));
+    }
+}
+
+static void append_users_ignores(const struct git_setup *setup, struct buffer *out)
+{
+    char path[PATH_MAX];
+    struct slice named = slice_of(setup->user->ignore_file);
+    size_t tilde = slice_starts_with(named, SLICE("~/")) ? 2 : 0;
+    if (!(named.length ? path_from(path, user_home(), slice_drop(named, tilde))
+                       : user_file_path(path, ".config/git/ignore")) ||
+        !user_settings_read(setup->home->mounts, path, out))
+        buffer_clear(out);
+    buffer_append_byte(out, '\n');
+}
+
+static bool publish(const struct git_setup *setup, const char *name, struct buffer *text,
+                    const char *setting, struct buffer *config, struct error *error)
+{
+    char path[PATH_MAX];
+    if (redact_registered(setup->snapshot, text) == REDACTION_FAILED)
+        return error_set(error, "git's settings are too long");
+    if (!covers_publish(setup->covers, name, buffer_view(text), path, error))
+        return false;
+    SCOPED(buffer_release) struct buffer pair = BUFFER_UP_TO(GIT_CONFIG_MAX);
+    buffer_printf(&pair, "%s=%s", setting, path);
+    git_config_append(config, buffer_view(&pair));
+    return true;
+}
+
+/* `git add -A` would otherwise commit the masks, and a checkout outside write them over the file.
+ */
+static bool keep_masks_out(const struct git_setup *setup, struct buffer *config,
+                           struct error *error)
+{
+    SCOPED(buffer_release) struct buffer ignores = BUFFER_UP_TO(GIT_CONFIG_MAX);
+    SCOPED(buffer_release) struct buffer attributes = BUFFER_UP_TO(GIT_CONFIG_MAX);
+    append_users_ignores(setup, &ignores);
+    for (size_t i = 0; i < setup->masked->count; i++) {
+        if (!mounts_is(setup->home->mounts, setup->masked->items[i], MOUNT_WRITE))
+            continue;
+        append_pattern(&ignores, setup->home->mounts, setup->masked->items[i]);
+        buffer_append_byte(&ignores, '\n');
+        append_pattern(&attributes, setup->home->mounts, setup->masked->items[i]);
+        buffer_append_text(&attributes, " filter=coatcheck\n");
+    }
+    git_config_append(config, SLICE(FILTER));
+    return publish(setup, "gitignore", &ignores, "core.excludesFile", config, error) &&
+           publish(setup, "gitattributes", &attributes, "core.attributesFile", config, error);
+}
+
+static void append_all(struct buffer *config, const struct text_list *settings)
+{
+    for (size_t i = 0; i < settings->count; i++)
+        git_config_append(config, slice_of(settings->items[i]));
+}
+
+bool git_setup_apply(const struct git_setup *setup, struct environment *environment,
+                     struct error *error)
+{
+    for (size_t i = 0; i < COUNT_OF(overrides); i++) {
+        if (!environment_add_git_setting(environment, overrides[i], error))
+            return false;
+    }
+    /* They go into a file as well, since an agent's own sandbox may replace the variable. */
+    SCOPED(buffer_release) struct buffer ours = BUFFER_UP_TO(GIT_CONFIG_MAX);
+    SCOPED(buffer_release) struct buffer include = BUFFER_UP_TO(GIT_CONFIG_MAX);
+    SCOPED(buffer_release) struct buffer users = BUFFER_UP_TO(GIT_CONFIG_MAX);
+    append_all(&ours, &environment->git_settings);
+    /* It is never empty, so that `git config --global` writes there and not into the other. */
+    buffer_append_text(&users, "# Your own settings for git, as far as a command gets them.\n");
+    append_all(&users, &setup->user->settings);
+    if (redact_registered(setup->snapshot, &users) == REDACTION_FAILED)
+        return error_set(error, "git's settings are too long");
+    return keep_masks_out(setup, &ours, error) &&
+           publish(setup, "gitconfig", &ours, "include.path", &include, error) &&
+           user_settings_give_text(setup->home, ".config/git/config", buffer_view(&include),
+                                   error) &&
+           user_settings_give_text(setup->home, ".gitconfig", buffer_view(&users), error);
+}

@@ -1,0 +1,154 @@
+#include "proxy/sandbox/listeners.h"
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <string.h>
+
+#include "proxy/base/text.h"
+#include "proxy/policy/cidr.h"
+#include "proxy/server/dns.h"
+#include "proxy/store/file.h"
+
+enum {
+    DNS_PORT = 53
+};
+
+struct opening {
+    struct server_options *options;
+    int helper;
+    const char *agent;
+    const struct published_ports *published;
+};
+
+static struct endpoint endpoint_of(const char *address, uint16_t port)
+{
+    struct endpoint endpoint = {.port = port};
+    return ip_parse(slice_of(address), &endpoint.ip) ? endpoint : (struct endpoint){0};
+}
+
+static bool open_listener(const struct opening *opening, enum listener_kind kind,
+                          struct endpoint address)
+{
+    struct server_options *options = opening->options;
+    errno = EMFILE;
+    int fd = options->listener_count < SERVER_PLANS_MAX
+                 ? ns_helper_listen(opening->helper, &address, SOCK_STREAM)
+                 : -1;
+    if (fd < 0)
+        return false;
+    struct listener_plan *plan = &options->listeners[options->listener_count++];
+    *plan = (struct listener_plan){
+        .kind = kind,
+        .is_bound = true,
+        .stream_fd = fd,
+        .datagram_fd =
+            kind == LISTENER_DNS ? ns_helper_listen(opening->helper, &address, SOCK_DGRAM) : -1,
+        .agent = opening->agent,
+        .stands_for = address.port,
+        .answer = endpoint_of(DNS_ANSWER, 0).ip,
+    };
+    return kind != LISTENER_DNS || plan->datagram_fd >= 0;
+}
+
+static uint16_t proxy_port(const struct opening *opening)
+{
+    struct sockaddr_in address = {0};
+    (void)getsockname(opening->options->listeners[0].stream_fd, (struct sockaddr *)&address,
+                      &(socklen_t){sizeof address});
+    return ntohs(address.sin_port);
+}
+
+/* Two rules may name one port, and a system may have no IPv6. */
+static void open_port(const struct opening *opening, const char *address, uint16_t port,
+                      const struct host *tunnel)
+{
+    const struct endpoint endpoint = endpoint_of(address, port);
+    if (!(tunnel ? ns_helper_tunnel(opening->helper, &endpoint, tunnel, proxy_port(opening))
+                 : open_listener(opening, LISTENER_TRANSPARENT, endpoint)) &&
+        errno == EMFILE && strcmp(address, DNS_ANSWER) != 0)
+        text_notice("warning: the rules name too many ports to open the host's port %u", port);
+}
+
+static bool is_loopback_address(const struct host *host)
+{
+    struct cidr loopback;
+    struct ip ip;
+    struct error ignored;
+    return strcmp(host->name, "::1") == 0 ||
+           (ip_parse(slice_of(host->name), &ip) &&
+            cidr_parse(SLICE("127.0.0.0/8"), &loopback, &ignored) && cidr_contains(&loopback, &ip));
+}
+
+static void open_loopback(const struct opening *opening, const struct host *host, uint16_t port,
+                          bool tunnel)
+{
+    if (published_ports_have(opening->published, port))
+        return;
+    open_port(opening, host->is_ip ? host->name : "127.0.0.1", port, tunnel ? host : NULL);
+    if (!host->is_ip)
+        open_port(opening, "::1", port, tunnel ? host : NULL);
+}
+
+/* A listener opens nothing by itself: the rules judge each request that comes to it. */
+static void open_for_pattern(const struct opening *opening, const char *text, bool on_loopback,
+                             bool tunnel)
+{
+    struct pattern pattern;
+    struct error ignored;
+    if (!pattern_parse(slice_of(text), PATTERN_ALLOW, &pattern, &ignored))
+        return;
+    bool is_local = host_is_localhost(&pattern.host) || is_loopback_address(&pattern.host);
+    if (!is_local && !on_loopback && pattern.port && !tunnel && !pattern.host.is_ip)
+        open_port(opening, DNS_ANSWER, pattern.port, NULL);
+    if (!is_local || !on_loopback)
+        return;
+    if (pattern.port)
+        open_loopback(opening, &pattern.host, pattern.port, tunnel);
+    for (enum scheme scheme = SCHEME_HTTPS; !pattern.port && scheme <= SCHEME_HTTP; scheme++) {
+        if (!pattern.has_scheme || pattern.scheme == scheme)
+            open_loopback(opening, &pattern.host, scheme_default_port(scheme), tunnel);
+    }
+}
+
+static void open_for_policy(const struct opening *opening, const struct snapshot *snapshot,
+                            const struct agent_record *agent, bool on_loopback)
+{
+    const struct text_list *grants = &agent->secrets;
+    for (size_t i = 0; i < grants->count; i++) {
+        const struct secret_record *secret = snapshot_secret(snapshot, slice_of(grants->items[i]));
+        for (size_t k = 0; k < secret->hosts.count; k++)
+            open_for_pattern(opening, secret->hosts.items[k], on_loopback, false);
+    }
+    const struct rule_records *rules = snapshot_rules(snapshot);
+    for (size_t i = 0; i < rules->count; i++) {
+        const struct rule_record *rule = &rules->items[i];
+        if (rule->action == RULE_ALLOW && (!rule->agent || text_equal(rule->agent, opening->agent)))
+            open_for_pattern(opening, rule->pattern, on_loopback, rule->tunnel);
+    }
+}
+
+bool sandbox_listeners_open(struct server_options *options, int helper,
+                            const struct snapshot *snapshot, const struct agent_record *agent,
+                            const struct published_ports *published, struct error *error)
+{
+    const struct opening opening = {options, helper, agent->record.name, published};
+    const uint16_t http = scheme_default_port(SCHEME_HTTP);
+    const uint16_t https = scheme_default_port(SCHEME_HTTPS);
+    if (!open_listener(&opening, LISTENER_PROXY, endpoint_of("127.0.0.1", 0)) ||
+        !open_listener(&opening, LISTENER_DNS, endpoint_of("127.0.0.1", DNS_PORT)) ||
+        !open_listener(&opening, LISTENER_TRANSPARENT, endpoint_of(DNS_ANSWER, http)) ||
+        !open_listener(&opening, LISTENER_TRANSPARENT, endpoint_of(DNS_ANSWER, https)))
+        return error_set_errno(error, "cannot listen in the sandbox's network namespace");
+    /* Those on loopback come first, since a client has no other way to them. */
+    open_for_policy(&opening, snapshot, agent, true);
+    open_for_policy(&opening, snapshot, agent, false);
+    return true;
+}
+
+void sandbox_listeners_close(struct server_options *options)
+{
+    for (size_t i = 0; i < options->listener_count && options->listeners[i].is_bound; i++) {
+        file_close(&options->listeners[i].stream_fd);
+        file_close(&options->listeners[i].datagram_fd);
+    }
+}

@@ -1,0 +1,178 @@
+#include "proxy/sandbox/login_sync.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "proxy/base/json.h"
+#include "proxy/sandbox/paths.h"
+#include "proxy/sandbox/redact.h"
+#include "proxy/store/file.h"
+
+#define FOLDER "logins"
+
+/* Both objects have a key for each member, made of its file and its pointer. Absent is null. */
+struct sync {
+    cJSON *shared; /* the preset's */
+    cJSON *last;   /* what this home had after the last time */
+    bool shared_has_changed;
+};
+
+/* An empty text is an empty object. NULL for any other that is no object. */
+static cJSON *parse_object(const struct buffer *text)
+{
+    struct slice bytes = buffer_view(text);
+    cJSON *json =
+        bytes.length ? cJSON_ParseWithLength(bytes.data, bytes.length) : cJSON_CreateObject();
+    if (!cJSON_IsObject(json))
+        json_free(&json);
+    return json;
+}
+
+static bool print_object(const cJSON *json, struct buffer *text)
+{
+    char *printed = cJSON_Print(json);
+    buffer_clear(text);
+    buffer_printf(text, "%s\n", printed ? printed : "");
+    cJSON_free(printed);
+    return printed && !text->failed;
+}
+
+/* The object that holds the pointer's last name, which goes to `name`. It is made if `makes`. */
+static cJSON *find_holder(cJSON *object, const char *pointer, bool makes,
+                          char name[static NAME_MAX + 1])
+{
+    struct slice rest = slice_of(pointer + 1);
+    while (cJSON_IsObject(object) && slice_to_string(slice_cut(&rest, '/'), name, NAME_MAX + 1)) {
+        if (!rest.length)
+            return object;
+        cJSON *inner = cJSON_GetObjectItemCaseSensitive(object, name);
+        object = inner || !makes ? inner : cJSON_AddObjectToObject(object, name);
+    }
+    return NULL;
+}
+
+static bool is_absent(const cJSON *value)
+{
+    return !value || cJSON_IsNull(value);
+}
+
+static bool is_same(const cJSON *a, const cJSON *b)
+{
+    return (is_absent(a) && is_absent(b)) || cJSON_Compare(a, b, true);
+}
+
+/* False without memory. */
+static bool put(cJSON *object, const char *key, const cJSON *value)
+{
+    cJSON *copy = value ? cJSON_Duplicate(value, true) : cJSON_CreateNull();
+    cJSON_DeleteItemFromObjectCaseSensitive(object, key);
+    if (cJSON_AddItemToObject(object, key, copy))
+        return true;
+    cJSON_Delete(copy);
+    return false;
+}
+
+static bool sync_member(struct sync *sync, cJSON *file, const char *key, const char *pointer,
+                        bool *file_has_changed)
+{
+    char name[NAME_MAX + 1] = "";
+    const cJSON *mine =
+        cJSON_GetObjectItemCaseSensitive(find_holder(file, pointer, false, name), name);
+    const cJSON *last = cJSON_GetObjectItemCaseSensitive(sync->last, key);
+    const cJSON *theirs = cJSON_GetObjectItemCaseSensitive(sync->shared, key);
+    if (last && !is_same(mine, last)) {
+        sync->shared_has_changed = true;
+        return put(sync->shared, key, mine) && put(sync->last, key, mine);
+    }
+    cJSON *holder =
+        theirs && !is_same(mine, theirs) ? find_holder(file, pointer, true, name) : NULL;
+    if (!holder)
+        return put(sync->last, key, mine);
+    *file_has_changed = true;
+    cJSON_DeleteItemFromObjectCaseSensitive(holder, name);
+    return (is_absent(theirs) || put(holder, name, theirs)) && put(sync->last, key, theirs);
+}
+
+static bool sync_file(struct sync *sync, const struct own_home *own,
+                      const struct preset_login *login, const struct snapshot *snapshot,
+                      struct error *error)
+{
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OWN_HOME_FILE_MAX);
+    own_home_read(own, login->file, &text);
+    /* A person may have pasted or piped a real key into the agent's login. */
+    enum redaction redaction = redact_registered(snapshot, &text);
+    if (redaction == REDACTION_FAILED)
+        return error_set(error, "cannot search %s for secrets", login->file);
+    bool has_changed = redaction == REDACTION_MADE;
+    SCOPED(json_free) cJSON *file = parse_object(&text);
+    bool synced = true;
+    for (size_t i = 0; file && synced && i < login->members.count; i++) {
+        char key[PATH_MAX];
+        (void)snprintf(key, sizeof key, "%s#%s", login->file, login->members.items[i]);
+        synced = sync_member(sync, file, key, login->members.items[i], &has_changed);
+    }
+    if (!synced || (file && has_changed && !print_object(file, &text)))
+        return error_set(error, "out of memory");
+    /* An agent takes a login file with nothing in it for a damaged one. */
+    if (file && !file->child)
+        buffer_clear(&text);
+    return !has_changed || own_home_write(own, login->file, buffer_view(&text), error);
+}
+
+static void sync_release(struct sync *sync)
+{
+    json_free(&sync->shared);
+    json_free(&sync->last);
+}
+
+/* Returns the folder's lock, or -1. */
+static int read_shared(const struct home *home, const char *name, char path[static PATH_MAX],
+                       struct buffer *text, struct error *error)
+{
+    ACT_AS_OWNER(home_owner(home));
+    char folder[PATH_MAX];
+    if (!path_join(folder, home_path(home), FOLDER, error) ||
+        !folder_make(folder, S_IRWXU, error) || !path_join(path, folder, name, error))
+        return -1;
+    int lock = folder_lock(folder, error);
+    if (lock >= 0 && !path_read_file(AT_FDCWD, path, text))
+        buffer_clear(text);
+    return lock;
+}
+
+static bool write_shared(const struct home *home, const char *path, const cJSON *shared,
+                         struct error *error)
+{
+    ACT_AS_OWNER(home_owner(home));
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OWN_HOME_FILE_MAX);
+    return (print_object(shared, &text) || error_set(error, "the login is too long")) &&
+           file_publish(path, buffer_view(&text), S_IRUSR | S_IWUSR, FILE_REPLACE, error);
+}
+
+bool login_sync(const struct own_home *own, const struct home *home, const struct preset *preset,
+                const struct snapshot *snapshot, struct error *error)
+{
+    if (!preset->run.login_count)
+        return true;
+    char name[NAME_MAX + 1];
+    char path[PATH_MAX];
+    (void)snprintf(name, sizeof name, "%s.login.json", preset->name);
+    SCOPED(buffer_release) struct buffer shared = BUFFER_UP_TO(OWN_HOME_FILE_MAX);
+    SCOPED(buffer_release) struct buffer last = BUFFER_UP_TO(OWN_HOME_FILE_MAX);
+    SCOPED(file_close) int lock = read_shared(home, name, path, &shared, error);
+    if (lock < 0)
+        return false;
+    own_home_recall(own, name, &last);
+    SCOPED(sync_release) struct sync sync = {parse_object(&shared), parse_object(&last), false};
+    if (!sync.shared || !sync.last)
+        return error_set(error, "%s is damaged; remove it, and log in again",
+                         sync.shared ? own->folder : path);
+    for (size_t i = 0; i < preset->run.login_count; i++) {
+        if (!sync_file(&sync, own, &preset->run.logins[i], snapshot, error))
+            return false;
+    }
+    return (!sync.shared_has_changed || write_shared(home, path, sync.shared, error)) &&
+           (print_object(sync.last, &last) || error_set(error, "the login is too long")) &&
+           own_home_remember(own, name, buffer_view(&last), error);
+}

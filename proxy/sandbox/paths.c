@@ -1,0 +1,136 @@
+#include "proxy/sandbox/paths.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "proxy/store/file.h"
+
+enum {
+    LINKS_MAX = 40 /* as in the kernel: path_resolution(7) */
+};
+
+bool path_is_within(const char *path, const char *folder)
+{
+    size_t length = strlen(folder);
+    return strncmp(path, folder, length) == 0 &&
+           (length == 1 || !path[length] || path[length] == '/');
+}
+
+const char *path_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+void path_parent(char parent[static PATH_MAX], const char *path)
+{
+    size_t length = (size_t)(path_name(path) - path);
+    length -= length > 1;
+    memmove(parent, path, length);
+    parent[length] = '\0';
+}
+
+bool path_from(char path[static PATH_MAX], const char *folder, struct slice name)
+{
+    char joined[PATH_MAX];
+    bool is_absolute = slice_starts_with(name, SLICE("/"));
+    const char *slash = is_absolute || strcmp(folder, "/") == 0 ? "" : "/";
+    int length = snprintf(joined, sizeof joined, "%s%s%.*s", is_absolute ? "" : folder, slash,
+                          SLICE_ARGS(name));
+    return length >= 0 && length < PATH_MAX && slice_to_string(slice_of(joined), path, PATH_MAX);
+}
+
+/* Replaces the link `real` by its target, at the front of what is left of the path. */
+static bool follow_link(char real[static PATH_MAX], char pending[static PATH_MAX],
+                        struct slice rest, path_link_visitor *visit, void *context)
+{
+    char target[PATH_MAX];
+    ssize_t length = readlink(real, target, sizeof target - 1);
+    if (length <= 0)
+        return false;
+    target[length] = '\0';
+    if (visit && !visit(context, real, target))
+        return false;
+    path_parent(real, target[0] == '/' ? "/" : real);
+    while (slice_starts_with(rest, SLICE("/")))
+        rest = slice_drop(rest, 1);
+    return path_from(pending, target, rest);
+}
+
+enum path_outcome path_resolve(const char *path, char real[static PATH_MAX],
+                               path_link_visitor *visit, void *context)
+{
+    char pending[PATH_MAX];
+    if (path[0] != '/' || !slice_to_string(slice_of(path), pending, sizeof pending))
+        return PATH_FAILED;
+    path_parent(real, "/");
+    unsigned links = 0;
+    for (struct slice rest = slice_of(pending); rest.length;) {
+        struct slice name = slice_cut(&rest, '/');
+        if (slice_equal(name, SLICE("..")))
+            path_parent(real, real);
+        if (slice_starts_with(SLICE(".."), name))
+            continue;
+        struct stat status;
+        if (!path_from(real, real, name))
+            return PATH_FAILED;
+        if (lstat(real, &status))
+            return errno != ENOENT ? PATH_FAILED
+                   : rest.length   ? PATH_FOLDER_MISSING
+                                   : PATH_LAST_MISSING;
+        if (!S_ISLNK(status.st_mode))
+            continue;
+        if (++links > LINKS_MAX || !follow_link(real, pending, rest, visit, context))
+            return PATH_FAILED;
+        rest = slice_of(pending);
+    }
+    return PATH_FOUND;
+}
+
+int path_open(int root, const char *path, int flags)
+{
+    /* Opening a FIFO or a terminal must neither wait nor take it over. */
+    int harmless = flags & O_PATH ? 0 : O_NONBLOCK | O_NOCTTY;
+    struct open_how how = {
+        .flags = (unsigned)(flags | harmless | O_NOFOLLOW | O_CLOEXEC),
+        .resolve = RESOLVE_NO_SYMLINKS,
+    };
+    if (root != AT_FDCWD)
+        path = path[1] ? path + 1 : ".";
+    return (int)syscall(SYS_openat2, root, path, &how, sizeof how);
+}
+
+bool path_read_file(int root, const char *path, struct buffer *out)
+{
+    SCOPED(file_close) int fd = path_open(root, path, O_RDONLY);
+    struct stat status;
+    struct error ignored;
+    return fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
+           file_read(fd, path, out, &ignored) && !out->failed;
+}
+
+struct descriptor_path path_of_descriptor(int fd, const char *name)
+{
+    struct descriptor_path path;
+    (void)snprintf(path.text, sizeof path.text, "/proc/self/fd/%d%s%.*s", fd, name[0] ? "/" : "",
+                   NAME_MAX, name);
+    return path;
+}
+
+/* The name is random, so that a command cannot take it first. */
+bool path_move_aside(int folder, const char *name, const char *suffix,
+                     char moved[static NAME_MAX + 1])
+{
+    uint32_t number = 0;
+    if (getrandom(&number, sizeof number, 0) != sizeof number)
+        return false;
+    (void)snprintf(moved, NAME_MAX + 1, "%.200s.%.20s-%08x", name, suffix, number);
+    return renameat(folder, name, folder, moved) == 0;
+}

@@ -1,0 +1,41 @@
+/*
+ * Taking secrets out of what a command is given: variables, arguments and files.
+ *
+ * Only values that are long enough to guard are searched for. A command can write files and see in
+ * the next run what became of them, which would let it test guesses at a short one.
+ */
+#pragma once
+
+#include "proxy/policy/snapshot.h"
+#include "proxy/preset/suspicion.h"
+
+enum redaction {
+    REDACTION_NONE,
+    REDACTION_MADE,
+    REDACTION_FAILED, /* no memory, or the buffer's cap: the text may hold anything */
+};
+
+/* A registered secret becomes its placeholder, or a mask where it is encoded or out of date. */
+MUST_CHECK enum redaction redact_registered(const struct snapshot *snapshot, struct buffer *text);
+
+/* Judges the settings of one file or one environment. Start `suspects` with its shelf. */
+struct judge {
+    const struct snapshot *snapshot;
+    struct suspects suspects;
+};
+
+void judge_release(struct judge *judge);
+/* First for every setting, so that a value which is secret by its name is known in the others. */
+void judge_note(struct judge *judge, struct slice name, struct slice value);
+/* Whether `secret import` would call it a secret, leaving aside registered ones. `name` may be
+ * empty. */
+bool judge_is_secret(const struct judge *judge, struct slice name, struct slice value);
+
+/* Whether a file's name is that of a dotenv file. */
+bool redact_is_dotenv(const char *name);
+/*
+ * Masks the unregistered secrets of such a file, which has been made UTF-8 with LF. In a template,
+ * such as .env.example, only what has the shape of a vendor's key counts.
+ */
+MUST_CHECK enum redaction redact_dotenv(const struct snapshot *snapshot, const struct shelf *shelf,
+                                        const char *name, struct buffer *text);

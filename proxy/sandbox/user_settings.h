@@ -1,0 +1,28 @@
+/* Copies the user's settings into the command's home, without their credentials. */
+#pragma once
+
+#include "proxy/sandbox/own_home.h"
+#include "proxy/sandbox/redact.h"
+
+struct user_settings {
+    const struct own_home *home;
+    const struct snapshot *snapshot;
+    const struct shelf *shelf;
+};
+
+/* Of npm, pip and cargo: which registries they use, and nothing else. */
+MUST_CHECK bool user_settings_give_registries(const struct user_settings *settings,
+                                              struct error *error);
+/* A file of JSON or of lines, by its path in the home, without the settings that look secret. */
+MUST_CHECK bool user_settings_give_file(const struct user_settings *settings, const char *name,
+                                        struct error *error);
+/* A file that is made for the command. It says so where the command's own version stays. */
+MUST_CHECK bool user_settings_give_text(const struct own_home *home, const char *name,
+                                        struct slice text, struct error *error);
+
+/*
+ * Reads one of the user's text files, as UTF-8 with LF. False if it is missing, hidden, or led to
+ * by a link that a command can write; and, with a word on stderr, if it is no text.
+ */
+MUST_CHECK bool user_settings_read(const struct mounts *mounts, const char *path,
+                                   struct buffer *text);
