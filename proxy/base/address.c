@@ -42,6 +42,12 @@ bool ip_is_unspecified(const struct ip *ip)
     return ip_equal(ip, &v4_prefix) || ip_equal(ip, &(struct ip){0});
 }
 
+bool ip_is_loopback(const struct ip *ip)
+{
+    return ip_is_v4(ip) ? ip->bytes[12] == IN_LOOPBACKNET
+                        : memcmp(ip->bytes, &in6addr_loopback, sizeof ip->bytes) == 0;
+}
+
 bool ip_equal(const struct ip *a, const struct ip *b)
 {
     return memcmp(a->bytes, b->bytes, sizeof a->bytes) == 0;

@@ -48,6 +48,8 @@ void ip_format(const struct ip *ip, char text[static IP_TEXT_SIZE]);
 bool ip_is_v4(const struct ip *ip);
 /* 0.0.0.0 or :: */
 bool ip_is_unspecified(const struct ip *ip);
+/* 127.0.0.0/8 or ::1 */
+bool ip_is_loopback(const struct ip *ip);
 bool ip_equal(const struct ip *a, const struct ip *b);
 
 /* `a.b.c.d:port` or `[v6]:port`. Port 0 is accepted. */

@@ -33,7 +33,7 @@ struct run {
     int key_pin;
     struct run_preset preset;
     struct snapshot *snapshot; /* as the policy is at the start */
-    const struct agent_record *agent;
+    const struct agent *agent;
     struct receipt *receipt;
     struct server *server;
     struct run_files files;
@@ -127,9 +127,8 @@ static bool load_policy(struct run *run)
     run->snapshot = snapshot_load_with(run->home, overlay, &call->error);
     if (!run->snapshot)
         return false;
-    const struct agent *agent = snapshot_agent(run->snapshot, slice_of(overlay->agent));
-    run->agent = agent ? agent_record_of(agent) : NULL;
-    return agent || error_set(&call->error, "the agent %s was removed", overlay->agent);
+    run->agent = snapshot_agent(run->snapshot, slice_of(overlay->agent));
+    return run->agent || error_set(&call->error, "the agent %s was removed", overlay->agent);
 }
 
 static const char *find_preset(void *context, const struct destination *destination)
@@ -147,8 +146,9 @@ static bool open_listeners(struct run *run)
     const struct sandbox_plan *sandbox = &run->plan->sandbox;
     struct server_options *options = &run->plan->options;
     if (sandbox->isolated)
-        return sandbox_listeners_open(options, run->access->helper, run->snapshot, run->agent,
-                                      &sandbox->ports, &run->call->error);
+        return sandbox_listeners_open(options, run->access->helper, run->snapshot,
+                                      agent_record_of(run->agent), &sandbox->ports,
+                                      &run->call->error);
     options->listener_count = endpoint_parse(SLICE("127.0.0.1:0"), &options->listeners[0].address);
     return true;
 }
@@ -179,20 +179,19 @@ static bool add_our_variables(struct run *run)
 {
     struct error *error = &run->call->error;
     const struct run_plan *plan = run->plan;
-    bool needs_key = !plan->sandbox.isolated && !run->agent->keyless;
+    const struct agent_record *agent = agent_record_of(run->agent);
+    bool needs_key = !plan->sandbox.isolated && !agent->keyless;
     const struct environment_plan proxy = {
-        .agent = run->agent->record.name,
-        .key = needs_key
-                   ? agent_key(snapshot_agent(run->snapshot, slice_of(run->agent->record.name)))
-                   : NULL,
+        .agent = agent->record.name,
+        .key = needs_key ? agent_key(run->agent) : NULL,
         .proxy = {"127.0.0.1", .is_ip = true},
         .port = plan->options.listeners[0].address.port,
         .trust_folder = plan->trust_folder,
     };
     SCOPED(secret_records_release) struct secret_records secrets = {0};
-    for (size_t i = 0; i < run->agent->secrets.count; i++) {
+    for (size_t i = 0; i < agent->secrets.count; i++) {
         const struct secret_record *secret =
-            snapshot_secret(run->snapshot, slice_of(run->agent->secrets.items[i]));
+            snapshot_secret(run->snapshot, slice_of(agent->secrets.items[i]));
         if (!RECORDS_APPEND(&secret_record_type, &secrets, &secret->record))
             return error_set(error, "out of memory");
     }
@@ -208,6 +207,7 @@ static bool add_users_variables(struct run *run)
     const struct preset_run *preset = plan->preset ? &plan->preset->run : &(struct preset_run){0};
     const struct inheritance from = {
         .snapshot = run->snapshot,
+        .agent = run->agent,
         .shelf = &plan->shelf,
         .kept = &plan->kept_variables,
         .moved = &preset->folder_variables,

@@ -255,10 +255,14 @@ static void name_preset(struct decision *decision, const struct inquiry *inquiry
     char preset[RECORD_NAME_LENGTH_MAX + 1];
     if (!overlay_find_preset(inquiry->snapshot->overlay, inquiry->request->destination, preset))
         return;
-    size_t length = strlen(decision->message);
-    (void)snprintf(decision->message + length, sizeof decision->message - length,
-                   " A coding agent's preset has this host: coatcheck allow --preset %s --agent %s",
-                   preset, agent_name(inquiry->agent));
+    char *const texts[] = {decision->message, decision->detail};
+    for (size_t i = 0; i < COUNT_OF(texts); i++) {
+        size_t length = strlen(texts[i]);
+        (void)snprintf(
+            texts[i] + length, DECISION_TEXT_SIZE - length,
+            "%s coding agent's preset has this host: coatcheck allow --preset %s --agent %s",
+            i ? "; a" : " A", preset, agent_name(inquiry->agent));
+    }
 }
 
 void explain_remedy(struct decision *decision, struct inquiry *inquiry, bool partly_open)

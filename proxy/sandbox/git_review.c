@@ -294,6 +294,8 @@ static bool open_up(void *context, const char *path)
     if (!has_changed(review->guard, "/", path))
         return false;
     SCOPED(file_close) int folder = open_for_change(path);
+    if (folder >= 0 && access(path, R_OK | X_OK) == 0)
+        text_notice("%s was made readable again, to look for git hooks in it", path);
     return folder >= 0;
 }
 

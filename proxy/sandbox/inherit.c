@@ -6,14 +6,17 @@
 #include <unistd.h>
 
 #include "proxy/base/text.h"
+#include "proxy/policy/decide.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/sandbox/user_files.h"
 #include "proxy/sandbox/user_settings.h"
+#include "proxy/store/file.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/scan/scan.h"
 
 enum {
     VARIABLE_MAX = 1024 * 1024,
+    LOOPBACK_NAMES_MAX = 32, /* since some people block thousands of sites in that way */
     JOINED_FILE_MAX = 16 * 1024 * 1024,
 };
 
@@ -182,15 +185,38 @@ static bool inherit(struct heir *heir, const char *name, const char *given, stru
                 : environment_offer(heir->environment, name, buffer_string(&value), error);
 }
 
-static bool add_own_addresses(struct environment *environment, const char *name,
-                              struct error *error)
+/* Of /etc/hosts. One that a rule covers stands for the host's server, and goes by the proxy. */
+static void append_loopback_names(const struct inheritance *from, struct buffer *out)
 {
-    struct variable *variable = environment_find(environment, name);
+    SCOPED(file_close) int fd = open("/etc/hosts", O_RDONLY | O_CLOEXEC);
+    SCOPED(buffer_release) struct buffer file = BUFFER_UP_TO(JOINED_FILE_MAX);
+    struct error ignored;
+    if (fd < 0 || !file_read(fd, "/etc/hosts", &file, &ignored))
+        return;
+    buffer_replace(&file, SLICE("\t"), SLICE(" "));
+    size_t count = 0;
+    for (struct slice rest = buffer_view(&file); rest.length && count < LOOPBACK_NAMES_MAX;) {
+        struct slice line = slice_cut(&rest, '\n');
+        line = slice_trim(slice_cut(&line, '#'));
+        struct ip ip;
+        bool is_loopback = ip_parse(slice_cut(&line, ' '), &ip) && ip_is_loopback(&ip);
+        for (struct host host; is_loopback && line.length;) {
+            if (host_parse(slice_cut(&line, ' '), &host) && !host_is_localhost(&host) && ++count &&
+                decide_name(from->snapshot, from->agent, &host) == REASON_HOST_NOT_ALLOWED)
+                append_names(out, slice_of(host.name));
+        }
+    }
+}
+
+static bool add_own_addresses(const struct heir *heir, const char *name, struct error *error)
+{
+    struct variable *variable = environment_find(heir->environment, name);
     SCOPED(buffer_release) struct buffer value = BUFFER_UP_TO(VARIABLE_MAX);
     char computer[HOST_NAME_MAX + 1] = "";
     (void)gethostname(computer, HOST_NAME_MAX);
     buffer_printf(&value, "%s," OWN_ADDRESSES, variable->value);
     append_names(&value, slice_of(computer));
+    append_loopback_names(heir->from, &value);
     return record_set_text(&variable->value, buffer_string(&value), error);
 }
 
@@ -215,8 +241,8 @@ bool inherit_variables(struct environment *environment, const struct inheritance
             !text_list_has(from->kept, name))
             judge_note(&heir.judge, slice_of(name), slice_of(value));
     }
-    bool done = !from->mounts || (add_own_addresses(environment, "no_proxy", error) &&
-                                  add_own_addresses(environment, "NO_PROXY", error));
+    bool done = !from->mounts || (add_own_addresses(&heir, "no_proxy", error) &&
+                                  add_own_addresses(&heir, "NO_PROXY", error));
     for (char **variable = environ; done && *variable; variable++)
         done = !(value = split(*variable, name)) || inherit(&heir, name, value, error);
     text_list_announce(&heir.withheld, "withheld, as they look secret (see --keep-env)");

@@ -8,6 +8,7 @@
 /* All of it is borrowed. */
 struct inheritance {
     const struct snapshot *snapshot;
+    const struct agent *agent;
     const struct shelf *shelf;
     const struct text_list *kept;  /* the names of variables that may look secret */
     const struct text_list *moved; /* of those that would move a coding agent's state */

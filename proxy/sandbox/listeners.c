@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "proxy/base/text.h"
-#include "proxy/policy/cidr.h"
 #include "proxy/server/dns.h"
 #include "proxy/store/file.h"
 
@@ -69,16 +68,6 @@ static void open_port(const struct opening *opening, const char *address, uint16
         text_notice("warning: the rules name too many ports to open the host's port %u", port);
 }
 
-static bool is_loopback_address(const struct host *host)
-{
-    struct cidr loopback;
-    struct ip ip;
-    struct error ignored;
-    return strcmp(host->name, "::1") == 0 ||
-           (ip_parse(slice_of(host->name), &ip) &&
-            cidr_parse(SLICE("127.0.0.0/8"), &loopback, &ignored) && cidr_contains(&loopback, &ip));
-}
-
 static void open_loopback(const struct opening *opening, const struct host *host, uint16_t port,
                           bool tunnel)
 {
@@ -97,7 +86,9 @@ static void open_for_pattern(const struct opening *opening, const char *text, bo
     struct error ignored;
     if (!pattern_parse(slice_of(text), PATTERN_ALLOW, &pattern, &ignored))
         return;
-    bool is_local = host_is_localhost(&pattern.host) || is_loopback_address(&pattern.host);
+    struct ip ip;
+    bool is_local = host_is_localhost(&pattern.host) ||
+                    (ip_parse(slice_of(pattern.host.name), &ip) && ip_is_loopback(&ip));
     if (!is_local && !on_loopback && pattern.port && !tunnel && !pattern.host.is_ip)
         open_port(opening, DNS_ANSWER, pattern.port, NULL);
     if (!is_local || !on_loopback)

@@ -140,8 +140,9 @@ static bool has_effect(const struct mounts *kept, const struct mount *mount)
     const struct mount *above = mounts_find(kept, mount->path);
     if (above && (above->kind == MOUNT_LINK || strcmp(above->path, mount->path) == 0))
         return false;
+    /* Our own folders always stand empty, or coatcheck inside would quietly make a second home. */
     if (mount->kind >= MOUNT_HIDE)
-        return shows_host(above);
+        return shows_host(above) || (mount->kind == MOUNT_SEAL && mount_is_folder(mount));
     /* Such an entry needs a place to be made, which must not be among the user's files. */
     bool is_made = mount->kind == MOUNT_LINK || (mount->source && mount->kind != MOUNT_HOME);
     return !is_made || !shows_host(above);

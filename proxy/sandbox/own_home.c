@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <openssl/sha.h>
+#include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -19,16 +20,34 @@
 #define GIVEN "given"
 
 enum {
-    LABEL_MAX = 64,
+    LABEL_MAX = 15,
     IDENTITY_BYTES = 12,
     FILE_MODE = S_IRUSR | S_IWUSR,
 };
+
+/* By the nearest part that exists. */
+static bool is_another_users(const char *path)
+{
+    char part[PATH_MAX];
+    struct stat status;
+    path_parent(part, path);
+    while (stat(part, &status)) {
+        if (strlen(part) < 2)
+            return false;
+        path_parent(part, part);
+    }
+    return status.st_uid != 0;
+}
 
 bool own_homes_path(char path[static PATH_MAX], struct error *error)
 {
     char data[PATH_MAX];
     char given[PATH_MAX];
-    return path_of_xdg(data, "XDG_DATA_HOME", ".local/share", error) &&
+    if (!path_of_xdg(data, "XDG_DATA_HOME", ".local/share", error))
+        return false;
+    /* Under `sudo -E`, root must not run what that user, or their command, has left in a home. */
+    const struct passwd *root = geteuid() == 0 && is_another_users(data) ? getpwuid(0) : NULL;
+    return (!root || path_join(data, root->pw_dir, ".local/share/coatcheck", error)) &&
            path_join(given, data, "homes", error) && folder_make(given, S_IRWXU, error) &&
            (realpath(given, path) || error_set_errno(error, "cannot open %s", given));
 }

@@ -25,7 +25,7 @@ enum {
     "var/lib/ghc var/lib/texmf var/lib/ca-certificates var/cache/fontconfig var/cache/man "      \
     "run/current-system run/opengl-driver"
 #define SETTINGS "etc usr/local/etc"
-#define TEMPORARY "tmp var/tmp dev/shm"
+#define TEMPORARY "tmp var/tmp dev/shm run var/run"
 /* What programs look for beside the folder that they are in. */
 #define BESIDE_PROGRAMS "lib lib32 lib64 libexec include share ssl conda-meta pyvenv.cfg"
 /* Only an installation of Go, or of Java, has one of these. */

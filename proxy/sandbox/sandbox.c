@@ -374,8 +374,26 @@ static bool attend(const struct sandbox *sandbox, int *status, struct error *err
     }
 }
 
+/* The search of a large folder can take a while, and Ctrl-C must not wait for it. */
+static bool is_interrupted(const struct sandbox *sandbox)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    struct sigaction action;
+    if (sigaction(SIGINT, NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+        sigaddset(&set, SIGINT);
+    SCOPED(file_close) int interrupts = signalfd(-1, &set, SFD_CLOEXEC);
+    struct pollfd sources[] = {{sandbox->to_proxy, POLLIN, 0}, {interrupts, POLLIN, 0}};
+    return TEMP_FAILURE_RETRY(poll(sources, COUNT_OF(sources), -1)) > 0 && !sources[0].revents;
+}
+
 bool sandbox_run(struct sandbox *sandbox, int *status, struct error *error)
 {
+    if (is_interrupted(sandbox)) {
+        kill(sandbox->proxy, SIGKILL);
+        *status = W_EXITCODE(0, SIGINT);
+        return true;
+    }
     struct intercom_message launch;
     if (!intercom_receive(sandbox->to_proxy, &launch)) {
         reap(&sandbox->proxy, status);

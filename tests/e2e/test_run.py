@@ -2,15 +2,18 @@
 
 import base64
 import errno
+import json
 import os
 import re
+import signal
 import socket
 import urllib.request
+from pathlib import Path
 
 import pytest
 
-from support import PATIENCE, wait_for
-from support.issuers import Google, service_account
+from support import PATIENCE, made_up_secret, random_text, wait_for
+from support.issuers import Google, Issuer, service_account
 from support.network import Host
 from support.user import PYTHON
 
@@ -90,7 +93,7 @@ def test_runs_share_a_minted_token_and_can_read_their_login(user, origin, make_o
 def test_the_environment_is_that_of_env(user, agent):
     inside = variables(user, "--agent", "builder")
     for name, value in user.json("env", "builder").items():
-        assert inside[name] == value or "8877" in value, name
+        assert inside[name].startswith(value) or "8877" in value, name
     assert re.fullmatch(r"http://127\.0\.0\.1:\d+", inside["https_proxy"])
 
 
@@ -116,6 +119,11 @@ def test_inherited_secrets_become_placeholders(user, secret):
 
 def test_the_home_looks_empty(user):
     assert user("run", "ls", "-A", user.home).stdout == ""
+    assert (
+        user("run", "--show", user.top, "ls", "-A", user.home, user.own_homes).stdout.count("\n")
+        == 3
+    )
+    assert "Read-only" in user("run", "touch", user.home / "new", status=1).stderr
     assert (user.home / "master.key").exists()
 
 
@@ -153,7 +161,7 @@ def test_a_key_among_other_files_is_not_rotated_under_a_command(user):
 
 def test_the_usual_home_is_hidden_from_a_run_on_another(user):
     user("secret", "list")
-    assert user("run", "--home", "second", "ls", "-A", user.home).stdout == ""
+    assert user("run", "--home", "second", "--show", user.top, "ls", "-A", user.home).stdout == ""
 
 
 def test_a_restore_does_not_revive_the_identity_of_a_run(user):
@@ -169,36 +177,9 @@ def test_a_restore_does_not_revive_the_identity_of_a_run(user):
 def test_root_leaves_a_users_home_as_the_users(user, tmp_path):
     user("secret", "list")
     user.become = []
-    user.folder.chmod(0o755)
-    user("run", "true", env={"XDG_CACHE_HOME": tmp_path})
+    user.top.chmod(0o755)
+    user("run", "true", env={"XDG_CACHE_HOME": tmp_path, "XDG_DATA_HOME": tmp_path})
     assert {path.stat().st_uid for path in user.home.rglob("*")} == {user.home.stat().st_uid}
-
-
-CREDENTIALS = [
-    ".ssh/id_ed25519",
-    ".config/gh/hosts.yml",
-    ".git-credentials",
-    ".config/git/credentials",
-    ".npmrc",
-    ".aws/credentials",
-    ".docker/config.json",
-    ".netrc",
-]
-
-
-def test_credential_files_are_hidden_and_left_as_they_were(user):
-    files = {name: user.write(f"user/{name}", f"{name}\n") for name in [*CREDENTIALS, "notes"]}
-
-    def seen(*options):
-        return user.shell(f"cd; cat {' '.join(files)} || true", *options).stdout.split()
-
-    assert seen() == ["notes"]
-    assert seen("--show", user.user_home) == ["notes"]
-    assert seen("--hide", files["notes"], "--show", files[".npmrc"]) == [".npmrc"]
-    assert seen("--show", files[".ssh/id_ed25519"]) == [".ssh/id_ed25519", "notes"]
-    user.shell("cd; echo x >.netrc; echo x >.ssh/id_ed25519; echo x >made; ! mv .config moved")
-    assert all(path.read_text() == f"{name}\n" for name, path in files.items())
-    assert (user.user_home / "made").read_text() == "x\n"
 
 
 def test_the_trusted_certificates_are_read_only(user):
@@ -206,7 +187,7 @@ def test_the_trusted_certificates_are_read_only(user):
 
 
 def test_a_link_in_place_of_the_certificates_uncovers_nothing(user):
-    token = user.write("user/.aws/sso/token", "private")
+    token = user.write("~/.aws/sso/token", "private")
     folder = os.path.dirname(variables(user)["SSL_CERT_FILE"])
     os.rename(folder, f"{folder}.old")
     os.symlink(token.parent, folder)
@@ -311,6 +292,8 @@ def test_the_proxy_confines_itself(user):
         ("--allow ftp://a.test", 2, "--allow"),
         ("--publish 65536", 2, "must be a port"),
         ("--hide missing", 2, "cannot find missing"),
+        ("--read missing", 2, "cannot find missing"),
+        ("--keep-env A=b", 2, "--keep-env"),
         ("--hide .", 1, "the current folder"),
         ("--no-isolate --hide .", 2, "cannot go with --no-isolate"),
         ("--upstream-ca missing", 1, "missing"),
@@ -320,3 +303,121 @@ def test_a_mistake_starts_nothing_and_leaves_nothing(user, options, status, comp
     assert complaint in user("run", *options.split(), "touch", "ran", status=status).stderr
     assert not (user.folder / "ran").exists()
     assert user.json("agent", "list") == []
+
+
+def test_a_variable_that_looks_secret_is_withheld_and_named(user, secret, witness):
+    hidden = {
+        "SOME_SERVICE_TOKEN": witness.guard(random_text(32, "0123456789abcdef")),
+        "DB_PASSWORD": "hunter22",
+        "DB_ARGS": "-phunter22",
+        "DATABASE_URL": "postgres://me:short@db.test/",
+        "INNOCENT": witness.guard(made_up_secret("ghp_", 36)),
+        "BOTH": f"{secret.value} {witness.guard(random_text(32))}",
+        "LIKE_A_PATH": "/" + witness.guard(random_text(39)),
+    }
+    hashed = user.write("0a1B2c3D4e5F6a7B8c9D/file", "")
+    ordinary = {
+        "LANG": "C.UTF-8",
+        "MY_FLAG": "1",
+        "AUTO_PIN": "0",
+        "MAX_TOKENS": "4096",
+        "OLDPWD": str(hashed.parent),
+        "LD_LIBRARY_PATH": f"{hashed.parent}:/nowhere",
+        "LS_COLORS": "rs=0:di=01;34:ca=30;41:*.tar=01;31:*.gpg=00;90:",
+        "PLACEHOLDER_TOKEN": f"Bearer {secret.placeholder}",
+    }
+    result = user("run", "--quiet", "env", "-0", env=hidden | ordinary)
+    inside = dict(line.split("=", 1) for line in result.stdout.split("\0") if line)
+    assert (hidden.keys() & inside.keys(), ordinary.items() <= inside.items()) == (set(), True)
+    assert result.stderr.strip().split(": ")[-1].split(", ") == list(hidden)
+
+
+def test_keep_env_passes_one_on_but_never_a_registered_secret(user, secret):
+    env = {"DB_PASSWORD": "hunter22", "KEY": secret.value}
+    inside = variables(user, "--keep-env", "DB_PASSWORD", "--keep-env", "KEY", env=env)
+    assert (inside["DB_PASSWORD"], inside["KEY"]) == ("hunter22", secret.placeholder)
+
+
+def test_the_users_own_values_are_extended(user, authority, origin, secret):
+    key = Path(authority.issue("mine.test")).read_text()  # with its private key
+    env = {
+        "JAVA_TOOL_OPTIONS": "-Xmx64m",
+        "GIT_CONFIG_PARAMETERS": "'my.flag=1'",
+        "no_proxy": "api.test, 10.0.0.0/8,*",
+        "NODE_EXTRA_CA_CERTS": user.write("~/mine.pem", key),
+        "WGETRC": user.write("~/wgetrc", "tries = 1\npassword = hunter22\n"),
+    }
+    inside = variables(user, env=env)
+    assert re.fullmatch(r"-Xmx64m -D.*trustStore=.*", inside["JAVA_TOOL_OPTIONS"])
+    assert re.fullmatch(r"localhost,.*,api.test", inside["no_proxy"])
+    script = """
+        git config my.flag; git config http.version; cut -c-14 "$WGETRC"
+        curl -s --cacert "$NODE_EXTRA_CA_CERTS" https://api.test; cat "$NODE_EXTRA_CA_CERTS" """
+    shown = user.shell(script, "--secret", "API_KEY", env=env).stdout
+    assert shown.startswith("1\nHTTP/1.1\ntries = 1\nca_certificate\nok-----BEGIN CERTIFICATE")
+    assert (key[key.index("-----BEGIN CERTIFICATE") :][:200] in shown, "PRIVATE" in shown) == (
+        True,
+        False,
+    )
+
+
+def test_httplib2_trusts_the_proxy(user, other):
+    fetch = "import httplib2; print(httplib2.Http().request('https://other.test/')[1].decode())"
+    assert user("run", "--allow", "other.test", PYTHON, "-c", fetch).stdout == "ok\n"
+
+
+def state_of(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
+
+
+def stop(run):
+    os.killpg(run.pid, signal.SIGSTOP)
+    wait_for(lambda: state_of(run.pid) == "T", "run to stop")
+
+
+def test_a_stopped_run_keeps_no_other_from_a_token(user, origin, make_origin, witness):
+    issuer = Issuer(make_origin("login.test"), witness)
+    options = ("--kind", "oauth2", "--host", "api.test", "--token-url", "https://login.test/token")
+    value = json.dumps({"client_id": "me", "client_secret": witness.guard(made_up_secret())})
+    user.add_secret("OAUTH", *options, value=value)
+    fetch = 'curl -s https://api.test --oauth2-bearer "$OAUTH"'
+    issuer.gate.clear()
+    with user.running("--secret", "OAUTH", "sh", "-c", f"echo ready; {fetch}") as run:
+        wait_for(lambda: issuer.origin.requests, "the renewal")
+        stop(run)
+        issuer.gate.set()
+        assert user.shell(fetch, "--secret", "OAUTH").stdout == "ok"
+        assert state_of(run.pid) == "T"
+        os.killpg(run.pid, signal.SIGCONT)
+        assert run.communicate(timeout=PATIENCE)[0] == "ok"
+
+
+def test_a_stopped_run_keeps_no_other_from_a_count(user, origin):
+    user.add_secret("COUNTED", "--host", "api.test", "--rate", "10000/1s")
+    flood = 'curl -sZ -H "X-Api-Key: $COUNTED" "https://api.test/[1-20000]" >/dev/null 2>&1'
+    with user.running("--secret", "COUNTED", "sh", "-c", f"echo ready; {flood}") as run:
+        wait_for(lambda: origin.requests, "the flood")
+        stop(run)
+        # Of all that run started, only its proxy opens the home, and that must still be running.
+        children = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()
+        holders = [
+            pid
+            for pid in [run.pid, *children]
+            if str(user.home) in Path(f"/proc/{pid}/maps").read_text()
+        ]
+        assert [state_of(pid) != "T" for pid in holders] == [True]
+        assert (
+            user.shell(
+                'curl -s https://api.test -H "X-Api-Key: $COUNTED"', "--secret", "COUNTED"
+            ).stdout
+            == "ok"
+        )
+
+
+def test_the_command_ends_with_its_proxy(user):
+    with user.running("sh", "-c", "echo ready; sleep 60") as run:
+        children = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()
+        (proxy,) = [int(pid) for pid in children if os.getsid(int(pid)) == int(pid)]
+        assert "Seccomp:\t2\n" in Path(f"/proc/{proxy}/status").read_text()
+        os.kill(proxy, signal.SIGKILL)
+        assert "the proxy has ended" in run.communicate(timeout=PATIENCE)[1]

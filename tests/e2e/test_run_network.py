@@ -144,3 +144,70 @@ def test_the_hosts_loopback_is_out_of_reach(user, plain):
     user("run", *direct, status=7)
     assert plain.connections == []
     assert user("run", "--no-isolate", *direct).stdout == "ok"
+
+
+SERVER = """
+import http.server, socket, subprocess, sys, threading
+class Server(http.server.HTTPServer):
+    address_family = socket.AF_INET6
+class Page(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200), self.end_headers(), self.wfile.write(b"inside ")
+threading.Thread(target=Server(("::", 8000), Page).serve_forever, daemon=True).start()
+sys.exit(subprocess.call(["sh", "-ec", sys.argv[1]]))
+"""
+URLOPEN = f"{PYTHON} -c 'import sys, urllib.request as u; print(end=u.urlopen(sys.argv[1]).read().decode())'"
+
+
+@pytest.mark.parametrize("client", ["curl -sf", URLOPEN], ids=["curl", "python"])
+def test_a_server_inside_is_reached_however_its_address_is_spelled(user, names, client):
+    names.add_host("dev.test", "127.0.0.1")
+    hosts = [
+        "localhost",
+        "LOCALHOST",
+        "app.localhost",
+        "127.0.0.1",
+        "127.0.0.2",
+        "0.0.0.0",
+        "[::1]",
+        "[::]",
+        "dev.test",
+        socket.gethostname(),
+    ]
+    script = "; ".join(f"{client} 'http://{host}:8000/'" for host in hosts)
+    assert user("run", PYTHON, "-c", SERVER, script).stdout == "inside " * len(hosts)
+    assert user.records() == []
+
+
+@pytest.mark.parametrize("host", ["localhost", "127.0.0.1"])
+def test_a_rule_opens_one_service_on_the_hosts_localhost(user, make_origin, host):
+    service, closed = (make_origin(host, tls=False, routed=False) for _ in range(2))
+    user("allow", f"http://{host}:{service.port}/api/**", "--private")
+    script = f"""
+        curl -s http://{host}:{service.port}/api/tags; curl -s http://{host}:8000/
+        curl -s -o /dev/null -w '%{{http_code}}' http://{host}:{service.port}/admin
+        ! curl -s http://{host}:{closed.port}/"""
+    assert user("run", PYTHON, "-c", SERVER, script).stdout == "okinside 403"
+    assert [request.target for request in service.requests] == ["/api/tags"]
+    assert closed.connections == []
+    assert user.record(path="/api/tags")["verdict"] == "allowed"
+
+
+def test_without_private_that_service_stays_closed(user, plain):
+    url = f"http://localhost:{plain.port}"
+    assert "address_not_allowed" in user.shell(f"curl -s {url}", "--allow", url).stdout
+    assert plain.connections == []
+
+
+def test_a_tunnel_rule_opens_a_service_of_another_protocol(user, plain):
+    plain.greeting = b"220 ready\r\n"
+    user("allow", f"localhost:{plain.port}", "--tunnel", "--private")
+    greet = f"import socket; print(socket.create_connection(('localhost', {plain.port})).recv(9).decode())"
+    assert user("run", PYTHON, "-c", greet).stdout == "220 ready\n"
+    assert user.records(host="localhost")
+
+
+def test_a_client_that_goes_round_the_proxy_finds_it_at_a_rules_port(user, plain, routes):
+    routes.append(f"plain.test:8080:{plain.endpoint}")
+    fetch = "curl -s --noproxy '*' http://plain.test:8080/"
+    assert user.shell(fetch, "--allow", "http://plain.test:8080").stdout == "ok"

@@ -198,7 +198,8 @@ def test_a_killed_run_is_still_the_last(user):
     with user.running("sh", "-c", f"curl -so /dev/null https://a.test/killed; {WAIT}") as run:
         run.kill()
         run.communicate(timeout=PATIENCE)
-    assert outline(logged(user, "--last-run")) == ["start", "/killed"]
+    assert outline(logged(user, "--last-run")) == ["start", "/killed", "end"]
+    assert user.record(kind="run", action="end")["exit_status"] is None
     user("log", "verify")
 
 
@@ -224,17 +225,17 @@ def test_the_recorded_command_is_cut_after_it_is_masked(user, stripe_key):
 
 
 def test_the_recorded_folder_holds_no_secret(user, secret, stripe_key):
-    folder = user.write(f"{secret.value}/{stripe_key}/file", "").parent
+    folder = user.write(user.top / f"{secret.value}/{stripe_key}/file", "").parent
     user("run", "true", cwd=folder)
     recorded = logged(user, "--last-run")[0]["folder"]
-    assert recorded.startswith(f"{user.folder}/")
+    assert recorded.startswith(f"{user.top}/")
     assert (secret.value in recorded, stripe_key in recorded) == (False, False)
 
 
 def test_no_record_no_run(user):
     user.add_agent("builder")
     shutil.rmtree(user.home / "audit")
-    user.write("home/audit", "")
+    user.write(user.home / "audit", "")
     said = user("run", "--agent", "builder", "echo", "ran", status=1)
     assert said.stdout == ""
     assert "nothing was started, since the audit log cannot record it" in said.stderr
