@@ -3,6 +3,7 @@
 # make demo      shows a swap, a refused leak, a masked echo and the log, with no key or network
 # make test      installs what is missing, and runs every test (SANITIZE=1: under ASan and UBSan)
 # make test-clients   installs git, npm, pip and other clients, and puts each to work
+# make test-agents    installs four coding agents, and runs each under `run` (ONLY='claude codex')
 # make test-races     changes the policy under load, under ThreadSanitizer
 # make fuzz      runs each fuzzer briefly (SECONDS=600: for long)
 # make lint      checks layout, static analysis, banned calls and the direction of includes
@@ -168,6 +169,7 @@ test-unit: $(UNIT_TESTS)
 include proxy/console/assets.mk
 include proxy/preset/builtin.mk
 include proxy/sandbox/setup.mk
+include tests/agents/agents.mk
 include tests/bench/bench.mk
 include tests/clients/clients.mk
 include tests/coverage/coverage.mk
