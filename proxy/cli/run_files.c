@@ -1,6 +1,6 @@
 #include "proxy/cli/run_files.h"
 
-#include "proxy/base/text.h"
+#include "proxy/sandbox/git_review.h"
 #include "proxy/sandbox/system_files.h"
 #include "proxy/sandbox/user_settings.h"
 
@@ -25,8 +25,12 @@ bool run_files_cover(struct run_files *files, const struct run_plan *plan,
                      struct error *error)
 {
     const struct mounts *mounts = &plan->sandbox.mounts;
+    files->clean = clean_files_load(&plan->own_home, snapshot);
+    if (!files->clean)
+        return error_set(error, "out of memory");
     files->covers = covers_new(access->root, access->helper, plan->covers_folder, error);
-    files->search = (struct file_search){access->root, mounts, snapshot, .shelf = &plan->shelf};
+    files->search =
+        (struct file_search){access->root, mounts, snapshot, &plan->shelf, .clean = files->clean};
     files->git =
         (struct git_guard){mounts, files->covers, .hook_paths = &files->git_user.hook_paths};
     return files->covers && complete_hiding(files->covers, mounts, error) &&
@@ -63,10 +67,17 @@ bool run_files_renew(const struct run_files *files, struct error *error)
     return true;
 }
 
+void run_files_finish(const struct run_files *files, const struct run_plan *plan)
+{
+    git_review(&files->git);
+    clean_files_save(files->clean, &plan->own_home);
+}
+
 void run_files_release(struct run_files *files)
 {
     git_guard_release(&files->git);
     git_user_release(&files->git_user);
     file_search_release(&files->search);
+    clean_files_free(&files->clean);
     covers_free(&files->covers);
 }

@@ -10,6 +10,7 @@
 /* Start it as {0}. */
 struct run_files {
     struct covers *covers;
+    struct clean_files *clean;
     struct file_search search;
     struct git_user git_user;
     struct git_guard git;
@@ -24,5 +25,6 @@ MUST_CHECK bool run_files_give(const struct run_files *files, const struct run_p
                                struct environment *environment, struct error *error);
 /* When covers_events is readable. If it fails, the command must end. */
 MUST_CHECK bool run_files_renew(const struct run_files *files, struct error *error);
-/* Once the command is gone, or was never started. */
+/* Once the command is gone: looks at what it did to git, and keeps what the next run can use. */
+void run_files_finish(const struct run_files *files, const struct run_plan *plan);
 void run_files_release(struct run_files *files);

@@ -15,7 +15,6 @@
 #include "proxy/cli/run_receipt.h"
 #include "proxy/cli/run_record.h"
 #include "proxy/policy/record_codec.h"
-#include "proxy/sandbox/git_review.h"
 #include "proxy/sandbox/inherit.h"
 #include "proxy/sandbox/listeners.h"
 #include "proxy/sandbox/login_sync.h"
@@ -300,7 +299,7 @@ static bool attend(struct run *run)
     pthread_join(thread, NULL);
     if (!launched || !run->plan->sandbox.isolated)
         return ended;
-    git_review(&run->files.git);
+    run_files_finish(&run->files, run->plan);
     struct error lost;
     if (!sync_login(run, &lost))
         text_notice("warning: a new login may not reach other folders: %s", lost.text);

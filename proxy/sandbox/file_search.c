@@ -16,6 +16,7 @@
 #include "proxy/store/file.h"
 #include "proxy/store/text_file.h"
 #include "tokenizer/scan/scan.h"
+#include "tokenizer/shape.h"
 
 enum {
     /* Small enough to stay in the processor's cache from the read to the scan. */
@@ -67,49 +68,53 @@ static bool note_unreadable(void *context, const char *path)
     return false;
 }
 
-/* Most files end within the first piece, and cost no call to learn their size. */
-static bool is_past_limits(int fd, struct slice first_piece)
+static bool is_text(struct slice start)
 {
-    struct stat status;
-    size_t limit =
-        slice_contains(first_piece, SLICE("\0")) ? FILE_SEARCH_ANY_MAX : FILE_SEARCH_TEXT_MAX;
-    return fstat(fd, &status) == 0 && (size_t)status.st_size > limit;
+    return slice_find_byte(start, '\0') == start.length;
 }
 
 /* SCAN_FAILED also for a file that cannot be read. */
-static enum scan_result scan_file(const struct walking *walking, int fd, char *piece)
+static enum scan_result scan_file(const struct walking *walking, const struct walk_entry *entry,
+                                  off_t size)
 {
-    for (off_t offset = 0; offset <= FILE_SEARCH_TEXT_MAX; offset += PIECE_SIZE - PIECE_OVERLAP) {
-        ssize_t size = pread(fd, piece, PIECE_SIZE, offset);
-        if (size < 0)
+    if (!buffer_length(entry->scratch) && buffer_reserve(entry->scratch, PIECE_SIZE))
+        buffer_commit(entry->scratch, PIECE_SIZE);
+    char *piece = buffer_bytes(entry->scratch);
+    SCOPED(file_close)
+    int fd = openat(entry->folder, entry->name,
+                    O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    enum scan_result result = fd < 0 || entry->scratch->failed ? SCAN_FAILED : SCAN_CLEAN;
+    for (off_t offset = 0; result == SCAN_CLEAN && offset < size;
+         offset += PIECE_SIZE - PIECE_OVERLAP) {
+        ssize_t length = pread(fd, piece, PIECE_SIZE, offset);
+        if (length < 0)
             return SCAN_FAILED;
-        const struct slice bytes = {piece, (size_t)size};
-        if (!offset && size == PIECE_SIZE && is_past_limits(fd, bytes))
+        const struct slice bytes = {piece, (size_t)length};
+        if (!offset && size > FILE_SEARCH_ANY_MAX && !is_text(bytes))
             break;
-        enum scan_result result = scan_text(&walking->rules, bytes);
-        if (result != SCAN_CLEAN || size < PIECE_SIZE)
-            return result;
+        result = scan_text(&walking->rules, bytes);
     }
-    return SCAN_CLEAN;
+    return result;
 }
 
 static void visit_file(struct walking *walking, const struct walk_entry *entry)
 {
+    struct file_search *search = walking->search;
     if (redact_is_dotenv(path_name(entry->path)))
-        note(walking, &walking->search->dotenvs, entry->path);
-    if (!walking->reads_files)
+        note(walking, &search->dotenvs, entry->path);
+    struct stat status;
+    if (!walking->reads_files ||
+        fstatat(entry->folder, entry->name, &status, AT_SYMLINK_NOFOLLOW) ||
+        status.st_size < SHAPE_PRIVATE_MIN || status.st_size > FILE_SEARCH_TEXT_MAX)
         return;
-    if (!buffer_length(entry->scratch) && buffer_reserve(entry->scratch, PIECE_SIZE))
-        buffer_commit(entry->scratch, PIECE_SIZE);
-    SCOPED(file_close)
-    int fd = openat(entry->folder, entry->name,
-                    O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    enum scan_result result = fd < 0 || entry->scratch->failed
-                                  ? SCAN_FAILED
-                                  : scan_file(walking, fd, buffer_bytes(entry->scratch));
-    if (result == SCAN_SECRET)
-        note(walking, &walking->search->secrets, entry->path);
-    else if (result == SCAN_FAILED)
+    enum scan_result result = clean_files_have(search->clean, &status)
+                                  ? SCAN_CLEAN
+                                  : scan_file(walking, entry, status.st_size);
+    if (result == SCAN_CLEAN)
+        clean_files_add(search->clean, &status);
+    else if (result == SCAN_SECRET)
+        note(walking, &search->secrets, entry->path);
+    else
         note_unreadable(walking, entry->path);
 }
 

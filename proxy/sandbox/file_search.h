@@ -9,6 +9,7 @@
 
 #include "proxy/policy/snapshot.h"
 #include "proxy/preset/shelf.h"
+#include "proxy/sandbox/clean_files.h"
 #include "proxy/sandbox/covers.h"
 
 enum {
@@ -16,12 +17,13 @@ enum {
     FILE_SEARCH_TEXT_MAX = 16 * 1024 * 1024,
 };
 
-/* Its maker fills the first four, which are borrowed. */
+/* Its maker fills the first five, which are borrowed. */
 struct file_search {
     int root;
     const struct mounts *mounts;
     const struct snapshot *snapshot;
     const struct shelf *shelf;
+    struct clean_files *clean;
 
     /* What was found, as real paths in order. */
     struct text_list secrets;    /* files with a registered secret */

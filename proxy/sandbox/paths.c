@@ -39,12 +39,19 @@ void path_parent(char parent[static PATH_MAX], const char *path)
 
 bool path_from(char path[static PATH_MAX], const char *folder, struct slice name)
 {
-    char joined[PATH_MAX];
-    bool is_absolute = slice_starts_with(name, SLICE("/"));
-    const char *slash = is_absolute || strcmp(folder, "/") == 0 ? "" : "/";
-    int length = snprintf(joined, sizeof joined, "%s%s%.*s", is_absolute ? "" : folder, slash,
-                          SLICE_ARGS(name));
-    return length >= 0 && length < PATH_MAX && slice_to_string(slice_of(joined), path, PATH_MAX);
+    size_t start =
+        slice_starts_with(name, SLICE("/")) ? 0 : strlen(folder) + (strcmp(folder, "/") != 0);
+    if (start + name.length >= PATH_MAX || slice_find_byte(name, '\0') < name.length)
+        return false;
+    /* Either may lie in `path` itself. */
+    if (name.length)
+        memmove(path + start, name.data, name.length);
+    if (start) {
+        memmove(path, folder, start - 1);
+        path[start - 1] = '/';
+    }
+    path[start + name.length] = '\0';
+    return true;
 }
 
 /* Replaces the link `real` by its target, at the front of what is left of the path. */

@@ -1,14 +1,16 @@
 # `make bench` runs every benchmark; docs/performance.md has the method.
 #   bench-matcher   the leak guard's speed on one core
 #   bench-log       queries on an audit log of 10 million records, 8 GB (ARGS='--records N')
+#   bench-start     the start of `run` in a checkout of 100,000 files, 2 GB at most
 #   bench-proxies   beside HAProxy, Squid and mitmproxy (ARGS='--quick --only request')
 
-.PHONY: bench bench-log bench-matcher bench-proxies
+.PHONY: bench bench-log bench-matcher bench-proxies bench-start
 
 # One after another, so that none disturbs the next.
 bench:
 	@$(MAKE) bench-matcher
 	@$(MAKE) bench-log ARGS=
+	@$(MAKE) bench-start
 	@$(MAKE) bench-proxies
 
 $(addprefix $(BUILD)/tests/bench/,matcher populate log_filler): %: %.o $(BUILD)/libcoatcheck.a
@@ -24,6 +26,9 @@ bench-matcher: $(BUILD)/tests/bench/matcher
 
 bench-log: all $(BUILD)/tests/bench/log_filler
 	@$(PYTHON) -B tests/bench/log.py $(BUILD) $(ARGS)
+
+bench-start: all
+	@$(PYTHON) -B tests/bench/start.py $(BUILD)/coatcheck
 
 # A system's OpenSSL settings can put a group first that costs six times as much as X25519.
 bench-proxies:

@@ -1,0 +1,80 @@
+"""How long `coatcheck run -- true` takes in a large checkout, beside `grep -r` over the same files."""
+
+import os
+import random
+import secrets
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+FILES = 100_000
+FILES_PER_FOLDER = 12
+SECRETS = 20
+ROUNDS = 5
+SOURCES = Path(__file__).resolve().parents[2]
+
+
+def fill(folder: Path, mean_size: int) -> int:
+    """With this project's own source, in sizes that are spread as a checkout's are."""
+    text = b"".join(path.read_bytes() for path in sorted(SOURCES.glob("[pt]*/**/*.[ch]")))
+    draw = random.Random(1)
+    total = 0
+    for number in range(FILES):
+        group = number // FILES_PER_FOLDER
+        path = folder / f"package-{group // 100}/module-{group}/file-{number}.c"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        size = min(int(draw.lognormvariate(-0.72, 1.2) * mean_size), len(text) // 2)
+        start = draw.randrange(len(text) - size)
+        total += path.write_bytes(text[start : start + size])
+    return total
+
+
+def seconds(words: list[str], folder: Path, environment: dict[str, str]) -> float:
+    began = time.monotonic()
+    done = subprocess.run(words, cwd=folder, env=environment, capture_output=True, check=False)
+    assert done.returncode == (words[0] == "grep"), done.stderr
+    return time.monotonic() - began
+
+
+def until_start(binary: str, folder: Path, environment: dict[str, str]) -> float:
+    began = time.monotonic()
+    words = [binary, "run", "--quiet", "echo"]
+    with subprocess.Popen(words, cwd=folder, env=environment, stdout=subprocess.PIPE) as run:
+        assert run.stdout and run.stdout.readline()
+        return time.monotonic() - began
+
+
+def measure(binary: str, top: Path, mean_size: int) -> None:
+    folder = top / "project"
+    megabytes = fill(folder, mean_size) / 1e6
+    os.sync()
+    environment = {"PATH": "/usr/bin:/bin", "HOME": str(top)}
+    for number in range(SECRETS):
+        words = [binary, "secret", "add", f"KEY_{number}", "--host", "api.test"]
+        value = secrets.token_urlsafe(36).encode()
+        subprocess.run(words, input=value, env=environment, capture_output=True, check=True)
+    grep = ["grep", "-rqF", secrets.token_urlsafe(36), "."]
+    first = until_start(binary, folder, environment)
+    rounds = [
+        (
+            until_start(binary, folder, environment),
+            seconds([binary, "run", "true"], folder, environment),
+            seconds(grep, folder, environment),
+        )
+        for _ in range(ROUNDS)
+    ]
+    start, whole, searched = map(statistics.median, zip(*rounds, strict=True))
+    print(
+        f"{FILES:,} files, {megabytes:,.0f} MB: the first start {first:.2f} s, a later one "
+        f"{start:.2f} s, a whole run {whole:.2f} s; grep -rF {searched:.2f} s; "
+        f"start / grep {start / searched:.2f}"
+    )
+
+
+if __name__ == "__main__":
+    for size in (200, 4_000, 15_000):
+        with tempfile.TemporaryDirectory() as name:
+            measure(str(Path(sys.argv[1]).resolve()), Path(name), size)
