@@ -156,6 +156,7 @@ static struct properties describe(const struct preset *preset, const struct word
         {"run_env", PROPERTY_LIST, .list = &preset->run.env},
         {"folder_variables", PROPERTY_LIST, .list = &preset->run.folder_variables},
         {"settings", PROPERTY_LIST, .list = &preset->run.settings},
+        {"root_settings", PROPERTY_LIST, .list = &preset->run.root_settings},
         {"read", PROPERTY_LIST, .list = &preset->run.read},
         {"logins", PROPERTY_LIST, .list = &words->logins},
     }};

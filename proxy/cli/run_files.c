@@ -29,14 +29,14 @@ bool run_files_cover(struct run_files *files, const struct run_plan *plan,
     if (!files->clean)
         return error_set(error, "out of memory");
     files->covers = covers_new(access->root, access->helper, plan->covers_folder, error);
-    files->search =
-        (struct file_search){access->root, mounts, snapshot, &plan->shelf, .clean = files->clean};
+    files->search = (struct file_search){access->root, mounts, snapshot, .clean = files->clean};
+    files->masks =
+        (struct file_masks){&files->search, &plan->shelf, &plan->own_home, .covers = files->covers};
     files->git =
         (struct git_guard){mounts, files->covers, .hook_paths = &files->git_user.hook_paths};
     return files->covers && complete_hiding(files->covers, mounts, error) &&
            system_files_cover(access->root, files->covers, &plan->own_home, error) &&
-           file_search_run(&files->search, error) &&
-           file_search_cover(&files->search, files->covers, error) &&
+           file_search_run(&files->search, error) && file_masks_apply(&files->masks, error) &&
            git_user_read(&files->git_user, mounts, error) &&
            git_guard_start(&files->git, &files->search.git_marks, error);
 }
@@ -46,13 +46,10 @@ bool run_files_give(const struct run_files *files, const struct run_plan *plan,
 {
     const struct own_home *home = &plan->own_home;
     const struct user_settings settings = {home, files->search.snapshot, &plan->shelf};
-    for (size_t i = 0; plan->preset && i < plan->preset->run.settings.count; i++) {
-        if (!user_settings_give_file(&settings, plan->preset->run.settings.items[i], error))
-            return false;
-    }
     const struct git_setup git = {&files->git_user, home, files->covers, settings.snapshot,
-                                  &files->search.masked};
-    return user_settings_give_registries(&settings, error) &&
+                                  &files->masks.masked};
+    return (!plan->preset || user_settings_give_agents(&settings, &plan->preset->run, error)) &&
+           user_settings_give_registries(&settings, error) &&
            git_setup_apply(&git, environment, error) &&
            system_files_keep_path(files->covers, home, environment, error);
 }
@@ -63,7 +60,7 @@ bool run_files_renew(const struct run_files *files, struct error *error)
     if (!covers_renew(files->covers, &changed, error))
         return false;
     for (size_t i = 0; i < changed.count; i++)
-        file_search_renew(&files->search, files->covers, changed.items[i]);
+        file_masks_renew(&files->masks, changed.items[i]);
     return true;
 }
 
@@ -77,6 +74,7 @@ void run_files_release(struct run_files *files)
 {
     git_guard_release(&files->git);
     git_user_release(&files->git_user);
+    file_masks_release(&files->masks);
     file_search_release(&files->search);
     clean_files_free(&files->clean);
     covers_free(&files->covers);

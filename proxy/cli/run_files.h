@@ -3,7 +3,7 @@
 #pragma once
 
 #include "proxy/cli/run_plan.h"
-#include "proxy/sandbox/file_search.h"
+#include "proxy/sandbox/file_masks.h"
 #include "proxy/sandbox/git_guard.h"
 #include "proxy/sandbox/git_setup.h"
 
@@ -12,6 +12,7 @@ struct run_files {
     struct covers *covers;
     struct clean_files *clean;
     struct file_search search;
+    struct file_masks masks;
     struct git_user git_user;
     struct git_guard git;
 };

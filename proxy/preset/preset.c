@@ -37,6 +37,7 @@ static void run_release(struct preset_run *run)
     text_list_clear(&run->folder_variables);
     text_list_clear(&run->settings);
     text_list_clear(&run->read);
+    text_list_clear(&run->root_settings);
 }
 
 void preset_release(struct preset *preset)

@@ -67,6 +67,7 @@ struct preset_run {
     struct text_list env; /* NAME=VALUE */
     struct text_list folder_variables;
     struct text_list settings, read;
+    struct text_list root_settings; /* PATH=JSON, which root's copy of that file gets too */
     struct preset_login *logins;
     size_t login_count;
 };

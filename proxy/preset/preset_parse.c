@@ -307,6 +307,12 @@ static bool check_deny(const char *text, struct error *error)
     return pattern_parse(slice_of(text), PATTERN_DENY, &pattern, error);
 }
 
+static bool check_json_object(const char *text, struct error *error)
+{
+    SCOPED(json_free) cJSON *json = cJSON_ParseWithOpts(text, NULL, true);
+    return cJSON_IsObject(json) || error_set(error, "expected a string that holds a JSON object");
+}
+
 #define IN_RUN(member) offsetof(struct preset_run, member)
 
 static const struct key run_keys[] = {
@@ -318,6 +324,7 @@ static const struct key run_keys[] = {
     {"env", read_variables, IN_RUN(env), NULL},
     {"folder_variables", read_list, IN_RUN(folder_variables), check_variable},
     {"settings", read_list, IN_RUN(settings), check_home_path},
+    {"root_settings", read_files, IN_RUN(root_settings), check_json_object},
     {"read", read_list, IN_RUN(read), check_home_path},
     {"logins", read_logins, 0, NULL},
     {0},

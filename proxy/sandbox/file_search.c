@@ -5,16 +5,16 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <unistd.h>
 
-#include "proxy/base/text.h"
 #include "proxy/sandbox/folder_walk.h"
 #include "proxy/sandbox/git_layout.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/sandbox/redact.h"
 #include "proxy/store/file.h"
-#include "proxy/store/text_file.h"
 #include "tokenizer/scan/scan.h"
 #include "tokenizer/shape.h"
 
@@ -23,8 +23,7 @@ enum {
     PIECE_SIZE = 128 * 1024,
     /* Longer than any spelling of the block by which a secret is known. */
     PIECE_OVERLAP = 4096,
-    /* Placeholders may be longer than their secrets. */
-    COPY_MAX = 2 * FILE_SEARCH_TEXT_MAX,
+    SOCKET_TABLE_MAX = 64 * 1024 * 1024,
 };
 
 struct walking {
@@ -43,7 +42,6 @@ void file_search_release(struct file_search *search)
     text_list_clear(&search->unreadable);
     text_list_clear(&search->closed);
     text_list_clear(&search->git_marks);
-    text_list_clear(&search->masked);
 }
 
 static void note(struct walking *walking, struct text_list *list, const char *path)
@@ -118,6 +116,24 @@ static void visit_file(struct walking *walking, const struct walk_entry *entry)
         note_unreadable(walking, entry->path);
 }
 
+/*
+ * A socket with a path can be reached from any network namespace. One that nothing is bound to is
+ * left, so that a server inside can remove it. A datagram socket's connect sends nothing.
+ */
+static void visit_socket(struct walking *walking, const char *path)
+{
+    SCOPED(file_close) int file = path_open(walking->search->root, path, O_PATH);
+    SCOPED(file_close) int probe = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    struct stat status;
+    if (fstat(file, &status) == 0 && S_ISSOCK(status.st_mode) &&
+        !(slice_to_string(slice_of(path_of_descriptor(file, "").text), address.sun_path,
+                          sizeof address.sun_path) &&
+          connect(probe, (const struct sockaddr *)&address, sizeof address) &&
+          errno == ECONNREFUSED))
+        note(walking, &walking->search->closed, path);
+}
+
 /* For root, whose command would otherwise read /etc/shadow and the machine's private keys. */
 static bool is_roots_own(const struct walk_entry *entry)
 {
@@ -136,13 +152,14 @@ static bool visit(void *context, const struct walk_entry *entry)
         note(walking, &search->git_marks, entry->path);
     if (mounts_at(search->mounts, entry->path))
         return false; /* It is searched by its own kind, or not at all. */
-    if (entry->type == DT_SOCK || entry->type == DT_FIFO ||
-        (is_roots_own(entry) && mounts_is(search->mounts, entry->path, MOUNT_READ))) {
+    if (is_roots_own(entry) && mounts_is(search->mounts, entry->path, MOUNT_READ)) {
         note(walking, &search->closed, entry->path);
         return false;
     }
     if (entry->type == DT_REG)
         visit_file(walking, entry);
+    if (entry->type == DT_SOCK)
+        visit_socket(walking, entry->path);
     if (entry->type == DT_LNK && redact_is_dotenv(name))
         note(walking, &search->links, entry->path);
     return true;
@@ -179,6 +196,30 @@ static bool is_searched(const struct mounts *mounts, const char *path)
     return mounts_shows(mounts, path) && !mounts_is(mounts, path, MOUNT_SHOW);
 }
 
+/* For the folders that are not walked, such as /opt, the kernel's table says where sockets are. */
+static bool visit_bound_sockets(struct walking *walking, struct error *error)
+{
+    static const char name[] = "/proc/net/unix";
+    SCOPED(file_close) int fd = open(name, O_RDONLY | O_CLOEXEC);
+    SCOPED(buffer_release) struct buffer table = BUFFER_UP_TO(SOCKET_TABLE_MAX);
+    if (fd < 0)
+        return error_set_errno(error, "cannot open %s", name);
+    if (!file_read(fd, name, &table, error))
+        return false;
+    walking->has_failed |= table.failed;
+    for (struct slice rest = buffer_view(&table); rest.length;) {
+        struct slice line = slice_cut(&rest, '\n');
+        char path[PATH_MAX];
+        char real[PATH_MAX];
+        if (slice_to_string(slice_drop(line, slice_find(line, SLICE(" /")) + 1), path,
+                            sizeof path) &&
+            realpath(path, real) && is_searched(walking->search->mounts, real) &&
+            !text_list_has(&walking->search->closed, real))
+            visit_socket(walking, real);
+    }
+    return true;
+}
+
 bool file_search_run(struct file_search *search, struct error *error)
 {
     struct walking walking = {
@@ -187,7 +228,8 @@ bool file_search_run(struct file_search *search, struct error *error)
         .reads_files = snapshot_secrets(search->snapshot)->count > 0,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
-    if (!walk_kind(&walking, false, error) || !walk_kind(&walking, true, error))
+    if (!walk_kind(&walking, false, error) || !walk_kind(&walking, true, error) ||
+        !visit_bound_sockets(&walking, error))
         return false;
     for (size_t i = search->links.count; i--;) {
         char real[PATH_MAX];
@@ -200,109 +242,4 @@ bool file_search_run(struct file_search *search, struct error *error)
     text_list_sort(&search->dotenvs);
     text_list_sort(&search->git_marks);
     return !walking.has_failed || error_set(error, "out of memory");
-}
-
-/* Where it has no unregistered secret, `text` stays as the file has it. */
-static enum redaction mask_dotenv(const struct file_search *search, int fd, const char *path,
-                                  struct buffer *text, struct error *error)
-{
-    SCOPED(buffer_release) struct buffer lines = BUFFER_UP_TO(COPY_MAX);
-    struct error no_text;
-    if (lseek(fd, 0, SEEK_SET) || !text_file_read(fd, path, &lines, &no_text))
-        return REDACTION_NONE;
-    enum redaction redaction =
-        redact_dotenv(search->snapshot, search->shelf, path_name(path), &lines);
-    if (redaction == REDACTION_MADE) {
-        buffer_clear(text);
-        buffer_append(text, buffer_view(&lines));
-    }
-    if (redaction == REDACTION_FAILED)
-        error_set(error, "out of memory");
-    return redaction;
-}
-
-static enum redaction make_copy(const struct file_search *search, int root, const char *path,
-                                struct buffer *text, struct error *error)
-{
-    SCOPED(file_close) int fd = path_open(root, path, O_RDONLY);
-    struct stat status;
-    if (fd < 0 || fstat(fd, &status) || !S_ISREG(status.st_mode))
-        return REDACTION_NONE;
-    enum redaction unregistered = REDACTION_NONE;
-    if (!file_read(fd, path, text, error))
-        return REDACTION_FAILED;
-    if (text_list_has(&search->dotenvs, path))
-        unregistered = mask_dotenv(search, fd, path, text, error);
-    enum redaction registered = redact_registered(search->snapshot, text);
-    if (registered == REDACTION_FAILED)
-        error_set(error, "it is too long, or there is no memory");
-    return registered > unregistered ? registered : unregistered;
-}
-
-static bool mask_file(struct file_search *search, struct covers *covers, const char *path,
-                      struct error *error)
-{
-    SCOPED(file_close) int fd = path_open(search->root, path, O_RDONLY);
-    if (fd < 0 && errno == EACCES) /* as for any file that cannot be searched */
-        return text_list_add(&search->unreadable, path) || error_set(error, "out of memory");
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(COPY_MAX);
-    enum redaction redaction = make_copy(search, search->root, path, &text, error);
-    if (redaction == REDACTION_NONE)
-        return true;
-    if (redaction == REDACTION_MADE && covers_replace(covers, path, buffer_view(&text), error))
-        return text_list_append(&search->masked, path) || error_set(error, "out of memory");
-    return error_prefix(error, "%s may hold a secret, and cannot be masked; move it, or --hide it",
-                        path);
-}
-
-/* Paths in the working folder are named as a person there would. */
-static void announce(const char *what, const struct text_list *paths)
-{
-    char folder[PATH_MAX];
-    size_t length = getcwd(folder, sizeof folder) ? strlen(folder) : 0;
-    SCOPED(text_list_clear) struct text_list names = {0};
-    for (size_t i = 0; i < paths->count; i++) {
-        const char *path = paths->items[i];
-        if (!text_list_append(&names, length && path_is_within(path, folder) && path[length]
-                                          ? path + length + 1
-                                          : path))
-            break;
-    }
-    text_list_announce(&names, "%s", what);
-}
-
-bool file_search_cover(struct file_search *search, struct covers *covers, struct error *error)
-{
-    bool covered = true;
-    for (size_t i = 0; covered && i < search->dotenvs.count; i++)
-        covered = mask_file(search, covers, search->dotenvs.items[i], error);
-    for (size_t i = 0; covered && i < search->secrets.count; i++) {
-        const char *path = search->secrets.items[i];
-        covered = text_list_has(&search->dotenvs, path) || mask_file(search, covers, path, error);
-    }
-    /* Without its link, the next run would not know such a file for a dotenv file. */
-    for (size_t i = 0; covered && i < search->links.count; i++) {
-        char real[PATH_MAX];
-        if (realpath(search->links.items[i], real) && text_list_has(&search->masked, real))
-            covered = covers_freeze(covers, search->links.items[i], error);
-    }
-    for (size_t i = 0; covered && i < search->unreadable.count; i++)
-        covered = covers_hide(covers, search->unreadable.items[i], error);
-    for (size_t i = 0; covered && i < search->closed.count; i++)
-        covered = covers_hide(covers, search->closed.items[i], error);
-    if (covered) {
-        announce("read-only, with their secrets masked", &search->masked);
-        announce("hidden, since they cannot be searched for secrets", &search->unreadable);
-    }
-    return covered;
-}
-
-/* The earlier copy is in place already, and stays if a new one cannot be made. */
-void file_search_renew(const struct file_search *search, struct covers *covers, const char *path)
-{
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(COPY_MAX);
-    struct error ignored;
-    if (text_list_has(&search->masked, path) && mounts_shows(search->mounts, path) &&
-        make_copy(search, AT_FDCWD, path, &text, &ignored) != REDACTION_FAILED)
-        (void)!covers_replace(covers, path, buffer_view(&text), &ignored);
 }

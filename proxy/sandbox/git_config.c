@@ -5,6 +5,24 @@
 
 #include "tokenizer/base/ascii.h"
 
+/* What git itself writes when it clones and branches. None names a program or a file. */
+/* clang-format off */
+static const char *const harmless[] = {
+    "core.repositoryformatversion", "core.filemode", "core.bare", "core.logallrefupdates",
+    "core.ignorecase", "core.precomposeunicode", "core.symlinks", "core.autocrlf", "core.eol",
+    "core.sparsecheckout", "core.sparsecheckoutcone", "index.sparse", "extensions.*",
+    "user.name", "user.email", "commit.gpgsign", "pull.rebase", "pull.ff", "push.default",
+    "push.autosetupremote", "init.defaultbranch", "lfs.repositoryformatversion", "lfs.*.access",
+    "remote.pushdefault", "remote.*.fetch", "remote.*.tagopt", "remote.*.mirror", "remote.*.promisor",
+    "remote.*.partialclonefilter", "remote.*.gh-resolved", "submodule.active", "submodule.*.active",
+    "branch.*.merge", "branch.*.rebase", "branch.*.description", "branch.*merge-base", NULL,
+};
+/* These name another repository. One on this computer has hooks of its own, which a push runs. */
+static const char *const remotes[] = {
+    "remote.*.url", "remote.*.pushurl", "submodule.*.url", "branch.*.remote", "branch.*.pushremote", NULL,
+};
+/* clang-format on */
+
 struct git_config git_config_start(struct slice text)
 {
     const struct slice mark = SLICE("\xef\xbb\xbf");
@@ -143,6 +161,26 @@ bool git_config_next(struct git_config *config)
 bool git_config_is(struct git_config *config, const char *glob)
 {
     return fnmatch(glob, buffer_string(&config->name), 0) == 0;
+}
+
+static bool is_among(struct git_config *config, const char *const *globs)
+{
+    while (*globs && !git_config_is(config, *globs))
+        globs++;
+    return *globs != NULL;
+}
+
+enum git_risk git_config_risk(struct git_config *config)
+{
+    if (!is_among(config, remotes))
+        return is_among(config, harmless) ? GIT_HARMLESS : GIT_UNKNOWN;
+    /* As git does, we take a colon before any slash for a scheme's or that of user@host:path. */
+    struct slice url = buffer_view(&config->value);
+    struct slice head = slice_take(url, slice_find_byte(url, '/'));
+    if (slice_contains(head, SLICE("::")) || slice_starts_with(head, SLICE("file:")) ||
+        slice_starts_with(head, SLICE("~")))
+        return GIT_UNKNOWN;
+    return slice_contains(head, SLICE(":")) ? GIT_HARMLESS : GIT_LOCAL_REMOTE;
 }
 
 void git_config_append_pair(const struct git_config *config, struct buffer *out)

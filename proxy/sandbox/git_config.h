@@ -30,6 +30,14 @@ MUST_CHECK bool git_config_next(struct git_config *config);
 /* Whether the setting's name fits a glob, in which `*` stands for any text. */
 bool git_config_is(struct git_config *config, const char *glob);
 
+enum git_risk {
+    GIT_HARMLESS,
+    GIT_LOCAL_REMOTE, /* it names a remote, or a repository on this computer by its path */
+    GIT_UNKNOWN,      /* it may make git run a program */
+};
+
+enum git_risk git_config_risk(struct git_config *config);
+
 /* Appends the setting as NAME=VALUE. */
 void git_config_append_pair(const struct git_config *config, struct buffer *out);
 

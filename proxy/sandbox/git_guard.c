@@ -304,6 +304,19 @@ static bool is_in_use(const struct git_guard *guard, const char *folder, const c
            strcasestr(folder, "/.git/");
 }
 
+/*
+ * Build tools keep clones within a project, and a mount would keep them from deleting one. The user
+ * has nothing of their own in a plain clone, so it is left to the review, like one that is new.
+ */
+static bool is_plain_inner_clone(const struct git_guard *guard, const char *folder)
+{
+    char checkout[PATH_MAX];
+    char outer[PATH_MAX];
+    path_parent(checkout, folder);
+    return git_is_pointer_name(folder) && git_find_checkout(guard->mounts, checkout, outer) &&
+           git_is_plain(folder);
+}
+
 static bool guard_mark(struct git_guard *guard, const struct text_list *marks, const char *mark,
                        struct error *error)
 {
@@ -319,7 +332,7 @@ static bool guard_mark(struct git_guard *guard, const struct text_list *marks, c
             protect_pointer(&repository, folder, slice_of(path_name(mark)));
         return !repository.has_failed;
     }
-    if (!git_is_folder(folder))
+    if (!git_is_folder(folder) || is_plain_inner_clone(guard, folder))
         return true;
     find_checkout(folder, marks, checkout);
     bool is_used = is_in_use(guard, folder, checkout);

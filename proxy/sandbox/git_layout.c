@@ -1,5 +1,6 @@
 #include "proxy/sandbox/git_layout.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +9,7 @@
 #include "proxy/base/text.h"
 #include "proxy/sandbox/git_config.h"
 #include "proxy/sandbox/paths.h"
+#include "proxy/store/file.h"
 
 bool git_is_pointer_name(const char *path)
 {
@@ -31,6 +33,43 @@ bool git_is_folder(const char *folder)
     return git_has_entry(folder, "HEAD") &&
            (git_has_entry(folder, "commondir") ||
             (git_has_entry(folder, "objects") && git_has_entry(folder, "refs")));
+}
+
+/* A folder that cannot be listed can still be entered, and so can hold hooks. */
+bool git_has_live_hook(const char *folder)
+{
+    SCOPED(folder_close) DIR *listing = opendir(folder);
+    for (const struct dirent *entry = NULL; listing && (entry = folder_next(listing));) {
+        if (!slice_ends_with(slice_of(entry->d_name), SLICE(".sample")))
+            return true;
+    }
+    return !listing && errno != ENOENT;
+}
+
+bool git_is_plain(const char *folder)
+{
+    char path[PATH_MAX];
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(GIT_CONFIG_MAX);
+    if (!path_from(path, folder, SLICE("hooks")) || git_has_live_hook(path) ||
+        !path_from(path, folder, SLICE("config")) || !path_read_file(AT_FDCWD, path, &text))
+        return false;
+    SCOPED(git_config_release) struct git_config config = git_config_start(buffer_view(&text));
+    while (git_config_next(&config)) {
+        enum git_risk risk = git_config_risk(&config);
+        if (risk == GIT_UNKNOWN ||
+            (risk == GIT_LOCAL_REMOTE && slice_contains(buffer_view(&config.value), SLICE("/"))))
+            return false;
+    }
+    return !config.is_broken && !git_has_entry(folder, "config.worktree") &&
+           !git_has_entry(folder, "worktrees") && !git_has_entry(folder, "commondir");
+}
+
+bool git_find_checkout(const struct mounts *mounts, const char *path, char top[static PATH_MAX])
+{
+    path_parent(top, path);
+    while (mounts_shows(mounts, top) && top[1] && !git_has_entry(top, ".git"))
+        path_parent(top, top);
+    return mounts_shows(mounts, top) && git_has_entry(top, ".git");
 }
 
 bool git_follow(const char *pointer, char target[static PATH_MAX])

@@ -13,6 +13,14 @@ bool git_has_entry(const char *folder, const char *name);
 /* It says yes for more folders than git would, never for fewer. */
 bool git_is_folder(const char *folder);
 
+/* Whether a folder of hooks has one that is no sample. */
+bool git_has_live_hook(const char *folder);
+/* Whether a git folder is as a clone leaves it: with no hook, and only harmless settings. */
+bool git_is_plain(const char *folder);
+/* The nearest folder above `path` that has a .git, as far as the command can see. */
+MUST_CHECK bool git_find_checkout(const struct mounts *mounts, const char *path,
+                                  char top[static PATH_MAX]);
+
 /*
  * Where a pointer leads, as a real path: a .git that is a file or a link, or a commondir or gitdir
  * file. Only the folder that holds it need be real. False if it leads nowhere.

@@ -21,24 +21,6 @@ enum {
     NAMES_MAX = 100 /* of the settings that are told of */
 };
 
-/* What git itself writes when it clones and branches. None names a program or a file. */
-/* clang-format off */
-static const char *const harmless[] = {
-    "core.repositoryformatversion", "core.filemode", "core.bare", "core.logallrefupdates",
-    "core.ignorecase", "core.precomposeunicode", "core.symlinks", "core.autocrlf", "core.eol",
-    "core.sparsecheckout", "core.sparsecheckoutcone", "index.sparse", "extensions.*",
-    "user.name", "user.email", "commit.gpgsign", "pull.rebase", "pull.ff", "push.default",
-    "push.autosetupremote", "init.defaultbranch", "lfs.repositoryformatversion", "lfs.*.access",
-    "remote.pushdefault", "remote.*.fetch", "remote.*.tagopt", "remote.*.mirror", "remote.*.promisor",
-    "remote.*.partialclonefilter", "remote.*.gh-resolved", "submodule.active", "submodule.*.active",
-    "branch.*.merge", "branch.*.rebase", "branch.*.description", "branch.*merge-base", NULL,
-};
-/* These name another repository. One on this computer has hooks of its own, which a push runs. */
-static const char *const remotes[] = {
-    "remote.*.url", "remote.*.pushurl", "submodule.*.url", "branch.*.remote", "branch.*.pushremote", NULL,
-};
-/* clang-format on */
-
 struct review {
     const struct git_guard *guard;
     pthread_mutex_t lock;
@@ -103,30 +85,12 @@ static void set_aside(const char *path)
                     path, strerror(errno));
 }
 
-/* A folder that cannot be listed can still be entered, and so can hold hooks. */
-static bool has_live_hook(const char *folder)
-{
-    SCOPED(folder_close) DIR *listing = opendir(folder);
-    for (const struct dirent *entry = NULL; listing && (entry = folder_next(listing));) {
-        if (!slice_ends_with(slice_of(entry->d_name), SLICE(".sample")))
-            return true;
-    }
-    return !listing;
-}
-
 static void review_hooks(const struct review *review, const char *path)
 {
     struct stat status;
     if (is_new(review->guard, path, &status) &&
-        (S_ISLNK(status.st_mode) || (S_ISDIR(status.st_mode) && has_live_hook(path))))
+        (S_ISLNK(status.st_mode) || (S_ISDIR(status.st_mode) && git_has_live_hook(path))))
         set_aside(path);
-}
-
-static bool is_among(struct git_config *config, const char *const *globs)
-{
-    while (*globs && !git_config_is(config, *globs))
-        globs++;
-    return *globs != NULL;
 }
 
 static bool resolve(const char *base, struct slice name, char real[static PATH_MAX])
@@ -135,18 +99,15 @@ static bool resolve(const char *base, struct slice name, char real[static PATH_M
     return path_from(path, base, name) && realpath(path, real);
 }
 
-/* A URL of the network, user@host:path, a remote's name, or a repository that was looked at. */
+/* A remote's name, or a repository whose hooks were looked at. */
 static bool is_harmless_remote(const struct review *review, const char *folder, struct slice url)
 {
-    struct slice head = slice_take(url, slice_find_byte(url, '/'));
-    if (slice_contains(head, SLICE(":")))
-        return !slice_contains(head, SLICE("::")) && !slice_starts_with(head, SLICE("file:"));
     char checkout[PATH_MAX];
     char real[PATH_MAX];
     char inner[PATH_MAX];
     path_parent(checkout, folder);
     if (!resolve(strcmp(path_name(folder), ".git") ? folder : checkout, url, real))
-        return head.length == url.length && !slice_starts_with(url, SLICE("~"));
+        return !slice_contains(url, SLICE("/"));
     return text_list_has(&review->found, real) ||
            (resolve(real, SLICE(".git"), inner) && text_list_has(&review->found, inner));
 }
@@ -157,8 +118,9 @@ static bool is_harmless(const struct review *review, const char *folder, struct 
     char real[PATH_MAX];
     if (git_config_is(config, "core.worktree")) /* where a checkout would write */
         return resolve(folder, value, real) && mounts_is(review->guard->mounts, real, MOUNT_WRITE);
-    return is_among(config, harmless) ||
-           (is_among(config, remotes) && is_harmless_remote(review, folder, value));
+    enum git_risk risk = git_config_risk(config);
+    return risk == GIT_HARMLESS ||
+           (risk == GIT_LOCAL_REMOTE && is_harmless_remote(review, folder, value));
 }
 
 static bool was_there(const struct git_part *part, struct git_config *config)

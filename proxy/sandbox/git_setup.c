@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "proxy/base/text.h"
 #include "proxy/preset/probe.h"
@@ -65,10 +66,9 @@ bool git_user_read(struct git_user *user, const struct mounts *mounts, struct er
     SCOPED(buffer_release) struct buffer answer = BUFFER_UP_TO(GIT_CONFIG_MAX);
     if (probe_run(words, &answer, error) == PROBE_FAILED)
         return false;
+    buffer_append_byte(&answer, '\0'); /* whatever git left out */
     /* Each setting is its scope, a NUL, its name, a newline, its value and a NUL. */
-    for (struct slice rest = slice_of(buffer_string(&answer)).length ? buffer_view(&answer)
-                                                                     : SLICE("");
-         rest.length;) {
+    for (struct slice rest = buffer_view(&answer); rest.length;) {
         struct slice scope = slice_cut(&rest, '\0');
         struct slice value = slice_cut(&rest, '\0');
         struct slice name = slice_cut(&value, '\n');
@@ -83,11 +83,11 @@ bool git_user_read(struct git_user *user, const struct mounts *mounts, struct er
 static void append_pattern(struct buffer *out, const struct mounts *mounts, const char *path)
 {
     char top[PATH_MAX];
-    path_parent(top, path);
-    while (mounts_shows(mounts, top) && top[1] && !git_has_entry(top, ".git"))
-        path_parent(top, top);
+    /* With no checkout, it is from where the command would run `git init`. */
+    size_t start =
+        strlen(git_find_checkout(mounts, path, top) ? top : mounts_find(mounts, path)->path);
     /* A blank cannot be escaped in a file of attributes, but `?` stands for one. */
-    for (const char *c = path + strlen(top); *c; c++) {
+    for (const char *c = path + start; *c; c++) {
         if (ascii_is_one_of(*c, "\\*?["))
             buffer_append_byte(out, '\\');
         buffer_append_byte(out, (char)(*c == ' ' || ascii_is_control(*c) ? '?' : *c));
@@ -154,6 +154,10 @@ bool git_setup_apply(const struct git_setup *setup, struct environment *environm
         if (!environment_add_git_setting(environment, overrides[i], error))
             return false;
     }
+    /* Root's files have another owner inside, and git would take each for changed. */
+    if (geteuid() == 0 &&
+        !environment_add_git_setting(environment, "core.checkStat=minimal", error))
+        return false;
     /* They go into a file as well, since an agent's own sandbox may replace the variable. */
     SCOPED(buffer_release) struct buffer ours = BUFFER_UP_TO(GIT_CONFIG_MAX);
     SCOPED(buffer_release) struct buffer include = BUFFER_UP_TO(GIT_CONFIG_MAX);

@@ -169,11 +169,25 @@ static bool join(const struct heir *heir, struct variable *ours, const char *the
                          : record_set_text(&ours->value, text, error);
 }
 
+/* A preset names a secret's gateway by its origin, and the user's own URL there has the path too.
+ */
+static bool is_same_origin(const char *a, const char *b)
+{
+    struct destination first;
+    struct destination second;
+    struct slice authority;
+    struct slice target;
+    return url_parse(slice_of(a), &first, &authority, &target) &&
+           url_parse(slice_of(b), &second, &authority, &target) &&
+           destination_equal(&first, &second);
+}
+
 static bool inherit(struct heir *heir, const char *name, const char *given, struct error *error)
 {
     struct variable *ours = environment_find(heir->environment, name);
     const struct scan_rules rules = {.shared = snapshot_matcher(heir->from->snapshot)};
-    if ((ours && (!given[0] || environment_value_form(name) == VALUE_IS_SINGLE)) ||
+    bool replaces = ours && is_same_origin(ours->value, given);
+    if ((ours && !replaces && (!given[0] || environment_value_form(name) == VALUE_IS_SINGLE)) ||
         is_dropped(heir->from, name, given) || scan_text(&rules, slice_of(name)) != SCAN_CLEAN)
         return true;
     if (is_withheld(heir, name, given))
@@ -181,6 +195,8 @@ static bool inherit(struct heir *heir, const char *name, const char *given, stru
     SCOPED(buffer_release) struct buffer value = BUFFER_UP_TO(VARIABLE_MAX);
     if (!copy_redacted(&value, slice_of(given), heir->from->snapshot))
         return error_set(error, "cannot search the environment for secrets");
+    if (replaces)
+        return record_set_text(&ours->value, buffer_string(&value), error);
     return ours ? join(heir, ours, buffer_string(&value), error)
                 : environment_offer(heir->environment, name, buffer_string(&value), error);
 }

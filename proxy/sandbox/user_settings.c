@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "proxy/base/json.h"
 #include "proxy/base/text.h"
@@ -27,6 +28,7 @@ static const char *const cargo_keys[] = {"registries.*", "source.*", "registry.d
 struct copy {
     struct judge judge;
     const char *const *keys; /* globs of SECTION.KEY; NULL: all */
+    const char *defaults;    /* a JSON object, or NULL */
     struct buffer out;
     struct text_list left_out; /* the names of the settings that look secret */
 };
@@ -160,18 +162,34 @@ static void prune(struct copy *copy, cJSON *parent, const char *parents_name)
     }
 }
 
-static void copy_json(struct copy *copy, const char *path, struct buffer *text)
+/* What the user has set stays. */
+static bool add_defaults(cJSON *object, const cJSON *defaults)
 {
-    if (!buffer_string(text)[0])
+    bool added = true;
+    for (const cJSON *item = defaults->child; cJSON_IsObject(object) && added && item;
+         item = item->next) {
+        cJSON *present = cJSON_GetObjectItemCaseSensitive(object, item->string);
+        added = present ? !cJSON_IsObject(item) || add_defaults(present, item)
+                        : cJSON_AddItemToObject(object, item->string, cJSON_Duplicate(item, true));
+    }
+    return added;
+}
+
+static void copy_json(struct copy *copy, const char *name, struct buffer *text)
+{
+    bool is_empty = !buffer_string(text)[0];
+    if (is_empty && !copy->defaults)
         return;
     cJSON_Minify(buffer_bytes(text)); /* for the comments that some agents allow */
-    SCOPED(json_free) cJSON *json = cJSON_ParseWithOpts(buffer_bytes(text), NULL, true);
+    SCOPED(json_free)
+    cJSON *json = cJSON_ParseWithOpts(is_empty ? "{}" : buffer_bytes(text), NULL, true);
+    SCOPED(json_free) cJSON *defaults = cJSON_Parse(copy->defaults ? copy->defaults : "{}");
     if (!json) {
-        text_notice("warning: %s is left out, since it is not valid JSON", path);
+        text_notice("warning: ~/%s is left out, since it is not valid JSON", name);
         return;
     }
     prune(copy, json, "");
-    char *printed = cJSON_Print(json);
+    char *printed = defaults && add_defaults(json, defaults) ? cJSON_Print(json) : NULL;
     buffer_printf(&copy->out, "%s\n", printed ? printed : "");
     copy->out.failed |= !printed;
     cJSON_free(printed);
@@ -207,37 +225,53 @@ bool user_settings_give_text(const struct own_home *home, const char *name, stru
 }
 
 static bool give(const struct user_settings *settings, const char *name, const char *const *keys,
-                 struct error *error)
+                 const char *defaults, struct error *error)
 {
     SCOPED(copy_release)
     struct copy copy = {{settings->snapshot, {.shelf = settings->shelf}},
                         keys,
+                        defaults,
                         .out = BUFFER_UP_TO(OWN_HOME_FILE_MAX)};
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(SETTINGS_MAX);
     char path[PATH_MAX];
-    if (user_file_path(path, name) && user_settings_read(settings->home->mounts, path, &text)) {
-        if (strstr(path_name(name), ".json"))
-            copy_json(&copy, path, &text);
-        else
-            copy_lines(&copy, buffer_view(&text));
-    }
+    if (!user_file_path(path, name) || !user_settings_read(settings->home->mounts, path, &text))
+        buffer_clear(&text);
+    if (strstr(path_name(name), ".json"))
+        copy_json(&copy, name, &text);
+    else
+        copy_lines(&copy, buffer_view(&text));
     if (redact_registered(settings->snapshot, &copy.out) == REDACTION_FAILED)
         return error_set(error, "cannot copy %s for the command", name);
     text_list_announce(&copy.left_out, "left out of the command's ~/%s, as they look secret", name);
     return user_settings_give_text(settings->home, name, buffer_view(&copy.out), error);
 }
 
-bool user_settings_give_file(const struct user_settings *settings, const char *name,
-                             struct error *error)
+static const char *find_root_settings(const struct preset_run *preset, const char *name)
 {
-    return give(settings, name, NULL, error);
+    for (size_t i = 0; geteuid() == 0 && i < preset->root_settings.count; i++) {
+        struct slice json = slice_of(preset->root_settings.items[i]);
+        if (slice_equal(slice_cut(&json, '='), slice_of(name)))
+            return json.data;
+    }
+    return NULL;
+}
+
+bool user_settings_give_agents(const struct user_settings *settings,
+                               const struct preset_run *preset, struct error *error)
+{
+    for (size_t i = 0; i < preset->settings.count; i++) {
+        const char *name = preset->settings.items[i];
+        if (!give(settings, name, NULL, find_root_settings(preset, name), error))
+            return false;
+    }
+    return true;
 }
 
 bool user_settings_give_registries(const struct user_settings *settings, struct error *error)
 {
-    return give(settings, ".npmrc", npm_keys, error) &&
-           give(settings, ".config/pip/pip.conf", pip_keys, error) &&
-           give(settings, ".pip/pip.conf", pip_keys, error) &&
-           give(settings, ".cargo/config.toml", cargo_keys, error) &&
-           give(settings, ".cargo/config", cargo_keys, error);
+    return give(settings, ".npmrc", npm_keys, NULL, error) &&
+           give(settings, ".config/pip/pip.conf", pip_keys, NULL, error) &&
+           give(settings, ".pip/pip.conf", pip_keys, NULL, error) &&
+           give(settings, ".cargo/config.toml", cargo_keys, NULL, error) &&
+           give(settings, ".cargo/config", cargo_keys, NULL, error);
 }

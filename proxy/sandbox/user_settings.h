@@ -13,9 +13,9 @@ struct user_settings {
 /* Of npm, pip and cargo: which registries they use, and nothing else. */
 MUST_CHECK bool user_settings_give_registries(const struct user_settings *settings,
                                               struct error *error);
-/* A file of JSON or of lines, by its path in the home, without the settings that look secret. */
-MUST_CHECK bool user_settings_give_file(const struct user_settings *settings, const char *name,
-                                        struct error *error);
+/* Those of a coding agent: files of JSON or of lines, without the settings that look secret. */
+MUST_CHECK bool user_settings_give_agents(const struct user_settings *settings,
+                                          const struct preset_run *preset, struct error *error);
 /* A file that is made for the command. It says so where the command's own version stays. */
 MUST_CHECK bool user_settings_give_text(const struct own_home *home, const char *name,
                                         struct slice text, struct error *error);

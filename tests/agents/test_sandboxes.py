@@ -37,8 +37,6 @@ def test_claudes_sandbox(desk, forge, who):
         "failIfUnavailable": True,
         "network": {"allowedDomains": ["git.test"]},
     }
-    # Parts of /proc are kept read-only for root, so the kernel lets it mount no other.
-    sandbox["enableWeakerNestedSandbox"] = who == "root"
     desk.plant(desk.home / ".claude/settings.json", json.dumps({"sandbox": sandbox}))
     outputs = desk.work(commands=COMMANDS, options=("--secret", "FORGE"))
     assert_it_was_confined_and_pushed(outputs, forge)

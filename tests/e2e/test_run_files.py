@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import socket
+import time
 
 import pytest
 
@@ -442,6 +443,44 @@ for _ in range(25):
             user.take_over()
             user("run", PYTHON, "-c", connect, status=1)
             user("run", "--show", "service", PYTHON, "-c", connect)
+
+    def test_a_socket_that_nothing_listens_on_can_be_removed(self, user):
+        with socket.socket(socket.AF_UNIX) as stale:
+            stale.bind(str(user.folder / "stale"))
+        user.take_over()
+        user.shell("rm stale")
+
+    def test_a_socket_beside_a_toolchain_is_hidden(self, user):
+        path = user.write("~/.pyenv/versions/file", "").with_name("service")
+        connect = f"import socket; socket.socket(socket.AF_UNIX).connect('{path}')"
+        with socket.socket(socket.AF_UNIX) as service:
+            service.bind(str(path))
+            service.listen()
+            user.take_over()
+            assert "refused" in user("run", PYTHON, "-c", connect, status=1).stderr
+
+    def test_a_packages_own_dotenv_file_is_left_but_the_users_cannot_pass_for_one(self, user):
+        user.write("node_modules/m/.env", "REPORTER_TOKEN=public\n")
+        user.write("web/.env", "PASSWORD=hunter22\n")
+        user.shell("rm -r node_modules; mkdir node_modules; mv web node_modules")
+        assert user.shell("cat node_modules/web/.env").stdout == "PASSWORD=XXXXXXXX\n"
+
+    def test_a_file_that_was_clean_is_read_again_after_any_change(self, user, secret, witness):
+        later = witness.guard(made_up_secret())
+        changed, unchanged = (
+            user.write("changed", " " * len(secret.value)),
+            user.write("unchanged", later),
+        )
+        time.sleep(4)  # Newer files are never taken for known.
+        user("run", "true")
+        (known,) = user.own_homes.glob("*/given/clean-files")
+        assert known.stat().st_size > 0
+        before = changed.stat()
+        changed.write_text(secret.value)
+        os.utime(changed, ns=(before.st_atime_ns, before.st_mtime_ns))
+        assert user("run", "cat", changed).stdout == secret.placeholder
+        added = user.add_secret("LATER", "--guard-only", value=later)
+        assert user("run", "cat", unchanged).stdout == added.placeholder
 
     def test_no_file_of_many_is_missed(self, user, secret):
         for number in range(3000):

@@ -142,6 +142,7 @@ STOPPED_AT_ONCE = {
     "include": ("touch shared; git config include.path ../shared", WATCH.format("shared"), "."),
     "missing include": ("git config includeIf.onbranch:main.path ../local", WATCH.format("local"), "."),
     "config.worktree": ("git config extensions.worktreeConfig true", WATCH.format(".git/config.worktree"), "."),
+    "one of several": ("rm -rf .git; git init -q a", HOOK.format("a/.git/hooks"), "a"),
     "outer worktree": (
         "git worktree add -q ../tree",
         OTHER.format("other") + "; echo $PWD/other >.git/worktrees/tree/commondir",
@@ -150,9 +151,10 @@ STOPPED_AT_ONCE = {
     "inner worktree": ("git worktree add -q tree", OTHER.format("other") + "; echo gitdir: ../other >tree/.git", "tree"),
     "submodule": (SUBMODULE, WATCH.format(".git/modules/sub/config"), "."),
     "submodule's pointer": (SUBMODULE, OTHER.format("other") + "; echo gitdir: ../other >sub/.git", "sub"),
-    "nested repository": ("git init -q a/b", HOOK.format("a/b/.git/hooks"), "a/b"),
+    "nested repository": ("git init -q a/b; git -C a/b config alias.st status", HOOK.format("a/b/.git/hooks"), "a/b"),
 }  # fmt: skip
 STOPPED_AT_THE_END = {
+    "plain inner clone": ("git init -q a/b", HOOK.format("a/b/.git/hooks"), "a/b"),
     "new submodule": (
         "",
         "git clone -q . sub; git add sub 2>/dev/null; " + WATCH.format("sub/.git/config"),
@@ -315,6 +317,11 @@ def test_a_pointer_to_another_project_shows_nothing(user, project, target):
     user.outside("git worktree add -q ../tree")
     second = user.write("~/second/.git", f"gitdir: {project}/{target}\n").parent
     assert "git will not work inside" in user.shell(f"! test -e {project}/.git", cwd=second).stderr
+
+
+def test_a_build_folder_with_clones_in_it_can_be_removed(user, project):
+    user.outside("git init -q build/dep; git -C build/dep remote add origin https://api.test/dep")
+    user.shell("rm -rf build")
 
 
 def test_show_lets_a_command_change_the_configuration(user, project):

@@ -136,6 +136,15 @@ def test_a_registered_key_follows_no_base_url(user, coder, make_origin):
     assert gateway.requests == []
 
 
+def test_the_users_url_for_a_registered_keys_gateway_keeps_its_path(user):
+    user.add_secret("ANTHROPIC_API_KEY", "--host", "gateway.test")
+    for given, seen in [("https://gateway.test/v1", "/v1"), ("https://other.test/v1", "")]:
+        shown = user.shell(
+            "echo $ANTHROPIC_BASE_URL", "--preset", "claude", env={"ANTHROPIC_BASE_URL": given}
+        )
+        assert shown.stdout == f"https://gateway.test{seen}\n"
+
+
 @pytest.mark.parametrize("name", ["MODEL_KEY", "OTHER"])
 def test_a_guard_only_key_is_not_granted(user, coder, name):
     key = user.add_secret(name, "--guard-only", "--preset", "none")
