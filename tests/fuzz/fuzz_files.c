@@ -20,6 +20,8 @@
 #include "proxy/preset/dotenv.h"
 #include "proxy/preset/preset.h"
 #include "proxy/preset/suspicion.h"
+#include "proxy/sandbox/git_config.h"
+#include "proxy/sandbox/redact.h"
 #include "proxy/store/backup.h"
 #include "proxy/store/companions.h"
 #include "proxy/store/file.h"
@@ -76,6 +78,44 @@ static void dotenv(struct slice input)
         (void)suspicion_of_text(entry.value);
     }
     REQUIRE(slice_starts_with(buffer_view(&again), file));
+}
+
+/* Whatever a command has left in a dotenv file, masking moves no byte and no line. */
+static void masked_dotenv(struct slice input)
+{
+    static struct snapshot *snapshot;
+    snapshot = snapshot ? snapshot : snapshot_load(scratch_home(), &error);
+    FUZZ_TEXT(text);
+    buffer_append(&text, input);
+    REQUIRE(redact_dotenv(snapshot, &(struct shelf){0}, ".env", &text) != REDACTION_FAILED);
+    struct slice masked = buffer_view(&text);
+    REQUIRE(masked.length == input.length);
+    for (size_t i = 0; i < input.length; i++)
+        REQUIRE((masked.data[i] == '\n') == (input.data[i] == '\n'));
+}
+
+/* Each setting lies within the text, after the one before, and reads the same once written again.
+ */
+static void git_settings(struct slice input)
+{
+    const char *reached = input.data;
+    SCOPED(git_config_release) struct git_config config = git_config_start(input);
+    while (git_config_next(&config)) {
+        REQUIRE(config.written.data >= reached && config.written.length);
+        reached = config.written.data + config.written.length;
+        REQUIRE(reached <= input.data + input.length);
+        (void)git_config_risk(&config);
+        struct slice name = buffer_view(&config.name);
+        if (name.data[0] == '.' || slice_contains(name, SLICE("=")))
+            continue;
+        FUZZ_TEXT(pair);
+        FUZZ_TEXT(text);
+        git_config_append_pair(&config, &pair);
+        git_config_append(&text, buffer_view(&pair));
+        SCOPED(git_config_release) struct git_config again = git_config_start(buffer_view(&text));
+        REQUIRE(git_config_next(&again) && slice_equal(buffer_view(&again.name), name) &&
+                slice_equal(buffer_view(&again.value), buffer_view(&config.value)));
+    }
 }
 
 static void require_export(const struct ca_root *root)
@@ -247,6 +287,7 @@ static void arguments(struct slice input)
 }
 
 const struct fuzz_parser fuzz_parsers[] = {
-    {'k', checkpoints}, {'-', arguments}, {'p', presets}, {'y', policies}, {'e', dotenv},
-    {'c', authorities}, {'r', records},   {'b', backups}, {'a', audit},    {0},
+    {'k', checkpoints}, {'-', arguments},     {'p', presets},      {'y', policies},
+    {'e', dotenv},      {'c', authorities},   {'r', records},      {'b', backups},
+    {'a', audit},       {'m', masked_dotenv}, {'g', git_settings}, {0},
 };

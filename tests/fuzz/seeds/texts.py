@@ -134,6 +134,8 @@ def files():
     yield from (b"p" + preset.read_bytes() for preset in sorted(PRESETS.glob("*.json")))
     dotenv = "# a\r\nexport A = 'b\nc' # d\nTOKEN=\"e\\n$F\"\nG=http://h:i@j\nK=" + KEY.decode()
     yield from (b"e" + dotenv.encode(encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16"))
+    yield b"m" + dotenv.encode() + b"\nuse " + KEY
+    yield b'g[Core]bare\r\n[remote "a\\"b"] url = "x\\n y" z\\\n w ; c\n#d\n[a.b]\nk=ext::v'
     yield from (b"c" + form for form in authority())
     for number, record in enumerate(records()):
         yield b"r%d%b" % (number, record)
