@@ -30,15 +30,14 @@ bool run_files_cover(struct run_files *files, const struct run_plan *plan,
         return error_set(error, "out of memory");
     files->covers = covers_new(access->root, access->helper, plan->covers_folder, error);
     files->search = (struct file_search){access->root, mounts, snapshot, .clean = files->clean};
-    files->masks =
-        (struct file_masks){&files->search, &plan->shelf, &plan->own_home, .covers = files->covers};
+    files->masks = (struct file_masks){&files->search, &plan->shelf, .covers = files->covers};
     files->git =
         (struct git_guard){mounts, files->covers, .hook_paths = &files->git_user.hook_paths};
     return files->covers && complete_hiding(files->covers, mounts, error) &&
            system_files_cover(access->root, files->covers, &plan->own_home, error) &&
            file_search_run(&files->search, error) && file_masks_apply(&files->masks, error) &&
            git_user_read(&files->git_user, mounts, error) &&
-           git_guard_start(&files->git, &files->search.git_marks, error);
+           git_guard_start(&files->git, plan->sandbox.folder, &files->search.git_marks, error);
 }
 
 bool run_files_give(const struct run_files *files, const struct run_plan *plan,
@@ -46,21 +45,26 @@ bool run_files_give(const struct run_files *files, const struct run_plan *plan,
 {
     const struct own_home *home = &plan->own_home;
     const struct user_settings settings = {home, files->search.snapshot, &plan->shelf};
-    const struct git_setup git = {&files->git_user, home, files->covers, settings.snapshot,
-                                  &files->masks.masked};
+    const struct git_setup git = {&files->git_user,     home,
+                                  files->covers,        settings.snapshot,
+                                  &files->masks.masked, &files->git.guarded};
     return (!plan->preset || user_settings_give_agents(&settings, &plan->preset->run, error)) &&
            user_settings_give_registries(&settings, error) &&
            git_setup_apply(&git, environment, error) &&
            system_files_keep_path(files->covers, home, environment, error);
 }
 
-bool run_files_renew(const struct run_files *files, struct error *error)
+bool run_files_renew(const struct run_files *files, const struct home *home,
+                     const struct overlay *overlay, struct error *error)
 {
     SCOPED(text_list_clear) struct text_list changed = {0};
     if (!covers_renew(files->covers, &changed, error))
         return false;
-    for (size_t i = 0; i < changed.count; i++)
-        file_masks_renew(&files->masks, changed.items[i]);
+    struct error ignored; /* The earlier copies then stay. */
+    SCOPED(snapshot_release)
+    struct snapshot *now = changed.count ? snapshot_load_with(home, overlay, &ignored) : NULL;
+    for (size_t i = 0; now && i < changed.count; i++)
+        file_masks_renew(&files->masks, now, changed.items[i]);
     return true;
 }
 

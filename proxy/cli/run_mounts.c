@@ -8,6 +8,7 @@
 
 #include "proxy/policy/agent_record.h"
 #include "proxy/sandbox/git_layout.h"
+#include "proxy/sandbox/history.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/sandbox/programs.h"
 #include "proxy/sandbox/user_files.h"
@@ -45,7 +46,7 @@ static bool seal_our_own(struct mounts *mounts, const struct home *home, struct 
         seal(mounts, path);
     if (user_home() && path_from(path, user_home(), SLICE(".local/state/coatcheck")))
         seal(mounts, path);
-    if (!own_homes_path(path, error))
+    if (!history_folder(path, error))
         return false;
     seal(mounts, path);
     return true;
@@ -58,12 +59,20 @@ static bool add_given(struct call *call, const struct cli_option *option, enum m
     for (size_t i = 0; (given = call_value_at(call, option, i)); i++) {
         char path[PATH_MAX];
         char real[PATH_MAX];
-        if (!path_from(path, plan->folder, slice_of(given)) ||
-            !(kind == MOUNT_HIDE ? mounts_resolve(&plan->mounts, path, real)
-                                 : mounts_follow(&plan->mounts, path, real))) {
+        if (!realpath(given, real) || !path_from(path, plan->folder, slice_of(given))) {
             error_set_errno(&call->error, "cannot find %s", given);
             return call_blame(call, option);
         }
+        char followed[PATH_MAX];
+        if (kind != MOUNT_HIDE &&
+            !(mounts_follow(&plan->mounts, path, followed) && strcmp(followed, real) == 0))
+            return call_misuse(call,
+                               "--%s: %s leads through a link that a command could have made; if "
+                               "you mean %s, name that",
+                               option->name, given, real);
+        if (kind != MOUNT_HIDE && mounts_is(&plan->mounts, real, MOUNT_HIDE) &&
+            text_list_has(&plan->mounts.hidden, real))
+            return call_misuse(call, "--%s: %s is also given to --hide", option->name, given);
         if (kind != MOUNT_HIDE && mounts_is(&plan->mounts, real, MOUNT_SEAL))
             return call_misuse(
                 call,
@@ -74,21 +83,22 @@ static bool add_given(struct call *call, const struct cli_option *option, enum m
     return true;
 }
 
-static bool holds(const char *folder, const char *path)
-{
-    char real[PATH_MAX];
-    return path && realpath(path, real) && path_is_within(real, folder);
-}
-
 static bool add_working_folder(struct sandbox_plan *plan, struct error *error)
 {
     const struct passwd *account = getpwuid(geteuid());
-    if (holds(plan->folder, account ? account->pw_dir : NULL) || holds(plan->folder, user_home()))
+    if (path_holds(plan->folder, account ? account->pw_dir : NULL) ||
+        path_holds(plan->folder, user_home()))
         return error_set(error,
                          "the command would get all of your home, with its logins and keys, since "
                          "it works in %s; change to a project's folder, and add other paths with "
                          "--read or --show",
                          plan->folder);
+    struct stat status;
+    if (geteuid() == 0 && stat(plan->folder, &status) == 0 && status.st_uid &&
+        !(status.st_mode & S_IWOTH))
+        text_notice("warning: %s belongs to user %u, and root's command has no power over "
+                    "another's files; to let it write there, run coatcheck as that user",
+                    plan->folder, (unsigned)status.st_uid);
     /* Where the shell came here through a link, $PWD must lead here inside too. */
     char real[PATH_MAX];
     const char *spelled = getenv("PWD");
@@ -98,6 +108,12 @@ static bool add_working_folder(struct sandbox_plan *plan, struct error *error)
     if (!mounts_shows(&plan->mounts, plan->folder))
         return error_set(error, "the current folder, %s, would be hidden", plan->folder);
     git_add_outer_folder(&plan->mounts, plan->folder);
+    for (size_t i = 0; i < plan->mounts.count; i++) {
+        const struct mount *mount = &plan->mounts.items[i];
+        if (mount->kind == MOUNT_WRITE &&
+            !history_add(HISTORY_FOLDERS, &plan->mounts.ever_writable, mount->path, error))
+            return false;
+    }
     return true;
 }
 
@@ -154,7 +170,8 @@ bool run_mounts_plan(struct call *call, const struct home *home, struct run_plan
     struct mounts *mounts = &sandbox->mounts;
     if (!getcwd(sandbox->folder, sizeof sandbox->folder))
         return error_set_errno(error, "cannot find the current folder");
-    if (!seal_our_own(mounts, home, error) || !add_given(call, &hide_option, MOUNT_HIDE, sandbox) ||
+    if (!history_read(HISTORY_FOLDERS, &mounts->ever_writable, error) ||
+        !seal_our_own(mounts, home, error) || !add_given(call, &hide_option, MOUNT_HIDE, sandbox) ||
         !add_given(call, &read_option, MOUNT_READ, sandbox) ||
         !add_given(call, &show_option, MOUNT_SHOW, sandbox) ||
         !add_working_folder(sandbox, error) || !add_own_home(call, home, plan) ||

@@ -222,8 +222,12 @@ static bool add_users_variables(struct run *run)
 static bool sync_login(const struct run *run, struct error *error)
 {
     const struct run_plan *plan = run->plan;
-    return !plan->preset ||
-           login_sync(&plan->own_home, run->home, plan->preset, run->snapshot, error);
+    if (!plan->preset || !plan->preset->run.login_count)
+        return true;
+    /* A new one, with the tokens that were captured meanwhile. */
+    SCOPED(snapshot_release)
+    struct snapshot *now = snapshot_load_with(run->home, &run->preset.overlay, error);
+    return now && login_sync(&plan->own_home, run->home, plan->preset, now, error);
 }
 
 static bool prepare_command(struct run *run)
@@ -276,7 +280,8 @@ static bool watch_command(struct run *run)
     bool is_safe = true;
     while (is_safe && !sources[0].revents) {
         if (poll(sources, COUNT_OF(sources), -1) > 0 && sources[1].revents)
-            is_safe = run_files_renew(&run->files, &run->call->error);
+            is_safe =
+                run_files_renew(&run->files, run->home, &run->preset.overlay, &run->call->error);
     }
     if (!is_safe) /* The parent then ends the command. */
         shutdown(run->access->parent, SHUT_WR);

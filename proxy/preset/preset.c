@@ -26,6 +26,7 @@ static void run_release(struct preset_run *run)
     for (size_t i = 0; i < run->login_count; i++) {
         free(run->logins[i].file);
         text_list_clear(&run->logins[i].members);
+        text_list_clear(&run->logins[i].tokens);
     }
     free(run->keys);
     free(run->captures);

@@ -54,6 +54,7 @@ struct preset_key {
 struct preset_login {
     char *file;
     struct text_list members; /* JSON pointers */
+    struct text_list tokens;  /* likewise, to those parts of them that must be placeholders */
 };
 
 /* What `run` does for a coding agent. Its paths are relative to a home. */

@@ -291,6 +291,7 @@ static bool check_member(const char *text, struct error *error)
 static const struct key login_keys[] = {
     {"file", read_text, offsetof(struct preset_login, file), check_home_path},
     {"members", read_list, offsetof(struct preset_login, members), check_member},
+    {"tokens", read_list, offsetof(struct preset_login, tokens), check_member},
     {0},
 };
 

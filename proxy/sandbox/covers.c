@@ -21,9 +21,9 @@ enum {
 };
 
 struct cover {
-    char *path;
+    char *path;                    /* where it was at first */
     char source[SOURCE_NAME_SIZE]; /* in the covers' folder; empty: the file itself, read-only */
-    int watch;                     /* on the folder that holds it */
+    int folder, watch;             /* the folder that holds it, and the watch on that */
 };
 
 struct covers {
@@ -59,8 +59,10 @@ void covers_free(struct covers **covers)
     struct covers *self = *covers;
     if (!self)
         return;
-    for (size_t i = 0; i < self->count; i++)
+    for (size_t i = 0; i < self->count; i++) {
         free(self->items[i].path);
+        file_close(&self->items[i].folder);
+    }
     free(self->items);
     file_close(&self->writable);
     file_close(&self->events);
@@ -115,11 +117,8 @@ static bool put_on(const struct covers *covers, const struct cover *cover, int t
            (is_same_file(source, target) || ns_helper_bind(covers->helper, source, target, true));
 }
 
-static int watch_folder_of(struct covers *covers, const char *path)
+static int watch_folder(struct covers *covers, int folder, const char *path)
 {
-    char parent[PATH_MAX];
-    path_parent(parent, path);
-    SCOPED(file_close) int folder = path_open(covers->root, parent, O_PATH);
     int watch = inotify_add_watch(covers->events, path_of_descriptor(folder, "").text,
                                   IN_CREATE | IN_MOVED_TO | IN_CLOSE_WRITE);
     if (watch < 0 && !covers->has_warned)
@@ -128,26 +127,66 @@ static int watch_folder_of(struct covers *covers, const char *path)
     return watch;
 }
 
-/* NULL without memory. */
-static struct cover *cover_for(struct covers *covers, const char *path)
+static struct cover *find_cover(const struct covers *covers, const char *path)
 {
     for (size_t i = 0; i < covers->count; i++) {
         if (strcmp(covers->items[i].path, path) == 0)
             return &covers->items[i];
     }
+    return NULL;
+}
+
+/* NULL without memory. */
+static struct cover *add_cover(struct covers *covers, const char *path)
+{
     struct cover *items = reallocarray(covers->items, covers->count + 1, sizeof *items);
-    if (!items)
+    covers->items = items ? items : covers->items;
+    char *copy = items ? strdup(path) : NULL;
+    if (!copy)
         return NULL;
-    covers->items = items;
-    items[covers->count] = (struct cover){strdup(path), .watch = watch_folder_of(covers, path)};
-    return items[covers->count].path ? &items[covers->count++] : NULL;
+    char parent[PATH_MAX];
+    path_parent(parent, path);
+    int folder = path_open(covers->root, parent, O_PATH);
+    items[covers->count] = (struct cover){copy, "", folder, watch_folder(covers, folder, path)};
+    return &items[covers->count++];
+}
+
+static bool locate(const struct cover *cover, char place[static PATH_MAX])
+{
+    ssize_t length = readlink(path_of_descriptor(cover->folder, "").text, place, PATH_MAX - 1);
+    place[length < 0 ? 0 : length] = '\0';
+    return length > 0 && path_from(place, place, slice_of(path_name(cover->path)));
+}
+
+bool covers_locate(const struct covers *covers, const char *path, char place[static PATH_MAX])
+{
+    const struct cover *cover = find_cover(covers, path);
+    return cover && locate(cover, place);
+}
+
+/*
+ * By its present path, since a later mount may lie over the descriptor's. ENOENT says that the file
+ * is gone, and ESTALE that its folder was moved meanwhile.
+ */
+static int open_target(const struct covers *covers, const struct cover *cover)
+{
+    char place[PATH_MAX] = "";
+    if (locate(cover, place))
+        path_parent(place, place);
+    SCOPED(file_close) int folder = path_open(covers->root, place, O_PATH);
+    if (is_same_file(folder, cover->folder))
+        return openat(folder, path_name(cover->path), O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    struct stat status;
+    errno = fstat(cover->folder, &status) == 0 && !status.st_nlink ? ENOENT : ESTALE;
+    return -1;
 }
 
 /* With no content, it is as empty as the file or folder that it covers can be. */
 static bool cover_with(struct covers *covers, const char *path, struct slice content)
 {
-    struct cover *cover = cover_for(covers, path);
-    SCOPED(file_close) int target = cover ? path_open(covers->root, path, O_PATH) : -1;
+    struct cover *cover = find_cover(covers, path);
+    cover = cover ? cover : add_cover(covers, path);
+    SCOPED(file_close) int target = cover ? open_target(covers, cover) : -1;
     struct stat status;
     if (target < 0 || fstat(target, &status))
         return false;
@@ -173,11 +212,10 @@ bool covers_hide(struct covers *covers, const char *path, struct error *error)
 
 bool covers_freeze(struct covers *covers, const char *path, struct error *error)
 {
-    size_t earlier = covers->count;
-    const struct cover *cover = cover_for(covers, path);
-    if (cover && covers->count == earlier)
+    if (find_cover(covers, path))
         return true;
-    SCOPED(file_close) int target = cover ? path_open(covers->root, path, O_PATH) : -1;
+    const struct cover *cover = add_cover(covers, path);
+    SCOPED(file_close) int target = cover ? open_target(covers, cover) : -1;
     return (target >= 0 && put_on(covers, cover, target)) ||
            error_set_errno(error, "cannot make %s read-only", path);
 }
@@ -206,10 +244,8 @@ int covers_events(const struct covers *covers)
 static bool renew(const struct covers *covers, const struct cover *cover, struct text_list *changed,
                   struct error *error)
 {
-    SCOPED(file_close) int target = path_open(covers->root, cover->path, O_PATH);
-    if (target < 0)
-        return true;
-    if (!is_mount(target) && !put_on(covers, cover, target) && errno != ENOENT)
+    SCOPED(file_close) int target = open_target(covers, cover);
+    if ((target < 0 || (!is_mount(target) && !put_on(covers, cover, target))) && errno != ENOENT)
         return error_set_errno(error, "%s was replaced, and cannot be covered again", cover->path);
     return text_list_add(changed, cover->path) || error_set(error, "out of memory");
 }

@@ -37,7 +37,11 @@ MUST_CHECK bool covers_freeze(struct covers *covers, const char *path, struct er
 MUST_CHECK bool covers_pin_way(struct covers *covers, const char *top, const char *path,
                                struct error *error);
 
+/* Where what was covered at `path` is now, since the command can move its folder. */
+MUST_CHECK bool covers_locate(const struct covers *covers, const char *path,
+                              char place[static PATH_MAX]);
+
 /* Readable when the host may have changed a covered file. */
 int covers_events(const struct covers *covers);
-/* Covers again what has come off. `changed` gets each path at which the host's file may be new. */
+/* Covers again what has come off. `changed` gets the first path of each file that may be new. */
 MUST_CHECK bool covers_renew(struct covers *covers, struct text_list *changed, struct error *error);

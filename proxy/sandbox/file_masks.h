@@ -5,11 +5,11 @@
 #include "proxy/sandbox/covers.h"
 #include "proxy/sandbox/file_search.h"
 
-/* Its maker fills the first four, which are borrowed. */
+/* Its maker fills the first three, which are borrowed. */
 struct file_masks {
     struct file_search *search;
     const struct shelf *shelf;
-    const struct own_home *home;
+
     struct covers *covers;
 
     struct text_list masked; /* real paths */
@@ -19,5 +19,6 @@ void file_masks_release(struct file_masks *masks);
 
 /* It says on stderr which files were masked. */
 MUST_CHECK bool file_masks_apply(struct file_masks *masks, struct error *error);
-/* For a covered file that the host has changed: shows its new content, masked. */
-void file_masks_renew(const struct file_masks *masks, const char *path);
+/* For a covered file that the host has changed: shows its new content, masked by a new snapshot. */
+void file_masks_renew(const struct file_masks *masks, const struct snapshot *snapshot,
+                      const char *path);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -12,6 +13,7 @@
 
 #include "proxy/sandbox/folder_walk.h"
 #include "proxy/sandbox/git_layout.h"
+#include "proxy/sandbox/history.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/sandbox/redact.h"
 #include "proxy/store/file.h"
@@ -38,7 +40,7 @@ void file_search_release(struct file_search *search)
 {
     text_list_clear(&search->secrets);
     text_list_clear(&search->dotenvs);
-    text_list_clear(&search->links);
+    text_list_clear(&search->known);
     text_list_clear(&search->unreadable);
     text_list_clear(&search->closed);
     text_list_clear(&search->git_marks);
@@ -95,15 +97,54 @@ static enum scan_result scan_file(const struct walking *walking, const struct wa
     return result;
 }
 
+static int compare_inodes(const void *number, const void *identity)
+{
+    return strncmp(number, *(char *const *)identity, strlen(number));
+}
+
+static bool is_known(const struct file_search *search, const struct walk_entry *entry, ino_t inode)
+{
+    const struct text_list *known = &search->known;
+    struct file_identity start;
+    (void)snprintf(start.text, sizeof start.text, "%020ju", (uintmax_t)inode);
+    return known->count &&
+           bsearch(start.text, (const void *)known->items, known->count, sizeof *known->items,
+                   compare_inodes) &&
+           text_list_has(known, path_identity(entry->folder, entry->name).text);
+}
+
+/* Published packages bring their own, which are public. A mount would keep npm from removing them.
+ */
+static bool is_named_dotenv(const struct file_search *search, const char *path)
+{
+    if (!redact_is_dotenv(path_name(path)))
+        return false;
+    const char *within = path + strlen(mounts_find(search->mounts, path)->path);
+    return !strstr(within, "/node_modules/") && !strstr(within, "/site-packages/");
+}
+
+static bool is_searched(const struct mounts *mounts, const char *path)
+{
+    return mounts_shows(mounts, path) && !mounts_is(mounts, path, MOUNT_SHOW);
+}
+
+static void visit_link(struct walking *walking, const char *path)
+{
+    char real[PATH_MAX];
+    if (is_named_dotenv(walking->search, path) && realpath(path, real) &&
+        is_searched(walking->search->mounts, real))
+        note(walking, &walking->search->dotenvs, real);
+}
+
 static void visit_file(struct walking *walking, const struct walk_entry *entry)
 {
     struct file_search *search = walking->search;
-    if (redact_is_dotenv(path_name(entry->path)))
+    struct stat status = {0};
+    (void)fstatat(entry->folder, entry->name, &status, AT_SYMLINK_NOFOLLOW);
+    if (is_named_dotenv(search, entry->path) || is_known(search, entry, status.st_ino))
         note(walking, &search->dotenvs, entry->path);
-    struct stat status;
-    if (!walking->reads_files ||
-        fstatat(entry->folder, entry->name, &status, AT_SYMLINK_NOFOLLOW) ||
-        status.st_size < SHAPE_PRIVATE_MIN || status.st_size > FILE_SEARCH_TEXT_MAX)
+    if (!walking->reads_files || status.st_size < SHAPE_PRIVATE_MIN ||
+        status.st_size > FILE_SEARCH_TEXT_MAX)
         return;
     enum scan_result result = clean_files_have(search->clean, &status)
                                   ? SCAN_CLEAN
@@ -147,8 +188,7 @@ static bool visit(void *context, const struct walk_entry *entry)
 {
     struct walking *walking = context;
     struct file_search *search = walking->search;
-    const char *name = entry->name;
-    if (git_is_mark(name))
+    if (git_is_mark(entry->name))
         note(walking, &search->git_marks, entry->path);
     if (mounts_at(search->mounts, entry->path))
         return false; /* It is searched by its own kind, or not at all. */
@@ -160,25 +200,19 @@ static bool visit(void *context, const struct walk_entry *entry)
         visit_file(walking, entry);
     if (entry->type == DT_SOCK)
         visit_socket(walking, entry->path);
-    if (entry->type == DT_LNK && redact_is_dotenv(name))
-        note(walking, &search->links, entry->path);
+    if (entry->type == DT_LNK)
+        visit_link(walking, entry->path);
     return true;
 }
 
-static bool visit_program(void *context, const struct walk_entry *entry)
-{
-    return visit(context, entry) && entry->type != DT_DIR;
-}
-
-static bool walk_kind(struct walking *walking, bool programs, struct error *error)
+static bool walk_mounts(struct walking *walking, struct error *error)
 {
     const struct file_search *search = walking->search;
     SCOPED(text_list_clear) struct text_list folders = {0};
     SCOPED(buffer_release) struct buffer scratch = BUFFER_UP_TO(PIECE_SIZE);
     for (size_t i = 0; i < search->mounts->count; i++) {
         const struct mount *mount = &search->mounts->items[i];
-        if (programs ? mount->kind != MOUNT_PROGRAMS
-                     : mount->kind != MOUNT_WRITE && mount->kind != MOUNT_READ)
+        if (mount->kind < MOUNT_PROGRAMS || mount->kind > MOUNT_READ)
             continue;
         if (mount_is_folder(mount))
             walking->has_failed |= !text_list_append(&folders, mount->path);
@@ -186,14 +220,8 @@ static bool walk_kind(struct walking *walking, bool programs, struct error *erro
             visit_file(walking, &(struct walk_entry){search->root, mount->path, mount->path + 1,
                                                      DT_REG, &scratch});
     }
-    const struct walk_visitor visitor = {programs ? visit_program : visit, note_unreadable, walking,
-                                         PIECE_SIZE};
+    const struct walk_visitor visitor = {visit, note_unreadable, walking, PIECE_SIZE};
     return folder_walk(search->root, &folders, &visitor, error);
-}
-
-static bool is_searched(const struct mounts *mounts, const char *path)
-{
-    return mounts_shows(mounts, path) && !mounts_is(mounts, path, MOUNT_SHOW);
 }
 
 /* For the folders that are not walked, such as /opt, the kernel's table says where sockets are. */
@@ -228,16 +256,11 @@ bool file_search_run(struct file_search *search, struct error *error)
         .reads_files = snapshot_secrets(search->snapshot)->count > 0,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
-    if (!walk_kind(&walking, false, error) || !walk_kind(&walking, true, error) ||
-        !visit_bound_sockets(&walking, error))
+    if (!history_read(HISTORY_DOTENVS, &search->known, error))
         return false;
-    for (size_t i = search->links.count; i--;) {
-        char real[PATH_MAX];
-        if (realpath(search->links.items[i], real) && is_searched(search->mounts, real))
-            walking.has_failed |= !text_list_add(&search->dotenvs, real);
-        else
-            text_list_remove(&search->links, search->links.items[i]);
-    }
+    text_list_sort(&search->known);
+    if (!walk_mounts(&walking, error) || !visit_bound_sockets(&walking, error))
+        return false;
     text_list_sort(&search->secrets);
     text_list_sort(&search->dotenvs);
     text_list_sort(&search->git_marks);

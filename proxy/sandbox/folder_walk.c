@@ -113,7 +113,7 @@ static void list_folder(struct walk *walk, int folder, const char *path, struct 
 static void do_job(struct walk *walk, struct job *job, struct buffer *scratch)
 {
     SCOPED(file_close) int folder = open_folder(walk, job->path);
-    if (folder < 0 && walk->visitor->fail(walk->visitor->context, job->path))
+    if (folder < 0 && walk->visitor->fail && walk->visitor->fail(walk->visitor->context, job->path))
         folder = open_folder(walk, job->path);
     if (folder < 0)
         return;

@@ -5,7 +5,8 @@
 
 #include "tokenizer/base/ascii.h"
 
-/* What git itself writes when it clones and branches. None names a program or a file. */
+/* What git writes when it clones and branches, and common choices. None names a program or a file.
+ */
 /* clang-format off */
 static const char *const harmless[] = {
     "core.repositoryformatversion", "core.filemode", "core.bare", "core.logallrefupdates",
@@ -15,7 +16,9 @@ static const char *const harmless[] = {
     "push.autosetupremote", "init.defaultbranch", "lfs.repositoryformatversion", "lfs.*.access",
     "remote.pushdefault", "remote.*.fetch", "remote.*.tagopt", "remote.*.mirror", "remote.*.promisor",
     "remote.*.partialclonefilter", "remote.*.gh-resolved", "submodule.active", "submodule.*.active",
-    "branch.*.merge", "branch.*.rebase", "branch.*.description", "branch.*merge-base", NULL,
+    "branch.*.merge", "branch.*.rebase", "branch.*.description", "branch.*merge-base",
+    "color.*", "advice.*", "merge.ff", "merge.conflictstyle", "diff.renames", "diff.algorithm", "rerere.*",
+    "rebase.auto*", "fetch.prune", "gc.auto", "maintenance.auto", "core.quotepath", "tag.gpgsign", NULL,
 };
 /* These name another repository. One on this computer has hooks of its own, which a push runs. */
 static const char *const remotes[] = {
@@ -172,6 +175,9 @@ static bool is_among(struct git_config *config, const char *const *globs)
 
 enum git_risk git_config_risk(struct git_config *config)
 {
+    /* Older versions of git read these as blanks, and so would see another path than we do. */
+    if (strpbrk(buffer_string(&config->value), "\t\r"))
+        return GIT_UNKNOWN;
     if (!is_among(config, remotes))
         return is_among(config, harmless) ? GIT_HARMLESS : GIT_UNKNOWN;
     /* As git does, we take a colon before any slash for a scheme's or that of user@host:path. */

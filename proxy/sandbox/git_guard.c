@@ -9,6 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "proxy/base/text.h"
 #include "proxy/sandbox/git_config.h"
 #include "proxy/sandbox/git_layout.h"
 #include "proxy/sandbox/paths.h"
@@ -17,7 +18,7 @@
 
 /*
  * A mount needs something to lie on, so where git would obey a file that does not exist yet, a stub
- * takes its name. Neither changes what git does: a git folder is its own common folder anyway.
+ * takes its name. A git folder is its own common folder anyway.
  */
 #define POINTER_STUB "./\n"
 #define CONFIG_STUB "# This keeps the name from a command under 'coatcheck run'.\n"
@@ -108,6 +109,7 @@ void git_guard_release(struct git_guard *guard)
     free(guard->parts);
     text_list_clear(&guard->guarded);
     text_list_clear(&guard->loose);
+    text_list_clear(&guard->links);
     *guard = (struct git_guard){0};
 }
 
@@ -274,7 +276,10 @@ static bool protect_repository(struct git_guard *guard, const char *folder, cons
     struct repository repository = {guard, checkout, .error = error};
     char path[PATH_MAX];
     char named[PATH_MAX];
-    protect_pointer(&repository, folder, SLICE("commondir"));
+    /* With any commondir, git ignores core.bare and core.worktree. The review then looks for one.
+     */
+    if (git_has_entry(folder, "commondir") || !git_has_other_checkout(folder, checkout))
+        protect_pointer(&repository, folder, SLICE("commondir"));
     bool has_common = path_from(path, folder, SLICE("commondir")) && git_follow(path, named);
     const char *common = has_common ? named : folder;
     protect_hooks(&repository, common, SLICE("hooks"));
@@ -313,6 +318,11 @@ static bool is_plain_inner_clone(const struct git_guard *guard, const char *fold
     char checkout[PATH_MAX];
     char outer[PATH_MAX];
     path_parent(checkout, folder);
+    for (size_t i = 0; i < guard->hook_paths->count; i++) {
+        const char *hooks = guard->hook_paths->items[i];
+        if (git_is_relative(hooks) && git_has_entry(checkout, hooks))
+            return false;
+    }
     return git_is_pointer_name(folder) && git_find_checkout(guard->mounts, checkout, outer) &&
            git_is_plain(folder);
 }
@@ -336,12 +346,49 @@ static bool guard_mark(struct git_guard *guard, const struct text_list *marks, c
         return true;
     find_checkout(folder, marks, checkout);
     bool is_used = is_in_use(guard, folder, checkout);
-    if (!text_list_append(is_used ? &guard->guarded : &guard->loose, folder))
+    if (!(is_used ? text_list_append(&guard->guarded, folder)
+                  : text_list_append(&guard->loose, path_identity(AT_FDCWD, folder).text)))
         return error_set(error, "out of memory");
     return !is_used || protect_repository(guard, folder, checkout, error);
 }
 
-bool git_guard_start(struct git_guard *guard, const struct text_list *marks, struct error *error)
+/* A repository that is out of sight can still keep its hooks, or an include, in the working folder.
+ */
+static bool guard_enclosing(struct git_guard *guard, const char *working, struct error *error)
+{
+    bool has_git = git_has_entry(working, ".git");
+    char top[PATH_MAX];
+    char pointer[PATH_MAX];
+    char folder[PATH_MAX];
+    for (path_parent(top, working); strlen(top) > 1; path_parent(top, top)) {
+        if (!path_from(pointer, top, SLICE(".git")) || !git_follow(pointer, folder))
+            continue;
+        if (!has_git && !mounts_shows(guard->mounts, folder) && !path_holds(top, user_home()))
+            text_notice("git will not work inside, since its repository is out of sight; for that, "
+                        "start in %s",
+                        top);
+        has_git = true;
+        if (!protect_repository(guard, folder, top, error))
+            return false;
+    }
+    return true;
+}
+
+static bool note_links(struct git_guard *guard, const struct text_list *marks, struct error *error)
+{
+    SCOPED(text_list_clear) struct text_list folders = {0};
+    SCOPED(text_list_clear) struct text_list links = {0};
+    if (!git_list_folders(marks, &folders))
+        return error_set(error, "out of memory");
+    bool noted = git_find_links(&folders, &links, error);
+    for (size_t i = 0; noted && i < links.count; i++)
+        noted = text_list_append(&guard->links, path_identity(AT_FDCWD, links.items[i]).text) ||
+                error_set(error, "out of memory");
+    return noted;
+}
+
+bool git_guard_start(struct git_guard *guard, const char *folder, const struct text_list *marks,
+                     struct error *error)
 {
     /* Files get their times from this clock, which lags behind the finer one. */
     (void)clock_gettime(CLOCK_REALTIME_COARSE, &guard->began);
@@ -349,5 +396,5 @@ bool git_guard_start(struct git_guard *guard, const struct text_list *marks, str
         if (!guard_mark(guard, marks, marks->items[i], error))
             return false;
     }
-    return true;
+    return guard_enclosing(guard, folder, error) && note_links(guard, marks, error);
 }

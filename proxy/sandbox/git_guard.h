@@ -36,13 +36,16 @@ struct git_guard {
 
     struct timespec began;
     struct text_list guarded; /* git folders */
-    struct text_list loose; /* bare ones among the files, as tests keep them: no .git leads there */
+    struct text_list
+        loose; /* the identities of bare ones that no .git leads to, as tests keep them */
+    struct text_list links; /* the identities of those within any git folder */
     struct git_part *parts;
     size_t part_count;
 };
 
-/* `marks` are the paths of all entries named HEAD or .git, in order. */
-MUST_CHECK bool git_guard_start(struct git_guard *guard, const struct text_list *marks,
-                                struct error *error);
+/* `folder` is the working one, and `marks` are the paths of all entries named HEAD or .git, in
+ * order. */
+MUST_CHECK bool git_guard_start(struct git_guard *guard, const char *folder,
+                                const struct text_list *marks, struct error *error);
 /* Once the command is gone. It removes the stubs. */
 void git_guard_release(struct git_guard *guard);

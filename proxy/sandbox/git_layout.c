@@ -2,11 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "proxy/base/text.h"
+#include "proxy/sandbox/folder_walk.h"
 #include "proxy/sandbox/git_config.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/store/file.h"
@@ -33,6 +35,23 @@ bool git_is_folder(const char *folder)
     return git_has_entry(folder, "HEAD") &&
            (git_has_entry(folder, "commondir") ||
             (git_has_entry(folder, "objects") && git_has_entry(folder, "refs")));
+}
+
+bool git_list_folders(const struct text_list *marks, struct text_list *folders)
+{
+    for (size_t i = 0; i < marks->count; i++) {
+        char folder[PATH_MAX];
+        path_parent(folder, marks->items[i]);
+        if (!git_is_pointer_name(marks->items[i]) && git_is_folder(folder) &&
+            !text_list_append(folders, folder))
+            return false;
+    }
+    return true;
+}
+
+bool git_is_relative(const char *path)
+{
+    return path[0] != '/' && path[0] != '~';
 }
 
 /* A folder that cannot be listed can still be entered, and so can hold hooks. */
@@ -72,6 +91,22 @@ bool git_find_checkout(const struct mounts *mounts, const char *path, char top[s
     return mounts_shows(mounts, top) && git_has_entry(top, ".git");
 }
 
+/* `file` is the pointer's real path, and `text` gets the path that it holds. */
+static bool read_pointer(const char *pointer, const char *file, struct buffer *text)
+{
+    SCOPED(buffer_release) struct buffer whole = BUFFER_UP_TO(PATH_MAX);
+    const struct slice lead = git_is_pointer_name(pointer) ? SLICE("gitdir: ") : SLICE("");
+    if (!path_read_file(AT_FDCWD, file, &whole) ||
+        slice_contains(buffer_view(&whole), SLICE("\0")) ||
+        !slice_starts_with(buffer_view(&whole), lead))
+        return false;
+    struct slice path = slice_drop(buffer_view(&whole), lead.length);
+    while (slice_ends_with(path, SLICE("\n")) || slice_ends_with(path, SLICE("\r")))
+        path.length--;
+    buffer_append(text, path);
+    return !text->failed;
+}
+
 bool git_follow(const char *pointer, char target[static PATH_MAX])
 {
     char real[PATH_MAX];
@@ -80,19 +115,78 @@ bool git_follow(const char *pointer, char target[static PATH_MAX])
         return false;
     if (S_ISDIR(status.st_mode))
         return slice_to_string(slice_of(real), target, PATH_MAX);
-    SCOPED(buffer_release) struct buffer file = BUFFER_UP_TO(PATH_MAX);
-    if (!path_read_file(AT_FDCWD, real, &file) || slice_contains(buffer_view(&file), SLICE("\0")))
-        return false;
-    struct slice text = buffer_view(&file);
-    const struct slice lead = git_is_pointer_name(pointer) ? SLICE("gitdir: ") : SLICE("");
-    if (!slice_starts_with(text, lead))
-        return false;
-    text = slice_drop(text, lead.length);
-    while (slice_ends_with(text, SLICE("\n")) || slice_ends_with(text, SLICE("\r")))
-        text.length--;
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(PATH_MAX);
     char path[PATH_MAX];
     path_parent(path, pointer);
-    return path_from(path, path, text) && realpath(path, target);
+    return read_pointer(pointer, real, &text) && path_from(path, path, buffer_view(&text)) &&
+           realpath(path, target);
+}
+
+bool git_follow_plain(const char *pointer, char target[static PATH_MAX])
+{
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(PATH_MAX);
+    char folder[PATH_MAX];
+    path_parent(folder, pointer);
+    return read_pointer(pointer, pointer, &text) &&
+           path_resolve_plain(folder, buffer_view(&text), target);
+}
+
+/* The last value that a git folder's own configuration gives. False if it gives none. */
+static bool read_setting(const char *folder, const char *name, char value[static PATH_MAX])
+{
+    char path[PATH_MAX];
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(GIT_CONFIG_MAX);
+    if (!path_from(path, folder, SLICE("config")) || !path_read_file(AT_FDCWD, path, &text))
+        return false;
+    SCOPED(git_config_release) struct git_config config = git_config_start(buffer_view(&text));
+    bool is_set = false;
+    while (git_config_next(&config)) {
+        if (git_config_is(&config, name))
+            is_set = slice_to_string(buffer_view(&config.value), value, PATH_MAX);
+    }
+    return is_set;
+}
+
+/* As that of a submodule does. */
+static bool names_checkout(const char *folder, const char *checkout)
+{
+    char value[PATH_MAX];
+    char path[PATH_MAX];
+    return read_setting(folder, "core.worktree", value) &&
+           path_from(path, folder, slice_of(value)) && realpath(path, value) &&
+           strcmp(value, checkout) == 0;
+}
+
+bool git_has_other_checkout(const char *folder, const char *checkout)
+{
+    char value[PATH_MAX];
+    return (read_setting(folder, "core.bare", value) && strcasecmp(value, "true") == 0) ||
+           (read_setting(folder, "core.worktree", value) && !names_checkout(folder, checkout));
+}
+
+struct link_search {
+    struct text_list *links;
+    pthread_mutex_t lock;
+    bool has_failed;
+};
+
+static bool note_link(void *context, const struct walk_entry *entry)
+{
+    struct link_search *search = context;
+    if (entry->type != DT_LNK)
+        return true;
+    pthread_mutex_lock(&search->lock);
+    search->has_failed |= !text_list_append(search->links, entry->path);
+    pthread_mutex_unlock(&search->lock);
+    return true;
+}
+
+bool git_find_links(const struct text_list *folders, struct text_list *links, struct error *error)
+{
+    struct link_search search = {links, PTHREAD_MUTEX_INITIALIZER, false};
+    return folder_walk(AT_FDCWD, folders, &(struct walk_visitor){note_link, NULL, &search, 0},
+                       error) &&
+           (!search.has_failed || error_set(error, "out of memory"));
 }
 
 /* A worktree's git folder is COMMON/worktrees/NAME, and its gitdir file names the worktree. */
@@ -106,23 +200,6 @@ static bool is_worktree_of(const char *git_folder, const char *pointer,
     path_parent(common, common);
     return is_in_place && git_is_folder(common) && path_from(path, git_folder, SLICE("gitdir")) &&
            git_follow(path, named) && strcmp(named, pointer) == 0;
-}
-
-/* A submodule's git folder names its checkout in core.worktree. */
-static bool is_submodule_of(const char *git_folder, const char *folder)
-{
-    char path[PATH_MAX];
-    char named[PATH_MAX];
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(GIT_CONFIG_MAX);
-    if (!path_from(path, git_folder, SLICE("config")) || !path_read_file(AT_FDCWD, path, &text))
-        return false;
-    SCOPED(git_config_release) struct git_config config = git_config_start(buffer_view(&text));
-    while (git_config_next(&config)) {
-        if (git_config_is(&config, "core.worktree"))
-            return path_from(path, git_folder, buffer_view(&config.value)) &&
-                   realpath(path, named) && strcmp(named, folder) == 0;
-    }
-    return false;
 }
 
 /*
@@ -139,7 +216,7 @@ void git_add_outer_folder(struct mounts *mounts, const char *folder)
         return;
     if (is_worktree_of(git_folder, pointer, common))
         mounts_add(mounts, MOUNT_WRITE, common, NULL);
-    else if (git_is_folder(git_folder) && is_submodule_of(git_folder, folder))
+    else if (git_is_folder(git_folder) && names_checkout(git_folder, folder))
         mounts_add(mounts, MOUNT_WRITE, git_folder, NULL);
     else
         text_notice("git will not work inside: .git leads to %s, which does not name this folder; "

@@ -13,6 +13,11 @@ bool git_has_entry(const char *folder, const char *name);
 /* It says yes for more folders than git would, never for fewer. */
 bool git_is_folder(const char *folder);
 
+/* Adds the git folder of each mark that is a HEAD. False without memory. */
+MUST_CHECK bool git_list_folders(const struct text_list *marks, struct text_list *folders);
+
+/* Whether a value of core.hooksPath names a folder within each checkout. */
+bool git_is_relative(const char *path);
 /* Whether a folder of hooks has one that is no sample. */
 bool git_has_live_hook(const char *folder);
 /* Whether a git folder is as a clone leaves it: with no hook, and only harmless settings. */
@@ -26,6 +31,15 @@ MUST_CHECK bool git_find_checkout(const struct mounts *mounts, const char *path,
  * file. Only the folder that holds it need be real. False if it leads nowhere.
  */
 MUST_CHECK bool git_follow(const char *pointer, char target[static PATH_MAX]);
+
+/* The same, if it leads there by no link, and so cannot lead elsewhere later or for another
+ * process. */
+MUST_CHECK bool git_follow_plain(const char *pointer, char target[static PATH_MAX]);
+/* Whether core.bare or core.worktree give a git folder another checkout than this one. */
+bool git_has_other_checkout(const char *folder, const char *checkout);
+/* Adds the path of each link within these git folders. git writes through one without a word. */
+MUST_CHECK bool git_find_links(const struct text_list *folders, struct text_list *links,
+                               struct error *error);
 
 /* Where the working folder is a worktree or a submodule, adds the git folder that lies outside it.
  */

@@ -93,23 +93,48 @@ static void review_hooks(const struct review *review, const char *path)
         set_aside(path);
 }
 
-static bool resolve(const char *base, struct slice name, char real[static PATH_MAX])
+static bool review_link_to_hooks(void *context, const char *link, const char *target)
 {
-    char path[PATH_MAX];
-    return path_from(path, base, name) && realpath(path, real);
+    (void)target;
+    review_hooks(context, link);
+    return true;
 }
 
-/* A remote's name, or a repository whose hooks were looked at. */
+/* The user's own core.hooksPath holds in every repository, and so in a new one. */
+static void review_users_hooks(const struct review *review, const char *base)
+{
+    const struct text_list *names = review->guard->hook_paths;
+    for (size_t i = 0; i < names->count; i++) {
+        char path[PATH_MAX];
+        char real[PATH_MAX];
+        if (git_is_relative(names->items[i]) && path_from(path, base, slice_of(names->items[i])) &&
+            path_resolve(path, real, review_link_to_hooks, (void *)review) == PATH_FOUND)
+            review_hooks(review, real);
+    }
+}
+
+/* A remote's name, or a repository whose hooks were looked at, under any ending that git tries. */
 static bool is_harmless_remote(const struct review *review, const char *folder, struct slice url)
 {
+    static const char *const endings[] = {"", "/.git", ".git", ".git/.git"};
     char checkout[PATH_MAX];
-    char real[PATH_MAX];
-    char inner[PATH_MAX];
     path_parent(checkout, folder);
-    if (!resolve(strcmp(path_name(folder), ".git") ? folder : checkout, url, real))
-        return !slice_contains(url, SLICE("/"));
-    return text_list_has(&review->found, real) ||
-           (resolve(real, SLICE(".git"), inner) && text_list_has(&review->found, inner));
+    const char *base = git_is_pointer_name(folder) ? checkout : folder;
+    bool is_harmless = !slice_contains(url, SLICE("/"));
+    for (size_t i = 0; i < COUNT_OF(endings); i++) {
+        SCOPED(buffer_release) struct buffer name = BUFFER_UP_TO(PATH_MAX);
+        buffer_printf(&name, "%.*s%s", SLICE_ARGS(url), endings[i]);
+        char real[PATH_MAX];
+        if (!git_has_entry(base, buffer_string(&name)) && !name.failed)
+            continue;
+        if (name.failed || !path_resolve_plain(base, buffer_view(&name), real))
+            return false;
+        if (text_list_has(&review->found, real) || text_list_has(&review->marks, real))
+            is_harmless = true;
+        else if (!git_has_entry(real, ".") || git_is_folder(real))
+            return false;
+    }
+    return is_harmless;
 }
 
 static bool is_harmless(const struct review *review, const char *folder, struct git_config *config)
@@ -117,7 +142,8 @@ static bool is_harmless(const struct review *review, const char *folder, struct 
     struct slice value = buffer_view(&config->value);
     char real[PATH_MAX];
     if (git_config_is(config, "core.worktree")) /* where a checkout would write */
-        return resolve(folder, value, real) && mounts_is(review->guard->mounts, real, MOUNT_WRITE);
+        return path_resolve_plain(folder, value, real) &&
+               mounts_is(review->guard->mounts, real, MOUNT_WRITE);
     enum git_risk risk = git_config_risk(config);
     return risk == GIT_HARMLESS ||
            (risk == GIT_LOCAL_REMOTE && is_harmless_remote(review, folder, value));
@@ -170,7 +196,10 @@ static bool mend_config(const struct review *review, const char *path, mode_t mo
     if (!file_publish(path_of_descriptor(parent, path_name(path)).text, buffer_view(&mended), mode,
                       FILE_REPLACE, &error))
         return false;
-    text_list_announce(&names, "turned off in %s, as new settings that your git would obey", path);
+    text_list_announce(
+        &names,
+        "made comments in %s, as new settings that your git would obey; restore any that are yours",
+        path);
     return true;
 }
 
@@ -190,24 +219,13 @@ static void review_pointer(const struct review *review, const char *path)
         return;
     const struct git_part *part = part_at(review->guard, path);
     char target[PATH_MAX];
-    bool is_sound = git_follow(path, target) ? text_list_has(&review->reviewed, target) ||
-                                                   (part && text_list_has(&part->before, target))
-                                             : part && is_same_file(part, &status);
+    bool is_old = part && is_same_file(part, &status);
+    bool is_sound = (is_old ? git_follow(path, target) : git_follow_plain(path, target))
+                        ? text_list_has(&review->reviewed, target) ||
+                              (part && text_list_has(&part->before, target))
+                        : is_old;
     if (!is_sound)
         set_aside(path);
-}
-
-static void review_folder(const struct review *review, const char *folder)
-{
-    char path[PATH_MAX];
-    if (path_from(path, folder, SLICE("commondir")))
-        review_pointer(review, path);
-    if (path_from(path, folder, SLICE("hooks")))
-        review_hooks(review, path);
-    if (path_from(path, folder, SLICE("config")))
-        review_config(review, path);
-    if (path_from(path, folder, SLICE("config.worktree")))
-        review_config(review, path);
 }
 
 /* No command can set back the time at which a file's inode last changed. */
@@ -222,11 +240,85 @@ static bool has_changed(const struct git_guard *guard, const char *folder, const
            (status.st_ctim.tv_sec == then->tv_sec && status.st_ctim.tv_nsec >= then->tv_nsec);
 }
 
+static bool has_exec_line(struct slice text)
+{
+    while (text.length) {
+        struct slice line = slice_trim(slice_cut(&text, '\n'));
+        if (slice_starts_with(line, SLICE("x")) || slice_starts_with(line, SLICE("exec")))
+            return true;
+    }
+    return false;
+}
+
+static bool names_path(struct slice text)
+{
+    return slice_contains(text, SLICE("/"));
+}
+
+/* `git rebase --continue` runs each exec that is left, and a merge strategy is a program. */
+static void review_unfinished(const struct review *review, const char *folder)
+{
+    static const struct {
+        const char *folder, *name;
+        bool (*runs_program)(struct slice text);
+    } files[] = {
+        {"rebase-merge", "git-rebase-todo", has_exec_line},
+        {"rebase-merge", "strategy", names_path},
+        {"sequencer", "opts", names_path},
+    };
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        char state[PATH_MAX];
+        char path[PATH_MAX];
+        SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(GIT_CONFIG_MAX);
+        if (path_from(state, folder, slice_of(files[i].folder)) &&
+            git_has_entry(state, files[i].name) &&
+            path_from(path, state, slice_of(files[i].name)) &&
+            (!text_list_has(&review->guard->guarded, folder) ||
+             has_changed(review->guard, "/", state) || has_changed(review->guard, "/", path)) &&
+            (!path_read_file(AT_FDCWD, path, &text) || files[i].runs_program(buffer_view(&text))))
+            set_aside(path);
+    }
+}
+
+static void review_links(const struct review *review)
+{
+    SCOPED(text_list_clear) struct text_list links = {0};
+    struct error error;
+    if (!git_find_links(&review->found, &links, &error))
+        text_notice("warning: not all of git's folders were searched for new links: %s",
+                    error.text);
+    for (size_t i = 0; i < links.count; i++) {
+        const char *link = links.items[i];
+        struct file_identity identity = path_identity(AT_FDCWD, link);
+        if (identity.text[0] && mounts_is(review->guard->mounts, link, MOUNT_WRITE) &&
+            (!text_list_has(&review->guard->links, identity.text) ||
+             has_changed(review->guard, "/", link)))
+            set_aside(link);
+    }
+}
+
+static void review_folder(const struct review *review, const char *folder)
+{
+    char path[PATH_MAX];
+    if (path_from(path, folder, SLICE("commondir")))
+        review_pointer(review, path);
+    if (path_from(path, folder, SLICE("hooks")))
+        review_hooks(review, path);
+    if (path_from(path, folder, SLICE("config")))
+        review_config(review, path);
+    if (path_from(path, folder, SLICE("config.worktree")))
+        review_config(review, path);
+    review_users_hooks(review, folder);
+    review_unfinished(review, folder);
+}
+
 /* A bare repository among the user's files is left as it is, unless the command has been at it. */
 static bool is_left_alone(const struct git_guard *guard, const char *folder)
 {
     char hooks[PATH_MAX];
-    if (!text_list_has(&guard->loose, folder) || !path_from(hooks, folder, SLICE("hooks")))
+    if (!text_list_has(&guard->loose, path_identity(AT_FDCWD, folder).text) ||
+        git_is_pointer_name(folder) || strcasestr(folder, "/.git/") ||
+        !path_from(hooks, folder, SLICE("hooks")))
         return false;
     SCOPED(folder_close) DIR *listing = opendir(hooks);
     for (const struct dirent *entry = NULL; listing && (entry = folder_next(listing));) {
@@ -272,14 +364,11 @@ static bool find_folders(struct review *review, struct error *error)
     const struct walk_visitor visitor = {visit, open_up, review, 0};
     bool is_whole = folder_walk(AT_FDCWD, &tops, &visitor, error);
     text_list_sort(&review->marks);
-    for (size_t i = 0; i < review->marks.count; i++) {
-        char folder[PATH_MAX];
-        path_parent(folder, review->marks.items[i]);
-        if (git_is_pointer_name(review->marks.items[i]) || !git_is_folder(folder))
-            continue;
+    review->has_failed |= !git_list_folders(&review->marks, &review->found);
+    for (size_t i = 0; i < review->found.count; i++) {
+        const char *folder = review->found.items[i];
         review->has_failed |=
-            !text_list_append(&review->found, folder) ||
-            (!is_left_alone(review->guard, folder) && !text_list_append(&review->reviewed, folder));
+            !is_left_alone(review->guard, folder) && !text_list_append(&review->reviewed, folder);
     }
     return is_whole && (!review->has_failed || error_set(error, "out of memory"));
 }
@@ -290,11 +379,16 @@ void git_review(const struct git_guard *guard)
     struct error error;
     if (!find_folders(&review, &error))
         text_notice("warning: not all was searched for new git hooks: %s", error.text);
+    review_links(&review);
     for (size_t i = 0; i < review.reviewed.count; i++)
         review_folder(&review, review.reviewed.items[i]);
     for (size_t i = 0; i < review.marks.count; i++) {
-        if (git_is_pointer_name(review.marks.items[i]))
-            review_pointer(&review, review.marks.items[i]);
+        char checkout[PATH_MAX];
+        if (!git_is_pointer_name(review.marks.items[i]))
+            continue;
+        review_pointer(&review, review.marks.items[i]);
+        path_parent(checkout, review.marks.items[i]);
+        review_users_hooks(&review, checkout);
     }
     /* These reach included files and core.hooksPath too. */
     for (size_t i = 0; i < guard->part_count; i++) {

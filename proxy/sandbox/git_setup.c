@@ -1,5 +1,6 @@
 #include "proxy/sandbox/git_setup.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -14,16 +15,17 @@
 #include "proxy/sandbox/user_settings.h"
 #include "tokenizer/base/ascii.h"
 
-/* Who the user is, and what decides how their files look to git. None can hold a credential. */
+/* Who the user is, and what decides how their files look to git. */
 static const char *const passed_on[] = {
-    "user.name", "user.email", "init.defaultbranch", "core.autocrlf", "pull.rebase", "pull.ff",
+    "user.name",   "user.email", "init.defaultbranch", "core.autocrlf", "core.eol",
+    "pull.rebase", "pull.ff",    "safe.directory",     "filter.*",
 };
+
+/* Where the configuration is read-only, git must not try to write a new branch's upstream there. */
+#define NO_UPSTREAMS "[branch]\n\tautoSetupMerge = false\n[push]\n\tautoSetupRemote = false\n"
 
 /* These come after the repository's own settings, and so overrule them. */
 static const char *const overrides[] = {
-    /* Otherwise git would write each new branch's upstream into the configuration. */
-    "branch.autoSetupMerge=false",
-    "push.autoSetupRemote=false",
     "push.default=current",
     /* The user's signing key is out of reach. */
     "commit.gpgSign=false",
@@ -48,10 +50,13 @@ static bool take_setting(struct git_user *user, struct slice name, const char *v
     if (slice_equal(name, SLICE("core.excludesfile")))
         return record_set_text(&user->ignore_file, value, &ignored);
     for (size_t i = 0; i < COUNT_OF(passed_on); i++) {
-        if (!slice_equal(name, slice_of(passed_on[i])))
-            continue;
         SCOPED(buffer_release) struct buffer pair = BUFFER_UP_TO(GIT_CONFIG_MAX);
-        buffer_printf(&pair, "%s=%s", passed_on[i], value);
+        buffer_append(&pair, name);
+        /* A filter is a command line, which could hold a key. */
+        if (fnmatch(passed_on[i], buffer_string(&pair), 0) != 0 ||
+            (slice_starts_with(name, SLICE("filter.")) && suspicion_of_text(slice_of(value))))
+            continue;
+        buffer_printf(&pair, "=%s", value);
         return text_list_append(&user->settings, buffer_string(&pair)) && !pair.failed;
     }
     return true;
@@ -79,6 +84,18 @@ bool git_user_read(struct git_user *user, const struct mounts *mounts, struct er
     return true;
 }
 
+/* A blank cannot be escaped in a file of attributes, nor `=` in a setting's name; `?` stands for
+ * them. */
+static void append_glob(struct buffer *out, const char *path)
+{
+    for (; *path; path++) {
+        if (ascii_is_one_of(*path, "\\*?["))
+            buffer_append_byte(out, '\\');
+        buffer_append_byte(
+            out, (char)(ascii_is_one_of(*path, " =") || ascii_is_control(*path) ? '?' : *path));
+    }
+}
+
 /* As gitignore(5) spells a path from the top of its checkout. */
 static void append_pattern(struct buffer *out, const struct mounts *mounts, const char *path)
 {
@@ -86,12 +103,7 @@ static void append_pattern(struct buffer *out, const struct mounts *mounts, cons
     /* With no checkout, it is from where the command would run `git init`. */
     size_t start =
         strlen(git_find_checkout(mounts, path, top) ? top : mounts_find(mounts, path)->path);
-    /* A blank cannot be escaped in a file of attributes, but `?` stands for one. */
-    for (const char *c = path + start; *c; c++) {
-        if (ascii_is_one_of(*c, "\\*?["))
-            buffer_append_byte(out, '\\');
-        buffer_append_byte(out, (char)(*c == ' ' || ascii_is_control(*c) ? '?' : *c));
-    }
+    append_glob(out, path + start);
 }
 
 static void append_users_ignores(const struct git_setup *setup, struct buffer *out)
@@ -141,6 +153,28 @@ static bool keep_masks_out(const struct git_setup *setup, struct buffer *config,
            publish(setup, "gitattributes", &attributes, "core.attributesFile", config, error);
 }
 
+static bool turn_off_upstreams(const struct git_setup *setup, struct environment *environment,
+                               struct error *error)
+{
+    char path[PATH_MAX];
+    if (!covers_publish(setup->covers, "gitconfig-no-upstreams", SLICE(NO_UPSTREAMS), path, error))
+        return false;
+    SCOPED(buffer_release) struct buffer config = BUFFER_UP_TO(GIT_CONFIG_MAX);
+    SCOPED(buffer_release) struct buffer setting = BUFFER_UP_TO(GIT_CONFIG_MAX);
+    /* Each also with a slash, which stands for the folders of worktrees that are yet to be made. */
+    for (size_t i = 0; i < 2 * setup->guarded->count; i++) {
+        buffer_append_text(&setting, "includeIf.gitdir:");
+        append_glob(&setting, setup->guarded->items[i / 2]);
+        buffer_printf(&setting, "%s.path=%s", i % 2 ? "/" : "", path);
+        git_config_append(&config, buffer_view(&setting));
+        buffer_clear(&setting);
+    }
+    if (!covers_publish(setup->covers, "gitconfig-read-only", buffer_view(&config), path, error))
+        return false;
+    buffer_printf(&setting, "include.path=%s", path);
+    return environment_add_git_setting(environment, buffer_string(&setting), error);
+}
+
 static void append_all(struct buffer *config, const struct text_list *settings)
 {
     for (size_t i = 0; i < settings->count; i++)
@@ -154,6 +188,8 @@ bool git_setup_apply(const struct git_setup *setup, struct environment *environm
         if (!environment_add_git_setting(environment, overrides[i], error))
             return false;
     }
+    if (!turn_off_upstreams(setup, environment, error))
+        return false;
     /* Root's files have another owner inside, and git would take each for changed. */
     if (geteuid() == 0 &&
         !environment_add_git_setting(environment, "core.checkStat=minimal", error))

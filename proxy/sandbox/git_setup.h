@@ -24,7 +24,8 @@ struct git_setup {
     const struct own_home *home;
     struct covers *covers;
     const struct snapshot *snapshot;
-    const struct text_list *masked; /* files, whose masks must not be committed */
+    const struct text_list *masked;  /* files, whose masks must not be committed */
+    const struct text_list *guarded; /* git folders, whose configuration is read-only */
 };
 
 /* Call it when the environment has its other settings for git. */

@@ -5,17 +5,23 @@
 #include <sys/stat.h>
 
 #include "proxy/base/json.h"
+#include "proxy/sandbox/inherit.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/sandbox/redact.h"
 #include "proxy/store/file.h"
 
 #define FOLDER "logins"
 
+enum {
+    MEMBER_MAX = 64 * 1024
+};
+
 /* Both objects have a key for each member, made of its file and its pointer. Absent is null. */
 struct sync {
     cJSON *shared; /* the preset's */
     cJSON *last;   /* what this home had after the last time */
     bool shared_has_changed;
+    bool shares; /* whether changes to the present file go to other homes */
 };
 
 /* An empty text is an empty object. NULL for any other that is no object. */
@@ -57,9 +63,42 @@ static bool is_absent(const cJSON *value)
     return !value || cJSON_IsNull(value);
 }
 
+static const cJSON *find_member(cJSON *file, const char *pointer, char name[static NAME_MAX + 1])
+{
+    return cJSON_GetObjectItemCaseSensitive(find_holder(file, pointer, false, name), name);
+}
+
+/* False if it is too long. */
+static bool print_member(const cJSON *value, char text[static MEMBER_MAX])
+{
+    text[0] = '\0';
+    return is_absent(value) || cJSON_PrintPreallocated((cJSON *)value, text, MEMBER_MAX, false);
+}
+
+/* By their texts, since cJSON_Compare takes twice as long for each level of nesting. */
 static bool is_same(const cJSON *a, const cJSON *b)
 {
-    return (is_absent(a) && is_absent(b)) || cJSON_Compare(a, b, true);
+    char first[MEMBER_MAX];
+    char second[MEMBER_MAX];
+    return print_member(a, first) && print_member(b, second) && strcmp(first, second) == 0;
+}
+
+/* A key that a command has made up, or been handed, would send other projects' work to its owner.
+ */
+static bool may_share(cJSON *file, const struct preset_login *login,
+                      const struct snapshot *snapshot)
+{
+    char name[NAME_MAX + 1] = "";
+    char text[MEMBER_MAX];
+    bool is_fit = true;
+    for (size_t i = 0; i < login->members.count; i++)
+        is_fit &= print_member(find_member(file, login->members.items[i], name), text);
+    for (size_t i = 0; i < login->tokens.count; i++) {
+        const cJSON *token = find_member(file, login->tokens.items[i], name);
+        is_fit &= is_absent(token) || (cJSON_IsString(token) &&
+                                       inherit_find_secret(snapshot, slice_of(token->valuestring)));
+    }
+    return is_fit;
 }
 
 /* False without memory. */
@@ -77,13 +116,12 @@ static bool sync_member(struct sync *sync, cJSON *file, const char *key, const c
                         bool *file_has_changed)
 {
     char name[NAME_MAX + 1] = "";
-    const cJSON *mine =
-        cJSON_GetObjectItemCaseSensitive(find_holder(file, pointer, false, name), name);
+    const cJSON *mine = find_member(file, pointer, name);
     const cJSON *last = cJSON_GetObjectItemCaseSensitive(sync->last, key);
     const cJSON *theirs = cJSON_GetObjectItemCaseSensitive(sync->shared, key);
     if (last && !is_same(mine, last)) {
-        sync->shared_has_changed = true;
-        return put(sync->shared, key, mine) && put(sync->last, key, mine);
+        sync->shared_has_changed |= sync->shares;
+        return !sync->shares || (put(sync->shared, key, mine) && put(sync->last, key, mine));
     }
     cJSON *holder =
         theirs && !is_same(mine, theirs) ? find_holder(file, pointer, true, name) : NULL;
@@ -106,6 +144,7 @@ static bool sync_file(struct sync *sync, const struct own_home *own,
         return error_set(error, "cannot search %s for secrets", login->file);
     bool has_changed = redaction == REDACTION_MADE;
     SCOPED(json_free) cJSON *file = parse_object(&text);
+    sync->shares = may_share(file, login, snapshot);
     bool synced = true;
     for (size_t i = 0; file && synced && i < login->members.count; i++) {
         char key[PATH_MAX];
@@ -153,8 +192,6 @@ static bool write_shared(const struct home *home, const char *path, const cJSON 
 bool login_sync(const struct own_home *own, const struct home *home, const struct preset *preset,
                 const struct snapshot *snapshot, struct error *error)
 {
-    if (!preset->run.login_count)
-        return true;
     char name[NAME_MAX + 1];
     char path[PATH_MAX];
     (void)snprintf(name, sizeof name, "%s.login.json", preset->name);
@@ -164,7 +201,8 @@ bool login_sync(const struct own_home *own, const struct home *home, const struc
     if (lock < 0)
         return false;
     own_home_recall(own, name, &last);
-    SCOPED(sync_release) struct sync sync = {parse_object(&shared), parse_object(&last), false};
+    SCOPED(sync_release)
+    struct sync sync = {parse_object(&shared), parse_object(&last), false, false};
     if (!sync.shared || !sync.last)
         return error_set(error, "%s is damaged; remove it, and log in again",
                          sync.shared ? own->folder : path);

@@ -19,6 +19,7 @@ void mounts_release(struct mounts *mounts)
         mount_release(&mounts->items[i]);
     free(mounts->items);
     text_list_clear(&mounts->hidden);
+    text_list_clear(&mounts->ever_writable);
     *mounts = (struct mounts){0};
 }
 
@@ -85,17 +86,18 @@ bool mounts_is(const struct mounts *mounts, const char *path, enum mount_kind ki
 
 bool mounts_hides(const struct mounts *mounts, const char *path)
 {
-    for (size_t i = 0; i < mounts->hidden.count; i++) {
-        if (path_is_within(path, mounts->hidden.items[i]))
-            return true;
-    }
-    return false;
+    return path_is_within_any(path, &mounts->hidden);
+}
+
+bool mounts_was_writable(const struct mounts *mounts, const char *path)
+{
+    return path_is_within_any(path, &mounts->ever_writable);
 }
 
 static bool is_out_of_reach(void *context, const char *link, const char *target)
 {
     (void)target;
-    return !mounts_is(context, link, MOUNT_WRITE);
+    return !mounts_was_writable(context, link);
 }
 
 bool mounts_resolve(const struct mounts *mounts, const char *path, char real[static PATH_MAX])
@@ -179,8 +181,9 @@ static void sort(struct mounts *mounts)
 bool mounts_settle(struct mounts *mounts, struct error *error)
 {
     sort(mounts);
-    struct mounts kept = {.hidden = mounts->hidden, .failed = mounts->failed};
-    mounts->hidden = (struct text_list){0};
+    struct mounts kept = {
+        .hidden = mounts->hidden, .ever_writable = mounts->ever_writable, .failed = mounts->failed};
+    mounts->hidden = mounts->ever_writable = (struct text_list){0};
     for (size_t i = 0; i < mounts->count; i++) {
         const struct mount *mount = &mounts->items[i];
         if (is_sealed_off(mounts, mount) || !has_effect(&kept, mount))

@@ -17,9 +17,9 @@ enum mount_kind {
     MOUNT_HOME,      /* the command's own home */
     /* These five show the host's files. */
     MOUNT_SYSTEM,   /* read-only */
-    MOUNT_PROGRAMS, /* read-only, and its own entries are searched for secrets */
-    MOUNT_WRITE,    /* searched throughout, and its git repositories are protected */
-    MOUNT_READ,     /* read-only, and searched throughout */
+    MOUNT_PROGRAMS, /* read-only, and searched for secrets */
+    MOUNT_WRITE,    /* searched, and its git repositories are protected */
+    MOUNT_READ,     /* read-only, and searched */
     MOUNT_SHOW,     /* as the user has it */
     /* These two are empty and read-only. */
     MOUNT_HIDE,
@@ -36,8 +36,9 @@ struct mount {
 struct mounts {
     struct mount *items;
     size_t count;
-    struct text_list hidden; /* all that was hidden or sealed, with an effect or not */
-    bool failed;             /* there was no memory for an entry; mounts_settle reports that */
+    struct text_list hidden;        /* all that was hidden or sealed, with an effect or not */
+    struct text_list ever_writable; /* see HISTORY_FOLDERS */
+    bool failed; /* there was no memory for an entry; mounts_settle reports that */
 };
 
 void mounts_release(struct mounts *mounts);
@@ -45,8 +46,8 @@ void mounts_release(struct mounts *mounts);
 void mounts_add(struct mounts *mounts, enum mount_kind kind, const char *path, const char *source);
 
 /*
- * Finds the real place of an absolute path. False if it is missing, or leads through a link that a
- * command can write, which an earlier command could have aimed at anything.
+ * Finds the real place of an absolute path. False if it is missing, or leads through a link that
+ * some command could have made, and aimed at anything.
  */
 MUST_CHECK bool mounts_resolve(const struct mounts *mounts, const char *path,
                                char real[static PATH_MAX]);
@@ -61,6 +62,8 @@ const struct mount *mounts_find(const struct mounts *mounts, const char *path);
  */
 bool mounts_shows(const struct mounts *mounts, const char *path);
 bool mounts_is(const struct mounts *mounts, const char *path, enum mount_kind kind);
+/* Whether the command of this run or of an earlier one could have put something there. */
+bool mounts_was_writable(const struct mounts *mounts, const char *path);
 /* Whether it lies within anything that is hidden or sealed, whatever deeper entries say. */
 bool mounts_hides(const struct mounts *mounts, const char *path);
 

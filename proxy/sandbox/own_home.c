@@ -3,13 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <openssl/sha.h>
-#include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "proxy/base/text.h"
+#include "proxy/sandbox/history.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/sandbox/user_files.h"
 #include "proxy/store/file.h"
@@ -25,33 +25,6 @@ enum {
     FILE_MODE = S_IRUSR | S_IWUSR,
 };
 
-/* By the nearest part that exists. */
-static bool is_another_users(const char *path)
-{
-    char part[PATH_MAX];
-    struct stat status;
-    path_parent(part, path);
-    while (stat(part, &status)) {
-        if (strlen(part) < 2)
-            return false;
-        path_parent(part, part);
-    }
-    return status.st_uid != 0;
-}
-
-bool own_homes_path(char path[static PATH_MAX], struct error *error)
-{
-    char data[PATH_MAX];
-    char given[PATH_MAX];
-    if (!path_of_xdg(data, "XDG_DATA_HOME", ".local/share", error))
-        return false;
-    /* Under `sudo -E`, root must not run what that user, or their command, has left in a home. */
-    const struct passwd *root = geteuid() == 0 && is_another_users(data) ? getpwuid(0) : NULL;
-    return (!root || path_join(data, root->pw_dir, ".local/share/coatcheck", error)) &&
-           path_join(given, data, "homes", error) && folder_make(given, S_IRWXU, error) &&
-           (realpath(given, path) || error_set_errno(error, "cannot open %s", given));
-}
-
 static bool name_folder(char folder[static PATH_MAX], const char *label, const char *identity,
                         struct error *error)
 {
@@ -64,7 +37,7 @@ static bool name_folder(char folder[static PATH_MAX], const char *label, const c
     buffer_append_byte(&name, '-');
     hex_encode(&name, (struct slice){(const char *)digest, IDENTITY_BYTES});
     char homes[PATH_MAX];
-    return own_homes_path(homes, error) && (!name.failed || error_set(error, "out of memory")) &&
+    return history_folder(homes, error) && (!name.failed || error_set(error, "out of memory")) &&
            path_join(folder, homes, buffer_string(&name), error);
 }
 

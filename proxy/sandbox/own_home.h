@@ -20,9 +20,6 @@ struct own_home {
     const struct mounts *mounts;
 };
 
-/* The folder that holds all such homes of this user. */
-MUST_CHECK bool own_homes_path(char path[static PATH_MAX], struct error *error);
-
 /*
  * Makes the home if it is new, and adds it to `mounts`, which must outlive it. `label` helps a
  * person to find its folder, and `identity` tells it from all others.

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <linux/openat2.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 #include <sys/stat.h>
@@ -21,6 +22,21 @@ bool path_is_within(const char *path, const char *folder)
     size_t length = strlen(folder);
     return strncmp(path, folder, length) == 0 &&
            (length == 1 || !path[length] || path[length] == '/');
+}
+
+bool path_is_within_any(const char *path, const struct text_list *folders)
+{
+    for (size_t i = 0; i < folders->count; i++) {
+        if (path_is_within(path, folders->items[i]))
+            return true;
+    }
+    return false;
+}
+
+bool path_holds(const char *folder, const char *path)
+{
+    char real[PATH_MAX];
+    return path && realpath(path, real) && path_is_within(real, folder);
 }
 
 const char *path_name(const char *path)
@@ -101,6 +117,26 @@ enum path_outcome path_resolve(const char *path, char real[static PATH_MAX],
     return PATH_FOUND;
 }
 
+static bool refuse_link(void *context, const char *link, const char *target)
+{
+    (void)context, (void)link, (void)target;
+    return false;
+}
+
+bool path_resolve_plain(const char *folder, struct slice name, char real[static PATH_MAX])
+{
+    bool has_name = false;
+    for (struct slice rest = name; rest.length;) {
+        struct slice step = slice_cut(&rest, '/');
+        if (has_name && slice_equal(step, SLICE("..")))
+            return false;
+        has_name |= !slice_starts_with(SLICE(".."), step);
+    }
+    char path[PATH_MAX];
+    return path_from(path, folder, name) &&
+           path_resolve(path, real, refuse_link, NULL) == PATH_FOUND;
+}
+
 int path_open(int root, const char *path, int flags)
 {
     /* Opening a FIFO or a terminal must neither wait nor take it over. */
@@ -121,6 +157,18 @@ bool path_read_file(int root, const char *path, struct buffer *out)
     struct error ignored;
     return fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
            file_read(fd, path, out, &ignored) && !out->failed;
+}
+
+/* With the time of its birth, since the number of a deleted file's inode is soon used again. */
+struct file_identity path_identity(int folder, const char *name)
+{
+    struct file_identity identity = {""};
+    struct statx status = {0};
+    if (statx(folder, name, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH, STATX_INO | STATX_BTIME,
+              &status) == 0)
+        (void)snprintf(identity.text, sizeof identity.text, "%020llu:%lld.%u", status.stx_ino,
+                       status.stx_btime.tv_sec, status.stx_btime.tv_nsec);
+    return identity;
 }
 
 struct descriptor_path path_of_descriptor(int fd, const char *name)

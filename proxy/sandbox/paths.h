@@ -3,10 +3,14 @@
 
 #include <limits.h>
 
+#include "proxy/policy/text_list.h"
 #include "tokenizer/base/buffer.h"
 
 /* Whether `path` is `folder` or lies below it. Both are absolute, with no links or dots. */
 bool path_is_within(const char *path, const char *folder);
+bool path_is_within_any(const char *path, const struct text_list *folders);
+/* Whether a real folder is, or holds, what `path` leads to. `path` may be NULL. */
+bool path_holds(const char *folder, const char *path);
 /* The last name of a path, and all before that. */
 const char *path_name(const char *path);
 void path_parent(char parent[static PATH_MAX], const char *path);
@@ -28,12 +32,28 @@ enum path_outcome path_resolve(const char *path, char real[static PATH_MAX],
                                path_link_visitor *visit, void *context);
 
 /*
+ * Where `name` leads from a real folder, if it must lead there for every process and for good: by
+ * no link, and by no `..` after a name. False if it is missing, or is not so plain.
+ */
+MUST_CHECK bool path_resolve_plain(const char *folder, struct slice name,
+                                   char real[static PATH_MAX]);
+
+/*
  * Opens an absolute path below the folder `root`, or with AT_FDCWD on the host, and follows no link
  * at all. With O_PATH, a last name that is a link is opened itself. -1 with errno set.
  */
 MUST_CHECK int path_open(int root, const char *path, int flags);
 /* The same, to append a regular file. False for anything else, or past the buffer's cap. */
 MUST_CHECK bool path_read_file(int root, const char *path, struct buffer *out);
+
+/*
+ * Names a file for as long as it exists, wherever it is moved; empty if it does not exist. It
+ * begins with the inode's number in 20 digits.
+ */
+struct file_identity {
+    char text[64];
+};
+struct file_identity path_identity(int folder, const char *name);
 
 /* A path that leads to what a descriptor has open, wherever that was moved. */
 struct descriptor_path {

@@ -27,7 +27,8 @@ enum {
 #define SETTINGS "etc usr/local/etc"
 #define TEMPORARY "tmp var/tmp dev/shm run var/run"
 /* What programs look for beside the folder that they are in. */
-#define BESIDE_PROGRAMS "lib lib32 lib64 libexec include share ssl conda-meta pyvenv.cfg"
+#define LIBRARIES "lib lib32 lib64 libexec"
+#define BESIDE_PROGRAMS LIBRARIES " include share ssl conda-meta pyvenv.cfg"
 /* Only an installation of Go, or of Java, has one of these. */
 #define INSTALLATION_MARKS "pkg/tool lib/modules"
 
@@ -54,13 +55,14 @@ static bool next_path(struct slice *words, const char *folder, char path[static 
     return words->length && path_from(path, folder, slice_cut(words, ' '));
 }
 
-static void offer_parts(struct mounts *mounts, const char *folder, const char *parts)
+static void offer_parts(struct mounts *mounts, enum mount_kind kind, const char *folder,
+                        const char *parts)
 {
     char path[PATH_MAX];
     char real[PATH_MAX];
     for (struct slice rest = slice_of(parts); next_path(&rest, folder, path);) {
         if (realpath(path, real) && !user_path_is_general(real))
-            mounts_offer(mounts, MOUNT_SYSTEM, path);
+            mounts_offer(mounts, kind, path);
     }
 }
 
@@ -173,8 +175,12 @@ static void show_folder(struct search *search, const char *folder, unsigned dept
     bool was_shown = mounts_shows(mounts, folder);
     char parent[PATH_MAX];
     path_parent(parent, folder);
-    if (!was_shown && is_named_for_programs(folder))
-        offer_parts(mounts, parent, is_installation(parent) ? "." : BESIDE_PROGRAMS);
+    bool has_prefix = !was_shown && is_named_for_programs(folder);
+    /* Beside ~/bin lie the user's own files, and a ~/ssl or ~/share is no part of a program. */
+    if (has_prefix && is_child_of_home(folder))
+        offer_parts(mounts, MOUNT_PROGRAMS, parent, LIBRARIES);
+    else if (has_prefix)
+        offer_parts(mounts, MOUNT_SYSTEM, parent, is_installation(parent) ? "." : BESIDE_PROGRAMS);
     bool is_tools_state = is_child_of_home(folder) && path_name(folder)[0] == '.';
     if (!is_tools_state && !user_path_is_general(folder))
         mounts_offer(mounts, MOUNT_PROGRAMS, folder);
@@ -217,7 +223,7 @@ static void add_toolchain(struct mounts *mounts, const struct toolchain *toolcha
     const char *moved = toolchain->variable ? getenv(toolchain->variable) : NULL;
     char usual[PATH_MAX];
     if (moved || user_file_path(usual, toolchain->usual))
-        offer_parts(mounts, moved ? moved : usual, toolchain->parts);
+        offer_parts(mounts, MOUNT_SYSTEM, moved ? moved : usual, toolchain->parts);
 }
 
 /* False after the last. A relative folder comes out as one that cannot be resolved. */
@@ -253,7 +259,7 @@ bool programs_find(const struct mounts *mounts, const char *name, char path[stat
     char given[PATH_MAX];
     for (struct slice rest = search_path(); next_on_path(&rest, given);) {
         if (given[0] == '/' && path_from(given, given, slice_of(name)) &&
-            mounts_resolve(mounts, given, path) && !mounts_is(mounts, path, MOUNT_WRITE) &&
+            mounts_resolve(mounts, given, path) && !mounts_was_writable(mounts, path) &&
             access(path, X_OK) == 0)
             return slice_to_string(slice_of(given), path, PATH_MAX);
     }

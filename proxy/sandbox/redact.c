@@ -14,8 +14,9 @@ enum {
     MASK_OVERLAP = 4 * SECRET_LENGTH_MAX,
 };
 
-static const char *const dotenv_names[] = {".env",    ".env[._-]*", "*.env",
-                                           ".envrc*", ".dev.vars*", NULL};
+static const char *const dotenv_names[] = {".env", ".env[._-]*", "*.env", ".envrc*", ".dev.vars*",
+                                           /* and as editors keep copies of them */
+                                           "*.env~", "#.env*#", "..env*.sw?", NULL};
 static const char *const template_names[] = {"*example*", "*sample*", "*template*", "*.dist", NULL};
 
 /* The parts of a secret that is not static are only masked. */
@@ -164,7 +165,7 @@ enum redaction redact_dotenv(const struct snapshot *snapshot, const struct shelf
     struct slice original = buffer_view(&copy);
     if (copy.failed || !original.length)
         return copy.failed ? REDACTION_FAILED : REDACTION_NONE;
-    if (is_among(name, template_names)) {
+    if (name && is_among(name, template_names)) {
         const struct scan_rules rules = {.shared = snapshot_matcher(snapshot),
                                          .credentials = CREDENTIALS_REFUSED};
         if (!credential_refuses(&rules, (struct credential_window){.text = original}))

@@ -35,7 +35,8 @@ bool judge_is_secret(const struct judge *judge, struct slice name, struct slice 
 bool redact_is_dotenv(const char *name);
 /*
  * Masks the unregistered secrets of such a file, which has been made UTF-8 with LF. In a template,
- * such as .env.example, only what has the shape of a vendor's key counts.
+ * such as .env.example, only what has the shape of a vendor's key counts. A NULL `name` is no
+ * template's.
  */
 MUST_CHECK enum redaction redact_dotenv(const struct snapshot *snapshot, const struct shelf *shelf,
                                         const char *name, struct buffer *text);

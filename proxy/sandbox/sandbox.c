@@ -173,9 +173,9 @@ static bool start_helper(struct sandbox *sandbox, const struct sandbox_plan *pla
     struct intercom_message ready;
     if (!intercom_receive(sandbox->intercom, &ready) ||
         ready.fd_count != (plan->isolated ? KEEPER_FD_COUNT : 0))
-        return error_set(error, "cannot isolate the command, for the reason above. It needs user "
-                                "namespaces, which a container or a system setting may "
-                                "forbid; " WITHOUT_ISOLATION);
+        return error_set(
+            error, "cannot isolate the command, for the reason above. If that is about user "
+                   "namespaces, a container or a system setting forbids them; " WITHOUT_ISOLATION);
     if (!plan->isolated)
         return true;
     SCOPED(file_close) int network = ready.fds[KEEPER_NETWORK];

@@ -62,19 +62,17 @@ bool user_variable_moves_files(struct slice name, const char *value)
     return false;
 }
 
-static bool holds(const char *folder, const char *path)
-{
-    char real[PATH_MAX];
-    return path && realpath(path, real) && path_is_within(real, folder);
-}
-
 bool user_path_is_general(const char *path)
 {
-    char place[PATH_MAX];
+    const char *home = user_home();
     for (size_t i = 0; i < COUNT_OF(places); i++) {
-        if (places[i].is_general && user_file_path(place, places[i].usual) && holds(path, place))
+        /* Where a variable has moved one, programs that ignore it still use the usual place. */
+        char usual[PATH_MAX];
+        if (places[i].is_general && (path_holds(path, getenv(places[i].variable)) ||
+                                     (home && path_from(usual, home, slice_of(places[i].usual)) &&
+                                      path_holds(path, usual))))
             return true;
     }
-    return holds(path, user_home()) || holds(path, "/home") || holds(path, "/tmp") ||
-           holds(path, "/var/tmp") || holds(path, "/var/lib") || holds(path, "/run");
+    return path_holds(path, home) || path_holds(path, "/home") || path_holds(path, "/tmp") ||
+           path_holds(path, "/var/tmp") || path_holds(path, "/var/lib") || path_holds(path, "/run");
 }

@@ -37,6 +37,11 @@ def link(user, name, target):
     return path
 
 
+def ask(run):
+    run.stdin.write("\n")
+    return run.stdout.readline()
+
+
 def on_path(user, *folders):
     return {
         "PATH": ":".join([*(str(user.user_home / f) for f in folders), user.environment["PATH"]])
@@ -197,6 +202,24 @@ def test_read_show_and_hide(user, secret):
     assert not can(user, "touch new", "--read", ".")
 
 
+def test_an_option_follows_no_link_that_a_command_could_have_made(user):
+    key = user.write("~/.ssh/id", "private")
+    user.write("docs/ref/page", "")
+    user.shell(f"mv docs old; mkdir docs; ln -s {key.parent} docs/ref", "--read", "docs/ref")
+    assert "through a link" in user("run", "--read", "docs/ref", "true", status=2).stderr
+
+
+def test_a_path_cannot_be_both_shown_and_hidden(user):
+    path = user.write("~/notes", "")
+    assert "--hide" in user("run", "--show", path, "--hide", path, "true", status=2).stderr
+
+
+def test_root_is_told_that_it_cannot_write_in_another_users_folder(user):
+    user.be_root()
+    os.chown(user.folder, 4321, 4321)
+    assert "belongs to user 4321" in user.shell("! touch file").stderr
+
+
 def test_what_is_hidden_cannot_be_moved_from_where_the_next_run_looks(user):
     user.write("a/b/private", "private")
     assert not can(user, "mv a moved", "--hide", "a/b/private")
@@ -280,6 +303,28 @@ class TestPrograms:
         program(user, "~/bin/t", f"echo {secret.value}")
         assert user("run", "t", env=on_path(user, "bin")).stdout == secret.placeholder + "\n"
 
+    def test_beside_the_homes_bin_lies_nothing_unsearched(self, user, secret):
+        program(user, "~/bin/tool")
+        user.write("~/ssl/key.pem", "private")
+        for name in ("~/lib/key", "~/bin/settings/key"):
+            user.write(name, secret.value)
+        script = "! test -e ~/ssl; cat ~/lib/key ~/bin/settings/key"
+        assert user.shell(script, env=on_path(user, "bin")).stdout == 2 * secret.placeholder
+
+    def test_a_folder_of_state_stays_hidden_though_a_variable_has_moved_it(self, user):
+        program(user, "~/.local/bin/tool")
+        login = user.write("~/.local/share/agent/auth.json", "private")
+        moved = {"XDG_DATA_HOME": user.write("~/data/file", "").parent}
+        user.shell(f"! test -e {login}", env=on_path(user, ".local/bin") | moved)
+
+    def test_a_link_left_in_one_project_shows_nothing_to_another(self, user):
+        key = user.write("~/.ssh/id", "private")
+        link(user, "~/.local/bin/tool", program(user, "bin/tool"))
+        second = user.write("~/second/file", "").parent
+        env = on_path(user, ".local/bin")
+        user.shell(f"ln -s {key.parent} share", env=env)
+        user.shell(f"tool; ! test -e {key}", env=env, cwd=second)
+
     def test_what_a_command_puts_on_the_path_uncovers_and_runs_nothing(self, user):
         private = program(user, "~/other/bin/deploy")
         env = on_path(user, "project/bin", "project/linked")
@@ -336,7 +381,7 @@ class TestSecretsInTheFolder:
         os.link(user.write("one", secret.value), user.folder / "two")
         user.write("config/local", f"PASSWORD={witness.guard(random_text(20))}\n")
         link(user, ".env", "config/local")
-        shown = user.shell("cat one two .env; ! rm .env 2>/dev/null").stdout
+        shown = user.shell("cat one two .env").stdout
         assert shown == secret.placeholder * 2 + f"PASSWORD={'X' * 20}\n"
 
     def test_a_clean_file_stays_writable_and_keeps_its_mode(self, user, secret):
@@ -347,7 +392,7 @@ class TestSecretsInTheFolder:
         assert result.stdout == f"A=1\n{secret.placeholder}\n"
         assert "masked: deploy\n" in result.stderr
 
-    @pytest.mark.parametrize("name", [".env", "web/.env.local", "prod.env", ".envrc", ".dev.vars"])
+    @pytest.mark.parametrize("name", [".env", "web/.env.local", "prod.env", ".envrc", ".dev.vars", ".env~"])
     def test_a_dotenv_file_has_its_unregistered_secrets_masked(self, user, witness, name):
         token, key = (witness.guard(made_up_secret(prefix, 32)) for prefix in ("sk_live_", ""))
         lines = [
@@ -421,17 +466,12 @@ for _ in range(25):
         path = user.write(".env", f"KEY={secret.value}\n")
         script = 'echo ready; while read -r line; do tr "\\n" " " <.env; echo; done'
         with user.running("sh", "-c", script) as run:
-
-            def shown():
-                run.stdin.write("\n")
-                return run.stdout.readline()
-
             saved = user.write(
                 "new" if how == "replaced" else path, f"PORT=1\nKEY={secret.value}\n"
             )
             saved.rename(path)
             assert wait_for(
-                lambda: shown() == f"PORT=1 KEY={secret.placeholder} \n", "the new text"
+                lambda: ask(run) == f"PORT=1 KEY={secret.placeholder} \n", "the new text"
             )
 
     def test_a_socket_in_the_folder_is_hidden_however_it_was_bound(self, user, monkeypatch):
@@ -464,6 +504,30 @@ for _ in range(25):
         user.write("web/.env", "PASSWORD=hunter22\n")
         user.shell("rm -r node_modules; mkdir node_modules; mv web node_modules")
         assert user.shell("cat node_modules/web/.env").stdout == "PASSWORD=XXXXXXXX\n"
+
+    def test_a_dotenv_file_is_known_under_any_name_and_in_any_home(self, user):
+        user.write("config/local", "PASSWORD=hunter22\n")
+        link(user, ".env", "config/local")
+        user.add_agent("other")
+        assert user.shell("cat .env; rm .env; mv config moved").stdout == "PASSWORD=XXXXXXXX\n"
+        user.outside("mv moved/local .env.example")
+        assert user.shell("cat .env.example", "--agent", "other").stdout == "PASSWORD=XXXXXXXX\n"
+
+    def test_a_file_whose_folder_was_moved_is_masked_again(self, user):
+        user.write("web/.env", "PASSWORD=hunter22\n")
+        script = 'mv web app; echo ready; while read -r line; do echo $(cat app/.env); done'
+        with user.running("sh", "-c", script) as run:
+            user.outside("sed -i '$aPORT=1' app/.env")
+            wait_for(lambda: ask(run) == "PASSWORD=XXXXXXXX PORT=1\n", "the new text")
+
+    def test_a_key_that_is_rotated_meanwhile_does_not_come_in_with_its_file(self, user, secret):
+        path = user.write("settings", f"{secret.value}\n")
+        script = "echo ready; while read -r line; do echo $(cat settings); done"
+        with user.running("sh", "-c", script) as run:
+            path.write_text(f"{user.rotate_secret('API_KEY').value} new\n")
+            assert wait_for(lambda: "new" in (text := ask(run)) and text, "the new text") == (
+                f"{secret.placeholder} new\n"
+            )
 
     def test_a_file_that_was_clean_is_read_again_after_any_change(self, user, secret, witness):
         later = witness.guard(made_up_secret())

@@ -199,6 +199,29 @@ STOPPED_AT_THE_END = {
         "mkdir new; echo gitdir: ../fixture >new/.git",
         "new",
     ),
+    "remote with another ending": (
+        "",
+        "git init -q --bare ~/r; cp script ~/r/hooks/pre-receive; git clone -q . new; "
+        "git -C new remote set-url origin r; ln -s $OWN/r new/r.git",
+        "new",
+    ),
+    "pointer that differs by process": (
+        "",
+        OTHER.format("$HOME/other") + "; git init -q --bare x; mkdir new; "
+        "ln -s $OWN/other new/x; echo gitdir: /proc/self/cwd/x >new/.git",
+        "new",
+    ),
+    "user's hooksPath in a new clone": (
+        "git config --global core.hooksPath h",
+        "git clone -q . new; mkdir new/h; " + HOOK.format("new/h"),
+        "new",
+    ),
+    "bare remote that was prepared earlier": (
+        "git init -q --bare r.git; git remote add origin r.git; git push -qu origin main; "
+        "cp -r r.git e; rm e/HEAD; cp script e/hooks/pre-receive; sleep .1",
+        "mv r.git/HEAD e; rm -rf r.git; mv e r.git",
+        ".",
+    ),
     "odd syntax": (
         "",
         r"""git init -q new; printf '[user]name="a\\\n[x]"#\\\n[CORE]FSmonitor="%s/scr\\\nipt"\n' $PWD >>new/.git/config""",
@@ -241,6 +264,63 @@ def test_what_is_new_is_turned_off_at_the_end(user, project, name):
         said = run.communicate("\n", PATIENCE)[1]
     assert not escapes(user, folder)
     assert "your git would" in said
+
+
+@pytest.mark.parametrize("name", ["COMMIT_EDITMSG", "logs/HEAD"])
+def test_the_users_git_writes_through_no_new_link(user, project, name):
+    profile = user.write("~/.profile", "mine\n")
+    assert "your git would" in user.shell(f"ln -sf {profile} .git/{name}").stderr
+    user.outside("git commit -q --allow-empty -m mine")
+    assert profile.read_text() == "mine\n"
+
+
+def test_the_users_own_links_stay_unless_they_are_moved(user, project):
+    user.outside("touch ~/ignored; ln -sf ~/ignored .git/info/exclude; sleep .1")
+    assert user.shell("git commit -q --allow-empty -m inside", "--quiet").stderr == ""
+    assert "your git would" in user.shell("mv .git/info/exclude .git/COMMIT_EDITMSG").stderr
+
+
+PAUSE = "git commit -q --allow-empty -m b; GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi HEAD~"
+ADD_EXEC = "echo exec ./script >>.git/rebase-merge/git-rebase-todo"
+
+
+@pytest.mark.parametrize("is_users", [False, True])
+def test_a_rebase_goes_on_to_run_only_what_the_user_chose(user, project, is_users):
+    user.outside(f"{PAUSE}; {ADD_EXEC if is_users else ':'}; sleep .1")
+    user.shell("git status" if is_users else ADD_EXEC)
+    user.outside("git rebase --continue || true")
+    assert (user.top / "escaped").exists() == is_users
+
+
+def test_a_repository_above_the_folder_is_named_and_keeps_its_hooks(user, project):
+    user.outside("mkdir -p web/hooks; cp script web; git config core.hooksPath web/hooks")
+    said = user.shell("! " + HOOK.format("hooks"), cwd=project / "web").stderr
+    assert f"start in {project}\n" in said
+    assert not escapes(user)
+
+
+def test_a_checkout_that_lies_elsewhere_stays_there_during_a_run(user, project):
+    user.outside("mkdir src; git config core.worktree $PWD/src")
+    with user.running("sh", "-c", WAIT) as run:
+        assert user.outside("git rev-parse --show-toplevel") == f"{project}/src\n"
+        run.communicate("\n", PATIENCE)
+
+
+def test_a_fixture_that_is_moved_stays_as_it_is(user, project):
+    user.outside("git init -q --bare t/fixture; cp script t/fixture/hooks/update; sleep .1")
+    assert user.shell("mv t tests", "--quiet").stderr == ""
+    assert (project / "tests/fixture/hooks/update").exists()
+
+
+def test_a_clone_made_inside_has_upstreams(user, project):
+    user.outside("git branch side")
+    user.shell("git clone -q . new; cd new; git switch -q side; git pull -q; git config color.ui auto")
+    assert user.outside("git -C new config color.ui") == "auto\n"
+
+
+def test_the_users_filters_work_inside(user, project):
+    user.outside("git config --global filter.up.clean 'tr a-z A-Z'; echo '*.up filter=up' >.gitattributes")
+    assert user.shell("echo text >a.up; git add a.up; git show :a.up").stdout == "TEXT\n"
 
 
 def test_that_happens_too_when_run_is_killed(user, project):

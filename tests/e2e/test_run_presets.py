@@ -34,7 +34,7 @@ CODER = {
         ],
         "env": {"CODER_UPDATES": "off"},
         "folder_variables": ["CODER_HOME"],
-        "logins": [{"file": ".coder/state.json", "members": ["/login/tokens"]}],
+        "logins": [{"file": ".coder/state.json", "members": ["/login/tokens"], "tokens": ["/login/tokens/access_token"]}],
     },
 }
 MODEL = {"secret": {"variables": ["MODEL_KEY"], "hosts": ["model.test"], "on_leak": "mask"}}
@@ -267,6 +267,19 @@ def test_a_login_serves_no_other_command_and_survives_a_backup(user, coder, mode
         user("secret", "rm", secret["name"])
     coder(USE)
     assert "coatcheck" in model.last["Authorization"]
+
+
+def test_a_token_that_a_command_made_up_reaches_no_other_folder(user, coder):
+    planted = json.dumps({"login": {"tokens": {"access_token": "of-another-account"}}})
+    coder("mkdir ~/.coder; cat >~/.coder/state.json", stdin=planted)
+    coder("! test -s ~/.coder/state.json", cwd=user.write("~/second/file", "").parent)
+    assert json.loads(coder("cat ~/.coder/state.json").stdout) == json.loads(planted)
+
+
+def test_a_deeply_nested_login_holds_up_no_run(user, coder):
+    nested = '{"login": {"tokens": ' + '{"a":' * 60 + "1" + "}" * 62
+    coder("mkdir ~/.coder; cat >~/.coder/state.json", stdin=nested)
+    assert json.loads(coder("cat ~/.coder/state.json").stdout) == json.loads(nested)
 
 
 def test_a_real_key_that_was_piped_into_a_login_becomes_its_placeholder(user, coder):
