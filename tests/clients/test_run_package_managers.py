@@ -1,0 +1,122 @@
+"""Package managers under `run` with no flags, finding a registry in the user's own settings."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support import isolation, random_text
+from support.material import as_tgz, as_zip
+from test_package_managers import packed, sha256
+from trial import serve_files
+
+CRATE = '[package]\nname = "{}"\nversion = "1.0.0"\nedition = "2021"\n'
+
+
+@pytest.fixture
+def greeting():
+    """What each package holds."""
+    return random_text(20)
+
+
+@pytest.fixture(params=["user", "root"])
+def developer(request, user, origin):
+    """Someone with a checkout, and a standing rule for the registry."""
+    user("allow", "api.test")
+    user.outside("git init -q")
+    if request.param == "root":
+        user.be_root()
+    return user
+
+
+@pytest.fixture
+def equip(developer, users_folder, search_path):
+    """equip(PROGRAM) puts its installation on the PATH, at a place that any user can enter."""
+    places = []
+
+    def install(program):
+        installation = Path(shutil.which(program, path=search_path)).parents[1]
+        # Not in the user's own folder, all of which `take_over` gives to them.
+        place = users_folder / program
+        place.mkdir(exist_ok=True)
+        isolation.mount(installation, place, flags=isolation.MS_BIND)
+        places.append(place)
+        developer.environment["PATH"] = f"{place}/bin:{developer.environment['PATH']}"
+
+    yield install
+    for place in places:
+        isolation.call("umount", os.fsencode(place))
+
+
+def test_npm_installs_from_the_registry_in_the_users_npmrc(developer, origin, greeting):
+    manifest = {"name": "greeter", "version": "1.0.0"}
+    tarball = packed(
+        as_tgz,
+        {
+            "package/package.json": json.dumps(manifest),
+            "package/index.js": f"module.exports = {greeting!r}",
+        },
+    )
+    version = manifest | {"dist": {"tarball": "https://api.test/greeter.tgz"}}
+    listing = manifest | {"dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}
+    files = {"/greeter": ("application/json", json.dumps(listing)), "/greeter.tgz": tarball}
+    serve_files(origin, None, files)
+    developer.write("~/.npmrc", "registry=https://api.test/\n")
+    developer.write("package.json", "{}")
+
+    script = """npm install greeter >&2; node -p 'require("greeter")'"""
+    assert developer.shell(script).stdout == f"{greeting}\n"
+
+
+def test_pip_installs_into_a_venv_from_the_index_in_the_users_conf(
+    developer, equip, origin, greeting
+):
+    name = "greeter-1.0-py3-none-any.whl"
+    wheel = packed(
+        as_zip,
+        {
+            "greeter.py": f"print({greeting!r})",
+            "greeter-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: greeter\nVersion: 1.0",
+            "greeter-1.0.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n",
+            "greeter-1.0.dist-info/RECORD": "",
+        },
+    )
+    page = f'<!DOCTYPE html><a href="/{name}#sha256={sha256(wheel)}">{name}</a>'
+    serve_files(origin, None, {"/simple/greeter/": ("text/html", page), f"/{name}": wheel})
+    developer.write("~/.config/pip/pip.conf", "[global]\nindex-url = https://api.test/simple/\n")
+    equip("python3.13")
+
+    developer.shell("python3.13 -m venv --without-pip venv")
+    developer.shell("python3.13 -m pip --python venv install greeter")
+    assert developer.outside("venv/bin/python -m greeter") == f"{greeting}\n"
+
+
+def test_cargo_builds_from_the_mirror_in_the_users_config(developer, equip, origin, greeting):
+    crate = packed(
+        as_tgz,
+        {
+            "greeter-1.0.0/Cargo.toml": CRATE.format("greeter"),
+            "greeter-1.0.0/src/lib.rs": f'pub const GREETING: &str = "{greeting}";',
+        },
+    )
+    entry = {"name": "greeter", "vers": "1.0.0", "deps": [], "features": {}, "cksum": sha256(crate)}
+    files = {
+        "/config.json": json.dumps({"dl": "https://api.test/crates"}),
+        "/gr/ee/greeter": json.dumps(entry),
+        "/crates/greeter/1.0.0/download": crate,
+    }
+    serve_files(origin, None, files)
+    developer.write(
+        "~/.cargo/config.toml",
+        '[source.crates-io]\nreplace-with = "mirror"\n'
+        '[source.mirror]\nregistry = "sparse+https://api.test/"\n',
+    )
+    developer.write("Cargo.toml", CRATE.format("work") + '[dependencies]\ngreeter = "1"\n')
+    developer.write("src/main.rs", 'fn main() { print!("{}", greeter::GREETING) }')
+    equip("cargo")
+
+    assert developer.shell("cargo run").stdout == greeting
+    # cargo asks libgit2, which must find the repository in spite of what guards it.
+    assert "not yet committed into git" in developer.shell("cargo package -l", status=101).stderr
