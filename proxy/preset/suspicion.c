@@ -23,8 +23,11 @@ static const char *const secret_words[] = {
 static const char *const pin_words[] = {"password", "passwd", "pass", "pwd", "pin", NULL};
 /* A name that ends so says where a secret is kept or used. */
 static const char *const place_words[] = {"path", "file", "dir", "url", "uri", "host", NULL};
-static const char *const switch_words[] = {"true", "false", "yes", "no", "on",
-                                           "off",  "0",     "1",   NULL};
+/* Values that choose among a few known things. */
+static const char *const switch_words[] = {
+    "true", "false", "yes",   "no",     "on",    "off", "0",    "1",  "null",
+    "none", "oauth", "basic", "bearer", "allow", "ask", "deny", NULL,
+};
 
 static bool is_among(struct slice word, const char *const *words)
 {
@@ -123,6 +126,18 @@ static bool is_random(struct slice word)
            (word.length >= RANDOM_LENGTH_MIN && changes >= RANDOM_CHANGES_MIN);
 }
 
+/* The hash that names a package of Nix does not count. */
+static bool has_random_word(struct slice text)
+{
+    struct slice rest = text;
+    for (struct slice word; (word = next_word(&rest, "+")).length;) {
+        struct slice before = slice_take(text, (size_t)(word.data - text.data));
+        if (is_random(word) && !slice_ends_with(before, SLICE("/nix/store/")))
+            return true;
+    }
+    return false;
+}
+
 static bool is_uuid(struct slice word)
 {
     const struct slice shape = SLICE("xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx");
@@ -148,6 +163,12 @@ static bool has_password(struct slice text)
     return false;
 }
 
+/* As in a coding agent's rule: `Bash(gh auth token:*)`. */
+static bool begins_with_wildcard(struct slice value)
+{
+    return slice_equal(trim_end(slice_cut(&value, ' '), ")\"',"), SLICE("*"));
+}
+
 /* `password=x` in a connection string, a query or a comment, or `"password": x` in JSON. */
 static bool has_setting(struct slice text)
 {
@@ -158,7 +179,7 @@ static bool has_setting(struct slice text)
         if (!rest.length || !ascii_is_one_of(rest.data[0], "=:"))
             continue;
         struct slice value = slice_trim(slice_take(slice_drop(rest, 1), VALUE_GLIMPSE));
-        if (suspicion_of_setting(name, value))
+        if (!begins_with_wildcard(value) && suspicion_of_setting(name, value))
             return true;
     }
     return false;
@@ -166,7 +187,7 @@ static bool has_setting(struct slice text)
 
 bool suspicion_of_text(struct slice text)
 {
-    return slice_contains(text, SLICE("PRIVATE KEY")) || has_word(text, "+", is_random) ||
+    return slice_contains(text, SLICE("PRIVATE KEY")) || has_random_word(text) ||
            has_word(text, "-", is_uuid) || has_password(text) || has_setting(text);
 }
 

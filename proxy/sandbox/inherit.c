@@ -25,11 +25,18 @@ enum {
 
 /* Each leads to a service of the host's, and would make its clients fail or wait. */
 static const char *const service_variables[] = {
-    "SSH_AUTH_SOCK",  "SSH_AGENT_PID",
-    "GPG_AGENT_INFO", "DBUS_SESSION_BUS_ADDRESS",
-    "DISPLAY",        "WAYLAND_DISPLAY",
-    "XAUTHORITY",     "TMUX",
-    "TMUX_PANE",      "STY",
+    "SSH_AUTH_SOCK",   "SSH_AGENT_PID",
+    "GPG_AGENT_INFO",  "DBUS_SESSION_BUS_ADDRESS",
+    "DISPLAY",         "WAYLAND_DISPLAY",
+    "XAUTHORITY",      "TMUX",
+    "TMUX_PANE",       "STY",
+    "SESSION_MANAGER",
+};
+
+/* Common ones that only look random. No rule tells them from BW_SESSION or HMAC_SHA256. */
+static const char *const public_variables[] = {
+    "INVOCATION_ID",    "TERM_SESSION_ID", "WT_SESSION",
+    "KITTY_PUBLIC_KEY", "PYTHON_SHA256",   "GITHUB_SHA",
 };
 
 struct heir {
@@ -99,9 +106,18 @@ static bool names_files(const char *name, const char *value)
     return has_file;
 }
 
+static bool is_judged(const struct inheritance *from, const char *name, const char *value)
+{
+    for (size_t i = 0; i < COUNT_OF(public_variables); i++) {
+        if (strcmp(name, public_variables[i]) == 0)
+            return false;
+    }
+    return !text_list_has(from->kept, name) && !names_files(name, value);
+}
+
 static bool is_withheld(const struct heir *heir, const char *name, const char *value)
 {
-    return !text_list_has(heir->from->kept, name) && !names_files(name, value) &&
+    return is_judged(heir->from, name, value) &&
            !inherit_find_secret(heir->from->snapshot, slice_of(value)) &&
            judge_is_secret(&heir->judge, slice_of(name), slice_of(value));
 }
@@ -253,8 +269,7 @@ bool inherit_variables(struct environment *environment, const struct inheritance
     char name[PATH_MAX];
     const char *value = NULL;
     for (char **variable = environ; *variable; variable++) {
-        if ((value = split(*variable, name)) && !names_files(name, value) &&
-            !text_list_has(from->kept, name))
+        if ((value = split(*variable, name)) && is_judged(from, name, value))
             judge_note(&heir.judge, slice_of(name), slice_of(value));
     }
     bool done = !from->mounts || (add_own_addresses(&heir, "no_proxy", error) &&
