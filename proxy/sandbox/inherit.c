@@ -1,6 +1,7 @@
 #include "proxy/sandbox/inherit.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -22,6 +23,10 @@ enum {
 
 /* More ways to spell the address of a server inside. Only some clients know ranges. */
 #define OWN_ADDRESSES ".localhost,127.0.0.0/8,127.0.0.2,127.0.1.1,0.0.0.0,[::1],::,[::]"
+
+/* One setting of git's is in two variables, whose names end in the same number. */
+#define GIT_KEY "GIT_CONFIG_KEY_"
+#define GIT_VALUE "GIT_CONFIG_VALUE_"
 
 /* Each leads to a service of the host's, and would make its clients fail or wait. */
 static const char *const service_variables[] = {
@@ -115,11 +120,28 @@ static bool is_judged(const struct inheritance *from, const char *name, const ch
     return !text_list_has(from->kept, name) && !names_files(name, value);
 }
 
-static bool is_withheld(const struct heir *heir, const char *name, const char *value)
+/* If `name` is `prefix` and a number, writes `other` and that number. */
+static bool name_partner(const char *name, const char *prefix, const char *other,
+                         char partner[static PATH_MAX])
 {
-    return is_judged(heir->from, name, value) &&
+    return slice_starts_with(slice_of(name), slice_of(prefix)) &&
+           snprintf(partner, PATH_MAX, "%s%s", other, name + strlen(prefix)) > 0;
+}
+
+/* The name that a value is judged by. A key of git's has none, and is that of its value. */
+static struct slice setting_of(const char *name)
+{
+    char key[PATH_MAX];
+    if (name_partner(name, GIT_VALUE, GIT_KEY, key))
+        return slice_of(getenv(key));
+    return slice_starts_with(slice_of(name), SLICE(GIT_KEY)) ? SLICE("") : slice_of(name);
+}
+
+static bool looks_secret(const struct heir *heir, const char *name, const char *value)
+{
+    return value && is_judged(heir->from, name, value) &&
            !inherit_find_secret(heir->from->snapshot, slice_of(value)) &&
-           judge_is_secret(&heir->judge, slice_of(name), slice_of(value));
+           judge_is_secret(&heir->judge, setting_of(name), slice_of(value));
 }
 
 /* A client that goes round the proxy finds it again by a name, but has no route to an address. */
@@ -206,8 +228,15 @@ static bool inherit(struct heir *heir, const char *name, const char *given, stru
     if ((ours && !replaces && (!given[0] || environment_value_form(name) == VALUE_IS_SINGLE)) ||
         is_dropped(heir->from, name, given) || scan_text(&rules, slice_of(name)) != SCAN_CLEAN)
         return true;
-    if (is_withheld(heir, name, given))
-        return text_list_add(&heir->withheld, name) || error_set(error, "out of memory");
+    char partner[PATH_MAX];
+    bool is_gits = name_partner(name, GIT_KEY, GIT_VALUE, partner) ||
+                   name_partner(name, GIT_VALUE, GIT_KEY, partner);
+    /* git dies if either of the two is missing, so both become a setting that means nothing. */
+    if (looks_secret(heir, name, given) ||
+        (is_gits && looks_secret(heir, partner, getenv(partner))))
+        return (text_list_add(&heir->withheld, name) || error_set(error, "out of memory")) &&
+               (!is_gits ||
+                environment_offer(heir->environment, name, "coatcheck.withheld", error));
     SCOPED(buffer_release) struct buffer value = BUFFER_UP_TO(VARIABLE_MAX);
     if (!copy_redacted(&value, slice_of(given), heir->from->snapshot))
         return error_set(error, "cannot search the environment for secrets");
@@ -270,7 +299,7 @@ bool inherit_variables(struct environment *environment, const struct inheritance
     const char *value = NULL;
     for (char **variable = environ; *variable; variable++) {
         if ((value = split(*variable, name)) && is_judged(from, name, value))
-            judge_note(&heir.judge, slice_of(name), slice_of(value));
+            judge_note(&heir.judge, setting_of(name), slice_of(value));
     }
     bool done = !from->mounts || (add_own_addresses(&heir, "no_proxy", error) &&
                                   add_own_addresses(&heir, "NO_PROXY", error));
