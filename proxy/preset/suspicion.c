@@ -72,8 +72,7 @@ static struct slice trim_end(struct slice word, const char *set)
     return word;
 }
 
-/* ${NAME}, which holds nothing itself. */
-static bool is_reference(struct slice value)
+bool suspicion_is_reference(struct slice value)
 {
     struct slice rest = value;
     return slice_starts_with(value, SLICE("${")) && slice_ends_with(value, SLICE("}")) &&
@@ -96,7 +95,7 @@ static bool names_a_pin(struct slice word)
 
 bool suspicion_of_setting(struct slice name, struct slice value)
 {
-    if (!value.length || is_among(value, switch_words) || is_reference(value) ||
+    if (!value.length || is_among(value, switch_words) || suspicion_is_reference(value) ||
         (ends_in_one_of(name, place_words) && slice_contains(value, SLICE("/"))))
         return false;
     /* MAX_TOKENS and TOKEN_TTL are numbers, and so may DB_PASSWORD be. */
@@ -138,7 +137,7 @@ static bool has_random_word(struct slice text)
     return false;
 }
 
-static bool is_uuid(struct slice word)
+bool suspicion_is_uuid(struct slice word)
 {
     const struct slice shape = SLICE("xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx");
     bool fits = word.length == shape.length;
@@ -188,7 +187,7 @@ static bool has_setting(struct slice text)
 bool suspicion_of_text(struct slice text)
 {
     return slice_contains(text, SLICE("PRIVATE KEY")) || has_random_word(text) ||
-           has_word(text, "-", is_uuid) || has_password(text) || has_setting(text);
+           has_word(text, "-", suspicion_is_uuid) || has_password(text) || has_setting(text);
 }
 
 void suspects_release(struct suspects *suspects)

@@ -8,7 +8,11 @@ bool suspicion_of_setting(struct slice name, struct slice value);
 /* By its content: a random-looking word, a URL with credentials, or such a setting within it. */
 bool suspicion_of_text(struct slice text);
 
-/* The same among the settings of one file, where one may repeat the secret of another. */
+/* ${NAME}, which holds nothing itself. */
+bool suspicion_is_reference(struct slice value);
+bool suspicion_is_uuid(struct slice word);
+
+/* Such guesses among the settings of one file, where one may repeat the secret of another. */
 struct suspects {
     const struct shelf *shelf; /* borrowed */
     struct text_list values;

@@ -10,7 +10,7 @@ struct user_settings {
     const struct shelf *shelf;
 };
 
-/* Of npm, pip and cargo: which registries they use, and nothing else. */
+/* Of npm, pip and cargo: which registries they use, and the logins there that hold no secret. */
 MUST_CHECK bool user_settings_give_registries(const struct user_settings *settings,
                                               struct error *error);
 /* Those of a coding agent: files of JSON or of lines, without the settings that look secret. */

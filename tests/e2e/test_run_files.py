@@ -567,6 +567,7 @@ class TestSettings:
         assert user.shell(script).stdout.splitlines() == [
             "registry = https://registry.test/npm/",
             "@corp:registry=https://corp.test/",
+            f"//registry.test/:_authToken={secret.placeholder}",
             "https://registry.test/npm/",
             "https://corp.test/",
         ]
