@@ -1,4 +1,4 @@
-"""Package managers under `run` with no flags, finding a registry in the user's own settings."""
+"""Package managers under `run`, finding a registry in the user's own settings."""
 
 import json
 import os
@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from support import isolation, random_text
+from support.cli import basic
 from support.material import as_tgz, as_zip
 from test_package_managers import packed, sha256
 from trial import serve_files
@@ -31,6 +32,19 @@ def developer(request, user, origin):
     return user
 
 
+@pytest.fixture(params=["public", "private"])
+def token(request, developer):
+    """The value of the secret that the registry demands, or None."""
+    if request.param == "public":
+        return None
+    return developer.add_secret("REG_TOKEN", "--host", "api.test").value
+
+
+@pytest.fixture
+def grant(token):
+    return ("--secret", "REG_TOKEN") if token else ()
+
+
 @pytest.fixture
 def equip(developer, users_folder, search_path):
     """equip(PROGRAM) puts its installation on the PATH, at a place that any user can enter."""
@@ -50,7 +64,9 @@ def equip(developer, users_folder, search_path):
         isolation.call("umount", os.fsencode(place))
 
 
-def test_npm_installs_from_the_registry_in_the_users_npmrc(developer, origin, greeting):
+def test_npm_installs_from_the_registry_in_the_users_npmrc(
+    developer, origin, greeting, token, grant
+):
     manifest = {"name": "greeter", "version": "1.0.0"}
     tarball = packed(
         as_tgz,
@@ -62,16 +78,18 @@ def test_npm_installs_from_the_registry_in_the_users_npmrc(developer, origin, gr
     version = manifest | {"dist": {"tarball": "https://api.test/greeter.tgz"}}
     listing = manifest | {"dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}
     files = {"/greeter": ("application/json", json.dumps(listing)), "/greeter.tgz": tarball}
-    serve_files(origin, None, files)
-    developer.write("~/.npmrc", "registry=https://api.test/\n")
+    serve_files(origin, token and f"Bearer {token}", files)
     developer.write("package.json", "{}")
 
-    script = """npm install greeter >&2; node -p 'require("greeter")'"""
-    assert developer.shell(script).stdout == f"{greeting}\n"
+    script = """npm install greeter >&2; node -p 'require("greeter")'; rm -r node_modules ~/.npm"""
+    for value in (token, "${REG_TOKEN}") if token else (None,):
+        login = f"//api.test/:_authToken={value}\n" if value else ""
+        developer.write("~/.npmrc", f"registry=https://api.test/\n{login}")
+        assert developer.shell(script, *grant).stdout == f"{greeting}\n"
 
 
 def test_pip_installs_into_a_venv_from_the_index_in_the_users_conf(
-    developer, equip, origin, greeting
+    developer, equip, origin, greeting, token, grant
 ):
     name = "greeter-1.0-py3-none-any.whl"
     wheel = packed(
@@ -84,12 +102,14 @@ def test_pip_installs_into_a_venv_from_the_index_in_the_users_conf(
         },
     )
     page = f'<!DOCTYPE html><a href="/{name}#sha256={sha256(wheel)}">{name}</a>'
-    serve_files(origin, None, {"/simple/greeter/": ("text/html", page), f"/{name}": wheel})
-    developer.write("~/.config/pip/pip.conf", "[global]\nindex-url = https://api.test/simple/\n")
+    files = {"/simple/greeter/": ("text/html", page), f"/{name}": wheel}
+    serve_files(origin, token and basic("me", token), files)
+    index = f"https://me:{token}@api.test/simple/" if token else "https://api.test/simple/"
+    developer.write("~/.config/pip/pip.conf", f"[global]\nindex-url = {index}\n")
     equip("python3.13")
 
     developer.shell("python3.13 -m venv --without-pip venv")
-    developer.shell("python3.13 -m pip --python venv install greeter")
+    developer.shell("python3.13 -m pip --python venv install greeter", *grant)
     assert developer.outside("venv/bin/python -m greeter") == f"{greeting}\n"
 
 
