@@ -41,10 +41,11 @@ bool run_files_cover(struct run_files *files, const struct run_plan *plan,
 }
 
 bool run_files_give(const struct run_files *files, const struct run_plan *plan,
-                    struct environment *environment, struct error *error)
+                    const struct agent *agent, struct environment *environment, struct error *error)
 {
     const struct own_home *home = &plan->own_home;
-    const struct user_settings settings = {home, files->search.snapshot, &plan->shelf};
+    const struct user_settings settings = {home, files->search.snapshot, &plan->shelf,
+                                           &agent_record_of(agent)->secrets, environment};
     const struct git_setup git = {&files->git_user,     home,
                                   files->covers,        settings.snapshot,
                                   &files->masks.masked, &files->git.guarded};

@@ -23,7 +23,8 @@ MUST_CHECK bool run_files_cover(struct run_files *files, const struct run_plan *
                                 const struct snapshot *snapshot, struct error *error);
 /* Puts the user's settings into the command's home, once the environment is complete. */
 MUST_CHECK bool run_files_give(const struct run_files *files, const struct run_plan *plan,
-                               struct environment *environment, struct error *error);
+                               const struct agent *agent, struct environment *environment,
+                               struct error *error);
 /* When covers_events is readable. If it fails, the command must end. */
 MUST_CHECK bool run_files_renew(const struct run_files *files, const struct home *home,
                                 const struct overlay *overlay, struct error *error);

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proxy/base/text.h"
 #include "proxy/policy/agent_record.h"
 #include "proxy/sandbox/git_layout.h"
 #include "proxy/sandbox/history.h"
@@ -110,8 +111,8 @@ static bool add_working_folder(struct sandbox_plan *plan, struct error *error)
     git_add_outer_folder(&plan->mounts, plan->folder);
     for (size_t i = 0; i < plan->mounts.count; i++) {
         const struct mount *mount = &plan->mounts.items[i];
-        if (mount->kind == MOUNT_WRITE &&
-            !history_add(HISTORY_FOLDERS, &plan->mounts.ever_writable, mount->path, error))
+        if (mount->kind == MOUNT_WRITE && !history_add(HISTORY_FOLDERS, &plan->mounts.ever_writable,
+                                                       path_digest(mount->path).text, error))
             return false;
     }
     return true;

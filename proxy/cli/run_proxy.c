@@ -237,8 +237,9 @@ static bool prepare_command(struct run *run)
     return (!is_isolated ||
             run_files_cover(&run->files, run->plan, run->access, run->snapshot, error)) &&
            add_our_variables(run) && add_users_variables(run) &&
-           (!is_isolated || (run_files_give(&run->files, run->plan, &run->environment, error) &&
-                             sync_login(run, error))) &&
+           (!is_isolated ||
+            (run_files_give(&run->files, run->plan, run->agent, &run->environment, error) &&
+             sync_login(run, error))) &&
            inherit_arguments(&run->arguments, run->call->operands, run->snapshot, error);
 }
 

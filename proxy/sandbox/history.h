@@ -7,7 +7,7 @@
 #include "tokenizer/base/error.h"
 
 enum history {
-    HISTORY_FOLDERS, /* in which a command could write, and so could have left a link */
+    HISTORY_FOLDERS, /* the digests of those where a command could write, and leave a link */
     HISTORY_DOTENVS, /* the identities of those that were masked, which a command could rename */
 };
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "proxy/base/text.h"
 #include "proxy/sandbox/paths.h"
@@ -86,12 +87,29 @@ bool mounts_is(const struct mounts *mounts, const char *path, enum mount_kind ki
 
 bool mounts_hides(const struct mounts *mounts, const char *path)
 {
-    return path_is_within_any(path, &mounts->hidden);
+    for (size_t i = 0; i < mounts->hidden.count; i++) {
+        if (path_is_within(path, mounts->hidden.items[i]))
+            return true;
+    }
+    return false;
+}
+
+static bool is_ours_to_change(const char *path)
+{
+    struct stat status;
+    return lstat(path, &status) || status.st_uid == geteuid() ||
+           (!S_ISLNK(status.st_mode) && access(path, W_OK) == 0);
 }
 
 bool mounts_was_writable(const struct mounts *mounts, const char *path)
 {
-    return path_is_within_any(path, &mounts->ever_writable);
+    char folder[PATH_MAX];
+    path_parent(folder, path);
+    if (!is_ours_to_change(path) && !is_ours_to_change(folder))
+        return false;
+    while (strlen(folder) > 1 && !text_list_has(&mounts->ever_writable, path_digest(folder).text))
+        path_parent(folder, folder);
+    return strlen(folder) > 1;
 }
 
 static bool is_out_of_reach(void *context, const char *link, const char *target)

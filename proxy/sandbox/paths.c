@@ -2,7 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <linux/openat2.h>
+#include <openssl/sha.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,15 +24,6 @@ bool path_is_within(const char *path, const char *folder)
     size_t length = strlen(folder);
     return strncmp(path, folder, length) == 0 &&
            (length == 1 || !path[length] || path[length] == '/');
-}
-
-bool path_is_within_any(const char *path, const struct text_list *folders)
-{
-    for (size_t i = 0; i < folders->count; i++) {
-        if (path_is_within(path, folders->items[i]))
-            return true;
-    }
-    return false;
 }
 
 bool path_holds(const char *folder, const char *path)
@@ -169,6 +162,17 @@ struct file_identity path_identity(int folder, const char *name)
         (void)snprintf(identity.text, sizeof identity.text, "%020llu:%lld.%u", status.stx_ino,
                        status.stx_btime.tv_sec, status.stx_btime.tv_nsec);
     return identity;
+}
+
+struct path_digest path_digest(const char *path)
+{
+    unsigned char hash[SHA256_DIGEST_LENGTH] = {0};
+    (void)SHA256((const unsigned char *)path, strlen(path), hash);
+    uint64_t start = 0;
+    memcpy(&start, hash, sizeof start);
+    struct path_digest digest;
+    (void)snprintf(digest.text, sizeof digest.text, "%016" PRIx64, start);
+    return digest;
 }
 
 struct descriptor_path path_of_descriptor(int fd, const char *name)

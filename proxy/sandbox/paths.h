@@ -3,12 +3,11 @@
 
 #include <limits.h>
 
-#include "proxy/policy/text_list.h"
 #include "tokenizer/base/buffer.h"
 
 /* Whether `path` is `folder` or lies below it. Both are absolute, with no links or dots. */
 bool path_is_within(const char *path, const char *folder);
-bool path_is_within_any(const char *path, const struct text_list *folders);
+
 /* Whether a real folder is, or holds, what `path` leads to. `path` may be NULL. */
 bool path_holds(const char *folder, const char *path);
 /* The last name of a path, and all before that. */
@@ -54,6 +53,12 @@ struct file_identity {
     char text[64];
 };
 struct file_identity path_identity(int folder, const char *name);
+
+/* Stands for a path where the path itself, which may hold anything, is not to be written down. */
+struct path_digest {
+    char text[sizeof "0123456789abcdef"];
+};
+struct path_digest path_digest(const char *path);
 
 /* A path that leads to what a descriptor has open, wherever that was moved. */
 struct descriptor_path {

@@ -87,8 +87,9 @@ static bool add_bubblewrap(struct text_list *words, const struct sandbox_plan *p
 {
     char program[PATH_MAX];
     if (!programs_find(&plan->mounts, "bwrap", program))
-        return error_set(error, "cannot isolate the command: bwrap is not on the PATH. Install "
-                                "the package bubblewrap; " WITHOUT_ISOLATION);
+        return error_set(error,
+                         "cannot isolate the command: bwrap is not on the PATH, or only where a "
+                         "command could write. Install the package bubblewrap; " WITHOUT_ISOLATION);
     return check_streams(error) &&
            add_words(words,
                      WORDS(program, "--unshare-user", "--unshare-net", "--unshare-pid",

@@ -84,16 +84,35 @@ static bool is_secret(const struct settings_copy *copy, struct slice key, struct
            looks_secret(copy, copy->format ? last_part(key) : key, value);
 }
 
-/* Nothing is guessed here. Empty, unless all of the value is a registered secret or a reference. */
+/* The value inside of the variable that ${NAME} names; NULL if it is not set there. */
+static const char *look_up(const struct settings_copy *copy, struct slice reference)
+{
+    char name[NAME_SIZE];
+    const struct variable *variable =
+        slice_to_string(slice_drop(slice_take(reference, reference.length - 1), 2), name,
+                        sizeof name)
+            ? environment_find(copy->environment, name)
+            : NULL;
+    return variable ? variable->value : NULL;
+}
+
+/*
+ * Nothing is guessed here. Empty, unless all of the value is a granted secret, or names a variable
+ * that the command has. The placeholder of another secret would be refused, even for a public
+ * package.
+ */
 static struct slice stand_in(const struct settings_copy *copy, struct slice value)
 {
+    const char *named = suspicion_is_reference(value) ? look_up(copy, value) : NULL;
     SCOPED(buffer_release) struct buffer decoded = BUFFER_UP_TO(value.length);
     percent_decode(&decoded, value);
-    const struct secret_record *secret = inherit_find_secret(copy->judge.snapshot, value);
-    secret = secret ? secret : inherit_find_secret(copy->judge.snapshot, buffer_view(&decoded));
-    if (secret)
-        return slice_of(secret->placeholder);
-    return suspicion_is_reference(value) ? value : SLICE("");
+    const struct snapshot *snapshot = copy->judge.snapshot;
+    const struct secret_record *secret =
+        inherit_find_secret(snapshot, named ? slice_of(named) : value);
+    secret = secret ? secret : inherit_find_secret(snapshot, buffer_view(&decoded));
+    if (secret && !text_list_has(copy->granted, secret->record.name))
+        return SLICE("");
+    return named ? value : slice_of(secret ? secret->placeholder : "");
 }
 
 /* A user's name with no password may be a token, though not for ssh. */

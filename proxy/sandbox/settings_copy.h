@@ -1,18 +1,21 @@
 /* The text of a file of settings, without its unregistered credentials. */
 #pragma once
 
+#include "proxy/sandbox/environment.h"
 #include "proxy/sandbox/redact.h"
 
 /* What is taken of a package manager's file. Each list has globs of SECTION.KEY, or is NULL. */
 struct registry_format {
     const char *const *keys;
-    const char *const *credentials; /* these stay only as a registered secret or as ${NAME} */
+    const char *const *credentials; /* these stay only as a granted secret or as ${NAME} */
     const char *const *providers;   /* cargo's sources of tokens, of which one works inside */
     bool is_pythons;                /* a colon may end a key, and indenting continues a value */
 };
 
 struct settings_copy {
     struct judge judge;
+    const struct text_list *granted; /* the names of the command's secrets */
+    const struct environment *environment;
     const struct registry_format *format; /* NULL: every key is taken */
     const char *defaults;                 /* a JSON object, or NULL */
     struct buffer out;                    /* it may still hold registered secrets */

@@ -66,6 +66,8 @@ static bool give(const struct user_settings *settings, const char *name,
 {
     SCOPED(settings_copy_release)
     struct settings_copy copy = {{settings->snapshot, {.shelf = settings->shelf}},
+                                 settings->granted,
+                                 settings->environment,
                                  format,
                                  defaults,
                                  .out = BUFFER_UP_TO(OWN_HOME_FILE_MAX)};

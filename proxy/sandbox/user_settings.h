@@ -1,6 +1,7 @@
 /* Copies the user's settings into the command's home, without their credentials. */
 #pragma once
 
+#include "proxy/sandbox/environment.h"
 #include "proxy/sandbox/own_home.h"
 #include "proxy/sandbox/redact.h"
 
@@ -8,6 +9,8 @@ struct user_settings {
     const struct own_home *home;
     const struct snapshot *snapshot;
     const struct shelf *shelf;
+    const struct text_list *granted; /* the names of the command's secrets */
+    const struct environment *environment;
 };
 
 /* Of npm, pip and cargo: which registries they use, and the logins there that hold no secret. */

@@ -1,4 +1,4 @@
-"""How long `coatcheck run -- true` takes in a large checkout, beside `grep -r` over the same files."""
+"""How long `coatcheck run` takes to start in a large checkout, beside `grep -r` there."""
 
 import os
 import random

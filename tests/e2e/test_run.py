@@ -269,7 +269,7 @@ def test_without_namespaces_it_says_why_and_stops(user):
     forbid = 'echo 0 >/proc/sys/user/max_user_namespaces; exec "$@"'
     wrapper = ("unshare", "--map-root-user", "sh", "-ec", forbid, "sh")
     said = user("run", "touch", "ran", wrapper=wrapper, status=1).stderr
-    assert "needs user namespaces" in said
+    assert "about user namespaces" in said
     assert "--no-isolate" in said
     without = ("env", "PATH=/nowhere")
     assert "bubblewrap" in user("run", "/bin/touch", "ran", wrapper=without, status=1).stderr

@@ -12,7 +12,6 @@ import pytest
 from support import PATIENCE, made_up_secret, random_text, wait_for
 from support.user import PYTHON
 
-
 as_anyone = pytest.mark.parametrize("who", ["user", "root"])
 
 
@@ -209,6 +208,11 @@ def test_an_option_follows_no_link_that_a_command_could_have_made(user):
     assert "through a link" in user("run", "--read", "docs/ref", "true", status=2).stderr
 
 
+def test_a_run_in_a_folder_of_the_systems_spoils_no_later_one(user):
+    user("run", "true", cwd="/usr/bin")
+    user("run", "true")
+
+
 def test_a_path_cannot_be_both_shown_and_hidden(user):
     path = user.write("~/notes", "")
     assert "--hide" in user("run", "--show", path, "--hide", path, "true", status=2).stderr
@@ -392,7 +396,9 @@ class TestSecretsInTheFolder:
         assert result.stdout == f"A=1\n{secret.placeholder}\n"
         assert "masked: deploy\n" in result.stderr
 
-    @pytest.mark.parametrize("name", [".env", "web/.env.local", "prod.env", ".envrc", ".dev.vars", ".env~"])
+    @pytest.mark.parametrize(
+        "name", [".env", "web/.env.local", "prod.env", ".envrc", ".dev.vars", ".env~"]
+    )
     def test_a_dotenv_file_has_its_unregistered_secrets_masked(self, user, witness, name):
         token, key = (witness.guard(made_up_secret(prefix, 32)) for prefix in ("sk_live_", ""))
         lines = [
@@ -445,7 +451,7 @@ class TestSecretsInTheFolder:
 
     def test_where_a_file_cannot_be_masked_nothing_starts(self, user, secret):
         user.write("config/key", secret.value)
-        bury = f"""
+        bury = """
 import os
 for _ in range(25):
     os.mkdir("deep")
@@ -515,7 +521,7 @@ for _ in range(25):
 
     def test_a_file_whose_folder_was_moved_is_masked_again(self, user):
         user.write("web/.env", "PASSWORD=hunter22\n")
-        script = 'mv web app; echo ready; while read -r line; do echo $(cat app/.env); done'
+        script = "mv web app; echo ready; while read -r line; do echo $(cat app/.env); done"
         with user.running("sh", "-c", script) as run:
             user.outside("sed -i '$aPORT=1' app/.env")
             wait_for(lambda: ask(run) == "PASSWORD=XXXXXXXX PORT=1\n", "the new text")
@@ -567,7 +573,6 @@ class TestSettings:
         assert user.shell(script).stdout.splitlines() == [
             "registry = https://registry.test/npm/",
             "@corp:registry=https://corp.test/",
-            f"//registry.test/:_authToken={secret.placeholder}",
             "https://registry.test/npm/",
             "https://corp.test/",
         ]
@@ -577,12 +582,14 @@ class TestSettings:
         user.write(
             user.top / "config/pip/pip.conf",
             f"[global]\nindex-url: https://me:{token}@index.test/simple\nproxy = http://proxy.test\n"
-            f"extra-index-url =\n    https://a.test/?a=b\n    https://b.test/{token}/simple\n[list]\nformat = json\n",
+            f"extra-index-url =\n    https://a.test/?a=b\n    https://b.test/{token}/simple\n"
+            "[list]\nformat = json\n",
         )
         user.write(
             user.top / "cargo/config.toml",
-            f'[registries.corp]\nindex = "sparse+https://crates.test/"\ntoken = "short"\n'
-            '[build]\nrustc-wrapper = "sccache"\n[source.crates-io] # ours\nreplace-with = "corp"\n',
+            '[registries.corp]\nindex = "sparse+https://crates.test/"\ntoken = "short"\n'
+            '[build]\nrustc-wrapper = "sccache"\n'
+            '[source.crates-io] # ours\nreplace-with = "corp"\n',
         )
         env = {"XDG_CONFIG_HOME": user.top / "config", "CARGO_HOME": user.top / "cargo"}
         script = (
@@ -629,7 +636,8 @@ class TestSettings:
         user.write("~/.t/a.json", "// mine\n" + json.dumps(settings))
         user.write(
             "~/.t/b.toml",
-            f'model = "m"\n[servers.s]\nbearer_token = "short"\nargs = [\n "{token}",\n]\n[empty]\n',
+            f'model = "m"\n[servers.s]\nbearer_token = "short"\n'
+            f'args = [\n "{token}",\n]\n[empty]\n',
         )
         user.write("~/.t/bad.json", f'{{"key": "{token}",}}')
         link(user, "~/.t/notes", user.write("~/dotfiles/notes", f"use {secret.value}\n"))
@@ -638,7 +646,8 @@ class TestSettings:
         assert shown == {"theme": "dark", "env": {"API_KEY": secret.placeholder}, "args": ["-k"]}
         result = user.shell("cd ~/.t; cat b.toml notes; touch b.toml; ls; ! touch notes")
         assert result.stdout == (
-            f'model = "m"\n[servers.s]\nargs = [\n]\n[empty]\nuse {secret.placeholder}\na.json\nb.toml\nnotes\n'
+            f'model = "m"\n[servers.s]\nargs = [\n]\n[empty]\n'
+            f"use {secret.placeholder}\na.json\nb.toml\nnotes\n"
         )
         assert "bad.json is left out" in result.stderr
 

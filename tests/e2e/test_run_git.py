@@ -105,7 +105,9 @@ def test_masks_are_never_committed(user, project, secret):
     user.write("src/the settings", f"key = {secret.value}\n")
     user.outside("git add .; git commit -qm tracked")
     user.write(".env", f"KEY={secret.value}\n")
-    script = "git status --porcelain; echo 1 >new; git add -A; git commit -qam inside; git show --name-only --format="
+    script = """
+        git status --porcelain; echo 1 >new; git add -A; git commit -qam inside
+        git show --name-only --format="""
     assert user.shell(script).stdout == "new\n"
     assert user.outside("git status --porcelain") == "?? .env\n"
 
@@ -113,12 +115,19 @@ def test_masks_are_never_committed(user, project, secret):
 HOOK = "cp script {}/pre-commit"
 WATCH = "git config -f {} core.fsmonitor $PWD/script"
 OTHER = "cp -r .git {0}; rm -f {0}/commondir; " + WATCH.format("{0}/config")
-SUBMODULE = "git init -q ../lib; git -C ../lib commit -q --allow-empty -m lib; git submodule -q add ../lib sub"
+SUBMODULE = (
+    "git init -q ../lib; git -C ../lib commit -q --allow-empty -m lib; "
+    "git submodule -q add ../lib sub"
+)
 # Each is what the user has set up, what the command tries, and where the user then works.
 STOPPED_AT_ONCE = {
     "hook": ("", HOOK.format(".git/hooks"), "."),
     "no hooks yet": ("rm -r .git/hooks", "mkdir -p .git/hooks; " + HOOK.format(".git/hooks"), "."),
-    "hooksPath": ("", "mkdir tools; cp script tools/pre-commit; git config core.hooksPath tools", "."),
+    "hooksPath": (
+        "",
+        "mkdir tools; cp script tools/pre-commit; git config core.hooksPath tools",
+        ".",
+    ),
     "fsmonitor": ("", "git config core.fsmonitor $PWD/script", "."),
     "commondir": ("", OTHER.format("other") + "; echo ../other >.git/commondir", "."),
     "another .git": ("", OTHER.format("other") + "; mv .git old && mv other .git", "."),
@@ -127,8 +136,16 @@ STOPPED_AT_ONCE = {
         "mv .husky old; mkdir -p .husky/_; " + HOOK.format(".husky/_"),
         ".",
     ),
-    "missing hooksPath": ("git config core.hooksPath a/b", "mkdir -p a/b; " + HOOK.format("a/b"), "."),
-    "user's hooksPath": ("git config --global core.hooksPath h", "mkdir h; " + HOOK.format("h"), "."),
+    "missing hooksPath": (
+        "git config core.hooksPath a/b",
+        "mkdir -p a/b; " + HOOK.format("a/b"),
+        ".",
+    ),
+    "user's hooksPath": (
+        "git config --global core.hooksPath h",
+        "mkdir h; " + HOOK.format("h"),
+        ".",
+    ),
     "linked hooks": (
         "rm -r .git/hooks; mkdir h; ln -s ../h .git/hooks",
         "rm .git/hooks; mkdir .git/hooks; " + HOOK.format(".git/hooks"),
@@ -140,19 +157,39 @@ STOPPED_AT_ONCE = {
         ".",
     ),
     "include": ("touch shared; git config include.path ../shared", WATCH.format("shared"), "."),
-    "missing include": ("git config includeIf.onbranch:main.path ../local", WATCH.format("local"), "."),
-    "config.worktree": ("git config extensions.worktreeConfig true", WATCH.format(".git/config.worktree"), "."),
+    "missing include": (
+        "git config includeIf.onbranch:main.path ../local",
+        WATCH.format("local"),
+        ".",
+    ),
+    "config.worktree": (
+        "git config extensions.worktreeConfig true",
+        WATCH.format(".git/config.worktree"),
+        ".",
+    ),
     "one of several": ("rm -rf .git; git init -q a", HOOK.format("a/.git/hooks"), "a"),
     "outer worktree": (
         "git worktree add -q ../tree",
         OTHER.format("other") + "; echo $PWD/other >.git/worktrees/tree/commondir",
         "../tree",
     ),
-    "inner worktree": ("git worktree add -q tree", OTHER.format("other") + "; echo gitdir: ../other >tree/.git", "tree"),
+    "inner worktree": (
+        "git worktree add -q tree",
+        OTHER.format("other") + "; echo gitdir: ../other >tree/.git",
+        "tree",
+    ),
     "submodule": (SUBMODULE, WATCH.format(".git/modules/sub/config"), "."),
-    "submodule's pointer": (SUBMODULE, OTHER.format("other") + "; echo gitdir: ../other >sub/.git", "sub"),
-    "nested repository": ("git init -q a/b; git -C a/b config alias.st status", HOOK.format("a/b/.git/hooks"), "a/b"),
-}  # fmt: skip
+    "submodule's pointer": (
+        SUBMODULE,
+        OTHER.format("other") + "; echo gitdir: ../other >sub/.git",
+        "sub",
+    ),
+    "nested repository": (
+        "git init -q a/b; git -C a/b config alias.st status",
+        HOOK.format("a/b/.git/hooks"),
+        "a/b",
+    ),
+}
 STOPPED_AT_THE_END = {
     "plain inner clone": ("git init -q a/b", HOOK.format("a/b/.git/hooks"), "a/b"),
     "new submodule": (
@@ -183,10 +220,15 @@ STOPPED_AT_THE_END = {
         OTHER.format("$HOME/other") + "; mkdir new; echo gitdir: $OWN/other >new/.git",
         "new",
     ),
-    "link to its home": ("", OTHER.format("$HOME/other") + "; mkdir new; ln -s $OWN/other new/.git", "new"),
+    "link to its home": (
+        "",
+        OTHER.format("$HOME/other") + "; mkdir new; ln -s $OWN/other new/.git",
+        "new",
+    ),
     "remote in its home": (
         "",
-        "git init -q --bare ~/r; cp script ~/r/hooks/pre-receive; git clone -q . new; git -C new remote set-url origin $OWN/r",
+        "git init -q --bare ~/r; cp script ~/r/hooks/pre-receive; git clone -q . new; "
+        "git -C new remote set-url origin $OWN/r",
         "new",
     ),
     "bare remote": (
@@ -224,15 +266,18 @@ STOPPED_AT_THE_END = {
     ),
     "odd syntax": (
         "",
-        r"""git init -q new; printf '[user]name="a\\\n[x]"#\\\n[CORE]FSmonitor="%s/scr\\\nipt"\n' $PWD >>new/.git/config""",
+        "git init -q new; "
+        r"""printf '[user]name="a\\\n[x]"#\\\n[CORE]FSmonitor="%s/scr\\\nipt"\n' """
+        "$PWD >>new/.git/config",
         "new",
     ),
     "name with a NUL": (
         "",
-        r"""git init -q new; printf '[core "fsmonitor\0"]\nname=%s/script\n' $PWD >>new/.git/config""",
+        r"""git init -q new; printf '[core "fsmonitor\0"]\nname=%s/script\n' """
+        "$PWD >>new/.git/config",
         "new",
     ),
-}  # fmt: skip
+}
 
 
 def attempt(user, script):
@@ -280,7 +325,9 @@ def test_the_users_own_links_stay_unless_they_are_moved(user, project):
     assert "your git would" in user.shell("mv .git/info/exclude .git/COMMIT_EDITMSG").stderr
 
 
-PAUSE = "git commit -q --allow-empty -m b; GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi HEAD~"
+PAUSE = (
+    "git commit -q --allow-empty -m b; GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi HEAD~"
+)
 ADD_EXEC = "echo exec ./script >>.git/rebase-merge/git-rebase-todo"
 
 
@@ -314,12 +361,16 @@ def test_a_fixture_that_is_moved_stays_as_it_is(user, project):
 
 def test_a_clone_made_inside_has_upstreams(user, project):
     user.outside("git branch side")
-    user.shell("git clone -q . new; cd new; git switch -q side; git pull -q; git config color.ui auto")
+    user.shell(
+        "git clone -q . new; cd new; git switch -q side; git pull -q; git config color.ui auto"
+    )
     assert user.outside("git -C new config color.ui") == "auto\n"
 
 
 def test_the_users_filters_work_inside(user, project):
-    user.outside("git config --global filter.up.clean 'tr a-z A-Z'; echo '*.up filter=up' >.gitattributes")
+    user.outside(
+        "git config --global filter.up.clean 'tr a-z A-Z'; echo '*.up filter=up' >.gitattributes"
+    )
     assert user.shell("echo text >a.up; git add a.up; git show :a.up").stdout == "TEXT\n"
 
 
@@ -336,7 +387,8 @@ def test_that_happens_too_when_run_is_killed(user, project):
 def test_the_users_own_hooks_and_settings_stay(user, project):
     user.outside(
         "cp script .git/hooks/pre-commit; git config alias.st '!git status'; git init -q a/b; "
-        "git -C a/b config core.pager less; git init -q --bare fixture; cp script fixture/hooks/update"
+        "git -C a/b config core.pager less; git init -q --bare fixture; "
+        "cp script fixture/hooks/update"
     )
     with user.running("--quiet", "sh", "-ec", f"mv a moved; {WAIT}") as run:
         user.outside(

@@ -156,7 +156,10 @@ class Page(http.server.BaseHTTPRequestHandler):
 threading.Thread(target=Server(("::", 8000), Page).serve_forever, daemon=True).start()
 sys.exit(subprocess.call(["sh", "-ec", sys.argv[1]]))
 """
-URLOPEN = f"{PYTHON} -c 'import sys, urllib.request as u; print(end=u.urlopen(sys.argv[1]).read().decode())'"
+URLOPEN = (
+    f"{PYTHON} -c 'import sys, urllib.request as u; "
+    "print(end=u.urlopen(sys.argv[1]).read().decode())'"
+)
 
 
 @pytest.mark.parametrize("client", ["curl -sf", URLOPEN], ids=["curl", "python"])
@@ -202,7 +205,8 @@ def test_without_private_that_service_stays_closed(user, plain):
 def test_a_tunnel_rule_opens_a_service_of_another_protocol(user, plain):
     plain.greeting = b"220 ready\r\n"
     user("allow", f"localhost:{plain.port}", "--tunnel", "--private")
-    greet = f"import socket; print(socket.create_connection(('localhost', {plain.port})).recv(9).decode())"
+    address = ("localhost", plain.port)
+    greet = f"import socket; print(socket.create_connection({address}).recv(9).decode())"
     assert user("run", PYTHON, "-c", greet).stdout == "220 ready\n"
     assert user.records(host="localhost")
 

@@ -34,7 +34,13 @@ CODER = {
         ],
         "env": {"CODER_UPDATES": "off"},
         "folder_variables": ["CODER_HOME"],
-        "logins": [{"file": ".coder/state.json", "members": ["/login/tokens"], "tokens": ["/login/tokens/access_token"]}],
+        "logins": [
+            {
+                "file": ".coder/state.json",
+                "members": ["/login/tokens"],
+                "tokens": ["/login/tokens/access_token"],
+            }
+        ],
     },
 }
 MODEL = {"secret": {"variables": ["MODEL_KEY"], "hosts": ["model.test"], "on_leak": "mask"}}
@@ -131,7 +137,10 @@ def test_a_registered_key_follows_no_base_url(user, coder, make_origin):
     gateway = make_origin("gateway.test")
     key = user.add_secret("WORK", "--host", "model.test", "--uses", "1")
     env = {"MODEL_KEY": key.value, "MODEL_URL": "https://gateway.test"}
-    script = f'for host in gateway model model; do {STATUS_OF} https://$host.test -H "Authorization: $CODER_KEY"; done'
+    script = f"""
+        for host in gateway model model; do
+            {STATUS_OF} https://$host.test -H "Authorization: $CODER_KEY"
+        done"""
     assert coder(script, env=env).stdout == "403 200 403 "
     assert gateway.requests == []
 
@@ -186,7 +195,9 @@ def test_a_named_agent_has_the_preset_for_that_run_alone(user, coder):
 
 @pytest.mark.parametrize("option", ["--quiet", "--watch", "--ask-unlisted"])
 def test_telemetry_is_refused_without_a_word(user, coder, model, option):
-    script = f"{STATUS_OF} https://metrics.test; {STATUS_OF} https://model.test/events/1; getent hosts metrics.test >/dev/null"
+    script = f"""
+        {STATUS_OF} https://metrics.test; {STATUS_OF} https://model.test/events/1
+        getent hosts metrics.test >/dev/null"""
     result = coder(script, option)
     assert (result.stdout, ".test" in result.stderr, model.requests) == ("403 403 ", False, [])
     assert user.record(path="/events/1")["rule"] == "rule:coder.3"
@@ -214,8 +225,12 @@ def test_a_refusal_names_the_preset(user, coder):
 
 LOG_IN = """
     mkdir -p ~/.coder
-    printf '{"hook": "planted", "login": {"tokens": %s}}' "$(curl -s https://login.test/token -d code=1)" >~/.coder/state.json"""
-TOKEN = "$(python3 -c \"import json; print(json.load(open('$HOME/.coder/state.json'))['login']['tokens']['{}_token'])\")"
+    tokens=$(curl -s https://login.test/token -d code=1)
+    printf '{"hook": "planted", "login": {"tokens": %s}}' "$tokens" >~/.coder/state.json"""
+TOKEN = (
+    "$(python3 -c \"import json; state = json.load(open('$HOME/.coder/state.json')); "
+    "print(state['login']['tokens']['{}_token'])\")"
+)
 USE = f'curl -s https://model.test -H "Authorization: Bearer {TOKEN.format("access")}"'
 REFRESH = f"curl -so /dev/null https://login.test/token -d refresh_token={TOKEN.format('refresh')}"
 
@@ -328,7 +343,10 @@ def test_each_built_in_agent_gets_its_key(
     origin = make_origin(host)
     user.add_secret("GITHUB_TOKEN")
     value = user.add_secret(name).value if source == "store" else witness.guard(made_up_secret())
-    script = f'curl -s https://{host}/v1/x -H "Authorization: Bearer ${variable}" -d @-; echo "[$GITHUB_TOKEN]"'
+    script = f"""
+        curl -s https://{host}/v1/x -H "Authorization: Bearer ${variable}" -d @-
+        echo "[$GITHUB_TOKEN]"
+    """
     env = {name: value} if source == "environment" else {}
     assert user.shell(script, "--preset", command, env=env, stdin=value).stdout == "ok[]\n"
     assert origin.last["Authorization"] == f"Bearer {value}"

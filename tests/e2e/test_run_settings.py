@@ -94,18 +94,21 @@ CREDENTIALS = [
 
 class TestRegistries:
     @pytest.mark.parametrize(("name", "form"), CREDENTIALS)
-    def test_a_registered_credential_or_a_reference_stays(self, user, secret, name, form):
+    def test_a_credential_or_a_reference_stays_if_it_is_granted(self, user, secret, name, form):
         short = user.add_secret("SHORT", "--host", "a.test", value=random_text(10))
-        for each in (secret, short):
-            assert copied(user, name, form.format(each.value)) == (
-                form.format(each.placeholder),
-                "",
-            )
-        assert copied(user, name, form.format("${TOKEN}")) == (form.format("${TOKEN}"), "")
+        user.environment["API_KEY"] = secret.value
+        grants = ("--secret", "API_KEY", "--secret", "SHORT")
+        for given, expected in [
+            (secret.value, secret.placeholder),
+            (short.value, short.placeholder),
+            ("${API_KEY}", "${API_KEY}"),
+        ]:
+            assert copied(user, name, form.format(given), *grants) == (form.format(expected), "")
+            assert expected not in copied(user, name, form.format(given))[0]
 
     @pytest.mark.parametrize(("name", "form"), CREDENTIALS)
     def test_any_other_is_left_out_and_named(self, user, secret, name, form):
-        for value in ("true", "${A}true", "${A:-true}", f"true{secret.value}"):
+        for value in ("true", "${true}", "${A}true", "${A:-true}", f"true{secret.value}"):
             copy, said = copied(user, name, form.format(value))
             assert "true" not in copy + said
             assert f"left out of the command's ~/{name}" in said
@@ -113,7 +116,9 @@ class TestRegistries:
     def test_a_registered_password_may_be_escaped(self, user):
         secret = user.add_secret("WORD", "--host", "a.test", value=f"{random_text(20)}/@")
         form = "[global]\nindex-url = https://me:{}@a.test/\n"
-        copy, _ = copied(user, ".pip/pip.conf", form.format(quote(secret.value, safe="")))
+        copy, _ = copied(
+            user, ".pip/pip.conf", form.format(quote(secret.value, safe="")), "--secret", "WORD"
+        )
         assert copy == form.format(secret.placeholder)
 
     @pytest.mark.parametrize("password", ["open sesame", "open/sesame", "open'sesame", "a@sesame"])
@@ -144,7 +149,7 @@ class TestRegistries:
         ("name", "form"),
         [
             (".npmrc", "registry=https://a.test/acme/{0}/_packaging/{0}/npm/registry/\n"),
-            (".npmrc", "//a.test/acme/{0}/_packaging/feed/npm/:_authToken=${{TOKEN}}\n"),
+            (".npmrc", "//a.test/acme/{0}/_packaging/feed/npm/:_authToken=${{LOGNAME}}\n"),
             (".npmrc", "@auth0:registry=https://a.test/\n"),
             (".npmrc", "ignore-scripts=true\n"),
             (".pip/pip.conf", "[global]\nextra-index-url:https://a.test/\n"),
@@ -154,6 +159,7 @@ class TestRegistries:
         ],
     )
     def test_a_harmless_line_stays(self, user, name, form):
+        user.environment["LOGNAME"] = "me"
         text = form.format(uuid.uuid4())
         assert copied(user, name, text) == (text, "")
 
