@@ -25,7 +25,7 @@ MUST_CHECK bool run_files_cover(struct run_files *files, const struct run_plan *
 MUST_CHECK bool run_files_give(const struct run_files *files, const struct run_plan *plan,
                                const struct agent *agent, struct environment *environment,
                                struct error *error);
-/* When covers_events is readable. If it fails, the command must end. */
+/* When covers_renew is due. If it fails, the command must end. */
 MUST_CHECK bool run_files_renew(const struct run_files *files, const struct home *home,
                                 const struct overlay *overlay, struct error *error);
 /* Once the command is gone: looks at what it did to git, and keeps what the next run can use. */

@@ -280,7 +280,7 @@ static bool watch_command(struct run *run)
                                {covers ? covers_events(covers) : -1, POLLIN, 0}};
     bool is_safe = true;
     while (is_safe && !sources[0].revents) {
-        if (poll(sources, COUNT_OF(sources), -1) > 0 && sources[1].revents)
+        if (poll(sources, COUNT_OF(sources), covers ? COVERS_CHECK_MS : -1) >= 0 && covers)
             is_safe =
                 run_files_renew(&run->files, run->home, &run->preset.overlay, &run->call->error);
     }

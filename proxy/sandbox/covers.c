@@ -9,7 +9,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proxy/base/text.h"
 #include "proxy/sandbox/ns_helper.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/store/file.h"
@@ -31,7 +30,7 @@ struct covers {
     char folder[PATH_MAX];
     int writable; /* the folder, as only this process has it */
     int events;
-    bool has_warned;
+
     struct cover *items;
     size_t count;
 };
@@ -117,14 +116,19 @@ static bool put_on(const struct covers *covers, const struct cover *cover, int t
            (is_same_file(source, target) || ns_helper_bind(covers->helper, source, target, true));
 }
 
-static int watch_folder(struct covers *covers, int folder, const char *path)
+/* Takes the folder that is at the cover's first place now, if there is one. */
+static bool open_folder(struct covers *covers, struct cover *cover)
 {
-    int watch = inotify_add_watch(covers->events, path_of_descriptor(folder, "").text,
-                                  IN_CREATE | IN_MOVED_TO | IN_CLOSE_WRITE);
-    if (watch < 0 && !covers->has_warned)
-        text_notice("warning: %s cannot be watched, so do not replace it during this run", path);
-    covers->has_warned |= watch < 0;
-    return watch;
+    char parent[PATH_MAX];
+    path_parent(parent, cover->path);
+    int folder = path_open(covers->root, parent, O_PATH | O_DIRECTORY);
+    if (folder < 0)
+        return false;
+    file_close(&cover->folder);
+    cover->folder = folder;
+    cover->watch = inotify_add_watch(covers->events, path_of_descriptor(folder, "").text,
+                                     IN_CREATE | IN_MOVED_TO | IN_CLOSE_WRITE);
+    return true;
 }
 
 static struct cover *find_cover(const struct covers *covers, const char *path)
@@ -144,41 +148,23 @@ static struct cover *add_cover(struct covers *covers, const char *path)
     char *copy = items ? strdup(path) : NULL;
     if (!copy)
         return NULL;
-    char parent[PATH_MAX];
-    path_parent(parent, path);
-    int folder = path_open(covers->root, parent, O_PATH);
-    items[covers->count] = (struct cover){copy, "", folder, watch_folder(covers, folder, path)};
+    items[covers->count] = (struct cover){copy, .folder = -1, .watch = -1};
+    open_folder(covers, &items[covers->count]);
     return &items[covers->count++];
-}
-
-static bool locate(const struct cover *cover, char place[static PATH_MAX])
-{
-    ssize_t length = readlink(path_of_descriptor(cover->folder, "").text, place, PATH_MAX - 1);
-    place[length < 0 ? 0 : length] = '\0';
-    return length > 0 && path_from(place, place, slice_of(path_name(cover->path)));
 }
 
 bool covers_locate(const struct covers *covers, const char *path, char place[static PATH_MAX])
 {
     const struct cover *cover = find_cover(covers, path);
-    return cover && locate(cover, place);
+    ssize_t length =
+        cover ? readlink(path_of_descriptor(cover->folder, "").text, place, PATH_MAX - 1) : 0;
+    place[length < 0 ? 0 : length] = '\0';
+    return length > 0 && path_from(place, place, slice_of(path_name(path)));
 }
 
-/*
- * By its present path, since a later mount may lie over the descriptor's. ENOENT says that the file
- * is gone, and ESTALE that its folder was moved meanwhile.
- */
-static int open_target(const struct covers *covers, const struct cover *cover)
+static int open_target(const struct cover *cover)
 {
-    char place[PATH_MAX] = "";
-    if (locate(cover, place))
-        path_parent(place, place);
-    SCOPED(file_close) int folder = path_open(covers->root, place, O_PATH);
-    if (is_same_file(folder, cover->folder))
-        return openat(folder, path_name(cover->path), O_PATH | O_NOFOLLOW | O_CLOEXEC);
-    struct stat status;
-    errno = fstat(cover->folder, &status) == 0 && !status.st_nlink ? ENOENT : ESTALE;
-    return -1;
+    return openat(cover->folder, path_name(cover->path), O_PATH | O_NOFOLLOW | O_CLOEXEC);
 }
 
 /* With no content, it is as empty as the file or folder that it covers can be. */
@@ -186,7 +172,7 @@ static bool cover_with(struct covers *covers, const char *path, struct slice con
 {
     struct cover *cover = find_cover(covers, path);
     cover = cover ? cover : add_cover(covers, path);
-    SCOPED(file_close) int target = cover ? open_target(covers, cover) : -1;
+    SCOPED(file_close) int target = cover ? open_target(cover) : -1;
     struct stat status;
     if (target < 0 || fstat(target, &status))
         return false;
@@ -215,9 +201,19 @@ bool covers_freeze(struct covers *covers, const char *path, struct error *error)
     if (find_cover(covers, path))
         return true;
     const struct cover *cover = add_cover(covers, path);
-    SCOPED(file_close) int target = cover ? open_target(covers, cover) : -1;
+    SCOPED(file_close) int target = cover ? open_target(cover) : -1;
     return (target >= 0 && put_on(covers, cover, target)) ||
            error_set_errno(error, "cannot make %s read-only", path);
+}
+
+/* The new mount lies over the folders that the covers within it have open. */
+static bool pin(struct covers *covers, const char *path, int folder)
+{
+    bool pinned = ns_helper_bind(covers->helper, folder, folder, false);
+    for (size_t i = 0; pinned && i < covers->count; i++)
+        pinned =
+            !path_is_within(covers->items[i].path, path) || open_folder(covers, &covers->items[i]);
+    return pinned;
 }
 
 bool covers_pin_way(struct covers *covers, const char *top, const char *path, struct error *error)
@@ -228,8 +224,7 @@ bool covers_pin_way(struct covers *covers, const char *top, const char *path, st
     for (char *slash = way + strlen(top); (slash = strchr(slash + 1, '/')); *slash = '/') {
         *slash = '\0';
         SCOPED(file_close) int folder = path_open(covers->root, way, O_PATH);
-        if (folder < 0 ||
-            (!is_mount(folder) && !ns_helper_bind(covers->helper, folder, folder, false)))
+        if (folder < 0 || (!is_mount(folder) && !pin(covers, way, folder)))
             return error_set_errno(error, "cannot keep %s in its place", way);
     }
     return true;
@@ -241,30 +236,44 @@ int covers_events(const struct covers *covers)
 }
 
 /* A file that is gone again needs nothing, and its successor brings an event of its own. */
-static bool renew(const struct covers *covers, const struct cover *cover, struct text_list *changed,
-                  struct error *error)
+static bool renew(const struct covers *covers, const struct cover *cover, bool was_written,
+                  struct text_list *changed, struct error *error)
 {
-    SCOPED(file_close) int target = open_target(covers, cover);
-    if ((target < 0 || (!is_mount(target) && !put_on(covers, cover, target))) && errno != ENOENT)
+    SCOPED(file_close) int target = open_target(cover);
+    bool is_bare = target >= 0 && !is_mount(target);
+    if (is_bare && !put_on(covers, cover, target) && errno != ENOENT)
         return error_set_errno(error, "%s was replaced, and cannot be covered again", cover->path);
-    return text_list_add(changed, cover->path) || error_set(error, "out of memory");
+    return !(is_bare || was_written) || text_list_add(changed, cover->path) ||
+           error_set(error, "out of memory");
+}
+
+static bool is_meant(const struct cover *cover, const char *events, ssize_t size)
+{
+    const struct inotify_event *event = NULL;
+    for (size_t at = 0; size > 0 && at < (size_t)size; at += sizeof *event + event->len) {
+        event = (const void *)(events + at);
+        if (event->mask & IN_Q_OVERFLOW || (event->wd == cover->watch && event->len &&
+                                            strcmp(event->name, path_name(cover->path)) == 0))
+            return true;
+    }
+    return false;
 }
 
 bool covers_renew(struct covers *covers, struct text_list *changed, struct error *error)
 {
     _Alignas(struct inotify_event) char events[EVENTS_SIZE];
     ssize_t size = read(covers->events, events, sizeof events);
-    const struct inotify_event *event = NULL;
-    for (size_t at = 0; size > 0 && at < (size_t)size; at += sizeof *event + event->len) {
-        event = (const void *)(events + at);
-        for (size_t i = 0; i < covers->count; i++) {
-            const struct cover *cover = &covers->items[i];
-            bool is_meant =
-                event->mask & IN_Q_OVERFLOW || (event->wd == cover->watch && event->len &&
-                                                strcmp(event->name, path_name(cover->path)) == 0);
-            if (is_meant && !renew(covers, cover, changed, error))
-                return false;
-        }
+    for (size_t i = 0; i < covers->count; i++) {
+        struct cover *cover = &covers->items[i];
+        struct stat status;
+        bool is_anew =
+            fstat(cover->folder, &status) == 0 && !status.st_nlink && open_folder(covers, cover);
+        bool was_written = is_meant(cover, events, size);
+        /* Without an event, since the watches may have run out, or a folder was closed for a while.
+         */
+        if ((is_anew || was_written || size <= 0) &&
+            !renew(covers, cover, was_written, changed, error))
+            return false;
     }
     return true;
 }

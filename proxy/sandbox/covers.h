@@ -11,6 +11,10 @@
 #include "proxy/sandbox/mounts.h"
 #include "tokenizer/base/buffer.h"
 
+enum {
+    COVERS_CHECK_MS = 100
+};
+
 struct covers;
 
 /*
@@ -41,7 +45,8 @@ MUST_CHECK bool covers_pin_way(struct covers *covers, const char *top, const cha
 MUST_CHECK bool covers_locate(const struct covers *covers, const char *path,
                               char place[static PATH_MAX]);
 
-/* Readable when the host may have changed a covered file. */
+/* Readable when the host may have changed a covered file. No event tells of a folder made anew. */
 int covers_events(const struct covers *covers);
-/* Covers again what has come off. `changed` gets the first path of each file that may be new. */
+/* Call it on an event, and every COVERS_CHECK_MS. Covers again what has come off. `changed` gets
+ * the first path of each file that may be new. */
 MUST_CHECK bool covers_renew(struct covers *covers, struct text_list *changed, struct error *error);

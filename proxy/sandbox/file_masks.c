@@ -133,6 +133,13 @@ bool file_masks_apply(struct file_masks *masks, struct error *error)
         covered = mask_file(masks, search->dotenvs.items[i], error);
     for (size_t i = 0; covered && i < search->secrets.count; i++)
         covered = mask_file(masks, search->secrets.items[i], error);
+    /* Without its link, a later run might not know such a file for a dotenv file. */
+    for (size_t i = 0; covered && i < search->links.count; i++) {
+        char real[PATH_MAX];
+        if (realpath(search->links.items[i], real) &&
+            (text_list_has(&masks->masked, real) || text_list_has(&search->unreadable, real)))
+            covered = covers_freeze(masks->covers, search->links.items[i], error);
+    }
     for (size_t i = 0; covered && i < search->unreadable.count; i++)
         covered = covers_hide(masks->covers, search->unreadable.items[i], error);
     for (size_t i = 0; covered && i < search->closed.count; i++)
@@ -145,15 +152,15 @@ bool file_masks_apply(struct file_masks *masks, struct error *error)
 }
 
 /*
- * The earlier copy is in place already. It stays unless the new text has something to mask, since a
- * key that was just changed may not be registered yet.
+ * The earlier copy is in place already, and stays if no new one is made. A key that was just
+ * changed may not be registered yet, and only in a dotenv file would it be found all the same.
  */
 void file_masks_renew(const struct file_masks *masks, const struct snapshot *snapshot,
                       const char *path)
 {
     char place[PATH_MAX];
-    if (!text_list_has(&masks->masked, path) || !covers_locate(masks->covers, path, place) ||
-        !mounts_shows(masks->search->mounts, place))
+    if (!text_list_has(&masks->masked, path) || !text_list_has(&masks->search->dotenvs, path) ||
+        !covers_locate(masks->covers, path, place) || !mounts_shows(masks->search->mounts, place))
         return;
     SCOPED(copy_release)
     struct copy copy = {masks, snapshot, path, path_open(AT_FDCWD, place, O_RDONLY),

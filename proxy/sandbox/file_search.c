@@ -40,6 +40,7 @@ void file_search_release(struct file_search *search)
 {
     text_list_clear(&search->secrets);
     text_list_clear(&search->dotenvs);
+    text_list_clear(&search->links);
     text_list_clear(&search->known);
     text_list_clear(&search->unreadable);
     text_list_clear(&search->closed);
@@ -128,12 +129,19 @@ static bool is_searched(const struct mounts *mounts, const char *path)
     return mounts_shows(mounts, path) && !mounts_is(mounts, path, MOUNT_SHOW);
 }
 
-static void visit_link(struct walking *walking, const char *path)
+/* A password manager may serve a dotenv file through a pipe, which cannot be searched beforehand.
+ */
+static void visit_link_or_pipe(struct walking *walking, const struct walk_entry *entry)
 {
+    struct file_search *search = walking->search;
     char real[PATH_MAX];
-    if (is_named_dotenv(walking->search, path) && realpath(path, real) &&
-        is_searched(walking->search->mounts, real))
-        note(walking, &walking->search->dotenvs, real);
+    struct stat status;
+    if (!is_named_dotenv(search, entry->path) || !realpath(entry->path, real) ||
+        !is_searched(search->mounts, real) || stat(real, &status))
+        return;
+    note(walking, S_ISFIFO(status.st_mode) ? &search->unreadable : &search->dotenvs, real);
+    if (entry->type == DT_LNK)
+        note(walking, &search->links, entry->path);
 }
 
 static void visit_file(struct walking *walking, const struct walk_entry *entry)
@@ -200,8 +208,8 @@ static bool visit(void *context, const struct walk_entry *entry)
         visit_file(walking, entry);
     if (entry->type == DT_SOCK)
         visit_socket(walking, entry->path);
-    if (entry->type == DT_LNK)
-        visit_link(walking, entry->path);
+    if (entry->type == DT_LNK || entry->type == DT_FIFO)
+        visit_link_or_pipe(walking, entry);
     return true;
 }
 

@@ -25,8 +25,9 @@ struct file_search {
     /* What was found, as real paths in order. */
     struct text_list secrets;    /* files with a registered secret */
     struct text_list dotenvs;    /* files to be read as such, whatever they hold */
+    struct text_list links;      /* that give a file the name of a dotenv file */
     struct text_list known;      /* HISTORY_DOTENVS, which count whatever their names and places */
-    struct text_list unreadable; /* to us, though the command could change that */
+    struct text_list unreadable; /* to us, though the command could change that; and pipes */
     struct text_list closed;     /* sockets, and what the system keeps for root alone */
     struct text_list git_marks;  /* each HEAD and .git where the command can write */
 };

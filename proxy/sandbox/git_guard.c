@@ -12,6 +12,7 @@
 #include "proxy/base/text.h"
 #include "proxy/sandbox/git_config.h"
 #include "proxy/sandbox/git_layout.h"
+#include "proxy/sandbox/git_state.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/sandbox/user_files.h"
 #include "proxy/store/file.h"
@@ -110,6 +111,7 @@ void git_guard_release(struct git_guard *guard)
     text_list_clear(&guard->guarded);
     text_list_clear(&guard->loose);
     text_list_clear(&guard->links);
+    text_list_clear(&guard->pending);
     *guard = (struct git_guard){0};
 }
 
@@ -196,6 +198,13 @@ static void protect_hooks(struct repository *repository, const char *base, struc
         if (entry->d_type != DT_REG && entry->d_type != DT_DIR)
             protect(repository, folder, slice_of(entry->d_name), GIT_OTHER, real);
     }
+}
+
+static void protect_users_hooks(struct repository *repository)
+{
+    const struct text_list *names = repository->guard->hook_paths;
+    for (size_t i = 0; i < names->count; i++)
+        protect_hooks(repository, repository->checkout, slice_of(names->items[i]));
 }
 
 static void note_settings(struct repository *repository, struct git_part *part, struct slice text)
@@ -286,8 +295,7 @@ static bool protect_repository(struct git_guard *guard, const char *folder, cons
     protect_config(&repository, common, SLICE("config"), 0);
     if (repository.has_worktree_config || git_has_entry(folder, "config.worktree"))
         protect_config(&repository, folder, SLICE("config.worktree"), 0);
-    for (size_t i = 0; i < guard->hook_paths->count; i++)
-        protect_hooks(&repository, checkout, slice_of(guard->hook_paths->items[i]));
+    protect_users_hooks(&repository);
     if (!git_has_entry(folder, "gitdir"))
         return !repository.has_failed;
     protect_pointer(&repository, folder, SLICE("gitdir"));
@@ -338,8 +346,10 @@ static bool guard_mark(struct git_guard *guard, const struct text_list *marks, c
         return true;
     if (git_is_pointer_name(mark)) {
         struct repository repository = {guard, folder, .error = error};
-        if (lstat(mark, &status) == 0 && !S_ISDIR(status.st_mode))
+        if (lstat(mark, &status) == 0 && !S_ISDIR(status.st_mode)) {
             protect_pointer(&repository, folder, slice_of(path_name(mark)));
+            protect_users_hooks(&repository);
+        }
         return !repository.has_failed;
     }
     if (!git_is_folder(folder) || is_plain_inner_clone(guard, folder))
@@ -374,12 +384,17 @@ static bool guard_enclosing(struct git_guard *guard, const char *working, struct
     return true;
 }
 
-static bool note_links(struct git_guard *guard, const struct text_list *marks, struct error *error)
+static bool note_state(struct git_guard *guard, const struct text_list *marks, struct error *error)
 {
     SCOPED(text_list_clear) struct text_list folders = {0};
     SCOPED(text_list_clear) struct text_list links = {0};
     if (!git_list_folders(marks, &folders))
         return error_set(error, "out of memory");
+    for (size_t i = 0; i < folders.count * GIT_PENDING_FILES; i++) {
+        char path[PATH_MAX];
+        (void)!git_read_pending(folders.items[i / GIT_PENDING_FILES], i % GIT_PENDING_FILES, path,
+                                &guard->pending);
+    }
     bool noted = git_find_links(&folders, &links, error);
     for (size_t i = 0; noted && i < links.count; i++)
         noted = text_list_append(&guard->links, path_identity(AT_FDCWD, links.items[i]).text) ||
@@ -396,5 +411,5 @@ bool git_guard_start(struct git_guard *guard, const char *folder, const struct t
         if (!guard_mark(guard, marks, marks->items[i], error))
             return false;
     }
-    return guard_enclosing(guard, folder, error) && note_links(guard, marks, error);
+    return guard_enclosing(guard, folder, error) && note_state(guard, marks, error);
 }

@@ -38,7 +38,8 @@ struct git_guard {
     struct text_list guarded; /* git folders */
     struct text_list
         loose; /* the identities of bare ones that no .git leads to, as tests keep them */
-    struct text_list links; /* the identities of those within any git folder */
+    struct text_list links;   /* the identities of those within any git folder */
+    struct text_list pending; /* the programs that stopped rebases had yet to run */
     struct git_part *parts;
     size_t part_count;
 };

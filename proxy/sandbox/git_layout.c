@@ -2,13 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
+
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "proxy/base/text.h"
-#include "proxy/sandbox/folder_walk.h"
+
 #include "proxy/sandbox/git_config.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/store/file.h"
@@ -162,31 +162,6 @@ bool git_has_other_checkout(const char *folder, const char *checkout)
     char value[PATH_MAX];
     return (read_setting(folder, "core.bare", value) && strcasecmp(value, "true") == 0) ||
            (read_setting(folder, "core.worktree", value) && !names_checkout(folder, checkout));
-}
-
-struct link_search {
-    struct text_list *links;
-    pthread_mutex_t lock;
-    bool has_failed;
-};
-
-static bool note_link(void *context, const struct walk_entry *entry)
-{
-    struct link_search *search = context;
-    if (entry->type != DT_LNK)
-        return true;
-    pthread_mutex_lock(&search->lock);
-    search->has_failed |= !text_list_append(search->links, entry->path);
-    pthread_mutex_unlock(&search->lock);
-    return true;
-}
-
-bool git_find_links(const struct text_list *folders, struct text_list *links, struct error *error)
-{
-    struct link_search search = {links, PTHREAD_MUTEX_INITIALIZER, false};
-    return folder_walk(AT_FDCWD, folders, &(struct walk_visitor){note_link, NULL, &search, 0},
-                       error) &&
-           (!search.has_failed || error_set(error, "out of memory"));
 }
 
 /* A worktree's git folder is COMMON/worktrees/NAME, and its gitdir file names the worktree. */

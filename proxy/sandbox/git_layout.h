@@ -37,9 +37,6 @@ MUST_CHECK bool git_follow(const char *pointer, char target[static PATH_MAX]);
 MUST_CHECK bool git_follow_plain(const char *pointer, char target[static PATH_MAX]);
 /* Whether core.bare or core.worktree give a git folder another checkout than this one. */
 bool git_has_other_checkout(const char *folder, const char *checkout);
-/* Adds the path of each link within these git folders. git writes through one without a word. */
-MUST_CHECK bool git_find_links(const struct text_list *folders, struct text_list *links,
-                               struct error *error);
 
 /* Where the working folder is a worktree or a submodule, adds the git folder that lies outside it.
  */

@@ -12,6 +12,7 @@
 #include "proxy/sandbox/folder_walk.h"
 #include "proxy/sandbox/git_config.h"
 #include "proxy/sandbox/git_layout.h"
+#include "proxy/sandbox/git_state.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/store/file.h"
 
@@ -240,42 +241,15 @@ static bool has_changed(const struct git_guard *guard, const char *folder, const
            (status.st_ctim.tv_sec == then->tv_sec && status.st_ctim.tv_nsec >= then->tv_nsec);
 }
 
-static bool has_exec_line(struct slice text)
+static void review_pending(const struct review *review, const char *folder)
 {
-    while (text.length) {
-        struct slice line = slice_trim(slice_cut(&text, '\n'));
-        if (slice_starts_with(line, SLICE("x")) || slice_starts_with(line, SLICE("exec")))
-            return true;
-    }
-    return false;
-}
-
-static bool names_path(struct slice text)
-{
-    return slice_contains(text, SLICE("/"));
-}
-
-/* `git rebase --continue` runs each exec that is left, and a merge strategy is a program. */
-static void review_unfinished(const struct review *review, const char *folder)
-{
-    static const struct {
-        const char *folder, *name;
-        bool (*runs_program)(struct slice text);
-    } files[] = {
-        {"rebase-merge", "git-rebase-todo", has_exec_line},
-        {"rebase-merge", "strategy", names_path},
-        {"sequencer", "opts", names_path},
-    };
-    for (size_t i = 0; i < COUNT_OF(files); i++) {
-        char state[PATH_MAX];
-        char path[PATH_MAX];
-        SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(GIT_CONFIG_MAX);
-        if (path_from(state, folder, slice_of(files[i].folder)) &&
-            git_has_entry(state, files[i].name) &&
-            path_from(path, state, slice_of(files[i].name)) &&
-            (!text_list_has(&review->guard->guarded, folder) ||
-             has_changed(review->guard, "/", state) || has_changed(review->guard, "/", path)) &&
-            (!path_read_file(AT_FDCWD, path, &text) || files[i].runs_program(buffer_view(&text))))
+    for (size_t number = 0; number < GIT_PENDING_FILES; number++) {
+        char path[PATH_MAX] = "";
+        SCOPED(text_list_clear) struct text_list lines = {0};
+        bool is_users = git_read_pending(folder, number, path, &lines);
+        for (size_t i = 0; is_users && i < lines.count; i++)
+            is_users = text_list_has(&review->guard->pending, lines.items[i]);
+        if (!is_users)
             set_aside(path);
     }
 }
@@ -309,7 +283,6 @@ static void review_folder(const struct review *review, const char *folder)
     if (path_from(path, folder, SLICE("config.worktree")))
         review_config(review, path);
     review_users_hooks(review, folder);
-    review_unfinished(review, folder);
 }
 
 /* A bare repository among the user's files is left as it is, unless the command has been at it. */
@@ -380,6 +353,8 @@ void git_review(const struct git_guard *guard)
     if (!find_folders(&review, &error))
         text_notice("warning: not all was searched for new git hooks: %s", error.text);
     review_links(&review);
+    for (size_t i = 0; i < review.found.count; i++)
+        review_pending(&review, review.found.items[i]);
     for (size_t i = 0; i < review.reviewed.count; i++)
         review_folder(&review, review.reviewed.items[i]);
     for (size_t i = 0; i < review.marks.count; i++) {

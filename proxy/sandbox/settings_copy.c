@@ -273,6 +273,14 @@ static void copy_line(struct settings_copy *copy, struct place *place, struct sl
     }
 }
 
+/* How many arrays are open after this line. Too many only makes a header count as a value. */
+static size_t count_open(size_t open, struct slice line)
+{
+    for (size_t i = 0; i < line.length; i++)
+        open = line.data[i] == '[' ? open + 1 : open - (open && line.data[i] == ']');
+    return open;
+}
+
 /*
  * INI and TOML are read alike, by lines. That is enough to choose among them, and the lines that
  * stay are the user's own, so that no parser of ours can change what they mean.
@@ -280,6 +288,7 @@ static void copy_line(struct settings_copy *copy, struct place *place, struct sl
 void settings_copy_lines(struct settings_copy *copy, struct slice text)
 {
     struct place place = {.keeps_value = !copy->format};
+    size_t open = 0;
     while (text.length) {
         struct slice line = slice_cut(&text, '\n');
         struct slice bare = slice_trim(line);
@@ -287,7 +296,9 @@ void settings_copy_lines(struct settings_copy *copy, struct slice text)
             continue;
         struct slice header = slice_take(bare, slice_find(bare, SLICE(" #")));
         header = slice_trim(header);
-        if (bare.data[0] != '[' || !slice_ends_with(header, SLICE("]"))) {
+        if (open || bare.data[0] != '[' || !slice_ends_with(header, SLICE("]")) ||
+            slice_contains(header, SLICE(","))) {
+            open = count_open(open, header);
             copy_line(copy, &place, line);
             continue;
         }

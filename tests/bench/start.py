@@ -3,6 +3,7 @@
 import os
 import random
 import secrets
+import shutil
 import statistics
 import subprocess
 import sys
@@ -57,20 +58,23 @@ def measure(binary: str, top: Path, mean_size: int) -> None:
         value = secrets.token_urlsafe(36).encode()
         subprocess.run(words, input=value, env=environment, capture_output=True, check=True)
     grep = ["grep", "-rqF", secrets.token_urlsafe(36), "."]
-    first = until_start(binary, folder, environment)
-    rounds = [
-        (
-            until_start(binary, folder, environment),
-            seconds([binary, "run", "true"], folder, environment),
-            seconds(grep, folder, environment),
+    rounds = []
+    for _ in range(ROUNDS):
+        seconds(grep, folder, environment)  # so that the files are in the page cache
+        shutil.rmtree(top / ".local/share", ignore_errors=True)
+        rounds.append(
+            (
+                until_start(binary, folder, environment),
+                until_start(binary, folder, environment),
+                seconds([binary, "run", "true"], folder, environment),
+                seconds(grep, folder, environment),
+            )
         )
-        for _ in range(ROUNDS)
-    ]
-    start, whole, searched = map(statistics.median, zip(*rounds, strict=True))
+    first, start, whole, searched = map(statistics.median, zip(*rounds, strict=True))
     print(
         f"{FILES:,} files, {megabytes:,.0f} MB: the first start {first:.2f} s, a later one "
         f"{start:.2f} s, a whole run {whole:.2f} s; grep -rF {searched:.2f} s; "
-        f"start / grep {start / searched:.2f}"
+        f"to grep, {first / searched:.2f} and {start / searched:.2f}"
     )
 
 

@@ -515,7 +515,7 @@ for _ in range(25):
         user.write("config/local", "PASSWORD=hunter22\n")
         link(user, ".env", "config/local")
         user.add_agent("other")
-        assert user.shell("cat .env; rm .env; mv config moved").stdout == "PASSWORD=XXXXXXXX\n"
+        assert user.shell("cat .env; ! rm .env; mv config moved").stdout == "PASSWORD=XXXXXXXX\n"
         user.outside("mv moved/local .env.example")
         assert user.shell("cat .env.example", "--agent", "other").stdout == "PASSWORD=XXXXXXXX\n"
 
@@ -526,14 +526,27 @@ for _ in range(25):
             user.outside("sed -i '$aPORT=1' app/.env")
             wait_for(lambda: ask(run) == "PASSWORD=XXXXXXXX PORT=1\n", "the new text")
 
-    def test_a_key_that_is_rotated_meanwhile_does_not_come_in_with_its_file(self, user, secret):
-        path = user.write("settings", f"{secret.value}\n")
-        script = "echo ready; while read -r line; do echo $(cat settings); done"
+    @pytest.mark.parametrize("way", ["cp -r web ../web; rm -r web", "mv web ../web"])
+    def test_so_is_one_whose_folder_was_gone_for_a_while(self, user, way):
+        user.write("web/.env", "PASSWORD=hunter22\n")
+        script = "echo ready; while read -r line; do echo $(cat web/.env); done"
         with user.running("sh", "-c", script) as run:
-            path.write_text(f"{user.rotate_secret('API_KEY').value} new\n")
-            assert wait_for(lambda: "new" in (text := ask(run)) and text, "the new text") == (
-                f"{secret.placeholder} new\n"
-            )
+            user.outside(f"{way}; sed -i '$aPORT=1' ../web/.env; sleep .3; mv ../web web")
+            wait_for(lambda: ask(run).startswith("PASSWORD=XXXXXXXX"), "the mask")
+
+    def test_a_new_key_that_is_not_registered_yet_does_not_come_in(self, user, secret):
+        path, dotenv = (user.write(name, f"A={secret.value}\n") for name in ("settings", ".env"))
+        script = "echo ready; while read -r line; do echo $(cat settings .env); done"
+        fresh = made_up_secret()
+        with user.running("sh", "-c", script) as run:
+            for each in (path, dotenv):
+                each.write_text(f"A={secret.value}\nB={fresh}\n")
+            shown = wait_for(lambda: "B=X" in (text := ask(run)) and text, "the new text")
+        assert shown == f"A={secret.placeholder} " * 2 + f"B={'X' * len(fresh)}\n"
+
+    def test_a_dotenv_file_that_is_a_pipe_is_hidden(self, user):
+        user.outside("mkfifo .env")
+        assert "searched for secrets: .env" in user.shell("! test -p .env").stderr
 
     def test_a_file_that_was_clean_is_read_again_after_any_change(self, user, secret, witness):
         later = witness.guard(made_up_secret())

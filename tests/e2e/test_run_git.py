@@ -333,10 +333,23 @@ ADD_EXEC = "echo exec ./script >>.git/rebase-merge/git-rebase-todo"
 
 @pytest.mark.parametrize("is_users", [False, True])
 def test_a_rebase_goes_on_to_run_only_what_the_user_chose(user, project, is_users):
-    user.outside(f"{PAUSE}; {ADD_EXEC if is_users else ':'}; sleep .1")
-    user.shell("git status" if is_users else ADD_EXEC)
+    user.outside(f"{PAUSE}; {ADD_EXEC if is_users else ':'}")
+    user.shell("touch .git/rebase-merge/*" if is_users else ADD_EXEC)
     user.outside("git rebase --continue || true")
     assert (user.top / "escaped").exists() == is_users
+
+
+def test_a_worktree_within_a_bare_clone_may_have_links(user, project):
+    user.outside("git clone -q --bare . ../bare; git -C ../bare worktree add -q main")
+    script = "ln -s script link; git add link; git commit -qm link"
+    assert user.shell(script, "--quiet", cwd=project / "../bare/main").stderr == ""
+
+
+def test_an_outer_repositorys_worktree_keeps_its_hooks(user, project):
+    user.outside("mkdir h; cp script h/update; git add h; git commit -qm hooks")
+    user.outside("git config --global core.hooksPath h; git worktree add -q ../trees/one")
+    said = user.shell("! touch one/h/pre-commit 2>&1", "--quiet", cwd=project / "../trees").stderr
+    assert (said, (project / "../trees/one/h/update").exists()) == ("", True)
 
 
 def test_a_repository_above_the_folder_is_named_and_keeps_its_hooks(user, project):

@@ -74,6 +74,13 @@ class TestAgents:
         copy, _ = copied(user, ".claude/settings.json", json.dumps(given), "--preset", "claude")
         assert json.loads(copy) == wanted
 
+    def test_a_row_of_an_array_is_no_header(self, user, witness):
+        token = witness.guard(made_up_secret())
+        for row in (f'["Authorization", "Bearer {token}"]', f'["{token}"]'):
+            text = f"headers = [\n  {row}\n]\n[next]\na = 1\n"
+            copy, _ = copied(user, ".codex/config.toml", text, "--preset", "codex")
+            assert copy == "headers = [\n]\n[next]\na = 1\n"
+
     def test_so_does_opencode(self, user):
         given = {"permission": {"bash": {"gh auth token*": "deny", "pass *": "ask"}}}
         name = ".config/opencode/opencode.json"
