@@ -45,7 +45,9 @@ def test_every_command_line_parses(cli):
     lines = {tuple(words) for page in PAGES for words in invocations_in(page)}
     assert ("log", "verify") in lines
     for words in lines - {("COMMAND", "--help"), ("--version",)}:
-        end = words.index("--") if "--" in words else len(words)
+        # All that follows the name of `run`'s command is that command's, --help too.
+        ends = ("--", "claude", "codex", "gemini", "opencode") if words[0] == "run" else ("--",)
+        end = len(list(takewhile(lambda word, ends=ends: word not in ends, words)))
         result = cli(*words[:end], "--help", status=None)
         assert result.returncode == 0, f"coatcheck {shlex.join(words)}\n{result.stderr}"
         # With --help, a misspelt verb would pass for an argument of the noun's own command.

@@ -156,7 +156,7 @@ STOPPED_AT_ONCE = {
         "cat script >h",
         ".",
     ),
-    "include": ("touch shared; git config include.path ../shared", WATCH.format("shared"), "."),
+    "include": ("touch common; git config include.path ../common", WATCH.format("common"), "."),
     "missing include": (
         "git config includeIf.onbranch:main.path ../local",
         WATCH.format("local"),
