@@ -111,8 +111,12 @@ static bool add_working_folder(struct sandbox_plan *plan, struct error *error)
     git_add_outer_folder(&plan->mounts, plan->folder);
     for (size_t i = 0; i < plan->mounts.count; i++) {
         const struct mount *mount = &plan->mounts.items[i];
-        if (mount->kind == MOUNT_WRITE && !history_add(HISTORY_FOLDERS, &plan->mounts.ever_writable,
-                                                       path_digest(mount->path).text, error))
+        char digest[PATH_DIGEST_SIZE];
+        if (mount->kind != MOUNT_WRITE)
+            continue;
+        if (!path_digest(mount->path, digest))
+            return error_set(error, "out of memory");
+        if (!history_add(HISTORY_FOLDERS, &plan->mounts.ever_writable, digest, error))
             return false;
     }
     return true;

@@ -107,7 +107,9 @@ bool mounts_was_writable(const struct mounts *mounts, const char *path)
     path_parent(folder, path);
     if (!is_ours_to_change(path) && !is_ours_to_change(folder))
         return false;
-    while (strlen(folder) > 1 && !text_list_has(&mounts->ever_writable, path_digest(folder).text))
+    char digest[PATH_DIGEST_SIZE];
+    while (strlen(folder) > 1 && path_digest(folder, digest) &&
+           !text_list_has(&mounts->ever_writable, digest))
         path_parent(folder, folder);
     return strlen(folder) > 1;
 }

@@ -2,7 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <openssl/sha.h>
+
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -14,28 +14,26 @@
 #include "proxy/sandbox/user_files.h"
 #include "proxy/store/file.h"
 #include "tokenizer/base/ascii.h"
-#include "tokenizer/base/encode.h"
 
 #define SEEN "home"
 #define GIVEN "given"
 
 enum {
     LABEL_MAX = 15,
-    IDENTITY_BYTES = 12,
+
     FILE_MODE = S_IRUSR | S_IWUSR,
 };
 
 static bool name_folder(char folder[static PATH_MAX], const char *label, const char *identity,
                         struct error *error)
 {
-    unsigned char digest[SHA256_DIGEST_LENGTH];
-    if (!SHA256((const unsigned char *)identity, strlen(identity), digest))
+    char digest[PATH_DIGEST_SIZE];
+    if (!path_digest(identity, digest))
         return error_set(error, "cannot name the command's home");
     SCOPED(buffer_release) struct buffer name = BUFFER_UP_TO(NAME_MAX);
     for (size_t i = 0; label[i] && i < LABEL_MAX; i++)
         buffer_append_byte(&name, ascii_is_alnum(label[i]) ? label[i] : '-');
-    buffer_append_byte(&name, '-');
-    hex_encode(&name, (struct slice){(const char *)digest, IDENTITY_BYTES});
+    buffer_printf(&name, "-%s", digest);
     char homes[PATH_MAX];
     return history_folder(homes, error) && (!name.failed || error_set(error, "out of memory")) &&
            path_join(folder, homes, buffer_string(&name), error);

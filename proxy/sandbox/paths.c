@@ -2,7 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
+
 #include <linux/openat2.h>
 #include <openssl/sha.h>
 #include <stdio.h>
@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "proxy/store/file.h"
+#include "tokenizer/base/encode.h"
 
 enum {
     LINKS_MAX = 40 /* as in the kernel: path_resolution(7) */
@@ -164,15 +165,14 @@ struct file_identity path_identity(int folder, const char *name)
     return identity;
 }
 
-struct path_digest path_digest(const char *path)
+bool path_digest(const char *path, char digest[static PATH_DIGEST_SIZE])
 {
-    unsigned char hash[SHA256_DIGEST_LENGTH] = {0};
-    (void)SHA256((const unsigned char *)path, strlen(path), hash);
-    uint64_t start = 0;
-    memcpy(&start, hash, sizeof start);
-    struct path_digest digest;
-    (void)snprintf(digest.text, sizeof digest.text, "%016" PRIx64, start);
-    return digest;
+    unsigned char hash[SHA256_DIGEST_LENGTH];
+    if (!SHA256((const unsigned char *)path, strlen(path), hash))
+        return false;
+    SCOPED(buffer_release) struct buffer hex = BUFFER_UP_TO(PATH_DIGEST_SIZE);
+    hex_encode(&hex, (struct slice){(const char *)hash, PATH_DIGEST_SIZE / 2});
+    return !hex.failed && slice_to_string(buffer_view(&hex), digest, PATH_DIGEST_SIZE);
 }
 
 struct descriptor_path path_of_descriptor(int fd, const char *name)

@@ -5,6 +5,10 @@
 
 #include "tokenizer/base/buffer.h"
 
+enum {
+    PATH_DIGEST_SIZE = 2 * 12 + 1 /* 12 bytes in hex */
+};
+
 /* Whether `path` is `folder` or lies below it. Both are absolute, with no links or dots. */
 bool path_is_within(const char *path, const char *folder);
 
@@ -54,11 +58,9 @@ struct file_identity {
 };
 struct file_identity path_identity(int folder, const char *name);
 
-/* Stands for a path where the path itself, which may hold anything, is not to be written down. */
-struct path_digest {
-    char text[sizeof "0123456789abcdef"];
-};
-struct path_digest path_digest(const char *path);
+/* Stands for a path, which may hold anything, where that is not to be written down. False without
+ * memory. */
+MUST_CHECK bool path_digest(const char *path, char digest[static PATH_DIGEST_SIZE]);
 
 /* A path that leads to what a descriptor has open, wherever that was moved. */
 struct descriptor_path {
