@@ -30,7 +30,6 @@ struct covers {
     char folder[PATH_MAX];
     int writable; /* the folder, as only this process has it */
     int events;
-
     struct cover *items;
     size_t count;
 };

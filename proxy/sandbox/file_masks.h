@@ -9,7 +9,6 @@
 struct file_masks {
     struct file_search *search;
     const struct shelf *shelf;
-
     struct covers *covers;
 
     struct text_list masked; /* real paths */

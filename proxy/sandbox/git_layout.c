@@ -2,13 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
-
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "proxy/base/text.h"
-
 #include "proxy/sandbox/git_config.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/store/file.h"

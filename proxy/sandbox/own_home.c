@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -20,7 +19,6 @@
 
 enum {
     LABEL_MAX = 15,
-
     FILE_MODE = S_IRUSR | S_IWUSR,
 };
 

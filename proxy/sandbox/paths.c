@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-
 #include <linux/openat2.h>
 #include <openssl/sha.h>
 #include <stdio.h>
