@@ -2,12 +2,12 @@
 
 #include <fcntl.h>
 #include <pthread.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proxy/base/processors.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/store/file.h"
 
@@ -155,12 +155,10 @@ bool folder_walk(int root, const struct text_list *folders, const struct walk_vi
                         .error = error};
     for (size_t i = 0; i < folders->count; i++)
         add_job(&walk, folders->items[i], &BUFFER_UP_TO(0));
-    cpu_set_t processors;
-    int wanted = sched_getaffinity(0, sizeof processors, &processors) ? 1 : CPU_COUNT(&processors);
+    size_t wanted = processors_count(THREADS_MAX + 1) - 1; /* beside this one */
     pthread_t threads[THREADS_MAX];
-    int count = 0;
-    while (count + 1 < wanted && count < THREADS_MAX &&
-           pthread_create(&threads[count], NULL, work, &walk) == 0)
+    size_t count = 0;
+    while (count < wanted && pthread_create(&threads[count], NULL, work, &walk) == 0)
         count++;
     work(&walk);
     while (count)

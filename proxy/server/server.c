@@ -1,7 +1,6 @@
 #include "proxy/server/server.h"
 
 #include <malloc.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/param.h>
@@ -9,6 +8,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "proxy/base/processors.h"
 #include "proxy/console/console.h"
 #include "proxy/server/dns.h"
 #include "proxy/server/worker.h"
@@ -217,13 +217,6 @@ static size_t claim_resources(void)
     return limit.rlim_cur;
 }
 
-static size_t default_worker_count(void)
-{
-    cpu_set_t processors;
-    int count = sched_getaffinity(0, sizeof processors, &processors) ? 1 : CPU_COUNT(&processors);
-    return count < DEFAULT_WORKERS_MAX ? (size_t)count : DEFAULT_WORKERS_MAX;
-}
-
 static size_t for_each_worker(const struct server *server, size_t total)
 {
     return total / server->workers_wanted + 1;
@@ -289,7 +282,8 @@ struct server *server_start(struct home *home, struct server_options *options, s
         .options = options,
         .loop = loop,
         .signals = -1,
-        .workers_wanted = options->workers ? options->workers : default_worker_count(),
+        .workers_wanted =
+            options->workers ? options->workers : processors_count(DEFAULT_WORKERS_MAX),
         .descriptors = claim_resources(),
     };
     task_init(&server->task, loop, supervise);
