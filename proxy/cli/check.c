@@ -234,7 +234,7 @@ static bool run_check(struct call *call)
     if (!home)
         return false;
     SCOPED(overlay_release) struct overlay advice = {0};
-    preset_add_advice(call, &advice);
+    preset_load_advice(call, &advice);
     SCOPED(snapshot_release)
     struct snapshot *snapshot = snapshot_load_with(home, &advice, &call->error);
     if (!snapshot)

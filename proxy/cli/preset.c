@@ -31,13 +31,10 @@ const struct preset *preset_require(struct call *call, const struct shelf *shelf
     return NULL;
 }
 
-void preset_add_advice(struct call *call, struct overlay *overlay)
+void preset_add_advice(const struct shelf *shelf, struct overlay *overlay)
 {
-    const struct error earlier = call->error;
-    SCOPED(shelf_release) struct shelf shelf = {0};
-    size_t count = preset_load_shelf(call, &shelf) ? shelf.count : 0;
-    call->error = earlier;
-    for (const struct preset *preset = shelf.items; count--; preset++) {
+    for (size_t k = 0; k < shelf->count; k++) {
+        const struct preset *preset = &shelf->items[k];
         for (size_t i = 0; preset->run.commands.count && i < preset->rule_count; i++) {
             SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(PRESET_FILE_MAX);
             buffer_printf(&line, "%s %s", preset->name, preset->rules[i].pattern);
@@ -45,6 +42,15 @@ void preset_add_advice(struct call *call, struct overlay *overlay)
                 return;
         }
     }
+}
+
+void preset_load_advice(struct call *call, struct overlay *overlay)
+{
+    const struct error earlier = call->error;
+    SCOPED(shelf_release) struct shelf shelf = {0};
+    if (preset_load_shelf(call, &shelf))
+        preset_add_advice(&shelf, overlay);
+    call->error = earlier;
 }
 
 static void append_list(struct buffer *out, const char *title, const struct text_list *list,

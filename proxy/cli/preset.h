@@ -12,7 +12,9 @@ MUST_CHECK const struct preset *preset_require(struct call *call, const struct s
                                                const char *name);
 
 /* Lets refusals name the coding agent's preset that has their host. It does what it can. */
-void preset_add_advice(struct call *call, struct overlay *overlay);
+void preset_add_advice(const struct shelf *shelf, struct overlay *overlay);
+/* The same, for a command that has no other use for the presets. */
+void preset_load_advice(struct call *call, struct overlay *overlay);
 
 /* Says on stderr where a secret that was made from a preset may go. */
 void preset_announce(const struct secret_record *secret);

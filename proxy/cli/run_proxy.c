@@ -119,7 +119,7 @@ static bool load_policy(struct run *run)
     if (!run->home || !pin_key(run))
         return false;
     visitors_sweep(call, run->home);
-    preset_add_advice(call, overlay);
+    preset_add_advice(&run->plan->shelf, overlay);
     if (!(run->plan->agent ? take_named_identity(run) : take_new_identity(run)) ||
         !run_preset_add_rules(&run->preset, run->plan, &call->error))
         return false;
@@ -219,15 +219,26 @@ static bool add_users_variables(struct run *run)
            environment_offer_all(&run->environment, &preset->env, error);
 }
 
-static bool sync_login(const struct run *run, struct error *error)
+static bool has_logins(const struct run_plan *plan)
+{
+    return plan->preset && plan->preset->run.login_count;
+}
+
+static bool sync_login(const struct run *run, const struct snapshot *snapshot, struct error *error)
 {
     const struct run_plan *plan = run->plan;
-    if (!plan->preset || !plan->preset->run.login_count)
-        return true;
-    /* A new one, with the tokens that were captured meanwhile. */
+    return !has_logins(plan) ||
+           login_sync(&plan->own_home, run->home, plan->preset, snapshot, error);
+}
+
+/* With a new snapshot, for the tokens that were captured meanwhile. */
+static void keep_new_login(const struct run *run)
+{
+    struct error error;
     SCOPED(snapshot_release)
-    struct snapshot *now = snapshot_load_with(run->home, &run->preset.overlay, error);
-    return now && login_sync(&plan->own_home, run->home, plan->preset, now, error);
+    struct snapshot *now = snapshot_load_with(run->home, &run->preset.overlay, &error);
+    if (!now || !sync_login(run, now, &error))
+        text_notice("warning: a new login may not reach other folders: %s", error.text);
 }
 
 static bool prepare_command(struct run *run)
@@ -239,7 +250,7 @@ static bool prepare_command(struct run *run)
            add_our_variables(run) && add_users_variables(run) &&
            (!is_isolated ||
             (run_files_give(&run->files, run->plan, run->agent, &run->environment, error) &&
-             sync_login(run, error))) &&
+             sync_login(run, run->snapshot, error))) &&
            inherit_arguments(&run->arguments, run->call->operands, run->snapshot, error);
 }
 
@@ -306,9 +317,8 @@ static bool attend(struct run *run)
     if (!launched || !run->plan->sandbox.isolated)
         return ended;
     run_files_finish(&run->files, run->plan);
-    struct error lost;
-    if (!sync_login(run, &lost))
-        text_notice("warning: a new login may not reach other folders: %s", lost.text);
+    if (has_logins(run->plan))
+        keep_new_login(run);
     return ended;
 }
 

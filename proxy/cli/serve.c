@@ -84,7 +84,7 @@ static bool serve_with(struct call *call, struct server_options *options)
 static bool serve(struct call *call)
 {
     SCOPED(overlay_release) struct overlay advice = {0};
-    preset_add_advice(call, &advice);
+    preset_load_advice(call, &advice);
     struct server_options options = {.overlay = &advice};
     bool served = listeners_read(call, &options) && origin_options_read(call, &options) &&
                   approval_options_read(call, &options) && read_workers(call, &options) &&
