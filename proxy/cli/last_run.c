@@ -33,12 +33,18 @@ static bool find(const struct home *home, struct last_run *run, struct error *er
            error_set(error, "the last run's record is damaged; run 'coatcheck log verify'");
 }
 
-static struct home *open_home(struct call *call, const struct cli_option *agent_option)
+/* NULL if the home cannot be opened, or has no run. */
+static struct home *open_and_find(struct call *call, const struct cli_option *agent_option,
+                                  struct last_run *run)
 {
-    if (!call_has(call, agent_option))
-        return call_open_home(call);
-    call_misuse(call, "choose one of --agent and --last-run");
-    return NULL;
+    if (call_has(call, agent_option)) {
+        call_misuse(call, "choose one of --agent and --last-run");
+        return NULL;
+    }
+    struct home *home = call_open_home(call);
+    if (home && !find(home, run, &call->error))
+        home_close(&home);
+    return home;
 }
 
 bool last_run_narrow(struct call *call, const struct cli_option *agent_option,
@@ -46,9 +52,9 @@ bool last_run_narrow(struct call *call, const struct cli_option *agent_option,
 {
     if (!call_switch(call, &last_run_option, false))
         return true;
-    SCOPED(home_close) struct home *home = open_home(call, agent_option);
     struct last_run run = {0};
-    if (!home || !find(home, &run, &call->error))
+    SCOPED(home_close) struct home *home = open_and_find(call, agent_option, &run);
+    if (!home)
         return false;
     memcpy(query->run, run.id, sizeof query->run);
     /* The id alone selects the records. The time only saves reading the older files. */
@@ -72,9 +78,9 @@ bool last_run_set_agent(struct call *call, const struct cli_option *agent_option
 {
     if (!call_switch(call, &last_run_option, false))
         return true;
-    SCOPED(home_close) struct home *home = open_home(call, agent_option);
     struct last_run run = {0};
-    if (!home || !find(home, &run, &call->error))
+    SCOPED(home_close) struct home *home = open_and_find(call, agent_option, &run);
+    if (!home)
         return false;
     SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
     return txn && check_agent(txn, &run, &call->error) &&

@@ -201,7 +201,7 @@ enum own_home_outcome own_home_give(const struct own_home *home, const char *nam
                                     struct slice content, struct error *error)
 {
     if (!is_in_sight(home, name))
-        return OWN_HOME_SAME;
+        return OWN_HOME_DONE;
     SCOPED(buffer_release) struct buffer present = BUFFER_UP_TO(OWN_HOME_FILE_MAX);
     SCOPED(buffer_release) struct buffer given = BUFFER_UP_TO(OWN_HOME_FILE_MAX);
     own_home_read(home, name, &present);
@@ -213,7 +213,5 @@ enum own_home_outcome own_home_give(const struct own_home *home, const char *nam
     if ((is_untouched && !is_current && !own_home_write(home, name, content, error)) ||
         (is_new && !own_home_remember(home, name, content, error)))
         return OWN_HOME_FAILED;
-    if (!is_new)
-        return OWN_HOME_SAME;
-    return is_untouched || is_current ? OWN_HOME_UPDATED : OWN_HOME_DIVERGED;
+    return is_new && !is_untouched && !is_current ? OWN_HOME_DIVERGED : OWN_HOME_DONE;
 }

@@ -41,8 +41,7 @@ MUST_CHECK bool own_home_remember(const struct own_home *home, const char *name,
                                   struct slice content, struct error *error);
 
 enum own_home_outcome {
-    OWN_HOME_SAME,     /* as in the run before */
-    OWN_HOME_UPDATED,  /* the content is new, and the file has it */
+    OWN_HOME_DONE,
     OWN_HOME_DIVERGED, /* the content is new, but the command has changed the file, which stays */
     OWN_HOME_FAILED,
 };
