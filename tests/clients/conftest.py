@@ -10,6 +10,7 @@ import pytest
 pytest_plugins = ["e2e.conftest"]
 pytest.register_assert_rewrite("support", "trial")
 
+from support import random_text
 from support.cli import REPOSITORY
 from trial import Trial
 
@@ -39,3 +40,9 @@ def trial(isolated, cli, serve, search_path):
         "UV_NO_CONFIG": "1",
     }
     return Trial(cli, serve)
+
+
+@pytest.fixture
+def greeting():
+    """What each package holds."""
+    return random_text(20)

@@ -9,30 +9,17 @@ from pathlib import Path
 
 import pytest
 
-from support import isolation, random_text
+from packages import CRATE, crate_index, packed, sha256, wheel_index
+from support import isolation
 from support.cli import basic
 from support.material import as_tgz, as_zip
 from trial import serve_files
-
-
-@pytest.fixture
-def greeting():
-    """What each package holds."""
-    return random_text(20)
-
-
-def packed(pack, files):
-    return pack([(path, text.encode()) for path, text in files.items()])
 
 
 def write(folder, files):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
-
-
-def sha256(data):
-    return hashlib.sha256(data).hexdigest()
 
 
 @pytest.mark.parametrize(
@@ -42,18 +29,7 @@ def sha256(data):
 )
 def test_a_wheel_is_installed(trial, origin, greeting, client, install):
     secret = trial.grant("INDEX_TOKEN")
-    name = "greeter-1.0-py3-none-any.whl"
-    wheel = packed(
-        as_zip,
-        {
-            "greeter.py": f"print({greeting!r})",
-            "greeter-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: greeter\nVersion: 1.0",
-            "greeter-1.0.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n",
-            "greeter-1.0.dist-info/RECORD": "",
-        },
-    )
-    page = f'<!DOCTYPE html><a href="/{name}#sha256={sha256(wheel)}">{name}</a>'
-    files = {"/simple/greeter/": ("text/html", page), f"/{name}": wheel}
+    files = wheel_index(greeting)
     serve_files(origin, basic("agent", secret.value), files)
 
     index = "https://agent:$INDEX_TOKEN@api.test/simple/"
@@ -87,20 +63,7 @@ def test_npm_installs_a_scoped_package(trial, origin, greeting):
 
 def test_cargo_builds_with_a_private_crate(trial, origin, greeting):
     secret = trial.grant("CARGO_REGISTRIES_TEAM_TOKEN")
-    package = '[package]\nname = "{}"\nversion = "1.0.0"\nedition = "2021"\n'
-    crate = packed(
-        as_tgz,
-        {
-            "greeter-1.0.0/Cargo.toml": package.format("greeter"),
-            "greeter-1.0.0/src/lib.rs": f'pub const GREETING: &str = "{greeting}";',
-        },
-    )
-    entry = {"name": "greeter", "vers": "1.0.0", "deps": [], "features": {}, "cksum": sha256(crate)}
-    files = {
-        "/config.json": json.dumps({"dl": "https://api.test/crates", "auth-required": True}),
-        "/gr/ee/greeter": json.dumps(entry),
-        "/crates/greeter/1.0.0/download": crate,
-    }
+    files = crate_index(greeting, {"auth-required": True})
     serve_files(origin, secret.value, files)
 
     write(
@@ -108,7 +71,7 @@ def test_cargo_builds_with_a_private_crate(trial, origin, greeting):
         {
             ".cargo/config.toml": "[registries.team]\n"
             'index = "sparse+https://api.test/"\ncredential-provider = "cargo:token"\n',
-            "Cargo.toml": package.format("work")
+            "Cargo.toml": CRATE.format("work")
             + '[dependencies]\ngreeter = { version = "1", registry = "team" }\n',
             "src/main.rs": 'fn main() { print!("{}", greeter::GREETING) }',
         },

@@ -7,19 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from support import isolation, random_text
+from packages import CRATE, crate_index, packed, wheel_index
+from support import isolation
 from support.cli import basic
-from support.material import as_tgz, as_zip
-from test_package_managers import packed, sha256
+from support.material import as_tgz
 from trial import serve_files
-
-CRATE = '[package]\nname = "{}"\nversion = "1.0.0"\nedition = "2021"\n'
-
-
-@pytest.fixture
-def greeting():
-    """What each package holds."""
-    return random_text(20)
 
 
 @pytest.fixture(params=["user", "root"])
@@ -91,18 +83,7 @@ def test_npm_installs_from_the_registry_in_the_users_npmrc(
 def test_pip_installs_into_a_venv_from_the_index_in_the_users_conf(
     developer, equip, origin, greeting, token, grant
 ):
-    name = "greeter-1.0-py3-none-any.whl"
-    wheel = packed(
-        as_zip,
-        {
-            "greeter.py": f"print({greeting!r})",
-            "greeter-1.0.dist-info/METADATA": "Metadata-Version: 2.1\nName: greeter\nVersion: 1.0",
-            "greeter-1.0.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n",
-            "greeter-1.0.dist-info/RECORD": "",
-        },
-    )
-    page = f'<!DOCTYPE html><a href="/{name}#sha256={sha256(wheel)}">{name}</a>'
-    files = {"/simple/greeter/": ("text/html", page), f"/{name}": wheel}
+    files = wheel_index(greeting)
     serve_files(origin, token and basic("me", token), files)
     index = f"https://me:{token}@api.test/simple/" if token else "https://api.test/simple/"
     developer.write("~/.config/pip/pip.conf", f"[global]\nindex-url = {index}\n")
@@ -114,19 +95,7 @@ def test_pip_installs_into_a_venv_from_the_index_in_the_users_conf(
 
 
 def test_cargo_builds_from_the_mirror_in_the_users_config(developer, equip, origin, greeting):
-    crate = packed(
-        as_tgz,
-        {
-            "greeter-1.0.0/Cargo.toml": CRATE.format("greeter"),
-            "greeter-1.0.0/src/lib.rs": f'pub const GREETING: &str = "{greeting}";',
-        },
-    )
-    entry = {"name": "greeter", "vers": "1.0.0", "deps": [], "features": {}, "cksum": sha256(crate)}
-    files = {
-        "/config.json": json.dumps({"dl": "https://api.test/crates"}),
-        "/gr/ee/greeter": json.dumps(entry),
-        "/crates/greeter/1.0.0/download": crate,
-    }
+    files = crate_index(greeting, {})
     serve_files(origin, None, files)
     developer.write(
         "~/.cargo/config.toml",
