@@ -66,7 +66,7 @@ def test_bzip2_blocks_that_are_decoded_in_vain_count_as_expansion(client, other)
     """Each lacks only its last bits, so the library fills a block and gives nothing of it."""
     cut = base64.b64encode(bz2.compress(bytes(45_000_000))[:-12]) + b'","'
     assert client.post(URL, body=cut * 10).outcome == PASSED
-    assert client.post(URL, body=cut * 1000).outcome == (403, "unscannable")
+    assert client.post(URL, body=cut * 4000).outcome == (403, "unscannable")
 
 
 def test_programs_that_know_these_formats_pass(client, other):

@@ -6,7 +6,6 @@ import os
 
 import pytest
 
-from support.codings import CODINGS
 from support.material import as_tgz
 from support.vendors import github_token
 
@@ -56,9 +55,11 @@ def test_a_container_that_cannot_be_opened_gets_a_notice(cli, secret):
     assert [entry["kind"] for entry in cli.json("scan", "-", stdin=cut)] == ["unreadable_container"]
 
 
-def test_a_bomb_does_not_pass_for_clean(cli, secret):
-    bomb = CODINGS["zstd"].compress(b"\xff" * (1 << 24)) * 17
-    assert "cannot scan -" in cli("scan", "-", stdin=bomb, status=1).stderr
+def test_what_lies_past_a_limit_does_not_pass_for_clean(cli, secret):
+    deep = b"nothing"
+    for _ in range(25):
+        deep = gzip.compress(deep)
+    assert "cannot scan -" in cli("scan", "-", stdin=deep, status=1).stderr
 
 
 def test_a_dash_is_stdin(cli, secret):

@@ -7,10 +7,8 @@ import os
 import subprocess
 
 import pytest
-import zstandard
 
 from support import random_text
-from support.client import Client
 from support.git_server import serve_git
 from support.wire import response
 
@@ -122,25 +120,6 @@ def test_what_is_cut_short_passes_and_leaves_a_finding(
     assert other.requests[-1].body == body
     assert findings(cli.record(status=200)) == [("unreadable_container", path)]
     assert client.post(URL, body=body + secret.value.encode()).outcome == LEAK
-
-
-def test_containers_may_be_six_deep(client, other):
-    body = b"nothing"
-    for _ in range(6):
-        body = gzip.compress(body)
-    assert client.post(URL, body=body).outcome == PASSED
-    refused = client.post(URL, body=gzip.compress(body))
-    assert refused.outcome == UNSCANNABLE
-    assert b"more than 6 deep" in refused.body
-
-
-def test_a_bomb_is_unscannable_and_its_worker_goes_on(serve, agent, other):
-    client = Client(serve("--workers", "1"), agent)
-    refused = client.post(URL, body=zstandard.compress(b"\xff" * (1 << 24)) * 17)
-    assert refused.outcome == UNSCANNABLE
-    assert b"expand more than 2,000 times" in refused.body
-    assert client.get(URL).outcome == PASSED
-    assert [seen.method for seen in other.requests] == ["GET"]
 
 
 def test_npm_publishes_a_package_only_without_its_secret(tmp_path, cli, client, other, secret):

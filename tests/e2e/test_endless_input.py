@@ -6,7 +6,7 @@ import select
 
 import pytest
 
-from support import abuse
+from support import PATIENCE, abuse
 from support.cli import is_sanitized
 from support.client import Client
 from support.wire import chunk, field_lines, request
@@ -62,6 +62,7 @@ def client(agent, plain, serve):
 @pytest.mark.parametrize(("start", "more", "outcome"), REQUESTS.values(), ids=REQUESTS)
 def test_a_request_without_end(client, start, more, outcome):
     wire = client.connect("plain.test:80")
+    wire.socket.settimeout(10 * PATIENCE)
     send_until_answered(wire, start, more, CAP_MIB * MIB)
     assert wire.read_response().outcome == outcome
     assert client.get("http://plain.test/").status == 200

@@ -144,7 +144,7 @@ def test_a_secret_cannot_hide_in_the_corners_of_a_coding(client, secret):
         ("compress", b"anything"),
         ("gzip", b"this is not gzip at all"),
         ("gzip", gzip.compress(filler(500))[:-20]),
-        ("zstd", b"\x28\xb5\x2f\xfd\x00\x88\x09\x00\x00x"),
+        ("zstd", b"\x28\xb5\x2f\xfd\x00\xb0\x09\x00\x00x"),
         (", ".join(["gzip"] * 30), b"anything"),
     ],
     ids=["unknown", "corrupt", "truncated", "huge-window", "stacked"],
@@ -152,11 +152,6 @@ def test_a_secret_cannot_hide_in_the_corners_of_a_coding(client, secret):
 def test_a_body_that_cannot_be_read_is_unscannable(client, other, coding, body):
     assert client.post(URL, {"Content-Encoding": coding}, body=body).outcome == UNSCANNABLE
     assert other.received == b""
-
-
-def test_a_decompression_bomb_is_unscannable(client):
-    bomb = CODINGS["zstd"].compress(b"\xff" * (1 << 24)) * 17
-    assert client.post(URL, CODINGS["zstd"].header, body=bomb).outcome == UNSCANNABLE
 
 
 @pytest.mark.parametrize(

@@ -223,7 +223,7 @@ def test_promise_8_a_reader_that_stalls_holds_little_memory(client, origin):
 def test_promise_8_an_agent_that_overloads_its_decoders_stops_no_other(cli, client, plain):
     wide = zstandard.ZstdCompressionParameters(window_log=23)
     encoder = zstandard.ZstdCompressor(compression_params=wide).compressobj()
-    start = encoder.compress(b"begun\n\n") + encoder.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+    start = encoder.compress(bytes(8 << 20)) + encoder.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
     headers = CODINGS["zstd"].header
     wires = [client.send("POST", "http://plain.test/", headers | CHUNKED) for _ in range(48)]
     for wire in wires:

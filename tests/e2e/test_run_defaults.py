@@ -95,11 +95,11 @@ class TestArchivesAndLargeFiles:
 
     def test_what_cannot_be_opened_stays_and_is_named_in_each_run(self, user, secret):
         deep = b"text"
-        for _ in range(9):
+        for _ in range(25):
             deep = gzip.compress(deep)
         files = {
             "a.7z": b"7z\xbc\xaf\x27\x1c\0\4" + os.urandom(500),
-            "bomb.gz": gzip.compress(gzip.compress(bytes(64 * MIB)) * 200),
+            "long.zst": b"\x28\xb5\x2f\xfd\x00\xb0" + os.urandom(500),
             "damaged.zip": zipped(os.urandom(500))[:60] + bytes(600),
             "deep.gz": deep,
             "sound.jar": zipped(b"text" * 100),
@@ -109,10 +109,10 @@ class TestArchivesAndLargeFiles:
         user.write("then-plain", deep + bytes(MIB) + secret.value.encode())
         time.sleep(4)  # Newer files are never taken for known.
         for _ in range(2):
-            result = user.shell(f"cat {' '.join(files)} | wc -c; test -w bomb.gz")
+            result = user.shell(f"cat {' '.join(files)} | wc -c; test -w deep.gz")
             assert int(result.stdout) == sum(map(len, files.values()))
             (line,) = [line for line in result.stderr.splitlines() if "partly" in line]
-            assert ("bomb.gz" in line, "deep.gz" in line, "sound" in line) == (True, True, False)
+            assert ("long.zst" in line, "deep.gz" in line, "sound" in line) == (True, True, False)
             assert HIDDEN + "then-plain\n" in result.stderr
 
     def test_git_keeps_its_objects_and_commits_no_empty_file(self, user, project, secret):

@@ -326,7 +326,7 @@ static void assert_unscannable(const char *codings, struct slice body, const cha
 static void promise_8_no_header_buys_a_large_window(void **state)
 {
     (void)state;
-    assert_unscannable("zstd", SLICE("\x28\xb5\x2f\xfd\x00\x88"), "window");
+    assert_unscannable("zstd", SLICE("\x28\xb5\x2f\xfd\x00\xb0"), "window");
     assert_unscannable("zstd", SLICE("\x27\xb5\x2f\xfd\x00\x88"), "not valid");
     assert_unscannable("br", SLICE("\x11\x1e\x00\x00"), "not valid");
 }
@@ -346,19 +346,16 @@ static void promise_8_decoders_are_charged(void **state)
     }
 }
 
-static void promise_8_expansion_and_waiting_are_bounded(void **state)
+static void promise_8_a_step_and_waiting_are_bounded(void **state)
 {
     (void)state;
     LEAKS_TEXT(text);
     LEAKS_TEXT(body);
     leaks_append_random(&text, " ", 1 << 20);
-    for (int i = 0; i < 258; i++)
-        pack(&body, buffer_view(&text), ZSTD);
-    assert_unscannable("zstd", buffer_view(&body), "expands");
-
+    pack(&body, buffer_view(&text), ZSTD);
     SCOPED(guard_free)
     struct guard *guard = guard_new(&(struct guard_options){.codings = SLICE("zstd")});
-    struct slice input = slice_take(buffer_view(&body), buffer_length(&body) / 258);
+    struct slice input = buffer_view(&body);
     assert_int_equal(guard_step(guard, &input, GUARD_END, &text), GUARD_BUSY);
 
     buffer_clear(&body);
@@ -379,7 +376,7 @@ int main(void)
         cmocka_unit_test(a_damaged_body_ends_and_returns_its_memory),
         cmocka_unit_test(promise_8_no_header_buys_a_large_window),
         cmocka_unit_test(promise_8_decoders_are_charged),
-        cmocka_unit_test(promise_8_expansion_and_waiting_are_bounded),
+        cmocka_unit_test(promise_8_a_step_and_waiting_are_bounded),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

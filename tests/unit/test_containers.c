@@ -14,7 +14,7 @@
 
 static void wrap_at_random(struct buffer *body)
 {
-    for (size_t depth = 1 + leaks_random(NEST_DEPTH_MAX); depth > 0; depth--) {
+    for (size_t depth = 1 + leaks_random(6); depth > 0; depth--) {
         wraps_apply((enum wrap)leaks_random(WRAP_BASE64), body);
         if (!leaks_random(4))
             wraps_apply(WRAP_BASE64, body);
@@ -125,22 +125,22 @@ static void a_finding_names_its_path_from_the_inside_out(void **state)
     assert_string_equal(buffer_string(&leaks->findings), "secret:hex+zip+tar+gzip+base64 ");
 }
 
-static void the_seventh_container_is_unscannable(void **state)
+static void a_container_past_the_depth_is_unscannable(void **state)
 {
     (void)state;
     SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
     for (enum wrap wrap = WRAP_GZIP; wrap < WRAP_ZLIB; wrap++) {
         LEAKS_TEXT(body);
         buffer_append_text(&body, "nothing");
-        for (int depth = 1; depth <= 7; depth++) {
+        for (int depth = 0; depth < NEST_DEPTH_MAX; depth++)
             wraps_apply(wrap, &body);
-            assert_int_equal(bodies_run(bodies_outbound(leaks), &body, 500),
-                             depth < 7 ? GUARD_DONE : GUARD_UNSCANNABLE);
-        }
+        assert_int_equal(bodies_run(bodies_outbound(leaks), &body, 500), GUARD_DONE);
+        wraps_apply(wrap, &body);
+        assert_int_equal(bodies_run(bodies_outbound(leaks), &body, 500), GUARD_UNSCANNABLE);
     }
 }
 
-static void a_bomb_is_unscannable_and_takes_many_steps(void **state)
+static void a_body_that_expands_far_takes_many_steps(void **state)
 {
     (void)state;
     SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
@@ -156,8 +156,7 @@ static void a_bomb_is_unscannable_and_takes_many_steps(void **state)
     enum guard_status status;
     while ((status = guard_step(guard, &input, GUARD_END, &output)) == GUARD_BUSY)
         steps++;
-    assert_int_equal(status, GUARD_UNSCANNABLE);
-    assert_non_null(strstr(guard_problem(guard), "expand"));
+    assert_int_equal(status, GUARD_DONE);
     assert_true(steps > 1000);
 }
 
@@ -329,7 +328,7 @@ static void going_back_counts_as_expansion(void **state)
         leaks_append_random(&text, "\xff", 32768);
     }
     LEAKS_TEXT(body);
-    for (int mebibytes = 0; mebibytes < 120; mebibytes++)
+    for (int mebibytes = 0; mebibytes < 1500; mebibytes++)
         wraps_zstd(&body, buffer_view(&text));
     assert_int_equal(bodies_run(bodies_outbound(leaks), &body, LARGE_PIECE), GUARD_UNSCANNABLE);
 }
@@ -466,8 +465,8 @@ int main(void)
         cmocka_unit_test(what_left_before_a_refusal_holds_no_secret),
         cmocka_unit_test(a_large_archive_streams_in_fixed_memory),
         cmocka_unit_test(a_finding_names_its_path_from_the_inside_out),
-        cmocka_unit_test(the_seventh_container_is_unscannable),
-        cmocka_unit_test(a_bomb_is_unscannable_and_takes_many_steps),
+        cmocka_unit_test(a_container_past_the_depth_is_unscannable),
+        cmocka_unit_test(a_body_that_expands_far_takes_many_steps),
         cmocka_unit_test(damage_passes_with_one_finding_and_hides_no_later_container),
         cmocka_unit_test(a_container_that_is_cut_short_does_not_hide_the_next),
         cmocka_unit_test(a_tar_needs_no_end_blocks),

@@ -78,9 +78,9 @@ static void a_window_is_charged_as_it_fills(void **state)
     SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("tok_", 40);
     static const char zeros[1 << 20];
     struct guard_options options = bodies_outbound(leaks);
-    options.budget = &(struct budget){.limit = 16 << 20};
+    options.budget = &(struct budget){.limit = 4 << 20};
     LEAKS_TEXT(text);
-    for (size_t mebibytes = 1; mebibytes <= 12; mebibytes += 11) {
+    for (size_t mebibytes = 1; mebibytes <= 4; mebibytes += 3) {
         while (buffer_length(&text) < mebibytes << 20)
             buffer_append(&text, (struct slice){zeros, sizeof zeros});
         LEAKS_TEXT(body);
@@ -101,7 +101,7 @@ static void a_magic_that_is_not_read_refuses_only_at_a_start(void **state)
         SLICE("MSCF\0\0\0\0"),           SLICE("\x1f\x9d\x90"),
         SLICE("\x89LZO\0\r\n\x1a\n"),    SLICE("\xff\6\0\0sNaPpY"),
         SLICE("\x02\x21\x4c\x18"),       SLICE("\x27\xb5\x2f\xfd"),
-        SLICE("\x28\xb5\x2f\xfd\0\xa8"),
+        SLICE("\x28\xb5\x2f\xfd\0\xb0"),
     };
     for (size_t i = 0; i < COUNT_OF(magics) * 20; i++) {
         for (size_t prefix = 0; prefix <= 1; prefix++) {

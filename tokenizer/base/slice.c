@@ -100,6 +100,11 @@ size_t slice_find_byte(struct slice slice, char wanted)
     return found ? (size_t)(found - slice.data) : slice.length;
 }
 
+bool slice_repeats_one_byte(struct slice slice)
+{
+    return slice.length && memcmp(slice.data, slice.data + 1, slice.length - 1) == 0;
+}
+
 bool slice_contains(struct slice slice, struct slice wanted)
 {
     return slice_find(slice, wanted) < slice.length;

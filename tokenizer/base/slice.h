@@ -46,6 +46,7 @@ bool slice_ends_with(struct slice slice, struct slice suffix);
 size_t slice_find(struct slice slice, struct slice wanted);
 size_t slice_find_byte(struct slice slice, char wanted);
 bool slice_contains(struct slice slice, struct slice wanted);
+bool slice_repeats_one_byte(struct slice slice);
 
 /* Returns what precedes the first `separator` (or everything), and leaves `rest` just after it. */
 struct slice slice_cut(struct slice *rest, char separator);

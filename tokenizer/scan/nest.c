@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "tokenizer/unpack/chain.h"
+#include "tokenizer/unpack/expansion.h"
 
 enum {
     /*
@@ -13,7 +13,7 @@ enum {
     WINDOW_MAX = CONTAINER_LOOK_BACK + REWIND_MAX + CONTAINER_LOOK_AHEAD + GUARD_WHOLE_MAX,
     /* A stream with no open container keeps no more memory than this. */
     IDLE_CAPACITY_MAX = 2048,
-    PATH_MAX_LENGTH = 160,
+    PATH_MAX_LENGTH = 64 + NEST_DEPTH_MAX * sizeof "side-band",
     ZLIB_HEADER = 2,
     DEFLATE_BLOCK_TYPE = 6,
 };
@@ -272,11 +272,8 @@ static enum guard_status unscannable(struct nest *nest, const char *problem)
 /* Depth is judged by output, so that a mere magic number is never a reason to refuse. */
 static enum guard_status pass_inward(struct nest *nest, struct layer *layer, struct slice bytes)
 {
-    size_t depth =
-        layer->depth + (layer->kind != CONTAINER_BASE64 && layer->kind != CONTAINER_SIDE_BAND &&
-                        layer->kind != CONTAINER_ZLIB);
-    if (depth > NEST_DEPTH_MAX || layer->level == NEST_LAYERS_MAX)
-        return unscannable(nest, "its containers are nested more than 6 deep");
+    if (layer->depth == NEST_DEPTH_MAX)
+        return unscannable(nest, "its containers are nested more than 24 deep");
 
     if (!layer->inner) {
         layer->inner = unpack_allocate(layer->window.budget, sizeof *layer);
@@ -285,8 +282,7 @@ static enum guard_status pass_inward(struct nest *nest, struct layer *layer, str
         *layer->inner = (struct layer){
             .outer = layer,
             .source = layer->kind,
-            .depth = depth,
-            .level = layer->level + 1,
+            .depth = layer->depth + 1,
             .sieve = sieve_make(&nest->rules, false),
             .window = held_make(layer->window.budget, WINDOW_MAX),
             .origin = layer->pending,
@@ -345,11 +341,11 @@ static enum guard_status read_container(struct nest *nest, struct layer *layer, 
     if (outcome == CONTAINER_MORE && container_may_end(layer->container))
         layer->retry = layer->read + 1;
     *work += taken + io.made + io.discarded;
-    nest->expanded += container_expands(layer->container) ? io.made + io.discarded : 0;
+    nest->expanded += container_cost(layer->container, &io);
 
     enum guard_status status = GUARD_BUSY;
-    if (chain_expands_too_far(nest->received, nest->expanded))
-        status = unscannable(nest, "its containers expand more than 2,000 times");
+    if (expansion_is_too_far(nest->received, nest->expanded))
+        status = unscannable(nest, "its containers expand " EXPANSION_PROBLEM);
     else if (io.made)
         status = pass_inward(nest, layer, (struct slice){scratch, io.made});
     explicit_bzero(scratch, io.made);

@@ -9,9 +9,9 @@
 #include "tokenizer/unpack/container.h"
 
 enum {
-    NEST_DEPTH_MAX = 6,
-    /* Base64, side-band packets and bare zlib are no depth, but they count here. */
-    NEST_LAYERS_MAX = 16,
+    /* An image in a CI artifact can be ten deep: zip, tar.gz, a layer, a package, a jar in a jar.
+     */
+    NEST_DEPTH_MAX = 24,
     /* Input that may wait for a verdict. The longest honest wait is for LZ4's block of 4 MiB. */
     NEST_WAITING_MAX = 16 * 1024 * 1024,
 };
@@ -20,7 +20,7 @@ enum {
 struct layer {
     struct layer *outer, *inner;
     enum container_kind source; /* of which this is a member */
-    size_t depth, level;
+    size_t depth;
     struct sieve sieve;
 
     struct held window;

@@ -202,6 +202,14 @@ static bool is_clean_in_place(const struct sieve *sieve, struct slice piece, enu
     return are_clean;
 }
 
+/* More of the one byte that fills a clean context, as in an empty disk image, shows nothing new. */
+static bool prolongs_clean_run(const struct sieve *sieve, struct slice piece)
+{
+    struct slice tail = buffer_view(&sieve->tail);
+    return sieve->tail_is_clean && tail.length >= SIEVE_CONTEXT && tail.data[0] == piece.data[0] &&
+           slice_repeats_one_byte(tail) && slice_repeats_one_byte(piece);
+}
+
 static enum scan_result pass_clean(struct sieve *sieve, struct slice piece, enum sieve_edge edge,
                                    struct buffer *output)
 {
@@ -237,7 +245,8 @@ enum scan_result sieve_feed(struct sieve *sieve, struct slice piece, enum sieve_
         return sift(sieve, piece, piece.length, edge, output);
     if (piece.length > SIEVE_PIECE_MAX)
         return SCAN_FAILED;
-    if (piece.length >= LONG_PIECE_MIN && is_clean_in_place(sieve, piece, edge))
+    if (piece.length >= LONG_PIECE_MIN &&
+        (prolongs_clean_run(sieve, piece) || is_clean_in_place(sieve, piece, edge)))
         return pass_clean(sieve, piece, edge, output);
     return sift_joined(sieve, piece, edge, output);
 }

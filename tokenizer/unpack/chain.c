@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "tokenizer/unpack/expansion.h"
+
 enum {
     MARKS_MAX = 8
 };
@@ -25,7 +27,7 @@ struct mark {
 
 struct chain {
     struct budget *budget;
-    uint64_t cleared;
+    uint64_t cleared, cost;
     size_t mark_count;
     struct mark marks[MARKS_MAX]; /* oldest first */
     size_t count;
@@ -109,11 +111,6 @@ static void move_marks(struct chain *chain, size_t level)
     }
 }
 
-bool chain_expands_too_far(uint64_t input, uint64_t output)
-{
-    return output > CHAIN_EXPANSION_ALLOWANCE && output / CHAIN_EXPANSION_MAX > input;
-}
-
 enum unpack_status chain_turn(struct chain *chain, struct slice *input,
                               char scratch[CHAIN_PIECE_MAX], struct chain_piece *piece)
 {
@@ -143,7 +140,8 @@ enum unpack_status chain_turn(struct chain *chain, struct slice *input,
         stage->settled_made = stage->made;
         move_marks(chain, level);
     }
-    if (chain_expands_too_far(chain->stages[0].taken, stage->made))
+    chain->cost += expansion_cost(stage->decoder, piece->bytes);
+    if (expansion_is_too_far(chain->stages[0].taken, chain->cost))
         return UNPACK_EXPANDS_TOO_FAR;
     return UNPACK_OK;
 }

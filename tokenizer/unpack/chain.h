@@ -8,9 +8,6 @@
 
 enum {
     CHAIN_PIECE_MAX = 32 * 1024,
-    /* Past the allowance, output may be at most this many times the input. */
-    CHAIN_EXPANSION_MAX = 2000,
-    CHAIN_EXPANSION_ALLOWANCE = 256 * 1024 * 1024,
 };
 
 /* The output of one decoder; alive until the next turn. */
@@ -20,8 +17,6 @@ struct chain_piece {
 };
 
 struct chain;
-
-bool chain_expands_too_far(uint64_t input, uint64_t output);
 
 /* For at least one coding. The budget must outlive the chain. NULL without memory. */
 MUST_CHECK struct chain *chain_new(const struct coding_list *codings, struct budget *budget);

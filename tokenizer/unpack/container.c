@@ -1,5 +1,6 @@
 #include "tokenizer/unpack/container.h"
 
+#include "tokenizer/unpack/expansion.h"
 #include "tokenizer/unpack/reader.h"
 
 enum {
@@ -50,7 +51,7 @@ static enum container_status read_frames(struct container *container, struct dec
 
 static enum container_status read_zstd(struct container *container, struct decoder_io *io)
 {
-    return read_frames(container, io, &DECODER_ZSTD_LONG, SLICE("\x28\xb5\x2f\xfd"));
+    return read_frames(container, io, &DECODER_ZSTD, SLICE("\x28\xb5\x2f\xfd"));
 }
 
 static enum container_status read_lz4(struct container *container, struct decoder_io *io)
@@ -119,7 +120,6 @@ struct container *container_new(enum container_kind kind, struct slice before,
     *container = (struct container){
         .kind = kind,
         .budget = budget,
-        .allocated.limit = SIZE_MAX,
         .problem = KINDS[kind].problem,
     };
     if (kind == CONTAINER_TAR)
@@ -135,7 +135,6 @@ void container_free(struct container **container)
         return;
     if ((*container)->decoder_state)
         (*container)->decoder->close((*container)->decoder_state);
-    budget_return((*container)->budget, (*container)->charged);
     unpack_free((*container)->budget, *container);
     *container = NULL;
 }
@@ -161,9 +160,9 @@ bool container_may_end(const struct container *container)
     return container->may_end && !container->skip;
 }
 
-bool container_expands(const struct container *container)
+uint64_t container_cost(const struct container *container, const struct decoder_io *io)
 {
-    return container->decoder != NULL;
+    return expansion_cost(container->decoder, (struct slice){io->output, io->made}) + io->discarded;
 }
 
 size_t container_lag(const struct container *container)

@@ -37,8 +37,8 @@ MUST_CHECK enum container_status container_step(struct container *container, str
 bool container_is_settled(const struct container *container);
 /* Whether the input may stop here. */
 bool container_may_end(const struct container *container);
-/* Whether the latest output came from a decompressor. */
-bool container_expands(const struct container *container);
+/* What the step that left `io` so counts toward the limit on expansion. */
+uint64_t container_cost(const struct container *container, const struct decoder_io *io);
 /* How many of the bytes last taken may hold more than a settled container has given. */
 size_t container_lag(const struct container *container);
 /* How many bytes an unreadable container may have decoded in vain. */

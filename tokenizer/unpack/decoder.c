@@ -4,10 +4,10 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "tokenizer/unpack/expansion.h"
+
 enum {
-    /*
-     * A window is often far larger than the data, and wiping it would touch every page. So a large
-     * allocation is a mapping of its own, whose pages go back to the kernel.
+    /* Wiping would touch every page, so a large allocation is a mapping that the kernel takes back.
      */
     MAPPED_MIN = 1024 * 1024
 };
@@ -22,9 +22,9 @@ const char *unpack_problem(enum unpack_status status)
 {
     switch (status) {
     case UNPACK_WINDOW_TOO_LARGE:
-        return "the coded body needs a window of more than 8 MiB";
+        return "the coded body needs a window of more than 128 MiB";
     case UNPACK_EXPANDS_TOO_FAR:
-        return "the coded body expands more than 2,000 times";
+        return "the coded body expands " EXPANSION_PROBLEM;
     case UNPACK_NO_MEMORY:
         return "there is no memory to decode the body";
     default:

@@ -5,9 +5,6 @@
 #include "tokenizer/base/slice.h"
 
 enum {
-    DECODER_ZSTD_WINDOW_LOG_MAX = 23,
-    /* For files: `xz -9` needs 64 MiB, and `zstd --long` 128. */
-    DECODER_LONG_WINDOW_LOG_MAX = 27,
     DECODER_BZIP2_BLOCK_MAX = 900000,
 };
 
@@ -47,13 +44,13 @@ struct decoder {
     void *(*open)(struct budget *budget);
     enum unpack_status (*step)(void *state, struct decoder_io *io);
     void (*close)(void *state);
-    bool has_blocks; /* it gives nothing of a block until it has all of it */
-    size_t lag;      /* so many of the bytes last taken may hold output that it has yet to give */
-    size_t unseen;   /* it may expand a few bytes to so many before it gives any output */
+    bool has_blocks;   /* it gives nothing of a block until it has all of it */
+    bool repeats_fast; /* it writes one repeated byte at the speed of memory */
+    size_t lag;        /* so many of the bytes last taken may hold output that it has yet to give */
+    size_t unseen;     /* it may expand a few bytes to so many before it gives any output */
 };
 
 extern const struct decoder DECODER_GZIP, DECODER_DEFLATE, DECODER_BROTLI, DECODER_ZSTD,
     DECODER_AWS_CHUNKED;
 /* For containers only. */
-extern const struct decoder DECODER_ZSTD_LONG, DECODER_XZ, DECODER_LZMA, DECODER_ZIP_LZMA,
-    DECODER_BZIP2, DECODER_LZ4;
+extern const struct decoder DECODER_XZ, DECODER_LZMA, DECODER_ZIP_LZMA, DECODER_BZIP2, DECODER_LZ4;

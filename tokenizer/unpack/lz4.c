@@ -1,19 +1,19 @@
 /* LZ4 frames, by liblz4. A block is at most 4 MiB. */
-#include "tokenizer/unpack/decoder.h"
+#include "tokenizer/unpack/window.h"
 
 #include <lz4frame.h>
 #include <string.h>
 
 enum {
     /*
-     * The library's stable interface takes no allocator, so the most that it uses is charged at
-     * once: a block as it came, the same decoded, and the window.
+     * The library's stable interface takes no allocator. This is the most that it uses: a block as
+     * it came, the same decoded, and the window.
      */
     MEMORY_MAX = 2 * 4 * 1024 * 1024 + 256 * 1024
 };
 
 struct lz4 {
-    struct budget *budget;
+    struct window window;
     LZ4F_dctx *context;
     /* What the library asks for next: the rest of one block. 0 between frames. */
     size_t wanted;
@@ -23,18 +23,16 @@ static void close_lz4(void *state)
 {
     struct lz4 *lz4 = state;
     (void)LZ4F_freeDecompressionContext(lz4->context);
-    budget_return(lz4->budget, MEMORY_MAX);
-    unpack_free(lz4->budget, lz4);
+    window_release(&lz4->window);
+    unpack_free(lz4->window.budget, lz4);
 }
 
 static void *open_lz4(struct budget *budget)
 {
     struct lz4 *lz4 = unpack_allocate(budget, sizeof *lz4);
-    if (!lz4 || !budget_take(budget, MEMORY_MAX)) {
-        unpack_free(budget, lz4);
+    if (!lz4)
         return NULL;
-    }
-    *lz4 = (struct lz4){.budget = budget};
+    *lz4 = (struct lz4){.window = {budget, .ahead = MEMORY_MAX, .size = MEMORY_MAX}};
     if (!LZ4F_isError(LZ4F_createDecompressionContext(&lz4->context, LZ4F_VERSION)))
         return lz4;
     close_lz4(lz4);
@@ -56,7 +54,7 @@ static enum unpack_status step(void *state, struct decoder_io *io)
     io->input = slice_drop(io->input, taken);
     io->made = made;
     io->at_end = lz4->wanted == 0;
-    return UNPACK_OK;
+    return window_fill(&lz4->window, taken, io);
 }
 
 const struct decoder DECODER_LZ4 = {open_lz4, step, close_lz4, .has_blocks = true};

@@ -2,33 +2,12 @@
 
 #include <string.h>
 
-enum {
-    /* No decoder touches more than this before it gives output: LZ4 has two buffers of 4 MiB. */
-    WORKING_MEMORY_MAX = 9 * 1024 * 1024
-};
-
-/*
- * A window takes up memory only as output fills it, and is charged likewise. Otherwise four small
- * files from `xz -9` at once would exhaust an agent's budget.
- */
-static bool charge(struct container *container)
-{
-    uint64_t touched = WORKING_MEMORY_MAX + container->decoded;
-    size_t due = container->allocated.used < touched ? container->allocated.used : (size_t)touched;
-    if (due <= container->charged)
-        return true;
-    if (!budget_take(container->budget, due - container->charged))
-        return false;
-    container->charged = due;
-    return true;
-}
-
 enum container_status reader_start(struct container *container, const struct decoder *decoder)
 {
     if (container->decoder_state)
         container->decoder->close(container->decoder_state);
     container->decoder = decoder;
-    container->decoder_state = decoder->open(&container->allocated);
+    container->decoder_state = decoder->open(container->budget);
     container->phase = READER_DECODING;
     return container->decoder_state ? CONTAINER_MORE : CONTAINER_NO_MEMORY;
 }
@@ -42,11 +21,11 @@ enum container_status reader_decode(struct container *container, struct decoder_
     enum unpack_status status = container->decoder->step(container->decoder_state, io);
     size_t taken = offered - io->input.length;
     io->input = slice_drop(input, taken);
-    container->decoded += io->made;
-    if (status == UNPACK_NO_MEMORY || !charge(container))
+    if (status == UNPACK_NO_MEMORY)
         return CONTAINER_NO_MEMORY;
     if (status == UNPACK_WINDOW_TOO_LARGE)
-        return reader_refuse(container, "it holds xz, lzma or zstd with a window over 128 MiB");
+        return reader_refuse(container,
+                             "it holds xz, lzma or zstd that needs a window over 128 MiB");
     if (status == UNPACK_UNSUPPORTED)
         return reader_refuse(container,
                              "it holds xz, lzma or zstd that needs a dictionary or a rare filter");

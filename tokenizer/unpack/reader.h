@@ -40,10 +40,6 @@ struct container {
     const struct decoder *decoder;
     void *decoder_state;
     bool draining, unsettled;
-    /* What the decoder has allocated, and the part of that which `budget` is charged for. */
-    struct budget allocated;
-    size_t charged;
-    uint64_t decoded;
     const char *problem;
 
     struct recent recent;

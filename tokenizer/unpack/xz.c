@@ -1,12 +1,13 @@
 /* The LZMA family, by liblzma: .xz, the older .lzma, and the latter as a zip entry holds it. */
-#include "tokenizer/unpack/decoder.h"
+#include "tokenizer/unpack/window.h"
 
 #include <lzma.h>
 #include <string.h>
 
+/* The library's own tables come on top of the window. */
+#define MEMORY_MAX ((UINT64_C(1) << WINDOW_DECLARED_LOG_MAX) + (1 << 20))
+
 enum {
-    /* The library's own tables come on top of the window. */
-    MEMORY_MAX = (1 << DECODER_LONG_WINDOW_LOG_MAX) + (1 << 20),
     /* APPNOTE 5.8.8: a version and a length, and then the properties that also open a .lzma. */
     ZIP_PREFIX = 4,
     PROPERTIES = 5,
@@ -23,15 +24,16 @@ enum format {
 struct xz {
     lzma_stream stream;
     lzma_allocator allocator;
+    struct window window;
     enum format format;
     bool started;
     size_t header_length;
     uint8_t header[ZIP_PREFIX + PROPERTIES + sizeof(uint64_t)];
 };
 
-static void *allocate(void *budget, size_t count, size_t size)
+static void *allocate(void *window, size_t count, size_t size)
 {
-    return unpack_allocate(budget, count * size);
+    return window_allocate(window, count * size);
 }
 
 static void *open_format(struct budget *budget, enum format format)
@@ -40,7 +42,8 @@ static void *open_format(struct budget *budget, enum format format)
     if (xz)
         *xz = (struct xz){
             .stream = {.allocator = &xz->allocator},
-            .allocator = {allocate, unpack_free, budget},
+            .allocator = {allocate, window_free, &xz->window},
+            .window = {budget, .ahead = 0},
             .format = format,
         };
     return xz;
@@ -65,7 +68,7 @@ static void close_xz(void *state)
 {
     struct xz *xz = state;
     lzma_end(&xz->stream);
-    unpack_free(xz->allocator.opaque, xz);
+    unpack_free(xz->window.budget, xz);
 }
 
 static enum unpack_status status_of(lzma_ret result)
@@ -94,11 +97,13 @@ static enum unpack_status decompress(struct xz *xz, struct slice *input, struct 
     xz->stream.next_out = (uint8_t *)io->output;
     xz->stream.avail_out = io->capacity;
     lzma_ret result = lzma_code(&xz->stream, LZMA_RUN);
-    *input = slice_drop(*input, input->length - xz->stream.avail_in);
+    size_t taken = input->length - xz->stream.avail_in;
+    *input = slice_drop(*input, taken);
     io->made = io->capacity - xz->stream.avail_out;
     io->at_end = result == LZMA_STREAM_END;
     xz->started = !io->at_end;
-    return status_of(result);
+    enum unpack_status status = status_of(result);
+    return status == UNPACK_OK ? window_fill(&xz->window, taken, io) : status;
 }
 
 /* The library is given the header of a .lzma whose size is unknown. */

@@ -63,7 +63,7 @@ static const struct decoder *decoder_for(uint64_t method)
         return &DECODER_ZIP_LZMA;
     case METHOD_OLD_ZSTD:
     case METHOD_ZSTD:
-        return &DECODER_ZSTD_LONG;
+        return &DECODER_ZSTD;
     case METHOD_XZ:
         return &DECODER_XZ;
     default:

@@ -1,5 +1,5 @@
-/* Zstandard (RFC 8878), as a content coding with the window of RFC 9659, and as a file. */
-#include "tokenizer/unpack/decoder.h"
+/* Zstandard (RFC 8878), by libzstd. */
+#include "tokenizer/unpack/window.h"
 
 #include <string.h>
 
@@ -9,7 +9,7 @@
 #include <zstd_errors.h>
 
 struct zstd {
-    struct budget *budget;
+    struct window window;
     ZSTD_DCtx *context;
     /* What the library asks for next: the rest of one block. 0 between frames. */
     size_t wanted;
@@ -21,40 +21,28 @@ static void close_zstd(void *state)
 {
     struct zstd *zstd = state;
     ZSTD_freeDCtx(zstd->context);
-    unpack_free(zstd->budget, zstd);
+    unpack_free(zstd->window.budget, zstd);
 }
 
-static void *open_with_window(struct budget *budget, int window_log)
+static void *open_zstd(struct budget *budget)
 {
     struct zstd *zstd = unpack_allocate(budget, sizeof *zstd);
     if (!zstd)
         return NULL;
-    *zstd = (struct zstd){
-        .budget = budget,
-        .context = ZSTD_createDCtx_advanced((ZSTD_customMem){unpack_allocate, unpack_free, budget}),
-    };
-    if (zstd->context &&
-        !ZSTD_isError(ZSTD_DCtx_setParameter(zstd->context, ZSTD_d_windowLogMax, window_log)))
+    /* A block as it came, its literals, and the block decoded. */
+    *zstd = (struct zstd){.window = {budget, .ahead = (size_t)3 * ZSTD_BLOCKSIZE_MAX}};
+    zstd->context =
+        ZSTD_createDCtx_advanced((ZSTD_customMem){window_allocate, window_free, &zstd->window});
+    if (zstd->context && !ZSTD_isError(ZSTD_DCtx_setParameter(zstd->context, ZSTD_d_windowLogMax,
+                                                              WINDOW_DECLARED_LOG_MAX)))
         return zstd;
     close_zstd(zstd);
     return NULL;
 }
 
-static void *open_coding(struct budget *budget)
-{
-    return open_with_window(budget, DECODER_ZSTD_WINDOW_LOG_MAX);
-}
-
-static void *open_file(struct budget *budget)
-{
-    return open_with_window(budget, DECODER_LONG_WINDOW_LOG_MAX);
-}
-
 static enum unpack_status status_of(size_t result)
 {
     switch (ZSTD_getErrorCode(result)) {
-    case ZSTD_error_no_error:
-        return UNPACK_OK;
     case ZSTD_error_memory_allocation:
         return UNPACK_NO_MEMORY;
     case ZSTD_error_frameParameter_windowTooLarge:
@@ -74,7 +62,8 @@ static enum unpack_status decompress(struct zstd *zstd, struct slice *input, str
     *input = slice_drop(*input, in.pos);
     io->made = out.pos;
     io->at_end = zstd->wanted == 0;
-    return status_of(zstd->wanted);
+    return ZSTD_isError(zstd->wanted) ? status_of(zstd->wanted)
+                                      : window_fill(&zstd->window, in.pos, io);
 }
 
 /*
@@ -115,5 +104,5 @@ static enum unpack_status step(void *state, struct decoder_io *io)
     return status;
 }
 
-const struct decoder DECODER_ZSTD = {open_coding, step, close_zstd, .has_blocks = true};
-const struct decoder DECODER_ZSTD_LONG = {open_file, step, close_zstd, .has_blocks = true};
+const struct decoder DECODER_ZSTD = {open_zstd, step, close_zstd, .has_blocks = true,
+                                     .repeats_fast = true};

@@ -91,9 +91,9 @@ def http2_large_heads(client, count):
 
 
 @functools.cache
-def bomb():
-    """A few KiB of zstd that are 272 MiB of text."""
-    return zstandard.compress(b"a " * (1 << 23)) * 17
+def bomb(frames=17):
+    """Each frame is under 2 KiB of zstd, and 16 MiB of text that is quick to scan."""
+    return zstandard.compress(b"a " * (1 << 23)) * frames
 
 
 def bombs(client, count):

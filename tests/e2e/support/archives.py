@@ -89,6 +89,8 @@ OPENED = {
     "zip, LZMA with no end mark": ("zip", by_7z("-mm=LZMA:eos=off")),
     "zip, xz": ("zip", zip_entry(95, lzma.compress)),
     "zip, zstd": ("zip", zip_entry(93, zstandard.compress)),
+    "zstd --long=30": ("tar+zstd", shell(f"{TAR} | zstd --long=30")),
+    "xz, 192 MiB": ("tar+xz", shell(f"{TAR} | xz --lzma2=preset=0,dict=192MiB")),
     "zlib": ("zlib", as_zlib),
     "zlib, small window": ("zlib", lambda folder: as_zlib(folder, 10)),
     "PDF": ("zlib", as_pdf),
@@ -117,8 +119,10 @@ NOT_OPENED = {
     "lzip in JSON": ("lzip", in_json(shell("lzip -c files/.env"))),
     "compress": ("compress (.Z)", shell("compress -c files/.env")),
     "lz4 -l": ("legacy frame", shell(f"{TAR} | lz4 -l")),
-    "zstd --long=30": ("window over 128 MiB", shell(f"{TAR} | zstd --long=30")),
-    "xz, 192 MiB": ("window over 128 MiB", shell(f"{TAR} | xz --lzma2=preset=0,dict=192MiB")),
+    "a long window that fills": (
+        "window over 128 MiB",
+        shell("head -c 130M /dev/zero | zstd -1 --long=30"),
+    ),
 }
 
 
