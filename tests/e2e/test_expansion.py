@@ -9,6 +9,7 @@ import subprocess
 import tarfile
 import zipfile
 
+import brotli
 import pytest
 import zstandard
 
@@ -113,6 +114,11 @@ def streamed_zstd(window_log, text):
     return start, encoder.flush()
 
 
+def streamed_brotli(window_log, text):
+    encoder = brotli.Compressor(lgwin=window_log)
+    return encoder.process(text) + encoder.flush(), encoder.finish()
+
+
 @pytest.fixture
 def many_files():
     before = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -121,10 +127,15 @@ def many_files():
     resource.setrlimit(resource.RLIMIT_NOFILE, before)
 
 
-@pytest.mark.parametrize("window_log", [21, 19, 23])
-def test_500_small_zstd_responses_stream_at_once(many_files, client, plain, window_log):
-    start, end = streamed_zstd(window_log, f"data: {random_text(3000)}\n\n".encode())
-    plain.script(lambda _, wire: wire.send(response(200, ZSTD | CHUNKED) + chunk(start)))
+@pytest.mark.parametrize(
+    ("coding", "stream", "window_log"),
+    [("zstd", streamed_zstd, 21), ("zstd", streamed_zstd, 17), ("br", streamed_brotli, 24)],
+    ids=["zstd, 2 MiB", "zstd, 128 KiB", "brotli, 16 MiB"],
+)
+def test_500_small_responses_stream_at_once(many_files, client, plain, coding, stream, window_log):
+    start, end = stream(window_log, f"data: {random_text(3000)}\n\n".encode())
+    opening = response(200, {"Content-Encoding": coding} | CHUNKED) + chunk(start)
+    plain.script(lambda _, wire: wire.send(opening))
     wires = [client.send("GET", "http://plain.test/") for _ in range(500)]
     heads = [wire.read_head() for wire in wires]
     assert {head.outcome for head in heads} == {PASSED}
