@@ -277,7 +277,8 @@ static bool keep_events(const struct contrast *contrast, const struct item *then
     cJSON_DeleteItemFromObjectCaseSensitive(then->fields, "passes");
     const struct item *now = find(&contrast->home, then->identity);
     if (now && now->record && text_equal(now->record->uid, then->record->uid) &&
-        !(carry_over(now, "passes", then->fields) && carry_over(now, "returned_by", then->fields)))
+        !(carry_over(now, "passes", then->fields) && carry_over(now, "returned_by", then->fields) &&
+          carry_over(now, "realms", then->fields)))
         return error_set(error, "out of memory");
     char *text = cJSON_PrintUnformatted(then->fields);
     bool is_put = text ? store_put(contrast->backup.txn, then->section->type->table,

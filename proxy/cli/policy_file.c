@@ -13,7 +13,7 @@
 /* A pause is the home's own, so that no routine apply can end one. */
 /* clang-format off */
 static const char *const own_of_secrets[] = {
-    "value", "previous", "earlier", "placeholder", "rotated", "paused", "returned_by",
+    "value", "previous", "earlier", "placeholder", "rotated", "paused", "returned_by", "realms",
     "captured_for", "captured_by", "captured_field", "session", "endpoint_slots", "issued",
     "token_revision", "tokens", "token_issued", "token_expires", "token_doubted",
     "refresh_tokens", "refresh_root", "renewal_failed", "renewal_retry", "renewal_problem",

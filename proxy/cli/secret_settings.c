@@ -405,6 +405,7 @@ struct properties secret_describe(const struct secret_record *secret, int64_t no
         {"paused", PROPERTY_SWITCH, .on = secret->paused},
         {"preset", PROPERTY_TEXT, .text = secret->preset},
         {"returned_by", PROPERTY_LIST, .list = &secret->returned_by},
+        {"realms", PROPERTY_LIST, .list = &secret->realms},
         {"captured_for", PROPERTY_TEXT, .text = secret->captured.agent},
         {"created", PROPERTY_MOMENT, .wall_ms = secret->record.created_ms, .incidental = true},
         {"rotated", PROPERTY_MOMENT, .wall_ms = secret->rotated_ms, .absent = "never"},

@@ -58,6 +58,7 @@ static const struct record_field fields[] = {
     {"renewal_retry", FIELD_TIME, AT(minted.retry_ms), NULL},
     {"renewal_problem", FIELD_OPTIONAL_TEXT, AT(minted.problem), NULL},
     {"returned_by", FIELD_LIST, AT(returned_by), NULL},
+    {"realms", FIELD_LIST, AT(realms), NULL},
     {"value", FIELD_TEXT, AT(sealed_value), NULL},
     {"previous", FIELD_OPTIONAL_TEXT, AT(sealed_previous), NULL},
     {"earlier", FIELD_LIST, AT(sealed_earlier), NULL},

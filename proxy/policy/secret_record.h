@@ -51,6 +51,7 @@ struct secret_record {
     struct text_list minting;      /* see minting_list.h; beside those of a built-in preset */
     char *preset;                  /* the name of the one that it was made from, or NULL */
     struct text_list returned_by;  /* see returns.h */
+    struct text_list realms;       /* see realms.h */
     struct login login;
     struct provenance captured;
     struct minted minted;
