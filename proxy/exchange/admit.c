@@ -121,6 +121,8 @@ void admit_forget_swapped(struct exchange *exchange, const struct decision *deci
 {
     for (size_t i = 0; i < decision->plan.count; i++) {
         const struct swap *swap = &decision->plan.swaps[i];
+        if (swap->value == exchange->registry.token)
+            forget_placeholder(exchange, decision->token_of, swap);
         for (size_t j = 0; j < decision->secret_count; j++) {
             if (decision->secrets[j].value == swap->value)
                 forget_placeholder(exchange, decision->secrets[j].name, swap);
@@ -150,6 +152,9 @@ enum stage admit_decide(struct exchange *exchange, enum body_state body, struct 
     };
     if (request->question.kind != REQUEST_TUNNEL)
         decide(exchange->snapshot, request->agent, &request->question, clock_wall_ms(), decision);
+    if (!decision->reason)
+        realms_unwrap(exchange->snapshot, request->agent, &request->question, decision,
+                      &exchange->registry.token);
     if (exchange->sealed && !decision->reason)
         sealed_judge(exchange->sealed, &request->question, decision);
     if (decision->reason) {

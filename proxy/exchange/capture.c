@@ -18,7 +18,7 @@ void capturing_release(struct capturing *capturing)
     *capturing = (struct capturing){0};
 }
 
-static enum stage withhold(struct exchange *exchange, const char *problem)
+enum stage capture_withhold(struct exchange *exchange, const char *problem)
 {
     return stop_because(exchange, REASON_UNSCANNABLE,
                         "The response (status %u) is withheld: this endpoint issues tokens, and %s",
@@ -29,6 +29,11 @@ static enum stage stop_for_pace(struct exchange *exchange)
 {
     return stop_because(exchange, REASON_OVERLOADED,
                         "This agent has been issued too many tokens lately; wait some seconds");
+}
+
+bool capture_applies(const struct exchange *exchange)
+{
+    return exchange->decision.capture_count || exchange->decision.realm.named.length;
 }
 
 enum stage capture_admit(struct exchange *exchange)
@@ -44,10 +49,10 @@ enum stage capture_start(struct exchange *exchange)
         .body = BUFFER_UP_TO(BODY_MAX), .budget = account_memory(exchange->client->account)};
     unsigned status = exchange->download.head->status;
     if (status == 206 || status == 226)
-        return withhold(exchange, "it is only a part of the answer");
+        return capture_withhold(exchange, "it is only a part of the answer");
     /* The token could be in the Location, or be issued there. */
     if (status >= 300 && status < 400)
-        return withhold(exchange, "a redirect could lead past the capture");
+        return capture_withhold(exchange, "a redirect could lead past the capture");
     return STAGE_DONE;
 }
 
@@ -73,7 +78,7 @@ static enum stage read_body(struct exchange *exchange)
         if (event.kind != CHANNEL_DATA)
             return stop_for_origin(exchange, event);
         if (event.data.length > BODY_MAX - buffer_length(&capturing->body))
-            return withhold(exchange, "it is longer than 1 MiB");
+            return capture_withhold(exchange, "it is longer than 1 MiB");
         buffer_append(&capturing->body, event.data);
         channel_take_data(exchange->origin_channel, event.data.length);
         exchange->download.relay.bytes_read += event.data.length;
@@ -94,7 +99,7 @@ static enum stage decode_body(struct exchange *exchange)
         return STAGE_DONE;
     struct coding_list codings;
     if (coding_list_parse(&codings, buffer_view(&names)))
-        return withhold(exchange, "its content coding cannot be read");
+        return capture_withhold(exchange, "its content coding cannot be read");
     if (!codings.count)
         return STAGE_DONE;
 
@@ -105,8 +110,9 @@ static enum stage decode_body(struct exchange *exchange)
     if (status == UNPACK_NO_MEMORY || !charge(capturing))
         return stop_without_memory(exchange);
     if (status == UNPACK_EXPANDS_TOO_FAR)
-        return withhold(exchange, "it is longer than 1 MiB");
-    return status == UNPACK_OK ? STAGE_DONE : withhold(exchange, "it cannot be decompressed");
+        return capture_withhold(exchange, "it is longer than 1 MiB");
+    return status == UNPACK_OK ? STAGE_DONE
+                               : capture_withhold(exchange, "it cannot be decompressed");
 }
 
 enum stage capture_read(struct exchange *exchange)
@@ -129,35 +135,33 @@ void capture_send(struct exchange *exchange, struct slice body)
     exchange->download.phase = DOWNLOAD_OVER;
 }
 
+enum stage capture_send_rewritten(struct exchange *exchange, const struct issued *issued)
+{
+    struct download *download = &exchange->download;
+    SCOPED(buffer_release) struct buffer body = BUFFER_UP_TO(REWRITTEN_MAX);
+    issued_rewrite(issued, buffer_view(&download->capturing.body), &body);
+    const struct scan_rules rules = download_guard_options(exchange).rules;
+    if (body.failed || (buffer_length(&body) && scan_mask(&rules, buffer_bytes(&body),
+                                                          buffer_length(&body)) == SCAN_FAILED))
+        return stop_without_memory(exchange);
+    if (screen_response_fields(exchange, download->head, PLACE_RESPONSE_HEADER) != STAGE_DONE)
+        return STAGE_STOPPED;
+
+    capture_narrow_response(download->head, issued->value_count > 0);
+    capture_send(exchange, buffer_view(&body));
+    return STAGE_DONE;
+}
+
 /* The new tokens are in no snapshot yet, and may be too short to be guarded there. */
-static enum stage mask_echoes(struct exchange *exchange, const struct haul *haul,
-                              struct buffer *body)
+static enum stage send_answer(struct exchange *exchange, const struct haul *haul)
 {
     struct download *download = &exchange->download;
     matcher_free(&download->short_secrets);
     download->short_secrets = haul_matcher(haul, &exchange->decision);
-    const struct scan_rules rules = download_guard_options(exchange).rules;
-    bool masked = download->short_secrets && !body->failed &&
-                  (!buffer_length(body) ||
-                   scan_mask(&rules, buffer_bytes(body), buffer_length(body)) != SCAN_FAILED);
-    enum stage stage = masked
-                           ? screen_response_fields(exchange, download->head, PLACE_RESPONSE_HEADER)
-                           : stop_without_memory(exchange);
+    enum stage stage = download->short_secrets ? capture_send_rewritten(exchange, &haul->issued)
+                                               : stop_without_memory(exchange);
     matcher_free(&download->short_secrets); /* It borrows from the haul. */
     return stage;
-}
-
-static enum stage send_answer(struct exchange *exchange, const struct haul *haul)
-{
-    struct download *download = &exchange->download;
-    SCOPED(buffer_release) struct buffer body = BUFFER_UP_TO(REWRITTEN_MAX);
-    issued_rewrite(&haul->issued, buffer_view(&download->capturing.body), &body);
-    if (mask_echoes(exchange, haul, &body) != STAGE_DONE)
-        return STAGE_STOPPED;
-
-    capture_narrow_response(download->head, haul->issued.value_count > 0);
-    capture_send(exchange, buffer_view(&body));
-    return STAGE_DONE;
 }
 
 static enum stage take_tokens(struct exchange *exchange)
@@ -180,7 +184,7 @@ static enum stage take_tokens(struct exchange *exchange)
     const char *problem = issued_find(&haul->issued, body);
     problem = problem ? problem : haul_prepare(haul, &exchange->decision);
     if (problem)
-        return withhold(exchange, problem);
+        return capture_withhold(exchange, problem);
     if (!haul->deposit.count)
         return send_answer(exchange, haul);
     if (!account_count_capture(exchange->client->account))
@@ -205,7 +209,9 @@ enum stage capture_advance(struct exchange *exchange)
     const struct job *job = exchange->download.capturing.job;
     if (!job) {
         enum stage stage = capture_read(exchange);
-        return stage == STAGE_DONE ? take_tokens(exchange) : stage;
+        if (stage != STAGE_DONE)
+            return stage;
+        return exchange->decision.capture_count ? take_tokens(exchange) : registry_answer(exchange);
     }
     const struct haul *haul = job_result(job);
     if (!haul)

@@ -126,7 +126,7 @@ enum stage dispatch_request(struct exchange *exchange)
     head.fields = memcpy(fields, message->fields, message->field_count * sizeof *fields);
     head.field_capacity = COUNT_OF(fields);
 
-    if (exchange->decision.capture_count)
+    if (capture_applies(exchange))
         capture_narrow_request(&head);
 
     SCOPED(buffer_release) struct buffer codings = BUFFER_UP_TO(2 * (size_t)HTTP_HEAD_MAX);

@@ -10,8 +10,12 @@ enum {
 static bool index_short_secrets(struct exchange *exchange)
 {
     const struct decision *decision = &exchange->decision;
-    struct matcher_entry entries[SWAPS_MAX];
+    struct matcher_entry entries[SWAPS_MAX + 1];
     size_t count = 0;
+    /* A registry's token is in no shared index, however long it is. */
+    if (decision->token_of)
+        entries[count++] = (struct matcher_entry){
+            .name = decision->token_of, .value = exchange->registry.token, .source = VALUE_ISSUED};
     for (size_t i = 0; i < decision->secret_count; i++) {
         if (decision->secrets[i].value && shape_has_short_part(decision->secrets[i].value))
             entries[count++] = decision->secrets[i];
@@ -45,7 +49,7 @@ static enum stage relay_interim(struct exchange *exchange, struct http_head *hea
         return duplex_open_websocket(exchange, head);
     if (!channel_has_credit(exchange->client_channel))
         return STAGE_WAITING;
-    if (exchange->decision.capture_count)
+    if (capture_applies(exchange))
         capture_narrow_response(head, false);
     if (screen_response_fields(exchange, head, PLACE_RESPONSE_HEADER) != STAGE_DONE)
         return STAGE_STOPPED;
@@ -77,7 +81,7 @@ static enum stage accept_final(struct exchange *exchange, struct http_head *head
         download->phase = DOWNLOAD_RESEALING;
         return capture_start(exchange);
     }
-    if (exchange->decision.capture_count) {
+    if (capture_applies(exchange)) {
         download->phase = DOWNLOAD_CAPTURING;
         return capture_start(exchange);
     }
@@ -101,6 +105,8 @@ static enum stage await_head(struct exchange *exchange)
                                                    : stop_for_origin(exchange, event);
 
     if (event.head->status == 401 && minting_holds_refusal(exchange))
+        return STAGE_WAITING;
+    if (event.head->status == 401 && registry_holds_challenge(exchange, event.head))
         return STAGE_WAITING;
     if (range_retry(exchange, event.head))
         return STAGE_WAITING;
@@ -138,7 +144,10 @@ static enum stage prepare_body(struct exchange *exchange)
         if (kind->mask_refusal)
             return mask_refusal(exchange, kind);
     }
-    return stop_if_relay_failed(exchange, &download->relay, relay_prepare(&download->relay));
+    struct relay *relay = &download->relay;
+    return stop_if_relay_failed(exchange, relay,
+                                registry_may_answer(exchange) ? relay_hold(relay, GUARD_WHOLE_MAX)
+                                                              : relay_prepare(relay));
 }
 
 static enum stage send_head(struct exchange *exchange)
@@ -148,6 +157,9 @@ static enum stage send_head(struct exchange *exchange)
     if (stage != STAGE_DONE)
         return stage;
     relay_describe(&download->relay, download->head);
+    stage = registry_may_answer(exchange) ? registry_try_answer(exchange) : STAGE_DONE;
+    if (stage != STAGE_DONE || download->phase == DOWNLOAD_OVER)
+        return stage;
     if (screen_response_fields(exchange, download->head, PLACE_RESPONSE_HEADER) != STAGE_DONE)
         return STAGE_STOPPED;
     if (download->relay.is_paused)

@@ -79,6 +79,7 @@ static void finish(struct ticket *ticket)
     watch_release(&exchange->watch);
     sealed_free(&exchange->sealed);
     minting_release(&exchange->minting);
+    registry_release(&exchange->registry);
     if (exchange->asking)
         asking_release(exchange);
     buffer_release(&exchange->request.made_target);

@@ -10,6 +10,7 @@
 #include "proxy/origin/renewal.h"
 #include "proxy/policy/decide.h"
 #include "proxy/policy/sealed/sealed.h"
+#include "tokenizer/scan/issued.h"
 
 enum stage {
     STAGE_WAITING,
@@ -90,6 +91,11 @@ struct minting {
     int64_t waiting_since_ms; /* for a renewal; else 0 */
 };
 
+struct registry {
+    struct job *job;      /* that notes the realm of a 401 */
+    struct secret *token; /* that the request's placeholder held; may be NULL */
+};
+
 struct departure {
     bool is_unanswered;  /* the last message on a WebSocket was the client's */
     int64_t deadline_ms; /* for the origin to end an event stream that its client left; else 0 */
@@ -130,6 +136,7 @@ struct exchange {
     struct watch watch;
     struct sealed *sealed; /* NULL unless the request brought such secrets */
     struct minting minting;
+    struct registry registry;
     struct asking *asking; /* NULL unless it has waited for a person */
     struct upload upload;
     struct download download;
@@ -253,6 +260,8 @@ void minting_release(struct minting *minting);
 enum stage dispatch_request(struct exchange *exchange);
 
 /* capture.c: the response of an endpoint that issues tokens. */
+/* Whether a capture names the endpoint, or a registry has named it as its realm. */
+bool capture_applies(const struct exchange *exchange);
 /* Before the request goes, since a refresh token may be spent on an answer that is withheld. */
 enum stage capture_admit(struct exchange *exchange);
 enum stage capture_start(struct exchange *exchange);
@@ -261,6 +270,19 @@ enum stage capture_advance(struct exchange *exchange);
 enum stage capture_read(struct exchange *exchange);
 /* Sends the response's head, with this body. */
 void capture_send(struct exchange *exchange, struct slice body);
+/* The same for `capturing.body`, masked, with the placeholders where the tokens were. */
+enum stage capture_send_rewritten(struct exchange *exchange, const struct issued *issued);
+enum stage capture_withhold(struct exchange *exchange, const char *problem);
+
+/* registry.c: the tokens of container registries. */
+/* On a 401: true while its realm is being stored, so that every process knows it in time. */
+bool registry_holds_challenge(struct exchange *exchange, const struct http_head *head);
+/* Once capture_read is done, for a realm that was named. */
+enum stage registry_answer(struct exchange *exchange);
+/* For one that was not: whether to hold the relay's body, and then to answer if it is a token. */
+bool registry_may_answer(const struct exchange *exchange);
+enum stage registry_try_answer(struct exchange *exchange);
+void registry_release(struct registry *registry);
 
 /* sealed.c: secrets that the client brings in Proxy-Tokenizer. */
 bool sealed_is_offered(const struct exchange *exchange);

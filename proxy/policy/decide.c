@@ -37,8 +37,11 @@ static bool check_directions(struct trial *trial)
     struct inquiry *inquiry = &trial->inquiry;
     for (size_t i = 0; i < trial->sightings.count; i++) {
         const struct credential *credential = trial->sightings.items[i].credential;
-        if (inquiry_goes_to(inquiry, credential) == MATCH_NO)
-            return explain_misdirected(trial->decision, inquiry, credential);
+        if (inquiry_goes_to(inquiry, credential) != MATCH_NO)
+            continue;
+        explain_misdirected(trial->decision, inquiry, credential);
+        realms_advise(inquiry, credential, trial->decision);
+        return false;
     }
     return true;
 }
@@ -274,7 +277,8 @@ void decide(const struct snapshot *snapshot, const struct agent *agent,
 
     if (!(check_form(&trial) && check_count(&trial) && check_directions(&trial) &&
           check_rules(&trial) && check_remaining(&trial) && allow(&trial) &&
-          minting_judge(&trial.inquiry, decision)))
+          realms_decide(&trial.inquiry, decision) &&
+          (decision->realm.named.length || minting_judge(&trial.inquiry, decision))))
         decision->needs_body = false;
     if (decision->reason == REASON_HOST_NOT_ALLOWED && !request->sealed)
         advise(&trial);

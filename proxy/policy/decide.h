@@ -10,6 +10,7 @@
 #include "proxy/policy/address_guard.h"
 #include "proxy/policy/kind/kind.h"
 #include "proxy/policy/methods.h"
+#include "proxy/policy/realms.h"
 #include "proxy/policy/snapshot.h"
 #include "tokenizer/scan/field_mask.h"
 #include "tokenizer/swap.h"
@@ -116,6 +117,8 @@ struct decision {
     /* The response is to be read for tokens. */
     const struct capture_record *captures[DECISION_CAPTURES_MAX];
     size_t capture_count;
+    struct realm_call realm;
+    const char *token_of;            /* the secret whose registry's token is in the plan, or NULL */
     struct field_mask masked_fields; /* of the response: see minting_list.h */
 };
 

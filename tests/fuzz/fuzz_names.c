@@ -9,15 +9,18 @@
 #include "proxy/origin/parent.h"
 #include "proxy/origin/route.h"
 #include "proxy/policy/cidr.h"
+#include "proxy/policy/decide.h"
 #include "proxy/policy/form_reader.h"
 #include "proxy/policy/login.h"
 #include "proxy/policy/methods.h"
 #include "proxy/policy/path.h"
 #include "proxy/policy/pattern.h"
 #include "proxy/policy/rate.h"
+#include "proxy/policy/realms.h"
 #include "tests/fuzz/support/fuzz.h"
 #include "tokenizer/base/utf8.h"
 #include "tokenizer/glob.h"
+#include "tokenizer/sign/wrap.h"
 
 enum {
     NAIVE_LENGTH_MAX = 24
@@ -65,6 +68,23 @@ static void urls(struct slice input)
     REQUIRE(fuzz_is_within(authority, input) && slice_ends_with(input, target));
     REQUIRE(!slice_contains(authority, SLICE("@")) && !slice_contains(target, SLICE("#")));
     REQUIRE(destination.port && (!target.length || strchr("/?", target.data[0])));
+}
+
+/* A registry's challenge gives a note of two URLs, and no text but our own holds a token. */
+static void realms(struct slice input)
+{
+    const struct destination registry = {SCHEME_HTTPS, {"registry.example", false}, 443};
+    const struct policy_request request = {.destination = &registry,
+                                           .message = {.target = SLICE("/v2/")}};
+    SCOPED(buffer_release) struct buffer note = BUFFER_UP_TO(REALM_NOTE_MAX);
+    if (realms_read_challenge(&request, input, true, &note)) {
+        struct slice realm = buffer_view(&note), authority, path;
+        struct destination destination;
+        REQUIRE(slice_equal(slice_cut(&realm, ' '), SLICE("https://registry.example")));
+        REQUIRE(url_parse(realm, &destination, &authority, &path) && glob_check(path, &error));
+    }
+    SCOPED(secret_free) struct secret *value = secret_new(SLICE("value"));
+    REQUIRE(!value || !wrap_open((struct wrap_key){value, SLICE("salt")}, input, &note));
 }
 
 /* A line with a pattern, then a URL. A deny closes all that an allow of the same words opens. */
@@ -221,6 +241,6 @@ static void forms(struct slice input)
 }
 
 const struct fuzz_parser fuzz_parsers[] = {
-    {'a', addresses}, {'u', urls},  {'p', patterns}, {'g', globs}, {'/', paths},
-    {'t', times},     {'w', words}, {'r', ranges},   {'f', forms}, {0},
+    {'a', addresses}, {'u', urls},   {'p', patterns}, {'g', globs},  {'/', paths}, {'t', times},
+    {'w', words},     {'r', ranges}, {'f', forms},    {'c', realms}, {0},
 };

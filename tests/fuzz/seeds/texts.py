@@ -45,6 +45,8 @@ def names():
         b"t100/1h",
         b"t01" + b"a" * 24,
         b"wget,POST",
+        b'cBasic realm="\\"a", Bearer scope="b,c", realm="https://a.test:5001/token?d",service=e',
+        b"c.token." + b"49e6a579dd36" * 14,
         b"fapplication/x-www-form-urlencoded; charset=utf-8\na=1&%5Fmethod[]=de%6cete",
         b'fapplication/json\n{"a":[{}],"\\u005fmethod":"PUT"}',
         b'fmultipart/mixed; boundary=b\n--b\r\nA: name="_method"\r\n\r\nPUT\r\n--b--',

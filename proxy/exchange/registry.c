@@ -1,0 +1,228 @@
+/* A container registry's 401, its realm's answer, and the tokens from it. See realms.h. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "proxy/base/text.h"
+#include "proxy/exchange/journey.h"
+#include "tokenizer/json_locate.h"
+#include "tokenizer/scan/issued.h"
+#include "tokenizer/unpack/whole.h"
+
+enum {
+    PLACEHOLDER_MAX = HTTP_HEAD_MAX
+};
+
+enum {
+    TOKEN,
+    ACCESS_TOKEN,
+    REFRESH_TOKEN,
+    TOKEN_FIELDS
+};
+
+/* The job that stores a note. */
+struct noting {
+    const struct services *services;
+    struct text_list secrets;
+    char note[REALM_NOTE_MAX];
+    char detail[REALM_NOTE_MAX + 2 * RECORD_NAME_LENGTH_MAX];
+};
+
+static bool store_note(const struct noting *noting, const char *secret, struct error *error)
+{
+    SCOPED(store_abort)
+    struct store_txn *txn = store_begin(home_store(noting->services->home), STORE_WRITE, error);
+    const struct audit_change change = {"realm", "secret", secret, noting->detail};
+    return txn && realms_store(txn, secret, noting->note, error) && store_commit(&txn, error) &&
+           audit_change(noting->services->audit, &change, error);
+}
+
+static void run_noting(void *context)
+{
+    const struct noting *noting = context;
+    struct error error;
+    for (size_t i = 0; i < noting->secrets.count; i++) {
+        if (!store_note(noting, noting->secrets.items[i], &error))
+            text_notice("warning: cannot remember a registry's realm: %s", error.text);
+    }
+}
+
+static void release_noting(void *context)
+{
+    struct noting *noting = context;
+    text_list_clear(&noting->secrets);
+    free(noting);
+}
+
+static const struct job_type noting_job = {run_noting, release_noting};
+
+/* The note is stored and logged as it is, so it may hold no secret. */
+static bool read_note(const struct exchange *exchange, const struct http_head *head,
+                      struct buffer *note)
+{
+    SCOPED(buffer_release) struct buffer challenges = BUFFER_UP_TO(HTTP_HEAD_MAX);
+    http_join(head, SLICE("WWW-Authenticate"), &challenges);
+    const struct scan_rules rules = screen_rules_for_records(exchange);
+    return realms_read_challenge(&exchange->request.question, buffer_view(&challenges),
+                                 http_find(head, SLICE("Docker-Distribution-Api-Version")), note) &&
+           scan_text(&rules, buffer_view(note)) == SCAN_CLEAN;
+}
+
+bool registry_holds_challenge(struct exchange *exchange, const struct http_head *head)
+{
+    struct registry *state = &exchange->registry;
+    if (state->job)
+        return !job_result(state->job);
+    SCOPED(buffer_release) struct buffer note = BUFFER_UP_TO(REALM_NOTE_MAX - 1);
+    if (!read_note(exchange, head, &note))
+        return false;
+    const struct request *request = &exchange->request;
+    SCOPED(text_list_clear) struct text_list secrets = {0};
+    realms_list_unaware(exchange->snapshot, request->agent, &request->destination,
+                        buffer_string(&note), &secrets);
+    /* Storing reloads the policy for all, so it comes out of the same ration as a capture. */
+    struct account *account = exchange->client->account;
+    struct noting *noting =
+        secrets.count && account_count_capture(account) ? malloc(sizeof *noting) : NULL;
+    if (!noting)
+        return false;
+    *noting = (struct noting){.services = exchange->services, .secrets = secrets};
+    secrets = (struct text_list){0};
+    (void)snprintf(noting->note, sizeof noting->note, "%s", buffer_string(&note));
+    (void)snprintf(noting->detail, sizeof noting->detail, "agent=%s %s", request->agent_name,
+                   buffer_string(&note));
+    state->job = job_start(exchange->services->jobs, &noting_job, noting, account, &exchange->task);
+    return state->job != NULL;
+}
+
+static const char *find_tokens(const struct exchange *exchange, struct issued *issued)
+{
+    *issued = (struct issued){
+        .fields = {[TOKEN] = {.pointer = SLICE("/token")},
+                   [ACCESS_TOKEN] = {.pointer = SLICE("/access_token")},
+                   [REFRESH_TOKEN] = {.pointer = SLICE("/refresh_token")}},
+        .field_count = TOKEN_FIELDS,
+    };
+    const struct issued_body body = {
+        .text = buffer_view(&exchange->download.capturing.body),
+        .is_error = exchange->download.head->status >= 400,
+        .carried = exchange->decision.secrets,
+        .carried_count = exchange->decision.secret_count,
+    };
+    const char *problem = issued_find(issued, body);
+    /* The call was let past the lists of minting calls, for the sake of a token alone. */
+    if (!problem && !body.is_error && !issued->fields[TOKEN].value &&
+        !issued->fields[ACCESS_TOKEN].value)
+        return "it has no token";
+    return problem;
+}
+
+/*
+ * A refresh token is left empty. A client would keep it in place of the password, and could use it
+ * only in a POST.
+ */
+static bool wrap_tokens(const struct exchange *exchange, struct issued *issued,
+                        struct buffer placeholders[static REFRESH_TOKEN])
+{
+    const struct request *request = &exchange->request;
+    const struct issued_field *first = &issued->fields[TOKEN];
+    for (size_t i = 0; i < REFRESH_TOKEN; i++) {
+        struct issued_field *field = &issued->fields[i];
+        if (!field->value)
+            continue;
+        if (field != first && first->value &&
+            slice_equal(secret_expose(first->value), secret_expose(field->value)))
+            field->placeholder = first->placeholder;
+        else if (realms_wrap(exchange->decision.realm, request->agent, &request->destination,
+                             field->value, &placeholders[i]))
+            field->placeholder = buffer_view(&placeholders[i]);
+        else
+            return false;
+    }
+    return true;
+}
+
+static enum stage send_tokens(struct exchange *exchange, struct issued *issued)
+{
+    struct matcher_entry tokens[TOKEN_FIELDS];
+    size_t count = 0;
+    for (size_t i = 0; i < TOKEN_FIELDS; i++) {
+        if (issued->fields[i].value)
+            tokens[count++] = (struct matcher_entry){.name = "a registry's token",
+                                                     .value = issued->fields[i].value,
+                                                     .source = VALUE_ISSUED};
+    }
+    struct buffer placeholders[] = {BUFFER_UP_TO(PLACEHOLDER_MAX), BUFFER_UP_TO(PLACEHOLDER_MAX)};
+    /* The rest of the answer may repeat a token. */
+    bool is_ready = (!count || watch_add(&exchange->watch, tokens, count, MATCHER_OWN)) &&
+                    wrap_tokens(exchange, issued, placeholders);
+    enum stage stage =
+        is_ready ? capture_send_rewritten(exchange, issued) : stop_without_memory(exchange);
+    for (size_t i = 0; i < COUNT_OF(placeholders); i++)
+        buffer_release(&placeholders[i]);
+    return stage;
+}
+
+enum stage registry_answer(struct exchange *exchange)
+{
+    SCOPED(issued_release) struct issued issued = {0};
+    const char *problem = find_tokens(exchange, &issued);
+    return problem ? capture_withhold(exchange, problem) : send_tokens(exchange, &issued);
+}
+
+static void judge_member(void *context, struct slice key, struct slice value)
+{
+    (void)value;
+    static const char *const known[] = {
+        "\"token\"",     "\"access_token\"", "\"refresh_token\"", "\"expires_in\"",
+        "\"issued_at\"", "\"token_type\"",   "\"scope\"",         NULL};
+    *(bool *)context &= slice_is_among_nocase(key, known);
+}
+
+static void judge_members(void *context, struct slice object, bool exact)
+{
+    (void)exact;
+    if (!json_each(object, judge_member, context))
+        *(bool *)context = false;
+}
+
+/* What the relay holds is left as it is, to be sent on if it is anything else. */
+static bool holds_only_tokens(struct exchange *exchange, struct issued *issued)
+{
+    struct download *download = &exchange->download;
+    struct buffer *body = &download->capturing.body;
+    *body = BUFFER_UP_TO(GUARD_WHOLE_MAX);
+    struct slice held = buffer_view(&download->relay.cleared);
+    struct coding_list codings;
+    if (coding_list_parse(&codings, http_value(download->head, SLICE("Content-Encoding"))))
+        return false;
+    if (!codings.count)
+        buffer_append(body, held);
+    else if (unpack_whole(&codings, held, download->relay.budget, body) != UNPACK_OK)
+        return false;
+    bool is_usual = true;
+    return json_locate(buffer_view(body), SLICE(""), judge_members, &is_usual) && is_usual &&
+           !find_tokens(exchange, issued);
+}
+
+bool registry_may_answer(const struct exchange *exchange)
+{
+    const struct download *download = &exchange->download;
+    return exchange->decision.realm.credential && download->head->status == 200 &&
+           (download->relay.whole ||
+            slice_starts_with_nocase(http_value(download->head, SLICE("Content-Type")),
+                                     SLICE("application/json")));
+}
+
+enum stage registry_try_answer(struct exchange *exchange)
+{
+    SCOPED(issued_release) struct issued issued = {0};
+    return exchange->download.relay.ended && holds_only_tokens(exchange, &issued)
+               ? send_tokens(exchange, &issued)
+               : STAGE_DONE;
+}
+
+void registry_release(struct registry *registry)
+{
+    job_free(&registry->job);
+    secret_free(&registry->token);
+}
