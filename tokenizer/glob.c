@@ -6,9 +6,11 @@ static bool check_character(struct slice rest, struct error *error)
 {
     char c = rest.data[0];
     if (c == '?' || c == '#')
-        return error_set(error, "only the path is matched, so it cannot hold '%c'", c);
+        return error_set(error, "only the path is matched, so it cannot hold '%c': end it there",
+                         c);
     if (c <= ' ' || c > '~')
-        return error_set(error, "percent-encode spaces and what is not ASCII in a path");
+        return error_set(error, "percent-encode spaces and what is not ASCII in a path, and give "
+                                "each pattern by itself");
     if (c == '%' &&
         (rest.length < 3 || ascii_hex_value(rest.data[1]) < 0 || ascii_hex_value(rest.data[2]) < 0))
         return error_set(error, "a %% in a path needs two hex digits");

@@ -2,7 +2,6 @@
 
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/glob.h"
 
 static bool reads_one_way(struct slice text)
 {
@@ -254,6 +253,11 @@ static bool matches_broadly(struct slice glob, struct slice text, enum breadth b
     struct ending ending = {text, find_last_segment(text), breadth};
     if (glob_matches_start(glob, text, may_end, &ending))
         return true;
+    /* Hosts of git serve a repository with and without this suffix. */
+    if (slice_ends_with(glob, SLICE(".git")) && !slice_ends_with(glob, SLICE("*.git")) &&
+        !slice_ends_with(glob, SLICE("/.git")))
+        return glob_matches_start(slice_take(glob, glob.length - SLICE(".git").length), text,
+                                  may_end, &ending);
     struct slice stem = without_format(glob);
     ending.breadth = BREADTH_ENDPOINT;
     return stem.length < glob.length && glob_matches_start(stem, text, may_end, &ending);
@@ -298,40 +302,90 @@ static enum match match_readings(struct path *path, struct slice glob, enum brea
     return match;
 }
 
-/* Of {id}, <id> or a whole segment :id at that place, as references write them; else 0. */
-static size_t variable_length(struct slice glob, size_t at)
+/* Of the brackets that `text` starts with, which may nest; 0 if they do not close. */
+static size_t bracketed_length(struct slice text)
 {
-    char c = glob.data[at];
-    bool is_bracket = c == '{' || c == '<';
-    if (!is_bracket && !(c == ':' && at && glob.data[at - 1] == '/'))
-        return 0;
-    struct slice rest = slice_drop(glob, at);
-    struct slice segment = slice_cut(&rest, '/');
-    if (!is_bracket)
-        return segment.length > 1 ? segment.length : 0;
-    size_t end = slice_find_byte(segment, c == '{' ? '}' : '>');
-    return end < segment.length ? end + 1 : 0;
+    size_t depth = 0;
+    for (size_t i = 0; i < text.length; i++) {
+        depth += ascii_is_one_of(text.data[i], "{<[");
+        if (!depth)
+            break;
+        if (ascii_is_one_of(text.data[i], "}>]") && !--depth)
+            return i + 1;
+    }
+    return 0;
 }
 
+/* Of a variable at that place, as references and shells write them; else 0. */
+static size_t variable_length(struct slice glob, size_t at)
+{
+    struct slice rest = slice_drop(glob, at);
+    if (slice_starts_with(slice_drop(glob, at ? at - 1 : 0), SLICE("/:")) && rest.data[0] == ':') {
+        size_t length = slice_find_byte(rest, '/');
+        return length > 1 ? length : 0;
+    }
+    if (rest.data[0] != '$') {
+        /* A regular expression's [0-9]+ says the same. */
+        size_t length = bracketed_length(rest);
+        return length + (length && slice_starts_with(slice_drop(rest, length - 1), SLICE("]+")));
+    }
+    /* In capitals only, since /$batch is a real path. */
+    size_t name = bracketed_length(slice_drop(rest, 1));
+    while (name + 1 < rest.length &&
+           (ascii_is_one_of(rest.data[name + 1], "ABCDEFGHIJKLMNOPQRSTUVWXYZ_") ||
+            (name && ascii_is_digit(rest.data[name + 1]))))
+        name++;
+    return name ? name + 1 : 0;
+}
+
+/* It is never longer than the variable. `after` is the rest of the glob. */
+static struct slice wildcard_for(struct slice variable, struct slice after)
+{
+    /* Google's references give the glob, as in {name=projects/ID}. */
+    size_t equals = slice_find_byte(variable, '=');
+    if (variable.data[0] == '{' && equals + 2 < variable.length)
+        return slice_drop(slice_take(variable, variable.length - 1), equals + 1);
+    /* RFC 6570 section 3.2.6: a final {/id} is the path itself, or one below it. */
+    if (slice_starts_with(variable, SLICE("{/")) && (!after.length || after.data[0] == '{'))
+        return SLICE("");
+    static const char *const marks_of_many[] = {"{/", "{+", "*", "...", ".+", "<path:", ":path}"};
+    for (size_t i = 0; i < COUNT_OF(marks_of_many); i++) {
+        if (slice_contains(variable, slice_of(marks_of_many[i])))
+            return SLICE("**");
+    }
+    return SLICE("*");
+}
+
+struct slice path_fill_variables(struct slice glob, char space[static GLOB_LENGTH_MAX])
+{
+    size_t length = 0;
+    glob = slice_take(glob, GLOB_LENGTH_MAX);
+    for (size_t at = 0; at < glob.length;) {
+        size_t taken = variable_length(glob, at);
+        struct slice part = slice_take(slice_drop(glob, at), taken ? taken : 1);
+        at += part.length;
+        if (taken)
+            part = wildcard_for(part, slice_drop(glob, at));
+        /* Two variables side by side still stay within their segment. */
+        if (taken && length && space[length - 1] == '*' && slice_equal(part, SLICE("*")))
+            continue;
+        slice_copy(space + length, part);
+        length += part.length;
+    }
+    return (struct slice){space, length};
+}
+
+/* The glob counts as it is written too, so that this covers all that a narrow match does. */
 static enum match match_broadly(struct path *path, struct slice glob, enum breadth breadth)
 {
-    size_t at = 0;
-    while (at < glob.length && !variable_length(glob, at))
-        at++;
-    if (at == glob.length)
-        return match_readings(path, glob, breadth);
-
-    char plain[GLOB_LENGTH_MAX];
-    size_t length = 0;
-    for (at = 0; at < glob.length && length < sizeof plain;) {
-        size_t skipped = variable_length(glob, at);
-        if (!skipped)
-            plain[length++] = glob.data[at++];
-        else if (!length || plain[length - 1] != '*')
-            plain[length++] = '*';
-        at += skipped;
-    }
-    return match_readings(path, (struct slice){plain, length}, breadth);
+    enum match match = match_readings(path, glob, breadth);
+    struct slice rest = glob;
+    if (match == MATCH_YES || slice_cut_at_any(&rest, "{<[:$").length == glob.length)
+        return match;
+    char space[GLOB_LENGTH_MAX];
+    struct slice plain = path_fill_variables(glob, space);
+    enum match filled = slice_equal(plain, glob) ? match : match_readings(path, plain, breadth);
+    return filled > match ? filled : match;
 }
 
 enum match path_match(struct path *path, struct slice glob, bool broadly)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "tokenizer/base/buffer.h"
+#include "tokenizer/glob.h"
 
 enum path_reading {
     PATH_AS_SENT,
@@ -41,6 +42,9 @@ void path_release(struct path *path);
 bool path_is_ambiguous(struct path *path);
 /* Of a path that is not ambiguous. */
 struct slice path_read(struct path *path, enum path_reading reading);
+
+/* The glob with a wildcard for each variable, such as {id}, <id>, [id], :id or $ID, in `space`. */
+struct slice path_fill_variables(struct slice glob, char space[static GLOB_LENGTH_MAX]);
 
 /*
  * An empty glob matches every path. A broad match is that of a `deny`: it covers what

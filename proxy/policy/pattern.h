@@ -1,8 +1,11 @@
-/* Patterns of destinations: `[SCHEME://]HOST[:PORT][/PATH]`. */
+/* Patterns of destinations: `[exact:][SCHEME://]HOST[:PORT][/PATH]`. */
 #pragma once
 
 #include "proxy/base/address.h"
 #include "tokenizer/base/error.h"
+
+/* It vouches for a pattern that pattern_typed.h would refuse, and changes no match. */
+#define PATTERN_EXACT "exact:"
 
 /* What opens is read narrowly, and what closes broadly. */
 enum pattern_use {
@@ -19,6 +22,7 @@ enum pattern_hosts {
 
 struct pattern {
     enum pattern_use use;
+    bool is_exact;
     bool has_scheme;
     enum scheme scheme;
     enum pattern_hosts hosts;
@@ -30,12 +34,18 @@ struct pattern {
 MUST_CHECK bool pattern_parse(struct slice text, enum pattern_use use, struct pattern *pattern,
                               struct error *error);
 
+/* Puts as much of the text before the error as cannot be a credential. Returns false. */
+bool pattern_blame(struct slice text, const struct pattern *pattern, struct error *error);
+
 /* Scheme, host and port alone. */
 bool pattern_covers(const struct pattern *pattern, const struct destination *destination);
 
 /* Also the target's path, taken just as it is written: for filters, not for decisions. */
 bool pattern_matches(const struct pattern *pattern, const struct destination *destination,
                      struct slice target);
+
+/* Whether the path lies below one that the pattern's glob matches. It serves to explain. */
+bool pattern_is_above(const struct pattern *pattern, struct slice path);
 
 /* Whether two patterns mean the same, however they were spelled. */
 bool pattern_equal(const struct pattern *a, const struct pattern *b);

@@ -4,10 +4,12 @@
 #include <string.h>
 
 #include "proxy/policy/methods.h"
+#include "proxy/policy/path.h"
 #include "proxy/policy/record_codec.h"
 #include "proxy/policy/requirement.h"
 
 #define AT(member) offsetof(struct rule_record, member)
+#define LIST_SEPARATORS ",;|"
 
 enum {
     RULE_ID_SIZE = 11
@@ -65,6 +67,44 @@ bool rule_record_pattern(const struct rule_record *rule, struct pattern *pattern
     if (rule->require_json.count && (rule->action != RULE_ALLOW || rule->tunnel))
         return error_set(error, "--require-json belongs to an allow that is no --tunnel");
     return requirements_check(&rule->require_json, error);
+}
+
+/* Whoever closes an address that was pasted with https:// does not mean to leave HTTP open. */
+static size_t imply(struct pattern pattern, struct pattern *implied, size_t count)
+{
+    pattern.has_scheme = pattern.has_scheme && pattern.scheme == SCHEME_HTTP;
+    if (implied)
+        implied[count] = pattern;
+    return count + 1;
+}
+
+/* An item that starts with a slash is on the first one's host. A mere word is part of a path. */
+static bool read_item(struct slice item, const struct pattern *own, struct pattern *pattern)
+{
+    struct error ignored;
+    *pattern = *own;
+    pattern->path = item;
+    return slice_starts_with(item, SLICE("/")) ||
+           ((slice_contains(item, SLICE("/")) || slice_contains(item, SLICE("."))) &&
+            pattern_parse(item, PATTERN_DENY, pattern, &ignored));
+}
+
+size_t rule_record_implied(const struct rule_record *rule, const struct pattern *own,
+                           struct pattern *implied)
+{
+    size_t count = 0;
+    if (rule->action == RULE_ALLOW)
+        return count;
+    struct slice rest = own->is_exact ? SLICE("") : own->path;
+    struct pattern first = *own;
+    first.path = slice_cut_at_any(&rest, LIST_SEPARATORS);
+    for (struct pattern item; rest.length;) {
+        if (read_item(slice_cut_at_any(&rest, LIST_SEPARATORS), own, &item))
+            count = imply(item, implied, count);
+    }
+    if (count)
+        return imply(first, implied, count);
+    return own->has_scheme && own->scheme == SCHEME_HTTPS ? imply(*own, implied, count) : count;
 }
 
 bool rule_record_same(const struct rule_record *a, const struct rule_record *b)
@@ -131,6 +171,35 @@ void rule_records_release(struct rule_records *rules)
 {
     record_release_all(&rule_record_type, (struct record_array){rules->items, rules->count});
     *rules = (struct rule_records){0};
+}
+
+bool rule_record_overrules(const struct rule_record *deny, const struct rule_record *rule)
+{
+    if (deny->agent && !slice_equal(slice_of(deny->agent), slice_of(rule->agent)))
+        return false;
+    if (rule->tunnel)
+        return rule_record_closes_tunnel(deny, rule);
+    struct pattern denied;
+    struct pattern opened;
+    struct error ignored;
+    if (deny->action != RULE_DENY || rule->action == RULE_DENY ||
+        (deny->methods.count && !text_list_same(&deny->methods, &rule->methods)) ||
+        !rule_record_pattern(deny, &denied, &ignored) ||
+        !rule_record_pattern(rule, &opened, &ignored))
+        return false;
+    bool same_hosts = denied.hosts == opened.hosts && host_equal(&denied.host, &opened.host);
+    const struct destination destination = {SCHEME_HTTPS, opened.host, opened.port};
+    denied.has_scheme = denied.has_scheme && denied.scheme == SCHEME_HTTP;
+    if (denied.has_scheme ||
+        !(same_hosts ? !denied.port || denied.port == opened.port
+                     : denied.hosts > opened.hosts && pattern_covers(&denied, &destination)))
+        return false;
+    /* A deny covers all below its path, so the part before any wildcard decides. */
+    struct slice rest = opened.path;
+    SCOPED(path_release) struct path path = {.sent = slice_cut(&rest, '*')};
+    while (path.sent.length < opened.path.length && !slice_ends_with(path.sent, SLICE("/")))
+        path.sent.length--;
+    return path_match(&path, denied.path, true) == MATCH_YES;
 }
 
 bool rule_record_closes_tunnel(const struct rule_record *deny, const struct rule_record *tunnel)

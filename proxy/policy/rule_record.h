@@ -34,6 +34,14 @@ void rule_record_release(struct rule_record *rule);
 MUST_CHECK bool rule_record_pattern(const struct rule_record *rule, struct pattern *pattern,
                                     struct error *error);
 
+/*
+ * What a deny or an ask closes beside its `own` pattern: the same over plain HTTP if that says
+ * https://, and each item if it is a list such as HOST/a,HOST/b. Returns their number, and writes
+ * them to `implied` unless that is NULL. They borrow from the rule.
+ */
+size_t rule_record_implied(const struct rule_record *rule, const struct pattern *own,
+                           struct pattern *implied);
+
 /* Whether the two say the same thing, whatever their ids. */
 bool rule_record_same(const struct rule_record *a, const struct rule_record *b);
 
@@ -53,5 +61,7 @@ MUST_CHECK bool rule_records_load(struct store_txn *txn, struct rule_records *ru
                                   struct error *error);
 void rule_records_release(struct rule_records *rules);
 
+/* Whether the first is a deny that plainly leaves nothing of the second, an allow or an ask. */
+bool rule_record_overrules(const struct rule_record *deny, const struct rule_record *rule);
 /* Whether the first is a deny or an ask that touches the second's tunnel, for some agent. */
 bool rule_record_closes_tunnel(const struct rule_record *deny, const struct rule_record *tunnel);

@@ -14,7 +14,7 @@
 #include "proxy/policy/login.h"
 #include "proxy/policy/methods.h"
 #include "proxy/policy/path.h"
-#include "proxy/policy/pattern.h"
+#include "proxy/policy/pattern_typed.h"
 #include "proxy/policy/rate.h"
 #include "proxy/policy/realms.h"
 #include "tests/fuzz/support/fuzz.h"
@@ -94,6 +94,11 @@ static void patterns(struct slice input)
     struct pattern secret, allow, deny;
     if (pattern_parse(text, PATTERN_SECRET, &secret, &error))
         REQUIRE(pattern_equal(&secret, &secret) && fuzz_is_within(secret.path, text));
+    FUZZ_TEXT(typed);
+    buffer_append(&typed, text);
+    const char *string = buffer_string(&typed);
+    if (pattern_check_typed(string, PATTERN_ALLOW, false, &error))
+        REQUIRE(pattern_parse(slice_of(string), PATTERN_ALLOW, &allow, &error));
     struct destination destination;
     struct slice authority, target;
     if (!pattern_parse(text, PATTERN_ALLOW, &allow, &error) ||

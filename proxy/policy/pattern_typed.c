@@ -1,0 +1,195 @@
+#include "proxy/policy/pattern_typed.h"
+
+#include "proxy/policy/path.h"
+#include "tokenizer/base/ascii.h"
+#include "tokenizer/glob.h"
+
+/* What real paths hold, apart from letters and digits. */
+#define USUAL_MARKS "/*-._~%@:=+!"
+
+/* `form` has a 0 for each digit. */
+static bool has_form(struct slice text, const char *form)
+{
+    size_t i = 0;
+    for (; i < text.length && form[i]; i++) {
+        if (form[i] == '0' ? !ascii_is_digit(text.data[i]) : text.data[i] != form[i])
+            return false;
+    }
+    return i == text.length && !form[i];
+}
+
+/* As v1, v1beta, v59.0, 2, 1.1 and 2010-04-01. A longer number is an id, and v1.zip is a file. */
+static bool is_version(struct slice word)
+{
+    if (!slice_starts_with_nocase(word, SLICE("v")))
+        return has_form(word, "0") || has_form(word, "0.0") || has_form(word, "0000-00") ||
+               has_form(word, "0000-00-00");
+    for (word = slice_drop(word, 1); word.length && ascii_is_digit(word.data[0]);) {
+        slice_cut(&word, '.');
+        if (!word.length)
+            return true;
+    }
+    return false;
+}
+
+/* Whether the path ends as the base URLs of SDKs and of gateways for models do. */
+static bool is_base(struct slice path)
+{
+    /* clang-format off */
+    static const char *const words[] = {
+        "api", "apis", "backend-api", "beta", "coding", "compat", "inference", "rest", "restapi",
+        "serving-endpoints", "simple", "wp-json",
+        "anthropic", "aws-bedrock", "azure", "azure-openai", "bedrock", "cerebras", "claude",
+        "cohere", "deepseek", "gemini", "google-ai-studio", "google-vertex-ai", "grok", "groq",
+        "huggingface", "mistral", "ollama", "openai", "openrouter", "perplexity-ai", "replicate",
+        "vertex-ai", "vertex_ai", "workers-ai", NULL,
+    };
+    /* clang-format on */
+    struct slice last = {0};
+    for (struct slice rest = path; rest.length;)
+        last = slice_cut(&rest, '/');
+    struct slice parent = slice_take(path, path.length - last.length);
+    return !last.length || is_version(last) || slice_is_among_nocase(last, words) ||
+           slice_ends_with(last, SLICE(".git")) ||
+           slice_ends_with(parent, SLICE("/openai/deployments/"));
+}
+
+/* `/v1/` and a star is how most other tools write all that lies below, so that is a base too. */
+static bool check_not_base(struct slice path, struct error *error)
+{
+    struct slice stem = path;
+    if (!path.length || slice_ends_with(path, SLICE("**")))
+        return true;
+    stem.length -= slice_ends_with(stem, SLICE("*"));
+    stem.length -= slice_ends_with(stem, SLICE("/"));
+    if (!slice_ends_with(path, SLICE("/")) && !is_base(stem))
+        return true;
+    return error_set(error, "%s: write %.*s/** for all that lies below it",
+                     slice_ends_with(path, SLICE("*")) ? "a single * stops at the next slash"
+                                                       : "this would cover that one path alone",
+                     SLICE_ARGS(stem));
+}
+
+/* OData and FHIR start some real names with the sign that otherwise marks a variable. */
+static bool is_dollar_name(struct slice rest)
+{
+    static const char *const names[] = {"$batch",    "$count",    "$everything",
+                                        "$export",   "$metadata", "$ref",
+                                        "$validate", "$value",    NULL};
+    return slice_is_among_nocase(slice_cut(&rest, '/'), names);
+}
+
+static bool check_marks(struct slice path, struct error *error)
+{
+    size_t depth = 0;
+    for (size_t i = 0; i < path.length; i++) {
+        struct slice rest = slice_drop(path, i);
+        char c = rest.data[0];
+        if (slice_starts_with_nocase(rest, SLICE("%7b")))
+            return error_set(error, "%%7B starts an escaped variable: write * in its place");
+        /* Brackets are real in /wiki/Go_(game) and /Users('me'), but not in /(a) or /a(.:format).
+         */
+        bool opens_pair = c == '(' && i && path.data[i - 1] != '/' &&
+                          slice_contains(rest, SLICE(")")) && !ascii_is_one_of(rest.data[1], "./");
+        bool is_usual = ascii_is_alnum(c) || ascii_is_one_of(c, USUAL_MARKS) || opens_pair ||
+                        (depth && ascii_is_one_of(c, "')")) || (c == '$' && is_dollar_name(rest));
+        if (!is_usual)
+            return error_set(error,
+                             "the path would match only with this '%c' in it: the wildcards are * "
+                             "and **, and each alternative needs a pattern of its own",
+                             c);
+        depth += c == '(';
+        depth -= c == ')';
+    }
+    return !path.length || !ascii_is_one_of(path.data[path.length - 1], ".:!") ||
+           error_set(error, "the path ends in punctuation: leave out the '%c'",
+                     path.data[path.length - 1]);
+}
+
+bool pattern_check_literal(const struct pattern *pattern, struct error *error)
+{
+    char space[GLOB_LENGTH_MAX];
+    struct slice filled = path_fill_variables(pattern->path, space);
+    if (pattern->is_exact)
+        return true;
+    /* Either text alone may have these for a good reason: /a.{format} and /{rest:.*}. */
+    static const char *const repeats[] = {".*", ".+"};
+    for (size_t i = 0; i < COUNT_OF(repeats); i++) {
+        if (slice_contains(pattern->path, slice_of(repeats[i])) &&
+            slice_contains(filled, slice_of(repeats[i])))
+            return error_set(error, "a path is no regular expression: write ** for %s", repeats[i]);
+    }
+    return check_marks(filled, error);
+}
+
+static bool check_path(const struct pattern *pattern, bool is_endpoint, struct error *error)
+{
+    /* Within braces too, where they would otherwise pass for a variable that covers everything. */
+    if (slice_contains(pattern->path, SLICE(",")) || slice_contains(pattern->path, SLICE("|")))
+        return error_set(error,
+                         "a comma or a | does not separate patterns: give each one by itself");
+    if (!pattern_check_literal(pattern, error))
+        return false;
+    if (pattern->use == PATTERN_DENY && !is_endpoint)
+        return true;
+    /* To read a variable as `*` could open every account, where a person forgot to fill in one. */
+    char space[GLOB_LENGTH_MAX];
+    struct slice filled = path_fill_variables(pattern->path, space);
+    if (!slice_equal(filled, pattern->path))
+        return error_set(error, "fill in each variable, or write %.*s for all values",
+                         SLICE_ARGS(filled));
+    /* Many a token endpoint ends in a slash. */
+    return (is_endpoint && slice_ends_with(pattern->path, SLICE("/"))) ||
+           check_not_base(pattern->path, error);
+}
+
+static bool check_origin(const struct pattern *pattern, bool is_private, struct error *error)
+{
+    bool closes = pattern->use == PATTERN_DENY;
+    bool is_https = pattern->scheme == SCHEME_HTTPS && (pattern->has_scheme || !closes);
+    if (is_https && pattern->port == scheme_default_port(SCHEME_HTTP))
+        return error_set(error, "this means HTTPS on port 80: for plain HTTP, start with http://");
+    if (pattern->scheme == SCHEME_HTTP && pattern->port == scheme_default_port(SCHEME_HTTPS))
+        return error_set(error, "this means plain HTTP on port 443: start with https://");
+    if (closes && pattern->path.length && pattern->port == scheme_default_port(SCHEME_HTTPS))
+        return error_set(error, "this misses the same path over plain HTTP: leave out :443");
+
+    bool is_word = pattern->hosts == PATTERN_ONE_HOST && !pattern->host.is_ip &&
+                   !slice_contains(slice_of(pattern->host.name), SLICE(".")) &&
+                   !host_is_localhost(&pattern->host);
+    return !is_word || is_private || pattern->has_scheme || pattern->port ||
+           error_set(error, "a pattern starts with a host's whole name, as in example.com/admin");
+}
+
+static bool check(const char *text, enum pattern_use use, bool is_private, bool is_endpoint,
+                  struct error *error)
+{
+    struct pattern pattern;
+    if (!pattern_parse(slice_of(text), use, &pattern, error))
+        return false;
+    bool is_exact = pattern.is_exact;
+    pattern.is_exact = false;
+    struct error doubt;
+    bool is_sound =
+        check_origin(&pattern, is_private, &doubt) && check_path(&pattern, is_endpoint, &doubt);
+    /* Whoever writes it where it is not needed expects it to spare the paths below. */
+    if (is_exact && is_sound && use == PATTERN_DENY && !is_endpoint)
+        error_set(error, "here a path always covers what lies below it: leave out " PATTERN_EXACT);
+    else if (is_exact || is_sound)
+        return true;
+    else
+        error_set(error, "%s; or, if you mean it as it is written, put " PATTERN_EXACT " in front",
+                  doubt.text);
+    return pattern_blame(slice_of(text), &pattern, error);
+}
+
+bool pattern_check_typed(const char *text, enum pattern_use use, bool is_private,
+                         struct error *error)
+{
+    return check(text, use, is_private, false, error);
+}
+
+bool pattern_check_endpoint(const char *text, struct error *error)
+{
+    return check(text, PATTERN_DENY, false, true, error);
+}
