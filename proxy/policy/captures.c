@@ -13,6 +13,8 @@ static bool add_capture(struct snapshot *snapshot, size_t i, struct error *error
     if (!capture_record_check(capture->record, error) ||
         !capture_parse_pattern(capture->record->pattern, &capture->pattern, error))
         return error_prefix(error, "the capture %s", capture->record->record.name);
+    /* An agent must not get the tokens by asking an https:// endpoint over plain HTTP. */
+    capture->pattern.has_scheme &= capture->pattern.scheme == SCHEME_HTTP;
     return index_add(&snapshot->captures_by_host, NULL, slice_of(capture->pattern.host.name),
                      capture) ||
            error_set(error, "out of memory");

@@ -95,6 +95,7 @@ struct tally {
     enum stance stance;
     struct ruling ruling;
     bool opens_some_methods, opens_all_methods;
+    bool is_listed; /* an entry that is not merely implied allows the request or asks about it */
 };
 
 static const struct text_list *methods_of(const struct entry *entry)
@@ -189,6 +190,7 @@ static void count_entry(void *context, const struct entry *entry)
         ruling_take_switches(&tally->ruling, entry);
     if (tally->inquiry->request->body != BODY_ABSENT)
         weigh_methods(tally, entry, stance);
+    tally->is_listed |= stance >= STANCE_GRANTS && !entry->is_implied;
     if (stance > tally->stance) {
         tally->stance = stance;
         tally->ruling.entry = entry;
@@ -231,6 +233,13 @@ struct ruling inquiry_apply_rules(struct inquiry *inquiry)
     tables_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination,
                          count_entry, &tally);
     tally.ruling.minds_methods |= tally.opens_some_methods && !tally.opens_all_methods;
+    /* A yes to an ask opens the request, so what an ask only implies must be open without it. */
+    if (!tally.is_listed && tally.stance >= STANCE_PASSES && tally.stance <= STANCE_ASKS &&
+        treatment_of_unlisted(inquiry) == UNLISTED_REFUSED &&
+        inquiry->request->sealed != SEALED_FOR_THIS_HOST) {
+        tally.stance = STANCE_SILENT;
+        tally.ruling.entry = NULL;
+    }
     enum sealed_reach sealed = inquiry->request->sealed;
     if (sealed && tally.stance < STANCE_ALLOWS) {
         tally.stance = sealed == SEALED_FOR_THIS_HOST ? STANCE_GRANTS : STANCE_SILENT;

@@ -10,7 +10,7 @@ static void examine(void *context, const struct entry *entry)
     struct survey *survey = context;
     const struct pattern *pattern = &entry->pattern;
     if (pattern->use != PATTERN_DENY || entry->rule->action == RULE_ASK)
-        survey->opened = true;
+        survey->opened |= !entry->is_implied;
     else if (!pattern->has_scheme && !pattern->port && !pattern->path.length &&
              !entry->rule->methods.count)
         survey->closed = true;

@@ -137,20 +137,40 @@ static bool prepare_agents(struct snapshot *snapshot, const struct master_key *k
     return true;
 }
 
+static bool add_rule(struct snapshot *snapshot, const struct rule_record *rule, struct error *error)
+{
+    struct pattern own;
+    if (!rule_record_pattern(rule, &own, error))
+        return false;
+    snapshot->rules[snapshot->rule_count++] = (struct entry){.pattern = own, .rule = rule};
+    size_t count = rule_record_implied(rule, &own, NULL);
+    struct pattern *implied = count ? allocate(count, sizeof *implied, error) : NULL;
+    if (!implied)
+        return !count;
+    rule_record_implied(rule, &own, implied);
+    for (size_t i = 0; i < count; i++)
+        snapshot->rules[snapshot->rule_count++] =
+            (struct entry){implied[i], rule, .is_implied = true};
+    free(implied);
+    return true;
+}
+
 static bool prepare_rules(struct snapshot *snapshot, struct error *error)
 {
     const struct rule_records *records = &snapshot->rule_records;
-    snapshot->rules = allocate(records->count, sizeof(struct entry), error);
-    if (!snapshot->rules)
-        return false;
+    size_t count = records->count;
     for (size_t i = 0; i < records->count; i++) {
         const struct rule_record *rule = &records->items[i];
-        snapshot->rules[i].rule = rule;
-        if (!rule_record_pattern(rule, &snapshot->rules[i].pattern, error) ||
-            !methods_check(&rule->methods, error))
+        struct pattern own;
+        if (!rule_record_pattern(rule, &own, error) || !methods_check(&rule->methods, error))
             return error_prefix(error, "the rule %s", rule->record.name);
+        count += rule_record_implied(rule, &own, NULL);
     }
-    return true;
+    snapshot->rules = allocate(count, sizeof(struct entry), error);
+    bool prepared = snapshot->rules != NULL;
+    for (size_t i = 0; prepared && i < records->count; i++)
+        prepared = add_rule(snapshot, &records->items[i], error);
+    return prepared;
 }
 
 static void destroy(struct snapshot *snapshot)

@@ -15,6 +15,7 @@ struct entry {
     const struct rule_record *rule; /* exactly one of these two is set */
     const struct credential *credential;
     bool is_companion; /* of the secret, which does not go there */
+    bool is_implied;   /* see rule_record_implied */
 };
 
 /* A secret, ready for use. */
@@ -66,8 +67,9 @@ struct snapshot {
     /* Parallel to the records. */
     struct credential *credentials;
     struct agent *agents;
-    struct entry *rules;
     struct capture *captures;
+    struct entry *rules; /* for each record its own, then those that it implies */
+    size_t rule_count;
 
     struct matcher *matcher, *short_matcher; /* see guarded.h */
     struct tokens *tokens;                   /* see tokens.h */

@@ -158,7 +158,7 @@ static bool add_agents(struct snapshot *snapshot, struct groups *groups, struct 
 /* From the newest, so that a look-up meets the oldest first. */
 static bool add_rules(struct snapshot *snapshot, struct error *error)
 {
-    for (size_t i = snapshot->rule_records.count; i--;) {
+    for (size_t i = snapshot->rule_count; i--;) {
         const struct rule_record *rule = snapshot->rules[i].rule;
         const struct agent *agent = snapshot_agent(snapshot, slice_of(rule->agent));
         if (rule->agent && !agent)
