@@ -9,7 +9,7 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/census.h"
 #include "proxy/cli/run_visitor.h"
-#include "proxy/policy/pattern.h"
+#include "proxy/policy/pattern_typed.h"
 #include "tokenizer/scan/finding.h"
 
 enum {
@@ -243,11 +243,16 @@ static void advise(const struct receipt_options *options, const struct audit_req
     SCOPED(buffer_release) struct buffer advice = BUFFER_UP_TO(ROW_MAX);
     if (preset)
         buffer_printf(&advice, "--preset %s, or ", preset);
+    struct error ignored;
+    const char *exact =
+        place[0] == '\'' || pattern_check_typed(place, PATTERN_ALLOW, false, &ignored)
+            ? ""
+            : PATTERN_EXACT;
     /* A run under --agent takes no --allow. */
     if (visitor_has_name(slice_of(options->agent)))
-        buffer_printf(&advice, "--allow %s", place);
+        buffer_printf(&advice, "--allow %s%s", exact, place);
     else
-        buffer_printf(&advice, "coatcheck allow %s --agent %s", place, options->agent);
+        buffer_printf(&advice, "coatcheck allow %s%s --agent %s", exact, place, options->agent);
     add_note(row, buffer_string(&advice));
 }
 

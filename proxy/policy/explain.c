@@ -6,6 +6,7 @@
 
 #include "proxy/base/text.h"
 #include "proxy/policy/methods.h"
+#include "proxy/policy/pattern_typed.h"
 #include "tokenizer/glob.h"
 
 enum {
@@ -90,6 +91,37 @@ static void add_other_methods(struct decision *decision, const struct inquiry *i
     }
 }
 
+/* Only the operator is told the pattern, and how to widen it. */
+static void add_exact_path(struct decision *decision, const struct pattern *pattern, bool to_agent)
+{
+    struct slice stem = slice_take(pattern->path, REMEDY_PATH_MAX);
+    stem.length -= slice_ends_with(stem, SLICE("/*"));
+    stem.length -= slice_ends_with(stem, SLICE("/"));
+    size_t length = strlen(decision->detail);
+    (void)snprintf(decision->detail + length, DECISION_TEXT_SIZE - length,
+                   "; the path %.*s is exact, and %.*s/** would cover what lies below it",
+                   SLICE_ARGS(slice_take(pattern->path, REMEDY_PATH_MAX)), SLICE_ARGS(stem));
+    length = strlen(decision->message);
+    if (to_agent)
+        (void)snprintf(decision->message + length, DECISION_TEXT_SIZE - length, "%s",
+                       " The request lies below an exact path, which covers nothing below it.");
+}
+
+/* For an opening pattern whose path the request lies below. */
+struct search {
+    const struct inquiry *inquiry;
+    const struct pattern *above;
+};
+
+static void consider_entry(void *context, const struct entry *entry)
+{
+    struct search *search = context;
+    if (entry->pattern.use != PATTERN_DENY &&
+        pattern_covers(&entry->pattern, search->inquiry->request->destination) &&
+        pattern_is_above(&entry->pattern, search->inquiry->path.sent))
+        search->above = &entry->pattern;
+}
+
 bool explain_closed_tunnel(struct decision *decision)
 {
     write_text(decision->message, "%s",
@@ -148,8 +180,13 @@ bool explain_misdirected(struct decision *decision, const struct inquiry *inquir
     else
         write_text(decision->detail, "%s is sent only to %s%s", name_of(credential),
                    hosts->items[0], hosts->count > 1 ? " and its other hosts" : "");
+    struct search search = {.inquiry = inquiry};
+    for (size_t i = 0; i < hosts->count; i++)
+        consider_entry(&search, &credential->entries[i]);
     if (!inquiry_method_suits(inquiry, credential))
         add_other_methods(decision, inquiry);
+    else if (search.above)
+        add_exact_path(decision, search.above, granted);
     label_secret(decision, credential);
     return refuse(decision, REASON_PLACEHOLDER_MISDIRECTED);
 }
@@ -185,6 +222,11 @@ bool explain_ruling(struct decision *decision, const struct inquiry *inquiry,
                    agent_name(inquiry->agent), METHOD_ARGS(inquiry), origin.text);
         write_text(decision->detail, "only other paths or methods are allowed at this host");
         add_other_methods(decision, inquiry);
+        struct search search = {.inquiry = inquiry};
+        tables_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination,
+                             consider_entry, &search);
+        if (search.above)
+            add_exact_path(decision, search.above, true);
     } else {
         write_text(decision->message, "No rule allows the agent %s to reach %s.",
                    agent_name(inquiry->agent), origin.text);
@@ -305,19 +347,25 @@ void explain_remedy(struct decision *decision, struct inquiry *inquiry, bool par
     struct origin_text origin = origin_of(inquiry);
     struct slice name = slice_of(origin.text);
     bool with_path = partly_open && is_plain_path(&inquiry->path);
-    /* HTTPS goes without saying, unless the rest would pass for an option or a range. */
+    /* HTTPS goes without saying, unless the rest would pass for an option, a range or a word. */
     if (slice_starts_with(name, SLICE("https://")) && !with_path &&
-        !slice_starts_with(name, SLICE("https://-")))
+        !slice_starts_with(name, SLICE("https://-")) &&
+        (slice_contains(name, SLICE(".")) || inquiry->request->destination->host.is_ip))
         name = slice_drop(name, SLICE("https://").length);
 
     SCOPED(buffer_release) struct buffer pattern = BUFFER_UP_TO(DECISION_TEXT_SIZE);
+    buffer_append_text(&pattern, PATTERN_EXACT);
     buffer_append(&pattern, name);
     if (with_path)
         buffer_append(&pattern, inquiry->path.sent);
+    struct slice plain = slice_drop(slice_of(buffer_string(&pattern)), strlen(PATTERN_EXACT));
+    struct error ignored;
+    bool is_plain =
+        pattern.failed || pattern_check_typed(plain.data, PATTERN_ALLOW, false, &ignored);
 
     SCOPED(buffer_release) struct buffer command = BUFFER_UP_TO(DECISION_TEXT_SIZE - 1);
     buffer_append_text(&command, "coatcheck allow ");
-    text_append_shell_word(&command, buffer_view(&pattern));
+    text_append_shell_word(&command, is_plain ? plain : buffer_view(&pattern));
     buffer_printf(&command, " --agent %s", agent_name(inquiry->agent));
     if (partly_open && methods_can_list(inquiry->methods)) {
         buffer_append_text(&command, " --method ");

@@ -93,7 +93,7 @@ def test_a_suggestion_stays_one_command_whatever_the_agent_sent(cli, scout):
     assert scout.request("get", "http://plain.test/").status in (400, 403)
     cli.record(host="other.test")
     (command,) = suggestions(cli)
-    assert shlex.split(command)[2] == url
+    assert shlex.split(command)[2] == "exact:" + url
     run_in_shell(cli, [command])
     assert not (cli.folder / "pwned").exists()
     assert [scout.get(url).outcome, scout.get("https://other.test/b").outcome] == [

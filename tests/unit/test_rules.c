@@ -86,7 +86,7 @@ static void the_remedy_is_narrow_quoted_and_given_only_where_it_mends(void **sta
     assert_remedy("http://a.test:81/", "GET", "coatcheck allow http://a.test:81 --agent bot");
     assert_remedy("https://--private/", "GET", "coatcheck allow https://--private --agent bot");
     assert_remedy("https://p.test/$(x)'", "PUT",
-                  "coatcheck allow 'https://p.test/$(x)'\\''' --agent bot --method PUT");
+                  "coatcheck allow 'exact:https://p.test/$(x)'\\''' --agent bot --method PUT");
     assert_remedy("https://10.0.0.1/", "GET", "");
     assert_remedy("https://localhost/", "GET", "");
     EXPECT(HOST_NOT_ALLOWED, "https://k.test/", .fields = "X-Api-Key: <KEY>");
