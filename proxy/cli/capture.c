@@ -4,12 +4,14 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/doubts.h"
 #include "proxy/cli/last_run.h"
 #include "proxy/cli/preset.h"
 #include "proxy/cli/property.h"
 #include "proxy/cli/secret_settings.h"
 #include "proxy/cli/settings.h"
 #include "proxy/policy/capture_record.h"
+#include "proxy/policy/pattern_typed.h"
 
 #define DEFAULT_LIFETIME "30d"
 
@@ -20,10 +22,12 @@ static const struct list_setting field_setting = {
 static const struct list_setting host_setting = {
     .replace = {"host", "PATTERN", true, .help = "Where the tokens may be swapped in"},
     .parse = setting_keep_text,
+    .check_new = setting_check_host,
 };
 static const struct list_setting slot_setting = {
     .replace = {"in", "SLOT", true, .help = "Their place in a request there; or default"},
     .parse = setting_keep_text,
+    .check_new = setting_check_slot,
     .open_word = "default",
 };
 static const struct cli_option preset_option = {
@@ -93,7 +97,7 @@ static bool begin_from_preset(struct call *call, const char *name, struct captur
     SCOPED(shelf_release) struct shelf shelf = {0};
     const struct preset *preset =
         preset_load_shelf(call, &shelf) ? preset_require(call, &shelf, name) : NULL;
-    if (!preset)
+    if (!preset || !doubts_check_preset(preset, &call->error))
         return false;
     if (!preset->capture.pattern)
         return call_misuse(call, "that preset has no capture");
@@ -111,6 +115,8 @@ static bool read_capture(struct call *call, struct capture_record *capture)
     const char *ttl = call_value(call, &lifetime_option);
     if (!preset && !call->operand_count)
         return call_misuse(call, "missing PATTERN or --preset");
+    if (call->operand_count && !pattern_check_endpoint(call->operands[0], &call->error))
+        return call_blame(call, NULL);
     if (!(preset ? begin_from_preset(call, preset, capture)
                  : capture_record_init(capture, call->operands[0], clock_wall_ms(), &call->error)))
         return false;

@@ -7,6 +7,7 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/checkup.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/doubts.h"
 #include "proxy/cli/json_writer.h"
 #include "proxy/cli/listeners.h"
 #include "proxy/policy/snapshot.h"
@@ -101,6 +102,8 @@ static void check_store(struct checkup *checkup, const char *path)
                      home ? "remove that record, or 'coatcheck restore FILE'"
                           : "find the right key, or move store/ aside and 'coatcheck restore FILE'",
                      "%s", error.text);
+    if (snapshot)
+        doubts_check_home(checkup, home);
     if (home)
         check_ca(checkup, home);
 }

@@ -7,6 +7,7 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/doubts.h"
 #include "proxy/cli/json_writer.h"
 #include "proxy/cli/policy_apply.h"
 #include "proxy/cli/policy_read.h"
@@ -54,6 +55,7 @@ struct application {
     cJSON *document;
     struct text_list changes;
     struct text_list unlisted_secrets;
+    struct text_list doubts;
     struct snapshot *before, *after;
     struct replay replay;
 };
@@ -63,6 +65,7 @@ static void application_release(struct application *application)
     cJSON_Delete(application->document);
     text_list_clear(&application->changes);
     text_list_clear(&application->unlisted_secrets);
+    text_list_clear(&application->doubts);
     snapshot_release(&application->before);
     snapshot_release(&application->after);
     census_release(&application->replay.differences);
@@ -106,7 +109,9 @@ static bool apply_document(struct call *call, struct store_txn *txn, struct chan
     SCOPED(json_free) cJSON *before = policy_export(txn, error);
     if (!before)
         return false;
-    if (!policy_apply(application->document, txn, change->key, change->now_ms, error))
+    text_list_clear(&application->doubts);
+    if (!policy_apply(application->document, txn, change->key, change->now_ms, error) ||
+        !doubts_check_file(application->document, &application->doubts, error))
         return error_prefix(error, "%s", call->operands[0]);
     application->after = snapshot_preview(txn, change->key, error);
     SCOPED(json_free) cJSON *after = application->after ? policy_export(txn, error) : NULL;
@@ -200,6 +205,8 @@ static bool print_outcome(struct call *call, const struct application *applicati
     for (size_t i = 0; i < application->unlisted_secrets.count; i++)
         text_notice("the secret %s is not in the file, and stays; 'coatcheck secret rm' removes it",
                     application->unlisted_secrets.items[i]);
+    for (size_t i = 0; i < application->doubts.count; i++)
+        text_notice("warning: %s", application->doubts.items[i]);
     if (call_switch(call, &json_option, false))
         return print_json(call, application);
     if (!application->changes.count) {

@@ -1,6 +1,8 @@
 /* `allow`, `deny`, `ask`, `rule list` and `rule rm`. */
 #include "proxy/cli/rule.h"
 
+#include <sys/stat.h>
+
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/change.h"
@@ -11,7 +13,7 @@
 #include "proxy/cli/rule_set.h"
 #include "proxy/cli/settings.h"
 #include "proxy/policy/agent_record.h"
-#include "proxy/policy/pattern.h"
+#include "proxy/policy/pattern_typed.h"
 #include "proxy/policy/rule_record.h"
 
 static const struct cli_option agent_option = {
@@ -89,6 +91,13 @@ static bool put_unless_there(struct call *call, struct store_txn *txn, struct ch
             return record_set_text(&rule->record.name, rules.items[i].record.name, &call->error);
     }
     for (size_t i = 0; i < rules.count; i++) {
+        /* The operator may well have denied one rule of a preset, and want the others. */
+        const struct rule_record *other = &rules.items[i];
+        if (call->operand_count && rule_record_overrules(other, rule))
+            return error_set(&call->error,
+                             "this rule would have no effect, since '%s %s' beats it; 'coatcheck "
+                             "rule rm %s' removes that",
+                             rule_action_name(other->action), other->pattern, other->record.name);
         warn_if_closed(rule, &rules.items[i]);
         warn_if_closed(&rules.items[i], rule);
     }
@@ -162,10 +171,6 @@ bool rule_read(struct call *call, enum rule_action action, const char *text,
     if (!pattern_parse(slice_of(text), action == RULE_ALLOW ? PATTERN_ALLOW : PATTERN_DENY,
                        &pattern, &call->error))
         return call_blame(call, NULL);
-    /* Read as one path, a list would close none of its items. */
-    if (action != RULE_ALLOW && slice_contains(pattern.path, SLICE(",")))
-        return call_misuse(call, "a comma does not separate patterns: give one to each command, "
-                                 "and write * or %%2C for a comma in a path");
     if (!rule_record_init(rule, action, text, clock_wall_ms(), &call->error))
         return false;
     rule->tunnel = call_switch(call, &tunnel_option, false);
@@ -192,11 +197,32 @@ bool rule_store(struct call *call, struct rule_records *rules, struct capture_re
     return made;
 }
 
+/* An unquoted * becomes a file's name, which may well parse as a host. */
+static bool check_operand(struct call *call, enum rule_action action)
+{
+    const char *text = call->operands[0];
+    struct stat status;
+    if (stat(text, &status) == 0 && S_ISREG(status.st_mode))
+        return call_misuse(call, "the pattern is the name of a file here, so the shell may have "
+                                 "expanded it: quote a pattern with *, or start with https://");
+    return call_switch(call, &tunnel_option, false) ||
+           pattern_check_typed(text, action == RULE_ALLOW ? PATTERN_ALLOW : PATTERN_DENY,
+                               call_switch(call, &private_option, false), &call->error) ||
+           call_blame(call, NULL);
+}
+
 static bool add_rule(struct call *call, enum rule_action action)
 {
     SCOPED(rule_record_release) struct rule_record rule = {0};
-    return rule_read(call, action, call->operands[0], &rule) &&
-           rule_store(call, &(struct rule_records){&rule, 1}, &(struct capture_records){0});
+    struct pattern pattern;
+    if (!check_operand(call, action) || !rule_read(call, action, call->operands[0], &rule) ||
+        !rule_store(call, &(struct rule_records){&rule, 1}, &(struct capture_records){0}) ||
+        !rule_record_pattern(&rule, &pattern, &call->error))
+        return false;
+    if (action != RULE_ALLOW && pattern.hosts == PATTERN_SUBDOMAINS)
+        text_notice("this covers the subdomains; %s itself needs a rule of its own",
+                    pattern.host.name);
+    return true;
 }
 
 static bool run_allow(struct call *call)
@@ -211,7 +237,8 @@ const struct command allow_command = {
     .summary = "Let agents reach a destination, and print the rule's id",
     .details = "A PATTERN is [SCHEME://]HOST[:PORT][/PATH]. HOST may be *.example.com or *. In\n"
                "PATH, * stays within a segment and ** crosses them. With no scheme and no port,\n"
-               "it covers HTTPS on 443 and HTTP on 80.",
+               "it covers HTTPS on 443 and HTTP on 80. A path opens nothing below it, so a base\n"
+               "URL needs /** at its end, or exact: in front if that one path is meant.",
     .example = "coatcheck allow 'docs.example.com/guide/**' --method GET",
     .options = OPTIONS(&rule_preset_option, &registry_option, &agent_option, &last_run_option,
                        &method_setting.replace, &private_option, &on_leak_option, &tunnel_option,
@@ -228,9 +255,9 @@ const struct command deny_command = {
     .name = "deny",
     .operands = "PATTERN",
     .summary = "Keep agents from a destination, and print the rule's id",
-    .details = "It beats every allow and every granted secret. It covers each scheme and port\n"
-               "that the pattern does not name, all that lies below its path, and the other\n"
-               "spellings of that path, such as /Admin/ and /admin.json for /admin.",
+    .details = "It beats every allow and every granted secret. It covers plain HTTP too, every\n"
+               "port unless it names one, all that lies below its path, and the other spellings\n"
+               "of that path, such as /Admin/ and /admin.json for /admin.",
     .example = "coatcheck deny 'api.example.com/admin/**' --agent builder",
     .options = OPTIONS(&agent_option, &last_run_option, &method_setting.replace),
     .run = run_deny,

@@ -4,6 +4,7 @@
 
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
+#include "proxy/cli/doubts.h"
 #include "proxy/cli/preset.h"
 #include "proxy/cli/rule.h"
 #include "proxy/cli/settings.h"
@@ -93,7 +94,7 @@ static bool allow_preset(struct call *call, const char *name)
     SCOPED(shelf_release) struct shelf shelf = {0};
     const struct preset *preset =
         preset_load_shelf(call, &shelf) ? preset_require(call, &shelf, name) : NULL;
-    if (!preset)
+    if (!preset || !doubts_check_preset(preset, &call->error))
         return false;
     if (!preset->rule_count)
         return call_misuse(

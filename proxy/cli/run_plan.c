@@ -4,11 +4,12 @@
 #include <string.h>
 
 #include "proxy/cli/approval.h"
+#include "proxy/cli/doubts.h"
 #include "proxy/cli/env.h"
 #include "proxy/cli/origin_options.h"
 #include "proxy/cli/preset.h"
 #include "proxy/cli/run_mounts.h"
-#include "proxy/policy/pattern.h"
+#include "proxy/policy/pattern_typed.h"
 #include "proxy/sandbox/paths.h"
 
 const struct cli_option run_preset_option = {
@@ -119,9 +120,7 @@ static bool read_identity(struct call *call, struct run_plan *plan)
         !read_values(call, &run_allow_option, &visitor->patterns))
         return false;
     for (size_t i = 0; i < visitor->patterns.count; i++) {
-        struct pattern pattern;
-        if (!pattern_parse(slice_of(visitor->patterns.items[i]), PATTERN_ALLOW, &pattern,
-                           &call->error))
+        if (!pattern_check_typed(visitor->patterns.items[i], PATTERN_ALLOW, false, &call->error))
             return call_blame(call, &run_allow_option);
     }
     return true;
@@ -183,7 +182,8 @@ bool run_plan_make(struct call *call, struct run_plan *plan)
 {
     if (!read_identity(call, plan) || !read_kept_variables(call, &plan->kept_variables) ||
         !read_isolation(call, &plan->sandbox) || !origin_options_read(call, &plan->options) ||
-        !approval_options_read(call, &plan->options) || !choose_preset(call, plan))
+        !approval_options_read(call, &plan->options) || !choose_preset(call, plan) ||
+        (plan->preset && !doubts_check_preset(plan->preset, &call->error)))
         return false;
     SCOPED(home_close) struct home *home = call_open_home(call);
     return home && env_write_trust(call, home, plan->trust_folder) &&

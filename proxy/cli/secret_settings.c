@@ -1,6 +1,7 @@
 #include "proxy/cli/secret_settings.h"
 
 #include "proxy/base/text.h"
+#include "proxy/cli/doubts.h"
 #include "proxy/cli/limits.h"
 #include "proxy/cli/preset.h"
 #include "proxy/cli/secret_kind.h"
@@ -49,6 +50,7 @@ static const struct list_setting hosts = {
     .add = {"add-host", "PATTERN", true, .help = "Add to the destinations"},
     .remove = {"remove-host", "PATTERN", true, .help = "Remove from the destinations"},
     .parse = parse_host,
+    .check_new = setting_check_host,
     .same = same_host,
 };
 
@@ -57,6 +59,7 @@ static const struct list_setting companions = {
     .add = {"add-companion", "PATTERN", true, .help = "Add to the companions"},
     .remove = {"remove-companion", "PATTERN", true, .help = "Remove from the companions"},
     .parse = parse_host,
+    .check_new = setting_check_host,
     .same = same_host,
 };
 
@@ -65,6 +68,7 @@ static const struct list_setting slots = {
     .add = {"add-in", "SLOT", true, .help = "Add to the slots"},
     .remove = {"remove-in", "SLOT", true, .help = "Remove from the slots"},
     .parse = parse_slot,
+    .check_new = setting_check_slot,
     .same = same_slot,
     .open_word = "default",
 };
@@ -190,10 +194,10 @@ bool secret_choose_preset(struct call *call, struct shelf *shelf, const struct p
     if (!name) {
         const char *variable = call_value(call, &env_option);
         *preset = shelf_find_variable(shelf, variable ? variable : call->operands[0]);
-        return true;
+        return !*preset || doubts_check_preset(*preset, &call->error);
     }
     *preset = preset_require(call, shelf, name);
-    return *preset &&
+    return *preset && doubts_check_preset(*preset, &call->error) &&
            ((*preset)->has_secret ||
             call_misuse(call, "that preset is for rules: 'coatcheck allow --preset %s'", name));
 }

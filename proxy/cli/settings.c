@@ -4,7 +4,10 @@
 
 #include "proxy/base/duration.h"
 #include "proxy/policy/methods.h"
+#include "proxy/policy/path.h"
+#include "proxy/policy/pattern_typed.h"
 #include "proxy/policy/record.h"
+#include "tokenizer/slot.h"
 
 const struct list_setting method_setting = {
     .replace = {"method", "LIST", true, .help = "Only these methods, as in GET,POST; or any"},
@@ -53,7 +56,8 @@ static bool parse_items(struct call *call, const struct list_setting *setting,
         if (is_open_word(setting, text))
             return call_misuse(call, "'%s' can only stand alone, as --%s %s", text,
                                setting->replace.name, setting->open_word);
-        if (!setting->parse(items, text, &call->error))
+        if (!setting->parse(items, text, &call->error) ||
+            (option != &setting->remove && setting->check_new && !setting->check_new(call, text)))
             return call_blame(call, option);
     }
     return true;
@@ -100,6 +104,10 @@ bool setting_apply_list(struct call *call, const struct list_setting *setting,
 {
     if (call_has(call, &setting->replace))
         text_list_clear(list);
+    if (setting == &method_setting && !list->count && call_has(call, &setting->add) &&
+        !call_has(call, &setting->replace))
+        return call_misuse(call, "--add-method: every method is allowed already; --method narrows "
+                                 "that to a list");
     bool opened = call_count(call, &setting->replace) == 1 &&
                   is_open_word(setting, call_value(call, &setting->replace));
     return (opened || add_items(call, setting, &setting->replace, list)) &&
@@ -148,6 +156,29 @@ bool setting_list_narrows(const struct list_setting *setting, const struct text_
 bool setting_ttl_narrows(int64_t before_ms, int64_t after_ms)
 {
     return !before_ms || (after_ms && after_ms <= before_ms);
+}
+
+bool setting_check_host(struct call *call, const char *text)
+{
+    return pattern_check_typed(text, PATTERN_SECRET, call_switch(call, &private_option, false),
+                               &call->error);
+}
+
+bool setting_check_slot(struct call *call, const char *text)
+{
+    struct slot slot;
+    if (!slot_parse(slice_of(text), &slot, &call->error))
+        return false;
+    struct slice rest = slot.name;
+    if (slot.kind == SLOT_QUERY || slot.kind == SLOT_FORM)
+        return slice_cut_at_any(&rest, "?#, '\"{<").length == slot.name.length ||
+               error_set(&call->error, "give one parameter's name alone, as in query:key");
+    if (slot.kind != SLOT_PATH)
+        return true;
+    rest = slice_drop(rest, slice_find(rest, SLICE("{}")) + strlen("{}"));
+    char space[GLOB_LENGTH_MAX];
+    return slice_equal(path_fill_variables(rest, space), rest) ||
+           error_set(&call->error, "write * for a variable in a path, as in path:/bot{}/*");
 }
 
 bool setting_keep_text(struct text_list *items, const char *text, struct error *error)

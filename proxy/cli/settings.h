@@ -9,6 +9,8 @@ struct list_setting {
     struct cli_option replace, add, remove;
     /* Checks one value of an option, and adds to `items` what it names. */
     bool (*parse)(struct text_list *items, const char *text, struct error *error);
+    /* Refuses a likely slip in a value that is to be added. What is stored can still be removed. */
+    bool (*check_new)(struct call *call, const char *text);
     /* Whether two items mean the same. NULL if they must be spelled the same. */
     bool (*same)(const char *a, const char *b);
     /*
@@ -31,6 +33,10 @@ MUST_CHECK bool setting_apply_on_leak(struct call *call, bool *mask_leaks);
 bool setting_list_narrows(const struct list_setting *setting, const struct text_list *before,
                           const struct text_list *after);
 bool setting_ttl_narrows(int64_t before_ms, int64_t after_ms);
+
+/* For a `check_new`: of where a secret may go, and of its place in a request. */
+MUST_CHECK bool setting_check_host(struct call *call, const char *text);
+MUST_CHECK bool setting_check_slot(struct call *call, const char *text);
 
 /* For a `parse` whose item is its text. */
 MUST_CHECK bool setting_keep_text(struct text_list *items, const char *text, struct error *error);
