@@ -134,8 +134,10 @@ static bool parse(struct slice text, struct slot *slot, struct error *error)
 
 bool slot_parse(struct slice text, struct slot *slot, struct error *error)
 {
-    return parse(text, slot, error) ||
-           error_prefix(error, "bad slot '%.*s'", SLICE_ARGS(slice_take(text, ERROR_TEXT_MAX / 4)));
+    if (parse(text, slot, error))
+        return true;
+    /* A slot may be pasted with its value, as in `Authorization: Bearer KEY`, so none is quoted. */
+    return error_prefix(error, "bad slot");
 }
 
 bool slot_is_in_content(const struct slot *slot)

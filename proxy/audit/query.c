@@ -6,6 +6,8 @@
 #include "proxy/base/clock.h"
 #include "proxy/base/duration.h"
 #include "proxy/base/reason.h"
+#include "proxy/policy/path.h"
+#include "proxy/policy/pattern_typed.h"
 #include "tokenizer/base/ascii.h"
 
 enum {
@@ -62,14 +64,16 @@ bool audit_query_set(struct audit_query *query, const char *name, const char *va
     if (strcmp(name, "secret") == 0)
         return set_text(&query->secret, value, error);
     if (strcmp(name, "method") == 0)
-        return set_text(&query->method, value, error);
+        return strpbrk(value, ", *") ? error_set(error, "takes one method, such as GET")
+                                     : set_text(&query->method, value, error);
     if (strcmp(name, "verdict") == 0)
         return check_verdict(value, error) && set_text(&query->verdict, value, error);
     if (strcmp(name, "reason") == 0)
         return reason_is_name(value) ? set_text(&query->reason, value, error)
                                      : error_set(error, "takes a reason, such as host_not_allowed");
     if (strcmp(name, "host") == 0)
-        return pattern_parse(slice_of(value), PATTERN_DENY, &query->pattern, error)
+        return pattern_parse(slice_of(value), PATTERN_DENY, &query->pattern, error) &&
+                       pattern_check_literal(&query->pattern, error)
                    ? set_text(&query->host, value, error)
                    : error_prefix(error, "takes a pattern");
     if (strcmp(name, "id") == 0)
@@ -113,9 +117,14 @@ static bool goes_to(const cJSON *record, const struct pattern *pattern)
     struct slice host = audit_json_text(record, "host");
     struct ip ip;
     to.host.is_ip = ip_parse(host, &ip);
-    return scheme_parse(audit_json_text(record, "scheme"), &to.scheme) &&
-           slice_to_string(host, to.host.name, sizeof to.host.name) &&
-           pattern_matches(pattern, &to, audit_json_text(record, "path"));
+    if (!scheme_parse(audit_json_text(record, "scheme"), &to.scheme) ||
+        !slice_to_string(host, to.host.name, sizeof to.host.name) || !pattern_covers(pattern, &to))
+        return false;
+    /* What a deny would cover. A path that servers read in several ways counts as it is written. */
+    struct slice target = audit_json_text(record, "path");
+    SCOPED(path_release) struct path path = {.sent = slice_cut(&target, '?')};
+    return pattern_matches(pattern, &to, path.sent) ||
+           path_match(&path, pattern->path, true) == MATCH_YES;
 }
 
 static bool has_reason(const cJSON *record, const char *reason)

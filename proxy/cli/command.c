@@ -165,8 +165,11 @@ static bool check_operands(struct call *call)
             return call_misuse(call, "missing %.*s", SLICE_ARGS(name));
     }
     if (call->operand_count > wanted && !takes_rest(call->command))
-        return call_misuse(call, "too many arguments: '%s' takes %s", call->command->name,
-                           wanted ? call->command->operands : "only options");
+        return call_misuse(call, "too many arguments: '%s' takes %s%s", call->command->name,
+                           wanted ? call->command->operands : "only options",
+                           slice_contains(slice_of(call->command->operands), SLICE("PATTERN"))
+                               ? "; give one, in quotes if it has a *, and a method with --method"
+                               : "");
     return true;
 }
 

@@ -5,6 +5,7 @@
 #include "proxy/policy/rate.h"
 #include "proxy/policy/record.h"
 #include "proxy/policy/requirement.h"
+#include "tokenizer/base/ascii.h"
 
 #define NO_LIMIT "unlimited"
 
@@ -24,11 +25,23 @@ static bool parse_requirement(struct text_list *items, const char *text, struct 
     return requirement_check(text, error) && setting_keep_text(items, text, error);
 }
 
+/* A glob in another language's syntax would refuse every body. */
+static bool check_requirement(struct call *call, const char *text)
+{
+    struct slice glob = slice_of(text);
+    struct slice pointer = slice_cut(&glob, '=');
+    return !(ascii_is_one_of(pointer.data[pointer.length - 1], " !<>") ||
+             (glob.length && ascii_is_one_of(glob.data[0], " =~^\"'"))) ||
+           error_set(&call->error, "write one = and then the value, with no quotes, spaces or "
+                                   "other operator, as in '/to=*@example.com'");
+}
+
 const struct list_setting require_json_setting = {
     .replace = {"require-json", "/POINTER=GLOB", true, .help = "What the body must hold; or none"},
     .add = {"add-require-json", "/POINTER=GLOB", true, .help = "Add to what it must hold"},
     .remove = {"remove-require-json", "/POINTER=GLOB", true, .help = "Remove from that"},
     .parse = parse_requirement,
+    .check_new = check_requirement,
     .open_word = "none",
 };
 

@@ -32,8 +32,10 @@ static bool list_admits(struct reading *reading, struct slice list)
         struct slice text = reading_unquote(reading, item, "each of allowed_hosts");
         struct destination named = {.scheme = SCHEME_HTTP};
         if (!authority_parse(text, &named.host, &named.port)) {
-            reading->warning =
-                "allowed_hosts takes HOST or HOST:PORT; another entry matches nothing";
+            /* Such an entry matches nothing. What was sealed with one still serves the others. */
+            if (!reading->request)
+                reading_fail(reading, REASON_SEALED_INVALID,
+                             "allowed_hosts takes HOST or HOST:PORT, with no scheme or wildcard");
             continue;
         }
         named.port = named.port ? named.port : scheme_default_port(named.scheme);
