@@ -1,8 +1,6 @@
 /* `allow`, `deny`, `ask`, `rule list` and `rule rm`. */
 #include "proxy/cli/rule.h"
 
-#include <sys/stat.h>
-
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/change.h"
@@ -91,13 +89,6 @@ static bool put_unless_there(struct call *call, struct store_txn *txn, struct ch
             return record_set_text(&rule->record.name, rules.items[i].record.name, &call->error);
     }
     for (size_t i = 0; i < rules.count; i++) {
-        /* The operator may well have denied one rule of a preset, and want the others. */
-        const struct rule_record *other = &rules.items[i];
-        if (call->operand_count && rule_record_overrules(other, rule))
-            return error_set(&call->error,
-                             "this rule would have no effect, since '%s %s' beats it; 'coatcheck "
-                             "rule rm %s' removes that",
-                             rule_action_name(other->action), other->pattern, other->record.name);
         warn_if_closed(rule, &rules.items[i]);
         warn_if_closed(&rules.items[i], rule);
     }
@@ -197,16 +188,11 @@ bool rule_store(struct call *call, struct rule_records *rules, struct capture_re
     return made;
 }
 
-/* An unquoted * becomes a file's name, which may well parse as a host. */
 static bool check_operand(struct call *call, enum rule_action action)
 {
-    const char *text = call->operands[0];
-    struct stat status;
-    if (stat(text, &status) == 0 && S_ISREG(status.st_mode))
-        return call_misuse(call, "the pattern is the name of a file here, so the shell may have "
-                                 "expanded it: quote a pattern with *, or start with https://");
     return call_switch(call, &tunnel_option, false) ||
-           pattern_check_typed(text, action == RULE_ALLOW ? PATTERN_ALLOW : PATTERN_DENY,
+           pattern_check_typed(call->operands[0],
+                               action == RULE_ALLOW ? PATTERN_ALLOW : PATTERN_DENY,
                                call_switch(call, &private_option, false), &call->error) ||
            call_blame(call, NULL);
 }

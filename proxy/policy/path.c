@@ -1,5 +1,7 @@
 #include "proxy/policy/path.h"
 
+#include <string.h>
+
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
 
@@ -253,11 +255,14 @@ static bool matches_broadly(struct slice glob, struct slice text, enum breadth b
     struct ending ending = {text, find_last_segment(text), breadth};
     if (glob_matches_start(glob, text, may_end, &ending))
         return true;
-    /* Hosts of git serve a repository with and without this suffix. */
-    if (slice_ends_with(glob, SLICE(".git")) && !slice_ends_with(glob, SLICE("*.git")) &&
-        !slice_ends_with(glob, SLICE("/.git")))
-        return glob_matches_start(slice_take(glob, glob.length - SLICE(".git").length), text,
-                                  may_end, &ending);
+    /* Hosts of git serve a repository with and without .git, and `.*` may be from a regex. */
+    static const char *const optional[] = {".git", ".*"};
+    for (size_t i = 0; i < COUNT_OF(optional); i++) {
+        struct slice name = slice_take(glob, glob.length - strlen(optional[i]));
+        if (slice_ends_with(glob, slice_of(optional[i])) && !slice_ends_with(name, SLICE("*")) &&
+            !slice_ends_with(name, SLICE("/")))
+            return glob_matches_start(name, text, may_end, &ending);
+    }
     struct slice stem = without_format(glob);
     ending.breadth = BREADTH_ENDPOINT;
     return stem.length < glob.length && glob_matches_start(stem, text, may_end, &ending);

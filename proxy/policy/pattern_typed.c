@@ -18,12 +18,11 @@ static bool has_form(struct slice text, const char *form)
     return i == text.length && !form[i];
 }
 
-/* As v1, v1beta, v59.0, 2, 1.1 and 2010-04-01. A longer number is an id, and v1.zip is a file. */
+/* As v1, v1beta, v59.0, 1.1 and 2010-04-01. A bare number is an id, and v1.zip is a file. */
 static bool is_version(struct slice word)
 {
     if (!slice_starts_with_nocase(word, SLICE("v")))
-        return has_form(word, "0") || has_form(word, "0.0") || has_form(word, "0000-00") ||
-               has_form(word, "0000-00-00");
+        return has_form(word, "0.0") || has_form(word, "0000-00") || has_form(word, "0000-00-00");
     for (word = slice_drop(word, 1); word.length && ascii_is_digit(word.data[0]);) {
         slice_cut(&word, '.');
         if (!word.length)
@@ -49,25 +48,22 @@ static bool is_base(struct slice path)
     for (struct slice rest = path; rest.length;)
         last = slice_cut(&rest, '/');
     struct slice parent = slice_take(path, path.length - last.length);
-    return !last.length || is_version(last) || slice_is_among_nocase(last, words) ||
-           slice_ends_with(last, SLICE(".git")) ||
+    return slice_ends_with(path, SLICE("/")) || is_version(last) ||
+           slice_is_among_nocase(last, words) || slice_ends_with(last, SLICE(".git")) ||
+           (has_form(last, "0") && slice_ends_with(parent, SLICE("/api/"))) ||
            slice_ends_with(parent, SLICE("/openai/deployments/"));
 }
 
-/* `/v1/` and a star is how most other tools write all that lies below, so that is a base too. */
 static bool check_not_base(struct slice path, struct error *error)
 {
-    struct slice stem = path;
-    if (!path.length || slice_ends_with(path, SLICE("**")))
+    if (slice_equal(path, SLICE("/*")))
+        return error_set(error, "a single * stops at the next slash: write /** for every path");
+    if (!path.length || slice_ends_with(path, SLICE("*")) || !is_base(path))
         return true;
-    stem.length -= slice_ends_with(stem, SLICE("*"));
-    stem.length -= slice_ends_with(stem, SLICE("/"));
-    if (!slice_ends_with(path, SLICE("/")) && !is_base(stem))
-        return true;
-    return error_set(error, "%s: write %.*s/** for all that lies below it",
-                     slice_ends_with(path, SLICE("*")) ? "a single * stops at the next slash"
-                                                       : "this would cover that one path alone",
-                     SLICE_ARGS(stem));
+    path.length -= slice_ends_with(path, SLICE("/"));
+    return error_set(
+        error, "this would cover that one path alone: write %.*s/** for all that lies below it",
+        SLICE_ARGS(path));
 }
 
 /* OData and FHIR start some real names with the sign that otherwise marks a variable. */
@@ -112,13 +108,12 @@ bool pattern_check_literal(const struct pattern *pattern, struct error *error)
     struct slice filled = path_fill_variables(pattern->path, space);
     if (pattern->is_exact)
         return true;
-    /* Either text alone may have these for a good reason: /a.{format} and /{rest:.*}. */
-    static const char *const repeats[] = {".*", ".+"};
-    for (size_t i = 0; i < COUNT_OF(repeats); i++) {
-        if (slice_contains(pattern->path, slice_of(repeats[i])) &&
-            slice_contains(filled, slice_of(repeats[i])))
-            return error_set(error, "a path is no regular expression: write ** for %s", repeats[i]);
-    }
+    /* As globs, /file.* and the files that start with a dot at any depth are plainly meant. */
+    bool is_repeat =
+        slice_contains(filled, SLICE("/.*")) && !slice_contains(filled, SLICE("**/.*"));
+    if (is_repeat || slice_contains(filled, SLICE(".+")))
+        return error_set(error, "a path is no regular expression: write ** for %s",
+                         is_repeat ? ".*" : ".+");
     return check_marks(filled, error);
 }
 
@@ -145,14 +140,9 @@ static bool check_path(const struct pattern *pattern, bool is_endpoint, struct e
 
 static bool check_origin(const struct pattern *pattern, bool is_private, struct error *error)
 {
-    bool closes = pattern->use == PATTERN_DENY;
-    bool is_https = pattern->scheme == SCHEME_HTTPS && (pattern->has_scheme || !closes);
-    if (is_https && pattern->port == scheme_default_port(SCHEME_HTTP))
+    if (pattern->use != PATTERN_DENY && !pattern->has_scheme &&
+        pattern->port == scheme_default_port(SCHEME_HTTP))
         return error_set(error, "this means HTTPS on port 80: for plain HTTP, start with http://");
-    if (pattern->scheme == SCHEME_HTTP && pattern->port == scheme_default_port(SCHEME_HTTPS))
-        return error_set(error, "this means plain HTTP on port 443: start with https://");
-    if (closes && pattern->path.length && pattern->port == scheme_default_port(SCHEME_HTTPS))
-        return error_set(error, "this misses the same path over plain HTTP: leave out :443");
 
     bool is_word = pattern->hosts == PATTERN_ONE_HOST && !pattern->host.is_ip &&
                    !slice_contains(slice_of(pattern->host.name), SLICE(".")) &&

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "proxy/policy/methods.h"
-#include "proxy/policy/path.h"
 #include "proxy/policy/record_codec.h"
 #include "proxy/policy/requirement.h"
 
@@ -171,35 +170,6 @@ void rule_records_release(struct rule_records *rules)
 {
     record_release_all(&rule_record_type, (struct record_array){rules->items, rules->count});
     *rules = (struct rule_records){0};
-}
-
-bool rule_record_overrules(const struct rule_record *deny, const struct rule_record *rule)
-{
-    if (deny->agent && !slice_equal(slice_of(deny->agent), slice_of(rule->agent)))
-        return false;
-    if (rule->tunnel)
-        return rule_record_closes_tunnel(deny, rule);
-    struct pattern denied;
-    struct pattern opened;
-    struct error ignored;
-    if (deny->action != RULE_DENY || rule->action == RULE_DENY ||
-        (deny->methods.count && !text_list_same(&deny->methods, &rule->methods)) ||
-        !rule_record_pattern(deny, &denied, &ignored) ||
-        !rule_record_pattern(rule, &opened, &ignored))
-        return false;
-    bool same_hosts = denied.hosts == opened.hosts && host_equal(&denied.host, &opened.host);
-    const struct destination destination = {SCHEME_HTTPS, opened.host, opened.port};
-    denied.has_scheme = denied.has_scheme && denied.scheme == SCHEME_HTTP;
-    if (denied.has_scheme ||
-        !(same_hosts ? !denied.port || denied.port == opened.port
-                     : denied.hosts > opened.hosts && pattern_covers(&denied, &destination)))
-        return false;
-    /* A deny covers all below its path, so the part before any wildcard decides. */
-    struct slice rest = opened.path;
-    SCOPED(path_release) struct path path = {.sent = slice_cut(&rest, '*')};
-    while (path.sent.length < opened.path.length && !slice_ends_with(path.sent, SLICE("/")))
-        path.sent.length--;
-    return path_match(&path, denied.path, true) == MATCH_YES;
 }
 
 bool rule_record_closes_tunnel(const struct rule_record *deny, const struct rule_record *tunnel)

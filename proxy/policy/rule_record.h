@@ -61,7 +61,5 @@ MUST_CHECK bool rule_records_load(struct store_txn *txn, struct rule_records *ru
                                   struct error *error);
 void rule_records_release(struct rule_records *rules);
 
-/* Whether the first is a deny that plainly leaves nothing of the second, an allow or an ask. */
-bool rule_record_overrules(const struct rule_record *deny, const struct rule_record *rule);
 /* Whether the first is a deny or an ask that touches the second's tunnel, for some agent. */
 bool rule_record_closes_tunnel(const struct rule_record *deny, const struct rule_record *tunnel);

@@ -278,11 +278,9 @@ def test_a_new_rule_ends_a_request_that_it_would_have_held(cli, client, other):
 
 
 def test_a_tunnel_is_refused_where_an_ask_touches_it(cli, client):
-    assert "since 'ask api.test/pay" in cli("allow", "api.test:22", "--tunnel", status=1).stderr
-    cli("allow", "git.test:22", "--tunnel")
-    assert "wherever 'ask git.test/pay" in cli("ask", "git.test/pay").stderr
+    assert "wherever 'ask api.test/pay" in cli("allow", "api.test:22", "--tunnel").stderr
     wire = client.dial()
-    wire.send(request("CONNECT", "git.test:22", "git.test:22", client.credentials))
+    wire.send(request("CONNECT", "api.test:22", "api.test:22", client.credentials))
     assert wire.read_head().outcome == (403, "rule_denied")
 
 

@@ -110,15 +110,14 @@ def test_a_tunnel_keeps_to_the_address_guard(cli, make_origin, client):
 
 
 @pytest.mark.parametrize(
-    "deny", ["pinned.test/admin/**", "*.test --method DELETE", "exact:http://pinned.test:443"]
+    "deny", ["pinned.test/admin/**", "*.test --method DELETE", "http://pinned.test:443"]
 )
 def test_any_deny_closes_the_tunnel_and_the_operator_is_told(cli, other, client, deny):
     question = ("check", "builder", "GET", "https://pinned.test/")
     assert "tunnelled" in cli.json(*question)["detail"]
     assert cli("deny", "pinned.test:444").stderr == ""
     assert "tunnel to pinned.test:443 is refused" in cli("deny", *deny.split()).stderr
-    another = ("allow", "pinned.test:443", "--tunnel", "--agent", "builder")
-    assert "no effect" in cli(*another, status=1).stderr
+    assert "is refused" in cli("allow", "pinned.test:443", "--tunnel", "--agent", "builder").stderr
     reason = cli.json(*question, status=1)["reason"]
     assert connect_outcome(client, "pinned.test:443") == (403, reason)
     assert other.connections == []

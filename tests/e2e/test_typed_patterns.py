@@ -56,11 +56,9 @@ SLIPS = {
     "/admin": "starts with a host",
     "admin": "whole name",
     "v1/admin": "whole name",
-    "http://a.test:443": "https://",
-    "https://a.test:80": "http://",
 }
 BASES = [
-    *["/v1", "/v1/", "/v1/*", "/v1beta", "/services/data/v59.0", "/rest/api/2", "/2010-04-01"],
+    *["/v1", "/v1/", "/v1beta", "/services/data/v59.0", "/rest/api/2", "/2010-04-01"],
     *["/api", "/docs/", "/v1beta/openai", "/v1/acct/gw/anthropic", "/team/site.git", "/*"],
     *["/openai/deployments/mine", "/accounts/*/ai/v1"],
 ]
@@ -70,7 +68,8 @@ OPENING_SLIPS = {
     "a.test:80": "http://",
 }
 SOUND = [
-    *["a.test/v1/chat", "a.test/deploy", "a.test/npm/*", "a.test/v1/**", "a.test/issues/42"],
+    *["a.test/v1/chat", "a.test/deploy", "a.test/npm/*", "a.test/v1/**", "a.test/issues/4"],
+    *["a.test/v1/*", "a.test/index.*", "a.test/**/.*", "https://a.test:80"],
     *["a.test/v1/models/m:generateContent", "a.test/v1.0/$batch", "a.test/wiki/Go_(game)"],
     *["a.test/@scope%2fname", "a.test/v1.zip", "HTTPS://A.test:443", "http://a.test:80"],
     *["localhost", "https://wiki", "wiki:8443", "exact:8443"],
@@ -94,7 +93,7 @@ def outcomes(client, *urls):
 
 @pytest.mark.parametrize("verb", ["deny", "ask", "allow"])
 def test_a_slip_in_a_rule_fails_with_its_fix(cli, verb):
-    more = OPENING_SLIPS if verb == "allow" else {"a.test:443/admin": "leave out :443"}
+    more = OPENING_SLIPS if verb == "allow" else {}
     for pattern, advice in (SLIPS | more).items():
         assert advice in cli(verb, pattern, status=2).stderr, pattern
     assert cli.json("rule", "list") == []
@@ -179,6 +178,8 @@ def test_a_closing_path_covers_what_its_reference_names(cli, agent, verb):
         ("/following{/other}", "/following/me", "/followingx"),
         ("/team/site.git", "/team/site/info/refs", "/team/site2/info/refs"),
         ("/$batch", "/$batch", "/me"),
+        ("/admin.*", "/admin/users", "/administrivia"),
+        ("/**/.*", "/a/.env", "/a/env"),
     ]
     closed = "refused" if verb == "deny" else "held"
 
@@ -261,20 +262,7 @@ def test_a_preset_is_checked_when_it_is_used(cli, secret):
 
 
 def test_a_pattern_that_the_shell_has_expanded_fails(cli):
-    (cli.folder / "README.md").touch()
-    assert "shell" in cli("deny", "README.md", status=2).stderr
     assert "in quotes" in cli("deny", "a.test/a", "a.test/b", status=2).stderr
-
-
-def test_a_rule_that_a_deny_leaves_nothing_of_fails(cli, agent):
-    rule = cli("deny", "*.a.test/admin").stdout.strip()
-    cli("deny", "b.test", "--method", "POST")
-    cli("deny", "c.test", "--agent", "builder")
-    for words in (["allow", "x.a.test/admin/u/**"], ["ask", "*.a.test/admin", "--method", "GET"]):
-        assert f"rule rm {rule}" in cli(*words, status=1).stderr
-    assert "no effect" in cli("allow", "b.test:22", "--tunnel", status=1).stderr
-    for pattern in ("x.a.test", "x.a.test/admin*", "a.test/admin", "b.test", "c.test"):
-        cli("allow", pattern)
 
 
 def test_a_filter_of_the_log_covers_what_a_deny_would(cli, client, other):
