@@ -35,6 +35,14 @@ bool utf8_is_printable(uint32_t code)
     return !control && !layout;
 }
 
+bool utf8_is_valid(struct slice text)
+{
+    uint32_t code = 0;
+    for (size_t size; text.length && (size = utf8_decode(text, &code));)
+        text = slice_drop(text, size);
+    return !text.length;
+}
+
 void utf8_append(struct buffer *out, uint32_t code)
 {
     static const uint32_t leads[] = {0, 0xc0, 0xe0, 0xf0};
