@@ -15,6 +15,12 @@ static struct slice skip_blanks(struct slice text)
     return text;
 }
 
+static bool ends_line(struct slice rest)
+{
+    rest = skip_blanks(rest);
+    return !rest.length || ascii_is_one_of(rest.data[0], "#\n");
+}
+
 static struct slice take(struct slice *rest, size_t count)
 {
     struct slice taken = slice_take(*rest, count);
@@ -35,9 +41,17 @@ static struct slice take_name(struct slice *rest)
 
 static bool read_name(struct slice *rest, struct dotenv_entry *entry, struct error *error)
 {
-    entry->name = take_name(rest);
-    if (slice_equal(entry->name, SLICE("export")) && !slice_starts_with(*rest, SLICE("=")))
+    /* Shells write these before a name when they list their variables. */
+    static const char *const keywords[] = {"export", "declare", "typeset", "readonly",
+                                           "-x",     "-rx",     "-gx",     NULL};
+    do
         entry->name = take_name(rest);
+    while (slice_is_among_nocase(entry->name, keywords) && !slice_starts_with(*rest, SLICE("=")));
+    if (entry->name.length && slice_starts_with(*rest, SLICE(": ")))
+        return error_set(error, "expected NAME=VALUE, but a colon follows the name, as in YAML");
+    if (entry->name.length && ends_line(*rest))
+        return error_set(error, "expected NAME=VALUE, but this is one word: a name with no value, "
+                                "or the rest of a value of several lines, which needs quotes");
     if (!entry->name.length || !slice_starts_with(*rest, SLICE("=")))
         return error_set(error, "expected NAME=VALUE, or # before a comment; a value of several "
                                 "lines needs quotes");
@@ -48,19 +62,53 @@ static bool read_name(struct slice *rest, struct dotenv_entry *entry, struct err
     return true;
 }
 
+/* The length of what stands for a quote within single quotes, or 0. Shells use the last two. */
+static size_t escaped_quote(struct slice text)
+{
+    const struct slice forms[] = {SLICE("\\'"), SLICE("'\\''"), SLICE("'\"'\"'")};
+    for (size_t i = 0; i < COUNT_OF(forms); i++) {
+        if (slice_starts_with(text, forms[i]))
+            return forms[i].length;
+    }
+    return 0;
+}
+
+static bool is_windows_path(struct slice text)
+{
+    return slice_starts_with(slice_drop(text, 1), SLICE(":\\")) ||
+           slice_starts_with(text, SLICE("\\\\")) || slice_starts_with(text, SLICE(".\\"));
+}
+
+/* `text` follows the opening quote. Returns its length if the quote is never closed. */
+static size_t find_closing(struct slice text, char quote)
+{
+    size_t first = slice_find_byte(text, quote);
+    /* There a final backslash escapes nothing, and the next lines must not be taken for its text.
+     */
+    bool is_literal = quote != '"' || is_windows_path(text);
+    if (quote == '`' || (is_literal && ends_line(slice_drop(text, first + 1))))
+        return first;
+    for (size_t end = 0, escape; end < text.length; end += escape ? escape : 1) {
+        if (quote == '"')
+            escape = text.data[end] == '\\' ? 2 : 0;
+        else
+            escape = escaped_quote(slice_drop(text, end));
+        if (!escape && text.data[end] == quote)
+            return end;
+    }
+    return text.length;
+}
+
 static bool read_quoted(struct slice *rest, struct dotenv_entry *entry, struct error *error)
 {
-    char quote = rest->data[0];
-    size_t end = 1;
-    while (end < rest->length && rest->data[end] != quote)
-        end += quote == '"' && rest->data[end] == '\\' ? 2 : 1;
-    if (end >= rest->length)
-        return error_set(error, "the quote is never closed");
-    entry->written = take(rest, end + 1);
-    entry->value = slice_drop(slice_take(entry->written, end), 1);
-    struct slice after = skip_blanks(*rest);
-    return !after.length || ascii_is_one_of(after.data[0], "#\n") ||
-           error_set(error, "text follows the closing quote; is a quote missing?");
+    struct slice text = slice_drop(*rest, 1);
+    entry->value = slice_take(text, find_closing(text, rest->data[0]));
+    if (entry->value.length == text.length)
+        return error_set(error, "the quote is never closed, or a backslash escapes the last one");
+    entry->written = take(rest, entry->value.length + 2);
+    return ends_line(*rest) ||
+           error_set(error, "text follows the closing quote; a quote is missing, or one within the "
+                            "value needs a backslash before it");
 }
 
 static bool read_bare(struct slice *rest, struct dotenv_entry *entry, struct error *error)
@@ -108,6 +156,24 @@ static bool has_any(struct slice text, const char *set)
     return false;
 }
 
+void dotenv_unescape(struct buffer *out, const struct dotenv_entry *entry)
+{
+    struct slice quote = slice_take(entry->written, 1);
+    for (struct slice rest = entry->value; rest.length;) {
+        char c = rest.data[0];
+        size_t length = slice_equal(quote, SLICE("'")) ? escaped_quote(rest) : 0;
+        if (length) {
+            c = '\'';
+        } else if (slice_equal(quote, SLICE("\"")) && c == '\\' && rest.length > 1 &&
+                   ascii_is_one_of(rest.data[1], "nr\"\\$`")) {
+            length = 2;
+            c = (char)(rest.data[1] == 'n' ? '\n' : rest.data[1] == 'r' ? '\r' : rest.data[1]);
+        }
+        buffer_append_byte(out, c);
+        rest = slice_drop(rest, length ? length : 1);
+    }
+}
+
 const char *dotenv_doubt(const struct dotenv_entry *entry)
 {
     struct slice value = entry->value;
@@ -116,7 +182,7 @@ const char *dotenv_doubt(const struct dotenv_entry *entry)
             return "it has characters beyond ASCII, such as curly quotes or a no-break space";
     }
     if (slice_starts_with(entry->written, SLICE("'")))
-        return NULL;
+        return has_any(value, "'") ? "programs differ on an escaped quote in single quotes" : NULL;
     if (slice_starts_with(entry->written, SLICE("`")) || has_any(value, "$`\\"))
         return "some programs expand $, ` and \\; write the value itself, in single quotes";
     if (slice_starts_with(entry->written, SLICE("\"")))

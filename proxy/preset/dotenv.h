@@ -25,5 +25,8 @@ struct dotenv_reader {
 MUST_CHECK bool dotenv_read(struct dotenv_reader *reader, struct dotenv_entry *entry,
                             struct error *error);
 
+/* Appends the value as shells and the dotenv libraries read its escapes. It is never longer. */
+void dotenv_unescape(struct buffer *out, const struct dotenv_entry *entry);
+
 /* Why programs would disagree on the entry's value, or NULL if they all read it as it stands. */
 const char *dotenv_doubt(const struct dotenv_entry *entry);
