@@ -1,0 +1,237 @@
+#include "proxy/preset/slip.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include "proxy/policy/kind/kind.h"
+#include "proxy/policy/pattern.h"
+#include "tokenizer/base/ascii.h"
+#include "tokenizer/base/utf8.h"
+#include "tokenizer/shape.h"
+
+/* The alphabet of a bearer token: RFC 6750 section 2.1. */
+#define TOKEN "[\\w.~+/-]"
+#define LONG_TOKEN TOKEN "{16,}+=*+"
+#define CURLY "\\xe2\\x80[\\x98-\\x9f]|\\xc2[\\xab\\xbb]"
+#define QUOTE "(?:[\"'`\\x91-\\x94]|" CURLY ")"
+#define KEY_NAME "(?://[^=\\s]*:_)?[\\w.-]*(?i:key|token|secret|password|passwd|authorization)"
+#define SAMPLE_NOUN "(?:key|token|secret|password|me|this)"
+
+#define ENCRYPTED "is encrypted, and coatcheck does not decrypt it"
+#define REFERENCE "is a reference to a secret, which coatcheck does not expand"
+#define SAMPLE "is a sample that stands where a key belongs"
+#define LABELLED "begins with a name, as in NAME=VALUE or NAME: VALUE, that is no part of the key"
+
+struct rule {
+    enum slip_sort sort;
+    const char *pattern; /* over bytes, from the value's start; `$` is its very end */
+    const char *cause;
+};
+
+/* The first that matches gives the cause. */
+static const struct rule rules[] = {
+    {SLIP_ELSEWHERE,
+     "encrypted:|ENC[[(]|EJ\\[\\d|\\{cipher\\}|vault:v\\d+:|!vault\\s|\\$ANSIBLE_VAULT;|U2FsdGVkX1|"
+     "AQICAH|-----BEGIN (?:PGP MESSAGE|AGE ENCRYPTED FILE)",
+     ENCRYPTED},
+    /* A password may begin with a dollar sign, so the whole value must have the form. */
+    {SLIP_ELSEWHERE,
+     "(?:\\$\\{[^}]*+\\}+|\\$\\(.*\\)|\\$[A-Z_][A-Z\\d_]*|\\$[a-z_]+|\\$[Ee]nv:\\w+|%[A-Za-z_]\\w*%"
+     "|"
+     "\\{\\{[^}]*\\}\\}|<%.*%>|#\\{[\\w.]+\\}#?|env:[A-Z\\d_]+|!(?:secret|Ref|ENV) \\S+)$",
+     REFERENCE},
+    /* An address with a user or a query may hold a secret itself. */
+    {SLIP_ELSEWHERE,
+     "(?:(?:op|bws?|sm|ssm|vault|env|file|pass|keeper|doppler|infisical|berglas|secrets?)://|"
+     "vault:[\\w-]*[/#]|file:[/.~]|https://[\\w-]+\\.vault\\.azure\\.net/secrets/)[^@?]*$|"
+     "(?:secret)?ref\\+\\w+://|arn:aws[\\w-]*:(?:secretsmanager|ssm):|@Microsoft\\.KeyVault\\(|"
+     "projects/[^/]+/secrets/|os\\.(?:environ|getenv)\\b|process\\.env\\b|(?:/var)?/run/secrets/",
+     REFERENCE},
+    {SLIP_NO_KEY, "[\\w+.-]+://|(?:vault|file|env|ssm|secret|keyring|keychain):|.*\\$[{(]",
+     "is an address or a reference, not a key"},
+    {SLIP_NO_KEY, "(?:~|\\.\\.?)/|[A-Z]:\\\\|(?:/[a-z\\d_.-]+){2,}$",
+     "is a file's name, not the key that the file holds"},
+
+    {SLIP_STAND_IN,
+     "(?i)(?:null|undefined|none|nil|true|false|\\(null\\)|<nil>|<no value>|\\[object \\w+\\]|"
+     "System\\.Security\\.SecureString)\\s*$",
+     "is the word that a script prints when it has found no key"},
+    {SLIP_STAND_IN,
+     "[\\w.-]*?(?:\\*{3}|\\.{3}|\\xe2\\x80[\\xa2\\xa6]|\\xe2\\x97\\x8f)"
+     "(?:[\\w.*-]|\\xe2\\x80\\xa2|\\xe2\\x97\\x8f)*+$|(?:\\w{2,10}[-_]){0,3}(?:x{4,}|X{4,})$|"
+     "(?i)[\\w-]{0,12}[[(<]?(?:redacted|masked|hidden|sensitive(?: "
+     "value)?)[])>]$|[\\w-]{0,12}REDACTED$",
+     "is masked or shortened, as pages and logs show a key"},
+    {SLIP_STAND_IN,
+     "(?i)(?:[a-z\\d]{1,10}[-_ ]){0,3}(?:(?:your|insert|paste|enter|replace|change)"
+     "[a-z_ -]{0,40}" SAMPLE_NOUN "(?:[-_ ][a-z]{1,12}){0,4}|" SAMPLE_NOUN
+     "[-_ ](?:goes[-_ ])?here|placeholder|todo)$",
+     SAMPLE},
+
+    {SLIP_MARKS, "(?:[\\w.-]{0,24}|[\\w-]+\\.[\\w-]+\\.)coatcheck[A-Za-z\\d]{8,}$",
+     "is a placeholder of coatcheck's, not a real secret"},
+    {SLIP_MARKS, "(?:[ -~]\\x00){4}|(?:\\x00[ -~]){4}", "looks like UTF-16; save it as UTF-8"},
+    {SLIP_MARKS, ".*(?:\\x1b\\[|\\[20[01]~)",
+     "holds a terminal's control characters, for colour or for pasting"},
+    {SLIP_MARKS,
+     "(?:.*[ -~])?\\xa0|.*(?:\\xc2[\\xa0\\xad]|\\xe2\\x80[\\x80-\\x8c\\x8e\\x8f\\xa8-\\xaf]|"
+     "\\xe2\\x81[\\x9f-\\xa9]|\\xe3\\x80\\x80|\\xef\\xbb\\xbf|(?<=^|[ -~])\\xe2\\x80\\x8d)",
+     "holds a character that cannot be seen, such as a no-break or zero-width space"},
+    {SLIP_MARKS, TOKEN "*+(?:\\xe2\\x80[\\x90-\\x95]" TOKEN "*+)+(?<=\\w{8})$",
+     "holds a long dash, which a word processor puts in place of a hyphen"},
+
+    {SLIP_LABEL,
+     "\\s*(?:export|set|setx|declare -x|ENV) +\"?\\w+[= ]\\S*$|\\s*export +\\w+=|"
+     "\\s*\\$[Ee]nv:\\w+ *=",
+     LABELLED},
+    /* Not so base64's padding, a cookie such as JSESSIONID=1, or a list of several settings. */
+    {SLIP_LABEL, "\\s*(?:" KEY_NAME "|[A-Z][A-Z\\d]*_[A-Z\\d_]+) *= *[^=;&\\s][^;&\\n]*;?$",
+     LABELLED},
+    {SLIP_LABEL, "\\s*(?:curl |-H |--header )", LABELLED},
+    /* Not so user:password. */
+    {SLIP_LABEL,
+     "\\s*(?:[A-Za-z][\\w .-]{0,40}:[ \\t]|[\"'][\\w.-]+[\"'] *:|(?i:authorization|x-api-key):|"
+     "[A-Z\\d_]+_(?:KEY|TOKEN):)[^\\n]+$",
+     LABELLED},
+    {SLIP_LABEL, "(?i)\\s*(?:bearer\\s+\\S|(?:token|basic) +\\S+\\s*$)",
+     "begins with 'Bearer', 'Basic' or 'token', which clients add themselves"},
+
+    {SLIP_MARKS,
+     "\\s*(?:" QUOTE "[^\\n]*" QUOTE "[,;]?|" QUOTE LONG_TOKEN "|" LONG_TOKEN QUOTE "[,;]?)\\s*$",
+     "is in quotes"},
+    {SLIP_MARKS, "\\s*(?:[a-z]+[-_]){0,2}<[^<>]+>\\s*$", "is in angle brackets"},
+    {SLIP_MARKS, "([A-Za-z]{2,10}[-_][\\w-]{16,})\\1$",
+     "holds the key twice, as after a second paste"},
+    {SLIP_MARKS, LONG_TOKEN "[ \\t]+#", "has a comment after the key"},
+    {SLIP_MARKS, LONG_TOKEN "[,;]\\s*$", "ends in a comma or a semicolon"},
+    {SLIP_MARKS, LONG_TOKEN "(?:\\\\[rn])+$", "ends in \\n, a line end that was written as text"},
+    {SLIP_SPACE, "\\s|[^\\r\\n]*[ \\t]$", "begins or ends with white space"},
+    {SLIP_SPACE, "[^\\r\\n]*[\\r\\n]\\s*$", "ends in a blank line or a stray CR"},
+    {SLIP_SPACE, LONG_TOKEN "\\s+\\S",
+     "is broken by a space, or by a line break or another control character"},
+};
+
+struct vendor_key {
+    const char *name;
+    const char *host; /* the first of its preset, or NULL */
+    const char *prefixes;
+};
+
+/* A bare `sk-` is not among them, since many vendors and gateways use it. */
+static const struct vendor_key vendors[] = {
+    {"OpenAI", "api.openai.com", "sk-(?:proj|svcacct|admin)-"},
+    {"Anthropic", "api.anthropic.com", "sk-ant-"},
+    {"OpenRouter", "openrouter.ai", "sk-or-v1-"},
+    {"Google", "generativelanguage.googleapis.com", "AIza"},
+    {"Hugging Face", "huggingface.co", "hf_"},
+    {"GitHub", "github.com", "gh[pousr]_|github_pat_"},
+    {"GitLab", "gitlab.com", "glpat-"},
+    {"Slack", "slack.com", "xox[bp]-|xapp-"},
+    {"Stripe", "api.stripe.com", "[sr]k_(?:live|test)_"},
+    {"Cloudflare", "api.cloudflare.com", "cf[au]t_"},
+    {"Fly.io", "api.fly.io", "FlyV1 |fm2_"},
+    {"Groq", NULL, "gsk_"},
+    {"xAI", NULL, "xai-"},
+    {"Perplexity", NULL, "pplx-"},
+    {"npm", NULL, "npm_"},
+};
+
+/* PCRE2 reads the value where it lies, and keeps no copy. */
+static bool matches(const char *pattern, struct slice value)
+{
+    int code = 0;
+    PCRE2_SIZE offset = 0;
+    pcre2_code *compiled =
+        pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED,
+                      PCRE2_ANCHORED | PCRE2_DOTALL | PCRE2_DOLLAR_ENDONLY, &code, &offset, NULL);
+    pcre2_match_data *match = pcre2_match_data_create(1, NULL);
+    bool found =
+        compiled && match && value.length &&
+        pcre2_match(compiled, (PCRE2_SPTR)value.data, value.length, 0, 0, match, NULL) >= 0;
+    pcre2_match_data_free(match);
+    pcre2_code_free(compiled);
+    return found;
+}
+
+const char *slip_find(struct slice value, unsigned sorts)
+{
+    for (size_t i = 0; i < COUNT_OF(rules); i++) {
+        if ((rules[i].sort & sorts) && matches(rules[i].pattern, value))
+            return rules[i].cause;
+    }
+    return NULL;
+}
+
+/* The vendor to which a preset sends the secret. A gateway may take any key, and has none. */
+static const struct vendor_key *find_vendor(const struct secret_record *secret)
+{
+    struct pattern first;
+    struct error ignored;
+    if (!secret->preset || secret->kind || !secret->hosts.count ||
+        !pattern_parse(slice_of(secret->hosts.items[0]), PATTERN_SECRET, &first, &ignored))
+        return NULL;
+    for (size_t i = 0; i < COUNT_OF(vendors); i++) {
+        if (slice_equal(slice_of(vendors[i].host), slice_of(first.host.name)))
+            return &vendors[i];
+    }
+    return NULL;
+}
+
+static bool check_vendor(struct slice value, const struct vendor_key *vendor, struct error *error)
+{
+    for (const struct vendor_key *other = vendors; other < vendors + COUNT_OF(vendors); other++) {
+        if (other != vendor && matches(other->prefixes, value))
+            return error_set(error, "the value looks like a key of %s, but would go to %s",
+                             other->name, vendor->name);
+    }
+    if (matches("pk_(?:live|test)_|whsec_", value))
+        return error_set(error, "the value is a publishable key or a webhook's secret");
+    /* Fly.io prints a list of tokens after a word, and its tools take all of that. */
+    return matches("(?:FlyV1 )?(?:f[mo]\\w+_" TOKEN "++=*+,)*" TOKEN "++=*+$", value) ||
+           error_set(error,
+                     "the value cannot be a key of %s, which is one word of letters, digits and "
+                     "-._~+/, with no space or control character",
+                     vendor->name);
+}
+
+struct slice slip_trim(struct slice text)
+{
+    while (text.length && ascii_is_one_of(text.data[0], " \t\r\n"))
+        text = slice_drop(text, 1);
+    while (text.length && ascii_is_one_of(text.data[text.length - 1], " \t\r\n"))
+        text.length--;
+    return text;
+}
+
+static unsigned sorts_of(const struct secret_record *secret, struct slice value)
+{
+    unsigned sorts = SLIP_ELSEWHERE | SLIP_STAND_IN | SLIP_MARKS;
+    /* A value that is only guarded may have a label, if the leak guard finds the key behind it. */
+    if (secret->guard_only)
+        return sorts | (shape_read(value, NULL, NULL).is_compound ? 0 : SLIP_LABEL);
+    bool is_cookie = false;
+    for (size_t i = 0; i < secret->slots.count; i++)
+        is_cookie |= slice_equal_nocase(slice_of(secret->slots.items[i]), SLICE("header:Cookie"));
+    return sorts | SLIP_SPACE | (is_cookie ? 0 : SLIP_LABEL) | (secret->preset ? SLIP_NO_KEY : 0);
+}
+
+bool slip_check(struct slice *value, const char *name, const struct secret_record *secret,
+                unsigned excused, struct error *error)
+{
+    /* Other kinds read their own documents, and a key that is never sent may be any bytes. */
+    if (kind_of(secret)->read || ((secret->kind || secret->guard_only) && !utf8_is_valid(*value)))
+        return true;
+    const struct vendor_key *vendor = find_vendor(secret);
+    struct slice trimmed = slip_trim(*value);
+    if (trimmed.length && (vendor || (!secret->kind && matches(LONG_TOKEN "$", trimmed))))
+        *value = trimmed;
+    unsigned sorts = sorts_of(secret, *value) & ~excused;
+    const char *cause = slip_find(*value, sorts);
+    struct slice rest = *value;
+    if (!cause && name && (sorts & SLIP_LABEL) &&
+        slice_equal(slice_cut(&rest, '='), slice_of(name)))
+        cause = rest.length ? LABELLED : "is the secret's own name";
+    if (cause)
+        return error_set(error, "the value %s", cause);
+    return !vendor || check_vendor(*value, vendor, error);
+}
