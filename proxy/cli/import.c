@@ -1,23 +1,24 @@
 /* `secret import`: the secrets of a .env file go into the store, and placeholders into its copy. */
+#include "proxy/cli/import.h"
+
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "proxy/base/text.h"
 #include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/preset.h"
 #include "proxy/cli/secret_settings.h"
 #include "proxy/cli/value.h"
-#include "proxy/policy/snapshot.h"
+#include "proxy/preset/gateway.h"
 #include "proxy/preset/guarding.h"
-#include "proxy/preset/suspicion.h"
 #include "proxy/store/file.h"
 #include "proxy/store/text_file.h"
 #include "tokenizer/base/ascii.h"
-#include "tokenizer/scan/scan.h"
+#include "tokenizer/placeholder.h"
+#include "tokenizer/scan/credential.h"
 #include "tokenizer/shape.h"
 
 enum {
@@ -32,41 +33,6 @@ enum {
 /* For a secret that no variable names, as in a comment. */
 #define NAMELESS "IMPORTED"
 
-/* A value with no known destination, which becomes a guard-only secret. */
-struct guarded {
-    const struct item *item;
-    bool is_in_comment;
-    struct slice stem; /* of its name */
-    struct secret *value;
-    char name[RECORD_NAME_LENGTH_MAX + 1]; /* once it is registered, or found to be */
-    bool is_new;
-};
-
-struct item {
-    struct dotenv_entry entry;
-    char name[RECORD_NAME_LENGTH_MAX + 1]; /* empty if there is none, or it is too long */
-    const struct preset *preset;
-    struct secret *value;        /* NULL unless it is to be registered */
-    const struct item *first;    /* an earlier one with this name and value, or NULL */
-    struct secret_record record; /* once it is registered */
-    bool is_new;
-    bool is_suspect; /* by its name */
-    /* Why nothing of a suspect value or comment is guarded. */
-    const char *unguarded, *comment_unguarded;
-};
-
-struct import {
-    struct buffer text;
-    struct shelf shelf;
-    struct suspects suspects;
-    struct item *items;
-    size_t count;
-    struct guarded *guarded;
-    size_t guarded_count;
-    struct buffer names; /* of the new secrets */
-    bool failed;         /* a value could not be added to those */
-};
-
 static void import_release(struct import *import)
 {
     for (size_t i = 0; i < import->count; i++) {
@@ -74,6 +40,7 @@ static void import_release(struct import *import)
         secret_record_release(&import->items[i].record);
     }
     free(import->items);
+    free(import->variables);
     for (size_t i = 0; i < import->guarded_count; i++)
         secret_free(&import->guarded[i].value);
     free(import->guarded);
@@ -115,7 +82,12 @@ static bool classify(struct import *import, struct item *item, struct error *err
     }
     if (!entry->value.length)
         return true;
+    /* Said first, since the advice for a doubt would be to put it in quotes. */
     const char *doubt = dotenv_doubt(entry);
+    const char *slip = doubt ? slip_find(entry->value, SLIP_ELSEWHERE) : NULL;
+    if (slip)
+        return error_set(error, "the value of %s %s; write the key itself, or remove the line",
+                         item->name, slip);
     if (doubt)
         return error_set(error, "the value of %s is ambiguous: %s", item->name, doubt);
     item->value = secret_new(entry->value);
@@ -126,7 +98,8 @@ static bool read_items(struct import *import, struct error *error)
 {
     import->items = calloc(ENTRIES_MAX, sizeof *import->items);
     import->guarded = calloc(GUARDED_MAX, sizeof *import->guarded);
-    if (!import->items || !import->guarded)
+    import->variables = calloc(ENTRIES_MAX, sizeof *import->variables);
+    if (!import->items || !import->guarded || !import->variables)
         return error_set(error, "out of memory");
     struct dotenv_reader reader = {buffer_view(&import->text), 1};
     while (reader.rest.length) {
@@ -135,6 +108,7 @@ static bool read_items(struct import *import, struct error *error)
         struct item *item = &import->items[import->count++];
         if (!dotenv_read(&reader, &item->entry, error))
             return false;
+        import->variables[import->count - 1] = (struct field){item->entry.name, item->entry.value};
         if (!classify(import, item, error))
             return error_prefix(error, "line %zu", item->entry.line);
     }
@@ -194,6 +168,7 @@ static bool adopt(struct store_txn *txn, const struct master_key *key, struct it
     if (!stored)
         return false;
     return slice_equal(item->entry.value, secret_expose(stored)) ||
+           slice_equal(slip_trim(item->entry.value), secret_expose(stored)) ||
            slice_equal(item->entry.value, slice_of(item->record.placeholder)) ||
            error_set(error,
                      "the secret %s exists with another value; 'coatcheck secret rotate %s' "
@@ -215,21 +190,88 @@ static bool put_new(struct store_txn *txn, struct change *change,
     return secret_record_put(txn, change->key, record, error);
 }
 
-static bool register_item(struct store_txn *txn, struct change *change, struct item *item,
-                          struct error *error)
+/* `*gateway` is NULL if the key goes to its vendor. */
+static bool find_gateway(struct import *import, const struct item *item,
+                         const struct field **gateway, struct error *error)
 {
+    const struct variables variables = {import->variables, import->count};
+    if (!gateway_find(&import->shelf, item->preset, variables, gateway, error))
+        return false;
+    if (!*gateway)
+        return true;
+    /* Destinations are stored and logged in the clear, and the agent's copy keeps this line. */
+    struct item *named = &import->items[*gateway - import->variables];
+    const struct scan_rules rules = {.credentials = CREDENTIALS_REFUSED};
+    bool is_secret =
+        credential_refuses(&rules, (struct credential_window){.text = named->entry.value});
+    for (size_t i = 0; i < import->count; i++) {
+        const struct secret *key = import->items[i].value;
+        is_secret |= key && shape_is_guardable(key) && placeholder_reveals(named->entry.value, key);
+    }
+    for (size_t i = 0; i < import->guarded_count; i++) {
+        const struct secret *value = import->guarded[i].value;
+        is_secret |= shape_is_guardable(value) && placeholder_reveals(named->entry.value, value);
+    }
+    if (is_secret)
+        return error_set(error, "%s seems to hold a secret itself", named->name);
+    named->is_gateway = true;
+    return true;
+}
+
+static bool configure(struct import *import, const struct item *item, struct secret_record *record,
+                      struct error *error)
+{
+    const struct field *gateway = NULL;
+    struct error cause;
+    if (!preset_apply(item->preset, record, error))
+        return false;
+    return (find_gateway(import, item, &gateway, &cause) &&
+            (!gateway || gateway_bind(record, gateway, &cause))) ||
+           error_set(error,
+                     "%s; first store the key with 'coatcheck secret add %s --host HOST', or with "
+                     "--preset %s if it is the vendor's",
+                     cause.text, item->name, item->preset->name);
+}
+
+/* Where the gateway is in doubt, what the operator has stored settles it. */
+static bool check_stored_gateway(struct import *import, const struct item *item,
+                                 struct error *error)
+{
+    const struct field *gateway = NULL;
+    struct error ignored;
+    SCOPED(secret_record_release) struct secret_record trial = {0};
+    if (!find_gateway(import, item, &gateway, &ignored) || !gateway ||
+        !gateway_bind(&trial, gateway, &ignored) || item->record.guard_only ||
+        gateway_is_reached(&item->record, gateway))
+        return true;
+    return error_set(error,
+                     "%.*s names a gateway, but the secret %s goes elsewhere; 'coatcheck secret "
+                     "edit %s --host HOST' moves it",
+                     SLICE_ARGS(gateway->name), item->name, item->name);
+}
+
+static bool register_item(struct call *call, struct store_txn *txn, struct change *change,
+                          struct item *item)
+{
+    struct import *import = change->context;
+    struct error *error = &call->error;
     struct slice found = {0};
     secret_record_release(&item->record);
     if (!store_get(txn, STORE_SECRETS, item->entry.name, &found, error))
         return false;
     item->is_new = !found.data;
     if (!item->is_new)
-        return adopt(txn, change->key, item, error);
-    if (!secret_record_init_kind(&item->record, item->name, item->preset->secret.kind, change->key,
-                                 item->value, change->now_ms, error) ||
-        !preset_apply(item->preset, &item->record, error))
-        return false;
-    return put_new(txn, change, &item->record, error);
+        return adopt(txn, change->key, item, error) &&
+               (item->first || check_stored_gateway(import, item, error));
+    const char *kind = item->preset->secret.kind;
+    SCOPED(secret_record_release) struct secret_record trial = {0};
+    if (!record_set_text(&trial.kind, kind, error) || !configure(import, item, &trial, error) ||
+        !value_check(call, &item->value, item->name, &trial, 0))
+        return error_prefix(error, "%s", item->name);
+    return secret_record_init_kind(&item->record, item->name, kind, change->key, item->value,
+                                   change->now_ms, error) &&
+           configure(import, item, &item->record, error) &&
+           put_new(txn, change, &item->record, error);
 }
 
 /* Gives each value that is stored already, or is a placeholder, the name of that secret. */
@@ -302,7 +344,7 @@ static bool apply_import(struct call *call, struct store_txn *txn, struct change
     buffer_clear(&import->names);
     for (size_t i = 0; i < import->count; i++) {
         struct item *item = &import->items[i];
-        if (item->value && !register_item(txn, change, item, &call->error))
+        if (item->value && !register_item(call, txn, change, item))
             return error_prefix(&call->error, "line %zu", item->entry.line);
     }
     for (size_t i = 0; i < import->guarded_count; i++)
@@ -323,111 +365,6 @@ static bool register_all(struct call *call, struct home *home, struct import *im
     return change_make(call, home, &change);
 }
 
-struct copier {
-    const struct import *import;
-    struct scan_rules rules;
-    struct buffer *out;
-};
-
-static bool looks_secret(const struct copier *copier, struct slice text)
-{
-    return suspects_text_is_secret(&copier->import->suspects, text) ||
-           (text.length && scan_text(&copier->rules, text) != SCAN_CLEAN);
-}
-
-static void report_registered(const struct item *item)
-{
-    if (item->is_new) {
-        preset_announce(&item->record);
-        value_warn(item->value, item->name, !item->record.kind);
-    } else if (!item->first) {
-        text_notice("%s is registered already", item->name);
-    }
-}
-
-/* Says that a value or a comment is left out, and what guards it. */
-static void report_left_out(const struct import *import, const struct item *item, struct slice what,
-                            bool is_comment)
-{
-    size_t line = item->entry.line;
-    const char *reason = is_comment ? item->comment_unguarded : item->unguarded;
-    bool is_guarded = false;
-    for (size_t i = 0; i < import->guarded_count; i++) {
-        const struct guarded *guarded = &import->guarded[i];
-        if (guarded->item != item || guarded->is_in_comment != is_comment)
-            continue;
-        is_guarded = true;
-        text_notice("line %zu: left out %.*s: it looks secret, and is %s %s", line,
-                    SLICE_ARGS(what),
-                    guarded->is_new ? "now guarded as the guard-only secret" : "guarded already as",
-                    guarded->name);
-        if (guarded->is_new && !shape_is_guardable(guarded->value))
-            text_notice("warning: %s is too short to be told from ordinary text (under %d private "
-                        "bytes), so it is not refused in traffic",
-                        guarded->name, SHAPE_PRIVATE_MIN);
-    }
-    if (!is_guarded)
-        text_notice("line %zu: left out %.*s, and stored nothing of it: %s", line, SLICE_ARGS(what),
-                    reason ? reason : "it holds a secret that is guarded already");
-}
-
-/* Says what becomes of an assignment that has no destination. False if it is left out. */
-static bool judge_other(const struct copier *copier, const struct item *item)
-{
-    const struct dotenv_entry *entry = &item->entry;
-    if (looks_secret(copier, entry->name)) {
-        report_left_out(copier->import, item, SLICE("a variable, name and all"), false);
-    } else if (item->is_suspect || looks_secret(copier, entry->value)) {
-        report_left_out(copier->import, item, entry->name, false);
-    } else {
-        text_notice("line %zu: kept %.*s as it is: %s", entry->line, SLICE_ARGS(entry->name),
-                    entry->value.length ? "it has no preset, and does not look secret"
-                                        : "it is empty");
-        return true;
-    }
-    return false;
-}
-
-static void copy_item(const struct copier *copier, const struct item *item)
-{
-    const struct dotenv_entry *entry = &item->entry;
-    bool is_kept = item->value || !entry->name.length || judge_other(copier, item);
-    bool hides_comment = looks_secret(copier, entry->tail);
-    if (hides_comment)
-        report_left_out(copier->import, item, SLICE("a comment"), true);
-    if (!is_kept)
-        return;
-    buffer_append(copier->out, entry->lead);
-    if (item->value) {
-        report_registered(item);
-        text_append_shell_word(copier->out, slice_of(item->record.placeholder));
-    } else {
-        buffer_append(copier->out, entry->written);
-    }
-    if (!hides_comment)
-        buffer_append(copier->out, entry->tail);
-    buffer_append_byte(copier->out, '\n');
-}
-
-static bool print_copy(struct home *home, const struct import *import, struct error *error)
-{
-    SCOPED(snapshot_release) struct snapshot *snapshot = snapshot_load(home, error);
-    if (!snapshot)
-        return false;
-    SCOPED(buffer_release) struct buffer out = BUFFER_UP_TO(OUTPUT_MAX);
-    const struct copier copier = {
-        import, {.shared = snapshot_matcher(snapshot), .credentials = CREDENTIALS_REFUSED}, &out};
-    for (size_t i = 0; i < import->count; i++)
-        copy_item(&copier, &import->items[i]);
-    bool guards_new = false;
-    for (size_t i = 0; i < import->guarded_count; i++)
-        guards_new |= import->guarded[i].is_new;
-    if (guards_new)
-        text_notice("a guard-only secret is never sent; to let agents use one, run 'coatcheck "
-                    "secret edit NAME --no-guard-only --host HOST'");
-    return output_text(&out, error);
-}
-
 static bool import_file(struct call *call, struct import *import)
 {
     if (!read_text(call->operands[0], &import->text, &call->error) ||
@@ -437,7 +374,8 @@ static bool import_file(struct call *call, struct import *import)
     if (!import->count)
         return error_set(&call->error, "the file is empty");
     SCOPED(home_close) struct home *home = call_open_home(call);
-    return home && register_all(call, home, import) && print_copy(home, import, &call->error);
+    return home && register_all(call, home, import) &&
+           import_print_copy(home, import, &call->error);
 }
 
 static bool run_import(struct call *call)
@@ -453,10 +391,12 @@ const struct command secret_import_command = {
     .name = "secret import",
     .operands = "FILE",
     .summary = "Store a .env file's secrets, and print it with placeholders",
-    .details = "Each variable that has a preset is stored under its name. Other values that look\n"
-               "secret are stored as guard-only, and left out of the output. If a line is\n"
-               "ambiguous, nothing is stored. The FILE - is stdin. Never redirect the output\n"
-               "onto FILE itself.",
+    .details = "Each variable that has a preset is stored under its name, for its vendor or for\n"
+               "the gateway that the file names. Other values that look secret are stored as\n"
+               "guard-only, and left out of the output. If a line is ambiguous, or a key is a\n"
+               "reference or encrypted, nothing is stored. The FILE - is stdin. Never redirect\n"
+               "the output onto FILE itself.",
     .example = "coatcheck secret import .env > agent.env",
+    .options = OPTIONS(&as_is_option),
     .run = run_import,
 };

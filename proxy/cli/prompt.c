@@ -19,6 +19,10 @@ enum {
     UTF8_TAIL = 0x80,
 };
 
+/* A terminal puts these around a paste if an earlier program has left that mode on. */
+#define PASTE_START SLICE("\x1b[200~")
+#define PASTE_END SLICE("\x1b[201~")
+
 enum outcome {
     OUTCOME_LINE,
     OUTCOME_SEVERAL_LINES,
@@ -35,16 +39,19 @@ static void erase_character(struct buffer *line)
 }
 
 /* Whatever stayed unread would go to the shell, to be shown, run and kept in its history. */
-static enum outcome drain_paste(void)
+static enum outcome drain_paste(struct buffer *line)
 {
-    enum outcome outcome = OUTCOME_LINE;
+    SCOPED(buffer_release) struct buffer more = BUFFER_UP_TO(PASTE_END.length);
     struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
     char byte = 0;
     while (poll(&input, 1, PASTE_GAP_MS) > 0 && read(STDIN_FILENO, &byte, 1) == 1) {
         if (!ascii_is_one_of(byte, "\r\n"))
-            outcome = OUTCOME_SEVERAL_LINES;
+            buffer_append_byte(&more, byte);
     }
-    return outcome;
+    buffer_replace(line, PASTE_START, SLICE(""));
+    buffer_replace(line, PASTE_END, SLICE(""));
+    bool is_alone = !buffer_length(&more) || slice_equal(buffer_view(&more), PASTE_END);
+    return is_alone && !more.failed ? OUTCOME_LINE : OUTCOME_SEVERAL_LINES;
 }
 
 static bool is_key(char byte, const struct termios *keys, size_t key)
@@ -67,7 +74,7 @@ static enum outcome edit_line(int signals, const struct termios *keys, struct bu
             return OUTCOME_FAILED;
 
         if (byte == '\n' || byte == '\r' || is_key(byte, keys, VEOF))
-            return drain_paste();
+            return drain_paste(line);
         if (byte == '\b' || is_key(byte, keys, VERASE))
             erase_character(line);
         else if (is_key(byte, keys, VKILL))

@@ -8,6 +8,8 @@
 #include "proxy/base/text.h"
 #include "proxy/policy/record_codec.h"
 #include "proxy/policy/secret_check.h"
+#include "proxy/preset/gateway.h"
+#include "proxy/preset/slip.h"
 #include "proxy/sandbox/inherit.h"
 #include "tokenizer/placeholder.h"
 #include "tokenizer/shape.h"
@@ -59,28 +61,6 @@ static const struct secret_record *find_held(const struct key_search *search,
     return NULL;
 }
 
-/* Below its path too, since one host may serve the gateways of many customers. */
-static bool send_to_gateway(struct secret_record *secret, const char *url, struct error *error)
-{
-    struct destination gateway;
-    struct slice authority;
-    struct slice path;
-    if (!url_parse(slice_of(url), &gateway, &authority, &path) ||
-        slice_contains(path, SLICE("?")) || slice_contains(path, SLICE("*")))
-        return error_set(error, "expected an http or https URL, with no user, query or *");
-    while (slice_ends_with(path, SLICE("/")))
-        path.length--;
-    SCOPED(buffer_release) struct buffer pattern = BUFFER_UP_TO(PRESET_FILE_MAX);
-    buffer_printf(&pattern, "%s://%.*s%.*s%s", scheme_name(gateway.scheme), SLICE_ARGS(authority),
-                  SLICE_ARGS(path), path.length ? "/**" : "");
-    text_list_clear(&secret->hosts);
-    text_list_clear(&secret->companions);
-    text_list_clear(&secret->login.env_elsewhere); /* The user's own variable says more. */
-    secret->allow_private = true;
-    return text_list_append(&secret->hosts, buffer_string(&pattern)) ||
-           error_set(error, "out of memory");
-}
-
 /* An agent asks about a key that it has not seen, and its history quotes the earlier placeholder.
  */
 static bool keep_placeholder(const struct own_home *home, struct secret_record *secret,
@@ -96,23 +76,52 @@ static bool keep_placeholder(const struct own_home *home, struct secret_record *
     return own_home_remember(home, name, slice_of(secret->placeholder), error);
 }
 
+/* `url` is empty if no gateway is named. */
+static bool configure(struct secret_record *secret, const struct preset_key *key,
+                      const struct preset *vendor, struct slice url, struct error *error)
+{
+    if (!preset_apply(vendor, secret, error))
+        return false;
+    if (!url.length)
+        return true;
+    if (!gateway_bind(secret, &(struct field){slice_of(key->base_url), url}, error))
+        return false;
+    text_list_clear(&secret->login.env_elsewhere); /* The command inherits the variable. */
+    return true;
+}
+
+static bool check_key(const struct preset_key *key, const struct preset *vendor, struct slice url,
+                      struct slice *text, struct error *error)
+{
+    SCOPED(secret_record_release) struct secret_record trial = {0};
+    if (!configure(&trial, key, vendor, url, error))
+        return false;
+    /* A model on one's own computer takes any word for a key, and people give it "none". */
+    struct error cause;
+    return slip_check(text, key->secret, &trial, url.length ? SLIP_STAND_IN : 0, &cause) ||
+           error_set(error,
+                     "%s; correct or unset the variable, or store the key with 'coatcheck secret "
+                     "add %s --as-is'",
+                     cause.text, key->secret);
+}
+
 static bool take_from_environment(const struct key_search *search, const struct preset_key *key,
-                                  const struct preset *vendor, const char *text)
+                                  const struct preset *vendor, struct slice text)
 {
     struct error *error = search->error;
     const struct master_key *master = home_master_key(search->home);
     const char *url = key->base_url ? getenv(key->base_url) : NULL;
-    SCOPED(secret_free) struct secret *value = secret_new(slice_of(text));
+    if (!check_key(key, vendor, slice_of(url), &text, error))
+        return false;
+    SCOPED(secret_free) struct secret *value = secret_new(text);
     SCOPED(secret_record_release) struct secret_record secret = {0};
     if (!value)
         return error_set(error, "out of memory");
     if (!secret_record_init(&secret, key->secret, master, value, clock_wall_ms(), error) ||
-        !preset_apply(vendor, &secret, error) ||
+        !configure(&secret, key, vendor, slice_of(url), error) ||
         (search->plan->sandbox.isolated &&
          !keep_placeholder(&search->plan->own_home, &secret, value, error)))
         return false;
-    if (url && url[0] && !send_to_gateway(&secret, url, error))
-        return error_prefix(error, "%s", key->base_url);
     SCOPED(store_abort)
     struct store_txn *txn = store_begin(home_store(search->home), STORE_READ, error);
     if (!txn || !secret_check(txn, master, &secret, error))
@@ -137,9 +146,11 @@ static bool find_key(const struct key_search *search, const struct preset_key *k
         return true;
     }
     /* A value that is registered keeps its limits, under whatever name it comes. */
-    const char *given = getenv(key->secret);
+    struct slice whole = slice_of(getenv(key->secret));
+    struct slice given = slip_trim(whole);
     secret = snapshot_secret(search->stored, slice_of(key->secret));
-    secret = secret || !given ? secret : inherit_find_secret(search->stored, slice_of(given));
+    secret = secret || !given.length ? secret : inherit_find_secret(search->stored, whole);
+    secret = secret || !given.length ? secret : inherit_find_secret(search->stored, given);
     if (secret && (secret->guard_only || secret->captured.agent))
         return true;
     if (secret) {
@@ -147,7 +158,7 @@ static bool find_key(const struct key_search *search, const struct preset_key *k
         return text_list_add(&search->run->overlay.grants, *name) ||
                error_set(search->error, "out of memory");
     }
-    if (!vendor || !given || !given[0])
+    if (!vendor || !given.length)
         return true;
     *name = key->secret;
     return take_from_environment(search, key, vendor, given);

@@ -158,14 +158,6 @@ static bool append_hosts(struct call *call, struct buffer *json)
     return true;
 }
 
-static bool is_utf8(struct slice text)
-{
-    uint32_t code = 0;
-    for (size_t size; text.length && (size = utf8_decode(text, &code));)
-        text = slice_drop(text, size);
-    return !text.length;
-}
-
 /* The header and its format are pinned, so that the client cannot choose them. */
 static bool describe_token(struct call *call, struct slice token, struct buffer *json)
 {
@@ -189,11 +181,14 @@ static bool read_json(struct call *call, struct buffer *json)
     SCOPED(secret_free) struct secret *value = value_read(call, "the secret");
     if (!value)
         return false;
-    if (!is_utf8(secret_expose(value)))
+    if (!utf8_is_valid(secret_expose(value)))
         return error_set(&call->error, "the value is not UTF-8");
+    /* With this format, the token is the whole header. */
+    unsigned excused = text_equal(call_value(call, &format_option), "%s") ? SLIP_LABEL : 0;
     if (!call_has(call, &host_option))
         buffer_append(json, secret_expose(value));
-    else if (!describe_token(call, secret_expose(value), json))
+    else if (!value_check(call, &value, NULL, &(struct secret_record){0}, excused) ||
+             !describe_token(call, secret_expose(value), json))
         return false;
     return !json->failed || error_set(&call->error, "the secret is longer than 32 KiB as JSON");
 }
@@ -243,9 +238,9 @@ const struct command seal_command = {
                "object in the format of Fly.io's tokenizer, and is checked first. Only a\n"
                "server with the matching --open-key-file can read what is printed.",
     .example = "coatcheck seal --open-key-file open.key --host api.stripe.com --anyone",
-    .options =
-        OPTIONS(&seal_key_option, &open_key_option, &host_option, &header_option, &format_option,
-                &password_option, &anyone_option, &from_env_option, &from_file_option),
+    .options = OPTIONS(&seal_key_option, &open_key_option, &host_option, &header_option,
+                       &format_option, &password_option, &anyone_option, &from_env_option,
+                       &from_file_option, &as_is_option),
     .run = run_seal,
 };
 

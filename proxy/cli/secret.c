@@ -1,4 +1,7 @@
 /* `secret add`, `list`, `show`, `edit`, `rotate` and `rm`. */
+#include <stdlib.h>
+#include <unistd.h>
+
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/change.h"
@@ -9,6 +12,7 @@
 #include "proxy/cli/settings.h"
 #include "proxy/cli/value.h"
 #include "proxy/policy/agent_record.h"
+#include "proxy/preset/gateway.h"
 
 /* Spares the operator from typing a value for a command that is bound to fail. */
 static bool check_name_is_free(struct call *call, struct home *home, const char *name)
@@ -39,12 +43,50 @@ static bool apply_add(struct call *call, struct store_txn *txn, struct change *c
     return secret_record_put(txn, change->key, secret, &call->error);
 }
 
-/* Options overrule the preset, which may be NULL. */
-static bool configure(struct call *call, const struct preset *preset, struct secret_record *secret,
-                      int64_t now_ms)
+/* Options overrule the preset, which may be NULL, and the gateway, which may have no name. */
+static bool configure(struct call *call, const struct preset *preset, const struct field *gateway,
+                      struct secret_record *secret, int64_t now_ms)
 {
     return (!preset || preset_apply(preset, secret, &call->error)) &&
+           (!gateway->name.length || gateway_bind(secret, gateway, &call->error)) &&
            secret_apply_settings(call, secret, now_ms);
+}
+
+static bool is_in_environment(const struct preset *preset, const struct secret *value)
+{
+    for (size_t i = 0; i < preset->secret.variables.count; i++) {
+        if (slice_equal(slice_of(getenv(preset->secret.variables.items[i])), secret_expose(value)))
+            return true;
+    }
+    return false;
+}
+
+/* Sends the trial secret to the gateway that the environment names, if it names one. */
+static bool follow_environment(struct call *call, const struct shelf *shelf,
+                               const struct preset *preset, struct secret_record *trial,
+                               struct field *gateway)
+{
+    size_t count = 0;
+    while (environ[count])
+        count++;
+    struct field *items = calloc(count + 1, sizeof *items);
+    if (!items)
+        return error_set(&call->error, "out of memory");
+    for (size_t i = 0; i < count; i++) {
+        items[i].value = slice_of(environ[i]);
+        items[i].name = slice_cut(&items[i].value, '=');
+    }
+    const struct field *found = NULL;
+    struct error cause;
+    bool known = gateway_find(shelf, preset, (struct variables){items, count}, &found, &cause) &&
+                 (!found || gateway_bind(trial, found, &cause));
+    if (found)
+        *gateway = *found;
+    free(items);
+    return known || error_set(&call->error,
+                              "%s; say where the key goes with --host, or with --preset %s if it "
+                              "is the vendor's",
+                              cause.text, preset->name);
 }
 
 static bool run_add(struct call *call)
@@ -53,17 +95,24 @@ static bool run_add(struct call *call)
     SCOPED(shelf_release) struct shelf shelf = {0};
     const struct preset *preset = NULL;
     const char *kind = NULL;
+    struct field gateway = {0};
     SCOPED(secret_record_release) struct secret_record trial = {0};
     if (!setting_check_name(call, "secret") || !secret_choose_preset(call, &shelf, &preset) ||
         !secret_choose_kind(call, preset, &kind) ||
         !record_set_text(&trial.kind, kind, &call->error) ||
-        !configure(call, preset, &trial, clock_wall_ms()))
+        !configure(call, preset, &gateway, &trial, clock_wall_ms()))
         return false;
     SCOPED(home_close) struct home *home = call_open_home(call);
     if (!home || !check_name_is_free(call, home, name))
         return false;
     SCOPED(secret_free) struct secret *value = value_read(call, name);
     if (!value)
+        return false;
+    /* However it came here, the key that the environment holds is for the environment's gateway. */
+    if (preset && !secret_is_told_destination(call) && is_in_environment(preset, value) &&
+        !follow_environment(call, &shelf, preset, &trial, &gateway))
+        return false;
+    if (!value_check(call, &value, name, &trial, 0))
         return false;
 
     int64_t now_ms = clock_wall_ms();
@@ -72,10 +121,12 @@ static bool run_add(struct call *call)
                             .value = value};
     if (!secret_record_init_kind(&secret, name, kind, home_master_key(home), value, now_ms,
                                  &call->error) ||
-        !configure(call, preset, &secret, now_ms) || !change_make(call, home, &change))
+        !configure(call, preset, &gateway, &secret, now_ms) || !change_make(call, home, &change))
         return false;
     if (preset)
         preset_announce(&secret);
+    if (gateway.name.length)
+        secret_warn_of_host(secret.hosts.items[0]);
     secret_warn_of_settings(call);
     secret_warn_of_value(&secret, value);
     return output_line(secret.placeholder, &call->error);
@@ -88,6 +139,7 @@ const struct command secret_add_command = {
     .details = "The value is read from stdin, with a hidden prompt on a terminal. One final line\n"
                "end is dropped. A secret needs a destination, or --guard-only. A usual name,\n"
                "such as OPENAI_API_KEY, chooses a preset, which other options overrule.\n"
+               "A value with a label or quotes, a reference and a masked key are refused.\n"
                "\n"
                "A SLOT is header:NAME, query:NAME, path:/bot{}/**, form:NAME or json:/POINTER.\n"
                "The default is the credential headers, such as Authorization and X-Api-Key.",
@@ -221,8 +273,10 @@ static bool run_rotate(struct call *call)
         !setting_apply_ttl(call, clock_wall_ms(), &secret.expires_ms))
         return false;
     SCOPED(secret_free) struct secret *value = value_read(call, name);
+    if (!value || !value_check(call, &value, name, &secret, 0))
+        return false;
     struct change change = {"rotate", "secret", name, .apply = apply_update, .value = value};
-    if (!value || !change_make(call, home, &change))
+    if (!change_make(call, home, &change))
         return false;
     secret_warn_of_value(&secret, value);
     if (record_is_expired(secret.expires_ms, clock_wall_ms()))
@@ -238,7 +292,7 @@ const struct command secret_rotate_command = {
     .details = "The value is read as for 'secret add'. The 12 values before it stay\n"
                "guarded.",
     .example = "coatcheck secret rotate API_KEY --from-file new-key.txt",
-    .options = OPTIONS(&ttl_option, &from_env_option, &from_file_option),
+    .options = OPTIONS(&ttl_option, &from_env_option, &from_file_option, &as_is_option),
     .run = run_rotate,
 };
 

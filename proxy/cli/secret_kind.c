@@ -217,5 +217,5 @@ void secret_warn_of_value(const struct secret_record *secret, const struct secre
     struct error ignored;
     /* White space around a document, or in a key file, is no slip. */
     if (kind_key_read(&key, secret, value, &ignored) && !key.kind->read)
-        value_warn(value, secret->record.name, key.kind == &static_kind && !secret->guard_only);
+        value_warn(value, key.kind == &static_kind && !secret->guard_only);
 }

@@ -126,7 +126,8 @@ static const struct cli_option guard_only_option = {
         &require_json_setting.replace, &minting.replace, KIND_OPTIONS
 
 const struct cli_option *const secret_add_options[] = {
-    &preset_option, &kind_option, SHARED_OPTIONS, &from_env_option, &from_file_option, NULL,
+    &preset_option,    &kind_option,  SHARED_OPTIONS, &from_env_option,
+    &from_file_option, &as_is_option, NULL,
 };
 
 const struct cli_option *const secret_edit_options[] = {
@@ -200,6 +201,11 @@ bool secret_choose_preset(struct call *call, struct shelf *shelf, const struct p
     return *preset && doubts_check_preset(*preset, &call->error) &&
            ((*preset)->has_secret ||
             call_misuse(call, "that preset is for rules: 'coatcheck allow --preset %s'", name));
+}
+
+bool secret_is_told_destination(const struct call *call)
+{
+    return call_has(call, &hosts.replace) || call_has(call, &preset_option);
 }
 
 static bool move_companion(const struct secret_record *secret, struct slice path,

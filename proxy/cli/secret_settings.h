@@ -12,6 +12,8 @@ extern const struct cli_option *const secret_edit_options[];
 /* For `secret add`: by --preset, else by the variable's name. It lies in `shelf`, or is NULL. */
 MUST_CHECK bool secret_choose_preset(struct call *call, struct shelf *shelf,
                                      const struct preset **preset);
+/* Whether the call says where the secret goes, with --host or --preset. */
+bool secret_is_told_destination(const struct call *call);
 
 MUST_CHECK bool secret_apply_settings(struct call *call, struct secret_record *secret,
                                       int64_t now_ms);

@@ -87,6 +87,12 @@ static bool run_round(struct sync *sync, bool is_first)
         error_set(&call->error, "the command printed nothing");
     else if (result == SUPPLIER_SUCCEEDED)
         value = value_from_input(&output, &call->error);
+    if (value && !value_check(call, &value, sync->first.record.name, &sync->first, 0)) {
+        /* A command that is wrong from the start would leave the secret to go stale. */
+        if (is_first)
+            return false;
+        secret_free(&value);
+    }
     if (!value ||
         !(slice_equal(secret_expose(value), secret_expose(stored)) || rotate(sync, value)))
         text_notice("warning: %s keeps its value: %s", sync->first.record.name, call->error.text);
@@ -138,6 +144,6 @@ const struct command secret_sync_command = {
                "the secret is removed. Its output is read as for 'secret add'. If it fails, or\n"
                "takes over a minute, the secret keeps its value and a warning is printed.",
     .example = "coatcheck secret sync API_KEY --every 5m -- op read op://work/api/key",
-    .options = OPTIONS(&every_option),
+    .options = OPTIONS(&every_option, &as_is_option),
     .run = run_sync,
 };

@@ -8,7 +8,6 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/prompt.h"
 #include "proxy/store/file.h"
-#include "tokenizer/base/ascii.h"
 #include "tokenizer/shape.h"
 
 enum {
@@ -25,6 +24,10 @@ const struct cli_option from_file_option = {
     .name = "from-file",
     .value = "FILE",
     .help = "Take the value from this file",
+};
+const struct cli_option as_is_option = {
+    .name = "as-is",
+    .help = "Accept a value that looks like a slip, such as 'Bearer KEY'",
 };
 
 /* Neither the variable's name nor the file's is repeated: a slip can put the value there. */
@@ -133,41 +136,25 @@ struct secret *value_read(struct call *call, const char *name)
     return read_input(call, name, &input) ? value_from_input(&input, &call->error) : NULL;
 }
 
-static bool has_non_ascii(struct slice text)
+bool value_check(struct call *call, struct secret **value, const char *name,
+                 const struct secret_record *secret, unsigned excused)
 {
-    for (size_t i = 0; i < text.length; i++) {
-        if ((unsigned char)text.data[i] > ASCII_MAX)
-            return true;
-    }
-    return false;
+    if (call_switch(call, &as_is_option, false))
+        return true;
+    struct slice key = secret_expose(*value);
+    struct error cause;
+    if (!slip_check(&key, name, secret, excused, &cause))
+        return error_set(&call->error,
+                         "%s; give the key alone, or add --as-is if this really is the secret",
+                         cause.text);
+    struct secret *kept = secret_new(key);
+    secret_free(value);
+    *value = kept;
+    return kept || error_set(&call->error, "out of memory");
 }
 
-/* Each of these can be part of a real password, so the value is kept. More often it is a slip. */
-static const char *find_oddity(struct slice text, const char *name)
+void value_warn(const struct secret *value, bool travels)
 {
-    char first = text.data[0];
-    char last = text.data[text.length - 1];
-    if (ascii_is_one_of(first, " \t\r\n") || ascii_is_one_of(last, " \t\r\n"))
-        return "begins or ends with white space";
-    if (first == last && ascii_is_one_of(first, "\"'"))
-        return "is in quotes";
-    if (slice_starts_with(text, SLICE("export ")) ||
-        slice_equal(slice_take(text, slice_find_byte(text, '=')), slice_of(name)))
-        return "looks like a line of the form NAME=VALUE";
-    if (slice_starts_with_nocase(text, SLICE("Bearer ")))
-        return "begins with 'Bearer', which clients add themselves";
-    if (has_non_ascii(text))
-        return "has characters beyond ASCII, which copying from a page can add unseen";
-    return NULL;
-}
-
-void value_warn(const struct secret *value, const char *name, bool travels)
-{
-    const char *oddity = find_oddity(secret_expose(value), name);
-    if (oddity)
-        text_notice("warning: the value %s; it was stored as given, and 'coatcheck secret rotate "
-                    "%s' replaces it",
-                    oddity, name);
     struct shape shape = shape_read(secret_expose(value), NULL, NULL);
     const char *outcome = travels ? "it is swapped, and masked in the responses to requests that "
                                     "carried it, but not looked for in other traffic"

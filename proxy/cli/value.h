@@ -2,18 +2,24 @@
 #pragma once
 
 #include "proxy/cli/command.h"
+#include "proxy/preset/slip.h"
 
 enum {
     /* The longest value in UTF-16, with a byte order mark and CRLF. */
     VALUE_INPUT_MAX = 2 * (SECRET_LENGTH_MAX + 3)
 };
 
-extern const struct cli_option from_env_option, from_file_option;
+extern const struct cli_option from_env_option, from_file_option, as_is_option;
 
 /* From where the options say, else from stdin. NULL, with the call's error set, on failure. */
 MUST_CHECK struct secret *value_read(struct call *call, const char *name);
 /* The same for input that is read already. */
 MUST_CHECK struct secret *value_from_input(struct buffer *input, struct error *error);
 
-/* Says on stderr what is odd about a value that was accepted. A key that signs never `travels`. */
-void value_warn(const struct secret *value, const char *name, bool travels);
+/* Applies slip_check(), which may replace `*value`, unless the call has --as-is. */
+MUST_CHECK bool value_check(struct call *call, struct secret **value, const char *name,
+                            const struct secret_record *secret, unsigned excused);
+
+/* Says on stderr if a value that was accepted cannot be guarded. A key that signs never `travels`.
+ */
+void value_warn(const struct secret *value, bool travels);

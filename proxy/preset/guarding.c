@@ -1,5 +1,6 @@
 #include "proxy/preset/guarding.h"
 
+#include "proxy/preset/slip.h"
 #include "proxy/preset/suspicion.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/scan/credential.h"
@@ -138,13 +139,14 @@ static struct slice default_of(struct slice value)
     return has_default ? slice_drop(slice_take(value, value.length - 1), sign + 1) : value;
 }
 
-/* Where a secret is to be found: another variable, a command's output, 1Password's item, a file. */
+/* Where a secret is to be found: another variable, a command's output, a vault's item, a file. */
 static bool is_reference(struct slice value)
 {
     return (slice_starts_with(value, SLICE("$")) &&
             has_only(value, "${}_ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789")) ||
-           is_expansion(value) || slice_starts_with(value, SLICE("op://")) ||
-           shape_is_path(value) || has_ending(value, file_endings);
+           is_expansion(value) || shape_is_path(value) || has_ending(value, file_endings) ||
+           /* Some passwords are a dollar sign and a word. */
+           (!has_only(value, "$abcdefghijklmnopqrstuvwxyz_") && slip_find(value, SLIP_ELSEWHERE));
 }
 
 static bool is_vendors_token(struct slice value)
@@ -222,7 +224,7 @@ static const char *judge(struct slice name, struct slice value, bool has_preset)
     if (value.length < SECRET_LENGTH_MIN || value.length > SECRET_LENGTH_MAX)
         return "a secret has 4 bytes to 16 KiB";
     if (is_reference(value))
-        return "it only says where to find a secret";
+        return "it is encrypted, or only says where to find a secret";
     struct parts parts = {.value = value};
     struct shape shape = shape_read(value, judge_part, &parts);
     if (shape.is_public || is_public_value(value))
@@ -279,26 +281,13 @@ static bool visit_words(struct slice text, guarding_visit *visit, void *context)
     return found;
 }
 
-/* As shells and the dotenv libraries read a value in double quotes. */
-static void unescape(struct buffer *out, struct slice value)
-{
-    for (size_t i = 0; i < value.length; i++) {
-        char c = value.data[i];
-        if (c == '\\' && i + 1 < value.length && ascii_is_one_of(value.data[i + 1], "nr\"\\$`")) {
-            c = value.data[++i];
-            c = (char)(c == 'n' ? '\n' : c == 'r' ? '\r' : c);
-        }
-        buffer_append_byte(out, c);
-    }
-}
-
 const char *guarding_of_setting(const struct dotenv_entry *entry, bool has_preset,
                                 guarding_visit *visit, void *context)
 {
     SCOPED(buffer_release) struct buffer other = BUFFER_UP_TO(entry->value.length);
-    if (slice_starts_with(entry->written, SLICE("\"")))
-        unescape(&other, entry->value);
-    else if (entry->written.length == entry->value.length)
+    if (entry->written.length > entry->value.length)
+        dotenv_unescape(&other, entry);
+    else
         /* Some programs begin a comment at any hash sign. */
         buffer_append(&other, slice_take(entry->value, slice_find_byte(entry->value, '#')));
     struct slice reading = buffer_view(&other);

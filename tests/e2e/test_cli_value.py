@@ -49,7 +49,7 @@ def test_a_value_comes_from_the_environment(cli, value):
 
 
 def test_only_one_line_end_is_dropped(cli, value):
-    result = cli(*ADD, "--in", "json:/key", stdin=value + "\n\n")
+    result = cli(*ADD, "--in", "json:/key", "--as-is", stdin=value + "\n\n")
     assert len(result.stdout.strip()) == len(value) + 1
 
 
@@ -68,6 +68,7 @@ def test_only_one_line_end_is_dropped(cli, value):
         (b"first\0second", "control character"),
         ("pässword".encode("utf-16"), "UTF-16"),
         ("password".encode("utf-32"), "UTF-16"),
+        ("password".encode("utf-16-le"), "UTF-16"),
     ],
     ids=lambda item: item if isinstance(item, str) else len(item),
 )
@@ -85,13 +86,6 @@ def test_the_longest_value_fits_with_its_line_end(cli):
 )
 def test_a_file_that_cannot_serve_is_refused(cli, path, complaint):
     assert complaint in cli(*ADD, "--from-file", path, status=1).stderr
-
-
-@pytest.mark.parametrize("slip", ["{} ", " {}", '"{}"', "KEY={}", "Bearer {}", "{}\u200b"])
-def test_a_likely_slip_is_kept_with_a_warning(cli, value, slip):
-    result = cli(*ADD, stdin=slip.format(value))
-    assert "stored as given" in result.stderr
-    assert len(result.stdout.strip()) == len(slip.format(value).encode())
 
 
 class Prompt:
@@ -144,6 +138,13 @@ def test_the_prompt_hides_the_value_and_lets_it_be_corrected(cli, prompt, value)
 def test_the_prompt_takes_more_than_a_terminal_line(cli, prompt):
     value = made_up_secret(length=6000)
     prompt.type(value + "\r")
+    assert prompt.finish() == 0
+    assert_stored(cli, value)
+
+
+@pytest.mark.parametrize("paste", ["\x1b[200~{}\x1b[201~\r", "\x1b[200~{}\r\x1b[201~"])
+def test_the_brackets_of_a_paste_are_no_part_of_the_value(cli, prompt, value, paste):
+    prompt.type(paste.format(value))
     assert prompt.finish() == 0
     assert_stored(cli, value)
 

@@ -73,6 +73,23 @@ def test_what_looks_secret_is_left_out(cli, key, line):
     assert "line 2: left out" in result.stderr
 
 
+def test_quotes_and_backslashes_end_no_line_early_or_late(cli, key):
+    lines = r"""
+GREETING='it\'s fine'
+SHELLS='it'\''s fine' # note
+QUOTED='it'"'"'s fine'
+SAID="a\"b"
+TICKS=`it's "fine"`
+declare -x LANG="C"
+app.log-level=debug
+OUT='C:\out\'
+DATA="C:\data\"
+OPENAI_API_KEY={}
+COLOUR="#fff"
+"""
+    assert run_import(cli, lines.format(key)).stdout == lines.format(placeholder(cli))
+
+
 def test_a_password_is_left_out_wherever_it_recurs(cli):
     assert run_import(cli, "ARGS=-phunter2\nDB_PASS=hunter2\nA=b\n").stdout == "A=b\n"
 
@@ -90,9 +107,13 @@ def test_ordinary_settings_stay(cli):
     ("line", "cause"),
     [
         ("KEY!", "NAME=VALUE"),
+        ("GH_TOKEN", "a name with no value"),
+        ("A='Let's go'", "needs a backslash"),
+        ('A="KEY!\\"', "a backslash escapes"),
+        ("GH_TOKEN='KEY!\\'s'", "escaped quote"),
         ("GH_TOKEN=<your-token>", "ambiguous"),
         ("GH_TOKEN=KEY!&", "ambiguous"),
-        ("GH_TOKEN: KEY!", "NAME=VALUE"),
+        ("GH_TOKEN: KEY!", "a colon"),
         ('GH_TOKEN="KEY!', "never closed"),
         ('GH_TOKEN="KEY!\nB="c"', "follows the closing quote"),
         ("GH_TOKEN=KEY!\\", "backslash"),

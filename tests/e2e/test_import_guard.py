@@ -88,6 +88,13 @@ def test_each_reading_of_a_value_is_guarded(cli, mirror):
     assert is_refused(mirror, f"{first}\\${second}")
 
 
+@pytest.mark.parametrize("escape", ["\\'", "'\\''", "'\"'\"'"])
+def test_a_password_with_an_escaped_quote_is_guarded(cli, mirror, escape):
+    first, second = mixed(9), mixed(9)
+    assert run_import(cli, f"DB_PASSWORD='{first}{escape}{second}'").stdout == ""
+    assert is_refused(mirror, f"{first}'{second}")
+
+
 @pytest.mark.parametrize("line_end", ["\n", "\\n"])
 def test_a_private_key_is_guarded(cli, mirror, line_end):
     pem = private_key("EC")
@@ -208,3 +215,13 @@ def test_run_hides_the_imported_secrets_of_a_project_and_shows_the_rest(user):
     assert "PORT=80\nuser=postgres db=coatcheck" in shown
     assert long not in shown
     assert short not in shown
+
+
+def test_run_hides_passwords_in_lines_with_odd_quoting(user):
+    a, b, c, d = (mixed(8) for _ in range(4))
+    public = 'DATA="C:\\data\\"\n'
+    text = f'A_PASS=\'{a}\\\'{b}\'\ndeclare -x B_PASS="{c}"\n{public}C_PASS={d}\nCOLOUR="#fff"\n'
+    user.write(".env", text)
+    shown = user.shell("cat .env").stdout
+    assert [part for part in (a, b, c, d) if part in shown] == []
+    assert public in shown

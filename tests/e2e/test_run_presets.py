@@ -164,7 +164,7 @@ def test_a_guard_only_key_is_not_granted(user, coder, name):
     ("env", "complaint"),
     [
         ({"MODEL_KEY": "x"}, "MODEL_KEY: a secret's value must be"),
-        ({"MODEL_KEY": "a-key\r"}, "control character"),
+        ({"MODEL_KEY": "a\rkey"}, "control character"),
         ({"MODEL_KEY": "a-key", "MODEL_URL": "gateway.test"}, "MODEL_URL: expected an http"),
     ],
 )

@@ -39,17 +39,13 @@ def test_it_rotates_when_the_output_changes(cli, secret, client, origin, sync, w
     assert sync.wait(PATIENCE) == 0
 
 
-def test_an_odd_value_gets_a_warning(sync):
-    sync.step(f"echo Bearer {made_up_secret()}")
-    wait_for(lambda: "begins with 'Bearer'" in sync.said(), "the warning")
-
-
 def test_a_failure_keeps_the_value(cli, secret, sync):
     for script, complaint in [
         ("echo you are not signed in; exit 3", "status 3"),
         ("true", "printed nothing"),
         ("exec yes", "too long"),
         ("echo two; echo lines", "control character"),
+        ("echo null", "found no key"),
     ]:
         sync.step(script)
         wait_for(lambda complaint=complaint: complaint in sync.said(), complaint)

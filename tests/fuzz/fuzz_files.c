@@ -20,6 +20,7 @@
 #include "proxy/policy/snapshot.h"
 #include "proxy/preset/guarding.h"
 #include "proxy/preset/preset.h"
+#include "proxy/preset/slip.h"
 #include "proxy/preset/suspicion.h"
 #include "proxy/sandbox/file_credentials.h"
 #include "proxy/sandbox/git_config.h"
@@ -82,6 +83,7 @@ static void dotenv(struct slice input)
         buffer_printf(&again, "%.*s%.*s%.*s\n", SLICE_ARGS(entry.lead), SLICE_ARGS(entry.written),
                       SLICE_ARGS(entry.tail));
         (void)dotenv_doubt(&entry);
+        (void)slip_find(entry.value, ~0U);
         (void)suspicion_of_setting(entry.name, entry.value);
         (void)suspicion_of_text(entry.value);
         (void)guarding_of_setting(&entry, false, check_guarded, NULL);
