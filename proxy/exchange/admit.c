@@ -59,8 +59,11 @@ static bool adopt_location(struct request *request, const struct location *locat
     request->target = location->target;
     if (!location->authority.length || slice_starts_with(location->target, SLICE("/")))
         return true;
+    /* RFC 9112 section 3.2.4: this is how a proxy is asked for `OPTIONS *`. */
+    bool asterisk =
+        !location->target.length && slice_equal(request->head->method, SLICE("OPTIONS"));
     request->made_target = BUFFER_UP_TO(location->target.length + 1);
-    buffer_append_byte(&request->made_target, '/');
+    buffer_append_byte(&request->made_target, asterisk ? '*' : '/');
     buffer_append(&request->made_target, location->target);
     request->target = buffer_view(&request->made_target);
     return !request->made_target.failed;

@@ -29,17 +29,16 @@ static struct refusal read_target(const struct http_head *request, const struct 
     struct slice target = request->target;
     bool asterisk =
         slice_equal(target, SLICE("*")) && slice_equal(request->method, SLICE("OPTIONS"));
-    if (slice_contains(target, SLICE("#")))
-        return malformed("The target has a fragment");
     if (asterisk || slice_starts_with(target, SLICE("/")))
         return tunnel ? (struct refusal){0}
                       : malformed("This is a proxy: send CONNECT, or a whole URL as the target");
 
     struct destination named;
     struct slice rest;
-    if (!url_parse(target, &named, &location->authority, &rest))
+    size_t fragment = slice_find_byte(target, '#');
+    if (!url_parse(slice_take(target, fragment), &named, &location->authority, &rest))
         return malformed("The target is not an http or https URL with a valid host and no user");
-    location->target = rest;
+    location->target = slice_drop(target, fragment - rest.length);
     if (tunnel && !destination_equal(&named, &location->destination))
         return mismatch("The target names another destination than the connection is for");
     location->destination = named;

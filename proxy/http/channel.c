@@ -1,5 +1,16 @@
 #include "proxy/http/channel.h"
 
+struct http_limits http_limits_of(enum http_peer peer)
+{
+    static const struct http_limits limits[] = {
+        [HTTP_CLIENT] = {HTTP_HEAD_MAX, HTTP_FIELDS_MAX,
+                         "the fields are longer than 64 KiB, or more than 256"},
+        [HTTP_ORIGIN] = {HTTP_RESPONSE_HEAD_MAX, HTTP_RESPONSE_FIELDS_MAX,
+                         "the fields are longer than 300 KiB, or more than 5,000"},
+    };
+    return limits[peer];
+}
+
 void channel_set_owner(struct channel *channel, struct task *owner)
 {
     channel->methods->set_owner(channel, owner);

@@ -15,6 +15,14 @@ enum http_peer {
     HTTP_ORIGIN,
 };
 
+/* On a head or trailers from a peer. */
+struct http_limits {
+    size_t length, field_count;
+    const char *problem;
+};
+
+struct http_limits http_limits_of(enum http_peer peer);
+
 enum channel_event_kind {
     CHANNEL_NOTHING, /* for now; the owner will be woken */
     CHANNEL_HEAD,    /* interim ones, then one that is final */

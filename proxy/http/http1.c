@@ -6,7 +6,6 @@
 #include "proxy/http/http1_writer.h"
 
 enum {
-    INPUT_MAX = HTTP_HEAD_MAX + STREAM_READ_MAX,
     /* A client that has closed its direction may have left, or may be waiting for its answer. */
     HALF_CLOSE_PATIENCE_MS = 1000,
 };
@@ -117,6 +116,8 @@ static void prepare_request(struct http1 *self, const struct http_head *request)
     turn->body_sent = http_has_content(request);
     turn->body_uninvited = turn->body_sent && http_find(request, SLICE("Expect"));
     self->retired |= turn->body_sent && !http_method_takes_content(request->method);
+    /* To a server that folds case, `connect` opens a tunnel. */
+    self->retired |= slice_equal_nocase(request->method, SLICE("CONNECT"));
 }
 
 static void note_response(struct http1 *self, const struct http_head *response)
@@ -284,7 +285,7 @@ struct http1 *http1_new(enum http_peer peer, struct stream *stream, struct slice
         .channel = {&methods},
         .peer = peer,
         .stream = stream,
-        .input = BUFFER_UP_TO(INPUT_MAX),
+        .input = BUFFER_UP_TO(http_limits_of(peer).length + STREAM_READ_MAX),
         .keeper = keeper,
     };
     task_init(&self->deadline, keeper->loop, on_deadline);

@@ -1,15 +1,16 @@
 #include "proxy/http/http1_reader.h"
 
-#include <llhttp.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "proxy/http/http1_block.h"
+#include "proxy/http/http1_body.h"
+#include "proxy/http/http1_inflater.h"
+#include "tokenizer/base/ascii.h"
 
 enum {
-    /* Of a chunk's size line, with extensions, which we never forward. */
-    CHUNK_FRAMING_MAX = 4096,
-    BLANK_LINES_MAX = 4,
+    STRAY_BYTES_MAX = 8,
+    STRAY_ORIGIN_BYTES_MAX = 64,
 };
 
 enum state {
@@ -21,118 +22,29 @@ enum state {
 };
 
 struct http1_reader {
-    llhttp_t parser;
     enum http1_expecting expecting;
     struct buffer *input;
     enum state state;
     struct channel_event event; /* not yet taken */
 
     struct http1_block block;
-    unsigned blank_lines;
+    struct http1_body body;
+    size_t stray; /* bytes before the head */
     struct http_head *head, *trailers;
-    struct http_head *filling;
     bool begun, keeps_alive, ends_at_close;
+    bool is_sloppy; /* in a head, an interim one included */
+    size_t parsed;  /* input that is to be drained once its data is taken */
 
-    size_t parsed;  /* input that llhttp has seen, to be drained once its data is taken */
-    size_t framing; /* bytes since the last data */
-};
-
-static struct http1_reader *reader_of(llhttp_t *parser)
-{
-    return CONTAINER_OF(parser, struct http1_reader, parser);
-}
-
-/* llhttp gets each block of fields whole, so no span of one comes in pieces. */
-static int on_target(llhttp_t *parser, const char *text, size_t length)
-{
-    reader_of(parser)->filling->target = (struct slice){text, length};
-    return HPE_OK;
-}
-
-static int on_phrase(llhttp_t *parser, const char *text, size_t length)
-{
-    reader_of(parser)->filling->phrase = (struct slice){text, length};
-    return HPE_OK;
-}
-
-static int on_name(llhttp_t *parser, const char *text, size_t length)
-{
-    bool added = http_add(reader_of(parser)->filling, (struct slice){text, length}, SLICE(""));
-    return added ? HPE_OK : HPE_USER;
-}
-
-static int on_value(llhttp_t *parser, const char *text, size_t length)
-{
-    struct http_head *head = reader_of(parser)->filling;
-    head->fields[head->field_count - 1].value = slice_trim((struct slice){text, length});
-    return HPE_OK;
-}
-
-static int on_head_end(llhttp_t *parser)
-{
-    struct http1_reader *reader = reader_of(parser);
-    struct http_head *head = reader->head;
-    head->version = parser->http_minor ? HTTP_1_1 : HTTP_1_0;
-    head->status = parser->status_code;
-    head->length = parser->content_length;
-
-    bool request = reader->expecting == HTTP1_EXPECT_REQUEST;
-    bool bodiless =
-        reader->expecting == HTTP1_EXPECT_RESPONSE_TO_HEAD || http_status_is_bodiless(head->status);
-    bool framed = parser->flags & (F_CONTENT_LENGTH | F_CHUNKED);
-    if (bodiless || (request && !framed))
-        head->body = HTTP_BODY_NONE;
-    else
-        head->body = parser->flags & F_CONTENT_LENGTH ? HTTP_BODY_SIZED : HTTP_BODY_STREAMED;
-
-    reader->ends_at_close = head->body == HTTP_BODY_STREAMED && !framed;
-    reader->keeps_alive = !reader->ends_at_close && !(parser->flags & F_CONNECTION_CLOSE) &&
-                          (head->version == HTTP_1_1 || parser->flags & F_CONNECTION_KEEP_ALIVE);
-    return bodiless;
-}
-
-/* Closes the gaps between chunks in place, so that one read makes one event. */
-static int on_data(llhttp_t *parser, const char *bytes, size_t length)
-{
-    struct slice *data = &reader_of(parser)->event.data;
-    if (data->length)
-        memmove((char *)data->data + data->length, bytes, length);
-    else
-        data->data = bytes;
-    data->length += length;
-    return HPE_OK;
-}
-
-static int on_chunk_start(llhttp_t *parser)
-{
-    if (parser->content_length)
-        return HPE_OK;
-    reader_of(parser)->state = READING_TRAILERS;
-    return HPE_PAUSED;
-}
-
-static int on_message_end(llhttp_t *parser)
-{
-    reader_of(parser)->state = ENDED;
-    return HPE_PAUSED;
-}
-
-static const llhttp_settings_t settings = {
-    .on_url = on_target,
-    .on_status = on_phrase,
-    .on_header_field = on_name,
-    .on_header_value = on_value,
-    .on_headers_complete = on_head_end,
-    .on_body = on_data,
-    .on_chunk_header = on_chunk_start,
-    .on_message_complete = on_message_end,
+    struct http1_inflater *inflater;
+    struct slice inflated; /* not yet taken */
 };
 
 struct http1_reader *http1_reader_new(enum http1_expecting expecting, struct buffer *input)
 {
     struct http1_reader *reader = malloc(sizeof *reader);
+    enum http_peer peer = expecting == HTTP1_EXPECT_REQUEST ? HTTP_CLIENT : HTTP_ORIGIN;
     if (reader)
-        *reader = (struct http1_reader){.expecting = expecting, .input = input};
+        *reader = (struct http1_reader){.expecting = expecting, .input = input, .block.peer = peer};
     return reader;
 }
 
@@ -142,6 +54,7 @@ void http1_reader_free(struct http1_reader **reader)
         return;
     http_head_free(&(*reader)->head);
     http_head_free(&(*reader)->trailers);
+    http1_inflater_free(&(*reader)->inflater);
     free(*reader);
     *reader = NULL;
 }
@@ -153,108 +66,91 @@ void http1_reader_fail(struct http1_reader *reader, enum channel_fault fault, co
     reader->keeps_alive = false;
 }
 
-/* Returns how much of `bytes` llhttp used. */
-static size_t parse(struct http1_reader *reader, struct slice bytes)
-{
-    llhttp_errno_t code = llhttp_execute(&reader->parser, bytes.data, bytes.length);
-    if (code == HPE_OK)
-        return bytes.length;
-    if (code != HPE_PAUSED) {
-        http1_reader_fail(reader, FAULT_MALFORMED, llhttp_get_error_reason(&reader->parser));
-        return 0;
-    }
-    size_t used = (size_t)(llhttp_get_error_pos(&reader->parser) - bytes.data);
-    llhttp_resume(&reader->parser);
-    return used;
-}
-
 /* Moves a whole block of fields from the input to a new head. True if that has been done. */
 static bool read_block(struct http1_reader *reader, enum http1_block_kind kind,
                        struct http_head **head)
 {
-    struct slice input = buffer_view(reader->input);
-    struct channel_event found = http1_block_measure(&reader->block, kind, input);
+    struct http1_block *block = &reader->block;
+    block->kind = kind;
+    struct channel_event found = http1_block_read(block, buffer_view(reader->input));
     if (found.kind == CHANNEL_FAILED)
         http1_reader_fail(reader, found.fault, found.problem);
     if (found.kind != CHANNEL_HEAD)
         return false;
-
-    *head = http_head_new(slice_take(input, reader->block.length), reader->block.field_count);
-    if (!*head) {
-        http1_reader_fail(reader, FAULT_GONE, "out of memory");
-        return false;
-    }
-    buffer_drain(reader->input, reader->block.length);
-    reader->block = (struct http1_block){0};
-    reader->filling = *head;
-    parse(reader, (*head)->text);
-    return reader->event.kind != CHANNEL_FAILED;
+    *head = found.head;
+    reader->is_sloppy |= block->is_sloppy;
+    buffer_drain(reader->input, block->length);
+    *block = (struct http1_block){.peer = block->peer};
+    return true;
 }
 
-/* What llhttp lets through, though servers disagree on where such a message ends (RFC 9112 6.3). */
-static const char *check_framing(const struct http_head *head)
+/*
+ * Some clients end a body with a blank line of its own (RFC 9112 section 2.2). Origins do too, or
+ * leave a NUL there, or begin with a byte order mark.
+ */
+static size_t count_stray_bytes(const struct http1_reader *reader)
 {
-    size_t codings = http_count(head, SLICE("Transfer-Encoding"));
-    bool sized = http_find(head, SLICE("Content-Length"));
-    if (slice_equal(head->method, SLICE("CONNECT")) && (codings || head->length))
-        return "CONNECT has a body";
-    if (!codings)
-        return NULL;
-    if (sized || head->version == HTTP_1_0)
-        return "Transfer-Encoding comes with Content-Length or in HTTP/1.0";
-    if (codings > 1 ||
-        !slice_equal_nocase(http_value(head, SLICE("Transfer-Encoding")), SLICE("chunked")))
-        return "the transfer coding is not plain chunked";
-    return NULL;
+    struct slice input = buffer_view(reader->input);
+    if (reader->block.peer == HTTP_ORIGIN)
+        return input.length && !ascii_is_letter(input.data[0]) &&
+               reader->stray < STRAY_ORIGIN_BYTES_MAX;
+    bool is_blank = slice_starts_with(input, SLICE("\r\n"));
+    return is_blank && reader->stray < STRAY_BYTES_MAX ? strlen("\r\n") : 0;
 }
 
 static void read_head(struct http1_reader *reader)
 {
-    bool request = reader->expecting == HTTP1_EXPECT_REQUEST;
-    /* RFC 9112 section 2.2: some clients end a body with a blank line of its own. */
-    for (; request && reader->blank_lines < BLANK_LINES_MAX &&
-           slice_starts_with(buffer_view(reader->input), SLICE("\r\n"));
-         reader->blank_lines++) {
-        buffer_drain(reader->input, strlen("\r\n"));
-        reader->block = (struct http1_block){0};
+    for (size_t count; (count = count_stray_bytes(reader)); reader->stray += count) {
+        buffer_drain(reader->input, count);
+        reader->block.searched = 0;
+        reader->is_sloppy |= reader->block.peer == HTTP_ORIGIN;
     }
     if (!buffer_length(reader->input))
         return;
 
     reader->begun = true;
-    llhttp_init(&reader->parser, request ? HTTP_REQUEST : HTTP_RESPONSE, &settings);
-    if (!read_block(reader, request ? HTTP1_REQUEST : HTTP1_RESPONSE, &reader->head))
+    if (!read_block(reader, HTTP1_HEAD, &reader->head))
         return;
     struct http_head *head = reader->head;
-    if (request)
-        head->method = slice_take(head->text, slice_find_byte(head->text, ' '));
-
-    const char *problem = check_framing(head);
+    const char *problem = http1_body_start(&reader->body, reader->block.peer, head,
+                                           reader->expecting == HTTP1_EXPECT_RESPONSE_TO_HEAD);
     if (problem) {
         http1_reader_fail(reader, FAULT_MALFORMED, problem);
         return;
     }
-    reader->state = http_has_content(head) ? READING_BODY : ENDED;
+    reader->is_sloppy |= reader->body.is_sloppy;
+    reader->ends_at_close = reader->body.ends_at_close;
+    reader->keeps_alive =
+        !reader->ends_at_close && !http_lists(head, SLICE("Connection"), SLICE("close")) &&
+        !http_lists(head, SLICE("Proxy-Connection"), SLICE("close")) &&
+        (head->version == HTTP_1_1 || http_lists(head, SLICE("Connection"), SLICE("keep-alive")) ||
+         http_lists(head, SLICE("Proxy-Connection"), SLICE("keep-alive")));
+    reader->state = reader->body.state == HTTP1_BODY_OVER ? ENDED : READING_BODY;
     reader->event = (struct channel_event){.kind = CHANNEL_HEAD, .head = head};
+    if (reader->body.is_compressed && !(reader->inflater = http1_inflater_new()))
+        http1_reader_fail(reader, FAULT_OVERLOADED, "out of memory");
 }
 
 static void read_body(struct http1_reader *reader)
 {
-    if (!buffer_length(reader->input))
-        return;
-    reader->parsed = parse(reader, buffer_view(reader->input));
-    if (reader->event.data.length) {
-        reader->event.kind = CHANNEL_DATA;
-        reader->framing = 0;
-        return;
-    }
-    buffer_drain(reader->input, reader->parsed);
-    reader->framing += reader->parsed;
-    if (reader->framing > CHUNK_FRAMING_MAX)
-        http1_reader_fail(reader, FAULT_MALFORMED, "a chunk's size line is too long");
+    struct slice rest = buffer_view(reader->input);
+    struct slice data = {0};
+    const char *problem = http1_body_read(&reader->body, &rest, &data);
+    reader->parsed = buffer_length(reader->input) - rest.length;
+    if (problem)
+        http1_reader_fail(reader, FAULT_MALFORMED, problem);
+    else if (data.length)
+        reader->event = (struct channel_event){.kind = CHANNEL_DATA, .data = data};
+    else
+        buffer_drain(reader->input, reader->parsed);
+
+    if (reader->body.state == HTTP1_BODY_TRAILERS)
+        reader->state = READING_TRAILERS;
+    else if (reader->body.state == HTTP1_BODY_OVER)
+        reader->state = ENDED;
 }
 
-struct channel_event http1_reader_peek(struct http1_reader *reader)
+static struct channel_event peek_framed(struct http1_reader *reader)
 {
     const struct channel_event *event = &reader->event;
     if (event->kind == CHANNEL_NOTHING && reader->state == READING_HEAD)
@@ -275,7 +171,7 @@ struct channel_event http1_reader_peek(struct http1_reader *reader)
     return *event;
 }
 
-void http1_reader_take(struct http1_reader *reader, size_t size)
+static void take_framed(struct http1_reader *reader, size_t size)
 {
     struct channel_event *event = &reader->event;
     if (event->kind == CHANNEL_DATA) {
@@ -291,6 +187,36 @@ void http1_reader_take(struct http1_reader *reader, size_t size)
         reader->keeps_alive = false;
     }
     *event = (struct channel_event){.kind = CHANNEL_NOTHING};
+}
+
+struct channel_event http1_reader_peek(struct http1_reader *reader)
+{
+    while (!reader->inflated.length) {
+        struct channel_event event = peek_framed(reader);
+        if (!reader->inflater || event.kind == CHANNEL_HEAD || event.kind == CHANNEL_FAILED)
+            return event;
+        /* Even with no more input, the inflater may have more output. */
+        struct slice rest = event.data;
+        if (!http1_inflater_step(reader->inflater, &rest, &reader->inflated))
+            http1_reader_fail(reader, FAULT_MALFORMED, "its transfer coding is damaged");
+        else if (event.kind == CHANNEL_DATA)
+            take_framed(reader, event.data.length - rest.length);
+        else if (reader->inflated.length)
+            break;
+        else if (event.kind == CHANNEL_END && !http1_inflater_is_done(reader->inflater))
+            http1_reader_fail(reader, FAULT_GONE, "its transfer coding is cut short");
+        else
+            return event;
+    }
+    return (struct channel_event){.kind = CHANNEL_DATA, .data = reader->inflated};
+}
+
+void http1_reader_take(struct http1_reader *reader, size_t size)
+{
+    if (reader->inflated.length)
+        reader->inflated = slice_drop(reader->inflated, size);
+    else
+        take_framed(reader, size);
 }
 
 void http1_reader_upgrade(struct http1_reader *reader)
@@ -317,5 +243,6 @@ bool http1_reader_is_amid_fields(const struct http1_reader *reader)
 
 bool http1_reader_keeps_alive(const struct http1_reader *reader)
 {
-    return reader->keeps_alive;
+    /* If we read a sloppy response otherwise than it was meant, its rest must answer nobody. */
+    return reader->keeps_alive && !reader->is_sloppy && !reader->body.is_sloppy;
 }

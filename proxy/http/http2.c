@@ -15,8 +15,8 @@ enum {
     OFFENCES_MAX = 100,
     /* Nor the frames that wait for a peer which asks for them and does not read. */
     QUEUED_FRAMES_MAX = 4096,
-    /* Our 64 KiB of fields can take a little more as HPACK. */
-    SEND_BLOCK_MAX = 4 * HTTP_HEAD_MAX,
+    /* Our fields can take a little more as HPACK. */
+    SEND_BLOCK_MAX = 4 * HTTP_RESPONSE_HEAD_MAX,
 };
 
 struct http2 {
@@ -73,6 +73,9 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
     struct http2 *self = context;
     end_block(self);
     struct lane *lane = find_lane(self, frame->hd.stream_id);
+    if (lane && frame->hd.type == NGHTTP2_RST_STREAM &&
+        frame->rst_stream.error_code == NGHTTP2_NO_ERROR)
+        lane_receive_stop(lane);
     if (!lane || (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA))
         return 0;
     bool last = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
@@ -183,6 +186,8 @@ static bool start_session(struct http2 *self)
         nghttp2_option_set_no_closed_streams(option, 1);
         /* Go sends a value's outer spaces, and answers a reset by trying again for ever. */
         nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(option, 1);
+        /* nghttp2 resets a response that browsers take, as for `keep-alive`. Lanes check those. */
+        nghttp2_option_set_no_http_messaging(option, self->way.peer == HTTP_ORIGIN);
         nghttp2_option_set_max_send_header_block_length(option, SEND_BLOCK_MAX);
         made = (self->way.peer == HTTP_CLIENT ? nghttp2_session_server_new3
                                               : nghttp2_session_client_new3)(
@@ -197,7 +202,7 @@ static bool announce_settings(const struct http2 *self)
 {
     const nghttp2_settings_entry settings[] = {
         {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, LANE_WINDOW},
-        {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, HTTP_HEAD_MAX},
+        {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, (uint32_t)http_limits_of(self->way.peer).length},
         self->way.peer == HTTP_CLIENT
             ? (nghttp2_settings_entry){NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, CLIENT_LANES_MAX}
             : (nghttp2_settings_entry){NGHTTP2_SETTINGS_ENABLE_PUSH, 0},
@@ -237,7 +242,7 @@ struct http2 *http2_new(const struct http2_setup *setup)
         .stream = setup->stream,
         .budget = setup->budget,
         .input = BUFFER_UP_TO(setup->early.length + STREAM_READ_MAX),
-        .block = HTTP2_BLOCK_EMPTY,
+        .block = http2_block_make(setup->peer),
     };
     TAILQ_INIT(&self->way.lanes);
     task_init(&self->block_deadline, setup->keeper->loop, on_block_deadline);

@@ -2,6 +2,20 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
+
+#include "proxy/http/repair.h"
+
+enum {
+    /* A request's four pseudo-fields, and a length. */
+    ADDED_FIELDS_MAX = 5,
+};
+
+struct http2_block http2_block_make(enum http_peer peer)
+{
+    size_t limit = http_limits_of(peer).length;
+    return (struct http2_block){peer, BUFFER_UP_TO(limit), BUFFER_UP_TO(limit), 0};
+}
 
 static void append_pair(struct http2_block *block, struct slice name, struct slice value)
 {
@@ -14,6 +28,11 @@ static void append_pair(struct http2_block *block, struct slice name, struct sli
 
 void http2_block_add(struct http2_block *block, struct slice name, struct slice value)
 {
+    /* A NUL would end the value early in `text`, and make a field of the rest. */
+    if (block->peer == HTTP_ORIGIN &&
+        (slice_find_byte(value, '\0') < value.length ||
+         !(http_is_token(name) || slice_equal(name, SLICE(":status")))))
+        return;
     /* Outer spaces are no part of a value (RFC 9110 section 5.5), and HTTP/1 drops them too. */
     value = slice_trim(value);
     if (!slice_equal(name, SLICE("cookie"))) {
@@ -56,7 +75,8 @@ struct http_head *http2_block_finish(struct http2_block *block)
 {
     if (buffer_length(&block->cookies))
         append_pair(block, SLICE("cookie"), buffer_view(&block->cookies));
-    bool fits = !block->text.failed && !block->cookies.failed && block->count <= HTTP_FIELDS_MAX;
+    bool fits = !block->text.failed && !block->cookies.failed &&
+                block->count <= http_limits_of(block->peer).field_count;
     struct http_head *head = fits ? http_head_new(buffer_view(&block->text), block->count) : NULL;
     http2_block_release(block);
     if (!head)
@@ -65,7 +85,7 @@ struct http_head *http2_block_finish(struct http2_block *block)
     head->version = HTTP_2;
     for (struct slice rest = head->text; head && rest.length;) {
         struct slice name = slice_cut(&rest, '\0');
-        if (!adopt(head, name, slice_cut(&rest, '\0')))
+        if (!adopt(head, name, repair_text(head, slice_cut(&rest, '\0'))))
             http_head_free(&head);
     }
     return head;
@@ -112,9 +132,12 @@ static void list_control_data(struct http2_list *list, const struct http_head *h
     }
 }
 
-void http2_list_make(struct http2_list *list, const struct http_head *head, enum scheme scheme)
+bool http2_list_make(struct http2_list *list, const struct http_head *head, enum scheme scheme)
 {
-    list->count = 0;
+    *list = (struct http2_list){
+        .items = malloc((head->field_count + ADDED_FIELDS_MAX) * sizeof *list->items)};
+    if (!list->items)
+        return false;
     list_control_data(list, head, scheme);
     bool sized = head->body == HTTP_BODY_SIZED;
     if (sized)
@@ -134,4 +157,11 @@ void http2_list_make(struct http2_list *list, const struct http_head *head, enum
     }
     if (length_is_due)
         list_add(list, head, SLICE("content-length"), slice_of(list->length));
+    return true;
+}
+
+void http2_list_release(struct http2_list *list)
+{
+    free(list->items);
+    list->items = NULL;
 }

@@ -4,18 +4,20 @@
 #include <nghttp2/nghttp2.h>
 
 #include "proxy/base/address.h"
-#include "proxy/http/message.h"
+#include "proxy/http/channel.h"
 
-/* A block as it arrives. nghttp2 has checked each field's characters, but counts nothing. */
+/*
+ * A block as it arrives. nghttp2 has checked a client's fields, but counts nothing. An origin's are
+ * unchecked, and are repaired here.
+ */
 struct http2_block {
+    enum http_peer peer;
     struct buffer text; /* names and values, each ended by NUL */
     struct buffer cookies;
     size_t count;
 };
 
-#define HTTP2_BLOCK_EMPTY \
-    ((struct http2_block){BUFFER_UP_TO(HTTP_HEAD_MAX), BUFFER_UP_TO(HTTP_HEAD_MAX), 0})
-
+struct http2_block http2_block_make(enum http_peer peer);
 void http2_block_add(struct http2_block *block, struct slice name, struct slice value);
 /* Empties the block. NULL if it is past a limit, or without memory. The body is not described. */
 MUST_CHECK struct http_head *http2_block_finish(struct http2_block *block);
@@ -26,11 +28,13 @@ void http2_describe_body(struct http_head *head, bool last, bool answers_head);
 
 /* A block to be sent. It points into itself and into the head that it was made from. */
 struct http2_list {
-    nghttp2_nv items[HTTP_FIELDS_MAX + HTTP_FIELDS_SPARE + 5];
+    nghttp2_nv *items;
     size_t count;
     char status[8];
     char length[24];
 };
 
-/* For a request, a response or trailers. Only a request uses `scheme`. */
-void http2_list_make(struct http2_list *list, const struct http_head *head, enum scheme scheme);
+/* For a request, a response or trailers. Only a request uses `scheme`. False without memory. */
+MUST_CHECK bool http2_list_make(struct http2_list *list, const struct http_head *head,
+                                enum scheme scheme);
+void http2_list_release(struct http2_list *list);

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/http/repair.h"
+
 enum {
     OUTPUT_CREDIT = 64 * 1024,
     OUTPUT_UNCHARGED = 16 * 1024,
@@ -84,7 +86,8 @@ static void set_owner(struct channel *channel, struct task *owner)
 static struct channel_event peek(struct channel *channel)
 {
     const struct lane *lane = lane_of(channel);
-    if (lane->in.heads_taken < lane->in.head_count)
+    bool waits = lane->in.head_waits && !lane->in.ended && lane->in.failure.kind != CHANNEL_FAILED;
+    if (lane->in.heads_taken + waits < lane->in.head_count)
         return (struct channel_event){.kind = CHANNEL_HEAD,
                                       .head = lane->in.heads[lane->in.heads_taken]};
     if (buffer_length(&lane->in.data))
@@ -143,9 +146,9 @@ static bool left_with_all(struct channel *channel)
 
 static bool submit_trailers(struct lane *lane)
 {
-    UNINITIALIZED struct http2_list list;
-    http2_list_make(&list, lane->out.trailers, lane->way->scheme);
-    return nghttp2_submit_trailer(lane->way->session, lane->id, list.items, list.count) == 0;
+    SCOPED(http2_list_release) struct http2_list list = {0};
+    return http2_list_make(&list, lane->out.trailers, lane->way->scheme) &&
+           nghttp2_submit_trailer(lane->way->session, lane->id, list.items, list.count) == 0;
 }
 
 static ssize_t provide_data(nghttp2_session *session, int32_t id, uint8_t *room, size_t size,
@@ -179,8 +182,9 @@ static ssize_t provide_data(nghttp2_session *session, int32_t id, uint8_t *room,
 static int submit_head(struct lane *lane, const struct http_head *head)
 {
     nghttp2_session *session = lane->way->session;
-    UNINITIALIZED struct http2_list list;
-    http2_list_make(&list, head, lane->way->scheme);
+    SCOPED(http2_list_release) struct http2_list list = {0};
+    if (!http2_list_make(&list, head, lane->way->scheme))
+        return NGHTTP2_ERR_NOMEM;
     if (http_is_interim(head))
         return nghttp2_submit_headers(session, NGHTTP2_FLAG_NONE, lane->id, NULL, list.items,
                                       list.count, NULL);
@@ -332,25 +336,82 @@ static bool is_listening(const struct lane *lane)
     return lane->custody != LANE_RETURNED && lane->in.failure.kind != CHANNEL_FAILED;
 }
 
+/* What nghttp2 checks in a request, and leaves to us in a response (RFC 9113 section 8.1). */
+static void check_response_head(struct lane *lane, struct http_head *head, bool last)
+{
+    const char *problem = NULL;
+    if (lane->in.has_final_head) {
+        repair_trailers(head);
+        problem = last ? NULL : "its trailers do not end it";
+    } else if (head->status < 100 || head->status == 101) {
+        problem = "it has no valid status";
+    } else if (repair_length(head) == LENGTHS_DIFFER) {
+        problem = "it has two different lengths";
+    }
+    if (problem)
+        lane_fail(lane, FAULT_MALFORMED, problem);
+    /* A few bytes of HPACK can stand for a long head. */
+    size_t size = head->text.length + head->field_count * sizeof *head->fields;
+    if (size > HTTP_HEAD_MAX && !charge(lane, size))
+        lane_fail(lane, FAULT_OVERLOADED, "too much data is waiting");
+}
+
+/* Trailers or data follow a length of 0, and only a body that is streamed can carry them on. */
+static void stream_empty_body(struct lane *lane)
+{
+    if (!lane->in.head_waits)
+        return;
+    lane->in.head_waits = false;
+    lane->in.body = lane->in.heads[lane->in.head_count - 1]->body = HTTP_BODY_STREAMED;
+}
+
+static void accept_final_head(struct lane *lane, struct http_head *head, bool last)
+{
+    lane->in.has_final_head = true;
+    lane->in.body = head->body;
+    lane->in.remaining = head->body == HTTP_BODY_SIZED ? head->length : 0;
+    lane->in.head_waits =
+        lane->way->peer == HTTP_ORIGIN && !last && head->body == HTTP_BODY_SIZED && !head->length;
+}
+
 void lane_receive_head(struct lane *lane, struct http_head *head, bool last)
 {
-    if (!head || lane->in.head_count == LANE_HEADS_MAX)
-        lane_fail(lane, FAULT_HEAD_TOO_LARGE,
-                  "the fields are longer than 64 KiB, or more than 256");
-    if (!is_listening(lane)) {
+    if (!head)
+        lane_fail(lane, FAULT_HEAD_TOO_LARGE, http_limits_of(lane->way->peer).problem);
+    else if (lane->way->peer == HTTP_ORIGIN && is_listening(lane))
+        check_response_head(lane, head, last);
+
+    /* Interim responses are hints, so those that find no room are left out. */
+    if (!head || !is_listening(lane) ||
+        (http_is_interim(head) && lane->in.head_count >= LANE_HEADS_MAX - 1)) {
         http_head_free(&head);
     } else if (lane->in.has_final_head) {
+        stream_empty_body(lane);
         lane->in.trailers = head;
     } else {
         http2_describe_body(head, last, lane->in.answers_head);
-        lane->in.has_final_head = !http_is_interim(head);
+        if (!http_is_interim(head))
+            accept_final_head(lane, head, last);
         lane->in.heads[lane->in.head_count++] = head;
     }
     wake_owner(lane);
 }
 
+static void check_data(struct lane *lane, size_t size)
+{
+    stream_empty_body(lane);
+    if (!lane->in.has_final_head)
+        lane_fail(lane, FAULT_MALFORMED, "its data comes before its head");
+    else if (lane->in.body == HTTP_BODY_SIZED && size > lane->in.remaining)
+        lane_fail(lane, FAULT_MALFORMED, "it is longer than its Content-Length");
+    else if (lane->in.body == HTTP_BODY_SIZED)
+        lane->in.remaining -= size;
+}
+
 void lane_receive_data(struct lane *lane, struct slice data)
 {
+    if (is_listening(lane))
+        check_data(lane, data.length);
     if (is_listening(lane) && charge(lane, data.length)) {
         buffer_append(&lane->in.data, data);
         wake_owner(lane);
@@ -363,8 +424,16 @@ void lane_receive_data(struct lane *lane, struct slice data)
 
 void lane_receive_end(struct lane *lane)
 {
+    if (!lane->in.has_final_head || lane->in.remaining)
+        lane_fail(lane, FAULT_MALFORMED, "it ends before its head or its Content-Length does");
     lane->in.ended = true;
     wake_owner(lane);
+}
+
+void lane_receive_stop(struct lane *lane)
+{
+    if (lane->way->peer == HTTP_ORIGIN && lane->in.body == HTTP_BODY_SIZED && !lane->in.remaining)
+        lane_receive_end(lane);
 }
 
 void lane_fail(struct lane *lane, enum channel_fault fault, const char *problem)

@@ -45,6 +45,9 @@ struct lane {
         struct http_head *heads[LANE_HEADS_MAX];
         size_t head_count, heads_taken;
         bool has_final_head, answers_head, ended;
+        enum http_body body; /* as the final head came; its taker may edit it */
+        uint64_t remaining;  /* of a sized body */
+        bool head_waits;     /* it says that the body is empty, yet the stream goes on */
         struct buffer data;
         struct http_head *trailers;
         struct channel_event failure;
@@ -68,6 +71,8 @@ bool lane_has_news(const struct lane *lane);
 void lane_receive_head(struct lane *lane, struct http_head *head, bool last);
 void lane_receive_data(struct lane *lane, struct slice data);
 void lane_receive_end(struct lane *lane);
+/* A reset with no error, which ends a response if all of its declared length has come. */
+void lane_receive_stop(struct lane *lane);
 /* Changes nothing if all of the peer's message has come, or another failure has. */
 void lane_fail(struct lane *lane, enum channel_fault fault, const char *problem);
 /* nghttp2 is done with the lane, which this may free. */

@@ -22,7 +22,7 @@ struct http_head *http_head_new(struct slice text, size_t field_count)
 
 struct http_head *http_copy_fields(const struct http_head *head)
 {
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(2 * (size_t)HTTP_HEAD_MAX);
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(2 * (size_t)HTTP_RESPONSE_HEAD_MAX);
     for (size_t i = 0; i < head->field_count; i++) {
         buffer_append(&text, head->fields[i].name);
         buffer_append(&text, head->fields[i].value);
@@ -206,10 +206,12 @@ void http_remove_hop_fields(struct http_head *head)
         SLICE("HTTP2-Settings"),
         SLICE("TE"),
     };
+    /* Each name costs a pass over the fields, so a peer cannot have any number of them removed. */
+    size_t names_left = HTTP_FIELDS_MAX;
     for (struct field *field; (field = http_find(head, SLICE("Connection")));) {
         struct slice list = field->value;
         field->name = SLICE("Keep-Alive"); /* so that it goes below, and is not found again */
-        while (list.length) {
+        for (; list.length && names_left; names_left--) {
             struct slice name = http_list_next(&list);
             if (name.length && !is_end_to_end(name))
                 http_remove(head, name);

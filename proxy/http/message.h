@@ -4,8 +4,12 @@
 #include "tokenizer/base/buffer.h"
 
 enum {
+    /* Of a request's head, or its trailers. */
     HTTP_HEAD_MAX = 64 * 1024,
     HTTP_FIELDS_MAX = 256,
+    /* Of a response's. Cookies and security policies make long ones, and browsers take 256 KiB. */
+    HTTP_RESPONSE_HEAD_MAX = 300 * 1024,
+    HTTP_RESPONSE_FIELDS_MAX = 5000,
     HTTP_HEAD_DEADLINE_MS = 10 * 1000,
     /* http_head_new leaves room in `fields` for this many more. */
     HTTP_FIELDS_SPARE = 4,
@@ -40,6 +44,7 @@ struct http_head {
 
     struct slice secret_text; /* a target or value that lies within this holds a secret */
     bool ends_connection;     /* the peer is not to be trusted with another request on it */
+    bool has_added_spaces;    /* for folds or control characters, which may lie within a secret */
 
     struct slice text; /* the copy that http_head_new made */
 };

@@ -36,7 +36,7 @@ BAD_HEADS = {
     "two hosts": HEAD + b"Host: api.test\r\n\r\n",
     "user in host": request("GET", "/", "user@api.test"),
     "user in target": request("GET", "https://user@api.test/", "api.test"),
-    "fragment": request("GET", "/#a", "api.test"),
+    "method that is no token": request("GE(T", "/", "api.test"),
 }
 BAD_BODIES = {
     "size": b"zz\r\na\r\n0\r\n\r\n",
@@ -51,12 +51,10 @@ BAD_RESPONSES = {
     "not HTTP": b"SSH-2.0-OpenSSH_9.2\r\n\r\n",
     "half a head": b"HTTP/1.1 200 OK\r\nX-A",
     "two-digit status": b"HTTP/1.1 20 OK\r\nContent-Length: 0\r\n\r\n",
-    "control in phrase": b"HTTP/1.1 200 O\x1bK\r\nContent-Length: 0\r\n\r\n",
     "two lengths": response(200, {"Content-Length": 1}, body="ab"),
-    "length and chunks": response(200, {"Content-Length": 1}, chunks=["ab"]),
-    "folded line": b"HTTP/1.1 200 OK\r\nX-A: 1\r\n 2\r\nContent-Length: 0\r\n\r\n",
-    "long head": response(200, {"X-A": "a" * 70_000}, body=""),
-    "many fields": response(200, [("X-A", "a")] * 300, body=""),
+    "unknown transfer coding": response(200, {"Transfer-Encoding": "br"}, chunks=["ab"]),
+    "long head": response(200, {"X-A": "a" * 310_000}, body=""),
+    "many fields": response(200, [("X-A", "a")] * 5001, body=""),
     "unasked upgrade": response(101, {"Connection": "Upgrade", "Upgrade": "h2c"}),
 }
 

@@ -69,6 +69,15 @@ def test_the_source_names_the_agent_and_sni_the_destination(origin, gateway, sec
     assert (record["agent"], record["port"], record["verdict"]) == ("builder", 443, "allowed")
 
 
+def test_any_method_and_target_pass(origin, plain, gateway):
+    for seen, wire, host in [
+        (origin, gateway.dial("api.test"), "api.test"),
+        (plain, gateway.dial(), "plain.test"),
+    ]:
+        assert wire.ask("1-up", "/caf\u00e9", host).status == 200
+        assert seen.last.start.encode("latin-1") == b"1-up /caf\xc3\xa9 HTTP/1.1"
+
+
 def test_http2_is_spoken(origin, gateway, cli, agent):
     route = "api.test:443:{}:{}".format(*gateway.transparent)
     words = ["--noproxy", "*", "--interface", OURS, "--connect-to", route, "-w", " %{http_version}"]

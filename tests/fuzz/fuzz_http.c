@@ -5,6 +5,7 @@
 #include "proxy/http/http1_reader.h"
 #include "proxy/http/http1_writer.h"
 #include "proxy/http/http2_fields.h"
+#include "proxy/http/repair.h"
 #include "proxy/http/websocket.h"
 #include "proxy/net/hello.h"
 #include "proxy/origin/parent.h"
@@ -19,7 +20,8 @@ static bool breaks_a_line(struct slice text)
 
 static void inspect(const struct http_head *head)
 {
-    REQUIRE(head->field_count <= HTTP_FIELDS_MAX);
+    REQUIRE(head->field_count <=
+            (head->method.length ? HTTP_FIELDS_MAX : HTTP_RESPONSE_FIELDS_MAX));
     REQUIRE(!breaks_a_line(head->target) && !breaks_a_line(head->phrase));
     for (size_t i = 0; i < head->field_count; i++)
         REQUIRE(http_is_token(head->fields[i].name) && !breaks_a_line(head->fields[i].value));
@@ -103,26 +105,34 @@ static void response_to_head(struct slice input)
     read_message(HTTP1_EXPECT_RESPONSE_TO_HEAD, input);
 }
 
-/* Lines of a name, a space and a value, with the characters that nghttp2 lets through. */
-static void http2_fields(struct slice input)
+/* Lines of a name, a space and a value. nghttp2 checks the characters of a client's. */
+static void read_fields(enum http_peer peer, struct slice input)
 {
-    SCOPED(http2_block_release) struct http2_block block = HTTP2_BLOCK_EMPTY;
+    SCOPED(http2_block_release) struct http2_block block = http2_block_make(peer);
     while (input.length) {
         struct slice value = slice_cut(&input, '\n');
         struct slice name = slice_cut(&value, ' ');
-        if (nghttp2_check_header_name((const uint8_t *)name.data, name.length) &&
-            nghttp2_check_header_value((const uint8_t *)value.data, value.length))
+        if (peer == HTTP_ORIGIN ||
+            (nghttp2_check_header_name((const uint8_t *)name.data, name.length) &&
+             nghttp2_check_header_value((const uint8_t *)value.data, value.length)))
             http2_block_add(&block, name, value);
     }
     SCOPED(http_head_free) struct http_head *head = http2_block_finish(&block);
     if (!head)
         return;
     inspect(head);
+    if (peer == HTTP_ORIGIN)
+        (void)repair_length(head);
     http2_describe_body(head, false, false);
     http_remove_hop_fields(head);
-    struct http2_list list;
-    http2_list_make(&list, head, SCHEME_HTTPS);
-    REQUIRE(list.count <= COUNT_OF(list.items));
+    SCOPED(http2_list_release) struct http2_list list = {0};
+    REQUIRE(http2_list_make(&list, head, SCHEME_HTTPS));
+}
+
+static void http2_fields(struct slice input)
+{
+    read_fields(HTTP_CLIENT, input);
+    read_fields(HTTP_ORIGIN, input);
 }
 
 /* More bytes never change an answer that was given. */

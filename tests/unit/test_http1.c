@@ -94,6 +94,7 @@ static void a_plain_message_passes_unchanged(void **state)
     (void)state;
     static const char *const requests[] = {
         "GET /a%2fb?c=d HTTP/1.1\r\nhOsT: a\r\nEmpty: \r\nB: 1\r\nB: 2\r\n\r\nnext",
+        "1-up /caf\xc3\xa9?{\xff}#a HTTP/1.1\r\n\r\nnext",
         "CONNECT a:443 HTTP/1.1\r\n\r\n\x16\x03",
         POST "content-LENGTH: 4\r\nAfter: it\r\n\r\nbodynext",
         POST "Connection: upgrade\r\nUpgrade: h2c\r\nContent-Length: 4\r\n\r\nbodynext",
@@ -133,6 +134,22 @@ static void what_servers_read_differently_is_malformed(void **state)
         "GET /\r\n\r\n",
         "POST / HTTP/1.0\r\n" CHUNKED "0\r\n\r\n",
         "CONNECT a:1 HTTP/1.1\r\nContent-Length: 1\r\n\r\na",
+        "GET /\x7f HTTP/1.1\r\n\r\n",
+        "GET / HTTP/1.1 \r\n\r\n",
+        "GET / HTTP/1.2\r\n\r\n",
+        "\n" POST "\r\n",
+        POST "\n",
+        POST "A: b\r\r\n\r\n",
+        POST "Content-Length: 1, 1\r\n\r\na",
+        POST "Content-Length: 1\r\nContent-Length: 1\r\n\r\na",
+        POST "Transfer-Encoding: identity\r\n\r\n",
+        POST "Transfer-Encoding: chunked\r\n" CHUNKED "0\r\n\r\n",
+        POST CHUNKED "1\r\na\n0\r\n\r\n",
+        POST CHUNKED "1;a\rb\r\na\r\n0\r\n\r\n",
+        POST CHUNKED " 1\r\na\r\n0\r\n\r\n",
+        POST CHUNKED "0x1\r\na\r\n0\r\n\r\n",
+        POST CHUNKED "\r\n",
+        POST CHUNKED "0\r\n\n",
         POST "A: b\nC: d\r\n\r\n",
         POST "A: b\rC: d\r\n\r\n",
         POST "A: b\r\n c\r\n\r\n",
@@ -152,6 +169,36 @@ static void what_servers_read_differently_is_malformed(void **state)
     };
     for (size_t i = 0; i < COUNT_OF(requests); i++)
         expect(HTTP1_EXPECT_REQUEST, requests[i], "malformed");
+}
+
+static void a_sloppy_response_is_repaired(void **state)
+{
+    (void)state;
+#define SIZED "Content-Length: 2\r\n\r\nok"
+#define CHUNKS "2\r\nok\r\n0\r\n\r\n"
+    static const char *const cases[][2] = {
+        {"\r\n\n HTTP/1.1 200 OK\nContent-Length: 2\n\nok", OK SIZED},
+        {"http/2.0 \t200\r\r\n" SIZED, "HTTP/1.1 200 \r\n" SIZED},
+        {"HTTP/1.1 999O\x1b\xff\r\n" SIZED, "HTTP/1.1 999 O \xff\r\n" SIZED},
+        {OK " A\t: b \r\n  c\n \n\td\r\n" SIZED, OK "A: b c d\r\n" SIZED},
+        {OK "A:\r\n b\r\nnone\r\n c: d\r\n: e\r\n\xe9: f\r\n" SIZED, OK "A: b\r\n" SIZED},
+        {OK "A: \x01z\rz\x7f\r\n" SIZED, OK "A: z z\r\n" SIZED},
+        {OK "Content-Length: +02, 2.0\r\nContent-Length:\r\n" SIZED "next", OK SIZED "next"},
+        {OK "Content-Length: -2\r\n\r\nok", OK CHUNKED CHUNKS},
+        {OK "Transfer-Encoding: identity\r\n" SIZED, OK SIZED},
+        {OK "Transfer-Encoding: Chunked, chunked,\r\n\r\n" CHUNKS, OK CHUNKED CHUNKS},
+        {OK "Content-Length: 1\r\n" CHUNKED CHUNKS "next", OK CHUNKED CHUNKS "next"},
+        {OK CHUNKED "00000000000000000002 ; a\nok\r\r\n0\nContent-Length: 1\nb\n\n",
+         OK CHUNKED CHUNKS},
+        {"HTTP/1.1 304 \r\nContent-Length: 1, 2\r\n\r\n", "HTTP/1.1 304 \r\n\r\n"},
+        {OK "Content-Length: 2, 1\r\n\r\nok", "malformed"},
+        {OK "Transfer-Encoding: gzip, gzip\r\n\r\n", "malformed"},
+        {OK CHUNKED "0x2\r\nok\r\n0\r\n\r\n", "malformed"},
+        {"HTTP/1.1 2000 OK\r\n\r\n", "malformed"},
+        {"ICY 200 OK\r\n\r\n", "malformed"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++)
+        expect(HTTP1_EXPECT_RESPONSE, cases[i][0], cases[i][1]);
 }
 
 static void no_part_of_a_message_passes_for_all_of_it(void **state)
@@ -193,6 +240,7 @@ int main(void)
         cmocka_unit_test(a_plain_message_passes_unchanged),
         cmocka_unit_test(framing_is_written_anew),
         cmocka_unit_test(what_servers_read_differently_is_malformed),
+        cmocka_unit_test(a_sloppy_response_is_repaired),
         cmocka_unit_test(no_part_of_a_message_passes_for_all_of_it),
         cmocka_unit_test(a_body_that_belies_its_length_never_ends),
     };

@@ -36,6 +36,9 @@ def http():
         yield letter + b"HTTP/1.1 200 OK\r\n" + CHUNKED + b"1;a=b\r\nc\r\n0\r\nA: b\r\n\r\n"
         yield letter + b"HTTP/1.1 200 OK\r\nTE: trailers\r\nContent-Length: 0\r\n\r\n"
         yield letter + b"HTTP/1.0 407\r\n\r\nuntil the end"
+    yield b"r\r\nHTTP/2 200\nA : b\n c\x01\nd\nContent-Length: +2, 2\n\nab"
+    coded = b"rHTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n"
+    yield coded + chunks(gzipped(b"ab" * 99))
     yield b"2:method GET\n:scheme https\n:authority a.test\n:path /\ncookie a=b\ncookie c=d"
     yield b"2:status 200\ncontent-length 3\nte trailers"
     yield b"t" + client_hello()
