@@ -116,6 +116,27 @@ static bool mask(const struct scan_rules *rules, struct slice text)
     return !text.length || scan_mask(rules, (char *)text.data, text.length) != SCAN_FAILED;
 }
 
+/* Where we put a space for a fold or a control character, the agent could take it out again. */
+static bool mask_across_spaces(const struct scan_rules *rules, struct slice text)
+{
+    SCOPED(buffer_release) struct buffer joined = BUFFER_UP_TO(text.length);
+    for (struct slice rest = text; rest.length;)
+        buffer_append(&joined, slice_cut_at_any(&rest, " \t"));
+    if (joined.failed || !mask(rules, buffer_view(&joined)))
+        return false;
+    for (size_t i = 0, next = 0; i < text.length; i++) {
+        if (text.data[i] != ' ' && text.data[i] != '\t')
+            ((char *)text.data)[i] = buffer_bytes(&joined)[next++];
+    }
+    return true;
+}
+
+static bool mask_value(const struct scan_rules *rules, const struct http_head *head,
+                       struct slice text)
+{
+    return (!head->has_added_spaces || mask_across_spaces(rules, text)) && mask(rules, text);
+}
+
 enum stage screen_response_fields(struct exchange *exchange, struct http_head *head,
                                   enum place place)
 {
@@ -131,9 +152,10 @@ enum stage screen_response_fields(struct exchange *exchange, struct http_head *h
 
     struct finder finder = {.place = PLACE_RESPONSE_STATUS};
     const struct scan_rules rules = screen_rules(exchange, &finder);
-    bool masked = mask(&rules, head->phrase);
+    bool masked = mask_value(&rules, head, head->phrase);
     finder.place = place;
     for (size_t i = 0; masked && i < head->field_count; i++)
-        masked = mask(&rules, head->fields[i].name) && mask(&rules, head->fields[i].value);
+        masked =
+            mask(&rules, head->fields[i].name) && mask_value(&rules, head, head->fields[i].value);
     return masked ? STAGE_DONE : stop_without_memory(exchange);
 }
