@@ -40,14 +40,6 @@ PACKAGES := openssl libevent_core libnghttp2 lmdb libcjson zlib libbrotlidec lib
 	libsodium libpcre2-8 liblzma liblz4
 TEST_PACKAGES := cmocka libbrotlienc
 
-ifeq ($(shell pkg-config --atleast-version=9 libllhttp 2>/dev/null && echo found),found)
-PACKAGES += libllhttp
-else
-LLHTTP := $(firstword $(wildcard /usr/share/llhttp) $(DEPS)/usr/share/llhttp)
-LLHTTP_CFLAGS := -isystem $(dir $(LLHTTP))include/llhttp -DLLHTTP_STRICT_MODE=1
-LLHTTP_SOURCES := $(addprefix $(LLHTTP)/,llhttp.c api.c http.c)
-endif
-
 PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
 # libbz2 has no file for pkg-config.
 LIBS := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lbz2 -pthread
@@ -71,7 +63,7 @@ PROTECTION := -fstack-protector-strong -fstack-clash-protection \
 	$(or $(call supported,-fcf-protection),$(call supported,-mbranch-protection=standard))
 endif
 
-LANGUAGE := -std=gnu17 -D_GNU_SOURCE -pthread -I. $(LLHTTP_CFLAGS) $(PACKAGE_CFLAGS) $(CPPFLAGS)
+LANGUAGE := -std=gnu17 -D_GNU_SOURCE -pthread -I. $(PACKAGE_CFLAGS) $(CPPFLAGS)
 COMPILE := $(CC) $(LANGUAGE) -fPIE $(PROTECTION) $(CFLAGS)
 LINK := $(CC) $(PROTECTION) $(CFLAGS) -pie \
 	-Wl,-z,relro,-z,now,-z,noexecstack,--as-needed $(LDFLAGS)
@@ -80,7 +72,7 @@ LINK := $(CC) $(PROTECTION) $(CFLAGS) -pie \
 
 SOURCES := $(sort $(shell find ca tokenizer proxy -name '*.c' ! -name main.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/presets.o $(BUILD)/setup_script.o \
-	$(BUILD)/console_assets.o $(LLHTTP_SOURCES:$(LLHTTP)/%.c=$(BUILD)/llhttp/%.o)
+	$(BUILD)/console_assets.o
 MAIN := $(BUILD)/proxy/cli/main.o
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/unit/support/*.c))
@@ -102,15 +94,11 @@ $(BUILD)/%.o: %.c $(BUILD)/flags.stamp
 	$(call say,cc,$<)
 	$(Q)$(COMPILE) $(WARNINGS) $(if $(WERROR),-Werror) -MMD -MP -c -o $@ $<
 
-$(BUILD)/llhttp/%.o: $(LLHTTP)/%.c $(BUILD)/flags.stamp
-	$(call say,cc,$<)
-	$(Q)$(COMPILE) -w -c -o $@ $<
-
 # A stamp is rewritten only when its text changes, so new flags or a removed file cause a rebuild.
 stamp = mkdir -p $(@D); echo '$(1)' | cmp -s - $@ || echo '$(1)' > $@
 
 $(BUILD)/flags.stamp: FORCE
-	@pkg-config --exists $(PACKAGES) 2>/dev/null $(LLHTTP_SOURCES:%=&& test -f %) || \
+	@pkg-config --exists $(PACKAGES) 2>/dev/null || \
 		{ echo 'A library is missing: run deploy/install-deps' >&2; exit 1; }
 	@$(call stamp,$(COMPILE) $(WARNINGS) $(LINK))
 

@@ -43,7 +43,7 @@ STRANGERS = {
     *product(TOKENIZER, ["ca"]),
     *product(["ca"], TOKENIZER),
 }
-OWNERS = {"lmdb.h": "proxy/store/", "llhttp.h": "proxy/http/", "event2/": "proxy/"}
+OWNERS = {"lmdb.h": "proxy/store/", "event2/": "proxy/"}
 
 COMMENT_OR_LITERAL = re.compile(
     r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""", re.DOTALL
