@@ -18,14 +18,6 @@ struct trial {
     struct decision *decision;
 };
 
-static bool check_form(struct trial *trial)
-{
-    /* Some servers cut a fragment off and others keep it, so it could hide a path from a rule. */
-    if (slice_contains(trial->inquiry.request->message.target, SLICE("#")))
-        return explain_malformed(trial->decision, "A request's target cannot hold a fragment.");
-    return true;
-}
-
 static bool check_count(struct trial *trial)
 {
     return !trial->sightings.overflowed ||
@@ -275,9 +267,8 @@ void decide(const struct snapshot *snapshot, const struct agent *agent,
     sightings_add_from_head(&trial.sightings, snapshot, &request->message);
     joins_add_unasked(&trial.inquiry, &trial.sightings);
 
-    if (!(check_form(&trial) && check_count(&trial) && check_directions(&trial) &&
-          check_rules(&trial) && check_remaining(&trial) && allow(&trial) &&
-          realms_decide(&trial.inquiry, decision) &&
+    if (!(check_count(&trial) && check_directions(&trial) && check_rules(&trial) &&
+          check_remaining(&trial) && allow(&trial) && realms_decide(&trial.inquiry, decision) &&
           (decision->realm.named.length || minting_judge(&trial.inquiry, decision))))
         decision->needs_body = false;
     if (decision->reason == REASON_HOST_NOT_ALLOWED && !request->sealed)

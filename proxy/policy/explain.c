@@ -152,11 +152,10 @@ bool explain_uncapturable(struct decision *decision, const char *problem)
 
 bool explain_ambiguous_path(struct decision *decision)
 {
-    write_text(
-        decision->message,
-        "Servers read this path in different ways, and the path matters here. Send it "
-        "without dot segments, backslashes, doubled slashes, parameters, needless escapes or "
-        "a header that names another path.");
+    write_text(decision->message,
+               "Servers read this path in different ways, and the path matters here. Send it "
+               "without dot segments, backslashes, doubled slashes, parameters, needless escapes, "
+               "a '#' or a header that names another path.");
     write_text(decision->detail, "the outcome depends on how a server reads the path");
     return refuse(decision, REASON_AMBIGUOUS_PATH);
 }

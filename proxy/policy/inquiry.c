@@ -12,6 +12,8 @@ struct inquiry inquiry_begin(const struct snapshot *snapshot, const struct agent
     methods.overrides |= request->body_overrides;
     methods.sends_content = request->kind == REQUEST_WEBSOCKET ||
                             (request->has_content && methods_only_reads(request->method));
+    /* Some servers end a target at `#`, and others read on. */
+    bool has_fragment = slice_contains(request->message.target, SLICE("#"));
     return (struct inquiry){
         .snapshot = snapshot,
         .agent = agent,
@@ -19,7 +21,7 @@ struct inquiry inquiry_begin(const struct snapshot *snapshot, const struct agent
         .now_ms = now_ms,
         .methods = methods,
         .path = {.sent = path.length ? path : SLICE("/"),
-                 .overridden = override_replaces_path(&request->message)},
+                 .overridden = has_fragment || override_replaces_path(&request->message)},
     };
 }
 

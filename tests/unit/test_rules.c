@@ -47,7 +47,7 @@ static void an_ambiguous_path_is_refused_only_where_the_path_decides(void **stat
         "/x/../admin",   "/./admin",      "//admin",          "/x\\..\\admin",    "/x/%2e%2E/admin",
         "/x/..%2fadmin", "/x/..;/admin",  "/x/%252e%252e/a",  "/%61dmin",         "/%2561dmin",
         "/admin;v=1",    "/admin%00.png", "/x/%c0%ae%c0%ae/", "/x/%u002e%u002e/", "/x%5c..",
-        "/admin%2f",     "/%2fadmin",     "/%61/x%2fy/b",
+        "/admin%2f",     "/%2fadmin",     "/%61/x%2fy/b",     "/admin#x",         "/x?y#z",
     };
     assert_true(AGENT("bot") && ALLOW("*") && DENY("a.test/admin") && DENY("a.test/a/*/b"));
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
@@ -57,7 +57,6 @@ static void an_ambiguous_path_is_refused_only_where_the_path_decides(void **stat
         buffer_bytes(&url)[SLICE("https://").length] = 'b';
         EXPECT(NONE, buffer_string(&url));
     }
-    EXPECT(BAD_REQUEST, "https://a.test/admin#x");
 }
 
 static void an_escape_that_changes_no_outcome_passes(void **state)
