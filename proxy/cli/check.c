@@ -6,6 +6,7 @@
 #include "proxy/cli/commands.h"
 #include "proxy/cli/preset.h"
 #include "proxy/cli/property.h"
+#include "proxy/http/message.h"
 #include "proxy/policy/decide.h"
 #include "proxy/policy/methods.h"
 #include "tokenizer/scan/credential.h"
@@ -22,7 +23,7 @@ static const struct cli_option with_body_option = {
 
 struct question {
     enum request_kind kind;
-    struct text_list method; /* just one */
+    struct slice method;
     struct destination destination;
     struct buffer target;
 };
@@ -39,7 +40,6 @@ struct answer {
 
 static void question_release(struct question *question)
 {
-    text_list_clear(&question->method);
     buffer_release(&question->target);
 }
 
@@ -50,15 +50,16 @@ static void answer_release(struct answer *answer)
 
 static bool read_question(struct call *call, struct question *question)
 {
-    if (!methods_parse(&question->method, call->operands[1], &call->error) ||
-        question->method.count != 1)
+    /* A rule can name only a known method, but an agent can send any. */
+    question->method = methods_spell(slice_of(call->operands[1]));
+    if (!http_is_token(question->method))
         return call_misuse(call, "METHOD must be one method, such as GET");
 
     struct slice rest = slice_of(call->operands[2]);
     struct slice url = slice_cut(&rest, '#'); /* Clients keep a fragment to themselves. */
     SCOPED(buffer_release) struct buffer handshake = BUFFER_UP_TO(url.length + strlen("http"));
     if (slice_starts_with_nocase(url, SLICE("ws"))) {
-        if (!slice_equal(slice_of(question->method.items[0]), SLICE("GET")))
+        if (!slice_equal(question->method, SLICE("GET")))
             return call_misuse(call, "METHOD must be GET for a WebSocket");
         question->kind = REQUEST_WEBSOCKET;
         buffer_append_text(&handshake, "http");
@@ -227,7 +228,7 @@ static bool answer_question(struct call *call, const struct snapshot *snapshot,
     struct policy_request request = {
         .kind = question->kind,
         .has_content = call_switch(call, &with_body_option, false),
-        .method = slice_of(question->method.items[0]),
+        .method = question->method,
         .destination = &question->destination,
         .message = {.target = buffer_view(&question->target)},
     };

@@ -31,6 +31,12 @@ bool methods_is_known(struct slice name)
     return known_method(name) != NULL;
 }
 
+struct slice methods_spell(struct slice name)
+{
+    const char *known = known_method(name);
+    return known ? slice_of(known) : name;
+}
+
 bool methods_only_reads(struct slice name)
 {
     return slice_equal_nocase(name, SLICE("GET")) || slice_equal_nocase(name, SLICE("HEAD")) ||

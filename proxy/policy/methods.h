@@ -20,6 +20,8 @@ struct request_methods {
 
 /* In any case. */
 bool methods_is_known(struct slice name);
+/* A known method in upper case, and any other as it is. */
+struct slice methods_spell(struct slice name);
 /* GET, HEAD and OPTIONS, which open no way for content. With content, each is a POST too. */
 bool methods_only_reads(struct slice name);
 
