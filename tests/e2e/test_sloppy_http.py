@@ -204,8 +204,9 @@ def test_a_reset_with_no_error_may_follow_a_whole_http2_response(origin2, client
 
 
 def test_an_http2_response_that_is_not_whole_fails(origin2, client):
+    send_frames(origin2, [STATUS, ("content-length", "9")], b"hello")
+    assert client.get(URL).outcome == (502, "origin_protocol")
     for parts in [
-        ([STATUS, ("content-length", "9")], b"hello"),
         ([STATUS, ("content-length", "9")],),
         ([STATUS, ("content-length", "3")], b"hello"),
         ([STATUS, ("content-length", "5"), ("content-length", "3")], b"hel"),
