@@ -4,7 +4,6 @@
 #include <pcre2.h>
 
 #include "proxy/policy/kind/kind.h"
-#include "proxy/policy/pattern.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/utf8.h"
 #include "tokenizer/shape.h"
@@ -109,31 +108,10 @@ static const struct rule rules[] = {
     {SLIP_SPACE, "[^\\r\\n]*[\\r\\n]\\s*$", "ends in a blank line or a stray CR"},
     {SLIP_SPACE, LONG_TOKEN "\\s+\\S",
      "is broken by a space, or by a line break or another control character"},
-};
-
-struct vendor_key {
-    const char *name;
-    const char *host; /* the first of its preset, or NULL */
-    const char *prefixes;
-};
-
-/* A bare `sk-` is not among them, since many vendors and gateways use it. */
-static const struct vendor_key vendors[] = {
-    {"OpenAI", "api.openai.com", "sk-(?:proj|svcacct|admin)-"},
-    {"Anthropic", "api.anthropic.com", "sk-ant-"},
-    {"OpenRouter", "openrouter.ai", "sk-or-v1-"},
-    {"Google", "generativelanguage.googleapis.com", "AIza"},
-    {"Hugging Face", "huggingface.co", "hf_"},
-    {"GitHub", "github.com", "gh[pousr]_|github_pat_"},
-    {"GitLab", "gitlab.com", "glpat-"},
-    {"Slack", "slack.com", "xox[bp]-|xapp-"},
-    {"Stripe", "api.stripe.com", "[sr]k_(?:live|test)_"},
-    {"Cloudflare", "api.cloudflare.com", "cf[au]t_"},
-    {"Fly.io", "api.fly.io", "FlyV1 |fm2_"},
-    {"Groq", NULL, "gsk_"},
-    {"xAI", NULL, "xai-"},
-    {"Perplexity", NULL, "pplx-"},
-    {"npm", NULL, "npm_"},
+    /* Fly.io prints its tokens after a word, and its tools take all of that. */
+    {SLIP_NO_KEY, "(?:FlyV1 )?+.*(?:[^!-~]|[][\"'`<>{}()])",
+     "holds a space, a quote, a bracket, a control character or the like, which no vendor's key "
+     "has"},
 };
 
 /* PCRE2 reads the value where it lies, and keeps no copy. */
@@ -160,38 +138,6 @@ const char *slip_find(struct slice value, unsigned sorts)
             return rules[i].cause;
     }
     return NULL;
-}
-
-/* The vendor to which a preset sends the secret. A gateway may take any key, and has none. */
-static const struct vendor_key *find_vendor(const struct secret_record *secret)
-{
-    struct pattern first;
-    struct error ignored;
-    if (!secret->preset || secret->kind || !secret->hosts.count ||
-        !pattern_parse(slice_of(secret->hosts.items[0]), PATTERN_SECRET, &first, &ignored))
-        return NULL;
-    for (size_t i = 0; i < COUNT_OF(vendors); i++) {
-        if (slice_equal(slice_of(vendors[i].host), slice_of(first.host.name)))
-            return &vendors[i];
-    }
-    return NULL;
-}
-
-static bool check_vendor(struct slice value, const struct vendor_key *vendor, struct error *error)
-{
-    for (const struct vendor_key *other = vendors; other < vendors + COUNT_OF(vendors); other++) {
-        if (other != vendor && matches(other->prefixes, value))
-            return error_set(error, "the value looks like a key of %s, but would go to %s",
-                             other->name, vendor->name);
-    }
-    if (matches("pk_(?:live|test)_|whsec_", value))
-        return error_set(error, "the value is a publishable key or a webhook's secret");
-    /* Fly.io prints a list of tokens after a word, and its tools take all of that. */
-    return matches("(?:FlyV1 )?(?:f[mo]\\w+_" TOKEN "++=*+,)*" TOKEN "++=*+$", value) ||
-           error_set(error,
-                     "the value cannot be a key of %s, which is one word of letters, digits and "
-                     "-._~+/, with no space or control character",
-                     vendor->name);
 }
 
 struct slice slip_trim(struct slice text)
@@ -221,9 +167,8 @@ bool slip_check(struct slice *value, const char *name, const struct secret_recor
     /* Other kinds read their own documents, and a key that is never sent may be any bytes. */
     if (kind_of(secret)->read || ((secret->kind || secret->guard_only) && !utf8_is_valid(*value)))
         return true;
-    const struct vendor_key *vendor = find_vendor(secret);
     struct slice trimmed = slip_trim(*value);
-    if (trimmed.length && (vendor || (!secret->kind && matches(LONG_TOKEN "$", trimmed))))
+    if (trimmed.length && !secret->kind && (secret->preset || matches(LONG_TOKEN "$", trimmed)))
         *value = trimmed;
     unsigned sorts = sorts_of(secret, *value) & ~excused;
     const char *cause = slip_find(*value, sorts);
@@ -231,7 +176,5 @@ bool slip_check(struct slice *value, const char *name, const struct secret_recor
     if (!cause && name && (sorts & SLIP_LABEL) &&
         slice_equal(slice_cut(&rest, '='), slice_of(name)))
         cause = rest.length ? LABELLED : "is the secret's own name";
-    if (cause)
-        return error_set(error, "the value %s", cause);
-    return !vendor || check_vendor(*value, vendor, error);
+    return !cause || error_set(error, "the value %s", cause);
 }

@@ -14,7 +14,7 @@ enum slip_sort {
     SLIP_MARKS = 4,     /* quotes, and characters that cannot be seen */
     SLIP_SPACE = 8,
     SLIP_LABEL = 16,  /* a variable's name, a header's, or a scheme of authorization */
-    SLIP_NO_KEY = 32, /* an address or a path, which only some secrets may be */
+    SLIP_NO_KEY = 32, /* an address, a path or prose, which the secret of a preset never is */
 };
 
 /* What is wrong, as static text that completes "the value ...", or NULL. */
@@ -24,9 +24,9 @@ const char *slip_find(struct slice value, unsigned sorts);
 struct slice slip_trim(struct slice text);
 
 /*
- * Looks for the slips that matter to a secret with these settings, but for the `excused` sorts. A
- * key that goes to a known vendor must have the form of one. White space is certain to be no part
- * of such a key, or of any long token, and is taken off `*value`. The error never quotes the value.
+ * Looks for the slips that matter to a secret with these settings, but for the `excused` sorts.
+ * White space is certain to be no part of a preset's key, or of any long token, and is taken off
+ * `*value`. The error never quotes the value.
  */
 MUST_CHECK bool slip_check(struct slice *value, const char *name,
                            const struct secret_record *secret, unsigned excused,

@@ -234,14 +234,9 @@ def test_space_is_dropped_around_a_token_and_refused_around_a_password(cli, serv
 
 def test_a_vendor_gets_only_what_can_be_its_key(cli):
     for name, value, cause in [
-        ("OPENAI_API_KEY", made_up_secret("sk-ant-api03-"), "of Anthropic, but would go to OpenAI"),
-        ("OPENAI_API_KEY", made_up_secret("sk-or-v1-"), "OpenRouter"),
-        ("ANTHROPIC_API_KEY", made_up_secret("sk-proj-"), "of OpenAI"),
-        ("GITLAB_TOKEN", made_up_secret("ghp_"), "GitHub"),
-        ("STRIPE_SECRET_KEY", made_up_secret("pk_live_"), "publishable"),
-        ("OPENAI_API_KEY", made_up_secret("sk-proj-\n"), "one word"),
-        ("OPENAI_API_KEY", made_up_secret("sk-\u0430"), "one word"),
-        ("OPENAI_API_KEY", json.dumps({"key": made_up_secret()}), "one word"),
+        ("OPENAI_API_KEY", made_up_secret("sk-proj-\n"), "no vendor's key"),
+        ("OPENAI_API_KEY", made_up_secret("sk-\u0430"), "no vendor's key"),
+        ("OPENAI_API_KEY", json.dumps({"key": made_up_secret()}), "no vendor's key"),
         ("OPENAI_API_KEY", "https://api.openai.com/v1", "an address"),
         ("OPENAI_API_KEY", "~/keys/openai", "a file's name"),
         ("OPENAI_API_KEY", "OPENAI_API_KEY", "own name"),
