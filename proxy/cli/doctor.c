@@ -90,6 +90,16 @@ static void check_ca(struct checkup *checkup, const struct home *home)
                      "expires within %ld day%s", days, days == 1 ? "" : "s");
 }
 
+/* Whoever follows the advice to restore loses every change since the backup. */
+static const char *remedy_for_store(const struct error *error, bool is_open)
+{
+    if (store_is_damaged(error))
+        return "stop the server, move store/ aside and 'coatcheck restore FILE'";
+    if (is_open)
+        return "if that names a record, remove it, or 'coatcheck restore FILE'";
+    return "remove that cause, and keep store/ as it is: nothing shows that it is damaged";
+}
+
 static void check_store(struct checkup *checkup, const char *path)
 {
     struct error error;
@@ -98,10 +108,8 @@ static void check_store(struct checkup *checkup, const char *path)
     if (snapshot)
         checkup_note(checkup, "store", HEALTH_OK, NULL, "every record opens");
     else
-        checkup_note(checkup, "store", HEALTH_PROBLEM,
-                     home ? "remove that record, or 'coatcheck restore FILE'"
-                          : "find the right key, or move store/ aside and 'coatcheck restore FILE'",
-                     "%s", error.text);
+        checkup_note(checkup, "store", HEALTH_PROBLEM, remedy_for_store(&error, home != NULL), "%s",
+                     error.text);
     if (snapshot)
         doubts_check_home(checkup, home);
     if (home)

@@ -26,6 +26,7 @@ static bool take_digest(struct slice text, char digest[static DIGEST_SIZE])
 bool backup_make(const struct home *home, struct buffer *backup, struct error *error)
 {
     /* No change comes between the files and the records. */
+    PUT_OFF_STOPS();
     SCOPED(file_close) int lock = folder_lock(home_path(home), error);
     if (lock < 0)
         return false;

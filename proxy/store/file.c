@@ -83,6 +83,23 @@ int folder_lock(const char *path, struct error *error)
     return fd;
 }
 
+sigset_t stops_put_off(void)
+{
+    sigset_t stops;
+    sigset_t before;
+    sigemptyset(&stops);
+    sigaddset(&stops, SIGTSTP);
+    sigaddset(&stops, SIGTTIN);
+    sigaddset(&stops, SIGTTOU);
+    pthread_sigmask(SIG_BLOCK, &stops, &before);
+    return before;
+}
+
+void stops_allow(const sigset_t *before)
+{
+    pthread_sigmask(SIG_SETMASK, before, NULL);
+}
+
 bool folder_sync(const char *path, struct error *error)
 {
     SCOPED(file_close) int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <limits.h>
+#include <signal.h>
 #include <sys/types.h>
 
 #include "tokenizer/base/buffer.h"
@@ -18,6 +19,15 @@ MUST_CHECK bool path_of_xdg(char path[static PATH_MAX], const char *variable, co
 MUST_CHECK bool folder_make(const char *path, mode_t mode, struct error *error);
 /* Waits for the folder's advisory lock. Closing the result releases it; -1 for a failure. */
 MUST_CHECK int folder_lock(const char *path, struct error *error);
+/*
+ * Others would wait for a lock for as long as Ctrl-Z had stopped its holder. Between these two
+ * calls such a stop is put off, unless another thread takes it.
+ */
+sigset_t stops_put_off(void);
+void stops_allow(const sigset_t *before);
+/* Until the end of the block. It comes before the lock, so that the lock is released first. */
+#define PUT_OFF_STOPS() \
+    __attribute__((unused)) SCOPED(stops_allow) const sigset_t signals_before = stops_put_off()
 /* Makes the names in a folder durable. */
 MUST_CHECK bool folder_sync(const char *path, struct error *error);
 

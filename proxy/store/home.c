@@ -56,9 +56,9 @@ static struct secret *open_sealed(const struct home *home, struct store_txn *txn
         return NULL;
     struct secret *value = seal_open(home_master_key(home), slice_of(record), sealed);
     if (!sealed.data)
-        error_set(error, "the store is damaged (it lacks %s); restore it from a backup", record);
+        store_fail_damaged(error, "it lacks", record);
     else if (!value)
-        error_set(error, "the store is damaged (%s was altered); restore it from a backup", record);
+        store_fail_damaged(error, record, "was altered");
     return value;
 }
 
@@ -239,9 +239,9 @@ static bool check_store_file(const struct home *home, struct error *error)
     if (!path_join(path, home->store_path, "data.mdb", error))
         return false;
     if (stat(path, &status))
-        return error_set_errno(error, "cannot open the store %s", path);
-    return status.st_size > 0 ||
-           error_set(error, "the store is damaged (%s is empty); restore it from a backup", path);
+        return errno == ENOENT ? store_fail_damaged(error, path, "is missing")
+                               : error_set_errno(error, "cannot open the store %s", path);
+    return status.st_size > 0 || store_fail_damaged(error, path, "is empty");
 }
 
 static bool unlock(struct home *home, struct error *error)

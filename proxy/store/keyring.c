@@ -41,8 +41,7 @@ static bool proves(const struct master_key *key, struct slice proof)
 static bool get_proof(struct store_txn *txn, struct slice *proof, struct error *error)
 {
     return store_get(txn, STORE_KEYS, SLICE(KEYRING_PROOF), proof, error) &&
-           (proof->data || error_set(error, "the store is damaged (it lacks " KEYRING_PROOF
-                                            "); restore it from a backup"));
+           (proof->data || store_fail_damaged(error, "it lacks", KEYRING_PROOF));
 }
 
 static struct master_key *load_if_it_proves(const char *path, struct slice proof)

@@ -13,6 +13,7 @@
 
 #include "proxy/store/file.h"
 #include "proxy/store/free_pages.h"
+#include "proxy/store/sharing.h"
 
 enum {
     /* Address space only. Every process maps this much, so none outgrows another's map. */
@@ -33,6 +34,7 @@ struct store {
     MDB_dbi meta; /* "format" and "generation", as decimal text */
     MDB_dbi tables[COUNT_OF(table_names)];
     struct store_warden *warden;
+    struct writer_lock writer_lock;
 };
 
 struct store_txn {
@@ -40,7 +42,20 @@ struct store_txn {
     MDB_txn *handle;
     uint64_t generation;
     bool changed;
+    bool holds_writer_lock;
 };
+
+#define DAMAGED "the store is damaged ("
+
+bool store_fail_damaged(struct error *error, const char *what, const char *how)
+{
+    return error_set(error, DAMAGED "%s %s); restore it from a backup", what, how);
+}
+
+bool store_is_damaged(const struct error *error)
+{
+    return strstr(error->text, DAMAGED) != NULL;
+}
 
 /* True for success. Otherwise it words what LMDB returned. */
 static bool succeeded(int code, const char *action, struct error *error)
@@ -56,8 +71,7 @@ static bool succeeded(int code, const char *action, struct error *error)
     case MDB_INVALID:
     case MDB_CORRUPTED:
     case MDB_PAGE_NOTFOUND:
-        return error_set(error, "the store is damaged (%s); restore it from a backup",
-                         mdb_strerror(code));
+        return store_fail_damaged(error, "LMDB says", mdb_strerror(code));
     default:
         return error_set(error, "cannot %s the store: %s", action, mdb_strerror(code));
     }
@@ -73,17 +87,20 @@ static struct slice to_slice(MDB_val val)
     return (struct slice){val.mv_data, val.mv_size};
 }
 
-static void handle_abort(MDB_txn **handle)
+static void txn_end(struct store_txn *txn)
 {
-    if (*handle)
-        mdb_txn_abort(*handle);
-    *handle = NULL;
+    if (txn->handle)
+        mdb_txn_abort(txn->handle);
+    if (txn->holds_writer_lock)
+        writer_lock_release(&txn->store->writer_lock, txn->store->env);
+    *txn = (struct store_txn){.store = txn->store};
 }
 
-static int handle_commit(MDB_txn **handle)
+static int txn_commit(struct store_txn *txn)
 {
-    int code = mdb_txn_commit(*handle);
-    *handle = NULL;
+    int code = mdb_txn_commit(txn->handle);
+    txn->handle = NULL;
+    txn_end(txn);
     return code;
 }
 
@@ -114,24 +131,27 @@ static int open_tables(struct store *store, MDB_txn *handle, unsigned flags)
     return code;
 }
 
-static int initialise(struct store *store)
+/* A process that died while reading keeps its slot, and stops pages from being reused. */
+static int begin_writing(struct store_txn *txn)
 {
-    SCOPED(handle_abort) MDB_txn *handle = NULL;
-    int code = mdb_txn_begin(store->env, NULL, 0, &handle);
-    if (code || mdb_txn_id(handle) > 1) /* another process came first */
-        return code;
-    code = mdb_dbi_open(handle, "meta", MDB_CREATE, &store->meta);
-    code = code ? code : open_tables(store, handle, MDB_CREATE);
-    code = code ? code : meta_put(store, handle, "format", STORE_FORMAT);
-    code = code ? code : meta_put(store, handle, "generation", 1);
-    return code ? code : handle_commit(&handle);
+    MDB_env *env = txn->store->env;
+    int code = writer_lock_take(&txn->store->writer_lock, env);
+    txn->holds_writer_lock = !code;
+    code = code ? code : mdb_reader_check(env, NULL);
+    return code ? code : mdb_txn_begin(env, NULL, 0, &txn->handle);
 }
 
-/* A process that died while reading keeps its slot, and stops pages from being reused. */
-static int begin_writing(struct store *store, MDB_txn **handle)
+static int initialise(struct store *store)
 {
-    int code = mdb_reader_check(store->env, NULL);
-    return code ? code : mdb_txn_begin(store->env, NULL, 0, handle);
+    SCOPED(txn_end) struct store_txn txn = {.store = store};
+    int code = begin_writing(&txn);
+    if (code || mdb_txn_id(txn.handle) > 1) /* another process came first */
+        return code;
+    code = mdb_dbi_open(txn.handle, "meta", MDB_CREATE, &store->meta);
+    code = code ? code : open_tables(store, txn.handle, MDB_CREATE);
+    code = code ? code : meta_put(store, txn.handle, "format", STORE_FORMAT);
+    code = code ? code : meta_put(store, txn.handle, "generation", 1);
+    return code ? code : txn_commit(&txn);
 }
 
 /*
@@ -139,41 +159,42 @@ static int begin_writing(struct store *store, MDB_txn **handle)
  * that moment. Someone who then kept the new stamp with the old records would miss a revocation.
  * Taking the writers' lock waits for that writer, or repairs what it left.
  */
-static int begin_reading(struct store *store, MDB_txn **handle)
+static int begin_reading(struct store_txn *txn)
 {
-    uint64_t stamp = store_stamp(store);
-    int code = mdb_txn_begin(store->env, NULL, MDB_RDONLY, handle);
-    if (code != MDB_READERS_FULL && (code || mdb_txn_id(*handle) >= stamp))
+    MDB_env *env = txn->store->env;
+    uint64_t stamp = store_stamp(txn->store);
+    int code = mdb_txn_begin(env, NULL, MDB_RDONLY, &txn->handle);
+    if (code != MDB_READERS_FULL && (code || mdb_txn_id(txn->handle) >= stamp))
         return code;
-    handle_abort(handle);
-    code = begin_writing(store, handle);
-    handle_abort(handle);
-    return code ? code : mdb_txn_begin(store->env, NULL, MDB_RDONLY, handle);
+    txn_end(txn);
+    code = begin_writing(txn);
+    txn_end(txn);
+    return code ? code : mdb_txn_begin(env, NULL, MDB_RDONLY, &txn->handle);
 }
 
 /* Formats have only added tables. The new number keeps out a program that would ignore them. */
 static int migrate(struct store *store)
 {
-    SCOPED(handle_abort) MDB_txn *handle = NULL;
+    SCOPED(txn_end) struct store_txn txn = {.store = store};
     uint64_t format = 0;
-    int code = begin_writing(store, &handle);
-    code = code ? code : mdb_dbi_open(handle, "meta", 0, &store->meta);
-    code = code ? code : meta_get(store, handle, "format", &format);
+    int code = begin_writing(&txn);
+    code = code ? code : mdb_dbi_open(txn.handle, "meta", 0, &store->meta);
+    code = code ? code : meta_get(store, txn.handle, "format", &format);
     if (code || format >= STORE_FORMAT) /* another process came first */
         return code;
-    code = open_tables(store, handle, MDB_CREATE);
-    code = code ? code : meta_put(store, handle, "format", STORE_FORMAT);
-    return code ? code : handle_commit(&handle);
+    code = open_tables(store, txn.handle, MDB_CREATE);
+    code = code ? code : meta_put(store, txn.handle, "format", STORE_FORMAT);
+    return code ? code : txn_commit(&txn);
 }
 
 /* A store which is refused stays as it was. */
 static bool attach(struct store *store, struct error *error)
 {
-    SCOPED(handle_abort) MDB_txn *handle = NULL;
+    SCOPED(txn_end) struct store_txn txn = {.store = store};
     uint64_t format = 0;
-    if (!succeeded(begin_reading(store, &handle), "read", error) ||
-        !succeeded(mdb_dbi_open(handle, "meta", 0, &store->meta), "read", error) ||
-        !succeeded(meta_get(store, handle, "format", &format), "read", error))
+    if (!succeeded(begin_reading(&txn), "read", error) ||
+        !succeeded(mdb_dbi_open(txn.handle, "meta", 0, &store->meta), "read", error) ||
+        !succeeded(meta_get(store, txn.handle, "format", &format), "read", error))
         return false;
     if (format > STORE_FORMAT)
         return error_set(error,
@@ -181,19 +202,19 @@ static bool attach(struct store *store, struct error *error)
                          ", where this one reads %d); upgrade coatcheck",
                          format, STORE_FORMAT);
     if (format < STORE_FORMAT) {
-        handle_abort(&handle);
+        txn_end(&txn);
         return succeeded(migrate(store), "upgrade", error) && attach(store, error);
     }
     /* Only a commit keeps the tables' handles open. */
-    return succeeded(open_tables(store, handle, 0), "read", error) &&
-           succeeded(handle_commit(&handle), "read", error);
+    return succeeded(open_tables(store, txn.handle, 0), "read", error) &&
+           succeeded(txn_commit(&txn), "read", error);
 }
 
 static void report_truncation(int signal_number)
 {
     (void)signal_number;
     static const char message[] =
-        "coatcheck: the store is damaged (its file is cut short); restore it from a backup\n";
+        "coatcheck: " DAMAGED "its file is cut short); restore it from a backup\n";
     ssize_t written = write(STDERR_FILENO, message, sizeof message - 1);
     (void)written;
     _exit(EXIT_FAILURE);
@@ -226,7 +247,7 @@ static bool prepare_file(const struct store *store, struct error *error)
 
 static int open_environment(struct store *store, const char *directory)
 {
-    int code = mdb_env_create(&store->env);
+    int code = sharing_create_env(&store->env);
     code = code ? code : mdb_env_set_mapsize(store->env, MAP_SIZE);
     code = code ? code : mdb_env_set_maxreaders(store->env, READERS_MAX);
     code = code ? code : mdb_env_set_maxdbs(store->env, COUNT_OF(table_names) + 1);
@@ -242,6 +263,7 @@ struct store *store_open(const char *directory, struct error *error)
         error_set(error, "out of memory");
         return NULL;
     }
+    store->writer_lock = (struct writer_lock){.among_threads = PTHREAD_MUTEX_INITIALIZER};
     bool opened = succeeded(open_environment(store, directory), "open", error) &&
                   prepare_file(store, error) &&
                   (store_stamp(store) || succeeded(initialise(store), "create", error)) &&
@@ -254,7 +276,7 @@ struct store *store_open(const char *directory, struct error *error)
 void store_close(struct store **store)
 {
     if (*store && (*store)->env)
-        mdb_env_close((*store)->env);
+        sharing_close_env((*store)->env);
     free(*store);
     *store = NULL;
 }
@@ -296,9 +318,8 @@ static struct store_txn *begin(struct store *store, enum store_access access, st
         return NULL;
     }
     txn->store = store;
-    bool begun = access == STORE_WRITE
-                     ? succeeded(begin_writing(store, &txn->handle), "write to", error)
-                     : succeeded(begin_reading(store, &txn->handle), "read", error);
+    bool begun = access == STORE_WRITE ? succeeded(begin_writing(txn), "write to", error)
+                                       : succeeded(begin_reading(txn), "read", error);
     if (!begun || !load_meta(txn, error))
         store_abort(&txn);
     return txn;
@@ -323,7 +344,7 @@ bool store_commit(struct store_txn **txn, struct error *error)
     int code = MDB_SUCCESS;
     if ((*txn)->changed)
         code = meta_put((*txn)->store, (*txn)->handle, "generation", (*txn)->generation + 1);
-    code = code ? code : handle_commit(&(*txn)->handle);
+    code = code ? code : txn_commit(*txn);
     free_pages_reserve((*txn)->store->env);
     store_abort(txn);
     return succeeded(code, "write to", error);
@@ -332,7 +353,7 @@ bool store_commit(struct store_txn **txn, struct error *error)
 void store_abort(struct store_txn **txn)
 {
     if (*txn)
-        handle_abort(&(*txn)->handle);
+        txn_end(*txn);
     free(*txn);
     *txn = NULL;
 }
@@ -438,8 +459,8 @@ bool store_each(struct store_txn *txn, enum store_table table, store_visitor *vi
 
 bool store_compact(struct store *store, struct error *error)
 {
-    SCOPED(handle_abort) MDB_txn *writer = NULL; /* keeps the free pages free */
-    int code = begin_writing(store, &writer);
+    SCOPED(txn_end) struct store_txn writer = {.store = store}; /* keeps the free pages free */
+    int code = begin_writing(&writer);
     code = code ? code : free_pages_erase(store->env);
     if (code == EBUSY)
         return error_set(error, "cannot compact the store: a process is stuck while reading it");
@@ -448,6 +469,6 @@ bool store_compact(struct store *store, struct error *error)
 
 bool store_free_reserve(struct store *store)
 {
-    SCOPED(handle_abort) MDB_txn *writer = NULL; /* keeps the file's length as it is */
-    return begin_writing(store, &writer) == MDB_SUCCESS && free_pages_unreserve(store->env);
+    SCOPED(txn_end) struct store_txn writer = {.store = store}; /* keeps the file's length */
+    return begin_writing(&writer) == MDB_SUCCESS && free_pages_unreserve(store->env);
 }

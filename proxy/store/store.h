@@ -35,6 +35,11 @@ struct store_txn;
 MUST_CHECK struct store *store_open(const char *directory, struct error *error);
 void store_close(struct store **store);
 
+/* Words an error that only a backup mends, as `what` and `how` describe it. Returns false. */
+bool store_fail_damaged(struct error *error, const char *what, const char *how);
+/* Whether this is such an error, with or without a prefix. A busy store or a wrong key is not. */
+bool store_is_damaged(const struct error *error);
+
 /* The tables are numbered from 0. NULL past the last. */
 const char *store_table_name(enum store_table table);
 

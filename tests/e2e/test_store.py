@@ -118,7 +118,7 @@ DAMAGE = {
         "damaged",
     ),
     "store cut in a page": (lambda key, data: os.truncate(data, 9000), "damaged"),
-    "missing data file": (lambda key, data: data.unlink(), "cannot open the store"),
+    "missing data file": (lambda key, data: data.unlink(), "data.mdb is missing"),
     "missing store": (lambda key, data: shutil.rmtree(data.parent), "no store"),
     "newer store": (
         lambda key, data: data.write_bytes(data.read_bytes().replace(b"format3", b"format9")),
