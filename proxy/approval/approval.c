@@ -236,6 +236,7 @@ bool approval_decide(const struct home *home, struct audit_writer *audit, const 
                      const struct approval_answer *answer, struct error *error)
 {
     /* So that of two who answer at once, only one is recorded. */
+    PUT_OFF_STOPS();
     SCOPED(file_close) int lock = folder_lock(home_path(home), error);
     SCOPED(json_free) cJSON *petition = lock < 0 ? NULL : approval_find(home, id, error);
     if (!petition)

@@ -209,6 +209,8 @@ static bool restore(struct call *call, struct restoration *restoration)
     SCOPED(home_close) struct home *home = home_open_seeded(restoration->home, &seed, &call->error);
     if (!home && restoration->is_refused)
         return false;
+    if (!home && !store_is_damaged(&call->error))
+        return error_prefix(&call->error, "nothing was restored");
     if (!home)
         return error_prefix(&call->error,
                             "nothing was restored (if the store is beyond use, move %s/store aside "

@@ -119,6 +119,7 @@ static bool make_while_locked(struct call *call, struct home *home, struct chang
 
 bool change_make(struct call *call, struct home *home, struct change *change)
 {
+    PUT_OFF_STOPS();
     /* So that what was rehearsed and recorded is what is made, and in the order of the log. */
     SCOPED(file_close) int lock = folder_lock(home_path(home), &call->error);
     if (lock < 0)

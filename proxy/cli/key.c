@@ -17,6 +17,7 @@ static void record(struct home *home)
 static bool run_rotate(struct call *call)
 {
     SCOPED(home_close) struct home *home = call_open_home(call);
+    PUT_OFF_STOPS();
     SCOPED(file_close) int lock = home ? folder_lock(home_path(home), &call->error) : -1;
     if (lock < 0)
         return false;

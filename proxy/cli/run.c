@@ -7,27 +7,17 @@
 #include "proxy/cli/origin_options.h"
 #include "proxy/cli/run_proxy.h"
 #include "proxy/server/confine.h"
+#include "proxy/store/file.h"
 
 enum {
     STATUS_SIGNAL_BASE = 128 /* as a shell reports a death by signal */
 };
 
-/* The plan may lock the home for a moment, and others would wait for as long as we were stopped. */
-static void put_off_stops(void)
-{
-    sigset_t stops;
-    sigemptyset(&stops);
-    sigaddset(&stops, SIGTSTP);
-    sigaddset(&stops, SIGTTIN);
-    sigaddset(&stops, SIGTTOU);
-    sigprocmask(SIG_BLOCK, &stops, NULL);
-}
-
 /* Both processes return from here. In the proxy's, `*status` stays as it is. */
 static bool run_to_end(struct call *call, int *status)
 {
     struct error *error = &call->error;
-    put_off_stops();
+    (void)stops_put_off(); /* The plan may lock the home for a moment. */
     SCOPED(run_plan_release) struct run_plan plan = {0};
     SCOPED(sandbox_close)
     struct sandbox *sandbox =
