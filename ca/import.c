@@ -1,8 +1,6 @@
 #include "ca/import.h"
 
-#include <limits.h>
 #include <openssl/err.h>
-#include <openssl/pem.h>
 #include <openssl/x509v3.h>
 #include <stdio.h>
 #include <string.h>
@@ -32,69 +30,6 @@ static bool blame(char *problem, const X509 *certificate, const char *text)
     X509_NAME_oneline(X509_get_subject_name(certificate), name, sizeof name);
     (void)snprintf(problem, CA_PROBLEM_SIZE, "%s: %s", name, text);
     return false;
-}
-
-/* Blocks of other kinds, such as EC PARAMETERS, are passed over. */
-static const char *take_block(struct parts *parts, const char *label, const unsigned char *der,
-                              long length)
-{
-    if (strcmp(label, PEM_STRING_X509) == 0 || strcmp(label, PEM_STRING_X509_TRUSTED) == 0) {
-        if (sk_X509_num(parts->certificates) == CERTIFICATES_MAX)
-            return "there are more than 256 certificates";
-        X509 *certificate = d2i_X509(NULL, &der, length);
-        if (certificate && sk_X509_push(parts->certificates, certificate) > 0)
-            return NULL;
-        X509_free(certificate);
-        return "a certificate is damaged";
-    }
-    if (!strstr(label, "PRIVATE KEY"))
-        return NULL;
-    EVP_PKEY *key = d2i_AutoPrivateKey(NULL, &der, length);
-    if (!key)
-        return "the private key is damaged, or in a form other than PKCS #8, PKCS #1 or SEC 1";
-    bool another = parts->key && EVP_PKEY_eq(parts->key, key) != 1;
-    EVP_PKEY_free(parts->key);
-    parts->key = key;
-    return another ? "there is more than one private key" : NULL;
-}
-
-static const char *read_blocks(struct parts *parts, BIO *text)
-{
-    char *label = NULL;
-    char *header = NULL;
-    unsigned char *der = NULL;
-    long length = 0;
-    while (PEM_read_bio_ex(text, &label, &header, &der, &length,
-                           PEM_FLAG_SECURE | PEM_FLAG_EAY_COMPATIBLE)) {
-        const char *problem = take_block(parts, label, der, length);
-        OPENSSL_secure_free(label);
-        OPENSSL_secure_free(header);
-        OPENSSL_secure_clear_free(der, (size_t)length);
-        if (problem)
-            return problem;
-    }
-    if (ERR_GET_REASON(ERR_peek_last_error()) != PEM_R_NO_START_LINE)
-        return "a PEM block is damaged or cut short";
-    if (!sk_X509_num(parts->certificates))
-        return "there is no certificate";
-    return parts->key ? NULL : "there is no private key";
-}
-
-static bool holds(const char *pem, size_t length, const char *mark)
-{
-    return memmem(pem, length, mark, strlen(mark)) != NULL;
-}
-
-static bool read_parts(struct parts *parts, const char *pem, size_t length, char *problem)
-{
-    if (holds(pem, length, "BEGIN ENCRYPTED") || holds(pem, length, "4,ENCRYPTED"))
-        return complain(problem, "the key is encrypted; `openssl pkey -in FILE` decrypts it, and "
-                                 "its output can be piped in");
-    parts->certificates = sk_X509_new_null();
-    BIO *text = length <= INT_MAX ? BIO_new_mem_buf(pem, (int)length) : NULL;
-    const char *found = text && parts->certificates ? read_blocks(parts, text) : "out of memory";
-    BIO_free(text);
-    return !found || complain(problem, found);
 }
 
 /* What browsers, Go, Java and rustls all verify. */
@@ -214,14 +149,14 @@ static struct ca_root *assemble(const struct parts *parts, time_t now, char *pro
     return root;
 }
 
-struct ca_root *ca_import_pem(const char *pem, size_t length, time_t now,
-                              char problem[static CA_PROBLEM_SIZE])
+struct ca_root *ca_import(STACK_OF(X509) * certificates, EVP_PKEY *key, time_t now,
+                          char problem[static CA_PROBLEM_SIZE])
 {
-    struct parts parts = {0};
-    struct ca_root *root =
-        read_parts(&parts, pem, length, problem) ? assemble(&parts, now, problem) : NULL;
-    sk_X509_pop_free(parts.certificates, X509_free);
-    EVP_PKEY_free(parts.key);
+    struct ca_root *root = NULL;
+    if (sk_X509_num(certificates) > CERTIFICATES_MAX)
+        complain(problem, "there are more than 256 certificates");
+    else
+        root = assemble(&(struct parts){certificates, key}, now, problem);
     ERR_clear_error();
     return root;
 }

@@ -4,24 +4,25 @@
 #include "ca/import.h"
 #include "proxy/base/duration.h"
 #include "proxy/base/text.h"
-#include "proxy/cli/ca_files.h"
 #include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/json_writer.h"
 #include "proxy/cli/output.h"
 #include "proxy/cli/table.h"
+#include "proxy/store/pem_file.h"
 #include "tokenizer/base/encode.h"
 
 #define DEFAULT_OVERLAP "7d"
 
 enum {
-    SUBJECT_SIZE = 256
+    SUBJECT_SIZE = 256,
+    FILE_MAX_MIB = 1,
 };
 
 static const struct cli_option cert_option = {
     .name = "cert",
     .value = "FILE",
-    .help = "The CA's certificate, as PEM",
+    .help = "The CA's certificate, as PEM, DER or PKCS #7",
 };
 static const struct cli_option key_option = {
     .name = "key",
@@ -223,16 +224,20 @@ static bool run_rotate(struct call *call)
 static struct ca_root *read_import(struct call *call)
 {
     const struct cli_option *const sources[] = {&cert_option, &key_option, &chain_option};
-    SCOPED(buffer_release) struct buffer pem = BUFFER_UP_TO(COUNT_OF(sources) * PEM_FILE_MAX);
+    SCOPED(pem_release) struct pem pem = {0};
     for (size_t i = 0; i < COUNT_OF(sources); i++) {
         for (size_t j = 0; j < call_count(call, sources[i]); j++) {
-            if (!ca_files_read(call_value_at(call, sources[i], j), &pem, &call->error))
+            if (!pem_file_read(&pem, call_value_at(call, sources[i], j), FILE_MAX_MIB,
+                               &call->error))
                 return NULL;
         }
     }
     char problem[CA_PROBLEM_SIZE];
-    struct slice text = buffer_view(&pem);
-    struct ca_root *root = ca_import_pem(text.data, text.length, time(NULL), problem);
+    if (!pem_require_certificate(&pem, &call->error) || !pem_require_key(&pem, &call->error)) {
+        error_prefix(&call->error, "cannot use this CA");
+        return NULL;
+    }
+    struct ca_root *root = ca_import(pem.certificates, pem.key, time(NULL), problem);
     if (!root)
         error_set(&call->error, "cannot use this CA: %s", problem);
     return root;

@@ -12,7 +12,7 @@ const struct cli_option upstream_ca_option = {
     .value = "FILE",
     .repeats = true,
     .environment = "COATCHECK_UPSTREAM_CA",
-    .help = "Trust these PEM certificates beside the system's roots",
+    .help = "Trust these certificates beside the system's roots",
 };
 const struct cli_option connect_to_option = {
     .name = "connect-to",

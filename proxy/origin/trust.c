@@ -1,16 +1,17 @@
 #include "proxy/origin/trust.h"
 
-#include <openssl/err.h>
 #include <openssl/x509v3.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
 #include "proxy/net/tls.h"
+#include "proxy/store/pem_file.h"
 
 enum {
-    SESSION_SLOTS = 256
+    SESSION_SLOTS = 256,
+    BUNDLE_MAX_MIB = 16,
 };
 
 /* A resumed handshake checks no name, so a session is kept with the one it was verified for. */
@@ -67,6 +68,18 @@ static void free_destination(void *ssl, void *destination, CRYPTO_EX_DATA *all, 
     free(destination);
 }
 
+/* OpenSSL says nothing if it cannot read this file, and then every handshake fails. */
+static bool add_file_of_variable(struct trust *trust, struct error *error)
+{
+    const char *path = getenv(X509_get_default_cert_file_env());
+    struct stat file;
+    if (!path || stat(path, &file) || !S_ISREG(file.st_mode) || !file.st_size ||
+        sk_X509_OBJECT_num(X509_STORE_get0_objects(SSL_CTX_get_cert_store(trust->context))) > 0)
+        return true;
+    return trust_add_file(trust, path, error) ||
+           error_prefix(error, "%s", X509_get_default_cert_file_env());
+}
+
 struct trust *trust_new(struct error *error)
 {
     struct trust *trust = calloc(1, sizeof *trust);
@@ -88,6 +101,8 @@ struct trust *trust_new(struct error *error)
     SSL_CTX_sess_set_new_cb(context, save_session);
     /* What the operator names is an anchor, be it a root or an intermediate. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
+    if (!add_file_of_variable(trust, error))
+        trust_free(&trust);
     return trust;
 }
 
@@ -106,12 +121,17 @@ void trust_free(struct trust **trust)
 
 bool trust_add_file(struct trust *trust, const char *path, struct error *error)
 {
-    if (access(path, R_OK) != 0)
-        return error_set_errno(error, "cannot read %s", path);
-    if (SSL_CTX_load_verify_file(trust->context, path))
-        return true;
-    ERR_clear_error();
-    return error_set(error, "%s holds no certificate in PEM form, or a damaged one", path);
+    SCOPED(pem_release) struct pem pem = {0};
+    if (!pem_file_read(&pem, path, BUNDLE_MAX_MIB, error))
+        return false;
+    if (!pem_require_certificate(&pem, error))
+        return error_prefix(error, "%s", path);
+    X509_STORE *store = SSL_CTX_get_cert_store(trust->context);
+    for (int i = 0; i < sk_X509_num(pem.certificates); i++) {
+        if (!X509_STORE_add_cert(store, sk_X509_value(pem.certificates, i)))
+            return error_set(error, "out of memory");
+    }
+    return true;
 }
 
 static bool demand_name(SSL *ssl, const struct host *host)

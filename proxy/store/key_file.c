@@ -55,7 +55,12 @@ bool key_file_read(const char *path, const char *what, struct buffer *text, stru
     SCOPED(file_close) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     if (fd < 0)
         return error_set_errno(error, "cannot read the %s %s", what, path);
-    return check_permissions(fd, path, what, error) && file_read(fd, path, text, error);
+    if (!check_permissions(fd, path, what, error) || !file_read(fd, path, text, error))
+        return false;
+    struct slice bytes = buffer_view(text);
+    return !(slice_starts_with(bytes, SLICE("\xff\xfe")) ||
+             slice_starts_with(bytes, SLICE("\xfe\xff"))) ||
+           error_set(error, "the %s %s is UTF-16; save it as UTF-8", what, path);
 }
 
 static bool read_key_text(const char *path, struct buffer *text, struct error *error)

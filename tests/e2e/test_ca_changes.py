@@ -163,7 +163,7 @@ def test_wrong_files_are_explained(load, root):
         (both[:-200], ours.key_pem(), "damaged"),
         (ours.pem, ours.key_pem(), "issuer is missing"),
         (below.pem + narrow.pem, below.key_pem(), "pathlen"),
-        (ours.certificate.public_bytes(serialization.Encoding.DER), ours.key_pem(), "not PEM"),
+        (ours.certificate.public_bytes(serialization.Encoding.DER)[:-9], ours.key_pem(), "DER"),
         (both * 2000, ours.key_pem(), "1 MiB"),
     ]:
         assert words in load(certificates, key, status=1)

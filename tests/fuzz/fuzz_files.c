@@ -13,6 +13,7 @@
 #include "proxy/audit/prune_note.h"
 #include "proxy/audit/query.h"
 #include "proxy/audit/sums.h"
+#include "proxy/base/pem.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/policy_apply.h"
 #include "proxy/cli/policy_read.h"
@@ -153,10 +154,12 @@ static void authorities(struct slice input)
 {
     char problem[CA_PROBLEM_SIZE];
     const char *phrase = NULL;
+    SCOPED(pem_release) struct pem pem = {0};
+    bool is_given = pem_read(&pem, input, &error) && pem_require_certificate(&pem, &error) &&
+                    pem_require_key(&pem, &error);
     SCOPED(ca_root_free)
-    struct ca_root *root = slice_starts_with(input, SLICE("0"))
-                               ? ca_root_import(input.data, input.length, &phrase)
-                               : ca_import_pem(input.data, input.length, time(NULL), problem);
+    struct ca_root *root = is_given ? ca_import(pem.certificates, pem.key, time(NULL), problem)
+                                    : ca_root_import(input.data, input.length, &phrase);
     if (root)
         require_export(root);
 }

@@ -80,7 +80,7 @@ static bool signer_open(struct signer *signer, const struct secret *key, struct 
     else if (!signer->key && slice_contains(pem, SLICE("ENCRYPTED")))
         error_set(error, "the private key has a passphrase; 'openssl pkey' removes it");
     else if (!signer->key)
-        error_set(error, "expected a private key in PEM");
+        error_set(error, "expected a private key in PEM, with real line ends and no indentation");
     return signer->algorithm != NULL;
 }
 

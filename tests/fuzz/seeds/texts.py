@@ -119,6 +119,8 @@ def authority():
     )
     der = keys.Encoding.DER
     yield pem(key) + certificate.public_bytes(keys.Encoding.PEM)
+    yield (pem(key) + certificate.public_bytes(keys.Encoding.PEM)).replace(b"\n", b"\\n")
+    yield certificate.public_bytes(keys.Encoding.DER)
     yield certificate.public_bytes(der) + key.private_bytes(
         der, keys.PrivateFormat.PKCS8, keys.NoEncryption()
     )
