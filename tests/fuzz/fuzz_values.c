@@ -196,6 +196,8 @@ static void kinds(struct slice input)
         REQUIRE(key.parts[0]);
     else
         REQUIRE(!bait_key_is_in(slice_of(error.text)));
+    SCOPED(secret_free) struct secret *accepted = kind_accept(&record, value, 1, &error);
+    REQUIRE(accepted || !bait_key_is_in(slice_of(error.text)));
 }
 
 /* Nothing opens that was not sealed, and a sealed value is found again in any record. */

@@ -5,7 +5,6 @@
 #include <openssl/rand.h>
 #include <string.h>
 
-#include "proxy/base/duration.h"
 #include "proxy/base/text.h"
 #include "proxy/policy/decide.h"
 #include "tokenizer/base/ascii.h"
@@ -51,19 +50,6 @@ static bool read_token(const struct secret *value, struct kind_key *key, struct 
     return key->parts[AWS_SESSION_TOKEN_TAIL] || error_set(error, "out of memory");
 }
 
-/* One that cannot be read is left for AWS to enforce. */
-static int64_t read_expiration(const struct secret *value)
-{
-    SCOPED(secret_free) struct secret *member = NULL;
-    struct error ignored;
-    char text[2 * MOMENT_TEXT_SIZE];
-    int64_t ms = 0;
-    bool is_read = kind_read_member(value, "Expiration", true, &member, &ignored) &&
-                   slice_to_string(secret_expose(member), text, sizeof text) &&
-                   moment_parse(text, 0, &ms, &ignored);
-    return is_read && ms > 0 ? ms : 0;
-}
-
 static bool read_value(const struct secret *value, struct kind_key *key, struct error *error)
 {
     if (!kind_read_member(value, "AccessKeyId", true, &key->parts[AWS_KEY_ID], error) ||
@@ -74,7 +60,8 @@ static bool read_value(const struct secret *value, struct kind_key *key, struct 
         return error_set(error, "the value's \"AccessKeyId\" is not the id of a key");
     if (!is_one_word(key->parts[AWS_SECRET_KEY]))
         return error_set(error, "the value's \"SecretAccessKey\" holds a space or is not ASCII");
-    key->expires_ms = read_expiration(value);
+    /* One that cannot be read is left for AWS to enforce. */
+    key->expires_ms = kind_find_moment_ms(secret_expose(value), "/Expiration");
     return read_token(value, key, error);
 }
 
@@ -171,6 +158,11 @@ static struct kind_verdict judge(const struct kind_key *key, const struct policy
         return (struct kind_verdict){
             REASON_SECRET_EXPIRED,
             .message = "The temporary AWS key is past its Expiration; the operator can rotate it."};
+    /* Such a value is refused when it is given, but an older version may have stored it. */
+    if (aws_fields_are_swapped(key->parts[AWS_KEY_ID], key->parts[AWS_SECRET_KEY]))
+        return (struct kind_verdict){
+            REASON_UNSIGNABLE,
+            .message = "The AWS key's id and secret key are swapped; the operator can rotate it."};
     const struct secret_record *secret = key->record;
     const struct http_head head = {.target = request->message.target,
                                    .fields = (struct field *)request->message.fields,
@@ -219,6 +211,7 @@ const struct kind aws_kind = {
     .slots = (const char *const[]){"header:Authorization", "query:X-Amz-Credential",
                                    "query:AWSAccessKeyId", NULL},
     .placeholder_has_scope = true,
+    .accept = aws_accept,
     .read = read_value,
     .private_parts = 1U << AWS_SECRET_KEY | 1U << AWS_SESSION_TOKEN_TAIL,
     .check = check,

@@ -54,3 +54,8 @@ MUST_CHECK bool aws_list_hosts(const struct secret_record *secret, struct text_l
                                struct error *error);
 /* Whether it has one endpoint for all regions. */
 bool aws_is_global(const char *service);
+
+/* The kind's `accept`. */
+MUST_CHECK bool aws_accept(struct slice given, struct buffer *value, struct error *error);
+/* Whether the secret key has the form of a vendor's id, and the id does not. */
+bool aws_fields_are_swapped(const struct secret *id, const struct secret *secret_key);

@@ -12,6 +12,15 @@ enum {
     NAME_LENGTH_MAX = 100
 };
 
+static bool accept_value(struct slice given, struct buffer *value, struct error *error)
+{
+    if (kind_find_member(given, "/client_email").length)
+        return error_set(error, "expected the app's private key in PEM; for a service account's "
+                                "key, use --kind google");
+    return kind_accept_private_key(given, value, error) ||
+           error_prefix(error, "expected the app's private key");
+}
+
 static bool read_value(const struct secret *value, struct kind_key *key, struct error *error)
 {
     const char *algorithm = jwt_algorithm(value, error);
@@ -130,6 +139,7 @@ const struct kind github_app_kind = {
             {0},
         },
     .preset = "github",
+    .accept = accept_value,
     .read = read_value,
     .private_parts = 1,
     .check = check,

@@ -1,5 +1,7 @@
 /* The kind `google`: a service account's key file, traded for an access token (RFC 7523). */
 #include "proxy/policy/kind/minter.h"
+#include "tokenizer/base/json_text.h"
+#include "tokenizer/json_locate.h"
 #include "tokenizer/sign/jwt.h"
 
 #define TOKEN_URL "https://oauth2.googleapis.com/token"
@@ -22,6 +24,31 @@ static bool check_token_uri(const struct secret *uri, struct error *error)
     buffer_append(&text, secret_expose(uri));
     return minter_check_url(buffer_string(&text), error) ||
            error_prefix(error, "the value's \"token_uri\"");
+}
+
+/* Only the key is written anew: its line ends may have been escaped twice, or lost. */
+static bool accept_value(struct slice given, struct buffer *value, struct error *error)
+{
+    if (!kind_check_object(given, error))
+        return false;
+    if (kind_find_member(given, "/installed").length || kind_find_member(given, "/web").length)
+        return error_set(error, "the value is an OAuth client's file, not a service account's key");
+    struct slice member = kind_find_member(given, "/private_key");
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(SECRET_LENGTH_MAX);
+    SCOPED(buffer_release) struct buffer key = BUFFER_UP_TO(SECRET_LENGTH_MAX);
+    buffer_append(value, given);
+    if (!member.length || !json_unquote_utf8(&text, member))
+        return true; /* read_value says what is wrong. */
+    if (!kind_accept_private_key(buffer_view(&text), &key, error))
+        return error_prefix(error, "the value's \"private_key\"");
+    if (slice_equal(buffer_view(&key), buffer_view(&text)))
+        return true;
+    size_t start = (size_t)(member.data - given.data);
+    buffer_truncate(value, start);
+    json_append_string(value, buffer_view(&key));
+    buffer_append(value, slice_drop(given, start + member.length));
+    value->failed |= key.failed;
+    return true;
 }
 
 static bool read_value(const struct secret *value, struct kind_key *key, struct error *error)
@@ -112,6 +139,7 @@ const struct kind google_kind = {
         },
     .variable = "GOOGLE_OAUTH_ACCESS_TOKEN",
     .domain = ".googleapis.com",
+    .accept = accept_value,
     .read = read_value,
     .private_parts = 1 << PRIVATE_KEY,
     .check = minter_check_slots,

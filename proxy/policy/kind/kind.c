@@ -3,7 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/base/duration.h"
+#include "proxy/base/pem.h"
 #include "tokenizer/json_locate.h"
+#include "tokenizer/sign/jwt.h"
+
+/* As milliseconds this is in 1973, and as seconds in the year 5138. */
+static const double epoch_ms_min = 1e11;
+static const double epoch_ms_max = 1e14;
 
 const struct kind static_kind = {.name = "static", .private_parts = 1};
 
@@ -108,6 +115,39 @@ bool kind_key_open(struct kind_key *key, const struct secret_record *secret, siz
     return value && kind_key_read(key, secret, value, error);
 }
 
+struct secret *kind_accept(const struct secret_record *secret, const struct secret *given,
+                           int64_t now_ms, struct error *error)
+{
+    const struct kind *kind = kind_of(secret);
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(SECRET_LENGTH_MAX);
+    if (!kind->accept)
+        buffer_append(&text, secret_expose(given));
+    else if (!kind->accept(secret_expose(given), &text, error))
+        return NULL;
+
+    struct secret *value = text.failed ? NULL : secret_new(buffer_view(&text));
+    SCOPED(kind_key_release) struct kind_key key = {0};
+    if (!value) {
+        error_set(error, "the value is too long, or there is no memory");
+    } else if (!kind_key_read(&key, secret, value, error)) {
+        secret_free(&value);
+    } else if (record_is_expired(key.expires_ms, now_ms)) {
+        char moment[MOMENT_TEXT_SIZE];
+        moment_format(key.expires_ms, moment);
+        error_set(error, "the value has expired: it says that it lasted until %s", moment);
+        secret_free(&value);
+    }
+    return value;
+}
+
+int64_t kind_value_expiry_ms(const struct secret_record *secret, const struct master_key *master)
+{
+    SCOPED(kind_key_release) struct kind_key key = {0};
+    struct error ignored;
+    bool is_read = kind_of(secret)->read && kind_key_open(&key, secret, 0, master, &ignored);
+    return is_read ? key.expires_ms : 0;
+}
+
 void kind_key_release(struct kind_key *key)
 {
     for (size_t i = 0; i < KIND_PARTS_MAX; i++)
@@ -152,6 +192,73 @@ static void note_member(void *context, struct slice value, bool exact)
     struct member *member = context;
     if (exact)
         *member = (struct member){value, member->count + 1};
+}
+
+struct slice kind_find_member(struct slice json, const char *pointer)
+{
+    struct member member = {0};
+    return json_locate(json, slice_of(pointer), note_member, &member) ? member.value : SLICE("");
+}
+
+bool kind_check_object(struct slice text, struct error *error)
+{
+    struct slice whole = kind_find_member(text, "");
+    if (slice_starts_with(whole, SLICE("{")))
+        return true;
+    const char *hint = "";
+    if (slice_starts_with(text, SLICE("eyJ")) || slice_starts_with(text, SLICE("ewo")) ||
+        slice_starts_with(text, SLICE("ew0K")))
+        hint = ", and this looks like one in base64, which 'base64 -d' decodes";
+    else if (slice_starts_with(text, SLICE("\"{")) || slice_starts_with(text, SLICE("'{")))
+        hint = ", and this one is in quotes";
+    else if (slice_contains(text, SLICE("{")) && slice_contains(text, SLICE("KEY-----\n")))
+        hint = ", and in this one each \\n of the key has become a line end, as 'echo' can do";
+    else if (slice_contains(text, SLICE("{")))
+        hint = ", whole, with no comment, no comma before a } and no text around it";
+    return error_set(error, "the value is not JSON; this kind of secret takes an object%s", hint);
+}
+
+bool kind_accept_private_key(struct slice given, struct buffer *value, struct error *error)
+{
+    SCOPED(pem_release) struct pem pem = {0};
+    if (!pem_read(&pem, given, error) || !pem_require_key(&pem, error))
+        return false;
+    /* One that can sign as it is stays so, and giving it again is then no rotation. */
+    SCOPED(secret_free) struct secret *as_given = secret_new(given);
+    struct error ignored;
+    if (as_given && jwt_algorithm(as_given, &ignored))
+        buffer_append(value, given);
+    else
+        pem_append_key(value, &pem);
+    return true;
+}
+
+static bool find_text(struct slice json, const char *pointer, char *text, size_t size)
+{
+    struct slice value = kind_find_member(json, pointer);
+    value = slice_drop(value, slice_starts_with(value, SLICE("\"")));
+    return slice_to_string(slice_trim(slice_cut(&value, '"')), text, size);
+}
+
+double kind_find_number(struct slice json, const char *pointer)
+{
+    char text[2 * MOMENT_TEXT_SIZE];
+    char *end = text;
+    double number = find_text(json, pointer, text, sizeof text) ? strtod(text, &end) : 0;
+    return number > 0 && !*end ? number : 0;
+}
+
+int64_t kind_find_moment_ms(struct slice json, const char *pointer)
+{
+    double number = kind_find_number(json, pointer);
+    if (number > 0 && number < epoch_ms_max)
+        return (int64_t)(number < epoch_ms_min ? 1000 * number : number);
+    char text[2 * MOMENT_TEXT_SIZE];
+    struct error ignored;
+    int64_t ms = 0;
+    bool is_read =
+        find_text(json, pointer, text, sizeof text) && moment_parse(text, 0, &ms, &ignored);
+    return is_read && ms > 0 ? ms : 0;
 }
 
 bool kind_read_member(const struct secret *value, const char *name, bool required,

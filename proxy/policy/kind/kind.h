@@ -43,6 +43,9 @@ struct kind {
     const char *const *slots;          /* ended by NULL; by default, the credential headers */
     bool placeholder_has_scope;        /* in a query, a slash and more may follow it */
 
+    /* Appends a value that the operator gives, in the form that `read` takes, or refuses it. Stored
+     * values never come here, so it may be stricter than it once was. No error may quote it. */
+    bool (*accept)(struct slice given, struct buffer *value, struct error *error);
     /* Checks a value, and fills the key's parts, of which the first is private. No error may quote
      * the value. By default the value is the one part. */
     bool (*read)(const struct secret *value, struct kind_key *key, struct error *error);
@@ -101,6 +104,13 @@ const char *kind_option_at(const struct secret_record *secret, const char *name,
 /* Whether the option has this value, or has none and so sets no limit. */
 bool kind_option_admits(const struct secret_record *secret, const char *name, struct slice value);
 
+/* What is to be stored for a new value, which the caller frees. One that has expired is refused. */
+MUST_CHECK struct secret *kind_accept(const struct secret_record *secret,
+                                      const struct secret *given, int64_t now_ms,
+                                      struct error *error);
+/* When the stored value says that it expires; 0 if it does not say, or cannot be read. */
+int64_t kind_value_expiry_ms(const struct secret_record *secret, const struct master_key *master);
+
 /* Release the key either way. */
 MUST_CHECK bool kind_key_read(struct kind_key *key, const struct secret_record *secret,
                               const struct secret *value, struct error *error);
@@ -120,6 +130,19 @@ struct old_keys {
 MUST_CHECK bool old_keys_open(struct old_keys *keys, const struct secret_record *secret,
                               const struct master_key *master, struct error *error);
 void old_keys_release(struct old_keys *keys);
+
+/* For `accept`. The error says what the text is, if it is not a JSON object. */
+MUST_CHECK bool kind_check_object(struct slice text, struct error *error);
+/* For `accept`: appends a private key, given in any form, as PEM that can sign. */
+MUST_CHECK bool kind_accept_private_key(struct slice given, struct buffer *value,
+                                        struct error *error);
+
+/* The value at `pointer` as it is written, quotes and all. Empty if there is none, or no JSON. */
+struct slice kind_find_member(struct slice json, const char *pointer);
+/* A number above zero at `pointer`, in quotes or not. 0 for anything else. */
+double kind_find_number(struct slice json, const char *pointer);
+/* A time at `pointer`: RFC 3339, or seconds or milliseconds since 1970. 0 for anything else. */
+int64_t kind_find_moment_ms(struct slice json, const char *pointer);
 
 /* For `read`: the string that a JSON object has under `name`. `*part` stays NULL if it has none. */
 MUST_CHECK bool kind_read_member(const struct secret *value, const char *name, bool required,

@@ -1,18 +1,15 @@
 #include "proxy/policy/kind/minter.h"
 
 #include <string.h>
-#include <time.h>
 
 #include "proxy/base/address.h"
 #include "proxy/base/text.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/json_locate.h"
 #include "tokenizer/placeholder.h"
 #include "tokenizer/slot.h"
 
 enum {
-    LIFETIME_MIN_S = 1,
     LIFETIME_UNSTATED_S = 10 * 60,
     LIFETIME_MAX_S = 24 * 60 * 60,
     OPTION_LENGTH_MAX = 2048,
@@ -42,19 +39,6 @@ void token_request_add_parameter(struct token_request *request, struct slice nam
     percent_encode(&request->body, value, "");
 }
 
-static void note_value(void *context, struct slice value, bool exact)
-{
-    if (exact)
-        *(struct slice *)context = value;
-}
-
-/* As it is written, quotes and all. Empty if there is none. */
-static struct slice find_value(struct slice body, struct slice pointer)
-{
-    struct slice value = {0};
-    return json_locate(body, pointer, note_value, &value) ? value : SLICE("");
-}
-
 static struct secret *read_token(const struct secret *body, const char *name)
 {
     struct secret *token = NULL;
@@ -65,22 +49,22 @@ static struct secret *read_token(const struct secret *body, const char *name)
     return token;
 }
 
-/* Some endpoints quote the number, or give it a fraction. GitHub gives a time instead. */
-static int64_t stated_lifetime_s(struct slice body, int64_t now_ms)
+/*
+ * Some endpoints put the time of expiry in `expires_in`, and GitHub gives only `expires_at`. A
+ * token that was just issued has not run out: zero or less means no expiry, or that the clocks
+ * differ.
+ */
+static int64_t find_lifetime_s(struct slice body, int64_t now_ms)
 {
-    struct slice text = find_value(body, SLICE("/expires_in"));
-    text = slice_drop(text, slice_starts_with(text, SLICE("\"")));
-    text = slice_cut(&text, '"');
-    uint64_t seconds = 0;
-    if (slice_to_number(slice_cut(&text, '.'), INT64_MAX, &seconds))
-        return (int64_t)seconds;
-
-    char moment[sizeof "\"2026-01-31T09:30:00Z\""];
-    struct tm parts = {0};
-    if (slice_to_string(find_value(body, SLICE("/expires_at")), moment, sizeof moment) &&
-        strptime(moment, "\"%Y-%m-%dT%H:%M:%SZ\"", &parts))
-        return timegm(&parts) - now_ms / 1000;
-    return LIFETIME_UNSTATED_S;
+    double seconds = kind_find_number(body, "/expires_in");
+    int64_t if_moment_s = (kind_find_moment_ms(body, "/expires_in") - now_ms) / 1000;
+    if (if_moment_s > -LIFETIME_MAX_S)
+        seconds = (double)if_moment_s;
+    if (seconds < 1) {
+        int64_t left_s = kind_find_moment_ms(body, "/expires_at") / 1000 - now_ms / 1000;
+        seconds = left_s < 1 ? LIFETIME_UNSTATED_S : (double)left_s;
+    }
+    return seconds < LIFETIME_MAX_S ? (int64_t)seconds : LIFETIME_MAX_S;
 }
 
 /* RFC 6749 section 5.2. Any other text of the endpoint's might repeat what it was sent. */
@@ -90,7 +74,7 @@ static bool explain_refusal(unsigned status, struct slice body, struct error *er
         "\"invalid_request\"", "\"invalid_client\"",         "\"invalid_grant\"",
         "\"invalid_scope\"",   "\"unsupported_grant_type\"", "\"unauthorized_client\"",
     };
-    struct slice code = find_value(body, SLICE("/error"));
+    struct slice code = kind_find_member(body, "/error");
     for (size_t i = 0; i < COUNT_OF(codes); i++) {
         if (slice_equal(code, slice_of(codes[i])))
             return error_set(error, "the token endpoint answered %u, %s", status, codes[i]);
@@ -112,9 +96,7 @@ bool token_answer_read(struct token_answer *answer, const struct minter *minter,
     if (!answer->token)
         return explain_refusal(status, body, error);
 
-    int64_t seconds = stated_lifetime_s(body, now_ms);
-    seconds = seconds < LIFETIME_MIN_S ? LIFETIME_MIN_S : seconds;
-    answer->lifetime_ms = 1000 * (seconds > LIFETIME_MAX_S ? LIFETIME_MAX_S : seconds);
+    answer->lifetime_ms = 1000 * find_lifetime_s(body, now_ms);
     return true;
 }
 

@@ -11,6 +11,12 @@ enum part {
     REFRESH_TOKEN,
 };
 
+static bool accept_value(struct slice given, struct buffer *value, struct error *error)
+{
+    buffer_append(value, given);
+    return kind_check_object(given, error);
+}
+
 static bool read_value(const struct secret *value, struct kind_key *key, struct error *error)
 {
     struct secret **parts = key->parts;
@@ -21,6 +27,9 @@ static bool read_value(const struct secret *value, struct kind_key *key, struct 
     const struct secret *grant = parts[REFRESH_TOKEN] ? parts[REFRESH_TOKEN] : parts[CLIENT_SECRET];
     if (!grant)
         return error_set(error, "the value has neither \"client_secret\" nor \"refresh_token\"");
+    /* RFC 7591 section 3.2.1, where 0 means never. The endpoint enforces it. */
+    if (parts[CLIENT_SECRET])
+        key->expires_ms = kind_find_moment_ms(secret_expose(value), "/client_secret_expires_at");
     parts[GRANT] = secret_new(secret_expose(grant));
     return parts[GRANT] || error_set(error, "out of memory");
 }
@@ -115,6 +124,7 @@ const struct kind oauth2_kind = {
             {"param", .check = check_parameter},
             {0},
         },
+    .accept = accept_value,
     .read = read_value,
     .private_parts = 1 << GRANT | 1 << CLIENT_SECRET,
     .check = minter_check_slots,
