@@ -1,5 +1,6 @@
 #include "proxy/cli/secret_settings.h"
 
+#include "proxy/base/clock.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/doubts.h"
 #include "proxy/cli/limits.h"
@@ -382,9 +383,17 @@ bool secret_describe_usage(const struct home *home, const struct secret_record *
     int64_t left = used < secret->uses ? secret->uses - used : 0;
     properties_add(properties, (struct property){"uses_left", PROPERTY_NUMBER,
                                                  .number = secret->uses ? left : -1});
+    int64_t value_expires_ms = kind_value_expiry_ms(secret, home_master_key(home));
     for (struct property *property = properties->items; property->key; property++) {
-        if (secret->uses && !left && slice_equal(slice_of(property->key), SLICE("status")) &&
-            slice_equal(slice_of(property->text), SLICE("active")))
+        struct slice key = slice_of(property->key);
+        if (slice_equal(key, SLICE("expires")) && value_expires_ms &&
+            setting_ttl_narrows(property->wall_ms, value_expires_ms))
+            property->wall_ms = value_expires_ms;
+        if (!slice_equal(key, SLICE("status")) || !text_equal(property->text, "active"))
+            continue;
+        if (record_is_expired(value_expires_ms, clock_wall_ms()))
+            property->text = "expired";
+        else if (secret->uses && !left)
             property->text = "exhausted";
     }
     return true;

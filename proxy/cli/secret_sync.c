@@ -1,6 +1,7 @@
 /* `secret sync`: keeps a secret at the value that a command prints. */
 #include <string.h>
 
+#include "proxy/base/clock.h"
 #include "proxy/base/duration.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/change.h"
@@ -9,7 +10,7 @@
 #include "proxy/cli/settings.h"
 #include "proxy/cli/supplier.h"
 #include "proxy/cli/value.h"
-#include "proxy/policy/secret_record.h"
+#include "proxy/policy/kind/kind.h"
 
 enum {
     PATIENCE_MS = 60 * 1000
@@ -82,17 +83,17 @@ static bool run_round(struct sync *sync, bool is_first)
     if (!stored || (is_first && result == SUPPLIER_NOT_STARTED))
         return false;
 
-    SCOPED(secret_free) struct secret *value = NULL;
+    SCOPED(secret_free) struct secret *given = NULL;
     if (result == SUPPLIER_SUCCEEDED && !buffer_length(&output))
         error_set(&call->error, "the command printed nothing");
     else if (result == SUPPLIER_SUCCEEDED)
-        value = value_from_input(&output, &call->error);
-    if (value && !value_check(call, &value, sync->first.record.name, &sync->first, 0)) {
-        /* A command that is wrong from the start would leave the secret to go stale. */
-        if (is_first)
-            return false;
-        secret_free(&value);
-    }
+        given = value_from_input(&output, &call->error);
+    SCOPED(secret_free) struct secret *value = NULL;
+    if (given && value_check(call, &given, sync->first.record.name, &sync->first, 0))
+        value = kind_accept(&sync->first, given, clock_wall_ms(), &call->error);
+    /* A command that is wrong from the start would leave the secret to go stale. */
+    if (given && !value && is_first)
+        return false;
     if (!value ||
         !(slice_equal(secret_expose(value), secret_expose(stored)) || rotate(sync, value)))
         text_notice("warning: %s keeps its value: %s", sync->first.record.name, call->error.text);

@@ -101,14 +101,16 @@ bool secret_record_init(struct secret_record *secret, const char *name,
 }
 
 bool secret_record_init_kind(struct secret_record *secret, const char *name, const char *kind,
-                             const struct master_key *key, const struct secret *value,
+                             const struct master_key *key, const struct secret *given,
                              int64_t now_ms, struct error *error)
 {
     *secret = (struct secret_record){0};
-    return record_check_name("secret", name, error) && secret_check_length(value, error) &&
-           record_init(&secret->record, name, now_ms, error) &&
-           record_set_text(&secret->kind, kind, error) && name_variable(secret, error) &&
-           make_placeholder(secret, value, error) &&
+    if (!record_check_name("secret", name, error) || !secret_check_length(given, error) ||
+        !record_init(&secret->record, name, now_ms, error) ||
+        !record_set_text(&secret->kind, kind, error))
+        return false;
+    SCOPED(secret_free) struct secret *value = kind_accept(secret, given, now_ms, error);
+    return value && name_variable(secret, error) && make_placeholder(secret, value, error) &&
            record_seal(&secret->record, ROLE_VALUE, key, value, &secret->sealed_value, error);
 }
 
@@ -150,9 +152,12 @@ static bool make_room_for_previous(struct secret_record *secret, const struct ma
 }
 
 bool secret_record_rotate(struct secret_record *secret, const struct master_key *key,
-                          const struct secret *value, int64_t now_ms, struct error *error)
+                          const struct secret *given, int64_t now_ms, struct error *error)
 {
-    if (!secret_check_length(value, error))
+    if (!secret_check_length(given, error))
+        return false;
+    SCOPED(secret_free) struct secret *value = kind_accept(secret, given, now_ms, error);
+    if (!value)
         return false;
     const struct record *record = &secret->record;
     SCOPED(secret_free) struct secret *present = secret_record_open(secret, 0, key, error);

@@ -67,13 +67,13 @@ MUST_CHECK bool secret_record_init(struct secret_record *secret, const char *nam
 /* The same for any kind, which checks the value. */
 MUST_CHECK bool secret_record_init_kind(struct secret_record *secret, const char *name,
                                         const char *kind, const struct master_key *key,
-                                        const struct secret *value, int64_t now_ms,
+                                        const struct secret *given, int64_t now_ms,
                                         struct error *error);
 void secret_record_release(struct secret_record *secret);
 
-/* The present value becomes an old one, unless it is `value` already. */
+/* The present value becomes an old one, unless it is the given one already. */
 MUST_CHECK bool secret_record_rotate(struct secret_record *secret, const struct master_key *key,
-                                     const struct secret *value, int64_t now_ms,
+                                     const struct secret *given, int64_t now_ms,
                                      struct error *error);
 size_t secret_record_count_old(const struct secret_record *secret);
 /* The value of `age` rotations ago, where 0 is the present one. The caller frees it. */

@@ -329,7 +329,7 @@ def test_a_bad_value_is_explained_and_replaces_nothing(cli, key):
     fresh = json.loads(Key.made_up(cli.witness).exported)
     cases = [
         (f"export AWS_SECRET_ACCESS_KEY={fresh['SecretAccessKey']}", "not JSON"),
-        (json.dumps({"Credentials": fresh}), 'no "AccessKeyId"'),
+        (json.dumps({"Key": fresh}), 'no "AccessKeyId"'),
         (json.dumps(fresh | {"SecretAccessKey": 5}), "not a string"),
         (json.dumps(fresh | {"SessionToken": None}), "a temporary one"),
         (json.dumps(fresh | {"SessionToken": "a\r\nX: y"}), "holds a space"),
@@ -340,15 +340,17 @@ def test_a_bad_value_is_explained_and_replaces_nothing(cli, key):
     assert cli.json("secret", "show", "AWS")["rotated"] is None
 
 
-def test_a_key_past_its_expiration_signs_nothing(cli, call, key, endpoint):
+def test_a_key_past_its_expiration_is_not_taken(cli, call, key, endpoint):
     in_an_hour = time.strftime("%FT%T", time.gmtime(time.time() + 3600))
-    for expiration, outcome in [
-        ("2020-01-01T00:00:00Z", (403, "secret_expired")),
-        (f"{in_an_hour}.5+02:00", (403, "secret_expired")),
-        (f"{in_an_hour}+00:00", PASSED),
-        ("soon", PASSED),
+    for expiration, status in [
+        ("2020-01-01T00:00:00Z", 1),
+        (f"{in_an_hour}.5+02:00", 1),
+        (int(time.time()) - 60, 1),
+        (int(time.time() - 60) * 1000, 1),
+        (f"{in_an_hour}+00:00", 0),
+        ("soon", 0),
     ]:
-        value = json.loads(key.exported) | {"Expiration": expiration}
-        cli("secret", "rotate", "AWS", stdin=json.dumps(value))
-        assert call("s3", "PUT /a", body="x").outcome == outcome, expiration
-    assert len(endpoint.requests) == 2
+        value = json.dumps(json.loads(key.exported) | {"Expiration": expiration})
+        stderr = cli("secret", "rotate", "AWS", stdin=value, status=status).stderr
+        assert ("has expired" in stderr) == bool(status)
+        assert call("s3", "PUT /a", body="x").outcome == PASSED, expiration
