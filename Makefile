@@ -10,6 +10,7 @@
 # make coverage  runs every test, and reports the lines covered by folder
 # make soak      sends a million mixed requests, and watches memory and the log
 # make bench     measures speed
+# make aws-endpoints  renews the table of the hosts of AWS (BOTOCORE=FOLDER)
 # make deb       builds a Debian package, with a systemd service, in build/
 # make install   honours PREFIX and DESTDIR
 #
@@ -72,7 +73,7 @@ LINK := $(CC) $(PROTECTION) $(CFLAGS) -pie \
 
 SOURCES := $(sort $(shell find ca tokenizer proxy -name '*.c' ! -name main.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/presets.o $(BUILD)/setup_script.o \
-	$(BUILD)/console_assets.o
+	$(BUILD)/console_assets.o $(BUILD)/aws_endpoints.o
 MAIN := $(BUILD)/proxy/cli/main.o
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/unit/support/*.c))
@@ -156,6 +157,7 @@ test-unit: $(UNIT_TESTS)
 	@$(PYTHON) tests/run.py $(UNIT_TESTS)
 
 include proxy/console/assets.mk
+include proxy/policy/kind/aws_endpoints.mk
 include proxy/preset/builtin.mk
 include proxy/sandbox/setup.mk
 include tests/agents/agents.mk

@@ -190,6 +190,10 @@ bool secret_apply_kind_options(struct call *call, struct secret_record *secret, 
     SCOPED(text_list_clear) struct text_list before = {0};
     if (hosts_follow && secret->hosts.count && !kind->list_hosts(secret, &before, &call->error))
         return false;
+    /* A new secret has no hosts yet, and the options of its preset are as new as those typed. */
+    SCOPED(text_list_clear) struct text_list stored = {0};
+    if (secret->hosts.count && !text_list_add_all(&stored, &secret->kind_options))
+        return error_set(&call->error, "out of memory");
 
     if (call_has(call, &on_leak_option))
         drop_values(&secret->kind_options, mask_toward_option.name);
@@ -200,7 +204,11 @@ bool secret_apply_kind_options(struct call *call, struct secret_record *secret, 
     minted_void(secret);
     if (!kind_check_options(secret, &call->error))
         return call_blame(call, NULL);
-    return !hosts_follow || move_hosts(call, secret, &before);
+    /* To name the same services again is to ask for the hosts that they have by now. */
+    if (call_has(call, &service_option) && text_list_same(&stored, &secret->kind_options))
+        text_list_clear(&before);
+    return (!hosts_follow || move_hosts(call, secret, &before)) &&
+           (kind_check_new_options(secret, &stored, &call->error) || call_blame(call, NULL));
 }
 
 bool secret_same_kind_options(const struct secret_record *a, const struct secret_record *b)

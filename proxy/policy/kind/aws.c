@@ -132,20 +132,25 @@ static bool add_variables(const struct secret_record *secret, struct text_list *
     /* Only signatures that are thrown away depend on this key, so one serves for all. */
     return add_variable(variables, "AWS_SECRET_ACCESS_KEY",
                         "coatcheck0000000000000000000000000000000") &&
+           /* Else an SDK that learns the account, as from a table's ARN, puts it in the host. */
+           add_variable(variables, "AWS_ACCOUNT_ID_ENDPOINT_MODE", "disabled") &&
            (!region || (add_variable(variables, "AWS_REGION", region) &&
                         add_variable(variables, "AWS_DEFAULT_REGION", region) &&
                         add_variable(variables, "AWS_STS_REGIONAL_ENDPOINTS", "regional")));
 }
 
 static struct kind_verdict judge_scope(const struct secret_record *secret,
-                                       const struct aws_claim *claim)
+                                       const struct aws_claim *claim, const char *host)
 {
     bool is_for_bucket = strcmp(claim->service, "s3") == 0 && kind_option_at(secret, "bucket", 0);
-    if (!is_for_bucket && !kind_option_admits(secret, "service", slice_of(claim->service)))
+    /* A few signing names have capitals, and an option has none. */
+    char service[AWS_NAME_SIZE] = "";
+    for (size_t i = 0; claim->service[i]; i++)
+        service[i] = ascii_lower(claim->service[i]);
+    if (!is_for_bucket && !kind_option_admits(secret, "service", slice_of(service)))
         return (struct kind_verdict){REASON_PLACEHOLDER_MISDIRECTED,
                                      .message = "The key is not meant for this AWS service."};
-    if (!aws_is_global(claim->service) &&
-        !kind_option_admits(secret, "region", slice_of(claim->region)))
+    if (!aws_admits_region(secret, claim, host))
         return (struct kind_verdict){REASON_PLACEHOLDER_MISDIRECTED,
                                      .message = "The key is not meant for this AWS region."};
     return (struct kind_verdict){0};
@@ -173,7 +178,7 @@ static struct kind_verdict judge(const struct kind_key *key, const struct policy
         return (struct kind_verdict){
             REASON_UNSIGNABLE, .message = problem ? problem : "The presigned URL has expired."};
 
-    struct kind_verdict verdict = judge_scope(secret, &claim);
+    struct kind_verdict verdict = judge_scope(secret, &claim, request->destination->host.name);
     if (!verdict.reason)
         verdict = aws_judge_call(&claim, request);
     verdict.signs_body |= claim.payload == AWS_PAYLOAD_TO_HASH;
@@ -201,10 +206,10 @@ const struct kind aws_kind = {
     .name = "aws",
     .options =
         (const struct kind_option[]){
-            {"region", .check = check_name},
-            {"service", .check = check_name},
+            {"region", .check = check_name, .check_new = aws_check_new_region},
+            {"service", .check = check_name, .check_new = aws_check_new_service},
             {"bucket", .check = check_bucket},
-            {"mask-toward", .check = check_name},
+            {"mask-toward", .check = check_name, .check_new = aws_check_new_service},
             {0},
         },
     .variable = "AWS_ACCESS_KEY_ID",

@@ -52,8 +52,16 @@ struct kind_verdict aws_judge_call(const struct aws_claim *claim,
 /* aws_hosts.c */
 MUST_CHECK bool aws_list_hosts(const struct secret_record *secret, struct text_list *hosts,
                                struct error *error);
-/* Whether it has one endpoint for all regions. */
-bool aws_is_global(const char *service);
+/* Whether the secret may sign for the claim's region, in a request to `host`. */
+bool aws_admits_region(const struct secret_record *secret, const struct aws_claim *claim,
+                       const char *host);
+MUST_CHECK bool aws_check_new_region(const struct secret_record *secret, const char *name,
+                                     struct error *error);
+MUST_CHECK bool aws_check_new_service(const struct secret_record *secret, const char *name,
+                                      struct error *error);
+
+/* aws_endpoints.txt, without its comments. */
+extern const char aws_endpoints[];
 
 /* The kind's `accept`. */
 MUST_CHECK bool aws_accept(struct slice given, struct buffer *value, struct error *error);

@@ -1,4 +1,7 @@
-/* The endpoints of named services and buckets. Strangers own other names under amazonaws.com. */
+/*
+ * The endpoints of named services and buckets, as aws_endpoints.txt gives them; its heading has the
+ * format. Strangers own other names under amazonaws.com.
+ */
 #include <string.h>
 
 #include "proxy/policy/kind/aws.h"
@@ -7,70 +10,169 @@ enum {
     PATTERN_TEXT_MAX = 512
 };
 
-/* The services whose endpoint is not just SERVICE.REGION. */
-static const struct {
-    const char *service;
-    const char *prefix;
-    bool is_global;
-} endpoints[] = {
-    {"bedrock", "bedrock", false},
-    {"bedrock", "bedrock-runtime", false},
-    {"bedrock", "bedrock-agent", false},
-    {"bedrock", "bedrock-agent-runtime", false},
-    {"cloudfront", "cloudfront", true},
-    {"ecr", "api.ecr", false},
-    {"iam", "iam", true},
-    {"route53", "route53", true},
-    {"sagemaker", "api.sagemaker", false},
-    {"sagemaker", "runtime.sagemaker", false},
-    {"ses", "email", false},
+#define COMMERCIAL SLICE("aws")
+
+struct region {
+    struct slice name;
+    bool is_known; /* else the rest is as in the commercial partition */
+    struct slice partition, domain, dual, main;
 };
 
-bool aws_is_global(const char *service)
+static bool lists(struct slice list, char separator, struct slice word)
 {
-    for (size_t i = 0; i < COUNT_OF(endpoints); i++) {
-        if (strcmp(endpoints[i].service, service) == 0)
-            return endpoints[i].is_global;
+    while (list.length) {
+        if (slice_equal(slice_cut(&list, separator), word))
+            return true;
     }
     return false;
 }
 
-static const char *domain_of(const char *region)
+/* Takes lines off `rest` up to the next of this type, and gives what follows the type. */
+static bool next_line(struct slice *rest, struct slice type, struct slice *line)
 {
-    return slice_starts_with(slice_of(region), SLICE("cn-")) ? "amazonaws.com.cn" : "amazonaws.com";
-}
-
-/* China, GovCloud and their like have names of their own: a bucket's namesake may be anyone's. */
-static bool is_apart(const char *region)
-{
-    struct slice name = slice_of(region);
-    return slice_starts_with(name, SLICE("cn-")) || slice_starts_with(name, SLICE("eusc-")) ||
-           slice_contains(name, SLICE("-gov-")) || slice_contains(name, SLICE("-iso"));
-}
-
-static void write_service(struct buffer *lines, const char *service, const char *region)
-{
-    size_t before = buffer_length(lines);
-    for (size_t i = 0; i < COUNT_OF(endpoints); i++) {
-        if (strcmp(endpoints[i].service, service) != 0)
-            continue;
-        if (endpoints[i].is_global)
-            buffer_printf(lines, "%s.amazonaws.com\n", endpoints[i].prefix);
-        else
-            buffer_printf(lines, "%s.%s.%s\n", endpoints[i].prefix, region, domain_of(region));
+    while (rest->length) {
+        *line = slice_cut(rest, '\n');
+        if (slice_equal(slice_cut(line, ' '), type))
+            return true;
     }
-    if (buffer_length(lines) == before)
-        buffer_printf(lines, "%s.%s.%s\n", service, region, domain_of(region));
+    return false;
+}
+
+static struct region find_region(const char *name)
+{
+    struct region found = {0};
+    struct slice rest = slice_of(aws_endpoints);
+    for (struct slice line; !found.is_known && next_line(&rest, SLICE("partition"), &line);) {
+        struct region region = {.name = slice_of(name)};
+        region.partition = slice_cut(&line, ' ');
+        region.domain = slice_cut(&line, ' ');
+        region.dual = slice_cut(&line, ' ');
+        region.main = slice_cut(&line, ' ');
+        region.is_known = lists(line, ' ', region.name);
+        if (region.is_known || slice_equal(region.partition, COMMERCIAL))
+            found = region;
+    }
+    return found;
+}
+
+/* Empty if no service has this signing name. */
+static struct slice find_endpoints(const char *service)
+{
+    struct slice rest = slice_of(aws_endpoints);
+    for (struct slice line; next_line(&rest, SLICE("service"), &line);) {
+        struct slice names = slice_cut(&line, ' ');
+        if (slice_equal(slice_cut(&names, ','), slice_of(service)))
+            return line;
+    }
+    return SLICE("");
+}
+
+/* Empty unless a client has this name, and signs with another. */
+static struct slice find_signing_name(const char *client)
+{
+    struct slice rest = slice_of(aws_endpoints);
+    for (struct slice line; next_line(&rest, SLICE("service"), &line);) {
+        struct slice clients = slice_cut(&line, ' ');
+        struct slice service = slice_cut(&clients, ',');
+        if (lists(clients, ',', slice_of(client)))
+            return service;
+    }
+    return SLICE("");
+}
+
+/* Takes endpoints off `rest` up to the next that the region has, and gives its template. */
+static bool next_endpoint(struct slice *rest, const struct region *region, struct slice *template)
+{
+    while (rest->length) {
+        *template = slice_cut(rest, ' ');
+        if (!slice_contains(*template, SLICE(":")))
+            return true;
+        struct slice scope = slice_cut(template, ':');
+        if (lists(scope, ',', region->partition) || lists(scope, ',', region->name))
+            return true;
+    }
+    return false;
+}
+
+static void expand(struct buffer *out, struct slice template, const struct region *region)
+{
+    while (template.length) {
+        buffer_append(out, slice_cut(&template, '{'));
+        struct slice name = slice_cut(&template, '}');
+        if (slice_equal(name, SLICE("region")))
+            buffer_append(out, region->name);
+        else if (slice_equal(name, SLICE("main")))
+            buffer_append(out, region->main);
+        else if (name.length)
+            buffer_append(out, slice_equal(name, SLICE("dual")) ? region->dual : region->domain);
+    }
+}
+
+/* Whether an SDK that is set to `region` signs for the claim's other region at this host. */
+static bool is_signed_elsewhere(const struct aws_claim *claim, const char *host,
+                                const struct region *region)
+{
+    struct slice rest = find_endpoints(claim->service);
+    for (struct slice template; next_endpoint(&rest, region, &template);) {
+        SCOPED(buffer_release) struct buffer endpoint = BUFFER_UP_TO(PATTERN_TEXT_MAX);
+        expand(&endpoint, template, region);
+        struct slice text = buffer_view(&endpoint);
+        if (!endpoint.failed && slice_equal(slice_cut(&text, '@'), slice_of(host)) &&
+            slice_equal(text, slice_of(claim->region)))
+            return true;
+    }
+    return false;
+}
+
+bool aws_admits_region(const struct secret_record *secret, const struct aws_claim *claim,
+                       const char *host)
+{
+    if (kind_option_admits(secret, "region", slice_of(claim->region)) ||
+        lists(SLICE("cloudfront iam route53"), ' ', slice_of(claim->service)))
+        return true;
+    /* Only a service that the operator has named takes the key beyond the named regions. */
+    if (!kind_option_at(secret, "service", 0))
+        return false;
+    const char *name = NULL;
+    for (size_t i = 0; (name = kind_option_at(secret, "region", i)); i++) {
+        struct region region = find_region(name);
+        if (is_signed_elsewhere(claim, host, &region))
+            return true;
+    }
+    return false;
+}
+
+static bool has_endpoint(const char *service, const struct region *region)
+{
+    struct slice rest = find_endpoints(service), template;
+    return next_endpoint(&rest, region, &template);
+}
+
+static void write_service(struct buffer *lines, const char *service, const struct region *region)
+{
+    /* A stored secret may name what the table lacks, and an edit must still find its host. */
+    if (!has_endpoint(service, region)) {
+        buffer_append_text(lines, service);
+        expand(lines, SLICE(".{region}.{domain}\n"), region);
+    }
+    struct slice rest = find_endpoints(service);
+    for (struct slice template; next_endpoint(&rest, region, &template);) {
+        expand(lines, slice_cut(&template, '@'), region);
+        buffer_append_byte(lines, '\n');
+    }
 }
 
 /* As a host and as a path, in the region and at the endpoint from before regions. */
-static void write_bucket(struct buffer *lines, const char *bucket, const char *region)
+static void write_bucket(struct buffer *lines, const char *bucket, const struct region *region)
 {
     SCOPED(buffer_release) struct buffer regional = BUFFER_UP_TO(PATTERN_TEXT_MAX);
-    buffer_printf(&regional, "s3.%s.%s", region, domain_of(region));
+    expand(&regional, SLICE("s3.{region}.{domain}"), region);
     const char *const hosts[] = {buffer_string(&regional), "s3.amazonaws.com"};
     lines->failed |= regional.failed;
-    for (size_t i = 0; i < (is_apart(region) ? 1 : COUNT_OF(hosts)); i++) {
+    /* China, GovCloud and their like have names of their own: a bucket's namesake may be anyone's.
+     */
+    bool is_commercial = region->is_known && slice_equal(region->partition, COMMERCIAL);
+    for (size_t i = 0; i < (is_commercial ? COUNT_OF(hosts) : 1); i++) {
         /* AWS's certificates cover no name with a dot. */
         if (!strchr(bucket, '.'))
             buffer_printf(lines, "%s.%s\n", bucket, hosts[i]);
@@ -78,7 +180,7 @@ static void write_bucket(struct buffer *lines, const char *bucket, const char *r
     }
 }
 
-static bool add_region(const struct secret_record *secret, const char *region,
+static bool add_region(const struct secret_record *secret, const struct region *region,
                        struct text_list *hosts, struct error *error)
 {
     SCOPED(buffer_release) struct buffer lines = BUFFER_UP_TO(HTTP_HEAD_MAX);
@@ -106,12 +208,49 @@ static bool add_region(const struct secret_record *secret, const char *region,
 bool aws_list_hosts(const struct secret_record *secret, struct text_list *hosts,
                     struct error *error)
 {
-    const char *region = NULL;
-    for (size_t i = 0; (region = kind_option_at(secret, "region", i)); i++) {
-        if (!add_region(secret, region, hosts, error))
+    const char *name = NULL;
+    for (size_t i = 0; (name = kind_option_at(secret, "region", i)); i++) {
+        struct region region = find_region(name);
+        if (!add_region(secret, &region, hosts, error))
             return false;
     }
     return hosts->count ||
            error_set(error, "a secret of the kind aws needs destinations: give --region with "
                             "--service or --bucket, or give --host");
+}
+
+bool aws_check_new_region(const struct secret_record *secret, const char *name, struct error *error)
+{
+    return !secret->hosts_follow_kind || find_region(name).is_known ||
+           error_set(error,
+                     "no region of AWS is known as %s: check the spelling, or give its endpoints "
+                     "with --host",
+                     name);
+}
+
+bool aws_check_new_service(const struct secret_record *secret, const char *name,
+                           struct error *error)
+{
+    /*
+     * One signing name may serve several clients, so it is for the operator to name it. Where a
+     * client's name is another service's signing name, to name both is to mean both.
+     */
+    struct slice other = find_signing_name(name);
+    bool means_both = find_endpoints(name).length && kind_option_at(secret, "service", 0) &&
+                      kind_option_admits(secret, "service", other);
+    if (other.length && !means_both)
+        return error_set(error, "requests to %s are signed for the service %.*s: give that name",
+                         name, SLICE_ARGS(other));
+    if (!secret->hosts_follow_kind || sigv4_is_s3(slice_of(name)))
+        return true;
+    const char *text = NULL;
+    for (size_t i = 0; (text = kind_option_at(secret, "region", i)); i++) {
+        struct region region = find_region(text);
+        if (!has_endpoint(name, &region))
+            return error_set(error,
+                             "no endpoint of AWS is known for %s in %s: check the spelling, or "
+                             "give its endpoints with --host",
+                             name, text);
+    }
+    return true;
 }

@@ -89,6 +89,19 @@ bool kind_check_options(const struct secret_record *secret, struct error *error)
     return true;
 }
 
+bool kind_check_new_options(const struct secret_record *secret, const struct text_list *stored,
+                            struct error *error)
+{
+    for (size_t i = 0; i < secret->kind_options.count; i++) {
+        struct slice value = slice_of(secret->kind_options.items[i]);
+        const struct kind_option *option = find_option(kind_of(secret), slice_cut(&value, '='));
+        if (option && option->check_new && !text_list_has(stored, secret->kind_options.items[i]) &&
+            !option->check_new(secret, value.data, error))
+            return error_prefix(error, "--%s", option->name);
+    }
+    return true;
+}
+
 bool kind_check(const struct secret_record *secret, struct error *error)
 {
     const struct kind *kind = kind_find(secret->kind, error);

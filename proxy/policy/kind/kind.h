@@ -22,6 +22,8 @@ struct kind_option {
     const char *name;
     bool required;
     bool (*check)(const char *value, struct error *error);
+    /* Only for a value that a command adds. A stored one may be older than what this knows. */
+    bool (*check_new)(const struct secret_record *secret, const char *value, struct error *error);
 };
 
 /* What a kind says of a request that would use one of its secrets. */
@@ -99,6 +101,9 @@ const struct kind *kind_of(const struct secret_record *secret);
 MUST_CHECK bool kind_check(const struct secret_record *secret, struct error *error);
 /* Only each option by itself. */
 MUST_CHECK bool kind_check_options(const struct secret_record *secret, struct error *error);
+/* Of those, the ones that are not among `stored`, by their `check_new`. */
+MUST_CHECK bool kind_check_new_options(const struct secret_record *secret,
+                                       const struct text_list *stored, struct error *error);
 /* The values of an option, in order; NULL past the last. */
 const char *kind_option_at(const struct secret_record *secret, const char *name, size_t index);
 /* Whether the option has this value, or has none and so sets no limit. */
