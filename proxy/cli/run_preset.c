@@ -11,6 +11,7 @@
 #include "proxy/preset/gateway.h"
 #include "proxy/preset/slip.h"
 #include "proxy/sandbox/inherit.h"
+#include "proxy/sandbox/logins.h"
 #include "tokenizer/placeholder.h"
 #include "tokenizer/shape.h"
 
@@ -39,7 +40,8 @@ static bool fills(const struct secret_record *secret, const char *variable)
 {
     for (size_t i = 0; i < secret->login.env.count; i++) {
         struct slice assignment = slice_of(secret->login.env.items[i]);
-        if (slice_equal(slice_cut(&assignment, '='), slice_of(variable)))
+        if (slice_equal(slice_cut(&assignment, '='), slice_of(variable)) &&
+            !logins_withhold(secret, slice_of(variable)))
             return true;
     }
     return text_equal(secret->env, variable) || text_equal(secret->record.name, variable);

@@ -142,8 +142,21 @@ static bool take_file_line(struct progress *progress, const char *name, const ch
            error_set(progress->error, "out of memory");
 }
 
-static bool expand_each(struct progress *progress, const struct text_list *assignments,
-                        const struct login_words *words, assignment_taker *take)
+/* A placeholder has the public prefix of its value, which says more than a name does. */
+bool logins_withhold(const struct secret_record *secret, struct slice variable)
+{
+    static const char *const tokens[] = {"ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", NULL};
+    struct slice placeholder = slice_of(secret->placeholder);
+    return slice_equal(variable, SLICE("ANTHROPIC_API_KEY")) &&
+           !slice_starts_with(placeholder, SLICE("sk-ant-api")) &&
+           (slice_starts_with(placeholder, SLICE("sk-ant-oat")) ||
+            slice_is_among_nocase(slice_of(secret->env), tokens) ||
+            slice_is_among_nocase(slice_of(secret->record.name), tokens));
+}
+
+static bool expand_each(struct progress *progress, const struct secret_record *secret,
+                        const struct text_list *assignments, const struct login_words *words,
+                        assignment_taker *take)
 {
     for (size_t i = 0; i < assignments->count; i++) {
         struct slice template = slice_of(assignments->items[i]);
@@ -155,6 +168,8 @@ static bool expand_each(struct progress *progress, const struct text_list *assig
         const char *text = buffer_string(&value);
         if (!named || value.failed)
             return error_set(progress->error, "a variable of its preset is too long");
+        if (logins_withhold(secret, slice_of(name)))
+            continue;
         if (!variable_check_name(slice_of(name), progress->error) || !take(progress, name, text))
             return false;
     }
@@ -166,10 +181,10 @@ static bool add_login(struct progress *progress, const struct secret_record *sec
 {
     const struct login *login = &secret->login;
     const struct login_words words = {secret->placeholder, site->host, site->origin};
-    return expand_each(progress, &login->env, &words, take_variable) &&
+    return expand_each(progress, secret, &login->env, &words, take_variable) &&
            (is_usual(secret, site) ||
-            expand_each(progress, &login->env_elsewhere, &words, take_variable)) &&
-           expand_each(progress, &login->files, &words, take_file_line) &&
+            expand_each(progress, secret, &login->env_elsewhere, &words, take_variable)) &&
+           expand_each(progress, secret, &login->files, &words, take_file_line) &&
            (!login->git_user || add_git(progress, secret));
 }
 

@@ -14,3 +14,9 @@ MUST_CHECK bool logins_add(struct environment *environment, const struct secret_
 MUST_CHECK bool logins_add_listed(struct environment *environment,
                                   const struct secret_records *secrets, const char *folder,
                                   struct buffer *listing, struct error *error);
+
+/*
+ * Whether a variable of the secret's preset must stay unset. Clients send ANTHROPIC_API_KEY in
+ * X-Api-Key, where a bearer token fails, and they prefer it to the token's own variable.
+ */
+bool logins_withhold(const struct secret_record *secret, struct slice variable);
