@@ -79,6 +79,7 @@ void relay_release(struct relay *relay)
         task_cancel(&relay->silence);
     framer_free(&relay->framer);
     guard_free(&relay->guard);
+    slot_watch_free(&relay->slots);
     relay_drop_cleared(relay);
 }
 
@@ -142,11 +143,15 @@ static enum relay_status judge(struct relay *relay, struct slice data)
     struct slice rest = data;
     if (data.length && !buffer_length(&relay->cleared))
         buffer_expect(&relay->cleared, slice_take(data, RELAY_PIECE_MAX).length + HELD_BACK_USUAL);
+    size_t before = buffer_length(&relay->cleared);
     enum guard_status status = step_guard(relay, &rest);
     channel_take_data(relay->source, data.length - rest.length);
     relay->bytes_read += data.length - rest.length;
     if (relay->cleared.failed)
         return RELAY_OVERLOADED;
+    if (relay->slots && status != GUARD_LEAK &&
+        !slot_watch_feed(relay->slots, slice_drop(buffer_view(&relay->cleared), before)))
+        return RELAY_USES_SLOT;
 
     switch (status) {
     case GUARD_HUNGRY:

@@ -4,6 +4,7 @@
 #include "proxy/exchange/framer.h"
 #include "proxy/exchange/git_fetch.h"
 #include "proxy/http/channel.h"
+#include "proxy/policy/slot_watch.h"
 #include "tokenizer/scan/guard.h"
 
 enum {
@@ -18,6 +19,7 @@ enum relay_status {
     RELAY_LEAK,
     RELAY_UNSCANNABLE,
     RELAY_OVERLOADED,
+    RELAY_USES_SLOT, /* see slot_watch.h */
 };
 
 /* All of a body is scanned, and only the bytes from `start` up to `end` go on, with no trailers. */
@@ -26,15 +28,16 @@ struct relay_part {
     uint64_t start, end;
 };
 
-/* Safe to release as {0}. Its users read the first five members, and may set the next two. */
+/* Safe to release as {0}. Its users read the first five members, and may set the next three. */
 struct relay {
     struct buffer cleared; /* what the guard has passed, and is not yet sent on */
     bool ended;            /* `cleared` is the last of the body */
     struct http_head *trailers;
     uint64_t bytes_read;
     struct git_fetch git;
-    bool is_paused;         /* relay_pump sends no data; whoever clears this wakes the owner */
-    struct relay_part part; /* set before the first step, and not with a coding or a framer */
+    bool is_paused;           /* relay_pump sends no data; whoever clears this wakes the owner */
+    struct relay_part part;   /* set before the first step, and not with a coding or a framer */
+    struct slot_watch *slots; /* is fed what is cleared from then on; the relay frees it */
 
     struct channel *source;
     struct task *owner;

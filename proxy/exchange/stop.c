@@ -125,6 +125,10 @@ enum stage stop_if_relay_failed(struct exchange *exchange, const struct relay *r
                                 relay_problem(relay));
         return stop_because(exchange, REASON_UNSCANNABLE, "The %s body cannot be scanned: %s",
                             outbound ? "request" : "response", relay_problem(relay));
+    case RELAY_USES_SLOT:
+        return stop_because(exchange, REASON_BODY_TOO_LARGE,
+                            "The body %s. A credential there is read only in a body of up to 1 MiB",
+                            slot_watch_finding(relay->slots));
     case RELAY_OVERLOADED:
         break;
     }

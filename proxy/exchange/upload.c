@@ -121,10 +121,35 @@ static enum stage hold_for_decision(struct exchange *exchange)
     bool fits = relay->ended && body.length <= limit;
     if (!fits && !for_slot)
         return stop_for_unsignable_length(exchange);
+    /* Only the check of a whole body was going to look for a placeholder that is written back. */
+    if (!fits && exchange->write_back.watched.count && !exchange->decision.mask_leaks)
+        return stop_because(exchange, REASON_BODY_TOO_LARGE,
+                            "The body is longer than 1 MiB; to this host, declare its length");
     stage = fits ? admit_decide(exchange, BODY_WHOLE, body)
                  : admit_decide(exchange, BODY_OVERSIZE, SLICE(""));
     /* The client chose when to finish, and no review could know which secrets its body names. */
     return stage == STAGE_DONE ? admit_again(exchange, clock_wall_ms()) : stage;
+}
+
+/* The start of a long body is held, so that the origin mostly gets nothing of one that is refused.
+ */
+static enum stage watch_slots(struct exchange *exchange)
+{
+    struct relay *relay = &exchange->upload.relay;
+    slot_watch_free(&relay->slots);
+    if (!exchange->decision.watched_slots.count)
+        return STAGE_DONE;
+    enum stage stage = buffer_length(&relay->cleared) > GUARD_WHOLE_MAX || relay->ended
+                           ? STAGE_DONE
+                           : upload_hold_body(exchange, GUARD_WHOLE_MAX);
+    if (stage != STAGE_DONE)
+        return stage;
+    relay->slots = slot_watch_new(&exchange->decision.watched_slots);
+    if (!relay->slots)
+        return stop_without_memory(exchange);
+    return slot_watch_feed(relay->slots, buffer_view(&relay->cleared))
+               ? STAGE_DONE
+               : stop_if_relay_failed(exchange, relay, RELAY_USES_SLOT);
 }
 
 /* A method that the body names may bring in a rule that wants all of the body. */
@@ -135,10 +160,13 @@ static enum stage hold(struct exchange *exchange)
         stage = overrides_hold(exchange);
         if (stage == STAGE_DONE)
             stage = hold_for_decision(exchange);
+        /* A body that proved too long for its slots may yet be wanted whole, for a signature. */
+        if (stage == STAGE_DONE && exchange->request.question.body == BODY_OVERSIZE)
+            stage = hold_for_decision(exchange);
         if (stage == STAGE_DONE)
             stage = overrides_judge(exchange, &is_due);
     }
-    return stage;
+    return stage == STAGE_DONE ? watch_slots(exchange) : stage;
 }
 
 static enum stage record(struct exchange *exchange)

@@ -93,8 +93,6 @@ static bool check_body_is_readable(struct trial *trial, struct objection need)
             !slice_equal_nocase(field->value, SLICE("identity")))
             return explain_body(trial->decision, REASON_UNSCANNABLE, need, "is compressed");
     }
-    if (request->body == BODY_OVERSIZE || request->message.body.length > DECIDE_BODY_MAX)
-        return explain_body(trial->decision, REASON_BODY_TOO_LARGE, need, "is longer than 1 MiB");
     return true;
 }
 
@@ -109,6 +107,9 @@ static bool read_body(struct trial *trial)
         return true;
     if (!check_body_is_readable(trial, need))
         return false;
+    if (holdings_body_is_long(trial->inquiry.request))
+        return holdings_list_body_slots(&trial->inquiry, &trial->decision->watched_slots) ||
+               explain_body(trial->decision, REASON_BODY_TOO_LARGE, need, "is longer than 1 MiB");
     if (trial->inquiry.request->body != BODY_WHOLE) {
         trial->decision->needs_body = true;
         return true;

@@ -11,6 +11,7 @@
 #include "proxy/policy/kind/kind.h"
 #include "proxy/policy/methods.h"
 #include "proxy/policy/realms.h"
+#include "proxy/policy/slot_watch.h"
 #include "proxy/policy/snapshot.h"
 #include "tokenizer/scan/field_mask.h"
 #include "tokenizer/swap.h"
@@ -105,6 +106,7 @@ struct decision {
     bool may_mint;       /* but its query and body, as far as they are known, name no such call */
     bool reads_messages; /* of this WebSocket: decide again on each, with BODY_MESSAGE */
     struct address_permit permit;
+    struct watched_slots watched_slots; /* the body is too long for them, and must not use them */
     const struct secret_record *stands_in_for; /* see stand_in.h; nothing is to be sent */
     struct swap_plan plan;                     /* for swap_apply, with the request's `message` */
     struct join joins[SWAPS_MAX];

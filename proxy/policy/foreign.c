@@ -30,6 +30,31 @@ static const struct parameter {
     {QUERY("token"), true},
 };
 
+/* How programs spell a missing value. No service issues these as tokens. */
+static bool is_unset(struct slice text)
+{
+    static const char *const words[] = {"\"\"", "undefined", "null", "none", "nil", NULL};
+    return !text.length || slice_is_among_nocase(text, words);
+}
+
+/* The schemes are listed, because any other word that stands alone may be a short token. */
+bool foreign_is_blank(struct slice value)
+{
+    static const char *const schemes[] = {"Bearer", "Basic", "token", "ApiKey", "Api-Key", "Key",
+                                          "OAuth",  "Bot",   "FlyV1", "SSWS",   "JWT",     NULL};
+    value = slice_trim(value);
+    struct slice rest = value;
+    if (!slice_is_among_nocase(slice_cut_at_any(&rest, " \t"), schemes))
+        return is_unset(value);
+    if (is_unset(slice_trim(rest)))
+        return true;
+    SCOPED(buffer_release) struct buffer decoded = BUFFER_UP_TO(value.length);
+    if (!slot_decode_basic(value, &decoded) || decoded.failed)
+        return false;
+    struct slice password = buffer_view(&decoded);
+    return is_unset(slice_cut(&password, ':')) && is_unset(password);
+}
+
 /* Only letters and digits count, since `accessToken`, `api-key` and `key[]` are in use too. */
 static bool is_spelling_of(struct slice written, struct slice name)
 {
@@ -114,7 +139,7 @@ static bool has_second_token(struct slice text)
     bool is_list = slice_contains(text, SLICE(",")) && !slice_contains(text, SLICE("="));
     for (struct slice rest = text; is_list && rest.length;) {
         struct slice item = slice_trim(slice_cut(&rest, ','));
-        if (item.length && !slice_contains(item, MARK))
+        if (!foreign_is_blank(item) && !slice_contains(item, MARK))
             return true;
     }
     while (text.length) {
@@ -167,6 +192,15 @@ bool foreign_is_beside(const struct snapshot *snapshot, const struct credential 
     return text.length >= SHAPE_PRIVATE_MIN && !slice_contains(text, MARK);
 }
 
+/* With the placeholder in another slot, the list is judged as it would be beside the placeholder.
+ */
+bool foreign_only_names_protocols(const struct credential *held, const struct field *field,
+                                  const struct sightings *sightings)
+{
+    return slice_equal_nocase(field->name, SLICE("Sec-WebSocket-Protocol")) && sightings->count &&
+           !has_vendors_token(held, field->value);
+}
+
 static bool value_is_foreign(const struct snapshot *snapshot, const struct credential *held,
                              const struct parameter *parameter, struct slice written)
 {
@@ -177,7 +211,7 @@ static bool value_is_foreign(const struct snapshot *snapshot, const struct crede
     struct slice text = buffer_view(&marked);
     if (value.failed || marked.failed || has_vendors_token(held, text))
         return true;
-    if (parameter->has_other_uses || !text.length)
+    if (parameter->has_other_uses || foreign_is_blank(text))
         return false;
     /* Outside its slots a placeholder is plain text, which is never refused. */
     return !slice_contains(text, MARK) || has_second_token(text);

@@ -67,19 +67,76 @@ static bool applies_to_body(const struct policy_request *request, const struct s
     return false;
 }
 
+/* Where a match opens something, the path must match however it is read. */
+static bool goes_to_companion(struct inquiry *inquiry, const struct credential *credential,
+                              bool closes)
+{
+    for (size_t i = 0; i < credential->entry_count; i++) {
+        const struct entry *entry = &credential->entries[i];
+        if (!entry->is_companion || !pattern_covers(&entry->pattern, inquiry->request->destination))
+            continue;
+        enum match match = path_match(&inquiry->path, entry->pattern.path, closes);
+        if (closes ? match != MATCH_NO : match == MATCH_YES)
+            return true;
+    }
+    return false;
+}
+
+/* A companion takes files, which a client may label as anything. */
+static bool needs_reading(struct inquiry *inquiry, const struct credential *credential,
+                          const struct slot *slot)
+{
+    return applies_to_body(inquiry->request, slot) &&
+           captures_open_slot(inquiry, credential, slot) &&
+           !goes_to_companion(inquiry, credential, false);
+}
+
 static const struct slot *find_body_slot(struct survey *survey, const struct credential *credential)
 {
     for (size_t i = 0; i < credential->slot_count; i++) {
-        if (applies_to_body(survey->inquiry->request, &credential->slots[i]) &&
-            captures_open_slot(survey->inquiry, credential, &credential->slots[i]))
+        if (needs_reading(survey->inquiry, credential, &credential->slots[i]))
             return &credential->slots[i];
     }
     return NULL;
 }
 
+bool holdings_body_is_long(const struct policy_request *request)
+{
+    return request->body == BODY_OVERSIZE || request->message.body.length > DECIDE_BODY_MAX;
+}
+
 struct objection holdings_need_body(struct inquiry *inquiry)
 {
     return conduct((struct survey){.inquiry = inquiry, .examine = find_body_slot});
+}
+
+static bool add_watched(struct watched_slots *slots, const struct slot *slot)
+{
+    for (size_t i = 0; i < slots->count; i++) {
+        if (slots->items[i]->kind == slot->kind && slice_equal(slots->items[i]->name, slot->name))
+            return true;
+    }
+    if (slots->count == SLOT_WATCH_SLOTS_MAX)
+        return false;
+    slots->items[slots->count++] = slot;
+    return true;
+}
+
+static const struct slot *list_body_slots(struct survey *survey,
+                                          const struct credential *credential)
+{
+    for (size_t i = 0; i < credential->slot_count; i++) {
+        const struct slot *slot = &credential->slots[i];
+        if (needs_reading(survey->inquiry, credential, slot) && !add_watched(survey->context, slot))
+            return slot;
+    }
+    return NULL;
+}
+
+bool holdings_list_body_slots(struct inquiry *inquiry, struct watched_slots *slots)
+{
+    struct survey survey = {.inquiry = inquiry, .examine = list_body_slots, .context = slots};
+    return !conduct(survey).slot;
 }
 
 static const struct slot *note_message_slot(struct survey *survey,
@@ -103,6 +160,10 @@ static const struct slot *read_body_slots(struct survey *survey,
                                           const struct credential *credential)
 {
     const struct inquiry *inquiry = survey->inquiry;
+    /* Swapped into an upload, the secret would be stored in a file that others can read. */
+    if (inquiry->request->body != BODY_MESSAGE &&
+        goes_to_companion(survey->inquiry, credential, true))
+        return NULL;
     for (size_t i = 0; i < credential->slot_count; i++) {
         const struct slot *slot = &credential->slots[i];
         if (applies_to_body(inquiry->request, slot) &&
@@ -141,11 +202,13 @@ static bool header_is_foreign(const struct survey *survey, const struct credenti
 {
     const struct swap_message *message = &survey->inquiry->request->message;
     for (size_t i = 0; i < message->field_count; i++) {
-        if (!slot_names_alike(message->fields[i].name, name))
+        if (!slot_names_alike(message->fields[i].name, name) ||
+            foreign_is_blank(message->fields[i].value))
             continue;
         const struct sighting *own =
             find_granted(survey, &(struct swap){.site = SWAP_FIELD, .field = i});
-        if (!own || foreign_is_beside(survey->inquiry->snapshot, held, &message->fields[i], own))
+        if (own ? foreign_is_beside(survey->inquiry->snapshot, held, &message->fields[i], own)
+                : !foreign_only_names_protocols(held, &message->fields[i], survey->known))
             return true;
     }
     return false;
@@ -169,7 +232,11 @@ static bool path_hides_slot(struct path *path, const struct slot *slot)
 static void judge_place(void *context, const struct place *place)
 {
     struct survey *survey = context;
-    survey->foreign = survey->foreign || !find_granted(survey, &place->at);
+    const struct swap_message *message = &survey->inquiry->request->message;
+    struct slice whole = place->at.site == SWAP_TARGET ? message->target : message->body;
+    struct slice written = slice_take(slice_drop(whole, place->at.offset), place->at.length);
+    bool is_blank = foreign_is_blank(place->content.length ? place->content : written);
+    survey->foreign = survey->foreign || (!is_blank && !find_granted(survey, &place->at));
 }
 
 static bool slot_is_foreign(struct survey *survey, const struct credential *held,
@@ -182,7 +249,8 @@ static bool slot_is_foreign(struct survey *survey, const struct credential *held
         return false;
     if (slot->kind == SLOT_PATH && path_hides_slot(&survey->inquiry->path, slot))
         return true;
-    bool has_content = request->body == BODY_WHOLE || request->body == BODY_MESSAGE;
+    bool has_content = request->body == BODY_MESSAGE ||
+                       (request->body == BODY_WHOLE && !holdings_body_is_long(request));
     if (slot_is_in_content(slot) && (!has_content || !applies_to_body(request, slot)))
         return false;
     /* A message, unlike a body, never claimed to be JSON. */
@@ -200,18 +268,6 @@ static const struct slot *first_foreign(struct survey *survey, const struct cred
     return NULL;
 }
 
-/* This opens, so the path must match however it is read. */
-static bool goes_to_companion(struct inquiry *inquiry, const struct credential *credential)
-{
-    for (size_t i = 0; i < credential->entry_count; i++) {
-        const struct entry *entry = &credential->entries[i];
-        if (entry->is_companion && pattern_covers(&entry->pattern, inquiry->request->destination) &&
-            path_match(&inquiry->path, entry->pattern.path, false) == MATCH_YES)
-            return true;
-    }
-    return false;
-}
-
 /*
  * A login presents credentials of its own to its endpoint, such as a client's secret. A captured
  * secret may have been stored with `allow_foreign`, but no operator can have asked for that.
@@ -220,7 +276,7 @@ static bool admits_foreign(struct inquiry *inquiry, const struct credential *cre
 {
     if (credential->record->captured.agent)
         return captures_take_request(inquiry);
-    return credential->record->allow_foreign || goes_to_companion(inquiry, credential);
+    return credential->record->allow_foreign || goes_to_companion(inquiry, credential, false);
 }
 
 static const struct slot *find_foreign_slot(struct survey *survey,

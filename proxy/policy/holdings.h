@@ -16,6 +16,11 @@ struct objection {
 /* A body slot that applies to the request's content type. */
 struct objection holdings_need_body(struct inquiry *inquiry);
 
+/* Whether the body is too long for its slots to be read. */
+bool holdings_body_is_long(const struct policy_request *request);
+/* Lists every such slot, for a long body. False if they are too many. */
+MUST_CHECK bool holdings_list_body_slots(struct inquiry *inquiry, struct watched_slots *slots);
+
 /* Visits, perhaps more than once, each held secret that has a slot in WebSocket messages. */
 typedef void credential_visitor(void *context, const struct credential *credential);
 void holdings_visit_for_messages(struct inquiry *inquiry, credential_visitor *visit, void *context);

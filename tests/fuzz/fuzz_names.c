@@ -15,8 +15,10 @@
 #include "proxy/policy/methods.h"
 #include "proxy/policy/path.h"
 #include "proxy/policy/pattern_typed.h"
+#include "proxy/policy/places.h"
 #include "proxy/policy/rate.h"
 #include "proxy/policy/realms.h"
+#include "proxy/policy/slot_watch.h"
 #include "tests/fuzz/support/fuzz.h"
 #include "tokenizer/base/utf8.h"
 #include "tokenizer/glob.h"
@@ -245,7 +247,33 @@ static void forms(struct slice input)
     REQUIRE(!(whole.found & ~pieces.found));
 }
 
+static void note_value(void *context, const struct place *place)
+{
+    *(bool *)context |= place->at.length > 0;
+}
+
+/* A line with a slot, then a body. In pieces, the watch finds all that a held body would show. */
+static void long_bodies(struct slice input)
+{
+    struct slot slot;
+    struct error ignored;
+    if (!slot_parse(slice_cut(&input, '\n'), &slot, &ignored) ||
+        (slot.kind != SLOT_FORM && slot.kind != SLOT_JSON))
+        return;
+    bool has_value = false;
+    bool is_valid =
+        places_visit(&slot, &(struct swap_message){.body = input}, note_value, &has_value);
+    SCOPED(slot_watch_free)
+    struct slot_watch *watch = slot_watch_new(&(struct watched_slots){{&slot}, 1});
+    REQUIRE(watch);
+    bool passes = true;
+    for (size_t size = 1 + input.length % 97; input.length; input = slice_drop(input, size))
+        passes &= slot_watch_feed(watch, slice_take(input, size));
+    REQUIRE(!(is_valid && has_value && passes));
+}
+
 const struct fuzz_parser fuzz_parsers[] = {
-    {'a', addresses}, {'u', urls},   {'p', patterns}, {'g', globs},  {'/', paths}, {'t', times},
-    {'w', words},     {'r', ranges}, {'f', forms},    {'c', realms}, {0},
+    {'a', addresses}, {'u', urls},   {'p', patterns},    {'g', globs},
+    {'/', paths},     {'t', times},  {'w', words},       {'r', ranges},
+    {'f', forms},     {'c', realms}, {'b', long_bodies}, {0},
 };

@@ -137,7 +137,8 @@ static void a_body_is_held_only_for_a_slot_and_must_then_be_readable(void **stat
     EXPECT(NONE, "https://a.test/", .agent = "other", .fields = JSON, .body_state = BODY_UNREAD);
     assert_false(world.decision.needs_body);
     EXPECT(NONE, "https://a.test/", .fields = JSON, .body = "");
-    EXPECT(BODY_TOO_LARGE, "https://a.test/", .fields = JSON, .body_state = BODY_OVERSIZE);
+    EXPECT(NONE, "https://a.test/", .fields = JSON, .body_state = BODY_OVERSIZE);
+    assert_int_equal(world.decision.watched_slots.count, 1);
     EXPECT(UNSCANNABLE, "https://a.test/", .fields = JSON "\nContent-Encoding: gzip", .body = "x");
     EXPECT(BAD_REQUEST, "https://a.test/", .fields = JSON "\n" FORM, .body = "{}");
     EXPECT(BAD_REQUEST, "https://a.test/", .fields = JSON, .body = "{\"k\":\"<KEY>\",}");

@@ -50,6 +50,8 @@ def names():
         b"fapplication/x-www-form-urlencoded; charset=utf-8\na=1&%5Fmethod[]=de%6cete",
         b'fapplication/json\n{"a":[{}],"\\u005fmethod":"PUT"}',
         b'fmultipart/mixed; boundary=b\n--b\r\nA: name="_method"\r\n\r\nPUT\r\n--b--',
+        b"bform:token\na=1&%74oken[0]=x",
+        b'bjson:/a~1b/0\n{"c":{"a/b":"\\""},"\\u0061\\/b" :[1]}',
         b"pa.test/{b}/:c/d.json\nhttps://a.test/b./c%20/d.xml",
         b"w{origin}/{host}",
         "w\x1b\u202eé".encode(),
