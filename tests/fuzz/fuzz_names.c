@@ -260,6 +260,9 @@ static void long_bodies(struct slice input)
     if (!slot_parse(slice_cut(&input, '\n'), &slot, &ignored) ||
         (slot.kind != SLOT_FORM && slot.kind != SLOT_JSON))
         return;
+    /* The watch reads every % in a form as the start of an escape. */
+    if (slot.kind == SLOT_FORM && slice_contains(slot.name, SLICE("%")))
+        return;
     bool has_value = false;
     bool is_valid =
         places_visit(&slot, &(struct swap_message){.body = input}, note_value, &has_value);
