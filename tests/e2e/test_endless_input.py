@@ -85,7 +85,7 @@ def test_a_body_without_end_that_a_slot_needs_whole(cli, client):
     cli.add_secret("IN_BODY", "--host", "http://plain.test", "--in", "json:/key")
     cli("agent", "edit", "builder", "--add-secret", "IN_BODY")
     wire = client.connect("plain.test:80")
-    send_until_answered(wire, post(JSON) + chunk('{"a": "'), chunk(TEXT), CAP_MIB * MIB)
+    send_until_answered(wire, post(JSON) + chunk('{"key": "'), chunk(TEXT), CAP_MIB * MIB)
     assert wire.read_response().outcome == (413, "too_large")
 
 
