@@ -14,6 +14,7 @@ struct stage {
     char *memory;        /* for its output; NULL in the last stage */
     struct slice unread; /* what the next stage has yet to take of that */
     bool draining, at_end;
+    enum unpack_status failure; /* told once the output that came with it has been passed on */
     uint64_t taken, made;
     /* The latest point at which all that was taken had been decoded. */
     uint64_t settled_taken, settled_made;
@@ -85,13 +86,17 @@ bool chain_is_idle(const struct chain *chain)
     return next_stage(chain) == 0 && !chain->stages[0].draining;
 }
 
+size_t chain_complete_levels(const struct chain *chain)
+{
+    size_t level = 0;
+    while (level < chain->count && chain->stages[level].at_end)
+        level++;
+    return level;
+}
+
 bool chain_is_complete(const struct chain *chain)
 {
-    for (size_t i = 0; i < chain->count; i++) {
-        if (!chain->stages[i].at_end)
-            return false;
-    }
-    return true;
+    return chain_complete_levels(chain) == chain->count;
 }
 
 /* A stage has settled: it starts a mark, or carries those that waited for it one level on. */
@@ -120,10 +125,11 @@ enum unpack_status chain_turn(struct chain *chain, struct slice *input,
     struct slice offered = slice_take(*source, stage->draining ? 0 : CHAIN_PIECE_MAX);
     struct decoder_io io = {.input = offered, .capacity = CHAIN_PIECE_MAX};
     io.output = stage->memory ? stage->memory : scratch;
-    enum unpack_status status = stage->decoder->step(stage->state, &io);
+    if (stage->failure == UNPACK_OK)
+        stage->failure = stage->decoder->step(stage->state, &io);
     *piece = (struct chain_piece){level + 1, {io.output, io.made}};
-    if (status != UNPACK_OK)
-        return status;
+    if (stage->failure != UNPACK_OK && !io.made)
+        return stage->failure;
 
     size_t taken = offered.length - io.input.length;
     if (offered.length && !taken && !io.made)
@@ -133,10 +139,12 @@ enum unpack_status chain_turn(struct chain *chain, struct slice *input,
     stage->taken += taken;
     stage->made += io.made;
     stage->at_end = io.at_end;
-    stage->draining = io.made == io.capacity && !io.at_end;
+    stage->draining = (io.made == io.capacity && !io.at_end) || stage->failure != UNPACK_OK;
     /* Input that has given no output yet may be half a block, or half of a part that is skipped. */
     if (!stage->draining && (stage->made > stage->settled_made || io.at_end)) {
-        stage->settled_taken = stage->taken;
+        uint64_t lag = io.at_end ? 0 : stage->decoder->lag;
+        if (stage->taken > stage->settled_taken + lag)
+            stage->settled_taken = stage->taken - lag;
         stage->settled_made = stage->made;
         move_marks(chain, level);
     }

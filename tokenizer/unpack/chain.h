@@ -26,10 +26,13 @@ void chain_free(struct chain **chain);
 bool chain_is_idle(const struct chain *chain);
 /* Whether the input of an idle chain may end here. */
 bool chain_is_complete(const struct chain *chain);
+/* Of how many decoders that holds, counted from the first up to one of which it does not. */
+size_t chain_complete_levels(const struct chain *chain);
 
 /*
  * Runs one decoder once, which needs input if the chain is idle. The last decoder writes to
- * `scratch`. `piece` is set after a failure too, so that it can be wiped.
+ * `scratch`. A decoder's failure comes after all that it gave before. `piece` is set then too, and
+ * its level tells which decoder failed.
  */
 MUST_CHECK enum unpack_status chain_turn(struct chain *chain, struct slice *input,
                                          char scratch[CHAIN_PIECE_MAX], struct chain_piece *piece);

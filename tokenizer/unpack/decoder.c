@@ -25,6 +25,8 @@ const char *unpack_problem(enum unpack_status status)
         return "the coded body needs a window of more than 128 MiB";
     case UNPACK_EXPANDS_TOO_FAR:
         return "the coded body expands " EXPANSION_PROBLEM;
+    case UNPACK_BLOCK_TOO_LARGE:
+        return "its Snappy block holds more than 32 MiB";
     case UNPACK_NO_MEMORY:
         return "there is no memory to decode the body";
     default:

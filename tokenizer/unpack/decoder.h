@@ -6,11 +6,15 @@
 
 enum {
     DECODER_BZIP2_BLOCK_MAX = 900000,
+    /* A bare block is decoded in one call. */
+    DECODER_SNAPPY_BLOCK_MAX = 32 * 1024 * 1024,
 };
 
 enum unpack_status {
     UNPACK_OK,
     UNPACK_DAMAGED,
+    UNPACK_DAMAGED_UNSEEN, /* and output from before the damage was lost with it */
+    UNPACK_BLOCK_TOO_LARGE,
     UNPACK_WINDOW_TOO_LARGE,
     UNPACK_UNSUPPORTED, /* it needs a dictionary, or a filter that the library lacks */
     UNPACK_EXPANDS_TOO_FAR,
@@ -50,7 +54,16 @@ struct decoder {
     size_t unseen;     /* it may expand a few bytes to so many before it gives any output */
 };
 
+/*
+ * The libraries of zstd and LZ4 ask for a block together with the header of the next, and lose the
+ * block's output if that header is damaged. This is how much to give them so that they do not.
+ */
+static inline size_t decoder_short_of_header(size_t wanted, size_t header_size)
+{
+    return wanted > header_size ? wanted - header_size : wanted;
+}
+
 extern const struct decoder DECODER_GZIP, DECODER_DEFLATE, DECODER_BROTLI, DECODER_ZSTD,
-    DECODER_AWS_CHUNKED;
+    DECODER_AWS_CHUNKED, DECODER_SNAPPY, DECODER_XZ, DECODER_BZIP2, DECODER_LZ4;
 /* For containers only. */
-extern const struct decoder DECODER_XZ, DECODER_LZMA, DECODER_ZIP_LZMA, DECODER_BZIP2, DECODER_LZ4;
+extern const struct decoder DECODER_LZMA, DECODER_ZIP_LZMA;

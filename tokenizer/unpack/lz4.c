@@ -43,7 +43,8 @@ static enum unpack_status step(void *state, struct decoder_io *io)
 {
     struct lz4 *lz4 = state;
     /* A block is decoded only once it is whole, so a step that gives output stops at its end. */
-    size_t taken = slice_take(io->input, lz4->wanted ? lz4->wanted : 1).length;
+    size_t taken =
+        slice_take(io->input, lz4->wanted ? decoder_short_of_header(lz4->wanted, 4) : 1).length;
     size_t made = io->capacity;
     lz4->wanted = LZ4F_decompress(lz4->context, io->output, &made, io->input.data, &taken, NULL);
     if (LZ4F_isError(lz4->wanted)) {

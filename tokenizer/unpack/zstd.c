@@ -97,7 +97,7 @@ static enum unpack_status step(void *state, struct decoder_io *io)
     if (!zstd->wanted)
         return read_header(zstd, io);
     /* A block is decoded only once it is whole, so a step that gives output stops at its end. */
-    struct slice block = slice_take(io->input, zstd->wanted);
+    struct slice block = slice_take(io->input, decoder_short_of_header(zstd->wanted, 3));
     size_t offered = block.length;
     enum unpack_status status = decompress(zstd, &block, io);
     io->input = slice_drop(io->input, offered - block.length);
