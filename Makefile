@@ -38,7 +38,7 @@ JOBS = $(if $(filter -j%,$(MAKEFLAGS)),,-j$(shell nproc))
 # Libraries
 
 PACKAGES := openssl libevent_core libnghttp2 lmdb libcjson zlib libbrotlidec libzstd libseccomp \
-	libsodium libpcre2-8 liblzma liblz4
+	libsodium libpcre2-8 liblzma liblz4 snappy
 TEST_PACKAGES := cmocka libbrotlienc
 
 PACKAGE_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))

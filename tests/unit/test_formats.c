@@ -99,7 +99,7 @@ static void a_magic_that_is_not_read_refuses_only_at_a_start(void **state)
         SLICE("7z\xbc\xaf\x27\x1c"),     SLICE("Rar!\x1a\x07\0"),
         SLICE("Rar!\x1a\x07\1\0"),       SLICE("LZIP\1"),
         SLICE("MSCF\0\0\0\0"),           SLICE("\x1f\x9d\x90"),
-        SLICE("\x89LZO\0\r\n\x1a\n"),    SLICE("\xff\6\0\0sNaPpY"),
+        SLICE("\x89LZO\0\r\n\x1a\n"),    SLICE("\377DCB"),
         SLICE("\x02\x21\x4c\x18"),       SLICE("\x27\xb5\x2f\xfd"),
         SLICE("\x28\xb5\x2f\xfd\0\xb0"),
     };

@@ -69,6 +69,15 @@ static enum container_status read_bzip2(struct container *container, struct deco
     return read_members(container, io, &DECODER_BZIP2, SLICE("BZh"));
 }
 
+/* A stream has no end mark. It ends before a chunk of a type that is reserved, as text is. */
+static enum container_status read_snappy(struct container *container, struct decoder_io *io)
+{
+    bool is_reserved = io->input.length && (int8_t)io->input.data[0] > 1;
+    if (container->phase == READER_BETWEEN && (is_reserved || !io->input.length))
+        return is_reserved ? CONTAINER_END : CONTAINER_HUNGRY;
+    return read_members(container, io, &DECODER_SNAPPY, SLICE(""));
+}
+
 static enum container_status read_zlib(struct container *container, struct decoder_io *io)
 {
     return container->decoder ? reader_decode(container, io)
@@ -95,6 +104,7 @@ static const struct {
     [CONTAINER_LZMA] = {"lzma", .read = read_lzma},
     [CONTAINER_BZIP2] = {"bzip2", .read = read_bzip2},
     [CONTAINER_LZ4] = {"lz4", .read = read_lz4},
+    [CONTAINER_SNAPPY] = {"snappy", .read = read_snappy},
     [CONTAINER_ZIP] = {"zip", .read = zip_read},
     [CONTAINER_TAR] = {"tar", .read = tar_read},
     [CONTAINER_PACK] = {"git", .read = pack_read},
@@ -106,7 +116,7 @@ static const struct {
     [CONTAINER_LZIP] = {"lzip", NOT_OPENED("lzip data")},
     [CONTAINER_LZOP] = {"lzop", NOT_OPENED("lzop data")},
     [CONTAINER_COMPRESS] = {"compress", NOT_OPENED("data from compress (.Z)")},
-    [CONTAINER_SNAPPY] = {"snappy", NOT_OPENED("a Snappy stream")},
+    [CONTAINER_DICTIONARY] = {"dictionary", NOT_OPENED("data in the coding dcb or dcz")},
     [CONTAINER_SQUASHFS] = {"squashfs", NOT_OPENED("a SquashFS image")},
     [CONTAINER_LEGACY] = {"legacy", NOT_OPENED("a legacy frame of LZ4 or zstd")},
 };

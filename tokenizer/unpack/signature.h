@@ -14,6 +14,7 @@ enum container_kind {
     CONTAINER_LZMA,
     CONTAINER_BZIP2,
     CONTAINER_LZ4,
+    CONTAINER_SNAPPY,    /* in its framing format */
     CONTAINER_ZIP,       /* one entry, from its local header */
     CONTAINER_TAR,       /* one entry, from the magic inside its header */
     CONTAINER_PACK,      /* git's */
@@ -26,7 +27,7 @@ enum container_kind {
     CONTAINER_LZIP,
     CONTAINER_LZOP,
     CONTAINER_COMPRESS,
-    CONTAINER_SNAPPY,
+    CONTAINER_DICTIONARY, /* the content codings dcb and dcz (RFC 9842) */
     CONTAINER_SQUASHFS,
     CONTAINER_LEGACY,
 };
