@@ -82,6 +82,8 @@ void nest_init(struct nest *nest, const struct guard_options *options)
         .top.window = held_make(options->budget, WINDOW_MAX),
         .rules = options->rules,
         .sink = options->rules.sink,
+        .passes_unopened = options->rules.surveys ||
+                           (options->mode == GUARD_MASK_INBOUND && !options->answers_secret),
     };
     /* A repository holds its old keys for ever, and must be clonable once they are rotated. */
     nest->rules.ignores_old |= options->answers_secret;
@@ -312,8 +314,8 @@ static enum guard_status follow(struct nest *nest, struct layer *layer,
     if (status == CONTAINER_UNSUPPORTED) {
         if (layer->is_certain)
             nest->problem = container_problem(layer->container);
-        /* A survey goes on, to name the secrets in the rest. */
-        if (layer->is_certain && !nest->rules.surveys)
+        /* A survey goes on, to name the secrets in the rest, and so does a public download. */
+        if (layer->is_certain && !nest->passes_unopened)
             return GUARD_UNSCANNABLE;
         status = CONTAINER_UNREADABLE;
     }

@@ -52,8 +52,9 @@ struct nest {
     unsigned kinds_reported;
     uint64_t received, expanded, cleared;
     bool paused;
-    bool is_archive;     /* the stream, or its latest message, is one compressed file or pack */
-    const char *problem; /* as guard_problem, or NULL */
+    bool passes_unopened; /* a container that cannot be opened is no reason to refuse */
+    bool is_archive;      /* the stream, or its latest message, is one compressed file or pack */
+    const char *problem;  /* as guard_problem, or NULL */
 };
 
 void nest_init(struct nest *nest, const struct guard_options *options);
