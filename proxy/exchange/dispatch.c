@@ -6,6 +6,16 @@
 #include "proxy/http/websocket.h"
 #include "proxy/policy/kind/signing.h"
 
+/* An item of Accept-Encoding that is empty, or has a weight of 0, asks for nothing. */
+static bool may_stay(struct slice item)
+{
+    struct slice name = slice_trim(slice_cut(&item, ';'));
+    struct slice weight = slice_trim(item);
+    bool declines =
+        weight.length >= strlen("q=0") && slice_starts_with_nocase(SLICE("q=0.000"), weight);
+    return !name.length || declines || guard_reads_coding(name);
+}
+
 /* Leaves only codings that the guard can read, and touches nothing if all are such. */
 static bool narrow_codings(struct http_head *head, struct slice name, struct buffer *kept)
 {
@@ -14,7 +24,7 @@ static bool narrow_codings(struct http_head *head, struct slice name, struct buf
     bool narrowed = false;
     for (struct slice list = buffer_view(&offered); list.length;) {
         struct slice item = slice_trim(slice_cut(&list, ','));
-        if (!guard_reads_coding(http_list_next(&(struct slice){item.data, item.length}))) {
+        if (!may_stay(item)) {
             narrowed = true;
             continue;
         }
