@@ -59,22 +59,9 @@ static enum stage relay_interim(struct exchange *exchange, struct http_head *hea
     return STAGE_DONE;
 }
 
-/* The middle of a compressed body cannot be decoded, though a client with the rest of it can. */
-static bool is_coded_fragment(const struct http_head *head)
-{
-    struct slice coding = http_value(head, SLICE("Content-Encoding"));
-    return head->status == 206 && http_has_content(head) && coding.length &&
-           !slice_equal_nocase(coding, SLICE("identity")) &&
-           !slice_starts_with_nocase(http_value(head, SLICE("Content-Range")), SLICE("bytes 0-"));
-}
-
 static enum stage accept_final(struct exchange *exchange, struct http_head *head)
 {
     struct download *download = &exchange->download;
-    if (is_coded_fragment(head))
-        return stop_because(
-            exchange, REASON_UNSCANNABLE,
-            "The response is a part of a compressed body; ask for it whole, or with no coding");
     channel_take_head(exchange->origin_channel);
     download->head = head;
     if (sealed_takes_answer(exchange)) {
@@ -85,13 +72,20 @@ static enum stage accept_final(struct exchange *exchange, struct http_head *head
         download->phase = DOWNLOAD_CAPTURING;
         return capture_start(exchange);
     }
+    bool is_midway = range_starts_midway(head);
     if (range_accept_response(exchange, head) != STAGE_DONE)
         return STAGE_STOPPED;
     download->phase = DOWNLOAD_PREPARING;
-    const struct guard_options options = download_guard_options(exchange);
+    struct guard_options options = download_guard_options(exchange);
+    options.labels = is_midway ? GUARD_LABELS_MIDWAY : GUARD_LABELS_HINT;
     if (!relay_start(&download->relay, exchange->origin_channel, head, options, &exchange->task))
         return stop_without_memory(exchange);
     download->relay.part = download->ranging.part;
+    /* A part cannot go on decoded, since its range counts coded bytes. A secret in it is a leak. */
+    if (download->relay.guard && (download->relay.part.body_length || range_is_part(head))) {
+        (void)guard_commit(download->relay.guard);
+        download->relay.form_is_open = false;
+    }
     return STAGE_DONE;
 }
 
@@ -145,9 +139,11 @@ static enum stage prepare_body(struct exchange *exchange)
             return mask_refusal(exchange, kind);
     }
     struct relay *relay = &download->relay;
-    return stop_if_relay_failed(exchange, relay,
-                                registry_may_answer(exchange) ? relay_hold(relay, GUARD_WHOLE_MAX)
-                                                              : relay_prepare(relay));
+    enum relay_status status =
+        registry_may_answer(exchange) ? relay_hold(relay, GUARD_WHOLE_MAX) : relay_prepare(relay);
+    if (status == RELAY_LEAK)
+        range_note_cut(exchange);
+    return stop_if_relay_failed(exchange, relay, status);
 }
 
 static enum stage send_head(struct exchange *exchange)

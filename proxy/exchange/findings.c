@@ -70,7 +70,8 @@ static void note(void *context, const struct finding *finding)
     bool secret = finding->kind == FINDING_SECRET;
     bool is_short = finding->kind == FINDING_SHORT_SECRET;
     size_t count = is_short ? findings->short_count : findings->count - findings->short_count;
-    if (count >= room_for(finding->kind) || (!secret && is_inbound(finder->place)))
+    bool counts_inbound = secret || finding->kind == FINDING_UNREADABLE_CODING;
+    if (count >= room_for(finding->kind) || (!counts_inbound && is_inbound(finder->place)))
         return;
 
     struct noted noted = {finding->kind, "", finder->place, finder->field, ""};

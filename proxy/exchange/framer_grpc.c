@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "tokenizer/scan/held.h"
+#include "tokenizer/unpack/coding.h"
 
 enum {
     PREFIX_SIZE = 5,
@@ -110,6 +111,8 @@ static enum guard_status begin_pass(struct grpc_framer *self, enum position posi
     struct guard_options options = self->options;
     options.mode = mode;
     options.codings = slice_of(self->coding);
+    /* A message that was checked goes on as it came, so no mask could be left in it. */
+    options.labels = GUARD_LABELS_EXACT;
     guard_free(&self->pass);
     self->pass = guard_new(&options);
     if (!self->pass)
@@ -216,10 +219,12 @@ struct framer *framer_grpc_new(const struct http_head *head, const struct guard_
         .message = held_make(options->budget, MESSAGE_MAX),
         .masked = held_make(options->budget, MESSAGE_MAX),
     };
-    /* With two such fields, or the coding "identity", a compressed message has no one reading. */
+    /* With two such fields, or one that names no coding, a compressed message has no one reading.
+     */
     struct slice coding = http_value(head, SLICE("grpc-encoding"));
-    if (http_count(head, SLICE("grpc-encoding")) != 1 ||
-        slice_equal_nocase(coding, SLICE("identity")) ||
+    struct coding_list codings;
+    bool is_plain = !coding_list_parse(&codings, coding) && !codings.count;
+    if (http_count(head, SLICE("grpc-encoding")) != 1 || is_plain ||
         !slice_to_string(coding, self->coding, sizeof self->coding))
         self->coding[0] = '\0';
     return &self->framer;

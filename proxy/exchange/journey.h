@@ -211,7 +211,7 @@ enum stage download_advance(struct exchange *exchange);
 /* Whether the request carries a secret of any kind, or is signed with one. */
 bool download_answers_secret(const struct exchange *exchange);
 
-/* range.c: keeps ranges from adding up to a secret. It leaves alone a request that carries none. */
+/* range.c: keeps ranges from adding up to a secret. Only a request with one gets margins. */
 /* `head` is the origin's copy, not yet signed. False if it has no room. */
 MUST_CHECK bool range_prepare_request(struct exchange *exchange, struct http_head *head);
 void range_prepare_trailers(const struct exchange *exchange, struct http_head *trailers);
@@ -219,6 +219,9 @@ void range_prepare_trailers(const struct exchange *exchange, struct http_head *t
 bool range_retry(struct exchange *exchange, const struct http_head *head);
 /* Makes the final head answer the range that the client asked for, and sets `ranging.part`. */
 enum stage range_accept_response(struct exchange *exchange, struct http_head *head);
+/* Whether a response holds bytes of a file but not its first, and whether it lacks any at all. */
+bool range_starts_midway(const struct http_head *head);
+bool range_is_part(const struct http_head *head);
 /* The response is cut for a secret, so no range may bring the rest of it. */
 void range_note_cut(const struct exchange *exchange);
 

@@ -5,6 +5,11 @@
  *
  * The check that counts is the one on the response: a part that lacks its margins is not passed on,
  * whichever field or parameter made the origin send it.
+ *
+ * Coded bytes can be decoded only from their start. So no range asks for a coding, with a secret or
+ * without. If one comes all the same, as from a store of compressed objects, the margin makes any
+ * range in the first 64 KiB start at 0, where it is decoded. A later one is scanned as plain bytes,
+ * like the middle of an archive.
  */
 #include "proxy/exchange/framer_grpc.h"
 #include "proxy/exchange/journey.h"
@@ -129,6 +134,11 @@ static bool places_body(const struct http_head *head, struct byte_range asked)
     return asked.span.start < asked.span.end && has_length(head, asked.span.end - asked.span.start);
 }
 
+static bool ask_for_no_coding(struct http_head *head)
+{
+    return http_set(head, SLICE("Accept-Encoding"), SLICE("identity"));
+}
+
 static bool widen(struct ranging *ranging, struct http_head *head)
 {
     ranging->sent = RANGE_SENT_WIDENED;
@@ -141,13 +151,11 @@ static bool widen(struct ranging *ranging, struct http_head *head)
             head->fields[i].value = value;
     }
     remove_fields(head, asks_for_digest);
-    return http_set(head, SLICE("Accept-Encoding"), SLICE("identity"));
+    return ask_for_no_coding(head);
 }
 
 bool range_prepare_request(struct exchange *exchange, struct http_head *head)
 {
-    if (!download_answers_secret(exchange))
-        return true;
     struct ranging *ranging = &exchange->download.ranging;
     size_t count = 0;
     bool counts_records = true;
@@ -157,7 +165,9 @@ bool range_prepare_request(struct exchange *exchange, struct http_head *head)
             counts_records &= asks_for_records(head->fields[i].value);
         }
     }
-    if (!count)
+    if (!counts_records && http_find(head, SLICE("Accept-Encoding")) && !ask_for_no_coding(head))
+        return false;
+    if (!count || !download_answers_secret(exchange))
         return true;
     bool is_understood = read_asked(head, &ranging->asked);
     if (counts_records || !reads_bytes(exchange) ||
@@ -226,10 +236,26 @@ static bool is_all(struct content_range got)
     return !got.span.start && got.span.end == got.total;
 }
 
-/* The guard may change the length of such a body, and cannot read it from the middle. */
-static bool is_coded(const struct http_head *head)
+bool range_starts_midway(const struct http_head *head)
 {
-    for (size_t i = 0; i < head->field_count; i++) {
+    struct content_range got;
+    return head->status == 206 &&
+           (read_content_range(head, &got)
+                ? got.names_bytes && got.span.start
+                : http_lists(head, SLICE("Content-Type"), SLICE("multipart/byteranges")));
+}
+
+bool range_is_part(const struct http_head *head)
+{
+    struct content_range got;
+    return read_content_range(head, &got) && got.names_bytes && got.span.start < got.span.end &&
+           !is_all(got) && !has_length(head, got.total);
+}
+
+/* The guard changes the length of gRPC messages, and decodes an answer that may hold new tokens. */
+static bool may_change_length(const struct exchange *exchange, const struct http_head *head)
+{
+    for (size_t i = 0; exchange->decision.masked_fields.keys[0] && i < head->field_count; i++) {
         const struct field *field = &head->fields[i];
         if (slice_equal_nocase(field->name, SLICE("Content-Encoding")) && field->value.length &&
             !slice_equal_nocase(field->value, SLICE("identity")))
@@ -261,7 +287,7 @@ static enum stage cut_to_asked(struct exchange *exchange, struct http_head *head
     /* No margin is cut off only where the file ends, so this is all of the file. */
     if (answer.end - answer.start == length)
         return STAGE_DONE;
-    if (is_coded(head))
+    if (may_change_length(exchange, head))
         return withhold(exchange, "it is compressed; ask for it whole");
     remove_fields(head, may_digest_part);
     http_remove(head, SLICE("Trailer"));
@@ -283,8 +309,8 @@ static bool is_whole_for_margin(const struct exchange *exchange, const struct ht
     struct byte_range asked = exchange->download.ranging.asked;
     struct byte_range wide = byte_range_widen(asked, MARGIN);
     struct byte_span wanted = byte_range_resolve(asked, head->length);
-    return head->status == 200 && head->body == HTTP_BODY_SIZED && !is_coded(head) &&
-           has_method(exchange, SLICE("GET")) &&
+    return head->status == 200 && head->body == HTTP_BODY_SIZED &&
+           !may_change_length(exchange, head) && has_method(exchange, SLICE("GET")) &&
            http_lists(head, SLICE("Accept-Ranges"), SLICE("bytes")) &&
            !http_find(head, SLICE("Content-Range")) &&
            !http_find(exchange->request.head, SLICE("If-Range")) &&

@@ -9,6 +9,7 @@ const char *finding_kind_name(enum finding_kind kind)
         [FINDING_WRITE_BACK] = "write_back",
         [FINDING_CREDENTIAL] = "credential_pattern",
         [FINDING_UNREADABLE_CONTAINER] = "unreadable_container",
+        [FINDING_UNREADABLE_CODING] = "unreadable_coding",
     };
     return names[kind];
 }

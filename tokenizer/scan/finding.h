@@ -8,6 +8,7 @@ enum finding_kind {
     FINDING_WRITE_BACK, /* what stood in for a secret, on its way back to where that came from */
     FINDING_CREDENTIAL, /* not registered: its name is that of its shape */
     FINDING_UNREADABLE_CONTAINER, /* damaged, encrypted or of a kind that is not read; no name */
+    FINDING_UNREADABLE_CODING,    /* a response did not decode as labelled; no name */
 };
 
 struct finding {

@@ -9,7 +9,7 @@ _Static_assert(GATE_STEP_WORK + PASS_MAX + SIEVE_HOLD_MAX <= GUARD_OUTPUT_MAX,
 
 bool gate_should_open(const struct guard_options *options)
 {
-    return options->mode != GUARD_MASK_INBOUND || options->answers_secret;
+    return options->mode != GUARD_MASK_INBOUND || options->answers_secret || options->may_be_packed;
 }
 
 void gate_init(struct gate *gate, const struct guard_options *options, bool masks,

@@ -1,8 +1,8 @@
 /*
  * The leak guard of one body, in one direction: bytes go in as they arrive, and come out once they
  * are safe to send on. Memory is fixed, and each step does a bounded amount of work.
- * In a request, and in the answer to one that carried a secret, it also looks inside containers,
- * where a secret is a leak in every mode.
+ * In a request, in the answer to one that carried a secret, and in a body that is not as labelled,
+ * it also looks inside containers, where a secret is a leak in every mode.
  */
 #pragma once
 
@@ -26,13 +26,29 @@ enum guard_mode {
     GUARD_MASK_INBOUND,
 };
 
+/* What the list of codings is worth. */
+enum guard_labels {
+    /* A body that does not decode as labelled is unscannable. */
+    GUARD_LABELS_EXACT,
+    /* The same, and it keeps a coding that its receiver needs, so a secret in that is a leak. */
+    GUARD_LABELS_OF_REQUEST,
+    /* The same, and one that has no label is read as Snappy if it turns out to be that. */
+    GUARD_LABELS_OR_SNAPPY,
+    /* A body that does not decode as labelled is scanned as it is, with a finding. */
+    GUARD_LABELS_HINT,
+    /* The same for a later range. It is tried, since some origins compress each range by itself. */
+    GUARD_LABELS_MIDWAY,
+};
+
 /* The matchers, the sink and the budget must outlive the guard. */
 struct guard_options {
     struct scan_rules rules;
     enum guard_mode mode;
     struct slice codings; /* the Content-Encoding list; read by guard_new only */
-    bool whole;           /* no output until all of the body has been judged */
-    bool answers_secret;  /* inbound: the request carried a secret */
+    enum guard_labels labels;
+    bool may_be_packed;  /* inbound: containers are opened though no secret was carried */
+    bool whole;          /* no output until all of the body has been judged */
+    bool answers_secret; /* inbound: the request carried a secret */
     struct budget *budget;
     struct field_mask fields; /* inbound: values that are masked by their keys */
 };
@@ -71,6 +87,9 @@ MUST_CHECK enum guard_status guard_step(struct guard *guard, struct slice *input
  */
 bool guard_holds_back(const struct guard *guard);
 
+/* Whether guard_commit may yet answer either way. */
+bool guard_may_decode(const struct guard *guard);
+
 /*
  * The message's head is about to be sent, so the form of the output is now fixed; the first output
  * fixes it too. True if the output is the decoded body, of unknown length and with no coding;
@@ -79,8 +98,9 @@ bool guard_holds_back(const struct guard *guard);
 bool guard_commit(struct guard *guard);
 
 /*
- * Why the body is unscannable, in static words that hold nothing of the body. A survey goes on past
- * what it cannot open, so this may have something to say after GUARD_DONE too.
+ * Why the body is unscannable, in words that hold nothing of the body and live as long as the
+ * guard. A survey goes on past what it cannot open, so this may have something to say after
+ * GUARD_DONE too.
  */
 const char *guard_problem(const struct guard *guard);
 

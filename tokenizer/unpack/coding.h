@@ -4,18 +4,30 @@
 #include "tokenizer/unpack/decoder.h"
 
 enum {
-    CODING_STACK_MAX = 5
+    /* Where the labels must be right. Where they are hints, the whole list is used. */
+    CODING_EXACT_MAX = 5,
+    CODING_STACK_MAX = 16,
 };
 
-/* In the order in which they were applied, without "identity". */
+/* In the order in which they were applied, without the labels that name no coding. */
 struct coding_list {
     size_t count;
     const struct decoder *decoders[CODING_STACK_MAX];
-    bool is_framed; /* by aws-chunked, which the receiver counts on finding */
+    bool is_framed;       /* by aws-chunked or snappy, which the receiver counts on finding */
+    bool is_too_long;     /* only the outermost codings are listed */
+    bool has_stray;       /* a label is neither "identity" nor a coding that can be read */
+    struct slice unknown; /* a label of which nothing is known; it points into the parsed value */
 };
 
-/* Reads a Content-Encoding value. Returns NULL, or in static words why it cannot be read. */
+/*
+ * Reads a Content-Encoding value. Returns NULL, or in static words why it cannot be read; the list
+ * then holds what could.
+ */
 MUST_CHECK const char *coding_list_parse(struct coding_list *list, struct slice value);
 
 /* Of those that a response may be asked to have. */
 bool coding_is_known(struct slice name);
+/* The usual label of a decoder from a list. */
+const char *coding_name(const struct decoder *decoder);
+/* The decoder of the coding whose signature opens `start`, or NULL. */
+const struct decoder *coding_by_signature(struct slice start);
