@@ -53,8 +53,10 @@ bool relay_start(struct relay *relay, struct channel *source, const struct http_
     http_join(head, SLICE("Content-Encoding"), &codings);
     options.codings = buffer_view(&codings);
     options.whole = relay->whole;
-    relay->form_is_open = options.codings.length && options.mode == GUARD_MASK_INBOUND;
-    return !codings.failed && post_guard(relay, &options);
+    if (codings.failed || !post_guard(relay, &options))
+        return false;
+    relay->form_is_open = options.mode == GUARD_MASK_INBOUND && guard_may_decode(relay->guard);
+    return true;
 }
 
 bool relay_start_framed(struct relay *relay, struct channel *source, struct framer *framer,

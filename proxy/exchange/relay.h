@@ -36,7 +36,7 @@ struct relay {
     uint64_t bytes_read;
     struct git_fetch git;
     bool is_paused;           /* relay_pump sends no data; whoever clears this wakes the owner */
-    struct relay_part part;   /* set before the first step, and not with a coding or a framer */
+    struct relay_part part;   /* set before the first step, with no framer, on a committed guard */
     struct slot_watch *slots; /* is fed what is cleared from then on; the relay frees it */
 
     struct channel *source;
@@ -78,5 +78,5 @@ MUST_CHECK enum relay_status relay_pump(struct relay *relay, struct channel *sin
 /* Frees `cleared`, which the caller has sent by itself. */
 void relay_drop_cleared(struct relay *relay);
 
-/* After RELAY_UNSCANNABLE; static text. */
+/* After RELAY_UNSCANNABLE; it lives as long as the relay. */
 const char *relay_problem(const struct relay *relay);

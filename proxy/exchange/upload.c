@@ -8,12 +8,22 @@ enum {
     RETRIES_MAX = 3
 };
 
+/* Loki's clients send protocol buffers in Snappy, and need not say so. */
+static enum guard_labels labels_of(const struct http_head *head)
+{
+    bool may_be_snappy = http_lists(head, SLICE("Content-Type"), SLICE("application/x-protobuf")) ||
+                         http_lists(head, SLICE("Content-Type"), SLICE("application/x-snappy"));
+    return may_be_snappy && head->body == HTTP_BODY_SIZED ? GUARD_LABELS_OR_SNAPPY
+                                                          : GUARD_LABELS_OF_REQUEST;
+}
+
 struct guard_options upload_guard_options(struct exchange *exchange)
 {
     exchange->upload.finder.place = PLACE_REQUEST_BODY;
     return (struct guard_options){
         .rules = screen_rules(exchange, &exchange->upload.finder),
         .mode = exchange->decision.mask_leaks ? GUARD_MASK_OUTBOUND : GUARD_REFUSE_OUTBOUND,
+        .labels = labels_of(exchange->request.head),
         .budget = account_memory(exchange->client->account),
     };
 }
