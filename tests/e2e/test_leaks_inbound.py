@@ -13,7 +13,6 @@ from support import PATIENCE, random_text
 from support.client import Client
 from support.codings import CODINGS, ENCODINGS
 from support.wire import LAST_CHUNK, CutError, chunk, message, response
-from support.witness import forms_in
 
 URL = "https://api.test/"
 CHUNKED = {"Transfer-Encoding": "chunked"}
@@ -172,20 +171,6 @@ def test_nginx_gzip_is_masked_for_curl(client, nginx, secret):
     assert output.decode() == text + secret.placeholder
 
 
-@pytest.mark.parametrize("coding", ["compress", "gzip"], ids=["unknown", "corrupt"])
-def test_a_response_that_cannot_be_read_is_unscannable(client, origin, coding):
-    origin.reply(200, {"Content-Encoding": coding}, body="these bytes are in no coding")
-    assert client.get(URL).outcome == (403, "unscannable")
-
-
-def test_a_range_of_a_compressed_body_is_unscannable(client, origin, secret):
-    part = gzip.compress(secret.value.encode())[10:]
-    headers = {"Content-Encoding": "gzip", "Content-Range": f"bytes 10-{len(part) + 9}/*"}
-    origin.reply(206, headers, body=part)
-    reply = client.get(URL, {"Range": "bytes=10-"})
-    assert reply.outcome == (403, "unscannable") and forms_in(reply.body, secret.value) == []
-
-
 def test_origins_are_offered_only_codings_that_can_be_read(client, origin):
     def offered(value):
         client.get(URL, value and {"Accept-Encoding": value})
@@ -194,14 +179,7 @@ def test_origins_are_offered_only_codings_that_can_be_read(client, origin):
     assert offered(None) is None
     assert offered("gzip,deflate, br;q=0.5,  zstd") == "gzip,deflate, br;q=0.5,  zstd"
     assert offered("compress, gzip, dcb").replace(" ", "") == "gzip"
-    assert offered("compress") == "identity"
+    for kept in ("identity;q=1,*;q=0", "lz4,xz,snappy,bz2", "gzip,,compress; q=0.0"):
+        assert offered(kept) == kept
+    assert offered("compress;q=0.01") == offered("compress") == "identity"
     assert "*" not in offered("*")
-
-
-def test_the_middle_of_a_compressed_body_is_not_passed_on(client, origin):
-    origin.reply_and_close(
-        b"HTTP/1.1 206 Partial Content\r\nContent-Encoding: deflate\r\n"
-        b"Content-Range: bytes 900-905/2000\r\nContent-Length: 6\r\n\r\n"
-        b"\x01\x01\x00\xfe\xffx"  # by chance a whole deflate stream
-    )
-    assert client.get("https://api.test/").outcome == (403, "unscannable")

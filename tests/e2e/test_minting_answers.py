@@ -99,6 +99,18 @@ def test_a_range_and_an_escape_show_nothing_of_it(holder, origin):
     assert call(f"GET {PROJECT}", {"Range": "bytes=20-23"}).body == b"XXXX"
 
 
+def test_an_answer_that_does_not_decode_as_labelled_is_withheld(holder, origin):
+    call = holder("gitlab")
+    sent = description("runners_token", made_up_secret())[0]
+    packed = gzip.compress(sent)
+    for label, body in [("none", packed), ("br", packed), ("gzip", sent), ("gzip", packed[:-9])]:
+        origin.reply(headers={"Content-Encoding": label}, body=body)
+        assert call(f"GET {PROJECT}").outcome == (403, "unscannable"), label
+    stated = {"Content-Range": f"bytes 0-{len(packed) - 1}/{len(packed)}"}
+    origin.reply(206, GZIP | stated, body=packed)
+    assert call(f"GET {PROJECT}", {"Range": "bytes=20-23"}).outcome == (403, "unscannable")
+
+
 def test_an_answer_with_no_token_stays_compressed(holder, origin):
     sent = gzip.compress(b'{"runners_token": null}')
     origin.reply(headers=GZIP, body=sent)

@@ -14,6 +14,7 @@ import pytest
 from support import PATIENCE, made_up_secret, random_text, wait_for
 from support.aws import Aws, add_key
 from support.client import Client
+from support.codings import CODINGS
 from support.http2 import Http2Client, Http2Origin
 from support.issuers import Issuer, pem
 from support.sealed import Keys, start, tokenizer
@@ -220,7 +221,7 @@ def test_the_margin_is_fixed_and_only_for_a_secret(client, get, origin):
     get(span(100_000, 100_010) | {"Accept-Encoding": "gzip"})
     assert origin.last["Range"] == f"bytes={100_000 - MARGIN}-{100_009 + MARGIN}"
     assert origin.last["Accept-Encoding"] == "identity"
-    headers = [("range", "Bytes=1-2, 5-6"), ("Accept-Encoding", "gzip"), ("X-Ms-Range", "odd")]
+    headers = [("range", "Bytes=1-2, 5-6"), ("Accept", "*/*"), ("X-Ms-Range", "odd")]
     assert client.get(URL, headers).body == lines(3)[1:]
     assert origin.last.headers[1:] == headers
 
@@ -455,11 +456,46 @@ def test_digests_of_the_wider_part_go(get, origin):
     assert kept(get({"Range": "bytes=0-"})) == f"{going} {staying}"
 
 
-def test_a_stored_coding_is_served_only_whole(get, origin):
-    content = gzip.compress(lines(1000))
+def test_a_range_of_bytes_asks_for_no_coding_even_with_no_secret(client, origin):
+    def offered(headers):
+        client.get(URL, headers)
+        return origin.last["Accept-Encoding"]
+
+    assert offered(span(0, 9) | {"Accept-Encoding": "gzip, br"}) == "identity"
+    assert offered(span(0, 9)) is None
+    assert offered({"Range": "items=0-9", "Accept-Encoding": "gzip"}) == "gzip"
+
+
+@pytest.mark.parametrize("name", ["gzip", "raw-deflate", "br", "zstd"])
+def test_an_object_that_is_stored_compressed_arrives_in_ranges(client, secret, origin, name):
+    coding = CODINGS[name]
+    content = coding.compress(random.Random(1).randbytes(300_000).hex().encode())
+    spans = ["0-999", "1000-1999", "0-0", "100000-100009", "70000-250000", "200000-", "-5", "0-"]
+    for chunked, carried in itertools.product([False, True], [{}, secret.bearer]):
+        serve_file(origin, content, headers=coding.header, chunked=chunked)
+        for asked in spans:
+            reply = client.get(URL, {"Range": f"bytes={asked}", **carried})
+            first, end = select(asked, len(content))
+            assert reply["Content-Range"] == f"bytes {first}-{end - 1}/{len(content)}", asked
+            assert (reply["Content-Encoding"], reply.body) == (coding.name, content[first:end])
+
+
+@pytest.mark.parametrize("name", ["gzip", "br"])
+def test_promise_1_no_piece_of_a_small_compressed_answer_brings_a_secret(get, secret, origin, name):
+    content = CODINGS[name].compress(lines(3000) + env(secret) + lines(3000))
+    for chunked in (False, True):
+        serve_file(origin, content, headers=CODINGS[name].header, chunked=chunked)
+        for asked in ("0-7", "8-15", "1-", "-20", f"{len(content) // 2}-"):
+            assert get({"Range": f"bytes={asked}"}).outcome == (403, "secret_leak"), asked
+
+
+def test_a_compressed_object_that_showed_a_secret_has_no_later_range(get, secret, origin):
+    content = gzip.compress(env(secret) + random.Random(1).randbytes(300_000).hex().encode())
     serve_file(origin, content, headers={"Content-Encoding": "gzip"})
-    assert get({"Range": "bytes=0-"}).body == content
-    assert get(span(10, 20)).outcome == WITHHELD
+    assert get(span(200_000, 200_010)).outcome == PARTIAL
+    with pytest.raises(CutError):
+        get(span(0, 10))
+    assert get(span(200_000, 200_010)).outcome == WITHHELD
 
 
 def test_a_secret_in_a_body_slot(cli, serve, origin):

@@ -85,6 +85,8 @@ static void body(struct slice input)
     const struct guard_options options = {.mode = (unsigned char)line.data[0] % 3,
                                           .whole = line.data[0] & 4,
                                           .answers_secret = line.data[0] & 8,
+                                          .labels = (unsigned char)line.data[0] / 48 %
+                                                    (GUARD_LABELS_MIDWAY + 1),
                                           .codings = slice_drop(line, 1)};
     FUZZ_TEXT(out);
     const struct passage passage = pass(options, input, fuzz_cut_small, &out);

@@ -9,6 +9,7 @@
 
 #define ZLIB_CONST
 #include <brotli/encode.h>
+#include <snappy-c.h>
 #include <zlib.h>
 #include <zstd.h>
 
@@ -314,6 +315,88 @@ static void a_damaged_body_ends_and_returns_its_memory(void **state)
     }
 }
 
+/* Bytes that no label fits: plain ones, or a coding with damage or with other bytes after it. */
+static void a_wrong_label_changes_nothing_and_hides_no_secret(void **state)
+{
+    (void)state;
+    SCOPED(leaks_free) struct leaks *leaks = leaks_new_token("ghp_", 36);
+    static const char *const labels[] = {"gzip",   "deflate", "br",          "zstd",    "lz4",
+                                         "snappy", "xz",      "aws-chunked", "gzip, br"};
+    for (size_t round = 0; round < 3000; round++) {
+        LEAKS_TEXT(text);
+        LEAKS_TEXT(body);
+        LEAKS_TEXT(output);
+        bool holds_secret = round % 2;
+        leaks_append_random(&text, "abc {}\":\n", leaks_random(600));
+        buffer_append(&text, holds_secret ? leaks->value : SLICE("nothing"));
+        const char *label = labels[leaks_random(COUNT_OF(labels))];
+        size_t shape = leaks_random(4);
+        if (shape == 0) {
+            leaks_append_random(&body, NULL, leaks_random(8));
+            buffer_append(&body, buffer_view(&text));
+        } else if (shape == 1) {
+            pack(&body, buffer_view(&text), leaks_random(2) ? GZIP : ZSTD);
+        } else {
+            enum coding coding = (enum coding)leaks_random(CODINGS);
+            label = NAMES[coding];
+            pack(&body, shape == 2 ? buffer_view(&text) : SLICE("first"), coding);
+            leaks_append_random(&body, NULL, 1 + leaks_random(20));
+            pack(&body, shape == 3 ? buffer_view(&text) : SLICE("last"), GZIP);
+        }
+        struct budget budget = {.limit = 256 << 20};
+        const struct guard_options options = {.rules = leaks->rules,
+                                              .mode = GUARD_MASK_INBOUND,
+                                              .codings = slice_of(label),
+                                              .labels = GUARD_LABELS_HINT,
+                                              .whole = leaks_random(2),
+                                              .budget = &budget};
+        buffer_clear(&leaks->findings);
+        struct leaks_run run =
+            leaks_run(options, buffer_view(&body), (size_t)1 << leaks_random(11), &output);
+        assert_int_equal(budget.used, 0);
+        if (holds_secret) {
+            assert_non_null(strstr(buffer_string(&leaks->findings), "secret:"));
+            assert_false(slice_contains(buffer_view(&output), leaks->value));
+            assert_false(slice_equal(buffer_view(&output), buffer_view(&body)) && !shape);
+        } else {
+            assert_int_equal(run.status, GUARD_DONE);
+            leaks_assert_equal(buffer_view(&output), buffer_view(&body));
+        }
+    }
+}
+
+static void a_snappy_block_ends_where_the_library_ended_it(void **state)
+{
+    (void)state;
+    for (size_t round = 0; round < 300; round++) {
+        LEAKS_TEXT(text);
+        LEAKS_TEXT(block);
+        LEAKS_TEXT(output);
+        /* 895 bytes give a block the first two bytes of a framed stream. */
+        size_t size = round ? leaks_random((size_t)1 << leaks_random(19)) : 895;
+        leaks_append_random(&text, round % 2 ? "aaaaaaab" : NULL, size);
+        size_t length = snappy_max_compressed_length(size);
+        char *room = buffer_reserve(&block, length);
+        assert_int_equal(snappy_compress(buffer_string(&text), size, room, &length), SNAPPY_OK);
+        buffer_commit(&block, length);
+
+        struct budget budget = {.limit = 8 << 20};
+        const struct guard_options options = {
+            .mode = GUARD_MASK_OUTBOUND, .codings = SLICE("snappy"), .budget = &budget};
+        size_t piece_max = 1 + size / 50;
+        assert_int_equal(leaks_run(options, buffer_view(&block), piece_max, &output).status,
+                         GUARD_DONE);
+        leaks_assert_equal(buffer_view(&output), buffer_view(&text));
+        struct slice cut = slice_take(buffer_view(&block), length - 1);
+        assert_int_equal(leaks_run(options, cut, piece_max, &output).status,
+                         cut.length ? GUARD_UNSCANNABLE : GUARD_DONE);
+        budget.limit = size / 2;
+        assert_int_equal(leaks_run(options, buffer_view(&block), piece_max, &output).status,
+                         GUARD_OVERLOADED);
+        assert_int_equal(budget.used, 0);
+    }
+}
+
 static void assert_unscannable(const char *codings, struct slice body, const char *cause)
 {
     SCOPED(guard_free)
@@ -374,6 +457,8 @@ int main(void)
         cmocka_unit_test(later_members_and_skipped_parts_are_scanned),
         cmocka_unit_test(what_cannot_be_read_is_unscannable),
         cmocka_unit_test(a_damaged_body_ends_and_returns_its_memory),
+        cmocka_unit_test(a_wrong_label_changes_nothing_and_hides_no_secret),
+        cmocka_unit_test(a_snappy_block_ends_where_the_library_ended_it),
         cmocka_unit_test(promise_8_no_header_buys_a_large_window),
         cmocka_unit_test(promise_8_decoders_are_charged),
         cmocka_unit_test(promise_8_a_step_and_waiting_are_bounded),

@@ -2,11 +2,14 @@
 
 import base64
 import gzip
+import struct
+import subprocess
 import zlib
 from collections.abc import Callable
 from typing import NamedTuple
 
 import brotli
+import snappy
 import zstandard
 
 
@@ -22,6 +25,34 @@ class Coding(NamedTuple):
 
 def unzstd(data):
     return zstandard.ZstdDecompressor().decompressobj().decompress(bytes(data))
+
+
+def by_program(*command):
+    return lambda data: subprocess.run(command, input=data, capture_output=True, check=True).stdout
+
+
+def crc32c(data):
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc = CRC32C_TABLE[(crc ^ byte) & 0xFF] ^ crc >> 8
+    return crc ^ 0xFFFFFFFF
+
+
+CRC32C_TABLE = list(range(256))
+for _ in range(8):
+    CRC32C_TABLE = [crc >> 1 ^ (0x82F63B78 if crc & 1 else 0) for crc in CRC32C_TABLE]
+
+
+def snappy_stream(data):
+    """Snappy's framing format. Debian's python3-snappy fails to write it."""
+    stream = b"\xff\6\0\0sNaPpY"
+    for at in range(0, len(data), 65536):
+        piece = data[at : at + 65536]
+        crc, packed = crc32c(piece), snappy.compress(piece)
+        kind, content = (0, packed) if len(packed) < len(piece) else (1, piece)
+        masked = ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+        stream += struct.pack("<II", len(content) + 4 << 8 | kind, masked) + content
+    return stream
 
 
 CODINGS = {

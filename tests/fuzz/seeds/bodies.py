@@ -13,6 +13,7 @@ import zipfile
 import zlib
 
 import brotli
+import snappy
 import zstandard
 
 
@@ -28,6 +29,7 @@ SECRET_WORDS = [KEY, KEY[:16], KEY[16:], KEY[:8], KEY[8:16], bait("placeholder o
 SECRET_WORDS += rb"% %25 %41 \ \\ \n \u00 \x \101 &# &#x &amp; &equals; ; = + ghp_ sk-".split()
 SECRET_WORDS += [b"\r\n", b"\n\n", b"\n    ", b"\0"]
 PACKING_WORDS = b"gzip deflate br zstd aws-chunked identity , ustar PACK H4sI UEsDB KLUv".split()
+PACKING_WORDS += [b"snappy", b"lz4", b"xz", b"\xff\6\0\0sNaPpY"]
 PACKING_WORDS += [b"\x1f\x8b\x08", b"(\xb5/\xfd", b"P*M\x18", b"PK\3\4", b"PK\7\x08", b"PK\1\2"]
 PACKING_WORDS += [b"\xfd7zXZ\0", b"BZh91AY&SY", b"7z\xbc\xaf'\x1c", b"Rar!\x1a\7", b'\4"M\x18']
 
@@ -40,6 +42,12 @@ def aws_chunked(data):
     return b"%x;chunk-signature=0\r\n%b\r\n0\r\nx-amz-checksum-crc32:AA\r\n\r\n" % (len(data), data)
 
 
+def snappy_stream(data):
+    """One compressed chunk. Its checksum is not read."""
+    chunk = bytes(4) + snappy.compress(data)
+    return b"\xff\6\0\0sNaPpY" + struct.pack("<I", len(chunk) << 8) + chunk
+
+
 CODINGS = {
     b"gzip": gzipped,
     b"x-gzip": lambda data: gzip.compress(data[:20], 0, mtime=0) + gzipped(data[20:]),
@@ -47,6 +55,9 @@ CODINGS = {
     b"identity, deflate": lambda data: zlib.compress(data)[2:-4],
     b"br": lambda data: brotli.compress(data, lgwin=10),
     b"zstd": zstandard.compress,
+    b"snappy": snappy.compress,
+    b"x-snappy-framed": snappy_stream,
+    b"bz2": bz2.compress,
     b"aws-chunked": aws_chunked,
     b"gzip, aws-chunked": lambda data: aws_chunked(gzipped(data)),
     b"zstd, gzip": lambda data: gzipped(zstandard.compress(data)),
@@ -96,7 +107,7 @@ def lz4_frame(data):
 
 def containers(data):
     yield from (lzma.compress(data, preset=0), lzma.compress(data, lzma.FORMAT_ALONE, preset=0))
-    yield from (bz2.compress(data, 1), zlib.compress(data), lz4_frame(data))
+    yield from (bz2.compress(data, 1), zlib.compress(data), lz4_frame(data), snappy_stream(data))
     yield side_band(git_pack(data))
     yield base64.b64encode(zlib.compress(data))
     for method in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA):
@@ -133,6 +144,9 @@ def guard():
     for text in TEXTS:
         for mode in (b"0", b"1", b"2", b"6"):
             yield from (b"b%b%b\n%b" % (mode, name, code(text)) for name, code in CODINGS.items())
+        # With this mode, the labels are hints.
+        for name in (b"gzip", b"br, deflate", b"none"):
+            yield from (b"b\x92%b\n%b\0" % (name, code(text)) for code in CODINGS.values())
         for mode in (b"b0\n", b"b8\n"):
             yield from (mode + container for container in containers(text))
     zip_cut_before_its_name = b"PK\3\4\x14" + bytes(21) + b"\x08\0\0\0"

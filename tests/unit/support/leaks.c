@@ -28,7 +28,7 @@ void leaks_append_random(struct buffer *out, const char *alphabet, size_t count)
 static void record(void *context, const struct finding *finding)
 {
     struct leaks *leaks = context;
-    if (finding->kind != FINDING_UNREADABLE_CONTAINER)
+    if (finding->kind != FINDING_UNREADABLE_CONTAINER && finding->kind != FINDING_UNREADABLE_CODING)
         assert_string_equal(finding->name, "KEY");
     buffer_printf(&leaks->findings, "%s:%s ", finding_kind_name(finding->kind), finding->encoding);
 }
