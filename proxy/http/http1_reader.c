@@ -229,7 +229,6 @@ void http1_reader_upgrade(struct http1_reader *reader)
 
 void http1_reader_input_ended(struct http1_reader *reader, enum io how, const char *problem)
 {
-    /* RFC 9112 section 9.8: under TLS, only close_notify shows that such a body is whole. */
     if (reader->ends_at_close && how == IO_CLOSED)
         reader->state = ENDED;
     else

@@ -1,10 +1,12 @@
 #include "proxy/net/stream.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -25,6 +27,7 @@ struct stream {
     struct task *owner;
     struct tls *tls;
     const char *problem;
+    bool is_cut; /* by a reset or a failure of ours, so that no end of the input is a proper one */
 
     /* With TLS inside TLS: the outer one, and the inner one's ciphertext, which it carries. */
     struct tls *carrier;
@@ -40,6 +43,7 @@ struct stream {
     struct event write_event;
     struct buffer plain_out; /* waiting for TLS */
     struct buffer wire_out;
+    uint64_t sent; /* bytes that the kernel has taken */
     bool write_blocked;
     bool output_failed;
     bool owner_awaits_flush;
@@ -82,41 +86,83 @@ static enum io receive(struct stream *stream, struct buffer *into)
         buffer_commit(into, (size_t)size);
         return IO_OK;
     }
-    if (size == 0 && !stream->tls)
-        return IO_CLOSED;
-    if (size < 0 && room && (errno == EAGAIN || errno == EINTR))
+    if (size == 0)
+        return stream->is_cut ? IO_FAILED : IO_CLOSED;
+    if (room && (errno == EAGAIN || errno == EINTR))
         return IO_WAIT;
-    note_problem(stream,
-                 size == 0 ? "closed without ending TLS" : strerrordesc_np(room ? errno : ENOMEM));
+    note_problem(stream, strerrordesc_np(room ? errno : ENOMEM));
+    stream->is_cut = true;
+    stream->output_failed |= !room; /* As after a reset, nothing more reaches the peer. */
+    return IO_FAILED;
+}
+
+/* What it means to `tls` that the layer below it has `ended`, if it has. */
+static enum io end_below(struct stream *stream, const struct tls *tls, enum io ended)
+{
+    if (ended != IO_CLOSED || tls_may_end_here(tls))
+        return ended;
+    note_problem(stream, "closed without ending TLS");
     return IO_FAILED;
 }
 
 static enum io send_wire(struct stream *stream)
 {
     struct slice wire = buffer_view(&stream->wire_out);
-    if (stream->wire_out.failed || stream->plain_out.failed)
-        return IO_FAILED;
     ssize_t size = wire.length ? send(stream->fd, wire.data, wire.length, MSG_NOSIGNAL) : 0;
     if (size < 0 && errno != EAGAIN && errno != EINTR) {
+        /*
+         * The kernel reports a reset only once, and a read would now see a plain end. EPIPE means
+         * that the peer had closed in good order before it reset.
+         */
+        stream->is_cut |= errno != EPIPE;
         note_problem(stream, strerrordesc_np(errno));
         return IO_FAILED;
     }
-    buffer_drain(&stream->wire_out, size > 0 ? (size_t)size : 0);
+    size_t taken = size > 0 ? (size_t)size : 0;
+    stream->sent += taken;
+    buffer_drain(&stream->wire_out, taken);
     return buffer_length(&stream->wire_out) ? IO_WAIT : IO_OK;
 }
 
-static bool encrypt_all(struct tls *tls, struct buffer *plain)
+/* While the peer renegotiates, `plain` stays as it is, unless the peer can never finish that. */
+static bool encrypt_all(const struct stream *stream, struct tls *tls, struct buffer *plain)
 {
-    if (plain->failed || (buffer_length(plain) && !tls_encrypt(tls, buffer_view(plain))))
+    if (plain->failed || !tls)
+        return !plain->failed;
+    if (buffer_length(plain) && tls_is_busy(tls))
+        return stream->input_end == IO_OK;
+    if (buffer_length(plain) && !tls_encrypt(tls, buffer_view(plain)))
         return false;
     buffer_release(plain);
     return true;
 }
 
+static bool awaits_tls(const struct stream *stream)
+{
+    return buffer_length(&stream->plain_out) || buffer_length(&stream->carried_out);
+}
+
 static bool encrypt_output(struct stream *stream)
 {
-    return encrypt_all(stream->tls, &stream->plain_out) &&
-           encrypt_all(stream->carrier, &stream->carried_out);
+    if (!encrypt_all(stream, stream->tls, &stream->plain_out))
+        return false;
+    if (stream->finishing && stream->tls && !buffer_length(&stream->plain_out))
+        tls_say_goodbye(stream->tls);
+    if (!encrypt_all(stream, stream->carrier, &stream->carried_out))
+        return false;
+    if (stream->finishing && stream->carrier && !awaits_tls(stream))
+        tls_say_goodbye(stream->carrier);
+    return !stream->wire_out.failed;
+}
+
+static enum io send_output(struct stream *stream)
+{
+    if (encrypt_output(stream))
+        return send_wire(stream);
+    /* The peer waits for bytes that will never come, so a reader must not wait for its answer. */
+    stream->is_cut = true;
+    shutdown(stream->fd, SHUT_RD);
+    return IO_FAILED;
 }
 
 static void release_wire(const struct stream *stream, struct buffer *wire)
@@ -128,14 +174,16 @@ static void on_writable(evutil_socket_t fd, short events, void *context)
 {
     (void)events;
     struct stream *stream = context;
-    enum io result =
-        !stream->output_failed && encrypt_output(stream) ? send_wire(stream) : IO_FAILED;
+    enum io result = stream->output_failed ? IO_FAILED : send_output(stream);
     stream->write_blocked = result == IO_WAIT && event_add(&stream->write_event, NULL) == 0;
     if (stream->write_blocked)
         return;
 
-    buffer_release(&stream->plain_out);
     release_wire(stream, &stream->wire_out);
+    if (result == IO_OK && awaits_tls(stream))
+        return;
+    buffer_release(&stream->plain_out);
+    buffer_release(&stream->carried_out);
     stream->output_failed = result != IO_OK;
     if (stream->finishing && !stream->output_failed)
         shutdown(fd, SHUT_WR);
@@ -232,11 +280,11 @@ bool stream_start_tls(struct stream *stream, SSL *ssl, struct slice early)
     return stream->tls && !in->failed;
 }
 
-/* TLS has words of its own to send, and has usually used up what was received. */
+/* TLS has words of its own to send, may take ours again, and has usually used up its input. */
 static void tidy_after_tls(struct stream *stream)
 {
     note_problem(stream, tls_problem(stream->tls));
-    if (buffer_length(&stream->wire_out) || buffer_length(&stream->carried_out))
+    if (buffer_length(&stream->wire_out) || awaits_tls(stream))
         flush_soon(stream);
     if (!buffer_length(&stream->wire_in))
         buffer_release_public(&stream->wire_in);
@@ -249,16 +297,15 @@ static enum io decrypt_wire(struct stream *stream, struct tls *tls, struct buffe
 {
     /* The handshake may have left ciphertext, which comes before any news from the socket. */
     enum io result = buffer_length(&stream->wire_in) ? IO_OK : receive(stream, &stream->wire_in);
-    return result == IO_OK ? tls_decrypt(tls, into) : result;
+    return result == IO_OK ? tls_decrypt(tls, into) : end_below(stream, tls, result);
 }
 
-/* Fills `carried_in`. To the inner TLS, any end of the outer one is a cut. */
+/* Fills `carried_in`. */
 static enum io receive_carried(struct stream *stream)
 {
-    if (decrypt_wire(stream, stream->carrier, &stream->carried_in) == IO_WAIT)
-        return IO_WAIT;
+    enum io result = decrypt_wire(stream, stream->carrier, &stream->carried_in);
     note_problem(stream, tls_problem(stream->carrier));
-    return IO_FAILED;
+    return result;
 }
 
 enum io stream_handshake(struct stream *stream)
@@ -274,7 +321,9 @@ enum io stream_handshake(struct stream *stream)
         set_option(stream->fd, IPPROTO_TCP, TCP_QUICKACK, 1);
     if (stream->readable && result == IO_WAIT)
         task_wake(stream->owner);
-    bool broken = received == IO_FAILED || stream->output_failed;
+    if (result == IO_WAIT && received == IO_CLOSED)
+        note_problem(stream, "closed during the handshake");
+    bool broken = received == IO_CLOSED || received == IO_FAILED || stream->output_failed;
     return result == IO_CLOSED || (result == IO_WAIT && broken) ? IO_FAILED : result;
 }
 
@@ -283,11 +332,22 @@ bool stream_chose_http2(const struct stream *stream)
     return stream->tls && tls_chose_http2(stream->tls);
 }
 
+bool stream_alpn_was_refused(const struct stream *stream)
+{
+    return stream->tls && tls_alpn_was_refused(stream->tls);
+}
+
+bool stream_is_renegotiating(const struct stream *stream)
+{
+    return (stream->tls && tls_is_busy(stream->tls)) ||
+           (stream->carrier && tls_is_busy(stream->carrier));
+}
+
 static enum io decrypt_carried(struct stream *stream, struct buffer *into)
 {
     enum io received = receive_carried(stream);
     enum io result = tls_decrypt(stream->tls, into);
-    return result == IO_WAIT ? received : result;
+    return result == IO_WAIT ? end_below(stream, stream->tls, received) : result;
 }
 
 static enum io receive_tls(struct stream *stream, struct buffer *into)
@@ -335,12 +395,12 @@ struct buffer *stream_output(struct stream *stream)
 void stream_write(struct stream *stream, struct slice bytes)
 {
     struct buffer *output = stream_output(stream);
-    if (!stream->tls || bytes.length < DIRECT_WRITE_MIN) {
+    if (!stream->tls || bytes.length < DIRECT_WRITE_MIN || tls_is_busy(stream->tls)) {
         buffer_append(output, bytes);
         return;
     }
     buffer_expect(&stream->wire_out, bytes.length + DIRECT_WRITE_MIN);
-    if (!encrypt_all(stream->tls, output) || !tls_encrypt(stream->tls, bytes))
+    if (!encrypt_all(stream, stream->tls, output) || !tls_encrypt(stream->tls, bytes))
         output->failed = true;
 }
 
@@ -371,13 +431,30 @@ bool stream_output_failed(const struct stream *stream)
 
 void stream_finish(struct stream *stream)
 {
-    if (stream->tls && !stream->finishing && encrypt_output(stream)) {
-        tls_say_goodbye(stream->tls);
-        if (stream->carrier && encrypt_output(stream))
-            tls_say_goodbye(stream->carrier);
-    }
     stream->finishing = true;
+    (void)encrypt_output(stream); /* so that close_notify counts as unsent; a failure recurs */
     flush_soon(stream);
+}
+
+uint64_t stream_mark(const struct stream *stream)
+{
+    return stream->sent;
+}
+
+/*
+ * Every TCP segment acknowledges all that its sender had received, so bytes that are still
+ * unacknowledged came after it. A reset is no such proof, since the kernel ignores what it says.
+ */
+bool stream_was_unheard(const struct stream *stream, uint64_t mark)
+{
+    /* A failure of TLS may be our own verdict, on a peer that is still reading. */
+    if ((stream->tls && tls_problem(stream->tls)) ||
+        (stream->carrier && tls_problem(stream->carrier)))
+        return false;
+    int unacknowledged = 0;
+    return stream->sent == mark ||
+           (!stream->is_cut && ioctl(stream->fd, SIOCOUTQ, &unacknowledged) == 0 &&
+            (uint64_t)unacknowledged >= stream->sent - mark);
 }
 
 const char *stream_problem(const struct stream *stream)

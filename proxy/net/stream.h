@@ -34,6 +34,9 @@ void stream_set_owner(struct stream *stream, struct task *owner);
 MUST_CHECK bool stream_start_tls(struct stream *stream, SSL *ssl, struct slice early);
 MUST_CHECK enum io stream_handshake(struct stream *stream);
 bool stream_chose_http2(const struct stream *stream);
+bool stream_alpn_was_refused(const struct stream *stream);
+/* Whether output waits for the end of a renegotiation, which only stream_read brings about. */
+bool stream_is_renegotiating(const struct stream *stream);
 
 /* IO_OK if it appended something. IO_CLOSED and IO_FAILED are final. */
 MUST_CHECK enum io stream_read(struct stream *stream, struct buffer *into);
@@ -47,10 +50,18 @@ void stream_write(struct stream *stream, struct slice bytes);
 /* After false from either, the owner is woken when the output has gone. */
 bool stream_has_credit(struct stream *stream);
 bool stream_is_flushed(struct stream *stream);
-/* Output is being thrown away. What the peer sent before that may still be there to read. */
+/* Output is being thrown away. What the peer sent before that can be read, and then input ends. */
 bool stream_output_failed(const struct stream *stream);
 /* Ends our direction in good order, once the output has gone. */
 void stream_finish(struct stream *stream);
+
+/* A place in the output that lies before all that is written from now on. */
+uint64_t stream_mark(const struct stream *stream);
+/*
+ * Just after the peer's last words or its close were read: whether those provably left the peer
+ * before any byte past `mark` had reached it.
+ */
+bool stream_was_unheard(const struct stream *stream, uint64_t mark);
 
 /* Static text on why the stream failed. */
 const char *stream_problem(const struct stream *stream);

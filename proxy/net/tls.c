@@ -6,11 +6,26 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/base/clock.h"
+
+enum {
+    /* A handshake is costly, so a server may ask for only so many while we send it nothing. */
+    RENEGOTIATIONS_MAX = 32,
+    RENEGOTIATION_WINDOW_MS = 60 * 1000,
+};
+
 struct tls {
     SSL *ssl;
     struct buffer *wire_in;
     struct buffer *wire_out;
     const char *problem;
+    int reason; /* OpenSSL's code for the problem */
+
+    bool established;
+    X509 *first_certificate; /* the peer's, if it showed one */
+    long renegotiations;
+    long window_base; /* how many of those came before the window */
+    int64_t window_end_ms;
 };
 
 static void *allocate(size_t size, const char *file, int line)
@@ -137,6 +152,7 @@ void tls_free(struct tls **tls)
     if (!self->problem)
         SSL_set_shutdown(self->ssl, SSL_SENT_SHUTDOWN | SSL_RECEIVED_SHUTDOWN);
     SSL_free(self->ssl);
+    X509_free(self->first_certificate);
     free(self);
     *tls = NULL;
 }
@@ -148,6 +164,24 @@ static void forget_old_errors(void)
         ERR_clear_error();
 }
 
+/* OpenSSL's words, but where those would leave a person guessing why curl gets through. */
+static const char *describe_failure(const struct tls *tls)
+{
+    long verdict = SSL_get_verify_result(tls->ssl);
+    if (verdict == X509_V_ERR_HOSTNAME_MISMATCH)
+        return "hostname mismatch: no subjectAltName of its certificate covers the name, and a "
+               "common name (CN) does not count";
+    if (verdict != X509_V_OK)
+        return X509_verify_cert_error_string(verdict);
+    if (tls->reason == SSL_R_UNSUPPORTED_PROTOCOL ||
+        tls->reason == SSL_R_TLSV1_ALERT_PROTOCOL_VERSION)
+        return "its protocol version is older than TLS 1.2";
+    if (tls->reason == SSL_R_UNSAFE_LEGACY_RENEGOTIATION_DISABLED)
+        return "it has only unsafe legacy renegotiation, not that of RFC 5746";
+    const char *words = ERR_reason_error_string(ERR_peek_error());
+    return words ? words : "TLS failed";
+}
+
 static enum io explain_stop(struct tls *tls, int result)
 {
     int code = SSL_get_error(tls->ssl, result);
@@ -156,10 +190,9 @@ static enum io explain_stop(struct tls *tls, int result)
     if (code == SSL_ERROR_ZERO_RETURN)
         return IO_CLOSED;
 
-    long verdict = SSL_get_verify_result(tls->ssl);
-    const char *reason = verdict != X509_V_OK ? X509_verify_cert_error_string(verdict)
-                                              : ERR_reason_error_string(ERR_peek_error());
-    tls->problem = reason ? reason : "TLS failed";
+    unsigned long error = ERR_peek_error();
+    tls->reason = ERR_GET_LIB(error) == ERR_LIB_SSL ? ERR_GET_REASON(error) : 0;
+    tls->problem = describe_failure(tls);
     ERR_clear_error();
     return IO_FAILED;
 }
@@ -168,7 +201,38 @@ enum io tls_handshake(struct tls *tls)
 {
     forget_old_errors();
     int result = SSL_do_handshake(tls->ssl);
-    return result == 1 ? IO_OK : explain_stop(tls, result);
+    if (result != 1)
+        return explain_stop(tls, result);
+    if (tls_chose_http2(tls)) /* RFC 9113 section 9.2.1 */
+        SSL_set_options(tls->ssl, SSL_OP_NO_RENEGOTIATION);
+    if (!tls->established)
+        tls->first_certificate = SSL_get1_peer_certificate(tls->ssl);
+    tls->established = true;
+    return IO_OK;
+}
+
+/*
+ * OpenSSL has verified a renegotiated certificate as it did the first. It must also be the same
+ * one, or two servers could each see a part of one conversation (the triple handshake, RFC 7627).
+ * This runs after every read, so before any data of the new session is taken or sent.
+ */
+static bool accept_renegotiation(struct tls *tls)
+{
+    long count = SSL_total_renegotiations(tls->ssl);
+    if (!count)
+        return true;
+    if (count != tls->renegotiations && clock_steady_ms() >= tls->window_end_ms) {
+        tls->window_base = tls->renegotiations;
+        tls->window_end_ms = clock_steady_ms() + RENEGOTIATION_WINDOW_MS;
+    }
+    tls->renegotiations = count;
+    const X509 *shown = SSL_get0_peer_certificate(tls->ssl);
+    bool is_same = shown && tls->first_certificate && X509_cmp(shown, tls->first_certificate) == 0;
+    if (count - tls->window_base > RENEGOTIATIONS_MAX)
+        tls->problem = "it renegotiates TLS too often";
+    else if (!is_same && (shown || SSL_is_init_finished(tls->ssl)))
+        tls->problem = "it changed its certificate when it renegotiated TLS";
+    return !tls->problem;
 }
 
 enum io tls_decrypt(struct tls *tls, struct buffer *plain)
@@ -183,8 +247,13 @@ enum io tls_decrypt(struct tls *tls, struct buffer *plain)
             return IO_FAILED;
         }
         size_t done = 0;
-        if (!SSL_read_ex(tls->ssl, room, size, &done))
-            return explain_stop(tls, 0);
+        enum io result = SSL_read_ex(tls->ssl, room, size, &done) ? IO_OK : explain_stop(tls, 0);
+        if (result != IO_FAILED && !accept_renegotiation(tls)) {
+            explicit_bzero(room, done);
+            return IO_FAILED;
+        }
+        if (result != IO_OK)
+            return result;
         buffer_commit(plain, done);
         /* A session ticket leaves a write buffer behind. Only between records: CVE-2024-4741. */
         if (!buffer_length(tls->wire_in) && !SSL_has_pending(tls->ssl))
@@ -193,12 +262,19 @@ enum io tls_decrypt(struct tls *tls, struct buffer *plain)
     return IO_WAIT;
 }
 
+bool tls_is_busy(const struct tls *tls)
+{
+    return tls->established && !tls->problem && SSL_in_init(tls->ssl);
+}
+
 bool tls_encrypt(struct tls *tls, struct slice plain)
 {
     size_t done = 0;
     forget_old_errors();
-    if (tls->problem)
+    /* A write would carry the handshake on by itself, and pass by accept_renegotiation. */
+    if (tls->problem || tls_is_busy(tls))
         return false;
+    tls->window_end_ms = 0;
     if (SSL_write_ex(tls->ssl, plain.data, plain.length, &done))
         return true;
     (void)explain_stop(tls, 0);
@@ -207,9 +283,26 @@ bool tls_encrypt(struct tls *tls, struct slice plain)
 
 void tls_say_goodbye(struct tls *tls)
 {
-    if (!tls->problem && SSL_is_init_finished(tls->ssl))
+    bool said = SSL_get_shutdown(tls->ssl) & SSL_SENT_SHUTDOWN;
+    if (!said && !tls->problem && SSL_is_init_finished(tls->ssl))
         (void)SSL_shutdown(tls->ssl);
     forget_old_errors();
+}
+
+/*
+ * Many servers never send close_notify, and curl and browsers do without it. A record or a
+ * handshake that is left unfinished still shows that something was cut off.
+ */
+bool tls_may_end_here(const struct tls *tls)
+{
+    bool amid_record = SSL_has_pending(tls->ssl) || strcmp(SSL_rstate_string(tls->ssl), "RH") != 0;
+    return !SSL_is_server(tls->ssl) && !tls->problem && SSL_is_init_finished(tls->ssl) &&
+           !amid_record;
+}
+
+bool tls_alpn_was_refused(const struct tls *tls)
+{
+    return tls->reason == SSL_R_TLSV1_ALERT_NO_APPLICATION_PROTOCOL;
 }
 
 bool tls_chose_http2(const struct tls *tls)

@@ -23,10 +23,20 @@ void tls_free(struct tls **tls);
 MUST_CHECK enum io tls_handshake(struct tls *tls);
 /* Decrypts all of `wire_in`. The result says why it stopped, so it is never IO_OK. */
 MUST_CHECK enum io tls_decrypt(struct tls *tls, struct buffer *plain);
+/*
+ * Whether the peer has begun a further handshake, or a message of one. Nothing can be encrypted
+ * until tls_decrypt has been given the rest.
+ */
+bool tls_is_busy(const struct tls *tls);
 MUST_CHECK bool tls_encrypt(struct tls *tls, struct slice plain);
 /* Appends close_notify, which tells the peer that nothing was cut off. */
 void tls_say_goodbye(struct tls *tls);
 
+/* Whether the end of the input, with no close_notify, would be the proper end of the data. */
+bool tls_may_end_here(const struct tls *tls);
+
+/* After a failed handshake: whether the server took none of the protocols that ALPN offered. */
+bool tls_alpn_was_refused(const struct tls *tls);
 /* After the handshake: whether ALPN settled on "h2". */
 bool tls_chose_http2(const struct tls *tls);
 

@@ -1,6 +1,7 @@
 #include "proxy/origin/dial.h"
 
 #include <errno.h>
+#include <openssl/ssl.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -39,6 +40,9 @@ struct dial {
     struct connector *connector;
     struct stream *stream;
     struct buffer answer; /* the parent's */
+
+    bool offered_session;
+    bool omits_session, omits_alpn; /* since a handshake with it has failed */
 };
 
 static enum io fail(struct dial_result *result, enum reason reason, const char *problem)
@@ -71,6 +75,20 @@ static bool lookup_is_optional(const struct dial *dial)
     return dial->parent && dial->parent->dns == PARENT_DNS_PARENT;
 }
 
+static bool start_resolving(struct dial *dial)
+{
+    const struct dial_order *order = &dial->order;
+    dial->route = routes_find(&dial->dialler->routes, &order->destination);
+    dial->far_end = (struct far_end){.destination = order->destination,
+                                     .chosen_by_operator = dial->route.chosen_by_operator,
+                                     .forwarded = order->forwarded};
+    task_wake_after(&dial->deadline,
+                    lookup_is_optional(dial) ? OPTIONAL_LOOKUP_MS : DIAL_DEADLINE_MS);
+    dial->lookup =
+        lookup_start(dial->dialler->resolver, &dial->route.host, order->asker, dial->owner);
+    return dial->lookup != NULL;
+}
+
 struct dial *dial_start(const struct dialler *dialler, const struct dial_order *order,
                         struct task *owner)
 {
@@ -81,18 +99,11 @@ struct dial *dial_start(const struct dialler *dialler, const struct dial_order *
         .dialler = dialler,
         .parent = dialler->parent.address.port ? &dialler->parent : NULL,
         .order = *order,
-        .route = routes_find(&dialler->routes, &order->destination),
         .owner = owner,
         .answer = BUFFER_UP_TO(PARENT_ANSWER_MAX + STREAM_READ_MAX),
     };
-    dial->far_end = (struct far_end){.destination = order->destination,
-                                     .chosen_by_operator = dial->route.chosen_by_operator,
-                                     .forwarded = order->forwarded};
     task_init(&dial->deadline, owner->loop, on_deadline);
-    task_wake_after(&dial->deadline,
-                    lookup_is_optional(dial) ? OPTIONAL_LOOKUP_MS : DIAL_DEADLINE_MS);
-    dial->lookup = lookup_start(dialler->resolver, &dial->route.host, order->asker, owner);
-    if (!dial->lookup)
+    if (!start_resolving(dial))
         dial_free(&dial);
     return dial;
 }
@@ -259,6 +270,11 @@ static enum io meet_origin(struct dial *dial, struct slice early, struct dial_re
         return proceed(dial, STEP_DONE, stream_unread(dial->stream, early), result);
     SSL *ssl =
         trust_client(dial->dialler->trust, &order->destination, order->protocol == DIAL_ANY_HTTP);
+    if (ssl && dial->omits_session)
+        (void)SSL_set_session(ssl, NULL);
+    if (ssl && dial->omits_alpn)
+        (void)SSL_set_alpn_protos(ssl, NULL, 0);
+    dial->offered_session = ssl && SSL_get_session(ssl);
     return proceed(dial, STEP_VERIFY, stream_start_tls(dial->stream, ssl, early), result);
 }
 
@@ -331,11 +347,29 @@ static enum io await_tunnel(struct dial *dial, struct dial_result *result)
     return fail(result, reason, problem);
 }
 
+/*
+ * Some servers end a handshake over a session that they cannot resume, or over ALPN. Neither has a
+ * part in verifying the origin, so we dial once more without the one that is to blame.
+ */
+static enum io redial_or_fail(struct dial *dial, struct dial_result *result)
+{
+    if (!dial->omits_alpn && stream_alpn_was_refused(dial->stream))
+        dial->omits_alpn = true;
+    else if (!dial->omits_session && dial->offered_session)
+        dial->omits_session = true;
+    else
+        return fail(result, REASON_ORIGIN_TLS, stream_problem(dial->stream));
+    stream_free(&dial->stream);
+    buffer_release(&dial->answer);
+    task_cancel(&dial->deadline);
+    return proceed(dial, STEP_RESOLVE, start_resolving(dial), result);
+}
+
 static enum io verify(struct dial *dial, struct dial_result *result)
 {
     enum io state = stream_handshake(dial->stream);
     if (state == IO_FAILED)
-        return fail(result, REASON_ORIGIN_TLS, stream_problem(dial->stream));
+        return redial_or_fail(dial, result);
     return state == IO_OK ? proceed(dial, STEP_DONE, true, result) : state;
 }
 

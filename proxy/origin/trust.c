@@ -80,6 +80,62 @@ static bool add_file_of_variable(struct trust *trust, struct error *error)
            error_prefix(error, "%s", X509_get_default_cert_file_env());
 }
 
+/* As in curl and browsers, a wildcard is a whole first label, before at least two others. */
+static bool name_covers(struct slice pattern, struct slice host)
+{
+    if (slice_starts_with(pattern, SLICE("*."))) {
+        pattern = slice_drop(pattern, SLICE("*.").length);
+        if (!slice_contains(pattern, SLICE(".")) || !slice_cut(&host, '.').length)
+            return false;
+    }
+    return slice_equal_nocase(pattern, host);
+}
+
+static bool has_name_constraints(const STACK_OF(X509) * chain)
+{
+    for (int i = 0; i < sk_X509_num(chain); i++) {
+        if (X509_get_ext_by_NID(sk_X509_value(chain, i), NID_name_constraints, -1) >= 0)
+            return true;
+    }
+    return false;
+}
+
+static bool leaf_covers(const X509_STORE_CTX *check, struct slice host)
+{
+    GENERAL_NAMES *names =
+        X509_get_ext_d2i(X509_STORE_CTX_get0_cert(check), NID_subject_alt_name, NULL, NULL);
+    bool covers = false;
+    for (int i = 0; !covers && i < sk_GENERAL_NAME_num(names); i++) {
+        const GENERAL_NAME *name = sk_GENERAL_NAME_value(names, i);
+        if (name->type != GEN_DNS)
+            continue;
+        struct slice pattern = {(const char *)ASN1_STRING_get0_data(name->d.dNSName),
+                                (size_t)ASN1_STRING_length(name->d.dNSName)};
+        /* With its final dot, a name would slip past those that a CA is forbidden to issue. */
+        if (slice_ends_with(pattern, SLICE(".")) &&
+            !has_name_constraints(X509_STORE_CTX_get0_chain(check)))
+            pattern.length--;
+        covers = name_covers(pattern, host);
+    }
+    GENERAL_NAMES_free(names);
+    return covers;
+}
+
+/*
+ * OpenSSL matches no underscore with a wildcard, and no name that ends in a dot, and has no setting
+ * for either. Only its verdict on the name is reviewed here; all its other checks go on.
+ */
+static int review_name(int verified, X509_STORE_CTX *check)
+{
+    if (verified || X509_STORE_CTX_get_error(check) != X509_V_ERR_HOSTNAME_MISMATCH)
+        return verified;
+    const char *host = X509_VERIFY_PARAM_get0_host(X509_STORE_CTX_get0_param(check), 0);
+    if (!host || !leaf_covers(check, slice_of(host)))
+        return 0;
+    X509_STORE_CTX_set_error(check, X509_V_OK);
+    return 1;
+}
+
 struct trust *trust_new(struct error *error)
 {
     struct trust *trust = calloc(1, sizeof *trust);
@@ -96,7 +152,10 @@ struct trust *trust_new(struct error *error)
         trust_free(&trust);
         return NULL;
     }
-    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
+    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, review_name);
+    /* Servers use both to ask for a client certificate, and may serve a client that has none. */
+    SSL_CTX_clear_options(context, SSL_OP_NO_RENEGOTIATION);
+    SSL_CTX_set_post_handshake_auth(context, 1);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_CLIENT | SSL_SESS_CACHE_NO_INTERNAL);
     SSL_CTX_sess_set_new_cb(context, save_session);
     /* What the operator names is an anchor, be it a root or an intermediate. */
