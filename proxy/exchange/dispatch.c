@@ -92,16 +92,12 @@ static bool sign(const struct decision *decision, struct signing *signing)
 
 static void send_request(struct exchange *exchange, const struct http_head *head, struct slice body)
 {
-    struct relay *relay = &exchange->upload.relay;
     channel_send_head(exchange->origin_channel, head);
     /* A long body that was held goes on under back-pressure, as a streamed one does. */
-    if (relay->ended && !exchange->upload.replayable)
+    if (!exchange->upload.goes_with_head)
         return;
     channel_send_data(exchange->origin_channel, body);
-    if (relay->ended)
-        channel_send_end(exchange->origin_channel, relay->trailers);
-    else
-        relay_drop_cleared(relay);
+    channel_send_end(exchange->origin_channel, exchange->upload.relay.trailers);
 }
 
 static enum stage sign_and_send(struct exchange *exchange, struct signing *signing)
@@ -151,7 +147,10 @@ enum stage dispatch_request(struct exchange *exchange)
     struct slice body =
         request->question.body == BODY_WHOLE ? message->body : buffer_view(&relay->cleared);
     if (relay->ended)
-        head.length = body.length;
+        head.length =
+            exchange->upload.goes_with_head
+                ? body.length
+                : buffer_length(&exchange->upload.copy.bytes) + buffer_length(&relay->cleared);
 
     SCOPED(signing_release)
     struct signing signing = {&head, body, clock_wall_ms(), request->question.body == BODY_WHOLE,

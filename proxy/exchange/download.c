@@ -55,6 +55,7 @@ static enum stage relay_interim(struct exchange *exchange, struct http_head *hea
         return STAGE_STOPPED;
     if (head->status != 100 || !exchange->upload.continued)
         channel_send_head(exchange->client_channel, head);
+    exchange->upload.continued |= head->status == 100;
     channel_take_head(exchange->origin_channel);
     return STAGE_DONE;
 }
@@ -104,7 +105,11 @@ static enum stage await_head(struct exchange *exchange)
         return STAGE_WAITING;
     if (range_retry(exchange, event.head))
         return STAGE_WAITING;
-    upload_settle(exchange);
+    /* With this, an HTTP/1.1 origin may be ending a connection that it took for idle. */
+    if (event.head->status == 408 && event.head->version != HTTP_2 &&
+        upload_retry(exchange, FAULT_UNANSWERED))
+        return STAGE_WAITING;
+    upload_settle(exchange, event.head);
     /* Passed on, the parent's challenge would look like a refusal of the agent's own key. */
     if (event.head->status == 407 && exchange->upload.claim.order.forwarded) {
         enum reason reason;

@@ -71,6 +71,7 @@ static void finish(struct ticket *ticket)
     metering_settle(exchange);
     pool_withdraw(exchange->pool, &exchange->upload.claim);
     overrides_release(exchange);
+    body_copy_release(&exchange->upload.copy);
     relay_release(&exchange->upload.relay);
     relay_release(&exchange->download.relay);
     matcher_free(&exchange->download.short_secrets);
@@ -171,6 +172,7 @@ static void review(struct task *task)
     int64_t steady_ms = clock_steady_ms();
     for (struct ticket *ticket = LIST_FIRST(&desk->tickets), *next; ticket; ticket = next) {
         next = LIST_NEXT(ticket, link);
+        body_copy_review(&ticket->exchange.upload.copy);
         if (admit_again(&ticket->exchange, wall_ms) == STAGE_STOPPED ||
 
             write_back_watch(&ticket->exchange) == STAGE_STOPPED ||

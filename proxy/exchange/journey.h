@@ -46,9 +46,11 @@ struct upload {
     struct overrides *overrides; /* NULL unless the body is read for the methods that it names */
     struct job *charge;          /* NULL if the request has no limit */
     bool is_approved;            /* no `ask` holds it any more */
-    bool continued;              /* we have sent the client a 100 ourselves */
-    bool replayable;             /* all of the body goes with the head, and is still at hand */
-    bool reused;                 /* the connection had served others */
+    bool continued;              /* the client has been sent a 100 */
+    bool goes_with_head;         /* all of the body does, and is still at hand */
+    struct body_copy copy;       /* of any other body */
+    bool may_be_stale;           /* the connection had served others, and has said nothing since */
+    bool needs_http1;
     unsigned retries;
 };
 
@@ -205,8 +207,8 @@ enum stage upload_hold_body(struct exchange *exchange, size_t limit);
 enum stage upload_advance(struct exchange *exchange);
 /* After the origin's channel failed with no head: true if the request is being sent again. */
 bool upload_retry(struct exchange *exchange, enum channel_fault fault);
-/* The origin has begun to answer. */
-void upload_settle(struct exchange *exchange);
+/* The origin has answered with `head`, which may be an interim one. */
+void upload_settle(struct exchange *exchange, const struct http_head *head);
 enum stage download_advance(struct exchange *exchange);
 /* Whether the request carries a secret of any kind, or is signed with one. */
 bool download_answers_secret(const struct exchange *exchange);
@@ -232,8 +234,6 @@ enum stage overrides_hold(struct exchange *exchange);
 bool overrides_are_awaited(const struct exchange *exchange);
 /* Reads what is held, and decides again if that adds a method. */
 enum stage overrides_judge(struct exchange *exchange, bool *has_decided);
-/* What was held has gone with the head. */
-void overrides_note_sent(struct exchange *exchange);
 /* Reads the body and sends it on. Done once only what the relay holds is left to send. */
 enum stage overrides_pump(struct exchange *exchange);
 /* Whether a change of policy has given methods a say in a body that is under way, and not read. */
@@ -259,7 +259,7 @@ bool minting_holds_refusal(struct exchange *exchange);
 enum stage minting_stand_in(struct exchange *exchange);
 void minting_release(struct minting *minting);
 
-/* dispatch.c: sends the head, and as much of the body as is at hand. */
+/* dispatch.c: sends the head, and a body that goes with it. */
 enum stage dispatch_request(struct exchange *exchange);
 
 /* capture.c: the response of an endpoint that issues tokens. */

@@ -229,12 +229,6 @@ static enum stage judge_under_way(struct exchange *exchange)
     return admit_again(exchange, clock_wall_ms());
 }
 
-void overrides_note_sent(struct exchange *exchange)
-{
-    if (exchange->upload.overrides && !exchange->upload.relay.ended)
-        exchange->upload.overrides->read = 0;
-}
-
 enum stage overrides_pump(struct exchange *exchange)
 {
     struct relay *relay = &exchange->upload.relay;
@@ -249,9 +243,9 @@ enum stage overrides_pump(struct exchange *exchange)
             overrides_release(exchange);
             break;
         }
-        channel_send_data(exchange->origin_channel, buffer_view(&relay->cleared));
+        relay_send_cleared(relay, exchange->origin_channel);
         relay_drop_cleared(relay);
-        overrides_note_sent(exchange);
+        exchange->upload.overrides->read = 0;
         if (source == STAGE_WAITING || !channel_has_credit(exchange->origin_channel))
             return STAGE_WAITING;
         source = stop_if_relay_failed(exchange, relay, relay_hold(relay, 0));

@@ -267,21 +267,33 @@ void relay_describe(struct relay *relay, struct http_head *head)
     head->length = buffer_length(&relay->cleared);
 }
 
+static void send_piece(struct relay *relay, struct channel *sink, size_t size)
+{
+    struct slice piece = slice_take(buffer_view(&relay->cleared), size);
+    if (relay->copy)
+        body_copy_add(relay->copy, piece);
+    channel_send_data(sink, piece);
+    buffer_drain(&relay->cleared, size);
+}
+
+void relay_send_cleared(struct relay *relay, struct channel *sink)
+{
+    send_piece(relay, sink, SIZE_MAX);
+}
+
 enum relay_status relay_pump(struct relay *relay, struct channel *sink)
 {
     while (buffer_length(&relay->cleared) > RELAY_PIECE_MAX && relay->ended) {
         if (relay->is_paused || !channel_has_credit(sink))
             return RELAY_WAITING;
-        channel_send_data(sink, slice_take(buffer_view(&relay->cleared), RELAY_PIECE_MAX));
-        buffer_drain(&relay->cleared, RELAY_PIECE_MAX);
+        send_piece(relay, sink, RELAY_PIECE_MAX);
     }
     enum relay_status status = RELAY_DONE;
     while (status == RELAY_DONE || status == RELAY_WAITING) {
         if (relay->is_paused && buffer_length(&relay->cleared))
             return RELAY_WAITING;
         git_fetch_follow(&relay->git, buffer_view(&relay->cleared));
-        channel_send_data(sink, buffer_view(&relay->cleared));
-        buffer_clear(&relay->cleared);
+        relay_send_cleared(relay, sink);
         if (relay->ended || status == RELAY_WAITING || !channel_has_credit(sink)) {
             relay_drop_cleared(relay);
             return relay->ended ? RELAY_DONE : RELAY_WAITING;

@@ -1,6 +1,7 @@
 /* Moves one body from a channel through the leak guard. Requests and responses both use it. */
 #pragma once
 
+#include "proxy/exchange/body_copy.h"
 #include "proxy/exchange/framer.h"
 #include "proxy/exchange/git_fetch.h"
 #include "proxy/http/channel.h"
@@ -38,6 +39,7 @@ struct relay {
     bool is_paused;           /* relay_pump sends no data; whoever clears this wakes the owner */
     struct relay_part part;   /* set before the first step, with no framer, on a committed guard */
     struct slot_watch *slots; /* is fed what is cleared from then on; the relay frees it */
+    struct body_copy *copy;   /* is told of all that is sent; may be NULL */
 
     struct channel *source;
     struct task *owner;
@@ -75,6 +77,8 @@ void relay_describe(struct relay *relay, struct http_head *head);
 
 /* RELAY_DONE once all data is sent. The trailers and the end are the caller's to send. */
 MUST_CHECK enum relay_status relay_pump(struct relay *relay, struct channel *sink);
+/* Sends and empties `cleared`, whatever the credit. */
+void relay_send_cleared(struct relay *relay, struct channel *sink);
 /* Frees `cleared`, which the caller has sent by itself. */
 void relay_drop_cleared(struct relay *relay);
 

@@ -38,6 +38,7 @@ enum stage stop_for_client(struct exchange *exchange, struct channel_event failu
         [FAULT_GONE] = REASON_CLIENT_GONE,
         [FAULT_UNANSWERED] = REASON_CLIENT_GONE,
         [FAULT_REFUSED] = REASON_CLIENT_GONE,
+        [FAULT_WANTS_HTTP1] = REASON_CLIENT_GONE,
         [FAULT_OVERLOADED] = REASON_OVERLOADED,
         [FAULT_MALFORMED] = REASON_BAD_REQUEST,
         [FAULT_TOO_SLOW] = REASON_BAD_REQUEST,
@@ -53,7 +54,7 @@ enum stage stop_for_origin(struct exchange *exchange, struct channel_event failu
     if (failure.fault == FAULT_OVERLOADED)
         return stop_without_memory(exchange);
     bool gone = failure.fault == FAULT_GONE || failure.fault == FAULT_UNANSWERED ||
-                failure.fault == FAULT_REFUSED;
+                failure.fault == FAULT_REFUSED || failure.fault == FAULT_WANTS_HTTP1;
     return stop_because(
         exchange, failure.fault == FAULT_TOO_SLOW ? REASON_ORIGIN_TIMEOUT : REASON_ORIGIN_PROTOCOL,
         gone ? "The connection to %s ended before the response did: %s"

@@ -192,10 +192,11 @@ static enum dial_protocol choose_protocol(const struct exchange *exchange)
     const struct request *request = &exchange->request;
     if (request->question.kind != REQUEST_HTTP)
         return request->question.kind == REQUEST_TUNNEL ? DIAL_RAW : DIAL_HTTP1;
+    if (exchange->upload.needs_http1)
+        return DIAL_HTTP1;
     if (request->destination.scheme == SCHEME_HTTP)
         return request->head->version == HTTP_2 ? DIAL_HTTP2 : DIAL_HTTP1;
-    /* An origin that keeps refusing HTTP/2 may be one that requires HTTP/1.1. */
-    return exchange->upload.retries == RETRIES_MAX ? DIAL_HTTP1 : DIAL_ANY_HTTP;
+    return DIAL_ANY_HTTP;
 }
 
 static void stake_claim(struct exchange *exchange, bool wants_new)
@@ -224,6 +225,23 @@ static void stake_claim(struct exchange *exchange, bool wants_new)
                        dialler_can_forward(&exchange->services->dialler, order);
 }
 
+/* Settles, on the first try, how the body is sent and what is kept of it for another. */
+static void plan_body(struct exchange *exchange, bool is_http2)
+{
+    struct upload *upload = &exchange->upload;
+    struct relay *relay = &upload->relay;
+    struct account *account = exchange->client->account;
+    upload->goes_with_head = relay->ended && buffer_length(&relay->cleared) <= RELAY_PIECE_MAX;
+    if (upload->goes_with_head)
+        return;
+    /* A signature is made anew for each try, from the body where the decision saw it. */
+    if (relay->ended)
+        body_copy_start_whole(&upload->copy, account, &relay->cleared);
+    else
+        body_copy_start(&upload->copy, account, exchange->request.head, is_http2);
+    relay->copy = &upload->copy;
+}
+
 static enum stage connect_origin(struct exchange *exchange)
 {
     struct upload *upload = &exchange->upload;
@@ -240,9 +258,12 @@ static enum stage connect_origin(struct exchange *exchange)
                             loan.problem);
     }
     exchange->origin_channel = loan.channel;
-    upload->reused = loan.reused;
-    upload->replayable =
-        upload->relay.ended && buffer_length(&upload->relay.cleared) <= RELAY_PIECE_MAX;
+    upload->may_be_stale = loan.reused;
+    if (!upload->retries)
+        plan_body(exchange, loan.is_http2);
+    /* On a new HTTP/1.1 connection an origin has no way to turn a request back. */
+    if (!loan.is_http2 && !loan.reused)
+        body_copy_give_up(&upload->copy);
     return STAGE_DONE;
 }
 
@@ -252,6 +273,8 @@ static enum stage send_rest(struct exchange *exchange)
     /* An origin that has stopped reading may have said why; the download will find out. */
     if (channel_is_gone(exchange->origin_channel))
         return STAGE_DONE;
+    if (!body_copy_send(&exchange->upload.copy, exchange->origin_channel))
+        return STAGE_WAITING;
     enum stage stage = overrides_pump(exchange);
     if (stage == STAGE_DONE)
         stage = stop_if_relay_failed(exchange, relay, relay_pump(relay, exchange->origin_channel));
@@ -298,8 +321,7 @@ static enum stage advance_phase(struct exchange *exchange)
             return stage;
         if (exchange->request.question.kind == REQUEST_TUNNEL)
             return duplex_open_tunnel(exchange);
-        upload->phase = upload->replayable ? UPLOAD_OVER : UPLOAD_SENDING;
-        overrides_note_sent(exchange);
+        upload->phase = upload->goes_with_head ? UPLOAD_OVER : UPLOAD_SENDING;
         return dispatch_request(exchange);
     case UPLOAD_SENDING:
         stage = send_rest(exchange);
@@ -324,20 +346,31 @@ bool upload_retry(struct exchange *exchange, enum channel_fault fault)
 {
     struct upload *upload = &exchange->upload;
     /* A pooled connection may be closing as we write, and we cannot know what was acted on. */
-    bool stale = fault == FAULT_UNANSWERED && upload->reused && !metering_took_use(exchange) &&
+    bool stale = fault == FAULT_UNANSWERED && upload->may_be_stale &&
+                 !metering_took_use(exchange) &&
                  http_method_is_idempotent(exchange->request.head->method);
-    if (!upload->replayable || upload->retries == RETRIES_MAX || (!stale && fault != FAULT_REFUSED))
+    bool refused = fault == FAULT_REFUSED || fault == FAULT_WANTS_HTTP1;
+    if ((!stale && !refused) || upload->retries == RETRIES_MAX ||
+        (!upload->goes_with_head && !body_copy_rewind(&upload->copy)))
         return false;
     channel_close(&exchange->origin_channel);
     upload->retries++;
-    stake_claim(exchange, stale);
+    upload->needs_http1 |= fault == FAULT_WANTS_HTTP1;
+    /* As the first stream of a connection of its own, it cannot be one too many again. */
+    stake_claim(exchange, stale || upload->retries > 1);
     task_wake(&exchange->task);
     return true;
 }
 
-void upload_settle(struct exchange *exchange)
+void upload_settle(struct exchange *exchange, const struct http_head *head)
 {
-    if (exchange->upload.replayable)
-        relay_drop_cleared(&exchange->upload.relay);
-    exchange->upload.replayable = false;
+    struct upload *upload = &exchange->upload;
+    upload->may_be_stale = false;
+    /* An HTTP/2 origin may ask for the body, and still refuse the stream. */
+    if (http_is_interim(head) && head->version == HTTP_2)
+        return;
+    if (upload->goes_with_head)
+        relay_drop_cleared(&upload->relay);
+    upload->goes_with_head = false;
+    body_copy_give_up(&upload->copy);
 }

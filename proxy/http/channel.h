@@ -33,8 +33,9 @@ enum channel_event_kind {
 
 enum channel_fault {
     FAULT_GONE,
-    FAULT_UNANSWERED, /* gone before one byte of the message */
-    FAULT_REFUSED,    /* the peer vouches that it did nothing with our request */
+    FAULT_UNANSWERED,  /* gone before one byte of the message */
+    FAULT_REFUSED,     /* the peer provably did nothing with our request */
+    FAULT_WANTS_HTTP1, /* the same, and it will take the request only in HTTP/1.1 */
     FAULT_OVERLOADED,
     FAULT_MALFORMED,
     FAULT_TOO_SLOW,

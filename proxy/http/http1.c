@@ -25,6 +25,7 @@ struct turn {
     bool timed_out;
     bool input_ended;
     bool left_with_all;
+    uint64_t request_mark; /* where our request begins in the stream's output */
 };
 
 struct http1 {
@@ -112,6 +113,7 @@ static void note_request(struct turn *turn, const struct http_head *head)
 static void prepare_request(struct http1 *self, const struct http_head *request)
 {
     struct turn *turn = &self->turn;
+    turn->request_mark = stream_mark(self->stream);
     turn->asked_for_head = slice_equal(request->method, SLICE("HEAD"));
     turn->body_sent = http_has_content(request);
     turn->body_uninvited = turn->body_sent && http_find(request, SLICE("Expect"));
@@ -129,6 +131,15 @@ static void note_response(struct http1 *self, const struct http_head *response)
         self->retired |= turn->body_uninvited || (turn->body_sent && response->status >= 300);
 }
 
+/* An origin ends an idle connection by closing it, or with a 408. Either may cross our request. */
+static bool crossed_request(const struct http1 *self, const struct channel_event *event)
+{
+    bool is_ending = (event->kind == CHANNEL_FAILED && event->fault == FAULT_UNANSWERED) ||
+                     (event->kind == CHANNEL_HEAD && event->head->status == 408);
+    return is_ending && self->peer == HTTP_ORIGIN &&
+           stream_was_unheard(self->stream, self->turn.request_mark);
+}
+
 static struct channel_event peek(struct channel *channel)
 {
     struct http1 *self = http1_of(channel);
@@ -139,6 +150,10 @@ static struct channel_event peek(struct channel *channel)
         return (struct channel_event){.kind = CHANNEL_FAILED, .problem = "out of memory"};
 
     struct channel_event event = read_event(self);
+    if (crossed_request(self, &event)) {
+        http1_reader_fail(turn->reader, FAULT_REFUSED, "it closed before the request arrived");
+        event = http1_reader_peek(turn->reader);
+    }
     bool amid_fields = http1_reader_is_amid_fields(turn->reader);
     if (amid_fields && !turn->fields_timed)
         task_wake_after(&self->deadline, HTTP_HEAD_DEADLINE_MS);
@@ -165,14 +180,18 @@ static bool has_credit(struct channel *channel)
     return stream_has_credit(http1_of(channel)->stream);
 }
 
-static bool is_flushed(struct channel *channel)
-{
-    return stream_is_flushed(http1_of(channel)->stream);
-}
-
 static bool has_read_all(struct http1 *self)
 {
     return self->turn.reader && http1_reader_peek(self->turn.reader).kind == CHANNEL_END;
+}
+
+static bool is_flushed(struct channel *channel)
+{
+    struct http1 *self = http1_of(channel);
+    /* Once an early answer has ended, nobody else reads the handshake that our output waits for. */
+    if (self->peer == HTTP_ORIGIN && stream_is_renegotiating(self->stream) && has_read_all(self))
+        (void)fill_input(self);
+    return stream_is_flushed(self->stream);
 }
 
 static bool is_gone(struct channel *channel)

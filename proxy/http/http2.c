@@ -67,11 +67,32 @@ static void end_block(struct http2 *self)
     task_cancel(&self->block_deadline);
 }
 
+static enum channel_fault refusal_for(uint32_t code)
+{
+    return code == NGHTTP2_HTTP_1_1_REQUIRED ? FAULT_WANTS_HTTP1 : FAULT_REFUSED;
+}
+
+/*
+ * RFC 9113 section 6.8. nghttp2 would hide the code, and leave a request that it has not sent yet
+ * in its queue for as long as earlier streams run.
+ */
+static void refuse_past_goaway(struct http2 *self, const nghttp2_goaway *goaway)
+{
+    struct lane *lane;
+    TAILQ_FOREACH (lane, &self->way.lanes, link) {
+        if (!lane->in.has_final_head &&
+            (lane->id > goaway->last_stream_id || !lane->out.head_written))
+            lane_fail(lane, refusal_for(goaway->error_code), "GOAWAY");
+    }
+}
+
 static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *context)
 {
     (void)session;
     struct http2 *self = context;
     end_block(self);
+    if (frame->hd.type == NGHTTP2_GOAWAY && self->way.peer == HTTP_ORIGIN)
+        refuse_past_goaway(self, &frame->goaway);
     struct lane *lane = find_lane(self, frame->hd.stream_id);
     if (lane && frame->hd.type == NGHTTP2_RST_STREAM &&
         frame->rst_stream.error_code == NGHTTP2_NO_ERROR)
@@ -111,6 +132,12 @@ static int on_invalid_frame(nghttp2_session *session, const nghttp2_frame *frame
 static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, void *context)
 {
     struct http2 *self = context;
+    struct lane *lane =
+        frame->hd.type == NGHTTP2_HEADERS ? find_lane(self, frame->hd.stream_id) : NULL;
+    if (lane && !lane->out.head_written) {
+        lane->out.head_written = true;
+        lane->out.head_mark = stream_mark(self->stream);
+    }
     uint32_t code =
         frame->hd.type == NGHTTP2_RST_STREAM ? frame->rst_stream.error_code : NGHTTP2_NO_ERROR;
     if (code == NGHTTP2_NO_ERROR || code == NGHTTP2_CANCEL || code == NGHTTP2_INTERNAL_ERROR)
@@ -131,7 +158,7 @@ static int on_lane_closed(nghttp2_session *session, int32_t id, uint32_t code, v
         self->offences--;
     bool refused = (code == NGHTTP2_REFUSED_STREAM || code == NGHTTP2_HTTP_1_1_REQUIRED) &&
                    !lane->in.has_final_head;
-    lane_fail(lane, refused ? FAULT_REFUSED : FAULT_GONE, nghttp2_http2_strerror(code));
+    lane_fail(lane, refused ? refusal_for(code) : FAULT_GONE, nghttp2_http2_strerror(code));
     lane_close(lane);
     return 0;
 }
@@ -225,6 +252,17 @@ static void break_down(struct http2 *self, const char *problem)
     }
 }
 
+/* An origin that closes with no GOAWAY cannot have acted on what had not reached it by then. */
+static void refuse_unheard(struct http2 *self)
+{
+    struct lane *lane;
+    TAILQ_FOREACH (lane, &self->way.lanes, link) {
+        if (!lane->in.has_final_head &&
+            (!lane->out.head_written || stream_was_unheard(self->stream, lane->out.head_mark)))
+            lane_fail(lane, FAULT_REFUSED, "it closed before the request arrived");
+    }
+}
+
 static void on_block_deadline(struct task *task)
 {
     struct http2 *self = CONTAINER_OF(task, struct http2, block_deadline);
@@ -284,9 +322,12 @@ bool http2_receive(struct http2 *http2)
                          : 0;
     buffer_release(&http2->input);
 
+    bool ended = state == IO_CLOSED || state == IO_FAILED;
+    if (ended && http2->way.peer == HTTP_ORIGIN)
+        refuse_unheard(http2);
     if (result < 0)
         break_down(http2, nghttp2_strerror((int)result));
-    else if (state == IO_CLOSED || state == IO_FAILED)
+    else if (ended)
         break_down(http2, stream_problem(http2->stream));
     else if (http2->amid_block && !task_is_delayed(&http2->block_deadline))
         task_wake_after(&http2->block_deadline, HTTP_HEAD_DEADLINE_MS);
@@ -302,9 +343,10 @@ static void send_frames(struct http2 *self)
         buffer_append(stream_output(self->stream),
                       (struct slice){(const char *)bytes, (size_t)size});
 
+    /* An origin that has stopped reading is read to its end, for its answer or its GOAWAY. */
     if (size < 0)
         break_down(self, nghttp2_strerror((int)size));
-    else if (stream_output_failed(self->stream))
+    else if (stream_output_failed(self->stream) && self->way.peer == HTTP_CLIENT)
         break_down(self, stream_problem(self->stream));
     else if (nghttp2_session_get_outbound_queue_size(session) > QUEUED_FRAMES_MAX)
         break_down(self, "the peer sends frames and does not read the answers");
@@ -339,8 +381,8 @@ struct channel *http2_open(struct http2 *http2, struct task *owner, struct budge
 {
     nghttp2_session *session = http2->way.session;
     size_t count = http2->way.lane_count;
-    if (http2->broken || !nghttp2_session_check_request_allowed(session) ||
-        count >= ORIGIN_LANES_MAX ||
+    if (http2->broken || stream_output_failed(http2->stream) ||
+        !nghttp2_session_check_request_allowed(session) || count >= ORIGIN_LANES_MAX ||
         count >=
             nghttp2_session_get_remote_settings(session, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS))
         return NULL;

@@ -145,17 +145,17 @@ void pool_free(struct pool **pool)
     *pool = NULL;
 }
 
-/* NULL if the connection cannot take another request. */
-static struct channel *lend(struct link *link, const struct claim *claim)
+/* It has no channel if the connection cannot take another request. */
+static struct loan lend(struct link *link, const struct claim *claim)
 {
     struct channel *channel = link->http2 ? http2_open(link->http2, claim->owner, claim->budget)
                                           : http1_channel(link->http1);
     if (!channel)
-        return NULL;
+        return (struct loan){0};
     channel_set_owner(channel, claim->owner);
     unlist(link);
     enlist(link, link->http2 ? USE_SHARED : USE_TAKEN);
-    return channel;
+    return (struct loan){.channel = channel, .is_http2 = link->http2 != NULL};
 }
 
 static bool suits(const struct link *link, const struct claim *claim)
@@ -166,27 +166,27 @@ static bool suits(const struct link *link, const struct claim *claim)
            dial_order_accepts(&claim->order, &link->far_end);
 }
 
-static struct channel *reuse(struct pool *pool, const struct claim *claim)
+static struct loan reuse(struct pool *pool, const struct claim *claim)
 {
     for (enum use use = USE_SHARED; use <= USE_IDLE; use++) {
         struct link *link;
         TAILQ_FOREACH (link, &pool->links[use], entry) {
             bool usable = suits(link, claim) && (link->http2 || http1_is_quiet(link->http1));
-            struct channel *channel = usable ? lend(link, claim) : NULL;
-            if (channel)
-                return channel;
+            struct loan loan = usable ? lend(link, claim) : (struct loan){0};
+            loan.reused = true;
+            if (loan.channel)
+                return loan;
         }
     }
-    return NULL;
+    return (struct loan){0};
 }
 
-static struct channel *adopt(struct pool *pool, const struct claim *claim,
-                             struct dial_result *dialled)
+static struct loan adopt(struct pool *pool, const struct claim *claim, struct dial_result *dialled)
 {
     struct link *link = malloc(sizeof *link);
     if (!link) {
         stream_free(&dialled->stream);
-        return NULL;
+        return (struct loan){0};
     }
     *link = (struct link){.pool = pool, .far_end = dialled->far_end, .stream = dialled->stream};
     (void)snprintf(link->agent_uid, sizeof link->agent_uid, "%s", claim->agent_uid);
@@ -203,10 +203,10 @@ static struct channel *adopt(struct pool *pool, const struct claim *claim,
                                                       .keeper = &link->keeper});
     else
         link->http1 = http1_new(HTTP_ORIGIN, link->stream, SLICE(""), &link->keeper);
-    struct channel *channel = link->http1 || link->http2 ? lend(link, claim) : NULL;
-    if (!channel)
+    struct loan loan = link->http1 || link->http2 ? lend(link, claim) : (struct loan){0};
+    if (!loan.channel)
         link_free(link);
-    return channel;
+    return loan;
 }
 
 /* Whether one connection might serve both, should it turn out to speak HTTP/2. */
@@ -264,7 +264,7 @@ static enum io await_dial(struct pool *pool, struct claim *claim, struct loan *l
         return IO_WAIT;
     return conclude(pool, claim, loan,
                     state == IO_OK
-                        ? (struct loan){.channel = adopt(pool, claim, &result)}
+                        ? adopt(pool, claim, &result)
                         : (struct loan){.reason = result.reason, .problem = result.problem});
 }
 
@@ -274,9 +274,9 @@ enum io pool_claim(struct pool *pool, struct claim *claim, struct loan *loan)
         return await_dial(pool, claim, loan);
     if (claim->listed && !claim->has_waited)
         return IO_WAIT;
-    struct channel *channel = claim->wants_new ? NULL : reuse(pool, claim);
-    if (channel)
-        return conclude(pool, claim, loan, (struct loan){.channel = channel, .reused = true});
+    struct loan open = claim->wants_new ? (struct loan){0} : reuse(pool, claim);
+    if (open.channel)
+        return conclude(pool, claim, loan, open);
 
     bool waits = !claim->has_waited && !claim->wants_new && should_wait(pool, claim);
     if (!claim->listed)

@@ -27,6 +27,7 @@ struct claim {
 struct loan {
     struct channel *channel; /* after IO_OK */
     bool reused;
+    bool is_http2;
     enum reason reason; /* after IO_FAILED */
     const char *problem;
 };

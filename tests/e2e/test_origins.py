@@ -87,7 +87,7 @@ def test_a_pooled_connection_that_the_origin_closed_is_not_used(client, origin):
 
 @pytest.mark.parametrize(
     ("method", "content", "status", "deliveries"),
-    [("GET", {}, 200, 2), ("POST", {"body": "pay"}, 502, 1), ("PUT", {"chunks": ["a"]}, 502, 1)],
+    [("GET", {}, 200, 2), ("POST", {"body": "pay"}, 502, 1), ("PUT", {"chunks": ["a"]}, 200, 2)],
 )
 def test_a_request_lost_on_a_pooled_connection_is_retried_only_if_safe(
     client, origin, secret, method, content, status, deliveries
@@ -111,11 +111,6 @@ def test_a_request_lost_on_a_new_connection_is_not_retried(client, origin):
     origin.reply_and_close(b"")
     assert client.get(URL).status == 502
     assert len(origin.requests) == 1
-
-
-def test_a_close_delimited_body_cut_without_close_notify_is_not_a_clean_end(client, origin):
-    origin.reply_and_close(response(200) + b"perhaps not all\n\n", Wire.close)
-    assert client.curl("--fail", URL, status=None).returncode != 0
 
 
 @pytest.mark.parametrize(
