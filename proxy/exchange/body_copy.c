@@ -1,5 +1,7 @@
 #include "proxy/exchange/body_copy.h"
 
+#include <string.h>
+
 enum {
     COPY_MAX = 8 * 1024 * 1024,
     /*
@@ -22,8 +24,20 @@ static bool charge_up_to(struct body_copy *copy, size_t length)
     return true;
 }
 
-void body_copy_start(struct body_copy *copy, struct account *account, const struct http_head *head,
-                     bool is_http2)
+/* What is charged must be most of what is held, so only memory that fits well is taken. */
+static void reserve(struct body_copy *copy, size_t size)
+{
+    size_t capacity = copy->recycled->capacity;
+    if (size <= capacity && capacity / 2 < size) {
+        size_t limit = copy->bytes.limit;
+        copy->bytes = *copy->recycled;
+        copy->bytes.limit = limit;
+        *copy->recycled = BUFFER_UP_TO(0);
+    }
+    buffer_expect(&copy->bytes, size);
+}
+
+void body_copy_start(struct body_copy *copy, const struct http_head *head, bool is_http2)
 {
     bool is_sized = head->body == HTTP_BODY_SIZED;
     size_t limit = is_sized && head->length > COPY_MAX ? OPENING_MAX : COPY_MAX;
@@ -31,15 +45,15 @@ void body_copy_start(struct body_copy *copy, struct account *account, const stru
     size_t expected = 0;
     if (is_sized)
         expected = head->length < limit ? (size_t)head->length : limit;
-    *copy = (struct body_copy){.account = account, .bytes = BUFFER_UP_TO(limit)};
+    copy->bytes = BUFFER_UP_TO(limit);
     copy->is_kept = charge_up_to(copy, expected);
     if (copy->is_kept)
-        buffer_expect(&copy->bytes, expected);
+        reserve(copy, expected);
 }
 
-void body_copy_start_whole(struct body_copy *copy, struct account *account, struct buffer *held)
+void body_copy_start_whole(struct body_copy *copy, struct buffer *held)
 {
-    *copy = (struct body_copy){.account = account, .bytes = *held};
+    copy->bytes = *held;
     *held = BUFFER_UP_TO(held->limit);
     copy->is_kept = charge_up_to(copy, buffer_length(&copy->bytes));
 }
@@ -95,6 +109,14 @@ void body_copy_release(struct body_copy *copy)
 {
     if (copy->charged)
         account_return_spare(copy->account, copy->charged);
-    buffer_release(&copy->bytes);
+    if (copy->bytes.capacity > HTTP1_MAX && copy->bytes.capacity <= COPY_MAX) {
+        explicit_bzero(copy->bytes.memory, copy->bytes.touched);
+        buffer_clear(&copy->bytes);
+        copy->bytes.touched = 0;
+        buffer_release(copy->recycled);
+        *copy->recycled = copy->bytes;
+    } else {
+        buffer_release(&copy->bytes);
+    }
     *copy = (struct body_copy){0};
 }

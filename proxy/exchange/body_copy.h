@@ -10,9 +10,12 @@
 #include "proxy/exchange/account.h"
 #include "proxy/http/channel.h"
 
-/* Safe to use as {0}, which keeps nothing. */
+/* Safe to use as {0}, which keeps nothing. Set the first two members before starting it. */
 struct body_copy {
     struct account *account;
+    /* The worker's, and empty. Its memory goes from one copy to the next, to save page faults. */
+    struct buffer *recycled;
+
     struct buffer bytes;
     size_t sent; /* how many of them the present try has sent */
     size_t charged;
@@ -20,10 +23,9 @@ struct body_copy {
 };
 
 /* Before any of the body of `head` is sent. */
-void body_copy_start(struct body_copy *copy, struct account *account, const struct http_head *head,
-                     bool is_http2);
+void body_copy_start(struct body_copy *copy, const struct http_head *head, bool is_http2);
 /* Starts with all of a body, none of it sent yet. The bytes are taken, and stay where they are. */
-void body_copy_start_whole(struct body_copy *copy, struct account *account, struct buffer *held);
+void body_copy_start_whole(struct body_copy *copy, struct buffer *held);
 /* Notes bytes that are being sent, after body_copy_send has returned true. */
 void body_copy_add(struct body_copy *copy, struct slice bytes);
 

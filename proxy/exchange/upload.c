@@ -230,15 +230,15 @@ static void plan_body(struct exchange *exchange, bool is_http2)
 {
     struct upload *upload = &exchange->upload;
     struct relay *relay = &upload->relay;
-    struct account *account = exchange->client->account;
     upload->goes_with_head = relay->ended && buffer_length(&relay->cleared) <= RELAY_PIECE_MAX;
     if (upload->goes_with_head)
         return;
+    upload->copy.account = exchange->client->account;
     /* A signature is made anew for each try, from the body where the decision saw it. */
     if (relay->ended)
-        body_copy_start_whole(&upload->copy, account, &relay->cleared);
+        body_copy_start_whole(&upload->copy, &relay->cleared);
     else
-        body_copy_start(&upload->copy, account, exchange->request.head, is_http2);
+        body_copy_start(&upload->copy, exchange->request.head, is_http2);
     relay->copy = &upload->copy;
 }
 

@@ -229,9 +229,10 @@ def test_a_signature_and_a_use_count_once(cli, client, origin):
 
 def test_the_limits_of_size_and_of_tries(client, origin):
     largest = (BODY * 41)[: 8 * MIB]
-    origin.turn_back()
-    assert client.post(URL, body=largest).outcome == OK
-    served_once(origin, largest)
+    for body in (largest, largest[1 : 5 * MIB]):  # The second takes over the first one's memory.
+        origin.turn_back()
+        assert client.post(URL, body=body).outcome == OK
+        served_once(origin, body)
     origin.turn_back(at_once)
     assert client.post(URL, body=largest + b"!").outcome == OK
     served_once(origin, largest + b"!")
