@@ -9,7 +9,7 @@
 static bool check_all(const struct text_list *patterns, enum pattern_use use, struct error *error)
 {
     for (size_t i = 0; i < patterns->count; i++) {
-        if (!pattern_check_typed(patterns->items[i], use, true, error))
+        if (!pattern_check_typed(patterns->items[i], use, error))
             return false;
     }
     return true;
@@ -28,7 +28,7 @@ bool doubts_check_preset(const struct preset *preset, struct error *error)
                  check_all(&preset->run.deny, PATTERN_DENY, error) &&
                  check_capture(&preset->capture, error);
     for (size_t i = 0; sound && i < preset->rule_count; i++)
-        sound = pattern_check_typed(preset->rules[i].pattern, PATTERN_ALLOW, true, error);
+        sound = pattern_check_typed(preset->rules[i].pattern, PATTERN_ALLOW, error);
     for (size_t i = 0; sound && i < preset->run.capture_count; i++)
         sound = check_capture(&preset->run.captures[i], error);
     return sound || error_prefix(error, "the preset %s", preset->name);
@@ -63,11 +63,9 @@ static bool closes_nothing(const char *text, bool is_rule)
 static void examine(struct survey *survey, const char *text, enum pattern_use use)
 {
     bool is_rule = survey->section == &policy_sections[SECTION_RULES];
-    bool is_private = cJSON_IsTrue(cJSON_GetObjectItemCaseSensitive(survey->item, "private"));
     struct error error;
-    if (!text ||
-        (use == PATTERN_DENY && !is_rule ? pattern_check_endpoint(text, &error)
-                                         : pattern_check_typed(text, use, is_private, &error)))
+    if (!text || (use == PATTERN_DENY && !is_rule ? pattern_check_endpoint(text, &error)
+                                                  : pattern_check_typed(text, use, &error)))
         return;
     if (survey->section->is_named)
         policy_blame(survey->section, survey->index, survey->item, &error);

@@ -192,8 +192,7 @@ static bool check_operand(struct call *call, enum rule_action action)
 {
     return call_switch(call, &tunnel_option, false) ||
            pattern_check_typed(call->operands[0],
-                               action == RULE_ALLOW ? PATTERN_ALLOW : PATTERN_DENY,
-                               call_switch(call, &private_option, false), &call->error) ||
+                               action == RULE_ALLOW ? PATTERN_ALLOW : PATTERN_DENY, &call->error) ||
            call_blame(call, NULL);
 }
 

@@ -120,7 +120,7 @@ static bool read_identity(struct call *call, struct run_plan *plan)
         !read_values(call, &run_allow_option, &visitor->patterns))
         return false;
     for (size_t i = 0; i < visitor->patterns.count; i++) {
-        if (!pattern_check_typed(visitor->patterns.items[i], PATTERN_ALLOW, false, &call->error))
+        if (!pattern_check_typed(visitor->patterns.items[i], PATTERN_ALLOW, &call->error))
             return call_blame(call, &run_allow_option);
     }
     return true;

@@ -244,10 +244,9 @@ static void advise(const struct receipt_options *options, const struct audit_req
     if (preset)
         buffer_printf(&advice, "--preset %s, or ", preset);
     struct error ignored;
-    const char *exact =
-        place[0] == '\'' || pattern_check_typed(place, PATTERN_ALLOW, false, &ignored)
-            ? ""
-            : PATTERN_EXACT;
+    const char *exact = place[0] == '\'' || pattern_check_typed(place, PATTERN_ALLOW, &ignored)
+                            ? ""
+                            : PATTERN_EXACT;
     /* A run under --agent takes no --allow. */
     if (visitor_has_name(slice_of(options->agent)))
         buffer_printf(&advice, "--allow %s%s", exact, place);

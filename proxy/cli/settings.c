@@ -160,8 +160,7 @@ bool setting_ttl_narrows(int64_t before_ms, int64_t after_ms)
 
 bool setting_check_host(struct call *call, const char *text)
 {
-    return pattern_check_typed(text, PATTERN_SECRET, call_switch(call, &private_option, false),
-                               &call->error);
+    return pattern_check_typed(text, PATTERN_SECRET, &call->error);
 }
 
 bool setting_check_slot(struct call *call, const char *text)

@@ -359,8 +359,7 @@ void explain_remedy(struct decision *decision, struct inquiry *inquiry, bool par
         buffer_append(&pattern, inquiry->path.sent);
     struct slice plain = slice_drop(slice_of(buffer_string(&pattern)), strlen(PATTERN_EXACT));
     struct error ignored;
-    bool is_plain =
-        pattern.failed || pattern_check_typed(plain.data, PATTERN_ALLOW, false, &ignored);
+    bool is_plain = pattern.failed || pattern_check_typed(plain.data, PATTERN_ALLOW, &ignored);
 
     SCOPED(buffer_release) struct buffer command = BUFFER_UP_TO(DECISION_TEXT_SIZE - 1);
     buffer_append_text(&command, "coatcheck allow ");

@@ -138,7 +138,7 @@ static bool check_path(const struct pattern *pattern, bool is_endpoint, struct e
            check_not_base(pattern->path, error);
 }
 
-static bool check_origin(const struct pattern *pattern, bool is_private, struct error *error)
+static bool check_origin(const struct pattern *pattern, struct error *error)
 {
     if (pattern->use != PATTERN_DENY && !pattern->has_scheme &&
         pattern->port == scheme_default_port(SCHEME_HTTP))
@@ -147,12 +147,11 @@ static bool check_origin(const struct pattern *pattern, bool is_private, struct 
     bool is_word = pattern->hosts == PATTERN_ONE_HOST && !pattern->host.is_ip &&
                    !slice_contains(slice_of(pattern->host.name), SLICE(".")) &&
                    !host_is_localhost(&pattern->host);
-    return !is_word || is_private || pattern->has_scheme || pattern->port ||
+    return pattern->use != PATTERN_DENY || !is_word || pattern->has_scheme || pattern->port ||
            error_set(error, "a pattern starts with a host's whole name, as in example.com/admin");
 }
 
-static bool check(const char *text, enum pattern_use use, bool is_private, bool is_endpoint,
-                  struct error *error)
+static bool check(const char *text, enum pattern_use use, bool is_endpoint, struct error *error)
 {
     struct pattern pattern;
     if (!pattern_parse(slice_of(text), use, &pattern, error))
@@ -160,8 +159,7 @@ static bool check(const char *text, enum pattern_use use, bool is_private, bool 
     bool is_exact = pattern.is_exact;
     pattern.is_exact = false;
     struct error doubt;
-    bool is_sound =
-        check_origin(&pattern, is_private, &doubt) && check_path(&pattern, is_endpoint, &doubt);
+    bool is_sound = check_origin(&pattern, &doubt) && check_path(&pattern, is_endpoint, &doubt);
     /* Whoever writes it where it is not needed expects it to spare the paths below. */
     if (is_exact && is_sound && use == PATTERN_DENY && !is_endpoint)
         error_set(error, "here a path always covers what lies below it: leave out " PATTERN_EXACT);
@@ -173,13 +171,12 @@ static bool check(const char *text, enum pattern_use use, bool is_private, bool 
     return pattern_blame(slice_of(text), &pattern, error);
 }
 
-bool pattern_check_typed(const char *text, enum pattern_use use, bool is_private,
-                         struct error *error)
+bool pattern_check_typed(const char *text, enum pattern_use use, struct error *error)
 {
-    return check(text, use, is_private, false, error);
+    return check(text, use, false, error);
 }
 
 bool pattern_check_endpoint(const char *text, struct error *error)
 {
-    return check(text, PATTERN_DENY, false, true, error);
+    return check(text, PATTERN_DENY, true, error);
 }

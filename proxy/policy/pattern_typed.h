@@ -8,12 +8,8 @@
 
 #include "proxy/policy/pattern.h"
 
-/*
- * The error says what to write instead. `is_private` is for a pattern that comes with --private,
- * where a name without a dot is usual. A pattern that starts with `exact:` has only to parse.
- */
-MUST_CHECK bool pattern_check_typed(const char *text, enum pattern_use use, bool is_private,
-                                    struct error *error);
+/* The error says what to write instead. A pattern that starts with `exact:` has only to parse. */
+MUST_CHECK bool pattern_check_typed(const char *text, enum pattern_use use, struct error *error);
 
 /* The same for a capture's endpoint, which covers nothing below it, and takes its tokens back. */
 MUST_CHECK bool pattern_check_endpoint(const char *text, struct error *error);

@@ -108,7 +108,7 @@ def test_an_answer_to_a_request_with_no_secret_is_not_opened(tmp_path, client, o
     assert client.get(URL).body == body
 
 
-@pytest.mark.parametrize("name", ["7z", "encrypted zip", "zstd --long=30"])
+@pytest.mark.parametrize("name", ["7z", "encrypted zip", "a long window that fills"])
 def test_what_cannot_be_opened_is_withheld(tmp_path, client, origin, secret, name):
     words, make = NOT_OPENED[name]
     origin.reply(200, body=pack(tmp_path, make, "nothing"))

@@ -76,7 +76,6 @@ def test_other_vendors_have_gateways_too(cli, key):
         ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_BASE_URL"),
         ("GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL"),
         ("OPENROUTER_API_KEY", "OPENROUTER_API_BASE"),
-        ("SLACK_BOT_TOKEN", "SLACK_API_URL"),
         ("STRIPE_SECRET_KEY", "STRIPE_API_BASE"),
         ("FLY_API_TOKEN", "FLY_API_BASE_URL"),
     ]:

@@ -54,8 +54,6 @@ SLIPS = {
     "ssh://a.test": "--tunnel",
     "git@a.test:team/site.git": "site.git/**",
     "/admin": "starts with a host",
-    "admin": "whole name",
-    "v1/admin": "whole name",
 }
 BASES = [
     *["/v1", "/v1/", "/v1beta", "/services/data/v59.0", "/rest/api/2", "/2010-04-01"],
@@ -93,7 +91,7 @@ def outcomes(client, *urls):
 
 @pytest.mark.parametrize("verb", ["deny", "ask", "allow"])
 def test_a_slip_in_a_rule_fails_with_its_fix(cli, verb):
-    more = OPENING_SLIPS if verb == "allow" else {}
+    more = OPENING_SLIPS if verb == "allow" else dict.fromkeys(["admin", "v1/admin"], "whole name")
     for pattern, advice in (SLIPS | more).items():
         assert advice in cli(verb, pattern, status=2).stderr, pattern
     assert cli.json("rule", "list") == []

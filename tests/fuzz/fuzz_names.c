@@ -99,7 +99,7 @@ static void patterns(struct slice input)
     FUZZ_TEXT(typed);
     buffer_append(&typed, text);
     const char *string = buffer_string(&typed);
-    if (pattern_check_typed(string, PATTERN_ALLOW, false, &error))
+    if (pattern_check_typed(string, PATTERN_ALLOW, &error))
         REQUIRE(pattern_parse(slice_of(string), PATTERN_ALLOW, &allow, &error));
     struct destination destination;
     struct slice authority, target;

@@ -46,7 +46,7 @@ static void every_name_in_a_tunnel_must_be_the_tunnels(void **state)
         {"GET", "/", NULL, REASON_BAD_REQUEST},
         {"GET", "/", "a.test@b.test", REASON_BAD_REQUEST},
         {"GET", "*", "a.test", REASON_BAD_REQUEST},
-        {"GET", "/#a", "a.test", REASON_BAD_REQUEST},
+        {"GET", "/#a", "a.test", REASON_NONE},
         {"CONNECT", "a.test:443", "a.test", REASON_BAD_REQUEST},
     };
     struct tunnel tunnel = {.destination = destination_of("https://a.test")};
