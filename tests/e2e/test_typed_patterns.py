@@ -118,7 +118,7 @@ def test_every_place_that_takes_an_opening_pattern_checks_it(cli, secret):
 
 def test_a_key_in_a_refused_pattern_is_not_repeated(cli):
     key = made_up_secret("7")
-    for pattern in (key, f"a.test/bot{key}/", f"a.test/{{id}}/{key}", f"a.test/x#{key}"):
+    for pattern in (f"{key}:80", f"a.test/bot{key}/", f"a.test/{{id}}/{key}", f"a.test/x#{key}"):
         assert key[-12:] not in cli("allow", pattern, status=2).stderr
 
 
