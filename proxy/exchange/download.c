@@ -99,6 +99,8 @@ static enum stage await_head(struct exchange *exchange)
         return upload_retry(exchange, event.fault) ? STAGE_WAITING
                                                    : stop_for_origin(exchange, event);
 
+    if (!index_short_secrets(exchange))
+        return stop_without_memory(exchange);
     if (event.head->status == 401 && minting_holds_refusal(exchange))
         return STAGE_WAITING;
     if (event.head->status == 401 && registry_holds_challenge(exchange, event.head))
@@ -116,8 +118,6 @@ static enum stage await_head(struct exchange *exchange)
         const char *problem = parent_explain(&exchange->services->dialler.parent, 407, &reason);
         return stop_because(exchange, reason, "The request was not sent on: %s", problem);
     }
-    if (!index_short_secrets(exchange))
-        return stop_without_memory(exchange);
     return http_is_interim(event.head) ? relay_interim(exchange, event.head)
                                        : accept_final(exchange, event.head);
 }

@@ -55,16 +55,19 @@ static void release_noting(void *context)
 
 static const struct job_type noting_job = {run_noting, release_noting};
 
-/* The note is stored and logged as it is, so it may hold no secret. */
+/* The note is stored and logged as it is, so it may hold no secret, nor the request's token. */
 static bool read_note(const struct exchange *exchange, const struct http_head *head,
                       struct buffer *note)
 {
     SCOPED(buffer_release) struct buffer challenges = BUFFER_UP_TO(HTTP_HEAD_MAX);
     http_join(head, SLICE("WWW-Authenticate"), &challenges);
     const struct scan_rules rules = screen_rules_for_records(exchange);
+    struct scan_rules carried = rules;
+    carried.own = exchange->download.short_secrets;
     return realms_read_challenge(&exchange->request.question, buffer_view(&challenges),
                                  http_find(head, SLICE("Docker-Distribution-Api-Version")), note) &&
-           scan_text(&rules, buffer_view(note)) == SCAN_CLEAN;
+           scan_text(&rules, buffer_view(note)) == SCAN_CLEAN &&
+           scan_text(&carried, buffer_view(note)) == SCAN_CLEAN;
 }
 
 bool registry_holds_challenge(struct exchange *exchange, const struct http_head *head)

@@ -305,3 +305,12 @@ def test_a_listed_minting_call_opens_once_a_registry_names_it(cli, serve, front,
     ping(client)
     assert client.get(API, bearer(fetch(client, secret, ELSEWHERE))).outcome == OK
     assert client.get(ELSEWHERE).outcome == (403, "mints_credential")
+
+
+def test_a_token_that_a_challenge_repeats_is_not_stored(cli, client, secret, registry):
+    token = fetch(client, secret)
+    [real] = registry.tokens
+    registry.tokens.clear()
+    move_realm(registry, f"https://registry.test/renew/{real}")
+    assert client.get(API, bearer(token)).outcome == (401, None)
+    assert cli.json("secret", "show", secret.name)["realms"] == []
