@@ -111,6 +111,10 @@ static const struct cli_option forget_returns_option = {
     .name = "forget-returns",
     .help = "Let its placeholder be written to the hosts that returned it",
 };
+static const struct cli_option forget_realms_option = {
+    .name = "forget-realms",
+    .help = "Forget where registries said that their tokens are issued",
+};
 static const struct cli_option keep_cookies_option = {
     .name = "keep-cookies",
     .help = "Keep Set-Cookie in responses to requests with it",
@@ -144,6 +148,7 @@ const struct cli_option *const secret_edit_options[] = {
     &require_json_setting.add,
     &require_json_setting.remove,
     &forget_returns_option,
+    &forget_realms_option,
     &minting.add,
     &minting.remove,
     NULL,
@@ -294,6 +299,8 @@ bool secret_apply_settings(struct call *call, struct secret_record *secret, int6
     secret->guard_only = call_switch(call, &guard_only_option, secret->guard_only);
     if (call_switch(call, &forget_returns_option, false))
         text_list_clear(&secret->returned_by);
+    if (call_switch(call, &forget_realms_option, false))
+        text_list_clear(&secret->realms);
     return secret_apply_kind_options(call, secret, call_has(call, &hosts.replace)) &&
            apply_destinations(call, secret) && apply_texts(call, secret) &&
            (kind_check(secret, &call->error) || call_blame(call, NULL)) &&
@@ -362,6 +369,7 @@ bool secret_only_narrows(const struct secret_record *before, const struct secret
            after->allow_private <= before->allow_private &&
            after->allow_foreign <= before->allow_foreign &&
            after->returned_by.count == before->returned_by.count &&
+           after->realms.count == before->realms.count &&
            after->keep_cookies <= before->keep_cookies && after->mask_leaks <= before->mask_leaks;
 }
 

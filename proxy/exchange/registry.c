@@ -32,8 +32,12 @@ static bool store_note(const struct noting *noting, const char *secret, struct e
     SCOPED(store_abort)
     struct store_txn *txn = store_begin(home_store(noting->services->home), STORE_WRITE, error);
     const struct audit_change change = {"realm", "secret", secret, noting->detail};
-    return txn && realms_store(txn, secret, noting->note, error) && store_commit(&txn, error) &&
-           audit_change(noting->services->audit, &change, error);
+    bool is_new = false;
+    if (!txn || !realms_store(txn, secret, noting->note, &is_new, error))
+        return false;
+    /* A client's parallel requests each get the same 401. */
+    return !is_new ||
+           (store_commit(&txn, error) && audit_change(noting->services->audit, &change, error));
 }
 
 static void run_noting(void *context)

@@ -138,15 +138,21 @@ void realms_list_unaware(const struct snapshot *snapshot, const struct agent *ag
     tables_visit_entries(snapshot, agent, registry, add_if_unaware, &(struct search){note, names});
 }
 
-bool realms_store(struct store_txn *txn, const char *secret, const char *note, struct error *error)
+bool realms_store(struct store_txn *txn, const char *secret, const char *note, bool *is_new,
+                  struct error *error)
 {
     SCOPED(secret_record_release) struct secret_record stored = {0};
     if (!secret_record_get(txn, secret, &stored, error))
         return false;
+    *is_new = !text_list_has(&stored.realms, note);
+    if (!*is_new)
+        return true;
+    /* None makes way, since a realm that is forgotten gives the agent real tokens. */
+    if (stored.realms.count >= REALMS_PER_SECRET_MAX)
+        return error_set(error, "%s has %d; 'coatcheck secret edit %s --forget-realms' clears them",
+                         secret, REALMS_PER_SECRET_MAX, secret);
     if (!text_list_add(&stored.realms, note))
         return error_set(error, "out of memory");
-    if (stored.realms.count > REALMS_PER_SECRET_MAX)
-        text_list_remove(&stored.realms, stored.realms.items[0]);
     return record_write(&secret_record_type, txn, &stored.record, error);
 }
 

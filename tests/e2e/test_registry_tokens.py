@@ -10,7 +10,7 @@ import pytest
 from support.cli import basic
 from support.client import Client
 from support.registry import JSON, Registry
-from support.wire import response
+from support.wire import request, response
 
 API = "https://registry.test/v2/"
 REALM = "https://registry.test/token"
@@ -314,3 +314,28 @@ def test_a_token_that_a_challenge_repeats_is_not_stored(cli, client, secret, reg
     move_realm(registry, f"https://registry.test/renew/{real}")
     assert client.get(API, bearer(token)).outcome == (401, None)
     assert cli.json("secret", "show", secret.name)["realms"] == []
+
+
+def test_a_realm_stays_until_the_operator_forgets_it(cli, client, proxy, secret, registry):
+    def realms():
+        return cli.json("secret", "show", secret.name)["realms"]
+
+    wires = [client.tunnel("registry.test") for _ in range(4)]
+    for wire in wires:
+        wire.send(request("GET", "/v2/", "registry.test"))
+    assert [wire.read_response("GET").status for wire in wires] == [401] * 4
+    assert len(cli.records(kind="change", action="realm")) == 1
+
+    # One agent's ration of reloads would not fill the list.
+    second = Client(proxy, cli.add_agent("second", "--secret", secret.name))
+    for each in (client, second):
+        with each.tunnel("registry.test") as wire:
+            for number in range(32):
+                move_realm(registry, f"https://registry.test/{each.agent.name}/{number}")
+                assert wire.ask("GET", "/v2/", "registry.test").status == 401
+    assert (len(realms()), realms()[0]) == (64, f"https://registry.test {REALM}")
+
+    cli("secret", "edit", secret.name, "--forget-realms")
+    assert realms() == []
+    ping(client)
+    assert client.get(API, bearer(fetch(client, secret, registry.realm))).outcome == OK
