@@ -102,14 +102,19 @@ bool realms_read_challenge(const struct policy_request *request, struct slice ch
 {
     struct destination realm;
     struct slice authority, target;
-    if (!is_registry_api(request) || names_other_address(&request->message) ||
+    if (names_other_address(&request->message) ||
         !url_parse(find_parameter(challenges, SLICE("realm")), &realm, &authority, &target))
         return false;
     struct slice path = slice_cut(&target, '?');
     path = path.length ? path : SLICE("/");
-    /* For other APIs a realm is only a label (RFC 6750 section 3), though it is often a URL. */
-    if (!claims_registry && !find_parameter(challenges, SLICE("service")).length &&
-        !slice_ends_with(path, SLICE(USUAL_PATH)))
+    /*
+     * For other APIs a realm is only a label (RFC 6750 section 3), though it is often a URL. So two
+     * of three signs must show that this is a registry.
+     */
+    int signs = is_registry_api(request) +
+                (claims_registry || find_parameter(challenges, SLICE("service")).length) +
+                (slice_ends_with(path, SLICE("token")) || slice_ends_with(path, SLICE("auth")));
+    if (signs < 2)
         return false;
     append_url(note, request->destination, SLICE(" "));
     append_url(note, &realm, path);

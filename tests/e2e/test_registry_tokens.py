@@ -266,6 +266,7 @@ def test_an_ordinary_apis_token_is_left_alone_and_no_realm_can_be_planted(
         (front, API, {"X-Original-URL": "/reflect"}, planted),
         (front, API, {"X-Forwarded-Prefix": "/files"}, planted),
         (front, API, {}, 'Bearer realm="https://registry.test/files/key"'),
+        (front, "https://registry.test/v1/me", {}, f'Bearer realm="{REALM}"'),
         (front, API, {}, 'Bearer realm="https://registry.test/files/*",service="r"'),
         (front, API, {}, f'Bearer realm="https://registry.test/{secret.value}",service="r"'),
     ]:
@@ -339,3 +340,11 @@ def test_a_realm_stays_until_the_operator_forgets_it(cli, client, proxy, secret,
     assert realms() == []
     ping(client)
     assert client.get(API, bearer(fetch(client, secret, registry.realm))).outcome == OK
+
+
+def test_two_signs_of_a_registry_are_enough(client, secret, registry):
+    for asked, path, rest in [("/v2/", "/auth", ""), ("/mirror/a/v2/", "/a/token", ",service=r")]:
+        registry.realm = f"https://registry.test{path}"
+        registry.challenge = f'Bearer realm="{registry.realm}"{rest}'
+        assert client.get(f"https://registry.test{asked}").status == 401
+        assert client.get(API, bearer(fetch(client, secret, registry.realm))).outcome == OK
