@@ -213,11 +213,7 @@ static bool holds_only_tokens(struct exchange *exchange, struct issued *issued)
 
 bool registry_may_answer(const struct exchange *exchange)
 {
-    const struct download *download = &exchange->download;
-    return exchange->decision.realm.credential && download->head->status == 200 &&
-           (download->relay.whole ||
-            slice_starts_with_nocase(http_value(download->head, SLICE("Content-Type")),
-                                     SLICE("application/json")));
+    return exchange->decision.realm.credential && exchange->download.head->status == 200;
 }
 
 enum stage registry_try_answer(struct exchange *exchange)

@@ -200,6 +200,15 @@ static bool is_plain_get(const struct inquiry *inquiry)
            slice_equal(inquiry->methods.own, SLICE("GET")) && !inquiry->methods.overrides;
 }
 
+/* The placeholder of a token for another host would be of no use, since only a 401 opens that. */
+static bool names_other_host(const struct inquiry *inquiry, struct field parameter)
+{
+    struct slice host = slice_cut_at_any(&parameter.value, ":%");
+    return slice_equal_nocase(parameter.name, SLICE("service")) &&
+           slice_contains(host, SLICE(".")) &&
+           !slice_equal_nocase(host, slice_of(inquiry->request->destination->host.name));
+}
+
 /*
  * A script may ask for its token before any 401. The test is narrow, since the agent chooses the
  * request: at any path, a file with a stranger's key in it could pass for a realm's answer.
@@ -215,7 +224,7 @@ static bool may_be_realm(const struct inquiry *inquiry, const struct secret_reco
         !slice_equal(slice_cut(&query, '?'), SLICE(USUAL_PATH)) || !is_plain_get(inquiry))
         return false;
     for (struct field parameter; slot_next_parameter(&query, &parameter);) {
-        if (!slice_is_among_nocase(parameter.name, known))
+        if (!slice_is_among_nocase(parameter.name, known) || names_other_host(inquiry, parameter))
             return false;
     }
     return true;
@@ -301,7 +310,8 @@ bool realms_wrap(struct realm_call call, const struct agent *agent,
     return !realm.failed && wrap_token(key, buffer_view(&realm), token, out);
 }
 
-/* A token goes to the registries that named its realm, or to the one on the realm's own origin. */
+/* A token goes to the registries that named its realm. Before any 401, it goes to its own origin.
+ */
 static bool is_asked_for(const struct policy_request *request, const struct secret_record *secret,
                          struct slice realm)
 {
@@ -311,7 +321,8 @@ static bool is_asked_for(const struct policy_request *request, const struct secr
         if (is_at(slice_cut(&note, ' '), request->destination, &path) && slice_equal(note, realm))
             return true;
     }
-    return is_at(realm, request->destination, &path) && is_registry_api(request);
+    return !secret->realms.count && is_at(realm, request->destination, &path) &&
+           is_registry_api(request);
 }
 
 /* A rotation ends no pull that is under way, so the value before it is tried too. */
@@ -332,7 +343,9 @@ static void refuse_token(struct decision *decision, const char *name, const char
     *decision = (struct decision){.reason = REASON_FOREIGN_CREDENTIAL};
     (void)snprintf(decision->rule, sizeof decision->rule, "secret:%s", name);
     (void)snprintf(decision->message, sizeof decision->message,
-                   "The registry's token %s. Fetch a new one with %s.", problem, name);
+                   "The registry's token %s. Ask with no token, and then fetch one with %s at the "
+                   "realm that the 401 names.",
+                   problem, name);
     (void)snprintf(decision->detail, sizeof decision->detail, "the registry's token %s", problem);
 }
 

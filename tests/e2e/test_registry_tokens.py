@@ -348,3 +348,24 @@ def test_two_signs_of_a_registry_are_enough(client, secret, registry):
         registry.challenge = f'Bearer realm="{registry.realm}"{rest}'
         assert client.get(f"https://registry.test{asked}").status == 401
         assert client.get(API, bearer(fetch(client, secret, registry.realm))).outcome == OK
+
+
+def test_a_secret_for_the_realm_alone_still_opens_an_allowed_registry(cli, serve, front, auth):
+    secret = cli.add_secret("REGISTRY", "--host", "auth.test")
+    cli("allow", "registry.test")
+    client = Client(serve(), cli.add_agent("builder", "--secret", secret.name))
+    value = secrets.token_hex(16)
+    auth.reply(200, JSON, body=json.dumps({"token": value}))
+    front.reply(200, body="")
+    token = fetch(client, secret, "https://auth.test/token?service=registry.test")
+    assert client.get(API, bearer(token)).outcome == OK
+    assert front.last["Authorization"] == f"Bearer {value}"
+
+
+def test_a_token_from_before_the_401_lasts_only_if_that_names_its_realm(client, secret, registry):
+    registry.issue = lambda token: response(200, chunks=[json.dumps({"token": token}).encode()])
+    token = bearer(fetch(client, secret, f"{REALM}?service=registry.test%3A443"))
+    assert client.get(API, token).outcome == OK
+    move_realm(registry, ELSEWHERE)
+    ping(client)
+    assert client.get(API, token).outcome == FOREIGN
