@@ -97,7 +97,7 @@ struct tally {
     enum stance stance;
     struct ruling ruling;
     bool opens_some_methods, opens_all_methods;
-    bool is_listed; /* an entry that is not merely implied allows the request or asks about it */
+    bool is_listed; /* an entry allows the request, or an ask names it */
 };
 
 static const struct text_list *methods_of(const struct entry *entry)
@@ -183,6 +183,14 @@ static void weigh_methods(struct tally *tally, const struct entry *entry, enum s
             path_match(&tally->inquiry->path, entry->pattern.path, true) != MATCH_NO;
 }
 
+/* Of an entry that covers the request. A closing one covers more than its pattern names. */
+static bool is_named_by(struct inquiry *inquiry, const struct entry *entry)
+{
+    return entry->pattern.use != PATTERN_DENY ||
+           (!entry->is_implied &&
+            path_match_written(&inquiry->path, entry->pattern.path) == MATCH_YES);
+}
+
 static void count_entry(void *context, const struct entry *entry)
 {
     struct tally *tally = context;
@@ -192,7 +200,7 @@ static void count_entry(void *context, const struct entry *entry)
         ruling_take_switches(&tally->ruling, entry);
     if (tally->inquiry->request->body != BODY_ABSENT)
         weigh_methods(tally, entry, stance);
-    tally->is_listed |= stance >= STANCE_GRANTS && !entry->is_implied;
+    tally->is_listed |= stance >= STANCE_GRANTS && is_named_by(tally->inquiry, entry);
     if (stance > tally->stance) {
         tally->stance = stance;
         tally->ruling.entry = entry;

@@ -203,6 +203,7 @@ struct slice path_read(struct path *path, enum path_reading reading)
 
 enum breadth {
     BREADTH_EXACT,
+    BREADTH_WRITTEN,
     BREADTH_ENDPOINT,
     BREADTH_TREE,
 };
@@ -268,10 +269,23 @@ static bool matches_broadly(struct slice glob, struct slice text, enum breadth b
     return stem.length < glob.length && glob_matches_start(stem, text, may_end, &ending);
 }
 
+static bool matches_as_written(struct slice glob, struct slice text)
+{
+    if (glob_matches(glob, text, true))
+        return true;
+    text.length -= slice_ends_with(text, SLICE("/"));
+    if (slice_ends_with(glob, SLICE("/**")))
+        glob.length -= strlen("**");
+    glob.length -= slice_ends_with(glob, SLICE("/"));
+    return glob_matches(glob, text, true);
+}
+
 static enum match match_text(struct path *path, size_t index, struct slice glob,
                              enum breadth breadth)
 {
     struct slice text = buffer_view(&path->readings[index]);
+    if (breadth == BREADTH_WRITTEN)
+        return matches_as_written(glob, text) ? MATCH_YES : MATCH_NO;
     struct slice unpadded = buffer_view(&path->unpadded[index]);
     bool matches = breadth == BREADTH_EXACT
                        ? glob_matches(glob, text, false)
@@ -402,4 +416,9 @@ enum match path_match(struct path *path, struct slice glob, bool broadly)
 enum match path_match_endpoint(struct path *path, struct slice glob)
 {
     return match_broadly(path, glob, BREADTH_ENDPOINT);
+}
+
+enum match path_match_written(struct path *path, struct slice glob)
+{
+    return match_readings(path, glob, BREADTH_WRITTEN);
 }

@@ -57,3 +57,6 @@ enum match path_match(struct path *path, struct slice glob, bool broadly);
  * glob, such as {id}, stands for `*`.
  */
 enum match path_match_endpoint(struct path *path, struct slice glob);
+
+/* What the glob itself names, in any case and with or without a final slash. */
+enum match path_match_written(struct path *path, struct slice glob);

@@ -212,6 +212,15 @@ def test_what_an_ask_only_implies_is_not_opened_by_it(cli, client):
     assert cli.json("check", "builder", "GET", "https://other.test/a")["verdict"] == "held"
 
 
+def test_an_ask_opens_no_more_paths_than_it_names(cli, agent):
+    for path in ("/pay", "/all/**", "/u/{id}"):
+        cli("ask", "denied.test" + path)
+    named = ["/pay", "/Pay/", "/all", "/all/a/b"]
+    for path in [*named, "/pay/1", "/pay.json", "/u/7"]:
+        answer = cli.json("check", "builder", "GET", "https://denied.test" + path, status=None)
+        assert answer["verdict"] == ("held" if path in named else "refused"), path
+
+
 def test_a_stored_list_closes_each_of_its_items(cli, client, other):
     store_rule(cli, "deny", "other.test/a,other.test/b,/c,plain.test/d")
     closed = [*(f"https://other.test/{name}" for name in "abc"), "http://plain.test/d"]
