@@ -11,8 +11,8 @@
 MUST_CHECK bool doubts_check_preset(const struct preset *preset, struct error *error);
 
 /*
- * Fails for a closing path that would not close what it names. A file with a "version" may be an
- * export, and must load as its home did, so its other doubts become warnings.
+ * Fails for a closing path that would not close what it names. A file with a "version" and every
+ * list may be an export, and must load as its home did, so its other doubts become warnings.
  */
 MUST_CHECK bool doubts_check_file(const cJSON *document, struct text_list *warnings,
                                   struct error *error);

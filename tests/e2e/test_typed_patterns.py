@@ -244,8 +244,9 @@ def test_an_export_with_doubtful_patterns_loads_and_opens_no_more(cli, secret, c
     patterns = ["denied.test/v1", "denied.test/u/{id}", "denied.test:80"]
     policy["rules"] += [{"action": "allow", "pattern": pattern} for pattern in patterns]
     policy["secrets"][0]["hosts"].append("api.test/v1/")
-    by_hand = json.dumps({"rules": policy["rules"]})
-    assert "/v1/**" in cli("policy", "apply", "-", stdin=by_hand, status=1).stderr
+    for keys in (["rules"], ["version", "rules"], ["version", "secrets", "agents", "rules"]):
+        by_hand = json.dumps({key: policy[key] for key in keys})
+        assert "/** for all" in cli("policy", "apply", "-", stdin=by_hand, status=1).stderr
     assert cli("policy", "apply", "-", stdin=json.dumps(policy)).stderr.count("warning") == 4
     urls = ["https://denied.test/v1/x", "https://denied.test/u/7", "http://denied.test/"]
     assert outcomes(client, "https://denied.test/v1", *urls) == [ALLOWED, *[UNLISTED] * 3]
