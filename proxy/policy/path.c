@@ -367,7 +367,8 @@ static struct slice wildcard_for(struct slice variable, struct slice after)
     /* RFC 6570 section 3.2.6: a final {/id} is the path itself, or one below it. */
     if (slice_starts_with(variable, SLICE("{/")) && (!after.length || after.data[0] == '{'))
         return SLICE("");
-    static const char *const marks_of_many[] = {"{/", "{+", "*", "...", ".+", "<path:", ":path}"};
+    static const char *const marks_of_many[] = {"{/",  "{+", "+}",     "*",
+                                                "...", ".+", "<path:", ":path}"};
     for (size_t i = 0; i < COUNT_OF(marks_of_many); i++) {
         if (slice_contains(variable, slice_of(marks_of_many[i])))
             return SLICE("**");

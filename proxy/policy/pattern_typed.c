@@ -117,19 +117,31 @@ bool pattern_check_literal(const struct pattern *pattern, struct error *error)
     return check_marks(filled, error);
 }
 
+/* References also write a variable as PROJECT_ID, and leave out segments with three dots. */
+static bool check_no_stand_in(struct slice path, struct error *error)
+{
+    while (path.length) {
+        struct slice segment = slice_cut(&path, '/');
+        if (slice_equal(segment, SLICE("...")) || slice_ends_with(segment, SLICE("_ID")))
+            return error_set(error, "%.*s would match only itself: write its value, * or **",
+                             SLICE_ARGS(segment));
+    }
+    return true;
+}
+
 static bool check_path(const struct pattern *pattern, bool is_endpoint, struct error *error)
 {
     /* Within braces too, where they would otherwise pass for a variable that covers everything. */
     if (slice_contains(pattern->path, SLICE(",")) || slice_contains(pattern->path, SLICE("|")))
         return error_set(error,
                          "a comma or a | does not separate patterns: give each one by itself");
-    if (!pattern_check_literal(pattern, error))
+    char space[GLOB_LENGTH_MAX];
+    struct slice filled = path_fill_variables(pattern->path, space);
+    if (!check_no_stand_in(filled, error) || !pattern_check_literal(pattern, error))
         return false;
     if (pattern->use == PATTERN_DENY && !is_endpoint)
         return true;
     /* To read a variable as `*` could open every account, where a person forgot to fill in one. */
-    char space[GLOB_LENGTH_MAX];
-    struct slice filled = path_fill_variables(pattern->path, space);
     if (!slice_equal(filled, pattern->path))
         return error_set(error, "fill in each variable, or write %.*s for all values",
                          SLICE_ARGS(filled));

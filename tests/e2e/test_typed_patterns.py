@@ -30,6 +30,8 @@ SLIPS = {
     "a.test/users/$id": "'$'",
     "a.test/users/%7Bid%7D": "write *",
     "a.test/users/{id": "'{'",
+    "a.test/projects/PROJECT_ID/keys": "only itself",
+    "a.test/v1/.../keys": "only itself",
     "a.test/admin.": "punctuation",
     "a.test/admin)": "')'",
     'a.test/admin"': "'\"'",
@@ -162,10 +164,11 @@ def test_a_remedy_is_a_command_that_works(cli, agent, url):
 
 @pytest.mark.parametrize("verb", ["deny", "ask"])
 def test_a_closing_path_covers_what_its_reference_names(cli, agent, verb):
-    variables = ["{id}", "{{id}}", "<id>", "<int:id>", ":id", "[id]", "$ID", "${ID}", "{a}{b}"]
+    variables = ["{id}", "{{id}}", "<id>", "<int:id>", ":id", "[id]", "$MY_ID", "${ID}", "{a}{b}"]
     cases = [
         *[(f"/u/{name}/keys", "/u/7/keys/1", "/u/7/8/keys") for name in variables],
         *[(f"/f/{name}/raw", "/f/a/b/raw", "/f/a/b") for name in ("{p...}", "{+p}", "{**}")],
+        ("/f/{Key+}/raw", "/f/a/b/raw", "/f/a/b"),
         ("/u/[0-9]+/keys", "/u/7/keys", "/u/7"),
         ("/u/{id}.{format}", "/u/7.json", "/u/7"),
         ("/admin", "/admin/users", "/administrivia"),
