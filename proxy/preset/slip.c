@@ -11,8 +11,8 @@
 /* The alphabet of a bearer token: RFC 6750 section 2.1. */
 #define TOKEN "[\\w.~+/-]"
 #define LONG_TOKEN TOKEN "{16,}+=*+"
-#define CURLY "\\xe2\\x80[\\x98-\\x9f]|\\xc2[\\xab\\xbb]"
-#define QUOTE "(?:[\"'`\\x91-\\x94]|" CURLY ")"
+#define CURLY "(?:\\xe2\\x80[\\x98-\\x9f]|\\xc2[\\xab\\xbb]|[\\x91-\\x94])"
+#define QUOTE "(?:[\"'`]|" CURLY ")"
 #define KEY_NAME "(?://[^=\\s]*:_)?[\\w.-]*(?i:key|token|secret|password|passwd|authorization)"
 #define SAMPLE_NOUN "(?:key|token|secret|password|me|this)"
 
@@ -56,15 +56,15 @@ static const struct rule rules[] = {
      "System\\.Security\\.SecureString)\\s*$",
      "is the word that a script prints when it has found no key"},
     {SLIP_STAND_IN,
-     "[\\w.-]*?(?:\\*{3}|\\.{3}|\\xe2\\x80[\\xa2\\xa6]|\\xe2\\x97\\x8f)"
+     "[\\w.-]{0,64}?(?:\\*{3}|\\.{3}|\\xe2\\x80[\\xa2\\xa6]|\\xe2\\x97\\x8f)"
      "(?:[\\w.*-]|\\xe2\\x80\\xa2|\\xe2\\x97\\x8f)*+$|(?:\\w{2,10}[-_]){0,3}(?:x{4,}|X{4,})$|"
      "(?i)[\\w-]{0,12}[[(<]?(?:redacted|masked|hidden|sensitive(?: "
      "value)?)[])>]$|[\\w-]{0,12}REDACTED$",
      "is masked or shortened, as pages and logs show a key"},
     {SLIP_STAND_IN,
      "(?i)(?:[a-z\\d]{1,10}[-_ ]){0,3}(?:(?:your|insert|paste|enter|replace|change)"
-     "[a-z_ -]{0,40}" SAMPLE_NOUN "(?:[-_ ][a-z]{1,12}){0,4}|" SAMPLE_NOUN
-     "[-_ ](?:goes[-_ ])?here|placeholder|todo)$",
+     "(?:[-_ ](?:[a-z]{1,12}[-_ ]){0,4})?(?:api)?" SAMPLE_NOUN
+     "(?:[-_ ][a-z]{1,12}){0,4}|" SAMPLE_NOUN "[-_ ](?:goes[-_ ])?here|placeholder|todo)$",
      SAMPLE},
 
     {SLIP_MARKS, "(?:[\\w.-]{0,24}|[\\w-]+\\.[\\w-]+\\.)coatcheck[A-Za-z\\d]{8,}$",
@@ -96,7 +96,8 @@ static const struct rule rules[] = {
      "begins with 'Bearer', 'Basic' or 'token', which clients add themselves"},
 
     {SLIP_MARKS,
-     "\\s*(?:" QUOTE "[^\\n]*" QUOTE "[,;]?|" QUOTE LONG_TOKEN "|" LONG_TOKEN QUOTE "[,;]?)\\s*$",
+     "\\s*(?:(?:([\"'`])[^\\n]*\\1|" CURLY "[^\\n]*" CURLY ")[,;]?|" QUOTE LONG_TOKEN
+     "|" LONG_TOKEN QUOTE "[,;]?)\\s*$",
      "is in quotes"},
     {SLIP_MARKS, "\\s*(?:[a-z]+[-_]){0,2}<[^<>]+>\\s*$", "is in angle brackets"},
     {SLIP_MARKS, "([A-Za-z]{2,10}[-_][\\w-]{16,})\\1$",
@@ -114,30 +115,39 @@ static const struct rule rules[] = {
      "has"},
 };
 
-/* PCRE2 reads the value where it lies, and keeps no copy. */
-static bool matches(const char *pattern, struct slice value)
+/* Returns PCRE2's result, which is not negative for a match. It keeps no copy of the value. */
+static int match(const char *pattern, struct slice value)
 {
     int code = 0;
     PCRE2_SIZE offset = 0;
+    if (!value.length)
+        return PCRE2_ERROR_NOMATCH;
     pcre2_code *compiled =
         pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED,
                       PCRE2_ANCHORED | PCRE2_DOTALL | PCRE2_DOLLAR_ENDONLY, &code, &offset, NULL);
-    pcre2_match_data *match = pcre2_match_data_create(1, NULL);
-    bool found =
-        compiled && match && value.length &&
-        pcre2_match(compiled, (PCRE2_SPTR)value.data, value.length, 0, 0, match, NULL) >= 0;
-    pcre2_match_data_free(match);
+    pcre2_match_data *data = pcre2_match_data_create(1, NULL);
+    int result = compiled && data
+                     ? pcre2_match(compiled, (PCRE2_SPTR)value.data, value.length, 0, 0, data, NULL)
+                     : PCRE2_ERROR_NOMEMORY;
+    pcre2_match_data_free(data);
     pcre2_code_free(compiled);
-    return found;
+    return result;
+}
+
+/* Returns `on_error` if PCRE2 fails. */
+static const char *find(struct slice value, unsigned sorts, const char *on_error)
+{
+    for (size_t i = 0; i < COUNT_OF(rules); i++) {
+        int result = rules[i].sort & sorts ? match(rules[i].pattern, value) : PCRE2_ERROR_NOMATCH;
+        if (result != PCRE2_ERROR_NOMATCH)
+            return result >= 0 ? rules[i].cause : on_error;
+    }
+    return NULL;
 }
 
 const char *slip_find(struct slice value, unsigned sorts)
 {
-    for (size_t i = 0; i < COUNT_OF(rules); i++) {
-        if ((rules[i].sort & sorts) && matches(rules[i].pattern, value))
-            return rules[i].cause;
-    }
-    return NULL;
+    return find(value, sorts, NULL);
 }
 
 struct slice slip_trim(struct slice text)
@@ -168,10 +178,10 @@ bool slip_check(struct slice *value, const char *name, const struct secret_recor
     if (kind_of(secret)->read || ((secret->kind || secret->guard_only) && !utf8_is_valid(*value)))
         return true;
     struct slice trimmed = slip_trim(*value);
-    if (trimmed.length && !secret->kind && (secret->preset || matches(LONG_TOKEN "$", trimmed)))
+    if (trimmed.length && !secret->kind && (secret->preset || match(LONG_TOKEN "$", trimmed) >= 0))
         *value = trimmed;
     unsigned sorts = sorts_of(secret, *value) & ~excused;
-    const char *cause = slip_find(*value, sorts);
+    const char *cause = find(*value, sorts, "could not be checked for slips");
     struct slice rest = *value;
     if (!cause && name && (sorts & SLIP_LABEL) &&
         slice_equal(slice_cut(&rest, '='), slice_of(name)))

@@ -17,7 +17,7 @@ enum slip_sort {
     SLIP_NO_KEY = 32, /* an address, a path or prose, which the secret of a preset never is */
 };
 
-/* What is wrong, as static text that completes "the value ...", or NULL. */
+/* What is known to be wrong, as static text that completes "the value ...", or NULL. */
 const char *slip_find(struct slice value, unsigned sorts);
 
 /* Without white space and line ends at either end. */

@@ -66,7 +66,7 @@ SLIPS = {
         "[REDACTED]",
         "(sensitive value)",
     ],
-    "sample": ["your-key-here", "YOUR_API_KEY", "sk-your-openai-key", "changeme", "REPLACE_ME"],
+    "sample": ["your-key-here", "YourApiKey", "YOUR_API_KEY", "sk-your-openai-key", "changeme", "REPLACE_ME"],
     "found no key": ["null", "undefined", "None", "<no value>", "[object Object]"],
     "reference": [
         "op://Work/My Key/credential",
@@ -124,6 +124,10 @@ REAL = [
     "basic needs come first 4 me",
     "/§+/==",
     "ollama",
+    "acme-enterprise-key-prod",
+    "replacement-secret-value",
+    "enter-the-game",
+    "`%§'",
 ]
 
 
