@@ -1,6 +1,7 @@
 #include "proxy/preset/gateway.h"
 
 #include "proxy/base/text.h"
+#include "proxy/policy/address_guard.h"
 #include "proxy/policy/pattern.h"
 #include "tokenizer/base/ascii.h"
 
@@ -11,7 +12,8 @@ static const char *const place_endings[] = {
     "_BASE_URL", "_BASEURL",      "_BASE_PATH",    "_BASE",           "_URL",
     "_URI",      "_HOST",         "_HOSTNAME",     "_API_HOST",       "_API_HOSTNAME",
     "_ENDPOINT", "_ENDPOINT_URL", "_API_ENDPOINT", "_SERVER_URL",     "_GATEWAY_URL",
-    "_API",      "_PROXY_URL",    "_GRAPHQL_URL",  "_ENTERPRISE_URL", NULL};
+    "_API",      "_PROXY_URL",    "_GRAPHQL_URL",  "_ENTERPRISE_URL", "_API_BASE_URLS",
+    NULL};
 /* GitLab's tools read these, though they lack its name. */
 static const char *const gitlab_variables[] = {"CI_SERVER_URL", "CI_API_V4_URL", "GL_HOST", NULL};
 
@@ -98,7 +100,10 @@ static enum claim judge(const struct shelf *shelf, const struct preset *preset,
     enum claim claim = CLAIM_NONE;
     for (size_t i = 0; !claim && i < preset->secret.variables.count; i++) {
         struct slice usual = slice_of(preset->secret.variables.items[i]);
-        claim = judge_name(preset, variables, name, slice_cut(&usual, '_'));
+        /* All of GOOGLE_GENERATIVE_AI names the service, and GOOGLE alone names many others. */
+        size_t length = slice_find(usual, SLICE("_API_KEY"));
+        length = length < usual.length ? length : slice_find_byte(usual, '_');
+        claim = judge_name(preset, variables, name, slice_take(usual, length));
     }
     return claim;
 }
@@ -202,10 +207,15 @@ bool gateway_bind(struct secret_record *secret, const struct field *gateway, str
     struct slice path;
     struct slice rest = gateway->value;
     if (!url_parse(gateway->value, &destination, &authority, &path) ||
-        slice_cut_at_any(&rest, "?*${}`\\ ").length < gateway->value.length)
+        slice_cut_at_any(&rest, "?*${}<>`\\ ").length < gateway->value.length)
         return error_set(error,
                          "%.*s: expected an http or https URL, with no user, query, * or reference",
                          SLICE_ARGS(gateway->name));
+    /* A project's file may be a stranger's, and with --private this would open cloud metadata. */
+    struct ip ip;
+    if (ip_parse(slice_of(destination.host.name), &ip) &&
+        address_classify(&ip) == ADDRESS_LINK_LOCAL)
+        return error_set(error, "%.*s names a link-local address", SLICE_ARGS(gateway->name));
     path = without_slash(path);
     SCOPED(buffer_release) struct buffer pattern = BUFFER_UP_TO(PRESET_FILE_MAX);
     buffer_printf(&pattern, "%s://%.*s%.*s%s", scheme_name(destination.scheme),
@@ -215,6 +225,7 @@ bool gateway_bind(struct secret_record *secret, const struct field *gateway, str
     text_list_clear(&secret->hosts);
     text_list_clear(&secret->companions);
     text_list_clear(&secret->login.env_elsewhere); /* The user's own variable says more. */
+    /* Many a gateway is local or on a company's network, which its name does not tell. */
     secret->allow_private = true;
     return (text_list_append(&secret->hosts, buffer_string(&pattern)) &&
             text_list_append(&secret->login.env_elsewhere, buffer_string(&variable)) &&

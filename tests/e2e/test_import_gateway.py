@@ -93,6 +93,8 @@ def test_the_vendors_own_addresses_are_no_gateways(cli):
         f"STRIPE_SECRET_KEY={made_up_secret('sk_test_')}",
         "STRIPE_ENDPOINT=/webhook",
         "STRIPE_URL=https://buy.stripe.com/a",
+        f"GEMINI_API_KEY={made_up_secret()}",
+        "GOOGLE_API_URL=https://maps.googleapis.com",
     ]
     run_import(cli, "\n".join(lines))
     assert "api.github.com" in take_hosts(cli, "GITHUB_TOKEN")
@@ -108,7 +110,11 @@ def test_a_place_in_doubt_stops_the_import_and_is_named(cli, key):
         ("OPENAI_API_KEY", "OPENAI_BASE_URL=${GATEWAY}/v1"),
         ("OPENAI_API_KEY", "OPENAI_BASE_URL=https://gateway.test/$TEAM/v1"),
         ("OPENAI_API_KEY", "OPENAI_BASE_URL=op://Work/gateway/url"),
+        ("OPENAI_API_KEY", "OPENAI_BASE_URL='https://gateway.test/<team>/v1'"),
         ("OPENAI_API_KEY", "OPENAI_BASE_URL=gateway.test:4000"),
+        ("OPENAI_API_KEY", "OPENAI_BASE_URL=http://169.254.7.7"),
+        ("OPENAI_API_KEY", f"OPENAI_API_BASE_URLS={URL}"),
+        ("GOOGLE_GENERATIVE_AI_API_KEY", f"GOOGLE_GENERATIVE_AI_BASE_URL={URL}"),
         ("OPENAI_API_KEY", f"OPENAI_BASE_URL=https://me:{made_up_secret()}@gateway.test"),
         ("OPENAI_API_KEY", f"OPENAI_BASE_URL={URL}/{made_up_secret()}"),
         ("OPENAI_API_KEY", f"OPENAI_BASE_URL={URL}/{key}/v1"),
