@@ -66,7 +66,14 @@ SLIPS = {
         "[REDACTED]",
         "(sensitive value)",
     ],
-    "sample": ["your-key-here", "YourApiKey", "YOUR_API_KEY", "sk-your-openai-key", "changeme", "REPLACE_ME"],
+    "sample": [
+        "your-key-here",
+        "YourApiKey",
+        "YOUR_API_KEY",
+        "sk-your-openai-key",
+        "changeme",
+        "REPLACE_ME",
+    ],
     "found no key": ["null", "undefined", "None", "<no value>", "[object Object]"],
     "reference": [
         "op://Work/My Key/credential",
