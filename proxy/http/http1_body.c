@@ -108,7 +108,43 @@ static void read_data(struct http1_body *body, struct slice *input, struct slice
         body->state = body->is_chunked ? HTTP1_BODY_CHUNK_END : HTTP1_BODY_OVER;
 }
 
-/* Nothing but extensions may follow the digits, or `0x5` would read as the last chunk. */
+static bool skip(struct slice *text, char c)
+{
+    bool found = text->length && text->data[0] == c;
+    *text = slice_drop(*text, found);
+    return found;
+}
+
+static bool skip_token(struct slice *text)
+{
+    size_t length = 0;
+    while (http_is_token(slice_take(slice_drop(*text, length), 1)))
+        length++;
+    *text = slice_drop(*text, length);
+    return length > 0;
+}
+
+static bool skip_token_or_string(struct slice *text)
+{
+    if (!skip(text, '"'))
+        return skip_token(text);
+    while (text->length && text->data[0] != '"')
+        *text = slice_drop(*text, text->data[0] == '\\' ? 2 : 1);
+    return skip(text, '"');
+}
+
+/* RFC 9112 section 7.1.1, without the spaces that no sender may put there. */
+static bool are_extensions(struct slice text)
+{
+    if (repair_finds_control(text))
+        return false;
+    while (skip(&text, ';')) {
+        if (!skip_token(&text) || (skip(&text, '=') && !skip_token_or_string(&text)))
+            return false;
+    }
+    return !text.length;
+}
+
 static const char *read_chunk_size(struct http1_body *body, struct slice line)
 {
     size_t count = 0;
@@ -118,9 +154,16 @@ static const char *read_chunk_size(struct http1_body *body, struct slice line)
             return "a chunk's size is too large";
         size = size << 4 | (uint64_t)ascii_hex_value(line.data[count]);
     }
-    struct slice rest = slice_trim(slice_drop(line, count));
-    if (!count || (rest.length && rest.data[0] != ';') || repair_finds_control(rest))
-        return "a chunk's size is not a number";
+    struct slice rest = slice_drop(line, count);
+    /*
+     * Anything may follow an origin's digits, since the line end after the data confirms them.
+     * Nothing confirms a 0, and `0x5` must not pass for the last chunk.
+     */
+    bool is_clear = body->peer == HTTP_CLIENT
+                        ? are_extensions(rest)
+                        : size || !rest.length || ascii_is_one_of(rest.data[0], "; \t");
+    if (!count || !is_clear)
+        return "a chunk's size line is malformed";
     body->remaining = size;
     body->state = size ? HTTP1_BODY_DATA : HTTP1_BODY_TRAILERS;
     return NULL;

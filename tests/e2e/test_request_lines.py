@@ -51,6 +51,14 @@ def test_a_request_line_arrives_unchanged_with_its_swap(make_origin, request, se
             assert (line_of(seen), seen["Authorization"]) == (line, f"Bearer {secret.value}")
 
 
+def test_a_chunk_line_is_held_to_its_grammar(client, origin):
+    start = message("POST / HTTP/1.1", {"Host": "api.test", "Transfer-Encoding": "chunked"})
+    for line, status in [(b'1;a="b c";d', 200), (b"1 ", 400), (b"1;", 400), (b'1;a="b', 400)]:
+        wire = client.tunnel()
+        wire.send(start + line + b'\r\n"\r\n0\r\n\r\n')
+        assert wire.read_response().status == status, line
+
+
 def test_curl_lists_as_for_vault(client, origin):
     assert client.curl("--http1.1", "-X", "LIST", "https://api.test/v1/kv").stdout == b"ok"
     assert origin.last.start == "LIST /v1/kv HTTP/1.1"

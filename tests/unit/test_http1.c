@@ -118,7 +118,8 @@ static void framing_is_written_anew(void **state)
     (void)state;
     expect(HTTP1_EXPECT_REQUEST, "\r\n" POST "Content-Length:  002 \r\n\r\nab",
            POST "Content-Length: 2\r\n\r\nab");
-    expect(HTTP1_EXPECT_REQUEST, POST CHUNKED "01;a=b\r\nx\r\nA\r\n0123456789\r\n00\r\n\r\n",
+    expect(HTTP1_EXPECT_REQUEST,
+           POST CHUNKED "01;a=b;c;d=\"e; \\\"\"\r\nx\r\nA\r\n0123456789\r\n00\r\n\r\n",
            POST CHUNKED "b\r\nx0123456789\r\n0\r\n\r\n");
     expect(HTTP1_EXPECT_RESPONSE, "HTTP/1.0 200 OK\r\n\r\nall", OK CHUNKED "3\r\nall\r\n0\r\n\r\n");
     expect(HTTP1_EXPECT_RESPONSE, "HTTP/1.1 204 \r\nContent-Length: 4\r\n\r\nnext",
@@ -146,6 +147,12 @@ static void what_servers_read_differently_is_malformed(void **state)
         POST "Transfer-Encoding: chunked\r\n" CHUNKED "0\r\n\r\n",
         POST CHUNKED "1\r\na\n0\r\n\r\n",
         POST CHUNKED "1;a\rb\r\na\r\n0\r\n\r\n",
+        POST CHUNKED "1 \r\na\r\n0\r\n\r\n",
+        POST CHUNKED "1x\r\na\r\n0\r\n\r\n",
+        POST CHUNKED "1;\r\na\r\n0\r\n\r\n",
+        POST CHUNKED "1;a b\r\na\r\n0\r\n\r\n",
+        POST CHUNKED "1;a=\"b\\\"\r\n\"\r\n0\r\n\r\n",
+        POST CHUNKED "1;a=\"b\"c\r\na\r\n0\r\n\r\n",
         POST CHUNKED " 1\r\na\r\n0\r\n\r\n",
         POST CHUNKED "0x1\r\na\r\n0\r\n\r\n",
         POST CHUNKED "\r\n",
