@@ -27,13 +27,17 @@ struct slice repair_text(struct http_head *head, struct slice text)
     return slice_trim(text);
 }
 
-/* As curl reads a length: `+5` and `5.0` are both 5. */
-static struct slice leading_digits(struct slice text)
+/* `+5`, `5.0` and `5 bytes` are 5. The first digits of `1e+06` or `0x5` would cut a body short. */
+static struct slice digits_of(struct slice text)
 {
     text = slice_drop(text, slice_starts_with(text, SLICE("+")));
+    if (slice_ends_with(text, SLICE(".0")))
+        text.length -= 2;
     size_t count = 0;
-    while (count < text.length && ascii_is_digit(text.data[count]))
-        count++;
+    for (size_t i = 0; i < text.length; i++) {
+        if (ascii_is_digit(text.data[i]) && count++ != i)
+            return SLICE("");
+    }
     return slice_take(text, count);
 }
 
@@ -46,7 +50,7 @@ enum repaired_length repair_length(struct http_head *head)
         if (!slice_equal_nocase(head->fields[i].name, name))
             continue;
         for (struct slice list = head->fields[i].value; list.length;) {
-            struct slice item = leading_digits(http_list_next(&list));
+            struct slice item = digits_of(http_list_next(&list));
             uint64_t length = 0;
             if (!slice_to_number(item, INT64_MAX, &length))
                 continue;

@@ -80,7 +80,7 @@ def test_fields_go_on_in_their_regular_form(client, origin):
 
 
 def test_a_length_that_is_no_number_is_ignored(client, origin):
-    for length in (b"", b"-1", b"unknown", b"9" * 30):
+    for length in (b"", b"-1", b"unknown", b"9" * 30, b"0x5", b"0.5e+01", b"1e3"):
         origin.reply_and_close(OK + b"Content-Length: %s\r\n\r\nhello" % length)
         assert client.get(URL).text == "hello"
 
