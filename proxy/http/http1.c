@@ -12,6 +12,7 @@ enum {
 
 /* What starts afresh with each exchange. */
 struct turn {
+    struct budget *budget;
     struct http1_reader *reader;
     struct http1_writer writer;
     bool asked_for_head;
@@ -82,6 +83,8 @@ static bool start_reader(struct http1 *self)
                                      : self->turn.asked_for_head ? HTTP1_EXPECT_RESPONSE_TO_HEAD
                                                                  : HTTP1_EXPECT_RESPONSE;
     self->turn.reader = http1_reader_new(expecting, &self->input);
+    if (self->turn.reader)
+        http1_reader_set_budget(self->turn.reader, self->turn.budget);
     return self->turn.reader != NULL;
 }
 
@@ -273,6 +276,9 @@ static void give_back(struct channel *channel)
 {
     struct http1 *self = http1_of(channel);
     self->turn.returned = true;
+    self->turn.budget = NULL;
+    if (self->turn.reader)
+        http1_reader_set_budget(self->turn.reader, NULL);
     if (!self->turn.writer.ended && self->turn.writer.framing == HTTP1_BY_CLOSE)
         stream_spoil(self->stream);
     set_owner(channel, self->keeper);
@@ -363,6 +369,12 @@ enum http1_state http1_settle(struct http1 *http1)
 
 struct channel *http1_channel(struct http1 *http1)
 {
+    return &http1->channel;
+}
+
+struct channel *http1_open(struct http1 *http1, struct budget *budget)
+{
+    http1->turn.budget = budget;
     return &http1->channel;
 }
 

@@ -6,6 +6,7 @@
 
 #include "proxy/http/channel.h"
 #include "proxy/net/stream.h"
+#include "tokenizer/base/budget.h"
 
 enum http1_state {
     HTTP1_LENT,
@@ -29,6 +30,8 @@ void http1_free(struct http1 **http1);
 enum http1_state http1_settle(struct http1 *http1);
 /* While HTTP1_READY, the keeper may peek at it. channel_set_owner lends it. */
 struct channel *http1_channel(struct http1 *http1);
+/* The same toward an origin. `budget` pays for the response until the channel is closed. */
+struct channel *http1_open(struct http1 *http1, struct budget *budget);
 
 /* Whether an origin has been silent, and has not closed, since its last response. */
 bool http1_is_quiet(struct http1 *http1);

@@ -34,16 +34,15 @@ static const char *read_plain_framing(struct http1_body *body, struct http_head 
 /* The field goes no further, so any coding that we left on the data would blind the leak guard. */
 static const char *read_codings(struct http1_body *body, struct slice list)
 {
-    static const char *const compressing[] = {"gzip", "x-gzip", "deflate", NULL};
-    static const char *const idle[] = {"", "identity", "none", "binary", "8bit", NULL};
     while (list.length) {
-        struct slice coding = http_list_next(&list);
-        if (slice_equal_nocase(coding, SLICE("chunked")))
+        struct slice name = http_list_next(&list);
+        struct coding_list codings;
+        if (slice_equal_nocase(name, SLICE("chunked")))
             body->is_chunked = true;
-        else if (slice_is_among_nocase(coding, compressing) && !body->is_compressed)
-            body->is_compressed = true;
-        else if (!slice_is_among_nocase(coding, idle))
+        else if (coding_list_parse(&codings, name) || (codings.count && body->decoder))
             return "its transfer coding cannot be read";
+        else if (codings.count)
+            body->decoder = codings.decoders[0];
     }
     return NULL;
 }
@@ -84,9 +83,9 @@ const char *http1_body_start(struct http1_body *body, enum http_peer peer, struc
         body->is_sloppy |= !http_length_is_descriptive(head) && (body->is_chunked || head->length);
         return NULL;
     }
-    if (!sized || body->is_compressed)
+    if (!sized || body->decoder)
         http_remove(head, LENGTH);
-    head->body = sized && !body->is_compressed ? HTTP_BODY_SIZED : HTTP_BODY_STREAMED;
+    head->body = sized && !body->decoder ? HTTP_BODY_SIZED : HTTP_BODY_STREAMED;
     body->ends_at_close = !sized && !body->is_chunked;
     body->remaining = sized ? head->length : UINT64_MAX;
     if (body->remaining)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proxy/http/channel.h"
+#include "tokenizer/unpack/coding.h"
 
 enum http1_body_state {
     HTTP1_BODY_OVER,
@@ -14,10 +15,10 @@ enum http1_body_state {
 struct http1_body {
     enum http_peer peer;
     enum http1_body_state state;
-    uint64_t remaining; /* of the body or the chunk */
+    uint64_t remaining;            /* of the body or the chunk */
+    const struct decoder *decoder; /* of a transfer coding that is still on the data, or NULL */
     bool is_chunked, ends_at_close;
-    bool is_compressed; /* by a transfer coding, which is still on the data */
-    bool is_sloppy;     /* the origin may have meant it to end elsewhere */
+    bool is_sloppy; /* the origin may have meant it to end elsewhere */
 };
 
 /* Describes the body in `head` too. Both functions return a problem, or NULL. */

@@ -5,12 +5,14 @@
 
 #include "proxy/http/http1_block.h"
 #include "proxy/http/http1_body.h"
-#include "proxy/http/http1_inflater.h"
 #include "tokenizer/base/ascii.h"
+#include "tokenizer/unpack/chain.h"
 
 enum {
     STRAY_BYTES_MAX = 8,
     STRAY_ORIGIN_BYTES_MAX = 64,
+    /* Fields lie in the input, in their head, and in the output to the agent. */
+    COPIES_OF_FIELDS = 3,
 };
 
 enum state {
@@ -35,8 +37,13 @@ struct http1_reader {
     bool is_sloppy; /* in a head, an interim one included */
     size_t parsed;  /* input that is to be drained once its data is taken */
 
-    struct http1_inflater *inflater;
-    struct slice inflated; /* not yet taken */
+    struct budget *budget;
+    size_t charged; /* for long fields */
+
+    /* A transfer coding belongs to one connection, so the agent is owed the decoded bytes. */
+    struct chain *chain;
+    char *scratch;
+    struct slice decoded; /* not yet taken */
 };
 
 struct http1_reader *http1_reader_new(enum http1_expecting expecting, struct buffer *input)
@@ -48,13 +55,24 @@ struct http1_reader *http1_reader_new(enum http1_expecting expecting, struct buf
     return reader;
 }
 
+void http1_reader_set_budget(struct http1_reader *reader, struct budget *budget)
+{
+    chain_free(&reader->chain);
+    unpack_free(reader->budget, reader->scratch);
+    budget_return(reader->budget, reader->charged);
+    reader->body.decoder = NULL;
+    reader->scratch = NULL;
+    reader->decoded.length = reader->charged = 0;
+    reader->budget = budget;
+}
+
 void http1_reader_free(struct http1_reader **reader)
 {
     if (!*reader)
         return;
     http_head_free(&(*reader)->head);
     http_head_free(&(*reader)->trailers);
-    http1_inflater_free(&(*reader)->inflater);
+    http1_reader_set_budget(*reader, NULL);
     free(*reader);
     *reader = NULL;
 }
@@ -66,6 +84,19 @@ void http1_reader_fail(struct http1_reader *reader, enum channel_fault fault, co
     reader->keeps_alive = false;
 }
 
+/* The limit on an agent's connections allows for fields as long as a request's, and no more. */
+static bool charge_block(struct http1_reader *reader)
+{
+    size_t size = reader->block.searched + reader->block.field_count * sizeof(struct field);
+    size_t due = size > HTTP_HEAD_MAX ? COPIES_OF_FIELDS * size : 0;
+    if (due <= reader->charged)
+        return true;
+    if (!budget_take(reader->budget, due - reader->charged))
+        return false;
+    reader->charged = due;
+    return true;
+}
+
 /* Moves a whole block of fields from the input to a new head. True if that has been done. */
 static bool read_block(struct http1_reader *reader, enum http1_block_kind kind,
                        struct http_head **head)
@@ -73,6 +104,11 @@ static bool read_block(struct http1_reader *reader, enum http1_block_kind kind,
     struct http1_block *block = &reader->block;
     block->kind = kind;
     struct channel_event found = http1_block_read(block, buffer_view(reader->input));
+    if (!charge_block(reader)) {
+        http_head_free(&found.head);
+        http1_reader_fail(reader, FAULT_OVERLOADED, "out of memory");
+        return false;
+    }
     if (found.kind == CHANNEL_FAILED)
         http1_reader_fail(reader, found.fault, found.problem);
     if (found.kind != CHANNEL_HEAD)
@@ -127,8 +163,6 @@ static void read_head(struct http1_reader *reader)
          http_lists(head, SLICE("Proxy-Connection"), SLICE("keep-alive")));
     reader->state = reader->body.state == HTTP1_BODY_OVER ? ENDED : READING_BODY;
     reader->event = (struct channel_event){.kind = CHANNEL_HEAD, .head = head};
-    if (reader->body.is_compressed && !(reader->inflater = http1_inflater_new()))
-        http1_reader_fail(reader, FAULT_OVERLOADED, "out of memory");
 }
 
 static void read_body(struct http1_reader *reader)
@@ -189,32 +223,47 @@ static void take_framed(struct http1_reader *reader, size_t size)
     *event = (struct channel_event){.kind = CHANNEL_NOTHING};
 }
 
+static void decode(struct http1_reader *reader, struct slice data)
+{
+    if (!reader->chain) {
+        const struct coding_list codings = {.count = 1, .decoders = {reader->body.decoder}};
+        reader->scratch = unpack_allocate(reader->budget, CHAIN_PIECE_MAX);
+        reader->chain = reader->scratch ? chain_new(&codings, reader->budget) : NULL;
+    }
+    struct slice rest = data;
+    struct chain_piece piece = {0};
+    enum unpack_status status = reader->chain
+                                    ? chain_turn(reader->chain, &rest, reader->scratch, &piece)
+                                    : UNPACK_NO_MEMORY;
+    if (status != UNPACK_OK) {
+        http1_reader_fail(reader, status == UNPACK_NO_MEMORY ? FAULT_OVERLOADED : FAULT_MALFORMED,
+                          unpack_problem(status));
+        return;
+    }
+    reader->decoded = piece.bytes;
+    take_framed(reader, data.length - rest.length);
+}
+
 struct channel_event http1_reader_peek(struct http1_reader *reader)
 {
-    while (!reader->inflated.length) {
+    while (!reader->decoded.length) {
         struct channel_event event = peek_framed(reader);
-        if (!reader->inflater || event.kind == CHANNEL_HEAD || event.kind == CHANNEL_FAILED)
+        if (!reader->body.decoder || event.kind == CHANNEL_HEAD || event.kind == CHANNEL_FAILED)
             return event;
-        /* Even with no more input, the inflater may have more output. */
-        struct slice rest = event.data;
-        if (!http1_inflater_step(reader->inflater, &rest, &reader->inflated))
-            http1_reader_fail(reader, FAULT_MALFORMED, "its transfer coding is damaged");
-        else if (event.kind == CHANNEL_DATA)
-            take_framed(reader, event.data.length - rest.length);
-        else if (reader->inflated.length)
-            break;
-        else if (event.kind == CHANNEL_END && !http1_inflater_is_done(reader->inflater))
+        if (event.kind == CHANNEL_DATA || (reader->chain && !chain_is_idle(reader->chain)))
+            decode(reader, event.data);
+        else if (event.kind == CHANNEL_END && reader->chain && !chain_is_complete(reader->chain))
             http1_reader_fail(reader, FAULT_GONE, "its transfer coding is cut short");
         else
             return event;
     }
-    return (struct channel_event){.kind = CHANNEL_DATA, .data = reader->inflated};
+    return (struct channel_event){.kind = CHANNEL_DATA, .data = reader->decoded};
 }
 
 void http1_reader_take(struct http1_reader *reader, size_t size)
 {
-    if (reader->inflated.length)
-        reader->inflated = slice_drop(reader->inflated, size);
+    if (reader->decoded.length)
+        reader->decoded = slice_drop(reader->decoded, size);
     else
         take_framed(reader, size);
 }

@@ -3,6 +3,7 @@
 
 #include "proxy/http/channel.h"
 #include "proxy/net/io.h"
+#include "tokenizer/base/budget.h"
 
 enum http1_expecting {
     HTTP1_EXPECT_REQUEST,
@@ -16,6 +17,11 @@ struct http1_reader;
 MUST_CHECK struct http1_reader *http1_reader_new(enum http1_expecting expecting,
                                                  struct buffer *input);
 void http1_reader_free(struct http1_reader **reader);
+/*
+ * What pays for long fields and for decoding; set it before the first peek. The one before it is
+ * paid back, after which a coded body can be read no further.
+ */
+void http1_reader_set_budget(struct http1_reader *reader, struct budget *budget);
 
 /* As channel_peek. Append to the input only after CHANNEL_NOTHING or CHANNEL_END. */
 struct channel_event http1_reader_peek(struct http1_reader *reader);

@@ -149,7 +149,7 @@ void pool_free(struct pool **pool)
 static struct loan lend(struct link *link, const struct claim *claim)
 {
     struct channel *channel = link->http2 ? http2_open(link->http2, claim->owner, claim->budget)
-                                          : http1_channel(link->http1);
+                                          : http1_open(link->http1, claim->budget);
     if (!channel)
         return (struct loan){0};
     channel_set_owner(channel, claim->owner);

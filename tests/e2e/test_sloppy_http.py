@@ -3,14 +3,16 @@
 import contextlib
 import gzip
 import random
+import select
 
 import pytest
 
-from support import random_text
+from support import PATIENCE, random_text
 from support.http2 import Http2Client, Http2Origin, frame, respond
 from support.wire import LAST_CHUNK, CutError, chunk, response
 
 URL = "https://api.test/"
+PLAIN = "http://plain.test/"
 OK = b"HTTP/1.1 200 OK\r\n"
 HELLO = b"Content-Length: 5\r\n\r\nhello"
 CHUNKED = b"Transfer-Encoding: chunked\r\n\r\n"
@@ -117,6 +119,14 @@ def test_a_head_as_long_as_browsers_take_passes(client, origin):
     fields = [("Content-Security-Policy", "a" * 150_000), *[("Link", "b" * 40)] * 2000]
     origin.reply(200, fields, body="ok")
     assert client.get(URL).headers[:-1] == fields
+
+
+def test_long_heads_count_toward_the_agents_memory(client, plain):
+    start = OK + b"Link: %s\r\n" % (b"a" * 52) * 4900
+    plain.answer(lambda _: start)
+    wires = {wire.socket: wire for wire in (client.send("GET", PLAIN) for _ in range(220))}
+    answered = select.select(list(wires), [], [], 2 * PATIENCE)[0]
+    assert wires[answered[0]].read_response().outcome == (503, "overloaded")
 
 
 def test_a_secret_that_a_fold_or_a_control_character_splits_is_masked(cli, client, origin):

@@ -1,6 +1,7 @@
 """Origins whose HTTP is out of the ordinary. test_sloppy_http.py has what only browsers read."""
 
 import gzip
+import zlib
 
 from odd_origins import Row, sends, sends_and_closes
 from support.http2 import Http2Origin, frame, respond
@@ -52,6 +53,10 @@ ROWS = [
     Row("chunks beside a length", chunked(OK + b"Content-Length: 3\r\n" + CHUNKED)),
     Row("chunks in 1.0", chunked(b"HTTP/1.0 200 OK\r\n" + CHUNKED)),
     Row("gzip in chunks", chunked(OK + b"Transfer-Encoding: gzip, chunked\r\n", gzip.compress)),
+    Row(
+        "bare deflate in chunks",
+        chunked(OK + b"Transfer-Encoding: deflate, chunked\r\n", lambda t: zlib.compress(t)[2:-4]),
+    ),
     Row(
         "identity until the close",
         sends_and_closes(lambda text: OK + b"Transfer-Encoding: identity\r\n\r\n" + text),
