@@ -221,7 +221,7 @@ static void stake_claim(struct exchange *exchange, bool wants_new)
     /* A parent would drop an upgrade, and may answer TRACE with our credentials. */
     struct dial_order *order = &exchange->upload.claim.order;
     order->forwarded = request->question.kind == REQUEST_HTTP && order->protocol == DIAL_HTTP1 &&
-                       !slice_equal(request->head->method, SLICE("TRACE")) &&
+                       !methods_echo((struct request_methods){.own = request->head->method}) &&
                        dialler_can_forward(&exchange->services->dialler, order);
 }
 

@@ -90,7 +90,7 @@ def test_plain_http_is_forwarded_with_no_tunnel(cli, any_parent, behind, through
     assert (origin.last.target, origin.last.body) == ("/a?b=c", b"sent")
 
 
-@pytest.mark.parametrize(("method", "length"), [("TRACE", 24), ("GET", 6)])
+@pytest.mark.parametrize(("method", "length"), [("TRACE", 24), ("trace", 24), ("GET", 6)])
 def test_what_could_echo_the_login_takes_a_tunnel(cli, parent, behind, through, method, length):
     origin = behind(parent, "plain.test", tls=False)
     add_login(cli, parent, length)
