@@ -163,7 +163,8 @@ static void examine(struct path *path)
 {
     path->examined = true;
     path->reading_count = reads_one_way(path->sent) ? 1 : PATH_READINGS;
-    path->ambiguous = path->overridden || slice_contains(path->sent, SLICE("//"));
+    path->ambiguous = path->overridden || slice_contains(path->sent, SLICE("//")) ||
+                      slice_contains(path->sent, SLICE("#"));
     for (size_t i = 0; i < path->reading_count; i++) {
         path->readings[i] = read_as(path->sent, (enum path_reading)i);
         struct slice text = buffer_view(&path->readings[i]);

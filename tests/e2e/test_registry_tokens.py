@@ -263,6 +263,7 @@ def test_an_ordinary_apis_token_is_left_alone_and_no_realm_can_be_planted(
         (auth, "https://auth.test/v2/", {}, planted),
         (front, "https://registry.test/reflect", {}, planted),
         (front, "https://registry.test/v2/../reflect", {}, planted),
+        (front, "https://registry.test/v2/..#", {}, planted),
         (front, API, {"X-Original-URL": "/reflect"}, planted),
         (front, API, {"X-Forwarded-Prefix": "/files"}, planted),
         (front, API, {}, 'Bearer realm="https://registry.test/files/key"'),
