@@ -276,9 +276,27 @@ void http1_reader_upgrade(struct http1_reader *reader)
     reader->keeps_alive = false;
 }
 
+/*
+ * Some scripts close in place of the blank line. That passes only after a whole line, and where no
+ * body can be missing: the head says that there is none, or is a redirect that announces none.
+ */
+static bool end_head_at_close(struct http1_reader *reader)
+{
+    const struct http1_block *block = &reader->block;
+    if (block->peer != HTTP_ORIGIN || reader->state != READING_HEAD || !block->length ||
+        block->length != block->searched)
+        return false;
+    buffer_append_byte(reader->input, '\n');
+    read_head(reader);
+    const struct http_head *head = reader->head;
+    return reader->event.kind == CHANNEL_HEAD && !http_is_interim(head) &&
+           (reader->state == ENDED || (reader->ends_at_close && head->status / 100 == 3 &&
+                                       http_find(head, SLICE("Location"))));
+}
+
 void http1_reader_input_ended(struct http1_reader *reader, enum io how, const char *problem)
 {
-    if (reader->ends_at_close && how == IO_CLOSED)
+    if (how == IO_CLOSED && (reader->ends_at_close || end_head_at_close(reader)))
         reader->state = ENDED;
     else
         http1_reader_fail(reader, reader->begun ? FAULT_GONE : FAULT_UNANSWERED, problem);

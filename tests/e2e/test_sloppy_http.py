@@ -161,6 +161,9 @@ def test_a_long_body_in_a_transfer_coding_arrives_decoded(client, origin):
 
 def test_a_sloppy_response_that_stops_early_is_still_cut(client, origin):
     for answer in [
+        OK + b"X-A: b\r\n",
+        OK + b"Content-Length: 0",
+        b"HTTP/1.1 302 Found\r\nLocation: /a\r\nContent-Length: 1\r\n",
         OK + b"Content-Length: 9, 9\n\nhello",
         OK + b"Content-Length: 5\r\n" + CHUNKED + chunk("hello"),
         OK + CHUNKED + chunk("hello") + b"0\r\n",

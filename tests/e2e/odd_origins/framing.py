@@ -67,6 +67,13 @@ ROWS = [
         filled(b"HTTP/1.1 200\nX-Note: TEXT\nTransfer-Encoding: chunked\n\n0HEX ;a\nTEXT\n0\n\n"),
     ),
     Row("words after sizes", filled(OK + CHUNKED + b"\r\nHEXx\x01\r\nTEXT\r\n0 end\r\n\r\n")),
+    *(
+        Row(
+            f"a close for the blank line of a {start[:3].decode()}",
+            sends_and_closes(lambda text, a=start: b"HTTP/1.1 %s\r\nX-Note: %s\r\n" % (a, text)),
+        )
+        for start in (b"200 OK\r\nContent-Length: 0", b"302 Found\r\nLocation: /a")
+    ),
     Row("a fold", filled(OK + b"X-Note: a\r\n\t TEXT\r\nContent-Length: 0\r\n\r\n")),
     Row("odd names and bytes", sized(OK + b": a\r\nb c: d\r\nX-A: \x01\x7f\xff\r\n")),
     Row("an odd status line", sized(b"HTTP/2  999 \x1b\xe9\r\n")),
