@@ -10,7 +10,7 @@
 
 enum {
     FORM_NAME_MAX = 24,
-    FORM_WORD_MAX = 16,
+    FORM_WORD_MAX = 24,
     FORM_DELIMITER_MAX = 72, /* two dashes, and a boundary of RFC 2046 section 5.1.1 */
 };
 

@@ -8,15 +8,56 @@ enum {
     METHOD_SIZE = 32
 };
 
-/* A closed list, because a misspelt method in a `deny` would deny nothing. */
+/*
+ * A closed list, because a misspelt method in a `deny` would deny nothing. It has IANA's registry
+ * but for CONNECT and PRI, and the methods of Vault, caches and UPnP.
+ */
 static const char *const known_methods[] = {
-    "GET",   "HEAD",      "POST",        "PUT",       "PATCH",      "DELETE",     "OPTIONS",
-    "TRACE", "QUERY",     "PROPFIND",    "PROPPATCH", "MKCOL",      "COPY",       "MOVE",
-    "LOCK",  "UNLOCK",    "REPORT",      "SEARCH",    "MKCALENDAR", "MKACTIVITY", "CHECKOUT",
-    "MERGE", "ACL",       "BIND",        "REBIND",    "UNBIND",     "LINK",       "UNLINK",
-    "PURGE", "SUBSCRIBE", "UNSUBSCRIBE", "NOTIFY",    "LIST",
+    "GET",
+    "HEAD",
+    "POST",
+    "PUT",
+    "PATCH",
+    "DELETE",
+    "OPTIONS",
+    "TRACE",
+    "QUERY",
+    "PROPFIND",
+    "PROPPATCH",
+    "MKCOL",
+    "COPY",
+    "MOVE",
+    "LOCK",
+    "UNLOCK",
+    "REPORT",
+    "SEARCH",
+    "MKCALENDAR",
+    "MKACTIVITY",
+    "CHECKOUT",
+    "MERGE",
+    "ACL",
+    "BIND",
+    "REBIND",
+    "UNBIND",
+    "LINK",
+    "UNLINK",
+    "PURGE",
+    "SUBSCRIBE",
+    "UNSUBSCRIBE",
+    "NOTIFY",
+    "LIST",
+    "BAN",
+    "CHECKIN",
+    "UNCHECKOUT",
+    "LABEL",
+    "UPDATE",
+    "MKWORKSPACE",
+    "ORDERPATCH",
+    "MKREDIRECTREF",
+    "UPDATEREDIRECTREF",
+    "VERSION-CONTROL",
+    "BASELINE-CONTROL",
 };
-
 static const char *known_method(struct slice name)
 {
     for (size_t i = 0; i < COUNT_OF(known_methods); i++) {
@@ -82,10 +123,12 @@ bool methods_check(const struct text_list *methods, struct error *error)
 static const uint64_t TRACK_BIT = UINT64_C(1) << COUNT_OF(known_methods);
 static const uint64_t OTHER_BIT = UINT64_C(2) << COUNT_OF(known_methods);
 
+/* An override is read as words of letters, so a method with a hyphen goes by its first word. */
 static uint64_t bit_of(struct slice name)
 {
     for (size_t i = 0; i < COUNT_OF(known_methods); i++) {
-        if (slice_equal_nocase(name, slice_of(known_methods[i])))
+        struct slice known = slice_of(known_methods[i]);
+        if (slice_equal_nocase(name, known) || slice_equal_nocase(name, slice_cut(&known, '-')))
             return UINT64_C(1) << i;
     }
     return slice_equal_nocase(name, SLICE("TRACK")) ? TRACK_BIT : OTHER_BIT;

@@ -44,6 +44,6 @@ void methods_append_list(struct buffer *out, struct request_methods request);
 
 /* Those beside its own that a request counts as, with OTHER for any that no list can name. */
 struct methods_text {
-    char text[256];
+    char text[384];
 };
 void methods_name_others(struct request_methods request, struct methods_text *others);

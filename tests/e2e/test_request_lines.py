@@ -87,6 +87,20 @@ def test_no_spelling_of_a_method_slips_past_a_rule(cli, client, origin, denied, 
         cli("check", "builder", "VERSION-CONTROL", f"https://{host}/", status=status)
 
 
+def test_a_rule_names_any_registered_method(cli, client, origin, denied):
+    methods = ("VERSION-CONTROL", "CHECKIN", "UPDATEREDIRECTREF")
+    cli("deny", "api.test", "--method", ",".join(methods))
+    cli("allow", "denied.test", "--method", "version-control")
+    wire, narrow = client.tunnel(), client.tunnel("denied.test")
+    for method in methods:
+        assert ask(wire, method, b"/").status == 403
+        assert ask(wire, "POST", b"/", headers={"X-HTTP-Method": method}).status == 403
+        assert ask(wire, "POST", b"/?_method=" + method.encode()).status == 403
+    assert ask(wire, "BASELINE-CONTROL", b"/").status == 200
+    for method, status in [("VERSION-CONTROL", 200), ("VERSION", 403), ("BASELINE-CONTROL", 403)]:
+        assert ask(narrow, method, b"/", "denied.test").status == status
+
+
 def test_a_connection_that_may_have_become_a_tunnel_is_not_used_again(client, origin):
     wire = client.tunnel()
     assert [ask(wire, method, b"/").status for method in ("connect", "GET")] == [200, 200]
