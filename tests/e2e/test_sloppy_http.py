@@ -152,6 +152,15 @@ def test_a_coding_on_a_sloppy_line_is_still_decoded_for_the_guard(client, origin
         assert client.get(URL).text == secret.placeholder
 
 
+def test_a_sloppy_line_hides_no_field_that_must_go(client, origin, secret):
+    for line in (b"%s : a", b"%s\t:a", b" %s: a", b"%s:\n a", b"%s\0: a", b"\r%s: a"):
+        for name in (b"Set-Cookie", b"Coatcheck-Reason"):
+            origin.answer(lambda _, field=line % name: OK + field + b"\r\n" + HELLO)
+            assert client.get(URL, secret.bearer).headers == [("Content-Length", "5")], line
+    origin.answer(lambda _: OK + b"Content-Range : bytes 9-13/99\r\n" + HELLO)
+    assert client.get(URL, secret.bearer).outcome == (403, "unscannable")
+
+
 def test_a_long_body_in_a_transfer_coding_arrives_decoded(client, origin):
     text = random.Random(1).randbytes(100_000).hex().encode() + bytes(1_000_000)
     coded = gzip.compress(text) + gzip.compress(b"another member")
