@@ -14,7 +14,7 @@ enum {
 struct http2_block http2_block_make(enum http_peer peer)
 {
     size_t limit = http_limits_of(peer).length;
-    return (struct http2_block){peer, BUFFER_UP_TO(limit), BUFFER_UP_TO(limit), 0};
+    return (struct http2_block){peer, BUFFER_UP_TO(limit), BUFFER_UP_TO(limit), 0, 0};
 }
 
 static void append_pair(struct http2_block *block, struct slice name, struct slice value)
@@ -28,6 +28,11 @@ static void append_pair(struct http2_block *block, struct slice name, struct sli
 
 void http2_block_add(struct http2_block *block, struct slice name, struct slice value)
 {
+    /* One byte of HPACK can stand for a long field, so none is read past the limit. */
+    block->size += name.length + value.length;
+    block->text.failed |= block->size > http_limits_of(block->peer).length;
+    if (block->text.failed)
+        return;
     /* A NUL would end the value early in `text`, and make a field of the rest. */
     if (block->peer == HTTP_ORIGIN &&
         (slice_find_byte(value, '\0') < value.length ||
@@ -49,7 +54,7 @@ void http2_block_release(struct http2_block *block)
 {
     buffer_release(&block->text);
     buffer_release(&block->cookies);
-    block->count = 0;
+    block->count = block->size = 0;
 }
 
 static bool adopt(struct http_head *head, struct slice name, struct slice value)

@@ -15,6 +15,7 @@ struct http2_block {
     struct buffer text; /* names and values, each ended by NUL */
     struct buffer cookies;
     size_t count;
+    size_t size; /* of all that came, kept or not */
 };
 
 struct http2_block http2_block_make(enum http_peer peer);

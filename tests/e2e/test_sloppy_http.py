@@ -205,6 +205,11 @@ def test_http2_fields_that_browsers_overlook_are_repaired(origin2, client):
     assert wire.ask().headers[:-1] == fields
 
 
+def test_http2_fields_that_are_dropped_count_toward_the_limit(origin2, client):
+    send_frames(origin2, [STATUS, *[("a" * 4000 + " ", "")] * 100], b"hello")
+    assert client.get(URL).outcome == (502, "origin_protocol")
+
+
 def test_http2_trailers_follow_a_length_of_0(origin2, client, secret):
     head = [STATUS, ("content-length", "0")]
     send_frames(origin2, head, [("grpc-status", "5"), ("x-note", secret.value)])
