@@ -198,24 +198,21 @@ static bool is_end_to_end(struct slice name)
 void http_remove_hop_fields(struct http_head *head)
 {
     const struct slice always[] = {
-        SLICE("Keep-Alive"),
-        SLICE("Proxy-Connection"),
-        SLICE("Proxy-Authorization"),
-        SLICE("Proxy-Authenticate"),
-        SLICE("Upgrade"),
-        SLICE("HTTP2-Settings"),
-        SLICE("TE"),
+        SLICE("Connection"),         SLICE("Keep-Alive"),
+        SLICE("Proxy-Connection"),   SLICE("Proxy-Authorization"),
+        SLICE("Proxy-Authenticate"), SLICE("Upgrade"),
+        SLICE("HTTP2-Settings"),     SLICE("TE"),
     };
     /* Each name costs a pass over the fields, so a peer cannot have any number of them removed. */
     size_t names_left = HTTP_FIELDS_MAX;
-    for (struct field *field; (field = http_find(head, SLICE("Connection")));) {
+    for (struct field *field; names_left && (field = http_find(head, SLICE("Connection")));) {
         struct slice list = field->value;
         field->name = SLICE("Keep-Alive"); /* so that it goes below, and is not found again */
-        for (; list.length && names_left; names_left--) {
+        do {
             struct slice name = http_list_next(&list);
             if (name.length && !is_end_to_end(name))
                 http_remove(head, name);
-        }
+        } while (--names_left && list.length);
     }
     for (size_t i = 0; i < COUNT_OF(always); i++)
         http_remove(head, always[i]);

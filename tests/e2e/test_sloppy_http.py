@@ -121,6 +121,11 @@ def test_a_head_as_long_as_browsers_take_passes(client, origin):
     assert client.get(URL).headers[:-1] == fields
 
 
+def test_any_number_of_connection_fields_go(client, origin):
+    origin.answer(lambda _: OK + b"Connection:\r\n" * 4000 + HELLO)
+    assert client.get(URL).headers == [("Content-Length", "5")]
+
+
 def test_long_heads_count_toward_the_agents_memory(client, plain):
     start = OK + b"Link: %s\r\n" % (b"a" * 52) * 4900
     plain.answer(lambda _: start)
