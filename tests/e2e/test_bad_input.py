@@ -52,7 +52,7 @@ BAD_RESPONSES = {
     "half a head": b"HTTP/1.1 200 OK\r\nX-A",
     "two-digit status": b"HTTP/1.1 20 OK\r\nContent-Length: 0\r\n\r\n",
     "two lengths": response(200, {"Content-Length": 1}, body="ab"),
-    "unknown transfer coding": response(200, {"Transfer-Encoding": "br"}, chunks=["ab"]),
+    "unknown transfer coding": response(200, {"Transfer-Encoding": "compress"}, chunks=["ab"]),
     "long head": response(200, {"X-A": "a" * 310_000}, body=""),
     "many fields": response(200, [("X-A", "a")] * 5001, body=""),
     "unasked upgrade": response(101, {"Connection": "Upgrade", "Upgrade": "h2c"}),

@@ -3,6 +3,8 @@
 import gzip
 import zlib
 
+import brotli
+
 from odd_origins import Row, sends, sends_and_closes
 from support.http2 import Http2Origin, frame, respond
 from support.wire import LAST_CHUNK, chunk, response
@@ -53,6 +55,7 @@ ROWS = [
     Row("chunks beside a length", chunked(OK + b"Content-Length: 3\r\n" + CHUNKED)),
     Row("chunks in 1.0", chunked(b"HTTP/1.0 200 OK\r\n" + CHUNKED)),
     Row("gzip in chunks", chunked(OK + b"Transfer-Encoding: gzip, chunked\r\n", gzip.compress)),
+    Row("br in chunks", chunked(OK + b"Transfer-Encoding: br, chunked\r\n", brotli.compress)),
     Row(
         "bare deflate in chunks",
         chunked(OK + b"Transfer-Encoding: deflate, chunked\r\n", lambda t: zlib.compress(t)[2:-4]),
