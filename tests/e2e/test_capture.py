@@ -271,6 +271,8 @@ def test_every_spelling_of_the_path_is_captured_or_refused(client, auth, mint):
         "oauth/%74oken",
         "oauth/token;a",
         "oauth%2ftoken",
+        "oauth/token#a",
+        "oauth/token?#",
     ):
         assert client.get(f"https://auth.test/{path}").outcome == (400, "ambiguous_path")
     overridden = client.get("https://auth.test/", {"X-Original-URL": "/oauth/token"})
