@@ -26,7 +26,6 @@ struct turn {
     bool timed_out;
     bool input_ended;
     bool left_with_all;
-    uint64_t request_mark; /* where our request begins in the stream's output */
 };
 
 struct http1 {
@@ -116,7 +115,6 @@ static void note_request(struct turn *turn, const struct http_head *head)
 static void prepare_request(struct http1 *self, const struct http_head *request)
 {
     struct turn *turn = &self->turn;
-    turn->request_mark = stream_mark(self->stream);
     turn->asked_for_head = slice_equal(request->method, SLICE("HEAD"));
     turn->body_sent = http_has_content(request);
     turn->body_uninvited = turn->body_sent && http_find(request, SLICE("Expect"));
@@ -134,15 +132,6 @@ static void note_response(struct http1 *self, const struct http_head *response)
         self->retired |= turn->body_uninvited || (turn->body_sent && response->status >= 300);
 }
 
-/* An origin ends an idle connection by closing it, or with a 408. Either may cross our request. */
-static bool crossed_request(const struct http1 *self, const struct channel_event *event)
-{
-    bool is_ending = (event->kind == CHANNEL_FAILED && event->fault == FAULT_UNANSWERED) ||
-                     (event->kind == CHANNEL_HEAD && event->head->status == 408);
-    return is_ending && self->peer == HTTP_ORIGIN &&
-           stream_was_unheard(self->stream, self->turn.request_mark);
-}
-
 static struct channel_event peek(struct channel *channel)
 {
     struct http1 *self = http1_of(channel);
@@ -153,10 +142,6 @@ static struct channel_event peek(struct channel *channel)
         return (struct channel_event){.kind = CHANNEL_FAILED, .problem = "out of memory"};
 
     struct channel_event event = read_event(self);
-    if (crossed_request(self, &event)) {
-        http1_reader_fail(turn->reader, FAULT_REFUSED, "it closed before the request arrived");
-        event = http1_reader_peek(turn->reader);
-    }
     bool amid_fields = http1_reader_is_amid_fields(turn->reader);
     if (amid_fields && !turn->fields_timed)
         task_wake_after(&self->deadline, HTTP_HEAD_DEADLINE_MS);

@@ -134,10 +134,8 @@ static int on_frame_sent(nghttp2_session *session, const nghttp2_frame *frame, v
     struct http2 *self = context;
     struct lane *lane =
         frame->hd.type == NGHTTP2_HEADERS ? find_lane(self, frame->hd.stream_id) : NULL;
-    if (lane && !lane->out.head_written) {
+    if (lane)
         lane->out.head_written = true;
-        lane->out.head_mark = stream_mark(self->stream);
-    }
     uint32_t code =
         frame->hd.type == NGHTTP2_RST_STREAM ? frame->rst_stream.error_code : NGHTTP2_NO_ERROR;
     if (code == NGHTTP2_NO_ERROR || code == NGHTTP2_CANCEL || code == NGHTTP2_INTERNAL_ERROR)
@@ -247,19 +245,10 @@ static void break_down(struct http2 *self, const char *problem)
     for (struct lane *lane = TAILQ_FIRST(&self->way.lanes), *next; lane; lane = next) {
         next = TAILQ_NEXT(lane, link);
         bool answered = lane->in.has_final_head || lane->in.head_count;
-        lane_fail(lane, answered ? FAULT_GONE : FAULT_UNANSWERED, problem);
+        bool is_unsent = self->way.peer == HTTP_ORIGIN && !lane->out.head_written;
+        enum channel_fault fault = answered ? FAULT_GONE : FAULT_UNANSWERED;
+        lane_fail(lane, is_unsent ? FAULT_REFUSED : fault, problem);
         lane_close(lane);
-    }
-}
-
-/* An origin that closes with no GOAWAY cannot have acted on what had not reached it by then. */
-static void refuse_unheard(struct http2 *self)
-{
-    struct lane *lane;
-    TAILQ_FOREACH (lane, &self->way.lanes, link) {
-        if (!lane->in.has_final_head &&
-            (!lane->out.head_written || stream_was_unheard(self->stream, lane->out.head_mark)))
-            lane_fail(lane, FAULT_REFUSED, "it closed before the request arrived");
     }
 }
 
@@ -322,12 +311,9 @@ bool http2_receive(struct http2 *http2)
                          : 0;
     buffer_release(&http2->input);
 
-    bool ended = state == IO_CLOSED || state == IO_FAILED;
-    if (ended && http2->way.peer == HTTP_ORIGIN)
-        refuse_unheard(http2);
     if (result < 0)
         break_down(http2, nghttp2_strerror((int)result));
-    else if (ended)
+    else if (state == IO_CLOSED || state == IO_FAILED)
         break_down(http2, stream_problem(http2->stream));
     else if (http2->amid_block && !task_is_delayed(&http2->block_deadline))
         task_wake_after(&http2->block_deadline, HTTP_HEAD_DEADLINE_MS);

@@ -58,8 +58,7 @@ struct lane {
         struct http_head *trailers;
         size_t charged; /* the part of the lane's charge that is for `data` */
         bool begun, ended;
-        bool head_written;  /* to the stream; until then, a request waits in nghttp2's queue */
-        uint64_t head_mark; /* and at this place in the stream's output, or after it */
+        bool head_written; /* to the stream; until then, a request waits in nghttp2's queue */
     } out;
 };
 

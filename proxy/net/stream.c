@@ -1,12 +1,10 @@
 #include "proxy/net/stream.h"
 
 #include <errno.h>
-#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -43,7 +41,6 @@ struct stream {
     struct event write_event;
     struct buffer plain_out; /* waiting for TLS */
     struct buffer wire_out;
-    uint64_t sent; /* bytes that the kernel has taken */
     bool write_blocked;
     bool output_failed;
     bool owner_awaits_flush;
@@ -118,9 +115,7 @@ static enum io send_wire(struct stream *stream)
         note_problem(stream, strerrordesc_np(errno));
         return IO_FAILED;
     }
-    size_t taken = size > 0 ? (size_t)size : 0;
-    stream->sent += taken;
-    buffer_drain(&stream->wire_out, taken);
+    buffer_drain(&stream->wire_out, size > 0 ? (size_t)size : 0);
     return buffer_length(&stream->wire_out) ? IO_WAIT : IO_OK;
 }
 
@@ -434,27 +429,6 @@ void stream_finish(struct stream *stream)
     stream->finishing = true;
     (void)encrypt_output(stream); /* so that close_notify counts as unsent; a failure recurs */
     flush_soon(stream);
-}
-
-uint64_t stream_mark(const struct stream *stream)
-{
-    return stream->sent;
-}
-
-/*
- * Every TCP segment acknowledges all that its sender had received, so bytes that are still
- * unacknowledged came after it. A reset is no such proof, since the kernel ignores what it says.
- */
-bool stream_was_unheard(const struct stream *stream, uint64_t mark)
-{
-    /* A failure of TLS may be our own verdict, on a peer that is still reading. */
-    if ((stream->tls && tls_problem(stream->tls)) ||
-        (stream->carrier && tls_problem(stream->carrier)))
-        return false;
-    int unacknowledged = 0;
-    return stream->sent == mark ||
-           (!stream->is_cut && ioctl(stream->fd, SIOCOUTQ, &unacknowledged) == 0 &&
-            (uint64_t)unacknowledged >= stream->sent - mark);
 }
 
 const char *stream_problem(const struct stream *stream)

@@ -55,13 +55,5 @@ bool stream_output_failed(const struct stream *stream);
 /* Ends our direction in good order, once the output has gone. */
 void stream_finish(struct stream *stream);
 
-/* A place in the output that lies before all that is written from now on. */
-uint64_t stream_mark(const struct stream *stream);
-/*
- * Just after the peer's last words or its close were read: whether those provably left the peer
- * before any byte past `mark` had reached it.
- */
-bool stream_was_unheard(const struct stream *stream, uint64_t mark);
-
 /* Static text on why the stream failed. */
 const char *stream_problem(const struct stream *stream);

@@ -5,6 +5,7 @@ import gzip
 import hmac
 import os
 import re
+import signal
 import socket
 import struct
 from pathlib import Path
@@ -229,10 +230,9 @@ def test_a_signature_and_a_use_count_once(cli, client, origin):
 
 def test_the_limits_of_size_and_of_tries(client, origin):
     largest = (BODY * 41)[: 8 * MIB]
-    for body in (largest, largest[1 : 5 * MIB]):  # The second takes over the first one's memory.
-        origin.turn_back()
-        assert client.post(URL, body=body).outcome == OK
-        served_once(origin, body)
+    origin.turn_back()
+    assert client.post(URL, body=largest).outcome == OK
+    served_once(origin, largest)
     origin.turn_back(at_once)
     assert client.post(URL, body=largest + b"!").outcome == OK
     served_once(origin, largest + b"!")
@@ -269,7 +269,7 @@ def test_copies_give_way_to_what_needs_the_memory(cli, client, origin):
     waiting = [client.send("POST", f"{URL}park", head) for _ in range(40)]
     assert [wire.read_response().status for wire in waiting] == [100] * 40
 
-    # Two held bodies take over half of the limit, which leaves no room for any copy.
+    # Two held bodies take over a third of the limit, which leaves no room for any copy.
     slot = ("--host", "api.test/hook", "--in", "header:X-Signature")
     cli.add_secret("HOOK", "--kind", "hmac", *slot)
     cli("agent", "edit", "builder", "--add-secret", "HOOK")
@@ -303,7 +303,8 @@ def has_unacknowledged_bytes(port):
 
 
 @pytest.mark.parametrize("ending", ["close", "408", "HTTP/2 close"])
-def test_a_post_that_crosses_the_end_of_an_idle_connection(make_origin, agent, serve, ending):
+def test_a_post_that_crosses_a_close_may_still_be_processed(make_origin, agent, serve, ending):
+    """That a close left the origin before the request came does not show that it stopped reading."""
     origin = make_origin("api.test", kind=Fussy)
     if ending != "HTTP/2 close":
         origin._context.set_alpn_protocols(["http/1.1"])
@@ -312,14 +313,60 @@ def test_a_post_that_crosses_the_end_of_an_idle_connection(make_origin, agent, s
     wait_for(lambda: not has_unacknowledged_bytes(origin.port))
     (idle,) = origin.connections
     go_deaf(idle)
-    wire.send(request("POST", "/", "api.test", chunks=["pay"]))
+    wire.send(request("POST", "/", "api.test", body="pay"))
     wait_for(lambda: has_unacknowledged_bytes(origin.port), "the request to be on its way")
     if ending == "408":
         idle.send(response(408, {"Connection": "close"}, body=""))
     else:
         socket.socket.shutdown(idle.socket, socket.SHUT_WR)
+    status = wire.read_response().status
+    idle.socket.setsockopt(socket.SOL_SOCKET, 27, 0)  # SO_DETACH_FILTER
+    wait_for(lambda: origin.ended, "the first connection to be read to its end")
+    assert [seen.body for seen in origin.served].count(b"pay") <= 1
+    assert (status, len(origin.connections)) == (408 if ending == "408" else 502, 1)
+
+
+@pytest.mark.parametrize("protocol", ["http/1.1", "h2"])
+def test_a_post_of_which_nothing_was_written_takes_a_new_connection(origin, proxy, client, protocol):
+    origin._context.set_alpn_protocols([protocol])
+    wire, body = client.tunnel(), BODY * 21
+    assert wire.ask().outcome == OK
+    wait_for(lambda: not has_unacknowledged_bytes(origin.port))
+    message = request("POST", "/", "api.test", body=body)
+    proxy.process.send_signal(signal.SIGSTOP)  # It finds the request and the close at once.
+    try:
+        wait_for(lambda: ") T " in Path(f"/proc/{proxy.process.pid}/stat").read_text())
+        wire.send(message[: 8 * KIB])
+        socket.socket.shutdown(origin.connections[0].socket, socket.SHUT_RDWR)
+    finally:
+        proxy.process.send_signal(signal.SIGCONT)
+    wire.send(message[8 * KIB :])
     assert wire.read_response().outcome == OK
-    assert [seen.body for seen in origin.served] == [b"", b"pay"]
+    assert [seen.body for seen in origin.served] == [b"", body]
+
+
+def test_a_long_put_outlives_the_close_of_a_reused_connection(client, other):
+    body, url = BODY * 21, "https://other.test/"
+
+    @other.script
+    def close_on_the_second_request(seen, wire):
+        wire.read_body(seen)
+        wire.close() if len(other.requests) == 2 else wire.send(response(body="ok"))
+
+    for content in ({"body": body}, {"chunks": [body]}):
+        other.requests.clear()
+        assert client.get(url).outcome == OK
+        assert client.request("PUT", url, **content).outcome == OK
+        assert [seen.body for seen in other.requests] == [b"", body, body]
+
+
+def test_a_secret_that_was_withdrawn_has_no_second_try(cli, client, origin, secret):
+    wire = client.send("POST", f"{URL}park", secret.bearer, body=BODY)
+    ((_, peer),) = wait_for(lambda: origin.parked)
+    cli("agent", "edit", "builder", "--remove-secret", secret.name)
+    peer.wire.send(goaway(0))
+    assert wire.read_response().status == 403
+    assert (len(origin.parked), len(origin.connections)) == (1, 1)
 
 
 def test_a_408_that_answers_a_request_repeats_only_an_idempotent_one(client, other):
