@@ -32,7 +32,7 @@ struct account {
     struct accounts *accounts;
     uint64_t party;
     size_t connections;
-    struct budget sockets, memory, spare;
+    struct budget sockets, memory;
     struct hold holds[POLICIES_PER_AGENT];
     size_t hold_count;
     int64_t captures_paid_ms; /* when the ration is whole again */
@@ -106,7 +106,6 @@ static struct account *find_or_add(struct accounts *accounts, const char *uid)
         .party = ++accounts->last_party,
         .sockets = {.limit = accounts->sockets_max},
         .memory = {.limit = MEMORY_PER_AGENT},
-        .spare = {.limit = MEMORY_PER_AGENT / 2},
     };
     (void)snprintf(account->uid, sizeof account->uid, "%s", uid);
     if (tsearch(account, &accounts->tree, compare_uids))
@@ -173,17 +172,6 @@ struct budget *account_sockets(struct account *account)
 struct budget *account_memory(struct account *account)
 {
     return &account->memory;
-}
-
-bool account_take_spare(struct account *account, size_t size)
-{
-    size_t used = atomic_load(&account->memory.used) + atomic_load(&account->spare.used);
-    return used + size <= account->spare.limit && budget_take(&account->spare, size);
-}
-
-void account_return_spare(struct account *account, size_t size)
-{
-    budget_return(&account->spare, size);
 }
 
 static struct hold *find_hold(struct account *account, uint64_t generation)

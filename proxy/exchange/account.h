@@ -22,13 +22,6 @@ uint64_t account_party(const struct account *account);
 struct budget *account_sockets(struct account *account);
 /* For decoders and held bodies. */
 struct budget *account_memory(struct account *account);
-/*
- * Memory for what can be dropped at any time. It is granted only while the agent, with it, uses at
- * most half of its limit, and it never makes account_memory refuse. Whoever has some asks for 0
- * more at every review, and drops it on a refusal.
- */
-MUST_CHECK bool account_take_spare(struct account *account, size_t size);
-void account_return_spare(struct account *account, size_t size);
 
 /*
  * An exchange keeps the policy that it began under in memory. False if the agent's exchanges keep

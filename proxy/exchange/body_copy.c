@@ -1,7 +1,5 @@
 #include "proxy/exchange/body_copy.h"
 
-#include <string.h>
-
 enum {
     COPY_MAX = 8 * 1024 * 1024,
     /*
@@ -9,53 +7,45 @@ enum {
      * us send only its first window, and large uploads do not pay for a copy that must be lost.
      */
     OPENING_MAX = 2 * 1024 * 1024,
-    /* In HTTP/1.1 the close of an idle connection shows within a round trip, or proves nothing. */
-    HTTP1_MAX = 512 * 1024,
     PIECE_MAX = 256 * 1024,
+    /* Copies are kept only while this part of the budget is not used up, by them or by others. */
+    BUDGET_DIVISOR = 3,
 };
+
+static bool has_room(const struct budget *budget, size_t size)
+{
+    return atomic_load(&budget->used) + size <= budget->limit / BUDGET_DIVISOR;
+}
 
 static bool charge_up_to(struct body_copy *copy, size_t length)
 {
-    if (length <= copy->charged)
-        return true;
-    if (length > COPY_MAX || !account_take_spare(copy->account, length - copy->charged))
+    size_t growth = length > copy->charged ? length - copy->charged : 0;
+    if (!has_room(copy->budget, growth) || !budget_take(copy->budget, growth))
         return false;
-    copy->charged = length;
+    copy->charged += growth;
     return true;
 }
 
-/* What is charged must be most of what is held, so only memory that fits well is taken. */
-static void reserve(struct body_copy *copy, size_t size)
+void body_copy_start(struct body_copy *copy, const struct http_head *head, struct budget *budget)
 {
-    size_t capacity = copy->recycled->capacity;
-    if (size <= capacity && capacity / 2 < size) {
-        size_t limit = copy->bytes.limit;
-        copy->bytes = *copy->recycled;
-        copy->bytes.limit = limit;
-        *copy->recycled = BUFFER_UP_TO(0);
-    }
-    buffer_expect(&copy->bytes, size);
-}
-
-void body_copy_start(struct body_copy *copy, const struct http_head *head, bool is_http2)
-{
-    bool is_sized = head->body == HTTP_BODY_SIZED;
-    size_t limit = is_sized && head->length > COPY_MAX ? OPENING_MAX : COPY_MAX;
-    limit = is_http2 ? limit : HTTP1_MAX;
-    size_t expected = 0;
-    if (is_sized)
-        expected = head->length < limit ? (size_t)head->length : limit;
-    copy->bytes = BUFFER_UP_TO(limit);
+    uint64_t declared = head->body == HTTP_BODY_SIZED ? head->length : 0;
+    size_t expected = declared > COPY_MAX ? OPENING_MAX : (size_t)declared;
+    *copy = (struct body_copy){.budget = budget,
+                               .bytes = BUFFER_UP_TO(declared > COPY_MAX ? OPENING_MAX : COPY_MAX)};
     copy->is_kept = charge_up_to(copy, expected);
     if (copy->is_kept)
-        reserve(copy, expected);
+        buffer_expect(&copy->bytes, expected);
 }
 
-void body_copy_start_whole(struct body_copy *copy, struct buffer *held)
+void body_copy_start_whole(struct body_copy *copy, struct buffer *held, size_t *charged,
+                           struct budget *budget)
 {
-    copy->bytes = *held;
+    *copy = (struct body_copy){.budget = budget,
+                               .bytes = *held,
+                               .charged = *charged,
+                               .is_kept = buffer_length(held) <= COPY_MAX};
     *held = BUFFER_UP_TO(held->limit);
-    copy->is_kept = charge_up_to(copy, buffer_length(&copy->bytes));
+    *charged = 0;
 }
 
 void body_copy_add(struct body_copy *copy, struct slice bytes)
@@ -101,22 +91,13 @@ void body_copy_give_up(struct body_copy *copy)
 
 void body_copy_review(struct body_copy *copy)
 {
-    if (copy->charged && !account_take_spare(copy->account, 0))
+    if (copy->charged && !has_room(copy->budget, 0))
         body_copy_give_up(copy);
 }
 
 void body_copy_release(struct body_copy *copy)
 {
-    if (copy->charged)
-        account_return_spare(copy->account, copy->charged);
-    if (copy->bytes.capacity > HTTP1_MAX && copy->bytes.capacity <= COPY_MAX) {
-        explicit_bzero(copy->bytes.memory, copy->bytes.touched);
-        buffer_clear(&copy->bytes);
-        copy->bytes.touched = 0;
-        buffer_release(copy->recycled);
-        *copy->recycled = copy->bytes;
-    } else {
-        buffer_release(&copy->bytes);
-    }
+    budget_return(copy->budget, copy->charged);
+    buffer_release(&copy->bytes);
     *copy = (struct body_copy){0};
 }

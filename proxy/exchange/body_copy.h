@@ -2,20 +2,17 @@
  * What has been sent of a request's body, kept in case the origin turns the request back. These are
  * the bytes that the guard cleared, before any swap, so they hold no secret.
  *
- * A copy is a favour: when it grows too long or memory is short it is lost, and the request goes
- * on.
+ * A copy counts toward the agent's memory. When it grows too long or memory is short it is lost,
+ * and the request goes on without a second try.
  */
 #pragma once
 
-#include "proxy/exchange/account.h"
 #include "proxy/http/channel.h"
+#include "tokenizer/base/budget.h"
 
-/* Safe to use as {0}, which keeps nothing. Set the first two members before starting it. */
+/* Safe to use as {0}, which keeps nothing. */
 struct body_copy {
-    struct account *account;
-    /* The worker's, and empty. Its memory goes from one copy to the next, to save page faults. */
-    struct buffer *recycled;
-
+    struct budget *budget;
     struct buffer bytes;
     size_t sent; /* how many of them the present try has sent */
     size_t charged;
@@ -23,9 +20,10 @@ struct body_copy {
 };
 
 /* Before any of the body of `head` is sent. */
-void body_copy_start(struct body_copy *copy, const struct http_head *head, bool is_http2);
-/* Starts with all of a body, none of it sent yet. The bytes are taken, and stay where they are. */
-void body_copy_start_whole(struct body_copy *copy, struct buffer *held);
+void body_copy_start(struct body_copy *copy, const struct http_head *head, struct budget *budget);
+/* Takes over all of a body, none of it sent yet, and its charge. The bytes stay where they are. */
+void body_copy_start_whole(struct body_copy *copy, struct buffer *held, size_t *charged,
+                           struct budget *budget);
 /* Notes bytes that are being sent, after body_copy_send has returned true. */
 void body_copy_add(struct body_copy *copy, struct slice bytes);
 

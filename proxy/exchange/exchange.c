@@ -26,7 +26,6 @@ struct desk {
     struct pool *pool;
     struct renewals renewals;
     struct task review;
-    struct buffer recycled_copy; /* see body_copy.h */
     LIST_HEAD(, ticket) tickets;
 };
 
@@ -187,8 +186,6 @@ static void review(struct task *task)
     }
     if (!LIST_EMPTY(&desk->tickets))
         task_wake_after(task, REVIEW_INTERVAL_MS);
-    else
-        buffer_release(&desk->recycled_copy);
 }
 
 void desk_review(struct desk *desk)
@@ -244,7 +241,6 @@ void desk_free(struct desk **desk)
     task_cancel(&self->review);
     renewals_release(&self->renewals);
     pool_free(&self->pool);
-    buffer_release(&self->recycled_copy);
     free(self);
     *desk = NULL;
 }
@@ -262,7 +258,6 @@ static struct ticket *issue_ticket(struct desk *desk, struct client *client)
     exchange->snapshot = snapshot_retain(desk->policy->snapshot);
     exchange->watch.shared = &desk->policy->matcher;
     exchange->client = client;
-    exchange->upload.copy.recycled = &desk->recycled_copy;
     task_init(&exchange->task, desk->review.loop, run);
     trail_start(exchange);
     ticket->active_ms = exchange->trail.started_ms;

@@ -225,20 +225,28 @@ static void stake_claim(struct exchange *exchange, bool wants_new)
                        dialler_can_forward(&exchange->services->dialler, order);
 }
 
+/* A pooled connection may be closing as we write, and we cannot know what was acted on. */
+static bool may_repeat_unanswered(const struct exchange *exchange)
+{
+    return exchange->upload.may_be_stale && !metering_took_use(exchange) &&
+           http_method_is_idempotent(exchange->request.head->method);
+}
+
 /* Settles, on the first try, how the body is sent and what is kept of it for another. */
 static void plan_body(struct exchange *exchange, bool is_http2)
 {
     struct upload *upload = &exchange->upload;
     struct relay *relay = &upload->relay;
     upload->goes_with_head = relay->ended && buffer_length(&relay->cleared) <= RELAY_PIECE_MAX;
-    if (upload->goes_with_head)
+    /* Only HTTP/2 has a way to say that a request was not processed. */
+    if (upload->goes_with_head || (!is_http2 && !may_repeat_unanswered(exchange)))
         return;
-    upload->copy.account = exchange->client->account;
+    struct budget *budget = account_memory(exchange->client->account);
     /* A signature is made anew for each try, from the body where the decision saw it. */
     if (relay->ended)
-        body_copy_start_whole(&upload->copy, &relay->cleared);
+        body_copy_start_whole(&upload->copy, &relay->cleared, &relay->charged, budget);
     else
-        body_copy_start(&upload->copy, exchange->request.head, is_http2);
+        body_copy_start(&upload->copy, exchange->request.head, budget);
     relay->copy = &upload->copy;
 }
 
@@ -261,9 +269,6 @@ static enum stage connect_origin(struct exchange *exchange)
     upload->may_be_stale = loan.reused;
     if (!upload->retries)
         plan_body(exchange, loan.is_http2);
-    /* On a new HTTP/1.1 connection an origin has no way to turn a request back. */
-    if (!loan.is_http2 && !loan.reused)
-        body_copy_give_up(&upload->copy);
     return STAGE_DONE;
 }
 
@@ -345,10 +350,7 @@ enum stage upload_advance(struct exchange *exchange)
 bool upload_retry(struct exchange *exchange, enum channel_fault fault)
 {
     struct upload *upload = &exchange->upload;
-    /* A pooled connection may be closing as we write, and we cannot know what was acted on. */
-    bool stale = fault == FAULT_UNANSWERED && upload->may_be_stale &&
-                 !metering_took_use(exchange) &&
-                 http_method_is_idempotent(exchange->request.head->method);
+    bool stale = fault == FAULT_UNANSWERED && may_repeat_unanswered(exchange);
     bool refused = fault == FAULT_REFUSED || fault == FAULT_WANTS_HTTP1;
     if ((!stale && !refused) || upload->retries == RETRIES_MAX ||
         (!upload->goes_with_head && !body_copy_rewind(&upload->copy)))

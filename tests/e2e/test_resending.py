@@ -8,6 +8,7 @@ import re
 import signal
 import socket
 import struct
+import threading
 from pathlib import Path
 
 import pytest
@@ -304,7 +305,7 @@ def has_unacknowledged_bytes(port):
 
 @pytest.mark.parametrize("ending", ["close", "408", "HTTP/2 close"])
 def test_a_post_that_crosses_a_close_may_still_be_processed(make_origin, agent, serve, ending):
-    """That a close left the origin before the request came does not show that it stopped reading."""
+    """The close leaves the origin before the request comes, but the origin goes on reading."""
     origin = make_origin("api.test", kind=Fussy)
     if ending != "HTTP/2 close":
         origin._context.set_alpn_protocols(["http/1.1"])
@@ -327,7 +328,9 @@ def test_a_post_that_crosses_a_close_may_still_be_processed(make_origin, agent, 
 
 
 @pytest.mark.parametrize("protocol", ["http/1.1", "h2"])
-def test_a_post_of_which_nothing_was_written_takes_a_new_connection(origin, proxy, client, protocol):
+def test_a_post_of_which_nothing_was_written_takes_a_new_connection(
+    origin, proxy, client, protocol
+):
     origin._context.set_alpn_protocols([protocol])
     wire, body = client.tunnel(), BODY * 21
     assert wire.ask().outcome == OK
@@ -350,23 +353,38 @@ def test_a_long_put_outlives_the_close_of_a_reused_connection(client, other):
 
     @other.script
     def close_on_the_second_request(seen, wire):
-        wire.read_body(seen)
-        wire.close() if len(other.requests) == 2 else wire.send(response(body="ok"))
+        is_second = len(other.requests) == 2
+        if not is_second or not seen["X-Early"]:
+            wire.read_body(seen)
+        wire.close() if is_second else wire.send(response(body="ok"))
 
-    for content in ({"body": body}, {"chunks": [body]}):
+    for headers, content in [
+        ({}, {"body": body}),
+        ({}, {"chunks": [body]}),
+        ({"X-Early": "1"}, {"body": body}),
+    ]:
         other.requests.clear()
         assert client.get(url).outcome == OK
-        assert client.request("PUT", url, **content).outcome == OK
-        assert [seen.body for seen in other.requests] == [b"", body, body]
+        assert client.request("PUT", url, headers, **content).outcome == OK
+        assert (len(other.requests), other.last.body) == (3, body)
 
 
-def test_a_secret_that_was_withdrawn_has_no_second_try(cli, client, origin, secret):
+def test_a_secret_that_is_withdrawn_between_two_tries_is_not_sent(cli, client, origin, secret):
     wire = client.send("POST", f"{URL}park", secret.bearer, body=BODY)
     ((_, peer),) = wait_for(lambda: origin.parked)
-    cli("agent", "edit", "builder", "--remove-secret", secret.name)
+    withdrawn = threading.Event()
+
+    def stall_the_handshake(*_):
+        withdrawn.wait()
+
+    origin._context.sni_callback = stall_the_handshake
     peer.wire.send(goaway(0))
-    assert wire.read_response().status == 403
-    assert (len(origin.parked), len(origin.connections)) == (1, 1)
+    wait_for(lambda: len(origin.connections) == 2, "the second try to dial")
+    cli("agent", "edit", "builder", "--remove-secret", secret.name)
+    assert wire.read_response().outcome == (403, "secret_not_granted")
+    withdrawn.set()
+    wait_for(lambda: origin.ended)
+    assert len(origin.parked) == 1
 
 
 def test_a_408_that_answers_a_request_repeats_only_an_idempotent_one(client, other):
