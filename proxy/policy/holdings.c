@@ -2,6 +2,7 @@
 
 #include "proxy/policy/captures.h"
 #include "proxy/policy/foreign.h"
+#include "proxy/policy/overlay.h"
 #include "proxy/policy/places.h"
 
 struct survey {
@@ -67,28 +68,33 @@ static bool applies_to_body(const struct policy_request *request, const struct s
     return false;
 }
 
-/* Where a match opens something, the path must match however it is read. */
-static bool goes_to_companion(struct inquiry *inquiry, const struct credential *credential,
-                              bool closes)
+/*
+ * A body for a vendor's upload path is a file, which a client may label as anything. Swapped into
+ * it, a secret would be stored where others can read it. So it has no slots, whichever secret names
+ * them. Where that closes something, any reading of the path counts; else all must agree.
+ */
+static bool is_upload(struct inquiry *inquiry, bool closes)
 {
-    for (size_t i = 0; i < credential->entry_count; i++) {
-        const struct entry *entry = &credential->entries[i];
-        if (!entry->is_companion || !pattern_covers(&entry->pattern, inquiry->request->destination))
+    const struct overlay *overlay = inquiry->snapshot->overlay;
+    for (size_t i = 0; overlay && i < overlay->uploads.count; i++) {
+        struct pattern pattern;
+        struct error ignored;
+        if (!pattern_parse(slice_of(overlay->uploads.items[i]), PATTERN_SECRET, &pattern,
+                           &ignored) ||
+            !pattern_covers(&pattern, inquiry->request->destination))
             continue;
-        enum match match = path_match(&inquiry->path, entry->pattern.path, closes);
+        enum match match = path_match(&inquiry->path, pattern.path, closes);
         if (closes ? match != MATCH_NO : match == MATCH_YES)
             return true;
     }
     return false;
 }
 
-/* A companion takes files, which a client may label as anything. */
 static bool needs_reading(struct inquiry *inquiry, const struct credential *credential,
                           const struct slot *slot)
 {
     return applies_to_body(inquiry->request, slot) &&
-           captures_open_slot(inquiry, credential, slot) &&
-           !goes_to_companion(inquiry, credential, false);
+           captures_open_slot(inquiry, credential, slot) && !is_upload(inquiry, false);
 }
 
 static const struct slot *find_body_slot(struct survey *survey, const struct credential *credential)
@@ -160,14 +166,11 @@ static const struct slot *read_body_slots(struct survey *survey,
                                           const struct credential *credential)
 {
     const struct inquiry *inquiry = survey->inquiry;
-    /* Swapped into an upload, the secret would be stored in a file that others can read. */
-    if (inquiry->request->body != BODY_MESSAGE &&
-        goes_to_companion(survey->inquiry, credential, true))
-        return NULL;
     for (size_t i = 0; i < credential->slot_count; i++) {
         const struct slot *slot = &credential->slots[i];
         if (applies_to_body(inquiry->request, slot) &&
             captures_open_slot(survey->inquiry, credential, slot) &&
+            !is_upload(survey->inquiry, true) &&
             !sightings_add_from_slot(survey->found, inquiry->snapshot, &inquiry->request->message,
                                      slot))
             return slot;
@@ -251,7 +254,7 @@ static bool slot_is_foreign(struct survey *survey, const struct credential *held
         return true;
     bool has_content = request->body == BODY_MESSAGE ||
                        (request->body == BODY_WHOLE && !holdings_body_is_long(request));
-    if (slot_is_in_content(slot) && (!has_content || !applies_to_body(request, slot)))
+    if (slot_is_in_content(slot) && (!has_content || !needs_reading(survey->inquiry, held, slot)))
         return false;
     /* A message, unlike a body, never claimed to be JSON. */
     bool readable = places_visit(slot, &request->message, judge_place, survey);
@@ -268,6 +271,17 @@ static const struct slot *first_foreign(struct survey *survey, const struct cred
     return NULL;
 }
 
+static bool goes_to_companion(struct inquiry *inquiry, const struct credential *credential)
+{
+    for (size_t i = 0; i < credential->entry_count; i++) {
+        const struct entry *entry = &credential->entries[i];
+        if (entry->is_companion && pattern_covers(&entry->pattern, inquiry->request->destination) &&
+            path_match(&inquiry->path, entry->pattern.path, false) == MATCH_YES)
+            return true;
+    }
+    return false;
+}
+
 /*
  * A login presents credentials of its own to its endpoint, such as a client's secret. A captured
  * secret may have been stored with `allow_foreign`, but no operator can have asked for that.
@@ -276,7 +290,7 @@ static bool admits_foreign(struct inquiry *inquiry, const struct credential *cre
 {
     if (credential->record->captured.agent)
         return captures_take_request(inquiry);
-    return credential->record->allow_foreign || goes_to_companion(inquiry, credential, false);
+    return credential->record->allow_foreign || goes_to_companion(inquiry, credential);
 }
 
 static const struct slot *find_foreign_slot(struct survey *survey,

@@ -16,6 +16,7 @@ void overlay_release(struct overlay *overlay)
         free(overlay->vendors[i].login_path);
         minting_list_release(&overlay->vendors[i].minting);
     }
+    text_list_clear(&overlay->uploads);
     free(overlay->agent);
     secret_records_release(&overlay->secrets);
     text_list_clear(&overlay->grants);

@@ -1,7 +1,7 @@
 /*
  * What one process adds to the stored policy, in its own memory: the built-in lists of minting
- * calls, the preset of a `run`, and a key from its environment. None of it is written to the store,
- * so none of it outlives that process or reaches another.
+ * calls and of upload paths, the preset of a `run`, and a key from its environment. None of it is
+ * written to the store, so none of it outlives that process or reaches another.
  */
 #pragma once
 
@@ -31,6 +31,8 @@ struct overlay {
     struct text_list preset_rules;
     struct vendor vendors[OVERLAY_VENDORS_MAX];
     size_t vendor_count;
+    /* The built-in presets' companions that have a path. They take files. */
+    struct text_list uploads;
 
     char *agent;                   /* whom the rest is for; NULL if there is no rest */
     struct secret_records secrets; /* granted to it, unless a stored secret has the name */

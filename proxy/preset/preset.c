@@ -146,6 +146,11 @@ static bool list_logins(struct preset *preset, struct error *error)
 static bool add_vendor(struct overlay *overlay, const char *name, struct preset *preset,
                        struct error *error)
 {
+    for (size_t i = 0; i < preset->secret.companions.count; i++) {
+        const char *companion = preset->secret.companions.items[i];
+        if (strchr(companion, '/') && !text_list_add(&overlay->uploads, companion))
+            return error_set(error, "out of memory");
+    }
     if (!list_logins(preset, error))
         return false;
     if (!preset->secret.minting.count)

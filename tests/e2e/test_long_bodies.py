@@ -37,32 +37,40 @@ def outcome_of(client, headers, url=URL, **content):
         return record["status"], record["reason"]
 
 
-@pytest.mark.parametrize("stored", ["now", "before"])
-def test_curl_uploads_to_slack(cli, make_origin, serve, stored):
-    files, api = make_origin("files.slack.com"), make_origin("slack.com")
+@pytest.fixture(params=["of today", "of the first release", "by hand"])
+def token(request, cli):
+    """The first release's preset had no companions."""
+    if request.param == "by hand":
+        hosts = ["--host=files.slack.com", "--host=slack.com/api/**"]
+        return cli.add_secret("CHAT", *hosts, "--in=header:Authorization", "--in=form:token")
     token = cli.add_secret("SLACK_BOT_TOKEN")
-    if stored == "before":
-        cli("secret", "edit", token.name, "--host=files.slack.com", "--host=slack.com/api/**")
-        cli("secret", "edit", token.name, "--companion=other.test")
+    if request.param == "of the first release":
+        companions = cli.json("secret", "show", token.name)["companions"]
+        cli("secret", "edit", token.name, *(f"--remove-companion={each}" for each in companions))
+    return token
+
+
+def test_a_file_for_slack_is_never_read_as_a_form(cli, make_origin, serve, token):
+    files, api = make_origin("files.slack.com"), make_origin("slack.com")
     client = Client(serve(), cli.add_agent("builder", "--secret", token.name))
+    for text in [f"token={token.placeholder}", "token=abc", "GET /?a=1&token=abc&b=2" + PADDING]:
+        assert client.post(UPLOAD, FORM, body=text).outcome == OK
+        assert files.last.text == text
+    for path in ["/a/../upload/v1/abc", "//upload/v1/abc", "/%75pload/v1/abc", "/Upload/v1/abc"]:
+        client.post(f"https://files.slack.com{path}", FORM, body=f"token={token.placeholder}")
     assert client.curl("--data-binary", "@-", UPLOAD, stdin=3 * PICTURE).stdout == b"ok"
     assert files.last.body == 3 * PICTURE
+    assert token.value.encode() not in files.received
     client.curl("-d", f"token={token.placeholder}", "https://slack.com/api/auth.test")
     assert api.last.text == f"token={token.value}"
     assert client.get("https://files.slack.com/files-pri/a", token.bearer).outcome == OK
     assert files.last["Authorization"] == f"Bearer {token.value}"
 
 
-def test_a_file_for_slack_is_never_read_as_a_form(cli, make_origin, serve):
-    files = make_origin("files.slack.com")
-    token = cli.add_secret("SLACK_BOT_TOKEN")
-    client = Client(serve(), cli.add_agent("builder", "--secret", token.name))
-    for text in [f"token={token.placeholder}", "GET /?a=1&token=abc&b=2" + PADDING]:
-        assert client.post(UPLOAD, FORM, body=text).outcome == OK
-        assert files.last.text == text
-    for path in ["/a/../upload/v1/abc", "//upload/v1/abc", "/%75pload/v1/abc"]:
-        client.post(f"https://files.slack.com{path}", FORM, body=f"token={token.placeholder}")
-    assert token.value.encode() not in files.received
+def test_a_slot_is_read_at_a_destination_that_is_a_companion_too(cli, client, origin, secret):
+    cli("secret", "edit", secret.name, "--companion=api.test/oauth/**")
+    assert client.post(f"{URL}oauth/a", FORM, body=f"token={secret.placeholder}").outcome == OK
+    assert origin.last.text == f"token={secret.value}"
 
 
 def test_a_long_body_that_does_not_use_the_slot_arrives_as_it_was(client, origin, secret):
