@@ -185,11 +185,13 @@ struct mask_sink write_back_sink(struct exchange *exchange);
 void write_back_save(struct exchange *exchange);
 /* Adds the stand-ins of the destination, as the present policy knows them, to the watch. */
 enum stage write_back_watch(struct exchange *exchange);
-/* False where the body may have a slot, which the stream's guard could not tell from a write. */
+/* False where messages may have a slot, which the stream's guard could not tell from a write. */
 bool write_back_scans_stream(const struct exchange *exchange);
 /* For the head, and for a body or a WebSocket's message that was held for its slots. */
 enum stage write_back_check(struct exchange *exchange, const struct decision *decision,
                             const struct swap_message *message);
+/* For the start of a body that proved too long for its slots. The guard scans the rest. */
+enum stage write_back_check_start(struct exchange *exchange, struct slice start);
 void write_back_release(struct exchange *exchange);
 
 /* local.c: what the proxy answers itself. */

@@ -131,12 +131,10 @@ static enum stage hold_for_decision(struct exchange *exchange)
     bool fits = relay->ended && body.length <= limit;
     if (!fits && !for_slot)
         return stop_for_unsignable_length(exchange);
-    /* Only the check of a whole body was going to look for a placeholder that is written back. */
-    if (!fits && exchange->write_back.watched.count && !exchange->decision.mask_leaks)
-        return stop_because(exchange, REASON_BODY_TOO_LARGE,
-                            "The body is longer than 1 MiB; to this host, declare its length");
     stage = fits ? admit_decide(exchange, BODY_WHOLE, body)
                  : admit_decide(exchange, BODY_OVERSIZE, SLICE(""));
+    if (stage == STAGE_DONE && !fits)
+        stage = write_back_check_start(exchange, body);
     /* The client chose when to finish, and no review could know which secrets its body names. */
     return stage == STAGE_DONE ? admit_again(exchange, clock_wall_ms()) : stage;
 }

@@ -192,7 +192,8 @@ enum stage write_back_watch(struct exchange *exchange)
     const struct snapshot *policy = exchange->policy->snapshot;
     bool may_write = request->question.kind != REQUEST_HTTP || http_has_content(request->head) ||
                      !only_reads(request);
-    if (!may_write || exchange->decision.mask_leaks ||
+    /* While a body is held for its slots, a placeholder in it may yet be swapped. */
+    if (!may_write || exchange->decision.mask_leaks || exchange->decision.needs_body ||
         exchange->write_back.generation == snapshot_generation(policy))
         return STAGE_DONE;
     exchange->write_back.generation = snapshot_generation(policy);
@@ -246,7 +247,7 @@ struct mask_sink write_back_sink(struct exchange *exchange)
 bool write_back_scans_stream(const struct exchange *exchange)
 {
     const struct decision *decision = &exchange->decision;
-    return !decision->mask_leaks && !decision->needs_body && !decision->reads_messages;
+    return !decision->mask_leaks && !decision->reads_messages;
 }
 
 /* A placeholder in its slot is swapped, so it overwrites nothing. */
@@ -282,6 +283,13 @@ static enum scan_result scan_head(struct exchange *exchange, const struct swap_m
     for (size_t i = 0; result == SCAN_CLEAN && i < message->field_count; i++)
         result = scan_part(exchange, PLACE_REQUEST_HEADER, message->fields[i].value);
     return result;
+}
+
+enum stage write_back_check_start(struct exchange *exchange, struct slice start)
+{
+    if (!exchange->write_back.watched.count || exchange->decision.mask_leaks)
+        return STAGE_DONE;
+    return stop_if_leak(exchange, scan_part(exchange, PLACE_REQUEST_BODY, start));
 }
 
 enum stage write_back_check(struct exchange *exchange, const struct decision *decision,

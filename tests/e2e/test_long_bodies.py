@@ -14,6 +14,7 @@ from support.wire import CutError, response
 URL = "https://api.test/"
 UPLOAD = "https://files.slack.com/upload/v1/abc"
 OK, TOO_LARGE = (200, None), (413, "too_large")
+OVERWRITES = (403, "overwrites_secret")
 FORM = {"Content-Type": "application/x-www-form-urlencoded"}
 JSON = {"Content-Type": "application/json"}
 MIB = 1024 * 1024
@@ -132,9 +133,16 @@ def test_a_secret_in_it_is_still_refused(client, origin, secret):
 def test_a_placeholder_is_still_not_written_back(client, origin, secret):
     origin.reply(body=secret.value)
     assert client.get(URL).text == secret.placeholder
+    for content in ({"body": PICTURE}, {"chunks": [PICTURE]}):
+        assert client.post(URL, FORM, **content).outcome == OK
+        assert origin.last.body == PICTURE
+    assert client.post(URL, FORM, chunks=[f"token={secret.placeholder}"]).outcome == OK
     body = f"a={PADDING}&b={secret.placeholder}"
-    assert outcome_of(client, FORM, body=body) == (403, "overwrites_secret")
-    assert outcome_of(client, FORM, chunks=[body]) == TOO_LARGE
+    assert outcome_of(client, FORM, body=body) == OVERWRITES
+    # In the part that is held, after it, and across the chunk that ends it.
+    for before in (0, MIB + MIB // 4, MIB - 4, MIB - 30):
+        body = f"a={PADDING[:before]}{secret.placeholder}{PADDING}"
+        assert outcome_of(client, FORM, chunks=[body[: MIB + 1], body[MIB + 1 :]]) == OVERWRITES
     assert secret.placeholder.encode() not in origin.received
 
 
