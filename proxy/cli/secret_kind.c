@@ -145,18 +145,15 @@ static bool clears(const struct cli_option *option, const char *value)
 }
 
 static bool apply_option(struct call *call, const struct cli_option *option,
-                         struct text_list *options)
+                         struct secret_record *secret)
 {
-    drop_values(options, option->name);
+    drop_values(&secret->kind_options, option->name);
     if (option->repeats && call_count(call, option) == 1 &&
         clears(option, call_value(call, option)))
         return true;
     const char *value = NULL;
     for (size_t i = 0; (value = call_value_at(call, option, i)); i++) {
-        SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(OUTPUT_MAX);
-        buffer_printf(&line, "%s=%s", option->name, value);
-        const char *text = buffer_string(&line);
-        if (line.failed || !text_list_add(options, text))
+        if (!kind_add_option(secret, option->name, value))
             return error_set(&call->error, "out of memory");
     }
     return true;
@@ -198,7 +195,7 @@ bool secret_apply_kind_options(struct call *call, struct secret_record *secret, 
     if (call_has(call, &on_leak_option))
         drop_values(&secret->kind_options, mask_toward_option.name);
     for (const struct cli_option *const *option = OPTIONS(KIND_OPTIONS); *option; option++) {
-        if (call_has(call, *option) && !apply_option(call, *option, &secret->kind_options))
+        if (call_has(call, *option) && !apply_option(call, *option, secret))
             return false;
     }
     minted_void(secret);

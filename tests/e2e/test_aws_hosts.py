@@ -34,7 +34,7 @@ def resolve_all():
     for client in Loader().list_available_services("service-2"):
         model = load(client, "service-2")
         usual = model["metadata"].get("signingName", model["metadata"]["endpointPrefix"])
-        if usual in ("s3", "s3-outposts"):
+        if usual == "s3":
             continue
         provider = EndpointProvider(load(client, "endpoint-rule-set-1"), partitions)
         ways = {
@@ -71,8 +71,7 @@ def test_every_client_of_botocore_finds_its_hosts_under_its_signing_name(cli):
             bits = itertools.product(range(len(names).bit_length()), (0, 1))
             groups = [[n for i, n in enumerate(names) if i >> bit & 1 == on] for bit, on in bits]
         for index, group in enumerate(groups):
-            extra = ["monitoring"] * ("cloudwatch" in group)
-            opened = hosts_of(cli, region, *group, *extra, name=f"AWS_{number}_{index}")
+            opened = hosts_of(cli, region, *group, name=f"AWS_{number}_{index}")
             assert set().union(*(wanted[name, region] for name in group)) <= opened
             assert [host for host in opened if "*" in host or "{" in host or ".s3" in host] == []
 
@@ -89,6 +88,17 @@ def test_a_service_opens_its_hosts_and_no_others(cli):
             ("cn-north-1", "route53", "route53.amazonaws.com.cn"),
             ("us-gov-east-1", "organizations", "organizations.us-gov-west-1.amazonaws.com"),
             ("eusc-de-east-1", "sqs", "sqs.eusc-de-east-1.amazonaws.eu"),
+            ("us-east-1", "s3-outposts", "s3-outposts.us-east-1.amazonaws.com"),
+            (
+                "us-east-1",
+                "cloudwatch",
+                "monitoring.us-east-1.amazonaws.com cloudwatch-omni.us-east-1.api.aws",
+            ),
+            # These regions are newer than the table.
+            ("ap-southeast-19", "sqs", "sqs.ap-southeast-19.amazonaws.com"),
+            ("zz-north-1", "iam", "iam.amazonaws.com iam-toolbox.zz-north-1.amazonaws.com"),
+            ("cn-south-9", "sqs", "sqs.cn-south-9.amazonaws.com.cn"),
+            ("us-gov-north-9", "route53", "route53.us-gov.amazonaws.com"),
         ]
     ):
         assert hosts_of(cli, region, service, name=f"AWS_{number}") == set(hosts.split())
@@ -97,7 +107,6 @@ def test_a_service_opens_its_hosts_and_no_others(cli):
 def test_a_name_that_no_sdk_signs_with_is_refused(cli):
     for options, cause in [
         ("--region=us-east-1 --service=bedrock-runtime", "the service bedrock:"),
-        ("--region=us-east-1 --service=cloudwatch", "the service monitoring:"),
         ("--region=us-east-1 --service=sesv2", "the service ses:"),
         ("--region=us-east-1 --service=s3api", "the service s3:"),
         ("--host=api.test --service=stepfunctions", "the service states:"),
@@ -106,6 +115,9 @@ def test_a_name_that_no_sdk_signs_with_is_refused(cli):
         ("--region=us-east-1 --service=cloudfront-keyvaluestore", "with --host"),
         ("--region=us-east1 --service=sqs", "known as us-east1"),
         ("--region=us-east-1a --bucket=logs", "known as us-east-1a"),
+        ("--region=us-esat-1 --service=sqs", "known as us-esat-1"),
+        ("--region=s3-us-west-2 --service=sqs", "known as s3-us-west-2"),
+        ("--region=s3-west-2 --service=sqs", "known as s3-west-2"),
     ]:
         assert cause in cli("secret", "add", "A", "--preset=aws", *options.split(), status=2).stderr
     assert cli.json("secret", "list") == []

@@ -207,9 +207,11 @@ const struct kind aws_kind = {
     .options =
         (const struct kind_option[]){
             {"region", .check = check_name, .check_new = aws_check_new_region},
-            {"service", .check = check_name, .check_new = aws_check_new_service},
+            {"service", .check = check_name, .check_new = aws_check_new_service,
+             .implies = aws_implied_service},
             {"bucket", .check = check_bucket},
-            {"mask-toward", .check = check_name, .check_new = aws_check_new_service},
+            {"mask-toward", .check = check_name, .check_new = aws_check_new_service,
+             .implies = aws_implied_service},
             {0},
         },
     .variable = "AWS_ACCESS_KEY_ID",

@@ -59,6 +59,7 @@ MUST_CHECK bool aws_check_new_region(const struct secret_record *secret, const c
                                      struct error *error);
 MUST_CHECK bool aws_check_new_service(const struct secret_record *secret, const char *name,
                                       struct error *error);
+struct slice aws_implied_service(const char *name);
 
 /* aws_endpoints.txt, without its comments. */
 extern const char aws_endpoints[];

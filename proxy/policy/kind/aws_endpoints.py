@@ -26,8 +26,6 @@ HEADING = """\
 
 # The names that the AWS CLI gives to some clients.
 COMMANDS = {"s3": "s3api", "config": "configservice", "codedeploy": "deploy"}
-# Strangers' buckets are served at these services' hosts.
-S3 = {"s3", "s3-outposts"}
 HOST = re.compile(r"[a-z0-9-]+(\.[a-z0-9-]+)+")
 BUCKET_HOST = re.compile(r".*\.s3[.-]")
 
@@ -101,7 +99,8 @@ class Table:
             model = loader.load_service_model(client, "service-2")
             usual = usual_signing_name(model)
             rules = loader.load_service_model(client, "endpoint-rule-set-1")
-            found = [] if usual in S3 else list(self.resolve(model, rules))
+            # S3's hosts serve strangers' buckets too.
+            found = [] if usual == "s3" else list(self.resolve(model, rules))
             if all(call.get("authtype") == "none" for call in model["operations"].values()):
                 self.unsigned.add(client)
             # The calls that mint credentials are listed by signing name, so a client's former

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "proxy/policy/kind/aws.h"
+#include "tokenizer/base/ascii.h"
 
 enum {
     PATTERN_TEXT_MAX = 512
@@ -38,20 +39,43 @@ static bool next_line(struct slice *rest, struct slice type, struct slice *line)
     return false;
 }
 
+/* Gives `us-gov` of `us-gov-west-1`. Empty unless the name ends in a direction and a number. */
+static struct slice area_of(struct slice name)
+{
+    static const char *const directions[] = {"-central-",   "-north-",     "-south-",
+                                             "-east-",      "-west-",      "-northeast-",
+                                             "-northwest-", "-southeast-", "-southwest-"};
+    for (size_t i = 0; i < COUNT_OF(directions); i++) {
+        size_t at = slice_find(name, slice_of(directions[i]));
+        uint64_t number = 0;
+        if (slice_to_number(slice_drop(name, at + strlen(directions[i])), 99, &number))
+            return slice_take(name, at);
+    }
+    return SLICE("");
+}
+
+/*
+ * A region that is newer than the table is in the partition of its area, as SDKs have it. A new
+ * area is commercial, and has two letters: `s3-west-1` could make a host into a stranger's bucket.
+ */
 static struct region find_region(const char *name)
 {
+    struct slice area = area_of(slice_of(name)), rest = slice_of(aws_endpoints);
     struct region found = {0};
-    struct slice rest = slice_of(aws_endpoints);
-    for (struct slice line; !found.is_known && next_line(&rest, SLICE("partition"), &line);) {
-        struct region region = {.name = slice_of(name)};
+    for (struct slice line; next_line(&rest, SLICE("partition"), &line);) {
+        struct region region = {.name = slice_of(name), .is_known = true};
         region.partition = slice_cut(&line, ' ');
         region.domain = slice_cut(&line, ' ');
         region.dual = slice_cut(&line, ' ');
         region.main = slice_cut(&line, ' ');
-        region.is_known = lists(line, ' ', region.name);
-        if (region.is_known || slice_equal(region.partition, COMMERCIAL))
+        while (area.length && line.length) {
+            if (slice_equal(area_of(slice_cut(&line, ' ')), area))
+                return region;
+        }
+        if (slice_equal(region.partition, COMMERCIAL))
             found = region;
     }
+    found.is_known = area.length == 2 && !ascii_is_digit(area.data[1]);
     return found;
 }
 
@@ -169,8 +193,7 @@ static void write_bucket(struct buffer *lines, const char *bucket, const struct 
     expand(&regional, SLICE("s3.{region}.{domain}"), region);
     const char *const hosts[] = {buffer_string(&regional), "s3.amazonaws.com"};
     lines->failed |= regional.failed;
-    /* China, GovCloud and their like have names of their own: a bucket's namesake may be anyone's.
-     */
+    /* Other partitions have their own names for buckets, so a namesake may be anyone's. */
     bool is_commercial = region->is_known && slice_equal(region->partition, COMMERCIAL);
     for (size_t i = 0; i < (is_commercial ? COUNT_OF(hosts) : 1); i++) {
         /* AWS's certificates cover no name with a dot. */
@@ -186,7 +209,7 @@ static bool add_region(const struct secret_record *secret, const struct region *
     SCOPED(buffer_release) struct buffer lines = BUFFER_UP_TO(HTTP_HEAD_MAX);
     const char *name = NULL;
     for (size_t i = 0; (name = kind_option_at(secret, "service", i)); i++) {
-        if (!sigv4_is_s3(slice_of(name)))
+        if (!sigv4_is_s3(slice_of(name)) || has_endpoint(name, region))
             write_service(&lines, name, region);
         else if (strcmp(name, "s3") != 0 || !kind_option_at(secret, "bucket", 0))
             return error_set(error, "S3's endpoints serve strangers' buckets too: name yours with "
@@ -228,17 +251,21 @@ bool aws_check_new_region(const struct secret_record *secret, const char *name, 
                      name);
 }
 
+/* `cloudwatch` is the signing name of one client, and the name of another. It means both. */
+struct slice aws_implied_service(const char *name)
+{
+    return find_endpoints(name).length ? find_signing_name(name) : SLICE("");
+}
+
 bool aws_check_new_service(const struct secret_record *secret, const char *name,
                            struct error *error)
 {
     /*
-     * One signing name may serve several clients, so it is for the operator to name it. Where a
-     * client's name is another service's signing name, to name both is to mean both.
+     * A signing name may open far more than the one client: `sagemaker-runtime` signs as
+     * `sagemaker`. So it is for the operator to name it.
      */
     struct slice other = find_signing_name(name);
-    bool means_both = find_endpoints(name).length && kind_option_at(secret, "service", 0) &&
-                      kind_option_admits(secret, "service", other);
-    if (other.length && !means_both)
+    if (other.length && !find_endpoints(name).length)
         return error_set(error, "requests to %s are signed for the service %.*s: give that name",
                          name, SLICE_ARGS(other));
     if (!secret->hosts_follow_kind || sigv4_is_s3(slice_of(name)))

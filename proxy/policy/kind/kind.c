@@ -67,6 +67,22 @@ bool kind_option_admits(const struct secret_record *secret, const char *name, st
     return !count;
 }
 
+static bool add_value(struct secret_record *secret, const char *name, struct slice value)
+{
+    SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(strlen(name) + value.length + 2);
+    buffer_printf(&line, "%s=%.*s", name, SLICE_ARGS(value));
+    const char *text = buffer_string(&line);
+    return !line.failed && text_list_add(&secret->kind_options, text);
+}
+
+bool kind_add_option(struct secret_record *secret, const char *name, const char *value)
+{
+    const struct kind_option *option = find_option(kind_of(secret), slice_of(name));
+    struct slice implied = option && option->implies ? option->implies(value) : SLICE("");
+    return add_value(secret, name, slice_of(value)) &&
+           (!implied.length || add_value(secret, name, implied));
+}
+
 bool kind_check_options(const struct secret_record *secret, struct error *error)
 {
     const struct kind *kind = kind_of(secret);

@@ -24,6 +24,8 @@ struct kind_option {
     bool (*check)(const char *value, struct error *error);
     /* Only for a value that a command adds. A stored one may be older than what this knows. */
     bool (*check_new)(const struct secret_record *secret, const char *value, struct error *error);
+    /* A second value that is stored where this one is typed; else empty. */
+    struct slice (*implies)(const char *value);
 };
 
 /* What a kind says of a request that would use one of its secrets. */
@@ -104,6 +106,8 @@ MUST_CHECK bool kind_check_options(const struct secret_record *secret, struct er
 /* Of those, the ones that are not among `stored`, by their `check_new`. */
 MUST_CHECK bool kind_check_new_options(const struct secret_record *secret,
                                        const struct text_list *stored, struct error *error);
+/* Adds a value as a person typed it. False without memory. */
+MUST_CHECK bool kind_add_option(struct secret_record *secret, const char *name, const char *value);
 /* The values of an option, in order; NULL past the last. */
 const char *kind_option_at(const struct secret_record *secret, const char *name, size_t index);
 /* Whether the option has this value, or has none and so sets no limit. */
