@@ -113,8 +113,11 @@ static bool has_vendors_token(const struct credential *held, struct slice text)
     struct slice prefix = shape_prefix(held->key.parts[0]);
     for (struct slice rest = text; prefix.length && rest.length;) {
         struct slice word = slice_cut_at_any(&rest, " \t\n,;:=\"");
-        if (slice_starts_with(word, prefix) && word.length >= prefix.length + SHAPE_PRIVATE_MIN)
-            return true;
+        /* A subprotocol has the key after a dot, as in `openai-insecure-api-key.sk-...`. */
+        for (; word.length >= prefix.length + SHAPE_PRIVATE_MIN; slice_cut(&word, '.')) {
+            if (slice_starts_with(word, prefix))
+                return true;
+        }
     }
     return credential_refuses(&(struct scan_rules){.credentials = CREDENTIALS_REFUSED},
                               (struct credential_window){.text = text});
@@ -192,8 +195,7 @@ bool foreign_is_beside(const struct snapshot *snapshot, const struct credential 
     return text.length >= SHAPE_PRIVATE_MIN && !slice_contains(text, MARK);
 }
 
-/* With the placeholder in another slot, the list is judged as it would be beside the placeholder.
- */
+/* With the placeholder in another slot, the list is judged as it would be beside it. */
 bool foreign_only_names_protocols(const struct credential *held, const struct field *field,
                                   const struct sightings *sightings)
 {

@@ -197,7 +197,9 @@ def test_openais_realtime_takes_the_key_among_the_subprotocols_or_beside_them(
     assert status("realtime, openai-beta.realtime-v1", key.bearer) == 101
     assert status(offer.format(random_text(40))) == 403
     theirs = f"sk-proj-{random_text(74)}T3BlbkFJ{random_text(74)}"
-    assert status(offer.format(theirs), key.bearer) == 403
+    for token in (theirs, f"sk-{random_text(48)}"):
+        assert status(offer.format(token), key.bearer) == 403
+        assert status(f"{offer.format(token)}, {offer.format(key.placeholder)}") == 403
 
 
 BLANK = ["", "Bearer", "Bearer ", "bearer\t", "token", "Basic", basic("", ""), '""']
