@@ -63,17 +63,14 @@ def hosts_of(cli, region, *services, name="AWS"):
 def test_every_client_of_botocore_finds_its_hosts_under_its_signing_name(cli):
     wanted = resolve_all()
     assert len(wanted) > 200 * len(REGIONS)
-    for number, region in enumerate(REGIONS):
+    # Each region parts the names in another way, so that a host under a wrong name shows.
+    for (bit, region), half in itertools.product(enumerate(REGIONS), (0, 1)):
         names = sorted(name for name, where in wanted if where == region)
-        # Any two names are apart in some group, so that a host under a wrong name shows.
-        groups = [names]
-        if number == 0:
-            bits = itertools.product(range(len(names).bit_length()), (0, 1))
-            groups = [[n for i, n in enumerate(names) if i >> bit & 1 == on] for bit, on in bits]
-        for index, group in enumerate(groups):
-            opened = hosts_of(cli, region, *group, name=f"AWS_{number}_{index}")
-            assert set().union(*(wanted[name, region] for name in group)) <= opened
-            assert [host for host in opened if "*" in host or "{" in host or ".s3" in host] == []
+        group = [name for index, name in enumerate(names) if index >> bit & 1 == half]
+        opened = hosts_of(cli, region, *group)
+        cli("secret", "rm", "AWS")
+        assert set().union(*(wanted[name, region] for name in group)) <= opened
+        assert [host for host in opened if "*" in host or "{" in host or ".s3" in host] == []
 
 
 def test_a_service_opens_its_hosts_and_no_others(cli):
