@@ -23,10 +23,7 @@ static const char encrypted[] =
 static const char *const foreign[][2] = {
     {"PuTTY-User-Key-File",
      "it is a PuTTY key; 'puttygen FILE -O private-openssh -o NEW' converts it"},
-    {"ssh-rsa ", "it is an SSH public key"},
-    {"ssh-ed25519 ", "it is an SSH public key"},
-    {"ecdsa-sha2-", "it is an SSH public key"},
-    {"\"kty\"", "it is a JSON Web Key; convert it to PEM"},
+    {"ssh-", "it is an SSH public key"},
     {"\xfe\xed\xfe\xed", "it is a Java keystore; 'keytool -list -rfc -keystore FILE' prints its "
                          "certificates as PEM"},
     {"-----END", "its -----BEGIN line is missing"},
@@ -41,32 +38,22 @@ static bool is_a(const ASN1_ITEM *type, struct slice der)
     return is_read;
 }
 
-/* Certificates in DER may follow one another. What follows the last must be nothing. */
-static bool take_certificates(struct pem *pem, struct slice der, bool has_trust_settings)
+static bool take_certificate(struct pem *pem, struct slice der)
 {
     const unsigned char *at = (const unsigned char *)der.data;
-    const unsigned char *end = at + der.length;
-    do {
-        X509 *certificate = (has_trust_settings ? d2i_X509_AUX : d2i_X509)(NULL, &at, end - at);
-        if (certificate && !pem->certificates)
-            pem->certificates = sk_X509_new_null();
-        if (!certificate || sk_X509_push(pem->certificates, certificate) <= 0) {
-            X509_free(certificate);
-            return false;
-        }
-    } while (at < end);
-    return true;
+    X509 *certificate = d2i_X509_AUX(NULL, &at, (long)der.length);
+    bool is_taken = certificate && at == (const unsigned char *)der.data + der.length &&
+                    X509_add_cert(pem->certificates, certificate, X509_ADD_FLAG_UP_REF);
+    X509_free(certificate);
+    return is_taken;
 }
 
 static bool take_pkcs7(struct pem *pem, struct slice der)
 {
     const unsigned char *at = (const unsigned char *)der.data;
     PKCS7 *bundle = d2i_PKCS7(NULL, &at, (long)der.length);
-    bool is_taken = bundle && PKCS7_type_is_signed(bundle) && bundle->d.sign;
-    if (is_taken && !pem->certificates)
-        pem->certificates = sk_X509_new_null();
-    is_taken = is_taken && pem->certificates &&
-               X509_add_certs(pem->certificates, bundle->d.sign->cert, X509_ADD_FLAG_UP_REF);
+    bool is_taken = bundle && PKCS7_type_is_signed(bundle) && bundle->d.sign &&
+                    X509_add_certs(pem->certificates, bundle->d.sign->cert, X509_ADD_FLAG_UP_REF);
     PKCS7_free(bundle);
     return is_taken;
 }
@@ -97,11 +84,9 @@ static bool take_der(struct pem *pem, struct slice der, struct error *error)
                                 "prints it as PEM");
     if (is_a(ASN1_ITEM_rptr(X509_PUBKEY), der))
         pem->other = "a public key";
-    else if (is_a(ASN1_ITEM_rptr(X509_REQ), der))
-        pem->other = "a request for a certificate";
-    else if (!take_certificates(pem, der, false) && !take_pkcs7(pem, der) && !take_key(pem, der))
-        return error_set(error, "it begins like DER, but is damaged, cut short, or neither a key "
-                                "nor a certificate; give it in PEM");
+    else if (!take_certificate(pem, der) && !take_pkcs7(pem, der) && !take_key(pem, der))
+        return error_set(error, "it begins like DER, but is not one whole key or certificate; "
+                                "give it in PEM");
     return true;
 }
 
@@ -113,20 +98,15 @@ static bool take_der(struct pem *pem, struct slice der, struct error *error)
 static void append_plain(struct buffer *text, struct slice input)
 {
     bool is_escaped = false;
-    char line_start = 0; /* the first character of the line that is not blank */
     for (size_t i = 0; i < input.length; i++) {
         char byte = input.data[i];
         if (!byte || (unsigned char)byte > '~')
             continue;
-        if (byte == '\r' || (is_escaped && ascii_is_one_of(byte, "nr")))
-            byte = '\n';
+        /* An escaped line end does not end a comment. */
+        if (is_escaped && ascii_is_one_of(byte, "nr"))
+            byte = ' ';
         is_escaped = byte == '\\';
-        if (byte == '\n')
-            line_start = 0;
-        else if (!line_start && byte > ' ')
-            line_start = byte;
-        /* Whoever puts # before a certificate's lines means it not to be trusted. */
-        if (!is_escaped && line_start != '#')
+        if (!is_escaped)
             buffer_append_byte(text, byte);
     }
 }
@@ -135,7 +115,7 @@ static bool decode(struct buffer *bytes, struct slice text)
 {
     SCOPED(buffer_release) struct buffer digits = BUFFER_UP_TO(text.length);
     while (text.length)
-        buffer_append(&digits, slice_cut_at_any(&text, " \t\n\"'"));
+        buffer_append(&digits, slice_cut_at_any(&text, " \t\r\n\"'"));
     return base64_decode(bytes, buffer_view(&digits)) && buffer_length(bytes);
 }
 
@@ -152,33 +132,50 @@ static bool take_block(struct pem *pem, struct slice label, struct slice body)
     SCOPED(buffer_release) struct buffer bytes = BUFFER_UP_TO(body.length);
     bool is_decoded = decode(&bytes, body);
     struct slice der = buffer_view(&bytes);
-    if (slice_ends_with(label, SLICE("CERTIFICATE")) || slice_ends_with(label, SLICE("PKCS7")))
-        return is_decoded && (take_pkcs7(pem, der) ||
-                              take_certificates(pem, der, slice_contains(label, SLICE("TRUSTED"))));
+    if (slice_equal(label, SLICE("CERTIFICATE")) || slice_equal(label, SLICE("X509 CERTIFICATE")) ||
+        slice_equal(label, SLICE("TRUSTED CERTIFICATE")) || slice_equal(label, SLICE("PKCS7")))
+        return is_decoded && (take_pkcs7(pem, der) || take_certificate(pem, der));
 
     if (slice_contains(label, SLICE("OPENSSH")))
         pem->key_problem = "the private key is in OpenSSH's own form; 'ssh-keygen -p -m PEM -f "
                            "FILE' rewrites that file as PEM";
-    else if (slice_contains(label, SLICE("PGP")))
-        pem->other = "OpenPGP data";
     else if (slice_contains(body, SLICE("4,ENCRYPTED")))
         pem->key_problem = encrypted;
     else if (slice_contains(label, SLICE("PRIVATE")) && !(is_decoded && take_key(pem, der)))
         pem->key_problem = "the private key is damaged or cut short";
     else if (slice_contains(label, SLICE("PUBLIC")))
         pem->other = "a public key";
-    else if (slice_contains(label, SLICE("REQUEST")))
-        pem->other = "a request for a certificate";
     return true;
+}
+
+/*
+ * A block begins a line, or a value that is quoted or assigned. After anything else on its line it
+ * is a comment or prose, and a certificate there was never meant to be trusted.
+ */
+static bool begins_a_block(struct slice before)
+{
+    size_t start = before.length;
+    while (start && before.data[start - 1] != '\n')
+        start--;
+    struct slice lead = slice_trim(slice_drop(before, start));
+    return !lead.length ||
+           ((ascii_is_letter(lead.data[0]) || ascii_is_one_of(lead.data[0], "\"'{")) &&
+            ascii_is_one_of(lead.data[lead.length - 1], "\"'="));
 }
 
 static bool take_blocks(struct pem *pem, struct slice text, struct error *error)
 {
+    bool is_meant = true;
     for (size_t number = 1; text.length; number++) {
         bool has_block = slice_contains(text, BEGIN);
         struct slice before = take_through(&text, BEGIN);
-        bool is_whole = !slice_contains(before, END);
-        if (is_whole && has_block) {
+        bool is_whole = !is_meant || !slice_contains(before, END);
+        /* Blocks on one line stand or fall together. */
+        if (number == 1 || slice_contains(before, SLICE("\n")))
+            is_meant = begins_a_block(before);
+        if (has_block && !is_meant)
+            pem->other = "a block with other text before -----BEGIN on its line";
+        if (is_whole && has_block && is_meant) {
             struct slice label = slice_trim(take_through(&text, DASHES));
             is_whole = slice_contains(text, END);
             struct slice body = take_through(&text, END);
@@ -222,6 +219,8 @@ static bool take_any(struct pem *pem, struct slice input, bool may_be_base64, st
 
 bool pem_read(struct pem *pem, struct slice input, struct error *error)
 {
+    if (!pem->certificates && !(pem->certificates = sk_X509_new_null()))
+        return error_set(error, "out of memory");
     bool is_read = take_any(pem, input, true, error);
     ERR_clear_error();
     return is_read;
@@ -244,7 +243,8 @@ bool pem_require_key(const struct pem *pem, struct error *error)
 {
     if (pem->key_problem)
         return error_set(error, "%s", pem->key_problem);
-    const char *found = !pem->other && pem->certificates ? "a certificate" : pem->other;
+    const char *found =
+        sk_X509_num(pem->certificates) > 0 && !pem->other ? "a certificate" : pem->other;
     return pem->key || report_lack("private key", found, error);
 }
 

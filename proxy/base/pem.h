@@ -11,7 +11,7 @@
 
 /* What one or more inputs held. It owns its objects. Start it as {0}. */
 struct pem {
-    STACK_OF(X509) * certificates; /* in the order of the input; NULL if there are none */
+    STACK_OF(X509) * certificates; /* in the order of the input */
     EVP_PKEY *key;
     bool key_is_pkcs8;
     const char *key_problem; /* it matters only to a caller that needs the key */

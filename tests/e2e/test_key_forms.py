@@ -155,9 +155,16 @@ def test_an_upstream_ca_is_trusted_however_it_was_saved(cli, agent, serve, make_
     first = Authority(tmp_path / "first").file.read_text()
     forms["run together"] = lambda ca: (first.strip() + ca.file.read_text()).encode()
     forms["second, indented"] = lambda ca: first.encode() + saved("indented", ca.file.read_text())
-    forms["commented out"] = lambda ca: (
-        textwrap.indent(ca.file.read_text(), "# ") + first
-    ).encode()
+    left_out = {
+        "commented out": lambda text: textwrap.indent(text, "# "),
+        "behind slashes": lambda text: textwrap.indent(text, "// "),
+        "first line commented out": lambda text: "#" + text,
+        "in prose": lambda text: "No longer trusted: " + text,
+        "relabelled": lambda text: text.replace("CERTIFICATE", "OLD CERTIFICATE"),
+        "commented bundle": lambda text: f"# CA={json.dumps(first + text)}\n",
+    }
+    for form, spoil in left_out.items():
+        forms[form] = lambda ca, spoil=spoil: (spoil(ca.file.read_text()) + first).encode()
     options = []
     for number, save in enumerate(forms.values()):
         ca = Authority(tmp_path / f"ca{number}")
@@ -167,7 +174,7 @@ def test_an_upstream_ca_is_trusted_however_it_was_saved(cli, agent, serve, make_
     cli("allow", "*.forms.test")
     client = Client(serve(*options), agent)
     answers = {form: client.get(f"https://h{n}.forms.test/").status for n, form in enumerate(forms)}
-    assert answers == dict.fromkeys(forms, 200) | {"commented out": 502}
+    assert answers == dict.fromkeys(forms, 200) | dict.fromkeys(left_out, 502)
 
 
 def test_the_variable_for_roots_may_name_der(cli, agent, serve, make_origin, tmp_path):
