@@ -4,7 +4,6 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "proxy/net/tls.h"
 #include "proxy/store/pem_file.h"
@@ -66,18 +65,6 @@ static void free_destination(void *ssl, void *destination, CRYPTO_EX_DATA *all, 
 {
     (void)ssl, (void)all, (void)index, (void)number, (void)pointer;
     free(destination);
-}
-
-/* OpenSSL says nothing if it cannot read this file, and then every handshake fails. */
-static bool add_file_of_variable(struct trust *trust, struct error *error)
-{
-    const char *path = getenv(X509_get_default_cert_file_env());
-    struct stat file;
-    if (!path || stat(path, &file) || !S_ISREG(file.st_mode) || !file.st_size ||
-        sk_X509_OBJECT_num(X509_STORE_get0_objects(SSL_CTX_get_cert_store(trust->context))) > 0)
-        return true;
-    return trust_add_file(trust, path, error) ||
-           error_prefix(error, "%s", X509_get_default_cert_file_env());
 }
 
 /* As in curl and browsers, a wildcard is a whole first label, before at least two others. */
@@ -160,8 +147,6 @@ struct trust *trust_new(struct error *error)
     SSL_CTX_sess_set_new_cb(context, save_session);
     /* What the operator names is an anchor, be it a root or an intermediate. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
-    if (!add_file_of_variable(trust, error))
-        trust_free(&trust);
     return trust;
 }
 

@@ -177,12 +177,9 @@ def test_an_upstream_ca_is_trusted_however_it_was_saved(cli, agent, serve, make_
     assert answers == dict.fromkeys(forms, 200) | dict.fromkeys(left_out, 502)
 
 
-def test_the_variable_for_roots_may_name_der(cli, agent, serve, make_origin, tmp_path):
-    ca = Authority(tmp_path / "company")
-    make_origin("other.test", certificate=ca.issue("other.test"))
-    ca.file.write_bytes(saved("DER", ca.file.read_text()))
-    client = Client(serve(env={"SSL_CERT_FILE": ca.file}), agent)
-    assert client.get("https://other.test/").status == 200
+def test_the_variable_for_roots_may_name_a_file_without_any(cli, agent, serve, origin):
+    (roots := cli.folder / "roots.pem").write_text("# Only --upstream-ca is trusted here.\n")
+    assert Client(serve(env={"SSL_CERT_FILE": roots}), agent).get(URL).status == 200
 
 
 def test_an_unfit_upstream_ca_is_named(cli, authority):
