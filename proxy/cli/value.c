@@ -7,6 +7,7 @@
 
 #include "proxy/base/text.h"
 #include "proxy/cli/prompt.h"
+#include "proxy/policy/kind/kind.h"
 #include "proxy/store/file.h"
 #include "tokenizer/shape.h"
 
@@ -142,6 +143,9 @@ bool value_check(struct call *call, struct secret **value, const char *name,
     if (call_switch(call, &as_is_option, false))
         return true;
     struct slice key = secret_expose(*value);
+    const char *fields = kind_of(secret)->find_slip ? kind_of(secret)->find_slip(key) : NULL;
+    if (fields)
+        return error_set(&call->error, "the value's %s; add --as-is if it is right", fields);
     struct error cause;
     if (!slip_check(&key, name, secret, excused, &cause))
         return error_set(&call->error,

@@ -256,7 +256,21 @@ def test_the_keys_of_each_store_are_taken_and_refused_when_swapped(cli, witness)
         assert "swapped" in cli("secret", "add", "S3", *AWS, stdin=swapped, status=1).stderr
         cli("secret", "add", "S3", *AWS, stdin=aws_json(key_id, secret_key))
         cli("secret", "rm", "S3")
-    cli("secret", "add", "S3", *AWS, stdin=aws_json("minioadmin", "minioadmin"))
+
+
+def test_keys_that_a_person_chose_are_taken(cli):
+    for name, value in [
+        ("LOCALSTACK", aws_json("test", "test")),
+        ("MOTO", aws_json("testing", "testing", SessionToken="testing")),
+        ("MINIO", aws_json("minio-admin-local", "minio-admin-local")),
+        ("WORDS", aws_json("admin", "ASIA-office-backups")),
+    ]:
+        cli("secret", "add", name, *AWS, stdin=value)
+    long_id = aws_json(hex_text(40), random_text(24))
+    assert "--as-is" in cli("secret", "add", "S3", *AWS, stdin=long_id, status=1).stderr
+    cli("secret", "add", "S3", *AWS, "--as-is", stdin=long_id)
+    swapped = aws_json(random_text(40), "AKIA" + hex_text(16).upper())
+    assert "swapped" in cli("secret", "rotate", "S3", "--as-is", stdin=swapped, status=1).stderr
 
 
 def test_other_slips_in_an_aws_key_are_named(cli, witness):

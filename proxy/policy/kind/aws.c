@@ -218,6 +218,7 @@ const struct kind aws_kind = {
     .slots = (const char *const[]){"header:Authorization", "query:X-Amz-Credential",
                                    "query:AWSAccessKeyId", NULL},
     .placeholder_has_scope = true,
+    .find_slip = aws_find_slip,
     .accept = aws_accept,
     .read = read_value,
     .private_parts = 1U << AWS_SECRET_KEY | 1U << AWS_SESSION_TOKEN_TAIL,

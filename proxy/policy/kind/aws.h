@@ -64,7 +64,8 @@ struct slice aws_implied_service(const char *name);
 /* aws_endpoints.txt, without its comments. */
 extern const char aws_endpoints[];
 
-/* The kind's `accept`. */
+/* The kind's `find_slip` and `accept`. */
+const char *aws_find_slip(struct slice given);
 MUST_CHECK bool aws_accept(struct slice given, struct buffer *value, struct error *error);
 /* Whether the secret key has the form of a vendor's id, and the id does not. */
 bool aws_fields_are_swapped(const struct secret *id, const struct secret *secret_key);

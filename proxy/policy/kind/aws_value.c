@@ -1,6 +1,9 @@
 /* An AWS key as the operator gives it: where AWS's commands put it, and its fields mixed up. */
 #include "proxy/policy/kind/aws.h"
+#include "tokenizer/base/ascii.h"
 #include "tokenizer/shape.h"
+
+#define SWAPPED "\"AccessKeyId\" and \"SecretAccessKey\" look swapped"
 
 enum {
     ID_LENGTH_MIN = 16,
@@ -14,6 +17,10 @@ enum {
 static bool has_form_of_id(struct slice text)
 {
     static const char *const prefixes[] = {"AKIA", "ASIA", "GOOG", "AKID", NULL};
+    for (size_t i = 0; i < text.length; i++) {
+        if (!ascii_is_alnum(text.data[i]))
+            return false;
+    }
     for (const char *const *prefix = prefixes; *prefix; prefix++) {
         if (slice_starts_with(text, slice_of(*prefix)))
             return text.length >= ID_LENGTH_MIN;
@@ -26,31 +33,63 @@ bool aws_fields_are_swapped(const struct secret *id, const struct secret *secret
     return has_form_of_id(secret_expose(secret_key)) && !has_form_of_id(secret_expose(id));
 }
 
+/* As `aws sts assume-role` and `aws iam create-access-key` print it, or by itself. */
+static struct slice find_key(struct slice given)
+{
+    struct slice inner = kind_find_member(given, "/Credentials");
+    inner = inner.length ? inner : kind_find_member(given, "/AccessKey");
+    return slice_starts_with(inner, SLICE("{")) ? inner : given;
+}
+
+struct fields {
+    struct secret *object, *id, *secret_key, *token;
+};
+
+static void fields_release(struct fields *fields)
+{
+    secret_free(&fields->object);
+    secret_free(&fields->id);
+    secret_free(&fields->secret_key);
+    secret_free(&fields->token);
+}
+
+static bool fields_read(struct fields *fields, struct slice given, struct error *error)
+{
+    const struct secret *object = fields->object = secret_new(find_key(given));
+    if (!object)
+        return error_set(error, "out of memory");
+    return kind_read_member(object, "AccessKeyId", true, &fields->id, error) &&
+           kind_read_member(object, "SecretAccessKey", true, &fields->secret_key, error) &&
+           kind_read_member(object, "SessionToken", false, &fields->token, error);
+}
+
 /*
  * The id travels in the clear and is not guarded, so it must not be the secret key. Stores that
- * speak S3 have ids of any form, but none makes a long random id that is longer than its key.
+ * speak S3 make no long random id that is longer than its key, but a person may choose any.
  */
-static bool check_fields(const struct secret *id, const struct secret *secret_key,
-                         const struct secret *token, struct error *error)
+const char *aws_find_slip(struct slice given)
 {
-    struct slice text = secret_expose(id);
-    size_t key_length = secret_length(secret_key);
-    bool may_be_secret =
-        !has_form_of_id(text) && text.length >= SECRET_LIKE_LENGTH && shape_is_random(text);
-    if (key_length > SECRET_KEY_LENGTH_MAX || text.length > SECRET_KEY_LENGTH_MAX)
-        return error_set(error,
-                         "the value's \"%s\" is as long as a session token, which belongs in "
-                         "\"SessionToken\"",
-                         key_length > text.length ? "SecretAccessKey" : "AccessKeyId");
-    if (aws_fields_are_swapped(id, secret_key) || (may_be_secret && text.length > key_length))
-        return error_set(error, "the value's \"AccessKeyId\" and \"SecretAccessKey\" look swapped");
-    if (text.length >= ID_LENGTH_MIN && slice_equal(text, secret_expose(secret_key)))
-        return error_set(error, "the value's \"AccessKeyId\" and \"SecretAccessKey\" are the same");
-    if (token && (has_form_of_id(secret_expose(token)) ||
-                  slice_equal(secret_expose(token), secret_expose(secret_key))))
-        return error_set(error,
-                         "the value's \"SessionToken\" holds the key's id or its secret key");
-    return true;
+    SCOPED(fields_release) struct fields fields = {0};
+    struct error ignored;
+    if (!fields_read(&fields, given, &ignored))
+        return NULL;
+    struct slice id = secret_expose(fields.id);
+    struct slice key = secret_expose(fields.secret_key);
+    bool id_may_be_secret =
+        !has_form_of_id(id) && id.length >= SECRET_LIKE_LENGTH && shape_is_random(id);
+    if (id.length > SECRET_KEY_LENGTH_MAX)
+        return "\"AccessKeyId\" is as long as a session token";
+    if (key.length > SECRET_KEY_LENGTH_MAX)
+        return "\"SecretAccessKey\" is as long as a session token";
+    if (id_may_be_secret && id.length > key.length)
+        return SWAPPED;
+    if (id_may_be_secret && slice_equal(id, key))
+        return "\"AccessKeyId\" and \"SecretAccessKey\" are the same";
+    if (fields.token && has_form_of_id(id) &&
+        (slice_equal(secret_expose(fields.token), id) ||
+         slice_equal(secret_expose(fields.token), key)))
+        return "\"SessionToken\" holds the key's id or its secret key";
+    return NULL;
 }
 
 static bool check_form(struct slice text, struct error *error)
@@ -80,20 +119,10 @@ bool aws_accept(struct slice given, struct buffer *value, struct error *error)
 {
     if (!check_form(given, error))
         return false;
-    /* As `aws sts assume-role` and `aws iam create-access-key` print it. */
-    struct slice inner = kind_find_member(given, "/Credentials");
-    inner = inner.length ? inner : kind_find_member(given, "/AccessKey");
-    buffer_append(value, slice_starts_with(inner, SLICE("{")) ? inner : given);
-
-    SCOPED(secret_free) struct secret *object = secret_new(buffer_view(value));
-    SCOPED(secret_free) struct secret *id = NULL;
-    SCOPED(secret_free) struct secret *secret_key = NULL;
-    SCOPED(secret_free) struct secret *token = NULL;
-    if (!object)
-        return error_set(error, "out of memory");
-    if (!kind_read_member(object, "AccessKeyId", true, &id, error) ||
-        !kind_read_member(object, "SecretAccessKey", true, &secret_key, error) ||
-        !kind_read_member(object, "SessionToken", false, &token, error))
+    buffer_append(value, find_key(given));
+    SCOPED(fields_release) struct fields fields = {0};
+    if (!fields_read(&fields, given, error))
         return error_prefix(error, "expected what 'aws configure export-credentials' prints");
-    return check_fields(id, secret_key, token, error);
+    return !aws_fields_are_swapped(fields.id, fields.secret_key) ||
+           error_set(error, "the value's " SWAPPED);
 }

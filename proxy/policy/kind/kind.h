@@ -47,6 +47,8 @@ struct kind {
     const char *const *slots;          /* ended by NULL; by default, the credential headers */
     bool placeholder_has_scope;        /* in a query, a slash and more may follow it */
 
+    /* Names fields that are likely, but not certain, to be mixed up; or NULL. --as-is skips it. */
+    const char *(*find_slip)(struct slice given);
     /* Appends a value that the operator gives, in the form that `read` takes, or refuses it. Stored
      * values never come here, so it may be stricter than it once was. No error may quote it. */
     bool (*accept)(struct slice given, struct buffer *value, struct error *error);
