@@ -89,10 +89,20 @@ static bool narrow_utf16(struct buffer *input, bool little_endian, struct error 
     return true;
 }
 
+/* An RSA key in DER states its length, so its last byte is its own, even if that is a line end. */
+static bool is_whole_der(struct slice bytes)
+{
+    const unsigned char *head = (const unsigned char *)bytes.data;
+    return bytes.length > 4 && slice_starts_with(bytes, SLICE("\x30\x82")) &&
+           (size_t)(head[2] << CHAR_BIT | head[3]) == bytes.length - 4;
+}
+
 /* Removes what an editor or a shell puts around a value: a byte order mark, and one line end. */
 static bool unwrap(struct buffer *input, struct error *error)
 {
     struct slice text = buffer_view(input);
+    if (is_whole_der(text))
+        return true;
     bool little_endian = slice_starts_with(text, SLICE("\xff\xfe"));
     if (little_endian || slice_starts_with(text, SLICE("\xfe\xff"))) {
         if (!narrow_utf16(input, little_endian, error))

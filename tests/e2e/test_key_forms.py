@@ -73,15 +73,18 @@ def test_an_apps_key_signs_and_is_guarded_however_it_was_saved(
     client = Client(serve(), cli.add_agent("builder"))
     for form in forms:
         given = saved(form, text)
-        # One final line end is dropped from a value, which would spoil DER that ends in that byte.
-        ending = b"\r\n" if form == "DER" else b""
-        placeholder = cli("secret", "add", "KEY", *APP, stdin=given + ending).stdout.strip()
+        placeholder = cli("secret", "add", "KEY", *APP, stdin=given).stdout.strip()
         cli("agent", "edit", "builder", "--secret", "KEY")
         bearer = {"Authorization": f"Bearer {placeholder}"}
         assert client.get("https://api.github.com/user", bearer).status == 200, form
         for leak in (given, text, base64.b64decode(body_of(text)).hex()):
             assert client.post("https://api.github.com/x", body=leak).outcome == LEAK, form
         cli("secret", "rm", "KEY")
+
+
+def test_der_keeps_a_last_byte_that_is_a_line_end(cli):
+    # That byte is in a number which only makes signing faster.
+    cli("secret", "add", "KEY", *APP, stdin=saved("DER", pem())[:-1] + b"\n")
 
 
 def test_what_is_not_a_usable_key_is_named(cli, authority):
@@ -91,9 +94,9 @@ def test_what_is_not_a_usable_key_is_named(cli, authority):
     cli.add_secret("KEY", *APP, value=pem())
     for value, words in [
         (key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, LOCKED), "is encrypted"),
-        (key.private_bytes(Encoding.DER, PrivateFormat.PKCS8, LOCKED) + b"\r\n", "is encrypted"),
+        (key.private_bytes(Encoding.DER, PrivateFormat.PKCS8, LOCKED), "is encrypted"),
         (key.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, LOCKED), "is encrypted"),
-        (pkcs12.serialize_key_and_certificates(b"a", key, None, None, LOCKED) + b"\r\n", "#12"),
+        (pkcs12.serialize_key_and_certificates(b"a", key, None, None, LOCKED), "#12"),
         (pem(PrivateFormat.OpenSSH), "ssh-keygen -p -m PEM"),
         (public(Encoding.PEM, info), "but a public key"),
         (public(Encoding.DER, info), "but a public key"),
