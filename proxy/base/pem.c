@@ -23,7 +23,7 @@ static const char encrypted[] =
 static const char *const foreign[][2] = {
     {"PuTTY-User-Key-File",
      "it is a PuTTY key; 'puttygen FILE -O private-openssh -o NEW' converts it"},
-    {"ssh-", "it is an SSH public key"},
+    {" AAAA", "it is an SSH public key"},
     {"\xfe\xed\xfe\xed", "it is a Java keystore; 'keytool -list -rfc -keystore FILE' prints its "
                          "certificates as PEM"},
     {"-----END", "its -----BEGIN line is missing"},
