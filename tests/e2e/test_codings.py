@@ -213,6 +213,28 @@ def test_a_mislabelled_event_does_not_wait_for_the_next(client, origin, secret):
             assert wire.read_response().text == f"{first}data: {secret.placeholder}\n\n", name
 
 
+def test_promise_1_brotli_that_starts_with_a_stored_event_is_not_taken_for_text(
+    client, origin, secret
+):
+    """At these lengths, the header that brotli puts before the event has no control character."""
+    has_arrived = queue.Queue()
+
+    @origin.script
+    def stream(seen, wire):
+        packer = brotli.Compressor(quality=5)
+        start = packer.process(f"data: {seen['X-Data']}\n\n".encode()) + packer.flush()
+        wire.send(response(200, {"Transfer-Encoding": "chunked"} | label("br")) + chunk(start))
+        has_arrived.get(timeout=PATIENCE)
+        wire.send(chunk(packer.process(text_with(secret.value)) + packer.finish()) + LAST_CHUNK)
+
+    for length in (12, 14, 20):
+        wire = client.send("GET", URL, {"X-Data": "abcdefghijklmnopqrst"[:length]})
+        head = wire.read_head()
+        has_arrived.put(True)
+        with pytest.raises(CutError):
+            wire.read_body(head)
+
+
 SENT = {
     "snappy": ("snappy", snappy.compress),
     "snappy, framed": ("snappy", snappy_stream),

@@ -4,11 +4,19 @@
 
 #include "tokenizer/base/ascii.h"
 
+static bool starts_event(struct slice start)
+{
+    static const char *const fields[] = {"", "data", "event", "id", "retry", NULL};
+    return slice_is_among_nocase(slice_cut(&start, ':'), fields);
+}
+
 /*
- * No compressor starts with a whole server-sent event, and only Snappy, which copies short text as
- * it is, with a line of ASCII. aws-chunked looks like both.
+ * No decoder reads a body that this takes for text, so it must hold of nothing that an encoder
+ * writes. Encoders copy short text as it is, after a header that may have no control character. An
+ * event therefore counts only from its first byte. Snappy and raw deflate can spell a line of
+ * ASCII.
  */
-static bool is_text(const struct coding_list *list, struct slice start)
+static bool is_text(const struct decoder *labelled, struct slice start)
 {
     bool is_ascii = true;
     for (size_t i = 0; i < start.length; i++) {
@@ -17,9 +25,10 @@ static bool is_text(const struct coding_list *list, struct slice start)
             return false;
         is_ascii &= byte <= '~';
     }
-    if (slice_ends_with(start, SLICE("\n\n")) || slice_ends_with(start, SLICE("\r\n\r\n")))
-        return list->decoders[list->count - 1] != &DECODER_AWS_CHUNKED;
-    return is_ascii && start.length >= RELABEL_START_LENGTH && !list->is_framed;
+    if (starts_event(start) &&
+        (slice_ends_with(start, SLICE("\n\n")) || slice_ends_with(start, SLICE("\r\n\r\n"))))
+        return true;
+    return labelled == &DECODER_BROTLI && is_ascii && start.length >= RELABEL_START_LENGTH;
 }
 
 /*
@@ -31,7 +40,7 @@ bool relabel_by_start(struct relabel *relabel, struct coding_list *list, struct 
 {
     const struct decoder **outermost = &list->decoders[list->count - 1];
     const struct decoder *shown = coding_by_signature(start);
-    if (is_text(list, start)) {
+    if (is_text(*outermost, start)) {
         list->count = 0;
     } else if (shown && shown != *outermost) {
         const struct decoder **place = list->decoders;
