@@ -219,12 +219,9 @@ struct framer *framer_grpc_new(const struct http_head *head, const struct guard_
         .message = held_make(options->budget, MESSAGE_MAX),
         .masked = held_make(options->budget, MESSAGE_MAX),
     };
-    /* With two such fields, or one that names no coding, a compressed message has no one reading.
-     */
+    /* With two such fields, or no coding, a compressed message has no one reading. */
     struct slice coding = http_value(head, SLICE("grpc-encoding"));
-    struct coding_list codings;
-    bool is_plain = !coding_list_parse(&codings, coding) && !codings.count;
-    if (http_count(head, SLICE("grpc-encoding")) != 1 || is_plain ||
+    if (http_count(head, SLICE("grpc-encoding")) != 1 || coding_is_none(coding) ||
         !slice_to_string(coding, self->coding, sizeof self->coding))
         self->coding[0] = '\0';
     return &self->framer;

@@ -9,6 +9,7 @@
 #include "proxy/policy/joins.h"
 #include "proxy/policy/minting.h"
 #include "proxy/policy/stand_in.h"
+#include "tokenizer/unpack/coding.h"
 
 /* Each check returns true to go on, or fills in the refusal and returns false. */
 struct trial {
@@ -89,8 +90,8 @@ static bool check_body_is_readable(struct trial *trial, struct objection need)
         const struct field *field = &request->message.fields[i];
         if (slice_equal_nocase(field->name, SLICE("Content-Type")) && ++types > 1)
             return explain_body(trial->decision, REASON_BAD_REQUEST, need, "has two types");
-        if (slice_equal_nocase(field->name, SLICE("Content-Encoding")) && field->value.length &&
-            !slice_equal_nocase(field->value, SLICE("identity")))
+        if (slice_equal_nocase(field->name, SLICE("Content-Encoding")) &&
+            !coding_is_none(field->value))
             return explain_body(trial->decision, REASON_UNSCANNABLE, need, "is compressed");
     }
     return true;

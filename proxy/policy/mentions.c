@@ -2,6 +2,7 @@
 
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
+#include "tokenizer/unpack/coding.h"
 
 /* What follows the first `wanted`, in any case. False if there is none. */
 static bool skip_past(struct slice *text, struct slice wanted)
@@ -50,8 +51,8 @@ static const char *find_problem(const struct swap_message *message)
         return "is longer than 16 MiB";
     for (size_t i = 0; message->body.length && i < message->field_count; i++) {
         const struct field *field = &message->fields[i];
-        if (slice_equal_nocase(field->name, SLICE("Content-Encoding")) && field->value.length &&
-            !slice_equal_nocase(field->value, SLICE("identity")))
+        if (slice_equal_nocase(field->name, SLICE("Content-Encoding")) &&
+            !coding_is_none(field->value))
             return "is compressed";
         if (!slice_equal_nocase(field->name, SLICE("Content-Type")))
             continue;

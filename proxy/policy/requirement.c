@@ -8,6 +8,7 @@
 #include "tokenizer/base/utf8.h"
 #include "tokenizer/glob.h"
 #include "tokenizer/json_locate.h"
+#include "tokenizer/unpack/coding.h"
 
 enum {
     REQUIREMENT_LENGTH_MAX = 256,
@@ -277,8 +278,8 @@ const char *requirement_find_fault_in_head(const struct swap_message *message)
         const struct field *field = &message->fields[i];
         if (slice_equal_nocase(field->name, SLICE("Content-Type")))
             is_json = !types++ && is_json_type(field->value);
-        if (slice_equal_nocase(field->name, SLICE("Content-Encoding")) && field->value.length &&
-            !slice_equal_nocase(field->value, SLICE("identity")))
+        if (slice_equal_nocase(field->name, SLICE("Content-Encoding")) &&
+            !coding_is_none(field->value))
             return "is compressed";
     }
     return is_json ? NULL : "is not sent with Content-Type: application/json";

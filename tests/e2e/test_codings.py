@@ -285,6 +285,15 @@ def test_a_request_that_cannot_be_read_is_refused_by_the_name_of_its_coding(clie
     assert not any(seen.complete for seen in origin.requests)
 
 
+def test_a_slot_in_a_body_is_swapped_under_a_label_that_names_no_coding(cli, serve, origin):
+    key = cli.add_secret("KEY", "--host", "api.test", "--in", "json:/key")
+    client = Client(serve(), cli.add_agent("writer", "--secret", "KEY"))
+    for name in ("UTF-8", "amz-1.0"):
+        headers = {"Content-Type": "application/json"} | label(name)
+        assert client.post(URL, headers, body=f'{{"key": "{key.placeholder}"}}').status == 200
+        assert origin.last.text == f'{{"key": "{key.value}"}}'
+
+
 def test_on_leak_mask_leaves_snappy_as_its_receiver_needs_it(cli, client, origin, secret):
     cli("allow", "api.test", "--on-leak", "mask")
     clean, dirty = (snappy.compress(text_with(word)) for word in ("nothing", secret.value))

@@ -139,6 +139,7 @@ def test_graphql_that_names_a_listed_field_or_cannot_be_read_is_refused(gitlab, 
         ),
         (UNSCANNABLE, JSON | {"Content-Encoding": "gzip"}, gzip.compress(mutation.encode())),
         ((413, "too_large"), JSON, " " * (16 * 1024 * 1024 + 1)),
+        (MINTS, JSON | {"Content-Encoding": "UTF-8"}, mutation),
         (PASSED, {"Content-Type": "application/json; charset=UTF-8"}, harmless),
         (PASSED, JSON, " " * 2_000_000 + harmless),
     ]

@@ -105,6 +105,8 @@ def test_a_body_that_a_server_could_read_otherwise_is_refused(require, origin):
     assert post(GOOD, target="/send?to[]=eve@evil.test") == REFUSED
     assert origin.requests == []
     assert post(GOOD, {"Content-Type": "application/vnd.api+json; charset=UTF-8"}) == ALLOWED
+    assert post(GOOD, {**JSON, "Content-Encoding": "UTF-8"}) == ALLOWED
+    assert post(BAD, {**JSON, "Content-Encoding": "UTF-8"}) == REFUSED
 
 
 def test_a_body_is_held_up_to_a_mebibyte(require, origin):

@@ -122,3 +122,9 @@ const char *coding_list_parse(struct coding_list *list, struct slice value)
         return "it lists aws-chunked twice";
     return list->count > CODING_EXACT_MAX ? "the body has more than 5 content codings" : NULL;
 }
+
+bool coding_is_none(struct slice value)
+{
+    struct coding_list list;
+    return !coding_list_parse(&list, value) && !list.count;
+}

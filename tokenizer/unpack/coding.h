@@ -25,6 +25,8 @@ struct coding_list {
  */
 MUST_CHECK const char *coding_list_parse(struct coding_list *list, struct slice value);
 
+/* Whether a Content-Encoding value says only that the bytes stand for themselves. */
+bool coding_is_none(struct slice value);
 /* Of those that a response may be asked to have. */
 bool coding_is_known(struct slice name);
 /* The usual label of a decoder from a list. */
