@@ -69,6 +69,15 @@ def test_a_bomb_is_unscannable_and_its_worker_goes_on(serve, agent, other):
     assert is_sanitized() or client.proxy.peak_resident_mib() < 40
 
 
+def test_wrong_labels_buy_a_bomb_no_more_time(client, other):
+    """Each layer fails at its last bytes, and so makes the guard read the body once more."""
+    body = gzip.compress(abuse.bomb(100) + b"junk") + b"junk"
+    other.reply(200, {"Content-Encoding": "zstd, gzip"}, body=body)
+    with client.send("GET", URL) as wire:
+        wire.socket.settimeout(10 * PATIENCE)
+        assert b"expands to more than 3 GiB" in wire.read_response().body
+
+
 def as_tar(content):
     member, archive = tarfile.TarInfo("member"), io.BytesIO()
     member.size = len(content)

@@ -6,6 +6,7 @@
 
 #include "tokenizer/scan/gate.h"
 #include "tokenizer/unpack/chain.h"
+#include "tokenizer/unpack/expansion.h"
 #include "tokenizer/unpack/relabel.h"
 
 enum {
@@ -40,6 +41,7 @@ struct coded {
     bool has_failed;     /* the decoder at `failed_level`; what it gave is still being judged */
     size_t failed_level; /* 0 is the outermost */
     struct relabel relabel;
+    uint64_t wasted;   /* the expansion of the readings that failed */
     unsigned suspects; /* a bit for each decoder in whose input lies a secret */
     size_t gone_length;
     char gone[SIEVE_CONTEXT]; /* the last coded bytes that went on */
@@ -220,6 +222,10 @@ static enum guard_status begin_again(struct coded *coded, const struct coding_li
 {
     if (codings->count && coded->relabel.changes > RELABELS_MAX)
         return unscannable(coded, "its content codings fit in no order that was tried");
+    /* Failed readings share one allowance, or each would buy a bomb as much time again. */
+    coded->wasted += coded->gate.nest.expanded + (coded->chain ? chain_cost(coded->chain) : 0);
+    if (expansion_is_too_far(coded->passed + coded->sifted, coded->wasted))
+        return unscannable(coded, unpack_problem(UNPACK_EXPANDS_TOO_FAR));
     coded_report_unread(&coded->options, name_at(coded, coded->failed_level));
     drop_decoders(coded);
     coded->codings = *codings;
@@ -304,8 +310,7 @@ static enum guard_status finish(struct coded *coded)
         coded->decodes &= coded->committed;
         return GUARD_DONE;
     }
-    /* Past the start, an inner coding that ends early leaves nothing for another reading to find.
-     */
+    /* Once bytes have gone on, an inner coding that ends early has given all that it holds. */
     bool is_late = coded->may_be_wrong && coded->passed;
     if (!chain_is_complete(coded->chain))
         return fail(coded, is_late ? 0 : chain_complete_levels(coded->chain), "cut short");

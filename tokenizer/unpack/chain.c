@@ -94,6 +94,11 @@ size_t chain_complete_levels(const struct chain *chain)
     return level;
 }
 
+uint64_t chain_cost(const struct chain *chain)
+{
+    return chain->cost;
+}
+
 bool chain_is_complete(const struct chain *chain)
 {
     return chain_complete_levels(chain) == chain->count;

@@ -40,3 +40,6 @@ MUST_CHECK enum unpack_status chain_turn(struct chain *chain, struct slice *inpu
 /* A length of input that decodes to no more than the first `judged` bytes of output. Never falls.
  */
 uint64_t chain_cleared(struct chain *chain, uint64_t judged);
+
+/* What its output so far counts toward the limit on expansion. */
+uint64_t chain_cost(const struct chain *chain);
