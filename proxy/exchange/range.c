@@ -14,6 +14,7 @@
 #include "proxy/exchange/framer_grpc.h"
 #include "proxy/exchange/journey.h"
 #include "tokenizer/slot.h"
+#include "tokenizer/unpack/coding.h"
 
 enum {
     /*
@@ -23,6 +24,8 @@ enum {
      */
     MARGIN = GUARD_WHOLE_MAX,
 };
+
+static const char WAS_CUT[] = "a download of this file was cut for one; ask for it whole";
 
 static bool names_range(struct slice name)
 {
@@ -134,12 +137,18 @@ static bool places_body(const struct http_head *head, struct byte_range asked)
     return asked.span.start < asked.span.end && has_length(head, asked.span.end - asked.span.start);
 }
 
-static bool ask_for_no_coding(struct http_head *head)
+/*
+ * Google Cloud Storage compresses no object. Asked for no coding, it decompresses one that is
+ * stored in gzip and ignores the range, so a client that wants the stored bytes would get others.
+ */
+static bool ask_for_no_coding(const struct exchange *exchange, struct http_head *head)
 {
-    return http_set(head, SLICE("Accept-Encoding"), SLICE("identity"));
+    struct slice host = slice_of(exchange->request.destination.host.name);
+    return slice_ends_with(host, SLICE("storage.googleapis.com")) ||
+           http_set(head, SLICE("Accept-Encoding"), SLICE("identity"));
 }
 
-static bool widen(struct ranging *ranging, struct http_head *head)
+static void widen(struct ranging *ranging, struct http_head *head)
 {
     ranging->sent = RANGE_SENT_WIDENED;
     struct byte_range wide = byte_range_widen(ranging->asked, MARGIN);
@@ -151,7 +160,6 @@ static bool widen(struct ranging *ranging, struct http_head *head)
             head->fields[i].value = value;
     }
     remove_fields(head, asks_for_digest);
-    return ask_for_no_coding(head);
 }
 
 bool range_prepare_request(struct exchange *exchange, struct http_head *head)
@@ -165,7 +173,8 @@ bool range_prepare_request(struct exchange *exchange, struct http_head *head)
             counts_records &= asks_for_records(head->fields[i].value);
         }
     }
-    if (!counts_records && http_find(head, SLICE("Accept-Encoding")) && !ask_for_no_coding(head))
+    if (!counts_records && http_find(head, SLICE("Accept-Encoding")) &&
+        !ask_for_no_coding(exchange, head))
         return false;
     if (!count || !download_answers_secret(exchange))
         return true;
@@ -175,8 +184,10 @@ bool range_prepare_request(struct exchange *exchange, struct http_head *head)
         ranging->sent = RANGE_SENT_UNCHANGED;
         return true;
     }
-    if (is_understood)
-        return widen(ranging, head);
+    if (is_understood) {
+        widen(ranging, head);
+        return ask_for_no_coding(exchange, head);
+    }
     /* Any server may ignore a range, so a client is ready for the whole (RFC 9110 section 14.2). */
     remove_fields(head, names_range);
     remove_fields(head, asks_for_digest);
@@ -252,16 +263,21 @@ bool range_is_part(const struct http_head *head)
            !is_all(got) && !has_length(head, got.total);
 }
 
+static bool is_coded(const struct http_head *head)
+{
+    for (size_t i = 0; i < head->field_count; i++) {
+        const struct field *field = &head->fields[i];
+        if (slice_equal_nocase(field->name, SLICE("Content-Encoding")) &&
+            !coding_is_none(field->value))
+            return true;
+    }
+    return false;
+}
+
 /* The guard changes the length of gRPC messages, and decodes an answer that may hold new tokens. */
 static bool may_change_length(const struct exchange *exchange, const struct http_head *head)
 {
-    for (size_t i = 0; exchange->decision.masked_fields.keys[0] && i < head->field_count; i++) {
-        const struct field *field = &head->fields[i];
-        if (slice_equal_nocase(field->name, SLICE("Content-Encoding")) && field->value.length &&
-            !slice_equal_nocase(field->value, SLICE("identity")))
-            return true;
-    }
-    return grpc_is_body_of(head);
+    return (exchange->decision.masked_fields.keys[0] && is_coded(head)) || grpc_is_body_of(head);
 }
 
 static enum stage cut_to_asked(struct exchange *exchange, struct http_head *head,
@@ -344,9 +360,17 @@ void range_note_cut(const struct exchange *exchange)
         cut_files_add(exchange->services->cut_files, exchange->download.ranging.file);
 }
 
+static bool was_cut(const struct exchange *exchange)
+{
+    struct file_version file = exchange->download.ranging.file;
+    return file.length && cut_files_have(exchange->services->cut_files, file);
+}
+
 enum stage range_accept_response(struct exchange *exchange, struct http_head *head)
 {
-    if (!download_answers_secret(exchange) || (head->status != 200 && head->status != 206))
+    /* A coded body is cut for a secret whoever asked, and the rest of it could not be decoded. */
+    bool answers_secret = download_answers_secret(exchange);
+    if ((!answers_secret && !is_coded(head)) || (head->status != 200 && head->status != 206))
         return STAGE_DONE;
     /* A file that is judged whole is never cut, and any range of it brings all of it here. */
     uint64_t length = length_of_file(head);
@@ -354,6 +378,9 @@ enum stage range_accept_response(struct exchange *exchange, struct http_head *he
     if (length > GUARD_WHOLE_MAX)
         *file =
             file_version_of(&exchange->request.destination, exchange->request.target, head, length);
+    if (!answers_secret)
+        return range_starts_midway(head) && was_cut(exchange) ? withhold(exchange, WAS_CUT)
+                                                              : STAGE_DONE;
 
     bool is_widened = exchange->download.ranging.sent == RANGE_SENT_WIDENED;
     if (is_widened && is_whole_for_margin(exchange, head)) {
@@ -374,9 +401,8 @@ enum stage range_accept_response(struct exchange *exchange, struct http_head *he
                                   (got.names_bytes && may_be_part));
     if (head->status == 200 && (!is_bytes || is_all(got) || has_length(head, got.total)))
         return STAGE_DONE;
-    if (is_bytes && !is_all(got) && file->length &&
-        cut_files_have(exchange->services->cut_files, *file))
-        return withhold(exchange, "a download of this file was cut for one; ask for it whole");
+    if (is_bytes && !is_all(got) && was_cut(exchange))
+        return withhold(exchange, WAS_CUT);
     if (is_bytes && is_widened)
         return cut_to_asked(exchange, head, got);
     if (is_bytes ? is_all(got) : is_page(exchange, head))

@@ -466,6 +466,16 @@ def test_a_range_of_bytes_asks_for_no_coding_even_with_no_secret(client, origin)
     assert offered({"Range": "items=0-9", "Accept-Encoding": "gzip"}) == "gzip"
 
 
+def test_cloud_storage_is_asked_for_the_stored_bytes_of_a_range(cli, serve, make_origin):
+    host = "storage.googleapis.com"
+    origin, key = make_origin(host), cli.add_secret("KEY", "--host", host)
+    cli("allow", host)
+    client = Client(serve(), cli.add_agent("reader", "--secret", "KEY"))
+    for carried in ({}, key.bearer):
+        client.get(f"https://{host}/b/o", span(0, 9) | {"Accept-Encoding": "gzip"} | carried)
+        assert origin.last["Accept-Encoding"] == "gzip"
+
+
 @pytest.mark.parametrize("name", ["gzip", "raw-deflate", "br", "zstd"])
 def test_an_object_that_is_stored_compressed_arrives_in_ranges(client, secret, origin, name):
     coding = CODINGS[name]
@@ -496,6 +506,17 @@ def test_a_compressed_object_that_showed_a_secret_has_no_later_range(get, secret
     with pytest.raises(CutError):
         get(span(0, 10))
     assert get(span(200_000, 200_010)).outcome == WITHHELD
+
+
+def test_promise_1_a_compressed_download_that_was_cut_is_not_resumed_with_no_secret_either(
+    client, secret, origin
+):
+    content = gzip.compress(random.Random(1).randbytes(300_000).hex().encode() + env(secret))
+    origin.reply(200, {"Content-Encoding": "gzip"}, body=content)
+    with pytest.raises(CutError):
+        client.get(URL)
+    serve_file(origin, content, headers={"Content-Encoding": "gzip"})
+    assert client.get(URL, {"Range": "bytes=200000-"}).outcome == WITHHELD
 
 
 def test_a_secret_in_a_body_slot(cli, serve, origin):
