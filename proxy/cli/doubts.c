@@ -111,9 +111,10 @@ static bool find_doubts(const cJSON *document, struct text_list *problems,
 bool doubts_check_file(const cJSON *document, struct text_list *warnings, struct error *error)
 {
     SCOPED(text_list_clear) struct text_list problems = {0};
-    bool may_be_export = cJSON_HasObjectItem(document, "version");
+    bool may_be_export = cJSON_GetObjectItemCaseSensitive(document, "version") != NULL;
     for (enum section_id id = 0; id < SECTION_COUNT; id++)
-        may_be_export &= cJSON_HasObjectItem(document, policy_sections[id].key);
+        may_be_export &=
+            cJSON_GetObjectItemCaseSensitive(document, policy_sections[id].key) != NULL;
     return find_doubts(document, &problems, may_be_export ? warnings : &problems, error) &&
            (!problems.count || error_set(error, "%s", problems.items[0]));
 }

@@ -36,8 +36,8 @@ static bool is_base(struct slice path)
 {
     /* clang-format off */
     static const char *const words[] = {
-        "api", "apis", "backend-api", "beta", "coding", "compat", "inference", "rest", "restapi",
-        "serving-endpoints", "simple", "wp-json",
+        "api", "apis", "backend-api", "beta", "coding", "compat", "inference", "litellm", "llm",
+        "proxy", "rest", "restapi", "serving-endpoints", "simple", "wp-json",
         "anthropic", "aws-bedrock", "azure", "azure-openai", "bedrock", "cerebras", "claude",
         "cohere", "deepseek", "gemini", "google-ai-studio", "google-vertex-ai", "grok", "groq",
         "huggingface", "mistral", "ollama", "openai", "openrouter", "perplexity-ai", "replicate",

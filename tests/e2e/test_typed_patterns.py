@@ -60,7 +60,7 @@ SLIPS = {
 BASES = [
     *["/v1", "/v1/", "/v1beta", "/services/data/v59.0", "/rest/api/2", "/2010-04-01"],
     *["/api", "/docs/", "/v1beta/openai", "/v1/acct/gw/anthropic", "/team/site.git", "/*"],
-    *["/openai/deployments/mine", "/accounts/*/ai/v1"],
+    *["/openai/deployments/mine", "/accounts/*/ai/v1", "/team/llm"],
 ]
 OPENING_SLIPS = {
     **{"https://a.test" + base: f"write {base.rstrip('/*')}/** for" for base in BASES},
