@@ -15,6 +15,7 @@ from support.witness import forms_in
 
 # These programs are large, and several start at once.
 PATIENCE = 150
+MODEL_CALLS = "/messages|/responses|:streamGenerateContent"
 
 
 class Desk:
@@ -107,15 +108,16 @@ class Desk:
         assert heading, f"no receipt in:\n{text}"
         # Gemini CLI logs in with a client secret that is part of its package.
         receipt = re.sub("credential sent +Google client secret to oauth2.google.*", "", receipt)
+        # assert_all_is_well() looks at which requests these were.
+        receipt = re.sub(r"failed +\S+ client_gone \(\d+\)", "", receipt)
         assert not re.search("refused|failed|leak|credential", receipt), receipt
 
     def credentials_sent(self, host, header):
         """What this header held in the calls of the model, without `Bearer`."""
-        calls = "/messages|/responses|:streamGenerateContent"
         return {
             (request[header] or "").removeprefix("Bearer ")
             for request in self.sites[host].requests
-            if re.search(calls, request.target)
+            if re.search(MODEL_CALLS, request.target)
         }
 
     def log(self):
@@ -151,5 +153,11 @@ class Desk:
         }
         assert not leaks
         assert {path: path.read_text() for path in self._planted} == self._planted
-        unfinished = [r for r in self.user.records() if r["verdict"] in ("failed", "incomplete")]
+        # An agent may cancel a request of its own in the background, but not a call of its model.
+        unfinished = [
+            record
+            for record in self.user.records()
+            if record["verdict"] in ("failed", "incomplete")
+            and (record["reason"] != "client_gone" or re.search(MODEL_CALLS, record["path"]))
+        ]
         assert not unfinished, json.dumps(unfinished, indent=1)
