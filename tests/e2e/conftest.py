@@ -55,21 +55,22 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    """With $CASES set, each test keeps only so many of its cases, evenly spread."""
+    """With $CASES set, each test keeps only so many of its cases, unless it is marked."""
     most = int(os.environ.get("CASES") or 0)
     if not most:
         return
     kept = []
     for _, group in itertools.groupby(items, lambda item: item.nodeid.partition("[")[0]):
         cases = list(group)
-        kept += cases[:: math.ceil(len(cases) / most)]
+        keeps_all = cases[0].get_closest_marker("every_case")
+        kept += cases[:: 1 if keeps_all else math.ceil(len(cases) / most)]
     config.hook.pytest_deselected(items=list(set(items) - set(kept)))
     items[:] = kept
 
 
 def pytest_terminal_summary(terminalreporter, config):
     if most := os.environ.get("CASES"):
-        terminalreporter.line(f"CASES={most}: no test ran more than {most} of its cases.")
+        terminalreporter.line(f"CASES={most}: most tests ran no more than {most} of their cases.")
     if NOT_ISOLATED in config.stash:
         terminalreporter.section("THE TESTS WERE NOT ISOLATED", red=True, bold=True)
         terminalreporter.line(config.stash[NOT_ISOLATED])

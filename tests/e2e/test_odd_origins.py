@@ -38,6 +38,7 @@ def run_directly(*command):
     return subprocess.run(command, capture_output=True, timeout=PATIENCE, check=False, env={})
 
 
+@pytest.mark.every_case
 @pytest.mark.parametrize("row", TABLE, ids=lambda row: row.name)
 def test_an_odd_origin_reads_as_it_does_directly_but_for_a_secret(
     cli, authority, make_origin, serve, row
