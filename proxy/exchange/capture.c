@@ -59,11 +59,8 @@ enum stage capture_start(struct exchange *exchange)
 static bool charge(struct capturing *capturing)
 {
     size_t length = buffer_length(&capturing->body);
-    size_t growth = length > capturing->charged ? length - capturing->charged : 0;
-    if (capturing->body.failed || !budget_take(capturing->budget, growth))
-        return false;
-    capturing->charged += growth;
-    return true;
+    return !capturing->body.failed &&
+           budget_charge_up_to(capturing->budget, &capturing->charged, length);
 }
 
 static enum stage read_body(struct exchange *exchange)

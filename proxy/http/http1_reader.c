@@ -89,12 +89,7 @@ static bool charge_block(struct http1_reader *reader)
 {
     size_t size = reader->block.searched + reader->block.field_count * sizeof(struct field);
     size_t due = size > HTTP_HEAD_MAX ? COPIES_OF_FIELDS * size : 0;
-    if (due <= reader->charged)
-        return true;
-    if (!budget_take(reader->budget, due - reader->charged))
-        return false;
-    reader->charged = due;
-    return true;
+    return budget_charge_up_to(reader->budget, &reader->charged, due);
 }
 
 /* Moves a whole block of fields from the input to a new head. True if that has been done. */

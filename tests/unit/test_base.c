@@ -90,6 +90,19 @@ static void a_budget_gives_all_or_nothing(void **state)
     assert_true(budget_take(&budget, 5));
 }
 
+static void a_charge_grows_by_what_is_newly_due(void **state)
+{
+    (void)state;
+    struct budget budget = {.limit = 10};
+    size_t charged = 0;
+    assert_true(budget_charge_up_to(&budget, &charged, 6));
+    assert_true(budget_charge_up_to(&budget, &charged, 2));
+    assert_false(budget_charge_up_to(&budget, &charged, 11));
+    assert_int_equal(charged, 6);
+    assert_true(budget_charge_up_to(&budget, &charged, 10));
+    assert_false(budget_take(&budget, 1));
+}
+
 static void encodings_go_there_and_back(void **state)
 {
     (void)state;
@@ -139,6 +152,7 @@ int main(void)
         cmocka_unit_test(a_buffer_is_a_queue_whatever_its_memory_does),
         cmocka_unit_test(a_buffer_past_its_cap_takes_nothing_more),
         cmocka_unit_test(a_budget_gives_all_or_nothing),
+        cmocka_unit_test(a_charge_grows_by_what_is_newly_due),
         cmocka_unit_test(encodings_go_there_and_back),
         cmocka_unit_test(only_the_shortest_form_of_a_character_is_utf8),
         cmocka_unit_test(foreign_text_stays_text),

@@ -12,6 +12,16 @@ bool budget_take(struct budget *budget, size_t amount)
     return true;
 }
 
+bool budget_charge_up_to(struct budget *budget, size_t *charged, size_t due)
+{
+    if (due <= *charged)
+        return true;
+    if (!budget_take(budget, due - *charged))
+        return false;
+    *charged = due;
+    return true;
+}
+
 void budget_return(struct budget *budget, size_t amount)
 {
     if (budget)

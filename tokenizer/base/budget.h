@@ -14,4 +14,6 @@ struct budget {
 
 /* Takes all of `amount` or nothing. A NULL budget has no limit. */
 MUST_CHECK bool budget_take(struct budget *budget, size_t amount);
+/* Takes what brings `*charged` up to `due`, if it is less, or nothing. */
+MUST_CHECK bool budget_charge_up_to(struct budget *budget, size_t *charged, size_t due);
 void budget_return(struct budget *budget, size_t amount);

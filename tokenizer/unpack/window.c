@@ -21,12 +21,7 @@ static uint64_t lesser(uint64_t a, uint64_t b)
 static bool charge(struct window *window, uint64_t touched)
 {
     size_t due = lesser(window->size, touched + PAGES + window->size / ADDRESSES_PER_BYTE);
-    if (due <= window->charged)
-        return true;
-    if (!budget_take(window->budget, due - window->charged))
-        return false;
-    window->charged = due;
-    return true;
+    return budget_charge_up_to(window->budget, &window->charged, due);
 }
 
 void window_release(struct window *window)
