@@ -119,14 +119,14 @@ bool read_base64(struct reader *reader, struct slice text)
     size_t before = reader->parts;
     if (!read_binary_key(reader, layer.text) && is_printable(layer.text) &&
         !read_evident(reader, layer.text))
-        (void)read_login(reader, trim_space(layer.text));
+        (void)read_login(reader, slice_trim_space(layer.text));
     return reader->parts > before || slice_starts_with(layer.text, SLICE("-----BEGIN "));
 }
 
 static struct slice unwrap(struct slice text)
 {
     const struct slice mark = SLICE("\xef\xbb\xbf");
-    text = trim_space(slice_drop(text, slice_starts_with(text, mark) ? mark.length : 0));
+    text = slice_trim_space(slice_drop(text, slice_starts_with(text, mark) ? mark.length : 0));
     bool is_quoted = text.length >= SHAPE_PRIVATE_MIN + 2 && ascii_is_one_of(text.data[0], "\"'") &&
                      text.data[text.length - 1] == text.data[0];
     return is_quoted ? slice_drop(slice_take(text, text.length - 1), 1) : text;

@@ -168,7 +168,7 @@ static bool adopt(struct store_txn *txn, const struct master_key *key, struct it
     if (!stored)
         return false;
     return slice_equal(item->entry.value, secret_expose(stored)) ||
-           slice_equal(slip_trim(item->entry.value), secret_expose(stored)) ||
+           slice_equal(slice_trim_space(item->entry.value), secret_expose(stored)) ||
            slice_equal(item->entry.value, slice_of(item->record.placeholder)) ||
            error_set(error,
                      "the secret %s exists with another value; 'coatcheck secret rotate %s' "

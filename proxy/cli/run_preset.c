@@ -149,7 +149,7 @@ static bool find_key(const struct key_search *search, const struct preset_key *k
     }
     /* A value that is registered keeps its limits, under whatever name it comes. */
     struct slice whole = slice_of(getenv(key->secret));
-    struct slice given = slip_trim(whole);
+    struct slice given = slice_trim_space(whole);
     secret = snapshot_secret(search->stored, slice_of(key->secret));
     secret = secret || !given.length ? secret : inherit_find_secret(search->stored, whole);
     secret = secret || !given.length ? secret : inherit_find_secret(search->stored, given);

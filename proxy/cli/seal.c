@@ -12,7 +12,6 @@
 #include "proxy/store/file.h"
 #include "proxy/store/key_file.h"
 #include "proxy/store/text_file.h"
-#include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
 #include "tokenizer/base/json_text.h"
 #include "tokenizer/base/utf8.h"
@@ -70,11 +69,7 @@ static struct slice without_space(struct slice text)
 {
     if (slice_starts_with(text, SLICE("\xef\xbb\xbf")))
         text = slice_drop(text, 3);
-    while (text.length && ascii_is_one_of(text.data[0], " \t\r\n"))
-        text = slice_drop(text, 1);
-    while (text.length && ascii_is_one_of(text.data[text.length - 1], " \t\r\n"))
-        text.length--;
-    return text;
+    return slice_trim_space(text);
 }
 
 bool seal_read_open_key(struct call *call, struct open_key **key)

@@ -4,7 +4,6 @@
 #include <pcre2.h>
 
 #include "proxy/policy/kind/kind.h"
-#include "tokenizer/base/ascii.h"
 #include "tokenizer/base/utf8.h"
 #include "tokenizer/shape.h"
 
@@ -150,15 +149,6 @@ const char *slip_find(struct slice value, unsigned sorts)
     return find(value, sorts, NULL);
 }
 
-struct slice slip_trim(struct slice text)
-{
-    while (text.length && ascii_is_one_of(text.data[0], " \t\r\n"))
-        text = slice_drop(text, 1);
-    while (text.length && ascii_is_one_of(text.data[text.length - 1], " \t\r\n"))
-        text.length--;
-    return text;
-}
-
 static unsigned sorts_of(const struct secret_record *secret, struct slice value)
 {
     unsigned sorts = SLIP_ELSEWHERE | SLIP_STAND_IN | SLIP_MARKS;
@@ -177,7 +167,7 @@ bool slip_check(struct slice *value, const char *name, const struct secret_recor
     /* Other kinds read their own documents, and a key that is never sent may be any bytes. */
     if (kind_of(secret)->read || ((secret->kind || secret->guard_only) && !utf8_is_valid(*value)))
         return true;
-    struct slice trimmed = slip_trim(*value);
+    struct slice trimmed = slice_trim_space(*value);
     if (trimmed.length && !secret->kind && (secret->preset || match(LONG_TOKEN "$", trimmed) >= 0))
         *value = trimmed;
     unsigned sorts = sorts_of(secret, *value) & ~excused;

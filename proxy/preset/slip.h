@@ -20,9 +20,6 @@ enum slip_sort {
 /* What is known to be wrong, as static text that completes "the value ...", or NULL. */
 const char *slip_find(struct slice value, unsigned sorts);
 
-/* Without white space and line ends at either end. */
-struct slice slip_trim(struct slice text);
-
 /*
  * Looks for the slips that matter to a secret with these settings, but for the `excused` sorts.
  * White space is certain to be no part of a preset's key, or of any long token, and is taken off

@@ -47,6 +47,15 @@ struct slice slice_trim(struct slice slice)
     return slice;
 }
 
+struct slice slice_trim_space(struct slice slice)
+{
+    while (slice.length && ascii_is_one_of(slice.data[0], " \t\r\n"))
+        slice = slice_drop(slice, 1);
+    while (slice.length && ascii_is_one_of(slice.data[slice.length - 1], " \t\r\n"))
+        slice.length--;
+    return slice;
+}
+
 int slice_compare(struct slice a, struct slice b)
 {
     size_t shared = slice_take(a, b.length).length;

@@ -31,6 +31,8 @@ struct slice slice_drop(struct slice slice, size_t count);
 void slice_copy(char *to, struct slice from);
 /* Without spaces and tabs at either end. */
 struct slice slice_trim(struct slice slice);
+/* The same, and without line ends there. */
+struct slice slice_trim_space(struct slice slice);
 
 /* "nocase" folds ASCII letters only, whatever the locale. None of these takes constant time. */
 int slice_compare(struct slice a, struct slice b);

@@ -313,12 +313,3 @@ struct slice after_last(struct slice text, char separator)
         start--;
     return slice_drop(text, start);
 }
-
-struct slice trim_space(struct slice text)
-{
-    while (text.length && ascii_is_one_of(text.data[0], " \t\r\n"))
-        text = slice_drop(text, 1);
-    while (text.length && ascii_is_one_of(text.data[text.length - 1], " \t\r\n"))
-        text.length--;
-    return text;
-}

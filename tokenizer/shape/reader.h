@@ -77,7 +77,6 @@ bool is_digits(struct slice text);
 /* The offset of the first byte that is in `set`, or the length. */
 size_t find_any(struct slice text, const char *set);
 struct slice after_last(struct slice text, char separator);
-struct slice trim_space(struct slice text);
 
 /* shape.c: text that shows by itself what is private in it, such as a URL or a vendor's token. */
 bool read_evident(struct reader *reader, struct slice text);

@@ -222,8 +222,8 @@ static struct slice take_value(struct slice *list, char separator, struct slice 
     struct slice value = slice_take(*list, bare_length(*list, separator, name));
     *list = slice_drop(*list, value.length + 1);
     if (separator != '\n')
-        return trim_space(value);
-    value = trim_space(slice_take(value, slice_find(value, SLICE(" #"))));
+        return slice_trim_space(value);
+    value = slice_trim_space(slice_take(value, slice_find(value, SLICE(" #"))));
     return slice_take(value, value.length - slice_ends_with(value, SLICE(";")));
 }
 
@@ -255,7 +255,7 @@ static bool is_bare_line(struct slice lines, size_t sign)
     struct slice line = slice_take(lines, find_any(lines, "\n"));
     if (lines.data[sign] != '=')
         return false;
-    return (!trim_space(after_last(line, '=')).length && shape_is_random(name)) ||
+    return (!slice_trim_space(after_last(line, '=')).length && shape_is_random(name)) ||
            (slice_contains(name, SLICE("password ")) && !slice_ends_with(name, SLICE(" ")) &&
             !slice_is_among_nocase(after_last(name, ' '), SECRET_ENDINGS) &&
             !slice_is_among_nocase(after_last(name, ' '), LABEL_ENDINGS));
@@ -267,7 +267,7 @@ size_t report_settings(struct reader *reader, struct slice list, char separator,
     while (list.length) {
         size_t sign = list.data[0] == separator ? 0 : find_sign(list, separator);
         if (!sign || (separator == '\n' && is_bare_line(list, sign))) {
-            struct slice item = trim_space(slice_cut(&list, separator));
+            struct slice item = slice_trim_space(slice_cut(&list, separator));
             if (pick == PICK_REST)
                 continue;
             if (separator == '\n')
@@ -413,7 +413,7 @@ static void report_members(struct reader *reader, struct slice json, enum pick p
     char quote = slice_find_byte(json, '\'') < slice_find_byte(json, '"') ? '\'' : '"';
     for (struct slice name = SLICE(""); json.length;) {
         struct slice string = take_string(&json, quote);
-        if (slice_starts_with(trim_space(json), SLICE(":")))
+        if (slice_starts_with(slice_trim_space(json), SLICE(":")))
             name = string;
         else
             report_member(reader, (struct field){name, string}, is_jwk, pick);
@@ -422,7 +422,7 @@ static void report_members(struct reader *reader, struct slice json, enum pick p
 
 bool read_json(struct reader *reader, struct slice text)
 {
-    struct slice inner = trim_space(slice_drop(text, 1));
+    struct slice inner = slice_trim_space(slice_drop(text, 1));
     if (!inner.length || !ascii_is_one_of(text.data[0], "{[") ||
         !ascii_is_one_of(inner.data[0], "\"'{") ||
         !ascii_is_one_of(text.data[text.length - 1], "}]"))
