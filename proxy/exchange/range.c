@@ -372,10 +372,10 @@ enum stage range_accept_response(struct exchange *exchange, struct http_head *he
     bool answers_secret = download_answers_secret(exchange);
     if ((!answers_secret && !is_coded(head)) || (head->status != 200 && head->status != 206))
         return STAGE_DONE;
-    /* A file that is judged whole is never cut, and any range of it brings all of it here. */
+    /* Only a margin brings all of a short file here for any range, to be judged whole. */
     uint64_t length = length_of_file(head);
     struct file_version *file = &exchange->download.ranging.file;
-    if (length > GUARD_WHOLE_MAX)
+    if (length > GUARD_WHOLE_MAX || !answers_secret)
         *file =
             file_version_of(&exchange->request.destination, exchange->request.target, head, length);
     if (!answers_secret)

@@ -8,6 +8,7 @@ import json
 import random
 import re
 import threading
+import zlib
 
 import pytest
 
@@ -18,7 +19,7 @@ from support.codings import CODINGS
 from support.http2 import Http2Client, Http2Origin
 from support.issuers import Issuer, pem
 from support.sealed import Keys, start, tokenizer
-from support.wire import CutError, response
+from support.wire import CutError, chunk, response
 
 URL = "https://api.test/file"
 FILE = "https://nginx.test/files/file"
@@ -517,6 +518,26 @@ def test_promise_1_a_compressed_download_that_was_cut_is_not_resumed_with_no_sec
         client.get(URL)
     serve_file(origin, content, headers={"Content-Encoding": "gzip"})
     assert client.get(URL, {"Range": "bytes=200000-"}).outcome == WITHHELD
+
+
+def test_promise_1_nor_is_a_short_one_that_was_cut_as_it_streamed(client, secret, origin):
+    packer, coded = zlib.compressobj(wbits=31), {"Content-Encoding": "gzip"}
+    start = packer.compress(lines(3000) + b"\n\n") + packer.flush(zlib.Z_SYNC_FLUSH)
+    rest = packer.compress(env(secret)) + packer.flush()
+    begun = threading.Event()
+
+    @origin.script
+    def _(_request, wire):
+        wire.send(response(200, coded | {"Transfer-Encoding": "chunked"}) + chunk(start))
+        assert begun.wait(PATIENCE)
+        wire.send(chunk(rest) + chunk(""))
+
+    wire = client.send("GET", URL)
+    with pytest.raises(CutError):
+        for _ in wire.stream(wire.read_head()):
+            begun.set()
+    serve_file(origin, start + rest, headers=coded)
+    assert client.get(URL, {"Range": f"bytes={len(start)}-"}).outcome == WITHHELD
 
 
 def test_a_secret_in_a_body_slot(cli, serve, origin):
