@@ -192,8 +192,8 @@ enum stage write_back_watch(struct exchange *exchange)
     const struct snapshot *policy = exchange->policy->snapshot;
     bool may_write = request->question.kind != REQUEST_HTTP || http_has_content(request->head) ||
                      !only_reads(request);
-    /* While a body is held for its slots, a placeholder in it may yet be swapped. */
-    if (!may_write || exchange->decision.mask_leaks || exchange->decision.needs_body ||
+    exchange->watch.awaits_slots = exchange->decision.needs_body;
+    if (!may_write || exchange->decision.mask_leaks ||
         exchange->write_back.generation == snapshot_generation(policy))
         return STAGE_DONE;
     exchange->write_back.generation = snapshot_generation(policy);

@@ -3,13 +3,14 @@
 import hmac
 import json
 import random
+import time
 
 import pytest
 
 from support import random_text
 from support.client import Client
 from support.http2 import Http2Client
-from support.wire import CutError, response
+from support.wire import CutError, chunk, response
 
 URL = "https://api.test/"
 UPLOAD = "https://files.slack.com/upload/v1/abc"
@@ -143,6 +144,17 @@ def test_a_placeholder_is_still_not_written_back(client, origin, secret):
     for before in (0, MIB + MIB // 4, MIB - 4, MIB - 30):
         body = f"a={PADDING[:before]}{secret.placeholder}{PADDING}"
         assert outcome_of(client, FORM, chunks=[body[: MIB + 1], body[MIB + 1 :]]) == OVERWRITES
+    assert secret.placeholder.encode() not in origin.received
+
+
+def test_nor_from_the_last_bytes_that_the_guard_held_back(client, origin, secret):
+    origin.reply(body=secret.value)
+    assert client.get(URL).text == secret.placeholder
+    wire = client.send("POST", URL + "late", FORM | {"Transfer-Encoding": "chunked"})
+    for piece in ("a=" + PADDING[: MIB - 100], PADDING[:200] + secret.placeholder, ""):
+        wire.send(chunk(piece))
+        time.sleep(0.3)
+    assert client.proxy.cli.record(path="/late")["reason"] == "overwrites_secret"
     assert secret.placeholder.encode() not in origin.received
 
 

@@ -145,6 +145,16 @@ def test_a_slot_in_the_body_is_still_swapped(cli, client, origin, secret):
     assert client.post(URL, JSON, body=beside).outcome == REFUSED
 
 
+def test_an_archive_in_a_body_that_is_held_for_a_slot_is_opened(cli, client, origin, secret):
+    cli("secret", "edit", secret.name, "--in", "form:token")
+    form = {"Content-Type": "application/x-www-form-urlencoded"}
+    got = read(client, origin, document(secret.value))
+    for text, outcome in [(got, REFUSED), (document("other"), PASSED)]:
+        for content in ({"body": archive(text)}, {"chunks": [archive(text)]}):
+            assert client.post(URL, form, **content).outcome == outcome
+    assert len(origin.requests) == 3
+
+
 def test_it_holds_at_once_for_other_agents_and_processes(cli, agent, serve, origin, secret):
     first, second = serve(), serve()
     colleague = Client(second, cli.add_agent("colleague", "--secret", secret.name))

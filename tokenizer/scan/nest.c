@@ -87,6 +87,7 @@ void nest_init(struct nest *nest, const struct guard_options *options)
     };
     /* A repository holds its old keys for ever, and must be clonable once they are rotated. */
     nest->rules.ignores_old |= options->answers_secret;
+    nest->rules.is_unpacked = true;
     nest->rules.sink = (struct finding_sink){report_from_member, nest};
 }
 

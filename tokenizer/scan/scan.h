@@ -34,6 +34,7 @@ struct scan_rules {
     bool guards_issued, guards_stand_ins; /* see enum value_source */
     bool ignores_case; /* values are also found in another case, at twice the cost */
     bool ignores_old;  /* a value that a rotation has replaced is not looked for */
+    bool is_unpacked;  /* the text comes out of a container */
     bool surveys;      /* a stream only reports its secrets, and goes on as if it were clean */
 };
 

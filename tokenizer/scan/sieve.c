@@ -128,12 +128,13 @@ static struct credential_window window_of(const struct sieve *sieve, struct slic
                                       .open_end = edge == SIEVE_MORE || edge == SIEVE_FLOWING};
 }
 
-/* A credential that is refused stops even a sieve that masks, since its extent is not known. */
-static enum scan_result judge(struct sieve *sieve, struct slice window, size_t fresh,
-                              enum sieve_edge edge)
+/*
+ * A window with no new byte is scanned too, since the watch may have grown while it was held.
+ * A credential that is refused stops even a sieve that masks, since its extent is not known.
+ */
+static enum scan_result judge(struct sieve *sieve, struct slice window, enum sieve_edge edge)
 {
-    enum scan_result result =
-        fresh || !sieve->tail_is_clean ? scan_text(sieve->rules, window) : SCAN_CLEAN;
+    enum scan_result result = scan_text(sieve->rules, window);
     if (result == SCAN_SECRET && sieve->rules->surveys)
         result = SCAN_CLEAN;
     if (result == SCAN_FAILED || (result == SCAN_SECRET && !sieve->masks))
@@ -159,7 +160,7 @@ static void keep_tail(struct sieve *sieve, struct slice window, size_t end, enum
 static enum scan_result sift(struct sieve *sieve, struct slice window, size_t fresh,
                              enum sieve_edge edge, struct buffer *output)
 {
-    enum scan_result result = judge(sieve, window, fresh, edge);
+    enum scan_result result = judge(sieve, window, edge);
     if (result == SCAN_FAILED || (result == SCAN_SECRET && !sieve->masks))
         return result;
 

@@ -13,8 +13,9 @@ struct selector {
 
 static bool looks_for(const struct scan_rules *rules, const struct matcher_entry *entry)
 {
+    if (entry->source == VALUE_STAND_IN)
+        return rules->guards_stand_ins && (rules->is_unpacked || !rules->watch->awaits_slots);
     return (entry->source != VALUE_ISSUED || rules->guards_issued) &&
-           (entry->source != VALUE_STAND_IN || rules->guards_stand_ins) &&
            (!entry->is_old || !rules->ignores_old);
 }
 

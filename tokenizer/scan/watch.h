@@ -11,6 +11,10 @@ struct watch {
     /* Where the index for all traffic is kept, or NULL. Its owner may replace it between scans. */
     const struct matcher *const *shared;
 
+    /* While a placeholder may yet be swapped, stand-ins count only in containers: no slot is there.
+     */
+    bool awaits_slots;
+
     struct watchlist **lists;
     size_t count;
 };
