@@ -79,6 +79,7 @@ MISLABELLED = [
 ]
 AS_LABELLED = [
     *((name, gzip.compress) for name in ["X-GZip", '"gzip"', "gzip;q=1", "identity,, gzip"]),
+    ("brotli", BROTLI),
     (", ".join(["br"] * 7), stacked(*[BROTLI] * 7)),
     ("gzip", stacked(gzip.compress, gzip.compress)),
     ("", bytes),

@@ -19,6 +19,7 @@ static const struct coding {
     {"x-deflate", &DECODER_DEFLATE},
     {"zlib", &DECODER_DEFLATE},
     {"br", &DECODER_BROTLI},
+    {"brotli", &DECODER_BROTLI},
     {"zstd", &DECODER_ZSTD},
     {"zstd1", &DECODER_ZSTD}, /* Datadog's */
     {"snappy", &DECODER_SNAPPY},
