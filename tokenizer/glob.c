@@ -2,6 +2,8 @@
 
 #include "tokenizer/base/ascii.h"
 
+#define ANY_SEGMENTS SLICE("**/")
+
 static bool check_character(struct slice rest, struct error *error)
 {
     char c = rest.data[0];
@@ -50,7 +52,7 @@ static bool is_star(struct slice glob, size_t at)
     return at < glob.length && glob.data[at] == '*';
 }
 
-/* Positions arrive in rising order. A star may match nothing, so it opens the next one too. */
+/* The lowest position arrives first. A star may match nothing, so it opens the next one too. */
 static void reach(struct positions *positions, struct slice glob, size_t at)
 {
     if (positions->low > positions->high)
@@ -70,8 +72,14 @@ static void empty(struct positions *positions)
     positions->high = 0;
 }
 
+enum leniency {
+    LENIENCY_NONE,
+    LENIENCY_CASE,
+    LENIENCY_BROAD, /* also, a segment that is two stars may stand for no segment at all */
+};
+
 static void step(const struct positions *from, struct positions *to, struct slice glob, char c,
-                 bool separates, bool ignore_case)
+                 bool separates, enum leniency leniency)
 {
     empty(to);
     for (size_t at = from->low; at <= from->high && at < glob.length; at++) {
@@ -81,8 +89,14 @@ static void step(const struct positions *from, struct positions *to, struct slic
         if (wanted == '*') {
             if (!separates || is_star(glob, at + 1))
                 reach(to, glob, at);
-        } else if (ignore_case ? ascii_lower(wanted) == ascii_lower(c) : wanted == c) {
-            reach(to, glob, at + 1);
+        } else if (leniency ? ascii_lower(wanted) == ascii_lower(c) : wanted == c) {
+            size_t next = at + 1;
+            reach(to, glob, next);
+            while (leniency == LENIENCY_BROAD && c == '/' &&
+                   slice_starts_with(slice_drop(glob, next), ANY_SEGMENTS)) {
+                next += ANY_SEGMENTS.length;
+                reach(to, glob, next);
+            }
         }
     }
 }
@@ -106,7 +120,8 @@ static bool match(struct slice glob, struct slice path, const char *separators, 
     reach(now, glob, 0);
     for (size_t i = 0; i < path.length; i++) {
         struct positions *next = &sets[(i + 1) % 2];
-        step(now, next, glob, path.data[i], is_separator(path.data[i], separators), ignore_case);
+        step(now, next, glob, path.data[i], is_separator(path.data[i], separators),
+             ignore_case ? LENIENCY_CASE : LENIENCY_NONE);
         if (next->low > next->high)
             return false;
         now = next;
@@ -136,13 +151,13 @@ bool glob_matches_start(struct slice glob, struct slice path, glob_end_test *may
         const struct positions *now = &sets[i % 2];
         struct positions *next = &sets[(i + 1) % 2];
         if (may_end(context, i)) {
-            step(now, next, glob, '/', true, true);
+            step(now, next, glob, '/', true, LENIENCY_BROAD);
             if (is_complete(now, glob) || is_complete(next, glob))
                 return true;
         }
         if (i == path.length)
             return false;
-        step(now, next, glob, path.data[i], path.data[i] == '/', true);
+        step(now, next, glob, path.data[i], path.data[i] == '/', LENIENCY_BROAD);
         if (next->low > next->high)
             return false;
     }

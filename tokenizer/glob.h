@@ -15,7 +15,7 @@ MUST_CHECK bool glob_check(struct slice glob, struct error *error);
 bool glob_matches(struct slice glob, struct slice path, bool ignore_case);
 /*
  * Whether the glob matches a start of the path whose length `may_end` accepts, in any case, and as
- * it is or with a slash added.
+ * it is or with a slash added. As in .gitignore, a segment `**` here matches no segment too.
  */
 typedef bool glob_end_test(const void *context, size_t length);
 bool glob_matches_start(struct slice glob, struct slice path, glob_end_test *may_end,

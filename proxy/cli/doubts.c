@@ -47,8 +47,11 @@ static bool closes_nothing(const char *text, bool is_rule)
 {
     struct pattern pattern;
     struct error ignored;
-    if (!pattern_parse(slice_of(text), PATTERN_DENY, &pattern, &ignored) ||
-        pattern_check_literal(&pattern, &ignored))
+    if (!pattern_parse(slice_of(text), PATTERN_DENY, &pattern, &ignored))
+        return false;
+    if (!pattern_check_stand_ins(&pattern, &ignored))
+        return true;
+    if (pattern_check_literal(&pattern, &ignored))
         return false;
     /* A comma and a semicolon are taken as they are, if they do not part such a list. */
     for (struct slice rest = pattern.path; is_rule && rest.length;) {

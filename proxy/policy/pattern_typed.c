@@ -117,14 +117,52 @@ bool pattern_check_literal(const struct pattern *pattern, struct error *error)
     return check_marks(filled, error);
 }
 
-/* References also write a variable as PROJECT_ID, and leave out segments with three dots. */
-static bool check_no_stand_in(struct slice path, struct error *error)
+static bool is_in_capitals(struct slice word)
 {
-    while (path.length) {
-        struct slice segment = slice_cut(&path, '/');
-        if (slice_equal(segment, SLICE("...")) || slice_ends_with(segment, SLICE("_ID")))
+    for (size_t i = 0; i < word.length; i++) {
+        if (!ascii_is_one_of(word.data[i], "ABCDEFGHIJKLMNOPQRSTUVWXYZ_-"))
+            return false;
+    }
+    return word.length > 1 && ascii_is_letter(word.data[0]);
+}
+
+/* Examples write a variable in capitals, and leave out segments with three dots. */
+static bool is_stand_in(struct slice word)
+{
+    static const char *const names[] = {"OWNER", "REPO", "ORG", "USERNAME", NULL};
+    return slice_equal(word, SLICE("...")) || slice_ends_with(word, SLICE("_ID")) ||
+           slice_starts_with(word, SLICE("YOUR_")) ||
+           (is_in_capitals(word) && slice_is_among_nocase(word, names));
+}
+
+bool pattern_check_stand_ins(const struct pattern *pattern, struct error *error)
+{
+    char space[GLOB_LENGTH_MAX];
+    struct slice rest = path_fill_variables(pattern->path, space);
+    while (rest.length && !pattern->is_exact) {
+        struct slice word = slice_cut_at_any(&rest, "/:");
+        if (is_stand_in(word))
             return error_set(error, "%.*s would match only itself: write its value, * or **",
-                             SLICE_ARGS(segment));
+                             SLICE_ARGS(word));
+    }
+    return true;
+}
+
+/*
+ * No list has every variable, and one that is missed here leaves open what should be closed. A
+ * closing path matches in any case, so a real name loses nothing in lower case.
+ */
+static bool check_no_capitals(struct slice path, struct error *error)
+{
+    static const char *const real[] = {"admin",    "api",    "head",    "license",
+                                       "meta-inf", "readme", "web-inf", NULL};
+    while (path.length) {
+        struct slice word = slice_cut_at_any(&path, "/:");
+        if (is_in_capitals(word) && !slice_is_among_nocase(word, real))
+            return error_set(error,
+                             "%.*s looks like a variable: write * for all values, or a real name "
+                             "in lower case, which covers every case",
+                             SLICE_ARGS(word));
     }
     return true;
 }
@@ -137,7 +175,8 @@ static bool check_path(const struct pattern *pattern, bool is_endpoint, struct e
                          "a comma or a | does not separate patterns: give each one by itself");
     char space[GLOB_LENGTH_MAX];
     struct slice filled = path_fill_variables(pattern->path, space);
-    if (!check_no_stand_in(filled, error) || !pattern_check_literal(pattern, error))
+    if (!pattern_check_stand_ins(pattern, error) || !pattern_check_literal(pattern, error) ||
+        (pattern->use == PATTERN_DENY && !check_no_capitals(filled, error)))
         return false;
     if (pattern->use == PATTERN_DENY && !is_endpoint)
         return true;

@@ -16,3 +16,5 @@ MUST_CHECK bool pattern_check_endpoint(const char *text, struct error *error);
 
 /* The part of these that finds a regular expression or punctuation in the path. */
 MUST_CHECK bool pattern_check_literal(const struct pattern *pattern, struct error *error);
+/* The part that finds a segment which plainly stands for others, such as PROJECT_ID. */
+MUST_CHECK bool pattern_check_stand_ins(const struct pattern *pattern, struct error *error);

@@ -31,6 +31,9 @@ SLIPS = {
     "a.test/users/%7Bid%7D": "write *",
     "a.test/users/{id": "'{'",
     "a.test/projects/PROJECT_ID/keys": "only itself",
+    "a.test/projects/PROJECT_ID:delete": "only itself",
+    "a.test/repos/OWNER/REPO/hooks": "OWNER would match only itself",
+    "a.test/orgs/YOUR_ORG/keys": "only itself",
     "a.test/v1/.../keys": "only itself",
     "a.test/admin.": "punctuation",
     "a.test/admin)": "')'",
@@ -57,6 +60,10 @@ SLIPS = {
     "git@a.test:team/site.git": "site.git/**",
     "/admin": "starts with a host",
 }
+CLOSING_SLIPS = {
+    **dict.fromkeys(["admin", "v1/admin"], "whole name"),
+    **{f"a.test/b/{name}/acl": "like a variable" for name in ("BUCKET_NAME", "ZONE", "TEAM-SLUG")},
+}
 BASES = [
     *["/v1", "/v1/", "/v1beta", "/services/data/v59.0", "/rest/api/2", "/2010-04-01"],
     *["/api", "/docs/", "/v1beta/openai", "/v1/acct/gw/anthropic", "/team/site.git", "/*"],
@@ -72,6 +79,7 @@ SOUND = [
     *["a.test/v1/*", "a.test/index.*", "a.test/**/.*", "https://a.test:80"],
     *["a.test/v1/models/m:generateContent", "a.test/v1.0/$batch", "a.test/wiki/Go_(game)"],
     *["a.test/@scope%2fname", "a.test/v1.zip", "HTTPS://A.test:443", "http://a.test:80"],
+    *["a.test/project/OPS/**", "a.test/secrets/DEPLOY_KEY", "a.test/org/repo/owner"],
     *["localhost", "https://wiki", "wiki:8443", "exact:8443"],
 ]
 
@@ -93,7 +101,7 @@ def outcomes(client, *urls):
 
 @pytest.mark.parametrize("verb", ["deny", "ask", "allow"])
 def test_a_slip_in_a_rule_fails_with_its_fix(cli, verb):
-    more = OPENING_SLIPS if verb == "allow" else dict.fromkeys(["admin", "v1/admin"], "whole name")
+    more = OPENING_SLIPS if verb == "allow" else CLOSING_SLIPS
     for pattern, advice in (SLIPS | more).items():
         assert advice in cli(verb, pattern, status=2).stderr, pattern
     assert cli.json("rule", "list") == []
@@ -181,6 +189,11 @@ def test_a_closing_path_covers_what_its_reference_names(cli, agent, verb):
         ("/$batch", "/$batch", "/me"),
         ("/admin.*", "/admin/users", "/administrivia"),
         ("/**/.*", "/a/.env", "/a/env"),
+        ("/**/.env", "/.env", "/a.env"),
+        ("/a/**/**/keys/**/x", "/a/keys/x", "/akeys/x"),
+        ("/README", "/readme", "/readmes"),
+        ("/project/ops", "/project/OPS", "/project/DEV"),
+        ("/u/C0123ABC", "/u/C0123ABC", "/u/C0123ABD"),
     ]
     closed = "refused" if verb == "deny" else "held"
 
@@ -216,10 +229,10 @@ def test_what_an_ask_only_implies_is_not_opened_by_it(cli, client):
 
 
 def test_an_ask_opens_no_more_paths_than_it_names(cli, agent):
-    for path in ("/pay", "/all/**", "/u/{id}"):
+    for path in ("/pay", "/all/**", "/u/{id}", "/**/out"):
         cli("ask", "denied.test" + path)
     named = ["/pay", "/Pay/", "/all", "/all/a/b"]
-    for path in [*named, "/pay/1", "/pay.json", "/u/7"]:
+    for path in [*named, "/pay/1", "/pay.json", "/u/7", "/out"]:
         answer = cli.json("check", "builder", "GET", "https://denied.test" + path, status=None)
         assert answer["verdict"] == ("held" if path in named else "refused"), path
 
@@ -240,6 +253,17 @@ def test_a_stored_expression_is_named_by_doctor_and_by_apply(cli, client, other)
     assert "write **" in cli("policy", "apply", "-", stdin=exported(cli), status=1).stderr
     cli("policy", "apply", "-", stdin=exported(cli).replace("/.*", "/**"))
     assert outcomes(client, "https://other.test/admin/users") == [DENIED]
+
+
+def test_an_export_that_was_given_a_stand_in_to_close_fails(cli):
+    policy = json.loads(exported(cli))
+    for path in ("/projects/PROJECT_ID/keys", "/repos/OWNER/REPO/hooks", "/v1/.../keys"):
+        policy["rules"] = [{"action": "deny", "pattern": "a.test" + path}]
+        failed = cli("policy", "apply", "-", stdin=json.dumps(policy), status=1)
+        assert "only itself" in failed.stderr
+    assert cli.json("rule", "list") == []
+    policy["rules"] = [{"action": "deny", "pattern": "exact:a.test/secrets/CLIENT_ID"}]
+    assert "warning" not in cli("policy", "apply", "-", stdin=json.dumps(policy)).stderr
 
 
 def test_an_export_with_doubtful_patterns_loads_and_opens_no_more(cli, secret, client, denied):
