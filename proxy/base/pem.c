@@ -158,8 +158,10 @@ static bool begins_a_block(struct slice before)
     while (start && before.data[start - 1] != '\n')
         start--;
     struct slice lead = slice_trim(slice_drop(before, start));
+    /* The dash of an item in YAML. */
+    lead = slice_trim(slice_drop(lead, slice_starts_with(lead, SLICE("- "))));
     return !lead.length ||
-           ((ascii_is_letter(lead.data[0]) || ascii_is_one_of(lead.data[0], "\"'{")) &&
+           ((ascii_is_letter(lead.data[0]) || ascii_is_one_of(lead.data[0], "\"'{[")) &&
             ascii_is_one_of(lead.data[lead.length - 1], "\"'="));
 }
 

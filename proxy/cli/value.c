@@ -147,6 +147,24 @@ struct secret *value_read(struct call *call, const char *name)
     return read_input(call, name, &input) ? value_from_input(&input, &call->error) : NULL;
 }
 
+/* In the fields of a document, only text that is certain to be no key counts as a slip. */
+static const char *find_slip_in_fields(const struct secret_record *secret,
+                                       const struct secret *given)
+{
+    struct error ignored;
+    SCOPED(secret_free)
+    struct secret *value = kind_of(secret)->read ? kind_accept(secret, given, 0, &ignored) : NULL;
+    SCOPED(kind_key_release) struct kind_key key = {0};
+    if (!value || !kind_key_read(&key, secret, value, &ignored))
+        return NULL;
+    const char *cause = NULL;
+    for (size_t i = 0; !cause && i < KIND_PARTS_MAX; i++) {
+        const struct secret *part = kind_key_private(&key, i);
+        cause = part ? slip_find(secret_expose(part), SLIP_ELSEWHERE | SLIP_STAND_IN) : NULL;
+    }
+    return cause;
+}
+
 bool value_check(struct call *call, struct secret **value, const char *name,
                  const struct secret_record *secret, unsigned excused)
 {
@@ -156,6 +174,10 @@ bool value_check(struct call *call, struct secret **value, const char *name,
     const char *fields = kind_of(secret)->find_slip ? kind_of(secret)->find_slip(key) : NULL;
     if (fields)
         return error_set(&call->error, "the value's %s; add --as-is if it is right", fields);
+    fields = find_slip_in_fields(secret, *value);
+    if (fields)
+        return error_set(&call->error,
+                         "a private field of the value %s; add --as-is if it is right", fields);
     struct error cause;
     if (!slip_check(&key, name, secret, excused, &cause))
         return error_set(&call->error,

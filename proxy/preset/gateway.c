@@ -2,7 +2,7 @@
 
 #include "proxy/base/text.h"
 #include "proxy/policy/address_guard.h"
-#include "proxy/policy/pattern.h"
+#include "proxy/policy/pattern_typed.h"
 #include "tokenizer/base/ascii.h"
 
 /* After a vendor's name, these can only mean the address of its API. */
@@ -199,7 +199,24 @@ bool gateway_find(const struct shelf *shelf, const struct preset *preset,
     return true;
 }
 
-/* Below its path too, since one host may serve the gateways of many customers. */
+/*
+ * One host may serve the gateways of many customers, so only what lies below the URL's path is
+ * opened. A path that does not end as a base URL does may be the endpoint itself.
+ */
+static bool add_hosts(struct text_list *hosts, enum scheme scheme, struct slice authority,
+                      struct slice path)
+{
+    struct error ignored;
+    SCOPED(buffer_release) struct buffer pattern = BUFFER_UP_TO(PRESET_FILE_MAX);
+    buffer_printf(&pattern, "%s://%.*s%.*s", scheme_name(scheme), SLICE_ARGS(authority),
+                  SLICE_ARGS(path));
+    if (path.length && pattern_check_typed(buffer_string(&pattern), PATTERN_SECRET, &ignored) &&
+        !text_list_append(hosts, buffer_string(&pattern)))
+        return false;
+    buffer_append_text(&pattern, path.length ? "/**" : "");
+    return text_list_append(hosts, buffer_string(&pattern)) && !pattern.failed;
+}
+
 bool gateway_bind(struct secret_record *secret, const struct field *gateway, struct error *error)
 {
     struct destination destination;
@@ -216,10 +233,6 @@ bool gateway_bind(struct secret_record *secret, const struct field *gateway, str
     if (ip_parse(slice_of(destination.host.name), &ip) &&
         address_classify(&ip) == ADDRESS_LINK_LOCAL)
         return error_set(error, "%.*s names a link-local address", SLICE_ARGS(gateway->name));
-    path = without_slash(path);
-    SCOPED(buffer_release) struct buffer pattern = BUFFER_UP_TO(PRESET_FILE_MAX);
-    buffer_printf(&pattern, "%s://%.*s%.*s%s", scheme_name(destination.scheme),
-                  SLICE_ARGS(authority), SLICE_ARGS(path), path.length ? "/**" : "");
     SCOPED(buffer_release) struct buffer variable = BUFFER_UP_TO(PRESET_FILE_MAX);
     buffer_printf(&variable, "%.*s=%.*s", SLICE_ARGS(gateway->name), SLICE_ARGS(gateway->value));
     text_list_clear(&secret->hosts);
@@ -227,9 +240,9 @@ bool gateway_bind(struct secret_record *secret, const struct field *gateway, str
     text_list_clear(&secret->login.env_elsewhere); /* The user's own variable says more. */
     /* Many a gateway is local or on a company's network, which its name does not tell. */
     secret->allow_private = true;
-    return (text_list_append(&secret->hosts, buffer_string(&pattern)) &&
+    return (add_hosts(&secret->hosts, destination.scheme, authority, without_slash(path)) &&
             text_list_append(&secret->login.env_elsewhere, buffer_string(&variable)) &&
-            !pattern.failed && !variable.failed) ||
+            !variable.failed) ||
            error_set(error, "%.*s is too long", SLICE_ARGS(gateway->name));
 }
 

@@ -108,6 +108,8 @@ static const struct rule rules[] = {
     {SLIP_SPACE, "[^\\r\\n]*[\\r\\n]\\s*$", "ends in a blank line or a stray CR"},
     {SLIP_SPACE, LONG_TOKEN "\\s+\\S",
      "is broken by a space, or by a line break or another control character"},
+    {SLIP_NO_KEY, "[*?&]|.*[*%\\\\]$",
+     "begins or ends with a mark from a shell, a URL or Markdown, which no vendor's key has"},
     /* Fly.io prints its tokens after a word, and its tools take all of that. */
     {SLIP_NO_KEY, "(?:FlyV1 )?+.*(?:[^!-~]|[][\"'`<>{}()])",
      "holds a space, a quote, a bracket, a control character or the like, which no vendor's key "

@@ -54,6 +54,7 @@ def test_where_the_key_goes(cli, key):
         (f"OPENAI_BASE_URL={URL}/", BELOW),
         (f'export OPENAI_API_BASE="{URL}" # ours', BELOW),
         (f"openai_api_base={URL}", BELOW),
+        (f"OPENAI_API_URL={URL}/responses", [f"{URL}/responses", f"{URL}/responses/**"]),
         (f"OPENAI_BASE_URL={URL}\nOPENAI_API_BASE={URL}/\nOPENAI_HOST=gateway.test", BELOW),
         (f"OPENAI_BASE_URL={URL}\nOPENAI_API_BASE=", BELOW),
         ("OPENAI_BASE_URL=https://eu.api.openai.com/v1", ["https://eu.api.openai.com/v1/**"]),

@@ -158,6 +158,10 @@ def test_an_upstream_ca_is_trusted_however_it_was_saved(cli, agent, serve, make_
     first = Authority(tmp_path / "first").file.read_text()
     forms["run together"] = lambda ca: (first.strip() + ca.file.read_text()).encode()
     forms["second, indented"] = lambda ca: first.encode() + saved("indented", ca.file.read_text())
+    forms["in a list"] = lambda ca: json.dumps([first, ca.file.read_text()]).encode()
+    forms["quoted in YAML"] = lambda ca: (
+        f"- |\n{textwrap.indent(first, '  ')}- {json.dumps(ca.file.read_text())}\n".encode()
+    )
     left_out = {
         "commented out": lambda text: textwrap.indent(text, "# "),
         "behind slashes": lambda text: textwrap.indent(text, "// "),
@@ -285,12 +289,26 @@ def test_other_slips_in_an_aws_key_are_named(cli, witness):
         (aws_json(key.id, key.secret, SessionToken=key.id), '"SessionToken" holds'),
         (aws_json(key.id, key.secret), 'no "SessionToken"'),
         (aws_json(key.id, key.secret, SessionToken=key.token, Expiration="2020-01-01"), "expired"),
+        *[
+            (aws_json(key.id, key.secret, SessionToken=key.token, Expiration=end), "ISO 8601")
+            for end in ("/Date(1600000000000)/", "1/2/2020 3:00:00 PM", "2020-01-02 03:00:00 UTC")
+        ],
         (f"\ufeffAccess key ID,Secret access key\r\n{key.id},{key.secret}\r\n", "CSV"),
         (f"[default]\naws_access_key_id={key.id}\naws_secret_access_key={key.secret}", "--profile"),
         (f"CREDENTIALS\t{key.id}\t2100-01-01\t{key.secret}\t{key.token}", "--output json"),
     ]:
         assert words in cli("secret", "add", "AWS", *AWS, stdin=value, status=1).stderr
     assert cli.json("secret", "list") == []
+
+
+def test_a_private_field_that_holds_no_key_is_named(cli, witness):
+    key = Key.made_up(witness, temporary=False)
+    for text, cause in [("op://Work/a/b", "reference"), ("*" * 16 + "abcd", "masked")]:
+        client = json.dumps({"client_id": "app", "client_secret": text})
+        for kind, value in [(AWS, aws_json(key.id, text)), (OAUTH, client)]:
+            assert cause in cli("secret", "add", "K", *kind, stdin=value, status=1).stderr
+    assert cli.json("secret", "list") == []
+    cli("secret", "add", "K", *OAUTH, "--as-is", stdin=client)
 
 
 @pytest.mark.parametrize("member", ["Credentials", "AccessKey"])

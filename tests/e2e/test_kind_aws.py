@@ -349,6 +349,7 @@ def test_a_key_past_its_expiration_is_not_taken(cli, call, key, endpoint):
         (int(time.time() - 60) * 1000, 1),
         (f"{in_an_hour}+00:00", 0),
         ("soon", 0),
+        ("0001-01-01T00:00:00Z", 0),
     ]:
         value = json.dumps(json.loads(key.exported) | {"Expiration": expiration})
         stderr = cli("secret", "rotate", "AWS", stdin=value, status=status).stderr

@@ -248,6 +248,10 @@ def test_a_vendor_gets_only_what_can_be_its_key(cli):
         ("OPENAI_API_KEY", made_up_secret("sk-proj-\n"), "no vendor's key"),
         ("OPENAI_API_KEY", made_up_secret("sk-\u0430"), "no vendor's key"),
         ("OPENAI_API_KEY", json.dumps({"key": made_up_secret()}), "no vendor's key"),
+        *[
+            ("OPENAI_API_KEY", form.replace("§", made_up_secret()), "no vendor's key")
+            for form in ("§%", "§\\", "**§**", "?key=§")
+        ],
         ("OPENAI_API_KEY", "https://api.openai.com/v1", "an address"),
         ("OPENAI_API_KEY", "~/keys/openai", "a file's name"),
         ("OPENAI_API_KEY", "OPENAI_API_KEY", "own name"),

@@ -63,6 +63,15 @@ static bool fields_read(struct fields *fields, struct slice given, struct error 
            kind_read_member(object, "SessionToken", false, &fields->token, error);
 }
 
+/* Programs write "no end" as a word, as 0 or as the year 1. */
+static bool has_unread_date(struct slice json)
+{
+    struct slice text = kind_find_member(json, "/Expiration");
+    size_t length = text.length;
+    return slice_cut_at_any(&text, "23456789").length < length &&
+           !kind_find_moment_ms(json, "/Expiration");
+}
+
 /*
  * The id travels in the clear and is not guarded, so it must not be the secret key. Stores that
  * speak S3 make no long random id that is longer than its key, but a person may choose any.
@@ -89,6 +98,8 @@ const char *aws_find_slip(struct slice given)
         (slice_equal(secret_expose(fields.token), id) ||
          slice_equal(secret_expose(fields.token), key)))
         return "\"SessionToken\" holds the key's id or its secret key";
+    if (has_unread_date(secret_expose(fields.object)))
+        return "\"Expiration\" may be past: write it in ISO 8601, as in 2030-01-31T09:30:00Z";
     return NULL;
 }
 
