@@ -533,9 +533,11 @@ def test_promise_1_nor_is_a_short_one_that_was_cut_as_it_streamed(client, secret
         wire.send(chunk(rest) + chunk(""))
 
     wire = client.send("GET", URL)
+    pieces = wire.stream(wire.read_head())
+    assert next(pieces)
+    begun.set()
     with pytest.raises(CutError):
-        for _ in wire.stream(wire.read_head()):
-            begun.set()
+        list(pieces)
     serve_file(origin, start + rest, headers=coded)
     assert client.get(URL, {"Range": f"bytes={len(start)}-"}).outcome == WITHHELD
 
