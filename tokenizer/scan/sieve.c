@@ -128,13 +128,11 @@ static struct credential_window window_of(const struct sieve *sieve, struct slic
                                       .open_end = edge == SIEVE_MORE || edge == SIEVE_FLOWING};
 }
 
-/*
- * A window with no new byte is scanned too, since the watch may have grown while it was held.
- * A credential that is refused stops even a sieve that masks, since its extent is not known.
- */
-static enum scan_result judge(struct sieve *sieve, struct slice window, enum sieve_edge edge)
+/* A credential that is refused stops even a sieve that masks, since its extent is not known. */
+static enum scan_result judge(struct sieve *sieve, struct slice window, bool needs_scan,
+                              enum sieve_edge edge)
 {
-    enum scan_result result = scan_text(sieve->rules, window);
+    enum scan_result result = needs_scan ? scan_text(sieve->rules, window) : SCAN_CLEAN;
     if (result == SCAN_SECRET && sieve->rules->surveys)
         result = SCAN_CLEAN;
     if (result == SCAN_FAILED || (result == SCAN_SECRET && !sieve->masks))
@@ -160,12 +158,14 @@ static void keep_tail(struct sieve *sieve, struct slice window, size_t end, enum
 static enum scan_result sift(struct sieve *sieve, struct slice window, size_t fresh,
                              enum sieve_edge edge, struct buffer *output)
 {
-    enum scan_result result = judge(sieve, window, edge);
+    size_t start = window.length - fresh - sieve->held;
+    size_t end = window.length - hold_back(window, window.length - start, edge);
+    /* Held bytes are scanned again as they leave, since the watch may have grown meanwhile. */
+    bool needs_scan = fresh || end > start || !sieve->tail_is_clean;
+    enum scan_result result = judge(sieve, window, needs_scan, edge);
     if (result == SCAN_FAILED || (result == SCAN_SECRET && !sieve->masks))
         return result;
 
-    size_t start = window.length - fresh - sieve->held;
-    size_t end = window.length - hold_back(window, window.length - start, edge);
     if (output && result == SCAN_CLEAN)
         buffer_append(output, slice_drop(slice_take(window, end), start));
     else if (output && end > start && !append_masked(sieve, window, start, end, output))
