@@ -200,8 +200,8 @@ bool gateway_find(const struct shelf *shelf, const struct preset *preset,
 }
 
 /*
- * One host may serve the gateways of many customers, so only what lies below the URL's path is
- * opened. A path that does not end as a base URL does may be the endpoint itself.
+ * One host may serve the gateways of many customers, so nothing outside the URL's path is opened.
+ * Unless the path looks like a base URL, it may be a whole endpoint, and is opened itself too.
  */
 static bool add_hosts(struct text_list *hosts, enum scheme scheme, struct slice authority,
                       struct slice path)

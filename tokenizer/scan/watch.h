@@ -11,7 +11,9 @@ struct watch {
     /* Where the index for all traffic is kept, or NULL. Its owner may replace it between scans. */
     const struct matcher *const *shared;
 
-    /* While a placeholder may yet be swapped, stand-ins count only in containers: no slot is there.
+    /*
+     * The body is held for its slots, so a placeholder in it may yet be swapped. Meanwhile
+     * stand-ins count only inside containers, where no slot can be.
      */
     bool awaits_slots;
 

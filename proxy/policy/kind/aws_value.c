@@ -63,7 +63,10 @@ static bool fields_read(struct fields *fields, struct slice given, struct error 
            kind_read_member(object, "SessionToken", false, &fields->token, error);
 }
 
-/* Programs write "no end" as a word, as 0 or as the year 1. */
+/*
+ * A date that cannot be read may be past. Programs write "no end" as a word, as 0 or as the year 1,
+ * so only text with a digit from 2 to 9 is taken for a date.
+ */
 static bool has_unread_date(struct slice json)
 {
     struct slice text = kind_find_member(json, "/Expiration");
