@@ -75,7 +75,7 @@ SOURCES := $(sort $(shell find ca tokenizer proxy -name '*.c' ! -name main.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(BUILD)/presets.o $(BUILD)/setup_script.o \
 	$(BUILD)/console_assets.o $(BUILD)/aws_endpoints.o
 MAIN := $(BUILD)/proxy/cli/main.o
-UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
+UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(shell find tests/unit -name "test_*.c" | sort))
 UNIT_SUPPORT := $(patsubst %.c,$(BUILD)/%.o,$(wildcard tests/unit/support/*.c))
 
 all: $(BUILD)/coatcheck

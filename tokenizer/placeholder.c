@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "tokenizer/base/ascii.h"
-#include "tokenizer/shape.h"
+#include "tokenizer/shape/shape.h"
 
 #define MARKER SLICE("coatcheck")
 

@@ -2,7 +2,7 @@
 
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/glob.h"
+#include "tokenizer/base/glob.h"
 
 #define BRACES SLICE("{}")
 #define HEADER(name)               \

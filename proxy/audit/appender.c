@@ -9,7 +9,7 @@
 #include "proxy/audit/record.h"
 #include "proxy/audit/stamp.h"
 #include "proxy/base/clock.h"
-#include "proxy/store/file.h"
+#include "proxy/base/file.h"
 
 enum {
     BATCH_SIZE = 64 * 1024,
@@ -19,10 +19,10 @@ enum {
     DAY_MS = 24 * 60 * 60 * 1000,
 };
 
-void audit_appender_init(struct audit_appender *appender, struct audit_notary *notary)
+void audit_appender_init(struct audit_appender *appender, struct audit_signer *signer)
 {
     *appender = (struct audit_appender){
-        .notary = notary,
+        .signer = signer,
         .file.fd = -1,
         .unusable = true,
         .full_size = AUDIT_FILE_SIZE_DEFAULT,
@@ -145,7 +145,7 @@ static bool write_batch(struct audit_appender *appender, struct slice *bodies)
     struct audit_head head = appender->head;
     buffer_clear(lines);
     for (struct slice rest = *bodies; rest.length && buffer_length(lines) < BATCH_SIZE;) {
-        if (!audit_line_seal(lines, appender->notary, appender->file.name.chain,
+        if (!audit_line_seal(lines, appender->signer, appender->file.name.chain,
                              slice_cut(&rest, '\n'), written, &head))
             return error_set(&appender->failure, "cannot hash or sign a record");
     }
@@ -172,7 +172,7 @@ static bool write_header_if_due(struct audit_appender *appender)
         .after_crash = appender->after_crash,
         .previous = appender->head,
     };
-    audit_body_header(&body, appender->notary, appender->file.name.chain, &header);
+    audit_body_header(&body, appender->signer, appender->file.name.chain, &header);
     if (!write_alone(appender, &body))
         return false;
     appender->after_crash = false;

@@ -6,10 +6,10 @@
  */
 #pragma once
 
-#include "proxy/audit/chain.h"
+#include "proxy/audit/files/chain.h"
 
 struct audit_appender {
-    struct audit_notary *notary;
+    struct audit_signer *signer;
     struct audit_file file; /* `fd` is -1 until there is one */
     struct audit_head head;
     uint64_t unsigned_lines;
@@ -32,7 +32,7 @@ struct audit_appender {
 };
 
 /* The notary must outlive the appender. */
-void audit_appender_init(struct audit_appender *appender, struct audit_notary *notary);
+void audit_appender_init(struct audit_appender *appender, struct audit_signer *signer);
 void audit_appender_release(struct audit_appender *appender);
 
 /* Turns to another file. The caller closes the previous one. */

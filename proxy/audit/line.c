@@ -33,18 +33,18 @@ static const char *const KIND_NAMES[] = {
     [AUDIT_KIND_RUN] = "run",
 };
 
-bool audit_notary_init(struct audit_notary *notary, EVP_PKEY *key, struct error *error)
+bool audit_signer_init(struct audit_signer *signer, EVP_PKEY *key, struct error *error)
 {
-    *notary = (struct audit_notary){key, EVP_MD_fetch(NULL, "SHA256", NULL), EVP_MD_CTX_new()};
-    return (notary->sha256 && notary->digest) || error_set(error, "cannot set up SHA-256");
+    *signer = (struct audit_signer){key, EVP_MD_fetch(NULL, "SHA256", NULL), EVP_MD_CTX_new()};
+    return (signer->sha256 && signer->digest) || error_set(error, "cannot set up SHA-256");
 }
 
-void audit_notary_release(struct audit_notary *notary)
+void audit_signer_release(struct audit_signer *signer)
 {
-    EVP_PKEY_free(notary->key);
-    EVP_MD_free(notary->sha256);
-    EVP_MD_CTX_free(notary->digest);
-    *notary = (struct audit_notary){0};
+    EVP_PKEY_free(signer->key);
+    EVP_MD_free(signer->sha256);
+    EVP_MD_CTX_free(signer->digest);
+    *signer = (struct audit_signer){0};
 }
 
 EVP_PKEY *audit_public_key_parse(struct slice hex)
@@ -55,22 +55,22 @@ EVP_PKEY *audit_public_key_parse(struct slice hex)
                : NULL;
 }
 
-void audit_notary_append_key(const struct audit_notary *notary, struct buffer *out)
+void audit_signer_append_key(const struct audit_signer *signer, struct buffer *out)
 {
     unsigned char key[PUBLIC_KEY_SIZE] = {0};
     size_t size = sizeof key;
-    if (!EVP_PKEY_get_raw_public_key(notary->key, key, &size))
+    if (!EVP_PKEY_get_raw_public_key(signer->key, key, &size))
         out->failed = true;
     hex_encode(out, (struct slice){(const char *)key, sizeof key});
 }
 
-void audit_notary_sign(const struct audit_notary *notary, struct slice statement,
+void audit_signer_sign(const struct audit_signer *signer, struct slice statement,
                        struct buffer *out)
 {
     unsigned char signature[SIGNATURE_SIZE] = {0};
     size_t size = sizeof signature;
     EVP_MD_CTX *context = EVP_MD_CTX_new();
-    if (!context || EVP_DigestSignInit(context, NULL, NULL, NULL, notary->key) != 1 ||
+    if (!context || EVP_DigestSignInit(context, NULL, NULL, NULL, signer->key) != 1 ||
         !EVP_DigestSign(context, signature, &size, (const unsigned char *)statement.data,
                         statement.length))
         out->failed = true;
@@ -78,13 +78,13 @@ void audit_notary_sign(const struct audit_notary *notary, struct slice statement
     hex_encode(out, (struct slice){(const char *)signature, sizeof signature});
 }
 
-bool audit_notary_check(const struct audit_notary *notary, struct slice statement,
+bool audit_signer_check(const struct audit_signer *signer, struct slice statement,
                         struct slice signature)
 {
     unsigned char bytes[SIGNATURE_SIZE];
     EVP_MD_CTX *context = EVP_MD_CTX_new();
     bool authentic = context && hex_decode(bytes, sizeof bytes, signature) &&
-                     EVP_DigestVerifyInit(context, NULL, NULL, NULL, notary->key) == 1 &&
+                     EVP_DigestVerifyInit(context, NULL, NULL, NULL, signer->key) == 1 &&
                      EVP_DigestVerify(context, bytes, sizeof bytes,
                                       (const unsigned char *)statement.data, statement.length) == 1;
     EVP_MD_CTX_free(context);
@@ -129,25 +129,25 @@ void audit_body_start(struct buffer *body, enum audit_kind kind)
     buffer_append_byte(body, '"');
 }
 
-void audit_body_header(struct buffer *body, const struct audit_notary *notary, const char *chain,
+void audit_body_header(struct buffer *body, const struct audit_signer *signer, const char *chain,
                        const struct audit_header *header)
 {
     audit_body_start(body, AUDIT_KIND_FILE);
     buffer_printf(body, ",\"version\":%d,\"chain\":\"%s\",\"file\":%" PRIu32 ",\"key\":\"",
                   AUDIT_FORMAT_VERSION, chain, header->number);
-    audit_notary_append_key(notary, body);
+    audit_signer_append_key(signer, body);
     buffer_printf(body, "\",\"after_crash\":%s,\"previous\":\"%s\"",
                   header->after_crash ? "true" : "false", header->previous.hash);
 }
 
-static bool advance(struct audit_notary *notary, struct audit_head *head, struct slice hashed)
+static bool advance(struct audit_signer *signer, struct audit_head *head, struct slice hashed)
 {
     static const char DIGITS[] = "0123456789abcdef";
     unsigned char hash[AUDIT_HASH_DIGITS / 2];
-    if (!EVP_DigestInit_ex2(notary->digest, notary->sha256, NULL) ||
-        !EVP_DigestUpdate(notary->digest, head->hash, AUDIT_HASH_DIGITS) ||
-        !EVP_DigestUpdate(notary->digest, hashed.data, hashed.length) ||
-        !EVP_DigestFinal_ex(notary->digest, hash, NULL))
+    if (!EVP_DigestInit_ex2(signer->digest, signer->sha256, NULL) ||
+        !EVP_DigestUpdate(signer->digest, head->hash, AUDIT_HASH_DIGITS) ||
+        !EVP_DigestUpdate(signer->digest, hashed.data, hashed.length) ||
+        !EVP_DigestFinal_ex(signer->digest, hash, NULL))
         return false;
     for (size_t i = 0; i < sizeof hash; i++) {
         head->hash[2 * i] = DIGITS[hash[i] >> 4];
@@ -166,16 +166,16 @@ static struct slice state_head(char statement[static STATEMENT_SIZE], const char
     return slice_of(statement);
 }
 
-static void append_signature(struct buffer *out, const struct audit_notary *notary,
+static void append_signature(struct buffer *out, const struct audit_signer *signer,
                              const char *chain, const struct audit_head *head)
 {
     char statement[STATEMENT_SIZE];
     buffer_append(out, SLICE(SIGNATURE_KEY));
-    audit_notary_sign(notary, state_head(statement, chain, head), out);
+    audit_signer_sign(signer, state_head(statement, chain, head), out);
     buffer_append_byte(out, '"');
 }
 
-bool audit_line_seal(struct buffer *out, struct audit_notary *notary, const char *chain,
+bool audit_line_seal(struct buffer *out, struct audit_signer *signer, const char *chain,
                      struct slice body, const char *written, struct audit_head *head)
 {
     size_t start = buffer_length(out);
@@ -184,13 +184,13 @@ bool audit_line_seal(struct buffer *out, struct audit_notary *notary, const char
     buffer_append_text(out, written);
     buffer_append(out, SLICE("\"" SEQ_KEY));
     buffer_append_number(out, head->seq + 1);
-    if (out->failed || !advance(notary, head, slice_drop(buffer_view(out), start)))
+    if (out->failed || !advance(signer, head, slice_drop(buffer_view(out), start)))
         return false;
     buffer_append(out, SLICE(HASH_KEY));
     buffer_append(out, (struct slice){head->hash, AUDIT_HASH_DIGITS});
     buffer_append_byte(out, '"');
     if (audit_kind_is_signed(audit_kind_of(body)))
-        append_signature(out, notary, chain, head);
+        append_signature(out, signer, chain, head);
     buffer_append(out, SLICE("}\n"));
     return !out->failed;
 }
@@ -285,16 +285,16 @@ bool audit_header_parse(struct slice text, struct audit_header *header, struct e
     return true;
 }
 
-bool audit_line_follows(struct audit_notary *notary, const struct audit_head *previous,
+bool audit_line_follows(struct audit_signer *signer, const struct audit_head *previous,
                         const struct audit_line *line)
 {
     struct audit_head expected = *previous;
-    return advance(notary, &expected, line->hashed) && audit_head_equal(&expected, &line->head);
+    return advance(signer, &expected, line->hashed) && audit_head_equal(&expected, &line->head);
 }
 
-bool audit_line_is_authentic(const struct audit_notary *notary, const char *chain,
+bool audit_line_is_authentic(const struct audit_signer *signer, const char *chain,
                              const struct audit_line *line)
 {
     char statement[STATEMENT_SIZE];
-    return audit_notary_check(notary, state_head(statement, chain, &line->head), line->signature);
+    return audit_signer_check(signer, state_head(statement, chain, &line->head), line->signature);
 }

@@ -58,23 +58,23 @@ struct audit_header {
 };
 
 /* Hashes and signs. One thread at a time may use it. */
-struct audit_notary {
+struct audit_signer {
     EVP_PKEY *key;
     EVP_MD *sha256;
     EVP_MD_CTX *digest;
 };
 
 /* Takes the key, even on failure. Release the notary in either case. */
-MUST_CHECK bool audit_notary_init(struct audit_notary *notary, EVP_PKEY *key, struct error *error);
-void audit_notary_release(struct audit_notary *notary);
+MUST_CHECK bool audit_signer_init(struct audit_signer *signer, EVP_PKEY *key, struct error *error);
+void audit_signer_release(struct audit_signer *signer);
 
 /* A key that can only check, from its hex digits. NULL if they are not one. */
 MUST_CHECK EVP_PKEY *audit_public_key_parse(struct slice hex);
 /* Both append hex digits, and fail the buffer if they cannot. */
-void audit_notary_append_key(const struct audit_notary *notary, struct buffer *out);
-void audit_notary_sign(const struct audit_notary *notary, struct slice statement,
+void audit_signer_append_key(const struct audit_signer *signer, struct buffer *out);
+void audit_signer_sign(const struct audit_signer *signer, struct slice statement,
                        struct buffer *out);
-bool audit_notary_check(const struct audit_notary *notary, struct slice statement,
+bool audit_signer_check(const struct audit_signer *signer, struct slice statement,
                         struct slice signature);
 
 /* The head of a chain that has no line yet. */
@@ -84,11 +84,11 @@ bool audit_head_equal(const struct audit_head *a, const struct audit_head *b);
 enum audit_kind audit_kind_of(struct slice body);
 bool audit_kind_is_signed(enum audit_kind kind);
 void audit_body_start(struct buffer *body, enum audit_kind kind);
-void audit_body_header(struct buffer *body, const struct audit_notary *notary, const char *chain,
+void audit_body_header(struct buffer *body, const struct audit_signer *signer, const char *chain,
                        const struct audit_header *header);
 
 /* Appends the whole line that follows `head`, newline included, and moves `head` to it. */
-MUST_CHECK bool audit_line_seal(struct buffer *out, struct audit_notary *notary, const char *chain,
+MUST_CHECK bool audit_line_seal(struct buffer *out, struct audit_signer *signer, const char *chain,
                                 struct slice body, const char *written, struct audit_head *head);
 
 /* `text` has no newline. False if it lacks the envelope. */
@@ -100,7 +100,7 @@ struct slice audit_line_written(struct slice text);
 /* Reads a `file` line. */
 MUST_CHECK bool audit_header_parse(struct slice text, struct audit_header *header,
                                    struct error *error);
-bool audit_line_follows(struct audit_notary *notary, const struct audit_head *previous,
+bool audit_line_follows(struct audit_signer *signer, const struct audit_head *previous,
                         const struct audit_line *line);
-bool audit_line_is_authentic(const struct audit_notary *notary, const char *chain,
+bool audit_line_is_authentic(const struct audit_signer *signer, const char *chain,
                              const struct audit_line *line);

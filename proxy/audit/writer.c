@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "proxy/audit/appender.h"
+#include "proxy/audit/files/index.h"
 #include "proxy/audit/flood.h"
-#include "proxy/audit/index.h"
 #include "proxy/audit/record.h"
 #include "proxy/audit/stamp.h"
 #include "proxy/base/clock.h"
@@ -44,7 +44,7 @@ struct audit_writer {
     pthread_mutex_t lock;
     pthread_cond_t wake;
     bool idle, stopping;
-    struct audit_notary notary;
+    struct audit_signer signer;
     struct audit_appender appender;
     struct audit_flood *flood;
 };
@@ -99,7 +99,7 @@ static void turn_to(struct audit_writer *writer, const struct audit_file *file)
 static bool claim_chain(struct audit_writer *writer, const char *chain, struct error *error)
 {
     struct audit_claim claim;
-    if (!audit_chain_claim(writer->home, &writer->notary, chain, &claim, error))
+    if (!audit_chain_claim(writer->home, &writer->signer, chain, &claim, error))
         return false;
     writer->chain_lock = claim.lock;
     writer->last_file = claim.last.name;
@@ -277,7 +277,7 @@ static bool start_thread(struct audit_writer *writer, struct error *error)
 static bool start(struct audit_writer *writer, const char *chain, struct error *error)
 {
     EVP_PKEY *key = home_load_audit_key(writer->home, error);
-    if (!key || !audit_notary_init(&writer->notary, key, error))
+    if (!key || !audit_signer_init(&writer->signer, key, error))
         return false;
     writer->flood = audit_flood_new();
     if (!writer->flood)
@@ -303,7 +303,7 @@ static struct audit_writer *open_writer(struct home *home, const char *chain, st
         .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
         .wake = PTHREAD_COND_INITIALIZER,
     };
-    audit_appender_init(&writer->appender, &writer->notary);
+    audit_appender_init(&writer->appender, &writer->signer);
     if (!start(writer, chain, error))
         audit_close(&writer);
     return writer;
@@ -355,7 +355,7 @@ void audit_close(struct audit_writer **writer)
     if (closing->has_thread)
         finish(closing);
     audit_appender_release(&closing->appender);
-    audit_notary_release(&closing->notary);
+    audit_signer_release(&closing->signer);
     audit_flood_free(&closing->flood);
     audit_indexer_release(&closing->indexer);
     if (closing->chain_lock >= 0)

@@ -1,13 +1,13 @@
 /* `agent add`, `list`, `show`, `edit`, `rotate` and `rm`. */
+#include "proxy/admin/change.h"
 #include "proxy/base/clock.h"
-#include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/limits.h"
 #include "proxy/cli/property.h"
 #include "proxy/cli/settings.h"
-#include "proxy/policy/agent_record.h"
-#include "proxy/policy/cidr.h"
-#include "proxy/policy/rate.h"
+#include "proxy/policy/model/agent_record.h"
+#include "proxy/policy/model/cidr.h"
+#include "proxy/policy/model/rate.h"
 
 static bool parse_source(struct text_list *items, const char *text, struct error *error)
 {

@@ -6,13 +6,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "proxy/approval/approval.h"
 #include "proxy/base/duration.h"
 #include "proxy/base/json.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/output.h"
 #include "proxy/cli/table.h"
+#include "proxy/state/approval.h"
 
 #define DEFAULT_TIMEOUT "5m"
 

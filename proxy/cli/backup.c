@@ -6,15 +6,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proxy/audit/catalog.h"
+#include "proxy/admin/change.h"
+#include "proxy/audit/files/catalog.h"
+#include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/backup_compare.h"
-#include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/output.h"
-#include "proxy/cli/run_visitor.h"
+#include "proxy/cli/run_agent.h"
 #include "proxy/store/companions.h"
-#include "proxy/store/file.h"
 #include "proxy/store/key_file.h"
 #include "proxy/store/records.h"
 

@@ -3,13 +3,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/admin/policy_file.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/json.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/output.h"
-#include "proxy/cli/policy_file.h"
-#include "proxy/policy/secret_record.h"
-#include "proxy/policy/snapshot.h"
+#include "proxy/policy/model/secret_record.h"
+#include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/store/home.h"
 
 /* The fields that cannot be had again, with the roles that they are sealed in. */

@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "proxy/policy/text_list.h"
 #include "proxy/store/records.h"
+#include "tokenizer/base/text_list.h"
 
 /* Each item is a phrase for the operator. Start it as {0}. */
 struct comparison {

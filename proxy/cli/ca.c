@@ -2,14 +2,14 @@
 #include <openssl/x509v3.h>
 
 #include "ca/import.h"
+#include "proxy/admin/change.h"
 #include "proxy/base/duration.h"
+#include "proxy/base/pem_file.h"
 #include "proxy/base/text.h"
-#include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/json_writer.h"
 #include "proxy/cli/output.h"
 #include "proxy/cli/table.h"
-#include "proxy/store/pem_file.h"
 #include "tokenizer/base/encode.h"
 
 #define DEFAULT_OVERLAP "7d"

@@ -1,8 +1,8 @@
 /* `capture`, `capture list` and `capture rm`. */
+#include "proxy/admin/change.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/duration.h"
 #include "proxy/base/text.h"
-#include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/doubts.h"
 #include "proxy/cli/last_run.h"
@@ -10,8 +10,8 @@
 #include "proxy/cli/property.h"
 #include "proxy/cli/secret_settings.h"
 #include "proxy/cli/settings.h"
-#include "proxy/policy/capture_record.h"
-#include "proxy/policy/pattern_typed.h"
+#include "proxy/policy/model/capture_record.h"
+#include "proxy/policy/model/pattern_typed.h"
 
 #define DEFAULT_LIFETIME "30d"
 
@@ -94,9 +94,9 @@ static bool apply_add(struct call *call, struct store_txn *txn, struct change *c
 
 static bool begin_from_preset(struct call *call, const char *name, struct capture_record *capture)
 {
-    SCOPED(shelf_release) struct shelf shelf = {0};
+    SCOPED(preset_list_release) struct preset_list preset_list = {0};
     const struct preset *preset =
-        preset_load_shelf(call, &shelf) ? preset_require(call, &shelf, name) : NULL;
+        preset_load_list(call, &preset_list) ? preset_require(call, &preset_list, name) : NULL;
     if (!preset || !doubts_check_preset(preset, &call->error))
         return false;
     if (!preset->capture.pattern)

@@ -6,10 +6,10 @@
 #include "proxy/cli/commands.h"
 #include "proxy/cli/preset.h"
 #include "proxy/cli/property.h"
-#include "proxy/http/message.h"
-#include "proxy/policy/decide.h"
-#include "proxy/policy/methods.h"
-#include "tokenizer/scan/credential.h"
+#include "proxy/policy/eval/decide.h"
+#include "proxy/policy/model/methods.h"
+#include "tokenizer/base/http_message.h"
+#include "tokenizer/scan/detect.h"
 
 enum {
     TARGET_MAX = 64 * 1024,

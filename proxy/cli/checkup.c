@@ -13,8 +13,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "proxy/base/file.h"
 #include "proxy/base/text.h"
-#include "proxy/store/file.h"
 
 enum {
     MIB = 1024 * 1024,

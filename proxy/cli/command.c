@@ -7,7 +7,7 @@
 
 #include "proxy/cli/new_home.h"
 #include "proxy/cli/spelling.h"
-#include "proxy/policy/snapshot.h"
+#include "proxy/policy/snapshot/snapshot.h"
 #include "tokenizer/scan/scan.h"
 
 struct option_use {

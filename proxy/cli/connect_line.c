@@ -6,7 +6,7 @@
 #include <poll.h>
 #include <stdio.h>
 
-#include "proxy/store/file.h"
+#include "proxy/base/file.h"
 
 enum {
     PATIENCE_MS = 60 * 1000

@@ -4,14 +4,14 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/checkup.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/doubts.h"
 #include "proxy/cli/json_writer.h"
 #include "proxy/cli/listeners.h"
-#include "proxy/policy/snapshot.h"
-#include "proxy/store/file.h"
+#include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/store/key_file.h"
 
 enum {

@@ -1,10 +1,10 @@
 #include "proxy/cli/doubts.h"
 
+#include "proxy/admin/policy_file.h"
+#include "proxy/admin/policy_read.h"
 #include "proxy/base/json.h"
-#include "proxy/cli/policy_file.h"
-#include "proxy/cli/policy_read.h"
-#include "proxy/policy/pattern_typed.h"
-#include "proxy/policy/rule_record.h"
+#include "proxy/policy/model/pattern_typed.h"
+#include "proxy/policy/model/rule_record.h"
 
 static bool check_all(const struct text_list *patterns, enum pattern_use use, struct error *error)
 {

@@ -8,16 +8,16 @@
 #include <sys/stat.h>
 
 #include "proxy/base/clock.h"
+#include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/json_writer.h"
 #include "proxy/cli/output.h"
 #include "proxy/origin/parent.h"
-#include "proxy/policy/agent_record.h"
+#include "proxy/policy/model/agent_record.h"
 #include "proxy/sandbox/environment.h"
 #include "proxy/sandbox/logins.h"
 #include "proxy/sandbox/trust.h"
-#include "proxy/store/file.h"
 #include "tokenizer/base/encode.h"
 
 #define DEFAULT_PROXY "127.0.0.1:8877"

@@ -7,19 +7,19 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proxy/cli/change.h"
+#include "proxy/admin/change.h"
+#include "proxy/base/file.h"
+#include "proxy/base/text_file.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/preset.h"
 #include "proxy/cli/secret_settings.h"
 #include "proxy/cli/value.h"
 #include "proxy/preset/gateway.h"
 #include "proxy/preset/guarding.h"
-#include "proxy/store/file.h"
-#include "proxy/store/text_file.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/placeholder.h"
-#include "tokenizer/scan/credential.h"
-#include "tokenizer/shape.h"
+#include "tokenizer/scan/detect.h"
+#include "tokenizer/shape/shape.h"
 
 enum {
     FILE_MAX = 256 * 1024,
@@ -45,7 +45,7 @@ static void import_release(struct import *import)
         secret_free(&import->guarded[i].value);
     free(import->guarded);
     suspects_release(&import->suspects);
-    shelf_release(&import->shelf);
+    preset_list_release(&import->preset_list);
     buffer_release(&import->text);
     buffer_release(&import->names);
 }
@@ -69,7 +69,7 @@ static bool classify(struct import *import, struct item *item, struct error *err
         suspects_add(&import->suspects, entry->value);
     if (!slice_to_string(entry->name, item->name, sizeof item->name))
         return true;
-    item->preset = shelf_find_variable(&import->shelf, item->name);
+    item->preset = preset_list_find_variable(&import->preset_list, item->name);
     if (!item->preset || !item->preset->secret.hosts.count)
         return true;
     for (const struct item *other = import->items; other < item && !item->first; other++) {
@@ -195,7 +195,7 @@ static bool find_gateway(struct import *import, const struct item *item,
                          const struct field **gateway, struct error *error)
 {
     const struct variables variables = {import->variables, import->count};
-    if (!gateway_find(&import->shelf, item->preset, variables, gateway, error))
+    if (!gateway_find(&import->preset_list, item->preset, variables, gateway, error))
         return false;
     if (!*gateway)
         return true;
@@ -368,7 +368,7 @@ static bool register_all(struct call *call, struct home *home, struct import *im
 static bool import_file(struct call *call, struct import *import)
 {
     if (!read_text(call->operands[0], &import->text, &call->error) ||
-        !preset_load_shelf(call, &import->shelf) || !read_items(import, &call->error) ||
+        !preset_load_list(call, &import->preset_list) || !read_items(import, &call->error) ||
         !choose_guarded(import, &call->error))
         return false;
     if (!import->count)
@@ -381,7 +381,7 @@ static bool import_file(struct call *call, struct import *import)
 static bool run_import(struct call *call)
 {
     struct import import = {.text = BUFFER_UP_TO(FILE_MAX), .names = BUFFER_UP_TO(OUTPUT_MAX)};
-    import.suspects.shelf = &import.shelf;
+    import.suspects.preset_list = &import.preset_list;
     bool done = import_file(call, &import);
     import_release(&import);
     return done;

@@ -31,7 +31,7 @@ struct item {
 
 struct import {
     struct buffer text;
-    struct shelf shelf;
+    struct preset_list preset_list;
     struct suspects suspects;
     struct item *items;
     struct field *variables; /* the name and the value of each item */

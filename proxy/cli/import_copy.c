@@ -5,9 +5,9 @@
 #include "proxy/cli/preset.h"
 #include "proxy/cli/secret_settings.h"
 #include "proxy/cli/value.h"
-#include "proxy/policy/snapshot.h"
+#include "proxy/policy/snapshot/snapshot.h"
 #include "tokenizer/scan/scan.h"
-#include "tokenizer/shape.h"
+#include "tokenizer/shape/shape.h"
 
 struct copier {
     const struct import *import;

@@ -1,7 +1,7 @@
 #include "proxy/audit/writer.h"
+#include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/store/file.h"
 #include "proxy/store/keyring.h"
 
 /* Like a revocation, a rotation holds even if the log cannot be written. */

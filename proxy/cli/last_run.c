@@ -3,9 +3,9 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "proxy/audit/files/reader.h"
 #include "proxy/audit/line.h"
-#include "proxy/audit/reader.h"
-#include "proxy/policy/agent_record.h"
+#include "proxy/policy/model/agent_record.h"
 
 const struct cli_option last_run_option = {
     .name = "last-run",

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "proxy/audit/query.h"
+#include "proxy/audit/files/query.h"
 #include "proxy/cli/command.h"
 
 extern const struct cli_option last_run_option;

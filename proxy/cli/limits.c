@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "proxy/policy/rate.h"
-#include "proxy/policy/record.h"
-#include "proxy/policy/requirement.h"
+#include "proxy/policy/model/rate.h"
+#include "proxy/policy/model/record.h"
+#include "proxy/policy/model/requirement.h"
 #include "tokenizer/base/ascii.h"
 
 #define NO_LIMIT "unlimited"

@@ -2,7 +2,7 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include "proxy/audit/reader.h"
+#include "proxy/audit/files/reader.h"
 #include "proxy/base/json.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/log_export.h"

@@ -1,7 +1,7 @@
 /* The options that narrow the log to some of its records. */
 #pragma once
 
-#include "proxy/audit/query.h"
+#include "proxy/audit/files/query.h"
 #include "proxy/cli/last_run.h"
 
 extern const struct cli_option log_agent_option, log_host_option, log_secret_option,

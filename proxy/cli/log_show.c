@@ -1,5 +1,5 @@
 /* `log show`. */
-#include "proxy/audit/reader.h"
+#include "proxy/audit/files/reader.h"
 #include "proxy/base/json.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"

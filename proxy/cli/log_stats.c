@@ -1,5 +1,5 @@
 /* `log stats`. */
-#include "proxy/audit/sums.h"
+#include "proxy/audit/files/sums.h"
 #include "proxy/base/duration.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/json_writer.h"

@@ -3,28 +3,28 @@
 
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
-#include "proxy/cli/census.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/counter_map.h"
 #include "proxy/cli/json_writer.h"
 #include "proxy/cli/log_filter.h"
 #include "proxy/cli/output.h"
 #include "proxy/cli/past.h"
-#include "proxy/cli/run_visitor.h"
-#include "proxy/policy/methods.h"
+#include "proxy/cli/run_agent.h"
+#include "proxy/policy/model/methods.h"
 
 #define METHOD_OPTION " --method "
 
 /* Each row is a command without its methods, which are the row's notes. */
 struct advice {
     struct snapshot *snapshot;
-    struct census census;
+    struct counter_map counter_map;
     uint64_t uncovered;
 };
 
 static void advice_release(struct advice *advice)
 {
     snapshot_release(&advice->snapshot);
-    census_release(&advice->census);
+    counter_map_release(&advice->counter_map);
 }
 
 static bool has_reason(const cJSON *record, enum reason reason)
@@ -68,7 +68,7 @@ static void advise_agent(const struct advice *advice, const struct agent *agent,
     buffer_append(command, slice_take(remedy, slice_find(remedy, SLICE(METHOD_OPTION))));
 }
 
-static bool note_methods(struct census_row *row, struct request_methods methods,
+static bool note_methods(struct counter_map_row *row, struct request_methods methods,
                          struct error *error)
 {
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(DECISION_TEXT_SIZE);
@@ -94,12 +94,12 @@ static bool consider(void *context, const struct past_request *request, struct e
         advise_run(request, &command);
     if (!buffer_length(&command))
         return true;
-    struct census_row *row = NULL;
-    return census_count(&advice->census, buffer_string(&command), &row, error) &&
+    struct counter_map_row *row = NULL;
+    return counter_map_count(&advice->counter_map, buffer_string(&command), &row, error) &&
            (!row || !agent || request->is_lookup || note_methods(row, request->methods, error));
 }
 
-static void append_command(struct buffer *out, const struct census_row *row)
+static void append_command(struct buffer *out, const struct counter_map_row *row)
 {
     SCOPED(buffer_release) struct buffer methods = BUFFER_UP_TO(OUTPUT_MAX);
     for (size_t i = 0; i < row->notes.count; i++)
@@ -112,20 +112,20 @@ static void append_command(struct buffer *out, const struct census_row *row)
     out->failed |= methods.failed;
 }
 
-static bool print_advice(struct call *call, const struct census *census)
+static bool print_advice(struct call *call, const struct counter_map *counter_map)
 {
     SCOPED(buffer_release) struct buffer lines = BUFFER_UP_TO(OUTPUT_MAX);
     SCOPED(json_release) struct json_writer json = JSON_WRITER_EMPTY;
     json_open(&json, NULL, '[');
-    for (size_t i = 0; i < census->count; i++) {
+    for (size_t i = 0; i < counter_map->count; i++) {
         size_t start = buffer_length(&lines);
-        append_command(&lines, census->rows[i]);
+        append_command(&lines, counter_map->rows[i]);
         const char *all = buffer_string(&lines);
         if (lines.failed)
             return error_set(&call->error, "out of memory");
         json_open(&json, NULL, '{');
         json_string(&json, "command", all + start);
-        json_number(&json, "requests", census->rows[i]->count);
+        json_number(&json, "requests", counter_map->rows[i]->count);
         json_close(&json, '}');
         buffer_append_byte(&lines, '\n');
     }
@@ -145,16 +145,16 @@ static bool run_suggest(struct call *call)
     SCOPED(advice_release) struct advice advice = {.snapshot = snapshot_load(home, &call->error)};
     if (!advice.snapshot || !past_each(home, query, consider, &advice, &call->error))
         return false;
-    census_sort(&advice.census);
+    counter_map_sort(&advice.counter_map);
     if (advice.uncovered)
         text_notice("requests with a method that no rule can list were left out (%" PRIu64 ")",
                     advice.uncovered);
-    if (advice.census.left_out)
+    if (advice.counter_map.left_out)
         text_notice("there are more than %d commands; narrow them with --agent, --host or --since",
-                    CENSUS_ROWS_MAX);
-    if (!advice.census.count)
+                    COUNTER_MAP_ROWS_MAX);
+    if (!advice.counter_map.count)
         text_notice("nothing to suggest");
-    return print_advice(call, &advice.census);
+    return print_advice(call, &advice.counter_map);
 }
 
 const struct command log_suggest_command = {

@@ -5,7 +5,7 @@
 #include "proxy/base/address.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/output.h"
-#include "proxy/policy/decide.h"
+#include "proxy/policy/eval/decide.h"
 
 enum {
     PAGE_FULL = 256 * 1024,

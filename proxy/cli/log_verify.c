@@ -4,14 +4,14 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proxy/audit/verify.h"
+#include "proxy/audit/files/verify.h"
+#include "proxy/base/file.h"
 #include "proxy/base/text.h"
+#include "proxy/base/text_file.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/json_writer.h"
 #include "proxy/cli/output.h"
 #include "proxy/cli/progress.h"
-#include "proxy/store/file.h"
-#include "proxy/store/text_file.h"
 
 enum {
     REMARKS_SHOWN_MAX = 100 /* of problems, and again of notes */

@@ -13,7 +13,7 @@
 #include "proxy/cli/output.h"
 #include "proxy/cli/spelling.h"
 #include "proxy/net/tls.h"
-#include "proxy/sandbox/keeper.h"
+#include "proxy/sandbox/init.h"
 
 #define VERSION "0.1.0"
 
@@ -188,7 +188,7 @@ int main(int argc, char **argv)
         text_notice("%s", error.text);
         return EXIT_STATUS_FAILED;
     }
-    if (argc == 3 && strcmp(argv[1], KEEPER_WORD) == 0)
-        keeper_main(argv[2]);
+    if (argc == 3 && strcmp(argv[1], INIT_WORD) == 0)
+        init_main(argv[2]);
     return dispatch(argc ? argv + 1 : argv);
 }

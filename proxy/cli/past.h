@@ -1,8 +1,8 @@
 /* Requests of the log, put to a policy again. The log has no headers and no bodies. */
 #pragma once
 
-#include "proxy/audit/query.h"
-#include "proxy/policy/decide.h"
+#include "proxy/audit/files/query.h"
+#include "proxy/policy/eval/decide.h"
 
 /* It borrows from its record. */
 struct past_request {

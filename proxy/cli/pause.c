@@ -1,10 +1,10 @@
 /* `agent pause`, `agent resume`, `secret pause` and `secret resume`. */
+#include "proxy/admin/change.h"
 #include "proxy/base/text.h"
-#include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/settings.h"
-#include "proxy/policy/agent_record.h"
-#include "proxy/policy/record_codec.h"
+#include "proxy/policy/model/agent_record.h"
+#include "proxy/policy/model/record_codec.h"
 
 /* The record is then written unchecked, so that nothing else in the home can stop a pause. */
 static void flip(struct change *change, bool *paused)

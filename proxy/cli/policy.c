@@ -1,16 +1,16 @@
 /* `policy export` and `policy apply`. */
 #include <inttypes.h>
 
+#include "proxy/admin/change.h"
+#include "proxy/admin/policy_apply.h"
+#include "proxy/admin/policy_read.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/duration.h"
 #include "proxy/base/json.h"
 #include "proxy/base/text.h"
-#include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/doubts.h"
 #include "proxy/cli/json_writer.h"
-#include "proxy/cli/policy_apply.h"
-#include "proxy/cli/policy_read.h"
 #include "proxy/cli/policy_replay.h"
 #include "proxy/cli/table.h"
 #include "tokenizer/scan/scan.h"
@@ -68,7 +68,7 @@ static void application_release(struct application *application)
     text_list_clear(&application->doubts);
     snapshot_release(&application->before);
     snapshot_release(&application->after);
-    census_release(&application->replay.differences);
+    counter_map_release(&application->replay.differences);
 }
 
 static const cJSON *first_secret(const cJSON *document)
@@ -157,7 +157,7 @@ static bool print_json(struct call *call, const struct application *application)
         json_string(&json, NULL, application->changes.items[i]);
     json_close(&json, ']');
     json_open(&json, "requests", '[');
-    const struct census *differences = &application->replay.differences;
+    const struct counter_map *differences = &application->replay.differences;
     for (size_t i = 0; i < differences->count; i++) {
         json_open(&json, NULL, '{');
         struct slice rest = slice_of(differences->rows[i]->text);
@@ -189,7 +189,7 @@ static bool print_replay(const struct replay *replay, struct error *error)
     add_row(&table, SLICE("COUNT"), SLICE("BEFORE\tAFTER\tAGENT\tMETHOD\tURL"));
     uint64_t total = replay->differences.left_out;
     for (size_t i = 0; i < replay->differences.count; i++) {
-        const struct census_row *row = replay->differences.rows[i];
+        const struct counter_map_row *row = replay->differences.rows[i];
         total += row->count;
         buffer_append_number(&text, row->count);
         add_row(&table, buffer_view(&text), slice_of(row->text));

@@ -6,7 +6,7 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/output.h"
 #include "proxy/cli/past.h"
-#include "proxy/policy/cidr.h"
+#include "proxy/policy/model/cidr.h"
 
 /* As the proxy would judge the placeholder of this secret, in its slot. */
 static enum reason judge_secret(const struct snapshot *snapshot, const struct agent *agent,
@@ -127,8 +127,8 @@ static bool replay_one(void *context, const struct past_request *request, struct
     buffer_printf(&row, "\t%s://%s", scheme_name(to->scheme), authority);
     if (slice_starts_with(target, SLICE("/")))
         text_append_printable(&row, slice_cut(&target, '?'));
-    struct census_row *counted = NULL;
-    return census_count(&replay->differences, buffer_string(&row), &counted, error);
+    struct counter_map_row *counted = NULL;
+    return counter_map_count(&replay->differences, buffer_string(&row), &counted, error);
 }
 
 bool replay_log(struct replay *replay, const struct home *home, struct audit_query query,
@@ -136,6 +136,6 @@ bool replay_log(struct replay *replay, const struct home *home, struct audit_que
 {
     if (!past_each(home, query, replay_one, replay, error))
         return false;
-    census_sort(&replay->differences);
+    counter_map_sort(&replay->differences);
     return true;
 }

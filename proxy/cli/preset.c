@@ -1,29 +1,30 @@
 /* `preset list` and `preset show`. */
 #include "proxy/cli/preset.h"
 
+#include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/property.h"
 #include "proxy/cli/settings.h"
 #include "proxy/cli/spelling.h"
-#include "proxy/store/file.h"
 
-bool preset_load_shelf(struct call *call, struct shelf *shelf)
+bool preset_load_list(struct call *call, struct preset_list *preset_list)
 {
     char usual[PATH_MAX];
     const char *given = call_value(call, &home_option);
     return (given || path_of_xdg(usual, "XDG_STATE_HOME", ".local/state", &call->error)) &&
-           shelf_load(shelf, given ? given : usual, &call->error);
+           preset_list_load(preset_list, given ? given : usual, &call->error);
 }
 
-const struct preset *preset_require(struct call *call, const struct shelf *shelf, const char *name)
+const struct preset *preset_require(struct call *call, const struct preset_list *preset_list,
+                                    const char *name)
 {
-    const struct preset *preset = shelf_find(shelf, name);
+    const struct preset *preset = preset_list_find(preset_list, name);
     if (preset)
         return preset;
     struct spelling guess = {.typed = slice_of(name)};
-    for (size_t i = 0; i < shelf->count; i++)
-        spelling_consider(&guess, shelf->items[i].name);
+    for (size_t i = 0; i < preset_list->count; i++)
+        spelling_consider(&guess, preset_list->items[i].name);
     if (guess.best)
         call_misuse(call, "there is no such preset; did you mean %s?", guess.best);
     else
@@ -31,10 +32,10 @@ const struct preset *preset_require(struct call *call, const struct shelf *shelf
     return NULL;
 }
 
-void preset_add_advice(const struct shelf *shelf, struct overlay *overlay)
+void preset_add_advice(const struct preset_list *preset_list, struct overlay *overlay)
 {
-    for (size_t k = 0; k < shelf->count; k++) {
-        const struct preset *preset = &shelf->items[k];
+    for (size_t k = 0; k < preset_list->count; k++) {
+        const struct preset *preset = &preset_list->items[k];
         for (size_t i = 0; preset->run.commands.count && i < preset->rule_count; i++) {
             SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(PRESET_FILE_MAX);
             buffer_printf(&line, "%s %s", preset->name, preset->rules[i].pattern);
@@ -47,9 +48,9 @@ void preset_add_advice(const struct shelf *shelf, struct overlay *overlay)
 void preset_load_advice(struct call *call, struct overlay *overlay)
 {
     const struct error earlier = call->error;
-    SCOPED(shelf_release) struct shelf shelf = {0};
-    if (preset_load_shelf(call, &shelf))
-        preset_add_advice(&shelf, overlay);
+    SCOPED(preset_list_release) struct preset_list preset_list = {0};
+    if (preset_load_list(call, &preset_list))
+        preset_add_advice(&preset_list, overlay);
     call->error = earlier;
 }
 
@@ -172,15 +173,15 @@ static struct properties describe(const struct preset *preset, const struct word
 static bool run_list(struct call *call)
 {
     static const char *const columns[] = {"name", "for", "summary", "variables", NULL};
-    SCOPED(shelf_release) struct shelf shelf = {0};
-    if (!preset_load_shelf(call, &shelf))
+    SCOPED(preset_list_release) struct preset_list preset_list = {0};
+    if (!preset_load_list(call, &preset_list))
         return false;
     SCOPED(listing_release) struct listing listing = listing_start(call, columns);
-    for (size_t i = 0; i < shelf.count; i++) {
+    for (size_t i = 0; i < preset_list.count; i++) {
         SCOPED(words_release) struct words words = {0};
-        if (!words_make(&shelf.items[i], &words, &call->error))
+        if (!words_make(&preset_list.items[i], &words, &call->error))
             return false;
-        const struct properties properties = describe(&shelf.items[i], &words);
+        const struct properties properties = describe(&preset_list.items[i], &words);
         listing_add(&listing, &properties);
     }
     return listing_print(&listing);
@@ -197,11 +198,11 @@ const struct command preset_list_command = {
 
 static bool run_show(struct call *call)
 {
-    SCOPED(shelf_release) struct shelf shelf = {0};
-    if (!preset_load_shelf(call, &shelf))
+    SCOPED(preset_list_release) struct preset_list preset_list = {0};
+    if (!preset_load_list(call, &preset_list))
         return false;
     SCOPED(words_release) struct words words = {0};
-    const struct preset *preset = preset_require(call, &shelf, call->operands[0]);
+    const struct preset *preset = preset_require(call, &preset_list, call->operands[0]);
     if (!preset || !words_make(preset, &words, &call->error))
         return false;
     const struct properties properties = describe(preset, &words);

@@ -2,17 +2,17 @@
 #pragma once
 
 #include "proxy/cli/command.h"
-#include "proxy/policy/overlay.h"
-#include "proxy/preset/shelf.h"
+#include "proxy/policy/snapshot/overlay.h"
+#include "proxy/preset/preset_list.h"
 
 /* With those of the home that the call names, which this does not create. */
-MUST_CHECK bool preset_load_shelf(struct call *call, struct shelf *shelf);
+MUST_CHECK bool preset_load_list(struct call *call, struct preset_list *preset_list);
 /* NULL, with the call blamed, if there is none of that name. */
-MUST_CHECK const struct preset *preset_require(struct call *call, const struct shelf *shelf,
-                                               const char *name);
+MUST_CHECK const struct preset *
+preset_require(struct call *call, const struct preset_list *preset_list, const char *name);
 
 /* Lets refusals name the coding agent's preset that has their host. It does what it can. */
-void preset_add_advice(const struct shelf *shelf, struct overlay *overlay);
+void preset_add_advice(const struct preset_list *preset_list, struct overlay *overlay);
 /* The same, for a command that has no other use for the presets. */
 void preset_load_advice(struct call *call, struct overlay *overlay);
 

@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "proxy/audit/progress.h"
+#include "proxy/audit/files/progress.h"
 
 struct progress_line {
     const char *activity; /* "Verifying" */

@@ -9,7 +9,7 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "proxy/store/file.h"
+#include "proxy/base/file.h"
 #include "tokenizer/base/ascii.h"
 
 enum {

@@ -4,7 +4,7 @@
 #include "proxy/cli/command.h"
 #include "proxy/cli/json_writer.h"
 #include "proxy/cli/table.h"
-#include "proxy/policy/text_list.h"
+#include "tokenizer/base/text_list.h"
 
 enum {
     PROPERTIES_MAX = 40

@@ -1,18 +1,18 @@
 /* `allow`, `deny`, `ask`, `rule list` and `rule rm`. */
 #include "proxy/cli/rule.h"
 
+#include "proxy/admin/change.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
-#include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/last_run.h"
 #include "proxy/cli/limits.h"
 #include "proxy/cli/property.h"
 #include "proxy/cli/rule_set.h"
 #include "proxy/cli/settings.h"
-#include "proxy/policy/agent_record.h"
-#include "proxy/policy/pattern_typed.h"
-#include "proxy/policy/rule_record.h"
+#include "proxy/policy/model/agent_record.h"
+#include "proxy/policy/model/pattern_typed.h"
+#include "proxy/policy/model/rule_record.h"
 
 static const struct cli_option agent_option = {
     .name = "agent",

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "proxy/cli/command.h"
-#include "proxy/policy/capture_record.h"
-#include "proxy/policy/rule_record.h"
+#include "proxy/policy/model/capture_record.h"
+#include "proxy/policy/model/rule_record.h"
 
 /* A new rule with the call's options. */
 MUST_CHECK bool rule_read(struct call *call, enum rule_action action, const char *text,

@@ -91,9 +91,9 @@ static bool store_and_announce(struct call *call, struct rule_records *rules,
 
 static bool allow_preset(struct call *call, const char *name)
 {
-    SCOPED(shelf_release) struct shelf shelf = {0};
+    SCOPED(preset_list_release) struct preset_list preset_list = {0};
     const struct preset *preset =
-        preset_load_shelf(call, &shelf) ? preset_require(call, &shelf, name) : NULL;
+        preset_load_list(call, &preset_list) ? preset_require(call, &preset_list, name) : NULL;
     if (!preset || !doubts_check_preset(preset, &call->error))
         return false;
     if (!preset->rule_count)

@@ -2,12 +2,12 @@
 #include <signal.h>
 #include <sys/wait.h>
 
+#include "proxy/base/file.h"
 #include "proxy/cli/approval.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/origin_options.h"
 #include "proxy/cli/run_proxy.h"
-#include "proxy/server/confine.h"
-#include "proxy/store/file.h"
+#include "proxy/ipc/confine.h"
 
 enum {
     STATUS_SIGNAL_BASE = 128 /* as a shell reports a death by signal */

@@ -6,9 +6,9 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "proxy/approval/approval.h"
 #include "proxy/base/address.h"
 #include "proxy/base/text.h"
+#include "proxy/state/approval.h"
 
 #define BELL "\a"
 /* An operating system command. A terminal that does not know its number shows nothing of it. */

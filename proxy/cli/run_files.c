@@ -30,7 +30,7 @@ bool run_files_cover(struct run_files *files, const struct run_plan *plan,
         return error_set(error, "out of memory");
     files->covers = covers_new(access->root, access->helper, plan->covers_folder, error);
     files->search = (struct file_search){access->root, mounts, snapshot, .clean = files->clean};
-    files->masks = (struct file_masks){&files->search, &plan->shelf, .covers = files->covers};
+    files->masks = (struct file_masks){&files->search, &plan->preset_list, .covers = files->covers};
     files->git =
         (struct git_guard){mounts, files->covers, .hook_paths = &files->git_user.hook_paths};
     return files->covers && complete_hiding(files->covers, mounts, error) &&
@@ -44,7 +44,7 @@ bool run_files_give(const struct run_files *files, const struct run_plan *plan,
                     const struct agent *agent, struct environment *environment, struct error *error)
 {
     const struct own_home *home = &plan->own_home;
-    const struct user_settings settings = {home, files->search.snapshot, &plan->shelf,
+    const struct user_settings settings = {home, files->search.snapshot, &plan->preset_list,
                                            &agent_record_of(agent)->secrets, environment};
     const struct git_setup git = {&files->git_user,     home,
                                   files->covers,        settings.snapshot,

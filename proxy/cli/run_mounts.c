@@ -6,14 +6,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proxy/base/file.h"
 #include "proxy/base/text.h"
-#include "proxy/policy/agent_record.h"
+#include "proxy/policy/model/agent_record.h"
 #include "proxy/sandbox/git_layout.h"
 #include "proxy/sandbox/history.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/sandbox/programs.h"
 #include "proxy/sandbox/user_files.h"
-#include "proxy/store/file.h"
 
 static void seal(struct mounts *mounts, const char *path)
 {

@@ -9,7 +9,7 @@
 #include "proxy/cli/origin_options.h"
 #include "proxy/cli/preset.h"
 #include "proxy/cli/run_mounts.h"
-#include "proxy/policy/pattern_typed.h"
+#include "proxy/policy/model/pattern_typed.h"
 #include "proxy/sandbox/paths.h"
 
 const struct cli_option run_preset_option = {
@@ -88,7 +88,7 @@ const struct cli_option no_isolate_option = {
 void run_plan_release(struct run_plan *plan)
 {
     visitor_leave(&plan->visitor);
-    shelf_release(&plan->shelf);
+    preset_list_release(&plan->preset_list);
     text_list_clear(&plan->kept_variables);
     free(plan->options.redirects);
     mounts_release(&plan->sandbox.mounts);
@@ -165,13 +165,14 @@ static bool read_isolation(struct call *call, struct sandbox_plan *plan)
 static bool choose_preset(struct call *call, struct run_plan *plan)
 {
     const char *name = call_value(call, &run_preset_option);
-    if (!preset_load_shelf(call, &plan->shelf))
+    if (!preset_load_list(call, &plan->preset_list))
         return false;
     /* An agent's preset may be named by its command too. */
-    plan->preset = shelf_find_command(&plan->shelf, name ? name : path_name(call->operands[0]));
+    plan->preset =
+        preset_list_find_command(&plan->preset_list, name ? name : path_name(call->operands[0]));
     if (!name || plan->preset || strcmp(name, "none") == 0)
         return true;
-    plan->preset = preset_require(call, &plan->shelf, name);
+    plan->preset = preset_require(call, &plan->preset_list, name);
     return plan->preset &&
            (plan->preset->run.commands.count || plan->preset->rule_count ||
             call_misuse(call, "that preset is for secrets: 'coatcheck secret add NAME --preset %s'",

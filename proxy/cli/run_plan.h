@@ -2,8 +2,8 @@
 #pragma once
 
 #include "proxy/cli/command.h"
-#include "proxy/cli/run_visitor.h"
-#include "proxy/preset/shelf.h"
+#include "proxy/cli/run_agent.h"
+#include "proxy/preset/preset_list.h"
 #include "proxy/sandbox/own_home.h"
 #include "proxy/sandbox/sandbox.h"
 #include "proxy/server/server.h"
@@ -17,7 +17,7 @@ extern const struct cli_option run_agent_option, run_secret_option, run_allow_op
 struct run_plan {
     const char *agent; /* of --agent, or NULL for a visitor */
     struct visitor visitor;
-    struct shelf shelf;
+    struct preset_list preset_list;
     const struct preset *preset; /* NULL if there is none */
     struct text_list kept_variables;
     struct server_options options;

@@ -6,14 +6,14 @@
 
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
-#include "proxy/policy/record_codec.h"
-#include "proxy/policy/secret_check.h"
+#include "proxy/policy/model/record_codec.h"
+#include "proxy/policy/model/secret_check.h"
 #include "proxy/preset/gateway.h"
 #include "proxy/preset/slip.h"
 #include "proxy/sandbox/inherit.h"
 #include "proxy/sandbox/logins.h"
 #include "tokenizer/placeholder.h"
-#include "tokenizer/shape.h"
+#include "tokenizer/shape/shape.h"
 
 struct key_search {
     struct run_preset *run;
@@ -138,7 +138,7 @@ static bool find_key(const struct key_search *search, const struct preset_key *k
                      const char **name)
 {
     const struct preset *vendor =
-        key->preset ? shelf_find(&search->plan->shelf, key->preset) : NULL;
+        key->preset ? preset_list_find(&search->plan->preset_list, key->preset) : NULL;
     if (key->preset && !(vendor && vendor->has_secret))
         return error_set(search->error, "there is no preset %s for secrets", key->preset);
     bool is_served = false;

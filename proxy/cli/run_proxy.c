@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 
 #include "proxy/base/clock.h"
+#include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/env.h"
 #include "proxy/cli/preset.h"
@@ -14,13 +15,12 @@
 #include "proxy/cli/run_preset.h"
 #include "proxy/cli/run_receipt.h"
 #include "proxy/cli/run_record.h"
-#include "proxy/policy/record_codec.h"
+#include "proxy/ipc/confine.h"
+#include "proxy/policy/model/record_codec.h"
 #include "proxy/sandbox/inherit.h"
 #include "proxy/sandbox/listeners.h"
 #include "proxy/sandbox/login_sync.h"
 #include "proxy/sandbox/paths.h"
-#include "proxy/server/confine.h"
-#include "proxy/store/file.h"
 #include "proxy/store/keyring.h"
 
 /* In the order in which the parts are made. run_release takes them down in reverse. */
@@ -119,7 +119,7 @@ static bool load_policy(struct run *run)
     if (!run->home || !pin_key(run))
         return false;
     visitors_sweep(call, run->home);
-    preset_add_advice(&run->plan->shelf, overlay);
+    preset_add_advice(&run->plan->preset_list, overlay);
     if (!(run->plan->agent ? take_named_identity(run) : take_new_identity(run)) ||
         !run_preset_add_rules(&run->preset, run->plan, &call->error))
         return false;
@@ -135,7 +135,7 @@ static const char *find_preset(void *context, const struct destination *destinat
     const struct run *run = context;
     char name[RECORD_NAME_LENGTH_MAX + 1];
     const struct preset *preset = overlay_find_preset(&run->preset.overlay, destination, name)
-                                      ? shelf_find(&run->plan->shelf, name)
+                                      ? preset_list_find(&run->plan->preset_list, name)
                                       : NULL;
     return preset && preset != run->plan->preset ? preset->name : NULL;
 }
@@ -207,7 +207,7 @@ static bool add_users_variables(struct run *run)
     const struct inheritance from = {
         .snapshot = run->snapshot,
         .agent = run->agent,
-        .shelf = &plan->shelf,
+        .preset_list = &plan->preset_list,
         .kept = &plan->kept_variables,
         .moved = &preset->folder_variables,
         .mounts = plan->sandbox.isolated ? &plan->sandbox.mounts : NULL,

@@ -7,9 +7,9 @@
 
 #include "proxy/audit/target.h"
 #include "proxy/base/text.h"
-#include "proxy/cli/census.h"
-#include "proxy/cli/run_visitor.h"
-#include "proxy/policy/pattern_typed.h"
+#include "proxy/cli/counter_map.h"
+#include "proxy/cli/run_agent.h"
+#include "proxy/policy/model/pattern_typed.h"
 #include "tokenizer/scan/finding.h"
 
 enum {
@@ -64,7 +64,7 @@ static const char *const LABELS[SECTION_COUNT] = {
 struct receipt {
     struct receipt_options options;
     pthread_mutex_t lock;
-    struct census sections[SECTION_COUNT];
+    struct counter_map sections[SECTION_COUNT];
     size_t quiet_count;
     struct pattern quiet_patterns[];
 };
@@ -93,7 +93,7 @@ void receipt_free(struct receipt **receipt)
     if (!*receipt)
         return;
     for (size_t i = 0; i < SECTION_COUNT; i++)
-        census_release(&(*receipt)->sections[i]);
+        counter_map_release(&(*receipt)->sections[i]);
     pthread_mutex_destroy(&(*receipt)->lock);
     free(*receipt);
     *receipt = NULL;
@@ -127,16 +127,17 @@ static void append_place(struct buffer *out, const struct destination *to, struc
 }
 
 /* NULL if the row has no room. The request then still counts, among those that are not named. */
-static struct census_row *count_row(struct receipt *receipt, enum section section, const char *text)
+static struct counter_map_row *count_row(struct receipt *receipt, enum section section,
+                                         const char *text)
 {
-    struct census_row *row = NULL;
+    struct counter_map_row *row = NULL;
     struct error no_memory;
-    if (!census_count(&receipt->sections[section], text, &row, &no_memory))
+    if (!counter_map_count(&receipt->sections[section], text, &row, &no_memory))
         receipt->sections[section].left_out++;
     return row;
 }
 
-static void add_note(struct census_row *row, const char *note)
+static void add_note(struct counter_map_row *row, const char *note)
 {
     /* Without memory the row is printed without it. */
     __attribute__((unused)) bool added = text_list_add(&row->notes, note);
@@ -146,7 +147,7 @@ static void add_note(struct census_row *row, const char *note)
 static void count_name(struct receipt *receipt, enum section section, const char *name,
                        const char *place)
 {
-    struct census_row *row = count_row(receipt, section, name);
+    struct counter_map_row *row = count_row(receipt, section, name);
     if (row && row->notes.count <= PLACES_SHOWN)
         add_note(row, place);
 }
@@ -234,7 +235,7 @@ static bool is_one_host(const struct destination *to)
 }
 
 static void advise(const struct receipt_options *options, const struct audit_request *request,
-                   const char *place, struct census_row *row)
+                   const char *place, struct counter_map_row *row)
 {
     struct destination to = *request->destination;
     if (is_lookup(request))
@@ -260,7 +261,7 @@ static void count_with_reason(struct receipt *receipt, enum section section,
 {
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(ROW_MAX);
     buffer_printf(&text, "%s %s", place, reason_name(request->reason));
-    struct census_row *row = count_row(receipt, section, buffer_string(&text));
+    struct counter_map_row *row = count_row(receipt, section, buffer_string(&text));
     if (row && !row->notes.count && request->reason == REASON_HOST_NOT_ALLOWED &&
         is_one_host(request->destination))
         advise(&receipt->options, request, place, row);
@@ -334,12 +335,13 @@ static void start_item(struct buffer *out, enum section section, size_t index)
         buffer_append_text(out, ", ");
 }
 
-static void append_section(struct buffer *out, enum section section, const struct census *census)
+static void append_section(struct buffer *out, enum section section,
+                           const struct counter_map *counter_map)
 {
     bool has_names = section < SECTION_REFUSED;
-    size_t shown = MIN(census->count, has_names ? NAMES_SHOWN : ROWS_SHOWN);
+    size_t shown = MIN(counter_map->count, has_names ? NAMES_SHOWN : ROWS_SHOWN);
     for (size_t i = 0; i < shown; i++) {
-        const struct census_row *row = census->rows[i];
+        const struct counter_map_row *row = counter_map->rows[i];
         start_item(out, section, i);
         buffer_append_text(out, row->text);
         if (has_names && i < ROWS_SHOWN)
@@ -348,9 +350,9 @@ static void append_section(struct buffer *out, enum section section, const struc
         if (section == SECTION_REFUSED && row->notes.count)
             buffer_printf(out, "; to allow it: %s", row->notes.items[0]);
     }
-    uint64_t others = census->left_out;
-    for (size_t i = shown; i < census->count; i++)
-        others += census->rows[i]->count;
+    uint64_t others = counter_map->left_out;
+    for (size_t i = shown; i < counter_map->count; i++)
+        others += counter_map->rows[i]->count;
     if (others) {
         start_item(out, section, shown);
         buffer_printf(out, "others (%" PRIu64 ")", others);
@@ -362,7 +364,7 @@ void receipt_print(struct receipt *receipt, FILE *out)
     bool quiet = receipt->options.quiet;
     SCOPED(buffer_release) struct buffer lines = BUFFER_UP_TO(RECEIPT_MAX);
     for (enum section section = 0; section < (quiet ? SECTION_FAILED : SECTION_COUNT); section++) {
-        census_rank(&receipt->sections[section]);
+        counter_map_rank(&receipt->sections[section]);
         append_section(&lines, section, &receipt->sections[section]);
     }
     bool is_empty = !buffer_length(&lines) && !lines.failed;

@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 #include "proxy/audit/writer.h"
-#include "proxy/policy/text_list.h"
+#include "tokenizer/base/text_list.h"
 
 /* All that this points to must outlive the receipt. */
 struct receipt_options {

@@ -6,10 +6,10 @@
 #include <unistd.h>
 
 #include "proxy/base/text.h"
-#include "proxy/policy/guarded.h"
+#include "proxy/policy/snapshot/guarded.h"
 #include "proxy/preset/suspicion.h"
 #include "tokenizer/base/ascii.h"
-#include "tokenizer/scan/credential.h"
+#include "tokenizer/scan/detect.h"
 
 enum {
     COMMAND_LENGTH_MAX = 2048,

@@ -1,9 +1,9 @@
 /* The two audit records of a `run`: one before its command starts, and one after it has ended. */
 #pragma once
 
-#include "proxy/policy/snapshot.h"
-#include "proxy/policy/text_list.h"
+#include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/server/server.h"
+#include "tokenizer/base/text_list.h"
 
 enum {
     RUN_STATUS_UNKNOWN = -1 /* in place of a wait status */

@@ -7,8 +7,8 @@
 #include "proxy/cli/commands.h"
 #include "proxy/cli/scan_report.h"
 #include "proxy/cli/tree.h"
-#include "proxy/policy/snapshot.h"
-#include "tokenizer/scan/credential.h"
+#include "proxy/policy/snapshot/snapshot.h"
+#include "tokenizer/scan/detect.h"
 #include "tokenizer/scan/guard.h"
 
 enum {

@@ -4,7 +4,7 @@
 
 #include "proxy/base/text.h"
 #include "proxy/cli/json_writer.h"
-#include "tokenizer/scan/credential.h"
+#include "tokenizer/scan/detect.h"
 
 static const char *mask_path(const struct scan_report *report, struct slice path,
                              struct buffer *copy)

@@ -4,18 +4,18 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "proxy/base/file.h"
 #include "proxy/base/text.h"
+#include "proxy/base/text_file.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/output.h"
 #include "proxy/cli/value.h"
 #include "proxy/policy/sealed/sealed.h"
-#include "proxy/store/file.h"
 #include "proxy/store/key_file.h"
-#include "proxy/store/text_file.h"
 #include "tokenizer/base/encode.h"
 #include "tokenizer/base/json_text.h"
 #include "tokenizer/base/utf8.h"
-#include "tokenizer/sign/hmac.h"
+#include "tokenizer/crypto/hmac.h"
 
 enum {
     KEY_TEXT_MAX = 1024,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proxy/cli/command.h"
-#include "tokenizer/sign/box.h"
+#include "tokenizer/crypto/box.h"
 
 extern const struct cli_option open_key_option;
 

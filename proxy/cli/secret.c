@@ -2,16 +2,16 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "proxy/admin/change.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
-#include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/preset.h"
 #include "proxy/cli/secret_kind.h"
 #include "proxy/cli/secret_settings.h"
 #include "proxy/cli/settings.h"
 #include "proxy/cli/value.h"
-#include "proxy/policy/agent_record.h"
+#include "proxy/policy/model/agent_record.h"
 #include "proxy/preset/gateway.h"
 
 /* Spares the operator from typing a value for a command that is bound to fail. */
@@ -62,7 +62,7 @@ static bool is_in_environment(const struct preset *preset, const struct secret *
 }
 
 /* Sends the trial secret to the gateway that the environment names, if it names one. */
-static bool follow_environment(struct call *call, const struct shelf *shelf,
+static bool follow_environment(struct call *call, const struct preset_list *preset_list,
                                const struct preset *preset, struct secret_record *trial,
                                struct field *gateway)
 {
@@ -78,8 +78,9 @@ static bool follow_environment(struct call *call, const struct shelf *shelf,
     }
     const struct field *found = NULL;
     struct error cause;
-    bool known = gateway_find(shelf, preset, (struct variables){items, count}, &found, &cause) &&
-                 (!found || gateway_bind(trial, found, &cause));
+    bool known =
+        gateway_find(preset_list, preset, (struct variables){items, count}, &found, &cause) &&
+        (!found || gateway_bind(trial, found, &cause));
     if (found)
         *gateway = *found;
     free(items);
@@ -92,12 +93,12 @@ static bool follow_environment(struct call *call, const struct shelf *shelf,
 static bool run_add(struct call *call)
 {
     const char *name = call->operands[0];
-    SCOPED(shelf_release) struct shelf shelf = {0};
+    SCOPED(preset_list_release) struct preset_list preset_list = {0};
     const struct preset *preset = NULL;
     const char *kind = NULL;
     struct field gateway = {0};
     SCOPED(secret_record_release) struct secret_record trial = {0};
-    if (!setting_check_name(call, "secret") || !secret_choose_preset(call, &shelf, &preset) ||
+    if (!setting_check_name(call, "secret") || !secret_choose_preset(call, &preset_list, &preset) ||
         !secret_choose_kind(call, preset, &kind) ||
         !record_set_text(&trial.kind, kind, &call->error) ||
         !configure(call, preset, &gateway, &trial, clock_wall_ms()))
@@ -110,7 +111,7 @@ static bool run_add(struct call *call)
         return false;
     /* However it came here, the key that the environment holds is for the environment's gateway. */
     if (preset && !secret_is_told_destination(call) && is_in_environment(preset, value) &&
-        !follow_environment(call, &shelf, preset, &trial, &gateway))
+        !follow_environment(call, &preset_list, preset, &trial, &gateway))
         return false;
     if (!value_check(call, &value, name, &trial, 0))
         return false;

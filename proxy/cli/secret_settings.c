@@ -9,10 +9,10 @@
 #include "proxy/cli/settings.h"
 #include "proxy/cli/value.h"
 #include "proxy/policy/kind/kind.h"
-#include "proxy/policy/meter.h"
-#include "proxy/policy/pattern.h"
-#include "proxy/policy/rate.h"
+#include "proxy/policy/model/pattern.h"
+#include "proxy/policy/model/rate.h"
 #include "proxy/sandbox/environment.h"
+#include "proxy/state/meter.h"
 #include "tokenizer/placeholder.h"
 #include "tokenizer/slot.h"
 
@@ -186,7 +186,8 @@ static bool apply_slots(struct call *call, struct secret_record *secret)
     return setting_apply_list(call, &slots, &secret->slots);
 }
 
-bool secret_choose_preset(struct call *call, struct shelf *shelf, const struct preset **preset)
+bool secret_choose_preset(struct call *call, struct preset_list *preset_list,
+                          const struct preset **preset)
 {
     *preset = NULL;
     const char *name = call_value(call, &preset_option);
@@ -195,15 +196,15 @@ bool secret_choose_preset(struct call *call, struct shelf *shelf, const struct p
     if (call_switch(call, &guard_only_option, false))
         return !name ||
                call_misuse(call, "a secret that is --guard-only is never sent: drop --preset");
-    if (!preset_load_shelf(call, shelf))
+    if (!preset_load_list(call, preset_list))
         return false;
     name = name ? name : secret_preset_of_kind(call);
     if (!name) {
         const char *variable = call_value(call, &env_option);
-        *preset = shelf_find_variable(shelf, variable ? variable : call->operands[0]);
+        *preset = preset_list_find_variable(preset_list, variable ? variable : call->operands[0]);
         return !*preset || doubts_check_preset(*preset, &call->error);
     }
-    *preset = preset_require(call, shelf, name);
+    *preset = preset_require(call, preset_list, name);
     return *preset && doubts_check_preset(*preset, &call->error) &&
            ((*preset)->has_secret ||
             call_misuse(call, "that preset is for rules: 'coatcheck allow --preset %s'", name));

@@ -2,15 +2,15 @@
 #pragma once
 
 #include "proxy/cli/property.h"
-#include "proxy/policy/secret_record.h"
-#include "proxy/preset/shelf.h"
+#include "proxy/policy/model/secret_record.h"
+#include "proxy/preset/preset_list.h"
 
 /* The options of the two commands, each ended by NULL. */
 extern const struct cli_option *const secret_add_options[];
 extern const struct cli_option *const secret_edit_options[];
 
 /* For `secret add`: by --preset, else by the variable's name. It lies in `shelf`, or is NULL. */
-MUST_CHECK bool secret_choose_preset(struct call *call, struct shelf *shelf,
+MUST_CHECK bool secret_choose_preset(struct call *call, struct preset_list *preset_list,
                                      const struct preset **preset);
 /* Whether the call says where the secret goes, with --host or --preset. */
 bool secret_is_told_destination(const struct call *call);

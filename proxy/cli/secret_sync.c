@@ -1,10 +1,10 @@
 /* `secret sync`: keeps a secret at the value that a command prints. */
 #include <string.h>
 
+#include "proxy/admin/change.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/duration.h"
 #include "proxy/base/text.h"
-#include "proxy/cli/change.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/secret_kind.h"
 #include "proxy/cli/settings.h"

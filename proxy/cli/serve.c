@@ -9,7 +9,7 @@
 #include "proxy/cli/origin_options.h"
 #include "proxy/cli/preset.h"
 #include "proxy/cli/seal.h"
-#include "proxy/server/confine.h"
+#include "proxy/ipc/confine.h"
 #include "proxy/server/server.h"
 #include "tokenizer/base/ascii.h"
 

@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "proxy/base/duration.h"
-#include "proxy/policy/methods.h"
-#include "proxy/policy/path.h"
-#include "proxy/policy/pattern_typed.h"
-#include "proxy/policy/record.h"
+#include "proxy/policy/model/methods.h"
+#include "proxy/policy/model/path.h"
+#include "proxy/policy/model/pattern_typed.h"
+#include "proxy/policy/model/record.h"
 #include "tokenizer/slot.h"
 
 const struct list_setting method_setting = {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proxy/cli/command.h"
-#include "proxy/policy/text_list.h"
+#include "tokenizer/base/text_list.h"
 
 /* A list with its three options, such as --host, --add-host and --remove-host. */
 struct list_setting {

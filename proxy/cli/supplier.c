@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 #include "proxy/base/clock.h"
-#include "proxy/store/file.h"
+#include "proxy/base/file.h"
 
 enum {
     READ_SIZE = 4096

@@ -5,11 +5,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/prompt.h"
 #include "proxy/policy/kind/kind.h"
-#include "proxy/store/file.h"
-#include "tokenizer/shape.h"
+#include "tokenizer/shape/shape.h"
 
 enum {
     PROMPT_MAX = 1024,

@@ -1,7 +1,7 @@
 #include "proxy/console/answer.h"
 
 #include "proxy/console/assets.h"
-#include "proxy/console/gate.h"
+#include "proxy/console/auth.h"
 #include "proxy/exchange/reply.h"
 
 #define TEXT "text/plain; charset=utf-8"

@@ -1,7 +1,7 @@
 /* What the console says to one request. */
 #pragma once
 
-#include "proxy/console/errand.h"
+#include "proxy/console/console_job.h"
 #include "proxy/console/link.h"
 #include "proxy/http/channel.h"
 

@@ -1,8 +1,8 @@
 /* The parameters of a URL's query, decoded. */
 #pragma once
 
-#include "proxy/policy/text_list.h"
 #include "tokenizer/base/error.h"
+#include "tokenizer/base/text_list.h"
 
 /* Parallel lists. Start as {0}, and release it in any case. */
 struct form {

@@ -3,9 +3,9 @@
 #include <openssl/crypto.h>
 #include <string.h>
 
-#include "proxy/policy/record_codec.h"
-#include "proxy/store/board.h"
-#include "proxy/store/file.h"
+#include "proxy/base/file.h"
+#include "proxy/policy/model/record_codec.h"
+#include "proxy/state/lease_table.h"
 
 #define LINK_PART "console"
 
@@ -29,12 +29,12 @@ bool link_publish(struct link *link, const struct home *home, const struct endpo
     SCOPED(buffer_release) struct buffer url = BUFFER_UP_TO(URL_MAX);
     buffer_printf(&url, "http://%s/?token=%s\n", authority, link->token);
 
-    SCOPED(board_close) struct board board = {0};
+    SCOPED(lease_table_close) struct lease_table lease_table = {0};
     return (!url.failed || error_set(error, "out of memory")) &&
-           board_open(&board, home, STORE_WRITE, error) &&
-           board_pin(home, name, &link->pin, error) &&
-           board_put(&board, name, LINK_PART, buffer_view(&url), error) &&
-           board_commit(&board, error);
+           lease_table_open(&lease_table, home, STORE_WRITE, error) &&
+           lease_lock(home, name, &link->pin, error) &&
+           lease_table_put(&lease_table, name, LINK_PART, buffer_view(&url), error) &&
+           lease_table_commit(&lease_table, error);
 }
 
 void link_withdraw(struct link *link)
@@ -58,7 +58,7 @@ static bool append_line(void *context, struct slice line, struct error *error)
 
 bool link_list(const struct home *home, struct buffer *lines, struct error *error)
 {
-    SCOPED(board_close) struct board board = {0};
-    return board_open(&board, home, STORE_READ, error) &&
-           board_each(&board, LINK_PART, append_line, lines, error);
+    SCOPED(lease_table_close) struct lease_table lease_table = {0};
+    return lease_table_open(&lease_table, home, STORE_READ, error) &&
+           lease_table_each(&lease_table, LINK_PART, append_line, lines, error);
 }

@@ -1,8 +1,8 @@
 #include "proxy/console/report.h"
 
-#include "proxy/audit/reader.h"
-#include "proxy/audit/sums.h"
-#include "proxy/audit/verify.h"
+#include "proxy/audit/files/reader.h"
+#include "proxy/audit/files/sums.h"
+#include "proxy/audit/files/verify.h"
 
 enum {
     RECORDS_USUAL = 100,

@@ -1,7 +1,7 @@
 /* What the page shows of the log, as JSON of a bounded size. Each is NULL after a failure. */
 #pragma once
 
-#include "proxy/audit/query.h"
+#include "proxy/audit/files/query.h"
 #include "proxy/store/home.h"
 
 /* The newest records, oldest first. */

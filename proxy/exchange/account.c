@@ -8,7 +8,7 @@
 #include <sys/queue.h>
 
 #include "proxy/base/clock.h"
-#include "proxy/policy/record.h"
+#include "proxy/policy/model/record.h"
 
 enum {
     CONNECTIONS_MAX = 20000,

@@ -1,10 +1,10 @@
 /* The checks that come before anything is sent, in the order in which their refusals win. */
 #include "proxy/base/clock.h"
-#include "proxy/exchange/journey.h"
+#include "proxy/exchange/internal.h"
 #include "proxy/exchange/locate.h"
 #include "proxy/http/websocket.h"
-#include "proxy/policy/entitlement.h"
-#include "proxy/policy/identity.h"
+#include "proxy/policy/eval/identity.h"
+#include "proxy/policy/eval/reauthorize.h"
 
 bool request_is_connect(const struct request *request)
 {
@@ -184,7 +184,7 @@ enum stage admit_again(struct exchange *exchange, int64_t wall_ms)
         .request = &exchange->request.question,
         .decision = &exchange->decision,
     };
-    enum reason reason = entitlement_check(&entitlement, exchange->policy->snapshot, wall_ms);
+    enum reason reason = reauthorize(&entitlement, exchange->policy->snapshot, wall_ms);
     /* An address stops naming its agent once another agent claims it too. */
     if (!reason && client->tunnel && client->tunnel->redirected)
         reason = client_identify(client, exchange->policy->snapshot, SLICE(""), wall_ms).reason;

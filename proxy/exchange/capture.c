@@ -1,6 +1,6 @@
 /* Takes the place of the download's relay where a capture applies. It sends all or nothing. */
-#include "proxy/exchange/haul.h"
-#include "proxy/exchange/journey.h"
+#include "proxy/exchange/capture_job.h"
+#include "proxy/exchange/internal.h"
 #include "tokenizer/placeholder.h"
 #include "tokenizer/unpack/whole.h"
 

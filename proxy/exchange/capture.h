@@ -1,8 +1,8 @@
 /* The response of an endpoint that issues tokens, held until they are stored and replaced. */
 #pragma once
 
-#include "proxy/http/message.h"
 #include "proxy/net/job.h"
+#include "tokenizer/base/http_message.h"
 
 /* Safe to release as {0}. */
 struct capturing {

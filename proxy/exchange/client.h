@@ -3,8 +3,8 @@
 
 #include "proxy/base/address.h"
 #include "proxy/exchange/account.h"
-#include "proxy/http/message.h"
-#include "proxy/policy/identity.h"
+#include "proxy/policy/eval/identity.h"
+#include "tokenizer/base/http_message.h"
 
 /*
  * What a CONNECT established: an identity and a name, and no right to anything. A redirected client

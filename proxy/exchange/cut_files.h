@@ -5,7 +5,7 @@
 #pragma once
 
 #include "proxy/base/address.h"
-#include "proxy/http/message.h"
+#include "tokenizer/base/http_message.h"
 
 /* One version of a file at one address. */
 struct file_version {

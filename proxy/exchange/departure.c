@@ -5,8 +5,8 @@
  * This decides the record alone. The origin is sent no end that the client did not make.
  */
 #include "proxy/base/clock.h"
-#include "proxy/exchange/framer_websocket.h"
-#include "proxy/exchange/journey.h"
+#include "proxy/exchange/internal.h"
+#include "proxy/inspect/framer_websocket.h"
 
 enum {
     /* An origin ends its stream right after the last event, but may do so in another packet. */

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "proxy/base/clock.h"
-#include "proxy/exchange/journey.h"
+#include "proxy/exchange/internal.h"
 #include "proxy/http/websocket.h"
 #include "proxy/policy/kind/signing.h"
 

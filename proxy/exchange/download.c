@@ -1,6 +1,6 @@
 /* The response's way to the client, masked. It is read while the request is still being sent. */
-#include "proxy/exchange/journey.h"
-#include "tokenizer/shape.h"
+#include "proxy/exchange/internal.h"
+#include "tokenizer/shape/shape.h"
 
 enum {
     REFUSAL_MAX = 1024 * 1024

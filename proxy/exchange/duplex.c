@@ -1,9 +1,9 @@
 /* Exchanges that outlive HTTP: a WebSocket after its 101, and a tunnel that is not inspected. */
 #include "proxy/base/clock.h"
-#include "proxy/exchange/framer_tunnel.h"
-#include "proxy/exchange/framer_websocket.h"
-#include "proxy/exchange/journey.h"
+#include "proxy/exchange/internal.h"
 #include "proxy/http/websocket.h"
+#include "proxy/inspect/framer_tunnel.h"
+#include "proxy/inspect/framer_websocket.h"
 
 /* From here both directions are bodies like any other, which end when their sender closes. */
 static enum stage switch_both(struct exchange *exchange, const struct http_head *answer,

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "proxy/base/clock.h"
-#include "proxy/exchange/journey.h"
-#include "proxy/policy/identity.h"
+#include "proxy/exchange/internal.h"
+#include "proxy/policy/eval/identity.h"
 
 enum {
     /* A revocation or an expiry ends a stream within a second. */
@@ -20,7 +20,7 @@ struct ticket {
     LIST_ENTRY(ticket) link;
 };
 
-struct desk {
+struct exchange_list {
     const struct services *services;
     const struct policy_view *policy;
     struct pool *pool;
@@ -167,10 +167,11 @@ static enum stage check_silence(struct ticket *ticket, int64_t steady_ms)
 
 static void review(struct task *task)
 {
-    struct desk *desk = CONTAINER_OF(task, struct desk, review);
+    struct exchange_list *exchange_list = CONTAINER_OF(task, struct exchange_list, review);
     int64_t wall_ms = clock_wall_ms();
     int64_t steady_ms = clock_steady_ms();
-    for (struct ticket *ticket = LIST_FIRST(&desk->tickets), *next; ticket; ticket = next) {
+    for (struct ticket *ticket = LIST_FIRST(&exchange_list->tickets), *next; ticket;
+         ticket = next) {
         next = LIST_NEXT(ticket, link);
         body_copy_review(&ticket->exchange.upload.copy);
         if (admit_again(&ticket->exchange, wall_ms) == STAGE_STOPPED ||
@@ -184,53 +185,54 @@ static void review(struct task *task)
                  overrides_are_awaited(&ticket->exchange))
             task_wake(&ticket->exchange.task);
     }
-    if (!LIST_EMPTY(&desk->tickets))
+    if (!LIST_EMPTY(&exchange_list->tickets))
         task_wake_after(task, REVIEW_INTERVAL_MS);
 }
 
-void desk_review(struct desk *desk)
+void exchange_list_review(struct exchange_list *exchange_list)
 {
-    review(&desk->review);
+    review(&exchange_list->review);
 }
 
-bool desk_is_renewing(const struct desk *desk)
+bool exchange_list_is_renewing(const struct exchange_list *exchange_list)
 {
-    return renewals_are_busy(&desk->renewals);
+    return renewals_are_busy(&exchange_list->renewals);
 }
 
-bool desk_is_idle(const struct desk *desk)
+bool exchange_list_is_idle(const struct exchange_list *exchange_list)
 {
-    return LIST_EMPTY(&desk->tickets);
+    return LIST_EMPTY(&exchange_list->tickets);
 }
 
-bool desk_is_undecided(const struct desk *desk)
+bool exchange_list_is_undecided(const struct exchange_list *exchange_list)
 {
-    const struct ticket *ticket = LIST_FIRST(&desk->tickets);
+    const struct ticket *ticket = LIST_FIRST(&exchange_list->tickets);
     while (ticket && !departure_is_undecided(&ticket->exchange))
         ticket = LIST_NEXT(ticket, link);
     return ticket != NULL;
 }
 
-struct desk *desk_new(struct loop *loop, const struct services *services,
-                      const struct policy_view *policy)
+struct exchange_list *exchange_list_new(struct loop *loop, const struct services *services,
+                                        const struct policy_view *policy)
 {
-    struct desk *desk = malloc(sizeof *desk);
-    if (!desk)
+    struct exchange_list *exchange_list = malloc(sizeof *exchange_list);
+    if (!exchange_list)
         return NULL;
-    *desk = (struct desk){.services = services,
-                          .policy = policy,
-                          .pool = pool_new(loop, &services->dialler, services->idle_max)};
-    desk->renewals = (struct renewals){loop, desk->pool, services->audit, services->jobs,
-                                       .home = services->home};
-    task_init(&desk->review, loop, review);
-    if (!desk->pool)
-        desk_free(&desk);
-    return desk;
+    *exchange_list =
+        (struct exchange_list){.services = services,
+                               .policy = policy,
+                               .pool = pool_new(loop, &services->dialler, services->idle_max)};
+    exchange_list->renewals = (struct renewals){loop, exchange_list->pool, services->audit,
+                                                services->jobs, .home = services->home};
+    task_init(&exchange_list->review, loop, review);
+    if (!exchange_list->pool)
+        exchange_list_free(&exchange_list);
+    return exchange_list;
 }
 
-void desk_free(struct desk **desk)
+void exchange_list_free(struct exchange_list **exchange_list)
 {
-    struct desk *self = *desk;
+    struct exchange_list *self = *exchange_list;
     if (!self)
         return;
     for (struct ticket *ticket = LIST_FIRST(&self->tickets), *next; ticket; ticket = next) {
@@ -242,55 +244,57 @@ void desk_free(struct desk **desk)
     renewals_release(&self->renewals);
     pool_free(&self->pool);
     free(self);
-    *desk = NULL;
+    *exchange_list = NULL;
 }
 
-static struct ticket *issue_ticket(struct desk *desk, struct client *client)
+static struct ticket *issue_ticket(struct exchange_list *exchange_list, struct client *client)
 {
     struct ticket *ticket = calloc(1, sizeof *ticket);
     if (!ticket)
         return NULL;
     struct exchange *exchange = &ticket->exchange;
-    exchange->services = desk->services;
-    exchange->pool = desk->pool;
-    exchange->renewals = &desk->renewals;
-    exchange->policy = desk->policy;
-    exchange->snapshot = snapshot_retain(desk->policy->snapshot);
-    exchange->watch.shared = &desk->policy->matcher;
+    exchange->services = exchange_list->services;
+    exchange->pool = exchange_list->pool;
+    exchange->renewals = &exchange_list->renewals;
+    exchange->policy = exchange_list->policy;
+    exchange->snapshot = snapshot_retain(exchange_list->policy->snapshot);
+    exchange->watch.shared = &exchange_list->policy->matcher;
     exchange->client = client;
-    task_init(&exchange->task, desk->review.loop, run);
+    task_init(&exchange->task, exchange_list->review.loop, run);
     trail_start(exchange);
     ticket->active_ms = exchange->trail.started_ms;
-    LIST_INSERT_HEAD(&desk->tickets, ticket, link);
+    LIST_INSERT_HEAD(&exchange_list->tickets, ticket, link);
     return ticket;
 }
 
-bool desk_serve(struct desk *desk, struct client *client, struct channel *channel)
+bool exchange_list_serve(struct exchange_list *exchange_list, struct client *client,
+                         struct channel *channel)
 {
-    struct ticket *ticket = issue_ticket(desk, client);
+    struct ticket *ticket = issue_ticket(exchange_list, client);
     if (!ticket)
         return false;
     ticket->exchange.client_channel = channel;
     channel_set_owner(channel, &ticket->exchange.task);
     if (set_out(ticket) != STAGE_WAITING)
         finish(ticket);
-    else if (!task_is_delayed(&desk->review))
-        task_wake_after(&desk->review, REVIEW_INTERVAL_MS);
+    else if (!task_is_delayed(&exchange_list->review))
+        task_wake_after(&exchange_list->review, REVIEW_INTERVAL_MS);
     return true;
 }
 
-void desk_recognise(struct desk *desk, struct client *client)
+void exchange_list_recognise(struct exchange_list *exchange_list, struct client *client)
 {
     const struct agent *agent =
-        client_identify(client, desk->policy->snapshot, SLICE(""), clock_wall_ms()).agent;
+        client_identify(client, exchange_list->policy->snapshot, SLICE(""), clock_wall_ms()).agent;
     if (agent)
         client->account =
-            account_open(desk->services->accounts, agent_record_of(agent)->record.uid);
+            account_open(exchange_list->services->accounts, agent_record_of(agent)->record.uid);
 }
 
-void desk_note_handshake(struct desk *desk, struct client *client, const char *problem)
+void exchange_list_note_handshake(struct exchange_list *exchange_list, struct client *client,
+                                  const char *problem)
 {
-    struct ticket *ticket = issue_ticket(desk, client);
+    struct ticket *ticket = issue_ticket(exchange_list, client);
     if (!ticket)
         return;
     struct exchange *exchange = &ticket->exchange;

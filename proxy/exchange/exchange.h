@@ -5,14 +5,14 @@
 #pragma once
 
 #include "ca/signer.h"
-#include "proxy/approval/approval.h"
 #include "proxy/audit/writer.h"
 #include "proxy/exchange/client.h"
 #include "proxy/exchange/cut_files.h"
 #include "proxy/net/job.h"
 #include "proxy/origin/pool.h"
-#include "proxy/policy/snapshot.h"
-#include "tokenizer/sign/box.h"
+#include "proxy/policy/snapshot/snapshot.h"
+#include "proxy/state/approval.h"
+#include "tokenizer/crypto/box.h"
 
 /* What all workers' exchanges share. It outlives them. */
 struct services {
@@ -39,25 +39,28 @@ struct policy_view {
 };
 
 /* One worker's exchanges, and its connections to origins. */
-struct desk;
+struct exchange_list;
 
 /* The worker keeps `policy` current, and it must outlive the desk. */
-MUST_CHECK struct desk *desk_new(struct loop *loop, const struct services *services,
-                                 const struct policy_view *policy);
+MUST_CHECK struct exchange_list *exchange_list_new(struct loop *loop,
+                                                   const struct services *services,
+                                                   const struct policy_view *policy);
 /* Cuts every exchange that is left. */
-void desk_free(struct desk **desk);
+void exchange_list_free(struct exchange_list **exchange_list);
 
 /* Borrows a channel whose first event has come. False, leaving it alone, without memory. */
-MUST_CHECK bool desk_serve(struct desk *desk, struct client *client, struct channel *channel);
+MUST_CHECK bool exchange_list_serve(struct exchange_list *exchange_list, struct client *client,
+                                    struct channel *channel);
 /* Gives a redirected client its account before it has sent anything, if it is an agent. */
-void desk_recognise(struct desk *desk, struct client *client);
+void exchange_list_recognise(struct exchange_list *exchange_list, struct client *client);
 /* Records that a client failed its TLS handshake, in a tunnel or with a TLS listener. */
-void desk_note_handshake(struct desk *desk, struct client *client, const char *problem);
+void exchange_list_note_handshake(struct exchange_list *exchange_list, struct client *client,
+                                  const char *problem);
 /* Ends the exchanges that the policy no longer allows. The desk also does this as time passes. */
-void desk_review(struct desk *desk);
+void exchange_list_review(struct exchange_list *exchange_list);
 /* Whether freeing the desk now might lose a token that is being issued. */
-bool desk_is_renewing(const struct desk *desk);
+bool exchange_list_is_renewing(const struct exchange_list *exchange_list);
 /* Whether it has no exchange. */
-bool desk_is_idle(const struct desk *desk);
+bool exchange_list_is_idle(const struct exchange_list *exchange_list);
 /* Whether freeing it now might record a failure for a client that left with all of its answer. */
-bool desk_is_undecided(const struct desk *desk);
+bool exchange_list_is_undecided(const struct exchange_list *exchange_list);

@@ -4,12 +4,12 @@
 #include <string.h>
 
 #include "proxy/base/clock.h"
-#include "proxy/exchange/findings.h"
-#include "proxy/policy/decide.h"
-#include "proxy/policy/guarded.h"
-#include "proxy/policy/identity.h"
+#include "proxy/inspect/findings.h"
+#include "proxy/policy/eval/decide.h"
+#include "proxy/policy/eval/identity.h"
+#include "proxy/policy/snapshot/guarded.h"
 
-#include "tokenizer/scan/credential.h"
+#include "tokenizer/scan/detect.h"
 
 /* Some encodings survive the loss of case, and others only show while it is kept. */
 static bool is_clean(const struct scan_rules *rules, const char *name)

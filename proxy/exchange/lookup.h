@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proxy/audit/writer.h"
-#include "proxy/policy/snapshot.h"
+#include "proxy/policy/snapshot/snapshot.h"
 #include "tokenizer/scan/scan.h"
 
 struct lookup {

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "proxy/base/duration.h"
-#include "proxy/exchange/journey.h"
-#include "proxy/policy/meter.h"
+#include "proxy/exchange/internal.h"
+#include "proxy/state/meter.h"
 
 enum {
     QUEUE_RETRY_MS = 20

@@ -2,9 +2,9 @@
 #include <stdio.h>
 
 #include "proxy/base/clock.h"
-#include "proxy/exchange/journey.h"
+#include "proxy/exchange/internal.h"
 #include "proxy/exchange/reply.h"
-#include "proxy/policy/tokens.h"
+#include "proxy/policy/snapshot/tokens.h"
 
 enum {
     /* Longer than a renewal can take, unless its process has been stopped. */

@@ -5,8 +5,8 @@
  * goes on before it has been read.
  */
 #include "proxy/base/clock.h"
-#include "proxy/exchange/journey.h"
-#include "proxy/policy/form_reader.h"
+#include "proxy/exchange/internal.h"
+#include "proxy/policy/eval/form_reader.h"
 #include "tokenizer/unpack/chain.h"
 
 enum {

@@ -11,8 +11,8 @@
  * range in the first 64 KiB start at 0, where it is decoded. A later one is scanned as plain bytes,
  * like the middle of an archive.
  */
-#include "proxy/exchange/framer_grpc.h"
-#include "proxy/exchange/journey.h"
+#include "proxy/exchange/internal.h"
+#include "proxy/inspect/framer_grpc.h"
 #include "tokenizer/slot.h"
 #include "tokenizer/unpack/coding.h"
 

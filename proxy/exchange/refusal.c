@@ -2,10 +2,10 @@
 
 #include <stdio.h>
 
-#include "proxy/exchange/framer_grpc.h"
 #include "proxy/exchange/git_push.h"
 #include "proxy/exchange/reply.h"
 #include "proxy/http/websocket.h"
+#include "proxy/inspect/framer_grpc.h"
 #include "tokenizer/base/encode.h"
 #include "tokenizer/base/json_text.h"
 

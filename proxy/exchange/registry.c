@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "proxy/base/text.h"
-#include "proxy/exchange/journey.h"
-#include "tokenizer/json_locate.h"
+#include "proxy/exchange/internal.h"
+#include "tokenizer/base/json_locate.h"
 #include "tokenizer/scan/issued.h"
 #include "tokenizer/unpack/whole.h"
 

@@ -2,7 +2,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "proxy/exchange/journey.h"
+#include "proxy/exchange/internal.h"
 
 enum stage stop_because(struct exchange *exchange, enum reason reason, const char *format, ...)
 {

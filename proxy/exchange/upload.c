@@ -1,8 +1,8 @@
 /* The request's way to the origin: hold what must be judged whole, record, connect, swap, send. */
 #include "proxy/base/clock.h"
-#include "proxy/exchange/journey.h"
+#include "proxy/exchange/internal.h"
+#include "proxy/policy/eval/override.h"
 #include "proxy/policy/kind/signing.h"
-#include "proxy/policy/override.h"
 
 enum {
     RETRIES_MAX = 3

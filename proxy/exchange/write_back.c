@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "proxy/base/text.h"
-#include "proxy/exchange/journey.h"
-#include "proxy/policy/returns.h"
+#include "proxy/exchange/internal.h"
+#include "proxy/policy/snapshot/returns.h"
 #include "tokenizer/base/encode.h"
 #include "tokenizer/scan/form.h"
 

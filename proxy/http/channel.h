@@ -6,8 +6,8 @@
  */
 #pragma once
 
-#include "proxy/http/message.h"
 #include "proxy/net/loop.h"
+#include "tokenizer/base/http_message.h"
 
 /* Who is at the other end. */
 enum http_peer {

@@ -1,7 +1,7 @@
 /* Writes one HTTP/1 message, with framing of our own. */
 #pragma once
 
-#include "proxy/http/message.h"
+#include "tokenizer/base/http_message.h"
 
 enum http1_framing {
     HTTP1_BY_LENGTH,

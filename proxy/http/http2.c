@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proxy/http/http2_lane.h"
+#include "proxy/http/h2_stream.h"
 
 enum {
     CLIENT_LANES_MAX = 256,

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "proxy/http/message.h"
+#include "tokenizer/base/http_message.h"
 
 /* A tab is none. */
 bool repair_finds_control(struct slice text);

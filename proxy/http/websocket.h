@@ -1,7 +1,7 @@
 /* WebSocket's handshake and frames (RFC 6455), with no extensions. */
 #pragma once
 
-#include "proxy/http/message.h"
+#include "tokenizer/base/http_message.h"
 
 enum {
     WEBSOCKET_HEADER_MAX = 14,

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "proxy/net/connector.h"
-#include "tokenizer/shape.h"
+#include "tokenizer/shape/shape.h"
 
 enum {
     DIAL_DEADLINE_MS = 30 * 1000,

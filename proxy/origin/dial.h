@@ -11,7 +11,7 @@
 #include "proxy/origin/parent.h"
 #include "proxy/origin/route.h"
 #include "proxy/origin/trust.h"
-#include "proxy/policy/address_guard.h"
+#include "proxy/policy/eval/address_guard.h"
 #include "tokenizer/base/budget.h"
 
 /* What all workers dial with. It outlives their dials. */

@@ -4,7 +4,7 @@
 #include "proxy/base/address.h"
 #include "proxy/base/reason.h"
 #include "proxy/net/io.h"
-#include "proxy/policy/snapshot.h"
+#include "proxy/policy/snapshot/snapshot.h"
 
 enum {
     PARENT_ANSWER_MAX = 64 * 1024

@@ -7,7 +7,7 @@
 #include "proxy/base/clock.h"
 #include "proxy/http/http1.h"
 #include "proxy/http/http2.h"
-#include "proxy/policy/record.h"
+#include "proxy/policy/model/record.h"
 
 enum {
     /* Below the minute after which many servers close, so that we seldom race with them. */

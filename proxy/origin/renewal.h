@@ -8,7 +8,7 @@
 #include "proxy/audit/writer.h"
 #include "proxy/net/job.h"
 #include "proxy/origin/pool.h"
-#include "proxy/policy/snapshot.h"
+#include "proxy/policy/snapshot/snapshot.h"
 
 /* Its owner fills in the first part, all of which must outlive it, and zeroes the rest. */
 struct renewals {

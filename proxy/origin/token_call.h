@@ -3,8 +3,8 @@
 
 #include "proxy/audit/writer.h"
 #include "proxy/origin/pool.h"
-#include "proxy/policy/snapshot.h"
-#include "proxy/policy/trade.h"
+#include "proxy/policy/snapshot/snapshot.h"
+#include "proxy/state/renewal_txn.h"
 
 /* All of it must outlive the call. */
 struct token_call_setup {

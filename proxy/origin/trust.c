@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/base/pem_file.h"
 #include "proxy/net/tls.h"
-#include "proxy/store/pem_file.h"
 
 enum {
     SESSION_SLOTS = 256,

@@ -1,6 +1,6 @@
 #include "proxy/preset/dotenv.h"
 
-#include "proxy/store/text_file.h"
+#include "proxy/base/text_file.h"
 #include "tokenizer/base/ascii.h"
 
 static bool is_blank(char c)

@@ -1,8 +1,8 @@
 #include "proxy/preset/gateway.h"
 
 #include "proxy/base/text.h"
-#include "proxy/policy/address_guard.h"
-#include "proxy/policy/pattern_typed.h"
+#include "proxy/policy/eval/address_guard.h"
+#include "proxy/policy/model/pattern_typed.h"
 #include "tokenizer/base/ascii.h"
 
 /* After a vendor's name, these can only mean the address of its API. */
@@ -35,7 +35,8 @@ static bool is_among(struct slice ending, const char *const *endings)
 }
 
 /* Whether the presets say that the vendor's tools, or a coding agent, take a base URL from it. */
-static bool is_declared(const struct shelf *shelf, const struct preset *preset, struct slice name)
+static bool is_declared(const struct preset_list *preset_list, const struct preset *preset,
+                        struct slice name)
 {
     const struct text_list *templates = &preset->secret.login.env_elsewhere;
     for (size_t i = 0; i < templates->count; i++) {
@@ -43,8 +44,8 @@ static bool is_declared(const struct shelf *shelf, const struct preset *preset, 
         if (slice_equal(slice_cut(&text, '='), name) && slice_starts_with(text, SLICE("{origin}")))
             return true;
     }
-    for (size_t i = 0; !preset->file && i < shelf->count; i++) {
-        const struct preset_run *run = &shelf->items[i].run;
+    for (size_t i = 0; !preset->file && i < preset_list->count; i++) {
+        const struct preset_run *run = &preset_list->items[i].run;
         for (size_t k = 0; k < run->key_count; k++) {
             if (text_equal(run->keys[k].preset, preset->name) &&
                 slice_equal(slice_of(run->keys[k].base_url), name))
@@ -87,10 +88,10 @@ static enum claim judge_name(const struct preset *preset, struct variables varia
     return CLAIM_NONE;
 }
 
-static enum claim judge(const struct shelf *shelf, const struct preset *preset,
+static enum claim judge(const struct preset_list *preset_list, const struct preset *preset,
                         struct variables variables, struct slice name)
 {
-    if (is_declared(shelf, preset, name))
+    if (is_declared(preset_list, preset, name))
         return CLAIM_CERTAIN;
     /* The operator's own preset says where the operator's key goes. */
     if (preset->file)
@@ -177,13 +178,13 @@ static bool check_agrees(const struct preset *preset, const struct field *gatewa
                                              SLICE_ARGS(gateway->name), SLICE_ARGS(other->name));
 }
 
-bool gateway_find(const struct shelf *shelf, const struct preset *preset,
+bool gateway_find(const struct preset_list *preset_list, const struct preset *preset,
                   struct variables variables, const struct field **gateway, struct error *error)
 {
     const struct field *end = variables.items + variables.count;
     *gateway = NULL;
     for (const struct field *item = variables.items; item < end && !*gateway; item++) {
-        if (judge(shelf, preset, variables, item->name) == CLAIM_CERTAIN &&
+        if (judge(preset_list, preset, variables, item->name) == CLAIM_CERTAIN &&
             !names_vendor(preset, item->value, false))
             *gateway = item;
     }
@@ -192,7 +193,7 @@ bool gateway_find(const struct shelf *shelf, const struct preset *preset,
         return error_set(error, "%.*s names another server than the vendor's for this key",
                          SLICE_ARGS((*gateway)->name));
     for (const struct field *item = variables.items; item < end; item++) {
-        enum claim claim = judge(shelf, preset, variables, item->name);
+        enum claim claim = judge(preset_list, preset, variables, item->name);
         if (claim && !check_agrees(preset, *gateway, item, claim, error))
             return false;
     }

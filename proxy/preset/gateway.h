@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "proxy/preset/shelf.h"
+#include "proxy/preset/preset_list.h"
 
 /* All the variables of a .env file or of the environment, in which a name may recur. */
 struct variables {
@@ -17,7 +17,7 @@ struct variables {
  * is the vendor's. It is an error, which names a variable and quotes no value, if the place is in
  * doubt: a guess would hand the key to the wrong party.
  */
-MUST_CHECK bool gateway_find(const struct shelf *shelf, const struct preset *preset,
+MUST_CHECK bool gateway_find(const struct preset_list *preset_list, const struct preset *preset,
                              struct variables variables, const struct field **gateway,
                              struct error *error);
 

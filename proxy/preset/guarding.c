@@ -3,8 +3,8 @@
 #include "proxy/preset/slip.h"
 #include "proxy/preset/suspicion.h"
 #include "tokenizer/base/ascii.h"
-#include "tokenizer/scan/credential.h"
-#include "tokenizer/shape.h"
+#include "tokenizer/scan/detect.h"
+#include "tokenizer/shape/shape.h"
 
 enum {
     COMMIT_LENGTH = 40,

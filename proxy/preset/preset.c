@@ -6,7 +6,7 @@
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
 #include "proxy/policy/kind/kind.h"
-#include "proxy/policy/pattern.h"
+#include "proxy/policy/model/pattern.h"
 #include "proxy/preset/builtin.h"
 
 /* After its last refresh. A subscription's tokens outlast the 30 days of other captures. */

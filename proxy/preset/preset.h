@@ -6,9 +6,9 @@
  */
 #pragma once
 
-#include "proxy/policy/capture_record.h"
-#include "proxy/policy/overlay.h"
-#include "proxy/policy/secret_record.h"
+#include "proxy/policy/model/capture_record.h"
+#include "proxy/policy/model/secret_record.h"
+#include "proxy/policy/snapshot/overlay.h"
 
 enum {
     PRESET_FILE_MAX = 64 * 1024,

@@ -3,11 +3,11 @@
 #include <string.h>
 
 #include "proxy/base/json.h"
+#include "proxy/base/text_file.h"
 #include "proxy/policy/kind/kind.h"
-#include "proxy/policy/methods.h"
-#include "proxy/policy/pattern.h"
+#include "proxy/policy/model/methods.h"
+#include "proxy/policy/model/pattern.h"
 #include "proxy/preset/preset.h"
-#include "proxy/store/text_file.h"
 #include "tokenizer/base/utf8.h"
 #include "tokenizer/slot.h"
 

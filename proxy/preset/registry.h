@@ -1,8 +1,8 @@
 /* Finding the registries that a package tool is set up to use, by asking it. None is built in. */
 #pragma once
 
-#include "proxy/policy/text_list.h"
 #include "tokenizer/base/error.h"
+#include "tokenizer/base/text_list.h"
 
 #define REGISTRY_TOOLS "npm, pip, go, apt or conda"
 

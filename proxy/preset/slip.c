@@ -5,7 +5,7 @@
 
 #include "proxy/policy/kind/kind.h"
 #include "tokenizer/base/utf8.h"
-#include "tokenizer/shape.h"
+#include "tokenizer/shape/shape.h"
 
 /* The alphabet of a bearer token: RFC 6750 section 2.1. */
 #define TOKEN "[\\w.~+/-]"

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "proxy/policy/secret_record.h"
+#include "proxy/policy/model/secret_record.h"
 
 /* Each is a bit. */
 enum slip_sort {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "tokenizer/base/ascii.h"
-#include "tokenizer/shape.h"
+#include "tokenizer/shape/shape.h"
 
 enum {
     RANDOM_LENGTH_MIN = 16,
@@ -185,7 +185,7 @@ bool suspects_name_is_secret(const struct suspects *suspects, struct slice name,
 {
     char variable[RECORD_NAME_LENGTH_MAX + 1];
     if (slice_to_string(name, variable, sizeof variable) &&
-        shelf_find_variable(suspects->shelf, variable))
+        preset_list_find_variable(suspects->preset_list, variable))
         return value.length;
     return suspicion_of_setting(name, value);
 }

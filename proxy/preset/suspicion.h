@@ -1,7 +1,7 @@
 /* Guessing whether a setting is a secret. A wrong yes costs a line, and a wrong no leaks a key. */
 #pragma once
 
-#include "proxy/preset/shelf.h"
+#include "proxy/preset/preset_list.h"
 
 /* By its name, as in DB_PASSWORD, unless the value is plainly harmless. */
 bool suspicion_of_setting(struct slice name, struct slice value);
@@ -13,7 +13,7 @@ bool suspicion_is_reference(struct slice value);
 
 /* Such guesses among the settings of one file, where one may repeat the secret of another. */
 struct suspects {
-    const struct shelf *shelf; /* borrowed */
+    const struct preset_list *preset_list; /* borrowed */
     struct text_list values;
     bool failed; /* there was no memory for a value, so every text looks secret */
 };

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "tokenizer/shape.h"
+#include "tokenizer/shape/shape.h"
 
 #define FILE_NAME "clean-files"
 

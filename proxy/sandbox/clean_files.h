@@ -9,7 +9,7 @@
 
 #include <sys/stat.h>
 
-#include "proxy/policy/snapshot.h"
+#include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/sandbox/file_scan.h"
 #include "proxy/sandbox/own_home.h"
 

@@ -9,9 +9,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proxy/sandbox/ns_helper.h"
+#include "proxy/base/file.h"
+#include "proxy/sandbox/netns_helper.h"
 #include "proxy/sandbox/paths.h"
-#include "proxy/store/file.h"
 
 enum {
     EVENTS_SIZE = 16 * 1024,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proxy/base/address.h"
-#include "proxy/policy/secret_record.h"
+#include "proxy/policy/model/secret_record.h"
 
 #define GIT_SETTINGS "GIT_CONFIG_PARAMETERS"
 

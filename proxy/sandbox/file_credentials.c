@@ -9,7 +9,7 @@
 #include "proxy/sandbox/paths.h"
 #include "proxy/sandbox/programs.h"
 #include "tokenizer/base/ascii.h"
-#include "tokenizer/scan/credential.h"
+#include "tokenizer/scan/detect.h"
 
 enum {
     TRACKED_TEXT_MAX = 256 * 1024 * 1024,

@@ -7,13 +7,13 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "proxy/base/file.h"
+#include "proxy/base/text_file.h"
 #include "proxy/sandbox/file_credentials.h"
 #include "proxy/sandbox/git_layout.h"
 #include "proxy/sandbox/history.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/sandbox/redact.h"
-#include "proxy/store/file.h"
-#include "proxy/store/text_file.h"
 
 enum {
     COPY_MAX = 2 * FILE_MASKED_MAX, /* Placeholders may be longer than their secrets. */
@@ -55,7 +55,7 @@ static enum redaction mask_dotenv(struct copy *copy)
         buffer_append(&lines, buffer_view(&copy->text));
     }
     bool is_known = text_list_has(&copy->masks->search->known, path_identity(copy->fd, "").text);
-    enum redaction redaction = redact_dotenv(copy->snapshot, copy->masks->shelf,
+    enum redaction redaction = redact_dotenv(copy->snapshot, copy->masks->preset_list,
                                              is_known ? NULL : path_name(copy->path), &lines);
     if (redaction == REDACTION_MADE) {
         buffer_clear(&copy->text);
@@ -66,7 +66,7 @@ static enum redaction mask_dotenv(struct copy *copy)
 
 static enum redaction mask_credentials(struct copy *copy)
 {
-    const struct judge judge = {copy->snapshot, {.shelf = copy->masks->shelf}};
+    const struct judge judge = {copy->snapshot, {.preset_list = copy->masks->preset_list}};
     const struct slice text = buffer_view(&copy->text);
     if (file_credentials_is_key_file(text)) {
         copy->shows_key = !file_credentials_are_tracked(&copy->masks->tracked, text);

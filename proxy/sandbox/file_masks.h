@@ -1,14 +1,14 @@
 /* Covers what a search has found, with masked copies where a file holds a secret. */
 #pragma once
 
-#include "proxy/preset/shelf.h"
+#include "proxy/preset/preset_list.h"
 #include "proxy/sandbox/covers.h"
 #include "proxy/sandbox/file_search.h"
 
 /* Its maker fills the first three, which are borrowed. */
 struct file_masks {
     struct file_search *search;
-    const struct shelf *shelf;
+    const struct preset_list *preset_list;
     struct covers *covers;
 
     struct text_list tracked; /* see file_credentials.h */

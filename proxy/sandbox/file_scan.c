@@ -6,7 +6,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "tokenizer/scan/credential.h"
+#include "tokenizer/scan/detect.h"
 #include "tokenizer/scan/guard.h"
 
 enum {

@@ -11,13 +11,13 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "proxy/base/file.h"
 #include "proxy/sandbox/folder_walk.h"
 #include "proxy/sandbox/git_layout.h"
 #include "proxy/sandbox/history.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/sandbox/redact.h"
-#include "proxy/store/file.h"
-#include "tokenizer/shape.h"
+#include "tokenizer/shape/shape.h"
 
 enum {
     SOCKET_TABLE_MAX = 64 * 1024 * 1024,

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "proxy/policy/snapshot.h"
+#include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/sandbox/clean_files.h"
 
 /* Its maker fills the first four, which are borrowed. */

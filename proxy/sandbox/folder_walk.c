@@ -7,9 +7,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proxy/base/file.h"
 #include "proxy/base/processors.h"
 #include "proxy/sandbox/paths.h"
-#include "proxy/store/file.h"
 
 enum {
     THREADS_MAX = 16,

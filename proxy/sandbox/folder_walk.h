@@ -4,9 +4,9 @@
  */
 #pragma once
 
-#include "proxy/policy/text_list.h"
 #include "tokenizer/base/buffer.h"
 #include "tokenizer/base/error.h"
+#include "tokenizer/base/text_list.h"
 
 struct walk_entry {
     int folder;       /* the descriptor of the folder that holds it */

@@ -9,6 +9,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/sandbox/git_config.h"
 #include "proxy/sandbox/git_hard_links.h"
@@ -16,7 +17,6 @@
 #include "proxy/sandbox/git_state.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/sandbox/user_files.h"
-#include "proxy/store/file.h"
 
 /*
  * A mount needs something to lie on, so where git would obey a file that does not exist yet, a stub

@@ -6,10 +6,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/sandbox/git_config.h"
 #include "proxy/sandbox/paths.h"
-#include "proxy/store/file.h"
 
 enum {
     OBJECT_NAME_MIN = 38 /* a SHA-1 in hex, less the two digits that name its folder */

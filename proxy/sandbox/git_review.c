@@ -8,13 +8,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/sandbox/folder_walk.h"
 #include "proxy/sandbox/git_config.h"
 #include "proxy/sandbox/git_layout.h"
 #include "proxy/sandbox/git_state.h"
 #include "proxy/sandbox/paths.h"
-#include "proxy/store/file.h"
 
 #define TURNED_OFF "# turned off by coatcheck: "
 

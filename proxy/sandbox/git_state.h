@@ -3,8 +3,8 @@
 
 #include <limits.h>
 
-#include "proxy/policy/text_list.h"
 #include "tokenizer/base/error.h"
+#include "tokenizer/base/text_list.h"
 
 enum {
     GIT_PENDING_FILES = 3

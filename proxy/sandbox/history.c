@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proxy/base/file.h"
 #include "proxy/sandbox/paths.h"
-#include "proxy/store/file.h"
 
 enum {
     HISTORY_MAX = 64 * 1024 * 1024

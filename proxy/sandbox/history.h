@@ -3,8 +3,8 @@
 
 #include <limits.h>
 
-#include "proxy/policy/text_list.h"
 #include "tokenizer/base/error.h"
+#include "tokenizer/base/text_list.h"
 
 enum history {
     HISTORY_FOLDERS, /* the digests of those where a command could write, and leave a link */

@@ -6,12 +6,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "proxy/base/file.h"
 #include "proxy/base/text.h"
-#include "proxy/policy/decide.h"
+#include "proxy/policy/eval/decide.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/sandbox/user_files.h"
 #include "proxy/sandbox/user_settings.h"
-#include "proxy/store/file.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/scan/scan.h"
 
@@ -294,7 +294,8 @@ static const char *split(const char *variable, char name[static PATH_MAX])
 bool inherit_variables(struct environment *environment, const struct inheritance *from,
                        struct error *error)
 {
-    struct heir heir = {environment, from, {from->snapshot, {.shelf = from->shelf}}, {0}};
+    struct heir heir = {
+        environment, from, {from->snapshot, {.preset_list = from->preset_list}}, {0}};
     char name[PATH_MAX];
     const char *value = NULL;
     for (char **variable = environ; *variable; variable++) {

@@ -9,7 +9,7 @@
 struct inheritance {
     const struct snapshot *snapshot;
     const struct agent *agent;
-    const struct shelf *shelf;
+    const struct preset_list *preset_list;
     const struct text_list *kept;  /* the names of variables that may look secret */
     const struct text_list *moved; /* of those that would move a coding agent's state */
     /* Both are NULL if the command is not isolated. */

@@ -4,9 +4,9 @@
 #include <netinet/in.h>
 #include <string.h>
 
+#include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/server/dns.h"
-#include "proxy/store/file.h"
 
 enum {
     DNS_PORT = 53

@@ -2,8 +2,8 @@
  */
 #pragma once
 
-#include "proxy/policy/snapshot.h"
-#include "proxy/sandbox/ns_helper.h"
+#include "proxy/policy/snapshot/snapshot.h"
+#include "proxy/sandbox/netns_helper.h"
 #include "proxy/server/server.h"
 
 /*

@@ -4,11 +4,11 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "proxy/base/file.h"
 #include "proxy/base/json.h"
 #include "proxy/sandbox/inherit.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/sandbox/redact.h"
-#include "proxy/store/file.h"
 
 #define FOLDER "logins"
 

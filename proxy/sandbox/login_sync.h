@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "proxy/policy/snapshot.h"
+#include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/preset/preset.h"
 #include "proxy/sandbox/own_home.h"
 

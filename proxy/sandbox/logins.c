@@ -5,10 +5,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/policy/kind/kind.h"
-#include "proxy/policy/pattern.h"
-#include "proxy/store/file.h"
+#include "proxy/policy/model/pattern.h"
 #include "tokenizer/base/encode.h"
 
 enum {

@@ -6,8 +6,8 @@
 
 #include <limits.h>
 
-#include "proxy/policy/text_list.h"
 #include "tokenizer/base/error.h"
+#include "tokenizer/base/text_list.h"
 
 /* Of two entries for one path, the later kind wins. */
 enum mount_kind {

@@ -7,11 +7,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/sandbox/history.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/sandbox/user_files.h"
-#include "proxy/store/file.h"
 #include "tokenizer/base/ascii.h"
 
 #define SEEN "home"

@@ -12,7 +12,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "proxy/store/file.h"
+#include "proxy/base/file.h"
 #include "tokenizer/base/encode.h"
 
 enum {

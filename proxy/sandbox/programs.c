@@ -8,10 +8,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proxy/base/file.h"
 #include "proxy/sandbox/history.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/sandbox/user_files.h"
-#include "proxy/store/file.h"
 
 enum {
     /* From a folder on the PATH to a tool's own environment, and from there to its interpreter. */

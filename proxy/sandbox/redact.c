@@ -5,8 +5,8 @@
 
 #include "proxy/preset/dotenv.h"
 #include "tokenizer/base/ascii.h"
-#include "tokenizer/scan/credential.h"
-#include "tokenizer/shape.h"
+#include "tokenizer/scan/detect.h"
+#include "tokenizer/shape/shape.h"
 
 enum {
     /* Masking takes many times a text's size, so a long one is done in windows that overlap. */
@@ -157,7 +157,7 @@ static void paint_entry(const struct judge *judge, const struct dotenv_entry *en
     buffer_bytes(text)[tail.data - original.data] = '#';
 }
 
-enum redaction redact_dotenv(const struct snapshot *snapshot, const struct shelf *shelf,
+enum redaction redact_dotenv(const struct snapshot *snapshot, const struct preset_list *preset_list,
                              const char *name, struct buffer *text)
 {
     SCOPED(buffer_release) struct buffer copy = BUFFER_UP_TO(text->limit);
@@ -171,7 +171,7 @@ enum redaction redact_dotenv(const struct snapshot *snapshot, const struct shelf
         if (!credential_refuses(&rules, (struct credential_window){.text = original}))
             return REDACTION_NONE;
     }
-    SCOPED(judge_release) struct judge judge = {snapshot, {.shelf = shelf}};
+    SCOPED(judge_release) struct judge judge = {snapshot, {.preset_list = preset_list}};
     struct dotenv_entry entry;
     for (struct dotenv_reader reader = {original, 1}; next_entry(&reader, &entry);)
         judge_note(&judge, entry.name, entry.value);

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "proxy/policy/snapshot.h"
+#include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/preset/suspicion.h"
 
 enum redaction {
@@ -37,5 +37,6 @@ bool redact_is_dotenv(const char *name);
  * such as .env.example, only what has the shape of a vendor's key counts. A NULL `name` is no
  * template's.
  */
-MUST_CHECK enum redaction redact_dotenv(const struct snapshot *snapshot, const struct shelf *shelf,
-                                        const char *name, struct buffer *text);
+MUST_CHECK enum redaction redact_dotenv(const struct snapshot *snapshot,
+                                        const struct preset_list *preset_list, const char *name,
+                                        struct buffer *text);

@@ -14,23 +14,23 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "proxy/sandbox/intercom.h"
-#include "proxy/sandbox/keeper.h"
+#include "proxy/base/file.h"
+#include "proxy/ipc/ipc.h"
+#include "proxy/sandbox/init.h"
 #include "proxy/sandbox/programs.h"
 #include "proxy/sandbox/system_files.h"
-#include "proxy/store/file.h"
 
 #define WITHOUT_ISOLATION "--no-isolate runs the command with no fence"
 
 enum {
-    FIRST_FREE_FD = KEEPER_PROGRAM_FD + 1
+    FIRST_FREE_FD = INIT_PROGRAM_FD + 1
 };
-_Static_assert(KEEPER_PROGRAM_FD == 4, "as in the arguments");
+_Static_assert(INIT_PROGRAM_FD == 4, "as in the arguments");
 #define PROGRAM_PATH "/proc/self/fd/4"
 
 struct sandbox {
     pid_t child; /* bubblewrap, or else the keeper */
-    int intercom;
+    int ipc;
     int signals;
     bool lent_terminal;
     pid_t helper;
@@ -110,12 +110,12 @@ static int hand_down(posix_spawn_file_actions_t *actions, const int *fds, int co
     for (int i = 0; !result && i < count; i++)
         result = posix_spawn_file_actions_adddup2(actions, fds[i], spare + i);
     for (int i = 0; !result && i < count; i++)
-        result = posix_spawn_file_actions_adddup2(actions, spare + i, KEEPER_INTERCOM_FD + i);
+        result = posix_spawn_file_actions_adddup2(actions, spare + i, INIT_IPC_FD + i);
     return result ? result : posix_spawn_file_actions_addclosefrom_np(actions, FIRST_FREE_FD);
 }
 
 /* The child has no environment, and no descriptors but the keeper's. Returns an errno. */
-static int spawn(pid_t *child, const struct text_list *words, int intercom)
+static int spawn(pid_t *child, const struct text_list *words, int ipc)
 {
     SCOPED(file_close) int program = open("/proc/self/exe", O_PATH | O_CLOEXEC);
     char **arguments = (char **)calloc(words->count + 1, sizeof *arguments);
@@ -126,7 +126,7 @@ static int spawn(pid_t *child, const struct text_list *words, int intercom)
         return result ? result : ENOMEM;
     }
     memcpy((void *)arguments, (const void *)words->items, words->count * sizeof *arguments);
-    const int fds[] = {intercom, program};
+    const int fds[] = {ipc, program};
     result = hand_down(&actions, fds, COUNT_OF(fds));
     if (!result)
         result = posix_spawn(child, words->items[0], &actions, NULL, arguments, (char *[]){NULL});
@@ -139,14 +139,14 @@ static bool start_keeper(struct sandbox *sandbox, const struct sandbox_plan *pla
                          struct error *error)
 {
     SCOPED(text_list_clear) struct text_list words = {0};
-    const char *mode = plan->isolated ? KEEPER_ISOLATED : KEEPER_OPEN;
+    const char *mode = plan->isolated ? INIT_ISOLATED : INIT_OPEN;
     if ((plan->isolated && !add_bubblewrap(&words, plan, error)) ||
-        !add_words(&words, WORDS(PROGRAM_PATH, KEEPER_WORD, mode), error))
+        !add_words(&words, WORDS(PROGRAM_PATH, INIT_WORD, mode), error))
         return false;
     int ends[2];
-    if (!intercom_open(ends))
+    if (!ipc_open(ends))
         return error_set_errno(error, "cannot make a socket");
-    sandbox->intercom = ends[0];
+    sandbox->ipc = ends[0];
     (void)signal(SIGCHLD, SIG_DFL); /* were it ignored, no status could be waited for */
     int result = spawn(&sandbox->child, &words, ends[1]);
     close(ends[1]);
@@ -171,21 +171,21 @@ static bool catch_signals(struct sandbox *sandbox, struct error *error)
 static bool start_helper(struct sandbox *sandbox, const struct sandbox_plan *plan,
                          struct error *error)
 {
-    struct intercom_message ready;
-    if (!intercom_receive(sandbox->intercom, &ready) ||
-        ready.fd_count != (plan->isolated ? KEEPER_FD_COUNT : 0))
+    struct ipc_message ready;
+    if (!ipc_receive(sandbox->ipc, &ready) ||
+        ready.fd_count != (plan->isolated ? INIT_FD_COUNT : 0))
         return error_set(
             error, "cannot isolate the command, for the reason above. If that is about user "
                    "namespaces, a container or a system setting forbids them; " WITHOUT_ISOLATION);
     if (!plan->isolated)
         return true;
-    SCOPED(file_close) int network = ready.fds[KEEPER_NETWORK];
-    SCOPED(file_close) int mounts = ready.fds[KEEPER_MOUNTS];
+    SCOPED(file_close) int network = ready.fds[INIT_NETWORK];
+    SCOPED(file_close) int mounts = ready.fds[INIT_MOUNTS];
     struct ns_helper helper = {.socket = -1};
     bool started = ns_helper_start(&helper, network, mounts, &plan->ports, error);
     sandbox->helper = helper.pid;
-    sandbox->access = (struct sandbox_access){-1, helper.socket, ready.fds[KEEPER_ROOT],
-                                              ready.fds[KEEPER_PROCESS]};
+    sandbox->access =
+        (struct sandbox_access){-1, helper.socket, ready.fds[INIT_ROOT], ready.fds[INIT_PROCESS]};
     return started;
 }
 
@@ -197,7 +197,7 @@ struct sandbox *sandbox_open(const struct sandbox_plan *plan, struct error *erro
         return NULL;
     }
     *sandbox =
-        (struct sandbox){.intercom = -1, .signals = -1, .access = {-1, -1, -1, -1}, .to_proxy = -1};
+        (struct sandbox){.ipc = -1, .signals = -1, .access = {-1, -1, -1, -1}, .to_proxy = -1};
     if (!catch_signals(sandbox, error) || !start_keeper(sandbox, plan, error) ||
         !start_helper(sandbox, plan, error))
         sandbox_close(&sandbox);
@@ -225,8 +225,8 @@ void sandbox_close(struct sandbox **sandbox)
     if (!self)
         return;
     /* The helper has a copy of the intercom, so closing ours would not be enough. */
-    shutdown(self->intercom, SHUT_RDWR);
-    file_close(&self->intercom);
+    shutdown(self->ipc, SHUT_RDWR);
+    file_close(&self->ipc);
     reap(&self->child, NULL);
     /* A group that is gone cannot give the terminal back. One that lives is the shell's. */
     pid_t foreground = self->lent_terminal ? tcgetpgrp(STDIN_FILENO) : -1;
@@ -245,7 +245,7 @@ pid_t sandbox_fork(struct sandbox **sandbox, struct sandbox_access *access, stru
 {
     struct sandbox *self = *sandbox;
     int ends[2] = {-1, -1};
-    pid_t pid = intercom_open(ends) ? fork() : -1;
+    pid_t pid = ipc_open(ends) ? fork() : -1;
     if (pid < 0)
         error_set_errno(error, "cannot start a process");
     self->access.parent = ends[1];
@@ -259,7 +259,7 @@ pid_t sandbox_fork(struct sandbox **sandbox, struct sandbox_access *access, stru
     (void)setsid();
     *access = self->access;
     close(ends[0]);
-    close(self->intercom);
+    close(self->ipc);
     close(self->signals);
     free(self);
     *sandbox = NULL;
@@ -285,7 +285,7 @@ static bool is_in_foreground(void)
 bool sandbox_launch(const struct sandbox_access *access, const struct text_list *arguments,
                     const struct environment *environment, struct error *error)
 {
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(KEEPER_LAUNCH_MAX);
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(INIT_LAUNCH_MAX);
     for (size_t i = 0; i < arguments->count; i++)
         buffer_printf(&text, "%s%c", arguments->items[i], '\0');
     for (size_t i = 0; i < environment->count; i++)
@@ -294,16 +294,15 @@ bool sandbox_launch(const struct sandbox_access *access, const struct text_list 
     if (text.failed)
         return error_set(error, "the command and its environment are too long");
     SCOPED(file_close) int file = file_of(buffer_view(&text));
-    const struct intercom_message message = {INTERCOM_LAUNCH, (int)arguments->count, .fd_count = 1,
-                                             .fds = {file}};
-    return intercom_send(access->parent, &message) ||
-           error_set_errno(error, "cannot start the command");
+    const struct ipc_message message = {IPC_LAUNCH, (int)arguments->count, .fd_count = 1,
+                                        .fds = {file}};
+    return ipc_send(access->parent, &message) || error_set_errno(error, "cannot start the command");
 }
 
 bool sandbox_await_end(const struct sandbox_access *access, int *status)
 {
-    struct intercom_message message;
-    bool is_told = intercom_receive(access->parent, &message);
+    struct ipc_message message;
+    bool is_told = ipc_receive(access->parent, &message);
     if (is_told)
         *status = message.value;
     struct pollfd keeper = {access->keeper, POLLIN, 0};
@@ -316,13 +315,12 @@ bool sandbox_await_end(const struct sandbox_access *access, int *status)
  * Our process group has no number inside the sandbox, which upsets shells. So where we are a job of
  * our own, the command becomes one. In a pipeline or a script it shares the group and the terminal.
  */
-static bool pass_launch(struct sandbox *sandbox, struct intercom_message *launch,
-                        struct error *error)
+static bool pass_launch(struct sandbox *sandbox, struct ipc_message *launch, struct error *error)
 {
     SCOPED(file_close) int file = launch->fds[0];
     sandbox->lent_terminal = getpgrp() == getpid() && is_in_foreground() && isatty(STDOUT_FILENO);
     launch->terminal_is_ours = sandbox->lent_terminal;
-    return (file >= 0 && intercom_send(sandbox->intercom, launch)) ||
+    return (file >= 0 && ipc_send(sandbox->ipc, launch)) ||
            error_set_errno(error, "cannot start the command");
 }
 
@@ -330,10 +328,10 @@ static void pass_signals(const struct sandbox *sandbox)
 {
     struct signalfd_siginfo info;
     while (read(sandbox->signals, &info, sizeof info) == sizeof info) {
-        const struct intercom_message message = {.kind = INTERCOM_SIGNAL,
-                                                 .value = (int)info.ssi_signo,
-                                                 .terminal_is_ours = is_in_foreground()};
-        intercom_send(sandbox->intercom, &message);
+        const struct ipc_message message = {.kind = IPC_SIGNAL,
+                                            .value = (int)info.ssi_signo,
+                                            .terminal_is_ours = is_in_foreground()};
+        ipc_send(sandbox->ipc, &message);
     }
 }
 
@@ -354,9 +352,8 @@ static void stop_with_command(const struct sandbox *sandbox, int signal)
 
 static bool attend(const struct sandbox *sandbox, int *status, struct error *error)
 {
-    struct pollfd sources[] = {{sandbox->signals, POLLIN, 0},
-                               {sandbox->intercom, POLLIN, 0},
-                               {sandbox->to_proxy, POLLIN, 0}};
+    struct pollfd sources[] = {
+        {sandbox->signals, POLLIN, 0}, {sandbox->ipc, POLLIN, 0}, {sandbox->to_proxy, POLLIN, 0}};
     for (;;) {
         if (poll(sources, COUNT_OF(sources), -1) <= 0)
             continue;
@@ -365,8 +362,8 @@ static bool attend(const struct sandbox *sandbox, int *status, struct error *err
             return error_set(error, "the proxy has ended, and the command with it");
         if (!sources[1].revents)
             continue;
-        struct intercom_message message;
-        if (!intercom_receive(sandbox->intercom, &message))
+        struct ipc_message message;
+        if (!ipc_receive(sandbox->ipc, &message))
             return error_set(error, "the sandbox was killed");
         *status = message.value;
         if (!WIFSTOPPED(*status))
@@ -395,13 +392,13 @@ bool sandbox_run(struct sandbox *sandbox, int *status, struct error *error)
         *status = W_EXITCODE(0, SIGINT);
         return true;
     }
-    struct intercom_message launch;
-    if (!intercom_receive(sandbox->to_proxy, &launch)) {
+    struct ipc_message launch;
+    if (!ipc_receive(sandbox->to_proxy, &launch)) {
         reap(&sandbox->proxy, status);
         return true;
     }
     *status = W_EXITCODE(0, SIGKILL);
     bool ended = pass_launch(sandbox, &launch, error) && attend(sandbox, status, error);
-    intercom_send(sandbox->to_proxy, &(struct intercom_message){INTERCOM_STATUS, .value = *status});
+    ipc_send(sandbox->to_proxy, &(struct ipc_message){IPC_STATUS, .value = *status});
     return ended;
 }

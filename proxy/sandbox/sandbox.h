@@ -9,7 +9,7 @@
 
 #include "proxy/sandbox/environment.h"
 #include "proxy/sandbox/mounts.h"
-#include "proxy/sandbox/ns_helper.h"
+#include "proxy/sandbox/netns_helper.h"
 
 struct sandbox_plan {
     bool isolated;         /* if not, there are no namespaces, and the rest is unused */

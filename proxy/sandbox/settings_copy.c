@@ -9,7 +9,7 @@
 #include "proxy/sandbox/inherit.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/shape.h"
+#include "tokenizer/shape/shape.h"
 
 enum {
     NAME_SIZE = 512,

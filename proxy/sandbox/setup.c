@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "proxy/base/text.h"
-#include "proxy/policy/decide.h"
+#include "proxy/policy/eval/decide.h"
 #include "proxy/sandbox/logins.h"
 #include "proxy/sandbox/trust.h"
 

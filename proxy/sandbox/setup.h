@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ca/root.h"
-#include "proxy/policy/snapshot.h"
+#include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/sandbox/environment.h"
 
 /* The text of setup.sh. */

@@ -3,9 +3,9 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/sandbox/paths.h"
-#include "proxy/store/file.h"
 
 /* Where the file is a link, as into /run, the link itself is covered. */
 static bool cover(int root, struct covers *covers, const char *path, const struct buffer *text,

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "proxy/base/file.h"
 #include "proxy/sandbox/java_store.h"
-#include "proxy/store/file.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
 

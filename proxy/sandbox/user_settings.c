@@ -4,12 +4,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "proxy/base/file.h"
 #include "proxy/base/text.h"
+#include "proxy/base/text_file.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/sandbox/settings_copy.h"
 #include "proxy/sandbox/user_files.h"
-#include "proxy/store/file.h"
-#include "proxy/store/text_file.h"
 
 enum {
     SETTINGS_MAX = 1024 * 1024
@@ -65,7 +65,7 @@ static bool give(const struct user_settings *settings, const char *name,
                  const struct registry_format *format, const char *defaults, struct error *error)
 {
     SCOPED(settings_copy_release)
-    struct settings_copy copy = {{settings->snapshot, {.shelf = settings->shelf}},
+    struct settings_copy copy = {{settings->snapshot, {.preset_list = settings->preset_list}},
                                  settings->granted,
                                  settings->environment,
                                  format,

@@ -8,7 +8,7 @@
 struct user_settings {
     const struct own_home *home;
     const struct snapshot *snapshot;
-    const struct shelf *shelf;
+    const struct preset_list *preset_list;
     const struct text_list *granted; /* the names of the command's secrets */
     const struct environment *environment;
 };

@@ -42,7 +42,7 @@ enum {
 };
 
 struct connection {
-    struct lobby *lobby;
+    struct conn_list *conn_list;
     struct task task;
     struct stream *stream;
     struct http1 *http1;
@@ -62,21 +62,21 @@ struct connection {
 /* Until it has an account, its time and its place are charged to its source address. */
 static void note_identity(struct connection *connection)
 {
-    struct strangers *strangers = &connection->lobby->strangers;
+    struct strangers *strangers = &connection->conn_list->strangers;
     const struct client *client = &connection->client;
     if (client->account)
-        strangers_remove(strangers, &connection->stranger);
+        preauth_remove(strangers, &connection->stranger);
     else
-        strangers_add(strangers, &connection->stranger, &client->peer.ip);
+        preauth_add(strangers, &connection->stranger, &client->peer.ip);
     connection->task.party =
         client->account ? account_party(client->account) : connection->stranger.party;
 }
 
 static void connection_free(struct connection *connection)
 {
-    struct lobby *lobby = connection->lobby;
-    TAILQ_REMOVE(&lobby->connections, connection, link);
-    strangers_remove(&lobby->strangers, &connection->stranger);
+    struct conn_list *conn_list = connection->conn_list;
+    TAILQ_REMOVE(&conn_list->connections, connection, link);
+    preauth_remove(&conn_list->strangers, &connection->stranger);
     task_cancel(&connection->task);
     task_cancel(&connection->deadline);
     http1_free(&connection->http1);
@@ -84,15 +84,16 @@ static void connection_free(struct connection *connection)
     stream_free(&connection->stream);
     client_release(&connection->client);
     free(connection);
-    if (lobby->draining && lobby_is_empty(lobby))
-        task_wake(lobby->keeper);
+    if (conn_list->draining && conn_list_is_empty(conn_list))
+        task_wake(conn_list->keeper);
 }
 
 static void on_deadline(struct task *task)
 {
     struct connection *connection = CONTAINER_OF(task, struct connection, deadline);
     if (connection->phase == PHASE_HANDSHAKE)
-        desk_note_handshake(connection->lobby->desk, &connection->client, "timed out");
+        exchange_list_note_handshake(connection->conn_list->exchange_list, &connection->client,
+                                     "timed out");
     connection_free(connection);
 }
 
@@ -112,11 +113,11 @@ static enum phase wait_for(struct connection *connection, enum wait wait)
 /* A change holds from the moment its command returns, so a request waits until it is loaded. */
 static bool has_current_policy(struct connection *connection)
 {
-    struct lobby *lobby = connection->lobby;
+    struct conn_list *conn_list = connection->conn_list;
     if (!connection->awaited_stamp)
-        connection->awaited_stamp = subscription_demand(lobby->policy);
-    if (lobby->policy->stamp < connection->awaited_stamp) {
-        lobby->policy_is_awaited = true;
+        connection->awaited_stamp = subscription_demand(conn_list->policy);
+    if (conn_list->policy->stamp < connection->awaited_stamp) {
+        conn_list->policy_is_awaited = true;
         return false;
     }
     connection->awaited_stamp = 0;
@@ -126,13 +127,13 @@ static bool has_current_policy(struct connection *connection)
 /* A client retries when a connection that it had used is closed, but not when a new one is. */
 static bool is_dismissed(const struct connection *connection)
 {
-    const struct lobby *lobby = connection->lobby;
-    return lobby->draining && (lobby->grace_is_over || connection->tunnel_was_used);
+    const struct conn_list *conn_list = connection->conn_list;
+    return conn_list->draining && (conn_list->grace_is_over || connection->tunnel_was_used);
 }
 
 static enum phase await_request(struct connection *connection)
 {
-    struct lobby *lobby = connection->lobby;
+    struct conn_list *conn_list = connection->conn_list;
     struct channel *channel = http1_channel(connection->http1);
     /* A client that pipelines requests and reads no answers gets no further. */
     if (!channel_has_credit(channel))
@@ -148,7 +149,7 @@ static enum phase await_request(struct connection *connection)
 
     wait_for(connection, WAIT_NONE);
     connection->tunnel_was_used = connection->phase == PHASE_TUNNEL;
-    if (!desk_serve(lobby->desk, &connection->client, channel))
+    if (!exchange_list_serve(conn_list->exchange_list, &connection->client, channel))
         return PHASE_CUTTING;
     return connection->phase;
 }
@@ -178,7 +179,8 @@ static void serve_streams(struct connection *connection)
 {
     for (size_t served = 0; served < STREAMS_PER_RUN; served++) {
         struct channel *channel = http2_next_request(connection->http2);
-        if (!channel || !desk_serve(connection->lobby->desk, &connection->client, channel))
+        if (!channel || !exchange_list_serve(connection->conn_list->exchange_list,
+                                             &connection->client, channel))
             return;
     }
     task_wake(&connection->task);
@@ -234,7 +236,7 @@ static enum phase sniff(struct connection *connection)
     struct slice bytes = buffer_view(&early);
     if (!hello_starts(bytes))
         return enter_tunnel(connection, SCHEME_HTTP, bytes);
-    struct interceptor *interceptor = connection->lobby->interceptor;
+    struct interceptor *interceptor = connection->conn_list->interceptor;
     struct client *client = &connection->client;
     SSL *ssl = client->tunnel->redirected ? interceptor_divert(interceptor, client)
                                           : interceptor_accept(interceptor, client->tunnel);
@@ -245,7 +247,7 @@ static enum phase recognise(struct connection *connection)
 {
     if (!has_current_policy(connection))
         return wait_for(connection, WAIT_CLIENT);
-    desk_recognise(connection->lobby->desk, &connection->client);
+    exchange_list_recognise(connection->conn_list->exchange_list, &connection->client);
     return PHASE_SNIFFING;
 }
 
@@ -266,8 +268,8 @@ static enum phase shake_hands(struct connection *connection)
     if (state == IO_OK)
         return greeting ? enter_proxy(connection)
                         : enter_tunnel(connection, SCHEME_HTTPS, SLICE(""));
-    desk_note_handshake(connection->lobby->desk, &connection->client,
-                        stream_problem(connection->stream));
+    exchange_list_note_handshake(connection->conn_list->exchange_list, &connection->client,
+                                 stream_problem(connection->stream));
     return PHASE_CLOSED;
 }
 
@@ -280,7 +282,7 @@ static enum phase linger(struct connection *connection)
         return wait_for(connection, WAIT_CLIENT);
     if (connection->phase == PHASE_CUTTING || state == IO_CLOSED || state == IO_FAILED)
         return PHASE_CLOSED;
-    return wait_for(connection, connection->lobby->draining ? WAIT_EXIT : WAIT_LINGER);
+    return wait_for(connection, connection->conn_list->draining ? WAIT_EXIT : WAIT_LINGER);
 }
 
 static enum phase next_phase(struct connection *connection)
@@ -322,11 +324,11 @@ static void run(struct task *task)
 
 static void end_grace(struct task *task);
 
-void lobby_init(struct lobby *lobby)
+void conn_list_init(struct conn_list *conn_list)
 {
-    TAILQ_INIT(&lobby->connections);
-    strangers_init(&lobby->strangers);
-    task_init(&lobby->grace, lobby->keeper->loop, end_grace);
+    TAILQ_INIT(&conn_list->connections);
+    preauth_init(&conn_list->strangers);
+    task_init(&conn_list->grace, conn_list->keeper->loop, end_grace);
 }
 
 static bool begin(struct connection *connection, const struct arrival *arrival)
@@ -339,16 +341,16 @@ static bool begin(struct connection *connection, const struct arrival *arrival)
     connection->phase = tls ? PHASE_GREETING : enter_proxy(connection);
     if (!tls)
         return connection->phase == PHASE_PROXY;
-    SSL *ssl = interceptor_greet(connection->lobby->interceptor, &connection->client.aim);
+    SSL *ssl = interceptor_greet(connection->conn_list->interceptor, &connection->client.aim);
     return stream_start_tls(connection->stream, ssl, SLICE(""));
 }
 
-void lobby_admit(struct lobby *lobby, const struct arrival *arrival)
+void conn_list_admit(struct conn_list *conn_list, const struct arrival *arrival)
 {
     /* A stranger never has an exchange under way: any request of its was refused on the spot. */
-    if (lobby->strangers.count >= lobby->strangers_max)
+    if (conn_list->strangers.count >= conn_list->strangers_max)
         connection_free(
-            CONTAINER_OF(strangers_pick(&lobby->strangers), struct connection, stranger));
+            CONTAINER_OF(preauth_pick(&conn_list->strangers), struct connection, stranger));
 
     struct connection *connection = malloc(sizeof *connection);
     if (!connection) {
@@ -356,14 +358,14 @@ void lobby_admit(struct lobby *lobby, const struct arrival *arrival)
         return;
     }
     *connection = (struct connection){
-        .lobby = lobby,
+        .conn_list = conn_list,
         .client = {.peer = arrival->peer,
                    .aim = arrival->aim.ip,
                    .vouched_agent = arrival->plan->agent},
     };
-    task_init(&connection->task, lobby->keeper->loop, run);
-    task_init(&connection->deadline, lobby->keeper->loop, on_deadline);
-    TAILQ_INSERT_TAIL(&lobby->connections, connection, link);
+    task_init(&connection->task, conn_list->keeper->loop, run);
+    task_init(&connection->deadline, conn_list->keeper->loop, on_deadline);
+    TAILQ_INSERT_TAIL(&conn_list->connections, connection, link);
     note_identity(connection);
     connection->stream = stream_new(arrival->fd, &connection->task);
     if (connection->stream && begin(connection, arrival))
@@ -372,9 +374,9 @@ void lobby_admit(struct lobby *lobby, const struct arrival *arrival)
         connection_free(connection);
 }
 
-static void for_each(struct lobby *lobby, void (*visit)(struct connection *connection))
+static void for_each(struct conn_list *conn_list, void (*visit)(struct connection *connection))
 {
-    for (struct connection *item = TAILQ_FIRST(&lobby->connections), *next; item; item = next) {
+    for (struct connection *item = TAILQ_FIRST(&conn_list->connections), *next; item; item = next) {
         next = TAILQ_NEXT(item, link);
         visit(item);
     }
@@ -391,34 +393,34 @@ static void wake_if_awaiting(struct connection *connection)
         wake(connection);
 }
 
-void lobby_policy_changed(struct lobby *lobby)
+void conn_list_policy_changed(struct conn_list *conn_list)
 {
-    if (lobby->policy_is_awaited)
-        for_each(lobby, wake_if_awaiting);
-    lobby->policy_is_awaited = false;
+    if (conn_list->policy_is_awaited)
+        for_each(conn_list, wake_if_awaiting);
+    conn_list->policy_is_awaited = false;
 }
 
 static void end_grace(struct task *task)
 {
-    struct lobby *lobby = CONTAINER_OF(task, struct lobby, grace);
-    lobby->grace_is_over = true;
-    for_each(lobby, wake);
+    struct conn_list *conn_list = CONTAINER_OF(task, struct conn_list, grace);
+    conn_list->grace_is_over = true;
+    for_each(conn_list, wake);
 }
 
-void lobby_drain(struct lobby *lobby)
+void conn_list_drain(struct conn_list *conn_list)
 {
-    lobby->draining = true;
-    task_wake_after(&lobby->grace, GRACE_MS);
-    for_each(lobby, wake);
+    conn_list->draining = true;
+    task_wake_after(&conn_list->grace, GRACE_MS);
+    for_each(conn_list, wake);
 }
 
-bool lobby_is_empty(const struct lobby *lobby)
+bool conn_list_is_empty(const struct conn_list *conn_list)
 {
-    return TAILQ_EMPTY(&lobby->connections);
+    return TAILQ_EMPTY(&conn_list->connections);
 }
 
-void lobby_clear(struct lobby *lobby)
+void conn_list_clear(struct conn_list *conn_list)
 {
-    for_each(lobby, connection_free);
-    task_cancel(&lobby->grace);
+    for_each(conn_list, connection_free);
+    task_cancel(&conn_list->grace);
 }

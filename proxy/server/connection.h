@@ -3,15 +3,15 @@
 
 #include "proxy/server/interceptor.h"
 #include "proxy/server/listener.h"
+#include "proxy/server/preauth.h"
 #include "proxy/server/reloader.h"
-#include "proxy/server/strangers.h"
 
 struct connection;
 
 /* One worker's connections. The worker fills in the first part, and connection.c keeps the rest. */
-struct lobby {
+struct conn_list {
     struct task *keeper; /* woken when a draining lobby has emptied */
-    struct desk *desk;
+    struct exchange_list *exchange_list;
     struct interceptor *interceptor;
     struct subscription *policy;
     size_t strangers_max;
@@ -24,13 +24,13 @@ struct lobby {
     struct task grace;
 };
 
-void lobby_init(struct lobby *lobby);
+void conn_list_init(struct conn_list *conn_list);
 /* Takes the socket. If there are too many strangers, one makes way. */
-void lobby_admit(struct lobby *lobby, const struct arrival *arrival);
+void conn_list_admit(struct conn_list *conn_list, const struct arrival *arrival);
 /* Lets the requests go on that waited for a newer policy. */
-void lobby_policy_changed(struct lobby *lobby);
+void conn_list_policy_changed(struct conn_list *conn_list);
 /* Closes each connection as soon as it has no exchange. */
-void lobby_drain(struct lobby *lobby);
-bool lobby_is_empty(const struct lobby *lobby);
+void conn_list_drain(struct conn_list *conn_list);
+bool conn_list_is_empty(const struct conn_list *conn_list);
 /* Closes them all at once. The desk must have been freed. */
-void lobby_clear(struct lobby *lobby);
+void conn_list_clear(struct conn_list *conn_list);

@@ -1,14 +1,14 @@
 /* The running proxy: listeners on the calling thread, and the workers that they feed. */
 #pragma once
 
-#include "proxy/approval/approval.h"
 #include "proxy/audit/writer.h"
 #include "proxy/origin/parent.h"
 #include "proxy/origin/route.h"
-#include "proxy/policy/overlay.h"
+#include "proxy/policy/snapshot/overlay.h"
 #include "proxy/server/listener.h"
+#include "proxy/state/approval.h"
 #include "proxy/store/home.h"
-#include "tokenizer/sign/box.h"
+#include "tokenizer/crypto/box.h"
 
 enum {
     SERVER_LISTENERS_MAX = 16, /* for `serve` */

@@ -24,7 +24,7 @@ struct worker {
     struct task task;
     struct task policy_task;
     struct subscription policy;
-    struct lobby lobby;
+    struct conn_list conn_list;
     int64_t stop_by_ms;
 
     /* Shared with the supervisor. */
@@ -54,13 +54,14 @@ static bool next_arrival(struct worker *worker, struct arrival *arrival)
  */
 static void stop_when_settled(struct worker *worker, enum order order)
 {
-    const struct desk *desk = worker->lobby.desk;
+    const struct exchange_list *exchange_list = worker->conn_list.exchange_list;
     bool has_just_stopped = order == ORDER_STOP && !worker->stop_by_ms;
     if (has_just_stopped)
         worker->stop_by_ms = clock_steady_ms() + STOP_GRACE_MS;
     bool has_time = order != ORDER_STOP || clock_steady_ms() < worker->stop_by_ms;
-    bool is_unsettled = desk_is_renewing(desk) || desk_is_undecided(desk) ||
-                        (has_just_stopped && !desk_is_idle(desk));
+    bool is_unsettled = exchange_list_is_renewing(exchange_list) ||
+                        exchange_list_is_undecided(exchange_list) ||
+                        (has_just_stopped && !exchange_list_is_idle(exchange_list));
     if (has_time && is_unsettled)
         task_wake_after(&worker->task, STOP_POLL_MS);
     else
@@ -72,10 +73,10 @@ static void obey(struct task *task)
     struct worker *worker = CONTAINER_OF(task, struct worker, task);
     enum order order = worker->order;
     for (struct arrival arrival; next_arrival(worker, &arrival);)
-        lobby_admit(&worker->lobby, &arrival);
-    if (order == ORDER_DRAIN && !worker->lobby.draining)
-        lobby_drain(&worker->lobby);
-    if (order == ORDER_STOP || (order == ORDER_DRAIN && lobby_is_empty(&worker->lobby)))
+        conn_list_admit(&worker->conn_list, &arrival);
+    if (order == ORDER_DRAIN && !worker->conn_list.draining)
+        conn_list_drain(&worker->conn_list);
+    if (order == ORDER_STOP || (order == ORDER_DRAIN && conn_list_is_empty(&worker->conn_list)))
         stop_when_settled(worker, order);
 }
 
@@ -83,8 +84,8 @@ static void adopt_policy(struct task *task)
 {
     struct worker *worker = CONTAINER_OF(task, struct worker, policy_task);
     subscription_refresh(&worker->policy);
-    desk_review(worker->lobby.desk);
-    lobby_policy_changed(&worker->lobby);
+    exchange_list_review(worker->conn_list.exchange_list);
+    conn_list_policy_changed(&worker->conn_list);
 }
 
 static void *work(void *context)
@@ -98,8 +99,8 @@ static void *work(void *context)
 
 static void destroy(struct worker *worker)
 {
-    desk_free(&worker->lobby.desk);
-    lobby_clear(&worker->lobby);
+    exchange_list_free(&worker->conn_list.exchange_list);
+    conn_list_clear(&worker->conn_list);
     subscription_end(&worker->policy);
     task_cancel(&worker->policy_task);
     task_cancel(&worker->task);
@@ -124,15 +125,15 @@ struct worker *worker_start(const struct worker_setup *setup, struct error *erro
     task_init(&worker->task, loop, obey);
     task_init(&worker->policy_task, loop, adopt_policy);
     subscription_start(&worker->policy, setup->reloader, &worker->policy_task);
-    worker->lobby = (struct lobby){
+    worker->conn_list = (struct conn_list){
         .keeper = &worker->task,
-        .desk = desk_new(loop, setup->services, &worker->policy.view),
+        .exchange_list = exchange_list_new(loop, setup->services, &worker->policy.view),
         .interceptor = setup->interceptor,
         .policy = &worker->policy,
         .strangers_max = setup->strangers_max,
     };
-    lobby_init(&worker->lobby);
-    if (worker->lobby.desk && pthread_create(&worker->thread, NULL, work, worker) == 0)
+    conn_list_init(&worker->conn_list);
+    if (worker->conn_list.exchange_list && pthread_create(&worker->thread, NULL, work, worker) == 0)
         return worker;
     error_set(error, "cannot start a worker's thread");
     destroy(worker);

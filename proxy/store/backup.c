@@ -3,8 +3,8 @@
 #include <openssl/evp.h>
 #include <string.h>
 
+#include "proxy/base/file.h"
 #include "proxy/store/companions.h"
-#include "proxy/store/file.h"
 #include "proxy/store/records.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"

@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proxy/store/file.h"
+#include "proxy/base/file.h"
 #include "tokenizer/base/encode.h"
 
 #define LABEL "file "

@@ -12,11 +12,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proxy/base/file.h"
+#include "proxy/base/owner.h"
 #include "proxy/base/text.h"
-#include "proxy/store/file.h"
 #include "proxy/store/key_file.h"
 #include "proxy/store/keyring.h"
-#include "proxy/store/owner.h"
 
 enum {
     AUDIT_SEED_SIZE = 32,

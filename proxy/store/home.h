@@ -5,9 +5,9 @@
 #include <openssl/types.h>
 
 #include "ca/root.h"
-#include "proxy/store/owner.h"
+#include "proxy/base/owner.h"
 #include "proxy/store/store.h"
-#include "tokenizer/seal.h"
+#include "tokenizer/crypto/encrypt.h"
 
 #define HOME_OF_SERVICE "/var/lib/coatcheck"
 #define HOME_CA_RECORD "key:ca"

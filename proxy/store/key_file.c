@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proxy/store/file.h"
-#include "proxy/store/owner.h"
+#include "proxy/base/file.h"
+#include "proxy/base/owner.h"
 
 enum {
     KEY_FILE_MAX = 1024

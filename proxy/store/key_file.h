@@ -2,7 +2,7 @@
 #pragma once
 
 #include "tokenizer/base/error.h"
-#include "tokenizer/seal.h"
+#include "tokenizer/crypto/encrypt.h"
 
 /* Writes a new key, unless the file exists: a key is never replaced. */
 MUST_CHECK bool key_file_create(const char *path, struct error *error);

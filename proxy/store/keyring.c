@@ -11,8 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "proxy/base/file.h"
 #include "proxy/base/text.h"
-#include "proxy/store/file.h"
 #include "proxy/store/key_file.h"
 #include "proxy/store/records.h"
 

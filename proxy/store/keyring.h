@@ -8,9 +8,9 @@
  */
 #pragma once
 
-#include "proxy/store/owner.h"
+#include "proxy/base/owner.h"
 #include "proxy/store/store.h"
-#include "tokenizer/seal.h"
+#include "tokenizer/crypto/encrypt.h"
 
 /* The record of STORE_KEYS by which a key is proved: the audit log's own key. */
 #define KEYRING_PROOF "key:audit"

@@ -77,7 +77,7 @@ bool records_are_related(struct store_txn *txn, struct slice lines, bool *is_rel
 /* They tell of this home's log and of its running processes, which no backup knows better. */
 static bool is_of_the_present(enum store_table table)
 {
-    return table == STORE_AUDIT_FILES || table == STORE_BOARD;
+    return table == STORE_AUDIT_FILES || table == STORE_LEASES;
 }
 
 /* All that the first layout of sealed values was ever bound to. The list will not grow. */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proxy/store/store.h"
-#include "tokenizer/seal.h"
+#include "tokenizer/crypto/encrypt.h"
 
 #define RECORDS_DUMP_MAX ((size_t)2 * STORE_SIZE_MAX)
 

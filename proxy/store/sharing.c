@@ -8,7 +8,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "proxy/store/file.h"
+#include "proxy/base/file.h"
 
 enum {
     /* The kernel gives out no id above 2^22, so no program that uses its real one is met here. */

@@ -11,7 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proxy/store/file.h"
+#include "proxy/base/file.h"
 #include "proxy/store/free_pages.h"
 #include "proxy/store/sharing.h"
 
@@ -26,7 +26,7 @@ enum {
 static const char *const table_names[] = {
     [STORE_SECRETS] = "secrets", [STORE_AGENTS] = "agents",           [STORE_RULES] = "rules",
     [STORE_KEYS] = "keys",       [STORE_AUDIT_FILES] = "audit_files", [STORE_CAPTURES] = "captures",
-    [STORE_BOARD] = "board",
+    [STORE_LEASES] = "board",
 };
 
 struct store {
@@ -401,7 +401,7 @@ bool store_get(struct store_txn *txn, enum store_table table, struct slice key, 
 static bool note_change(struct store_txn *txn, enum store_table table, int code,
                         struct error *error)
 {
-    if (!code && table != STORE_AUDIT_FILES && table != STORE_BOARD)
+    if (!code && table != STORE_AUDIT_FILES && table != STORE_LEASES)
         txn->changed = true;
     return succeeded(code, "write to", error);
 }

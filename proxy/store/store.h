@@ -14,7 +14,7 @@ enum store_table {
     STORE_KEYS, /* the CA and the audit log's signing key */
     STORE_AUDIT_FILES,
     STORE_CAPTURES, /* since format 2 */
-    STORE_BOARD,    /* since format 3; see board.h */
+    STORE_LEASES,   /* since format 3; see board.h */
 };
 
 enum store_access {
@@ -73,7 +73,7 @@ void store_abort(struct store_txn **txn);
 MUST_CHECK bool store_try_lock(struct store *store, struct slice name, int *lock,
                                struct error *error);
 
-/* Rises with each commit that changed anything but STORE_AUDIT_FILES and STORE_BOARD. */
+/* Rises with each commit that changed anything but STORE_AUDIT_FILES and STORE_LEASES. */
 uint64_t store_generation(const struct store_txn *txn);
 
 /* `value->data` is NULL if there is no such key. It lives until the next write or the txn's end. */

@@ -7,9 +7,9 @@
 #include <stdlib.h>
 
 #include "proxy/base/clock.h"
-#include "proxy/policy/record_codec.h"
-#include "proxy/policy/rule_record.h"
-#include "proxy/policy/snapshot.h"
+#include "proxy/policy/model/record_codec.h"
+#include "proxy/policy/model/rule_record.h"
+#include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/store/home.h"
 
 enum {

@@ -4,13 +4,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proxy/audit/catalog.h"
+#include "proxy/audit/files/catalog.h"
+#include "proxy/audit/files/verify.h"
 #include "proxy/audit/json.h"
-#include "proxy/audit/verify.h"
+#include "proxy/base/file.h"
 #include "proxy/console/answer.h"
 #include "proxy/exchange/reply.h"
 #include "proxy/http/http1_reader.h"
-#include "proxy/store/file.h"
 #include "tests/fuzz/support/bait.h"
 #include "tests/fuzz/support/scratch_home.h"
 

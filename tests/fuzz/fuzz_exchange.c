@@ -264,17 +264,18 @@ static void play(struct slice script)
         event_base_loop(loop_base(loop), EVLOOP_ONCE);
         subscription_refresh(&policy);
     }
-    struct lobby lobby = {.keeper = &keeper,
-                          .desk = desk_new(loop, setup.services, &policy.view),
-                          .interceptor = setup.interceptor,
-                          .policy = &policy,
-                          .strangers_max = 1};
-    lobby_init(&lobby);
+    struct conn_list conn_list = {.keeper = &keeper,
+                                  .exchange_list =
+                                      exchange_list_new(loop, setup.services, &policy.view),
+                                  .interceptor = setup.interceptor,
+                                  .policy = &policy,
+                                  .strangers_max = 1};
+    conn_list_init(&conn_list);
     const struct agent_record *agent =
         agent_record_of(snapshot_agent(policy.view.snapshot, SLICE("bot")));
     struct account *account = account_open(setup.services->accounts, agent->record.uid);
-    lobby_admit(&lobby,
-                &(struct arrival){.fd = add_peer(&(struct host){.name = ""}), .plan = &plan});
+    conn_list_admit(&conn_list,
+                    &(struct arrival){.fd = add_peer(&(struct host){.name = ""}), .plan = &plan});
 
     for (int i = 0; i < STEPS_MAX && script.length; i++) {
         struct slice step = slice_take(script, slice_find(script, SLICE("@@")));
@@ -283,8 +284,8 @@ static void play(struct slice script)
             take_step(step.data[0], slice_drop(step, 1));
     }
 
-    desk_free(&lobby.desk);
-    lobby_clear(&lobby);
+    exchange_list_free(&conn_list.exchange_list);
+    conn_list_clear(&conn_list);
     subscription_end(&policy);
     task_cancel(&keeper);
     REQUIRE(records_begun == records_ended && account_memory(account)->used == 0);

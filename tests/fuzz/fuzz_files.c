@@ -6,19 +6,21 @@
 #include <unistd.h>
 
 #include "ca/import.h"
-#include "proxy/audit/checkpoint.h"
+#include "proxy/admin/policy_apply.h"
+#include "proxy/admin/policy_read.h"
+#include "proxy/audit/files/checkpoint.h"
+#include "proxy/audit/files/prune.h"
+#include "proxy/audit/files/prune_note.h"
+#include "proxy/audit/files/query.h"
+#include "proxy/audit/files/sums.h"
 #include "proxy/audit/json.h"
 #include "proxy/audit/line.h"
-#include "proxy/audit/prune.h"
-#include "proxy/audit/prune_note.h"
-#include "proxy/audit/query.h"
-#include "proxy/audit/sums.h"
+#include "proxy/base/file.h"
 #include "proxy/base/pem.h"
+#include "proxy/base/text_file.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/policy_apply.h"
-#include "proxy/cli/policy_read.h"
-#include "proxy/policy/record_codec.h"
-#include "proxy/policy/snapshot.h"
+#include "proxy/policy/model/record_codec.h"
+#include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/preset/guarding.h"
 #include "proxy/preset/preset.h"
 #include "proxy/preset/slip.h"
@@ -28,9 +30,7 @@
 #include "proxy/sandbox/redact.h"
 #include "proxy/store/backup.h"
 #include "proxy/store/companions.h"
-#include "proxy/store/file.h"
 #include "proxy/store/records.h"
-#include "proxy/store/text_file.h"
 #include "tests/fuzz/support/bait.h"
 #include "tests/fuzz/support/scratch_home.h"
 
@@ -100,7 +100,7 @@ static void masked_dotenv(struct slice input)
     snapshot = snapshot ? snapshot : snapshot_load(scratch_home(), &error);
     FUZZ_TEXT(text);
     buffer_append(&text, input);
-    REQUIRE(redact_dotenv(snapshot, &(struct shelf){0}, ".env", &text) != REDACTION_FAILED);
+    REQUIRE(redact_dotenv(snapshot, &(struct preset_list){0}, ".env", &text) != REDACTION_FAILED);
     struct slice masked = buffer_view(&text);
     REQUIRE(masked.length == input.length);
     for (size_t i = 0; i < input.length; i++)
@@ -111,7 +111,7 @@ static void masked_dotenv(struct slice input)
     buffer_append(&other, input);
     REQUIRE(file_credentials_mask(snapshot, &(struct text_list){0}, &other) != REDACTION_FAILED);
     REQUIRE(buffer_length(&other) == input.length);
-    const struct judge judge = {snapshot, {.shelf = &(struct shelf){0}}};
+    const struct judge judge = {snapshot, {.preset_list = &(struct preset_list){0}}};
     REQUIRE(file_credentials_drop_logins(&judge, &other) != REDACTION_FAILED);
     REQUIRE(buffer_length(&other) <= input.length);
 }

@@ -4,7 +4,7 @@
 
 #include "tests/fuzz/support/bait.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/scan/credential.h"
+#include "tokenizer/scan/detect.h"
 #include "tokenizer/unpack/signature.h"
 #include "tokenizer/unpack/whole.h"
 

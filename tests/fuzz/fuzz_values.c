@@ -1,23 +1,23 @@
 /* What finds, reads or writes a secret's value: JSON, slots, shapes, kinds, seals, signatures. */
 #include <cJSON.h>
 
-#include "proxy/policy/graphql.h"
+#include "proxy/policy/eval/graphql.h"
+#include "proxy/policy/eval/mentions.h"
 #include "proxy/policy/kind/kind.h"
 #include "proxy/policy/kind/minter.h"
-#include "proxy/policy/mentions.h"
-#include "proxy/policy/minting_list.h"
-#include "proxy/policy/requirement.h"
-#include "proxy/policy/secret_record.h"
+#include "proxy/policy/model/minting_list.h"
+#include "proxy/policy/model/requirement.h"
+#include "proxy/policy/model/secret_record.h"
 #include "tests/fuzz/support/bait.h"
 #include "tokenizer/base/encode.h"
+#include "tokenizer/base/json_locate.h"
 #include "tokenizer/base/json_text.h"
-#include "tokenizer/json_locate.h"
+#include "tokenizer/crypto/encrypt.h"
+#include "tokenizer/crypto/sigv4.h"
 #include "tokenizer/placeholder.h"
 #include "tokenizer/scan/field_mask.h"
 #include "tokenizer/scan/issued.h"
-#include "tokenizer/seal.h"
-#include "tokenizer/shape.h"
-#include "tokenizer/sign/sigv4.h"
+#include "tokenizer/shape/shape.h"
 #include "tokenizer/slot.h"
 
 static struct error error;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tokenizer/scan/gate.h"
+#include "tokenizer/scan/body_scan.h"
 #include "tokenizer/unpack/chain.h"
 #include "tokenizer/unpack/expansion.h"
 #include "tokenizer/unpack/relabel.h"
@@ -17,7 +17,7 @@ enum {
     WORDS_SIZE = 64,
 };
 
-_Static_assert((int)CHAIN_PIECE_MAX <= SIEVE_PIECE_MAX, "a sieve takes what a chain gives");
+_Static_assert((int)CHAIN_PIECE_MAX <= STREAM_SCAN_PIECE_MAX, "a sieve takes what a chain gives");
 
 enum phase {
     PHASE_JUDGING,  /* decoding in order to judge; any output is the coded bytes */
@@ -44,7 +44,7 @@ struct coded {
     uint64_t wasted;   /* the expansion of the readings that failed */
     unsigned suspects; /* a bit for each decoder in whose input lies a secret */
     size_t gone_length;
-    char gone[SIEVE_CONTEXT]; /* the last coded bytes that went on */
+    char gone[STREAM_SCAN_CONTEXT]; /* the last coded bytes that went on */
 
     struct held waiting;
     uint64_t passed; /* the offset in the body of the first waiting byte */
@@ -56,7 +56,7 @@ struct coded {
      * One for the input of each decoder, for what it skips: gzip's names and comments, skippable
      * zstd frames, brotli's metadata.
      */
-    struct sieve sieves[];
+    struct stream_scan sieves[];
 };
 
 static void drop_decoders(struct coded *coded)
@@ -64,7 +64,7 @@ static void drop_decoders(struct coded *coded)
     chain_free(&coded->chain);
     gate_release(&coded->gate);
     for (size_t i = 0; i < coded->codings.count; i++)
-        sieve_release(&coded->sieves[i]);
+        stream_scan_release(&coded->sieves[i]);
 }
 
 /* Starts at the body's first byte. */
@@ -79,13 +79,13 @@ static void begin(struct coded *coded, enum phase phase)
     gate_init(&coded->gate, &coded->options, coded->decodes,
               gate_should_open(&coded->options) && !was_judged);
     for (size_t i = 0; i < coded->codings.count; i++)
-        coded->sieves[i] = sieve_make(&coded->options.rules, coded->decodes);
+        coded->sieves[i] = stream_scan_make(&coded->options.rules, coded->decodes);
 }
 
 struct coded *coded_new(const struct guard_options *options, const struct coding_list *codings,
                         bool may_be_wrong)
 {
-    struct coded *coded = calloc(1, sizeof *coded + codings->count * sizeof(struct sieve));
+    struct coded *coded = calloc(1, sizeof *coded + codings->count * sizeof(struct stream_scan));
     if (!coded)
         return NULL;
     coded->options = *options;
@@ -94,7 +94,7 @@ struct coded *coded_new(const struct guard_options *options, const struct coding
     /* In a stream, a named field may come when it is too late to start decoding. */
     coded->decodes =
         options->mode == GUARD_MASK_OUTBOUND || (options->fields.keys[0] && !options->whole);
-    coded->waiting = held_make(options->budget, NEST_WAITING_MAX);
+    coded->waiting = held_make(options->budget, ARCHIVE_SCAN_WAITING_MAX);
     begin(coded, coded->decodes && !coded->options.whole ? PHASE_DECODING : PHASE_JUDGING);
     return coded;
 }
@@ -134,14 +134,14 @@ static const char *name_at(const struct coded *coded, size_t level)
  */
 static bool is_packed_again(const struct coded *coded, struct slice piece)
 {
-    const struct sieve *sieve = &coded->gate.sieve;
-    return coded->may_be_wrong && piece.length && !sieve->released && !sieve->held &&
+    const struct stream_scan *stream_scan = &coded->gate.stream_scan;
+    return coded->may_be_wrong && piece.length && !stream_scan->released && !stream_scan->held &&
            (piece.data[0] == '\x1f' || coding_by_signature(piece));
 }
 
 /* Here and below, GUARD_BUSY means that the step may go on. */
 static enum guard_status sift(struct coded *coded, size_t level, struct slice piece,
-                              enum sieve_edge edge, struct buffer *output)
+                              enum stream_scan_edge edge, struct buffer *output)
 {
     if (level == coded->codings.count && !coded->decodes &&
         field_mask_finds(&coded->options.fields, piece))
@@ -156,7 +156,7 @@ static enum guard_status sift(struct coded *coded, size_t level, struct slice pi
     /* What a decoder skips does not reach a decoded body. */
     if (coded->decodes || coded->suspects >> level & 1)
         return GUARD_BUSY;
-    enum scan_result result = sieve_feed(&coded->sieves[level], piece, edge, NULL);
+    enum scan_result result = stream_scan_feed(&coded->sieves[level], piece, edge, NULL);
     if (result == SCAN_FAILED)
         return GUARD_OVERLOADED;
     /* If these bytes prove to be in no coding, the secret can be masked where it lies. */
@@ -175,7 +175,7 @@ static enum guard_status meet_secret(struct coded *coded)
 }
 
 static enum guard_status judge(struct coded *coded, size_t level, struct slice piece,
-                               enum sieve_edge edge, struct buffer *output)
+                               enum stream_scan_edge edge, struct buffer *output)
 {
     enum guard_status status = sift(coded, level, piece, edge, output);
     return status == GUARD_LEAK ? meet_secret(coded) : status;
@@ -201,7 +201,7 @@ static enum guard_status fail(struct coded *coded, size_t level, const char *wha
         return name_failure(coded, level, what);
     coded->has_failed = true;
     coded->failed_level = level;
-    return sift(coded, coded->codings.count, SLICE(""), SIEVE_END, NULL);
+    return sift(coded, coded->codings.count, SLICE(""), STREAM_SCAN_END, NULL);
 }
 
 /*
@@ -223,7 +223,8 @@ static enum guard_status begin_again(struct coded *coded, const struct coding_li
     if (codings->count && coded->relabel.changes > RELABELS_MAX)
         return unscannable(coded, "its content codings fit in no order that was tried");
     /* Failed readings share one allowance, or each would buy a bomb as much time again. */
-    coded->wasted += coded->gate.nest.expanded + (coded->chain ? chain_cost(coded->chain) : 0);
+    coded->wasted +=
+        coded->gate.archive_scan.expanded + (coded->chain ? chain_cost(coded->chain) : 0);
     if (expansion_is_too_far(coded->passed + coded->sifted, coded->wasted))
         return unscannable(coded, unpack_problem(UNPACK_EXPANDS_TOO_FAR));
     coded_report_unread(&coded->options, name_at(coded, coded->failed_level));
@@ -256,8 +257,8 @@ static enum guard_status doubt_label(struct coded *coded)
 
 static enum guard_status take_input(struct coded *coded, struct slice *input, size_t *work)
 {
-    struct slice piece = slice_take(*input, SIEVE_PIECE_MAX);
-    if (piece.length > NEST_WAITING_MAX - buffer_length(&coded->waiting.bytes))
+    struct slice piece = slice_take(*input, STREAM_SCAN_PIECE_MAX);
+    if (piece.length > ARCHIVE_SCAN_WAITING_MAX - buffer_length(&coded->waiting.bytes))
         return unscannable(coded, "too much of the coded body decodes to nothing");
     if (!held_append(&coded->waiting, piece))
         return GUARD_OVERLOADED;
@@ -269,11 +270,11 @@ static enum guard_status take_input(struct coded *coded, struct slice *input, si
 /* The coded bytes themselves are scanned before a decoder sees them, and again in each reading. */
 static enum guard_status judge_input(struct coded *coded, size_t *work)
 {
-    struct slice piece =
-        slice_take(slice_drop(buffer_view(&coded->waiting.bytes), coded->sifted), SIEVE_PIECE_MAX);
+    struct slice piece = slice_take(slice_drop(buffer_view(&coded->waiting.bytes), coded->sifted),
+                                    STREAM_SCAN_PIECE_MAX);
     coded->sifted += piece.length;
     *work += piece.length;
-    return judge(coded, 0, piece, SIEVE_SILENCE, NULL);
+    return judge(coded, 0, piece, STREAM_SCAN_SILENCE, NULL);
 }
 
 static void drop_waiting(struct coded *coded, size_t count)
@@ -286,8 +287,9 @@ static void drop_waiting(struct coded *coded, size_t count)
 
 static void remember_gone(struct coded *coded, struct slice bytes)
 {
-    bytes = slice_drop(bytes, bytes.length > SIEVE_CONTEXT ? bytes.length - SIEVE_CONTEXT : 0);
-    size_t room = SIEVE_CONTEXT - bytes.length;
+    bytes = slice_drop(bytes,
+                       bytes.length > STREAM_SCAN_CONTEXT ? bytes.length - STREAM_SCAN_CONTEXT : 0);
+    size_t room = STREAM_SCAN_CONTEXT - bytes.length;
     size_t kept = coded->gone_length < room ? coded->gone_length : room;
     memmove(coded->gone, coded->gone + coded->gone_length - kept, kept);
     slice_copy(coded->gone + kept, bytes);
@@ -332,7 +334,7 @@ static enum guard_status reach_edge(struct coded *coded, enum guard_edge edge,
     if (edge == GUARD_SILENCE && !gate_holds_back(&coded->gate))
         edge = GUARD_FLOWING;
     enum guard_status status =
-        judge(coded, coded->codings.count, SLICE(""), sieve_edge_of(edge), output);
+        judge(coded, coded->codings.count, SLICE(""), stream_scan_edge_of(edge), output);
     if (status != GUARD_BUSY || gate_is_busy(&coded->gate))
         return status;
     return edge == GUARD_END ? finish(coded) : GUARD_HUNGRY;
@@ -367,7 +369,7 @@ static enum guard_status turn(struct coded *coded, struct slice *input, enum gua
 
     enum guard_status status = GUARD_OVERLOADED;
     if (unpacked == UNPACK_OK)
-        status = judge(coded, piece.level, piece.bytes, SIEVE_MORE, output);
+        status = judge(coded, piece.level, piece.bytes, STREAM_SCAN_MORE, output);
     else if (unpacked != UNPACK_NO_MEMORY)
         status = meet_fault(coded, piece.level - 1, unpacked);
     explicit_bzero(scratch, piece.bytes.length);

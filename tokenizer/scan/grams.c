@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "tokenizer/scan/lane.h"
+#include "tokenizer/scan/simd.h"
 
 enum {
     GRAM = 8,

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "tokenizer/base/ascii.h"
+#include "tokenizer/scan/body_scan.h"
 #include "tokenizer/scan/coded.h"
-#include "tokenizer/scan/gate.h"
 #include "tokenizer/unpack/coding.h"
 
 enum {
@@ -112,7 +112,7 @@ void guard_free(struct guard **guard)
     *guard = NULL;
 }
 
-static enum guard_status feed(struct guard *guard, struct slice piece, enum sieve_edge edge,
+static enum guard_status feed(struct guard *guard, struct slice piece, enum stream_scan_edge edge,
                               struct buffer *output)
 {
     guard->received += piece.length;
@@ -130,12 +130,13 @@ static enum guard_status feed_whole(struct guard *guard, struct slice *input, en
     }
     *input = slice_drop(*input, piece.length);
     if (edge == GUARD_END && !earlier)
-        return feed(guard, piece, SIEVE_END, output);
+        return feed(guard, piece, STREAM_SCAN_END, output);
     if (!held_append(&guard->body, piece))
         return GUARD_OVERLOADED;
     if (edge != GUARD_END)
         return GUARD_HUNGRY;
-    enum guard_status status = feed(guard, buffer_view(&guard->body.bytes), SIEVE_END, output);
+    enum guard_status status =
+        feed(guard, buffer_view(&guard->body.bytes), STREAM_SCAN_END, output);
     held_release(&guard->body);
     return status;
 }
@@ -143,9 +144,9 @@ static enum guard_status feed_whole(struct guard *guard, struct slice *input, en
 static enum guard_status feed_stream(struct guard *guard, struct slice *input, enum guard_edge edge,
                                      struct buffer *output)
 {
-    struct slice piece = slice_take(*input, SIEVE_PIECE_MAX);
+    struct slice piece = slice_take(*input, STREAM_SCAN_PIECE_MAX);
     *input = slice_drop(*input, piece.length);
-    return feed(guard, piece, input->length ? SIEVE_MORE : sieve_edge_of(edge), output);
+    return feed(guard, piece, input->length ? STREAM_SCAN_MORE : stream_scan_edge_of(edge), output);
 }
 
 static enum guard_status step_plain(struct guard *guard, struct slice *input, enum guard_edge edge,
@@ -178,7 +179,8 @@ static enum guard_status take_back(struct guard *guard)
     gate_release(&guard->gate);
     open_gate(guard);
     struct slice gone = coded_hand_back(guard->coded, &guard->handed_back);
-    enum guard_status status = gone.length ? feed(guard, gone, SIEVE_SILENCE, NULL) : GUARD_BUSY;
+    enum guard_status status =
+        gone.length ? feed(guard, gone, STREAM_SCAN_SILENCE, NULL) : GUARD_BUSY;
     coded_free(&guard->coded);
     return status;
 }

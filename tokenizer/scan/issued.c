@@ -2,9 +2,9 @@
 
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
+#include "tokenizer/base/json_locate.h"
 #include "tokenizer/base/json_text.h"
-#include "tokenizer/json_locate.h"
-#include "tokenizer/shape.h"
+#include "tokenizer/shape/shape.h"
 #include "tokenizer/slot.h"
 
 struct search {

@@ -5,7 +5,7 @@
 
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/scan/walk.h"
-#include "tokenizer/shape.h"
+#include "tokenizer/shape/shape.h"
 
 enum {
     LINE_BREAK_MAX = sizeof "\\r\\n" - 1

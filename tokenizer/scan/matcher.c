@@ -9,7 +9,7 @@
 #include "tokenizer/scan/grams.h"
 #include "tokenizer/scan/hit.h"
 #include "tokenizer/scan/view.h"
-#include "tokenizer/shape.h"
+#include "tokenizer/shape/shape.h"
 
 enum {
     /* A label is a block's number and a form's, or an entry's number and LABEL_PLACEHOLDER. */

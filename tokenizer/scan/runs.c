@@ -4,7 +4,7 @@
 #include <immintrin.h>
 #endif
 
-#include "tokenizer/scan/lane.h"
+#include "tokenizer/scan/simd.h"
 
 enum {
     SHORTEST_MAX = 16,

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "tokenizer/base/buffer.h"
-#include "tokenizer/scan/credential.h"
+#include "tokenizer/scan/detect.h"
 #include "tokenizer/scan/mask.h"
 #include "tokenizer/scan/walk.h"
 

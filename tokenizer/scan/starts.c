@@ -1,7 +1,7 @@
 #include "tokenizer/scan/starts.h"
 
 #include "tokenizer/scan/escape.h"
-#include "tokenizer/scan/lane.h"
+#include "tokenizer/scan/simd.h"
 
 enum {
     /* How far past its first byte a change is read before it is known to be one. */

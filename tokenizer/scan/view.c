@@ -5,7 +5,7 @@
 
 #include "tokenizer/scan/escape.h"
 #include "tokenizer/scan/form.h"
-#include "tokenizer/scan/lane.h"
+#include "tokenizer/scan/simd.h"
 #include "tokenizer/scan/starts.h"
 
 enum {

@@ -4,7 +4,7 @@
 
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/json_locate.h"
+#include "tokenizer/base/json_locate.h"
 
 enum {
     /* The length that precedes a number, and the longest piece of one that holds no whole block. */

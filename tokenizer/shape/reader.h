@@ -7,7 +7,7 @@
 #pragma once
 
 #include "tokenizer/base/buffer.h"
-#include "tokenizer/shape.h"
+#include "tokenizer/shape/shape.h"
 
 enum {
     READER_DEPTH_MAX = 6

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "proxy/base/text.h"
-#include "proxy/policy/decide.h"
+#include "proxy/policy/eval/decide.h"
 #include "tokenizer/base/ascii.h"
 
 enum {

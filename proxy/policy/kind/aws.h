@@ -1,9 +1,9 @@
 /* What the files of the kind `aws` share, with each other and with sealed AWS keys. */
 #pragma once
 
-#include "proxy/http/message.h"
 #include "proxy/policy/kind/kind.h"
-#include "tokenizer/sign/sigv4.h"
+#include "tokenizer/base/http_message.h"
+#include "tokenizer/crypto/sigv4.h"
 
 enum aws_part {
     AWS_SECRET_KEY,

@@ -1,14 +1,14 @@
 /* The calls to AWS whose answer is a credential. docs/kinds.md lists them. */
 #include <stdio.h>
 
-#include "proxy/policy/decide.h"
+#include "proxy/policy/eval/decide.h"
+#include "proxy/policy/eval/mentions.h"
+#include "proxy/policy/eval/override.h"
 #include "proxy/policy/kind/aws.h"
-#include "proxy/policy/mentions.h"
-#include "proxy/policy/override.h"
-#include "proxy/policy/path.h"
+#include "proxy/policy/model/path.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/glob.h"
+#include "tokenizer/base/glob.h"
 
 #define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 

@@ -4,7 +4,7 @@
 #include "proxy/policy/kind/minter.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/json_text.h"
-#include "tokenizer/sign/jwt.h"
+#include "tokenizer/crypto/jwt.h"
 
 #define API_URL "https://api.github.com"
 

@@ -1,8 +1,8 @@
 /* The kind `google`: a service account's key file, traded for an access token (RFC 7523). */
 #include "proxy/policy/kind/minter.h"
+#include "tokenizer/base/json_locate.h"
 #include "tokenizer/base/json_text.h"
-#include "tokenizer/json_locate.h"
-#include "tokenizer/sign/jwt.h"
+#include "tokenizer/crypto/jwt.h"
 
 #define TOKEN_URL "https://oauth2.googleapis.com/token"
 #define ALL_OF_CLOUD "https://www.googleapis.com/auth/cloud-platform"

@@ -1,5 +1,5 @@
 /* The kind `hmac`: the value is a key that signs the body into a header, as webhooks want it. */
-#include "tokenizer/sign/hmac.h"
+#include "tokenizer/crypto/hmac.h"
 
 #include "proxy/policy/kind/kind.h"
 #include "proxy/policy/kind/signing.h"

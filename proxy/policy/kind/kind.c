@@ -5,8 +5,8 @@
 
 #include "proxy/base/duration.h"
 #include "proxy/base/pem.h"
-#include "tokenizer/json_locate.h"
-#include "tokenizer/sign/jwt.h"
+#include "tokenizer/base/json_locate.h"
+#include "tokenizer/crypto/jwt.h"
 
 /* As milliseconds this is in 1973, and as seconds in the year 5138. */
 static const double epoch_ms_min = 1e11;

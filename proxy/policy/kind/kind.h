@@ -6,7 +6,7 @@
 #pragma once
 
 #include "proxy/base/reason.h"
-#include "proxy/policy/secret_record.h"
+#include "proxy/policy/model/secret_record.h"
 
 enum {
     KIND_PARTS_MAX = 4

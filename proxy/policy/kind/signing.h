@@ -1,7 +1,7 @@
 /* A request at the moment of being sent, as whatever signs it sees it. */
 #pragma once
 
-#include "proxy/http/message.h"
+#include "tokenizer/base/http_message.h"
 #include "tokenizer/scan/watch.h"
 
 enum {

@@ -4,7 +4,7 @@
 
 #include "proxy/policy/sealed/opened.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/sign/hmac.h"
+#include "tokenizer/crypto/hmac.h"
 #include "tokenizer/slot.h"
 
 /* All but the first two need Fly's platform, or its library of macaroons. */

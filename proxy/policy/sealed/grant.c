@@ -4,7 +4,7 @@
 #include "proxy/base/text.h"
 #include "proxy/policy/sealed/opened.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/sign/jwt.h"
+#include "tokenizer/crypto/jwt.h"
 
 #define GOOGLE_URL SLICE("https://oauth2.googleapis.com/token")
 #define INSTALLATION SLICE("{installation_id}")

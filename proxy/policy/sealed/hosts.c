@@ -3,7 +3,7 @@
 #include <pcre2.h>
 
 #include "proxy/policy/sealed/opened.h"
-#include "tokenizer/json_locate.h"
+#include "tokenizer/base/json_locate.h"
 
 enum {
     PATTERN_LENGTH_MAX = 4096,

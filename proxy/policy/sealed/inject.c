@@ -1,10 +1,10 @@
 /* The processors that put a token, or a message's HMAC, into a header or the body. */
-#include "proxy/policy/override.h"
+#include "proxy/policy/eval/override.h"
 #include "proxy/policy/sealed/opened.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/json_locate.h"
-#include "tokenizer/sign/hmac.h"
+#include "tokenizer/base/json_locate.h"
+#include "tokenizer/crypto/hmac.h"
 #include "tokenizer/slot.h"
 
 #define DEFAULT_HEADER SLICE("Authorization")

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "proxy/policy/sealed/opened.h"
-#include "tokenizer/json_locate.h"
+#include "tokenizer/base/json_locate.h"
 
 enum {
     NESTING_MAX = 4

@@ -5,7 +5,7 @@
 
 #include "proxy/policy/sealed/opened.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/json_locate.h"
+#include "tokenizer/base/json_locate.h"
 
 void reading_fail(struct reading *reading, enum reason reason, const char *format, ...)
 {

@@ -1,12 +1,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "proxy/policy/methods.h"
-#include "proxy/policy/override.h"
+#include "proxy/policy/eval/override.h"
+#include "proxy/policy/model/methods.h"
 #include "proxy/policy/sealed/opened.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/json_locate.h"
-#include "tokenizer/sign/hmac.h"
+#include "tokenizer/base/json_locate.h"
+#include "tokenizer/crypto/hmac.h"
 
 enum {
     ID_BYTES = 4,

@@ -5,10 +5,10 @@
  */
 #pragma once
 
-#include "proxy/policy/decide.h"
+#include "proxy/policy/eval/decide.h"
 #include "proxy/policy/kind/signing.h"
+#include "tokenizer/crypto/box.h"
 #include "tokenizer/scan/scan.h"
-#include "tokenizer/sign/box.h"
 
 #define SEALED_HEADER SLICE("Proxy-Tokenizer")
 

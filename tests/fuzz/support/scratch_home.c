@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "proxy/policy/agent_record.h"
-#include "proxy/policy/rule_record.h"
+#include "proxy/policy/model/agent_record.h"
+#include "proxy/policy/model/rule_record.h"
 #include "tests/fuzz/support/bait.h"
 
 static struct error error;

@@ -1,7 +1,7 @@
 /* A home under $TMPDIR, which run.py makes and removes. */
 #pragma once
 
-#include "proxy/policy/secret_record.h"
+#include "proxy/policy/model/secret_record.h"
 #include "proxy/store/home.h"
 
 /* Made by the first call. */

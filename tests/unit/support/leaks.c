@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-#include "tokenizer/shape.h"
+#include "tokenizer/shape/shape.h"
 
 size_t leaks_random(size_t bound)
 {

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "proxy/policy/methods.h"
-#include "proxy/policy/record_codec.h"
+#include "proxy/policy/model/methods.h"
+#include "proxy/policy/model/record_codec.h"
 #include "tokenizer/base/encode.h"
 
 #define TEXT BUFFER_UP_TO(4 << 20)

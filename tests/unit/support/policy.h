@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-#include "proxy/policy/decide.h"
+#include "proxy/policy/eval/decide.h"
 
 #define POLICY_TEST(test) cmocka_unit_test_setup_teardown(test, policy_set_up, policy_tear_down)
 #define POLICY_NOW INT64_C(1800000000000)

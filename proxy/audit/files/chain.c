@@ -1,0 +1,263 @@
+#include "proxy/audit/files/chain.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <openssl/rand.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "proxy/audit/files/source.h"
+#include "proxy/base/file.h"
+
+static const int APPEND_FLAGS = O_WRONLY | O_APPEND | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
+
+/* It lies outside the log's folder, so that removing that cannot give a chain two writers. */
+static int open_locks(const struct home *home, int flags)
+{
+    char path[PATH_MAX];
+    if (snprintf(path, sizeof path, "%s/audit.lock", home_path(home)) >= PATH_MAX) {
+        errno = ENAMETOOLONG;
+        return -1;
+    }
+    ACT_AS_OWNER(home_owner(home));
+    return open(path, flags | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR);
+}
+
+/* A chain's lock covers the one byte whose offset is the chain's name. */
+static struct flock lock_of(const char *chain)
+{
+    return (struct flock){.l_type = F_WRLCK, .l_start = strtoll(chain, NULL, 16), .l_len = 1};
+}
+
+static bool try_lock(int locks, const char *chain)
+{
+    struct flock lock = lock_of(chain);
+    return fcntl(locks, F_OFD_SETLK, &lock) == 0;
+}
+
+bool audit_chain_is_live(const struct home *home, const char *chain)
+{
+    int locks = open_locks(home, O_RDONLY);
+    if (locks < 0)
+        return false;
+    struct flock lock = lock_of(chain);
+    bool live = fcntl(locks, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+    (void)close(locks);
+    return live;
+}
+
+static bool lock_some_chain(const struct audit_catalog *catalog, struct audit_claim *claim,
+                            struct error *error)
+{
+    char *chain = claim->last.name.chain;
+    for (size_t i = 0; i < catalog->count; i++) {
+        if (strcmp(chain, catalog->entries[i].name.chain) == 0)
+            continue;
+        memcpy(chain, catalog->entries[i].name.chain, AUDIT_CHAIN_DIGITS);
+        if (try_lock(claim->lock, chain))
+            return true;
+    }
+    uint64_t random = 0;
+    if (RAND_bytes((unsigned char *)&random, sizeof random) != 1)
+        return error_set(error, "cannot get random bytes");
+    (void)snprintf(chain, AUDIT_CHAIN_DIGITS + 1, "%0*" PRIx64, AUDIT_CHAIN_DIGITS,
+                   random >> (64 - 4 * AUDIT_CHAIN_DIGITS));
+    return try_lock(claim->lock, chain) || error_set_errno(error, "cannot lock audit.lock");
+}
+
+static bool continues(struct audit_signer *signer, const char *chain, struct slice text,
+                      struct audit_head *head)
+{
+    struct audit_line line;
+    if (!audit_line_parse(text, &line))
+        return false;
+    struct audit_header header = {.previous = *head};
+    struct error ignored;
+    if (line.kind == AUDIT_KIND_FILE && (!audit_header_parse(text, &header, &ignored) ||
+                                         !audit_line_is_authentic(signer, chain, &line)))
+        return false;
+    if (!audit_line_follows(signer, &header.previous, &line))
+        return false;
+    *head = line.head;
+    return true;
+}
+
+/* Moves `head` over what a file holds beyond the store's knowledge, for as long as that chains. */
+static bool replay(const struct home *home, struct audit_signer *signer,
+                   const struct audit_entry *entry, struct audit_head *head, struct error *error)
+{
+    SCOPED(audit_source_release) struct audit_source source = {.folder = home_audit_path(home)};
+    if (entry->size)
+        *head = entry->head;
+    for (uint64_t offset = entry->size;;) {
+        struct slice text;
+        enum audit_read read = audit_source_read(&source, &entry->name, &offset, &text, error);
+        if (read != AUDIT_READ_LINE || !continues(signer, entry->name.chain, text, head))
+            return read != AUDIT_READ_ERROR;
+    }
+}
+
+bool audit_chain_find_head(const struct home *home, struct audit_signer *signer,
+                           const struct audit_catalog *catalog, struct audit_claim *claim,
+                           struct error *error)
+{
+    size_t first = catalog->count;
+    size_t end = 0;
+    for (size_t i = 0; i < catalog->count; i++) {
+        if (strcmp(catalog->entries[i].name.chain, claim->last.name.chain) != 0)
+            continue;
+        if (!end || catalog->entries[i].size)
+            first = i;
+        end = i + 1;
+    }
+    struct audit_head head = audit_head_origin();
+    for (size_t i = first; i < end; i++) {
+        if (!replay(home, signer, &catalog->entries[i], &head, error))
+            return false;
+        claim->last = catalog->entries[i];
+        claim->crashed = !claim->last.closed || !audit_head_equal(&head, &claim->last.head);
+    }
+    claim->last.head = head;
+    return true;
+}
+
+/* `*head` is the origin if the header that should tell is not the file's own. */
+static bool find_end(const struct home *home, struct audit_signer *signer,
+                     const struct audit_catalog *catalog, size_t index, struct audit_head *head,
+                     struct error *error)
+{
+    SCOPED(audit_source_release) struct audit_source source = {.folder = home_audit_path(home)};
+    for (size_t i = index + 1; i < audit_catalog_chain_end(catalog, index); i++) {
+        const struct audit_name *name = &catalog->entries[i].name;
+        struct slice text = {0};
+        enum audit_read read = audit_source_read(&source, name, &(uint64_t){0}, &text, error);
+        if (read == AUDIT_READ_END || read == AUDIT_READ_TORN)
+            continue;
+        struct audit_header header;
+        *head = audit_head_origin();
+        if (read == AUDIT_READ_LINE && audit_kind_of(text) == AUDIT_KIND_FILE &&
+            audit_header_parse(text, &header, error) && header.number == name->number &&
+            continues(signer, name->chain, text, head))
+            *head = header.previous;
+        return read != AUDIT_READ_ERROR;
+    }
+    struct audit_claim found = {.last = catalog->entries[index]};
+    bool is_found = audit_chain_find_head(home, signer, catalog, &found, error);
+    *head = found.last.head;
+    return is_found;
+}
+
+bool audit_chain_check_file(const struct home *home, struct audit_signer *signer,
+                            const struct audit_catalog *catalog, size_t index, bool *is_whole,
+                            struct error *error)
+{
+    const struct audit_entry from_start = {.name = catalog->entries[index].name};
+    struct audit_head reached = audit_head_origin();
+    struct audit_head due;
+    if (!replay(home, signer, &from_start, &reached, error) ||
+        !find_end(home, signer, catalog, index, &due, error))
+        return false;
+    *is_whole = reached.seq && audit_head_equal(&reached, &due);
+    return true;
+}
+
+static bool lock_this_chain(const char *chain, struct audit_claim *claim, struct error *error)
+{
+    memcpy(claim->last.name.chain, chain, AUDIT_CHAIN_DIGITS);
+    return try_lock(claim->lock, chain) || error_set(error, "the chain %s is in use", chain);
+}
+
+bool audit_chain_claim(const struct home *home, struct audit_signer *signer, const char *chain,
+                       struct audit_claim *claim, struct error *error)
+{
+    *claim = (struct audit_claim){.lock = open_locks(home, O_RDWR | O_CREAT)};
+    if (claim->lock < 0)
+        return error_set_errno(error, "cannot open %s/audit.lock", home_path(home));
+    SCOPED(audit_catalog_release) struct audit_catalog catalog = {0};
+    /* The store is read again under the lock: the last writer may have only just finished. */
+    if (audit_catalog_from_store(&catalog, home, error) &&
+        (chain ? lock_this_chain(chain, claim, error) : lock_some_chain(&catalog, claim, error)) &&
+        audit_catalog_from_store(&catalog, home, error) &&
+        audit_chain_find_head(home, signer, &catalog, claim, error))
+        return true;
+    (void)close(claim->lock);
+    claim->lock = -1;
+    return false;
+}
+
+bool audit_file_lock(const struct audit_file *file)
+{
+    return flock(file->fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+}
+
+/* On failure errno is EEXIST if something other than what was asked for is there. */
+static bool open_file(struct audit_file *file, int flags, uint64_t size)
+{
+    file->fd = open(file->path, APPEND_FLAGS | flags, S_IRUSR | S_IWUSR);
+    if (file->fd < 0)
+        return false;
+    struct stat status;
+    if (!audit_file_lock(file) || fstat(file->fd, &status) != 0 || !status.st_nlink ||
+        !S_ISREG(status.st_mode) || (uint64_t)status.st_size != size) {
+        (void)close(file->fd);
+        errno = EEXIST;
+        return false;
+    }
+    file->inode = status.st_ino;
+    file->size = size;
+    file->modified_ms = status.st_mtim.tv_sec * 1000 + status.st_mtim.tv_nsec / 1000000;
+    return true;
+}
+
+bool audit_chain_reopen(const struct home *home, const struct audit_name *name, uint64_t size,
+                        struct audit_file *file)
+{
+    struct error ignored;
+    file->name = *name;
+    ACT_AS_OWNER(home_owner(home));
+    return audit_path(home_audit_path(home), name, AUDIT_FORM_PLAIN, file->path, &ignored) &&
+           open_file(file, 0, size);
+}
+
+static bool make_folder(const struct home *home, const char *path, struct error *error)
+{
+    if (mkdir(path, S_IRWXU) == 0)
+        return folder_sync(home_path(home), error);
+    return errno == EEXIST || error_set_errno(error, "cannot create %s", path);
+}
+
+/* Passes over a file that holds something, as after the store was restored from a backup. */
+static bool create_next(const struct home *home, struct audit_file *file, struct error *error)
+{
+    do {
+        file->name.number++;
+        if (!audit_path(home_audit_path(home), &file->name, AUDIT_FORM_PLAIN, file->path, error))
+            return false;
+        if (open_file(file, O_CREAT, 0))
+            return true;
+    } while (errno == EEXIST);
+    return error_set_errno(error, "cannot create %s", file->path);
+}
+
+bool audit_chain_extend(const struct home *home, const struct audit_name *last,
+                        struct audit_file *file, struct error *error)
+{
+    const char *folder = home_audit_path(home);
+    file->name = *last;
+    ACT_AS_OWNER(home_owner(home));
+    if (!make_folder(home, folder, error) || !create_next(home, file, error))
+        return false;
+    /* The file is durable before the store names it, or a power cut would look like a removal. */
+    const struct audit_entry entry = {.name = file->name, .head = audit_head_origin()};
+    if ((fdatasync(file->fd) == 0 || error_set_errno(error, "cannot sync %s", file->path)) &&
+        folder_sync(folder, error) && audit_catalog_save(home, &entry, error))
+        return true;
+    (void)close(file->fd);
+    (void)unlink(file->path);
+    return false;
+}

@@ -1,0 +1,50 @@
+/*
+ * Gaining a chain, and files for it. A chain has one writer at a time, who holds a lock on it; an
+ * idle one is taken over, so there are only as many chains as there ever were writers at once.
+ * All of this can wait for the disk.
+ */
+#pragma once
+
+#include "proxy/audit/files/catalog.h"
+
+struct audit_claim {
+    int lock;                /* the chain is ours until this is closed */
+    struct audit_entry last; /* its last file (number 0 if there is none), with the true head */
+    bool crashed;            /* the last writer did not close that file, or it has been altered */
+};
+
+/* A file that is open for appending and locked, and that the store knows. */
+struct audit_file {
+    int fd;
+    struct audit_name name;
+    char path[PATH_MAX];
+    uint64_t inode, size;
+    int64_t modified_ms; /* when it was opened */
+};
+
+/* `chain` is NULL for any. */
+MUST_CHECK bool audit_chain_claim(const struct home *home, struct audit_signer *signer,
+                                  const char *chain, struct audit_claim *claim,
+                                  struct error *error);
+/* Fills in a claim that names a chain, from the store's catalog and the files. It locks nothing. */
+MUST_CHECK bool audit_chain_find_head(const struct home *home, struct audit_signer *signer,
+                                      const struct audit_catalog *catalog,
+                                      struct audit_claim *claim, struct error *error);
+/*
+ * Whether the file at `index` of the store's catalog is as it was written: its lines lead to where
+ * the next file's signed header, or for want of one the store, says that it ends.
+ */
+MUST_CHECK bool audit_chain_check_file(const struct home *home, struct audit_signer *signer,
+                                       const struct audit_catalog *catalog, size_t index,
+                                       bool *is_whole, struct error *error);
+/* Whether some writer holds the chain now. */
+bool audit_chain_is_live(const struct home *home, const char *chain);
+
+/* False while a pruning holds the file. It does not wait. */
+MUST_CHECK bool audit_file_lock(const struct audit_file *file);
+/* Opens a file again. False unless it has exactly `size` bytes. */
+MUST_CHECK bool audit_chain_reopen(const struct home *home, const struct audit_name *name,
+                                   uint64_t size, struct audit_file *file);
+/* Makes an empty file to come after `last`, and enters it in the store. */
+MUST_CHECK bool audit_chain_extend(const struct home *home, const struct audit_name *last,
+                                   struct audit_file *file, struct error *error);

@@ -1,0 +1,187 @@
+#include "proxy/audit/files/query.h"
+
+#include <string.h>
+
+#include "proxy/audit/line.h"
+#include "proxy/base/clock.h"
+#include "proxy/base/duration.h"
+#include "proxy/base/reason.h"
+#include "proxy/policy/model/path.h"
+#include "proxy/policy/model/pattern_typed.h"
+#include "tokenizer/base/ascii.h"
+
+enum {
+    STATUS_MIN = 100,
+    STATUS_MAX = 999,
+    STATUS_CLASS_SIZE = 100,
+};
+
+static const char *const VERDICTS[] = {"allowed", "refused", "failed", "incomplete"};
+
+static bool check_verdict(const char *word, struct error *error)
+{
+    for (size_t i = 0; i < COUNT_OF(VERDICTS); i++) {
+        if (strcmp(word, VERDICTS[i]) == 0)
+            return true;
+    }
+    return error_set(error, "takes allowed, refused, failed or incomplete");
+}
+
+static bool set_status(struct audit_query *query, struct slice text, struct error *error)
+{
+    bool is_class = slice_equal_nocase(slice_drop(text, 1), SLICE("xx"));
+    uint64_t number = 0;
+    bool is_number = slice_to_number(is_class ? slice_take(text, 1) : text, STATUS_MAX, &number);
+    query->status_min = (unsigned)number * (is_class ? STATUS_CLASS_SIZE : 1);
+    query->status_max = query->status_min + (is_class ? STATUS_CLASS_SIZE - 1 : 0);
+    return (is_number && query->status_min >= STATUS_MIN) ||
+           error_set(error, "takes an HTTP status (403) or a class of them (4xx)");
+}
+
+static bool set_moment(struct audit_query *query, int64_t *bound_ms, const char *text,
+                       struct error *error)
+{
+    if (!moment_parse(text, clock_wall_ms(), bound_ms, error))
+        return false;
+    if (*bound_ms < 1) /* 0 would be no bound */
+        *bound_ms = 1;
+    return !query->until_ms || query->since_ms <= query->until_ms ||
+           error_set(error, "makes the period end before it begins");
+}
+
+static bool set_text(const char **field, const char *value, struct error *error)
+{
+    *field = value;
+    return *value || error_set(error, "cannot be empty");
+}
+
+bool audit_query_set(struct audit_query *query, const char *name, const char *value,
+                     struct error *error)
+{
+    int64_t time_ms = 0;
+    if (strcmp(name, "agent") == 0)
+        return set_text(&query->agent, value, error);
+    if (strcmp(name, "secret") == 0)
+        return set_text(&query->secret, value, error);
+    if (strcmp(name, "method") == 0)
+        return strpbrk(value, ", *") ? error_set(error, "takes one method, such as GET")
+                                     : set_text(&query->method, value, error);
+    if (strcmp(name, "verdict") == 0)
+        return check_verdict(value, error) && set_text(&query->verdict, value, error);
+    if (strcmp(name, "reason") == 0)
+        return reason_is_name(value) ? set_text(&query->reason, value, error)
+                                     : error_set(error, "takes a reason, such as host_not_allowed");
+    if (strcmp(name, "host") == 0)
+        return pattern_parse(slice_of(value), PATTERN_DENY, &query->pattern, error) &&
+                       pattern_check_literal(&query->pattern, error)
+                   ? set_text(&query->host, value, error)
+                   : error_prefix(error, "takes a pattern");
+    if (strcmp(name, "id") == 0)
+        return audit_id_time(slice_of(value), &time_ms)
+                   ? set_text(&query->id, value, error)
+                   : error_set(error, "takes the 26 letters and digits of a record's id");
+    if (strcmp(name, "status") == 0)
+        return set_status(query, slice_of(value), error);
+    if (strcmp(name, "since") == 0)
+        return set_moment(query, &query->since_ms, value, error);
+    if (strcmp(name, "until") == 0)
+        return set_moment(query, &query->until_ms, value, error);
+    if (strcmp(name, "limit") == 0)
+        return (slice_to_number(slice_of(value), INT64_MAX, &query->limit) && query->limit) ||
+               error_set(error, "takes a whole number above zero");
+    return error_set(error, "is not a filter");
+}
+
+static bool has_text(const cJSON *object, const char *key, const char *wanted)
+{
+    return slice_equal(audit_json_text(object, key), slice_of(wanted));
+}
+
+static bool involves_secret(const cJSON *record, const char *name)
+{
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach (item, cJSON_GetObjectItemCaseSensitive(record, "secrets")) {
+        if (slice_equal(slice_of(cJSON_GetStringValue(item)), slice_of(name)))
+            return true;
+    }
+    cJSON_ArrayForEach (item, cJSON_GetObjectItemCaseSensitive(record, "findings")) {
+        if (has_text(item, "secret", name))
+            return true;
+    }
+    return false;
+}
+
+static bool goes_to(const cJSON *record, const struct pattern *pattern)
+{
+    struct destination to = {.port = (uint16_t)audit_json_number(record, "port")};
+    struct slice host = audit_json_text(record, "host");
+    struct ip ip;
+    to.host.is_ip = ip_parse(host, &ip);
+    if (!scheme_parse(audit_json_text(record, "scheme"), &to.scheme) ||
+        !slice_to_string(host, to.host.name, sizeof to.host.name) || !pattern_covers(pattern, &to))
+        return false;
+    /* What a deny would cover. A path that servers read in several ways counts as it is written. */
+    struct slice target = audit_json_text(record, "path");
+    SCOPED(path_release) struct path path = {.sent = slice_cut(&target, '?')};
+    return pattern_matches(pattern, &to, path.sent) ||
+           path_match(&path, pattern->path, true) == MATCH_YES;
+}
+
+static bool has_reason(const cJSON *record, const char *reason)
+{
+    const cJSON *folded = cJSON_GetObjectItemCaseSensitive(record, "reasons");
+    return has_text(record, "reason", reason) || audit_json_number(folded, reason);
+}
+
+static bool has_status(const cJSON *record, const struct audit_query *query)
+{
+    uint64_t status = audit_json_number(record, "status");
+    return status >= query->status_min && status <= query->status_max;
+}
+
+static bool is_run_start(const cJSON *record)
+{
+    return has_text(record, "kind", "run") && has_text(record, "action", "start");
+}
+
+bool audit_query_accepts(const struct audit_query *query, const cJSON *record)
+{
+    return (!query->agent || has_text(record, "agent", query->agent)) &&
+           (!query->run[0] || has_text(record, "run", query->run)) &&
+           (!query->only_run_starts || is_run_start(record)) &&
+           (!query->verdict || has_text(record, "verdict", query->verdict)) &&
+           (!query->reason || has_reason(record, query->reason)) &&
+           (!query->method ||
+            slice_equal_nocase(audit_json_text(record, "method"), slice_of(query->method))) &&
+           (!query->status_min || has_status(record, query)) &&
+           (!query->secret || involves_secret(record, query->secret)) &&
+           (!query->host || goes_to(record, &query->pattern));
+}
+
+/* Whether JSON spells the text as it is. */
+static bool is_plain(const char *text)
+{
+    while (ascii_is_alnum(*text) || *text == '_' || *text == '-' || *text == '.')
+        text++;
+    return !*text;
+}
+
+static bool may_mention(const char *wanted, struct slice start, struct slice end)
+{
+    return !wanted || slice_contains(end, slice_of(wanted)) ||
+           slice_contains(start, slice_of(wanted)) || !is_plain(wanted);
+}
+
+bool audit_query_may_accept_start(const struct audit_query *query, struct slice start)
+{
+    return may_mention(query->agent, start, SLICE("")) &&
+           (!query->run[0] || may_mention(query->run, start, SLICE(""))) &&
+           (!query->only_run_starts || audit_kind_of(start) == AUDIT_KIND_RUN);
+}
+
+bool audit_query_may_accept(const struct audit_query *query, struct slice start, struct slice end)
+{
+    bool wants_incomplete = slice_equal(slice_of(query->verdict), SLICE("incomplete"));
+    return may_mention(query->secret, start, end) && may_mention(query->reason, start, end) &&
+           ((wants_incomplete && !end.length) || may_mention(query->verdict, start, end));
+}

@@ -1,0 +1,42 @@
+/* Which records are wanted. reader.h lists them, and sums.h adds them up. */
+#pragma once
+
+#include "proxy/audit/files/progress.h"
+#include "proxy/audit/json.h"
+#include "proxy/audit/stamp.h"
+#include "proxy/policy/model/pattern.h"
+
+/* All zeros asks for everything. It borrows its texts. */
+struct audit_query {
+    /* Each of these two keeps requests and the records of runs. */
+    const char *agent;
+    char run[AUDIT_ID_LENGTH + 1];
+
+    bool only_run_starts;
+
+    /* Each of these leaves out all that is not a request. */
+    const char *secret, *verdict, *reason, *method, *host;
+    struct pattern pattern; /* of `host` */
+    unsigned status_min, status_max;
+
+    const char *id;
+    bool distrusts_id_time;     /* look for the id everywhere, not only at the time that it names */
+    int64_t since_ms, until_ms; /* from the one, and before the other */
+    uint64_t limit;             /* only the newest so many, of those that are there at first */
+
+    /* Hold back a request that is under way until it ends, instead of calling it incomplete. */
+    bool waits_for_ends;
+    struct audit_progress progress;
+};
+
+/*
+ * Sets a filter as a person wrote it: agent, host, secret, verdict, reason, method, status, id,
+ * since, until or limit. The error reads on from the name, as in "takes a number".
+ */
+MUST_CHECK bool audit_query_set(struct audit_query *query, const char *name, const char *value,
+                                struct error *error);
+/* Judges all but the id and the time, which the reader does more cheaply. */
+bool audit_query_accepts(const struct audit_query *query, const cJSON *record);
+/* Quick looks at lines as they are in the file. Either may say yes in error, but never no. */
+bool audit_query_may_accept_start(const struct audit_query *query, struct slice start);
+bool audit_query_may_accept(const struct audit_query *query, struct slice start, struct slice end);

@@ -1,0 +1,27 @@
+/*
+ * Reads the log as people and scripts see it: oldest first across all chains, with one object for
+ * each request. Memory does not grow with the number of records. Nothing here checks the chains.
+ */
+#pragma once
+
+#include "proxy/audit/files/query.h"
+#include "proxy/store/home.h"
+
+struct audit_reader;
+
+/* It sees what has been written so far. The home and the query's texts must outlive it. */
+MUST_CHECK struct audit_reader *audit_reader_open(const struct home *home, struct audit_query query,
+                                                  struct error *error);
+void audit_reader_close(struct audit_reader **reader);
+
+/* `*record` belongs to the caller, and is NULL if there are no more. */
+MUST_CHECK bool audit_reader_next(struct audit_reader *reader, cJSON **record, struct error *error);
+/* Lets the reader see what has been written since it last looked: this is how to follow. */
+MUST_CHECK bool audit_reader_refresh(struct audit_reader *reader, struct error *error);
+
+/* `*record` belongs to the caller, and is NULL if none has this id. */
+MUST_CHECK bool audit_find(const struct home *home, const char *id, cJSON **record,
+                           struct error *error);
+
+/* How many lines were passed over because they are not records. */
+uint64_t audit_reader_damaged_lines(const struct audit_reader *reader);

@@ -1,0 +1,53 @@
+/* Adds up the requests that a query selects, in groups. Memory is bounded. */
+#pragma once
+
+#include "proxy/audit/files/query.h"
+#include "proxy/audit/stamp.h"
+#include "proxy/store/home.h"
+
+enum {
+    AUDIT_GROUP_FIELDS_MAX = 3,
+    AUDIT_GROUPS_MAX = 50000,
+};
+
+enum audit_field {
+    AUDIT_FIELD_AGENT,
+    AUDIT_FIELD_HOST,
+    AUDIT_FIELD_SECRET, /* a request counts once for each secret that was put into it */
+    AUDIT_FIELD_REASON,
+    AUDIT_FIELD_METHOD,
+    AUDIT_FIELD_RULE,
+};
+
+struct audit_grouping {
+    enum audit_field fields[AUDIT_GROUP_FIELDS_MAX];
+    size_t field_count;
+    int64_t bucket_ms; /* also by periods of this length, counted from 1970; or 0 */
+};
+
+struct audit_sum {
+    const char *keys[AUDIT_GROUP_FIELDS_MAX]; /* as the grouping's fields; "" where there is none */
+    int64_t bucket_start_ms;
+    uint64_t requests, allowed, refused, failed, incomplete;
+    uint64_t bytes_up, bytes_down;
+    char last[AUDIT_TIME_SIZE]; /* the time of the newest request */
+};
+
+struct audit_sums {
+    struct audit_sum **groups; /* by bucket, and then the busiest first */
+    size_t count;
+    struct audit_sum rest;  /* what came after AUDIT_GROUPS_MAX groups */
+    struct audit_sum total; /* each request once */
+    uint64_t damaged_lines;
+};
+
+const char *audit_field_name(enum audit_field field);
+/* The error reads on from the name of an option. */
+MUST_CHECK bool audit_grouping_add(struct audit_grouping *grouping, struct slice field,
+                                   struct error *error);
+
+/* Start from zeros, and release `sums` whether or not this succeeds. */
+MUST_CHECK bool audit_sums_make(struct audit_sums *sums, const struct home *home,
+                                struct audit_query query, const struct audit_grouping *grouping,
+                                struct error *error);
+void audit_sums_release(struct audit_sums *sums);

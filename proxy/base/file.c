@@ -1,0 +1,179 @@
+#include "proxy/base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <pwd.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    READ_SIZE = 16 * 1024
+};
+
+PRINTF_LIKE(3, 4)
+static bool path_format(char path[static PATH_MAX], struct error *error, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(path, PATH_MAX, format, arguments);
+    va_end(arguments);
+    return (length >= 0 && length < PATH_MAX) || error_set(error, "a path is too long");
+}
+
+bool path_join(char path[static PATH_MAX], const char *folder, const char *name,
+               struct error *error)
+{
+    return path_format(path, error, "%s/%s", folder, name);
+}
+
+bool path_of_xdg(char path[static PATH_MAX], const char *variable, const char *fallback,
+                 struct error *error)
+{
+    /* The XDG Base Directory Specification has a relative path ignored. */
+    const char *base = getenv(variable);
+    if (base && base[0] == '/')
+        return path_join(path, base, "coatcheck", error);
+
+    const char *user_home = getenv("HOME");
+    if (!user_home || !user_home[0]) {
+        const struct passwd *user = getpwuid(geteuid());
+        user_home = user ? user->pw_dir : NULL;
+    }
+    if (!user_home)
+        return error_set(error, "neither %s nor HOME is set", variable);
+    return path_format(path, error, "%s/%s/coatcheck", user_home, fallback);
+}
+
+static bool make_one_folder(const char *path, mode_t mode, struct error *error)
+{
+    struct stat status;
+    if (stat(path, &status) == 0)
+        return S_ISDIR(status.st_mode) || error_set(error, "%s is not a folder", path);
+    return mkdir(path, mode) == 0 || errno == EEXIST ||
+           error_set_errno(error, "cannot create %s", path);
+}
+
+bool folder_make(const char *path, mode_t mode, struct error *error)
+{
+    char partial[PATH_MAX];
+    if (!path_join(partial, path, "", error))
+        return false;
+    for (char *slash = strchr(partial + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (!make_one_folder(partial, mode, error))
+            return false;
+        *slash = '/';
+    }
+    return true;
+}
+
+int folder_lock(const char *path, struct error *error)
+{
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 || TEMP_FAILURE_RETRY(flock(fd, LOCK_EX))) {
+        error_set_errno(error, "cannot lock %s", path);
+        file_close(&fd);
+    }
+    return fd;
+}
+
+sigset_t stops_put_off(void)
+{
+    sigset_t stops;
+    sigset_t before;
+    sigemptyset(&stops);
+    sigaddset(&stops, SIGTSTP);
+    sigaddset(&stops, SIGTTIN);
+    sigaddset(&stops, SIGTTOU);
+    pthread_sigmask(SIG_BLOCK, &stops, &before);
+    return before;
+}
+
+void stops_allow(const sigset_t *before)
+{
+    pthread_sigmask(SIG_SETMASK, before, NULL);
+}
+
+bool folder_sync(const char *path, struct error *error)
+{
+    SCOPED(file_close) int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    /* Some file systems cannot sync a folder, and say so with EINVAL. */
+    return (fd >= 0 && (fsync(fd) == 0 || errno == EINVAL)) ||
+           error_set_errno(error, "cannot sync %s", path);
+}
+
+const struct dirent *folder_next(DIR *folder)
+{
+    const struct dirent *entry = readdir(folder);
+    while (entry && slice_starts_with(SLICE(".."), slice_of(entry->d_name)))
+        entry = readdir(folder);
+    return entry;
+}
+
+void folder_close(DIR **folder)
+{
+    if (*folder)
+        closedir(*folder);
+    *folder = NULL;
+}
+
+void file_close(int *fd)
+{
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+}
+
+bool file_read(int fd, const char *name, struct buffer *out, struct error *error)
+{
+    char block[READ_SIZE];
+    ssize_t size = 0;
+    while (!out->failed && (size = TEMP_FAILURE_RETRY(read(fd, block, sizeof block))) > 0)
+        buffer_append(out, (struct slice){block, (size_t)size});
+    explicit_bzero(block, sizeof block);
+    return size >= 0 || error_set_errno(error, "cannot read %s", name);
+}
+
+bool file_write(int fd, struct slice content)
+{
+    while (content.length) {
+        ssize_t size = TEMP_FAILURE_RETRY(write(fd, content.data, content.length));
+        if (size < 0)
+            return false;
+        content = slice_drop(content, (size_t)size);
+    }
+    return true;
+}
+
+static bool move_into_place(const char *draft, const char *path, enum file_clash clash)
+{
+    if (clash == FILE_REPLACE)
+        return rename(draft, path) == 0;
+    /* A file system may have either of these and lack the other. */
+    return renameat2(AT_FDCWD, draft, AT_FDCWD, path, RENAME_NOREPLACE) == 0 ||
+           link(draft, path) == 0 || errno == EEXIST;
+}
+
+bool file_publish(const char *path, struct slice content, mode_t mode, enum file_clash clash,
+                  struct error *error)
+{
+    char draft[PATH_MAX];
+    if (!path_format(draft, error, "%s.XXXXXX", path))
+        return false;
+    SCOPED(file_close) int fd = mkostemp(draft, O_CLOEXEC);
+    if (fd < 0)
+        return error_set_errno(error, "cannot create %s", path);
+
+    bool published = file_write(fd, content) && fchmod(fd, mode) == 0 && fsync(fd) == 0 &&
+                     move_into_place(draft, path, clash);
+    if (!published)
+        error_set_errno(error, "cannot write %s", path);
+    unlink(draft);
+    return published && folder_sync(dirname(draft), error);
+}

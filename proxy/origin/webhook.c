@@ -1,0 +1,194 @@
+#include "proxy/origin/webhook.h"
+
+#include <stdlib.h>
+
+#include "proxy/base/clock.h"
+#include "proxy/base/text.h"
+#include "tokenizer/base/json_text.h"
+
+enum {
+    DEADLINE_MS = 10 * 1000,
+    TEXT_MAX = 64 * 1024,
+};
+
+struct webhook {
+    struct webhook_setup setup;
+    struct task task;
+    int64_t started_ms;
+    struct slice authority;
+    struct buffer target, body;
+    struct claim claim;
+    struct channel *channel;
+
+    struct audit_request record;
+    char id[AUDIT_ID_SIZE];
+    bool is_recorded; /* as begun, and not yet as ended */
+};
+
+static struct slice member(const cJSON *petition, const char *key)
+{
+    return slice_take(audit_json_text(petition, key), AUDIT_PATH_MAX);
+}
+
+/* Chat services read markup in `text`, so it has nothing that an agent is free to choose. */
+static void write_body(struct buffer *body, const cJSON *petition)
+{
+    static const char *const keys[] = {"id", "time", "expires", "agent", "method", "url", "rule"};
+    struct slice id = member(petition, "id");
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(TEXT_MAX);
+    buffer_printf(&text, "A request of %.*s waits for approval: coatcheck approval show %.*s",
+                  SLICE_ARGS(member(petition, "agent")), SLICE_ARGS(id));
+    buffer_append_text(body, "{\"event\":\"approval_waiting\",\"text\":");
+    json_append_string(body, buffer_view(&text));
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        buffer_printf(body, ",\"%s\":", keys[i]);
+        json_append_string(body, member(petition, keys[i]));
+    }
+    buffer_append_text(body, ",\"secrets\":[");
+    const cJSON *names = cJSON_GetObjectItemCaseSensitive(petition, "secrets");
+    const cJSON *name = NULL;
+    cJSON_ArrayForEach (name, names) {
+        json_append_string(body, slice_of(cJSON_GetStringValue(name)));
+        buffer_append_text(body, name->next ? "," : "");
+    }
+    buffer_append_text(body, "]}");
+}
+
+/* The operator chose the address, so it may be a private one. */
+static bool aim(struct webhook *webhook)
+{
+    webhook->claim = (struct claim){
+        .order = {.protocol = DIAL_HTTP1,
+                  .permit.allow_private = true,
+                  .asker = webhook->setup.url,
+                  .policy = webhook->setup.policy},
+        .agent_uid = "webhook", /* so no agent's request shares the connection */
+        .owner = &webhook->task,
+        .wants_new = true,
+    };
+    struct slice target;
+    if (!url_parse(slice_of(webhook->setup.url), &webhook->claim.order.destination,
+                   &webhook->authority, &target))
+        return false;
+    buffer_append_text(&webhook->target, slice_starts_with(target, SLICE("/")) ? "" : "/");
+    buffer_append(&webhook->target, target);
+    return !webhook->target.failed;
+}
+
+static bool begin_record(struct webhook *webhook)
+{
+    audit_new_id(webhook->id);
+    webhook->record = (struct audit_request){
+        .id = webhook->id,
+        .time_ms = clock_wall_ms(),
+        .method = SLICE("POST"),
+        .destination = &webhook->claim.order.destination,
+        .protocol = http_version_name(HTTP_1_1),
+        .rule = "webhook",
+    };
+    webhook->is_recorded = audit_begin(webhook->setup.audit, &webhook->record);
+    return webhook->is_recorded;
+}
+
+static void conclude(struct webhook *webhook, enum reason reason, const char *problem)
+{
+    struct audit_request *record = &webhook->record;
+    record->verdict = reason ? VERDICT_FAILED : VERDICT_ALLOWED;
+    record->reason = reason;
+    record->detail = problem;
+    record->duration_ms = (uint64_t)(clock_steady_ms() - webhook->started_ms);
+    if (webhook->is_recorded)
+        audit_end(webhook->setup.audit, record);
+    webhook->is_recorded = false;
+    if (reason_status(reason))
+        text_notice("warning: the webhook at %.*s failed: %s", SLICE_ARGS(webhook->authority),
+                    problem);
+    pool_withdraw(webhook->setup.pool, &webhook->claim);
+    channel_close(&webhook->channel);
+    task_cancel(&webhook->task);
+}
+
+static void send_request(struct webhook *webhook)
+{
+    struct field fields[] = {
+        {SLICE("Host"), webhook->authority},
+        {SLICE("User-Agent"), SLICE("coatcheck")},
+        {SLICE("Content-Type"), SLICE("application/json")},
+    };
+    const struct http_head head = {
+        .version = HTTP_1_1,
+        .method = SLICE("POST"),
+        .target = buffer_view(&webhook->target),
+        .fields = fields,
+        .field_count = COUNT_OF(fields),
+        .body = HTTP_BODY_SIZED,
+        .length = buffer_length(&webhook->body),
+    };
+    channel_send_head(webhook->channel, &head);
+    channel_send_data(webhook->channel, buffer_view(&webhook->body));
+    channel_send_end(webhook->channel, NULL);
+    webhook->record.bytes_up = head.length;
+}
+
+static void advance(struct task *task)
+{
+    struct webhook *webhook = CONTAINER_OF(task, struct webhook, task);
+    struct loan loan = {0};
+    enum io state =
+        webhook->channel ? IO_WAIT : pool_claim(webhook->setup.pool, &webhook->claim, &loan);
+    if (state == IO_OK) {
+        webhook->channel = loan.channel;
+        send_request(webhook);
+    }
+    struct channel_event event =
+        webhook->channel ? channel_peek(webhook->channel) : (struct channel_event){0};
+    int64_t left_ms = webhook->started_ms + DEADLINE_MS - clock_steady_ms();
+    if (event.kind == CHANNEL_HEAD)
+        webhook->record.status = event.head->status;
+
+    if (state != IO_OK && state != IO_WAIT)
+        conclude(webhook, loan.reason, loan.problem);
+    else if (event.kind == CHANNEL_FAILED)
+        conclude(webhook, REASON_ORIGIN_PROTOCOL, event.problem);
+    else if (webhook->record.status >= 300)
+        conclude(webhook, REASON_ORIGIN_PROTOCOL, "it did not answer with a success");
+    else if (webhook->record.status)
+        conclude(webhook, REASON_NONE, NULL);
+    else if (left_ms <= 0)
+        conclude(webhook, REASON_ORIGIN_TIMEOUT, "it took too long");
+    else
+        task_wake_after(task, left_ms);
+}
+
+struct webhook *webhook_start(const struct webhook_setup *setup, const cJSON *petition)
+{
+    struct webhook *webhook = malloc(sizeof *webhook);
+    if (!webhook)
+        return NULL;
+    *webhook = (struct webhook){.setup = *setup,
+                                .started_ms = clock_steady_ms(),
+                                .target = BUFFER_UP_TO(TEXT_MAX),
+                                .body = BUFFER_UP_TO(TEXT_MAX)};
+    task_init(&webhook->task, setup->loop, advance);
+    write_body(&webhook->body, petition);
+    if (aim(webhook) && !webhook->body.failed && begin_record(webhook)) {
+        task_wake(&webhook->task);
+        return webhook;
+    }
+    conclude(webhook, REASON_AUDIT_UNAVAILABLE, "its request could not be made or recorded");
+    webhook_free(&webhook);
+    return NULL;
+}
+
+void webhook_free(struct webhook **webhook)
+{
+    struct webhook *self = *webhook;
+    if (!self)
+        return;
+    if (self->is_recorded)
+        conclude(self, REASON_CLIENT_GONE, "the request that it announced has ended");
+    buffer_release(&self->target);
+    buffer_release(&self->body);
+    free(self);
+    *webhook = NULL;
+}

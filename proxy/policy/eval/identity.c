@@ -1,0 +1,141 @@
+#include "proxy/policy/eval/identity.h"
+
+#include <openssl/crypto.h>
+
+#include "proxy/policy/snapshot/tables.h"
+
+enum {
+    CREDENTIALS_LENGTH_MAX = 512
+};
+
+/* Whatever was wrong, the client reads the same, so it cannot learn which names exist. */
+static struct identity failed_login(const struct agent *claimed, const char *detail)
+{
+    return (struct identity){
+        .reason = REASON_UNAUTHENTICATED,
+        .name = claimed ? agent_name(claimed) : NULL,
+        .message = "The proxy does not know this agent's name and key.",
+        .detail = detail,
+    };
+}
+
+/* `source` is NULL if any will do. */
+static struct identity admit(const struct agent *agent, const struct ip *source, int64_t now_ms)
+{
+    struct identity identity = {.name = agent_name(agent)};
+    if (!agent_may_come_from(agent, source)) {
+        identity.reason = REASON_SOURCE_NOT_ALLOWED;
+        identity.message = "This agent may not connect from this address.";
+        identity.detail = "the key is right, but the address is outside the agent's --from";
+    } else if (record_is_expired(agent->record->expires_ms, now_ms)) {
+        identity.reason = REASON_AGENT_EXPIRED;
+        identity.message = "This agent has expired.";
+        identity.detail = "the agent's --ttl has run out";
+    } else {
+        identity.agent = agent;
+    }
+    return identity;
+}
+
+/* The length is the same for all keys. With no agent, the work is done all the same. */
+static bool is_key_of(const struct agent *agent, struct slice offered)
+{
+    static const char nobody[AGENT_KEY_LENGTH];
+    struct slice key = agent ? secret_expose(agent->key) : (struct slice){nobody, sizeof nobody};
+    return offered.length == key.length && CRYPTO_memcmp(offered.data, key.data, key.length) == 0 &&
+           agent;
+}
+
+static struct identity identify_by_source(const struct snapshot *snapshot, const struct ip *source,
+                                          int64_t now_ms)
+{
+    const struct agent *agent = tables_keyless_agent(snapshot, source);
+    if (agent)
+        return admit(agent, source, now_ms);
+    return (struct identity){
+        .reason = REASON_UNAUTHENTICATED,
+        .challenge_only = true,
+        .message = "The proxy needs an agent's name and key, as in http://NAME:KEY@HOST:PORT.",
+        .detail = "no credentials were offered",
+    };
+}
+
+struct identity identify(const struct snapshot *snapshot, struct slice authorization,
+                         const struct ip *source, int64_t now_ms)
+{
+    if (!authorization.data)
+        return identify_by_source(snapshot, source, now_ms);
+
+    SCOPED(buffer_release) struct buffer credentials = BUFFER_UP_TO(CREDENTIALS_LENGTH_MAX);
+    if (!slot_decode_basic(authorization, &credentials))
+        return failed_login(NULL, "Proxy-Authorization does not hold Basic credentials");
+    struct slice key = buffer_view(&credentials);
+    const struct agent *agent = snapshot_agent(snapshot, slice_cut(&key, ':'));
+    if (!is_key_of(agent, key))
+        return failed_login(agent, agent ? "the key is wrong" : "no agent has that name");
+    return admit(agent, source, now_ms);
+}
+
+static struct identity unknown_source(const char *detail)
+{
+    return (struct identity){
+        .reason = REASON_UNAUTHENTICATED,
+        .message = "The proxy knows no agent by this address.",
+        .detail = detail,
+    };
+}
+
+static bool is_sole_address(const struct agent *agent, const struct ip *source)
+{
+    for (size_t i = 0; i < agent->record->sources.count; i++) {
+        if (agent->sources[i].bits == 8 * sizeof source->bytes &&
+            cidr_contains(&agent->sources[i], source))
+            return true;
+    }
+    return false;
+}
+
+struct identity identify_without_key(const struct snapshot *snapshot, const char *vouched,
+                                     const struct ip *source, int64_t now_ms)
+{
+    if (vouched) {
+        const struct agent *agent = snapshot_agent(snapshot, slice_of(vouched));
+        return agent ? admit(agent, NULL, now_ms) : unknown_source("the agent was removed");
+    }
+    const struct agent *found = NULL;
+    for (size_t i = 0; i < snapshot->agent_records.count; i++) {
+        const struct agent *agent = &snapshot->agents[i];
+        if (!agent->record->sources.count || !agent_may_come_from(agent, source))
+            continue;
+        if (found)
+            return unknown_source("the address is in the --from of more than one agent");
+        found = agent;
+    }
+    if (!found)
+        return unknown_source("the address is in no agent's --from");
+    if (!found->record->keyless && !is_sole_address(found, source))
+        return unknown_source(
+            "a range stands in for no key: give --from one address, or --keyless");
+    return admit(found, source, now_ms);
+}
+
+/* No agent that is stored can have this name or uid. */
+static const struct agent_record bearer_record = {.record = {.name = "(sealed)", .uid = "sealed"}};
+static const struct agent bearer = {.record = &bearer_record};
+
+struct identity identify_bearer(const struct snapshot *snapshot, const struct ip *source,
+                                int64_t now_ms)
+{
+    const struct agent *agent = tables_keyless_agent(snapshot, source);
+    return admit(agent ? agent : &bearer, source, now_ms);
+}
+
+bool agent_is_bearer(const struct agent *agent)
+{
+    return agent == &bearer;
+}
+
+const struct agent *identify_again(const struct snapshot *snapshot, const struct agent *agent)
+{
+    return agent == &bearer ? agent : snapshot_agent(snapshot, slice_of(agent_name(agent)));
+}

@@ -1,0 +1,31 @@
+/*
+ * A pass is a person's yes that lasts for a time. An `ask` rule keeps a list of them, in which the
+ * subject is an agent at a destination. An agent keeps one for --ask-unlisted, in which it is a
+ * destination.
+ */
+#pragma once
+
+#include "proxy/base/address.h"
+#include "tokenizer/base/error.h"
+#include "tokenizer/base/text_list.h"
+
+enum {
+    EXEMPTION_DESTINATION_SIZE = sizeof "https://" + AUTHORITY_TEXT_SIZE
+};
+
+/* Exactly this scheme, host and port. It also reads as a pattern. */
+void exemption_name_destination(const struct destination *destination,
+                                char name[static EXEMPTION_DESTINATION_SIZE]);
+
+struct exemption_subject {
+    const char *agent_uid; /* NULL in an agent's own list */
+    const char *destination;
+};
+
+/* Who gave the subject's pass, borrowed from the list and perhaps empty. NULL if it has none. */
+const char *exemption_find(const struct text_list *passes, struct exemption_subject subject,
+                           int64_t now_ms);
+/* Replaces the subject's pass, and drops those that have run out. */
+MUST_CHECK bool exemption_issue(struct text_list *passes, struct exemption_subject subject,
+                                const char *person, int64_t now_ms, int64_t duration_ms,
+                                struct error *error);

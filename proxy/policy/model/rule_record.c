@@ -1,0 +1,190 @@
+#include "proxy/policy/model/rule_record.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "proxy/policy/model/methods.h"
+#include "proxy/policy/model/record_codec.h"
+#include "proxy/policy/model/requirement.h"
+
+#define AT(member) offsetof(struct rule_record, member)
+#define LIST_SEPARATORS ",;|"
+
+enum {
+    RULE_ID_SIZE = 11
+};
+
+static const char *const actions[] = {
+    [RULE_ALLOW] = "allow", [RULE_DENY] = "deny", [RULE_ASK] = "ask", NULL};
+
+static const struct record_field fields[] = {
+    {"action", FIELD_CHOICE, AT(action), actions},
+    {"pattern", FIELD_TEXT, AT(pattern), NULL},
+    {"agent", FIELD_OPTIONAL_TEXT, AT(agent), NULL},
+    {"methods", FIELD_LIST, AT(methods), NULL},
+    {"require_json", FIELD_LIST, AT(require_json), NULL},
+    {"private", FIELD_FLAG, AT(allow_private), NULL},
+    {"mask_leaks", FIELD_FLAG, AT(mask_leaks), NULL},
+    {"tunnel", FIELD_FLAG, AT(tunnel), NULL},
+    {"passes", FIELD_LIST, AT(passes), NULL},
+};
+
+const struct record_type rule_record_type = {"rule", STORE_RULES, sizeof(struct rule_record),
+                                             fields, COUNT_OF(fields)};
+
+const char *rule_action_name(enum rule_action action)
+{
+    return actions[action];
+}
+
+bool rule_record_init(struct rule_record *rule, enum rule_action action, const char *pattern,
+                      int64_t now_ms, struct error *error)
+{
+    *rule = (struct rule_record){.action = action};
+    char id[RULE_ID_SIZE];
+    return record_random_text(id, sizeof id, error) &&
+           record_init(&rule->record, id, now_ms, error) &&
+           record_set_text(&rule->pattern, pattern, error);
+}
+
+bool rule_record_pattern(const struct rule_record *rule, struct pattern *pattern,
+                         struct error *error)
+{
+    enum pattern_use use = rule->action == RULE_ALLOW ? PATTERN_ALLOW : PATTERN_DENY;
+    if (!pattern_parse(slice_of(rule->pattern), use, pattern, error))
+        return false;
+    if (rule->allow_private && pattern->hosts == PATTERN_ANY_HOST)
+        return error_set(error, "--private needs a host: with * it would open the whole internal "
+                                "network");
+    if (rule->tunnel && (rule->action != RULE_ALLOW || pattern->hosts != PATTERN_ONE_HOST ||
+                         !pattern->port || pattern->has_scheme || pattern->path.length))
+        return error_set(error,
+                         "--tunnel needs an exact HOST:PORT, with no scheme, wildcard or path");
+    if (rule->tunnel && (rule->methods.count || rule->mask_leaks))
+        return error_set(error,
+                         "a tunnel is not inspected, so --method and --on-leak cannot apply");
+    if (rule->require_json.count && (rule->action != RULE_ALLOW || rule->tunnel))
+        return error_set(error, "--require-json belongs to an allow that is no --tunnel");
+    return requirements_check(&rule->require_json, error);
+}
+
+/* Whoever closes an address that was pasted with https:// does not mean to leave HTTP open. */
+static size_t imply(struct pattern pattern, struct pattern *implied, size_t count)
+{
+    pattern.has_scheme = pattern.has_scheme && pattern.scheme == SCHEME_HTTP;
+    if (implied)
+        implied[count] = pattern;
+    return count + 1;
+}
+
+/* An item that starts with a slash is on the first one's host. A mere word is part of a path. */
+static bool read_item(struct slice item, const struct pattern *own, struct pattern *pattern)
+{
+    struct error ignored;
+    *pattern = *own;
+    pattern->path = item;
+    return slice_starts_with(item, SLICE("/")) ||
+           ((slice_contains(item, SLICE("/")) || slice_contains(item, SLICE("."))) &&
+            pattern_parse(item, PATTERN_DENY, pattern, &ignored));
+}
+
+size_t rule_record_implied(const struct rule_record *rule, const struct pattern *own,
+                           struct pattern *implied)
+{
+    size_t count = 0;
+    if (rule->action == RULE_ALLOW)
+        return count;
+    struct slice rest = own->is_exact ? SLICE("") : own->path;
+    struct pattern first = *own;
+    first.path = slice_cut_at_any(&rest, LIST_SEPARATORS);
+    for (struct pattern item; rest.length;) {
+        if (read_item(slice_cut_at_any(&rest, LIST_SEPARATORS), own, &item))
+            count = imply(item, implied, count);
+    }
+    if (count)
+        return imply(first, implied, count);
+    return own->has_scheme && own->scheme == SCHEME_HTTPS ? imply(*own, implied, count) : count;
+}
+
+bool rule_record_same(const struct rule_record *a, const struct rule_record *b)
+{
+    struct pattern first;
+    struct pattern second;
+    struct error ignored;
+    return a->action == b->action && slice_equal(slice_of(a->agent), slice_of(b->agent)) &&
+           a->allow_private == b->allow_private && a->mask_leaks == b->mask_leaks &&
+           a->tunnel == b->tunnel && text_list_same(&a->methods, &b->methods) &&
+           text_list_same(&a->require_json, &b->require_json) &&
+           rule_record_pattern(a, &first, &ignored) && rule_record_pattern(b, &second, &ignored) &&
+           pattern_equal(&first, &second);
+}
+
+bool rule_record_put(struct store_txn *txn, const struct rule_record *rule, struct error *error)
+{
+    if (rule->action != RULE_ALLOW && (rule->allow_private || rule->mask_leaks))
+        return error_set(error, "--private and --on-leak belong to allow, not to %s",
+                         actions[rule->action]);
+    struct pattern pattern;
+    return rule_record_pattern(rule, &pattern, error) && methods_check(&rule->methods, error) &&
+           (!rule->agent || record_require(&agent_record_type, txn, rule->agent, error)) &&
+           record_check_owner(&rule_record_type, txn, &rule->record, error) &&
+           record_write(&rule_record_type, txn, &rule->record, error);
+}
+
+bool rule_record_delete(struct store_txn *txn, const char *id, struct error *error)
+{
+    return record_delete(&rule_record_type, txn, id, error);
+}
+
+static int compare_ages(const void *left, const void *right)
+{
+    const struct record *a = left;
+    const struct record *b = right;
+    if (a->created_ms != b->created_ms)
+        return a->created_ms < b->created_ms ? -1 : 1;
+    return strcmp(a->name, b->name);
+}
+
+void rule_record_release(struct rule_record *rule)
+{
+    record_release(&rule_record_type, &rule->record);
+}
+
+bool rule_record_get(struct store_txn *txn, const char *id, struct rule_record *rule,
+                     struct error *error)
+{
+    return record_get(&rule_record_type, txn, id, &rule->record, error);
+}
+
+bool rule_records_load(struct store_txn *txn, struct rule_records *rules, struct error *error)
+{
+    struct record_array array;
+    bool loaded = record_load_all(&rule_record_type, txn, &array, error);
+    *rules = (struct rule_records){array.items, array.count};
+    if (loaded && rules->count)
+        qsort(rules->items, rules->count, sizeof *rules->items, compare_ages);
+    return loaded;
+}
+
+void rule_records_release(struct rule_records *rules)
+{
+    record_release_all(&rule_record_type, (struct record_array){rules->items, rules->count});
+    *rules = (struct rule_records){0};
+}
+
+bool rule_record_closes_tunnel(const struct rule_record *deny, const struct rule_record *tunnel)
+{
+    struct pattern denied;
+    struct pattern opened;
+    struct error ignored;
+    if (deny->action == RULE_ALLOW || !tunnel->tunnel ||
+        (deny->agent && tunnel->agent && strcmp(deny->agent, tunnel->agent) != 0) ||
+        !pattern_parse(slice_of(deny->pattern), PATTERN_DENY, &denied, &ignored) ||
+        !pattern_parse(slice_of(tunnel->pattern), PATTERN_ALLOW, &opened, &ignored))
+        return false;
+    const struct destination destination = {.scheme =
+                                                denied.has_scheme ? denied.scheme : SCHEME_HTTPS,
+                                            .host = opened.host,
+                                            .port = opened.port};
+    return pattern_covers(&denied, &destination);
+}

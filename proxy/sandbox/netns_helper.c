@@ -1,0 +1,246 @@
+#include "proxy/sandbox/netns_helper.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/mount.h>
+#include <linux/nsfs.h>
+#include <net/if.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "proxy/base/file.h"
+#include "proxy/ipc/ipc.h"
+#include "proxy/sandbox/port_relay.h"
+#include "proxy/server/dns.h"
+
+enum {
+    RELAYS_MAX = 4 * PUBLISHED_PORTS_MAX
+};
+
+/* The first source is the helper's socket. Each other is a listener, with its relay beside it. */
+struct sources {
+    struct pollfd items[RELAYS_MAX + 1];
+    struct port_relay relays[RELAYS_MAX + 1];
+    size_t count;
+};
+
+bool published_ports_have(const struct published_ports *ports, uint16_t port)
+{
+    for (size_t i = 0; i < ports->count; i++) {
+        if (ports->items[i] == port)
+            return true;
+    }
+    return false;
+}
+
+/* -1, with errno set, for a failure. */
+static int bind_at(const struct endpoint *endpoint, int type)
+{
+    struct sockaddr_storage address;
+    socklen_t size = endpoint_to_socket(endpoint, &address);
+    int fd = socket(address.ss_family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    int stream = type == SOCK_STREAM;
+    if (fd >= 0 &&
+        (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &stream, sizeof stream) ||
+         bind(fd, (const struct sockaddr *)&address, size) || (stream && listen(fd, SOMAXCONN))))
+        file_close(&fd);
+    return fd;
+}
+
+static bool add_relay(struct sources *sources, const struct endpoint *address,
+                      const struct port_relay *relay)
+{
+    errno = EMFILE;
+    int listener = sources->count <= RELAYS_MAX ? bind_at(address, SOCK_STREAM) : -1;
+    if (listener < 0)
+        return false;
+    sources->relays[sources->count] = *relay;
+    sources->items[sources->count++] = (struct pollfd){listener, POLLIN, 0};
+    return true;
+}
+
+/* The user who made a user namespace has every capability in it. */
+static bool join(int network, int mounts)
+{
+    SCOPED(file_close) int owner = ioctl(network, NS_GET_USERNS);
+    return owner >= 0 && setns(owner, CLONE_NEWUSER) == 0 && setns(network, CLONE_NEWNET) == 0 &&
+           setns(mounts, CLONE_NEWNS) == 0;
+}
+
+static bool set_address(int handle, unsigned long which, const char *text)
+{
+    struct sockaddr_in address = {.sin_family = AF_INET};
+    inet_pton(AF_INET, text, &address.sin_addr);
+    struct ifreq request = {.ifr_name = "lo:proxy"};
+    memcpy(&request.ifr_addr, &address, sizeof address);
+    return ioctl(handle, which, &request) == 0;
+}
+
+/* The address to which every name resolves. */
+static bool add_answer_address(void)
+{
+    SCOPED(file_close) int handle = socket(AF_INET, SOCK_DGRAM, 0);
+    return set_address(handle, SIOCSIFADDR, DNS_ANSWER) &&
+           set_address(handle, SIOCSIFNETMASK, "255.255.255.255");
+}
+
+/* These calls take descriptors, so no name can be swapped for a link while they work. */
+static int clone_mount(int place, struct mount_attr changes)
+{
+    int tree = (int)syscall(SYS_open_tree, place, "",
+                            AT_EMPTY_PATH | AT_RECURSIVE | OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    if (tree >= 0 && syscall(SYS_mount_setattr, tree, "", AT_EMPTY_PATH, &changes, sizeof changes))
+        file_close(&tree);
+    return tree;
+}
+
+static bool bind_mount(int source, int target, bool read_only)
+{
+    SCOPED(file_close)
+    int tree =
+        clone_mount(source, (struct mount_attr){.attr_set = read_only ? MOUNT_ATTR_RDONLY : 0});
+    return tree >= 0 && syscall(SYS_move_mount, tree, "", target, "",
+                                MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) == 0;
+}
+
+/* `*made` is a descriptor for the asker, where the request is for one. */
+static bool obey(struct sources *sources, const struct ipc_message *request, int *made)
+{
+    switch (request->kind) {
+    case IPC_LISTEN:
+        return (*made = bind_at(&request->address, request->value)) >= 0;
+    case IPC_TUNNEL:
+        return add_relay(
+            sources, &request->address,
+            &(struct port_relay){(uint16_t)request->value, request->host, request->address.port});
+    case IPC_BIND:
+        return bind_mount(request->fds[0], request->fds[1], request->value);
+    case IPC_UNLOCK:
+        *made = clone_mount(request->fds[0], (struct mount_attr){.attr_clr = MOUNT_ATTR_RDONLY});
+        return *made >= 0;
+    default:
+        errno = EINVAL;
+        return false;
+    }
+}
+
+static bool reply(int asker, bool done, int made)
+{
+    const struct ipc_message message = {.kind = done ? IPC_READY : IPC_FAILED,
+                                        .value = errno,
+                                        .fd_count = made >= 0,
+                                        .fds = {made}};
+    return ipc_send(asker, &message);
+}
+
+static bool serve_request(struct sources *sources)
+{
+    struct ipc_message request;
+    if (!ipc_receive(sources->items[0].fd, &request))
+        return false;
+    SCOPED(file_close) int made = -1;
+    bool done = obey(sources, &request, &made);
+    bool sent = reply(sources->items[0].fd, done, made);
+    for (size_t i = 0; i < request.fd_count; i++)
+        close(request.fds[i]);
+    return sent;
+}
+
+static _Noreturn void serve(int network, int mounts, struct sources *sources)
+{
+    bool is_inside = join(network, mounts) && add_answer_address();
+    bool goes_on = reply(sources->items[0].fd, is_inside, -1) && is_inside;
+    while (goes_on && TEMP_FAILURE_RETRY(poll(sources->items, sources->count, -1)) >= 0) {
+        for (size_t i = 1; i < sources->count; i++) {
+            if (sources->items[i].revents)
+                port_relay_accept(sources->items[i].fd, &sources->relays[i]);
+        }
+        goes_on = !sources->items[0].revents || serve_request(sources);
+    }
+    _exit(EXIT_SUCCESS);
+}
+
+/* `made` may be NULL. */
+static bool await_reply(int helper, int *made)
+{
+    struct ipc_message message;
+    if (!ipc_receive(helper, &message))
+        message = (struct ipc_message){.kind = IPC_FAILED, .value = EPIPE};
+    if (made && message.fd_count)
+        *made = message.fds[0];
+    errno = message.value;
+    return message.kind == IPC_READY;
+}
+
+static bool listen_outside(const struct published_ports *ports, struct sources *sources,
+                           struct error *error)
+{
+    for (size_t i = 0; i < ports->count; i++) {
+        struct endpoint address = {.port = ports->items[i]};
+        if (!ip_parse(SLICE("127.0.0.1"), &address.ip) ||
+            !add_relay(sources, &address, &(struct port_relay){.port = address.port}))
+            return error_set_errno(error, "cannot publish 127.0.0.1:%u", address.port);
+    }
+    return true;
+}
+
+bool ns_helper_start(struct ns_helper *helper, int network, int mounts,
+                     const struct published_ports *ports, struct error *error)
+{
+    int ends[2];
+    if (!ipc_open(ends))
+        return error_set_errno(error, "cannot make a socket");
+    helper->socket = ends[0];
+    struct sources sources = {.items = {{ends[1], POLLIN, 0}}, .count = 1};
+    bool listening = listen_outside(ports, &sources, error);
+    helper->pid = listening ? fork() : -1;
+    if (!helper->pid) {
+        close(ends[0]);
+        serve(network, mounts, &sources);
+    }
+    if (listening && helper->pid < 0)
+        error_set_errno(error, "cannot start a process");
+    for (size_t i = 0; i < sources.count; i++)
+        close(sources.items[i].fd);
+    return helper->pid > 0 && (await_reply(helper->socket, NULL) ||
+                               error_set_errno(error, "cannot enter the sandbox's namespaces"));
+}
+
+static bool ask(int helper, const struct ipc_message *request, int *made)
+{
+    return ipc_send(helper, request) && await_reply(helper, made);
+}
+
+int ns_helper_listen(int helper, const struct endpoint *address, int type)
+{
+    const struct ipc_message request = {IPC_LISTEN, type, .address = *address};
+    int fd = -1;
+    return ask(helper, &request, &fd) ? fd : -1;
+}
+
+bool ns_helper_tunnel(int helper, const struct endpoint *address, const struct host *host,
+                      uint16_t proxy_port)
+{
+    const struct ipc_message request = {IPC_TUNNEL, proxy_port, .address = *address, .host = *host};
+    return ask(helper, &request, NULL);
+}
+
+bool ns_helper_bind(int helper, int source, int target, bool read_only)
+{
+    const struct ipc_message request = {IPC_BIND, read_only, .fd_count = 2,
+                                        .fds = {source, target}};
+    return ask(helper, &request, NULL);
+}
+
+int ns_helper_open_for_writing(int helper, int folder)
+{
+    const struct ipc_message request = {IPC_UNLOCK, .fd_count = 1, .fds = {folder}};
+    int fd = -1;
+    return ask(helper, &request, &fd) ? fd : -1;
+}

@@ -1,0 +1,260 @@
+#include "tokenizer/scan/stream_scan.h"
+
+#include <string.h>
+
+#include "tokenizer/base/ascii.h"
+#include "tokenizer/scan/detect.h"
+#include "tokenizer/scan/mask.h"
+#include "tokenizer/scan/view.h"
+
+enum {
+    TAIL_MAX = STREAM_SCAN_CONTEXT + STREAM_SCAN_HOLD_MAX,
+    /* So much of a long piece is scanned with the tail, and then all of it where it lies. */
+    SEAM = STREAM_SCAN_HOLD_MAX,
+    LONG_PIECE_MIN = 4 * TAIL_MAX,
+};
+
+_Static_assert((int)CREDENTIAL_REACH <= STREAM_SCAN_CONTEXT, "no split hides a credential");
+
+enum stream_scan_edge stream_scan_edge_of(enum guard_edge edge)
+{
+    if (edge == GUARD_FLOWING)
+        return STREAM_SCAN_FLOWING;
+    if (edge == GUARD_MORE)
+        return STREAM_SCAN_MORE;
+    return edge == GUARD_SILENCE ? STREAM_SCAN_SILENCE : STREAM_SCAN_END;
+}
+
+struct stream_scan stream_scan_make(const struct scan_rules *rules, bool masks)
+{
+    return (struct stream_scan){
+        .rules = rules,
+        .masks = masks,
+        .tail = BUFFER_UP_TO(TAIL_MAX),
+        .tail_is_clean = true,
+    };
+}
+
+void stream_scan_release(struct stream_scan *stream_scan)
+{
+    buffer_release(&stream_scan->tail);
+}
+
+/* Whether the byte at `at` is one that tokens, passwords and their escapes use. */
+static bool continues_token(struct slice text, size_t at)
+{
+    switch (text.data[at]) {
+    case '"':
+        return at > 0 && text.data[at - 1] == '\\';
+    case '{':
+    case '}':
+    case '[':
+    case ']':
+    case '<':
+    case '>':
+    case ',':
+        return false;
+    default:
+        return (uint8_t)text.data[at] > ' ';
+    }
+}
+
+/* Where the blanks that end at `end` begin, if they follow a line break, bare or escaped. */
+static size_t skip_indentation(struct slice text, size_t end, size_t floor)
+{
+    size_t start = end;
+    while (start > floor && ascii_is_one_of(text.data[start - 1], " \t"))
+        start--;
+    struct slice before = slice_take(text, start);
+    bool indents = slice_ends_with(before, SLICE("\n")) || slice_ends_with(before, SLICE("\\n"));
+    return indents ? start : end;
+}
+
+/*
+ * The length of the trailing run, up to `most`. A line break and its indentation may lie inside it,
+ * as in wrapped base64, but cannot begin it, so that a line of JSON is not kept waiting. A blank
+ * line ends it.
+ */
+static size_t trailing_run(struct slice text, size_t most)
+{
+    size_t run = 0;
+    size_t breaks = 0;
+    for (size_t count = 1; count <= most; count++) {
+        size_t at = text.length - count;
+        char c = text.data[at];
+        if (continues_token(text, at)) {
+            run = count;
+            breaks = 0;
+            continue;
+        }
+        size_t indentation = skip_indentation(text, at + 1, text.length - most);
+        if (indentation <= at) {
+            count += at - indentation;
+            continue;
+        }
+        bool starts_crlf = c == '\r' && count > 1 && text.data[at + 1] == '\n';
+        bool in_wide_crlf = c == '\r' && count > 2 && !memcmp(text.data + at, "\r\0\n", 3);
+        breaks += c != '\0' && !starts_crlf && !in_wide_crlf;
+        if (!view_drops(c) || breaks > 1)
+            break;
+    }
+    return run;
+}
+
+static size_t hold_back(struct slice window, size_t unreleased, enum stream_scan_edge edge)
+{
+    size_t most = unreleased < STREAM_SCAN_HOLD_MAX ? unreleased : STREAM_SCAN_HOLD_MAX;
+    if (edge == STREAM_SCAN_MORE)
+        return most;
+    return edge == STREAM_SCAN_FLOWING ? trailing_run(window, most) : 0;
+}
+
+/* The tail keeps the bytes as they came, so masks are painted afresh on each window. */
+static bool append_masked(const struct stream_scan *stream_scan, struct slice window, size_t start,
+                          size_t end, struct buffer *output)
+{
+    SCOPED(buffer_release) struct buffer copy = BUFFER_UP_TO(window.length);
+    buffer_append(&copy, window);
+    if (copy.failed || !mask_paint(stream_scan->rules, window, buffer_bytes(&copy)))
+        return false;
+    buffer_append(output, slice_drop(slice_take(buffer_view(&copy), end), start));
+    return true;
+}
+
+static struct credential_window window_of(const struct stream_scan *stream_scan, struct slice text,
+                                          enum stream_scan_edge edge)
+{
+    return (struct credential_window){
+        text, .open_start = stream_scan->released > STREAM_SCAN_CONTEXT,
+        .open_end = edge == STREAM_SCAN_MORE || edge == STREAM_SCAN_FLOWING};
+}
+
+/* A credential that is refused stops even a sieve that masks, since its extent is not known. */
+static enum scan_result judge(struct stream_scan *stream_scan, struct slice window, bool needs_scan,
+                              enum stream_scan_edge edge)
+{
+    enum scan_result result = needs_scan ? scan_text(stream_scan->rules, window) : SCAN_CLEAN;
+    if (result == SCAN_SECRET && stream_scan->rules->surveys)
+        result = SCAN_CLEAN;
+    if (result == SCAN_FAILED || (result == SCAN_SECRET && !stream_scan->masks))
+        return result;
+
+    if (!credential_refuses(stream_scan->rules, window_of(stream_scan, window, edge)))
+        return result;
+    stream_scan->masks = false;
+    return SCAN_SECRET;
+}
+
+/* Keeps the end of `window` as the tail: the context, and all from `end` on. */
+static void keep_tail(struct stream_scan *stream_scan, struct slice window, size_t end,
+                      enum stream_scan_edge edge)
+{
+    stream_scan->held = window.length - end;
+    buffer_clear(&stream_scan->tail);
+    if (edge != STREAM_SCAN_END)
+        buffer_append(
+            &stream_scan->tail,
+            slice_drop(window, end > STREAM_SCAN_CONTEXT ? end - STREAM_SCAN_CONTEXT : 0));
+}
+
+/* `window` is the tail and then `fresh` new bytes. */
+static enum scan_result sift(struct stream_scan *stream_scan, struct slice window, size_t fresh,
+                             enum stream_scan_edge edge, struct buffer *output)
+{
+    size_t start = window.length - fresh - stream_scan->held;
+    size_t end = window.length - hold_back(window, window.length - start, edge);
+    /* Held bytes are scanned again as they leave, since the watch may have grown meanwhile. */
+    bool needs_scan = fresh || end > start || !stream_scan->tail_is_clean;
+    enum scan_result result = judge(stream_scan, window, needs_scan, edge);
+    if (result == SCAN_FAILED || (result == SCAN_SECRET && !stream_scan->masks))
+        return result;
+
+    if (output && result == SCAN_CLEAN)
+        buffer_append(output, slice_drop(slice_take(window, end), start));
+    else if (output && end > start && !append_masked(stream_scan, window, start, end, output))
+        return SCAN_FAILED;
+
+    stream_scan->released += end - start;
+    stream_scan->tail_is_clean = result == SCAN_CLEAN;
+    keep_tail(stream_scan, window, end, edge);
+    return stream_scan->tail.failed || (output && output->failed) ? SCAN_FAILED : result;
+}
+
+/* The tail and `piece` as one text. On the stack, so that an idle stream owns only its tail. */
+static struct slice join(const struct stream_scan *stream_scan, struct slice piece, char *memory)
+{
+    struct slice tail = buffer_view(&stream_scan->tail);
+    slice_copy(memory, tail);
+    slice_copy(memory + tail.length, piece);
+    return (struct slice){memory, tail.length + piece.length};
+}
+
+static bool is_clean(const struct scan_rules *rules, struct credential_window window)
+{
+    return !scan_suspects(rules, window.text) && !credential_refuses(rules, window);
+}
+
+static bool is_clean_in_place(const struct stream_scan *stream_scan, struct slice piece,
+                              enum stream_scan_edge edge)
+{
+    char memory[TAIL_MAX + SEAM] UNINITIALIZED;
+    struct credential_window seam = window_of(
+        stream_scan, join(stream_scan, slice_take(piece, SEAM), memory), STREAM_SCAN_MORE);
+    struct credential_window rest = window_of(stream_scan, piece, edge);
+    rest.open_start = true;
+    bool are_clean = is_clean(stream_scan->rules, seam) && is_clean(stream_scan->rules, rest);
+    explicit_bzero(memory, seam.text.length);
+    return are_clean;
+}
+
+/* More of the one byte that fills a clean context, as in an empty disk image, shows nothing new. */
+static bool prolongs_clean_run(const struct stream_scan *stream_scan, struct slice piece)
+{
+    struct slice tail = buffer_view(&stream_scan->tail);
+    return stream_scan->tail_is_clean && tail.length >= STREAM_SCAN_CONTEXT &&
+           tail.data[0] == piece.data[0] && slice_repeats_one_byte(tail) &&
+           slice_repeats_one_byte(piece);
+}
+
+static enum scan_result pass_clean(struct stream_scan *stream_scan, struct slice piece,
+                                   enum stream_scan_edge edge, struct buffer *output)
+{
+    struct slice tail = buffer_view(&stream_scan->tail);
+    size_t end = piece.length - hold_back(piece, piece.length, edge);
+    if (output) {
+        buffer_append(output, slice_drop(tail, tail.length - stream_scan->held));
+        buffer_append(output, slice_take(piece, end));
+    }
+    stream_scan->released += stream_scan->held + end;
+    stream_scan->tail_is_clean = true;
+    keep_tail(stream_scan, piece, end, edge);
+    return stream_scan->tail.failed || (output && output->failed) ? SCAN_FAILED : SCAN_CLEAN;
+}
+
+static __attribute__((noinline)) enum scan_result sift_joined(struct stream_scan *stream_scan,
+                                                              struct slice piece,
+                                                              enum stream_scan_edge edge,
+                                                              struct buffer *output)
+{
+    char memory[TAIL_MAX + STREAM_SCAN_PIECE_MAX] UNINITIALIZED;
+    struct slice window = join(stream_scan, piece, memory);
+    enum scan_result result = sift(stream_scan, window, piece.length, edge, output);
+    explicit_bzero(memory, window.length);
+    return result;
+}
+
+enum scan_result stream_scan_feed(struct stream_scan *stream_scan, struct slice piece,
+                                  enum stream_scan_edge edge, struct buffer *output)
+{
+    struct slice tail = buffer_view(&stream_scan->tail);
+    if (!piece.length && !stream_scan->held)
+        return SCAN_CLEAN;
+    if (!tail.length)
+        return sift(stream_scan, piece, piece.length, edge, output);
+    if (piece.length > STREAM_SCAN_PIECE_MAX)
+        return SCAN_FAILED;
+    if (piece.length >= LONG_PIECE_MIN &&
+        (prolongs_clean_run(stream_scan, piece) || is_clean_in_place(stream_scan, piece, edge)))
+        return pass_clean(stream_scan, piece, edge, output);
+    return sift_joined(stream_scan, piece, edge, output);
+}
