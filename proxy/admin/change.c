@@ -7,9 +7,9 @@
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/policy/snapshot/guarded.h"
-#include "tokenizer/placeholder.h"
 #include "tokenizer/scan/scan.h"
 #include "tokenizer/shape/shape.h"
+#include "tokenizer/swap/placeholder.h"
 
 enum {
     DETAIL_MAX = 16 * 1024 * 1024

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "proxy/base/duration.h"
-#include "proxy/cli/json_writer.h"
+#include "proxy/cli/output.h"
 #include "proxy/cli/run_agent.h"
 #include "proxy/policy/model/capture_record.h"
 #include "proxy/policy/model/rule_record.h"

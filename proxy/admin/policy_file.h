@@ -7,7 +7,7 @@
 #pragma once
 
 #include "proxy/audit/json.h"
-#include "proxy/cli/json_writer.h"
+#include "proxy/cli/output.h"
 #include "proxy/policy/model/record_codec.h"
 
 enum {

@@ -4,7 +4,7 @@
 #include "proxy/audit/target.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
-#include "tokenizer/base/json_text.h"
+#include "tokenizer/base/json_writer.h"
 #include "tokenizer/scan/finding.h"
 
 enum {

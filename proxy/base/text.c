@@ -8,6 +8,7 @@
 #include "tokenizer/base/utf8.h"
 
 enum {
+    ANNOUNCED_MAX = 800,
     NOTICE_MAX = 2048,
     ESCAPE_GROWTH = 4
 };
@@ -89,4 +90,21 @@ bool text_is_visible(struct slice text)
             return false;
     }
     return true;
+}
+
+void text_notice_list(const struct text_list *list, const char *format, ...)
+{
+    char what[ANNOUNCED_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(what, sizeof what, format, arguments);
+    va_end(arguments);
+    SCOPED(buffer_release) struct buffer items = BUFFER_UP_TO(3 * ANNOUNCED_MAX);
+    size_t count = 0;
+    for (; count < list->count && buffer_length(&items) < ANNOUNCED_MAX; count++)
+        buffer_printf(&items, "%s%.*s", count ? ", " : "", ANNOUNCED_MAX, list->items[count]);
+    if (count < list->count)
+        buffer_printf(&items, " and %zu more", list->count - count);
+    if (count)
+        text_notice("%s: %s", what, buffer_string(&items));
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tokenizer/base/buffer.h"
+#include "tokenizer/base/text_list.h"
 
 /* NULL equals the empty string. */
 bool text_equal(const char *a, const char *b);
@@ -17,3 +18,5 @@ void text_append_shell_word(struct buffer *out, struct slice text);
 
 /* Prints "coatcheck: ", the message made printable, and a newline to stderr, in one write. */
 void text_notice(const char *format, ...) PRINTF_LIKE(1, 2);
+/* Unless the list is empty, says on stderr what it is of, its first items, and how many follow. */
+void text_notice_list(const struct text_list *list, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -152,7 +152,8 @@ static bool run_list(struct call *call)
         return false;
     store_abort(&txn);
 
-    SCOPED(listing_release) struct listing listing = listing_start(call, columns);
+    SCOPED(listing_release) struct listing listing;
+    listing_start(&listing, call, columns);
     for (size_t i = 0; i < agents.count; i++) {
         const struct properties properties = describe(&agents.items[i], clock_wall_ms());
         listing_add(&listing, &properties);

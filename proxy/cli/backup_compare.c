@@ -127,7 +127,7 @@ static const struct item *find(const struct inventory *inventory, const char *id
 
 static bool are_equal(const struct secret *a, const struct secret *b)
 {
-    return a && b && slice_equal(secret_expose(a), secret_expose(b));
+    return a && b && secret_equal(a, b);
 }
 
 /* The latest, if the field is a list. NULL if there is none, or it is damaged. */

@@ -7,7 +7,6 @@
 #include "proxy/base/pem_file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/json_writer.h"
 #include "proxy/cli/output.h"
 #include "proxy/cli/table.h"
 #include "tokenizer/base/encode.h"
@@ -112,7 +111,8 @@ static bool run_show(struct call *call)
     if (!root)
         return false;
     SCOPED(table_release) struct table table = TABLE_EMPTY;
-    SCOPED(json_release) struct json_writer json = JSON_WRITER_EMPTY;
+    SCOPED(buffer_release) struct buffer printed = BUFFER_UP_TO(OUTPUT_MAX);
+    struct json_writer json = {&printed, .is_indented = true};
     for (size_t i = 0; i < COUNT_OF(headings); i++)
         table_add_cell(&table, slice_of(headings[i]));
     table_end_row(&table);
@@ -121,7 +121,7 @@ static bool run_show(struct call *call)
     if (ca_root_successor(root))
         describe(ca_root_successor(root), "next", &table, &json);
     json_close(&json, ']');
-    return call_switch(call, &json_option, false) ? json_print(&json, &call->error)
+    return call_switch(call, &json_option, false) ? output_json(&json, &call->error)
                                                   : table_print(&table, &call->error);
 }
 

@@ -170,7 +170,8 @@ static bool run_list(struct call *call)
         return false;
     store_abort(&txn);
 
-    SCOPED(listing_release) struct listing listing = listing_start(call, columns);
+    SCOPED(listing_release) struct listing listing;
+    listing_start(&listing, call, columns);
     for (size_t i = 0; i < captures.count; i++) {
         char ttl[DURATION_TEXT_SIZE];
         const struct properties properties = describe(&captures.items[i], ttl);

@@ -1,7 +1,7 @@
 /* The report of `doctor`, and its checks of the machine. */
 #pragma once
 
-#include "proxy/cli/json_writer.h"
+#include "proxy/cli/output.h"
 #include "proxy/server/listener.h"
 
 enum health {
@@ -13,6 +13,7 @@ enum health {
 struct checkup {
     struct buffer text;
     struct json_writer json; /* the same, as members of an array */
+    struct buffer json_text;
     bool has_problem;
 };
 

@@ -9,8 +9,8 @@
 #include "proxy/cli/checkup.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/doubts.h"
-#include "proxy/cli/json_writer.h"
 #include "proxy/cli/listeners.h"
+#include "proxy/cli/output.h"
 #include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/store/key_file.h"
 
@@ -153,7 +153,7 @@ static void check_home(struct checkup *checkup, const char *path)
 static void checkup_release(struct checkup *checkup)
 {
     buffer_release(&checkup->text);
-    json_release(&checkup->json);
+    buffer_release(&checkup->json_text);
 }
 
 static bool run_doctor(struct call *call)
@@ -164,7 +164,9 @@ static bool run_doctor(struct call *call)
         !home_choose(call_value(call, &home_option), path, &call->error))
         return false;
     SCOPED(checkup_release)
-    struct checkup checkup = {.text = BUFFER_UP_TO(OUTPUT_MAX), .json = JSON_WRITER_EMPTY};
+    struct checkup checkup = {.text = BUFFER_UP_TO(OUTPUT_MAX),
+                              .json = {&checkup.json_text, .is_indented = true},
+                              .json_text = BUFFER_UP_TO(OUTPUT_MAX)};
     json_open(&checkup.json, NULL, '[');
     check_home(&checkup, path);
     for (size_t i = 0; i < options.listener_count; i++)
@@ -172,7 +174,7 @@ static bool run_doctor(struct call *call)
     checkup_namespaces(&checkup);
     json_close(&checkup.json, ']');
     bool printed = call_switch(call, &json_option, false)
-                       ? json_print(&checkup.json, &call->error)
+                       ? output_json(&checkup.json, &call->error)
                        : output_text(&checkup.text, &call->error);
     return printed && output_flush(&call->error) && !checkup.has_problem;
 }

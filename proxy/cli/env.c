@@ -11,7 +11,6 @@
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/json_writer.h"
 #include "proxy/cli/output.h"
 #include "proxy/origin/parent.h"
 #include "proxy/policy/model/agent_record.h"
@@ -170,12 +169,13 @@ bool env_add_secrets(const struct secret_records *secrets, const char *folder,
 
 static bool print_json(struct call *call, const struct environment *environment)
 {
-    SCOPED(json_release) struct json_writer json = JSON_WRITER_EMPTY;
+    SCOPED(buffer_release) struct buffer printed = BUFFER_UP_TO(OUTPUT_MAX);
+    struct json_writer json = {&printed, .is_indented = true};
     json_open(&json, NULL, '{');
     for (size_t i = 0; i < environment->count; i++)
         json_string(&json, environment->items[i].name, environment->items[i].value);
     json_close(&json, '}');
-    return json_print(&json, &call->error);
+    return output_json(&json, &call->error);
 }
 
 static bool print_environment(struct call *call, const struct environment *environment,

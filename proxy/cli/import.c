@@ -17,9 +17,10 @@
 #include "proxy/preset/gateway.h"
 #include "proxy/preset/guarding.h"
 #include "tokenizer/base/ascii.h"
-#include "tokenizer/placeholder.h"
 #include "tokenizer/scan/detect.h"
+#include "tokenizer/secret_private.h"
 #include "tokenizer/shape/shape.h"
+#include "tokenizer/swap/placeholder.h"
 
 enum {
     FILE_MAX = 256 * 1024,
@@ -322,7 +323,7 @@ static bool register_guarded(struct store_txn *txn, struct change *change, struc
 {
     const struct import *import = change->context;
     for (const struct guarded *other = import->guarded; other < guarded; other++) {
-        if (slice_equal(secret_expose(other->value), secret_expose(guarded->value)))
+        if (secret_equal(other->value, guarded->value))
             (void)snprintf(guarded->name, sizeof guarded->name, "%s", other->name);
     }
     guarded->is_new = !guarded->name[0];

@@ -6,7 +6,6 @@
 #include "proxy/base/duration.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/json_writer.h"
 #include "proxy/cli/output.h"
 #include "proxy/cli/progress.h"
 
@@ -24,13 +23,14 @@ static bool print_haul(struct call *call, const struct audit_haul *haul, const c
                        const char *if_none)
 {
     if (call_switch(call, &json_option, false)) {
-        SCOPED(json_release) struct json_writer json = JSON_WRITER_EMPTY;
+        SCOPED(buffer_release) struct buffer printed = BUFFER_UP_TO(OUTPUT_MAX);
+        struct json_writer json = {&printed, .is_indented = true};
         json_open(&json, NULL, '{');
         json_number(&json, "files", haul->files);
         json_number(&json, "bytes_before", haul->bytes_before);
         json_number(&json, "bytes_after", haul->bytes_after);
         json_close(&json, '}');
-        return json_print(&json, &call->error);
+        return output_json(&json, &call->error);
     }
     if (!haul->files)
         return output_line(if_none, &call->error);

@@ -2,8 +2,8 @@
 #include "proxy/audit/files/sums.h"
 #include "proxy/base/duration.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/json_writer.h"
 #include "proxy/cli/log_filter.h"
+#include "proxy/cli/output.h"
 #include "proxy/cli/progress.h"
 #include "proxy/cli/table.h"
 #include "tokenizer/base/ascii.h"
@@ -69,14 +69,15 @@ static void add_object(struct json_writer *json, const struct audit_grouping *gr
 static bool print_json(const struct audit_sums *sums, const struct audit_grouping *grouping,
                        struct error *error)
 {
-    SCOPED(json_release) struct json_writer json = JSON_WRITER_EMPTY;
+    SCOPED(buffer_release) struct buffer printed = BUFFER_UP_TO(OUTPUT_MAX);
+    struct json_writer json = {&printed, .is_indented = true};
     json_open(&json, NULL, '[');
     for (size_t i = 0; i < sums->count; i++)
         add_object(&json, grouping, sums->groups[i], false);
     if (sums->rest.requests)
         add_object(&json, grouping, &sums->rest, true);
     json_close(&json, ']');
-    return json_print(&json, error);
+    return output_json(&json, error);
 }
 
 static void add_heading(struct table *table, const struct audit_grouping *grouping)

@@ -5,7 +5,6 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/counter_map.h"
-#include "proxy/cli/json_writer.h"
 #include "proxy/cli/log_filter.h"
 #include "proxy/cli/output.h"
 #include "proxy/cli/past.h"
@@ -115,7 +114,8 @@ static void append_command(struct buffer *out, const struct counter_map_row *row
 static bool print_advice(struct call *call, const struct counter_map *counter_map)
 {
     SCOPED(buffer_release) struct buffer lines = BUFFER_UP_TO(OUTPUT_MAX);
-    SCOPED(json_release) struct json_writer json = JSON_WRITER_EMPTY;
+    SCOPED(buffer_release) struct buffer printed = BUFFER_UP_TO(OUTPUT_MAX);
+    struct json_writer json = {&printed, .is_indented = true};
     json_open(&json, NULL, '[');
     for (size_t i = 0; i < counter_map->count; i++) {
         size_t start = buffer_length(&lines);
@@ -130,7 +130,7 @@ static bool print_advice(struct call *call, const struct counter_map *counter_ma
         buffer_append_byte(&lines, '\n');
     }
     json_close(&json, ']');
-    return call_switch(call, &json_option, false) ? json_print(&json, &call->error)
+    return call_switch(call, &json_option, false) ? output_json(&json, &call->error)
                                                   : output_text(&lines, &call->error);
 }
 

@@ -9,7 +9,6 @@
 #include "proxy/base/text.h"
 #include "proxy/base/text_file.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/json_writer.h"
 #include "proxy/cli/output.h"
 #include "proxy/cli/progress.h"
 
@@ -36,13 +35,14 @@ static const struct cli_option dir_option = {
 struct report {
     bool as_json;
     struct json_writer json;
+    struct buffer json_text;
     struct buffer text;
     uint64_t problems, notes;
 };
 
 static void report_release(struct report *report)
 {
-    json_release(&report->json);
+    buffer_release(&report->json_text);
     buffer_release(&report->text);
 }
 
@@ -77,7 +77,7 @@ static bool print_json(struct json_writer *json, const struct audit_totals *tota
     json_number(json, "records", totals->lines);
     json_number(json, "unsigned", totals->unsigned_lines);
     json_close(json, '}');
-    return json_print(json, error);
+    return output_json(json, error);
 }
 
 static void add_count(struct buffer *text, const char *before, uint64_t count, const char *noun)
@@ -168,7 +168,8 @@ static bool run_verify(struct call *call)
     SCOPED(report_release)
     struct report report = {
         .as_json = call_switch(call, &json_option, false),
-        .json = JSON_WRITER_EMPTY,
+        .json = {&report.json_text, .is_indented = true},
+        .json_text = BUFFER_UP_TO(OUTPUT_MAX),
         .text = BUFFER_UP_TO(OUTPUT_MAX),
     };
     json_open(&report.json, NULL, '{');

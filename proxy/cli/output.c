@@ -12,6 +12,12 @@ bool output_text(const struct buffer *text, struct error *error)
     return true;
 }
 
+bool output_json(struct json_writer *json, struct error *error)
+{
+    buffer_append_byte(json->out, '\n');
+    return output_text(json->out, error);
+}
+
 bool output_line(const char *text, struct error *error)
 {
     return puts(text) != EOF || error_set_errno(error, "cannot write to stdout");

@@ -10,7 +10,7 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/doubts.h"
-#include "proxy/cli/json_writer.h"
+#include "proxy/cli/output.h"
 #include "proxy/cli/policy_replay.h"
 #include "proxy/cli/table.h"
 #include "tokenizer/scan/scan.h"
@@ -37,9 +37,10 @@ static bool run_export(struct call *call)
     store_abort(&txn);
     if (!document)
         return false;
-    SCOPED(json_release) struct json_writer json = JSON_WRITER_EMPTY;
+    SCOPED(buffer_release) struct buffer printed = BUFFER_UP_TO(OUTPUT_MAX);
+    struct json_writer json = {&printed, .is_indented = true};
     policy_write(&json, NULL, document);
-    return json_print(&json, &call->error);
+    return output_json(&json, &call->error);
 }
 
 const struct command policy_export_command = {
@@ -150,7 +151,8 @@ static const char *const columns[] = {"before", "after", "agent", "method", "url
 
 static bool print_json(struct call *call, const struct application *application)
 {
-    SCOPED(json_release) struct json_writer json = JSON_WRITER_EMPTY;
+    SCOPED(buffer_release) struct buffer printed = BUFFER_UP_TO(OUTPUT_MAX);
+    struct json_writer json = {&printed, .is_indented = true};
     json_open(&json, NULL, '{');
     json_open(&json, "changes", '[');
     for (size_t i = 0; i < application->changes.count; i++)
@@ -171,7 +173,7 @@ static bool print_json(struct call *call, const struct application *application)
     }
     json_close(&json, ']');
     json_close(&json, '}');
-    return json_print(&json, &call->error);
+    return output_json(&json, &call->error);
 }
 
 static void add_row(struct table *table, struct slice count, struct slice cells)

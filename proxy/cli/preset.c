@@ -176,7 +176,8 @@ static bool run_list(struct call *call)
     SCOPED(preset_list_release) struct preset_list preset_list = {0};
     if (!preset_load_list(call, &preset_list))
         return false;
-    SCOPED(listing_release) struct listing listing = listing_start(call, columns);
+    SCOPED(listing_release) struct listing listing;
+    listing_start(&listing, call, columns);
     for (size_t i = 0; i < preset_list.count; i++) {
         SCOPED(words_release) struct words words = {0};
         if (!words_make(&preset_list.items[i], &words, &call->error))

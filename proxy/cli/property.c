@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "proxy/base/duration.h"
-#include "proxy/cli/json_writer.h"
+#include "proxy/cli/output.h"
 #include "proxy/cli/table.h"
 
 void properties_add(struct properties *properties, struct property property)
@@ -101,9 +101,10 @@ static void add_cell(struct table *table, const struct property *property)
 bool properties_show(struct call *call, const struct properties *properties)
 {
     if (call_switch(call, &json_option, false)) {
-        SCOPED(json_release) struct json_writer json = JSON_WRITER_EMPTY;
+        SCOPED(buffer_release) struct buffer printed = BUFFER_UP_TO(OUTPUT_MAX);
+        struct json_writer json = {&printed, .is_indented = true};
         write_object(&json, properties);
-        return json_print(&json, &call->error);
+        return output_json(&json, &call->error);
     }
     SCOPED(table_release) struct table table = TABLE_EMPTY;
     for (const struct property *property = properties->items; property->key; property++) {
@@ -172,18 +173,21 @@ bool properties_append_changes(struct buffer *out, const struct properties *befo
     return differ;
 }
 
-struct listing listing_start(struct call *call, const char *const *columns)
+void listing_start(struct listing *listing, struct call *call, const char *const *columns)
 {
-    struct listing listing = {call, columns, TABLE_EMPTY, JSON_WRITER_EMPTY};
-    json_open(&listing.json, NULL, '[');
+    *listing = (struct listing){call,
+                                columns,
+                                TABLE_EMPTY,
+                                {&listing->json_text, .is_indented = true},
+                                BUFFER_UP_TO(OUTPUT_MAX)};
+    json_open(&listing->json, NULL, '[');
     for (; *columns; columns++) {
         SCOPED(buffer_release) struct buffer title = BUFFER_UP_TO(OUTPUT_MAX);
         for (const char *c = *columns; *c; c++)
             buffer_append_byte(&title, (char)toupper((unsigned char)*c));
-        table_add_cell(&listing.table, buffer_view(&title));
+        table_add_cell(&listing->table, buffer_view(&title));
     }
-    table_end_row(&listing.table);
-    return listing;
+    table_end_row(&listing->table);
 }
 
 void listing_add(struct listing *listing, const struct properties *properties)
@@ -206,11 +210,11 @@ bool listing_print(struct listing *listing)
     if (!call_switch(listing->call, &json_option, false))
         return table_print(&listing->table, &listing->call->error);
     json_close(&listing->json, ']');
-    return json_print(&listing->json, &listing->call->error);
+    return output_json(&listing->json, &listing->call->error);
 }
 
 void listing_release(struct listing *listing)
 {
     table_release(&listing->table);
-    json_release(&listing->json);
+    buffer_release(&listing->json_text);
 }

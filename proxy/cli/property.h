@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proxy/cli/command.h"
-#include "proxy/cli/json_writer.h"
+#include "proxy/cli/output.h"
 #include "proxy/cli/table.h"
 #include "tokenizer/base/text_list.h"
 
@@ -54,10 +54,11 @@ struct listing {
     const char *const *columns;
     struct table table;
     struct json_writer json;
+    struct buffer json_text;
 };
 
 /* `columns` are the keys that the table shows, then NULL. JSON has every key. */
-struct listing listing_start(struct call *call, const char *const *columns);
+void listing_start(struct listing *listing, struct call *call, const char *const *columns);
 void listing_add(struct listing *listing, const struct properties *properties);
 MUST_CHECK bool listing_print(struct listing *listing);
 void listing_release(struct listing *listing);

@@ -281,7 +281,8 @@ static bool run_list(struct call *call)
         return false;
     store_abort(&txn);
 
-    SCOPED(listing_release) struct listing listing = listing_start(call, columns);
+    SCOPED(listing_release) struct listing listing;
+    listing_start(&listing, call, columns);
     for (size_t i = 0; i < rules.count; i++) {
         if (name && rules.items[i].agent && !text_equal(rules.items[i].agent, name))
             continue;

@@ -12,8 +12,8 @@
 #include "proxy/preset/slip.h"
 #include "proxy/sandbox/inherit.h"
 #include "proxy/sandbox/logins.h"
-#include "tokenizer/placeholder.h"
 #include "tokenizer/shape/shape.h"
+#include "tokenizer/swap/placeholder.h"
 
 struct key_search {
     struct run_preset *run;

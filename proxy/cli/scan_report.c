@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "proxy/base/text.h"
-#include "proxy/cli/json_writer.h"
+#include "proxy/cli/output.h"
 #include "tokenizer/scan/detect.h"
 
 static const char *mask_path(const struct scan_report *report, struct slice path,
@@ -75,7 +75,8 @@ void scan_report_start(struct scan_report *report, const struct scan_rules *rule
     *report = (struct scan_report){
         .rules = *rules,
         .as_json = as_json,
-        .json = JSON_WRITER_EMPTY,
+        .json = {&report->json_text, .is_indented = true},
+        .json_text = BUFFER_UP_TO(OUTPUT_MAX),
         .said = BUFFER_UP_TO(OUTPUT_MAX),
     };
     report->rules.sink = (struct finding_sink){note, report};
@@ -84,7 +85,7 @@ void scan_report_start(struct scan_report *report, const struct scan_rules *rule
 
 void scan_report_release(struct scan_report *report)
 {
-    json_release(&report->json);
+    buffer_release(&report->json_text);
     buffer_release(&report->said);
 }
 
@@ -121,7 +122,7 @@ bool scan_report_finish(struct scan_report *report, struct error *error)
     json_close(&report->json, ']');
     if (report->error.text[0])
         return error_set(error, "%s", report->error.text);
-    if ((report->as_json && !json_print(&report->json, error)) || !output_flush(error))
+    if ((report->as_json && !output_json(&report->json, error)) || !output_flush(error))
         return false;
     text_notice("files scanned: %" PRIu64 ", findings: %" PRIu64 ", not scannable: %" PRIu64
                 ", containers not opened: %" PRIu64,

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "proxy/cli/json_writer.h"
+#include "proxy/cli/output.h"
 #include "tokenizer/scan/scan.h"
 
 enum scan_part {
@@ -18,6 +18,7 @@ struct scan_report {
     struct scan_rules rules;
     bool as_json;
     struct json_writer json;
+    struct buffer json_text;
     struct error error; /* of the first output that was lost */
     struct slice path;
     enum scan_part part;

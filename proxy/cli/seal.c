@@ -13,9 +13,10 @@
 #include "proxy/policy/sealed/sealed.h"
 #include "proxy/store/key_file.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/base/json_text.h"
+#include "tokenizer/base/json_writer.h"
 #include "tokenizer/base/utf8.h"
 #include "tokenizer/crypto/hmac.h"
+#include "tokenizer/secret_private.h"
 
 enum {
     KEY_TEXT_MAX = 1024,

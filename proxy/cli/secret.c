@@ -13,6 +13,7 @@
 #include "proxy/cli/value.h"
 #include "proxy/policy/model/agent_record.h"
 #include "proxy/preset/gateway.h"
+#include "tokenizer/secret_private.h"
 
 /* Spares the operator from typing a value for a command that is bound to fail. */
 static bool check_name_is_free(struct call *call, struct home *home, const char *name)
@@ -159,7 +160,8 @@ static bool run_list(struct call *call)
         return false;
     store_abort(&txn);
 
-    SCOPED(listing_release) struct listing listing = listing_start(call, columns);
+    SCOPED(listing_release) struct listing listing;
+    listing_start(&listing, call, columns);
     for (size_t i = 0; i < secrets.count; i++) {
         struct properties properties = secret_describe(&secrets.items[i], clock_wall_ms());
         if (!secret_describe_usage(home, &secrets.items[i], &properties, &call->error))

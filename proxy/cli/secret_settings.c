@@ -13,8 +13,8 @@
 #include "proxy/policy/model/rate.h"
 #include "proxy/sandbox/environment.h"
 #include "proxy/state/meter.h"
-#include "tokenizer/placeholder.h"
-#include "tokenizer/slot.h"
+#include "tokenizer/swap/placeholder.h"
+#include "tokenizer/swap/slot.h"
 
 static bool parse_host(struct text_list *items, const char *text, struct error *error)
 {

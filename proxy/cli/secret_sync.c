@@ -94,8 +94,7 @@ static bool run_round(struct sync *sync, bool is_first)
     /* A command that is wrong from the start would leave the secret to go stale. */
     if (given && !value && is_first)
         return false;
-    if (!value ||
-        !(slice_equal(secret_expose(value), secret_expose(stored)) || rotate(sync, value)))
+    if (!value || !(secret_equal(value, stored) || rotate(sync, value)))
         text_notice("warning: %s keeps its value: %s", sync->first.record.name, call->error.text);
     return true;
 }

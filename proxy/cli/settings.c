@@ -7,7 +7,7 @@
 #include "proxy/policy/model/path.h"
 #include "proxy/policy/model/pattern_typed.h"
 #include "proxy/policy/model/record.h"
-#include "tokenizer/slot.h"
+#include "tokenizer/swap/slot.h"
 
 const struct list_setting method_setting = {
     .replace = {"method", "LIST", true, .help = "Only these methods, as in GET,POST; or any"},

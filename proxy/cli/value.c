@@ -9,6 +9,7 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/prompt.h"
 #include "proxy/policy/kind/kind.h"
+#include "tokenizer/secret_private.h"
 #include "tokenizer/shape/shape.h"
 
 enum {

@@ -1,7 +1,7 @@
 /* Takes the place of the download's relay where a capture applies. It sends all or nothing. */
 #include "proxy/exchange/capture_job.h"
 #include "proxy/exchange/internal.h"
-#include "tokenizer/placeholder.h"
+#include "tokenizer/swap/placeholder.h"
 #include "tokenizer/unpack/whole.h"
 
 enum {

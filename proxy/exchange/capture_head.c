@@ -1,6 +1,6 @@
 /* The ways in which a head could carry a token past a capture. */
 #include "proxy/exchange/capture.h"
-#include "tokenizer/slot.h"
+#include "tokenizer/swap/slot.h"
 
 /* In these lists a final `*` stands for any rest. */
 static const char *const partial_or_conditional[] = {

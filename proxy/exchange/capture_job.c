@@ -5,6 +5,7 @@
 
 #include "proxy/base/clock.h"
 #include "tokenizer/scan/scan.h"
+#include "tokenizer/secret_private.h"
 #include "tokenizer/shape/shape.h"
 
 _Static_assert(ISSUED_FIELDS_MAX / CAPTURE_FIELDS_MAX >= DECISION_CAPTURES_MAX,
@@ -94,7 +95,7 @@ static bool adopt_registered(struct haul *haul, const struct decision *decision,
     for (size_t i = 0; i < decision->secret_count; i++) {
         const struct matcher_entry *carried = &decision->secrets[i];
         if (!carried->value || provenance_of(haul, carried->name) ||
-            !slice_equal(secret_expose(carried->value), secret_expose(field->value)))
+            !secret_equal(carried->value, field->value))
             continue;
         field->placeholder = carried->placeholder;
         haul->names[at] = carried->name;

@@ -2,7 +2,7 @@
 #include "proxy/exchange/internal.h"
 #include "proxy/policy/snapshot/guarded.h"
 #include "tokenizer/scan/detect.h"
-#include "tokenizer/slot.h"
+#include "tokenizer/swap/slot.h"
 
 static enum credential_policy credential_policy(const struct exchange *exchange, enum place place)
 {

@@ -52,7 +52,7 @@ static enum stage take_token(struct exchange *exchange, size_t index, const stru
 {
     struct decision *decision = &exchange->decision;
     const struct join *join = &decision->joins[index];
-    struct secret *token = secret_new(secret_expose(tokens->access_tokens[0]));
+    struct secret *token = secret_retain(tokens->access_tokens[0]);
     exchange->minting.taken[index] = (struct taken_token){token, tokens->record->minted.issued_ms};
     if (!token)
         return stop_without_memory(exchange);

@@ -13,7 +13,7 @@
  */
 #include "proxy/exchange/internal.h"
 #include "proxy/inspect/framer_grpc.h"
-#include "tokenizer/slot.h"
+#include "tokenizer/swap/slot.h"
 #include "tokenizer/unpack/coding.h"
 
 enum {

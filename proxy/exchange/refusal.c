@@ -7,7 +7,7 @@
 #include "proxy/http/websocket.h"
 #include "proxy/inspect/framer_grpc.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/base/json_text.h"
+#include "tokenizer/base/json_writer.h"
 
 enum {
     EXPLANATION_MAX = 4096,

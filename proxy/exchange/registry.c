@@ -136,8 +136,7 @@ static bool wrap_tokens(const struct exchange *exchange, struct issued *issued,
         struct issued_field *field = &issued->fields[i];
         if (!field->value)
             continue;
-        if (field != first && first->value &&
-            slice_equal(secret_expose(first->value), secret_expose(field->value)))
+        if (field != first && first->value && secret_equal(first->value, field->value))
             field->placeholder = first->placeholder;
         else if (realms_wrap(exchange->decision.realm, request->agent, &request->destination,
                              field->value, &placeholders[i]))

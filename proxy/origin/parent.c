@@ -31,7 +31,7 @@ const char *parent_find_login(const struct parent *parent, const struct snapshot
         return "the secret for the parent proxy is paused";
     /* So that a slip of the name cannot send an API key to the parent. */
     const struct secret *value = snapshot_secret_value(policy, name);
-    if (!record->guard_only || !slice_contains(secret_expose(value), SLICE(":")))
+    if (!record->guard_only || secret_check_form(value, SECRET_FOR_LOGIN))
         return "the secret for the parent proxy must be guard-only, and hold USER:PASSWORD";
     *login = value;
     return NULL;
@@ -40,7 +40,7 @@ const char *parent_find_login(const struct parent *parent, const struct snapshot
 void parent_append_credentials(struct buffer *out, const struct secret *login)
 {
     buffer_append_text(out, "Basic ");
-    base64_encode(out, secret_expose(login));
+    secret_append(out, login, SECRET_AS_BASE64);
 }
 
 void parent_append_connect(struct buffer *out, const struct host *host, uint16_t port,

@@ -4,7 +4,7 @@
 
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
-#include "tokenizer/base/json_text.h"
+#include "tokenizer/base/json_writer.h"
 
 enum {
     DEADLINE_MS = 10 * 1000,

@@ -9,7 +9,7 @@
 #include "proxy/policy/model/pattern.h"
 #include "proxy/preset/preset.h"
 #include "tokenizer/base/utf8.h"
-#include "tokenizer/slot.h"
+#include "tokenizer/swap/slot.h"
 
 struct key {
     const char *name;

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "tokenizer/secret_private.h"
 #include "tokenizer/shape/shape.h"
 
 #define FILE_NAME "clean-files"

@@ -66,7 +66,7 @@ static void append_proxy_url(struct buffer *out, const struct environment_plan *
     if (plan->key) {
         percent_encode(out, slice_of(plan->agent), "");
         buffer_append_byte(out, ':');
-        percent_encode(out, secret_expose(plan->key), "");
+        secret_append(out, plan->key, SECRET_AS_PERCENT);
         buffer_append_byte(out, '@');
     }
     char authority[AUTHORITY_TEXT_SIZE];

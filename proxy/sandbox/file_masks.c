@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "proxy/base/file.h"
+#include "proxy/base/text.h"
 #include "proxy/base/text_file.h"
 #include "proxy/sandbox/file_credentials.h"
 #include "proxy/sandbox/git_layout.h"
@@ -160,7 +161,7 @@ static void announce(const char *what, const struct text_list *paths)
                                           : path))
             break;
     }
-    text_list_announce(&names, "%s", what);
+    text_notice_list(&names, "%s", what);
 }
 
 /* Nearly every project has git's own configuration among these files, which is never tracked. */

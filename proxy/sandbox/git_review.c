@@ -197,7 +197,7 @@ static bool mend_config(const struct review *review, const char *path, mode_t mo
     if (!file_publish(path_of_descriptor(parent, path_name(path)).text, buffer_view(&mended), mode,
                       FILE_REPLACE, &error))
         return false;
-    text_list_announce(
+    text_notice_list(
         &names,
         "made comments in %s, as new settings that your git would obey; restore any that are yours",
         path);

@@ -57,8 +57,8 @@ const struct secret_record *inherit_find_secret(const struct snapshot *snapshot,
     for (size_t i = 0; i < secrets->count; i++) {
         const struct secret_record *secret = &secrets->items[i];
         const struct secret *value = snapshot_secret_value(snapshot, slice_of(secret->record.name));
-        if (value && (slice_equal(text, secret_expose(value)) ||
-                      slice_equal(text, slice_of(secret->placeholder))))
+        if (value &&
+            (secret_equal_bytes(value, text) || slice_equal(text, slice_of(secret->placeholder))))
             return secret;
     }
     return NULL;
@@ -306,7 +306,7 @@ bool inherit_variables(struct environment *environment, const struct inheritance
                                   add_own_addresses(&heir, "NO_PROXY", error));
     for (char **variable = environ; done && *variable; variable++)
         done = !(value = split(*variable, name)) || inherit(&heir, name, value, error);
-    text_list_announce(&heir.withheld, "withheld, as they look secret (see --keep-env)");
+    text_notice_list(&heir.withheld, "withheld, as they look secret (see --keep-env)");
     text_list_clear(&heir.withheld);
     judge_release(&heir.judge);
     return done;

@@ -27,7 +27,7 @@ static void put_placeholders(const struct snapshot *snapshot, struct buffer *tex
         const struct secret_record *secret = &secrets->items[i];
         const struct secret *value = snapshot_secret_value(snapshot, slice_of(secret->record.name));
         if (value && shape_is_guardable(value))
-            buffer_replace(text, secret_expose(value), slice_of(secret->placeholder));
+            secret_replace(text, value, slice_of(secret->placeholder));
     }
 }
 

@@ -81,7 +81,7 @@ static bool give(const struct user_settings *settings, const char *name,
         settings_copy_lines(&copy, buffer_view(&text));
     if (redact_registered(settings->snapshot, &copy.out) == REDACTION_FAILED)
         return error_set(error, "cannot copy %s for the command", name);
-    text_list_announce(&copy.left_out, "left out of the command's ~/%s, as they look secret", name);
+    text_notice_list(&copy.left_out, "left out of the command's ~/%s, as they look secret", name);
     return user_settings_give_text(settings->home, name, buffer_view(&copy.out), error);
 }
 

@@ -6,9 +6,9 @@
 
 #include "proxy/base/text.h"
 #include "proxy/policy/model/record_codec.h"
-#include "tokenizer/placeholder.h"
 #include "tokenizer/shape/shape.h"
-#include "tokenizer/slot.h"
+#include "tokenizer/swap/placeholder.h"
+#include "tokenizer/swap/slot.h"
 
 enum {
     ID_SIZE = 13,
@@ -112,8 +112,7 @@ static bool has_value(const struct ledger *ledger, const struct secret_record *s
 {
     struct error ignored;
     SCOPED(secret_free) struct secret *value = secret_record_open(secret, 0, ledger->key, &ignored);
-    return value && shape_is_guardable(wanted) &&
-           slice_equal(secret_expose(value), secret_expose(wanted));
+    return value && shape_is_guardable(wanted) && secret_equal(value, wanted);
 }
 
 static struct secret_record *find_predecessor(const struct ledger *ledger,

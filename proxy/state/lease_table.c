@@ -1,6 +1,7 @@
 #include "proxy/state/lease_table.h"
 
 #include "proxy/base/file.h"
+#include "tokenizer/secret_private.h"
 
 enum {
     KEY_MAX = 256,

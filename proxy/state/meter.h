@@ -9,7 +9,7 @@
 #include "proxy/policy/model/rate.h"
 #include "proxy/policy/model/record.h"
 #include "proxy/store/home.h"
-#include "tokenizer/swap.h"
+#include "tokenizer/swap/swap.h"
 
 enum {
     METERS_MAX = SWAPS_MAX + 1 /* a request's secrets, and its agent */

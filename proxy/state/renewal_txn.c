@@ -81,8 +81,7 @@ static struct minted_outcome outcome_of(const struct trade *trade)
         .retry_after_ms = trade->retry_after_ms,
     };
     const struct secret *given = trade->answer.refresh_token;
-    if (given && trade->refresh_token &&
-        !slice_equal(secret_expose(given), secret_expose(trade->refresh_token))) {
+    if (given && trade->refresh_token && !secret_equal(given, trade->refresh_token)) {
         outcome.refresh_token = given;
         outcome.refresh_root = refresh_root(trade);
     }

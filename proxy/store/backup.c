@@ -8,6 +8,7 @@
 #include "proxy/store/records.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
+#include "tokenizer/secret_private.h"
 
 #define TITLE "coatcheck backup "
 #define BINDING SLICE("backup")

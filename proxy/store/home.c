@@ -17,6 +17,7 @@
 #include "proxy/base/text.h"
 #include "proxy/store/key_file.h"
 #include "proxy/store/keyring.h"
+#include "tokenizer/secret_private.h"
 
 enum {
     AUDIT_SEED_SIZE = 32,

@@ -7,9 +7,10 @@
 #include <time.h>
 #include <zlib.h>
 
-#include "tokenizer/base/json_text.h"
-#include "tokenizer/placeholder.h"
+#include "tokenizer/base/json_writer.h"
 #include "tokenizer/scan/guard.h"
+#include "tokenizer/secret_private.h"
+#include "tokenizer/swap/placeholder.h"
 
 enum {
     SECRETS_USUAL = 100,

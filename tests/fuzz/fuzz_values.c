@@ -11,14 +11,15 @@
 #include "tests/fuzz/support/bait.h"
 #include "tokenizer/base/encode.h"
 #include "tokenizer/base/json_locate.h"
-#include "tokenizer/base/json_text.h"
+#include "tokenizer/base/json_writer.h"
 #include "tokenizer/crypto/encrypt.h"
 #include "tokenizer/crypto/sigv4.h"
-#include "tokenizer/placeholder.h"
 #include "tokenizer/scan/field_mask.h"
 #include "tokenizer/scan/issued.h"
+#include "tokenizer/secret_private.h"
 #include "tokenizer/shape/shape.h"
-#include "tokenizer/slot.h"
+#include "tokenizer/swap/placeholder.h"
+#include "tokenizer/swap/slot.h"
 
 static struct error error;
 

@@ -1,15 +1,7 @@
 #include "tokenizer/base/text_list.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include "proxy/base/text.h"
-
-enum {
-    ANNOUNCED_MAX = 800
-};
 
 static size_t position_of(const struct text_list *list, const char *text)
 {
@@ -79,25 +71,13 @@ bool text_list_add_all(struct text_list *list, const struct text_list *more)
     return true;
 }
 
+static int compare_items(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
 void text_list_sort(struct text_list *list)
 {
     if (list->count)
-        qsort((void *)list->items, list->count, sizeof *list->items, text_order);
-}
-
-void text_list_announce(const struct text_list *list, const char *format, ...)
-{
-    char what[ANNOUNCED_MAX];
-    va_list arguments;
-    va_start(arguments, format);
-    (void)vsnprintf(what, sizeof what, format, arguments);
-    va_end(arguments);
-    SCOPED(buffer_release) struct buffer items = BUFFER_UP_TO(3 * ANNOUNCED_MAX);
-    size_t count = 0;
-    for (; count < list->count && buffer_length(&items) < ANNOUNCED_MAX; count++)
-        buffer_printf(&items, "%s%.*s", count ? ", " : "", ANNOUNCED_MAX, list->items[count]);
-    if (count < list->count)
-        buffer_printf(&items, " and %zu more", list->count - count);
-    if (count)
-        text_notice("%s: %s", what, buffer_string(&items));
+        qsort((void *)list->items, list->count, sizeof *list->items, compare_items);
 }

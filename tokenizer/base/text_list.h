@@ -19,7 +19,5 @@ bool text_list_has(const struct text_list *list, const char *text);
 /* The same items, in any order. */
 bool text_list_same(const struct text_list *a, const struct text_list *b);
 void text_list_sort(struct text_list *list);
-/* Unless the list is empty, says on stderr what it is of, its first items, and how many follow. */
-void text_list_announce(const struct text_list *list, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Leaves an empty list. Fits SCOPED. */
 void text_list_clear(struct text_list *list);

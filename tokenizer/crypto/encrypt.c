@@ -9,6 +9,7 @@
 
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
+#include "tokenizer/secret_private.h"
 
 /*
  * A sealed value is base64 of: mark, SHA-256 of the binding, nonce, ciphertext, tag. The first two

@@ -7,7 +7,8 @@
 #include <string.h>
 
 #include "tokenizer/base/encode.h"
-#include "tokenizer/base/json_text.h"
+#include "tokenizer/base/json_writer.h"
+#include "tokenizer/secret_private.h"
 
 enum {
     RSA_BITS_MIN = 2048, /* RFC 7518 section 3.3 */

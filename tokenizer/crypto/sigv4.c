@@ -7,7 +7,7 @@
 #include "tokenizer/base/encode.h"
 #include "tokenizer/crypto/hmac.h"
 #include "tokenizer/secret.h"
-#include "tokenizer/slot.h"
+#include "tokenizer/swap/slot.h"
 
 #define TERMINATOR "aws4_request"
 

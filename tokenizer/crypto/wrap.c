@@ -3,6 +3,7 @@
 #include "tokenizer/base/encode.h"
 #include "tokenizer/crypto/encrypt.h"
 #include "tokenizer/crypto/hmac.h"
+#include "tokenizer/secret_private.h"
 
 #define BINDING SLICE("wrapped token")
 

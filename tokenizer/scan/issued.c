@@ -3,9 +3,10 @@
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
 #include "tokenizer/base/json_locate.h"
-#include "tokenizer/base/json_text.h"
+#include "tokenizer/base/json_writer.h"
+#include "tokenizer/secret_private.h"
 #include "tokenizer/shape/shape.h"
-#include "tokenizer/slot.h"
+#include "tokenizer/swap/slot.h"
 
 struct search {
     struct issued *issued;

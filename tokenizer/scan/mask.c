@@ -5,6 +5,7 @@
 
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/scan/walk.h"
+#include "tokenizer/secret_private.h"
 #include "tokenizer/shape/shape.h"
 
 enum {

@@ -9,6 +9,7 @@
 #include "tokenizer/scan/grams.h"
 #include "tokenizer/scan/hit.h"
 #include "tokenizer/scan/view.h"
+#include "tokenizer/secret_private.h"
 #include "tokenizer/shape/shape.h"
 
 enum {

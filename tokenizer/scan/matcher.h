@@ -16,7 +16,8 @@ struct matcher_entry {
     const struct secret *value;
     struct slice placeholder; /* may be empty */
     enum value_source source;
-    bool is_old; /* a rotation has replaced the value */
+    bool is_old;       /* a rotation has replaced the value */
+    const void *owner; /* only compared: see matcher_new_over */
 };
 
 enum matcher_scope {
@@ -36,5 +37,21 @@ struct matcher;
 /* The array itself need not outlive the call. NULL without memory. */
 MUST_CHECK struct matcher *matcher_new(const struct matcher_entry *entries, size_t count,
                                        enum matcher_scope scope);
+
+/* An earlier matcher of the same scope, less the entries that have gone since it was built. */
+struct matcher_base {
+    const struct matcher *matcher; /* from matcher_new; it must outlive the new one */
+    const void *const *removed;    /* the owners of those entries, in any order; copied */
+    size_t removed_count;
+};
+
+/*
+ * Finds what is left of `base` and the new entries, at a cost that does not grow with the base. It
+ * searches in two passes, so its user replaces it by one from matcher_new before long.
+ */
+MUST_CHECK struct matcher *matcher_new_over(struct matcher_base base,
+                                            const struct matcher_entry *entries, size_t count,
+                                            enum matcher_scope scope);
+
 /* Wipes the index and sets the pointer to NULL. */
 void matcher_free(struct matcher **matcher);

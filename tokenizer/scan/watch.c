@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tokenizer/secret_private.h"
+
 struct copy {
     char *name, *placeholder;
     struct secret *value;

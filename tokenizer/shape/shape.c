@@ -1,6 +1,7 @@
 #include "tokenizer/shape/shape.h"
 
 #include "tokenizer/base/ascii.h"
+#include "tokenizer/secret_private.h"
 #include "tokenizer/shape/reader.h"
 
 enum {

@@ -14,7 +14,7 @@
 #include "proxy/policy/model/methods.h"
 #include "proxy/policy/snapshot/snapshot.h"
 #include "tokenizer/scan/field_mask.h"
-#include "tokenizer/swap.h"
+#include "tokenizer/swap/swap.h"
 
 enum {
     DECIDE_BODY_MAX = 1024 * 1024,

@@ -2,9 +2,9 @@
 
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/placeholder.h"
 #include "tokenizer/scan/detect.h"
 #include "tokenizer/shape/shape.h"
+#include "tokenizer/swap/placeholder.h"
 
 /* It stands for a placeholder in a copy of a text. */
 #define MARK SLICE("\n")

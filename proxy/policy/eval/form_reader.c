@@ -8,7 +8,7 @@
 
 #include "proxy/policy/eval/override.h"
 #include "tokenizer/base/ascii.h"
-#include "tokenizer/slot.h"
+#include "tokenizer/swap/slot.h"
 
 enum {
     WORDS_MAX = 64,

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "proxy/policy/model/methods.h"
-#include "tokenizer/swap.h"
+#include "tokenizer/swap/swap.h"
 
 enum {
     FORM_NAME_MAX = 24,

@@ -1,7 +1,7 @@
 /* The names that a GraphQL request can select, apart from the text that it merely carries. */
 #pragma once
 
-#include "tokenizer/swap.h"
+#include "tokenizer/swap/swap.h"
 
 /*
  * Fills an empty buffer with the documents of the request, without their strings and variables.

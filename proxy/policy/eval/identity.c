@@ -41,9 +41,11 @@ static struct identity admit(const struct agent *agent, const struct ip *source,
 static bool is_key_of(const struct agent *agent, struct slice offered)
 {
     static const char nobody[AGENT_KEY_LENGTH];
-    struct slice key = agent ? secret_expose(agent->key) : (struct slice){nobody, sizeof nobody};
-    return offered.length == key.length && CRYPTO_memcmp(offered.data, key.data, key.length) == 0 &&
-           agent;
+    if (agent)
+        return secret_equal_bytes(agent->key, offered);
+    if (offered.length == sizeof nobody)
+        (void)CRYPTO_memcmp(offered.data, nobody, sizeof nobody);
+    return false;
 }
 
 static struct identity identify_by_source(const struct snapshot *snapshot, const struct ip *source,

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "tokenizer/swap.h"
+#include "tokenizer/swap/swap.h"
 
 enum {
     MENTIONS_BODY_MAX = 16 * 1024 * 1024

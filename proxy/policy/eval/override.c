@@ -1,7 +1,7 @@
 #include "proxy/policy/eval/override.h"
 
 #include "proxy/policy/eval/form_reader.h"
-#include "tokenizer/slot.h"
+#include "tokenizer/swap/slot.h"
 
 /* The lists end in NULL. */
 static const char *const method_headers[] = {"X-HTTP-Method-Override", "X-HTTP-Method",

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "proxy/policy/model/methods.h"
-#include "tokenizer/swap.h"
+#include "tokenizer/swap/swap.h"
 
 /* The request's own method, with each that its headers or its query name in place of that. */
 struct request_methods override_find_methods(struct slice own, const struct swap_message *message);

@@ -2,7 +2,7 @@
 
 #include "proxy/policy/model/places.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/placeholder.h"
+#include "tokenizer/swap/placeholder.h"
 
 enum {
     /* Of the secrets whose slots are looked for in one target. */

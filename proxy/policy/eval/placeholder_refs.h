@@ -5,7 +5,7 @@
 #pragma once
 
 #include "proxy/policy/snapshot/tables.h"
-#include "tokenizer/swap.h"
+#include "tokenizer/swap/swap.h"
 
 struct sighting {
     const struct credential *credential;

@@ -16,7 +16,7 @@ static enum reason check_agent(const struct entitlement *entitlement, const stru
 {
     const struct agent_record *before = entitlement->agent->record;
     if (!agent || !is_same(&agent->record->record, &before->record) ||
-        !slice_equal(secret_expose(agent->key), secret_expose(entitlement->agent->key)) ||
+        !secret_equal(agent->key, entitlement->agent->key) ||
         (before->keyless && !agent->record->keyless))
         return REASON_UNAUTHENTICATED;
     if (!agent_may_come_from(agent, entitlement->source))

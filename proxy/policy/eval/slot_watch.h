@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "tokenizer/slot.h"
+#include "tokenizer/swap/slot.h"
 
 enum {
     SLOT_WATCH_SLOTS_MAX = 16,

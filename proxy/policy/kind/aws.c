@@ -8,6 +8,7 @@
 #include "proxy/base/text.h"
 #include "proxy/policy/eval/decide.h"
 #include "tokenizer/base/ascii.h"
+#include "tokenizer/secret_private.h"
 
 enum {
     KEY_ID_LENGTH_MAX = 128,

@@ -1,7 +1,7 @@
 /* Reads how a client signed a request to AWS. Its signature proves nothing, and is not checked. */
 #include "proxy/policy/kind/aws.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/slot.h"
+#include "tokenizer/swap/slot.h"
 
 #define BAD_FORM                                                                                 \
     "Only requests signed with " SIGV4_ALGORITHM " (SigV4) and the placeholder as the key's id " \

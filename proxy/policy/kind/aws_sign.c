@@ -2,6 +2,7 @@
 #include "proxy/policy/kind/aws.h"
 #include "proxy/policy/kind/signing.h"
 #include "tokenizer/base/encode.h"
+#include "tokenizer/secret_private.h"
 
 #define PAYLOAD_HEADER SLICE("X-Amz-Content-Sha256")
 #define TOKEN_HEADER SLICE("X-Amz-Security-Token")

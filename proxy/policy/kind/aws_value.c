@@ -1,6 +1,7 @@
 /* An AWS key as the operator gives it: where AWS's commands put it, and its fields mixed up. */
 #include "proxy/policy/kind/aws.h"
 #include "tokenizer/base/ascii.h"
+#include "tokenizer/secret_private.h"
 #include "tokenizer/shape/shape.h"
 
 #define SWAPPED "\"AccessKeyId\" and \"SecretAccessKey\" look swapped"

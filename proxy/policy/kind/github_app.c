@@ -3,7 +3,7 @@
 
 #include "proxy/policy/kind/minter.h"
 #include "tokenizer/base/ascii.h"
-#include "tokenizer/base/json_text.h"
+#include "tokenizer/base/json_writer.h"
 #include "tokenizer/crypto/jwt.h"
 
 #define API_URL "https://api.github.com"
@@ -28,7 +28,7 @@ static bool read_value(const struct secret *value, struct kind_key *key, struct 
         return false;
     if (strcmp(algorithm, "RS256") != 0)
         return error_set(error, "a GitHub App's private key is RSA, and this one is not");
-    key->parts[0] = secret_new(secret_expose(value));
+    key->parts[0] = secret_retain(value);
     return key->parts[0] || error_set(error, "out of memory");
 }
 

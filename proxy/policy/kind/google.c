@@ -1,8 +1,9 @@
 /* The kind `google`: a service account's key file, traded for an access token (RFC 7523). */
 #include "proxy/policy/kind/minter.h"
 #include "tokenizer/base/json_locate.h"
-#include "tokenizer/base/json_text.h"
+#include "tokenizer/base/json_writer.h"
 #include "tokenizer/crypto/jwt.h"
+#include "tokenizer/secret_private.h"
 
 #define TOKEN_URL "https://oauth2.googleapis.com/token"
 #define ALL_OF_CLOUD "https://www.googleapis.com/auth/cloud-platform"

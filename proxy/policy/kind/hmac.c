@@ -5,7 +5,8 @@
 #include "proxy/policy/kind/signing.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/slot.h"
+#include "tokenizer/secret_private.h"
+#include "tokenizer/swap/slot.h"
 
 enum {
     FORMAT_MAX = 256,

@@ -7,6 +7,7 @@
 #include "proxy/base/pem.h"
 #include "tokenizer/base/json_locate.h"
 #include "tokenizer/crypto/jwt.h"
+#include "tokenizer/secret_private.h"
 
 /* As milliseconds this is in 1973, and as seconds in the year 5138. */
 static const double epoch_ms_min = 1e11;
@@ -133,7 +134,7 @@ bool kind_key_read(struct kind_key *key, const struct secret_record *secret,
         return false;
     if (key->kind->read)
         return key->kind->read(value, key, error);
-    key->parts[0] = secret_new(secret_expose(value));
+    key->parts[0] = secret_retain(value);
     return key->parts[0] || error_set(error, "out of memory");
 }
 

@@ -6,8 +6,9 @@
 #include "proxy/base/text.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/placeholder.h"
-#include "tokenizer/slot.h"
+#include "tokenizer/secret_private.h"
+#include "tokenizer/swap/placeholder.h"
+#include "tokenizer/swap/slot.h"
 
 enum {
     LIFETIME_UNSTATED_S = 10 * 60,

@@ -3,6 +3,7 @@
 
 #include "proxy/policy/kind/minter.h"
 #include "tokenizer/base/encode.h"
+#include "tokenizer/secret_private.h"
 
 enum part {
     GRANT, /* a copy of the refresh token, or else of the client's secret */
@@ -30,7 +31,7 @@ static bool read_value(const struct secret *value, struct kind_key *key, struct 
     /* RFC 7591 section 3.2.1, where 0 means never. The endpoint enforces it. */
     if (parts[CLIENT_SECRET])
         key->expires_ms = kind_find_moment_ms(secret_expose(value), "/client_secret_expires_at");
-    parts[GRANT] = secret_new(secret_expose(grant));
+    parts[GRANT] = secret_retain(grant);
     return parts[GRANT] || error_set(error, "out of memory");
 }
 

@@ -3,7 +3,7 @@
 #include "proxy/policy/model/record_codec.h"
 #include "proxy/policy/model/secret_record.h"
 #include "tokenizer/scan/issued.h"
-#include "tokenizer/slot.h"
+#include "tokenizer/swap/slot.h"
 
 #define AT(member) offsetof(struct capture_record, member)
 

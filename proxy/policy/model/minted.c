@@ -89,10 +89,10 @@ struct secret *minted_refresh_token(const struct secret_record *secret,
         struct secret *stored_root = minted_open(secret, key, minted->refresh_root, error);
         if (!stored_root)
             return NULL;
-        if (slice_equal(secret_expose(stored_root), secret_expose(root)))
+        if (secret_equal(stored_root, root))
             return minted_open(secret, key, given->items[given->count - 1], error);
     }
-    struct secret *copy = secret_new(secret_expose(root));
+    struct secret *copy = secret_retain(root);
     if (!copy)
         error_set(error, "out of memory");
     return copy;

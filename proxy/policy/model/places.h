@@ -1,8 +1,8 @@
 /* Where a slot in the target or the body occurs in one request, and what stands there. */
 #pragma once
 
-#include "tokenizer/slot.h"
-#include "tokenizer/swap.h"
+#include "tokenizer/swap/slot.h"
+#include "tokenizer/swap/swap.h"
 
 struct place {
     struct swap at; /* with no value */

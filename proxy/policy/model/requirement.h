@@ -6,7 +6,7 @@
 
 #include "tokenizer/base/error.h"
 #include "tokenizer/base/text_list.h"
-#include "tokenizer/swap.h"
+#include "tokenizer/swap/swap.h"
 
 MUST_CHECK bool requirement_check(const char *text, struct error *error);
 MUST_CHECK bool requirements_check(const struct text_list *texts, struct error *error);

@@ -8,9 +8,10 @@
 #include "proxy/policy/model/requirement.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/utf8.h"
-#include "tokenizer/placeholder.h"
+#include "tokenizer/secret_private.h"
 #include "tokenizer/shape/shape.h"
-#include "tokenizer/slot.h"
+#include "tokenizer/swap/placeholder.h"
+#include "tokenizer/swap/slot.h"
 
 /* A record with its plaintext. */
 struct opened {

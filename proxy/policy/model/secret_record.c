@@ -7,7 +7,7 @@
 #include "proxy/policy/model/record_codec.h"
 #include "proxy/policy/model/secret_check.h"
 #include "tokenizer/base/ascii.h"
-#include "tokenizer/placeholder.h"
+#include "tokenizer/swap/placeholder.h"
 
 #define AT(member) offsetof(struct secret_record, member)
 #define ROLE_VALUE "secret"
@@ -143,7 +143,7 @@ static bool make_room_for_previous(struct secret_record *secret, const struct ma
             record_open(&secret->record, ROLE_PREVIOUS, key, earlier->items[i], error);
         if (!old)
             return false;
-        if (slice_equal(secret_expose(old), secret_expose(value)))
+        if (secret_equal(old, value))
             text_list_remove(earlier, earlier->items[i]);
     }
     while (earlier->count >= OLD_VALUES_KEPT)
@@ -163,7 +163,7 @@ bool secret_record_rotate(struct secret_record *secret, const struct master_key 
     SCOPED(secret_free) struct secret *present = secret_record_open(secret, 0, key, error);
     if (!present)
         return false;
-    if (slice_equal(secret_expose(present), secret_expose(value)))
+    if (secret_equal(present, value))
         return true;
     secret->rotated_ms = now_ms;
     minted_void(secret);

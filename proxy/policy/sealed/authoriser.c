@@ -5,7 +5,8 @@
 #include "proxy/policy/sealed/opened.h"
 #include "tokenizer/base/encode.h"
 #include "tokenizer/crypto/hmac.h"
-#include "tokenizer/slot.h"
+#include "tokenizer/secret_private.h"
+#include "tokenizer/swap/slot.h"
 
 /* All but the first two need Fly's platform, or its library of macaroons. */
 static const char *const authorisers[] = {"no_auth", "bearer_auth", "macaroon_auth",

@@ -5,6 +5,7 @@
 #include "proxy/policy/sealed/opened.h"
 #include "tokenizer/base/encode.h"
 #include "tokenizer/crypto/jwt.h"
+#include "tokenizer/secret_private.h"
 
 #define GOOGLE_URL SLICE("https://oauth2.googleapis.com/token")
 #define INSTALLATION SLICE("{installation_id}")

@@ -5,7 +5,8 @@
 #include "tokenizer/base/encode.h"
 #include "tokenizer/base/json_locate.h"
 #include "tokenizer/crypto/hmac.h"
-#include "tokenizer/slot.h"
+#include "tokenizer/secret_private.h"
+#include "tokenizer/swap/slot.h"
 
 #define DEFAULT_HEADER SLICE("Authorization")
 

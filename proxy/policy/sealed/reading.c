@@ -6,6 +6,7 @@
 #include "proxy/policy/sealed/opened.h"
 #include "tokenizer/base/encode.h"
 #include "tokenizer/base/json_locate.h"
+#include "tokenizer/secret_private.h"
 
 void reading_fail(struct reading *reading, enum reason reason, const char *format, ...)
 {

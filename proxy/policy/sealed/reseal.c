@@ -1,7 +1,8 @@
 /* Seals a token that an endpoint has issued, for the same users and hosts as the grant. */
 #include "proxy/policy/kind/minter.h"
 #include "proxy/policy/sealed/opened.h"
-#include "tokenizer/base/json_text.h"
+#include "tokenizer/base/json_writer.h"
+#include "tokenizer/secret_private.h"
 
 enum {
     /* So that the client asks again before the token lapses. */
@@ -61,7 +62,7 @@ static bool speaks_of_tokens(struct slice answer)
 static bool may_seal(const struct secret *token, const struct secret *own,
                      const struct scan_rules *guarded)
 {
-    return !token || (own && slice_equal(secret_expose(token), secret_expose(own))) ||
+    return !token || (own && secret_equal(token, own)) ||
            scan_text(guarded, secret_expose(token)) == SCAN_CLEAN;
 }
 

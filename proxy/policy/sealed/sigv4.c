@@ -1,6 +1,8 @@
 /* `sigv4_processor`: signs again, as the kind aws does, what a client signed with any key. */
 #include "proxy/policy/sealed/opened.h"
 
+#include "tokenizer/secret_private.h"
+
 static struct kind_verdict judge(const struct step *step, const struct policy_request *request)
 {
     struct kind_verdict verdict = aws_judge_call(&step->aws.claim, request);

@@ -11,7 +11,7 @@
 #include "proxy/policy/snapshot/returns.h"
 #include "proxy/policy/snapshot/tables.h"
 #include "proxy/policy/snapshot/tokens.h"
-#include "tokenizer/placeholder.h"
+#include "tokenizer/swap/placeholder.h"
 
 /* Zeroed, and never NULL for a count of 0. */
 static void *allocate(size_t count, size_t size, struct error *error)

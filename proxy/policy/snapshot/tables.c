@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "tokenizer/placeholder.h"
+#include "tokenizer/swap/placeholder.h"
 
 static bool covers(const struct pattern *pattern, const struct destination *destination)
 {

@@ -7,7 +7,7 @@
 #include "proxy/policy/model/cidr.h"
 #include "proxy/policy/snapshot/index.h"
 #include "proxy/policy/snapshot/snapshot.h"
-#include "tokenizer/slot.h"
+#include "tokenizer/swap/slot.h"
 
 /* A rule, or one destination of a secret. */
 struct entry {

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "proxy/policy/snapshot/tables.h"
-#include "tokenizer/placeholder.h"
+#include "tokenizer/swap/placeholder.h"
 
 /*
  * Secrets that differ only in name, value, expiry and limits are of one group. Among those of a

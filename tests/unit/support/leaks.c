@@ -7,6 +7,7 @@
 
 #include <cmocka.h>
 
+#include "tokenizer/secret_private.h"
 #include "tokenizer/shape/shape.h"
 
 size_t leaks_random(size_t bound)

@@ -8,7 +8,7 @@
 #include "proxy/base/text.h"
 #include "tokenizer/base/budget.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/base/json_text.h"
+#include "tokenizer/base/json_writer.h"
 #include "tokenizer/base/utf8.h"
 
 enum {

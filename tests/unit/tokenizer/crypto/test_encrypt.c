@@ -8,6 +8,7 @@
 
 #include "tokenizer/base/encode.h"
 #include "tokenizer/crypto/encrypt.h"
+#include "tokenizer/secret_private.h"
 
 enum {
     TEXT_MAX = 64 * 1024,

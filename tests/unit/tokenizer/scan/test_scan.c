@@ -9,7 +9,7 @@
 
 #include "tests/unit/support/leaks.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/base/json_text.h"
+#include "tokenizer/base/json_writer.h"
 #include "tokenizer/shape/shape.h"
 
 static enum scan_result scan_string(struct leaks *leaks, const char *before, struct slice middle,

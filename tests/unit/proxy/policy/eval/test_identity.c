@@ -3,6 +3,7 @@
 #include "proxy/policy/eval/reauthorize.h"
 #include "tests/unit/support/policy.h"
 #include "tokenizer/base/encode.h"
+#include "tokenizer/secret_private.h"
 
 static struct ip ip_of(const char *text)
 {

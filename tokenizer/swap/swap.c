@@ -1,11 +1,12 @@
-#include "tokenizer/swap.h"
+#include "tokenizer/swap/swap.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "tokenizer/base/encode.h"
-#include "tokenizer/base/json_text.h"
-#include "tokenizer/slot.h"
+#include "tokenizer/base/json_writer.h"
+#include "tokenizer/secret_private.h"
+#include "tokenizer/swap/slot.h"
 
 enum {
     /* Far above the longest head and held body, with every secret at its most escaped. */

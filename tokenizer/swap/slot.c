@@ -1,4 +1,4 @@
-#include "tokenizer/slot.h"
+#include "tokenizer/swap/slot.h"
 
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"

@@ -1,9 +1,10 @@
-#include "tokenizer/placeholder.h"
+#include "tokenizer/swap/placeholder.h"
 
 #include <openssl/rand.h>
 #include <string.h>
 
 #include "tokenizer/base/ascii.h"
+#include "tokenizer/secret_private.h"
 #include "tokenizer/shape/shape.h"
 
 #define MARKER SLICE("coatcheck")

@@ -1,0 +1,40 @@
+/*
+ * Keyed hashes of pieces of a value or a placeholder. The store files each record under them, so
+ * that a command can find the few records which a text might give away, and open only those. A
+ * shared fingerprint makes a record a candidate and proves nothing: the caller then checks it.
+ *
+ * Each function appends fingerprints of FINGERPRINT_SIZE bytes to `out`, perhaps some twice, and
+ * sets `failed` there if it lacks memory. Without the key they tell nothing of what was hashed.
+ */
+#pragma once
+
+#include "tokenizer/secret.h"
+
+enum {
+    FINGERPRINT_SIZE = 8,
+    FINGERPRINT_KEY_SIZE = 16,
+};
+
+struct fingerprint_key {
+    unsigned char bytes[FINGERPRINT_KEY_SIZE];
+};
+
+/* What a record is filed under. They are few: about one for each eight bytes. */
+void fingerprints_of_value(const struct fingerprint_key *key, const struct secret *value,
+                           struct buffer *out);
+void fingerprints_of_placeholder(const struct fingerprint_key *key, struct slice placeholder,
+                                 struct buffer *out);
+
+/*
+ * Has one of fingerprints_of_value for each value that a scan with a matcher of any scope would
+ * find in `text`, or that placeholder_reveals would.
+ */
+void fingerprints_for_text(const struct fingerprint_key *key, struct slice text,
+                           struct buffer *out);
+/* Has one of fingerprints_of_placeholder for each placeholder that reveals `value`, or equals it.
+ */
+void fingerprints_for_value(const struct fingerprint_key *key, const struct secret *value,
+                            struct buffer *out);
+/* The same for each placeholder that holds this one, or that this one holds. */
+void fingerprints_for_placeholder(const struct fingerprint_key *key, struct slice placeholder,
+                                  struct buffer *out);
