@@ -2,12 +2,11 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <openssl/evp.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proxy/audit/record.h"
-#include "proxy/audit/stamp.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/file.h"
 
@@ -19,28 +18,40 @@ enum {
     DAY_MS = 24 * 60 * 60 * 1000,
 };
 
-void audit_appender_init(struct audit_appender *appender, struct audit_signer *signer)
+bool audit_file_lock(const struct audit_file *file)
+{
+    return flock(file->fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
+}
+
+bool audit_appender_init(struct audit_appender *appender, const struct audit_backend *backend,
+                         struct error *error)
 {
     *appender = (struct audit_appender){
-        .signer = signer,
+        .backend = backend,
+        .hasher = audit_hasher_new(error),
         .file.fd = -1,
         .unusable = true,
         .full_size = AUDIT_FILE_SIZE_DEFAULT,
         .waiting = BUFFER_UP_TO(WAITING_LEAKS_MAX + AUDIT_LINE_MAX),
         .lines = BUFFER_UP_TO(BATCH_SIZE + AUDIT_LINE_MAX),
     };
+    return appender->hasher != NULL;
 }
 
 void audit_appender_release(struct audit_appender *appender)
 {
-    if (appender->file.fd >= 0)
-        (void)close(appender->file.fd);
+    file_close(&appender->file.fd);
+    EVP_MD_CTX_free(appender->hasher);
     buffer_release(&appender->waiting);
     buffer_release(&appender->lines);
 }
 
 void audit_appender_use(struct audit_appender *appender, const struct audit_file *file)
 {
+    if (!appender->file.name.number) {
+        appender->head = file->head;
+        appender->after_crash = file->after_crash;
+    }
     appender->file = *file;
     appender->has_records = appender->resuming = file->size > 0;
     appender->unusable = appender->too_large = appender->lacks_room = false;
@@ -74,7 +85,8 @@ bool audit_appender_drop_removed(struct audit_appender *appender)
     return true;
 }
 
-/* The lock comes first: a pruning that has had it has taken the file away by then. */
+/* The file is looked at only under its lock, since a pruning that held the lock may have removed
+ * it. */
 static bool take_file(struct audit_appender *appender)
 {
     if (appender->lacks_room && !appender->unusable && !audit_file_lock(&appender->file))
@@ -141,12 +153,18 @@ static bool write_batch(struct audit_appender *appender, struct slice *bodies)
     char written[AUDIT_TIME_SIZE];
     audit_stamp_time(appender->written_ms, written);
 
+    const struct audit_backend *backend = appender->backend;
     struct buffer *lines = &appender->lines;
     struct audit_head head = appender->head;
     buffer_clear(lines);
     for (struct slice rest = *bodies; rest.length && buffer_length(lines) < BATCH_SIZE;) {
-        if (!audit_line_seal(lines, appender->signer, appender->file.name.chain,
-                             slice_cut(&rest, '\n'), written, &head))
+        struct slice body = slice_cut(&rest, '\n');
+        char signature[AUDIT_SIGNATURE_DIGITS + 1] = "";
+        bool is_made = audit_line_chain(lines, appender->hasher, body, written, &head) &&
+                       (!audit_kind_is_signed(audit_kind_of(body)) ||
+                        backend->sign(backend->context, &head, signature));
+        audit_line_end(lines, signature);
+        if (!is_made || lines->failed)
             return error_set(&appender->failure, "cannot hash or sign a record");
     }
     size_t done = write_all(appender, buffer_view(lines));
@@ -172,14 +190,17 @@ static bool write_header_if_due(struct audit_appender *appender)
         .after_crash = appender->after_crash,
         .previous = appender->head,
     };
-    audit_body_header(&body, appender->signer, appender->file.name.chain, &header);
+    audit_body_header(&body, appender->file.name.chain, appender->backend->public_key, &header);
     if (!write_alone(appender, &body))
         return false;
     appender->after_crash = false;
     return true;
 }
 
-/* So that what follows a `close` is always signed, and nobody without the key can add there. */
+/*
+ * The line after a `close` is always a signed one. So the verifier can reject an unsigned line
+ * there, and nobody without the key can add records to a log that has been closed.
+ */
 static bool write_resumption_if_due(struct audit_appender *appender)
 {
     if (!appender->resuming)

@@ -2,14 +2,15 @@
  * Puts bodies on a chain, in the file that it was given. Bodies wait unchained and the head moves
  * only over whole lines that the kernel took, so the chain holds whichever write fails.
  * While the disk has no room, the file is unlocked between tries, so that a pruning can take it.
- * Nothing here syncs or touches the store. The caller provides the locking.
+ * Nothing here syncs. The caller provides the locking.
  */
 #pragma once
 
-#include "proxy/audit/files/chain.h"
+#include "proxy/audit/writer.h"
 
 struct audit_appender {
-    struct audit_signer *signer;
+    const struct audit_backend *backend;
+    EVP_MD_CTX *hasher;
     struct audit_file file; /* `fd` is -1 until there is one */
     struct audit_head head;
     uint64_t unsigned_lines;
@@ -31,16 +32,19 @@ struct audit_appender {
     struct error failure; /* the latest */
 };
 
-/* The notary must outlive the appender. */
-void audit_appender_init(struct audit_appender *appender, struct audit_signer *signer);
+/* False while a pruning holds the file. It does not wait. */
+MUST_CHECK bool audit_file_lock(const struct audit_file *file);
+
+/* The backend must outlive the appender. Release the appender even if this fails. */
+MUST_CHECK bool audit_appender_init(struct audit_appender *appender,
+                                    const struct audit_backend *backend, struct error *error);
 void audit_appender_release(struct audit_appender *appender);
 
 /* Turns to another file. The caller closes the previous one. */
 void audit_appender_use(struct audit_appender *appender, const struct audit_file *file);
 /* Closes a file that has been removed, whose space and inode the next one may need. */
 bool audit_appender_drop_removed(struct audit_appender *appender);
-/* Whether it has no file, or one that is gone, altered, full, of a past day, or ahead of the clock.
- */
+/* Whether its file is missing, altered, full, of a past day, or ahead of the clock. */
 bool audit_appender_needs_file(struct audit_appender *appender);
 
 /* Keeps the body for a later write. The record of a leak has room that no other can take. */

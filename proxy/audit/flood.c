@@ -1,50 +1,52 @@
 #include "proxy/audit/flood.h"
 
-#include <inttypes.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "proxy/audit/record.h"
 #include "proxy/base/text.h"
 #include "tokenizer/base/encode.h"
 
 enum {
-    /* Addresses are easy to come by. Agents need no such limit, since an operator makes each. */
-    STRANGERS_MAX = 64,
+    /*
+     * How many unidentified addresses get an allowance each, since addresses are easy to come by.
+     * Agents need no such limit: an operator makes each.
+     */
+    ADDRESSES_MAX = 64,
     /* A sender can combine the names that it knows in more ways than it should get records. */
     COMBINATIONS_MAX = 64,
     REASONS_MAX = 40,
     KEY_MAX = 256 * 1024,
 };
 
-struct tally {
+struct flood_count {
     const char *reason;
     uint64_t count;
 };
 
-/* Requests that share an allowance, or a folded record. A sender's own is for those with no
- * finding.
+/*
+ * Requests that share an allowance of records, or one folded record. Each sender has a group of its
+ * own, for its requests without findings.
  */
-struct group {
+struct flood_group {
     char *key; /* first, so that a pointer to a text is a key of the tree */
-    struct group *next;
+    struct flood_group *next;
     uint64_t admitted, folded;
     size_t combinations; /* of a sender: its folded records with findings */
     struct buffer first_folded;
-    struct tally tallies[REASONS_MAX];
+    struct flood_count counts[REASONS_MAX];
 };
 
 struct audit_flood {
     int64_t window_start_ms;
     bool folding;
-    size_t strangers;
+    size_t addresses;
     void *tree;
-    struct group *first, *last;
+    struct flood_group *first, *last;
     struct buffer key; /* of the group that is looked for */
 };
 
-/* The key of all strangers who found no place. */
+/* The key of all addresses that found no place. */
 static const char OTHERS[] = "others";
 
 struct audit_flood *audit_flood_new(void)
@@ -57,7 +59,7 @@ struct audit_flood *audit_flood_new(void)
 
 static void free_group(void *item)
 {
-    struct group *group = item;
+    struct flood_group *group = item;
     buffer_release(&group->first_folded);
     free(group->key);
     free(group);
@@ -73,20 +75,22 @@ void audit_flood_free(struct audit_flood **flood)
     *flood = NULL;
 }
 
-static struct group *find_group(struct audit_flood *flood)
+static struct flood_group *find_group(struct audit_flood *flood)
 {
     const char *key = buffer_string(&flood->key);
-    struct group *const *found = flood->key.failed ? NULL : tfind(&key, &flood->tree, text_order);
+    struct flood_group *const *found =
+        flood->key.failed ? NULL : tfind(&key, &flood->tree, text_order);
     return found ? *found : NULL;
 }
 
 /* NULL without memory. */
-static struct group *provide_group(struct audit_flood *flood)
+static struct flood_group *provide_group(struct audit_flood *flood)
 {
-    struct group *group = find_group(flood);
+    struct flood_group *group = find_group(flood);
     if (group || flood->key.failed || !(group = malloc(sizeof *group)))
         return group;
-    *group = (struct group){strdup(buffer_string(&flood->key)), .first_folded = AUDIT_BODY_BUFFER};
+    *group =
+        (struct flood_group){strdup(buffer_string(&flood->key)), .first_folded = AUDIT_BODY_BUFFER};
     if (!group->key || !tsearch(group, &flood->tree, text_order)) {
         free_group(group);
         return NULL;
@@ -96,7 +100,8 @@ static struct group *provide_group(struct audit_flood *flood)
     return group;
 }
 
-static struct group *provide_sender(struct audit_flood *flood, const struct audit_request *request)
+static struct flood_group *provide_sender(struct audit_flood *flood,
+                                          const struct audit_request *request)
 {
     struct buffer *key = &flood->key;
     buffer_clear(key);
@@ -107,7 +112,7 @@ static struct group *provide_sender(struct audit_flood *flood, const struct audi
     }
     const struct ip *source = &request->client.ip;
     hex_encode(key, (struct slice){(const char *)source->bytes, sizeof source->bytes});
-    if (!find_group(flood) && flood->strangers++ >= STRANGERS_MAX) {
+    if (!find_group(flood) && flood->addresses++ >= ADDRESSES_MAX) {
         buffer_clear(key);
         buffer_append_text(key, OTHERS);
     }
@@ -129,8 +134,8 @@ static bool repeats_earlier(const struct audit_finding *findings, size_t index)
 }
 
 /* The reason is a part, so that a misdirected placeholder is not taken for one in a prompt. */
-static void make_key(struct audit_flood *flood, const struct group *sender, enum reason reason,
-                     const struct audit_finding *findings, size_t count)
+static void make_key(struct audit_flood *flood, const struct flood_group *sender,
+                     enum reason reason, const struct audit_finding *findings, size_t count)
 {
     buffer_clear(&flood->key);
     buffer_printf(&flood->key, "%s\n%d", sender->key, (int)reason);
@@ -141,8 +146,11 @@ static void make_key(struct audit_flood *flood, const struct group *sender, enum
     }
 }
 
-/* One finding with some allowance left is enough, so no other can hide it. */
-static bool admit_findings(struct audit_flood *flood, const struct group *sender,
+/*
+ * The request gets a record if any one of its findings has allowance left. Otherwise a sender could
+ * use up one finding's allowance, and then send a real secret beside it unrecorded.
+ */
+static bool admit_findings(struct audit_flood *flood, const struct flood_group *sender,
                            const struct audit_request *request)
 {
     bool admitted = false;
@@ -150,7 +158,7 @@ static bool admit_findings(struct audit_flood *flood, const struct group *sender
         if (repeats_earlier(request->findings, i))
             continue;
         make_key(flood, sender, request->reason, &request->findings[i], 1);
-        struct group *group = provide_group(flood);
+        struct flood_group *group = provide_group(flood);
         admitted |= !group || group->admitted++ < AUDIT_FLOOD_RECORDS_MAX;
     }
     return admitted;
@@ -161,8 +169,8 @@ static bool admit_findings(struct audit_flood *flood, const struct group *sender
  * right. Past the limit on combinations, `request` is left with one finding. The others have had
  * all their records in this window, or it would not be folded.
  */
-static struct group *provide_fold(struct audit_flood *flood, struct group *sender,
-                                  struct audit_request *request)
+static struct flood_group *provide_fold(struct audit_flood *flood, struct flood_group *sender,
+                                        struct audit_request *request)
 {
     make_key(flood, sender, request->reason, request->findings, request->finding_count);
     if (!find_group(flood) && sender->combinations++ >= COMBINATIONS_MAX) {
@@ -174,11 +182,11 @@ static struct group *provide_fold(struct audit_flood *flood, struct group *sende
     return provide_group(flood);
 }
 
-static void tally_reason(struct group *group, const char *reason)
+static void count_reason(struct flood_group *group, const char *reason)
 {
-    for (struct tally *tally = group->tallies; tally < group->tallies + REASONS_MAX; tally++) {
-        if (!tally->reason || strcmp(tally->reason, reason) == 0) {
-            *tally = (struct tally){reason, tally->count + 1};
+    for (struct flood_count *entry = group->counts; entry < group->counts + REASONS_MAX; entry++) {
+        if (!entry->reason || strcmp(entry->reason, reason) == 0) {
+            *entry = (struct flood_count){reason, entry->count + 1};
             return;
         }
     }
@@ -190,7 +198,7 @@ bool audit_flood_admit(struct audit_flood *flood, const struct audit_request *re
 {
     if (!flood->first)
         flood->window_start_ms = steady_ms;
-    struct group *sender = provide_sender(flood, request);
+    struct flood_group *sender = provide_sender(flood, request);
     if (!sender)
         return true;
     bool is_others = strcmp(sender->key, OTHERS) == 0;
@@ -199,7 +207,8 @@ bool audit_flood_admit(struct audit_flood *flood, const struct audit_request *re
         return true;
 
     struct audit_request shown = *request;
-    struct group *fold = request->finding_count ? provide_fold(flood, sender, &shown) : sender;
+    struct flood_group *fold =
+        request->finding_count ? provide_fold(flood, sender, &shown) : sender;
     if (!fold)
         return true;
     if (is_others)
@@ -207,19 +216,19 @@ bool audit_flood_admit(struct audit_flood *flood, const struct audit_request *re
     if (!fold->folded++)
         audit_record_request(&fold->first_folded, &shown);
     if (request->reason != REASON_NONE)
-        tally_reason(fold, reason_name(request->reason));
+        count_reason(fold, reason_name(request->reason));
     flood->folding = true;
     return false;
 }
 
-static void add_counts(struct group *group)
+static void add_counts(struct flood_group *group)
 {
-    struct buffer *body = &group->first_folded;
-    buffer_printf(body, ",\"count\":%" PRIu64 ",\"reasons\":{", group->folded);
-    for (size_t i = 0; i < REASONS_MAX && group->tallies[i].reason; i++)
-        buffer_printf(body, "%s\"%s\":%" PRIu64, i ? "," : "", group->tallies[i].reason,
-                      group->tallies[i].count);
-    buffer_append_byte(body, '}');
+    struct json_writer json = {.out = &group->first_folded, .needs_comma = true};
+    json_number(&json, "count", group->folded);
+    json_open(&json, "reasons", '{');
+    for (size_t i = 0; i < REASONS_MAX && group->counts[i].reason; i++)
+        json_number(&json, group->counts[i].reason, group->counts[i].count);
+    json_close(&json, '}');
 }
 
 void audit_flood_settle(struct audit_flood *flood, int64_t steady_ms, audit_flood_sink *sink,
@@ -227,7 +236,7 @@ void audit_flood_settle(struct audit_flood *flood, int64_t steady_ms, audit_floo
 {
     if (steady_ms < flood->window_start_ms + AUDIT_FLOOD_WINDOW_MS)
         return;
-    for (struct group *group = flood->first; group; group = group->next) {
+    for (struct flood_group *group = flood->first; group; group = group->next) {
         if (!group->folded)
             continue;
         add_counts(group);

@@ -6,8 +6,7 @@
  */
 #pragma once
 
-#include "proxy/audit/writer.h"
-#include "tokenizer/base/buffer.h"
+#include "proxy/audit/record.h"
 
 enum {
     AUDIT_FLOOD_WINDOW_MS = 1000,

@@ -1,20 +1,18 @@
 #include "proxy/audit/line.h"
 
 #include <inttypes.h>
-#include <openssl/err.h>
 #include <openssl/evp.h>
-#include <stdio.h>
+#include <openssl/rand.h>
 #include <string.h>
+#include <time.h>
 
 #include "proxy/audit/json.h"
 #include "tokenizer/base/ascii.h"
-#include "tokenizer/base/encode.h"
 
 enum {
-    PUBLIC_KEY_SIZE = 32,
-    SIGNATURE_SIZE = 64,
-    SIGNATURE_DIGITS = 2 * SIGNATURE_SIZE,
-    STATEMENT_SIZE = 160,
+    ID_TIME_LENGTH = 10,
+    ID_DIGIT_BITS = 5,
+    RANDOM_POOL_SIZE = 1024,
 };
 
 #define KIND_OPENING "{\"kind\":\""
@@ -33,63 +31,108 @@ static const char *const KIND_NAMES[] = {
     [AUDIT_KIND_RUN] = "run",
 };
 
-bool audit_signer_init(struct audit_signer *signer, EVP_PKEY *key, struct error *error)
+static const char CROCKFORD[] = "0123456789abcdefghjkmnpqrstvwxyz";
+static const int64_t TIME_MAX_MS = 253402300799999;
+
+static int64_t clamp(int64_t time_ms)
 {
-    *signer = (struct audit_signer){key, EVP_MD_fetch(NULL, "SHA256", NULL), EVP_MD_CTX_new()};
-    return (signer->sha256 && signer->digest) || error_set(error, "cannot set up SHA-256");
+    if (time_ms < 0)
+        return 0;
+    return time_ms > TIME_MAX_MS ? TIME_MAX_MS : time_ms;
 }
 
-void audit_signer_release(struct audit_signer *signer)
+static void put_digits(char *text, int count, int value)
 {
-    EVP_PKEY_free(signer->key);
-    EVP_MD_free(signer->sha256);
-    EVP_MD_CTX_free(signer->digest);
-    *signer = (struct audit_signer){0};
+    for (; count--; value /= 10)
+        text[count] = (char)('0' + value % 10);
 }
 
-EVP_PKEY *audit_public_key_parse(struct slice hex)
+void audit_stamp_time(int64_t time_ms, char text[static AUDIT_TIME_SIZE])
 {
-    unsigned char key[PUBLIC_KEY_SIZE];
-    return hex_decode(key, sizeof key, hex)
-               ? EVP_PKEY_new_raw_public_key(EVP_PKEY_ED25519, NULL, key, sizeof key)
-               : NULL;
+    time_ms = clamp(time_ms);
+    time_t seconds = time_ms / 1000;
+    struct tm parts = {0};
+    (void)gmtime_r(&seconds, &parts);
+    memcpy(text, "YYYY-MM-DDThh:mm:ss.mmmZ", AUDIT_TIME_SIZE);
+    put_digits(text, 4, parts.tm_year + 1900);
+    put_digits(text + 5, 2, parts.tm_mon + 1);
+    put_digits(text + 8, 2, parts.tm_mday);
+    put_digits(text + 11, 2, parts.tm_hour);
+    put_digits(text + 14, 2, parts.tm_min);
+    put_digits(text + 17, 2, parts.tm_sec);
+    put_digits(text + 20, 3, (int)(time_ms % 1000));
 }
 
-void audit_signer_append_key(const struct audit_signer *signer, struct buffer *out)
+/* A call to the generator costs more than the rest of a record, so each thread draws ahead. */
+static unsigned char random_byte(void)
 {
-    unsigned char key[PUBLIC_KEY_SIZE] = {0};
-    size_t size = sizeof key;
-    if (!EVP_PKEY_get_raw_public_key(signer->key, key, &size))
-        out->failed = true;
-    hex_encode(out, (struct slice){(const char *)key, sizeof key});
+    static _Thread_local unsigned char pool[RANDOM_POOL_SIZE];
+    static _Thread_local size_t left;
+    if (!left) {
+        /* Should this fail, the time still tells ids apart; and no TLS would work either. */
+        (void)RAND_bytes(pool, sizeof pool);
+        left = sizeof pool;
+    }
+    return pool[--left];
 }
 
-void audit_signer_sign(const struct audit_signer *signer, struct slice statement,
-                       struct buffer *out)
+void audit_stamp_id(int64_t time_ms, char id[static AUDIT_ID_LENGTH + 1])
 {
-    unsigned char signature[SIGNATURE_SIZE] = {0};
-    size_t size = sizeof signature;
-    EVP_MD_CTX *context = EVP_MD_CTX_new();
-    if (!context || EVP_DigestSignInit(context, NULL, NULL, NULL, signer->key) != 1 ||
-        !EVP_DigestSign(context, signature, &size, (const unsigned char *)statement.data,
-                        statement.length))
-        out->failed = true;
-    EVP_MD_CTX_free(context);
-    hex_encode(out, (struct slice){(const char *)signature, sizeof signature});
+    const unsigned mask = (1U << ID_DIGIT_BITS) - 1;
+    uint64_t time = (uint64_t)clamp(time_ms);
+    for (size_t i = ID_TIME_LENGTH; i--; time >>= ID_DIGIT_BITS)
+        id[i] = CROCKFORD[time & mask];
+    for (size_t i = ID_TIME_LENGTH; i < AUDIT_ID_LENGTH; i++)
+        id[i] = CROCKFORD[random_byte() & mask];
+    id[AUDIT_ID_LENGTH] = '\0';
 }
 
-bool audit_signer_check(const struct audit_signer *signer, struct slice statement,
-                        struct slice signature)
+static int get_digits(struct slice text, size_t start, size_t count)
 {
-    unsigned char bytes[SIGNATURE_SIZE];
-    EVP_MD_CTX *context = EVP_MD_CTX_new();
-    bool authentic = context && hex_decode(bytes, sizeof bytes, signature) &&
-                     EVP_DigestVerifyInit(context, NULL, NULL, NULL, signer->key) == 1 &&
-                     EVP_DigestVerify(context, bytes, sizeof bytes,
-                                      (const unsigned char *)statement.data, statement.length) == 1;
-    EVP_MD_CTX_free(context);
-    ERR_clear_error();
-    return authentic;
+    uint64_t value = 0;
+    return slice_to_number(slice_take(slice_drop(text, start), count), INT16_MAX, &value)
+               ? (int)value
+               : -1;
+}
+
+bool audit_time_parse(struct slice text, int64_t *time_ms)
+{
+    struct tm parts = {
+        .tm_year = get_digits(text, 0, 4) - 1900,
+        .tm_mon = get_digits(text, 5, 2) - 1,
+        .tm_mday = get_digits(text, 8, 2),
+        .tm_hour = get_digits(text, 11, 2),
+        .tm_min = get_digits(text, 14, 2),
+        .tm_sec = get_digits(text, 17, 2),
+    };
+    *time_ms = timegm(&parts) * 1000 + get_digits(text, 20, 3);
+    char again[AUDIT_TIME_SIZE];
+    audit_stamp_time(*time_ms, again);
+    return slice_equal(text, slice_of(again));
+}
+
+bool audit_id_time(struct slice id, int64_t *time_ms)
+{
+    *time_ms = 0;
+    for (size_t i = 0; i < id.length; i++) {
+        const char *digit = memchr(CROCKFORD, ascii_lower(id.data[i]), sizeof CROCKFORD - 1);
+        if (!digit)
+            return false;
+        if (i < ID_TIME_LENGTH)
+            *time_ms = *time_ms * (1 << ID_DIGIT_BITS) + (digit - CROCKFORD);
+    }
+    return id.length == AUDIT_ID_LENGTH;
+}
+
+/* The algorithm is looked up once, here, since that costs more than hashing a line. */
+EVP_MD_CTX *audit_hasher_new(struct error *error)
+{
+    EVP_MD_CTX *hasher = EVP_MD_CTX_new();
+    if (hasher && EVP_DigestInit_ex2(hasher, EVP_sha256(), NULL))
+        return hasher;
+    EVP_MD_CTX_free(hasher);
+    error_set(error, "cannot set up SHA-256");
+    return NULL;
 }
 
 struct audit_head audit_head_origin(void)
@@ -122,32 +165,34 @@ bool audit_kind_is_signed(enum audit_kind kind)
     return kind == AUDIT_KIND_FILE || kind == AUDIT_KIND_CHECKPOINT || kind == AUDIT_KIND_CLOSE;
 }
 
-void audit_body_start(struct buffer *body, enum audit_kind kind)
+struct json_writer audit_body_start(struct buffer *body, enum audit_kind kind)
 {
-    buffer_append(body, SLICE(KIND_OPENING));
-    buffer_append_text(body, KIND_NAMES[kind]);
-    buffer_append_byte(body, '"');
+    struct json_writer json = {.out = body};
+    json_open(&json, NULL, '{');
+    json_string(&json, "kind", KIND_NAMES[kind]);
+    return json;
 }
 
-void audit_body_header(struct buffer *body, const struct audit_signer *signer, const char *chain,
+void audit_body_header(struct buffer *body, const char *chain, const char *public_key,
                        const struct audit_header *header)
 {
-    audit_body_start(body, AUDIT_KIND_FILE);
-    buffer_printf(body, ",\"version\":%d,\"chain\":\"%s\",\"file\":%" PRIu32 ",\"key\":\"",
-                  AUDIT_FORMAT_VERSION, chain, header->number);
-    audit_signer_append_key(signer, body);
-    buffer_printf(body, "\",\"after_crash\":%s,\"previous\":\"%s\"",
-                  header->after_crash ? "true" : "false", header->previous.hash);
+    struct json_writer json = audit_body_start(body, AUDIT_KIND_FILE);
+    json_number(&json, "version", AUDIT_FORMAT_VERSION);
+    json_string(&json, "chain", chain);
+    json_number(&json, "file", header->number);
+    json_string(&json, "key", public_key);
+    json_bool(&json, "after_crash", header->after_crash);
+    json_string(&json, "previous", header->previous.hash);
 }
 
-static bool advance(struct audit_signer *signer, struct audit_head *head, struct slice hashed)
+static bool advance(EVP_MD_CTX *hasher, struct audit_head *head, struct slice hashed)
 {
     static const char DIGITS[] = "0123456789abcdef";
     unsigned char hash[AUDIT_HASH_DIGITS / 2];
-    if (!EVP_DigestInit_ex2(signer->digest, signer->sha256, NULL) ||
-        !EVP_DigestUpdate(signer->digest, head->hash, AUDIT_HASH_DIGITS) ||
-        !EVP_DigestUpdate(signer->digest, hashed.data, hashed.length) ||
-        !EVP_DigestFinal_ex(signer->digest, hash, NULL))
+    if (!EVP_DigestInit_ex2(hasher, NULL, NULL) ||
+        !EVP_DigestUpdate(hasher, head->hash, AUDIT_HASH_DIGITS) ||
+        !EVP_DigestUpdate(hasher, hashed.data, hashed.length) ||
+        !EVP_DigestFinal_ex(hasher, hash, NULL))
         return false;
     for (size_t i = 0; i < sizeof hash; i++) {
         head->hash[2 * i] = DIGITS[hash[i] >> 4];
@@ -157,26 +202,8 @@ static bool advance(struct audit_signer *signer, struct audit_head *head, struct
     return true;
 }
 
-/* What is signed. It stands without the file, so that a head can be kept elsewhere. */
-static struct slice state_head(char statement[static STATEMENT_SIZE], const char *chain,
-                               const struct audit_head *head)
-{
-    (void)snprintf(statement, STATEMENT_SIZE, "coatcheck-audit-%d %.*s %" PRIu64 " %s",
-                   AUDIT_FORMAT_VERSION, AUDIT_CHAIN_DIGITS, chain, head->seq, head->hash);
-    return slice_of(statement);
-}
-
-static void append_signature(struct buffer *out, const struct audit_signer *signer,
-                             const char *chain, const struct audit_head *head)
-{
-    char statement[STATEMENT_SIZE];
-    buffer_append(out, SLICE(SIGNATURE_KEY));
-    audit_signer_sign(signer, state_head(statement, chain, head), out);
-    buffer_append_byte(out, '"');
-}
-
-bool audit_line_seal(struct buffer *out, struct audit_signer *signer, const char *chain,
-                     struct slice body, const char *written, struct audit_head *head)
+bool audit_line_chain(struct buffer *out, EVP_MD_CTX *hasher, struct slice body,
+                      const char *written, struct audit_head *head)
 {
     size_t start = buffer_length(out);
     buffer_append(out, body);
@@ -184,15 +211,18 @@ bool audit_line_seal(struct buffer *out, struct audit_signer *signer, const char
     buffer_append_text(out, written);
     buffer_append(out, SLICE("\"" SEQ_KEY));
     buffer_append_number(out, head->seq + 1);
-    if (out->failed || !advance(signer, head, slice_drop(buffer_view(out), start)))
+    if (out->failed || !advance(hasher, head, slice_drop(buffer_view(out), start)))
         return false;
     buffer_append(out, SLICE(HASH_KEY));
     buffer_append(out, (struct slice){head->hash, AUDIT_HASH_DIGITS});
-    buffer_append_byte(out, '"');
-    if (audit_kind_is_signed(audit_kind_of(body)))
-        append_signature(out, signer, chain, head);
-    buffer_append(out, SLICE("}\n"));
-    return !out->failed;
+    return true;
+}
+
+void audit_line_end(struct buffer *out, const char *signature)
+{
+    if (*signature)
+        buffer_printf(out, "\"" SIGNATURE_KEY "%s", signature);
+    buffer_append(out, SLICE("\"}\n"));
 }
 
 /* Removes `key`, that many lower-case hex digits and a quote from the end of `text`. */
@@ -228,8 +258,8 @@ bool audit_line_parse(struct slice text, struct audit_line *line)
     *line = (struct audit_line){.kind = audit_kind_of(text)};
     line->hashed = slice_take(text, text.length - 1);
     struct slice hash = {0};
-    bool has_signature =
-        cut_hex_member(&line->hashed, SLICE(SIGNATURE_KEY), SIGNATURE_DIGITS, &line->signature);
+    bool has_signature = cut_hex_member(&line->hashed, SLICE(SIGNATURE_KEY), AUDIT_SIGNATURE_DIGITS,
+                                        &line->signature);
     return (has_signature || !audit_kind_is_signed(line->kind)) &&
            cut_hex_member(&line->hashed, SLICE(HASH_KEY), AUDIT_HASH_DIGITS, &hash) &&
            slice_to_string(hash, line->head.hash, sizeof line->head.hash) &&
@@ -257,7 +287,7 @@ struct slice audit_line_time(struct slice text)
     return cut_next_member(&text, SLICE(TIME_KEY));
 }
 
-/* Within a string a quote is escaped, so no agent's text can pass for this key. */
+/* A quote inside a JSON string is escaped, so no text from an agent can pass for this key. */
 struct slice audit_line_written(struct slice text)
 {
     text = slice_drop(text, slice_find(text, SLICE(WRITTEN_KEY)));
@@ -285,16 +315,9 @@ bool audit_header_parse(struct slice text, struct audit_header *header, struct e
     return true;
 }
 
-bool audit_line_follows(struct audit_signer *signer, const struct audit_head *previous,
+bool audit_line_follows(EVP_MD_CTX *hasher, const struct audit_head *previous,
                         const struct audit_line *line)
 {
     struct audit_head expected = *previous;
-    return advance(signer, &expected, line->hashed) && audit_head_equal(&expected, &line->head);
-}
-
-bool audit_line_is_authentic(const struct audit_signer *signer, const char *chain,
-                             const struct audit_line *line)
-{
-    char statement[STATEMENT_SIZE];
-    return audit_signer_check(signer, state_head(statement, chain, &line->head), line->signature);
+    return advance(hasher, &expected, line->hashed) && audit_head_equal(&expected, &line->head);
 }

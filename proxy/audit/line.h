@@ -3,14 +3,17 @@
  *
  *     BODY,"written":"TIME","seq":N,"hash":"HEX"[,"signature":"HEX"]}
  *
- * A body is a JSON object that starts with its kind and lacks its closing brace.
+ * A body is a JSON object that starts with its kind and lacks its closing brace. The hash covers
+ * the hash of the line before and all of this line up to "hash", so one signature vouches for every
+ * earlier line of the chain. Nothing here holds a key: signatures are made and checked in
+ * proxy/audit/files/signer.h. The times and ids of records are made and read here too.
  */
 #pragma once
 
 #include <openssl/types.h>
 
-#include "tokenizer/base/buffer.h"
 #include "tokenizer/base/error.h"
+#include "tokenizer/base/json_writer.h"
 
 enum {
     AUDIT_FORMAT_VERSION = 1,
@@ -18,6 +21,9 @@ enum {
     AUDIT_HASH_DIGITS = 64,
     AUDIT_CHAIN_DIGITS = 12,
     AUDIT_KEY_DIGITS = 64,
+    AUDIT_SIGNATURE_DIGITS = 128,
+    AUDIT_TIME_SIZE = sizeof "2026-01-31T09:30:00.123Z",
+    AUDIT_ID_LENGTH = 26,
     /* A clock that steps back by more than this starts a new file. */
     AUDIT_CLOCK_STEP_MAX_MS = 2000,
 };
@@ -33,6 +39,12 @@ enum audit_kind {
     AUDIT_KIND_CHECKPOINT,
     AUDIT_KIND_CLOSE,
     AUDIT_KIND_RUN,
+};
+
+/* A file of the log, CHAIN-NUMBER.jsonl. A chain's files are numbered from 1. */
+struct audit_name {
+    char chain[AUDIT_CHAIN_DIGITS + 1];
+    uint32_t number;
 };
 
 /* How far a chain has come: the number and hash of its last line. */
@@ -57,25 +69,19 @@ struct audit_header {
     bool is_newer; /* than this release can read; set even though parsing then fails */
 };
 
-/* Hashes and signs. One thread at a time may use it. */
-struct audit_signer {
-    EVP_PKEY *key;
-    EVP_MD *sha256;
-    EVP_MD_CTX *digest;
-};
+/* Times and ids have a fixed width, and sort as text in order of time. */
 
-/* Takes the key, even on failure. Release the notary in either case. */
-MUST_CHECK bool audit_signer_init(struct audit_signer *signer, EVP_PKEY *key, struct error *error);
-void audit_signer_release(struct audit_signer *signer);
+/* RFC 3339, in UTC. A time outside the years 1970 to 9999 becomes the nearest one inside. */
+void audit_stamp_time(int64_t time_ms, char text[static AUDIT_TIME_SIZE]);
+/* A ULID in lower case: 48 bits of time, then 80 random ones. */
+void audit_stamp_id(int64_t time_ms, char id[static AUDIT_ID_LENGTH + 1]);
 
-/* A key that can only check, from its hex digits. NULL if they are not one. */
-MUST_CHECK EVP_PKEY *audit_public_key_parse(struct slice hex);
-/* Both append hex digits, and fail the buffer if they cannot. */
-void audit_signer_append_key(const struct audit_signer *signer, struct buffer *out);
-void audit_signer_sign(const struct audit_signer *signer, struct slice statement,
-                       struct buffer *out);
-bool audit_signer_check(const struct audit_signer *signer, struct slice statement,
-                        struct slice signature);
+/* The reverse of each. False for what they cannot have written, though an id may be in capitals. */
+MUST_CHECK bool audit_time_parse(struct slice text, int64_t *time_ms);
+MUST_CHECK bool audit_id_time(struct slice id, int64_t *time_ms);
+
+/* What chains lines. One thread at a time may use it, and EVP_MD_CTX_free ends it. */
+MUST_CHECK EVP_MD_CTX *audit_hasher_new(struct error *error);
 
 /* The head of a chain that has no line yet. */
 struct audit_head audit_head_origin(void);
@@ -83,13 +89,16 @@ bool audit_head_equal(const struct audit_head *a, const struct audit_head *b);
 
 enum audit_kind audit_kind_of(struct slice body);
 bool audit_kind_is_signed(enum audit_kind kind);
-void audit_body_start(struct buffer *body, enum audit_kind kind);
-void audit_body_header(struct buffer *body, const struct audit_signer *signer, const char *chain,
+/* Begins a body. The result writes its further members. */
+struct json_writer audit_body_start(struct buffer *body, enum audit_kind kind);
+void audit_body_header(struct buffer *body, const char *chain, const char *public_key,
                        const struct audit_header *header);
 
-/* Appends the whole line that follows `head`, newline included, and moves `head` to it. */
-MUST_CHECK bool audit_line_seal(struct buffer *out, struct audit_signer *signer, const char *chain,
-                                struct slice body, const char *written, struct audit_head *head);
+/* Appends the line that follows `head` as far as its hash, and moves `head` to that line. */
+MUST_CHECK bool audit_line_chain(struct buffer *out, EVP_MD_CTX *hasher, struct slice body,
+                                 const char *written, struct audit_head *head);
+/* Appends the rest, newline included. `signature` is empty for a kind that is not signed. */
+void audit_line_end(struct buffer *out, const char *signature);
 
 /* `text` has no newline. False if it lacks the envelope. */
 MUST_CHECK bool audit_line_parse(struct slice text, struct audit_line *line);
@@ -100,7 +109,5 @@ struct slice audit_line_written(struct slice text);
 /* Reads a `file` line. */
 MUST_CHECK bool audit_header_parse(struct slice text, struct audit_header *header,
                                    struct error *error);
-bool audit_line_follows(struct audit_signer *signer, const struct audit_head *previous,
+bool audit_line_follows(EVP_MD_CTX *hasher, const struct audit_head *previous,
                         const struct audit_line *line);
-bool audit_line_is_authentic(const struct audit_signer *signer, const char *chain,
-                             const struct audit_line *line);

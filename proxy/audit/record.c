@@ -1,21 +1,18 @@
 #include "proxy/audit/record.h"
 
-#include "proxy/audit/stamp.h"
-#include "proxy/audit/target.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
-#include "tokenizer/base/json_writer.h"
+#include "tokenizer/base/ascii.h"
 #include "tokenizer/scan/finding.h"
 
 enum {
     NAME_LENGTH_MAX = 256,
     DETAIL_LENGTH_MAX = 4096,
     SECRETS_MAX = 256,
+    PARAMETER_NAME_MAX = 64,
     /* Real names never come near this. It leaves room for one more finding, and the detail. */
     FINDINGS_END = AUDIT_LINE_MAX - 64 * 1024,
 };
-
-#define KEY(name) SLICE(",\"" name "\":")
 
 static const char *const VERDICT_NAMES[] = {
     [VERDICT_INCOMPLETE] = "incomplete",
@@ -47,196 +44,295 @@ const struct audit_finding *audit_request_leak(const struct audit_request *reque
     return secret ? secret : find_kind(request, FINDING_CREDENTIAL);
 }
 
-/* Many readers end a string at \u0000, which would hide the rest; it becomes U+FFFD instead. */
-static void append_string(struct buffer *body, struct slice text)
+/* Both are compared with a name's letters and digits alone: `X-Amz-Signature`, `api_key`. */
+static const char *const CREDENTIAL_NAMES[] = {
+    "key", "sig", "code", "auth", "pass", "pwd", "jwt", "sas", "hmac", "otp", "ticket", "appid",
+};
+static const char *const CREDENTIAL_ENDINGS[] = {
+    "token",      "secret",        "password",  "passwd",       "signature", "apikey",
+    "accesskey",  "secretkey",     "authkey",   "privatekey",   "appkey",    "subscriptionkey",
+    "credential", "authorization", "assertion", "codeverifier", "sessionid", "credentials",
+};
+
+/* Decodes escapes, folds case and drops punctuation. Of a long name it keeps the end. */
+static struct slice simplify(struct slice name, char space[static PARAMETER_NAME_MAX])
 {
-    if (slice_find_byte(text, '\0') == text.length) {
-        json_append_string(body, text);
-        return;
+    if (name.length > PARAMETER_NAME_MAX)
+        name = slice_drop(name, name.length - PARAMETER_NAME_MAX);
+    size_t length = 0;
+    for (size_t i = 0; i < name.length; i++) {
+        char c = name.data[i];
+        if (c == '%' && i + 2 < name.length && ascii_hex_value(name.data[i + 1]) >= 0 &&
+            ascii_hex_value(name.data[i + 2]) >= 0) {
+            c = (char)(ascii_hex_value(name.data[i + 1]) * 16 + ascii_hex_value(name.data[i + 2]));
+            i += 2;
+        }
+        if (ascii_is_alnum(c))
+            space[length++] = ascii_lower(c);
     }
-    SCOPED(buffer_release) struct buffer copy = BUFFER_UP_TO(text.length);
-    for (size_t i = 0; i < text.length; i++)
-        buffer_append(&copy, text.data[i] ? (struct slice){text.data + i, 1} : SLICE("\xff"));
-    json_append_string(body, buffer_view(&copy));
+    return (struct slice){space, length};
 }
 
-static void add_text(struct buffer *body, struct slice key, struct slice text)
+static bool names_credential(struct slice name)
 {
-    buffer_append(body, key);
-    if (text.length)
-        append_string(body, text);
-    else
-        buffer_append(body, SLICE("null"));
+    char space[PARAMETER_NAME_MAX];
+    struct slice simple = simplify(name, space);
+    for (size_t i = 0; i < COUNT_OF(CREDENTIAL_NAMES); i++) {
+        if (slice_equal(simple, slice_of(CREDENTIAL_NAMES[i])))
+            return true;
+    }
+    for (size_t i = 0; i < COUNT_OF(CREDENTIAL_ENDINGS); i++) {
+        if (slice_ends_with(simple, slice_of(CREDENTIAL_ENDINGS[i])))
+            return true;
+    }
+    return false;
 }
 
-static void add_name(struct buffer *body, struct slice key, const char *name)
+/* The offset of the first of `stops`, or the length. */
+static size_t span_until(struct slice text, const char *stops)
 {
-    add_text(body, key, slice_take(slice_of(name), NAME_LENGTH_MAX));
+    for (; *stops; stops++)
+        text = slice_take(text, slice_find_byte(text, *stops));
+    return text.length;
 }
 
-static void add_number(struct buffer *body, struct slice key, uint64_t number)
+static bool append_fitting(struct buffer *out, struct slice text)
 {
-    buffer_append(body, key);
-    buffer_append_number(body, number);
+    size_t room = out->limit - buffer_length(out);
+    buffer_append(out, slice_take(text, room));
+    return text.length <= room;
 }
 
-static void add_known_number(struct buffer *body, struct slice key, uint64_t number)
+/* Only a malformed request's target has any, but such a request is recorded too. */
+static bool mask_user(struct buffer *out, struct slice *target)
+{
+    size_t start = slice_find_byte(*target, '/');
+    if (!start || !slice_starts_with(slice_drop(*target, start), SLICE("//")))
+        return true;
+    start += 2;
+    size_t end = start + span_until(slice_drop(*target, start), "/?#");
+    while (end > start && target->data[end - 1] != '@')
+        end--;
+    if (end == start)
+        return true;
+    struct slice scheme = slice_take(*target, start);
+    *target = slice_drop(*target, end);
+    return append_fitting(out, scheme) && append_fitting(out, SLICE("***@"));
+}
+
+bool audit_target_mask(struct buffer *out, struct slice target)
+{
+    bool fits = mask_user(out, &target);
+    bool is_parameter = false;
+    bool in_path = true;
+    while (fits && target.length) {
+        /* Nothing past the room that is left can be kept, so there is no need to search it. */
+        size_t end = span_until(slice_take(target, out->limit + 1), "?&;#");
+        size_t equals = slice_find_byte(slice_take(target, end), '=');
+        if (is_parameter && equals + 1 < end && names_credential(slice_take(target, equals))) {
+            /* A path's parameter must not hide the segments or the query after it. */
+            end = span_until(target, in_path ? "&/?" : "&");
+            fits = append_fitting(out, slice_take(target, equals + 1)) &&
+                   append_fitting(out, SLICE("***"));
+        } else {
+            fits = append_fitting(out, slice_take(target, end));
+        }
+        struct slice separator = slice_take(slice_drop(target, end), 1);
+        fits = fits && append_fitting(out, separator);
+        in_path &= span_until(separator, "?#") != 0;
+        target = slice_drop(target, end + 1);
+        is_parameter = true;
+    }
+    return fits;
+}
+
+/*
+ * An empty text is written as null. Many readers end a string at \u0000, which would let an agent
+ * hide the rest, so that byte becomes U+FFFD.
+ */
+static void add_text(struct json_writer *json, const char *key, struct slice text)
+{
+    if (!text.length) {
+        json_string(json, key, NULL);
+    } else if (slice_find_byte(text, '\0') == text.length) {
+        json_slice(json, key, text);
+    } else {
+        SCOPED(buffer_release) struct buffer copy = BUFFER_UP_TO(text.length);
+        for (size_t i = 0; i < text.length; i++)
+            buffer_append(&copy, text.data[i] ? (struct slice){text.data + i, 1} : SLICE("\xff"));
+        json_slice(json, key, buffer_view(&copy));
+    }
+}
+
+static void add_name(struct json_writer *json, const char *key, const char *name)
+{
+    add_text(json, key, slice_take(slice_of(name), NAME_LENGTH_MAX));
+}
+
+static void add_known_number(struct json_writer *json, const char *key, uint64_t number)
 {
     if (number)
-        add_number(body, key, number);
+        json_number(json, key, number);
     else
-        add_name(body, key, NULL);
+        add_name(json, key, NULL);
 }
 
-static void add_detail(struct buffer *body, const char *detail)
+static void add_detail(struct json_writer *json, const char *detail)
 {
     if (detail && *detail)
-        add_text(body, KEY("detail"), slice_take(slice_of(detail), DETAIL_LENGTH_MAX));
+        add_text(json, "detail", slice_take(slice_of(detail), DETAIL_LENGTH_MAX));
 }
 
 /* Readers rely on finding these first, in this order. */
-static void start(struct buffer *body, enum audit_kind kind, const char *id, int64_t time_ms)
+static struct json_writer start(struct buffer *body, enum audit_kind kind, const char *id,
+                                int64_t time_ms)
 {
     char time[AUDIT_TIME_SIZE];
     audit_stamp_time(time_ms, time);
-    audit_body_start(body, kind);
-    add_name(body, KEY("id"), id);
-    add_name(body, KEY("time"), time);
+    struct json_writer json = audit_body_start(body, kind);
+    add_name(&json, "id", id);
+    add_name(&json, "time", time);
+    return json;
 }
 
-static void start_with_new_id(struct buffer *body, enum audit_kind kind, int64_t time_ms)
+static struct json_writer start_with_new_id(struct buffer *body, enum audit_kind kind,
+                                            int64_t time_ms)
 {
     char id[AUDIT_ID_LENGTH + 1];
     audit_stamp_id(time_ms, id);
-    start(body, kind, id, time_ms);
+    return start(body, kind, id, time_ms);
 }
 
-static void add_path(struct buffer *body, struct slice path)
+static void add_path(struct json_writer *json, struct slice path)
 {
     SCOPED(buffer_release) struct buffer masked = BUFFER_UP_TO(AUDIT_PATH_MAX);
     bool whole = audit_target_mask(&masked, path);
-    body->failed |= masked.failed;
-    add_text(body, KEY("path"), buffer_view(&masked));
+    json->out->failed |= masked.failed;
+    add_text(json, "path", buffer_view(&masked));
     if (!whole)
-        buffer_append(body, SLICE(",\"path_truncated\":true"));
+        json_bool(json, "path_truncated", true);
 }
 
-static void add_question(struct buffer *body, const struct audit_request *request)
+static void add_question(struct json_writer *json, const struct audit_request *request)
 {
     const struct destination *to = request->destination;
     if (to && !*to->host.name)
         to = NULL;
     char client[AUTHORITY_TEXT_SIZE];
     endpoint_format(&request->client, client);
-    add_name(body, KEY("agent"), request->agent);
-    add_name(body, KEY("client"), request->client.port ? client : NULL);
-    add_text(body, KEY("method"), slice_take(request->method, NAME_LENGTH_MAX));
-    add_name(body, KEY("scheme"), to && to->port ? scheme_name(to->scheme) : NULL);
-    add_name(body, KEY("host"), to ? to->host.name : NULL);
-    add_known_number(body, KEY("port"), to ? to->port : 0);
-    add_path(body, request->path);
-    add_name(body, KEY("protocol"), request->protocol);
+    add_name(json, "agent", request->agent);
+    add_name(json, "client", request->client.port ? client : NULL);
+    add_text(json, "method", slice_take(request->method, NAME_LENGTH_MAX));
+    add_name(json, "scheme", to && to->port ? scheme_name(to->scheme) : NULL);
+    add_name(json, "host", to ? to->host.name : NULL);
+    add_known_number(json, "port", to ? to->port : 0);
+    add_path(json, request->path);
+    add_name(json, "protocol", request->protocol);
     if (request->other_methods && request->other_methods[0])
-        add_text(body, KEY("other_methods"), slice_of(request->other_methods));
+        add_text(json, "other_methods", slice_of(request->other_methods));
     if (request->uninspected)
-        buffer_append_text(body, ",\"inspected\":false");
-    add_name(body, KEY("rule"), request->rule);
+        json_bool(json, "inspected", false);
+    add_name(json, "rule", request->rule);
     if (request->decided_by)
-        add_name(body, KEY("decided_by"), request->decided_by);
+        add_name(json, "decided_by", request->decided_by);
     if (request->run)
-        add_name(body, KEY("run"), request->run);
+        add_name(json, "run", request->run);
 }
 
-static void add_secrets_and_findings(struct buffer *body, const struct audit_request *request)
+static void add_secrets_and_findings(struct json_writer *json, const struct audit_request *request)
 {
-    buffer_append(body, SLICE(",\"secrets\":["));
+    json_open(json, "secrets", '[');
     for (size_t i = 0; i < request->secret_count && i < SECRETS_MAX; i++)
-        add_name(body, i ? SLICE(",") : SLICE(""), request->secrets[i]);
-    buffer_append(body, SLICE("],\"findings\":["));
+        add_name(json, NULL, request->secrets[i]);
+    json_close(json, ']');
+    json_open(json, "findings", '[');
     for (size_t i = 0; i < request->finding_count && i < AUDIT_FINDINGS_MAX; i++) {
-        if (buffer_length(body) > FINDINGS_END)
+        if (buffer_length(json->out) > FINDINGS_END)
             break;
         const struct audit_finding *finding = &request->findings[i];
-        add_name(body, i ? SLICE(",{\"kind\":") : SLICE("{\"kind\":"), finding->kind);
-        add_name(body, KEY("secret"), finding->secret);
-        add_name(body, KEY("where"), finding->where);
-        add_name(body, KEY("encoding"), finding->encoding);
-        buffer_append_byte(body, '}');
+        json_open(json, NULL, '{');
+        add_name(json, "kind", finding->kind);
+        add_name(json, "secret", finding->secret);
+        add_name(json, "where", finding->where);
+        add_name(json, "encoding", finding->encoding);
+        json_close(json, '}');
     }
-    buffer_append_byte(body, ']');
+    json_close(json, ']');
 }
 
-static void add_outcome(struct buffer *body, const struct audit_request *request)
+static void add_outcome(struct json_writer *json, const struct audit_request *request)
 {
-    add_name(body, KEY("verdict"), VERDICT_NAMES[request->verdict]);
-    add_name(body, KEY("reason"), reason_name(request->reason));
-    add_known_number(body, KEY("status"), request->status);
-    add_secrets_and_findings(body, request);
-    add_number(body, KEY("bytes_up"), request->bytes_up);
-    add_number(body, KEY("bytes_down"), request->bytes_down);
-    add_number(body, KEY("duration_ms"), request->duration_ms);
-    add_detail(body, request->detail);
+    add_name(json, "verdict", VERDICT_NAMES[request->verdict]);
+    add_name(json, "reason", reason_name(request->reason));
+    add_known_number(json, "status", request->status);
+    add_secrets_and_findings(json, request);
+    json_number(json, "bytes_up", request->bytes_up);
+    json_number(json, "bytes_down", request->bytes_down);
+    json_number(json, "duration_ms", request->duration_ms);
+    add_detail(json, request->detail);
 }
 
 void audit_record_begin(struct buffer *body, const struct audit_request *request)
 {
-    start(body, AUDIT_KIND_BEGIN, request->id, request->time_ms);
-    add_question(body, request);
-    add_secrets_and_findings(body, request);
+    struct json_writer json = start(body, AUDIT_KIND_BEGIN, request->id, request->time_ms);
+    add_question(&json, request);
+    add_secrets_and_findings(&json, request);
 }
 
 void audit_record_end(struct buffer *body, const struct audit_request *request)
 {
-    audit_body_start(body, AUDIT_KIND_END);
-    add_name(body, KEY("id"), request->id);
-    add_outcome(body, request);
+    struct json_writer json = audit_body_start(body, AUDIT_KIND_END);
+    add_name(&json, "id", request->id);
+    add_outcome(&json, request);
 }
 
 void audit_record_request(struct buffer *body, const struct audit_request *request)
 {
-    start(body, AUDIT_KIND_REQUEST, request->id, request->time_ms);
-    add_question(body, request);
-    add_outcome(body, request);
+    struct json_writer json = start(body, AUDIT_KIND_REQUEST, request->id, request->time_ms);
+    add_question(&json, request);
+    add_outcome(&json, request);
 }
 
 void audit_record_change(struct buffer *body, const struct audit_change *change, int64_t time_ms)
 {
-    start_with_new_id(body, AUDIT_KIND_CHANGE, time_ms);
-    add_name(body, KEY("action"), change->action);
-    add_name(body, KEY("object"), change->object);
-    add_name(body, KEY("name"), change->name);
-    add_detail(body, change->detail);
+    struct json_writer json = start_with_new_id(body, AUDIT_KIND_CHANGE, time_ms);
+    add_name(&json, "action", change->action);
+    add_name(&json, "object", change->object);
+    add_name(&json, "name", change->name);
+    if (change->actor && *change->actor)
+        add_name(&json, "actor", change->actor);
+    add_detail(&json, change->detail);
 }
 
-static void add_run(struct buffer *body, const char *action, const struct audit_run *run)
+static void add_run(struct json_writer *json, const char *action, const struct audit_run *run)
 {
-    add_name(body, KEY("action"), action);
-    add_name(body, KEY("run"), run->id);
-    add_name(body, KEY("agent"), run->agent);
-    add_text(body, KEY("command"), slice_take(slice_of(run->command), DETAIL_LENGTH_MAX));
-    add_text(body, KEY("folder"), slice_take(slice_of(run->folder), DETAIL_LENGTH_MAX));
-    add_name(body, KEY("preset"), run->preset);
-    add_detail(body, run->detail);
+    add_name(json, "action", action);
+    add_name(json, "run", run->id);
+    add_name(json, "agent", run->agent);
+    add_text(json, "command", slice_take(slice_of(run->command), DETAIL_LENGTH_MAX));
+    add_text(json, "folder", slice_take(slice_of(run->folder), DETAIL_LENGTH_MAX));
+    add_name(json, "preset", run->preset);
+    add_detail(json, run->detail);
 }
 
 void audit_record_run_start(struct buffer *body, const struct audit_run *run, int64_t time_ms)
 {
-    start(body, AUDIT_KIND_RUN, run->id, time_ms);
-    add_run(body, "start", run);
+    struct json_writer json = start(body, AUDIT_KIND_RUN, run->id, time_ms);
+    add_run(&json, "start", run);
 }
 
 void audit_record_run_end(struct buffer *body, const struct audit_run *run, int64_t time_ms)
 {
-    start_with_new_id(body, AUDIT_KIND_RUN, time_ms);
-    add_run(body, "end", run);
+    struct json_writer json = start_with_new_id(body, AUDIT_KIND_RUN, time_ms);
+    add_run(&json, "end", run);
     if (run->exit_status < 0)
-        add_name(body, KEY("exit_status"), NULL);
+        add_name(&json, "exit_status", NULL);
     else
-        add_number(body, KEY("exit_status"), (uint64_t)run->exit_status);
+        json_number(&json, "exit_status", (uint64_t)run->exit_status);
 }
 
 void audit_record_gap(struct buffer *body, uint64_t count, int64_t time_ms)
 {
-    start_with_new_id(body, AUDIT_KIND_GAP, time_ms);
-    add_number(body, KEY("count"), count);
+    struct json_writer json = start_with_new_id(body, AUDIT_KIND_GAP, time_ms);
+    json_number(&json, "count", count);
 }

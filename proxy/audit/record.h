@@ -1,8 +1,99 @@
-/* The bodies of records (see line.h). Every text and list is cut, so that a body fits a line. */
+/*
+ * What the audit log records, and the bodies (see line.h) that it is written as. Every text and
+ * list is cut, so that a body fits a line whatever an agent has sent.
+ */
 #pragma once
 
 #include "proxy/audit/line.h"
-#include "proxy/audit/writer.h"
+#include "proxy/base/address.h"
+#include "proxy/base/reason.h"
+
+enum {
+    AUDIT_ID_SIZE = 32,
+    AUDIT_PATH_MAX = 2048,
+    AUDIT_FINDINGS_MAX = 256,
+};
+
+enum verdict {
+    VERDICT_INCOMPLETE,
+    VERDICT_ALLOWED,
+    VERDICT_REFUSED,
+    VERDICT_FAILED,
+};
+
+struct audit_finding {
+    const char *kind;
+    const char *secret; /* may be NULL */
+    const char *where;
+    const char *encoding;
+};
+
+/*
+ * All of it is borrowed for the call. What is empty, NULL or 0 is recorded as unknown. The caller
+ * has masked real secrets in every text; the writer masks well-known credential parameters in the
+ * path, and cuts it.
+ */
+struct audit_request {
+    const char *id; /* from audit_new_id */
+    int64_t time_ms;
+    const char *agent;
+    struct endpoint client;
+    struct slice method;
+    const char *other_methods; /* that it counted as too, as a list; may be NULL or empty */
+    const struct destination *destination;
+    struct slice path;
+    const char *protocol;
+    bool uninspected; /* a tunnel, relayed without looking */
+    const char *rule;
+    const char *decided_by; /* the person who answered an `ask` */
+    const char *const *secrets;
+    size_t secret_count;
+
+    /* The outcome, which audit_begin ignores but for the findings so far. */
+    enum verdict verdict;
+    enum reason reason;
+    const char *detail; /* for the operator */
+    unsigned status;
+    const struct audit_finding *findings;
+    size_t finding_count;
+    uint64_t bytes_up, bytes_down, duration_ms;
+
+    /* The writer fills these in. */
+    const char *run; /* see audit_run_start */
+    bool begun;      /* it went through audit_begin, and so may have reached its origin */
+};
+
+/* What an operator changed: `action` "add", `object` "secret", its name, and a summary or NULL. */
+struct audit_change {
+    const char *action;
+    const char *object;
+    const char *name;
+    const char *detail;
+    const char *actor; /* who made the change; may be NULL */
+};
+
+#pragma GCC diagnostic ignored "-Wmissing-field-initializers" // FORWARD
+
+/* A `coatcheck run`. The caller has masked secrets in every text. */
+struct audit_run {
+    char id[AUDIT_ID_SIZE]; /* that of its first record; audit_run_start sets it */
+    const char *agent;
+    const char *command;
+    const char *folder;
+    const char *preset; /* may be NULL */
+    const char *detail; /* may be NULL */
+    int exit_status;    /* for audit_run_end; negative if it is not known */
+};
+
+/* Unique within the home, and no measure of how much other agents do. */
+void audit_new_id(char id[static AUDIT_ID_SIZE]);
+
+/*
+ * Credentials that coatcheck does not hold travel in URLs, and must not be kept in the log. This
+ * appends `target` with its user information and the values of well-known credential parameters
+ * masked. It returns false if the target had to be cut to fit the cap of `out`.
+ */
+bool audit_target_mask(struct buffer *out, struct slice target);
 
 /* Leaves room for the envelope. */
 #define AUDIT_BODY_BUFFER BUFFER_UP_TO(AUDIT_LINE_MAX - 4096)

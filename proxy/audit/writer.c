@@ -8,10 +8,7 @@
 #include <unistd.h>
 
 #include "proxy/audit/appender.h"
-#include "proxy/audit/files/index.h"
 #include "proxy/audit/flood.h"
-#include "proxy/audit/record.h"
-#include "proxy/audit/stamp.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
 
@@ -24,7 +21,7 @@ enum {
 };
 
 struct audit_writer {
-    struct home *home;
+    struct audit_backend backend;
     pthread_t thread;
     bool has_thread;
     struct audit_observer observer;
@@ -32,19 +29,15 @@ struct audit_writer {
 
     /* Held for all that waits for the disk, and taken first. Event loops never take it. */
     pthread_mutex_t upkeep;
-    int chain_lock;
-    struct audit_name last_file;
-    struct audit_entry synced;   /* what the disk is known to have */
-    struct audit_entry anchored; /* what the store knows of that */
+    struct audit_mark synced; /* what the disk is known to have */
+    uint64_t anchored_size;   /* what the catalog knows of that */
     int64_t retry_due_ms, sync_due_ms, anchor_due_ms;
     bool reported_failing;
-    struct audit_indexer indexer;
 
     /* Held only briefly. Changing the appender's file takes both locks. */
     pthread_mutex_t lock;
     pthread_cond_t wake;
     bool idle, stopping;
-    struct audit_signer signer;
     struct audit_appender appender;
     struct audit_flood *flood;
 };
@@ -55,26 +48,19 @@ static pthread_mutex_t *hold(pthread_mutex_t *mutex)
     return mutex;
 }
 
-static void let_go(pthread_mutex_t *const *mutex)
+static void unlock(pthread_mutex_t *const *mutex)
 {
     pthread_mutex_unlock(*mutex);
 }
 
 /* Holds the mutex until the end of the scope. */
 #define HOLD(writer, mutex) \
-    SCOPED(let_go)          \
+    SCOPED(unlock)          \
     __attribute__((unused)) pthread_mutex_t *const held_##mutex = hold(&(writer)->mutex)
 
 /* Upkeep: each function here runs under `upkeep`, and takes `lock` where it needs that. */
 
-static void give_up_file(struct audit_writer *writer, const struct error *cause)
-{
-    HOLD(writer, lock);
-    writer->appender.unusable = writer->appender.failing = true;
-    writer->appender.failure = *cause;
-}
-
-static void turn_to(struct audit_writer *writer, const struct audit_file *file)
+static void switch_file(struct audit_writer *writer, const struct audit_file *file)
 {
     pthread_mutex_lock(&writer->lock);
     int previous = writer->appender.file.fd;
@@ -85,33 +71,9 @@ static void turn_to(struct audit_writer *writer, const struct audit_file *file)
         (void)fdatasync(previous);
         (void)close(previous);
     }
-    writer->last_file = file->name;
-    writer->synced = writer->anchored =
-        (struct audit_entry){.name = file->name, .size = file->size};
+    writer->synced = (struct audit_mark){.size = file->size};
+    writer->anchored_size = file->size;
     writer->anchor_due_ms = 0;
-    audit_indexer_restart(&writer->indexer);
-}
-
-/*
- * A file that was never begun is continued. So is one that was closed in good order, unless a
- * chain is named.
- */
-static bool claim_chain(struct audit_writer *writer, const char *chain, struct error *error)
-{
-    struct audit_claim claim;
-    if (!audit_chain_claim(writer->home, &writer->signer, chain, &claim, error))
-        return false;
-    writer->chain_lock = claim.lock;
-    writer->last_file = claim.last.name;
-    pthread_mutex_lock(&writer->lock);
-    writer->appender.head = claim.last.head;
-    writer->appender.after_crash = claim.crashed;
-    pthread_mutex_unlock(&writer->lock);
-    struct audit_file file;
-    if (claim.last.name.number && ((!claim.crashed && !chain) || !claim.last.size) &&
-        audit_chain_reopen(writer->home, &claim.last.name, claim.last.size, &file))
-        turn_to(writer, &file);
-    return true;
 }
 
 static bool needs_file(struct audit_writer *writer)
@@ -122,27 +84,28 @@ static bool needs_file(struct audit_writer *writer)
     return audit_appender_needs_file(&writer->appender);
 }
 
+/* A file that is being continued may be full already, or of a past day, so it is judged too. */
 static void provide_file(struct audit_writer *writer)
 {
-    struct error error;
-    struct audit_file file;
-    if (writer->chain_lock >= 0 || claim_chain(writer, NULL, &error)) {
-        if (!needs_file(writer))
-            return;
-        if (audit_chain_extend(writer->home, &writer->last_file, &file, &error)) {
-            turn_to(writer, &file);
+    while (needs_file(writer)) {
+        struct error error;
+        struct audit_file file;
+        if (!writer->backend.open_file(writer->backend.context, &file, &error)) {
+            HOLD(writer, lock);
+            if (writer->appender.unusable) {
+                writer->appender.failing = true;
+                writer->appender.failure = error;
+            }
             return;
         }
-    }
-    HOLD(writer, lock);
-    if (writer->appender.unusable) {
-        writer->appender.failing = true;
-        writer->appender.failure = error;
+        switch_file(writer, &file);
+        if (!file.size)
+            return;
     }
 }
 
 /* Writes a signed line of this kind, if there is anything to sign, and says where the file ends. */
-static struct audit_entry sign(struct audit_writer *writer, enum audit_kind kind)
+static struct audit_mark sign(struct audit_writer *writer, enum audit_kind kind)
 {
     SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
     audit_body_start(&body, kind);
@@ -150,36 +113,39 @@ static struct audit_entry sign(struct audit_writer *writer, enum audit_kind kind
     struct audit_appender *appender = &writer->appender;
     bool due = appender->unsigned_lines || kind == AUDIT_KIND_CLOSE;
     bool written = due && !body.failed && audit_appender_write(appender, buffer_view(&body));
-    return (struct audit_entry){
-        .name = appender->file.name,
+    return (struct audit_mark){
         .size = appender->file.size,
         .head = appender->head,
         .closed = written && kind == AUDIT_KIND_CLOSE,
     };
 }
 
-/* After a failed sync the kernel may have dropped pages, and would not say so again. */
+/*
+ * A file whose sync has failed is given up. The kernel may have dropped the pages that it could not
+ * write, and a later sync would then succeed without them.
+ */
 static bool sign_and_sync(struct audit_writer *writer, enum audit_kind kind, struct error *error)
 {
-    const struct audit_entry reached = sign(writer, kind);
+    const struct audit_mark reached = sign(writer, kind);
     if (reached.size == writer->synced.size)
         return true;
     if (fdatasync(writer->appender.file.fd) != 0) {
         error_set_errno(error, "cannot sync %s", writer->appender.file.path);
-        give_up_file(writer, error);
+        HOLD(writer, lock);
+        writer->appender.unusable = writer->appender.failing = true;
+        writer->appender.failure = *error;
         return false;
     }
     writer->synced = reached;
     return true;
 }
 
-/* Tells the store how far the file reaches, so that cutting its end is noticed. */
+/* The file is whole without this, so a failure is only tried again in the next round. */
 static void anchor(struct audit_writer *writer)
 {
-    struct error ignored; /* the file is whole without this, and the next round tries again */
-    if (writer->synced.size != writer->anchored.size &&
-        audit_catalog_save(writer->home, &writer->synced, &ignored))
-        writer->anchored = writer->synced;
+    if (writer->synced.size != writer->anchored_size &&
+        writer->backend.anchor(writer->backend.context, &writer->synced))
+        writer->anchored_size = writer->synced.size;
 }
 
 static void defer_folded(void *appender, struct slice body)
@@ -228,12 +194,11 @@ static uint64_t tick(struct audit_writer *writer)
     struct error reported_below;
     if (is_due(&writer->sync_due_ms, now, SYNC_MS))
         (void)sign_and_sync(writer, AUDIT_KIND_CHECKPOINT, &reported_below);
-    if (writer->synced.size != writer->anchored.size &&
+    if (writer->synced.size != writer->anchored_size &&
         is_due(&writer->anchor_due_ms, now, ANCHOR_MS))
         anchor(writer);
     report_health(writer);
-    bool is_indexing = writer->synced.size &&
-                       audit_indexer_step(&writer->indexer, writer->home, &writer->last_file);
+    bool is_indexing = writer->synced.size && writer->backend.index(writer->backend.context);
     return is_indexing ? UINT64_MAX : writer->synced.size;
 }
 
@@ -252,7 +217,7 @@ static bool await_tick(struct audit_writer *writer, uint64_t synced_size)
     return !writer->stopping;
 }
 
-static void *keep_up(void *writer)
+static void *run_upkeep(void *writer)
 {
     uint64_t synced_size = UINT64_MAX;
     while (await_tick(writer, synced_size))
@@ -269,56 +234,43 @@ static bool start_thread(struct audit_writer *writer, struct error *error)
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    writer->has_thread = pthread_create(&writer->thread, NULL, keep_up, writer) == 0;
+    writer->has_thread = pthread_create(&writer->thread, NULL, run_upkeep, writer) == 0;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return writer->has_thread || error_set(error, "cannot start the audit log's thread");
 }
 
-static bool start(struct audit_writer *writer, const char *chain, struct error *error)
+static bool start(struct audit_writer *writer, struct error *error)
 {
-    EVP_PKEY *key = home_load_audit_key(writer->home, error);
-    if (!key || !audit_signer_init(&writer->signer, key, error))
+    if (!audit_appender_init(&writer->appender, &writer->backend, error))
         return false;
     writer->flood = audit_flood_new();
     if (!writer->flood)
         return error_set(error, "out of memory");
-    if (chain && !claim_chain(writer, chain, error))
-        return false;
     provide_file(writer);
     return start_thread(writer, error);
 }
 
-/* Given a chain, it begins a new file there. */
-static struct audit_writer *open_writer(struct home *home, const char *chain, struct error *error)
+struct audit_writer *audit_writer_new(const struct audit_backend *backend, struct error *error)
 {
     struct audit_writer *writer = malloc(sizeof *writer);
     if (!writer) {
+        backend->close(backend->context);
         error_set(error, "out of memory");
         return NULL;
     }
     *writer = (struct audit_writer){
-        .home = home,
-        .chain_lock = -1,
+        .backend = *backend,
         .upkeep = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
         .wake = PTHREAD_COND_INITIALIZER,
     };
-    audit_appender_init(&writer->appender, &writer->signer);
-    if (!start(writer, chain, error))
+    if (!start(writer, error))
         audit_close(&writer);
     return writer;
 }
 
-struct audit_writer *audit_open(struct home *home, struct error *error)
+bool audit_has_file(struct audit_writer *writer, struct error *error)
 {
-    return open_writer(home, NULL, error);
-}
-
-bool audit_rotate_idle(struct home *home, const char *chain, struct error *error)
-{
-    SCOPED(audit_close) struct audit_writer *writer = open_writer(home, chain, error);
-    if (!writer)
-        return false;
     HOLD(writer, lock);
     return !writer->appender.unusable || error_set(error, "%s", writer->appender.failure.text);
 }
@@ -355,11 +307,8 @@ void audit_close(struct audit_writer **writer)
     if (closing->has_thread)
         finish(closing);
     audit_appender_release(&closing->appender);
-    audit_signer_release(&closing->signer);
     audit_flood_free(&closing->flood);
-    audit_indexer_release(&closing->indexer);
-    if (closing->chain_lock >= 0)
-        (void)close(closing->chain_lock);
+    closing->backend.close(closing->backend.context);
     free(closing);
     *writer = NULL;
 }
@@ -367,7 +316,7 @@ void audit_close(struct audit_writer **writer)
 /* Recording. Bodies are composed before the lock is taken. */
 
 /* Under `lock`. A busy thread comes round by itself, so under load this costs nothing. */
-static void rouse(struct audit_writer *writer)
+static void wake_thread(struct audit_writer *writer)
 {
     if (writer->idle)
         pthread_cond_signal(&writer->wake);
@@ -382,7 +331,7 @@ static bool write_now(struct audit_writer *writer, const struct buffer *body, st
     bool written = audit_appender_write(&writer->appender, buffer_view(body));
     if (!written)
         *error = writer->appender.failure;
-    rouse(writer);
+    wake_thread(writer);
     return written;
 }
 
@@ -394,7 +343,7 @@ static void write_later(struct audit_writer *writer, const struct audit_request 
         writer->appender.dropped++;
     else
         audit_appender_defer(&writer->appender, buffer_view(body), audit_request_leak(request));
-    rouse(writer);
+    wake_thread(writer);
 }
 
 void audit_observe(struct audit_writer *writer, struct audit_observer observer)
@@ -443,7 +392,7 @@ static bool admit(struct audit_writer *writer, const struct audit_request *reque
     audit_flood_settle(writer->flood, now, defer_folded, &writer->appender);
     if (audit_flood_admit(writer->flood, request, now))
         return true;
-    rouse(writer);
+    wake_thread(writer);
     return false;
 }
 

@@ -1,84 +1,78 @@
 /*
  * Appends to the audit log. Each writer has a chain and files of its own, and threads may share it.
  * Nothing here waits for a disk to sync, but for opening, closing, and the records of changes and
- * runs.
+ * runs. A writer holds no key and opens no file: it asks its backend. For the one that a home
+ * provides, see proxy/audit/files/open.h.
  */
 #pragma once
 
-#include "proxy/base/address.h"
-#include "proxy/base/reason.h"
-#include "proxy/store/home.h"
+#include <limits.h>
+
+#include "proxy/audit/record.h"
 
 enum {
-    AUDIT_ID_SIZE = 32,
-    AUDIT_PATH_MAX = 2048,
-    AUDIT_FINDINGS_MAX = 256,
-    AUDIT_FILE_SIZE_DEFAULT = 32 << 20,
+    AUDIT_FILE_SIZE_DEFAULT = 32 << 20
 };
 
-enum verdict {
-    VERDICT_INCOMPLETE,
-    VERDICT_ALLOWED,
-    VERDICT_REFUSED,
-    VERDICT_FAILED,
+/* A file that is open for appending and locked, and that the catalog knows. */
+struct audit_file {
+    int fd; /* the writer closes it */
+    struct audit_name name;
+    char path[PATH_MAX]; /* for noticing that it has been removed or replaced */
+    uint64_t inode, size;
+    int64_t modified_ms; /* when it was opened */
+
+    /* How the chain stood before this writer. It reads these from its first file only. */
+    struct audit_head head;
+    bool after_crash; /* the last writer did not close its file, or that has been altered */
 };
 
-struct audit_finding {
-    const char *kind;
-    const char *secret; /* may be NULL */
-    const char *where;
-    const char *encoding;
+/* Where a file ends, and the line that ends there. */
+struct audit_mark {
+    uint64_t size;
+    struct audit_head head;
+    bool closed; /* by a writer that stopped in good order */
 };
 
 /*
- * All of it is borrowed for the call. What is empty, NULL or 0 is recorded as unknown. The caller
- * has masked real secrets in every text; the writer masks well-known credential parameters in the
- * path, and cuts it.
+ * All that a writer needs privilege for. Only plain data and one descriptor pass, so each call
+ * could be a message to another process. The writer never names a chain or a file, and so can
+ * neither reach those of others nor have anything signed but a head of its own chain.
+ *
+ * `sign` is called by whichever thread is recording, and must not wait for a disk. The others may
+ * wait, and come one at a time.
  */
-struct audit_request {
-    const char *id; /* from audit_new_id */
-    int64_t time_ms;
-    const char *agent;
-    struct endpoint client;
-    struct slice method;
-    const char *other_methods; /* that it counted as too, as a list; may be NULL or empty */
-    const struct destination *destination;
-    struct slice path;
-    const char *protocol;
-    bool uninspected; /* a tunnel, relayed without looking */
-    const char *rule;
-    const char *decided_by; /* the person who answered an `ask` */
-    const char *const *secrets;
-    size_t secret_count;
+struct audit_backend {
+    void *context;
+    char public_key[AUDIT_KEY_DIGITS + 1];
 
-    /* The outcome, which audit_begin ignores but for the findings so far. */
-    enum verdict verdict;
-    enum reason reason;
-    const char *detail; /* for the operator */
-    unsigned status;
-    const struct audit_finding *findings;
-    size_t finding_count;
-    uint64_t bytes_up, bytes_down, duration_ms;
-
-    /* The writer fills these in. */
-    const char *run; /* see audit_run_start */
-    bool begun;      /* it went through audit_begin, and so may have reached its origin */
+    /* The chain's next file, which is empty. Only the first may be one that is being continued. */
+    bool (*open_file)(void *context, struct audit_file *file, struct error *error);
+    bool (*sign)(void *context, const struct audit_head *head,
+                 char signature[static AUDIT_SIGNATURE_DIGITS + 1]);
+    /* Tells the catalog how much of the latest file is on the disk, so that a cut is noticed. */
+    bool (*anchor)(void *context, const struct audit_mark *synced);
+    /* Indexes a little of the chain's finished files. True if there is more to do. */
+    bool (*index)(void *context);
+    /* Gives up the chain, and frees the context. */
+    void (*close)(void *context);
 };
 
 struct audit_writer;
 
 /*
- * The home must outlive the writer. A log that cannot be written yet is no error here. Opening and
- * closing may write to the store, so this thread must hold no transaction.
+ * Takes the backend, even on failure. A log that cannot be written yet is no error here. Opening
+ * and closing may make the backend write to the store, so this thread must hold no transaction.
  */
-MUST_CHECK struct audit_writer *audit_open(struct home *home, struct error *error);
+MUST_CHECK struct audit_writer *audit_writer_new(const struct audit_backend *backend,
+                                                 struct error *error);
+/* False, with the reason, while the writer has no file that it can use. */
+MUST_CHECK bool audit_has_file(struct audit_writer *writer, struct error *error);
 /* Writes and signs what is left. */
 void audit_close(struct audit_writer **writer);
 
 /* A new file is begun soon after this many bytes, and each day. */
 void audit_rotate_at(struct audit_writer *writer, uint64_t size);
-/* Finishes the last file of a chain that has no writer, by beginning another. */
-MUST_CHECK bool audit_rotate_idle(struct home *home, const char *chain, struct error *error);
 
 /* Told of each request that has ended, folded or not, on the thread that records it. */
 struct audit_observer {
@@ -88,9 +82,6 @@ struct audit_observer {
 
 /* Before any request is recorded. */
 void audit_observe(struct audit_writer *writer, struct audit_observer observer);
-
-/* Unique within the home, and no measure of how much other agents do. */
-void audit_new_id(char id[static AUDIT_ID_SIZE]);
 
 /* True once the kernel has the record. If false, the request must not be sent. */
 MUST_CHECK bool audit_begin(struct audit_writer *writer, const struct audit_request *request);
@@ -102,28 +93,9 @@ void audit_end(struct audit_writer *writer, const struct audit_request *request)
  */
 void audit_unsent(struct audit_writer *writer, const struct audit_request *request);
 
-/* What an operator changed: `action` "add", `object` "secret", its name, and a summary or NULL. */
-struct audit_change {
-    const char *action;
-    const char *object;
-    const char *name;
-    const char *detail;
-};
-
 /* Writes and syncs. It may write to the store, so this thread must hold no transaction. */
 MUST_CHECK bool audit_change(struct audit_writer *writer, const struct audit_change *change,
                              struct error *error);
-
-/* A `coatcheck run`. The caller has masked secrets in every text. */
-struct audit_run {
-    char id[AUDIT_ID_SIZE]; /* that of its first record; audit_run_start sets it */
-    const char *agent;
-    const char *command;
-    const char *folder;
-    const char *preset; /* may be NULL */
-    const char *detail; /* may be NULL */
-    int exit_status;    /* for audit_run_end; negative if it is not known */
-};
 
 /*
  * Both write and sync, as audit_change does. Call the first before any request is recorded: each
@@ -133,3 +105,5 @@ MUST_CHECK bool audit_run_start(struct audit_writer *writer, struct audit_run *r
                                 struct error *error);
 MUST_CHECK bool audit_run_end(struct audit_writer *writer, const struct audit_run *run,
                               struct error *error);
+
+#include "proxy/audit/files/open.h" // FORWARD

@@ -10,12 +10,6 @@ enum {
     AUDIT_FILE_NAME_SIZE = 32
 };
 
-/* CHAIN-NUMBER.jsonl. A chain's files are numbered from 1. */
-struct audit_name {
-    char chain[AUDIT_CHAIN_DIGITS + 1];
-    uint32_t number;
-};
-
 enum audit_form {
     AUDIT_FORM_PLAIN, /* which is the one that counts, if there are several */
     AUDIT_FORM_ZSTD,

@@ -7,14 +7,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "proxy/audit/files/source.h"
 #include "proxy/base/file.h"
-
-static const int APPEND_FLAGS = O_WRONLY | O_APPEND | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
 
 /* It lies outside the log's folder, so that removing that cannot give a chain two writers. */
 static int open_locks(const struct home *home, int flags)
@@ -81,7 +78,7 @@ static bool continues(struct audit_signer *signer, const char *chain, struct sli
     if (line.kind == AUDIT_KIND_FILE && (!audit_header_parse(text, &header, &ignored) ||
                                          !audit_line_is_authentic(signer, chain, &line)))
         return false;
-    if (!audit_line_follows(signer, &header.previous, &line))
+    if (!audit_line_follows(signer->hasher, &header.previous, &line))
         return false;
     *head = line.head;
     return true;
@@ -187,77 +184,5 @@ bool audit_chain_claim(const struct home *home, struct audit_signer *signer, con
         return true;
     (void)close(claim->lock);
     claim->lock = -1;
-    return false;
-}
-
-bool audit_file_lock(const struct audit_file *file)
-{
-    return flock(file->fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
-}
-
-/* On failure errno is EEXIST if something other than what was asked for is there. */
-static bool open_file(struct audit_file *file, int flags, uint64_t size)
-{
-    file->fd = open(file->path, APPEND_FLAGS | flags, S_IRUSR | S_IWUSR);
-    if (file->fd < 0)
-        return false;
-    struct stat status;
-    if (!audit_file_lock(file) || fstat(file->fd, &status) != 0 || !status.st_nlink ||
-        !S_ISREG(status.st_mode) || (uint64_t)status.st_size != size) {
-        (void)close(file->fd);
-        errno = EEXIST;
-        return false;
-    }
-    file->inode = status.st_ino;
-    file->size = size;
-    file->modified_ms = status.st_mtim.tv_sec * 1000 + status.st_mtim.tv_nsec / 1000000;
-    return true;
-}
-
-bool audit_chain_reopen(const struct home *home, const struct audit_name *name, uint64_t size,
-                        struct audit_file *file)
-{
-    struct error ignored;
-    file->name = *name;
-    ACT_AS_OWNER(home_owner(home));
-    return audit_path(home_audit_path(home), name, AUDIT_FORM_PLAIN, file->path, &ignored) &&
-           open_file(file, 0, size);
-}
-
-static bool make_folder(const struct home *home, const char *path, struct error *error)
-{
-    if (mkdir(path, S_IRWXU) == 0)
-        return folder_sync(home_path(home), error);
-    return errno == EEXIST || error_set_errno(error, "cannot create %s", path);
-}
-
-/* Passes over a file that holds something, as after the store was restored from a backup. */
-static bool create_next(const struct home *home, struct audit_file *file, struct error *error)
-{
-    do {
-        file->name.number++;
-        if (!audit_path(home_audit_path(home), &file->name, AUDIT_FORM_PLAIN, file->path, error))
-            return false;
-        if (open_file(file, O_CREAT, 0))
-            return true;
-    } while (errno == EEXIST);
-    return error_set_errno(error, "cannot create %s", file->path);
-}
-
-bool audit_chain_extend(const struct home *home, const struct audit_name *last,
-                        struct audit_file *file, struct error *error)
-{
-    const char *folder = home_audit_path(home);
-    file->name = *last;
-    ACT_AS_OWNER(home_owner(home));
-    if (!make_folder(home, folder, error) || !create_next(home, file, error))
-        return false;
-    /* The file is durable before the store names it, or a power cut would look like a removal. */
-    const struct audit_entry entry = {.name = file->name, .head = audit_head_origin()};
-    if ((fdatasync(file->fd) == 0 || error_set_errno(error, "cannot sync %s", file->path)) &&
-        folder_sync(folder, error) && audit_catalog_save(home, &entry, error))
-        return true;
-    (void)close(file->fd);
-    (void)unlink(file->path);
     return false;
 }

@@ -6,20 +6,12 @@
 #pragma once
 
 #include "proxy/audit/files/catalog.h"
+#include "proxy/audit/files/signer.h"
 
 struct audit_claim {
     int lock;                /* the chain is ours until this is closed */
     struct audit_entry last; /* its last file (number 0 if there is none), with the true head */
     bool crashed;            /* the last writer did not close that file, or it has been altered */
-};
-
-/* A file that is open for appending and locked, and that the store knows. */
-struct audit_file {
-    int fd;
-    struct audit_name name;
-    char path[PATH_MAX];
-    uint64_t inode, size;
-    int64_t modified_ms; /* when it was opened */
 };
 
 /* `chain` is NULL for any. */
@@ -39,12 +31,3 @@ MUST_CHECK bool audit_chain_check_file(const struct home *home, struct audit_sig
                                        bool *is_whole, struct error *error);
 /* Whether some writer holds the chain now. */
 bool audit_chain_is_live(const struct home *home, const char *chain);
-
-/* False while a pruning holds the file. It does not wait. */
-MUST_CHECK bool audit_file_lock(const struct audit_file *file);
-/* Opens a file again. False unless it has exactly `size` bytes. */
-MUST_CHECK bool audit_chain_reopen(const struct home *home, const struct audit_name *name,
-                                   uint64_t size, struct audit_file *file);
-/* Makes an empty file to come after `last`, and enters it in the store. */
-MUST_CHECK bool audit_chain_extend(const struct home *home, const struct audit_name *last,
-                                   struct audit_file *file, struct error *error);

@@ -8,7 +8,6 @@
 
 #include "proxy/audit/files/chain.h"
 #include "proxy/audit/json.h"
-#include "proxy/audit/stamp.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/file.h"
 #include "proxy/base/text_file.h"
@@ -59,27 +58,36 @@ bool audit_checkpoint_make(const struct home *home, struct buffer *out, struct e
 {
     SCOPED(audit_signer_release) struct audit_signer signer = {0};
     SCOPED(audit_catalog_release) struct audit_catalog heads = {0};
-    EVP_PKEY *key = home_load_audit_key(home, error);
-    if (!key || !audit_signer_init(&signer, key, error) ||
-        !find_heads(home, &signer, &heads, error))
+    if (!audit_signer_load(&signer, home, error) || !find_heads(home, &signer, &heads, error))
         return false;
     char time[AUDIT_TIME_SIZE];
+    char signature[AUDIT_SIGNATURE_DIGITS + 1];
+    SCOPED(buffer_release) struct buffer statement = BUFFER_UP_TO(AUDIT_CHECKPOINTS_SIZE_MAX);
     audit_stamp_time(clock_wall_ms(), time);
-    buffer_printf(out, "{\"checkpoint\":%d,\"time\":\"%s\",\"key\":\"", VERSION, time);
-    audit_signer_append_key(&signer, out);
-    buffer_append_text(out, "\",\"heads\":[");
+    state(&statement, slice_of(time), heads.entries, heads.count);
+    if (statement.failed || !audit_signer_sign(&signer, buffer_view(&statement), signature))
+        return error_set(error, "cannot sign a checkpoint");
+
+    struct json_writer json = {.out = out};
+    json_open(&json, NULL, '{');
+    json_number(&json, "checkpoint", VERSION);
+    json_string(&json, "time", time);
+    json_string(&json, "key", signer.public_key);
+    json_open(&json, "heads", '[');
     for (size_t i = 0; i < heads.count; i++) {
         char file[AUDIT_FILE_NAME_SIZE];
         audit_name_format(&heads.entries[i].name, file);
-        buffer_printf(out, "%s{\"file\":\"%s\",\"seq\":%" PRIu64 ",\"hash\":\"%s\"}", i ? "," : "",
-                      file, heads.entries[i].head.seq, heads.entries[i].head.hash);
+        json_open(&json, NULL, '{');
+        json_string(&json, "file", file);
+        json_number(&json, "seq", heads.entries[i].head.seq);
+        json_string(&json, "hash", heads.entries[i].head.hash);
+        json_close(&json, '}');
     }
-    SCOPED(buffer_release) struct buffer statement = BUFFER_UP_TO(AUDIT_CHECKPOINTS_SIZE_MAX);
-    state(&statement, slice_of(time), heads.entries, heads.count);
-    buffer_append_text(out, "],\"signature\":\"");
-    audit_signer_sign(&signer, buffer_view(&statement), out);
-    buffer_append_text(out, "\"}\n");
-    return (!out->failed && !statement.failed) || error_set(error, "cannot sign a checkpoint");
+    json_close(&json, ']');
+    json_string(&json, "signature", signature);
+    json_close(&json, '}');
+    buffer_append_byte(out, '\n');
+    return !out->failed || error_set(error, "cannot sign a checkpoint");
 }
 
 static bool take_heads(struct audit_catalog *heads, const cJSON *json, struct error *error)
@@ -127,13 +135,13 @@ static bool take_one(struct audit_checkpoints *all, const cJSON *json, struct er
     slice_copy(all->key, key);
 
     size_t first = all->heads.count;
-    SCOPED(audit_signer_release) struct audit_signer signer = {.key = audit_public_key_parse(key)};
+    SCOPED(audit_signer_release) struct audit_signer signer = {0};
     SCOPED(buffer_release) struct buffer statement = BUFFER_UP_TO(AUDIT_CHECKPOINTS_SIZE_MAX);
     if (!take_heads(&all->heads, json, error))
         return false;
     size_t count = all->heads.count - first;
     state(&statement, time, count ? &all->heads.entries[first] : NULL, count);
-    return (signer.key && !statement.failed &&
+    return (audit_signer_parse(&signer, key, error) && !statement.failed &&
             audit_signer_check(&signer, buffer_view(&statement),
                                audit_json_text(json, "signature"))) ||
            error_set(error, "the checkpoint's signature is wrong: it was changed");

@@ -3,7 +3,7 @@
 
 #include "proxy/audit/files/query.h"
 #include "proxy/audit/files/source.h"
-#include "proxy/audit/stamp.h"
+#include "proxy/audit/line.h"
 
 enum {
     /* How far the time in an id may be from its record's. */

@@ -5,7 +5,6 @@
 #pragma once
 
 #include "proxy/audit/files/source.h"
-#include "proxy/audit/stamp.h"
 
 /* One pass over a file. Start from zeros but for the name. */
 struct audit_gauge {
@@ -20,17 +19,3 @@ MUST_CHECK enum audit_read audit_gauge_read(struct audit_gauge *gauge, struct au
                                             uint64_t budget, struct error *error);
 /* Zeros if no time was found. */
 struct audit_span audit_gauge_span(const struct audit_gauge *gauge);
-
-/* Supplies the spans that one chain's files lack, a little at a time. Start from zeros. */
-struct audit_indexer {
-    struct audit_source source;
-    struct audit_gauge gauge;
-    bool is_gauging, is_done;
-};
-
-/* False if no file before `current` is left to do. It may wait for the disk. */
-bool audit_indexer_step(struct audit_indexer *indexer, const struct home *home,
-                        const struct audit_name *current);
-/* Makes it look again, once another file is finished. */
-void audit_indexer_restart(struct audit_indexer *indexer);
-void audit_indexer_release(struct audit_indexer *indexer);

@@ -10,10 +10,9 @@
 #include <unistd.h>
 
 #include "proxy/audit/files/chain.h"
+#include "proxy/audit/files/open.h"
 #include "proxy/audit/files/prune_note.h"
 #include "proxy/audit/json.h"
-#include "proxy/audit/stamp.h"
-#include "proxy/audit/writer.h"
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
 
@@ -251,7 +250,8 @@ static bool record(struct cull *cull, struct error *error)
         char detail[DETAIL_SIZE];
         audit_name_format(&kept, name);
         (void)snprintf(detail, sizeof detail, "before=%s removed=%zu", before, removed);
-        const struct audit_change change = {PRUNING_ACTION, PRUNING_OBJECT, name, detail};
+        const struct audit_change change = {
+            .action = PRUNING_ACTION, .object = PRUNING_OBJECT, .name = name, .detail = detail};
         if (!audit_change(writer, &change, error))
             return false;
     }
@@ -372,8 +372,7 @@ static bool prune_without_room(struct cull *cull, struct error *error)
 
 static bool prune(struct cull *cull, struct error *error)
 {
-    EVP_PKEY *key = home_load_audit_key(cull->home, error);
-    if (!key || !audit_signer_init(&cull->signer, key, error) ||
+    if (!audit_signer_load(&cull->signer, cull->home, error) ||
         !audit_retention_take(&cull->shelf, cull->home, error))
         return false;
     cull->room = audit_retention_room(cull->home);

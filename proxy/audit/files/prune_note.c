@@ -13,7 +13,6 @@
 #define PREFIX "pruned."
 
 enum {
-    SIGNATURE_DIGITS = 128,
     STATEMENT_MAX = 16 << 20,
 };
 
@@ -26,10 +25,10 @@ struct note {
 bool audit_note_parse(struct slice file, struct audit_name *first_kept, struct slice *signature)
 {
     struct slice rest = slice_drop(file, strlen(PREFIX));
-    if (!slice_starts_with(file, SLICE(PREFIX)) || rest.length <= SIGNATURE_DIGITS)
+    if (!slice_starts_with(file, SLICE(PREFIX)) || rest.length <= AUDIT_SIGNATURE_DIGITS)
         return false;
-    *signature = slice_drop(rest, rest.length - SIGNATURE_DIGITS);
-    return audit_name_parse(slice_take(rest, rest.length - SIGNATURE_DIGITS - 1), first_kept);
+    *signature = slice_drop(rest, rest.length - AUDIT_SIGNATURE_DIGITS);
+    return audit_name_parse(slice_take(rest, rest.length - AUDIT_SIGNATURE_DIGITS - 1), first_kept);
 }
 
 static bool next_note(DIR *folder, struct note *note)
@@ -170,22 +169,21 @@ bool audit_notes_add(struct audit_notes *notes, const char *path,
         return false;
     find_start(notes, first_kept)->number = first_kept->number;
     SCOPED(buffer_release) struct buffer statement = BUFFER_UP_TO(STATEMENT_MAX);
-    SCOPED(buffer_release) struct buffer file = BUFFER_UP_TO(NAME_MAX);
     char kept[AUDIT_FILE_NAME_SIZE];
     audit_name_format(first_kept, kept);
     write_statement(notes, &statement);
-    buffer_printf(&file, PREFIX "%s.", kept);
-    audit_signer_sign(notes->signer, buffer_view(&statement), &file);
-    char note[PATH_MAX];
-    if (statement.failed || file.failed)
+    char signature[AUDIT_SIGNATURE_DIGITS + 1];
+    if (statement.failed || !audit_signer_sign(notes->signer, buffer_view(&statement), signature))
         return error_set(error, "cannot sign the pruning");
-    if (!path_join(note, notes->folder, buffer_string(&file), error))
+    char file[NAME_MAX + 1];
+    char note[PATH_MAX];
+    (void)snprintf(file, sizeof file, PREFIX "%s.%s", kept, signature);
+    if (!path_join(note, notes->folder, file, error))
         return false;
     if (rename(path, note) != 0)
         return error_set_errno(error, "cannot rename %s", path);
     notes->are_valid = true;
-    return folder_sync(notes->folder, error) &&
-           remove_notes(notes, first_kept, buffer_string(&file), error);
+    return folder_sync(notes->folder, error) && remove_notes(notes, first_kept, file, error);
 }
 
 bool audit_notes_empty(const struct audit_notes *notes, struct error *error)

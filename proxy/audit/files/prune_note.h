@@ -10,6 +10,7 @@
 #pragma once
 
 #include "proxy/audit/files/catalog.h"
+#include "proxy/audit/files/signer.h"
 
 struct audit_notes {
     const char *folder;

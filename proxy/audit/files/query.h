@@ -3,7 +3,7 @@
 
 #include "proxy/audit/files/progress.h"
 #include "proxy/audit/json.h"
-#include "proxy/audit/stamp.h"
+#include "proxy/audit/line.h"
 #include "proxy/policy/model/pattern.h"
 
 /* All zeros asks for everything. It borrows its texts. */

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proxy/audit/files/query.h"
-#include "proxy/audit/stamp.h"
+#include "proxy/audit/line.h"
 #include "proxy/store/home.h"
 
 enum {

@@ -132,7 +132,7 @@ static void check_link(struct check *check, const struct audit_line *line)
                line->head.seq, expected,
                line->head.seq > expected ? "records were removed or reordered"
                                          : "records were reordered or repeated");
-    else if (!audit_line_follows(&check->signer, &check->head, line))
+    else if (!audit_line_follows(check->signer.hasher, &check->head, line))
         remark(check, PROBLEM,
                "record %" PRIu64 " does not match its hash: it was edited, or the hash before it",
                line->head.seq);
@@ -368,15 +368,10 @@ static bool take_key(struct check *check, struct error *error)
     struct slice given = slice_of(inspection->public_key ? inspection->public_key : pinned);
     while (given.length && (unsigned char)given.data[given.length - 1] <= ' ')
         given.length--; /* the end of the line in a file that holds it */
-    EVP_PKEY *key = inspection->home ? home_load_audit_key(inspection->home, error)
-                                     : audit_public_key_parse(given);
-    if (!key && !inspection->home)
-        error_set(error, "a public key is %d hex digits", AUDIT_KEY_DIGITS);
-    if (!key || !audit_signer_init(&check->signer, key, error))
+    if (inspection->home ? !audit_signer_load(&check->signer, inspection->home, error)
+                         : !audit_signer_parse(&check->signer, given, error))
         return false;
-    SCOPED(buffer_release) struct buffer hex = BUFFER_UP_TO(AUDIT_KEY_DIGITS);
-    audit_signer_append_key(&check->signer, &hex);
-    return !pinned || slice_equal_nocase(buffer_view(&hex), slice_of(pinned)) ||
+    return !pinned || slice_equal_nocase(slice_of(check->signer.public_key), slice_of(pinned)) ||
            error_set(error, "the checkpoint was signed with another key, so it is of another log");
 }
 

@@ -1,0 +1,222 @@
+#include "proxy/audit/files/open.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "proxy/audit/appender.h"
+#include "proxy/audit/files/chain.h"
+#include "proxy/audit/files/index.h"
+#include "proxy/base/file.h"
+
+enum {
+    INDEX_STEP_SIZE = 8 << 20
+};
+
+static const int APPEND_FLAGS = O_WRONLY | O_APPEND | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
+
+struct home_backend {
+    const struct home *home;
+    struct audit_signer signer;
+    /* It does not change once the writer has a file, so any thread may read it to sign. */
+    struct audit_claim claim;
+    struct audit_name current; /* the file that the writer was last given */
+
+    struct audit_source source;
+    struct audit_gauge gauge;
+    bool is_gauging, is_indexed;
+};
+
+/* On failure errno is EEXIST if something other than what was asked for is there. */
+static bool open_file(struct audit_file *file, int flags, uint64_t size)
+{
+    file->fd = open(file->path, APPEND_FLAGS | flags, S_IRUSR | S_IWUSR);
+    if (file->fd < 0)
+        return false;
+    struct stat status;
+    if (!audit_file_lock(file) || fstat(file->fd, &status) != 0 || !status.st_nlink ||
+        !S_ISREG(status.st_mode) || (uint64_t)status.st_size != size) {
+        (void)close(file->fd);
+        errno = EEXIST;
+        return false;
+    }
+    file->inode = status.st_ino;
+    file->size = size;
+    file->modified_ms = status.st_mtim.tv_sec * 1000 + status.st_mtim.tv_nsec / 1000000;
+    return true;
+}
+
+static bool make_folder(const struct home *home, const char *path, struct error *error)
+{
+    if (mkdir(path, S_IRWXU) == 0)
+        return folder_sync(home_path(home), error);
+    return errno == EEXIST || error_set_errno(error, "cannot create %s", path);
+}
+
+/* Passes over a file that holds something, as after the store was restored from a backup. */
+static bool create_next(const struct home *home, struct audit_file *file, struct error *error)
+{
+    do {
+        file->name.number++;
+        if (!audit_path(home_audit_path(home), &file->name, AUDIT_FORM_PLAIN, file->path, error))
+            return false;
+        if (open_file(file, O_CREAT, 0))
+            return true;
+    } while (errno == EEXIST);
+    return error_set_errno(error, "cannot create %s", file->path);
+}
+
+/* Makes an empty file to come after the one that `file` names, and enters it in the catalog. */
+static bool extend(const struct home *home, struct audit_file *file, struct error *error)
+{
+    const char *folder = home_audit_path(home);
+    ACT_AS_OWNER(home_owner(home));
+    if (!make_folder(home, folder, error) || !create_next(home, file, error))
+        return false;
+    /* The file is durable before the store names it, or a power cut would look like a removal. */
+    const struct audit_entry entry = {.name = file->name, .head = audit_head_origin()};
+    if ((fdatasync(file->fd) == 0 || error_set_errno(error, "cannot sync %s", file->path)) &&
+        folder_sync(folder, error) && audit_catalog_save(home, &entry, error))
+        return true;
+    (void)close(file->fd);
+    (void)unlink(file->path);
+    return false;
+}
+
+/* False unless the file still has exactly `size` bytes. */
+static bool reopen(const struct home *home, struct audit_file *file, uint64_t size)
+{
+    struct error ignored;
+    ACT_AS_OWNER(home_owner(home));
+    return audit_path(home_audit_path(home), &file->name, AUDIT_FORM_PLAIN, file->path, &ignored) &&
+           open_file(file, 0, size);
+}
+
+/*
+ * A writer's first file is the chain's last if that was never begun. So it is if that was closed in
+ * good order, which spares each command a new file, unless the chain was claimed for rotating.
+ */
+static bool backend_open_file(void *context, struct audit_file *file, struct error *error)
+{
+    struct home_backend *self = context;
+    const struct audit_claim *claim = &self->claim;
+    bool claims_now = claim->lock < 0;
+    if (claims_now && !audit_chain_claim(self->home, &self->signer, NULL, &self->claim, error))
+        return false;
+    bool is_first = !self->current.number;
+    *file = (struct audit_file){.name = is_first ? claim->last.name : self->current,
+                                .head = claim->last.head,
+                                .after_crash = claim->crashed};
+    bool continues =
+        is_first && file->name.number && (!claim->last.size || (claims_now && !claim->crashed));
+    if (!(continues && reopen(self->home, file, claim->last.size)) &&
+        !extend(self->home, file, error))
+        return false;
+    self->current = file->name;
+    self->is_indexed = false;
+    return true;
+}
+
+static bool backend_sign(void *context, const struct audit_head *head,
+                         char signature[static AUDIT_SIGNATURE_DIGITS + 1])
+{
+    const struct home_backend *self = context;
+    return audit_signer_sign_head(&self->signer, self->claim.last.name.chain, head, signature);
+}
+
+static bool backend_anchor(void *context, const struct audit_mark *synced)
+{
+    const struct home_backend *self = context;
+    const struct audit_entry entry = {.name = self->current,
+                                      .size = synced->size,
+                                      .head = synced->head,
+                                      .closed = synced->closed};
+    struct error ignored;
+    return audit_catalog_save(self->home, &entry, &ignored);
+}
+
+/* It looks only upward, so that a file which yields no span is not tried again and again. */
+static bool choose_file_to_index(struct home_backend *self)
+{
+    SCOPED(audit_catalog_release) struct audit_catalog known = {0};
+    struct error ignored;
+    if (!audit_catalog_from_store(&known, self->home, &ignored))
+        return false;
+    for (size_t i = 0; i < known.count; i++) {
+        const struct audit_name *name = &known.entries[i].name;
+        if (audit_same_chain(name, &self->current) && name->number < self->current.number &&
+            name->number > self->gauge.name.number && !known.entries[i].span.latest_ms) {
+            self->gauge = (struct audit_gauge){.name = *name};
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool backend_index(void *context)
+{
+    struct home_backend *self = context;
+    if (!self->is_indexed && !self->is_gauging)
+        self->is_indexed = !choose_file_to_index(self);
+    if (self->is_indexed)
+        return false;
+    struct error ignored; /* without its span, a file is only slower to search */
+    enum audit_read read = audit_gauge_read(&self->gauge, &self->source, INDEX_STEP_SIZE, &ignored);
+    self->is_gauging = read == AUDIT_READ_LINE;
+    if (!self->is_gauging)
+        audit_source_release(&self->source);
+    return read != AUDIT_READ_END ||
+           audit_catalog_save_span(self->home, &self->gauge.name, audit_gauge_span(&self->gauge),
+                                   &ignored);
+}
+
+static void backend_close(void *context)
+{
+    struct home_backend *self = context;
+    audit_signer_release(&self->signer);
+    audit_source_release(&self->source);
+    file_close(&self->claim.lock);
+    free(self);
+}
+
+/* Without a `chain`, one is claimed when the writer first asks for a file, which it can retry. */
+static struct audit_writer *open_writer(const struct home *home, const char *chain,
+                                        struct error *error)
+{
+    struct home_backend *self = malloc(sizeof *self);
+    if (!self) {
+        error_set(error, "out of memory");
+        return NULL;
+    }
+    *self = (struct home_backend){
+        .home = home, .claim.lock = -1, .source.folder = home_audit_path(home)};
+    if (!audit_signer_load(&self->signer, home, error) ||
+        (chain && !audit_chain_claim(home, &self->signer, chain, &self->claim, error))) {
+        backend_close(self);
+        return NULL;
+    }
+    struct audit_backend backend = {
+        .context = self,
+        .open_file = backend_open_file,
+        .sign = backend_sign,
+        .anchor = backend_anchor,
+        .index = backend_index,
+        .close = backend_close,
+    };
+    memcpy(backend.public_key, self->signer.public_key, sizeof backend.public_key);
+    return audit_writer_new(&backend, error);
+}
+
+struct audit_writer *audit_open(const struct home *home, struct error *error)
+{
+    return open_writer(home, NULL, error);
+}
+
+bool audit_rotate_idle(const struct home *home, const char *chain, struct error *error)
+{
+    SCOPED(audit_close) struct audit_writer *writer = open_writer(home, chain, error);
+    return writer && audit_has_file(writer, error);
+}

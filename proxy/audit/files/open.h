@@ -1,0 +1,14 @@
+/*
+ * Opens a writer on a home's audit log. This is the privileged side of the writer's backend (see
+ * proxy/audit/writer.h): it holds the audit key and the chain's lock, makes the files, and keeps
+ * the store's catalog of them.
+ */
+#pragma once
+
+#include "proxy/audit/writer.h"
+#include "proxy/store/home.h"
+
+/* As audit_writer_new. The home must outlive the writer. */
+MUST_CHECK struct audit_writer *audit_open(const struct home *home, struct error *error);
+/* Finishes the last file of a chain that has no writer, by beginning another. */
+MUST_CHECK bool audit_rotate_idle(const struct home *home, const char *chain, struct error *error);
