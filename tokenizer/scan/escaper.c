@@ -95,3 +95,11 @@ size_t escaper_spell(struct slice block, struct escaped spellings[ESCAPER_COUNT]
         count += spell(&ESCAPERS[i], block, &spellings[count]) && !repeats(spellings, count);
     return count;
 }
+
+void escaper_spell_number(struct slice number, struct escaped *spelling)
+{
+    *spelling = (struct escaped){.name = "hex"};
+    for (size_t i = 0; i < number.length; i++)
+        spelling->length += write_hex(&ESCAPERS[0], i ? SLICE(":") : SLICE(""), number.data[i],
+                                      spelling->bytes + spelling->length);
+}

@@ -18,3 +18,5 @@ struct escaped {
 
 /* Gives the distinct spellings that differ from the block and fit. The caller wipes them. */
 size_t escaper_spell(struct slice block, struct escaped spellings[ESCAPER_COUNT]);
+/* As `openssl pkey -text` prints a number, "0a:1b". It is at most a third of FORM_TEXT_MAX long. */
+void escaper_spell_number(struct slice number, struct escaped *spelling);

@@ -13,7 +13,7 @@ enum finding_kind {
 
 struct finding {
     enum finding_kind kind;
-    const char *name;     /* of the matcher's entry, and alive as long as that */
+    const char *name;     /* of the matcher's entry; alive during the report only */
     const char *encoding; /* "plain", "base64", ...; alive during the report only */
 };
 

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "tokenizer/base/ascii.h"
+#include "tokenizer/secret.h"
 
 enum {
     HEX = 4,
@@ -260,6 +261,67 @@ bool form_verify_nocase(const struct form *form, struct slice block, struct slic
     *place = (struct form_place){at, at + length};
     explicit_bzero(core, sizeof core);
     return same;
+}
+
+struct form_decoder {
+    form_visit *visit;
+    void *context;
+    bool failed;
+};
+
+/* The inverse of `widen`, for each stretch in which every other byte is zero. */
+static void visit_narrowed(struct form_decoder *decoder, struct slice wide)
+{
+    SCOPED(buffer_release) struct buffer bytes = BUFFER_UP_TO(wide.length);
+    for (size_t parity = 0; parity < 2; parity++) {
+        for (size_t i = parity; i < wide.length; i += 2) {
+            buffer_append_byte(&bytes, wide.data[i]);
+            if (i + 2 < wide.length && !wide.data[i + 1])
+                continue;
+            decoder->failed |= bytes.failed;
+            decoder->visit(decoder->context, buffer_view(&bytes));
+            buffer_clear(&bytes);
+        }
+    }
+}
+
+/* Base64 is decoded twice. */
+static void decode_runs(struct form_decoder *decoder, unsigned width, struct slice text,
+                        bool is_inner)
+{
+    SCOPED(buffer_release) struct buffer bytes = BUFFER_UP_TO(text.length);
+    for (size_t run; text.length; text = slice_drop(text, run + 1)) {
+        for (run = 0; run < text.length && digit_value(width, text.data[run]) >= 0;)
+            run++;
+        /* The bits at which a byte can start are the multiples of the width's lowest set bit. */
+        for (size_t skipped = 0; skipped < BYTE; skipped += width & -width) {
+            if (run * width < skipped + (size_t)SECRET_LENGTH_MIN * BYTE)
+                break;
+            size_t count = (run * width - skipped) / BYTE;
+            buffer_clear(&bytes);
+            char *room = buffer_reserve(&bytes, count);
+            if (!room) {
+                decoder->failed = true;
+                return;
+            }
+            decode(width, 2 * (size_t)width - skipped, text, 2, room, count,
+                   &(struct form_place){0});
+            buffer_commit(&bytes, count);
+            decoder->visit(decoder->context, buffer_view(&bytes));
+            if (width == BASE64 && !is_inner) {
+                decode_runs(decoder, BASE64, buffer_view(&bytes), true);
+                visit_narrowed(decoder, buffer_view(&bytes));
+            }
+        }
+    }
+}
+
+bool form_decode_all(struct slice text, form_visit *visit, void *context)
+{
+    struct form_decoder decoder = {visit, context, false};
+    for (unsigned width = HEX; width <= BASE64; width++)
+        decode_runs(&decoder, width, text, false);
+    return !decoder.failed;
 }
 
 /* A character at the block's edge already holds some of its neighbour's bits. */

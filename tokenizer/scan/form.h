@@ -71,6 +71,15 @@ bool form_verify(const struct form *form, struct slice block, struct slice text,
 bool form_verify_nocase(const struct form *form, struct slice block, struct slice text, size_t at,
                         struct form_place *place);
 
+typedef void form_visit(void *context, struct slice bytes);
+
+/*
+ * The forms backwards: visits the bytes that each run of digits in `text` decodes to, in every
+ * encoding and at every alignment. Each block that the text spells in an encoded form lies whole in
+ * one of them. False without memory.
+ */
+MUST_CHECK bool form_decode_all(struct slice text, form_visit *visit, void *context);
+
 /* An amount on either side of a block. */
 struct form_reach {
     size_t before, after;

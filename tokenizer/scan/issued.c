@@ -4,6 +4,7 @@
 #include "tokenizer/base/encode.h"
 #include "tokenizer/base/json_locate.h"
 #include "tokenizer/base/json_writer.h"
+#include "tokenizer/scan/scan.h"
 #include "tokenizer/secret_private.h"
 #include "tokenizer/shape/shape.h"
 #include "tokenizer/swap/slot.h"
@@ -240,4 +241,11 @@ void issued_release(struct issued *issued)
     for (size_t i = 0; i < issued->field_count; i++)
         secret_free(&issued->fields[i].value);
     *issued = (struct issued){0};
+}
+
+bool placeholder_may_show_claims(const struct secret *value, const struct matcher *tokens)
+{
+    struct slice claims = shape_jwt_claims(secret_expose(value));
+    return claims.length && shape_is_guardable(value) &&
+           scan_text(&(struct scan_rules){.shared = tokens}, claims) == SCAN_CLEAN;
 }

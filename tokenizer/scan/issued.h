@@ -49,5 +49,11 @@ MUST_CHECK const char *issued_find(struct issued *issued, struct issued_body bod
 void issued_rewrite(const struct issued *issued, struct slice text, struct buffer *out);
 void issued_release(struct issued *issued);
 
+/*
+ * Whether a JWT's placeholder may repeat its header and claims. A placeholder is public, so claims
+ * that quote one of `tokens` stay hidden.
+ */
+bool placeholder_may_show_claims(const struct secret *value, const struct matcher *tokens);
+
 /* The last segment of a pointer. */
 struct slice issued_field_name(struct slice pointer);

@@ -45,6 +45,9 @@ struct matcher {
     struct buffer texts;
     struct runs_filter filter;
     bool has_numbers;
+    const struct matcher *base; /* or NULL */
+    uintptr_t *removed;         /* the owners of the base's entries that are skipped, sorted */
+    size_t removed_count;
     size_t entry_count;
     struct matcher_entry entries[];
 };
@@ -87,21 +90,16 @@ static void add_text(struct matcher *matcher, struct block block, struct slice t
     buffer_append(&matcher->blocks, (struct slice){(const char *)&block, sizeof block});
 }
 
-/* As `openssl pkey -text` prints a number. A long block gives its first bytes only. */
 static void add_colon_hex(struct matcher *matcher, struct block block, struct slice number)
 {
-    char text[3 * SHAPE_PRIVATE_MIN];
-    for (size_t i = 0; i < SHAPE_PRIVATE_MIN; i++) {
-        text[3 * i] = "0123456789abcdef"[(uint8_t)number.data[i] >> 4];
-        text[3 * i + 1] = "0123456789abcdef"[number.data[i] & 0xf];
-        text[3 * i + 2] = ':';
-    }
+    struct escaped hex;
+    escaper_spell_number(slice_take(number, SHAPE_PRIVATE_MIN), &hex);
     block.forms = 1U << FORM_PLAIN;
-    block.escapes = "hex";
+    block.escapes = hex.name;
     block.before *= 3;
     block.after = 3 * (block.after + (uint32_t)number.length - SHAPE_PRIVATE_MIN);
-    add_text(matcher, block, (struct slice){text, sizeof text - 1});
-    explicit_bzero(text, sizeof text);
+    add_text(matcher, block, (struct slice){hex.bytes, hex.length});
+    explicit_bzero(&hex, sizeof hex);
 }
 
 static void add_escaped(struct matcher *matcher, struct block block, struct slice text)
@@ -249,6 +247,35 @@ struct matcher *matcher_new(const struct matcher_entry *entries, size_t count,
     return matcher;
 }
 
+static int compare_owners(const void *a, const void *b)
+{
+    uintptr_t first = *(const uintptr_t *)a;
+    uintptr_t second = *(const uintptr_t *)b;
+    return (first > second) - (first < second);
+}
+
+struct matcher *matcher_new_over(struct matcher_base base, const struct matcher_entry *entries,
+                                 size_t count, enum matcher_scope scope)
+{
+    struct matcher *matcher = matcher_new(entries, count, scope);
+    if (!matcher || !base.matcher)
+        return matcher;
+    matcher->removed = calloc(base.removed_count + 1, sizeof *matcher->removed);
+    if (!matcher->removed || base.matcher->base) {
+        matcher_free(&matcher);
+        return NULL;
+    }
+    for (size_t i = 0; i < base.removed_count; i++)
+        matcher->removed[i] = (uintptr_t)base.removed[i];
+    qsort(matcher->removed, base.removed_count, sizeof *matcher->removed, compare_owners);
+    matcher->removed_count = base.removed_count;
+    matcher->base = base.matcher;
+    /* A filter that is wider than the remaining entries need costs time, and hides nothing. */
+    matcher->filter = runs_filter_join(matcher->filter, base.matcher->filter);
+    matcher->has_numbers |= base.matcher->has_numbers;
+    return matcher;
+}
+
 void matcher_free(struct matcher **matcher)
 {
     if (!*matcher)
@@ -257,14 +284,25 @@ void matcher_free(struct matcher **matcher)
     grams_free(&(*matcher)->short_anchors);
     buffer_release(&(*matcher)->blocks);
     buffer_release(&(*matcher)->texts);
+    free((*matcher)->removed);
     free(*matcher);
     *matcher = NULL;
 }
 
 struct verifier {
     const struct matcher *matcher;
+    const struct matcher *over; /* the matcher of which that one is the base, or NULL */
     const struct hit_search *search;
 };
+
+/* It reads only the base's own copy of the entry, since what that points to may have been freed. */
+static bool is_removed(const struct verifier *verifier, const struct matcher_entry *entry)
+{
+    const struct matcher *over = verifier->over;
+    uintptr_t owner = (uintptr_t)entry->owner;
+    return over &&
+           bsearch(&owner, over->removed, over->removed_count, sizeof owner, compare_owners);
+}
 
 static void verify_placeholder(const struct hit_search *search, const struct matcher_entry *entry,
                                size_t at)
@@ -286,11 +324,14 @@ static void verify(void *context, uint32_t label, size_t at)
     size_t number = label / LABEL_KINDS;
     size_t kind = label % LABEL_KINDS;
     if (kind == LABEL_PLACEHOLDER) {
-        if (!search->skips_placeholders)
-            verify_placeholder(search, &verifier->matcher->entries[number], at);
+        const struct matcher_entry *entry = &verifier->matcher->entries[number];
+        if (!search->skips_placeholders && !is_removed(verifier, entry))
+            verify_placeholder(search, entry, at);
         return;
     }
     const struct block *block = block_at(verifier->matcher, number);
+    if (is_removed(verifier, block->entry))
+        return;
     struct hit hit = {.entry = block->entry,
                       .form = &FORMS[kind],
                       .block = text_of(verifier->matcher, block),
@@ -315,9 +356,9 @@ bool matcher_has_numbers(const struct matcher *matcher)
 
 void matcher_search(const struct matcher *matcher, const struct hit_search *search)
 {
-    if (!matcher)
-        return;
-    struct verifier verifier = {matcher, search};
-    grams_search(matcher->long_anchors, search->text, verify, &verifier);
-    grams_search(matcher->short_anchors, search->text, verify, &verifier);
+    for (const struct matcher *over = NULL; matcher; over = matcher, matcher = matcher->base) {
+        struct verifier verifier = {matcher, over, search};
+        grams_search(matcher->long_anchors, search->text, verify, &verifier);
+        grams_search(matcher->short_anchors, search->text, verify, &verifier);
+    }
 }

@@ -47,7 +47,8 @@ struct matcher_base {
 
 /*
  * Finds what is left of `base` and the new entries, at a cost that does not grow with the base. It
- * searches in two passes, so its user replaces it by one from matcher_new before long.
+ * searches in two passes, so its user replaces it by one from matcher_new before long. What a
+ * removed entry points to is never read, so it may be freed once the base is no longer used alone.
  */
 MUST_CHECK struct matcher *matcher_new_over(struct matcher_base base,
                                             const struct matcher_entry *entries, size_t count,

@@ -7,6 +7,7 @@
 #include "tokenizer/scan/detect.h"
 #include "tokenizer/scan/mask.h"
 #include "tokenizer/scan/walk.h"
+#include "tokenizer/secret_private.h"
 
 enum {
     ENCODING_NAME_MAX = 32
@@ -106,8 +107,12 @@ static void look_in_runs(void *context, struct slice runs)
 /* In a pass of their own, so that short runs of text are searched for nothing else. */
 static void report_short_values(const struct scan_rules *rules, struct slice text)
 {
+    const struct matcher *matcher =
+        rules->present_short_values ? *rules->present_short_values : rules->short_values;
+    if (!matcher)
+        return;
     const struct scan_rules short_rules = {
-        .shared = rules->short_values, .guards_issued = true, .sink = rules->sink};
+        .shared = matcher, .guards_issued = true, .sink = rules->sink};
     struct reporter reporter = {.rules = &short_rules, .are_short = true};
     runs_each(walk_filter(&short_rules), text, look_in_runs, &reporter);
 }
@@ -132,8 +137,7 @@ static void look_for_number(void *context, const struct hit *hit)
 
 bool scan_suspects(const struct scan_rules *rules, struct slice text)
 {
-    if (rules->short_values)
-        report_short_values(rules, text);
+    report_short_values(rules, text);
     struct reporter reporter = {.rules = rules};
     runs_each(walk_filter(rules), text, look_in_runs, &reporter);
     /* A key in DER is raw bytes, some of which are beyond ASCII. */
@@ -153,6 +157,11 @@ enum scan_result scan_text(const struct scan_rules *rules, struct slice text)
     if (!walk(rules, view_mapped(text), confirm, &reporter))
         return SCAN_FAILED;
     return reporter.found_secret ? SCAN_SECRET : SCAN_CLEAN;
+}
+
+enum scan_result scan_secret(const struct scan_rules *rules, const struct secret *secret)
+{
+    return scan_text(rules, secret_expose(secret));
 }
 
 enum scan_result scan_mask(const struct scan_rules *rules, char *text, size_t length)
@@ -182,8 +191,7 @@ enum scan_result scan_host(const struct scan_rules *rules, struct slice host)
     if (joined.failed)
         return SCAN_FAILED;
 
-    if (rules->short_values)
-        report_short_values(rules, host);
+    report_short_values(rules, host);
     struct reporter reporter = {.rules = rules};
     const struct slice spellings[] = {host, buffer_view(&joined)};
     for (size_t i = 0; i < COUNT_OF(spellings); i++) {

@@ -28,6 +28,10 @@ struct scan_rules {
     /* May be NULL. These are reported and nothing more: a refusal or a mask would confirm a guess.
      */
     const struct matcher *short_values;
+    /* The same for a stream: where that matcher is kept, which may change as `watch->shared` may.
+     */
+    const struct matcher *const *present_short_values;
+    const struct watch *unfinished; /* for stream_scan.c: the values that it has begun to mask */
     struct finding_sink sink;
     struct mask_sink masks;
     enum credential_policy credentials;
@@ -45,6 +49,10 @@ enum scan_result {
 };
 
 MUST_CHECK enum scan_result scan_text(const struct scan_rules *rules, struct slice text);
+
+/* The same for the bytes of a secret, which code outside tokenizer/ may not read. */
+MUST_CHECK enum scan_result scan_secret(const struct scan_rules *rules,
+                                        const struct secret *secret);
 
 /* The quick part of scan_text: false if the text is clean. It reports only what may pass. */
 MUST_CHECK bool scan_suspects(const struct scan_rules *rules, struct slice text);

@@ -5,13 +5,15 @@
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/scan/detect.h"
 #include "tokenizer/scan/mask.h"
-#include "tokenizer/scan/view.h"
+#include "tokenizer/scan/walk.h"
 
 enum {
     TAIL_MAX = STREAM_SCAN_CONTEXT + STREAM_SCAN_HOLD_MAX,
     /* So much of a long piece is scanned with the tail, and then all of it where it lies. */
     SEAM = STREAM_SCAN_HOLD_MAX,
     LONG_PIECE_MIN = 4 * TAIL_MAX,
+    /* A tail has room for this many blocks side by side. */
+    UNFINISHED_MAX = TAIL_MAX / FORM_ANCHOR,
 };
 
 _Static_assert((int)CREDENTIAL_REACH <= STREAM_SCAN_CONTEXT, "no split hides a credential");
@@ -31,13 +33,20 @@ struct stream_scan stream_scan_make(const struct scan_rules *rules, bool masks)
         .rules = rules,
         .masks = masks,
         .tail = BUFFER_UP_TO(TAIL_MAX),
-        .tail_is_clean = true,
     };
 }
 
 void stream_scan_release(struct stream_scan *stream_scan)
 {
     buffer_release(&stream_scan->tail);
+    watch_release(&stream_scan->unfinished);
+}
+
+static struct scan_rules rules_of(const struct stream_scan *stream_scan)
+{
+    struct scan_rules rules = *stream_scan->rules;
+    rules.unfinished = stream_scan->unfinished.count ? &stream_scan->unfinished : NULL;
+    return rules;
 }
 
 /* Whether the byte at `at` is one that tokens, passwords and their escapes use. */
@@ -115,7 +124,8 @@ static bool append_masked(const struct stream_scan *stream_scan, struct slice wi
 {
     SCOPED(buffer_release) struct buffer copy = BUFFER_UP_TO(window.length);
     buffer_append(&copy, window);
-    if (copy.failed || !mask_paint(stream_scan->rules, window, buffer_bytes(&copy)))
+    const struct scan_rules rules = rules_of(stream_scan);
+    if (copy.failed || !mask_paint(&rules, window, buffer_bytes(&copy)))
         return false;
     buffer_append(output, slice_drop(slice_take(buffer_view(&copy), end), start));
     return true;
@@ -133,13 +143,14 @@ static struct credential_window window_of(const struct stream_scan *stream_scan,
 static enum scan_result judge(struct stream_scan *stream_scan, struct slice window, bool needs_scan,
                               enum stream_scan_edge edge)
 {
-    enum scan_result result = needs_scan ? scan_text(stream_scan->rules, window) : SCAN_CLEAN;
+    const struct scan_rules rules = rules_of(stream_scan);
+    enum scan_result result = needs_scan ? scan_text(&rules, window) : SCAN_CLEAN;
     if (result == SCAN_SECRET && stream_scan->rules->surveys)
         result = SCAN_CLEAN;
     if (result == SCAN_FAILED || (result == SCAN_SECRET && !stream_scan->masks))
         return result;
 
-    if (!credential_refuses(stream_scan->rules, window_of(stream_scan, window, edge)))
+    if (!credential_refuses(&rules, window_of(stream_scan, window, edge)))
         return result;
     stream_scan->masks = false;
     return SCAN_SECRET;
@@ -157,6 +168,41 @@ static void keep_tail(struct stream_scan *stream_scan, struct slice window, size
             slice_drop(window, end > STREAM_SCAN_CONTEXT ? end - STREAM_SCAN_CONTEXT : 0));
 }
 
+struct copier {
+    struct watch *copies;
+    bool failed;
+};
+
+static void copy_value(void *context, const struct view *view, const struct hit *hit)
+{
+    (void)view;
+    struct copier *copier = context;
+    if (hit->form && copier->copies->count < UNFINISHED_MAX &&
+        !watch_has(copier->copies, hit->entry->value))
+        copier->failed |= !watch_add(copier->copies, hit->entry, 1, MATCHER_SHARED);
+}
+
+/*
+ * The next piece may be scanned with a shared matcher that has lost a value whose mask has begun.
+ * The rest of that value, and what is held of it, would then leave in the clear. So the stream
+ * keeps its own copy of each value that the tail holds a block of, until a window is clean.
+ */
+static bool keep_unfinished(struct stream_scan *stream_scan, enum scan_result result)
+{
+    const struct scan_rules *rules = stream_scan->rules;
+    struct slice tail = buffer_view(&stream_scan->tail);
+    if (result == SCAN_CLEAN || stream_scan->unfinished.count == UNFINISHED_MAX)
+        watch_release(&stream_scan->unfinished);
+    if (result == SCAN_CLEAN || !tail.length || !rules->watch)
+        return true;
+    const struct scan_rules shared = {.shared = watch_matcher(rules->watch, 0),
+                                      .guards_issued = rules->guards_issued,
+                                      .ignores_case = rules->ignores_case,
+                                      .ignores_old = rules->ignores_old};
+    struct copier copier = {.copies = &stream_scan->unfinished};
+    return walk(&shared, view_mapped(tail), copy_value, &copier) && !copier.failed;
+}
+
 /* `window` is the tail and then `fresh` new bytes. */
 static enum scan_result sift(struct stream_scan *stream_scan, struct slice window, size_t fresh,
                              enum stream_scan_edge edge, struct buffer *output)
@@ -164,7 +210,7 @@ static enum scan_result sift(struct stream_scan *stream_scan, struct slice windo
     size_t start = window.length - fresh - stream_scan->held;
     size_t end = window.length - hold_back(window, window.length - start, edge);
     /* Held bytes are scanned again as they leave, since the watch may have grown meanwhile. */
-    bool needs_scan = fresh || end > start || !stream_scan->tail_is_clean;
+    bool needs_scan = fresh || end > start;
     enum scan_result result = judge(stream_scan, window, needs_scan, edge);
     if (result == SCAN_FAILED || (result == SCAN_SECRET && !stream_scan->masks))
         return result;
@@ -175,8 +221,9 @@ static enum scan_result sift(struct stream_scan *stream_scan, struct slice windo
         return SCAN_FAILED;
 
     stream_scan->released += end - start;
-    stream_scan->tail_is_clean = result == SCAN_CLEAN;
     keep_tail(stream_scan, window, end, edge);
+    if (needs_scan && !keep_unfinished(stream_scan, result))
+        return SCAN_FAILED;
     return stream_scan->tail.failed || (output && output->failed) ? SCAN_FAILED : result;
 }
 
@@ -189,9 +236,10 @@ static struct slice join(const struct stream_scan *stream_scan, struct slice pie
     return (struct slice){memory, tail.length + piece.length};
 }
 
-static bool is_clean(const struct scan_rules *rules, struct credential_window window)
+static bool is_clean(const struct stream_scan *stream_scan, struct credential_window window)
 {
-    return !scan_suspects(rules, window.text) && !credential_refuses(rules, window);
+    const struct scan_rules rules = rules_of(stream_scan);
+    return !scan_suspects(&rules, window.text) && !credential_refuses(&rules, window);
 }
 
 static bool is_clean_in_place(const struct stream_scan *stream_scan, struct slice piece,
@@ -202,18 +250,22 @@ static bool is_clean_in_place(const struct stream_scan *stream_scan, struct slic
         stream_scan, join(stream_scan, slice_take(piece, SEAM), memory), STREAM_SCAN_MORE);
     struct credential_window rest = window_of(stream_scan, piece, edge);
     rest.open_start = true;
-    bool are_clean = is_clean(stream_scan->rules, seam) && is_clean(stream_scan->rules, rest);
+    bool are_clean = is_clean(stream_scan, seam) && is_clean(stream_scan, rest);
     explicit_bzero(memory, seam.text.length);
     return are_clean;
 }
 
-/* More of the one byte that fills a clean context, as in an empty disk image, shows nothing new. */
+/*
+ * More of the one byte that fills a clean context, as in an empty disk image, shows nothing new.
+ * The context is judged afresh, since the matchers may have changed since the last piece.
+ */
 static bool prolongs_clean_run(const struct stream_scan *stream_scan, struct slice piece)
 {
     struct slice tail = buffer_view(&stream_scan->tail);
-    return stream_scan->tail_is_clean && tail.length >= STREAM_SCAN_CONTEXT &&
-           tail.data[0] == piece.data[0] && slice_repeats_one_byte(tail) &&
-           slice_repeats_one_byte(piece);
+    return tail.length >= STREAM_SCAN_CONTEXT && tail.data[0] == piece.data[0] &&
+           slice_repeats_one_byte(tail) && slice_repeats_one_byte(piece) &&
+           is_clean(stream_scan, window_of(stream_scan, slice_take(tail, STREAM_SCAN_CONTEXT),
+                                           STREAM_SCAN_MORE));
 }
 
 static enum scan_result pass_clean(struct stream_scan *stream_scan, struct slice piece,
@@ -226,7 +278,7 @@ static enum scan_result pass_clean(struct stream_scan *stream_scan, struct slice
         buffer_append(output, slice_take(piece, end));
     }
     stream_scan->released += stream_scan->held + end;
-    stream_scan->tail_is_clean = true;
+    watch_release(&stream_scan->unfinished);
     keep_tail(stream_scan, piece, end, edge);
     return stream_scan->tail.failed || (output && output->failed) ? SCAN_FAILED : SCAN_CLEAN;
 }

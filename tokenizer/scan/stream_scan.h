@@ -27,8 +27,8 @@ struct stream_scan {
     bool masks;         /* or else a secret stops the stream */
     struct buffer tail; /* the context, then the held bytes, as they came */
     size_t held;
-    bool tail_is_clean;
     uint64_t released;
+    struct watch unfinished; /* copies of the shared values that the tail holds a block of */
 };
 
 enum stream_scan_edge stream_scan_edge_of(enum guard_edge edge);

@@ -26,34 +26,45 @@ static void select_hit(void *context, const struct hit *hit)
         selector->search->visit(selector->search->context, hit);
 }
 
+static size_t matcher_count(const struct scan_rules *rules)
+{
+    return watch_count(rules->unfinished) + 2 + watch_count(rules->watch);
+}
+
+/* May be NULL. A mask that is under way comes first, so that it goes on as it began. */
+static const struct matcher *matcher_at(const struct scan_rules *rules, size_t index)
+{
+    if (index < watch_count(rules->unfinished))
+        return watch_matcher(rules->unfinished, index);
+    index -= watch_count(rules->unfinished);
+    if (index < 2)
+        return index ? rules->own : rules->shared;
+    const struct matcher *watched = watch_matcher(rules->watch, index - 2);
+    return watched == rules->shared ? NULL : watched;
+}
+
 void walk_matchers(const struct scan_rules *rules, const struct hit_search *search)
 {
     struct hit_search selecting = *search;
     selecting.visit = select_hit;
     selecting.context = &(struct selector){rules, search};
-    matcher_search(rules->shared, &selecting);
-    matcher_search(rules->own, &selecting);
-    for (size_t i = 0; i < watch_count(rules->watch); i++) {
-        /* Until the policy changes, the watch has the index that the scan began with. */
-        if (watch_matcher(rules->watch, i) != rules->shared)
-            matcher_search(watch_matcher(rules->watch, i), &selecting);
-    }
+    for (size_t i = 0; i < matcher_count(rules); i++)
+        matcher_search(matcher_at(rules, i), &selecting);
 }
 
 struct runs_filter walk_filter(const struct scan_rules *rules)
 {
-    struct runs_filter filter =
-        runs_filter_join(matcher_filter(rules->shared), matcher_filter(rules->own));
-    for (size_t i = 0; i < watch_count(rules->watch); i++)
-        filter = runs_filter_join(filter, matcher_filter(watch_matcher(rules->watch, i)));
+    struct runs_filter filter = runs_filter_narrowest();
+    for (size_t i = 0; i < matcher_count(rules); i++)
+        filter = runs_filter_join(filter, matcher_filter(matcher_at(rules, i)));
     return filter;
 }
 
 bool walk_has_numbers(const struct scan_rules *rules)
 {
-    bool found = matcher_has_numbers(rules->shared) || matcher_has_numbers(rules->own);
-    for (size_t i = 0; i < watch_count(rules->watch); i++)
-        found |= matcher_has_numbers(watch_matcher(rules->watch, i));
+    bool found = false;
+    for (size_t i = 0; i < matcher_count(rules); i++)
+        found |= matcher_has_numbers(matcher_at(rules, i));
     return found;
 }
 

@@ -3,15 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tokenizer/secret_private.h"
-
 struct copy {
     char *name, *placeholder;
     struct secret *value;
 };
 
 struct watchlist {
-
     struct matcher *matcher;
     size_t count;
     struct copy copies[];
@@ -23,7 +20,7 @@ static bool copy_entry(const struct matcher_entry *entry, struct copy *copy,
     copy->name = strdup(entry->name);
     copy->placeholder = strndup(entry->placeholder.length ? entry->placeholder.data : "",
                                 entry->placeholder.length);
-    copy->value = secret_new(secret_expose(entry->value));
+    copy->value = secret_retain(entry->value);
     *copied = *entry;
     copied->name = copy->name;
     copied->value = copy->value;
@@ -75,6 +72,17 @@ bool watch_add(struct watch *watch, const struct matcher_entry *entries, size_t 
         return false;
     watch->count++;
     return true;
+}
+
+bool watch_has(const struct watch *watch, const struct secret *value)
+{
+    for (size_t i = 0; i < watch->count; i++) {
+        for (size_t j = 0; j < watch->lists[i]->count; j++) {
+            if (secret_equal(watch->lists[i]->copies[j].value, value))
+                return true;
+        }
+    }
+    return false;
 }
 
 void watch_release(struct watch *watch)

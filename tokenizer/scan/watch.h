@@ -1,6 +1,12 @@
 /*
  * The values that one exchange looks for. A scan that is under way sees each change, so a stream
  * guards a secret that was registered, or a token that was issued, after the stream began.
+ *
+ * Between any two calls of a scan, the shared matcher may be replaced and freed with its entries.
+ * No scan keeps a pointer into it, and findings and mask reports borrow an entry only for the call:
+ * a sink copies what it keeps. A block of a new value is found if its last byte is given to the
+ * guard after the switch, wherever it began. A value that is being masked at the switch is masked
+ * to its end, even if the new matcher lacks it.
  */
 #pragma once
 
@@ -8,7 +14,7 @@
 
 /* Start it as {0}. */
 struct watch {
-    /* Where the index for all traffic is kept, or NULL. Its owner may replace it between scans. */
+    /* Where the index for all traffic is kept, or NULL. */
     const struct matcher *const *shared;
 
     /*
@@ -27,6 +33,7 @@ struct watch {
  */
 MUST_CHECK bool watch_add(struct watch *watch, const struct matcher_entry *entries, size_t count,
                           enum matcher_scope scope);
+bool watch_has(const struct watch *watch, const struct secret *value);
 void watch_release(struct watch *watch);
 
 /* The matchers to search with. `watch` may be NULL, and so may a matcher. */

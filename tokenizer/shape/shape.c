@@ -198,6 +198,11 @@ struct shape shape_read(struct slice value, shape_visit *visit, void *context)
     return reader.shape;
 }
 
+struct shape shape_of(const struct secret *secret)
+{
+    return shape_read(secret_expose(secret), NULL, NULL);
+}
+
 struct slice shape_prefix(const struct secret *secret)
 {
     return token_prefix(secret_expose(secret));
@@ -205,11 +210,11 @@ struct slice shape_prefix(const struct secret *secret)
 
 bool shape_is_guardable(const struct secret *secret)
 {
-    return shape_read(secret_expose(secret), NULL, NULL).has_long_part;
+    return shape_of(secret).has_long_part;
 }
 
 bool shape_has_short_part(const struct secret *secret)
 {
-    struct shape shape = shape_read(secret_expose(secret), NULL, NULL);
+    struct shape shape = shape_of(secret);
     return shape.has_short_part || shape.failed;
 }

@@ -47,6 +47,9 @@ typedef void shape_visit(void *context, const struct shape_block *block);
  */
 struct shape shape_read(struct slice value, shape_visit *visit, void *context);
 
+/* The same with no visits, for code that may not read the bytes. */
+struct shape shape_of(const struct secret *secret);
+
 /* The vendor's public prefix (`ghp_`), as static text; empty if there is none. */
 struct slice shape_prefix(const struct secret *secret);
 
