@@ -5,8 +5,8 @@
 #include "tests/fuzz/support/bait.h"
 #include "tokenizer/base/encode.h"
 #include "tokenizer/scan/detect.h"
+#include "tokenizer/unpack/chain.h"
 #include "tokenizer/unpack/signature.h"
-#include "tokenizer/unpack/whole.h"
 
 enum {
     /* A bomb is cut short here, long before the guard would give up on it. */
@@ -69,11 +69,11 @@ static void names_and_credentials(struct slice input)
     struct scan_rules rules = bait_rules();
     rules.credentials = CREDENTIALS_REFUSED;
     REQUIRE(scan_host(&rules, slice_take(input, 253)) != SCAN_FAILED);
-    (void)credential_refuses(&rules, (struct credential_window){.text = input});
-    (void)credential_refuses(&rules, (struct credential_window){input, true, true, false});
+    (void)detect_refuses(&rules, (struct detect_window){.text = input});
+    (void)detect_refuses(&rules, (struct detect_window){input, true, true, false});
     FUZZ_TEXT(masked);
     buffer_append(&masked, input);
-    credential_mask(&rules, buffer_bytes(&masked), input.length);
+    detect_mask(&rules, buffer_bytes(&masked), input.length);
 }
 
 /* A line with the mode and the Content-Encoding, then the body. No output decodes to the secret. */

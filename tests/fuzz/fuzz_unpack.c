@@ -2,7 +2,6 @@
 #include "tests/fuzz/support/fuzz.h"
 #include "tokenizer/unpack/chain.h"
 #include "tokenizer/unpack/container.h"
-#include "tokenizer/unpack/whole.h"
 
 enum {
     OUTPUT_MAX = 256 * 1024,

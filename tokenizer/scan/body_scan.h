@@ -4,45 +4,102 @@
  */
 #pragma once
 
-#include "tokenizer/scan/archive_scan.h"
+#include "tokenizer/scan/held.h"
+#include "tokenizer/scan/stream_scan.h"
+#include "tokenizer/unpack/container.h"
+
+enum {
+    /* An image in a CI artifact can be ten deep: zip, tar.gz, a layer, a package, a jar in a jar.
+     */
+    ARCHIVE_SCAN_DEPTH_MAX = 24,
+    /* Input that may wait for a verdict. The longest honest wait is for LZ4's block of 4 MiB. */
+    ARCHIVE_SCAN_WAITING_MAX = 16 * 1024 * 1024,
+};
+
+/* The stream itself, or one member of a container in the layer outside it. */
+struct archive_layer {
+    struct archive_layer *outer, *inner;
+    enum container_kind source; /* of which this is a member */
+    size_t depth;
+    struct stream_scan stream;
+
+    struct held window;
+    /* Offsets in the layer: of the window, and of the first byte that is not read, not scanned. */
+    uint64_t start, read, scanned;
+    uint64_t message; /* where the latest message began */
+    bool ended, has_work;
+
+    struct container *container; /* the one being read, or NULL while searching */
+    enum container_kind kind;
+    bool is_certain;
+    uint64_t retry; /* where the search resumes if that proves unreadable */
+
+    /*
+     * Offsets in the outermost stream. What is yet to come to this layer owes nothing to the bytes
+     * before `origin`; what the container has yet to give, nothing to those before `pending`.
+     */
+    uint64_t origin, pending;
+    /* For a decoder that lags: the next value of `pending`, once it is well past `mark_read`. */
+    uint64_t mark, mark_read;
+};
+
+/* It points into itself, so it must not move. */
+struct archive_scan {
+    struct archive_layer top;
+    struct scan_rules rules; /* for members: their findings gain the path, and go on to `sink` */
+    struct finding_sink sink;
+    const struct archive_layer *scanning;
+    unsigned kinds_reported;
+    uint64_t received, expanded;
+    /*
+     * A length of the stream in which all that a decoder could find has been scanned. Never falls.
+     * GUARD_SILENCE also clears what cannot be decoded yet, such as half a zstd block.
+     */
+    uint64_t cleared;
+    bool paused;
+    bool passes_unopened; /* a container that cannot be opened is no reason to refuse */
+    bool is_archive;      /* the stream, or its latest message, is one compressed file or pack */
+    const char *problem;  /* as guard_problem, or NULL */
+};
 
 enum {
     /* A step of a guard ends once it has handled this many bytes. */
-    GATE_STEP_WORK = 128 * 1024,
+    BODY_SCAN_STEP_WORK = 128 * 1024,
     /* A turn counts for this many, however idle. */
-    GATE_TURN_WORK = 1024,
+    BODY_SCAN_TURN_WORK = 1024,
 };
 
 /* It must not move. */
-struct gate {
+struct body_scan {
     const struct guard_options *options;
     struct scan_rules rules; /* the sieve's */
-    struct stream_scan stream_scan;
+    struct stream_scan stream;
     bool opens_containers;
-    struct archive_scan archive_scan;
+    struct archive_scan archive;
     struct held waiting; /* the last of what the sieve has released */
     const char *problem; /* as guard_problem, or NULL */
 };
 
 /* Whether a guard with these options looks inside containers. */
-bool gate_should_open(const struct guard_options *options);
+bool body_scan_should_open(const struct guard_options *options);
 
-/* The options must outlive the gate. One that is all zeros may be released. */
-void gate_init(struct gate *gate, const struct guard_options *options, bool masks,
-               bool opens_containers);
-void gate_release(struct gate *gate);
+/* The options must outlive the scan. One that is all zeros may be released. */
+void body_scan_init(struct body_scan *scan, const struct guard_options *options, bool masks,
+                    bool opens_containers);
+void body_scan_release(struct body_scan *scan);
 
-/* As stream_scan_feed, for a gate that is not busy. `received` is that of archive_scan_feed. */
-MUST_CHECK enum guard_status gate_feed(struct gate *gate, struct slice piece,
-                                       enum stream_scan_edge edge, uint64_t received,
-                                       struct buffer *output);
+/* As stream_scan_feed, for a scan that is not busy. `received` is that of archive_scan_feed. */
+MUST_CHECK enum guard_status body_scan_feed(struct body_scan *scan, struct slice piece,
+                                            enum guard_edge edge, uint64_t received,
+                                            struct buffer *output);
 
-bool gate_is_busy(const struct gate *gate);
-/* A bounded turn of a busy gate, whose cost in bytes is added to `work`. */
-MUST_CHECK enum guard_status gate_turn(struct gate *gate, struct buffer *output, size_t *work);
+bool body_scan_is_busy(const struct body_scan *scan);
+/* A bounded turn of a busy scan, whose cost in bytes is added to `work`. */
+MUST_CHECK enum guard_status body_scan_turn(struct body_scan *scan, struct buffer *output,
+                                            size_t *work);
 
 /* As guard_holds_back. */
-bool gate_holds_back(const struct gate *gate);
+bool body_scan_holds_back(const struct body_scan *scan);
 
 /* How much of the stream is judged, and may go on. */
-uint64_t gate_cleared(const struct gate *gate);
+uint64_t body_scan_cleared(const struct body_scan *scan);

@@ -8,11 +8,11 @@
 
 enum {
     /* A credential is judged by at most this many bytes, so windows must overlap by as many. */
-    CREDENTIAL_REACH = 480
+    DETECT_REACH = 480
 };
 
 /* A text, or a window on a stream. What an open side may have cut is left to another window. */
-struct credential_window {
+struct detect_window {
     struct slice text;
     bool open_start, open_end;
     bool is_lowered; /* a host name, which has lost its case */
@@ -22,7 +22,12 @@ struct credential_window {
  * Reports each kind of credential in the window, unless it is a registered secret or a placeholder.
  * True if there is one and the rules refuse it.
  */
-MUST_CHECK bool credential_refuses(const struct scan_rules *rules, struct credential_window window);
+MUST_CHECK bool detect_refuses(const struct scan_rules *rules, struct detect_window window);
 
 /* Overwrites what follows the prefix of each token, placeholders aside. */
-void credential_mask(const struct scan_rules *rules, char *text, size_t length);
+void detect_mask(const struct scan_rules *rules, char *text, size_t length);
+
+#define credential_refuses detect_refuses // FORWARD
+#define credential_mask detect_mask       // FORWARD
+#define credential_window detect_window   // FORWARD
+#define CREDENTIAL_REACH DETECT_REACH     // FORWARD

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "tokenizer/base/ascii.h"
-#include "tokenizer/scan/escaper.h"
+#include "tokenizer/scan/form.h"
 #include "tokenizer/scan/view.h"
 #include "tokenizer/secret_private.h"
 #include "tokenizer/shape/shape.h"
@@ -32,7 +32,7 @@ enum fingerprint_kind {
     OF_PLACEHOLDER = 'p',
 };
 
-struct hasher {
+struct window_hasher {
     const struct fingerprint_key *key;
     struct buffer *out;
     size_t start; /* of this call's fingerprints in `out` */
@@ -48,7 +48,7 @@ static struct slice last(struct slice text, size_t length)
 }
 
 /* A scan may ignore a value's case, and reads a plus sign as a space, so those are folded. */
-static struct fingerprint hash(const struct hasher *hasher, enum fingerprint_kind kind,
+static struct fingerprint hash(const struct window_hasher *hasher, enum fingerprint_kind kind,
                                struct slice window)
 {
     char input[1 + LONG] = {(char)kind};
@@ -67,14 +67,14 @@ static int compare(const void *a, const void *b)
     return memcmp(a, b, FINGERPRINT_SIZE);
 }
 
-static void add(const struct hasher *hasher, struct fingerprint fingerprint)
+static void add(const struct window_hasher *hasher, struct fingerprint fingerprint)
 {
     struct slice bytes = {fingerprint.bytes, FINGERPRINT_SIZE};
     if (!slice_ends_with(slice_drop(buffer_view(hasher->out), hasher->start), bytes))
         buffer_append(hasher->out, bytes);
 }
 
-static void drop_repeats(const struct hasher *hasher)
+static void drop_repeats(const struct window_hasher *hasher)
 {
     size_t count = (buffer_length(hasher->out) - hasher->start) / FINGERPRINT_SIZE;
     if (!count)
@@ -94,7 +94,7 @@ static void drop_repeats(const struct hasher *hasher)
  * stretch choose the same window in it, and neighbouring stretches mostly choose the same one, so
  * both the store and a query get by with a fifth of the windows.
  */
-static void add_stretches(const struct hasher *hasher, struct slice text)
+static void add_stretches(const struct window_hasher *hasher, struct slice text)
 {
     if (text.length < STRETCH)
         return;
@@ -115,7 +115,7 @@ static void add_stretches(const struct hasher *hasher, struct slice text)
  * Each short window. Those that are not printable ASCII all share one fingerprint, since few short
  * values end so, and nearly all of what ordinary words decode to does.
  */
-static void add_shorts(const struct hasher *hasher, struct slice text)
+static void add_shorts(const struct window_hasher *hasher, struct slice text)
 {
     size_t printable = 0;
     for (size_t end = 1; end <= text.length; end++) {
@@ -127,8 +127,8 @@ static void add_shorts(const struct hasher *hasher, struct slice text)
     }
 }
 
-static void add_placeholder_windows(const struct hasher *hasher, struct slice text, size_t size,
-                                    size_t stride)
+static void add_placeholder_windows(const struct window_hasher *hasher, struct slice text,
+                                    size_t size, size_t stride)
 {
     for (size_t at = 0; at + size <= text.length; at += stride)
         add(hasher, hash(hasher, OF_PLACEHOLDER, (struct slice){text.data + at, size}));
@@ -142,7 +142,7 @@ static struct slice stretches_of(const struct shape_block *block)
 }
 
 /* For text that is only ever found whole. Its end is the least likely to be a public prefix. */
-static void file_whole(const struct hasher *hasher, struct slice text)
+static void file_whole(const struct window_hasher *hasher, struct slice text)
 {
     if (text.length >= STRETCH)
         add_stretches(hasher, last(text, STRETCH));
@@ -172,7 +172,7 @@ static void file_block(void *context, const struct shape_block *block)
 void fingerprints_of_value(const struct fingerprint_key *key, const struct secret *value,
                            struct buffer *out)
 {
-    struct hasher hasher = {key, out, buffer_length(out)};
+    struct window_hasher hasher = {key, out, buffer_length(out)};
     bool failed = shape_read(secret_expose(value), file_block, &hasher).failed;
     out->failed |= failed;
     drop_repeats(&hasher);
@@ -186,7 +186,7 @@ static void query_text(void *context, struct slice text)
 
 void fingerprints_for_text(const struct fingerprint_key *key, struct slice text, struct buffer *out)
 {
-    struct hasher hasher = {key, out, buffer_length(out)};
+    struct window_hasher hasher = {key, out, buffer_length(out)};
     SCOPED(view_release) struct view view = view_mapped(text);
     bool failed = false;
     for (bool more = !view.failed; more; more = view_peel(&view)) {
@@ -208,7 +208,7 @@ void fingerprints_for_text(const struct fingerprint_key *key, struct slice text,
 void fingerprints_of_placeholder(const struct fingerprint_key *key, struct slice placeholder,
                                  struct buffer *out)
 {
-    struct hasher hasher = {key, out, buffer_length(out)};
+    struct window_hasher hasher = {key, out, buffer_length(out)};
     add_placeholder_windows(&hasher, last(placeholder, LONG), LONG, 1);
     add_placeholder_windows(&hasher, placeholder, SHORT, SHORTS_IN_PLACEHOLDER);
     drop_repeats(&hasher);
@@ -223,7 +223,7 @@ static void query_block(void *context, const struct shape_block *block)
 void fingerprints_for_value(const struct fingerprint_key *key, const struct secret *value,
                             struct buffer *out)
 {
-    struct hasher hasher = {key, out, buffer_length(out)};
+    struct window_hasher hasher = {key, out, buffer_length(out)};
     add_placeholder_windows(&hasher, last(secret_expose(value), LONG), LONG, 1);
     bool failed = shape_read(secret_expose(value), query_block, &hasher).failed;
     out->failed |= failed;
@@ -233,7 +233,7 @@ void fingerprints_for_value(const struct fingerprint_key *key, const struct secr
 void fingerprints_for_placeholder(const struct fingerprint_key *key, struct slice placeholder,
                                   struct buffer *out)
 {
-    struct hasher hasher = {key, out, buffer_length(out)};
+    struct window_hasher hasher = {key, out, buffer_length(out)};
     add_placeholder_windows(&hasher, placeholder, LONG, 1);
     add_placeholder_windows(&hasher, last(placeholder, PLACEHOLDER_LENGTH_MIN), SHORT, 1);
     drop_repeats(&hasher);

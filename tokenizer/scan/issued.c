@@ -9,7 +9,7 @@
 #include "tokenizer/shape/shape.h"
 #include "tokenizer/swap/slot.h"
 
-struct search {
+struct issued_search {
     struct issued *issued;
     struct slice text;
     size_t field;
@@ -44,7 +44,7 @@ static const char *add_place(struct issued *issued, struct issued_place place)
     return NULL;
 }
 
-static const char *take_value(struct search *search, struct slice written,
+static const char *take_value(struct issued_search *search, struct slice written,
                               const struct buffer *decoded)
 {
     struct issued *issued = search->issued;
@@ -72,7 +72,7 @@ static const char *take_value(struct search *search, struct slice written,
 static void visit_json_value(void *context, struct slice value, bool exact)
 {
     (void)exact;
-    struct search *search = context;
+    struct issued_search *search = context;
     if (search->problem || slice_equal(value, SLICE("null")) || slice_equal(value, SLICE("\"\"")))
         return;
     SCOPED(buffer_release) struct buffer decoded = BUFFER_UP_TO(SECRET_LENGTH_MAX);
@@ -93,7 +93,7 @@ static bool is_json(struct slice text)
     return json_locate(text, SLICE(""), note_container, &is_container) && is_container;
 }
 
-static void search_json(struct search *search)
+static void search_json(struct issued_search *search)
 {
     struct slice pointer = search->issued->fields[search->field].pointer;
     if (!json_locate(search->text, pointer, visit_json_value, search))
@@ -141,7 +141,7 @@ static void decode_form_text(struct buffer *out, struct slice text)
     percent_decode(out, text);
 }
 
-static void search_form(struct search *search)
+static void search_form(struct issued_search *search)
 {
     struct slice wanted = issued_field_name(search->issued->fields[search->field].pointer);
     struct slice rest = without_line_end(search->text);
@@ -191,31 +191,22 @@ static bool names_token(const struct issued *issued, const struct issued_body *b
     return false;
 }
 
-/* Not UTF-16, and not compressed without saying so. */
-static bool is_text(struct slice text)
-{
-    for (size_t i = 0; i < text.length; i++) {
-        if (ascii_is_control(text.data[i]) && !ascii_is_one_of(text.data[i], "\t\r\n"))
-            return false;
-    }
-    return true;
-}
-
 const char *issued_find(struct issued *issued, struct issued_body body)
 {
     if (!without_line_end(body.text).length)
         return NULL;
     bool json = is_json(body.text);
     issued->is_form = !json && is_form(body.text);
-    struct search search = {.issued = issued, .text = body.text};
+    struct issued_search search = {.issued = issued, .text = body.text};
     for (; (json || issued->is_form) && !search.problem && search.field < issued->field_count;
          search.field++)
         (json ? search_json : search_form)(&search);
     if (search.problem || issued->value_count)
         return search.problem;
 
+    /* An error may be a page for people, but not in UTF-16 or compressed without saying so. */
     bool readable = json || (issued->is_form && body.claims_form);
-    if (!readable && !(body.is_error && is_text(body.text)))
+    if (!readable && !(body.is_error && shape_is_text(body.text)))
         return "it is neither JSON nor a form";
     return names_token(issued, &body) ? "it seems to hold a token where none is expected" : NULL;
 }

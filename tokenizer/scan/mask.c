@@ -1,10 +1,15 @@
-#include "tokenizer/scan/mask.h"
+/*
+ * Painting over the secrets in a text.
+ *
+ * Once one block has matched, what is painted depends on the secret's length and on the text, and
+ * on the secret's other bytes only through further whole blocks. So a mask tests no shorter guess.
+ */
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "tokenizer/base/ascii.h"
-#include "tokenizer/scan/walk.h"
+#include "tokenizer/scan/internal.h"
 #include "tokenizer/secret_private.h"
 #include "tokenizer/shape/shape.h"
 
@@ -194,7 +199,7 @@ static struct form_reach extent_of(const struct hit *hit)
 {
     size_t length = secret_length(hit->entry->value);
     size_t offset =
-        hit->has_unseen_kin && hit->form != &FORMS[FORM_PLAIN] ? block_offset(hit) : length;
+        hit->has_unindexed_part && hit->form != &FORMS[FORM_PLAIN] ? block_offset(hit) : length;
     if (offset < length)
         return (struct form_reach){offset, length - offset - hit->block.length};
     /* Inside base64, the line breaks of a PEM file make a number longer than it is. */

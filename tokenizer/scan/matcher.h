@@ -6,8 +6,8 @@
 /* Where a value came from. Rules say which of the last two a scan looks for. */
 enum value_source {
     VALUE_REGISTERED,
-    VALUE_ISSUED,   /* by an endpoint or by the proxy: a token, a signature, an agent's key */
-    VALUE_STAND_IN, /* no secret, but the placeholder or the mask that took the place of one */
+    VALUE_ISSUED,     /* by an endpoint or by the proxy: a token, a signature, an agent's key */
+    VALUE_SUBSTITUTE, /* no secret, but the placeholder or the mask that took the place of one */
 };
 
 /* All of it is borrowed, and must outlive the matcher. */
@@ -56,3 +56,5 @@ MUST_CHECK struct matcher *matcher_new_over(struct matcher_base base,
 
 /* Wipes the index and sets the pointer to NULL. */
 void matcher_free(struct matcher **matcher);
+
+#define VALUE_STAND_IN VALUE_SUBSTITUTE // FORWARD

@@ -19,10 +19,10 @@ enum {
 };
 
 /* Letters, digits, controls, spaces, and #$%&+-./:;=\_~ */
-static inline lane is_token(lane bytes)
+static inline simd is_token(simd bytes)
 {
-    return lane_is_letter(bytes, 'z') | lane_within(bytes, '-', ';') |
-           lane_within(bytes, '#', '&') | lane_within(bytes, 0, ' ') | (bytes == '+') |
+    return simd_is_letter(bytes, 'z') | simd_within(bytes, '-', ';') |
+           simd_within(bytes, '#', '&') | simd_within(bytes, 0, ' ') | (bytes == '+') |
            (bytes == '=') | (bytes == '\\') | (bytes == '_') | (bytes == '~');
 }
 
@@ -36,12 +36,13 @@ struct runs_filter runs_filter_for(struct slice literal)
     struct runs_filter filter = runs_filter_narrowest();
     while (filter.shortest > literal.length && filter.shortest > 1)
         filter.shortest /= 2;
-    for (; literal.length && filter.alphabet != RUNS_ANY; literal = slice_drop(literal, LANE)) {
-        lane bytes = (lane){0};
-        memcpy(&bytes, literal.data, slice_take(literal, LANE).length);
-        if (lane_bits(bytes | (bytes == ' ')))
+    for (; literal.length && filter.alphabet != RUNS_ANY;
+         literal = slice_drop(literal, SIMD_WIDTH)) {
+        simd bytes = (simd){0};
+        memcpy(&bytes, literal.data, slice_take(literal, SIMD_WIDTH).length);
+        if (simd_bits(bytes | (bytes == ' ')))
             filter.alphabet = RUNS_ANY;
-        else if (lane_bits(~is_token(bytes)))
+        else if (simd_bits(~is_token(bytes)))
             filter.alphabet = RUNS_VISIBLE;
         explicit_bzero(&bytes, sizeof bytes);
     }
@@ -55,21 +56,22 @@ struct runs_filter runs_filter_join(struct runs_filter a, struct runs_filter b)
 }
 
 /* A bit for each byte of a stride. */
-struct classes {
+struct runs_classes {
     uint64_t members, spaces, visible;
 };
 
-/* For up to a stride from `base` on, in a text that is at least a lane long. */
-static inline struct classes classify(enum runs_alphabet alphabet, struct slice text, size_t base)
+/* For up to a stride from `base` on, in a text that is at least a vector long. */
+static inline struct runs_classes classify(enum runs_alphabet alphabet, struct slice text,
+                                           size_t base)
 {
-    struct classes classes = {0};
-    for (size_t at = base; at < text.length && at < base + STRIDE; at += LANE) {
-        size_t from = at + LANE <= text.length ? at : text.length - LANE;
-        lane bytes = lane_at(text.data + from);
-        lane members = alphabet == RUNS_TOKEN ? is_token(bytes) : ~bytes;
-        classes.members |= lane_bits(members) >> (at - from) << (at - base);
-        classes.spaces |= lane_bits(bytes == ' ') >> (at - from) << (at - base);
-        classes.visible |= lane_bits(bytes > ' ') >> (at - from) << (at - base);
+    struct runs_classes classes = {0};
+    for (size_t at = base; at < text.length && at < base + STRIDE; at += SIMD_WIDTH) {
+        size_t from = at + SIMD_WIDTH <= text.length ? at : text.length - SIMD_WIDTH;
+        simd bytes = simd_at(text.data + from);
+        simd members = alphabet == RUNS_TOKEN ? is_token(bytes) : ~bytes;
+        classes.members |= simd_bits(members) >> (at - from) << (at - base);
+        classes.spaces |= simd_bits(bytes == ' ') >> (at - from) << (at - base);
+        classes.visible |= simd_bits(bytes > ' ') >> (at - from) << (at - base);
     }
     return classes;
 }
@@ -93,10 +95,11 @@ AVX2 static inline __m256i wide_outsiders(__m256i columns, __m256i bytes)
 
 /* The same for whole strides, in a quarter of the time. */
 AVX2 static void classify_wide(enum runs_alphabet alphabet, const char *at, size_t count,
-                               struct classes *classes)
+                               struct runs_classes *classes)
 {
-    static const uint8_t TOKEN_COLUMNS[LANE] = {0xaf, 0xfb, 0xfb, 0xff, 0xff, 0xff, 0xff, 0xfb,
-                                                0xfb, 0xfb, 0xfb, 0x5f, 0x73, 0x5f, 0xd7, 0x77};
+    static const uint8_t TOKEN_COLUMNS[SIMD_WIDTH] = {0xaf, 0xfb, 0xfb, 0xff, 0xff, 0xff,
+                                                      0xff, 0xfb, 0xfb, 0xfb, 0xfb, 0x5f,
+                                                      0x73, 0x5f, 0xd7, 0x77};
     const __m256i columns =
         alphabet == RUNS_TOKEN
             ? _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)TOKEN_COLUMNS))
@@ -105,7 +108,7 @@ AVX2 static void classify_wide(enum runs_alphabet alphabet, const char *at, size
     for (size_t i = 0; i < count; i++, at += STRIDE) {
         __m256i low = _mm256_loadu_si256((const void *)at);
         __m256i high = _mm256_loadu_si256((const void *)(at + sizeof low));
-        classes[i] = (struct classes){
+        classes[i] = (struct runs_classes){
             ~wide_bits(wide_outsiders(columns, low), wide_outsiders(columns, high)),
             wide_bits(_mm256_cmpeq_epi8(low, space), _mm256_cmpeq_epi8(high, space)),
             wide_bits(_mm256_cmpgt_epi8(low, space), _mm256_cmpgt_epi8(high, space)),
@@ -116,7 +119,7 @@ AVX2 static void classify_wide(enum runs_alphabet alphabet, const char *at, size
 
 /* Returns how many strides. The last of a text is never whole, so that it ends every run. */
 static inline size_t classify_chunk(enum runs_alphabet alphabet, struct slice text, size_t base,
-                                    struct classes classes[CHUNK])
+                                    struct runs_classes classes[CHUNK])
 {
     size_t whole = (text.length - base) / STRIDE;
     size_t count = whole < CHUNK ? whole + 1 : CHUNK;
@@ -153,7 +156,7 @@ static inline uint64_t flood(uint64_t seeds, uint64_t through)
 }
 
 /* What one stride leaves to the next. */
-struct carry {
+struct runs_carry {
     uint64_t solid, inside;
 };
 
@@ -161,13 +164,14 @@ struct carry {
  * The bits at which a run becomes long enough, and at which it has ended. Indentation continues a
  * run that is long already. A space between two visible characters is no indentation.
  */
-static inline uint64_t edges_of(struct classes classes, size_t shortest, struct carry *carry)
+static inline uint64_t edges_of(struct runs_classes classes, size_t shortest,
+                                struct runs_carry *carry)
 {
     uint64_t solid = classes.members & ~classes.spaces;
     uint64_t indent = classes.spaces & ~(classes.visible << 1 & classes.visible >> 1);
     uint64_t was_inside = carry->inside >> (STRIDE - 1);
     uint64_t inside = flood(long_ends(carry->solid, solid, shortest) | was_inside, solid | indent);
-    *carry = (struct carry){solid, inside};
+    *carry = (struct runs_carry){solid, inside};
     return inside ^ (inside << 1 | was_inside);
 }
 
@@ -183,8 +187,8 @@ static inline size_t list_edges(uint64_t edges, size_t base, uint16_t *offsets)
     return count;
 }
 
-static inline size_t list_chunk(const struct classes *classes, size_t strides, size_t shortest,
-                                struct carry *carry, uint16_t *offsets)
+static inline size_t list_chunk(const struct runs_classes *classes, size_t strides, size_t shortest,
+                                struct runs_carry *carry, uint16_t *offsets)
 {
     uint64_t edges[CHUNK] UNINITIALIZED;
     uint32_t busy = 0;
@@ -237,14 +241,14 @@ static inline void gather(struct gatherer *gatherer, size_t start, size_t end)
         flush(gatherer);
 }
 
-LANE_LOOP static void gather_all(struct runs_filter filter, struct slice text, runs_visit *visit,
+SIMD_LOOP static void gather_all(struct runs_filter filter, struct slice text, runs_visit *visit,
                                  void *context)
 {
     char batch[BATCH_SIZE] UNINITIALIZED;
     struct gatherer gatherer = {text, visit, context, batch, 0};
-    struct classes classes[CHUNK] UNINITIALIZED;
+    struct runs_classes classes[CHUNK] UNINITIALIZED;
     uint16_t offsets[CHUNK * STRIDE + EDGES_AT_ONCE] UNINITIALIZED;
-    struct carry carry = {0};
+    struct runs_carry carry = {0};
     size_t opened = 0;
     for (size_t base = 0; base <= text.length; base += (size_t)CHUNK * STRIDE) {
         bool is_open = carry.inside >> (STRIDE - 1);
@@ -266,7 +270,7 @@ void runs_each(struct runs_filter filter, struct slice text, runs_visit *visit, 
 {
     if (text.length < filter.shortest)
         return;
-    if (filter.alphabet == RUNS_ANY || text.length < LANE)
+    if (filter.alphabet == RUNS_ANY || text.length < SIMD_WIDTH)
         visit(context, text);
     else
         gather_all(filter, text, visit, context);

@@ -5,15 +5,28 @@
 
 #include "tokenizer/base/buffer.h"
 #include "tokenizer/scan/detect.h"
-#include "tokenizer/scan/mask.h"
-#include "tokenizer/scan/walk.h"
+#include "tokenizer/scan/internal.h"
 #include "tokenizer/secret_private.h"
+
+const char *finding_kind_name(enum finding_kind kind)
+{
+    static const char *const names[] = {
+        [FINDING_SECRET] = "secret",
+        [FINDING_SHORT_SECRET] = "short_secret",
+        [FINDING_PLACEHOLDER] = "placeholder",
+        [FINDING_WRITE_BACK] = "write_back",
+        [FINDING_CREDENTIAL] = "credential_pattern",
+        [FINDING_UNREADABLE_CONTAINER] = "unreadable_container",
+        [FINDING_UNREADABLE_CODING] = "unreadable_coding",
+    };
+    return names[kind];
+}
 
 enum {
     ENCODING_NAME_MAX = 32
 };
 
-struct reporter {
+struct scan_reporter {
     const struct scan_rules *rules;
     bool are_short; /* the hits are those of `short_values` */
     bool suspects_secret, found_secret;
@@ -23,16 +36,16 @@ struct reporter {
     const char *escapes;
 };
 
-static enum finding_kind kind_of_hit(const struct reporter *reporter, const struct hit *hit)
+static enum finding_kind kind_of_hit(const struct scan_reporter *reporter, const struct hit *hit)
 {
     if (!hit->form)
         return FINDING_PLACEHOLDER;
-    if (hit->entry->source == VALUE_STAND_IN)
+    if (hit->entry->source == VALUE_SUBSTITUTE)
         return FINDING_WRITE_BACK;
     return reporter->are_short ? FINDING_SHORT_SECRET : FINDING_SECRET;
 }
 
-static void report(struct reporter *reporter, const struct hit *hit, const char *escapes)
+static void report(struct scan_reporter *reporter, const struct hit *hit, const char *escapes)
 {
     const struct finding_sink *sink = &reporter->rules->sink;
     if (!sink->report || (reporter->entry == hit->entry && reporter->form == hit->form &&
@@ -76,7 +89,7 @@ static const char *name_escapes(struct slice source)
 static void look(void *context, const struct view *view, const struct hit *hit)
 {
     (void)view;
-    struct reporter *reporter = context;
+    struct scan_reporter *reporter = context;
     if (hit->form && !reporter->are_short)
         reporter->suspects_secret = true;
     else
@@ -85,7 +98,7 @@ static void look(void *context, const struct view *view, const struct hit *hit)
 
 static void confirm(void *context, const struct view *view, const struct hit *hit)
 {
-    struct reporter *reporter = context;
+    struct scan_reporter *reporter = context;
     if (!hit->form)
         return;
     reporter->found_secret = true;
@@ -99,7 +112,7 @@ static void confirm(void *context, const struct view *view, const struct hit *hi
 
 static void look_in_runs(void *context, struct slice runs)
 {
-    struct reporter *reporter = context;
+    struct scan_reporter *reporter = context;
     if (!walk(reporter->rules, view_excerpted(runs), look, reporter))
         reporter->suspects_secret = true;
 }
@@ -113,7 +126,7 @@ static void report_short_values(const struct scan_rules *rules, struct slice tex
         return;
     const struct scan_rules short_rules = {
         .shared = matcher, .guards_issued = true, .sink = rules->sink};
-    struct reporter reporter = {.rules = &short_rules, .are_short = true};
+    struct scan_reporter reporter = {.rules = &short_rules, .are_short = true};
     runs_each(walk_filter(&short_rules), text, look_in_runs, &reporter);
 }
 
@@ -131,14 +144,14 @@ static bool is_ascii(struct slice text)
 
 static void look_for_number(void *context, const struct hit *hit)
 {
-    struct reporter *reporter = context;
+    struct scan_reporter *reporter = context;
     reporter->suspects_secret |= hit->is_number;
 }
 
 bool scan_suspects(const struct scan_rules *rules, struct slice text)
 {
     report_short_values(rules, text);
-    struct reporter reporter = {.rules = rules};
+    struct scan_reporter reporter = {.rules = rules};
     runs_each(walk_filter(rules), text, look_in_runs, &reporter);
     /* A key in DER is raw bytes, some of which are beyond ASCII. */
     if (walk_has_numbers(rules) && !is_ascii(text))
@@ -153,7 +166,7 @@ enum scan_result scan_text(const struct scan_rules *rules, struct slice text)
 {
     if (!scan_suspects(rules, text))
         return SCAN_CLEAN;
-    struct reporter reporter = {.rules = rules};
+    struct scan_reporter reporter = {.rules = rules};
     if (!walk(rules, view_mapped(text), confirm, &reporter))
         return SCAN_FAILED;
     return reporter.found_secret ? SCAN_SECRET : SCAN_CLEAN;
@@ -178,7 +191,7 @@ enum scan_result scan_mask(const struct scan_rules *rules, char *text, size_t le
 
 static void report_in_host(void *context, const struct hit *hit)
 {
-    struct reporter *reporter = context;
+    struct scan_reporter *reporter = context;
     reporter->found_secret |= hit->form != NULL;
     report(reporter, hit, NULL);
 }
@@ -192,13 +205,13 @@ enum scan_result scan_host(const struct scan_rules *rules, struct slice host)
         return SCAN_FAILED;
 
     report_short_values(rules, host);
-    struct reporter reporter = {.rules = rules};
+    struct scan_reporter reporter = {.rules = rules};
     const struct slice spellings[] = {host, buffer_view(&joined)};
     for (size_t i = 0; i < COUNT_OF(spellings); i++) {
         struct hit_search search = {
             .text = spellings[i], .nocase = true, .visit = report_in_host, .context = &reporter};
         walk_matchers(rules, &search);
     }
-    struct credential_window window = {host, .is_lowered = true};
-    return reporter.found_secret || credential_refuses(rules, window) ? SCAN_SECRET : SCAN_CLEAN;
+    struct detect_window window = {host, .is_lowered = true};
+    return reporter.found_secret || detect_refuses(rules, window) ? SCAN_SECRET : SCAN_CLEAN;
 }

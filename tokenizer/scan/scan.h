@@ -35,11 +35,11 @@ struct scan_rules {
     struct finding_sink sink;
     struct mask_sink masks;
     enum credential_policy credentials;
-    bool guards_issued, guards_stand_ins; /* see enum value_source */
+    bool guards_issued, guards_substitutes; /* see enum value_source */
     bool ignores_case; /* values are also found in another case, at twice the cost */
     bool ignores_old;  /* a value that a rotation has replaced is not looked for */
     bool is_unpacked;  /* the text comes out of a container */
-    bool surveys;      /* a stream only reports its secrets, and goes on as if it were clean */
+    bool only_reports; /* a stream only reports its secrets, and goes on as if it were clean */
 };
 
 enum scan_result {
@@ -65,3 +65,6 @@ MUST_CHECK enum scan_result scan_mask(const struct scan_rules *rules, char *text
  * the rules refuse counts as a secret.
  */
 MUST_CHECK enum scan_result scan_host(const struct scan_rules *rules, struct slice host);
+
+#define surveys only_reports                // FORWARD
+#define guards_stand_ins guards_substitutes // FORWARD

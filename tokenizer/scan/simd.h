@@ -9,8 +9,8 @@
 #endif
 
 enum {
-    LANE = 16,
-    /* Four lanes: a bit for each of these bytes fills a word. */
+    SIMD_WIDTH = 16,
+    /* Four vectors: a bit for each of these bytes fills a word. */
     STRIDE = 64,
 };
 
@@ -20,54 +20,54 @@ enum {
  */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12 && \
     !defined(__SANITIZE_THREAD__)
-#define LANE_LOOP __attribute__((flatten, target_clones("arch=x86-64-v3", "default")))
+#define SIMD_LOOP __attribute__((flatten, target_clones("arch=x86-64-v3", "default")))
 #else
-#define LANE_LOOP __attribute__((flatten))
+#define SIMD_LOOP __attribute__((flatten))
 #endif
 
 /* Bytes outside ASCII are negative. */
-typedef signed char lane __attribute__((vector_size(LANE)));
+typedef signed char simd __attribute__((vector_size(SIMD_WIDTH)));
 
-static inline lane lane_at(const char *at)
+static inline simd simd_at(const char *at)
 {
-    lane bytes;
+    simd bytes;
     memcpy(&bytes, at, sizeof bytes);
     return bytes;
 }
 
 /* Moves `first` to the lowest value, so that one comparison tests both ends. */
-static inline lane lane_within(lane bytes, char first, char last)
+static inline simd simd_within(simd bytes, char first, char last)
 {
-    typedef unsigned char wrapping __attribute__((vector_size(LANE)));
-    return (lane)((wrapping)bytes + (uint8_t)(0x80 - first)) < (int8_t)(last - first - INT8_MAX);
+    typedef unsigned char wrapping __attribute__((vector_size(SIMD_WIDTH)));
+    return (simd)((wrapping)bytes + (uint8_t)(0x80 - first)) < (int8_t)(last - first - INT8_MAX);
 }
 
-static inline lane lane_is_letter(lane bytes, char last)
+static inline simd simd_is_letter(simd bytes, char last)
 {
-    return lane_within(bytes | 0x20, 'a', last);
+    return simd_within(bytes | 0x20, 'a', last);
 }
 
 /* The top bit of each byte. */
-static inline uint64_t lane_bits(lane bytes)
+static inline uint64_t simd_bits(simd bytes)
 {
 #ifdef __SSE2__
     return (uint32_t)_mm_movemask_epi8((__m128i)bytes);
 #else
     uint64_t bits = 0;
-    for (unsigned i = 0; i < LANE; i++)
+    for (unsigned i = 0; i < SIMD_WIDTH; i++)
         bits |= (uint64_t)(bytes[i] < 0) << i;
     return bits;
 #endif
 }
 
-/* A bit for each of STRIDE bytes from `at` on, by a test of the lane `bytes`. */
-#define STRIDE_BITS(at, test)                                                           \
-    ({                                                                                  \
-        uint64_t passed = 0;                                                            \
-        _Pragma("GCC unroll 4") for (unsigned shift = 0; shift < STRIDE; shift += LANE) \
-        {                                                                               \
-            lane bytes = lane_at((at) + shift);                                         \
-            passed |= lane_bits(test) << shift;                                         \
-        }                                                                               \
-        passed;                                                                         \
+/* A bit for each of STRIDE bytes from `at` on, by a test of the vector `bytes`. */
+#define STRIDE_BITS(at, test)                                                                 \
+    ({                                                                                        \
+        uint64_t passed = 0;                                                                  \
+        _Pragma("GCC unroll 4") for (unsigned shift = 0; shift < STRIDE; shift += SIMD_WIDTH) \
+        {                                                                                     \
+            simd bytes = simd_at((at) + shift);                                               \
+            passed |= simd_bits(test) << shift;                                               \
+        }                                                                                     \
+        passed;                                                                               \
     })

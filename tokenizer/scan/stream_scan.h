@@ -13,15 +13,6 @@ enum {
     STREAM_SCAN_CONTEXT = 512,
 };
 
-/* What follows a piece. */
-enum stream_scan_edge {
-    STREAM_SCAN_MORE, /* another piece, at once: holding back delays nobody, so hold all that may be
-                       */
-    STREAM_SCAN_FLOWING, /* unknown: hold back the trailing run of token characters */
-    STREAM_SCAN_SILENCE, /* hold nothing back */
-    STREAM_SCAN_END,     /* hold nothing back, and remember nothing */
-};
-
 struct stream_scan {
     const struct scan_rules *rules;
     bool masks;         /* or else a secret stops the stream */
@@ -31,10 +22,8 @@ struct stream_scan {
     struct watch unfinished; /* copies of the shared values that the tail holds a block of */
 };
 
-enum stream_scan_edge stream_scan_edge_of(enum guard_edge edge);
-
 struct stream_scan stream_scan_make(const struct scan_rules *rules, bool masks);
-void stream_scan_release(struct stream_scan *stream_scan);
+void stream_scan_release(struct stream_scan *stream);
 
 /*
  * Appends what is released to `output`, unless that is NULL. A piece is at most
@@ -42,5 +31,5 @@ void stream_scan_release(struct stream_scan *stream_scan);
  * does not mask gives SCAN_SECRET, or if any gives SCAN_FAILED, it has appended nothing and takes
  * no more.
  */
-MUST_CHECK enum scan_result stream_scan_feed(struct stream_scan *stream_scan, struct slice piece,
-                                             enum stream_scan_edge edge, struct buffer *output);
+MUST_CHECK enum scan_result stream_scan_feed(struct stream_scan *stream, struct slice piece,
+                                             enum guard_edge edge, struct buffer *output);

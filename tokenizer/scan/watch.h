@@ -35,7 +35,3 @@ MUST_CHECK bool watch_add(struct watch *watch, const struct matcher_entry *entri
                           enum matcher_scope scope);
 bool watch_has(const struct watch *watch, const struct secret *value);
 void watch_release(struct watch *watch);
-
-/* The matchers to search with. `watch` may be NULL, and so may a matcher. */
-size_t watch_count(const struct watch *watch);
-const struct matcher *watch_matcher(const struct watch *watch, size_t index);

@@ -6,7 +6,7 @@
 #include <openssl/asn1.h>
 #include <openssl/err.h>
 
-#include "tokenizer/shape/reader.h"
+#include "tokenizer/shape/internal.h"
 
 enum {
     /* A key of an unknown kind is taken to begin with this many bytes of structure. */
@@ -56,7 +56,7 @@ static struct der_sequence der_sequence(struct slice der)
     return sequence;
 }
 
-static void report_der(struct reader *reader, struct slice der)
+static void report_der(struct shape_reader *reader, struct slice der)
 {
     struct der_sequence key = der_sequence(der);
     /* PKCS #8 (RFC 5958) wraps one of the structures below, or a bare number (RFC 8410). */
@@ -84,7 +84,7 @@ static void report_der(struct reader *reader, struct slice der)
 }
 
 /* RFC 7292 section 4.2: each bag of a key, plain or encrypted, follows the id of its type. */
-static void report_pkcs12(struct reader *reader, struct slice rest)
+static void report_pkcs12(struct shape_reader *reader, struct slice rest)
 {
     const struct slice bag = SLICE("\x06\x0b\x2a\x86\x48\x86\xf7\x0d\x01\x0c\x0a\x01");
     while ((rest = slice_drop(rest, slice_find(rest, bag) + bag.length)).length) {
@@ -96,15 +96,26 @@ static void report_pkcs12(struct reader *reader, struct slice rest)
     }
 }
 
+static size_t take_number(struct slice *rest, size_t size)
+{
+    size_t number = 0;
+    for (size_t i = 0; i < size && i < rest->length; i++)
+        number = number << 8 | (uint8_t)rest->data[i];
+    *rest = slice_drop(*rest, size);
+    return number;
+}
+
+static struct slice take_bytes(struct slice *rest, size_t length)
+{
+    struct slice bytes = slice_take(*rest, length);
+    *rest = slice_drop(*rest, length);
+    return bytes;
+}
+
 /* RFC 4251 section 5. Empty past the end. */
 static struct slice ssh_take(struct slice *rest)
 {
-    size_t length = 0;
-    for (size_t i = 0; i < 4 && i < rest->length; i++)
-        length = length << 8 | (uint8_t)rest->data[i];
-    struct slice string = slice_take(slice_drop(*rest, 4), length);
-    *rest = slice_drop(*rest, 4 + string.length);
-    return string;
+    return take_bytes(rest, take_number(rest, 4));
 }
 
 static void ssh_skip(struct slice *rest, size_t count)
@@ -114,7 +125,7 @@ static void ssh_skip(struct slice *rest, size_t count)
 }
 
 /* OpenSSH's PROTOCOL.key, after its magic. */
-static void report_ssh(struct reader *reader, struct slice rest)
+static void report_ssh(struct shape_reader *reader, struct slice rest)
 {
     struct slice cipher = ssh_take(&rest);
     ssh_skip(&rest, 2);
@@ -151,7 +162,7 @@ static void report_ssh(struct reader *reader, struct slice rest)
         report_number_among(reader, ssh_take(&rest), numbers);
 }
 
-bool read_binary_key(struct reader *reader, struct slice bytes)
+bool read_binary_key(struct shape_reader *reader, struct slice bytes)
 {
     const struct slice magic = SLICE("openssh-key-v1\0");
     size_t before = reader->parts;
@@ -169,22 +180,13 @@ bool read_binary_key(struct reader *reader, struct slice bytes)
     return reader->parts > before;
 }
 
-bool read_hex_key(struct reader *reader, struct slice text)
+bool read_hex_key(struct shape_reader *reader, struct slice text)
 {
     if (!slice_starts_with(text, SLICE("30")))
         return false;
-    SCOPED(layer_close) struct layer layer;
+    SCOPED(layer_close) struct shape_layer layer;
     layer_open(&layer, reader, text, ESCAPING_HEX);
     return layer.text.length * 2 == text.length && read_binary_key(reader, layer.text);
-}
-
-static size_t take_number(struct slice *rest, size_t size)
-{
-    size_t number = 0;
-    for (size_t i = 0; i < size && i < rest->length; i++)
-        number = number << 8 | (uint8_t)rest->data[i];
-    *rest = slice_drop(*rest, size);
-    return number;
 }
 
 /* RFC 9580 section 4.2. Returns the packet's body. */
@@ -198,9 +200,7 @@ static struct slice pgp_take_packet(struct slice *rest, size_t *type)
         length = take_number(rest, 4);
     else if (!is_legacy && length >= 192)
         length = ((length - 192) << 8) + take_number(rest, 1) + 192;
-    struct slice body = slice_take(*rest, length);
-    *rest = slice_drop(*rest, body.length);
-    return body;
+    return take_bytes(rest, length);
 }
 
 /* What follows the public key in a secret key's packet (RFC 9580 sections 5.5.2 to 5.5.5). */
@@ -227,7 +227,7 @@ static struct slice pgp_after_public(struct slice body)
     return body;
 }
 
-static void report_pgp(struct reader *reader, struct slice rest)
+static void report_pgp(struct shape_reader *reader, struct slice rest)
 {
     while (rest.length) {
         size_t type = 0;
@@ -257,9 +257,9 @@ static struct slice skip_headers(struct slice body)
     return end < rest.length ? slice_drop(rest, end) : rest;
 }
 
-static void report_pem_body(struct reader *reader, struct slice label, struct slice body)
+static void report_pem_body(struct shape_reader *reader, struct slice label, struct slice body)
 {
-    SCOPED(layer_close) struct layer layer;
+    SCOPED(layer_close) struct shape_layer layer;
     layer_open(&layer, reader, skip_headers(body), ESCAPING_BASE64);
     size_t before = reader->parts;
     if (slice_starts_with(label, SLICE("PGP PRIVATE")))
@@ -272,14 +272,14 @@ static void report_pem_body(struct reader *reader, struct slice label, struct sl
                                  layer.text.length > (size_t)2 * UNKNOWN_HEAD ? UNKNOWN_HEAD : 0));
 }
 
-static bool read_putty(struct reader *reader, struct slice text)
+static bool read_putty(struct shape_reader *reader, struct slice text)
 {
     if (!slice_starts_with(text, SLICE("PuTTY-User-Key-File-")))
         return false;
     bool is_plain = slice_contains(text, SLICE("Encryption: none"));
     (void)take_through(&text, SLICE("Private-Lines:"));
     (void)slice_cut(&text, '\n');
-    SCOPED(layer_close) struct layer layer;
+    SCOPED(layer_close) struct shape_layer layer;
     layer_open(&layer, reader, take_through(&text, SLICE("Private-MAC:")), ESCAPING_BASE64);
     if (!is_plain)
         report_number(reader, layer.text);
@@ -289,13 +289,13 @@ static bool read_putty(struct reader *reader, struct slice text)
 }
 
 /* RFC 7468. The text around the blocks may hold settings, such as the key's passphrase. */
-bool read_key_file(struct reader *reader, struct slice text)
+bool read_key_file(struct shape_reader *reader, struct slice text)
 {
     bool is_in_form = slice_starts_with(text, SLICE("-----BEGIN+"));
     if (is_in_form || slice_starts_with(text, SLICE("-----BEGIN%20"))) {
-        SCOPED(layer_close) struct layer layer;
+        SCOPED(layer_close) struct shape_layer layer;
         layer_open(&layer, reader, text, is_in_form ? ESCAPING_FORM : ESCAPING_PERCENT);
-        return read_evident(reader, layer.text);
+        return reader->read_evident(reader, layer.text);
     }
     if (!slice_contains(text, BEGIN))
         return read_putty(reader, text);

@@ -1,4 +1,4 @@
-#include "tokenizer/shape/reader.h"
+#include "tokenizer/shape/internal.h"
 
 #include <string.h>
 
@@ -9,18 +9,22 @@
 enum {
     /* The length that precedes a number, and the longest piece of one that holds no whole block. */
     NEIGHBOUR_REACH = 5 + 2 * SHAPE_PRIVATE_MIN,
+    /* No word is this long. */
+    RANDOM_RUN_MIN = 20,
+    /* Random text goes between letters and digits, or to upper case, at about every other byte. */
+    RANDOM_BYTES_PER_CHANGE = 5,
     UNICODE_ESCAPE_SIZE = sizeof "\\u0000" - 1,
 };
 
 /* The characters of the source that spell one byte. In base64, it leaves out the shared ones. */
-struct span {
+struct shape_span {
     uint32_t start, end;
 };
 
 /* Gives a span to the bytes that have none yet. */
-static void add_spans(struct layer *layer, size_t start, size_t end)
+static void add_spans(struct shape_layer *layer, size_t start, size_t end)
 {
-    const struct span span = {(uint32_t)start, (uint32_t)end};
+    const struct shape_span span = {(uint32_t)start, (uint32_t)end};
     while (!layer->spans.failed &&
            buffer_length(&layer->spans) < buffer_length(&layer->bytes) * sizeof span)
         buffer_append(&layer->spans, (struct slice){(const char *)&span, sizeof span});
@@ -81,7 +85,7 @@ static int base64_digit(char c)
 }
 
 /* What is no digit is skipped, and so is the letter of an escaped line break. */
-static void decode_base64(struct layer *layer)
+static void decode_base64(struct shape_layer *layer)
 {
     const struct slice text = layer->source;
     unsigned pool = 0;
@@ -112,16 +116,16 @@ static char mark_of(struct slice source, enum escaping escaping)
     return escaping == ESCAPING_PERCENT || escaping == ESCAPING_FORM ? '%' : '\\';
 }
 
-void layer_open(struct layer *layer, struct reader *reader, struct slice source,
+void layer_open(struct shape_layer *layer, struct shape_reader *reader, struct slice source,
                 enum escaping escaping)
 {
-    *layer = (struct layer){
+    *layer = (struct shape_layer){
         .text = source,
         .reader = reader,
         .outer = reader->layer,
         .source = source,
         .bytes = BUFFER_UP_TO(source.length),
-        .spans = BUFFER_UP_TO(source.length * sizeof(struct span)),
+        .spans = BUFFER_UP_TO(source.length * sizeof(struct shape_span)),
     };
     if (escaping == ESCAPING_NONE || !source.length)
         return;
@@ -144,7 +148,7 @@ void layer_open(struct layer *layer, struct reader *reader, struct slice source,
     reader->layer = layer;
 }
 
-void layer_close(struct layer *layer)
+void layer_close(struct shape_layer *layer)
 {
     layer->reader->layer = layer->outer;
     buffer_release(&layer->bytes);
@@ -152,10 +156,10 @@ void layer_close(struct layer *layer)
 }
 
 /* Where the value itself spells this text of a layer. */
-static struct slice as_written(const struct layer *layer, struct slice text)
+static struct slice as_written(const struct shape_layer *layer, struct slice text)
 {
     for (; layer && text.length; layer = layer->outer) {
-        const struct span *spans = (const void *)buffer_view(&layer->spans).data;
+        const struct shape_span *spans = (const void *)buffer_view(&layer->spans).data;
         size_t first = (size_t)(text.data - layer->text.data);
         text = slice_drop(slice_take(layer->source, spans[first + text.length - 1].end),
                           spans[first].start);
@@ -163,7 +167,8 @@ static struct slice as_written(const struct layer *layer, struct slice text)
     return text;
 }
 
-static void visit_block(const struct reader *reader, struct slice part, struct shape_block block)
+static void visit_block(const struct shape_reader *reader, struct slice part,
+                        struct shape_block block)
 {
     block.before = (size_t)(block.text.data - part.data);
     block.after = part.length - block.before - block.text.length;
@@ -174,7 +179,8 @@ static void visit_block(const struct reader *reader, struct slice part, struct s
  * Both spellings are cut at the same places, so neither tests a part of a block of the other. A
  * key's text with a space in it is left out, since looking for spaces slows every search.
  */
-static void visit_spellings(struct reader *reader, struct slice part, struct shape_block block)
+static void visit_spellings(struct shape_reader *reader, struct slice part,
+                            struct shape_block block)
 {
     visit_block(reader, part, block);
     struct slice written = as_written(reader->layer, block.text);
@@ -188,7 +194,7 @@ static void visit_spellings(struct reader *reader, struct slice part, struct sha
     reader->spelled[block.is_short].latest = written;
 }
 
-void report_unspelled(const struct reader *reader)
+void report_unspelled(const struct shape_reader *reader)
 {
     bool is_short = !reader->shape.has_long_part;
     struct slice text = reader->spelled[is_short].latest;
@@ -198,7 +204,8 @@ void report_unspelled(const struct reader *reader)
 }
 
 /* Masks cover `extent`, which holds the part. */
-static void report(struct reader *reader, struct slice part, struct slice extent, bool is_number)
+static void report(struct shape_reader *reader, struct slice part, struct slice extent,
+                   bool is_number)
 {
     bool is_short = part.length < SHAPE_PRIVATE_MIN;
     if (part.length < SECRET_LENGTH_MIN || (is_short && is_number))
@@ -216,7 +223,7 @@ static void report(struct reader *reader, struct slice part, struct slice extent
     }
 }
 
-void report_text(struct reader *reader, struct slice part)
+void report_text(struct shape_reader *reader, struct slice part)
 {
     /* The padding of base64 is known to all, and is often left off. */
     for (int i = 0; i < 2 && part.length > SHAPE_PRIVATE_MIN && slice_ends_with(part, SLICE("="));
@@ -225,7 +232,7 @@ void report_text(struct reader *reader, struct slice part)
     report(reader, part, part, false);
 }
 
-void report_number_among(struct reader *reader, struct slice number, struct slice numbers)
+void report_number_among(struct shape_reader *reader, struct slice number, struct slice numbers)
 {
     /* Formats differ in the zeros that they put first. */
     while (number.length && !number.data[0])
@@ -238,13 +245,13 @@ void report_number_among(struct reader *reader, struct slice number, struct slic
            slice_drop(extent, start > NEIGHBOUR_REACH ? start - NEIGHBOUR_REACH : 0), true);
 }
 
-void report_number(struct reader *reader, struct slice number)
+void report_number(struct shape_reader *reader, struct slice number)
 {
     report_number_among(reader, number, number);
 }
 
 /* One block, since several would each match public text. Values tend to differ at their ends. */
-void report_whole(struct reader *reader, struct slice value)
+void report_whole(struct shape_reader *reader, struct slice value)
 {
     if (value.length < SECRET_LENGTH_MIN)
         return;
@@ -261,6 +268,59 @@ bool is_made_of(struct slice text, const char *others)
         /* With no branch between letters and digits, which random text would mispredict. */
         unsigned c = (uint8_t)text.data[i];
         if (!(((c | 0x20) - 'a' < 26) | (c - '0' < 10)) && !ascii_is_one_of((char)c, others))
+            return false;
+    }
+    return true;
+}
+
+bool shape_is_random(struct slice text)
+{
+    size_t changes = 0;
+    size_t run = 0;
+    bool has_letter = false;
+    for (size_t i = 0; i < text.length; i++) {
+        char c = text.data[i];
+        run = ascii_is_alnum(c) ? run + 1 : 0;
+        has_letter = run && (has_letter || ascii_is_letter(c));
+        if (run >= RANDOM_RUN_MIN && has_letter)
+            return true;
+        if (run > 1) {
+            char last = text.data[i - 1];
+            changes += ascii_is_digit(last) != ascii_is_digit(c) ||
+                       (ascii_lower(last) == last && ascii_lower(c) != c);
+        }
+    }
+    return changes > 1 && changes * RANDOM_BYTES_PER_CHANGE >= text.length;
+}
+
+bool shape_is_uuid(struct slice text)
+{
+    const struct slice shape = SLICE("xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx");
+    bool fits = text.length == shape.length;
+    for (size_t i = 0; fits && i < text.length; i++)
+        fits = shape.data[i] == '-' ? text.data[i] == '-' : ascii_hex_value(text.data[i]) >= 0;
+    return fits;
+}
+
+bool shape_is_path(struct slice text)
+{
+    size_t slash = find_any(text, "/\\");
+    struct slice first = slice_take(text, slash);
+    bool is_rooted = !first.length || slice_equal(first, SLICE("~")) ||
+                     slice_equal(first, SLICE(".")) || slice_equal(first, SLICE("..")) ||
+                     (first.length == 2 && first.data[1] == ':');
+    /* Base64 may begin with a slash too, but then it has many capitals. */
+    size_t capitals = 0;
+    for (size_t i = 0; i < text.length; i++)
+        capitals += ascii_lower(text.data[i]) != text.data[i];
+    return slash < text.length && is_rooted && is_made_of(text, "/\\.~:_- ") &&
+           capitals * RANDOM_BYTES_PER_CHANGE < text.length && !shape_is_random(text);
+}
+
+bool shape_is_text(struct slice text)
+{
+    for (size_t i = 0; i < text.length; i++) {
+        if (ascii_is_control(text.data[i]) && !ascii_is_one_of(text.data[i], "\t\r\n"))
             return false;
     }
     return true;

@@ -5,7 +5,7 @@
  * look of a value decides.
  */
 #include "tokenizer/base/ascii.h"
-#include "tokenizer/shape/reader.h"
+#include "tokenizer/shape/internal.h"
 
 enum {
     NAME_LENGTH_MAX = 64
@@ -39,8 +39,7 @@ static const char *const LABEL_ENDINGS[] = {
 static const char *const SWITCHES[] = {"true", "false", "none", "null", NULL};
 /* RFC 7518 section 6. */
 static const char *const JWK_NUMBERS[] = {"d", "p", "q", "dp", "dq", "qi", "k", NULL};
-/* Tokens that are JSON in base64, such as Cloudflare's for tunnels, abbreviate "secret" and "key".
- */
+/* Tokens that are JSON in base64, as Cloudflare's for tunnels are, shorten "secret" and "key". */
 static const char *const JSON_LETTERS[] = {"s", "k", NULL};
 
 static bool ends_in(struct slice name, const char *const *endings)
@@ -109,8 +108,8 @@ static bool may_show_secret(struct slice value)
     return !is_made_of(value, "-_.") || shape_is_random(value);
 }
 
-static void report_value(struct reader *reader, struct slice name, struct slice value,
-                         enum pick pick)
+static void report_value(struct shape_reader *reader, struct slice name, struct slice value,
+                         enum settings_pick pick)
 {
     name = slice_drop(name, name.length > NAME_LENGTH_MAX ? name.length - NAME_LENGTH_MAX : 0);
     /* A public address, as in DATABASE_PUBLIC_URL, may still hold a password. */
@@ -132,7 +131,7 @@ static void report_value(struct reader *reader, struct slice name, struct slice 
     if (is_named || is_picked)
         report_secret(reader, value);
     else if (may_show_secret(value))
-        (void)read_evident(reader, value);
+        (void)reader->read_evident(reader, value);
     reader->is_in_public = was_in_public;
 }
 
@@ -227,16 +226,16 @@ static struct slice take_value(struct slice *list, char separator, struct slice 
     return slice_take(value, value.length - slice_ends_with(value, SLICE(";")));
 }
 
-static void report_setting(struct reader *reader, struct field setting, enum escaping escaping,
-                           enum pick pick)
+static void report_setting(struct shape_reader *reader, struct field setting,
+                           enum escaping escaping, enum settings_pick pick)
 {
-    SCOPED(layer_close) struct layer layer;
+    SCOPED(layer_close) struct shape_layer layer;
     layer_open(&layer, reader, setting.value, escaping);
     report_value(reader, setting.name, layer.text, pick);
 }
 
 /* A line of a .netrc, or one that holds a token or a URL and nothing else. */
-static void report_bare_line(struct reader *reader, struct slice line)
+static void report_bare_line(struct shape_reader *reader, struct slice line)
 {
     const struct slice word = SLICE("password ");
     struct slice rest = slice_trim(slice_drop(line, slice_find(line, word) + word.length));
@@ -261,7 +260,8 @@ static bool is_bare_line(struct slice lines, size_t sign)
             !slice_is_among_nocase(after_last(name, ' '), LABEL_ENDINGS));
 }
 
-size_t report_settings(struct reader *reader, struct slice list, char separator, enum pick pick)
+size_t report_settings(struct shape_reader *reader, struct slice list, char separator,
+                       enum settings_pick pick)
 {
     size_t count = 0;
     while (list.length) {
@@ -307,8 +307,7 @@ static char find_separator(struct slice text)
             most = counts[which];
             best = SEPARATORS[which];
         }
-        /* A space after another separator, or within a name such as "User ID", separates nothing.
-         */
+        /* A space after a separator, or within a name such as "User ID", separates nothing. */
         at += find_sign(slice_drop(text, at + 1), SEPARATORS[which]);
     }
     /* A connection string may hold a query, such as a shared access signature. */
@@ -316,7 +315,7 @@ static char find_separator(struct slice text)
 }
 
 /* A header's line, as in `Authorization: Bearer x`. */
-static bool read_field(struct reader *reader, struct slice text)
+static bool read_field(struct shape_reader *reader, struct slice text)
 {
     size_t before = reader->parts;
     size_t colon = slice_find(text, SLICE(": "));
@@ -325,7 +324,7 @@ static bool read_field(struct reader *reader, struct slice text)
     return reader->parts > before;
 }
 
-bool read_settings(struct reader *reader, struct slice text, enum pick most)
+bool read_settings(struct shape_reader *reader, struct slice text, enum settings_pick most)
 {
     if (read_field(reader, text))
         return true;
@@ -340,7 +339,10 @@ bool read_settings(struct reader *reader, struct slice text, enum pick most)
      * guard. So unless the text begins with a plain name, it must show a long secret or more
      * settings.
      */
-    struct reader trial = {.depth = reader->depth, .layer = reader->layer};
+    struct shape_reader trial = {.depth = reader->depth,
+                                 .layer = reader->layer,
+                                 .read_evident = reader->read_evident,
+                                 .read_base64 = reader->read_base64};
     size_t count = report_settings(&trial, text, separator, PICK_NAMED);
     bool is_plain = is_name(name) && find_any(name, "0123456789") == name.length;
     bool has_address =
@@ -357,7 +359,7 @@ bool read_settings(struct reader *reader, struct slice text, enum pick most)
     return reader->parts > before || (most != PICK_NAMED && is_plain && count > 2);
 }
 
-bool read_lines(struct reader *reader, struct slice text)
+bool read_lines(struct shape_reader *reader, struct slice text)
 {
     bool is_netrc =
         slice_starts_with(text, SLICE("machine ")) && slice_contains(text, SLICE(" login "));
@@ -386,12 +388,13 @@ static struct slice take_string(struct slice *json, char quote)
     return string;
 }
 
-static void report_member(struct reader *reader, struct field member, bool is_jwk, enum pick pick)
+static void report_member(struct shape_reader *reader, struct field member, bool is_jwk,
+                          enum settings_pick pick)
 {
     if (is_jwk && pick == PICK_REST)
         return;
     if (is_jwk && slice_is_among_nocase(member.name, JWK_NUMBERS)) {
-        SCOPED(layer_close) struct layer layer;
+        SCOPED(layer_close) struct shape_layer layer;
         layer_open(&layer, reader, member.value, ESCAPING_BASE64);
         report_number(reader, layer.text);
         return;
@@ -406,7 +409,7 @@ static void report_member(struct reader *reader, struct field member, bool is_jw
  * cJSON is passed over, since it leaves copies that nobody wipes, and would refuse a file with a
  * comment or a stray comma. A string's name is the latest one, so an array's items share theirs.
  */
-static void report_members(struct reader *reader, struct slice json, enum pick pick)
+static void report_members(struct shape_reader *reader, struct slice json, enum settings_pick pick)
 {
     bool is_jwk = slice_contains(json, SLICE("\"kty\""));
     /* Python prints its dictionaries with single quotes. */
@@ -420,7 +423,7 @@ static void report_members(struct reader *reader, struct slice json, enum pick p
     }
 }
 
-bool read_json(struct reader *reader, struct slice text)
+bool read_json(struct shape_reader *reader, struct slice text)
 {
     struct slice inner = slice_trim_space(slice_drop(text, 1));
     if (!inner.length || !ascii_is_one_of(text.data[0], "{[") ||
@@ -428,11 +431,11 @@ bool read_json(struct reader *reader, struct slice text)
         !ascii_is_one_of(text.data[text.length - 1], "}]"))
         return false;
     size_t before = reader->parts;
-    enum pick most = reader->is_in_public ? PICK_NAMED : PICK_LONG;
+    enum settings_pick most = reader->is_in_public ? PICK_NAMED : PICK_LONG;
     report_members(reader, text, PICK_NAMED);
     if (reader->parts > before)
         report_members(reader, text, PICK_REST);
-    for (enum pick pick = PICK_RANDOM; pick <= most && reader->parts == before; pick++)
+    for (enum settings_pick pick = PICK_RANDOM; pick <= most && reader->parts == before; pick++)
         report_members(reader, text, pick);
     reader->shape.is_json |= reader->depth == 1 && !reader->layer && reader->parts > before;
     return reader->parts > before;

@@ -2,62 +2,14 @@
 
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/secret_private.h"
-#include "tokenizer/shape/reader.h"
+#include "tokenizer/shape/internal.h"
 
 enum {
-    /* No word is this long. */
-    RANDOM_RUN_MIN = 20,
-    /* Random text goes between letters and digits, or to upper case, at about every other byte. */
-    RANDOM_BYTES_PER_CHANGE = 5,
     BASE64_LENGTH_MIN = 8,
 };
 
-bool shape_is_random(struct slice text)
-{
-    size_t changes = 0;
-    size_t run = 0;
-    bool has_letter = false;
-    for (size_t i = 0; i < text.length; i++) {
-        char c = text.data[i];
-        run = ascii_is_alnum(c) ? run + 1 : 0;
-        has_letter = run && (has_letter || ascii_is_letter(c));
-        if (run >= RANDOM_RUN_MIN && has_letter)
-            return true;
-        if (run > 1) {
-            char last = text.data[i - 1];
-            changes += ascii_is_digit(last) != ascii_is_digit(c) ||
-                       (ascii_lower(last) == last && ascii_lower(c) != c);
-        }
-    }
-    return changes > 1 && changes * RANDOM_BYTES_PER_CHANGE >= text.length;
-}
-
-bool shape_is_uuid(struct slice text)
-{
-    const struct slice shape = SLICE("xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx");
-    bool fits = text.length == shape.length;
-    for (size_t i = 0; fits && i < text.length; i++)
-        fits = shape.data[i] == '-' ? text.data[i] == '-' : ascii_hex_value(text.data[i]) >= 0;
-    return fits;
-}
-
-bool shape_is_path(struct slice text)
-{
-    size_t slash = find_any(text, "/\\");
-    struct slice first = slice_take(text, slash);
-    bool is_rooted = !first.length || slice_equal(first, SLICE("~")) ||
-                     slice_equal(first, SLICE(".")) || slice_equal(first, SLICE("..")) ||
-                     (first.length == 2 && first.data[1] == ':');
-    /* Base64 may begin with a slash too, but then it has many capitals. */
-    size_t capitals = 0;
-    for (size_t i = 0; i < text.length; i++)
-        capitals += ascii_lower(text.data[i]) != text.data[i];
-    return slash < text.length && is_rooted && is_made_of(text, "/\\.~:_- ") &&
-           capitals * RANDOM_BYTES_PER_CHANGE < text.length && !shape_is_random(text);
-}
-
 /* What an Authorization field has before its credentials. */
-static bool read_scheme(struct reader *reader, struct slice text)
+static bool read_scheme(struct shape_reader *reader, struct slice text)
 {
     static const char *const SCHEMES[] = {"Bearer",
                                           "Basic",
@@ -90,15 +42,6 @@ static bool read_scheme(struct reader *reader, struct slice text)
     return false;
 }
 
-static bool is_printable(struct slice text)
-{
-    for (size_t i = 0; i < text.length; i++) {
-        if (ascii_is_control(text.data[i]) && !ascii_is_one_of(text.data[i], "\t\r\n"))
-            return false;
-    }
-    return true;
-}
-
 /* Whether the first digit of each group is one that ASCII gives. This spares decoding most keys. */
 static bool may_spell_text(struct slice text)
 {
@@ -109,17 +52,18 @@ static bool may_spell_text(struct slice text)
     return true;
 }
 
-bool read_base64(struct reader *reader, struct slice text)
+/* Base64 of a file or of a login. */
+static bool read_base64(struct shape_reader *reader, struct slice text)
 {
     /* DER begins with 0x30, which gives an M. */
     if (text.length < BASE64_LENGTH_MIN || (text.data[0] != 'M' && !may_spell_text(text)) ||
         !is_made_of(text, "+/-_=\r\n"))
         return false;
-    SCOPED(layer_close) struct layer layer;
+    SCOPED(layer_close) struct shape_layer layer;
     layer_open(&layer, reader, text, ESCAPING_BASE64);
     size_t before = reader->parts;
-    if (!read_binary_key(reader, layer.text) && is_printable(layer.text) &&
-        !read_evident(reader, layer.text))
+    if (!read_binary_key(reader, layer.text) && shape_is_text(layer.text) &&
+        !reader->read_evident(reader, layer.text))
         (void)read_login(reader, slice_trim_space(layer.text));
     return reader->parts > before || slice_starts_with(layer.text, SLICE("-----BEGIN "));
 }
@@ -133,7 +77,8 @@ static struct slice unwrap(struct slice text)
     return is_quoted ? slice_drop(slice_take(text, text.length - 1), 1) : text;
 }
 
-bool read_evident(struct reader *reader, struct slice text)
+/* Text that shows by itself what is private in it, such as a URL or a vendor's token. */
+static bool read_evident(struct shape_reader *reader, struct slice text)
 {
     /* What lies deeper is taken whole, so that depth hides nothing. */
     if (reader->depth == READER_DEPTH_MAX) {
@@ -154,37 +99,12 @@ bool read_evident(struct reader *reader, struct slice text)
     return is_read;
 }
 
-/* Several keys with commas between them, of which each may leave alone. */
-static bool read_keys(struct reader *reader, struct slice text)
-{
-    if (!slice_contains(text, SLICE(",")))
-        return false;
-    for (struct slice rest = text; rest.length;) {
-        struct slice key = slice_trim(slice_cut(&rest, ','));
-        if (key.length < SHAPE_PRIVATE_MIN || !is_made_of(key, "-_.+/="))
-            return false;
-    }
-    while (text.length)
-        report_secret(reader, slice_trim(slice_cut(&text, ',')));
-    return true;
-}
-
-/* ${NAME}, where a template or a .env file says what is to be put in later. */
-static bool is_reference(struct slice text)
-{
-    return slice_starts_with(text, SLICE("${")) && slice_ends_with(text, SLICE("}")) &&
-           is_made_of(text, "${}_") && !shape_is_random(text);
-}
-
-void report_secret(struct reader *reader, struct slice text)
-{
-    if (!is_reference(text) && !read_evident(reader, text) && !read_keys(reader, text))
-        report_token(reader, text);
-}
-
 struct shape shape_read(struct slice value, shape_visit *visit, void *context)
 {
-    struct reader reader = {.visit = visit, .context = context};
+    struct shape_reader reader = {.visit = visit,
+                                  .context = context,
+                                  .read_evident = read_evident,
+                                  .read_base64 = read_base64};
     struct slice text = unwrap(value);
     reader.shape.is_evident = read_binary_key(&reader, value) || read_evident(&reader, value);
     reader.shape.is_compound = reader.shape.is_evident ||

@@ -64,6 +64,8 @@ bool shape_has_short_part(const struct secret *secret);
 
 /* Whether the text looks drawn at random, as opposed to being made of words and numbers. */
 bool shape_is_random(struct slice text);
+/* Whether it has no control character but tabs and line ends. */
+bool shape_is_text(struct slice text);
 bool shape_is_uuid(struct slice text);
 /* Whether it is a path made of words, such as /etc/ssl/client.key. */
 bool shape_is_path(struct slice text);

@@ -1,7 +1,6 @@
-/* Tokens: single words, of which a vendor's prefix, an account's id or a JWT's claims are public.
- */
+/* Tokens: single words, in which a vendor's prefix, an account's id or JWT claims are public. */
 #include "tokenizer/base/ascii.h"
-#include "tokenizer/shape/reader.h"
+#include "tokenizer/shape/internal.h"
 
 enum {
     /* A version digit and the account's id, with which its publishable key begins too. */
@@ -17,7 +16,7 @@ enum {
 };
 
 /* The longest prefix that fits decides. */
-static const struct vendor {
+static const struct token_vendor {
     struct slice prefix;
     char separator;   /* the fields before the last are ids */
     uint8_t account;  /* in a long key, so many characters after the prefix are an id */
@@ -121,9 +120,9 @@ static const struct vendor {
 #undef P
 };
 
-static const struct vendor *find_vendor(struct slice text)
+static const struct token_vendor *find_vendor(struct slice text)
 {
-    const struct vendor *best = NULL;
+    const struct token_vendor *best = NULL;
     for (size_t i = 0; i < COUNT_OF(VENDORS); i++) {
         struct slice prefix = VENDORS[i].prefix;
         if (prefix.length < text.length && prefix.data[0] == text.data[0] &&
@@ -135,7 +134,7 @@ static const struct vendor *find_vendor(struct slice text)
 
 struct slice token_prefix(struct slice text)
 {
-    const struct vendor *vendor = find_vendor(text);
+    const struct token_vendor *vendor = find_vendor(text);
     return vendor ? vendor->prefix : SLICE("");
 }
 
@@ -167,9 +166,11 @@ static size_t fixed_length(struct slice rest)
     return run >= REPEATS_MIN ? run : 0;
 }
 
-/* A block with fixed text in it would match other tokens, or test a guess of its few other bytes.
+/*
+ * Reports what lies between stretches of fixed text. A block with fixed text in it would match
+ * other tokens, and would let an agent test a guess of its few other bytes.
  */
-static void report_random(struct reader *reader, struct slice text)
+static void report_random(struct shape_reader *reader, struct slice text)
 {
     size_t before = reader->parts;
     size_t start = 0;
@@ -192,13 +193,13 @@ static void report_random(struct reader *reader, struct slice text)
         reader->shape.has_doubtful_part |= leaves_out;
 }
 
-void report_token(struct reader *reader, struct slice text)
+void report_token(struct shape_reader *reader, struct slice text)
 {
     report_random(reader, slice_drop(text, token_prefix(text).length));
 }
 
 /* Fly.io joins several with commas. */
-static void report_macaroons(struct reader *reader, struct slice text)
+static void report_macaroons(struct shape_reader *reader, struct slice text)
 {
     while (text.length) {
         struct slice token = slice_cut(&text, ',');
@@ -210,7 +211,8 @@ static void report_macaroons(struct reader *reader, struct slice text)
     }
 }
 
-static void report_vendor(struct reader *reader, const struct vendor *vendor, struct slice text)
+static void report_vendor(struct shape_reader *reader, const struct token_vendor *vendor,
+                          struct slice text)
 {
     struct slice rest = slice_drop(text, vendor->prefix.length);
     if (vendor->is_macaroon) {
@@ -221,7 +223,7 @@ static void report_vendor(struct reader *reader, const struct vendor *vendor, st
         rest = after_last(rest, vendor->separator);
     if (rest.length >= vendor->account + (size_t)2 * SHAPE_PRIVATE_MIN)
         rest = slice_drop(rest, vendor->account);
-    if (!slice_starts_with(rest, SLICE("eyJ")) || !read_base64(reader, rest))
+    if (!slice_starts_with(rest, SLICE("eyJ")) || !reader->read_base64(reader, rest))
         report_random(reader, rest);
 }
 
@@ -271,9 +273,9 @@ static bool is_aws_session_token(struct slice text)
             slice_starts_with(slice_drop(text, 4), SLICE("YXdz")));
 }
 
-bool read_token(struct reader *reader, struct slice text)
+bool read_token(struct shape_reader *reader, struct slice text)
 {
-    const struct vendor *vendor = find_vendor(text);
+    const struct token_vendor *vendor = find_vendor(text);
     if (!is_made_of(slice_drop(text, vendor ? vendor->prefix.length : 0), "-_.~+/=:,"))
         return false;
     /* A key's id and its secret, or a list of keys, is more than one token. */
@@ -292,4 +294,32 @@ bool read_token(struct reader *reader, struct slice text)
     else if (vendor)
         report_vendor(reader, vendor, text);
     return part.length || vendor;
+}
+
+/* Several keys with commas between them, of which each may leave alone. */
+bool read_keys(struct shape_reader *reader, struct slice text)
+{
+    if (!slice_contains(text, SLICE(",")))
+        return false;
+    for (struct slice rest = text; rest.length;) {
+        struct slice key = slice_trim(slice_cut(&rest, ','));
+        if (key.length < SHAPE_PRIVATE_MIN || !is_made_of(key, "-_.+/="))
+            return false;
+    }
+    while (text.length)
+        report_secret(reader, slice_trim(slice_cut(&text, ',')));
+    return true;
+}
+
+/* ${NAME}, where a template or a .env file says what is to be put in later. */
+static bool is_reference(struct slice text)
+{
+    return slice_starts_with(text, SLICE("${")) && slice_ends_with(text, SLICE("}")) &&
+           is_made_of(text, "${}_") && !shape_is_random(text);
+}
+
+void report_secret(struct shape_reader *reader, struct slice text)
+{
+    if (!is_reference(text) && !reader->read_evident(reader, text) && !read_keys(reader, text))
+        report_token(reader, text);
 }

@@ -1,6 +1,6 @@
 /* URLs of any scheme, addresses of databases that have no scheme, and `user:password`. */
 #include "tokenizer/base/ascii.h"
-#include "tokenizer/shape/reader.h"
+#include "tokenizer/shape/internal.h"
 
 enum {
     EXTENSION_MAX = sizeof ".json" - 1,
@@ -11,9 +11,9 @@ enum {
 
 #define USER_CHARACTERS "-_.@+\\/$|"
 
-static void report_escaped(struct reader *reader, struct slice text, enum escaping escaping)
+static void report_escaped(struct shape_reader *reader, struct slice text, enum escaping escaping)
 {
-    SCOPED(layer_close) struct layer layer;
+    SCOPED(layer_close) struct shape_layer layer;
     layer_open(&layer, reader, text, escaping);
     report_secret(reader, layer.text);
 }
@@ -31,7 +31,7 @@ static bool is_filler(struct slice password)
            slice_equal(password, SLICE("api_token"));
 }
 
-static void report_login(struct reader *reader, struct slice user, struct slice password,
+static void report_login(struct shape_reader *reader, struct slice user, struct slice password,
                          enum escaping escaping)
 {
     if (!is_filler(password)) {
@@ -90,7 +90,7 @@ static bool is_login(struct slice user, struct slice password)
            (name.length >= PLAIN_USER_MIN || count_signs(password) <= SIGNS_MAX);
 }
 
-bool read_login(struct reader *reader, struct slice text)
+bool read_login(struct shape_reader *reader, struct slice text)
 {
     struct slice password = without_server(text);
     if (!slice_contains(password, SLICE(":")) || find_any(text, "\r\n") < text.length)
@@ -157,7 +157,8 @@ static size_t find_credentials_end(struct slice text)
 }
 
 /* The parameters after a question mark, a semicolon as in JDBC, or a hash sign. */
-static void report_parameters(struct reader *reader, struct slice rest, enum pick pick)
+static void report_parameters(struct shape_reader *reader, struct slice rest,
+                              enum settings_pick pick)
 {
     rest = slice_drop(rest, find_any(rest, "?;#"));
     /* Drivers take a later hash sign for a part of the password. */
@@ -180,7 +181,7 @@ static bool is_random_segment(struct slice segment)
 }
 
 /* Reports the random segments of a path. Returns the likeliest key among the others. */
-static struct slice report_segments(struct reader *reader, struct slice rest)
+static struct slice report_segments(struct shape_reader *reader, struct slice rest)
 {
     struct slice last = SLICE("");
     struct slice path = slice_take(rest, find_any(rest, "?;#"));
@@ -197,7 +198,7 @@ static struct slice report_segments(struct reader *reader, struct slice rest)
 }
 
 /* A webhook's address is its own key. */
-static void report_path(struct reader *reader, struct slice rest, bool is_web)
+static void report_path(struct shape_reader *reader, struct slice rest, bool is_web)
 {
     size_t before = reader->parts;
     struct slice last = report_segments(reader, rest);
@@ -208,7 +209,7 @@ static void report_path(struct reader *reader, struct slice rest, bool is_web)
 }
 
 /* Some drivers take settings before any parameter: after a colon, with commas, or in brackets. */
-static void report_jdbc_path(struct reader *reader, struct slice rest)
+static void report_jdbc_path(struct shape_reader *reader, struct slice rest)
 {
     size_t end = find_any(rest, "?;");
     for (size_t at = 1; at < end; at++) {
@@ -238,7 +239,7 @@ static struct slice scheme_of(struct slice text)
     return SLICE("");
 }
 
-static void report_url(struct reader *reader, struct slice text)
+static void report_url(struct shape_reader *reader, struct slice text)
 {
     struct slice scheme = scheme_of(text);
     struct slice rest = slice_drop(text, scheme.length + sizeof "://" - 1);
@@ -271,7 +272,7 @@ static void report_url(struct reader *reader, struct slice text)
 }
 
 /* A list of addresses may give each its own password. */
-bool read_url(struct reader *reader, struct slice text)
+bool read_url(struct shape_reader *reader, struct slice text)
 {
     if (!scheme_of(text).length)
         return false;
@@ -287,7 +288,7 @@ bool read_url(struct reader *reader, struct slice text)
 }
 
 /* Go's `user:password@tcp(host)/name`, and Oracle's `user/password@host`, also after `jdbc:`. */
-bool read_dsn(struct reader *reader, struct slice text)
+bool read_dsn(struct shape_reader *reader, struct slice text)
 {
     bool is_jdbc = slice_starts_with_nocase(text, SLICE("jdbc:oracle:"));
     for (int i = 0; is_jdbc && i < 3; i++)

@@ -14,7 +14,7 @@ enum {
 };
 
 /* The swaps that fall in one text, in rising order. */
-struct run {
+struct swap_run {
     const struct swap *swaps;
     size_t count;
     struct slice *text;
@@ -56,7 +56,7 @@ static void append_secret(struct buffer *out, const struct swap *swap)
     }
 }
 
-static bool splice(struct buffer *out, struct slice text, const struct run *run)
+static bool splice(struct buffer *out, struct slice text, const struct swap_run *run)
 {
     size_t done = 0;
     for (const struct swap *swap = run->swaps; swap < run->swaps + run->count; swap++) {
@@ -71,7 +71,7 @@ static bool splice(struct buffer *out, struct slice text, const struct run *run)
     return !out->failed;
 }
 
-static bool splice_basic(struct buffer *out, struct slice value, const struct run *run)
+static bool splice_basic(struct buffer *out, struct slice value, const struct swap_run *run)
 {
     SCOPED(buffer_release) struct buffer sent = BUFFER_UP_TO(value.length);
     SCOPED(buffer_release) struct buffer credentials = BUFFER_UP_TO(SWAPPED_LENGTH_MAX);
@@ -103,19 +103,20 @@ static struct slice *text_of(struct swapped *out, const struct swap *swap)
     return &out->fields[swap->field].value;
 }
 
-static size_t split_into_runs(const struct swap_plan *sorted, struct run runs[static SWAPS_MAX])
+static size_t split_into_runs(const struct swap_plan *sorted,
+                              struct swap_run runs[static SWAPS_MAX])
 {
     size_t count = 0;
     for (size_t i = 0; i < sorted->count; i++) {
         const struct swap *swap = &sorted->swaps[i];
         if (!i || swap->site != swap[-1].site || swap->field != swap[-1].field)
-            runs[count++] = (struct run){.swaps = swap};
+            runs[count++] = (struct swap_run){.swaps = swap};
         runs[count - 1].count++;
     }
     return count;
 }
 
-static bool write_run(struct swapped *out, struct run *run)
+static bool write_run(struct swapped *out, struct swap_run *run)
 {
     run->text = text_of(out, run->swaps);
     if (!run->text)
@@ -135,7 +136,7 @@ bool swap_apply(const struct swap_plan *plan, const struct swap_message *sent, s
 
     struct swap_plan sorted = *plan;
     qsort(sorted.swaps, sorted.count, sizeof *sorted.swaps, compare_swaps);
-    struct run runs[SWAPS_MAX];
+    struct swap_run runs[SWAPS_MAX];
     size_t count = split_into_runs(&sorted, runs);
     for (size_t i = 0; i < count; i++) {
         if (!write_run(out, &runs[i]))

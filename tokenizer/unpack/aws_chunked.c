@@ -12,7 +12,7 @@ enum {
 };
 
 /* What the next byte belongs to. */
-enum place {
+enum chunk_place {
     IN_SIZE,
     IN_EXTENSION,
     IN_SIZE_LF,
@@ -24,7 +24,7 @@ enum place {
 
 struct unchunker {
     struct budget *budget;
-    enum place place;
+    enum chunk_place place;
     unsigned digits;
     uint64_t left; /* of the chunk */
 };

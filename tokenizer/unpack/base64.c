@@ -4,7 +4,7 @@
  */
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/unpack/reader.h"
+#include "tokenizer/unpack/internal.h"
 
 /* One more than each character's value, so that 0 stands for all the others. */
 #define RUN_2(first, value) [(first)] = (value) + 1, [(first) + 1] = (value) + 2

@@ -2,13 +2,11 @@
 
 #include <string.h>
 
-#include "tokenizer/unpack/expansion.h"
-
 enum {
     MARKS_MAX = 8
 };
 
-struct stage {
+struct chain_stage {
     const struct decoder *decoder;
     void *state;
     char *memory;        /* for its output; NULL in the last stage */
@@ -21,7 +19,7 @@ struct stage {
 };
 
 /* The first `input` bytes decode to no more than `offset` bytes after `level` decoders. */
-struct mark {
+struct chain_mark {
     uint64_t input, offset;
     size_t level;
 };
@@ -30,22 +28,22 @@ struct chain {
     struct budget *budget;
     uint64_t cleared, cost;
     size_t mark_count;
-    struct mark marks[MARKS_MAX]; /* oldest first */
+    struct chain_mark marks[MARKS_MAX]; /* oldest first */
     size_t count;
-    struct stage stages[];
+    struct chain_stage stages[];
 };
 
 struct chain *chain_new(const struct coding_list *codings, struct budget *budget)
 {
     struct chain *chain =
-        unpack_allocate(budget, sizeof *chain + codings->count * sizeof(struct stage));
+        unpack_allocate(budget, sizeof *chain + codings->count * sizeof(struct chain_stage));
     if (!chain)
         return NULL;
     *chain = (struct chain){.budget = budget};
     for (size_t left = codings->count; left > 0; left--) {
         const struct decoder *decoder = codings->decoders[left - 1];
-        struct stage *stage = &chain->stages[chain->count++];
-        *stage = (struct stage){
+        struct chain_stage *stage = &chain->stages[chain->count++];
+        *stage = (struct chain_stage){
             .decoder = decoder,
             .state = decoder->open(budget),
             .memory = left > 1 ? unpack_allocate(budget, CHAIN_PIECE_MAX) : NULL,
@@ -63,7 +61,7 @@ void chain_free(struct chain **chain)
     if (!*chain)
         return;
     for (size_t i = 0; i < (*chain)->count; i++) {
-        struct stage *stage = &(*chain)->stages[i];
+        struct chain_stage *stage = &(*chain)->stages[i];
         if (stage->state)
             stage->decoder->close(stage->state);
         unpack_free((*chain)->budget, stage->memory);
@@ -111,10 +109,10 @@ static void move_marks(struct chain *chain, size_t level)
         /* The newest gives way, so that the older ones are sure to arrive. */
         chain->mark_count -= chain->mark_count == MARKS_MAX;
         uint64_t input = chain->stages[0].settled_taken;
-        chain->marks[chain->mark_count++] = (struct mark){.input = input, .offset = input};
+        chain->marks[chain->mark_count++] = (struct chain_mark){.input = input, .offset = input};
     }
     for (size_t i = 0; i < chain->mark_count; i++) {
-        struct mark *mark = &chain->marks[i];
+        struct chain_mark *mark = &chain->marks[i];
         while (mark->level < chain->count &&
                mark->offset <= chain->stages[mark->level].settled_taken)
             mark->offset = chain->stages[mark->level++].settled_made;
@@ -125,7 +123,7 @@ enum unpack_status chain_turn(struct chain *chain, struct slice *input,
                               char scratch[CHAIN_PIECE_MAX], struct chain_piece *piece)
 {
     size_t level = next_stage(chain);
-    struct stage *stage = &chain->stages[level];
+    struct chain_stage *stage = &chain->stages[level];
     struct slice *source = level ? &chain->stages[level - 1].unread : input;
     struct slice offered = slice_take(*source, stage->draining ? 0 : CHAIN_PIECE_MAX);
     struct decoder_io io = {.input = offered, .capacity = CHAIN_PIECE_MAX};
@@ -168,4 +166,36 @@ uint64_t chain_cleared(struct chain *chain, uint64_t judged)
     chain->mark_count -= count;
     memmove(chain->marks, chain->marks + count, chain->mark_count * sizeof *chain->marks);
     return chain->cleared;
+}
+
+static enum unpack_status run(struct chain *chain, size_t levels, struct slice coded, char *scratch,
+                              struct buffer *out)
+{
+    size_t made[CODING_STACK_MAX] = {0};
+    while (coded.length || !chain_is_idle(chain)) {
+        struct chain_piece piece;
+        enum unpack_status status = chain_turn(chain, &coded, scratch, &piece);
+        if (status != UNPACK_OK)
+            return status;
+        made[piece.level - 1] += piece.bytes.length;
+        if (made[piece.level - 1] > out->limit)
+            return UNPACK_EXPANDS_TOO_FAR;
+        if (piece.level == levels)
+            buffer_append(out, piece.bytes);
+    }
+    if (out->failed)
+        return UNPACK_NO_MEMORY;
+    return chain_is_complete(chain) ? UNPACK_OK : UNPACK_DAMAGED;
+}
+
+enum unpack_status unpack_whole(const struct coding_list *codings, struct slice coded,
+                                struct budget *budget, struct buffer *out)
+{
+    SCOPED(chain_free) struct chain *chain = chain_new(codings, budget);
+    char *scratch = chain ? unpack_allocate(budget, CHAIN_PIECE_MAX) : NULL;
+    if (!scratch)
+        return UNPACK_NO_MEMORY;
+    enum unpack_status status = run(chain, codings->count, coded, scratch, out);
+    unpack_free(budget, scratch);
+    return status;
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "tokenizer/base/buffer.h"
 #include "tokenizer/unpack/coding.h"
 
 enum {
@@ -43,3 +44,10 @@ uint64_t chain_cleared(struct chain *chain, uint64_t judged);
 
 /* What its output so far counts toward the limit on expansion. */
 uint64_t chain_cost(const struct chain *chain);
+
+/*
+ * Decodes a short body that is all at hand, in at least one coding, and appends it. The limit of
+ * `out` also bounds the work of each decoder on the way.
+ */
+MUST_CHECK enum unpack_status unpack_whole(const struct coding_list *codings, struct slice coded,
+                                           struct budget *budget, struct buffer *out);

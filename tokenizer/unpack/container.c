@@ -1,7 +1,6 @@
 #include "tokenizer/unpack/container.h"
 
-#include "tokenizer/unpack/expansion.h"
-#include "tokenizer/unpack/reader.h"
+#include "tokenizer/unpack/internal.h"
 
 enum {
     /* RFC 8878 section 3.1.2, and the same in LZ4. The magic's lowest four bits are free. */
@@ -9,27 +8,34 @@ enum {
     SKIPPABLE_HEADER = 8,
 };
 
-/* Members that follow one another are one file, so a secret may lie across two. */
-static enum container_status read_members(struct container *container, struct decoder_io *io,
-                                          const struct decoder *decoder, struct slice magic)
+struct container_format {
+    const char *name;
+    enum container_status (*read)(struct container *container, struct decoder_io *io);
+    const struct decoder *decoder; /* of a compressed file */
+    struct slice magic;            /* with which a further member of that file begins */
+    const char *problem;           /* of a kind that is not read */
+};
+
+static enum container_status read_one(struct container *container, struct decoder_io *io)
 {
-    if (container->phase == READER_HEADER)
-        return reader_start(container, decoder);
+    return container->decoder ? reader_decode(container, io)
+                              : reader_start(container, container->format->decoder);
+}
+
+/* Members that follow one another are one file, so a secret may lie across two. */
+static enum container_status read_members(struct container *container, struct decoder_io *io)
+{
+    struct slice magic = container->format->magic;
     if (container->phase == READER_BETWEEN) {
         if (!slice_starts_with(io->input, slice_take(magic, io->input.length)))
             return CONTAINER_END;
         if (io->input.length < magic.length)
             return CONTAINER_HUNGRY;
     }
-    enum container_status status = reader_decode(container, io);
+    enum container_status status = read_one(container, io);
     container->may_end = status == CONTAINER_END;
     container->phase = container->may_end ? READER_BETWEEN : READER_DECODING;
     return container->may_end ? CONTAINER_MORE : status;
-}
-
-static enum container_status read_gzip(struct container *container, struct decoder_io *io)
-{
-    return read_members(container, io, &DECODER_GZIP, SLICE("\x1f\x8b\x08"));
 }
 
 static bool may_be_skippable(struct slice text)
@@ -38,35 +44,14 @@ static bool may_be_skippable(struct slice text)
            slice_starts_with(SLICE("\x2a\x4d\x18"), slice_drop(slice_take(text, 4), 1));
 }
 
-static enum container_status read_frames(struct container *container, struct decoder_io *io,
-                                         const struct decoder *decoder, struct slice magic)
+static enum container_status read_frames(struct container *container, struct decoder_io *io)
 {
     if (container->phase != READER_BETWEEN || !may_be_skippable(io->input))
-        return read_members(container, io, decoder, magic);
+        return read_members(container, io);
     if (io->input.length < SKIPPABLE_HEADER)
         return CONTAINER_HUNGRY;
     container->skip = SKIPPABLE_HEADER + reader_little_endian(io->input, 4, 4);
     return CONTAINER_MORE;
-}
-
-static enum container_status read_zstd(struct container *container, struct decoder_io *io)
-{
-    return read_frames(container, io, &DECODER_ZSTD, SLICE("\x28\xb5\x2f\xfd"));
-}
-
-static enum container_status read_lz4(struct container *container, struct decoder_io *io)
-{
-    return read_frames(container, io, &DECODER_LZ4, SLICE("\x04\x22\x4d\x18"));
-}
-
-static enum container_status read_xz(struct container *container, struct decoder_io *io)
-{
-    return read_members(container, io, &DECODER_XZ, SLICE("\3757zXZ\0"));
-}
-
-static enum container_status read_bzip2(struct container *container, struct decoder_io *io)
-{
-    return read_members(container, io, &DECODER_BZIP2, SLICE("BZh"));
 }
 
 /* A stream has no end mark. It ends before a chunk of a type that is reserved, as text is. */
@@ -75,36 +60,21 @@ static enum container_status read_snappy(struct container *container, struct dec
     bool is_reserved = io->input.length && (int8_t)io->input.data[0] > 1;
     if (container->phase == READER_BETWEEN && (is_reserved || !io->input.length))
         return is_reserved ? CONTAINER_END : CONTAINER_HUNGRY;
-    return read_members(container, io, &DECODER_SNAPPY, SLICE(""));
+    return read_members(container, io);
 }
 
-static enum container_status read_zlib(struct container *container, struct decoder_io *io)
-{
-    return container->decoder ? reader_decode(container, io)
-                              : reader_start(container, &DECODER_DEFLATE);
-}
-
-static enum container_status read_lzma(struct container *container, struct decoder_io *io)
-{
-    return container->decoder ? reader_decode(container, io)
-                              : reader_start(container, &DECODER_LZMA);
-}
-
+#define MAGIC(literal) .magic = {literal, sizeof(literal) - 1}
 #define NOT_OPENED(what) .problem = "it holds " what ", which cannot be opened"
 
-static const struct {
-    const char *name;
-    enum container_status (*read)(struct container *container, struct decoder_io *io);
-    const char *problem;
-} KINDS[] = {
-    [CONTAINER_GZIP] = {"gzip", .read = read_gzip},
-    [CONTAINER_ZLIB] = {"zlib", .read = read_zlib},
-    [CONTAINER_ZSTD] = {"zstd", .read = read_zstd},
-    [CONTAINER_XZ] = {"xz", .read = read_xz},
-    [CONTAINER_LZMA] = {"lzma", .read = read_lzma},
-    [CONTAINER_BZIP2] = {"bzip2", .read = read_bzip2},
-    [CONTAINER_LZ4] = {"lz4", .read = read_lz4},
-    [CONTAINER_SNAPPY] = {"snappy", .read = read_snappy},
+static const struct container_format KINDS[] = {
+    [CONTAINER_GZIP] = {"gzip", read_members, &DECODER_GZIP, MAGIC("\x1f\x8b\x08")},
+    [CONTAINER_ZLIB] = {"zlib", read_one, .decoder = &DECODER_DEFLATE},
+    [CONTAINER_ZSTD] = {"zstd", read_frames, &DECODER_ZSTD, MAGIC("\x28\xb5\x2f\xfd")},
+    [CONTAINER_XZ] = {"xz", read_members, &DECODER_XZ, MAGIC("\3757zXZ\0")},
+    [CONTAINER_LZMA] = {"lzma", read_one, .decoder = &DECODER_LZMA},
+    [CONTAINER_BZIP2] = {"bzip2", read_members, &DECODER_BZIP2, MAGIC("BZh")},
+    [CONTAINER_LZ4] = {"lz4", read_frames, &DECODER_LZ4, MAGIC("\x04\x22\x4d\x18")},
+    [CONTAINER_SNAPPY] = {"snappy", read_snappy, &DECODER_SNAPPY, MAGIC("")},
     [CONTAINER_ZIP] = {"zip", .read = zip_read},
     [CONTAINER_TAR] = {"tar", .read = tar_read},
     [CONTAINER_PACK] = {"git", .read = pack_read},
@@ -128,7 +98,7 @@ struct container *container_new(enum container_kind kind, struct slice before,
     if (!container)
         return NULL;
     *container = (struct container){
-        .kind = kind,
+        .format = &KINDS[kind],
         .budget = budget,
         .problem = KINDS[kind].problem,
     };
@@ -151,13 +121,13 @@ void container_free(struct container **container)
 
 enum container_status container_step(struct container *container, struct decoder_io *io)
 {
-    if (!KINDS[container->kind].read)
+    if (!container->format->read)
         return CONTAINER_UNSUPPORTED;
     size_t skipped =
         container->skip < io->input.length ? (size_t)container->skip : io->input.length;
     io->input = slice_drop(io->input, skipped);
     container->skip -= skipped;
-    return container->skip ? CONTAINER_HUNGRY : KINDS[container->kind].read(container, io);
+    return container->skip ? CONTAINER_HUNGRY : container->format->read(container, io);
 }
 
 bool container_is_settled(const struct container *container)

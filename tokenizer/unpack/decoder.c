@@ -4,8 +4,6 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "tokenizer/unpack/expansion.h"
-
 enum {
     /* Wiping would touch every page, so a large allocation is a mapping that the kernel takes back.
      */
@@ -67,4 +65,25 @@ void unpack_free(void *budget, void *memory)
     }
     explicit_bzero(header, header->size);
     free(header);
+}
+
+#define ALLOWANCE (UINT64_C(3) << 30)
+
+enum {
+    COST_PER_BYTE_SENT_MAX = 2000,
+    /* A long piece of one repeated byte is not searched for secrets, and so costs little. */
+    LONG_PIECE = 16 * 1024,
+    REPEATS_PER_COST = 6,
+};
+
+uint64_t expansion_cost(const struct decoder *decoder, struct slice output)
+{
+    bool is_cheap = (!decoder || decoder->repeats_fast) && output.length >= LONG_PIECE &&
+                    slice_repeats_one_byte(output);
+    return is_cheap ? output.length / REPEATS_PER_COST : output.length;
+}
+
+bool expansion_is_too_far(uint64_t sent, uint64_t cost)
+{
+    return cost > ALLOWANCE && cost / COST_PER_BYTE_SENT_MAX > sent;
 }

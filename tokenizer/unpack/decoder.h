@@ -54,16 +54,21 @@ struct decoder {
     size_t unseen;     /* it may expand a few bytes to so many before it gives any output */
 };
 
-/*
- * The libraries of zstd and LZ4 ask for a block together with the header of the next, and lose the
- * block's output if that header is damaged. This is how much to give them so that they do not.
- */
-static inline size_t decoder_short_of_header(size_t wanted, size_t header_size)
-{
-    return wanted > header_size ? wanted - header_size : wanted;
-}
-
 extern const struct decoder DECODER_GZIP, DECODER_DEFLATE, DECODER_BROTLI, DECODER_ZSTD,
     DECODER_AWS_CHUNKED, DECODER_SNAPPY, DECODER_XZ, DECODER_BZIP2, DECODER_LZ4;
 /* For containers only. */
 extern const struct decoder DECODER_LZMA, DECODER_ZIP_LZMA;
+
+/*
+ * The limit on what a few bytes may make the guard read. It bounds time, since memory is bounded
+ * anyway. Honest data can expand without limit, as an empty disk image does, so a body may cost a
+ * fixed allowance whatever its size. Past that, it must pay for its cost in bytes sent.
+ */
+
+#define EXPANSION_PROBLEM "to more than 3 GiB, and more than 2,000 times"
+
+/* What a step's output costs, in bytes of ordinary text. `decoder` is NULL if it was copied. */
+uint64_t expansion_cost(const struct decoder *decoder, struct slice output);
+
+/* For the sum of the costs of all layers. */
+bool expansion_is_too_far(uint64_t sent, uint64_t cost);

@@ -1,4 +1,4 @@
-#include "tokenizer/unpack/reader.h"
+#include "tokenizer/unpack/internal.h"
 
 #include <string.h>
 

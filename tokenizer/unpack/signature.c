@@ -2,14 +2,228 @@
 
 #include <pthread.h>
 #include <string.h>
+#include <zlib.h>
+
+#include "tokenizer/base/ascii.h"
+#include "tokenizer/unpack/internal.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
 #endif
 
-#include "tokenizer/base/ascii.h"
-#include "tokenizer/unpack/magic.h"
-#include "tokenizer/unpack/reader.h"
+/* The bytes by which each format is known, and how far each can be trusted. */
+
+enum {
+    /* The most that any check reads. */
+    MAGIC_HEAD_MAX = 32,
+
+    /* The first lists are the buckets of a filter, which looks for them at every offset. */
+    MAGIC_BUCKETS = 8,
+    MAGIC_BUCKET_AFTER_GAP = 0,
+    MAGIC_BUCKET_BLANK_LINE = 3,
+    /* The last is for magics that count only at the start of a body, a part or a member. */
+    MAGIC_LIST_AT_START = MAGIC_BUCKETS,
+    MAGIC_LISTS,
+};
+
+struct magic {
+    struct slice bytes; /* NULL ends a list */
+    enum container_kind kind;
+    bool (*check)(const uint8_t *head); /* of the first `checked` bytes */
+    size_t checked;
+    bool (*check_before)(struct slice before);
+    bool is_certain;       /* wherever it is found; at a start, all are */
+    bool is_encoded_start; /* it must decode to another of these */
+    bool starts_run;       /* it does not count inside other base64 */
+};
+
+enum {
+    TRIAL_INPUT = 256,
+    TRIAL_OUTPUT = 1024,
+    /* So much output could be a block of a secret, even if damage follows it. */
+    TRIAL_ENOUGH = 16,
+    COMPRESS_CODES = 16,
+    COMPRESS_CHECKED = 3 + COMPRESS_CODES * 9 / 8,
+};
+
+static uint64_t number_at(const uint8_t *head, size_t offset, size_t size)
+{
+    return reader_little_endian((struct slice){(const char *)head, offset + size}, offset, size);
+}
+
+/* RFC 1952 section 2.3.1: reserved flags, the compressor's hint and the operating system. */
+static bool is_gzip(const uint8_t *head)
+{
+    return head[3] < 0x20 && head[8] <= 4 && (head[9] <= 20 || head[9] == 0xff);
+}
+
+/* RFC 1950 section 2.2, with any window and no preset dictionary. */
+static bool is_zlib(const uint8_t *head)
+{
+    return (head[0] & 0x8f) == Z_DEFLATED && !(head[1] & 0x20) &&
+           (head[0] << 8 | head[1]) % 31 == 0;
+}
+
+/* A PNG's pixels are no text, and chunks cut their stream into pieces. Its text is still opened. */
+static bool is_not_pixels(struct slice before)
+{
+    return !slice_ends_with(before, SLICE("IDAT"));
+}
+
+/*
+ * False if the first bytes of a zlib stream are wrong before they have given anything of use.
+ * Random bytes hold a zlib header every 16 KiB, and this is cheaper than opening each.
+ */
+static bool magic_may_inflate(struct slice head)
+{
+    void *state = DECODER_DEFLATE.open(NULL);
+    if (!state)
+        return true;
+    char output[TRIAL_OUTPUT] UNINITIALIZED;
+    struct decoder_io io = {slice_take(head, TRIAL_INPUT), output, .capacity = sizeof output};
+    enum unpack_status status = DECODER_DEFLATE.step(state, &io);
+    DECODER_DEFLATE.close(state);
+    explicit_bzero(output, io.made);
+    return status != UNPACK_DAMAGED || io.made >= TRIAL_ENOUGH;
+}
+
+/* RFC 8878 section 3.1.1.1.1: two bits of the descriptor are zero. */
+static bool is_zstd(const uint8_t *head)
+{
+    return !(head[4] & 0x18);
+}
+
+static bool is_legacy_zstd(const uint8_t *head)
+{
+    return head[0] >= 0x22 && head[0] <= 0x27 && memcmp(head + 1, "\xb5\x2f\xfd", 3) == 0;
+}
+
+/* APPNOTE 4.3.7: a version, a method and a name's length that could be real. */
+static bool is_zip(const uint8_t *head)
+{
+    return head[4] < 100 && head[8] < 100 && head[9] == 0 && head[27] < 0x10;
+}
+
+static bool is_pack(const uint8_t *head)
+{
+    return head[7] == 2 || head[7] == 3;
+}
+
+static bool is_packet_length(struct slice before)
+{
+    return side_band_size_in(before) != 0;
+}
+
+static bool is_short_length(struct slice before)
+{
+    return slice_ends_with(before, SLICE("000"));
+}
+
+/* The magic is all ASCII. A block's origin must lie within the block, which rules out text. */
+static bool is_bzip2(const uint8_t *head)
+{
+    unsigned origin = (head[14] & 0x7fU) << 17 | (unsigned)head[15] << 9;
+    return memcmp(head + 4, "1AY&SY", 6) == 0 && origin <= DECODER_BZIP2_BLOCK_MAX;
+}
+
+static bool is_lz4(const uint8_t *head)
+{
+    return (head[4] & 0xc2) == 0x40 && (head[5] & 0xcf) == 0x40;
+}
+
+/* It has no magic: a window of 2 or 3 times a power of two, a likely size, and a first byte of 0.
+ */
+static bool is_lzma(const uint8_t *head)
+{
+    uint32_t window = (uint32_t)number_at(head, 1, 4);
+    uint64_t size = number_at(head, 5, 8);
+    return window && window >> __builtin_ctz(window) <= 3 && head[13] == 0 &&
+           (size == UINT64_MAX || (size && size >> 38 == 0));
+}
+
+/* The first header has a checksum, of the 20 bytes after it. */
+static bool is_7z(const uint8_t *head)
+{
+    return crc32(0, head + 12, 20) == number_at(head, 8, 4);
+}
+
+/* The archive's own header follows: its type and size in version 4, its size and type in 5. */
+static bool is_rar(const uint8_t *head)
+{
+    if (head[6] == 0)
+        return head[9] == 0x73 && number_at(head, 12, 2) == 13;
+    return head[6] == 1 && head[7] == 0 && number_at(head, 8, 4) && head[12] >= 3 &&
+           head[12] <= 64 && (head[13] == 1 || head[13] == 4) && head[14] < 8;
+}
+
+/* The widest code's size, and then codes of 9 bits, none of which is yet to be defined. */
+static bool is_compress(const uint8_t *head)
+{
+    for (size_t i = 0; i < COMPRESS_CODES; i++) {
+        if ((number_at(head, 3 + i * 9 / 8, 2) >> i % 8 & 0x1ff) > 256 + i)
+            return false;
+    }
+    return (head[2] & 0x7f) >= 9 && (head[2] & 0x7f) <= 16;
+}
+
+/* Its major version. */
+static bool is_squashfs(const uint8_t *head)
+{
+    return head[28] >= 1 && head[28] <= 4 && head[29] == 0;
+}
+
+#define MAGIC(literal) .bytes = {literal, sizeof(literal) - 1}
+#define ZLIB(literal) MAGIC(literal), CONTAINER_ZLIB, .check_before = is_not_pixels
+#define BASE64(literal) MAGIC(literal), CONTAINER_BASE64, .is_encoded_start = true
+#define LIST(...) ((const struct magic[]){__VA_ARGS__, {.bytes = {0}}})
+
+/*
+ * A bucket lets through any mix of the half bytes of its magics. Which bucket a magic is in changes
+ * only the speed: these were grouped so that random bytes and base64 seldom get through.
+ */
+static const struct magic *const MAGICS[MAGIC_LISTS] = {
+    /* These are zlib's four usual headers. */
+    [MAGIC_BUCKET_AFTER_GAP] =
+        LIST({BASE64("eA"), .starts_run = true}, {BASE64("eF"), .starts_run = true},
+             {BASE64("eJ"), .starts_run = true}, {BASE64("eN"), .starts_run = true}),
+    LIST({ZLIB("\x78\x01")}, {ZLIB("\x78\x5e")}, {ZLIB("\x78\x9c")}, {ZLIB("\x78\xda")}),
+    LIST({MAGIC("\x28\xb5\x2f\xfd"), CONTAINER_ZSTD, is_zstd, .checked = 5},
+         {MAGIC("\3757zXZ\0"), CONTAINER_XZ, .is_certain = true}, {BASE64("H4sI")},
+         {BASE64("N3q8")}, {BASE64("H52Q"), .starts_run = true}),
+    [MAGIC_BUCKET_BLANK_LINE] = LIST(
+        {MAGIC("ustar\00000"), .kind = CONTAINER_TAR}, {MAGIC("ustar  \0"), .kind = CONTAINER_TAR},
+        {MAGIC("7z\xbc\xaf\x27\x1c"), CONTAINER_7Z, is_7z, 32, .is_certain = true},
+        {MAGIC("Rar!\x1a\x07"), CONTAINER_RAR, is_rar, 15, .is_certain = true}, {BASE64("Qlpo")}),
+    LIST({MAGIC("PK\3\4"), CONTAINER_ZIP, is_zip, 30, .is_certain = true},
+         {MAGIC("PACK\0\0\0"), CONTAINER_PACK, is_pack, .checked = 8},
+         {MAGIC("\1PAC"), CONTAINER_SIDE_BAND, .check_before = is_packet_length}, {BASE64("UEsD")},
+         {BASE64("UEFD")}, {BASE64("XQAA"), .starts_run = true},
+         {BASE64("TFpJ"), .starts_run = true}),
+    LIST({BASE64("KLUv")}, {BASE64("/Td6")}, {BASE64("_Td6")}, {BASE64("BCJN")}),
+    LIST({MAGIC("\x04\x22\x4d\x18"), CONTAINER_LZ4, is_lz4, .checked = 6},
+         {BASE64("UmFy"), .starts_run = true}, {BASE64("%2FTd6")}, {BASE64("%2fTd6")},
+         /* Tar's two magics, from the first of their bytes that starts a group of three. */
+         {MAGIC("c3RhcgAwM"), .kind = CONTAINER_BASE64},
+         {MAGIC("c3RhciAgA"), .kind = CONTAINER_BASE64}),
+    LIST({MAGIC("\x1f\x8b\x08"), CONTAINER_GZIP, is_gzip, .checked = 10},
+         {MAGIC("BZh"), CONTAINER_BZIP2, is_bzip2, .checked = 16},
+         {MAGIC("6\1P"), CONTAINER_SIDE_BAND, .check_before = is_short_length},
+         {MAGIC("7\1PA"), CONTAINER_SIDE_BAND, .check_before = is_short_length}),
+    [MAGIC_LIST_AT_START] = LIST(
+        {MAGIC(""), CONTAINER_ZLIB, is_zlib, .checked = 2},
+        {MAGIC("\x5d\0"), CONTAINER_LZMA, is_lzma, .checked = 14},
+        {MAGIC("7z\xbc\xaf\x27\x1c"), .kind = CONTAINER_7Z},
+        {MAGIC("Rar!\x1a\x07"), .kind = CONTAINER_RAR},
+        {MAGIC("MSCF\0\0\0\0"), .kind = CONTAINER_CAB}, {MAGIC("LZIP\1"), .kind = CONTAINER_LZIP},
+        {MAGIC("\x89LZO\0\r\n\x1a\n"), .kind = CONTAINER_LZOP},
+        {MAGIC("\x1f\x9d"), CONTAINER_COMPRESS, is_compress, .checked = COMPRESS_CHECKED},
+        {MAGIC("\xff\6\0\0sNaPpY"), .kind = CONTAINER_SNAPPY},
+        {MAGIC("\377DCB"), .kind = CONTAINER_DICTIONARY},
+        {MAGIC("\x5e\x2a\x4d\x18\x20\0\0\0"), .kind = CONTAINER_DICTIONARY},
+        {MAGIC("hsqs"), CONTAINER_SQUASHFS, is_squashfs, .checked = 30},
+        {MAGIC("\x02\x21\x4c\x18"), .kind = CONTAINER_LEGACY},
+        {MAGIC(""), CONTAINER_LEGACY, is_legacy_zstd, .checked = 4}),
+};
 
 enum {
     /* The filter looks at this many bytes of each magic. */
@@ -31,13 +245,13 @@ enum {
 #define BLANK_LINE "\r\n\r\n"
 #define GAPS "\n \"',:=>"
 
-enum verdict {
+enum signature_verdict {
     VERDICT_NO,
     VERDICT_MAYBE, /* the text ends too soon */
     VERDICT_YES,
 };
 
-struct search {
+struct signature_search {
     struct slice text;
     struct surroundings surroundings;
     struct signature found;
@@ -119,7 +333,8 @@ static size_t next_candidate(struct slice text, size_t offset)
 }
 
 /* The last bytes before `at`, copied to `memory` if some precede the text. */
-static struct slice behind(const struct search *search, size_t at, char memory[BEHIND_MAX])
+static struct slice behind(const struct signature_search *search, size_t at,
+                           char memory[BEHIND_MAX])
 {
     if (at >= BEHIND_MAX)
         return (struct slice){search->text.data + at - BEHIND_MAX, BEHIND_MAX};
@@ -131,7 +346,7 @@ static struct slice behind(const struct search *search, size_t at, char memory[B
     return (struct slice){memory, before.length + at};
 }
 
-static bool is_start(const struct search *search, size_t at, struct slice before)
+static bool is_start(const struct signature_search *search, size_t at, struct slice before)
 {
     return (at == 0 && search->surroundings.is_start) || slice_ends_with(before, SLICE(BLANK_LINE));
 }
@@ -152,7 +367,7 @@ static bool starts_run(struct slice before)
            slice_find_byte(slice_drop(before, end), '\n') == before.length - end;
 }
 
-static bool is_in_place(const struct search *search, size_t at, const struct magic *magic)
+static bool is_in_place(const struct signature_search *search, size_t at, const struct magic *magic)
 {
     char memory[BEHIND_MAX] UNINITIALIZED;
     struct slice before = behind(search, at, memory);
@@ -162,7 +377,7 @@ static bool is_in_place(const struct search *search, size_t at, const struct mag
     return fits;
 }
 
-static enum verdict judge_head(const struct magic *magic, struct slice head, size_t *work)
+static enum signature_verdict judge_head(const struct magic *magic, struct slice head, size_t *work)
 {
     for (size_t at = 0; at < head.length && at < magic->bytes.length; at++) {
         if (head.data[at] != magic->bytes.data[at])
@@ -178,17 +393,17 @@ static enum verdict judge_head(const struct magic *magic, struct slice head, siz
     return magic_may_inflate(head) ? VERDICT_YES : VERDICT_NO;
 }
 
-static enum verdict judge_encoded(struct slice text, size_t *work)
+static enum signature_verdict judge_encoded(struct slice text, size_t *work)
 {
     char head[MAGIC_HEAD_MAX];
     struct container container = {0};
     struct decoder_io io = {slice_take(text, ENCODED_HEAD_MAX), head, .capacity = sizeof head};
     bool may_grow = base64_read(&container, &io) != CONTAINER_END && text.length < ENCODED_HEAD_MAX;
     *work += DECODING_WORK;
-    enum verdict verdict = VERDICT_NO;
+    enum signature_verdict verdict = VERDICT_NO;
     for (size_t list = 0; list < MAGIC_LISTS; list++) {
         for (const struct magic *magic = MAGICS[list]; magic->bytes.data; magic++) {
-            enum verdict own = judge_head(magic, (struct slice){head, io.made}, work);
+            enum signature_verdict own = judge_head(magic, (struct slice){head, io.made}, work);
             verdict = own > verdict ? own : verdict;
         }
     }
@@ -197,15 +412,16 @@ static enum verdict judge_encoded(struct slice text, size_t *work)
 }
 
 /* The best verdict of some lists of magics, a bit for each, on the text from `at` on. */
-static enum verdict judge(struct search *search, size_t at, unsigned lists, bool is_at_start)
+static enum signature_verdict judge(struct signature_search *search, size_t at, unsigned lists,
+                                    bool is_at_start)
 {
     struct slice head = slice_drop(search->text, at);
-    enum verdict best = VERDICT_NO;
+    enum signature_verdict best = VERDICT_NO;
     for (; lists && head.length; lists &= lists - 1) {
         for (const struct magic *magic = MAGICS[__builtin_ctz(lists)]; magic->bytes.data; magic++) {
             if (magic->bytes.length && magic->bytes.data[0] != head.data[0])
                 continue;
-            enum verdict verdict = judge_head(magic, head, &search->found.work);
+            enum signature_verdict verdict = judge_head(magic, head, &search->found.work);
             if (verdict != VERDICT_NO && (magic->starts_run || magic->check_before) &&
                 !is_in_place(search, at, magic))
                 continue;
@@ -223,9 +439,9 @@ static enum verdict judge(struct search *search, size_t at, unsigned lists, bool
 }
 
 /* Whether the search ends at `at`, by the verdict of those lists. */
-static bool stops_at(struct search *search, size_t at, unsigned lists, bool is_at_start)
+static bool stops_at(struct signature_search *search, size_t at, unsigned lists, bool is_at_start)
 {
-    enum verdict verdict = judge(search, at, lists, is_at_start);
+    enum signature_verdict verdict = judge(search, at, lists, is_at_start);
     search->found.result = verdict == VERDICT_YES ? SIGNATURE_FOUND : SIGNATURE_NONE;
     search->found.offset = at;
     return verdict == VERDICT_YES ||
@@ -233,7 +449,7 @@ static bool stops_at(struct search *search, size_t at, unsigned lists, bool is_a
 }
 
 /* The same for a place where something may begin, which the filter does not lead to itself. */
-static bool stops_at_beginning(struct search *search, size_t at)
+static bool stops_at_beginning(struct signature_search *search, size_t at)
 {
     if (at >= search->text.length)
         return false;
@@ -249,7 +465,7 @@ struct signature signature_find(struct slice text, struct surroundings surroundi
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, build_filter);
 
-    struct search search = {text, surroundings, .found = {0}};
+    struct signature_search search = {text, surroundings, .found = {0}};
     /* The text may open with the end of a blank line. */
     size_t first = 0;
     while (first < text.length && first < ANCHOR_LENGTH - 1 &&

@@ -7,7 +7,7 @@
 #include <snappy-c.h>
 #include <string.h>
 
-#include "tokenizer/unpack/reader.h"
+#include "tokenizer/unpack/internal.h"
 
 #define STREAM_START SLICE("\xff\6\0\0")
 

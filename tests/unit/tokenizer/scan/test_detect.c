@@ -46,10 +46,10 @@ static void test_the_shortest_token_is_found_at_every_offset(void **state)
             buffer_printf(&text, "%*s", before, "");
             append_token(&text, "gldt-", 20);
             buffer_printf(&text, "%*s", after, "");
-            struct credential_window window = {.text = buffer_view(&text)};
-            assert_true(credential_refuses(&STRICT, window));
+            struct detect_window window = {.text = buffer_view(&text)};
+            assert_true(detect_refuses(&STRICT, window));
             window.text = slice_take(window.text, window.text.length - (size_t)after - 1);
-            assert_false(credential_refuses(&STRICT, window));
+            assert_false(detect_refuses(&STRICT, window));
         }
     }
 }
@@ -110,10 +110,10 @@ static void test_a_token_does_not_start_inside_the_tail_of_its_own_shape(void **
     LEAKS_TEXT(text);
     append_token(&text, ".SG.", 22);
     append_token(&text, ".", 43);
-    struct credential_window window = {.text = buffer_view(&text)};
-    assert_false(credential_refuses(&STRICT, window));
+    struct detect_window window = {.text = buffer_view(&text)};
+    assert_false(detect_refuses(&STRICT, window));
     window.text = slice_drop(window.text, 1);
-    assert_true(credential_refuses(&STRICT, window));
+    assert_true(detect_refuses(&STRICT, window));
 }
 
 int main(void)

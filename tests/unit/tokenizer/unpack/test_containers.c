@@ -10,7 +10,7 @@
 #include "tests/unit/support/bodies.h"
 #include "tests/unit/support/wraps.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/scan/archive_scan.h"
+#include "tokenizer/scan/body_scan.h"
 
 static void wrap_at_random(struct buffer *body)
 {

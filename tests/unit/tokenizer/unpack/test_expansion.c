@@ -6,7 +6,7 @@
 
 #include <cmocka.h>
 
-#include "tokenizer/unpack/expansion.h"
+#include "tokenizer/unpack/decoder.h"
 
 #define GIB (UINT64_C(1) << 30)
 

@@ -13,7 +13,7 @@ enum reader_phase {
 };
 
 /* Where a git delta's instructions stand. */
-struct delta {
+struct git_delta {
     bool active;
     unsigned sizes, operands, literals; /* how many of each are still to come */
 };
@@ -24,12 +24,12 @@ struct base64_state {
 };
 
 /* The latest 16 bytes of a zip entry, as two little-endian numbers. */
-struct recent {
+struct zip_recent {
     uint64_t before, last;
 };
 
 struct container {
-    enum container_kind kind;
+    const struct container_format *format;
     enum reader_phase phase;
     struct budget *budget;
     uint64_t skip; /* input to pass over before the reader goes on */
@@ -42,8 +42,8 @@ struct container {
     bool draining, unsettled;
     const char *problem;
 
-    struct recent recent;
-    struct delta delta;
+    struct zip_recent recent;
+    struct git_delta delta;
     bool has_long_ids; /* a pack names objects by SHA-256 */
     struct base64_state base64;
 };

@@ -1,9 +1,12 @@
+/* The containers of git's protocol. */
+#include "tokenizer/base/encode.h"
+#include "tokenizer/unpack/internal.h"
+
 /* A git pack (gitformat-pack(5)): each whole object, and the bytes that each delta inserts. */
-#include "tokenizer/unpack/reader.h"
 
 enum {
     COUNT_AT = 8,
-    HEADER_LENGTH = 12,
+    PACK_HEADER_LENGTH = 12,
 
     TYPE_OFFSET_DELTA = 6,
     TYPE_NAMED_DELTA = 7,
@@ -15,13 +18,13 @@ enum {
     HIGH_BIT = 0x80,
 };
 
-static enum container_status read_header(struct container *container, struct decoder_io *io)
+static enum container_status read_pack_header(struct container *container, struct decoder_io *io)
 {
-    if (io->input.length < HEADER_LENGTH)
+    if (io->input.length < PACK_HEADER_LENGTH)
         return CONTAINER_HUNGRY;
     container->left = __builtin_bswap32((uint32_t)reader_little_endian(io->input, COUNT_AT, 4));
     container->phase = READER_BETWEEN;
-    io->input = slice_drop(io->input, HEADER_LENGTH);
+    io->input = slice_drop(io->input, PACK_HEADER_LENGTH);
     return CONTAINER_MORE;
 }
 
@@ -68,12 +71,12 @@ static enum container_status start_object(struct container *container, struct de
 
     io->input = rest;
     container->left--;
-    container->delta = (struct delta){.active = type >= TYPE_OFFSET_DELTA, .sizes = 2};
+    container->delta = (struct git_delta){.active = type >= TYPE_OFFSET_DELTA, .sizes = 2};
     return reader_start(container, &DECODER_DEFLATE);
 }
 
 /* Keeps the inserted bytes, joined: an instruction holds at most 127, and may split a secret. */
-static size_t keep_insertions(struct delta *delta, char *bytes, size_t length)
+static size_t keep_insertions(struct git_delta *delta, char *bytes, size_t length)
 {
     size_t kept = 0;
     for (size_t i = 0; i < length; i++) {
@@ -98,7 +101,7 @@ static size_t keep_insertions(struct delta *delta, char *bytes, size_t length)
 enum container_status pack_read(struct container *container, struct decoder_io *io)
 {
     if (container->phase == READER_HEADER)
-        return read_header(container, io);
+        return read_pack_header(container, io);
     if (container->phase == READER_BETWEEN)
         return start_object(container, io);
 
@@ -108,4 +111,77 @@ enum container_status pack_read(struct container *container, struct decoder_io *
         io->made -= io->discarded;
     }
     return reader_end_member(container, status);
+}
+
+/*
+ * The packets in which a git server sends a pack (gitprotocol-pack(5)). Each has four hex digits of
+ * length and a band. The first band is the pack, and the others are messages for the user.
+ */
+
+enum {
+    DIGITS = 4,
+    PACKET_HEADER_LENGTH = DIGITS + 1,
+    BAND_DATA = 1,
+};
+
+static bool read_length(struct slice digits, size_t *length)
+{
+    uint8_t bytes[DIGITS / 2];
+    if (digits.length != DIGITS || !hex_decode(bytes, sizeof bytes, digits))
+        return false;
+    *length = (size_t)bytes[0] << 8 | bytes[1];
+    return true;
+}
+
+/* The signature starts at the band, or at the last digit of a packet too short for "PAC". */
+static enum container_status read_first(struct container *container, struct decoder_io *io)
+{
+    if (io->input.data[0] != BAND_DATA) {
+        container->left = (uint64_t)(io->input.data[0] - '0' - PACKET_HEADER_LENGTH);
+        container->skip++;
+    }
+    container->skip++;
+    container->phase = READER_COPYING;
+    return CONTAINER_MORE;
+}
+
+size_t side_band_size_in(struct slice before)
+{
+    size_t length;
+    bool is_header =
+        before.length >= DIGITS && read_length(slice_drop(before, before.length - DIGITS), &length);
+    return is_header && length > PACKET_HEADER_LENGTH ? length - PACKET_HEADER_LENGTH : 0;
+}
+
+static enum container_status read_packet_header(struct container *container, struct decoder_io *io)
+{
+    size_t length;
+    if (io->input.length < DIGITS)
+        return CONTAINER_HUNGRY;
+    if (!read_length(slice_take(io->input, DIGITS), &length))
+        return CONTAINER_UNREADABLE;
+    if (length < DIGITS)
+        return CONTAINER_END;
+    if (length > DIGITS && io->input.length < PACKET_HEADER_LENGTH)
+        return CONTAINER_HUNGRY;
+    container->skip = length;
+    if (length > PACKET_HEADER_LENGTH && io->input.data[DIGITS] == BAND_DATA) {
+        container->skip = PACKET_HEADER_LENGTH;
+        container->left = length - PACKET_HEADER_LENGTH;
+        container->phase = READER_COPYING;
+    }
+    return CONTAINER_MORE;
+}
+
+enum container_status side_band_read(struct container *container, struct decoder_io *io)
+{
+    if (container->phase == READER_HEADER)
+        return read_first(container, io);
+    if (container->phase == READER_BETWEEN)
+        return read_packet_header(container, io);
+    enum container_status status = reader_copy(container, io);
+    if (status != CONTAINER_END)
+        return status;
+    container->phase = READER_BETWEEN;
+    return CONTAINER_MORE;
 }

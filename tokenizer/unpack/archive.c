@@ -1,8 +1,77 @@
+/* Archives of files. Each entry is found by its own signature, and read as a container by itself.
+ */
+#include "tokenizer/unpack/internal.h"
+
+/* One entry of a tar file (POSIX's ustar, and GNU's), read from the magic inside its header. */
+
+enum {
+    BLOCK = 512,
+    SIZE_AT = 124,
+    SIZE_LENGTH = 12,
+    MAGIC_AT = CONTAINER_LOOK_BACK,
+};
+
+/* 0 if this is no header, or its size is not in octal. What follows is then searched as it is. */
+static uint64_t size_in(struct slice before)
+{
+    if (before.length < MAGIC_AT)
+        return 0;
+    struct slice header = slice_drop(before, before.length - MAGIC_AT);
+    struct slice field = slice_take(slice_drop(header, SIZE_AT), SIZE_LENGTH);
+    struct slice digits = slice_trim(slice_cut(&field, '\0'));
+    uint64_t size = 0;
+    for (size_t i = 0; i < digits.length; i++) {
+        if (digits.data[i] < '0' || digits.data[i] > '7')
+            return 0;
+        size = size * 8 + (uint64_t)(digits.data[i] - '0');
+    }
+    return size;
+}
+
+void tar_start(struct container *container, struct slice before)
+{
+    container->left = size_in(before);
+    container->skip = container->left ? BLOCK - MAGIC_AT : 1;
+}
+
+static bool is_all_zero(struct slice bytes)
+{
+    for (size_t i = 0; i < bytes.length; i++) {
+        if (bytes.data[i])
+            return false;
+    }
+    return true;
+}
+
+/* The next block is a header or the archive's end, unless the entry was cut short. */
+static enum container_status check_after_tar_entry(struct container *container, struct slice next)
+{
+    const struct slice magic = SLICE("ustar");
+    size_t magic_at = (size_t)(-container->copied % BLOCK) + MAGIC_AT;
+    if (slice_starts_with(slice_drop(next, magic_at), magic))
+        return CONTAINER_END;
+    container->may_end = is_all_zero(slice_take(next, magic_at + magic.length));
+    if (next.length >= magic_at + magic.length)
+        return container->may_end ? CONTAINER_END : CONTAINER_UNREADABLE;
+    /* A pause would release these bytes, so a container among them cannot wait. */
+    bool may_wait =
+        signature_find(next, (struct surroundings){.more_follows = true}).result == SIGNATURE_NONE;
+    return may_wait ? CONTAINER_HUNGRY : CONTAINER_UNREADABLE;
+}
+
+enum container_status tar_read(struct container *container, struct decoder_io *io)
+{
+    if (container->phase == READER_BETWEEN)
+        return check_after_tar_entry(container, io->input);
+    if (!container->left)
+        return CONTAINER_END;
+    return reader_end_member(container, reader_copy(container, io));
+}
+
 /*
  * One entry of a zip file, read from its local header (PKWARE's APPNOTE, section 4.3.7). The
  * central directory comes too late for a stream, and is not needed.
  */
-#include "tokenizer/unpack/reader.h"
 
 enum {
     VERSION_AT = 4,
@@ -149,7 +218,7 @@ static bool is_size(uint64_t size, uint64_t copied, uint64_t descriptor_length)
            size + descriptor_length + SIGNATURE_LENGTH == copied;
 }
 
-static bool ends_in_descriptor(struct recent recent, uint64_t copied)
+static bool ends_in_descriptor(struct zip_recent recent, uint64_t copied)
 {
     uint32_t size = (uint32_t)recent.last;
     return (size == recent.last >> 32 && is_size(size, copied, DESCRIPTOR_LENGTH)) ||
@@ -163,14 +232,14 @@ static bool ends_in_descriptor(struct recent recent, uint64_t copied)
 static enum container_status copy_to_descriptor(struct container *container, struct decoder_io *io)
 {
     struct slice text = slice_take(io->input, io->capacity);
-    struct recent recent = container->recent;
+    struct zip_recent recent = container->recent;
     size_t length = 0;
     for (; length < text.length; length++) {
         uint64_t byte = (uint8_t)text.data[length];
         if (byte == 'P' && ends_in_descriptor(recent, container->copied + length))
             break;
-        recent =
-            (struct recent){recent.before >> 8 | recent.last << 56, recent.last >> 8 | byte << 56};
+        recent = (struct zip_recent){recent.before >> 8 | recent.last << 56,
+                                     recent.last >> 8 | byte << 56};
     }
     container->recent = recent;
     container->left = length < text.length ? length : UINT64_MAX;
@@ -203,12 +272,12 @@ static struct slice skip_padding(struct slice bytes)
 }
 
 /* A record follows, at once or after a descriptor, unless the entry was cut short. */
-static enum container_status check_sequel(struct slice sequel)
+static enum container_status check_after_zip_entry(struct slice next)
 {
     static const size_t PLACES[] = {0, DESCRIPTOR_LENGTH, DESCRIPTOR_ZIP64_LENGTH};
     const struct slice mark = SLICE("PK");
     for (size_t i = 0; i < COUNT_OF(PLACES); i++) {
-        struct slice record = skip_padding(slice_drop(sequel, PLACES[i]));
+        struct slice record = skip_padding(slice_drop(next, PLACES[i]));
         if (record.length < mark.length)
             return CONTAINER_HUNGRY;
         if (slice_starts_with(record, mark))
@@ -220,6 +289,6 @@ static enum container_status check_sequel(struct slice sequel)
 enum container_status zip_read(struct container *container, struct decoder_io *io)
 {
     if (container->phase == READER_BETWEEN)
-        return check_sequel(io->input);
+        return check_after_zip_entry(io->input);
     return reader_end_member(container, read_entry(container, io));
 }

@@ -1,0 +1,244 @@
+/* The compression formats whose libraries need little memory, or a fixed amount of it. */
+#define ZLIB_CONST
+#include <brotli/decode.h>
+#include <bzlib.h>
+#include <zlib.h>
+
+#include "tokenizer/unpack/decoder.h"
+
+/* gzip (RFC 1952), and deflate with its zlib wrapper (RFC 1950) or without (RFC 1951). */
+
+enum {
+    WINDOW_ZLIB = MAX_WBITS,
+    WINDOW_RAW = -MAX_WBITS,
+    WINDOW_GZIP = MAX_WBITS + 16,
+};
+
+struct inflater {
+    z_stream stream;
+    bool is_gzip, started, at_end;
+};
+
+static void *allocate_for_zlib(void *budget, unsigned count, unsigned size)
+{
+    return unpack_allocate(budget, (size_t)count * size);
+}
+
+static void *open_inflater(struct budget *budget, bool is_gzip)
+{
+    struct inflater *inflater = unpack_allocate(budget, sizeof *inflater);
+    if (inflater)
+        *inflater = (struct inflater){
+            .stream = {.zalloc = allocate_for_zlib, .zfree = unpack_free, .opaque = budget},
+            .is_gzip = is_gzip,
+        };
+    return inflater;
+}
+
+static void *open_gzip(struct budget *budget)
+{
+    return open_inflater(budget, true);
+}
+
+static void *open_deflate(struct budget *budget)
+{
+    return open_inflater(budget, false);
+}
+
+static void close_inflater(void *state)
+{
+    struct inflater *inflater = state;
+    if (inflater->started)
+        inflateEnd(&inflater->stream);
+    unpack_free(inflater->stream.opaque, inflater);
+}
+
+/* Read as raw deflate, zlib's first byte opens a stored block with padding that is not zero. */
+static int window_for(const struct inflater *inflater, char first)
+{
+    if (inflater->is_gzip)
+        return WINDOW_GZIP;
+    return (first & 0x8f) == Z_DEFLATED ? WINDOW_ZLIB : WINDOW_RAW;
+}
+
+static enum unpack_status step_inflater(void *state, struct decoder_io *io)
+{
+    struct inflater *inflater = state;
+    z_stream *stream = &inflater->stream;
+    if (!inflater->started) {
+        if (inflateInit2(stream, window_for(inflater, io->input.data[0])) != Z_OK)
+            return UNPACK_NO_MEMORY;
+        inflater->started = true;
+    }
+    /* Only gzip may go on after its end, with another member. */
+    if (inflater->at_end && (!inflater->is_gzip || inflateReset(stream) != Z_OK))
+        return UNPACK_DAMAGED;
+
+    stream->next_in = (const Bytef *)io->input.data;
+    stream->avail_in = (uInt)io->input.length;
+    stream->next_out = (Bytef *)io->output;
+    stream->avail_out = (uInt)io->capacity;
+    /* Z_FINISH only spares the window of a stream that ends within one call. */
+    int result = inflate(stream, Z_FINISH);
+    io->input = slice_drop(io->input, io->input.length - stream->avail_in);
+    io->made = io->capacity - stream->avail_out;
+    io->at_end = inflater->at_end = result == Z_STREAM_END;
+
+    if (result == Z_OK || result == Z_STREAM_END || result == Z_BUF_ERROR)
+        return UNPACK_OK;
+    return result == Z_MEM_ERROR ? UNPACK_NO_MEMORY : UNPACK_DAMAGED;
+}
+
+const struct decoder DECODER_GZIP = {open_gzip, step_inflater, .close = close_inflater};
+const struct decoder DECODER_DEFLATE = {open_deflate, step_inflater, .close = close_inflater};
+
+/* Brotli (RFC 7932). Large windows stay off, so a window is at most 16 MiB. */
+
+enum {
+    /*
+     * A call that meets damage withholds what it decoded before that, though a client that reads in
+     * smaller pieces gets it. Bytes that are no brotli at all nearly always fail within so many,
+     * which are therefore given one at a time.
+     */
+    CAREFUL_LENGTH = 256
+};
+
+struct brotli {
+    struct budget *budget;
+    BrotliDecoderState *decoder;
+    uint64_t taken;
+};
+
+static void close_brotli(void *state)
+{
+    struct brotli *brotli = state;
+    BrotliDecoderDestroyInstance(brotli->decoder);
+    unpack_free(brotli->budget, brotli);
+}
+
+static void *open_brotli(struct budget *budget)
+{
+    struct brotli *brotli = unpack_allocate(budget, sizeof *brotli);
+    if (!brotli)
+        return NULL;
+    *brotli = (struct brotli){
+        .budget = budget,
+        .decoder = BrotliDecoderCreateInstance(unpack_allocate, unpack_free, budget),
+    };
+    if (brotli->decoder)
+        return brotli;
+    close_brotli(brotli);
+    return NULL;
+}
+
+static BrotliDecoderResult decompress_brotli(struct brotli *brotli, size_t offered,
+                                             struct decoder_io *io)
+{
+    const uint8_t *input = (const uint8_t *)io->input.data;
+    uint8_t *output = (uint8_t *)io->output + io->made;
+    size_t left = offered;
+    size_t room = io->capacity - io->made;
+    BrotliDecoderResult result =
+        BrotliDecoderDecompressStream(brotli->decoder, &left, &input, &room, &output, NULL);
+    io->input = slice_drop(io->input, offered - left);
+    io->made = io->capacity - room;
+    brotli->taken += offered - left;
+    return result;
+}
+
+static enum unpack_status step_brotli(void *state, struct decoder_io *io)
+{
+    struct brotli *brotli = state;
+    if (BrotliDecoderIsFinished(brotli->decoder))
+        return UNPACK_DAMAGED;
+    BrotliDecoderResult result;
+    bool is_careful;
+    io->made = 0;
+    do {
+        is_careful = brotli->taken < CAREFUL_LENGTH;
+        result =
+            decompress_brotli(brotli, slice_take(io->input, is_careful ? 1 : SIZE_MAX).length, io);
+    } while (result == BROTLI_DECODER_RESULT_NEEDS_MORE_INPUT && io->input.length &&
+             io->made < io->capacity);
+    io->at_end = result == BROTLI_DECODER_RESULT_SUCCESS;
+    if (result != BROTLI_DECODER_RESULT_ERROR)
+        return UNPACK_OK;
+
+    BrotliDecoderErrorCode code = BrotliDecoderGetErrorCode(brotli->decoder);
+    if (code <= BROTLI_DECODER_ERROR_ALLOC_CONTEXT_MODES &&
+        code >= BROTLI_DECODER_ERROR_ALLOC_BLOCK_TYPE_TREES)
+        return UNPACK_NO_MEMORY;
+    return is_careful ? UNPACK_DAMAGED : UNPACK_DAMAGED_UNSEEN;
+}
+
+const struct decoder DECODER_BROTLI = {open_brotli, step_brotli, .close = close_brotli};
+
+/* bzip2, by libbz2. One stream may follow another, as pbzip2 writes them. */
+
+struct bzip2 {
+    bz_stream stream;
+    bool started;
+};
+
+static void *allocate_for_bzip2(void *budget, int count, int size)
+{
+    return unpack_allocate(budget, (size_t)count * (size_t)size);
+}
+
+static void *open_bzip2(struct budget *budget)
+{
+    struct bzip2 *bzip2 = unpack_allocate(budget, sizeof *bzip2);
+    if (bzip2)
+        *bzip2 = (struct bzip2){
+            .stream = {.bzalloc = allocate_for_bzip2, .bzfree = unpack_free, .opaque = budget}};
+    return bzip2;
+}
+
+static void end_stream(struct bzip2 *bzip2)
+{
+    if (bzip2->started)
+        BZ2_bzDecompressEnd(&bzip2->stream);
+    bzip2->started = false;
+}
+
+static void close_bzip2(void *state)
+{
+    struct bzip2 *bzip2 = state;
+    end_stream(bzip2);
+    unpack_free(bzip2->stream.opaque, bzip2);
+}
+
+/*
+ * Given both input and room, the library would give one block and go on to take part of the next,
+ * which would then pass for judged. So it reads with no room, and writes with no input.
+ */
+static enum unpack_status step_bzip2(void *state, struct decoder_io *io)
+{
+    struct bzip2 *bzip2 = state;
+    bz_stream *stream = &bzip2->stream;
+    if (!bzip2->started && BZ2_bzDecompressInit(stream, 0, 0) != BZ_OK)
+        return UNPACK_NO_MEMORY;
+    bzip2->started = true;
+
+    stream->next_in = (char *)io->input.data;
+    stream->avail_in = (unsigned)io->input.length;
+    stream->next_out = io->output;
+    stream->avail_out = 0;
+    int result = BZ2_bzDecompress(stream);
+    io->input = slice_drop(io->input, io->input.length - stream->avail_in);
+
+    stream->avail_in = 0;
+    stream->avail_out = (unsigned)io->capacity;
+    if (result == BZ_OK)
+        result = BZ2_bzDecompress(stream);
+    io->made = io->capacity - stream->avail_out;
+    io->at_end = result == BZ_STREAM_END;
+    if (io->at_end)
+        end_stream(bzip2);
+    if (result == BZ_OK || io->at_end)
+        return UNPACK_OK;
+    return result == BZ_MEM_ERROR ? UNPACK_NO_MEMORY : UNPACK_DAMAGED;
+}
+
+const struct decoder DECODER_BZIP2 = {open_bzip2, step_bzip2, close_bzip2, .has_blocks = true,
+                                      .unseen = DECODER_BZIP2_BLOCK_MAX};
