@@ -3,17 +3,112 @@
 #include <limits.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
+#include <openssl/rand.h>
 #include <openssl/x509v3.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
-
-#include "ca/certificate.h"
+#include <string.h>
 
 enum {
+    SERIAL_BITS = 127,
+    COMMON_NAME_MAX = 64, /* RFC 5280 appendix A.1 */
+
     DAY_SECONDS = 24 * 60 * 60,
     /* For clients whose clocks are slow, such as a machine resumed from a snapshot. */
     ROOT_BACKDATE_SECONDS = 7 * DAY_SECONDS,
     ROOT_LIFE_SECONDS = 20 * 365 * DAY_SECONDS,
+
+    CERTIFICATES_MAX = 256,
+    RSA_BITS_MIN = 2048,
+    SECURITY_LEVEL = 2, /* 112 bits: no SHA-1, and no short RSA key */
+    NAME_SIZE = 128,
+    TEST_LIFE_SECONDS = 60,
 };
+
+/* Building certificates that the strictest clients accept (RFC 5280). */
+
+/* Firefox refuses two certificates with one serial number, and Go refuses a negative one. */
+static bool set_serial(X509 *certificate)
+{
+    BIGNUM *serial = BN_new();
+    bool done = serial && BN_rand(serial, SERIAL_BITS, BN_RAND_TOP_ONE, BN_RAND_BOTTOM_ANY) &&
+                BN_to_ASN1_INTEGER(serial, X509_get_serialNumber(certificate));
+    BN_free(serial);
+    return done;
+}
+
+static X509 *certificate_new(EVP_PKEY *key, time_t not_before, time_t not_after)
+{
+    X509 *certificate = X509_new();
+    if (certificate && X509_set_version(certificate, X509_VERSION_3) && set_serial(certificate) &&
+        ASN1_TIME_set(X509_getm_notBefore(certificate), not_before) &&
+        ASN1_TIME_set(X509_getm_notAfter(certificate), not_after) &&
+        X509_set_pubkey(certificate, key))
+        return certificate;
+    X509_free(certificate);
+    return NULL;
+}
+
+static bool add_to_subject(X509 *certificate, int field, const char *text)
+{
+    return X509_NAME_add_entry_by_NID(X509_get_subject_name(certificate), field, MBSTRING_UTF8,
+                                      (const unsigned char *)text, -1, -1, 0);
+}
+
+/* `value` is in OpenSSL's configuration syntax, so it must never come from a peer. */
+static bool add_extension(X509 *certificate, X509 *issuer, int kind, const char *value)
+{
+    X509V3_CTX context = {0};
+    X509V3_set_ctx(&context, issuer, certificate, NULL, NULL, 0);
+    X509_EXTENSION *extension = X509V3_EXT_nconf_nid(NULL, &context, kind, value);
+    bool done = extension && X509_add_ext(certificate, extension, -1);
+    X509_EXTENSION_free(extension);
+    return done;
+}
+
+static GENERAL_NAME *general_name(const char *host)
+{
+    ERR_set_mark();
+    GENERAL_NAME *name = a2i_GENERAL_NAME(NULL, NULL, NULL, GEN_IPADD, host, 0);
+    ERR_pop_to_mark();
+    return name ? name : a2i_GENERAL_NAME(NULL, NULL, NULL, GEN_DNS, host, 0);
+}
+
+static bool add_alternative_name(X509 *certificate, const char *host)
+{
+    GENERAL_NAMES *names = GENERAL_NAMES_new();
+    GENERAL_NAME *name = general_name(host);
+    bool listed = names && name && sk_GENERAL_NAME_push(names, name) > 0;
+    if (!listed)
+        GENERAL_NAME_free(name);
+    bool done = listed && X509_add1_ext_i2d(certificate, NID_subject_alt_name, names, 0,
+                                            X509V3_ADD_DEFAULT) == 1;
+    GENERAL_NAMES_free(names);
+    return done;
+}
+
+static bool sign(X509 *certificate, X509 *issuer, EVP_PKEY *issuer_key)
+{
+    return X509_set_issuer_name(certificate, X509_get_subject_name(issuer)) &&
+           add_extension(certificate, issuer, NID_subject_key_identifier, "hash") &&
+           add_extension(certificate, issuer, NID_authority_key_identifier, "keyid:always") &&
+           X509_sign(certificate, issuer_key, EVP_sha256()) > 0;
+}
+
+/* Trust stores look roots up by subject, so two installations must not share one. */
+static bool name_root(X509 *root)
+{
+    uint32_t tag = 0;
+    char name[COMMON_NAME_MAX];
+    return RAND_bytes((unsigned char *)&tag, sizeof tag) == 1 &&
+           snprintf(name, sizeof name, "coatcheck CA %08x", tag) > 0 &&
+           add_to_subject(root, NID_organizationName, "coatcheck") &&
+           add_to_subject(root, NID_commonName, name);
+}
+
+/* The CA and its stored form. */
 
 struct ca_root {
     STACK_OF(X509) * path;
@@ -42,14 +137,16 @@ static const char *find_problem(X509 *certificate, const EVP_PKEY *key)
     return NULL;
 }
 
-bool ca_root_add_issuer(struct ca_root *root, X509 *issuer)
+/* Shares the certificate that issued the last one. */
+static bool ca_root_add_issuer(struct ca_root *root, X509 *issuer)
 {
     /* OpenSSL parses extensions on first use: have that done before threads share the result. */
     (void)X509_get_extension_flags(issuer);
     return X509_add_cert(root->path, issuer, X509_ADD_FLAG_UP_REF);
 }
 
-struct ca_root *ca_root_adopt(X509 *certificate, EVP_PKEY *key, const char **problem)
+/* Shares the certificate and the key. On NULL, `*problem` is static text that says why. */
+static struct ca_root *ca_root_adopt(X509 *certificate, EVP_PKEY *key, const char **problem)
 {
     *problem = find_problem(certificate, key);
     if (*problem)
@@ -69,12 +166,15 @@ struct ca_root *ca_root_adopt(X509 *certificate, EVP_PKEY *key, const char **pro
 struct ca_root *ca_root_new(time_t now)
 {
     EVP_PKEY *key = EVP_EC_gen("P-256");
-    X509 *certificate =
-        key ? certificate_new_root(key, now - ROOT_BACKDATE_SECONDS, now + ROOT_LIFE_SECONDS)
-            : NULL;
+    X509 *own =
+        key ? certificate_new(key, now - ROOT_BACKDATE_SECONDS, now + ROOT_LIFE_SECONDS) : NULL;
+    bool made = own && name_root(own) &&
+                add_extension(own, own, NID_basic_constraints, "critical,CA:TRUE,pathlen:0") &&
+                add_extension(own, own, NID_key_usage, "critical,keyCertSign,cRLSign") &&
+                sign(own, own, key);
     const char *problem = NULL;
-    struct ca_root *root = certificate ? ca_root_adopt(certificate, key, &problem) : NULL;
-    X509_free(certificate);
+    struct ca_root *root = made ? ca_root_adopt(own, key, &problem) : NULL;
+    X509_free(own);
     EVP_PKEY_free(key);
     return root;
 }
@@ -284,7 +384,155 @@ struct ca_root *ca_root_import(const void *data, size_t length, const char **pro
 X509 *ca_root_issue(const struct ca_root *root, const char *host, EVP_PKEY *key, time_t not_before,
                     time_t not_after)
 {
+    X509 *issuer = ca_root_certificate(root);
     time_t expiry = ca_root_expiry(root);
-    return certificate_new_leaf(ca_root_certificate(root), root->key, host, key, not_before,
-                                not_after < expiry ? not_after : expiry);
+    X509 *leaf = certificate_new(key, not_before, not_after < expiry ? not_after : expiry);
+    /* Clients read the alternative name. The organisation keeps the subject from being empty. */
+    if (leaf && add_to_subject(leaf, NID_organizationName, "coatcheck") &&
+        (strlen(host) > COMMON_NAME_MAX || add_to_subject(leaf, NID_commonName, host)) &&
+        add_alternative_name(leaf, host) &&
+        add_extension(leaf, issuer, NID_basic_constraints, "critical,CA:FALSE") &&
+        add_extension(leaf, issuer, NID_key_usage, "critical,digitalSignature") &&
+        add_extension(leaf, issuer, NID_ext_key_usage, "serverAuth") &&
+        sign(leaf, issuer, root->key))
+        return leaf;
+    X509_free(leaf);
+    return NULL;
+}
+
+/* Taking over a CA that someone else made, such as a company's intermediate. */
+
+static bool complain(char *problem, const char *text)
+{
+    (void)snprintf(problem, CA_PROBLEM_SIZE, "%s", text);
+    return false;
+}
+
+static bool blame(char *problem, const X509 *certificate, const char *text)
+{
+    char name[NAME_SIZE] = "";
+    X509_NAME_oneline(X509_get_subject_name(certificate), name, sizeof name);
+    (void)snprintf(problem, CA_PROBLEM_SIZE, "%s: %s", name, text);
+    return false;
+}
+
+/* What browsers, Go, Java and rustls all verify. */
+static bool is_widely_accepted(const EVP_PKEY *key)
+{
+    char group[NAME_SIZE] = "";
+    if (EVP_PKEY_is_a(key, "RSA"))
+        return EVP_PKEY_get_bits(key) >= RSA_BITS_MIN;
+    return EVP_PKEY_get_group_name(key, group, sizeof group, NULL) &&
+           (strcmp(group, SN_X9_62_prime256v1) == 0 || strcmp(group, SN_secp384r1) == 0);
+}
+
+static X509 *find_signer(STACK_OF(X509) * certificates, const EVP_PKEY *key)
+{
+    for (int i = 0; i < sk_X509_num(certificates); i++) {
+        X509 *certificate = sk_X509_value(certificates, i);
+        if (X509_check_private_key(certificate, key))
+            return certificate;
+    }
+    return NULL;
+}
+
+/* The test leaf's name is made up, so a CA that is limited to some names may well exclude it. */
+static int overlook_names(int valid, X509_STORE_CTX *check)
+{
+    int error = X509_STORE_CTX_get_error(check);
+    return valid || error == X509_V_ERR_PERMITTED_VIOLATION ||
+           error == X509_V_ERR_EXCLUDED_VIOLATION;
+}
+
+static const char *explain(int error)
+{
+    switch (error) {
+    case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT:
+    case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT_LOCALLY:
+        return "its issuer is missing; the chain must go up to and include the root";
+    case X509_V_ERR_INVALID_PURPOSE:
+        return "its extendedKeyUsage does not allow serverAuth";
+    case X509_V_ERR_PATH_LENGTH_EXCEEDED:
+        return "its pathlen allows no further CA below it";
+    default:
+        return X509_verify_cert_error_string(error);
+    }
+}
+
+static bool trust_roots(X509_STORE *store, STACK_OF(X509) * certificates)
+{
+    for (int i = 0; i < sk_X509_num(certificates); i++) {
+        X509 *certificate = sk_X509_value(certificates, i);
+        if (X509_self_signed(certificate, 0) == 1 && !X509_STORE_add_cert(store, certificate))
+            return false;
+    }
+    return true;
+}
+
+static bool verify_strictly(X509_STORE_CTX *check, time_t now, char *problem)
+{
+    X509_VERIFY_PARAM *rules = X509_STORE_CTX_get0_param(check);
+    X509_VERIFY_PARAM_set_flags(rules, X509_V_FLAG_X509_STRICT);
+    X509_VERIFY_PARAM_set_purpose(rules, X509_PURPOSE_SSL_SERVER);
+    X509_VERIFY_PARAM_set_auth_level(rules, SECURITY_LEVEL);
+    X509_VERIFY_PARAM_set_time(rules, now);
+    X509_STORE_CTX_set_verify_cb(check, overlook_names);
+    if (X509_verify_cert(check) == 1)
+        return true;
+    const X509 *culprit = X509_STORE_CTX_get_current_cert(check);
+    const char *text = explain(X509_STORE_CTX_get_error(check));
+    return culprit ? blame(problem, culprit, text) : complain(problem, text);
+}
+
+/* The path from the verified test leaf is the leaf, the CA, and then the CA's issuers. */
+static bool adopt_path(struct ca_root *root, X509_STORE_CTX *check, char *problem)
+{
+    const STACK_OF(X509) *path = X509_STORE_CTX_get0_chain(check);
+    if (X509_cmp(sk_X509_value(path, 1), ca_root_certificate(root)) != 0)
+        return complain(problem, "the key belongs to more than one certificate; give only one");
+    for (int i = 2; i < sk_X509_num(path); i++) {
+        if (!ca_root_add_issuer(root, sk_X509_value(path, i)))
+            return complain(problem, "out of memory");
+    }
+    return true;
+}
+
+/* Issues a leaf and verifies it as a strict client would, which also puts the chain in order. */
+static bool try_out(struct ca_root *root, STACK_OF(X509) * certificates, time_t now, char *problem)
+{
+    EVP_PKEY *key = EVP_EC_gen("P-256");
+    X509 *leaf =
+        key ? ca_root_issue(root, "trial.invalid", key, now - 1, now + TEST_LIFE_SECONDS) : NULL;
+    X509_STORE *store = X509_STORE_new();
+    X509_STORE_CTX *check = X509_STORE_CTX_new();
+    bool ready = leaf && store && check && trust_roots(store, certificates) &&
+                 X509_STORE_CTX_init(check, store, leaf, certificates);
+    bool done = ready ? verify_strictly(check, now, problem) && adopt_path(root, check, problem)
+                      : complain(problem, "no certificate can be signed with the key");
+    X509_STORE_CTX_free(check);
+    X509_STORE_free(store);
+    X509_free(leaf);
+    EVP_PKEY_free(key);
+    return done;
+}
+
+struct ca_root *ca_import(STACK_OF(X509) * certificates, EVP_PKEY *key, time_t now,
+                          char problem[static CA_PROBLEM_SIZE])
+{
+    if (sk_X509_num(certificates) > CERTIFICATES_MAX) {
+        complain(problem, "there are more than 256 certificates");
+        return NULL;
+    }
+    X509 *signer = find_signer(certificates, key);
+    const char *flaw = "its key must be RSA of 2048 bits or more, P-256 or P-384";
+    struct ca_root *root =
+        signer && is_widely_accepted(key) ? ca_root_adopt(signer, key, &flaw) : NULL;
+    if (!signer)
+        complain(problem, "the key does not belong to any of the certificates");
+    else if (!root)
+        blame(problem, signer, flaw);
+    else if (!try_out(root, certificates, now, problem))
+        ca_root_free(&root);
+    ERR_clear_error();
+    return root;
 }

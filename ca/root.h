@@ -10,7 +10,9 @@
 #include <time.h>
 
 enum {
-    CA_FINGERPRINT_SIZE = 32
+    CA_FINGERPRINT_SIZE = 32,
+
+    CA_PROBLEM_SIZE = 400,
 };
 
 struct ca_root;
@@ -26,11 +28,6 @@ void ca_bytes_release(struct ca_bytes *bytes);
 
 /* A new P-256 root, valid from a little before `now`. NULL if OpenSSL fails. */
 __attribute__((warn_unused_result)) struct ca_root *ca_root_new(time_t now);
-/* Shares the certificate and the key. It refuses, and sets `*problem`, as ca_root_import does. */
-__attribute__((warn_unused_result)) struct ca_root *ca_root_adopt(X509 *certificate, EVP_PKEY *key,
-                                                                  const char **problem);
-/* Shares the certificate that issued the last one. */
-__attribute__((warn_unused_result)) bool ca_root_add_issuer(struct ca_root *root, X509 *issuer);
 void ca_root_free(struct ca_root **root);
 
 /* Belongs to the root. */
@@ -64,7 +61,7 @@ void ca_root_settle(struct ca_root **root, time_t now);
 
 /*
  * As DER: the certificate, the private key in the clear, the issuers, and then any handover time
- * with the same for the successor. Seal it before storing it.
+ * with the same for the successor. Encrypt it before storing it.
  */
 __attribute__((warn_unused_result)) bool ca_root_export(const struct ca_root *root,
                                                         struct ca_bytes *bytes);
@@ -79,3 +76,12 @@ __attribute__((warn_unused_result)) struct ca_root *ca_root_import(const void *d
 __attribute__((warn_unused_result)) X509 *ca_root_issue(const struct ca_root *root,
                                                         const char *host, EVP_PKEY *key,
                                                         time_t not_before, time_t not_after);
+
+/*
+ * Takes over a CA that someone else made. The certificates are the key's own and its issuers up to
+ * a root, in any order. Both stay the caller's. Refuses a CA whose leaves strict clients would
+ * reject at `now`.
+ */
+__attribute__((warn_unused_result)) struct ca_root *ca_import(STACK_OF(X509) * certificates,
+                                                              EVP_PKEY *key, time_t now,
+                                                              char problem[static CA_PROBLEM_SIZE]);

@@ -18,18 +18,9 @@ static const uint64_t duration_max_ms = (uint64_t)36525 * DAY_MS;
 /* 0 for what is no unit. */
 static uint64_t unit_ms(char unit)
 {
-    switch (unit) {
-    case 's':
-        return SECOND_MS;
-    case 'm':
-        return MINUTE_MS;
-    case 'h':
-        return HOUR_MS;
-    case 'd':
-        return DAY_MS;
-    default:
-        return 0;
-    }
+    static const uint32_t units[] = {
+        ['s'] = SECOND_MS, ['m'] = MINUTE_MS, ['h'] = HOUR_MS, ['d'] = DAY_MS};
+    return (unsigned char)unit < COUNT_OF(units) ? units[(unsigned char)unit] : 0;
 }
 
 bool duration_parse(struct slice text, int64_t *ms, struct error *error)

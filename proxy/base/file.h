@@ -1,4 +1,7 @@
-/* Paths, and small files that are read or written whole. Errors name the path. */
+/*
+ * Paths, small files that are read or written whole, and the user as whom that is done. Errors name
+ * the path. Descriptors stay the caller's.
+ */
 #pragma once
 
 #include <dirent.h>
@@ -51,3 +54,45 @@ enum file_clash {
 /* Readers, and a crash, see the whole file or none of it. */
 MUST_CHECK bool file_publish(const char *path, struct slice content, mode_t mode,
                              enum file_clash clash, struct error *error);
+
+/*
+ * Reads all of `fd` into the empty `out`, as UTF-8 with no byte order mark and with LF at the ends
+ * of lines. A file longer than the buffer's cap, or with a NUL, is an error. `name` is for errors.
+ */
+MUST_CHECK bool text_file_read(int fd, const char *name, struct buffer *out, struct error *error);
+
+/* The number of the line that holds `text.data[offset]`, from 1. */
+size_t text_file_line(struct slice text, size_t offset);
+
+/*
+ * When root works on another user's home, it touches the files there as their owner. What it
+ * creates then belongs to the owner, and a symbolic link that the owner planted leads nowhere that
+ * the owner could not already reach.
+ */
+
+struct owner {
+    uid_t user;
+    gid_t group;
+};
+
+/* What to go back to. */
+struct owner_scope {
+    bool switched;
+    struct owner before;
+};
+
+MUST_CHECK bool owner_find(const char *path, struct owner *owner, struct error *error);
+
+/* For this thread, and for access to files alone. It does nothing unless the process is root's. */
+MUST_CHECK struct owner_scope owner_enter(struct owner owner);
+/* Keeps errno; fits SCOPED. */
+void owner_leave(struct owner_scope *scope);
+
+/* Until the end of the block. */
+#define ACT_AS_OWNER(owner) \
+    SCOPED(owner_leave) __attribute__((unused)) struct owner_scope owner_scope = owner_enter(owner)
+
+/* Whose files this thread makes. */
+uid_t owner_acting_user(void);
+
+#define guise owner_scope // FORWARD

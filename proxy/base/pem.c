@@ -5,10 +5,14 @@
  */
 #include "proxy/base/pem.h"
 
+#include <fcntl.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/pkcs12.h>
+#include <string.h>
+#include <unistd.h>
 
+#include "proxy/base/file.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
 
@@ -257,7 +261,10 @@ bool pem_require_certificate(const struct pem *pem, struct error *error)
     return sk_X509_num(pem->certificates) > 0 || report_lack("certificate", found, error);
 }
 
-/* The leak guard then knows the very characters that the user's own file has. */
+/*
+ * The key keeps its structure so that the leak guard knows the very characters that are in the
+ * user's own file.
+ */
 void pem_append_key(struct buffer *out, const struct pem *pem)
 {
     BIO *text = BIO_new(BIO_s_secmem());
@@ -270,4 +277,30 @@ void pem_append_key(struct buffer *out, const struct pem *pem)
     out->failed |= !is_written;
     BIO_free(text);
     ERR_clear_error();
+}
+
+bool pem_file_read(struct pem *pem, const char *path, size_t limit_mib, struct error *error)
+{
+    /*
+     * `--key "$(cat FILE)"` is a likely mistake. The "path" is then a private key, which an error
+     * must not repeat.
+     */
+    SCOPED(pem_release) struct pem pasted = {0};
+    struct error ignored;
+    if (strstr(path, "-----") || strchr(path, '\n') || pem_read(&pasted, slice_of(path), &ignored))
+        return error_set(error, "give the name of a file, not its content");
+
+    bool piped = strcmp(path, "-") == 0;
+    const char *name = piped ? "stdin" : path;
+    SCOPED(file_close) int fd = piped ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return error_set_errno(error, "cannot read %s", name);
+    SCOPED(buffer_release) struct buffer raw = BUFFER_UP_TO(limit_mib * 1024 * 1024);
+    if (!file_read(fd, name, &raw, error))
+        return false;
+    if (raw.failed)
+        return error_set(error, "%s is over %zu MiB, which is too much for a CA", name, limit_mib);
+    if (!buffer_length(&raw))
+        return error_set(error, "%s is empty", name);
+    return pem_read(pem, buffer_view(&raw), error) || error_prefix(error, "%s", name);
 }

@@ -28,3 +28,7 @@ MUST_CHECK bool pem_require_certificate(const struct pem *pem, struct error *err
 
 /* As plain PEM, in the structure in which it came. */
 void pem_append_key(struct buffer *out, const struct pem *pem);
+
+/* Adds the file, or stdin for "-", to `pem`. Errors name the file. */
+MUST_CHECK bool pem_file_read(struct pem *pem, const char *path, size_t limit_mib,
+                              struct error *error);

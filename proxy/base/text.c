@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "tokenizer/base/ascii.h"
-#include "tokenizer/base/utf8.h"
+#include "tokenizer/base/encode.h"
 
 enum {
     ANNOUNCED_MAX = 800,

@@ -3,16 +3,16 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "proxy/console/answer.h"
+#include "proxy/console/api.h"
 #include "proxy/http/http1.h"
 
 enum {
-    VISITS_MAX = 64,
+    CONNS_MAX = 64,
     IDLE_MS = 30 * 1000,
 };
 
 /* One connection. */
-struct visit {
+struct console_conn {
     struct console *console;
     struct endpoint peer;
     struct task task, deadline;
@@ -22,65 +22,65 @@ struct visit {
     struct channel *channel;
     const struct http_head *request;
     struct job *job;
-    TAILQ_ENTRY(visit) link;
+    TAILQ_ENTRY(console_conn) link;
 };
 
 struct console {
     struct loop *loop;
-    struct reception reception;
+    struct console_api api;
     struct metrics metrics;
-    struct errand_sources sources;
-    struct job_runner *lanes[LANE_COUNT];
-    TAILQ_HEAD(, visit) visits; /* oldest first */
-    size_t visit_count;
+    struct console_sources sources;
+    struct job_runner *queues[QUEUE_COUNT];
+    TAILQ_HEAD(, console_conn) conns; /* oldest first */
+    size_t conn_count;
 };
 
-static void end_visit(struct visit *visit)
+static void conn_free(struct console_conn *conn)
 {
-    job_free(&visit->job);
-    channel_close(&visit->channel);
-    http1_free(&visit->http1);
-    stream_free(&visit->stream);
-    task_cancel(&visit->task);
-    task_cancel(&visit->deadline);
-    TAILQ_REMOVE(&visit->console->visits, visit, link);
-    visit->console->visit_count--;
-    free(visit);
+    job_free(&conn->job);
+    channel_close(&conn->channel);
+    http1_free(&conn->http1);
+    stream_free(&conn->stream);
+    task_cancel(&conn->task);
+    task_cancel(&conn->deadline);
+    TAILQ_REMOVE(&conn->console->conns, conn, link);
+    conn->console->conn_count--;
+    free(conn);
 }
 
 static void on_deadline(struct task *task)
 {
-    end_visit(CONTAINER_OF(task, struct visit, deadline));
+    conn_free(CONTAINER_OF(task, struct console_conn, deadline));
 }
 
-static void start_errand(struct visit *visit, const struct errand_route *route)
+static void start_job(struct console_conn *conn, const struct console_route *route)
 {
-    struct console *console = visit->console;
-    struct slice query = visit->request->target;
+    struct console *console = conn->console;
+    struct slice query = conn->request->target;
     slice_cut(&query, '?');
-    struct errand *errand = errand_new(route, console->sources, &visit->peer, query);
+    struct console_job *work = api_job_new(route, console->sources, &conn->peer, query);
     /* Routes take turns, so that a flood of /metrics cannot crowd out an approval. */
-    if (errand)
-        visit->job =
-            job_start(console->lanes[route->lane], &errand_job, errand, route, &visit->task);
-    if (visit->job)
-        task_cancel(&visit->deadline);
+    if (work)
+        conn->job =
+            job_start(console->queues[route->queue], &api_job_type, work, route, &conn->task);
+    if (conn->job)
+        task_cancel(&conn->deadline);
     else
-        answer_with_text(visit->channel, visit->request, 503, "The console is busy.\n");
+        api_send_text(conn->channel, conn->request, 503, "The console is busy.\n");
 }
 
-/* The visit's task is the channel's keeper, so this wakes it. */
-static void end_request(struct visit *visit)
+/* Closing the channel wakes the connection's task, which then looks for the next request. */
+static void end_request(struct console_conn *conn)
 {
-    job_free(&visit->job);
-    channel_close(&visit->channel);
-    task_wake_after(&visit->deadline, IDLE_MS);
+    job_free(&conn->job);
+    channel_close(&conn->channel);
+    task_wake_after(&conn->deadline, IDLE_MS);
 }
 
-/* This and the next two return false if the visit is over. */
-static bool await_request(struct visit *visit)
+/* This and the next two return false if the connection is over. */
+static bool await_request(struct console_conn *conn)
 {
-    struct channel *channel = http1_channel(visit->http1);
+    struct channel *channel = http1_channel(conn->http1, NULL);
     if (!channel_has_credit(channel))
         return true;
     struct channel_event event = channel_peek(channel);
@@ -88,45 +88,44 @@ static bool await_request(struct visit *visit)
         return true;
     if (event.kind == CHANNEL_FAILED && event.fault == FAULT_UNANSWERED)
         return false;
-    visit->channel = channel;
-    channel_set_owner(channel, &visit->task);
+    conn->channel = channel;
+    channel_set_owner(channel, &conn->task);
     if (event.kind == CHANNEL_HEAD) {
-        visit->request = event.head;
+        conn->request = event.head;
         channel_take_head(channel);
-        const struct errand_route *route =
-            answer_request(&visit->console->reception, channel, visit->request);
+        const struct console_route *route = api_answer(&conn->console->api, channel, conn->request);
         if (route)
-            start_errand(visit, route);
+            start_job(conn, route);
     } else {
-        answer_with_text(channel, NULL, 400, "The request cannot be read.\n");
+        api_send_text(channel, NULL, 400, "The request cannot be read.\n");
     }
-    if (!visit->job)
-        end_request(visit);
+    if (!conn->job)
+        end_request(conn);
     return true;
 }
 
-static bool await_errand(struct visit *visit)
+static bool await_job(struct console_conn *conn)
 {
-    const struct errand *errand = job_result(visit->job);
-    if (!errand)
-        return !channel_is_gone(visit->channel);
-    answer_with_errand(visit->channel, visit->request, errand);
-    end_request(visit);
+    const struct console_job *work = job_result(conn->job);
+    if (!work)
+        return !channel_is_gone(conn->channel);
+    api_send_result(conn->channel, conn->request, work);
+    end_request(conn);
     return true;
 }
 
-static bool advance(struct visit *visit)
+static bool advance(struct console_conn *conn)
 {
-    if (visit->job)
-        return await_errand(visit);
-    switch (http1_settle(visit->http1)) {
+    if (conn->job)
+        return await_job(conn);
+    switch (http1_poll(conn->http1)) {
     case HTTP1_LENT:
-    case HTTP1_SETTLING:
+    case HTTP1_DISCARDING:
         return true;
     case HTTP1_READY:
-        return await_request(visit);
-    case HTTP1_SPENT:
-        return !stream_is_flushed(visit->stream);
+        return await_request(conn);
+    case HTTP1_FINISHED:
+        return !stream_is_flushed(conn->stream);
     case HTTP1_BROKEN:
         break;
     }
@@ -135,20 +134,20 @@ static bool advance(struct visit *visit)
 
 static void run(struct task *task)
 {
-    struct visit *visit = CONTAINER_OF(task, struct visit, task);
-    if (!advance(visit))
-        end_visit(visit);
+    struct console_conn *conn = CONTAINER_OF(task, struct console_conn, task);
+    if (!advance(conn))
+        conn_free(conn);
 }
 
-/* Connections that only sit there cannot keep the operator out. */
+/* The oldest connection with no job is closed, so idle ones cannot keep the operator out. */
 static bool make_room(struct console *console)
 {
-    if (console->visit_count < VISITS_MAX)
+    if (console->conn_count < CONNS_MAX)
         return true;
-    struct visit *visit;
-    TAILQ_FOREACH (visit, &console->visits, link) {
-        if (!visit->job) {
-            end_visit(visit);
+    struct console_conn *conn;
+    TAILQ_FOREACH (conn, &console->conns, link) {
+        if (!conn->job) {
+            conn_free(conn);
             return true;
         }
     }
@@ -157,36 +156,36 @@ static bool make_room(struct console *console)
 
 void console_admit(struct console *console, int fd, const struct endpoint *peer)
 {
-    struct visit *visit = make_room(console) ? malloc(sizeof *visit) : NULL;
-    if (!visit) {
+    struct console_conn *conn = make_room(console) ? malloc(sizeof *conn) : NULL;
+    if (!conn) {
         close(fd);
         return;
     }
-    *visit = (struct visit){.console = console, .peer = *peer};
-    task_init(&visit->task, console->loop, run);
-    task_init(&visit->deadline, console->loop, on_deadline);
-    TAILQ_INSERT_TAIL(&console->visits, visit, link);
-    console->visit_count++;
-    visit->stream = stream_new(fd, &visit->task);
-    if (visit->stream)
-        visit->http1 = http1_new(HTTP_CLIENT, visit->stream, SLICE(""), &visit->task);
-    task_wake_after(&visit->deadline, IDLE_MS);
-    if (visit->http1)
-        task_wake(&visit->task);
+    *conn = (struct console_conn){.console = console, .peer = *peer};
+    task_init(&conn->task, console->loop, run);
+    task_init(&conn->deadline, console->loop, on_deadline);
+    TAILQ_INSERT_TAIL(&console->conns, conn, link);
+    console->conn_count++;
+    conn->stream = stream_new(fd, &conn->task);
+    if (conn->stream)
+        conn->http1 = http1_new(HTTP_CLIENT, conn->stream, SLICE(""), &conn->task);
+    task_wake_after(&conn->deadline, IDLE_MS);
+    if (conn->http1)
+        task_wake(&conn->task);
     else
-        end_visit(visit);
+        conn_free(conn);
 }
 
 void console_drain(struct console *console)
 {
-    console->reception.is_draining = true;
+    console->api.is_draining = true;
 }
 
-static bool start_lanes(struct console *console, struct error *error)
+static bool start_queues(struct console *console, struct error *error)
 {
-    for (size_t i = 0; i < LANE_COUNT; i++) {
-        console->lanes[i] = job_runner_new();
-        if (!console->lanes[i])
+    for (size_t i = 0; i < QUEUE_COUNT; i++) {
+        console->queues[i] = job_runner_new();
+        if (!console->queues[i])
             return error_set(error, "cannot start a thread");
     }
     return true;
@@ -201,12 +200,12 @@ struct console *console_new(const struct console_setup *setup, struct error *err
     }
     *console = (struct console){
         .loop = setup->loop,
-        .reception = {.link.pin = -1, .name = setup->name},
+        .api = {.link.lock_fd = -1, .name = setup->name},
         .sources = {setup->home, setup->audit, &console->metrics},
     };
-    TAILQ_INIT(&console->visits);
-    if (start_lanes(console, error) &&
-        link_publish(&console->reception.link, setup->home, setup->address, error))
+    TAILQ_INIT(&console->conns);
+    if (start_queues(console, error) &&
+        link_publish(&console->api.link, setup->home, setup->address, error))
         audit_observe(setup->audit, metrics_observer(&console->metrics));
     else
         console_free(&console);
@@ -218,13 +217,13 @@ void console_free(struct console **console)
     struct console *self = *console;
     if (!self)
         return;
-    for (struct visit *visit = TAILQ_FIRST(&self->visits), *next; visit; visit = next) {
-        next = TAILQ_NEXT(visit, link);
-        end_visit(visit);
+    for (struct console_conn *conn = TAILQ_FIRST(&self->conns), *next; conn; conn = next) {
+        next = TAILQ_NEXT(conn, link);
+        conn_free(conn);
     }
-    for (size_t i = 0; i < LANE_COUNT; i++)
-        job_runner_free(&self->lanes[i]);
-    link_withdraw(&self->reception.link);
+    for (size_t i = 0; i < QUEUE_COUNT; i++)
+        job_runner_free(&self->queues[i]);
+    link_withdraw(&self->api.link);
     free(self);
     *console = NULL;
 }

@@ -1,4 +1,6 @@
-/* The operator's page, /metrics and /healthz. It runs on its caller's loop, which is no worker's.
+/*
+ * The operator's page, /metrics and /healthz. The console owns its connections and the threads that
+ * read the disk for them. It runs on its caller's loop, which is no worker's.
  */
 #pragma once
 

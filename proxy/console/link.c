@@ -1,6 +1,5 @@
 #include "proxy/console/link.h"
 
-#include <openssl/crypto.h>
 #include <string.h>
 
 #include "proxy/base/file.h"
@@ -13,8 +12,8 @@ enum {
     URL_MAX = 1024
 };
 
-bool link_publish(struct link *link, const struct home *home, const struct endpoint *address,
-                  struct error *error)
+bool link_publish(struct console_link *link, const struct home *home,
+                  const struct endpoint *address, struct error *error)
 {
     char name[RECORD_UID_SIZE];
     if (!record_random_text(name, sizeof name, error) ||
@@ -32,21 +31,15 @@ bool link_publish(struct link *link, const struct home *home, const struct endpo
     SCOPED(lease_table_close) struct lease_table lease_table = {0};
     return (!url.failed || error_set(error, "out of memory")) &&
            lease_table_open(&lease_table, home, STORE_WRITE, error) &&
-           lease_lock(home, name, &link->pin, error) &&
+           lease_lock(home, name, &link->lock_fd, error) &&
            lease_table_put(&lease_table, name, LINK_PART, buffer_view(&url), error) &&
            lease_table_commit(&lease_table, error);
 }
 
-void link_withdraw(struct link *link)
+void link_withdraw(struct console_link *link)
 {
-    file_close(&link->pin);
+    file_close(&link->lock_fd);
     explicit_bzero(link->token, sizeof link->token);
-}
-
-bool link_accepts(const struct link *link, struct slice token)
-{
-    return token.length == sizeof link->token - 1 &&
-           CRYPTO_memcmp(token.data, link->token, token.length) == 0;
 }
 
 static bool append_line(void *context, struct slice line, struct error *error)

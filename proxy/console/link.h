@@ -8,17 +8,15 @@ enum {
     LINK_TOKEN_SIZE = 65
 };
 
-struct link {
+struct console_link {
     char token[LINK_TOKEN_SIZE];
-    int pin; /* see board.h; start it as -1 */
+    int lock_fd; /* see lease_table.h; start it as -1 */
 };
 
-/* Makes a token, and posts the link on the home's board. Withdraw it in any case. */
-MUST_CHECK bool link_publish(struct link *link, const struct home *home,
+/* Makes a token, and puts the link in the home's lease table. Withdraw it in any case. */
+MUST_CHECK bool link_publish(struct console_link *link, const struct home *home,
                              const struct endpoint *address, struct error *error);
-void link_withdraw(struct link *link);
-/* In constant time. */
-bool link_accepts(const struct link *link, struct slice token);
+void link_withdraw(struct console_link *link);
 
 /* Appends a line for each console that is running on this home. */
 MUST_CHECK bool link_list(const struct home *home, struct buffer *lines, struct error *error);

@@ -37,7 +37,7 @@ struct audit_observer metrics_observer(struct metrics *metrics)
     return (struct audit_observer){note, metrics};
 }
 
-static void introduce(struct buffer *page, const char *name, const char *type, const char *help)
+static void write_header(struct buffer *page, const char *name, const char *type, const char *help)
 {
     buffer_printf(page, "# HELP coatcheck_%s %s\n# TYPE coatcheck_%s %s\n", name, help, name, type);
 }
@@ -58,7 +58,7 @@ static uint64_t count_by_name(const atomic_uint_least64_t *counters, enum reason
 
 static void write_requests(const struct metrics *metrics, struct buffer *page)
 {
-    introduce(page, "requests_total", "counter", "Requests that have ended.");
+    write_header(page, "requests_total", "counter", "Requests that have ended.");
     for (enum verdict verdict = VERDICT_ALLOWED; verdict <= VERDICT_FAILED; verdict++) {
         for (enum reason reason = 0; reason < REASON_COUNT; reason++) {
             uint64_t count = count_by_name(metrics->requests[verdict], reason);
@@ -73,8 +73,8 @@ static void write_requests(const struct metrics *metrics, struct buffer *page)
 static void write_durations(const struct metrics *metrics, struct buffer *page)
 {
     static const char name[] = "coatcheck_request_duration_seconds";
-    introduce(page, "request_duration_seconds", "histogram",
-              "From a request's head to the end of its response.");
+    write_header(page, "request_duration_seconds", "histogram",
+                 "From a request's head to the end of its response.");
     uint64_t count = 0;
     for (size_t i = 0; i < METRICS_BUCKETS; i++) {
         count += load(&metrics->durations[i]);
@@ -91,11 +91,12 @@ void metrics_write(const struct metrics *metrics, size_t approvals_waiting, stru
 {
     write_requests(metrics, page);
     write_durations(metrics, page);
-    introduce(page, "body_bytes_total", "counter", "Bytes in the bodies of ended requests.");
+    write_header(page, "body_bytes_total", "counter", "Bytes in the bodies of ended requests.");
     buffer_printf(page, "coatcheck_body_bytes_total{direction=\"up\"} %" PRIu64 "\n",
                   load(&metrics->bytes_up));
     buffer_printf(page, "coatcheck_body_bytes_total{direction=\"down\"} %" PRIu64 "\n",
                   load(&metrics->bytes_down));
-    introduce(page, "approvals_waiting", "gauge", "Requests of this home that wait for a person.");
+    write_header(page, "approvals_waiting", "gauge",
+                 "Requests of this home that wait for a person.");
     buffer_printf(page, "coatcheck_approvals_waiting %zu\n", approvals_waiting);
 }

@@ -1,4 +1,6 @@
-/* Counters of ended requests, for Prometheus. They need no token, so they name nothing and nobody.
+/*
+ * Counters of ended requests, for Prometheus. Reading them needs no token, so they name no agent,
+ * secret or host.
  */
 #pragma once
 

@@ -2,27 +2,18 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/param.h>
 
 #include "tokenizer/base/ascii.h"
 
-static uint64_t lesser(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
-
-static uint64_t greater(uint64_t a, uint64_t b)
-{
-    return a > b ? a : b;
-}
-
 static uint64_t bounded_sum(uint64_t a, uint64_t b)
 {
-    return lesser(a + b, BYTES_UNBOUNDED);
+    return MIN(a + b, BYTES_UNBOUNDED);
 }
 
 static uint64_t bounded_difference(uint64_t a, uint64_t b)
 {
-    return a - lesser(a, b);
+    return a - MIN(a, b);
 }
 
 static bool take_prefix(struct slice *text, struct slice prefix)
@@ -70,8 +61,8 @@ bool byte_range_parse(struct slice text, struct byte_range *range)
         if (!parse_one(item, &next) || (has_one && (range->is_suffix || next.is_suffix)))
             return false;
         if (has_one)
-            next.span = (struct byte_span){lesser(range->span.start, next.span.start),
-                                           greater(range->span.end, next.span.end)};
+            next.span = (struct byte_span){MIN(range->span.start, next.span.start),
+                                           MAX(range->span.end, next.span.end)};
         *range = next;
         has_one = true;
     }
@@ -89,9 +80,8 @@ struct byte_range byte_range_widen(struct byte_range range, uint32_t margin)
     if (range.is_suffix)
         range.suffix_length = bounded_sum(range.suffix_length, margin);
     else
-        range.span =
-            (struct byte_span){bounded_difference(range.span.start, margin),
-                               bounded_sum(greater(range.span.start, range.span.end), margin)};
+        range.span = (struct byte_span){bounded_difference(range.span.start, margin),
+                                        bounded_sum(MAX(range.span.start, range.span.end), margin)};
     return range;
 }
 
@@ -99,7 +89,7 @@ struct byte_span byte_range_resolve(struct byte_range range, uint64_t total)
 {
     if (range.is_suffix)
         return (struct byte_span){bounded_difference(total, range.suffix_length), total};
-    return (struct byte_span){range.span.start, lesser(range.span.end, total)};
+    return (struct byte_span){range.span.start, MIN(range.span.end, total)};
 }
 
 struct slice byte_range_format(struct byte_range range, char text[static RANGE_TEXT_SIZE])
@@ -134,7 +124,7 @@ bool content_range_parse(struct slice text, struct content_range *range)
         !take_number(&text, &last) || !take_prefix(&text, SLICE("/")) ||
         !(take_prefix(&text, SLICE("*")) || take_number(&text, &range->total)))
         return false;
-    range->span.end = lesser(last + 1, range->total);
+    range->span.end = MIN(last + 1, range->total);
     return !text.length && range->span.start < range->span.end;
 }
 
@@ -175,7 +165,7 @@ enum range_fit byte_range_fit(struct byte_range asked, uint32_t margin, struct c
     if (answer->start >= answer->end)
         return RANGE_UNSATISFIABLE;
     if (got.span.end < total)
-        answer->end = lesser(answer->end, bounded_difference(got.span.end, margin));
+        answer->end = MIN(answer->end, bounded_difference(got.span.end, margin));
     bool has_start = got.span.start <= bounded_difference(answer->start, margin);
     return has_start && answer->start < answer->end ? RANGE_FITS : RANGE_UNCOVERED;
 }

@@ -21,7 +21,16 @@ struct http_limits {
     const char *problem;
 };
 
-struct http_limits http_limits_of(enum http_peer peer);
+static inline struct http_limits http_limits_of(enum http_peer peer)
+{
+    static const struct http_limits limits[] = {
+        [HTTP_CLIENT] = {HTTP_HEAD_MAX, HTTP_FIELDS_MAX,
+                         "the fields are longer than 64 KiB, or more than 256"},
+        [HTTP_ORIGIN] = {HTTP_RESPONSE_HEAD_MAX, HTTP_RESPONSE_FIELDS_MAX,
+                         "the fields are longer than 300 KiB, or more than 5,000"},
+    };
+    return limits[peer];
+}
 
 enum channel_event_kind {
     CHANNEL_NOTHING, /* for now; the owner will be woken */
@@ -77,35 +86,85 @@ struct channel {
 };
 
 /* Whom to wake when there may be an event, credit, or news that the peer is gone. */
-void channel_set_owner(struct channel *channel, struct task *owner);
+static inline void channel_set_owner(struct channel *channel, struct task *owner)
+{
+    channel->methods->set_owner(channel, owner);
+}
 
 /* The same event comes again until it is taken. CHANNEL_END and CHANNEL_FAILED stay. */
-struct channel_event channel_peek(struct channel *channel);
-void channel_take_head(struct channel *channel);
-void channel_take_data(struct channel *channel, size_t size);
+static inline struct channel_event channel_peek(struct channel *channel)
+{
+    return channel->methods->peek(channel);
+}
+
+static inline void channel_take_head(struct channel *channel)
+{
+    channel->methods->take(channel, 0);
+}
+
+static inline void channel_take_data(struct channel *channel, size_t size)
+{
+    if (size)
+        channel->methods->take(channel, size);
+}
 
 /* While true, one more piece of up to a MiB or so may be sent. */
-bool channel_has_credit(struct channel *channel);
+static inline bool channel_has_credit(struct channel *channel)
+{
+    return channel->methods->has_credit(channel);
+}
+
 /* Whether all that was sent has left this process, or never will. If not, a wake will follow. */
-bool channel_is_flushed(struct channel *channel);
+static inline bool channel_is_flushed(struct channel *channel)
+{
+    return channel->methods->is_flushed(channel);
+}
+
 /* Whether the peer has stopped taking what we send. */
-bool channel_is_gone(struct channel *channel);
+static inline bool channel_is_gone(struct channel *channel)
+{
+    return channel->methods->is_gone(channel);
+}
+
 /*
  * Whether the peer has been seen to close or reset, when all our data had already left this
  * process, and no data was sent since. In HTTP/1 this can be true before channel_is_gone.
  */
-bool channel_left_with_all(struct channel *channel);
+static inline bool channel_left_with_all(struct channel *channel)
+{
+    return channel->methods->left_with_all(channel);
+}
 
 /* These copy what they are given. Trailers may be NULL. */
-void channel_send_head(struct channel *channel, const struct http_head *head);
-void channel_send_data(struct channel *channel, struct slice data);
-void channel_send_end(struct channel *channel, const struct http_head *trailers);
+static inline void channel_send_head(struct channel *channel, const struct http_head *head)
+{
+    channel->methods->send_head(channel, head);
+}
+
+static inline void channel_send_data(struct channel *channel, struct slice data)
+{
+    if (data.length)
+        channel->methods->send_data(channel, data);
+}
+
+static inline void channel_send_end(struct channel *channel, const struct http_head *trailers)
+{
+    channel->methods->send_end(channel, trailers);
+}
 
 /*
  * HTTP/1 only, after a 101 or the 200 of a CONNECT: from here on, data is the connection's own
  * bytes, and an end is the close of one direction.
  */
-MUST_CHECK bool channel_upgrade(struct channel *channel);
+MUST_CHECK static inline bool channel_upgrade(struct channel *channel)
+{
+    return channel->methods->upgrade && channel->methods->upgrade(channel);
+}
 
 /* Gives the channel back. Without channel_send_end before it, the peer sees a failure. */
-void channel_close(struct channel **channel);
+static inline void channel_close(struct channel **channel)
+{
+    if (*channel)
+        (*channel)->methods->close(*channel);
+    *channel = NULL;
+}

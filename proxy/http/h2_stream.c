@@ -1,284 +1,457 @@
 #include "proxy/http/h2_stream.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "proxy/http/repair.h"
+#include "tokenizer/base/http_message.h"
 
 enum {
+    /* A request's four pseudo-fields, and a length. */
+    ADDED_FIELDS_MAX = 5,
+
     OUTPUT_CREDIT = 64 * 1024,
     OUTPUT_UNCHARGED = 16 * 1024,
     OUTPUT_MAX = 4 * 1024 * 1024,
-    /* A client's lane counts for an exchange's own memory, which limits how many it can have. */
-    LANE_CHARGE = 32 * 1024,
+    /* A client's stream counts for an exchange's own memory, which limits how many it can have. */
+    H2_STREAM_CHARGE = 32 * 1024,
 };
 
-static struct lane *lane_of(struct channel *channel)
+/* Between field blocks (RFC 9113 section 8.2) and heads. */
+
+struct h2_block h2_block_make(enum http_peer peer)
 {
-    return CONTAINER_OF(channel, struct lane, channel);
+    size_t limit = http_limits_of(peer).length;
+    return (struct h2_block){peer, BUFFER_UP_TO(limit), BUFFER_UP_TO(limit), 0, 0};
 }
 
-static void wake_owner(const struct lane *lane)
+static void append_pair(struct h2_block *block, struct slice name, struct slice value)
 {
-    if (lane->custody == LANE_LENT)
-        task_wake(lane->owner);
+    buffer_append(&block->text, name);
+    buffer_append_byte(&block->text, '\0');
+    buffer_append(&block->text, value);
+    buffer_append_byte(&block->text, '\0');
+    block->count += !slice_starts_with(name, SLICE(":")) || slice_equal(name, SLICE(":authority"));
 }
 
-static bool charge(struct lane *lane, size_t size)
+void h2_block_add(struct h2_block *block, struct slice name, struct slice value)
 {
-    bool granted = budget_take(lane->budget, size);
-    lane->charged += granted ? size : 0;
-    return granted;
+    /* One byte of HPACK can stand for a long field, so none is read past the limit. */
+    block->size += name.length + value.length;
+    block->text.failed |= block->size > http_limits_of(block->peer).length;
+    if (block->text.failed)
+        return;
+    /* A NUL would end the value early in `text`, and make a field of the rest. */
+    if (block->peer == HTTP_ORIGIN &&
+        (slice_find_byte(value, '\0') < value.length ||
+         !(http_is_token(name) || slice_equal(name, SLICE(":status")))))
+        return;
+    /* Outer spaces are no part of a value (RFC 9110 section 5.5), and HTTP/1 drops them too. */
+    value = slice_trim(value);
+    if (!slice_equal(name, SLICE("cookie"))) {
+        append_pair(block, name, value);
+        return;
+    }
+    /* Section 8.2.3. Rejoined, they are also scanned as the origin will read them. */
+    if (buffer_length(&block->cookies))
+        buffer_append_text(&block->cookies, "; ");
+    buffer_append(&block->cookies, value);
 }
 
-static void refund(struct lane *lane, size_t size)
+void h2_block_release(struct h2_block *block)
 {
-    size = size < lane->charged ? size : lane->charged;
-    if (size)
-        budget_return(lane->budget, size);
-    lane->charged -= size;
+    buffer_release(&block->text);
+    buffer_release(&block->cookies);
+    block->count = block->size = 0;
 }
 
-/* False if the budget cannot bear that much output. A refusal always fits. */
-static bool charge_output(struct lane *lane, size_t length)
+static bool adopt(struct http_head *head, struct slice name, struct slice value)
 {
-    size_t due = length > OUTPUT_UNCHARGED ? length - OUTPUT_UNCHARGED : 0;
-    if (due < lane->out.charged)
-        refund(lane, lane->out.charged - due);
-    else if (due > lane->out.charged && !charge(lane, due - lane->out.charged))
-        return false;
-    lane->out.charged = due;
+    uint64_t status = 0;
+    if (slice_equal(name, SLICE(":method")))
+        head->method = value;
+    else if (slice_equal(name, SLICE(":path")))
+        head->target = value;
+    else if (slice_equal(name, SLICE(":status")) && slice_to_number(value, 999, &status))
+        head->status = (unsigned)status;
+    else if (slice_equal(name, SLICE(":authority")))
+        return http_add(head, SLICE("Host"), value);
+    else if (slice_equal(name, SLICE("host")) && http_find(head, name) &&
+             slice_equal_nocase(http_value(head, name), value))
+        return true;
+    else if (!slice_starts_with(name, SLICE(":")))
+        return http_add(head, name, value);
     return true;
 }
 
-static void drain_output(struct lane *lane, size_t size)
+struct http_head *h2_block_finish(struct h2_block *block)
 {
-    buffer_drain(&lane->out.data, size);
-    (void)charge_output(lane, buffer_length(&lane->out.data));
-    if (!buffer_length(&lane->out.data))
-        buffer_release(&lane->out.data);
+    if (buffer_length(&block->cookies))
+        append_pair(block, SLICE("cookie"), buffer_view(&block->cookies));
+    bool fits = !block->text.failed && !block->cookies.failed &&
+                block->count <= http_limits_of(block->peer).field_count;
+    struct http_head *head = fits ? http_head_new(buffer_view(&block->text), block->count) : NULL;
+    h2_block_release(block);
+    if (!head)
+        return NULL;
+
+    head->version = HTTP_2;
+    for (struct slice rest = head->text; head && rest.length;) {
+        struct slice name = slice_cut(&rest, '\0');
+        if (!adopt(head, name, http_repair_text(head, slice_cut(&rest, '\0'))))
+            http_head_free(&head);
+    }
+    return head;
 }
 
-static void reset(struct lane *lane, uint32_t code)
+void h2_describe_body(struct http_head *head, bool last, bool answers_head)
 {
-    if (lane->id && !lane->closed)
-        (void)nghttp2_submit_rst_stream(lane->way->session, NGHTTP2_FLAG_NONE, lane->id, code);
-    task_wake(lane->way->keeper);
+    bool sized =
+        slice_to_number(http_value(head, SLICE("content-length")), INT64_MAX, &head->length);
+    /* HTTP/1 must be told that a body is empty wherever it expects one. */
+    bool expected = head->status || http_method_takes_content(head->method);
+    if (answers_head || http_status_is_bodiless(head->status) || (last && !sized && !expected))
+        head->body = HTTP_BODY_NONE;
+    else
+        head->body = sized || last ? HTTP_BODY_SIZED : HTTP_BODY_STREAMED;
+}
+
+static void list_add(struct h2_list *list, const struct http_head *head, struct slice name,
+                     struct slice value)
+{
+    /*
+     * A secret never enters the HPACK table, where an agent could test guesses at it by the size of
+     * its own compressed fields (RFC 7541 section 7.1).
+     */
+    uintptr_t offset = (uintptr_t)value.data - (uintptr_t)head->secret_text.data;
+    list->items[list->count++] = (nghttp2_nv){
+        .name = (uint8_t *)name.data,
+        .namelen = name.length,
+        .value = (uint8_t *)(value.data ? value.data : ""),
+        .valuelen = value.length,
+        .flags =
+            offset < head->secret_text.length ? NGHTTP2_NV_FLAG_NO_INDEX : NGHTTP2_NV_FLAG_NONE,
+    };
+}
+
+static void list_control_data(struct h2_list *list, const struct http_head *head,
+                              enum scheme scheme)
+{
+    if (head->status) {
+        (void)snprintf(list->status, sizeof list->status, "%u", head->status % 1000);
+        list_add(list, head, SLICE(":status"), slice_of(list->status));
+    } else if (head->method.length) {
+        list_add(list, head, SLICE(":method"), head->method);
+        list_add(list, head, SLICE(":scheme"), slice_of(scheme_name(scheme)));
+        list_add(list, head, SLICE(":authority"), http_value(head, SLICE("Host")));
+        list_add(list, head, SLICE(":path"), head->target);
+    }
+}
+
+bool h2_list_make(struct h2_list *list, const struct http_head *head, enum scheme scheme)
+{
+    *list = (struct h2_list){
+        .items = malloc((head->field_count + ADDED_FIELDS_MAX) * sizeof *list->items)};
+    if (!list->items)
+        return false;
+    list_control_data(list, head, scheme);
+    bool sized = head->body == HTTP_BODY_SIZED;
+    if (sized)
+        (void)snprintf(list->length, sizeof list->length, "%" PRIu64, head->length);
+
+    bool length_is_due = sized && head->length;
+    for (size_t i = 0; i < head->field_count; i++) {
+        struct field field = head->fields[i];
+        if (slice_equal_nocase(field.name, SLICE("Content-Length"))) {
+            if (sized || http_length_is_descriptive(head))
+                list_add(list, head, field.name, sized ? slice_of(list->length) : field.value);
+            length_is_due = false;
+        } else if (!slice_equal_nocase(field.name, SLICE("Transfer-Encoding")) &&
+                   !slice_equal_nocase(field.name, SLICE("Host"))) {
+            list_add(list, head, field.name, field.value);
+        }
+    }
+    if (length_is_due)
+        list_add(list, head, SLICE("content-length"), slice_of(list->length));
+    return true;
+}
+
+void h2_list_release(struct h2_list *list)
+{
+    free(list->items);
+    list->items = NULL;
+}
+
+/* The stream as a channel. */
+
+static struct h2_stream *stream_of(struct channel *channel)
+{
+    return CONTAINER_OF(channel, struct h2_stream, channel);
+}
+
+static void wake_owner(const struct h2_stream *stream)
+{
+    if (stream->ownership == H2_STREAM_LENT)
+        task_wake(stream->owner);
+}
+
+static bool charge(struct h2_stream *stream, size_t size)
+{
+    bool granted = budget_take(stream->budget, size);
+    stream->charged += granted ? size : 0;
+    return granted;
+}
+
+static void refund(struct h2_stream *stream, size_t size)
+{
+    size = size < stream->charged ? size : stream->charged;
+    if (size)
+        budget_return(stream->budget, size);
+    stream->charged -= size;
+}
+
+/* False if the budget cannot bear that much output. A refusal always fits. */
+static bool charge_output(struct h2_stream *stream, size_t length)
+{
+    size_t due = length > OUTPUT_UNCHARGED ? length - OUTPUT_UNCHARGED : 0;
+    if (due < stream->out.charged)
+        refund(stream, stream->out.charged - due);
+    else if (due > stream->out.charged && !charge(stream, due - stream->out.charged))
+        return false;
+    stream->out.charged = due;
+    return true;
+}
+
+static void drain_output(struct h2_stream *stream, size_t size)
+{
+    buffer_drain(&stream->out.data, size);
+    (void)charge_output(stream, buffer_length(&stream->out.data));
+    if (!buffer_length(&stream->out.data))
+        buffer_release(&stream->out.data);
+}
+
+static void reset(struct h2_stream *stream, uint32_t code)
+{
+    if (stream->id && !stream->closed)
+        (void)nghttp2_submit_rst_stream(stream->conn->session, NGHTTP2_FLAG_NONE, stream->id, code);
+    task_wake(stream->conn->conn_task);
 }
 
 /* Lets the peer send that much more. */
-static void reopen_window(struct lane *lane, size_t size)
+static void reopen_window(struct h2_stream *stream, size_t size)
 {
-    if (!size || lane->closed || lane->in.ended)
+    if (!size || stream->closed || stream->in.ended)
         return;
-    (void)nghttp2_session_consume_stream(lane->way->session, lane->id, size);
-    task_wake(lane->way->keeper);
+    (void)nghttp2_session_consume_stream(stream->conn->session, stream->id, size);
+    task_wake(stream->conn->conn_task);
 }
 
 static void set_owner(struct channel *channel, struct task *owner)
 {
-    struct lane *lane = lane_of(channel);
-    lane->way->lent_count += lane->custody == LANE_UNCLAIMED;
-    lane->custody = LANE_LENT;
-    lane->owner = owner;
+    struct h2_stream *stream = stream_of(channel);
+    stream->conn->lent_count += stream->ownership == H2_STREAM_WAITING;
+    stream->ownership = H2_STREAM_LENT;
+    stream->owner = owner;
 }
 
 static struct channel_event peek(struct channel *channel)
 {
-    const struct lane *lane = lane_of(channel);
-    bool waits = lane->in.head_waits && !lane->in.ended && lane->in.failure.kind != CHANNEL_FAILED;
-    if (lane->in.heads_taken + waits < lane->in.head_count)
+    const struct h2_stream *stream = stream_of(channel);
+    bool waits =
+        stream->in.head_waits && !stream->in.ended && stream->in.failure.kind != CHANNEL_FAILED;
+    if (stream->in.heads_taken + waits < stream->in.head_count)
         return (struct channel_event){.kind = CHANNEL_HEAD,
-                                      .head = lane->in.heads[lane->in.heads_taken]};
-    if (buffer_length(&lane->in.data))
-        return (struct channel_event){.kind = CHANNEL_DATA, .data = buffer_view(&lane->in.data)};
-    if (lane->in.failure.kind == CHANNEL_FAILED || !lane->in.ended)
-        return lane->in.failure;
-    return (struct channel_event){.kind = CHANNEL_END, .head = lane->in.trailers};
+                                      .head = stream->in.heads[stream->in.heads_taken]};
+    if (buffer_length(&stream->in.data))
+        return (struct channel_event){.kind = CHANNEL_DATA, .data = buffer_view(&stream->in.data)};
+    if (stream->in.failure.kind == CHANNEL_FAILED || !stream->in.ended)
+        return stream->in.failure;
+    return (struct channel_event){.kind = CHANNEL_END, .head = stream->in.trailers};
 }
 
-static void take_head(struct lane *lane)
+static void take_head(struct h2_stream *stream)
 {
-    struct http_head **heads = lane->in.heads;
+    struct http_head **heads = stream->in.heads;
     if (!http_is_interim(heads[0])) {
-        lane->in.heads_taken = 1;
+        stream->in.heads_taken = 1;
         return;
     }
     http_head_free(&heads[0]);
-    lane->in.head_count--;
-    for (size_t i = 0; i < lane->in.head_count; i++)
+    stream->in.head_count--;
+    for (size_t i = 0; i < stream->in.head_count; i++)
         heads[i] = heads[i + 1];
 }
 
 static void take(struct channel *channel, size_t size)
 {
-    struct lane *lane = lane_of(channel);
-    if (lane->in.heads_taken < lane->in.head_count) {
-        take_head(lane);
+    struct h2_stream *stream = stream_of(channel);
+    if (stream->in.heads_taken < stream->in.head_count) {
+        take_head(stream);
         return;
     }
-    buffer_drain(&lane->in.data, size);
-    if (!buffer_length(&lane->in.data))
-        buffer_release(&lane->in.data);
-    refund(lane, size);
-    reopen_window(lane, size);
+    buffer_drain(&stream->in.data, size);
+    if (!buffer_length(&stream->in.data))
+        buffer_release(&stream->in.data);
+    refund(stream, size);
+    reopen_window(stream, size);
 }
 
 static bool has_credit(struct channel *channel)
 {
-    return buffer_length(&lane_of(channel)->out.data) < OUTPUT_CREDIT;
+    return buffer_length(&stream_of(channel)->out.data) < OUTPUT_CREDIT;
 }
 
 static bool is_flushed(struct channel *channel)
 {
-    return !buffer_length(&lane_of(channel)->out.data);
+    return !buffer_length(&stream_of(channel)->out.data);
 }
 
 static bool is_gone(struct channel *channel)
 {
-    return lane_of(channel)->closed;
+    return stream_of(channel)->closed;
 }
 
 static bool left_with_all(struct channel *channel)
 {
-    return lane_of(channel)->left_with_all;
+    return stream_of(channel)->left_with_all;
 }
 
-static bool submit_trailers(struct lane *lane)
+static bool submit_trailers(struct h2_stream *stream)
 {
-    SCOPED(http2_list_release) struct http2_list list = {0};
-    return http2_list_make(&list, lane->out.trailers, lane->way->scheme) &&
-           nghttp2_submit_trailer(lane->way->session, lane->id, list.items, list.count) == 0;
+    SCOPED(h2_list_release) struct h2_list list = {0};
+    return h2_list_make(&list, stream->out.trailers, stream->conn->scheme) &&
+           nghttp2_submit_trailer(stream->conn->session, stream->id, list.items, list.count) == 0;
 }
 
 static ssize_t provide_data(nghttp2_session *session, int32_t id, uint8_t *room, size_t size,
                             uint32_t *flags, nghttp2_data_source *source, void *context)
 {
     (void)session, (void)id, (void)context;
-    struct lane *lane = source->ptr;
-    struct slice data = slice_take(buffer_view(&lane->out.data), size);
-    if (!data.length && !lane->out.ended)
-        return lane->custody == LANE_RETURNED ? NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE
-                                              : NGHTTP2_ERR_DEFERRED;
+    struct h2_stream *stream = source->ptr;
+    struct slice data = slice_take(buffer_view(&stream->out.data), size);
+    if (!data.length && !stream->out.ended)
+        return stream->ownership == H2_STREAM_RETURNED ? NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE
+                                                       : NGHTTP2_ERR_DEFERRED;
     if (data.length)
         memcpy(room, data.data, data.length);
-    bool had_credit = has_credit(&lane->channel);
-    drain_output(lane, data.length);
-    if (!had_credit && has_credit(&lane->channel))
-        wake_owner(lane);
-    if (buffer_length(&lane->out.data))
+    bool had_credit = has_credit(&stream->channel);
+    drain_output(stream, data.length);
+    if (!had_credit && has_credit(&stream->channel))
+        wake_owner(stream);
+    if (buffer_length(&stream->out.data))
         return (ssize_t)data.length;
 
-    if (lane->in.ended)
-        wake_owner(lane); /* which may wait for nothing but this */
-    if (lane->out.ended)
+    if (stream->in.ended)
+        wake_owner(stream); /* which may wait for nothing but this */
+    if (stream->out.ended)
         *flags |=
-            NGHTTP2_DATA_FLAG_EOF | (lane->out.trailers ? NGHTTP2_DATA_FLAG_NO_END_STREAM : 0);
-    if (lane->out.trailers && !submit_trailers(lane))
+            NGHTTP2_DATA_FLAG_EOF | (stream->out.trailers ? NGHTTP2_DATA_FLAG_NO_END_STREAM : 0);
+    if (stream->out.trailers && !submit_trailers(stream))
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
     return (ssize_t)data.length;
 }
 
-static int submit_head(struct lane *lane, const struct http_head *head)
+static int submit_head(struct h2_stream *stream, const struct http_head *head)
 {
-    nghttp2_session *session = lane->way->session;
-    SCOPED(http2_list_release) struct http2_list list = {0};
-    if (!http2_list_make(&list, head, lane->way->scheme))
+    nghttp2_session *session = stream->conn->session;
+    SCOPED(h2_list_release) struct h2_list list = {0};
+    if (!h2_list_make(&list, head, stream->conn->scheme))
         return NGHTTP2_ERR_NOMEM;
     if (http_is_interim(head))
-        return nghttp2_submit_headers(session, NGHTTP2_FLAG_NONE, lane->id, NULL, list.items,
+        return nghttp2_submit_headers(session, NGHTTP2_FLAG_NONE, stream->id, NULL, list.items,
                                       list.count, NULL);
 
-    lane->out.begun = true;
-    const nghttp2_data_provider provider = {.source.ptr = lane, .read_callback = provide_data};
+    stream->out.begun = true;
+    const nghttp2_data_provider provider = {.source.ptr = stream, .read_callback = provide_data};
     const nghttp2_data_provider *body = http_has_content(head) ? &provider : NULL;
     if (head->status)
-        return nghttp2_submit_response(session, lane->id, list.items, list.count, body);
-    lane->in.answers_head = slice_equal(head->method, SLICE("HEAD"));
-    int id = nghttp2_submit_request(session, NULL, list.items, list.count, body, lane);
-    lane->id = id > 0 ? id : 0;
+        return nghttp2_submit_response(session, stream->id, list.items, list.count, body);
+    stream->in.answers_head = slice_equal(head->method, SLICE("HEAD"));
+    int id = nghttp2_submit_request(session, NULL, list.items, list.count, body, stream);
+    stream->id = id > 0 ? id : 0;
     return id;
 }
 
-static void break_off(struct lane *lane, enum channel_fault fault, const char *problem)
+static void abort_stream(struct h2_stream *stream, enum channel_fault fault, const char *problem)
 {
-    lane_fail(lane, fault, problem);
-    reset(lane, NGHTTP2_INTERNAL_ERROR);
+    h2_stream_fail(stream, fault, problem);
+    reset(stream, NGHTTP2_INTERNAL_ERROR);
 }
 
 static void send_head(struct channel *channel, const struct http_head *head)
 {
-    struct lane *lane = lane_of(channel);
-    int result = lane->closed ? 0 : submit_head(lane, head);
+    struct h2_stream *stream = stream_of(channel);
+    int result = stream->closed ? 0 : submit_head(stream, head);
     if (result < 0)
-        break_off(lane, FAULT_REFUSED, nghttp2_strerror(result));
-    task_wake(lane->way->keeper);
+        abort_stream(stream, FAULT_REFUSED, nghttp2_strerror(result));
+    task_wake(stream->conn->conn_task);
 }
 
-static void resume(struct lane *lane)
+static void resume(struct h2_stream *stream)
 {
-    if (!lane->closed)
-        (void)nghttp2_session_resume_data(lane->way->session, lane->id);
-    task_wake(lane->way->keeper);
+    if (!stream->closed)
+        (void)nghttp2_session_resume_data(stream->conn->session, stream->id);
+    task_wake(stream->conn->conn_task);
 }
 
 static void send_data(struct channel *channel, struct slice data)
 {
-    struct lane *lane = lane_of(channel);
-    lane->left_with_all = false;
-    if (lane->closed)
+    struct h2_stream *stream = stream_of(channel);
+    stream->left_with_all = false;
+    if (stream->closed)
         return;
-    bool affordable = charge_output(lane, buffer_length(&lane->out.data) + data.length);
+    bool affordable = charge_output(stream, buffer_length(&stream->out.data) + data.length);
     if (affordable)
-        buffer_append(&lane->out.data, data);
-    if (!affordable || lane->out.data.failed)
-        break_off(lane, FAULT_OVERLOADED, "out of memory");
-    resume(lane);
+        buffer_append(&stream->out.data, data);
+    if (!affordable || stream->out.data.failed)
+        abort_stream(stream, FAULT_OVERLOADED, "out of memory");
+    resume(stream);
 }
 
 static void send_end(struct channel *channel, const struct http_head *trailers)
 {
-    struct lane *lane = lane_of(channel);
+    struct h2_stream *stream = stream_of(channel);
     if (trailers && trailers->field_count) {
-        lane->out.trailers = http_copy_fields(trailers);
-        if (!lane->out.trailers) {
-            break_off(lane, FAULT_OVERLOADED, "out of memory");
+        stream->out.trailers = http_copy_fields(trailers);
+        if (!stream->out.trailers) {
+            abort_stream(stream, FAULT_OVERLOADED, "out of memory");
             return;
         }
     }
-    lane->out.ended = true;
-    resume(lane);
+    stream->out.ended = true;
+    resume(stream);
 }
 
-static void release_input(struct lane *lane)
+static void release_input(struct h2_stream *stream)
 {
-    for (; lane->in.head_count; lane->in.head_count--)
-        http_head_free(&lane->in.heads[lane->in.head_count - 1]);
-    http_head_free(&lane->in.trailers);
-    refund(lane, buffer_length(&lane->in.data));
-    buffer_release(&lane->in.data);
+    for (; stream->in.head_count; stream->in.head_count--)
+        http_head_free(&stream->in.heads[stream->in.head_count - 1]);
+    http_head_free(&stream->in.trailers);
+    refund(stream, buffer_length(&stream->in.data));
+    buffer_release(&stream->in.data);
 }
 
-static void give_back(struct channel *channel)
+static void close_channel(struct channel *channel)
 {
-    struct lane *lane = lane_of(channel);
-    lane->way->lent_count--;
-    lane->custody = LANE_RETURNED;
-    reopen_window(lane, buffer_length(&lane->in.data));
-    release_input(lane);
+    struct h2_stream *stream = stream_of(channel);
+    stream->conn->lent_count--;
+    stream->ownership = H2_STREAM_RETURNED;
+    reopen_window(stream, buffer_length(&stream->in.data));
+    release_input(stream);
 
     /* A client gets what was sent to it before the reset, which provide_data then causes. */
-    if (lane->way->peer == HTTP_CLIENT && lane->out.begun)
-        resume(lane);
-    else if (!lane->out.ended || !lane->in.ended)
-        reset(lane, lane->way->peer == HTTP_CLIENT ? NGHTTP2_INTERNAL_ERROR : NGHTTP2_CANCEL);
-    task_wake(lane->way->keeper);
+    if (stream->conn->peer == HTTP_CLIENT && stream->out.begun)
+        resume(stream);
+    else if (!stream->out.ended || !stream->in.ended)
+        reset(stream, stream->conn->peer == HTTP_CLIENT ? NGHTTP2_INTERNAL_ERROR : NGHTTP2_CANCEL);
+    task_wake(stream->conn->conn_task);
 
-    /* The budget of an origin's lane is its exchange's, and need not outlive that. */
-    if (lane->way->peer == HTTP_ORIGIN)
-        refund(lane, lane->charged);
-    if (lane->closed || !lane->id)
-        lane_free(lane);
+    /* The budget of an origin's stream is its exchange's, and need not outlive that. */
+    if (stream->conn->peer == HTTP_ORIGIN)
+        refund(stream, stream->charged);
+    if (stream->closed || !stream->id)
+        h2_stream_free(stream);
 }
 
 static const struct channel_methods methods = {
@@ -292,167 +465,170 @@ static const struct channel_methods methods = {
     .send_head = send_head,
     .send_data = send_data,
     .send_end = send_end,
-    .close = give_back,
+    .close = close_channel,
 };
 
-struct lane *lane_new(struct carriageway *way, int32_t id, struct budget *budget)
+struct h2_stream *h2_stream_new(struct h2_conn *conn, int32_t id, struct budget *budget)
 {
-    struct lane *lane = malloc(sizeof *lane);
-    if (!lane)
+    struct h2_stream *stream = malloc(sizeof *stream);
+    if (!stream)
         return NULL;
-    *lane = (struct lane){
+    *stream = (struct h2_stream){
         .channel = {&methods},
-        .way = way,
+        .conn = conn,
         .id = id,
         .budget = budget,
-        .in.data = BUFFER_UP_TO(2 * (size_t)LANE_WINDOW),
+        .in.data = BUFFER_UP_TO(2 * (size_t)H2_STREAM_WINDOW),
         .out.data = BUFFER_UP_TO(OUTPUT_MAX),
     };
-    TAILQ_INSERT_TAIL(&way->lanes, lane, link);
-    way->lane_count++;
-    if (way->peer == HTTP_CLIENT && !charge(lane, LANE_CHARGE))
-        lane_fail(lane, FAULT_OVERLOADED, "too many requests at once");
-    return lane;
+    TAILQ_INSERT_TAIL(&conn->streams, stream, link);
+    conn->stream_count++;
+    if (conn->peer == HTTP_CLIENT && !charge(stream, H2_STREAM_CHARGE))
+        h2_stream_fail(stream, FAULT_OVERLOADED, "too many requests at once");
+    return stream;
 }
 
-void lane_free(struct lane *lane)
+void h2_stream_free(struct h2_stream *stream)
 {
-    TAILQ_REMOVE(&lane->way->lanes, lane, link);
-    lane->way->lane_count--;
-    release_input(lane);
-    refund(lane, lane->charged);
-    http_head_free(&lane->out.trailers);
-    buffer_release(&lane->out.data);
-    free(lane);
+    TAILQ_REMOVE(&stream->conn->streams, stream, link);
+    stream->conn->stream_count--;
+    release_input(stream);
+    refund(stream, stream->charged);
+    http_head_free(&stream->out.trailers);
+    buffer_release(&stream->out.data);
+    free(stream);
 }
 
-bool lane_has_news(const struct lane *lane)
+bool h2_stream_has_event(const struct h2_stream *stream)
 {
-    return lane->in.head_count || lane->in.failure.kind == CHANNEL_FAILED;
+    return stream->in.head_count || stream->in.failure.kind == CHANNEL_FAILED;
 }
 
-static bool is_listening(const struct lane *lane)
+static bool is_listening(const struct h2_stream *stream)
 {
-    return lane->custody != LANE_RETURNED && lane->in.failure.kind != CHANNEL_FAILED;
+    return stream->ownership != H2_STREAM_RETURNED && stream->in.failure.kind != CHANNEL_FAILED;
 }
 
 /* What nghttp2 checks in a request, and leaves to us in a response (RFC 9113 section 8.1). */
-static void check_response_head(struct lane *lane, struct http_head *head, bool last)
+static void check_response_head(struct h2_stream *stream, struct http_head *head, bool last)
 {
     const char *problem = NULL;
-    if (lane->in.has_final_head) {
-        repair_trailers(head);
+    if (stream->in.has_final_head) {
+        http_repair_trailers(head);
         problem = last ? NULL : "its trailers do not end it";
     } else if (head->status < 100 || head->status == 101) {
         problem = "it has no valid status";
-    } else if (repair_length(head) == LENGTHS_DIFFER) {
+    } else if (http_repair_length(head) == HTTP_LENGTHS_DIFFER) {
         problem = "it has two different lengths";
     }
     if (problem)
-        lane_fail(lane, FAULT_MALFORMED, problem);
+        h2_stream_fail(stream, FAULT_MALFORMED, problem);
     /* A few bytes of HPACK can stand for a long head. */
     size_t size = head->text.length + head->field_count * sizeof *head->fields;
-    if (size > HTTP_HEAD_MAX && !charge(lane, size))
-        lane_fail(lane, FAULT_OVERLOADED, "too much data is waiting");
+    if (size > HTTP_HEAD_MAX && !charge(stream, size))
+        h2_stream_fail(stream, FAULT_OVERLOADED, "too much data is waiting");
 }
 
 /* Trailers or data follow a length of 0, and only a body that is streamed can carry them on. */
-static void stream_empty_body(struct lane *lane)
+static void stream_empty_body(struct h2_stream *stream)
 {
-    if (!lane->in.head_waits)
+    if (!stream->in.head_waits)
         return;
-    lane->in.head_waits = false;
-    lane->in.body = lane->in.heads[lane->in.head_count - 1]->body = HTTP_BODY_STREAMED;
+    stream->in.head_waits = false;
+    stream->in.body = stream->in.heads[stream->in.head_count - 1]->body = HTTP_BODY_STREAMED;
 }
 
-static void accept_final_head(struct lane *lane, struct http_head *head, bool last)
+static void accept_final_head(struct h2_stream *stream, struct http_head *head, bool last)
 {
-    lane->in.has_final_head = true;
-    lane->in.body = head->body;
-    lane->in.remaining = head->body == HTTP_BODY_SIZED ? head->length : 0;
-    lane->in.head_waits =
-        lane->way->peer == HTTP_ORIGIN && !last && head->body == HTTP_BODY_SIZED && !head->length;
+    stream->in.has_final_head = true;
+    stream->in.body = head->body;
+    stream->in.remaining = head->body == HTTP_BODY_SIZED ? head->length : 0;
+    stream->in.head_waits = stream->conn->peer == HTTP_ORIGIN && !last &&
+                            head->body == HTTP_BODY_SIZED && !head->length;
 }
 
-void lane_receive_head(struct lane *lane, struct http_head *head, bool last)
+void h2_stream_receive_head(struct h2_stream *stream, struct http_head *head, bool last)
 {
     if (!head)
-        lane_fail(lane, FAULT_HEAD_TOO_LARGE, http_limits_of(lane->way->peer).problem);
-    else if (lane->way->peer == HTTP_ORIGIN && is_listening(lane))
-        check_response_head(lane, head, last);
+        h2_stream_fail(stream, FAULT_HEAD_TOO_LARGE, http_limits_of(stream->conn->peer).problem);
+    else if (stream->conn->peer == HTTP_ORIGIN && is_listening(stream))
+        check_response_head(stream, head, last);
 
     /* Interim responses are hints, so those that find no room are left out. */
-    if (!head || !is_listening(lane) ||
-        (http_is_interim(head) && lane->in.head_count >= LANE_HEADS_MAX - 1)) {
+    if (!head || !is_listening(stream) ||
+        (http_is_interim(head) && stream->in.head_count >= H2_STREAM_HEADS_MAX - 1)) {
         http_head_free(&head);
-    } else if (lane->in.has_final_head) {
-        stream_empty_body(lane);
-        lane->in.trailers = head;
+    } else if (stream->in.has_final_head) {
+        stream_empty_body(stream);
+        stream->in.trailers = head;
     } else {
-        http2_describe_body(head, last, lane->in.answers_head);
+        h2_describe_body(head, last, stream->in.answers_head);
         if (!http_is_interim(head))
-            accept_final_head(lane, head, last);
-        lane->in.heads[lane->in.head_count++] = head;
+            accept_final_head(stream, head, last);
+        stream->in.heads[stream->in.head_count++] = head;
     }
-    wake_owner(lane);
+    wake_owner(stream);
 }
 
-static void check_data(struct lane *lane, size_t size)
+static void check_data(struct h2_stream *stream, size_t size)
 {
-    stream_empty_body(lane);
-    if (!lane->in.has_final_head)
-        lane_fail(lane, FAULT_MALFORMED, "its data comes before its head");
-    else if (lane->in.body == HTTP_BODY_SIZED && size > lane->in.remaining)
-        lane_fail(lane, FAULT_MALFORMED, "it is longer than its Content-Length");
-    else if (lane->in.body == HTTP_BODY_SIZED)
-        lane->in.remaining -= size;
+    stream_empty_body(stream);
+    if (!stream->in.has_final_head)
+        h2_stream_fail(stream, FAULT_MALFORMED, "its data comes before its head");
+    else if (stream->in.body == HTTP_BODY_SIZED && size > stream->in.remaining)
+        h2_stream_fail(stream, FAULT_MALFORMED, "it is longer than its Content-Length");
+    else if (stream->in.body == HTTP_BODY_SIZED)
+        stream->in.remaining -= size;
 }
 
-void lane_receive_data(struct lane *lane, struct slice data)
+void h2_stream_receive_data(struct h2_stream *stream, struct slice data)
 {
-    if (is_listening(lane))
-        check_data(lane, data.length);
-    if (is_listening(lane) && charge(lane, data.length)) {
-        buffer_append(&lane->in.data, data);
-        wake_owner(lane);
-        if (!lane->in.data.failed)
+    if (is_listening(stream))
+        check_data(stream, data.length);
+    if (is_listening(stream) && charge(stream, data.length)) {
+        buffer_append(&stream->in.data, data);
+        wake_owner(stream);
+        if (!stream->in.data.failed)
             return;
     }
-    lane_fail(lane, FAULT_OVERLOADED, "too much data is waiting");
-    reopen_window(lane, data.length);
+    h2_stream_fail(stream, FAULT_OVERLOADED, "too much data is waiting");
+    reopen_window(stream, data.length);
 }
 
-void lane_receive_end(struct lane *lane)
+void h2_stream_receive_end(struct h2_stream *stream)
 {
-    if (!lane->in.has_final_head || lane->in.remaining)
-        lane_fail(lane, FAULT_MALFORMED, "it ends before its head or its Content-Length does");
-    lane->in.ended = true;
-    wake_owner(lane);
+    if (!stream->in.has_final_head || stream->in.remaining)
+        h2_stream_fail(stream, FAULT_MALFORMED,
+                       "it ends before its head or its Content-Length does");
+    stream->in.ended = true;
+    wake_owner(stream);
 }
 
-void lane_receive_stop(struct lane *lane)
+void h2_stream_receive_stop(struct h2_stream *stream)
 {
-    if (lane->way->peer == HTTP_ORIGIN && lane->in.body == HTTP_BODY_SIZED && !lane->in.remaining)
-        lane_receive_end(lane);
+    if (stream->conn->peer == HTTP_ORIGIN && stream->in.body == HTTP_BODY_SIZED &&
+        !stream->in.remaining)
+        h2_stream_receive_end(stream);
 }
 
-void lane_fail(struct lane *lane, enum channel_fault fault, const char *problem)
+void h2_stream_fail(struct h2_stream *stream, enum channel_fault fault, const char *problem)
 {
-    if (!lane->in.ended && lane->in.failure.kind != CHANNEL_FAILED)
-        lane->in.failure =
+    if (!stream->in.ended && stream->in.failure.kind != CHANNEL_FAILED)
+        stream->in.failure =
             (struct channel_event){.kind = CHANNEL_FAILED, .fault = fault, .problem = problem};
-    wake_owner(lane);
+    wake_owner(stream);
 }
 
-void lane_close(struct lane *lane)
+void h2_stream_close(struct h2_stream *stream)
 {
-    lane->closed = true;
-    lane->left_with_all = !buffer_length(&lane->out.data);
-    drain_output(lane, buffer_length(&lane->out.data));
-    wake_owner(lane);
+    stream->closed = true;
+    stream->left_with_all = !buffer_length(&stream->out.data);
+    drain_output(stream, buffer_length(&stream->out.data));
+    wake_owner(stream);
     /* A malformed request still gets its record; one that was merely withdrawn needs none. */
     bool malformed =
-        lane->in.failure.kind == CHANNEL_FAILED && lane->in.failure.fault == FAULT_MALFORMED;
-    if (lane->custody == LANE_RETURNED || (lane->custody == LANE_UNCLAIMED && !malformed))
-        lane_free(lane);
+        stream->in.failure.kind == CHANNEL_FAILED && stream->in.failure.fault == FAULT_MALFORMED;
+    if (stream->ownership == H2_STREAM_RETURNED ||
+        (stream->ownership == H2_STREAM_WAITING && !malformed))
+        h2_stream_free(stream);
 }

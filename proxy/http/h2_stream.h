@@ -1,48 +1,85 @@
 /*
- * One HTTP/2 stream as a channel; a "lane", since a stream here is a socket. Private to http2.c,
- * which tells it what arrives. It frees itself once it is neither lent nor known to nghttp2.
+ * One HTTP/2 stream as a channel, and its field blocks. This is private to http2.c, which tells a
+ * stream what arrives; a stream never calls http2.c, but wakes `conn_task`. A stream frees itself
+ * once it is neither lent to an exchange nor known to nghttp2.
  */
 #pragma once
 
+#include <nghttp2/nghttp2.h>
+
+#include "proxy/base/address.h"
 #include "proxy/http/channel.h"
-#include "proxy/http/http2_fields.h"
 #include "tokenizer/base/budget.h"
 
 enum {
-    /* What a peer may send on one lane before its exchange takes any. */
-    LANE_WINDOW = 1024 * 1024,
-    LANE_HEADS_MAX = 8, /* interim responses that wait, and the final one */
+    /* What a peer may send on one stream before its exchange takes any. */
+    H2_STREAM_WINDOW = 1024 * 1024,
+    H2_STREAM_HEADS_MAX = 8, /* interim responses that wait, and the final one */
 };
 
-/* What the lanes of one connection share. */
-struct carriageway {
+/*
+ * A block as it arrives. nghttp2 has checked a client's fields, but counts nothing. An origin's are
+ * unchecked, and are repaired here.
+ */
+struct h2_block {
+    enum http_peer peer;
+    struct buffer text; /* names and values, each ended by NUL */
+    struct buffer cookies;
+    size_t count;
+    size_t size; /* of all that came, kept or not */
+};
+
+struct h2_block h2_block_make(enum http_peer peer);
+void h2_block_add(struct h2_block *block, struct slice name, struct slice value);
+/* Empties the block. NULL if it is past a limit, or without memory. The body is not described. */
+MUST_CHECK struct http_head *h2_block_finish(struct h2_block *block);
+void h2_block_release(struct h2_block *block);
+
+/* Sets `body` and `length`. `last` says that the head's frame ended the stream. */
+void h2_describe_body(struct http_head *head, bool last, bool answers_head);
+
+/* A block to be sent. It points into itself and into the head that it was made from. */
+struct h2_list {
+    nghttp2_nv *items;
+    size_t count;
+    char status[8];
+    char length[24];
+};
+
+/* For a request, a response or trailers. Only a request uses `scheme`. False without memory. */
+MUST_CHECK bool h2_list_make(struct h2_list *list, const struct http_head *head,
+                             enum scheme scheme);
+void h2_list_release(struct h2_list *list);
+
+/* What the streams of one connection share. */
+struct h2_conn {
     nghttp2_session *session;
     enum http_peer peer;
     enum scheme scheme;
-    struct task *keeper;
-    TAILQ_HEAD(lanes, lane) lanes;
-    size_t lane_count;
+    struct task *conn_task;
+    TAILQ_HEAD(h2_streams, h2_stream) streams;
+    size_t stream_count;
     size_t lent_count;
 };
 
-struct lane {
+struct h2_stream {
     struct channel channel;
-    struct carriageway *way;
+    struct h2_conn *conn;
     int32_t id; /* 0 until a request is sent */
     struct task *owner;
     bool closed; /* nghttp2 is done with it */
     bool left_with_all;
     enum {
-        LANE_UNCLAIMED,
-        LANE_LENT,
-        LANE_RETURNED
-    } custody;
+        H2_STREAM_WAITING,
+        H2_STREAM_LENT,
+        H2_STREAM_RETURNED
+    } ownership;
     struct budget *budget;
     size_t charged;
-    TAILQ_ENTRY(lane) link;
+    TAILQ_ENTRY(h2_stream) link;
 
     struct {
-        struct http_head *heads[LANE_HEADS_MAX];
+        struct http_head *heads[H2_STREAM_HEADS_MAX];
         size_t head_count, heads_taken;
         bool has_final_head, answers_head, ended;
         enum http_body body; /* as the final head came; its taker may edit it */
@@ -56,25 +93,25 @@ struct lane {
     struct {
         struct buffer data;
         struct http_head *trailers;
-        size_t charged; /* the part of the lane's charge that is for `data` */
+        size_t charged; /* the part of the stream's charge that is for `data` */
         bool begun, ended;
         bool head_written; /* to the stream; until then, a request waits in nghttp2's queue */
     } out;
 };
 
 /* NULL without memory. Past the budget, it starts out failed. */
-MUST_CHECK struct lane *lane_new(struct carriageway *way, int32_t id, struct budget *budget);
-void lane_free(struct lane *lane);
+MUST_CHECK struct h2_stream *h2_stream_new(struct h2_conn *conn, int32_t id, struct budget *budget);
+void h2_stream_free(struct h2_stream *stream);
 /* Whether its first event has come. */
-bool lane_has_news(const struct lane *lane);
+bool h2_stream_has_event(const struct h2_stream *stream);
 
 /* `head` is taken; NULL means that it was past a limit. `last` says that the peer has finished. */
-void lane_receive_head(struct lane *lane, struct http_head *head, bool last);
-void lane_receive_data(struct lane *lane, struct slice data);
-void lane_receive_end(struct lane *lane);
+void h2_stream_receive_head(struct h2_stream *stream, struct http_head *head, bool last);
+void h2_stream_receive_data(struct h2_stream *stream, struct slice data);
+void h2_stream_receive_end(struct h2_stream *stream);
 /* A reset with no error, which ends a response if all of its declared length has come. */
-void lane_receive_stop(struct lane *lane);
+void h2_stream_receive_stop(struct h2_stream *stream);
 /* Changes nothing if all of the peer's message has come, or another failure has. */
-void lane_fail(struct lane *lane, enum channel_fault fault, const char *problem);
-/* nghttp2 is done with the lane, which this may free. */
-void lane_close(struct lane *lane);
+void h2_stream_fail(struct h2_stream *stream, enum channel_fault fault, const char *problem);
+/* nghttp2 is done with the stream, which this may free. */
+void h2_stream_close(struct h2_stream *stream);

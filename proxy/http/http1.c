@@ -3,15 +3,130 @@
 #include <stdlib.h>
 
 #include "proxy/http/http1_reader.h"
-#include "proxy/http/http1_writer.h"
 
 enum {
     /* A client that has closed its direction may have left, or may be waiting for its answer. */
-    HALF_CLOSE_PATIENCE_MS = 1000,
+    HALF_CLOSE_TIMEOUT_MS = 1000,
 };
 
+/* Writing a message. */
+
+static void write_field(struct buffer *out, struct slice name, struct slice value)
+{
+    buffer_append(out, name);
+    buffer_append(out, SLICE(": "));
+    buffer_append(out, value);
+    buffer_append(out, SLICE("\r\n"));
+}
+
+static void write_start_line(const struct http_head *head, struct buffer *out)
+{
+    if (head->status) {
+        buffer_append(out, SLICE("HTTP/1.1 "));
+        buffer_append_number(out, head->status);
+        buffer_append_byte(out, ' ');
+        /* HTTP/2 has no phrases, and some HTTP/1 clients show their users little else. */
+        buffer_append(out, head->version == HTTP_2 ? slice_of(http_status_phrase(head->status))
+                                                   : head->phrase);
+        buffer_append(out, SLICE("\r\n"));
+    } else {
+        buffer_append(out, head->method);
+        buffer_append_byte(out, ' ');
+        buffer_append(out, head->target);
+        buffer_append(out, SLICE(" HTTP/1.1\r\n"));
+    }
+}
+
+static void write_framing(const struct http_head *head, struct slice name, struct buffer *out)
+{
+    buffer_append(out, name);
+    buffer_append(out, SLICE(": "));
+    if (head->body == HTTP_BODY_SIZED)
+        buffer_append_number(out, head->length);
+    else
+        buffer_append(out, SLICE("chunked"));
+    buffer_append(out, SLICE("\r\n"));
+}
+
+/* `framing` names the field that frames the body, or is empty. It keeps its place and spelling. */
+static void write_fields(const struct http_head *head, struct slice framing, struct buffer *out)
+{
+    bool length_is_data = http_length_is_descriptive(head);
+    for (size_t i = 0; i < head->field_count; i++) {
+        const struct field *field = &head->fields[i];
+        if (framing.length && slice_equal_nocase(field->name, framing)) {
+            write_framing(head, field->name, out);
+            framing.length = 0;
+        } else if (!slice_equal_nocase(field->name, SLICE("Transfer-Encoding")) &&
+                   (length_is_data || !slice_equal_nocase(field->name, SLICE("Content-Length")))) {
+            write_field(out, field->name, field->value);
+        }
+    }
+    if (framing.length)
+        write_framing(head, framing, out);
+    if (http_find(head, SLICE("TE")))
+        write_field(out, SLICE("Connection"), SLICE("TE")); /* RFC 9110 section 10.1.4 */
+}
+
+/* Returns the name of the field that announces the choice. */
+static struct slice choose_framing(struct http1_writer *writer, const struct http_head *head)
+{
+    if (head->body != HTTP_BODY_STREAMED) {
+        writer->framing = HTTP1_BY_LENGTH;
+        writer->remaining = head->body == HTTP_BODY_SIZED ? head->length : 0;
+        return head->body == HTTP_BODY_SIZED ? SLICE("Content-Length") : SLICE("");
+    }
+    writer->framing = writer->old_peer ? HTTP1_BY_CLOSE : HTTP1_BY_CHUNKS;
+    writer->last |= writer->old_peer;
+    return writer->old_peer ? SLICE("") : SLICE("Transfer-Encoding");
+}
+
+void http1_write_head(struct http1_writer *writer, const struct http_head *head, struct buffer *out)
+{
+    writer->begun = !http_is_interim(head);
+    if (!writer->begun && writer->old_peer)
+        return;
+    write_start_line(head, out);
+    write_fields(head, choose_framing(writer, head), out);
+    if (writer->begun && (writer->last || writer->old_peer))
+        write_field(out, SLICE("Connection"), writer->last ? SLICE("close") : SLICE("keep-alive"));
+    buffer_append(out, SLICE("\r\n"));
+}
+
+bool http1_open_data(struct http1_writer *writer, size_t length, struct buffer *out)
+{
+    if (writer->framing == HTTP1_BY_CHUNKS)
+        buffer_printf(out, "%zx\r\n", length);
+    if (writer->framing != HTTP1_BY_LENGTH)
+        return true;
+    writer->overrun |= length > writer->remaining;
+    if (!writer->overrun)
+        writer->remaining -= length;
+    return !writer->overrun;
+}
+
+void http1_close_data(const struct http1_writer *writer, struct buffer *out)
+{
+    if (writer->framing == HTTP1_BY_CHUNKS)
+        buffer_append(out, SLICE("\r\n"));
+}
+
+void http1_write_end(struct http1_writer *writer, const struct http_head *trailers,
+                     struct buffer *out)
+{
+    writer->ended = !writer->remaining && !writer->overrun;
+    if (writer->framing != HTTP1_BY_CHUNKS)
+        return;
+    buffer_append(out, SLICE("0\r\n"));
+    for (size_t i = 0; trailers && i < trailers->field_count; i++)
+        write_field(out, trailers->fields[i].name, trailers->fields[i].value);
+    buffer_append(out, SLICE("\r\n"));
+}
+
+/* The connection and its channel. */
+
 /* What starts afresh with each exchange. */
-struct turn {
+struct http1_cycle {
     struct budget *budget;
     struct http1_reader *reader;
     struct http1_writer writer;
@@ -33,11 +148,11 @@ struct http1 {
     enum http_peer peer;
     struct stream *stream;
     struct buffer input;
-    struct task *keeper;
+    struct task *conn_task;
     struct task *owner;
     struct task deadline; /* for fields that have begun, or a client that may have left */
     bool retired;
-    struct turn turn;
+    struct http1_cycle cycle;
 };
 
 static struct http1 *http1_of(struct channel *channel)
@@ -55,11 +170,11 @@ static void set_owner(struct channel *channel, struct task *owner)
 static void on_deadline(struct task *task)
 {
     struct http1 *self = CONTAINER_OF(task, struct http1, deadline);
-    if (self->turn.reader && http1_reader_is_amid_fields(self->turn.reader))
-        http1_reader_fail(self->turn.reader, FAULT_TOO_SLOW,
+    if (self->cycle.reader && http1_reader_is_amid_fields(self->cycle.reader))
+        http1_reader_fail(self->cycle.reader, FAULT_TOO_SLOW,
                           "the fields were not finished within 10 seconds");
     else
-        self->turn.timed_out = true;
+        self->cycle.timed_out = true;
     task_wake(self->owner);
 }
 
@@ -68,9 +183,9 @@ static enum io fill_input(struct http1 *self)
     enum io result = stream_read(self->stream, &self->input);
     if (!buffer_length(&self->input))
         buffer_release(&self->input);
-    if ((result == IO_CLOSED || result == IO_FAILED) && !self->turn.input_ended) {
-        self->turn.input_ended = true;
-        self->turn.left_with_all =
+    if ((result == IO_CLOSED || result == IO_FAILED) && !self->cycle.input_ended) {
+        self->cycle.input_ended = true;
+        self->cycle.left_with_all =
             stream_is_flushed(self->stream) && !stream_output_failed(self->stream);
     }
     return result;
@@ -78,18 +193,18 @@ static enum io fill_input(struct http1 *self)
 
 static bool start_reader(struct http1 *self)
 {
-    enum http1_expecting expecting = self->peer == HTTP_CLIENT   ? HTTP1_EXPECT_REQUEST
-                                     : self->turn.asked_for_head ? HTTP1_EXPECT_RESPONSE_TO_HEAD
-                                                                 : HTTP1_EXPECT_RESPONSE;
-    self->turn.reader = http1_reader_new(expecting, &self->input);
-    if (self->turn.reader)
-        http1_reader_set_budget(self->turn.reader, self->turn.budget);
-    return self->turn.reader != NULL;
+    enum http1_expecting expecting = self->peer == HTTP_CLIENT    ? HTTP1_EXPECT_REQUEST
+                                     : self->cycle.asked_for_head ? HTTP1_EXPECT_RESPONSE_TO_HEAD
+                                                                  : HTTP1_EXPECT_RESPONSE;
+    self->cycle.reader = http1_reader_new(expecting, &self->input);
+    if (self->cycle.reader)
+        http1_reader_set_budget(self->cycle.reader, self->cycle.budget);
+    return self->cycle.reader != NULL;
 }
 
 static struct channel_event read_event(struct http1 *self)
 {
-    struct http1_reader *reader = self->turn.reader;
+    struct http1_reader *reader = self->cycle.reader;
     for (;;) {
         struct channel_event event = http1_reader_peek(reader);
         enum io result = event.kind == CHANNEL_NOTHING ? fill_input(self) : IO_WAIT;
@@ -100,67 +215,69 @@ static struct channel_event read_event(struct http1 *self)
     }
 }
 
-static void note_request(struct turn *turn, const struct http_head *head)
+static void note_request(struct http1_cycle *cycle, const struct http_head *head)
 {
-    turn->writer.old_peer = head->version == HTTP_1_0;
-    turn->tunnel_asked = slice_equal(head->method, SLICE("CONNECT"));
-    turn->body_withheld =
+    cycle->writer.old_peer = head->version == HTTP_1_0;
+    cycle->tunnel_asked = slice_equal(head->method, SLICE("CONNECT"));
+    cycle->body_withheld =
         http_has_content(head) && http_lists(head, SLICE("Expect"), SLICE("100-continue"));
 }
 
 /*
- * Some servers leave a body unread, and take it for the start of the next request: one that could
- * carry a secret. So a connection outlives a body only if that was usual, invited and accepted.
+ * Some servers leave a body unread, and then take it for the start of the next request. An agent
+ * could so make our next request, with its secret, the tail of one of its own. A connection is
+ * therefore reused after a body only if the method usually has one, any Expect was answered with a
+ * 100, and the status was a success.
  */
 static void prepare_request(struct http1 *self, const struct http_head *request)
 {
-    struct turn *turn = &self->turn;
-    turn->asked_for_head = slice_equal(request->method, SLICE("HEAD"));
-    turn->body_sent = http_has_content(request);
-    turn->body_uninvited = turn->body_sent && http_find(request, SLICE("Expect"));
-    self->retired |= turn->body_sent && !http_method_takes_content(request->method);
+    struct http1_cycle *cycle = &self->cycle;
+    cycle->asked_for_head = slice_equal(request->method, SLICE("HEAD"));
+    cycle->body_sent = http_has_content(request);
+    cycle->body_uninvited = cycle->body_sent && http_find(request, SLICE("Expect"));
+    self->retired |= cycle->body_sent && !http_method_takes_content(request->method);
     /* To a server that folds case, `connect` opens a tunnel. */
     self->retired |= slice_equal_nocase(request->method, SLICE("CONNECT"));
 }
 
 static void note_response(struct http1 *self, const struct http_head *response)
 {
-    struct turn *turn = &self->turn;
+    struct http1_cycle *cycle = &self->cycle;
     if (response->status == 100)
-        turn->body_uninvited = false;
+        cycle->body_uninvited = false;
     else if (!http_is_interim(response))
-        self->retired |= turn->body_uninvited || (turn->body_sent && response->status >= 300);
+        self->retired |= cycle->body_uninvited || (cycle->body_sent && response->status >= 300);
 }
 
 static struct channel_event peek(struct channel *channel)
 {
     struct http1 *self = http1_of(channel);
-    struct turn *turn = &self->turn;
-    if (!turn->reader && !buffer_length(&self->input) && fill_input(self) == IO_WAIT)
+    struct http1_cycle *cycle = &self->cycle;
+    if (!cycle->reader && !buffer_length(&self->input) && fill_input(self) == IO_WAIT)
         return (struct channel_event){.kind = CHANNEL_NOTHING};
-    if (!turn->reader && !start_reader(self))
+    if (!cycle->reader && !start_reader(self))
         return (struct channel_event){.kind = CHANNEL_FAILED, .problem = "out of memory"};
 
     struct channel_event event = read_event(self);
-    bool amid_fields = http1_reader_is_amid_fields(turn->reader);
-    if (amid_fields && !turn->fields_timed)
+    bool amid_fields = http1_reader_is_amid_fields(cycle->reader);
+    if (amid_fields && !cycle->fields_timed)
         task_wake_after(&self->deadline, HTTP_HEAD_DEADLINE_MS);
-    else if (!amid_fields && turn->fields_timed)
+    else if (!amid_fields && cycle->fields_timed)
         task_cancel(&self->deadline);
-    turn->fields_timed = amid_fields;
+    cycle->fields_timed = amid_fields;
 
     if (event.kind == CHANNEL_HEAD && self->peer == HTTP_CLIENT)
-        note_request(turn, event.head);
+        note_request(cycle, event.head);
     else if (event.kind == CHANNEL_HEAD)
         note_response(self, event.head);
     else if (event.kind != CHANNEL_NOTHING)
-        turn->body_withheld = false;
+        cycle->body_withheld = false;
     return event;
 }
 
 static void take(struct channel *channel, size_t size)
 {
-    http1_reader_take(http1_of(channel)->turn.reader, size);
+    http1_reader_take(http1_of(channel)->cycle.reader, size);
 }
 
 static bool has_credit(struct channel *channel)
@@ -170,7 +287,7 @@ static bool has_credit(struct channel *channel)
 
 static bool has_read_all(struct http1 *self)
 {
-    return self->turn.reader && http1_reader_peek(self->turn.reader).kind == CHANNEL_END;
+    return self->cycle.reader && http1_reader_peek(self->cycle.reader).kind == CHANNEL_END;
 }
 
 static bool is_flushed(struct channel *channel)
@@ -185,34 +302,34 @@ static bool is_flushed(struct channel *channel)
 static bool is_gone(struct channel *channel)
 {
     struct http1 *self = http1_of(channel);
-    if (stream_output_failed(self->stream) || self->turn.timed_out)
+    if (stream_output_failed(self->stream) || self->cycle.timed_out)
         return true;
-    if (self->peer == HTTP_ORIGIN || self->turn.upgraded || !has_read_all(self) ||
+    if (self->peer == HTTP_ORIGIN || self->cycle.upgraded || !has_read_all(self) ||
         buffer_length(&self->input) >= HTTP_HEAD_MAX)
         return false;
 
     /* Only reading on, into any pipelined request, shows that a client has hung up. */
     enum io result = fill_input(self);
     if (result == IO_CLOSED && stream_is_flushed(self->stream) && !task_is_delayed(&self->deadline))
-        task_wake_after(&self->deadline, HALF_CLOSE_PATIENCE_MS);
+        task_wake_after(&self->deadline, HALF_CLOSE_TIMEOUT_MS);
     return result == IO_FAILED;
 }
 
 static bool left_with_all(struct channel *channel)
 {
-    return http1_of(channel)->turn.left_with_all;
+    return http1_of(channel)->cycle.left_with_all;
 }
 
 static void prepare_response(struct http1 *self, const struct http_head *response)
 {
-    struct turn *turn = &self->turn;
+    struct http1_cycle *cycle = &self->cycle;
     if (response->status == 100)
-        turn->body_withheld = false;
-    if (turn->tunnel_asked && response->status == 200)
-        turn->writer.old_peer = false; /* a tunnel stays open in any version, and unannounced */
+        cycle->body_withheld = false;
+    if (cycle->tunnel_asked && response->status == 200)
+        cycle->writer.old_peer = false; /* a tunnel stays open in any version, and unannounced */
     else if (!http_is_interim(response))
-        turn->writer.last = self->retired || response->ends_connection || turn->body_withheld ||
-                            !turn->reader || !http1_reader_keeps_alive(turn->reader);
+        cycle->writer.last = self->retired || response->ends_connection || cycle->body_withheld ||
+                             !cycle->reader || !http1_reader_keeps_alive(cycle->reader);
 }
 
 static void send_head(struct channel *channel, const struct http_head *head)
@@ -222,52 +339,52 @@ static void send_head(struct channel *channel, const struct http_head *head)
         prepare_response(self, head);
     else
         prepare_request(self, head);
-    http1_write_head(&self->turn.writer, head, stream_output(self->stream));
+    http1_write_head(&self->cycle.writer, head, stream_output(self->stream));
 }
 
 static void send_data(struct channel *channel, struct slice data)
 {
     struct http1 *self = http1_of(channel);
-    self->turn.left_with_all = false;
+    self->cycle.left_with_all = false;
     if (self->peer == HTTP_CLIENT && has_read_all(self))
         task_cancel(&self->deadline);
-    if (!http1_open_data(&self->turn.writer, data.length, stream_output(self->stream)))
+    if (!http1_open_data(&self->cycle.writer, data.length, stream_output(self->stream)))
         return;
     stream_write(self->stream, data);
-    http1_close_data(&self->turn.writer, stream_output(self->stream));
+    http1_close_data(&self->cycle.writer, stream_output(self->stream));
 }
 
 static void send_end(struct channel *channel, const struct http_head *trailers)
 {
     struct http1 *self = http1_of(channel);
-    http1_write_end(&self->turn.writer, trailers, stream_output(self->stream));
-    if (self->turn.upgraded)
+    http1_write_end(&self->cycle.writer, trailers, stream_output(self->stream));
+    if (self->cycle.upgraded)
         stream_finish(self->stream);
 }
 
 static bool upgrade(struct channel *channel)
 {
     struct http1 *self = http1_of(channel);
-    struct turn *turn = &self->turn;
-    if (!turn->reader && !start_reader(self))
+    struct http1_cycle *cycle = &self->cycle;
+    if (!cycle->reader && !start_reader(self))
         return false;
-    http1_reader_upgrade(turn->reader);
-    turn->writer = (struct http1_writer){.framing = HTTP1_BY_CLOSE, .begun = true, .last = true};
-    turn->upgraded = true;
+    http1_reader_upgrade(cycle->reader);
+    cycle->writer = (struct http1_writer){.framing = HTTP1_BY_CLOSE, .begun = true, .last = true};
+    cycle->upgraded = true;
     return true;
 }
 
-static void give_back(struct channel *channel)
+static void close_channel(struct channel *channel)
 {
     struct http1 *self = http1_of(channel);
-    self->turn.returned = true;
-    self->turn.budget = NULL;
-    if (self->turn.reader)
-        http1_reader_set_budget(self->turn.reader, NULL);
-    if (!self->turn.writer.ended && self->turn.writer.framing == HTTP1_BY_CLOSE)
-        stream_spoil(self->stream);
-    set_owner(channel, self->keeper);
-    task_wake(self->keeper);
+    self->cycle.returned = true;
+    self->cycle.budget = NULL;
+    if (self->cycle.reader)
+        http1_reader_set_budget(self->cycle.reader, NULL);
+    if (!self->cycle.writer.ended && self->cycle.writer.framing == HTTP1_BY_CLOSE)
+        stream_reset_on_close(self->stream);
+    set_owner(channel, self->conn_task);
+    task_wake(self->conn_task);
 }
 
 static const struct channel_methods methods = {
@@ -282,11 +399,11 @@ static const struct channel_methods methods = {
     .send_data = send_data,
     .send_end = send_end,
     .upgrade = upgrade,
-    .close = give_back,
+    .close = close_channel,
 };
 
 struct http1 *http1_new(enum http_peer peer, struct stream *stream, struct slice early,
-                        struct task *keeper)
+                        struct task *conn_task)
 {
     struct http1 *self = malloc(sizeof *self);
     if (!self)
@@ -296,10 +413,10 @@ struct http1 *http1_new(enum http_peer peer, struct stream *stream, struct slice
         .peer = peer,
         .stream = stream,
         .input = BUFFER_UP_TO(http_limits_of(peer).length + STREAM_READ_MAX),
-        .keeper = keeper,
+        .conn_task = conn_task,
     };
-    task_init(&self->deadline, keeper->loop, on_deadline);
-    set_owner(&self->channel, keeper);
+    task_init(&self->deadline, conn_task->loop, on_deadline);
+    set_owner(&self->channel, conn_task);
     buffer_append(&self->input, early);
     if (self->input.failed)
         http1_free(&self);
@@ -312,7 +429,7 @@ void http1_free(struct http1 **http1)
     if (!self)
         return;
     task_cancel(&self->deadline);
-    http1_reader_free(&self->turn.reader);
+    http1_reader_free(&self->cycle.reader);
     buffer_release(&self->input);
     free(self);
     *http1 = NULL;
@@ -327,39 +444,34 @@ static enum channel_event_kind discard_request(struct http1 *self)
     return event.kind;
 }
 
-enum http1_state http1_settle(struct http1 *http1)
+enum http1_state http1_poll(struct http1 *http1)
 {
-    struct turn *turn = &http1->turn;
-    if (http1->owner != http1->keeper)
+    struct http1_cycle *cycle = &http1->cycle;
+    if (http1->owner != http1->conn_task)
         return HTTP1_LENT;
-    if (!turn->returned)
+    if (!cycle->returned)
         return HTTP1_READY;
-    if (!turn->writer.ended || stream_output_failed(http1->stream))
+    if (!cycle->writer.ended || stream_output_failed(http1->stream))
         return HTTP1_BROKEN;
-    if (turn->writer.last)
-        return HTTP1_SPENT;
+    if (cycle->writer.last)
+        return HTTP1_FINISHED;
 
     if (http1->peer == HTTP_CLIENT && discard_request(http1) == CHANNEL_NOTHING)
-        return HTTP1_SETTLING;
+        return HTTP1_DISCARDING;
     bool keeps_alive =
-        has_read_all(http1) && (turn->tunnel_asked || http1_reader_keeps_alive(turn->reader));
+        has_read_all(http1) && (cycle->tunnel_asked || http1_reader_keeps_alive(cycle->reader));
     if (!keeps_alive || http1->retired)
-        return HTTP1_SPENT;
+        return HTTP1_FINISHED;
 
     task_cancel(&http1->deadline);
-    http1_reader_free(&turn->reader);
-    *turn = (struct turn){0};
+    http1_reader_free(&cycle->reader);
+    *cycle = (struct http1_cycle){0};
     return HTTP1_READY;
 }
 
-struct channel *http1_channel(struct http1 *http1)
+struct channel *http1_channel(struct http1 *http1, struct budget *budget)
 {
-    return &http1->channel;
-}
-
-struct channel *http1_open(struct http1 *http1, struct budget *budget)
-{
-    http1->turn.budget = budget;
+    http1->cycle.budget = budget;
     return &http1->channel;
 }
 
@@ -368,7 +480,7 @@ bool http1_is_quiet(struct http1 *http1)
     return !buffer_length(&http1->input) && fill_input(http1) == IO_WAIT;
 }
 
-struct slice http1_surplus(const struct http1 *http1)
+struct slice http1_unread(const struct http1 *http1)
 {
     return buffer_view(&http1->input);
 }

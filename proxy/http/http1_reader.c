@@ -3,19 +3,428 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proxy/http/http1_block.h"
-#include "proxy/http/http1_body.h"
 #include "tokenizer/base/ascii.h"
+#include "tokenizer/base/http_message.h"
 #include "tokenizer/unpack/chain.h"
+#include "tokenizer/unpack/coding.h"
 
 enum {
+    /* Of a chunk's size line, with extensions, which we never forward. */
+    CHUNK_LINE_MAX = 4096,
+
     STRAY_BYTES_MAX = 8,
     STRAY_ORIGIN_BYTES_MAX = 64,
     /* Fields lie in the input, in their head, and in the output to the agent. */
     COPIES_OF_FIELDS = 3,
 };
 
-enum state {
+/* Heads and trailers. */
+
+enum http1_block_kind {
+    HTTP1_HEAD,
+    HTTP1_TRAILERS,
+};
+
+/* Starts as zeroes, but for `peer` and `kind`. */
+struct http1_block {
+    enum http_peer peer;
+    enum http1_block_kind kind;
+
+    size_t searched; /* for the end of the current line */
+    size_t length;   /* of the whole lines so far */
+    size_t field_count;
+    bool is_sloppy; /* an origin's line would not have passed as a client's */
+};
+
+static struct channel_event failure(enum channel_fault fault, const char *problem)
+{
+    return (struct channel_event){.kind = CHANNEL_FAILED, .fault = fault, .problem = problem};
+}
+
+static struct slice without_line_end(struct slice line)
+{
+    while (line.length && ascii_is_one_of(line.data[line.length - 1], "\r\n"))
+        line.length--;
+    return line;
+}
+
+/* Any token is a method, and a target may hold any byte but a space or a control. */
+static const char *read_request_line(struct slice line, struct http_head *head)
+{
+    head->method = slice_cut(&line, ' ');
+    head->target = slice_cut(&line, ' ');
+    head->version = slice_equal(line, SLICE("HTTP/1.1")) ? HTTP_1_1 : HTTP_1_0;
+    bool valid = http_is_token(head->method) && head->target.length &&
+                 !slice_contains(head->target, SLICE("\t")) &&
+                 slice_equal(line, slice_of(http_version_name(head->version)));
+    return valid ? NULL : "the request line is not METHOD TARGET HTTP/1.1";
+}
+
+/* Any version but 1.1 counts as 1.0, whose connections are not kept unless the origin asks. */
+static const char *read_status_line(struct slice line, struct http_head *head)
+{
+    struct slice version = slice_cut_at_any(&line, " \t");
+    line = slice_trim(line);
+    uint64_t status = 0;
+    if (!slice_starts_with_nocase(version, SLICE("HTTP")) ||
+        !slice_to_number(slice_take(line, 3), 999, &status) || status < 100 ||
+        (line.length > 3 && ascii_is_digit(line.data[3])))
+        return "the status line is not HTTP/1.1 STATUS PHRASE";
+    head->version = slice_equal(version, SLICE("HTTP/1.1")) ? HTTP_1_1 : HTTP_1_0;
+    head->status = (unsigned)status;
+    head->phrase = slice_drop(line, 3);
+    return NULL;
+}
+
+static const char *read_start_line(const struct http1_block *block, struct slice line,
+                                   struct http_head *head)
+{
+    return (block->peer == HTTP_CLIENT ? read_request_line : read_status_line)(line, head);
+}
+
+static const char *check_field_line(struct slice line, enum http1_block_kind kind)
+{
+    struct slice name = slice_take(line, slice_find_byte(line, ':'));
+    if (name.length == line.length || !http_is_token(name))
+        return "a field is folded, or has no valid name";
+    if (kind == HTTP1_TRAILERS && (slice_equal_nocase(name, SLICE("Content-Length")) ||
+                                   slice_equal_nocase(name, SLICE("Transfer-Encoding"))))
+        return "a trailer is a framing field";
+    return NULL;
+}
+
+/* `whole` is the line with its end. */
+static const char *check_line(struct http1_block *block, struct slice whole)
+{
+    struct slice line = without_line_end(whole);
+    const char *problem = NULL;
+    if (whole.length - line.length != strlen("\r\n"))
+        problem = "a line does not end with CR LF";
+    else if (http_has_control(line))
+        problem = "a line holds a control character";
+
+    bool is_start = block->kind == HTTP1_HEAD && !block->length;
+    block->field_count += line.length && !is_start;
+    if (line.length && !is_start && !problem)
+        problem = check_field_line(line, block->kind);
+    if (problem && block->peer == HTTP_CLIENT)
+        return problem;
+    block->is_sloppy |= problem != NULL;
+    return is_start ? read_start_line(block, line, &(struct http_head){0}) : NULL;
+}
+
+/* Takes a line off `rest`. Those that continue it are joined to it by one space (RFC 9112 5.2). */
+static struct slice unfold(struct http_head *head, struct slice *rest)
+{
+    struct slice line = without_line_end(slice_cut(rest, '\n'));
+    while (rest->length && ascii_is_one_of(rest->data[0], " \t")) {
+        struct slice more = slice_trim(without_line_end(slice_cut(rest, '\n')));
+        line = slice_trim(line);
+        char *end = (char *)line.data + line.length;
+        *end = ' ';
+        memmove(end + 1, more.data, more.length);
+        line.length += 1 + more.length;
+        head->has_added_spaces = true;
+    }
+    return line;
+}
+
+/* A line that names no field is left out, as browsers do. */
+static struct channel_event make_head(const struct http1_block *block, struct slice text)
+{
+    struct http_head *head = http_head_new(text, block->field_count);
+    if (!head)
+        return failure(FAULT_GONE, "out of memory");
+    struct slice rest = head->text;
+    if (block->kind == HTTP1_HEAD) {
+        (void)read_start_line(block, without_line_end(slice_cut(&rest, '\n')), head);
+        head->phrase = http_repair_text(head, head->phrase);
+    }
+    while (rest.length) {
+        struct slice line = unfold(head, &rest);
+        size_t colon = slice_find_byte(line, ':');
+        struct field field = {slice_take(line, colon), slice_trim(slice_drop(line, colon + 1))};
+        if (block->is_sloppy)
+            field = (struct field){slice_trim(field.name), http_repair_text(head, field.value)};
+        if (colon < line.length && (!block->is_sloppy || http_is_token(field.name)))
+            head->fields[head->field_count++] = field;
+    }
+    if (block->kind == HTTP1_TRAILERS)
+        http_repair_trailers(head);
+    return (struct channel_event){.kind = CHANNEL_HEAD, .head = head};
+}
+
+static struct channel_event await_line(const struct http1_block *block, struct slice input)
+{
+    /* A peer that speaks something else may never send a line's end. */
+    if (block->kind == HTTP1_HEAD && input.length && !http_is_token(slice_take(input, 1)) &&
+        input.data[0] != '\r')
+        return failure(FAULT_MALFORMED, "this is not HTTP");
+    if (input.length < http_limits_of(block->peer).length)
+        return (struct channel_event){.kind = CHANNEL_NOTHING};
+    if (!block->length && block->kind == HTTP1_HEAD && block->peer == HTTP_CLIENT)
+        return failure(FAULT_TARGET_TOO_LARGE, "the request line is longer than 64 KiB");
+    return failure(FAULT_HEAD_TOO_LARGE, http_limits_of(block->peer).problem);
+}
+
+/*
+ * `input` starts where the block does, and is longer on each call. Gives CHANNEL_NOTHING,
+ * CHANNEL_FAILED, or CHANNEL_HEAD once `length` covers the blank line. The caller frees that head,
+ * whose body is not described. Its names are tokens, and its text holds no control but a tab.
+ */
+static struct channel_event http1_block_read(struct http1_block *block, struct slice input)
+{
+    const struct http_limits limits = http_limits_of(block->peer);
+    input = slice_take(input, limits.length);
+    for (;;) {
+        block->searched += slice_find_byte(slice_drop(input, block->searched), '\n');
+        if (block->searched == input.length)
+            return await_line(block, input);
+
+        struct slice line = slice_drop(slice_take(input, ++block->searched), block->length);
+        const char *problem = check_line(block, line);
+        if (problem)
+            return failure(FAULT_MALFORMED, problem);
+        if (block->field_count > limits.field_count)
+            return failure(FAULT_HEAD_TOO_LARGE, limits.problem);
+        block->length = block->searched;
+        if (!without_line_end(line).length)
+            return make_head(block, slice_take(input, block->length));
+    }
+}
+
+/* Finding where a body ends (RFC 9112 section 6.3), and taking its chunks apart. */
+
+enum http1_body_state {
+    HTTP1_BODY_OVER,
+    HTTP1_BODY_DATA,
+    HTTP1_BODY_CHUNK_SIZE,
+    HTTP1_BODY_CHUNK_END,
+    HTTP1_BODY_TRAILERS, /* they come next, and are the caller's to read */
+};
+
+struct http1_body {
+    enum http_peer peer;
+    enum http1_body_state state;
+    uint64_t remaining;            /* of the body or the chunk */
+    const struct decoder *decoder; /* of a transfer coding that is still on the data, or NULL */
+    bool is_chunked, ends_at_close;
+    bool is_sloppy; /* the origin may have meant it to end elsewhere */
+};
+
+#define LENGTH SLICE("Content-Length")
+#define CODING SLICE("Transfer-Encoding")
+
+/* Only one plain length, or plain chunks, mean the same to every server. */
+static const char *read_plain_framing(struct http1_body *body, struct http_head *head)
+{
+    size_t lengths = http_count(head, LENGTH);
+    size_t codings = http_count(head, CODING);
+    if (lengths > 1 ||
+        (lengths && !slice_to_number(http_value(head, LENGTH), INT64_MAX, &head->length)))
+        return "Content-Length is not one number";
+    if (slice_equal(head->method, SLICE("CONNECT")) && (codings || head->length))
+        return "CONNECT has a body";
+    if (codings && (lengths || head->version == HTTP_1_0))
+        return "Transfer-Encoding comes with Content-Length or in HTTP/1.0";
+    if (codings > 1 || (codings && !slice_equal_nocase(http_value(head, CODING), SLICE("chunked"))))
+        return "the transfer coding is not plain chunked";
+    body->is_chunked = codings > 0;
+    return NULL;
+}
+
+/*
+ * Transfer-Encoding is not forwarded, so a coding that we left on the data would hide it from the
+ * leak guard. Each coding is therefore decoded or refused.
+ */
+static const char *read_codings(struct http1_body *body, struct slice list)
+{
+    while (list.length) {
+        struct slice name = http_list_next(&list);
+        struct coding_list codings;
+        if (slice_equal_nocase(name, SLICE("chunked")))
+            body->is_chunked = true;
+        else if (coding_list_parse(&codings, name) || (codings.count && body->decoder))
+            return "its transfer coding cannot be read";
+        else if (codings.count)
+            body->decoder = codings.decoders[0];
+    }
+    return NULL;
+}
+
+static const char *read_sloppy_framing(struct http1_body *body, struct http_head *head,
+                                       bool bodiless)
+{
+    body->is_sloppy = true;
+    bool lengths_differ = http_repair_length(head) == HTTP_LENGTHS_DIFFER;
+    if (bodiless)
+        return NULL;
+    for (size_t i = 0; i < head->field_count; i++) {
+        const struct field *field = &head->fields[i];
+        const char *problem =
+            slice_equal_nocase(field->name, CODING) ? read_codings(body, field->value) : NULL;
+        if (problem)
+            return problem;
+    }
+    /* Browsers refuse this too: either choice could pass a part of the body off as all of it. */
+    return lengths_differ && !body->is_chunked ? "it has two different lengths" : NULL;
+}
+
+/* Describes the body in `head` too. Both functions return a problem, or NULL. */
+static const char *http1_body_start(struct http1_body *body, enum http_peer peer,
+                                    struct http_head *head, bool answers_head)
+{
+    *body = (struct http1_body){.peer = peer};
+    bool bodiless = answers_head || http_status_is_bodiless(head->status);
+    const char *problem = read_plain_framing(body, head);
+    if (problem && peer == HTTP_ORIGIN)
+        problem = read_sloppy_framing(body, head, bodiless);
+    if (problem)
+        return problem;
+
+    bool sized = !body->is_chunked && http_find(head, LENGTH);
+    if (bodiless || (peer == HTTP_CLIENT && !sized && !body->is_chunked)) {
+        head->body = HTTP_BODY_NONE;
+        /* The body that a 204 or an interim response announces may follow all the same. */
+        body->is_sloppy |= !http_length_is_descriptive(head) && (body->is_chunked || head->length);
+        return NULL;
+    }
+    if (!sized || body->decoder)
+        http_remove(head, LENGTH);
+    head->body = sized && !body->decoder ? HTTP_BODY_SIZED : HTTP_BODY_STREAMED;
+    body->ends_at_close = !sized && !body->is_chunked;
+    body->remaining = sized ? head->length : UINT64_MAX;
+    if (body->remaining)
+        body->state = body->is_chunked ? HTTP1_BODY_CHUNK_SIZE : HTTP1_BODY_DATA;
+    return NULL;
+}
+
+static void read_data(struct http1_body *body, struct slice *input, struct slice *data)
+{
+    size_t size = input->length < body->remaining ? input->length : (size_t)body->remaining;
+    if (data->length)
+        memmove((char *)data->data + data->length, input->data, size);
+    else
+        data->data = input->data;
+    data->length += size;
+    *input = slice_drop(*input, size);
+    body->remaining -= size;
+    if (!body->remaining)
+        body->state = body->is_chunked ? HTTP1_BODY_CHUNK_END : HTTP1_BODY_OVER;
+}
+
+static bool skip(struct slice *text, char c)
+{
+    bool found = text->length && text->data[0] == c;
+    *text = slice_drop(*text, found);
+    return found;
+}
+
+static bool skip_token(struct slice *text)
+{
+    size_t length = 0;
+    while (http_is_token(slice_take(slice_drop(*text, length), 1)))
+        length++;
+    *text = slice_drop(*text, length);
+    return length > 0;
+}
+
+static bool skip_token_or_string(struct slice *text)
+{
+    if (!skip(text, '"'))
+        return skip_token(text);
+    while (text->length && text->data[0] != '"')
+        *text = slice_drop(*text, text->data[0] == '\\' ? 2 : 1);
+    return skip(text, '"');
+}
+
+/* RFC 9112 section 7.1.1, without the spaces that no sender may put there. */
+static bool are_extensions(struct slice text)
+{
+    if (http_has_control(text))
+        return false;
+    while (skip(&text, ';')) {
+        if (!skip_token(&text) || (skip(&text, '=') && !skip_token_or_string(&text)))
+            return false;
+    }
+    return !text.length;
+}
+
+static const char *read_chunk_size(struct http1_body *body, struct slice line)
+{
+    size_t count = 0;
+    uint64_t size = 0;
+    for (; count < line.length && ascii_hex_value(line.data[count]) >= 0; count++) {
+        if (size > UINT64_MAX >> 4)
+            return "a chunk's size is too large";
+        size = size << 4 | (uint64_t)ascii_hex_value(line.data[count]);
+    }
+    struct slice rest = slice_drop(line, count);
+    /*
+     * Anything may follow an origin's digits, since the line end after the data confirms them.
+     * Nothing confirms a 0, and `0x5` must not pass for the last chunk.
+     */
+    bool is_clear = body->peer == HTTP_CLIENT
+                        ? are_extensions(rest)
+                        : size || !rest.length || ascii_is_one_of(rest.data[0], "; \t");
+    if (!count || !is_clear)
+        return "a chunk's size line is malformed";
+    body->remaining = size;
+    body->state = size ? HTTP1_BODY_DATA : HTTP1_BODY_TRAILERS;
+    return NULL;
+}
+
+/* `whole` is the line with its LF. */
+static const char *read_chunk_line(struct http1_body *body, struct slice whole)
+{
+    struct slice line = slice_take(whole, whole.length - 1);
+    while (slice_ends_with(line, SLICE("\r")))
+        line.length--;
+    body->is_sloppy |= whole.length - line.length != strlen("\r\n");
+    if (body->is_sloppy && body->peer == HTTP_CLIENT)
+        return "a line does not end with CR LF";
+    if (body->state == HTTP1_BODY_CHUNK_SIZE)
+        return read_chunk_size(body, line);
+    body->state = HTTP1_BODY_CHUNK_SIZE;
+    return line.length ? "a chunk is longer than its size" : NULL;
+}
+
+/* A body that is not in chunks after all may never hold a line's end. */
+static const char *await_chunk_line(const struct http1_body *body, struct slice start)
+{
+    bool may_be_one = body->state == HTTP1_BODY_CHUNK_SIZE ? ascii_hex_value(start.data[0]) >= 0
+                                                           : start.data[0] == '\r';
+    if (!may_be_one)
+        return "the body is not in chunks";
+    return start.length == CHUNK_LINE_MAX ? "a chunk's size line is too long" : NULL;
+}
+
+/*
+ * Reads what it can off the front of `input`. It closes the gaps between chunks in place, so that
+ * one read makes one piece of `data`.
+ */
+static const char *http1_body_read(struct http1_body *body, struct slice *input, struct slice *data)
+{
+    const char *problem = NULL;
+    while (!problem && input->length && body->state != HTTP1_BODY_OVER &&
+           body->state != HTTP1_BODY_TRAILERS) {
+        if (body->state == HTTP1_BODY_DATA) {
+            read_data(body, input, data);
+            continue;
+        }
+        struct slice start = slice_take(*input, CHUNK_LINE_MAX);
+        size_t end = slice_find_byte(start, '\n');
+        if (end == start.length)
+            return await_chunk_line(body, start);
+        problem = read_chunk_line(body, slice_take(start, end + 1));
+        *input = slice_drop(*input, end + 1);
+    }
+    return problem;
+}
+
+/* The whole message. */
+
+enum http1_reader_state {
     READING_HEAD,
     READING_BODY,
     READING_TRAILERS,
@@ -26,7 +435,7 @@ enum state {
 struct http1_reader {
     enum http1_expecting expecting;
     struct buffer *input;
-    enum state state;
+    enum http1_reader_state state;
     struct channel_event event; /* not yet taken */
 
     struct http1_block block;
@@ -79,12 +488,14 @@ void http1_reader_free(struct http1_reader **reader)
 
 void http1_reader_fail(struct http1_reader *reader, enum channel_fault fault, const char *problem)
 {
-    reader->event =
-        (struct channel_event){.kind = CHANNEL_FAILED, .fault = fault, .problem = problem};
+    reader->event = failure(fault, problem);
     reader->keeps_alive = false;
 }
 
-/* The limit on an agent's connections allows for fields as long as a request's, and no more. */
+/*
+ * The limit on an agent's connections already covers fields as long as a request's. Longer ones are
+ * charged to its memory budget.
+ */
 static bool charge_block(struct http1_reader *reader)
 {
     size_t size = reader->block.searched + reader->block.field_count * sizeof(struct field);
@@ -304,6 +715,9 @@ bool http1_reader_is_amid_fields(const struct http1_reader *reader)
 
 bool http1_reader_keeps_alive(const struct http1_reader *reader)
 {
-    /* If we read a sloppy response otherwise than it was meant, its rest must answer nobody. */
+    /*
+     * We may have ended a sloppy response earlier than the origin meant. Its rest would then be
+     * read as the answer to the next request, so the connection is not reused.
+     */
     return reader->keeps_alive && !reader->is_sloppy && !reader->body.is_sloppy;
 }

@@ -1,8 +1,19 @@
-/* Turns the bytes of one HTTP/1 message, and any interim responses before it, into events. */
+/*
+ * Turns the bytes of one HTTP/1 message, and any interim responses before it, into events. The
+ * reader owns the heads that it gives out.
+ *
+ * A client's lines must be exactly as RFC 9112 has them. Servers disagree on anything else, and an
+ * agent could use that to smuggle a request past the policy. An origin's lines are read as curl or
+ * a browser would read them, and are repaired. That cannot smuggle anything, since we write our own
+ * framing and never reuse a connection on which a repair was needed.
+ *
+ * No library does this for us. llhttp takes only the methods on its list, and the version in Debian
+ * 12 is at once too lenient for requests (bare LF, folded lines) and too strict for responses.
+ */
 #pragma once
 
 #include "proxy/http/channel.h"
-#include "proxy/net/io.h"
+#include "proxy/net/loop.h"
 #include "tokenizer/base/budget.h"
 
 enum http1_expecting {

@@ -12,7 +12,7 @@
 enum http2_state {
     HTTP2_LENT, /* some channel is out, and the connection may not be freed */
     HTTP2_IDLE,
-    HTTP2_SPENT,
+    HTTP2_FINISHED,
 };
 
 struct http2;
@@ -20,10 +20,10 @@ struct http2;
 struct http2_setup {
     enum http_peer peer;
     enum scheme scheme;
-    struct stream *stream; /* must outlive it */
-    struct slice early;    /* what was read from the stream already */
-    struct task *keeper;   /* woken whenever there is something to receive or send */
-    struct budget *budget; /* a client's; must outlive it */
+    struct stream *stream;  /* must outlive it */
+    struct slice early;     /* what was read from the stream already */
+    struct task *conn_task; /* woken whenever there is something to receive or send */
+    struct budget *budget;  /* a client's; must outlive it */
 };
 
 /* NULL without memory. */

@@ -116,7 +116,10 @@ void websocket_write(struct buffer *out, struct websocket_frame frame, struct sl
     buffer_append_byte(out, (char)(code | (frame.masked ? MASKED_BIT : 0)));
     for (size_t i = length_size(code); i > 0; i--)
         buffer_append_byte(out, (char)((uint64_t)payload.length >> (8 * (i - 1))));
-    /* Never the client's own mask: it could choose one that spells a secret on the wire. */
+    /*
+     * We never reuse the client's mask. It could choose one under which a harmless payload spells a
+     * secret on the wire.
+     */
     if (frame.masked) {
         out->failed |= RAND_bytes((unsigned char *)frame.mask, sizeof frame.mask) != 1;
         buffer_append(out, (struct slice){frame.mask, sizeof frame.mask});

@@ -17,7 +17,7 @@ struct job {
 struct job_runner {
     pthread_t thread;
     pthread_mutex_t lock;
-    pthread_cond_t stirred;
+    pthread_cond_t changed;
     bool stopping;
     TAILQ_HEAD(, job) queue; /* by round; the first stays here while it runs */
     size_t count;
@@ -53,7 +53,7 @@ static void *work(void *context)
         if (runner->count)
             run_first(runner);
         else
-            pthread_cond_wait(&runner->stirred, &runner->lock);
+            pthread_cond_wait(&runner->changed, &runner->lock);
     }
     pthread_mutex_unlock(&runner->lock);
     return NULL;
@@ -61,7 +61,7 @@ static void *work(void *context)
 
 static void destroy_runner(struct job_runner *runner)
 {
-    pthread_cond_destroy(&runner->stirred);
+    pthread_cond_destroy(&runner->changed);
     pthread_mutex_destroy(&runner->lock);
     free(runner);
 }
@@ -72,7 +72,7 @@ struct job_runner *job_runner_new(void)
     if (!runner)
         return NULL;
     pthread_mutex_init(&runner->lock, NULL);
-    pthread_cond_init(&runner->stirred, NULL);
+    pthread_cond_init(&runner->changed, NULL);
     TAILQ_INIT(&runner->queue);
     if (pthread_create(&runner->thread, NULL, work, runner) == 0)
         return runner;
@@ -87,7 +87,7 @@ void job_runner_free(struct job_runner **runner)
         return;
     pthread_mutex_lock(&self->lock);
     self->stopping = true;
-    pthread_cond_signal(&self->stirred);
+    pthread_cond_signal(&self->changed);
     pthread_mutex_unlock(&self->lock);
     pthread_join(self->thread, NULL);
     destroy_runner(self);
@@ -116,7 +116,7 @@ static bool enqueue(struct job_runner *runner, struct job *job)
     else
         TAILQ_INSERT_TAIL(&runner->queue, job, link);
     runner->count++;
-    pthread_cond_signal(&runner->stirred);
+    pthread_cond_signal(&runner->changed);
     return true;
 }
 

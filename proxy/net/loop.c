@@ -10,28 +10,26 @@
 
 enum {
     SHARE_MS = 5,
-    /* So that a pause of the whole process is not held against whoever was running. */
+    /* The debt is capped so that a pause of the whole process is not charged to one party. */
     DEBT_MAX_MS = 250,
     SHARE_BUCKETS = 256,
 };
 
-/* A party has one only while it owes time or has tasks in line. */
-struct share {
+/* A party has one only while it owes time or has tasks queued. */
+struct loop_share {
     uint64_t party;
     int64_t owed_ms;
-    TAILQ_HEAD(, task) line;
-    LIST_ENTRY(share) link;
+    TAILQ_HEAD(, task) queue;
+    LIST_ENTRY(loop_share) link;
 };
-
-LIST_HEAD(shares, share);
 
 struct loop {
     struct event_base *base;
-    struct shares shares[SHARE_BUCKETS];
-    struct task usher; /* runs once in each turn, while there are shares */
-    /* Other threads reach the loop through this mailbox alone, so libevent needs no locks. */
-    int doorbell;
-    struct event *doorbell_event;
+    LIST_HEAD(, loop_share) shares[SHARE_BUCKETS];
+    struct task scheduler; /* runs once in each turn, while there are shares */
+    /* Other threads reach the loop through this list alone, so libevent needs no locks. */
+    int wakeup_fd;
+    struct event *wakeup_event;
     pthread_mutex_t lock;
     TAILQ_HEAD(, task) posted;
 };
@@ -42,12 +40,12 @@ static void unpost(struct task *task)
     task->posted = false;
 }
 
-static void on_doorbell(evutil_socket_t fd, short events, void *context)
+static void on_wakeup(evutil_socket_t fd, short events, void *context)
 {
     (void)events;
     struct loop *loop = context;
-    eventfd_t rings = 0;
-    (void)eventfd_read(fd, &rings);
+    eventfd_t count = 0;
+    (void)eventfd_read(fd, &count);
 
     pthread_mutex_lock(&loop->lock);
     for (struct task *task; (task = TAILQ_FIRST(&loop->posted));) {
@@ -68,30 +66,33 @@ static struct event_base *make_base(void)
     return base;
 }
 
-static struct share *find_share(const struct loop *loop, uint64_t party)
+static struct loop_share *find_share(const struct loop *loop, uint64_t party)
 {
-    struct share *share = LIST_FIRST(&loop->shares[party % SHARE_BUCKETS]);
+    struct loop_share *share = LIST_FIRST(&loop->shares[party % SHARE_BUCKETS]);
     while (share && share->party != party)
         share = LIST_NEXT(share, link);
     return share;
 }
 
 /* NULL without memory, and then the party goes uncharged. */
-static struct share *add_share(struct loop *loop, uint64_t party)
+static struct loop_share *add_share(struct loop *loop, uint64_t party)
 {
-    struct share *share = malloc(sizeof *share);
+    struct loop_share *share = malloc(sizeof *share);
     if (!share)
         return NULL;
-    *share = (struct share){.party = party};
-    TAILQ_INIT(&share->line);
+    *share = (struct loop_share){.party = party};
+    TAILQ_INIT(&share->queue);
     LIST_INSERT_HEAD(&loop->shares[party % SHARE_BUCKETS], share, link);
-    if (!task_is_delayed(&loop->usher))
-        task_wake_after(&loop->usher, 0);
+    if (!task_is_delayed(&loop->scheduler))
+        task_wake_after(&loop->scheduler, 0);
     return share;
 }
 
-/* Most tasks take far less than the clock's step. They are charged rightly on average. */
-static void run_and_charge(struct task *task, struct share *share)
+/*
+ * Most tasks take far less than the clock's millisecond. A task is charged when the clock ticks
+ * while it runs, which is right on average.
+ */
+static void run_and_charge(struct task *task, struct loop_share *share)
 {
     struct loop *loop = task->loop;
     uint64_t party = task->party;
@@ -104,31 +105,34 @@ static void run_and_charge(struct task *task, struct share *share)
         share->owed_ms = MIN(share->owed_ms + spent_ms, DEBT_MAX_MS);
 }
 
-static void leave_line(struct task *task)
+static void dequeue(struct task *task)
 {
     if (task->waits_for)
-        TAILQ_REMOVE(&task->waits_for->line, task, line_link);
+        TAILQ_REMOVE(&task->waits_for->queue, task, queue_link);
     task->waits_for = NULL;
 }
 
 /* False once the share has nothing left to remember. */
-static bool grant_turn(struct share *share)
+static bool grant_turn(struct loop_share *share)
 {
     share->owed_ms = MAX(share->owed_ms - SHARE_MS, 0);
-    for (struct task *task; (task = TAILQ_FIRST(&share->line)) && share->owed_ms < SHARE_MS;) {
-        leave_line(task);
+    for (struct task *task; (task = TAILQ_FIRST(&share->queue)) && share->owed_ms < SHARE_MS;) {
+        dequeue(task);
         run_and_charge(task, share);
     }
     return share->owed_ms > 0;
 }
 
-/* Turns are short when nobody else has work, so a debt delays only to another's gain. */
-static void usher(struct task *self)
+/*
+ * Turns are short when no other party has work, so a debt delays a party only while another gains
+ * by that.
+ */
+static void schedule(struct task *self)
 {
     struct loop *loop = self->loop;
     bool any_left = false;
     for (size_t i = 0; i < SHARE_BUCKETS; i++) {
-        for (struct share *share = LIST_FIRST(&loop->shares[i]), *next; share; share = next) {
+        for (struct loop_share *share = LIST_FIRST(&loop->shares[i]), *next; share; share = next) {
             next = LIST_NEXT(share, link);
             if (grant_turn(share)) {
                 any_left = true;
@@ -142,16 +146,6 @@ static void usher(struct task *self)
         task_wake_after(self, 0);
 }
 
-static void free_shares(struct loop *loop)
-{
-    for (size_t i = 0; i < SHARE_BUCKETS; i++) {
-        for (struct share *share = LIST_FIRST(&loop->shares[i]), *next; share; share = next) {
-            next = LIST_NEXT(share, link);
-            free(share);
-        }
-    }
-}
-
 struct loop *loop_new(void)
 {
     struct loop *loop = calloc(1, sizeof *loop);
@@ -160,15 +154,15 @@ struct loop *loop_new(void)
     pthread_mutex_init(&loop->lock, NULL);
     TAILQ_INIT(&loop->posted);
     loop->base = make_base();
-    loop->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (loop->base && loop->doorbell >= 0)
-        loop->doorbell_event =
-            event_new(loop->base, loop->doorbell, EV_READ | EV_PERSIST, on_doorbell, loop);
-    if (!loop->doorbell_event || event_add(loop->doorbell_event, NULL) != 0) {
+    loop->wakeup_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (loop->base && loop->wakeup_fd >= 0)
+        loop->wakeup_event =
+            event_new(loop->base, loop->wakeup_fd, EV_READ | EV_PERSIST, on_wakeup, loop);
+    if (!loop->wakeup_event || event_add(loop->wakeup_event, NULL) != 0) {
         loop_free(&loop);
         return NULL;
     }
-    task_init(&loop->usher, loop, usher);
+    task_init(&loop->scheduler, loop, schedule);
     return loop;
 }
 
@@ -177,13 +171,18 @@ void loop_free(struct loop **loop)
     struct loop *self = *loop;
     if (!self)
         return;
-    if (self->doorbell_event)
-        event_free(self->doorbell_event);
-    if (self->doorbell >= 0)
-        close(self->doorbell);
+    if (self->wakeup_event)
+        event_free(self->wakeup_event);
+    if (self->wakeup_fd >= 0)
+        close(self->wakeup_fd);
     if (self->base)
         event_base_free(self->base);
-    free_shares(self);
+    for (size_t i = 0; i < SHARE_BUCKETS; i++) {
+        for (struct loop_share *share = LIST_FIRST(&self->shares[i]), *next; share; share = next) {
+            next = LIST_NEXT(share, link);
+            free(share);
+        }
+    }
     pthread_mutex_destroy(&self->lock);
     free(self);
     *loop = NULL;
@@ -213,11 +212,11 @@ static void on_task(evutil_socket_t fd, short events, void *context)
         task->run(task);
         return;
     }
-    struct share *share = find_share(task->loop, task->party);
-    if (!share || (TAILQ_EMPTY(&share->line) && share->owed_ms < SHARE_MS)) {
+    struct loop_share *share = find_share(task->loop, task->party);
+    if (!share || (TAILQ_EMPTY(&share->queue) && share->owed_ms < SHARE_MS)) {
         run_and_charge(task, share);
     } else if (!task->waits_for) {
-        TAILQ_INSERT_TAIL(&share->line, task, line_link);
+        TAILQ_INSERT_TAIL(&share->queue, task, queue_link);
         task->waits_for = share;
     }
 }
@@ -253,18 +252,18 @@ void task_post(struct task *task)
 {
     struct loop *loop = task->loop;
     pthread_mutex_lock(&loop->lock);
-    bool ring = TAILQ_EMPTY(&loop->posted);
+    bool is_first = TAILQ_EMPTY(&loop->posted);
     if (!atomic_exchange(&task->posted, true))
         TAILQ_INSERT_TAIL(&loop->posted, task, post_link);
     pthread_mutex_unlock(&loop->lock);
-    if (ring)
-        (void)eventfd_write(loop->doorbell, 1);
+    if (is_first)
+        (void)eventfd_write(loop->wakeup_fd, 1);
 }
 
 void task_cancel(struct task *task)
 {
     event_del(&task->event);
-    leave_line(task);
+    dequeue(task);
     if (!task->posted)
         return;
     pthread_mutex_lock(&task->loop->lock);

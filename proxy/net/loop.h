@@ -4,9 +4,10 @@
  * No module calls back into its user. It wakes the user's task, which then asks what has changed.
  * So nothing is re-entered, nothing is freed under its caller, and a needless wake is harmless.
  *
- * Tasks may work for a party. Once a party's tasks have had a few milliseconds of a turn, the rest
- * of them wait in line for the next, so that a party with thousands holds up no other. What a
- * long task takes beyond that is paid off in later turns.
+ * Tasks may work for a party: an agent, or an address that has not authenticated yet. Once a
+ * party's tasks have had a few milliseconds of a turn, the rest of them wait in a queue for the
+ * next, so that a party with thousands holds up no other. What a long task takes beyond that is
+ * paid off in later turns.
  */
 #pragma once
 
@@ -19,8 +20,16 @@
 
 #include "tokenizer/base/compiler.h"
 
+/* How a step of I/O went. */
+enum io {
+    IO_OK,
+    IO_WAIT,   /* the owner will be woken */
+    IO_CLOSED, /* the peer ended its data in good order */
+    IO_FAILED, /* this includes a reset, and a client's TLS that ends with no close_notify */
+};
+
 struct loop;
-struct share;
+struct loop_share;
 struct task;
 
 /* It may free the task, after task_cancel. */
@@ -32,9 +41,9 @@ struct task {
     struct loop *loop;
     task_function *run;
     uint64_t party; /* 0 for none. Its owner may set it before it is woken, or while it runs. */
-    struct share *waits_for; /* in whose line it stands, or NULL */
+    struct loop_share *waits_for; /* in whose queue it stands, or NULL */
     atomic_bool posted;
-    TAILQ_ENTRY(task) post_link, line_link;
+    TAILQ_ENTRY(task) post_link, queue_link;
 };
 
 /* NULL without memory or descriptors. */

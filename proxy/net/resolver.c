@@ -15,25 +15,25 @@ enum {
     CACHE_LIFETIME_MS = 10 * 1000,
 };
 
-enum lookup_state {
+enum resolver_state {
     LOOKUP_QUEUED,
     LOOKUP_RUNNING,
     LOOKUP_ANSWERED
 };
 
-struct lookup {
+struct resolver_query {
     struct resolver *resolver;
     struct host host;
     const void *asker;
     struct task *owner; /* NULL once abandoned, and then its thread frees it */
-    _Atomic enum lookup_state state;
+    _Atomic enum resolver_state state;
     struct resolution result;
-    TAILQ_ENTRY(lookup) link;
+    TAILQ_ENTRY(resolver_query) link;
 };
 
-TAILQ_HEAD(lookups, lookup);
+TAILQ_HEAD(resolver_queries, resolver_query);
 
-struct cached {
+struct resolver_entry {
     struct host host;
     int64_t expires_ms;
     struct resolution result;
@@ -41,9 +41,9 @@ struct cached {
 
 struct resolver {
     pthread_mutex_t lock;
-    struct lookups queued, running;
-    size_t holders; /* its owner, and each thread */
-    struct cached cache[CACHE_SLOTS];
+    struct resolver_queries queued, running;
+    size_t references; /* its owner, and each thread */
+    struct resolver_entry cache[CACHE_SLOTS];
 };
 
 struct resolver *resolver_new(void)
@@ -54,13 +54,13 @@ struct resolver *resolver_new(void)
     pthread_mutex_init(&resolver->lock, NULL);
     TAILQ_INIT(&resolver->queued);
     TAILQ_INIT(&resolver->running);
-    resolver->holders = 1;
+    resolver->references = 1;
     return resolver;
 }
 
-static void unlock_and_let_go(struct resolver *resolver)
+static void unlock_and_unref(struct resolver *resolver)
 {
-    bool last = --resolver->holders == 0;
+    bool last = --resolver->references == 0;
     pthread_mutex_unlock(&resolver->lock);
     if (!last)
         return;
@@ -73,18 +73,18 @@ void resolver_free(struct resolver **resolver)
     if (!*resolver)
         return;
     pthread_mutex_lock(&(*resolver)->lock);
-    unlock_and_let_go(*resolver);
+    unlock_and_unref(*resolver);
     *resolver = NULL;
 }
 
-static struct cached *cache_slot(struct resolver *resolver, const struct host *host)
+static struct resolver_entry *cache_slot(struct resolver *resolver, const struct host *host)
 {
     return &resolver->cache[slice_hash(slice_of(host->name)) % CACHE_SLOTS];
 }
 
-static bool answer_from_cache(struct lookup *lookup)
+static bool answer_from_cache(struct resolver_query *lookup)
 {
-    const struct cached *cached = cache_slot(lookup->resolver, &lookup->host);
+    const struct resolver_entry *cached = cache_slot(lookup->resolver, &lookup->host);
     if (!host_equal(&cached->host, &lookup->host) || clock_steady_ms() >= cached->expires_ms)
         return false;
     lookup->result = cached->result;
@@ -114,15 +114,15 @@ static void ask_system(const struct host *host, struct resolution *result)
 static bool has_thread_to_spare(const struct resolver *resolver, const void *asker)
 {
     size_t count = 0;
-    const struct lookup *lookup;
+    const struct resolver_query *lookup;
     TAILQ_FOREACH (lookup, &resolver->running, link)
         count += lookup->asker == asker;
     return count < THREADS_PER_ASKER;
 }
 
-static struct lookup *next_in_turn(const struct resolver *resolver)
+static struct resolver_query *next_in_turn(const struct resolver *resolver)
 {
-    struct lookup *lookup;
+    struct resolver_query *lookup;
     TAILQ_FOREACH (lookup, &resolver->queued, link) {
         /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot see TAILQ_REMOVE change the head */
         if (has_thread_to_spare(resolver, lookup->asker))
@@ -132,7 +132,7 @@ static struct lookup *next_in_turn(const struct resolver *resolver)
 }
 
 /* Called with the lock, which it gives up while it waits for the system. */
-static void resolve(struct resolver *resolver, struct lookup *lookup)
+static void resolve(struct resolver *resolver, struct resolver_query *lookup)
 {
     TAILQ_REMOVE(&resolver->queued, lookup, link);
     TAILQ_INSERT_TAIL(&resolver->running, lookup, link);
@@ -142,7 +142,7 @@ static void resolve(struct resolver *resolver, struct lookup *lookup)
         ask_system(&lookup->host, &lookup->result);
         pthread_mutex_lock(&resolver->lock);
         if (lookup->result.count)
-            *cache_slot(resolver, &lookup->host) = (struct cached){
+            *cache_slot(resolver, &lookup->host) = (struct resolver_entry){
                 lookup->host, clock_steady_ms() + CACHE_LIFETIME_MS, lookup->result};
     }
     TAILQ_REMOVE(&resolver->running, lookup, link);
@@ -157,22 +157,22 @@ static void *work(void *context)
 {
     struct resolver *resolver = context;
     pthread_mutex_lock(&resolver->lock);
-    for (struct lookup *lookup; (lookup = next_in_turn(resolver));)
+    for (struct resolver_query *lookup; (lookup = next_in_turn(resolver));)
         resolve(resolver, lookup);
-    unlock_and_let_go(resolver);
+    unlock_and_unref(resolver);
     return NULL;
 }
 
 /* False if no thread is there to answer. */
-static bool enqueue(struct resolver *resolver, struct lookup *lookup)
+static bool enqueue(struct resolver *resolver, struct resolver_query *lookup)
 {
     pthread_t thread;
-    if (resolver->holders <= THREADS_MAX && has_thread_to_spare(resolver, lookup->asker) &&
+    if (resolver->references <= THREADS_MAX && has_thread_to_spare(resolver, lookup->asker) &&
         pthread_create(&thread, NULL, work, resolver) == 0) {
         pthread_detach(thread);
-        resolver->holders++;
+        resolver->references++;
     }
-    if (resolver->holders == 1) {
+    if (resolver->references == 1) {
         lookup->result.problem = "no thread for the look-up";
         return false;
     }
@@ -180,13 +180,14 @@ static bool enqueue(struct resolver *resolver, struct lookup *lookup)
     return true;
 }
 
-struct lookup *lookup_start(struct resolver *resolver, const struct host *host, const void *asker,
-                            struct task *owner)
+struct resolver_query *resolver_query(struct resolver *resolver, const struct host *host,
+                                      const void *asker, struct task *owner)
 {
-    struct lookup *lookup = malloc(sizeof *lookup);
+    struct resolver_query *lookup = malloc(sizeof *lookup);
     if (!lookup)
         return NULL;
-    *lookup = (struct lookup){.resolver = resolver, .host = *host, .asker = asker, .owner = owner};
+    *lookup = (struct resolver_query){
+        .resolver = resolver, .host = *host, .asker = asker, .owner = owner};
     if (ip_parse(slice_of(host->name), &lookup->result.addresses[0]))
         lookup->result.count = 1;
 
@@ -199,14 +200,14 @@ struct lookup *lookup_start(struct resolver *resolver, const struct host *host, 
     return lookup;
 }
 
-const struct resolution *lookup_result(const struct lookup *lookup)
+const struct resolution *resolver_result(const struct resolver_query *lookup)
 {
     return lookup->state == LOOKUP_ANSWERED ? &lookup->result : NULL;
 }
 
-void lookup_free(struct lookup **lookup)
+void resolver_query_free(struct resolver_query **lookup)
 {
-    struct lookup *self = *lookup;
+    struct resolver_query *self = *lookup;
     if (!self)
         return;
     struct resolver *resolver = self->resolver;

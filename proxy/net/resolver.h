@@ -16,7 +16,7 @@ struct resolution {
 };
 
 struct resolver;
-struct lookup;
+struct resolver_query;
 
 MUST_CHECK struct resolver *resolver_new(void);
 /* After every look-up was freed. It does not wait for a thread that hangs. */
@@ -26,9 +26,9 @@ void resolver_free(struct resolver **resolver);
  * `owner` is woken when there is an answer. Look-ups with the same `asker` share a few threads, so
  * that one who asks for names that hang cannot take them all. NULL without memory.
  */
-MUST_CHECK struct lookup *lookup_start(struct resolver *resolver, const struct host *host,
-                                       const void *asker, struct task *owner);
+MUST_CHECK struct resolver_query *resolver_query(struct resolver *resolver, const struct host *host,
+                                                 const void *asker, struct task *owner);
 /* NULL until there is an answer, which then belongs to the look-up. */
-const struct resolution *lookup_result(const struct lookup *lookup);
+const struct resolution *resolver_result(const struct resolver_query *lookup);
 /* At any time. */
-void lookup_free(struct lookup **lookup);
+void resolver_query_free(struct resolver_query **lookup);

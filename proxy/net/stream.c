@@ -28,8 +28,8 @@ struct stream {
     bool is_cut; /* by a reset or a failure of ours, so that no end of the input is a proper one */
 
     /* With TLS inside TLS: the outer one, and the inner one's ciphertext, which it carries. */
-    struct tls *carrier;
-    struct buffer carried_in, carried_out;
+    struct tls *outer;
+    struct buffer inner_in, inner_out;
 
     struct event read_event;
     bool readable;    /* the socket has something that we have not asked for yet */
@@ -134,7 +134,7 @@ static bool encrypt_all(const struct stream *stream, struct tls *tls, struct buf
 
 static bool awaits_tls(const struct stream *stream)
 {
-    return buffer_length(&stream->plain_out) || buffer_length(&stream->carried_out);
+    return buffer_length(&stream->plain_out) || buffer_length(&stream->inner_out);
 }
 
 static bool encrypt_output(struct stream *stream)
@@ -142,11 +142,11 @@ static bool encrypt_output(struct stream *stream)
     if (!encrypt_all(stream, stream->tls, &stream->plain_out))
         return false;
     if (stream->finishing && stream->tls && !buffer_length(&stream->plain_out))
-        tls_say_goodbye(stream->tls);
-    if (!encrypt_all(stream, stream->carrier, &stream->carried_out))
+        tls_shutdown(stream->tls);
+    if (!encrypt_all(stream, stream->outer, &stream->inner_out))
         return false;
-    if (stream->finishing && stream->carrier && !awaits_tls(stream))
-        tls_say_goodbye(stream->carrier);
+    if (stream->finishing && stream->outer && !awaits_tls(stream))
+        tls_shutdown(stream->outer);
     return !stream->wire_out.failed;
 }
 
@@ -178,7 +178,7 @@ static void on_writable(evutil_socket_t fd, short events, void *context)
     if (result == IO_OK && awaits_tls(stream))
         return;
     buffer_release(&stream->plain_out);
-    buffer_release(&stream->carried_out);
+    buffer_release(&stream->inner_out);
     stream->output_failed = result != IO_OK;
     if (stream->finishing && !stream->output_failed)
         shutdown(fd, SHUT_WR);
@@ -210,8 +210,8 @@ struct stream *stream_new(int fd, struct task *owner)
         .owner = owner,
         .wire_in = BUFFER_UP_TO(STREAM_READ_MAX),
         .unread = BUFFER_UP_TO(STREAM_READ_MAX),
-        .carried_in = BUFFER_UP_TO(STREAM_READ_MAX),
-        .carried_out = BUFFER_UP_TO(OUTPUT_MAX),
+        .inner_in = BUFFER_UP_TO(STREAM_READ_MAX),
+        .inner_out = BUFFER_UP_TO(OUTPUT_MAX),
         .plain_out = BUFFER_UP_TO(OUTPUT_MAX),
         .wire_out = BUFFER_UP_TO(OUTPUT_MAX),
     };
@@ -234,14 +234,14 @@ void stream_free(struct stream **stream)
     if (!self)
         return;
     if (self->output_failed || !stream_is_flushed(self))
-        stream_spoil(self);
+        stream_reset_on_close(self);
     event_del(&self->read_event);
     event_del(&self->write_event);
     close(self->fd);
     tls_free(&self->tls);
-    tls_free(&self->carrier);
-    buffer_release(&self->carried_in);
-    buffer_release(&self->carried_out);
+    tls_free(&self->outer);
+    buffer_release(&self->inner_in);
+    buffer_release(&self->inner_out);
     buffer_release(&self->unread);
     buffer_release(&self->wire_in);
     buffer_release(&self->plain_out);
@@ -250,7 +250,7 @@ void stream_free(struct stream **stream)
     *stream = NULL;
 }
 
-void stream_spoil(struct stream *stream)
+void stream_reset_on_close(struct stream *stream)
 {
     const struct linger reset = {.l_onoff = 1, .l_linger = 0};
     (void)setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
@@ -264,18 +264,18 @@ void stream_set_owner(struct stream *stream, struct task *owner)
 bool stream_start_tls(struct stream *stream, SSL *ssl, struct slice early)
 {
     /* What was written so far belongs outside the new layer. */
-    if (stream->carrier || !encrypt_output(stream)) {
+    if (stream->outer || !encrypt_output(stream)) {
         SSL_free(ssl);
         return false;
     }
-    stream->carrier = stream->tls;
-    struct buffer *in = stream->carrier ? &stream->carried_in : &stream->wire_in;
+    stream->outer = stream->tls;
+    struct buffer *in = stream->outer ? &stream->inner_in : &stream->wire_in;
     buffer_append(in, early);
-    stream->tls = tls_new(ssl, in, stream->carrier ? &stream->carried_out : &stream->wire_out);
+    stream->tls = tls_new(ssl, in, stream->outer ? &stream->inner_out : &stream->wire_out);
     return stream->tls && !in->failed;
 }
 
-/* TLS has words of its own to send, may take ours again, and has usually used up its input. */
+/* A TLS step may have made records to send, unblocked our own output, and used up its input. */
 static void tidy_after_tls(struct stream *stream)
 {
     note_problem(stream, tls_problem(stream->tls));
@@ -283,8 +283,8 @@ static void tidy_after_tls(struct stream *stream)
         flush_soon(stream);
     if (!buffer_length(&stream->wire_in))
         buffer_release_public(&stream->wire_in);
-    if (!buffer_length(&stream->carried_in))
-        buffer_release(&stream->carried_in);
+    if (!buffer_length(&stream->inner_in))
+        buffer_release(&stream->inner_in);
 }
 
 /* Through the TLS that lies next to the socket. */
@@ -295,18 +295,17 @@ static enum io decrypt_wire(struct stream *stream, struct tls *tls, struct buffe
     return result == IO_OK ? tls_decrypt(tls, into) : end_below(stream, tls, result);
 }
 
-/* Fills `carried_in`. */
-static enum io receive_carried(struct stream *stream)
+/* Fills `inner_in`. */
+static enum io receive_inner(struct stream *stream)
 {
-    enum io result = decrypt_wire(stream, stream->carrier, &stream->carried_in);
-    note_problem(stream, tls_problem(stream->carrier));
+    enum io result = decrypt_wire(stream, stream->outer, &stream->inner_in);
+    note_problem(stream, tls_problem(stream->outer));
     return result;
 }
 
 enum io stream_handshake(struct stream *stream)
 {
-    enum io received =
-        stream->carrier ? receive_carried(stream) : receive(stream, &stream->wire_in);
+    enum io received = stream->outer ? receive_inner(stream) : receive(stream, &stream->wire_in);
     enum io result = tls_handshake(stream->tls);
     tidy_after_tls(stream);
     if (result == IO_FAILED && encrypt_output(stream))
@@ -335,12 +334,12 @@ bool stream_alpn_was_refused(const struct stream *stream)
 bool stream_is_renegotiating(const struct stream *stream)
 {
     return (stream->tls && tls_is_busy(stream->tls)) ||
-           (stream->carrier && tls_is_busy(stream->carrier));
+           (stream->outer && tls_is_busy(stream->outer));
 }
 
-static enum io decrypt_carried(struct stream *stream, struct buffer *into)
+static enum io decrypt_inner(struct stream *stream, struct buffer *into)
 {
-    enum io received = receive_carried(stream);
+    enum io received = receive_inner(stream);
     enum io result = tls_decrypt(stream->tls, into);
     return result == IO_WAIT ? end_below(stream, stream->tls, received) : result;
 }
@@ -348,7 +347,7 @@ static enum io decrypt_carried(struct stream *stream, struct buffer *into)
 static enum io receive_tls(struct stream *stream, struct buffer *into)
 {
     enum io result =
-        stream->carrier ? decrypt_carried(stream, into) : decrypt_wire(stream, stream->tls, into);
+        stream->outer ? decrypt_inner(stream, into) : decrypt_wire(stream, stream->tls, into);
     tidy_after_tls(stream);
     if (stream->readable && result == IO_WAIT)
         task_wake(stream->owner);
@@ -401,7 +400,7 @@ void stream_write(struct stream *stream, struct slice bytes)
 
 static bool unsent_is_below(struct stream *stream, size_t size)
 {
-    if (buffer_length(&stream->plain_out) + buffer_length(&stream->carried_out) +
+    if (buffer_length(&stream->plain_out) + buffer_length(&stream->inner_out) +
             buffer_length(&stream->wire_out) <
         size)
         return true;

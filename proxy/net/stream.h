@@ -7,7 +7,6 @@
 
 #include <openssl/types.h>
 
-#include "proxy/net/io.h"
 #include "proxy/net/loop.h"
 #include "tokenizer/base/buffer.h"
 
@@ -23,7 +22,7 @@ MUST_CHECK struct stream *stream_new(int fd, struct task *owner);
 /* Closes at once. A TLS peer sees that the stream was cut, and so does any if output is lost. */
 void stream_free(struct stream **stream);
 /* Makes stream_free send a reset, for a peer that would take a plain close for a proper end. */
-void stream_spoil(struct stream *stream);
+void stream_reset_on_close(struct stream *stream);
 
 void stream_set_owner(struct stream *stream, struct task *owner);
 

@@ -80,6 +80,17 @@ SSL_CTX *tls_context_new(const SSL_METHOD *method)
     return NULL;
 }
 
+SSL *tls_server_new(SSL_CTX *context, void *data)
+{
+    SSL *ssl = SSL_new(context);
+    if (!ssl || !SSL_set_app_data(ssl, data)) {
+        SSL_free(ssl);
+        return NULL;
+    }
+    SSL_set_accept_state(ssl);
+    return ssl;
+}
+
 static int wire_read(BIO *bio, char *bytes, size_t size, size_t *done)
 {
     const struct tls *tls = BIO_get_data(bio);
@@ -148,7 +159,8 @@ void tls_free(struct tls **tls)
     struct tls *self = *tls;
     if (!self)
         return;
-    /* Else OpenSSL would forget the session of every connection that we simply close. */
+    /* OpenSSL discards the session of a connection that was not shut down, and we want to resume
+     * it. */
     if (!self->problem)
         SSL_set_shutdown(self->ssl, SSL_SENT_SHUTDOWN | SSL_RECEIVED_SHUTDOWN);
     SSL_free(self->ssl);
@@ -281,7 +293,7 @@ bool tls_encrypt(struct tls *tls, struct slice plain)
     return false;
 }
 
-void tls_say_goodbye(struct tls *tls)
+void tls_shutdown(struct tls *tls)
 {
     bool said = SSL_get_shutdown(tls->ssl) & SSL_SENT_SHUTDOWN;
     if (!said && !tls->problem && SSL_is_init_finished(tls->ssl))
@@ -316,4 +328,76 @@ bool tls_chose_http2(const struct tls *tls)
 const char *tls_problem(const struct tls *tls)
 {
     return tls->problem;
+}
+
+/* Reading a ClientHello without answering it. */
+
+struct hello_result {
+    char *name;
+    bool done;
+};
+
+bool hello_starts(struct slice bytes)
+{
+    return bytes.data[0] == SSL3_RT_HANDSHAKE;
+}
+
+/*
+ * Many protocols open with a length, so one byte says little. A server may skip other records
+ * before the hello, or ignore its record's version, so either sign of TLS is enough.
+ */
+static enum io recognise(struct slice bytes)
+{
+    const char *record = bytes.data;
+    if (record[0] < SSL3_RT_CHANGE_CIPHER_SPEC || record[0] > SSL3_RT_APPLICATION_DATA)
+        return IO_CLOSED;
+    if (bytes.length < 2)
+        return IO_WAIT;
+    if (record[1] == SSL3_VERSION_MAJOR)
+        return hello_starts(bytes) ? IO_OK : IO_FAILED;
+    if (!hello_starts(bytes))
+        return IO_CLOSED;
+    if (bytes.length <= SSL3_RT_HEADER_LENGTH)
+        return IO_WAIT;
+    return record[SSL3_RT_HEADER_LENGTH] == SSL3_MT_CLIENT_HELLO ? IO_FAILED : IO_CLOSED;
+}
+
+/* OpenSSL calls this for every hello that it could parse, with a name or without. */
+static int take_name(SSL *ssl, int *alert, void *unused)
+{
+    (void)unused;
+    struct hello_result *result = SSL_get_app_data(ssl);
+    struct slice name = slice_of(SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name));
+    result->done = slice_to_string(name, result->name, HELLO_NAME_SIZE);
+    *alert = SSL_AD_USER_CANCELLED;
+    return SSL_TLSEXT_ERR_ALERT_FATAL;
+}
+
+static SSL_CTX *hello_context;
+
+static void make_hello_context(void)
+{
+    hello_context = SSL_CTX_new(TLS_server_method());
+    if (hello_context)
+        SSL_CTX_set_tlsext_servername_callback(hello_context, take_name);
+}
+
+enum io hello_read_name(struct slice bytes, char name[static HELLO_NAME_SIZE])
+{
+    name[0] = '\0';
+    enum io recognised = recognise(bytes);
+    if (recognised != IO_OK)
+        return recognised;
+
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, make_hello_context);
+    struct hello_result result = {.name = name};
+    SSL *ssl = hello_context ? tls_server_new(hello_context, &result) : NULL;
+
+    SCOPED(buffer_release) struct buffer in = BUFFER_UP_TO(bytes.length);
+    SCOPED(buffer_release) struct buffer unsent = BUFFER_UP_TO(HELLO_MAX);
+    buffer_append(&in, bytes);
+    SCOPED(tls_free) struct tls *tls = tls_new(ssl, &in, &unsent);
+    enum io state = tls && !in.failed ? tls_handshake(tls) : IO_FAILED;
+    return result.done ? IO_OK : state == IO_WAIT ? IO_WAIT : IO_FAILED;
 }

@@ -4,18 +4,260 @@
 #include <openssl/ssl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-#include "proxy/net/connector.h"
+#include "proxy/net/loop.h"
 #include "tokenizer/shape/shape.h"
 
 enum {
+    STAGGER_MS = 200,
+
     DIAL_DEADLINE_MS = 30 * 1000,
     /* Where only the parent can resolve outside names, a look-up may never be answered. */
     OPTIONAL_LOOKUP_MS = 2 * 1000,
 };
 
+/* Where a destination is dialled. */
+
+/* Takes `[HOST]:[PORT]`, and the colon after it, off `text`. */
+static bool take_pair(struct slice *text, struct host *host, uint16_t *port)
+{
+    size_t bracket = slice_starts_with(*text, SLICE("[")) ? slice_find_byte(*text, ']') : 0;
+    size_t colon = bracket + slice_find_byte(slice_drop(*text, bracket), ':');
+    if (colon >= text->length || (colon && !host_parse(slice_take(*text, colon), host)))
+        return false;
+    *text = slice_drop(*text, colon + 1);
+
+    struct slice digits = slice_cut(text, ':');
+    uint64_t number = 0;
+    if (digits.length && (!slice_to_number(digits, UINT16_MAX, &number) || !number))
+        return false;
+    *port = (uint16_t)number;
+    return true;
+}
+
+bool redirect_parse(struct slice text, struct redirect *redirect, struct error *error)
+{
+    *redirect = (struct redirect){0};
+    struct slice rest = text;
+    if (take_pair(&rest, &redirect->from_host, &redirect->from_port) &&
+        take_pair(&rest, &redirect->to_host, &redirect->to_port) && !rest.length)
+        return true;
+    return error_set(error, "'%.*s' is not HOST:PORT:ADDR:PORT", SLICE_ARGS(text));
+}
+
+struct route routes_find(const struct routes *routes, const struct destination *destination)
+{
+    struct route route = {.host = destination->host, .port = destination->port};
+    for (size_t i = 0; i < routes->redirect_count; i++) {
+        const struct redirect *redirect = &routes->redirects[i];
+        if ((redirect->from_host.name[0] && !host_equal(&redirect->from_host, &route.host)) ||
+            (redirect->from_port && redirect->from_port != route.port))
+            continue;
+        route.chosen_by_operator = redirect->to_host.name[0] != '\0';
+        if (route.chosen_by_operator)
+            route.host = redirect->to_host;
+        if (redirect->to_port)
+            route.port = redirect->to_port;
+        break;
+    }
+    return route;
+}
+
+/*
+ * Only an address of this machine can be bound. If the probe fails, the address counts as local, so
+ * that the dial is refused.
+ */
+static bool is_local(const struct ip *ip)
+{
+    struct sockaddr_storage address;
+    socklen_t size = endpoint_to_socket(&(struct endpoint){.ip = *ip}, &address);
+    int probe = socket(address.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (probe < 0)
+        return true;
+    bool local = bind(probe, (struct sockaddr *)&address, size) == 0 || errno != EADDRNOTAVAIL;
+    close(probe);
+    return local;
+}
+
+bool routes_lead_back(const struct routes *routes, const struct endpoint *endpoint)
+{
+    for (size_t i = 0; i < routes->listener_count; i++) {
+        const struct endpoint *listener = &routes->listeners[i];
+        if (listener->port != endpoint->port)
+            continue;
+        /* The kernel takes the unspecified address for loopback. */
+        if (ip_equal(&listener->ip, &endpoint->ip) || ip_is_unspecified(&endpoint->ip) ||
+            (ip_is_unspecified(&listener->ip) && is_local(&endpoint->ip)))
+            return true;
+    }
+    return false;
+}
+
+/* Opening a TCP connection to the first of several addresses that answers (RFC 8305). */
+
+enum connect_state {
+    UNTRIED,
+    PENDING,
+    CONNECTED,
+    OVER
+};
+
+struct connect_attempt {
+    struct connector *connector;
+    struct endpoint endpoint;
+    enum connect_state state;
+    int fd;
+    struct event event;
+};
+
+struct connector {
+    struct task *owner;
+    struct task stagger;
+    struct budget *sockets;
+    size_t extra_sockets; /* taken from that */
+    int last_errno;
+    bool v4_is_next;
+    size_t count;
+    struct connect_attempt attempts[];
+};
+
+static struct connect_attempt *find_attempt(struct connector *connector, enum connect_state state)
+{
+    for (size_t i = 0; i < connector->count; i++) {
+        if (connector->attempts[i].state == state)
+            return &connector->attempts[i];
+    }
+    return NULL;
+}
+
+static struct connect_attempt *next_untried(struct connector *connector)
+{
+    bool v4 = connector->v4_is_next;
+    connector->v4_is_next = !v4;
+    for (size_t i = 0; i < connector->count; i++) {
+        struct connect_attempt *attempt = &connector->attempts[i];
+        if (attempt->state == UNTRIED && ip_is_v4(&attempt->endpoint.ip) == v4)
+            return attempt;
+    }
+    return find_attempt(connector, UNTRIED);
+}
+
+static void fail_attempt(struct connect_attempt *attempt, int code)
+{
+    if (attempt->fd >= 0)
+        close(attempt->fd);
+    attempt->state = OVER;
+    attempt->connector->last_errno = code;
+    task_wake(&attempt->connector->stagger);
+}
+
+static void on_connect(evutil_socket_t fd, short events, void *context)
+{
+    (void)events;
+    struct connect_attempt *attempt = context;
+    int code = 0;
+    socklen_t size = sizeof code;
+    if (getsockopt(fd, SOL_SOCKET, SO_ERROR, &code, &size) != 0 || code) {
+        fail_attempt(attempt, code ? code : errno);
+        return;
+    }
+    attempt->state = CONNECTED;
+    task_wake(attempt->connector->owner);
+}
+
+static bool start_attempt(struct connect_attempt *attempt, struct event_base *base)
+{
+    struct sockaddr_storage address;
+    socklen_t size = endpoint_to_socket(&attempt->endpoint, &address);
+    attempt->state = PENDING;
+    attempt->fd = socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (attempt->fd < 0 ||
+        (connect(attempt->fd, (struct sockaddr *)&address, size) != 0 && errno != EINPROGRESS))
+        return false;
+    event_assign(&attempt->event, base, attempt->fd, EV_WRITE, on_connect, attempt);
+    return event_add(&attempt->event, NULL) == 0;
+}
+
+/* With no room for one more socket, an attempt that has had its time makes way. */
+static void make_room(struct connector *connector)
+{
+    size_t open = 0;
+    for (size_t i = 0; i < connector->count; i++)
+        open += connector->attempts[i].state == PENDING;
+    if (open <= connector->extra_sockets)
+        return;
+    if (budget_take(connector->sockets, 1)) {
+        connector->extra_sockets++;
+        return;
+    }
+    struct connect_attempt *slow = find_attempt(connector, PENDING);
+    event_del(&slow->event);
+    close(slow->fd);
+    slow->state = OVER;
+}
+
+static void try_next(struct task *task)
+{
+    struct connector *connector = CONTAINER_OF(task, struct connector, stagger);
+    struct connect_attempt *attempt = next_untried(connector);
+    if (!attempt || find_attempt(connector, CONNECTED)) {
+        task_wake(connector->owner);
+        return;
+    }
+    make_room(connector);
+    if (start_attempt(attempt, loop_base(task->loop)))
+        task_wake_after(task, STAGGER_MS);
+    else
+        fail_attempt(attempt, errno);
+}
+
+/*
+ * Tries the families in turn, from that of the first address. Each socket that is open beside the
+ * first is taken from `sockets`. NULL without memory.
+ */
+static struct connector *connector_start(const struct resolution *addresses, uint16_t port,
+                                         struct budget *sockets, struct task *owner)
+{
+    struct connector *connector =
+        calloc(1, sizeof *connector + addresses->count * sizeof *connector->attempts);
+    if (!connector)
+        return NULL;
+    connector->owner = owner;
+    connector->sockets = sockets;
+    connector->count = addresses->count;
+    connector->v4_is_next = ip_is_v4(&addresses->addresses[0]);
+    for (size_t i = 0; i < addresses->count; i++) {
+        connector->attempts[i].connector = connector;
+        connector->attempts[i].endpoint = (struct endpoint){addresses->addresses[i], port};
+    }
+    task_init(&connector->stagger, owner->loop, try_next);
+    task_wake(&connector->stagger);
+    return connector;
+}
+
+static void connector_free(struct connector **connector)
+{
+    struct connector *self = *connector;
+    if (!self)
+        return;
+    for (size_t i = 0; i < self->count; i++) {
+        struct connect_attempt *attempt = &self->attempts[i];
+        if (attempt->state == PENDING || attempt->state == CONNECTED) {
+            event_del(&attempt->event);
+            close(attempt->fd);
+        }
+    }
+    budget_return(self->sockets, self->extra_sockets);
+    task_cancel(&self->stagger);
+    free(self);
+    *connector = NULL;
+}
+
+/* The dial, step by step. */
+
 /* In order. Without a parent, or without TLS, some are left out. */
-enum step {
+enum dial_step {
     STEP_RESOLVE,
     STEP_RESOLVE_PARENT,
     STEP_CONNECT,
@@ -34,28 +276,29 @@ struct dial {
     struct task deadline;
     bool timed_out;
 
-    enum step step;
+    enum dial_step step;
     struct far_end far_end;
-    struct lookup *lookup;
+    struct resolver_query *lookup;
     struct connector *connector;
     struct stream *stream;
     struct buffer answer; /* the parent's */
+    struct dial_result failure;
 
     bool offered_session;
     bool omits_session, omits_alpn; /* since a handshake with it has failed */
 };
 
-static enum io fail(struct dial_result *result, enum reason reason, const char *problem)
+static enum io fail(struct dial *dial, enum reason reason, const char *problem)
 {
-    *result = (struct dial_result){.reason = reason, .problem = problem};
+    dial->failure = (struct dial_result){.reason = reason, .problem = problem};
     return IO_FAILED;
 }
 
 /* Moves on to `step`, if what it needs could be made. */
-static enum io proceed(struct dial *dial, enum step step, bool ready, struct dial_result *result)
+static enum io proceed(struct dial *dial, enum dial_step step, bool ready)
 {
     dial->step = step;
-    return ready ? IO_OK : fail(result, REASON_OVERLOADED, "out of memory");
+    return ready ? IO_OK : fail(dial, REASON_OVERLOADED, "out of memory");
 }
 
 static void on_deadline(struct task *task)
@@ -85,7 +328,7 @@ static bool start_resolving(struct dial *dial)
     task_wake_after(&dial->deadline,
                     lookup_is_optional(dial) ? OPTIONAL_LOOKUP_MS : DIAL_DEADLINE_MS);
     dial->lookup =
-        lookup_start(dial->dialler->resolver, &dial->route.host, order->asker, dial->owner);
+        resolver_query(dial->dialler->resolver, &dial->route.host, order->asker, dial->owner);
     return dial->lookup != NULL;
 }
 
@@ -114,7 +357,7 @@ void dial_free(struct dial **dial)
     if (!self)
         return;
     task_cancel(&self->deadline);
-    lookup_free(&self->lookup);
+    resolver_query_free(&self->lookup);
     connector_free(&self->connector);
     stream_free(&self->stream);
     buffer_release(&self->answer);
@@ -168,30 +411,35 @@ static struct resolution keep_permitted(const struct dial *dial, const struct re
     return kept;
 }
 
-static enum io turn_to_parent(struct dial *dial, struct dial_result *result)
+static enum io look_up_parent(struct dial *dial)
 {
     dial->timed_out = false;
     task_cancel(&dial->deadline);
     task_wake_after(&dial->deadline, DIAL_DEADLINE_MS);
-    lookup_free(&dial->lookup);
+    resolver_query_free(&dial->lookup);
     /* As its own asker, so that an agent's look-ups that hang cannot hold this one up. */
-    dial->lookup = lookup_start(dial->dialler->resolver, &dial->parent->address.host, dial->parent,
-                                dial->owner);
-    return proceed(dial, STEP_RESOLVE_PARENT, dial->lookup, result);
+    dial->lookup = resolver_query(dial->dialler->resolver, &dial->parent->address.host,
+                                  dial->parent, dial->owner);
+    return proceed(dial, STEP_RESOLVE_PARENT, dial->lookup);
 }
 
-/* The parent may choose any of the name's addresses, so the most closed one stands for all. */
-static enum io judge_for_parent(struct dial *dial, const struct resolution *found,
-                                struct dial_result *result)
+/*
+ * The parent may choose any of the name's addresses, so all must be permitted, and the connection
+ * is recorded as leading to the most private of them.
+ */
+static enum io check_for_parent(struct dial *dial, const struct resolution *found)
 {
-    /* Else whoever can slow or break a look-up would pass the guard. */
+    /*
+     * If a failed look-up counted as "no such name", whoever can slow or break a look-up could have
+     * the parent connect to an address that the guard never saw.
+     */
     if (!found->count && !found->no_such_name && !lookup_is_optional(dial))
-        return fail(result, REASON_ORIGIN_UNREACHABLE,
+        return fail(dial, REASON_ORIGIN_UNREACHABLE,
                     "the name's look-up failed, so its address cannot be judged; with no outside "
                     "DNS, serve needs --parent-dns parent");
     const struct resolution permitted = keep_permitted(dial, found);
     if (permitted.problem)
-        return fail(result, REASON_ADDRESS_NOT_ALLOWED, permitted.problem);
+        return fail(dial, REASON_ADDRESS_NOT_ALLOWED, permitted.problem);
     struct far_end *far_end = &dial->far_end;
     far_end->unresolved = !found->count;
     for (size_t i = 0; i < found->count; i++) {
@@ -199,8 +447,8 @@ static enum io judge_for_parent(struct dial *dial, const struct resolution *foun
             far_end->address = found->addresses[i];
     }
     if (!dial_order_accepts(&dial->order, far_end))
-        return fail(result, REASON_ADDRESS_NOT_ALLOWED, "the name is one of a private network");
-    return turn_to_parent(dial, result);
+        return fail(dial, REASON_ADDRESS_NOT_ALLOWED, "the name is one of a private network");
+    return look_up_parent(dial);
 }
 
 /* A parent is given one address only, and more of them can reach IPv4. */
@@ -214,60 +462,59 @@ static struct ip choose_one(const struct resolution *addresses)
 }
 
 static enum io start_connecting(struct dial *dial, const struct resolution *addresses,
-                                uint16_t port, struct dial_result *result)
+                                uint16_t port)
 {
     dial->connector = connector_start(addresses, port, dial->order.sockets, dial->owner);
-    lookup_free(&dial->lookup);
-    return proceed(dial, STEP_CONNECT, dial->connector, result);
+    resolver_query_free(&dial->lookup);
+    return proceed(dial, STEP_CONNECT, dial->connector);
 }
 
-static enum io resolve(struct dial *dial, struct dial_result *result)
+static enum io resolve(struct dial *dial)
 {
-    const struct resolution *found = lookup_result(dial->lookup);
+    const struct resolution *found = resolver_result(dial->lookup);
     if (!found && !dial->timed_out)
         return IO_WAIT;
-    /* An IP literal never goes unjudged. */
+    /* An IP literal is always checked here, even where the parent resolves names. */
     if (parent_resolves(dial) && (!dial->route.host.is_ip || (found && found->count)))
-        return judge_for_parent(dial, found ? found : &(struct resolution){0}, result);
+        return check_for_parent(dial, found ? found : &(struct resolution){0});
     if (!found)
-        return fail(result, REASON_ORIGIN_TIMEOUT, "no answer to the name's look-up");
+        return fail(dial, REASON_ORIGIN_TIMEOUT, "no answer to the name's look-up");
     if (!found->count)
-        return fail(result, REASON_ORIGIN_UNREACHABLE, found->problem);
+        return fail(dial, REASON_ORIGIN_UNREACHABLE, found->problem);
     const struct resolution permitted = keep_permitted(dial, found);
     if (!permitted.count)
-        return fail(result, REASON_ADDRESS_NOT_ALLOWED, permitted.problem);
+        return fail(dial, REASON_ADDRESS_NOT_ALLOWED, permitted.problem);
     if (!dial->parent)
-        return start_connecting(dial, &permitted, dial->route.port, result);
+        return start_connecting(dial, &permitted, dial->route.port);
 
     dial->far_end.address = choose_one(&permitted);
     dial->route.host.is_ip = true;
     ip_format(&dial->far_end.address, dial->route.host.name);
-    return turn_to_parent(dial, result);
+    return look_up_parent(dial);
 }
 
 /* The operator chose the parent, so the address guard does not judge it. */
-static enum io resolve_parent(struct dial *dial, struct dial_result *result)
+static enum io resolve_parent(struct dial *dial)
 {
-    const struct resolution *found = lookup_result(dial->lookup);
+    const struct resolution *found = resolver_result(dial->lookup);
     if (!found)
         return IO_WAIT;
     if (!found->count)
-        return fail(result, REASON_ORIGIN_UNREACHABLE, "the parent proxy's name does not resolve");
+        return fail(dial, REASON_ORIGIN_UNREACHABLE, "the parent proxy's name does not resolve");
     uint16_t port = dial->parent->address.port;
     for (size_t i = 0; i < found->count; i++) {
         if (routes_lead_back(&dial->dialler->routes, &(struct endpoint){found->addresses[i], port}))
-            return fail(result, REASON_ADDRESS_NOT_ALLOWED,
-                        "the parent proxy is this proxy itself");
+            return fail(dial, REASON_ADDRESS_NOT_ALLOWED, "the parent proxy is this proxy itself");
     }
-    return start_connecting(dial, found, port, result);
+    return start_connecting(dial, found, port);
 }
 
 /* `early` is what the origin has said already. */
-static enum io meet_origin(struct dial *dial, struct slice early, struct dial_result *result)
+static enum io start_origin_tls(struct dial *dial, struct slice early)
 {
     const struct dial_order *order = &dial->order;
     if (order->destination.scheme != SCHEME_HTTPS || order->protocol == DIAL_RAW)
-        return proceed(dial, STEP_DONE, stream_unread(dial->stream, early), result);
+        return proceed(dial, STEP_DONE, stream_unread(dial->stream, early));
     SSL *ssl =
         trust_client(dial->dialler->trust, &order->destination, order->protocol == DIAL_ANY_HTTP);
     if (ssl && dial->omits_session)
@@ -275,121 +522,128 @@ static enum io meet_origin(struct dial *dial, struct slice early, struct dial_re
     if (ssl && dial->omits_alpn)
         (void)SSL_set_alpn_protos(ssl, NULL, 0);
     dial->offered_session = ssl && SSL_get_session(ssl);
-    return proceed(dial, STEP_VERIFY, stream_start_tls(dial->stream, ssl, early), result);
+    return proceed(dial, STEP_VERIFY, stream_start_tls(dial->stream, ssl, early));
 }
 
-static enum io ask_for_tunnel(struct dial *dial, struct dial_result *result)
+static enum io ask_for_tunnel(struct dial *dial)
 {
     if (dial->order.forwarded)
-        return proceed(dial, STEP_DONE, true, result);
+        return proceed(dial, STEP_DONE, true);
     const struct secret *login = NULL;
     const char *problem = parent_find_login(dial->parent, dial->order.policy, &login);
     if (problem)
-        return fail(result, REASON_PARENT_REFUSED, problem);
+        return fail(dial, REASON_PARENT_REFUSED, problem);
     parent_append_connect(stream_output(dial->stream), &dial->route.host, dial->route.port, login);
-    return proceed(dial, STEP_AWAIT_TUNNEL, true, result);
+    return proceed(dial, STEP_AWAIT_TUNNEL, true);
 }
 
-static enum io await_connection(struct dial *dial, struct dial_result *result)
+static enum io await_connection(struct dial *dial)
 {
-    struct connected connected;
-    enum io state = connector_poll(dial->connector, &connected);
-    if (state == IO_WAIT)
+    struct connector *connector = dial->connector;
+    struct connect_attempt *winner = find_attempt(connector, CONNECTED);
+    if (!winner && (find_attempt(connector, UNTRIED) || find_attempt(connector, PENDING)))
         return IO_WAIT;
-    if (state != IO_OK) {
-        bool ours = connected.last_errno == EMFILE || connected.last_errno == ENFILE;
-        return fail(result, ours ? REASON_OVERLOADED : REASON_ORIGIN_UNREACHABLE,
+    if (!winner) {
+        bool ours = connector->last_errno == EMFILE || connector->last_errno == ENFILE;
+        return fail(dial, ours ? REASON_OVERLOADED : REASON_ORIGIN_UNREACHABLE,
                     dial->parent && !ours ? "the parent proxy cannot be reached"
-                                          : strerrordesc_np(connected.last_errno));
+                                          : strerrordesc_np(connector->last_errno));
     }
 
+    winner->state = OVER; /* The stream takes its socket. */
+    dial->stream = stream_new(winner->fd, dial->owner);
+    if (!dial->parent)
+        dial->far_end.address = winner->endpoint.ip;
     connector_free(&dial->connector);
-    dial->stream = stream_new(connected.fd, dial->owner);
     if (!dial->stream)
-        return fail(result, REASON_OVERLOADED, "out of memory");
-    if (!dial->parent) {
-        dial->far_end.address = connected.peer;
-        return meet_origin(dial, SLICE(""), result);
-    }
+        return fail(dial, REASON_OVERLOADED, "out of memory");
+    if (!dial->parent)
+        return start_origin_tls(dial, SLICE(""));
     if (dial->parent->address.scheme == SCHEME_HTTP)
-        return ask_for_tunnel(dial, result);
+        return ask_for_tunnel(dial);
     SSL *ssl = trust_client(dial->dialler->trust, &dial->parent->address, false);
-    return proceed(dial, STEP_VERIFY_PARENT, stream_start_tls(dial->stream, ssl, SLICE("")),
-                   result);
+    return proceed(dial, STEP_VERIFY_PARENT, stream_start_tls(dial->stream, ssl, SLICE("")));
 }
 
-static enum io verify_parent(struct dial *dial, struct dial_result *result)
+static enum io verify_parent(struct dial *dial)
 {
     enum io state = stream_handshake(dial->stream);
     if (state == IO_FAILED)
-        return fail(result, REASON_ORIGIN_TLS,
+        return fail(dial, REASON_ORIGIN_TLS,
                     "the parent proxy has no trusted certificate for its name, or speaks no TLS");
-    return state == IO_OK ? ask_for_tunnel(dial, result) : state;
+    return state == IO_OK ? ask_for_tunnel(dial) : state;
 }
 
-static enum io await_tunnel(struct dial *dial, struct dial_result *result)
+static enum io await_tunnel(struct dial *dial)
 {
     enum io state = stream_read(dial->stream, &dial->answer);
     if (state == IO_WAIT)
         return IO_WAIT;
     if (state != IO_OK)
-        return fail(result, REASON_PARENT_REFUSED, "the parent proxy closed without an answer");
+        return fail(dial, REASON_PARENT_REFUSED, "the parent proxy closed without an answer");
     struct parent_answer answer;
     state = parent_read_answer(buffer_view(&dial->answer), &answer);
     if (state == IO_FAILED)
-        return fail(result, REASON_ORIGIN_PROTOCOL, "the parent proxy's answer is not HTTP");
+        return fail(dial, REASON_ORIGIN_PROTOCOL, "the parent proxy's answer is not HTTP");
     if (state != IO_OK)
         return state;
     if (answer.status < 300)
-        return meet_origin(dial, answer.rest, result);
+        return start_origin_tls(dial, answer.rest);
     enum reason reason;
     const char *problem = parent_explain(dial->parent, answer.status, &reason);
-    return fail(result, reason, problem);
+    return fail(dial, reason, problem);
 }
 
 /*
  * Some servers end a handshake over a session that they cannot resume, or over ALPN. Neither has a
  * part in verifying the origin, so we dial once more without the one that is to blame.
  */
-static enum io redial_or_fail(struct dial *dial, struct dial_result *result)
+static enum io redial_or_fail(struct dial *dial)
 {
     if (!dial->omits_alpn && stream_alpn_was_refused(dial->stream))
         dial->omits_alpn = true;
     else if (!dial->omits_session && dial->offered_session)
         dial->omits_session = true;
     else
-        return fail(result, REASON_ORIGIN_TLS, stream_problem(dial->stream));
+        return fail(dial, REASON_ORIGIN_TLS, stream_problem(dial->stream));
     stream_free(&dial->stream);
     buffer_release(&dial->answer);
     task_cancel(&dial->deadline);
-    return proceed(dial, STEP_RESOLVE, start_resolving(dial), result);
+    return proceed(dial, STEP_RESOLVE, start_resolving(dial));
 }
 
-static enum io verify(struct dial *dial, struct dial_result *result)
+static enum io verify(struct dial *dial)
 {
     enum io state = stream_handshake(dial->stream);
     if (state == IO_FAILED)
-        return redial_or_fail(dial, result);
-    return state == IO_OK ? proceed(dial, STEP_DONE, true, result) : state;
+        return redial_or_fail(dial);
+    return state == IO_OK ? proceed(dial, STEP_DONE, true) : state;
 }
 
-enum io dial_poll(struct dial *dial, struct dial_result *result)
+static enum io advance(struct dial *dial)
 {
-    static enum io (*const steps[])(struct dial *, struct dial_result *) = {
+    static enum io (*const steps[])(struct dial *) = {
         [STEP_RESOLVE] = resolve,           [STEP_RESOLVE_PARENT] = resolve_parent,
         [STEP_CONNECT] = await_connection,  [STEP_VERIFY_PARENT] = verify_parent,
         [STEP_AWAIT_TUNNEL] = await_tunnel, [STEP_VERIFY] = verify,
     };
     if (dial->timed_out && dial->step != STEP_RESOLVE)
-        return fail(result, REASON_ORIGIN_TIMEOUT,
+        return fail(dial, REASON_ORIGIN_TIMEOUT,
                     dial->parent ? "no connection through the parent proxy in time"
                                  : "no connection in time");
-    while (dial->step != STEP_DONE) {
-        enum io state = steps[dial->step](dial, result);
-        if (state != IO_OK)
-            return state;
+    enum io state = IO_OK;
+    while (state == IO_OK && dial->step != STEP_DONE)
+        state = steps[dial->step](dial);
+    return state;
+}
+
+enum io dial_poll(struct dial *dial, struct dial_result *result)
+{
+    enum io state = advance(dial);
+    *result = dial->failure;
+    if (state == IO_OK) {
+        *result = (struct dial_result){.stream = dial->stream, .far_end = dial->far_end};
+        dial->stream = NULL;
     }
-    *result = (struct dial_result){.stream = dial->stream, .far_end = dial->far_end};
-    dial->stream = NULL;
-    return IO_OK;
+    return state;
 }

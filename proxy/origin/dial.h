@@ -5,14 +5,42 @@
  */
 #pragma once
 
+#include "proxy/base/address.h"
 #include "proxy/base/reason.h"
 #include "proxy/net/resolver.h"
 #include "proxy/net/stream.h"
 #include "proxy/origin/parent.h"
-#include "proxy/origin/route.h"
 #include "proxy/origin/trust.h"
 #include "proxy/policy/eval/address_guard.h"
 #include "tokenizer/base/budget.h"
+#include "tokenizer/base/error.h"
+
+/* An empty host or a port of 0 matches any on the left, and changes nothing on the right. */
+struct redirect {
+    struct host from_host, to_host;
+    uint16_t from_port, to_port;
+};
+
+/* The operator's `--connect-to` entries, and our own listeners. Both arrays are borrowed. */
+struct routes {
+    const struct redirect *redirects;
+    size_t redirect_count;
+    const struct endpoint *listeners;
+    size_t listener_count;
+};
+
+struct route {
+    struct host host;
+    uint16_t port;
+    bool chosen_by_operator; /* and so not for the address guard to judge */
+};
+
+/* Reads HOST:PORT:ADDR:PORT, as curl does. */
+MUST_CHECK bool redirect_parse(struct slice text, struct redirect *redirect, struct error *error);
+
+struct route routes_find(const struct routes *routes, const struct destination *destination);
+/* Whether a connection to `endpoint` would come back to this process. */
+bool routes_lead_back(const struct routes *routes, const struct endpoint *endpoint);
 
 /* What all workers dial with. It outlives their dials. */
 struct dialler {
@@ -33,8 +61,8 @@ struct dial_order {
     enum dial_protocol protocol;
     struct destination destination;
     struct address_permit permit;
-    const void *asker;             /* see lookup_start */
-    struct budget *sockets;        /* see connector_start */
+    const void *asker;             /* see resolver_query */
+    struct budget *sockets;        /* pays for each socket that is open beside the first */
     const struct snapshot *policy; /* has the parent's secret; it outlives the dial */
     bool forwarded;                /* requests go to the parent in absolute form, with no tunnel */
 };

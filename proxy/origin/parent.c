@@ -29,7 +29,7 @@ const char *parent_find_login(const struct parent *parent, const struct snapshot
         return "the secret for the parent proxy has expired";
     if (record->paused)
         return "the secret for the parent proxy is paused";
-    /* So that a slip of the name cannot send an API key to the parent. */
+    /* These checks keep a mistyped name from sending an API key to the parent. */
     const struct secret *value = snapshot_secret_value(policy, name);
     if (!record->guard_only || secret_check_form(value, SECRET_FOR_LOGIN))
         return "the secret for the parent proxy must be guard-only, and hold USER:PASSWORD";
@@ -122,7 +122,7 @@ const char *parent_explain(const struct parent *parent, unsigned status, enum re
 
 bool parent_name_is_private(const struct host *host)
 {
-    /* RFC 6761, 6762 and 8375, and the names that ICANN keeps out of the root. */
+    /* These are reserved by RFC 6761, 6762 and 8375, or kept out of the root by ICANN. */
     static const char *const endings[] = {".localhost", ".localdomain", ".local", ".internal",
                                           ".home.arpa", ".home",        ".corp",  ".lan"};
     struct slice name = slice_of(host->name);

@@ -3,7 +3,7 @@
 
 #include "proxy/base/address.h"
 #include "proxy/base/reason.h"
-#include "proxy/net/io.h"
+#include "proxy/net/loop.h"
 #include "proxy/policy/snapshot/snapshot.h"
 
 enum {

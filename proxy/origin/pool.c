@@ -16,105 +16,105 @@ enum {
 };
 
 /* SHARED is HTTP/2 that is in use, and may have room for more. */
-enum use {
+enum pool_use {
     USE_SHARED,
     USE_IDLE,
     USE_TAKEN,
     USE_COUNT
 };
 
-struct link {
+struct pool_conn {
     struct pool *pool;
     char agent_uid[RECORD_UID_SIZE];
     struct far_end far_end;
     struct stream *stream;
     struct http1 *http1; /* one of these two */
     struct http2 *http2;
-    struct task keeper;
-    enum use use;
+    struct task task;
+    enum pool_use use;
     int64_t idle_since_ms;
-    TAILQ_ENTRY(link) entry;
+    TAILQ_ENTRY(pool_conn) entry;
 };
 
 struct pool {
     const struct dialler *dialler;
     struct task sweep;
-    TAILQ_HEAD(links, link) links[USE_COUNT]; /* the latest first */
+    TAILQ_HEAD(pool_conns, pool_conn) conns[USE_COUNT]; /* the latest first */
     size_t idle_count, idle_max;
-    LIST_HEAD(, claim) claims; /* that dial, or wait for one that does */
+    LIST_HEAD(, pool_request) requests; /* that dial, or wait for one that does */
 };
 
-static void unlist(struct link *link)
+static void list_remove(struct pool_conn *conn)
 {
-    TAILQ_REMOVE(&link->pool->links[link->use], link, entry);
-    link->pool->idle_count -= link->use == USE_IDLE;
+    TAILQ_REMOVE(&conn->pool->conns[conn->use], conn, entry);
+    conn->pool->idle_count -= conn->use == USE_IDLE;
 }
 
-static void enlist(struct link *link, enum use use)
+static void list_add(struct pool_conn *conn, enum pool_use use)
 {
-    link->use = use;
-    TAILQ_INSERT_HEAD(&link->pool->links[use], link, entry);
-    link->pool->idle_count += use == USE_IDLE;
+    conn->use = use;
+    TAILQ_INSERT_HEAD(&conn->pool->conns[use], conn, entry);
+    conn->pool->idle_count += use == USE_IDLE;
 }
 
-static void link_free(struct link *link)
+static void conn_free(struct pool_conn *conn)
 {
-    unlist(link);
-    task_cancel(&link->keeper);
-    http1_free(&link->http1);
-    http2_free(&link->http2);
-    stream_free(&link->stream);
-    free(link);
+    list_remove(conn);
+    task_cancel(&conn->task);
+    http1_free(&conn->http1);
+    http2_free(&conn->http2);
+    stream_free(&conn->stream);
+    free(conn);
 }
 
 static void sweep(struct task *task)
 {
     struct pool *pool = CONTAINER_OF(task, struct pool, sweep);
     int64_t oldest_kept = clock_steady_ms() - IDLE_LIFETIME_MS;
-    for (struct link *link = TAILQ_LAST(&pool->links[USE_IDLE], links), *newer; link;
-         link = newer) {
-        if (pool->idle_count <= pool->idle_max && link->idle_since_ms > oldest_kept)
+    for (struct pool_conn *conn = TAILQ_LAST(&pool->conns[USE_IDLE], pool_conns), *newer; conn;
+         conn = newer) {
+        if (pool->idle_count <= pool->idle_max && conn->idle_since_ms > oldest_kept)
             break;
-        newer = TAILQ_PREV(link, links, entry);
-        link_free(link);
+        newer = TAILQ_PREV(conn, pool_conns, entry);
+        conn_free(conn);
     }
     if (pool->idle_count)
         task_wake_after(task, SWEEP_INTERVAL_MS);
 }
 
-static void rest(struct link *link)
+static void make_idle(struct pool_conn *conn)
 {
-    struct pool *pool = link->pool;
-    if (link->use == USE_IDLE)
+    struct pool *pool = conn->pool;
+    if (conn->use == USE_IDLE)
         return;
-    unlist(link);
-    enlist(link, USE_IDLE);
-    link->idle_since_ms = clock_steady_ms();
+    list_remove(conn);
+    list_add(conn, USE_IDLE);
+    conn->idle_since_ms = clock_steady_ms();
     if (pool->idle_count > pool->idle_max)
         task_wake(&pool->sweep);
     else if (!task_is_delayed(&pool->sweep))
         task_wake_after(&pool->sweep, SWEEP_INTERVAL_MS);
 }
 
-static void keep_http1(struct task *task)
+static void run_http1(struct task *task)
 {
-    struct link *link = CONTAINER_OF(task, struct link, keeper);
-    enum http1_state state = http1_settle(link->http1);
-    if (state == HTTP1_READY && stream_is_flushed(link->stream) && http1_is_quiet(link->http1))
-        rest(link);
+    struct pool_conn *conn = CONTAINER_OF(task, struct pool_conn, task);
+    enum http1_state state = http1_poll(conn->http1);
+    if (state == HTTP1_READY && stream_is_flushed(conn->stream) && http1_is_quiet(conn->http1))
+        make_idle(conn);
     else if (state != HTTP1_LENT)
-        link_free(link);
+        conn_free(conn);
 }
 
-static void keep_http2(struct task *task)
+static void run_http2(struct task *task)
 {
-    struct link *link = CONTAINER_OF(task, struct link, keeper);
-    http2_receive(link->http2);
-    enum http2_state state = http2_send(link->http2);
+    struct pool_conn *conn = CONTAINER_OF(task, struct pool_conn, task);
+    http2_receive(conn->http2);
+    enum http2_state state = http2_send(conn->http2);
     if (state == HTTP2_IDLE)
-        rest(link);
-    else if (state == HTTP2_SPENT)
-        link_free(link);
+        make_idle(conn);
+    else if (state == HTTP2_FINISHED)
+        conn_free(conn);
 }
 
 struct pool *pool_new(struct loop *loop, const struct dialler *dialler, size_t idle_max)
@@ -125,8 +125,8 @@ struct pool *pool_new(struct loop *loop, const struct dialler *dialler, size_t i
     pool->dialler = dialler;
     pool->idle_max = idle_max;
     task_init(&pool->sweep, loop, sweep);
-    for (enum use use = 0; use < USE_COUNT; use++)
-        TAILQ_INIT(&pool->links[use]);
+    for (enum pool_use use = 0; use < USE_COUNT; use++)
+        TAILQ_INIT(&pool->conns[use]);
     return pool;
 }
 
@@ -134,10 +134,10 @@ void pool_free(struct pool **pool)
 {
     if (!*pool)
         return;
-    for (enum use use = 0; use < USE_COUNT; use++) {
-        for (struct link *link = TAILQ_FIRST(&(*pool)->links[use]), *next; link; link = next) {
-            next = TAILQ_NEXT(link, entry);
-            link_free(link);
+    for (enum pool_use use = 0; use < USE_COUNT; use++) {
+        for (struct pool_conn *conn = TAILQ_FIRST(&(*pool)->conns[use]), *next; conn; conn = next) {
+            next = TAILQ_NEXT(conn, entry);
+            conn_free(conn);
         }
     }
     task_cancel(&(*pool)->sweep);
@@ -146,144 +146,148 @@ void pool_free(struct pool **pool)
 }
 
 /* It has no channel if the connection cannot take another request. */
-static struct loan lend(struct link *link, const struct claim *claim)
+static struct pool_result lend(struct pool_conn *conn, const struct pool_request *request)
 {
-    struct channel *channel = link->http2 ? http2_open(link->http2, claim->owner, claim->budget)
-                                          : http1_open(link->http1, claim->budget);
+    struct channel *channel = conn->http2 ? http2_open(conn->http2, request->owner, request->budget)
+                                          : http1_channel(conn->http1, request->budget);
     if (!channel)
-        return (struct loan){0};
-    channel_set_owner(channel, claim->owner);
-    unlist(link);
-    enlist(link, link->http2 ? USE_SHARED : USE_TAKEN);
-    return (struct loan){.channel = channel, .is_http2 = link->http2 != NULL};
+        return (struct pool_result){0};
+    channel_set_owner(channel, request->owner);
+    list_remove(conn);
+    list_add(conn, conn->http2 ? USE_SHARED : USE_TAKEN);
+    return (struct pool_result){.channel = channel, .is_http2 = conn->http2 != NULL};
 }
 
-static bool suits(const struct link *link, const struct claim *claim)
+static bool suits(const struct pool_conn *conn, const struct pool_request *request)
 {
-    enum dial_protocol protocol = claim->order.protocol;
-    return strcmp(link->agent_uid, claim->agent_uid) == 0 &&
-           (protocol == DIAL_ANY_HTTP || protocol == (link->http2 ? DIAL_HTTP2 : DIAL_HTTP1)) &&
-           dial_order_accepts(&claim->order, &link->far_end);
+    enum dial_protocol protocol = request->order.protocol;
+    return strcmp(conn->agent_uid, request->agent_uid) == 0 &&
+           (protocol == DIAL_ANY_HTTP || protocol == (conn->http2 ? DIAL_HTTP2 : DIAL_HTTP1)) &&
+           dial_order_accepts(&request->order, &conn->far_end);
 }
 
-static struct loan reuse(struct pool *pool, const struct claim *claim)
+static struct pool_result reuse(struct pool *pool, const struct pool_request *request)
 {
-    for (enum use use = USE_SHARED; use <= USE_IDLE; use++) {
-        struct link *link;
-        TAILQ_FOREACH (link, &pool->links[use], entry) {
-            bool usable = suits(link, claim) && (link->http2 || http1_is_quiet(link->http1));
-            struct loan loan = usable ? lend(link, claim) : (struct loan){0};
-            loan.reused = true;
-            if (loan.channel)
-                return loan;
+    for (enum pool_use use = USE_SHARED; use <= USE_IDLE; use++) {
+        struct pool_conn *conn;
+        TAILQ_FOREACH (conn, &pool->conns[use], entry) {
+            bool usable = suits(conn, request) && (conn->http2 || http1_is_quiet(conn->http1));
+            struct pool_result result = usable ? lend(conn, request) : (struct pool_result){0};
+            result.reused = true;
+            if (result.channel)
+                return result;
         }
     }
-    return (struct loan){0};
+    return (struct pool_result){0};
 }
 
-static struct loan adopt(struct pool *pool, const struct claim *claim, struct dial_result *dialled)
+static struct pool_result adopt(struct pool *pool, const struct pool_request *request,
+                                struct dial_result *dialled)
 {
-    struct link *link = malloc(sizeof *link);
-    if (!link) {
+    struct pool_conn *conn = malloc(sizeof *conn);
+    if (!conn) {
         stream_free(&dialled->stream);
-        return (struct loan){0};
+        return (struct pool_result){0};
     }
-    *link = (struct link){.pool = pool, .far_end = dialled->far_end, .stream = dialled->stream};
-    (void)snprintf(link->agent_uid, sizeof link->agent_uid, "%s", claim->agent_uid);
-    enlist(link, USE_TAKEN);
+    *conn =
+        (struct pool_conn){.pool = pool, .far_end = dialled->far_end, .stream = dialled->stream};
+    (void)snprintf(conn->agent_uid, sizeof conn->agent_uid, "%s", request->agent_uid);
+    list_add(conn, USE_TAKEN);
 
-    bool second = claim->order.protocol == DIAL_HTTP2 ||
-                  (claim->order.protocol == DIAL_ANY_HTTP && stream_chose_http2(link->stream));
-    task_init(&link->keeper, claim->owner->loop, second ? keep_http2 : keep_http1);
-    link->keeper.party = claim->owner->party;
-    if (second)
-        link->http2 = http2_new(&(struct http2_setup){.peer = HTTP_ORIGIN,
-                                                      .scheme = link->far_end.destination.scheme,
-                                                      .stream = link->stream,
-                                                      .keeper = &link->keeper});
+    bool is_http2 = request->order.protocol == DIAL_HTTP2 ||
+                    (request->order.protocol == DIAL_ANY_HTTP && stream_chose_http2(conn->stream));
+    task_init(&conn->task, request->owner->loop, is_http2 ? run_http2 : run_http1);
+    conn->task.party = request->owner->party;
+    if (is_http2)
+        conn->http2 = http2_new(&(struct http2_setup){.peer = HTTP_ORIGIN,
+                                                      .scheme = conn->far_end.destination.scheme,
+                                                      .stream = conn->stream,
+                                                      .conn_task = &conn->task});
     else
-        link->http1 = http1_new(HTTP_ORIGIN, link->stream, SLICE(""), &link->keeper);
-    struct loan loan = link->http1 || link->http2 ? lend(link, claim) : (struct loan){0};
-    if (!loan.channel)
-        link_free(link);
-    return loan;
+        conn->http1 = http1_new(HTTP_ORIGIN, conn->stream, SLICE(""), &conn->task);
+    struct pool_result result =
+        conn->http1 || conn->http2 ? lend(conn, request) : (struct pool_result){0};
+    if (!result.channel)
+        conn_free(conn);
+    return result;
 }
 
 /* Whether one connection might serve both, should it turn out to speak HTTP/2. */
-static bool could_share(const struct claim *a, const struct claim *b)
+static bool could_share(const struct pool_request *a, const struct pool_request *b)
 {
     return a->order.protocol == b->order.protocol && a->order.protocol >= DIAL_ANY_HTTP &&
            strcmp(a->agent_uid, b->agent_uid) == 0 &&
            destination_equal(&a->order.destination, &b->order.destination);
 }
 
-static bool should_wait(const struct pool *pool, const struct claim *claim)
+static bool should_wait(const struct pool *pool, const struct pool_request *request)
 {
-    const struct claim *other;
-    LIST_FOREACH (other, &pool->claims, link) {
-        if (other->dial && !other->has_waited && could_share(other, claim))
+    const struct pool_request *other;
+    LIST_FOREACH (other, &pool->requests, entry) {
+        if (other->dial && !other->has_waited && could_share(other, request))
             return true;
     }
     return false;
 }
 
-void pool_withdraw(struct pool *pool, struct claim *claim)
+void pool_cancel(struct pool *pool, struct pool_request *request)
 {
-    if (!claim->listed)
+    if (!request->listed)
         return;
-    LIST_REMOVE(claim, link);
-    claim->listed = false;
-    if (!claim->dial)
+    LIST_REMOVE(request, entry);
+    request->listed = false;
+    if (!request->dial)
         return;
-    dial_free(&claim->dial);
+    dial_free(&request->dial);
 
-    struct claim *other;
-    LIST_FOREACH (other, &pool->claims, link) {
-        if (!other->dial && !other->has_waited && could_share(other, claim)) {
+    struct pool_request *other;
+    LIST_FOREACH (other, &pool->requests, entry) {
+        if (!other->dial && !other->has_waited && could_share(other, request)) {
             other->has_waited = true;
             task_wake(other->owner);
         }
     }
 }
 
-static enum io conclude(struct pool *pool, struct claim *claim, struct loan *loan,
-                        struct loan outcome)
+static enum io finish(struct pool *pool, struct pool_request *request, struct pool_result *result,
+                      struct pool_result outcome)
 {
-    pool_withdraw(pool, claim);
-    *loan = outcome;
-    if (!loan->channel && !loan->reason)
-        *loan = (struct loan){.reason = REASON_OVERLOADED, .problem = "out of memory"};
-    return loan->channel ? IO_OK : IO_FAILED;
+    pool_cancel(pool, request);
+    *result = outcome;
+    if (!result->channel && !result->reason)
+        *result = (struct pool_result){.reason = REASON_OVERLOADED, .problem = "out of memory"};
+    return result->channel ? IO_OK : IO_FAILED;
 }
 
-static enum io await_dial(struct pool *pool, struct claim *claim, struct loan *loan)
+static enum io await_dial(struct pool *pool, struct pool_request *request,
+                          struct pool_result *result)
 {
-    struct dial_result result;
-    enum io state = dial_poll(claim->dial, &result);
+    struct dial_result dialled;
+    enum io state = dial_poll(request->dial, &dialled);
     if (state == IO_WAIT)
         return IO_WAIT;
-    return conclude(pool, claim, loan,
-                    state == IO_OK
-                        ? adopt(pool, claim, &result)
-                        : (struct loan){.reason = result.reason, .problem = result.problem});
+    return finish(pool, request, result,
+                  state == IO_OK
+                      ? adopt(pool, request, &dialled)
+                      : (struct pool_result){.reason = dialled.reason, .problem = dialled.problem});
 }
 
-enum io pool_claim(struct pool *pool, struct claim *claim, struct loan *loan)
+enum io pool_acquire(struct pool *pool, struct pool_request *request, struct pool_result *result)
 {
-    if (claim->dial)
-        return await_dial(pool, claim, loan);
-    if (claim->listed && !claim->has_waited)
+    if (request->dial)
+        return await_dial(pool, request, result);
+    if (request->listed && !request->has_waited)
         return IO_WAIT;
-    struct loan open = claim->wants_new ? (struct loan){0} : reuse(pool, claim);
+    struct pool_result open = request->wants_new ? (struct pool_result){0} : reuse(pool, request);
     if (open.channel)
-        return conclude(pool, claim, loan, open);
+        return finish(pool, request, result, open);
 
-    bool waits = !claim->has_waited && !claim->wants_new && should_wait(pool, claim);
-    if (!claim->listed)
-        LIST_INSERT_HEAD(&pool->claims, claim, link);
-    claim->listed = true;
+    bool waits = !request->has_waited && !request->wants_new && should_wait(pool, request);
+    if (!request->listed)
+        LIST_INSERT_HEAD(&pool->requests, request, entry);
+    request->listed = true;
     if (waits)
         return IO_WAIT;
-    claim->dial = dial_start(pool->dialler, &claim->order, claim->owner);
-    return claim->dial ? IO_WAIT : conclude(pool, claim, loan, (struct loan){0});
+    request->dial = dial_start(pool->dialler, &request->order, request->owner);
+    return request->dial ? IO_WAIT : finish(pool, request, result, (struct pool_result){0});
 }

@@ -11,7 +11,7 @@
 struct pool;
 
 /* A request for a channel. Its owner fills in the first part, and zeroes the rest. */
-struct claim {
+struct pool_request {
     struct dial_order order;
     const char *agent_uid;
     struct budget *budget;
@@ -21,10 +21,10 @@ struct claim {
     struct dial *dial;
     bool has_waited;
     bool listed;
-    LIST_ENTRY(claim) link;
+    LIST_ENTRY(pool_request) entry;
 };
 
-struct loan {
+struct pool_result {
     struct channel *channel; /* after IO_OK */
     bool reused;
     bool is_http2;
@@ -34,10 +34,16 @@ struct loan {
 
 /* It keeps at most `idle_max` connections that are not in use. */
 MUST_CHECK struct pool *pool_new(struct loop *loop, const struct dialler *dialler, size_t idle_max);
-/* After every channel has been closed, and every claim withdrawn. */
+/* After every channel has been closed, and every request cancelled. */
 void pool_free(struct pool **pool);
 
-/* After IO_WAIT, the claim must stay where it is until it is met, fails or is withdrawn. */
-MUST_CHECK enum io pool_claim(struct pool *pool, struct claim *claim, struct loan *loan);
-/* Safe on any claim, and on {0}. */
-void pool_withdraw(struct pool *pool, struct claim *claim);
+/* After IO_WAIT, the request must stay where it is until it is met, fails or is cancelled. */
+MUST_CHECK enum io pool_acquire(struct pool *pool, struct pool_request *request,
+                                struct pool_result *result);
+/* Safe on any request, and on {0}. */
+void pool_cancel(struct pool *pool, struct pool_request *request);
+
+#define claim pool_request // FORWARD
+#define loan pool_result // FORWARD
+#define pool_claim pool_acquire // FORWARD
+#define pool_withdraw pool_cancel // FORWARD

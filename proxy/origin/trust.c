@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proxy/base/pem_file.h"
+#include "proxy/base/pem.h"
 #include "proxy/net/tls.h"
 
 enum {
@@ -178,7 +178,7 @@ bool trust_add_file(struct trust *trust, const char *path, struct error *error)
     return true;
 }
 
-static bool demand_name(SSL *ssl, const struct host *host)
+static bool require_name(SSL *ssl, const struct host *host)
 {
     X509_VERIFY_PARAM *check = SSL_get0_param(ssl);
     if (host->is_ip)
@@ -195,7 +195,7 @@ SSL *trust_client(struct trust *trust, const struct destination *destination, bo
     struct slice protocols = offer_http2 ? SLICE("\x02h2\x08http/1.1") : SLICE("\x08http/1.1");
     SSL *ssl = SSL_new(trust->context);
     struct destination *copy = malloc(sizeof *copy);
-    if (!ssl || !copy || !demand_name(ssl, &destination->host) ||
+    if (!ssl || !copy || !require_name(ssl, &destination->host) ||
         SSL_set_alpn_protos(ssl, (const unsigned char *)protocols.data,
                             (unsigned)protocols.length) != 0 ||
         !SSL_set_ex_data(ssl, trust->destination_index, copy)) {

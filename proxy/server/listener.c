@@ -2,8 +2,10 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <netinet/in.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 enum {
@@ -11,6 +13,8 @@ enum {
     BACK_OFF_MS = 100,
     /* SO_ORIGINAL_DST and IP6T_SO_ORIGINAL_DST, whose kernel headers clash with libc's. */
     ORIGINAL_DESTINATION = 80,
+
+    FIRST_INHERITED_FD = 3,
 };
 
 struct listener {
@@ -106,35 +110,35 @@ void listener_close(struct listener **listener)
 }
 
 /* A redirect rewrote the destination, and the kernel's connection tracking has the first. */
-static bool find_aim(struct arrival *arrival)
+static bool find_original_destination(struct accepted_socket *accepted)
 {
-    struct endpoint *aim = &arrival->aim;
-    if (!find_local(arrival->fd, aim))
+    struct endpoint *aim = &accepted->aim;
+    if (!find_local(accepted->fd, aim))
         return false;
     struct sockaddr_storage raw = {0};
     struct endpoint first;
-    if (getsockopt(arrival->fd, ip_is_v4(&aim->ip) ? IPPROTO_IP : IPPROTO_IPV6,
+    if (getsockopt(accepted->fd, ip_is_v4(&aim->ip) ? IPPROTO_IP : IPPROTO_IPV6,
                    ORIGINAL_DESTINATION, &raw, &(socklen_t){sizeof raw}) == 0 &&
         endpoint_from_socket((struct sockaddr *)&raw, &first) &&
         (first.port != aim->port || !ip_equal(&first.ip, &aim->ip)))
         *aim = first;
     else
         aim->port = 0;
-    if (arrival->plan->stands_for)
-        aim->port = arrival->plan->stands_for;
+    if (accepted->plan->stands_for)
+        aim->port = accepted->plan->stands_for;
     return true;
 }
 
-bool listener_accept(struct listener *listener, struct arrival *arrival)
+bool listener_accept(struct listener *listener, struct accepted_socket *accepted)
 {
     if (!listener->ready)
         return false;
     struct sockaddr_storage raw = {0};
     socklen_t size = sizeof raw;
     int fd = accept4(listener->fd, (struct sockaddr *)&raw, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    *arrival = (struct arrival){.fd = fd, .plan = listener->plan};
-    if (fd >= 0 && endpoint_from_socket((struct sockaddr *)&raw, &arrival->peer) &&
-        (listener->plan->kind == LISTENER_PROXY || find_aim(arrival)))
+    *accepted = (struct accepted_socket){.fd = fd, .plan = listener->plan};
+    if (fd >= 0 && endpoint_from_socket((struct sockaddr *)&raw, &accepted->peer) &&
+        (listener->plan->kind == LISTENER_PROXY || find_original_destination(accepted)))
         return true;
 
     listener->ready = false;
@@ -146,4 +150,73 @@ bool listener_accept(struct listener *listener, struct arrival *arrival)
         task_wake_after(&listener->resume, BACK_OFF_MS);
     }
     return false;
+}
+
+size_t listener_inherited_count(void)
+{
+    uint64_t process = 0;
+    uint64_t count = 0;
+    bool is_for_us = slice_to_number(slice_of(getenv("LISTEN_PID")), INT_MAX, &process) &&
+                     (pid_t)process == getpid() &&
+                     slice_to_number(slice_of(getenv("LISTEN_FDS")), SHRT_MAX, &count);
+    return is_for_us ? count : 0;
+}
+
+static int socket_option(int fd, int name)
+{
+    int value = 0;
+    return getsockopt(fd, SOL_SOCKET, name, &value, &(socklen_t){sizeof value}) ? 0 : value;
+}
+
+static struct listener_plan *plan_for(const struct endpoint *address, struct listener_plan *plans,
+                                      size_t *count, size_t max)
+{
+    for (size_t i = 0; i < *count; i++) {
+        struct listener_plan *plan = &plans[i];
+        if (plan->address.port == address->port && ip_equal(&plan->address.ip, &address->ip))
+            return plan;
+    }
+    if (*count == max)
+        return NULL;
+    struct listener_plan *plan = &plans[(*count)++];
+    *plan = (struct listener_plan){.kind = LISTENER_PROXY, .address = *address};
+    return plan;
+}
+
+static bool adopt(int fd, struct listener_plan *plans, size_t *count, size_t max,
+                  struct error *error)
+{
+
+    struct endpoint address;
+    bool is_datagram = socket_option(fd, SO_TYPE) == SOCK_DGRAM;
+    if (!find_local(fd, &address) || (!is_datagram && !socket_option(fd, SO_ACCEPTCONN)) ||
+        fcntl(fd, F_SETFD, FD_CLOEXEC))
+        return error_set(error, "LISTEN_FDS: descriptor %d is not a listening IP socket", fd);
+
+    struct listener_plan *plan = plan_for(&address, plans, count, max);
+    if (!plan)
+        return error_set(error, "LISTEN_FDS: at most %zu listeners", max);
+    if (is_datagram && plan->kind != LISTENER_DNS)
+        return error_set(error, "LISTEN_FDS: UDP port %u is not named by --dns", address.port);
+    if (!plan->is_bound)
+        plan->stream_fd = plan->datagram_fd = -1;
+    plan->is_bound = plan->is_inherited = true;
+    *(is_datagram ? &plan->datagram_fd : &plan->stream_fd) = fd;
+    return true;
+}
+
+bool listener_inherit(size_t inherited, struct listener_plan *plans, size_t *count, size_t max,
+                      struct error *error)
+{
+    for (size_t i = 0; i < inherited; i++) {
+        if (!adopt(FIRST_INHERITED_FD + (int)i, plans, count, max, error))
+            return false;
+    }
+    for (size_t i = 0; i < *count; i++) {
+        const struct listener_plan *plan = &plans[i];
+        if (plan->is_inherited && plan->kind == LISTENER_DNS &&
+            (plan->stream_fd < 0 || plan->datagram_fd < 0))
+            return error_set(error, "LISTEN_FDS: --dns needs both a TCP and a UDP socket");
+    }
+    return true;
 }

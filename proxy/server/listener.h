@@ -36,7 +36,7 @@ struct listener_plan {
 struct listener;
 
 /* A client that was accepted. */
-struct arrival {
+struct accepted_socket {
     int fd; /* non-blocking */
     const struct listener_plan *plan;
     struct endpoint peer;
@@ -44,13 +44,25 @@ struct arrival {
     struct endpoint aim;
 };
 
-/* The plan must outlive every arrival. `owner` is woken when clients are waiting. */
+/* The plan must outlive every socket that was accepted. `owner` is woken when clients are waiting.
+ */
 MUST_CHECK struct listener *listener_open(struct listener_plan *plan, struct task *owner,
                                           struct error *error);
 void listener_close(struct listener **listener);
 
 /* False if there is none for now. */
-MUST_CHECK bool listener_accept(struct listener *listener, struct arrival *arrival);
+MUST_CHECK bool listener_accept(struct listener *listener, struct accepted_socket *accepted);
 
 /* The plan's non-blocking socket of a `type`, SOCK_STREAM or SOCK_DGRAM. -1 with errno set. */
 MUST_CHECK int listener_bind(struct listener_plan *plan, int type);
+
+/*
+ * Sockets that a service manager bound and handed down: sd_listen_fds(3). It keeps them open while
+ * the server restarts, so clients wait and are not refused.
+ */
+size_t listener_inherited_count(void);
+/* Each goes to the plan with its address. One that none has adds a proxy's plan, up to `max`. */
+MUST_CHECK bool listener_inherit(size_t inherited, struct listener_plan *plans, size_t *count,
+                                 size_t max, struct error *error);
+
+#define arrival accepted_socket // FORWARD

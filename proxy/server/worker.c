@@ -13,10 +13,10 @@ enum {
     STOP_GRACE_MS = 5 * 1000,
 };
 
-enum order {
-    ORDER_SERVE,
-    ORDER_DRAIN,
-    ORDER_STOP
+enum worker_command {
+    WORKER_SERVE,
+    WORKER_DRAIN,
+    WORKER_STOP
 };
 
 struct worker {
@@ -30,35 +30,36 @@ struct worker {
     /* Shared with the supervisor. */
     pthread_t thread;
     struct task *supervisor;
-    _Atomic enum order order;
+    _Atomic enum worker_command command;
     atomic_bool stopped;
     pthread_mutex_t lock;
-    struct buffer inbox; /* of struct arrival */
+    struct buffer inbox; /* of struct accepted_socket */
 };
 
-static bool next_arrival(struct worker *worker, struct arrival *arrival)
+static bool next_accepted(struct worker *worker, struct accepted_socket *accepted)
 {
     pthread_mutex_lock(&worker->lock);
     bool any = buffer_length(&worker->inbox) > 0;
     if (any)
-        memcpy(arrival, buffer_bytes(&worker->inbox), sizeof *arrival);
-    buffer_drain(&worker->inbox, sizeof *arrival);
+        memcpy(accepted, buffer_bytes(&worker->inbox), sizeof *accepted);
+    buffer_drain(&worker->inbox, sizeof *accepted);
     pthread_mutex_unlock(&worker->lock);
     return any;
 }
 
 /*
- * An endpoint that has been sent a refresh token may have retired it, so its answer is awaited. So
- * is what decides the record of a client that has left, as all have when `run` stops its proxy.
- * Exchanges get one interval in which to notice that.
+ * Two things delay a stop. A token endpoint that was sent a refresh token may have retired it, so
+ * its answer must be stored. And the record of a client that has left may still depend on its
+ * origin's answer; all clients have left when `run` stops its proxy. Exchanges get one interval in
+ * which to notice that their client is gone.
  */
-static void stop_when_settled(struct worker *worker, enum order order)
+static void stop_when_settled(struct worker *worker, enum worker_command command)
 {
     const struct exchange_list *exchange_list = worker->conn_list.exchange_list;
-    bool has_just_stopped = order == ORDER_STOP && !worker->stop_by_ms;
+    bool has_just_stopped = command == WORKER_STOP && !worker->stop_by_ms;
     if (has_just_stopped)
         worker->stop_by_ms = clock_steady_ms() + STOP_GRACE_MS;
-    bool has_time = order != ORDER_STOP || clock_steady_ms() < worker->stop_by_ms;
+    bool has_time = command != WORKER_STOP || clock_steady_ms() < worker->stop_by_ms;
     bool is_unsettled = exchange_list_is_renewing(exchange_list) ||
                         exchange_list_is_undecided(exchange_list) ||
                         (has_just_stopped && !exchange_list_is_idle(exchange_list));
@@ -68,16 +69,17 @@ static void stop_when_settled(struct worker *worker, enum order order)
         loop_stop(worker->loop);
 }
 
-static void obey(struct task *task)
+static void run_command(struct task *task)
 {
     struct worker *worker = CONTAINER_OF(task, struct worker, task);
-    enum order order = worker->order;
-    for (struct arrival arrival; next_arrival(worker, &arrival);)
-        conn_list_admit(&worker->conn_list, &arrival);
-    if (order == ORDER_DRAIN && !worker->conn_list.draining)
+    enum worker_command command = worker->command;
+    for (struct accepted_socket accepted; next_accepted(worker, &accepted);)
+        conn_list_add(&worker->conn_list, &accepted);
+    if (command == WORKER_DRAIN && !worker->conn_list.draining)
         conn_list_drain(&worker->conn_list);
-    if (order == ORDER_STOP || (order == ORDER_DRAIN && conn_list_is_empty(&worker->conn_list)))
-        stop_when_settled(worker, order);
+    if (command == WORKER_STOP ||
+        (command == WORKER_DRAIN && conn_list_is_empty(&worker->conn_list)))
+        stop_when_settled(worker, command);
 }
 
 static void adopt_policy(struct task *task)
@@ -122,15 +124,15 @@ struct worker *worker_start(const struct worker_setup *setup, struct error *erro
     *worker = (struct worker){
         .loop = loop, .supervisor = setup->supervisor, .inbox = BUFFER_UP_TO(INBOX_MAX)};
     pthread_mutex_init(&worker->lock, NULL);
-    task_init(&worker->task, loop, obey);
+    task_init(&worker->task, loop, run_command);
     task_init(&worker->policy_task, loop, adopt_policy);
     subscription_start(&worker->policy, setup->reloader, &worker->policy_task);
     worker->conn_list = (struct conn_list){
-        .keeper = &worker->task,
+        .owner = &worker->task,
         .exchange_list = exchange_list_new(loop, setup->services, &worker->policy.view),
         .interceptor = setup->interceptor,
         .policy = &worker->policy,
-        .strangers_max = setup->strangers_max,
+        .preauth_max = setup->preauth_max,
     };
     conn_list_init(&worker->conn_list);
     if (worker->conn_list.exchange_list && pthread_create(&worker->thread, NULL, work, worker) == 0)
@@ -140,9 +142,9 @@ struct worker *worker_start(const struct worker_setup *setup, struct error *erro
     return NULL;
 }
 
-static void give_order(struct worker *worker, enum order order)
+static void send_command(struct worker *worker, enum worker_command command)
 {
-    worker->order = order;
+    worker->command = command;
     task_post(&worker->task);
 }
 
@@ -150,18 +152,18 @@ void worker_free(struct worker **worker)
 {
     if (!*worker)
         return;
-    give_order(*worker, ORDER_STOP);
+    send_command(*worker, WORKER_STOP);
     pthread_join((*worker)->thread, NULL);
     destroy(*worker);
     *worker = NULL;
 }
 
-void worker_hand_over(struct worker *worker, const struct arrival *arrival)
+void worker_hand_over(struct worker *worker, const struct accepted_socket *accepted)
 {
     pthread_mutex_lock(&worker->lock);
-    buffer_append(&worker->inbox, (struct slice){(const char *)arrival, sizeof *arrival});
+    buffer_append(&worker->inbox, (struct slice){(const char *)accepted, sizeof *accepted});
     if (worker->inbox.failed)
-        close(arrival->fd);
+        close(accepted->fd);
     worker->inbox.failed = false;
     pthread_mutex_unlock(&worker->lock);
     task_post(&worker->task);
@@ -169,7 +171,7 @@ void worker_hand_over(struct worker *worker, const struct arrival *arrival)
 
 void worker_drain(struct worker *worker)
 {
-    give_order(worker, ORDER_DRAIN);
+    send_command(worker, WORKER_DRAIN);
 }
 
 bool worker_has_stopped(const struct worker *worker)

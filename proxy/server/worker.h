@@ -8,7 +8,7 @@ struct worker_setup {
     const struct services *services;
     struct interceptor *interceptor;
     struct reloader *reloader;
-    size_t strangers_max;
+    size_t preauth_max;
     struct task *supervisor; /* woken when the worker has stopped */
 };
 
@@ -19,7 +19,7 @@ MUST_CHECK struct worker *worker_start(const struct worker_setup *setup, struct 
 void worker_free(struct worker **worker);
 
 /* These are for the supervisor's thread. */
-void worker_hand_over(struct worker *worker, const struct arrival *arrival);
+void worker_hand_over(struct worker *worker, const struct accepted_socket *accepted);
 /* The worker stops once its exchanges have ended. */
 void worker_drain(struct worker *worker);
 bool worker_has_stopped(const struct worker *worker);

@@ -8,13 +8,13 @@
 #include "proxy/audit/files/verify.h"
 #include "proxy/audit/json.h"
 #include "proxy/base/file.h"
-#include "proxy/console/answer.h"
+#include "proxy/console/api.h"
 #include "proxy/exchange/reply.h"
 #include "proxy/http/http1_reader.h"
 #include "tests/fuzz/support/bait.h"
 #include "tests/fuzz/support/scratch_home.h"
 
-static struct reception reception;
+static struct console_api api;
 static unsigned replies;
 
 /* The linker chooses the name. NOLINTBEGIN(bugprone-reserved-identifier) */
@@ -24,31 +24,31 @@ void __wrap_reply_send(struct channel *client, const struct http_head *request,
                        const struct reply *reply)
 {
     (void)client, (void)request;
-    REQUIRE(!slice_contains(reply->body, slice_of(reception.link.token)));
+    REQUIRE(!slice_contains(reply->body, slice_of(api.link.token)));
     replies++;
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
 /* What is said to be JSON is JSON. */
-static void run_errand(const struct errand_route *route, struct slice query)
+static void run_job(const struct console_route *route, struct slice query)
 {
     static struct metrics metrics;
-    const struct errand_sources sources = {scratch_home(), .metrics = &metrics};
-    struct errand *errand = errand_new(route, sources, &(struct endpoint){0}, query);
-    REQUIRE(errand);
-    errand_job.run(errand);
-    if (errand->status == 200 && slice_contains(slice_of(route->type), SLICE("json"))) {
-        SCOPED(json_free) cJSON *json = cJSON_Parse(buffer_string(&errand->answer));
+    const struct console_sources sources = {scratch_home(), .metrics = &metrics};
+    struct console_job *job = api_job_new(route, sources, &(struct endpoint){0}, query);
+    REQUIRE(job);
+    api_job_type.run(job);
+    if (job->status == 200 && slice_contains(slice_of(route->type), SLICE("json"))) {
+        SCOPED(json_free) cJSON *json = cJSON_Parse(buffer_string(&job->answer));
         REQUIRE(json);
     }
-    errand_job.release(errand);
+    api_job_type.release(job);
 }
 
 /* A request gets one answer, and reaches nothing but /metrics without the token. */
 static void request(struct slice input)
 {
     const struct bait half = bait_make("console");
-    (void)snprintf(reception.link.token, sizeof reception.link.token, "%s%s", half.text, half.text);
+    (void)snprintf(api.link.token, sizeof api.link.token, "%s%s", half.text, half.text);
     FUZZ_TEXT(wire);
     buffer_append(&wire, input);
     SCOPED(http1_reader_free)
@@ -57,15 +57,15 @@ static void request(struct slice input)
     if (event.kind != CHANNEL_HEAD)
         return;
     replies = 0;
-    const struct errand_route *route = answer_request(&reception, NULL, event.head);
+    const struct console_route *route = api_answer(&api, NULL, event.head);
     REQUIRE(replies == !route);
     if (!route)
         return;
     struct slice query = event.head->target;
-    REQUIRE(slice_equal(slice_cut(&query, '?'), SLICE("/metrics")) ||
-            slice_ends_with(http_value(event.head, SLICE("Authorization")),
-                            slice_of(reception.link.token)));
-    run_errand(route, query);
+    REQUIRE(
+        slice_equal(slice_cut(&query, '?'), SLICE("/metrics")) ||
+        slice_ends_with(http_value(event.head, SLICE("Authorization")), slice_of(api.link.token)));
+    run_job(route, query);
 }
 
 static void ignore_remark(void *context, const struct audit_remark *remark)
@@ -90,7 +90,7 @@ static void log_file(struct slice input)
     SCOPED(file_close) int file = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600);
     REQUIRE(write(file, input.data, input.length) == (ssize_t)input.length);
     for (size_t i = 0; i < COUNT_OF(readers); i++)
-        run_errand(errand_route(slice_of(readers[i])), query);
+        run_job(api_find_route(slice_of(readers[i])), query);
     struct audit_totals totals = {0};
     REQUIRE(!audit_verify(scratch_home(), ignore_remark, NULL, &totals, &error) ||
             totals.problems || totals.lines == totals.unsigned_lines);

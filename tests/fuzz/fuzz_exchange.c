@@ -255,27 +255,27 @@ static void play(struct slice script)
     static const struct listener_plan plan = {.kind = LISTENER_PROXY, .agent = "bot"};
     if (!loop)
         start_server();
-    struct task keeper;
+    struct task owner;
     struct subscription policy = {0};
-    task_init(&keeper, loop, do_nothing);
-    subscription_start(&policy, setup.reloader, &keeper);
+    task_init(&owner, loop, do_nothing);
+    subscription_start(&policy, setup.reloader, &owner);
     /* The audit writer enters its file in the store, some time after the start. */
     while (subscription_demand(&policy) > policy.stamp) {
         event_base_loop(loop_base(loop), EVLOOP_ONCE);
         subscription_refresh(&policy);
     }
-    struct conn_list conn_list = {.keeper = &keeper,
+    struct conn_list conn_list = {.owner = &owner,
                                   .exchange_list =
                                       exchange_list_new(loop, setup.services, &policy.view),
                                   .interceptor = setup.interceptor,
                                   .policy = &policy,
-                                  .strangers_max = 1};
+                                  .preauth_max = 1};
     conn_list_init(&conn_list);
     const struct agent_record *agent =
         agent_record_of(snapshot_agent(policy.view.snapshot, SLICE("bot")));
     struct account *account = account_open(setup.services->accounts, agent->record.uid);
-    conn_list_admit(&conn_list,
-                    &(struct arrival){.fd = add_peer(&(struct host){.name = ""}), .plan = &plan});
+    conn_list_add(&conn_list, &(struct accepted_socket){.fd = add_peer(&(struct host){.name = ""}),
+                                                        .plan = &plan});
 
     for (int i = 0; i < STEPS_MAX && script.length; i++) {
         struct slice step = slice_take(script, slice_find(script, SLICE("@@")));
@@ -287,7 +287,7 @@ static void play(struct slice script)
     exchange_list_free(&conn_list.exchange_list);
     conn_list_clear(&conn_list);
     subscription_end(&policy);
-    task_cancel(&keeper);
+    task_cancel(&owner);
     REQUIRE(records_begun == records_ended && account_memory(account)->used == 0);
     account_close(&account);
     while (peer_count) {

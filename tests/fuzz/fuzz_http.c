@@ -2,15 +2,15 @@
 #include <string.h>
 
 #include "proxy/exchange/locate.h"
+#include "proxy/http/h2_stream.h"
+#include "proxy/http/http1.h"
 #include "proxy/http/http1_reader.h"
-#include "proxy/http/http1_writer.h"
-#include "proxy/http/http2_fields.h"
-#include "proxy/http/repair.h"
 #include "proxy/http/websocket.h"
-#include "proxy/net/hello.h"
+#include "proxy/net/tls.h"
 #include "proxy/origin/parent.h"
-#include "proxy/server/dns_message.h"
+#include "proxy/server/dns.h"
 #include "tests/fuzz/support/fuzz.h"
+#include "tokenizer/base/http_message.h"
 
 static bool breaks_a_line(struct slice text)
 {
@@ -108,25 +108,25 @@ static void response_to_head(struct slice input)
 /* Lines of a name, a space and a value. nghttp2 checks the characters of a client's. */
 static void read_fields(enum http_peer peer, struct slice input)
 {
-    SCOPED(http2_block_release) struct http2_block block = http2_block_make(peer);
+    SCOPED(h2_block_release) struct h2_block block = h2_block_make(peer);
     while (input.length) {
         struct slice value = slice_cut(&input, '\n');
         struct slice name = slice_cut(&value, ' ');
         if (peer == HTTP_ORIGIN ||
             (nghttp2_check_header_name((const uint8_t *)name.data, name.length) &&
              nghttp2_check_header_value((const uint8_t *)value.data, value.length)))
-            http2_block_add(&block, name, value);
+            h2_block_add(&block, name, value);
     }
-    SCOPED(http_head_free) struct http_head *head = http2_block_finish(&block);
+    SCOPED(http_head_free) struct http_head *head = h2_block_finish(&block);
     if (!head)
         return;
     inspect(head);
     if (peer == HTTP_ORIGIN)
-        (void)repair_length(head);
-    http2_describe_body(head, false, false);
+        (void)http_repair_length(head);
+    h2_describe_body(head, false, false);
     http_remove_hop_fields(head);
-    SCOPED(http2_list_release) struct http2_list list = {0};
-    REQUIRE(http2_list_make(&list, head, SCHEME_HTTPS));
+    SCOPED(h2_list_release) struct h2_list list = {0};
+    REQUIRE(h2_list_make(&list, head, SCHEME_HTTPS));
 }
 
 static void http2_fields(struct slice input)

@@ -41,8 +41,10 @@ static void wipe_and_free(struct buffer *buffer)
     free(buffer->memory);
 }
 
-/* Moves the content to the start of memory that holds `needed` bytes. Never realloc: it would
- * leave a copy behind. */
+/*
+ * Moves the content to the start of memory that holds `needed` bytes. It never calls realloc, which
+ * could leave a copy of a secret in freed memory.
+ */
 static bool make_room(struct buffer *buffer, size_t needed)
 {
     size_t length = buffer_length(buffer);

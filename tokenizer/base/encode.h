@@ -1,4 +1,7 @@
-/* Base64, hex and percent-encoding of whole values. Each function appends to `out`. */
+/*
+ * Base64, hex, percent-encoding and UTF-8, of whole values. Any input may be damaged or hostile. A
+ * function with an `out` appends to it, and that buffer is the caller's.
+ */
 #pragma once
 
 #include "tokenizer/base/buffer.h"
@@ -19,3 +22,11 @@ MUST_CHECK bool hex_decode(void *bytes, size_t size, struct slice text);
 void percent_encode(struct buffer *out, struct slice bytes, const char *keep);
 /* A percent sign that starts no escape stays as it is, and so does a plus sign. */
 void percent_decode(struct buffer *out, struct slice text);
+
+/* The size of the first character, or 0 if `text` does not start with a valid one (RFC 3629). */
+size_t utf8_decode(struct slice text, uint32_t *code);
+bool utf8_is_valid(struct slice text);
+void utf8_append(struct buffer *out, uint32_t code);
+
+/* False for what steers a terminal or reorders a line: controls, separators, direction marks. */
+bool utf8_is_printable(uint32_t code);

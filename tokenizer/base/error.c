@@ -9,10 +9,9 @@ PRINTF_LIKE(3, 0)
 static void compose(struct error *error, const char *cause, const char *format, va_list arguments)
 {
     (void)vsnprintf(error->text, sizeof error->text, format, arguments);
-    if (cause) {
-        size_t used = strlen(error->text);
+    size_t used = strlen(error->text);
+    if (cause)
         (void)snprintf(error->text + used, sizeof error->text - used, ": %s", cause);
-    }
 }
 
 bool error_set(struct error *error, const char *format, ...)

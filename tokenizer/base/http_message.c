@@ -13,8 +13,7 @@ struct http_head *http_head_new(struct slice text, size_t field_count)
         return NULL;
     struct field *fields = (struct field *)(head + 1);
     char *copy = (char *)(fields + capacity);
-    if (text.length)
-        memcpy(copy, text.data, text.length);
+    slice_copy(copy, text);
     *head = (struct http_head){
         .fields = fields, .field_capacity = capacity, .text = {copy, text.length}};
     return head;
@@ -80,6 +79,39 @@ bool http_method_takes_content(struct slice method)
 {
     return slice_equal(method, SLICE("POST")) || slice_equal(method, SLICE("PUT")) ||
            slice_equal(method, SLICE("PATCH"));
+}
+
+const char *http_status_phrase(unsigned status)
+{
+    static const struct {
+        unsigned status;
+        const char *phrase;
+    } phrases[] = {
+        {100, "Continue"},
+        {200, "OK"},
+        {201, "Created"},
+        {204, "No Content"},
+        {206, "Partial Content"},
+        {301, "Moved Permanently"},
+        {302, "Found"},
+        {304, "Not Modified"},
+        {400, "Bad Request"},
+        {401, "Unauthorized"},
+        {403, "Forbidden"},
+        {404, "Not Found"},
+        {409, "Conflict"},
+        {416, "Range Not Satisfiable"},
+        {429, "Too Many Requests"},
+        {500, "Internal Server Error"},
+        {502, "Bad Gateway"},
+        {503, "Service Unavailable"},
+        {504, "Gateway Timeout"},
+    };
+    for (size_t i = 0; i < COUNT_OF(phrases); i++) {
+        if (phrases[i].status == status)
+            return phrases[i].phrase;
+    }
+    return "";
 }
 
 bool http_status_is_bodiless(unsigned status)
@@ -216,4 +248,77 @@ void http_remove_hop_fields(struct http_head *head)
     }
     for (size_t i = 0; i < COUNT_OF(always); i++)
         http_remove(head, always[i]);
+}
+
+static bool is_control(char c)
+{
+    return ((unsigned char)c < ' ' && c != '\t') || c == 0x7f;
+}
+
+bool http_has_control(struct slice text)
+{
+    bool found = false;
+    for (size_t i = 0; i < text.length; i++)
+        found |= is_control(text.data[i]);
+    return found;
+}
+
+struct slice http_repair_text(struct http_head *head, struct slice text)
+{
+    if (!http_has_control(text))
+        return slice_trim(text);
+    head->has_added_spaces = true;
+    for (size_t i = 0; i < text.length; i++) {
+        if (is_control(text.data[i]))
+            ((char *)text.data)[i] = ' ';
+    }
+    return slice_trim(text);
+}
+
+/* `+5`, `5.0` and `5 bytes` are 5. The first digits of `1e+06` or `0x5` would cut a body short. */
+static struct slice digits_of(struct slice text)
+{
+    text = slice_drop(text, slice_starts_with(text, SLICE("+")));
+    if (slice_ends_with(text, SLICE(".0")))
+        text.length -= 2;
+    size_t count = 0;
+    for (size_t i = 0; i < text.length; i++) {
+        if (ascii_is_digit(text.data[i]) && count++ != i)
+            return SLICE("");
+    }
+    return slice_take(text, count);
+}
+
+enum http_length http_repair_length(struct http_head *head)
+{
+    const struct slice name = SLICE("Content-Length");
+    enum http_length result = HTTP_LENGTH_UNKNOWN;
+    struct slice digits = {0};
+    for (size_t i = 0; i < head->field_count; i++) {
+        if (!slice_equal_nocase(head->fields[i].name, name))
+            continue;
+        for (struct slice list = head->fields[i].value; list.length;) {
+            struct slice item = digits_of(http_list_next(&list));
+            uint64_t length = 0;
+            if (!slice_to_number(item, INT64_MAX, &length))
+                continue;
+            result = result == HTTP_LENGTH_UNKNOWN ||
+                             (result == HTTP_LENGTH_KNOWN && length == head->length)
+                         ? HTTP_LENGTH_KNOWN
+                         : HTTP_LENGTHS_DIFFER;
+            head->length = length;
+            digits = item;
+        }
+    }
+    if (result != HTTP_LENGTH_KNOWN || !http_set(head, name, digits)) {
+        http_remove(head, name);
+        head->length = 0;
+    }
+    return result;
+}
+
+void http_repair_trailers(struct http_head *trailers)
+{
+    http_remove(trailers, SLICE("Content-Length"));
+    http_remove(trailers, SLICE("Transfer-Encoding"));
 }

@@ -1,4 +1,7 @@
-/* An HTTP message's head, the same for every version. */
+/*
+ * An HTTP message's head, the same for every version. A head from http_head_new owns its fields and
+ * its copy of the text; whatever is added to it later is borrowed.
+ */
 #pragma once
 
 #include "tokenizer/base/buffer.h"
@@ -62,6 +65,8 @@ bool http_is_token(struct slice text);
 bool http_method_is_idempotent(struct slice method);
 /* POST, PUT and PATCH. */
 bool http_method_takes_content(struct slice method);
+/* The usual reason phrase, or "" for a status that is seldom seen. */
+const char *http_status_phrase(unsigned status);
 bool http_status_is_bodiless(unsigned status);
 /* In an answer to HEAD and in a 304, Content-Length describes a body without framing one. */
 bool http_length_is_descriptive(const struct http_head *head);
@@ -88,3 +93,24 @@ MUST_CHECK bool http_set(struct http_head *head, struct slice name, struct slice
 void http_remove(struct http_head *head, struct slice name);
 /* Removes what concerns one connection only (RFC 9110 section 7.6.1), but for framing fields. */
 void http_remove_hop_fields(struct http_head *head);
+
+/*
+ * What follows makes clean fields of what a sloppy origin sent, in any version of HTTP. It works in
+ * place and before the leak guard, so the bytes that are scanned are the bytes that the agent gets.
+ */
+
+/* A tab does not count. */
+bool http_has_control(struct slice text);
+/* Puts a space for each control character of `text`, which lies in the head's own text. Trims. */
+struct slice http_repair_text(struct http_head *head, struct slice text);
+
+enum http_length {
+    HTTP_LENGTH_UNKNOWN,
+    HTTP_LENGTH_KNOWN,
+    HTTP_LENGTHS_DIFFER,
+};
+
+/* Leaves one Content-Length of plain digits and sets `length`, or else leaves none. */
+enum http_length http_repair_length(struct http_head *head);
+/* Removes the framing fields, which mean nothing after a body. */
+void http_repair_trailers(struct http_head *trailers);

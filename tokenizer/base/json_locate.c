@@ -4,18 +4,17 @@
 
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/base/utf8.h"
 
 #define BOM SLICE("\xef\xbb\xbf")
 
-struct reader {
+struct json_reader {
     struct slice rest;
     json_visitor *visit;
     void *context;
 };
 
 /* How the value being read stands to the pointer. */
-struct route {
+struct json_position {
     bool followed;
     bool exact;
     struct slice pointer; /* what is left of it */
@@ -74,6 +73,16 @@ static bool take_number(struct slice *rest)
     return take_run(rest, digits);
 }
 
+static bool take_code_unit(struct slice *rest, uint32_t *code)
+{
+    unsigned char unit[2];
+    if (!take_word(rest, SLICE("\\u")) || !hex_decode(unit, sizeof unit, slice_take(*rest, 4)))
+        return false;
+    advance(rest, 4);
+    *code = (uint32_t)unit[0] << 8 | unit[1];
+    return true;
+}
+
 /* One byte or escape of a string's content. */
 static bool take_character(struct slice *rest, char *c)
 {
@@ -82,20 +91,17 @@ static bool take_character(struct slice *rest, char *c)
     if (!rest->length || (unsigned char)rest->data[0] < ' ')
         return false;
     *c = rest->data[0];
-    advance(rest, 1);
-    if (*c != '\\')
-        return true;
-
-    if (rest->length && ascii_is_one_of(rest->data[0], letters)) {
-        *c = meanings[strchr(letters, rest->data[0]) - letters];
+    uint32_t code = 0;
+    if (*c != '\\') {
         advance(rest, 1);
-        return true;
-    }
-    unsigned char unit[2];
-    if (!take_one_of(rest, "u") || !hex_decode(unit, sizeof unit, slice_take(*rest, 4)))
+    } else if (rest->length > 1 && ascii_is_one_of(rest->data[1], letters)) {
+        *c = meanings[strchr(letters, rest->data[1]) - letters];
+        advance(rest, 2);
+    } else if (take_code_unit(rest, &code)) {
+        *c = (char)(code > 0x7f ? 0xff : code);
+    } else {
         return false;
-    *c = (char)(unit[0] || unit[1] > 0x7f ? 0xff : unit[1]);
-    advance(rest, 4);
+    }
     return true;
 }
 
@@ -114,129 +120,136 @@ static bool take_string(struct slice *rest, struct slice *content)
     return true;
 }
 
-/* The route of a child, and the reference token that the child must answer to. */
-static struct route descend(struct route route, struct slice *token)
+/* The position of a child, and the reference token that the child must answer to. */
+static struct json_position descend(struct json_position position, struct slice *token)
 {
-    struct slice rest = slice_drop(route.pointer, 1);
+    struct slice rest = slice_drop(position.pointer, 1);
     *token = slice_take(rest, slice_find_byte(rest, '/'));
-    return (struct route){route.followed && route.pointer.length, route.exact,
-                          slice_drop(rest, token->length), route.depth + 1};
+    return (struct json_position){position.followed && position.pointer.length, position.exact,
+                                  slice_drop(rest, token->length), position.depth + 1};
 }
 
-static struct route to_member(struct route parent, struct slice key)
+static struct json_position to_member(struct json_position parent, struct slice key)
 {
     struct slice token;
-    struct route route = descend(parent, &token);
+    struct json_position position = descend(parent, &token);
     char c = 0;
-    while (route.followed && token.length && take_character(&key, &c)) {
+    while (position.followed && token.length && take_character(&key, &c)) {
         char wanted = token.data[0];
         if (take_word(&token, SLICE("~1")))
             wanted = '/';
         else if (!take_word(&token, SLICE("~0")))
             advance(&token, 1);
-        route.followed = ascii_lower(c) == ascii_lower(wanted);
-        route.exact = route.exact && c == wanted;
+        position.followed = ascii_lower(c) == ascii_lower(wanted);
+        position.exact = position.exact && c == wanted;
     }
-    route.followed = route.followed && !token.length && !key.length;
-    return route;
+    position.followed = position.followed && !token.length && !key.length;
+    return position;
 }
 
-static struct route to_element(struct route parent, size_t index)
+static struct json_position to_element(struct json_position parent, size_t index)
 {
     struct slice token;
-    struct route route = descend(parent, &token);
+    struct json_position position = descend(parent, &token);
     uint64_t wanted = 0;
-    route.followed = route.followed && slice_to_number(token, SIZE_MAX, &wanted) && wanted == index;
-    return route;
+    position.followed =
+        position.followed && slice_to_number(token, SIZE_MAX, &wanted) && wanted == index;
+    return position;
 }
 
 /* JSON_DEPTH_MAX bounds the recursion. */
-static bool read_value(struct reader *reader, struct route route);
+static bool read_value(struct json_reader *reader, struct json_position position);
 
-static bool read_members(struct reader *reader, struct route route)
+static bool read_members(struct json_reader *reader, struct json_position position)
 {
     if (take_mark(&reader->rest, "}"))
         return true;
     do {
         struct slice key;
         if (!take_string(&reader->rest, &key) || !take_mark(&reader->rest, ":") ||
-            !read_value(reader, to_member(route, key)))
+            !read_value(reader, to_member(position, key)))
             return false;
     } while (take_mark(&reader->rest, ","));
     return take_mark(&reader->rest, "}");
 }
 
-static bool read_elements(struct reader *reader, struct route route)
+static bool read_elements(struct json_reader *reader, struct json_position position)
 {
     if (take_mark(&reader->rest, "]"))
         return true;
     size_t index = 0;
     do {
-        if (!read_value(reader, to_element(route, index++)))
+        if (!read_value(reader, to_element(position, index++)))
             return false;
     } while (take_mark(&reader->rest, ","));
     return take_mark(&reader->rest, "]");
 }
 
-static bool read_any(struct reader *reader, struct route route)
+static bool read_any(struct json_reader *reader, struct json_position position)
 {
     struct slice *rest = &reader->rest;
     struct slice content;
     if (take_one_of(rest, "{"))
-        return read_members(reader, route);
+        return read_members(reader, position);
     if (take_one_of(rest, "["))
-        return read_elements(reader, route);
+        return read_elements(reader, position);
     if (slice_starts_with(*rest, SLICE("\"")))
         return take_string(rest, &content);
     return take_word(rest, SLICE("true")) || take_word(rest, SLICE("false")) ||
            take_word(rest, SLICE("null")) || take_number(rest);
 }
 
-static bool read_value(struct reader *reader, struct route route)
+static bool read_value(struct json_reader *reader, struct json_position position)
 {
     skip_space(&reader->rest);
     struct slice start = reader->rest;
-    if (route.depth > JSON_DEPTH_MAX || !read_any(reader, route))
+    if (position.depth > JSON_DEPTH_MAX || !read_any(reader, position))
         return false;
-    if (route.followed && !route.pointer.length)
+    if (position.followed && !position.pointer.length)
         reader->visit(reader->context, slice_take(start, start.length - reader->rest.length),
-                      route.exact);
+                      position.exact);
     return true;
 }
 
 bool json_locate(struct slice text, struct slice pointer, json_visitor *visit, void *context)
 {
-    struct reader reader = {text, visit, context};
+    struct json_reader reader = {text, visit, context};
     take_word(&reader.rest, BOM);
-    if (!read_value(&reader, (struct route){.followed = true, .exact = true, .pointer = pointer}))
+    if (!read_value(&reader,
+                    (struct json_position){.followed = true, .exact = true, .pointer = pointer}))
         return false;
     skip_space(&reader.rest);
     return !reader.rest.length;
 }
 
+static bool take_value(struct slice *rest, struct slice *value)
+{
+    skip_space(rest);
+    struct json_reader reader = {.rest = *rest};
+    if (!read_any(&reader, (struct json_position){0}))
+        return false;
+    *value = slice_take(*rest, rest->length - reader.rest.length);
+    *rest = reader.rest;
+    return true;
+}
+
 bool json_each(struct slice value, json_child_visitor *visit, void *context)
 {
-    struct reader reader = {.rest = value};
-    struct slice *rest = &reader.rest;
-    bool is_object = take_one_of(rest, "{");
-    if (!is_object && !take_one_of(rest, "["))
+    bool is_object = take_one_of(&value, "{");
+    if (!is_object && !take_one_of(&value, "["))
         return false;
     const char *end = is_object ? "}" : "]";
-    if (take_mark(rest, end))
+    if (take_mark(&value, end))
         return true;
     do {
         struct slice key = {0};
-        if (is_object && !(take_string(rest, &key) && take_mark(rest, ":")))
+        struct slice child;
+        if ((is_object && !(take_string(&value, &key) && take_mark(&value, ":"))) ||
+            !take_value(&value, &child))
             return false;
-        if (is_object)
-            key = (struct slice){key.data - 1, key.length + 2};
-        skip_space(rest);
-        struct slice start = *rest;
-        if (!read_any(&reader, (struct route){0}))
-            return false;
-        visit(context, key, slice_take(start, start.length - rest->length));
-    } while (take_mark(rest, ","));
-    return take_mark(rest, end);
+        visit(context, is_object ? (struct slice){key.data - 1, key.length + 2} : key, child);
+    } while (take_mark(&value, ","));
+    return take_mark(&value, end);
 }
 
 bool json_unquote(struct buffer *out, struct slice value)
@@ -247,16 +260,6 @@ bool json_unquote(struct buffer *out, struct slice value)
     char c = 0;
     while (take_character(&content, &c))
         buffer_append_byte(out, c);
-    return true;
-}
-
-static bool take_code_unit(struct slice *rest, uint32_t *code)
-{
-    unsigned char unit[2];
-    if (!take_word(rest, SLICE("\\u")) || !hex_decode(unit, sizeof unit, slice_take(*rest, 4)))
-        return false;
-    advance(rest, 4);
-    *code = (uint32_t)unit[0] << 8 | unit[1];
     return true;
 }
 
@@ -286,13 +289,5 @@ bool json_unquote_utf8(struct buffer *out, struct slice value)
 
 bool json_next_element(struct slice *rest, struct slice *element)
 {
-    if (!take_mark(rest, "[,"))
-        return false;
-    skip_space(rest);
-    struct reader reader = {.rest = *rest};
-    if (!read_value(&reader, (struct route){0}))
-        return false;
-    *element = slice_take(*rest, rest->length - reader.rest.length);
-    *rest = reader.rest;
-    return true;
+    return take_mark(rest, "[,") && take_value(rest, element);
 }

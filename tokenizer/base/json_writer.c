@@ -1,6 +1,6 @@
 #include "tokenizer/base/json_writer.h"
 
-#include "tokenizer/base/utf8.h"
+#include "tokenizer/base/encode.h"
 
 enum {
     JSON_INDENT = 2

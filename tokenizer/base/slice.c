@@ -150,8 +150,7 @@ bool slice_to_string(struct slice slice, char *string, size_t size)
 {
     if (slice.length >= size || slice_find_byte(slice, '\0') < slice.length)
         return false;
-    if (slice.length)
-        memcpy(string, slice.data, slice.length);
+    slice_copy(string, slice);
     string[slice.length] = '\0';
     return true;
 }

@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "ca/leaves.h"
+#include "ca/signer.h"
 #include "tokenizer/base/compiler.h"
 
 static const time_t NOW = 1800000000, HOUR = 3600, DAY = 86400;

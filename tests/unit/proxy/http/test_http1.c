@@ -6,7 +6,7 @@
 #include <cmocka.h>
 
 #include "proxy/http/http1_reader.h"
-#include "proxy/http/http1_writer.h"
+#include "proxy/http/http1.h"
 
 enum {
     TEXT_MAX = 4096

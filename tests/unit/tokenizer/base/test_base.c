@@ -9,7 +9,6 @@
 #include "tokenizer/base/budget.h"
 #include "tokenizer/base/encode.h"
 #include "tokenizer/base/json_writer.h"
-#include "tokenizer/base/utf8.h"
 
 enum {
     TEXT_MAX = 1024
