@@ -1,22 +1,36 @@
 /* `connect`: a tunnel on stdin and stdout. It runs on the agent's computer, and has no home. */
 #include <errno.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "proxy/base/address.h"
+#include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/connect_line.h"
+#include "proxy/net/tls.h"
 #include "proxy/origin/parent.h"
+#include "proxy/origin/trust.h"
 #include "tokenizer/base/encode.h"
 
 enum {
-    REFUSAL_LINES_MAX = 8
+    BLOCK_SIZE_MAX = 64 * 1024,
+    /* The room that one call of receive_data may need. */
+    RECEIVE_MAX = 4 * BLOCK_SIZE_MAX,
+    PATIENCE_MS = 60 * 1000,
+    REFUSAL_LINES_MAX = 8,
 };
 
-struct passage {
-    struct line line;
+/* A blocking connection to the proxy, plain or under TLS, and the tunnel that runs through it. */
+struct connect_tunnel {
+    int fd;
+    struct trust *trust;
+    struct tls *tls;
+    struct buffer wire_in, wire_out;
     struct buffer received;
     enum io input; /* from the proxy: IO_WAIT until it ends */
     struct host host;
@@ -24,25 +38,127 @@ struct passage {
     struct error *error;
 };
 
-static void passage_release(struct passage *passage)
+static void tunnel_release(struct connect_tunnel *tunnel)
 {
-    line_close(&passage->line);
-    buffer_release(&passage->received);
+    tls_free(&tunnel->tls);
+    trust_free(&tunnel->trust);
+    buffer_release(&tunnel->wire_in);
+    buffer_release(&tunnel->wire_out);
+    buffer_release(&tunnel->received);
+    file_close(&tunnel->fd);
 }
 
-static bool read_target(struct call *call, struct passage *passage)
+static bool connect_to(struct connect_tunnel *tunnel, const struct destination *proxy,
+                       struct error *error)
+{
+    char port[sizeof "65535"];
+    (void)snprintf(port, sizeof port, "%u", proxy->port);
+    struct addrinfo *found = NULL;
+    int problem =
+        getaddrinfo(proxy->host.name, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    if (problem)
+        return error_set(error, "cannot find the proxy %s: %s", proxy->host.name,
+                         gai_strerror(problem));
+    for (const struct addrinfo *at = found; at && tunnel->fd < 0; at = at->ai_next) {
+        tunnel->fd = socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+        if (tunnel->fd >= 0 && connect(tunnel->fd, at->ai_addr, at->ai_addrlen) == 0)
+            break;
+        error_set_errno(error, "cannot reach the proxy %s, port %s", proxy->host.name, port);
+        file_close(&tunnel->fd);
+    }
+    freeaddrinfo(found);
+    if (tunnel->fd < 0)
+        return false;
+    error->text[0] = '\0';
+    /* Keystrokes are not to wait for one another. */
+    (void)setsockopt(tunnel->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    return true;
+}
+
+static enum io receive(const struct connect_tunnel *tunnel, struct buffer *into)
+{
+    char *room = buffer_reserve(into, BLOCK_SIZE_MAX);
+    ssize_t size = room ? recv(tunnel->fd, room, BLOCK_SIZE_MAX, MSG_DONTWAIT) : -1;
+    if (size < 0)
+        return room && (errno == EAGAIN || errno == EINTR) ? IO_WAIT : IO_FAILED;
+    buffer_commit(into, (size_t)size);
+    return size ? IO_WAIT : IO_CLOSED;
+}
+
+static bool queue_data(struct connect_tunnel *tunnel, struct slice bytes)
+{
+    if (tunnel->tls)
+        return tls_encrypt(tunnel->tls, bytes);
+    buffer_append(&tunnel->wire_out, bytes);
+    return !tunnel->wire_out.failed;
+}
+
+/* Sends what the socket takes without waiting. */
+static bool send_queued(struct connect_tunnel *tunnel)
+{
+    struct slice bytes = buffer_view(&tunnel->wire_out);
+    ssize_t size =
+        bytes.length ? send(tunnel->fd, bytes.data, bytes.length, MSG_DONTWAIT | MSG_NOSIGNAL) : 0;
+    if (size > 0)
+        buffer_drain(&tunnel->wire_out, (size_t)size);
+    return size >= 0 || errno == EAGAIN || errno == EINTR;
+}
+
+/* Sends all that is queued, and waits up to a minute for input. False if none comes. */
+static bool await_input(struct connect_tunnel *tunnel)
+{
+    while (send_queued(tunnel)) {
+        struct pollfd wanted = {tunnel->fd, buffer_length(&tunnel->wire_out) ? POLLOUT : POLLIN, 0};
+        if (poll(&wanted, 1, PATIENCE_MS) <= 0)
+            return false;
+        if (wanted.events == POLLIN)
+            return true;
+    }
+    return false;
+}
+
+/* Takes in what has come, without waiting. It may do so with any result, which is never IO_OK. */
+static enum io receive_data(struct connect_tunnel *tunnel)
+{
+    if (!tunnel->tls)
+        return receive(tunnel, &tunnel->received);
+    enum io socket_state = receive(tunnel, &tunnel->wire_in);
+    enum io state = tls_decrypt(tunnel->tls, &tunnel->received);
+    return state == IO_WAIT && socket_state != IO_WAIT ? IO_FAILED : state;
+}
+
+/* An https proxy is verified against the system's roots, or $SSL_CERT_FILE. */
+static bool shake_hands(struct connect_tunnel *tunnel, const struct destination *proxy,
+                        struct error *error)
+{
+    tunnel->trust = trust_new(error);
+    if (!tunnel->trust)
+        return false;
+    tunnel->tls =
+        tls_new(trust_client(tunnel->trust, proxy, false), &tunnel->wire_in, &tunnel->wire_out);
+    if (!tunnel->tls)
+        return error_set(error, "out of memory");
+    enum io state = tls_handshake(tunnel->tls);
+    while (state == IO_WAIT && await_input(tunnel) && receive(tunnel, &tunnel->wire_in) == IO_WAIT)
+        state = tls_handshake(tunnel->tls);
+    const char *problem = tls_problem(tunnel->tls);
+    return state == IO_OK || error_set(error, "no verified TLS connection to the proxy: %s",
+                                       problem ? problem : "it did not answer");
+}
+
+static bool read_target(struct call *call, struct connect_tunnel *tunnel)
 {
     struct slice host = slice_of(call->operands[0]);
     struct ip ip; /* ssh gives an IPv6 address without brackets. */
-    passage->host.is_ip = ip_parse(host, &ip);
-    if (passage->host.is_ip)
-        ip_format(&ip, passage->host.name);
-    else if (!host_parse(host, &passage->host))
+    tunnel->host.is_ip = ip_parse(host, &ip);
+    if (tunnel->host.is_ip)
+        ip_format(&ip, tunnel->host.name);
+    else if (!host_parse(host, &tunnel->host))
         return call_misuse(call, "HOST must be a name or an IP address, with no port");
     uint64_t port = 0;
     if (!slice_to_number(slice_of(call->operands[1]), UINT16_MAX, &port) || !port)
         return call_misuse(call, "PORT must be a number from 1 to 65535");
-    passage->port = (uint16_t)port;
+    tunnel->port = (uint16_t)port;
     return true;
 }
 
@@ -72,11 +188,11 @@ static bool read_proxy(struct destination *proxy, struct secret **login, struct 
            error_set(error, "https_proxy is not a URL like http://AGENT:KEY@HOST:PORT");
 }
 
-static bool receive_more(struct passage *passage)
+static bool receive_more(struct connect_tunnel *tunnel)
 {
-    if (passage->input != IO_WAIT || !line_await(&passage->line))
+    if (tunnel->input != IO_WAIT || !await_input(tunnel))
         return false;
-    passage->input = line_receive(&passage->line, &passage->received);
+    tunnel->input = receive_data(tunnel);
     return true;
 }
 
@@ -93,14 +209,14 @@ static struct slice field_value(struct slice head, struct slice name)
 }
 
 /* What was received begins with the whole head of a refusal. Returns false. */
-static bool report_refusal(struct passage *passage)
+static bool report_refusal(struct connect_tunnel *tunnel)
 {
     struct parent_answer answer = {0};
     uint64_t length = 0;
-    while (parent_read_answer(buffer_view(&passage->received), &answer) == IO_OK &&
+    while (parent_read_answer(buffer_view(&tunnel->received), &answer) == IO_OK &&
            slice_to_number(field_value(answer.head, SLICE("content-length:")), PARENT_ANSWER_MAX,
                            &length) &&
-           answer.rest.length < length && receive_more(passage))
+           answer.rest.length < length && receive_more(tunnel))
         continue;
 
     struct slice status = slice_drop(answer.head, strlen("HTTP/1.1 "));
@@ -119,120 +235,123 @@ static bool report_refusal(struct passage *passage)
     return false;
 }
 
-static bool open_tunnel(struct passage *passage, const struct secret *login)
+static bool open_tunnel(struct connect_tunnel *tunnel, const struct secret *login)
 {
-    SCOPED(buffer_release) struct buffer request = BUFFER_UP_TO(LINE_BLOCK);
-    parent_append_connect(&request, &passage->host, passage->port, login);
-    if (request.failed || !line_queue(&passage->line, buffer_view(&request)))
-        return error_set(passage->error, "out of memory");
+    SCOPED(buffer_release) struct buffer request = BUFFER_UP_TO(BLOCK_SIZE_MAX);
+    parent_append_connect(&request, &tunnel->host, tunnel->port, login);
+    if (request.failed || !queue_data(tunnel, buffer_view(&request)))
+        return error_set(tunnel->error, "out of memory");
 
     struct parent_answer answer;
     enum io state = IO_WAIT;
-    while (state == IO_WAIT && receive_more(passage))
-        state = parent_read_answer(buffer_view(&passage->received), &answer);
+    while (state == IO_WAIT && receive_more(tunnel))
+        state = parent_read_answer(buffer_view(&tunnel->received), &answer);
     if (state != IO_OK)
-        return error_set(passage->error, "the proxy gave no HTTP answer; is https_proxy right?");
+        return error_set(tunnel->error, "the proxy gave no HTTP answer; is https_proxy right?");
     if (answer.status >= 300)
-        return report_refusal(passage);
-    buffer_drain(&passage->received, buffer_length(&passage->received) - answer.rest.length);
+        return report_refusal(tunnel);
+    buffer_drain(&tunnel->received, buffer_length(&tunnel->received) - answer.rest.length);
     return true;
 }
 
 /* Without a tunnel rule, coatcheck accepts the CONNECT and refuses what is said within it. */
-static bool is_refused_within(struct passage *passage)
+static bool is_refused_within(struct connect_tunnel *tunnel)
 {
     struct parent_answer answer;
-    if (parent_read_answer(buffer_view(&passage->received), &answer) != IO_OK)
+    if (parent_read_answer(buffer_view(&tunnel->received), &answer) != IO_OK)
         return false;
     struct slice reason = field_value(answer.head, SLICE("coatcheck-reason:"));
     if (!reason.length)
         return false;
     bool not_http = slice_equal(reason, slice_of(reason_name(REASON_BAD_REQUEST)));
-    (void)report_refusal(passage);
+    (void)report_refusal(tunnel);
     char authority[AUTHORITY_TEXT_SIZE];
-    authority_format(&passage->host, passage->port, authority);
+    authority_format(&tunnel->host, tunnel->port, authority);
     if (not_http)
         text_notice("what is not HTTP needs a rule: coatcheck allow %s --tunnel", authority);
     return true;
 }
 
-static bool deliver(struct passage *passage)
+static bool deliver(struct connect_tunnel *tunnel)
 {
-    for (struct slice bytes; (bytes = buffer_view(&passage->received)).length;) {
+    for (struct slice bytes; (bytes = buffer_view(&tunnel->received)).length;) {
         ssize_t size = write(STDOUT_FILENO, bytes.data, bytes.length);
         if (size >= 0)
-            buffer_drain(&passage->received, (size_t)size);
+            buffer_drain(&tunnel->received, (size_t)size);
         else if (errno == EAGAIN)
             (void)poll(&(struct pollfd){STDOUT_FILENO, POLLOUT, 0}, 1, -1);
         else if (errno != EINTR)
-            return error_set_errno(passage->error, "cannot write to stdout");
+            return error_set_errno(tunnel->error, "cannot write to stdout");
     }
     return true;
 }
 
 /* IO_CLOSED at the end of stdin. */
-static enum io take_stdin(struct passage *passage)
+static enum io take_stdin(struct connect_tunnel *tunnel)
 {
-    char block[LINE_BLOCK];
+    char block[BLOCK_SIZE_MAX];
     ssize_t size = read(STDIN_FILENO, block, sizeof block);
     if (size == 0) {
-        line_queue_end(&passage->line);
+        if (tunnel->tls)
+            tls_say_goodbye(tunnel->tls);
         return IO_CLOSED;
     }
-    if (size > 0 ? line_queue(&passage->line, (struct slice){block, (size_t)size})
+    if (size > 0 ? queue_data(tunnel, (struct slice){block, (size_t)size})
                  : errno == EAGAIN || errno == EINTR)
         return IO_WAIT;
-    error_set_errno(passage->error, "cannot pass stdin on");
+    error_set_errno(tunnel->error, "cannot pass stdin on");
     return IO_FAILED;
 }
 
 /* The end of stdin closes only our direction. The far end's close ends it all. */
-static bool relay(struct passage *passage)
+static bool relay(struct connect_tunnel *tunnel)
 {
-    struct line *line = &passage->line;
     enum io source = IO_WAIT;
     for (bool first = true; source != IO_FAILED;) {
-        if (first && is_refused_within(passage))
+        if (first && is_refused_within(tunnel))
             return false;
-        first = first && !buffer_length(&passage->received);
-        if (!deliver(passage))
+        first = first && !buffer_length(&tunnel->received);
+        if (!deliver(tunnel))
             return false;
-        if (passage->input != IO_WAIT)
-            return passage->input == IO_CLOSED || error_set(passage->error, "the tunnel was cut");
-        if (!line_send(line)) { /* What the far end said last is still to be read. */
-            buffer_clear(&line->wire_out);
+        if (tunnel->input != IO_WAIT)
+            return tunnel->input == IO_CLOSED || error_set(tunnel->error, "the tunnel was cut");
+        if (!send_queued(tunnel)) { /* What the far end said last is still to be read. */
+            buffer_clear(&tunnel->wire_out);
             source = IO_CLOSED;
         }
-        bool unsent = buffer_length(&line->wire_out) > 0;
+        bool unsent = buffer_length(&tunnel->wire_out) > 0;
         if (source == IO_CLOSED && !unsent)
-            (void)shutdown(line->fd, SHUT_WR);
+            (void)shutdown(tunnel->fd, SHUT_WR);
 
-        struct pollfd wanted[] = {{line->fd, unsent ? POLLIN | POLLOUT : POLLIN, 0},
+        struct pollfd wanted[] = {{tunnel->fd, unsent ? POLLIN | POLLOUT : POLLIN, 0},
                                   {source == IO_WAIT && !unsent ? STDIN_FILENO : -1, POLLIN, 0}};
         if (poll(wanted, COUNT_OF(wanted), -1) < 0 && errno != EINTR)
-            return error_set_errno(passage->error, "cannot wait");
+            return error_set_errno(tunnel->error, "cannot wait");
         if (wanted[0].revents & ~POLLOUT)
-            passage->input = line_receive(line, &passage->received);
+            tunnel->input = receive_data(tunnel);
         if (wanted[1].revents)
-            source = take_stdin(passage);
+            source = take_stdin(tunnel);
     }
     return false;
 }
 
 static bool run_connect(struct call *call)
 {
-    SCOPED(passage_release)
-    struct passage passage = {
-        .line = LINE_CLOSED,
-        .received = BUFFER_UP_TO(2 * (size_t)PARENT_ANSWER_MAX + LINE_RECEIVE_MAX),
+    SCOPED(tunnel_release)
+    struct connect_tunnel tunnel = {
+        .fd = -1,
+        .wire_in = BUFFER_UP_TO(RECEIVE_MAX),
+        .wire_out = BUFFER_UP_TO(RECEIVE_MAX),
+        .received = BUFFER_UP_TO(2 * (size_t)PARENT_ANSWER_MAX + RECEIVE_MAX),
         .input = IO_WAIT,
         .error = &call->error,
     };
     struct destination proxy;
     SCOPED(secret_free) struct secret *login = NULL;
-    return read_target(call, &passage) && read_proxy(&proxy, &login, &call->error) &&
-           line_open(&passage.line, &proxy, &call->error) && open_tunnel(&passage, login) &&
-           relay(&passage);
+    return read_target(call, &tunnel) && read_proxy(&proxy, &login, &call->error) &&
+           connect_to(&tunnel, &proxy, &call->error) &&
+           (proxy.scheme == SCHEME_HTTP || shake_hands(&tunnel, &proxy, &call->error)) &&
+           open_tunnel(&tunnel, login) && relay(&tunnel);
 }
 
 const struct command connect_command = {

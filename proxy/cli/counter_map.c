@@ -28,40 +28,40 @@ static void free_row(void *item)
     free(row);
 }
 
-bool counter_map_count(struct counter_map *counter_map, const char *text,
-                       struct counter_map_row **row, struct error *error)
+bool counter_map_count(struct counter_map *map, const char *text, struct counter_map_row **row,
+                       struct error *error)
 {
-    struct counter_map_row *const *found = tfind(&text, &counter_map->tree, text_order);
+    struct counter_map_row *const *found = tfind(&text, &map->tree, text_order);
     *row = found ? *found : NULL;
-    if (*row || counter_map->count == COUNTER_MAP_ROWS_MAX) {
-        ++*(*row ? &(*row)->count : &counter_map->left_out);
+    if (*row || map->count == COUNTER_MAP_ROWS_MAX) {
+        ++*(*row ? &(*row)->count : &map->left_out);
         return true;
     }
     struct counter_map_row *added = malloc(sizeof *added);
     if (!added)
         return error_set(error, "out of memory");
     *added = (struct counter_map_row){.text = strdup(text), .count = 1};
-    if (!added->text || !tsearch(added, &counter_map->tree, text_order)) {
+    if (!added->text || !tsearch(added, &map->tree, text_order)) {
         free_row(added);
         return error_set(error, "out of memory");
     }
-    *row = counter_map->rows[counter_map->count++] = added;
+    *row = map->rows[map->count++] = added;
     return true;
 }
 
-void counter_map_sort(struct counter_map *counter_map)
+void counter_map_sort(struct counter_map *map)
 {
-    qsort(counter_map->rows, counter_map->count, sizeof(struct counter_map_row *), compare_rows);
+    qsort(map->rows, map->count, sizeof(struct counter_map_row *), compare_rows);
 }
 
-void counter_map_rank(struct counter_map *counter_map)
+void counter_map_rank(struct counter_map *map)
 {
-    qsort(counter_map->rows, counter_map->count, sizeof(struct counter_map_row *), compare_ranks);
+    qsort(map->rows, map->count, sizeof(struct counter_map_row *), compare_ranks);
 }
 
-void counter_map_release(struct counter_map *counter_map)
+void counter_map_release(struct counter_map *map)
 {
-    tdestroy(counter_map->tree, free_row);
-    counter_map->tree = NULL;
-    counter_map->count = 0;
+    tdestroy(map->tree, free_row);
+    map->tree = NULL;
+    map->count = 0;
 }

@@ -11,7 +11,7 @@ enum {
 struct counter_map_row {
     char *text; /* first, so that a pointer to a text is a key of the tree */
     uint64_t count;
-    struct text_list notes; /* for the user of the census */
+    struct text_list notes; /* for the caller to use */
 };
 
 struct counter_map {
@@ -21,11 +21,11 @@ struct counter_map {
     uint64_t left_out;
 };
 
-/* `*row` is NULL if the text is new and the census is full. */
-MUST_CHECK bool counter_map_count(struct counter_map *counter_map, const char *text,
+/* `*row` is NULL if the text is new and the map is full. */
+MUST_CHECK bool counter_map_count(struct counter_map *map, const char *text,
                                   struct counter_map_row **row, struct error *error);
 /* By text. */
-void counter_map_sort(struct counter_map *counter_map);
+void counter_map_sort(struct counter_map *map);
 /* The most frequent first, and then by text. */
-void counter_map_rank(struct counter_map *counter_map);
-void counter_map_release(struct counter_map *counter_map);
+void counter_map_rank(struct counter_map *map);
+void counter_map_release(struct counter_map *map);

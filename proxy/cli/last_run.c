@@ -4,7 +4,6 @@
 #include <sys/param.h>
 
 #include "proxy/audit/files/reader.h"
-#include "proxy/audit/line.h"
 #include "proxy/policy/model/agent_record.h"
 
 const struct cli_option last_run_option = {
@@ -21,9 +20,8 @@ struct last_run {
 static bool find(const struct home *home, struct last_run *run, struct error *error)
 {
     const struct audit_query query = {.only_run_starts = true, .limit = 1};
-    SCOPED(audit_reader_close) struct audit_reader *reader = audit_reader_open(home, query, error);
     SCOPED(json_free) cJSON *record = NULL;
-    if (!reader || !audit_reader_next(reader, &record, error))
+    if (!audit_first(home, query, &record, error))
         return false;
     if (!record)
         return error_set(error, "--last-run: the log of this home has no run yet");

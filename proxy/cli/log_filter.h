@@ -13,8 +13,10 @@ extern const struct cli_option log_agent_option, log_host_option, log_secret_opt
         &log_verdict_option, &log_reason_option, &log_method_option, &log_status_option, \
         &log_since_option, &log_until_option, &log_limit_option
 
-/* Reads those of the options that the command has. The query borrows from the call. For
- * --last-run it opens the home, which must not be open yet. */
+/*
+ * Reads those of the options that the command has. The query borrows from the call. For --last-run
+ * it opens the home, which must not be open yet.
+ */
 MUST_CHECK bool log_filter_parse(struct call *call, struct audit_query *query);
 /* Warns on stderr, unless `lines` is 0. */
 void log_report_damage(uint64_t lines);

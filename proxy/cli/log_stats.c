@@ -4,8 +4,6 @@
 #include "proxy/cli/commands.h"
 #include "proxy/cli/log_filter.h"
 #include "proxy/cli/output.h"
-#include "proxy/cli/progress.h"
-#include "proxy/cli/table.h"
 #include "tokenizer/base/ascii.h"
 
 enum {

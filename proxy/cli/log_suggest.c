@@ -14,16 +14,16 @@
 #define METHOD_OPTION " --method "
 
 /* Each row is a command without its methods, which are the row's notes. */
-struct advice {
+struct suggest_ctx {
     struct snapshot *snapshot;
-    struct counter_map counter_map;
+    struct counter_map commands;
     uint64_t uncovered;
 };
 
-static void advice_release(struct advice *advice)
+static void ctx_release(struct suggest_ctx *ctx)
 {
-    snapshot_release(&advice->snapshot);
-    counter_map_release(&advice->counter_map);
+    snapshot_release(&ctx->snapshot);
+    counter_map_release(&ctx->commands);
 }
 
 static bool has_reason(const cJSON *record, enum reason reason)
@@ -55,14 +55,14 @@ static void advise_run(const struct past_request *request, struct buffer *comman
 }
 
 /* It is the advice that a refusal would give now, so none that is needless or could not help. */
-static void advise_agent(const struct advice *advice, const struct agent *agent,
+static void advise_agent(const struct suggest_ctx *ctx, const struct agent *agent,
                          const struct past_request *request, struct buffer *command)
 {
     struct policy_request question = past_question(request);
     question.ignores_watch = true;
     question.body = BODY_ABSENT;
     struct decision decision;
-    decide(advice->snapshot, agent, &question, clock_wall_ms(), &decision);
+    decide(ctx->snapshot, agent, &question, clock_wall_ms(), &decision);
     struct slice remedy = slice_of(decision.remedy);
     buffer_append(command, slice_take(remedy, slice_find(remedy, SLICE(METHOD_OPTION))));
 }
@@ -77,24 +77,24 @@ static bool note_methods(struct counter_map_row *row, struct request_methods met
 
 static bool consider(void *context, const struct past_request *request, struct error *error)
 {
-    struct advice *advice = context;
+    struct suggest_ctx *ctx = context;
     if (!was_unlisted(request->record) && !has_reason(request->record, REASON_HOST_NOT_ALLOWED))
         return true;
     /* Advice without --method would let an agent have every method allowed. */
     if (slice_equal(request->method, SLICE("CONNECT")) || !methods_can_list(request->methods)) {
-        advice->uncovered++;
+        ctx->uncovered++;
         return true;
     }
     SCOPED(buffer_release) struct buffer command = BUFFER_UP_TO(2 * (size_t)DECISION_TEXT_SIZE);
-    const struct agent *agent = snapshot_agent(advice->snapshot, request->agent);
+    const struct agent *agent = snapshot_agent(ctx->snapshot, request->agent);
     if (agent)
-        advise_agent(advice, agent, request, &command);
+        advise_agent(ctx, agent, request, &command);
     else if (visitor_has_name(request->agent))
         advise_run(request, &command);
     if (!buffer_length(&command))
         return true;
     struct counter_map_row *row = NULL;
-    return counter_map_count(&advice->counter_map, buffer_string(&command), &row, error) &&
+    return counter_map_count(&ctx->commands, buffer_string(&command), &row, error) &&
            (!row || !agent || request->is_lookup || note_methods(row, request->methods, error));
 }
 
@@ -111,21 +111,21 @@ static void append_command(struct buffer *out, const struct counter_map_row *row
     out->failed |= methods.failed;
 }
 
-static bool print_advice(struct call *call, const struct counter_map *counter_map)
+static bool print_advice(struct call *call, const struct counter_map *counts)
 {
     SCOPED(buffer_release) struct buffer lines = BUFFER_UP_TO(OUTPUT_MAX);
     SCOPED(buffer_release) struct buffer printed = BUFFER_UP_TO(OUTPUT_MAX);
     struct json_writer json = {&printed, .is_indented = true};
     json_open(&json, NULL, '[');
-    for (size_t i = 0; i < counter_map->count; i++) {
+    for (size_t i = 0; i < counts->count; i++) {
         size_t start = buffer_length(&lines);
-        append_command(&lines, counter_map->rows[i]);
+        append_command(&lines, counts->rows[i]);
         const char *all = buffer_string(&lines);
         if (lines.failed)
             return error_set(&call->error, "out of memory");
         json_open(&json, NULL, '{');
         json_string(&json, "command", all + start);
-        json_number(&json, "requests", counter_map->rows[i]->count);
+        json_number(&json, "requests", counts->rows[i]->count);
         json_close(&json, '}');
         buffer_append_byte(&lines, '\n');
     }
@@ -142,19 +142,19 @@ static bool run_suggest(struct call *call)
     SCOPED(home_close) struct home *home = call_open_home(call);
     if (!home)
         return false;
-    SCOPED(advice_release) struct advice advice = {.snapshot = snapshot_load(home, &call->error)};
-    if (!advice.snapshot || !past_each(home, query, consider, &advice, &call->error))
+    SCOPED(ctx_release) struct suggest_ctx ctx = {.snapshot = snapshot_load(home, &call->error)};
+    if (!ctx.snapshot || !past_each(home, query, consider, &ctx, &call->error))
         return false;
-    counter_map_sort(&advice.counter_map);
-    if (advice.uncovered)
+    counter_map_sort(&ctx.commands);
+    if (ctx.uncovered)
         text_notice("requests with a method that no rule can list were left out (%" PRIu64 ")",
-                    advice.uncovered);
-    if (advice.counter_map.left_out)
+                    ctx.uncovered);
+    if (ctx.commands.left_out)
         text_notice("there are more than %d commands; narrow them with --agent, --host or --since",
                     COUNTER_MAP_ROWS_MAX);
-    if (!advice.counter_map.count)
+    if (!ctx.commands.count)
         text_notice("nothing to suggest");
-    return print_advice(call, &advice.counter_map);
+    return print_advice(call, &ctx.commands);
 }
 
 const struct command log_suggest_command = {

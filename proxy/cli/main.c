@@ -19,8 +19,11 @@
 
 static bool prepare_process(struct error *error)
 {
-    /* Were a standard stream closed, the store could get its number, and with it our output. The
-     * stand-in is opened the wrong way round, so that using it still fails. */
+    /*
+     * If a standard stream were closed, the store could get its number, and our output would be
+     * written into the store. /dev/null takes its place, opened in the wrong direction so that
+     * using the stream still fails.
+     */
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
         int mode = fd == STDIN_FILENO ? O_WRONLY : O_RDONLY;
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", mode) != fd)
@@ -68,8 +71,7 @@ static const struct command *find_command(const char *noun, const char *verb)
 static bool is_noun(const char *word)
 {
     for (const struct command *const *row = commands; *row; row++) {
-        struct slice rest = slice_of((*row)->name);
-        if (slice_equal(slice_cut(&rest, ' '), slice_of(word)))
+        if (slice_equal(command_noun(*row), slice_of(word)))
             return true;
     }
     return false;

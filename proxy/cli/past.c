@@ -1,7 +1,6 @@
 #include "proxy/cli/past.h"
 
 #include "proxy/audit/files/reader.h"
-#include "proxy/base/json.h"
 
 static bool read_request(const cJSON *record, struct past_request *request)
 {

@@ -1,12 +1,23 @@
-/* `scan`: the leak guard, run over files. */
+/*
+ * `scan`: the leak guard, run over files. Findings go to stdout, as lines or as one JSON array, and
+ * what was not scanned to stderr.
+ */
+#include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <linux/magic.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
+#include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/scan_report.h"
-#include "proxy/cli/tree.h"
+#include "proxy/cli/output.h"
 #include "proxy/policy/snapshot/snapshot.h"
 #include "tokenizer/scan/detect.h"
 #include "tokenizer/scan/guard.h"
@@ -14,6 +25,8 @@
 enum {
     READ_SIZE = 128 * 1024,
     DECODER_MEMORY_MAX = 256 * 1024 * 1024,
+    DEPTH_MAX = 256, /* each level holds a descriptor */
+    TREE_PATH_MAX = PATH_MAX + (DEPTH_MAX + 1) * (NAME_MAX + 1),
 };
 
 static const struct cli_option strict_option = {
@@ -21,13 +34,144 @@ static const struct cli_option strict_option = {
     .help = "Also look for unregistered tokens and private keys",
 };
 
-static void scan_name(void *context, struct slice path, struct slice name)
+struct scan_command_ctx {
+    struct scan_rules rules;
+    uint64_t files, findings, failures, unread;
+    bool as_json;
+    struct json_writer json;
+    struct buffer json_text;
+    struct error error; /* of the first output that was lost */
+
+    struct buffer path; /* of what is being scanned */
+    unsigned depth;     /* of that, below the path that was given */
+    bool in_name;       /* and not in its content */
+    struct buffer said; /* of this name or content: a line for each finding */
+};
+
+/* A name can hold a secret too, so no path is printed but through this. */
+static const char *mask_path(const struct scan_command_ctx *ctx, struct buffer *copy)
 {
-    struct scan_report *report = context;
-    const struct scan_rules *rules = scan_report_begin(report, path, SCAN_PART_NAME);
-    if (scan_text(rules, name) == SCAN_FAILED ||
-        credential_refuses(rules, (struct credential_window){.text = name}))
-        scan_report_failure(report, path, "out of memory");
+    struct slice path = buffer_view(&ctx->path);
+    const struct scan_rules quiet = {.shared = ctx->rules.shared};
+    buffer_append(copy, path);
+    if (!buffer_length(copy) || scan_mask(&quiet, buffer_bytes(copy), path.length) == SCAN_FAILED)
+        return "";
+    credential_mask(&quiet, buffer_bytes(copy), path.length);
+    return buffer_string(copy);
+}
+
+static bool is_new(struct scan_command_ctx *ctx, const struct finding *finding)
+{
+    SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(OUTPUT_MAX);
+    buffer_printf(&line, "\n%s\t%s\n", finding->name ? finding->name : "", finding->encoding);
+    if (!line.failed && slice_contains(buffer_view(&ctx->said), buffer_view(&line)))
+        return false;
+    buffer_append(&ctx->said, buffer_view(&line));
+    return true;
+}
+
+static void add_object(struct scan_command_ctx *ctx, const char *file,
+                       const struct finding *finding)
+{
+    struct json_writer *json = &ctx->json;
+    json_open(json, NULL, '{');
+    json_string(json, "file", file);
+    json_string(json, "kind", finding_kind_name(finding->kind));
+    json_string(json, "secret", finding->name);
+    json_string(json, "where", ctx->in_name ? "name" : "content");
+    json_string(json, "encoding", finding->encoding);
+    json_close(json, '}');
+}
+
+static void print_line(struct scan_command_ctx *ctx, const char *file,
+                       const struct finding *finding)
+{
+    SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(OUTPUT_MAX);
+    text_append_printable(&line, slice_of(file));
+    buffer_printf(&line, ": %s%s (%s)%s\n",
+                  finding->kind == FINDING_CREDENTIAL ? "unregistered " : "", finding->name,
+                  finding->encoding, ctx->in_name ? ", in its name" : "");
+    struct error error;
+    if (!output_text(&line, &error) && !ctx->error.text[0])
+        ctx->error = error;
+}
+
+static void note(void *context, const struct finding *finding)
+{
+    struct scan_command_ctx *ctx = context;
+    if (finding->kind == FINDING_PLACEHOLDER || !is_new(ctx, finding))
+        return;
+    SCOPED(buffer_release) struct buffer copy = BUFFER_UP_TO(OUTPUT_MAX);
+    const char *file = mask_path(ctx, &copy);
+    bool is_unread = finding->kind == FINDING_UNREADABLE_CONTAINER;
+    if (is_unread)
+        text_notice("%s: a container (%s) is damaged, encrypted or of a kind that is not read",
+                    file, finding->encoding);
+    ctx->unread += is_unread;
+    ctx->findings += !is_unread;
+    if (ctx->as_json)
+        add_object(ctx, file, finding);
+    else if (!is_unread)
+        print_line(ctx, file, finding);
+}
+
+static void ctx_release(struct scan_command_ctx *ctx)
+{
+    buffer_release(&ctx->json_text);
+    buffer_release(&ctx->said);
+    buffer_release(&ctx->path);
+}
+
+/* Findings are reported for this name, or this content, until the next call. */
+static void begin_part(struct scan_command_ctx *ctx, bool in_name)
+{
+    ctx->in_name = in_name;
+    buffer_clear(&ctx->said);
+}
+
+static void fail(struct scan_command_ctx *ctx, const char *why)
+{
+    SCOPED(buffer_release) struct buffer copy = BUFFER_UP_TO(OUTPUT_MAX);
+    const char *file = mask_path(ctx, &copy);
+    ctx->failures++;
+    text_notice("cannot scan %s: %s", file, why);
+    json_open(&ctx->json, NULL, '{');
+    json_string(&ctx->json, "file", file);
+    json_string(&ctx->json, "kind", "unscannable");
+    json_string(&ctx->json, "reason", why);
+    json_close(&ctx->json, '}');
+}
+
+/* What has no content is only skipped inside a folder, but fails if it was asked for by name. */
+static void skip(struct scan_command_ctx *ctx, const char *why)
+{
+    SCOPED(buffer_release) struct buffer copy = BUFFER_UP_TO(OUTPUT_MAX);
+    if (ctx->depth)
+        text_notice("skipped %s: %s", mask_path(ctx, &copy), why);
+    else
+        fail(ctx, why);
+}
+
+/* False if any output was lost. */
+static bool finish(struct scan_command_ctx *ctx, struct error *error)
+{
+    json_close(&ctx->json, ']');
+    if (ctx->error.text[0])
+        return error_set(error, "%s", ctx->error.text);
+    if ((ctx->as_json && !output_json(&ctx->json, error)) || !output_flush(error))
+        return false;
+    text_notice("files scanned: %" PRIu64 ", findings: %" PRIu64 ", not scannable: %" PRIu64
+                ", containers not opened: %" PRIu64,
+                ctx->files, ctx->findings, ctx->failures, ctx->unread);
+    return true;
+}
+
+static void scan_name(struct scan_command_ctx *ctx, struct slice name)
+{
+    begin_part(ctx, true);
+    if (scan_text(&ctx->rules, name) == SCAN_FAILED ||
+        credential_refuses(&ctx->rules, (struct credential_window){.text = name}))
+        fail(ctx, "out of memory");
 }
 
 static enum guard_status digest(struct guard *guard, struct slice input, struct buffer *cleared)
@@ -66,32 +210,111 @@ static const char *read_through(struct guard *guard, int fd)
     return guard_problem(guard)[0] ? guard_problem(guard) : NULL;
 }
 
-static void scan_file(void *context, struct slice path, int fd)
+static void scan_file(struct scan_command_ctx *ctx, int fd)
 {
-    struct scan_report *report = context;
+    begin_part(ctx, false);
     struct budget budget = {.limit = DECODER_MEMORY_MAX};
     const struct guard_options options = {
-        .rules = *scan_report_begin(report, path, SCAN_PART_CONTENT),
+        .rules = ctx->rules,
         .mode = GUARD_REFUSE_OUTBOUND,
         .budget = &budget,
     };
     SCOPED(guard_free) struct guard *guard = guard_new(&options);
     const char *problem = guard ? read_through(guard, fd) : "out of memory";
     if (problem)
-        scan_report_failure(report, path, problem);
+        fail(ctx, problem);
     else
-        report->files++;
+        ctx->files++;
 }
 
-static void note_skipped(void *context, struct slice path, const char *why)
+/* Walking a folder, in order of name. Only a path that was given may be a symbolic link. */
+
+static void visit(struct scan_command_ctx *ctx, int parent, const char *name);
+
+static void visit_link(struct scan_command_ctx *ctx, int parent, const char *name)
 {
-    scan_report_skip(context, path, why);
+    char target[PATH_MAX];
+    ssize_t length = readlinkat(parent, name, target, sizeof target);
+    if (length < 0)
+        fail(ctx, strerror(errno));
+    else
+        scan_name(ctx, (struct slice){target, (size_t)length});
 }
 
-static void note_failure(void *context, struct slice path, const char *why)
+static int is_child(const struct dirent *entry)
 {
-    scan_report_failure(context, path, why);
+    return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
 }
+
+/* Their files have no end, or change the system when read. */
+static bool is_kernel_folder(int fd)
+{
+    struct statfs system;
+    return fstatfs(fd, &system) == 0 &&
+           (system.f_type == PROC_SUPER_MAGIC || system.f_type == SYSFS_MAGIC);
+}
+
+/* NOLINTBEGIN(misc-no-recursion): bounded by DEPTH_MAX */
+static void visit_children(struct scan_command_ctx *ctx, int fd)
+{
+    struct dirent **entries = NULL;
+    int count = scandirat(fd, ".", &entries, is_child, alphasort);
+    if (count < 0)
+        fail(ctx, strerror(errno));
+    size_t length = buffer_length(&ctx->path);
+    bool has_slash = slice_ends_with(buffer_view(&ctx->path), SLICE("/"));
+    ctx->depth++;
+    for (int i = 0; i < count; i++) {
+        buffer_printf(&ctx->path, "%s%s", has_slash ? "" : "/", entries[i]->d_name);
+        scan_name(ctx, slice_of(entries[i]->d_name));
+        visit(ctx, fd, entries[i]->d_name);
+        buffer_truncate(&ctx->path, length);
+        free(entries[i]);
+    }
+    ctx->depth--;
+    free((void *)entries);
+}
+
+static void visit_open(struct scan_command_ctx *ctx, int fd)
+{
+    struct stat status;
+    if (fstat(fd, &status))
+        fail(ctx, strerror(errno));
+    else if (S_ISREG(status.st_mode))
+        scan_file(ctx, fd);
+    else if (!S_ISDIR(status.st_mode))
+        fail(ctx, "it changed while it was being opened");
+    else if (is_kernel_folder(fd))
+        skip(ctx, "it is the kernel's");
+    else if (ctx->depth == DEPTH_MAX)
+        fail(ctx, "folders are nested too deep");
+    else
+        visit_children(ctx, fd);
+}
+
+static void visit(struct scan_command_ctx *ctx, int parent, const char *name)
+{
+    bool follows = ctx->depth == 0;
+    /* Merely opening a device can act on it, so the type is looked at first. */
+    struct stat status;
+    if (fstatat(parent, name, &status, follows ? 0 : AT_SYMLINK_NOFOLLOW)) {
+        fail(ctx, strerror(errno));
+    } else if (S_ISLNK(status.st_mode)) {
+        visit_link(ctx, parent, name);
+    } else if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode)) {
+        skip(ctx, "it is a FIFO, a socket or a device");
+    } else {
+        int fd = openat(parent, name,
+                        O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK | (follows ? 0 : O_NOFOLLOW));
+        if (fd < 0) {
+            fail(ctx, strerror(errno));
+            return;
+        }
+        visit_open(ctx, fd);
+        close(fd);
+    }
+}
+/* NOLINTEND(misc-no-recursion) */
 
 /* Against a mistyped home, which is new and empty, every file would look clean. */
 static bool require_secrets(struct call *call, const struct home *home)
@@ -113,21 +336,31 @@ static bool run_scan(struct call *call)
     if (!snapshot)
         return false;
 
-    const struct scan_rules rules = {
-        .shared = snapshot_matcher(snapshot),
-        .credentials = strict ? CREDENTIALS_REPORTED : CREDENTIALS_IGNORED,
-        .surveys = true,
+    SCOPED(ctx_release)
+    struct scan_command_ctx ctx = {
+        .rules =
+            {
+                .shared = snapshot_matcher(snapshot),
+                .credentials = strict ? CREDENTIALS_REPORTED : CREDENTIALS_IGNORED,
+                .surveys = true,
+                .sink = {note, &ctx},
+            },
+        .as_json = call_switch(call, &json_option, false),
+        .json = {&ctx.json_text, .is_indented = true},
+        .json_text = BUFFER_UP_TO(OUTPUT_MAX),
+        .path = BUFFER_UP_TO(TREE_PATH_MAX),
+        .said = BUFFER_UP_TO(OUTPUT_MAX),
     };
-    SCOPED(scan_report_release) struct scan_report report;
-    scan_report_start(&report, &rules, call_switch(call, &json_option, false));
-    const struct tree_visitor visitor = {scan_name, scan_file, note_skipped, note_failure, &report};
+    json_open(&ctx.json, NULL, '[');
     for (const char **path = call->operands; *path; path++) {
+        buffer_clear(&ctx.path);
+        buffer_append(&ctx.path, slice_take(slice_of(*path), PATH_MAX));
         if (strcmp(*path, "-") == 0)
-            scan_file(&report, SLICE("-"), STDIN_FILENO);
+            scan_file(&ctx, STDIN_FILENO);
         else
-            tree_visit(*path, &visitor);
+            visit(&ctx, AT_FDCWD, *path);
     }
-    return scan_report_finish(&report, &call->error) && !report.findings && !report.failures;
+    return finish(&ctx, &call->error) && !ctx.findings && !ctx.failures;
 }
 
 const struct command scan_command = {

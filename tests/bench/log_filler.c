@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <time.h>
 
-#include "proxy/audit/writer.h"
+#include "proxy/audit/files/open.h"
 #include "proxy/base/clock.h"
 
 enum {

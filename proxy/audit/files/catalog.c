@@ -1,6 +1,5 @@
 #include "proxy/audit/files/catalog.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -9,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "proxy/audit/json.h"
+#include "proxy/base/file.h"
 
 enum {
     CAPACITY_MIN = 16,
@@ -20,6 +20,12 @@ static const char *const SUFFIXES[AUDIT_FORM_COUNT] = {
     [AUDIT_FORM_ZSTD] = ".zst",
     [AUDIT_FORM_GZIP] = ".gz",
 };
+
+void audit_progress_report(struct audit_progress progress, uint64_t done, uint64_t total)
+{
+    if (progress.report)
+        progress.report(progress.context, done < total ? done : total, total);
+}
 
 void audit_name_format(const struct audit_name *name, char text[static AUDIT_FILE_NAME_SIZE])
 {
@@ -132,12 +138,6 @@ bool audit_catalog_from_store(struct audit_catalog *catalog, const struct home *
     return txn && list_stored(catalog, txn, error);
 }
 
-static void close_folder(DIR **folder)
-{
-    if (*folder)
-        (void)closedir(*folder);
-}
-
 /* Every form is tried, since the file may have been compressed after its name was read. */
 static bool examine(const char *folder, struct slice item, struct audit_entry *entry)
 {
@@ -166,7 +166,7 @@ bool audit_catalog_from_folder(struct audit_catalog *catalog, const char *folder
                                struct error *error)
 {
     catalog->count = 0;
-    SCOPED(close_folder) DIR *listing = opendir(folder);
+    SCOPED(folder_close) DIR *listing = opendir(folder);
     if (!listing)
         return errno == ENOENT || error_set_errno(error, "cannot read %s", folder);
     for (;;) {
@@ -198,6 +198,14 @@ const struct audit_entry *audit_catalog_find(const struct audit_catalog *catalog
     if (!catalog->count)
         return NULL;
     return bsearch(&wanted, catalog->entries, catalog->count, sizeof wanted, compare);
+}
+
+size_t audit_catalog_chain_start(const struct audit_catalog *catalog, const struct audit_name *name)
+{
+    size_t i = 0;
+    while (i < catalog->count && !audit_same_chain(&catalog->entries[i].name, name))
+        i++;
+    return i;
 }
 
 size_t audit_catalog_chain_end(const struct audit_catalog *catalog, size_t index)
@@ -232,14 +240,20 @@ uint64_t audit_catalog_bytes(const struct audit_catalog *catalog)
 static bool put(struct store_txn *txn, const struct audit_entry *entry, struct error *error)
 {
     char key[AUDIT_FILE_NAME_SIZE];
-    char value[VALUE_SIZE];
     audit_name_format(&entry->name, key);
-    (void)snprintf(value, sizeof value,
-                   "{\"size\":%" PRIu64 ",\"seq\":%" PRIu64 ",\"hash\":\"%s\",\"closed\":%s,"
-                   "\"earliest\":%" PRId64 ",\"latest\":%" PRId64 "}",
-                   entry->size, entry->head.seq, entry->head.hash, entry->closed ? "true" : "false",
-                   entry->span.earliest_ms, entry->span.latest_ms);
-    return store_put(txn, STORE_AUDIT_FILES, slice_of(key), slice_of(value), error);
+    SCOPED(buffer_release) struct buffer value = BUFFER_UP_TO(VALUE_SIZE);
+    struct json_writer json = {.out = &value};
+    json_open(&json, NULL, '{');
+    json_number(&json, "size", entry->size);
+    json_number(&json, "seq", entry->head.seq);
+    json_string(&json, "hash", entry->head.hash);
+    json_bool(&json, "closed", entry->closed);
+    json_number(&json, "earliest", (uint64_t)entry->span.earliest_ms);
+    json_number(&json, "latest", (uint64_t)entry->span.latest_ms);
+    json_close(&json, '}');
+    if (value.failed)
+        return error_set(error, "out of memory");
+    return store_put(txn, STORE_AUDIT_FILES, slice_of(key), buffer_view(&value), error);
 }
 
 static bool drop(struct store_txn *txn, const struct audit_name *name, struct error *error)
@@ -285,15 +299,6 @@ bool audit_catalog_forget(const struct home *home, const struct audit_catalog *f
     return txn && store_commit(&txn, error);
 }
 
-static bool precedes_its_chain(const struct audit_name *name, const struct audit_catalog *files)
-{
-    for (size_t i = 0; i < files->count; i++) {
-        if (audit_same_chain(&files->entries[i].name, name))
-            return name->number < files->entries[i].name.number;
-    }
-    return false;
-}
-
 bool audit_catalog_catch_up(struct store_txn *txn, const char *folder, struct error *error)
 {
     SCOPED(audit_catalog_release) struct audit_catalog known = {0};
@@ -302,7 +307,9 @@ bool audit_catalog_catch_up(struct store_txn *txn, const char *folder, struct er
         return false;
     for (size_t i = 0; i < known.count; i++) {
         const struct audit_name *name = &known.entries[i].name;
-        if (precedes_its_chain(name, &present) && !drop(txn, name, error))
+        size_t first = audit_catalog_chain_start(&present, name);
+        if (first < present.count && name->number < present.entries[first].name.number &&
+            !drop(txn, name, error))
             return false;
     }
     for (size_t i = 0; i < present.count; i++) {

@@ -1,4 +1,8 @@
-/* Which audit files exist, as the folder shows them and as the store remembers them. */
+/*
+ * Which audit files exist, as the folder shows them and as the store remembers them. The store's
+ * list is what makes a removed file or a cut end noticeable, since the files that remain would
+ * still chain. A catalog owns its entries; start one from zeros, and release it.
+ */
 #pragma once
 
 #include <limits.h>
@@ -17,7 +21,7 @@ enum audit_form {
     AUDIT_FORM_COUNT,
 };
 
-/* The times between which all that a file tells of began. Zeros if they are not known. */
+/* The earliest and latest start of anything that a file records. Zeros if they are not known. */
 struct audit_span {
     int64_t earliest_ms, latest_ms;
 };
@@ -28,7 +32,7 @@ struct audit_entry {
     /* From the store alone: the line that ends at `size` and is known to be on the disk. */
     struct audit_head head;
     bool closed;            /* by a writer that stopped in good order */
-    struct audit_span span; /* of a finished file; see index.h */
+    struct audit_span span; /* of a finished file; see source.h */
     enum audit_form form;   /* from the folder alone, where `size` is of that form */
 };
 
@@ -37,6 +41,15 @@ struct audit_catalog {
     struct audit_entry *entries;
     size_t count, capacity;
 };
+
+/* How far long work on the log has come. */
+struct audit_progress {
+    /* Called often, with amounts of bytes. It may be NULL. */
+    void (*report)(void *context, uint64_t done, uint64_t total);
+    void *context;
+};
+
+void audit_progress_report(struct audit_progress progress, uint64_t done, uint64_t total);
 
 void audit_name_format(const struct audit_name *name, char text[static AUDIT_FILE_NAME_SIZE]);
 MUST_CHECK bool audit_name_parse(struct slice text, struct audit_name *name);
@@ -57,6 +70,9 @@ void audit_catalog_release(struct audit_catalog *catalog);
 /* NULL if there is none. */
 const struct audit_entry *audit_catalog_find(const struct audit_catalog *catalog,
                                              const struct audit_name *name);
+/* The index of the first entry of this file's chain, or the count if there is none. */
+size_t audit_catalog_chain_start(const struct audit_catalog *catalog,
+                                 const struct audit_name *name);
 /* The index just past the last entry of the chain that the one at `index` belongs to. */
 size_t audit_catalog_chain_end(const struct audit_catalog *catalog, size_t index);
 /* Whether a later file of its chain has been begun, so that this one will never grow again. */

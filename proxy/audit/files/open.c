@@ -9,7 +9,7 @@
 
 #include "proxy/audit/appender.h"
 #include "proxy/audit/files/chain.h"
-#include "proxy/audit/files/index.h"
+#include "proxy/audit/files/source.h"
 #include "proxy/base/file.h"
 
 enum {
@@ -26,8 +26,8 @@ struct home_backend {
     struct audit_name current; /* the file that the writer was last given */
 
     struct audit_source source;
-    struct audit_gauge gauge;
-    bool is_gauging, is_indexed;
+    struct audit_indexer indexer;
+    bool is_indexing, is_indexed;
 };
 
 /* On failure errno is EEXIST if something other than what was asked for is there. */
@@ -148,8 +148,8 @@ static bool choose_file_to_index(struct home_backend *self)
     for (size_t i = 0; i < known.count; i++) {
         const struct audit_name *name = &known.entries[i].name;
         if (audit_same_chain(name, &self->current) && name->number < self->current.number &&
-            name->number > self->gauge.name.number && !known.entries[i].span.latest_ms) {
-            self->gauge = (struct audit_gauge){.name = *name};
+            name->number > self->indexer.name.number && !known.entries[i].span.latest_ms) {
+            self->indexer = (struct audit_indexer){.name = *name};
             return true;
         }
     }
@@ -159,18 +159,19 @@ static bool choose_file_to_index(struct home_backend *self)
 static bool backend_index(void *context)
 {
     struct home_backend *self = context;
-    if (!self->is_indexed && !self->is_gauging)
+    if (!self->is_indexed && !self->is_indexing)
         self->is_indexed = !choose_file_to_index(self);
     if (self->is_indexed)
         return false;
     struct error ignored; /* without its span, a file is only slower to search */
-    enum audit_read read = audit_gauge_read(&self->gauge, &self->source, INDEX_STEP_SIZE, &ignored);
-    self->is_gauging = read == AUDIT_READ_LINE;
-    if (!self->is_gauging)
+    enum audit_read read =
+        audit_indexer_read(&self->indexer, &self->source, INDEX_STEP_SIZE, &ignored);
+    self->is_indexing = read == AUDIT_READ_LINE;
+    if (!self->is_indexing)
         audit_source_release(&self->source);
     return read != AUDIT_READ_END ||
-           audit_catalog_save_span(self->home, &self->gauge.name, audit_gauge_span(&self->gauge),
-                                   &ignored);
+           audit_catalog_save_span(self->home, &self->indexer.name,
+                                   audit_indexer_span(&self->indexer), &ignored);
 }
 
 static void backend_close(void *context)

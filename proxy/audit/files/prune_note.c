@@ -16,7 +16,7 @@ enum {
     STATEMENT_MAX = 16 << 20,
 };
 
-struct note {
+struct audit_note {
     const char *file;
     struct audit_name first_kept;
     struct slice signature;
@@ -31,7 +31,7 @@ bool audit_note_parse(struct slice file, struct audit_name *first_kept, struct s
     return audit_name_parse(slice_take(rest, rest.length - AUDIT_SIGNATURE_DIGITS - 1), first_kept);
 }
 
-static bool next_note(DIR *folder, struct note *note)
+static bool next_note(DIR *folder, struct audit_note *note)
 {
     for (const struct dirent *entry = NULL; (entry = folder_next(folder));) {
         note->file = entry->d_name;
@@ -62,11 +62,8 @@ size_t audit_skip_empty(const struct audit_catalog *known, const struct audit_ca
 
 static struct audit_name *find_start(const struct audit_notes *notes, const struct audit_name *name)
 {
-    for (size_t i = 0; i < notes->starts.count; i++) {
-        if (audit_same_chain(&notes->starts.entries[i].name, name))
-            return &notes->starts.entries[i].name;
-    }
-    return NULL;
+    size_t index = audit_catalog_chain_start(&notes->starts, name);
+    return index < notes->starts.count ? &notes->starts.entries[index].name : NULL;
 }
 
 static int compare_chains(const void *a, const void *b)
@@ -112,7 +109,7 @@ bool audit_notes_read(struct audit_notes *notes, const struct audit_catalog *kno
     SCOPED(folder_close) DIR *folder = opendir(notes->folder);
     if (!folder)
         return errno == ENOENT || error_set_errno(error, "cannot read %s", notes->folder);
-    struct note note;
+    struct audit_note note;
     while (next_note(folder, &note)) {
         struct audit_name *start = find_start(notes, &note.first_kept);
         if (start && start->number < note.first_kept.number)
@@ -132,7 +129,10 @@ bool audit_notes_read(struct audit_notes *notes, const struct audit_catalog *kno
         if (notes->are_valid)
             return true;
     }
-    /* Anyone can make a name, and the next signature must not vouch for it. */
+    /*
+     * No note is signed. Anyone who can write the folder can make a file with a note's name, so
+     * what these claim is dropped, or the next pruning would sign it along with its own.
+     */
     notes->starts.count = 0;
     return add_known_starts(notes, known, present, error);
 }
@@ -153,7 +153,7 @@ static bool remove_notes(const struct audit_notes *notes, const struct audit_nam
                          const char *spared, struct error *error)
 {
     SCOPED(folder_close) DIR *folder = open_folder(notes, error);
-    for (struct note note; folder && next_note(folder, &note);) {
+    for (struct audit_note note; folder && next_note(folder, &note);) {
         if (chain && (!audit_same_chain(chain, &note.first_kept) || strcmp(note.file, spared) == 0))
             continue;
         if (unlinkat(dirfd(folder), note.file, 0) != 0 && errno != ENOENT)
@@ -189,7 +189,7 @@ bool audit_notes_add(struct audit_notes *notes, const char *path,
 bool audit_notes_empty(const struct audit_notes *notes, struct error *error)
 {
     SCOPED(folder_close) DIR *folder = open_folder(notes, error);
-    for (struct note note; folder && next_note(folder, &note);) {
+    for (struct audit_note note; folder && next_note(folder, &note);) {
         SCOPED(file_close)
         int fd = openat(dirfd(folder), note.file, O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
         struct stat status;

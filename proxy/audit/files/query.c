@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "proxy/audit/line.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/duration.h"
 #include "proxy/base/reason.h"
@@ -120,7 +119,10 @@ static bool goes_to(const cJSON *record, const struct pattern *pattern)
     if (!scheme_parse(audit_json_text(record, "scheme"), &to.scheme) ||
         !slice_to_string(host, to.host.name, sizeof to.host.name) || !pattern_covers(pattern, &to))
         return false;
-    /* What a deny would cover. A path that servers read in several ways counts as it is written. */
+    /*
+     * The filter selects what a deny rule with its pattern would cover. A path that servers read in
+     * several ways is matched as it is written.
+     */
     struct slice target = audit_json_text(record, "path");
     SCOPED(path_release) struct path path = {.sent = slice_cut(&target, '?')};
     return pattern_matches(pattern, &to, path.sent) ||

@@ -1,9 +1,8 @@
 /* Which records are wanted. reader.h lists them, and sums.h adds them up. */
 #pragma once
 
-#include "proxy/audit/files/progress.h"
+#include "proxy/audit/files/catalog.h"
 #include "proxy/audit/json.h"
-#include "proxy/audit/line.h"
 #include "proxy/policy/model/pattern.h"
 
 /* All zeros asks for everything. It borrows its texts. */

@@ -5,7 +5,6 @@
 #pragma once
 
 #include "proxy/audit/files/query.h"
-#include "proxy/store/home.h"
 
 struct audit_reader;
 
@@ -19,7 +18,9 @@ MUST_CHECK bool audit_reader_next(struct audit_reader *reader, cJSON **record, s
 /* Lets the reader see what has been written since it last looked: this is how to follow. */
 MUST_CHECK bool audit_reader_refresh(struct audit_reader *reader, struct error *error);
 
-/* `*record` belongs to the caller, and is NULL if none has this id. */
+/* For both, `*record` belongs to the caller, and is NULL if there is no such record. */
+MUST_CHECK bool audit_first(const struct home *home, struct audit_query query, cJSON **record,
+                            struct error *error);
 MUST_CHECK bool audit_find(const struct home *home, const char *id, cJSON **record,
                            struct error *error);
 

@@ -3,43 +3,59 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <time.h>
 #include <unistd.h>
 
-#include "proxy/audit/files/index.h"
+#include "proxy/audit/files/chain.h"
+#include "proxy/audit/files/open.h"
+#include "proxy/audit/files/prune_note.h"
+#include "proxy/audit/files/source.h"
+#include "proxy/audit/json.h"
 #include "proxy/base/file.h"
+#include "proxy/base/text.h"
 
 #define DRAFT ".compressing"
+#define PRUNING_ACTION "prune"
+#define PRUNING_OBJECT "log"
 
-/* Well over what the record of a pruning takes, with new files and commits to the store. */
 enum {
+    /* Well over what the record of a pruning takes, with new files and commits to the store. */
     ROOM_BYTES = 256 * 1024,
     ROOM_INODES = 16,
+    DETAIL_SIZE = 128,
+    PAUSE_MS = 5,
+    /* A writer that has no room takes its file back for each new try. */
+    HOLD_PATIENCE_MS = 250,
+    WRITER_PATIENCE_MS = 5000,
 };
 
-int audit_retention_steady(const char *folder)
-{
-    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd >= 0 && TEMP_FAILURE_RETRY(flock(fd, LOCK_SH)) != 0)
-        file_close(&fd);
-    return fd;
-}
+enum audit_room {
+    AUDIT_ROOM_ENOUGH,
+    AUDIT_ROOM_SHORT,
+    AUDIT_ROOM_NO_INODE,
+};
 
-bool audit_retention_measure(const struct home *home, const struct audit_name *name,
-                             struct audit_span *span, struct error *error)
+/* The span is zeros for a file that is missing, or cannot be unpacked. */
+static bool measure_span(const struct home *home, const struct audit_name *name,
+                         struct audit_span *span, struct error *error)
 {
     SCOPED(audit_source_release) struct audit_source source = {.folder = home_audit_path(home)};
-    struct audit_gauge gauge = {.name = *name};
-    enum audit_read read = audit_gauge_read(&gauge, &source, UINT64_MAX, error);
-    *span = read == AUDIT_READ_END ? audit_gauge_span(&gauge) : (struct audit_span){0};
+    struct audit_indexer indexer = {.name = *name};
+    enum audit_read read = audit_indexer_read(&indexer, &source, UINT64_MAX, error);
+    *span = read == AUDIT_READ_END ? audit_indexer_span(&indexer) : (struct audit_span){0};
     return read != AUDIT_READ_ERROR;
 }
 
-/* It tries, since a quota shows in no other way. That also clears a draft that a kill has left. */
-enum audit_room audit_retention_room(const struct home *home)
+/*
+ * How much room the log's disk has. It finds out by allocating some, since a quota shows in no
+ * other way. That also removes a draft that a killed compression has left.
+ */
+static enum audit_room measure_room(const struct home *home)
 {
     char draft[PATH_MAX];
     struct error ignored;
@@ -87,7 +103,7 @@ static bool replace(const char *folder, int plain, const struct audit_name *name
 }
 
 static bool compress_one(const struct home *home, const struct audit_entry *file,
-                         struct audit_haul *haul, struct error *error)
+                         struct audit_retention_result *result, struct error *error)
 {
     const char *folder = home_audit_path(home);
     char path[PATH_MAX];
@@ -102,9 +118,9 @@ static bool compress_one(const struct home *home, const struct audit_entry *file
         return false;
     if (unlink(path) != 0)
         return error_set_errno(error, "cannot remove %s", path);
-    haul->files++;
-    haul->bytes_before += file->size;
-    haul->bytes_after += size;
+    result->files++;
+    result->bytes_before += file->size;
+    result->bytes_after += size;
     return true;
 }
 
@@ -112,29 +128,8 @@ static bool index_one(const struct home *home, const struct audit_entry *known, 
 {
     struct audit_span span;
     return !known || known->span.latest_ms ||
-           (audit_retention_measure(home, &known->name, &span, error) &&
+           (measure_span(home, &known->name, &span, error) &&
             audit_catalog_save_span(home, &known->name, span, error));
-}
-
-void audit_retention_release(struct audit_retention *shelf)
-{
-    file_close(&shelf->lock);
-    audit_catalog_release(&shelf->present);
-    audit_catalog_release(&shelf->known);
-}
-
-bool audit_retention_list(struct audit_retention *shelf, const struct home *home,
-                          struct error *error)
-{
-    return audit_catalog_from_folder(&shelf->present, home_audit_path(home), error) &&
-           audit_catalog_from_store(&shelf->known, home, error);
-}
-
-bool audit_retention_take(struct audit_retention *shelf, const struct home *home,
-                          struct error *error)
-{
-    shelf->lock = folder_lock(home_audit_path(home), error);
-    return shelf->lock >= 0 && audit_retention_list(shelf, home, error);
 }
 
 static bool advise(struct error *error)
@@ -146,22 +141,418 @@ static bool advise(struct error *error)
 }
 
 bool audit_compress(const struct home *home, struct audit_progress progress,
-                    struct audit_haul *haul, struct error *error)
+                    struct audit_retention_result *result, struct error *error)
 {
-    SCOPED(audit_retention_release) struct audit_retention shelf = {.lock = -1};
-    if (!audit_retention_take(&shelf, home, error))
+    SCOPED(file_close) int lock = folder_lock(home_audit_path(home), error);
+    SCOPED(audit_catalog_release) struct audit_catalog present = {0};
+    SCOPED(audit_catalog_release) struct audit_catalog known = {0};
+    if (lock < 0 || !audit_catalog_from_folder(&present, home_audit_path(home), error) ||
+        !audit_catalog_from_store(&known, home, error))
         return false;
     uint64_t done = 0;
-    uint64_t due = audit_catalog_bytes(&shelf.present);
-    for (size_t i = 0; i < shelf.present.count; i++) {
-        const struct audit_entry *file = &shelf.present.entries[i];
+    uint64_t due = audit_catalog_bytes(&present);
+    for (size_t i = 0; i < present.count; i++) {
+        const struct audit_entry *file = &present.entries[i];
         audit_progress_report(progress, done, due);
         done += file->size;
-        if (!file->size || !audit_catalog_is_finished(&shelf.present, i))
+        if (!file->size || !audit_catalog_is_finished(&present, i))
             continue;
-        if (!index_one(home, audit_catalog_find(&shelf.known, &file->name), error) ||
-            (file->form == AUDIT_FORM_PLAIN && !compress_one(home, file, haul, error)))
+        if (!index_one(home, audit_catalog_find(&known, &file->name), error) ||
+            (file->form == AUDIT_FORM_PLAIN && !compress_one(home, file, result, error)))
             return advise(error);
     }
     return true;
+}
+
+/* Pruning. */
+
+/* A chain's last file, locked against writers, and how far it reaches. */
+struct prune_held_file {
+    int fd;
+    struct audit_entry end;
+};
+
+struct prune_ctx {
+    struct home *home;
+    const struct audit_pruning *pruning;
+    struct audit_retention_result *result;
+    int lock; /* on the folder */
+    struct audit_catalog present, known;
+    enum audit_room room;
+    struct audit_signer signer;
+    struct audit_notes notes;
+    struct audit_catalog to_remove;
+    struct prune_held_file *held; /* at most one for each chain */
+    size_t held_count;
+    uint64_t bytes_read;
+};
+
+static void unlock_files(struct prune_ctx *ctx)
+{
+    for (size_t i = 0; i < ctx->held_count; i++)
+        file_close(&ctx->held[i].fd);
+}
+
+static void ctx_release(struct prune_ctx *ctx)
+{
+    unlock_files(ctx);
+    free(ctx->held);
+    file_close(&ctx->lock);
+    audit_catalog_release(&ctx->present);
+    audit_catalog_release(&ctx->known);
+    audit_signer_release(&ctx->signer);
+    audit_notes_release(&ctx->notes);
+    audit_catalog_release(&ctx->to_remove);
+}
+
+static bool list_files(struct prune_ctx *ctx, struct error *error)
+{
+    return audit_catalog_from_folder(&ctx->present, home_audit_path(ctx->home), error) &&
+           audit_catalog_from_store(&ctx->known, ctx->home, error);
+}
+
+static void pause_briefly(void)
+{
+    nanosleep(&(struct timespec){.tv_nsec = PAUSE_MS * 1000000L}, NULL);
+}
+
+/* Choosing what to prune. */
+
+/*
+ * A writer locks its file, and lets go only while the disk has no room: see appender.h. Since that
+ * one file may be what fills the disk, it can be taken then. -1 if the file is in use.
+ */
+static int hold(const struct prune_ctx *ctx, const struct audit_entry *file)
+{
+    char path[PATH_MAX];
+    struct error ignored;
+    if ((ctx->room == AUDIT_ROOM_ENOUGH && audit_chain_is_live(ctx->home, file->name.chain)) ||
+        !audit_path(home_audit_path(ctx->home), &file->name, file->form, path, &ignored))
+        return -1;
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    for (int waited_ms = 0; fd >= 0 && waited_ms < HOLD_PATIENCE_MS; waited_ms += PAUSE_MS) {
+        if (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
+            return fd;
+        pause_briefly();
+    }
+    file_close(&fd);
+    return -1;
+}
+
+/* Takes over `*fd`. */
+static bool keep_holding(struct prune_ctx *ctx, const struct audit_entry *known, int *fd,
+                         struct error *error)
+{
+    struct audit_claim found = {.last = *known};
+    struct stat status;
+    if (!audit_chain_find_head(ctx->home, &ctx->signer, &ctx->known, &found, error))
+        return false;
+    if (fstat(*fd, &status) != 0 || fdatasync(*fd) != 0)
+        return error_set_errno(error, "cannot sync the log");
+    struct prune_held_file *held = &ctx->held[ctx->held_count++];
+    *held = (struct prune_held_file){*fd, *known};
+    *fd = -1;
+    if (!audit_head_equal(&found.last.head, &known->head))
+        held->end = (struct audit_entry){
+            .name = known->name, .size = (uint64_t)status.st_size, .head = found.last.head};
+    return true;
+}
+
+/*
+ * Moves `*start` over a chain's old files. Their age is read from the files and not from the index,
+ * since a removal cannot be undone. A file that fails its hashes counts as old only if a later,
+ * intact one is old. Otherwise whoever edited a recent file to look old would get it removed, with
+ * a signed record to explain its absence.
+ */
+static bool pass_old_files(struct prune_ctx *ctx, size_t *start, size_t end, struct error *error)
+{
+    uint64_t damaged = 0;
+    bool is_first = true;
+    for (size_t i = *start; i < end; i++) {
+        const struct audit_name *name = &ctx->known.entries[i].name;
+        const struct audit_entry *file = audit_catalog_find(&ctx->present, name);
+        if (!file || !file->size)
+            continue;
+        bool is_last =
+            !audit_catalog_is_finished(&ctx->present, (size_t)(file - ctx->present.entries));
+        SCOPED(file_close) int fd = is_last ? hold(ctx, file) : -1;
+        if (is_last && fd < 0)
+            break;
+        struct audit_span span;
+        if (!measure_span(ctx->home, name, &span, error))
+            return false;
+        if (span.latest_ms >= ctx->pruning->before_ms)
+            break;
+        /* Its inode would go to the note, and the chain could get no new file to write to. */
+        if (is_last && is_first && ctx->room == AUDIT_ROOM_NO_INODE) {
+            ctx->result->without_inode++;
+            break;
+        }
+        is_first = false;
+        bool is_whole = false;
+        if (span.latest_ms &&
+            !audit_chain_check_file(ctx->home, &ctx->signer, &ctx->known, i, &is_whole, error))
+            return false;
+        if (is_whole && is_last && !keep_holding(ctx, &ctx->known.entries[i], &fd, error))
+            return false;
+        *start = is_whole ? i + 1 : *start;
+        damaged = is_whole ? 0 : damaged + 1;
+        ctx->bytes_read += file->size;
+        audit_progress_report(ctx->pruning->progress, ctx->bytes_read,
+                              audit_catalog_bytes(&ctx->present));
+    }
+    ctx->result->damaged += damaged;
+    return true;
+}
+
+/* Files whose removal an interrupted pruning has already signed are removed too. */
+static bool choose_files(struct prune_ctx *ctx, struct error *error)
+{
+    const struct audit_catalog *known = &ctx->known;
+    ctx->held = calloc(known->count + 1, sizeof *ctx->held);
+    if (!ctx->held)
+        return error_set(error, "out of memory");
+    for (size_t start = 0, end = 0; start < known->count; start = end) {
+        end = audit_catalog_chain_end(known, start);
+        uint32_t noted = audit_notes_start(&ctx->notes, &known->entries[start].name);
+        size_t kept = start;
+        while (kept < end && known->entries[kept].name.number < noted)
+            kept++;
+        if (!pass_old_files(ctx, &kept, end, error))
+            return false;
+        for (size_t i = start; i < kept; i++) {
+            if (!audit_catalog_add(&ctx->to_remove, &known->entries[i], error))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* Of the chain whose entries begin at `start`. The file may not exist yet. */
+static struct audit_name first_kept(const struct prune_ctx *ctx, size_t start, size_t *removed)
+{
+    const struct audit_catalog *known = &ctx->known;
+    size_t end = audit_catalog_chain_end(known, start);
+    size_t kept = start;
+    while (kept < end && audit_catalog_find(&ctx->to_remove, &known->entries[kept].name))
+        kept++;
+    *removed = kept - start;
+    if (kept < end)
+        return known->entries[audit_skip_empty(known, &ctx->present, kept)].name;
+    struct audit_name next = known->entries[end - 1].name;
+    next.number++;
+    return next;
+}
+
+/* Recording. */
+
+static bool goes_on_after(const struct audit_catalog *present, const struct audit_name *last)
+{
+    for (const struct audit_entry *file = present->entries;
+         file < present->entries + present->count; file++) {
+        if (audit_same_chain(&file->name, last) && file->name.number > last->number && file->size)
+            return true;
+    }
+    return false;
+}
+
+/* A chain needs a file to go on from. One that has a writer gets it from that. */
+static bool continue_chain(struct prune_ctx *ctx, const struct audit_name *last,
+                           struct error *error)
+{
+    bool has_rotated = false;
+    for (int waited_ms = 0; waited_ms < WRITER_PATIENCE_MS; waited_ms += PAUSE_MS) {
+        if (!list_files(ctx, error))
+            return false;
+        if (goes_on_after(&ctx->present, last))
+            return true;
+        if (has_rotated)
+            break;
+        has_rotated = !audit_chain_is_live(ctx->home, last->chain);
+        if (!has_rotated)
+            pause_briefly();
+        else if (!audit_rotate_idle(ctx->home, last->chain, error))
+            return false;
+    }
+    return error_set(error, "the chain %s cannot go on in a new file", last->chain);
+}
+
+/*
+ * Records where every shortened chain now starts, and not only those that this pruning shortens:
+ * the record of an earlier pruning may be in a file that is about to go.
+ */
+static bool record(struct prune_ctx *ctx, struct error *error)
+{
+    const struct audit_catalog *to_remove = &ctx->to_remove;
+    for (size_t end = 0; end < to_remove->count;) {
+        end = audit_catalog_chain_end(to_remove, end);
+        if (!continue_chain(ctx, &to_remove->entries[end - 1].name, error))
+            return false;
+    }
+    SCOPED(audit_close) struct audit_writer *writer = audit_open(ctx->home, error);
+    const struct audit_catalog *known = &ctx->known;
+    char before[AUDIT_TIME_SIZE];
+    audit_stamp_time(ctx->pruning->before_ms, before);
+    for (size_t i = 0; writer && i < known->count; i = audit_catalog_chain_end(known, i)) {
+        size_t removed = 0;
+        const struct audit_name kept = first_kept(ctx, i, &removed);
+        if (kept.number == 1)
+            continue;
+        char name[AUDIT_FILE_NAME_SIZE];
+        char detail[DETAIL_SIZE];
+        audit_name_format(&kept, name);
+        (void)snprintf(detail, sizeof detail, "before=%s removed=%zu", before, removed);
+        const struct audit_change change = {
+            .action = PRUNING_ACTION, .object = PRUNING_OBJECT, .name = name, .detail = detail};
+        if (!audit_change(writer, &change, error))
+            return false;
+    }
+    return writer != NULL;
+}
+
+bool audit_pruning_parse(struct slice text, struct audit_name *first_kept)
+{
+    if (audit_kind_of(text) != AUDIT_KIND_CHANGE)
+        return false;
+    SCOPED(json_free) cJSON *json = cJSON_ParseWithLength(text.data, text.length);
+    return slice_equal(audit_json_text(json, "action"), SLICE(PRUNING_ACTION)) &&
+           slice_equal(audit_json_text(json, "object"), SLICE(PRUNING_OBJECT)) &&
+           audit_name_parse(audit_json_text(json, "name"), first_kept);
+}
+
+/* Removing. */
+
+/* A file that a writer or a reader has open keeps its space, unless it is emptied too. */
+static bool remove_one(const struct prune_ctx *ctx, const struct audit_name *name,
+                       struct error *error)
+{
+    for (enum audit_form form = 0; form < AUDIT_FORM_COUNT; form++) {
+        char path[PATH_MAX];
+        if (!audit_path(home_audit_path(ctx->home), name, form, path, error))
+            return false;
+        SCOPED(file_close)
+        int fd = ctx->room == AUDIT_ROOM_ENOUGH
+                     ? -1
+                     : open(path, O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+        if (unlink(path) != 0 && errno != ENOENT)
+            return error_set_errno(error, "cannot remove %s", path);
+        struct stat status;
+        if (fd >= 0 && fstat(fd, &status) == 0 && !status.st_nlink && ftruncate(fd, 0) != 0)
+            return error_set_errno(error, "cannot empty %s", path);
+    }
+    return true;
+}
+
+/* The note's name is longer than the file's, for which the folder may need one more block. */
+static bool make_note(struct prune_ctx *ctx, const struct audit_entry *file,
+                      const struct audit_name *kept, struct error *error)
+{
+    char path[PATH_MAX];
+    if (!audit_path(home_audit_path(ctx->home), &file->name, file->form, path, error))
+        return false;
+    if (audit_notes_add(&ctx->notes, path, kept, error))
+        return true;
+    return ctx->room != AUDIT_ROOM_ENOUGH && store_free_reserve(home_store(ctx->home)) &&
+           audit_notes_add(&ctx->notes, path, kept, error);
+}
+
+/* Oldest first, so that what is left of a chain has no hole at any moment. */
+static bool remove_files(struct prune_ctx *ctx, struct error *error)
+{
+    ACT_AS_OWNER(home_owner(ctx->home));
+    const struct audit_catalog *known = &ctx->known;
+    if (!ctx->notes.are_valid && !audit_notes_remove(&ctx->notes, error))
+        return false;
+    for (size_t start = 0; start < known->count; start = audit_catalog_chain_end(known, start)) {
+        size_t count = 0;
+        const struct audit_name kept = first_kept(ctx, start, &count);
+        bool is_noted = false;
+        for (size_t i = start; i < start + count; i++) {
+            const struct audit_name *name = &known->entries[i].name;
+            const struct audit_entry *file = audit_catalog_find(&ctx->present, name);
+            if (!file)
+                continue;
+            if ((!is_noted && !make_note(ctx, file, &kept, error)) || !remove_one(ctx, name, error))
+                return false;
+            is_noted = true;
+        }
+    }
+    return (ctx->room == AUDIT_ROOM_ENOUGH || audit_notes_empty(&ctx->notes, error)) &&
+           folder_sync(home_audit_path(ctx->home), error);
+}
+
+/* Once a chain's last file is gone, only the store can tell the next writer where it ended. */
+static void save_ends(const struct prune_ctx *ctx)
+{
+    struct error no_room; /* the chain then goes on from an earlier record, which is pruned too */
+    for (size_t i = 0; i < ctx->held_count; i++) {
+        if (!audit_catalog_save(ctx->home, &ctx->held[i].end, &no_room))
+            return;
+    }
+}
+
+/* The notes go last, when the log has the record and the store no longer looks for the files. */
+static bool finish(struct prune_ctx *ctx, struct error *error)
+{
+    ACT_AS_OWNER(home_owner(ctx->home));
+    return audit_catalog_forget(ctx->home, &ctx->to_remove, error) &&
+           audit_notes_remove(&ctx->notes, error);
+}
+
+static bool prune_with_room(struct prune_ctx *ctx, struct error *error)
+{
+    if (!record(ctx, error))
+        return error_prefix(error, "nothing was removed");
+    return remove_files(ctx, error) && finish(ctx, error);
+}
+
+/*
+ * The record needs room, so here it comes after the removal. If the disk fills again at once, the
+ * notes stand for the record until the next pruning.
+ */
+static bool prune_without_room(struct prune_ctx *ctx, struct error *error)
+{
+    save_ends(ctx);
+    if (!remove_files(ctx, error))
+        return false;
+    unlock_files(ctx);
+    save_ends(ctx);
+    if (!record(ctx, error) || !finish(ctx, error))
+        text_notice("warning: the pruning is signed, but not yet in the log; prune again when the "
+                    "disk has room: %s",
+                    error->text);
+    return true;
+}
+
+static bool prune(struct prune_ctx *ctx, struct error *error)
+{
+    if (!audit_signer_load(&ctx->signer, ctx->home, error))
+        return false;
+    ctx->lock = folder_lock(home_audit_path(ctx->home), error);
+    if (ctx->lock < 0 || !list_files(ctx, error))
+        return false;
+    ctx->room = measure_room(ctx->home);
+    if (!audit_notes_read(&ctx->notes, &ctx->known, &ctx->present, error) ||
+        !choose_files(ctx, error))
+        return error_prefix(error, "nothing was removed");
+    for (size_t i = 0; i < ctx->to_remove.count; i++) {
+        const struct audit_entry *file =
+            audit_catalog_find(&ctx->present, &ctx->to_remove.entries[i].name);
+        ctx->result->files += file != NULL;
+        ctx->result->bytes_before += file ? file->size : 0;
+    }
+    if (ctx->pruning->is_dry_run || (!ctx->to_remove.count && !ctx->notes.are_valid))
+        return true;
+    return ctx->room == AUDIT_ROOM_ENOUGH ? prune_with_room(ctx, error)
+                                          : prune_without_room(ctx, error);
+}
+
+bool audit_prune(struct home *home, const struct audit_pruning *pruning,
+                 struct audit_retention_result *result, struct error *error)
+{
+    struct prune_ctx ctx = {home, pruning, result, .lock = -1};
+    ctx.notes = (struct audit_notes){.folder = home_audit_path(home), .signer = &ctx.signer};
+    bool done = prune(&ctx, error);
+    ctx_release(&ctx);
+    return done;
 }

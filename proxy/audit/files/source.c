@@ -1,19 +1,296 @@
 #include "proxy/audit/files/source.h"
 
+#include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <zlib.h>
+#include <zstd.h>
+
+#include "proxy/base/file.h"
 
 enum {
-    WINDOW_MIN = 32 * 1024
+    FRAME_SIZE = 256 * 1024,
+    PACKED_SIZE_MAX = ZSTD_COMPRESSBOUND(FRAME_SIZE),
+    FRAMES_MAX = 1 << 20,
+    WINDOW_MIN = 32 * 1024,
+    /* Less than this is read faster than it is halved. */
+    HALVING_MIN = 32 * 1024,
+    /* The table: a mark and its length; two sizes for each frame; their number, flags, a mark. */
+    WORD_SIZE = 4,
+    TABLE_HEADER_SIZE = 2 * WORD_SIZE,
+    TABLE_ROW_SIZE = 2 * WORD_SIZE,
+    TABLE_FOOTER_SIZE = 2 * WORD_SIZE + 1,
 };
+
+static const uint32_t TABLE_START_MARK = 0x184d2a5e;
+static const uint32_t TABLE_END_MARK = 0x8f92eab1;
+/* So that a small hostile file cannot fill the temporary folder. */
+static const uint64_t UNPACKED_MAX = UINT64_C(4) << 30;
+
+/*
+ * A compressed file. Ours are in Zstandard's seekable format: frames that can each be read alone,
+ * and then a table of their sizes. What zstd or gzip made is first unpacked into a temporary file.
+ */
+struct audit_archive {
+    int fd;
+    uint64_t size;
+    FILE *unpacked; /* if the file has no table */
+
+    uint64_t *starts; /* of each frame, and of the table */
+    ZSTD_DCtx *decoder;
+    uint64_t held; /* which frame is in `frame`, from 1 */
+    char frame[FRAME_SIZE];
+    char packed[PACKED_SIZE_MAX];
+};
+
+static uint32_t word_at(const char *bytes)
+{
+    uint32_t word = 0;
+    memcpy(&word, bytes, sizeof word);
+    return le32toh(word);
+}
+
+static void append_word(struct buffer *out, size_t value)
+{
+    uint32_t word = htole32((uint32_t)value);
+    buffer_append(out, (struct slice){(const char *)&word, sizeof word});
+}
+
+static bool read_exactly(int fd, char *bytes, size_t size, uint64_t offset)
+{
+    return TEMP_FAILURE_RETRY(pread(fd, bytes, size, (off_t)offset)) == (ssize_t)size;
+}
+
+/* False unless every frame but the last is full, and the frames are all that precedes the table. */
+static bool take_rows(struct audit_archive *archive, const char *row, size_t count, uint64_t end)
+{
+    archive->starts = calloc(count + 1, sizeof *archive->starts);
+    for (size_t i = 0; archive->starts && i < count; i++, row += TABLE_ROW_SIZE) {
+        uint32_t size = word_at(row + WORD_SIZE);
+        if (word_at(row) > PACKED_SIZE_MAX || size > FRAME_SIZE || archive->size != i * FRAME_SIZE)
+            return false;
+        archive->starts[i + 1] = archive->starts[i] + word_at(row);
+        archive->size += size;
+    }
+    return archive->starts && archive->starts[count] == end;
+}
+
+static bool load_table(struct audit_archive *archive)
+{
+    struct stat status;
+    char footer[TABLE_FOOTER_SIZE];
+    if (fstat(archive->fd, &status) != 0 || status.st_size < TABLE_FOOTER_SIZE ||
+        !read_exactly(archive->fd, footer, sizeof footer, (uint64_t)status.st_size - sizeof footer))
+        return false;
+    size_t count = word_at(footer);
+    size_t size = TABLE_HEADER_SIZE + count * TABLE_ROW_SIZE + TABLE_FOOTER_SIZE;
+    if (word_at(footer + WORD_SIZE + 1) != TABLE_END_MARK || footer[WORD_SIZE] ||
+        count > FRAMES_MAX || size > (uint64_t)status.st_size)
+        return false;
+    uint64_t start = (uint64_t)status.st_size - size;
+    char *table = malloc(size);
+    bool loaded = table && read_exactly(archive->fd, table, size, start) &&
+                  word_at(table) == TABLE_START_MARK &&
+                  word_at(table + WORD_SIZE) == size - TABLE_HEADER_SIZE &&
+                  take_rows(archive, table + TABLE_HEADER_SIZE, count, start);
+    free(table);
+    return loaded;
+}
+
+static bool keep_unpacked(struct audit_archive *archive, size_t size, struct error *error)
+{
+    archive->size += size;
+    if (archive->size > UNPACKED_MAX)
+        return error_set(error, "it holds more than 4 GiB; unpack it, and use 'log compress'");
+    return file_write(fileno(archive->unpacked), (struct slice){archive->frame, size}) ||
+           error_set_errno(error, "cannot write a temporary file");
+}
+
+static bool unpack_zstd(struct audit_archive *archive, struct error *error)
+{
+    size_t awaited = 1;
+    for (;;) {
+        ssize_t got = TEMP_FAILURE_RETRY(read(archive->fd, archive->packed, PACKED_SIZE_MAX));
+        if (got < 0)
+            return error_set_errno(error, "cannot read it");
+        if (!got)
+            return !awaited || error_set(error, "it is cut short");
+        /* The decoder holds back a frame's last byte until it has given out all of the frame. */
+        for (ZSTD_inBuffer in = {archive->packed, (size_t)got, 0}; in.pos < in.size;) {
+            ZSTD_outBuffer out = {archive->frame, FRAME_SIZE, 0};
+            awaited = ZSTD_decompressStream(archive->decoder, &out, &in);
+            if (ZSTD_isError(awaited))
+                return error_set(error, "%s", ZSTD_getErrorName(awaited));
+            if (!keep_unpacked(archive, out.pos, error))
+                return false;
+        }
+    }
+}
+
+static bool unpack_gzip(struct audit_archive *archive, struct error *error)
+{
+    int fd = fcntl(archive->fd, F_DUPFD_CLOEXEC, 0);
+    gzFile file = gzdopen(fd, "r");
+    if (!file) {
+        file_close(&fd);
+        return error_set(error, "out of memory or descriptors");
+    }
+    int got = 0;
+    bool kept = true;
+    while (kept && (got = gzread(file, archive->frame, FRAME_SIZE)) > 0)
+        kept = keep_unpacked(archive, (size_t)got, error);
+    bool whole = gzclose_r(file) == Z_OK && got == 0;
+    return kept && (whole || error_set(error, "it is damaged or cut short"));
+}
+
+static bool prepare(struct audit_archive *archive, enum audit_form form, struct error *error)
+{
+    archive->decoder = ZSTD_createDCtx();
+    if (!archive->decoder)
+        return error_set(error, "out of memory");
+    if (form == AUDIT_FORM_ZSTD && load_table(archive))
+        return true;
+    archive->size = 0;
+    archive->unpacked = tmpfile();
+    if (!archive->unpacked)
+        return error_set_errno(error, "cannot make a temporary file");
+    return form == AUDIT_FORM_ZSTD ? unpack_zstd(archive, error) : unpack_gzip(archive, error);
+}
+
+static void archive_close(struct audit_archive **archive)
+{
+    if (!*archive)
+        return;
+    if ((*archive)->unpacked)
+        (void)fclose((*archive)->unpacked);
+    ZSTD_freeDCtx((*archive)->decoder);
+    free((*archive)->starts);
+    free(*archive);
+    *archive = NULL;
+}
+
+/* It borrows `fd`. */
+static struct audit_archive *archive_open(int fd, enum audit_form form, struct error *error)
+{
+    struct audit_archive *archive = calloc(1, sizeof *archive);
+    if (!archive) {
+        error_set(error, "out of memory");
+        return NULL;
+    }
+    archive->fd = fd;
+    if (!prepare(archive, form, error))
+        archive_close(&archive);
+    return archive;
+}
+
+static bool hold_frame(struct audit_archive *archive, uint64_t index, struct error *error)
+{
+    if (archive->held == index + 1)
+        return true;
+    archive->held = 0;
+    size_t packed = archive->starts[index + 1] - archive->starts[index];
+    if (!read_exactly(archive->fd, archive->packed, packed, archive->starts[index]))
+        return error_set(error, "a frame cannot be read");
+    size_t size =
+        ZSTD_decompressDCtx(archive->decoder, archive->frame, FRAME_SIZE, archive->packed, packed);
+    if (size != MIN(archive->size - index * FRAME_SIZE, FRAME_SIZE))
+        return error_set(error, "a frame is damaged");
+    archive->held = index + 1;
+    return true;
+}
+
+/* Fewer bytes than asked for are read only at the end of the content. */
+static bool archive_read(struct audit_archive *archive, uint64_t offset, char *bytes, size_t *size,
+                         struct error *error)
+{
+    *size = offset < archive->size ? MIN(*size, archive->size - offset) : 0;
+    if (archive->unpacked)
+        return read_exactly(fileno(archive->unpacked), bytes, *size, offset) ||
+               error_set_errno(error, "cannot read a temporary file");
+    for (size_t done = 0; done < *size;) {
+        size_t within = (offset + done) % FRAME_SIZE;
+        size_t part = MIN(*size - done, FRAME_SIZE - within);
+        if (!hold_frame(archive, (offset + done) / FRAME_SIZE, error))
+            return false;
+        memcpy(bytes + done, archive->frame + within, part);
+        done += part;
+    }
+    return true;
+}
+
+struct archive_packer {
+    ZSTD_CCtx *encoder;
+    char *frame, *packed;
+    struct buffer rows;
+};
+
+static void packer_release(struct archive_packer *packer)
+{
+    ZSTD_freeCCtx(packer->encoder);
+    free(packer->frame);
+    free(packer->packed);
+    buffer_release(&packer->rows);
+}
+
+static bool write_table(int to, struct slice rows, struct error *error)
+{
+    SCOPED(buffer_release)
+    struct buffer table = BUFFER_UP_TO(TABLE_HEADER_SIZE + rows.length + TABLE_FOOTER_SIZE);
+    append_word(&table, TABLE_START_MARK);
+    append_word(&table, rows.length + TABLE_FOOTER_SIZE);
+    buffer_append(&table, rows);
+    append_word(&table, rows.length / TABLE_ROW_SIZE);
+    buffer_append_byte(&table, 0);
+    append_word(&table, TABLE_END_MARK);
+    if (table.failed)
+        return error_set(error, "out of memory");
+    return file_write(to, buffer_view(&table)) || error_set_errno(error, "cannot write");
+}
+
+static bool pack(struct archive_packer *packer, int from, int to, struct error *error)
+{
+    if (!packer->encoder || !packer->frame || !packer->packed ||
+        ZSTD_isError(ZSTD_CCtx_setParameter(packer->encoder, ZSTD_c_checksumFlag, 1)))
+        return error_set(error, "out of memory");
+    for (;;) {
+        ssize_t got = TEMP_FAILURE_RETRY(read(from, packer->frame, FRAME_SIZE));
+        if (got < 0)
+            return error_set_errno(error, "cannot read");
+        if (!got)
+            return write_table(to, buffer_view(&packer->rows), error);
+        size_t size = ZSTD_compress2(packer->encoder, packer->packed, PACKED_SIZE_MAX,
+                                     packer->frame, (size_t)got);
+        if (ZSTD_isError(size))
+            return error_set(error, "%s", ZSTD_getErrorName(size));
+        if (!file_write(to, (struct slice){packer->packed, size}))
+            return error_set_errno(error, "cannot write");
+        append_word(&packer->rows, size);
+        append_word(&packer->rows, (size_t)got);
+        if (packer->rows.failed)
+            return error_set(error, "the file is too large");
+    }
+}
+
+bool audit_archive_write(int from, int to, struct error *error)
+{
+    struct archive_packer packer = {ZSTD_createCCtx(), malloc(FRAME_SIZE), malloc(PACKED_SIZE_MAX),
+                                    BUFFER_UP_TO((size_t)FRAMES_MAX * TABLE_ROW_SIZE)};
+    bool packed = pack(&packer, from, to, error);
+    packer_release(&packer);
+    return packed;
+}
+
+/* Lines. */
 
 void audit_source_release(struct audit_source *source)
 {
-    audit_archive_close(&source->archive);
+    archive_close(&source->archive);
     if (source->is_open)
         (void)close(source->fd);
     free(source->window);
@@ -38,15 +315,15 @@ static enum audit_read open_form(struct audit_source *source, enum audit_form fo
     source->is_open = true;
     if (form == AUDIT_FORM_PLAIN)
         return AUDIT_READ_LINE;
-    source->archive = audit_archive_open(source->fd, form, error);
+    source->archive = archive_open(source->fd, form, error);
     if (source->archive)
         return AUDIT_READ_LINE;
     audit_source_release(source);
     return AUDIT_READ_SPOILED;
 }
 
-static enum audit_read turn_to(struct audit_source *source, const struct audit_name *name,
-                               struct error *error)
+static enum audit_read open_file(struct audit_source *source, const struct audit_name *name,
+                                 struct error *error)
 {
     if (source->is_open && source->name.number == name->number &&
         audit_same_chain(&source->name, name))
@@ -59,14 +336,15 @@ static enum audit_read turn_to(struct audit_source *source, const struct audit_n
     return opened;
 }
 
-uint64_t audit_source_size(struct audit_source *source, const struct audit_name *name)
+/* 0 if the file cannot be opened. */
+static uint64_t content_size(struct audit_source *source, const struct audit_name *name)
 {
     struct error ignored;
     struct stat status;
-    if (turn_to(source, name, &ignored) != AUDIT_READ_LINE)
+    if (open_file(source, name, &ignored) != AUDIT_READ_LINE)
         return 0;
     if (source->archive)
-        return audit_archive_size(source->archive);
+        return source->archive->size;
     return fstat(source->fd, &status) == 0 ? (uint64_t)status.st_size : 0;
 }
 
@@ -83,7 +361,10 @@ static bool read_plain(struct audit_source *source, uint64_t offset, size_t *siz
     return true;
 }
 
-/* Always from the start of a line: a writer takes back a torn one, and puts another there. */
+/*
+ * The window is always read anew from the start of a line, and never extended. A writer takes back
+ * a torn line and puts another in its place, so bytes after the last newline cannot be trusted.
+ */
 static bool fill(struct audit_source *source, uint64_t offset, size_t size, struct error *error)
 {
     source->length = 0;
@@ -94,7 +375,7 @@ static bool fill(struct audit_source *source, uint64_t offset, size_t size, stru
     }
     if (!source->window)
         return error_set(error, "out of memory");
-    if (source->archive ? !audit_archive_read(source->archive, offset, source->window, &size, error)
+    if (source->archive ? !archive_read(source->archive, offset, source->window, &size, error)
                         : !read_plain(source, offset, &size, error))
         return false;
     source->window_offset = offset;
@@ -118,7 +399,7 @@ static bool take_line(const struct audit_source *source, uint64_t *offset, struc
 enum audit_read audit_source_read(struct audit_source *source, const struct audit_name *name,
                                   uint64_t *offset, struct slice *text, struct error *error)
 {
-    enum audit_read opened = turn_to(source, name, error);
+    enum audit_read opened = open_file(source, name, error);
     if (opened != AUDIT_READ_LINE || take_line(source, offset, text))
         return opened;
     for (size_t size = WINDOW_MIN;; size *= 2) {
@@ -129,4 +410,82 @@ enum audit_read audit_source_read(struct audit_source *source, const struct audi
         if (source->length < size)
             return source->length ? AUDIT_READ_TORN : AUDIT_READ_END;
     }
+}
+
+/* Times. */
+
+bool audit_source_probe(struct audit_source *source, const struct audit_name *name,
+                        uint64_t *offset, int64_t *written_ms)
+{
+    struct error ignored; /* whoever reads on from an earlier place meets it again */
+    struct slice text;
+    if (*offset && audit_source_read(source, name, offset, &text, &ignored) != AUDIT_READ_LINE)
+        return false;
+    uint64_t end = *offset;
+    return audit_source_read(source, name, &end, &text, &ignored) == AUDIT_READ_LINE &&
+           audit_time_parse(audit_line_written(text), written_ms);
+}
+
+uint64_t audit_source_search(struct audit_source *source, const struct audit_name *name,
+                             int64_t time_ms)
+{
+    uint64_t low = 0;
+    for (uint64_t high = content_size(source, name); low + HALVING_MIN < high;) {
+        uint64_t middle = low + (high - low) / 2;
+        uint64_t line = middle;
+        int64_t written_ms = 0;
+        if (audit_source_probe(source, name, &line, &written_ms) && written_ms < time_ms)
+            low = line;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* Times and ids have a fixed width, and sort as text. */
+static void keep_extreme(char *extreme, size_t size, bool is_lowest, struct slice text)
+{
+    if (text.length != size - 1)
+        return;
+    int order = memcmp(text.data, extreme, text.length);
+    if (!*extreme || (is_lowest ? order < 0 : order > 0))
+        slice_copy(extreme, text);
+}
+
+static void note_times(struct audit_indexer *indexer, struct slice text)
+{
+    enum audit_kind kind = audit_kind_of(text);
+    if (kind == AUDIT_KIND_END) {
+        keep_extreme(indexer->first_id, sizeof indexer->first_id, true, audit_line_id(text));
+        return;
+    }
+    struct slice time = kind == AUDIT_KIND_FILE ? audit_line_written(text) : audit_line_time(text);
+    keep_extreme(indexer->earliest, sizeof indexer->earliest, true, time);
+    keep_extreme(indexer->latest, sizeof indexer->latest, false, time);
+}
+
+enum audit_read audit_indexer_read(struct audit_indexer *indexer, struct audit_source *source,
+                                   uint64_t budget, struct error *error)
+{
+    for (uint64_t start = indexer->offset; indexer->offset - start < budget;) {
+        struct slice text;
+        enum audit_read read =
+            audit_source_read(source, &indexer->name, &indexer->offset, &text, error);
+        if (read != AUDIT_READ_LINE)
+            return read == AUDIT_READ_TORN ? AUDIT_READ_END : read;
+        note_times(indexer, text);
+    }
+    return AUDIT_READ_LINE;
+}
+
+struct audit_span audit_indexer_span(const struct audit_indexer *indexer)
+{
+    struct audit_span span;
+    int64_t id_ms = INT64_MAX;
+    if (!audit_time_parse(slice_of(indexer->earliest), &span.earliest_ms) ||
+        !audit_time_parse(slice_of(indexer->latest), &span.latest_ms) ||
+        (*indexer->first_id && !audit_id_time(slice_of(indexer->first_id), &id_ms)))
+        return (struct audit_span){0};
+    span.earliest_ms = MIN(span.earliest_ms, id_ms);
+    return span;
 }

@@ -1,7 +1,10 @@
-/* Reads the lines of audit files, compressed or still growing, through a bounded window. */
+/*
+ * The content of one audit file at a time, compressed or still growing: its lines, read through a
+ * bounded window, and where in it a time is to be found. A source owns its descriptor and window.
+ */
 #pragma once
 
-#include "proxy/audit/files/archive.h"
+#include "proxy/audit/files/catalog.h"
 
 enum audit_read {
     AUDIT_READ_LINE,
@@ -32,7 +35,34 @@ struct audit_source {
 MUST_CHECK enum audit_read audit_source_read(struct audit_source *source,
                                              const struct audit_name *name, uint64_t *offset,
                                              struct slice *text, struct error *error);
-/* The length of the content, or 0 if the file cannot be opened. */
-uint64_t audit_source_size(struct audit_source *source, const struct audit_name *name);
 /* Frees the window and closes the file. The source stays usable. */
 void audit_source_release(struct audit_source *source);
+
+/* Moves `*offset` to the start of the next line, unless it is 0, and says when that was written. */
+MUST_CHECK bool audit_source_probe(struct audit_source *source, const struct audit_name *name,
+                                   uint64_t *offset, int64_t *written_ms);
+/* 0, or the start of one of the last lines to be written before this time. */
+uint64_t audit_source_search(struct audit_source *source, const struct audit_name *name,
+                             int64_t time_ms);
+
+/*
+ * One pass over a finished file, to find its span of time for the catalog. A reader passes over the
+ * files that lie outside its period, and reads any that has no span. Start from zeros but for the
+ * name.
+ */
+struct audit_indexer {
+    struct audit_name name;
+    uint64_t offset;
+    char first_id[AUDIT_ID_LENGTH + 1];
+    char earliest[AUDIT_TIME_SIZE], latest[AUDIT_TIME_SIZE];
+};
+
+/* Takes in about `budget` bytes. AUDIT_READ_LINE means that there are more. */
+MUST_CHECK enum audit_read audit_indexer_read(struct audit_indexer *indexer,
+                                              struct audit_source *source, uint64_t budget,
+                                              struct error *error);
+/* Zeros if no time was found. */
+struct audit_span audit_indexer_span(const struct audit_indexer *indexer);
+
+/* Compresses all of one file into another. */
+MUST_CHECK bool audit_archive_write(int from, int to, struct error *error);

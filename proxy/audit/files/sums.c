@@ -13,7 +13,7 @@ static const char *const FIELD_NAMES[] = {
     [AUDIT_FIELD_METHOD] = "method", [AUDIT_FIELD_RULE] = "rule",
 };
 
-struct tally {
+struct sums_ctx {
     struct audit_sums *sums;
     const struct audit_grouping *grouping;
     const char *wanted_reason;
@@ -21,7 +21,7 @@ struct tally {
 };
 
 /* A request, or those of a folded record that have one reason. */
-struct share {
+struct sums_share {
     const cJSON *record;
     const char *reason;
     uint64_t count;
@@ -92,22 +92,22 @@ static struct audit_sum *copy_group(const struct audit_sum *wanted, size_t key_c
     return group;
 }
 
-static struct audit_sum *provide_group(struct tally *tally, const struct audit_sum *wanted)
+static struct audit_sum *provide_group(struct sums_ctx *ctx, const struct audit_sum *wanted)
 {
-    struct audit_sum *const *found = tfind(wanted, &tally->tree, compare_keys);
-    struct audit_sums *sums = tally->sums;
+    struct audit_sum *const *found = tfind(wanted, &ctx->tree, compare_keys);
+    struct audit_sums *sums = ctx->sums;
     if (found)
         return *found;
     if (sums->count == AUDIT_GROUPS_MAX)
         return &sums->rest;
-    struct audit_sum *group = copy_group(wanted, tally->grouping->field_count);
+    struct audit_sum *group = copy_group(wanted, ctx->grouping->field_count);
     if (!group)
         return NULL;
     sums->groups[sums->count++] = group;
-    return tsearch(group, &tally->tree, compare_keys) ? group : NULL;
+    return tsearch(group, &ctx->tree, compare_keys) ? group : NULL;
 }
 
-static void add_to(struct audit_sum *sum, const struct share *share)
+static void add_to(struct audit_sum *sum, const struct sums_share *share)
 {
     struct slice verdict = audit_json_text(share->record, "verdict");
     struct slice time = audit_json_text(share->record, "time");
@@ -125,9 +125,9 @@ static void add_to(struct audit_sum *sum, const struct share *share)
     slice_copy(sum->last, slice_take(time, sizeof sum->last - 1));
 }
 
-static bool add_to_group(struct tally *tally, const struct share *share, const char *secret)
+static bool add_to_group(struct sums_ctx *ctx, const struct sums_share *share, const char *secret)
 {
-    const struct audit_grouping *grouping = tally->grouping;
+    const struct audit_grouping *grouping = ctx->grouping;
     struct audit_sum wanted = {0};
     for (size_t i = 0; i < grouping->field_count; i++) {
         const char *key = audit_json_text(share->record, FIELD_NAMES[grouping->fields[i]]).data;
@@ -140,43 +140,45 @@ static bool add_to_group(struct tally *tally, const struct share *share, const c
     int64_t time_ms = 0;
     if (grouping->bucket_ms && audit_time_parse(audit_json_text(share->record, "time"), &time_ms))
         wanted.bucket_start_ms = time_ms - time_ms % grouping->bucket_ms;
-    struct audit_sum *group = provide_group(tally, &wanted);
+    struct audit_sum *group = provide_group(ctx, &wanted);
     if (group)
         add_to(group, share);
     return group != NULL;
 }
 
-static bool add_share(struct tally *tally, const struct share *share)
+static bool add_share(struct sums_ctx *ctx, const struct sums_share *share)
 {
-    add_to(&tally->sums->total, share);
+    add_to(&ctx->sums->total, share);
     const cJSON *secrets = cJSON_GetObjectItemCaseSensitive(share->record, "secrets");
-    if (!groups_by(tally->grouping, AUDIT_FIELD_SECRET) || !cJSON_GetArraySize(secrets))
-        return add_to_group(tally, share, NULL);
+    if (!groups_by(ctx->grouping, AUDIT_FIELD_SECRET) || !cJSON_GetArraySize(secrets))
+        return add_to_group(ctx, share, NULL);
     const cJSON *secret = NULL;
     cJSON_ArrayForEach (secret, secrets) {
-        if (!add_to_group(tally, share, cJSON_GetStringValue(secret)))
+        if (!add_to_group(ctx, share, cJSON_GetStringValue(secret)))
             return false;
     }
     return true;
 }
 
-static bool add_record(struct tally *tally, const cJSON *record)
+static bool add_record(struct sums_ctx *ctx, const cJSON *record)
 {
     if (!slice_equal(audit_json_text(record, "kind"), SLICE("request")))
         return true;
     const cJSON *folded = cJSON_GetObjectItemCaseSensitive(record, "reasons");
     if (!cJSON_IsObject(folded))
-        return add_share(tally, &(struct share){record, audit_json_text(record, "reason").data, 1});
-    struct share rest = {record, NULL, audit_json_number(record, "count")};
+        return add_share(ctx,
+                         &(struct sums_share){record, audit_json_text(record, "reason").data, 1});
+    struct sums_share rest = {record, NULL, audit_json_number(record, "count")};
     const cJSON *item = NULL;
     cJSON_ArrayForEach (item, folded) {
-        const struct share share = {record, item->string, audit_json_number(folded, item->string)};
-        bool wanted = !tally->wanted_reason || strcmp(tally->wanted_reason, share.reason) == 0;
-        if (wanted && !add_share(tally, &share))
+        const struct sums_share share = {record, item->string,
+                                         audit_json_number(folded, item->string)};
+        bool wanted = !ctx->wanted_reason || strcmp(ctx->wanted_reason, share.reason) == 0;
+        if (wanted && !add_share(ctx, &share))
             return false;
         rest.count -= MIN(rest.count, share.count);
     }
-    return !rest.count || tally->wanted_reason || add_share(tally, &rest);
+    return !rest.count || ctx->wanted_reason || add_share(ctx, &rest);
 }
 
 static void leave_group(void *group)
@@ -184,9 +186,9 @@ static void leave_group(void *group)
     (void)group;
 }
 
-static void tally_release(struct tally *tally)
+static void ctx_release(struct sums_ctx *ctx)
 {
-    tdestroy(tally->tree, leave_group);
+    tdestroy(ctx->tree, leave_group);
 }
 
 bool audit_sums_make(struct audit_sums *sums, const struct home *home, struct audit_query query,
@@ -196,14 +198,14 @@ bool audit_sums_make(struct audit_sums *sums, const struct home *home, struct au
     if (!sums->groups)
         return error_set(error, "out of memory");
     SCOPED(audit_reader_close) struct audit_reader *reader = audit_reader_open(home, query, error);
-    SCOPED(tally_release) struct tally tally = {sums, grouping, query.reason, NULL};
+    SCOPED(ctx_release) struct sums_ctx ctx = {sums, grouping, query.reason, NULL};
     for (;;) {
         SCOPED(json_free) cJSON *record = NULL;
         if (!reader || !audit_reader_next(reader, &record, error))
             return false;
         if (!record)
             break;
-        if (!add_record(&tally, record))
+        if (!add_record(&ctx, record))
             return error_set(error, "out of memory");
     }
     sums->damaged_lines = audit_reader_damaged_lines(reader);

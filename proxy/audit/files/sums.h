@@ -2,8 +2,6 @@
 #pragma once
 
 #include "proxy/audit/files/query.h"
-#include "proxy/audit/line.h"
-#include "proxy/store/home.h"
 
 enum {
     AUDIT_GROUP_FIELDS_MAX = 3,

@@ -1,8 +1,28 @@
-/* Checks every chain against its hashes, its signatures and the store. Writers may be at work. */
+/*
+ * Checks every chain against its hashes, its signatures, the store and any checkpoints. Writers may
+ * be at work. Whoever has the whole home can cut or rewrite the log and sign it again, so only a
+ * checkpoint that is kept elsewhere shows that: it holds the heads of all chains at one moment.
+ */
 #pragma once
 
-#include "proxy/audit/files/checkpoint.h"
-#include "proxy/audit/files/progress.h"
+#include "proxy/audit/files/catalog.h"
+
+enum {
+    AUDIT_CHECKPOINTS_SIZE_MAX = 16 << 20
+};
+
+struct audit_checkpoints {
+    char key[AUDIT_KEY_DIGITS + 1];
+    struct audit_catalog heads; /* in order of chain, then of `head.seq` */
+};
+
+/* Appends one line of JSON. */
+MUST_CHECK bool audit_checkpoint_make(const struct home *home, struct buffer *out,
+                                      struct error *error);
+/* One or more, all signed by the key that they name. Start from zeros, and always release. */
+MUST_CHECK bool audit_checkpoints_parse(struct audit_checkpoints *checkpoints, struct slice text,
+                                        struct error *error);
+void audit_checkpoints_release(struct audit_checkpoints *checkpoints);
 
 struct audit_remark {
     bool is_problem; /* else a note, on what cannot be known or does no harm */

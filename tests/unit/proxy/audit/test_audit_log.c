@@ -15,10 +15,10 @@
 #include <cmocka.h>
 
 #include "proxy/audit/files/catalog.h"
+#include "proxy/audit/files/open.h"
 #include "proxy/audit/files/reader.h"
 #include "proxy/audit/files/retention.h"
 #include "proxy/audit/files/verify.h"
-#include "proxy/audit/writer.h"
 #include "proxy/base/clock.h"
 #include "tokenizer/scan/finding.h"
 
@@ -246,7 +246,7 @@ static void a_failed_sync_refuses_until_a_new_file_syncs(void **state)
     sync_fails = true;
     uint64_t allowed = 0;
     AWAIT(!round_trip() || !++allowed);
-    assert_false(audit_change(writer, &(struct audit_change){"add", "rule", "1", NULL}, &error));
+    assert_false(audit_change(writer, &(struct audit_change){.action = "add"}, &error));
     assert_non_null(strstr(error.text, "cannot sync"));
     sync_fails = false;
     AWAIT(round_trip());
@@ -480,9 +480,9 @@ static void periods_limits_and_ids_are_exact_however_late_a_record_is_written(vo
     write_spread(trips);
     expect_exact_answers(trips);
 
-    struct audit_haul haul = {0};
-    assert_true(audit_compress(home, (struct audit_progress){0}, &haul, &error));
-    assert_int_equal(haul.files, SPREAD_FILES);
+    struct audit_retention_result result = {0};
+    assert_true(audit_compress(home, (struct audit_progress){0}, &result, &error));
+    assert_int_equal(result.files, SPREAD_FILES);
     expect_exact_answers(trips);
     assert_int_equal(verified().problems, 0);
 }

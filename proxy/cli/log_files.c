@@ -1,16 +1,19 @@
-/* `log verify` and `log checkpoint`. */
+/* The commands that look after the log's files: `log verify`, `checkpoint`, `compress` and `prune`.
+ */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "proxy/audit/files/retention.h"
 #include "proxy/audit/files/verify.h"
+#include "proxy/base/clock.h"
+#include "proxy/base/duration.h"
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/base/text_file.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/output.h"
-#include "proxy/cli/progress.h"
 
 enum {
     REMARKS_SHOWN_MAX = 100 /* of problems, and again of notes */
@@ -32,7 +35,7 @@ static const struct cli_option dir_option = {
     .help = "Check a copy of the audit folder, without a home",
 };
 
-struct report {
+struct verify_report {
     bool as_json;
     struct json_writer json;
     struct buffer json_text;
@@ -40,7 +43,7 @@ struct report {
     uint64_t problems, notes;
 };
 
-static void report_release(struct report *report)
+static void report_release(struct verify_report *report)
 {
     buffer_release(&report->json_text);
     buffer_release(&report->text);
@@ -48,7 +51,7 @@ static void report_release(struct report *report)
 
 static void add_remark(void *context, const struct audit_remark *remark)
 {
-    struct report *report = context;
+    struct verify_report *report = context;
     if (++*(remark->is_problem ? &report->problems : &report->notes) > REMARKS_SHOWN_MAX)
         return;
     if (report->as_json) {
@@ -85,7 +88,7 @@ static void add_count(struct buffer *text, const char *before, uint64_t count, c
     buffer_printf(text, "%s%" PRIu64 " %s%s", before, count, noun, count == 1 ? "" : "s");
 }
 
-static bool print_text(struct report *report, const struct audit_totals *totals,
+static bool print_text(struct verify_report *report, const struct audit_totals *totals,
                        struct error *error)
 {
     struct buffer *text = &report->text;
@@ -126,14 +129,14 @@ static bool choose_folder(struct call *call, struct audit_inspection *inspection
         return has_key || !inspection->folder ||
                call_misuse(call, "--dir needs --checkpoint or --public-key");
     char home[PATH_MAX];
-    char master_key[PATH_MAX];
+    char key_path[PATH_MAX];
     char store[PATH_MAX];
     if (!home_choose(call_value(call, &home_option), home, &call->error) ||
-        !home_choose_key(home, master_key, &call->error) ||
+        !home_choose_key(home, key_path, &call->error) ||
         !path_join(store, home, "store", &call->error) ||
         !path_join(folder, home, "audit", &call->error))
         return false;
-    if (inspection->public_key || access(master_key, R_OK) != 0 || access(store, R_OK) != 0)
+    if (inspection->public_key || access(key_path, R_OK) != 0 || access(store, R_OK) != 0)
         inspection->folder = folder;
     return true;
 }
@@ -166,7 +169,7 @@ static bool run_verify(struct call *call)
     if (path && !read_checkpoints(path, &checkpoints, &call->error))
         return false;
     SCOPED(report_release)
-    struct report report = {
+    struct verify_report report = {
         .as_json = call_switch(call, &json_option, false),
         .json = {&report.json_text, .is_indented = true},
         .json_text = BUFFER_UP_TO(OUTPUT_MAX),
@@ -216,4 +219,112 @@ const struct command log_checkpoint_command = {
     .example = "coatcheck log checkpoint >> kept.json",
     .options = OPTIONS(&json_option),
     .run = run_checkpoint,
+};
+
+static const struct cli_option before_option = {
+    .name = "before",
+    .value = "WHEN",
+    .help = "This long ago (90d), or this time (2026-01-31); required",
+};
+static const struct cli_option dry_run_option = {
+    .name = "dry-run",
+    .help = "Only say what would be removed",
+};
+
+static bool print_result(struct call *call, const struct audit_retention_result *result,
+                         const char *verb, const char *if_none)
+{
+    if (call_switch(call, &json_option, false)) {
+        SCOPED(buffer_release) struct buffer printed = BUFFER_UP_TO(OUTPUT_MAX);
+        struct json_writer json = {&printed, .is_indented = true};
+        json_open(&json, NULL, '{');
+        json_number(&json, "files", result->files);
+        json_number(&json, "bytes_before", result->bytes_before);
+        json_number(&json, "bytes_after", result->bytes_after);
+        json_close(&json, '}');
+        return output_json(&json, &call->error);
+    }
+    if (!result->files)
+        return output_line(if_none, &call->error);
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
+    buffer_printf(&text, "%s %" PRIu64 " file%s of ", verb, result->files,
+                  result->files == 1 ? "" : "s");
+    output_append_size(&text, result->bytes_before);
+    if (result->bytes_after) {
+        buffer_append_text(&text, " to ");
+        output_append_size(&text, result->bytes_after);
+    }
+    buffer_append_text(&text, ".\n");
+    return output_text(&text, &call->error);
+}
+
+static bool run_compress(struct call *call)
+{
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    struct progress_line line;
+    struct audit_retention_result result = {0};
+    const struct audit_progress progress = progress_line_start(&line, "Compressing");
+    bool done = home && audit_compress(home, progress, &result, &call->error);
+    progress_line_end(&line);
+    return done &&
+           print_result(call, &result, "Compressed", "No finished file is left to compress.");
+}
+
+const struct command log_compress_command = {
+    .name = "log compress",
+    .summary = "Compress the audit log's finished files",
+    .details = "They become NAME.jsonl.zst, which every log command and zstd can read. It works\n"
+               "while serving, and also indexes any finished file that is not indexed yet.",
+    .example = "coatcheck log compress",
+    .options = OPTIONS(&json_option),
+    .run = run_compress,
+};
+
+static bool read_before(struct call *call, int64_t *before_ms)
+{
+    const char *text = call_value(call, &before_option);
+    struct error error;
+    if (!text)
+        return call_misuse(call, "--before is required");
+    if (!moment_parse(text, clock_wall_ms(), before_ms, &error))
+        return call_misuse(call, "--before %s", error.text);
+    return true;
+}
+
+static bool run_prune(struct call *call)
+{
+    struct progress_line line;
+    struct audit_pruning pruning = {
+        .is_dry_run = call_switch(call, &dry_run_option, false),
+        .progress = progress_line_start(&line, "Reading"),
+    };
+    if (!read_before(call, &pruning.before_ms))
+        return false;
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    struct audit_retention_result result = {0};
+    bool done = home && audit_prune(home, &pruning, &result, &call->error);
+    progress_line_end(&line);
+    if (result.damaged)
+        text_notice("warning: damaged files stay, since their age is in doubt (%" PRIu64 "); "
+                    "see 'coatcheck log verify'",
+                    result.damaged);
+    if (result.without_inode)
+        text_notice("warning: the disk has no inode for a new file, so a chain's only file stays; "
+                    "remove any other file from it, and prune again");
+    const char *if_none = result.damaged || result.without_inode
+                              ? "Nothing else to remove."
+                              : "Nothing to remove: every file has newer records, or is in use.";
+    return done &&
+           print_result(call, &result, pruning.is_dry_run ? "Would remove" : "Removed", if_none);
+}
+
+const struct command log_prune_command = {
+    .name = "log prune",
+    .summary = "Remove the audit log's old files",
+    .details = "Only whole files go, and only those with no record from WHEN or later. The\n"
+               "pruning is signed first, and what remains still verifies. It also works on a\n"
+               "full disk.",
+    .example = "coatcheck log prune --before 90d",
+    .options = OPTIONS(&before_option, &dry_run_option, &json_option),
+    .run = run_prune,
 };
