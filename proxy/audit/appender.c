@@ -172,54 +172,47 @@ static bool write_batch(struct audit_appender *appender, struct slice *bodies)
     return done == buffer_length(lines);
 }
 
-static bool write_alone(struct audit_appender *appender, const struct buffer *body)
+/* It empties `body`. */
+static bool write_alone(struct audit_appender *appender, struct buffer *body)
 {
     struct slice bodies = buffer_view(body);
-    if (body->failed)
-        return error_set(&appender->failure, "out of memory");
-    return write_batch(appender, &bodies);
+    bool is_written = body->failed ? error_set(&appender->failure, "out of memory")
+                                   : write_batch(appender, &bodies);
+    buffer_clear(body);
+    return is_written;
 }
 
-static bool write_header_if_due(struct audit_appender *appender)
+/* Writes whichever of the appender's own lines must come before the next record. */
+static bool write_due_lines(struct audit_appender *appender)
 {
-    if (appender->file.size)
-        return true;
     SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
-    const struct audit_header header = {
-        .number = appender->file.name.number,
-        .after_crash = appender->after_crash,
-        .previous = appender->head,
-    };
-    audit_body_header(&body, appender->file.name.chain, appender->backend->public_key, &header);
-    if (!write_alone(appender, &body))
-        return false;
-    appender->after_crash = false;
-    return true;
-}
-
-/*
- * The line after a `close` is always a signed one. So the verifier can reject an unsigned line
- * there, and nobody without the key can add records to a log that has been closed.
- */
-static bool write_resumption_if_due(struct audit_appender *appender)
-{
-    if (!appender->resuming)
-        return true;
-    SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
-    audit_body_start(&body, AUDIT_KIND_CHECKPOINT);
-    appender->resuming = !write_alone(appender, &body);
-    return !appender->resuming;
-}
-
-static bool write_gap_if_due(struct audit_appender *appender)
-{
-    if (!appender->dropped)
-        return true;
-    SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
-    audit_record_gap(&body, appender->dropped, clock_wall_ms());
-    if (!write_alone(appender, &body))
-        return false;
-    appender->dropped = 0;
+    if (!appender->file.size) {
+        const struct audit_header header = {
+            .number = appender->file.name.number,
+            .after_crash = appender->after_crash,
+            .previous = appender->head,
+        };
+        audit_body_header(&body, appender->file.name.chain, appender->backend->public_key, &header);
+        if (!write_alone(appender, &body))
+            return false;
+        appender->after_crash = false;
+    }
+    /*
+     * The line after a `close` is always a signed one. So the verifier can reject an unsigned line
+     * there, and nobody without the key can add records to a log that has been closed.
+     */
+    if (appender->resuming) {
+        audit_body_start(&body, AUDIT_KIND_CHECKPOINT);
+        if (!write_alone(appender, &body))
+            return false;
+        appender->resuming = false;
+    }
+    if (appender->dropped) {
+        audit_record_gap(&body, appender->dropped, clock_wall_ms());
+        if (!write_alone(appender, &body))
+            return false;
+        appender->dropped = 0;
+    }
     return true;
 }
 
@@ -228,8 +221,7 @@ bool audit_appender_flush(struct audit_appender *appender)
     struct slice bodies = buffer_view(&appender->waiting);
     if (!bodies.length && !appender->dropped && appender->file.size)
         return !appender->unusable;
-    bool done = take_file(appender) && write_header_if_due(appender) &&
-                write_resumption_if_due(appender) && write_gap_if_due(appender);
+    bool done = take_file(appender) && write_due_lines(appender);
     while (done && bodies.length)
         done = write_batch(appender, &bodies);
     buffer_drain(&appender->waiting, buffer_length(&appender->waiting) - bodies.length);

@@ -2,9 +2,9 @@
 #include <inttypes.h>
 
 #include "proxy/base/clock.h"
+#include "proxy/base/counter_map.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/counter_map.h"
 #include "proxy/cli/log_filter.h"
 #include "proxy/cli/output.h"
 #include "proxy/cli/past.h"

@@ -226,17 +226,9 @@ static bool archive_read(struct audit_archive *archive, uint64_t offset, char *b
 
 struct archive_packer {
     ZSTD_CCtx *encoder;
-    char *frame, *packed;
-    struct buffer rows;
+    char frame[FRAME_SIZE];
+    char packed[PACKED_SIZE_MAX];
 };
-
-static void packer_release(struct archive_packer *packer)
-{
-    ZSTD_freeCCtx(packer->encoder);
-    free(packer->frame);
-    free(packer->packed);
-    buffer_release(&packer->rows);
-}
 
 static bool write_table(int to, struct slice rows, struct error *error)
 {
@@ -255,7 +247,8 @@ static bool write_table(int to, struct slice rows, struct error *error)
 
 static bool pack(struct archive_packer *packer, int from, int to, struct error *error)
 {
-    if (!packer->encoder || !packer->frame || !packer->packed ||
+    SCOPED(buffer_release) struct buffer rows = BUFFER_UP_TO((size_t)FRAMES_MAX * TABLE_ROW_SIZE);
+    if (!packer->encoder ||
         ZSTD_isError(ZSTD_CCtx_setParameter(packer->encoder, ZSTD_c_checksumFlag, 1)))
         return error_set(error, "out of memory");
     for (;;) {
@@ -263,26 +256,29 @@ static bool pack(struct archive_packer *packer, int from, int to, struct error *
         if (got < 0)
             return error_set_errno(error, "cannot read");
         if (!got)
-            return write_table(to, buffer_view(&packer->rows), error);
+            return write_table(to, buffer_view(&rows), error);
         size_t size = ZSTD_compress2(packer->encoder, packer->packed, PACKED_SIZE_MAX,
                                      packer->frame, (size_t)got);
         if (ZSTD_isError(size))
             return error_set(error, "%s", ZSTD_getErrorName(size));
         if (!file_write(to, (struct slice){packer->packed, size}))
             return error_set_errno(error, "cannot write");
-        append_word(&packer->rows, size);
-        append_word(&packer->rows, (size_t)got);
-        if (packer->rows.failed)
+        append_word(&rows, size);
+        append_word(&rows, (size_t)got);
+        if (rows.failed)
             return error_set(error, "the file is too large");
     }
 }
 
 bool audit_archive_write(int from, int to, struct error *error)
 {
-    struct archive_packer packer = {ZSTD_createCCtx(), malloc(FRAME_SIZE), malloc(PACKED_SIZE_MAX),
-                                    BUFFER_UP_TO((size_t)FRAMES_MAX * TABLE_ROW_SIZE)};
-    bool packed = pack(&packer, from, to, error);
-    packer_release(&packer);
+    struct archive_packer *packer = malloc(sizeof *packer);
+    if (!packer)
+        return error_set(error, "out of memory");
+    packer->encoder = ZSTD_createCCtx();
+    bool packed = pack(packer, from, to, error);
+    ZSTD_freeCCtx(packer->encoder);
+    free(packer);
     return packed;
 }
 

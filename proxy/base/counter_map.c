@@ -1,4 +1,4 @@
-#include "proxy/cli/counter_map.h"
+#include "proxy/base/counter_map.h"
 
 #include <search.h>
 #include <stdlib.h>
