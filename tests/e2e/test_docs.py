@@ -72,6 +72,14 @@ def test_the_readme_lists_every_page():
     assert sorted(listed) == [page.name for page in PAGES[1:]]
 
 
+def test_the_concepts_walk_through_the_commands_of_the_demo():
+    demo = read("docs/demo/run")
+    commands = re.findall(r"^\$ (.*)", read("docs/concepts.md"), re.MULTILINE)
+    # The demo's proxy has a random port, so its call of `env` differs.
+    missing = [command for command in commands if f"show '{command}'" not in demo]
+    assert missing == ['eval "$(coatcheck env builder)"']
+
+
 def test_the_guide_explains_every_reason_with_its_status():
     reasons = re.findall(r'\{"(\w+)", (\d+)\}', read("proxy/base/reason.c"))
     assert ("secret_leak", "403") in reasons
