@@ -346,7 +346,7 @@ static bool run_connect(struct call *call)
         .input = IO_WAIT,
         .error = &call->error,
     };
-    struct destination proxy;
+    struct destination proxy = {0};
     SCOPED(secret_free) struct secret *login = NULL;
     return read_target(call, &tunnel) && read_proxy(&proxy, &login, &call->error) &&
            connect_to(&tunnel, &proxy, &call->error) &&

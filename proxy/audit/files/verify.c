@@ -624,6 +624,7 @@ bool audit_inspect(const struct audit_inspection *inspection, struct audit_total
 bool audit_verify(const struct home *home, audit_remark_sink *sink, void *context,
                   struct audit_totals *totals, struct error *error)
 {
-    const struct audit_inspection inspection = {.home = home, .sink = sink, .context = context};
+    const struct audit_inspection inspection = {
+        .home = home, .folder = home_audit_path(home), .sink = sink, .context = context};
     return audit_inspect(&inspection, totals, error);
 }
