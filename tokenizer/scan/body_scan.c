@@ -75,21 +75,6 @@ static void report_unreadable(struct archive_scan *archive, const struct archive
     archive->kinds_reported |= bit;
 }
 
-static void archive_scan_init(struct archive_scan *archive, const struct guard_options *options)
-{
-    *archive = (struct archive_scan){
-        .top.window = held_make(options->budget, WINDOW_MAX),
-        .rules = options->rules,
-        .sink = options->rules.sink,
-        .passes_unopened = options->rules.only_reports ||
-                           (options->mode == GUARD_MASK_INBOUND && !options->answers_secret),
-    };
-    /* A repository holds its old keys for ever, and must be clonable once they are rotated. */
-    archive->rules.ignores_old |= options->answers_secret;
-    archive->rules.is_unpacked = true;
-    archive->rules.sink = (struct finding_sink){report_from_member, archive};
-}
-
 static void drop_inner_layers(struct archive_layer *layer)
 {
     while (layer->inner) {
@@ -100,13 +85,6 @@ static void drop_inner_layers(struct archive_layer *layer)
         held_release(&inner->window);
         unpack_free(layer->window.budget, inner);
     }
-}
-
-static void archive_scan_release(struct archive_scan *archive)
-{
-    drop_inner_layers(&archive->top);
-    container_free(&archive->top.container);
-    held_release(&archive->top.window);
 }
 
 /* The container has given all that it can of what it has read. */
@@ -120,7 +98,10 @@ static void settle(struct archive_layer *layer)
     layer->mark_read = layer->read;
 }
 
-/* Every layer has done what it can, so the stream is cleared up to what some reader still owes. */
+/*
+ * Every layer has done what it can. The stream is cleared up to the first byte from which some
+ * decoder has yet to give output, since the receiver's decoder might find a secret in that output.
+ */
 static void clear(struct archive_scan *archive)
 {
     uint64_t origin = end_of(&archive->top);
@@ -177,10 +158,7 @@ static struct slice skip_ordinary(struct archive_scan *archive, struct slice pie
     return slice_drop(piece, skipped);
 }
 
-/*
- * For a nest that is not busy: at most GUARD_WHOLE_MAX more bytes. `received` is how many bytes
- * the sender has spent so far, against which expansion is measured. False without memory.
- */
+/* As body_scan_feed. False without memory. */
 static bool archive_scan_feed(struct archive_scan *archive, struct slice piece,
                               enum guard_edge edge, uint64_t received)
 {
@@ -272,7 +250,7 @@ static enum guard_status unscannable(struct archive_scan *archive, const char *p
     return GUARD_UNSCANNABLE;
 }
 
-/* Depth is judged by output, so that a mere magic number is never a reason to refuse. */
+/* Only a container that gives output adds depth, so a chance magic number causes no refusal. */
 static enum guard_status pass_inward(struct archive_scan *archive, struct archive_layer *layer,
                                      struct slice bytes)
 {
@@ -296,7 +274,10 @@ static enum guard_status pass_inward(struct archive_scan *archive, struct archiv
     return held_append(&layer->inner->window, bytes) ? GUARD_BUSY : GUARD_OVERLOADED;
 }
 
-/* What is found on the way back may fail too. Going back counts as expansion, which bounds it. */
+/*
+ * A container that proves unreadable may have swallowed the start of a real one, so its bytes are
+ * searched again. What is found there may fail too; counting each return as expansion bounds that.
+ */
 static void rewind_layer(struct archive_scan *archive, struct archive_layer *layer)
 {
     archive->expanded += less_by(layer->read, layer->retry) + container_waste(layer->container);
@@ -316,7 +297,7 @@ static enum guard_status follow(struct archive_scan *archive, struct archive_lay
     if (status == CONTAINER_UNSUPPORTED) {
         if (layer->is_certain)
             archive->problem = container_problem(layer->container);
-        /* A survey goes on, to name the secrets in the rest, and so does a public download. */
+        /* A scan that only reports goes on to the rest, and so does a public download. */
         if (layer->is_certain && !archive->passes_unopened)
             return GUARD_UNSCANNABLE;
         status = CONTAINER_UNREADABLE;
@@ -359,7 +340,6 @@ static enum guard_status read_container(struct archive_scan *archive, struct arc
     return status == GUARD_BUSY ? follow(archive, layer, outcome) : status;
 }
 
-/* A bounded turn of a busy nest, whose cost in bytes is added to `work`. GUARD_BUSY, or final. */
 /* The innermost layer with work goes first, so that none holds more than one piece unread. */
 static enum guard_status archive_scan_turn(struct archive_scan *archive, size_t *work)
 {
@@ -371,11 +351,9 @@ static enum guard_status archive_scan_turn(struct archive_scan *archive, size_t 
     return layer->container ? read_container(archive, layer, work) : search(archive, layer, work);
 }
 
-enum {
-    PIECE_MAX = GUARD_WHOLE_MAX,
-};
+/* The stream's own bytes, and their wait for the containers that they belong to. */
 
-_Static_assert(BODY_SCAN_STEP_WORK + PIECE_MAX + STREAM_SCAN_HOLD_MAX <= GUARD_OUTPUT_MAX,
+_Static_assert(BODY_SCAN_STEP_WORK + GUARD_WHOLE_MAX + STREAM_SCAN_HOLD_MAX <= GUARD_OUTPUT_MAX,
                "a step's output is bounded");
 
 bool body_scan_should_open(const struct guard_options *options)
@@ -386,20 +364,35 @@ bool body_scan_should_open(const struct guard_options *options)
 void body_scan_init(struct body_scan *scan, const struct guard_options *options, bool masks,
                     bool opens_containers)
 {
-    scan->options = options;
-    scan->rules = options->rules;
-    scan->stream = stream_scan_make(&scan->rules, masks);
-    scan->opens_containers = opens_containers;
-    archive_scan_init(&scan->archive, options);
-    scan->waiting =
-        held_make(options->budget, ARCHIVE_SCAN_WAITING_MAX + PIECE_MAX + STREAM_SCAN_HOLD_MAX);
-    scan->problem = NULL;
+    *scan = (struct body_scan){
+        .options = options,
+        .rules = options->rules,
+        .stream = stream_scan_make(&scan->rules, masks),
+        .opens_containers = opens_containers,
+        .archive =
+            {
+                .top.window = held_make(options->budget, WINDOW_MAX),
+                .rules = options->rules,
+                .sink = options->rules.sink,
+                .passes_unopened =
+                    options->rules.only_reports ||
+                    (options->mode == GUARD_MASK_INBOUND && !options->answers_secret),
+            },
+        .waiting = held_make(options->budget,
+                             ARCHIVE_SCAN_WAITING_MAX + GUARD_WHOLE_MAX + STREAM_SCAN_HOLD_MAX),
+    };
+    /* A repository holds its old keys for ever, and must be clonable once they are rotated. */
+    scan->archive.rules.ignores_old |= options->answers_secret;
+    scan->archive.rules.is_unpacked = true;
+    scan->archive.rules.sink = (struct finding_sink){report_from_member, &scan->archive};
 }
 
 void body_scan_release(struct body_scan *scan)
 {
     stream_scan_release(&scan->stream);
-    archive_scan_release(&scan->archive);
+    drop_inner_layers(&scan->archive.top);
+    container_free(&scan->archive.top.container);
+    held_release(&scan->archive.top.window);
     held_release(&scan->waiting);
 }
 
@@ -461,7 +454,7 @@ enum guard_status body_scan_turn(struct body_scan *scan, struct buffer *output, 
         return status;
     }
     struct slice bytes =
-        slice_take(slice_take(buffer_view(&scan->waiting.bytes), passable(scan)), PIECE_MAX);
+        slice_take(slice_take(buffer_view(&scan->waiting.bytes), passable(scan)), GUARD_WHOLE_MAX);
     buffer_append(output, bytes);
     buffer_drain(&scan->waiting.bytes, bytes.length);
     *work += bytes.length;

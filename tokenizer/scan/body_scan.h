@@ -1,6 +1,8 @@
 /*
- * A sieve for a stream's own bytes and a nest for its containers: what the sieve releases goes on
- * once the nest has cleared it too. Here GUARD_BUSY means only that nothing is wrong.
+ * Scans a body that has no content coding, or has been decoded: its own bytes as a stream, and the
+ * containers in it, however deep. What the stream's scan releases goes on only once all that a
+ * receiver could unpack from it has been scanned too. A secret in a container cannot be masked, so
+ * it always stops the body. Here GUARD_BUSY means only that nothing is wrong.
  */
 #pragma once
 
@@ -9,11 +11,14 @@
 #include "tokenizer/unpack/container.h"
 
 enum {
-    /* An image in a CI artifact can be ten deep: zip, tar.gz, a layer, a package, a jar in a jar.
-     */
+    /* An image in a CI artifact can be ten deep: zip, tar.gz, layer, package, jar in a jar. */
     ARCHIVE_SCAN_DEPTH_MAX = 24,
     /* Input that may wait for a verdict. The longest honest wait is for LZ4's block of 4 MiB. */
     ARCHIVE_SCAN_WAITING_MAX = 16 * 1024 * 1024,
+    /* A step of a guard ends once it has handled this many bytes. */
+    BODY_SCAN_STEP_WORK = 128 * 1024,
+    /* A turn counts for this many, however idle. */
+    BODY_SCAN_TURN_WORK = 1024,
 };
 
 /* The stream itself, or one member of a container in the layer outside it. */
@@ -35,8 +40,9 @@ struct archive_layer {
     uint64_t retry; /* where the search resumes if that proves unreadable */
 
     /*
-     * Offsets in the outermost stream. What is yet to come to this layer owes nothing to the bytes
-     * before `origin`; what the container has yet to give, nothing to those before `pending`.
+     * Offsets in the outermost stream. Nothing that is yet to come to this layer is decoded from
+     * bytes before `origin`, and nothing that its container has yet to give from bytes before
+     * `pending`.
      */
     uint64_t origin, pending;
     /* For a decoder that lags: the next value of `pending`, once it is well past `mark_read`. */
@@ -62,21 +68,14 @@ struct archive_scan {
     const char *problem;  /* as guard_problem, or NULL */
 };
 
-enum {
-    /* A step of a guard ends once it has handled this many bytes. */
-    BODY_SCAN_STEP_WORK = 128 * 1024,
-    /* A turn counts for this many, however idle. */
-    BODY_SCAN_TURN_WORK = 1024,
-};
-
 /* It must not move. */
 struct body_scan {
     const struct guard_options *options;
-    struct scan_rules rules; /* the sieve's */
+    struct scan_rules rules; /* those of `stream` */
     struct stream_scan stream;
     bool opens_containers;
     struct archive_scan archive;
-    struct held waiting; /* the last of what the sieve has released */
+    struct held waiting; /* the last of what `stream` has released */
     const char *problem; /* as guard_problem, or NULL */
 };
 
@@ -88,7 +87,10 @@ void body_scan_init(struct body_scan *scan, const struct guard_options *options,
                     bool opens_containers);
 void body_scan_release(struct body_scan *scan);
 
-/* As stream_scan_feed, for a scan that is not busy. `received` is that of archive_scan_feed. */
+/*
+ * As stream_scan_feed, for a scan that is not busy and at most GUARD_WHOLE_MAX bytes. `received` is
+ * how many bytes the sender has spent so far, against which expansion is measured.
+ */
 MUST_CHECK enum guard_status body_scan_feed(struct body_scan *scan, struct slice piece,
                                             enum guard_edge edge, uint64_t received,
                                             struct buffer *output);

@@ -384,7 +384,7 @@ static inline uint64_t anchors_in(struct detect_classes classes)
 struct detect_search {
     const struct scan_rules *rules;
     struct detect_window window;
-    char *canvas;         /* the text, if it is to be masked */
+    char *masked;         /* the text, if it is to be masked */
     const char *reported; /* the latest name, or NULL */
 };
 
@@ -420,8 +420,8 @@ __attribute__((noinline)) static void examine(struct detect_search *search, size
     if (!credential_at(&search->window, anchor, &credential) ||
         credential.name == search->reported || is_registered(search, &credential))
         return;
-    if (search->canvas) {
-        memset(search->canvas + credential.tail, 'X', credential.end - credential.tail);
+    if (search->masked) {
+        memset(search->masked + credential.tail, 'X', credential.end - credential.tail);
         return;
     }
     search->reported = credential.name;
@@ -473,6 +473,6 @@ bool detect_refuses(const struct scan_rules *rules, struct detect_window window)
 void detect_mask(const struct scan_rules *rules, char *text, size_t length)
 {
     struct detect_search search = {.rules = rules, .window.text = {text, length}};
-    search.canvas = text;
+    search.masked = text;
     search_window(&search);
 }

@@ -27,7 +27,7 @@ enum {
     WORDS_SIZE = 80,
 };
 
-_Static_assert((int)CHAIN_PIECE_MAX <= STREAM_SCAN_PIECE_MAX, "a sieve takes what a chain gives");
+_Static_assert((int)CHAIN_PIECE_MAX <= STREAM_SCAN_PIECE_MAX, "a scan takes what a chain gives");
 
 enum coded_phase {
     PHASE_JUDGING,  /* decoding in order to judge; any output is the coded bytes */
@@ -233,7 +233,7 @@ static enum guard_status begin_again(struct coded *coded, const struct coding_li
 {
     if (codings->count && coded->relabel.changes > RELABELS_MAX)
         return unscannable(coded, "its content codings fit in no order that was tried");
-    /* Failed readings share one allowance, or each would buy a bomb as much time again. */
+    /* Failed readings share one allowance, or a decompression bomb would get it once for each. */
     coded->wasted += coded->scan.archive.expanded + (coded->chain ? chain_cost(coded->chain) : 0);
     if (expansion_is_too_far(coded->passed + coded->scanned, coded->wasted))
         return unscannable(coded, unpack_problem(UNPACK_EXPANDS_TOO_FAR));
@@ -451,7 +451,10 @@ struct guard {
     struct held body; /* until it is whole */
 };
 
-/* Only a request's label is quoted, since its head has been searched for secrets by now. */
+/*
+ * The problem goes into the log and to the agent. A request's head has been searched for secrets by
+ * now, so its label may be quoted; an origin could echo a secret in its own.
+ */
 static const char *name_unknown(struct guard *guard, struct slice label, const char *problem)
 {
     if (!label.length || label.length > QUOTED_LABEL_MAX ||

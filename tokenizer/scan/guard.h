@@ -40,7 +40,7 @@ enum guard_labels {
     GUARD_LABELS_MIDWAY,
 };
 
-/* The matchers, the sink and the budget must outlive the guard. */
+/* What these point to must outlive the guard, except as watch.h says of the present matchers. */
 struct guard_options {
     struct scan_rules rules;
     enum guard_mode mode;
@@ -99,8 +99,8 @@ bool guard_commit(struct guard *guard);
 
 /*
  * Why the body is unscannable, in words that hold nothing of the body and live as long as the
- * guard. A survey goes on past what it cannot open, so this may have something to say after
- * GUARD_DONE too.
+ * guard. A scan that only reports goes on past what it cannot open, so this may have something to
+ * say after GUARD_DONE too.
  */
 const char *guard_problem(const struct guard *guard);
 

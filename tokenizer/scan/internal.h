@@ -32,16 +32,12 @@ struct hit_search {
 /* The runs of a text that can hold a hit, at any depth of escapes. The matcher may be NULL. */
 struct runs_filter matcher_filter(const struct matcher *matcher);
 
-/* Whether it also looks for the raw bytes of a key, which lie in no such run. */
-bool matcher_has_numbers(const struct matcher *matcher);
-
 /* A NULL matcher finds nothing. */
 void matcher_search(const struct matcher *matcher, const struct hit_search *search);
 
 /* As matcher_search and matcher_filter, for all the matchers. */
 void walk_matchers(const struct scan_rules *rules, const struct hit_search *search);
 struct runs_filter walk_filter(const struct scan_rules *rules);
-bool walk_has_numbers(const struct scan_rules *rules);
 
 /* The hit's place is within the view's text. A placeholder is a hit only at depth 0. */
 typedef void walk_visit(void *context, const struct view *view, const struct hit *hit);
@@ -53,6 +49,5 @@ MUST_CHECK bool walk(const struct scan_rules *rules, struct view view, walk_visi
 /* Where a place in a mapped view lies in its source. */
 struct form_place walk_source_place(const struct view *view, struct form_place place);
 
-/* Paints over the secrets in a text. `copy` starts as a copy of `text`, and gets the masks. False
- * without memory. */
+/* `copy` starts as a copy of `text`, and gets a mask over each secret. False without memory. */
 MUST_CHECK bool mask_paint(const struct scan_rules *rules, struct slice text, char *copy);

@@ -1,10 +1,11 @@
 /*
  * Painting over the secrets in a text.
  *
- * Once one block has matched, what is painted depends on the secret's length and on the text, and
- * on the secret's other bytes only through further whole blocks. So a mask tests no shorter guess.
+ * An agent can have an origin echo any text, and see what is masked in it. If a mask went on only
+ * as far as the text agreed with the secret, it could extend one known block a byte at a time. So
+ * once a block has matched, what is painted depends on the secret's length and on the text, and on
+ * the secret's other bytes only through further whole blocks.
  */
-
 #include <stdlib.h>
 #include <string.h>
 

@@ -6,7 +6,6 @@
 #include <sys/mman.h>
 
 #include "tokenizer/base/buffer.h"
-#include "tokenizer/base/slice.h"
 #include "tokenizer/scan/form.h"
 #include "tokenizer/scan/internal.h"
 #include "tokenizer/scan/simd.h"
@@ -27,8 +26,6 @@ enum grams_anchor {
     GRAMS_SHORT = 4,
     GRAMS_LONG = 16,
 };
-
-struct grams;
 
 typedef void grams_visit(void *context, uint32_t label, size_t at);
 
@@ -290,6 +287,11 @@ static void grams_search(const struct grams *grams, struct slice text, grams_vis
         search_short(grams, text, visit, context);
 }
 
+/*
+ * The matcher: the start of every spelling of every block is an anchor, and a candidate is a hit
+ * only if the text spells the whole block. So what an agent observes tests no shorter guess.
+ */
+
 enum {
     /* A label is a block's number and a form's, or an entry's number and LABEL_PLACEHOLDER. */
     LABEL_KINDS = 32,
@@ -322,7 +324,6 @@ struct matcher {
     struct buffer blocks;                       /* of struct matcher_block */
     struct buffer texts;
     struct runs_filter filter;
-    bool has_numbers;
     const struct matcher *base; /* or NULL */
     uintptr_t *removed;         /* the owners of the base's entries that are skipped, sorted */
     size_t removed_count;
@@ -417,7 +418,7 @@ static void add_block(void *context, const struct shape_block *found)
     add_text(matcher, block, found->text);
     if (found->is_number) {
         /* Raw bytes would widen the filter to all text, so they get a search of their own. */
-        matcher->has_numbers = true;
+        matcher->filter.has_numbers = true;
         add_colon_hex(matcher, block, found->text);
     } else {
         matcher->filter = runs_filter_join(matcher->filter, runs_filter_for(found->text));
@@ -453,7 +454,10 @@ static bool make_sets(struct matcher *matcher, enum matcher_scope scope)
         *(is_short(placeholder) ? &shorts : &longs) += placeholder.length >= GRAMS_SHORT;
     }
 
-    /* Under a known key, what timing tells of the filter could be searched offline. */
+    /*
+     * An agent can tell by timing which texts pass the filter. If it knew the hash key, it could
+     * work out from that, offline, which grams the secrets have.
+     */
     uint64_t key = FIXED_KEY;
     if (scope != MATCHER_OWN && RAND_bytes((unsigned char *)&key, sizeof key) != 1)
         return false;
@@ -550,7 +554,6 @@ struct matcher *matcher_new_over(struct matcher_base base, const struct matcher_
     matcher->base = base.matcher;
     /* A filter that is wider than the remaining entries need costs time, and hides nothing. */
     matcher->filter = runs_filter_join(matcher->filter, base.matcher->filter);
-    matcher->has_numbers |= base.matcher->has_numbers;
     return matcher;
 }
 
@@ -625,11 +628,6 @@ static void verify(void *context, uint32_t label, size_t at)
 struct runs_filter matcher_filter(const struct matcher *matcher)
 {
     return matcher ? matcher->filter : runs_filter_narrowest();
-}
-
-bool matcher_has_numbers(const struct matcher *matcher)
-{
-    return matcher && matcher->has_numbers;
 }
 
 void matcher_search(const struct matcher *matcher, const struct hit_search *search)

@@ -28,7 +28,7 @@ static inline simd is_token(simd bytes)
 
 struct runs_filter runs_filter_narrowest(void)
 {
-    return (struct runs_filter){RUNS_TOKEN, SHORTEST_MAX};
+    return (struct runs_filter){RUNS_TOKEN, .shortest = SHORTEST_MAX};
 }
 
 struct runs_filter runs_filter_for(struct slice literal)
@@ -52,7 +52,8 @@ struct runs_filter runs_filter_for(struct slice literal)
 struct runs_filter runs_filter_join(struct runs_filter a, struct runs_filter b)
 {
     return (struct runs_filter){a.alphabet > b.alphabet ? a.alphabet : b.alphabet,
-                                a.shortest < b.shortest ? a.shortest : b.shortest};
+                                a.shortest < b.shortest ? a.shortest : b.shortest,
+                                a.has_numbers || b.has_numbers};
 }
 
 /* A bit for each byte of a stride. */

@@ -19,7 +19,8 @@ enum runs_alphabet {
 /* What a run must be to hold any of some literals. */
 struct runs_filter {
     enum runs_alphabet alphabet;
-    size_t shortest; /* a power of two */
+    size_t shortest;  /* a power of two */
+    bool has_numbers; /* the raw bytes of a key are sought too, which lie in no such run */
 };
 
 /* For no literal at all. */

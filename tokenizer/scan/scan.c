@@ -58,7 +58,7 @@ static void report(struct scan_reporter *reporter, const struct hit *hit, const 
     char both[ENCODING_NAME_MAX];
     const struct form *form = hit->form ? hit->form : &FORMS[FORM_PLAIN];
     struct finding finding = {kind_of_hit(reporter, hit), hit->entry->name, form->name};
-    /* Base64 is how a key's numbers are usually written, so it is not named as a disguise. */
+    /* Base64 is how a key's numbers are usually written, so it is not named as an encoding. */
     if (hit->is_number && form_is_base64(form)) {
         form = &FORMS[form->inner.width ? FORM_BASE64 : FORM_PLAIN];
         finding.encoding = form->name;
@@ -152,9 +152,10 @@ bool scan_suspects(const struct scan_rules *rules, struct slice text)
 {
     report_short_values(rules, text);
     struct scan_reporter reporter = {.rules = rules};
-    runs_each(walk_filter(rules), text, look_in_runs, &reporter);
+    struct runs_filter filter = walk_filter(rules);
+    runs_each(filter, text, look_in_runs, &reporter);
     /* A key in DER is raw bytes, some of which are beyond ASCII. */
-    if (walk_has_numbers(rules) && !is_ascii(text))
+    if (filter.has_numbers && !is_ascii(text))
         walk_matchers(rules, &(struct hit_search){.text = text,
                                                   .visit = look_for_number,
                                                   .context = &reporter,

@@ -4,7 +4,7 @@
 #include "tokenizer/scan/finding.h"
 #include "tokenizer/scan/watch.h"
 
-/* What becomes of credentials that nobody registered: see credential.h. */
+/* What becomes of credentials that nobody registered: see detect.h. */
 enum credential_policy {
     CREDENTIALS_IGNORED,
     CREDENTIALS_REPORTED,
@@ -13,7 +13,8 @@ enum credential_policy {
 
 /*
  * Told what took a secret's place: at least `length` times `fill`, or with no length the entry's
- * placeholder. It may be told more than once. `report` may be NULL.
+ * placeholder. It may be told more than once, and borrows the entry for the call. `report` may be
+ * NULL.
  */
 struct mask_sink {
     void (*report)(void *context, const struct matcher_entry *entry, char fill, size_t length);
@@ -25,11 +26,12 @@ struct scan_rules {
     const struct matcher *shared;
     const struct matcher *own; /* may be NULL */
     const struct watch *watch; /* may be NULL */
-    /* May be NULL. These are reported and nothing more: a refusal or a mask would confirm a guess.
+    /*
+     * May be NULL. These values are short enough to guess, so they are reported to the operator and
+     * nothing more: a refusal or a mask would tell the agent that a guess was right.
      */
     const struct matcher *short_values;
-    /* The same for a stream: where that matcher is kept, which may change as `watch->shared` may.
-     */
+    /* The same for a stream: where that matcher is kept, as `watch->shared` is. */
     const struct matcher *const *present_short_values;
     const struct watch *unfinished; /* for stream_scan.c: the values that it has begun to mask */
     struct finding_sink sink;

@@ -1,5 +1,4 @@
-/* Sixteen bytes at a time, in the compiler's portable vectors. A test gives all ones or all zeros.
- */
+/* Sixteen bytes at a time, in the compiler's portable vectors. A test gives all ones or zeros. */
 #pragma once
 
 #include <stdint.h>

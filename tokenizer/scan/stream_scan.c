@@ -128,7 +128,7 @@ static struct detect_window window_of(const struct stream_scan *stream, struct s
                                   .open_end = edge == GUARD_MORE || edge == GUARD_FLOWING};
 }
 
-/* A credential that is refused stops even a sieve that masks, since its extent is not known. */
+/* A credential that is refused stops even a scan that masks, since its extent is not known. */
 static enum scan_result judge(struct stream_scan *stream, struct slice window, bool needs_scan,
                               enum guard_edge edge)
 {

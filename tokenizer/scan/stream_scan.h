@@ -1,6 +1,7 @@
 /*
  * Scanning a stream of plain bytes. Each piece is scanned together with the end of those before
- * it, so no split hides a secret. What is held back depends on the stream alone, never on a secret.
+ * it, so no split hides a secret. What is held back depends on the stream alone. If the start of a
+ * secret were held longer than other text, an agent could guess the secret a byte at a time.
  */
 #pragma once
 
@@ -27,7 +28,7 @@ void stream_scan_release(struct stream_scan *stream);
 
 /*
  * Appends what is released to `output`, unless that is NULL. A piece is at most
- * STREAM_SCAN_PIECE_MAX long, but the only piece of a stream may have any length. If a sieve that
+ * STREAM_SCAN_PIECE_MAX long, but the only piece of a stream may have any length. If a scan that
  * does not mask gives SCAN_SECRET, or if any gives SCAN_FAILED, it has appended nothing and takes
  * no more.
  */

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tokenizer/base/slice.h"
 #include "tokenizer/scan/form.h"
 #include "tokenizer/scan/simd.h"
 
@@ -13,20 +12,17 @@ enum {
     ESCAPE_BYTES_MAX = 4,
     ESCAPE_REFERENCE_DIGITS_MAX = 7,
     ESCAPE_NAME_MAX = sizeof "&equals;" - 1,
+    CODE_MAX = 0x10ffff,
+    HIGH_SURROGATE = 0xd800,
+    LOW_SURROGATE = 0xdc00,
+    SURROGATE_BITS = 10,
+    BYTE_ESCAPE_SIZE = 4,
 };
 
 struct escape {
     uint16_t size;   /* in the text; 0 if there is no escape */
     uint16_t length; /* of `bytes`, never more than `size` */
     char bytes[ESCAPE_BYTES_MAX];
-};
-
-enum {
-    CODE_MAX = 0x10ffff,
-    HIGH_SURROGATE = 0xd800,
-    LOW_SURROGATE = 0xdc00,
-    SURROGATE_BITS = 10,
-    BYTE_ESCAPE_SIZE = 4,
 };
 
 static const struct escape NONE = {0};
@@ -333,6 +329,8 @@ SIMD_LOOP static struct starts starts_in(struct slice text, size_t at)
     uint64_t all = starts.quick | starts.slow;
     return (struct starts){.slow = all, .doubled = starts.doubled};
 }
+
+/* Peeling. */
 
 enum {
     /* Of a line break and the indentation after it. */

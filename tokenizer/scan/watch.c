@@ -168,14 +168,6 @@ struct runs_filter walk_filter(const struct scan_rules *rules)
     return filter;
 }
 
-bool walk_has_numbers(const struct scan_rules *rules)
-{
-    bool found = false;
-    for (size_t i = 0; i < matcher_count(rules); i++)
-        found |= matcher_has_numbers(matcher_at(rules, i));
-    return found;
-}
-
 static void pass_on(void *context, const struct hit *hit)
 {
     const struct view_walker *walker = context;

@@ -19,7 +19,7 @@ struct watch {
 
     /*
      * The body is held for its slots, so a placeholder in it may yet be swapped. Meanwhile
-     * stand-ins count only inside containers, where no slot can be.
+     * substitutes count only inside containers, where no slot can be.
      */
     bool awaits_slots;
 

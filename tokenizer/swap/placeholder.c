@@ -121,7 +121,10 @@ static void look_for_part(void *context, const struct shape_block *block)
         revealer->holds_short |= slice_contains(revealer->text, block->text);
         return;
     }
-    /* Only operators see the answer, so any stretch of the part counts, wherever blocks end. */
+    /*
+     * Only operators see the answer, so no agent can test guesses with it. Any stretch of the part
+     * may therefore count, wherever its blocks end.
+     */
     struct slice rest = {block->text.data, block->text.length + block->after};
     for (size_t i = 0; i < block->text.length && i + SHAPE_PRIVATE_MIN <= rest.length; i++)
         revealer->holds_long |=

@@ -1,5 +1,4 @@
-/* Archives of files. Each entry is found by its own signature, and read as a container by itself.
- */
+/* Archives of files. Each entry is found by its signature, and read as a container by itself. */
 #include "tokenizer/unpack/internal.h"
 
 /* One entry of a tar file (POSIX's ustar, and GNU's), read from the magic inside its header. */

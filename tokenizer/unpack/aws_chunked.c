@@ -23,24 +23,10 @@ enum chunk_place {
 };
 
 struct unchunker {
-    struct budget *budget;
     enum chunk_place place;
     unsigned digits;
     uint64_t left; /* of the chunk */
 };
-
-static void *open_unchunker(struct budget *budget)
-{
-    struct unchunker *unchunker = unpack_allocate(budget, sizeof *unchunker);
-    if (unchunker)
-        *unchunker = (struct unchunker){.budget = budget};
-    return unchunker;
-}
-
-static void close_unchunker(void *state)
-{
-    unpack_free(((struct unchunker *)state)->budget, state);
-}
 
 static bool take_size_byte(struct unchunker *self, char byte)
 {
@@ -105,4 +91,4 @@ static enum unpack_status step(void *state, struct decoder_io *io)
     return UNPACK_OK;
 }
 
-const struct decoder DECODER_AWS_CHUNKED = {open_unchunker, step, .close = close_unchunker};
+const struct decoder DECODER_AWS_CHUNKED = {sizeof(struct unchunker), .step = step};

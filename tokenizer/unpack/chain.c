@@ -45,7 +45,7 @@ struct chain *chain_new(const struct coding_list *codings, struct budget *budget
         struct chain_stage *stage = &chain->stages[chain->count++];
         *stage = (struct chain_stage){
             .decoder = decoder,
-            .state = decoder->open(budget),
+            .state = decoder_open(decoder, budget),
             .memory = left > 1 ? unpack_allocate(budget, CHAIN_PIECE_MAX) : NULL,
         };
         if (!stage->state || (left > 1 && !stage->memory)) {
@@ -62,8 +62,7 @@ void chain_free(struct chain **chain)
         return;
     for (size_t i = 0; i < (*chain)->count; i++) {
         struct chain_stage *stage = &(*chain)->stages[i];
-        if (stage->state)
-            stage->decoder->close(stage->state);
+        decoder_close(stage->decoder, (*chain)->budget, stage->state);
         unpack_free((*chain)->budget, stage->memory);
     }
     unpack_free((*chain)->budget, *chain);

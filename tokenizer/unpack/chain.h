@@ -38,7 +38,9 @@ size_t chain_complete_levels(const struct chain *chain);
 MUST_CHECK enum unpack_status chain_turn(struct chain *chain, struct slice *input,
                                          char scratch[CHAIN_PIECE_MAX], struct chain_piece *piece);
 
-/* A length of input that decodes to no more than the first `judged` bytes of output. Never falls.
+/*
+ * A length of input that decodes to no more than the first `judged` bytes of output, and so can
+ * give its receiver nothing that was not scanned. It never falls.
  */
 uint64_t chain_cleared(struct chain *chain, uint64_t judged);
 

@@ -24,25 +24,18 @@ static void *allocate_for_zlib(void *budget, unsigned count, unsigned size)
     return unpack_allocate(budget, (size_t)count * size);
 }
 
-static void *open_inflater(struct budget *budget, bool is_gzip)
+static bool open_deflate(void *state, struct budget *budget)
 {
-    struct inflater *inflater = unpack_allocate(budget, sizeof *inflater);
-    if (inflater)
-        *inflater = (struct inflater){
-            .stream = {.zalloc = allocate_for_zlib, .zfree = unpack_free, .opaque = budget},
-            .is_gzip = is_gzip,
-        };
-    return inflater;
+    struct inflater *inflater = state;
+    inflater->stream =
+        (z_stream){.zalloc = allocate_for_zlib, .zfree = unpack_free, .opaque = budget};
+    return true;
 }
 
-static void *open_gzip(struct budget *budget)
+static bool open_gzip(void *state, struct budget *budget)
 {
-    return open_inflater(budget, true);
-}
-
-static void *open_deflate(struct budget *budget)
-{
-    return open_inflater(budget, false);
+    ((struct inflater *)state)->is_gzip = true;
+    return open_deflate(state, budget);
 }
 
 static void close_inflater(void *state)
@@ -50,7 +43,6 @@ static void close_inflater(void *state)
     struct inflater *inflater = state;
     if (inflater->started)
         inflateEnd(&inflater->stream);
-    unpack_free(inflater->stream.opaque, inflater);
 }
 
 /* Read as raw deflate, zlib's first byte opens a stored block with padding that is not zero. */
@@ -89,8 +81,10 @@ static enum unpack_status step_inflater(void *state, struct decoder_io *io)
     return result == Z_MEM_ERROR ? UNPACK_NO_MEMORY : UNPACK_DAMAGED;
 }
 
-const struct decoder DECODER_GZIP = {open_gzip, step_inflater, .close = close_inflater};
-const struct decoder DECODER_DEFLATE = {open_deflate, step_inflater, .close = close_inflater};
+const struct decoder DECODER_GZIP = {sizeof(struct inflater), step_inflater, open_gzip,
+                                     .close = close_inflater};
+const struct decoder DECODER_DEFLATE = {sizeof(struct inflater), step_inflater, open_deflate,
+                                        .close = close_inflater};
 
 /* Brotli (RFC 7932). Large windows stay off, so a window is at most 16 MiB. */
 
@@ -104,31 +98,20 @@ enum {
 };
 
 struct brotli {
-    struct budget *budget;
     BrotliDecoderState *decoder;
     uint64_t taken;
 };
 
-static void close_brotli(void *state)
+static bool open_brotli(void *state, struct budget *budget)
 {
     struct brotli *brotli = state;
-    BrotliDecoderDestroyInstance(brotli->decoder);
-    unpack_free(brotli->budget, brotli);
+    brotli->decoder = BrotliDecoderCreateInstance(unpack_allocate, unpack_free, budget);
+    return brotli->decoder;
 }
 
-static void *open_brotli(struct budget *budget)
+static void close_brotli(void *state)
 {
-    struct brotli *brotli = unpack_allocate(budget, sizeof *brotli);
-    if (!brotli)
-        return NULL;
-    *brotli = (struct brotli){
-        .budget = budget,
-        .decoder = BrotliDecoderCreateInstance(unpack_allocate, unpack_free, budget),
-    };
-    if (brotli->decoder)
-        return brotli;
-    close_brotli(brotli);
-    return NULL;
+    BrotliDecoderDestroyInstance(((struct brotli *)state)->decoder);
 }
 
 static BrotliDecoderResult decompress_brotli(struct brotli *brotli, size_t offered,
@@ -171,7 +154,8 @@ static enum unpack_status step_brotli(void *state, struct decoder_io *io)
     return is_careful ? UNPACK_DAMAGED : UNPACK_DAMAGED_UNSEEN;
 }
 
-const struct decoder DECODER_BROTLI = {open_brotli, step_brotli, .close = close_brotli};
+const struct decoder DECODER_BROTLI = {sizeof(struct brotli), step_brotli, open_brotli,
+                                       .close = close_brotli};
 
 /* bzip2, by libbz2. One stream may follow another, as pbzip2 writes them. */
 
@@ -185,27 +169,20 @@ static void *allocate_for_bzip2(void *budget, int count, int size)
     return unpack_allocate(budget, (size_t)count * (size_t)size);
 }
 
-static void *open_bzip2(struct budget *budget)
+static bool open_bzip2(void *state, struct budget *budget)
 {
-    struct bzip2 *bzip2 = unpack_allocate(budget, sizeof *bzip2);
-    if (bzip2)
-        *bzip2 = (struct bzip2){
-            .stream = {.bzalloc = allocate_for_bzip2, .bzfree = unpack_free, .opaque = budget}};
-    return bzip2;
-}
-
-static void end_stream(struct bzip2 *bzip2)
-{
-    if (bzip2->started)
-        BZ2_bzDecompressEnd(&bzip2->stream);
-    bzip2->started = false;
+    struct bzip2 *bzip2 = state;
+    bzip2->stream =
+        (bz_stream){.bzalloc = allocate_for_bzip2, .bzfree = unpack_free, .opaque = budget};
+    return true;
 }
 
 static void close_bzip2(void *state)
 {
     struct bzip2 *bzip2 = state;
-    end_stream(bzip2);
-    unpack_free(bzip2->stream.opaque, bzip2);
+    if (bzip2->started)
+        BZ2_bzDecompressEnd(&bzip2->stream);
+    bzip2->started = false;
 }
 
 /*
@@ -234,11 +211,12 @@ static enum unpack_status step_bzip2(void *state, struct decoder_io *io)
     io->made = io->capacity - stream->avail_out;
     io->at_end = result == BZ_STREAM_END;
     if (io->at_end)
-        end_stream(bzip2);
+        close_bzip2(bzip2);
     if (result == BZ_OK || io->at_end)
         return UNPACK_OK;
     return result == BZ_MEM_ERROR ? UNPACK_NO_MEMORY : UNPACK_DAMAGED;
 }
 
-const struct decoder DECODER_BZIP2 = {open_bzip2, step_bzip2, close_bzip2, .has_blocks = true,
-                                      .unseen = DECODER_BZIP2_BLOCK_MAX};
+const struct decoder DECODER_BZIP2 = {sizeof(struct bzip2), step_bzip2,
+                                      open_bzip2,           close_bzip2,
+                                      .has_blocks = true,   .unseen = DECODER_BZIP2_BLOCK_MAX};

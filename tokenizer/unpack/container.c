@@ -113,8 +113,7 @@ void container_free(struct container **container)
 {
     if (!*container)
         return;
-    if ((*container)->decoder_state)
-        (*container)->decoder->close((*container)->decoder_state);
+    decoder_close((*container)->decoder, (*container)->budget, (*container)->decoder_state);
     unpack_free((*container)->budget, *container);
     *container = NULL;
 }

@@ -5,8 +5,7 @@
 #include "tokenizer/unpack/signature.h"
 
 enum {
-    /* How many of the bytes before its signature a container may need: tar's magic lies this deep.
-     */
+    /* How many bytes before its signature a container may need: tar's magic lies this deep. */
     CONTAINER_LOOK_BACK = 257,
     /* A step that is offered this much input is never hungry. */
     CONTAINER_LOOK_AHEAD = 72 * 1024,

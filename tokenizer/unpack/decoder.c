@@ -5,8 +5,7 @@
 #include <sys/mman.h>
 
 enum {
-    /* Wiping would touch every page, so a large allocation is a mapping that the kernel takes back.
-     */
+    /* Wiping would touch every page, so this much is a mapping, which the kernel takes back. */
     MAPPED_MIN = 1024 * 1024
 };
 
@@ -65,6 +64,25 @@ void unpack_free(void *budget, void *memory)
     }
     explicit_bzero(header, header->size);
     free(header);
+}
+
+void *decoder_open(const struct decoder *decoder, struct budget *budget)
+{
+    void *state = unpack_allocate(budget, decoder->size);
+    if (!state)
+        return NULL;
+    memset(state, 0, decoder->size);
+    if (!decoder->open || decoder->open(state, budget))
+        return state;
+    decoder_close(decoder, budget, state);
+    return NULL;
+}
+
+void decoder_close(const struct decoder *decoder, struct budget *budget, void *state)
+{
+    if (state && decoder->close)
+        decoder->close(state);
+    unpack_free(budget, state);
 }
 
 #define ALLOWANCE (UINT64_C(3) << 30)

@@ -1,4 +1,8 @@
-/* What every streaming decoder looks like, and the memory that it runs in. */
+/*
+ * What every streaming decoder looks like, and the limits on its memory and its time. The sender
+ * chooses what is decoded, so all that a library allocates is charged to that sender's budget. It
+ * is wiped when freed, since decoded text may hold a secret.
+ */
 #pragma once
 
 #include "tokenizer/base/budget.h"
@@ -24,8 +28,7 @@ enum unpack_status {
 /* A failure in static words. */
 const char *unpack_problem(enum unpack_status status);
 
-/* Memory that is charged to a budget, and gone from the process when freed. It starts
- * uninitialised. */
+/* Uninitialised memory that is charged to a budget, and gone from the process when freed. */
 MUST_CHECK void *unpack_allocate(void *budget, size_t size);
 void unpack_free(void *budget, void *memory);
 
@@ -44,15 +47,21 @@ struct decoder_io {
  * the bytes taken so far must decode to nothing more.
  */
 struct decoder {
-    /* NULL without memory. */
-    void *(*open)(struct budget *budget);
+    size_t size; /* of its state, which starts as zeros */
     enum unpack_status (*step)(void *state, struct decoder_io *io);
+    /* Either may be NULL. `open` gives false without memory, and `close` is due even then. */
+    bool (*open)(void *state, struct budget *budget);
     void (*close)(void *state);
     bool has_blocks;   /* it gives nothing of a block until it has all of it */
     bool repeats_fast; /* it writes one repeated byte at the speed of memory */
     size_t lag;        /* so many of the bytes last taken may hold output that it has yet to give */
     size_t unseen;     /* it may expand a few bytes to so many before it gives any output */
 };
+
+/* A new state, charged to the budget. NULL without memory. */
+MUST_CHECK void *decoder_open(const struct decoder *decoder, struct budget *budget);
+/* Accepts a NULL state. */
+void decoder_close(const struct decoder *decoder, struct budget *budget, void *state);
 
 extern const struct decoder DECODER_GZIP, DECODER_DEFLATE, DECODER_BROTLI, DECODER_ZSTD,
     DECODER_AWS_CHUNKED, DECODER_SNAPPY, DECODER_XZ, DECODER_BZIP2, DECODER_LZ4;

@@ -129,27 +129,20 @@ struct zstd {
     char header[ZSTD_FRAMEHEADERSIZE_MAX];
 };
 
-static void close_zstd(void *state)
+static bool open_zstd(void *state, struct budget *budget)
 {
     struct zstd *zstd = state;
-    ZSTD_freeDCtx(zstd->context);
-    unpack_free(zstd->window.budget, zstd);
-}
-
-static void *open_zstd(struct budget *budget)
-{
-    struct zstd *zstd = unpack_allocate(budget, sizeof *zstd);
-    if (!zstd)
-        return NULL;
     /* A block as it came, its literals, and the block decoded. */
-    *zstd = (struct zstd){.window = {budget, .ahead = (size_t)3 * ZSTD_BLOCKSIZE_MAX}};
+    zstd->window = (struct decoder_window){budget, .ahead = (size_t)3 * ZSTD_BLOCKSIZE_MAX};
     zstd->context =
         ZSTD_createDCtx_advanced((ZSTD_customMem){window_allocate, window_free, &zstd->window});
-    if (zstd->context && !ZSTD_isError(ZSTD_DCtx_setParameter(zstd->context, ZSTD_d_windowLogMax,
-                                                              WINDOW_DECLARED_LOG_MAX)))
-        return zstd;
-    close_zstd(zstd);
-    return NULL;
+    return zstd->context && !ZSTD_isError(ZSTD_DCtx_setParameter(zstd->context, ZSTD_d_windowLogMax,
+                                                                 WINDOW_DECLARED_LOG_MAX));
+}
+
+static void close_zstd(void *state)
+{
+    ZSTD_freeDCtx(((struct zstd *)state)->context);
 }
 
 static enum unpack_status status_of_zstd(size_t result)
@@ -217,8 +210,8 @@ static enum unpack_status step_zstd(void *state, struct decoder_io *io)
     return status;
 }
 
-const struct decoder DECODER_ZSTD = {open_zstd, step_zstd, close_zstd, .has_blocks = true,
-                                     .repeats_fast = true};
+const struct decoder DECODER_ZSTD = {sizeof(struct zstd), step_zstd,          open_zstd,
+                                     close_zstd,          .has_blocks = true, .repeats_fast = true};
 
 /* LZ4 frames, by liblz4. A block is at most 4 MiB. */
 
@@ -242,19 +235,13 @@ static void close_lz4(void *state)
     struct lz4 *lz4 = state;
     (void)LZ4F_freeDecompressionContext(lz4->context);
     window_release(&lz4->window);
-    unpack_free(lz4->window.budget, lz4);
 }
 
-static void *open_lz4(struct budget *budget)
+static bool open_lz4(void *state, struct budget *budget)
 {
-    struct lz4 *lz4 = unpack_allocate(budget, sizeof *lz4);
-    if (!lz4)
-        return NULL;
-    *lz4 = (struct lz4){.window = {budget, .ahead = LZ4_MEMORY_MAX, .size = LZ4_MEMORY_MAX}};
-    if (!LZ4F_isError(LZ4F_createDecompressionContext(&lz4->context, LZ4F_VERSION)))
-        return lz4;
-    close_lz4(lz4);
-    return NULL;
+    struct lz4 *lz4 = state;
+    lz4->window = (struct decoder_window){budget, .ahead = LZ4_MEMORY_MAX, .size = LZ4_MEMORY_MAX};
+    return !LZ4F_isError(LZ4F_createDecompressionContext(&lz4->context, LZ4F_VERSION));
 }
 
 static enum unpack_status step_lz4(void *state, struct decoder_io *io)
@@ -275,7 +262,8 @@ static enum unpack_status step_lz4(void *state, struct decoder_io *io)
     return window_fill(&lz4->window, taken, io);
 }
 
-const struct decoder DECODER_LZ4 = {open_lz4, step_lz4, close_lz4, .has_blocks = true};
+const struct decoder DECODER_LZ4 = {sizeof(struct lz4), step_lz4, open_lz4, close_lz4,
+                                    .has_blocks = true};
 
 /* The LZMA family, by liblzma: .xz, the older .lzma, and the latter as a zip entry holds it. */
 
@@ -290,17 +278,10 @@ enum {
     LAG = 32,
 };
 
-enum xz_format {
-    FORMAT_XZ,
-    FORMAT_LZMA,
-    FORMAT_ZIP,
-};
-
 struct xz {
     lzma_stream stream;
     lzma_allocator allocator;
     struct decoder_window window;
-    enum xz_format format;
     bool started;
     size_t header_length;
     uint8_t header[ZIP_PREFIX + PROPERTIES + sizeof(uint64_t)];
@@ -311,39 +292,18 @@ static void *allocate_for_xz(void *window, size_t count, size_t size)
     return window_allocate(window, count * size);
 }
 
-static void *open_format(struct budget *budget, enum xz_format format)
+static bool open_xz(void *state, struct budget *budget)
 {
-    struct xz *xz = unpack_allocate(budget, sizeof *xz);
-    if (xz)
-        *xz = (struct xz){
-            .stream = {.allocator = &xz->allocator},
-            .allocator = {allocate_for_xz, window_free, &xz->window},
-            .window = {budget, .ahead = 0},
-            .format = format,
-        };
-    return xz;
-}
-
-static void *open_xz(struct budget *budget)
-{
-    return open_format(budget, FORMAT_XZ);
-}
-
-static void *open_lzma(struct budget *budget)
-{
-    return open_format(budget, FORMAT_LZMA);
-}
-
-static void *open_zip_lzma(struct budget *budget)
-{
-    return open_format(budget, FORMAT_ZIP);
+    struct xz *xz = state;
+    xz->stream.allocator = &xz->allocator;
+    xz->allocator = (lzma_allocator){allocate_for_xz, window_free, &xz->window};
+    xz->window.budget = budget;
+    return true;
 }
 
 static void close_xz(void *state)
 {
-    struct xz *xz = state;
-    lzma_end(&xz->stream);
-    unpack_free(xz->window.budget, xz);
+    lzma_end(&((struct xz *)state)->stream);
 }
 
 static enum unpack_status status_of_xz(lzma_ret result)
@@ -365,15 +325,15 @@ static enum unpack_status status_of_xz(lzma_ret result)
     }
 }
 
-static enum unpack_status decompress_xz(struct xz *xz, struct slice *input, struct decoder_io *io)
+static enum unpack_status decompress_xz(struct xz *xz, struct decoder_io *io)
 {
-    xz->stream.next_in = (const uint8_t *)input->data;
-    xz->stream.avail_in = input->length;
+    xz->stream.next_in = (const uint8_t *)io->input.data;
+    xz->stream.avail_in = io->input.length;
     xz->stream.next_out = (uint8_t *)io->output;
     xz->stream.avail_out = io->capacity;
     lzma_ret result = lzma_code(&xz->stream, LZMA_RUN);
-    size_t taken = input->length - xz->stream.avail_in;
-    *input = slice_drop(*input, taken);
+    size_t taken = io->input.length - xz->stream.avail_in;
+    io->input = slice_drop(io->input, taken);
     io->made = io->capacity - xz->stream.avail_out;
     io->at_end = result == LZMA_STREAM_END;
     xz->started = !io->at_end;
@@ -381,9 +341,26 @@ static enum unpack_status decompress_xz(struct xz *xz, struct slice *input, stru
     return status == UNPACK_OK ? window_fill(&xz->window, taken, io) : status;
 }
 
-/* The library is given the header of a .lzma whose size is unknown. */
-static enum unpack_status read_zip_header(struct xz *xz, struct decoder_io *io)
+static enum unpack_status step_xz(void *state, struct decoder_io *io)
 {
+    struct xz *xz = state;
+    lzma_ret result = xz->started ? LZMA_OK : lzma_stream_decoder(&xz->stream, XZ_MEMORY_MAX, 0);
+    return result == LZMA_OK ? decompress_xz(xz, io) : status_of_xz(result);
+}
+
+static enum unpack_status step_lzma(void *state, struct decoder_io *io)
+{
+    struct xz *xz = state;
+    lzma_ret result = xz->started ? LZMA_OK : lzma_alone_decoder(&xz->stream, XZ_MEMORY_MAX);
+    return result == LZMA_OK ? decompress_xz(xz, io) : status_of_xz(result);
+}
+
+/* The library is given the header of a .lzma whose size is unknown. */
+static enum unpack_status step_zip_lzma(void *state, struct decoder_io *io)
+{
+    struct xz *xz = state;
+    if (xz->header_length == ZIP_PREFIX + PROPERTIES)
+        return step_lzma(xz, io);
     struct slice more = slice_take(io->input, ZIP_PREFIX + PROPERTIES - xz->header_length);
     slice_copy((char *)xz->header + xz->header_length, more);
     xz->header_length += more.length;
@@ -391,26 +368,14 @@ static enum unpack_status read_zip_header(struct xz *xz, struct decoder_io *io)
     if (xz->header_length < ZIP_PREFIX + PROPERTIES)
         return UNPACK_OK;
     memset(xz->header + xz->header_length, UINT8_MAX, sizeof(uint64_t));
-    struct slice header = {(char *)xz->header + ZIP_PREFIX, sizeof xz->header - ZIP_PREFIX};
-    return decompress_xz(xz, &header, io);
+    struct slice rest = io->input;
+    io->input = (struct slice){(char *)xz->header + ZIP_PREFIX, sizeof xz->header - ZIP_PREFIX};
+    enum unpack_status status = step_lzma(xz, io);
+    io->input = rest;
+    return status;
 }
 
-static enum unpack_status step_xz(void *state, struct decoder_io *io)
-{
-    struct xz *xz = state;
-    if (!xz->started) {
-        lzma_ret result = xz->format == FORMAT_XZ
-                              ? lzma_stream_decoder(&xz->stream, XZ_MEMORY_MAX, 0)
-                              : lzma_alone_decoder(&xz->stream, XZ_MEMORY_MAX);
-        if (result != LZMA_OK)
-            return status_of_xz(result);
-        xz->started = true;
-    }
-    if (xz->format == FORMAT_ZIP && xz->header_length < ZIP_PREFIX + PROPERTIES)
-        return read_zip_header(xz, io);
-    return decompress_xz(xz, &io->input, io);
-}
-
-const struct decoder DECODER_XZ = {open_xz, step_xz, close_xz, .lag = LAG};
-const struct decoder DECODER_LZMA = {open_lzma, step_xz, close_xz, .lag = LAG};
-const struct decoder DECODER_ZIP_LZMA = {open_zip_lzma, step_xz, close_xz, .lag = LAG};
+const struct decoder DECODER_XZ = {sizeof(struct xz), step_xz, open_xz, close_xz, .lag = LAG};
+const struct decoder DECODER_LZMA = {sizeof(struct xz), step_lzma, open_xz, close_xz, .lag = LAG};
+const struct decoder DECODER_ZIP_LZMA = {sizeof(struct xz), step_zip_lzma, open_xz, close_xz,
+                                         .lag = LAG};

@@ -4,10 +4,9 @@
 
 enum container_status reader_start(struct container *container, const struct decoder *decoder)
 {
-    if (container->decoder_state)
-        container->decoder->close(container->decoder_state);
+    decoder_close(container->decoder, container->budget, container->decoder_state);
     container->decoder = decoder;
-    container->decoder_state = decoder->open(container->budget);
+    container->decoder_state = decoder_open(decoder, container->budget);
     container->phase = READER_DECODING;
     return container->decoder_state ? CONTAINER_MORE : CONTAINER_NO_MEMORY;
 }

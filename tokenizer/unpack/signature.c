@@ -76,13 +76,13 @@ static bool is_not_pixels(struct slice before)
  */
 static bool magic_may_inflate(struct slice head)
 {
-    void *state = DECODER_DEFLATE.open(NULL);
+    void *state = decoder_open(&DECODER_DEFLATE, NULL);
     if (!state)
         return true;
     char output[TRIAL_OUTPUT] UNINITIALIZED;
     struct decoder_io io = {slice_take(head, TRIAL_INPUT), output, .capacity = sizeof output};
     enum unpack_status status = DECODER_DEFLATE.step(state, &io);
-    DECODER_DEFLATE.close(state);
+    decoder_close(&DECODER_DEFLATE, NULL, state);
     explicit_bzero(output, io.made);
     return status != UNPACK_DAMAGED || io.made >= TRIAL_ENOUGH;
 }
@@ -131,8 +131,7 @@ static bool is_lz4(const uint8_t *head)
     return (head[4] & 0xc2) == 0x40 && (head[5] & 0xcf) == 0x40;
 }
 
-/* It has no magic: a window of 2 or 3 times a power of two, a likely size, and a first byte of 0.
- */
+/* It has no magic: a window of 2 or 3 times a power of two, a likely size, and then a zero. */
 static bool is_lzma(const uint8_t *head)
 {
     uint32_t window = (uint32_t)number_at(head, 1, 4);

@@ -46,12 +46,10 @@ struct snappy {
     struct slice ungiven;
 };
 
-static void *open_snappy(struct budget *budget)
+static bool open_snappy(void *state, struct budget *budget)
 {
-    struct snappy *self = unpack_allocate(budget, sizeof *self);
-    if (self)
-        *self = (struct snappy){.budget = budget, .wanted = 1};
-    return self;
+    *(struct snappy *)state = (struct snappy){.budget = budget, .wanted = 1};
+    return true;
 }
 
 static void close_snappy(void *state)
@@ -59,7 +57,6 @@ static void close_snappy(void *state)
     struct snappy *self = state;
     unpack_free(self->budget, self->bytes);
     unpack_free(self->budget, self->decoded);
-    unpack_free(self->budget, self);
 }
 
 /* Memory grows with the bytes that have come, so no declared length buys any. */
@@ -230,4 +227,5 @@ static enum unpack_status step(void *state, struct decoder_io *io)
     return status;
 }
 
-const struct decoder DECODER_SNAPPY = {open_snappy, step, close_snappy, .has_blocks = true};
+const struct decoder DECODER_SNAPPY = {sizeof(struct snappy), step, open_snappy, close_snappy,
+                                       .has_blocks = true};
