@@ -14,17 +14,11 @@ enum {
     CONNECTIONS_MAX = 20000,
     CONNECTIONS_PER_AGENT = 4096,
     MEMORY_PER_AGENT = 256 * 1024 * 1024,
-    POLICIES_PER_AGENT = 64,
     REFUSALS_KEPT = 10,
     CAPTURES_AT_ONCE = 60,
     CAPTURE_INTERVAL_MS = 5 * 1000,
     /* Accounts with no connection stay only for their refusals. */
     DORMANT_MAX = 1024,
-};
-
-struct hold {
-    uint64_t generation;
-    size_t exchanges;
 };
 
 struct account {
@@ -33,8 +27,6 @@ struct account {
     uint64_t party;
     size_t connections;
     struct budget sockets, memory;
-    struct hold holds[POLICIES_PER_AGENT];
-    size_t hold_count;
     int64_t captures_paid_ms; /* when the ration is whole again */
     char *refusals[REFUSALS_KEPT];
     TAILQ_ENTRY(account) dormancy;
@@ -172,38 +164,6 @@ struct budget *account_sockets(struct account *account)
 struct budget *account_memory(struct account *account)
 {
     return &account->memory;
-}
-
-static struct hold *find_hold(struct account *account, uint64_t generation)
-{
-    for (size_t i = 0; i < account->hold_count; i++) {
-        if (account->holds[i].generation == generation)
-            return &account->holds[i];
-    }
-    return NULL;
-}
-
-bool account_hold_policy(struct account *account, uint64_t generation)
-{
-    pthread_mutex_lock(&account->accounts->lock);
-    struct hold *hold = find_hold(account, generation);
-    if (!hold && account->hold_count < POLICIES_PER_AGENT) {
-        hold = &account->holds[account->hold_count++];
-        *hold = (struct hold){.generation = generation};
-    }
-    if (hold)
-        hold->exchanges++;
-    pthread_mutex_unlock(&account->accounts->lock);
-    return hold != NULL;
-}
-
-void account_release_policy(struct account *account, uint64_t generation)
-{
-    pthread_mutex_lock(&account->accounts->lock);
-    struct hold *hold = find_hold(account, generation);
-    if (hold && --hold->exchanges == 0)
-        *hold = account->holds[--account->hold_count];
-    pthread_mutex_unlock(&account->accounts->lock);
 }
 
 static bool draw_captures(struct account *account, int64_t count)

@@ -23,13 +23,6 @@ struct budget *account_sockets(struct account *account);
 /* For decoders and held bodies. */
 struct budget *account_memory(struct account *account);
 
-/*
- * An exchange keeps the policy that it began under in memory. False if the agent's exchanges keep
- * too many others already.
- */
-MUST_CHECK bool account_hold_policy(struct account *account, uint64_t generation);
-void account_release_policy(struct account *account, uint64_t generation);
-
 /* Each capture reloads the policy, which all requests wait for, so an agent has a ration. */
 bool account_may_capture(struct account *account);
 /* False, and nothing is counted, if the ration is used up. */

@@ -1,197 +1,212 @@
-/* The checks that come before anything is sent, in the order in which their refusals win. */
-#include "proxy/base/clock.h"
+/* The first stages: where a request is going, who sends it, and whether it may be looked at. */
+#include <string.h>
+
 #include "proxy/exchange/internal.h"
 #include "proxy/exchange/locate.h"
 #include "proxy/http/websocket.h"
-#include "proxy/policy/eval/identity.h"
-#include "proxy/policy/eval/reauthorize.h"
 
-bool request_is_connect(const struct request *request)
+static const struct http_head *connect_fields(const struct exchange *exchange)
 {
-    return slice_equal(request->head->method, SLICE("CONNECT"));
+    const struct tunnel *tunnel = exchange->client->tunnel;
+    return tunnel ? tunnel->fields : NULL;
 }
 
-static enum stage count_connection(struct exchange *exchange)
-{
-    struct client *client = exchange->client;
-    const char *uid = agent_record_of(exchange->request.agent)->record.uid;
-    if (client->account && account_is_for(client->account, uid))
-        return STAGE_DONE;
-    if (client->tunnel && client->account) {
-        exchange->request.agent = NULL;
-        return stop_because(exchange, REASON_UNAUTHENTICATED, "Another agent opened this tunnel");
-    }
-    account_close(&client->account);
-    client->account = account_open(exchange->services->accounts, uid);
-    if (client->account)
-        return STAGE_DONE;
-    exchange->request.agent = NULL;
-    return stop_because(exchange, REASON_OVERLOADED, "Too many connections are open; close some");
-}
-
-static struct identity claimed_identity(const struct exchange *exchange)
+/* Whether the client brings secrets of its own in Proxy-Tokenizer, and these are served. */
+static bool offers_sealed(const struct exchange *exchange)
 {
     const struct http_head *head = exchange->request.head;
-    struct slice authorization = head ? http_value(head, SLICE("Proxy-Authorization")) : SLICE("");
-    return client_identify(exchange->client, exchange->snapshot, authorization,
-                           exchange->trail.time_ms);
+    const struct http_head *connect = connect_fields(exchange);
+    return exchange->services->open_key && head &&
+           (http_find(head, SEALED_HEADER) || (connect && http_find(connect, SEALED_HEADER)));
 }
 
-static enum stage identify_agent(struct exchange *exchange, struct identity identity)
+/* The state of STAGE_LOCATE is the target of a URL that has no path. */
+static bool adopt_location(struct exchange *exchange, const struct location *location)
 {
     struct request *request = &exchange->request;
-    const struct client *client = exchange->client;
-    request->agent = identity.agent;
-    request->agent_name = identity.agent ? agent_name(identity.agent) : identity.name;
-    if (identity.agent)
-        return count_connection(exchange);
-
-    if (identity.challenge_only && !client->tunnel)
-        exchange->trail.id[0] = '\0';
-    exchange->refusal = (struct refusal){
-        .reason = identity.reason, .message = identity.message, .detail = identity.detail};
-    return STAGE_STOPPED;
-}
-
-static bool adopt_location(struct request *request, const struct location *location)
-{
     request->destination = location->destination;
     request->target = location->target;
     if (!location->authority.length || slice_starts_with(location->target, SLICE("/")))
         return true;
     /* RFC 9112 section 3.2.4: this is how a proxy is asked for `OPTIONS *`. */
-    bool asterisk =
-        !location->target.length && slice_equal(request->head->method, SLICE("OPTIONS"));
-    request->made_target = BUFFER_UP_TO(location->target.length + 1);
-    buffer_append_byte(&request->made_target, asterisk ? '*' : '/');
-    buffer_append(&request->made_target, location->target);
-    request->target = buffer_view(&request->made_target);
-    return !request->made_target.failed;
+    bool asterisk = !location->target.length && request_has_method(exchange, "OPTIONS");
+    struct buffer *target = stage_state(exchange, STAGE_LOCATE);
+    *target = BUFFER_UP_TO(location->target.length + 1);
+    buffer_append_byte(target, asterisk ? '*' : '/');
+    buffer_append(target, location->target);
+    request->target = buffer_view(target);
+    return !target->failed;
 }
 
-enum stage admit_request(struct exchange *exchange)
+/*
+ * A client that is no agent is told only that, whatever else is wrong with its request. So wherever
+ * the client can be identified, this sets the refusal and leaves it to STAGE_IDENTIFY to stop.
+ */
+static enum step locate_request(struct exchange *exchange)
 {
-    struct request *request = &exchange->request;
     const struct tunnel *tunnel = exchange->client->tunnel;
     struct channel_event event = channel_peek(exchange->client_channel);
-    if (event.kind != CHANNEL_HEAD)
-        return tunnel && identify_agent(exchange, claimed_identity(exchange)) != STAGE_DONE
-                   ? STAGE_STOPPED
-                   : stop_for_client(exchange, event);
-    request->head = event.head;
+    if (event.kind != CHANNEL_HEAD) {
+        stop_for_client(exchange, event);
+        return tunnel ? STEP_NEXT : STEP_FAILED;
+    }
+    exchange->request.head = event.head;
     channel_take_head(exchange->client_channel);
 
-    bool is_sealed = sealed_is_offered(exchange);
+    bool is_sealed = offers_sealed(exchange);
     const struct location location =
-        is_sealed && !tunnel ? locate_leniently(request->head) : locate(request->head, tunnel);
-    if (!adopt_location(request, &location))
+        is_sealed && !tunnel ? locate_leniently(event.head) : locate(event.head, tunnel);
+    if (!adopt_location(exchange, &location))
         return stop_without_memory(exchange);
-    struct identity identity = claimed_identity(exchange);
-    if (sealed_may_follow(exchange, &identity))
-        return STAGE_DONE;
-    exchange->refusal = location.refusal;
-    if (is_sealed && (location.refusal.reason || sealed_admit(exchange, &identity) != STAGE_DONE))
-        return STAGE_STOPPED;
-    if (identify_agent(exchange, identity) != STAGE_DONE)
-        return STAGE_STOPPED;
-    if (location.refusal.reason)
-        return STAGE_STOPPED;
-    if (request_is_connect(request)) {
-        if (!is_sealed && decide_tunnel(exchange->snapshot, request->agent, &request->destination,
-                                        &exchange->decision))
-            request->question.kind = REQUEST_TUNNEL;
-        return STAGE_DONE;
-    }
-
-    if (websocket_is_offered(request->head))
-        request->question.kind = REQUEST_WEBSOCKET;
-
-    request->accepts_trailers = http_lists(request->head, SLICE("TE"), SLICE("trailers"));
-    return screen_request_head(exchange);
+    if (!location.refusal.reason)
+        return STEP_NEXT;
+    stop_because(exchange, location.refusal.reason, "%s", location.refusal.message);
+    /* Sealed secrets identify their client, and cannot be opened for an unknown destination. */
+    return is_sealed ? STEP_FAILED : STEP_NEXT;
 }
 
-static void forget_placeholder(struct exchange *exchange, const char *name, const struct swap *at)
+static void release_target(struct exchange *exchange)
 {
-    bool in_field = at->site == SWAP_FIELD || at->site == SWAP_BASIC;
-    enum place place = in_field                  ? PLACE_REQUEST_HEADER
-                       : at->site == SWAP_TARGET ? PLACE_TARGET
-                                                 : PLACE_REQUEST_BODY;
-    const char *field = in_field ? exchange->request.head->fields[at->field].value.data : NULL;
-    findings_forget_placeholder(&exchange->trail.findings, name, place, field);
+    buffer_release(stage_state(exchange, STAGE_LOCATE));
 }
 
-void admit_forget_swapped(struct exchange *exchange, const struct decision *decision)
-{
-    for (size_t i = 0; i < decision->plan.count; i++) {
-        const struct swap *swap = &decision->plan.swaps[i];
-        if (swap->value == exchange->registry.token)
-            forget_placeholder(exchange, decision->token_of, swap);
-        for (size_t j = 0; j < decision->secret_count; j++) {
-            if (decision->secrets[j].value == swap->value)
-                forget_placeholder(exchange, decision->secrets[j].name, swap);
-        }
-    }
-    for (size_t i = 0; i < decision->join_count; i++) {
-        const struct join *join = &decision->joins[i];
-        if (join->at.length)
-            forget_placeholder(exchange, join->key->record->record.name, &join->at);
-    }
-}
+const struct stage locate_stage = {locate_request, .state_size = sizeof(struct buffer),
+                                   .release = release_target};
 
-enum stage admit_decide(struct exchange *exchange, enum body_state body, struct slice content)
+static enum step open_sealed(struct exchange *exchange)
 {
     struct request *request = &exchange->request;
-    struct decision *decision = &exchange->decision;
-    request->question = (struct policy_request){
-        .kind = request->question.kind,
-        .method = request->head->method,
-        .destination = &request->destination,
-        .message = {request->target, request->head->fields, request->head->field_count, content},
-        .body = body,
-        .has_content = request->question.has_content ||
-                       (request->head->body == HTTP_BODY_SIZED && request->head->length),
-        .body_overrides = request->question.body_overrides,
-        .sealed = exchange->sealed ? sealed_reach(exchange->sealed) : SEALED_NONE,
-    };
-    if (request->question.kind != REQUEST_TUNNEL)
-        decide(exchange->snapshot, request->agent, &request->question, clock_wall_ms(), decision);
-    if (!decision->reason)
-        realms_unwrap(exchange->snapshot, request->agent, &request->question, decision,
-                      &exchange->registry.token);
-    if (exchange->sealed && !decision->reason)
-        sealed_judge(exchange->sealed, &request->question, decision);
-    if (decision->reason) {
-        exchange->refusal = (struct refusal){decision->reason, decision->message, decision->remedy,
-                                             .detail = decision->detail};
-        return STAGE_STOPPED;
-    }
-    enum stage stage = write_back_watch(exchange);
-    if (stage != STAGE_DONE || decision->needs_body || decision->signs_body)
-        return stage;
-    admit_forget_swapped(exchange, decision);
-    return write_back_check(exchange, decision, &request->question.message);
+    /* What a tunnel will carry is not known yet, and its requests must name it as it is. */
+    struct destination tunnel = {SCHEME_HTTP, request->destination.host, request->destination.port};
+    struct destination *destination =
+        request_has_method(exchange, "CONNECT") ? &tunnel : &request->destination;
+    sealed_upgrade(destination);
+    if (strcmp(destination->host.name, OWN_HOST_NAME) == 0)
+        return stop_because(exchange, REASON_SEALED_MISDIRECTED,
+                            "The proxy's own pages take no sealed secret");
+
+    const struct sealed_request asked = {request->head, connect_fields(exchange), destination,
+                                         request->target};
+    struct sealed_problem problem;
+    exchange->sealed = sealed_open(exchange->services->open_key, &asked, &problem);
+    if (!exchange->sealed)
+        return stop_for_sealed(exchange, &problem);
+    if (!sealed_watch(exchange->sealed, &exchange->watch))
+        return stop_without_memory(exchange);
+    /* The rules judge, and the log shows, the target that the origin gets. */
+    if (sealed_target(exchange->sealed).length)
+        request->target = sealed_target(exchange->sealed);
+    return STEP_NEXT;
 }
 
-enum stage admit_again(struct exchange *exchange, int64_t wall_ms)
+static enum step count_connection(struct exchange *exchange, const struct agent *agent)
 {
-    if (exchange->policy->outdated)
-        return stop_for_outdated_policy(exchange);
-    const struct client *client = exchange->client;
-    const struct entitlement entitlement = {
-        .snapshot = exchange->snapshot,
-        .agent = exchange->request.agent,
-        .source = client->vouched_agent ? NULL : &client->peer.ip,
-        .request = &exchange->request.question,
-        .decision = &exchange->decision,
-    };
-    enum reason reason = reauthorize(&entitlement, exchange->policy->snapshot, wall_ms);
-    /* An address stops naming its agent once another agent claims it too. */
-    if (!reason && client->tunnel && client->tunnel->redirected)
-        reason = client_identify(client, exchange->policy->snapshot, SLICE(""), wall_ms).reason;
-    if (!reason && overrides_go_unread(exchange, wall_ms))
-        return stop_because(exchange, REASON_RULE_DENIED,
-                            "A rule on methods came while this body was under way; send it again");
-    if (!reason)
-        return STAGE_DONE;
-    return stop_because(exchange, reason, "What allowed this request was withdrawn or has expired");
+    struct client *client = exchange->client;
+    const char *uid = agent_record_of(agent)->record.uid;
+    if (client->account && account_is_for(client->account, uid))
+        return STEP_NEXT;
+    if (client->tunnel && client->account)
+        return stop_because(exchange, REASON_UNAUTHENTICATED, "Another agent opened this tunnel");
+    account_close(&client->account);
+    client->account = account_open(exchange->services->accounts, uid);
+    if (client->account)
+        return STEP_NEXT;
+    return stop_because(exchange, REASON_OVERLOADED, "Too many connections are open; close some");
 }
+
+/* Some clients first offer their sealed secrets inside a tunnel to port 80. */
+static bool may_offer_sealed_later(const struct exchange *exchange)
+{
+    return exchange->services->open_key && !exchange->client->tunnel &&
+           request_has_method(exchange, "CONNECT") &&
+           exchange->request.destination.port == scheme_default_port(SCHEME_HTTP);
+}
+
+static enum step identify_agent(struct exchange *exchange)
+{
+    struct request *request = &exchange->request;
+    const struct client *client = exchange->client;
+    const struct snapshot *policy = exchange_policy(exchange);
+    struct slice authorization =
+        request->head ? http_value(request->head, SLICE("Proxy-Authorization")) : SLICE("");
+    struct identity identity =
+        client_identify(client, policy, authorization, exchange->log.time_ms);
+
+    /* Sealed secrets serve in place of a key, except behind a listener that knows its clients. */
+    bool lacks_key = identity.reason == REASON_UNAUTHENTICATED && !client->vouched_agent &&
+                     !(client->tunnel && client->tunnel->redirected);
+    bool is_sealed = offers_sealed(exchange);
+    if (lacks_key && is_sealed)
+        identity = identify_bearer(policy, &client->peer.ip, exchange->log.time_ms);
+    else if (lacks_key && may_offer_sealed_later(exchange))
+        return STEP_NEXT; /* with no agent, as far as STAGE_LOCAL */
+
+    request->agent_name = identity.name;
+    if (!identity.agent) {
+        if (identity.challenge_only && !client->tunnel)
+            exchange->log.id[0] = '\0';
+        stop_because(exchange, identity.reason, "%s", identity.message);
+        return stop_with_detail(exchange, "%s", identity.detail);
+    }
+    if ((is_sealed && open_sealed(exchange) != STEP_NEXT) ||
+        count_connection(exchange, identity.agent) != STEP_NEXT)
+        return STEP_FAILED;
+    request->agent = identity.agent;
+    return exchange->decision.reason ? STEP_FAILED : STEP_NEXT;
+}
+
+static void release_sealed(struct exchange *exchange)
+{
+    sealed_free(&exchange->sealed);
+}
+
+const struct stage identify_stage = {identify_agent, .release = release_sealed};
+
+static enum step classify(struct exchange *exchange)
+{
+    struct request *request = &exchange->request;
+    struct decision decision;
+    if (!request_has_method(exchange, "CONNECT")) {
+        request->question.kind =
+            websocket_is_offered(request->head) ? REQUEST_WEBSOCKET : REQUEST_HTTP;
+        request->accepts_trailers = http_lists(request->head, SLICE("TE"), SLICE("trailers"));
+    } else if (request->agent && !exchange->sealed &&
+               decide_tunnel(exchange_policy(exchange), request->agent, &request->destination,
+                             &decision)) {
+        request->question.kind = REQUEST_TUNNEL;
+    }
+    return STEP_NEXT;
+}
+
+const struct stage classify_stage = {.run = classify};
+
+/* No part of a CONNECT's head goes to the origin. */
+static enum step scan_head(struct exchange *exchange)
+{
+    return request_has_method(exchange, "CONNECT") ? STEP_NEXT : request_scan_head(exchange);
+}
+
+const struct stage scan_head_stage = {.run = scan_head};
+
+const struct stage check_policy_stage = {.run = stop_if_outdated};
+
+/* The state of STAGE_COUNT is the budget that it took from. */
+static enum step count_exchange(struct exchange *exchange)
+{
+    struct account *account = exchange->client->account;
+    if (!budget_take(account_sockets(account), 1))
+        return stop_because(exchange, REASON_OVERLOADED, "Too many requests are under way");
+    *(struct budget **)stage_state(exchange, STAGE_COUNT) = account_sockets(account);
+    exchange->task.party = account_party(account);
+    return STEP_NEXT;
+}
+
+static void uncount_exchange(struct exchange *exchange)
+{
+    struct budget **sockets = stage_state(exchange, STAGE_COUNT);
+    if (*sockets)
+        budget_return(*sockets, 1);
+}
+
+const struct stage count_stage = {count_exchange, .state_size = sizeof(struct budget *),
+                                  .release = uncount_exchange};

@@ -47,9 +47,12 @@ struct asking {
     uint64_t stamp; /* of the store, when it was last looked at */
     struct approval_answer answer;
     uint64_t generation;
-    struct snapshot *first_policy; /* the guard and the findings point into it */
-    struct account *counted_in;    /* for the second policy, once there is one */
 };
+
+static struct asking *state_of(const struct exchange *exchange)
+{
+    return stage_state(exchange, STAGE_APPROVE);
+}
 
 static void run_posting(void *context)
 {
@@ -101,26 +104,26 @@ static struct look *look_new(const struct exchange *exchange)
     struct look *look = calloc(1, sizeof *look);
     if (look) {
         look->home = exchange->services->home;
-        slice_copy(look->id, slice_of(exchange->trail.id));
+        slice_copy(look->id, slice_of(exchange->log.id));
     }
     return look;
 }
 
-static enum stage hold_body(struct exchange *exchange, enum approval_request_extent *extent)
+static enum step hold_body(struct exchange *exchange, enum approval_request_extent *extent)
 {
     struct relay *relay = &exchange->upload.relay;
     if (exchange->request.question.kind == REQUEST_WEBSOCKET)
         *extent = EXTENT_WEBSOCKET;
     else if (!relay->ended && relay->framer &&
-             clock_steady_ms() - exchange->asking->began_ms > MESSAGES_PATIENCE_MS)
+             clock_steady_ms() - state_of(exchange)->began_ms > MESSAGES_PATIENCE_MS)
         *extent = EXTENT_OPEN_STREAM;
     if (*extent != EXTENT_WHOLE)
-        return STAGE_DONE;
+        return STEP_NEXT;
 
-    enum stage stage = relay->ended ? STAGE_DONE : upload_hold_body(exchange, APPROVAL_BODY_MAX);
+    enum step step = relay->ended ? STEP_NEXT : request_hold_body(exchange, APPROVAL_BODY_MAX);
     if (!relay->ended || buffer_length(&relay->cleared) > APPROVAL_BODY_MAX)
         *extent = EXTENT_LONG_BODY;
-    return stage;
+    return step;
 }
 
 static struct posting *posting_new(struct exchange *exchange, enum approval_request_extent extent)
@@ -132,9 +135,9 @@ static struct posting *posting_new(struct exchange *exchange, enum approval_requ
     if (!relay->guard || !guard_commit(relay->guard))
         http_join(request->head, SLICE("Content-Encoding"), &codings);
     const struct approval_request_facts facts = {
-        .id = exchange->trail.id,
-        .time_ms = exchange->trail.time_ms,
-        .expires_ms = clock_wall_ms() + exchange->asking->deadline_ms - clock_steady_ms(),
+        .id = exchange->log.id,
+        .time_ms = exchange->log.time_ms,
+        .expires_ms = clock_wall_ms() + state_of(exchange)->deadline_ms - clock_steady_ms(),
         .agent = request->agent,
         .client = &exchange->client->peer,
         .request = &request->question,
@@ -143,7 +146,7 @@ static struct posting *posting_new(struct exchange *exchange, enum approval_requ
         .extent = extent,
         .body = slice_take(buffer_view(&relay->cleared), APPROVAL_BODY_MAX),
         .codings = buffer_view(&codings),
-        .masks = screen_rules_for_records(exchange),
+        .masks = exchange_record_rules(exchange),
     };
     struct posting *posting = malloc(sizeof *posting);
     if (!posting)
@@ -162,28 +165,28 @@ static void announce(struct exchange *exchange, const cJSON *petition)
 {
     const struct services *services = exchange->services;
     const struct webhook_setup setup = {services->approval_webhook, exchange->task.loop,
-                                        exchange->pool, services->audit, exchange->snapshot};
+                                        exchange->list->pool, services->audit, exchange->snapshot};
     if (setup.url)
-        exchange->asking->webhook = webhook_start(&setup, petition);
+        state_of(exchange)->webhook = webhook_start(&setup, petition);
     if (services->approval_observer.waiting)
         services->approval_observer.waiting(services->approval_observer.context, petition);
 }
 
-static enum stage post(struct exchange *exchange)
+static enum step post(struct exchange *exchange)
 {
-    struct asking *asking = exchange->asking;
+    struct asking *asking = state_of(exchange);
     if (!asking->post) {
         enum approval_request_extent extent = EXTENT_WHOLE;
-        enum stage stage = hold_body(exchange, &extent);
-        if (stage != STAGE_DONE)
-            return stage;
+        enum step step = hold_body(exchange, &extent);
+        if (step != STEP_NEXT)
+            return step;
         asking->post = start_job(exchange, &posting_job, posting_new(exchange, extent));
         if (!asking->post)
             return stop_without_memory(exchange);
     }
     const struct posting *posting = job_result(asking->post);
     if (!posting)
-        return STAGE_WAITING;
+        return STEP_WAIT;
     if (!posting->is_posted)
         return stop_because(exchange, REASON_OVERLOADED,
                             "The request needs approval, and cannot wait for it: %s",
@@ -191,13 +194,13 @@ static enum stage post(struct exchange *exchange)
     if (!asking->is_announced)
         announce(exchange, posting->petition);
     asking->is_announced = true;
-    return STAGE_DONE;
+    return STEP_NEXT;
 }
 
 /* An answer is a commit, so there is nothing to look for while the store's stamp stays. */
 static void look_for_answer(struct exchange *exchange)
 {
-    struct asking *asking = exchange->asking;
+    struct asking *asking = state_of(exchange);
     const struct look *look = asking->look ? job_result(asking->look) : NULL;
     if (look) {
         asking->answer = look->is_known ? look->answer : asking->answer;
@@ -215,7 +218,7 @@ static void look_for_answer(struct exchange *exchange)
 
 static void withdraw(struct exchange *exchange)
 {
-    struct asking *asking = exchange->asking;
+    struct asking *asking = state_of(exchange);
     job_free(&asking->look);
     if (!asking->post)
         return;
@@ -225,7 +228,7 @@ static void withdraw(struct exchange *exchange)
 }
 
 /* For secrets that were registered while the request waited. */
-static enum stage screen_again(struct exchange *exchange)
+static enum step scan_again(struct exchange *exchange)
 {
     struct request *request = &exchange->request;
     const struct scan_rules rules = {.watch = &exchange->watch, .guards_issued = true};
@@ -239,89 +242,95 @@ static enum stage screen_again(struct exchange *exchange)
     return stop_if_leak(exchange, result);
 }
 
-/* From here on, the exchange is one of the present policy. */
-static enum stage let_go(struct exchange *exchange)
+/* The request is then decided again, by the policy as it is now. */
+static enum step let_go(struct exchange *exchange)
 {
-    struct request *request = &exchange->request;
     withdraw(exchange);
-    if (admit_again(exchange, clock_wall_ms()) != STAGE_DONE)
-        return STAGE_STOPPED;
-    if (exchange->snapshot != exchange->policy->snapshot) {
-        struct account *account = exchange->client->account;
-        if (!account_hold_policy(account, snapshot_generation(exchange->policy->snapshot)))
-            return stop_for_old_streams(exchange);
-        exchange->asking->counted_in = account;
-        exchange->asking->first_policy = exchange->snapshot;
-        exchange->snapshot = snapshot_retain(exchange->policy->snapshot);
-        request->agent = identify_again(exchange->snapshot, request->agent);
-        if (screen_again(exchange) != STAGE_DONE)
-            return STAGE_STOPPED;
-    }
+    if (exchange_reauthorize(exchange) != STEP_NEXT || scan_again(exchange) != STEP_NEXT)
+        return STEP_FAILED;
     exchange->upload.is_approved = true;
-    return upload_decide(exchange);
+    return STEP_REWIND;
 }
 
 /* Only a person's decision ends the wait: an answer to this request, or a pass that covers it. */
-static enum stage follow_passes(struct exchange *exchange)
+static enum step follow_passes(struct exchange *exchange)
 {
     const char *person =
-        waiver_find(exchange->snapshot, exchange->request.agent, exchange->policy->snapshot,
+        waiver_find(exchange->decided_under, exchange->request.agent, exchange_policy(exchange),
                     &exchange->request.question, clock_wall_ms());
     if (!person)
-        return STAGE_WAITING;
-    struct approval_answer *answer = &exchange->asking->answer;
+        return STEP_WAIT;
+    struct approval_answer *answer = &state_of(exchange)->answer;
     (void)snprintf(answer->person, sizeof answer->person, "%s", person);
-    exchange->trail.decided_by = person[0] ? answer->person : NULL;
+    exchange->log.decided_by = person[0] ? answer->person : NULL;
     return let_go(exchange);
 }
 
-static enum stage follow_answer(struct exchange *exchange)
+static enum step follow_answer(struct exchange *exchange)
 {
-    struct asking *asking = exchange->asking;
+    struct asking *asking = state_of(exchange);
     look_for_answer(exchange);
     if (asking->answer.outcome != APPROVAL_PENDING)
-        exchange->trail.decided_by = asking->answer.person;
+        exchange->log.decided_by = asking->answer.person;
     if (asking->answer.outcome == APPROVAL_DENIED)
         return stop_because(exchange, REASON_APPROVAL_DENIED, "A person refused this request");
     if (asking->answer.outcome == APPROVAL_GIVEN)
-        return snapshot_generation(exchange->policy->snapshot) >= asking->generation
+        return snapshot_generation(exchange_policy(exchange)) >= asking->generation
                    ? let_go(exchange)
-                   : STAGE_WAITING;
+                   : STEP_WAIT;
     /* A no that came before the pass stands. */
     bool is_current = asking->stamp && !asking->look &&
-                      snapshot_generation(exchange->policy->snapshot) == asking->generation;
-    return is_current ? follow_passes(exchange) : STAGE_WAITING;
+                      snapshot_generation(exchange_policy(exchange)) == asking->generation;
+    return is_current ? follow_passes(exchange) : STEP_WAIT;
 }
 
-enum stage asking_await(struct exchange *exchange)
+/* An exemption must last until the request goes, however slowly its body came. */
+static bool needs_person(const struct exchange *exchange)
 {
-    int64_t now_ms = clock_steady_ms();
-    if (!exchange->asking) {
-        exchange->asking = malloc(sizeof *exchange->asking);
-        if (!exchange->asking)
-            return stop_without_memory(exchange);
-        *exchange->asking =
-            (struct asking){now_ms, now_ms + exchange->services->approval_ms, .post = NULL};
+    if (exchange->decision.ask.state == ASK_NONE)
+        return false;
+    return exchange->decision.ask.state == ASK_HOLDS ||
+           decide_asks(exchange_policy(exchange), exchange_agent(exchange),
+                       &exchange->request.question, clock_wall_ms());
+}
+
+static enum step approve(struct exchange *exchange)
+{
+    struct asking *asking = state_of(exchange);
+    if (!asking->began_ms && needs_person(exchange)) {
+        asking->began_ms = clock_steady_ms();
+        asking->deadline_ms = asking->began_ms + exchange->services->approval_ms;
     }
-    struct asking *asking = exchange->asking;
-    enum stage stage = post(exchange);
-    if (stage == STAGE_DONE)
-        stage = follow_answer(exchange);
-    if (stage == STAGE_WAITING && asking->answer.outcome == APPROVAL_PENDING &&
-        now_ms > asking->deadline_ms + GRACE_MS)
+    if (!asking->began_ms || exchange->upload.is_approved) {
+        /* A request that goes under an exemption is recorded with the person who gave that. */
+        const char *person = exchange->decision.ask.person;
+        if (!exchange->log.decided_by && person && person[0])
+            exchange->log.decided_by = person;
+        return STEP_NEXT;
+    }
+    enum step step = post(exchange);
+    if (step == STEP_NEXT)
+        step = follow_answer(exchange);
+    if (step == STEP_WAIT && asking->answer.outcome == APPROVAL_PENDING &&
+        clock_steady_ms() > asking->deadline_ms + GRACE_MS)
         return stop_because(exchange, REASON_APPROVAL_TIMEOUT,
                             "This request needs a person's approval, and none came in time");
-    return stage;
+    return step;
 }
 
-void asking_release(struct exchange *exchange)
+static enum step review(struct exchange *exchange)
 {
-    struct asking *asking = exchange->asking;
-    withdraw(exchange);
-    webhook_free(&asking->webhook);
-    if (asking->counted_in)
-        account_release_policy(asking->counted_in, snapshot_generation(exchange->snapshot));
-    snapshot_release(&asking->first_policy);
-    free(asking);
-    exchange->asking = NULL;
+    if (exchange->request_at == STAGE_APPROVE)
+        task_wake(&exchange->task);
+    return STEP_NEXT;
 }
+
+static void release(struct exchange *exchange)
+{
+    withdraw(exchange);
+    webhook_free(&state_of(exchange)->webhook);
+}
+
+const struct stage approve_stage = {approve, .rewinds_to = STAGE_DECIDE,
+                                    .state_size = sizeof(struct asking), .review = review,
+                                    .release = release};

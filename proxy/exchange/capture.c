@@ -1,217 +1,272 @@
-/* Takes the place of the download's relay where a capture applies. It sends all or nothing. */
-#include "proxy/exchange/capture_job.h"
+/* A response that a capture names: its tokens are stored, and the agent gets placeholders. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "proxy/base/clock.h"
 #include "proxy/exchange/internal.h"
-#include "tokenizer/swap/placeholder.h"
-#include "tokenizer/unpack/whole.h"
+#include "proxy/state/capture_store.h"
+#include "tokenizer/secret_private.h"
+#include "tokenizer/shape/shape.h"
+
+_Static_assert(ISSUED_FIELDS_MAX / CAPTURE_FIELDS_MAX >= DECISION_CAPTURES_MAX,
+               "every field of every capture has a place");
 
 enum {
-    BODY_MAX = 1024 * 1024,
-    REWRITTEN_MAX = BODY_MAX + 3 * ISSUED_PLACES_MAX * PLACEHOLDER_LENGTH_MAX,
+    DETAIL_SIZE = 1024
 };
 
-void capturing_release(struct capturing *capturing)
+struct haul {
+    const struct services *services;
+    struct snapshot *snapshot; /* which all that is borrowed here comes from */
+    struct issued issued;
+    /* Parallel to the fields of `issued`. */
+    const struct capture_record *captures[ISSUED_FIELDS_MAX];
+    const char *names[ISSUED_FIELDS_MAX]; /* of the secrets, once they are stored */
+
+    struct deposit deposit;
+    bool stored;
+    struct error error; /* for the operator, if not */
+};
+
+static struct haul *haul_new(const struct services *services, struct snapshot *snapshot,
+                             const struct agent *agent, const struct decision *decision)
 {
-    job_free(&capturing->job);
-    buffer_release(&capturing->body);
-    if (capturing->charged)
-        budget_return(capturing->budget, capturing->charged);
-    *capturing = (struct capturing){0};
+    struct haul *haul = calloc(1, sizeof *haul);
+    if (!haul)
+        return NULL;
+    haul->services = services;
+    haul->snapshot = snapshot_retain(snapshot);
+    haul->deposit.agent = &agent_record_of(agent)->record;
+    haul->deposit.login_holder = agent_login_holder(agent);
+    for (size_t i = 0; i < decision->capture_count; i++) {
+        const struct text_list *pointers = &decision->captures[i]->fields;
+        for (size_t k = 0; k < pointers->count; k++) {
+            size_t at = haul->issued.field_count++;
+            haul->issued.fields[at].pointer = slice_of(pointers->items[k]);
+            haul->captures[at] = decision->captures[i];
+            haul->names[at] = "a captured token";
+        }
+    }
+    return haul;
 }
 
-enum stage capture_withhold(struct exchange *exchange, const char *problem)
+static void haul_free(struct haul **haul)
 {
-    return stop_because(exchange, REASON_UNSCANNABLE,
-                        "The response (status %u) is withheld: this endpoint issues tokens, and %s",
-                        exchange->download.head->status, problem);
+    struct haul *self = *haul;
+    if (!self)
+        return;
+    for (size_t i = 0; i < self->deposit.count; i++) {
+        free(self->deposit.tokens[i].name);
+        free(self->deposit.tokens[i].placeholder);
+    }
+    issued_release(&self->issued);
+    snapshot_release(&self->snapshot);
+    free(self);
+    *haul = NULL;
 }
 
-static enum stage stop_for_pace(struct exchange *exchange)
+static struct matcher *haul_matcher(const struct haul *haul, const struct exchange *exchange)
+{
+    struct matcher_entry entries[ISSUED_FIELDS_MAX + SWAPS_MAX];
+    size_t count = 0;
+    for (size_t i = 0; i < haul->issued.field_count; i++) {
+        const struct issued_field *field = &haul->issued.fields[i];
+        if (field->value)
+            entries[count++] = (struct matcher_entry){
+                .name = haul->names[i], .value = field->value, .placeholder = field->placeholder};
+    }
+    count += exchange_list_values(exchange, entries + count);
+    return matcher_new(entries, count, MATCHER_OWN);
+}
+
+/* NULL unless the secret was captured. */
+static const struct provenance *provenance_of(const struct haul *haul, const char *name)
+{
+    const struct secret_record *secret = snapshot_secret(haul->snapshot, slice_of(name));
+    return secret && secret->captured.agent ? &secret->captured : NULL;
+}
+
+/* The last counts, so that a refresh token in the body wins over an access token in the head. */
+static const char *find_session(const struct haul *haul, const struct decision *decision,
+                                const struct capture_record *capture)
+{
+    for (size_t i = decision->secret_count; i--;) {
+        const struct provenance *from = provenance_of(haul, decision->secret_names[i]);
+        if (from && slice_equal(slice_of(from->capture), slice_of(capture->record.name)))
+            return from->session;
+    }
+    return NULL;
+}
+
+/* An endpoint may hand back a refresh token that the operator registered. It stays what it is. */
+static bool adopt_registered(struct haul *haul, const struct decision *decision, size_t at)
+{
+    struct issued_field *field = &haul->issued.fields[at];
+    for (size_t i = 0; i < decision->secret_count; i++) {
+        const struct matcher_entry *carried = &decision->secrets[i];
+        if (!carried->value || provenance_of(haul, carried->name) ||
+            !secret_equal(carried->value, field->value))
+            continue;
+        field->placeholder = carried->placeholder;
+        haul->names[at] = carried->name;
+        return true;
+    }
+    return false;
+}
+
+/* A placeholder is public, so claims that quote a token stay hidden. */
+static bool may_show_claims(const struct secret *value, const struct matcher *tokens)
+{
+    struct slice claims = shape_jwt_claims(secret_expose(value));
+    return claims.length && shape_is_guardable(value) &&
+           scan_text(&(struct scan_rules){.shared = tokens}, claims) == SCAN_CLEAN;
+}
+
+static const char *haul_prepare(struct haul *haul, const struct exchange *exchange)
+{
+    const struct decision *decision = &exchange->decision;
+    SCOPED(matcher_free) struct matcher *tokens = haul_matcher(haul, exchange);
+    if (!tokens)
+        return "there is no memory for its tokens";
+    const struct scan_rules registered = {.shared = snapshot_matcher(haul->snapshot)};
+    for (size_t i = 0; i < haul->issued.field_count; i++) {
+        const struct issued_field *field = &haul->issued.fields[i];
+        if (!field->value || adopt_registered(haul, decision, i))
+            continue;
+        /* Stored, it would be granted to this agent, and go to the capture's hosts. */
+        if (scan_text(&registered, secret_expose(field->value)) != SCAN_CLEAN)
+            return "a token holds a registered secret";
+        haul->deposit.tokens[haul->deposit.count++] = (struct deposit_token){
+            .capture = haul->captures[i],
+            .field = field->pointer.data,
+            .value = field->value,
+            .session = find_session(haul, decision, haul->captures[i]),
+            .shows_claims = may_show_claims(field->value, tokens),
+        };
+    }
+    return NULL;
+}
+
+static bool record(struct haul *haul, const struct deposit_token *token)
+{
+    char detail[DETAIL_SIZE];
+    (void)snprintf(detail, sizeof detail, "agent=%s capture=%s field=%s", haul->deposit.agent->name,
+                   token->capture->record.name, token->field);
+    const struct audit_change change = {"capture", "secret", token->name, detail};
+    return audit_change(haul->services->audit, &change, &haul->error);
+}
+
+static void note_placeholder(struct haul *haul, const struct deposit_token *token)
+{
+    for (size_t i = 0; i < haul->issued.field_count; i++) {
+        if (haul->issued.fields[i].value == token->value) {
+            haul->issued.fields[i].placeholder = slice_of(token->placeholder);
+            haul->names[i] = token->name;
+        }
+    }
+}
+
+static void run(void *context)
+{
+    struct haul *haul = context;
+    const struct home *home = haul->services->home;
+    SCOPED(store_abort)
+    struct store_txn *txn = store_begin(home_store(home), STORE_WRITE, &haul->error);
+    haul->stored =
+        txn &&
+        deposit_store(&haul->deposit, txn, home_master_key(home), clock_wall_ms(), &haul->error) &&
+        store_commit(&txn, &haul->error);
+    for (size_t i = 0; haul->stored && i < haul->deposit.count; i++) {
+        note_placeholder(haul, &haul->deposit.tokens[i]);
+        haul->stored = record(haul, &haul->deposit.tokens[i]);
+    }
+}
+
+static void release(void *context)
+{
+    struct haul *haul = context;
+    haul_free(&haul);
+}
+
+static const struct job_type haul_job = {run, release};
+
+static enum step stop_for_pace(struct exchange *exchange)
 {
     return stop_because(exchange, REASON_OVERLOADED,
                         "This agent has been issued too many tokens lately; wait some seconds");
 }
 
-bool capture_applies(const struct exchange *exchange)
-{
-    return exchange->decision.capture_count || exchange->decision.realm.named.length;
-}
-
-enum stage capture_admit(struct exchange *exchange)
+/* Before the request goes, since a refresh token may be spent on an answer that is withheld. */
+static enum step check_quota(struct exchange *exchange)
 {
     return !exchange->decision.capture_count || account_may_capture(exchange->client->account)
-               ? STAGE_DONE
+               ? STEP_NEXT
                : stop_for_pace(exchange);
 }
 
-enum stage capture_start(struct exchange *exchange)
-{
-    exchange->download.capturing = (struct capturing){
-        .body = BUFFER_UP_TO(BODY_MAX), .budget = account_memory(exchange->client->account)};
-    unsigned status = exchange->download.head->status;
-    if (status == 206 || status == 226)
-        return capture_withhold(exchange, "it is only a part of the answer");
-    /* The token could be in the Location, or be issued there. */
-    if (status >= 300 && status < 400)
-        return capture_withhold(exchange, "a redirect could lead past the capture");
-    return STAGE_DONE;
-}
-
-static bool charge(struct capturing *capturing)
-{
-    size_t length = buffer_length(&capturing->body);
-    return !capturing->body.failed &&
-           budget_charge_up_to(capturing->budget, &capturing->charged, length);
-}
-
-static enum stage read_body(struct exchange *exchange)
-{
-    struct capturing *capturing = &exchange->download.capturing;
-    while (http_has_content(exchange->download.head)) {
-        struct channel_event event = channel_peek(exchange->origin_channel);
-        if (event.kind == CHANNEL_NOTHING)
-            return STAGE_WAITING;
-        if (event.kind == CHANNEL_END)
-            break;
-        if (event.kind != CHANNEL_DATA)
-            return stop_for_origin(exchange, event);
-        if (event.data.length > BODY_MAX - buffer_length(&capturing->body))
-            return capture_withhold(exchange, "it is longer than 1 MiB");
-        buffer_append(&capturing->body, event.data);
-        channel_take_data(exchange->origin_channel, event.data.length);
-        exchange->download.relay.bytes_read += event.data.length;
-        if (!charge(capturing))
-            return stop_without_memory(exchange);
-    }
-    return STAGE_DONE;
-}
-
-static enum stage decode_body(struct exchange *exchange)
-{
-    struct capturing *capturing = &exchange->download.capturing;
-    SCOPED(buffer_release) struct buffer names = BUFFER_UP_TO(HTTP_HEAD_MAX);
-    http_join(exchange->download.head, SLICE("Content-Encoding"), &names);
-    if (names.failed)
-        return stop_without_memory(exchange);
-    if (!buffer_length(&capturing->body))
-        return STAGE_DONE;
-    struct coding_list codings;
-    if (coding_list_parse(&codings, buffer_view(&names)))
-        return capture_withhold(exchange, "its content coding cannot be read");
-    if (!codings.count)
-        return STAGE_DONE;
-
-    SCOPED(buffer_release) struct buffer coded = capturing->body;
-    capturing->body = BUFFER_UP_TO(BODY_MAX);
-    enum unpack_status status =
-        unpack_whole(&codings, buffer_view(&coded), capturing->budget, &capturing->body);
-    if (status == UNPACK_NO_MEMORY || !charge(capturing))
-        return stop_without_memory(exchange);
-    if (status == UNPACK_EXPANDS_TOO_FAR)
-        return capture_withhold(exchange, "it is longer than 1 MiB");
-    return status == UNPACK_OK ? STAGE_DONE
-                               : capture_withhold(exchange, "it cannot be decompressed");
-}
-
-enum stage capture_read(struct exchange *exchange)
-{
-    enum stage stage = read_body(exchange);
-    return stage == STAGE_DONE ? decode_body(exchange) : stage;
-}
-
-void capture_send(struct exchange *exchange, struct slice body)
-{
-    struct http_head *head = exchange->download.head;
-    if (head->body != HTTP_BODY_NONE) {
-        head->body = HTTP_BODY_SIZED;
-        head->length = body.length;
-    }
-    channel_send_head(exchange->client_channel, head);
-    channel_send_data(exchange->client_channel, body);
-    channel_send_end(exchange->client_channel, NULL);
-    exchange->trail.status = head->status;
-    exchange->download.phase = DOWNLOAD_OVER;
-}
-
-enum stage capture_send_rewritten(struct exchange *exchange, const struct issued *issued)
-{
-    struct download *download = &exchange->download;
-    SCOPED(buffer_release) struct buffer body = BUFFER_UP_TO(REWRITTEN_MAX);
-    issued_rewrite(issued, buffer_view(&download->capturing.body), &body);
-    const struct scan_rules rules = download_guard_options(exchange).rules;
-    if (body.failed || (buffer_length(&body) && scan_mask(&rules, buffer_bytes(&body),
-                                                          buffer_length(&body)) == SCAN_FAILED))
-        return stop_without_memory(exchange);
-    if (screen_response_fields(exchange, download->head, PLACE_RESPONSE_HEADER) != STAGE_DONE)
-        return STAGE_STOPPED;
-
-    capture_narrow_response(download->head, issued->value_count > 0);
-    capture_send(exchange, buffer_view(&body));
-    return STAGE_DONE;
-}
+const struct stage capture_quota_stage = {.run = check_quota};
 
 /* The new tokens are in no snapshot yet, and may be too short to be guarded there. */
-static enum stage send_answer(struct exchange *exchange, const struct haul *haul)
+static enum step send_answer(struct exchange *exchange, const struct haul *haul)
 {
     struct download *download = &exchange->download;
-    matcher_free(&download->short_secrets);
-    download->short_secrets = haul_matcher(haul, &exchange->decision);
-    enum stage stage = download->short_secrets ? capture_send_rewritten(exchange, &haul->issued)
-                                               : stop_without_memory(exchange);
-    matcher_free(&download->short_secrets); /* It borrows from the haul. */
-    return stage;
+    matcher_free(&download->own_values);
+    download->own_values = haul_matcher(haul, exchange);
+    enum step step = download->own_values ? token_response_send(exchange, &haul->issued)
+                                          : stop_without_memory(exchange);
+    matcher_free(&download->own_values); /* It borrows from the haul. */
+    return step;
 }
 
-static enum stage take_tokens(struct exchange *exchange)
+static enum step take_tokens(struct exchange *exchange, struct job **job)
 {
-    struct capturing *capturing = &exchange->download.capturing;
     const struct http_head *head = exchange->download.head;
     SCOPED(haul_free)
-    struct haul *haul = haul_new(exchange->services, exchange->snapshot, exchange->request.agent,
-                                 &exchange->decision);
+    struct haul *haul = haul_new(exchange->services, exchange->decided_under,
+                                 exchange->request.agent, &exchange->decision);
     if (!haul)
         return stop_without_memory(exchange);
-    const struct issued_body body = {
-        .text = buffer_view(&capturing->body),
-        .claims_form = slice_starts_with_nocase(http_value(head, SLICE("Content-Type")),
-                                                SLICE("application/x-www-form-urlencoded")),
-        .is_error = head->status >= 400,
-        .carried = exchange->decision.secrets,
-        .carried_count = exchange->decision.secret_count,
-    };
-    const char *problem = issued_find(&haul->issued, body);
-    problem = problem ? problem : haul_prepare(haul, &exchange->decision);
+    bool claims_form = slice_starts_with_nocase(http_value(head, SLICE("Content-Type")),
+                                                SLICE("application/x-www-form-urlencoded"));
+    const char *problem = token_response_find(exchange, &haul->issued, claims_form);
+    problem = problem ? problem : haul_prepare(haul, exchange);
     if (problem)
-        return capture_withhold(exchange, problem);
+        return token_response_withhold(exchange, problem);
     if (!haul->deposit.count)
         return send_answer(exchange, haul);
     if (!account_count_capture(exchange->client->account))
         return stop_for_pace(exchange);
 
-    capturing->job = job_start(exchange->services->jobs, &haul_job, haul, exchange->client->account,
-                               &exchange->task);
+    *job = job_start(exchange->services->jobs, &haul_job, haul, exchange->client->account,
+                     &exchange->task);
     haul = NULL;
-    return capturing->job ? STAGE_WAITING : stop_without_memory(exchange);
+    return *job ? STEP_WAIT : stop_without_memory(exchange);
 }
 
-static enum stage stop_for_store(struct exchange *exchange, const struct haul *haul)
+/* The state of STAGE_CAPTURE is its job. */
+static enum step capture(struct exchange *exchange)
 {
+    struct job **job = stage_state(exchange, STAGE_CAPTURE);
+    if (!exchange->decision.capture_count)
+        return STEP_NEXT;
+    if (!*job) {
+        enum step step = token_response_read(exchange);
+        return step == STEP_NEXT ? take_tokens(exchange, job) : step;
+    }
+    const struct haul *haul = job_result(*job);
+    if (!haul)
+        return STEP_WAIT;
+    if (haul->stored)
+        return send_answer(exchange, haul);
     stop_because(exchange, REASON_OVERLOADED,
                  "The response is withheld, since its tokens could not be stored");
-    exchange->refusal.detail = haul->error.text;
-    return STAGE_STOPPED;
+    return stop_with_detail(exchange, "%s", haul->error.text);
 }
 
-enum stage capture_advance(struct exchange *exchange)
+static void release_job(struct exchange *exchange)
 {
-    const struct job *job = exchange->download.capturing.job;
-    if (!job) {
-        enum stage stage = capture_read(exchange);
-        if (stage != STAGE_DONE)
-            return stage;
-        return exchange->decision.capture_count ? take_tokens(exchange) : registry_answer(exchange);
-    }
-    const struct haul *haul = job_result(job);
-    if (!haul)
-        return STAGE_WAITING;
-    return haul->stored ? send_answer(exchange, haul) : stop_for_store(exchange, haul);
+    job_free(stage_state(exchange, STAGE_CAPTURE));
 }
+
+const struct stage capture_stage = {capture, .state_size = sizeof(struct job *),
+                                    .release = release_job};

@@ -1,308 +1,355 @@
-/* The life of an exchange: running its stages, watching over it, and ending it. */
+/* The driver: it runs each exchange through the table in stages.h, reviews it, and ends it. */
+#include <stdalign.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "proxy/base/clock.h"
 #include "proxy/exchange/internal.h"
-#include "proxy/policy/eval/identity.h"
 
 enum {
     /* A revocation or an expiry ends a stream within a second. */
     REVIEW_INTERVAL_MS = 400,
-    MEMO_MAX = 4096,
+    /* An origin ends its stream right after the last event, but may do so in another packet. */
+    END_PATIENCE_MS = 2000,
 };
 
-/* An exchange that is under way. */
-struct ticket {
-    struct exchange exchange;
-    int64_t active_ms;
-    struct account *counted_in; /* once it may go to an origin */
-    uint64_t generation;        /* of the policy that it is counted to hold */
-    LIST_ENTRY(ticket) link;
-};
+#define STAGE_ROW(id, name) [id] = &(name),
+const struct stage *const exchange_stages[STAGES_END] = {REQUEST_STAGES(STAGE_ROW)
+                                                             RESPONSE_STAGES(STAGE_ROW)};
 
-struct exchange_list {
-    const struct services *services;
-    const struct policy_view *policy;
-    struct pool *pool;
-    struct renewals renewals;
-    struct task review;
-    LIST_HEAD(, ticket) tickets;
-};
-
-/* For /why, since some clients show nothing of a refusal. */
-static void remember_refusal(const struct exchange *exchange)
+/* Runs stages from one of the two cursors. STEP_NEXT if it reaches `end`. */
+static enum step advance(struct exchange *exchange, enum stage_id *cursor, enum stage_id end)
 {
-    const struct request *request = &exchange->request;
-    SCOPED(buffer_release) struct buffer memo = BUFFER_UP_TO(MEMO_MAX);
-    if (request->line_is_clean)
-        buffer_printf(&memo, "%.*s %s: ", SLICE_ARGS(request->head->method),
-                      request->destination.host.name);
-    refusal_explain(&exchange->refusal, exchange->trail.id, &memo);
-    buffer_append_byte(&memo, '\n');
-    account_remember(exchange->client->account, buffer_view(&memo));
-}
-
-static void tell_client(struct exchange *exchange)
-{
-    unsigned status = reason_status(exchange->refusal.reason);
-    if (status && exchange->request.agent)
-        remember_refusal(exchange);
-    if (!status || exchange->download.phase == DOWNLOAD_OVER)
-        return;
-    if (exchange->trail.status) {
-        refusal_interrupt(&exchange->refusal, exchange->trail.id, exchange->download.head,
-                          &exchange->download.relay.git, exchange->client_channel);
-        return;
+    while (*cursor < end) {
+        const struct stage *stage = exchange_stages[*cursor];
+        enum step step = stage->run(exchange);
+        switch (step) {
+        case STEP_NEXT:
+            ++*cursor;
+            break;
+        case STEP_REWIND:
+            exchange->request_at = stage->rewinds_to;
+            exchange->response_at = STAGES_MIDDLE;
+            if (cursor == &exchange->request_at)
+                break;
+            task_wake(&exchange->task);
+            return STEP_WAIT;
+        case STEP_UPGRADED:
+            exchange->request_at = STAGE_SEND_BODY;
+            exchange->response_at = STAGE_MASK_BODY;
+            task_wake(&exchange->task);
+            break;
+        case STEP_REPLIED:
+            exchange->response_at = STAGES_END;
+            *cursor = end;
+            break;
+        case STEP_WAIT:
+        case STEP_FAILED:
+            return step;
+        }
     }
-    exchange->trail.status = status;
-    refusal_send(&exchange->refusal, exchange->trail.id, exchange->request.head,
-                 exchange->client_channel);
+    return STEP_NEXT;
 }
 
-static void finish(struct ticket *ticket)
+static bool request_is_over(const struct exchange *exchange)
 {
-    struct exchange *exchange = &ticket->exchange;
-    if (departure_is_complete(exchange))
-        exchange->refusal = (struct refusal){0};
-    tell_client(exchange);
-    trail_end(exchange);
+    return exchange->request_at == STAGES_MIDDLE;
+}
 
-    write_back_release(exchange);
-    metering_settle(exchange);
-    pool_withdraw(exchange->pool, &exchange->upload.claim);
-    overrides_release(exchange);
-    body_copy_release(&exchange->upload.copy);
+/*
+ * A client that leaves has failed only if it leaves without all of its answer. What shows that an
+ * answer is complete is the protocol's own framing, never a vendor's choice of a last event. This
+ * decides the record alone: the origin is sent no end that the client did not make.
+ */
+
+static enum step stop_for_departure(struct exchange *exchange)
+{
+    return stop_because(exchange, REASON_CLIENT_GONE, "The client left before the end");
+}
+
+/* In these, a client knows by the content that it has its answer, and need not await the end. */
+static bool may_end_unread(const struct exchange *exchange)
+{
+    enum request_kind kind = exchange->request.question.kind;
+    if (kind != REQUEST_HTTP)
+        return kind == REQUEST_TUNNEL;
+    struct slice type = http_value(exchange->download.head, SLICE("Content-Type"));
+    return slice_equal_nocase(slice_trim(slice_cut(&type, ';')), SLICE("text/event-stream"));
+}
+
+/* Whether the client has left, and only the origin's next move can tell if it had its answer. */
+static bool departure_is_undecided(const struct exchange *exchange)
+{
+    return exchange->departure_deadline_ms ||
+           (request_is_over(exchange) && exchange->response_at == STAGE_MASK_BODY &&
+            channel_left_with_all(exchange->client_channel) && may_end_unread(exchange));
+}
+
+/* A WebSocket has no half-close, so a client that ends its side without a Close frame has left. */
+static bool has_dropped_websocket(const struct exchange *exchange)
+{
+    return exchange->log.status == 101 && request_is_over(exchange) &&
+           !exchange->upload.relay.framer->has_closed &&
+           channel_is_flushed(exchange->origin_channel);
+}
+
+static enum step wait_while_client_stays(struct exchange *exchange)
+{
+    if (!channel_is_gone(exchange->client_channel) && !has_dropped_websocket(exchange))
+        return STEP_WAIT;
+    if (!departure_is_undecided(exchange))
+        return stop_for_departure(exchange);
+    exchange->departure_deadline_ms = clock_steady_ms() + END_PATIENCE_MS;
+    return STEP_WAIT;
+}
+
+/* The first byte of further data ends the wait, so a model that is still writing is cancelled. */
+static enum step await_end_without_client(struct exchange *exchange)
+{
+    struct relay *relay = &exchange->download.relay;
+    enum relay_status status = relay_hold(relay, 0);
+    if (buffer_length(&relay->cleared))
+        return stop_for_departure(exchange);
+    if (status == RELAY_DONE)
+        return advance(exchange, &exchange->response_at, STAGES_END);
+    bool has_time = clock_steady_ms() < exchange->departure_deadline_ms;
+    return status == RELAY_WAITING && has_time ? STEP_WAIT : stop_for_departure(exchange);
+}
+
+/* An origin does not end a WebSocket after an answer, so its last message stands for that end. */
+static bool websocket_is_complete(const struct exchange *exchange)
+{
+    struct framer *up = exchange->upload.relay.framer;
+    struct framer *down = exchange->download.relay.framer;
+    if (up->has_closed)
+        return true;
+    return channel_left_with_all(exchange->client_channel) &&
+           framer_websocket_is_between_messages(up) && framer_websocket_is_between_messages(down) &&
+           (!exchange->is_unanswered || down->has_closed);
+}
+
+/* Of an exchange that has stopped: whether that was only its client leaving with its answer. */
+static bool departure_is_complete(const struct exchange *exchange)
+{
+    enum reason reason = exchange->decision.reason;
+    /* A client that has all of its answer owes us no more of its request. */
+    if (exchange->response_at == STAGES_END)
+        return reason == REASON_CLIENT_GONE;
+    /* `run` stops the proxy as soon as its command ends, perhaps before the origin's Close. */
+    return (reason == REASON_CLIENT_GONE || reason == REASON_SHUTDOWN) &&
+           exchange->log.status == 101 && websocket_is_complete(exchange);
+}
+
+/* Anything but STEP_WAIT ends the exchange. */
+static enum step advance_both(struct exchange *exchange)
+{
+    if (exchange->departure_deadline_ms)
+        return await_end_without_client(exchange);
+    write_back_save(exchange);
+    if (advance(exchange, &exchange->request_at, STAGES_MIDDLE) == STEP_FAILED)
+        return STEP_FAILED;
+    if (!exchange->origin_channel)
+        return exchange->response_at == STAGES_END ? STEP_NEXT : wait_while_client_stays(exchange);
+
+    enum step step = advance(exchange, &exchange->response_at, STAGES_END);
+    /* An origin that has accepted a request early may still be reading it. */
+    if (step == STEP_NEXT && exchange->log.status < 300)
+        return channel_is_flushed(exchange->origin_channel) && request_is_over(exchange)
+                   ? STEP_NEXT
+                   : STEP_WAIT;
+    return step == STEP_WAIT ? wait_while_client_stays(exchange) : step;
+}
+
+static void finish(struct exchange *exchange)
+{
+    if (departure_is_complete(exchange))
+        exchange->decision.reason = REASON_NONE;
+    refusal_deliver(exchange);
+    access_log_end(exchange);
+
+    for (enum stage_id id = STAGES_END; id--;) {
+        if (exchange_stages[id]->release)
+            exchange_stages[id]->release(exchange);
+    }
     relay_release(&exchange->upload.relay);
     relay_release(&exchange->download.relay);
-    matcher_free(&exchange->download.short_secrets);
-    capturing_release(&exchange->download.capturing);
-    findings_release(&exchange->trail.findings);
+    matcher_free(&exchange->download.own_values);
+    buffer_release(&exchange->download.whole);
+    if (exchange->download.whole_charged)
+        budget_return(account_memory(exchange->client->account), exchange->download.whole_charged);
+    findings_release(&exchange->log.findings);
     watch_release(&exchange->watch);
-    sealed_free(&exchange->sealed);
-    minting_release(&exchange->minting);
-    registry_release(&exchange->registry);
-    if (exchange->asking)
-        asking_release(exchange);
-    buffer_release(&exchange->request.made_target);
     channel_close(&exchange->origin_channel);
     channel_close(&exchange->client_channel);
-    snapshot_release(&exchange->snapshot);
+    exchange_release_grant(exchange);
     task_cancel(&exchange->task);
-    if (ticket->counted_in) {
-        account_release_policy(ticket->counted_in, ticket->generation);
-        budget_return(account_sockets(ticket->counted_in), 1);
-    }
-    LIST_REMOVE(ticket, link);
-    free(ticket);
-}
-
-static enum stage advance_both(struct exchange *exchange)
-{
-    if (exchange->departure.deadline_ms)
-        return departure_await_end(exchange);
-    write_back_save(exchange);
-    enum stage upload = upload_advance(exchange);
-    if (exchange->decision.stands_in_for && upload == STAGE_DONE)
-        return STAGE_DONE;
-    enum stage download = upload == STAGE_STOPPED ? upload : download_advance(exchange);
-    /* An origin that has accepted a request early may still be reading it. */
-    if (download == STAGE_DONE && exchange->trail.status < 300)
-        return channel_is_flushed(exchange->origin_channel) ? upload : STAGE_WAITING;
-    return download == STAGE_WAITING ? departure_check(exchange) : download;
-}
-
-static enum stage count_exchange(struct ticket *ticket)
-{
-    struct exchange *exchange = &ticket->exchange;
-    struct account *account = exchange->client->account;
-    if (!budget_take(account_sockets(account), 1))
-        return stop_because(exchange, REASON_OVERLOADED, "Too many requests are under way");
-    ticket->generation = snapshot_generation(exchange->snapshot);
-    if (!account_hold_policy(account, ticket->generation)) {
-        budget_return(account_sockets(account), 1);
-        return stop_for_old_streams(exchange);
-    }
-    ticket->counted_in = account;
-    exchange->task.party = account_party(account);
-    return STAGE_DONE;
-}
-
-static enum stage set_out(struct ticket *ticket)
-{
-    struct exchange *exchange = &ticket->exchange;
-    enum stage stage = admit_request(exchange);
-    if (stage != STAGE_DONE)
-        return stage;
-    if (exchange->policy->outdated)
-        return stop_for_outdated_policy(exchange);
-    if (local_answers(&exchange->request))
-        return local_answer(exchange);
-    stage = count_exchange(ticket);
-    if (stage == STAGE_DONE)
-        stage = upload_start(exchange);
-    return stage == STAGE_DONE ? advance_both(exchange) : stage;
+    LIST_REMOVE(exchange, link);
+    free(exchange);
 }
 
 static void run(struct task *task)
 {
-    struct ticket *ticket = CONTAINER_OF(task, struct ticket, exchange.task);
-    ticket->active_ms = clock_steady_ms();
-    if (advance_both(&ticket->exchange) != STAGE_WAITING)
-        finish(ticket);
+    struct exchange *exchange = CONTAINER_OF(task, struct exchange, task);
+    exchange->active_ms = clock_steady_ms();
+    if (advance_both(exchange) != STEP_WAIT)
+        finish(exchange);
 }
 
-static enum stage check_silence(struct ticket *ticket, int64_t steady_ms)
+static enum step stop_for_silence(struct exchange *exchange)
 {
-    struct exchange *exchange = &ticket->exchange;
-    if (steady_ms - ticket->active_ms < exchange->services->silence_ms)
-        return STAGE_WAITING;
-    bool owes_body =
-        exchange->upload.phase == UPLOAD_HOLDING ||
-        (exchange->upload.phase == UPLOAD_SENDING && channel_has_credit(exchange->origin_channel));
+    bool is_sending = exchange->request_at > STAGE_SEND_HEAD && !request_is_over(exchange);
+    bool owes_body = exchange->request_at < STAGE_APPROVE ||
+                     (is_sending && channel_has_credit(exchange->origin_channel));
     if (owes_body || !channel_has_credit(exchange->client_channel))
         return stop_because(exchange, REASON_CLIENT_TIMEOUT, "The client was silent for too long");
     return stop_because(exchange, REASON_ORIGIN_TIMEOUT, "%s was silent for too long",
                         exchange->request.destination.host.name);
 }
 
-static void review(struct task *task)
+static enum step review(struct exchange *exchange, int64_t steady_ms)
 {
-    struct exchange_list *exchange_list = CONTAINER_OF(task, struct exchange_list, review);
-    int64_t wall_ms = clock_wall_ms();
-    int64_t steady_ms = clock_steady_ms();
-    for (struct ticket *ticket = LIST_FIRST(&exchange_list->tickets), *next; ticket;
-         ticket = next) {
-        next = LIST_NEXT(ticket, link);
-        body_copy_review(&ticket->exchange.upload.copy);
-        if (admit_again(&ticket->exchange, wall_ms) == STAGE_STOPPED ||
-
-            write_back_watch(&ticket->exchange) == STAGE_STOPPED ||
-            check_silence(ticket, steady_ms) == STAGE_STOPPED)
-            finish(ticket);
-        else if (ticket->exchange.minting.waiting_since_ms ||
-                 ticket->exchange.departure.deadline_ms ||
-                 ticket->exchange.upload.phase == UPLOAD_ASKING ||
-                 overrides_are_awaited(&ticket->exchange))
-            task_wake(&ticket->exchange.task);
+    for (enum stage_id id = 0; id < STAGES_END; id++) {
+        if (exchange_stages[id]->review && exchange_stages[id]->review(exchange) == STEP_FAILED)
+            return STEP_FAILED;
     }
-    if (!LIST_EMPTY(&exchange_list->tickets))
-        task_wake_after(task, REVIEW_INTERVAL_MS);
+    if (steady_ms - exchange->active_ms >= exchange->services->silence_ms)
+        return stop_for_silence(exchange);
+    if (exchange->departure_deadline_ms)
+        task_wake(&exchange->task);
+    return STEP_NEXT;
 }
 
-void exchange_list_review(struct exchange_list *exchange_list)
+void exchange_list_review(struct exchange_list *list)
 {
-    review(&exchange_list->review);
+    int64_t steady_ms = clock_steady_ms();
+    for (struct exchange *exchange = LIST_FIRST(&list->exchanges), *next; exchange;
+         exchange = next) {
+        next = LIST_NEXT(exchange, link);
+        if (review(exchange, steady_ms) == STEP_FAILED)
+            finish(exchange);
+    }
+    if (!LIST_EMPTY(&list->exchanges))
+        task_wake_after(&list->review, REVIEW_INTERVAL_MS);
 }
 
-bool exchange_list_is_renewing(const struct exchange_list *exchange_list)
+static void review_on_time(struct task *task)
 {
-    return renewals_are_busy(&exchange_list->renewals);
+    exchange_list_review(CONTAINER_OF(task, struct exchange_list, review));
 }
 
-bool exchange_list_is_idle(const struct exchange_list *exchange_list)
+bool exchange_list_is_renewing(const struct exchange_list *list)
 {
-    return LIST_EMPTY(&exchange_list->tickets);
+    return renewals_are_busy(&list->renewals);
 }
 
-bool exchange_list_is_undecided(const struct exchange_list *exchange_list)
+bool exchange_list_is_idle(const struct exchange_list *list)
 {
-    const struct ticket *ticket = LIST_FIRST(&exchange_list->tickets);
-    while (ticket && !departure_is_undecided(&ticket->exchange))
-        ticket = LIST_NEXT(ticket, link);
-    return ticket != NULL;
+    return LIST_EMPTY(&list->exchanges);
+}
+
+bool exchange_list_is_undecided(const struct exchange_list *list)
+{
+    const struct exchange *exchange = LIST_FIRST(&list->exchanges);
+    while (exchange && !departure_is_undecided(exchange))
+        exchange = LIST_NEXT(exchange, link);
+    return exchange != NULL;
 }
 
 struct exchange_list *exchange_list_new(struct loop *loop, const struct services *services,
                                         const struct policy_view *policy)
 {
-    struct exchange_list *exchange_list = malloc(sizeof *exchange_list);
-    if (!exchange_list)
+    struct exchange_list *list = malloc(sizeof *list);
+    if (!list)
         return NULL;
-    *exchange_list =
-        (struct exchange_list){.services = services,
-                               .policy = policy,
-                               .pool = pool_new(loop, &services->dialler, services->idle_max)};
-    exchange_list->renewals = (struct renewals){loop, exchange_list->pool, services->audit,
-                                                services->jobs, .home = services->home};
-    task_init(&exchange_list->review, loop, review);
-    if (!exchange_list->pool)
-        exchange_list_free(&exchange_list);
-    return exchange_list;
+    *list = (struct exchange_list){.services = services,
+                                   .policy = policy,
+                                   .pool = pool_new(loop, &services->dialler, services->idle_max),
+                                   .exchange_size = sizeof(struct exchange)};
+    list->renewals = (struct renewals){loop, list->pool, services->audit, services->jobs,
+                                       .home = services->home};
+    task_init(&list->review, loop, review_on_time);
+    /* The stages' states follow the exchange, in its one allocation. */
+    for (enum stage_id id = 0; id < STAGES_END; id++) {
+        list->exchange_size += -list->exchange_size % alignof(max_align_t);
+        list->state_offsets[id] = list->exchange_size;
+        list->exchange_size += exchange_stages[id]->state_size;
+    }
+    if (!list->pool)
+        exchange_list_free(&list);
+    return list;
 }
 
-void exchange_list_free(struct exchange_list **exchange_list)
+void exchange_list_free(struct exchange_list **list)
 {
-    struct exchange_list *self = *exchange_list;
+    struct exchange_list *self = *list;
     if (!self)
         return;
-    for (struct ticket *ticket = LIST_FIRST(&self->tickets), *next; ticket; ticket = next) {
-        next = LIST_NEXT(ticket, link);
-        stop_because(&ticket->exchange, REASON_SHUTDOWN, "The proxy stopped");
-        finish(ticket);
+    for (struct exchange *exchange = LIST_FIRST(&self->exchanges), *next; exchange;
+         exchange = next) {
+        next = LIST_NEXT(exchange, link);
+        stop_because(exchange, REASON_SHUTDOWN, "The proxy stopped");
+        finish(exchange);
     }
     task_cancel(&self->review);
     renewals_release(&self->renewals);
     pool_free(&self->pool);
     free(self);
-    *exchange_list = NULL;
+    *list = NULL;
 }
 
-static struct ticket *issue_ticket(struct exchange_list *exchange_list, struct client *client)
+static struct exchange *exchange_new(struct exchange_list *list, struct client *client)
 {
-    struct ticket *ticket = calloc(1, sizeof *ticket);
-    if (!ticket)
+    struct exchange *exchange = calloc(1, list->exchange_size);
+    if (!exchange)
         return NULL;
-    struct exchange *exchange = &ticket->exchange;
-    exchange->services = exchange_list->services;
-    exchange->pool = exchange_list->pool;
-    exchange->renewals = &exchange_list->renewals;
-    exchange->policy = exchange_list->policy;
-    exchange->snapshot = snapshot_retain(exchange_list->policy->snapshot);
-    exchange->watch.shared = &exchange_list->policy->matcher;
+    exchange->list = list;
+    exchange->services = list->services;
     exchange->client = client;
-    task_init(&exchange->task, exchange_list->review.loop, run);
-    trail_start(exchange);
-    ticket->active_ms = exchange->trail.started_ms;
-    LIST_INSERT_HEAD(&exchange_list->tickets, ticket, link);
-    return ticket;
+    exchange->response_at = STAGES_MIDDLE;
+    exchange->snapshot = snapshot_retain(list->policy->snapshot);
+    exchange->watch.shared = &list->policy->matcher;
+    task_init(&exchange->task, list->review.loop, run);
+    audit_new_id(exchange->log.id);
+    exchange->log.time_ms = clock_wall_ms();
+    exchange->log.started_ms = exchange->active_ms = clock_steady_ms();
+    LIST_INSERT_HEAD(&list->exchanges, exchange, link);
+    return exchange;
 }
 
-bool exchange_list_serve(struct exchange_list *exchange_list, struct client *client,
-                         struct channel *channel)
+bool exchange_list_serve(struct exchange_list *list, struct client *client, struct channel *channel)
 {
-    struct ticket *ticket = issue_ticket(exchange_list, client);
-    if (!ticket)
+    struct exchange *exchange = exchange_new(list, client);
+    if (!exchange)
         return false;
-    ticket->exchange.client_channel = channel;
-    channel_set_owner(channel, &ticket->exchange.task);
-    if (set_out(ticket) != STAGE_WAITING)
-        finish(ticket);
-    else if (!task_is_delayed(&exchange_list->review))
-        task_wake_after(&exchange_list->review, REVIEW_INTERVAL_MS);
+    exchange->client_channel = channel;
+    channel_set_owner(channel, &exchange->task);
+    /* No stage before STAGE_DECIDE waits, so an exchange that is ever reviewed has a decision. */
+    if (advance_both(exchange) != STEP_WAIT)
+        finish(exchange);
+    else if (!task_is_delayed(&list->review))
+        task_wake_after(&list->review, REVIEW_INTERVAL_MS);
     return true;
 }
 
-void exchange_list_recognise(struct exchange_list *exchange_list, struct client *client)
+void exchange_list_recognise(struct exchange_list *list, struct client *client)
 {
     const struct agent *agent =
-        client_identify(client, exchange_list->policy->snapshot, SLICE(""), clock_wall_ms()).agent;
+        client_identify(client, list->policy->snapshot, SLICE(""), clock_wall_ms()).agent;
     if (agent)
         client->account =
-            account_open(exchange_list->services->accounts, agent_record_of(agent)->record.uid);
+            account_open(list->services->accounts, agent_record_of(agent)->record.uid);
 }
 
-void exchange_list_note_handshake(struct exchange_list *exchange_list, struct client *client,
+void exchange_list_note_handshake(struct exchange_list *list, struct client *client,
                                   const char *problem)
 {
-    struct ticket *ticket = issue_ticket(exchange_list, client);
-    if (!ticket)
+    struct exchange *exchange = exchange_new(list, client);
+    if (!exchange)
         return;
-    struct exchange *exchange = &ticket->exchange;
-    struct identity identity =
-        client_identify(client, exchange->snapshot, SLICE(""), exchange->trail.time_ms);
-    exchange->request.agent_name = identity.agent ? agent_name(identity.agent) : identity.name;
+    exchange->request.agent_name =
+        client_identify(client, list->policy->snapshot, SLICE(""), exchange->log.time_ms).name;
     stop_because(exchange, REASON_CLIENT_TLS,
                  "The client's TLS handshake failed (%s); most likely it does not trust the CA",
                  problem);
-    finish(ticket);
+    finish(exchange);
 }

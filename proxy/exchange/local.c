@@ -1,24 +1,17 @@
-/* What never goes to an origin: CONNECT, and the pages of http://coatcheck.internal/. */
+/* What the proxy answers itself: CONNECT, http://coatcheck.internal/, and SDKs' token requests. */
 #include <stdio.h>
 #include <string.h>
 
 #include "proxy/exchange/internal.h"
-#include "proxy/exchange/reply.h"
+#include "tokenizer/base/json_writer.h"
 
 enum {
-    PAGE_MAX = 1024 * 1024
+    PAGE_MAX = 1024 * 1024,
+    TOKEN_LIFETIME_S = 60 * 60,
 };
 
-bool local_answers(const struct request *request)
-{
-    if (request->question.kind == REQUEST_TUNNEL)
-        return false;
-    return request_is_connect(request) ||
-           strcmp(request->destination.host.name, OWN_HOST_NAME) == 0;
-}
-
 /* Any name gets its tunnel, because no client shows the body of a refused CONNECT. */
-static enum stage open_tunnel(struct exchange *exchange)
+static enum step open_tunnel(struct exchange *exchange)
 {
     const struct request *request = &exchange->request;
     bool keeps_fields = exchange->services->open_key != NULL;
@@ -33,8 +26,8 @@ static enum stage open_tunnel(struct exchange *exchange)
     const struct http_head head = {.status = 200, .phrase = SLICE("Connection established")};
     channel_send_head(exchange->client_channel, &head);
     channel_send_end(exchange->client_channel, NULL);
-    exchange->trail.id[0] = '\0';
-    return STAGE_DONE;
+    exchange->log.id[0] = '\0';
+    return STEP_REPLIED;
 }
 
 static void append_list(struct buffer *page, const char *lead, const struct text_list *list)
@@ -97,8 +90,8 @@ static bool write_page(struct exchange *exchange, struct slice path, struct buff
             buffer_append_text(page, "Nothing has been refused lately.\n");
     } else if (slice_equal(path, SLICE("/"))) {
         buffer_printf(page, "This is coatcheck, and you are the agent %s.\n", request->agent_name);
-        append_secrets(page, exchange->snapshot, agent_record_of(request->agent));
-        append_rules(page, exchange->snapshot, agent_record_of(request->agent));
+        append_secrets(page, exchange_policy(exchange), agent_record_of(request->agent));
+        append_rules(page, exchange_policy(exchange), agent_record_of(request->agent));
         buffer_append_text(page, "\n/why has your latest refusals, and /ca.pem the CA to trust.\n");
     } else {
         return false;
@@ -106,10 +99,9 @@ static bool write_page(struct exchange *exchange, struct slice path, struct buff
     return true;
 }
 
-static enum stage serve_page(struct exchange *exchange)
+static enum step serve_page(struct exchange *exchange)
 {
-    const struct request *request = &exchange->request;
-    struct slice target = request->target;
+    struct slice target = exchange->request.target;
     struct reply reply = {.status = 200, .phrase = "OK", .type = "text/plain; charset=utf-8"};
     SCOPED(buffer_release) struct buffer page = BUFFER_UP_TO(PAGE_MAX);
     if (!write_page(exchange, slice_cut(&target, '?'), &page)) {
@@ -121,13 +113,39 @@ static enum stage serve_page(struct exchange *exchange)
         return stop_without_memory(exchange);
 
     reply.body = buffer_view(&page);
-    reply_send(exchange->client_channel, request->head, &reply);
-    exchange->trail.status = reply.status;
     (void)snprintf(exchange->decision.rule, sizeof exchange->decision.rule, "internal");
-    return STAGE_DONE;
+    return exchange_reply(exchange, &reply);
 }
 
-enum stage local_answer(struct exchange *exchange)
+static enum step answer_locally(struct exchange *exchange)
 {
-    return request_is_connect(&exchange->request) ? open_tunnel(exchange) : serve_page(exchange);
+    if (exchange->request.question.kind == REQUEST_TUNNEL)
+        return STEP_NEXT;
+    if (request_has_method(exchange, "CONNECT"))
+        return open_tunnel(exchange);
+    bool is_own = strcmp(exchange->request.destination.host.name, OWN_HOST_NAME) == 0;
+    return is_own ? serve_page(exchange) : STEP_NEXT;
 }
+
+const struct stage local_stage = {.run = answer_locally};
+
+/* The SDK gets the placeholder as its token, and the real one is minted when it uses that. */
+static enum step reply_with_token(struct exchange *exchange)
+{
+    const struct secret_record *secret = exchange->decision.stands_in_for;
+    if (!secret)
+        return STEP_NEXT;
+    SCOPED(buffer_release) struct buffer body = BUFFER_UP_TO(2 * (size_t)SECRET_LENGTH_MAX);
+    struct json_writer json = {.out = &body};
+    json_open(&json, NULL, '{');
+    json_string(&json, "access_token", secret->placeholder);
+    json_string(&json, "token_type", "Bearer");
+    json_number(&json, "expires_in", TOKEN_LIFETIME_S);
+    json_close(&json, '}');
+    if (body.failed)
+        return stop_without_memory(exchange);
+    return exchange_reply(
+        exchange, &(struct reply){200, "OK", "application/json", .body = buffer_view(&body)});
+}
+
+const struct stage token_reply_stage = {.run = reply_with_token};

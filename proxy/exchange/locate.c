@@ -1,17 +1,17 @@
 #include "proxy/exchange/locate.h"
 
-static struct refusal malformed(const char *message)
+static struct location_fault malformed(const char *message)
 {
-    return (struct refusal){.reason = REASON_BAD_REQUEST, .message = message};
+    return (struct location_fault){.reason = REASON_BAD_REQUEST, .message = message};
 }
 
-static struct refusal mismatch(const char *message)
+static struct location_fault mismatch(const char *message)
 {
-    return (struct refusal){.reason = REASON_HOST_MISMATCH, .message = message};
+    return (struct location_fault){.reason = REASON_HOST_MISMATCH, .message = message};
 }
 
-static struct refusal read_connect(const struct http_head *request, const struct tunnel *tunnel,
-                                   struct location *location)
+static struct location_fault read_connect(const struct http_head *request,
+                                          const struct tunnel *tunnel, struct location *location)
 {
     struct destination named = {0};
     if (tunnel)
@@ -20,17 +20,17 @@ static struct refusal read_connect(const struct http_head *request, const struct
         return malformed("The target of CONNECT is not HOST:PORT");
     location->destination = named;
     location->target = SLICE("");
-    return (struct refusal){0};
+    return (struct location_fault){0};
 }
 
-static struct refusal read_target(const struct http_head *request, const struct tunnel *tunnel,
-                                  struct location *location)
+static struct location_fault read_target(const struct http_head *request,
+                                         const struct tunnel *tunnel, struct location *location)
 {
     struct slice target = request->target;
     bool asterisk =
         slice_equal(target, SLICE("*")) && slice_equal(request->method, SLICE("OPTIONS"));
     if (asterisk || slice_starts_with(target, SLICE("/")))
-        return tunnel ? (struct refusal){0}
+        return tunnel ? (struct location_fault){0}
                       : malformed("This is a proxy: send CONNECT, or a whole URL as the target");
 
     struct destination named;
@@ -42,16 +42,16 @@ static struct refusal read_target(const struct http_head *request, const struct 
     if (tunnel && !destination_equal(&named, &location->destination))
         return mismatch("The target names another destination than the connection is for");
     location->destination = named;
-    return (struct refusal){0};
+    return (struct location_fault){0};
 }
 
 /* RFC 9112 section 3.2. Some clients leave out a port that is not the default. */
-static struct refusal check_host_field(const struct http_head *request,
-                                       const struct destination *destination)
+static struct location_fault check_host_field(const struct http_head *request,
+                                              const struct destination *destination)
 {
     size_t count = http_count(request, SLICE("Host"));
     if (!count && request->version == HTTP_1_0 && destination->host.name[0])
-        return (struct refusal){0};
+        return (struct location_fault){0};
 
     struct host host;
     uint16_t port = 0;
@@ -61,7 +61,7 @@ static struct refusal check_host_field(const struct http_head *request,
         return malformed("The request needs exactly one Host header, with a valid host");
     if (!host_equal(&host, &destination->host) || (port && port != destination->port))
         return mismatch("The Host header names another destination than the one asked for");
-    return (struct refusal){0};
+    return (struct location_fault){0};
 }
 
 /* If Host is missing or bad, check_host_field refuses the request. */

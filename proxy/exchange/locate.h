@@ -1,14 +1,19 @@
 /* Where a request is going. Every name that it gives for that must be the same name. */
 #pragma once
 
+#include "proxy/base/reason.h"
 #include "proxy/exchange/client.h"
-#include "proxy/exchange/refusal.h"
+
+struct location_fault {
+    enum reason reason;  /* REASON_NONE if all is well */
+    const char *message; /* static, for the agent */
+};
 
 struct location {
     struct destination destination; /* its port is 0 if the request names none that can be read */
     struct slice authority;         /* as the target spells it; empty for one in origin form */
     struct slice target;            /* what follows the authority; may be empty or start with `?` */
-    struct refusal refusal;         /* its reason is REASON_NONE if all is well */
+    struct location_fault refusal;
 };
 
 /* `tunnel` is NULL outside one. */

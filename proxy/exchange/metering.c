@@ -56,7 +56,7 @@ static bool add_meter(struct charge *charge, const struct record *record, const 
 /* By the limits as they are now: the client chose how long ago its request began. */
 static bool list_meters(const struct exchange *exchange, struct charge *charge)
 {
-    const struct snapshot *present = exchange->policy->snapshot;
+    const struct snapshot *present = exchange_policy(exchange);
     const struct decision *decision = &exchange->decision;
     for (size_t i = 0; i < decision->secret_count; i++) {
         const char *name = decision->secret_names[i];
@@ -64,10 +64,8 @@ static bool list_meters(const struct exchange *exchange, struct charge *charge)
         if (secret && !add_meter(charge, &secret->record, name, secret->rate, secret->uses))
             return false;
     }
-    const struct agent *agent =
-        snapshot_agent(present, slice_of(agent_name(exchange->request.agent)));
-    const struct agent_record *record = agent ? agent_record_of(agent) : NULL;
-    return !record || add_meter(charge, &record->record, "", record->rate, 0);
+    const struct agent_record *agent = agent_record_of(exchange_agent(exchange));
+    return add_meter(charge, &agent->record, "", agent->rate, 0);
 }
 
 /* False without memory. `*job` is NULL if too many others wait. */
@@ -83,16 +81,14 @@ static bool start_job(struct exchange *exchange, const struct job_type *type,
     return true;
 }
 
-static enum stage stop_uncounted(struct exchange *exchange, const struct error *error)
+static enum step stop_uncounted(struct exchange *exchange, const struct error *error)
 {
     stop_because(exchange, REASON_OVERLOADED,
                  "The request has a limit and cannot be counted; the operator's log says why");
-    (void)snprintf(exchange->decision.detail, sizeof exchange->decision.detail, "%s", error->text);
-    exchange->refusal.detail = exchange->decision.detail;
-    return STAGE_STOPPED;
+    return stop_with_detail(exchange, "%s", error->text);
 }
 
-static enum stage stop_at_limit(struct exchange *exchange, const struct charge *charge)
+static enum step stop_at_limit(struct exchange *exchange, const struct charge *charge)
 {
     const struct meter_verdict *verdict = &charge->verdict;
     const struct meter *meter = &charge->meters.items[verdict->index];
@@ -112,57 +108,57 @@ static enum stage stop_at_limit(struct exchange *exchange, const struct charge *
         exchange, REASON_RATE_LIMITED, "The %s %s is limited to %" PRIu64 "/%s; try again in %u s",
         secret[0] ? "secret" : "agent", secret[0] ? secret : agent_name(exchange->request.agent),
         meter->rate.count, window, seconds);
-    exchange->refusal.retry_after_s = seconds;
-    return STAGE_STOPPED;
+    exchange->retry_after_s = seconds;
+    return STEP_FAILED;
 }
 
-static enum stage start_charge(struct exchange *exchange)
+static enum step start_charge(struct exchange *exchange, struct job **job)
 {
     struct charge charge = {.home = exchange->services->home};
     if (!list_meters(exchange, &charge))
         return stop_uncounted(exchange, &charge.error);
     if (!charge.meters.count)
-        return STAGE_DONE;
-    if (!start_job(exchange, &charging, &charge, &exchange->upload.charge))
+        return STEP_NEXT;
+    if (!start_job(exchange, &charging, &charge, job))
         return stop_without_memory(exchange);
-    if (!exchange->upload.charge)
+    if (!*job)
         task_wake_after(&exchange->task, QUEUE_RETRY_MS);
-    return STAGE_WAITING;
+    return STEP_WAIT;
 }
 
-enum stage metering_charge(struct exchange *exchange)
+/* The state of STAGE_METER is its job. */
+static enum step charge_request(struct exchange *exchange)
 {
-    const struct job *job = exchange->upload.charge;
-    if (!job) {
+    struct job **job = stage_state(exchange, STAGE_METER);
+    if (!*job) {
         bool is_free = !exchange->decision.is_metered &&
                        !agent_record_of(exchange->request.agent)->rate &&
-                       exchange->policy->snapshot == exchange->snapshot;
-        return is_free ? STAGE_DONE : start_charge(exchange);
+                       snapshot_generation(exchange_policy(exchange)) == exchange->generation;
+        return is_free ? STEP_NEXT : start_charge(exchange, job);
     }
-    const struct charge *charge = job_result(job);
+    const struct charge *charge = job_result(*job);
     if (!charge)
-        return STAGE_WAITING;
+        return STEP_WAIT;
     if (!charge->worked)
         return stop_uncounted(exchange, &charge->error);
-    return charge->verdict.outcome == METER_PASSED ? STAGE_DONE : stop_at_limit(exchange, charge);
+    if (charge->verdict.outcome != METER_PASSED)
+        return stop_at_limit(exchange, charge);
+    exchange->upload.took_use = charge->counts_uses;
+    return STEP_NEXT;
 }
 
-bool metering_took_use(const struct exchange *exchange)
+/* A secret that never left gets its use back. If that fails it stays spent, which is safe. */
+static void settle(struct exchange *exchange)
 {
-    const struct job *job = exchange->upload.charge;
-    const struct charge *charge = job ? job_result(job) : NULL;
-    return charge && charge->counts_uses && charge->worked &&
-           charge->verdict.outcome == METER_PASSED;
-}
-
-/* If a refund fails the use stays spent, which errs on the safe side. */
-void metering_settle(struct exchange *exchange)
-{
-    struct upload *upload = &exchange->upload;
-    bool reached_origin = exchange->origin_channel || upload->retries;
+    struct job **job = stage_state(exchange, STAGE_METER);
+    const struct charge *charge = *job ? job_result(*job) : NULL;
     struct job *refund = NULL;
-    if (!reached_origin && metering_took_use(exchange) &&
-        start_job(exchange, &refunding, job_result(upload->charge), &refund))
+    if (charge && charge->counts_uses && charge->worked &&
+        charge->verdict.outcome == METER_PASSED && !exchange->upload.has_connected &&
+        start_job(exchange, &refunding, charge, &refund))
         job_free(&refund);
-    job_free(&upload->charge);
+    job_free(job);
 }
+
+const struct stage meter_stage = {charge_request, .state_size = sizeof(struct job *),
+                                  .release = settle};

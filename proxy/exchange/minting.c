@@ -1,29 +1,41 @@
 /* Gives a request the short-lived tokens that its placeholders stand for. */
-#include <stdio.h>
-
 #include "proxy/base/clock.h"
 #include "proxy/exchange/internal.h"
-#include "proxy/exchange/reply.h"
 #include "proxy/policy/snapshot/tokens.h"
 
 enum {
     /* Longer than a renewal can take, unless its process has been stopped. */
     WAIT_MAX_MS = 45 * 1000,
-    STAND_IN_LIFETIME_S = 60 * 60,
 };
 
-/* As they are now: a renewal's outcome is in a later snapshot than the exchange's. */
+struct minting {
+    int64_t issued_ms[SWAPS_MAX]; /* of each token that was taken, parallel to the joins */
+    int64_t waiting_since_ms;     /* for a renewal; else 0 */
+};
+
+static struct minting *state_of(const struct exchange *exchange)
+{
+    return stage_state(exchange, STAGE_MINT);
+}
+
+/* Where the exchange keeps the token that it has taken. From there it is swapped in, and masked. */
+static struct secret **token_of(struct exchange *exchange, const struct join *join)
+{
+    return &exchange
+                ->values[decision_find_secret(&exchange->decision, join->key->record->record.name)];
+}
+
 static const struct tokens *present_tokens(const struct exchange *exchange, const struct join *join)
 {
-    return tokens_find(exchange->policy->snapshot, &join->key->record->record);
+    return tokens_find(exchange_policy(exchange), &join->key->record->record);
 }
 
 static bool ask(struct exchange *exchange, const struct tokens *tokens, bool doubted,
                 struct error *error)
 {
-    const struct renewal_need need = {exchange->policy->snapshot, tokens->record,
+    const struct renewal_need need = {exchange->list->policy->snapshot, tokens->record,
                                       exchange->request.agent_name, doubted};
-    return renewals_ask(exchange->renewals, &need, error);
+    return renewals_ask(&exchange->list->renewals, &need, error);
 }
 
 /* While this is true, each review wakes the exchange, and so does a new snapshot. */
@@ -34,116 +46,90 @@ static bool keep_waiting(struct minting *minting)
     return clock_steady_ms() - minting->waiting_since_ms < WAIT_MAX_MS;
 }
 
-static enum stage stop_without_token(struct exchange *exchange, const struct tokens *tokens,
-                                     const char *problem)
+static enum step stop_without_token(struct exchange *exchange, const struct tokens *tokens,
+                                    const char *problem)
 {
     stop_because(exchange, REASON_CREDENTIAL_UNAVAILABLE,
                  "No token can be had for %s at present; the operator's log says why",
                  tokens->record->record.name);
-    char *detail = exchange->decision.detail;
-    (void)snprintf(detail, sizeof exchange->decision.detail, "No token for %s: %s",
-                   tokens->record->record.name, problem ? problem : "its renewal failed");
-    exchange->refusal.detail = detail;
-    return STAGE_STOPPED;
+    return stop_with_detail(exchange, "No token for %s: %s", tokens->record->record.name,
+                            problem ? problem : "its renewal failed");
 }
 
-/* From here on the token is swapped in, and masked, as a static secret is. */
-static enum stage take_token(struct exchange *exchange, size_t index, const struct tokens *tokens)
+static enum step await_token(struct exchange *exchange, size_t index)
 {
-    struct decision *decision = &exchange->decision;
-    const struct join *join = &decision->joins[index];
-    struct secret *token = secret_retain(tokens->access_tokens[0]);
-    exchange->minting.taken[index] = (struct taken_token){token, tokens->record->minted.issued_ms};
-    if (!token)
-        return stop_without_memory(exchange);
-
-    struct swap *swap = &decision->plan.swaps[decision->plan.count++];
-    *swap = join->at;
-    swap->value = token;
-    for (size_t i = 0; i < decision->secret_count; i++) {
-        if (decision->secret_names[i] == join->key->record->record.name)
-            decision->secrets[i].value = token;
-    }
-    return STAGE_DONE;
-}
-
-static enum stage await_token(struct exchange *exchange, size_t index)
-{
-    const struct tokens *tokens = present_tokens(exchange, &exchange->decision.joins[index]);
+    struct minting *minting = state_of(exchange);
+    const struct join *join = &exchange->decision.joins[index];
+    const struct tokens *tokens = present_tokens(exchange, join);
     if (!tokens)
         return stop_because(exchange, REASON_SECRET_NOT_GRANTED, "The secret was removed");
     const struct minted *minted = &tokens->record->minted;
     int64_t now_ms = clock_wall_ms();
     /* However short its life, a token serves the requests that waited for it. */
-    bool was_awaited = exchange->minting.waiting_since_ms && minted->expires_ms &&
-                       minted->issued_ms > exchange->trail.time_ms &&
+    bool was_awaited = minting->waiting_since_ms && minted->expires_ms &&
+                       minted->issued_ms > exchange->log.time_ms &&
                        now_ms - minted->issued_ms < WAIT_MAX_MS && !minted->failed_ms;
     struct error error;
     bool can_renew =
         was_awaited || !minted_is_due(minted, now_ms) || ask(exchange, tokens, false, &error);
 
-    if (tokens->access_tokens[0] && (was_awaited || minted_is_usable(minted, now_ms)))
-        return take_token(exchange, index, tokens);
+    if (tokens->access_tokens[0] && (was_awaited || minted_is_usable(minted, now_ms))) {
+        *token_of(exchange, join) = secret_retain(tokens->access_tokens[0]);
+        minting->issued_ms[index] = minted->issued_ms;
+        return STEP_NEXT;
+    }
     if (!can_renew)
         return stop_without_token(exchange, tokens, error.text);
     if (minted_is_resting(minted, now_ms))
         return stop_without_token(exchange, tokens, minted->problem);
-    return keep_waiting(&exchange->minting)
-               ? STAGE_WAITING
+    return keep_waiting(minting)
+               ? STEP_WAIT
                : stop_without_token(exchange, tokens, "its renewal has not come to an end");
 }
 
-enum stage minting_await(struct exchange *exchange)
+static enum step await_tokens(struct exchange *exchange)
 {
-    struct minting *minting = &exchange->minting;
     for (size_t i = 0; i < exchange->decision.join_count; i++) {
-        if (!exchange->decision.joins[i].key->kind->minter || minting->taken[i].token)
+        const struct join *join = &exchange->decision.joins[i];
+        if (!join->key->kind->minter || *token_of(exchange, join))
             continue;
-        enum stage stage = await_token(exchange, i);
-        if (stage != STAGE_DONE)
-            return stage;
+        enum step step = await_token(exchange, i);
+        if (step != STEP_NEXT)
+            return step;
     }
-    minting->waiting_since_ms = 0;
-    return STAGE_DONE;
+    state_of(exchange)->waiting_since_ms = 0;
+    return STEP_NEXT;
 }
 
-bool minting_holds_refusal(struct exchange *exchange)
+static enum step review(struct exchange *exchange)
 {
-    struct minting *minting = &exchange->minting;
+    if (state_of(exchange)->waiting_since_ms)
+        task_wake(&exchange->task);
+    return STEP_NEXT;
+}
+
+const struct stage mint_stage = {await_tokens, .state_size = sizeof(struct minting),
+                                 .review = review};
+
+/* A 401 is held while its token is renewed, so that the client's retry will find the new one. */
+static enum step renew_refused(struct exchange *exchange)
+{
+    struct minting *minting = state_of(exchange);
+    const struct decision *decision = &exchange->decision;
     bool renewing = false;
-    for (size_t i = 0; i < exchange->decision.join_count; i++) {
+    for (size_t i = 0; exchange->download.head->status == 401 && i < decision->join_count; i++) {
+        const struct join *join = &decision->joins[i];
         const struct tokens *tokens =
-            minting->taken[i].token ? present_tokens(exchange, &exchange->decision.joins[i]) : NULL;
+            *token_of(exchange, join) ? present_tokens(exchange, join) : NULL;
         struct error ignored;
-        renewing |= tokens && tokens->record->minted.issued_ms == minting->taken[i].issued_ms &&
+        renewing |= tokens && tokens->record->minted.issued_ms == minting->issued_ms[i] &&
                     minted_may_doubt(&tokens->record->minted, clock_wall_ms()) &&
                     ask(exchange, tokens, true, &ignored);
     }
     if (renewing && keep_waiting(minting))
-        return true;
+        return STEP_WAIT;
     minting->waiting_since_ms = 0;
-    return false;
+    return STEP_NEXT;
 }
 
-enum stage minting_stand_in(struct exchange *exchange)
-{
-    const struct secret_record *secret = exchange->decision.stands_in_for;
-    SCOPED(buffer_release) struct buffer body = BUFFER_UP_TO(2 * (size_t)SECRET_LENGTH_MAX);
-    buffer_printf(&body, "{\"access_token\":\"%s\",\"token_type\":\"Bearer\",\"expires_in\":%d}",
-                  secret->placeholder, STAND_IN_LIFETIME_S);
-    if (body.failed)
-        return stop_without_memory(exchange);
-    const struct reply reply = {
-        .status = 200, .phrase = "OK", .type = "application/json", .body = buffer_view(&body)};
-    reply_send(exchange->client_channel, exchange->request.head, &reply);
-    exchange->trail.status = reply.status;
-    exchange->upload.phase = UPLOAD_OVER;
-    exchange->download.phase = DOWNLOAD_OVER;
-    return STAGE_DONE;
-}
-
-void minting_release(struct minting *minting)
-{
-    for (size_t i = 0; i < COUNT_OF(minting->taken); i++)
-        secret_free(&minting->taken[i].token);
-}
+const struct stage renew_stage = {.run = renew_refused};

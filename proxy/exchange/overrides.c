@@ -28,6 +28,12 @@ struct overrides {
     uint64_t total;
 };
 
+/* NULL unless the body is being read. Few are, so the reader has an allocation of its own. */
+static struct overrides **state_of(const struct exchange *exchange)
+{
+    return stage_state(exchange, STAGE_HOLD_FORM);
+}
+
 static bool is_open_question(const struct request *request, struct form_reader *reader)
 {
     const struct policy_request *question = &request->question;
@@ -36,39 +42,38 @@ static bool is_open_question(const struct request *request, struct form_reader *
             (methods_only_reads(question->method) && !question->has_content));
 }
 
-static enum stage start(struct exchange *exchange)
+static enum step start(struct exchange *exchange)
 {
-    struct upload *upload = &exchange->upload;
     const struct policy_request *question = &exchange->request.question;
     struct form_reader reader;
-    if (upload->overrides || !exchange->decision.minds_methods ||
+    if (*state_of(exchange) || !exchange->decision.minds_methods ||
         !is_open_question(&exchange->request, &reader))
-        return STAGE_DONE;
+        return STEP_NEXT;
     struct budget *budget = account_memory(exchange->client->account);
-    struct overrides *self = upload->overrides = unpack_allocate(budget, sizeof *self);
+    struct overrides *self = *state_of(exchange) = unpack_allocate(budget, sizeof *self);
     if (!self)
         return stop_without_memory(exchange);
     *self = (struct overrides){.budget = budget};
     self->is_form = form_reader_start(&self->as_sent, question->method, &question->message);
     self->decoded = self->as_sent;
-    return STAGE_DONE;
+    return STEP_NEXT;
 }
 
-void overrides_release(struct exchange *exchange)
+static void release(struct exchange *exchange)
 {
-    struct overrides *self = exchange->upload.overrides;
+    struct overrides *self = *state_of(exchange);
     if (!self)
         return;
     chain_free(&self->chain);
     unpack_free(self->budget, self->scratch);
     unpack_free(self->budget, self);
-    exchange->upload.overrides = NULL;
+    *state_of(exchange) = NULL;
 }
 
 /* At the guard's first output, which settles whether the body goes on decoded. */
 static bool open_codings(struct exchange *exchange)
 {
-    struct overrides *self = exchange->upload.overrides;
+    struct overrides *self = *state_of(exchange);
     struct relay *relay = &exchange->upload.relay;
     self->has_begun = true;
     if (relay->framer || guard_commit(relay->guard))
@@ -115,9 +120,9 @@ static bool read_piece(struct overrides *self, struct slice *rest, size_t *work)
 }
 
 /* Reads all that the guard has cleared, in turns that leave the loop to others. */
-static enum stage read_cleared(struct exchange *exchange)
+static enum step read_cleared(struct exchange *exchange)
 {
-    struct overrides *self = exchange->upload.overrides;
+    struct overrides *self = *state_of(exchange);
     const struct relay *relay = &exchange->upload.relay;
     const struct http_head *head = exchange->request.head;
     struct slice rest = slice_drop(buffer_view(&relay->cleared), self->read);
@@ -126,7 +131,7 @@ static enum stage read_cleared(struct exchange *exchange)
     for (size_t work = 0; rest.length || (self->chain && !chain_is_idle(self->chain));) {
         if (work >= BYTES_PER_TURN) {
             task_wake_after(&exchange->task, 0);
-            return STAGE_WAITING;
+            return STEP_WAIT;
         }
         if (!read_piece(self, &rest, &work))
             return stop_without_memory(exchange);
@@ -136,13 +141,13 @@ static enum stage read_cleared(struct exchange *exchange)
         form_reader_finish(&self->as_sent);
         form_reader_finish(&self->decoded);
     }
-    return STAGE_DONE;
+    return STEP_NEXT;
 }
 
 /* Adds what is known by now to the request's question, and tells whether that changed it. */
 static bool note_findings(struct exchange *exchange)
 {
-    const struct overrides *self = exchange->upload.overrides;
+    const struct overrides *self = *state_of(exchange);
     const struct relay *relay = &exchange->upload.relay;
     struct policy_request *question = &exchange->request.question;
     const struct policy_request before = *question;
@@ -156,69 +161,95 @@ static bool note_findings(struct exchange *exchange)
            question->body_overrides != before.body_overrides;
 }
 
-static enum stage stop_for_late_method(struct exchange *exchange)
+static enum step stop_for_late_method(struct exchange *exchange)
 {
     return stop_because(exchange, REASON_RULE_DENIED,
                         "The body makes this request count as one of another method, too late for "
                         "the checks or the approval which that needs; put _method first in a form");
 }
 
-enum stage overrides_hold(struct exchange *exchange)
+/* Waits for as much of the body as is judged before the head goes. */
+static enum step hold_form(struct exchange *exchange)
 {
     struct upload *upload = &exchange->upload;
-    if (start(exchange) != STAGE_DONE)
-        return STAGE_STOPPED;
+    if (start(exchange) != STEP_NEXT)
+        return STEP_FAILED;
+    struct overrides *self = *state_of(exchange);
     /* The client of a stream of messages may send no more until it has been answered. */
-    if (!upload->overrides || upload->relay.ended || upload->relay.framer)
-        return STAGE_DONE;
+    if (!self || upload->relay.ended || upload->relay.framer)
+        return STEP_NEXT;
     const struct http_head *head = exchange->request.head;
     bool is_sized = head->body == HTTP_BODY_SIZED;
     size_t limit = is_sized && head->length > DECIDE_BODY_MAX ? GUARD_WHOLE_MAX : DECIDE_BODY_MAX;
-    if (!upload->overrides->is_form)
+    if (!self->is_form)
         limit = 0;
     if (buffer_length(&upload->relay.cleared) > limit)
-        return STAGE_DONE;
-    enum stage stage = upload_hold_body(exchange, limit);
-    upload->overrides->is_awaited = stage == STAGE_WAITING && !is_sized;
-    if (!upload->overrides->is_awaited ||
-        clock_steady_ms() - exchange->trail.started_ms < PATIENCE_MS)
-        return stage;
-    upload->overrides->is_awaited = false;
-    return STAGE_DONE;
+        return STEP_NEXT;
+    enum step step = request_hold_body(exchange, limit);
+    self->is_awaited = step == STEP_WAIT && !is_sized;
+    if (!self->is_awaited || clock_steady_ms() - exchange->log.started_ms < PATIENCE_MS)
+        return step;
+    self->is_awaited = false;
+    return STEP_NEXT;
 }
 
-bool overrides_are_awaited(const struct exchange *exchange)
+/* Whether a change of policy has given methods a say in a body that is under way, and not read. */
+static bool goes_unread(const struct exchange *exchange)
 {
-    return exchange->upload.overrides && exchange->upload.overrides->is_awaited;
+    const struct request *request = &exchange->request;
+    const struct snapshot *policy = exchange_policy(exchange);
+    struct form_reader reader;
+    /* A request that waits for a person is decided again before any of it goes. */
+    return snapshot_generation(policy) != exchange->generation && !exchange->upload.relay.ended &&
+           exchange->request_at != STAGE_APPROVE && request->question.kind == REQUEST_HTTP &&
+           is_open_question(request, &reader) &&
+           decide_minds_methods(policy, request->agent, &request->question, &exchange->decision,
+                                clock_wall_ms());
 }
 
-enum stage overrides_judge(struct exchange *exchange, bool *has_decided)
+static enum step review(struct exchange *exchange)
 {
-    *has_decided = false;
-    if (start(exchange) != STAGE_DONE)
-        return STAGE_STOPPED;
-    if (!exchange->upload.overrides)
-        return STAGE_DONE;
-    enum stage stage = read_cleared(exchange);
-    if (stage != STAGE_DONE || !note_findings(exchange))
-        return stage;
-    *has_decided = true;
+    const struct overrides *self = *state_of(exchange);
+    if (!self && goes_unread(exchange))
+        return stop_because(exchange, REASON_RULE_DENIED,
+                            "A rule on methods came while this body was under way; send it again");
+    if (self && self->is_awaited)
+        task_wake(&exchange->task);
+    return STEP_NEXT;
+}
+
+const struct stage hold_form_stage = {hold_form, .state_size = sizeof(struct overrides *),
+                                      .review = review, .release = release};
+
+/* A method that the body names may bring in a rule that wants all of the body. */
+static enum step judge_form(struct exchange *exchange)
+{
+    if (start(exchange) != STEP_NEXT)
+        return STEP_FAILED;
+    if (!*state_of(exchange))
+        return STEP_NEXT;
+    enum step step = read_cleared(exchange);
+    if (step != STEP_NEXT || !note_findings(exchange))
+        return step;
     const struct policy_request *question = &exchange->request.question;
-    if (admit_decide(exchange, question->body, question->message.body) != STAGE_DONE)
-        return STAGE_STOPPED;
+    if (exchange_decide(exchange, question->body, question->message.body) != STEP_NEXT)
+        return STEP_FAILED;
     /* The person who said yes may not have seen this part of the body. */
     if (exchange->upload.is_approved && exchange->decision.ask.state == ASK_HOLDS)
         return stop_for_late_method(exchange);
-    return admit_again(exchange, clock_wall_ms());
+    return exchange_reauthorize(exchange) == STEP_NEXT ? STEP_REWIND : STEP_FAILED;
 }
 
+const struct stage judge_form_stage = {judge_form, .rewinds_to = STAGE_HOLD_FORM};
+
 /* The head has gone, so the request can only go on as it was decided, or be cut. */
-static enum stage judge_under_way(struct exchange *exchange)
+static enum step judge_under_way(struct exchange *exchange)
 {
     const struct request *request = &exchange->request;
     struct decision *before = &exchange->decision;
     struct decision now;
-    decide(exchange->snapshot, request->agent, &request->question, exchange->trail.time_ms, &now);
+    decide(exchange_policy(exchange), exchange_agent(exchange), &request->question,
+           exchange->log.time_ms, &now);
     before->other_methods = now.other_methods;
     if (now.reason)
         return stop_because(exchange, now.reason, "%s", now.message);
@@ -226,45 +257,35 @@ static enum stage judge_under_way(struct exchange *exchange)
         now.permit.allow_private != before->permit.allow_private ||
         (!exchange->sealed && now.secret_count != before->secret_count))
         return stop_for_late_method(exchange);
-    return admit_again(exchange, clock_wall_ms());
+    return exchange_reauthorize(exchange);
 }
 
-enum stage overrides_pump(struct exchange *exchange)
+/* It leaves to STAGE_SEND_BODY only what the relay holds at the end, all of which has been read. */
+static enum step send_form(struct exchange *exchange)
 {
     struct relay *relay = &exchange->upload.relay;
-    enum stage source = STAGE_DONE;
-    while (exchange->upload.overrides) {
-        enum stage stage = read_cleared(exchange);
-        if (stage == STAGE_DONE && note_findings(exchange))
-            stage = judge_under_way(exchange);
-        if (stage != STAGE_DONE)
-            return stage;
+    enum step source = STEP_NEXT;
+    while (*state_of(exchange) && !exchange->upload.goes_with_head &&
+           !channel_is_gone(exchange->origin_channel)) {
+        enum step step = read_cleared(exchange);
+        if (step == STEP_NEXT && note_findings(exchange))
+            step = judge_under_way(exchange);
+        if (step != STEP_NEXT)
+            return step;
         if (relay->ended) {
-            overrides_release(exchange);
+            release(exchange);
             break;
         }
         relay_send_cleared(relay, exchange->origin_channel);
         relay_drop_cleared(relay);
-        exchange->upload.overrides->read = 0;
-        if (source == STAGE_WAITING || !channel_has_credit(exchange->origin_channel))
-            return STAGE_WAITING;
+        (*state_of(exchange))->read = 0;
+        if (source == STEP_WAIT || !channel_has_credit(exchange->origin_channel))
+            return STEP_WAIT;
         source = stop_if_relay_failed(exchange, relay, relay_hold(relay, 0));
-        if (source == STAGE_STOPPED)
+        if (source == STEP_FAILED)
             return source;
     }
-    return STAGE_DONE;
+    return STEP_NEXT;
 }
 
-bool overrides_go_unread(const struct exchange *exchange, int64_t wall_ms)
-{
-    const struct upload *upload = &exchange->upload;
-    const struct request *request = &exchange->request;
-    const struct snapshot *current = exchange->policy->snapshot;
-    struct form_reader reader;
-    /* A request that waits for a person is decided again before any of it goes. */
-    return current != exchange->snapshot && !upload->overrides && !upload->relay.ended &&
-           upload->phase != UPLOAD_ASKING && request->question.kind == REQUEST_HTTP &&
-           is_open_question(request, &reader) &&
-           decide_minds_methods(current, request->agent, &request->question, &exchange->decision,
-                                wall_ms);
-}
+const struct stage send_form_stage = {.run = send_form};

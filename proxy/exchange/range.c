@@ -11,19 +11,134 @@
  * range in the first 64 KiB start at 0, where it is decoded. A later one is scanned as plain bytes,
  * like the middle of an archive.
  */
+#include <pthread.h>
+#include <sodium.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proxy/base/clock.h"
 #include "proxy/exchange/internal.h"
-#include "proxy/inspect/framer_grpc.h"
+#include "proxy/http/byte_range.h"
 #include "tokenizer/swap/slot.h"
 #include "tokenizer/unpack/coding.h"
 
 enum {
     /*
      * A file that would be judged whole is fetched whole for any range, and so gets the same masks.
-     * In a longer one no mask reaches further than one window of the sieve. The margin depends on
+     * In a longer one no mask reaches further than one window of the scanner. The margin depends on
      * no secret, since an origin may tell the agent what it was asked for.
      */
     MARGIN = GUARD_WHOLE_MAX,
+    CUTS_KEPT = 1024,
+    /* Longer than a downloader goes on trying. Once the key is rotated, the file may pass again. */
+    CUT_KEPT_MS = 60 * 60 * 1000,
 };
+
+/* One version of a file at one address. */
+struct file_version {
+    unsigned char digest[16];
+    uint64_t length; /* BYTES_UNBOUNDED if the response does not tell */
+};
+
+struct ranging {
+    enum {
+        RANGE_SENT_NONE,
+        RANGE_SENT_UNCHANGED, /* it does not ask for a file's bytes */
+        RANGE_SENT_WIDENED
+    } sent;
+    struct byte_range asked;
+    struct file_version file;   /* that the origin answered with; {0} if that is none */
+    uint64_t file_length;       /* once a 416 has told it; else 0 */
+    struct relay_part part;     /* what the client gets of the origin's body; {0} for all */
+    char text[RANGE_TEXT_SIZE]; /* the Range that goes out, and then the Content-Range */
+};
+
+static struct ranging *state_of(const struct exchange *exchange)
+{
+    return stage_state(exchange, STAGE_RETRY_RANGE);
+}
+
+/*
+ * The files whose download was lately cut for a secret, across all workers. A downloader answers a
+ * cut by asking for the rest, and the rest of an archive cannot be opened without its start.
+ */
+struct cut_files {
+    pthread_mutex_t lock;
+    size_t count; /* of all that were ever added; the oldest give way */
+    struct cut_file {
+        struct file_version file;
+        int64_t until_ms;
+    } cuts[CUTS_KEPT];
+};
+
+struct cut_files *cut_files_new(void)
+{
+    struct cut_files *files = calloc(1, sizeof *files);
+    if (files)
+        pthread_mutex_init(&files->lock, NULL);
+    return files;
+}
+
+void cut_files_free(struct cut_files **files)
+{
+    if (*files)
+        pthread_mutex_destroy(&(*files)->lock);
+    free(*files);
+    *files = NULL;
+}
+
+static void absorb(crypto_generichash_state *state, struct slice bytes)
+{
+    crypto_generichash_update(state, (const unsigned char *)&bytes.length, sizeof bytes.length);
+    crypto_generichash_update(state, (const unsigned char *)bytes.data, bytes.length);
+}
+
+static struct file_version file_version_of(const struct destination *destination,
+                                           struct slice target, const struct http_head *response,
+                                           uint64_t length)
+{
+    struct file_version file = {.length = length};
+    crypto_generichash_state state;
+    crypto_generichash_init(&state, NULL, 0, sizeof file.digest);
+    absorb(&state, slice_of(destination->host.name));
+    absorb(&state, (struct slice){(const char *)&destination->port, sizeof destination->port});
+    absorb(&state, target);
+    absorb(&state, http_value(response, SLICE("ETag")));
+    crypto_generichash_final(&state, file.digest, sizeof file.digest);
+    return file;
+}
+
+static bool may_be_same(struct file_version a, struct file_version b)
+{
+    return memcmp(a.digest, b.digest, sizeof a.digest) == 0 &&
+           (a.length == b.length || a.length == BYTES_UNBOUNDED || b.length == BYTES_UNBOUNDED);
+}
+
+static bool was_cut(const struct exchange *exchange)
+{
+    struct cut_files *files = exchange->services->cut_files;
+    struct file_version file = state_of(exchange)->file;
+    bool found = false;
+    pthread_mutex_lock(&files->lock);
+    for (size_t i = 0; file.length && i < files->count && i < CUTS_KEPT && !found; i++)
+        found =
+            may_be_same(files->cuts[i].file, file) && clock_steady_ms() < files->cuts[i].until_ms;
+    pthread_mutex_unlock(&files->lock);
+    return found;
+}
+
+enum step range_check_body(struct exchange *exchange, enum relay_status status)
+{
+    struct cut_files *files = exchange->services->cut_files;
+    struct file_version file = state_of(exchange)->file;
+    if (status == RELAY_LEAK && file.length) {
+        pthread_mutex_lock(&files->lock);
+        files->cuts[files->count++ % CUTS_KEPT] =
+            (struct cut_file){file, clock_steady_ms() + CUT_KEPT_MS};
+        pthread_mutex_unlock(&files->lock);
+    }
+    return stop_if_relay_failed(exchange, &exchange->download.relay, status);
+}
 
 static const char WAS_CUT[] = "a download of this file was cut for one; ask for it whole";
 
@@ -96,11 +211,6 @@ static bool has_length(const struct http_head *head, uint64_t length)
     return head->body == HTTP_BODY_SIZED && head->length == length;
 }
 
-static bool has_method(const struct exchange *exchange, struct slice method)
-{
-    return slice_equal(exchange->request.head->method, method);
-}
-
 /*
  * On a write, a range says where to write, and in Azure's lists of pages it says which to list.
  * Neither may change, and the answer to HEAD has no bytes.
@@ -108,8 +218,8 @@ static bool has_method(const struct exchange *exchange, struct slice method)
 static bool reads_bytes(const struct exchange *exchange)
 {
     struct slice target = exchange->request.target;
-    return !has_method(exchange, SLICE("HEAD")) && !has_method(exchange, SLICE("PUT")) &&
-           !has_method(exchange, SLICE("PATCH")) && !has_method(exchange, SLICE("DELETE")) &&
+    return !request_has_method(exchange, "HEAD") && !request_has_method(exchange, "PUT") &&
+           !request_has_method(exchange, "PATCH") && !request_has_method(exchange, "DELETE") &&
            !slice_contains(target, SLICE("comp=pagelist")) &&
            !slice_contains(target, SLICE("comp=rangelist"));
 }
@@ -164,7 +274,7 @@ static void widen(struct ranging *ranging, struct http_head *head)
 
 bool range_prepare_request(struct exchange *exchange, struct http_head *head)
 {
-    struct ranging *ranging = &exchange->download.ranging;
+    struct ranging *ranging = state_of(exchange);
     size_t count = 0;
     bool counts_records = true;
     for (size_t i = 0; i < head->field_count; i++) {
@@ -176,7 +286,7 @@ bool range_prepare_request(struct exchange *exchange, struct http_head *head)
     if (!counts_records && http_find(head, SLICE("Accept-Encoding")) &&
         !ask_for_no_coding(exchange, head))
         return false;
-    if (!count || !download_answers_secret(exchange))
+    if (!count || !exchange_carries_secret(exchange))
         return true;
     bool is_understood = read_asked(head, &ranging->asked);
     if (counts_records || !reads_bytes(exchange) ||
@@ -196,7 +306,7 @@ bool range_prepare_request(struct exchange *exchange, struct http_head *head)
 
 void range_prepare_trailers(const struct exchange *exchange, struct http_head *trailers)
 {
-    if (trailers && download_answers_secret(exchange))
+    if (trailers && exchange_carries_secret(exchange))
         remove_fields(trailers, names_range);
 }
 
@@ -206,30 +316,35 @@ static bool read_content_range(const struct http_head *head, struct content_rang
            content_range_parse(http_value(head, SLICE("Content-Range")), got);
 }
 
-bool range_retry(struct exchange *exchange, const struct http_head *head)
+/* Some origins refuse a margin that passes the file's end. Then we ask again, up to that end. */
+static enum step retry_range(struct exchange *exchange)
 {
-    struct ranging *ranging = &exchange->download.ranging;
+    struct ranging *ranging = state_of(exchange);
+    const struct http_head *head = exchange->download.head;
     struct content_range got;
     if (head->status != 416 || ranging->sent != RANGE_SENT_WIDENED || ranging->file_length ||
-        !has_method(exchange, SLICE("GET")) || metering_took_use(exchange) ||
+        !request_has_method(exchange, "GET") || exchange->upload.took_use ||
         !read_content_range(head, &got))
-        return false;
+        return STEP_NEXT;
     struct byte_span wanted = byte_range_resolve(ranging->asked, got.total);
     if (wanted.start >= wanted.end)
-        return false;
+        return STEP_NEXT;
     ranging->file_length = got.total;
-    return upload_retry(exchange, FAULT_REFUSED);
+    return resend_prepare(exchange, FAULT_REFUSED) ? STEP_REWIND : STEP_NEXT;
 }
 
-static enum stage withhold(struct exchange *exchange, const char *why)
+const struct stage retry_range_stage = {retry_range, .rewinds_to = STAGE_MINT,
+                                        .state_size = sizeof(struct ranging)};
+
+static enum step withhold(struct exchange *exchange, const char *why)
 {
     return stop_because(exchange, REASON_UNSCANNABLE,
                         "The response is a part of a file, and could hold a piece of a secret: %s",
                         why);
 }
 
-static enum stage answer_unsatisfiable(struct exchange *exchange, struct http_head *head,
-                                       uint64_t total)
+static enum step answer_unsatisfiable(struct exchange *exchange, struct http_head *head,
+                                      uint64_t total)
 {
     head->status = 416;
     head->phrase = SLICE("Range Not Satisfiable");
@@ -237,8 +352,8 @@ static enum stage answer_unsatisfiable(struct exchange *exchange, struct http_he
     head->length = 0;
     remove_fields(head, describes_file);
     struct slice value =
-        content_range_format((struct byte_span){0}, total, exchange->download.ranging.text);
-    return http_add(head, SLICE("Content-Range"), value) ? STAGE_DONE
+        content_range_format((struct byte_span){0}, total, state_of(exchange)->text);
+    return http_add(head, SLICE("Content-Range"), value) ? STEP_NEXT
                                                          : stop_without_memory(exchange);
 }
 
@@ -247,7 +362,8 @@ static bool is_all(struct content_range got)
     return !got.span.start && got.span.end == got.total;
 }
 
-bool range_starts_midway(const struct http_head *head)
+/* Whether a response holds bytes of a file, but not its first. */
+static bool starts_midway(const struct http_head *head)
 {
     struct content_range got;
     return head->status == 206 &&
@@ -256,7 +372,7 @@ bool range_starts_midway(const struct http_head *head)
                 : http_lists(head, SLICE("Content-Type"), SLICE("multipart/byteranges")));
 }
 
-bool range_is_part(const struct http_head *head)
+static bool is_part(const struct http_head *head)
 {
     struct content_range got;
     return read_content_range(head, &got) && got.names_bytes && got.span.start < got.span.end &&
@@ -280,10 +396,10 @@ static bool may_change_length(const struct exchange *exchange, const struct http
     return (exchange->decision.masked_fields.keys[0] && is_coded(head)) || grpc_is_body_of(head);
 }
 
-static enum stage cut_to_asked(struct exchange *exchange, struct http_head *head,
-                               struct content_range got)
+static enum step cut_to_asked(struct exchange *exchange, struct http_head *head,
+                              struct content_range got)
 {
-    struct ranging *ranging = &exchange->download.ranging;
+    struct ranging *ranging = state_of(exchange);
     uint64_t length = got.span.end - got.span.start;
     if (head->body == HTTP_BODY_SIZED && head->length != length)
         return withhold(exchange, "its length is not that of its Content-Range");
@@ -302,7 +418,7 @@ static enum stage cut_to_asked(struct exchange *exchange, struct http_head *head
         return stop_without_memory(exchange);
     /* No margin is cut off only where the file ends, so this is all of the file. */
     if (answer.end - answer.start == length)
-        return STAGE_DONE;
+        return STEP_NEXT;
     if (may_change_length(exchange, head))
         return withhold(exchange, "it is compressed; ask for it whole");
     remove_fields(head, may_digest_part);
@@ -313,7 +429,7 @@ static enum stage cut_to_asked(struct exchange *exchange, struct http_head *head
     ranging->part = (struct relay_part){.body_length = length,
                                         .start = answer.start - got.span.start,
                                         .end = answer.end - got.span.start};
-    return STAGE_DONE;
+    return STEP_NEXT;
 }
 
 /*
@@ -322,11 +438,11 @@ static enum stage cut_to_asked(struct exchange *exchange, struct http_head *head
  */
 static bool is_whole_for_margin(const struct exchange *exchange, const struct http_head *head)
 {
-    struct byte_range asked = exchange->download.ranging.asked;
+    struct byte_range asked = state_of(exchange)->asked;
     struct byte_range wide = byte_range_widen(asked, MARGIN);
     struct byte_span wanted = byte_range_resolve(asked, head->length);
     return head->status == 200 && head->body == HTTP_BODY_SIZED &&
-           !may_change_length(exchange, head) && has_method(exchange, SLICE("GET")) &&
+           !may_change_length(exchange, head) && request_has_method(exchange, "GET") &&
            http_lists(head, SLICE("Accept-Ranges"), SLICE("bytes")) &&
            !http_find(head, SLICE("Content-Range")) &&
            !http_find(exchange->request.head, SLICE("If-Range")) &&
@@ -338,12 +454,12 @@ static bool is_whole_for_margin(const struct exchange *exchange, const struct ht
 static bool is_page(const struct exchange *exchange, const struct http_head *head)
 {
     struct slice stated = http_value(head, SLICE("Content-Range"));
-    if (exchange->download.ranging.sent == RANGE_SENT_WIDENED ||
+    if (state_of(exchange)->sent == RANGE_SENT_WIDENED ||
         http_count(head, SLICE("Content-Range")) > 1 ||
         slice_starts_with_nocase(stated, SLICE("bytes")) ||
         http_lists(head, SLICE("Content-Type"), SLICE("multipart/byteranges")))
         return false;
-    return stated.length || exchange->download.ranging.sent == RANGE_SENT_NONE;
+    return stated.length || state_of(exchange)->sent == RANGE_SENT_NONE;
 }
 
 static uint64_t length_of_file(const struct http_head *head)
@@ -354,35 +470,22 @@ static uint64_t length_of_file(const struct http_head *head)
     return head->body == HTTP_BODY_SIZED ? head->length : BYTES_UNBOUNDED;
 }
 
-void range_note_cut(const struct exchange *exchange)
-{
-    if (exchange->download.ranging.file.length)
-        cut_files_add(exchange->services->cut_files, exchange->download.ranging.file);
-}
-
-static bool was_cut(const struct exchange *exchange)
-{
-    struct file_version file = exchange->download.ranging.file;
-    return file.length && cut_files_have(exchange->services->cut_files, file);
-}
-
-enum stage range_accept_response(struct exchange *exchange, struct http_head *head)
+static enum step fit_response(struct exchange *exchange, struct http_head *head)
 {
     /* A coded body is cut for a secret whoever asked, and the rest of it could not be decoded. */
-    bool answers_secret = download_answers_secret(exchange);
+    bool answers_secret = exchange_carries_secret(exchange);
     if ((!answers_secret && !is_coded(head)) || (head->status != 200 && head->status != 206))
-        return STAGE_DONE;
+        return STEP_NEXT;
     /* Only a margin brings all of a short file here for any range, to be judged whole. */
     uint64_t length = length_of_file(head);
-    struct file_version *file = &exchange->download.ranging.file;
+    struct file_version *file = &state_of(exchange)->file;
     if (length > GUARD_WHOLE_MAX || !answers_secret)
         *file =
             file_version_of(&exchange->request.destination, exchange->request.target, head, length);
     if (!answers_secret)
-        return range_starts_midway(head) && was_cut(exchange) ? withhold(exchange, WAS_CUT)
-                                                              : STAGE_DONE;
+        return starts_midway(head) && was_cut(exchange) ? withhold(exchange, WAS_CUT) : STEP_NEXT;
 
-    bool is_widened = exchange->download.ranging.sent == RANGE_SENT_WIDENED;
+    bool is_widened = state_of(exchange)->sent == RANGE_SENT_WIDENED;
     if (is_widened && is_whole_for_margin(exchange, head)) {
         head->status = 206;
         head->phrase = SLICE("Partial Content");
@@ -393,29 +496,48 @@ enum stage range_accept_response(struct exchange *exchange, struct http_head *he
 
     struct content_range got;
     bool is_stated = read_content_range(head, &got) && got.span.start < got.span.end;
-    bool may_be_part = head->status == 206 || is_widened ||
-                       (exchange->download.ranging.sent == RANGE_SENT_UNCHANGED &&
-                        has_method(exchange, SLICE("GET")));
+    bool may_be_part =
+        head->status == 206 || is_widened ||
+        (state_of(exchange)->sent == RANGE_SENT_UNCHANGED && request_has_method(exchange, "GET"));
     /* Whatever the unit and the status claim, a body with one byte for each position is bytes. */
     bool is_bytes = is_stated && (has_length(head, got.span.end - got.span.start) ||
                                   (got.names_bytes && may_be_part));
     if (head->status == 200 && (!is_bytes || is_all(got) || has_length(head, got.total)))
-        return STAGE_DONE;
+        return STEP_NEXT;
     if (is_bytes && !is_all(got) && was_cut(exchange))
         return withhold(exchange, WAS_CUT);
     if (is_bytes && is_widened)
         return cut_to_asked(exchange, head, got);
     if (is_bytes ? is_all(got) : is_page(exchange, head))
-        return STAGE_DONE;
+        return STEP_NEXT;
 
     /* S3 marks the parts in which a file was uploaded. A reader cannot move their edges. */
-    if (exchange->download.ranging.sent == RANGE_SENT_NONE &&
+    if (state_of(exchange)->sent == RANGE_SENT_NONE &&
         http_find(head, SLICE("X-Amz-Mp-Parts-Count")))
-        return STAGE_DONE;
+        return STEP_NEXT;
     if (head->body == HTTP_BODY_NONE) {
         remove_fields(head, may_digest_part);
-        return STAGE_DONE;
+        return STEP_NEXT;
     }
     return withhold(exchange, is_bytes ? "ask for it whole, or by GET with a Range of bytes"
                                        : "it has no one Content-Range that can be read");
+}
+
+enum step range_open_response(struct exchange *exchange)
+{
+    struct http_head *head = exchange->download.head;
+    struct relay *relay = &exchange->download.relay;
+    struct guard_options options = response_guard_options(exchange);
+    options.labels = starts_midway(head) ? GUARD_LABELS_MIDWAY : GUARD_LABELS_HINT;
+    if (fit_response(exchange, head) != STEP_NEXT)
+        return STEP_FAILED;
+    if (!relay_start(relay, exchange->origin_channel, head, options, &exchange->task))
+        return stop_without_memory(exchange);
+    relay->part = state_of(exchange)->part;
+    /* A part cannot go on decoded, since its range counts coded bytes. A secret in it is a leak. */
+    if (relay->guard && (relay->part.body_length || is_part(head))) {
+        (void)guard_commit(relay->guard);
+        relay->form_is_open = false;
+    }
+    return STEP_NEXT;
 }

@@ -65,41 +65,51 @@ static bool read_note(const struct exchange *exchange, const struct http_head *h
 {
     SCOPED(buffer_release) struct buffer challenges = BUFFER_UP_TO(HTTP_HEAD_MAX);
     http_join(head, SLICE("WWW-Authenticate"), &challenges);
-    const struct scan_rules rules = screen_rules_for_records(exchange);
+    const struct scan_rules rules = exchange_record_rules(exchange);
     struct scan_rules carried = rules;
-    carried.own = exchange->download.short_secrets;
+    carried.own = exchange->download.own_values;
     return realms_read_challenge(&exchange->request.question, buffer_view(&challenges),
                                  http_find(head, SLICE("Docker-Distribution-Api-Version")), note) &&
            scan_text(&rules, buffer_view(note)) == SCAN_CLEAN &&
            scan_text(&carried, buffer_view(note)) == SCAN_CLEAN;
 }
 
-bool registry_holds_challenge(struct exchange *exchange, const struct http_head *head)
+/* A 401 waits until its realm is stored, so that every process knows of it in time. */
+static enum step note_realm(struct exchange *exchange)
 {
-    struct registry *state = &exchange->registry;
-    if (state->job)
-        return !job_result(state->job);
+    const struct http_head *head = exchange->download.head;
+    struct job **job = stage_state(exchange, STAGE_NOTE_REALM);
+    if (*job)
+        return job_result(*job) ? STEP_NEXT : STEP_WAIT;
     SCOPED(buffer_release) struct buffer note = BUFFER_UP_TO(REALM_NOTE_MAX - 1);
-    if (!read_note(exchange, head, &note))
-        return false;
+    if (head->status != 401 || !read_note(exchange, head, &note))
+        return STEP_NEXT;
     const struct request *request = &exchange->request;
     SCOPED(text_list_clear) struct text_list secrets = {0};
-    realms_list_unaware(exchange->snapshot, request->agent, &request->destination,
+    realms_list_unaware(exchange_policy(exchange), exchange_agent(exchange), &request->destination,
                         buffer_string(&note), &secrets);
     /* Storing reloads the policy for all, so it comes out of the same ration as a capture. */
     struct account *account = exchange->client->account;
     struct noting *noting =
         secrets.count && account_count_capture(account) ? malloc(sizeof *noting) : NULL;
     if (!noting)
-        return false;
+        return STEP_NEXT;
     *noting = (struct noting){.services = exchange->services, .secrets = secrets};
     secrets = (struct text_list){0};
     (void)snprintf(noting->note, sizeof noting->note, "%s", buffer_string(&note));
     (void)snprintf(noting->detail, sizeof noting->detail, "agent=%s %s", request->agent_name,
                    buffer_string(&note));
-    state->job = job_start(exchange->services->jobs, &noting_job, noting, account, &exchange->task);
-    return state->job != NULL;
+    *job = job_start(exchange->services->jobs, &noting_job, noting, account, &exchange->task);
+    return *job ? STEP_WAIT : STEP_NEXT;
 }
+
+static void release_job(struct exchange *exchange)
+{
+    job_free(stage_state(exchange, STAGE_NOTE_REALM));
+}
+
+const struct stage note_realm_stage = {note_realm, .state_size = sizeof(struct job *),
+                                       .release = release_job};
 
 static const char *find_tokens(const struct exchange *exchange, struct issued *issued)
 {
@@ -109,15 +119,9 @@ static const char *find_tokens(const struct exchange *exchange, struct issued *i
                    [REFRESH_TOKEN] = {.pointer = SLICE("/refresh_token")}},
         .field_count = TOKEN_FIELDS,
     };
-    const struct issued_body body = {
-        .text = buffer_view(&exchange->download.capturing.body),
-        .is_error = exchange->download.head->status >= 400,
-        .carried = exchange->decision.secrets,
-        .carried_count = exchange->decision.secret_count,
-    };
-    const char *problem = issued_find(issued, body);
+    const char *problem = token_response_find(exchange, issued, false);
     /* The call was let past the lists of minting calls, for the sake of a token alone. */
-    if (!problem && !body.is_error && !issued->fields[TOKEN].value &&
+    if (!problem && exchange->download.head->status < 400 && !issued->fields[TOKEN].value &&
         !issued->fields[ACCESS_TOKEN].value)
         return "it has no token";
     return problem;
@@ -147,7 +151,7 @@ static bool wrap_tokens(const struct exchange *exchange, struct issued *issued,
     return true;
 }
 
-static enum stage send_tokens(struct exchange *exchange, struct issued *issued)
+static enum step send_tokens(struct exchange *exchange, struct issued *issued)
 {
     struct matcher_entry tokens[TOKEN_FIELDS];
     size_t count = 0;
@@ -161,19 +165,26 @@ static enum stage send_tokens(struct exchange *exchange, struct issued *issued)
     /* The rest of the answer may repeat a token. */
     bool is_ready = (!count || watch_add(&exchange->watch, tokens, count, MATCHER_OWN)) &&
                     wrap_tokens(exchange, issued, placeholders);
-    enum stage stage =
-        is_ready ? capture_send_rewritten(exchange, issued) : stop_without_memory(exchange);
+    enum step step =
+        is_ready ? token_response_send(exchange, issued) : stop_without_memory(exchange);
     for (size_t i = 0; i < COUNT_OF(placeholders); i++)
         buffer_release(&placeholders[i]);
-    return stage;
+    return step;
 }
 
-enum stage registry_answer(struct exchange *exchange)
+static enum step answer_named_realm(struct exchange *exchange)
 {
+    if (!exchange->decision.realm.named.length)
+        return STEP_NEXT;
+    enum step step = token_response_read(exchange);
+    if (step != STEP_NEXT)
+        return step;
     SCOPED(issued_release) struct issued issued = {0};
     const char *problem = find_tokens(exchange, &issued);
-    return problem ? capture_withhold(exchange, problem) : send_tokens(exchange, &issued);
+    return problem ? token_response_withhold(exchange, problem) : send_tokens(exchange, &issued);
 }
+
+const struct stage realm_token_stage = {.run = answer_named_realm};
 
 static void judge_member(void *context, struct slice key, struct slice value)
 {
@@ -195,7 +206,7 @@ static void judge_members(void *context, struct slice object, bool exact)
 static bool holds_only_tokens(struct exchange *exchange, struct issued *issued)
 {
     struct download *download = &exchange->download;
-    struct buffer *body = &download->capturing.body;
+    struct buffer *body = &download->whole;
     *body = BUFFER_UP_TO(GUARD_WHOLE_MAX);
     struct slice held = buffer_view(&download->relay.cleared);
     struct coding_list codings;
@@ -210,21 +221,20 @@ static bool holds_only_tokens(struct exchange *exchange, struct issued *issued)
            !find_tokens(exchange, issued);
 }
 
-bool registry_may_answer(const struct exchange *exchange)
+/* No 401 has named this realm, so only the answer can tell whether it is one. */
+static enum step answer_unnamed_realm(struct exchange *exchange)
 {
-    return exchange->decision.realm.credential && exchange->download.head->status == 200;
-}
-
-enum stage registry_try_answer(struct exchange *exchange)
-{
+    struct download *download = &exchange->download;
+    if (!exchange->decision.realm.credential || download->head->status != 200)
+        return STEP_NEXT;
+    enum step step = range_check_body(exchange, relay_hold(&download->relay, GUARD_WHOLE_MAX));
+    if (step != STEP_NEXT)
+        return step;
+    relay_describe(&download->relay, download->head);
     SCOPED(issued_release) struct issued issued = {0};
-    return exchange->download.relay.ended && holds_only_tokens(exchange, &issued)
+    return download->relay.ended && holds_only_tokens(exchange, &issued)
                ? send_tokens(exchange, &issued)
-               : STAGE_DONE;
+               : STEP_NEXT;
 }
 
-void registry_release(struct registry *registry)
-{
-    job_free(&registry->job);
-    secret_free(&registry->token);
-}
+const struct stage guess_realm_stage = {.run = answer_unnamed_realm};

@@ -19,6 +19,20 @@ enum {
     LINE_SIZE = RECORD_NAME_LENGTH_MAX + 1 + RETURN_NOTE_SIZE,
 };
 
+/* Each line is a secret's name, a space, and a note of returns.h. */
+struct write_back {
+    struct text_list watched; /* their stand-ins are in the exchange's watch */
+    uint64_t generation;      /* of the policy that those were last read from */
+    struct text_list unsaved;
+    size_t note_count; /* that the response has given rise to */
+    struct job *job;
+};
+
+static struct write_back *state_of(const struct exchange *exchange)
+{
+    return stage_state(exchange, STAGE_WRITE_BACK);
+}
+
 /* The job that stores notes. Each of its lines is a secret's name, a space, and a note. */
 struct saving {
     const struct home *home;
@@ -64,11 +78,11 @@ static const struct job_type saving_job = {run_saving, release_saving};
  */
 static bool may_save(const struct exchange *exchange)
 {
-    const struct text_list *lines = &exchange->write_back.unsaved;
+    const struct text_list *lines = &state_of(exchange)->unsaved;
     for (size_t i = 0; i < lines->count; i++) {
         struct slice line = slice_of(lines->items[i]);
         const struct secret_record *secret =
-            snapshot_secret(exchange->policy->snapshot, slice_cut(&line, ' '));
+            snapshot_secret(exchange_policy(exchange), slice_cut(&line, ' '));
         if (secret && secret->returned_by.count >= RETURNS_PER_SECRET_MAX)
             return account_count_capture(exchange->client->account);
     }
@@ -78,7 +92,7 @@ static bool may_save(const struct exchange *exchange)
 /* The lines stay unsaved if no job can be started now. */
 static void start_saving(struct exchange *exchange)
 {
-    struct write_back *state = &exchange->write_back;
+    struct write_back *state = state_of(exchange);
     struct account *account = exchange->client->account;
     if (!may_save(exchange))
         return;
@@ -98,7 +112,7 @@ static void start_saving(struct exchange *exchange)
 
 void write_back_save(struct exchange *exchange)
 {
-    struct write_back *state = &exchange->write_back;
+    struct write_back *state = state_of(exchange);
     if (state->job && job_result(state->job))
         job_free(&state->job);
     if (!state->job)
@@ -108,9 +122,9 @@ void write_back_save(struct exchange *exchange)
     exchange->download.relay.is_paused = state->job || state->unsaved.count;
 }
 
-void write_back_release(struct exchange *exchange)
+static void release(struct exchange *exchange)
 {
-    struct write_back *state = &exchange->write_back;
+    struct write_back *state = state_of(exchange);
     job_free(&state->job);
     start_saving(exchange);
     job_free(&state->job);
@@ -125,12 +139,13 @@ static void format_line(const struct secret_record *secret, const char *note,
 }
 
 /* Stand-ins are indexed as if they were secrets, and so are found in every encoding of one. */
-struct batch {
+struct stand_in_batch {
     struct exchange *exchange;
     struct buffer entries; /* of struct matcher_entry, each of which owns its value */
 };
 
-static bool add_text(struct batch *batch, const struct secret_record *secret, struct slice text)
+static bool add_text(struct stand_in_batch *batch, const struct secret_record *secret,
+                     struct slice text)
 {
     struct matcher_entry *entry = (void *)buffer_reserve(&batch->entries, sizeof *entry);
     if (!entry)
@@ -142,7 +157,7 @@ static bool add_text(struct batch *batch, const struct secret_record *secret, st
 }
 
 /* An agent decodes base64 to edit it, and the mask may then come back at another alignment. */
-static bool add_decoded_mask(struct batch *batch, const struct secret_record *secret,
+static bool add_decoded_mask(struct stand_in_batch *batch, const struct secret_record *secret,
                              struct slice mask)
 {
     if (mask.length != RETURN_MASK_MAX || mask.data[0] != FORMS[FORM_BASE64].fill)
@@ -157,8 +172,8 @@ static bool add_decoded_mask(struct batch *batch, const struct secret_record *se
 
 static bool batch_add(void *context, const struct secret_record *secret, const char *note)
 {
-    struct batch *batch = context;
-    struct text_list *watched = &batch->exchange->write_back.watched;
+    struct stand_in_batch *batch = context;
+    struct text_list *watched = &state_of(batch->exchange)->watched;
     char line[LINE_SIZE];
     format_line(secret, note, line);
     struct slice stand_in = returns_stand_in(secret, note);
@@ -168,7 +183,7 @@ static bool batch_add(void *context, const struct secret_record *secret, const c
 }
 
 /* Adds the entries to the watch if all could be made, and frees them. */
-static bool batch_finish(struct batch *batch, bool is_complete)
+static bool batch_finish(struct stand_in_batch *batch, bool is_complete)
 {
     struct matcher_entry *entries = (void *)buffer_bytes(&batch->entries);
     size_t count = buffer_length(&batch->entries) / sizeof *entries;
@@ -180,33 +195,31 @@ static bool batch_finish(struct batch *batch, bool is_complete)
     return added;
 }
 
-static bool only_reads(const struct request *request)
+static bool only_reads(const struct exchange *exchange)
 {
-    struct slice method = request->head->method;
-    return slice_equal(method, SLICE("GET")) || slice_equal(method, SLICE("HEAD"));
+    return request_has_method(exchange, "GET") || request_has_method(exchange, "HEAD");
 }
 
-enum stage write_back_watch(struct exchange *exchange)
+enum step write_back_watch(struct exchange *exchange)
 {
     const struct request *request = &exchange->request;
-    const struct snapshot *policy = exchange->policy->snapshot;
+    const struct snapshot *policy = exchange_policy(exchange);
     bool may_write = request->question.kind != REQUEST_HTTP || http_has_content(request->head) ||
-                     !only_reads(request);
-    exchange->watch.awaits_slots = exchange->decision.needs_body;
+                     !only_reads(exchange);
     if (!may_write || exchange->decision.mask_leaks ||
-        exchange->write_back.generation == snapshot_generation(policy))
-        return STAGE_DONE;
-    exchange->write_back.generation = snapshot_generation(policy);
-    struct batch batch = {exchange, BUFFER_UP_TO(STORE_SIZE_MAX)};
+        state_of(exchange)->generation == snapshot_generation(policy))
+        return STEP_NEXT;
+    state_of(exchange)->generation = snapshot_generation(policy);
+    struct stand_in_batch batch = {exchange, BUFFER_UP_TO(STORE_SIZE_MAX)};
     return batch_finish(&batch, returns_each(policy, &request->destination, batch_add, &batch))
-               ? STAGE_DONE
+               ? STEP_NEXT
                : stop_without_memory(exchange);
 }
 
 static void note_return(struct exchange *exchange, const struct secret_record *secret,
                         struct slice mask)
 {
-    struct write_back *state = &exchange->write_back;
+    struct write_back *state = state_of(exchange);
     char note[RETURN_NOTE_SIZE];
     char line[LINE_SIZE];
     returns_format(&exchange->request.destination, mask, note);
@@ -215,8 +228,7 @@ static void note_return(struct exchange *exchange, const struct secret_record *s
         state->note_count == NOTES_PER_RESPONSE_MAX)
         return;
     state->note_count++;
-    struct batch batch = {exchange, BUFFER_UP_TO(2 * sizeof(struct matcher_entry))};
-    /* The agent must not have the stand-in before the next request would be refused for it. */
+    struct stand_in_batch batch = {exchange, BUFFER_UP_TO(2 * sizeof(struct matcher_entry))};
     if (batch_finish(&batch, batch_add(&batch, secret, note)) &&
         text_list_append(&state->unsaved, line)) {
         exchange->download.relay.is_paused = true;
@@ -229,7 +241,7 @@ static void note_mask(void *context, const struct matcher_entry *entry, char fil
 {
     struct exchange *exchange = context;
     const struct secret_record *secret =
-        snapshot_secret(exchange->policy->snapshot, slice_of(entry->name));
+        snapshot_secret(exchange_policy(exchange), slice_of(entry->name));
     if (!secret || (entry->source == VALUE_ISSUED && !secret->captured.agent))
         return;
     note_return(exchange, secret, SLICE(""));
@@ -242,12 +254,6 @@ static void note_mask(void *context, const struct matcher_entry *entry, char fil
 struct mask_sink write_back_sink(struct exchange *exchange)
 {
     return (struct mask_sink){note_mask, exchange};
-}
-
-bool write_back_scans_stream(const struct exchange *exchange)
-{
-    const struct decision *decision = &exchange->decision;
-    return !decision->mask_leaks && !decision->reads_messages;
 }
 
 /* A placeholder in its slot is swapped, so it overwrites nothing. */
@@ -267,7 +273,7 @@ static bool blank_slots(const struct decision *decision, const struct swap_messa
 
 static enum scan_result scan_part(struct exchange *exchange, enum place place, struct slice text)
 {
-    struct finder finder = {&exchange->trail.findings, place, NULL};
+    struct finder finder = {&exchange->log.findings, place, NULL};
     struct watch stand_ins = exchange->watch;
     stand_ins.shared = NULL;
     const struct scan_rules rules = {
@@ -277,7 +283,7 @@ static enum scan_result scan_part(struct exchange *exchange, enum place place, s
 
 static enum scan_result scan_head(struct exchange *exchange, const struct swap_message *message)
 {
-    if (only_reads(&exchange->request))
+    if (only_reads(exchange))
         return SCAN_CLEAN;
     enum scan_result result = scan_part(exchange, PLACE_TARGET, message->target);
     for (size_t i = 0; result == SCAN_CLEAN && i < message->field_count; i++)
@@ -285,23 +291,27 @@ static enum scan_result scan_head(struct exchange *exchange, const struct swap_m
     return result;
 }
 
-enum stage write_back_check_start(struct exchange *exchange, struct slice start)
+enum step write_back_check(struct exchange *exchange, const struct decision *decision,
+                           struct slice body)
 {
-    if (!exchange->write_back.watched.count || exchange->decision.mask_leaks)
-        return STAGE_DONE;
-    return stop_if_leak(exchange, scan_part(exchange, PLACE_REQUEST_BODY, start));
-}
-
-enum stage write_back_check(struct exchange *exchange, const struct decision *decision,
-                            const struct swap_message *message)
-{
-    if (!exchange->write_back.watched.count || decision->mask_leaks || decision->stands_in_for)
-        return STAGE_DONE;
+    if (!state_of(exchange)->watched.count || decision->mask_leaks || decision->stands_in_for)
+        return STEP_NEXT;
+    struct swap_message message = exchange->request.question.message;
+    message.body = body;
     SCOPED(swap_release) struct swapped blanked = {0};
-    if (!blank_slots(decision, message, &blanked))
+    if (!blank_slots(decision, &message, &blanked))
         return stop_without_memory(exchange);
     enum scan_result result = scan_head(exchange, &blanked.message);
-    if (result == SCAN_CLEAN && message->body.length <= DECIDE_BODY_MAX)
+    if (result == SCAN_CLEAN)
         result = scan_part(exchange, PLACE_REQUEST_BODY, blanked.message.body);
     return stop_if_leak(exchange, result);
 }
+
+/* The agent must not have a stand-in before the next request would be refused for it. */
+static enum step await_saving(struct exchange *exchange)
+{
+    return exchange->download.relay.is_paused ? STEP_WAIT : STEP_NEXT;
+}
+
+const struct stage write_back_stage = {await_saving, .state_size = sizeof(struct write_back),
+                                       .review = write_back_watch, .release = release};

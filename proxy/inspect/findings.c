@@ -35,7 +35,7 @@ const char *place_name(enum place place)
     return names[place];
 }
 
-static bool reads_the_same(const struct noted *a, const struct noted *b)
+static bool reads_the_same(const struct placed_finding *a, const struct placed_finding *b)
 {
     return a->kind == b->kind && a->place == b->place && text_equal(a->name, b->name) &&
            strcmp(a->encoding, b->encoding) == 0;
@@ -57,7 +57,7 @@ static size_t room_for(enum finding_kind kind)
 }
 
 /* A secret that left and one that came back are two events. */
-static bool repeats(const struct noted *a, const struct noted *b)
+static bool repeats(const struct placed_finding *a, const struct placed_finding *b)
 {
     return a->kind == b->kind && is_inbound(a->place) == is_inbound(b->place) &&
            text_equal(a->name, b->name);
@@ -74,16 +74,17 @@ static void note(void *context, const struct finding *finding)
     if (count >= room_for(finding->kind) || (!counts_inbound && is_inbound(finder->place)))
         return;
 
-    struct noted noted = {finding->kind, "", finder->place, finder->field, ""};
+    struct placed_finding noted = {finding->kind, "", finder->place, finder->field, ""};
     (void)snprintf(noted.name, sizeof noted.name, "%s", finding->name ? finding->name : "");
     (void)snprintf(noted.encoding, sizeof noted.encoding, "%s", finding->encoding);
     for (size_t i = 0; i < findings->count; i++) {
-        const struct noted *earlier = &findings->items[i];
+        const struct placed_finding *earlier = &findings->items[i];
         if ((reads_the_same(earlier, &noted) && earlier->field == noted.field) ||
             ((is_short || count >= ROOM_FOR_REPEATS) && repeats(earlier, &noted)))
             return;
     }
-    struct noted *items = reallocarray(findings->items, findings->count + 1, sizeof *items);
+    struct placed_finding *items =
+        reallocarray(findings->items, findings->count + 1, sizeof *items);
     if (!items)
         return;
     items[findings->count++] = noted;
@@ -101,7 +102,7 @@ void findings_forget_placeholder(struct findings *findings, const char *name, en
 {
     size_t kept = 0;
     for (size_t i = 0; i < findings->count; i++) {
-        const struct noted *noted = &findings->items[i];
+        const struct placed_finding *noted = &findings->items[i];
         if (noted->kind != FINDING_PLACEHOLDER || noted->place != place || noted->field != field ||
             !text_equal(noted->name, name))
             findings->items[kept++] = *noted;
@@ -109,7 +110,7 @@ void findings_forget_placeholder(struct findings *findings, const char *name, en
     findings->count = kept;
 }
 
-const struct noted *findings_last(const struct findings *findings, enum finding_kind kind)
+const struct placed_finding *findings_last(const struct findings *findings, enum finding_kind kind)
 {
     for (size_t i = findings->count; i > 0; i--) {
         if (findings->items[i - 1].kind == kind)
@@ -123,7 +124,7 @@ size_t findings_for_record(const struct findings *findings,
 {
     size_t count = 0;
     for (size_t i = 0; i < findings->count; i++) {
-        const struct noted *noted = &findings->items[i];
+        const struct placed_finding *noted = &findings->items[i];
         size_t first = 0;
         while (!reads_the_same(&findings->items[first], noted))
             first++;

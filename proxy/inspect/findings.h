@@ -22,7 +22,7 @@ enum place {
     PLACE_RESPONSE_TRAILER,
 };
 
-struct noted {
+struct placed_finding {
     enum finding_kind kind;
     char name[FINDING_NAME_SIZE]; /* a copy, since a stream may outlive the matcher; or empty */
     enum place place;
@@ -31,7 +31,7 @@ struct noted {
 };
 
 struct findings {
-    struct noted *items;
+    struct placed_finding *items;
     size_t count;
     size_t short_count; /* of those, the secrets too short to guard */
 };
@@ -50,7 +50,7 @@ const char *place_name(enum place place);
 void findings_forget_placeholder(struct findings *findings, const char *name, enum place place,
                                  const char *field);
 /* The latest of a kind, or NULL. */
-const struct noted *findings_last(const struct findings *findings, enum finding_kind kind);
+const struct placed_finding *findings_last(const struct findings *findings, enum finding_kind kind);
 /* Returns how many. They point into `findings`. */
 size_t findings_for_record(const struct findings *findings,
                            struct audit_finding out[static FINDINGS_MAX]);

@@ -5,10 +5,10 @@ enum guard_status framer_step(struct framer *framer, struct slice *input, enum g
 {
     size_t enough = buffer_length(output) + FRAMER_OUTPUT_ENOUGH;
     enum guard_status status = GUARD_BUSY;
-    framer->tired = false;
-    for (int moves = 1; status == GUARD_BUSY && !framer->tired; moves++) {
+    framer->step_is_over = false;
+    for (int moves = 1; status == GUARD_BUSY && !framer->step_is_over; moves++) {
         status = framer->methods->move(framer, input, output);
-        framer->tired |= moves == FRAMER_MOVES_PER_STEP || buffer_length(output) >= enough;
+        framer->step_is_over |= moves == FRAMER_MOVES_PER_STEP || buffer_length(output) >= enough;
     }
     if (status != GUARD_HUNGRY || edge == GUARD_FLOWING)
         return status;
@@ -28,7 +28,7 @@ enum guard_status framer_scan(struct framer *framer, struct slice *bytes, enum g
     size_t before = bytes->length + buffer_length(cleared);
     enum guard_status status = guard_step(framer->guard, bytes, edge, cleared);
     framer->withheld += before - bytes->length - buffer_length(cleared);
-    framer->tired = status == GUARD_BUSY;
+    framer->step_is_over = status == GUARD_BUSY;
     return cleared->failed ? GUARD_OVERLOADED : status;
 }
 

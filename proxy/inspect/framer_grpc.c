@@ -1,7 +1,6 @@
-#include "proxy/inspect/framer_grpc.h"
-
 #include <stdlib.h>
 
+#include "proxy/inspect/framer.h"
 #include "tokenizer/scan/held.h"
 #include "tokenizer/unpack/coding.h"
 
@@ -12,7 +11,7 @@ enum {
     CODING_SIZE = 32,
 };
 
-enum position {
+enum grpc_position {
     AT_PREFIX,
     IN_PLAIN,
     IN_COMPRESSED,
@@ -26,7 +25,7 @@ struct grpc_framer {
     struct guard_options options;
     char coding[CODING_SIZE];
 
-    enum position position;
+    enum grpc_position position;
     unsigned char prefix[PREFIX_SIZE];
     size_t prefix_length;
     size_t remaining;
@@ -105,7 +104,7 @@ static enum guard_status pass_plain(struct grpc_framer *self, struct slice *inpu
     return status == GUARD_HUNGRY && part.length ? GUARD_BUSY : status;
 }
 
-static enum guard_status begin_pass(struct grpc_framer *self, enum position position,
+static enum guard_status begin_pass(struct grpc_framer *self, enum grpc_position position,
                                     enum guard_mode mode)
 {
     struct guard_options options = self->options;
@@ -141,7 +140,7 @@ static enum guard_status run_pass(struct grpc_framer *self, struct buffer *outpu
     bool masking = self->position == MASKING;
     SCOPED(buffer_release) struct buffer passed = BUFFER_UP_TO(GUARD_OUTPUT_MAX);
     enum guard_status status = guard_step(self->pass, &self->unread, GUARD_END, &passed);
-    self->framer.tired = status == GUARD_BUSY;
+    self->framer.step_is_over = status == GUARD_BUSY;
     if (passed.failed || (masking && !held_append(&self->masked, buffer_view(&passed))))
         return GUARD_OVERLOADED;
     if (status == GUARD_LEAK && !masking && self->options.mode != GUARD_REFUSE_OUTBOUND)

@@ -1,7 +1,6 @@
-#include "proxy/inspect/framer_tunnel.h"
-
 #include <stdlib.h>
 
+#include "proxy/inspect/framer.h"
 #include "proxy/net/hello.h"
 
 struct tunnel_framer {

@@ -1,14 +1,13 @@
-#include "proxy/inspect/framer_websocket.h"
-
 #include <stdlib.h>
 
 #include "proxy/http/websocket.h"
+#include "proxy/inspect/framer.h"
 
 enum {
     MESSAGE_BUFFER_MAX = 4 * GUARD_OUTPUT_MAX
 };
 
-enum position {
+enum websocket_position {
     AT_HEADER,
     IN_PAYLOAD,
     AT_MESSAGE_END
@@ -19,7 +18,7 @@ struct websocket_framer {
     struct websocket_options options;
     bool outbound;
 
-    enum position position;
+    enum websocket_position position;
     char header[WEBSOCKET_HEADER_MAX];
     size_t header_length;
     struct websocket_frame frame;
@@ -81,7 +80,7 @@ static enum guard_status pass_control(struct websocket_framer *self, struct buff
         return GUARD_LEAK;
     websocket_write(output, self->frame, payload);
     buffer_release(&self->plain);
-    self->framer.said_goodbye = self->frame.opcode == WEBSOCKET_CLOSE;
+    self->framer.has_closed = self->frame.opcode == WEBSOCKET_CLOSE;
     return GUARD_BUSY;
 }
 
@@ -179,7 +178,7 @@ static enum guard_status end_message(struct websocket_framer *self, struct buffe
 static enum guard_status move(struct framer *framer, struct slice *input, struct buffer *output)
 {
     struct websocket_framer *self = self_of(framer);
-    if (framer->said_goodbye) {
+    if (framer->has_closed) {
         *input = SLICE("");
         return GUARD_HUNGRY;
     }
@@ -197,7 +196,7 @@ static enum guard_status reach_edge(struct framer *framer, enum guard_edge edge,
     if (edge == GUARD_END)
         return GUARD_DONE;
     enum guard_status status = framer_scan(framer, &SLICE(""), edge, &self->cleared);
-    if (status != GUARD_HUNGRY || framer->said_goodbye)
+    if (status != GUARD_HUNGRY || framer->has_closed)
         return status;
     status = write_fragment(self, false, output);
     return status == GUARD_BUSY ? GUARD_HUNGRY : status;

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#include "proxy/inspect/framer_grpc.h"
-
 enum {
     SILENCE_RELEASE_MS = 1000,
     HELD_BACK_USUAL = 1024,
@@ -26,7 +24,7 @@ static void set_up(struct relay *relay, struct channel *source, struct task *own
     task_init(&relay->silence, owner->loop, on_silence);
 }
 
-static bool post_guard(struct relay *relay, const struct guard_options *options)
+static bool start_guard(struct relay *relay, const struct guard_options *options)
 {
     relay->budget = options->budget;
     relay->guard = guard_new(options);
@@ -39,21 +37,20 @@ bool relay_start(struct relay *relay, struct channel *source, const struct http_
                  struct guard_options options, struct task *owner)
 {
     set_up(relay, source, owner);
-    relay->git = git_fetch_make(head);
     relay->ended = !http_has_content(head);
     relay->whole = head->body == HTTP_BODY_SIZED && head->length <= GUARD_WHOLE_MAX;
     if (relay->ended)
         return true;
     if (grpc_is_body_of(head)) {
         relay->framer = framer_grpc_new(head, &options);
-        return relay->framer && post_guard(relay, &options);
+        return relay->framer && start_guard(relay, &options);
     }
 
     SCOPED(buffer_release) struct buffer codings = BUFFER_UP_TO(HTTP_HEAD_MAX);
     http_join(head, SLICE("Content-Encoding"), &codings);
     options.codings = buffer_view(&codings);
     options.whole = relay->whole;
-    if (codings.failed || !post_guard(relay, &options))
+    if (codings.failed || !start_guard(relay, &options))
         return false;
     relay->form_is_open = options.mode == GUARD_MASK_INBOUND && guard_may_decode(relay->guard);
     return true;
@@ -64,7 +61,7 @@ bool relay_start_framed(struct relay *relay, struct channel *source, struct fram
 {
     set_up(relay, source, owner);
     relay->framer = framer;
-    return framer && (!options || post_guard(relay, options));
+    return framer && (!options || start_guard(relay, options));
 }
 
 void relay_drop_cleared(struct relay *relay)
@@ -207,7 +204,7 @@ static enum relay_status step(struct relay *relay)
     relay->silent = false;
     if (event.kind == CHANNEL_DATA)
         return judge(relay, event.data);
-    if (event.kind != CHANNEL_END && !(relay->framer && relay->framer->said_goodbye))
+    if (event.kind != CHANNEL_END && !(relay->framer && relay->framer->has_closed))
         return RELAY_SOURCE_FAILED;
     relay->trailers = event.head;
     relay->edge = GUARD_END;
@@ -217,11 +214,8 @@ static enum relay_status step(struct relay *relay)
 static enum relay_status step_and_keep(struct relay *relay)
 {
     enum relay_status status = step(relay);
-    size_t growth = buffer_length(&relay->cleared) - relay->charged;
-    if (!budget_take(relay->budget, growth))
-        return RELAY_OVERLOADED;
-    relay->charged += growth;
-    return status;
+    size_t held = buffer_length(&relay->cleared);
+    return budget_charge_up_to(relay->budget, &relay->charged, held) ? status : RELAY_OVERLOADED;
 }
 
 static enum relay_status hold_up_to(struct relay *relay, size_t limit)
@@ -270,8 +264,8 @@ void relay_describe(struct relay *relay, struct http_head *head)
 static void send_piece(struct relay *relay, struct channel *sink, size_t size)
 {
     struct slice piece = slice_take(buffer_view(&relay->cleared), size);
-    if (relay->copy)
-        body_copy_add(relay->copy, piece);
+    if (relay->observer.sent && piece.length)
+        relay->observer.sent(relay->observer.context, piece);
     channel_send_data(sink, piece);
     buffer_drain(&relay->cleared, size);
 }
@@ -292,7 +286,6 @@ enum relay_status relay_pump(struct relay *relay, struct channel *sink)
     while (status == RELAY_DONE || status == RELAY_WAITING) {
         if (relay->is_paused && buffer_length(&relay->cleared))
             return RELAY_WAITING;
-        git_fetch_follow(&relay->git, buffer_view(&relay->cleared));
         relay_send_cleared(relay, sink);
         if (relay->ended || status == RELAY_WAITING || !channel_has_credit(sink)) {
             relay_drop_cleared(relay);

@@ -1,8 +1,6 @@
 /* Moves one body from a channel through the leak guard. Requests and responses both use it. */
 #pragma once
 
-#include "proxy/exchange/body_copy.h"
-#include "proxy/exchange/git_fetch.h"
 #include "proxy/http/channel.h"
 #include "proxy/inspect/framer.h"
 #include "proxy/policy/eval/slot_watch.h"
@@ -29,17 +27,22 @@ struct relay_part {
     uint64_t start, end;
 };
 
-/* Safe to release as {0}. Its users read the first five members, and may set the next three. */
+/* Is told of each piece just before it is sent. `sent` may be NULL. */
+struct relay_observer {
+    void (*sent)(void *context, struct slice piece);
+    void *context;
+};
+
+/* Safe to release as {0}. Its users read the first four members, and may set the next four. */
 struct relay {
     struct buffer cleared; /* what the guard has passed, and is not yet sent on */
     bool ended;            /* `cleared` is the last of the body */
     struct http_head *trailers;
     uint64_t bytes_read;
-    struct git_fetch git;
     bool is_paused;           /* relay_pump sends no data; whoever clears this wakes the owner */
     struct relay_part part;   /* set before the first step, with no framer, on a committed guard */
     struct slot_watch *slots; /* is fed what is cleared from then on; the relay frees it */
-    struct body_copy *copy;   /* is told of all that is sent; may be NULL */
+    struct relay_observer observer;
 
     struct channel *source;
     struct task *owner;

@@ -1,7 +1,6 @@
 /* The framers of WebSocket and gRPC, each with the guard behind it. */
 #include "proxy/http/websocket.h"
-#include "proxy/inspect/framer_grpc.h"
-#include "proxy/inspect/framer_websocket.h"
+#include "proxy/inspect/framer.h"
 #include "tests/fuzz/support/bait.h"
 
 enum {

@@ -6,6 +6,8 @@
  */
 #pragma once
 
+#include <string.h>
+
 #include "proxy/base/reason.h"
 #include "proxy/policy/eval/address_guard.h"
 #include "proxy/policy/eval/realms.h"
@@ -123,6 +125,15 @@ struct decision {
     const char *token_of;            /* the secret whose registry's token is in the plan, or NULL */
     struct field_mask masked_fields; /* of the response: see minting_list.h */
 };
+
+/* The place of a secret among the decision's, or `secret_count` if it is not one of them. */
+static inline size_t decision_find_secret(const struct decision *decision, const char *name)
+{
+    size_t i = 0;
+    while (i < decision->secret_count && strcmp(decision->secret_names[i], name) != 0)
+        i++;
+    return i;
+}
 
 /* Whether the request goes where the secret `name`, live and granted to the agent, may go. */
 bool decide_could_carry(const struct snapshot *snapshot, const struct agent *agent,

@@ -1,0 +1,170 @@
+/*
+ * An exchange's decision, and what it allows as the policy changes. Every decision is made by the
+ * worker's present policy, and each change of policy is followed at once by a review. So whenever a
+ * stage runs, the present policy has the exchange's agent, and allows what was last decided.
+ */
+#include "proxy/base/clock.h"
+#include "proxy/exchange/internal.h"
+#include "proxy/policy/eval/reauthorize.h"
+
+const struct agent *exchange_agent(const struct exchange *exchange)
+{
+    return identify_again(exchange_policy(exchange), exchange->request.agent);
+}
+
+static void forget_placeholder(struct exchange *exchange, const char *name, const struct swap *at)
+{
+    bool in_field = at->site == SWAP_FIELD || at->site == SWAP_BASIC;
+    enum place place = in_field                  ? PLACE_REQUEST_HEADER
+                       : at->site == SWAP_TARGET ? PLACE_TARGET
+                                                 : PLACE_REQUEST_BODY;
+    const char *field = in_field ? exchange->request.head->fields[at->field].value.data : NULL;
+    findings_forget_placeholder(&exchange->log.findings, name, place, field);
+}
+
+void exchange_forget_swapped(struct exchange *exchange, const struct decision *decision)
+{
+    for (size_t i = 0; i < decision->plan.count; i++) {
+        const struct swap *swap = &decision->plan.swaps[i];
+        if (swap->value == exchange->registry_token)
+            forget_placeholder(exchange, decision->token_of, swap);
+        for (size_t j = 0; j < decision->secret_count; j++) {
+            if (decision->secrets[j].value == swap->value)
+                forget_placeholder(exchange, decision->secrets[j].name, swap);
+        }
+    }
+    for (size_t i = 0; i < decision->join_count; i++) {
+        const struct join *join = &decision->joins[i];
+        if (join->at.length)
+            forget_placeholder(exchange, join->key->record->record.name, &join->at);
+    }
+}
+
+static void decide_anew(struct exchange *exchange)
+{
+    struct request *request = &exchange->request;
+    struct decision *decision = &exchange->decision;
+    const struct snapshot *policy = exchange_policy(exchange);
+    request->agent = exchange_agent(exchange);
+    request->agent_name = agent_name(request->agent);
+    snapshot_release(&exchange->decided_under);
+    exchange->decided_under = snapshot_retain(exchange->list->policy->snapshot);
+    exchange->generation = snapshot_generation(policy);
+    exchange->watched_values = 0;
+    /* A tunnel is decided only once, in the turn in which it was found to be one. */
+    if (request->question.kind == REQUEST_TUNNEL)
+        decide_tunnel(policy, request->agent, &request->destination, decision);
+    else
+        decide(policy, request->agent, &request->question, clock_wall_ms(), decision);
+    if (!decision->reason)
+        realms_unwrap(policy, request->agent, &request->question, decision,
+                      &exchange->registry_token);
+    if (exchange->sealed && !decision->reason)
+        sealed_judge(exchange->sealed, &request->question, decision);
+}
+
+enum step exchange_decide(struct exchange *exchange, enum body_state body, struct slice content)
+{
+    struct request *request = &exchange->request;
+    const struct decision *decision = &exchange->decision;
+    request->question = (struct policy_request){
+        .kind = request->question.kind,
+        .method = request->head->method,
+        .destination = &request->destination,
+        .message = {request->target, request->head->fields, request->head->field_count, content},
+        .body = body,
+        .has_content = request->question.has_content ||
+                       (request->head->body == HTTP_BODY_SIZED && request->head->length),
+        .body_overrides = request->question.body_overrides,
+        .sealed = exchange->sealed ? sealed_reach(exchange->sealed) : SEALED_NONE,
+    };
+    decide_anew(exchange);
+    if (decision->reason || write_back_watch(exchange) != STEP_NEXT)
+        return STEP_FAILED;
+    if (!decision->needs_body && !decision->signs_body)
+        exchange_forget_swapped(exchange, decision);
+
+    /*
+     * While a body is held for its slots, the guard cannot tell a placeholder that will be swapped
+     * from one that would be written back, and so lets both through. Each decision that knows the
+     * slots therefore checks as much as can have been held in that way, whether that is all of the
+     * body or only its start. The guard checks whatever comes later.
+     */
+    exchange->watch.awaits_slots = decision->needs_body;
+    struct slice held = slice_take(buffer_view(&exchange->upload.relay.cleared),
+                                   DECIDE_BODY_MAX + 2 * (size_t)GUARD_OUTPUT_MAX);
+    return decision->needs_body ? STEP_NEXT : write_back_check(exchange, decision, held);
+}
+
+enum step exchange_reauthorize(struct exchange *exchange)
+{
+    if (stop_if_outdated(exchange) != STEP_NEXT)
+        return STEP_FAILED;
+    const struct client *client = exchange->client;
+    const struct entitlement entitlement = {
+        .snapshot = exchange->decided_under,
+        .agent = exchange->request.agent,
+        .source = client->vouched_agent ? NULL : &client->peer.ip,
+        .request = &exchange->request.question,
+        .decision = &exchange->decision,
+    };
+    int64_t now_ms = clock_wall_ms();
+    enum reason reason = reauthorize(&entitlement, exchange_policy(exchange), now_ms);
+    /* An address stops naming its agent once another agent claims it too. */
+    if (!reason && client->tunnel && client->tunnel->redirected)
+        reason = client_identify(client, exchange_policy(exchange), SLICE(""), now_ms).reason;
+    if (!reason)
+        return STEP_NEXT;
+    return stop_because(exchange, reason, "What allowed this request was withdrawn or has expired");
+}
+
+/* Its value is NULL if the secret only signs, or has no token yet. */
+static struct matcher_entry entry_at(const struct exchange *exchange, size_t index)
+{
+    struct matcher_entry entry = exchange->decision.secrets[index];
+    if (exchange->values[index])
+        entry.value = exchange->values[index];
+    return entry;
+}
+
+size_t exchange_list_values(const struct exchange *exchange,
+                            struct matcher_entry entries[static SWAPS_MAX])
+{
+    size_t count = 0;
+    for (size_t i = 0; i < exchange->decision.secret_count; i++) {
+        entries[count] = entry_at(exchange, i);
+        count += entries[count].value != NULL;
+    }
+    return count;
+}
+
+/*
+ * An origin may echo what it was sent long after the policy has dropped that value. The copies are
+ * indexed as for all traffic, since the watch also guards what the agent sends, where a refusal for
+ * a short value would confirm a guess. Short values are in `download.own_values`.
+ */
+enum step exchange_watch_values(struct exchange *exchange)
+{
+    const struct snapshot *policy = exchange_policy(exchange);
+    if (snapshot_generation(policy) == exchange->generation)
+        return STEP_NEXT;
+    for (size_t i = 0; i < exchange->decision.secret_count; i++) {
+        const struct matcher_entry entry = entry_at(exchange, i);
+        if (!entry.value || exchange->watched_values >> i & 1 ||
+            secret_equal(entry.value, snapshot_secret_value(policy, slice_of(entry.name))))
+            continue;
+        if (!watch_add(&exchange->watch, &entry, 1, MATCHER_SHARED))
+            return stop_without_memory(exchange);
+        exchange->watched_values |= 1U << i;
+    }
+    return STEP_NEXT;
+}
+
+void exchange_release_grant(struct exchange *exchange)
+{
+    for (size_t i = 0; i < exchange->decision.secret_count; i++)
+        secret_free(&exchange->values[i]);
+    secret_free(&exchange->registry_token);
+    snapshot_release(&exchange->decided_under);
+    snapshot_release(&exchange->snapshot);
+}

@@ -1,0 +1,264 @@
+/* The stages that reach the origin: connect, write the request that it gets, and send the body. */
+#include <string.h>
+
+#include "proxy/base/clock.h"
+#include "proxy/exchange/internal.h"
+#include "proxy/http/websocket.h"
+#include "proxy/policy/kind/signing.h"
+
+static enum dial_protocol choose_protocol(const struct exchange *exchange)
+{
+    const struct request *request = &exchange->request;
+    if (request->question.kind != REQUEST_HTTP)
+        return request->question.kind == REQUEST_TUNNEL ? DIAL_RAW : DIAL_HTTP1;
+    if (exchange->upload.needs_http1)
+        return DIAL_HTTP1;
+    if (request->destination.scheme == SCHEME_HTTP)
+        return request->head->version == HTTP_2 ? DIAL_HTTP2 : DIAL_HTTP1;
+    return DIAL_ANY_HTTP;
+}
+
+static void make_claim(struct exchange *exchange, struct claim *claim)
+{
+    const struct request *request = &exchange->request;
+    struct account *account = exchange->client->account;
+    *claim = (struct claim){
+        .order =
+            {
+                .protocol = choose_protocol(exchange),
+                .destination = request->destination,
+                .permit = exchange->decision.permit,
+                .asker = account,
+                .sockets = account_sockets(account),
+                .policy = exchange->snapshot,
+            },
+        .agent_uid = agent_record_of(request->agent)->record.uid,
+        .budget = account_memory(account),
+        .owner = &exchange->task,
+        .wants_new = exchange->upload.needs_new_connection,
+    };
+    /* A parent would drop an upgrade, and may answer TRACE with our credentials. */
+    exchange->upload.is_forwarded = claim->order.forwarded =
+        request->question.kind == REQUEST_HTTP && claim->order.protocol == DIAL_HTTP1 &&
+        !methods_echo((struct request_methods){.own = request->head->method}) &&
+        dialler_can_forward(&exchange->services->dialler, &claim->order);
+}
+
+struct connecting {
+    struct claim claim;
+    bool is_waiting;
+};
+
+static enum step connect_origin(struct exchange *exchange)
+{
+    struct connecting *state = stage_state(exchange, STAGE_CONNECT);
+    if (!state->is_waiting)
+        make_claim(exchange, &state->claim);
+    struct loan loan;
+    enum io outcome = pool_claim(exchange->list->pool, &state->claim, &loan);
+    state->is_waiting = outcome == IO_WAIT;
+    if (state->is_waiting)
+        return STEP_WAIT;
+    if (outcome != IO_OK) {
+        const struct destination *destination = &exchange->request.destination;
+        char authority[AUTHORITY_TEXT_SIZE];
+        authority_format(&destination->host, destination->port, authority);
+        return stop_because(exchange, loan.reason, "No %sconnection to %s: %s",
+                            loan.reason == REASON_ORIGIN_TLS ? "verified TLS " : "", authority,
+                            loan.problem);
+    }
+    exchange->origin_channel = loan.channel;
+    exchange->upload.has_connected = true;
+    resend_plan(exchange, &loan);
+    return STEP_NEXT;
+}
+
+static void withdraw_claim(struct exchange *exchange)
+{
+    struct connecting *state = stage_state(exchange, STAGE_CONNECT);
+    pool_withdraw(exchange->list->pool, &state->claim);
+}
+
+const struct stage connect_stage = {connect_origin, .state_size = sizeof(struct connecting),
+                                    .release = withdraw_claim};
+
+/* An item of Accept-Encoding that is empty, or has a weight of 0, asks for nothing. */
+static bool may_stay(struct slice item)
+{
+    struct slice name = slice_trim(slice_cut(&item, ';'));
+    struct slice weight = slice_trim(item);
+    bool declines =
+        weight.length >= strlen("q=0") && slice_starts_with_nocase(SLICE("q=0.000"), weight);
+    return !name.length || declines || guard_reads_coding(name);
+}
+
+/* Leaves only codings that the guard can read, and touches nothing if all are such. */
+static bool narrow_codings(struct http_head *head, struct slice name, struct buffer *kept)
+{
+    SCOPED(buffer_release) struct buffer offered = BUFFER_UP_TO(HTTP_HEAD_MAX);
+    http_join(head, name, &offered);
+    bool narrowed = false;
+    for (struct slice list = buffer_view(&offered); list.length;) {
+        struct slice item = slice_trim(slice_cut(&list, ','));
+        if (!may_stay(item)) {
+            narrowed = true;
+            continue;
+        }
+        buffer_append_text(kept, buffer_length(kept) ? ", " : "");
+        buffer_append(kept, item);
+    }
+    if (offered.failed || kept->failed || !narrowed)
+        return !offered.failed && !kept->failed;
+    return http_set(head, name, buffer_length(kept) ? buffer_view(kept) : SLICE("identity"));
+}
+
+static const char *format_authority(const struct destination *destination,
+                                    char text[static AUTHORITY_TEXT_SIZE])
+{
+    bool usual = destination->port == scheme_default_port(destination->scheme);
+    authority_format(&destination->host, usual ? 0 : destination->port, text);
+    return text;
+}
+
+/* `authority` is space for a Host field that an HTTP/1.0 client left out. */
+static bool complete_fields(const struct request *request, struct http_head *head,
+                            char authority[static AUTHORITY_TEXT_SIZE])
+{
+    if (!http_find(head, SLICE("Host")) &&
+        !http_add(head, SLICE("Host"),
+                  slice_of(format_authority(&request->destination, authority))))
+        return false;
+    if (request->question.kind == REQUEST_WEBSOCKET) {
+        /* Compression would make each message depend on the last, so that none could be masked. */
+        http_remove(head, SLICE("Sec-WebSocket-Extensions"));
+        return websocket_add_upgrade(head);
+    }
+    return !request->accepts_trailers || http_add(head, SLICE("TE"), SLICE("trailers"));
+}
+
+/* For a parent proxy that is to forward the request. `text` is space for what is added. */
+static bool address_to_parent(const struct exchange *exchange, struct http_head *head,
+                              struct buffer *text)
+{
+    const struct secret *login = NULL;
+    if (parent_find_login(&exchange->services->dialler.parent, exchange_policy(exchange), &login))
+        return false;
+    char authority[AUTHORITY_TEXT_SIZE];
+    buffer_printf(text, "http://%s", format_authority(&exchange->request.destination, authority));
+    if (!slice_equal(head->target, SLICE("*"))) /* RFC 9112 section 3.2.4 */
+        buffer_append(text, head->target);
+    size_t url_length = buffer_length(text);
+    if (login)
+        parent_append_credentials(text, login);
+    head->target = slice_take(buffer_view(text), url_length);
+    return !text->failed && (!login || http_add(head, SLICE("Proxy-Authorization"),
+                                                slice_drop(buffer_view(text), url_length)));
+}
+
+static bool sign(const struct decision *decision, struct signing *signing)
+{
+    for (size_t i = 0; i < decision->join_count; i++) {
+        const struct kind_key *key = decision->joins[i].key;
+        signing->secret_name = key->record->record.name;
+        if (key->kind->sign && !key->kind->sign(key, signing))
+            return false;
+    }
+    if (!signing->head->secret_text.length)
+        signing->head->secret_text = buffer_view(&signing->text);
+    return true;
+}
+
+static enum step sign_and_send(struct exchange *exchange, struct signing *signing)
+{
+    SCOPED(buffer_release) struct buffer new_body = {0};
+    struct sealed_problem problem;
+    if (exchange->sealed && !sealed_apply(exchange->sealed, signing, &new_body, &problem))
+        return stop_for_sealed(exchange, &problem);
+    SCOPED(buffer_release) struct buffer for_parent = BUFFER_UP_TO(16 * (size_t)HTTP_HEAD_MAX);
+    if (!sign(&exchange->decision, signing) ||
+        (exchange->upload.is_forwarded && !address_to_parent(exchange, signing->head, &for_parent)))
+        return stop_without_memory(exchange);
+    channel_send_head(exchange->origin_channel, signing->head);
+    /* A long body that was held goes on under back-pressure, as a streamed one does. */
+    if (exchange->upload.goes_with_head) {
+        channel_send_data(exchange->origin_channel, signing->body);
+        channel_send_end(exchange->origin_channel, exchange->upload.relay.trailers);
+    }
+    return STEP_NEXT;
+}
+
+/* The decision's own swaps, and those of the tokens that have been minted since. */
+static bool swap_in_values(const struct exchange *exchange, struct swapped *swapped)
+{
+    const struct decision *decision = &exchange->decision;
+    struct swap_plan plan = decision->plan;
+    for (size_t i = 0; i < decision->join_count; i++) {
+        const struct join *join = &decision->joins[i];
+        struct swap swap = join->at;
+        swap.value =
+            exchange->values[decision_find_secret(decision, join->key->record->record.name)];
+        if (swap.value)
+            plan.swaps[plan.count++] = swap;
+    }
+    return swap_apply(&plan, &exchange->request.question.message, swapped);
+}
+
+/* Here secrets enter a copy of the request, which is wiped when this call ends. */
+static enum step send_head(struct exchange *exchange)
+{
+    const struct request *request = &exchange->request;
+    struct relay *relay = &exchange->upload.relay;
+    SCOPED(swap_release) struct swapped swapped = {0};
+    if (!swap_in_values(exchange, &swapped))
+        return stop_without_memory(exchange);
+    const struct swap_message *message = &swapped.message;
+
+    struct field fields[HTTP_FIELDS_MAX + HTTP_FIELDS_SPARE + SIGNING_FIELDS_MAX];
+    struct http_head head = *request->head;
+    head.target = message->target;
+    head.secret_text = buffer_view(&swapped.text);
+    head.fields = memcpy(fields, message->fields, message->field_count * sizeof *fields);
+    head.field_capacity = COUNT_OF(fields);
+
+    if (exchange_expects_tokens(exchange))
+        token_response_narrow_request(&head);
+
+    SCOPED(buffer_release) struct buffer codings = BUFFER_UP_TO(2 * (size_t)HTTP_HEAD_MAX);
+    SCOPED(buffer_release) struct buffer grpc_codings = BUFFER_UP_TO(2 * (size_t)HTTP_HEAD_MAX);
+    char authority[AUTHORITY_TEXT_SIZE];
+    if (!narrow_codings(&head, SLICE("Accept-Encoding"), &codings) ||
+        !narrow_codings(&head, SLICE("grpc-accept-encoding"), &grpc_codings) ||
+        !range_prepare_request(exchange, &head) || !complete_fields(request, &head, authority))
+        return stop_without_memory(exchange);
+    range_prepare_trailers(exchange, relay->trailers);
+    relay_describe(relay, &head);
+    struct slice body =
+        request->question.body == BODY_WHOLE ? message->body : buffer_view(&relay->cleared);
+    if (relay->ended)
+        head.length = exchange->upload.goes_with_head
+                          ? body.length
+                          : resend_kept_length(exchange) + buffer_length(&relay->cleared);
+
+    SCOPED(signing_release)
+    struct signing signing = {&head, body, clock_wall_ms(), request->question.body == BODY_WHOLE,
+                              .watch = &exchange->watch};
+    return sign_and_send(exchange, &signing);
+}
+
+const struct stage send_head_stage = {.run = send_head};
+
+static enum step send_body(struct exchange *exchange)
+{
+    struct relay *relay = &exchange->upload.relay;
+    /* An origin that has stopped reading may have said why, which its response will show. */
+    if (exchange->upload.goes_with_head || channel_is_gone(exchange->origin_channel))
+        return STEP_NEXT;
+    enum step step = request_check_body(exchange, relay_pump(relay, exchange->origin_channel));
+    if (step != STEP_NEXT)
+        return step;
+    range_prepare_trailers(exchange, relay->trailers);
+    channel_send_end(exchange->origin_channel, relay->trailers);
+    return STEP_NEXT;
+}
+
+const struct stage send_body_stage = {.run = send_body};
