@@ -1,7 +1,7 @@
 #include "proxy/exchange/approval_request.h"
 
-#include "proxy/audit/stamp.h"
-#include "proxy/audit/target.h"
+#include "proxy/audit/line.h"
+#include "proxy/audit/record.h"
 #include "proxy/base/json.h"
 #include "proxy/base/text.h"
 #include "proxy/policy/eval/form_reader.h"
@@ -24,7 +24,7 @@ static bool mask(const struct scan_rules *rules, struct buffer *text)
         return !text->failed;
     if (scan_mask(rules, buffer_bytes(text), length) == SCAN_FAILED)
         return false;
-    credential_mask(rules, buffer_bytes(text), length);
+    detect_mask(rules, buffer_bytes(text), length);
     return true;
 }
 

@@ -60,7 +60,6 @@ static enum step carry_in_message(struct exchange *exchange, const struct matche
                             secret->name);
     secret_free(&exchange->values[index]);
     exchange->values[index] = secret_retain(secret->value);
-    exchange->watched_values &= ~(1U << index);
     return STEP_NEXT;
 }
 

@@ -221,6 +221,7 @@ static enum step review(struct exchange *exchange, int64_t steady_ms)
 
 void exchange_list_review(struct exchange_list *list)
 {
+    list->short_matcher = snapshot_short_matcher(list->policy->snapshot);
     int64_t steady_ms = clock_steady_ms();
     for (struct exchange *exchange = LIST_FIRST(&list->exchanges), *next; exchange;
          exchange = next) {
@@ -263,6 +264,7 @@ struct exchange_list *exchange_list_new(struct loop *loop, const struct services
         return NULL;
     *list = (struct exchange_list){.services = services,
                                    .policy = policy,
+                                   .short_matcher = snapshot_short_matcher(policy->snapshot),
                                    .pool = pool_new(loop, &services->dialler, services->idle_max),
                                    .exchange_size = sizeof(struct exchange)};
     list->renewals = (struct renewals){loop, list->pool, services->audit, services->jobs,

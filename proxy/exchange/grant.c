@@ -50,7 +50,6 @@ static void decide_anew(struct exchange *exchange)
     snapshot_release(&exchange->decided_under);
     exchange->decided_under = snapshot_retain(exchange->list->policy->snapshot);
     exchange->generation = snapshot_generation(policy);
-    exchange->watched_values = 0;
     /* A tunnel is decided only once, in the turn in which it was found to be one. */
     if (request->question.kind == REQUEST_TUNNEL)
         decide_tunnel(policy, request->agent, &request->destination, decision);
@@ -150,12 +149,11 @@ enum step exchange_watch_values(struct exchange *exchange)
         return STEP_NEXT;
     for (size_t i = 0; i < exchange->decision.secret_count; i++) {
         const struct matcher_entry entry = entry_at(exchange, i);
-        if (!entry.value || exchange->watched_values >> i & 1 ||
+        if (!entry.value || watch_has(&exchange->watch, entry.value) ||
             secret_equal(entry.value, snapshot_secret_value(policy, slice_of(entry.name))))
             continue;
         if (!watch_add(&exchange->watch, &entry, 1, MATCHER_SHARED))
             return stop_without_memory(exchange);
-        exchange->watched_values |= 1U << i;
     }
     return STEP_NEXT;
 }

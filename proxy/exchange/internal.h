@@ -71,6 +71,7 @@ struct access_log {
 struct exchange_list {
     const struct services *services;
     const struct policy_view *policy;
+    const struct matcher *short_matcher; /* that of `policy`, at an address that scans can follow */
     struct pool *pool;
     struct renewals renewals;
     struct task review;
@@ -101,7 +102,6 @@ struct exchange {
      * own: a minted token, or in a WebSocket's messages the value after a rotation. Else NULL.
      */
     struct secret *values[SWAPS_MAX];
-    uint32_t watched_values;       /* a bit for each secret whose value `watch` has a copy of */
     struct secret *registry_token; /* that the request's placeholder held; may be NULL */
     struct sealed *sealed;         /* NULL unless the request brought such secrets */
     /* Guarded both ways and in the log. What is added after STAGE_SCAN_HEAD misses the head. */
@@ -166,9 +166,9 @@ enum step exchange_reply(struct exchange *exchange, const struct reply *reply);
 struct mask_sink write_back_sink(struct exchange *exchange);
 /* Stores what was learnt, and pauses the response until that is done. */
 void write_back_save(struct exchange *exchange);
-/* Adds the stand-ins of the destination, as the present policy knows them, to the watch. */
+/* Adds the substitutes of the destination, as the present policy knows them, to the watch. */
 enum step write_back_watch(struct exchange *exchange);
-/* Looks for stand-ins outside the slots of `decision`, in the head and in `body`. */
+/* Looks for substitutes outside the slots of `decision`, in the head and in `body`. */
 enum step write_back_check(struct exchange *exchange, const struct decision *decision,
                            struct slice body);
 
@@ -205,7 +205,7 @@ void exchange_release_grant(struct exchange *exchange);
 
 /* resend.c: another try, for a request that the origin turned back. */
 /* Once there is a connection: settles how the body is sent, and what is kept of it. */
-void resend_plan(struct exchange *exchange, const struct loan *loan);
+void resend_plan(struct exchange *exchange, const struct pool_result *result);
 /* How much of the body is kept apart from the relay. */
 size_t resend_kept_length(const struct exchange *exchange);
 /* True, with the origin's channel closed, if the request may be sent again after `fault`. */

@@ -56,7 +56,7 @@ static void record(const struct lookup *lookup, const struct snapshot *snapshot,
     struct destination shown = {0};
     (void)snprintf(shown.host.name, sizeof shown.host.name, "%s", lookup->name);
     lookup_mask_host(&rules, &shown.host);
-    credential_mask(&rules, shown.host.name, strlen(shown.host.name));
+    detect_mask(&rules, shown.host.name, strlen(shown.host.name));
     struct host canonical;
     if (host_parse(slice_of(shown.host.name), &canonical))
         shown.host = canonical;

@@ -6,7 +6,7 @@
 #include "proxy/exchange/internal.h"
 #include "tokenizer/base/json_locate.h"
 #include "tokenizer/scan/issued.h"
-#include "tokenizer/unpack/whole.h"
+#include "tokenizer/unpack/chain.h"
 
 enum {
     PLACEHOLDER_MAX = HTTP_HEAD_MAX

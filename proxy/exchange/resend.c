@@ -111,17 +111,17 @@ static bool may_repeat_unanswered(const struct exchange *exchange)
            http_method_is_idempotent(exchange->request.head->method);
 }
 
-void resend_plan(struct exchange *exchange, const struct loan *loan)
+void resend_plan(struct exchange *exchange, const struct pool_result *result)
 {
     struct resend *state = state_of(exchange);
     struct upload *upload = &exchange->upload;
-    state->may_be_stale = loan->reused;
+    state->may_be_stale = result->reused;
     if (state->retries)
         return;
     upload->goes_with_head =
         upload->relay.ended && buffer_length(&upload->relay.cleared) <= RELAY_PIECE_MAX;
     /* Only HTTP/2 has a way to say that a request was not processed. */
-    if (!upload->goes_with_head && (loan->is_http2 || may_repeat_unanswered(exchange)))
+    if (!upload->goes_with_head && (result->is_http2 || may_repeat_unanswered(exchange)))
         start_copy(&state->copy, &upload->relay, exchange->request.head);
 }
 

@@ -9,8 +9,8 @@
 #include "tokenizer/swap/slot.h"
 
 /*
- * A stream keeps its rules for as long as it lasts, so these name the policy's matchers only
- * through the watch, which always leads to the present ones.
+ * A stream keeps its rules for as long as it lasts, so these do not name the policy's matchers, but
+ * the places where the worker keeps the present ones.
  */
 static struct scan_rules outbound_rules(struct exchange *exchange, struct finder *finder)
 {
@@ -18,7 +18,7 @@ static struct scan_rules outbound_rules(struct exchange *exchange, struct finder
     bool is_strict = agent_record_of(exchange->request.agent)->strict;
     return (struct scan_rules){
         .watch = &exchange->watch,
-        .short_values = snapshot_short_matcher(exchange->snapshot),
+        .present_short_values = &exchange->list->short_matcher,
         .guards_issued = true,
         .sink = finder_sink(finder),
         .credentials = is_strict ? CREDENTIALS_REFUSED : CREDENTIALS_REPORTED,
@@ -57,7 +57,7 @@ struct guard_options request_guard_options(struct exchange *exchange)
         .budget = account_memory(exchange->client->account),
     };
     /* The guard could not tell a message's slot from a write, so each message is checked apart. */
-    options.rules.guards_stand_ins = !decision->mask_leaks && !decision->reads_messages;
+    options.rules.guards_substitutes = !decision->mask_leaks && !decision->reads_messages;
     return options;
 }
 
@@ -89,7 +89,7 @@ bool mask_for_record(const struct scan_rules *rules, struct buffer *text)
         return !text->failed;
     if (scan_mask(rules, buffer_bytes(text), length) == SCAN_FAILED)
         return false;
-    credential_mask(rules, buffer_bytes(text), length);
+    detect_mask(rules, buffer_bytes(text), length);
     return true;
 }
 
@@ -97,7 +97,7 @@ static enum scan_result scan_outbound(const struct scan_rules *rules, struct sli
 {
     enum scan_result result = scan_text(rules, text);
     bool refused =
-        result == SCAN_CLEAN && credential_refuses(rules, (struct credential_window){.text = text});
+        result == SCAN_CLEAN && detect_refuses(rules, (struct detect_window){.text = text});
     return refused ? SCAN_SECRET : result;
 }
 
@@ -107,8 +107,8 @@ static enum scan_result scan_basic(const struct scan_rules *rules, struct slice 
     SCOPED(buffer_release) struct buffer pair = BUFFER_UP_TO(value.length);
     if (!slot_decode_basic(value, &pair))
         return pair.failed ? SCAN_FAILED : SCAN_CLEAN;
-    const struct credential_window window = {.text = buffer_view(&pair)};
-    return credential_refuses(rules, window) ? SCAN_SECRET : SCAN_CLEAN;
+    const struct detect_window window = {.text = buffer_view(&pair)};
+    return detect_refuses(rules, window) ? SCAN_SECRET : SCAN_CLEAN;
 }
 
 static enum scan_result scan_fields(struct exchange *exchange, const struct http_head *head,

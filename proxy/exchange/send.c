@@ -18,11 +18,11 @@ static enum dial_protocol choose_protocol(const struct exchange *exchange)
     return DIAL_ANY_HTTP;
 }
 
-static void make_claim(struct exchange *exchange, struct claim *claim)
+static void order_connection(struct exchange *exchange, struct pool_request *wanted)
 {
     const struct request *request = &exchange->request;
     struct account *account = exchange->client->account;
-    *claim = (struct claim){
+    *wanted = (struct pool_request){
         .order =
             {
                 .protocol = choose_protocol(exchange),
@@ -38,14 +38,14 @@ static void make_claim(struct exchange *exchange, struct claim *claim)
         .wants_new = exchange->upload.needs_new_connection,
     };
     /* A parent would drop an upgrade, and may answer TRACE with our credentials. */
-    exchange->upload.is_forwarded = claim->order.forwarded =
-        request->question.kind == REQUEST_HTTP && claim->order.protocol == DIAL_HTTP1 &&
+    exchange->upload.is_forwarded = wanted->order.forwarded =
+        request->question.kind == REQUEST_HTTP && wanted->order.protocol == DIAL_HTTP1 &&
         !methods_echo((struct request_methods){.own = request->head->method}) &&
-        dialler_can_forward(&exchange->services->dialler, &claim->order);
+        dialler_can_forward(&exchange->services->dialler, &wanted->order);
 }
 
 struct connecting {
-    struct claim claim;
+    struct pool_request wanted;
     bool is_waiting;
 };
 
@@ -53,9 +53,9 @@ static enum step connect_origin(struct exchange *exchange)
 {
     struct connecting *state = stage_state(exchange, STAGE_CONNECT);
     if (!state->is_waiting)
-        make_claim(exchange, &state->claim);
-    struct loan loan;
-    enum io outcome = pool_claim(exchange->list->pool, &state->claim, &loan);
+        order_connection(exchange, &state->wanted);
+    struct pool_result result;
+    enum io outcome = pool_acquire(exchange->list->pool, &state->wanted, &result);
     state->is_waiting = outcome == IO_WAIT;
     if (state->is_waiting)
         return STEP_WAIT;
@@ -63,24 +63,24 @@ static enum step connect_origin(struct exchange *exchange)
         const struct destination *destination = &exchange->request.destination;
         char authority[AUTHORITY_TEXT_SIZE];
         authority_format(&destination->host, destination->port, authority);
-        return stop_because(exchange, loan.reason, "No %sconnection to %s: %s",
-                            loan.reason == REASON_ORIGIN_TLS ? "verified TLS " : "", authority,
-                            loan.problem);
+        return stop_because(exchange, result.reason, "No %sconnection to %s: %s",
+                            result.reason == REASON_ORIGIN_TLS ? "verified TLS " : "", authority,
+                            result.problem);
     }
-    exchange->origin_channel = loan.channel;
+    exchange->origin_channel = result.channel;
     exchange->upload.has_connected = true;
-    resend_plan(exchange, &loan);
+    resend_plan(exchange, &result);
     return STEP_NEXT;
 }
 
-static void withdraw_claim(struct exchange *exchange)
+static void cancel_order(struct exchange *exchange)
 {
     struct connecting *state = stage_state(exchange, STAGE_CONNECT);
-    pool_withdraw(exchange->list->pool, &state->claim);
+    pool_cancel(exchange->list->pool, &state->wanted);
 }
 
 const struct stage connect_stage = {connect_origin, .state_size = sizeof(struct connecting),
-                                    .release = withdraw_claim};
+                                    .release = cancel_order};
 
 /* An item of Accept-Encoding that is empty, or has a weight of 0, asks for nothing. */
 static bool may_stay(struct slice item)

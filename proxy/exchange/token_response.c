@@ -6,7 +6,7 @@
 #include "proxy/exchange/internal.h"
 #include "tokenizer/swap/placeholder.h"
 #include "tokenizer/swap/slot.h"
-#include "tokenizer/unpack/whole.h"
+#include "tokenizer/unpack/chain.h"
 
 enum {
     BODY_MAX = 1024 * 1024,

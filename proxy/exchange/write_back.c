@@ -21,7 +21,7 @@ enum {
 
 /* Each line is a secret's name, a space, and a note of returns.h. */
 struct write_back {
-    struct text_list watched; /* their stand-ins are in the exchange's watch */
+    struct text_list watched; /* their substitutes are in the exchange's watch */
     uint64_t generation;      /* of the policy that those were last read from */
     struct text_list unsaved;
     size_t note_count; /* that the response has given rise to */
@@ -138,26 +138,26 @@ static void format_line(const struct secret_record *secret, const char *note,
     (void)snprintf(line, LINE_SIZE, "%s %s", secret->record.name, note);
 }
 
-/* Stand-ins are indexed as if they were secrets, and so are found in every encoding of one. */
-struct stand_in_batch {
+/* Substitutes are indexed as if they were secrets, and so are found in every encoding of one. */
+struct substitute_batch {
     struct exchange *exchange;
     struct buffer entries; /* of struct matcher_entry, each of which owns its value */
 };
 
-static bool add_text(struct stand_in_batch *batch, const struct secret_record *secret,
+static bool add_text(struct substitute_batch *batch, const struct secret_record *secret,
                      struct slice text)
 {
     struct matcher_entry *entry = (void *)buffer_reserve(&batch->entries, sizeof *entry);
     if (!entry)
         return false;
     *entry = (struct matcher_entry){
-        .name = secret->record.name, .value = secret_new(text), .source = VALUE_STAND_IN};
+        .name = secret->record.name, .value = secret_new(text), .source = VALUE_SUBSTITUTE};
     buffer_commit(&batch->entries, sizeof *entry);
     return entry->value != NULL;
 }
 
 /* An agent decodes base64 to edit it, and the mask may then come back at another alignment. */
-static bool add_decoded_mask(struct stand_in_batch *batch, const struct secret_record *secret,
+static bool add_decoded_mask(struct substitute_batch *batch, const struct secret_record *secret,
                              struct slice mask)
 {
     if (mask.length != RETURN_MASK_MAX || mask.data[0] != FORMS[FORM_BASE64].fill)
@@ -172,18 +172,18 @@ static bool add_decoded_mask(struct stand_in_batch *batch, const struct secret_r
 
 static bool batch_add(void *context, const struct secret_record *secret, const char *note)
 {
-    struct stand_in_batch *batch = context;
+    struct substitute_batch *batch = context;
     struct text_list *watched = &state_of(batch->exchange)->watched;
     char line[LINE_SIZE];
     format_line(secret, note, line);
-    struct slice stand_in = returns_stand_in(secret, note);
+    struct slice substitute = returns_stand_in(secret, note);
     return text_list_has(watched, line) ||
-           (add_text(batch, secret, stand_in) && add_decoded_mask(batch, secret, stand_in) &&
+           (add_text(batch, secret, substitute) && add_decoded_mask(batch, secret, substitute) &&
             text_list_append(watched, line));
 }
 
 /* Adds the entries to the watch if all could be made, and frees them. */
-static bool batch_finish(struct stand_in_batch *batch, bool is_complete)
+static bool batch_finish(struct substitute_batch *batch, bool is_complete)
 {
     struct matcher_entry *entries = (void *)buffer_bytes(&batch->entries);
     size_t count = buffer_length(&batch->entries) / sizeof *entries;
@@ -210,7 +210,7 @@ enum step write_back_watch(struct exchange *exchange)
         state_of(exchange)->generation == snapshot_generation(policy))
         return STEP_NEXT;
     state_of(exchange)->generation = snapshot_generation(policy);
-    struct stand_in_batch batch = {exchange, BUFFER_UP_TO(STORE_SIZE_MAX)};
+    struct substitute_batch batch = {exchange, BUFFER_UP_TO(STORE_SIZE_MAX)};
     return batch_finish(&batch, returns_each(policy, &request->destination, batch_add, &batch))
                ? STEP_NEXT
                : stop_without_memory(exchange);
@@ -228,7 +228,7 @@ static void note_return(struct exchange *exchange, const struct secret_record *s
         state->note_count == NOTES_PER_RESPONSE_MAX)
         return;
     state->note_count++;
-    struct stand_in_batch batch = {exchange, BUFFER_UP_TO(2 * sizeof(struct matcher_entry))};
+    struct substitute_batch batch = {exchange, BUFFER_UP_TO(2 * sizeof(struct matcher_entry))};
     if (batch_finish(&batch, batch_add(&batch, secret, note)) &&
         text_list_append(&state->unsaved, line)) {
         exchange->download.relay.is_paused = true;
@@ -274,10 +274,10 @@ static bool blank_slots(const struct decision *decision, const struct swap_messa
 static enum scan_result scan_part(struct exchange *exchange, enum place place, struct slice text)
 {
     struct finder finder = {&exchange->log.findings, place, NULL};
-    struct watch stand_ins = exchange->watch;
-    stand_ins.shared = NULL;
+    struct watch substitutes = exchange->watch;
+    substitutes.shared = NULL;
     const struct scan_rules rules = {
-        .watch = &stand_ins, .guards_stand_ins = true, .sink = finder_sink(&finder)};
+        .watch = &substitutes, .guards_substitutes = true, .sink = finder_sink(&finder)};
     return scan_text(&rules, text);
 }
 
@@ -307,7 +307,7 @@ enum step write_back_check(struct exchange *exchange, const struct decision *dec
     return stop_if_leak(exchange, result);
 }
 
-/* The agent must not have a stand-in before the next request would be refused for it. */
+/* The agent must not have a substitute before the next request would be refused for it. */
 static enum step await_saving(struct exchange *exchange)
 {
     return exchange->download.relay.is_paused ? STEP_WAIT : STEP_NEXT;

@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
 #include "proxy/inspect/framer.h"
-#include "proxy/net/hello.h"
+#include "proxy/net/tls.h"
 
 struct tunnel_framer {
     struct framer framer;

@@ -1,0 +1,180 @@
+"""Streams that outlast changes of policy: they keep none of it, and follow all of it."""
+
+import json
+import queue
+
+import pytest
+
+from support import PATIENCE, random_text, wait_for
+from support.websocket import WebSocketOrigin, open_websocket
+from support.wire import LAST_CHUNK, chunk, response
+from support.witness import forms_in
+
+CHUNKED = {"Transfer-Encoding": "chunked"}
+EVENTS = {"Content-Type": "text/event-stream", **CHUNKED}
+OLD_VALUES_KEPT = 12
+
+
+def adopt_changes(client):
+    """The answer comes only once the server has the latest policy."""
+    assert client.get("http://coatcheck.internal/why").status == 200
+
+
+@pytest.fixture
+def proxy(serve):
+    """With one worker, a policy that one request has met is that of every stream."""
+    return serve("--workers", "1")
+
+
+@pytest.fixture(params=["added", "rotated"])
+def register(request, cli, client, secret):
+    def change():
+        if request.param == "added":
+            late = cli.add_secret("LATE", "--guard-only")
+        else:
+            late = cli.rotate_secret(secret.name)
+        adopt_changes(client)
+        return late
+
+    return change
+
+
+def open_events(client, origin, headers=None):
+    """Returns the client's wire, and a queue of what the origin is to send before it ends."""
+    last = queue.Queue()
+
+    @origin.script
+    def stream(_, wire):
+        wire.send(response(200, EVENTS) + chunk("data: begun\n\n"))
+        wire.send(chunk(last.get(timeout=20 * PATIENCE)) + LAST_CHUNK)
+
+    wire = client.send("GET", "https://api.test/events", headers)
+    wire.read_until("begun")
+    return wire, last
+
+
+def test_an_event_stream_masks_a_later_value(client, origin, register):
+    wire, last = open_events(client, origin)
+    late = register()
+    last.put(f"data: {late.value}\n\n")
+    assert wire.read_response().text == f"data: begun\n\ndata: {late.placeholder}\n\n"
+
+
+def test_a_value_that_was_carried_stays_masked_after_the_policy_forgets_it(
+    cli, client, origin, other, secret
+):
+    wire, last = open_events(client, origin, secret.bearer)
+    for _ in range(OLD_VALUES_KEPT + 1):
+        cli.rotate_secret(secret.name)
+    assert client.post("https://other.test/", body=secret.value).status == 200
+    last.put(f"data: {secret.value}\n\n")
+    assert wire.read_response().text == f"data: begun\n\ndata: {secret.placeholder}\n\n"
+
+
+def start_upload(client, other):
+    wire = client.send("POST", "https://other.test/", CHUNKED)
+    wire.send(chunk("the start\n\n"))
+    wait_for(lambda: b"the start" in other.received, "the upload to begin")
+    return wire
+
+
+def test_a_chunked_upload_is_cut_at_a_later_value(client, other, register):
+    wire = start_upload(client, other)
+    late = register()
+    wire.send(chunk(late.value) + LAST_CHUNK)
+    assert wire.read_response().outcome == (403, "secret_leak")
+    other.wait_until_all_closed()
+    assert forms_in(other.received, late.value) == []
+
+
+def test_the_answer_to_a_chunked_upload_masks_a_later_value(client, other, register):
+    values = queue.Queue()
+    other.answer(lambda _: response(body=values.get(timeout=PATIENCE)))
+    wire = start_upload(client, other)
+    late = register()
+    values.put(late.value)
+    wire.send(LAST_CHUNK)
+    assert wire.read_response().text == late.placeholder
+
+
+def test_a_chunked_upload_reports_a_later_short_value(cli, client, other):
+    wire = start_upload(client, other)
+    short = cli.add_secret("PIN", "--host", "api.test", value=random_text(10))
+    adopt_changes(client)
+    wire.send(chunk(f"pin {short.value} ") + LAST_CHUNK)
+    assert wire.read_response().status == 200
+    assert [found["secret"] for found in cli.record(host="other.test")["findings"]] == ["PIN"]
+
+
+@pytest.fixture
+def chat(make_origin):
+    return make_origin("api.test", kind=WebSocketOrigin)
+
+
+def test_a_websocket_is_closed_at_a_later_value(chat, client, register):
+    socket = open_websocket(client)
+    late = register()
+    socket.send("text", late.value.encode())
+    assert "secret_leak" in socket.closing().reason
+    chat.wait_until_all_closed()
+    assert forms_in(chat.payloads, late.value) == []
+
+
+def test_a_websocket_masks_a_later_value(chat, client, register):
+    values = queue.Queue()
+    chat.opening = lambda socket: socket.send("text", values.get(timeout=PATIENCE).encode())
+    socket = open_websocket(client)
+    late = register()
+    values.put(late.value)
+    assert socket.message()[1] == late.placeholder.encode()
+
+
+def grant_for_messages(cli, agent, name, pointer):
+    key = cli.add_secret(name, "--host", "api.test", "--in", f"ws:{pointer}")
+    cli("agent", "edit", agent.name, "--add-secret", name)
+    return key
+
+
+def test_a_message_gets_the_present_value_which_then_stays_masked(cli, agent, chat, client):
+    login = grant_for_messages(cli, agent, "LOGIN", "/token")
+    message = json.dumps({"token": login.placeholder}).encode()
+    turns = queue.Queue()
+
+    def echo_late(socket):
+        chat.frames.append(socket.event())
+        turns.get(timeout=PATIENCE)
+        socket.send("text", chat.payloads)
+
+    chat.opening = echo_late
+    socket = open_websocket(client)
+    present = cli.rotate_secret(login.name)
+    adopt_changes(client)
+    socket.send("text", message)
+    assert json.loads(wait_for(lambda: chat.payloads, "the message")) == {"token": present.value}
+    for _ in range(OLD_VALUES_KEPT + 1):
+        cli.rotate_secret(login.name)
+    adopt_changes(client)
+    turns.put(None)
+    assert socket.message()[1] == message
+
+
+def test_a_message_gets_no_later_value_that_its_echo_could_not_be_masked_of(
+    cli, agent, chat, client
+):
+    login = grant_for_messages(cli, agent, "LOGIN", "/token")
+    socket = open_websocket(client)
+    cli.rotate_secret(login.name, random_text(10))
+    adopt_changes(client)
+    socket.send("text", json.dumps({"token": login.placeholder}).encode())
+    assert "was rotated" in socket.closing().reason
+    assert chat.payloads == b""
+
+
+def test_a_message_gets_no_secret_that_the_handshakes_record_lacks(cli, agent, chat, client):
+    grant_for_messages(cli, agent, "LOGIN", "/token")
+    socket = open_websocket(client)
+    late = grant_for_messages(cli, agent, "LATE", "/other")
+    adopt_changes(client)
+    socket.send("text", json.dumps({"other": late.placeholder}).encode())
+    assert "secret_not_granted" in socket.closing().reason
+    assert chat.payloads == b""
