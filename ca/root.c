@@ -241,7 +241,7 @@ bool ca_root_fingerprint(const struct ca_root *root,
     return X509_digest(ca_root_certificate(root), EVP_sha256(), digest, NULL);
 }
 
-bool ca_root_appoint(struct ca_root *root, const struct ca_root *successor, time_t handover)
+bool ca_root_set_successor(struct ca_root *root, const struct ca_root *successor, time_t handover)
 {
     const char *problem = NULL;
     ca_root_free(&root->successor);
@@ -275,7 +275,7 @@ bool ca_root_is_retired(const struct ca_root *root, time_t now)
     return root->successor && now >= root->handover;
 }
 
-void ca_root_settle(struct ca_root **root, time_t now)
+void ca_root_promote_successor(struct ca_root **root, time_t now)
 {
     if (!ca_root_is_retired(*root, now))
         return;

@@ -49,15 +49,16 @@ __attribute__((warn_unused_result)) bool ca_root_pem(const struct ca_root *root,
 
 /* Has a copy of `successor`, which has none of its own, take over at `handover`. */
 __attribute__((warn_unused_result)) bool
-ca_root_appoint(struct ca_root *root, const struct ca_root *successor, time_t handover);
+ca_root_set_successor(struct ca_root *root, const struct ca_root *successor, time_t handover);
 /* NULL if there is none. It belongs to the root. */
 const struct ca_root *ca_root_successor(const struct ca_root *root);
 time_t ca_root_handover(const struct ca_root *root);
 /* Until the successor expires, or with none the root itself. Rounded up; 0 or less once it has. */
 long ca_root_days_left(const struct ca_root *root, time_t now);
-/* Whether a successor has taken over. ca_root_settle then puts that in the root's place. */
+/* Whether a successor has taken over. ca_root_promote_successor then puts that in the root's place.
+ */
 bool ca_root_is_retired(const struct ca_root *root, time_t now);
-void ca_root_settle(struct ca_root **root, time_t now);
+void ca_root_promote_successor(struct ca_root **root, time_t now);
 
 /*
  * As DER: the certificate, the private key in the clear, the issuers, and then any handover time
@@ -85,3 +86,6 @@ __attribute__((warn_unused_result)) X509 *ca_root_issue(const struct ca_root *ro
 __attribute__((warn_unused_result)) struct ca_root *ca_import(STACK_OF(X509) * certificates,
                                                               EVP_PKEY *key, time_t now,
                                                               char problem[static CA_PROBLEM_SIZE]);
+
+#define ca_root_appoint ca_root_set_successor // FORWARD
+#define ca_root_settle ca_root_promote_successor // FORWARD

@@ -18,23 +18,50 @@ enum {
     COPIES_OF_FIELDS = 3,
 };
 
-/* Heads and trailers. */
-
-enum http1_block_kind {
-    HTTP1_HEAD,
-    HTTP1_TRAILERS,
+enum http1_reader_state {
+    READING_HEAD,
+    READING_DATA,
+    READING_CHUNK_SIZE,
+    READING_CHUNK_END,
+    READING_TRAILERS,
+    ENDED
 };
 
-/* Starts as zeroes, but for `peer` and `kind`. */
+/* How far a head or trailers have been read. It starts at the front of the input. */
 struct http1_block {
-    enum http_peer peer;
-    enum http1_block_kind kind;
-
     size_t searched; /* for the end of the current line */
     size_t length;   /* of the whole lines so far */
     size_t field_count;
-    bool is_sloppy; /* an origin's line would not have passed as a client's */
 };
+
+struct http1_reader {
+    enum http_peer peer;
+    bool answers_head;
+    struct buffer *input;
+    enum http1_reader_state state;
+    struct channel_event event; /* not yet taken */
+
+    struct http1_block block;
+    size_t stray; /* bytes before the head */
+    struct http_head *head, *trailers;
+    bool begun, keeps_alive;
+    bool is_sloppy; /* an origin has sent something that would not have passed from a client */
+
+    bool is_chunked, ends_at_close;
+    uint64_t remaining; /* of the body or the chunk */
+    size_t parsed;      /* input that is to be drained once its data is taken */
+
+    struct budget *budget;
+    size_t charged; /* for long fields */
+
+    /* A transfer coding belongs to one connection, so the agent is owed the decoded bytes. */
+    const struct decoder *decoder; /* NULL if there is none */
+    struct chain *chain;
+    char *scratch;
+    struct slice decoded; /* not yet taken */
+};
+
+/* Heads and trailers. */
 
 static struct channel_event failure(enum channel_fault fault, const char *problem)
 {
@@ -76,25 +103,25 @@ static const char *read_status_line(struct slice line, struct http_head *head)
     return NULL;
 }
 
-static const char *read_start_line(const struct http1_block *block, struct slice line,
+static const char *read_start_line(const struct http1_reader *reader, struct slice line,
                                    struct http_head *head)
 {
-    return (block->peer == HTTP_CLIENT ? read_request_line : read_status_line)(line, head);
+    return (reader->peer == HTTP_CLIENT ? read_request_line : read_status_line)(line, head);
 }
 
-static const char *check_field_line(struct slice line, enum http1_block_kind kind)
+static const char *check_field_line(struct slice line, bool is_trailer)
 {
     struct slice name = slice_take(line, slice_find_byte(line, ':'));
     if (name.length == line.length || !http_is_token(name))
         return "a field is folded, or has no valid name";
-    if (kind == HTTP1_TRAILERS && (slice_equal_nocase(name, SLICE("Content-Length")) ||
-                                   slice_equal_nocase(name, SLICE("Transfer-Encoding"))))
+    if (is_trailer && (slice_equal_nocase(name, SLICE("Content-Length")) ||
+                       slice_equal_nocase(name, SLICE("Transfer-Encoding"))))
         return "a trailer is a framing field";
     return NULL;
 }
 
 /* `whole` is the line with its end. */
-static const char *check_line(struct http1_block *block, struct slice whole)
+static const char *check_line(struct http1_reader *reader, struct slice whole)
 {
     struct slice line = without_line_end(whole);
     const char *problem = NULL;
@@ -103,14 +130,14 @@ static const char *check_line(struct http1_block *block, struct slice whole)
     else if (http_has_control(line))
         problem = "a line holds a control character";
 
-    bool is_start = block->kind == HTTP1_HEAD && !block->length;
-    block->field_count += line.length && !is_start;
+    bool is_start = reader->state == READING_HEAD && !reader->block.length;
+    reader->block.field_count += line.length && !is_start;
     if (line.length && !is_start && !problem)
-        problem = check_field_line(line, block->kind);
-    if (problem && block->peer == HTTP_CLIENT)
+        problem = check_field_line(line, reader->state == READING_TRAILERS);
+    if (problem && reader->peer == HTTP_CLIENT)
         return problem;
-    block->is_sloppy |= problem != NULL;
-    return is_start ? read_start_line(block, line, &(struct http_head){0}) : NULL;
+    reader->is_sloppy |= problem != NULL;
+    return is_start ? read_start_line(reader, line, &(struct http_head){0}) : NULL;
 }
 
 /* Takes a line off `rest`. Those that continue it are joined to it by one space (RFC 9112 5.2). */
@@ -130,93 +157,78 @@ static struct slice unfold(struct http_head *head, struct slice *rest)
 }
 
 /* A line that names no field is left out, as browsers do. */
-static struct channel_event make_head(const struct http1_block *block, struct slice text)
+static struct channel_event make_head(const struct http1_reader *reader, struct slice text)
 {
-    struct http_head *head = http_head_new(text, block->field_count);
+    struct http_head *head = http_head_new(text, reader->block.field_count);
     if (!head)
         return failure(FAULT_GONE, "out of memory");
     struct slice rest = head->text;
-    if (block->kind == HTTP1_HEAD) {
-        (void)read_start_line(block, without_line_end(slice_cut(&rest, '\n')), head);
+    if (reader->state == READING_HEAD) {
+        (void)read_start_line(reader, without_line_end(slice_cut(&rest, '\n')), head);
         head->phrase = http_repair_text(head, head->phrase);
     }
     while (rest.length) {
         struct slice line = unfold(head, &rest);
         size_t colon = slice_find_byte(line, ':');
         struct field field = {slice_take(line, colon), slice_trim(slice_drop(line, colon + 1))};
-        if (block->is_sloppy)
+        if (reader->is_sloppy)
             field = (struct field){slice_trim(field.name), http_repair_text(head, field.value)};
-        if (colon < line.length && (!block->is_sloppy || http_is_token(field.name)))
+        if (colon < line.length && (!reader->is_sloppy || http_is_token(field.name)))
             head->fields[head->field_count++] = field;
     }
-    if (block->kind == HTTP1_TRAILERS)
+    if (reader->state == READING_TRAILERS)
         http_repair_trailers(head);
     return (struct channel_event){.kind = CHANNEL_HEAD, .head = head};
 }
 
-static struct channel_event await_line(const struct http1_block *block, struct slice input)
+static struct channel_event await_line(const struct http1_reader *reader, struct slice input)
 {
     /* A peer that speaks something else may never send a line's end. */
-    if (block->kind == HTTP1_HEAD && input.length && !http_is_token(slice_take(input, 1)) &&
+    if (reader->state == READING_HEAD && input.length && !http_is_token(slice_take(input, 1)) &&
         input.data[0] != '\r')
         return failure(FAULT_MALFORMED, "this is not HTTP");
-    if (input.length < http_limits_of(block->peer).length)
+    if (input.length < http_limits_of(reader->peer).length)
         return (struct channel_event){.kind = CHANNEL_NOTHING};
-    if (!block->length && block->kind == HTTP1_HEAD && block->peer == HTTP_CLIENT)
+    if (!reader->block.length && reader->state == READING_HEAD && reader->peer == HTTP_CLIENT)
         return failure(FAULT_TARGET_TOO_LARGE, "the request line is longer than 64 KiB");
-    return failure(FAULT_HEAD_TOO_LARGE, http_limits_of(block->peer).problem);
+    return failure(FAULT_HEAD_TOO_LARGE, http_limits_of(reader->peer).problem);
 }
 
 /*
  * `input` starts where the block does, and is longer on each call. Gives CHANNEL_NOTHING,
- * CHANNEL_FAILED, or CHANNEL_HEAD once `length` covers the blank line. The caller frees that head,
- * whose body is not described. Its names are tokens, and its text holds no control but a tab.
+ * CHANNEL_FAILED, or CHANNEL_HEAD once the block's length covers the blank line. The caller frees
+ * that head, whose body is not described yet. Its names are tokens, and its text holds no control
+ * but a tab.
  */
-static struct channel_event http1_block_read(struct http1_block *block, struct slice input)
+static struct channel_event parse_block(struct http1_reader *reader, struct slice input)
 {
-    const struct http_limits limits = http_limits_of(block->peer);
+    const struct http_limits limits = http_limits_of(reader->peer);
     input = slice_take(input, limits.length);
     for (;;) {
-        block->searched += slice_find_byte(slice_drop(input, block->searched), '\n');
-        if (block->searched == input.length)
-            return await_line(block, input);
+        reader->block.searched += slice_find_byte(slice_drop(input, reader->block.searched), '\n');
+        if (reader->block.searched == input.length)
+            return await_line(reader, input);
 
-        struct slice line = slice_drop(slice_take(input, ++block->searched), block->length);
-        const char *problem = check_line(block, line);
+        struct slice line =
+            slice_drop(slice_take(input, ++reader->block.searched), reader->block.length);
+        const char *problem = check_line(reader, line);
         if (problem)
             return failure(FAULT_MALFORMED, problem);
-        if (block->field_count > limits.field_count)
+        if (reader->block.field_count > limits.field_count)
             return failure(FAULT_HEAD_TOO_LARGE, limits.problem);
-        block->length = block->searched;
+        reader->block.length = reader->block.searched;
         if (!without_line_end(line).length)
-            return make_head(block, slice_take(input, block->length));
+            return make_head(reader, slice_take(input, reader->block.length));
     }
 }
 
 /* Finding where a body ends (RFC 9112 section 6.3), and taking its chunks apart. */
 
-enum http1_body_state {
-    HTTP1_BODY_OVER,
-    HTTP1_BODY_DATA,
-    HTTP1_BODY_CHUNK_SIZE,
-    HTTP1_BODY_CHUNK_END,
-    HTTP1_BODY_TRAILERS, /* they come next, and are the caller's to read */
-};
-
-struct http1_body {
-    enum http_peer peer;
-    enum http1_body_state state;
-    uint64_t remaining;            /* of the body or the chunk */
-    const struct decoder *decoder; /* of a transfer coding that is still on the data, or NULL */
-    bool is_chunked, ends_at_close;
-    bool is_sloppy; /* the origin may have meant it to end elsewhere */
-};
-
 #define LENGTH SLICE("Content-Length")
 #define CODING SLICE("Transfer-Encoding")
 
 /* Only one plain length, or plain chunks, mean the same to every server. */
-static const char *read_plain_framing(struct http1_body *body, struct http_head *head)
+static const char *read_plain_framing(struct http1_reader *reader, struct http_head *head)
 {
     size_t lengths = http_count(head, LENGTH);
     size_t codings = http_count(head, CODING);
@@ -229,7 +241,7 @@ static const char *read_plain_framing(struct http1_body *body, struct http_head 
         return "Transfer-Encoding comes with Content-Length or in HTTP/1.0";
     if (codings > 1 || (codings && !slice_equal_nocase(http_value(head, CODING), SLICE("chunked"))))
         return "the transfer coding is not plain chunked";
-    body->is_chunked = codings > 0;
+    reader->is_chunked = codings > 0;
     return NULL;
 }
 
@@ -237,80 +249,82 @@ static const char *read_plain_framing(struct http1_body *body, struct http_head 
  * Transfer-Encoding is not forwarded, so a coding that we left on the data would hide it from the
  * leak guard. Each coding is therefore decoded or refused.
  */
-static const char *read_codings(struct http1_body *body, struct slice list)
+static const char *read_codings(struct http1_reader *reader, struct slice list)
 {
     while (list.length) {
         struct slice name = http_list_next(&list);
         struct coding_list codings;
         if (slice_equal_nocase(name, SLICE("chunked")))
-            body->is_chunked = true;
-        else if (coding_list_parse(&codings, name) || (codings.count && body->decoder))
+            reader->is_chunked = true;
+        else if (coding_list_parse(&codings, name) || (codings.count && reader->decoder))
             return "its transfer coding cannot be read";
         else if (codings.count)
-            body->decoder = codings.decoders[0];
+            reader->decoder = codings.decoders[0];
     }
     return NULL;
 }
 
-static const char *read_sloppy_framing(struct http1_body *body, struct http_head *head,
+static const char *read_sloppy_framing(struct http1_reader *reader, struct http_head *head,
                                        bool bodiless)
 {
-    body->is_sloppy = true;
+    reader->is_sloppy = true;
     bool lengths_differ = http_repair_length(head) == HTTP_LENGTHS_DIFFER;
     if (bodiless)
         return NULL;
     for (size_t i = 0; i < head->field_count; i++) {
         const struct field *field = &head->fields[i];
         const char *problem =
-            slice_equal_nocase(field->name, CODING) ? read_codings(body, field->value) : NULL;
+            slice_equal_nocase(field->name, CODING) ? read_codings(reader, field->value) : NULL;
         if (problem)
             return problem;
     }
     /* Browsers refuse this too: either choice could pass a part of the body off as all of it. */
-    return lengths_differ && !body->is_chunked ? "it has two different lengths" : NULL;
+    return lengths_differ && !reader->is_chunked ? "it has two different lengths" : NULL;
 }
 
-/* Describes the body in `head` too. Both functions return a problem, or NULL. */
-static const char *http1_body_start(struct http1_body *body, enum http_peer peer,
-                                    struct http_head *head, bool answers_head)
+/* Describes the body in `head` too. Returns a problem, or NULL. */
+static const char *start_body(struct http1_reader *reader, struct http_head *head)
 {
-    *body = (struct http1_body){.peer = peer};
-    bool bodiless = answers_head || http_status_is_bodiless(head->status);
-    const char *problem = read_plain_framing(body, head);
-    if (problem && peer == HTTP_ORIGIN)
-        problem = read_sloppy_framing(body, head, bodiless);
+    reader->is_chunked = false; /* An interim response may have claimed to be. */
+    bool bodiless = reader->answers_head || http_status_is_bodiless(head->status);
+    const char *problem = read_plain_framing(reader, head);
+    if (problem && reader->peer == HTTP_ORIGIN)
+        problem = read_sloppy_framing(reader, head, bodiless);
     if (problem)
         return problem;
 
-    bool sized = !body->is_chunked && http_find(head, LENGTH);
-    if (bodiless || (peer == HTTP_CLIENT && !sized && !body->is_chunked)) {
+    bool sized = !reader->is_chunked && http_find(head, LENGTH);
+    if (bodiless || (reader->peer == HTTP_CLIENT && !sized && !reader->is_chunked)) {
         head->body = HTTP_BODY_NONE;
+        reader->state = ENDED;
         /* The body that a 204 or an interim response announces may follow all the same. */
-        body->is_sloppy |= !http_length_is_descriptive(head) && (body->is_chunked || head->length);
+        reader->is_sloppy |=
+            !http_length_is_descriptive(head) && (reader->is_chunked || head->length);
         return NULL;
     }
-    if (!sized || body->decoder)
+    if (!sized || reader->decoder)
         http_remove(head, LENGTH);
-    head->body = sized && !body->decoder ? HTTP_BODY_SIZED : HTTP_BODY_STREAMED;
-    body->ends_at_close = !sized && !body->is_chunked;
-    body->remaining = sized ? head->length : UINT64_MAX;
-    if (body->remaining)
-        body->state = body->is_chunked ? HTTP1_BODY_CHUNK_SIZE : HTTP1_BODY_DATA;
+    head->body = sized && !reader->decoder ? HTTP_BODY_SIZED : HTTP_BODY_STREAMED;
+    reader->ends_at_close = !sized && !reader->is_chunked;
+    reader->remaining = sized ? head->length : UINT64_MAX;
+    reader->state = reader->is_chunked  ? READING_CHUNK_SIZE
+                    : reader->remaining ? READING_DATA
+                                        : ENDED;
     return NULL;
 }
 
-static void read_data(struct http1_body *body, struct slice *input, struct slice *data)
+static void read_data(struct http1_reader *reader, struct slice *input, struct slice *data)
 {
-    size_t size = input->length < body->remaining ? input->length : (size_t)body->remaining;
+    size_t size = input->length < reader->remaining ? input->length : (size_t)reader->remaining;
     if (data->length)
         memmove((char *)data->data + data->length, input->data, size);
     else
         data->data = input->data;
     data->length += size;
     *input = slice_drop(*input, size);
-    body->remaining -= size;
-    if (!body->remaining)
-        body->state = body->is_chunked ? HTTP1_BODY_CHUNK_END : HTTP1_BODY_OVER;
+    reader->remaining -= size;
+    if (!reader->remaining)
+        reader->state = reader->is_chunked ? READING_CHUNK_END : ENDED;
 }
 
 static bool skip(struct slice *text, char c)
@@ -350,7 +364,7 @@ static bool are_extensions(struct slice text)
     return !text.length;
 }
 
-static const char *read_chunk_size(struct http1_body *body, struct slice line)
+static const char *read_chunk_size(struct http1_reader *reader, struct slice line)
 {
     size_t count = 0;
     uint64_t size = 0;
@@ -364,103 +378,51 @@ static const char *read_chunk_size(struct http1_body *body, struct slice line)
      * Anything may follow an origin's digits, since the line end after the data confirms them.
      * Nothing confirms a 0, and `0x5` must not pass for the last chunk.
      */
-    bool is_clear = body->peer == HTTP_CLIENT
+    bool is_clear = reader->peer == HTTP_CLIENT
                         ? are_extensions(rest)
                         : size || !rest.length || ascii_is_one_of(rest.data[0], "; \t");
     if (!count || !is_clear)
         return "a chunk's size line is malformed";
-    body->remaining = size;
-    body->state = size ? HTTP1_BODY_DATA : HTTP1_BODY_TRAILERS;
+    reader->remaining = size;
+    reader->state = size ? READING_DATA : READING_TRAILERS;
     return NULL;
 }
 
 /* `whole` is the line with its LF. */
-static const char *read_chunk_line(struct http1_body *body, struct slice whole)
+static const char *read_chunk_line(struct http1_reader *reader, struct slice whole)
 {
     struct slice line = slice_take(whole, whole.length - 1);
     while (slice_ends_with(line, SLICE("\r")))
         line.length--;
-    body->is_sloppy |= whole.length - line.length != strlen("\r\n");
-    if (body->is_sloppy && body->peer == HTTP_CLIENT)
+    reader->is_sloppy |= whole.length - line.length != strlen("\r\n");
+    if (reader->is_sloppy && reader->peer == HTTP_CLIENT)
         return "a line does not end with CR LF";
-    if (body->state == HTTP1_BODY_CHUNK_SIZE)
-        return read_chunk_size(body, line);
-    body->state = HTTP1_BODY_CHUNK_SIZE;
+    if (reader->state == READING_CHUNK_SIZE)
+        return read_chunk_size(reader, line);
+    reader->state = READING_CHUNK_SIZE;
     return line.length ? "a chunk is longer than its size" : NULL;
 }
 
 /* A body that is not in chunks after all may never hold a line's end. */
-static const char *await_chunk_line(const struct http1_body *body, struct slice start)
+static const char *await_chunk_line(const struct http1_reader *reader, struct slice start)
 {
-    bool may_be_one = body->state == HTTP1_BODY_CHUNK_SIZE ? ascii_hex_value(start.data[0]) >= 0
-                                                           : start.data[0] == '\r';
+    bool may_be_one = reader->state == READING_CHUNK_SIZE ? ascii_hex_value(start.data[0]) >= 0
+                                                          : start.data[0] == '\r';
     if (!may_be_one)
         return "the body is not in chunks";
     return start.length == CHUNK_LINE_MAX ? "a chunk's size line is too long" : NULL;
 }
 
-/*
- * Reads what it can off the front of `input`. It closes the gaps between chunks in place, so that
- * one read makes one piece of `data`.
- */
-static const char *http1_body_read(struct http1_body *body, struct slice *input, struct slice *data)
-{
-    const char *problem = NULL;
-    while (!problem && input->length && body->state != HTTP1_BODY_OVER &&
-           body->state != HTTP1_BODY_TRAILERS) {
-        if (body->state == HTTP1_BODY_DATA) {
-            read_data(body, input, data);
-            continue;
-        }
-        struct slice start = slice_take(*input, CHUNK_LINE_MAX);
-        size_t end = slice_find_byte(start, '\n');
-        if (end == start.length)
-            return await_chunk_line(body, start);
-        problem = read_chunk_line(body, slice_take(start, end + 1));
-        *input = slice_drop(*input, end + 1);
-    }
-    return problem;
-}
-
 /* The whole message. */
-
-enum http1_reader_state {
-    READING_HEAD,
-    READING_BODY,
-    READING_TRAILERS,
-    READING_RAW,
-    ENDED
-};
-
-struct http1_reader {
-    enum http1_expecting expecting;
-    struct buffer *input;
-    enum http1_reader_state state;
-    struct channel_event event; /* not yet taken */
-
-    struct http1_block block;
-    struct http1_body body;
-    size_t stray; /* bytes before the head */
-    struct http_head *head, *trailers;
-    bool begun, keeps_alive, ends_at_close;
-    bool is_sloppy; /* in a head, an interim one included */
-    size_t parsed;  /* input that is to be drained once its data is taken */
-
-    struct budget *budget;
-    size_t charged; /* for long fields */
-
-    /* A transfer coding belongs to one connection, so the agent is owed the decoded bytes. */
-    struct chain *chain;
-    char *scratch;
-    struct slice decoded; /* not yet taken */
-};
 
 struct http1_reader *http1_reader_new(enum http1_expecting expecting, struct buffer *input)
 {
     struct http1_reader *reader = malloc(sizeof *reader);
-    enum http_peer peer = expecting == HTTP1_EXPECT_REQUEST ? HTTP_CLIENT : HTTP_ORIGIN;
     if (reader)
-        *reader = (struct http1_reader){.expecting = expecting, .input = input, .block.peer = peer};
+        *reader = (struct http1_reader){.peer = expecting == HTTP1_EXPECT_REQUEST ? HTTP_CLIENT
+                                                                                  : HTTP_ORIGIN,
+                                        .answers_head = expecting == HTTP1_EXPECT_RESPONSE_TO_HEAD,
+                                        .input = input};
     return reader;
 }
 
@@ -469,7 +431,7 @@ void http1_reader_set_budget(struct http1_reader *reader, struct budget *budget)
     chain_free(&reader->chain);
     unpack_free(reader->budget, reader->scratch);
     budget_return(reader->budget, reader->charged);
-    reader->body.decoder = NULL;
+    reader->decoder = NULL;
     reader->scratch = NULL;
     reader->decoded.length = reader->charged = 0;
     reader->budget = budget;
@@ -504,25 +466,20 @@ static bool charge_block(struct http1_reader *reader)
 }
 
 /* Moves a whole block of fields from the input to a new head. True if that has been done. */
-static bool read_block(struct http1_reader *reader, enum http1_block_kind kind,
-                       struct http_head **head)
+static bool read_block(struct http1_reader *reader, struct http_head **head)
 {
-    struct http1_block *block = &reader->block;
-    block->kind = kind;
-    struct channel_event found = http1_block_read(block, buffer_view(reader->input));
+    struct channel_event found = parse_block(reader, buffer_view(reader->input));
     if (!charge_block(reader)) {
         http_head_free(&found.head);
-        http1_reader_fail(reader, FAULT_OVERLOADED, "out of memory");
-        return false;
+        found = failure(FAULT_OVERLOADED, "out of memory");
     }
     if (found.kind == CHANNEL_FAILED)
         http1_reader_fail(reader, found.fault, found.problem);
     if (found.kind != CHANNEL_HEAD)
         return false;
     *head = found.head;
-    reader->is_sloppy |= block->is_sloppy;
-    buffer_drain(reader->input, block->length);
-    *block = (struct http1_block){.peer = block->peer};
+    buffer_drain(reader->input, reader->block.length);
+    reader->block = (struct http1_block){0};
     return true;
 }
 
@@ -533,7 +490,7 @@ static bool read_block(struct http1_reader *reader, enum http1_block_kind kind,
 static size_t count_stray_bytes(const struct http1_reader *reader)
 {
     struct slice input = buffer_view(reader->input);
-    if (reader->block.peer == HTTP_ORIGIN)
+    if (reader->peer == HTTP_ORIGIN)
         return input.length && !ascii_is_letter(input.data[0]) &&
                reader->stray < STRAY_ORIGIN_BYTES_MAX;
     bool is_blank = slice_starts_with(input, SLICE("\r\n"));
@@ -545,37 +502,55 @@ static void read_head(struct http1_reader *reader)
     for (size_t count; (count = count_stray_bytes(reader)); reader->stray += count) {
         buffer_drain(reader->input, count);
         reader->block.searched = 0;
-        reader->is_sloppy |= reader->block.peer == HTTP_ORIGIN;
+        reader->is_sloppy |= reader->peer == HTTP_ORIGIN;
     }
     if (!buffer_length(reader->input))
         return;
 
     reader->begun = true;
-    if (!read_block(reader, HTTP1_HEAD, &reader->head))
+    if (!read_block(reader, &reader->head))
         return;
     struct http_head *head = reader->head;
-    const char *problem = http1_body_start(&reader->body, reader->block.peer, head,
-                                           reader->expecting == HTTP1_EXPECT_RESPONSE_TO_HEAD);
+    const char *problem = start_body(reader, head);
     if (problem) {
         http1_reader_fail(reader, FAULT_MALFORMED, problem);
         return;
     }
-    reader->is_sloppy |= reader->body.is_sloppy;
-    reader->ends_at_close = reader->body.ends_at_close;
+
     reader->keeps_alive =
         !reader->ends_at_close && !http_lists(head, SLICE("Connection"), SLICE("close")) &&
         !http_lists(head, SLICE("Proxy-Connection"), SLICE("close")) &&
         (head->version == HTTP_1_1 || http_lists(head, SLICE("Connection"), SLICE("keep-alive")) ||
          http_lists(head, SLICE("Proxy-Connection"), SLICE("keep-alive")));
-    reader->state = reader->body.state == HTTP1_BODY_OVER ? ENDED : READING_BODY;
+
     reader->event = (struct channel_event){.kind = CHANNEL_HEAD, .head = head};
 }
 
+static bool is_in_body(const struct http1_reader *reader)
+{
+    return reader->state > READING_HEAD && reader->state < READING_TRAILERS;
+}
+
+/* The gaps between chunks are closed in place, so that one read makes one piece of data. */
 static void read_body(struct http1_reader *reader)
 {
     struct slice rest = buffer_view(reader->input);
     struct slice data = {0};
-    const char *problem = http1_body_read(&reader->body, &rest, &data);
+    const char *problem = NULL;
+    while (!problem && rest.length && is_in_body(reader)) {
+        if (reader->state == READING_DATA) {
+            read_data(reader, &rest, &data);
+            continue;
+        }
+        struct slice start = slice_take(rest, CHUNK_LINE_MAX);
+        size_t end = slice_find_byte(start, '\n');
+        if (end == start.length) {
+            problem = await_chunk_line(reader, start);
+            break;
+        }
+        problem = read_chunk_line(reader, slice_take(start, end + 1));
+        rest = slice_drop(rest, end + 1);
+    }
     reader->parsed = buffer_length(reader->input) - rest.length;
     if (problem)
         http1_reader_fail(reader, FAULT_MALFORMED, problem);
@@ -583,11 +558,6 @@ static void read_body(struct http1_reader *reader)
         reader->event = (struct channel_event){.kind = CHANNEL_DATA, .data = data};
     else
         buffer_drain(reader->input, reader->parsed);
-
-    if (reader->body.state == HTTP1_BODY_TRAILERS)
-        reader->state = READING_TRAILERS;
-    else if (reader->body.state == HTTP1_BODY_OVER)
-        reader->state = ENDED;
 }
 
 static struct channel_event peek_framed(struct http1_reader *reader)
@@ -595,17 +565,12 @@ static struct channel_event peek_framed(struct http1_reader *reader)
     const struct channel_event *event = &reader->event;
     if (event->kind == CHANNEL_NOTHING && reader->state == READING_HEAD)
         read_head(reader);
-    if (event->kind == CHANNEL_NOTHING && reader->state == READING_BODY)
+    if (event->kind == CHANNEL_NOTHING && is_in_body(reader))
         read_body(reader);
     if (event->kind == CHANNEL_NOTHING && reader->state == READING_TRAILERS &&
-        read_block(reader, HTTP1_TRAILERS, &reader->trailers))
+        read_block(reader, &reader->trailers))
         reader->state = ENDED;
-    if (event->kind == CHANNEL_NOTHING && reader->state == READING_RAW &&
-        buffer_length(reader->input)) {
-        reader->event =
-            (struct channel_event){.kind = CHANNEL_DATA, .data = buffer_view(reader->input)};
-        reader->parsed = event->data.length;
-    }
+
     if (event->kind == CHANNEL_NOTHING && reader->state == ENDED)
         reader->event = (struct channel_event){.kind = CHANNEL_END, .head = reader->trailers};
     return *event;
@@ -632,7 +597,7 @@ static void take_framed(struct http1_reader *reader, size_t size)
 static void decode(struct http1_reader *reader, struct slice data)
 {
     if (!reader->chain) {
-        const struct coding_list codings = {.count = 1, .decoders = {reader->body.decoder}};
+        const struct coding_list codings = {.count = 1, .decoders = {reader->decoder}};
         reader->scratch = unpack_allocate(reader->budget, CHAIN_PIECE_MAX);
         reader->chain = reader->scratch ? chain_new(&codings, reader->budget) : NULL;
     }
@@ -654,7 +619,7 @@ struct channel_event http1_reader_peek(struct http1_reader *reader)
 {
     while (!reader->decoded.length) {
         struct channel_event event = peek_framed(reader);
-        if (!reader->body.decoder || event.kind == CHANNEL_HEAD || event.kind == CHANNEL_FAILED)
+        if (!reader->decoder || event.kind == CHANNEL_HEAD || event.kind == CHANNEL_FAILED)
             return event;
         if (event.kind == CHANNEL_DATA || (reader->chain && !chain_is_idle(reader->chain)))
             decode(reader, event.data);
@@ -676,7 +641,9 @@ void http1_reader_take(struct http1_reader *reader, size_t size)
 
 void http1_reader_upgrade(struct http1_reader *reader)
 {
-    reader->state = READING_RAW;
+    reader->state = READING_DATA;
+    reader->is_chunked = false;
+    reader->remaining = UINT64_MAX;
     reader->event = (struct channel_event){.kind = CHANNEL_NOTHING};
     reader->begun = reader->ends_at_close = true;
     reader->keeps_alive = false;
@@ -688,9 +655,9 @@ void http1_reader_upgrade(struct http1_reader *reader)
  */
 static bool end_head_at_close(struct http1_reader *reader)
 {
-    const struct http1_block *block = &reader->block;
-    if (block->peer != HTTP_ORIGIN || reader->state != READING_HEAD || !block->length ||
-        block->length != block->searched)
+
+    if (reader->peer != HTTP_ORIGIN || reader->state != READING_HEAD || !reader->block.length ||
+        reader->block.length != reader->block.searched)
         return false;
     buffer_append_byte(reader->input, '\n');
     read_head(reader);
@@ -719,5 +686,5 @@ bool http1_reader_keeps_alive(const struct http1_reader *reader)
      * We may have ended a sloppy response earlier than the origin meant. Its rest would then be
      * read as the answer to the next request, so the connection is not reused.
      */
-    return reader->keeps_alive && !reader->is_sloppy && !reader->body.is_sloppy;
+    return reader->keeps_alive && !reader->is_sloppy;
 }

@@ -455,7 +455,7 @@ static bool begin(struct connection *connection, const struct accepted_socket *a
 {
     if (accepted->plan->kind == LISTENER_TRANSPARENT) {
         connection->phase = PHASE_REDIRECTED;
-        return client_open_redirected(&connection->client, accepted->aim.port);
+        return client_open_redirected(&connection->client, accepted->destination.port);
     }
     if (accepted->plan->kind == LISTENER_TLS) {
         connection->phase = PHASE_LISTENER_TLS;
@@ -483,7 +483,7 @@ void conn_list_add(struct conn_list *conn_list, const struct accepted_socket *ac
         .conn_list = conn_list,
         .source = party_of(&accepted->peer.ip),
         .client = {.peer = accepted->peer,
-                   .aim = accepted->aim.ip,
+                   .aim = accepted->destination.ip,
                    .vouched_agent = accepted->plan->agent},
     };
     task_init(&connection->task, conn_list->owner->loop, run);

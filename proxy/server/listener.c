@@ -112,20 +112,20 @@ void listener_close(struct listener **listener)
 /* A redirect rewrote the destination, and the kernel's connection tracking has the first. */
 static bool find_original_destination(struct accepted_socket *accepted)
 {
-    struct endpoint *aim = &accepted->aim;
-    if (!find_local(accepted->fd, aim))
+    struct endpoint *destination = &accepted->destination;
+    if (!find_local(accepted->fd, destination))
         return false;
     struct sockaddr_storage raw = {0};
     struct endpoint first;
-    if (getsockopt(accepted->fd, ip_is_v4(&aim->ip) ? IPPROTO_IP : IPPROTO_IPV6,
+    if (getsockopt(accepted->fd, ip_is_v4(&destination->ip) ? IPPROTO_IP : IPPROTO_IPV6,
                    ORIGINAL_DESTINATION, &raw, &(socklen_t){sizeof raw}) == 0 &&
         endpoint_from_socket((struct sockaddr *)&raw, &first) &&
-        (first.port != aim->port || !ip_equal(&first.ip, &aim->ip)))
-        *aim = first;
+        (first.port != destination->port || !ip_equal(&first.ip, &destination->ip)))
+        *destination = first;
     else
-        aim->port = 0;
+        destination->port = 0;
     if (accepted->plan->stands_for)
-        aim->port = accepted->plan->stands_for;
+        destination->port = accepted->plan->stands_for;
     return true;
 }
 

@@ -41,7 +41,7 @@ struct accepted_socket {
     const struct listener_plan *plan;
     struct endpoint peer;
     /* What it aimed at, unless it came to a plain proxy. The port is 0 if that is not known. */
-    struct endpoint aim;
+    struct endpoint destination;
 };
 
 /* The plan must outlive every socket that was accepted. `owner` is woken when clients are waiting.
