@@ -319,9 +319,12 @@ static bool left_with_all(struct channel *channel)
 
 static bool submit_trailers(struct h2_stream *stream)
 {
-    SCOPED(h2_list_release) struct h2_list list = {0};
-    return h2_list_make(&list, stream->out.trailers, stream->conn->scheme) &&
-           nghttp2_submit_trailer(stream->conn->session, stream->id, list.items, list.count) == 0;
+    struct h2_list list;
+    bool done =
+        h2_list_make(&list, stream->out.trailers, stream->conn->scheme) &&
+        nghttp2_submit_trailer(stream->conn->session, stream->id, list.items, list.count) == 0;
+    h2_list_release(&list);
+    return done;
 }
 
 static ssize_t provide_data(nghttp2_session *session, int32_t id, uint8_t *room, size_t size,
@@ -352,23 +355,21 @@ static ssize_t provide_data(nghttp2_session *session, int32_t id, uint8_t *room,
     return (ssize_t)data.length;
 }
 
-static int submit_head(struct h2_stream *stream, const struct http_head *head)
+static int submit_head(struct h2_stream *stream, const struct http_head *head,
+                       const struct h2_list *list)
 {
     nghttp2_session *session = stream->conn->session;
-    SCOPED(h2_list_release) struct h2_list list = {0};
-    if (!h2_list_make(&list, head, stream->conn->scheme))
-        return NGHTTP2_ERR_NOMEM;
     if (http_is_interim(head))
-        return nghttp2_submit_headers(session, NGHTTP2_FLAG_NONE, stream->id, NULL, list.items,
-                                      list.count, NULL);
+        return nghttp2_submit_headers(session, NGHTTP2_FLAG_NONE, stream->id, NULL, list->items,
+                                      list->count, NULL);
 
     stream->out.begun = true;
     const nghttp2_data_provider provider = {.source.ptr = stream, .read_callback = provide_data};
     const nghttp2_data_provider *body = http_has_content(head) ? &provider : NULL;
     if (head->status)
-        return nghttp2_submit_response(session, stream->id, list.items, list.count, body);
+        return nghttp2_submit_response(session, stream->id, list->items, list->count, body);
     stream->in.answers_head = slice_equal(head->method, SLICE("HEAD"));
-    int id = nghttp2_submit_request(session, NULL, list.items, list.count, body, stream);
+    int id = nghttp2_submit_request(session, NULL, list->items, list->count, body, stream);
     stream->id = id > 0 ? id : 0;
     return id;
 }
@@ -382,7 +383,12 @@ static void abort_stream(struct h2_stream *stream, enum channel_fault fault, con
 static void send_head(struct channel *channel, const struct http_head *head)
 {
     struct h2_stream *stream = stream_of(channel);
-    int result = stream->closed ? 0 : submit_head(stream, head);
+    struct h2_list list = {0};
+    int result = 0;
+    if (!stream->closed)
+        result = h2_list_make(&list, head, stream->conn->scheme) ? submit_head(stream, head, &list)
+                                                                 : NGHTTP2_ERR_NOMEM;
+    h2_list_release(&list);
     if (result < 0)
         abort_stream(stream, FAULT_REFUSED, nghttp2_strerror(result));
     task_wake(stream->conn->conn_task);
