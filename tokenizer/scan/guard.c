@@ -624,7 +624,7 @@ enum guard_status guard_step(struct guard *guard, struct slice *input, enum guar
 {
     if (guard->status != GUARD_HUNGRY && guard->status != GUARD_BUSY)
         return guard->status;
-    bool masks_fields = output && guard->options.fields.keys[0];
+    bool masks_fields = guard->options.fields.keys[0];
     size_t before = masks_fields ? buffer_length(output) : 0;
     if (guard->has_stray_label && input->length) {
         coded_report_unread(&guard->options, "unknown");

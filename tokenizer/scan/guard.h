@@ -77,7 +77,10 @@ struct guard;
 MUST_CHECK struct guard *guard_new(const struct guard_options *options);
 void guard_free(struct guard **guard);
 
-/* Takes bytes off the front of `input`, and appends what may go on to `output`. */
+/*
+ * Takes bytes off the front of `input`, and appends what may go on to `output`. That may be NULL
+ * for a body with no codings and no fields to mask.
+ */
 MUST_CHECK enum guard_status guard_step(struct guard *guard, struct slice *input,
                                         enum guard_edge edge, struct buffer *output);
 

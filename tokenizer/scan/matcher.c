@@ -192,6 +192,7 @@ static void insert_next(struct grams *grams)
 
 static void grams_add(struct grams *grams, const char *anchor, uint32_t label)
 {
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): make_sets counted this anchor */
     if (grams->queued - grams->count == QUEUE_LENGTH)
         insert_next(grams);
     struct grams_waiting *last = &grams->queue[grams->queued++ % QUEUE_LENGTH];

@@ -139,15 +139,19 @@ static size_t matcher_count(const struct scan_rules *rules)
     return watch_count(rules->unfinished) + 2 + watch_count(rules->watch);
 }
 
-/* May be NULL. A mask that is under way comes first, so that it goes on as it began. */
+/*
+ * May be NULL. Where two matchers have one value, the first decides its mask. So the copies for a
+ * mask that is under way come before the present matcher, from which they were taken.
+ */
 static const struct matcher *matcher_at(const struct scan_rules *rules, size_t index)
 {
-    if (index < watch_count(rules->unfinished))
-        return watch_matcher(rules->unfinished, index);
-    index -= watch_count(rules->unfinished);
     if (index < 2)
         return index ? rules->own : rules->shared;
-    const struct matcher *watched = watch_matcher(rules->watch, index - 2);
+    index -= 2;
+    size_t copies = watch_count(rules->unfinished);
+    if (index < copies)
+        return watch_matcher(rules->unfinished, index);
+    const struct matcher *watched = watch_matcher(rules->watch, index - copies);
     return watched == rules->shared ? NULL : watched;
 }
 

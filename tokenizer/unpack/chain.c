@@ -128,6 +128,7 @@ enum unpack_status chain_turn(struct chain *chain, struct slice *input,
     struct decoder_io io = {.input = offered, .capacity = CHAIN_PIECE_MAX};
     io.output = stage->memory ? stage->memory : scratch;
     if (stage->failure == UNPACK_OK)
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a chain has at least one stage */
         stage->failure = stage->decoder->step(stage->state, &io);
     *piece = (struct chain_piece){level + 1, {io.output, io.made}};
     if (stage->failure != UNPACK_OK && !io.made)
