@@ -95,17 +95,9 @@ void watch_release(struct watch *watch)
     *watch = (struct watch){0};
 }
 
-/* `watch` may be NULL, and so may a matcher. */
-static size_t watch_count(const struct watch *watch)
+static size_t list_count(const struct watch *watch)
 {
-    return watch ? 1 + watch->count : 0;
-}
-
-static const struct matcher *watch_matcher(const struct watch *watch, size_t index)
-{
-    if (index)
-        return watch->lists[index - 1]->matcher;
-    return watch->shared ? *watch->shared : NULL;
+    return watch ? watch->count : 0;
 }
 
 struct view_walker {
@@ -136,23 +128,25 @@ static void select_hit(void *context, const struct hit *hit)
 
 static size_t matcher_count(const struct scan_rules *rules)
 {
-    return watch_count(rules->unfinished) + 2 + watch_count(rules->watch);
+    return 3 + list_count(rules->watch) + list_count(rules->unfinished);
 }
 
 /*
- * May be NULL. Where two matchers have one value, the first decides its mask. So the copies for a
- * mask that is under way come before the present matcher, from which they were taken.
+ * May be NULL. Where two matchers have one value, the first decides its mask. The present matcher
+ * comes last, since it has no placeholder for a value that was rotated during the exchange.
  */
 static const struct matcher *matcher_at(const struct scan_rules *rules, size_t index)
 {
+    const struct watch *watch = rules->watch;
     if (index < 2)
         return index ? rules->own : rules->shared;
     index -= 2;
-    size_t copies = watch_count(rules->unfinished);
-    if (index < copies)
-        return watch_matcher(rules->unfinished, index);
-    const struct matcher *watched = watch_matcher(rules->watch, index - copies);
-    return watched == rules->shared ? NULL : watched;
+    if (index < list_count(watch))
+        return watch->lists[index]->matcher;
+    index -= list_count(watch);
+    if (index < list_count(rules->unfinished))
+        return rules->unfinished->lists[index]->matcher;
+    return watch && watch->shared && *watch->shared != rules->shared ? *watch->shared : NULL;
 }
 
 void walk_matchers(const struct scan_rules *rules, const struct hit_search *search)
