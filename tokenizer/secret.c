@@ -1,6 +1,7 @@
 #include "tokenizer/secret_private.h"
 
 #include <openssl/crypto.h>
+#include <sodium.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -64,6 +65,12 @@ bool secret_equal_bytes(const struct secret *secret, struct slice bytes)
 {
     return secret && secret->length == bytes.length &&
            CRYPTO_memcmp(secret->bytes, bytes.data, bytes.length) == 0;
+}
+
+void secret_digest(const struct secret *secret, unsigned char digest[static SECRET_DIGEST_SIZE])
+{
+    crypto_generichash(digest, SECRET_DIGEST_SIZE, (const unsigned char *)secret->bytes,
+                       secret->length, NULL, 0);
 }
 
 static const char *check_for_header(struct slice value)

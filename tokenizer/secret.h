@@ -11,7 +11,8 @@
 
 enum {
     SECRET_LENGTH_MIN = 4,
-    SECRET_LENGTH_MAX = 16 * 1024
+    SECRET_LENGTH_MAX = 16 * 1024,
+    SECRET_DIGEST_SIZE = 32,
 };
 
 struct secret;
@@ -28,6 +29,9 @@ size_t secret_length(const struct secret *secret);
 /* The time that these take depends on the lengths alone. NULL is equal to nothing. */
 bool secret_equal(const struct secret *a, const struct secret *b);
 bool secret_equal_bytes(const struct secret *secret, struct slice bytes);
+
+/* It has no key, so whoever sees it can test guesses: use it only for a value that is long. */
+void secret_digest(const struct secret *secret, unsigned char digest[static SECRET_DIGEST_SIZE]);
 
 /* What a value must be like for the place where it goes. */
 enum secret_form {

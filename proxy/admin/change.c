@@ -105,7 +105,7 @@ static bool make_while_locked(struct call *call, struct home *home, struct chang
 {
     /* A damaged record fails the snapshot, and must not stop the change that removes it. */
     struct error ignored;
-    SCOPED(snapshot_release) struct snapshot *snapshot = snapshot_load(home, &ignored);
+    SCOPED(snapshot_release) struct snapshot *snapshot = snapshot_load(home, NULL, &ignored);
     SCOPED(store_abort) struct store_txn *txn = begin_and_apply(call, home, change);
     if (!txn || change->needless)
         return txn != NULL;
@@ -124,7 +124,6 @@ bool change_make(struct call *call, struct home *home, struct change *change)
     SCOPED(file_close) int lock = folder_lock(home_path(home), &call->error);
     if (lock < 0)
         return false;
-    change->key = home_master_key(home);
     change->now_ms = clock_wall_ms();
     change->detail = BUFFER_UP_TO(DETAIL_MAX);
     bool made = make_while_locked(call, home, change);

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "proxy/admin/constraints.h"
 #include "proxy/cli/command.h"
 
 struct change {
@@ -21,7 +22,6 @@ struct change {
     const struct secret *value; /* the secret's new value, if the change brings one */
 
     /* For `apply` to use. */
-    const struct master_key *key;
     int64_t now_ms;
 
     /* For `apply` to set. */

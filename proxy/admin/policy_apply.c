@@ -4,9 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/admin/constraints.h"
 #include "proxy/admin/policy_read.h"
 #include "proxy/base/json.h"
 #include "proxy/base/text.h"
+#include "proxy/policy/kind/kind.h"
 #include "proxy/policy/model/agent_record.h"
 #include "proxy/policy/model/capture_record.h"
 #include "proxy/policy/model/rule_record.h"
@@ -30,7 +32,6 @@ struct known {
 /* The work on one list. */
 struct pass {
     struct store_txn *txn;
-    const struct master_key *key;
     int64_t now_ms;
     enum section_id id;
     const struct section *section;
@@ -50,7 +51,7 @@ static void pass_release(struct pass *pass)
 {
     tdestroy(pass->known, free_known);
     record_release(pass->section->type, &pass->draft.record);
-    record_release_all(pass->section->type, pass->stored);
+    record_release_all(pass->section->type, &pass->stored);
     free(pass->changed);
 }
 
@@ -101,12 +102,12 @@ static bool start_draft(struct pass *pass, const cJSON *item, struct error *erro
 
     struct slice name = audit_json_text(item, "name");
     struct slice found = {0};
-    if (!store_get(pass->txn, pass->section->type->table, name, &found, error))
+    if (!store_get(pass->txn, record_table(pass->section->type), name, &found, error))
         return false;
     if (found.data)
         return record_get(pass->section->type, pass->txn, name.data, &draft->record, error);
     if (pass->id == SECTION_AGENTS)
-        return agent_record_init(&draft->agent, name.data, pass->key, pass->now_ms, error);
+        return agent_record_init(&draft->agent, name.data, pass->now_ms, error);
     return error_set(error, "this home has no such secret, and a policy holds no values: "
                             "run 'coatcheck secret add' first");
 }
@@ -132,7 +133,8 @@ static bool settle_secret(const struct secret_record *before, struct secret_reco
         return error_set(error, "its \"kind\" cannot change, since its value was made for that");
     if (environment_is_reserved(after->env))
         return error_set(error, "coatcheck sets %s itself; choose another \"env\"", after->env);
-    minted_void(after);
+    if (kind_of(after)->minter)
+        minted_void(&after->minted);
     return check_templates(&after->login.env, error) &&
            check_templates(&after->login.env_elsewhere, error) &&
            check_templates(&after->login.files, error);
@@ -176,7 +178,8 @@ static bool check_no_login_is_lost(const struct pass *pass, const struct capture
                                    struct error *error)
 {
     SCOPED(secret_records_release) struct secret_records secrets = {0};
-    if (!secret_records_load_captured(pass->txn, &secrets, error))
+    if (!record_load_linked(&secret_record_type, pass->txn, LINK_CAPTURE, capture->record.name,
+                            &secrets.all, error))
         return false;
     for (size_t i = 0; i < secrets.count; i++) {
         const struct secret_record *secret = &secrets.items[i];
@@ -235,9 +238,8 @@ static bool write_list(struct pass *pass, const cJSON *document, struct error *e
 static bool put_again(struct pass *pass, const cJSON *item, struct error *error)
 {
     return start_draft(pass, item, error) &&
-           (pass->id == SECTION_SECRETS
-                ? secret_record_put(pass->txn, pass->key, &pass->draft.secret, error)
-                : agent_record_put(pass->txn, &pass->draft.agent, error));
+           (pass->id == SECTION_SECRETS ? secret_record_put(pass->txn, &pass->draft.secret, error)
+                                        : agent_record_put(pass->txn, &pass->draft.agent, error));
 }
 
 static bool check_list(struct pass *pass, const cJSON *document, struct error *error)
@@ -266,12 +268,11 @@ static bool check_captures_apart(struct store_txn *txn, struct error *error)
     return true;
 }
 
-bool policy_apply(const cJSON *document, struct store_txn *txn, const struct master_key *key,
-                  int64_t now_ms, struct error *error)
+bool policy_apply(const cJSON *document, struct store_txn *txn, int64_t now_ms, struct error *error)
 {
     struct pass passes[SECTION_COUNT];
     for (enum section_id id = 0; id < SECTION_COUNT; id++)
-        passes[id] = (struct pass){txn, key, now_ms, id, .section = &policy_sections[id]};
+        passes[id] = (struct pass){txn, now_ms, id, .section = &policy_sections[id]};
     /* Secrets and agents are checked against each other, so only once all of them are written. */
     bool applied = write_list(&passes[SECTION_SECRETS], document, error) &&
                    write_list(&passes[SECTION_AGENTS], document, error) &&

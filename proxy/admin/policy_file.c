@@ -9,11 +9,12 @@
 #include "proxy/policy/model/capture_record.h"
 #include "proxy/policy/model/rule_record.h"
 #include "proxy/policy/model/secret_record.h"
+#include "proxy/store/records.h"
 
 /* A pause is the home's own, so that no routine apply can end one. */
 /* clang-format off */
 static const char *const own_of_secrets[] = {
-    "value", "previous", "earlier", "placeholder", "rotated", "paused", "returned_by", "realms",
+    "value", "old", "placeholder", "rotated", "paused", "returned_by", "realms",
     "captured_for", "captured_by", "captured_field", "session", "endpoint_slots", "issued",
     "token_revision", "tokens", "token_issued", "token_expires", "token_doubted",
     "refresh_tokens", "refresh_root", "renewal_failed", "renewal_retry", "renewal_problem",
@@ -59,8 +60,16 @@ const struct record_field *policy_find_field(const struct section *section, cons
 /* Times are stored as numbers, and written as people read them. */
 static bool add_field(cJSON *item, const struct record *record, const struct record_field *field)
 {
-    if (field->type != FIELD_TIME && field->type != FIELD_SPAN)
-        return record_add_field(item, record, field);
+    if (field->type != FIELD_TIME && field->type != FIELD_SPAN) {
+        SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
+        struct json_writer json = {&text, .keeps_bytes = true};
+        json_open(&json, NULL, '{');
+        record_write_field(&json, record, field);
+        json_close(&json, '}');
+        SCOPED(json_free) cJSON *parsed = cJSON_Parse(buffer_string(&text));
+        cJSON *value = cJSON_DetachItemFromObjectCaseSensitive(parsed, field->key);
+        return parsed && (!value || cJSON_AddItemToObject(item, field->key, value));
+    }
     int64_t ms = 0;
     memcpy(&ms, (const char *)record + field->offset, sizeof ms);
     if (!ms)
@@ -145,10 +154,10 @@ static bool add_section(cJSON *document, enum section_id id, struct store_txn *t
 {
     const struct section *section = &policy_sections[id];
     cJSON *list = cJSON_AddArrayToObject(document, section->key);
-    struct record_array records;
+    struct record_array records = {0};
     bool added = record_load_all(section->type, txn, &records, error) &&
                  ((list && add_items(list, id, records)) || error_set(error, "out of memory"));
-    record_release_all(section->type, records);
+    record_release_all(section->type, &records);
     return added;
 }
 

@@ -8,7 +8,7 @@
 
 #include "proxy/audit/json.h"
 #include "proxy/cli/output.h"
-#include "proxy/policy/model/record_codec.h"
+#include "proxy/policy/model/record.h"
 
 enum {
     POLICY_VERSION = 1

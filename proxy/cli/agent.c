@@ -114,7 +114,7 @@ static struct properties describe(const struct agent_record *agent, int64_t now_
 static bool apply_add(struct call *call, struct store_txn *txn, struct change *change)
 {
     SCOPED(agent_record_release) struct agent_record agent = {0};
-    if (!agent_record_init(&agent, change->name, change->key, change->now_ms, &call->error) ||
+    if (!agent_record_init(&agent, change->name, change->now_ms, &call->error) ||
         !apply_settings(call, &agent, change->now_ms))
         return false;
     const struct properties properties = describe(&agent, change->now_ms);
@@ -242,8 +242,7 @@ static bool apply_rotate(struct call *call, struct store_txn *txn, struct change
                          "or remove it",
                          change->name);
     change->only_narrows = true;
-    return agent_record_rotate(&agent, change->key, &call->error) &&
-           agent_record_put(txn, &agent, &call->error);
+    return agent_record_rotate(&agent, &call->error) && agent_record_put(txn, &agent, &call->error);
 }
 
 static bool run_rotate(struct call *call)

@@ -207,7 +207,7 @@ static bool run_allow(struct call *call)
 {
     struct approval_answer answer = {.outcome = APPROVAL_GIVEN};
     const char *duration = call_value(call, &for_option);
-    if (duration && !duration_parse(slice_of(duration), &answer.pass_ms, &call->error))
+    if (duration && !duration_parse(slice_of(duration), &answer.exemption_ms, &call->error))
         return call_blame(call, &for_option);
     return give_answer(call, &answer);
 }

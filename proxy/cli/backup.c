@@ -14,9 +14,6 @@
 #include "proxy/cli/commands.h"
 #include "proxy/cli/output.h"
 #include "proxy/cli/run_agent.h"
-#include "proxy/store/companions.h"
-#include "proxy/store/key_file.h"
-#include "proxy/store/records.h"
 
 enum {
     START_SIZE = 32
@@ -52,12 +49,12 @@ static bool check_is_ours(struct call *call, const struct home *home, const char
     SCOPED(file_close) int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return errno == ENOENT || error_set_errno(&call->error, "cannot read %s", path);
-    SCOPED(buffer_release) struct buffer earlier = BUFFER_UP_TO(RECORDS_DUMP_MAX);
+    SCOPED(buffer_release) struct buffer earlier = BUFFER_UP_TO(BACKUP_MAX);
     if (!file_read(fd, path, &earlier, &call->error))
         return false;
     SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
     bool is_ours = false;
-    return txn && records_are_related(txn, buffer_view(&earlier), &is_ours, &call->error) &&
+    return txn && backup_is_related(txn, buffer_view(&earlier), &is_ours, &call->error) &&
            (is_ours || !buffer_length(&earlier) ||
             error_set(&call->error,
                       "%s is the backup of another home, so it was left alone; move it away, or "
@@ -72,7 +69,7 @@ static bool run_backup(struct call *call)
     if (!to_stdout && !check_target(path, &call->error))
         return false;
     SCOPED(home_close) struct home *home = call_open_home(call);
-    SCOPED(buffer_release) struct buffer backup = BUFFER_UP_TO(RECORDS_DUMP_MAX);
+    SCOPED(buffer_release) struct buffer backup = BUFFER_UP_TO(BACKUP_MAX);
     if (!home || !backup_make(home, &backup, &call->error))
         return false;
     if (to_stdout)
@@ -125,7 +122,7 @@ static bool read_backup(const char *path, struct buffer *backup, struct error *e
     return !backup->failed || error_set(error, "%s is too large to be a backup", path);
 }
 
-static struct master_key *load_key(struct call *call, const char *home)
+static struct backup *open_backup(struct call *call, struct slice text, const char *home)
 {
     char standard[PATH_MAX];
     const char *path = call_value(call, &key_file_option);
@@ -138,13 +135,12 @@ static struct master_key *load_key(struct call *call, const char *home)
         return NULL;
     }
     ACT_AS_OWNER(path ? (struct owner){0} : owner);
-    return key_file_load(path ? path : standard, &call->error);
+    return backup_open(text, path ? path : standard, &call->error);
 }
 
 struct restoration {
-    struct records_load load;
+    const struct backup *backup;
     const char *home;
-    struct slice files;
     bool is_forced;
     bool is_refused;
     struct comparison comparison;
@@ -167,7 +163,7 @@ static bool note_file(void *lost, const char *path, struct error *error)
 static bool consent(struct restoration *restoration, struct error *error)
 {
     struct text_list *lost = &restoration->comparison.lost;
-    if (!companions_compare(restoration->home, restoration->files, note_file, lost, error))
+    if (!backup_compare_files(restoration->backup, restoration->home, note_file, lost, error))
         return false;
     restoration->is_refused = lost->count && !restoration->is_forced;
     return !restoration->is_refused ||
@@ -176,16 +172,16 @@ static bool consent(struct restoration *restoration, struct error *error)
 }
 
 /* A log that was left behind is not this home's to remember. */
-static bool seed_store(void *context, struct store_txn *txn, const struct master_key *key,
-                       struct error *error)
+static bool seed_store(void *context, struct store_txn *txn, struct error *error)
 {
     struct restoration *restoration = context;
-    restoration->load.to = key;
     char log[PATH_MAX];
-    return consent(restoration, error) && path_join(log, restoration->home, "audit", error) &&
-           records_load(txn, &restoration->load, error) &&
-           (access(log, F_OK) == 0 ? audit_catalog_catch_up(txn, log, error)
-                                   : store_clear(txn, STORE_AUDIT_FILES, error));
+    if (!consent(restoration, error) || !path_join(log, restoration->home, "audit", error))
+        return false;
+    if (access(log, F_OK) != 0)
+        return backup_load(restoration->backup, txn, BACKUP_BRINGS_LOG_KEY, error);
+    return backup_load(restoration->backup, txn, BACKUP_BRINGS_LOG, error) &&
+           audit_catalog_catch_up(txn, log, error);
 }
 
 static bool apply(struct call *call, struct store_txn *txn, struct change *change)
@@ -193,8 +189,7 @@ static bool apply(struct call *call, struct store_txn *txn, struct change *chang
     struct restoration *restoration = change->context;
     struct comparison *comparison = &restoration->comparison;
     comparison_release(comparison);
-    restoration->load.to = change->key;
-    if (!backup_load_and_compare(txn, &restoration->load, comparison, &call->error) ||
+    if (!backup_load_and_compare(txn, restoration->backup, comparison, &call->error) ||
         !consent(restoration, &call->error))
         return false;
     if (comparison->lost.count)
@@ -204,7 +199,6 @@ static bool apply(struct call *call, struct store_txn *txn, struct change *chang
 
 static bool restore(struct call *call, struct restoration *restoration)
 {
-    restoration->files = companions_cut(&restoration->load.lines);
     const struct home_seed seed = {seed_store, restoration};
     SCOPED(home_close) struct home *home = home_open_seeded(restoration->home, &seed, &call->error);
     if (!home && restoration->is_refused)
@@ -220,11 +214,10 @@ static bool restore(struct call *call, struct restoration *restoration)
     if (!home_is_new(home))
         visitors_sweep(call, home);
     /* For a store that was just seeded, this changes nothing and makes the record. */
-    restoration->load.keeps_audit = true;
     struct change change = {"restore", "store", "backup", .apply = apply, .context = restoration};
     if (!change_make(call, home, &change))
         return false;
-    if (!companions_load(home, restoration->files, &call->error))
+    if (!backup_load_files(restoration->backup, home, &call->error))
         return error_prefix(&call->error, "the store was restored, but not all of its files");
     visitors_sweep(call, home);
     return true;
@@ -239,15 +232,15 @@ static void announce(const char *label, const struct text_list *lines)
 static bool run_restore(struct call *call)
 {
     char path[PATH_MAX];
-    SCOPED(buffer_release) struct buffer backup = BUFFER_UP_TO(RECORDS_DUMP_MAX);
+    SCOPED(buffer_release) struct buffer backup = BUFFER_UP_TO(BACKUP_MAX);
     if (!read_backup(call->operands[0], &backup, &call->error) ||
         !home_choose(call_value(call, &home_option), path, &call->error))
         return false;
-    SCOPED(master_key_free) struct master_key *key = load_key(call, path);
+    SCOPED(backup_close) struct backup *opened = open_backup(call, buffer_view(&backup), path);
     SCOPED(restoration_release)
     struct restoration restoration = {
-        .load.from = key, .home = path, .is_forced = call_switch(call, &force_option, false)};
-    if (!key || !backup_open(buffer_view(&backup), key, &restoration.load.lines, &call->error))
+        .backup = opened, .home = path, .is_forced = call_switch(call, &force_option, false)};
+    if (!opened)
         return false;
     if (!restore(call, &restoration)) {
         if (restoration.is_refused)

@@ -11,22 +11,14 @@
 #include "proxy/policy/model/secret_record.h"
 #include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/store/home.h"
-
-/* The fields that cannot be had again, with the roles that they are sealed in. */
-static const struct credential_field {
-    const char *key, *role;
-} CREDENTIAL_FIELDS[] = {
-    {"value", "secret"},
-    {"refresh_tokens", "token of"},
-    {"key", "key of the agent"},
-};
+#include "proxy/store/load.h"
+#include "proxy/store/records.h"
 
 struct item {
     char *identity; /* first, for text_order. Rules and captures are known by what they say */
     const struct section *section;
     struct record *record; /* NULL if it is damaged */
-    char *name, *stored;
-    cJSON *fields;
+    char *name;
 };
 
 /* The store's records at one moment, in order of identity. */
@@ -53,8 +45,6 @@ static void inventory_release(struct inventory *inventory)
         free(item->record);
         free(item->identity);
         free(item->name);
-        free(item->stored);
-        cJSON_Delete(item->fields);
     }
     free(inventory->items);
     secret_free(&inventory->ca);
@@ -74,6 +64,7 @@ static char *identify(const struct item *item)
 
 static bool take_item(void *context, struct slice name, struct slice text, struct error *error)
 {
+    (void)text;
     struct inventory *inventory = context;
     const struct record_type *type = inventory->section->type;
     struct item *items = reallocarray(inventory->items, inventory->count + 1, sizeof *items);
@@ -85,10 +76,8 @@ static bool take_item(void *context, struct slice name, struct slice text, struc
         .section = inventory->section,
         .record = calloc(1, type->size),
         .name = strndup(name.data, name.length),
-        .stored = strndup(text.data, text.length),
-        .fields = cJSON_ParseWithLength(text.data, text.length),
     };
-    if (!item->record || !item->name || !item->stored)
+    if (!item->record || !item->name)
         return error_set(error, "out of memory");
     struct error damage;
     if (!record_get(type, inventory->txn, item->name, item->record, &damage)) {
@@ -96,24 +85,20 @@ static bool take_item(void *context, struct slice name, struct slice text, struc
         item->record = NULL;
     }
     item->identity = identify(item);
-    return (item->identity && (item->fields || !item->record)) || error_set(error, "out of memory");
+    return item->identity || error_set(error, "out of memory");
 }
 
-static bool take_inventory(struct inventory *inventory, const struct master_key *key,
-                           struct error *error)
+static bool take_inventory(struct inventory *inventory, struct error *error)
 {
     for (enum section_id id = 0; id < SECTION_COUNT; id++) {
         inventory->section = &policy_sections[id];
-        if (!store_each(inventory->txn, inventory->section->type->table, take_item, inventory,
-                        error))
+        if (!store_each_key(inventory->txn, record_table(inventory->section->type), SLICE(""),
+                            take_item, inventory, error))
             return false;
     }
     if (inventory->count)
         qsort(inventory->items, inventory->count, sizeof *inventory->items, text_order);
-    struct slice sealed = {0};
-    if (!store_get(inventory->txn, STORE_KEYS, SLICE(HOME_CA_RECORD), &sealed, error))
-        return false;
-    inventory->ca = seal_open(key, SLICE(HOME_CA_RECORD), sealed);
+    inventory->ca = home_get_stored_ca(inventory->txn);
     return true;
 }
 
@@ -125,47 +110,40 @@ static const struct item *find(const struct inventory *inventory, const char *id
                    text_order);
 }
 
-static bool are_equal(const struct secret *a, const struct secret *b)
+/* What cannot be had again: a value, a key, and the latest refresh token. NULL for other fields. */
+static const struct secret *credential_in(const struct record *record,
+                                          const struct record_field *field)
 {
-    return a && b && secret_equal(a, b);
-}
-
-/* The latest, if the field is a list. NULL if there is none, or it is damaged. */
-static struct secret *open_field(const struct item *item, const struct credential_field *field,
-                                 const struct master_key *key)
-{
-    const cJSON *sealed = cJSON_GetObjectItemCaseSensitive(item->fields, field->key);
-    if (cJSON_IsArray(sealed))
-        sealed = cJSON_GetArrayItem(sealed, cJSON_GetArraySize(sealed) - 1);
-    struct error damage;
-    return cJSON_IsString(sealed)
-               ? record_open(item->record, field->role, key, sealed->valuestring, &damage)
-               : NULL;
+    const void *place = (const char *)record + field->offset;
+    if (text_equal(field->key, "refresh_tokens"))
+        return ((const struct secret_list *)place)->items[0];
+    bool is_credential = text_equal(field->key, "value") || text_equal(field->key, "key");
+    return is_credential ? *(struct secret *const *)place : NULL;
 }
 
 /* The two states, and what has been found of them. */
 struct contrast {
     struct inventory home, backup;
-    const struct master_key *key;
     bool is_sound; /* the home has no damaged record */
     struct comparison *comparison;
 };
 
 /* Removing a secret also withdraws it from its agents, which is no change of its own. */
-static bool lacks_only_removed_secrets(const struct contrast *contrast, const cJSON *now,
-                                       const cJSON *then)
+static bool lacks_only_removed_secrets(const struct contrast *contrast, const struct record *now,
+                                       const struct record *then)
 {
-    const cJSON *held = now ? now->child : NULL;
-    const cJSON *granted = NULL;
-    cJSON_ArrayForEach (granted, then) {
+    const struct text_list *held = &((const struct agent_record *)now)->secrets;
+    const struct text_list *granted = &((const struct agent_record *)then)->secrets;
+    size_t matched = 0;
+    for (size_t i = 0; i < granted->count; i++) {
         SCOPED(buffer_release) struct buffer identity = BUFFER_UP_TO(OUTPUT_MAX);
-        buffer_printf(&identity, "%s %s", secret_record_type.noun, granted->valuestring);
-        if (cJSON_Compare(held, granted, true))
-            held = held ? held->next : NULL;
+        buffer_printf(&identity, "%s %s", secret_record_type.noun, granted->items[i]);
+        if (matched < held->count && text_equal(held->items[matched], granted->items[i]))
+            matched++;
         else if (identity.failed || find(&contrast->home, buffer_string(&identity)))
             return false;
     }
-    return !held;
+    return matched == held->count;
 }
 
 static bool counts(const struct section *section, const char *key)
@@ -184,26 +162,24 @@ static bool compare_fields(const struct contrast *contrast, const struct item *n
                            const struct item *then, struct buffer *lost)
 {
     bool same = true;
-    for (size_t i = 0; i < COUNT_OF(CREDENTIAL_FIELDS); i++) {
-        const struct credential_field *field = &CREDENTIAL_FIELDS[i];
-        SCOPED(secret_free) struct secret *present = open_field(now, field, contrast->key);
-        SCOPED(secret_free) struct secret *saved = open_field(then, field, contrast->key);
-        if (present == saved || are_equal(present, saved))
+    const struct record_type *type = now->section->type;
+    for (size_t i = 0; i < type->field_count; i++) {
+        const struct secret *present = credential_in(now->record, &type->fields[i]);
+        const struct secret *saved = credential_in(then->record, &type->fields[i]);
+        if (present == saved || secret_equal(present, saved))
             continue;
         same = false;
         if (present)
-            name_field(lost, field->key);
+            name_field(lost, type->fields[i].key);
     }
-    const struct record_type *type = now->section->type;
     for (size_t i = 0; i < type->field_count; i++) {
         const char *key = type->fields[i].key;
-        const cJSON *present = cJSON_GetObjectItemCaseSensitive(now->fields, key);
-        const cJSON *saved = cJSON_GetObjectItemCaseSensitive(then->fields, key);
-        if (!counts(now->section, key) || present == saved || cJSON_Compare(present, saved, true))
+        if (!counts(now->section, key) ||
+            record_same_field(&type->fields[i], now->record, then->record))
             continue;
         same = false;
         if (type != &agent_record_type || !text_equal(key, "secrets") ||
-            !lacks_only_removed_secrets(contrast, present, saved))
+            !lacks_only_removed_secrets(contrast, now->record, then->record))
             name_field(lost, key);
     }
     return same;
@@ -230,14 +206,14 @@ static bool compare_item(const struct contrast *contrast, const struct item *now
                          struct error *error)
 {
     struct store_txn *txn = contrast->backup.txn;
-    enum store_table table = now->section->type->table;
-    struct slice namesake = {0};
-    if (!store_get(txn, table, slice_of(now->name), &namesake, error))
+    enum store_table table = record_table(now->section->type);
+    bool has_namesake = false;
+    if (!store_has(txn, table, slice_of(now->name), &has_namesake, error))
         return false;
-    if (is_spent(now) || (!now->record && namesake.data))
+    if (is_spent(now) || (!now->record && has_namesake))
         return true;
     const struct item *then = find(&contrast->backup, now->identity);
-    if (!then || !then->record)
+    if (!then || !now->record || !then->record)
         return note_loss(contrast, now->identity, "the backup lacks it", "", error);
 
     SCOPED(buffer_release) struct buffer lost = BUFFER_UP_TO(OUTPUT_MAX);
@@ -249,20 +225,7 @@ static bool compare_item(const struct contrast *contrast, const struct item *now
                          error);
     /* So a token that was minted since, or a value that was rotated out, is still guarded. */
     return !same || !contrast->is_sound || !text_equal(now->record->uid, then->record->uid) ||
-           store_put(txn, table, slice_of(now->name), slice_of(now->stored), error);
-}
-
-static bool carry_over(const struct item *now, const char *key, cJSON *fields)
-{
-    const cJSON *present = cJSON_GetObjectItemCaseSensitive(now->fields, key);
-    if (!present)
-        return true;
-    cJSON_DeleteItemFromObjectCaseSensitive(fields, key);
-    cJSON *copy = cJSON_Duplicate(present, true);
-    if (cJSON_AddItemToObject(fields, key, copy))
-        return true;
-    cJSON_Delete(copy);
-    return false;
+           record_write(now->section->type, txn, now->record, error);
 }
 
 /*
@@ -274,18 +237,22 @@ static bool keep_events(const struct contrast *contrast, const struct item *then
 {
     if (!then->record)
         return true;
-    cJSON_DeleteItemFromObjectCaseSensitive(then->fields, "passes");
+    static const char *const events[] = {"passes", "returned_by", "realms"};
+    const struct record_type *type = then->section->type;
     const struct item *now = find(&contrast->home, then->identity);
-    if (now && now->record && text_equal(now->record->uid, then->record->uid) &&
-        !(carry_over(now, "passes", then->fields) && carry_over(now, "returned_by", then->fields) &&
-          carry_over(now, "realms", then->fields)))
-        return error_set(error, "out of memory");
-    char *text = cJSON_PrintUnformatted(then->fields);
-    bool is_put = text ? store_put(contrast->backup.txn, then->section->type->table,
-                                   slice_of(then->name), slice_of(text), error)
-                       : error_set(error, "out of memory");
-    cJSON_free(text);
-    return is_put;
+    bool is_same = now && now->record && text_equal(now->record->uid, then->record->uid);
+    for (size_t i = 0; i < COUNT_OF(events); i++) {
+        const struct record_field *field = record_find_field(type, slice_of(events[i]));
+        if (!field)
+            continue;
+        bool has_happened =
+            is_same &&
+            ((const struct text_list *)((const char *)now->record + field->offset))->count;
+        if (has_happened ? !record_copy_field(field, then->record, now->record)
+                         : !i && !record_set_field(then->record, field, NULL))
+            return error_set(error, "out of memory");
+    }
+    return record_write(type, contrast->backup.txn, then->record, error);
 }
 
 /* What a `run` made for itself is removed again after a restore. */
@@ -296,20 +263,20 @@ static bool is_revived(const struct contrast *contrast, const struct item *then)
            (id == SECTION_SECRETS || policy_includes(id, then->record));
 }
 
-bool backup_load_and_compare(struct store_txn *txn, const struct records_load *load,
+bool backup_load_and_compare(struct store_txn *txn, const struct backup *loaded,
                              struct comparison *comparison, struct error *error)
 {
     struct error damage;
-    SCOPED(snapshot_release) struct snapshot *snapshot = snapshot_preview(txn, load->to, &damage);
+    SCOPED(snapshot_release) struct snapshot *snapshot = snapshot_preview(txn, &damage);
     SCOPED(inventory_release) struct inventory home = {.txn = txn};
     SCOPED(inventory_release) struct inventory backup = {.txn = txn};
     bool is_related = false;
-    if (!records_are_related(txn, load->lines, &is_related, error) ||
-        !take_inventory(&home, load->to, error) || !records_load(txn, load, error) ||
-        !take_inventory(&backup, load->to, error))
+    if (!backup_is_related(txn, backup_text(loaded), &is_related, error) ||
+        !take_inventory(&home, error) || !backup_load(loaded, txn, BACKUP_KEEPS_LOG, error) ||
+        !take_inventory(&backup, error))
         return false;
 
-    const struct contrast contrast = {home, backup, load->to, snapshot != NULL, comparison};
+    const struct contrast contrast = {home, backup, snapshot != NULL, comparison};
     for (size_t i = 0; i < backup.count; i++) {
         if (!keep_events(&contrast, &backup.items[i], error))
             return false;
@@ -323,6 +290,6 @@ bool backup_load_and_compare(struct store_txn *txn, const struct records_load *l
     }
     /* Any command makes a home with a CA. No agent trusts that of a new one that is still empty. */
     bool ca_counts = home.ca && (home.count || is_related);
-    return !ca_counts || are_equal(home.ca, backup.ca) ||
+    return !ca_counts || secret_equal(home.ca, backup.ca) ||
            note_loss(&contrast, "CA", "the backup has another", "", error);
 }

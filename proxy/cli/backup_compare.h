@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "proxy/store/records.h"
+#include "proxy/store/backup.h"
 #include "tokenizer/base/text_list.h"
 
 /* Each item is a phrase for the operator. Start it as {0}. */
@@ -17,8 +17,8 @@ struct comparison {
 void comparison_release(struct comparison *comparison);
 
 /*
- * Replaces the store's records as records_load does, and adds the difference to `comparison`. A
+ * Replaces the store's records as backup_load does, and adds the difference to `comparison`. A
  * record that differs only in its bookkeeping stays as it is. Abort `txn` to change nothing.
  */
-MUST_CHECK bool backup_load_and_compare(struct store_txn *txn, const struct records_load *load,
+MUST_CHECK bool backup_load_and_compare(struct store_txn *txn, const struct backup *loaded,
                                         struct comparison *comparison, struct error *error);

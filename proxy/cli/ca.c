@@ -138,7 +138,7 @@ static bool put_at_once(struct call *call, struct store_txn *txn, struct change 
 {
     buffer_append_text(&change->detail, "sha256=");
     append_fingerprint(&change->detail, root);
-    return home_put_ca(txn, change->key, root, &call->error);
+    return home_put_ca(txn, root, &call->error);
 }
 
 static bool apply_succession(struct call *call, struct store_txn *txn, struct change *change)
@@ -147,7 +147,7 @@ static bool apply_succession(struct call *call, struct store_txn *txn, struct ch
     change->only_narrows = plan->revokes;
     if (plan->fresh && !plan->overlap_ms)
         return put_at_once(call, txn, change, plan->fresh);
-    SCOPED(ca_root_free) struct ca_root *present = home_get_ca(plan->home, txn, &call->error);
+    SCOPED(ca_root_free) struct ca_root *present = home_get_ca(txn, &call->error);
     if (!present)
         return false;
     const struct ca_root *waiting = ca_root_successor(present);
@@ -170,7 +170,7 @@ static bool apply_succession(struct call *call, struct store_txn *txn, struct ch
     buffer_append_text(&change->detail, "sha256=");
     append_fingerprint(&change->detail, plan->fresh);
     buffer_printf(&change->detail, " signs_from=%s", plan->handover);
-    return home_put_ca(txn, change->key, present, &call->error);
+    return home_put_ca(txn, present, &call->error);
 }
 
 static bool succeed(struct call *call, const char *action, struct succession *plan)

@@ -259,7 +259,7 @@ static bool run_check(struct call *call)
     if (!preset_add_vendors(&advice, &call->error))
         return false;
     SCOPED(snapshot_release)
-    struct snapshot *snapshot = snapshot_load_with(home, &advice, &call->error);
+    struct snapshot *snapshot = snapshot_load(home, &advice, &call->error);
     if (!snapshot)
         return false;
     const struct agent *agent = snapshot_agent(snapshot, slice_of(call->operands[0]));

@@ -293,7 +293,7 @@ void call_censor_error(struct call *call)
     struct error ignored;
     SCOPED(home_close) struct home *home = home_open(call_value(call, &home_option), &ignored);
     SCOPED(snapshot_release)
-    struct snapshot *snapshot = home ? snapshot_load(home, &ignored) : NULL;
+    struct snapshot *snapshot = home ? snapshot_load(home, NULL, &ignored) : NULL;
     if (!snapshot)
         return;
     const struct scan_rules rules = {.shared = snapshot_matcher(snapshot)};

@@ -5,6 +5,8 @@
 #pragma once
 
 #include "proxy/store/home.h"
+#include "proxy/store/load.h"
+#include "proxy/store/records.h"
 #include "tokenizer/base/error.h"
 #include "tokenizer/base/slice.h"
 

@@ -12,7 +12,7 @@
 #include "proxy/cli/listeners.h"
 #include "proxy/cli/output.h"
 #include "proxy/policy/snapshot/snapshot.h"
-#include "proxy/store/key_file.h"
+#include "proxy/store/keyring.h"
 
 enum {
     REMEDY_MAX = 4 * PATH_MAX,
@@ -60,16 +60,14 @@ static bool check_key(struct checkup *checkup, const char *home, struct owner ow
     char path[PATH_MAX];
     struct error error;
     ACT_AS_OWNER(owner);
-    SCOPED(master_key_free)
-    struct master_key *key =
-        home_choose_key(home, path, &error) ? key_file_load(path, &error) : NULL;
-    if (key)
+    bool is_usable = home_choose_key(home, path, &error) && key_file_check(path, &error);
+    if (is_usable)
         checkup_note(checkup, "key", HEALTH_OK, NULL, "%s", path);
     else
         checkup_note(checkup, "key", HEALTH_PROBLEM,
                      "put the master key there, with mode 600, owned by the home's user", "%s",
                      error.text);
-    return key != NULL;
+    return is_usable;
 }
 
 static void check_ca(struct checkup *checkup, const struct home *home)
@@ -104,7 +102,8 @@ static void check_store(struct checkup *checkup, const char *path)
 {
     struct error error;
     SCOPED(home_close) struct home *home = home_open(path, &error);
-    SCOPED(snapshot_release) struct snapshot *snapshot = home ? snapshot_load(home, &error) : NULL;
+    SCOPED(snapshot_release)
+    struct snapshot *snapshot = home ? snapshot_load(home, NULL, &error) : NULL;
     if (snapshot)
         checkup_note(checkup, "store", HEALTH_OK, NULL, "every record opens");
     else

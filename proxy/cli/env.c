@@ -223,12 +223,10 @@ static bool run_env(struct call *call)
     SCOPED(secret_records_release) struct secret_records secrets = {0};
     if (!home || !load_agent(call, home, &agent, &secrets))
         return false;
-    SCOPED(secret_free)
-    struct secret *key = agent_record_open(&agent, home_master_key(home), &call->error);
-    if (!key || !env_write_trust(call, home, folder))
+    if (!env_write_trust(call, home, folder))
         return false;
 
-    plan.key = agent.keyless ? NULL : key;
+    plan.key = agent.keyless ? NULL : agent.key;
     SCOPED(environment_release) struct environment environment = {0};
     return environment_add_proxy(&environment, &plan, &call->error) &&
            env_add_secrets(&secrets, folder, &environment, &call->error) &&

@@ -160,14 +160,11 @@ static bool choose_guarded(struct import *import, struct error *error)
 }
 
 /* So that a file can be imported twice, and so can what an import printed. */
-static bool adopt(struct store_txn *txn, const struct master_key *key, struct item *item,
-                  struct error *error)
+static bool adopt(struct store_txn *txn, struct item *item, struct error *error)
 {
     if (!secret_record_get(txn, item->name, &item->record, error))
         return false;
-    SCOPED(secret_free) struct secret *stored = secret_record_open(&item->record, 0, key, error);
-    if (!stored)
-        return false;
+    const struct secret *stored = item->record.value;
     return slice_equal(item->entry.value, secret_expose(stored)) ||
            slice_equal(slice_trim_space(item->entry.value), secret_expose(stored)) ||
            slice_equal(item->entry.value, slice_of(item->record.placeholder)) ||
@@ -188,7 +185,7 @@ static bool put_new(struct store_txn *txn, struct change *change,
     buffer_printf(&import->names, "%s%s", buffer_length(&import->names) ? "," : "", name);
     change->name = buffer_string(&import->names);
     change->needless = false;
-    return secret_record_put(txn, change->key, record, error);
+    return secret_record_put(txn, record, error);
 }
 
 /* `*gateway` is NULL if the key goes to its vendor. */
@@ -262,22 +259,21 @@ static bool register_item(struct call *call, struct store_txn *txn, struct chang
         return false;
     item->is_new = !found.data;
     if (!item->is_new)
-        return adopt(txn, change->key, item, error) &&
+        return adopt(txn, item, error) &&
                (item->first || check_stored_gateway(import, item, error));
     const char *kind = item->preset->secret.kind;
     SCOPED(secret_record_release) struct secret_record trial = {0};
     if (!record_set_text(&trial.kind, kind, error) || !configure(import, item, &trial, error) ||
         !value_check(call, &item->value, item->name, &trial, 0))
         return error_prefix(error, "%s", item->name);
-    return secret_record_init_kind(&item->record, item->name, kind, change->key, item->value,
-                                   change->now_ms, error) &&
+    return secret_record_init(&item->record, item->name, kind, item->value, change->now_ms,
+                              error) &&
            configure(import, item, &item->record, error) &&
            put_new(txn, change, &item->record, error);
 }
 
 /* Gives each value that is stored already, or is a placeholder, the name of that secret. */
-static bool find_stored(struct store_txn *txn, const struct master_key *key, struct import *import,
-                        struct error *error)
+static bool find_stored(struct store_txn *txn, struct import *import, struct error *error)
 {
     SCOPED(secret_records_release) struct secret_records all = {0};
     if (!secret_records_load(txn, &all, error))
@@ -287,9 +283,7 @@ static bool find_stored(struct store_txn *txn, const struct master_key *key, str
         /* A captured token goes when its session ends, and would then be unguarded. */
         if (record->captured.agent)
             continue;
-        SCOPED(secret_free) struct secret *stored = secret_record_open(record, 0, key, error);
-        if (!stored)
-            return false;
+        const struct secret *stored = record->value;
         for (size_t k = 0; k < import->guarded_count; k++) {
             struct guarded *guarded = &import->guarded[k];
             struct slice value = secret_expose(guarded->value);
@@ -331,8 +325,7 @@ static bool register_guarded(struct store_txn *txn, struct change *change, struc
         return true;
     SCOPED(secret_record_release) struct secret_record record = {0};
     if (!choose_name(txn, guarded, error) ||
-        !secret_record_init(&record, guarded->name, change->key, guarded->value, change->now_ms,
-                            error))
+        !secret_record_init(&record, guarded->name, NULL, guarded->value, change->now_ms, error))
         return false;
     record.guard_only = true;
     return put_new(txn, change, &record, error);
@@ -350,7 +343,7 @@ static bool apply_import(struct call *call, struct store_txn *txn, struct change
     }
     for (size_t i = 0; i < import->guarded_count; i++)
         import->guarded[i].name[0] = '\0';
-    if (import->guarded_count && !find_stored(txn, change->key, import, &call->error))
+    if (import->guarded_count && !find_stored(txn, import, &call->error))
         return false;
     for (size_t i = 0; i < import->guarded_count; i++) {
         if (!register_guarded(txn, change, &import->guarded[i], &call->error))

@@ -103,7 +103,7 @@ static void copy_item(const struct copier *copier, const struct item *item)
 
 bool import_print_copy(struct home *home, const struct import *import, struct error *error)
 {
-    SCOPED(snapshot_release) struct snapshot *snapshot = snapshot_load(home, error);
+    SCOPED(snapshot_release) struct snapshot *snapshot = snapshot_load(home, NULL, error);
     if (!snapshot)
         return false;
     SCOPED(buffer_release) struct buffer out = BUFFER_UP_TO(OUTPUT_MAX);

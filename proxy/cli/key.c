@@ -2,7 +2,7 @@
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/store/keyring.h"
+#include "proxy/store/rewrite.h"
 
 /* Like a revocation, a rotation holds even if the log cannot be written. */
 static void record(struct home *home)
@@ -22,7 +22,7 @@ static bool run_rotate(struct call *call)
     if (lock < 0)
         return false;
     bool done = false;
-    bool finished = keyring_rotate(home_keyring(home), &done, &call->error);
+    bool finished = store_rotate_key(home_store(home), &done, &call->error);
     if (!done)
         return error_prefix(&call->error, "the master key was not rotated");
     record(home);

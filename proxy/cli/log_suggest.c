@@ -142,7 +142,8 @@ static bool run_suggest(struct call *call)
     SCOPED(home_close) struct home *home = call_open_home(call);
     if (!home)
         return false;
-    SCOPED(ctx_release) struct suggest_ctx ctx = {.snapshot = snapshot_load(home, &call->error)};
+    SCOPED(ctx_release)
+    struct suggest_ctx ctx = {.snapshot = snapshot_load(home, NULL, &call->error)};
     if (!ctx.snapshot || !past_each(home, query, consider, &ctx, &call->error))
         return false;
     counter_map_sort(&ctx.commands);

@@ -4,7 +4,7 @@
 #include "proxy/cli/commands.h"
 #include "proxy/cli/settings.h"
 #include "proxy/policy/model/agent_record.h"
-#include "proxy/policy/model/record_codec.h"
+#include "proxy/policy/model/record.h"
 
 /* The record is then written unchecked, so that nothing else in the home can stop a pause. */
 static void flip(struct change *change, bool *paused)

@@ -111,10 +111,10 @@ static bool apply_document(struct call *call, struct store_txn *txn, struct chan
     if (!before)
         return false;
     text_list_clear(&application->doubts);
-    if (!policy_apply(application->document, txn, change->key, change->now_ms, error) ||
+    if (!policy_apply(application->document, txn, change->now_ms, error) ||
         !doubts_check_file(application->document, &application->doubts, error))
         return error_prefix(error, "%s", call->operands[0]);
-    application->after = snapshot_preview(txn, change->key, error);
+    application->after = snapshot_preview(txn, error);
     SCOPED(json_free) cJSON *after = application->after ? policy_export(txn, error) : NULL;
     if (!after || !policy_compare(before, after, &application->changes, error) ||
         !note_unlisted(application, after, error))
@@ -132,12 +132,10 @@ static bool apply_document(struct call *call, struct store_txn *txn, struct chan
 static bool rehearse(struct call *call, const struct home *home, struct application *application,
                      int64_t since_ms)
 {
-    struct change change = {.context = application,
-                            .key = home_master_key(home),
-                            .now_ms = clock_wall_ms(),
-                            .detail = BUFFER_UP_TO(OUTPUT_MAX)};
+    struct change change = {
+        .context = application, .now_ms = clock_wall_ms(), .detail = BUFFER_UP_TO(OUTPUT_MAX)};
     struct store_txn *txn = store_begin(home_store(home), STORE_WRITE, &call->error);
-    application->before = txn ? snapshot_preview(txn, change.key, &call->error) : NULL;
+    application->before = txn ? snapshot_preview(txn, &call->error) : NULL;
     bool applies = application->before && apply_document(call, txn, &change);
     store_abort(&txn);
     buffer_release(&change.detail);

@@ -201,7 +201,8 @@ static bool add_rule(struct call *call, enum rule_action action)
     SCOPED(rule_record_release) struct rule_record rule = {0};
     struct pattern pattern;
     if (!check_operand(call, action) || !rule_read(call, action, call->operands[0], &rule) ||
-        !rule_store(call, &(struct rule_records){&rule, 1}, &(struct capture_records){0}) ||
+        !rule_store(call, &(struct rule_records){.all = {&rule, 1}},
+                    &(struct capture_records){0}) ||
         !rule_record_pattern(&rule, &pattern, &call->error))
         return false;
     if (action != RULE_ALLOW && pattern.hosts == PATTERN_SUBDOMAINS)

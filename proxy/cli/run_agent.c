@@ -34,7 +34,7 @@ static bool apply_arrival(struct call *call, struct store_txn *txn, struct chang
 {
     const struct visitor *visitor = change->context;
     SCOPED(agent_record_release) struct agent_record agent = {0};
-    if (!agent_record_init(&agent, change->name, change->key, change->now_ms, &call->error))
+    if (!agent_record_init(&agent, change->name, change->now_ms, &call->error))
         return false;
     buffer_printf(&change->detail, "for one run%s%s%s", visitor->watch ? "; watch" : "",
                   visitor->strict ? "; strict" : "", visitor->ask_unlisted ? "; ask_unlisted" : "");

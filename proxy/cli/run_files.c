@@ -63,7 +63,7 @@ bool run_files_renew(const struct run_files *files, const struct home *home,
         return false;
     struct error ignored; /* The earlier copies then stay. */
     SCOPED(snapshot_release)
-    struct snapshot *now = changed.count ? snapshot_load_with(home, overlay, &ignored) : NULL;
+    struct snapshot *now = changed.count ? snapshot_load(home, overlay, &ignored) : NULL;
     for (size_t i = 0; now && i < changed.count; i++)
         file_masks_renew(&files->masks, now, changed.items[i]);
     return true;

@@ -4,9 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/admin/constraints.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
-#include "proxy/policy/model/record_codec.h"
+#include "proxy/policy/model/record.h"
 #include "proxy/policy/model/secret_check.h"
 #include "proxy/preset/gateway.h"
 #include "proxy/preset/slip.h"
@@ -111,7 +112,6 @@ static bool take_from_environment(const struct key_search *search, const struct 
                                   const struct preset *vendor, struct slice text)
 {
     struct error *error = search->error;
-    const struct master_key *master = home_master_key(search->home);
     const char *url = key->base_url ? getenv(key->base_url) : NULL;
     if (!check_key(key, vendor, slice_of(url), &text, error))
         return false;
@@ -119,16 +119,16 @@ static bool take_from_environment(const struct key_search *search, const struct 
     SCOPED(secret_record_release) struct secret_record secret = {0};
     if (!value)
         return error_set(error, "out of memory");
-    if (!secret_record_init(&secret, key->secret, master, value, clock_wall_ms(), error) ||
+    if (!secret_record_init(&secret, key->secret, NULL, value, clock_wall_ms(), error) ||
         !configure(&secret, key, vendor, slice_of(url), error) ||
         (search->plan->sandbox.isolated &&
          !keep_placeholder(&search->plan->own_home, &secret, value, error)))
         return false;
     SCOPED(store_abort)
     struct store_txn *txn = store_begin(home_store(search->home), STORE_READ, error);
-    if (!txn || !secret_check(txn, master, &secret, error))
+    if (!txn || !secret_check(&secret, error) || !secret_check_against_stored(txn, &secret, error))
         return false;
-    return (RECORDS_APPEND(&secret_record_type, &search->run->overlay.secrets, &secret.record) &&
+    return (record_append(&secret_record_type, &search->run->overlay.secrets.all, &secret.record) &&
             (!url || text_list_add(&search->run->gateway_variables, key->base_url))) ||
            error_set(error, "out of memory");
 }
@@ -183,7 +183,7 @@ bool run_preset_find_keys(struct run_preset *run, const struct run_plan *plan,
     const struct preset_run *preset = plan->preset ? &plan->preset->run : NULL;
     if (!preset || !preset->key_count)
         return true;
-    SCOPED(snapshot_release) struct snapshot *stored = snapshot_load(home, error);
+    SCOPED(snapshot_release) struct snapshot *stored = snapshot_load(home, NULL, error);
     const struct key_search search = {run, plan, home, stored, held, error};
     for (size_t i = 0; stored && i < preset->key_count; i++) {
         const char *name = "";
@@ -215,7 +215,7 @@ static bool add_rule(struct overlay *overlay, const struct preset *preset, enum 
         return false;
     rule.mask_leaks = wanted->mask_leaks;
     return (text_list_add_all(&rule.methods, &wanted->methods) &&
-            RECORDS_APPEND(&rule_record_type, &overlay->rules, &rule.record)) ||
+            record_append(&rule_record_type, &overlay->rules.all, &rule.record)) ||
            error_set(error, "out of memory");
 }
 
@@ -225,7 +225,7 @@ static bool add_capture(struct overlay *overlay, const struct preset *preset,
     SCOPED(capture_record_release) struct capture_record capture = {0};
     return preset_make_login(wanted, overlay->login_holder, &capture, error) &&
            name_record(&capture.record, preset, overlay->captures.count + 1, error) &&
-           (RECORDS_APPEND(&capture_record_type, &overlay->captures, &capture.record) ||
+           (record_append(&capture_record_type, &overlay->captures.all, &capture.record) ||
             error_set(error, "out of memory"));
 }
 

@@ -16,12 +16,13 @@
 #include "proxy/cli/run_receipt.h"
 #include "proxy/cli/run_record.h"
 #include "proxy/ipc/confine.h"
-#include "proxy/policy/model/record_codec.h"
+#include "proxy/node/node.h"
+#include "proxy/policy/model/record.h"
 #include "proxy/sandbox/inherit.h"
 #include "proxy/sandbox/listeners.h"
 #include "proxy/sandbox/login_sync.h"
 #include "proxy/sandbox/paths.h"
-#include "proxy/store/keyring.h"
+#include "proxy/store/rewrite.h"
 
 /* In the order in which the parts are made. run_release takes them down in reverse. */
 struct run {
@@ -34,7 +35,7 @@ struct run {
     struct snapshot *snapshot; /* as the policy is at the start */
     const struct agent *agent;
     struct receipt *receipt;
-    struct server *server;
+    struct node *node;
     struct run_files files;
     struct environment environment;
     struct text_list arguments;
@@ -48,7 +49,7 @@ static void run_release(struct run *run)
     text_list_clear(&run->arguments);
     environment_release(&run->environment);
     run_files_release(&run->files);
-    server_free(&run->server);
+    node_free(&run->node);
     sandbox_listeners_close(&run->plan->options);
     bool started = run->record != NULL;
     run_record_end(&run->record, run->status);
@@ -75,7 +76,7 @@ static bool pin_key(struct run *run)
     path_parent(folder, folder);
     if (!mounts_shows(&run->plan->sandbox.mounts, folder))
         return true;
-    run->key_pin = keyring_pin(home_keyring(run->home), &run->call->error);
+    run->key_pin = store_pin_key(home_store(run->home), &run->call->error);
     return run->key_pin >= 0;
 }
 
@@ -123,7 +124,7 @@ static bool load_policy(struct run *run)
     if (!(run->plan->agent ? take_named_identity(run) : take_new_identity(run)) ||
         !run_preset_add_rules(&run->preset, run->plan, &call->error))
         return false;
-    run->snapshot = snapshot_load_with(run->home, overlay, &call->error);
+    run->snapshot = snapshot_load(run->home, overlay, &call->error);
     if (!run->snapshot)
         return false;
     run->agent = snapshot_agent(run->snapshot, slice_of(overlay->agent));
@@ -170,8 +171,8 @@ static bool start_server(struct run *run)
     options->leaves_signals = true;
     options->observer = (struct audit_observer){receipt_note, run->receipt};
     options->approval_observer.waiting = announce_waiting;
-    run->server = server_start(run->home, options, error);
-    return run->server != NULL;
+    run->node = node_start(run->home, options, error);
+    return run->node != NULL;
 }
 
 static bool add_our_variables(struct run *run)
@@ -191,7 +192,7 @@ static bool add_our_variables(struct run *run)
     for (size_t i = 0; i < agent->secrets.count; i++) {
         const struct secret_record *secret =
             snapshot_secret(run->snapshot, slice_of(agent->secrets.items[i]));
-        if (!RECORDS_APPEND(&secret_record_type, &secrets, &secret->record))
+        if (!record_append(&secret_record_type, &secrets.all, &secret->record))
             return error_set(error, "out of memory");
     }
     return environment_add_proxy(&run->environment, &proxy, error) &&
@@ -236,7 +237,7 @@ static void keep_new_login(const struct run *run)
 {
     struct error error;
     SCOPED(snapshot_release)
-    struct snapshot *now = snapshot_load_with(run->home, &run->preset.overlay, &error);
+    struct snapshot *now = snapshot_load(run->home, &run->preset.overlay, &error);
     if (!now || !sync_login(run, now, &error))
         text_notice("warning: a new login may not reach other folders: %s", error.text);
 }
@@ -274,7 +275,7 @@ static bool record_start(struct run *run)
         .arguments = &run->arguments,
         .snapshot = run->snapshot,
     };
-    run->record = run_record_start(run->server, &facts, &run->call->error);
+    run->record = run_record_start(node_audit(run->node), &facts, &run->call->error);
     return run->record != NULL;
 }
 
@@ -308,11 +309,11 @@ static bool attend(struct run *run)
         text_notice("warning: with --no-isolate, the command can bypass the proxy and read every "
                     "secret in the home");
     pthread_t thread;
-    if (pthread_create(&thread, NULL, serve, run->server))
+    if (pthread_create(&thread, NULL, serve, node_server(run->node)))
         return error_set(error, "cannot start a thread");
     bool launched = sandbox_launch(run->access, &run->arguments, &run->environment, error);
     bool ended = launched && watch_command(run);
-    server_stop(run->server);
+    server_stop(node_server(run->node));
     pthread_join(thread, NULL);
     if (!launched || !run->plan->sandbox.isolated)
         return ended;

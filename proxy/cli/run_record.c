@@ -171,13 +171,13 @@ static bool describe(struct run_record *record, const struct run_facts *facts)
            describe_command(record, facts->arguments, &rules);
 }
 
-struct run_record *run_record_start(struct server *server, const struct run_facts *facts,
+struct run_record *run_record_start(struct audit_writer *audit, const struct run_facts *facts,
                                     struct error *error)
 {
     struct run_record *record = calloc(1, sizeof *record);
     if (!record || !describe(record, facts))
         error_set(error, "out of memory");
-    else if (!audit_run_start(server_audit(server), &record->run, error))
+    else if (!audit_run_start(audit, &record->run, error))
         error_prefix(error, "nothing was started, since the audit log cannot record it");
     else
         return record;

@@ -1,8 +1,8 @@
 /* The two audit records of a `run`: one before its command starts, and one after it has ended. */
 #pragma once
 
+#include "proxy/node/node.h"
 #include "proxy/policy/snapshot/snapshot.h"
-#include "proxy/server/server.h"
 #include "tokenizer/base/text_list.h"
 
 enum {
@@ -22,13 +22,13 @@ struct run_facts {
 struct run_record;
 
 /*
- * Call it between server_start and server_run, with no transaction open. The run's folder is the
+ * Call it between node_start and server_run, with no transaction open. The run's folder is the
  * current one. NULL if the record cannot be written, and then the command must not start.
  */
-MUST_CHECK struct run_record *run_record_start(struct server *server, const struct run_facts *facts,
-                                               struct error *error);
+MUST_CHECK struct run_record *run_record_start(struct audit_writer *audit,
+                                               const struct run_facts *facts, struct error *error);
 /*
- * Records the end, and frees the record, which may be NULL. Call it after server_free, so that it
+ * Records the end, and frees the record, which may be NULL. Call it after node_free, so that it
  * follows the last request. `wait_status` is as from wait(2). A failure is a warning.
  */
 void run_record_end(struct run_record **record, int wait_status);

@@ -332,7 +332,7 @@ static bool run_scan(struct call *call)
     SCOPED(home_close) struct home *home = call_open_home(call);
     if (!home || (!strict && !require_secrets(call, home)))
         return false;
-    SCOPED(snapshot_release) struct snapshot *snapshot = snapshot_load(home, &call->error);
+    SCOPED(snapshot_release) struct snapshot *snapshot = snapshot_load(home, NULL, &call->error);
     if (!snapshot)
         return false;
 

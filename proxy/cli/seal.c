@@ -11,7 +11,7 @@
 #include "proxy/cli/output.h"
 #include "proxy/cli/value.h"
 #include "proxy/policy/sealed/sealed.h"
-#include "proxy/store/key_file.h"
+#include "proxy/store/keyring.h"
 #include "tokenizer/base/encode.h"
 #include "tokenizer/base/json_writer.h"
 #include "tokenizer/base/utf8.h"

@@ -41,7 +41,7 @@ static bool apply_add(struct call *call, struct store_txn *txn, struct change *c
     const struct properties properties = secret_describe(secret, change->now_ms);
     properties_append_summary(&change->detail, &properties);
     change->only_narrows = secret->guard_only;
-    return secret_record_put(txn, change->key, secret, &call->error);
+    return secret_record_put(txn, secret, &call->error);
 }
 
 /* Options overrule the preset, which may be NULL, and the gateway, which may have no name. */
@@ -121,8 +121,7 @@ static bool run_add(struct call *call)
     SCOPED(secret_record_release) struct secret_record secret = {0};
     struct change change = {"add",         "secret", name, .apply = apply_add, .context = &secret,
                             .value = value};
-    if (!secret_record_init_kind(&secret, name, kind, home_master_key(home), value, now_ms,
-                                 &call->error) ||
+    if (!secret_record_init(&secret, name, kind, value, now_ms, &call->error) ||
         !configure(call, preset, &gateway, &secret, now_ms) || !change_make(call, home, &change))
         return false;
     if (preset)
@@ -232,14 +231,14 @@ static bool apply_update(struct call *call, struct store_txn *txn, struct change
         !secret_record_get(txn, change->name, &after, &call->error) ||
         !secret_apply_settings(call, &after, change->now_ms))
         return false;
-    if (value && !secret_record_rotate(&after, change->key, value, change->now_ms, &call->error))
+    if (value && !secret_record_rotate(&after, value, change->now_ms, &call->error))
         return false;
 
     const struct properties old = secret_describe(&before, change->now_ms);
     const struct properties new = secret_describe(&after, change->now_ms);
     change->needless = !properties_append_changes(&change->detail, &old, &new) && !value;
     change->only_narrows = secret_only_narrows(&before, &after);
-    return secret_record_put(txn, change->key, &after, &call->error);
+    return secret_record_put(txn, &after, &call->error);
 }
 
 static bool run_edit(struct call *call)

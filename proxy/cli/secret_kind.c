@@ -198,7 +198,8 @@ bool secret_apply_kind_options(struct call *call, struct secret_record *secret, 
         if (call_has(call, *option) && !apply_option(call, *option, secret))
             return false;
     }
-    minted_void(secret);
+    if (kind_of(secret)->minter)
+        minted_void(&secret->minted);
     if (!kind_check_options(secret, &call->error))
         return call_blame(call, NULL);
     /* To name the same services again is to ask for the hosts that they have by now. */

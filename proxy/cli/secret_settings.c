@@ -392,7 +392,7 @@ bool secret_describe_usage(const struct home *home, const struct secret_record *
     int64_t left = used < secret->uses ? secret->uses - used : 0;
     properties_add(properties, (struct property){"uses_left", PROPERTY_NUMBER,
                                                  .number = secret->uses ? left : -1});
-    int64_t value_expires_ms = kind_value_expiry_ms(secret, home_master_key(home));
+    int64_t value_expires_ms = kind_value_expiry_ms(secret);
     for (struct property *property = properties->items; property->key; property++) {
         struct slice key = slice_of(property->key);
         if (slice_equal(key, SLICE("expires")) && value_expires_ms &&

@@ -45,9 +45,8 @@ static bool apply(struct call *call, struct store_txn *txn, struct change *chang
     buffer_append_text(&change->detail, "by=sync");
     change->only_narrows = true; /* like any rotation */
     return get_secret(change->context, txn, &secret) &&
-           secret_record_rotate(&secret, change->key, change->value, change->now_ms,
-                                &call->error) &&
-           secret_record_put(txn, change->key, &secret, &call->error);
+           secret_record_rotate(&secret, change->value, change->now_ms, &call->error) &&
+           secret_record_put(txn, &secret, &call->error);
 }
 
 static struct secret *read_stored(struct sync *sync)
@@ -56,7 +55,7 @@ static struct secret *read_stored(struct sync *sync)
     SCOPED(store_abort) struct store_txn *txn = call_begin_reading(sync->call, sync->home);
     if (!txn || !get_secret(sync, txn, &secret))
         return NULL;
-    return secret_record_open(&secret, 0, home_master_key(sync->home), &sync->call->error);
+    return secret_retain(secret.value);
 }
 
 static bool rotate(struct sync *sync, const struct secret *value)

@@ -10,7 +10,7 @@
 #include "proxy/cli/preset.h"
 #include "proxy/cli/seal.h"
 #include "proxy/ipc/confine.h"
-#include "proxy/server/server.h"
+#include "proxy/node/node.h"
 #include "tokenizer/base/ascii.h"
 
 #define DEFAULT_DRAIN "30s"
@@ -72,12 +72,12 @@ static bool read_drain(struct call *call, struct server_options *options)
 static bool serve_with(struct call *call, struct server_options *options)
 {
     SCOPED(home_close) struct home *home = call_open_home(call);
-    SCOPED(server_free)
-    struct server *server = home ? server_start(home, options, &call->error) : NULL;
-    if (!server || !confine_process(&call->error) || !listeners_announce(options, &call->error) ||
+    SCOPED(node_free)
+    struct node *node = home ? node_start(home, options, &call->error) : NULL;
+    if (!node || !confine_process(&call->error) || !listeners_announce(options, &call->error) ||
         !console_announce(options, &call->error))
         return false;
-    server_run(server);
+    server_run(node_server(node));
     return true;
 }
 

@@ -24,7 +24,7 @@ enum {
     ANSWER_MAX = 64 * 1024 * 1024,
     RECORDS_USUAL = 100,
     RECORDS_MAX = 1000,
-    USES_MAX = 200,
+    USE_ROWS_MAX = 200,
     PROBLEMS_MAX = 20,
 };
 
@@ -182,7 +182,7 @@ static bool sum_usage(struct console_job *job)
     static const struct audit_grouping grouping = {
         {AUDIT_FIELD_SECRET, AUDIT_FIELD_AGENT, AUDIT_FIELD_HOST}, .field_count = 3};
     struct audit_query query = {0};
-    return read_filters(job, NULL, &query) && write_sums(job, query, &grouping, USES_MAX);
+    return read_filters(job, NULL, &query) && write_sums(job, query, &grouping, USE_ROWS_MAX);
 }
 
 /* Problems past the limit are not listed, but the totals count them. */
@@ -247,7 +247,8 @@ static bool decide_approval(struct console_job *job, struct approval_answer answ
     const char *id = read_id(job);
     json_open(&job->json, NULL, '{');
     json_close(&job->json, '}');
-    return id && (answer.outcome != APPROVAL_GIVEN || read_duration(job, "for", &answer.pass_ms)) &&
+    return id &&
+           (answer.outcome != APPROVAL_GIVEN || read_duration(job, "for", &answer.exemption_ms)) &&
            approval_decide(job->sources.home, job->sources.audit, id, &answer, &job->error);
 }
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "proxy/base/file.h"
-#include "proxy/policy/model/record_codec.h"
+#include "proxy/policy/model/record.h"
 #include "proxy/state/lease_table.h"
 
 #define LINK_PART "console"
@@ -28,12 +28,8 @@ bool link_publish(struct console_link *link, const struct home *home,
     SCOPED(buffer_release) struct buffer url = BUFFER_UP_TO(URL_MAX);
     buffer_printf(&url, "http://%s/?token=%s\n", authority, link->token);
 
-    SCOPED(lease_table_close) struct lease_table lease_table = {0};
     return (!url.failed || error_set(error, "out of memory")) &&
-           lease_table_open(&lease_table, home, STORE_WRITE, error) &&
-           lease_lock(home, name, &link->lock_fd, error) &&
-           lease_table_put(&lease_table, name, LINK_PART, buffer_view(&url), error) &&
-           lease_table_commit(&lease_table, error);
+           lease_publish(home, name, LINK_PART, buffer_view(&url), &link->lock_fd, error);
 }
 
 void link_withdraw(struct console_link *link)
@@ -51,7 +47,6 @@ static bool append_line(void *context, struct slice line, struct error *error)
 
 bool link_list(const struct home *home, struct buffer *lines, struct error *error)
 {
-    SCOPED(lease_table_close) struct lease_table lease_table = {0};
-    return lease_table_open(&lease_table, home, STORE_READ, error) &&
-           lease_table_each(&lease_table, LINK_PART, append_line, lines, error);
+    SCOPED(store_abort) struct store_txn *txn = store_begin(home_store(home), STORE_READ, error);
+    return txn && lease_each(home, txn, LINK_PART, append_line, lines, error);
 }

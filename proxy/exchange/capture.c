@@ -1,43 +1,38 @@
 /* A response that a capture names: its tokens are stored, and the agent gets placeholders. */
-#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
-#include "proxy/base/clock.h"
 #include "proxy/exchange/internal.h"
-#include "proxy/state/capture_store.h"
 #include "tokenizer/secret_private.h"
 #include "tokenizer/shape/shape.h"
 
 _Static_assert(ISSUED_FIELDS_MAX / CAPTURE_FIELDS_MAX >= DECISION_CAPTURES_MAX,
                "every field of every capture has a place");
 
-enum {
-    DETAIL_SIZE = 1024
-};
-
 struct haul {
-    const struct services *services;
     struct snapshot *snapshot; /* which all that is borrowed here comes from */
     struct issued issued;
     /* Parallel to the fields of `issued`. */
     const struct capture_record *captures[ISSUED_FIELDS_MAX];
     const char *names[ISSUED_FIELDS_MAX]; /* of the secrets, once they are stored */
 
-    struct deposit deposit;
-    bool stored;
-    struct error error; /* for the operator, if not */
+    struct ipc_request *request;
+    struct job *job;
 };
 
-static struct haul *haul_new(const struct services *services, struct snapshot *snapshot,
-                             const struct agent *agent, const struct decision *decision)
+static struct haul *haul_new(struct snapshot *snapshot, const struct agent *agent,
+                             const struct decision *decision)
 {
     struct haul *haul = calloc(1, sizeof *haul);
     if (!haul)
         return NULL;
-    haul->services = services;
+    haul->request = ipc_request_new(IPC_CAPTURE);
+    if (!haul->request) {
+        free(haul);
+        return NULL;
+    }
     haul->snapshot = snapshot_retain(snapshot);
-    haul->deposit.agent = &agent_record_of(agent)->record;
-    haul->deposit.login_holder = agent_login_holder(agent);
+    haul->request->capture.agent = record_ref_of(&agent_record_of(agent)->record);
     for (size_t i = 0; i < decision->capture_count; i++) {
         const struct text_list *pointers = &decision->captures[i]->fields;
         for (size_t k = 0; k < pointers->count; k++) {
@@ -55,10 +50,8 @@ static void haul_free(struct haul **haul)
     struct haul *self = *haul;
     if (!self)
         return;
-    for (size_t i = 0; i < self->deposit.count; i++) {
-        free(self->deposit.tokens[i].name);
-        free(self->deposit.tokens[i].placeholder);
-    }
+    job_free(&self->job);
+    ipc_request_free(&self->request);
     issued_release(&self->issued);
     snapshot_release(&self->snapshot);
     free(self);
@@ -136,27 +129,23 @@ static const char *haul_prepare(struct haul *haul, const struct exchange *exchan
         /* Stored, it would be granted to this agent, and go to the capture's hosts. */
         if (scan_text(&registered, secret_expose(field->value)) != SCAN_CLEAN)
             return "a token holds a registered secret";
-        haul->deposit.tokens[haul->deposit.count++] = (struct deposit_token){
-            .capture = haul->captures[i],
-            .field = field->pointer.data,
-            .value = field->value,
-            .session = find_session(haul, decision, haul->captures[i]),
+        struct ipc_capture *capture = &haul->request->capture;
+        const char *session = find_session(haul, decision, haul->captures[i]);
+        struct ipc_token *token = &capture->tokens[capture->count++];
+        *token = (struct ipc_token){
+            .capture = record_ref_of(&haul->captures[i]->record),
+            .field = strdup(field->pointer.data),
+            .value = secret_retain(field->value),
+            .session = session ? strdup(session) : NULL,
             .shows_claims = may_show_claims(field->value, tokens),
         };
+        if (!token->field || (session && !token->session))
+            return "there is no memory for its tokens";
     }
     return NULL;
 }
 
-static bool record(struct haul *haul, const struct deposit_token *token)
-{
-    char detail[DETAIL_SIZE];
-    (void)snprintf(detail, sizeof detail, "agent=%s capture=%s field=%s", haul->deposit.agent->name,
-                   token->capture->record.name, token->field);
-    const struct audit_change change = {"capture", "secret", token->name, detail};
-    return audit_change(haul->services->audit, &change, &haul->error);
-}
-
-static void note_placeholder(struct haul *haul, const struct deposit_token *token)
+static void note_placeholder(struct haul *haul, const struct ipc_token *token)
 {
     for (size_t i = 0; i < haul->issued.field_count; i++) {
         if (haul->issued.fields[i].value == token->value) {
@@ -165,30 +154,6 @@ static void note_placeholder(struct haul *haul, const struct deposit_token *toke
         }
     }
 }
-
-static void run(void *context)
-{
-    struct haul *haul = context;
-    const struct home *home = haul->services->home;
-    SCOPED(store_abort)
-    struct store_txn *txn = store_begin(home_store(home), STORE_WRITE, &haul->error);
-    haul->stored =
-        txn &&
-        deposit_store(&haul->deposit, txn, home_master_key(home), clock_wall_ms(), &haul->error) &&
-        store_commit(&txn, &haul->error);
-    for (size_t i = 0; haul->stored && i < haul->deposit.count; i++) {
-        note_placeholder(haul, &haul->deposit.tokens[i]);
-        haul->stored = record(haul, &haul->deposit.tokens[i]);
-    }
-}
-
-static void release(void *context)
-{
-    struct haul *haul = context;
-    haul_free(&haul);
-}
-
-static const struct job_type haul_job = {run, release};
 
 static enum step stop_for_pace(struct exchange *exchange)
 {
@@ -218,12 +183,12 @@ static enum step send_answer(struct exchange *exchange, const struct haul *haul)
     return step;
 }
 
-static enum step take_tokens(struct exchange *exchange, struct job **job)
+static enum step take_tokens(struct exchange *exchange, struct haul **kept)
 {
     const struct http_head *head = exchange->download.head;
     SCOPED(haul_free)
-    struct haul *haul = haul_new(exchange->services, exchange->decided_under,
-                                 exchange->request.agent, &exchange->decision);
+    struct haul *haul =
+        haul_new(exchange->decided_under, exchange->request.agent, &exchange->decision);
     if (!haul)
         return stop_without_memory(exchange);
     bool claims_form = slice_starts_with_nocase(http_value(head, SLICE("Content-Type")),
@@ -232,41 +197,44 @@ static enum step take_tokens(struct exchange *exchange, struct job **job)
     problem = problem ? problem : haul_prepare(haul, exchange);
     if (problem)
         return token_response_withhold(exchange, problem);
-    if (!haul->deposit.count)
+    if (!haul->request->capture.count)
         return send_answer(exchange, haul);
     if (!account_count_capture(exchange->client->account))
         return stop_for_pace(exchange);
 
-    *job = job_start(exchange->services->jobs, &haul_job, haul, exchange->client->account,
-                     &exchange->task);
+    haul->job = ipc_start(exchange->services->ipc, haul->request, exchange->client->account,
+                          &exchange->task);
+    *kept = haul;
     haul = NULL;
-    return *job ? STEP_WAIT : stop_without_memory(exchange);
+    return (*kept)->job ? STEP_WAIT : stop_without_memory(exchange);
 }
 
-/* The state of STAGE_CAPTURE is its job. */
+/* The state of STAGE_CAPTURE is the haul. */
 static enum step capture(struct exchange *exchange)
 {
-    struct job **job = stage_state(exchange, STAGE_CAPTURE);
+    struct haul **kept = stage_state(exchange, STAGE_CAPTURE);
     if (!exchange->decision.capture_count)
         return STEP_NEXT;
-    if (!*job) {
+    if (!*kept) {
         enum step step = token_response_read(exchange);
-        return step == STEP_NEXT ? take_tokens(exchange, job) : step;
+        return step == STEP_NEXT ? take_tokens(exchange, kept) : step;
     }
-    const struct haul *haul = job_result(*job);
-    if (!haul)
+    const struct ipc_request *request = job_result((*kept)->job);
+    if (!request)
         return STEP_WAIT;
-    if (haul->stored)
-        return send_answer(exchange, haul);
+    for (size_t i = 0; request->succeeded && i < request->capture.count; i++)
+        note_placeholder(*kept, &request->capture.tokens[i]);
+    if (request->succeeded)
+        return send_answer(exchange, *kept);
     stop_because(exchange, REASON_OVERLOADED,
                  "The response is withheld, since its tokens could not be stored");
-    return stop_with_detail(exchange, "%s", haul->error.text);
+    return stop_with_detail(exchange, "%s", request->error.text);
 }
 
 static void release_job(struct exchange *exchange)
 {
-    job_free(stage_state(exchange, STAGE_CAPTURE));
+    haul_free(stage_state(exchange, STAGE_CAPTURE));
 }
 
-const struct stage capture_stage = {capture, .state_size = sizeof(struct job *),
+const struct stage capture_stage = {capture, .state_size = sizeof(struct haul *),
                                     .release = release_job};

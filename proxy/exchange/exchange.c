@@ -267,8 +267,7 @@ struct exchange_list *exchange_list_new(struct loop *loop, const struct services
                                    .short_matcher = snapshot_short_matcher(policy->snapshot),
                                    .pool = pool_new(loop, &services->dialler, services->idle_max),
                                    .exchange_size = sizeof(struct exchange)};
-    list->renewals = (struct renewals){loop, list->pool, services->audit, services->jobs,
-                                       .home = services->home};
+    list->renewals = (struct renewals){loop, list->pool, services->audit, .ipc = services->ipc};
     task_init(&list->review, loop, review_on_time);
     /* The stages' states follow the exchange, in its one allocation. */
     for (enum stage_id id = 0; id < STAGES_END; id++) {

@@ -24,7 +24,8 @@ struct services {
     struct accounts *accounts;
     struct cut_files *cut_files;
     struct ca_signer *signer;
-    struct job_runner *jobs;
+    struct ipc_peer *ipc;
+    struct job_runner *jobs;         // FORWARD
     const struct home *home;         /* for jobs: a worker never waits for the store */
     const struct open_key *open_key; /* NULL unless sealed secrets are served */
     size_t idle_max;                 /* connections that each worker may keep for reuse */

@@ -1,7 +1,7 @@
 /* Gives a request the short-lived tokens that its placeholders stand for. */
 #include "proxy/base/clock.h"
+#include "proxy/base/text.h"
 #include "proxy/exchange/internal.h"
-#include "proxy/policy/snapshot/tokens.h"
 
 enum {
     /* Longer than a renewal can take, unless its process has been stopped. */
@@ -25,12 +25,19 @@ static struct secret **token_of(struct exchange *exchange, const struct join *jo
                 ->values[decision_find_secret(&exchange->decision, join->key->record->record.name)];
 }
 
-static const struct tokens *present_tokens(const struct exchange *exchange, const struct join *join)
+static const struct credential *present_tokens(const struct exchange *exchange,
+                                               const struct join *join)
 {
-    return tokens_find(exchange_policy(exchange), &join->key->record->record);
+    const struct record *joined = &join->key->record->record;
+    const struct credential *present =
+        snapshot_credential(exchange_policy(exchange), slice_of(joined->name));
+    return present && present->key.kind->minter &&
+                   text_equal(present->record->record.uid, joined->uid)
+               ? present
+               : NULL;
 }
 
-static bool ask(struct exchange *exchange, const struct tokens *tokens, bool doubted,
+static bool ask(struct exchange *exchange, const struct credential *tokens, bool doubted,
                 struct error *error)
 {
     const struct renewal_need need = {exchange->list->policy->snapshot, tokens->record,
@@ -46,7 +53,7 @@ static bool keep_waiting(struct minting *minting)
     return clock_steady_ms() - minting->waiting_since_ms < WAIT_MAX_MS;
 }
 
-static enum step stop_without_token(struct exchange *exchange, const struct tokens *tokens,
+static enum step stop_without_token(struct exchange *exchange, const struct credential *tokens,
                                     const char *problem)
 {
     stop_because(exchange, REASON_CREDENTIAL_UNAVAILABLE,
@@ -60,7 +67,7 @@ static enum step await_token(struct exchange *exchange, size_t index)
 {
     struct minting *minting = state_of(exchange);
     const struct join *join = &exchange->decision.joins[index];
-    const struct tokens *tokens = present_tokens(exchange, join);
+    const struct credential *tokens = present_tokens(exchange, join);
     if (!tokens)
         return stop_because(exchange, REASON_SECRET_NOT_GRANTED, "The secret was removed");
     const struct minted *minted = &tokens->record->minted;
@@ -73,8 +80,8 @@ static enum step await_token(struct exchange *exchange, size_t index)
     bool can_renew =
         was_awaited || !minted_is_due(minted, now_ms) || ask(exchange, tokens, false, &error);
 
-    if (tokens->access_tokens[0] && (was_awaited || minted_is_usable(minted, now_ms))) {
-        *token_of(exchange, join) = secret_retain(tokens->access_tokens[0]);
+    if (minted->tokens.items[0] && (was_awaited || minted_is_usable(minted, now_ms))) {
+        *token_of(exchange, join) = secret_retain(minted->tokens.items[0]);
         minting->issued_ms[index] = minted->issued_ms;
         return STEP_NEXT;
     }
@@ -119,7 +126,7 @@ static enum step renew_refused(struct exchange *exchange)
     bool renewing = false;
     for (size_t i = 0; exchange->download.head->status == 401 && i < decision->join_count; i++) {
         const struct join *join = &decision->joins[i];
-        const struct tokens *tokens =
+        const struct credential *tokens =
             *token_of(exchange, join) ? present_tokens(exchange, join) : NULL;
         struct error ignored;
         renewing |= tokens && tokens->record->minted.issued_ms == minting->issued_ms[i] &&

@@ -19,46 +19,6 @@ enum {
     TOKEN_FIELDS
 };
 
-/* The job that stores a note. */
-struct noting {
-    const struct services *services;
-    struct text_list secrets;
-    char note[REALM_NOTE_MAX];
-    char detail[REALM_NOTE_MAX + 2 * RECORD_NAME_LENGTH_MAX];
-};
-
-static bool store_note(const struct noting *noting, const char *secret, struct error *error)
-{
-    SCOPED(store_abort)
-    struct store_txn *txn = store_begin(home_store(noting->services->home), STORE_WRITE, error);
-    const struct audit_change change = {"realm", "secret", secret, noting->detail};
-    bool is_new = false;
-    if (!txn || !realms_store(txn, secret, noting->note, &is_new, error))
-        return false;
-    /* A client's parallel requests each get the same 401. */
-    return !is_new ||
-           (store_commit(&txn, error) && audit_change(noting->services->audit, &change, error));
-}
-
-static void run_noting(void *context)
-{
-    const struct noting *noting = context;
-    struct error error;
-    for (size_t i = 0; i < noting->secrets.count; i++) {
-        if (!store_note(noting, noting->secrets.items[i], &error))
-            text_notice("warning: cannot remember a registry's realm: %s", error.text);
-    }
-}
-
-static void release_noting(void *context)
-{
-    struct noting *noting = context;
-    text_list_clear(&noting->secrets);
-    free(noting);
-}
-
-static const struct job_type noting_job = {run_noting, release_noting};
-
 /* The note is stored and logged as it is, so it may hold no secret, nor the request's token. */
 static bool read_note(const struct exchange *exchange, const struct http_head *head,
                       struct buffer *note)
@@ -90,16 +50,19 @@ static enum step note_realm(struct exchange *exchange)
                         buffer_string(&note), &secrets);
     /* Storing reloads the policy for all, so it comes out of the same ration as a capture. */
     struct account *account = exchange->client->account;
-    struct noting *noting =
-        secrets.count && account_count_capture(account) ? malloc(sizeof *noting) : NULL;
+    SCOPED(ipc_request_free)
+    struct ipc_request *noting =
+        secrets.count && account_count_capture(account) ? ipc_request_new(IPC_NOTE_REALM) : NULL;
     if (!noting)
         return STEP_NEXT;
-    *noting = (struct noting){.services = exchange->services, .secrets = secrets};
-    secrets = (struct text_list){0};
-    (void)snprintf(noting->note, sizeof noting->note, "%s", buffer_string(&note));
-    (void)snprintf(noting->detail, sizeof noting->detail, "agent=%s %s", request->agent_name,
-                   buffer_string(&note));
-    *job = job_start(exchange->services->jobs, &noting_job, noting, account, &exchange->task);
+    noting->notes.agent = record_ref_of(&agent_record_of(request->agent)->record);
+    for (size_t i = 0; i < secrets.count; i++) {
+        char line[RECORD_NAME_LENGTH_MAX + 1 + REALM_NOTE_MAX];
+        (void)snprintf(line, sizeof line, "%s %s", secrets.items[i], buffer_string(&note));
+        if (!text_list_append(&noting->notes.lines, line))
+            return STEP_NEXT;
+    }
+    *job = ipc_start(exchange->services->ipc, noting, account, &exchange->task);
     return *job ? STEP_WAIT : STEP_NEXT;
 }
 

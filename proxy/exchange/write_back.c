@@ -33,45 +33,6 @@ static struct write_back *state_of(const struct exchange *exchange)
     return stage_state(exchange, STAGE_WRITE_BACK);
 }
 
-/* The job that stores notes. Each of its lines is a secret's name, a space, and a note. */
-struct saving {
-    const struct home *home;
-    char agent[RECORD_NAME_LENGTH_MAX + 1];
-    struct text_list lines;
-};
-
-static bool store_lines(const struct saving *saving, struct error *error)
-{
-    SCOPED(store_abort)
-    struct store_txn *txn = store_begin(home_store(saving->home), STORE_WRITE, error);
-    bool has_changed = false;
-    for (size_t i = 0; txn && i < saving->lines.count; i++) {
-        struct slice note = slice_of(saving->lines.items[i]);
-        char secret[RECORD_NAME_LENGTH_MAX + 1];
-        if (slice_to_string(slice_cut(&note, ' '), secret, sizeof secret) &&
-            !returns_store(txn, secret, saving->agent, note.data, &has_changed, error))
-            return false;
-    }
-    /* Responses that run side by side have the same notes, and only the first need store them. */
-    return txn && (!has_changed || store_commit(&txn, error));
-}
-
-static void run_saving(void *context)
-{
-    struct error error;
-    if (!store_lines(context, &error))
-        text_notice("warning: cannot remember that a host returned a secret: %s", error.text);
-}
-
-static void release_saving(void *context)
-{
-    struct saving *saving = context;
-    text_list_clear(&saving->lines);
-    free(saving);
-}
-
-static const struct job_type saving_job = {run_saving, release_saving};
-
 /*
  * Storing reloads the policy for all. A list that only grows is soon full, but an agent could
  * replace its notes without end, so that comes out of the same ration as a capture.
@@ -96,16 +57,11 @@ static void start_saving(struct exchange *exchange)
     struct account *account = exchange->client->account;
     if (!may_save(exchange))
         return;
-    struct saving *saving = malloc(sizeof *saving);
-    if (!saving)
+    SCOPED(ipc_request_free) struct ipc_request *saving = ipc_request_new(IPC_NOTE_RETURNS);
+    if (!saving || !text_list_add_all(&saving->notes.lines, &state->unsaved))
         return;
-    *saving = (struct saving){.home = exchange->services->home};
-    (void)snprintf(saving->agent, sizeof saving->agent, "%s", exchange->request.agent_name);
-    if (!text_list_add_all(&saving->lines, &state->unsaved)) {
-        release_saving(saving);
-        return;
-    }
-    state->job = job_start(exchange->services->jobs, &saving_job, saving, account, &exchange->task);
+    saving->notes.agent = record_ref_of(&agent_record_of(exchange->request.agent)->record);
+    state->job = ipc_start(exchange->services->ipc, saving, account, &exchange->task);
     if (state->job)
         text_list_clear(&state->unsaved);
 }

@@ -14,73 +14,40 @@ enum {
     STORE_RETRY_MS = 1000,
 };
 
-/* What a renewal shares with its job, which may outlive it. They take turns at using it. */
-struct errand {
-    atomic_uint references;
-    struct trade trade;
-    enum trade_start start;
-    bool stored;
-    struct error error;
-};
-
-enum step {
-    STEP_BEGINNING,
-    STEP_CALLING,
-    STEP_STORING,
-    STEP_LINGERING,
+enum renewal_step {
+    RENEWAL_BEGINNING,
+    RENEWAL_CALLING,
+    RENEWAL_STORING,
+    RENEWAL_LINGERING,
 };
 
 struct token_renewal {
     struct renewals *renewals;
-    char uid[RECORD_UID_SIZE];
+    struct record_ref secret;
     char agent[RECORD_NAME_LENGTH_MAX + 1];
     struct snapshot *policy;
     struct task task;
-    enum step step;
+    enum renewal_step step;
     int64_t paused_until_ms;
-    struct errand *errand;
+    struct ipc_request *request;
     struct job *job;
     struct token_call *call;
     struct error obstacle; /* empty while the store works */
     LIST_ENTRY(token_renewal) link;
 };
 
-static void errand_release(void *context)
-{
-    struct errand *errand = context;
-    if (atomic_fetch_sub(&errand->references, 1) > 1)
-        return;
-    trade_release(&errand->trade);
-    free(errand);
-}
-
-static void begin_trade(void *context)
-{
-    struct errand *errand = context;
-    errand->start = trade_begin(&errand->trade, &errand->error);
-}
-
-static void end_trade(void *context)
-{
-    struct errand *errand = context;
-    errand->stored = trade_end(&errand->trade, &errand->error);
-}
-
-static const struct job_type beginning = {begin_trade, errand_release};
-static const struct job_type ending = {end_trade, errand_release};
-
 static void renewal_free(struct token_renewal *renewal)
 {
     token_call_free(&renewal->call);
     job_free(&renewal->job);
-    errand_release(renewal->errand);
+    ipc_request_free(&renewal->request);
     snapshot_release(&renewal->policy);
     task_cancel(&renewal->task);
     LIST_REMOVE(renewal, link);
     free(renewal);
 }
 
-static void go_to(struct token_renewal *renewal, enum step step, int64_t pause_ms)
+static void go_to(struct token_renewal *renewal, enum renewal_step step, int64_t pause_ms)
 {
     renewal->step = step;
     renewal->paused_until_ms = clock_steady_ms() + pause_ms;
@@ -88,12 +55,11 @@ static void go_to(struct token_renewal *renewal, enum step step, int64_t pause_m
 }
 
 /* Starts the job, or looks after it. True once it has run. */
-static bool run_job(struct token_renewal *renewal, const struct job_type *type)
+static bool run_job(struct token_renewal *renewal, enum ipc_request_kind kind)
 {
     if (!renewal->job) {
-        renewal->errand->references++;
-        renewal->job = job_start(renewal->renewals->jobs, type, renewal->errand, renewal->errand,
-                                 &renewal->task);
+        renewal->request->kind = kind;
+        renewal->job = ipc_start(renewal->renewals->ipc, renewal->request, renewal, &renewal->task);
     }
     if (!renewal->job)
         go_to(renewal, renewal->step, LINGER_MS);
@@ -105,36 +71,35 @@ static bool run_job(struct token_renewal *renewal, const struct job_type *type)
 
 static void begin(struct token_renewal *renewal)
 {
-    struct errand *errand = renewal->errand;
-    if (!run_job(renewal, &beginning))
+    struct ipc_request *request = renewal->request;
+    if (!run_job(renewal, IPC_RENEWAL_BEGIN))
         return;
-    if (errand->start == TRADE_FAILED)
-        renewal->obstacle = errand->error;
-    if (errand->start == TRADE_FAILED || errand->start == TRADE_NEEDLESS) {
-        go_to(renewal, STEP_LINGERING, errand->start == TRADE_FAILED ? STORE_RETRY_MS : LINGER_MS);
+    if (!request->succeeded)
+        renewal->obstacle = request->error;
+    if (!request->renewal.is_needed) {
+        go_to(renewal, RENEWAL_LINGERING, request->succeeded ? LINGER_MS : STORE_RETRY_MS);
         return;
     }
     const struct token_call_setup setup = {renewal->renewals->pool, renewal->renewals->audit,
                                            renewal->policy, renewal->agent, &renewal->task};
-    if (errand->start == TRADE_READY)
-        renewal->call = token_call_start(&setup, &errand->trade);
-    go_to(renewal, renewal->call ? STEP_CALLING : STEP_STORING, 0);
+    renewal->call = token_call_start(&setup, &request->renewal);
+    go_to(renewal, renewal->call ? RENEWAL_CALLING : RENEWAL_STORING, 0);
 }
 
 /* The endpoint may have retired the stored refresh token, so this never gives up. */
 static void store_outcome(struct token_renewal *renewal)
 {
-    const struct errand *errand = renewal->errand;
-    if (!run_job(renewal, &ending))
+    const struct ipc_request *request = renewal->request;
+    if (!run_job(renewal, IPC_RENEWAL_END))
         return;
-    if (!errand->stored && !renewal->obstacle.text[0])
-        text_notice("%s is unavailable until its renewal can be stored: %s", errand->trade.name,
-                    errand->error.text);
-    renewal->obstacle = errand->stored ? (struct error){0} : errand->error;
-    if (errand->stored)
-        go_to(renewal, STEP_LINGERING, 0);
+    if (!request->succeeded && !renewal->obstacle.text[0])
+        text_notice("%s is unavailable until its renewal can be stored: %s", renewal->secret.name,
+                    request->error.text);
+    renewal->obstacle = request->succeeded ? (struct error){0} : request->error;
+    if (request->succeeded)
+        go_to(renewal, RENEWAL_LINGERING, 0);
     else
-        go_to(renewal, STEP_STORING, STORE_RETRY_MS);
+        go_to(renewal, RENEWAL_STORING, STORE_RETRY_MS);
 }
 
 static void advance(struct task *task)
@@ -146,20 +111,20 @@ static void advance(struct task *task)
         return;
     }
     switch (renewal->step) {
-    case STEP_BEGINNING:
+    case RENEWAL_BEGINNING:
         begin(renewal);
         break;
-    case STEP_CALLING:
+    case RENEWAL_CALLING:
         if (!token_call_advance(renewal->call))
             break;
         token_call_free(&renewal->call);
-        renewal->step = STEP_STORING;
+        renewal->step = RENEWAL_STORING;
         store_outcome(renewal);
         break;
-    case STEP_STORING:
+    case RENEWAL_STORING:
         store_outcome(renewal);
         break;
-    case STEP_LINGERING:
+    case RENEWAL_LINGERING:
         renewal_free(renewal);
         break;
     }
@@ -168,23 +133,22 @@ static void advance(struct task *task)
 static bool start(struct renewals *renewals, const struct renewal_need *need)
 {
     struct token_renewal *renewal = calloc(1, sizeof *renewal);
-    struct errand *errand = renewal ? calloc(1, sizeof *errand) : NULL;
-    if (!errand) {
+    struct ipc_request *request = renewal ? ipc_request_new(IPC_RENEWAL_BEGIN) : NULL;
+    if (!request) {
         free(renewal);
         return false;
     }
-    atomic_init(&errand->references, 1);
-    trade_init(&errand->trade, renewals->home, need->secret);
-    errand->trade.doubted = need->doubted;
+    renewal->secret = request->renewal.secret = record_ref_of(&need->secret->record);
+    request->renewal.revision = need->secret->minted.revision;
+    request->renewal.doubted = need->doubted;
 
     renewal->renewals = renewals;
-    renewal->errand = errand;
+    renewal->request = request;
     renewal->policy = snapshot_retain(need->policy);
-    memcpy(renewal->uid, need->secret->record.uid, sizeof renewal->uid);
     (void)snprintf(renewal->agent, sizeof renewal->agent, "%s", need->agent);
     LIST_INSERT_HEAD(&renewals->list, renewal, link);
     task_init(&renewal->task, renewals->loop, advance);
-    go_to(renewal, STEP_BEGINNING, 0);
+    go_to(renewal, RENEWAL_BEGINNING, 0);
     return true;
 }
 
@@ -192,7 +156,7 @@ bool renewals_ask(struct renewals *renewals, const struct renewal_need *need, st
 {
     const struct token_renewal *renewal;
     LIST_FOREACH (renewal, &renewals->list, link) {
-        if (strcmp(renewal->uid, need->secret->record.uid) == 0)
+        if (strcmp(renewal->secret.uid, need->secret->record.uid) == 0)
             return !renewal->obstacle.text[0] || error_set(error, "%s", renewal->obstacle.text);
     }
     return start(renewals, need) || error_set(error, "out of memory");
@@ -202,7 +166,7 @@ bool renewals_are_busy(const struct renewals *renewals)
 {
     const struct token_renewal *renewal;
     LIST_FOREACH (renewal, &renewals->list, link) {
-        if (renewal->step == STEP_CALLING || renewal->step == STEP_STORING)
+        if (renewal->step == RENEWAL_CALLING || renewal->step == RENEWAL_STORING)
             return true;
     }
     return false;

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "proxy/audit/writer.h"
-#include "proxy/net/job.h"
+#include "proxy/ipc/request.h"
 #include "proxy/origin/pool.h"
 #include "proxy/policy/snapshot/snapshot.h"
 
@@ -15,8 +15,7 @@ struct renewals {
     struct loop *loop;
     struct pool *pool;
     struct audit_writer *audit;
-    struct job_runner *jobs;
-    const struct home *home;
+    struct ipc_peer *ipc;
 
     LIST_HEAD(, token_renewal) list;
 };

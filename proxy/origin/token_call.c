@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "proxy/base/clock.h"
+#include "proxy/policy/kind/minter.h"
 
 enum {
     CALL_DEADLINE_MS = 30 * 1000,
@@ -11,7 +12,11 @@ enum {
 
 struct token_call {
     struct token_call_setup setup;
-    struct trade *trade;
+    struct ipc_renewal *renewal;
+    struct kind_key key;
+    const struct secret *refresh_root,
+        *refresh_token; /* the operator's, and the one that is sent */
+    struct token_request request;
     int64_t started_ms;
     struct slice authority;
     struct buffer target;
@@ -26,21 +31,34 @@ struct token_call {
     const char *secret_name;
 };
 
+static bool write_request(struct token_call *call, struct error *error)
+{
+    const struct secret_record *secret = &call->renewal->record;
+    if (!kind_key_read(&call->key, secret, secret->value, error))
+        return false;
+    const struct minter *minter = call->key.kind->minter;
+    call->refresh_root = minter->refresh_token ? minter->refresh_token(&call->key) : NULL;
+    call->refresh_token = minted_refresh_token(&secret->minted, call->refresh_root);
+    struct token_request *request = &call->request;
+    return minter->ask(&call->key, call->refresh_token, clock_wall_ms(), request, error) &&
+           (!(request->url.failed || request->authorization.failed || request->body.failed) ||
+            error_set(error, "the token request is too long"));
+}
+
 static bool aim(struct token_call *call)
 {
-    const struct trade *trade = call->trade;
+    const struct ipc_renewal *renewal = call->renewal;
     call->claim = (struct claim){
         .order = {.protocol = DIAL_HTTP1, .asker = call->setup.pool, .policy = call->setup.policy},
-        .agent_uid = trade->uid, /* so no agent's request shares the connection */
+        .agent_uid = renewal->secret.uid, /* so no agent's request shares the connection */
         .owner = call->setup.owner,
         .wants_new = true, /* a refresh token cannot be sent again if an idle one was closing */
     };
     struct dial_order *order = &call->claim.order;
     struct slice target;
-    if (!url_parse(buffer_view(&trade->request.url), &order->destination, &call->authority,
-                   &target))
+    if (!url_parse(buffer_view(&call->request.url), &order->destination, &call->authority, &target))
         return false;
-    order->permit.allow_private = trade->secret.allow_private;
+    order->permit.allow_private = renewal->record.allow_private;
     order->permit.has_literal =
         ip_parse(slice_of(order->destination.host.name), &order->permit.literal);
     buffer_append_text(&call->target, slice_starts_with(target, SLICE("/")) ? "" : "/");
@@ -51,8 +69,8 @@ static bool aim(struct token_call *call)
 static bool begin_record(struct token_call *call)
 {
     audit_new_id(call->id);
-    (void)snprintf(call->rule, sizeof call->rule, "renewal:%s", call->trade->name);
-    call->secret_name = call->trade->name;
+    (void)snprintf(call->rule, sizeof call->rule, "renewal:%s", call->renewal->secret.name);
+    call->secret_name = call->renewal->secret.name;
     call->record = (struct audit_request){
         .id = call->id,
         .time_ms = clock_wall_ms(),
@@ -70,20 +88,21 @@ static bool begin_record(struct token_call *call)
     return call->recorded;
 }
 
-struct token_call *token_call_start(const struct token_call_setup *setup, struct trade *trade)
+struct token_call *token_call_start(const struct token_call_setup *setup,
+                                    struct ipc_renewal *renewal)
 {
     struct token_call *call = malloc(sizeof *call);
     if (call)
         *call = (struct token_call){.setup = *setup,
-                                    .trade = trade,
+                                    .renewal = renewal,
+                                    .request = token_request_empty(),
                                     .started_ms = clock_steady_ms(),
                                     .target = BUFFER_UP_TO(TOKEN_TEXT_MAX),
                                     .body = BUFFER_UP_TO(TOKEN_TEXT_MAX)};
-    if (!call || !aim(call))
-        error_set(&trade->problem, "out of memory");
-    else if (!begin_record(call))
-        error_set(&trade->problem, "the audit log could not be written");
-    else
+    struct error *problem = &renewal->problem;
+    if ((call || error_set(problem, "out of memory")) && write_request(call, problem) &&
+        (aim(call) || error_set(problem, "out of memory")) &&
+        (begin_record(call) || error_set(problem, "the audit log could not be written")))
         return call;
     token_call_free(&call);
     return NULL;
@@ -92,14 +111,14 @@ struct token_call *token_call_start(const struct token_call_setup *setup, struct
 static enum io fail(struct token_call *call, enum reason reason, const char *problem)
 {
     call->record.reason = reason;
-    error_set(&call->trade->problem, "no answer from the token endpoint at %.*s: %s",
+    error_set(&call->renewal->problem, "no answer from the token endpoint at %.*s: %s",
               SLICE_ARGS(call->authority), problem);
     return IO_FAILED;
 }
 
 static void send_request(struct token_call *call)
 {
-    const struct token_request *request = &call->trade->request;
+    const struct token_request *request = &call->request;
     struct slice body = buffer_view(&request->body);
     struct slice authorization = buffer_view(&request->authorization);
     struct field fields[] = {
@@ -141,17 +160,25 @@ static void take_head(struct token_call *call, const struct http_head *head)
 {
     uint64_t seconds = 0;
     if (slice_to_number(http_value(head, SLICE("Retry-After")), UINT32_MAX, &seconds))
-        call->trade->retry_after_ms = (int64_t)seconds * 1000;
+        call->renewal->retry_after_ms = (int64_t)seconds * 1000;
     call->record.status = head->status;
     channel_take_head(call->channel);
 }
 
 static enum io take_answer(struct token_call *call)
 {
-    struct trade *trade = call->trade;
-    bool usable = token_answer_read(&trade->answer, trade->key.kind->minter, call->record.status,
-                                    buffer_view(&call->body), clock_wall_ms(), &trade->problem);
+    struct ipc_renewal *renewal = call->renewal;
+    SCOPED(token_answer_release) struct token_answer answer = {0};
+    bool usable = token_answer_read(&answer, call->key.kind->minter, call->record.status,
+                                    buffer_view(&call->body), clock_wall_ms(), &renewal->problem);
     call->record.reason = usable ? REASON_NONE : REASON_CREDENTIAL_UNAVAILABLE;
+    renewal->token = secret_retain(answer.token);
+    renewal->lifetime_ms = answer.lifetime_ms;
+    if (answer.refresh_token && call->refresh_token &&
+        !secret_equal(answer.refresh_token, call->refresh_token)) {
+        renewal->refresh_token = secret_retain(answer.refresh_token);
+        renewal->refresh_root = secret_retain(call->refresh_root);
+    }
     return IO_OK;
 }
 
@@ -203,7 +230,7 @@ void token_call_free(struct token_call **call)
         return;
     struct audit_request *record = &self->record;
     record->verdict = record->reason ? VERDICT_FAILED : VERDICT_ALLOWED;
-    record->detail = self->trade->problem.text;
+    record->detail = self->renewal->problem.text;
     record->bytes_down = buffer_length(&self->body);
     record->duration_ms = (uint64_t)(clock_steady_ms() - self->started_ms);
     if (self->recorded)
@@ -213,6 +240,8 @@ void token_call_free(struct token_call **call)
     channel_close(&self->channel);
     buffer_release(&self->target);
     buffer_release(&self->body);
+    token_request_release(&self->request);
+    kind_key_release(&self->key);
     free(self);
     *call = NULL;
 }

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "proxy/audit/writer.h"
+#include "proxy/ipc/request.h"
 #include "proxy/origin/pool.h"
 #include "proxy/policy/snapshot/snapshot.h"
-#include "proxy/state/renewal_txn.h"
 
 /* All of it must outlive the call. */
 struct token_call_setup {
@@ -17,10 +17,10 @@ struct token_call_setup {
 
 struct token_call;
 
-/* For a trade that is ready, and outlives the call. NULL, with the trade's problem set. */
+/* For a renewal that is needed, and outlives the call. NULL, with the renewal's problem set. */
 MUST_CHECK struct token_call *token_call_start(const struct token_call_setup *setup,
-                                               struct trade *trade);
-/* True once the trade has its answer or its problem, which takes a bounded time. */
+                                               struct ipc_renewal *renewal);
+/* True once the renewal has its token or its problem, which takes a bounded time. */
 MUST_CHECK bool token_call_advance(struct token_call *call);
 /* Ends the record. */
 void token_call_free(struct token_call **call);

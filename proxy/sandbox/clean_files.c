@@ -6,7 +6,6 @@
 #include <string.h>
 #include <time.h>
 
-#include "tokenizer/secret_private.h"
 #include "tokenizer/shape/shape.h"
 
 #define FILE_NAME "clean-files"
@@ -32,17 +31,13 @@ static void absorb(crypto_generichash_state *state, struct slice bytes)
 }
 
 /* A short value is not searched for, and must not be guessable from these hashes. */
-static void absorb_secret(crypto_generichash_state *state, const struct snapshot *snapshot,
-                          const struct secret_record *secret)
+static void absorb_value(void *state, const struct matcher_entry *entry)
 {
-    const struct secret *value = snapshot_secret_value(snapshot, slice_of(secret->record.name));
-    if (!value)
-        absorb(state, slice_of(secret->sealed_value));
-    else if (shape_is_guardable(value)) /* One from the environment is sealed anew in each run. */
-        absorb(state, secret_expose(value));
-    absorb(state, slice_of(secret->sealed_previous)); /* It changes with the earlier ones. */
-    for (size_t i = 0; i < secret->minted.refresh_tokens.count; i++)
-        absorb(state, slice_of(secret->minted.refresh_tokens.items[i]));
+    unsigned char digest[SECRET_DIGEST_SIZE];
+    if (entry->source != VALUE_REGISTERED || !shape_is_guardable(entry->value))
+        return;
+    secret_digest(entry->value, digest);
+    absorb(state, (struct slice){(const char *)digest, sizeof digest});
 }
 
 static void make_key(struct clean_files *files, const struct snapshot *snapshot)
@@ -55,8 +50,10 @@ static void make_key(struct clean_files *files, const struct snapshot *snapshot)
     absorb(&state, (struct slice){(const char *)&program.st_ctim, sizeof program.st_ctim});
     const struct secret_records *secrets = snapshot_secrets(snapshot);
     for (size_t i = 0; i < secrets->count; i++) {
-        if (!secrets->items[i].captured.agent)
-            absorb_secret(&state, snapshot, &secrets->items[i]);
+        const struct compiled *secret =
+            &snapshot_credential(snapshot, slice_of(secrets->items[i].record.name))->base;
+        for (size_t k = 0; k < secret->guarded_count; k++)
+            absorb_value(&state, &secret->guarded[k]);
     }
     crypto_generichash_final(&state, files->key, sizeof files->key);
     explicit_bzero(&state, sizeof state);

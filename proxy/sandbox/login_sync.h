@@ -10,6 +10,7 @@
 #include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/preset/preset.h"
 #include "proxy/sandbox/own_home.h"
+#include "proxy/store/home.h"
 
 /*
  * Before a run and after it. A member that the command has changed since the last time goes to the

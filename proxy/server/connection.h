@@ -8,7 +8,7 @@
 #include "ca/signer.h"
 #include "proxy/exchange/client.h"
 #include "proxy/server/listener.h"
-#include "proxy/server/reloader.h"
+#include "proxy/server/policy_feed.h"
 #include "tokenizer/base/error.h"
 
 enum {

@@ -398,7 +398,7 @@ static bool open_sockets(struct dns *dns, struct listener_plan *plan, struct err
 }
 
 struct dns *dns_open(struct listener_plan *plan, struct loop *loop, struct audit_writer *audit,
-                     struct reloader *reloader, struct error *error)
+                     struct policy_feed *feed, struct error *error)
 {
     struct dns *dns = malloc(sizeof *dns);
     if (!dns) {
@@ -410,7 +410,7 @@ struct dns *dns_open(struct listener_plan *plan, struct loop *loop, struct audit
     task_init(&dns->policy_task, loop, adopt_policy);
     task_init(&dns->accept_task, loop, accept_conns);
     task_init(&dns->datagram_task, loop, serve_datagrams);
-    subscription_start(&dns->policy, reloader, &dns->policy_task);
+    subscription_start(&dns->policy, feed, &dns->policy_task);
     bool opened = open_sockets(dns, plan, error);
     event_assign(&dns->readable, loop_base(loop), dns->fd, EV_READ, on_readable,
                  &dns->datagram_task);

@@ -6,7 +6,7 @@
 
 #include "proxy/base/address.h"
 #include "proxy/server/listener.h"
-#include "proxy/server/reloader.h"
+#include "proxy/server/policy_feed.h"
 #include "tokenizer/base/buffer.h"
 
 enum {
@@ -20,7 +20,7 @@ struct dns;
 
 /* It runs on `loop`. All that it is given must outlive it. */
 MUST_CHECK struct dns *dns_open(struct listener_plan *plan, struct loop *loop,
-                                struct audit_writer *audit, struct reloader *reloader,
+                                struct audit_writer *audit, struct policy_feed *feed,
                                 struct error *error);
 void dns_close(struct dns **dns);
 

@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #include "proxy/base/processors.h"
-#include "proxy/console/console.h"
 #include "proxy/server/dns.h"
 #include "proxy/server/worker.h"
 
@@ -25,7 +24,7 @@ struct server {
     struct server_options *options;
     struct services services;
     struct interceptor *interceptor;
-    struct reloader *reloader;
+    struct policy_feed feed;
 
     struct loop *loop;
     struct task task;
@@ -40,7 +39,7 @@ struct server {
     struct endpoint own_addresses[SERVER_PLANS_MAX + 1];
 
     struct listener *console_listener;
-    struct console *console;
+    struct server_console console;
 
     struct worker *workers[SERVER_WORKERS_MAX];
     size_t workers_wanted, worker_count;
@@ -66,13 +65,13 @@ static void accept_visitors(struct server *server)
     struct arrival arrival;
     for (int i = 0; i < ACCEPTS_PER_TURN && listener_accept(server->console_listener, &arrival);
          i++)
-        console_admit(server->console, arrival.fd, &arrival.peer);
+        server->console.admit(server->console.context, arrival.fd, &arrival.peer);
 }
 
 static void supervise(struct task *task)
 {
     struct server *server = CONTAINER_OF(task, struct server, task);
-    if (server->console)
+    if (server->console.context)
         accept_visitors(server);
     for (size_t i = 0; !server->draining && i < server->options->listener_count; i++) {
         if (server->listeners[i])
@@ -110,25 +109,36 @@ static void on_signal(evutil_socket_t fd, short events, void *context)
         return;
     }
     server->draining = true;
-    if (server->console)
-        console_drain(server->console);
+    if (server->console.context)
+        server->console.drain(server->console.context);
     close_listeners(server);
     for (size_t i = 0; i < server->worker_count; i++)
         worker_drain(server->workers[i]);
     task_wake_after(&server->drain_deadline, server->options->drain_ms);
 }
 
-/* Before any thread is started, so that each inherits the mask. */
-static bool catch_signals(struct server *server, struct error *error)
+static sigset_t stop_signals(void)
 {
-    if (server->options->leaves_signals)
-        return true;
     sigset_t set;
     sigemptyset(&set);
     sigaddset(&set, SIGTERM);
     sigaddset(&set, SIGINT);
-    if (signal(SIGPIPE, SIG_IGN) != SIG_ERR && pthread_sigmask(SIG_BLOCK, &set, NULL) == 0)
-        server->signals = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
+    return set;
+}
+
+bool server_block_signals(struct error *error)
+{
+    const sigset_t set = stop_signals();
+    return (signal(SIGPIPE, SIG_IGN) != SIG_ERR && pthread_sigmask(SIG_BLOCK, &set, NULL) == 0) ||
+           error_set_errno(error, "cannot catch signals");
+}
+
+static bool catch_signals(struct server *server, struct error *error)
+{
+    if (server->options->leaves_signals)
+        return true;
+    const sigset_t set = stop_signals();
+    server->signals = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
     if (server->signals < 0)
         return error_set_errno(error, "cannot catch signals");
     event_assign(&server->signal_event, loop_base(server->loop), server->signals,
@@ -144,7 +154,7 @@ static bool open_listeners(struct server *server, struct error *error)
         struct listener_plan *plan = &server->options->listeners[i];
         if (plan->kind == LISTENER_DNS)
             server->answerers[i] =
-                dns_open(plan, server->loop, server->services.audit, server->reloader, error);
+                dns_open(plan, server->loop, server->services.audit, &server->feed, error);
         else
             server->listeners[i] = listener_open(plan, &server->task, error);
         if (!server->answerers[i] && !server->listeners[i])
@@ -166,11 +176,7 @@ static bool open_console(struct server *server, struct error *error)
         return error_prefix(error, "--console");
     server->own_addresses[server->services.dialler.routes.listener_count++] =
         options->console.address;
-    const struct console_setup setup = {
-        server->loop, server->services.home, server->services.audit, &options->console.address,
-        options->console_host.name[0] ? &options->console_host : NULL};
-    server->console = console_new(&setup, error);
-    return server->console != NULL;
+    return true;
 }
 
 static bool set_up_dialler(struct dialler *dialler, const struct server_options *options,
@@ -190,16 +196,13 @@ static bool set_up_dialler(struct dialler *dialler, const struct server_options 
     return dialler->resolver || error_set(error, "out of memory");
 }
 
-static bool check_parent_secret(const struct parent *parent, const struct home *home,
-                                struct error *error)
+static bool check_parent_secret(struct server *server, struct error *error)
 {
-    if (!parent->secret_name)
-        return true;
-    SCOPED(snapshot_release) struct snapshot *policy = snapshot_load(home, error);
-    if (!policy)
-        return false;
+    struct policy_feed *feed = &server->feed;
     const struct secret *login = NULL;
-    const char *problem = parent_find_login(parent, policy, &login);
+    pthread_mutex_lock(&feed->lock);
+    const char *problem = parent_find_login(&server->options->parent, feed->view.snapshot, &login);
+    pthread_mutex_unlock(&feed->lock);
     return !problem || error_set(error, "%s; see 'coatcheck serve --help'", problem);
 }
 
@@ -222,7 +225,8 @@ static size_t for_each_worker(const struct server *server, size_t total)
     return total / server->workers_wanted + 1;
 }
 
-static bool set_up_services(struct server *server, struct home *home, struct error *error)
+static bool set_up_services(struct server *server, const struct server_backend *backend,
+                            struct error *error)
 {
     struct services *services = &server->services;
     services->idle_max =
@@ -233,24 +237,18 @@ static bool set_up_services(struct server *server, struct home *home, struct err
     services->approval_observer = server->options->approval_observer;
     services->accounts = accounts_new(server->descriptors / 4);
     services->cut_files = cut_files_new();
-    services->signer = ca_signer_new();
-    services->jobs = job_runner_new();
-    services->home = home;
+    services->signer = backend->signer;
+    services->ipc = backend->peer;
+    services->jobs = backend->peer->jobs; // FORWARD
+    services->home = backend->home;       // FORWARD
+    services->audit = backend->audit;
     services->open_key = server->options->open_key;
-    if (!services->accounts || !services->cut_files || !services->signer || !services->jobs)
+    if (!services->accounts || !services->cut_files)
         return error_set(error, "out of memory");
     server->interceptor = interceptor_new(services->signer, error);
-    if (!server->interceptor || !set_up_dialler(&services->dialler, server->options, error) ||
-        !check_parent_secret(&server->options->parent, home, error))
-        return false;
-    services->audit = audit_open(home, error);
-    if (!services->audit)
-        return false;
-    if (server->options->log_file_size)
-        audit_rotate_at(services->audit, server->options->log_file_size);
-    audit_observe(services->audit, server->options->observer);
-    server->reloader = reloader_new(home, server->options->overlay, services->signer, error);
-    return server->reloader != NULL;
+    policy_feed_start(&server->feed, backend->peer);
+    return server->interceptor && set_up_dialler(&services->dialler, server->options, error) &&
+           check_parent_secret(server, error);
 }
 
 static bool start_workers(struct server *server, struct error *error)
@@ -258,7 +256,7 @@ static bool start_workers(struct server *server, struct error *error)
     const struct worker_setup setup = {
         .services = &server->services,
         .interceptor = server->interceptor,
-        .reloader = server->reloader,
+        .feed = &server->feed,
         .strangers_max = for_each_worker(server, MIN(server->descriptors / 4, STRANGERS_MAX)),
         .supervisor = &server->task,
     };
@@ -270,14 +268,15 @@ static bool start_workers(struct server *server, struct error *error)
     return true;
 }
 
-struct server *server_start(struct home *home, struct server_options *options, struct error *error)
+bool server_start(struct server **started, const struct server_backend *backend,
+                  struct server_options *options, struct error *error)
 {
     struct loop *loop = loop_new();
-    struct server *server = loop ? malloc(sizeof *server) : NULL;
+    struct server *server = *started = loop ? malloc(sizeof *server) : NULL;
     if (!server) {
         error_set_errno(error, "cannot make an event loop");
         loop_free(&loop);
-        return NULL;
+        return false;
     }
     *server = (struct server){
         .options = options,
@@ -289,16 +288,19 @@ struct server *server_start(struct home *home, struct server_options *options, s
     };
     task_init(&server->task, loop, supervise);
     task_init(&server->drain_deadline, loop, stop_now);
-    if (!catch_signals(server, error) || !set_up_services(server, home, error) ||
-        !open_listeners(server, error) || !open_console(server, error) ||
-        !start_workers(server, error))
-        server_free(&server);
-    return server;
+    return catch_signals(server, error) && set_up_services(server, backend, error) &&
+           open_listeners(server, error) && open_console(server, error) &&
+           start_workers(server, error);
 }
 
-struct audit_writer *server_audit(const struct server *server)
+struct loop *server_loop(const struct server *server)
 {
-    return server->services.audit;
+    return server->loop;
+}
+
+void server_set_console(struct server *server, struct server_console console)
+{
+    server->console = console;
 }
 
 void server_run(struct server *server)
@@ -311,23 +313,25 @@ void server_stop(struct server *server)
     task_post(&server->drain_deadline);
 }
 
+void server_close(struct server *server)
+{
+    if (!server)
+        return;
+    close_listeners(server);
+    for (size_t i = 0; i < server->worker_count; i++)
+        worker_free(&server->workers[i]);
+    listener_close(&server->console_listener);
+}
+
 void server_free(struct server **server)
 {
     struct server *self = *server;
     if (!self)
         return;
-    close_listeners(self);
-    for (size_t i = 0; i < self->worker_count; i++)
-        worker_free(&self->workers[i]);
-    job_runner_free(&self->services.jobs);
-    listener_close(&self->console_listener);
-    console_free(&self->console);
-    reloader_free(&self->reloader);
-    audit_close(&self->services.audit);
+    policy_feed_release(&self->feed);
     resolver_free(&self->services.dialler.resolver);
     trust_free(&self->services.dialler.trust);
     interceptor_free(&self->interceptor);
-    ca_signer_free(&self->services.signer);
     accounts_free(&self->services.accounts);
     cut_files_free(&self->services.cut_files);
     if (self->signals >= 0) {

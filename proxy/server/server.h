@@ -1,13 +1,13 @@
-/* The running proxy: listeners on the calling thread, and the workers that they feed. */
+/* The side of a running proxy that faces agents: listeners on the calling thread, and the workers
+ * that they feed. */
 #pragma once
 
+#include "ca/signer.h"
 #include "proxy/audit/writer.h"
+#include "proxy/ipc/request.h"
 #include "proxy/origin/parent.h"
 #include "proxy/origin/route.h"
-#include "proxy/policy/snapshot/overlay.h"
 #include "proxy/server/listener.h"
-#include "proxy/state/approval.h"
-#include "proxy/store/home.h"
 #include "tokenizer/crypto/box.h"
 
 enum {
@@ -26,6 +26,7 @@ struct server_options {
     size_t redirect_count;
     struct parent parent;
     const struct overlay *overlay; /* may be NULL */
+    struct snapshot *first_policy; /* may be NULL: see reloader_new */
     struct open_key *open_key;     /* NULL unless sealed secrets are served */
     size_t workers;                /* 0: one for each processor */
     int64_t silence_ms;
@@ -41,18 +42,39 @@ struct server_options {
     struct audit_observer observer;
 };
 
+/* What the privileged side provides. It must last until server_close. */
+struct server_backend {
+    struct ipc_peer *peer;
+    struct ca_signer *signer;
+    struct audit_writer *audit;
+    const struct home *home; // FORWARD
+};
+
+/* Whoever serves the clients of the console's listener, on server_loop. */
+struct server_console {
+    void (*admit)(void *context, int fd, const struct endpoint *peer);
+    void (*drain)(void *context);
+    void *context;
+};
+
 struct server;
 
+/* Before any thread is started, so that each inherits the mask. server_run takes the signals. */
+MUST_CHECK bool server_block_signals(struct error *error);
 /*
- * Once this returns, clients can connect, and `options` has the ports that were chosen. The home
- * and the options must outlive the server. SIGTERM and SIGINT are blocked from here on.
+ * Sets `*server` even if it fails, and it is then to be closed and freed all the same. Otherwise
+ * clients can connect, and `options`, which must outlive the server, has the ports that were
+ * chosen.
  */
-MUST_CHECK struct server *server_start(struct home *home, struct server_options *options,
-                                       struct error *error);
-/* It belongs to the server. No request is recorded before server_run. */
-struct audit_writer *server_audit(const struct server *server);
-/* Serves until one of those signals, then lets exchanges end: until the time is up, or a second. */
+MUST_CHECK bool server_start(struct server **server, const struct server_backend *backend,
+                             struct server_options *options, struct error *error);
+struct loop *server_loop(const struct server *server);
+void server_set_console(struct server *server, struct server_console console);
+/* Serves until SIGTERM or SIGINT, then lets exchanges end: until the time is up, or a second. */
 void server_run(struct server *server);
 /* From any thread: makes server_run return, without waiting for exchanges. */
 void server_stop(struct server *server);
+/* Ends all listeners and workers. Accepts NULL. */
+void server_close(struct server *server);
+/* After that, and once the backend publishes no more. */
 void server_free(struct server **server);

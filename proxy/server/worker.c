@@ -126,7 +126,7 @@ struct worker *worker_start(const struct worker_setup *setup, struct error *erro
     pthread_mutex_init(&worker->lock, NULL);
     task_init(&worker->task, loop, run_command);
     task_init(&worker->policy_task, loop, adopt_policy);
-    subscription_start(&worker->policy, setup->reloader, &worker->policy_task);
+    subscription_start(&worker->policy, setup->feed, &worker->policy_task);
     worker->conn_list = (struct conn_list){
         .owner = &worker->task,
         .exchange_list = exchange_list_new(loop, setup->services, &worker->policy.view),

@@ -7,7 +7,7 @@
 struct worker_setup {
     const struct services *services;
     struct interceptor *interceptor;
-    struct reloader *reloader;
+    struct policy_feed *feed;
     size_t preauth_max;
     struct task *supervisor; /* woken when the worker has stopped */
 };

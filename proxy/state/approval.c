@@ -1,36 +1,59 @@
 #include "proxy/state/approval.h"
 
+#include "proxy/audit/line.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/duration.h"
 #include "proxy/base/file.h"
 #include "proxy/base/json.h"
 #include "proxy/base/text.h"
-#include "proxy/exchange/approval_request.h"
+#include "proxy/policy/eval/decide.h"
 #include "proxy/policy/model/exemption.h"
 #include "proxy/state/lease_table.h"
+#include "proxy/store/records.h"
 
-/* The parts of a notice. An answer is "allow PERSON" or "deny PERSON". */
-#define PETITION "petition"
+/* The parts of a lease. An answer is "allow PERSON" or "deny PERSON". */
+#define SHOWN "shown"
 #define BODY "body"
 #define DESTINATION "destination"
 #define ANSWER "answer"
 
 enum {
-    DETAIL_MAX = 1024
+    DETAIL_MAX = 1024,
+    ESCAPE_LENGTH = 4,
 };
 
-static const char *text_of(const cJSON *petition, const char *key)
+static const char *text_of(const cJSON *shown, const char *key)
 {
-    struct slice text = audit_json_text(petition, key);
+    struct slice text = audit_json_text(shown, key);
     return text.length ? text.data : "";
 }
 
-static bool read_answer(struct lease_table *lease_table, const char *id,
-                        struct approval_answer *answer, struct error *error)
+static bool is_overdue(const cJSON *shown)
+{
+    int64_t expires_ms = 0;
+    return !audit_time_parse(audit_json_text(shown, "expires"), &expires_ms) ||
+           clock_wall_ms() >= expires_ms;
+}
+
+static bool add_body(cJSON *shown, struct slice body, struct error *error)
+{
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(ESCAPE_LENGTH * body.length + 1);
+    while (body.length) {
+        size_t end = slice_find_byte(body, '\n');
+        text_append_printable(&text, slice_take(body, end));
+        buffer_append_text(&text, end < body.length ? "\n" : "");
+        body = slice_drop(body, end + 1);
+    }
+    return (cJSON_AddStringToObject(shown, "body", buffer_string(&text)) && !text.failed) ||
+           error_set(error, "out of memory");
+}
+
+static bool read_answer(struct store_txn *txn, const char *id, struct approval_answer *answer,
+                        struct error *error)
 {
     *answer = (struct approval_answer){0};
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(DETAIL_MAX);
-    if (!lease_table_get(lease_table, id, ANSWER, &text, error))
+    if (!lease_get(txn, id, ANSWER, &text, error))
         return false;
     struct slice person = buffer_view(&text);
     struct slice word = slice_cut(&person, ' ');
@@ -40,152 +63,143 @@ static bool read_answer(struct lease_table *lease_table, const char *id,
            error_set(error, "the answer to %s is damaged", id);
 }
 
-struct gathering {
-    struct lease_table *lease_table;
-    cJSON *petitions;
+struct approval_listing {
+    struct store_txn *txn;
+    cJSON *waiting;
 };
 
 static bool gather(void *context, struct slice text, struct error *error)
 {
-    const struct gathering *gathering = context;
-    SCOPED(json_free) cJSON *petition = cJSON_ParseWithLength(text.data, text.length);
-    if (!petition)
+    const struct approval_listing *listing = context;
+    SCOPED(json_free) cJSON *shown = cJSON_ParseWithLength(text.data, text.length);
+    if (!shown)
         return error_set(error, "out of memory");
     struct approval_answer answer;
-    if (!read_answer(gathering->lease_table, text_of(petition, "id"), &answer, error))
+    if (!read_answer(listing->txn, text_of(shown, "id"), &answer, error))
         return false;
-    if (answer.outcome == APPROVAL_PENDING &&
-        !approval_request_is_overdue(petition, clock_wall_ms()) &&
-        cJSON_AddItemToArray(gathering->petitions, petition))
-        petition = NULL;
+    if (answer.outcome == APPROVAL_PENDING && !is_overdue(shown) &&
+        cJSON_AddItemToArray(listing->waiting, shown))
+        shown = NULL;
     return true;
 }
 
-static cJSON *list_waiting(struct lease_table *lease_table, struct error *error)
+static cJSON *list_waiting(const struct home *home, struct store_txn *txn, struct error *error)
 {
-    struct gathering gathering = {lease_table, cJSON_CreateArray()};
-    if (!gathering.petitions)
+    struct approval_listing listing = {txn, cJSON_CreateArray()};
+    if (!listing.waiting)
         error_set(error, "out of memory");
-    else if (!lease_table_each(lease_table, PETITION, gather, &gathering, error))
-        json_free(&gathering.petitions);
-    return gathering.petitions;
+    else if (!lease_each(home, txn, SHOWN, gather, &listing, error))
+        json_free(&listing.waiting);
+    return listing.waiting;
 }
 
-static cJSON *find_waiting(struct lease_table *lease_table, const char *id, struct error *error)
+static cJSON *find_waiting(const struct home *home, struct store_txn *txn, const char *id,
+                           struct error *error)
 {
-    SCOPED(json_free) cJSON *petitions = list_waiting(lease_table, error);
-    cJSON *petition = NULL;
-    cJSON_ArrayForEach (petition, petitions) {
-        if (slice_equal_nocase(audit_json_text(petition, "id"), slice_of(id)))
-            return cJSON_DetachItemViaPointer(petitions, petition);
+    SCOPED(json_free) cJSON *waiting = list_waiting(home, txn, error);
+    cJSON *shown = NULL;
+    cJSON_ArrayForEach (shown, waiting) {
+        if (slice_equal_nocase(audit_json_text(shown, "id"), slice_of(id)))
+            return cJSON_DetachItemViaPointer(waiting, shown);
     }
-    if (petitions)
+    if (waiting)
         error_set(error, "no request with that id is waiting: it may have been answered, have run "
                          "out of time, or have been given up");
     return NULL;
 }
 
-static bool check_room(struct lease_table *lease_table, struct slice agent, struct error *error)
+static bool check_room(const struct home *home, struct store_txn *txn, struct slice agent,
+                       struct error *error)
 {
-    SCOPED(json_free) cJSON *petitions = list_waiting(lease_table, error);
-    if (!petitions)
+    SCOPED(json_free) cJSON *waiting = list_waiting(home, txn, error);
+    if (!waiting)
         return false;
     int of_agent = 0;
-    const cJSON *petition = NULL;
-    cJSON_ArrayForEach (petition, petitions)
-        of_agent += slice_equal(audit_json_text(petition, "agent"), agent);
+    const cJSON *shown = NULL;
+    cJSON_ArrayForEach (shown, waiting)
+        of_agent += slice_equal(audit_json_text(shown, "agent"), agent);
     if (of_agent >= APPROVALS_PER_AGENT_MAX)
         return error_set(error, "%d requests of this agent are waiting already", of_agent);
-    return cJSON_GetArraySize(petitions) < APPROVALS_MAX ||
+    return cJSON_GetArraySize(waiting) < APPROVALS_MAX ||
            error_set(error, "too many requests are waiting already");
 }
 
-bool approval_post(const struct home *home, const cJSON *petition, struct slice body,
-                   const char *destination, int *pin, struct error *error)
+bool approval_post(const struct home *home, const cJSON *shown, struct slice body,
+                   const char *destination, int *lock, struct error *error)
 {
-    const char *id = text_of(petition, "id");
-    char *text = cJSON_PrintUnformatted(petition);
-    if (!text)
+    const char *id = text_of(shown, "id");
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(STORE_SIZE_MAX);
+    json_tree(&(struct json_writer){.out = &text}, NULL, shown);
+    if (text.failed)
         return error_set(error, "out of memory");
-    SCOPED(lease_table_close) struct lease_table lease_table = {0};
-    bool posted = lease_table_open(&lease_table, home, STORE_WRITE, error) &&
-                  check_room(&lease_table, audit_json_text(petition, "agent"), error) &&
-                  lease_lock(home, id, pin, error) &&
-                  lease_table_put(&lease_table, id, PETITION, slice_of(text), error) &&
-                  lease_table_put(&lease_table, id, DESTINATION, slice_of(destination), error) &&
-                  (!body.length || lease_table_put(&lease_table, id, BODY, body, error)) &&
-                  lease_table_commit(&lease_table, error);
-    cJSON_free(text);
-    return posted;
+    SCOPED(store_abort) struct store_txn *txn = lease_table_begin(home, error);
+    return txn && check_room(home, txn, audit_json_text(shown, "agent"), error) &&
+           lease_lock(home, id, lock, error) &&
+           lease_put(txn, id, SHOWN, buffer_view(&text), error) &&
+           lease_put(txn, id, DESTINATION, slice_of(destination), error) &&
+           (!body.length || lease_put(txn, id, BODY, body, error)) && store_commit(&txn, error);
 }
 
 bool approval_tidy(const struct home *home, struct error *error)
 {
-    SCOPED(lease_table_close) struct lease_table lease_table = {0};
-    return lease_table_open(&lease_table, home, STORE_WRITE, error) &&
-           lease_table_commit(&lease_table, error);
+    SCOPED(store_abort) struct store_txn *txn = lease_table_begin(home, error);
+    return txn && store_commit(&txn, error);
 }
 
 cJSON *approval_list(const struct home *home, struct error *error)
 {
-    SCOPED(lease_table_close) struct lease_table lease_table = {0};
-    return lease_table_open(&lease_table, home, STORE_READ, error)
-               ? list_waiting(&lease_table, error)
-               : NULL;
+    SCOPED(store_abort) struct store_txn *txn = store_begin(home_store(home), STORE_READ, error);
+    return txn ? list_waiting(home, txn, error) : NULL;
 }
 
 cJSON *approval_find(const struct home *home, const char *id, struct error *error)
 {
-    SCOPED(lease_table_close) struct lease_table lease_table = {0};
+    SCOPED(store_abort) struct store_txn *txn = store_begin(home_store(home), STORE_READ, error);
     SCOPED(buffer_release) struct buffer body = BUFFER_UP_TO(APPROVAL_BODY_MAX);
-    cJSON *petition = lease_table_open(&lease_table, home, STORE_READ, error)
-                          ? find_waiting(&lease_table, id, error)
-                          : NULL;
-    if (petition && !(lease_table_get(&lease_table, text_of(petition, "id"), BODY, &body, error) &&
-                      approval_request_add_body(petition, buffer_view(&body), error)))
-        json_free(&petition);
-    return petition;
+    cJSON *shown = txn ? find_waiting(home, txn, id, error) : NULL;
+    if (shown && !(lease_get(txn, text_of(shown, "id"), BODY, &body, error) &&
+                   add_body(shown, buffer_view(&body), error)))
+        json_free(&shown);
+    return shown;
 }
 
-static bool is_for_unlisted(const cJSON *petition)
+static bool is_for_unlisted(const cJSON *shown)
 {
-    return text_equal(text_of(petition, "rule"), RULE_ASK_UNLISTED);
+    return text_equal(text_of(shown, "rule"), RULE_ASK_UNLISTED);
 }
 
 /* The stored agent need not have --ask-unlisted, which `run` can set for its own server alone. */
-static bool issue_pass_to_host(struct store_txn *txn, const cJSON *petition,
-                               const char *destination, const struct approval_answer *answer,
-                               struct error *error)
+static bool exempt_host(struct store_txn *txn, const cJSON *shown, const char *destination,
+                        const struct approval_answer *answer, struct error *error)
 {
     SCOPED(agent_record_release) struct agent_record agent = {0};
-    if (!agent_record_get(txn, text_of(petition, "agent"), &agent, error))
+    if (!agent_record_get(txn, text_of(shown, "agent"), &agent, error))
         return false;
-    if (!text_equal(agent.record.uid, text_of(petition, "agent_uid")))
+    if (!text_equal(agent.record.uid, text_of(shown, "agent_uid")))
         return error_set(error, "the agent that made this request has been removed");
     const struct exemption_subject subject = {NULL, destination};
-    return exemption_issue(&agent.passes, subject, answer->person, clock_wall_ms(), answer->pass_ms,
-                           error) &&
-           agent_record_put(txn, &agent, error);
+    return exemption_issue(&agent.passes, subject, answer->person, clock_wall_ms(),
+                           answer->exemption_ms, error) &&
+           record_write(&agent_record_type, txn, &agent.record, error);
 }
 
-static bool issue_pass(struct lease_table *lease_table, const cJSON *petition,
-                       const struct approval_answer *answer, struct error *error)
+static bool exempt(struct store_txn *txn, const cJSON *shown, const struct approval_answer *answer,
+                   struct error *error)
 {
-    struct store_txn *txn = lease_table->txn;
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(EXEMPTION_DESTINATION_SIZE);
-    if (!lease_table_get(lease_table, text_of(petition, "id"), DESTINATION, &text, error))
+    if (!lease_get(txn, text_of(shown, "id"), DESTINATION, &text, error))
         return false;
     const char *destination = buffer_string(&text);
-    if (is_for_unlisted(petition))
-        return issue_pass_to_host(txn, petition, destination, answer, error);
+    if (is_for_unlisted(shown))
+        return exempt_host(txn, shown, destination, answer, error);
     SCOPED(rule_record_release) struct rule_record rule = {0};
-    if (!rule_record_get(txn, text_of(petition, "rule"), &rule, error))
+    if (!rule_record_get(txn, text_of(shown, "rule"), &rule, error))
         return error_prefix(error, "a timed approval belongs to the rule that held the request, so "
                                    "this one can only be allowed once");
-    const struct exemption_subject subject = {text_of(petition, "agent_uid"), destination};
-    return exemption_issue(&rule.passes, subject, answer->person, clock_wall_ms(), answer->pass_ms,
-                           error) &&
-           rule_record_put(txn, &rule, error);
+    const struct exemption_subject subject = {text_of(shown, "agent_uid"), destination};
+    return exemption_issue(&rule.passes, subject, answer->person, clock_wall_ms(),
+                           answer->exemption_ms, error) &&
+           record_write(&rule_record_type, txn, &rule.record, error);
 }
 
 static const char *word_for(const struct approval_answer *answer)
@@ -196,46 +210,48 @@ static const char *word_for(const struct approval_answer *answer)
 static bool store_answer(const struct home *home, const char *id,
                          const struct approval_answer *answer, struct error *error)
 {
-    SCOPED(lease_table_close) struct lease_table lease_table = {0};
+    SCOPED(store_abort) struct store_txn *txn = lease_table_begin(home, error);
     SCOPED(json_free)
-    cJSON *petition = lease_table_open(&lease_table, home, STORE_WRITE, error)
-                          ? find_waiting(&lease_table, id, error)
-                          : NULL;
+    cJSON *shown = txn ? find_waiting(home, txn, id, error) : NULL;
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(DETAIL_MAX);
     buffer_printf(&text, "%s %s", word_for(answer), answer->person);
-    return petition && (!text.failed || error_set(error, "out of memory")) &&
-           (!answer->pass_ms || issue_pass(&lease_table, petition, answer, error)) &&
-           lease_table_put(&lease_table, id, ANSWER, buffer_view(&text), error) &&
-           lease_table_commit(&lease_table, error);
+    return shown && (!text.failed || error_set(error, "out of memory")) &&
+           (!answer->exemption_ms || exempt(txn, shown, answer, error)) &&
+           lease_put(txn, id, ANSWER, buffer_view(&text), error) && store_commit(&txn, error);
 }
 
-static bool record_answer(struct audit_writer *audit, const cJSON *petition,
+static bool record_answer(struct audit_writer *audit, const cJSON *shown,
                           const struct approval_answer *answer, struct error *error)
 {
     SCOPED(buffer_release) struct buffer detail = BUFFER_UP_TO(DETAIL_MAX);
     buffer_printf(&detail, "by=%s agent=%s rule=%s host=%s", answer->person,
-                  text_of(petition, "agent"), text_of(petition, "rule"), text_of(petition, "host"));
-    if (answer->pass_ms) {
+                  text_of(shown, "agent"), text_of(shown, "rule"), text_of(shown, "host"));
+    if (answer->exemption_ms) {
         char duration[DURATION_TEXT_SIZE];
-        duration_format(answer->pass_ms, duration);
+        duration_format(answer->exemption_ms, duration);
         buffer_printf(&detail, " for=%s", duration);
     }
-    const struct audit_change change = {word_for(answer), "approval", text_of(petition, "id"),
-                                        buffer_string(&detail)};
+    const struct audit_change change = {.action = word_for(answer),
+                                        .object = "approval",
+                                        .name = text_of(shown, "id"),
+                                        .detail = buffer_string(&detail)};
     return audit_change(audit, &change, error);
 }
 
-static bool give(const struct home *home, struct audit_writer *audit, const cJSON *petition,
+static bool give(const struct home *home, struct audit_writer *audit, const cJSON *shown,
                  const struct approval_answer *answer, struct error *error)
 {
-    const char *id = text_of(petition, "id");
-    if (!record_answer(audit, petition, answer, error))
+    const char *id = text_of(shown, "id");
+    if (!record_answer(audit, shown, answer, error))
         return error_prefix(error, "nothing was approved, since the audit log cannot record it");
     if (store_answer(home, id, answer, error))
         return true;
     struct error later;
-    if (!audit_change(audit, &(struct audit_change){"abandon", "approval", id, error->text},
-                      &later))
+    if (!audit_change(
+            audit,
+            &(struct audit_change){
+                .action = "abandon", .object = "approval", .name = id, .detail = error->text},
+            &later))
         text_notice("warning: the audit log shows this approval, though it failed: %s", later.text);
     return false;
 }
@@ -246,15 +262,15 @@ bool approval_decide(const struct home *home, struct audit_writer *audit, const 
     /* So that of two who answer at once, only one is recorded. */
     PUT_OFF_STOPS();
     SCOPED(file_close) int lock = folder_lock(home_path(home), error);
-    SCOPED(json_free) cJSON *petition = lock < 0 ? NULL : approval_find(home, id, error);
-    if (!petition)
+    SCOPED(json_free) cJSON *shown = lock < 0 ? NULL : approval_find(home, id, error);
+    if (!shown)
         return false;
     if (answer->outcome == APPROVAL_GIVEN)
-        return give(home, audit, petition, answer, error);
-    if (!store_answer(home, text_of(petition, "id"), answer, error))
+        return give(home, audit, shown, answer, error);
+    if (!store_answer(home, text_of(shown, "id"), answer, error))
         return false;
     struct error later;
-    if (!record_answer(audit, petition, answer, &later))
+    if (!record_answer(audit, shown, answer, &later))
         text_notice("warning: the denial holds, but is not in the audit log: %s", later.text);
     return true;
 }
@@ -262,9 +278,9 @@ bool approval_decide(const struct home *home, struct audit_writer *audit, const 
 bool approval_look(const struct home *home, const char *id, struct approval_answer *answer,
                    uint64_t *generation, struct error *error)
 {
-    SCOPED(lease_table_close) struct lease_table lease_table = {0};
-    if (!lease_table_open(&lease_table, home, STORE_READ, error))
+    SCOPED(store_abort) struct store_txn *txn = store_begin(home_store(home), STORE_READ, error);
+    if (!txn)
         return false;
-    *generation = store_generation(lease_table.txn);
-    return read_answer(&lease_table, id, answer, error);
+    *generation = store_generation(txn);
+    return read_answer(txn, id, answer, error);
 }

@@ -1,40 +1,32 @@
 /*
- * Where running processes leave word for each other. A notice has a name and some parts, and counts
- * only while its poster holds the pin, so that one who dies leaves nothing in force. Every part is
- * sealed. Posting is no change of policy. None of this is for an event loop.
+ * Where running processes leave word for each other. A lease has a name and some parts, and counts
+ * only while its holder keeps a lock, so that a process that dies leaves nothing in force. Writing
+ * one is no change of policy. None of this is for an event loop.
  */
 #pragma once
 
 #include "proxy/store/home.h"
 
-/* The board, for the length of one transaction. */
-struct lease_table {
-    const struct home *home;
-    struct store_txn *txn;
-};
+/* Begins a transaction for writing, in which the leases that have lost their locks are gone. */
+MUST_CHECK struct store_txn *lease_table_begin(const struct home *home, struct error *error);
 
-/* Opened for writing, it has lost the notices that are no longer pinned. Close it in any case. */
-MUST_CHECK bool lease_table_open(struct lease_table *lease_table, const struct home *home,
-                                 enum store_access access, struct error *error);
-MUST_CHECK bool lease_table_commit(struct lease_table *lease_table, struct error *error);
-/* Safe on {0}; fits SCOPED. */
-void lease_table_close(struct lease_table *lease_table);
-
-/* `*pin` is a descriptor: closing it withdraws the notice. A name has no slash. */
-MUST_CHECK bool lease_lock(const struct home *home, const char *name, int *pin,
+/* `*lock` is a descriptor: closing it ends the lease. A name has no slash. */
+MUST_CHECK bool lease_lock(const struct home *home, const char *name, int *lock,
                            struct error *error);
+MUST_CHECK bool lease_put(struct store_txn *txn, const char *name, const char *part,
+                          struct slice text, struct error *error);
+/* Takes the lock and writes one part, in a transaction of its own. */
+MUST_CHECK bool lease_publish(const struct home *home, const char *name, const char *part,
+                              struct slice text, int *lock, struct error *error);
 
-/* A part has up to a MiB and a half. */
-MUST_CHECK bool lease_table_put(struct lease_table *lease_table, const char *name, const char *part,
-                                struct slice text, struct error *error);
 /*
- * Appends the part, if there is one. It does not look at the pin, which may go at any moment: a
- * notice that lease_table_each has just shown must not seem to have lost some of its parts.
+ * Appends the part, if there is one. It does not look at the lock, which may go at any moment: a
+ * lease that lease_each has just shown must not seem to have lost some of its parts.
  */
-MUST_CHECK bool lease_table_get(struct lease_table *lease_table, const char *name, const char *part,
-                                struct buffer *text, struct error *error);
+MUST_CHECK bool lease_get(struct store_txn *txn, const char *name, const char *part,
+                          struct buffer *text, struct error *error);
 
-/* Visits that part of each pinned notice, in order of name, until one returns false. */
+/* Visits that part of each lease that is in force, in order of name, until one returns false. */
 typedef bool lease_visitor(void *context, struct slice text, struct error *error);
-MUST_CHECK bool lease_table_each(struct lease_table *lease_table, const char *part,
-                                 lease_visitor *visit, void *context, struct error *error);
+MUST_CHECK bool lease_each(const struct home *home, struct store_txn *txn, const char *part,
+                           lease_visitor *visit, void *context, struct error *error);

@@ -6,35 +6,8 @@
  */
 #pragma once
 
-#include "proxy/policy/model/rate.h"
-#include "proxy/policy/model/record.h"
+#include "proxy/ipc/request.h"
 #include "proxy/store/home.h"
-#include "tokenizer/swap/swap.h"
-
-enum {
-    METERS_MAX = SWAPS_MAX + 1 /* a request's secrets, and its agent */
-};
-
-struct meter {
-    char uid[RECORD_UID_SIZE];
-    struct rate rate;
-    int64_t uses; /* 0: no limit, and none are counted */
-};
-
-struct meters {
-    struct meter items[METERS_MAX];
-    size_t count;
-};
-
-struct meter_verdict {
-    enum {
-        METER_PASSED,
-        METER_TOO_SOON,
-        METER_EXHAUSTED
-    } outcome;
-    size_t index;    /* of the meter that refused */
-    int64_t wait_ms; /* until all the rates have room */
-};
 
 /* Counts one request on all the meters, or on none. A use is on the disk when this returns. */
 MUST_CHECK bool meters_charge(const struct home *home, const struct meters *meters,

@@ -13,20 +13,15 @@
 #include <unistd.h>
 
 #include "proxy/base/file.h"
-#include "proxy/base/owner.h"
 #include "proxy/base/text.h"
-#include "proxy/store/key_file.h"
-#include "proxy/store/keyring.h"
-#include "tokenizer/secret_private.h"
+#include "proxy/store/dump.h"
+#include "proxy/store/rewrite.h"
+
+#define CA_RECORD SLICE("key:ca")
 
 enum {
-    AUDIT_SEED_SIZE = 32,
-    SEALED_KEY_MAX = 64 * 1024,
+    AUDIT_SEED_SIZE = 32
 };
-
-/* The records of STORE_KEYS. A record's name is also what its seal is bound to. */
-static const char ca_record[] = HOME_CA_RECORD;
-static const char audit_record[] = KEYRING_PROOF;
 
 struct home {
     char path[PATH_MAX];
@@ -34,65 +29,41 @@ struct home {
     char store_path[PATH_MAX];
     char audit_path[PATH_MAX];
     struct owner owner;
-    struct keyring *keyring;
-    struct store *store;
+    struct store store;
     bool is_new;
 };
 
-static bool put_sealed(struct store_txn *txn, const struct master_key *key, const char *record,
-                       struct slice bytes, struct error *error)
+static bool get_key(struct store_txn *txn, struct slice name, struct slice *bytes,
+                    struct error *error)
 {
-    SCOPED(secret_free) struct secret *value = secret_new(bytes);
-    SCOPED(buffer_release) struct buffer sealed = BUFFER_UP_TO(SEALED_KEY_MAX);
-    if (!value || !seal_secret(key, slice_of(record), value, &sealed))
-        return error_set(error, "cannot seal a new key");
-    return store_put(txn, STORE_KEYS, slice_of(record), buffer_view(&sealed), error);
+    return txn && store_get(txn, STORE_KEYS, name, bytes, error) &&
+           (bytes->data || store_fail_damaged(error, "it lacks", name.data));
 }
 
-static struct secret *open_sealed(const struct home *home, struct store_txn *txn,
-                                  const char *record, struct error *error)
-{
-    struct slice sealed = {0};
-    if (!store_get(txn, STORE_KEYS, slice_of(record), &sealed, error))
-        return NULL;
-    struct secret *value = seal_open(home_master_key(home), slice_of(record), sealed);
-    if (!sealed.data)
-        store_fail_damaged(error, "it lacks", record);
-    else if (!value)
-        store_fail_damaged(error, record, "was altered");
-    return value;
-}
-
-static struct secret *get_sealed(const struct home *home, const char *record, struct error *error)
-{
-    SCOPED(store_abort) struct store_txn *txn = store_begin(home->store, STORE_READ, error);
-    return txn ? open_sealed(home, txn, record, error) : NULL;
-}
-
-bool home_put_ca(struct store_txn *txn, const struct master_key *key, const struct ca_root *root,
-                 struct error *error)
+bool home_put_ca(struct store_txn *txn, const struct ca_root *root, struct error *error)
 {
     SCOPED(ca_bytes_release) struct ca_bytes bytes = {0};
     if (!ca_root_export(root, &bytes))
         return error_set(error, "out of memory");
-    return put_sealed(txn, key, ca_record, (struct slice){(char *)bytes.data, bytes.length}, error);
+    return store_put(txn, STORE_KEYS, CA_RECORD, (struct slice){(char *)bytes.data, bytes.length},
+                     error);
 }
 
-static bool put_new_ca(struct store_txn *txn, const struct master_key *key, struct error *error)
+static bool put_new_ca(struct store_txn *txn, struct error *error)
 {
     SCOPED(ca_root_free) struct ca_root *root = ca_root_new(time(NULL));
-    return root ? home_put_ca(txn, key, root, error)
+    return root ? home_put_ca(txn, root, error)
                 : error_set(error, "cannot make a certificate authority");
 }
 
 /* Any 32 random bytes are an Ed25519 private key (RFC 8032, section 5.1.5). */
-static bool put_new_audit_key(struct store_txn *txn, const struct master_key *key,
-                              struct error *error)
+static bool put_new_audit_key(struct store_txn *txn, struct error *error)
 {
     unsigned char seed[AUDIT_SEED_SIZE];
     if (RAND_priv_bytes(seed, sizeof seed) != 1)
         return error_set(error, "cannot make a key for the audit log");
-    bool put = put_sealed(txn, key, audit_record, (struct slice){(char *)seed, sizeof seed}, error);
+    bool put = store_put(txn, STORE_KEYS, SLICE(AUDIT_KEY_RECORD),
+                         (struct slice){(char *)seed, sizeof seed}, error);
     explicit_bzero(seed, sizeof seed);
     return put;
 }
@@ -100,13 +71,13 @@ static bool put_new_audit_key(struct store_txn *txn, const struct master_key *ke
 static bool fill_store(const char *folder, const struct master_key *key,
                        const struct home_seed *seed, struct error *error)
 {
-    SCOPED(store_close) struct store *store = store_open(folder, error);
-    if (!store)
-        return false;
-    SCOPED(store_abort) struct store_txn *txn = store_begin(store, STORE_WRITE, error);
-    if (txn && seed)
-        return seed->fill(seed->context, txn, key, error) && store_commit(&txn, error);
-    return txn && put_new_ca(txn, key, error) && put_new_audit_key(txn, key, error) &&
+    SCOPED(database_close) struct database *database = database_open(folder, true, error);
+    SCOPED(database_abort)
+    struct database_txn *file = database ? database_begin(database, STORE_WRITE, error) : NULL;
+    SCOPED(store_abort) struct store_txn *txn = store_begin_anew(&file, key, error);
+    return txn &&
+           (seed ? seed->fill(seed->context, txn, error)
+                 : put_new_ca(txn, error) && put_new_audit_key(txn, error)) &&
            store_commit(&txn, error);
 }
 
@@ -232,7 +203,7 @@ static bool locate(struct home *home, const char *given, struct error *error)
                       &home->owner, error);
 }
 
-/* store_open would start an empty store in place of a lost one. */
+/* LMDB would start an empty store in place of a lost one. */
 static bool check_store_file(const struct home *home, struct error *error)
 {
     char path[PATH_MAX];
@@ -247,13 +218,12 @@ static bool check_store_file(const struct home *home, struct error *error)
 
 static bool unlock(struct home *home, struct error *error)
 {
-    home->keyring = keyring_new(home->path, home->key_path, home->owner, error);
-    if (!home->keyring || !check_store_file(home, error))
+    struct store *store = &home->store;
+    store->keyring = keyring_new(home->path, home->key_path, home->owner, error);
+    if (!store->keyring || !check_store_file(home, error))
         return false;
-    home->store = store_open(home->store_path, error);
-    if (!home->store)
-        return error_prefix(error, "%s", home->path);
-    return keyring_attach(home->keyring, home->store, error);
+    store->database = database_open(home->store_path, false, error);
+    return store->database ? store_prepare(store, error) : error_prefix(error, "%s", home->path);
 }
 
 static bool enter(struct home *home, const struct home_seed *seed, struct error *error)
@@ -280,8 +250,8 @@ struct home *home_open(const char *path, struct error *error)
 void home_close(struct home **home)
 {
     if (*home) {
-        store_close(&(*home)->store);
-        keyring_free(&(*home)->keyring);
+        database_close(&(*home)->store.database);
+        keyring_free(&(*home)->store.keyring);
     }
     free(*home);
     *home = NULL;
@@ -309,17 +279,7 @@ const char *home_key_path(const struct home *home)
 
 struct store *home_store(const struct home *home)
 {
-    return home->store;
-}
-
-const struct master_key *home_master_key(const struct home *home)
-{
-    return keyring_key(home->keyring);
-}
-
-struct keyring *home_keyring(const struct home *home)
-{
-    return home->keyring;
+    return (struct store *)&home->store;
 }
 
 struct owner home_owner(const struct home *home)
@@ -327,25 +287,31 @@ struct owner home_owner(const struct home *home)
     return home->owner;
 }
 
-struct ca_root *home_get_ca(const struct home *home, struct store_txn *txn, struct error *error)
+struct ca_root *home_get_ca(struct store_txn *txn, struct error *error)
 {
-    SCOPED(secret_free) struct secret *value = open_sealed(home, txn, ca_record, error);
-    if (!value)
+    struct slice bytes = {0};
+    if (!get_key(txn, CA_RECORD, &bytes, error))
         return NULL;
     const char *problem = "";
-    struct slice bytes = secret_expose(value);
     struct ca_root *root = ca_root_import(bytes.data, bytes.length, &problem);
     if (!root)
-        error_set(error, "cannot use the certificate authority in %s: %s", home->path, problem);
+        error_set(error, "cannot use the home's certificate authority: %s", problem);
     else
         ca_root_settle(&root, time(NULL));
     return root;
 }
 
+struct secret *home_get_stored_ca(struct store_txn *txn)
+{
+    struct slice bytes = {0};
+    struct error ignored;
+    return get_key(txn, CA_RECORD, &bytes, &ignored) ? secret_new(bytes) : NULL;
+}
+
 struct ca_root *home_load_ca(const struct home *home, struct error *error)
 {
-    SCOPED(store_abort) struct store_txn *txn = store_begin(home->store, STORE_READ, error);
-    return txn ? home_get_ca(home, txn, error) : NULL;
+    SCOPED(store_abort) struct store_txn *txn = store_begin(home_store(home), STORE_READ, error);
+    return home_get_ca(txn, error);
 }
 
 void home_warn_of_ca_expiry(const struct ca_root *root)
@@ -361,10 +327,10 @@ void home_warn_of_ca_expiry(const struct ca_root *root)
 
 EVP_PKEY *home_load_audit_key(const struct home *home, struct error *error)
 {
-    SCOPED(secret_free) struct secret *value = get_sealed(home, audit_record, error);
-    if (!value)
+    SCOPED(store_abort) struct store_txn *txn = store_begin(home_store(home), STORE_READ, error);
+    struct slice seed = {0};
+    if (!get_key(txn, SLICE(AUDIT_KEY_RECORD), &seed, error))
         return NULL;
-    struct slice seed = secret_expose(value);
     EVP_PKEY *key = EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, NULL,
                                                  (const unsigned char *)seed.data, seed.length);
     if (!key)

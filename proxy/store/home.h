@@ -7,10 +7,8 @@
 #include "ca/root.h"
 #include "proxy/base/owner.h"
 #include "proxy/store/store.h"
-#include "tokenizer/crypto/encrypt.h"
 
 #define HOME_OF_SERVICE "/var/lib/coatcheck"
-#define HOME_CA_RECORD "key:ca"
 
 enum {
     HOME_CA_WARNING_DAYS = 30 /* before it expires */
@@ -31,8 +29,7 @@ void home_close(struct home **home);
 
 /* What a store that has to be made holds, in place of new keys. */
 struct home_seed {
-    bool (*fill)(void *context, struct store_txn *txn, const struct master_key *key,
-                 struct error *error);
+    bool (*fill)(void *context, struct store_txn *txn, struct error *error);
     void *context;
 };
 
@@ -50,17 +47,15 @@ const char *home_path(const struct home *home);
 const char *home_audit_path(const struct home *home);
 const char *home_key_path(const struct home *home);
 struct store *home_store(const struct home *home);
-const struct master_key *home_master_key(const struct home *home);
-struct keyring *home_keyring(const struct home *home);
 
 /* These belong to the caller. The CA is the one whose turn it is now. */
 MUST_CHECK struct ca_root *home_load_ca(const struct home *home, struct error *error);
-MUST_CHECK struct ca_root *home_get_ca(const struct home *home, struct store_txn *txn,
-                                       struct error *error);
+MUST_CHECK struct ca_root *home_get_ca(struct store_txn *txn, struct error *error);
+/* The CA as it is stored, for comparing. NULL if it cannot be read. */
+MUST_CHECK struct secret *home_get_stored_ca(struct store_txn *txn);
 /* The Ed25519 key that signs the audit log's checkpoints. */
 MUST_CHECK EVP_PKEY *home_load_audit_key(const struct home *home, struct error *error);
 
-MUST_CHECK bool home_put_ca(struct store_txn *txn, const struct master_key *key,
-                            const struct ca_root *root, struct error *error);
+MUST_CHECK bool home_put_ca(struct store_txn *txn, const struct ca_root *root, struct error *error);
 /* Warns on stderr if the CA expires within 30 days, and no successor will outlast that. */
 void home_warn_of_ca_expiry(const struct ca_root *root);

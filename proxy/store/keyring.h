@@ -1,38 +1,42 @@
-/*
- * The master key of an open store: proving it, following it when another process rotates it, and
- * rotating it.
- *
- * A rotation writes the new key beside the old one, as KEY.next; seals every record anew in one
- * commit; compacts the store; and renames KEY.next to KEY. So at each moment one of the two files
- * opens the whole store, and the next process to open it finishes or undoes what a dead one began.
- */
+/* The master key's file, and the key that an open store uses now. Threads may share a keyring. */
 #pragma once
 
+#include <limits.h>
+#include <pthread.h>
+
 #include "proxy/base/owner.h"
-#include "proxy/store/store.h"
 #include "tokenizer/crypto/encrypt.h"
 
-/* The record of STORE_KEYS by which a key is proved: the audit log's own key. */
-#define KEYRING_PROOF "key:audit"
+/* Writes a new key, unless the file exists: a key is never replaced. */
+MUST_CHECK bool key_file_create(const char *path, struct error *error);
+/* Refuses a file that other users can read or change. The key belongs to the caller. */
+MUST_CHECK struct master_key *key_file_load(const char *path, struct error *error);
+/* Whether it would load. */
+MUST_CHECK bool key_file_check(const char *path, struct error *error);
+/* The text of any key, under the same rule. `what` names it in errors. */
+MUST_CHECK bool key_file_read(const char *path, const char *what, struct buffer *text,
+                              struct error *error);
 
-struct keyring;
+struct keyring {
+    const char *home;
+    const char *path;
+    char real_path[PATH_MAX]; /* where `path` leads */
+    char next_path[PATH_MAX]; /* of the new key, while one is being rotated in */
+    struct owner owner;
+
+    pthread_mutex_t lock;
+    struct master_key *key;
+};
 
 /* Reads the key. `home` and `path` must outlive the keyring. */
 MUST_CHECK struct keyring *keyring_new(const char *home, const char *path, struct owner owner,
                                        struct error *error);
-/* After the store has been closed. */
 void keyring_free(struct keyring **keyring);
-/* Fails if the key is not the store's. It may take the home's lock. */
-MUST_CHECK bool keyring_attach(struct keyring *keyring, struct store *store, struct error *error);
-
-/* It opens what any transaction begun so far has seen. */
-const struct master_key *keyring_key(const struct keyring *keyring);
 
 /*
- * Keeps the key in its present file until the result is closed: a rotation is refused meanwhile.
- * It takes the home's lock. -1 for a failure.
+ * Returns a copy of the key that passes the test. If the one in hand does not, another process may
+ * have rotated it, so the files are read again. A key that has been replaced is then forgotten.
  */
-MUST_CHECK int keyring_pin(const struct keyring *keyring, struct error *error);
-
-/* The caller holds the home's lock, and no transaction. `*done` tells whether the key changed. */
-MUST_CHECK bool keyring_rotate(struct keyring *keyring, bool *done, struct error *error);
+typedef bool key_test(void *context, const struct master_key *key);
+MUST_CHECK struct master_key *keyring_find(struct keyring *keyring, key_test *test, void *context,
+                                           struct error *error);

@@ -1,155 +1,399 @@
 #include "proxy/store/records.h"
 
-#include "proxy/store/keyring.h"
-#include "tokenizer/base/encode.h"
+#include <sodium.h>
+#include <stdlib.h>
+#include <string.h>
 
-struct dump {
-    const char *table;
-    struct buffer *lines;
-};
-
-static bool dump_record(void *context, struct slice key, struct slice value, struct error *error)
-{
-    const struct dump *dump = context;
-    buffer_printf(dump->lines, "%s ", dump->table);
-    base64_encode(dump->lines, key);
-    buffer_append_byte(dump->lines, ' ');
-    base64_encode(dump->lines, value);
-    buffer_append_byte(dump->lines, '\n');
-    return !dump->lines->failed || error_set(error, "out of memory");
-}
-
-bool records_dump(struct store_txn *txn, struct buffer *lines, struct error *error)
-{
-    for (enum store_table table = 0; store_table_name(table); table++) {
-        if (!store_each(txn, table, dump_record, &(struct dump){store_table_name(table), lines},
-                        error))
-            return false;
-    }
-    return true;
-}
-
-/* What is random at the start of a record. Both are whole groups of base64. */
 enum {
-    CHAIN_IN_KEY = 12,
-    UID_IN_VALUE = 39,
+    /* A keyless range is filed under each wider one whose length is a multiple of this. */
+    RANGE_STEP = 4,
+    /* Beside the links. */
+    TERM_RANGE = LINK_CAPTURE + 1,
+    TERM_WITHIN_RANGE,
 };
 
-struct kinship {
-    enum store_table table;
-    struct slice lines;
-    bool is_found;
+static const struct record_type *const types[] = {
+    [STORE_SECRETS] = &secret_record_type,
+    [STORE_AGENTS] = &agent_record_type,
+    [STORE_RULES] = &rule_record_type,
+    [STORE_CAPTURES] = &capture_record_type,
 };
 
-static bool seek_record(void *context, struct slice key, struct slice value, struct error *error)
+const struct record_type *record_type_of(enum store_table table)
 {
-    struct kinship *kinship = context;
-    if (kinship->is_found)
-        return true;
-    SCOPED(buffer_release) struct buffer start = BUFFER_UP_TO(STORE_SIZE_MAX);
-    buffer_printf(&start, "%s ", store_table_name(kinship->table));
-    if (kinship->table == STORE_AUDIT_FILES) {
-        base64_encode(&start, slice_take(key, CHAIN_IN_KEY));
-    } else {
-        base64_encode(&start, key);
-        buffer_append_byte(&start, ' ');
-        base64_encode(&start, slice_take(value, UID_IN_VALUE));
-    }
-    kinship->is_found = slice_contains(kinship->lines, buffer_view(&start));
-    return !start.failed || error_set(error, "out of memory");
+    return table < COUNT_OF(types) ? types[table] : NULL;
 }
 
-bool records_are_related(struct store_txn *txn, struct slice lines, bool *is_related,
-                         struct error *error)
+enum store_table record_table(const struct record_type *type)
 {
-    static const enum store_table tables[] = {STORE_AUDIT_FILES, STORE_SECRETS, STORE_AGENTS,
-                                              STORE_RULES, STORE_CAPTURES};
-    struct kinship kinship = {.lines = lines};
-    for (size_t i = 0; i < COUNT_OF(tables); i++) {
-        kinship.table = tables[i];
-        if (!store_each(txn, tables[i], seek_record, &kinship, error))
-            return false;
+    enum store_table table = 0;
+    while (types[table] != type)
+        table++;
+    return table;
+}
+
+/* Terms */
+
+/* A set of terms of the index, once it is sorted. */
+struct terms {
+    struct fingerprint_key key;
+    struct buffer bytes;
+};
+
+static struct terms terms_start(const struct store_txn *txn)
+{
+    return (struct terms){store_index_key(txn), BUFFER_UP_TO(STORE_SIZE_MAX)};
+}
+
+static void terms_release(struct terms *terms)
+{
+    buffer_release(&terms->bytes);
+    explicit_bzero(&terms->key, sizeof terms->key);
+}
+
+static size_t terms_count(const struct terms *terms)
+{
+    return buffer_length(&terms->bytes) / FINGERPRINT_SIZE;
+}
+
+static const char *terms_at(const struct terms *terms, size_t index)
+{
+    return buffer_view(&terms->bytes).data + index * FINGERPRINT_SIZE;
+}
+
+static int compare_terms(const void *a, const void *b)
+{
+    return memcmp(a, b, FINGERPRINT_SIZE);
+}
+
+static bool terms_sort(struct terms *terms, struct error *error)
+{
+    if (terms_count(terms))
+        qsort(buffer_bytes(&terms->bytes), terms_count(terms), FINGERPRINT_SIZE, compare_terms);
+    return !terms->bytes.failed || error_set(error, "out of memory");
+}
+
+static bool terms_have(const struct terms *terms, const char *term)
+{
+    return terms_count(terms) &&
+           bsearch(term, terms_at(terms, 0), terms_count(terms), FINGERPRINT_SIZE, compare_terms);
+}
+
+static void add_term(struct terms *terms, int kind, struct slice name)
+{
+    unsigned char text[1 + RECORD_NAME_LENGTH_MAX] = {(unsigned char)kind};
+    unsigned char term[crypto_shorthash_BYTES];
+    name = slice_take(name, sizeof text - 1);
+    if (name.length)
+        memcpy(text + 1, name.data, name.length);
+    crypto_shorthash(term, text, 1 + name.length, terms->key.bytes);
+    buffer_append(&terms->bytes, (struct slice){(const char *)term, FINGERPRINT_SIZE});
+}
+
+static void add_range_term(struct terms *terms, int kind, const struct cidr *range, unsigned bits)
+{
+    const struct cidr wider = cidr_widen(&range->first, bits);
+    char text[sizeof wider.first.bytes + 1] = {(char)bits};
+    memcpy(text + 1, wider.first.bytes, sizeof wider.first.bytes);
+    add_term(terms, kind, (struct slice){text, sizeof text});
+}
+
+static void add_links(struct terms *terms, const struct record_type *type,
+                      const struct record *record)
+{
+    if (type == &secret_record_type) {
+        const struct provenance *from = &((const struct secret_record *)record)->captured;
+        if (from->agent) {
+            add_term(terms, LINK_AGENT, slice_of(from->agent));
+            add_term(terms, LINK_CAPTURE, slice_of(from->capture));
+        }
+    } else if (type == &agent_record_type) {
+        const struct text_list *granted = &((const struct agent_record *)record)->secrets;
+        for (size_t i = 0; i < granted->count; i++)
+            add_term(terms, LINK_SECRET, slice_of(granted->items[i]));
+    } else {
+        add_term(terms, LINK_AGENT,
+                 slice_of(type == &rule_record_type
+                              ? ((const struct rule_record *)record)->agent
+                              : ((const struct capture_record *)record)->agent));
     }
-    *is_related = kinship.is_found;
+}
+
+static void add_value(void *context, const struct matcher_entry *entry)
+{
+    struct terms *terms = context;
+    fingerprints_of_value(&terms->key, entry->value, &terms->bytes);
+}
+
+static bool add_agent(struct terms *terms, const struct agent_record *agent, struct error *error)
+{
+    if (agent->key)
+        fingerprints_of_value(&terms->key, agent->key, &terms->bytes);
+    for (size_t i = 0; agent->keyless && i < agent->sources.count; i++) {
+        struct cidr range;
+        if (!cidr_parse(slice_of(agent->sources.items[i]), &range, error))
+            return false;
+        add_range_term(terms, TERM_RANGE, &range, range.bits);
+        for (unsigned bits = 0; bits <= range.bits; bits += RANGE_STEP)
+            add_range_term(terms, TERM_WITHIN_RANGE, &range, bits);
+    }
     return true;
 }
 
-/* They tell of this home's log and of its running processes, which no backup knows better. */
-static bool is_of_the_present(enum store_table table)
+/* All that a record is filed under. */
+static bool list_terms(struct terms *terms, const struct record_type *type,
+                       const struct record *record, struct error *error)
 {
-    return table == STORE_AUDIT_FILES || table == STORE_LEASES;
+    add_links(terms, type, record);
+    if (type == &secret_record_type) {
+        const struct secret_record *secret = (const struct secret_record *)record;
+        fingerprints_of_placeholder(&terms->key, slice_of(secret->placeholder), &terms->bytes);
+        if (!secret_record_each_guarded(secret, add_value, terms, error))
+            return false;
+    }
+    return (type != &agent_record_type ||
+            add_agent(terms, (const struct agent_record *)record, error)) &&
+           terms_sort(terms, error);
 }
 
-/* All that the first layout of sealed values was ever bound to. The list will not grow. */
-static void list_first_bindings(struct slice key, struct slice value, struct buffer *bindings)
+/* One record */
+
+/* Room for a record of any type. */
+union any_record {
+    struct record record;
+    struct secret_record secret;
+    struct agent_record agent;
+    struct rule_record rule;
+    struct capture_record capture;
+};
+
+bool record_find(const struct record_type *type, struct store_txn *txn, const char *name,
+                 struct record *record, bool *is_found, struct error *error)
 {
-    static const char *const roles[] = {"secret", "previous value of", "key of the agent"};
-    const struct slice field = SLICE("\"uid\":\"");
-    struct slice rest = slice_drop(value, slice_find(value, field) + field.length);
-    struct slice uid = slice_cut(&rest, '"');
-    buffer_append(bindings, key);
-    for (size_t i = 0; uid.length && i < COUNT_OF(roles); i++)
-        buffer_printf(bindings, "\n%s:%.*s:%.*s", roles[i], SLICE_ARGS(key), SLICE_ARGS(uid));
+    struct slice text = {0};
+    memset(record, 0, type->size);
+    bool is_read = store_get(txn, record_table(type), slice_of(name), &text, error);
+    *is_found = text.data != NULL;
+    return is_read && (!text.data || record_decode(type, slice_of(name), text, record, error));
 }
 
-static bool put_renewed(struct store_txn *txn, const struct records_load *load,
-                        enum store_table table, struct slice key, struct slice value,
-                        struct error *error)
+bool record_require(const struct record_type *type, struct store_txn *txn, const char *name,
+                    struct error *error)
 {
-    SCOPED(buffer_release) struct buffer bindings = BUFFER_UP_TO(STORE_SIZE_MAX);
-    SCOPED(buffer_release) struct buffer renewed = BUFFER_UP_TO(STORE_SIZE_MAX);
-    list_first_bindings(key, value, &bindings);
-    const struct renewal renewal = {load->from, load->to, buffer_view(&bindings)};
-    if (bindings.failed || !seal_renew_all(&renewal, value, &renewed))
-        return error_set(error, "out of memory");
-    return store_put(txn, table, key, buffer_view(&renewed), error);
+    bool is_there = false;
+    return record_check_name(type->noun, name, error) &&
+           store_has(txn, record_table(type), slice_of(name), &is_there, error) &&
+           (is_there || error_set(error, "there is no %s %s", type->noun, name));
 }
 
-static bool load_line(struct store_txn *txn, const struct records_load *load, struct slice line,
+bool record_get(const struct record_type *type, struct store_txn *txn, const char *name,
+                struct record *record, struct error *error)
+{
+    bool is_found = false;
+    return record_find(type, txn, name, record, &is_found, error) &&
+           (is_found || record_require(type, txn, name, error));
+}
+
+bool record_check_owner(const struct record_type *type, struct store_txn *txn,
+                        const struct record *record, struct error *error)
+{
+    union any_record stored;
+    bool is_found = false;
+    bool is_owner = record_find(type, txn, record->name, &stored.record, &is_found, error) &&
+                    (!is_found || strcmp(stored.record.uid, record->uid) == 0 ||
+                     error_set(error, "the %s %s already exists", type->noun, record->name));
+    record_release(type, &stored.record);
+    return is_owner;
+}
+
+/* Files a name under those of `terms` that `others` lacks, or takes it out from under them. */
+static bool set_terms(struct store_txn *txn, enum store_table table, const char *name,
+                      const struct terms *terms, const struct terms *others, bool is_filed,
                       struct error *error)
 {
-    struct slice name = slice_cut(&line, ' ');
-    enum store_table table = 0;
-    while (store_table_name(table) && !slice_equal(name, slice_of(store_table_name(table))))
-        table++;
-    if (!store_table_name(table))
-        return error_set(error, "there are records of a newer coatcheck; upgrade coatcheck");
-
-    SCOPED(buffer_release) struct buffer key = BUFFER_UP_TO(STORE_SIZE_MAX);
-    SCOPED(buffer_release) struct buffer value = BUFFER_UP_TO(STORE_SIZE_MAX);
-    if (!base64_decode(&key, slice_cut(&line, ' ')) || !base64_decode(&value, line) || key.failed ||
-        value.failed)
-        return error_set(error, "cannot decode a record");
-    bool of_audit = is_of_the_present(table) ||
-                    (table == STORE_KEYS && slice_equal(buffer_view(&key), SLICE(KEYRING_PROOF)));
-    return (of_audit && load->keeps_audit) ||
-           put_renewed(txn, load, table, buffer_view(&key), buffer_view(&value), error);
-}
-
-/* Records go into fresh pages, since one that is edited may keep bytes of what it held. */
-static bool clear(struct store_txn *txn, bool keeps_audit, struct error *error)
-{
-    struct slice audit_key = {0};
-    if (keeps_audit && !store_get(txn, STORE_KEYS, SLICE(KEYRING_PROOF), &audit_key, error))
-        return false;
-    SCOPED(buffer_release) struct buffer kept = BUFFER_UP_TO(STORE_SIZE_MAX);
-    buffer_append(&kept, audit_key);
-    if (kept.failed)
-        return error_set(error, "out of memory");
-    for (enum store_table table = 0; store_table_name(table); table++) {
-        if (!(keeps_audit && is_of_the_present(table)) && !store_clear(txn, table, error))
+    for (size_t i = 0; i < terms_count(terms); i++) {
+        if (!terms_have(others, terms_at(terms, i)) &&
+            !store_index_set(txn, terms_at(terms, i), table, slice_of(name), is_filed, error))
             return false;
     }
-    return !keeps_audit ||
-           store_put(txn, STORE_KEYS, SLICE(KEYRING_PROOF), buffer_view(&kept), error);
+    return true;
 }
 
-bool records_load(struct store_txn *txn, const struct records_load *load, struct error *error)
+/* `record` is NULL for one that goes. What a damaged one was filed under stays, and does no harm.
+ */
+static bool update_index(const struct record_type *type, struct store_txn *txn, const char *name,
+                         const struct record *record, struct error *error)
 {
-    if (!clear(txn, load->keeps_audit, error))
+    SCOPED(terms_release) struct terms before = terms_start(txn);
+    SCOPED(terms_release) struct terms after = terms_start(txn);
+    union any_record stored;
+    struct error damage;
+    bool is_found = false;
+    if (!record_find(type, txn, name, &stored.record, &is_found, &damage) || !is_found ||
+        !list_terms(&before, type, &stored.record, &damage))
+        buffer_clear(&before.bytes);
+    record_release(type, &stored.record);
+    return (!record || list_terms(&after, type, record, error)) &&
+           set_terms(txn, record_table(type), name, &before, &after, false, error) &&
+           set_terms(txn, record_table(type), name, &after, &before, true, error);
+}
+
+bool record_write(const struct record_type *type, struct store_txn *txn,
+                  const struct record *record, struct error *error)
+{
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(STORE_SIZE_MAX);
+    return record_encode(type, record, &text, error) &&
+           update_index(type, txn, record->name, record, error) &&
+           store_put(txn, record_table(type), slice_of(record->name), buffer_view(&text), error);
+}
+
+bool record_write_text(const struct record_type *type, struct store_txn *txn, struct slice name,
+                       struct slice text, struct error *error)
+{
+    union any_record decoded;
+    struct error damage;
+    bool is_indexed = !record_decode(type, name, text, &decoded.record, &damage) ||
+                      update_index(type, txn, decoded.record.name, &decoded.record, error);
+    record_release(type, &decoded.record);
+    return is_indexed && store_put(txn, record_table(type), name, text, error);
+}
+
+bool record_delete(const struct record_type *type, struct store_txn *txn, const char *name,
+                   struct error *error)
+{
+    return record_require(type, txn, name, error) && update_index(type, txn, name, NULL, error) &&
+           store_delete(txn, record_table(type), slice_of(name), error);
+}
+
+/* Many records */
+
+struct record_loading {
+    const struct record_type *type;
+    struct record_array *array;
+};
+
+static bool load_one(void *context, struct slice name, struct slice text, struct error *error)
+{
+    const struct record_loading *loading = context;
+    struct record *record = record_array_grow(loading->type, loading->array);
+    return record ? record_decode(loading->type, name, text, record, error)
+                  : error_set(error, "out of memory");
+}
+
+static void put_in_order(const struct record_type *type, struct record_array *array)
+{
+    if (type == &rule_record_type && array->count)
+        qsort(array->items, array->count, type->size, rule_record_order);
+}
+
+bool record_load_all(const struct record_type *type, struct store_txn *txn,
+                     struct record_array *array, struct error *error)
+{
+    struct record_loading loading = {type, array};
+    if (!store_each(txn, record_table(type), load_one, &loading, error))
         return false;
-    for (struct slice rest = load->lines; rest.length;) {
-        if (!load_line(txn, load, slice_cut(&rest, '\n'), error))
+    put_in_order(type, array);
+    return true;
+}
+
+static bool note_name(void *names, struct slice key, struct slice value, struct error *error)
+{
+    (void)value;
+    char name[RECORD_NAME_LENGTH_MAX + 1];
+    return !slice_to_string(key, name, sizeof name) || text_list_append(names, name) ||
+           error_set(error, "out of memory");
+}
+
+/* Each record that is filed under any of the terms, once. */
+static bool load_filed(const struct record_type *type, struct store_txn *txn, struct terms *terms,
+                       struct record_array *array, struct error *error)
+{
+    SCOPED(text_list_clear) struct text_list names = {0};
+    bool is_loaded = terms_sort(terms, error);
+    for (size_t i = 0; is_loaded && i < terms_count(terms); i++)
+        is_loaded =
+            (i && compare_terms(terms_at(terms, i - 1), terms_at(terms, i)) == 0) ||
+            store_index_each(txn, terms_at(terms, i), record_table(type), note_name, &names, error);
+    text_list_sort(&names);
+    for (size_t i = 0; is_loaded && i < names.count; i++) {
+        struct slice name = slice_of(names.items[i]);
+        struct slice text = {0};
+        is_loaded =
+            (i && slice_equal(name, slice_of(names.items[i - 1]))) ||
+            (store_get(txn, record_table(type), name, &text, error) &&
+             (!text.data || load_one(&(struct record_loading){type, array}, name, text, error)));
+    }
+    return is_loaded;
+}
+
+bool record_load_linked(const struct record_type *type, struct store_txn *txn,
+                        enum record_link link, const char *name, struct record_array *array,
+                        struct error *error)
+{
+    SCOPED(terms_release) struct terms wanted = terms_start(txn);
+    SCOPED(terms_release) struct terms links = terms_start(txn);
+    struct record_array filed = {0};
+    add_term(&wanted, link, slice_of(name));
+    bool is_loaded = load_filed(type, txn, &wanted, &filed, error);
+    /* Anyone could have added an entry to the index, so each record must bear its entry out. */
+    for (size_t i = 0; is_loaded && i < filed.count; i++) {
+        const struct record *record = record_at(type, filed, i);
+        buffer_clear(&links.bytes);
+        add_links(&links, type, record);
+        is_loaded = terms_sort(&links, error) &&
+                    (!terms_have(&links, terms_at(&wanted, 0)) ||
+                     record_append(type, array, record) || error_set(error, "out of memory"));
+    }
+    record_release_all(type, &filed);
+    if (is_loaded)
+        put_in_order(type, array);
+    return is_loaded;
+}
+
+bool record_load_mentioned(const struct record_type *type, struct store_txn *txn, struct slice text,
+                           struct record_array *array, struct error *error)
+{
+    SCOPED(terms_release) struct terms terms = terms_start(txn);
+    fingerprints_for_text(&terms.key, text, &terms.bytes);
+    return load_filed(type, txn, &terms, array, error);
+}
+
+static void ask_for_value(void *context, const struct matcher_entry *entry)
+{
+    struct terms *terms = context;
+    fingerprints_for_value(&terms->key, entry->value, &terms->bytes);
+}
+
+bool secret_records_load_near(struct store_txn *txn, const struct secret_record *secret,
+                              struct secret_records *secrets, struct error *error)
+{
+    SCOPED(terms_release) struct terms terms = terms_start(txn);
+    fingerprints_for_placeholder(&terms.key, slice_of(secret->placeholder), &terms.bytes);
+    fingerprints_for_text(&terms.key, slice_of(secret->placeholder), &terms.bytes);
+    fingerprints_for_text(&terms.key, slice_of(secret->env), &terms.bytes);
+    return secret_record_each_guarded(secret, ask_for_value, &terms, error) &&
+           load_filed(&secret_record_type, txn, &terms, &secrets->all, error);
+}
+
+/* Of two ranges that overlap, one holds the other. */
+bool agent_records_load_near(struct store_txn *txn, const struct cidr *range,
+                             struct agent_records *agents, struct error *error)
+{
+    SCOPED(terms_release) struct terms terms = terms_start(txn);
+    for (unsigned bits = 0; bits < range->bits; bits++)
+        add_range_term(&terms, TERM_RANGE, range, bits);
+    add_range_term(&terms, TERM_WITHIN_RANGE, range, range->bits - range->bits % RANGE_STEP);
+    return load_filed(&agent_record_type, txn, &terms, &agents->all, error);
+}
+
+bool secret_records_get(struct store_txn *txn, const struct text_list *names,
+                        struct secret_records *secrets, struct error *error)
+{
+    for (size_t i = 0; i < names->count; i++) {
+        struct record *record = record_array_grow(&secret_record_type, &secrets->all);
+        if (!record)
+            return error_set(error, "out of memory");
+        if (!record_get(&secret_record_type, txn, names->items[i], record, error))
             return false;
     }
     return true;

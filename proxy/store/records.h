@@ -1,28 +1,91 @@
-/* All of a store's records at once, whatever they mean: for a backup, and for a change of key. */
+/*
+ * The policy's records in the store, and the index by which a command finds those that concern it
+ * without opening the rest. Nothing here checks a record: proxy/admin does that for operators.
+ *
+ * A record or an array that a function fills is to be released even if the function fails.
+ */
 #pragma once
 
+#include "proxy/policy/model/agent_record.h"
+#include "proxy/policy/model/capture_record.h"
+#include "proxy/policy/model/cidr.h"
+#include "proxy/policy/model/rule_record.h"
+#include "proxy/policy/model/secret_record.h"
 #include "proxy/store/store.h"
-#include "tokenizer/crypto/encrypt.h"
 
-#define RECORDS_DUMP_MAX ((size_t)2 * STORE_SIZE_MAX)
+enum store_table record_table(const struct record_type *type);
+/* NULL for a table that holds no records of the policy. */
+const struct record_type *record_type_of(enum store_table table);
 
-/* Appends a line for each record: its table's name, then its key and its value in base64. */
-MUST_CHECK bool records_dump(struct store_txn *txn, struct buffer *lines, struct error *error);
+/* A record that does not exist is no error for the first, and one that says so for the second. */
+MUST_CHECK bool record_find(const struct record_type *type, struct store_txn *txn, const char *name,
+                            struct record *record, bool *is_found, struct error *error);
+MUST_CHECK bool record_get(const struct record_type *type, struct store_txn *txn, const char *name,
+                           struct record *record, struct error *error);
+/* Fails, saying so, if there is no such record. It need not be readable. */
+MUST_CHECK bool record_require(const struct record_type *type, struct store_txn *txn,
+                               const char *name, struct error *error);
+/* Fails if the name belongs to a record with another uid. */
+MUST_CHECK bool record_check_owner(const struct record_type *type, struct store_txn *txn,
+                                   const struct record *record, struct error *error);
 
-/*
- * Whether such lines stem from this store: the two have a record's uid or a chain of the audit log
- * in common. That needs no key, and so holds across a rotation.
- */
-MUST_CHECK bool records_are_related(struct store_txn *txn, struct slice lines, bool *is_related,
-                                    struct error *error);
+MUST_CHECK bool record_write(const struct record_type *type, struct store_txn *txn,
+                             const struct record *record, struct error *error);
+/* The same for a record in its stored form. One that is damaged is stored as it is. */
+MUST_CHECK bool record_write_text(const struct record_type *type, struct store_txn *txn,
+                                  struct slice name, struct slice text, struct error *error);
+/* It must exist, and may be damaged. */
+MUST_CHECK bool record_delete(const struct record_type *type, struct store_txn *txn,
+                              const char *name, struct error *error);
 
-struct records_load {
-    struct slice lines;
-    const struct master_key *from, *to; /* what is sealed passes from one to the other */
-    /* The audit log's key, its list of files and the board stay the store's own. */
-    bool keeps_audit;
+/* Each function below appends to its array, in order of name, but rules with the oldest first. */
+MUST_CHECK bool record_load_all(const struct record_type *type, struct store_txn *txn,
+                                struct record_array *array, struct error *error);
+
+/* How one record refers to another. */
+enum record_link {
+    /* The rules and captures of an agent, and the secrets that were captured for it or for a
+     * preset. With the name NULL, the rules and captures that are for all agents. */
+    LINK_AGENT,
+    LINK_SECRET,  /* the agents that are granted a secret */
+    LINK_CAPTURE, /* the secrets that a capture made */
 };
 
-/* Replaces the store's records. */
-MUST_CHECK bool records_load(struct store_txn *txn, const struct records_load *load,
-                             struct error *error);
+MUST_CHECK bool record_load_linked(const struct record_type *type, struct store_txn *txn,
+                                   enum record_link link, const char *name,
+                                   struct record_array *array, struct error *error);
+
+/* These three load candidates: all the records in question, and perhaps a few more. */
+
+/* The secrets or agents that have a guarded value which `text` holds, in any spelling. */
+MUST_CHECK bool record_load_mentioned(const struct record_type *type, struct store_txn *txn,
+                                      struct slice text, struct record_array *array,
+                                      struct error *error);
+/* The secrets that secret_check_pair would object to. */
+MUST_CHECK bool secret_records_load_near(struct store_txn *txn, const struct secret_record *secret,
+                                         struct secret_records *secrets, struct error *error);
+/* The keyless agents with a range that overlaps this one. */
+MUST_CHECK bool agent_records_load_near(struct store_txn *txn, const struct cidr *range,
+                                        struct agent_records *agents, struct error *error);
+
+/* Those named, in that order. */
+MUST_CHECK bool secret_records_get(struct store_txn *txn, const struct text_list *names,
+                                   struct secret_records *secrets, struct error *error);
+
+/* Short forms for one type each. */
+#define secret_record_get(txn, name, secret, error) \
+    record_get(&secret_record_type, txn, name, &(secret)->record, error)
+#define agent_record_get(txn, name, agent, error) \
+    record_get(&agent_record_type, txn, name, &(agent)->record, error)
+#define rule_record_get(txn, name, rule, error) \
+    record_get(&rule_record_type, txn, name, &(rule)->record, error)
+#define capture_record_get(txn, name, capture, error) \
+    record_get(&capture_record_type, txn, name, &(capture)->record, error)
+#define secret_records_load(txn, array, error) \
+    record_load_all(&secret_record_type, txn, &(array)->all, error)
+#define agent_records_load(txn, array, error) \
+    record_load_all(&agent_record_type, txn, &(array)->all, error)
+#define rule_records_load(txn, array, error) \
+    record_load_all(&rule_record_type, txn, &(array)->all, error)
+#define capture_records_load(txn, array, error) \
+    record_load_all(&capture_record_type, txn, &(array)->all, error)

@@ -1,474 +1,626 @@
+/*
+ * Format 4. A record's ciphertext is bound to its table and its key, so it cannot be changed or
+ * moved. That leaves removing one, such as a deny, or putting back an earlier version of it.
+ * Against those, each table has a sum: that of a keyed hash of each record's key and nonce. A
+ * commit updates the sums by what it changed, and a walk of a table computes its sum afresh. The
+ * sums are encrypted and the hashes are never stored, so nobody without the key can make a set of
+ * records add up (Clarke and others, "Incremental Multiset Hash Functions", 2003).
+ *
+ * The table STORE_META has:
+ *   format              the format's number, as decimal text
+ *   head                `struct store_head`, encrypted. It also proves the master key
+ *   j GENERATION        the journal: the records that this commit changed, encrypted
+ *   n TABLE KEY         a second copy of the record's nonce: see forget_version
+ *   i TERM TABLE KEY    the index, with no value
+ */
 #include "proxy/store/store.h"
 
-#include <errno.h>
-#include <fcntl.h>
+#include <endian.h>
 #include <inttypes.h>
-#include <lmdb.h>
-#include <signal.h>
-#include <stdio.h>
+#include <search.h>
+#include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include "proxy/base/file.h"
-#include "proxy/store/free_pages.h"
-#include "proxy/store/sharing.h"
+#define FORMAT_KEY SLICE("format")
+#define HEAD_KEY SLICE("head")
 
 enum {
-    /* Address space only. Every process maps this much, so none outgrows another's map. */
-    MAP_SIZE = STORE_SIZE_MAX,
-    READERS_MAX = 1024,
-    KEY_LENGTH_MAX = 511,
-    NUMBER_TEXT_SIZE = 21,
+    KEY_LENGTH_MAX = 256,
+    /* A follower that is further behind, or meets a larger commit, reads everything again. */
+    JOURNAL_COMMITS = 1024,
+    JOURNAL_ENTRY_MAX = 64 * 1024,
 };
 
-static const char *const table_names[] = {
-    [STORE_SECRETS] = "secrets", [STORE_AGENTS] = "agents",           [STORE_RULES] = "rules",
-    [STORE_KEYS] = "keys",       [STORE_AUDIT_FILES] = "audit_files", [STORE_CAPTURES] = "captures",
-    [STORE_LEASES] = "board",
+struct store_sum {
+    unsigned char bytes[MASTER_HASH_SIZE];
 };
 
-struct store {
-    MDB_env *env;
-    MDB_dbi meta; /* "format" and "generation", as decimal text */
-    MDB_dbi tables[COUNT_OF(table_names)];
-    struct store_warden *warden;
-    struct writer_lock writer_lock;
+struct store_head {
+    uint64_t generation; /* stored in big-endian order */
+    struct store_sum sums[STORE_META];
 };
 
 struct store_txn {
-    struct store *store;
-    MDB_txn *handle;
-    uint64_t generation;
-    bool changed;
-    bool holds_writer_lock;
+    struct database_txn *file;
+    struct master_key *key;
+    struct store_head head;
+    bool has_written, has_changed_policy;
+    /* For each change of policy, a place and a NUL. It has failed if it cannot tell them all. */
+    struct buffer journal;
+    struct buffer value; /* the last from store_get */
 };
 
-#define DAMAGED "the store is damaged ("
+/* A record's table and key, or a key of STORE_META. */
+struct store_place {
+    char bytes[2 + FINGERPRINT_SIZE + KEY_LENGTH_MAX];
+    size_t length;
+};
 
-bool store_fail_damaged(struct error *error, const char *what, const char *how)
+static struct slice place_text(const struct store_place *place)
 {
-    return error_set(error, DAMAGED "%s %s); restore it from a backup", what, how);
+    return (struct slice){place->bytes, place->length};
 }
 
-bool store_is_damaged(const struct error *error)
+/* The table is written as a digit. A key that is too long is cut, and then finds no record. */
+static struct store_place place_of(struct slice prefix, enum store_table table, struct slice key)
 {
-    return strstr(error->text, DAMAGED) != NULL;
+    struct store_place place = {.length = prefix.length + 1};
+    memcpy(place.bytes, prefix.data, prefix.length);
+    place.bytes[prefix.length] = (char)('0' + table);
+    key = slice_take(key, sizeof place.bytes - place.length);
+    if (key.length)
+        memcpy(place.bytes + place.length, key.data, key.length);
+    place.length += key.length;
+    return place;
 }
 
-/* True for success. Otherwise it words what LMDB returned. */
-static bool succeeded(int code, const char *action, struct error *error)
+static struct store_place journal_place(uint64_t generation)
 {
-    switch (code) {
-    case MDB_SUCCESS:
-        return true;
-    case MDB_MAP_FULL:
-        return error_set(error, "cannot %s the store: it has reached its limit of 1 GiB", action);
-    case MDB_MAP_RESIZED:
-        return error_set(error, "another program has enlarged the store; start coatcheck again");
-    case MDB_NOTFOUND:
-    case MDB_INVALID:
-    case MDB_CORRUPTED:
-    case MDB_PAGE_NOTFOUND:
-        return store_fail_damaged(error, "LMDB says", mdb_strerror(code));
-    default:
-        return error_set(error, "cannot %s the store: %s", action, mdb_strerror(code));
-    }
+    struct store_place place = {"j", 1 + sizeof generation};
+    generation = htobe64(generation);
+    memcpy(place.bytes + 1, &generation, sizeof generation);
+    return place;
 }
 
-static MDB_val to_val(struct slice bytes)
+static bool is_policy(enum store_table table)
 {
-    return (MDB_val){bytes.length, (void *)(bytes.data ? bytes.data : "")};
+    return table < STORE_AUDIT_FILES;
 }
 
-static struct slice to_slice(MDB_val val)
+static bool out_of_memory(struct error *error)
 {
-    return (struct slice){val.mv_data, val.mv_size};
-}
-
-static void txn_end(struct store_txn *txn)
-{
-    if (txn->handle)
-        mdb_txn_abort(txn->handle);
-    if (txn->holds_writer_lock)
-        writer_lock_release(&txn->store->writer_lock, txn->store->env);
-    *txn = (struct store_txn){.store = txn->store};
-}
-
-static int txn_commit(struct store_txn *txn)
-{
-    int code = mdb_txn_commit(txn->handle);
-    txn->handle = NULL;
-    txn_end(txn);
-    return code;
-}
-
-static int meta_get(const struct store *store, MDB_txn *handle, const char *name, uint64_t *number)
-{
-    MDB_val key = to_val(slice_of(name));
-    MDB_val value;
-    int code = mdb_get(handle, store->meta, &key, &value);
-    if (code)
-        return code;
-    return slice_to_number(to_slice(value), INT64_MAX, number) ? MDB_SUCCESS : MDB_CORRUPTED;
-}
-
-static int meta_put(const struct store *store, MDB_txn *handle, const char *name, uint64_t number)
-{
-    char text[NUMBER_TEXT_SIZE];
-    (void)snprintf(text, sizeof text, "%" PRIu64, number);
-    MDB_val key = to_val(slice_of(name));
-    MDB_val value = to_val(slice_of(text));
-    return mdb_put(handle, store->meta, &key, &value, 0);
-}
-
-static int open_tables(struct store *store, MDB_txn *handle, unsigned flags)
-{
-    int code = MDB_SUCCESS;
-    for (size_t i = 0; !code && i < COUNT_OF(table_names); i++)
-        code = mdb_dbi_open(handle, table_names[i], flags, &store->tables[i]);
-    return code;
-}
-
-/* A process that died while reading keeps its slot, and stops pages from being reused. */
-static int begin_writing(struct store_txn *txn)
-{
-    MDB_env *env = txn->store->env;
-    int code = writer_lock_take(&txn->store->writer_lock, env);
-    txn->holds_writer_lock = !code;
-    code = code ? code : mdb_reader_check(env, NULL);
-    return code ? code : mdb_txn_begin(env, NULL, 0, &txn->handle);
-}
-
-static int initialise(struct store *store)
-{
-    SCOPED(txn_end) struct store_txn txn = {.store = store};
-    int code = begin_writing(&txn);
-    if (code || mdb_txn_id(txn.handle) > 1) /* another process came first */
-        return code;
-    code = mdb_dbi_open(txn.handle, "meta", MDB_CREATE, &store->meta);
-    code = code ? code : open_tables(store, txn.handle, MDB_CREATE);
-    code = code ? code : meta_put(store, txn.handle, "format", STORE_FORMAT);
-    code = code ? code : meta_put(store, txn.handle, "generation", 1);
-    return code ? code : txn_commit(&txn);
-}
-
-/*
- * A commit shows in the stamp a moment before readers see it, and for good if its writer dies in
- * that moment. Someone who then kept the new stamp with the old records would miss a revocation.
- * Taking the writers' lock waits for that writer, or repairs what it left.
- */
-static int begin_reading(struct store_txn *txn)
-{
-    MDB_env *env = txn->store->env;
-    uint64_t stamp = store_stamp(txn->store);
-    int code = mdb_txn_begin(env, NULL, MDB_RDONLY, &txn->handle);
-    if (code != MDB_READERS_FULL && (code || mdb_txn_id(txn->handle) >= stamp))
-        return code;
-    txn_end(txn);
-    code = begin_writing(txn);
-    txn_end(txn);
-    return code ? code : mdb_txn_begin(env, NULL, MDB_RDONLY, &txn->handle);
-}
-
-/* Formats have only added tables. The new number keeps out a program that would ignore them. */
-static int migrate(struct store *store)
-{
-    SCOPED(txn_end) struct store_txn txn = {.store = store};
-    uint64_t format = 0;
-    int code = begin_writing(&txn);
-    code = code ? code : mdb_dbi_open(txn.handle, "meta", 0, &store->meta);
-    code = code ? code : meta_get(store, txn.handle, "format", &format);
-    if (code || format >= STORE_FORMAT) /* another process came first */
-        return code;
-    code = open_tables(store, txn.handle, MDB_CREATE);
-    code = code ? code : meta_put(store, txn.handle, "format", STORE_FORMAT);
-    return code ? code : txn_commit(&txn);
-}
-
-/* A store which is refused stays as it was. */
-static bool attach(struct store *store, struct error *error)
-{
-    SCOPED(txn_end) struct store_txn txn = {.store = store};
-    uint64_t format = 0;
-    if (!succeeded(begin_reading(&txn), "read", error) ||
-        !succeeded(mdb_dbi_open(txn.handle, "meta", 0, &store->meta), "read", error) ||
-        !succeeded(meta_get(store, txn.handle, "format", &format), "read", error))
-        return false;
-    if (format > STORE_FORMAT)
-        return error_set(error,
-                         "the store was written by a newer coatcheck (format %" PRIu64
-                         ", where this one reads %d); upgrade coatcheck",
-                         format, STORE_FORMAT);
-    if (format < STORE_FORMAT) {
-        txn_end(&txn);
-        return succeeded(migrate(store), "upgrade", error) && attach(store, error);
-    }
-    /* Only a commit keeps the tables' handles open. */
-    return succeeded(open_tables(store, txn.handle, 0), "read", error) &&
-           succeeded(txn_commit(&txn), "read", error);
-}
-
-static void report_truncation(int signal_number)
-{
-    (void)signal_number;
-    static const char message[] =
-        "coatcheck: " DAMAGED "its file is cut short); restore it from a backup\n";
-    ssize_t written = write(STDERR_FILENO, message, sizeof message - 1);
-    (void)written;
-    _exit(EXIT_FAILURE);
-}
-
-/*
- * LMDB does not notice a file that was cut short; reading past its end raises SIGBUS. A sound file
- * may lack its last pages too, if they are free, so a short one is only watched.
- */
-static bool prepare_file(const struct store *store, struct error *error)
-{
-    int fd = -1;
-    MDB_envinfo info;
-    MDB_stat sizes;
-    if (!succeeded(mdb_env_get_fd(store->env, &fd), "open", error) ||
-        !succeeded(mdb_env_info(store->env, &info), "open", error))
-        return false;
-    struct stat file;
-    if (fcntl(fd, F_SETFD, FD_CLOEXEC) || fstat(fd, &file))
-        return error_set_errno(error, "cannot open the store");
-    if (!succeeded(mdb_env_stat(store->env, &sizes), "open", error))
-        return false;
-    if ((uint64_t)file.st_size / sizes.ms_psize > info.me_last_pgno)
-        return true;
-    if (file.st_size % sizes.ms_psize)
-        return succeeded(MDB_PAGE_NOTFOUND, "open", error);
-    return signal(SIGBUS, report_truncation) != SIG_ERR ||
-           error_set_errno(error, "cannot open the store");
-}
-
-static int open_environment(struct store *store, const char *directory)
-{
-    int code = sharing_create_env(&store->env);
-    code = code ? code : mdb_env_set_mapsize(store->env, MAP_SIZE);
-    code = code ? code : mdb_env_set_maxreaders(store->env, READERS_MAX);
-    code = code ? code : mdb_env_set_maxdbs(store->env, COUNT_OF(table_names) + 1);
-    /* None of the flags that trade durability for speed: a lost commit may be a revocation. */
-    code = code ? code : mdb_env_open(store->env, directory, MDB_NOTLS, S_IRUSR | S_IWUSR);
-    return code ? code : mdb_reader_check(store->env, NULL);
-}
-
-struct store *store_open(const char *directory, struct error *error)
-{
-    struct store *store = calloc(1, sizeof *store);
-    if (!store) {
-        error_set(error, "out of memory");
-        return NULL;
-    }
-    store->writer_lock = (struct writer_lock){.among_threads = PTHREAD_MUTEX_INITIALIZER};
-    bool opened = succeeded(open_environment(store, directory), "open", error) &&
-                  prepare_file(store, error) &&
-                  (store_stamp(store) || succeeded(initialise(store), "create", error)) &&
-                  attach(store, error);
-    if (!opened)
-        store_close(&store);
-    return store;
-}
-
-void store_close(struct store **store)
-{
-    if (*store && (*store)->env)
-        sharing_close_env((*store)->env);
-    free(*store);
-    *store = NULL;
-}
-
-const char *store_table_name(enum store_table table)
-{
-    return table < COUNT_OF(table_names) ? table_names[table] : NULL;
-}
-
-void store_appoint(struct store *store, struct store_warden *warden)
-{
-    store->warden = warden;
+    return error_set(error, "out of memory");
 }
 
 uint64_t store_stamp(struct store *store)
 {
-    MDB_envinfo info = {0};
-    (void)mdb_env_info(store->env, &info); /* It fails only for a NULL argument. */
-    return info.me_last_txnid;
+    return database_stamp(store->database);
+}
+
+bool store_try_lock(struct store *store, struct slice name, int *lock, struct error *error)
+{
+    return database_try_lock(store->database, name, lock, error);
+}
+
+bool store_free_reserve(struct store *store)
+{
+    return database_free_reserve(store->database);
+}
+
+/* Transactions */
+
+bool store_read_format(struct database_txn *txn, uint64_t *format, struct error *error)
+{
+    struct slice text = {0};
+    return database_get(txn, STORE_META, FORMAT_KEY, &text, error) &&
+           (slice_to_number(text, INT64_MAX, format) ||
+            store_fail_damaged(error, "it lacks", "its format"));
+}
+
+/* The context of what STORE_META holds is its key, which starts with no digit as a record's does.
+ */
+static bool put_meta(struct store_txn *txn, struct slice key, struct slice plain,
+                     struct error *error)
+{
+    SCOPED(buffer_release) struct buffer encrypted = BUFFER_UP_TO(STORE_SIZE_MAX);
+    return (encrypt(txn->key, key, plain, &encrypted) || out_of_memory(error)) &&
+           database_put(txn->file, STORE_META, key, buffer_view(&encrypted), error);
+}
+
+static bool get_meta(const struct store_txn *txn, const struct master_key *key, struct slice name,
+                     struct buffer *plain)
+{
+    struct slice encrypted = {0};
+    struct error ignored;
+    return database_get(txn->file, STORE_META, name, &encrypted, &ignored) &&
+           decrypt(key, name, encrypted, plain);
+}
+
+bool store_has_key(const struct store_txn *txn, const struct master_key *key)
+{
+    SCOPED(buffer_release) struct buffer head = BUFFER_UP_TO(sizeof txn->head);
+    return get_meta(txn, key, HEAD_KEY, &head);
+}
+
+/* A key_test, which keeps what it has decrypted. */
+static bool opens_head(void *context, const struct master_key *key)
+{
+    struct store_txn *txn = context;
+    SCOPED(buffer_release) struct buffer head = BUFFER_UP_TO(sizeof txn->head);
+    if (!get_meta(txn, key, HEAD_KEY, &head) || buffer_length(&head) != sizeof txn->head)
+        return false;
+    memcpy(&txn->head, buffer_bytes(&head), sizeof txn->head);
+    txn->head.generation = be64toh(txn->head.generation);
+    return true;
+}
+
+static struct store_txn *txn_new(struct database_txn **file, struct error *error)
+{
+    struct store_txn *txn = *file ? malloc(sizeof *txn) : NULL;
+    if (txn)
+        *txn = (struct store_txn){.file = *file,
+                                  .journal = BUFFER_UP_TO(JOURNAL_ENTRY_MAX),
+                                  .value = BUFFER_UP_TO(STORE_SIZE_MAX)};
+    else if (*file)
+        out_of_memory(error);
+    *file = txn ? NULL : *file;
+    return txn;
 }
 
 /* A newer coatcheck may migrate the store while this one has it open. */
-static bool load_meta(struct store_txn *txn, struct error *error)
+static bool unlock(struct store_txn *txn, struct keyring *keyring, struct error *error)
 {
     uint64_t format = 0;
-    if (!succeeded(meta_get(txn->store, txn->handle, "format", &format), "read", error))
+    struct slice head = {0};
+    if (!store_read_format(txn->file, &format, error) ||
+        !database_get(txn->file, STORE_META, HEAD_KEY, &head, error))
         return false;
-    if (format != STORE_FORMAT)
+    if (format > STORE_FORMAT)
         return error_set(error, "the store now has format %" PRIu64 "; upgrade coatcheck", format);
-    return succeeded(meta_get(txn->store, txn->handle, "generation", &txn->generation), "read",
-                     error);
-}
-
-static struct store_txn *begin(struct store *store, enum store_access access, struct error *error)
-{
-    struct store_txn *txn = calloc(1, sizeof *txn);
-    if (!txn) {
-        error_set(error, "out of memory");
-        return NULL;
-    }
-    txn->store = store;
-    bool begun = access == STORE_WRITE ? succeeded(begin_writing(txn), "write to", error)
-                                       : succeeded(begin_reading(txn), "read", error);
-    if (!begun || !load_meta(txn, error))
-        store_abort(&txn);
-    return txn;
+    if (format < STORE_FORMAT || !head.data)
+        return store_fail_damaged(error, "it lacks", "the head of format 4");
+    txn->key = keyring_find(keyring, opens_head, txn, error);
+    return txn->key != NULL;
 }
 
 struct store_txn *store_begin(struct store *store, enum store_access access, struct error *error)
 {
     for (;;) {
         uint64_t stamp = store_stamp(store);
-        struct store_txn *txn = begin(store, access, error);
-        if (!txn || !store->warden || store->warden->admit(store->warden, txn, error))
+        SCOPED(database_abort)
+        struct database_txn *file = database_begin(store->database, access, error);
+        struct store_txn *txn = txn_new(&file, error);
+        if (!txn || unlock(txn, store->keyring, error))
             return txn;
         store_abort(&txn);
-        /* Otherwise the warden may have judged a past state by what it knows of the present. */
+        /* Otherwise the transaction may be from before a rotation, whose old key is gone. */
         if (store_stamp(store) == stamp)
             return NULL;
     }
 }
 
+/* Records go into fresh pages, since one that is edited may keep bytes of what it held. */
+bool store_reset(struct store_txn *txn, const struct master_key *key, struct error *error)
+{
+    if (key) {
+        master_key_free(&txn->key);
+        txn->key = master_key_copy(key);
+    }
+    txn->head = (struct store_head){.generation = txn->head.generation};
+    txn->has_written = txn->has_changed_policy = txn->journal.failed = true;
+    bool is_reset = txn->key || out_of_memory(error);
+    for (enum store_table table = 0; is_reset && table <= STORE_META; table++)
+        is_reset = database_clear(txn->file, table, error);
+    _Static_assert(STORE_FORMAT == 4, "the number is written on the next line");
+    return is_reset && database_put(txn->file, STORE_META, FORMAT_KEY, SLICE("4"), error);
+}
+
+struct store_txn *store_begin_anew(struct database_txn **txn, const struct master_key *key,
+                                   struct error *error)
+{
+    struct store_txn *anew = txn_new(txn, error);
+    if (anew && !store_reset(anew, key, error))
+        store_abort(&anew);
+    return anew;
+}
+
+static bool write_journal(struct store_txn *txn, struct error *error)
+{
+    uint64_t generation = ++txn->head.generation;
+    const struct store_place oldest = journal_place(generation - JOURNAL_COMMITS);
+    const struct store_place newest = journal_place(generation);
+    return database_delete(txn->file, STORE_META, place_text(&oldest), error) &&
+           (txn->journal.failed ||
+            put_meta(txn, place_text(&newest), buffer_view(&txn->journal), error));
+}
+
 bool store_commit(struct store_txn **txn, struct error *error)
 {
-    int code = MDB_SUCCESS;
-    if ((*txn)->changed)
-        code = meta_put((*txn)->store, (*txn)->handle, "generation", (*txn)->generation + 1);
-    code = code ? code : txn_commit(*txn);
-    free_pages_reserve((*txn)->store->env);
+    struct store_txn *self = *txn;
+    bool is_written = !self->has_changed_policy || write_journal(self, error);
+    self->head.generation = htobe64(self->head.generation);
+    const struct slice head = {(const char *)&self->head, sizeof self->head};
+    is_written = is_written && (!self->has_written || put_meta(self, HEAD_KEY, head, error)) &&
+                 database_commit(&self->file, error);
     store_abort(txn);
-    return succeeded(code, "write to", error);
+    return is_written;
 }
 
 void store_abort(struct store_txn **txn)
 {
-    if (*txn)
-        txn_end(*txn);
-    free(*txn);
+    struct store_txn *self = *txn;
+    if (!self)
+        return;
+    database_abort(&self->file);
+    master_key_free(&self->key);
+    buffer_release(&self->journal);
+    buffer_release(&self->value);
+    free(self);
     *txn = NULL;
-}
-
-/* A name stands for one byte of the data file, on which LMDB itself takes no locks. */
-bool store_try_lock(struct store *store, struct slice name, int *lock, struct error *error)
-{
-    const char *directory = NULL;
-    char path[PATH_MAX];
-    *lock = -1;
-    if (!succeeded(mdb_env_get_path(store->env, &directory), "lock", error) ||
-        !path_join(path, directory, "data.mdb", error))
-        return false;
-    struct flock range = {.l_type = F_WRLCK, .l_start = slice_hash(name), .l_len = 1};
-    *lock = open(path, O_WRONLY | O_CLOEXEC);
-    if (*lock >= 0 && fcntl(*lock, F_OFD_SETLK, &range) == 0)
-        return true;
-    bool is_taken = errno == EAGAIN || error_set_errno(error, "cannot lock the store");
-    file_close(lock);
-    return is_taken;
 }
 
 uint64_t store_generation(const struct store_txn *txn)
 {
-    return txn->generation;
+    return txn->head.generation;
 }
 
-/* LMDB answers a look-up of any other key with an error, not with "not found". */
-static bool key_fits(struct slice key)
+const struct master_key *store_key(const struct store_txn *txn)
 {
-    return key.length > 0 && key.length <= KEY_LENGTH_MAX;
+    return txn->key;
+}
+
+/* Records */
+
+/* The nonce tells a record's versions apart, and the cipher vouches for the rest. */
+static struct store_sum hash_version(const struct store_txn *txn, enum store_table table,
+                                     struct slice key, struct slice encrypted)
+{
+    const struct store_place place = place_of(SLICE(""), table, key);
+    struct store_sum hash;
+    master_key_hash(txn->key, place_text(&place), slice_take(encrypted, ENCRYPT_NONCE_SIZE),
+                    hash.bytes);
+    return hash;
+}
+
+/* An XOR would not do: taking out a hash that is not in the sum would put it in. */
+static void sum_add(struct store_sum *sum, struct store_sum hash)
+{
+    sodium_add(sum->bytes, hash.bytes, sizeof sum->bytes);
+}
+
+static void sum_subtract(struct store_sum *sum, struct store_sum hash)
+{
+    sodium_sub(sum->bytes, hash.bytes, sizeof sum->bytes);
+}
+
+/* The result is never NULL, even for an empty record. */
+static bool open_record(const struct store_txn *txn, enum store_table table, struct slice key,
+                        struct slice encrypted, struct buffer *room, struct slice *value,
+                        struct error *error)
+{
+    const struct store_place place = place_of(SLICE(""), table, key);
+    buffer_clear(room);
+    if (!decrypt(txn->key, place_text(&place), encrypted, room))
+        return room->failed ? out_of_memory(error)
+                            : error_set(error,
+                                        "the stored record %.*s of the %s is damaged: it "
+                                        "was altered",
+                                        SLICE_ARGS(key), store_table_name(table));
+    *value = buffer_length(room) ? buffer_view(room) : SLICE("");
+    return true;
 }
 
 bool store_get(struct store_txn *txn, enum store_table table, struct slice key, struct slice *value,
                struct error *error)
 {
-    MDB_val wanted = to_val(key);
-    MDB_val found = {0};
-    int code = key_fits(key) ? mdb_get(txn->handle, txn->store->tables[table], &wanted, &found)
-                             : MDB_NOTFOUND;
-    *value = code ? (struct slice){0} : to_slice(found);
-    return code == MDB_NOTFOUND || succeeded(code, "read", error);
+    struct slice encrypted = {0};
+    *value = encrypted;
+    return database_get(txn->file, table, key, &encrypted, error) &&
+           (!encrypted.data || open_record(txn, table, key, encrypted, &txn->value, value, error));
 }
 
-static bool note_change(struct store_txn *txn, enum store_table table, int code,
-                        struct error *error)
+bool store_has(struct store_txn *txn, enum store_table table, struct slice key, bool *is_there,
+               struct error *error)
 {
-    if (!code && table != STORE_AUDIT_FILES && table != STORE_LEASES)
-        txn->changed = true;
-    return succeeded(code, "write to", error);
+    struct slice encrypted = {0};
+    bool is_known = database_get(txn->file, table, key, &encrypted, error);
+    *is_there = encrypted.data != NULL;
+    return is_known;
+}
+
+/*
+ * Takes the stored version of a record out of its table's sum. If that version was put back by
+ * someone else, it was not in the sum, which stays wrong: no change covers up an earlier one.
+ *
+ * A damaged record may have lost its nonce. The second copy then serves, so that removing the
+ * record mends the store. A false copy gains nothing, since it too leaves the sum wrong.
+ */
+static bool forget_version(struct store_txn *txn, enum store_table table, struct slice key,
+                           bool *was_there, struct error *error)
+{
+    const struct store_place copy = place_of(SLICE("n"), table, key);
+    SCOPED(buffer_release) struct buffer room = BUFFER_UP_TO(STORE_SIZE_MAX);
+    struct slice stored = {0};
+    struct slice plain;
+    if (!database_get(txn->file, table, key, &stored, error))
+        return false;
+    *was_there = stored.data != NULL;
+    if (*was_there && !open_record(txn, table, key, stored, &room, &plain, error) &&
+        (room.failed || !database_get(txn->file, STORE_META, place_text(&copy), &stored, error)))
+        return false;
+    if (stored.data)
+        sum_subtract(&txn->head.sums[table], hash_version(txn, table, key, stored));
+    return true;
+}
+
+static void note_change(struct store_txn *txn, enum store_table table, struct slice key)
+{
+    txn->has_written = true;
+    if (!is_policy(table))
+        return;
+    txn->has_changed_policy = true;
+    const struct store_place place = place_of(SLICE(""), table, key);
+    buffer_append(&txn->journal, place_text(&place));
+    buffer_append_byte(&txn->journal, '\0');
 }
 
 bool store_put(struct store_txn *txn, enum store_table table, struct slice key, struct slice value,
                struct error *error)
 {
-    if (!key_fits(key))
+    if (!key.length || key.length > KEY_LENGTH_MAX || memchr(key.data, '\0', key.length))
         return error_set(error, "a record's name must have 1 to %d bytes", KEY_LENGTH_MAX);
-    struct store_warden *warden = txn->store->warden;
-    SCOPED(buffer_release) struct buffer instead = BUFFER_UP_TO(STORE_SIZE_MAX);
-    if (warden && !warden->revise(warden, value, &instead, error))
+    const struct store_place place = place_of(SLICE(""), table, key);
+    const struct store_place copy = place_of(SLICE("n"), table, key);
+    SCOPED(buffer_release) struct buffer encrypted = BUFFER_UP_TO(STORE_SIZE_MAX);
+    bool was_there = false;
+    if (!encrypt(txn->key, place_text(&place), value, &encrypted))
+        return out_of_memory(error);
+    if (!forget_version(txn, table, key, &was_there, error))
         return false;
-    MDB_val name = to_val(key);
-    MDB_val bytes = to_val(buffer_length(&instead) ? buffer_view(&instead) : value);
-    int code = mdb_put(txn->handle, txn->store->tables[table], &name, &bytes, 0);
-    return note_change(txn, table, code, error);
+    struct slice nonce = slice_take(buffer_view(&encrypted), ENCRYPT_NONCE_SIZE);
+    sum_add(&txn->head.sums[table], hash_version(txn, table, key, nonce));
+    note_change(txn, table, key);
+    return database_put(txn->file, table, key, buffer_view(&encrypted), error) &&
+           database_put(txn->file, STORE_META, place_text(&copy), nonce, error);
 }
 
 bool store_delete(struct store_txn *txn, enum store_table table, struct slice key,
                   struct error *error)
 {
-    MDB_val name = to_val(key);
-    int code =
-        key_fits(key) ? mdb_del(txn->handle, txn->store->tables[table], &name, NULL) : MDB_NOTFOUND;
-    return code == MDB_NOTFOUND || note_change(txn, table, code, error);
+    const struct store_place copy = place_of(SLICE("n"), table, key);
+    bool was_there = false;
+    if (!forget_version(txn, table, key, &was_there, error))
+        return false;
+    if (!was_there)
+        return true;
+    note_change(txn, table, key);
+    return database_delete(txn->file, table, key, error) &&
+           database_delete(txn->file, STORE_META, place_text(&copy), error);
 }
 
-bool store_clear(struct store_txn *txn, enum store_table table, struct error *error)
+struct store_walk {
+    const struct store_txn *txn;
+    enum store_table table;
+    size_t skipped; /* of each key */
+    store_visitor *visit;
+    void *context;
+    struct buffer room;
+    struct store_sum sum;
+};
+
+static bool visit_record(void *context, struct slice key, struct slice encrypted,
+                         struct error *error)
 {
-    return note_change(txn, table, mdb_drop(txn->handle, txn->store->tables[table], 0), error);
+    struct store_walk *walk = context;
+    struct slice value = {0};
+    sum_add(&walk->sum, hash_version(walk->txn, walk->table, key, encrypted));
+    return open_record(walk->txn, walk->table, key, encrypted, &walk->room, &value, error) &&
+           walk->visit(walk->context, key, value, error);
 }
 
-static void cursor_close(MDB_cursor **cursor)
+static bool check_sum(const struct store_txn *txn, enum store_table table,
+                      const struct store_sum *sum, struct error *error)
 {
-    if (*cursor)
-        mdb_cursor_close(*cursor);
+    return memcmp(sum, &txn->head.sums[table], sizeof *sum) == 0 ||
+           store_fail_damaged(error, "a record was removed or put back in the table of",
+                              store_table_name(table));
 }
 
 bool store_each(struct store_txn *txn, enum store_table table, store_visitor *visit, void *context,
                 struct error *error)
 {
-    SCOPED(cursor_close) MDB_cursor *cursor = NULL;
-    if (!succeeded(mdb_cursor_open(txn->handle, txn->store->tables[table], &cursor), "read", error))
-        return false;
-    MDB_val key;
-    MDB_val value;
-    int code = mdb_cursor_get(cursor, &key, &value, MDB_FIRST);
-    for (; !code; code = mdb_cursor_get(cursor, &key, &value, MDB_NEXT)) {
-        if (!visit(context, to_slice(key), to_slice(value), error))
+    struct store_walk walk = {txn, table, 0, visit, context, .room = BUFFER_UP_TO(STORE_SIZE_MAX)};
+    bool has_visited = database_each(txn->file, table, SLICE(""), visit_record, &walk, error);
+    buffer_release(&walk.room);
+    return has_visited && check_sum(txn, table, &walk.sum, error);
+}
+
+static bool visit_key(void *context, struct slice key, struct slice value, struct error *error)
+{
+    (void)value;
+    const struct store_walk *walk = context;
+    return walk->visit(walk->context, slice_drop(key, walk->skipped), (struct slice){0}, error);
+}
+
+bool store_each_key(struct store_txn *txn, enum store_table table, struct slice prefix,
+                    store_visitor *visit, void *context, struct error *error)
+{
+    struct store_walk walk = {.visit = visit, .context = context};
+    return database_each(txn->file, table, prefix, visit_key, &walk, error);
+}
+
+/* The index */
+
+struct fingerprint_key store_index_key(const struct store_txn *txn)
+{
+    unsigned char hash[MASTER_HASH_SIZE];
+    struct fingerprint_key key;
+    master_key_hash(txn->key, SLICE("index"), SLICE(""), hash);
+    memcpy(key.bytes, hash, sizeof key.bytes);
+    return key;
+}
+
+static struct store_place index_place(const char term[static FINGERPRINT_SIZE],
+                                      enum store_table table, struct slice key)
+{
+    char prefix[1 + FINGERPRINT_SIZE] = "i";
+    memcpy(prefix + 1, term, FINGERPRINT_SIZE);
+    return place_of((struct slice){prefix, sizeof prefix}, table, key);
+}
+
+bool store_index_set(struct store_txn *txn, const char term[static FINGERPRINT_SIZE],
+                     enum store_table table, struct slice key, bool is_filed, struct error *error)
+{
+    const struct store_place place = index_place(term, table, key);
+    return is_filed ? database_put(txn->file, STORE_META, place_text(&place), SLICE(""), error)
+                    : database_delete(txn->file, STORE_META, place_text(&place), error);
+}
+
+bool store_index_each(struct store_txn *txn, const char term[static FINGERPRINT_SIZE],
+                      enum store_table table, store_visitor *visit, void *context,
+                      struct error *error)
+{
+    const struct store_place start = index_place(term, table, SLICE(""));
+    struct store_walk walk = {.skipped = start.length, .visit = visit, .context = context};
+    return database_each(txn->file, STORE_META, place_text(&start), visit_key, &walk, error);
+}
+
+/*
+ * Following. The journal only says where to look. The follower keeps sums of its own, of the very
+ * versions that it has shown, and those must come out as the head's. So a record that was put back
+ * is noticed even where a later commit has edited it.
+ */
+
+struct store_version {
+    struct slice place; /* it points to `text` */
+    struct store_sum hash;
+    char text[];
+};
+
+struct store_follower {
+    struct store_head seen;
+    void *versions; /* a tree of tsearch(3) */
+};
+
+struct store_pass {
+    struct store_txn *txn;
+    struct store_follower *follower;
+    const struct store_observer *observer;
+    enum store_table table;
+};
+
+static int compare_versions(const void *a, const void *b)
+{
+    return slice_compare(*(const struct slice *)a, *(const struct slice *)b);
+}
+
+/* `encrypted.data` is NULL for a record that is gone. */
+static bool show_record(void *context, struct slice key, struct slice encrypted,
+                        struct error *error)
+{
+    const struct store_pass *pass = context;
+    struct store_follower *follower = pass->follower;
+    struct store_sum *sum = &follower->seen.sums[pass->table];
+    const struct store_place place = place_of(SLICE(""), pass->table, key);
+    const struct slice text = place_text(&place);
+    struct store_version **found = tfind(&text, &follower->versions, compare_versions);
+    struct store_version *version = found ? *found : NULL;
+    const struct store_sum hash = hash_version(pass->txn, pass->table, key, encrypted);
+    /* Several commits may name one record, which is read only as it is now. */
+    if (version ? memcmp(&version->hash, &hash, sizeof hash) == 0 : !encrypted.data)
+        return true;
+    if (version) {
+        sum_subtract(sum, version->hash);
+        tdelete(version, &follower->versions, compare_versions);
+        free(version);
+    }
+
+    struct slice value = {0};
+    if (encrypted.data) {
+        version = malloc(sizeof *version + text.length);
+        if (!version)
+            return out_of_memory(error);
+        *version = (struct store_version){{version->text, text.length}, hash};
+        memcpy(version->text, text.data, text.length);
+        if (!tsearch(version, &follower->versions, compare_versions)) {
+            free(version);
+            return out_of_memory(error);
+        }
+        sum_add(sum, hash);
+        if (!open_record(pass->txn, pass->table, key, encrypted, &pass->txn->value, &value, error))
             return false;
     }
-    return code == MDB_NOTFOUND || succeeded(code, "read", error);
+    return pass->observer->change(pass->observer->context, pass->table, key, value, error);
 }
 
-bool store_compact(struct store *store, struct error *error)
+static bool show_commit(struct store_pass *pass, uint64_t generation, struct error *error)
 {
-    SCOPED(txn_end) struct store_txn writer = {.store = store}; /* keeps the free pages free */
-    int code = begin_writing(&writer);
-    code = code ? code : free_pages_erase(store->env);
-    if (code == EBUSY)
-        return error_set(error, "cannot compact the store: a process is stuck while reading it");
-    return succeeded(code, "compact", error);
+    const struct store_place place = journal_place(generation);
+    SCOPED(buffer_release) struct buffer entry = BUFFER_UP_TO(JOURNAL_ENTRY_MAX);
+    bool is_shown = get_meta(pass->txn, pass->txn->key, place_text(&place), &entry);
+    for (struct slice rest = buffer_view(&entry); is_shown && rest.length;) {
+        struct slice changed = slice_cut(&rest, '\0');
+        struct slice key = slice_drop(changed, 1);
+        struct slice encrypted = {0};
+        pass->table = (enum store_table)(changed.data[0] - '0');
+        is_shown = database_get(pass->txn->file, pass->table, key, &encrypted, error) &&
+                   show_record(pass, key, encrypted, error);
+    }
+    return is_shown;
 }
 
-bool store_free_reserve(struct store *store)
+static bool check_sums(struct store_pass *pass, struct error *error)
 {
-    SCOPED(txn_end) struct store_txn writer = {.store = store}; /* keeps the file's length */
-    return begin_writing(&writer) == MDB_SUCCESS && free_pages_unreserve(store->env);
+    pass->follower->seen.generation = store_generation(pass->txn);
+    for (enum store_table table = 0; is_policy(table); table++) {
+        if (!check_sum(pass->txn, table, &pass->follower->seen.sums[table], error))
+            return false;
+    }
+    return true;
+}
+
+static bool show_journal(struct store_pass *pass)
+{
+    struct error ignored;
+    uint64_t generation = pass->follower->seen.generation;
+    while (generation < store_generation(pass->txn)) {
+        if (!show_commit(pass, ++generation, &ignored))
+            return false;
+    }
+    return check_sums(pass, &ignored);
+}
+
+static bool show_all(struct store_pass *pass, struct error *error)
+{
+    if (!pass->observer->restart(pass->observer->context, error))
+        return false;
+    for (pass->table = 0; is_policy(pass->table); pass->table++) {
+        if (!database_each(pass->txn->file, pass->table, SLICE(""), show_record, pass, error))
+            return false;
+    }
+    return check_sums(pass, error);
+}
+
+/* Whatever keeps the journal from serving, reading everything either mends it or names it. */
+bool store_follow(struct store_txn *txn, struct store_follower **follower,
+                  const struct store_observer *observer, struct error *error)
+{
+    struct store_pass pass = {txn, *follower, .observer = observer};
+    if (*follower && show_journal(&pass))
+        return true;
+    store_follower_free(follower);
+    pass.follower = *follower = calloc(1, sizeof **follower);
+    if (*follower ? show_all(&pass, error) : out_of_memory(error))
+        return true;
+    store_follower_free(follower);
+    return false;
+}
+
+void store_follower_free(struct store_follower **follower)
+{
+    if (*follower)
+        tdestroy((*follower)->versions, free);
+    free(*follower);
+    *follower = NULL;
 }

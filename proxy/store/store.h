@@ -1,103 +1,121 @@
 /*
- * Tables of self-contained records, in LMDB. A process opens a store once and its threads share it.
- * A transaction belongs to one thread, and never lasts across turns of an event loop.
+ * Tables of records, each encrypted and authenticated whole. Whoever can write the store's file but
+ * lacks the master key can neither read a record nor change, move, add, remove or bring back one
+ * without that being noticed. Only the names are in the clear.
+ *
+ * Putting back an earlier copy of the whole file is the one change that cannot be noticed here.
+ *
+ * A process opens a store once and its threads share it. A transaction belongs to one thread, and
+ * never lasts across turns of an event loop.
  */
 #pragma once
 
-#include "tokenizer/base/buffer.h"
-#include "tokenizer/base/error.h"
-
-enum store_table {
-    STORE_SECRETS,
-    STORE_AGENTS,
-    STORE_RULES,
-    STORE_KEYS, /* the CA and the audit log's signing key */
-    STORE_AUDIT_FILES,
-    STORE_CAPTURES, /* since format 2 */
-    STORE_LEASES,   /* since format 3; see board.h */
-};
-
-enum store_access {
-    STORE_READ,
-    STORE_WRITE, /* waits for other writers, and syncs on commit: not for an event loop */
-};
+#include "proxy/store/database.h"
+#include "proxy/store/keyring.h"
+#include "tokenizer/scan/fingerprint.h"
 
 /* The format that this program writes, and the newest that it reads. */
 enum {
-    STORE_FORMAT = 3,
-    STORE_SIZE_MAX = 1024 * 1024 * 1024,
+    STORE_FORMAT = 4
 };
 
-struct store;
+/* Both are borrowed. Whoever fills this in opens them, and keeps them open while it is used. */
+struct store {
+    struct database *database;
+    struct keyring *keyring;
+};
+
 struct store_txn;
 
-/* The directory must exist; a store is made in it if it holds none. Refuses a newer format. */
-MUST_CHECK struct store *store_open(const char *directory, struct error *error);
-void store_close(struct store **store);
-
-/* Words an error that only a backup mends, as `what` and `how` describe it. Returns false. */
-bool store_fail_damaged(struct error *error, const char *what, const char *how);
-/* Whether this is such an error, with or without a prefix. A busy store or a wrong key is not. */
-bool store_is_damaged(const struct error *error);
-
-/* The tables are numbered from 0. NULL past the last. */
-const char *store_table_name(enum store_table table);
-
-/* Lets the store's owner see each transaction first, and each value. Any thread may call these. */
-struct store_warden {
-    bool (*admit)(struct store_warden *warden, struct store_txn *txn, struct error *error);
-    /* Leaves `instead` empty, or puts there what is to be stored in place of `value`. */
-    bool (*revise)(struct store_warden *warden, struct slice value, struct buffer *instead,
-                   struct error *error);
-};
-
-/* Before the store is shared. The warden must outlive it. */
-void store_appoint(struct store *store, struct store_warden *warden);
-
-/*
- * Differs after every commit by any process. It takes no lock and makes no system call. A
- * transaction begun after this call sees at least the commit that the stamp stands for.
- */
+/* See database.h. */
 uint64_t store_stamp(struct store *store);
+MUST_CHECK bool store_try_lock(struct store *store, struct slice name, int *lock,
+                               struct error *error);
+MUST_CHECK bool store_free_reserve(struct store *store);
 
+/* Fails if the master key is not the store's. */
 MUST_CHECK struct store_txn *store_begin(struct store *store, enum store_access access,
                                          struct error *error);
 /* Both end the transaction and set the pointer to NULL. store_abort accepts NULL; fits SCOPED. */
 MUST_CHECK bool store_commit(struct store_txn **txn, struct error *error);
 void store_abort(struct store_txn **txn);
 
-/*
- * Takes the lock of this name, among all threads and processes, unless it is taken: then `*lock` is
- * -1. Closing the descriptor gives it up, as does the process's death. It stops no transaction.
- */
-MUST_CHECK bool store_try_lock(struct store *store, struct slice name, int *lock,
-                               struct error *error);
-
 /* Rises with each commit that changed anything but STORE_AUDIT_FILES and STORE_LEASES. */
 uint64_t store_generation(const struct store_txn *txn);
 
-/* `value->data` is NULL if there is no such key. It lives until the next write or the txn's end. */
+/*
+ * `value->data` is NULL if there is no such key. It lives until the next store_get or the
+ * transaction's end. The record is authentic, but only a walk of its table shows that it is
+ * current.
+ */
 MUST_CHECK bool store_get(struct store_txn *txn, enum store_table table, struct slice key,
                           struct slice *value, struct error *error);
-/* A key has 1 to 511 bytes. */
+/* Whether there is such a key, even if its record is damaged. */
+MUST_CHECK bool store_has(struct store_txn *txn, enum store_table table, struct slice key,
+                          bool *is_there, struct error *error);
+/* A key has 1 to 256 bytes, and no NUL. */
 MUST_CHECK bool store_put(struct store_txn *txn, enum store_table table, struct slice key,
                           struct slice value, struct error *error);
-/* A key that is not there is no error. */
+/* A key that is not there is no error, and neither is a damaged record. */
 MUST_CHECK bool store_delete(struct store_txn *txn, enum store_table table, struct slice key,
                              struct error *error);
-/* Removes all of a table's records. */
-MUST_CHECK bool store_clear(struct store_txn *txn, enum store_table table, struct error *error);
-
-/* A visitor that returns false, having set the error, ends the walk. Keys come in byte order. */
-typedef bool store_visitor(void *context, struct slice key, struct slice value,
-                           struct error *error);
-MUST_CHECK bool store_each(struct store_txn *txn, enum store_table table, store_visitor *visit,
-                           void *context, struct error *error);
 
 /*
- * Erases the pages that earlier commits left behind, and gives their space back to the file system.
- * Others may be using the store. This thread must hold no transaction.
+ * Visits all of a table, and then fails unless those were exactly the records that the last commit
+ * left there. So act on none of them until it has returned. The visitor may not write to the table.
  */
-MUST_CHECK bool store_compact(struct store *store, struct error *error);
-/* Gives back the room that is set aside for a full disk, until the next commit. Likewise. */
-MUST_CHECK bool store_free_reserve(struct store *store);
+MUST_CHECK bool store_each(struct store_txn *txn, enum store_table table, store_visitor *visit,
+                           void *context, struct error *error);
+/* Visits the keys that start with `prefix`, with no values. Nothing is decrypted or checked. */
+MUST_CHECK bool store_each_key(struct store_txn *txn, enum store_table table, struct slice prefix,
+                               store_visitor *visit, void *context, struct error *error);
+
+/*
+ * The index files records under terms, which are keyed hashes of FINGERPRINT_SIZE bytes. It is not
+ * authenticated, so it only proposes records, and whoever asks must open them and check.
+ */
+struct fingerprint_key store_index_key(const struct store_txn *txn);
+MUST_CHECK bool store_index_set(struct store_txn *txn, const char term[static FINGERPRINT_SIZE],
+                                enum store_table table, struct slice key, bool is_filed,
+                                struct error *error);
+/* Visits the keys that are filed under the term, with no values. */
+MUST_CHECK bool store_index_each(struct store_txn *txn, const char term[static FINGERPRINT_SIZE],
+                                 enum store_table table, store_visitor *visit, void *context,
+                                 struct error *error);
+
+/* Remembers which version of each record of the policy its user has been shown. */
+struct store_follower;
+
+struct store_observer {
+    /* All that was shown before is void, and every record follows. */
+    bool (*restart)(void *context, struct error *error);
+    /* `value.data` is NULL for a record that is gone. */
+    bool (*change)(void *context, enum store_table table, struct slice key, struct slice value,
+                   struct error *error);
+    void *context;
+};
+
+/*
+ * Shows the observer what has changed since the last call, at a cost that depends on that alone.
+ * If it returns true, all that has been shown adds up to exactly what the last commit left. Start
+ * `*follower` as NULL.
+ */
+MUST_CHECK bool store_follow(struct store_txn *txn, struct store_follower **follower,
+                             const struct store_observer *observer, struct error *error);
+void store_follower_free(struct store_follower **follower);
+
+/* The rest is for this folder, which makes, migrates and restores stores and rotates their keys. */
+
+/* The number that the file claims, which nothing vouches for. */
+MUST_CHECK bool store_read_format(struct database_txn *txn, uint64_t *format, struct error *error);
+/* Takes over a transaction for writing, in which it replaces all that there is by an empty store.
+ */
+MUST_CHECK struct store_txn *store_begin_anew(struct database_txn **txn,
+                                              const struct master_key *key, struct error *error);
+/* Empties the store, and from here on encrypts under `key`, or with NULL under the same key. */
+MUST_CHECK bool store_reset(struct store_txn *txn, const struct master_key *key,
+                            struct error *error);
+/* It belongs to the transaction. */
+const struct master_key *store_key(const struct store_txn *txn);
+/* Whether `key` is that of the store which a transaction sees. */
+bool store_has_key(const struct store_txn *txn, const struct master_key *key);

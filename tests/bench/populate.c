@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #include "proxy/base/clock.h"
-#include "proxy/policy/model/record_codec.h"
+#include "proxy/policy/model/record.h"
 #include "proxy/policy/model/rule_record.h"
 #include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/store/home.h"
@@ -32,7 +32,7 @@ static bool add(struct store_txn *txn, const struct master_key *key, size_t numb
     SCOPED(agent_record_release) struct agent_record agent = {0};
     SCOPED(rule_record_release) struct rule_record rule = {0};
     /* secret_record_put would compare each secret with all before it. */
-    return value && secret_record_init(&secret, name, key, value, now_ms, error) &&
+    return value && secret_record_init(&secret, name, NULL, key, value, now_ms, error) &&
            text_list_append(&secret.hosts, host) &&
            record_write(&secret_record_type, txn, &secret.record, error) &&
            agent_record_init(&agent, name, key, now_ms, error) &&
@@ -49,7 +49,7 @@ int main(void)
     bool added = txn != NULL;
     char line[BUFSIZ];
     for (size_t number = 0; added && fgets(line, sizeof line, stdin); number++)
-        added = add(txn, home_master_key(home), number, slice_of(line), &error);
+        added = add(txn, number, slice_of(line), &error);
     if (!added || !store_commit(&txn, &error))
         errx(1, "%s", error.text);
     return 0;

@@ -19,7 +19,7 @@
 #include "proxy/base/pem.h"
 #include "proxy/base/text_file.h"
 #include "proxy/cli/commands.h"
-#include "proxy/policy/model/record_codec.h"
+#include "proxy/policy/model/record.h"
 #include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/preset/guarding.h"
 #include "proxy/preset/preset.h"
@@ -97,7 +97,7 @@ static void dotenv(struct slice input)
 static void masked_dotenv(struct slice input)
 {
     static struct snapshot *snapshot;
-    snapshot = snapshot ? snapshot : snapshot_load(scratch_home(), &error);
+    snapshot = snapshot ? snapshot : snapshot_load(scratch_home(), NULL, &error);
     FUZZ_TEXT(text);
     buffer_append(&text, input);
     REQUIRE(redact_dotenv(snapshot, &(struct preset_list){0}, ".env", &text) != REDACTION_FAILED);
@@ -200,7 +200,7 @@ static void rewrite(const struct record_type *type, struct store_txn *txn, struc
     struct slice text;
     REQUIRE(record_load_all(type, txn, &array, &error) && array.count == 1);
     REQUIRE(record_write(type, txn, array.items, &error));
-    REQUIRE(store_get(txn, type->table, SLICE("a"), &text, &error));
+    REQUIRE(store_get(txn, record_table(type), SLICE("a"), &text, &error));
     buffer_append(out, text);
     record_release_all(type, array);
 }
@@ -214,11 +214,11 @@ static void records(struct slice input)
         return;
     const struct record_type *type = types[(unsigned char)input.data[0] % COUNT_OF(types)];
     SCOPED(store_abort) struct store_txn *txn = begin();
-    REQUIRE(store_put(txn, type->table, SLICE("a"), slice_drop(input, 1), &error));
+    REQUIRE(store_put(txn, record_table(type), SLICE("a"), slice_drop(input, 1), &error));
     struct record_array array;
     bool readable = record_load_all(type, txn, &array, &error);
     record_release_all(type, array);
-    struct snapshot *snapshot = snapshot_preview(txn, home_master_key(scratch_home()), &error);
+    struct snapshot *snapshot = snapshot_preview(txn, &error);
     REQUIRE(readable || !snapshot);
     snapshot_release(&snapshot);
     if (!readable)

@@ -39,7 +39,7 @@ PRIVILEGED = [
     "proxy/admin",
     "proxy/keyd",
 ]
-FRONT_ENDS = ["proxy/console", "proxy/sandbox", "proxy/run", "proxy/cli"]
+FRONT_ENDS = ["proxy/console", "proxy/node", "proxy/sandbox", "proxy/run", "proxy/cli"]
 LAYERS = [*SHARED, *WORKER, *PRIVILEGED, *FRONT_ENDS]
 
 # Pairs in which the first may not include the second, though the order would let it.

@@ -1,14 +1,18 @@
 /*
- * Sealing at rest: AES-256-GCM under the master key, bound to the record that holds the result.
+ * Encryption at rest, under the master key. Each ciphertext is bound to a context that names its
+ * place, so that it cannot be moved to another.
  *
- * Key rotation and restoring find sealed values by their own mark, in any record of any table. A
- * new kind of value needs no code there, if its text is stored as it is: as a whole record, or
- * between bytes that are not base64, as in a JSON string.
+ * The cipher is XChaCha20-Poly1305. Its nonces are long enough to be drawn at random without limit,
+ * which matters because a busy store encrypts something with every commit.
  */
 #pragma once
 
 #include "tokenizer/base/buffer.h"
-#include "tokenizer/secret.h"
+
+enum {
+    ENCRYPT_NONCE_SIZE = 24, /* a ciphertext starts with its nonce, which no other has */
+    MASTER_HASH_SIZE = 32,
+};
 
 struct master_key;
 
@@ -16,27 +20,24 @@ struct master_key;
 MUST_CHECK bool master_key_generate(struct buffer *text);
 /* Ignores a byte order mark and white space around the digits. NULL if `text` is no key. */
 MUST_CHECK struct master_key *master_key_parse(struct slice text);
-/*
- * `key` takes over `successor`, and from now on seals with it, and opens with either. Other threads
- * may be using `key`, but only one at a time may call this.
- */
-void master_key_succeed(struct master_key *key, struct master_key **successor);
+/* NULL without memory. */
+MUST_CHECK struct master_key *master_key_copy(const struct master_key *key);
 /* Wipes the key, and sets the pointer to NULL; fits SCOPED. */
 void master_key_free(struct master_key **key);
 
-/* Appends the sealed value as base64 text. `binding` names its place, as in "secret:NAME". */
-MUST_CHECK bool seal_secret(const struct master_key *key, struct slice binding,
-                            const struct secret *value, struct buffer *sealed);
-/* NULL if the key or the binding is another, or the text was changed. */
-MUST_CHECK struct secret *seal_open(const struct master_key *key, struct slice binding,
-                                    struct slice sealed);
+/* Appends the ciphertext. False without memory. */
+MUST_CHECK bool encrypt(const struct master_key *key, struct slice context, struct slice plain,
+                        struct buffer *out);
+/*
+ * Appends the plaintext. False if the key or the context is another, or the bytes were changed; and
+ * without memory, in which case `out` has failed.
+ */
+MUST_CHECK bool decrypt(const struct master_key *key, struct slice context, struct slice ciphertext,
+                        struct buffer *out);
+/* The same for the base64 text in which stores and backups of format 3 hold each value. */
+MUST_CHECK bool decrypt_format_3(const struct master_key *key, struct slice context,
+                                 struct slice text, struct buffer *out);
 
-struct renewal {
-    const struct master_key *from, *to;
-    /* One a line: what a value of the first layout, which does not say, might be bound to. */
-    struct slice first_bindings;
-};
-
-/* Appends `record`, with every value in it that `from` opens sealed anew under `to`. */
-MUST_CHECK bool seal_renew_all(const struct renewal *renewal, struct slice record,
-                               struct buffer *out);
+/* A hash of the context and the bytes that only a holder of the key can compute. */
+void master_key_hash(const struct master_key *key, struct slice context, struct slice bytes,
+                     unsigned char hash[static MASTER_HASH_SIZE]);

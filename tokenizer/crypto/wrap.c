@@ -5,7 +5,7 @@
 #include "tokenizer/crypto/hmac.h"
 #include "tokenizer/secret_private.h"
 
-#define BINDING SLICE("wrapped token")
+#define CONTEXT SLICE("wrapped token")
 
 enum {
     WRAPPED_MAX = 2 * SECRET_LENGTH_MAX
@@ -24,41 +24,31 @@ static struct master_key *derive(struct wrap_key key)
 bool wrap_token(struct wrap_key key, struct slice issuer, const struct secret *token,
                 struct buffer *out)
 {
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(WRAPPED_MAX);
-    buffer_append(&text, issuer);
-    buffer_append_byte(&text, ' ');
-    buffer_append(&text, secret_expose(token));
-    SCOPED(secret_free) struct secret *plain = text.failed ? NULL : secret_new(buffer_view(&text));
+    SCOPED(buffer_release) struct buffer plain = BUFFER_UP_TO(WRAPPED_MAX);
+    buffer_append(&plain, issuer);
+    buffer_append_byte(&plain, ' ');
+    buffer_append(&plain, secret_expose(token));
     SCOPED(master_key_free) struct master_key *derived = derive(key);
-    SCOPED(buffer_release) struct buffer sealed = BUFFER_UP_TO(WRAPPED_MAX);
-    buffer_clear(&text);
-    if (!plain || !derived || !seal_secret(derived, BINDING, plain, &sealed) ||
-        !base64_decode(&text, buffer_view(&sealed)))
+    SCOPED(buffer_release) struct buffer encrypted = BUFFER_UP_TO(WRAPPED_MAX);
+    if (plain.failed || !derived || !encrypt(derived, CONTEXT, buffer_view(&plain), &encrypted))
         return false;
     buffer_append_text(out, WRAP_MARK);
-    hex_encode(out, buffer_view(&text));
-    return !text.failed && !out->failed;
+    hex_encode(out, buffer_view(&encrypted));
+    return !out->failed;
 }
 
 struct secret *wrap_open(struct wrap_key key, struct slice text, struct buffer *issuer)
 {
     struct slice digits = slice_drop(text, SLICE(WRAP_MARK).length);
     size_t size = digits.length / 2;
-    SCOPED(buffer_release) struct buffer bytes = BUFFER_UP_TO(WRAPPED_MAX);
-    char *room = size ? buffer_reserve(&bytes, size) : NULL;
-    if (!room)
-        return NULL;
-    buffer_commit(&bytes, size);
-    if (!hex_decode(room, size, digits))
-        return NULL;
-    SCOPED(buffer_release) struct buffer sealed = BUFFER_UP_TO(2 * (size_t)WRAPPED_MAX);
-    base64_encode(&sealed, buffer_view(&bytes));
+    SCOPED(buffer_release) struct buffer encrypted = BUFFER_UP_TO(WRAPPED_MAX);
+    SCOPED(buffer_release) struct buffer plain = BUFFER_UP_TO(WRAPPED_MAX);
     SCOPED(master_key_free) struct master_key *derived = derive(key);
-    SCOPED(secret_free)
-    struct secret *plain = derived ? seal_open(derived, BINDING, buffer_view(&sealed)) : NULL;
-    if (!plain)
+    char *room = size ? buffer_reserve(&encrypted, size) : NULL;
+    if (!room || !derived || !hex_decode(room, size, digits) ||
+        !decrypt(derived, CONTEXT, (struct slice){room, size}, &plain))
         return NULL;
-    struct slice token = secret_expose(plain);
+    struct slice token = buffer_view(&plain);
     buffer_append(issuer, slice_cut(&token, ' '));
     return secret_new(token);
 }

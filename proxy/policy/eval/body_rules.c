@@ -58,8 +58,8 @@ struct survey {
 static void survey_rules(struct survey *survey, entry_visitor *visit)
 {
     const struct inquiry *inquiry = survey->inquiry;
-    tables_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination, visit,
-                         survey);
+    snapshot_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination, visit,
+                           survey);
 }
 
 static void try_rule(void *context, const struct entry *entry)
@@ -82,12 +82,12 @@ static void try_rule(void *context, const struct entry *entry)
 static const struct credential *carried(const struct inquiry *inquiry,
                                         const struct decision *decision, size_t index)
 {
-    return tables_grant(inquiry->snapshot, inquiry->agent, decision->secret_names[index]);
+    return snapshot_grant(inquiry->snapshot, inquiry->agent, decision->secret_names[index]);
 }
 
 bool demands_judge(struct inquiry *inquiry, struct decision *decision)
 {
-    if (!inquiry->snapshot->has_requirements)
+    if (!snapshot_has(inquiry->snapshot, FEATURE_BODY_RULE))
         return true;
     struct survey survey = {.inquiry = inquiry};
     survey_rules(&survey, try_rule);
@@ -140,7 +140,7 @@ static uint64_t digest_of_demands(struct inquiry *inquiry, const struct decision
 bool demands_have_changed(struct inquiry *now, const struct snapshot *before,
                           const struct agent *agent_before, const struct decision *decision)
 {
-    if (now->snapshot == before || !now->snapshot->has_requirements)
+    if (now->snapshot == before || !snapshot_has(now->snapshot, FEATURE_BODY_RULE))
         return false;
     SCOPED(match_ctx_end)
     struct inquiry then = match_ctx_begin(before, agent_before, now->request, now->now_ms);

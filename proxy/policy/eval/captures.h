@@ -3,10 +3,6 @@
 
 #include "proxy/policy/eval/match_ctx.h"
 
-/* For a snapshot whose other tables are built. It grants each captured secret to its agent. */
-MUST_CHECK bool captures_build(struct snapshot *snapshot, struct error *error);
-void captures_release(struct snapshot *snapshot);
-
 /* Whether the agent has a capture on this host and port, whatever the scheme and the path. */
 bool captures_cover(const struct snapshot *snapshot, const struct agent *agent,
                     const struct destination *destination);

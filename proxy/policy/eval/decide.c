@@ -223,7 +223,7 @@ static bool allow(struct trial *trial)
 bool decide_could_carry(const struct snapshot *snapshot, const struct agent *agent,
                         const struct policy_request *request, int64_t now_ms, const char *name)
 {
-    const struct credential *credential = tables_grant(snapshot, agent, name);
+    const struct credential *credential = snapshot_grant(snapshot, agent, name);
     SCOPED(match_ctx_end)
     struct inquiry inquiry = match_ctx_begin(snapshot, agent, request, now_ms);
     return credential && !match_ctx_lapse(&inquiry, credential) &&
@@ -246,7 +246,8 @@ bool decide_minds_methods(const struct snapshot *current, const struct agent *ag
     if (!agent)
         return false;
     for (size_t i = 0; i < before->secret_count; i++) {
-        const struct credential *credential = tables_grant(current, agent, before->secret_names[i]);
+        const struct credential *credential =
+            snapshot_grant(current, agent, before->secret_names[i]);
         if (credential && credential->record->methods.count)
             return true;
     }

@@ -222,8 +222,8 @@ bool explain_ruling(struct decision *decision, const struct inquiry *inquiry,
         write_text(decision->detail, "only other paths or methods are allowed at this host");
         add_other_methods(decision, inquiry);
         struct search search = {.inquiry = inquiry};
-        tables_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination,
-                             consider_entry, &search);
+        snapshot_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination,
+                               consider_entry, &search);
         if (search.above)
             add_exact_path(decision, search.above, true);
     } else {
@@ -327,7 +327,8 @@ static bool is_plain_path(struct path *path)
 static void name_preset(struct decision *decision, const struct inquiry *inquiry)
 {
     char preset[RECORD_NAME_LENGTH_MAX + 1];
-    if (!overlay_find_preset(inquiry->snapshot->overlay, inquiry->request->destination, preset))
+    if (!overlay_find_preset(snapshot_overlay(inquiry->snapshot), inquiry->request->destination,
+                             preset))
         return;
     char *const texts[] = {decision->message, decision->detail};
     for (size_t i = 0; i < COUNT_OF(texts); i++) {

@@ -92,7 +92,7 @@ static void append_unmarked(struct buffer *out, struct slice text)
 static void append_marked(struct buffer *out, const struct snapshot *snapshot, struct slice text)
 {
     struct slice rest = text;
-    for (const struct credential *found; (found = tables_next_placeholder(snapshot, &rest));
+    for (const struct credential *found; (found = snapshot_next_placeholder(snapshot, &rest));
          text = rest) {
         struct slice passed = slice_take(text, text.length - rest.length);
         passed.length -= placeholder_length_at_end(passed, found->placeholder);

@@ -32,8 +32,8 @@ static void examine_entry(void *context, const struct entry *entry)
 static struct objection conduct(struct survey survey)
 {
     const struct inquiry *inquiry = survey.inquiry;
-    tables_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination,
-                         examine_entry, &survey);
+    snapshot_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination,
+                           examine_entry, &survey);
     captures_visit_entries(inquiry, examine_entry, &survey);
     return survey.objection;
 }
@@ -75,7 +75,7 @@ static bool applies_to_body(const struct policy_request *request, const struct s
  */
 static bool is_upload(struct inquiry *inquiry, bool closes)
 {
-    const struct overlay *overlay = inquiry->snapshot->overlay;
+    const struct overlay *overlay = snapshot_overlay(inquiry->snapshot);
     for (size_t i = 0; overlay && i < overlay->uploads.count; i++) {
         struct pattern pattern;
         struct error ignored;

@@ -2,7 +2,7 @@
 
 #include <openssl/crypto.h>
 
-#include "proxy/policy/snapshot/tables.h"
+#include "proxy/policy/snapshot/snapshot.h"
 
 enum {
     CREDENTIALS_LENGTH_MAX = 512
@@ -42,7 +42,7 @@ static bool is_key_of(const struct agent *agent, struct slice offered)
 {
     static const char nobody[AGENT_KEY_LENGTH];
     if (agent)
-        return secret_equal_bytes(agent->key, offered);
+        return secret_equal_bytes(agent->record->key, offered);
     if (offered.length == sizeof nobody)
         (void)CRYPTO_memcmp(offered.data, nobody, sizeof nobody);
     return false;
@@ -51,7 +51,7 @@ static bool is_key_of(const struct agent *agent, struct slice offered)
 static struct identity identify_by_source(const struct snapshot *snapshot, const struct ip *source,
                                           int64_t now_ms)
 {
-    const struct agent *agent = tables_keyless_agent(snapshot, source);
+    const struct agent *agent = snapshot_keyless_agent(snapshot, source);
     if (agent)
         return admit(agent, source, now_ms);
     return (struct identity){
@@ -104,15 +104,9 @@ struct identity identify_without_key(const struct snapshot *snapshot, const char
         const struct agent *agent = snapshot_agent(snapshot, slice_of(vouched));
         return agent ? admit(agent, NULL, now_ms) : unknown_source("the agent was removed");
     }
-    const struct agent *found = NULL;
-    for (size_t i = 0; i < snapshot->agent_records.count; i++) {
-        const struct agent *agent = &snapshot->agents[i];
-        if (!agent->record->sources.count || !agent_may_come_from(agent, source))
-            continue;
-        if (found)
-            return unknown_source("the address is in the --from of more than one agent");
-        found = agent;
-    }
+    const struct agent *found = snapshot_agent_from(snapshot, source, NULL);
+    if (found && snapshot_agent_from(snapshot, source, found))
+        return unknown_source("the address is in the --from of more than one agent");
     if (!found)
         return unknown_source("the address is in no agent's --from");
     if (!found->record->keyless && !is_sole_address(found, source))
@@ -122,13 +116,16 @@ struct identity identify_without_key(const struct snapshot *snapshot, const char
 }
 
 /* No agent that is stored can have this name or uid. */
-static const struct agent_record bearer_record = {.record = {.name = "(sealed)", .uid = "sealed"}};
-static const struct agent bearer = {.record = &bearer_record};
+static struct agent bearer = {
+    .base.references = 1, /* which is never dropped */
+    .own.record = {.name = "(sealed)", .uid = "sealed"},
+    .record = &bearer.own,
+};
 
 struct identity identify_bearer(const struct snapshot *snapshot, const struct ip *source,
                                 int64_t now_ms)
 {
-    const struct agent *agent = tables_keyless_agent(snapshot, source);
+    const struct agent *agent = snapshot_keyless_agent(snapshot, source);
     return admit(agent ? agent : &bearer, source, now_ms);
 }
 

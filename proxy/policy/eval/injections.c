@@ -36,9 +36,9 @@ static void add_if_unasked(void *context, const struct entry *entry)
 
 void joins_add_unasked(struct inquiry *inquiry, struct sightings *sightings)
 {
-    if (inquiry->snapshot->has_unasked_joins)
-        tables_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination,
-                             add_if_unasked, &(struct search){inquiry, sightings});
+    if (snapshot_has(inquiry->snapshot, FEATURE_UNASKED_INJECTION))
+        snapshot_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination,
+                               add_if_unasked, &(struct search){inquiry, sightings});
 }
 
 bool joins_judge(const struct inquiry *inquiry, struct decision *decision)

@@ -32,7 +32,8 @@ void match_ctx_end(struct inquiry *inquiry)
 
 bool match_ctx_is_granted(const struct inquiry *inquiry, const struct credential *credential)
 {
-    return tables_grant(inquiry->snapshot, inquiry->agent, credential->record->record.name) != NULL;
+    return snapshot_grant(inquiry->snapshot, inquiry->agent, credential->record->record.name) !=
+           NULL;
 }
 
 enum reason match_ctx_lapse(const struct inquiry *inquiry, const struct credential *credential)
@@ -225,7 +226,7 @@ static bool is_asked_about(const struct inquiry *inquiry)
 static void rule_on_unlisted(const struct inquiry *inquiry, struct ruling *ruling)
 {
     /* A preset's telemetry stays refused, and troubles nobody. */
-    if (overlay_is_quiet(inquiry->snapshot->overlay, inquiry->request->destination,
+    if (overlay_is_quiet(snapshot_overlay(inquiry->snapshot), inquiry->request->destination,
                          inquiry->request->message.target))
         return;
     if (is_asked_about(inquiry)) {
@@ -240,8 +241,8 @@ static void rule_on_unlisted(const struct inquiry *inquiry, struct ruling *rulin
 struct ruling match_ctx_apply_rules(struct inquiry *inquiry)
 {
     struct tally tally = {.inquiry = inquiry};
-    tables_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination,
-                         count_entry, &tally);
+    snapshot_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination,
+                           count_entry, &tally);
     tally.ruling.minds_methods |= tally.opens_some_methods && !tally.opens_all_methods;
     /* A yes to an ask opens the request, so what an ask only implies must be open without it. */
     if (!tally.is_listed && tally.stance >= STANCE_PASSES && tally.stance <= STANCE_ASKS &&

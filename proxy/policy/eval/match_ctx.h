@@ -4,7 +4,7 @@
 #include "proxy/policy/eval/decide.h"
 #include "proxy/policy/model/methods.h"
 #include "proxy/policy/model/path.h"
-#include "proxy/policy/snapshot/tables.h"
+#include "proxy/policy/snapshot/snapshot.h"
 
 struct inquiry {
     const struct snapshot *snapshot;

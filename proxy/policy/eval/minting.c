@@ -234,7 +234,7 @@ static bool is_vendors_host(const struct vendor *vendor, const char *host)
 
 static void try_vendors(struct review *review, const struct credential *credential)
 {
-    const struct overlay *overlay = review->inquiry->snapshot->overlay;
+    const struct overlay *overlay = snapshot_overlay(review->inquiry->snapshot);
     const char *host = review->inquiry->request->destination->host.name;
     for (size_t i = 0; overlay && i < overlay->vendor_count; i++) {
         const struct vendor *vendor = &overlay->vendors[i];
@@ -253,7 +253,7 @@ static void try_vendors(struct review *review, const struct credential *credenti
  */
 static void try_rule(struct review *review, const struct entry *entry, bool for_logins)
 {
-    const struct overlay *overlay = review->inquiry->snapshot->overlay;
+    const struct overlay *overlay = snapshot_overlay(review->inquiry->snapshot);
     struct decision *decision = review->decision;
     if (!overlay || !entry->rule->mask_leaks || overlay->keeps_real_login)
         return;
@@ -297,8 +297,8 @@ bool minting_judge(struct inquiry *inquiry, struct decision *decision)
     if (decision->capture_count || inquiry->request->body == BODY_MESSAGE)
         return true;
     struct review review = {.inquiry = inquiry, .decision = decision};
-    tables_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination,
-                         try_entry, &review);
+    snapshot_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination,
+                           try_entry, &review);
     captures_visit_entries(inquiry, try_entry, &review);
     /* A coding agent's preset opens its vendor's hosts before the agent holds anything. */
     review.entry = NULL;

@@ -1,5 +1,5 @@
 #include "proxy/policy/eval/decide.h"
-#include "proxy/policy/snapshot/tables.h"
+#include "proxy/policy/snapshot/snapshot.h"
 
 struct survey {
     bool opened, closed;
@@ -23,7 +23,7 @@ enum reason decide_name(const struct snapshot *snapshot, const struct agent *age
         return REASON_AGENT_PAUSED;
     /* A client that cannot resolve a name never sends the request that would be asked about. */
     struct survey survey = {.opened = agent_record_unlisted(agent->record) != UNLISTED_REFUSED};
-    tables_visit_entries(snapshot, agent, &(struct destination){.host = *host}, examine, &survey);
+    snapshot_visit_entries(snapshot, agent, &(struct destination){.host = *host}, examine, &survey);
     if (survey.closed)
         return REASON_RULE_DENIED;
     return survey.opened ? REASON_NONE : REASON_HOST_NOT_ALLOWED;

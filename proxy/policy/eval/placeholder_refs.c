@@ -57,7 +57,7 @@ static bool search_text(const struct lookout *lookout, struct slice text, struct
     size_t colon = at.site == SWAP_BASIC ? slice_find_byte(text, ':') : text.length;
     struct slice rest = text;
     const struct credential *credential = NULL;
-    while ((credential = tables_next_placeholder(lookout->snapshot, &rest))) {
+    while ((credential = snapshot_next_placeholder(lookout->snapshot, &rest))) {
         const struct slot *slot = own_slot(credential, (struct slot){SLOT_HEADER, name});
         at.length = placeholder_length_at_end(slice_take(text, text.length - rest.length),
                                               credential->placeholder);
@@ -73,7 +73,7 @@ static void search_field(const struct lookout *lookout, size_t index)
 {
     const struct field *field = &lookout->message->fields[index];
     if (!slot_is_credential_header(field->name) &&
-        !index_get(&lookout->snapshot->header_slots, NULL, field->name))
+        !snapshot_has_header_slot(lookout->snapshot, field->name))
         return;
     /* As written first: a secret may be credentials that are encoded already. */
     if (search_text(lookout, field->value, (struct swap){.site = SWAP_FIELD, .field = index}))
@@ -88,7 +88,7 @@ static void search_place(void *context, const struct place *place)
 {
     const struct lookout *lookout = context;
     struct slice rest = place->content;
-    const struct credential *credential = tables_next_placeholder(lookout->snapshot, &rest);
+    const struct credential *credential = snapshot_next_placeholder(lookout->snapshot, &rest);
     struct slice found = slice_take(place->content, place->content.length - rest.length);
     if (!credential || placeholder_length_at_end(found, credential->placeholder) != found.length)
         return;
@@ -125,7 +125,7 @@ static void search_target(const struct lookout *lookout)
     const struct credential *seen[TARGET_CANDIDATES_MAX];
     size_t count = 0;
     while (count < COUNT_OF(seen) &&
-           (seen[count] = tables_next_placeholder(lookout->snapshot, &rest))) {
+           (seen[count] = snapshot_next_placeholder(lookout->snapshot, &rest))) {
         size_t first = 0;
         while (seen[first] != seen[count])
             first++;
@@ -140,6 +140,6 @@ void sightings_add_from_head(struct sightings *sightings, const struct snapshot 
     const struct lookout lookout = {sightings, snapshot, message, NULL};
     for (size_t i = 0; i < message->field_count; i++)
         search_field(&lookout, i);
-    if (snapshot->has_target_slots)
+    if (snapshot_has(snapshot, FEATURE_TARGET_SLOT))
         search_target(&lookout);
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "proxy/policy/snapshot/tables.h"
+#include "proxy/policy/snapshot/snapshot.h"
 #include "tokenizer/swap/swap.h"
 
 struct sighting {

@@ -4,7 +4,7 @@
 
 #include "proxy/policy/eval/explain.h"
 #include "proxy/policy/eval/override.h"
-#include "proxy/policy/model/record_codec.h"
+#include "proxy/policy/model/record.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/glob.h"
 #include "tokenizer/crypto/wrap.h"
@@ -140,25 +140,8 @@ void realms_list_unaware(const struct snapshot *snapshot, const struct agent *ag
                          const struct destination *registry, const char *note,
                          struct text_list *names)
 {
-    tables_visit_entries(snapshot, agent, registry, add_if_unaware, &(struct search){note, names});
-}
-
-bool realms_store(struct store_txn *txn, const char *secret, const char *note, bool *is_new,
-                  struct error *error)
-{
-    SCOPED(secret_record_release) struct secret_record stored = {0};
-    if (!secret_record_get(txn, secret, &stored, error))
-        return false;
-    *is_new = !text_list_has(&stored.realms, note);
-    if (!*is_new)
-        return true;
-    /* None makes way, since a realm that is forgotten gives the agent real tokens. */
-    if (stored.realms.count >= REALMS_PER_SECRET_MAX)
-        return error_set(error, "%s has %d; 'coatcheck secret edit %s --forget-realms' clears them",
-                         secret, REALMS_PER_SECRET_MAX, secret);
-    if (!text_list_add(&stored.realms, note))
-        return error_set(error, "out of memory");
-    return record_write(&secret_record_type, txn, &stored.record, error);
+    snapshot_visit_entries(snapshot, agent, registry, add_if_unaware,
+                           &(struct search){note, names});
 }
 
 /* Tidying makes no new word, so a path is not refused for a doubled slash if it lacks this one. */
@@ -245,7 +228,7 @@ bool realms_decide(struct inquiry *inquiry, struct decision *decision)
 {
     for (size_t i = 0; !decision->capture_count && i < decision->secret_count; i++) {
         const struct credential *credential =
-            tables_grant(inquiry->snapshot, inquiry->agent, decision->secret_names[i]);
+            snapshot_grant(inquiry->snapshot, inquiry->agent, decision->secret_names[i]);
         if (!credential || credential->key.kind != &static_kind)
             continue;
         struct slice realm = {0};
@@ -333,9 +316,9 @@ static struct secret *open_token(const struct credential *credential, const stru
     const struct salt salt = salt_of(credential, agent);
     struct wrap_key key = {credential->key.parts[0], slice_of(salt.text)};
     struct secret *token = wrap_open(key, text, realm);
-    if (token || !credential->old.count)
+    if (token || !credential->record->old.count)
         return token;
-    key.value = credential->old.items->parts[0];
+    key.value = credential->record->old.items[0];
     return wrap_open(key, text, realm);
 }
 
@@ -363,7 +346,7 @@ void realms_unwrap(const struct snapshot *snapshot, const struct agent *agent,
         struct slice text = slice_drop(rest, swap->length);
         if (!slice_starts_with(text, SLICE(WRAP_MARK)))
             continue;
-        const struct credential *credential = tables_next_placeholder(snapshot, &rest);
+        const struct credential *credential = snapshot_next_placeholder(snapshot, &rest);
         if (!credential)
             continue;
         const char *name = credential->record->record.name;

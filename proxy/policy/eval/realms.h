@@ -31,8 +31,6 @@ MUST_CHECK bool realms_read_challenge(const struct policy_request *request, stru
 void realms_list_unaware(const struct snapshot *snapshot, const struct agent *agent,
                          const struct destination *registry, const char *note,
                          struct text_list *names);
-MUST_CHECK bool realms_store(struct store_txn *txn, const char *secret, const char *note,
-                             bool *is_new, struct error *error);
 
 /* Sets the `realm` of a decision that allows the request so far. False if that refuses it. */
 MUST_CHECK bool realms_decide(struct inquiry *inquiry, struct decision *decision);

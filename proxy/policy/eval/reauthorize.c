@@ -16,7 +16,7 @@ static enum reason check_agent(const struct entitlement *entitlement, const stru
 {
     const struct agent_record *before = entitlement->agent->record;
     if (!agent || !is_same(&agent->record->record, &before->record) ||
-        !secret_equal(agent->key, entitlement->agent->key) ||
+        !secret_equal(agent->record->key, entitlement->agent->record->key) ||
         (before->keyless && !agent->record->keyless))
         return REASON_UNAUTHENTICATED;
     if (!agent_may_come_from(agent, entitlement->source))
@@ -40,7 +40,7 @@ static bool is_within_limits(const struct inquiry *inquiry, const struct kind_ke
 static enum reason check_secret(struct inquiry *inquiry, const struct secret_record *before)
 {
     const struct credential *credential =
-        tables_grant(inquiry->snapshot, inquiry->agent, before->record.name);
+        snapshot_grant(inquiry->snapshot, inquiry->agent, before->record.name);
     if (!credential || !is_same(&credential->record->record, &before->record))
         return REASON_SECRET_NOT_GRANTED;
     enum reason lapse = match_ctx_lapse(inquiry, credential);

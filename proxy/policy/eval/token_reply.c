@@ -3,16 +3,13 @@
 #include <stdio.h>
 
 #include "proxy/policy/eval/explain.h"
-#include "proxy/policy/snapshot/tokens.h"
 #include "tokenizer/base/encode.h"
 
-static bool is_endpoint_of(const struct inquiry *inquiry, const struct tokens *tokens)
+static bool is_endpoint_of(const struct inquiry *inquiry, const struct credential *minter)
 {
-    const struct secret_record *secret = tokens->record;
-    return destination_equal(&tokens->stand_in, inquiry->request->destination) &&
-           slice_equal(tokens->stand_in_path.length ? tokens->stand_in_path : SLICE("/"),
-                       inquiry->path.sent) &&
-           tables_grant(inquiry->snapshot, inquiry->agent, secret->record.name);
+    return destination_equal(&minter->token_endpoint, inquiry->request->destination) &&
+           slice_equal(minter->token_path.length ? minter->token_path : SLICE("/"),
+                       inquiry->path.sent);
 }
 
 static bool holds(struct slice text, const char *placeholder)
@@ -41,10 +38,12 @@ bool stand_in_decide(const struct inquiry *inquiry, struct decision *decision)
     if (request->kind != REQUEST_HTTP || request->body == BODY_ABSENT ||
         !slice_equal(request->method, SLICE("POST")))
         return false;
-    for (size_t i = 0; i < inquiry->snapshot->token_count; i++) {
-        const struct tokens *tokens = &inquiry->snapshot->tokens[i];
-        const struct secret_record *secret = tokens->record;
-        if (!is_endpoint_of(inquiry, tokens) ||
+    const struct index_entry *after = NULL;
+    for (const struct credential *minter;
+         (minter = snapshot_next_minter(inquiry->snapshot, inquiry->agent,
+                                        &request->destination->host, &after));) {
+        const struct secret_record *secret = minter->record;
+        if (!is_endpoint_of(inquiry, minter) ||
             (request->body == BODY_WHOLE && !presents(&request->message, secret->placeholder)))
             continue;
         if (request->body == BODY_OVERSIZE)

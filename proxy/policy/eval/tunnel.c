@@ -27,9 +27,9 @@ bool decide_tunnel(const struct snapshot *snapshot, const struct agent *agent,
     struct survey survey = {0};
     struct destination named = *destination;
     named.scheme = SCHEME_HTTP;
-    tables_visit_entries(snapshot, agent, &named, examine, &survey);
+    snapshot_visit_entries(snapshot, agent, &named, examine, &survey);
     named.scheme = SCHEME_HTTPS;
-    tables_visit_entries(snapshot, agent, &named, examine, &survey);
+    snapshot_visit_entries(snapshot, agent, &named, examine, &survey);
     if (!survey.tunnel || survey.needs_reading || captures_cover(snapshot, agent, destination))
         return false;
 

@@ -14,8 +14,8 @@ struct search {
 static void visit_entries(const struct inquiry *inquiry, entry_visitor *visit,
                           struct search *search)
 {
-    tables_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination, visit,
-                         search);
+    snapshot_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination, visit,
+                           search);
 }
 
 static void take_pass(void *context, const struct entry *entry)

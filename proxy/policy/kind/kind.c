@@ -138,13 +138,6 @@ bool kind_key_read(struct kind_key *key, const struct secret_record *secret,
     return key->parts[0] || error_set(error, "out of memory");
 }
 
-bool kind_key_open(struct kind_key *key, const struct secret_record *secret, size_t age,
-                   const struct master_key *master, struct error *error)
-{
-    SCOPED(secret_free) struct secret *value = secret_record_open(secret, age, master, error);
-    return value && kind_key_read(key, secret, value, error);
-}
-
 struct secret *kind_accept(const struct secret_record *secret, const struct secret *given,
                            int64_t now_ms, struct error *error)
 {
@@ -170,11 +163,11 @@ struct secret *kind_accept(const struct secret_record *secret, const struct secr
     return value;
 }
 
-int64_t kind_value_expiry_ms(const struct secret_record *secret, const struct master_key *master)
+int64_t kind_value_expiry_ms(const struct secret_record *secret)
 {
     SCOPED(kind_key_release) struct kind_key key = {0};
     struct error ignored;
-    bool is_read = kind_of(secret)->read && kind_key_open(&key, secret, 0, master, &ignored);
+    bool is_read = kind_of(secret)->read && kind_key_read(&key, secret, secret->value, &ignored);
     return is_read ? key.expires_ms : 0;
 }
 
@@ -187,29 +180,6 @@ void kind_key_release(struct kind_key *key)
 const struct secret *kind_key_private(const struct kind_key *key, size_t index)
 {
     return key->kind && key->kind->private_parts >> index & 1 ? key->parts[index] : NULL;
-}
-
-bool old_keys_open(struct old_keys *keys, const struct secret_record *secret,
-                   const struct master_key *master, struct error *error)
-{
-    size_t count = secret_record_count_old(secret);
-    *keys = (struct old_keys){count ? calloc(count, sizeof *keys->items) : NULL, 0};
-    if (count && !keys->items)
-        return error_set(error, "out of memory");
-    keys->count = count;
-    for (size_t i = 0; i < count; i++) {
-        if (!kind_key_open(&keys->items[i], secret, i + 1, master, error))
-            return false;
-    }
-    return true;
-}
-
-void old_keys_release(struct old_keys *keys)
-{
-    for (size_t i = 0; i < keys->count; i++)
-        kind_key_release(&keys->items[i]);
-    free(keys->items);
-    *keys = (struct old_keys){0};
 }
 
 struct member {

@@ -120,27 +120,14 @@ MUST_CHECK struct secret *kind_accept(const struct secret_record *secret,
                                       const struct secret *given, int64_t now_ms,
                                       struct error *error);
 /* When the stored value says that it expires; 0 if it does not say, or cannot be read. */
-int64_t kind_value_expiry_ms(const struct secret_record *secret, const struct master_key *master);
+int64_t kind_value_expiry_ms(const struct secret_record *secret);
 
 /* Release the key either way. */
 MUST_CHECK bool kind_key_read(struct kind_key *key, const struct secret_record *secret,
                               const struct secret *value, struct error *error);
-/* Of the stored value, or of an old one: see secret_record_open. */
-MUST_CHECK bool kind_key_open(struct kind_key *key, const struct secret_record *secret, size_t age,
-                              const struct master_key *master, struct error *error);
 void kind_key_release(struct kind_key *key);
 /* The part with this index if there is one and it is private, else NULL. */
 const struct secret *kind_key_private(const struct kind_key *key, size_t index);
-
-/* The keys of a secret's old values, the latest first. Release them even if opening failed. */
-struct old_keys {
-    struct kind_key *items;
-    size_t count;
-};
-
-MUST_CHECK bool old_keys_open(struct old_keys *keys, const struct secret_record *secret,
-                              const struct master_key *master, struct error *error);
-void old_keys_release(struct old_keys *keys);
 
 /* For `accept`. The error says what the text is, if it is not a JSON object. */
 MUST_CHECK bool kind_check_object(struct slice text, struct error *error);

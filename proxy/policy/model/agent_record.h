@@ -2,8 +2,6 @@
 #pragma once
 
 #include "proxy/policy/model/record.h"
-#include "proxy/policy/model/secret_record.h"
-#include "tokenizer/crypto/encrypt.h"
 
 /* With an agent's name, it names that agent's key in findings. No secret's name has a colon. */
 #define AGENT_KEY_PREFIX "agent:"
@@ -22,10 +20,10 @@ struct agent_record {
     bool watch;        /* it may reach public hosts that no rule allows */
     bool ask_unlisted; /* a person is asked about those instead, even with `watch` */
     bool paused;
-    char *rate; /* see rate.h; NULL: no limit */
-    char *sealed_key;
+    char *rate;                   /* see rate.h; NULL: no limit */
+    struct secret *key;           /* it needs no escaping in a URL */
     struct text_list returned_by; /* see returns.h; for the secrets of its overlay */
-    struct text_list passes;      /* see pass.h; they count only while `ask_unlisted` is set */
+    struct text_list passes;      /* see exemption.h; they count only while `ask_unlisted` is set */
 };
 
 /* What becomes of a request that no rule covers, from the narrowest to the widest. */
@@ -38,37 +36,20 @@ enum unlisted {
 enum unlisted agent_record_unlisted(const struct agent_record *agent);
 
 /* A new agent, with a new key. */
-MUST_CHECK bool agent_record_init(struct agent_record *agent, const char *name,
-                                  const struct master_key *key, int64_t now_ms,
+MUST_CHECK bool agent_record_init(struct agent_record *agent, const char *name, int64_t now_ms,
                                   struct error *error);
 void agent_record_release(struct agent_record *agent);
 
 /* Gives it a new key. */
-MUST_CHECK bool agent_record_rotate(struct agent_record *agent, const struct master_key *key,
-                                    struct error *error);
-/* The agent's key, which needs no escaping in a URL. The caller frees it. */
-MUST_CHECK struct secret *agent_record_open(const struct agent_record *agent,
-                                            const struct master_key *key, struct error *error);
+MUST_CHECK bool agent_record_rotate(struct agent_record *agent, struct error *error);
 
-MUST_CHECK bool agent_record_get(struct store_txn *txn, const char *name,
-                                 struct agent_record *agent, struct error *error);
-/* Adds or updates. A new agent under a name that is taken is an error. */
-MUST_CHECK bool agent_record_put(struct store_txn *txn, const struct agent_record *agent,
-                                 struct error *error);
-/* Also deletes the rules, captures and captured secrets that are for this agent alone. */
-MUST_CHECK bool agent_record_delete(struct store_txn *txn, const char *name, struct error *error);
+/* All that can be known without the store. */
+MUST_CHECK bool agent_record_check(const struct agent_record *agent, struct error *error);
 
-/* In order of name. */
+extern const struct record_type agent_record_type;
+
 struct agent_records {
-    struct agent_record *items;
-    size_t count;
+    RECORD_ARRAY_OF(struct agent_record);
 };
 
-MUST_CHECK bool agent_records_load(struct store_txn *txn, struct agent_records *agents,
-                                   struct error *error);
 void agent_records_release(struct agent_records *agents);
-
-/* Whether the agent can hold its secrets together. `edited`, unless NULL, stands for its namesake.
- */
-MUST_CHECK bool agent_record_check_grants(struct store_txn *txn, const struct agent_record *agent,
-                                          const struct secret_record *edited, struct error *error);

@@ -1,7 +1,5 @@
 #include "proxy/policy/model/capture_record.h"
 
-#include "proxy/policy/model/record_codec.h"
-#include "proxy/policy/model/secret_record.h"
 #include "tokenizer/scan/issued.h"
 #include "tokenizer/swap/slot.h"
 
@@ -19,7 +17,7 @@ static const struct record_field fields[] = {
 };
 
 const struct record_type capture_record_type = {
-    "capture", STORE_CAPTURES, sizeof(struct capture_record), fields, COUNT_OF(fields)};
+    RECORD_CAPTURE, "capture", sizeof(struct capture_record), fields, COUNT_OF(fields)};
 
 bool capture_record_init(struct capture_record *capture, const char *pattern, int64_t now_ms,
                          struct error *error)
@@ -92,74 +90,12 @@ bool capture_record_same(const struct capture_record *a, const struct capture_re
            a->lifetime_ms == b->lifetime_ms;
 }
 
-bool capture_record_put(struct store_txn *txn, const struct capture_record *capture,
-                        struct error *error)
-{
-    return capture_record_check(capture, error) &&
-           (!capture->agent || record_require(&agent_record_type, txn, capture->agent, error)) &&
-           record_check_owner(&capture_record_type, txn, &capture->record, error) &&
-           record_write(&capture_record_type, txn, &capture->record, error);
-}
-
-/* Those that one capture made, or that one agent holds. The other is NULL. */
-static bool delete_captured(struct store_txn *txn, const char *id, const char *agent,
-                            struct error *error)
-{
-    SCOPED(secret_records_release) struct secret_records secrets = {0};
-    if (!secret_records_load_captured(txn, &secrets, error))
-        return false;
-    for (size_t i = 0; i < secrets.count; i++) {
-        const struct provenance *from = &secrets.items[i].captured;
-        if (slice_equal(slice_of(id ? from->capture : from->agent), slice_of(id ? id : agent)) &&
-            !record_delete(&secret_record_type, txn, secrets.items[i].record.name, error))
-            return false;
-    }
-    return true;
-}
-
-bool capture_record_delete(struct store_txn *txn, const char *id, struct error *error)
-{
-    return record_delete(&capture_record_type, txn, id, error) &&
-           delete_captured(txn, id, NULL, error);
-}
-
-bool capture_records_forget_agent(struct store_txn *txn, const char *agent, struct error *error)
-{
-    SCOPED(capture_records_release) struct capture_records captures = {0};
-    if (!capture_records_load(txn, &captures, error))
-        return false;
-    for (size_t i = 0; i < captures.count; i++) {
-        const struct capture_record *capture = &captures.items[i];
-        if (slice_equal(slice_of(capture->agent), slice_of(agent)) &&
-            !record_delete(&capture_record_type, txn, capture->record.name, error))
-            return false;
-    }
-    return !captures.count || delete_captured(txn, NULL, agent, error);
-}
-
 void capture_record_release(struct capture_record *capture)
 {
     record_release(&capture_record_type, &capture->record);
 }
 
-bool capture_record_get(struct store_txn *txn, const char *id, struct capture_record *capture,
-                        struct error *error)
-{
-    return record_get(&capture_record_type, txn, id, &capture->record, error);
-}
-
-bool capture_records_load(struct store_txn *txn, struct capture_records *captures,
-                          struct error *error)
-{
-    struct record_array array;
-    bool loaded = record_load_all(&capture_record_type, txn, &array, error);
-    *captures = (struct capture_records){array.items, array.count};
-    return loaded;
-}
-
 void capture_records_release(struct capture_records *captures)
 {
-    record_release_all(&capture_record_type,
-                       (struct record_array){captures->items, captures->count});
-    *captures = (struct capture_records){0};
+    record_release_all(&capture_record_type, &captures->all);
 }

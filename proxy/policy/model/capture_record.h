@@ -35,22 +35,10 @@ MUST_CHECK bool capture_record_check(const struct capture_record *capture, struc
 bool capture_record_rivals(const struct capture_record *a, const struct capture_record *b);
 bool capture_record_same(const struct capture_record *a, const struct capture_record *b);
 
-MUST_CHECK bool capture_record_get(struct store_txn *txn, const char *id,
-                                   struct capture_record *capture, struct error *error);
-MUST_CHECK bool capture_record_put(struct store_txn *txn, const struct capture_record *capture,
-                                   struct error *error);
-/* Also deletes the secrets that it made. */
-MUST_CHECK bool capture_record_delete(struct store_txn *txn, const char *id, struct error *error);
-/* Deletes the captures that are for this agent alone, and all that was captured for it. */
-MUST_CHECK bool capture_records_forget_agent(struct store_txn *txn, const char *agent,
-                                             struct error *error);
+extern const struct record_type capture_record_type;
 
-/* In order of id. */
 struct capture_records {
-    struct capture_record *items;
-    size_t count;
+    RECORD_ARRAY_OF(struct capture_record);
 };
 
-MUST_CHECK bool capture_records_load(struct store_txn *txn, struct capture_records *captures,
-                                     struct error *error);
 void capture_records_release(struct capture_records *captures);

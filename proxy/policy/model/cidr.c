@@ -1,7 +1,6 @@
 #include "proxy/policy/model/cidr.h"
 
 enum {
-    IP_BITS = 128,
     IPV4_BITS = 32,
     QUOTED_MAX = 64
 };
@@ -17,7 +16,7 @@ bool cidr_parse(struct slice text, struct cidr *cidr, struct error *error)
 {
     struct slice length = text;
     struct slice address = slice_cut(&length, '/');
-    uint64_t width = slice_contains(address, SLICE(":")) ? IP_BITS : IPV4_BITS;
+    uint64_t width = slice_contains(address, SLICE(":")) ? CIDR_BITS : IPV4_BITS;
     uint64_t bits = width;
     struct ip ip;
     if (!ip_parse(address, &ip) ||
@@ -25,7 +24,7 @@ bool cidr_parse(struct slice text, struct cidr *cidr, struct error *error)
         return error_set(error, "bad range '%.*s': give an address, or a range like 192.0.2.0/24",
                          SLICE_ARGS(slice_take(text, QUOTED_MAX)));
 
-    cidr->bits = (unsigned)(bits + IP_BITS - width);
+    cidr->bits = (unsigned)(bits + CIDR_BITS - width);
     cidr->first = keep_prefix(ip, cidr->bits);
     if (ip_equal(&ip, &cidr->first))
         return true;
@@ -44,4 +43,9 @@ bool cidr_contains(const struct cidr *cidr, const struct ip *ip)
 bool cidr_overlaps(const struct cidr *a, const struct cidr *b)
 {
     return cidr_contains(a, &b->first) || cidr_contains(b, &a->first);
+}
+
+struct cidr cidr_widen(const struct ip *ip, unsigned bits)
+{
+    return (struct cidr){keep_prefix(*ip, bits), bits};
 }

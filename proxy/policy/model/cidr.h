@@ -4,6 +4,11 @@
 #include "proxy/base/address.h"
 #include "tokenizer/base/error.h"
 
+enum {
+    CIDR_BITS = 128
+};
+
+/* It has no padding, so its bytes can serve as a key. */
 struct cidr {
     struct ip first;
     unsigned bits; /* of the 128, so an IPv4 /24 has 120 */
@@ -13,3 +18,5 @@ struct cidr {
 MUST_CHECK bool cidr_parse(struct slice text, struct cidr *cidr, struct error *error);
 bool cidr_contains(const struct cidr *cidr, const struct ip *ip);
 bool cidr_overlaps(const struct cidr *a, const struct cidr *b);
+/* The range of that many bits which holds the address. */
+struct cidr cidr_widen(const struct ip *ip, unsigned bits);

@@ -1,17 +1,10 @@
 #include "proxy/policy/model/minted.h"
 
-#include <stdlib.h>
-
-#include "proxy/policy/kind/kind.h"
-#include "proxy/policy/model/record_codec.h"
-
-#define ROLE "token of"
-
 enum {
     /* Before the expiry. Each is cut to a share of a short lifetime. */
     RENEWAL_MARGIN_MS = 5 * 60 * 1000,
     TRAVEL_MARGIN_MS = 10 * 1000,
-    /* An agent can bring about a 401 at will, and each renewal reloads the policy for all. */
+    /* An agent can bring about a 401 at will, and each renewal writes to the store. */
     DOUBTS_PER_LIFETIME = 8,
     DOUBT_PAUSE_MIN_MS = 5 * 1000,
     REST_MIN_MS = 2 * 1000,
@@ -63,52 +56,16 @@ bool minted_may_doubt(const struct minted *minted, int64_t now_ms)
            now_ms >= minted->doubted_ms + pause_ms;
 }
 
-void minted_void(struct secret_record *secret)
+void minted_void(struct minted *minted)
 {
-    struct minted *minted = &secret->minted;
-    if (!kind_of(secret)->minter)
-        return;
     minted->revision++;
     minted->expires_ms = minted->doubted_ms = minted->failed_ms = minted->retry_ms = 0;
 }
 
-struct secret *minted_open(const struct secret_record *secret, const struct master_key *key,
-                           const char *sealed, struct error *error)
+const struct secret *minted_refresh_token(const struct minted *minted, const struct secret *root)
 {
-    return record_open(&secret->record, ROLE, key, sealed, error);
-}
-
-struct secret *minted_refresh_token(const struct secret_record *secret,
-                                    const struct master_key *key, const struct secret *root,
-                                    struct error *error)
-{
-    const struct minted *minted = &secret->minted;
-    const struct text_list *given = &minted->refresh_tokens;
-    if (given->count) {
-        SCOPED(secret_free)
-        struct secret *stored_root = minted_open(secret, key, minted->refresh_root, error);
-        if (!stored_root)
-            return NULL;
-        if (secret_equal(stored_root, root))
-            return minted_open(secret, key, given->items[given->count - 1], error);
-    }
-    struct secret *copy = secret_retain(root);
-    if (!copy)
-        error_set(error, "out of memory");
-    return copy;
-}
-
-static bool keep(const struct record *record, const struct master_key *key,
-                 const struct secret *value, struct text_list *list, size_t limit,
-                 struct error *error)
-{
-    char *sealed = NULL;
-    bool kept = record_seal(record, ROLE, key, value, &sealed, error) &&
-                (text_list_append(list, sealed) || error_set(error, "out of memory"));
-    free(sealed);
-    while (list->count > limit)
-        text_list_remove(list, list->items[0]);
-    return kept;
+    bool descends = minted->refresh_tokens.count && secret_equal(minted->refresh_root, root);
+    return descends ? minted->refresh_tokens.items[0] : root;
 }
 
 static void note_result(struct minted *minted, const struct minted_outcome *outcome, int64_t now_ms)
@@ -126,23 +83,21 @@ static void note_result(struct minted *minted, const struct minted_outcome *outc
     minted->retry_ms = now_ms + least(REST_MAX_MS, most(doubled_ms, outcome->retry_after_ms));
 }
 
-bool minted_take_outcome(struct secret_record *secret, const struct master_key *key,
-                         const struct minted_outcome *outcome, int64_t now_ms, struct error *error)
+bool minted_take_outcome(struct minted *minted, const struct minted_outcome *outcome,
+                         int64_t now_ms, struct error *error)
 {
-    const struct record *record = &secret->record;
-    struct minted *minted = &secret->minted;
     /* If the operator has changed the secret meanwhile, the token is only guarded. */
     if (minted->revision++ == outcome->revision)
         note_result(minted, outcome, now_ms);
     else
         minted->expires_ms = 0;
 
-    if (outcome->refresh_token &&
-        (!keep(record, key, outcome->refresh_token, &minted->refresh_tokens,
-               MINTED_REFRESH_TOKENS_KEPT, error) ||
-         !record_seal(record, ROLE, key, outcome->refresh_root, &minted->refresh_root, error)))
-        return false;
-    return record_set_text(&minted->problem, outcome->token ? NULL : outcome->problem, error) &&
-           (!outcome->token ||
-            keep(record, key, outcome->token, &minted->tokens, MINTED_TOKENS_KEPT, error));
+    if (outcome->token)
+        secret_list_push(&minted->tokens, outcome->token);
+    if (outcome->refresh_token) {
+        secret_list_push(&minted->refresh_tokens, outcome->refresh_token);
+        secret_free(&minted->refresh_root);
+        minted->refresh_root = secret_retain(outcome->refresh_root);
+    }
+    return record_set_text(&minted->problem, outcome->token ? NULL : outcome->problem, error);
 }

@@ -4,24 +4,16 @@
  */
 #pragma once
 
-#include "tokenizer/base/error.h"
-#include "tokenizer/base/text_list.h"
-#include "tokenizer/crypto/encrypt.h"
-
-enum {
-    /* More than can be issued in one token's lifetime, so that each is guarded while it works. */
-    MINTED_TOKENS_KEPT = 12,
-    MINTED_REFRESH_TOKENS_KEPT = 12,
-};
+#include "proxy/policy/model/record.h"
 
 struct minted {
-    int64_t revision;              /* rises with every change of this struct */
-    struct text_list tokens;       /* sealed; the latest last */
+    int64_t revision; /* rises with every change of this struct */
+    struct secret_list tokens;
     int64_t issued_ms, expires_ms; /* of the latest; it is void if that is 0 */
     int64_t doubted_ms;            /* when a 401 last led to a renewal */
 
-    struct text_list refresh_tokens; /* sealed; those that the endpoint gave, the latest last */
-    char *refresh_root;              /* sealed; the operator's, from which they descend */
+    struct secret_list refresh_tokens; /* those that the endpoint gave */
+    struct secret *refresh_root;       /* the operator's, from which they descend */
 
     int64_t failed_ms, retry_ms; /* of the last renewal, if it failed */
     char *problem;               /* for the operator */
@@ -35,19 +27,11 @@ bool minted_is_due(const struct minted *minted, int64_t now_ms);
 /* Whether a 401 may lead to a renewal. An agent can provoke one at will. */
 bool minted_may_doubt(const struct minted *minted, int64_t now_ms);
 
-struct secret_record;
+/* After a change of the value or the settings: the next request renews. */
+void minted_void(struct minted *minted);
 
-/* After a change of the value or the settings: the next request renews. Harmless for any kind. */
-void minted_void(struct secret_record *secret);
-
-/* The caller frees these. */
-MUST_CHECK struct secret *minted_open(const struct secret_record *secret,
-                                      const struct master_key *key, const char *sealed,
-                                      struct error *error);
-/* The latest refresh token that descends from `root`, or a copy of that. */
-MUST_CHECK struct secret *minted_refresh_token(const struct secret_record *secret,
-                                               const struct master_key *key,
-                                               const struct secret *root, struct error *error);
+/* The latest refresh token that descends from `root`, or else that. */
+const struct secret *minted_refresh_token(const struct minted *minted, const struct secret *root);
 
 /* How a renewal ended. All of it is borrowed. */
 struct minted_outcome {
@@ -60,6 +44,5 @@ struct minted_outcome {
     int64_t retry_after_ms; /* as the endpoint asked, or 0 */
 };
 
-MUST_CHECK bool minted_take_outcome(struct secret_record *secret, const struct master_key *key,
-                                    const struct minted_outcome *outcome, int64_t now_ms,
-                                    struct error *error);
+MUST_CHECK bool minted_take_outcome(struct minted *minted, const struct minted_outcome *outcome,
+                                    int64_t now_ms, struct error *error);

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "proxy/policy/model/methods.h"
-#include "proxy/policy/model/record_codec.h"
 #include "proxy/policy/model/requirement.h"
 
 #define AT(member) offsetof(struct rule_record, member)
@@ -29,7 +28,7 @@ static const struct record_field fields[] = {
     {"passes", FIELD_LIST, AT(passes), NULL},
 };
 
-const struct record_type rule_record_type = {"rule", STORE_RULES, sizeof(struct rule_record),
+const struct record_type rule_record_type = {RECORD_RULE, "rule", sizeof(struct rule_record),
                                              fields, COUNT_OF(fields)};
 
 const char *rule_action_name(enum rule_action action)
@@ -119,24 +118,16 @@ bool rule_record_same(const struct rule_record *a, const struct rule_record *b)
            pattern_equal(&first, &second);
 }
 
-bool rule_record_put(struct store_txn *txn, const struct rule_record *rule, struct error *error)
+bool rule_record_check(const struct rule_record *rule, struct error *error)
 {
     if (rule->action != RULE_ALLOW && (rule->allow_private || rule->mask_leaks))
         return error_set(error, "--private and --on-leak belong to allow, not to %s",
                          actions[rule->action]);
     struct pattern pattern;
-    return rule_record_pattern(rule, &pattern, error) && methods_check(&rule->methods, error) &&
-           (!rule->agent || record_require(&agent_record_type, txn, rule->agent, error)) &&
-           record_check_owner(&rule_record_type, txn, &rule->record, error) &&
-           record_write(&rule_record_type, txn, &rule->record, error);
+    return rule_record_pattern(rule, &pattern, error) && methods_check(&rule->methods, error);
 }
 
-bool rule_record_delete(struct store_txn *txn, const char *id, struct error *error)
-{
-    return record_delete(&rule_record_type, txn, id, error);
-}
-
-static int compare_ages(const void *left, const void *right)
+int rule_record_order(const void *left, const void *right)
 {
     const struct record *a = left;
     const struct record *b = right;
@@ -150,26 +141,9 @@ void rule_record_release(struct rule_record *rule)
     record_release(&rule_record_type, &rule->record);
 }
 
-bool rule_record_get(struct store_txn *txn, const char *id, struct rule_record *rule,
-                     struct error *error)
-{
-    return record_get(&rule_record_type, txn, id, &rule->record, error);
-}
-
-bool rule_records_load(struct store_txn *txn, struct rule_records *rules, struct error *error)
-{
-    struct record_array array;
-    bool loaded = record_load_all(&rule_record_type, txn, &array, error);
-    *rules = (struct rule_records){array.items, array.count};
-    if (loaded && rules->count)
-        qsort(rules->items, rules->count, sizeof *rules->items, compare_ages);
-    return loaded;
-}
-
 void rule_records_release(struct rule_records *rules)
 {
-    record_release_all(&rule_record_type, (struct record_array){rules->items, rules->count});
-    *rules = (struct rule_records){0};
+    record_release_all(&rule_record_type, &rules->all);
 }
 
 bool rule_record_closes_tunnel(const struct rule_record *deny, const struct rule_record *tunnel)

@@ -20,7 +20,7 @@ struct rule_record {
     bool allow_private;
     bool mask_leaks;
     bool tunnel;
-    struct text_list passes; /* see pass.h */
+    struct text_list passes; /* see exemption.h */
 };
 
 const char *rule_action_name(enum rule_action action);
@@ -45,20 +45,17 @@ size_t rule_record_implied(const struct rule_record *rule, const struct pattern 
 /* Whether the two say the same thing, whatever their ids. */
 bool rule_record_same(const struct rule_record *a, const struct rule_record *b);
 
-MUST_CHECK bool rule_record_get(struct store_txn *txn, const char *id, struct rule_record *rule,
-                                struct error *error);
-MUST_CHECK bool rule_record_put(struct store_txn *txn, const struct rule_record *rule,
-                                struct error *error);
-MUST_CHECK bool rule_record_delete(struct store_txn *txn, const char *id, struct error *error);
+/* All that can be known without the store. */
+MUST_CHECK bool rule_record_check(const struct rule_record *rule, struct error *error);
+/* For qsort: the oldest first. */
+int rule_record_order(const void *left, const void *right);
 
-/* Oldest first. */
+extern const struct record_type rule_record_type;
+
 struct rule_records {
-    struct rule_record *items;
-    size_t count;
+    RECORD_ARRAY_OF(struct rule_record);
 };
 
-MUST_CHECK bool rule_records_load(struct store_txn *txn, struct rule_records *rules,
-                                  struct error *error);
 void rule_records_release(struct rule_records *rules);
 
 /* Whether the first is a deny or an ask that touches the second's tunnel, for some agent. */

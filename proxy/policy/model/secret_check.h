@@ -3,8 +3,8 @@
 
 #include "proxy/policy/model/secret_record.h"
 
-MUST_CHECK bool secret_check_length(const struct secret *value, struct error *error);
-
-/* By itself, and against the other secrets and the agents in the store. */
-MUST_CHECK bool secret_check(struct store_txn *txn, const struct master_key *key,
-                             const struct secret_record *secret, struct error *error);
+/* By itself. */
+MUST_CHECK bool secret_check(const struct secret_record *secret, struct error *error);
+/* Beside another: neither's public text may give away or be taken for anything of the other's. */
+MUST_CHECK bool secret_check_pair(const struct secret_record *secret,
+                                  const struct secret_record *other, struct error *error);

@@ -1,17 +1,10 @@
 #include "proxy/policy/model/secret_record.h"
 
-#include <stdlib.h>
-
 #include "proxy/policy/kind/kind.h"
-#include "proxy/policy/model/agent_record.h"
-#include "proxy/policy/model/record_codec.h"
-#include "proxy/policy/model/secret_check.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/swap/placeholder.h"
 
 #define AT(member) offsetof(struct secret_record, member)
-#define ROLE_VALUE "secret"
-#define ROLE_PREVIOUS "previous value of"
 
 static const struct record_field fields[] = {
     {"kind", FIELD_OPTIONAL_TEXT, AT(kind), NULL},
@@ -48,24 +41,23 @@ static const struct record_field fields[] = {
     {"endpoint_slots", FIELD_LIST, AT(captured.endpoint_slots), NULL},
     {"issued", FIELD_TIME, AT(captured.issued_ms), NULL},
     {"token_revision", FIELD_TIME, AT(minted.revision), NULL},
-    {"tokens", FIELD_LIST, AT(minted.tokens), NULL},
+    {"tokens", FIELD_SECRETS, AT(minted.tokens), NULL},
     {"token_issued", FIELD_TIME, AT(minted.issued_ms), NULL},
     {"token_expires", FIELD_TIME, AT(minted.expires_ms), NULL},
     {"token_doubted", FIELD_TIME, AT(minted.doubted_ms), NULL},
-    {"refresh_tokens", FIELD_LIST, AT(minted.refresh_tokens), NULL},
-    {"refresh_root", FIELD_OPTIONAL_TEXT, AT(minted.refresh_root), NULL},
+    {"refresh_tokens", FIELD_SECRETS, AT(minted.refresh_tokens), NULL},
+    {"refresh_root", FIELD_SECRET, AT(minted.refresh_root), NULL},
     {"renewal_failed", FIELD_TIME, AT(minted.failed_ms), NULL},
     {"renewal_retry", FIELD_TIME, AT(minted.retry_ms), NULL},
     {"renewal_problem", FIELD_OPTIONAL_TEXT, AT(minted.problem), NULL},
     {"returned_by", FIELD_LIST, AT(returned_by), NULL},
     {"realms", FIELD_LIST, AT(realms), NULL},
-    {"value", FIELD_TEXT, AT(sealed_value), NULL},
-    {"previous", FIELD_OPTIONAL_TEXT, AT(sealed_previous), NULL},
-    {"earlier", FIELD_LIST, AT(sealed_earlier), NULL},
+    {"value", FIELD_SECRET, AT(value), NULL},
+    {"old", FIELD_SECRETS, AT(old), NULL},
 };
 
 const struct record_type secret_record_type = {
-    "secret", STORE_SECRETS, sizeof(struct secret_record), fields, COUNT_OF(fields)};
+    RECORD_SECRET, "secret", sizeof(struct secret_record), fields, COUNT_OF(fields)};
 
 /* `my-key` gives `my_key`, and `1password` gives `_1password`. */
 static bool name_variable(struct secret_record *secret, struct error *error)
@@ -80,12 +72,11 @@ static bool name_variable(struct secret_record *secret, struct error *error)
     return record_set_text(&secret->env, variable, error);
 }
 
-static bool make_placeholder(struct secret_record *secret, const struct secret *value,
-                             struct error *error)
+static bool make_placeholder(struct secret_record *secret, struct error *error)
 {
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(PLACEHOLDER_LENGTH_MAX);
     SCOPED(kind_key_release) struct kind_key key = {0};
-    if (!kind_key_read(&key, secret, value, error))
+    if (!kind_key_read(&key, secret, secret->value, error))
         return false;
     if (key.kind->make_placeholder ? !key.kind->make_placeholder(&text)
                                    : !placeholder_make(key.parts[0], &text))
@@ -93,104 +84,76 @@ static bool make_placeholder(struct secret_record *secret, const struct secret *
     return record_set_text(&secret->placeholder, buffer_string(&text), error);
 }
 
-bool secret_record_init(struct secret_record *secret, const char *name,
-                        const struct master_key *key, const struct secret *value, int64_t now_ms,
-                        struct error *error)
+static struct secret *accept_value(const struct secret_record *secret, const struct secret *given,
+                                   int64_t now_ms, struct error *error)
 {
-    return secret_record_init_kind(secret, name, NULL, key, value, now_ms, error);
+    if (secret_length(given) >= SECRET_LENGTH_MIN && secret_length(given) <= SECRET_LENGTH_MAX)
+        return kind_accept(secret, given, now_ms, error);
+    error_set(error, "a secret's value must be %d bytes to %d KiB long", SECRET_LENGTH_MIN,
+              SECRET_LENGTH_MAX / 1024);
+    return NULL;
 }
 
-bool secret_record_init_kind(struct secret_record *secret, const char *name, const char *kind,
-                             const struct master_key *key, const struct secret *given,
-                             int64_t now_ms, struct error *error)
+bool secret_record_init(struct secret_record *secret, const char *name, const char *kind,
+                        const struct secret *given, int64_t now_ms, struct error *error)
 {
     *secret = (struct secret_record){0};
-    if (!record_check_name("secret", name, error) || !secret_check_length(given, error) ||
+    if (!record_check_name("secret", name, error) ||
         !record_init(&secret->record, name, now_ms, error) ||
         !record_set_text(&secret->kind, kind, error))
         return false;
-    SCOPED(secret_free) struct secret *value = kind_accept(secret, given, now_ms, error);
-    return value && name_variable(secret, error) && make_placeholder(secret, value, error) &&
-           record_seal(&secret->record, ROLE_VALUE, key, value, &secret->sealed_value, error);
+    secret->value = accept_value(secret, given, now_ms, error);
+    return secret->value && name_variable(secret, error) && make_placeholder(secret, error);
 }
 
-size_t secret_record_count_old(const struct secret_record *secret)
+bool secret_record_rotate(struct secret_record *secret, const struct secret *given, int64_t now_ms,
+                          struct error *error)
 {
-    return secret->sealed_previous ? 1 + secret->sealed_earlier.count : 0;
-}
-
-struct secret *secret_record_open(const struct secret_record *secret, size_t age,
-                                  const struct master_key *key, struct error *error)
-{
-    const struct text_list *earlier = &secret->sealed_earlier;
-    if (!age)
-        return record_open(&secret->record, ROLE_VALUE, key, secret->sealed_value, error);
-    const char *sealed =
-        age == 1 ? secret->sealed_previous : earlier->items[earlier->count + 1 - age];
-    return record_open(&secret->record, ROLE_PREVIOUS, key, sealed, error);
-}
-
-/* A value that comes back into use is no longer old, and so pushes no other off the list. */
-static bool make_room_for_previous(struct secret_record *secret, const struct master_key *key,
-                                   const struct secret *value, struct error *error)
-{
-    struct text_list *earlier = &secret->sealed_earlier;
-    if (secret->sealed_previous && !text_list_append(earlier, secret->sealed_previous))
-        return error_set(error, "out of memory");
-    for (size_t i = earlier->count; i--;) {
-        SCOPED(secret_free)
-        struct secret *old =
-            record_open(&secret->record, ROLE_PREVIOUS, key, earlier->items[i], error);
-        if (!old)
-            return false;
-        if (secret_equal(old, value))
-            text_list_remove(earlier, earlier->items[i]);
-    }
-    while (earlier->count >= OLD_VALUES_KEPT)
-        text_list_remove(earlier, earlier->items[0]);
+    SCOPED(secret_free) struct secret *value = accept_value(secret, given, now_ms, error);
+    if (!value || secret_equal(secret->value, value))
+        return value != NULL;
+    secret->rotated_ms = now_ms;
+    if (kind_of(secret)->minter)
+        minted_void(&secret->minted);
+    /* A value that comes back into use is no longer old, and so pushes no other off the list. */
+    secret_list_remove(&secret->old, value);
+    secret_list_push(&secret->old, secret->value);
+    secret_free(&secret->value);
+    secret->value = secret_retain(value);
     return true;
 }
 
-bool secret_record_rotate(struct secret_record *secret, const struct master_key *key,
-                          const struct secret *given, int64_t now_ms, struct error *error)
+bool secret_record_each_guarded(const struct secret_record *secret, guarded_visitor *visit,
+                                void *context, struct error *error)
 {
-    if (!secret_check_length(given, error))
-        return false;
-    SCOPED(secret_free) struct secret *value = kind_accept(secret, given, now_ms, error);
-    if (!value)
-        return false;
-    const struct record *record = &secret->record;
-    SCOPED(secret_free) struct secret *present = secret_record_open(secret, 0, key, error);
-    if (!present)
-        return false;
-    if (secret_equal(present, value))
-        return true;
-    secret->rotated_ms = now_ms;
-    minted_void(secret);
-    return make_room_for_previous(secret, key, value, error) &&
-           record_seal(record, ROLE_PREVIOUS, key, present, &secret->sealed_previous, error) &&
-           record_seal(record, ROLE_VALUE, key, value, &secret->sealed_value, error);
-}
-
-bool secret_record_put(struct store_txn *txn, const struct master_key *key,
-                       const struct secret_record *secret, struct error *error)
-{
-    return record_check_owner(&secret_record_type, txn, &secret->record, error) &&
-           secret_check(txn, key, secret, error) &&
-           record_write(&secret_record_type, txn, &secret->record, error);
-}
-
-bool secret_record_delete(struct store_txn *txn, const char *name, struct error *error)
-{
-    SCOPED(agent_records_release) struct agent_records agents = {0};
-    if (!record_delete(&secret_record_type, txn, name, error) ||
-        !agent_records_load(txn, &agents, error))
-        return false;
-    for (size_t i = 0; i < agents.count; i++) {
-        if (text_list_remove(&agents.items[i].secrets, name) &&
-            !record_write(&agent_record_type, txn, &agents.items[i].record, error))
+    const char *name = secret->record.name;
+    if (!secret->value)
+        return error_set(error, "the secret %s has no value", name);
+    for (size_t age = 0; age <= secret->old.count; age++) {
+        SCOPED(kind_key_release) struct kind_key key = {0};
+        if (!kind_key_read(&key, secret, age ? secret->old.items[age - 1] : secret->value, error))
             return false;
+        for (size_t i = 0; i < KIND_PARTS_MAX; i++) {
+            /* The placeholder stands for the first part of the present value. */
+            const struct matcher_entry entry = {
+                .name = name,
+                .value = kind_key_private(&key, i),
+                .placeholder = slice_of(age || i ? "" : secret->placeholder),
+                .source = secret->captured.agent ? VALUE_ISSUED : VALUE_REGISTERED,
+                .is_old = age > 0,
+            };
+            if (entry.value)
+                visit(context, &entry);
+        }
     }
+    const struct minted *minted = &secret->minted;
+    for (size_t i = 0; i < minted->tokens.count; i++)
+        visit(context,
+              &(struct matcher_entry){name, minted->tokens.items[i], .source = VALUE_ISSUED});
+    /* A refresh token replaces a part of the registered value, and so counts as registered. */
+    for (size_t i = 0; i < minted->refresh_tokens.count; i++)
+        visit(context,
+              &(struct matcher_entry){name, minted->refresh_tokens.items[i], .is_old = i > 0});
     return true;
 }
 
@@ -199,44 +162,7 @@ void secret_record_release(struct secret_record *secret)
     record_release(&secret_record_type, &secret->record);
 }
 
-bool secret_record_get(struct store_txn *txn, const char *name, struct secret_record *secret,
-                       struct error *error)
-{
-    return record_get(&secret_record_type, txn, name, &secret->record, error);
-}
-
-bool secret_records_get(struct store_txn *txn, const struct text_list *names,
-                        struct secret_records *secrets, struct error *error)
-{
-    *secrets = (struct secret_records){calloc(names->count + 1, sizeof *secrets->items), 0};
-    if (!secrets->items)
-        return error_set(error, "out of memory");
-    for (size_t i = 0; i < names->count; i++) {
-        if (!secret_record_get(txn, names->items[i], &secrets->items[secrets->count++], error))
-            return false;
-    }
-    return true;
-}
-
-bool secret_records_load(struct store_txn *txn, struct secret_records *secrets, struct error *error)
-{
-    struct record_array array;
-    bool loaded = record_load_all(&secret_record_type, txn, &array, error);
-    *secrets = (struct secret_records){array.items, array.count};
-    return loaded;
-}
-
-bool secret_records_load_captured(struct store_txn *txn, struct secret_records *secrets,
-                                  struct error *error)
-{
-    struct record_array array;
-    bool loaded = record_load_some(&secret_record_type, txn, SLICE(CAPTURED_PREFIX), &array, error);
-    *secrets = (struct secret_records){array.items, array.count};
-    return loaded;
-}
-
 void secret_records_release(struct secret_records *secrets)
 {
-    record_release_all(&secret_record_type, (struct record_array){secrets->items, secrets->count});
-    *secrets = (struct secret_records){0};
+    record_release_all(&secret_record_type, &secrets->all);
 }

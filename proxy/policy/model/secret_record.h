@@ -4,22 +4,17 @@
 #include "proxy/policy/model/login.h"
 #include "proxy/policy/model/minted.h"
 #include "proxy/policy/model/record.h"
-#include "tokenizer/crypto/encrypt.h"
+#include "tokenizer/scan/matcher.h"
 
 #define CAPTURED_PREFIX "captured."
 /* With a preset's name, it holds what that preset's runs capture. No agent's name has a colon. */
 #define LOGIN_HOLDER_PREFIX "preset:"
 
-enum {
-    /* A value that was replaced may well work still, so this many of them stay guarded. */
-    OLD_VALUES_KEPT = 12
-};
-
 /* Of a secret that a capture made; else all zero. The first of its hosts is the endpoint. */
 struct provenance {
     char *agent; /* the only one that holds it, or a preset */
     char *capture, *field;
-    char *session;                   /* see deposit.h */
+    char *session;                   /* see capture_store.c */
     struct text_list endpoint_slots; /* beside its slots, and toward the endpoint alone */
     int64_t issued_ms;               /* when its session last got a token */
 };
@@ -55,50 +50,35 @@ struct secret_record {
     struct login login;
     struct provenance captured;
     struct minted minted;
-    char *sealed_value;
-    char *sealed_previous;           /* NULL before the first rotation */
-    struct text_list sealed_earlier; /* the values before that one, the latest last */
+    struct secret *value;
+    struct secret_list old; /* the values that rotations have replaced */
 };
 
-/* A new secret, with a made placeholder and `env` after its name. Set `hosts`, then put it. */
-MUST_CHECK bool secret_record_init(struct secret_record *secret, const char *name,
-                                   const struct master_key *key, const struct secret *value,
-                                   int64_t now_ms, struct error *error);
-/* The same for any kind, which checks the value. */
-MUST_CHECK bool secret_record_init_kind(struct secret_record *secret, const char *name,
-                                        const char *kind, const struct master_key *key,
-                                        const struct secret *given, int64_t now_ms,
-                                        struct error *error);
+/*
+ * A new secret, with a made placeholder and `env` after its name. Its kind, for which NULL is the
+ * static one, checks the value. Set `hosts` before it is stored.
+ */
+MUST_CHECK bool secret_record_init(struct secret_record *secret, const char *name, const char *kind,
+                                   const struct secret *given, int64_t now_ms, struct error *error);
 void secret_record_release(struct secret_record *secret);
 
 /* The present value becomes an old one, unless it is the given one already. */
-MUST_CHECK bool secret_record_rotate(struct secret_record *secret, const struct master_key *key,
-                                     const struct secret *given, int64_t now_ms,
-                                     struct error *error);
-size_t secret_record_count_old(const struct secret_record *secret);
-/* The value of `age` rotations ago, where 0 is the present one. The caller frees it. */
-MUST_CHECK struct secret *secret_record_open(const struct secret_record *secret, size_t age,
-                                             const struct master_key *key, struct error *error);
+MUST_CHECK bool secret_record_rotate(struct secret_record *secret, const struct secret *given,
+                                     int64_t now_ms, struct error *error);
 
-MUST_CHECK bool secret_record_get(struct store_txn *txn, const char *name,
-                                  struct secret_record *secret, struct error *error);
-/* Adds or updates. A new secret under a name that is taken is an error. */
-MUST_CHECK bool secret_record_put(struct store_txn *txn, const struct master_key *key,
-                                  const struct secret_record *secret, struct error *error);
-/* Also withdraws it from every agent. */
-MUST_CHECK bool secret_record_delete(struct store_txn *txn, const char *name, struct error *error);
+/*
+ * Visits what the leak guard looks for: the private parts of the value and of the old ones, and the
+ * tokens that were minted. An entry borrows from the record, but its value lasts only for the call.
+ */
+typedef void guarded_visitor(void *context, const struct matcher_entry *entry);
+MUST_CHECK bool secret_record_each_guarded(const struct secret_record *secret,
+                                           guarded_visitor *visit, void *context,
+                                           struct error *error);
+
+extern const struct record_type secret_record_type;
 
 struct secret_records {
-    struct secret_record *items;
-    size_t count;
+    RECORD_ARRAY_OF(struct secret_record);
 };
 
-/* Those named, in that order. */
-MUST_CHECK bool secret_records_get(struct store_txn *txn, const struct text_list *names,
-                                   struct secret_records *secrets, struct error *error);
-/* All, in order of name. */
-MUST_CHECK bool secret_records_load(struct store_txn *txn, struct secret_records *secrets,
-                                    struct error *error);
-MUST_CHECK bool secret_records_load_captured(struct store_txn *txn, struct secret_records *secrets,
-                                             struct error *error);
 void secret_records_release(struct secret_records *secrets);

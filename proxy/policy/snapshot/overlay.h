@@ -9,6 +9,7 @@
 #include "proxy/policy/model/capture_record.h"
 #include "proxy/policy/model/minting_list.h"
 #include "proxy/policy/model/rule_record.h"
+#include "proxy/policy/model/secret_record.h"
 
 enum {
     OVERLAY_VENDORS_MAX = 64
@@ -48,13 +49,13 @@ struct overlay {
 
 void overlay_release(struct overlay *overlay);
 
-/* These two accept a NULL overlay. */
+/* These accept a NULL overlay. */
 /* Names the coding agent's preset that has a rule for this host and port, if one has. */
 bool overlay_find_preset(const struct overlay *overlay, const struct destination *destination,
                          char name[static RECORD_NAME_LENGTH_MAX + 1]);
 bool overlay_is_quiet(const struct overlay *overlay, const struct destination *destination,
                       struct slice target);
 
-/* For snapshot.c: adds copies of the overlay's records to those that were read from the store. */
-struct snapshot;
-MUST_CHECK bool overlay_apply(struct snapshot *snapshot, struct error *error);
+/* `allow --preset` stores the captures of a preset. In a run of it, the run's own take their place.
+ */
+bool overlay_has_capture(const struct overlay *overlay, const struct capture_record *stored);

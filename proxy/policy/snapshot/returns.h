@@ -26,13 +26,3 @@ typedef bool returns_visitor(void *context, const struct secret_record *secret, 
 /* Visits the notes on that destination until a visitor returns false, and then returns false. */
 MUST_CHECK bool returns_each(const struct snapshot *snapshot, const struct destination *destination,
                              returns_visitor *visit, void *context);
-
-/*
- * Adds a note. That of a secret which is in no store, as a key from the environment of `run`, goes
- * into the record of its agent. Sets `has_changed` if the note is new.
- */
-MUST_CHECK bool returns_store(struct store_txn *txn, const char *secret, const char *agent,
-                              const char *note, bool *has_changed, struct error *error);
-
-/* For snapshot.c. */
-MUST_CHECK bool returns_build(struct snapshot *snapshot, struct error *error);

@@ -1,252 +1,13 @@
-#include "proxy/policy/snapshot/snapshot.h"
+#include "proxy/policy/snapshot/internal.h"
 
-#include <stdio.h>
+#include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "proxy/base/text.h"
-#include "proxy/policy/eval/captures.h"
-#include "proxy/policy/model/methods.h"
-#include "proxy/policy/model/requirement.h"
-#include "proxy/policy/snapshot/guarded.h"
-#include "proxy/policy/snapshot/returns.h"
-#include "proxy/policy/snapshot/tables.h"
-#include "proxy/policy/snapshot/tokens.h"
 #include "tokenizer/swap/placeholder.h"
 
-/* Zeroed, and never NULL for a count of 0. */
-static void *allocate(size_t count, size_t size, struct error *error)
-{
-    void *memory = calloc(count ? count : 1, size);
-    if (!memory)
-        error_set(error, "out of memory");
-    return memory;
-}
-
-static bool read_records(struct snapshot *snapshot, struct store_txn *txn, struct error *error)
-{
-    snapshot->generation = store_generation(txn);
-    return secret_records_load(txn, &snapshot->secret_records, error) &&
-           agent_records_load(txn, &snapshot->agent_records, error) &&
-           rule_records_load(txn, &snapshot->rule_records, error) &&
-           capture_records_load(txn, &snapshot->capture_records, error);
-}
-
-static bool prepare_slots(struct credential *credential, struct error *error)
-{
-    const struct text_list *texts = &credential->record->slots;
-    const char *const *names = (const char *const *)texts->items;
-    size_t count = texts->count;
-    if (!count) {
-        names = kind_of(credential->record)->slots;
-        while (names && names[count])
-            count++;
-    }
-    if (!count) {
-        credential->slots = slot_defaults(&credential->slot_count);
-        return true;
-    }
-    const struct text_list *more = &credential->record->captured.endpoint_slots;
-    credential->named_slots = allocate(count + more->count, sizeof(struct slot), error);
-    if (!credential->named_slots)
-        return false;
-    credential->slots = credential->named_slots;
-    credential->slot_count = count + more->count;
-    for (size_t i = 0; i < credential->slot_count; i++) {
-        const char *text = i < count ? names[i] : more->items[i - count];
-        if (!slot_parse(slice_of(text), &credential->named_slots[i], error))
-            return false;
-    }
-    return true;
-}
-
-static bool prepare_destinations(struct credential *credential, struct error *error)
-{
-    const struct text_list *hosts = &credential->record->hosts;
-    const struct text_list *companions = &credential->record->companions;
-    credential->entry_count = hosts->count + companions->count;
-    credential->entries = allocate(credential->entry_count, sizeof(struct entry), error);
-    if (!credential->entries)
-        return false;
-    for (size_t i = 0; i < credential->entry_count; i++) {
-        struct entry *entry = &credential->entries[i];
-        entry->is_companion = i >= hosts->count;
-        const char *text =
-            entry->is_companion ? companions->items[i - hosts->count] : hosts->items[i];
-        entry->credential = credential;
-        if (!pattern_parse(slice_of(text), PATTERN_SECRET, &entry->pattern, error))
-            return false;
-    }
-    return methods_check(&credential->record->methods, error);
-}
-
-static bool prepare_credentials(struct snapshot *snapshot, const struct master_key *key,
-                                struct error *error)
-{
-    const struct secret_records *records = &snapshot->secret_records;
-    snapshot->credentials = allocate(records->count, sizeof(struct credential), error);
-    if (!snapshot->credentials)
-        return false;
-    for (size_t i = 0; i < records->count; i++) {
-        const struct secret_record *record = &records->items[i];
-        struct credential *credential = &snapshot->credentials[i];
-        credential->record = record;
-        credential->placeholder = slice_of(record->placeholder);
-        if (!placeholder_check(credential->placeholder, error) || !kind_check(record, error) ||
-            !requirements_check(&record->require_json, error) ||
-            !minting_list_parse(&credential->minting, &record->minting, error) ||
-            !prepare_slots(credential, error) || !prepare_destinations(credential, error))
-            return error_prefix(error, "the secret %s", record->record.name);
-        if (!kind_key_open(&credential->key, record, 0, key, error) ||
-            !old_keys_open(&credential->old, record, key, error))
-            return false;
-    }
-    return true;
-}
-
-static bool prepare_agent(struct agent *agent, const struct master_key *key, struct error *error)
-{
-    const struct text_list *sources = &agent->record->sources;
-    agent->sources = allocate(sources->count, sizeof(struct cidr), error);
-    if (!agent->sources)
-        return false;
-    for (size_t i = 0; i < sources->count; i++) {
-        if (!cidr_parse(slice_of(sources->items[i]), &agent->sources[i], error))
-            return error_prefix(error, "the agent %s", agent_name(agent));
-    }
-    (void)snprintf(agent->key_name, sizeof agent->key_name, AGENT_KEY_PREFIX "%s",
-                   agent_name(agent));
-    agent->key = agent_record_open(agent->record, key, error);
-    return agent->key != NULL;
-}
-
-static bool prepare_agents(struct snapshot *snapshot, const struct master_key *key,
-                           struct error *error)
-{
-    const struct agent_records *records = &snapshot->agent_records;
-    snapshot->agents = allocate(records->count, sizeof(struct agent), error);
-    if (!snapshot->agents)
-        return false;
-    for (size_t i = 0; i < records->count; i++) {
-        snapshot->agents[i].record = &records->items[i];
-        if (snapshot->overlay &&
-            text_equal(snapshot->overlay->agent, records->items[i].record.name))
-            snapshot->agents[i].login_holder = snapshot->overlay->login_holder;
-        if (!prepare_agent(&snapshot->agents[i], key, error))
-            return false;
-    }
-    return true;
-}
-
-static bool add_rule(struct snapshot *snapshot, const struct rule_record *rule, struct error *error)
-{
-    struct pattern own;
-    if (!rule_record_pattern(rule, &own, error))
-        return false;
-    snapshot->rules[snapshot->rule_count++] = (struct entry){.pattern = own, .rule = rule};
-    size_t count = rule_record_implied(rule, &own, NULL);
-    struct pattern *implied = count ? allocate(count, sizeof *implied, error) : NULL;
-    if (!implied)
-        return !count;
-    rule_record_implied(rule, &own, implied);
-    for (size_t i = 0; i < count; i++)
-        snapshot->rules[snapshot->rule_count++] =
-            (struct entry){implied[i], rule, .is_implied = true};
-    free(implied);
-    return true;
-}
-
-static bool prepare_rules(struct snapshot *snapshot, struct error *error)
-{
-    const struct rule_records *records = &snapshot->rule_records;
-    size_t count = records->count;
-    for (size_t i = 0; i < records->count; i++) {
-        const struct rule_record *rule = &records->items[i];
-        struct pattern own;
-        if (!rule_record_pattern(rule, &own, error) || !methods_check(&rule->methods, error))
-            return error_prefix(error, "the rule %s", rule->record.name);
-        count += rule_record_implied(rule, &own, NULL);
-    }
-    snapshot->rules = allocate(count, sizeof(struct entry), error);
-    bool prepared = snapshot->rules != NULL;
-    for (size_t i = 0; prepared && i < records->count; i++)
-        prepared = add_rule(snapshot, &records->items[i], error);
-    return prepared;
-}
-
-static void destroy(struct snapshot *snapshot)
-{
-    guarded_release(snapshot);
-    captures_release(snapshot);
-    tables_release(snapshot);
-    tokens_release(snapshot);
-    for (size_t i = 0; snapshot->credentials && i < snapshot->secret_records.count; i++) {
-        kind_key_release(&snapshot->credentials[i].key);
-        old_keys_release(&snapshot->credentials[i].old);
-        minting_list_release(&snapshot->credentials[i].minting);
-        free(snapshot->credentials[i].entries);
-        free(snapshot->credentials[i].named_slots);
-    }
-    for (size_t i = 0; snapshot->agents && i < snapshot->agent_records.count; i++) {
-        secret_free(&snapshot->agents[i].key);
-        free(snapshot->agents[i].sources);
-    }
-    free(snapshot->credentials);
-    free(snapshot->agents);
-    free(snapshot->rules);
-    secret_records_release(&snapshot->secret_records);
-    agent_records_release(&snapshot->agent_records);
-    rule_records_release(&snapshot->rule_records);
-    free(snapshot);
-}
-
-/* With its records alone. */
-static struct snapshot *start(struct store_txn *txn, const struct overlay *overlay,
-                              struct error *error)
-{
-    struct snapshot *snapshot = allocate(1, sizeof *snapshot, error);
-    if (!snapshot)
-        return NULL;
-    atomic_init(&snapshot->references, 1);
-    snapshot->overlay = overlay;
-    if (read_records(snapshot, txn, error) && overlay_apply(snapshot, error))
-        return snapshot;
-    destroy(snapshot);
-    return NULL;
-}
-
-static struct snapshot *complete(struct snapshot *snapshot, const struct master_key *key,
-                                 struct error *error)
-{
-    if (!snapshot)
-        return NULL;
-    if (prepare_credentials(snapshot, key, error) && prepare_agents(snapshot, key, error) &&
-        prepare_rules(snapshot, error) && tables_build(snapshot, error) &&
-        captures_build(snapshot, error) && tokens_load(snapshot, key, error) &&
-        returns_build(snapshot, error) && guarded_build(snapshot, error))
-        return snapshot;
-    destroy(snapshot);
-    return NULL;
-}
-
-struct snapshot *snapshot_load(const struct home *home, struct error *error)
-{
-    return snapshot_load_with(home, NULL, error);
-}
-
-struct snapshot *snapshot_load_with(const struct home *home, const struct overlay *overlay,
-                                    struct error *error)
-{
-    struct store_txn *txn = store_begin(home_store(home), STORE_READ, error);
-    struct snapshot *snapshot = txn ? start(txn, overlay, error) : NULL;
-    store_abort(&txn);
-    return complete(snapshot, home_master_key(home), error);
-}
-
-struct snapshot *snapshot_preview(struct store_txn *txn, const struct master_key *key,
-                                  struct error *error)
-{
-    return complete(start(txn, NULL, error), key, error);
-}
+#define NO_SCOPE SLICE("")
 
 struct snapshot *snapshot_retain(struct snapshot *snapshot)
 {
@@ -256,10 +17,17 @@ struct snapshot *snapshot_retain(struct snapshot *snapshot)
 
 void snapshot_release(struct snapshot **snapshot)
 {
-    if (*snapshot &&
-        atomic_fetch_sub_explicit(&(*snapshot)->references, 1, memory_order_acq_rel) == 1)
-        destroy(*snapshot);
+    struct snapshot *self = *snapshot;
     *snapshot = NULL;
+    if (!self || atomic_fetch_sub_explicit(&self->references, 1, memory_order_acq_rel) > 1)
+        return;
+    for (size_t i = 0; i < INDEX_COUNT; i++)
+        index_release(&self->indexes[i]);
+    guard_set_release(&self->guarded);
+    compiled_release(self->overlaid);
+    free(self->all_secrets.items); // FORWARD
+    free(self->all_rules.items);   // FORWARD
+    free(self);
 }
 
 bool snapshot_is_shared(const struct snapshot *snapshot)
@@ -267,64 +35,340 @@ bool snapshot_is_shared(const struct snapshot *snapshot)
     return atomic_load(&snapshot->references) > 1;
 }
 
+const struct record *snapshot_retain_record(const struct record *record)
+{
+    if (record)
+        compiled_retain(compiled_of(record));
+    return record;
+}
+
+void snapshot_release_record(const struct record **record)
+{
+    if (*record)
+        compiled_release(compiled_of(*record));
+    *record = NULL;
+}
+
 uint64_t snapshot_generation(const struct snapshot *snapshot)
 {
     return snapshot->generation;
 }
 
+const struct overlay *snapshot_overlay(const struct snapshot *snapshot)
+{
+    return snapshot->overlay;
+}
+
+bool snapshot_has(const struct snapshot *snapshot, enum snapshot_feature feature)
+{
+    return snapshot->features[feature] > 0;
+}
+
 const struct matcher *snapshot_matcher(const struct snapshot *snapshot)
 {
-    return snapshot->matcher;
+    return guard_set_matcher(snapshot->guarded, MATCHER_SHARED);
 }
 
 const struct matcher *snapshot_short_matcher(const struct snapshot *snapshot)
 {
-    return snapshot->short_matcher;
+    return guard_set_matcher(snapshot->guarded, MATCHER_SHORT);
 }
+
+struct scan_rules guarded_in_records(const struct snapshot *snapshot)
+{
+    return (struct scan_rules){.shared = snapshot_matcher(snapshot),
+                               .own = snapshot_short_matcher(snapshot),
+                               .guards_issued = true,
+                               .credentials = CREDENTIALS_REFUSED};
+}
+
+/* By name */
 
 const struct agent *snapshot_agent(const struct snapshot *snapshot, struct slice name)
 {
-    return index_get(&snapshot->agents_by_name, NULL, name);
+    return index_get(&snapshot->indexes[RECORD_AGENT], name);
+}
+
+const struct credential *snapshot_credential(const struct snapshot *snapshot, struct slice name)
+{
+    return index_get(&snapshot->indexes[RECORD_SECRET], name);
 }
 
 const struct secret_record *snapshot_secret(const struct snapshot *snapshot, struct slice name)
 {
-    const struct credential *credential = index_get(&snapshot->credentials_by_name, NULL, name);
+    const struct credential *credential = snapshot_credential(snapshot, name);
     return credential ? credential->record : NULL;
 }
 
 const struct secret *snapshot_secret_value(const struct snapshot *snapshot, struct slice name)
 {
-    const struct credential *credential = index_get(&snapshot->credentials_by_name, NULL, name);
+    const struct credential *credential = snapshot_credential(snapshot, name);
     return credential && credential->key.kind == &static_kind ? credential->key.parts[0] : NULL;
+}
+
+const struct credential *snapshot_grant(const struct snapshot *snapshot, const struct agent *agent,
+                                        const char *name)
+{
+    const struct credential *credential = snapshot_credential(snapshot, slice_of(name));
+    return credential && agent_holds(agent, credential->record) ? credential : NULL;
+}
+
+struct secret_walk {
+    void (*visit)(void *context, const struct secret_record *secret);
+    void *context;
+};
+
+static void visit_secret(void *context, const void *credential)
+{
+    const struct secret_walk *walk = context;
+    walk->visit(walk->context, ((const struct credential *)credential)->record);
+}
+
+void snapshot_each_secret(const struct snapshot *snapshot,
+                          void (*visit)(void *context, const struct secret_record *secret),
+                          void *context)
+{
+    index_each(&snapshot->indexes[RECORD_SECRET], visit_secret,
+               &(struct secret_walk){visit, context});
+}
+
+void snapshot_each_rule(const struct snapshot *snapshot, const struct agent *agent,
+                        void (*visit)(void *context, const struct rule_record *rule), void *context)
+{
+    const struct index *index = &snapshot->indexes[RULES_BY_AGENT];
+    const struct index_entry *own = index_first(index, slice_of(agent_name(agent)), SLICE(""));
+    const struct index_entry *common = index_first(index, NO_SCOPE, SLICE(""));
+    while (own || common) {
+        const struct index_entry **older =
+            !common || (own && index->type->order(own->value, common->value) < 0) ? &own : &common;
+        visit(context, &((const struct rule *)(*older)->value)->own);
+        *older = index_next(index, *older);
+    }
+}
+
+/* By destination */
+
+struct entry_walk {
+    const struct destination *destination;
+    entry_visitor *visit;
+    void *context;
+};
+
+static void visit_if_covers(const struct entry_walk *walk, const struct entry *entry)
+{
+    const struct pattern *pattern = &entry->pattern;
+    const struct destination *destination = walk->destination;
+    struct destination any;
+    if (!destination->port) {
+        any = (struct destination){pattern->has_scheme ? pattern->scheme : SCHEME_HTTPS,
+                                   destination->host, pattern->port};
+        any.port = any.port ? any.port : scheme_default_port(any.scheme);
+        destination = &any;
+    }
+    if (pattern_covers(pattern, destination))
+        walk->visit(walk->context, entry);
+}
+
+static void visit_rules(const struct snapshot *snapshot, struct slice scope, struct slice host,
+                        const struct entry_walk *walk)
+{
+    INDEX_FOREACH (found, &snapshot->indexes[RULES_BY_HOST], scope, host)
+        visit_if_covers(walk, found->value);
+}
+
+static void visit_grants(const struct snapshot *snapshot, const struct grant_table *table,
+                         struct slice host, const struct entry_walk *walk)
+{
+    uint32_t hash = slice_hash(host);
+    size_t low = 0;
+    for (size_t high = table->count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (table->hosts[middle].hash < hash)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    for (; low < table->count && table->hosts[low].hash == hash; low++) {
+        const struct granted_host *granted = &table->hosts[low];
+        const char *name = table->agent->record->secrets.items[granted->secret];
+        const struct entry *entry =
+            &snapshot_credential(snapshot, slice_of(name))->entries[granted->entry];
+        if (slice_equal(slice_of(entry->pattern.host.name), host))
+            visit_if_covers(walk, entry);
+    }
+}
+
+void snapshot_visit_entries(const struct snapshot *snapshot, const struct agent *agent,
+                            const struct destination *destination, entry_visitor *visit,
+                            void *context)
+{
+    const struct entry_walk walk = {destination, visit, context};
+    struct slice scope = slice_of(agent_name(agent));
+    const struct grant_table *grants = index_get(&snapshot->indexes[GRANTS_BY_AGENT], scope);
+    bool has_rules = index_first(&snapshot->indexes[RULES_BY_AGENT], scope, SLICE(""));
+    for (struct slice host = slice_of(destination->host.name);; slice_cut(&host, '.')) {
+        if (has_rules)
+            visit_rules(snapshot, scope, host, &walk);
+        if (grants)
+            visit_grants(snapshot, grants, host, &walk);
+        visit_rules(snapshot, NO_SCOPE, host, &walk);
+        if (!host.length)
+            return;
+    }
+}
+
+/* The secrets of one capture have the same destinations and slots. */
+void snapshot_visit_captured(const struct snapshot *snapshot, const struct agent *agent,
+                             const struct destination *destination, entry_visitor *visit,
+                             void *context)
+{
+    const char *const holders[] = {agent_name(agent), agent->login_holder};
+    for (size_t i = 0; i < COUNT_OF(holders) && holders[i]; i++) {
+        const char *visited = NULL;
+        INDEX_FOREACH (found, &snapshot->indexes[SECRETS_BY_HOLDER], NO_SCOPE,
+                       slice_of(holders[i])) {
+            const struct credential *credential = found->value;
+            if (visited && text_equal(credential->record->captured.capture, visited))
+                continue;
+            visited = credential->record->captured.capture;
+            for (size_t k = 0; k < credential->entry_count; k++) {
+                if (pattern_covers(&credential->entries[k].pattern, destination))
+                    visit(context, &credential->entries[k]);
+            }
+        }
+    }
+}
+
+const struct capture *snapshot_next_capture(const struct snapshot *snapshot,
+                                            const struct agent *agent, const struct host *host,
+                                            const struct index_entry **after)
+{
+    const struct index *index = &snapshot->indexes[CAPTURES_BY_HOST];
+    const char *const scopes[] = {agent_name(agent), agent->login_holder, ""};
+    size_t next_scope = 0;
+    if (*after) {
+        while (!scopes[next_scope] || !slice_equal((*after)->scope, slice_of(scopes[next_scope])))
+            next_scope++;
+        next_scope++;
+        *after = index_next(index, *after);
+    }
+    for (; index->root && !*after && next_scope < COUNT_OF(scopes); next_scope++) {
+        if (scopes[next_scope])
+            *after = index_first(index, slice_of(scopes[next_scope]), slice_of(host->name));
+    }
+    return *after ? (*after)->value : NULL;
+}
+
+static const void *step(const struct index *index, struct slice key,
+                        const struct index_entry **after)
+{
+    *after = *after ? index_next(index, *after) : index_first(index, NO_SCOPE, key);
+    return *after ? (*after)->value : NULL;
+}
+
+const struct credential *snapshot_next_minter(const struct snapshot *snapshot,
+                                              const struct agent *agent, const struct host *host,
+                                              const struct index_entry **after)
+{
+    for (;;) {
+        const struct credential *found =
+            step(&snapshot->indexes[SECRETS_BY_TOKEN_HOST], slice_of(host->name), after);
+        if (!found || agent_holds(agent, found->record))
+            return found;
+    }
+}
+
+const struct secret_record *snapshot_next_return(const struct snapshot *snapshot, struct slice host,
+                                                 const struct index_entry **after,
+                                                 const char **note)
+{
+    const struct credential *found = step(&snapshot->indexes[SECRETS_BY_RETURN], host, after);
+    *note = found ? (*after)->key.data : NULL;
+    return found ? found->record : NULL;
+}
+
+/* By what a request holds */
+
+const struct credential *snapshot_next_placeholder(const struct snapshot *snapshot,
+                                                   struct slice *rest)
+{
+    for (size_t end = PLACEHOLDER_LENGTH_MIN; end <= rest->length; end++) {
+        struct slice tail = {rest->data + end - PLACEHOLDER_LENGTH_MIN, PLACEHOLDER_LENGTH_MIN};
+        INDEX_FOREACH (found, &snapshot->indexes[SECRETS_BY_TAIL], NO_SCOPE, tail) {
+            const struct credential *credential = found->value;
+            if (placeholder_length_at_end(slice_take(*rest, end), credential->placeholder)) {
+                *rest = slice_drop(*rest, end);
+                return credential;
+            }
+        }
+    }
+    return NULL;
+}
+
+bool snapshot_has_header_slot(const struct snapshot *snapshot, struct slice name)
+{
+    return index_get(&snapshot->indexes[SECRETS_BY_HEADER_SLOT], name) != NULL;
+}
+
+static const struct agent *find_by_source(const struct snapshot *snapshot, struct slice scope,
+                                          const struct ip *ip, const struct agent *but)
+{
+    const struct index *index = &snapshot->indexes[AGENTS_BY_SOURCE];
+    for (unsigned bits = CIDR_BITS + 1; index->root && bits--;) {
+        if (!snapshot->range_lengths[bits])
+            continue;
+        const struct cidr range = cidr_widen(ip, bits);
+        const struct slice key = {(const char *)&range, sizeof range};
+        INDEX_FOREACH (found, index, scope, key) {
+            if (found->value != but)
+                return found->value;
+        }
+    }
+    return NULL;
+}
+
+const struct agent *snapshot_keyless_agent(const struct snapshot *snapshot, const struct ip *ip)
+{
+    return find_by_source(snapshot, SCOPE_KEYLESS, ip, NULL);
+}
+
+const struct agent *snapshot_agent_from(const struct snapshot *snapshot, const struct ip *ip,
+                                        const struct agent *but)
+{
+    const struct agent *keyless = find_by_source(snapshot, SCOPE_KEYLESS, ip, but);
+    return keyless ? keyless : find_by_source(snapshot, NO_SCOPE, ip, but);
+}
+
+// FORWARD: all that follows.
+static void add_shallow(void *array, const void *compiled)
+{
+    const struct record_type *type = ((const struct compiled *)compiled)->type;
+    struct record *copy = record_array_grow(type, array);
+    if (copy)
+        memcpy(copy, compiled_record(compiled), type->size);
+}
+
+static void list_all(const struct snapshot *snapshot, const struct record_type *type,
+                     const struct record_array *all, int (*order)(const void *, const void *))
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    if (!all->count) {
+        index_each(&snapshot->indexes[type->id], add_shallow, (void *)all);
+        if (all->count)
+            qsort(all->items, all->count, type->size, order);
+    }
+    pthread_mutex_unlock(&lock);
 }
 
 const struct secret_records *snapshot_secrets(const struct snapshot *snapshot)
 {
-    return &snapshot->secret_records;
+    list_all(snapshot, &secret_record_type, &snapshot->all_secrets.all, text_order);
+    return &snapshot->all_secrets;
 }
 
 const struct rule_records *snapshot_rules(const struct snapshot *snapshot)
 {
-    return &snapshot->rule_records;
-}
-
-const struct agent_record *agent_record_of(const struct agent *agent)
-{
-    return agent->record;
-}
-
-const char *agent_name(const struct agent *agent)
-{
-    return agent->record->record.name;
-}
-
-const struct secret *agent_key(const struct agent *agent)
-{
-    return agent->key;
-}
-
-const char *agent_login_holder(const struct agent *agent)
-{
-    return agent->login_holder;
+    list_all(snapshot, &rule_record_type, &snapshot->all_rules.all, rule_record_order);
+    return &snapshot->all_rules;
 }

@@ -1,55 +1,120 @@
 /*
  * All policy at one moment, indexed, with the secrets' plaintext. It never changes, so threads may
- * share it. Whatever comes from a snapshot lives as long as a reference to it is held.
+ * share it. The next one is made by an edit (edit.h), and shares all that did not change.
+ *
+ * Whatever comes from a snapshot lives as long as a reference to the snapshot, or to the record
+ * that it is a part of. Whoever waits for long, as a stream does, keeps records and lets the
+ * snapshot go.
  */
 #pragma once
 
-#include "proxy/policy/model/agent_record.h"
-#include "proxy/policy/model/capture_record.h"
-#include "proxy/policy/model/rule_record.h"
-#include "proxy/policy/model/secret_record.h"
+#include "proxy/policy/snapshot/compiled.h"
 #include "proxy/policy/snapshot/overlay.h"
-#include "proxy/store/home.h"
-#include "tokenizer/scan/matcher.h"
+#include "tokenizer/scan/scan.h"
 
 struct snapshot;
-struct agent;
 
-/* With one reference. This thread must hold no transaction. Any damaged record fails the load. */
-MUST_CHECK struct snapshot *snapshot_load(const struct home *home, struct error *error);
-/* The same with an overlay, which may be NULL and must outlive the snapshot. */
-MUST_CHECK struct snapshot *snapshot_load_with(const struct home *home,
-                                               const struct overlay *overlay, struct error *error);
-/* The same, of what a transaction sees, though it be never committed. */
-MUST_CHECK struct snapshot *snapshot_preview(struct store_txn *txn, const struct master_key *key,
-                                             struct error *error);
 struct snapshot *snapshot_retain(struct snapshot *snapshot);
 /* Drops a reference and sets the pointer to NULL. Accepts NULL; fits SCOPED. */
 void snapshot_release(struct snapshot **snapshot);
 /* Whether anyone else holds a reference. */
 bool snapshot_is_shared(const struct snapshot *snapshot);
 
+/*
+ * Keeps one record of a snapshot alive, with its compiled form: a credential with its key, slots
+ * and values, or an agent. Both accept NULL, and the second sets the pointer to NULL.
+ */
+const struct record *snapshot_retain_record(const struct record *record);
+void snapshot_release_record(const struct record **record);
+
 /* The store_generation that it was loaded from. */
 uint64_t snapshot_generation(const struct snapshot *snapshot);
-/* Every value that is guarded: see guarded.h. */
+/* May be NULL. */
+const struct overlay *snapshot_overlay(const struct snapshot *snapshot);
+
+/* Every value that is guarded: see guard_set.h. */
 const struct matcher *snapshot_matcher(const struct snapshot *snapshot);
 /* The private parts of those that are too short to guard, for masking records. NULL if none is. */
 const struct matcher *snapshot_short_matcher(const struct snapshot *snapshot);
+/*
+ * For masking a text that goes into the log or to a person: all that is guarded, however short, and
+ * credentials that nobody registered. The rules point into the snapshot.
+ */
+struct scan_rules guarded_in_records(const struct snapshot *snapshot);
 
-/* NULL if there is none. */
+/* By name. Each is NULL if there is none. */
 const struct agent *snapshot_agent(const struct snapshot *snapshot, struct slice name);
+const struct credential *snapshot_credential(const struct snapshot *snapshot, struct slice name);
 const struct secret_record *snapshot_secret(const struct snapshot *snapshot, struct slice name);
 /* Of a static secret only. */
 const struct secret *snapshot_secret_value(const struct snapshot *snapshot, struct slice name);
+/* The secret of that name if the agent holds it. */
+const struct credential *snapshot_grant(const struct snapshot *snapshot, const struct agent *agent,
+                                        const char *name);
 
-/* In order of name. */
-const struct secret_records *snapshot_secrets(const struct snapshot *snapshot);
-/* All rules, oldest first. Those whose `agent` is NULL or an agent's name apply to that agent. */
-const struct rule_records *snapshot_rules(const struct snapshot *snapshot);
+/* In no order. */
+void snapshot_each_secret(const struct snapshot *snapshot,
+                          void (*visit)(void *context, const struct secret_record *secret),
+                          void *context);
+/* The rules that apply to the agent, oldest first. */
+void snapshot_each_rule(const struct snapshot *snapshot, const struct agent *agent,
+                        void (*visit)(void *context, const struct rule_record *rule),
+                        void *context);
 
-/* Each name in the record's `secrets` is one that snapshot_secret finds. */
-const struct agent_record *agent_record_of(const struct agent *agent);
-const char *agent_name(const struct agent *agent);
-const struct secret *agent_key(const struct agent *agent);
-/* The name under which the logins of its preset are stored, or NULL. */
-const char *agent_login_holder(const struct agent *agent);
+/*
+ * Visits each rule and grant of the agent that covers the scheme, the host and the port. With port
+ * 0, the host alone counts. Of the secrets that differ only in name, value, expiry and limits, the
+ * longest-lived stands for all, so a thousand keys for one API cost a request no more than one
+ * does.
+ */
+typedef void entry_visitor(void *context, const struct entry *entry);
+void snapshot_visit_entries(const struct snapshot *snapshot, const struct agent *agent,
+                            const struct destination *destination, entry_visitor *visit,
+                            void *context);
+/* The same for the secrets that were captured for the agent, of which one stands for its capture.
+ */
+void snapshot_visit_captured(const struct snapshot *snapshot, const struct agent *agent,
+                             const struct destination *destination, entry_visitor *visit,
+                             void *context);
+
+/* Each of these returns the next after `after`, or with NULL the first; and NULL past the last. */
+struct index_entry;
+/* The agent's captures on a host: first its own, then its preset's, then those for all agents. */
+const struct capture *snapshot_next_capture(const struct snapshot *snapshot,
+                                            const struct agent *agent, const struct host *host,
+                                            const struct index_entry **after);
+/* The agent's secrets whose token endpoint is on a host. */
+const struct credential *snapshot_next_minter(const struct snapshot *snapshot,
+                                              const struct agent *agent, const struct host *host,
+                                              const struct index_entry **after);
+/* The notes of returns.h on a host. `*note` is the start of the one that was found. */
+const struct secret_record *snapshot_next_return(const struct snapshot *snapshot, struct slice host,
+                                                 const struct index_entry **after,
+                                                 const char **note);
+
+/* Finds the first placeholder in `rest`, and leaves `rest` just after it. NULL if there is none. */
+const struct credential *snapshot_next_placeholder(const struct snapshot *snapshot,
+                                                   struct slice *rest);
+/* Whether some secret names this header as a slot. */
+bool snapshot_has_header_slot(const struct snapshot *snapshot, struct slice name);
+
+/* What a decision can skip if no record has it. */
+enum snapshot_feature {
+    FEATURE_TARGET_SLOT, /* a slot in the path or the query */
+    FEATURE_UNASKED_INJECTION,
+    FEATURE_BODY_RULE, /* --require-json */
+    FEATURE_RETURN,    /* a note of returns.h */
+    FEATURE_COUNT,
+};
+
+bool snapshot_has(const struct snapshot *snapshot, enum snapshot_feature feature);
+
+/* The keyless agent at that address, or NULL. */
+const struct agent *snapshot_keyless_agent(const struct snapshot *snapshot, const struct ip *ip);
+/* An agent, other than `but`, whose --from holds the address; or NULL. */
+const struct agent *snapshot_agent_from(const struct snapshot *snapshot, const struct ip *ip,
+                                        const struct agent *but);
+
+/* Copies that are made at the first call. Use snapshot_each_secret and snapshot_each_rule. */
+const struct secret_records *snapshot_secrets(const struct snapshot *snapshot); // FORWARD
+const struct rule_records *snapshot_rules(const struct snapshot *snapshot);     // FORWARD

@@ -39,8 +39,7 @@ static void add_secret(struct store_txn *txn, const struct scratch_secret *wante
     SCOPED(secret_free)
     struct secret *value = secret_new(slice_of(wanted->value ? wanted->value : bait.text));
     SCOPED(secret_record_release) struct secret_record secret = {0};
-    SUCCEED(secret_record_init_kind(&secret, wanted->name, wanted->kind, key, value, 1, &error),
-            &error);
+    SUCCEED(secret_record_init(&secret, wanted->name, wanted->kind, key, value, 1, &error), &error);
     fill(&secret.kind_options, wanted->options);
     fill(&secret.hosts, wanted->hosts);
     fill(&secret.slots, wanted->slots);
@@ -54,7 +53,7 @@ static void add_secret(struct store_txn *txn, const struct scratch_secret *wante
 void scratch_add_secrets(struct store_txn *txn, const struct scratch_secret *secrets, size_t count)
 {
     SCOPED(agent_record_release) struct agent_record agent = {0};
-    SUCCEED(agent_record_init(&agent, "bot", home_master_key(scratch_home()), 1, &error), &error);
+    SUCCEED(agent_record_init(&agent, "bot", 1, &error), &error);
     for (size_t i = 0; i < count; i++) {
         add_secret(txn, &secrets[i]);
         REQUIRE(text_list_add(&agent.secrets, secrets[i].name));

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "proxy/policy/model/methods.h"
-#include "proxy/policy/model/record_codec.h"
+#include "proxy/policy/model/record.h"
 #include "tokenizer/base/encode.h"
 
 #define TEXT BUFFER_UP_TO(4 << 20)
@@ -22,7 +22,6 @@ int policy_set_up(void **state)
     char path[sizeof world.folder + 8];
     (void)snprintf(path, sizeof path, "%s/home", world.folder);
     world.home = home_open(path, &world.error);
-    world.key = world.home ? home_master_key(world.home) : NULL;
     return world.home ? 0 : -1;
 }
 
@@ -64,7 +63,7 @@ bool policy_finish(bool succeeded)
 struct snapshot *policy_snapshot(void)
 {
     if (!world.snapshot)
-        world.snapshot = snapshot_load(world.home, &world.error);
+        world.snapshot = snapshot_load(world.home, NULL, &world.error);
     if (!world.snapshot)
         fail_msg("%s", world.error.text);
     return world.snapshot;
@@ -87,7 +86,7 @@ bool policy_add_secret(struct secret_spec spec)
     SCOPED(secret_free)
     struct secret *value = secret_new(slice_of(spec.value ? spec.value : random));
     SCOPED(secret_record_release) struct secret_record secret = {0};
-    if (!secret_record_init(&secret, spec.name, world.key, value, POLICY_NOW, &world.error))
+    if (!secret_record_init(&secret, spec.name, NULL, value, POLICY_NOW, &world.error))
         return false;
     secret.expires_ms = spec.expires_ms;
     secret.allow_private = spec.allow_private;
@@ -99,13 +98,13 @@ bool policy_add_secret(struct secret_spec spec)
            (!spec.methods || methods_parse(&secret.methods, spec.methods, &world.error)) &&
            (!spec.placeholder ||
             record_set_text(&secret.placeholder, spec.placeholder, &world.error)) &&
-           policy_finish(secret_record_put(policy_begin(), world.key, &secret, &world.error));
+           policy_finish(secret_record_put(policy_begin(), &secret, &world.error));
 }
 
 bool policy_add_agent(struct agent_spec spec)
 {
     SCOPED(agent_record_release) struct agent_record agent = {0};
-    if (!agent_record_init(&agent, spec.name, world.key, POLICY_NOW, &world.error))
+    if (!agent_record_init(&agent, spec.name, POLICY_NOW, &world.error))
         return false;
     agent.expires_ms = spec.expires_ms;
     agent.keyless = spec.keyless;

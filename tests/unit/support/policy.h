@@ -7,7 +7,9 @@
 
 #include <cmocka.h>
 
+#include "proxy/admin/constraints.h"
 #include "proxy/policy/eval/decide.h"
+#include "proxy/store/load.h"
 
 #define POLICY_TEST(test) cmocka_unit_test_setup_teardown(test, policy_set_up, policy_tear_down)
 #define POLICY_NOW INT64_C(1800000000000)
@@ -49,7 +51,6 @@ struct request_spec {
 struct policy_world {
     char folder[64];
     struct home *home;
-    const struct master_key *key;
     struct store_txn *txn;     /* between policy_begin and policy_finish */
     struct snapshot *snapshot; /* of the latest change, once policy_snapshot has loaded it */
     struct error error;

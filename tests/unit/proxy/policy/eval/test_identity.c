@@ -102,10 +102,9 @@ static void a_stream_outlives_a_rotation_but_not_an_expiry_or_a_denial(void **st
     start_stream();
     SCOPED(secret_free) struct secret *value = secret_new(SLICE("next"));
     SCOPED(secret_record_release) struct secret_record secret = {0};
-    assert_true(
-        policy_finish(secret_record_get(policy_begin(), "KEY", &secret, &world.error) &&
-                      secret_record_rotate(&secret, world.key, value, POLICY_NOW, &world.error) &&
-                      secret_record_put(world.txn, world.key, &secret, &world.error)));
+    assert_true(policy_finish(secret_record_get(policy_begin(), "KEY", &secret, &world.error) &&
+                              secret_record_rotate(&secret, value, POLICY_NOW, &world.error) &&
+                              secret_record_put(world.txn, &secret, &world.error)));
     assert_int_equal(stream_after(9), REASON_NONE);
     assert_int_equal(stream_after(10), REASON_SECRET_EXPIRED);
     assert_int_equal(stream_after(20), REASON_AGENT_EXPIRED);
@@ -128,7 +127,7 @@ static void a_name_that_is_added_again_entitles_no_old_stream(void **state)
                               agent_record_put(world.txn, &agent, &world.error)));
     assert_int_equal(stream_after(0), REASON_SECRET_NOT_GRANTED);
 
-    assert_true(agent_record_rotate(&agent, world.key, &world.error));
+    assert_true(agent_record_rotate(&agent, &world.error));
     assert_true(policy_finish(agent_record_put(policy_begin(), &agent, &world.error)));
     assert_int_equal(stream_after(0), REASON_UNAUTHENTICATED);
     assert_true(policy_finish(agent_record_delete(policy_begin(), "bot", &world.error)));

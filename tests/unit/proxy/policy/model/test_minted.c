@@ -44,7 +44,7 @@ static void the_pause_after_a_failure_doubles_and_spares_the_old_token(void **st
     for (size_t i = 0; i < COUNT_OF(pauses_s); i++) {
         struct error error;
         const struct minted_outcome failure = {.revision = minted->revision, .problem = "down"};
-        assert_true(minted_take_outcome(&secret, NULL, &failure, now_ms, &error));
+        assert_true(minted_take_outcome(&secret.minted, &failure, now_ms, &error));
         now_ms += pauses_s[i] * SECOND;
         assert_false(minted_is_due(minted, now_ms - 1));
         assert_true(minted_is_due(minted, now_ms));

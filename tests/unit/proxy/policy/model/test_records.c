@@ -102,26 +102,14 @@ static void rotation_keeps_the_placeholder_and_guards_the_previous_value(void **
     SCOPED(secret_free) struct secret *value = secret_new(SLICE("next"));
     for (int i = 0; i < 2; i++) {
         SCOPED(secret_record_release) struct secret_record secret = {0};
-        assert_true(policy_finish(
-            secret_record_get(policy_begin(), "KEY", &secret, &world.error) &&
-            secret_record_rotate(&secret, world.key, value, POLICY_NOW, &world.error) &&
-            secret_record_put(world.txn, world.key, &secret, &world.error)));
+        assert_true(policy_finish(secret_record_get(policy_begin(), "KEY", &secret, &world.error) &&
+                                  secret_record_rotate(&secret, value, POLICY_NOW, &world.error) &&
+                                  secret_record_put(world.txn, &secret, &world.error)));
     }
     EXPECT(NONE, "https://a.test/", .fields = "X-Api-Key: my-ticket");
     policy_assert_sent("/\nX-Api-Key: next");
     const struct scan_rules rules = {.shared = snapshot_matcher(world.snapshot)};
     assert_int_equal(scan_text(&rules, buffer_view(&old)), SCAN_SECRET);
-}
-
-static void a_sealed_value_opens_only_in_its_own_record(void **state)
-{
-    (void)state;
-    assert_true(SECRET("KEY", "a.test"));
-    SCOPED(secret_record_release) struct secret_record secret = {0};
-    assert_true(policy_finish(secret_record_get(policy_begin(), "KEY", &secret, &world.error)));
-    secret.record.uid[0] ^= 1;
-    assert_refused(secret_record_open(&secret, 0, world.key, &world.error) != NULL,
-                   "cannot decrypt");
 }
 
 static bool loads_rule(const char *members)
@@ -130,7 +118,8 @@ static bool loads_rule(const char *members)
     buffer_printf(&text, "{\"uid\":\"%032d\",\"name\":\"r\",%s}", 0, members);
     assert_true(policy_finish(
         store_put(policy_begin(), STORE_RULES, SLICE("r"), buffer_view(&text), &world.error)));
-    SCOPED(snapshot_release) struct snapshot *snapshot = snapshot_load(world.home, &world.error);
+    SCOPED(snapshot_release)
+    struct snapshot *snapshot = snapshot_load(world.home, NULL, &world.error);
     return snapshot != NULL;
 }
 
@@ -152,7 +141,7 @@ static void a_damaged_record_stops_the_load(void **state)
     assert_int_equal(snapshot_rules(policy_snapshot())->count, 0);
 }
 
-/* A new field is exported unless its section says otherwise: one that is sealed must not be. */
+/* A new field is exported unless its section says otherwise: one that is secret must not be. */
 static void a_policy_file_has_only_fields_that_are_known_to_be_public(void **state)
 {
     (void)state;
@@ -185,7 +174,6 @@ int main(void)
         POLICY_TEST(bad_agents_and_rules_are_refused_with_their_cause),
         POLICY_TEST(deleting_leaves_no_grant_or_rule_for_a_namesake),
         POLICY_TEST(rotation_keeps_the_placeholder_and_guards_the_previous_value),
-        POLICY_TEST(a_sealed_value_opens_only_in_its_own_record),
         POLICY_TEST(a_damaged_record_stops_the_load),
         cmocka_unit_test(a_policy_file_has_only_fields_that_are_known_to_be_public),
     };

@@ -1,0 +1,66 @@
+#include "proxy/server/policy_feed.h"
+
+static void publish(void *context, struct snapshot *snapshot, uint64_t stamp, bool is_outdated)
+{
+    struct policy_feed *feed = context;
+    pthread_mutex_lock(&feed->lock);
+    snapshot_release(&feed->view.snapshot);
+    feed->view = (struct policy_view){.snapshot = snapshot_retain(snapshot),
+                                      .matcher = snapshot_matcher(snapshot),
+                                      .outdated = is_outdated};
+    feed->stamp = stamp;
+    const struct subscription *subscription;
+    LIST_FOREACH (subscription, &feed->subscriptions, link)
+        task_post(subscription->task);
+    pthread_mutex_unlock(&feed->lock);
+}
+
+void policy_feed_start(struct policy_feed *feed, struct ipc_peer *peer)
+{
+    *feed = (struct policy_feed){.peer = peer, .lock = PTHREAD_MUTEX_INITIALIZER};
+    peer->subscribe(peer, (struct ipc_policy_sink){publish, feed});
+}
+
+void policy_feed_release(struct policy_feed *feed)
+{
+    snapshot_release(&feed->view.snapshot);
+}
+
+void subscription_start(struct subscription *subscription, struct policy_feed *feed,
+                        struct task *task)
+{
+    *subscription = (struct subscription){.feed = feed, .task = task};
+    pthread_mutex_lock(&feed->lock);
+    LIST_INSERT_HEAD(&feed->subscriptions, subscription, link);
+    pthread_mutex_unlock(&feed->lock);
+    subscription_refresh(subscription);
+}
+
+void subscription_end(struct subscription *subscription)
+{
+    pthread_mutex_lock(&subscription->feed->lock);
+    LIST_REMOVE(subscription, link);
+    pthread_mutex_unlock(&subscription->feed->lock);
+    snapshot_release(&subscription->view.snapshot);
+}
+
+void subscription_refresh(struct subscription *subscription)
+{
+    struct policy_feed *feed = subscription->feed;
+    struct snapshot *old = subscription->view.snapshot;
+    pthread_mutex_lock(&feed->lock);
+    subscription->view = feed->view;
+    subscription->stamp = feed->stamp;
+    snapshot_retain(subscription->view.snapshot);
+    pthread_mutex_unlock(&feed->lock);
+    snapshot_release(&old);
+}
+
+uint64_t subscription_demand(struct subscription *subscription)
+{
+    struct ipc_peer *peer = subscription->feed->peer;
+    uint64_t stamp = peer->stamp(peer);
+    if (stamp != subscription->stamp)
+        peer->hurry(peer);
+    return stamp;
+}

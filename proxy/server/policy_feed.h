@@ -1,0 +1,39 @@
+/* Hands each new policy from the privileged side to the event loops that subscribe to it. */
+#pragma once
+
+#include <pthread.h>
+
+#include "proxy/exchange/exchange.h"
+#include "proxy/ipc/request.h"
+
+struct policy_feed {
+    struct ipc_peer *peer;
+    pthread_mutex_t lock;
+    struct policy_view view;
+    uint64_t stamp;
+    LIST_HEAD(, subscription) subscriptions;
+};
+
+/* It has a policy when this returns. */
+void policy_feed_start(struct policy_feed *feed, struct ipc_peer *peer);
+/* After every subscription has ended, and the peer has stopped. Safe on {0}. */
+void policy_feed_release(struct policy_feed *feed);
+
+/* One worker's hold on the policy. Only that worker's thread uses it. */
+struct subscription {
+    struct policy_view view;
+    uint64_t stamp; /* the stamp that `view` is true for */
+
+    struct policy_feed *feed;
+    struct task *task;
+    LIST_ENTRY(subscription) link;
+};
+
+/* `task` is woken when there is something for subscription_refresh. */
+void subscription_start(struct subscription *subscription, struct policy_feed *feed,
+                        struct task *task);
+void subscription_end(struct subscription *subscription);
+void subscription_refresh(struct subscription *subscription);
+
+/* The stamp that a request which arrives now must wait for. If that is ahead, a load is begun. */
+uint64_t subscription_demand(struct subscription *subscription);

@@ -1,0 +1,387 @@
+#include "proxy/state/tokens.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "proxy/base/clock.h"
+#include "proxy/base/file.h"
+#include "proxy/base/text.h"
+#include "proxy/policy/eval/realms.h"
+#include "proxy/policy/snapshot/returns.h"
+#include "proxy/store/records.h"
+#include "tokenizer/shape/shape.h"
+#include "tokenizer/swap/placeholder.h"
+#include "tokenizer/swap/slot.h"
+
+enum {
+    ID_SIZE = 13,
+    SLOT_TEXT_MAX = 1024,
+    DETAIL_SIZE = 2048,
+};
+
+/* `*is_found` is false if the record was removed, even if another has taken its name. */
+static bool find_same(const struct record_type *type, struct store_txn *txn,
+                      const struct record_ref *ref, struct record *record, bool *is_found,
+                      struct error *error)
+{
+    bool is_read = txn && record_find(type, txn, ref->name, record, is_found, error);
+    *is_found = is_read && *is_found && text_equal(record->uid, ref->uid);
+    return is_read;
+}
+
+static bool get_same(const struct record_type *type, struct store_txn *txn,
+                     const struct record_ref *ref, struct record *record, struct error *error)
+{
+    bool is_found = false;
+    return find_same(type, txn, ref, record, &is_found, error) &&
+           (is_found || error_set(error, "there is no %s %s", type->noun, ref->name));
+}
+
+/* Captured tokens */
+
+struct capture_txn {
+    struct ipc_capture *request;
+    struct store_txn *txn;
+    const struct overlay *overlay;
+    const char *login_holder; /* NULL unless the agent is the overlay's, and runs a preset */
+    int64_t now_ms;
+    char new_session[ID_SIZE];
+    struct secret_records held; /* the agent's, before this request */
+    struct error *error;
+};
+
+static int compare_ages(const void *left, const void *right)
+{
+    int64_t a = ((const struct secret_record *)left)->captured.issued_ms;
+    int64_t b = ((const struct secret_record *)right)->captured.issued_ms;
+    return (a > b) - (a < b);
+}
+
+/* Oldest first. */
+static bool load_held(const struct capture_txn *work, struct secret_records *held)
+{
+    const char *const holders[] = {work->request->agent.name, work->login_holder};
+    for (size_t i = 0; i < COUNT_OF(holders) && holders[i]; i++) {
+        if (!record_load_linked(&secret_record_type, work->txn, LINK_AGENT, holders[i], &held->all,
+                                work->error))
+            return false;
+    }
+    if (held->count)
+        qsort(held->items, held->count, sizeof *held->items, compare_ages);
+    return true;
+}
+
+static bool add_slot(struct text_list *slots, const char *prefix, struct slice name)
+{
+    char text[SLOT_TEXT_MAX];
+    (void)snprintf(text, sizeof text, "%s%.*s", prefix, SLICE_ARGS(name));
+    return text_list_add(slots, text);
+}
+
+/* A token goes back to its endpoint under the name that it came with (RFC 6749 section 6). */
+static bool copy_settings(struct secret_record *secret, const struct capture_record *capture)
+{
+    size_t header_count = 0;
+    const struct slot *headers = slot_defaults(&header_count);
+    bool copied = text_list_append(&secret->hosts, capture->pattern);
+    for (size_t i = 0; i < capture->hosts.count; i++)
+        copied &= text_list_add(&secret->hosts, capture->hosts.items[i]);
+    for (size_t i = 0; i < capture->slots.count; i++)
+        copied &= text_list_add(&secret->slots, capture->slots.items[i]);
+    for (size_t i = 0; !capture->slots.count && i < header_count; i++)
+        copied &= add_slot(&secret->slots, "header:", headers[i].name);
+    for (size_t i = 0; i < capture->fields.count; i++) {
+        struct slice pointer = slice_of(capture->fields.items[i]);
+        struct text_list *slots = &secret->captured.endpoint_slots;
+        copied &= add_slot(slots, "form:", issued_field_name(pointer)) &&
+                  add_slot(slots, "query:", issued_field_name(pointer)) &&
+                  add_slot(slots, "json:/", issued_field_name(pointer)) &&
+                  add_slot(slots, "json:", pointer);
+    }
+    return copied;
+}
+
+static bool make_secret(const struct capture_txn *work, const struct ipc_token *token,
+                        const struct capture_record *capture, struct secret_record *secret)
+{
+    struct error *error = work->error;
+    char name[sizeof CAPTURED_PREFIX + ID_SIZE] = CAPTURED_PREFIX;
+    struct provenance *from = &secret->captured;
+    /* A preset keeps the tokens of the captures that came with it. */
+    bool is_presets = work->login_holder && text_equal(capture->agent, work->login_holder);
+    const char *holder = is_presets ? work->login_holder : work->request->agent.name;
+    return record_random_text(name + strlen(name), ID_SIZE, error) &&
+           secret_record_init(secret, name, NULL, token->value, work->now_ms, error) &&
+           record_set_text(&from->agent, holder, error) &&
+           record_set_text(&from->capture, token->capture.name, error) &&
+           record_set_text(&from->field, token->field, error) &&
+           record_set_text(&from->session, token->session ? token->session : work->new_session,
+                           error) &&
+           (copy_settings(secret, capture) || error_set(error, "out of memory"));
+}
+
+/* Of a short value, a placeholder that came again would confirm a guess. */
+static struct secret_record *find_predecessor(const struct capture_txn *work,
+                                              const struct ipc_token *token)
+{
+    for (size_t i = 0; i < work->held.count; i++) {
+        struct secret_record *secret = &work->held.items[i];
+        const struct provenance *from = &secret->captured;
+        if (text_equal(from->capture, token->capture.name) &&
+            text_equal(from->field, token->field) &&
+            (token->session
+                 ? text_equal(from->session, token->session)
+                 : shape_is_guardable(token->value) && secret_equal(secret->value, token->value)))
+            return secret;
+    }
+    return NULL;
+}
+
+static bool show_claims(const struct capture_txn *work, struct secret_record *secret,
+                        const struct secret *value)
+{
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(PLACEHOLDER_LENGTH_MAX);
+    if (!placeholder_make_jwt(value, slice_of(secret->placeholder), &text))
+        return error_set(work->error, "cannot make a placeholder");
+    return record_set_text(&secret->placeholder, buffer_string(&text), work->error);
+}
+
+static bool write_renewed(const struct capture_txn *work, struct secret_record *secret,
+                          const struct capture_record *capture)
+{
+    secret->captured.issued_ms = work->now_ms;
+    secret->expires_ms = work->now_ms + capture->lifetime_ms;
+    return record_write(&secret_record_type, work->txn, &secret->record, work->error);
+}
+
+/* A refresh token that is not issued again must live as long as what it got. */
+static bool renew_session(const struct capture_txn *work, const struct ipc_token *token,
+                          const struct capture_record *capture)
+{
+    for (size_t i = 0; token->session && i < work->held.count; i++) {
+        struct secret_record *secret = &work->held.items[i];
+        if (text_equal(secret->captured.session, token->session) &&
+            text_equal(secret->captured.capture, token->capture.name) &&
+            !write_renewed(work, secret, capture))
+            return false;
+    }
+    return true;
+}
+
+/* The hosts of a token come from the capture as this side knows it, never from the worker. */
+static bool get_capture(const struct capture_txn *work, const struct record_ref *ref,
+                        struct capture_record *capture)
+{
+    for (size_t i = 0; work->login_holder && i < work->overlay->captures.count; i++) {
+        const struct record *own = &work->overlay->captures.items[i].record;
+        if (text_equal(own->uid, ref->uid))
+            return record_copy(&capture_record_type, &capture->record, own) ||
+                   error_set(work->error, "out of memory");
+    }
+    return get_same(&capture_record_type, work->txn, ref, &capture->record, work->error) &&
+           (!capture->agent || text_equal(capture->agent, work->request->agent.name) ||
+            error_set(work->error, "the capture %s is for another agent", ref->name));
+}
+
+static bool store_token(const struct capture_txn *work, struct ipc_token *token)
+{
+    struct error *error = work->error;
+    SCOPED(capture_record_release) struct capture_record capture = {0};
+    SCOPED(secret_record_release) struct secret_record made = {0};
+    struct secret_record *known = find_predecessor(work, token);
+    struct secret_record *secret = known ? known : &made;
+    return get_capture(work, &token->capture, &capture) &&
+           (known ? secret_record_rotate(known, token->value, work->now_ms, error)
+                  : make_secret(work, token, &capture, &made)) &&
+           (!token->shows_claims || show_claims(work, secret, token->value)) &&
+           write_renewed(work, secret, &capture) && renew_session(work, token, &capture) &&
+           record_set_text(&token->name, secret->record.name, error) &&
+           record_set_text(&token->placeholder, secret->placeholder, error);
+}
+
+static bool is_just_issued(const struct ipc_capture *request, const struct secret_record *secret)
+{
+    for (size_t i = 0; i < request->count; i++) {
+        if (text_equal(request->tokens[i].name, secret->record.name))
+            return true;
+    }
+    return false;
+}
+
+static bool prune(const struct capture_txn *work)
+{
+    SCOPED(secret_records_release) struct secret_records held = {0};
+    if (!load_held(work, &held))
+        return false;
+    size_t live = 0;
+    for (size_t i = 0; i < held.count; i++)
+        live += !record_is_expired(held.items[i].expires_ms, work->now_ms);
+    for (size_t i = 0; i < held.count; i++) {
+        const struct secret_record *secret = &held.items[i];
+        bool expired = record_is_expired(secret->expires_ms, work->now_ms);
+        if (!expired && (live <= CAPTURED_PER_AGENT_MAX || is_just_issued(work->request, secret)))
+            continue;
+        live -= !expired;
+        if (!record_delete(&secret_record_type, work->txn, secret->record.name, work->error))
+            return false;
+    }
+    return true;
+}
+
+static bool record_capture(const struct state *state, const char *agent,
+                           const struct ipc_token *token, struct error *error)
+{
+    char detail[DETAIL_SIZE];
+    (void)snprintf(detail, sizeof detail, "agent=%s capture=%s field=%s", agent,
+                   token->capture.name, token->field);
+    const struct audit_change change = {
+        .action = "capture", .object = "secret", .name = token->name, .detail = detail};
+    return audit_change(state->audit, &change, error);
+}
+
+bool capture_store(const struct state *state, struct ipc_capture *capture, struct error *error)
+{
+    const struct overlay *overlay = state->overlay;
+    SCOPED(store_abort) struct store_txn *txn = store_begin(state->store, STORE_WRITE, error);
+    SCOPED(agent_record_release) struct agent_record agent = {0};
+    struct capture_txn work = {capture, txn, overlay, .now_ms = clock_wall_ms(), .error = error};
+    if (overlay && text_equal(overlay->agent, capture->agent.name))
+        work.login_holder = overlay->login_holder;
+    bool is_stored =
+        txn && get_same(&agent_record_type, txn, &capture->agent, &agent.record, error) &&
+        record_random_text(work.new_session, ID_SIZE, error) && load_held(&work, &work.held);
+    for (size_t i = 0; is_stored && i < capture->count; i++)
+        is_stored = store_token(&work, &capture->tokens[i]);
+    secret_records_release(&work.held);
+    is_stored = is_stored && prune(&work) && store_commit(&txn, error);
+    for (size_t i = 0; is_stored && i < capture->count; i++)
+        is_stored = record_capture(state, capture->agent.name, &capture->tokens[i], error);
+    return is_stored;
+}
+
+/* Minted tokens */
+
+bool renewal_begin(const struct state *state, struct ipc_renewal *renewal, int *lock,
+                   struct error *error)
+{
+    renewal->is_needed = false;
+    if (!store_try_lock(state->store, slice_of(renewal->secret.uid), lock, error))
+        return false;
+    if (*lock < 0)
+        return true;
+    /* Only under the lock is the refresh token sure to be the latest. */
+    SCOPED(store_abort) struct store_txn *txn = store_begin(state->store, STORE_READ, error);
+    bool is_read = find_same(&secret_record_type, txn, &renewal->secret, &renewal->record.record,
+                             &renewal->is_needed, error);
+    renewal->is_needed &= renewal->record.minted.revision == renewal->revision;
+    if (!renewal->is_needed)
+        file_close(lock);
+    return is_read;
+}
+
+bool renewal_end(const struct state *state, const struct ipc_renewal *renewal, int *lock,
+                 struct error *error)
+{
+    const struct minted_outcome outcome = {
+        .revision = renewal->revision,
+        .doubted = renewal->doubted,
+        .token = renewal->token,
+        .lifetime_ms = renewal->lifetime_ms,
+        .refresh_token = renewal->refresh_token,
+        .refresh_root = renewal->refresh_root,
+        .problem = renewal->problem.text,
+        .retry_after_ms = renewal->retry_after_ms,
+    };
+    bool is_found = false;
+    SCOPED(secret_record_release) struct secret_record secret = {0};
+    SCOPED(store_abort) struct store_txn *txn = store_begin(state->store, STORE_WRITE, error);
+    if (!find_same(&secret_record_type, txn, &renewal->secret, &secret.record, &is_found, error))
+        return false;
+    if (is_found && !(minted_take_outcome(&secret.minted, &outcome, clock_wall_ms(), error) &&
+                      record_write(&secret_record_type, txn, &secret.record, error) &&
+                      store_commit(&txn, error)))
+        return false;
+    file_close(lock);
+    return true;
+}
+
+/* Notes */
+
+/* Returns the note of a line of `struct ipc_notes`. */
+static const char *split_note(const char *line, char secret[static RECORD_NAME_LENGTH_MAX + 1])
+{
+    struct slice note = slice_of(line);
+    struct slice name = slice_cut(&note, ' ');
+    (void)snprintf(secret, RECORD_NAME_LENGTH_MAX + 1, "%.*s", SLICE_ARGS(name));
+    return note.length ? note.data : "";
+}
+
+/* Responses that run side by side have the same notes, and only the first need write them. */
+static bool add_return(const struct record_type *type, struct store_txn *txn, struct record *record,
+                       struct text_list *notes, const char *note, struct error *error)
+{
+    if (text_list_has(notes, note))
+        return true;
+    if (!text_list_append(notes, note))
+        return error_set(error, "out of memory");
+    if (notes->count > RETURNS_PER_SECRET_MAX)
+        text_list_remove(notes, notes->items[0]);
+    return record_write(type, txn, record, error);
+}
+
+/* The note of a secret that is in no store, as a key from the environment of `run`, is its agent's.
+ */
+bool note_returns(const struct state *state, const struct ipc_notes *notes, struct error *error)
+{
+    SCOPED(store_abort) struct store_txn *txn = store_begin(state->store, STORE_WRITE, error);
+    bool is_noted = txn != NULL;
+    for (size_t i = 0; is_noted && i < notes->lines.count; i++) {
+        char name[RECORD_NAME_LENGTH_MAX + 1];
+        const char *note = split_note(notes->lines.items[i], name);
+        SCOPED(secret_record_release) struct secret_record secret = {0};
+        SCOPED(agent_record_release) struct agent_record agent = {0};
+        bool is_stored = false;
+        is_noted = record_find(&secret_record_type, txn, name, &secret.record, &is_stored, error) &&
+                   (is_stored ? add_return(&secret_record_type, txn, &secret.record,
+                                           &secret.returned_by, note, error)
+                              : agent_record_get(txn, notes->agent.name, &agent, error) &&
+                                    add_return(&agent_record_type, txn, &agent.record,
+                                               &agent.returned_by, note, error));
+    }
+    return (is_noted && store_commit(&txn, error)) ||
+           error_prefix(error, "cannot remember that a host returned a secret");
+}
+
+static bool add_realm(const struct state *state, const char *agent, const char *line,
+                      struct error *error)
+{
+    char name[RECORD_NAME_LENGTH_MAX + 1];
+    const char *note = split_note(line, name);
+    SCOPED(store_abort) struct store_txn *txn = store_begin(state->store, STORE_WRITE, error);
+    SCOPED(secret_record_release) struct secret_record secret = {0};
+    if (!txn || !secret_record_get(txn, name, &secret, error))
+        return false;
+    /* A client's parallel requests each get the same 401. */
+    if (text_list_has(&secret.realms, note))
+        return true;
+    /* None makes way, since a realm that is forgotten gives the agent real tokens. */
+    if (secret.realms.count >= REALMS_PER_SECRET_MAX)
+        return error_set(error, "%s has %d; 'coatcheck secret edit %s --forget-realms' clears them",
+                         name, REALMS_PER_SECRET_MAX, name);
+    char detail[DETAIL_SIZE];
+    (void)snprintf(detail, sizeof detail, "agent=%s %s", agent, note);
+    const struct audit_change change = {
+        .action = "realm", .object = "secret", .name = name, .detail = detail};
+    return (text_list_append(&secret.realms, note) || error_set(error, "out of memory")) &&
+           record_write(&secret_record_type, txn, &secret.record, error) &&
+           store_commit(&txn, error) && audit_change(state->audit, &change, error);
+}
+
+bool note_realm(const struct state *state, const struct ipc_notes *notes, struct error *error)
+{
+    bool is_noted = true;
+    for (size_t i = 0; i < notes->lines.count; i++)
+        is_noted &= add_realm(state, notes->agent.name, notes->lines.items[i], error);
+    return is_noted || error_prefix(error, "cannot remember a registry's realm");
+}

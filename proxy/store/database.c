@@ -1,0 +1,358 @@
+#include "proxy/store/database.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <lmdb.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "proxy/base/file.h"
+#include "proxy/store/free_pages.h"
+#include "proxy/store/sharing.h"
+
+enum {
+    /* Address space only. Every process maps this much, so none outgrows another's map. */
+    MAP_SIZE = STORE_SIZE_MAX,
+    READERS_MAX = 1024,
+    KEY_LENGTH_MAX = 511,
+};
+
+static const char *const table_names[] = {
+    [STORE_SECRETS] = "secrets",
+    [STORE_AGENTS] = "agents",
+    [STORE_RULES] = "rules",
+    [STORE_KEYS] = "keys",
+    [STORE_AUDIT_FILES] = "audit_files",
+    [STORE_CAPTURES] = "captures",
+    [STORE_LEASES] = "board",
+    [STORE_META] = "meta",
+};
+
+struct database {
+    MDB_env *env;
+    MDB_dbi tables[COUNT_OF(table_names)];
+    struct writer_lock writer_lock;
+};
+
+struct database_txn {
+    struct database *database;
+    MDB_txn *handle;
+    bool holds_writer_lock;
+};
+
+#define DAMAGED "the store is damaged ("
+
+bool store_fail_damaged(struct error *error, const char *what, const char *how)
+{
+    return error_set(error, DAMAGED "%s %s); restore it from a backup", what, how);
+}
+
+bool store_is_damaged(const struct error *error)
+{
+    return strstr(error->text, DAMAGED) != NULL;
+}
+
+/* True for success. Otherwise it words what LMDB returned. */
+static bool succeeded(int code, const char *action, struct error *error)
+{
+    switch (code) {
+    case MDB_SUCCESS:
+        return true;
+    case MDB_MAP_FULL:
+        return error_set(error, "cannot %s the store: it has reached its limit of 1 GiB", action);
+    case MDB_MAP_RESIZED:
+        return error_set(error, "another program has enlarged the store; start coatcheck again");
+    case MDB_NOTFOUND:
+    case MDB_INVALID:
+    case MDB_CORRUPTED:
+    case MDB_PAGE_NOTFOUND:
+        return store_fail_damaged(error, "LMDB says", mdb_strerror(code));
+    default:
+        return error_set(error, "cannot %s the store: %s", action, mdb_strerror(code));
+    }
+}
+
+static MDB_val to_val(struct slice bytes)
+{
+    return (MDB_val){bytes.length, (void *)(bytes.data ? bytes.data : "")};
+}
+
+static struct slice to_slice(MDB_val val)
+{
+    return (struct slice){val.mv_data, val.mv_size};
+}
+
+static void txn_end(struct database_txn *txn)
+{
+    if (txn->handle)
+        mdb_txn_abort(txn->handle);
+    if (txn->holds_writer_lock)
+        writer_lock_release(&txn->database->writer_lock, txn->database->env);
+    *txn = (struct database_txn){.database = txn->database};
+}
+
+static int txn_commit(struct database_txn *txn)
+{
+    int code = mdb_txn_commit(txn->handle);
+    txn->handle = NULL;
+    txn_end(txn);
+    return code;
+}
+
+/* A process that died while reading keeps its slot, and stops pages from being reused. */
+static int begin_writing(struct database_txn *txn)
+{
+    MDB_env *env = txn->database->env;
+    int code = writer_lock_take(&txn->database->writer_lock, env);
+    txn->holds_writer_lock = !code;
+    code = code ? code : mdb_reader_check(env, NULL);
+    return code ? code : mdb_txn_begin(env, NULL, 0, &txn->handle);
+}
+
+/*
+ * A commit shows in the stamp a moment before readers see it, and for good if its writer dies in
+ * that moment. Someone who then kept the new stamp with the old records would miss a revocation.
+ * Taking the writers' lock waits for that writer, or repairs what it left.
+ */
+static int begin_reading(struct database_txn *txn)
+{
+    MDB_env *env = txn->database->env;
+    uint64_t stamp = database_stamp(txn->database);
+    int code = mdb_txn_begin(env, NULL, MDB_RDONLY, &txn->handle);
+    if (code != MDB_READERS_FULL && (code || mdb_txn_id(txn->handle) >= stamp))
+        return code;
+    txn_end(txn);
+    code = begin_writing(txn);
+    txn_end(txn);
+    return code ? code : mdb_txn_begin(env, NULL, MDB_RDONLY, &txn->handle);
+}
+
+/* Only a commit keeps the tables' handles open. */
+static int open_tables(struct database *database, bool create)
+{
+    SCOPED(txn_end) struct database_txn txn = {.database = database};
+    int code = create ? begin_writing(&txn) : begin_reading(&txn);
+    for (size_t i = 0; !code && i < COUNT_OF(table_names); i++)
+        code =
+            mdb_dbi_open(txn.handle, table_names[i], create ? MDB_CREATE : 0, &database->tables[i]);
+    return code ? code : txn_commit(&txn);
+}
+
+static void report_truncation(int signal_number)
+{
+    (void)signal_number;
+    static const char message[] =
+        "coatcheck: " DAMAGED "its file is cut short); restore it from a backup\n";
+    ssize_t written = write(STDERR_FILENO, message, sizeof message - 1);
+    (void)written;
+    _exit(EXIT_FAILURE);
+}
+
+/*
+ * LMDB does not notice a file that was cut short; reading past its end raises SIGBUS. A sound file
+ * may lack its last pages too, if they are free, so a short one is only watched.
+ */
+static bool prepare_file(const struct database *database, struct error *error)
+{
+    int fd = -1;
+    MDB_envinfo info;
+    MDB_stat sizes;
+    if (!succeeded(mdb_env_get_fd(database->env, &fd), "open", error) ||
+        !succeeded(mdb_env_info(database->env, &info), "open", error))
+        return false;
+    struct stat file;
+    if (fcntl(fd, F_SETFD, FD_CLOEXEC) || fstat(fd, &file))
+        return error_set_errno(error, "cannot open the store");
+    if (!succeeded(mdb_env_stat(database->env, &sizes), "open", error))
+        return false;
+    if ((uint64_t)file.st_size / sizes.ms_psize > info.me_last_pgno)
+        return true;
+    if (file.st_size % sizes.ms_psize)
+        return succeeded(MDB_PAGE_NOTFOUND, "open", error);
+    return signal(SIGBUS, report_truncation) != SIG_ERR ||
+           error_set_errno(error, "cannot open the store");
+}
+
+static int open_environment(struct database *database, const char *directory)
+{
+    int code = sharing_create_env(&database->env);
+    code = code ? code : mdb_env_set_mapsize(database->env, MAP_SIZE);
+    code = code ? code : mdb_env_set_maxreaders(database->env, READERS_MAX);
+    code = code ? code : mdb_env_set_maxdbs(database->env, COUNT_OF(table_names));
+    /* None of the flags that trade durability for speed: a lost commit may be a revocation. */
+    code = code ? code : mdb_env_open(database->env, directory, MDB_NOTLS, S_IRUSR | S_IWUSR);
+    return code ? code : mdb_reader_check(database->env, NULL);
+}
+
+struct database *database_open(const char *directory, bool create, struct error *error)
+{
+    struct database *database = calloc(1, sizeof *database);
+    if (!database) {
+        error_set(error, "out of memory");
+        return NULL;
+    }
+    database->writer_lock = (struct writer_lock){.among_threads = PTHREAD_MUTEX_INITIALIZER};
+    bool opened = succeeded(open_environment(database, directory), "open", error) &&
+                  prepare_file(database, error) &&
+                  succeeded(open_tables(database, create), create ? "create" : "read", error);
+    if (!opened)
+        database_close(&database);
+    return database;
+}
+
+void database_close(struct database **database)
+{
+    if (*database && (*database)->env)
+        sharing_close_env((*database)->env);
+    free(*database);
+    *database = NULL;
+}
+
+const char *store_table_name(enum store_table table)
+{
+    return table_names[table];
+}
+
+uint64_t database_stamp(struct database *database)
+{
+    MDB_envinfo info = {0};
+    (void)mdb_env_info(database->env, &info); /* It fails only for a NULL argument. */
+    return info.me_last_txnid;
+}
+
+struct database_txn *database_begin(struct database *database, enum store_access access,
+                                    struct error *error)
+{
+    struct database_txn *txn = calloc(1, sizeof *txn);
+    if (!txn) {
+        error_set(error, "out of memory");
+        return NULL;
+    }
+    txn->database = database;
+    bool begun = access == STORE_WRITE ? succeeded(begin_writing(txn), "write to", error)
+                                       : succeeded(begin_reading(txn), "read", error);
+    if (!begun)
+        database_abort(&txn);
+    return txn;
+}
+
+bool database_commit(struct database_txn **txn, struct error *error)
+{
+    int code = txn_commit(*txn);
+    free_pages_reserve((*txn)->database->env);
+    database_abort(txn);
+    return succeeded(code, "write to", error);
+}
+
+void database_abort(struct database_txn **txn)
+{
+    if (*txn)
+        txn_end(*txn);
+    free(*txn);
+    *txn = NULL;
+}
+
+/* A name stands for one byte of the data file, on which LMDB itself takes no locks. */
+bool database_try_lock(struct database *database, struct slice name, int *lock, struct error *error)
+{
+    const char *directory = NULL;
+    char path[PATH_MAX];
+    *lock = -1;
+    if (!succeeded(mdb_env_get_path(database->env, &directory), "lock", error) ||
+        !path_join(path, directory, "data.mdb", error))
+        return false;
+    struct flock range = {.l_type = F_WRLCK, .l_start = slice_hash(name), .l_len = 1};
+    *lock = open(path, O_WRONLY | O_CLOEXEC);
+    if (*lock >= 0 && fcntl(*lock, F_OFD_SETLK, &range) == 0)
+        return true;
+    bool is_taken = errno == EAGAIN || error_set_errno(error, "cannot lock the store");
+    file_close(lock);
+    return is_taken;
+}
+
+/* LMDB answers a look-up of any other key with an error, not with "not found". */
+static bool key_fits(struct slice key)
+{
+    return key.length > 0 && key.length <= KEY_LENGTH_MAX;
+}
+
+bool database_get(struct database_txn *txn, enum store_table table, struct slice key,
+                  struct slice *value, struct error *error)
+{
+    MDB_val wanted = to_val(key);
+    MDB_val found = {0};
+    int code = key_fits(key) ? mdb_get(txn->handle, txn->database->tables[table], &wanted, &found)
+                             : MDB_NOTFOUND;
+    *value = code ? (struct slice){0} : to_slice(found);
+    return code == MDB_NOTFOUND || succeeded(code, "read", error);
+}
+
+bool database_put(struct database_txn *txn, enum store_table table, struct slice key,
+                  struct slice value, struct error *error)
+{
+    if (!key_fits(key))
+        return error_set(error, "a record's name must have 1 to %d bytes", KEY_LENGTH_MAX);
+    MDB_val name = to_val(key);
+    MDB_val bytes = to_val(value);
+    int code = mdb_put(txn->handle, txn->database->tables[table], &name, &bytes, 0);
+    return succeeded(code, "write to", error);
+}
+
+bool database_delete(struct database_txn *txn, enum store_table table, struct slice key,
+                     struct error *error)
+{
+    MDB_val name = to_val(key);
+    int code = key_fits(key) ? mdb_del(txn->handle, txn->database->tables[table], &name, NULL)
+                             : MDB_NOTFOUND;
+    return code == MDB_NOTFOUND || succeeded(code, "write to", error);
+}
+
+bool database_clear(struct database_txn *txn, enum store_table table, struct error *error)
+{
+    return succeeded(mdb_drop(txn->handle, txn->database->tables[table], 0), "write to", error);
+}
+
+static void cursor_close(MDB_cursor **cursor)
+{
+    if (*cursor)
+        mdb_cursor_close(*cursor);
+}
+
+bool database_each(struct database_txn *txn, enum store_table table, struct slice prefix,
+                   store_visitor *visit, void *context, struct error *error)
+{
+    SCOPED(cursor_close) MDB_cursor *cursor = NULL;
+    if (!succeeded(mdb_cursor_open(txn->handle, txn->database->tables[table], &cursor), "read",
+                   error))
+        return false;
+    MDB_val key = to_val(prefix);
+    MDB_val value;
+    int code = mdb_cursor_get(cursor, &key, &value, prefix.length ? MDB_SET_RANGE : MDB_FIRST);
+    for (; !code && slice_starts_with(to_slice(key), prefix);
+         code = mdb_cursor_get(cursor, &key, &value, MDB_NEXT)) {
+        if (!visit(context, to_slice(key), to_slice(value), error))
+            return false;
+    }
+    return code == MDB_NOTFOUND || succeeded(code, "read", error);
+}
+
+bool database_compact(struct database *database, struct error *error)
+{
+    SCOPED(txn_end)
+    struct database_txn writer = {.database = database}; /* keeps the free pages free */
+    int code = begin_writing(&writer);
+    code = code ? code : free_pages_erase(database->env);
+    if (code == EBUSY)
+        return error_set(error, "cannot compact the store: a process is stuck while reading it");
+    return succeeded(code, "compact", error);
+}
+
+bool database_free_reserve(struct database *database)
+{
+    SCOPED(txn_end)
+    struct database_txn writer = {.database = database}; /* keeps the file's length */
+    return begin_writing(&writer) == MDB_SUCCESS && free_pages_unreserve(database->env);
+}

@@ -1,0 +1,93 @@
+/*
+ * The store's file, in LMDB: tables of bytes, which mean nothing here and are not trusted. A
+ * process opens it once and its threads share it. A transaction belongs to one thread, and never
+ * lasts across turns of an event loop. Outside this folder, use store.h.
+ */
+#pragma once
+
+#include "tokenizer/base/buffer.h"
+#include "tokenizer/base/error.h"
+
+/* The numbers are a part of the format. */
+enum store_table {
+    STORE_SECRETS,
+    STORE_AGENTS,
+    STORE_RULES,
+    STORE_CAPTURES,
+    STORE_KEYS, /* the CA and the audit log's signing key */
+    /* These two tell of this home's log and its running processes, and are no part of the policy.
+     */
+    STORE_AUDIT_FILES,
+    STORE_LEASES,
+    /* It holds no records, but what store.c keeps about them. */
+    STORE_META,
+};
+
+enum store_access {
+    STORE_READ,
+    STORE_WRITE, /* waits for other writers, and syncs on commit: not for an event loop */
+};
+
+enum {
+    STORE_SIZE_MAX = 1024 * 1024 * 1024
+};
+
+const char *store_table_name(enum store_table table);
+
+/* Words an error that only a backup mends, as `what` and `how` describe it. Returns false. */
+bool store_fail_damaged(struct error *error, const char *what, const char *how);
+/* Whether this is such an error, with or without a prefix. A busy store or a wrong key is not. */
+bool store_is_damaged(const struct error *error);
+
+/* A visitor that returns false, having set the error, ends the walk. Keys come in byte order. */
+typedef bool store_visitor(void *context, struct slice key, struct slice value,
+                           struct error *error);
+
+struct database;
+struct database_txn;
+
+/* The directory must exist. */
+MUST_CHECK struct database *database_open(const char *directory, bool create, struct error *error);
+void database_close(struct database **database);
+
+/*
+ * Differs after every commit by any process. It takes no lock and makes no system call. A
+ * transaction begun after this call sees at least the commit that the stamp stands for.
+ */
+uint64_t database_stamp(struct database *database);
+
+MUST_CHECK struct database_txn *database_begin(struct database *database, enum store_access access,
+                                               struct error *error);
+/* Both end the transaction and set the pointer to NULL. The second accepts NULL; fits SCOPED. */
+MUST_CHECK bool database_commit(struct database_txn **txn, struct error *error);
+void database_abort(struct database_txn **txn);
+
+/* `value->data` is NULL if there is no such key. It lives until the next write or the txn's end. */
+MUST_CHECK bool database_get(struct database_txn *txn, enum store_table table, struct slice key,
+                             struct slice *value, struct error *error);
+/* A key has 1 to 511 bytes. */
+MUST_CHECK bool database_put(struct database_txn *txn, enum store_table table, struct slice key,
+                             struct slice value, struct error *error);
+/* A key that is not there is no error. */
+MUST_CHECK bool database_delete(struct database_txn *txn, enum store_table table, struct slice key,
+                                struct error *error);
+MUST_CHECK bool database_clear(struct database_txn *txn, enum store_table table,
+                               struct error *error);
+/* Visits the keys that start with `prefix`. */
+MUST_CHECK bool database_each(struct database_txn *txn, enum store_table table, struct slice prefix,
+                              store_visitor *visit, void *context, struct error *error);
+
+/*
+ * Takes the lock of this name, among all threads and processes, unless it is taken: then `*lock` is
+ * -1. Closing the descriptor gives it up, as does the process's death. It stops no transaction.
+ */
+MUST_CHECK bool database_try_lock(struct database *database, struct slice name, int *lock,
+                                  struct error *error);
+
+/*
+ * Erases the pages that earlier commits left behind, and gives their space back to the file system.
+ * Others may be using the file. This thread must hold no transaction.
+ */
+MUST_CHECK bool database_compact(struct database *database, struct error *error);
+/* Gives back the room that is set aside for a full disk, until the next commit. Likewise. */
+MUST_CHECK bool database_free_reserve(struct database *database);
