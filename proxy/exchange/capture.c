@@ -2,158 +2,22 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/base/text.h"
 #include "proxy/exchange/internal.h"
-#include "tokenizer/secret_private.h"
-#include "tokenizer/shape/shape.h"
 
 _Static_assert(ISSUED_FIELDS_MAX / CAPTURE_FIELDS_MAX >= DECISION_CAPTURES_MAX,
                "every field of every capture has a place");
 
-struct haul {
-    struct snapshot *snapshot; /* which all that is borrowed here comes from */
+/* Few responses are captured, so the state of STAGE_CAPTURE is only a pointer to this. */
+struct capturing {
     struct issued issued;
     /* Parallel to the fields of `issued`. */
     const struct capture_record *captures[ISSUED_FIELDS_MAX];
     const char *names[ISSUED_FIELDS_MAX]; /* of the secrets, once they are stored */
 
-    struct ipc_request *request;
+    size_t field_of[ISSUED_FIELDS_MAX]; /* for each token that the job stores */
     struct job *job;
 };
-
-static struct haul *haul_new(struct snapshot *snapshot, const struct agent *agent,
-                             const struct decision *decision)
-{
-    struct haul *haul = calloc(1, sizeof *haul);
-    if (!haul)
-        return NULL;
-    haul->request = ipc_request_new(IPC_CAPTURE);
-    if (!haul->request) {
-        free(haul);
-        return NULL;
-    }
-    haul->snapshot = snapshot_retain(snapshot);
-    haul->request->capture.agent = record_ref_of(&agent_record_of(agent)->record);
-    for (size_t i = 0; i < decision->capture_count; i++) {
-        const struct text_list *pointers = &decision->captures[i]->fields;
-        for (size_t k = 0; k < pointers->count; k++) {
-            size_t at = haul->issued.field_count++;
-            haul->issued.fields[at].pointer = slice_of(pointers->items[k]);
-            haul->captures[at] = decision->captures[i];
-            haul->names[at] = "a captured token";
-        }
-    }
-    return haul;
-}
-
-static void haul_free(struct haul **haul)
-{
-    struct haul *self = *haul;
-    if (!self)
-        return;
-    job_free(&self->job);
-    ipc_request_free(&self->request);
-    issued_release(&self->issued);
-    snapshot_release(&self->snapshot);
-    free(self);
-    *haul = NULL;
-}
-
-static struct matcher *haul_matcher(const struct haul *haul, const struct exchange *exchange)
-{
-    struct matcher_entry entries[ISSUED_FIELDS_MAX + SWAPS_MAX];
-    size_t count = 0;
-    for (size_t i = 0; i < haul->issued.field_count; i++) {
-        const struct issued_field *field = &haul->issued.fields[i];
-        if (field->value)
-            entries[count++] = (struct matcher_entry){
-                .name = haul->names[i], .value = field->value, .placeholder = field->placeholder};
-    }
-    count += exchange_list_values(exchange, entries + count);
-    return matcher_new(entries, count, MATCHER_OWN);
-}
-
-/* NULL unless the secret was captured. */
-static const struct provenance *provenance_of(const struct haul *haul, const char *name)
-{
-    const struct secret_record *secret = snapshot_secret(haul->snapshot, slice_of(name));
-    return secret && secret->captured.agent ? &secret->captured : NULL;
-}
-
-/* The last counts, so that a refresh token in the body wins over an access token in the head. */
-static const char *find_session(const struct haul *haul, const struct decision *decision,
-                                const struct capture_record *capture)
-{
-    for (size_t i = decision->secret_count; i--;) {
-        const struct provenance *from = provenance_of(haul, decision->secret_names[i]);
-        if (from && slice_equal(slice_of(from->capture), slice_of(capture->record.name)))
-            return from->session;
-    }
-    return NULL;
-}
-
-/* An endpoint may hand back a refresh token that the operator registered. It stays what it is. */
-static bool adopt_registered(struct haul *haul, const struct decision *decision, size_t at)
-{
-    struct issued_field *field = &haul->issued.fields[at];
-    for (size_t i = 0; i < decision->secret_count; i++) {
-        const struct matcher_entry *carried = &decision->secrets[i];
-        if (!carried->value || provenance_of(haul, carried->name) ||
-            !secret_equal(carried->value, field->value))
-            continue;
-        field->placeholder = carried->placeholder;
-        haul->names[at] = carried->name;
-        return true;
-    }
-    return false;
-}
-
-/* A placeholder is public, so claims that quote a token stay hidden. */
-static bool may_show_claims(const struct secret *value, const struct matcher *tokens)
-{
-    struct slice claims = shape_jwt_claims(secret_expose(value));
-    return claims.length && shape_is_guardable(value) &&
-           scan_text(&(struct scan_rules){.shared = tokens}, claims) == SCAN_CLEAN;
-}
-
-static const char *haul_prepare(struct haul *haul, const struct exchange *exchange)
-{
-    const struct decision *decision = &exchange->decision;
-    SCOPED(matcher_free) struct matcher *tokens = haul_matcher(haul, exchange);
-    if (!tokens)
-        return "there is no memory for its tokens";
-    const struct scan_rules registered = {.shared = snapshot_matcher(haul->snapshot)};
-    for (size_t i = 0; i < haul->issued.field_count; i++) {
-        const struct issued_field *field = &haul->issued.fields[i];
-        if (!field->value || adopt_registered(haul, decision, i))
-            continue;
-        /* Stored, it would be granted to this agent, and go to the capture's hosts. */
-        if (scan_text(&registered, secret_expose(field->value)) != SCAN_CLEAN)
-            return "a token holds a registered secret";
-        struct ipc_capture *capture = &haul->request->capture;
-        const char *session = find_session(haul, decision, haul->captures[i]);
-        struct ipc_token *token = &capture->tokens[capture->count++];
-        *token = (struct ipc_token){
-            .capture = record_ref_of(&haul->captures[i]->record),
-            .field = strdup(field->pointer.data),
-            .value = secret_retain(field->value),
-            .session = session ? strdup(session) : NULL,
-            .shows_claims = may_show_claims(field->value, tokens),
-        };
-        if (!token->field || (session && !token->session))
-            return "there is no memory for its tokens";
-    }
-    return NULL;
-}
-
-static void note_placeholder(struct haul *haul, const struct ipc_token *token)
-{
-    for (size_t i = 0; i < haul->issued.field_count; i++) {
-        if (haul->issued.fields[i].value == token->value) {
-            haul->issued.fields[i].placeholder = slice_of(token->placeholder);
-            haul->names[i] = token->name;
-        }
-    }
-}
 
 static enum step stop_for_pace(struct exchange *exchange)
 {
@@ -171,70 +35,176 @@ static enum step check_quota(struct exchange *exchange)
 
 const struct stage capture_quota_stage = {.run = check_quota};
 
-/* The new tokens are in no snapshot yet, and may be too short to be guarded there. */
-static enum step send_answer(struct exchange *exchange, const struct haul *haul)
+static void list_fields(struct capturing *self, const struct decision *decision)
+{
+    for (size_t i = 0; i < decision->capture_count; i++) {
+        const struct text_list *pointers = &decision->captures[i]->fields;
+        for (size_t k = 0; k < pointers->count; k++) {
+            size_t at = self->issued.field_count++;
+            self->issued.fields[at].pointer = slice_of(pointers->items[k]);
+            self->captures[at] = decision->captures[i];
+            self->names[at] = "a captured token";
+        }
+    }
+}
+
+/* The new tokens, however short, and the values that the request carried. NULL without memory. */
+static struct matcher *index_tokens(const struct exchange *exchange, const struct capturing *self)
+{
+    struct matcher_entry entries[ISSUED_FIELDS_MAX + SWAPS_MAX];
+    size_t count = 0;
+    for (size_t i = 0; i < self->issued.field_count; i++) {
+        const struct issued_field *field = &self->issued.fields[i];
+        if (field->value)
+            entries[count++] = (struct matcher_entry){
+                .name = self->names[i], .value = field->value, .placeholder = field->placeholder};
+    }
+    count += exchange_list_values(exchange, entries + count);
+    return matcher_new(entries, count, MATCHER_OWN);
+}
+
+/* NULL unless the secret was captured. */
+static const struct provenance *provenance_of(const struct exchange *exchange, const char *name)
+{
+    const struct secret_record *secret = snapshot_secret(exchange_policy(exchange), slice_of(name));
+    return secret && secret->captured.agent ? &secret->captured : NULL;
+}
+
+/* The last counts, so that a refresh token in the body wins over an access token in the head. */
+static const char *find_session(const struct exchange *exchange,
+                                const struct capture_record *capture)
+{
+    for (size_t i = exchange->decision.secret_count; i--;) {
+        const struct provenance *from = provenance_of(exchange, exchange->decision.secret_names[i]);
+        if (from && text_equal(from->capture, capture->record.name))
+            return from->session;
+    }
+    return NULL;
+}
+
+/* An endpoint may hand back a refresh token that the operator registered. It stays what it is. */
+static bool adopt_registered(const struct exchange *exchange, struct capturing *self, size_t at)
+{
+    struct issued_field *field = &self->issued.fields[at];
+    struct matcher_entry carried[SWAPS_MAX];
+    for (size_t i = 0, count = exchange_list_values(exchange, carried); i < count; i++) {
+        if (provenance_of(exchange, carried[i].name) ||
+            !secret_equal(carried[i].value, field->value))
+            continue;
+        field->placeholder = carried[i].placeholder;
+        self->names[at] = carried[i].name;
+        return true;
+    }
+    return false;
+}
+
+/* Lists the tokens that are to be stored. Returns NULL, or why the response must be withheld. */
+static const char *list_new_tokens(const struct exchange *exchange, struct capturing *self,
+                                   struct ipc_capture *out)
+{
+    static const char no_memory[] = "there is no memory for its tokens";
+    SCOPED(matcher_free) struct matcher *tokens = index_tokens(exchange, self);
+    if (!tokens)
+        return no_memory;
+    const struct scan_rules registered = {.shared = snapshot_matcher(exchange_policy(exchange))};
+    out->agent = record_ref_of(&agent_record_of(exchange->request.agent)->record);
+    for (size_t i = 0; i < self->issued.field_count; i++) {
+        const struct issued_field *field = &self->issued.fields[i];
+        if (!field->value || adopt_registered(exchange, self, i))
+            continue;
+        /* Stored, it would be granted to this agent, and go to the capture's hosts. */
+        if (scan_secret(&registered, field->value) != SCAN_CLEAN)
+            return "a token holds a registered secret";
+        const char *session = find_session(exchange, self->captures[i]);
+        self->field_of[out->count] = i;
+        struct ipc_token *token = &out->tokens[out->count++];
+        *token = (struct ipc_token){
+            .capture = record_ref_of(&self->captures[i]->record),
+            .field = strdup(field->pointer.data),
+            .value = secret_retain(field->value),
+            .session = session ? strdup(session) : NULL,
+            .shows_claims = placeholder_may_show_claims(field->value, tokens),
+        };
+        if (!token->field || (session && !token->session))
+            return no_memory;
+    }
+    return NULL;
+}
+
+/* The new tokens may be in no policy that this worker has yet, or too short to be guarded there. */
+static enum step send_answer(struct exchange *exchange, const struct capturing *self)
 {
     struct download *download = &exchange->download;
     matcher_free(&download->own_values);
-    download->own_values = haul_matcher(haul, exchange);
-    enum step step = download->own_values ? token_response_send(exchange, &haul->issued)
+    download->own_values = index_tokens(exchange, self);
+    enum step step = download->own_values ? token_response_send(exchange, &self->issued)
                                           : stop_without_memory(exchange);
-    matcher_free(&download->own_values); /* It borrows from the haul. */
+    matcher_free(&download->own_values); /* It borrows from `self`. */
     return step;
 }
 
-static enum step take_tokens(struct exchange *exchange, struct haul **kept)
+static enum step take_tokens(struct exchange *exchange, struct capturing *self)
 {
-    const struct http_head *head = exchange->download.head;
-    SCOPED(haul_free)
-    struct haul *haul =
-        haul_new(exchange->decided_under, exchange->request.agent, &exchange->decision);
-    if (!haul)
+    SCOPED(ipc_request_free) struct ipc_request *request = ipc_request_new(IPC_CAPTURE);
+    if (!request)
         return stop_without_memory(exchange);
-    bool claims_form = slice_starts_with_nocase(http_value(head, SLICE("Content-Type")),
-                                                SLICE("application/x-www-form-urlencoded"));
-    const char *problem = token_response_find(exchange, &haul->issued, claims_form);
-    problem = problem ? problem : haul_prepare(haul, exchange);
+    list_fields(self, &exchange->decision);
+    bool claims_form =
+        slice_starts_with_nocase(http_value(exchange->download.head, SLICE("Content-Type")),
+                                 SLICE("application/x-www-form-urlencoded"));
+    const char *problem = token_response_find(exchange, &self->issued, claims_form);
+    problem = problem ? problem : list_new_tokens(exchange, self, &request->capture);
     if (problem)
         return token_response_withhold(exchange, problem);
-    if (!haul->request->capture.count)
-        return send_answer(exchange, haul);
+    if (!request->capture.count)
+        return send_answer(exchange, self);
     if (!account_count_capture(exchange->client->account))
         return stop_for_pace(exchange);
-
-    haul->job = ipc_start(exchange->services->ipc, haul->request, exchange->client->account,
-                          &exchange->task);
-    *kept = haul;
-    haul = NULL;
-    return (*kept)->job ? STEP_WAIT : stop_without_memory(exchange);
+    self->job = exchange_ask(exchange, request);
+    return self->job ? STEP_WAIT : stop_without_memory(exchange);
 }
 
-/* The state of STAGE_CAPTURE is the haul. */
+static enum step await_storing(struct exchange *exchange, struct capturing *self)
+{
+    const struct ipc_request *stored = job_result(self->job);
+    if (!stored)
+        return STEP_WAIT;
+    if (!stored->succeeded) {
+        stop_because(exchange, REASON_OVERLOADED,
+                     "The response is withheld, since its tokens could not be stored");
+        return stop_with_detail(exchange, "%s", stored->error.text);
+    }
+    for (size_t i = 0; i < stored->capture.count; i++) {
+        const struct ipc_token *token = &stored->capture.tokens[i];
+        self->issued.fields[self->field_of[i]].placeholder = slice_of(token->placeholder);
+        self->names[self->field_of[i]] = token->name;
+    }
+    return send_answer(exchange, self);
+}
+
 static enum step capture(struct exchange *exchange)
 {
-    struct haul **kept = stage_state(exchange, STAGE_CAPTURE);
+    struct capturing **self = stage_state(exchange, STAGE_CAPTURE);
     if (!exchange->decision.capture_count)
         return STEP_NEXT;
-    if (!*kept) {
-        enum step step = token_response_read(exchange);
-        return step == STEP_NEXT ? take_tokens(exchange, kept) : step;
-    }
-    const struct ipc_request *request = job_result((*kept)->job);
-    if (!request)
-        return STEP_WAIT;
-    for (size_t i = 0; request->succeeded && i < request->capture.count; i++)
-        note_placeholder(*kept, &request->capture.tokens[i]);
-    if (request->succeeded)
-        return send_answer(exchange, *kept);
-    stop_because(exchange, REASON_OVERLOADED,
-                 "The response is withheld, since its tokens could not be stored");
-    return stop_with_detail(exchange, "%s", request->error.text);
+    if (*self)
+        return await_storing(exchange, *self);
+    enum step step = token_response_read(exchange);
+    if (step != STEP_NEXT)
+        return step;
+    *self = calloc(1, sizeof **self);
+    return *self ? take_tokens(exchange, *self) : stop_without_memory(exchange);
 }
 
-static void release_job(struct exchange *exchange)
+static void release(struct exchange *exchange)
 {
-    haul_free(stage_state(exchange, STAGE_CAPTURE));
+    struct capturing *self = *(struct capturing **)stage_state(exchange, STAGE_CAPTURE);
+    if (!self)
+        return;
+    job_free(&self->job);
+    issued_release(&self->issued);
+    free(self);
 }
 
-const struct stage capture_stage = {capture, .state_size = sizeof(struct haul *),
-                                    .release = release_job};
+const struct stage capture_stage = {capture, .state_size = sizeof(struct capturing *),
+                                    .release = release};

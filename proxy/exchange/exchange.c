@@ -307,7 +307,6 @@ static struct exchange *exchange_new(struct exchange_list *list, struct client *
     exchange->services = list->services;
     exchange->client = client;
     exchange->response_at = STAGES_MIDDLE;
-    exchange->snapshot = snapshot_retain(list->policy->snapshot);
     exchange->watch.shared = &list->policy->matcher;
     task_init(&exchange->task, list->review.loop, run);
     audit_new_id(exchange->log.id);

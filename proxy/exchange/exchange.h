@@ -7,10 +7,9 @@
 #include "ca/signer.h"
 #include "proxy/audit/writer.h"
 #include "proxy/exchange/client.h"
-#include "proxy/net/job.h"
+#include "proxy/ipc/request.h"
 #include "proxy/origin/pool.h"
 #include "proxy/policy/snapshot/snapshot.h"
-#include "proxy/state/approval.h"
 #include "tokenizer/crypto/box.h"
 
 /* The files whose download was lately cut for a secret: see range.c. NULL without memory. */
@@ -24,9 +23,9 @@ struct services {
     struct accounts *accounts;
     struct cut_files *cut_files;
     struct ca_signer *signer;
-    struct ipc_peer *ipc;
+    struct ipc_peer *ipc;            /* the only way to the store, which a worker never waits for */
+    const struct home *home;         // FORWARD
     struct job_runner *jobs;         // FORWARD
-    const struct home *home;         /* for jobs: a worker never waits for the store */
     const struct open_key *open_key; /* NULL unless sealed secrets are served */
     size_t idle_max;                 /* connections that each worker may keep for reuse */
     int64_t silence_ms;

@@ -164,5 +164,4 @@ void exchange_release_grant(struct exchange *exchange)
         secret_free(&exchange->values[i]);
     secret_free(&exchange->registry_token);
     snapshot_release(&exchange->decided_under);
-    snapshot_release(&exchange->snapshot);
 }

@@ -95,7 +95,7 @@ struct exchange {
     bool is_unanswered;            /* the last message on a WebSocket was the client's */
 
     struct request request;
-    struct snapshot *snapshot, *decided_under;
+    struct snapshot *decided_under;
     uint64_t generation; /* of the policy that made the decision */
     /*
      * For each secret of the decision, the value that went out where that is not the decision's
@@ -121,6 +121,12 @@ static inline void *stage_state(const struct exchange *exchange, enum stage_id i
 static inline const struct snapshot *exchange_policy(const struct exchange *exchange)
 {
     return exchange->list->policy->snapshot;
+}
+
+/* Asks the privileged side, and wakes the exchange once it has answered. See ipc_start. */
+static inline struct job *exchange_ask(struct exchange *exchange, struct ipc_request *request)
+{
+    return ipc_start(exchange->services->ipc, request, exchange->client->account, &exchange->task);
 }
 
 static inline bool request_has_method(const struct exchange *exchange, const char *method)

@@ -56,22 +56,21 @@ static void append_secrets(struct buffer *page, const struct snapshot *snapshot,
         buffer_append_text(page, "  (none)\n");
 }
 
+static void append_rule(void *page, const struct rule_record *rule)
+{
+    buffer_printf(page, "  %s %s", rule_action_name(rule->action), rule->pattern);
+    append_list(page, " with ", &rule->methods);
+    buffer_append_byte(page, '\n');
+}
+
 static void append_rules(struct buffer *page, const struct snapshot *snapshot,
-                         const struct agent_record *agent)
+                         const struct agent *agent)
 {
     buffer_printf(page,
                   "\nRules (deny wins, ask waits for a person, and what no line allows %s):\n",
-                  agent->ask_unlisted ? "waits too" : "is refused");
+                  agent_record_of(agent)->ask_unlisted ? "waits too" : "is refused");
     size_t before = buffer_length(page);
-    const struct rule_records *rules = snapshot_rules(snapshot);
-    for (size_t i = 0; i < rules->count; i++) {
-        const struct rule_record *rule = &rules->items[i];
-        if (rule->agent && strcmp(rule->agent, agent->record.name) != 0)
-            continue;
-        buffer_printf(page, "  %s %s", rule_action_name(rule->action), rule->pattern);
-        append_list(page, " with ", &rule->methods);
-        buffer_append_byte(page, '\n');
-    }
+    snapshot_each_rule(snapshot, agent, append_rule, page);
     if (buffer_length(page) == before)
         buffer_append_text(page, "  (none)\n");
 }
@@ -91,7 +90,7 @@ static bool write_page(struct exchange *exchange, struct slice path, struct buff
     } else if (slice_equal(path, SLICE("/"))) {
         buffer_printf(page, "This is coatcheck, and you are the agent %s.\n", request->agent_name);
         append_secrets(page, exchange_policy(exchange), agent_record_of(request->agent));
-        append_rules(page, exchange_policy(exchange), agent_record_of(request->agent));
+        append_rules(page, exchange_policy(exchange), request->agent);
         buffer_append_text(page, "\n/why has your latest refusals, and /ca.pem the CA to trust.\n");
     } else {
         return false;

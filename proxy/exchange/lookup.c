@@ -7,8 +7,6 @@
 #include "proxy/inspect/findings.h"
 #include "proxy/policy/eval/decide.h"
 #include "proxy/policy/eval/identity.h"
-#include "proxy/policy/snapshot/guarded.h"
-
 #include "tokenizer/scan/detect.h"
 
 /* Some encodings survive the loss of case, and others only show while it is kept. */

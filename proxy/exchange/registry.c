@@ -1,11 +1,6 @@
 /* A container registry's 401, its realm's answer, and the tokens from it. See realms.h. */
-#include <stdio.h>
-#include <stdlib.h>
-
-#include "proxy/base/text.h"
 #include "proxy/exchange/internal.h"
 #include "tokenizer/base/json_locate.h"
-#include "tokenizer/scan/issued.h"
 #include "tokenizer/unpack/chain.h"
 
 enum {
@@ -44,25 +39,16 @@ static enum step note_realm(struct exchange *exchange)
     SCOPED(buffer_release) struct buffer note = BUFFER_UP_TO(REALM_NOTE_MAX - 1);
     if (head->status != 401 || !read_note(exchange, head, &note))
         return STEP_NEXT;
-    const struct request *request = &exchange->request;
-    SCOPED(text_list_clear) struct text_list secrets = {0};
-    realms_list_unaware(exchange_policy(exchange), exchange_agent(exchange), &request->destination,
-                        buffer_string(&note), &secrets);
-    /* Storing reloads the policy for all, so it comes out of the same ration as a capture. */
-    struct account *account = exchange->client->account;
-    SCOPED(ipc_request_free)
-    struct ipc_request *noting =
-        secrets.count && account_count_capture(account) ? ipc_request_new(IPC_NOTE_REALM) : NULL;
-    if (!noting)
+    SCOPED(ipc_request_free) struct ipc_request *request = ipc_request_new(IPC_NOTE_REALM);
+    if (!request)
         return STEP_NEXT;
-    noting->notes.agent = record_ref_of(&agent_record_of(request->agent)->record);
-    for (size_t i = 0; i < secrets.count; i++) {
-        char line[RECORD_NAME_LENGTH_MAX + 1 + REALM_NOTE_MAX];
-        (void)snprintf(line, sizeof line, "%s %s", secrets.items[i], buffer_string(&note));
-        if (!text_list_append(&noting->notes.lines, line))
-            return STEP_NEXT;
-    }
-    *job = ipc_start(exchange->services->ipc, noting, account, &exchange->task);
+    request->notes.agent = record_ref_of(&agent_record_of(exchange->request.agent)->record);
+    realms_list_new_notes(exchange_policy(exchange), exchange_agent(exchange),
+                          &exchange->request.destination, buffer_string(&note),
+                          &request->notes.lines);
+    /* Storing makes a new policy for all, so it comes out of the same ration as a capture. */
+    if (request->notes.lines.count && account_count_capture(exchange->client->account))
+        *job = exchange_ask(exchange, request);
     return *job ? STEP_WAIT : STEP_NEXT;
 }
 

@@ -4,7 +4,6 @@
  */
 #include "proxy/exchange/internal.h"
 #include "proxy/policy/eval/override.h"
-#include "proxy/policy/snapshot/guarded.h"
 #include "tokenizer/scan/detect.h"
 #include "tokenizer/swap/slot.h"
 

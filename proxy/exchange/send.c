@@ -30,7 +30,7 @@ static void order_connection(struct exchange *exchange, struct pool_request *wan
                 .permit = exchange->decision.permit,
                 .asker = account,
                 .sockets = account_sockets(account),
-                .policy = exchange->snapshot,
+                .policy = exchange_policy(exchange),
             },
         .agent_uid = agent_record_of(request->agent)->record.uid,
         .budget = account_memory(account),
@@ -46,19 +46,23 @@ static void order_connection(struct exchange *exchange, struct pool_request *wan
 
 struct connecting {
     struct pool_request wanted;
-    bool is_waiting;
+    /* While the order waits, since its dial reads a parent proxy's login from it; else NULL. */
+    struct snapshot *policy;
 };
 
 static enum step connect_origin(struct exchange *exchange)
 {
     struct connecting *state = stage_state(exchange, STAGE_CONNECT);
-    if (!state->is_waiting)
+    if (!state->policy)
         order_connection(exchange, &state->wanted);
     struct pool_result result;
     enum io outcome = pool_acquire(exchange->list->pool, &state->wanted, &result);
-    state->is_waiting = outcome == IO_WAIT;
-    if (state->is_waiting)
+    if (outcome == IO_WAIT) {
+        if (!state->policy)
+            state->policy = snapshot_retain(exchange->list->policy->snapshot);
         return STEP_WAIT;
+    }
+    snapshot_release(&state->policy);
     if (outcome != IO_OK) {
         const struct destination *destination = &exchange->request.destination;
         char authority[AUTHORITY_TEXT_SIZE];
@@ -77,6 +81,7 @@ static void cancel_order(struct exchange *exchange)
 {
     struct connecting *state = stage_state(exchange, STAGE_CONNECT);
     pool_cancel(exchange->list->pool, &state->wanted);
+    snapshot_release(&state->policy);
 }
 
 const struct stage connect_stage = {connect_origin, .state_size = sizeof(struct connecting),

@@ -3,10 +3,8 @@
  * protects data from accidents only: an agent that may write there could destroy it anyway.
  */
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "proxy/base/text.h"
 #include "proxy/exchange/internal.h"
 #include "proxy/policy/snapshot/returns.h"
 #include "tokenizer/base/encode.h"
@@ -16,6 +14,7 @@ enum {
     /* A document that holds more secrets than this is still known by those that came first. */
     NOTES_PER_RESPONSE_MAX = 128,
     RETRY_MS = 250,
+    BATCH_SIZE_MAX = 1024 * 1024 * 1024,
     LINE_SIZE = RECORD_NAME_LENGTH_MAX + 1 + RETURN_NOTE_SIZE,
 };
 
@@ -34,7 +33,7 @@ static struct write_back *state_of(const struct exchange *exchange)
 }
 
 /*
- * Storing reloads the policy for all. A list that only grows is soon full, but an agent could
+ * Storing makes a new policy for all. A list that only grows is soon full, but an agent could
  * replace its notes without end, so that comes out of the same ration as a capture.
  */
 static bool may_save(const struct exchange *exchange)
@@ -47,21 +46,20 @@ static bool may_save(const struct exchange *exchange)
         if (secret && secret->returned_by.count >= RETURNS_PER_SECRET_MAX)
             return account_count_capture(exchange->client->account);
     }
-    return lines->count > 0;
+    return true;
 }
 
 /* The lines stay unsaved if no job can be started now. */
 static void start_saving(struct exchange *exchange)
 {
     struct write_back *state = state_of(exchange);
-    struct account *account = exchange->client->account;
-    if (!may_save(exchange))
+    if (!state->unsaved.count || !may_save(exchange))
         return;
-    SCOPED(ipc_request_free) struct ipc_request *saving = ipc_request_new(IPC_NOTE_RETURNS);
-    if (!saving || !text_list_add_all(&saving->notes.lines, &state->unsaved))
+    SCOPED(ipc_request_free) struct ipc_request *request = ipc_request_new(IPC_NOTE_RETURNS);
+    if (!request || !text_list_add_all(&request->notes.lines, &state->unsaved))
         return;
-    saving->notes.agent = record_ref_of(&agent_record_of(exchange->request.agent)->record);
-    state->job = ipc_start(exchange->services->ipc, saving, account, &exchange->task);
+    request->notes.agent = record_ref_of(&agent_record_of(exchange->request.agent)->record);
+    state->job = exchange_ask(exchange, request);
     if (state->job)
         text_list_clear(&state->unsaved);
 }
@@ -166,7 +164,7 @@ enum step write_back_watch(struct exchange *exchange)
         state_of(exchange)->generation == snapshot_generation(policy))
         return STEP_NEXT;
     state_of(exchange)->generation = snapshot_generation(policy);
-    struct substitute_batch batch = {exchange, BUFFER_UP_TO(STORE_SIZE_MAX)};
+    struct substitute_batch batch = {exchange, BUFFER_UP_TO(BATCH_SIZE_MAX)};
     return batch_finish(&batch, returns_each(policy, &request->destination, batch_add, &batch))
                ? STEP_NEXT
                : stop_without_memory(exchange);

@@ -123,25 +123,27 @@ bool realms_read_challenge(const struct policy_request *request, struct slice ch
 
 struct search {
     const char *note;
-    struct text_list *names;
+    struct text_list *lines;
 };
 
-static void add_if_unaware(void *context, const struct entry *entry)
+static void add_if_new(void *context, const struct entry *entry)
 {
     const struct search *search = context;
     const struct credential *credential = entry->credential;
+    if (!credential || entry->is_companion || credential->key.kind != &static_kind ||
+        text_list_has(&credential->record->realms, search->note))
+        return;
+    char line[RECORD_NAME_LENGTH_MAX + 1 + REALM_NOTE_MAX];
+    (void)snprintf(line, sizeof line, "%s %s", credential->record->record.name, search->note);
     /* Without memory the note is left out, and the next 401 brings it again. */
-    if (credential && !entry->is_companion && credential->key.kind == &static_kind &&
-        !text_list_has(&credential->record->realms, search->note))
-        (void)!text_list_add(search->names, credential->record->record.name);
+    (void)!text_list_add(search->lines, line);
 }
 
-void realms_list_unaware(const struct snapshot *snapshot, const struct agent *agent,
-                         const struct destination *registry, const char *note,
-                         struct text_list *names)
+void realms_list_new_notes(const struct snapshot *snapshot, const struct agent *agent,
+                           const struct destination *registry, const char *note,
+                           struct text_list *lines)
 {
-    snapshot_visit_entries(snapshot, agent, registry, add_if_unaware,
-                           &(struct search){note, names});
+    snapshot_visit_entries(snapshot, agent, registry, add_if_new, &(struct search){note, lines});
 }
 
 /* Tidying makes no new word, so a path is not refused for a doubled slash if it lacks this one. */

@@ -27,10 +27,10 @@ struct realm_call {
 /* Appends the note that a 401 to this request gives rise to. False if it is no registry's. */
 MUST_CHECK bool realms_read_challenge(const struct policy_request *request, struct slice challenges,
                                       bool claims_registry, struct buffer *note);
-/* Adds the names of the agent's secrets for that destination that lack the note. */
-void realms_list_unaware(const struct snapshot *snapshot, const struct agent *agent,
-                         const struct destination *registry, const char *note,
-                         struct text_list *names);
+/* Adds `NAME NOTE` for each of the agent's secrets for that destination that lacks the note. */
+void realms_list_new_notes(const struct snapshot *snapshot, const struct agent *agent,
+                           const struct destination *registry, const char *note,
+                           struct text_list *lines);
 
 /* Sets the `realm` of a decision that allows the request so far. False if that refuses it. */
 MUST_CHECK bool realms_decide(struct inquiry *inquiry, struct decision *decision);

@@ -1,0 +1,445 @@
+/*
+ * Holds a request that needs a person's approval: read its body, post what the person is to be
+ * shown, and wait for the answer. All that is shown is masked and printable, as JSON.
+ */
+#include <stdio.h>
+
+#include "proxy/audit/json.h"
+#include "proxy/audit/line.h"
+#include "proxy/base/clock.h"
+#include "proxy/base/json.h"
+#include "proxy/base/text.h"
+#include "proxy/exchange/internal.h"
+#include "proxy/origin/webhook.h"
+#include "proxy/policy/eval/form_reader.h"
+#include "proxy/policy/eval/override.h"
+#include "proxy/policy/eval/waiver.h"
+
+enum {
+    LINE_MAX_LENGTH = 8 * HTTP_HEAD_MAX,
+    DECODING_STEPS_MAX = 64,
+    /* A gRPC stream may send no more until it has been answered. */
+    MESSAGES_PATIENCE_MS = 2000,
+    /* For an answer that was being stored as the time ran out. */
+    GRACE_MS = 300,
+};
+
+/* How much of the request is held while it waits. */
+enum approval_extent {
+    EXTENT_WHOLE,
+    EXTENT_LONG_BODY,
+    EXTENT_OPEN_STREAM,
+    EXTENT_WEBSOCKET,
+};
+
+struct approval_wait {
+    int64_t began_ms, deadline_ms; /* on the steady clock; 0 unless the request has had to wait */
+    struct job *post, *look;
+    struct webhook *webhook;
+    struct snapshot *webhook_policy; /* which its dial reads a parent proxy's login from */
+    bool is_announced;
+    uint64_t stamp; /* of the store, when it was last looked at */
+    struct approval_answer answer;
+    uint64_t generation; /* of a policy that is no older than the answer */
+};
+
+static struct approval_wait *state_of(const struct exchange *exchange)
+{
+    return stage_state(exchange, STAGE_APPROVE);
+}
+
+/* Adds to an array if `key` is NULL. */
+static bool add_line(cJSON *parent, const char *key, const struct scan_rules *masks,
+                     struct buffer *line)
+{
+    SCOPED(buffer_release) struct buffer printable = BUFFER_UP_TO(LINE_MAX_LENGTH);
+    if (!mask_for_record(masks, line))
+        return false;
+    text_append_printable(&printable, buffer_view(line));
+    const char *text = buffer_string(&printable);
+    if (printable.failed)
+        return false;
+    return key ? cJSON_AddStringToObject(parent, key, text) != NULL
+               : cJSON_AddItemToArray(parent, cJSON_CreateString(text));
+}
+
+static bool add_moment(cJSON *shown, const char *key, int64_t wall_ms)
+{
+    char text[AUDIT_TIME_SIZE];
+    audit_stamp_time(wall_ms, text);
+    return cJSON_AddStringToObject(shown, key, text);
+}
+
+/* Who asks, and what holds the request, which is also what a timed approval would cover. */
+static bool add_parties(cJSON *shown, const struct exchange *exchange,
+                        const struct scan_rules *masks, const char *destination)
+{
+    const struct record *agent = &agent_record_of(exchange->request.agent)->record;
+    const struct decision *decision = &exchange->decision;
+    const struct rule_record *rule = decision->ask.rule;
+    char client[AUTHORITY_TEXT_SIZE];
+    endpoint_format(&exchange->client->peer, client);
+    /* The agent chose this host, so it is masked like the rest of the request. */
+    SCOPED(buffer_release) struct buffer host = BUFFER_UP_TO(EXEMPTION_DESTINATION_SIZE);
+    buffer_append_text(&host, destination);
+    return cJSON_AddStringToObject(shown, "agent", agent->name) &&
+           cJSON_AddStringToObject(shown, "agent_uid", agent->uid) &&
+           cJSON_AddStringToObject(shown, "client", client) &&
+           add_line(shown, "host", masks, &host) &&
+           cJSON_AddStringToObject(shown, "rule", rule ? rule->record.name : RULE_ASK_UNLISTED) &&
+           cJSON_AddStringToObject(shown, "pattern",
+                                   rule ? rule->pattern : audit_json_text(shown, "host").data) &&
+           cJSON_AddItemToObject(
+               shown, "secrets",
+               cJSON_CreateStringArray(decision->secret_names, (int)decision->secret_count));
+}
+
+static bool add_request_line(cJSON *shown, const struct policy_request *request,
+                             const struct scan_rules *masks)
+{
+    const struct destination *to = request->destination;
+    char authority[AUTHORITY_TEXT_SIZE];
+    authority_format(&to->host, to->port == scheme_default_port(to->scheme) ? 0 : to->port,
+                     authority);
+    SCOPED(buffer_release) struct buffer method = BUFFER_UP_TO(HTTP_HEAD_MAX);
+    SCOPED(buffer_release) struct buffer target = BUFFER_UP_TO(LINE_MAX_LENGTH);
+    SCOPED(buffer_release) struct buffer url = BUFFER_UP_TO(LINE_MAX_LENGTH);
+    buffer_append(&method, request->method);
+    if (!audit_target_mask(&target, request->message.target) || target.failed)
+        return false;
+    buffer_printf(&url, "%s://%s", scheme_name(to->scheme), authority);
+    buffer_append(&url, buffer_view(&target));
+    return add_line(shown, "method", masks, &method) && add_line(shown, "url", masks, &url);
+}
+
+/* Credentials that coatcheck does not hold travel in such fields. */
+static bool names_credential(struct slice name)
+{
+    static const char *const words[] = {"authorization", "cookie", "key",
+                                        "password",      "secret", "token"};
+    for (; name.length; name = slice_drop(name, 1)) {
+        for (size_t i = 0; i < COUNT_OF(words); i++) {
+            if (slice_starts_with_nocase(name, slice_of(words[i])))
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool add_fields(cJSON *shown, const char *key, const struct scan_rules *masks,
+                       const struct http_head *head)
+{
+    cJSON *lines = cJSON_AddArrayToObject(shown, key);
+    for (size_t i = 0; lines && head && i < head->field_count; i++) {
+        SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(LINE_MAX_LENGTH);
+        buffer_printf(&line, "%.*s: ", SLICE_ARGS(head->fields[i].name));
+        buffer_append(&line, names_credential(head->fields[i].name) ? SLICE("***")
+                                                                    : head->fields[i].value);
+        if (!add_line(lines, NULL, masks, &line))
+            return false;
+    }
+    return lines != NULL;
+}
+
+/* The guard that masks outbound always decodes. False if the body is not all there is to see. */
+static bool decode(const struct scan_rules *masks, struct slice codings, struct slice rest,
+                   struct buffer *body)
+{
+    struct guard_options options = {*masks, GUARD_MASK_OUTBOUND, .codings = codings};
+    options.rules.credentials = CREDENTIALS_IGNORED;
+    SCOPED(guard_free) struct guard *guard = guard_new(&options);
+    SCOPED(buffer_release)
+    struct buffer decoded = BUFFER_UP_TO(APPROVAL_BODY_MAX + GUARD_OUTPUT_MAX);
+    enum guard_status status = guard ? GUARD_BUSY : GUARD_OVERLOADED;
+    for (int i = 0; i < DECODING_STEPS_MAX && status == GUARD_BUSY &&
+                    buffer_length(&decoded) <= APPROVAL_BODY_MAX;
+         i++)
+        status = guard_step(guard, &rest, GUARD_END, &decoded);
+    buffer_append(body, slice_take(buffer_view(&decoded), APPROVAL_BODY_MAX));
+    return status == GUARD_DONE && !decoded.failed && buffer_length(&decoded) <= APPROVAL_BODY_MAX;
+}
+
+static void add_sentence(struct buffer *note, const char *sentence)
+{
+    buffer_printf(note, "%s%s", buffer_length(note) ? " " : "", sentence);
+}
+
+/* An agent could show one request, and count on the origin to read another. */
+static void note_other_readings(struct buffer *note, const struct policy_request *request,
+                                struct slice body, bool is_decoded)
+{
+    struct form_reader form;
+    if (form_reader_start(&form, request->method, &request->message))
+        form_reader_feed(&form, body);
+    form_reader_finish(&form);
+    if (is_decoded)
+        add_sentence(note, "The body is shown decoded; an origin that ignores Content-Encoding "
+                           "reads other text in it.");
+    if (override_find_methods(request->method, &request->message).overrides ||
+        request->body_overrides || form.found)
+        add_sentence(note, "A header, parameter or field asks the origin to use another method.");
+    if (override_replaces_path(&request->message))
+        add_sentence(note, "A header asks the origin to use another path.");
+}
+
+/* Also fills `body` with what is held of the request's, decoded and masked. */
+static bool add_extent(cJSON *shown, struct exchange *exchange, const struct scan_rules *masks,
+                       enum approval_extent extent, struct buffer *body)
+{
+    static const char *const warnings[] = {
+        [EXTENT_WHOLE] = "",
+        [EXTENT_LONG_BODY] = "Only the start of the body is shown: it is longer than 1 MiB, and "
+                             "the rest will go on unseen.",
+        [EXTENT_OPEN_STREAM] = "Only what has come so far is shown: it opens a stream, whose later "
+                               "messages will go on unseen.",
+        [EXTENT_WEBSOCKET] = "Only the head is being approved: it opens a WebSocket, whose "
+                             "messages will go on unseen.",
+    };
+    const struct relay *relay = &exchange->upload.relay;
+    struct slice held = slice_take(buffer_view(&relay->cleared), APPROVAL_BODY_MAX);
+    /* A guard that masks has decoded the body already. */
+    SCOPED(buffer_release) struct buffer codings = BUFFER_UP_TO(HTTP_HEAD_MAX);
+    if (!relay->guard || !guard_commit(relay->guard))
+        http_join(exchange->request.head, SLICE("Content-Encoding"), &codings);
+    bool is_coded = buffer_length(&codings) && held.length;
+    bool is_head_only = extent != EXTENT_WHOLE;
+    if (!is_coded)
+        buffer_append(body, held);
+    else if (!decode(masks, buffer_view(&codings), held, body) && extent == EXTENT_WHOLE)
+        extent = EXTENT_LONG_BODY;
+    SCOPED(buffer_release) struct buffer note = BUFFER_UP_TO(LINE_MAX_LENGTH);
+    buffer_append_text(&note, warnings[extent]);
+    note_other_readings(&note, &exchange->request.question, buffer_view(body), is_coded);
+    /*
+     * An agent can hide the end of any body, by padding it or by pausing in it. It cannot make a
+     * WebSocket of a call that is none, and a handshake is shown whole.
+     */
+    bool is_partial = extent == EXTENT_LONG_BODY || extent == EXTENT_OPEN_STREAM;
+    return !codings.failed && mask_for_record(masks, body) &&
+           cJSON_AddBoolToObject(shown, "head_only", is_head_only) &&
+           cJSON_AddBoolToObject(shown, "partial", is_partial) &&
+           cJSON_AddNumberToObject(shown, "body_bytes", (double)held.length) &&
+           (buffer_length(&note) ? add_line(shown, "note", masks, &note)
+                                 : !note.failed && cJSON_AddNullToObject(shown, "note"));
+}
+
+/* False without memory. */
+static bool describe(struct exchange *exchange, enum approval_extent extent,
+                     struct ipc_approval *approval)
+{
+    const struct request *request = &exchange->request;
+    const struct scan_rules masks = exchange_record_rules(exchange);
+    int64_t expires_ms = clock_wall_ms() + state_of(exchange)->deadline_ms - clock_steady_ms();
+    exemption_name_destination(&request->destination, approval->destination);
+    cJSON *shown = approval->shown = cJSON_CreateObject();
+    return cJSON_AddStringToObject(shown, "id", exchange->log.id) &&
+           add_moment(shown, "time", exchange->log.time_ms) &&
+           add_moment(shown, "expires", expires_ms) &&
+           add_parties(shown, exchange, &masks, approval->destination) &&
+           add_request_line(shown, &request->question, &masks) &&
+           add_fields(shown, "headers", &masks, request->head) &&
+           add_fields(shown, "trailers", &masks, exchange->upload.relay.trailers) &&
+           add_extent(shown, exchange, &masks, extent, &approval->body);
+}
+
+static enum step hold_body(struct exchange *exchange, enum approval_extent *extent)
+{
+    struct relay *relay = &exchange->upload.relay;
+    if (exchange->request.question.kind == REQUEST_WEBSOCKET)
+        *extent = EXTENT_WEBSOCKET;
+    else if (!relay->ended && relay->framer &&
+             clock_steady_ms() - state_of(exchange)->began_ms > MESSAGES_PATIENCE_MS)
+        *extent = EXTENT_OPEN_STREAM;
+    if (*extent != EXTENT_WHOLE)
+        return STEP_NEXT;
+
+    enum step step = relay->ended ? STEP_NEXT : request_hold_body(exchange, APPROVAL_BODY_MAX);
+    if (!relay->ended || buffer_length(&relay->cleared) > APPROVAL_BODY_MAX)
+        *extent = EXTENT_LONG_BODY;
+    return step;
+}
+
+static void announce(struct exchange *exchange, const cJSON *shown)
+{
+    struct approval_wait *wait = state_of(exchange);
+    const struct services *services = exchange->services;
+    wait->is_announced = true;
+    if (services->approval_webhook) {
+        wait->webhook_policy = snapshot_retain(exchange->list->policy->snapshot);
+        const struct webhook_setup setup = {services->approval_webhook, exchange->task.loop,
+                                            exchange->list->pool, services->audit,
+                                            wait->webhook_policy};
+        wait->webhook = webhook_start(&setup, shown);
+    }
+    if (services->approval_observer.waiting)
+        services->approval_observer.waiting(services->approval_observer.context, shown);
+}
+
+static enum step post(struct exchange *exchange)
+{
+    struct approval_wait *wait = state_of(exchange);
+    if (!wait->post) {
+        enum approval_extent extent = EXTENT_WHOLE;
+        enum step step = hold_body(exchange, &extent);
+        if (step != STEP_NEXT)
+            return step;
+        SCOPED(ipc_request_free) struct ipc_request *request = ipc_request_new(IPC_APPROVAL_POST);
+        if (request && describe(exchange, extent, &request->approval))
+            wait->post = exchange_ask(exchange, request);
+        if (!wait->post)
+            return stop_without_memory(exchange);
+    }
+    const struct ipc_request *posted = job_result(wait->post);
+    if (!posted)
+        return STEP_WAIT;
+    if (!posted->succeeded)
+        return stop_because(exchange, REASON_OVERLOADED,
+                            "The request needs approval, and cannot wait for it: %s",
+                            posted->error.text);
+    if (!wait->is_announced)
+        announce(exchange, posted->approval.shown);
+    return STEP_NEXT;
+}
+
+/* An answer is a commit, so there is nothing to look for while the store's stamp stays. */
+static void look_for_answer(struct exchange *exchange)
+{
+    struct approval_wait *wait = state_of(exchange);
+    const struct ipc_request *look = wait->look ? job_result(wait->look) : NULL;
+    if (look) {
+        wait->answer = look->succeeded ? look->approval.answer : wait->answer;
+        wait->generation = look->approval.generation;
+        wait->stamp = look->succeeded ? wait->stamp : 0;
+        job_free(&wait->look);
+        return;
+    }
+    struct ipc_peer *ipc = exchange->services->ipc;
+    uint64_t stamp = ipc->stamp(ipc);
+    if (wait->look || wait->answer.outcome != APPROVAL_PENDING || stamp == wait->stamp)
+        return;
+    SCOPED(ipc_request_free) struct ipc_request *request = ipc_request_new(IPC_APPROVAL_LOOK);
+    if (request)
+        slice_copy(request->approval.id, slice_of(exchange->log.id));
+    wait->look = exchange_ask(exchange, request);
+    wait->stamp = wait->look ? stamp : 0;
+}
+
+/* What cannot be cleared away now, the next posting clears. */
+static void withdraw(struct exchange *exchange)
+{
+    struct approval_wait *wait = state_of(exchange);
+    job_free(&wait->look);
+    if (!wait->post)
+        return;
+    job_free(&wait->post);
+    SCOPED(ipc_request_free) struct ipc_request *request = ipc_request_new(IPC_APPROVAL_TIDY);
+    job_free(&(struct job *){exchange_ask(exchange, request)});
+}
+
+/* For secrets that were registered while the request waited. */
+static enum step scan_again(struct exchange *exchange)
+{
+    struct request *request = &exchange->request;
+    const struct scan_rules rules = {.watch = &exchange->watch, .guards_issued = true};
+    enum scan_result result = scan_text(&rules, request->target);
+    request->line_is_clean &= result == SCAN_CLEAN;
+    for (size_t i = 0; result == SCAN_CLEAN && i < request->head->field_count; i++)
+        result = scan_text(&rules, request->head->fields[i].value);
+    struct slice body = buffer_view(&exchange->upload.relay.cleared);
+    if (result == SCAN_CLEAN)
+        result = scan_text(&rules, slice_take(body, APPROVAL_BODY_MAX));
+    return stop_if_leak(exchange, result);
+}
+
+/* The request is then decided again, by the policy as it is now. */
+static enum step let_go(struct exchange *exchange)
+{
+    withdraw(exchange);
+    if (exchange_reauthorize(exchange) != STEP_NEXT || scan_again(exchange) != STEP_NEXT)
+        return STEP_FAILED;
+    exchange->upload.is_approved = true;
+    return STEP_REWIND;
+}
+
+/* Only a person's decision ends the wait: an answer to this request, or an exemption for it. */
+static enum step follow_exemptions(struct exchange *exchange)
+{
+    const char *person =
+        waiver_find(exchange->decided_under, exchange->request.agent, exchange_policy(exchange),
+                    &exchange->request.question, clock_wall_ms());
+    if (!person)
+        return STEP_WAIT;
+    struct approval_answer *answer = &state_of(exchange)->answer;
+    (void)snprintf(answer->person, sizeof answer->person, "%s", person);
+    exchange->log.decided_by = person[0] ? answer->person : NULL;
+    return let_go(exchange);
+}
+
+static enum step follow_answer(struct exchange *exchange)
+{
+    struct approval_wait *wait = state_of(exchange);
+    look_for_answer(exchange);
+    if (wait->answer.outcome != APPROVAL_PENDING)
+        exchange->log.decided_by = wait->answer.person;
+    if (wait->answer.outcome == APPROVAL_DENIED)
+        return stop_because(exchange, REASON_APPROVAL_DENIED, "A person refused this request");
+    if (wait->answer.outcome == APPROVAL_GIVEN)
+        return snapshot_generation(exchange_policy(exchange)) >= wait->generation ? let_go(exchange)
+                                                                                  : STEP_WAIT;
+    /* A no that came before the exemption stands. */
+    bool is_current = wait->stamp && !wait->look &&
+                      snapshot_generation(exchange_policy(exchange)) == wait->generation;
+    return is_current ? follow_exemptions(exchange) : STEP_WAIT;
+}
+
+/* An exemption must last until the request goes, however slowly its body came. */
+static bool needs_person(const struct exchange *exchange)
+{
+    if (exchange->decision.ask.state == ASK_NONE)
+        return false;
+    return exchange->decision.ask.state == ASK_HOLDS ||
+           decide_asks(exchange_policy(exchange), exchange_agent(exchange),
+                       &exchange->request.question, clock_wall_ms());
+}
+
+static enum step approve(struct exchange *exchange)
+{
+    struct approval_wait *wait = state_of(exchange);
+    if (!wait->began_ms && needs_person(exchange)) {
+        wait->began_ms = clock_steady_ms();
+        wait->deadline_ms = wait->began_ms + exchange->services->approval_ms;
+    }
+    if (!wait->began_ms || exchange->upload.is_approved) {
+        /* A request that goes under an exemption is recorded with the person who gave that. */
+        const char *person = exchange->decision.ask.person;
+        if (!exchange->log.decided_by && person && person[0])
+            exchange->log.decided_by = person;
+        return STEP_NEXT;
+    }
+    enum step step = post(exchange);
+    if (step == STEP_NEXT)
+        step = follow_answer(exchange);
+    if (step == STEP_WAIT && wait->answer.outcome == APPROVAL_PENDING &&
+        clock_steady_ms() > wait->deadline_ms + GRACE_MS)
+        return stop_because(exchange, REASON_APPROVAL_TIMEOUT,
+                            "This request needs a person's approval, and none came in time");
+    return step;
+}
+
+static enum step review(struct exchange *exchange)
+{
+    if (exchange->request_at == STAGE_APPROVE)
+        task_wake(&exchange->task);
+    return STEP_NEXT;
+}
+
+static void release(struct exchange *exchange)
+{
+    withdraw(exchange);
+    webhook_free(&state_of(exchange)->webhook);
+    snapshot_release(&state_of(exchange)->webhook_policy);
+}
+
+const struct stage approve_stage = {approve, .rewinds_to = STAGE_DECIDE,
+                                    .state_size = sizeof(struct approval_wait), .review = review,
+                                    .release = release};
