@@ -61,8 +61,8 @@ static void draft_record(struct exchange *exchange, struct log_draft *draft)
         .rule = decision->rule[0] ? decision->rule : NULL,
         .other_methods = decision->other_methods.text,
         .decided_by = log->decided_by,
-        .secrets = decision->secret_names,
-        .secret_count = log->begun ? decision->secret_count : 0,
+        .secrets = decision->grant.secret_names,
+        .secret_count = log->begun ? decision->grant.secret_count : 0,
         .findings = draft->findings,
         .finding_count = findings_for_record(&log->findings, draft->findings),
     };
@@ -73,7 +73,7 @@ static enum step begin_record(struct exchange *exchange)
 {
     SCOPED(draft_release) struct log_draft draft;
     draft_record(exchange, &draft);
-    draft.record.secret_count = exchange->decision.secret_count;
+    draft.record.secret_count = exchange->decision.grant.secret_count;
     exchange->log.begun = audit_begin(exchange->services->audit, &draft.record);
     if (exchange->log.begun)
         return STEP_NEXT;
@@ -94,7 +94,7 @@ static enum verdict verdict_for(enum reason reason)
 void access_log_end(struct exchange *exchange)
 {
     const struct access_log *log = &exchange->log;
-    const struct decision *refusal = &exchange->decision;
+    const struct refusal *refusal = &exchange->decision.refusal;
     if (!log->id[0])
         return;
 

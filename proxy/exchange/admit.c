@@ -152,7 +152,7 @@ static enum step identify_agent(struct exchange *exchange)
         count_connection(exchange, identity.agent) != STEP_NEXT)
         return STEP_FAILED;
     request->agent = identity.agent;
-    return exchange->decision.reason ? STEP_FAILED : STEP_NEXT;
+    return exchange->decision.refusal.reason ? STEP_FAILED : STEP_NEXT;
 }
 
 static void release_sealed(struct exchange *exchange)

@@ -11,9 +11,7 @@
 #include "proxy/base/text.h"
 #include "proxy/exchange/internal.h"
 #include "proxy/origin/webhook.h"
-#include "proxy/policy/eval/form_reader.h"
 #include "proxy/policy/eval/override.h"
-#include "proxy/policy/eval/waiver.h"
 
 enum {
     LINE_MAX_LENGTH = 8 * HTTP_HEAD_MAX,
@@ -34,6 +32,7 @@ enum approval_extent {
 
 struct approval_wait {
     int64_t began_ms, deadline_ms; /* on the steady clock; 0 unless the request has had to wait */
+    struct text_list asks;         /* the uids of the rules that held it then */
     struct job *post, *look;
     struct webhook *webhook;
     struct snapshot *webhook_policy; /* which its dial reads a parent proxy's login from */
@@ -76,7 +75,7 @@ static bool add_parties(cJSON *shown, const struct exchange *exchange,
 {
     const struct record *agent = &agent_record_of(exchange->request.agent)->record;
     const struct decision *decision = &exchange->decision;
-    const struct rule_record *rule = decision->ask.rule;
+    const struct rule_record *rule = decision->grant.ask.rule;
     char client[AUTHORITY_TEXT_SIZE];
     endpoint_format(&exchange->client->peer, client);
     /* The agent chose this host, so it is masked like the rest of the request. */
@@ -89,9 +88,9 @@ static bool add_parties(cJSON *shown, const struct exchange *exchange,
            cJSON_AddStringToObject(shown, "rule", rule ? rule->record.name : RULE_ASK_UNLISTED) &&
            cJSON_AddStringToObject(shown, "pattern",
                                    rule ? rule->pattern : audit_json_text(shown, "host").data) &&
-           cJSON_AddItemToObject(
-               shown, "secrets",
-               cJSON_CreateStringArray(decision->secret_names, (int)decision->secret_count));
+           cJSON_AddItemToObject(shown, "secrets",
+                                 cJSON_CreateStringArray(decision->grant.secret_names,
+                                                         (int)decision->grant.secret_count));
 }
 
 static bool add_request_line(cJSON *shown, const struct policy_request *request,
@@ -364,9 +363,9 @@ static enum step let_go(struct exchange *exchange)
 /* Only a person's decision ends the wait: an answer to this request, or an exemption for it. */
 static enum step follow_exemptions(struct exchange *exchange)
 {
-    const char *person =
-        waiver_find(exchange->decided_under, exchange->request.agent, exchange_policy(exchange),
-                    &exchange->request.question, clock_wall_ms());
+    const char *person = asks_find_exemption(exchange_policy(exchange), &exchange->decision.grant,
+                                             &exchange->request.question, clock_wall_ms(),
+                                             &state_of(exchange)->asks);
     if (!person)
         return STEP_WAIT;
     struct approval_answer *answer = &state_of(exchange)->answer;
@@ -395,9 +394,9 @@ static enum step follow_answer(struct exchange *exchange)
 /* An exemption must last until the request goes, however slowly its body came. */
 static bool needs_person(const struct exchange *exchange)
 {
-    if (exchange->decision.ask.state == ASK_NONE)
+    if (exchange->decision.grant.ask.state == ASK_NONE)
         return false;
-    return exchange->decision.ask.state == ASK_HOLDS ||
+    return exchange->decision.grant.ask.state == ASK_HOLDS ||
            decide_asks(exchange_policy(exchange), exchange_agent(exchange),
                        &exchange->request.question, clock_wall_ms());
 }
@@ -408,10 +407,13 @@ static enum step approve(struct exchange *exchange)
     if (!wait->began_ms && needs_person(exchange)) {
         wait->began_ms = clock_steady_ms();
         wait->deadline_ms = wait->began_ms + exchange->services->approval_ms;
+        if (!asks_list(exchange_policy(exchange), &exchange->decision.grant,
+                       &exchange->request.question, clock_wall_ms(), &wait->asks))
+            return stop_without_memory(exchange);
     }
     if (!wait->began_ms || exchange->upload.is_approved) {
         /* A request that goes under an exemption is recorded with the person who gave that. */
-        const char *person = exchange->decision.ask.person;
+        const char *person = exchange->decision.grant.ask.person;
         if (!exchange->log.decided_by && person && person[0])
             exchange->log.decided_by = person;
         return STEP_NEXT;
@@ -436,6 +438,7 @@ static enum step review(struct exchange *exchange)
 static void release(struct exchange *exchange)
 {
     withdraw(exchange);
+    text_list_clear(&state_of(exchange)->asks);
     webhook_free(&state_of(exchange)->webhook);
     snapshot_release(&state_of(exchange)->webhook_policy);
 }

@@ -28,7 +28,7 @@ static enum step stop_for_pace(struct exchange *exchange)
 /* Before the request goes, since a refresh token may be spent on an answer that is withheld. */
 static enum step check_quota(struct exchange *exchange)
 {
-    return !exchange->decision.capture_count || account_may_capture(exchange->client->account)
+    return !exchange->decision.grant.capture_count || account_may_capture(exchange->client->account)
                ? STEP_NEXT
                : stop_for_pace(exchange);
 }
@@ -37,12 +37,12 @@ const struct stage capture_quota_stage = {.run = check_quota};
 
 static void list_fields(struct capturing *self, const struct decision *decision)
 {
-    for (size_t i = 0; i < decision->capture_count; i++) {
-        const struct text_list *pointers = &decision->captures[i]->fields;
+    for (size_t i = 0; i < decision->grant.capture_count; i++) {
+        const struct text_list *pointers = &decision->grant.captures[i]->fields;
         for (size_t k = 0; k < pointers->count; k++) {
             size_t at = self->issued.field_count++;
             self->issued.fields[at].pointer = slice_of(pointers->items[k]);
-            self->captures[at] = decision->captures[i];
+            self->captures[at] = decision->grant.captures[i];
             self->names[at] = "a captured token";
         }
     }
@@ -74,8 +74,9 @@ static const struct provenance *provenance_of(const struct exchange *exchange, c
 static const char *find_session(const struct exchange *exchange,
                                 const struct capture_record *capture)
 {
-    for (size_t i = exchange->decision.secret_count; i--;) {
-        const struct provenance *from = provenance_of(exchange, exchange->decision.secret_names[i]);
+    for (size_t i = exchange->decision.grant.secret_count; i--;) {
+        const struct provenance *from =
+            provenance_of(exchange, exchange->decision.grant.secret_names[i]);
         if (from && text_equal(from->capture, capture->record.name))
             return from->session;
     }
@@ -185,7 +186,7 @@ static enum step await_storing(struct exchange *exchange, struct capturing *self
 static enum step capture(struct exchange *exchange)
 {
     struct capturing **self = stage_state(exchange, STAGE_CAPTURE);
-    if (!exchange->decision.capture_count)
+    if (!exchange->decision.grant.capture_count)
         return STEP_NEXT;
     if (*self)
         return await_storing(exchange, *self);

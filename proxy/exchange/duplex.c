@@ -45,12 +45,12 @@ const struct stage tunnel_stage = {.run = open_tunnel};
  */
 static enum step carry_in_message(struct exchange *exchange, const struct matcher_entry *secret)
 {
-    size_t index = decision_find_secret(&exchange->decision, secret->name);
-    if (index == exchange->decision.secret_count)
+    size_t index = grant_find_secret(&exchange->decision.grant, secret->name);
+    if (index == exchange->decision.grant.secret_count)
         return stop_because(exchange, REASON_SECRET_NOT_GRANTED,
                             "%s was granted after this WebSocket opened; open another",
                             secret->name);
-    if (secret_equal(secret->value, exchange->decision.secrets[index].value) ||
+    if (secret_equal(secret->value, exchange->decision.grant.secrets[index].value) ||
         secret_equal(secret->value, exchange->values[index]))
         return STEP_NEXT;
     /* The short values that are masked in the origin's messages were fixed at the handshake. */
@@ -68,13 +68,13 @@ static enum step judge_message(struct exchange *exchange, const struct policy_re
 {
     decide(exchange_policy(exchange), exchange_agent(exchange), question, clock_wall_ms(),
            decision);
-    if (decision->reason)
-        return stop_because(exchange, decision->reason, "%s", decision->message);
+    if (decision->refusal.reason)
+        return stop_because(exchange, decision->refusal.reason, "%s", decision->refusal.message);
     for (size_t i = 0; i < decision->plan.count; i++) {
         const struct swap *swap = &decision->plan.swaps[i];
-        for (size_t k = 0; swap->site == SWAP_JSON && k < decision->secret_count; k++) {
-            if (decision->secrets[k].value == swap->value &&
-                carry_in_message(exchange, &decision->secrets[k]) != STEP_NEXT)
+        for (size_t k = 0; swap->site == SWAP_JSON && k < decision->grant.secret_count; k++) {
+            if (decision->grant.secrets[k].value == swap->value &&
+                carry_in_message(exchange, &decision->grant.secrets[k]) != STEP_NEXT)
                 return STEP_FAILED;
         }
     }
@@ -123,7 +123,7 @@ static enum step open_websocket(struct exchange *exchange)
         return STEP_FAILED;
     if (!websocket_add_upgrade(answer))
         return stop_without_memory(exchange);
-    message_swapper *swap = exchange->decision.reads_messages ? swap_in_message : NULL;
+    message_swapper *swap = exchange->decision.grant.reads_messages ? swap_in_message : NULL;
     return switch_both(exchange, answer,
                        websocket_framer(exchange, request_guard_options(exchange), swap),
                        websocket_framer(exchange, response_guard_options(exchange), NULL));

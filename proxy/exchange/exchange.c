@@ -131,7 +131,7 @@ static bool websocket_is_complete(const struct exchange *exchange)
 /* Of an exchange that has stopped: whether that was only its client leaving with its answer. */
 static bool departure_is_complete(const struct exchange *exchange)
 {
-    enum reason reason = exchange->decision.reason;
+    enum reason reason = exchange->decision.refusal.reason;
     /* A client that has all of its answer owes us no more of its request. */
     if (exchange->response_at == STAGES_END)
         return reason == REASON_CLIENT_GONE;
@@ -163,7 +163,7 @@ static enum step advance_both(struct exchange *exchange)
 static void finish(struct exchange *exchange)
 {
     if (departure_is_complete(exchange))
-        exchange->decision.reason = REASON_NONE;
+        exchange->decision.refusal.reason = REASON_NONE;
     refusal_deliver(exchange);
     access_log_end(exchange);
 
@@ -300,9 +300,13 @@ void exchange_list_free(struct exchange_list **list)
 
 static struct exchange *exchange_new(struct exchange_list *list, struct client *client)
 {
-    struct exchange *exchange = calloc(1, list->exchange_size);
+    struct exchange *exchange = malloc(list->exchange_size);
     if (!exchange)
         return NULL;
+    /* All starts as zeros, but for the room for a refusal's texts, which few requests need. */
+    decision_clear(&exchange->decision);
+    memset((char *)exchange + sizeof exchange->decision, 0,
+           list->exchange_size - sizeof exchange->decision);
     exchange->list = list;
     exchange->services = list->services;
     exchange->client = client;

@@ -2,10 +2,12 @@
  * An exchange's decision, and what it allows as the policy changes. Every decision is made by the
  * worker's present policy, and each change of policy is followed at once by a review. So whenever a
  * stage runs, the present policy has the exchange's agent, and allows what was last decided.
+ *
+ * An exchange keeps no snapshot, or streams would hold as many policies in memory as there had been
+ * changes. Its grant keeps only the few records that it was allowed under.
  */
 #include "proxy/base/clock.h"
 #include "proxy/exchange/internal.h"
-#include "proxy/policy/eval/reauthorize.h"
 
 const struct agent *exchange_agent(const struct exchange *exchange)
 {
@@ -15,9 +17,9 @@ const struct agent *exchange_agent(const struct exchange *exchange)
 static void forget_placeholder(struct exchange *exchange, const char *name, const struct swap *at)
 {
     bool in_field = at->site == SWAP_FIELD || at->site == SWAP_BASIC;
-    enum place place = in_field                  ? PLACE_REQUEST_HEADER
-                       : at->site == SWAP_TARGET ? PLACE_TARGET
-                                                 : PLACE_REQUEST_BODY;
+    enum finding_place place = in_field                  ? PLACE_REQUEST_HEADER
+                               : at->site == SWAP_TARGET ? PLACE_TARGET
+                                                         : PLACE_REQUEST_BODY;
     const char *field = in_field ? exchange->request.head->fields[at->field].value.data : NULL;
     findings_forget_placeholder(&exchange->log.findings, name, place, field);
 }
@@ -27,16 +29,16 @@ void exchange_forget_swapped(struct exchange *exchange, const struct decision *d
     for (size_t i = 0; i < decision->plan.count; i++) {
         const struct swap *swap = &decision->plan.swaps[i];
         if (swap->value == exchange->registry_token)
-            forget_placeholder(exchange, decision->token_of, swap);
-        for (size_t j = 0; j < decision->secret_count; j++) {
-            if (decision->secrets[j].value == swap->value)
-                forget_placeholder(exchange, decision->secrets[j].name, swap);
+            forget_placeholder(exchange, decision->grant.token_of, swap);
+        for (size_t j = 0; j < decision->grant.secret_count; j++) {
+            if (decision->grant.secrets[j].value == swap->value)
+                forget_placeholder(exchange, decision->grant.secrets[j].name, swap);
         }
     }
-    for (size_t i = 0; i < decision->join_count; i++) {
-        const struct join *join = &decision->joins[i];
-        if (join->at.length)
-            forget_placeholder(exchange, join->key->record->record.name, &join->at);
+    for (size_t i = 0; i < decision->injection_count; i++) {
+        const struct injection *injection = &decision->injections[i];
+        if (injection->at.length)
+            forget_placeholder(exchange, injection->key->record->record.name, &injection->at);
     }
 }
 
@@ -47,19 +49,19 @@ static void decide_anew(struct exchange *exchange)
     const struct snapshot *policy = exchange_policy(exchange);
     request->agent = exchange_agent(exchange);
     request->agent_name = agent_name(request->agent);
-    snapshot_release(&exchange->decided_under);
-    exchange->decided_under = snapshot_retain(exchange->list->policy->snapshot);
+    grant_release(&decision->grant);
     exchange->generation = snapshot_generation(policy);
     /* A tunnel is decided only once, in the turn in which it was found to be one. */
     if (request->question.kind == REQUEST_TUNNEL)
         decide_tunnel(policy, request->agent, &request->destination, decision);
     else
         decide(policy, request->agent, &request->question, clock_wall_ms(), decision);
-    if (!decision->reason)
+    if (!decision->refusal.reason)
         realms_unwrap(policy, request->agent, &request->question, decision,
                       &exchange->registry_token);
-    if (exchange->sealed && !decision->reason)
+    if (exchange->sealed && !decision->refusal.reason)
         sealed_judge(exchange->sealed, &request->question, decision);
+    grant_retain(&decision->grant);
 }
 
 enum step exchange_decide(struct exchange *exchange, enum body_state body, struct slice content)
@@ -78,8 +80,16 @@ enum step exchange_decide(struct exchange *exchange, enum body_state body, struc
         .sealed = exchange->sealed ? sealed_reach(exchange->sealed) : SEALED_NONE,
     };
     decide_anew(exchange);
-    if (decision->reason || write_back_watch(exchange) != STEP_NEXT)
+    if (decision->refusal.reason || write_back_watch(exchange) != STEP_NEXT)
         return STEP_FAILED;
+    /* The watcher copies the slots, which belong to secrets that the grant need not keep. */
+    exchange->upload.relay.slots = NULL;
+    slot_watch_free(&exchange->upload.slots);
+    if (decision->watched_slots.count) {
+        exchange->upload.slots = slot_watch_new(&decision->watched_slots);
+        if (!exchange->upload.slots)
+            return stop_without_memory(exchange);
+    }
     if (!decision->needs_body && !decision->signs_body)
         exchange_forget_swapped(exchange, decision);
 
@@ -100,15 +110,10 @@ enum step exchange_reauthorize(struct exchange *exchange)
     if (stop_if_outdated(exchange) != STEP_NEXT)
         return STEP_FAILED;
     const struct client *client = exchange->client;
-    const struct entitlement entitlement = {
-        .snapshot = exchange->decided_under,
-        .agent = exchange->request.agent,
-        .source = client->vouched_agent ? NULL : &client->peer.ip,
-        .request = &exchange->request.question,
-        .decision = &exchange->decision,
-    };
     int64_t now_ms = clock_wall_ms();
-    enum reason reason = reauthorize(&entitlement, exchange_policy(exchange), now_ms);
+    enum reason reason = reauthorize(exchange_policy(exchange), &exchange->decision.grant,
+                                     &exchange->request.question,
+                                     client->vouched_agent ? NULL : &client->peer.ip, now_ms);
     /* An address stops naming its agent once another agent claims it too. */
     if (!reason && client->tunnel && client->tunnel->redirected)
         reason = client_identify(client, exchange_policy(exchange), SLICE(""), now_ms).reason;
@@ -120,7 +125,7 @@ enum step exchange_reauthorize(struct exchange *exchange)
 /* Its value is NULL if the secret only signs, or has no token yet. */
 static struct matcher_entry entry_at(const struct exchange *exchange, size_t index)
 {
-    struct matcher_entry entry = exchange->decision.secrets[index];
+    struct matcher_entry entry = exchange->decision.grant.secrets[index];
     if (exchange->values[index])
         entry.value = exchange->values[index];
     return entry;
@@ -130,7 +135,7 @@ size_t exchange_list_values(const struct exchange *exchange,
                             struct matcher_entry entries[static SWAPS_MAX])
 {
     size_t count = 0;
-    for (size_t i = 0; i < exchange->decision.secret_count; i++) {
+    for (size_t i = 0; i < exchange->decision.grant.secret_count; i++) {
         entries[count] = entry_at(exchange, i);
         count += entries[count].value != NULL;
     }
@@ -147,7 +152,7 @@ enum step exchange_watch_values(struct exchange *exchange)
     const struct snapshot *policy = exchange_policy(exchange);
     if (snapshot_generation(policy) == exchange->generation)
         return STEP_NEXT;
-    for (size_t i = 0; i < exchange->decision.secret_count; i++) {
+    for (size_t i = 0; i < exchange->decision.grant.secret_count; i++) {
         const struct matcher_entry entry = entry_at(exchange, i);
         if (!entry.value || watch_has(&exchange->watch, entry.value) ||
             secret_equal(entry.value, snapshot_secret_value(policy, slice_of(entry.name))))
@@ -160,8 +165,9 @@ enum step exchange_watch_values(struct exchange *exchange)
 
 void exchange_release_grant(struct exchange *exchange)
 {
-    for (size_t i = 0; i < exchange->decision.secret_count; i++)
+    for (size_t i = 0; i < exchange->decision.grant.secret_count; i++)
         secret_free(&exchange->values[i]);
     secret_free(&exchange->registry_token);
-    snapshot_release(&exchange->decided_under);
+    slot_watch_free(&exchange->upload.slots);
+    grant_release(&exchange->decision.grant);
 }

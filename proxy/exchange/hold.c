@@ -74,17 +74,14 @@ const struct stage hold_body_stage = {.run = hold_body};
 static enum step watch_slots(struct exchange *exchange)
 {
     struct relay *relay = &exchange->upload.relay;
-    slot_watch_free(&relay->slots);
-    if (!exchange->decision.watched_slots.count)
+    if (!exchange->upload.slots)
         return STEP_NEXT;
     enum step step = buffer_length(&relay->cleared) > GUARD_WHOLE_MAX || relay->ended
                          ? STEP_NEXT
                          : request_hold_body(exchange, GUARD_WHOLE_MAX);
     if (step != STEP_NEXT)
         return step;
-    relay->slots = slot_watch_new(&exchange->decision.watched_slots);
-    if (!relay->slots)
-        return stop_without_memory(exchange);
+    relay->slots = exchange->upload.slots;
     return slot_watch_feed(relay->slots, buffer_view(&relay->cleared))
                ? STEP_NEXT
                : stop_if_relay_failed(exchange, relay, RELAY_USES_SLOT);

@@ -17,9 +17,9 @@
 
 /* The request as the agent sent it. No secret is ever swapped into this copy. */
 struct request {
-    struct http_head *head; /* NULL if it could not be read */
-    const char *agent_name; /* the one claimed, even if wrongly */
-    const struct agent *agent;
+    struct http_head *head;         /* NULL if it could not be read */
+    const char *agent_name;         /* the one claimed, even if wrongly */
+    const struct agent *agent;      /* from the first decision on, the grant keeps it alive */
     struct destination destination; /* its port is 0 until it is known */
     struct slice target;            /* in origin form, once the destination is known */
     bool accepts_trailers;
@@ -31,12 +31,13 @@ struct request {
 struct upload {
     struct relay relay;
     struct finder finder;
-    bool is_approved;    /* a person has said yes, so no `ask` holds it any more */
-    bool continued;      /* the client has been sent a 100 */
-    bool took_use;       /* it has been counted against a secret's --uses */
-    bool has_connected;  /* on any try */
-    bool is_forwarded;   /* it goes to a parent proxy in absolute form, with no tunnel */
-    bool goes_with_head; /* all of the body is sent with the head, and is still at hand */
+    struct slot_watch *slots; /* for the slots that the body is too long for; mostly NULL */
+    bool is_approved;         /* a person has said yes, so no `ask` holds it any more */
+    bool continued;           /* the client has been sent a 100 */
+    bool took_use;            /* it has been counted against a secret's --uses */
+    bool has_connected;       /* on any try */
+    bool is_forwarded;        /* it goes to a parent proxy in absolute form, with no tunnel */
+    bool goes_with_head;      /* all of the body is sent with the head, and is still at hand */
     bool needs_http1, needs_new_connection; /* what earlier tries have shown */
 };
 
@@ -80,8 +81,8 @@ struct exchange_list {
 };
 
 struct exchange {
-    struct decision decision;
-    unsigned retry_after_s; /* of a refusal; 0 for none */
+    struct decision decision; /* first: see exchange_new. Its refusal is the exchange's too */
+    unsigned retry_after_s;   /* of a refusal; 0 for none */
 
     struct exchange_list *list;
     LIST_ENTRY(exchange) link;
@@ -95,7 +96,6 @@ struct exchange {
     bool is_unanswered;            /* the last message on a WebSocket was the client's */
 
     struct request request;
-    struct snapshot *decided_under;
     uint64_t generation; /* of the policy that made the decision */
     /*
      * For each secret of the decision, the value that went out where that is not the decision's
@@ -137,13 +137,13 @@ static inline bool request_has_method(const struct exchange *exchange, const cha
 /* Whether the request carries a secret of any kind, or is signed with one. */
 static inline bool exchange_carries_secret(const struct exchange *exchange)
 {
-    return exchange->decision.secret_count || exchange->sealed;
+    return exchange->decision.grant.secret_count || exchange->sealed;
 }
 
 /* Whether a capture names the endpoint, or a registry has named it as its realm. */
 static inline bool exchange_expects_tokens(const struct exchange *exchange)
 {
-    return exchange->decision.capture_count || exchange->decision.realm.named.length;
+    return exchange->decision.grant.capture_count || exchange->decision.grant.realm.named.length;
 }
 
 /* refusal.c: each stop_ function sets the refusal, and returns STEP_FAILED. */
@@ -191,7 +191,8 @@ enum step request_check_body(struct exchange *exchange, enum relay_status status
 /* STEP_NEXT once all of the body is held, or more than `limit`. */
 enum step request_hold_body(struct exchange *exchange, size_t limit);
 /* `head` may be NULL. */
-enum step response_mask_fields(struct exchange *exchange, struct http_head *head, enum place place);
+enum step response_mask_fields(struct exchange *exchange, struct http_head *head,
+                               enum finding_place place);
 
 /* grant.c: the decision, and what it allows as the policy changes. */
 /* The exchange's agent as the present policy has it. */

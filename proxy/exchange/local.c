@@ -131,7 +131,7 @@ const struct stage local_stage = {.run = answer_locally};
 /* The SDK gets the placeholder as its token, and the real one is minted when it uses that. */
 static enum step reply_with_token(struct exchange *exchange)
 {
-    const struct secret_record *secret = exchange->decision.stands_in_for;
+    const struct secret_record *secret = exchange->decision.grant.token_reply_for;
     if (!secret)
         return STEP_NEXT;
     SCOPED(buffer_release) struct buffer body = BUFFER_UP_TO(2 * (size_t)SECRET_LENGTH_MAX);

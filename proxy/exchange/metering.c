@@ -36,9 +36,9 @@ static bool list_meters(const struct exchange *exchange, struct meters *meters, 
 {
     const struct decision *decision = &exchange->decision;
     uint8_t *secret_of = state_of(exchange)->secret_of;
-    for (uint8_t i = 0; i < decision->secret_count; i++) {
+    for (uint8_t i = 0; i < decision->grant.secret_count; i++) {
         const struct secret_record *secret =
-            snapshot_secret(exchange_policy(exchange), slice_of(decision->secret_names[i]));
+            snapshot_secret(exchange_policy(exchange), slice_of(decision->grant.secret_names[i]));
         secret_of[meters->count] = i;
         if (secret && !add_meter(meters, &secret->record, secret->rate, secret->uses, error))
             return false;
@@ -60,7 +60,7 @@ static enum step stop_at_limit(struct exchange *exchange, const struct ipc_meter
     const struct meter_verdict *verdict = &charge->verdict;
     const struct meter *meter = &charge->meters.items[verdict->index];
     size_t index = state_of(exchange)->secret_of[verdict->index];
-    const char *secret = index < SWAPS_MAX ? exchange->decision.secret_names[index] : NULL;
+    const char *secret = index < SWAPS_MAX ? exchange->decision.grant.secret_names[index] : NULL;
     if (secret)
         (void)snprintf(exchange->decision.rule, sizeof exchange->decision.rule, "secret:%s",
                        secret);
@@ -110,7 +110,7 @@ static enum step charge_request(struct exchange *exchange)
 {
     const struct job *job = state_of(exchange)->job;
     if (!job) {
-        bool is_free = !exchange->decision.is_metered &&
+        bool is_free = !exchange->decision.grant.is_metered &&
                        !agent_record_of(exchange->request.agent)->rate &&
                        snapshot_generation(exchange_policy(exchange)) == exchange->generation;
         return is_free ? STEP_NEXT : start_charge(exchange);

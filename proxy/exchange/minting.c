@@ -19,16 +19,16 @@ static struct minting *state_of(const struct exchange *exchange)
 }
 
 /* Where the exchange keeps the token that it has taken. From there it is swapped in, and masked. */
-static struct secret **token_of(struct exchange *exchange, const struct join *join)
+static struct secret **token_of(struct exchange *exchange, const struct injection *injection)
 {
-    return &exchange
-                ->values[decision_find_secret(&exchange->decision, join->key->record->record.name)];
+    return &exchange->values[grant_find_secret(&exchange->decision.grant,
+                                               injection->key->record->record.name)];
 }
 
 static const struct credential *present_tokens(const struct exchange *exchange,
-                                               const struct join *join)
+                                               const struct injection *injection)
 {
-    const struct record *joined = &join->key->record->record;
+    const struct record *joined = &injection->key->record->record;
     const struct credential *present =
         snapshot_credential(exchange_policy(exchange), slice_of(joined->name));
     return present && present->key.kind->minter &&
@@ -66,8 +66,8 @@ static enum step stop_without_token(struct exchange *exchange, const struct cred
 static enum step await_token(struct exchange *exchange, size_t index)
 {
     struct minting *minting = state_of(exchange);
-    const struct join *join = &exchange->decision.joins[index];
-    const struct credential *tokens = present_tokens(exchange, join);
+    const struct injection *injection = &exchange->decision.injections[index];
+    const struct credential *tokens = present_tokens(exchange, injection);
     if (!tokens)
         return stop_because(exchange, REASON_SECRET_NOT_GRANTED, "The secret was removed");
     const struct minted *minted = &tokens->record->minted;
@@ -81,7 +81,7 @@ static enum step await_token(struct exchange *exchange, size_t index)
         was_awaited || !minted_is_due(minted, now_ms) || ask(exchange, tokens, false, &error);
 
     if (minted->tokens.items[0] && (was_awaited || minted_is_usable(minted, now_ms))) {
-        *token_of(exchange, join) = secret_retain(minted->tokens.items[0]);
+        *token_of(exchange, injection) = secret_retain(minted->tokens.items[0]);
         minting->issued_ms[index] = minted->issued_ms;
         return STEP_NEXT;
     }
@@ -96,9 +96,9 @@ static enum step await_token(struct exchange *exchange, size_t index)
 
 static enum step await_tokens(struct exchange *exchange)
 {
-    for (size_t i = 0; i < exchange->decision.join_count; i++) {
-        const struct join *join = &exchange->decision.joins[i];
-        if (!join->key->kind->minter || *token_of(exchange, join))
+    for (size_t i = 0; i < exchange->decision.injection_count; i++) {
+        const struct injection *injection = &exchange->decision.injections[i];
+        if (!injection->key->kind->minter || *token_of(exchange, injection))
             continue;
         enum step step = await_token(exchange, i);
         if (step != STEP_NEXT)
@@ -124,10 +124,11 @@ static enum step renew_refused(struct exchange *exchange)
     struct minting *minting = state_of(exchange);
     const struct decision *decision = &exchange->decision;
     bool renewing = false;
-    for (size_t i = 0; exchange->download.head->status == 401 && i < decision->join_count; i++) {
-        const struct join *join = &decision->joins[i];
+    for (size_t i = 0; exchange->download.head->status == 401 && i < decision->injection_count;
+         i++) {
+        const struct injection *injection = &decision->injections[i];
         const struct credential *tokens =
-            *token_of(exchange, join) ? present_tokens(exchange, join) : NULL;
+            *token_of(exchange, injection) ? present_tokens(exchange, injection) : NULL;
         struct error ignored;
         renewing |= tokens && tokens->record->minted.issued_ms == minting->issued_ms[i] &&
                     minted_may_doubt(&tokens->record->minted, clock_wall_ms()) &&

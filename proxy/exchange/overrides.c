@@ -6,7 +6,7 @@
  */
 #include "proxy/base/clock.h"
 #include "proxy/exchange/internal.h"
-#include "proxy/policy/eval/form_reader.h"
+#include "proxy/policy/eval/override.h"
 #include "tokenizer/unpack/chain.h"
 
 enum {
@@ -46,7 +46,7 @@ static enum step start(struct exchange *exchange)
 {
     const struct policy_request *question = &exchange->request.question;
     struct form_reader reader;
-    if (*state_of(exchange) || !exchange->decision.minds_methods ||
+    if (*state_of(exchange) || !exchange->decision.grant.minds_methods ||
         !is_open_question(&exchange->request, &reader))
         return STEP_NEXT;
     struct budget *budget = account_memory(exchange->client->account);
@@ -203,7 +203,7 @@ static bool goes_unread(const struct exchange *exchange)
     return snapshot_generation(policy) != exchange->generation && !exchange->upload.relay.ended &&
            exchange->request_at != STAGE_APPROVE && request->question.kind == REQUEST_HTTP &&
            is_open_question(request, &reader) &&
-           decide_minds_methods(policy, request->agent, &request->question, &exchange->decision,
+           decide_minds_methods(policy, &exchange->decision.grant, &request->question,
                                 clock_wall_ms());
 }
 
@@ -235,7 +235,7 @@ static enum step judge_form(struct exchange *exchange)
     if (exchange_decide(exchange, question->body, question->message.body) != STEP_NEXT)
         return STEP_FAILED;
     /* The person who said yes may not have seen this part of the body. */
-    if (exchange->upload.is_approved && exchange->decision.ask.state == ASK_HOLDS)
+    if (exchange->upload.is_approved && exchange->decision.grant.ask.state == ASK_HOLDS)
         return stop_for_late_method(exchange);
     return exchange_reauthorize(exchange) == STEP_NEXT ? STEP_REWIND : STEP_FAILED;
 }
@@ -251,11 +251,11 @@ static enum step judge_under_way(struct exchange *exchange)
     decide(exchange_policy(exchange), exchange_agent(exchange), &request->question,
            exchange->log.time_ms, &now);
     before->other_methods = now.other_methods;
-    if (now.reason)
-        return stop_because(exchange, now.reason, "%s", now.message);
-    if (now.needs_body || now.ask.state == ASK_HOLDS ||
-        now.permit.allow_private != before->permit.allow_private ||
-        (!exchange->sealed && now.secret_count != before->secret_count))
+    if (now.refusal.reason)
+        return stop_because(exchange, now.refusal.reason, "%s", now.refusal.message);
+    if (now.needs_body || now.grant.ask.state == ASK_HOLDS ||
+        now.grant.permit.allow_private != before->grant.permit.allow_private ||
+        (!exchange->sealed && now.grant.secret_count != before->grant.secret_count))
         return stop_for_late_method(exchange);
     return exchange_reauthorize(exchange);
 }

@@ -393,7 +393,8 @@ static bool is_coded(const struct http_head *head)
 /* The guard changes the length of gRPC messages, and decodes an answer that may hold new tokens. */
 static bool may_change_length(const struct exchange *exchange, const struct http_head *head)
 {
-    return (exchange->decision.masked_fields.keys[0] && is_coded(head)) || grpc_is_body_of(head);
+    return (exchange->decision.grant.masked_fields.keys[0] && is_coded(head)) ||
+           grpc_is_body_of(head);
 }
 
 static enum step cut_to_asked(struct exchange *exchange, struct http_head *head,

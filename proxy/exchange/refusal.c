@@ -24,7 +24,7 @@ enum {
 
 enum step stop_because(struct exchange *exchange, enum reason reason, const char *format, ...)
 {
-    struct decision *refusal = &exchange->decision;
+    struct refusal *refusal = &exchange->decision.refusal;
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(refusal->message, sizeof refusal->message, format, arguments);
@@ -36,7 +36,7 @@ enum step stop_because(struct exchange *exchange, enum reason reason, const char
 
 enum step stop_with_detail(struct exchange *exchange, const char *format, ...)
 {
-    struct decision *refusal = &exchange->decision;
+    struct refusal *refusal = &exchange->decision.refusal;
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(refusal->detail, sizeof refusal->detail, format, arguments);
@@ -151,7 +151,7 @@ enum step stop_if_relay_failed(struct exchange *exchange, const struct relay *re
     case RELAY_LEAK:
         return stop_for_secret(exchange);
     case RELAY_UNSCANNABLE:
-        if (exchange->decision.reason) /* a WebSocket message was judged */
+        if (exchange->decision.refusal.reason) /* a WebSocket message was judged */
             return STEP_FAILED;
         if (exchange->request.question.kind == REQUEST_TUNNEL)
             return stop_because(exchange, REASON_HOST_MISMATCH, "The tunnel is cut: %s",
@@ -178,7 +178,7 @@ enum step exchange_reply(struct exchange *exchange, const struct reply *reply)
 /* Appends the sentences that the agent is told, on one line. */
 static void explain(const struct exchange *exchange, struct buffer *out)
 {
-    const struct decision *refusal = &exchange->decision;
+    const struct refusal *refusal = &exchange->decision.refusal;
     buffer_printf(out, "coatcheck: %s: %s", reason_name(refusal->reason), refusal->message);
     if (!slice_ends_with(buffer_view(out), SLICE(".")))
         buffer_append_byte(out, '.');
@@ -236,7 +236,7 @@ static void set_grpc_status(struct field fields[static 2], enum reason reason,
 static void append_json(struct buffer *body, const struct exchange *exchange,
                         struct slice explanation)
 {
-    const struct decision *refusal = &exchange->decision;
+    const struct refusal *refusal = &exchange->decision.refusal;
     struct json_writer json = {.out = body};
     json_open(&json, NULL, '{');
     json_slice(&json, "error", explanation);
@@ -254,7 +254,7 @@ static void append_xml(struct buffer *body, const struct exchange *exchange,
 {
     buffer_printf(body,
                   "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<Error><Code>%s</Code><Message>",
-                  reason_name(exchange->decision.reason));
+                  reason_name(exchange->decision.refusal.reason));
     for (size_t i = 0; i < explanation.length; i++) {
         char c = explanation.data[i];
         if (c == '<' || c == '>' || c == '&')
@@ -281,7 +281,7 @@ static const char *write_body(const struct exchange *exchange, struct slice expl
 {
     const struct http_head *request =
         exchange->request.head ? exchange->request.head : &(struct http_head){0};
-    enum reason reason = exchange->decision.reason;
+    enum reason reason = exchange->decision.refusal.reason;
     if (has_type(request, SLICE("application/x-git-receive-pack-request")) && *status != 407) {
         *status = 200;
         append_git_band(body, explanation);
@@ -310,7 +310,7 @@ static const char *write_body(const struct exchange *exchange, struct slice expl
 static void send_refusal(struct exchange *exchange, struct slice explanation)
 {
     const struct http_head *request = exchange->request.head;
-    enum reason reason = exchange->decision.reason;
+    enum reason reason = exchange->decision.refusal.reason;
     struct reply reply = {
         .status = reason_status(reason),
         .phrase = reason_name(reason),
@@ -402,7 +402,7 @@ static void interrupt_response(struct exchange *exchange, struct slice explanati
 {
     const struct http_head *response = exchange->download.head; /* NULL in a tunnel */
     const struct git_position *git = &exchange->download.git;
-    enum reason reason = exchange->decision.reason;
+    enum reason reason = exchange->decision.refusal.reason;
     struct channel *client = exchange->client_channel;
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(BODY_MAX + GIT_PACKET_MAX);
     if (response && response->status == 101) {
@@ -438,7 +438,7 @@ static void remember_refusal(const struct exchange *exchange, struct slice expla
 void refusal_deliver(struct exchange *exchange)
 {
     /* A reason with no status is one that nobody is left to hear. */
-    if (!reason_status(exchange->decision.reason))
+    if (!reason_status(exchange->decision.refusal.reason))
         return;
     SCOPED(buffer_release) struct buffer explanation = BUFFER_UP_TO(EXPLANATION_MAX);
     explain(exchange, &explanation);

@@ -91,7 +91,7 @@ static bool wrap_tokens(const struct exchange *exchange, struct issued *issued,
             continue;
         if (field != first && first->value && secret_equal(first->value, field->value))
             field->placeholder = first->placeholder;
-        else if (realms_wrap(exchange->decision.realm, request->agent, &request->destination,
+        else if (realms_wrap(exchange->decision.grant.realm, request->agent, &request->destination,
                              field->value, &placeholders[i]))
             field->placeholder = buffer_view(&placeholders[i]);
         else
@@ -123,7 +123,7 @@ static enum step send_tokens(struct exchange *exchange, struct issued *issued)
 
 static enum step answer_named_realm(struct exchange *exchange)
 {
-    if (!exchange->decision.realm.named.length)
+    if (!exchange->decision.grant.realm.named.length)
         return STEP_NEXT;
     enum step step = token_response_read(exchange);
     if (step != STEP_NEXT)
@@ -174,7 +174,7 @@ static bool holds_only_tokens(struct exchange *exchange, struct issued *issued)
 static enum step answer_unnamed_realm(struct exchange *exchange)
 {
     struct download *download = &exchange->download;
-    if (!exchange->decision.realm.credential || download->head->status != 200)
+    if (!exchange->decision.grant.realm.credential || download->head->status != 200)
         return STEP_NEXT;
     enum step step = range_check_body(exchange, relay_hold(&download->relay, GUARD_WHOLE_MAX));
     if (step != STEP_NEXT)

@@ -17,8 +17,8 @@ static bool index_own_values(struct exchange *exchange)
             entries[count++] = entries[i];
     }
     /* A registry's token is in no shared matcher, however long it is. */
-    if (exchange->decision.token_of)
-        entries[count++] = (struct matcher_entry){.name = exchange->decision.token_of,
+    if (exchange->decision.grant.token_of)
+        entries[count++] = (struct matcher_entry){.name = exchange->decision.grant.token_of,
                                                   .value = exchange->registry_token,
                                                   .source = VALUE_ISSUED};
     if (!count || exchange->download.own_values)
@@ -98,8 +98,9 @@ static enum step mask_error(struct exchange *exchange)
 {
     struct relay *relay = &exchange->download.relay;
     const struct decision *decision = &exchange->decision;
-    for (size_t i = 0; exchange->download.head->status == 403 && i < decision->join_count; i++) {
-        const struct kind *kind = decision->joins[i].key->kind;
+    for (size_t i = 0; exchange->download.head->status == 403 && i < decision->injection_count;
+         i++) {
+        const struct kind *kind = decision->injections[i].key->kind;
         if (!kind->mask_refusal)
             continue;
         enum step step = stop_if_relay_failed(exchange, relay, relay_hold(relay, ERROR_BODY_MAX));

@@ -51,12 +51,13 @@ struct guard_options request_guard_options(struct exchange *exchange)
     exchange->upload.finder.place = PLACE_REQUEST_BODY;
     struct guard_options options = {
         .rules = outbound_rules(exchange, &exchange->upload.finder),
-        .mode = decision->mask_leaks ? GUARD_MASK_OUTBOUND : GUARD_REFUSE_OUTBOUND,
+        .mode = decision->grant.mask_leaks ? GUARD_MASK_OUTBOUND : GUARD_REFUSE_OUTBOUND,
         .labels = labels_of(exchange->request.head),
         .budget = account_memory(exchange->client->account),
     };
     /* The guard could not tell a message's slot from a write, so each message is checked apart. */
-    options.rules.guards_substitutes = !decision->mask_leaks && !decision->reads_messages;
+    options.rules.guards_substitutes =
+        !decision->grant.mask_leaks && !decision->grant.reads_messages;
     return options;
 }
 
@@ -68,7 +69,7 @@ struct guard_options response_guard_options(struct exchange *exchange)
         .mode = GUARD_MASK_INBOUND,
         .answers_secret = exchange_carries_secret(exchange),
         .budget = account_memory(exchange->client->account),
-        .fields = exchange->decision.masked_fields,
+        .fields = exchange->decision.grant.masked_fields,
     };
 }
 
@@ -111,7 +112,7 @@ static enum scan_result scan_basic(const struct scan_rules *rules, struct slice 
 }
 
 static enum scan_result scan_fields(struct exchange *exchange, const struct http_head *head,
-                                    enum place place)
+                                    enum finding_place place)
 {
     struct finder finder = {.place = place};
     struct scan_rules rules = outbound_rules(exchange, &finder);
@@ -218,7 +219,8 @@ static bool mask_value(const struct scan_rules *rules, const struct http_head *h
     return (!head->has_added_spaces || mask_across_spaces(rules, text)) && mask(rules, text);
 }
 
-enum step response_mask_fields(struct exchange *exchange, struct http_head *head, enum place place)
+enum step response_mask_fields(struct exchange *exchange, struct http_head *head,
+                               enum finding_place place)
 {
     if (!head)
         return STEP_NEXT;
@@ -227,7 +229,7 @@ enum step response_mask_fields(struct exchange *exchange, struct http_head *head
     http_remove(head, SLICE("Coatcheck-Reason"));
     http_remove(head, SLICE("Coatcheck-Id"));
     http_remove(head, SLICE("Alt-Svc"));
-    if (exchange->decision.drop_cookies)
+    if (exchange->decision.grant.drop_cookies)
         http_remove(head, SLICE("Set-Cookie"));
 
     struct finder finder = {.place = PLACE_RESPONSE_STATUS};

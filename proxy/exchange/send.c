@@ -27,7 +27,7 @@ static void order_connection(struct exchange *exchange, struct pool_request *wan
             {
                 .protocol = choose_protocol(exchange),
                 .destination = request->destination,
-                .permit = exchange->decision.permit,
+                .permit = exchange->decision.grant.permit,
                 .asker = account,
                 .sockets = account_sockets(account),
                 .policy = exchange_policy(exchange),
@@ -162,8 +162,8 @@ static bool address_to_parent(const struct exchange *exchange, struct http_head 
 
 static bool sign(const struct decision *decision, struct signing *signing)
 {
-    for (size_t i = 0; i < decision->join_count; i++) {
-        const struct kind_key *key = decision->joins[i].key;
+    for (size_t i = 0; i < decision->injection_count; i++) {
+        const struct kind_key *key = decision->injections[i].key;
         signing->secret_name = key->record->record.name;
         if (key->kind->sign && !key->kind->sign(key, signing))
             return false;
@@ -197,11 +197,12 @@ static bool swap_in_values(const struct exchange *exchange, struct swapped *swap
 {
     const struct decision *decision = &exchange->decision;
     struct swap_plan plan = decision->plan;
-    for (size_t i = 0; i < decision->join_count; i++) {
-        const struct join *join = &decision->joins[i];
-        struct swap swap = join->at;
+    for (size_t i = 0; i < decision->injection_count; i++) {
+        const struct injection *injection = &decision->injections[i];
+        struct swap swap = injection->at;
         swap.value =
-            exchange->values[decision_find_secret(decision, join->key->record->record.name)];
+            exchange
+                ->values[grant_find_secret(&decision->grant, injection->key->record->record.name)];
         if (swap.value)
             plan.swaps[plan.count++] = swap;
     }

@@ -160,7 +160,7 @@ enum step write_back_watch(struct exchange *exchange)
     const struct snapshot *policy = exchange_policy(exchange);
     bool may_write = request->question.kind != REQUEST_HTTP || http_has_content(request->head) ||
                      !only_reads(exchange);
-    if (!may_write || exchange->decision.mask_leaks ||
+    if (!may_write || exchange->decision.grant.mask_leaks ||
         state_of(exchange)->generation == snapshot_generation(policy))
         return STEP_NEXT;
     state_of(exchange)->generation = snapshot_generation(policy);
@@ -216,16 +216,17 @@ static bool blank_slots(const struct decision *decision, const struct swap_messa
 {
     SCOPED(secret_free) struct secret *blank = secret_new(SLICE("-"));
     struct swap_plan plan = decision->plan;
-    for (size_t i = 0; i < decision->join_count && plan.count < SWAPS_MAX; i++) {
-        if (decision->joins[i].at.length)
-            plan.swaps[plan.count++] = decision->joins[i].at;
+    for (size_t i = 0; i < decision->injection_count && plan.count < SWAPS_MAX; i++) {
+        if (decision->injections[i].at.length)
+            plan.swaps[plan.count++] = decision->injections[i].at;
     }
     for (size_t i = 0; i < plan.count; i++)
         plan.swaps[i].value = blank;
     return blank && swap_apply(&plan, message, out);
 }
 
-static enum scan_result scan_part(struct exchange *exchange, enum place place, struct slice text)
+static enum scan_result scan_part(struct exchange *exchange, enum finding_place place,
+                                  struct slice text)
 {
     struct finder finder = {&exchange->log.findings, place, NULL};
     struct watch substitutes = exchange->watch;
@@ -248,7 +249,8 @@ static enum scan_result scan_head(struct exchange *exchange, const struct swap_m
 enum step write_back_check(struct exchange *exchange, const struct decision *decision,
                            struct slice body)
 {
-    if (!state_of(exchange)->watched.count || decision->mask_leaks || decision->stands_in_for)
+    if (!state_of(exchange)->watched.count || decision->grant.mask_leaks ||
+        decision->grant.token_reply_for)
         return STEP_NEXT;
     struct swap_message message = exchange->request.question.message;
     message.body = body;

@@ -19,7 +19,7 @@ enum {
     ROOM_FOR_SHORT_SECRETS = 16,
 };
 
-const char *place_name(enum place place)
+const char *place_name(enum finding_place place)
 {
     static const char *const names[] = {
         [PLACE_HOST] = "host name",
@@ -41,7 +41,7 @@ static bool reads_the_same(const struct placed_finding *a, const struct placed_f
            strcmp(a->encoding, b->encoding) == 0;
 }
 
-static bool is_inbound(enum place place)
+static bool is_inbound(enum finding_place place)
 {
     return place >= PLACE_RESPONSE_STATUS;
 }
@@ -97,8 +97,8 @@ struct finding_sink finder_sink(struct finder *finder)
     return (struct finding_sink){note, finder};
 }
 
-void findings_forget_placeholder(struct findings *findings, const char *name, enum place place,
-                                 const char *field)
+void findings_forget_placeholder(struct findings *findings, const char *name,
+                                 enum finding_place place, const char *field)
 {
     size_t kept = 0;
     for (size_t i = 0; i < findings->count; i++) {

@@ -10,7 +10,7 @@ enum {
     FINDING_ENCODING_SIZE = 96
 };
 
-enum place {
+enum finding_place {
     PLACE_HOST,
     PLACE_TARGET,
     PLACE_REQUEST_HEADER,
@@ -25,7 +25,7 @@ enum place {
 struct placed_finding {
     enum finding_kind kind;
     char name[FINDING_NAME_SIZE]; /* a copy, since a stream may outlive the matcher; or empty */
-    enum place place;
+    enum finding_place place;
     const char *field; /* where its value starts, or NULL */
     char encoding[FINDING_ENCODING_SIZE];
 };
@@ -39,16 +39,16 @@ struct findings {
 /* A sink's context: the scan that reports to it looks at `place`, and there at field `field`. */
 struct finder {
     struct findings *findings;
-    enum place place;
+    enum finding_place place;
     const char *field;
 };
 
 struct finding_sink finder_sink(struct finder *finder);
-const char *place_name(enum place place);
+const char *place_name(enum finding_place place);
 
 /* A placeholder that was swapped did what it is for. */
-void findings_forget_placeholder(struct findings *findings, const char *name, enum place place,
-                                 const char *field);
+void findings_forget_placeholder(struct findings *findings, const char *name,
+                                 enum finding_place place, const char *field);
 /* The latest of a kind, or NULL. */
 const struct placed_finding *findings_last(const struct findings *findings, enum finding_kind kind);
 /* Returns how many. They point into `findings`. */

@@ -78,7 +78,6 @@ void relay_release(struct relay *relay)
         task_cancel(&relay->silence);
     framer_free(&relay->framer);
     guard_free(&relay->guard);
-    slot_watch_free(&relay->slots);
     relay_drop_cleared(relay);
 }
 

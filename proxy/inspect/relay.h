@@ -41,7 +41,7 @@ struct relay {
     uint64_t bytes_read;
     bool is_paused;           /* relay_pump sends no data; whoever clears this wakes the owner */
     struct relay_part part;   /* set before the first step, with no framer, on a committed guard */
-    struct slot_watch *slots; /* is fed what is cleared from then on; the relay frees it */
+    struct slot_watch *slots; /* is fed what is cleared from then on; may be NULL */
     struct relay_observer observer;
 
     struct channel *source;

@@ -6,6 +6,7 @@ import queue
 import pytest
 
 from support import PATIENCE, random_text, wait_for
+from support.cli import is_sanitized
 from support.websocket import WebSocketOrigin, open_websocket
 from support.wire import LAST_CHUNK, chunk, response
 from support.witness import forms_in
@@ -51,6 +52,23 @@ def open_events(client, origin, headers=None):
     wire = client.send("GET", "https://api.test/events", headers)
     wire.read_until("begun")
     return wire, last
+
+
+def test_a_hundred_streams_from_as_many_policies_work_and_keep_none(cli, client, origin, secret):
+    policy = json.loads(cli("policy", "export").stdout)
+    policy["agents"] += [{"name": f"other{number}"} for number in range(2000)]
+    cli("policy", "apply", "-", stdin=json.dumps(policy))
+    assert client.get("https://api.test/", secret.bearer).status == 200
+    before = client.proxy.resident_mib()
+
+    streams = []
+    for number in range(100):
+        cli("agent", "rotate", f"other{number}")
+        streams.append(open_events(client, origin, secret.bearer))
+    assert is_sanitized() or client.proxy.resident_mib() - before < 20
+    for wire, last in streams:
+        last.put(f"data: {secret.value}\n\n")
+        assert wire.read_response().text == f"data: begun\n\ndata: {secret.placeholder}\n\n"
 
 
 def test_an_event_stream_masks_a_later_value(client, origin, register):

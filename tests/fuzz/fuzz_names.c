@@ -9,7 +9,7 @@
 #include "proxy/origin/parent.h"
 #include "proxy/origin/route.h"
 #include "proxy/policy/eval/decide.h"
-#include "proxy/policy/eval/form_reader.h"
+#include "proxy/policy/eval/override.h"
 #include "proxy/policy/eval/realms.h"
 #include "proxy/policy/eval/slot_watch.h"
 #include "proxy/policy/model/cidr.h"

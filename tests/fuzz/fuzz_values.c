@@ -1,7 +1,6 @@
 /* What finds, reads or writes a secret's value: JSON, slots, shapes, kinds, seals, signatures. */
 #include <cJSON.h>
 
-#include "proxy/policy/eval/graphql.h"
 #include "proxy/policy/eval/mentions.h"
 #include "proxy/policy/kind/kind.h"
 #include "proxy/policy/kind/minter.h"

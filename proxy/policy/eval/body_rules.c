@@ -1,16 +1,13 @@
-#include "proxy/policy/eval/body_rules.h"
-
-#include <stdio.h>
-
-#include "proxy/policy/eval/explain.h"
+#include "proxy/policy/eval/internal.h"
 #include "proxy/policy/model/requirement.h"
 
-struct fault {
+struct body_fault {
     const char *requirement, *problem; /* both NULL if there is none */
 };
 
 /* A body that is yet to be read has no fault so far. */
-static struct fault find_fault(const struct policy_request *request, const struct text_list *list)
+static struct body_fault find_fault(const struct policy_request *request,
+                                    const struct text_list *list)
 {
     const char *problem = NULL;
     if (request->body == BODY_ABSENT)
@@ -20,93 +17,81 @@ static struct fault find_fault(const struct policy_request *request, const struc
     else if (request->body == BODY_WHOLE)
         problem = requirement_find_fault_in_head(&request->message);
     if (problem)
-        return (struct fault){list->items[0], problem};
+        return (struct body_fault){list->items[0], problem};
     for (size_t i = 0; request->body != BODY_UNREAD && i < list->count; i++) {
         problem = requirement_find_fault(list->items[i], &request->message);
         if (problem)
-            return (struct fault){list->items[i], problem};
+            return (struct body_fault){list->items[i], problem};
     }
-    return (struct fault){0};
+    return (struct body_fault){0};
 }
 
-static bool refuse(struct decision *decision, struct fault fault, const struct entry *entry)
+static bool refuse(struct decision *decision, struct body_fault fault, const struct entry *entry)
 {
-    (void)snprintf(decision->message, sizeof decision->message,
-                   "This request needs a JSON body with %s, and the body %s.", fault.requirement,
-                   fault.problem);
+    explain_write(decision->refusal.message,
+                  "This request needs a JSON body with %s, and the body %s.", fault.requirement,
+                  fault.problem);
     explain_label(decision, entry);
-    decision->reason = REASON_BODY_NOT_ALLOWED;
+    decision->refusal.reason = REASON_BODY_NOT_ALLOWED;
     return false;
 }
 
 /* It closes, so it binds each spelling of its endpoint. Those below take other bodies. */
-static bool binds(struct inquiry *inquiry, const struct entry *entry)
+static bool binds(struct match_ctx *ctx, const struct entry *entry)
 {
     return entry->rule && entry->rule->require_json.count &&
-           methods_close(&entry->rule->methods, inquiry->methods) &&
-           path_match_endpoint(&inquiry->path, entry->pattern.path) != MATCH_NO;
+           methods_close(&entry->rule->methods, ctx->methods) &&
+           path_match_endpoint(&ctx->path, entry->pattern.path) != MATCH_NO;
 }
 
-struct survey {
-    struct inquiry *inquiry;
+struct body_rule_search {
+    struct match_ctx *ctx;
     bool bound;
     const struct entry *met, *failed;
-    struct fault fault;
+    struct body_fault fault;
     uint64_t digest;
 };
 
-static void survey_rules(struct survey *survey, entry_visitor *visit)
-{
-    const struct inquiry *inquiry = survey->inquiry;
-    snapshot_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination, visit,
-                           survey);
-}
-
 static void try_rule(void *context, const struct entry *entry)
 {
-    struct survey *survey = context;
-    struct inquiry *inquiry = survey->inquiry;
-    if (survey->met || !binds(inquiry, entry))
+    struct body_rule_search *search = context;
+    struct match_ctx *ctx = search->ctx;
+    if (search->met || !binds(ctx, entry))
         return;
-    survey->bound = true;
-    struct fault fault = find_fault(inquiry->request, &entry->rule->require_json);
-    if (fault.problem && !survey->failed) {
-        survey->failed = entry;
-        survey->fault = fault;
+    search->bound = true;
+    struct body_fault fault = find_fault(ctx->request, &entry->rule->require_json);
+    if (fault.problem && !search->failed) {
+        search->failed = entry;
+        search->fault = fault;
     }
-    if (!fault.problem && methods_open(&entry->rule->methods, inquiry->methods) &&
-        path_match(&inquiry->path, entry->pattern.path, false) == MATCH_YES)
-        survey->met = entry;
+    if (!fault.problem && methods_open(&entry->rule->methods, ctx->methods) &&
+        path_match(&ctx->path, entry->pattern.path, false) == MATCH_YES)
+        search->met = entry;
 }
 
-static const struct credential *carried(const struct inquiry *inquiry,
-                                        const struct decision *decision, size_t index)
+bool body_rules_judge(struct match_ctx *ctx, struct decision *decision)
 {
-    return snapshot_grant(inquiry->snapshot, inquiry->agent, decision->secret_names[index]);
-}
-
-bool demands_judge(struct inquiry *inquiry, struct decision *decision)
-{
-    if (!snapshot_has(inquiry->snapshot, FEATURE_BODY_RULE))
+    if (!snapshot_has(ctx->snapshot, FEATURE_BODY_RULE))
         return true;
-    struct survey survey = {.inquiry = inquiry};
-    survey_rules(&survey, try_rule);
-    if (survey.failed && !survey.met)
-        return refuse(decision, survey.fault, survey.failed);
-    if (survey.met && !decision->secret_count && decision->ask.state == ASK_NONE)
-        explain_label(decision, survey.met);
+    struct body_rule_search search = {.ctx = ctx};
+    match_ctx_visit(ctx, try_rule, &search);
+    if (search.failed && !search.met)
+        return refuse(decision, search.fault, search.failed);
+    if (search.met && !decision->grant.secret_count && decision->grant.ask.state == ASK_NONE)
+        explain_label(decision, search.met);
 
-    for (size_t i = 0; i < decision->secret_count; i++) {
-        const struct credential *credential = carried(inquiry, decision, i);
+    for (size_t i = 0; i < decision->grant.secret_count; i++) {
+        const struct credential *credential = decision->grant.credentials[i];
         if (!credential || !credential->record->require_json.count)
             continue;
-        survey.bound = true;
-        struct fault fault = find_fault(inquiry->request, &credential->record->require_json);
+        search.bound = true;
+        struct body_fault fault = find_fault(ctx->request, &credential->record->require_json);
         if (fault.problem)
             return refuse(decision, fault, credential->entries);
     }
-    decision->judges_body = survey.bound;
-    decision->needs_body |= survey.bound && inquiry->request->body == BODY_UNREAD;
+    decision->judges_body = search.bound;
+    decision->grant.body_rules = search.bound ? body_rules_digest(ctx, &decision->grant) : 0;
+    decision->needs_body |= search.bound && ctx->request->body == BODY_UNREAD;
     return true;
 }
 
@@ -121,29 +106,21 @@ static uint64_t digest_of_list(const struct text_list *list)
 
 static void digest_rule(void *context, const struct entry *entry)
 {
-    struct survey *survey = context;
-    if (binds(survey->inquiry, entry))
-        survey->digest += digest_of_list(&entry->rule->require_json);
+    struct body_rule_search *search = context;
+    if (binds(search->ctx, entry))
+        search->digest += digest_of_list(&entry->rule->require_json);
 }
 
-static uint64_t digest_of_demands(struct inquiry *inquiry, const struct decision *decision)
+uint64_t body_rules_digest(struct match_ctx *ctx, const struct grant *grant)
 {
-    struct survey survey = {.inquiry = inquiry};
-    survey_rules(&survey, digest_rule);
-    for (size_t i = 0; i < decision->secret_count; i++) {
-        const struct credential *credential = carried(inquiry, decision, i);
-        survey.digest += credential ? digest_of_list(&credential->record->require_json) : 0;
+    if (!snapshot_has(ctx->snapshot, FEATURE_BODY_RULE))
+        return 0;
+    struct body_rule_search search = {.ctx = ctx};
+    match_ctx_visit(ctx, digest_rule, &search);
+    for (size_t i = 0; i < grant->secret_count; i++) {
+        const struct credential *present =
+            snapshot_grant(ctx->snapshot, ctx->agent, grant->secret_names[i]);
+        search.digest += present ? digest_of_list(&present->record->require_json) : 0;
     }
-    return survey.digest;
-}
-
-bool demands_have_changed(struct inquiry *now, const struct snapshot *before,
-                          const struct agent *agent_before, const struct decision *decision)
-{
-    if (now->snapshot == before || !snapshot_has(now->snapshot, FEATURE_BODY_RULE))
-        return false;
-    SCOPED(match_ctx_end)
-    struct inquiry then = match_ctx_begin(before, agent_before, now->request, now->now_ms);
-    uint64_t digest = digest_of_demands(now, decision);
-    return digest && digest != digest_of_demands(&then, decision);
+    return search.digest;
 }

@@ -6,8 +6,6 @@
  */
 #pragma once
 
-#include <string.h>
-
 #include "proxy/base/reason.h"
 #include "proxy/policy/eval/address_guard.h"
 #include "proxy/policy/eval/realms.h"
@@ -63,8 +61,8 @@ struct policy_request {
     enum sealed_reach sealed;
 };
 
-/* A secret that is not static, and so joins the request in its kind's own way. */
-struct join {
+/* A secret that is not static, and so enters the request in its kind's own way. */
+struct injection {
     const struct kind_key *key;
     struct swap at; /* where its placeholder stands, with no value; of no length if it is absent */
 };
@@ -74,66 +72,106 @@ struct ask {
     enum {
         ASK_NONE,
         ASK_HOLDS,  /* send nothing until a person says yes */
-        ASK_PASSES, /* a person has said yes for a time: see pass.h */
+        ASK_EXEMPT, /* a person has said yes for a time: see exemption.h */
     } state;
     const struct rule_record *rule; /* NULL if it is the agent's --ask-unlisted that asks */
-    const char *person;             /* who gave the pass; may be empty */
+    const char *person;             /* who gave the exemption; may be empty */
 };
 
-/* It owns nothing, and points into the snapshot that it was made from. */
-struct decision {
-    enum reason reason; /* REASON_NONE: allowed */
-    /*
-     * Nothing in the head refuses the request, but a slot is in the body: send nothing yet, hold
-     * the body, and decide again with BODY_WHOLE or BODY_OVERSIZE.
-     */
-    bool needs_body;
-    /* The same for a signature or minting.h: hold up to SIGNING_BODY_MAX, then BODY_WHOLE. */
-    bool signs_body;
-    char rule[DECISION_RULE_SIZE]; /* "secret:NAME", "rule:ID", a RULE_ above, or empty */
-    struct methods_text other_methods;
-
-    /* Of a refusal. They quote only the method, the destination and, in a remedy, the path. */
+/*
+ * Why a request is refused. The texts are written only then. They quote only the method, the
+ * destination and, in a remedy, the path.
+ */
+struct refusal {
+    enum reason reason;               /* REASON_NONE: allowed */
     char message[DECISION_TEXT_SIZE]; /* safe to show the agent */
-    char detail[DECISION_TEXT_SIZE];  /* for the operator alone */
+    char detail[DECISION_TEXT_SIZE];  /* for the operator alone; if empty, the message serves */
     char remedy[DECISION_TEXT_SIZE];  /* a `coatcheck allow` command for a shell, or empty */
+};
 
-    /* Of an allowed request. */
+/*
+ * What an allowed request may do, and the records that it was allowed under. These are borrowed
+ * from the snapshot until grant_retain, after which the grant needs no snapshot.
+ */
+struct grant {
     struct ask ask;
+    struct address_permit permit;
     bool mask_leaks;
     bool drop_cookies;
-    bool is_metered;     /* one of its secrets has a rate, or a number of uses */
-    bool judges_body;    /* under --require-json */
-    bool minds_methods;  /* one more method, named in the body, could change this decision */
-    bool may_mint;       /* but its query and body, as far as they are known, name no such call */
-    bool reads_messages; /* of this WebSocket: decide again on each, with BODY_MESSAGE */
-    struct address_permit permit;
-    struct watched_slots watched_slots; /* the body is too long for them, and must not use them */
-    const struct secret_record *stands_in_for; /* see stand_in.h; nothing is to be sent */
-    struct swap_plan plan;                     /* for swap_apply, with the request's `message` */
-    struct join joins[SWAPS_MAX];
-    size_t join_count;
-    /* The secrets in the plan, joined, or open to messages, each once: names for the record,
-     * entries for a MATCHER_OWN. One that is joined never travels, so its entry has no value. */
+    const struct secret_record *token_reply_for; /* the proxy answers for it; nothing is sent */
+    /*
+     * The secrets that are swapped in, injected or open to messages, each once. One that is
+     * injected never travels, so its entry has no value. A sealed one has no credential.
+     */
+    size_t secret_count, capture_count;
     const char *secret_names[SWAPS_MAX];
     struct matcher_entry secrets[SWAPS_MAX];
-    size_t secret_count;
-    /* The response is to be read for tokens. */
+    const struct credential *credentials[SWAPS_MAX];
+    /* The response is to be read for their tokens. */
     const struct capture_record *captures[DECISION_CAPTURES_MAX];
-    size_t capture_count;
+
+    const struct agent *agent;
+    const struct credential *awaited; /* one for whose slot the body is being held, or NULL */
+    uint64_t body_rules;              /* a digest of the --require-json that bind it, or 0 */
+    bool is_metered;                  /* one of its secrets has a rate, or a number of uses */
+    bool minds_methods;  /* one more method, named in the body, could change the decision */
+    bool reads_messages; /* of this WebSocket: decide again on each, with BODY_MESSAGE */
     struct realm_call realm;
     const char *token_of;            /* the secret whose registry's token is in the plan, or NULL */
     struct field_mask masked_fields; /* of the response: see minting_list.h */
 };
 
-/* The place of a secret among the decision's, or `secret_count` if it is not one of them. */
-static inline size_t decision_find_secret(const struct decision *decision, const char *name)
-{
-    size_t i = 0;
-    while (i < decision->secret_count && strcmp(decision->secret_names[i], name) != 0)
-        i++;
-    return i;
-}
+#define joins injections           // FORWARD
+#define join_count injection_count // FORWARD
+#define ASK_PASSES ASK_EXEMPT      // FORWARD
+
+/* It owns nothing. Whatever it points to, but for `watched_slots`, lives as long as its grant. */
+struct decision {
+    union {                     // FORWARD: only `refusal` stays.
+        struct refusal refusal; /* first, so that clearing a decision can leave out its texts */
+        struct {
+            enum reason reason;
+            char message[DECISION_TEXT_SIZE], detail[DECISION_TEXT_SIZE],
+                remedy[DECISION_TEXT_SIZE];
+        };
+    };
+    char rule[DECISION_RULE_SIZE]; /* "secret:NAME", "rule:ID", a RULE_ above, or empty */
+    struct methods_text other_methods;
+
+    /*
+     * Nothing in the head refuses the request, but a slot is in the body: send nothing yet, hold
+     * the body, and decide again with BODY_WHOLE or BODY_OVERSIZE.
+     */
+    bool needs_body;
+    /* The same for a signature or a minting call: hold up to SIGNING_BODY_MAX, then BODY_WHOLE. */
+    bool signs_body;
+    bool judges_body; /* under --require-json */
+    bool may_mint;    /* but its query and body, as far as they are known, name no such call */
+    struct watched_slots watched_slots; /* the body is too long for them, and must not use them */
+
+    union { // FORWARD: only `grant` stays.
+        struct grant grant;
+        struct {
+            struct ask ask;
+            struct address_permit permit;
+            bool mask_leaks, drop_cookies;
+            const struct secret_record *stands_in_for;
+            size_t secret_count, capture_count;
+            const char *secret_names[SWAPS_MAX];
+            struct matcher_entry secrets[SWAPS_MAX];
+        };
+    };
+
+    /* Where the secrets go. Minted tokens are not here, since they come after the decision. */
+    struct swap_plan plan; /* for swap_apply, with the request's `message` */
+    struct injection injections[SWAPS_MAX];
+    size_t injection_count;
+};
+
+/* Makes it allow nothing in particular and refuse nothing, as {0} would at twice the cost. */
+void decision_clear(struct decision *decision);
+/* The place of a secret among the grant's, or `secret_count` if it is not one of them. */
+size_t grant_find_secret(const struct grant *grant, const char *name);
 
 /* Whether the request goes where the secret `name`, live and granted to the agent, may go. */
 bool decide_could_carry(const struct snapshot *snapshot, const struct agent *agent,
@@ -150,10 +188,9 @@ bool decide_tunnel(const struct snapshot *snapshot, const struct agent *agent,
 bool decide_asks(const struct snapshot *snapshot, const struct agent *agent,
                  const struct policy_request *request, int64_t now_ms);
 
-/* The `minds_methods` that an earlier decision would have under `current`. */
-bool decide_minds_methods(const struct snapshot *current, const struct agent *agent_before,
-                          const struct policy_request *request, const struct decision *before,
-                          int64_t now_ms);
+/* The `minds_methods` that an earlier grant would have under `current`. */
+bool decide_minds_methods(const struct snapshot *current, const struct grant *grant,
+                          const struct policy_request *request, int64_t now_ms);
 
 /* Why the agent could make no request at all to this host, or REASON_NONE. It opens nothing. */
 enum reason decide_name(const struct snapshot *snapshot, const struct agent *agent,
@@ -162,3 +199,33 @@ enum reason decide_name(const struct snapshot *snapshot, const struct agent *age
 /* `agent` is one of `snapshot`. */
 void decide(const struct snapshot *snapshot, const struct agent *agent,
             const struct policy_request *request, int64_t now_ms, struct decision *decision);
+
+/* reauthorize.c: a request that outlasts the snapshot which allowed it. */
+
+/* Keeps the grant's records alive until grant_release, after which it must be cleared. */
+void grant_retain(const struct grant *grant);
+void grant_release(const struct grant *grant);
+
+/*
+ * REASON_NONE, or why the request must end under `current`, which may be the snapshot that allowed
+ * it: the agent is removed, expired, has a new key or lost this source; a secret that it used is
+ * removed, expired or withdrawn; or the rules no longer allow it. Rotating a secret ends nothing.
+ * `source` is NULL if the listener vouches for the client. The request's body is not read.
+ */
+enum reason reauthorize(const struct snapshot *current, const struct grant *grant,
+                        const struct policy_request *request, const struct ip *source,
+                        int64_t now_ms);
+
+/* As a request begins to wait: adds the uids of the `ask` rules that hold it. False without memory.
+ */
+MUST_CHECK bool asks_list(const struct snapshot *current, const struct grant *grant,
+                          const struct policy_request *request, int64_t now_ms,
+                          struct text_list *uids);
+/*
+ * If a person has since given an exemption from all that held the request, and nothing else holds
+ * it now, this is who gave one, borrowed from `current`. Otherwise it is NULL: a rule that is gone
+ * has no exemption, so no change of the policy can take a person's place.
+ */
+const char *asks_find_exemption(const struct snapshot *current, const struct grant *grant,
+                                const struct policy_request *request, int64_t now_ms,
+                                const struct text_list *uids);

@@ -1,11 +1,9 @@
-#include "proxy/policy/eval/explain.h"
-
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "proxy/base/text.h"
-#include "proxy/policy/model/methods.h"
+#include "proxy/policy/eval/internal.h"
 #include "proxy/policy/model/pattern_typed.h"
 #include "tokenizer/base/glob.h"
 
@@ -14,12 +12,9 @@ enum {
     METHOD_SHOWN_MAX = 32
 };
 
-#define METHOD_ARGS(inquiry) SLICE_ARGS(slice_take((inquiry)->request->method, METHOD_SHOWN_MAX))
+#define METHOD_ARGS(ctx) SLICE_ARGS(slice_take((ctx)->request->method, METHOD_SHOWN_MAX))
 
-static void write_text(char text[static DECISION_TEXT_SIZE], const char *format, ...)
-    PRINTF_LIKE(2, 3);
-
-static void write_text(char text[static DECISION_TEXT_SIZE], const char *format, ...)
+void explain_write(char text[static DECISION_TEXT_SIZE], const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -27,14 +22,20 @@ static void write_text(char text[static DECISION_TEXT_SIZE], const char *format,
     va_end(arguments);
 }
 
-/* `https://host`, with the port if it is not the scheme's own. */
-struct origin_text {
-    char text[AUTHORITY_TEXT_SIZE + sizeof "https://"];
-};
+static void append_text(char text[static DECISION_TEXT_SIZE], const char *format, ...)
+    PRINTF_LIKE(2, 3);
 
-static struct origin_text origin_of(const struct inquiry *inquiry)
+static void append_text(char text[static DECISION_TEXT_SIZE], const char *format, ...)
 {
-    const struct destination *destination = inquiry->request->destination;
+    size_t length = strlen(text);
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(text + length, DECISION_TEXT_SIZE - length, format, arguments);
+    va_end(arguments);
+}
+
+struct origin_text explain_origin(const struct destination *destination)
+{
     bool usual = destination->port == scheme_default_port(destination->scheme);
     char authority[AUTHORITY_TEXT_SIZE];
     authority_format(&destination->host, usual ? 0 : destination->port, authority);
@@ -64,31 +65,27 @@ void explain_label(struct decision *decision, const struct entry *entry)
 
 static bool refuse(struct decision *decision, enum reason reason)
 {
-    decision->reason = reason;
+    decision->refusal.reason = reason;
     return false;
 }
 
 /* Says, to the agent and to the operator, why a list of methods may have met more than one. */
-static void add_other_methods(struct decision *decision, const struct inquiry *inquiry)
+static void add_other_methods(struct decision *decision, const struct match_ctx *ctx)
 {
     const char *others = decision->other_methods.text;
     if (!others[0])
         return;
     const char *cause = "it names another method in a header, its query or its body";
-    if (inquiry->methods.overrides == METHODS_ALL) {
+    if (ctx->methods.overrides == METHODS_ALL) {
         others = "every other method";
         cause = "it may name one in a way that cannot be read";
-    } else if (!inquiry->methods.overrides) {
-        cause =
-            inquiry->request->kind == REQUEST_WEBSOCKET ? "it opens a WebSocket" : "it has a body";
+    } else if (!ctx->methods.overrides) {
+        cause = ctx->request->kind == REQUEST_WEBSOCKET ? "it opens a WebSocket" : "it has a body";
     }
-    char *const texts[] = {decision->message, decision->detail};
-    for (size_t i = 0; i < COUNT_OF(texts); i++) {
-        size_t length = strlen(texts[i]);
-        (void)snprintf(texts[i] + length, DECISION_TEXT_SIZE - length,
-                       "%s request counts as %s too, since %s%s", i ? "; the" : " The", others,
-                       cause, i ? "" : ".");
-    }
+    append_text(decision->refusal.message, " The request counts as %s too, since %s.", others,
+                cause);
+    append_text(decision->refusal.detail, "; the request counts as %s too, since %s", others,
+                cause);
 }
 
 /* Only the operator is told the pattern, and how to widen it. */
@@ -97,112 +94,112 @@ static void add_exact_path(struct decision *decision, const struct pattern *patt
     struct slice stem = slice_take(pattern->path, REMEDY_PATH_MAX);
     stem.length -= slice_ends_with(stem, SLICE("/*"));
     stem.length -= slice_ends_with(stem, SLICE("/"));
-    size_t length = strlen(decision->detail);
-    (void)snprintf(decision->detail + length, DECISION_TEXT_SIZE - length,
-                   "; the path %.*s is exact, and %.*s/** would cover what lies below it",
-                   SLICE_ARGS(slice_take(pattern->path, REMEDY_PATH_MAX)), SLICE_ARGS(stem));
-    length = strlen(decision->message);
+    append_text(decision->refusal.detail,
+                "; the path %.*s is exact, and %.*s/** would cover what lies below it",
+                SLICE_ARGS(slice_take(pattern->path, REMEDY_PATH_MAX)), SLICE_ARGS(stem));
     if (to_agent)
-        (void)snprintf(decision->message + length, DECISION_TEXT_SIZE - length, "%s",
-                       " The request lies below an exact path, which covers nothing below it.");
+        append_text(decision->refusal.message,
+                    " The request lies below an exact path, which covers nothing below it.");
 }
 
 /* For an opening pattern whose path the request lies below. */
-struct search {
-    const struct inquiry *inquiry;
+struct pattern_search {
+    const struct match_ctx *ctx;
     const struct pattern *above;
 };
 
 static void consider_entry(void *context, const struct entry *entry)
 {
-    struct search *search = context;
+    struct pattern_search *search = context;
     if (entry->pattern.use != PATTERN_DENY &&
-        pattern_covers(&entry->pattern, search->inquiry->request->destination) &&
-        pattern_is_above(&entry->pattern, search->inquiry->path.sent))
+        pattern_covers(&entry->pattern, search->ctx->request->destination) &&
+        pattern_is_above(&entry->pattern, search->ctx->path.sent))
         search->above = &entry->pattern;
 }
 
 bool explain_closed_tunnel(struct decision *decision)
 {
-    write_text(decision->message, "%s",
-               "A rule denies or holds something at this host and port, and a tunnel could not "
-               "keep to it.");
+    explain_write(decision->refusal.message,
+                  "A rule denies or holds something at this host and port, and a tunnel could not "
+                  "keep to it.");
     return refuse(decision, REASON_RULE_DENIED);
 }
 
 bool explain_paused_agent(struct decision *decision)
 {
-    write_text(decision->message, "%s", "The operator has paused this agent.");
+    explain_write(decision->refusal.message, "The operator has paused this agent.");
     return refuse(decision, REASON_AGENT_PAUSED);
 }
 
-bool explain_malformed(struct decision *decision, const char *message)
+bool explain_plainly(struct decision *decision, enum reason reason, const char *message)
 {
-    write_text(decision->message, "%s", message);
-    write_text(decision->detail, "%s", message);
-    return refuse(decision, REASON_BAD_REQUEST);
+    explain_write(decision->refusal.message, "%s", message);
+    explain_write(decision->refusal.detail, "%s", message);
+    return refuse(decision, reason);
 }
 
 bool explain_uncapturable(struct decision *decision, const char *problem)
 {
-    write_text(decision->message, "This endpoint issues tokens, and %s.", problem);
-    write_text(decision->detail, "a capture names this endpoint, and %s", problem);
+    explain_write(decision->refusal.message, "This endpoint issues tokens, and %s.", problem);
+    explain_write(decision->refusal.detail, "a capture names this endpoint, and %s", problem);
     return refuse(decision, REASON_UNSCANNABLE);
 }
 
 bool explain_ambiguous_path(struct decision *decision)
 {
-    write_text(decision->message,
-               "Servers read this path in different ways, and the path matters here. Send it "
-               "without dot segments, backslashes, doubled slashes, parameters, needless escapes, "
-               "a '#' or a header that names another path.");
-    write_text(decision->detail, "the outcome depends on how a server reads the path");
+    explain_write(
+        decision->refusal.message,
+        "Servers read this path in different ways, and the path matters here. Send it "
+        "without dot segments, backslashes, doubled slashes, parameters, needless escapes, "
+        "a '#' or a header that names another path.");
+    explain_write(decision->refusal.detail, "the outcome depends on how a server reads the path");
     return refuse(decision, REASON_AMBIGUOUS_PATH);
 }
 
-bool explain_misdirected(struct decision *decision, const struct inquiry *inquiry,
+bool explain_misdirected(struct decision *decision, const struct match_ctx *ctx,
                          const struct credential *credential)
 {
-    struct origin_text origin = origin_of(inquiry);
-    bool granted = match_ctx_is_granted(inquiry, credential);
-    write_text(decision->message,
-               "%s%s was sent as a credential, but is not meant for this %.*s request to %s.",
-               granted ? "The placeholder of " : "A placeholder",
-               granted ? name_of(credential) : "", METHOD_ARGS(inquiry), origin.text);
+    struct origin_text origin = explain_origin(ctx->request->destination);
+    bool granted = match_ctx_is_granted(ctx, credential);
+    explain_write(decision->refusal.message,
+                  "%s%s was sent as a credential, but is not meant for this %.*s request to %s.",
+                  granted ? "The placeholder of " : "A placeholder",
+                  granted ? name_of(credential) : "", METHOD_ARGS(ctx), origin.text);
 
     const struct text_list *hosts = &credential->record->hosts;
     if (!hosts->count)
-        write_text(decision->detail, "%s is guard-only", name_of(credential));
-    else if (!match_ctx_method_suits(inquiry, credential))
-        write_text(decision->detail, "%s is not sent with %s%.*s", name_of(credential),
-                   decision->other_methods.text[0] ? "this " : "", METHOD_ARGS(inquiry));
+        explain_write(decision->refusal.detail, "%s is guard-only", name_of(credential));
+    else if (!match_ctx_method_suits(ctx, credential))
+        explain_write(decision->refusal.detail, "%s is not sent with %s%.*s", name_of(credential),
+                      decision->other_methods.text[0] ? "this " : "", METHOD_ARGS(ctx));
     else
-        write_text(decision->detail, "%s is sent only to %s%s", name_of(credential),
-                   hosts->items[0], hosts->count > 1 ? " and its other hosts" : "");
-    struct search search = {.inquiry = inquiry};
+        explain_write(decision->refusal.detail, "%s is sent only to %s%s", name_of(credential),
+                      hosts->items[0], hosts->count > 1 ? " and its other hosts" : "");
+    struct pattern_search search = {.ctx = ctx};
     for (size_t i = 0; i < hosts->count; i++)
         consider_entry(&search, &credential->entries[i]);
-    if (!match_ctx_method_suits(inquiry, credential))
-        add_other_methods(decision, inquiry);
+    if (!match_ctx_method_suits(ctx, credential))
+        add_other_methods(decision, ctx);
     else if (search.above)
         add_exact_path(decision, search.above, granted);
     label_secret(decision, credential);
     return refuse(decision, REASON_PLACEHOLDER_MISDIRECTED);
 }
 
-static bool explain_denied(struct decision *decision, const struct inquiry *inquiry,
+static bool explain_denied(struct decision *decision, const struct match_ctx *ctx,
                            const struct rule_record *rule)
 {
-    struct origin_text origin = origin_of(inquiry);
-    write_text(decision->message, "A rule denies this %.*s request to %s.", METHOD_ARGS(inquiry),
-               origin.text);
-    write_text(decision->detail, "the rule %s denies %s", rule->record.name, rule->pattern);
+    struct origin_text origin = explain_origin(ctx->request->destination);
+    explain_write(decision->refusal.message, "A rule denies this %.*s request to %s.",
+                  METHOD_ARGS(ctx), origin.text);
+    explain_write(decision->refusal.detail, "the rule %s denies %s", rule->record.name,
+                  rule->pattern);
     if (rule->methods.count)
-        add_other_methods(decision, inquiry);
+        add_other_methods(decision, ctx);
     return refuse(decision, REASON_RULE_DENIED);
 }
 
-bool explain_ruling(struct decision *decision, const struct inquiry *inquiry,
+bool explain_ruling(struct decision *decision, const struct match_ctx *ctx,
                     const struct ruling *ruling)
 {
     if (ruling->reason == REASON_AMBIGUOUS_PATH)
@@ -210,37 +207,39 @@ bool explain_ruling(struct decision *decision, const struct inquiry *inquiry,
     if (ruling->reason == REASON_SECRET_EXPIRED || ruling->reason == REASON_SECRET_PAUSED)
         return explain_lapse(decision, ruling->entry->credential);
     if (ruling->reason == REASON_RULE_DENIED)
-        return explain_denied(decision, inquiry, ruling->entry->rule);
+        return explain_denied(decision, ctx, ruling->entry->rule);
 
-    struct origin_text origin = origin_of(inquiry);
-    if (inquiry->request->sealed) {
-        write_text(decision->message, "The sealed secret names no host, and no rule allows %s.",
-                   origin.text);
+    struct origin_text origin = explain_origin(ctx->request->destination);
+    if (ctx->request->sealed) {
+        explain_write(decision->refusal.message,
+                      "The sealed secret names no host, and no rule allows %s.", origin.text);
     } else if (ruling->partly_open) {
-        write_text(decision->message, "No rule allows the agent %s to %.*s this path at %s.",
-                   agent_name(inquiry->agent), METHOD_ARGS(inquiry), origin.text);
-        write_text(decision->detail, "only other paths or methods are allowed at this host");
-        add_other_methods(decision, inquiry);
-        struct search search = {.inquiry = inquiry};
-        snapshot_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination,
-                               consider_entry, &search);
+        explain_write(decision->refusal.message,
+                      "No rule allows the agent %s to %.*s this path at %s.",
+                      agent_name(ctx->agent), METHOD_ARGS(ctx), origin.text);
+        explain_write(decision->refusal.detail,
+                      "only other paths or methods are allowed at this host");
+        add_other_methods(decision, ctx);
+        struct pattern_search search = {.ctx = ctx};
+        match_ctx_visit(ctx, consider_entry, &search);
         if (search.above)
             add_exact_path(decision, search.above, true);
     } else {
-        write_text(decision->message, "No rule allows the agent %s to reach %s.",
-                   agent_name(inquiry->agent), origin.text);
-        write_text(decision->detail, "no rule or granted secret covers this scheme, host and port");
+        explain_write(decision->refusal.message, "No rule allows the agent %s to reach %s.",
+                      agent_name(ctx->agent), origin.text);
+        explain_write(decision->refusal.detail,
+                      "no rule or granted secret covers this scheme, host and port");
     }
     return refuse(decision, REASON_HOST_NOT_ALLOWED);
 }
 
-bool explain_not_granted(struct decision *decision, const struct inquiry *inquiry,
+bool explain_not_granted(struct decision *decision, const struct match_ctx *ctx,
                          const struct credential *credential)
 {
-    write_text(decision->message,
-               "The placeholder is of a secret that this agent was not granted.");
-    write_text(decision->detail, "%s is not granted to %s", name_of(credential),
-               agent_name(inquiry->agent));
+    explain_write(decision->refusal.message,
+                  "The placeholder is of a secret that this agent was not granted.");
+    explain_write(decision->refusal.detail, "%s is not granted to %s", name_of(credential),
+                  agent_name(ctx->agent));
     label_secret(decision, credential);
     return refuse(decision, REASON_SECRET_NOT_GRANTED);
 }
@@ -249,12 +248,12 @@ bool explain_lapse(struct decision *decision, const struct credential *credentia
 {
     label_secret(decision, credential);
     if (credential->record->paused) {
-        write_text(decision->message, "The operator has paused the secret %s.",
-                   name_of(credential));
+        explain_write(decision->refusal.message, "The operator has paused the secret %s.",
+                      name_of(credential));
         return refuse(decision, REASON_SECRET_PAUSED);
     }
-    write_text(decision->message, "The secret %s has expired.", name_of(credential));
-    write_text(decision->detail, "the --ttl of %s has run out", name_of(credential));
+    explain_write(decision->refusal.message, "The secret %s has expired.", name_of(credential));
+    explain_write(decision->refusal.detail, "the --ttl of %s has run out", name_of(credential));
     return refuse(decision, REASON_SECRET_EXPIRED);
 }
 
@@ -264,54 +263,53 @@ static const char *const slot_nouns[] = {
     [SLOT_JSON] = "JSON value", [SLOT_WEBSOCKET] = "message's JSON value",
 };
 
-bool explain_foreign(struct decision *decision, struct objection objection)
+bool explain_foreign(struct decision *decision, struct held_slot held)
 {
-    const char *noun = slot_nouns[objection.slot->kind];
-    const struct secret_record *secret = objection.credential->record;
+    const char *noun = slot_nouns[held.slot->kind];
+    const struct secret_record *secret = held.credential->record;
     bool is_login = secret->captured.agent != NULL;
-    write_text(decision->message,
-               "The %s %.*s holds something other than this agent's placeholder. The credential "
-               "for this destination is %s%s.",
-               noun, SLICE_ARGS(objection.slot->name),
-               is_login ? "the one that its login gave" : "in the variable ",
-               is_login ? "" : secret->env);
-    write_text(decision->detail,
-               "the %s %.*s holds a credential that is no granted placeholder, and %s %s", noun,
-               SLICE_ARGS(objection.slot->name), name_of(objection.credential),
-               is_login ? "is the agent's login here" : "lacks --allow-foreign");
-    label_secret(decision, objection.credential);
+    explain_write(decision->refusal.message,
+                  "The %s %.*s holds something other than this agent's placeholder. The credential "
+                  "for this destination is %s%s.",
+                  noun, SLICE_ARGS(held.slot->name),
+                  is_login ? "the one that its login gave" : "in the variable ",
+                  is_login ? "" : secret->env);
+    explain_write(decision->refusal.detail,
+                  "the %s %.*s holds a credential that is no granted placeholder, and %s %s", noun,
+                  SLICE_ARGS(held.slot->name), name_of(held.credential),
+                  is_login ? "is the agent's login here" : "lacks --allow-foreign");
+    label_secret(decision, held.credential);
     return refuse(decision, REASON_FOREIGN_CREDENTIAL);
 }
 
-bool explain_body(struct decision *decision, enum reason reason, struct objection objection,
+bool explain_body(struct decision *decision, enum reason reason, struct held_slot held,
                   const char *problem)
 {
-    const char *noun = slot_nouns[objection.slot->kind];
-    write_text(decision->message, "The body %s, so the credential in its %s %.*s cannot be read.",
-               problem, noun, SLICE_ARGS(objection.slot->name));
-    write_text(decision->detail, "%s has a slot in the body, which %s",
-               name_of(objection.credential), problem);
-    label_secret(decision, objection.credential);
+    const char *noun = slot_nouns[held.slot->kind];
+    explain_write(decision->refusal.message,
+                  "The body %s, so the credential in its %s %.*s cannot be read.", problem, noun,
+                  SLICE_ARGS(held.slot->name));
+    explain_write(decision->refusal.detail, "%s has a slot in the body, which %s",
+                  name_of(held.credential), problem);
+    label_secret(decision, held.credential);
     return refuse(decision, reason);
 }
 
-bool explain_address(struct decision *decision, const struct inquiry *inquiry, const struct ip *ip)
+bool explain_address(struct decision *decision, const struct match_ctx *ctx, const struct ip *ip)
 {
-    write_text(decision->message, "%s is not a public address.",
-               inquiry->request->destination->host.name);
-    write_text(decision->detail, "the address needs --private%s",
-               address_classify(ip) == ADDRESS_LINK_LOCAL ? ", on a pattern that names it exactly"
-                                                          : "");
+    explain_write(decision->refusal.message, "%s is not a public address.",
+                  ctx->request->destination->host.name);
+    explain_write(
+        decision->refusal.detail, "the address needs --private%s",
+        address_classify(ip) == ADDRESS_LINK_LOCAL ? ", on a pattern that names it exactly" : "");
     return refuse(decision, REASON_ADDRESS_NOT_ALLOWED);
 }
 
 bool explain_verdict(struct decision *decision, const struct kind_key *key,
                      struct kind_verdict verdict)
 {
-    write_text(decision->message, "%s", verdict.message);
-    write_text(decision->detail, "%s", verdict.message);
     (void)snprintf(decision->rule, sizeof decision->rule, "secret:%s", key->record->record.name);
-    return refuse(decision, verdict.reason);
+    return explain_plainly(decision, verdict.reason, verdict.message);
 }
 
 /* Whether the path, as a glob, matches itself and nothing else. */
@@ -324,40 +322,37 @@ static bool is_plain_path(struct path *path)
 }
 
 /* A coding agent needs more than the one host, and leaks masked toward its model. */
-static void name_preset(struct decision *decision, const struct inquiry *inquiry)
+static void name_preset(struct decision *decision, const struct match_ctx *ctx)
 {
     char preset[RECORD_NAME_LENGTH_MAX + 1];
-    if (!overlay_find_preset(snapshot_overlay(inquiry->snapshot), inquiry->request->destination,
-                             preset))
+    if (!overlay_find_preset(snapshot_overlay(ctx->snapshot), ctx->request->destination, preset))
         return;
-    char *const texts[] = {decision->message, decision->detail};
-    for (size_t i = 0; i < COUNT_OF(texts); i++) {
-        size_t length = strlen(texts[i]);
-        (void)snprintf(
-            texts[i] + length, DECISION_TEXT_SIZE - length,
-            "%s coding agent's preset has this host: coatcheck allow --preset %s --agent %s",
-            i ? "; a" : " A", preset, agent_name(inquiry->agent));
-    }
+    char advice[DECISION_TEXT_SIZE];
+    explain_write(advice,
+                  "coding agent's preset has this host: coatcheck allow --preset %s --agent %s",
+                  preset, agent_name(ctx->agent));
+    append_text(decision->refusal.message, " A %s", advice);
+    append_text(decision->refusal.detail, "; a %s", advice);
 }
 
-void explain_remedy(struct decision *decision, struct inquiry *inquiry, bool partly_open)
+void explain_remedy(struct decision *decision, struct match_ctx *ctx, bool partly_open)
 {
     if (!partly_open)
-        name_preset(decision, inquiry);
-    struct origin_text origin = origin_of(inquiry);
+        name_preset(decision, ctx);
+    struct origin_text origin = explain_origin(ctx->request->destination);
     struct slice name = slice_of(origin.text);
-    bool with_path = partly_open && is_plain_path(&inquiry->path);
+    bool with_path = partly_open && is_plain_path(&ctx->path);
     /* HTTPS goes without saying, unless the rest would pass for an option, a range or a word. */
     if (slice_starts_with(name, SLICE("https://")) && !with_path &&
         !slice_starts_with(name, SLICE("https://-")) &&
-        (slice_contains(name, SLICE(".")) || inquiry->request->destination->host.is_ip))
+        (slice_contains(name, SLICE(".")) || ctx->request->destination->host.is_ip))
         name = slice_drop(name, SLICE("https://").length);
 
     SCOPED(buffer_release) struct buffer pattern = BUFFER_UP_TO(DECISION_TEXT_SIZE);
     buffer_append_text(&pattern, PATTERN_EXACT);
     buffer_append(&pattern, name);
     if (with_path)
-        buffer_append(&pattern, inquiry->path.sent);
+        buffer_append(&pattern, ctx->path.sent);
     struct slice plain = slice_drop(slice_of(buffer_string(&pattern)), strlen(PATTERN_EXACT));
     struct error ignored;
     bool is_plain = pattern.failed || pattern_check_typed(plain.data, PATTERN_ALLOW, &ignored);
@@ -365,11 +360,11 @@ void explain_remedy(struct decision *decision, struct inquiry *inquiry, bool par
     SCOPED(buffer_release) struct buffer command = BUFFER_UP_TO(DECISION_TEXT_SIZE - 1);
     buffer_append_text(&command, "coatcheck allow ");
     text_append_shell_word(&command, is_plain ? plain : buffer_view(&pattern));
-    buffer_printf(&command, " --agent %s", agent_name(inquiry->agent));
-    if (partly_open && methods_can_list(inquiry->methods)) {
+    buffer_printf(&command, " --agent %s", agent_name(ctx->agent));
+    if (partly_open && methods_can_list(ctx->methods)) {
         buffer_append_text(&command, " --method ");
-        methods_append_list(&command, inquiry->methods);
+        methods_append_list(&command, ctx->methods);
     }
     if (!pattern.failed)
-        write_text(decision->remedy, "%s", buffer_string(&command));
+        explain_write(decision->refusal.remedy, "%s", buffer_string(&command));
 }

@@ -1,5 +1,4 @@
-#include "proxy/policy/eval/foreign.h"
-
+#include "proxy/policy/eval/internal.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
 #include "tokenizer/scan/detect.h"
@@ -21,7 +20,7 @@ enum {
     SCHEME_LENGTH_MAX = 24
 };
 
-static const struct parameter {
+static const struct token_parameter {
     struct slot slot;
     bool has_other_uses; /* it also names an object, a page of results or a signed download */
 } parameters[] = {
@@ -70,7 +69,7 @@ static bool is_spelling_of(struct slice written, struct slice name)
     return !name.length;
 }
 
-static const struct parameter *find_parameter(struct slice name)
+static const struct token_parameter *find_parameter(struct slice name)
 {
     for (size_t i = 0; i < COUNT_OF(parameters); i++) {
         if (is_spelling_of(name, parameters[i].slot.name))
@@ -119,8 +118,8 @@ static bool has_vendors_token(const struct credential *held, struct slice text)
                 return true;
         }
     }
-    return credential_refuses(&(struct scan_rules){.credentials = CREDENTIALS_REFUSED},
-                              (struct credential_window){.text = text});
+    return detect_refuses(&(struct scan_rules){.credentials = CREDENTIALS_REFUSED},
+                          (struct detect_window){.text = text});
 }
 
 /* A long word that stands alone, or that is named as a credential. Other parameters are ids. */
@@ -170,12 +169,12 @@ static bool carries_other_things(const struct field *field)
 }
 
 bool foreign_is_beside(const struct snapshot *snapshot, const struct credential *held,
-                       const struct field *field, const struct sighting *sighting)
+                       const struct field *field, const struct placeholder_ref *ref)
 {
     /* A signature replaces the whole field. */
-    if (sighting->slot && sighting->credential->key.kind->sign)
+    if (ref->slot && ref->credential->key.kind->sign)
         return false;
-    const struct swap *at = &sighting->at;
+    const struct swap *at = &ref->at;
     SCOPED(buffer_release) struct buffer decoded = BUFFER_UP_TO(field->value.length);
     if (at->site == SWAP_BASIC && !slot_decode_basic(field->value, &decoded))
         return true;
@@ -197,14 +196,14 @@ bool foreign_is_beside(const struct snapshot *snapshot, const struct credential 
 
 /* With the placeholder in another slot, the list is judged as it would be beside it. */
 bool foreign_only_names_protocols(const struct credential *held, const struct field *field,
-                                  const struct sightings *sightings)
+                                  const struct placeholder_refs *refs)
 {
-    return slice_equal_nocase(field->name, SLICE("Sec-WebSocket-Protocol")) && sightings->count &&
+    return slice_equal_nocase(field->name, SLICE("Sec-WebSocket-Protocol")) && refs->count &&
            !has_vendors_token(held, field->value);
 }
 
 static bool value_is_foreign(const struct snapshot *snapshot, const struct credential *held,
-                             const struct parameter *parameter, struct slice written)
+                             const struct token_parameter *parameter, struct slice written)
 {
     SCOPED(buffer_release) struct buffer value = BUFFER_UP_TO(written.length);
     SCOPED(buffer_release) struct buffer marked = BUFFER_UP_TO(written.length);
@@ -229,7 +228,7 @@ const struct slot *foreign_find_parameter(const struct snapshot *snapshot,
         percent_decode(&name, field.name);
         if (name.failed)
             return &parameters->slot;
-        const struct parameter *parameter = find_parameter(buffer_view(&name));
+        const struct token_parameter *parameter = find_parameter(buffer_view(&name));
         if (parameter && value_is_foreign(snapshot, held, parameter, field.value))
             return &parameter->slot;
     }

@@ -1,41 +1,35 @@
-#include "proxy/policy/eval/grant_checks.h"
-
-#include "proxy/policy/eval/captures.h"
-#include "proxy/policy/eval/foreign.h"
+#include "proxy/policy/eval/internal.h"
 #include "proxy/policy/model/places.h"
-#include "proxy/policy/snapshot/overlay.h"
 
-struct survey {
-    struct inquiry *inquiry;
+struct grant_search {
+    struct match_ctx *ctx;
     /* Returns the slot of this secret that objects, or NULL. */
-    const struct slot *(*examine)(struct survey *survey, const struct credential *credential);
-    struct sightings *found;       /* to add to */
-    const struct sightings *known; /* to judge by */
-    bool foreign;                  /* a place was visited that holds no granted placeholder */
+    const struct slot *(*examine)(struct grant_search *search, const struct credential *credential);
+    struct placeholder_refs *found;       /* to add to */
+    const struct placeholder_refs *known; /* to judge by */
+    bool foreign; /* a place was visited that holds no granted placeholder */
     credential_visitor *visit;
     void *context;
-    struct objection objection;
+    struct held_slot held;
 };
 
 /* Whatever the method, and in any reading of the path: what follows from holding only closes. */
 static void examine_entry(void *context, const struct entry *entry)
 {
-    struct survey *survey = context;
-    if (!entry->credential || entry->is_companion || survey->objection.slot ||
-        path_match_endpoint(&survey->inquiry->path, entry->pattern.path) == MATCH_NO)
+    struct grant_search *search = context;
+    if (!entry->credential || entry->is_companion || search->held.slot ||
+        path_match_endpoint(&search->ctx->path, entry->pattern.path) == MATCH_NO)
         return;
-    const struct slot *slot = survey->examine(survey, entry->credential);
+    const struct slot *slot = search->examine(search, entry->credential);
     if (slot)
-        survey->objection = (struct objection){entry->credential, slot};
+        search->held = (struct held_slot){entry->credential, slot};
 }
 
-static struct objection conduct(struct survey survey)
+static struct held_slot search_grants(struct grant_search search)
 {
-    const struct inquiry *inquiry = survey.inquiry;
-    snapshot_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination,
-                           examine_entry, &survey);
-    captures_visit_entries(inquiry, examine_entry, &survey);
-    return survey.objection;
+    const struct match_ctx *ctx = search.ctx;
+    match_ctx_visit_with_captured(ctx, examine_entry, &search);
+    return search.held;
 }
 
 static bool type_suits(struct slice content_type, enum slot_kind kind)
@@ -73,47 +67,48 @@ static bool applies_to_body(const struct policy_request *request, const struct s
  * it, a secret would be stored where others can read it. So it has no slots, whichever secret names
  * them. Where that closes something, any reading of the path counts; else all must agree.
  */
-static bool is_upload(struct inquiry *inquiry, bool closes)
+static bool is_upload(struct match_ctx *ctx, bool closes)
 {
-    const struct overlay *overlay = snapshot_overlay(inquiry->snapshot);
+    const struct overlay *overlay = snapshot_overlay(ctx->snapshot);
     for (size_t i = 0; overlay && i < overlay->uploads.count; i++) {
         struct pattern pattern;
         struct error ignored;
         if (!pattern_parse(slice_of(overlay->uploads.items[i]), PATTERN_SECRET, &pattern,
                            &ignored) ||
-            !pattern_covers(&pattern, inquiry->request->destination))
+            !pattern_covers(&pattern, ctx->request->destination))
             continue;
-        enum match match = path_match(&inquiry->path, pattern.path, closes);
+        enum match match = path_match(&ctx->path, pattern.path, closes);
         if (closes ? match != MATCH_NO : match == MATCH_YES)
             return true;
     }
     return false;
 }
 
-static bool needs_reading(struct inquiry *inquiry, const struct credential *credential,
+static bool needs_reading(struct match_ctx *ctx, const struct credential *credential,
                           const struct slot *slot)
 {
-    return applies_to_body(inquiry->request, slot) &&
-           captures_open_slot(inquiry, credential, slot) && !is_upload(inquiry, false);
+    return applies_to_body(ctx->request, slot) && captures_open_slot(ctx, credential, slot) &&
+           !is_upload(ctx, false);
 }
 
-static const struct slot *find_body_slot(struct survey *survey, const struct credential *credential)
+static const struct slot *find_body_slot(struct grant_search *search,
+                                         const struct credential *credential)
 {
     for (size_t i = 0; i < credential->slot_count; i++) {
-        if (needs_reading(survey->inquiry, credential, &credential->slots[i]))
+        if (needs_reading(search->ctx, credential, &credential->slots[i]))
             return &credential->slots[i];
     }
     return NULL;
 }
 
-bool holdings_body_is_long(const struct policy_request *request)
+bool grants_body_is_long(const struct policy_request *request)
 {
     return request->body == BODY_OVERSIZE || request->message.body.length > DECIDE_BODY_MAX;
 }
 
-struct objection holdings_need_body(struct inquiry *inquiry)
+struct held_slot grants_need_body(struct match_ctx *ctx)
 {
-    return conduct((struct survey){.inquiry = inquiry, .examine = find_body_slot});
+    return search_grants((struct grant_search){.ctx = ctx, .examine = find_body_slot});
 }
 
 static bool add_watched(struct watched_slots *slots, const struct slot *slot)
@@ -128,90 +123,90 @@ static bool add_watched(struct watched_slots *slots, const struct slot *slot)
     return true;
 }
 
-static const struct slot *list_body_slots(struct survey *survey,
+static const struct slot *list_body_slots(struct grant_search *search,
                                           const struct credential *credential)
 {
     for (size_t i = 0; i < credential->slot_count; i++) {
         const struct slot *slot = &credential->slots[i];
-        if (needs_reading(survey->inquiry, credential, slot) && !add_watched(survey->context, slot))
+        if (needs_reading(search->ctx, credential, slot) && !add_watched(search->context, slot))
             return slot;
     }
     return NULL;
 }
 
-bool holdings_list_body_slots(struct inquiry *inquiry, struct watched_slots *slots)
+bool grants_list_body_slots(struct match_ctx *ctx, struct watched_slots *slots)
 {
-    struct survey survey = {.inquiry = inquiry, .examine = list_body_slots, .context = slots};
-    return !conduct(survey).slot;
+    struct grant_search search = {.ctx = ctx, .examine = list_body_slots, .context = slots};
+    return !search_grants(search).slot;
 }
 
-static const struct slot *note_message_slot(struct survey *survey,
+static const struct slot *note_message_slot(struct grant_search *search,
                                             const struct credential *credential)
 {
     for (size_t i = 0; i < credential->slot_count; i++) {
         if (credential->slots[i].kind == SLOT_WEBSOCKET)
-            survey->visit(survey->context, credential);
+            search->visit(search->context, credential);
     }
     return NULL;
 }
 
-void holdings_visit_for_messages(struct inquiry *inquiry, credential_visitor *visit, void *context)
+void grants_visit_for_messages(struct match_ctx *ctx, credential_visitor *visit, void *context)
 {
-    conduct((struct survey){
-        .inquiry = inquiry, .examine = note_message_slot, .visit = visit, .context = context});
+    search_grants((struct grant_search){
+        .ctx = ctx, .examine = note_message_slot, .visit = visit, .context = context});
 }
 
 /* A laxer parser than ours might find a foreign credential in a body that is not quite JSON. */
-static const struct slot *read_body_slots(struct survey *survey,
+static const struct slot *read_body_slots(struct grant_search *search,
                                           const struct credential *credential)
 {
-    const struct inquiry *inquiry = survey->inquiry;
+    const struct match_ctx *ctx = search->ctx;
     for (size_t i = 0; i < credential->slot_count; i++) {
         const struct slot *slot = &credential->slots[i];
-        if (applies_to_body(inquiry->request, slot) &&
-            captures_open_slot(survey->inquiry, credential, slot) &&
-            !is_upload(survey->inquiry, true) &&
-            !sightings_add_from_slot(survey->found, inquiry->snapshot, &inquiry->request->message,
-                                     slot))
+        if (applies_to_body(ctx->request, slot) &&
+            captures_open_slot(search->ctx, credential, slot) && !is_upload(search->ctx, true) &&
+            !placeholder_refs_add_from_slot(search->found, ctx->snapshot, &ctx->request->message,
+                                            slot))
             return slot;
     }
     return NULL;
 }
 
-struct objection holdings_read_body(struct inquiry *inquiry, struct sightings *sightings)
+struct held_slot grants_read_body(struct match_ctx *ctx, struct placeholder_refs *refs)
 {
-    return conduct(
-        (struct survey){.inquiry = inquiry, .examine = read_body_slots, .found = sightings});
+    return search_grants(
+        (struct grant_search){.ctx = ctx, .examine = read_body_slots, .found = refs});
 }
 
-static const struct sighting *find_granted(const struct survey *survey, const struct swap *place)
+static const struct placeholder_ref *find_granted(const struct grant_search *search,
+                                                  const struct swap *place)
 {
-    for (size_t i = 0; i < survey->known->count; i++) {
-        const struct sighting *sighting = &survey->known->items[i];
-        const struct swap *at = &sighting->at;
+    for (size_t i = 0; i < search->known->count; i++) {
+        const struct placeholder_ref *ref = &search->known->items[i];
+        const struct swap *at = &ref->at;
         bool is_here =
             place->site == SWAP_FIELD
                 ? (at->site == SWAP_FIELD || at->site == SWAP_BASIC) && at->field == place->field
                 : at->site == place->site && at->offset == place->offset &&
                       at->length == place->length;
-        if (is_here && match_ctx_is_granted(survey->inquiry, sighting->credential))
-            return sighting;
+        if (is_here && match_ctx_is_granted(search->ctx, ref->credential))
+            return ref;
     }
     return NULL;
 }
 
-static bool header_is_foreign(const struct survey *survey, const struct credential *held,
+static bool header_is_foreign(const struct grant_search *search, const struct credential *held,
                               struct slice name)
 {
-    const struct swap_message *message = &survey->inquiry->request->message;
+    const struct swap_message *message = &search->ctx->request->message;
     for (size_t i = 0; i < message->field_count; i++) {
         if (!slot_names_alike(message->fields[i].name, name) ||
             foreign_is_blank(message->fields[i].value))
             continue;
-        const struct sighting *own =
-            find_granted(survey, &(struct swap){.site = SWAP_FIELD, .field = i});
-        if (own ? foreign_is_beside(survey->inquiry->snapshot, held, &message->fields[i], own)
-                : !foreign_only_names_protocols(held, &message->fields[i], survey->known))
+        const struct placeholder_ref *own =
+            find_granted(search, &(struct swap){.site = SWAP_FIELD, .field = i});
+        if (own ? foreign_is_beside(search->ctx->snapshot, held, &message->fields[i], own)
+                : !foreign_only_names_protocols(held, &message->fields[i], search->known))
             return true;
     }
     return false;
@@ -234,49 +229,49 @@ static bool path_hides_slot(struct path *path, const struct slot *slot)
 
 static void judge_place(void *context, const struct place *place)
 {
-    struct survey *survey = context;
-    const struct swap_message *message = &survey->inquiry->request->message;
+    struct grant_search *search = context;
+    const struct swap_message *message = &search->ctx->request->message;
     struct slice whole = place->at.site == SWAP_TARGET ? message->target : message->body;
     struct slice written = slice_take(slice_drop(whole, place->at.offset), place->at.length);
     bool is_blank = foreign_is_blank(place->content.length ? place->content : written);
-    survey->foreign = survey->foreign || (!is_blank && !find_granted(survey, &place->at));
+    search->foreign = search->foreign || (!is_blank && !find_granted(search, &place->at));
 }
 
-static bool slot_is_foreign(struct survey *survey, const struct credential *held,
+static bool slot_is_foreign(struct grant_search *search, const struct credential *held,
                             const struct slot *slot)
 {
-    const struct policy_request *request = survey->inquiry->request;
+    const struct policy_request *request = search->ctx->request;
     if (slot->kind == SLOT_HEADER)
-        return header_is_foreign(survey, held, slot->name);
-    if (!captures_open_slot(survey->inquiry, held, slot))
+        return header_is_foreign(search, held, slot->name);
+    if (!captures_open_slot(search->ctx, held, slot))
         return false;
-    if (slot->kind == SLOT_PATH && path_hides_slot(&survey->inquiry->path, slot))
+    if (slot->kind == SLOT_PATH && path_hides_slot(&search->ctx->path, slot))
         return true;
     bool has_content = request->body == BODY_MESSAGE ||
-                       (request->body == BODY_WHOLE && !holdings_body_is_long(request));
-    if (slot_is_in_content(slot) && (!has_content || !needs_reading(survey->inquiry, held, slot)))
+                       (request->body == BODY_WHOLE && !grants_body_is_long(request));
+    if (slot_is_in_content(slot) && (!has_content || !needs_reading(search->ctx, held, slot)))
         return false;
     /* A message, unlike a body, never claimed to be JSON. */
-    bool readable = places_visit(slot, &request->message, judge_place, survey);
-    return survey->foreign || (!readable && slot->kind != SLOT_WEBSOCKET);
+    bool readable = places_visit(slot, &request->message, judge_place, search);
+    return search->foreign || (!readable && slot->kind != SLOT_WEBSOCKET);
 }
 
-static const struct slot *first_foreign(struct survey *survey, const struct credential *held,
+static const struct slot *first_foreign(struct grant_search *search, const struct credential *held,
                                         const struct slot *slots, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        if (slot_is_foreign(survey, held, &slots[i]))
+        if (slot_is_foreign(search, held, &slots[i]))
             return &slots[i];
     }
     return NULL;
 }
 
-static bool goes_to_companion(struct inquiry *inquiry, const struct credential *credential)
+static bool goes_to_companion(struct match_ctx *ctx, const struct credential *credential)
 {
     for (size_t i = 0; i < credential->entry_count; i++) {
         const struct entry *entry = &credential->entries[i];
-        if (entry->is_companion && pattern_covers(&entry->pattern, inquiry->request->destination) &&
-            path_match(&inquiry->path, entry->pattern.path, false) == MATCH_YES)
+        if (entry->is_companion && pattern_covers(&entry->pattern, ctx->request->destination) &&
+            path_match(&ctx->path, entry->pattern.path, false) == MATCH_YES)
             return true;
     }
     return false;
@@ -286,31 +281,30 @@ static bool goes_to_companion(struct inquiry *inquiry, const struct credential *
  * A login presents credentials of its own to its endpoint, such as a client's secret. A captured
  * secret may have been stored with `allow_foreign`, but no operator can have asked for that.
  */
-static bool admits_foreign(struct inquiry *inquiry, const struct credential *credential)
+static bool admits_foreign(struct match_ctx *ctx, const struct credential *credential)
 {
     if (credential->record->captured.agent)
-        return captures_take_request(inquiry);
-    return credential->record->allow_foreign || goes_to_companion(inquiry, credential);
+        return captures_take_request(ctx);
+    return credential->record->allow_foreign || goes_to_companion(ctx, credential);
 }
 
-static const struct slot *find_foreign_slot(struct survey *survey,
+static const struct slot *find_foreign_slot(struct grant_search *search,
                                             const struct credential *credential)
 {
-    if (admits_foreign(survey->inquiry, credential))
+    if (admits_foreign(search->ctx, credential))
         return NULL;
     size_t count = 0;
     const struct slot *headers = slot_defaults(&count);
-    const struct slot *slot = first_foreign(survey, credential, headers, count);
+    const struct slot *slot = first_foreign(search, credential, headers, count);
     if (!slot && credential->named_slots)
-        slot = first_foreign(survey, credential, credential->slots, credential->slot_count);
-    const struct inquiry *inquiry = survey->inquiry;
+        slot = first_foreign(search, credential, credential->slots, credential->slot_count);
+    const struct match_ctx *ctx = search->ctx;
     return slot ? slot
-                : foreign_find_parameter(inquiry->snapshot, credential,
-                                         inquiry->request->message.target);
+                : foreign_find_parameter(ctx->snapshot, credential, ctx->request->message.target);
 }
 
-struct objection holdings_find_foreign(struct inquiry *inquiry, const struct sightings *sightings)
+struct held_slot grants_find_foreign(struct match_ctx *ctx, const struct placeholder_refs *refs)
 {
-    return conduct(
-        (struct survey){.inquiry = inquiry, .examine = find_foreign_slot, .known = sightings});
+    return search_grants(
+        (struct grant_search){.ctx = ctx, .examine = find_foreign_slot, .known = refs});
 }

@@ -1,10 +1,9 @@
-#include "proxy/policy/eval/match_ctx.h"
-
+#include "proxy/policy/eval/internal.h"
 #include "proxy/policy/eval/override.h"
 #include "proxy/policy/model/exemption.h"
 
-struct inquiry match_ctx_begin(const struct snapshot *snapshot, const struct agent *agent,
-                               const struct policy_request *request, int64_t now_ms)
+struct match_ctx match_ctx_begin(const struct snapshot *snapshot, const struct agent *agent,
+                                 const struct policy_request *request, int64_t now_ms)
 {
     struct slice target = request->message.target;
     struct slice path = slice_cut(&target, '?');
@@ -14,7 +13,7 @@ struct inquiry match_ctx_begin(const struct snapshot *snapshot, const struct age
                             (request->has_content && methods_only_reads(request->method));
     /* Some servers end a target at `#`, and others read on. */
     bool has_fragment = slice_contains(request->message.target, SLICE("#"));
-    return (struct inquiry){
+    return (struct match_ctx){
         .snapshot = snapshot,
         .agent = agent,
         .request = request,
@@ -25,77 +24,85 @@ struct inquiry match_ctx_begin(const struct snapshot *snapshot, const struct age
     };
 }
 
-void match_ctx_end(struct inquiry *inquiry)
+void match_ctx_end(struct match_ctx *ctx)
 {
-    path_release(&inquiry->path);
+    path_release(&ctx->path);
 }
 
-bool match_ctx_is_granted(const struct inquiry *inquiry, const struct credential *credential)
+void match_ctx_visit(const struct match_ctx *ctx, entry_visitor *visit, void *context)
 {
-    return snapshot_grant(inquiry->snapshot, inquiry->agent, credential->record->record.name) !=
-           NULL;
+    snapshot_visit_entries(ctx->snapshot, ctx->agent, ctx->request->destination, visit, context);
 }
 
-enum reason match_ctx_lapse(const struct inquiry *inquiry, const struct credential *credential)
+void match_ctx_visit_with_captured(const struct match_ctx *ctx, entry_visitor *visit, void *context)
+{
+    match_ctx_visit(ctx, visit, context);
+    snapshot_visit_captured(ctx->snapshot, ctx->agent, ctx->request->destination, visit, context);
+}
+
+bool match_ctx_is_granted(const struct match_ctx *ctx, const struct credential *credential)
+{
+    return snapshot_grant(ctx->snapshot, ctx->agent, credential->record->record.name) != NULL;
+}
+
+enum reason match_ctx_lapse(const struct match_ctx *ctx, const struct credential *credential)
 {
     if (credential->record->paused)
         return REASON_SECRET_PAUSED;
-    return record_is_expired(credential->record->expires_ms, inquiry->now_ms)
-               ? REASON_SECRET_EXPIRED
-               : REASON_NONE;
+    return record_is_expired(credential->record->expires_ms, ctx->now_ms) ? REASON_SECRET_EXPIRED
+                                                                          : REASON_NONE;
 }
 
-bool match_ctx_method_suits(const struct inquiry *inquiry, const struct credential *credential)
+bool match_ctx_method_suits(const struct match_ctx *ctx, const struct credential *credential)
 {
-    return !methods_echo(inquiry->methods) &&
-           methods_open(&credential->record->methods, inquiry->methods);
+    return !methods_echo(ctx->methods) && methods_open(&credential->record->methods, ctx->methods);
 }
 
-enum match match_ctx_goes_to(struct inquiry *inquiry, const struct credential *credential)
+enum match match_ctx_goes_to(struct match_ctx *ctx, const struct credential *credential)
 {
     enum match best = MATCH_NO;
-    if (!match_ctx_method_suits(inquiry, credential))
+    if (!match_ctx_method_suits(ctx, credential))
         return best;
     for (size_t i = 0; i < credential->record->hosts.count && best != MATCH_YES; i++) {
         const struct pattern *pattern = &credential->entries[i].pattern;
-        if (!pattern_covers(pattern, inquiry->request->destination))
+        if (!pattern_covers(pattern, ctx->request->destination))
             continue;
-        enum match match = path_match(&inquiry->path, pattern->path, false);
+        enum match match = path_match(&ctx->path, pattern->path, false);
         best = match > best ? match : best;
     }
     return best;
 }
 
 /* What one entry says. Of several, the last in this list prevails. */
-enum stance {
-    STANCE_SILENT,
-    STANCE_MAY_ALLOW,
-    STANCE_LAPSED,
-    STANCE_GRANTS,
-    STANCE_ALLOWS,
-    STANCE_PASSES,
-    STANCE_MAY_ASK,
-    STANCE_ASKS,
-    STANCE_MAY_DENY,
-    STANCE_DENIES,
+enum rule_effect {
+    EFFECT_SILENT,
+    EFFECT_MAY_ALLOW,
+    EFFECT_LAPSED,
+    EFFECT_GRANTS,
+    EFFECT_ALLOWS,
+    EFFECT_EXEMPTS,
+    EFFECT_MAY_ASK,
+    EFFECT_ASKS,
+    EFFECT_MAY_DENY,
+    EFFECT_DENIES,
 };
 
 static const enum reason reason_of[] = {
-    [STANCE_SILENT] = REASON_HOST_NOT_ALLOWED,
-    [STANCE_MAY_ALLOW] = REASON_AMBIGUOUS_PATH,
-    [STANCE_LAPSED] = REASON_SECRET_EXPIRED,
-    [STANCE_GRANTS] = REASON_NONE,
-    [STANCE_ALLOWS] = REASON_NONE,
-    [STANCE_PASSES] = REASON_NONE,
-    [STANCE_MAY_ASK] = REASON_AMBIGUOUS_PATH,
-    [STANCE_ASKS] = REASON_NONE,
-    [STANCE_MAY_DENY] = REASON_AMBIGUOUS_PATH,
-    [STANCE_DENIES] = REASON_RULE_DENIED,
+    [EFFECT_SILENT] = REASON_HOST_NOT_ALLOWED,
+    [EFFECT_MAY_ALLOW] = REASON_AMBIGUOUS_PATH,
+    [EFFECT_LAPSED] = REASON_SECRET_EXPIRED,
+    [EFFECT_GRANTS] = REASON_NONE,
+    [EFFECT_ALLOWS] = REASON_NONE,
+    [EFFECT_EXEMPTS] = REASON_NONE,
+    [EFFECT_MAY_ASK] = REASON_AMBIGUOUS_PATH,
+    [EFFECT_ASKS] = REASON_NONE,
+    [EFFECT_MAY_DENY] = REASON_AMBIGUOUS_PATH,
+    [EFFECT_DENIES] = REASON_RULE_DENIED,
 };
 
-struct tally {
-    struct inquiry *inquiry;
-    enum stance stance;
+struct rule_tally {
+    struct match_ctx *ctx;
+    enum rule_effect effect;
     struct ruling ruling;
     bool opens_some_methods, opens_all_methods;
     bool is_listed; /* an entry allows the request, or an ask names it */
@@ -106,52 +113,52 @@ static const struct text_list *methods_of(const struct entry *entry)
     return entry->rule ? &entry->rule->methods : &entry->credential->record->methods;
 }
 
-const char *match_ctx_find_pass(const struct inquiry *inquiry, const struct rule_record *rule)
+const char *match_ctx_find_exemption(const struct match_ctx *ctx, const struct rule_record *rule)
 {
-    const struct agent_record *agent = inquiry->agent->record;
+    const struct agent_record *agent = ctx->agent->record;
     char destination[EXEMPTION_DESTINATION_SIZE];
-    exemption_name_destination(inquiry->request->destination, destination);
+    exemption_name_destination(ctx->request->destination, destination);
     const struct exemption_subject subject = {rule ? agent->record.uid : NULL, destination};
-    return exemption_find(rule ? &rule->passes : &agent->passes, subject, inquiry->now_ms);
+    return exemption_find(rule ? &rule->passes : &agent->passes, subject, ctx->now_ms);
 }
 
-static struct ask ask_under(const struct inquiry *inquiry, const struct rule_record *rule)
+static struct ask ask_under(const struct match_ctx *ctx, const struct rule_record *rule)
 {
-    const char *person = match_ctx_find_pass(inquiry, rule);
-    return (struct ask){person ? ASK_PASSES : ASK_HOLDS, rule, person};
+    const char *person = match_ctx_find_exemption(ctx, rule);
+    return (struct ask){person ? ASK_EXEMPT : ASK_HOLDS, rule, person};
 }
 
-static enum stance stance_of_ask(const struct inquiry *inquiry, const struct rule_record *rule,
-                                 enum match match)
+static enum rule_effect effect_of_ask(const struct match_ctx *ctx, const struct rule_record *rule,
+                                      enum match match)
 {
     if (match != MATCH_YES)
-        return STANCE_MAY_ASK;
-    return match_ctx_find_pass(inquiry, rule) ? STANCE_PASSES : STANCE_ASKS;
+        return EFFECT_MAY_ASK;
+    return match_ctx_find_exemption(ctx, rule) ? EFFECT_EXEMPTS : EFFECT_ASKS;
 }
 
-static enum stance stance_of(struct inquiry *inquiry, const struct entry *entry)
+static enum rule_effect effect_of(struct match_ctx *ctx, const struct entry *entry)
 {
     bool closes = entry->pattern.use == PATTERN_DENY;
-    if (!(closes ? methods_close : methods_open)(methods_of(entry), inquiry->methods))
-        return STANCE_SILENT;
+    if (!(closes ? methods_close : methods_open)(methods_of(entry), ctx->methods))
+        return EFFECT_SILENT;
 
-    enum match match = path_match(&inquiry->path, entry->pattern.path, closes);
+    enum match match = path_match(&ctx->path, entry->pattern.path, closes);
     if (match == MATCH_NO)
-        return STANCE_SILENT;
+        return EFFECT_SILENT;
     if (entry->rule && entry->rule->action == RULE_ASK)
-        return stance_of_ask(inquiry, entry->rule, match);
+        return effect_of_ask(ctx, entry->rule, match);
     if (closes)
-        return match == MATCH_YES ? STANCE_DENIES : STANCE_MAY_DENY;
+        return match == MATCH_YES ? EFFECT_DENIES : EFFECT_MAY_DENY;
     if (match == MATCH_AMBIGUOUS)
-        return STANCE_MAY_ALLOW;
+        return EFFECT_MAY_ALLOW;
     if (entry->rule)
-        return STANCE_ALLOWS;
-    return match_ctx_lapse(inquiry, entry->credential) ? STANCE_LAPSED : STANCE_GRANTS;
+        return EFFECT_ALLOWS;
+    return match_ctx_lapse(ctx, entry->credential) ? EFFECT_LAPSED : EFFECT_GRANTS;
 }
 
-bool match_ctx_is_held_by(struct inquiry *inquiry, const struct entry *entry)
+bool match_ctx_is_held_by(struct match_ctx *ctx, const struct entry *entry)
 {
-    return stance_of(inquiry, entry) == STANCE_ASKS;
+    return effect_of(ctx, entry) == EFFECT_ASKS;
 }
 
 void ruling_take_switches(struct ruling *ruling, const struct entry *entry)
@@ -167,10 +174,11 @@ void ruling_take_switches(struct ruling *ruling, const struct entry *entry)
 }
 
 /* One more method could make the entry close the request, or cease to open it. */
-static void weigh_methods(struct tally *tally, const struct entry *entry, enum stance stance)
+static void weigh_methods(struct rule_tally *tally, const struct entry *entry,
+                          enum rule_effect effect)
 {
     bool is_listed = methods_of(entry)->count > 0;
-    if (stance == STANCE_GRANTS || stance == STANCE_ALLOWS) {
+    if (effect == EFFECT_GRANTS || effect == EFFECT_ALLOWS) {
         struct ruling switches = {0};
         ruling_take_switches(&switches, entry);
         tally->opens_some_methods |= is_listed;
@@ -181,87 +189,85 @@ static void weigh_methods(struct tally *tally, const struct entry *entry, enum s
         entry->rule && (entry->rule->action != RULE_ALLOW || entry->rule->require_json.count);
     if (closes && is_listed && !tally->ruling.minds_methods)
         tally->ruling.minds_methods =
-            path_match(&tally->inquiry->path, entry->pattern.path, true) != MATCH_NO;
+            path_match(&tally->ctx->path, entry->pattern.path, true) != MATCH_NO;
 }
 
 /* Of an entry that covers the request. A closing one covers more than its pattern names. */
-static bool is_named_by(struct inquiry *inquiry, const struct entry *entry)
+static bool is_named_by(struct match_ctx *ctx, const struct entry *entry)
 {
     return entry->pattern.use != PATTERN_DENY ||
-           (!entry->is_implied &&
-            path_match_written(&inquiry->path, entry->pattern.path) == MATCH_YES);
+           (!entry->is_implied && path_match_written(&ctx->path, entry->pattern.path) == MATCH_YES);
 }
 
 static void count_entry(void *context, const struct entry *entry)
 {
-    struct tally *tally = context;
-    enum stance stance = stance_of(tally->inquiry, entry);
+    struct rule_tally *tally = context;
+    enum rule_effect effect = effect_of(tally->ctx, entry);
     tally->ruling.partly_open |= entry->pattern.use != PATTERN_DENY;
-    if (stance == STANCE_GRANTS || stance == STANCE_ALLOWS)
+    if (effect == EFFECT_GRANTS || effect == EFFECT_ALLOWS)
         ruling_take_switches(&tally->ruling, entry);
-    if (tally->inquiry->request->body != BODY_ABSENT)
-        weigh_methods(tally, entry, stance);
-    tally->is_listed |= stance >= STANCE_GRANTS && is_named_by(tally->inquiry, entry);
-    if (stance > tally->stance) {
-        tally->stance = stance;
+    if (tally->ctx->request->body != BODY_ABSENT)
+        weigh_methods(tally, entry, effect);
+    tally->is_listed |= effect >= EFFECT_GRANTS && is_named_by(tally->ctx, entry);
+    if (effect > tally->effect) {
+        tally->effect = effect;
         tally->ruling.entry = entry;
     }
 }
 
 /* A sealed secret that names no host goes only where a rule says. */
-static enum unlisted treatment_of_unlisted(const struct inquiry *inquiry)
+static enum unlisted treatment_of_unlisted(const struct match_ctx *ctx)
 {
-    if (inquiry->request->sealed || inquiry->request->ignores_watch)
+    if (ctx->request->sealed || ctx->request->ignores_watch)
         return UNLISTED_REFUSED;
-    return agent_record_unlisted(inquiry->agent->record);
+    return agent_record_unlisted(ctx->agent->record);
 }
 
 /* Of a request that no rule covers. A yes opens no private address, so it is not sought for one. */
-static bool is_asked_about(const struct inquiry *inquiry)
+static bool is_asked_about(const struct match_ctx *ctx)
 {
-    return treatment_of_unlisted(inquiry) == UNLISTED_ASKED &&
-           !host_is_localhost(&inquiry->request->destination->host);
+    return treatment_of_unlisted(ctx) == UNLISTED_ASKED &&
+           !host_is_localhost(&ctx->request->destination->host);
 }
 
-static void rule_on_unlisted(const struct inquiry *inquiry, struct ruling *ruling)
+static void rule_on_unlisted(const struct match_ctx *ctx, struct ruling *ruling)
 {
     /* A preset's telemetry stays refused, and troubles nobody. */
-    if (overlay_is_quiet(snapshot_overlay(inquiry->snapshot), inquiry->request->destination,
-                         inquiry->request->message.target))
+    if (overlay_is_quiet(snapshot_overlay(ctx->snapshot), ctx->request->destination,
+                         ctx->request->message.target))
         return;
-    if (is_asked_about(inquiry)) {
-        ruling->ask = ask_under(inquiry, NULL);
+    if (is_asked_about(ctx)) {
+        ruling->ask = ask_under(ctx, NULL);
         ruling->reason = REASON_NONE;
-    } else if (treatment_of_unlisted(inquiry) == UNLISTED_WATCHED) {
+    } else if (treatment_of_unlisted(ctx) == UNLISTED_WATCHED) {
         ruling->watched = true;
         ruling->reason = REASON_NONE;
     }
 }
 
-struct ruling match_ctx_apply_rules(struct inquiry *inquiry)
+struct ruling match_ctx_apply_rules(struct match_ctx *ctx)
 {
-    struct tally tally = {.inquiry = inquiry};
-    snapshot_visit_entries(inquiry->snapshot, inquiry->agent, inquiry->request->destination,
-                           count_entry, &tally);
+    struct rule_tally tally = {.ctx = ctx};
+    match_ctx_visit(ctx, count_entry, &tally);
     tally.ruling.minds_methods |= tally.opens_some_methods && !tally.opens_all_methods;
     /* A yes to an ask opens the request, so what an ask only implies must be open without it. */
-    if (!tally.is_listed && tally.stance >= STANCE_PASSES && tally.stance <= STANCE_ASKS &&
-        treatment_of_unlisted(inquiry) == UNLISTED_REFUSED &&
-        inquiry->request->sealed != SEALED_FOR_THIS_HOST) {
-        tally.stance = STANCE_SILENT;
+    if (!tally.is_listed && tally.effect >= EFFECT_EXEMPTS && tally.effect <= EFFECT_ASKS &&
+        treatment_of_unlisted(ctx) == UNLISTED_REFUSED &&
+        ctx->request->sealed != SEALED_FOR_THIS_HOST) {
+        tally.effect = EFFECT_SILENT;
         tally.ruling.entry = NULL;
     }
-    enum sealed_reach sealed = inquiry->request->sealed;
-    if (sealed && tally.stance < STANCE_ALLOWS) {
-        tally.stance = sealed == SEALED_FOR_THIS_HOST ? STANCE_GRANTS : STANCE_SILENT;
+    enum sealed_reach sealed = ctx->request->sealed;
+    if (sealed && tally.effect < EFFECT_ALLOWS) {
+        tally.effect = sealed == SEALED_FOR_THIS_HOST ? EFFECT_GRANTS : EFFECT_SILENT;
         tally.ruling.entry = NULL;
     }
-    tally.ruling.reason = reason_of[tally.stance];
-    if (tally.stance == STANCE_ASKS || tally.stance == STANCE_PASSES)
-        tally.ruling.ask = ask_under(inquiry, tally.ruling.entry->rule);
-    if (tally.stance == STANCE_LAPSED)
-        tally.ruling.reason = match_ctx_lapse(inquiry, tally.ruling.entry->credential);
-    if (tally.stance == STANCE_SILENT)
-        rule_on_unlisted(inquiry, &tally.ruling);
+    tally.ruling.reason = reason_of[tally.effect];
+    if (tally.effect == EFFECT_ASKS || tally.effect == EFFECT_EXEMPTS)
+        tally.ruling.ask = ask_under(ctx, tally.ruling.entry->rule);
+    if (tally.effect == EFFECT_LAPSED)
+        tally.ruling.reason = match_ctx_lapse(ctx, tally.ruling.entry->credential);
+    if (tally.effect == EFFECT_SILENT)
+        rule_on_unlisted(ctx, &tally.ruling);
     return tally.ruling;
 }

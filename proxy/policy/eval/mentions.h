@@ -15,3 +15,11 @@ enum {
  * a server might find a name that the text lacks, in static words that complete "The body ...".
  */
 MUST_CHECK const char *mentions_read(struct buffer *text, const struct swap_message *message);
+
+/*
+ * For the names that a GraphQL request can select, apart from the text that it merely carries.
+ * Fills an empty buffer with the documents of the request, without their strings and variables.
+ * False unless the request is so plain that every server reads it in this way: JSON of at most
+ * 1 MiB with only the usual members, and no query in the target.
+ */
+MUST_CHECK bool graphql_read_names(struct buffer *names, const struct swap_message *message);

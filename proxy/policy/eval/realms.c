@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "proxy/policy/eval/explain.h"
+#include "proxy/policy/eval/internal.h"
 #include "proxy/policy/eval/override.h"
 #include "proxy/policy/model/record.h"
 #include "tokenizer/base/ascii.h"
@@ -13,11 +13,7 @@
 
 static void append_url(struct buffer *out, const struct destination *destination, struct slice path)
 {
-    bool usual = destination->port == scheme_default_port(destination->scheme);
-    char authority[AUTHORITY_TEXT_SIZE];
-    authority_format(&destination->host, usual ? 0 : destination->port, authority);
-    buffer_printf(out, "%s://%s%.*s", scheme_name(destination->scheme), authority,
-                  SLICE_ARGS(path));
+    buffer_printf(out, "%s%.*s", explain_origin(destination).text, SLICE_ARGS(path));
 }
 
 static bool is_at(struct slice url, const struct destination *destination, struct slice *path)
@@ -121,14 +117,14 @@ bool realms_read_challenge(const struct policy_request *request, struct slice ch
     return is_plain_path(path) && !note->failed;
 }
 
-struct search {
+struct note_search {
     const char *note;
     struct text_list *lines;
 };
 
 static void add_if_new(void *context, const struct entry *entry)
 {
-    const struct search *search = context;
+    const struct note_search *search = context;
     const struct credential *credential = entry->credential;
     if (!credential || entry->is_companion || credential->key.kind != &static_kind ||
         text_list_has(&credential->record->realms, search->note))
@@ -143,7 +139,8 @@ void realms_list_new_notes(const struct snapshot *snapshot, const struct agent *
                            const struct destination *registry, const char *note,
                            struct text_list *lines)
 {
-    snapshot_visit_entries(snapshot, agent, registry, add_if_new, &(struct search){note, lines});
+    snapshot_visit_entries(snapshot, agent, registry, add_if_new,
+                           &(struct note_search){note, lines});
 }
 
 /* Tidying makes no new word, so a path is not refused for a doubled slash if it lacks this one. */
@@ -160,7 +157,7 @@ static bool may_spell(const struct path *path, struct slice glob)
 }
 
 /* Every spelling of the realm's path counts, or the agent could fetch a real token by another. */
-static enum match find_realm(struct inquiry *inquiry, const struct credential *credential,
+static enum match find_realm(struct match_ctx *ctx, const struct credential *credential,
                              struct slice *realm)
 {
     const struct text_list *notes = &credential->record->realms;
@@ -168,10 +165,10 @@ static enum match find_realm(struct inquiry *inquiry, const struct credential *c
     for (size_t i = 0; i < notes->count; i++) {
         struct slice url = slice_of(notes->items[i]), path;
         slice_cut(&url, ' ');
-        if (!is_at(url, inquiry->request->destination, &path) || !may_spell(&inquiry->path, path))
+        if (!is_at(url, ctx->request->destination, &path) || !may_spell(&ctx->path, path))
             continue;
-        enum match match = path_match_endpoint(&inquiry->path, path);
-        if (match > best || (match == best && slice_equal(path, inquiry->path.sent))) {
+        enum match match = path_match_endpoint(&ctx->path, path);
+        if (match > best || (match == best && slice_equal(path, ctx->path.sent))) {
             best = match;
             *realm = url;
         }
@@ -179,103 +176,98 @@ static enum match find_realm(struct inquiry *inquiry, const struct credential *c
     return best;
 }
 
-static bool is_plain_get(const struct inquiry *inquiry)
+static bool is_plain_get(const struct match_ctx *ctx)
 {
-    return inquiry->request->kind == REQUEST_HTTP && inquiry->request->body == BODY_ABSENT &&
-           slice_equal(inquiry->methods.own, SLICE("GET")) && !inquiry->methods.overrides;
+    return ctx->request->kind == REQUEST_HTTP && ctx->request->body == BODY_ABSENT &&
+           slice_equal(ctx->methods.own, SLICE("GET")) && !ctx->methods.overrides;
 }
 
 /* The placeholder of a token for another host would be of no use, since only a 401 opens that. */
-static bool names_other_host(const struct inquiry *inquiry, struct field parameter)
+static bool names_other_host(const struct match_ctx *ctx, struct field parameter)
 {
     struct slice host = slice_cut_at_any(&parameter.value, ":%");
     return slice_equal_nocase(parameter.name, SLICE("service")) &&
            slice_contains(host, SLICE(".")) &&
-           !slice_equal_nocase(host, slice_of(inquiry->request->destination->host.name));
+           !slice_equal_nocase(host, slice_of(ctx->request->destination->host.name));
 }
 
 /*
  * A script may ask for its token before any 401. The test is narrow, since the agent chooses the
- * request: at any path, a file with a stranger's key in it could pass for a realm's answer.
+ * request: at any path, a file with someone else's key in it could pass for a realm's answer.
  */
-static bool may_be_realm(const struct inquiry *inquiry, const struct secret_record *secret,
+static bool may_be_realm(const struct match_ctx *ctx, const struct secret_record *secret,
                          const struct swap_plan *plan)
 {
     static const char *const known[] = {"service",   "scope",         "account",
                                         "client_id", "offline_token", NULL};
-    struct slice query = inquiry->request->message.target;
+    struct slice query = ctx->request->message.target;
     if (secret->realms.count || secret->preset || secret->allow_foreign || secret->captured.agent ||
-        plan->count != 1 || plan->swaps->site != SWAP_BASIC || inquiry->path.overridden ||
-        !slice_equal(slice_cut(&query, '?'), SLICE(USUAL_PATH)) || !is_plain_get(inquiry))
+        plan->count != 1 || plan->swaps->site != SWAP_BASIC || ctx->path.overridden ||
+        !slice_equal(slice_cut(&query, '?'), SLICE(USUAL_PATH)) || !is_plain_get(ctx))
         return false;
     for (struct field parameter; slot_next_parameter(&query, &parameter);) {
-        if (!slice_is_among_nocase(parameter.name, known) || names_other_host(inquiry, parameter))
+        if (!slice_is_among_nocase(parameter.name, known) || names_other_host(ctx, parameter))
             return false;
     }
     return true;
 }
 
-/* A body could log in as a stranger, whose token would then pass for the secret's. */
+/* A body could log in as someone else, whose token would then pass for the secret's. */
 static bool refuse_other_method(struct decision *decision)
 {
-    static const char text[] = "This endpoint issues a registry's tokens. The proxy can keep them "
-                               "from the agent only in the answer to a GET with no body.";
-    (void)snprintf(decision->message, sizeof decision->message, "%s", text);
-    (void)snprintf(decision->detail, sizeof decision->detail, "%s", text);
-    decision->reason = REASON_MINTS_CREDENTIAL;
-    return false;
+    return explain_plainly(decision, REASON_MINTS_CREDENTIAL,
+                           "This endpoint issues a registry's tokens. The proxy can keep them "
+                           "from the agent only in the answer to a GET with no body.");
 }
 
-bool realms_decide(struct inquiry *inquiry, struct decision *decision)
+bool realms_decide(struct match_ctx *ctx, struct decision *decision)
 {
-    for (size_t i = 0; !decision->capture_count && i < decision->secret_count; i++) {
-        const struct credential *credential =
-            snapshot_grant(inquiry->snapshot, inquiry->agent, decision->secret_names[i]);
+    for (size_t i = 0; !decision->grant.capture_count && i < decision->grant.secret_count; i++) {
+        const struct credential *credential = decision->grant.credentials[i];
         if (!credential || credential->key.kind != &static_kind)
             continue;
         struct slice realm = {0};
-        enum match match = find_realm(inquiry, credential, &realm);
+        enum match match = find_realm(ctx, credential, &realm);
         if (match == MATCH_AMBIGUOUS)
             return explain_ambiguous_path(decision);
-        if (match == MATCH_YES && !is_plain_get(inquiry))
+        if (match == MATCH_YES && !is_plain_get(ctx))
             return credential->record->allow_foreign || refuse_other_method(decision);
-        if (match == MATCH_YES || may_be_realm(inquiry, credential->record, &decision->plan)) {
-            decision->realm = (struct realm_call){credential, match ? realm : SLICE("")};
+        if (match == MATCH_YES || may_be_realm(ctx, credential->record, &decision->plan)) {
+            decision->grant.realm = (struct realm_call){credential, match ? realm : SLICE("")};
             break;
         }
     }
     return true;
 }
 
-void realms_advise(struct inquiry *inquiry, const struct credential *credential,
+void realms_advise(struct match_ctx *ctx, const struct credential *credential,
                    struct decision *decision)
 {
     struct slice realm = {0};
-    if (!match_ctx_is_granted(inquiry, credential) ||
-        !match_ctx_method_suits(inquiry, credential) ||
-        find_realm(inquiry, credential, &realm) != MATCH_YES)
+    if (!match_ctx_is_granted(ctx, credential) || !match_ctx_method_suits(ctx, credential) ||
+        find_realm(ctx, credential, &realm) != MATCH_YES)
         return;
     if (slice_starts_with(realm, SLICE("https://")))
         realm = slice_drop(realm, SLICE("https://").length);
     const char *name = credential->record->record.name;
-    (void)snprintf(decision->message, sizeof decision->message,
-                   "The registry asks for %s at %.*s, which is no --host of that secret. If the "
-                   "operator trusts it, this adds it: coatcheck secret edit %s --add-host '%.*s'",
-                   name, SLICE_ARGS(realm), name, SLICE_ARGS(realm));
-    (void)snprintf(decision->detail, sizeof decision->detail,
-                   "the registry's realm is no --host of %s: coatcheck secret edit %s --add-host "
-                   "'%.*s'",
-                   name, name, SLICE_ARGS(realm));
+    explain_write(decision->refusal.message,
+                  "The registry asks for %s at %.*s, which is no --host of that secret. If the "
+                  "operator trusts it, this adds it: coatcheck secret edit %s --add-host '%.*s'",
+                  name, SLICE_ARGS(realm), name, SLICE_ARGS(realm));
+    explain_write(decision->refusal.detail,
+                  "the registry's realm is no --host of %s: coatcheck secret edit %s --add-host "
+                  "'%.*s'",
+                  name, name, SLICE_ARGS(realm));
 }
 
-struct salt {
+struct token_salt {
     char text[2 * RECORD_UID_SIZE];
 };
 
 /* With both uids, a placeholder is of no use to another agent, or to a later one of that name. */
-static struct salt salt_of(const struct credential *credential, const struct agent *agent)
+static struct token_salt salt_of(const struct credential *credential, const struct agent *agent)
 {
-    struct salt salt;
+    struct token_salt salt;
     (void)snprintf(salt.text, sizeof salt.text, "%s %s", credential->record->record.uid,
                    agent->record->record.uid);
     return salt;
@@ -290,7 +282,7 @@ bool realms_wrap(struct realm_call call, const struct agent *agent,
         buffer_append(&realm, call.named);
     else
         append_url(&realm, destination, SLICE(USUAL_PATH));
-    const struct salt salt = salt_of(call.credential, agent);
+    const struct token_salt salt = salt_of(call.credential, agent);
     const struct wrap_key key = {call.credential->key.parts[0], slice_of(salt.text)};
     buffer_append(out, call.credential->placeholder);
     return !realm.failed && wrap_token(key, buffer_view(&realm), token, out);
@@ -315,7 +307,7 @@ static bool is_asked_for(const struct policy_request *request, const struct secr
 static struct secret *open_token(const struct credential *credential, const struct agent *agent,
                                  struct slice text, struct buffer *realm)
 {
-    const struct salt salt = salt_of(credential, agent);
+    const struct token_salt salt = salt_of(credential, agent);
     struct wrap_key key = {credential->key.parts[0], slice_of(salt.text)};
     struct secret *token = wrap_open(key, text, realm);
     if (token || !credential->record->old.count)
@@ -326,13 +318,14 @@ static struct secret *open_token(const struct credential *credential, const stru
 
 static void refuse_token(struct decision *decision, const char *name, const char *problem)
 {
-    *decision = (struct decision){.reason = REASON_FOREIGN_CREDENTIAL};
+    decision->refusal.reason = REASON_FOREIGN_CREDENTIAL;
+    decision->other_methods.text[0] = '\0';
     (void)snprintf(decision->rule, sizeof decision->rule, "secret:%s", name);
-    (void)snprintf(decision->message, sizeof decision->message,
-                   "The registry's token %s. Ask with no token, and then fetch one with %s at the "
-                   "realm that the 401 names.",
-                   problem, name);
-    (void)snprintf(decision->detail, sizeof decision->detail, "the registry's token %s", problem);
+    explain_write(decision->refusal.message,
+                  "The registry's token %s. Ask with no token, and then fetch one with %s at the "
+                  "realm that the 401 names.",
+                  problem, name);
+    explain_write(decision->refusal.detail, "the registry's token %s", problem);
 }
 
 void realms_unwrap(const struct snapshot *snapshot, const struct agent *agent,
@@ -366,6 +359,6 @@ void realms_unwrap(const struct snapshot *snapshot, const struct agent *agent,
         }
         swap->length += text.length;
         swap->value = *token;
-        decision->token_of = name;
+        decision->grant.token_of = name;
     }
 }

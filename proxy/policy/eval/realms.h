@@ -13,9 +13,7 @@ enum {
     REALM_NOTE_MAX = 1024,
 };
 
-struct credential;
 struct decision;
-struct inquiry;
 struct policy_request;
 
 /* A request that carries a secret to a realm; else all zero. */
@@ -31,12 +29,6 @@ MUST_CHECK bool realms_read_challenge(const struct policy_request *request, stru
 void realms_list_new_notes(const struct snapshot *snapshot, const struct agent *agent,
                            const struct destination *registry, const char *note,
                            struct text_list *lines);
-
-/* Sets the `realm` of a decision that allows the request so far. False if that refuses it. */
-MUST_CHECK bool realms_decide(struct inquiry *inquiry, struct decision *decision);
-/* To the refusal of a secret that was sent to its realm, adds how to make that a destination. */
-void realms_advise(struct inquiry *inquiry, const struct credential *credential,
-                   struct decision *decision);
 
 /* Appends the placeholder for a token that the call brought. */
 MUST_CHECK bool realms_wrap(struct realm_call call, const struct agent *agent,

@@ -1,25 +1,48 @@
-#include "proxy/policy/eval/reauthorize.h"
-
+/* A request that outlasts the snapshot which allowed it: what it keeps, and whether it may go on.
+ */
 #include <string.h>
 
-#include "proxy/policy/eval/body_rules.h"
-#include "proxy/policy/eval/captures.h"
 #include "proxy/policy/eval/identity.h"
+#include "proxy/policy/eval/internal.h"
 
+static void each_record(const struct grant *grant, void (*visit)(const void *compiled))
+{
+    visit(grant->agent);
+    visit(grant->awaited);
+    for (size_t i = 0; i < grant->secret_count; i++)
+        visit(grant->credentials[i]);
+    for (size_t i = 0; i < grant->capture_count; i++)
+        visit(compiled_of(&grant->captures[i]->record));
+    if (grant->ask.rule)
+        visit(compiled_of(&grant->ask.rule->record));
+    if (grant->token_reply_for)
+        visit(compiled_of(&grant->token_reply_for->record));
+}
+
+void grant_retain(const struct grant *grant)
+{
+    each_record(grant, compiled_retain);
+}
+
+void grant_release(const struct grant *grant)
+{
+    each_record(grant, compiled_release);
+}
+
+/* A name that was removed and added again is another record. */
 static bool is_same(const struct record *a, const struct record *b)
 {
     return strcmp(a->uid, b->uid) == 0;
 }
 
-static enum reason check_agent(const struct entitlement *entitlement, const struct agent *agent,
-                               int64_t now_ms)
+static enum reason check_agent(const struct agent_record *before, const struct agent *agent,
+                               const struct ip *source, int64_t now_ms)
 {
-    const struct agent_record *before = entitlement->agent->record;
     if (!agent || !is_same(&agent->record->record, &before->record) ||
-        !secret_equal(agent->record->key, entitlement->agent->record->key) ||
+        !secret_equal(agent->record->key, before->key) ||
         (before->keyless && !agent->record->keyless))
         return REASON_UNAUTHENTICATED;
-    if (!agent_may_come_from(agent, entitlement->source))
+    if (!agent_may_come_from(agent, source))
         return REASON_SOURCE_NOT_ALLOWED;
     if (agent->record->paused)
         return REASON_AGENT_PAUSED;
@@ -28,77 +51,150 @@ static enum reason check_agent(const struct entitlement *entitlement, const stru
 }
 
 /* A kind's limits lie in the head. The body may be gone by now, and was judged when it came. */
-static bool is_within_limits(const struct inquiry *inquiry, const struct kind_key *key)
+static bool is_within_limits(const struct match_ctx *ctx, const struct kind_key *key)
 {
-    struct policy_request head = *inquiry->request;
+    struct policy_request head = *ctx->request;
     head.message.body = SLICE("");
     head.body = BODY_UNREAD;
     return !key->kind->judge ||
-           key->kind->judge(key, &head, inquiry->now_ms).reason != REASON_PLACEHOLDER_MISDIRECTED;
+           key->kind->judge(key, &head, ctx->now_ms).reason != REASON_PLACEHOLDER_MISDIRECTED;
 }
 
-static enum reason check_secret(struct inquiry *inquiry, const struct secret_record *before)
+/* NULL unless the agent still holds that very secret. */
+static const struct credential *find_again(const struct match_ctx *ctx,
+                                           const struct credential *before)
 {
-    const struct credential *credential =
-        snapshot_grant(inquiry->snapshot, inquiry->agent, before->record.name);
-    if (!credential || !is_same(&credential->record->record, &before->record))
+    const struct record *record = &before->record->record;
+    const struct credential *present = snapshot_grant(ctx->snapshot, ctx->agent, record->name);
+    return present && is_same(&present->record->record, record) ? present : NULL;
+}
+
+static enum reason check_secret(struct match_ctx *ctx, const struct credential *before)
+{
+    const struct credential *credential = find_again(ctx, before);
+    if (!credential)
         return REASON_SECRET_NOT_GRANTED;
-    enum reason lapse = match_ctx_lapse(inquiry, credential);
+    enum reason lapse = match_ctx_lapse(ctx, credential);
     if (lapse)
         return lapse;
-    return match_ctx_goes_to(inquiry, credential) == MATCH_YES &&
-                   is_within_limits(inquiry, &credential->key)
+    return match_ctx_goes_to(ctx, credential) == MATCH_YES &&
+                   is_within_limits(ctx, &credential->key)
                ? REASON_NONE
                : REASON_PLACEHOLDER_MISDIRECTED;
 }
 
 /*
  * Whether a request that would be held now went without a yes that covers it. A yes to the request
- * itself covers it whatever asks. A pass is for one rule, or for --ask-unlisted, and for no other.
+ * itself covers it whatever asks. An exemption is for one rule, or for --ask-unlisted, and for no
+ * other.
  */
 static bool has_escaped(struct ask then, struct ask now)
 {
-    if (then.state != ASK_PASSES)
+    if (then.state != ASK_EXEMPT)
         return then.state == ASK_NONE;
     if (then.rule && now.rule)
         return !is_same(&then.rule->record, &now.rule->record);
     return then.rule || now.rule;
 }
 
-enum reason reauthorize(const struct entitlement *entitlement, const struct snapshot *current,
-                        int64_t now_ms)
+static enum reason check_request(struct match_ctx *ctx, const struct grant *grant)
 {
-    const struct agent *agent = identify_again(current, entitlement->agent);
-    enum reason reason =
-        agent_is_bearer(agent) ? REASON_NONE : check_agent(entitlement, agent, now_ms);
-    if (reason || entitlement->decision->stands_in_for)
-        return reason;
-    if (entitlement->request->kind == REQUEST_TUNNEL) {
-        struct decision now;
-        return decide_tunnel(current, agent, entitlement->request->destination, &now)
-                   ? now.reason
-                   : REASON_HOST_NOT_ALLOWED;
+    /* Decided without that secret, the body would go on with its placeholder as plain text. */
+    if (grant->awaited && !find_again(ctx, grant->awaited))
+        return REASON_SECRET_NOT_GRANTED;
+    for (size_t i = 0; i < grant->secret_count; i++) {
+        /* A sealed secret has no record, and cannot be withdrawn. */
+        enum reason reason =
+            grant->credentials[i] ? check_secret(ctx, grant->credentials[i]) : REASON_NONE;
+        if (reason)
+            return reason;
     }
-
-    SCOPED(match_ctx_end)
-    struct inquiry inquiry = match_ctx_begin(current, agent, entitlement->request, now_ms);
-    const struct decision *decision = entitlement->decision;
-    for (size_t i = 0; i < decision->secret_count && !reason; i++) {
-        struct slice name = slice_of(decision->secret_names[i]);
-        const struct secret_record *stored = snapshot_secret(entitlement->snapshot, name);
-        if (stored) /* A sealed one is not, and cannot be withdrawn. */
-            reason = check_secret(&inquiry, stored);
-    }
-    if (!reason && captures_were_added(&inquiry, decision))
+    if (captures_were_added(ctx, grant))
         return REASON_UNSCANNABLE;
-    if (!reason &&
-        demands_have_changed(&inquiry, entitlement->snapshot, entitlement->agent, decision))
+    /* The body was judged by other rules, and may be gone by now. */
+    uint64_t body_rules = body_rules_digest(ctx, grant);
+    if (body_rules && body_rules != grant->body_rules)
         return REASON_BODY_NOT_ALLOWED;
-    if (reason)
-        return reason;
     /* A rule that came too late to hold the request ends it. */
-    const struct ruling ruling = match_ctx_apply_rules(&inquiry);
-    if (ruling.ask.state == ASK_HOLDS && has_escaped(decision->ask, ruling.ask))
+    const struct ruling ruling = match_ctx_apply_rules(ctx);
+    if (ruling.ask.state == ASK_HOLDS && has_escaped(grant->ask, ruling.ask))
         return ruling.ask.rule ? REASON_RULE_DENIED : REASON_HOST_NOT_ALLOWED;
     return ruling.reason;
+}
+
+enum reason reauthorize(const struct snapshot *current, const struct grant *grant,
+                        const struct policy_request *request, const struct ip *source,
+                        int64_t now_ms)
+{
+    const struct agent *agent = identify_again(current, grant->agent);
+    enum reason reason = agent_is_bearer(agent)
+                             ? REASON_NONE
+                             : check_agent(grant->agent->record, agent, source, now_ms);
+    if (reason || grant->token_reply_for)
+        return reason;
+    if (request->kind == REQUEST_TUNNEL) {
+        struct decision now;
+        return decide_tunnel(current, agent, request->destination, &now) ? now.refusal.reason
+                                                                         : REASON_HOST_NOT_ALLOWED;
+    }
+    SCOPED(match_ctx_end) struct match_ctx ctx = match_ctx_begin(current, agent, request, now_ms);
+    return check_request(&ctx, grant);
+}
+
+struct ask_listing {
+    struct match_ctx *ctx;
+    struct text_list *uids;
+    bool is_complete;
+};
+
+static void list_if_holding(void *context, const struct entry *entry)
+{
+    struct ask_listing *listing = context;
+    if (match_ctx_is_held_by(listing->ctx, entry))
+        listing->is_complete &= text_list_add(listing->uids, entry->rule->record.uid);
+}
+
+bool asks_list(const struct snapshot *current, const struct grant *grant,
+               const struct policy_request *request, int64_t now_ms, struct text_list *uids)
+{
+    SCOPED(match_ctx_end)
+    struct match_ctx ctx =
+        match_ctx_begin(current, identify_again(current, grant->agent), request, now_ms);
+    /* The rule that held it at the decision counts, whatever has become of that since. */
+    struct ask_listing listing = {&ctx, uids,
+                                  grant->ask.state != ASK_HOLDS || !grant->ask.rule ||
+                                      text_list_add(uids, grant->ask.rule->record.uid)};
+    match_ctx_visit(&ctx, list_if_holding, &listing);
+    return listing.is_complete;
+}
+
+struct exemption_search {
+    const struct match_ctx *ctx;
+    const char *uid, *person;
+};
+
+static void take_exemption(void *context, const struct entry *entry)
+{
+    struct exemption_search *search = context;
+    if (entry->rule && strcmp(entry->rule->record.uid, search->uid) == 0)
+        search->person = match_ctx_find_exemption(search->ctx, entry->rule);
+}
+
+const char *asks_find_exemption(const struct snapshot *current, const struct grant *grant,
+                                const struct policy_request *request, int64_t now_ms,
+                                const struct text_list *uids)
+{
+    SCOPED(match_ctx_end)
+    struct match_ctx ctx =
+        match_ctx_begin(current, identify_again(current, grant->agent), request, now_ms);
+    if (match_ctx_apply_rules(&ctx).ask.state == ASK_HOLDS)
+        return NULL;
+    /* With no rule, it is the agent's --ask-unlisted that holds the request. */
+    const char *person = uids->count ? "" : match_ctx_find_exemption(&ctx, NULL);
+    for (size_t i = 0; person && i < uids->count; i++) {
+        struct exemption_search search = {&ctx, uids->items[i], NULL};
+        match_ctx_visit(&ctx, take_exemption, &search);
+        person = search.person;
+    }
+    return person;
 }

@@ -10,7 +10,7 @@ enum {
     TEXT_MAX = 64,
 };
 
-struct reader {
+struct slot_reader {
     bool is_json;
     /* For JSON, the name is the pointer's first step: a member of the outermost object. */
     char name[TEXT_MAX + 1];
@@ -32,7 +32,7 @@ struct reader {
 struct slot_watch {
     char finding[2 * TEXT_MAX];
     size_t count;
-    struct reader readers[];
+    struct slot_reader readers[];
 };
 
 static void copy_first_step(char name[static TEXT_MAX], struct slice pointer)
@@ -52,7 +52,7 @@ struct slot_watch *slot_watch_new(const struct watched_slots *slots)
     struct slot_watch *watch = calloc(1, sizeof *watch + slots->count * sizeof *watch->readers);
     for (; watch && watch->count < slots->count; watch->count++) {
         const struct slot *slot = slots->items[watch->count];
-        struct reader *reader = &watch->readers[watch->count];
+        struct slot_reader *reader = &watch->readers[watch->count];
         reader->is_json = slot->kind == SLOT_JSON;
         reader->place = reader->is_json ? AT_START : IN_NAME;
         if (reader->is_json)
@@ -70,7 +70,7 @@ void slot_watch_free(struct slot_watch **watch)
 }
 
 /* Takes `*c` as a digit of the escape that is due, if one is. True if `*c` is now to be read. */
-static bool continue_escape(struct reader *reader, char *c)
+static bool continue_escape(struct slot_reader *reader, char *c)
 {
     if (!reader->digits_due)
         return true;
@@ -81,14 +81,14 @@ static bool continue_escape(struct reader *reader, char *c)
     return !reader->digits_due;
 }
 
-static void begin_escape(struct reader *reader, unsigned digits)
+static void begin_escape(struct slot_reader *reader, unsigned digits)
 {
     reader->digits_due = digits;
     reader->code = 0;
 }
 
 /* Names count in any case, as they do in a body that is held. */
-static void compare(struct reader *reader, char c)
+static void compare(struct slot_reader *reader, char c)
 {
     char wanted = reader->name[reader->matched];
     if (wanted && ascii_lower(wanted) == ascii_lower(c))
@@ -97,7 +97,7 @@ static void compare(struct reader *reader, char c)
         reader->place = ELSEWHERE;
 }
 
-static bool form_uses_slot(struct reader *reader, char c)
+static bool form_uses_slot(struct slot_reader *reader, char c)
 {
     bool has_name = reader->place == IN_NAME && !reader->name[reader->matched];
     if (c == '&' || (c == '=' && (has_name || reader->place == IN_INDEX))) {
@@ -116,7 +116,7 @@ static bool form_uses_slot(struct reader *reader, char c)
     return false;
 }
 
-static void read_json_string(struct reader *reader, char c)
+static void read_json_string(struct slot_reader *reader, char c)
 {
     bool is_escaped = reader->after_backslash;
     reader->after_backslash = c == '\\' && !is_escaped;
@@ -136,7 +136,7 @@ static void read_json_string(struct reader *reader, char c)
  * A lax parser might find the slot behind a comment, in other quotes or in UTF-16. So in what
  * starts as such a parser's document would, anything but JSON's own characters counts as the slot.
  */
-static bool json_uses_slot(struct reader *reader, char c)
+static bool json_uses_slot(struct slot_reader *reader, char c)
 {
     if (reader->in_string) {
         read_json_string(reader, c);
@@ -170,7 +170,7 @@ static bool json_uses_slot(struct reader *reader, char c)
     return false;
 }
 
-static bool uses_slot(struct reader *reader, struct slice bytes)
+static bool uses_slot(struct slot_reader *reader, struct slice bytes)
 {
     for (size_t i = 0; i < bytes.length && reader->place != NOT_JSON; i++) {
         if (!reader->is_json && reader->place == ELSEWHERE)
@@ -185,7 +185,7 @@ static bool uses_slot(struct reader *reader, struct slice bytes)
 bool slot_watch_feed(struct slot_watch *watch, struct slice bytes)
 {
     for (size_t i = 0; i < watch->count && !watch->finding[0]; i++) {
-        struct reader *reader = &watch->readers[i];
+        struct slot_reader *reader = &watch->readers[i];
         if (uses_slot(reader, bytes))
             (void)snprintf(watch->finding, sizeof watch->finding,
                            reader->is_json ? "has the member %s, or is not plain JSON"

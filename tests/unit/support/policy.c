@@ -178,11 +178,11 @@ enum reason policy_decide(struct request_spec spec)
         snapshot_agent(policy_snapshot(), slice_of(spec.agent ? spec.agent : "bot"));
     assert_non_null(agent);
     decide(world.snapshot, agent, &world.request, POLICY_NOW, &world.decision);
-    if (world.decision.reason) {
+    if (world.decision.refusal.reason) {
         assert_int_equal(world.decision.plan.count, 0);
-        assert_true(world.decision.message[0] && world.decision.detail[0]);
+        assert_true(world.decision.refusal.message[0] && world.decision.refusal.detail[0]);
     }
-    return world.decision.reason;
+    return world.decision.refusal.reason;
 }
 
 void policy_assert_sent(const char *expected)

@@ -1,5 +1,5 @@
 /* The methods that a body names, however the body is cut into pieces. */
-#include "proxy/policy/eval/form_reader.h"
+#include "proxy/policy/eval/override.h"
 #include "tests/unit/support/policy.h"
 
 #define FORM "application/x-www-form-urlencoded"

@@ -1,6 +1,5 @@
 /* Who an agent is, and for how long what it was allowed stays allowed. */
 #include "proxy/policy/eval/identity.h"
-#include "proxy/policy/eval/reauthorize.h"
 #include "tests/unit/support/policy.h"
 #include "tokenizer/base/encode.h"
 #include "tokenizer/secret_private.h"
@@ -91,9 +90,8 @@ static void start_stream(void)
 static enum reason stream_after(int64_t delay_ms)
 {
     struct ip source = ip_of("::1");
-    const struct entitlement entitlement = {admitted, snapshot_agent(admitted, SLICE("bot")),
-                                            &source, &world.request, &world.decision};
-    return reauthorize(&entitlement, policy_snapshot(), POLICY_NOW + delay_ms);
+    return reauthorize(policy_snapshot(), &world.decision.grant, &world.request, &source,
+                       POLICY_NOW + delay_ms);
 }
 
 static void a_stream_outlives_a_rotation_but_not_an_expiry_or_a_denial(void **state)

@@ -18,7 +18,7 @@ static void deny_beats_allow_and_grants_and_reads_broadly(void **state)
     assert_true(DENY("a.test/admin/**") && DENY("*.evil.test") &&
                 DENY("b.test/x/", .methods = "get"));
     EXPECT(RULE_DENIED, "https://a.test/admin/users", .fields = "X-Api-Key: <KEY>");
-    assert_string_equal(world.decision.remedy, "");
+    assert_string_equal(world.decision.refusal.remedy, "");
     EXPECT(RULE_DENIED, "https://A.test.:8443/ADMIN?x");
     EXPECT(RULE_DENIED, "http://x.y.evil.test/");
     EXPECT(RULE_DENIED, "https://b.test/x", .method = "head");
@@ -74,7 +74,7 @@ static void an_escape_that_changes_no_outcome_passes(void **state)
 static void assert_remedy(const char *url, const char *method, const char *expected)
 {
     EXPECT(HOST_NOT_ALLOWED, url, .method = method);
-    assert_string_equal(world.decision.remedy, expected);
+    assert_string_equal(world.decision.refusal.remedy, expected);
 }
 
 static void the_remedy_is_narrow_quoted_and_given_only_where_it_mends(void **state)
@@ -89,7 +89,7 @@ static void the_remedy_is_narrow_quoted_and_given_only_where_it_mends(void **sta
     assert_remedy("https://10.0.0.1/", "GET", "");
     assert_remedy("https://localhost/", "GET", "");
     EXPECT(HOST_NOT_ALLOWED, "https://k.test/", .fields = "X-Api-Key: <KEY>");
-    assert_string_equal(world.decision.remedy, "");
+    assert_string_equal(world.decision.refusal.remedy, "");
 }
 
 static void a_literal_address_is_judged_at_once(void **state)
@@ -99,15 +99,16 @@ static void a_literal_address_is_judged_at_once(void **state)
     assert_true(ALLOW("169.254.7.7", .allow_private = true) &&
                 ALLOW("in.test", .allow_private = true));
     EXPECT(ADDRESS_NOT_ALLOWED, "https://10.0.0.2/");
-    assert_omits(world.decision.message, "--private");
-    assert_mentions(world.decision.detail, "--private");
+    assert_omits(world.decision.refusal.message, "--private");
+    assert_mentions(world.decision.refusal.detail, "--private");
     EXPECT(ADDRESS_NOT_ALLOWED, "https://[::ffff:a00:2]/");
     EXPECT(NONE, "https://10.0.0.1/");
     EXPECT(NONE, "https://169.254.7.7/");
     EXPECT(NONE, "https://in.test/");
-    assert_true(world.decision.permit.allow_private && !world.decision.permit.has_literal);
+    assert_true(world.decision.grant.permit.allow_private &&
+                !world.decision.grant.permit.has_literal);
     EXPECT(NONE, "https://out.test/");
-    assert_false(world.decision.permit.allow_private);
+    assert_false(world.decision.grant.permit.allow_private);
 }
 
 static void masking_wins_where_entries_disagree(void **state)
@@ -116,11 +117,11 @@ static void masking_wins_where_entries_disagree(void **state)
     assert_true(SECRET("KEY", "a.test/v1/**", .mask_leaks = true) && AGENT("bot", "KEY"));
     assert_true(AGENT("other") && ALLOW("a.test"));
     EXPECT(NONE, "https://a.test/v1/x");
-    assert_true(world.decision.mask_leaks);
+    assert_true(world.decision.grant.mask_leaks);
     EXPECT(NONE, "https://a.test/v2/x");
-    assert_false(world.decision.mask_leaks);
+    assert_false(world.decision.grant.mask_leaks);
     EXPECT(NONE, "https://a.test/v1/x", .agent = "other");
-    assert_false(world.decision.mask_leaks);
+    assert_false(world.decision.grant.mask_leaks);
 }
 
 static void of_like_secrets_any_live_one_opens_the_host(void **state)
@@ -161,7 +162,7 @@ static void a_method_override_passes_no_deny_and_widens_nothing(void **state)
     }
     EXPECT(NONE, "https://0.test/x?method=DELETE", .fields = "X-HTTP-Method-Override: PATCH");
     EXPECT(HOST_NOT_ALLOWED, "https://1.test/x?_method=DELETE");
-    assert_string_equal(world.decision.remedy,
+    assert_string_equal(world.decision.refusal.remedy,
                         "coatcheck allow https://1.test/x --agent bot --method GET,DELETE");
 }
 

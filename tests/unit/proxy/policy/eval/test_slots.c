@@ -13,11 +13,11 @@ static void a_secret_goes_only_into_its_slot_and_only_once(void **state)
     policy_assert_sent(
         "/<KEY>?k=<KEY>\nauthorization: Bearer real <KEY>\nUser-Agent: <KEY>\n<KEY>");
     assert_string_equal(world.decision.rule, "secret:KEY");
-    assert_int_equal(world.decision.secret_count, 1);
-    assert_true(world.decision.drop_cookies);
+    assert_int_equal(world.decision.grant.secret_count, 1);
+    assert_true(world.decision.grant.drop_cookies);
     assert_false(slice_contains(world.fields[0].value, SLICE("real")));
     EXPECT(NONE, "https://a.test/");
-    assert_false(world.decision.drop_cookies);
+    assert_false(world.decision.grant.drop_cookies);
 }
 
 static void basic_credentials_are_decoded_and_encoded_again(void **state)
@@ -28,10 +28,10 @@ static void basic_credentials_are_decoded_and_encoded_again(void **state)
     assert_true(AGENT("bot", "U P"));
     EXPECT(NONE, "https://a.test/", .fields = "Authorization: basic [<U>:]");
     policy_assert_sent("/\nAuthorization: basic dXNlcjo=");
-    assert_false(world.decision.drop_cookies);
+    assert_false(world.decision.grant.drop_cookies);
     EXPECT(NONE, "https://a.test/", .fields = "Authorization: Basic [<U>:<P>]");
     policy_assert_sent("/\nAuthorization: Basic dXNlcjpwYXNz");
-    assert_true(world.decision.drop_cookies);
+    assert_true(world.decision.grant.drop_cookies);
     EXPECT(NONE, "https://a.test/", .fields = "Authorization: Basic <U>");
     policy_assert_sent("/\nAuthorization: Basic user");
 }
@@ -43,11 +43,11 @@ static void a_placeholder_as_a_credential_elsewhere_is_misdirected(void **state)
     assert_true(AGENT("bot", "KEY") && AGENT("other") && ALLOW("a.test") && ALLOW("b.test"));
     EXPECT(PLACEHOLDER_MISDIRECTED, "https://b.test/v1/",
            .fields = "Authorization: Basic [x:<KEY>]");
-    assert_mentions(world.decision.message, "KEY");
-    assert_mentions(world.decision.message, "b.test");
+    assert_mentions(world.decision.refusal.message, "KEY");
+    assert_mentions(world.decision.refusal.message, "b.test");
     EXPECT(PLACEHOLDER_MISDIRECTED, "https://b.test/?key=<KEY>", .agent = "other");
-    assert_omits(world.decision.message, "KEY");
-    assert_mentions(world.decision.detail, "KEY");
+    assert_omits(world.decision.refusal.message, "KEY");
+    assert_mentions(world.decision.refusal.detail, "KEY");
     EXPECT(PLACEHOLDER_MISDIRECTED, "https://b.test/bot<KEY>");
     EXPECT(PLACEHOLDER_MISDIRECTED, "https://unlisted.test/v1/", .fields = "x-key: <KEY>");
     EXPECT(PLACEHOLDER_MISDIRECTED, "http://a.test/v1/", .fields = "X-Key: <KEY>");
@@ -74,7 +74,7 @@ static void a_placeholder_is_worthless_without_the_grant(void **state)
     (void)state;
     assert_true(SECRET("KEY", "a.test") && AGENT("bot") && ALLOW("a.test"));
     EXPECT(SECRET_NOT_GRANTED, "https://a.test/", .fields = "X-Api-Key: <KEY>");
-    assert_omits(world.decision.message, "KEY");
+    assert_omits(world.decision.refusal.message, "KEY");
 }
 
 static void secrets_are_escaped_in_the_target(void **state)
@@ -95,7 +95,7 @@ static void foreign_credentials_are_refused_in_every_slot(void **state)
         SECRET("KEY", "a.test", "header:X-Key query:key path:/bot{}/** form:token json:/token"));
     assert_true(SECRET("LAX", "b.test", .allow_foreign = true) && AGENT("bot", "KEY LAX"));
     EXPECT(FOREIGN_CREDENTIAL, "https://a.test/", .fields = "Authorization: Bearer theirs");
-    assert_omits(world.decision.message, "--allow-foreign");
+    assert_omits(world.decision.refusal.message, "--allow-foreign");
     EXPECT(FOREIGN_CREDENTIAL, "https://a.test/", .fields = "X-Key: <KEY>\nx-key: theirs");
     EXPECT(FOREIGN_CREDENTIAL, "https://a.test/?key=<KEY>&%6bey=theirs");
     EXPECT(FOREIGN_CREDENTIAL, "https://a.test/?key=<KEY>x");
