@@ -1,5 +1,6 @@
 # `make soak`: a million mixed requests, with flat memory and a record for each (SOAK_REQUESTS=N).
-# `make bench-scaling`: what ten times the input costs, and what a nuisance costs its neighbour.
+# `make bench-scaling`: what ten times the input costs, what a nuisance costs its neighbour, and what
+# a change costs as the policy grows (ARGS='-k change').
 
 .PHONY: soak bench-scaling
 
@@ -10,5 +11,6 @@ soak:
 
 bench-scaling:
 	@deploy/install-deps build test
-	@$(MAKE) $(JOBS) all
-	@COATCHECK_BINARY=$(BUILD)/coatcheck $(PYTHON) -m pytest -q -s tests/e2e/scaling.py
+	@$(MAKE) $(JOBS) all $(BUILD)/tests/bench/populate
+	@COATCHECK_BINARY=$(BUILD)/coatcheck $(PYTHON) -m pytest -q -s $(ARGS) \
+		tests/e2e/scaling.py tests/e2e/policy_scaling.py
