@@ -7,10 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "proxy/base/file.h"
-#include "proxy/store/free_pages.h"
 #include "proxy/store/sharing.h"
 
 enum {
@@ -18,6 +18,11 @@ enum {
     MAP_SIZE = STORE_SIZE_MAX,
     READERS_MAX = 1024,
     KEY_LENGTH_MAX = 511,
+    FREE_LIST = 0, /* the table that mdb_stat -f reads */
+    PATIENCE_MS = 10 * 1000,
+    PAUSE_MS = 5,
+    RESERVE = 256 * 1024,
+    LOCK_PAGE_SIZE = 4096,
 };
 
 static const char *const table_names[] = {
@@ -73,6 +78,120 @@ static bool succeeded(int code, const char *action, struct error *error)
     default:
         return error_set(error, "cannot %s the store: %s", action, mdb_strerror(code));
     }
+}
+
+/*
+ * LMDB never overwrites a page in place, so its file keeps what was deleted. Its own compaction
+ * makes a new file, which a running server would not follow. These functions make holes in the
+ * present one.
+ */
+
+/* A line of the reader table ends in the reader's transaction, or in "-" if it has none. */
+static int note_reader(const char *line, void *context)
+{
+    size_t *oldest = context;
+    struct slice rest = slice_of(strrchr(line, ' '));
+    uint64_t id = 0;
+    if (slice_to_number(slice_trim(slice_cut(&rest, '\n')), SIZE_MAX, &id) && id < *oldest)
+        *oldest = id;
+    return 0;
+}
+
+/* A page is free only to those who see the latest commit. */
+static int await_old_readers(MDB_env *env, size_t latest)
+{
+    for (int waited_ms = 0; waited_ms < PATIENCE_MS; waited_ms += PAUSE_MS) {
+        size_t oldest = latest;
+        int code = mdb_reader_check(env, NULL);
+        if (code || mdb_reader_list(env, note_reader, &oldest) < 0)
+            return code ? code : EINVAL;
+        if (oldest == latest)
+            return MDB_SUCCESS;
+        nanosleep(&(struct timespec){.tv_nsec = PAUSE_MS * 1000000L}, NULL);
+    }
+    return EBUSY;
+}
+
+static int erase(int fd, off_t start, off_t length)
+{
+    if (length <= 0 ||
+        fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, start, length) == 0)
+        return MDB_SUCCESS;
+    static const char zeros[4096];
+    for (off_t done = 0; done < length; done += (off_t)sizeof zeros) {
+        ssize_t written = pwrite(fd, zeros, sizeof zeros, start + done);
+        if (written != sizeof zeros)
+            return written < 0 ? errno : EIO;
+    }
+    return MDB_SUCCESS;
+}
+
+/* A record of the free list is a count, and then as many page numbers. */
+static int erase_listed(MDB_txn *reader, int fd, off_t page_size)
+{
+    MDB_cursor *cursor = NULL;
+    MDB_val key;
+    MDB_val list;
+    int code = mdb_cursor_open(reader, FREE_LIST, &cursor);
+    while (!code && !(code = mdb_cursor_get(cursor, &key, &list, MDB_NEXT))) {
+        size_t count = 0;
+        if (list.mv_size >= sizeof count)
+            memcpy(&count, list.mv_data, sizeof count);
+        if (count >= list.mv_size / sizeof count)
+            code = MDB_CORRUPTED;
+        for (size_t i = 1; !code && i <= count; i++) {
+            size_t page = 0;
+            memcpy(&page, (const char *)list.mv_data + i * sizeof page, sizeof page);
+            code = erase(fd, (off_t)page * page_size, page_size);
+        }
+    }
+    if (cursor)
+        mdb_cursor_close(cursor);
+    return code == MDB_NOTFOUND ? MDB_SUCCESS : code;
+}
+
+/* The caller holds the writers' lock. EBUSY if an old reader does not end. */
+static int free_pages_erase(MDB_env *env)
+{
+    int fd = -1;
+    MDB_envinfo info;
+    MDB_stat sizes;
+    struct stat file;
+    if (mdb_env_get_fd(env, &fd) || mdb_env_info(env, &info) || mdb_env_stat(env, &sizes) ||
+        fstat(fd, &file))
+        return EINVAL;
+    MDB_txn *reader = NULL;
+    int code = await_old_readers(env, info.me_last_txnid);
+    code = code ? code : mdb_txn_begin(env, NULL, MDB_RDONLY, &reader);
+    if (code)
+        return code;
+    code = erase_listed(reader, fd, sizes.ms_psize);
+    mdb_txn_abort(reader);
+
+    /* Past the last page lies what a writer wrote and did not live to commit. */
+    off_t end = (off_t)(info.me_last_pgno + 1) * sizes.ms_psize;
+    code = code ? code : erase(fd, end, file.st_size - end);
+    return code ? code : mdb_env_sync(env, 1);
+}
+
+/*
+ * Has the file system set room aside past the file's end, if it can. Even a removal writes new
+ * pages, and a revocation must succeed on a full disk.
+ */
+static void free_pages_reserve(MDB_env *env)
+{
+    int fd = -1;
+    struct stat file;
+    if (mdb_env_get_fd(env, &fd) == 0 && fstat(fd, &file) == 0)
+        (void)fallocate(fd, FALLOC_FL_KEEP_SIZE, file.st_size, RESERVE);
+}
+
+static bool free_pages_unreserve(MDB_env *env)
+{
+    int fd = -1;
+    struct stat file;
+    return mdb_env_get_fd(env, &fd) == 0 && fstat(fd, &file) == 0 &&
+           ftruncate(fd, file.st_size) == 0;
 }
 
 static MDB_val to_val(struct slice bytes)
@@ -176,9 +295,28 @@ static bool prepare_file(const struct database *database, struct error *error)
            error_set_errno(error, "cannot open the store");
 }
 
+/*
+ * LMDB writes to its lock file through a mapping, which on a full disk is a SIGBUS and no error. So
+ * a new one gets its first page here. That comes before LMDB opens it, since closing any descriptor
+ * of a file drops the process's locks on it.
+ */
+static int make_lock_file(const char *directory)
+{
+    char path[PATH_MAX];
+    struct error ignored;
+    if (!path_join(path, directory, "lock.mdb", &ignored))
+        return ENAMETOOLONG;
+    SCOPED(file_close) int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    struct stat file;
+    bool lacks_room = fd >= 0 && fstat(fd, &file) == 0 && !file.st_size &&
+                      fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, LOCK_PAGE_SIZE) != 0 && errno == ENOSPC;
+    return lacks_room ? ENOSPC : MDB_SUCCESS;
+}
+
 static int open_environment(struct database *database, const char *directory)
 {
-    int code = sharing_create_env(&database->env);
+    int code = make_lock_file(directory);
+    code = code ? code : sharing_create_env(&database->env);
     code = code ? code : mdb_env_set_mapsize(database->env, MAP_SIZE);
     code = code ? code : mdb_env_set_maxreaders(database->env, READERS_MAX);
     code = code ? code : mdb_env_set_maxdbs(database->env, COUNT_OF(table_names));
