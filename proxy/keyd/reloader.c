@@ -75,10 +75,9 @@ static bool check_expiry(struct reloader *reloader, struct error *error)
 
 static void publish(struct reloader *reloader, uint64_t stamp, bool is_outdated)
 {
-    SCOPED(snapshot_release) struct snapshot *old = NULL;
     pthread_mutex_lock(&reloader->lock);
     if (reloader->loader.snapshot) {
-        old = reloader->published;
+        snapshot_release(&reloader->published);
         reloader->published = snapshot_retain(reloader->loader.snapshot);
     }
     reloader->stamp = stamp;

@@ -79,7 +79,7 @@ static bool terms_have(const struct terms *terms, const char *term)
            bsearch(term, terms_at(terms, 0), terms_count(terms), FINGERPRINT_SIZE, compare_terms);
 }
 
-static void add_term(struct terms *terms, int kind, struct slice name)
+static void add_term(struct terms *terms, unsigned kind, struct slice name)
 {
     unsigned char text[1 + RECORD_NAME_LENGTH_MAX] = {(unsigned char)kind};
     unsigned char term[crypto_shorthash_BYTES];
@@ -90,7 +90,8 @@ static void add_term(struct terms *terms, int kind, struct slice name)
     buffer_append(&terms->bytes, (struct slice){(const char *)term, FINGERPRINT_SIZE});
 }
 
-static void add_range_term(struct terms *terms, int kind, const struct cidr *range, unsigned bits)
+static void add_range_term(struct terms *terms, unsigned kind, const struct cidr *range,
+                           unsigned bits)
 {
     const struct cidr wider = cidr_widen(&range->first, bits);
     char text[sizeof wider.first.bytes + 1] = {(char)bits};

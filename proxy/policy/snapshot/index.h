@@ -41,8 +41,8 @@ MUST_CHECK bool index_remove(struct index *index, struct index_entry entry);
 const struct index_entry *index_first(const struct index *index, struct slice scope,
                                       struct slice key);
 const struct index_entry *index_next(const struct index *index, const struct index_entry *entry);
-#define INDEX_FOREACH(entry, index, scope, key)                                   \
-    for (const struct index_entry *entry = index_first(index, scope, key); entry; \
+#define INDEX_FOREACH(entry, index, scope, key)                                     \
+    for (const struct index_entry *(entry) = index_first(index, scope, key); entry; \
          (entry) = index_next(index, entry))
 /* The first value of a key with no scope, or NULL. */
 const void *index_get(const struct index *index, struct slice key);

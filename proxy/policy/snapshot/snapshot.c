@@ -245,16 +245,14 @@ const struct capture *snapshot_next_capture(const struct snapshot *snapshot,
 {
     const struct index *index = &snapshot->indexes[CAPTURES_BY_HOST];
     const char *const scopes[] = {agent_name(agent), agent->login_holder, ""};
-    size_t next_scope = 0;
-    if (*after) {
-        while (!scopes[next_scope] || !slice_equal((*after)->scope, slice_of(scopes[next_scope])))
-            next_scope++;
-        next_scope++;
-        *after = index_next(index, *after);
-    }
-    for (; index->root && !*after && next_scope < COUNT_OF(scopes); next_scope++) {
-        if (scopes[next_scope])
-            *after = index_first(index, slice_of(scopes[next_scope]), slice_of(host->name));
+    const struct index_entry *last = *after;
+    *after = last ? index_next(index, last) : NULL;
+    /* At the end of one scope, it goes on with those that come after. */
+    for (size_t i = 0; index->root && !*after && i < COUNT_OF(scopes); i++) {
+        if (scopes[i] && !last)
+            *after = index_first(index, slice_of(scopes[i]), slice_of(host->name));
+        else if (scopes[i] && slice_equal(last->scope, slice_of(scopes[i])))
+            last = NULL;
     }
     return *after ? (*after)->value : NULL;
 }

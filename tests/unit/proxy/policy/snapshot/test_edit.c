@@ -64,7 +64,6 @@ static bool change_secret(struct store_txn *txn, const char *name, struct error 
 static bool change_agent(struct store_txn *txn, const char *name, struct error *error)
 {
     SCOPED(agent_record_release) struct agent_record agent = {0};
-    SCOPED(secret_record_release) struct secret_record secret = {0};
     if (!agent_record_get(txn, name, &agent, error))
         assert_true(agent_record_init(&agent, name, POLICY_NOW, error));
     else if (!leaks_random(6))
