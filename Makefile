@@ -157,7 +157,7 @@ test-unit: $(UNIT_TESTS)
 	@$(PYTHON) tests/run.py $(UNIT_TESTS)
 
 include proxy/console/assets.mk
-include proxy/policy/kind/aws_endpoints.mk
+include proxy/policy/model/kind_aws_endpoints.mk
 include proxy/preset/builtin.mk
 include proxy/sandbox/setup.mk
 include tests/agents/agents.mk

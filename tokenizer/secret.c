@@ -8,7 +8,6 @@
 
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/base/utf8.h"
 
 struct secret {
     atomic_size_t references;

@@ -6,22 +6,15 @@
 
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
-#include "proxy/base/text_file.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/output.h"
 #include "proxy/cli/value.h"
-#include "proxy/policy/sealed/sealed.h"
+#include "proxy/policy/eval/sealed_judge.h"
 #include "proxy/store/keyring.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/base/json_writer.h"
-#include "tokenizer/base/utf8.h"
-#include "tokenizer/crypto/hmac.h"
-#include "tokenizer/secret_private.h"
 
 enum {
     KEY_TEXT_MAX = 1024,
-    /* Sealed and in base64, this still fits a request's head. */
-    JSON_MAX = 32 * 1024,
 };
 
 const struct cli_option open_key_option = {
@@ -115,31 +108,23 @@ static bool check_options(struct call *call)
            call_misuse(call, "these options need --host; without it, the value is the JSON");
 }
 
-static bool append_authoriser(struct call *call, struct buffer *json)
+/* `password` then lies in `text`, or stays empty if no file was named. */
+static bool read_password(struct call *call, struct buffer *text, struct slice *password)
 {
     const char *path = call_value(call, &password_option);
-    if (!path) {
-        buffer_append_text(json, "\"no_auth\":{}");
+    if (!path)
         return true;
-    }
     SCOPED(file_close) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
     if (fd < 0)
         return error_set_errno(&call->error, "--password-file: cannot open the file");
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(SECRET_LENGTH_MAX);
-    if (!text_file_read(fd, path, &text, &call->error))
+    if (!text_file_read(fd, path, text, &call->error))
         return false;
-    struct slice password = without_space(buffer_view(&text));
-    if (!password.length || slice_contains(password, SLICE("\n")))
-        return error_set(&call->error, "--password-file: the file must have one line");
-    SCOPED(buffer_release) struct buffer digest = BUFFER_UP_TO(HASH_SIZE_MAX);
-    hash_append(&digest, HASH_SHA256, password);
-    buffer_append_text(json, "\"bearer_auth\":{\"digest\":\"");
-    base64_encode(json, buffer_view(&digest));
-    buffer_append_text(json, "\"}");
-    return true;
+    *password = without_space(buffer_view(text));
+    return (password->length && !slice_contains(*password, SLICE("\n"))) ||
+           error_set(&call->error, "--password-file: the file must have one line");
 }
 
-static bool append_hosts(struct call *call, struct buffer *json)
+static bool read_hosts(struct call *call, struct text_list *hosts)
 {
     const char *text = NULL;
     for (size_t i = 0; (text = call_value_at(call, &host_option, i)); i++) {
@@ -147,60 +132,41 @@ static bool append_hosts(struct call *call, struct buffer *json)
         uint16_t port = 0;
         if (!authority_parse(slice_of(text), &host, &port))
             return call_misuse(call, "--host takes HOST or HOST:PORT, with no scheme or wildcard");
-        buffer_append_text(json, i ? "," : "\"allowed_hosts\":[");
-        json_append_string(json, slice_of(text));
+        if (!text_list_add(hosts, text))
+            return error_set(&call->error, "out of memory");
     }
-    buffer_append_text(json, "],");
     return true;
-}
-
-/* The header and its format are pinned, so that the client cannot choose them. */
-static bool describe_token(struct call *call, struct slice token, struct buffer *json)
-{
-    const char *header = call_value(call, &header_option);
-    const char *format = call_value(call, &format_option);
-    buffer_append_text(json, "{\"inject_processor\":{\"token\":");
-    json_append_string(json, token);
-    buffer_append_text(json, ",\"dst\":");
-    json_append_string(json, slice_of(header ? header : "Authorization"));
-    buffer_append_text(json, ",\"fmt\":");
-    json_append_string(json, slice_of(format ? format : "Bearer %s"));
-    buffer_append_text(json, "},");
-    if (!append_hosts(call, json) || !append_authoriser(call, json))
-        return false;
-    buffer_append_byte(json, '}');
-    return true;
-}
-
-static bool read_json(struct call *call, struct buffer *json)
-{
-    SCOPED(secret_free) struct secret *value = value_read(call, "the secret");
-    if (!value)
-        return false;
-    if (!utf8_is_valid(secret_expose(value)))
-        return error_set(&call->error, "the value is not UTF-8");
-    /* With this format, the token is the whole header. */
-    unsigned excused = text_equal(call_value(call, &format_option), "%s") ? SLIP_LABEL : 0;
-    if (!call_has(call, &host_option))
-        buffer_append(json, secret_expose(value));
-    else if (!value_check(call, &value, NULL, &(struct secret_record){0}, excused) ||
-             !describe_token(call, secret_expose(value), json))
-        return false;
-    return !json->failed || error_set(&call->error, "the secret is longer than 32 KiB as JSON");
 }
 
 static bool run_seal(struct call *call)
 {
     struct seal_key key;
-    SCOPED(buffer_release) struct buffer json = BUFFER_UP_TO(JSON_MAX);
-    if (!check_options(call) || !find_seal_key(call, &key) || !read_json(call, &json))
+    if (!check_options(call) || !find_seal_key(call, &key))
         return false;
+    SCOPED(secret_free) struct secret *value = value_read(call, "the secret");
+    if (!value)
+        return false;
+    if (secret_check_form(value, SECRET_FOR_JSON))
+        return error_set(&call->error, "the value is not UTF-8");
+
+    SCOPED(text_list_clear) struct text_list hosts = {0};
+    SCOPED(buffer_release) struct buffer password_file = BUFFER_UP_TO(SECRET_LENGTH_MAX);
+    struct sealed_token token = {.hosts = &hosts,
+                                 .header = call_value(call, &header_option),
+                                 .format = call_value(call, &format_option)};
+    bool is_token = call_has(call, &host_option);
+    /* With this format, the token is the whole header. */
+    unsigned excused = text_equal(token.format, "%s") ? SLIP_LABEL : 0;
+    if (is_token &&
+        (!value_check(call, &value, NULL, &(struct secret_record){0}, excused) ||
+         !read_hosts(call, &hosts) || !read_password(call, &password_file, &token.password)))
+        return false;
+
+    SCOPED(buffer_release) struct buffer box = BUFFER_UP_TO(HTTP_HEAD_MAX);
     const char *warning = NULL;
-    if (!sealed_check(buffer_view(&json), &warning, &call->error))
-        return error_prefix(&call->error, "the secret cannot be sealed");
-    SCOPED(buffer_release) struct buffer box = BUFFER_UP_TO(2 * (size_t)JSON_MAX);
-    if (!box_seal(&box, &key, buffer_view(&json)))
-        return error_set(&call->error, "the seal key is not a usable one");
+    if (!sealed_make(&key, &sealed_policy, value, is_token ? &token : NULL, &box, &warning,
+                     &call->error))
+        return false;
     if (warning)
         text_notice("warning: %s", warning);
     return output_line(buffer_string(&box), &call->error);

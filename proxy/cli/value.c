@@ -8,9 +8,6 @@
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/prompt.h"
-#include "proxy/policy/kind/kind.h"
-#include "tokenizer/secret_private.h"
-#include "tokenizer/shape/shape.h"
 
 enum {
     PROMPT_MAX = 1024,
@@ -148,61 +145,16 @@ struct secret *value_read(struct call *call, const char *name)
     return read_input(call, name, &input) ? value_from_input(&input, &call->error) : NULL;
 }
 
-/* In the fields of a document, only text that is certain to be no key counts as a slip. */
-static const char *find_slip_in_fields(const struct secret_record *secret,
-                                       const struct secret *given)
-{
-    struct error ignored;
-    SCOPED(secret_free)
-    struct secret *value = kind_of(secret)->read ? kind_accept(secret, given, 0, &ignored) : NULL;
-    SCOPED(kind_key_release) struct kind_key key = {0};
-    if (!value || !kind_key_read(&key, secret, value, &ignored))
-        return NULL;
-    const char *cause = NULL;
-    for (size_t i = 0; !cause && i < KIND_PARTS_MAX; i++) {
-        const struct secret *part = kind_key_private(&key, i);
-        cause = part ? slip_find(secret_expose(part), SLIP_ELSEWHERE | SLIP_STAND_IN) : NULL;
-    }
-    return cause;
-}
-
 bool value_check(struct call *call, struct secret **value, const char *name,
                  const struct secret_record *secret, unsigned excused)
 {
-    if (call_switch(call, &as_is_option, false))
-        return true;
-    struct slice key = secret_expose(*value);
-    const char *fields = kind_of(secret)->find_slip ? kind_of(secret)->find_slip(key) : NULL;
-    if (fields)
-        return error_set(&call->error, "the value's %s; add --as-is if it is right", fields);
-    fields = find_slip_in_fields(secret, *value);
-    if (fields)
-        return error_set(&call->error,
-                         "a private field of the value %s; add --as-is if it is right", fields);
-    struct error cause;
-    if (!slip_check(&key, name, secret, excused, &cause))
-        return error_set(&call->error,
-                         "%s; give the key alone, or add --as-is if this really is the secret",
-                         cause.text);
-    struct secret *kept = secret_new(key);
-    secret_free(value);
-    *value = kept;
-    return kept || error_set(&call->error, "out of memory");
+    return call_switch(call, &as_is_option, false) ||
+           slip_check_secret(value, kind_slip_context(secret, name, excused), &call->error);
 }
 
 void value_warn(const struct secret *value, bool travels)
 {
-    struct shape shape = shape_read(secret_expose(value), NULL, NULL);
-    const char *outcome = travels ? "it is swapped, and masked in the responses to requests that "
-                                    "carried it, but not looked for in other traffic"
-                                  : "it is not looked for in traffic";
-    if (shape.is_public && shape.is_compound)
-        text_notice("warning: the value shows no password or key, and what is public must pass: "
-                    "%s; if a part of it is secret, add that part alone",
-                    outcome);
-    else if (shape.has_short_part)
-        text_notice("warning: %s is too short to be told from ordinary text (under %d private "
-                    "bytes): %s",
-                    shape.has_long_part ? "one private part of the value" : "the value",
-                    SHAPE_PRIVATE_MIN, outcome);
+    struct error warning;
+    if (!slip_check_guardable(value, travels, &warning))
+        text_notice("warning: %s", warning.text);
 }

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "proxy/base/clock.h"
-#include "proxy/policy/kind/minter.h"
+#include "proxy/policy/model/kind.h"
 
 enum {
     CALL_DEADLINE_MS = 30 * 1000,
@@ -14,13 +14,12 @@ struct token_call {
     struct token_call_setup setup;
     struct ipc_renewal *renewal;
     struct kind_key key;
-    const struct secret *refresh_root,
-        *refresh_token; /* the operator's, and the one that is sent */
+    const struct secret *refresh_token; /* the one that is sent; the key has the operator's */
     struct token_request request;
     int64_t started_ms;
     struct slice authority;
     struct buffer target;
-    struct claim claim;
+    struct pool_request connection;
     struct channel *channel;
     struct buffer body;
 
@@ -36,25 +35,21 @@ static bool write_request(struct token_call *call, struct error *error)
     const struct secret_record *secret = &call->renewal->record;
     if (!kind_key_read(&call->key, secret, secret->value, error))
         return false;
-    const struct minter *minter = call->key.kind->minter;
-    call->refresh_root = minter->refresh_token ? minter->refresh_token(&call->key) : NULL;
-    call->refresh_token = minted_refresh_token(&secret->minted, call->refresh_root);
-    struct token_request *request = &call->request;
-    return minter->ask(&call->key, call->refresh_token, clock_wall_ms(), request, error) &&
-           (!(request->url.failed || request->authorization.failed || request->body.failed) ||
-            error_set(error, "the token request is too long"));
+    call->refresh_token = minted_refresh_token(&secret->minted, call->key.refresh_token);
+    return credential_token_request(&call->request, &call->key, call->refresh_token,
+                                    clock_wall_ms(), error);
 }
 
-static bool aim(struct token_call *call)
+static bool set_destination(struct token_call *call)
 {
     const struct ipc_renewal *renewal = call->renewal;
-    call->claim = (struct claim){
+    call->connection = (struct pool_request){
         .order = {.protocol = DIAL_HTTP1, .asker = call->setup.pool, .policy = call->setup.policy},
         .agent_uid = renewal->secret.uid, /* so no agent's request shares the connection */
         .owner = call->setup.owner,
         .wants_new = true, /* a refresh token cannot be sent again if an idle one was closing */
     };
-    struct dial_order *order = &call->claim.order;
+    struct dial_order *order = &call->connection.order;
     struct slice target;
     if (!url_parse(buffer_view(&call->request.url), &order->destination, &call->authority, &target))
         return false;
@@ -76,7 +71,7 @@ static bool begin_record(struct token_call *call)
         .time_ms = clock_wall_ms(),
         .agent = call->setup.agent,
         .method = SLICE("POST"),
-        .destination = &call->claim.order.destination,
+        .destination = &call->connection.order.destination,
         .path = buffer_view(&call->target),
         .protocol = http_version_name(HTTP_1_1),
         .rule = call->rule,
@@ -95,13 +90,12 @@ struct token_call *token_call_start(const struct token_call_setup *setup,
     if (call)
         *call = (struct token_call){.setup = *setup,
                                     .renewal = renewal,
-                                    .request = token_request_empty(),
                                     .started_ms = clock_steady_ms(),
                                     .target = BUFFER_UP_TO(TOKEN_TEXT_MAX),
                                     .body = BUFFER_UP_TO(TOKEN_TEXT_MAX)};
     struct error *problem = &renewal->problem;
     if ((call || error_set(problem, "out of memory")) && write_request(call, problem) &&
-        (aim(call) || error_set(problem, "out of memory")) &&
+        (set_destination(call) || error_set(problem, "out of memory")) &&
         (begin_record(call) || error_set(problem, "the audit log could not be written")))
         return call;
     token_call_free(&call);
@@ -147,11 +141,11 @@ static void send_request(struct token_call *call)
 
 static enum io connect_endpoint(struct token_call *call)
 {
-    struct loan loan;
-    enum io state = pool_claim(call->setup.pool, &call->claim, &loan);
+    struct pool_result result;
+    enum io state = pool_acquire(call->setup.pool, &call->connection, &result);
     if (state != IO_OK)
-        return state == IO_WAIT ? state : fail(call, loan.reason, loan.problem);
-    call->channel = loan.channel;
+        return state == IO_WAIT ? state : fail(call, result.reason, result.problem);
+    call->channel = result.channel;
     send_request(call);
     return IO_OK;
 }
@@ -169,15 +163,16 @@ static enum io take_answer(struct token_call *call)
 {
     struct ipc_renewal *renewal = call->renewal;
     SCOPED(token_answer_release) struct token_answer answer = {0};
-    bool usable = token_answer_read(&answer, call->key.kind->minter, call->record.status,
-                                    buffer_view(&call->body), clock_wall_ms(), &renewal->problem);
+    bool usable =
+        credential_token_parse(&answer, call->key.kind, call->record.status,
+                               buffer_view(&call->body), clock_wall_ms(), &renewal->problem);
     call->record.reason = usable ? REASON_NONE : REASON_CREDENTIAL_UNAVAILABLE;
     renewal->token = secret_retain(answer.token);
     renewal->lifetime_ms = answer.lifetime_ms;
     if (answer.refresh_token && call->refresh_token &&
         !secret_equal(answer.refresh_token, call->refresh_token)) {
         renewal->refresh_token = secret_retain(answer.refresh_token);
-        renewal->refresh_root = secret_retain(call->refresh_root);
+        renewal->refresh_root = secret_retain(call->key.refresh_token);
     }
     return IO_OK;
 }
@@ -236,7 +231,7 @@ void token_call_free(struct token_call **call)
     if (self->recorded)
         audit_end(self->setup.audit, record);
 
-    pool_withdraw(self->setup.pool, &self->claim);
+    pool_cancel(self->setup.pool, &self->connection);
     channel_close(&self->channel);
     buffer_release(&self->target);
     buffer_release(&self->body);

@@ -23,7 +23,6 @@
 #include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/preset/guarding.h"
 #include "proxy/preset/preset.h"
-#include "proxy/preset/slip.h"
 #include "proxy/preset/suspicion.h"
 #include "proxy/sandbox/file_credentials.h"
 #include "proxy/sandbox/git_config.h"
@@ -33,6 +32,7 @@
 #include "proxy/store/records.h"
 #include "tests/fuzz/support/bait.h"
 #include "tests/fuzz/support/scratch_home.h"
+#include "tokenizer/credential/slip.h"
 
 enum {
     ARGUMENTS_MAX = 32

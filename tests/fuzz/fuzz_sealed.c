@@ -1,6 +1,6 @@
 /* Sealed secrets, of which a client that has the seal key chooses every byte. */
 #include "proxy/http/http1_reader.h"
-#include "proxy/policy/sealed/sealed.h"
+#include "proxy/policy/eval/sealed_judge.h"
 #include "tests/fuzz/support/bait.h"
 
 static const struct open_key *open_key(void)
@@ -41,9 +41,9 @@ static void apply(const struct sealed *sealed, const struct http_head *sent, str
     SCOPED(watch_release) struct watch watch = {0};
     SCOPED(signing_release) struct signing signing = {&head, body, 1, true, .watch = &watch};
     SCOPED(buffer_release) struct buffer new_body = {0};
-    struct sealed_problem problem;
+    struct error error;
     REQUIRE(sealed_watch(sealed, &watch) && !breaks_a_line(sealed_target(sealed)));
-    if (!sealed_apply(sealed, &signing, &new_body, &problem))
+    if (!sealed_apply(sealed, &signing, &new_body, &error))
         return;
     REQUIRE(!http_find(&head, SEALED_HEADER) && !breaks_a_line(head.target));
     for (size_t i = 0; i < head.field_count; i++)
@@ -83,7 +83,7 @@ static void use(struct slice input)
     REQUIRE(http_add(head, SEALED_HEADER, buffer_view(&value)));
     struct sealed_problem problem;
     SCOPED(sealed_free)
-    struct sealed *sealed = sealed_open(
+    struct sealed *sealed = sealed_open_request(
         open_key(), &(struct sealed_request){head, NULL, &destination, head->target}, &problem);
     REQUIRE(!sealed == (problem.reason != REASON_NONE));
     if (!sealed)
@@ -109,7 +109,10 @@ static void check(struct slice input)
 {
     const char *warning = NULL;
     struct error error;
-    if (sealed_check(input, &warning, &error))
+    SCOPED(secret_free) struct secret *value = secret_new(input);
+    FUZZ_TEXT(out);
+    if (sealed_make(open_key_seal_key(open_key()), &sealed_policy, value, NULL, &out, &warning,
+                    &error))
         REQUIRE(slice_contains(input, SLICE("{")));
 }
 

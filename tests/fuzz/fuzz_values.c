@@ -1,9 +1,8 @@
-/* What finds, reads or writes a secret's value: JSON, slots, shapes, kinds, seals, signatures. */
+/* What finds, reads or writes a secret's value: JSON, slots, shapes, kinds, ciphers, signatures. */
 #include <cJSON.h>
 
 #include "proxy/policy/eval/mentions.h"
-#include "proxy/policy/kind/kind.h"
-#include "proxy/policy/kind/minter.h"
+#include "proxy/policy/model/kind.h"
 #include "proxy/policy/model/minting_list.h"
 #include "proxy/policy/model/requirement.h"
 #include "proxy/policy/model/secret_record.h"
@@ -130,10 +129,10 @@ static void captures(struct slice input)
 static void token_answers(struct slice input)
 {
     SCOPED(token_answer_release) struct token_answer granted = {0}, refused = {0};
-    if (token_answer_read(&granted, oauth2_kind.minter, 200, input, 1, &error))
+    if (credential_token_parse(&granted, &oauth2_kind, 200, input, 1, &error))
         REQUIRE(granted.lifetime_ms > 0 &&
                 !slice_contains(secret_expose(granted.token), SLICE("\n")));
-    REQUIRE(!token_answer_read(&refused, github_app_kind.minter, 400, input, 1, &error));
+    REQUIRE(!credential_token_parse(&refused, &github_app_kind, 400, input, 1, &error));
     REQUIRE(!bait_key_is_in(slice_of(error.text)));
 }
 
@@ -200,29 +199,27 @@ static void kinds(struct slice input)
     REQUIRE(accepted || !bait_key_is_in(slice_of(error.text)));
 }
 
-/* Nothing opens that was not sealed, and a sealed value is found again in any record. */
-static void seals(struct slice input)
+/* Nothing decrypts that was not encrypted, and a ciphertext only with its own key and context. */
+static void ciphertexts(struct slice input)
 {
     struct master_key *read = master_key_parse(input);
     master_key_free(&read);
     FUZZ_TEXT(text);
     REQUIRE(master_key_generate(&text) && master_key_generate(&text));
     struct slice lines = buffer_view(&text);
-    SCOPED(master_key_free) struct master_key *from = master_key_parse(slice_cut(&lines, '\n'));
-    SCOPED(master_key_free) struct master_key *to = master_key_parse(lines);
-    REQUIRE(from && to && !seal_open(from, SLICE("here"), input));
+    SCOPED(master_key_free) struct master_key *key = master_key_parse(slice_cut(&lines, '\n'));
+    SCOPED(master_key_free) struct master_key *other = master_key_parse(lines);
+    FUZZ_TEXT(plain);
+    REQUIRE(key && other && !decrypt(key, SLICE("here"), input, &plain));
+    REQUIRE(!decrypt_format_3(key, SLICE("here"), input, &plain));
 
-    SCOPED(secret_free) struct secret *value = secret_new(SLICE("a value"));
-    FUZZ_TEXT(record);
-    buffer_append(&record, input);
-    buffer_append_byte(&record, '"');
-    REQUIRE(seal_secret(from, SLICE("here"), value, &record));
-    FUZZ_TEXT(renewed);
-    REQUIRE(seal_renew_all(&(struct renewal){from, to, input}, buffer_view(&record), &renewed));
-    SCOPED(secret_free)
-    struct secret *opened =
-        seal_open(to, SLICE("here"), slice_drop(buffer_view(&renewed), input.length + 1));
-    REQUIRE(opened && slice_starts_with(buffer_view(&renewed), input));
+    FUZZ_TEXT(ciphertext);
+    REQUIRE(encrypt(key, SLICE("here"), input, &ciphertext));
+    REQUIRE(!decrypt(other, SLICE("here"), buffer_view(&ciphertext), &plain));
+    REQUIRE(!decrypt(key, SLICE("there"), buffer_view(&ciphertext), &plain));
+    REQUIRE(!buffer_length(&plain));
+    REQUIRE(decrypt(key, SLICE("here"), buffer_view(&ciphertext), &plain));
+    REQUIRE(slice_equal(buffer_view(&plain), input));
 }
 
 /* Lines of an Authorization, a target and a header's value. */
@@ -288,7 +285,7 @@ const struct fuzz_parser fuzz_parsers[] = {
     {'e', encodings},     {'j', json},
     {'c', captures},      {'t', token_answers},
     {'l', slots},         {'s', shapes},
-    {'k', kinds},         {'m', seals},
+    {'k', kinds},         {'m', ciphertexts},
     {'4', sigv4},         {'r', requirements},
     {'n', mentions},      {'g', graphql},
     {'f', masked_fields}, {0},

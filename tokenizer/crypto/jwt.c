@@ -1,6 +1,5 @@
 #include "tokenizer/crypto/jwt.h"
 
-#include <inttypes.h>
 #include <openssl/ec.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
@@ -20,25 +19,25 @@ enum {
     GITHUB_LIFETIME_S = 10 * 60,
 };
 
-struct algorithm {
+struct jwt_scheme {
     const char *name;
     const char *key_type, *curve;
     const char *digest;
     int number_size; /* of each half of an ECDSA signature */
 };
 
-static const struct algorithm algorithms[] = {
+static const struct jwt_scheme algorithms[] = {
     {"RS256", "RSA", "", "SHA256", 0},          {"ES256", "EC", "prime256v1", "SHA256", 32},
     {"ES384", "EC", "secp384r1", "SHA384", 48}, {"ES512", "EC", "secp521r1", "SHA512", 66},
     {"EdDSA", "ED25519", "", NULL, 0},
 };
 
-struct signer {
+struct jwt_signer {
     EVP_PKEY *key;
-    const struct algorithm *algorithm;
+    const struct jwt_scheme *algorithm;
 };
 
-static void signer_release(struct signer *signer)
+static void signer_release(struct jwt_signer *signer)
 {
     EVP_PKEY_free(signer->key);
     ERR_clear_error();
@@ -52,7 +51,7 @@ static int no_passphrase(char *text, int size, int writing, void *context)
     return -1;
 }
 
-static const struct algorithm *find_algorithm(const EVP_PKEY *key)
+static const struct jwt_scheme *find_algorithm(const EVP_PKEY *key)
 {
     char curve[32] = "";
     if (EVP_PKEY_is_a(key, "EC") && !EVP_PKEY_get_group_name(key, curve, sizeof curve, NULL))
@@ -67,7 +66,7 @@ static const struct algorithm *find_algorithm(const EVP_PKEY *key)
     return NULL;
 }
 
-static bool signer_open(struct signer *signer, const struct secret *key, struct error *error)
+static bool signer_open(struct jwt_signer *signer, const struct secret *key, struct error *error)
 {
     struct slice pem = secret_expose(key);
     BIO *text = BIO_new_mem_buf(pem.data, (int)pem.length);
@@ -87,7 +86,7 @@ static bool signer_open(struct signer *signer, const struct secret *key, struct 
 
 const char *jwt_algorithm(const struct secret *key, struct error *error)
 {
-    SCOPED(signer_release) struct signer signer = {0};
+    SCOPED(signer_release) struct jwt_signer signer = {0};
     return signer_open(&signer, key, error) ? signer.algorithm->name : NULL;
 }
 
@@ -104,9 +103,9 @@ static bool unwrap_ecdsa(unsigned char *signature, size_t *size, int number_size
 }
 
 /* Signs what `out` holds from `start` on. */
-static bool append_signature(struct buffer *out, size_t start, const struct signer *signer)
+static bool append_signature(struct buffer *out, size_t start, const struct jwt_signer *signer)
 {
-    const struct algorithm *algorithm = signer->algorithm;
+    const struct jwt_scheme *algorithm = signer->algorithm;
     struct slice message = slice_drop(buffer_view(out), start);
     unsigned char signature[SIGNATURE_MAX];
     size_t size = sizeof signature;
@@ -124,34 +123,37 @@ static bool append_signature(struct buffer *out, size_t start, const struct sign
     return made && !out->failed;
 }
 
-static void add_member(struct buffer *object, const char *name, struct slice text)
+static void add_member(struct json_writer *json, const char *name, struct slice text)
 {
-    if (!text.length)
-        return;
-    buffer_printf(object, ",\"%s\":", name);
-    json_append_string(object, text);
+    if (text.length)
+        json_slice(json, name, text);
 }
 
 bool jwt_sign(struct buffer *out, const struct secret *key, const struct jwt_claims *claims,
               struct error *error)
 {
-    SCOPED(signer_release) struct signer signer = {0};
+    SCOPED(signer_release) struct jwt_signer signer = {0};
     if (!signer_open(&signer, key, error))
         return false;
 
     SCOPED(buffer_release) struct buffer header = BUFFER_UP_TO(JSON_MAX);
-    buffer_printf(&header, "{\"alg\":\"%s\",\"typ\":\"JWT\"", signer.algorithm->name);
-    add_member(&header, "kid", claims->key_id);
-    buffer_append_byte(&header, '}');
+    struct json_writer json = {.out = &header};
+    json_open(&json, NULL, '{');
+    json_string(&json, "alg", signer.algorithm->name);
+    json_string(&json, "typ", "JWT");
+    add_member(&json, "kid", claims->key_id);
+    json_close(&json, '}');
 
     SCOPED(buffer_release) struct buffer payload = BUFFER_UP_TO(JSON_MAX);
-    buffer_printf(&payload, "{\"iat\":%" PRId64 ",\"exp\":%" PRId64, claims->issued_s,
-                  claims->expires_s);
-    add_member(&payload, "iss", claims->issuer);
-    add_member(&payload, "sub", claims->subject);
-    add_member(&payload, "aud", claims->audience);
-    add_member(&payload, "scope", claims->scope);
-    buffer_append_byte(&payload, '}');
+    json = (struct json_writer){.out = &payload};
+    json_open(&json, NULL, '{');
+    json_number(&json, "iat", (uint64_t)claims->issued_s);
+    json_number(&json, "exp", (uint64_t)claims->expires_s);
+    add_member(&json, "iss", claims->issuer);
+    add_member(&json, "sub", claims->subject);
+    add_member(&json, "aud", claims->audience);
+    add_member(&json, "scope", claims->scope);
+    json_close(&json, '}');
 
     size_t start = buffer_length(out);
     base64url_encode(out, buffer_view(&header));

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "proxy/base/text.h"
-#include "proxy/policy/kind/minter.h"
+#include "proxy/policy/model/kind.h"
 #include "proxy/policy/model/methods.h"
 #include "proxy/policy/model/requirement.h"
 #include "tokenizer/shape/shape.h"
@@ -126,9 +126,8 @@ static void find_group(struct credential *credential)
 
 static void find_token_endpoint(struct credential *credential)
 {
-    const struct minter *minter = credential->key.kind->minter;
-    const char *url =
-        minter && minter->stand_in_url ? minter->stand_in_url(credential->record) : NULL;
+    const struct kind *kind = credential->key.kind;
+    const char *url = kind->sdk_token_url ? kind->sdk_token_url(credential->key.options) : NULL;
     struct slice authority;
     struct slice target;
     if (url && url_parse(slice_of(url), &credential->token_endpoint, &authority, &target))

@@ -1,4 +1,4 @@
-#include "proxy/base/duration.h"
+#include "tokenizer/base/duration.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,10 +1,11 @@
 /*
- * The endpoints of named services and buckets, as aws_endpoints.txt gives them; its heading has the
- * format. Strangers own other names under amazonaws.com.
+ * kind_aws_endpoints.txt lists the endpoints, and its heading has the format. No wildcard will do
+ * in its place: any customer of AWS can own a name under amazonaws.com, such as a bucket's.
  */
+#include "proxy/policy/model/kind_aws.h"
+
 #include <string.h>
 
-#include "proxy/policy/kind/aws.h"
 #include "tokenizer/base/ascii.h"
 
 enum {
@@ -13,7 +14,7 @@ enum {
 
 #define COMMERCIAL SLICE("aws")
 
-struct region {
+struct aws_region {
     struct slice name;
     bool is_known; /* else the rest is as in the commercial partition */
     struct slice partition, domain, dual, main;
@@ -56,14 +57,14 @@ static struct slice area_of(struct slice name)
 
 /*
  * A region that is newer than the table is in the partition of its area, as SDKs have it. A new
- * area is commercial, and has two letters: `s3-west-1` could make a host into a stranger's bucket.
+ * area is commercial, and has two letters: `s3-west-1` could make a host into anyone's bucket.
  */
-static struct region find_region(const char *name)
+static struct aws_region find_region(const char *name)
 {
     struct slice area = area_of(slice_of(name)), rest = slice_of(aws_endpoints);
-    struct region found = {0};
+    struct aws_region found = {0};
     for (struct slice line; next_line(&rest, SLICE("partition"), &line);) {
-        struct region region = {.name = slice_of(name), .is_known = true};
+        struct aws_region region = {.name = slice_of(name), .is_known = true};
         region.partition = slice_cut(&line, ' ');
         region.domain = slice_cut(&line, ' ');
         region.dual = slice_cut(&line, ' ');
@@ -105,7 +106,8 @@ static struct slice find_signing_name(const char *client)
 }
 
 /* Takes endpoints off `rest` up to the next that the region has, and gives its template. */
-static bool next_endpoint(struct slice *rest, const struct region *region, struct slice *template)
+static bool next_endpoint(struct slice *rest, const struct aws_region *region,
+                          struct slice *template)
 {
     while (rest->length) {
         *template = slice_cut(rest, ' ');
@@ -118,7 +120,7 @@ static bool next_endpoint(struct slice *rest, const struct region *region, struc
     return false;
 }
 
-static void expand(struct buffer *out, struct slice template, const struct region *region)
+static void expand(struct buffer *out, struct slice template, const struct aws_region *region)
 {
     while (template.length) {
         buffer_append(out, slice_cut(&template, '{'));
@@ -134,7 +136,7 @@ static void expand(struct buffer *out, struct slice template, const struct regio
 
 /* Whether an SDK that is set to `region` signs for the claim's other region at this host. */
 static bool is_signed_elsewhere(const struct aws_claim *claim, const char *host,
-                                const struct region *region)
+                                const struct aws_region *region)
 {
     struct slice rest = find_endpoints(claim->service);
     for (struct slice template; next_endpoint(&rest, region, &template);) {
@@ -151,28 +153,29 @@ static bool is_signed_elsewhere(const struct aws_claim *claim, const char *host,
 bool aws_admits_region(const struct secret_record *secret, const struct aws_claim *claim,
                        const char *host)
 {
-    if (kind_option_admits(secret, "region", slice_of(claim->region)) ||
+    if (kind_option_admits(&secret->kind_options, "region", slice_of(claim->region)) ||
         lists(SLICE("cloudfront iam route53"), ' ', slice_of(claim->service)))
         return true;
     /* Only a service that the operator has named takes the key beyond the named regions. */
-    if (!kind_option_at(secret, "service", 0))
+    if (!kind_option_at(&secret->kind_options, "service", 0))
         return false;
     const char *name = NULL;
-    for (size_t i = 0; (name = kind_option_at(secret, "region", i)); i++) {
-        struct region region = find_region(name);
+    for (size_t i = 0; (name = kind_option_at(&secret->kind_options, "region", i)); i++) {
+        struct aws_region region = find_region(name);
         if (is_signed_elsewhere(claim, host, &region))
             return true;
     }
     return false;
 }
 
-static bool has_endpoint(const char *service, const struct region *region)
+static bool has_endpoint(const char *service, const struct aws_region *region)
 {
     struct slice rest = find_endpoints(service), template;
     return next_endpoint(&rest, region, &template);
 }
 
-static void write_service(struct buffer *lines, const char *service, const struct region *region)
+static void write_service(struct buffer *lines, const char *service,
+                          const struct aws_region *region)
 {
     /* A stored secret may name what the table lacks, and an edit must still find its host. */
     if (!has_endpoint(service, region)) {
@@ -187,7 +190,7 @@ static void write_service(struct buffer *lines, const char *service, const struc
 }
 
 /* As a host and as a path, in the region and at the endpoint from before regions. */
-static void write_bucket(struct buffer *lines, const char *bucket, const struct region *region)
+static void write_bucket(struct buffer *lines, const char *bucket, const struct aws_region *region)
 {
     SCOPED(buffer_release) struct buffer regional = BUFFER_UP_TO(PATTERN_TEXT_MAX);
     expand(&regional, SLICE("s3.{region}.{domain}"), region);
@@ -203,19 +206,19 @@ static void write_bucket(struct buffer *lines, const char *bucket, const struct 
     }
 }
 
-static bool add_region(const struct secret_record *secret, const struct region *region,
+static bool add_region(const struct secret_record *secret, const struct aws_region *region,
                        struct text_list *hosts, struct error *error)
 {
     SCOPED(buffer_release) struct buffer lines = BUFFER_UP_TO(HTTP_HEAD_MAX);
     const char *name = NULL;
-    for (size_t i = 0; (name = kind_option_at(secret, "service", i)); i++) {
+    for (size_t i = 0; (name = kind_option_at(&secret->kind_options, "service", i)); i++) {
         if (!sigv4_is_s3(slice_of(name)) || has_endpoint(name, region))
             write_service(&lines, name, region);
-        else if (strcmp(name, "s3") != 0 || !kind_option_at(secret, "bucket", 0))
+        else if (strcmp(name, "s3") != 0 || !kind_option_at(&secret->kind_options, "bucket", 0))
             return error_set(error, "S3's endpoints serve strangers' buckets too: name yours with "
                                     "--bucket, or give --host");
     }
-    for (size_t i = 0; (name = kind_option_at(secret, "bucket", i)); i++)
+    for (size_t i = 0; (name = kind_option_at(&secret->kind_options, "bucket", i)); i++)
         write_bucket(&lines, name, region);
     if (lines.failed)
         return error_set(error, "too many services and buckets");
@@ -232,8 +235,8 @@ bool aws_list_hosts(const struct secret_record *secret, struct text_list *hosts,
                     struct error *error)
 {
     const char *name = NULL;
-    for (size_t i = 0; (name = kind_option_at(secret, "region", i)); i++) {
-        struct region region = find_region(name);
+    for (size_t i = 0; (name = kind_option_at(&secret->kind_options, "region", i)); i++) {
+        struct aws_region region = find_region(name);
         if (!add_region(secret, &region, hosts, error))
             return false;
     }
@@ -242,23 +245,8 @@ bool aws_list_hosts(const struct secret_record *secret, struct text_list *hosts,
                             "--service or --bucket, or give --host");
 }
 
-bool aws_check_new_region(const struct secret_record *secret, const char *name, struct error *error)
-{
-    return !secret->hosts_follow_kind || find_region(name).is_known ||
-           error_set(error,
-                     "no region of AWS is known as %s: check the spelling, or give its endpoints "
-                     "with --host",
-                     name);
-}
-
-/* `cloudwatch` is the signing name of one client, and the name of another. It means both. */
-struct slice aws_implied_service(const char *name)
-{
-    return find_endpoints(name).length ? find_signing_name(name) : SLICE("");
-}
-
-bool aws_check_new_service(const struct secret_record *secret, const char *name,
-                           struct error *error)
+static bool check_new_service(const struct secret_record *secret, const char *name,
+                              struct error *error)
 {
     /*
      * A signing name may open far more than the one client: `sagemaker-runtime` signs as
@@ -271,13 +259,55 @@ bool aws_check_new_service(const struct secret_record *secret, const char *name,
     if (!secret->hosts_follow_kind || sigv4_is_s3(slice_of(name)))
         return true;
     const char *text = NULL;
-    for (size_t i = 0; (text = kind_option_at(secret, "region", i)); i++) {
-        struct region region = find_region(text);
+    for (size_t i = 0; (text = kind_option_at(&secret->kind_options, "region", i)); i++) {
+        struct aws_region region = find_region(text);
         if (!has_endpoint(name, &region))
             return error_set(error,
                              "no endpoint of AWS is known for %s in %s: check the spelling, or "
                              "give its endpoints with --host",
                              name, text);
     }
+    return true;
+}
+
+static bool names_a_service(struct slice option)
+{
+    return lists(SLICE("service mask-toward"), ' ', option);
+}
+
+bool aws_check_new_option(const struct secret_record *secret, struct slice name, const char *value,
+                          struct error *error)
+{
+    if (names_a_service(name))
+        return check_new_service(secret, value, error);
+    return !slice_equal(name, SLICE("region")) || !secret->hosts_follow_kind ||
+           find_region(value).is_known ||
+           error_set(error,
+                     "no region of AWS is known as %s: check the spelling, or give its endpoints "
+                     "with --host",
+                     value);
+}
+
+/* `cloudwatch` is the signing name of one client, and the name of another. It means both. */
+struct slice aws_implied_value(struct slice name, const char *value)
+{
+    return names_a_service(name) && find_endpoints(value).length ? find_signing_name(value)
+                                                                 : SLICE("");
+}
+
+bool aws_check(const struct secret_record *secret, struct error *error)
+{
+    if (secret->slots.count)
+        return error_set(error, "a secret of the kind aws takes no --in: SigV4 has its own places");
+    for (const char *next = secret->placeholder; next && *next; next++) {
+        if (!ascii_is_alnum(*next))
+            return error_set(error,
+                             "the placeholder stands for a key's id: use letters and digits");
+    }
+    /* Beside --host, --bucket would look like a limit on the key without being one. */
+    if (kind_option_at(&secret->kind_options, "bucket", 0) && !secret->hosts_follow_kind)
+        return error_set(error, "--bucket opens AWS's own hosts, and limits no other. With --host, "
+                                "name the bucket in the pattern, and drop --bucket or give "
+                                "--bucket none");
     return true;
 }

@@ -1,11 +1,8 @@
 /* The kind `hmac`: the value is a key that signs the body into a header, as webhooks want it. */
 #include "tokenizer/crypto/hmac.h"
-
-#include "proxy/policy/kind/kind.h"
-#include "proxy/policy/kind/signing.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/secret_private.h"
+#include "tokenizer/credential/internal.h"
 #include "tokenizer/swap/slot.h"
 
 enum {
@@ -13,12 +10,12 @@ enum {
     SIGNATURE_MAX = 2 * HASH_SIZE_MAX,
 };
 
-struct format {
+struct hmac_format {
     struct slice before, after;
     void (*encode)(struct buffer *out, struct slice bytes);
 };
 
-static bool parse_format(const char *text, struct format *format)
+static bool parse_format(const char *text, struct hmac_format *format)
 {
     struct slice rest = slice_of(text);
     for (size_t i = 0; i < rest.length; i++) {
@@ -37,7 +34,7 @@ static bool parse_format(const char *text, struct format *format)
 
 static bool check_format(const char *text, struct error *error)
 {
-    struct format format;
+    struct hmac_format format;
     return parse_format(text, &format) ||
            error_set(error, "expected a line with one {hex} or {base64}, as in sha256={hex}");
 }
@@ -49,39 +46,17 @@ static bool check_hash(const char *text, struct error *error)
            error_set(error, "expected sha1, sha256, sha384 or sha512");
 }
 
-static bool find_header(const struct secret_record *secret, struct slot *slot)
-{
-    struct error ignored;
-    return secret->slots.count == 1 &&
-           slot_parse(slice_of(secret->slots.items[0]), slot, &ignored) &&
-           slot->kind == SLOT_HEADER;
-}
-
-static bool check(const struct secret_record *secret, struct error *error)
-{
-    struct slot slot;
-    return find_header(secret, &slot) ||
-           error_set(error, "a secret of the kind hmac signs into one header: name it, as in "
-                            "--in header:X-Signature");
-}
-
-static struct kind_verdict judge(const struct kind_key *key, const struct policy_request *request,
-                                 int64_t now_ms)
-{
-    (void)key, (void)request, (void)now_ms;
-    return (struct kind_verdict){.signs_body = true};
-}
-
 static bool sign(const struct kind_key *key, struct signing *signing)
 {
-    const char *hash_name = kind_option_at(key->record, "hash", 0);
-    const char *format_text = kind_option_at(key->record, "signature", 0);
+    const char *hash_name = kind_option_at(key->options, "hash", 0);
+    const char *format_text = kind_option_at(key->options, "signature", 0);
     enum hash hash;
-    struct format format;
+    struct hmac_format format;
     struct slot slot;
+    struct error ignored;
     if (!hash_parse(slice_of(hash_name ? hash_name : "sha256"), &hash) ||
-        !parse_format(format_text ? format_text : "{hex}", &format) ||
-        !find_header(key->record, &slot))
+        !parse_format(format_text ? format_text : "{hex}", &format) || key->slots->count != 1 ||
+        !slot_parse(slice_of(key->slots->items[0]), &slot, &ignored) || slot.kind != SLOT_HEADER)
         return false;
 
     SCOPED(buffer_release) struct buffer mac = BUFFER_UP_TO(HASH_SIZE_MAX);
@@ -105,8 +80,7 @@ const struct kind hmac_kind = {
             {0},
         },
     .private_parts = 1,
-    .check = check,
-    .joins_unasked = true,
-    .judge = judge,
+    .always_injects = true,
+    .judge = kind_judge, // FORWARD
     .sign = sign,
 };

@@ -1,10 +1,10 @@
-/* The calls to AWS whose answer is a credential. docs/kinds.md lists them. */
+#include "proxy/policy/eval/kind_judge.h"
+
 #include <stdio.h>
 
-#include "proxy/policy/eval/decide.h"
 #include "proxy/policy/eval/mentions.h"
 #include "proxy/policy/eval/override.h"
-#include "proxy/policy/kind/aws.h"
+#include "proxy/policy/model/kind_aws.h"
 #include "proxy/policy/model/path.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
@@ -12,8 +12,12 @@
 
 #define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-/* AWS accepts a signature only at the service that it names, so that name can be relied on. */
-static const struct service {
+/*
+ * The calls to AWS whose answer is a credential, which the proxy could not keep from the agent.
+ * docs/kinds.md lists them. AWS accepts a signature only at the service that it names, so the name
+ * in the request can be relied on.
+ */
+static const struct aws_service {
     const char *name;
     const char *const *actions;
     bool only_those_pass; /* else only those are refused */
@@ -105,66 +109,69 @@ static const struct service {
     {"workmail", .actions = LIST("AssumeImpersonationRole", "ResetPassword")},
 };
 
-/* Every name of an action that a request holds, wherever AWS might look for it. */
-struct survey {
-    const struct service *service;
+/*
+ * What a request asks for. It may name an action in several places, and which of them AWS obeys is
+ * not known, so every name counts, and a request that could hide one is refused.
+ */
+struct aws_call {
+    const struct aws_service *service;
     size_t actions;
     bool mints;
     bool is_unclear;
 };
 
-static void note_action(struct survey *survey, struct slice action)
+static void note_action(struct aws_call *call, struct slice action)
 {
-    survey->actions++;
-    survey->is_unclear |= !action.length;
+    call->actions++;
+    call->is_unclear |= !action.length;
     for (size_t i = 0; i < action.length; i++)
-        survey->is_unclear |= !ascii_is_alnum(action.data[i]);
+        call->is_unclear |= !ascii_is_alnum(action.data[i]);
     bool is_listed = false;
-    for (const char *const *name = survey->service->actions; *name; name++)
+    for (const char *const *name = call->service->actions; *name; name++)
         is_listed |= slice_equal_nocase(action, slice_of(*name));
-    survey->mints |= is_listed != survey->service->only_those_pass;
+    call->mints |= is_listed != call->service->only_those_pass;
 }
 
-static void note_parameter(struct survey *survey, struct slice escaped)
+static void note_parameter(struct aws_call *call, struct slice escaped)
 {
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(escaped.length);
     percent_decode(&text, escaped);
-    survey->is_unclear |= text.failed;
+    call->is_unclear |= text.failed;
     struct slice value = buffer_view(&text);
     struct slice name = slice_trim(slice_cut(&value, '='));
     if (slice_equal_nocase(name, SLICE("Action")) || slice_equal_nocase(name, SLICE("Operation")))
-        note_action(survey, value);
+        note_action(call, value);
 }
 
-static void note_form(struct survey *survey, struct slice form)
+static void note_form(struct aws_call *call, struct slice form)
 {
     /* Another character set, or a compressed or multipart body, could hide an action. */
     for (size_t i = 0; i < form.length; i++)
-        survey->is_unclear |= ascii_is_control(form.data[i]);
+        call->is_unclear |= ascii_is_control(form.data[i]);
     while (form.length) {
         for (struct slice item = slice_cut(&form, '&'); item.length;)
-            note_parameter(survey, slice_cut(&item, ';'));
+            note_parameter(call, slice_cut(&item, ';'));
     }
 }
 
-static void note_fields(struct survey *survey, const struct swap_message *message)
+static void note_fields(struct aws_call *call, const struct swap_message *message)
 {
     for (size_t i = 0; i < message->field_count; i++) {
         const struct field *field = &message->fields[i];
-        survey->is_unclear |= slice_equal_nocase(field->name, SLICE("Content-Encoding"));
+        call->is_unclear |= slice_equal_nocase(field->name, SLICE("Content-Encoding"));
         if (!slice_equal_nocase(field->name, SLICE("X-Amz-Target")))
             continue;
         struct slice action = field->value;
         slice_cut(&action, '.'); /* SERVICE_VERSION.ACTION */
-        note_action(survey, action);
+        note_action(call, action);
     }
 }
 
-/* Every mention of it must plainly be false. */
-static void note_decryption(struct survey *survey, const struct swap_message *message)
+/* Every mention of WithDecryption must plainly be false. */
+static void note_decryption(struct aws_call *call, const struct swap_message *message)
 {
     SCOPED(buffer_release) struct buffer text = {0};
-    survey->is_unclear |= mentions_read(&text, message) != NULL;
+    call->is_unclear |= mentions_read(&text, message) != NULL;
     const struct slice name = SLICE("WithDecryption");
     for (struct slice rest = buffer_view(&text); rest.length; rest = slice_drop(rest, 1)) {
         if (ascii_lower(rest.data[0]) != 'w' || !slice_starts_with_nocase(rest, name))
@@ -172,7 +179,7 @@ static void note_decryption(struct survey *survey, const struct swap_message *me
         struct slice value = slice_drop(rest, name.length);
         while (value.length && ascii_is_one_of(value.data[0], "\": \t\r\n"))
             value = slice_drop(value, 1);
-        survey->mints |= !slice_starts_with(value, SLICE("false"));
+        call->mints |= !slice_starts_with(value, SLICE("false"));
     }
 }
 
@@ -183,53 +190,53 @@ static bool has_parameter(const struct policy_request *request, struct slice nam
            slice_contains(buffer_view(&text), name);
 }
 
-static void note_path(struct survey *survey, const struct policy_request *request)
+static void note_path(struct aws_call *call, const struct policy_request *request)
 {
     struct slice target = request->message.target;
     SCOPED(path_release) struct path path = {.sent = slice_cut(&target, '?')};
     bool has_override = override_find_methods(request->method, &request->message).overrides;
-    survey->is_unclear = path_is_ambiguous(&path);
-    for (const char *const *line = survey->service->paths; *line && !survey->is_unclear; line++) {
+    call->is_unclear = path_is_ambiguous(&path);
+    for (const char *const *line = call->service->paths; *line && !call->is_unclear; line++) {
         struct slice rest = slice_of(*line);
         bool has_method = rest.data[0] == '/' ||
                           slice_equal_nocase(slice_cut(&rest, ' '), request->method) ||
                           has_override;
-        survey->mints |= has_method &&
-                         path_match_endpoint(&path, slice_cut(&rest, '?')) != MATCH_NO &&
-                         (!rest.length || has_parameter(request, rest));
+        call->mints |= has_method &&
+                       path_match_endpoint(&path, slice_cut(&rest, '?')) != MATCH_NO &&
+                       (!rest.length || has_parameter(request, rest));
     }
 }
 
-static void note_actions(struct survey *survey, const struct policy_request *request)
+static void note_actions(struct aws_call *call, const struct policy_request *request)
 {
-    const struct service *service = survey->service;
+    const struct aws_service *service = call->service;
     struct slice query = request->message.target;
     struct slice path = slice_cut(&query, '?');
     bool is_root = slice_equal(path, SLICE("/"));
-    note_form(survey, query);
-    note_fields(survey, &request->message);
+    note_form(call, query);
+    note_fields(call, &request->message);
     if (service->takes_forms)
-        note_form(survey, slice_take(request->message.body, DECIDE_BODY_MAX));
+        note_form(call, slice_take(request->message.body, DECIDE_BODY_MAX));
     if (service->takes_forms || service->decrypts)
-        survey->is_unclear |=
+        call->is_unclear |=
             request->body == BODY_OVERSIZE || request->message.body.length > DECIDE_BODY_MAX;
-    if (service->decrypts && !survey->is_unclear)
-        note_decryption(survey, &request->message);
+    if (service->decrypts && !call->is_unclear)
+        note_decryption(call, &request->message);
     if (is_root || !service->has_paths) {
-        survey->is_unclear |= !is_root || !survey->actions;
+        call->is_unclear |= !is_root || !call->actions;
         return;
     }
     /* RPC v2 has the action in the path, and a model's endpoint takes bodies in any coding. */
     SCOPED(path_release) struct path read = {.sent = path};
-    survey->is_unclear = path_is_ambiguous(&read);
-    for (const char *const *name = service->actions; *name && !survey->is_unclear; name++) {
+    call->is_unclear = path_is_ambiguous(&read);
+    for (const char *const *name = service->actions; *name && !call->is_unclear; name++) {
         char glob[GLOB_LENGTH_MAX];
         (void)snprintf(glob, sizeof glob, "/**operation/*%s", *name);
-        survey->mints |= path_match_endpoint(&read, slice_of(glob)) != MATCH_NO;
+        call->mints |= path_match_endpoint(&read, slice_of(glob)) != MATCH_NO;
     }
 }
 
-static const struct service *find_service(const char *name)
+static const struct aws_service *find_service(const char *name)
 {
     for (size_t i = 0; i < COUNT_OF(services); i++) {
         if (slice_equal_nocase(slice_of(name), slice_of(services[i].name)))
@@ -238,25 +245,92 @@ static const struct service *find_service(const char *name)
     return NULL;
 }
 
-struct kind_verdict aws_judge_call(const struct aws_claim *claim,
-                                   const struct policy_request *request)
+static struct kind_verdict judge_action(const struct aws_claim *claim,
+                                        const struct policy_request *request)
 {
-    struct survey survey = {.service = find_service(claim->service)};
-    if (!survey.service)
+    struct aws_call call = {.service = find_service(claim->service)};
+    if (!call.service)
         return (struct kind_verdict){0};
-    if ((survey.service->takes_forms || survey.service->decrypts) && request->body == BODY_UNREAD)
+    if ((call.service->takes_forms || call.service->decrypts) && request->body == BODY_UNREAD)
         return (struct kind_verdict){.signs_body = true};
 
-    if (survey.service->paths)
-        note_path(&survey, request);
+    if (call.service->paths)
+        note_path(&call, request);
     else
-        note_actions(&survey, request);
-    if (survey.mints || (survey.service->only_those_pass && !survey.service->actions[0]))
+        note_actions(&call, request);
+    if (call.mints || (call.service->only_those_pass && !call.service->actions[0]))
         return (struct kind_verdict){REASON_MINTS_CREDENTIAL, .message = MINTING_REFUSAL};
-    if (survey.is_unclear)
+    if (call.is_unclear)
         return (struct kind_verdict){
             REASON_UNSIGNABLE,
             .message = "Some calls to this AWS service create credentials, and this request does "
                        "not say plainly which call it is."};
     return (struct kind_verdict){0};
+}
+
+struct kind_verdict kind_judge_aws_call(const struct aws_claim *claim,
+                                        const struct policy_request *request)
+{
+    struct kind_verdict verdict = judge_action(claim, request);
+    verdict.signs_body |= claim->payload == AWS_PAYLOAD_TO_HASH;
+    verdict.signs_masked_body = claim->payload == AWS_PAYLOAD_HASHED;
+    return verdict;
+}
+
+static struct kind_verdict judge_scope(const struct secret_record *secret,
+                                       const struct aws_claim *claim, const char *host)
+{
+    bool is_for_bucket =
+        strcmp(claim->service, "s3") == 0 && kind_option_at(&secret->kind_options, "bucket", 0);
+    /* A few signing names have capitals, and an option has none. */
+    char service[AWS_NAME_SIZE] = "";
+    for (size_t i = 0; claim->service[i]; i++)
+        service[i] = ascii_lower(claim->service[i]);
+    if (!is_for_bucket && !kind_option_admits(&secret->kind_options, "service", slice_of(service)))
+        return (struct kind_verdict){REASON_PLACEHOLDER_MISDIRECTED,
+                                     .message = "The key is not meant for this AWS service."};
+    if (!aws_admits_region(secret, claim, host))
+        return (struct kind_verdict){REASON_PLACEHOLDER_MISDIRECTED,
+                                     .message = "The key is not meant for this AWS region."};
+    return (struct kind_verdict){0};
+}
+
+static struct kind_verdict judge_aws(const struct kind_key *key,
+                                     const struct policy_request *request, int64_t now_ms)
+{
+    if (record_is_expired(key->expires_ms, now_ms))
+        return (struct kind_verdict){
+            REASON_SECRET_EXPIRED,
+            .message = "The temporary AWS key is past its Expiration; the operator can rotate it."};
+    /* Such a value is refused when it is given, but an older version may have stored it. */
+    if (aws_fields_are_swapped(key))
+        return (struct kind_verdict){
+            REASON_UNSIGNABLE,
+            .message = "The AWS key's id and secret key are swapped; the operator can rotate it."};
+    const struct secret_record *secret = key->record;
+    const struct http_head head = {.target = request->message.target,
+                                   .fields = (struct field *)request->message.fields,
+                                   .field_count = request->message.field_count};
+    struct aws_claim claim;
+    const char *problem = aws_read_claim(&claim, key, &head, now_ms);
+    if (problem || claim.has_lapsed)
+        return (struct kind_verdict){
+            REASON_UNSIGNABLE, .message = problem ? problem : "The presigned URL has expired."};
+
+    struct kind_verdict verdict = judge_scope(secret, &claim, request->destination->host.name);
+    if (!verdict.reason)
+        verdict = kind_judge_aws_call(&claim, request);
+    verdict.masks_leaks =
+        kind_option_at(&secret->kind_options, "mask-toward", 0) &&
+        kind_option_admits(&secret->kind_options, "mask-toward", slice_of(claim.service));
+    return verdict;
+}
+
+struct kind_verdict kind_judge(const struct kind_key *key, const struct policy_request *request,
+                               int64_t now_ms)
+{
+    if (key->kind == &aws_kind)
+        return judge_aws(key, request, now_ms);
+    /* A kind that signs, and has no case above, is given the whole body. */
+    return (struct kind_verdict){.signs_body = key->kind->sign != NULL};
 }

@@ -1,4 +1,4 @@
-"""Prints aws_endpoints.txt, from the rule sets of botocore. `make aws-endpoints` runs it.
+"""Prints kind_aws_endpoints.txt, from the rule sets of botocore. `make aws-endpoints` runs it.
 
 It reads the botocore that Python imports. Each argument is the folder of an older one, whose
 clients are still in use: they add the hosts that the newer one has dropped.

@@ -1,14 +1,14 @@
-# Builds aws_endpoints.txt into the program, as the text that aws.h declares.
+# Builds kind_aws_endpoints.txt into the program, as the text that kind_aws.h declares.
 # `make aws-endpoints BOTOCORE=FOLDER` writes it anew, from the botocore package in that folder and
 # from the system's older one.
 
 .PHONY: aws-endpoints
 
-AWS_ENDPOINTS := proxy/policy/kind/aws_endpoints.txt
+AWS_ENDPOINTS := proxy/policy/model/kind_aws_endpoints.txt
 
-$(BUILD)/aws_endpoints.c: $(AWS_ENDPOINTS)
+$(BUILD)/aws_endpoints.c: $(AWS_ENDPOINTS) $(AWS_ENDPOINTS:.txt=.mk)
 	@mkdir -p $(@D)
-	$(Q){ echo '#include "proxy/policy/kind/aws.h"'; echo 'const char aws_endpoints[] ='; \
+	$(Q){ echo '#include "proxy/policy/model/kind_aws.h"'; echo 'const char aws_endpoints[] ='; \
 	sed '/^#/d; s/.*/"&\\n"/' $<; echo ';'; } > $@
 
 $(BUILD)/aws_endpoints.o: $(BUILD)/aws_endpoints.c $(BUILD)/flags.stamp

@@ -1,26 +1,28 @@
-#include "proxy/policy/kind/minter.h"
-
+/* Requests to a token endpoint, and its answers, for the kinds whose value is traded for a token.
+ */
 #include <string.h>
 
-#include "proxy/base/address.h"
-#include "proxy/base/text.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
-#include "tokenizer/secret_private.h"
+#include "tokenizer/credential/internal.h"
 #include "tokenizer/swap/placeholder.h"
-#include "tokenizer/swap/slot.h"
 
 enum {
     LIFETIME_UNSTATED_S = 10 * 60,
     LIFETIME_MAX_S = 24 * 60 * 60,
-    OPTION_LENGTH_MAX = 2048,
+
     PLACEHOLDER_LENGTH = 40,
 };
 
-struct token_request token_request_empty(void)
+bool credential_token_request(struct token_request *request, const struct kind_key *key,
+                              const struct secret *refresh_token, int64_t now_ms,
+                              struct error *error)
 {
     const struct buffer empty = BUFFER_UP_TO(TOKEN_TEXT_MAX);
-    return (struct token_request){empty, empty, empty, "application/x-www-form-urlencoded"};
+    *request = (struct token_request){empty, empty, empty, "application/x-www-form-urlencoded"};
+    return key->kind->request_token(key, refresh_token, now_ms, request, error) &&
+           (!(request->url.failed || request->authorization.failed || request->body.failed) ||
+            error_set(error, "the token request is too long"));
 }
 
 void token_request_release(struct token_request *request)
@@ -40,12 +42,11 @@ void token_request_add_parameter(struct token_request *request, struct slice nam
     percent_encode(&request->body, value, "");
 }
 
-static struct secret *read_token(const struct secret *body, const char *name)
+static struct secret *read_token(struct slice body, const char *name)
 {
     struct secret *token = NULL;
     struct error ignored;
-    if (kind_read_member(body, name, true, &token, &ignored) &&
-        secret_length(token) < SECRET_LENGTH_MIN)
+    if (member_read(body, name, true, &token, &ignored) && secret_length(token) < SECRET_LENGTH_MIN)
         secret_free(&token);
     return token;
 }
@@ -57,12 +58,12 @@ static struct secret *read_token(const struct secret *body, const char *name)
  */
 static int64_t find_lifetime_s(struct slice body, int64_t now_ms)
 {
-    double seconds = kind_find_number(body, "/expires_in");
-    int64_t if_moment_s = (kind_find_moment_ms(body, "/expires_in") - now_ms) / 1000;
+    double seconds = member_number(body, "/expires_in");
+    int64_t if_moment_s = (member_moment_ms(body, "/expires_in") - now_ms) / 1000;
     if (if_moment_s > -LIFETIME_MAX_S)
         seconds = (double)if_moment_s;
     if (seconds < 1) {
-        int64_t left_s = kind_find_moment_ms(body, "/expires_at") / 1000 - now_ms / 1000;
+        int64_t left_s = member_moment_ms(body, "/expires_at") / 1000 - now_ms / 1000;
         seconds = left_s < 1 ? LIFETIME_UNSTATED_S : (double)left_s;
     }
     return seconds < LIFETIME_MAX_S ? (int64_t)seconds : LIFETIME_MAX_S;
@@ -75,7 +76,7 @@ static bool explain_refusal(unsigned status, struct slice body, struct error *er
         "\"invalid_request\"", "\"invalid_client\"",         "\"invalid_grant\"",
         "\"invalid_scope\"",   "\"unsupported_grant_type\"", "\"unauthorized_client\"",
     };
-    struct slice code = kind_find_member(body, "/error");
+    struct slice code = member_find(body, "/error");
     for (size_t i = 0; i < COUNT_OF(codes); i++) {
         if (slice_equal(code, slice_of(codes[i])))
             return error_set(error, "the token endpoint answered %u, %s", status, codes[i]);
@@ -83,16 +84,15 @@ static bool explain_refusal(unsigned status, struct slice body, struct error *er
     return error_set(error, "the token endpoint answered %u, with no usable token", status);
 }
 
-bool token_answer_read(struct token_answer *answer, const struct minter *minter, unsigned status,
-                       struct slice body, int64_t now_ms, struct error *error)
+bool credential_token_parse(struct token_answer *answer, const struct kind *kind, unsigned status,
+                            struct slice body, int64_t now_ms, struct error *error)
 {
-    SCOPED(secret_free) struct secret *text = status / 100 == 2 ? secret_new(body) : NULL;
-    if (text) {
-        answer->refresh_token = read_token(text, "refresh_token");
-        answer->token = read_token(text, minter->token_member);
+    if (status / 100 == 2) {
+        answer->refresh_token = read_token(body, "refresh_token");
+        answer->token = read_token(body, kind->token_member);
     }
-    /* It goes into a header. */
-    if (answer->token && !text_is_visible(secret_expose(answer->token)))
+    /* The token goes into a header, to which an endpoint must not be able to add a line. */
+    if (answer->token && !is_one_word(answer->token))
         secret_free(&answer->token);
     if (!answer->token)
         return explain_refusal(status, body, error);
@@ -107,50 +107,33 @@ void token_answer_release(struct token_answer *answer)
     secret_free(&answer->refresh_token);
 }
 
-bool minter_check_url(const char *url, struct error *error)
-{
-    struct slice text = slice_of(url);
-    struct destination destination;
-    struct slice authority;
-    struct slice target;
-    return (text.length <= OPTION_LENGTH_MAX && text_is_visible(text) &&
-            url_parse(text, &destination, &authority, &target) &&
-            destination.scheme == SCHEME_HTTPS) ||
-           error_set(error, "expected an https:// URL, with no user, space or fragment");
-}
-
-bool minter_check_text(const char *text, struct error *error)
+bool token_check_option(const char *text, struct error *error)
 {
     for (size_t i = 0; text[i]; i++) {
-        if (ascii_is_control(text[i]) || i == OPTION_LENGTH_MAX)
-            return error_set(error, "expected one line of up to %d bytes", OPTION_LENGTH_MAX);
+        if (ascii_is_control(text[i]) || i == KIND_OPTION_LENGTH_MAX)
+            return error_set(error, "expected one line of up to %d bytes", KIND_OPTION_LENGTH_MAX);
     }
     return true;
 }
 
-bool minter_check_slots(const struct secret_record *secret, struct error *error)
-{
-    for (size_t i = 0; i < secret->slots.count; i++) {
-        struct slot slot;
-        if (slot_parse(slice_of(secret->slots.items[i]), &slot, error) &&
-            slot.kind == SLOT_WEBSOCKET)
-            return error_set(error, "a minted token cannot go into a WebSocket message");
-    }
-    return true;
-}
-
-bool minter_make_placeholder(struct buffer *out, const char *vendor_prefix)
+bool token_make_prefixed_placeholder(struct buffer *out, struct slice prefix)
 {
     char text[PLACEHOLDER_LENGTH];
     memset(text, 'x', sizeof text);
-    memcpy(text, vendor_prefix, slice_of(vendor_prefix).length);
+    slice_copy(text, prefix);
     SCOPED(secret_free) struct secret *model = secret_new((struct slice){text, sizeof text});
     return model && placeholder_make(model, out);
 }
 
-void minter_append_scopes(struct buffer *out, const struct secret_record *secret)
+bool token_make_placeholder(struct buffer *out)
+{
+    return token_make_prefixed_placeholder(out, SLICE(""));
+}
+
+bool token_append_scopes(struct buffer *out, const struct text_list *options, struct error *error)
 {
     const char *scope = NULL;
-    for (size_t i = 0; (scope = kind_option_at(secret, "scope", i)); i++)
+    for (size_t i = 0; (scope = kind_option_at(options, "scope", i)); i++)
         buffer_printf(out, "%s%s", i ? " " : "", scope);
+    return !out->failed || error_set(error, "the scopes are too long");
 }

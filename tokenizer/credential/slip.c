@@ -1,10 +1,10 @@
-#include "proxy/preset/slip.h"
+#include "tokenizer/credential/slip.h"
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
-#include "proxy/policy/kind/kind.h"
-#include "tokenizer/base/utf8.h"
+#include "tokenizer/base/encode.h"
+#include "tokenizer/secret_private.h"
 #include "tokenizer/shape/shape.h"
 
 /* The alphabet of a bearer token: RFC 6750 section 2.1. */
@@ -20,14 +20,14 @@
 #define SAMPLE "is a sample that stands where a key belongs"
 #define LABELLED "begins with a name, as in NAME=VALUE or NAME: VALUE, that is no part of the key"
 
-struct rule {
+struct slip_rule {
     enum slip_sort sort;
     const char *pattern; /* over bytes, from the value's start; `$` is its very end */
     const char *cause;
 };
 
 /* The first that matches gives the cause. */
-static const struct rule rules[] = {
+static const struct slip_rule rules[] = {
     {SLIP_ELSEWHERE,
      "encrypted:|ENC[[(]|EJ\\[\\d|\\{cipher\\}|vault:v\\d+:|!vault\\s|\\$ANSIBLE_VAULT;|U2FsdGVkX1|"
      "AQICAH|-----BEGIN (?:PGP MESSAGE|AGE ENCRYPTED FILE)",
@@ -50,17 +50,17 @@ static const struct rule rules[] = {
     {SLIP_NO_KEY, "(?:~|\\.\\.?)/|[A-Z]:\\\\|(?:/[a-z\\d_.-]+){2,}$",
      "is a file's name, not the key that the file holds"},
 
-    {SLIP_STAND_IN,
+    {SLIP_SAMPLE,
      "(?i)(?:null|undefined|none|nil|true|false|\\(null\\)|<nil>|<no value>|\\[object \\w+\\]|"
      "System\\.Security\\.SecureString)\\s*$",
      "is the word that a script prints when it has found no key"},
-    {SLIP_STAND_IN,
+    {SLIP_SAMPLE,
      "[\\w.-]{0,64}?(?:\\*{3}|\\.{3}|\\xe2\\x80[\\xa2\\xa6]|\\xe2\\x97\\x8f)"
      "(?:[\\w.*-]|\\xe2\\x80\\xa2|\\xe2\\x97\\x8f)*+$|(?:\\w{2,10}[-_]){0,3}(?:x{4,}|X{4,})$|"
      "(?i)[\\w-]{0,12}[[(<]?(?:redacted|masked|hidden|sensitive(?: "
      "value)?)[])>]$|[\\w-]{0,12}REDACTED$",
      "is masked or shortened, as pages and logs show a key"},
-    {SLIP_STAND_IN,
+    {SLIP_SAMPLE,
      "(?i)(?:[a-z\\d]{1,10}[-_ ]){0,3}(?:(?:your|insert|paste|enter|replace|change)"
      "(?:[-_ ](?:[a-z]{1,12}[-_ ]){0,4})?(?:api)?" SAMPLE_NOUN
      "(?:[-_ ][a-z]{1,12}){0,4}|" SAMPLE_NOUN "[-_ ](?:goes[-_ ])?here|placeholder|todo)$",
@@ -151,32 +151,90 @@ const char *slip_find(struct slice value, unsigned sorts)
     return find(value, sorts, NULL);
 }
 
-static unsigned sorts_of(const struct secret_record *secret, struct slice value)
+static unsigned sorts_of(struct slip_context context, struct slice value)
 {
-    unsigned sorts = SLIP_ELSEWHERE | SLIP_STAND_IN | SLIP_MARKS;
+    unsigned sorts = SLIP_ELSEWHERE | SLIP_SAMPLE | SLIP_MARKS;
     /* A value that is only guarded may have a label, if the leak guard finds the key behind it. */
-    if (secret->guard_only)
+    if (context.guard_only)
         return sorts | (shape_read(value, NULL, NULL).is_compound ? 0 : SLIP_LABEL);
     bool is_cookie = false;
-    for (size_t i = 0; i < secret->slots.count; i++)
-        is_cookie |= slice_equal_nocase(slice_of(secret->slots.items[i]), SLICE("header:Cookie"));
-    return sorts | SLIP_SPACE | (is_cookie ? 0 : SLIP_LABEL) | (secret->preset ? SLIP_NO_KEY : 0);
+    for (size_t i = 0; i < context.slots->count; i++)
+        is_cookie |= slice_equal_nocase(slice_of(context.slots->items[i]), SLICE("header:Cookie"));
+    return sorts | SLIP_SPACE | (is_cookie ? 0 : SLIP_LABEL) |
+           (context.has_preset ? SLIP_NO_KEY : 0);
 }
 
-bool slip_check(struct slice *value, const char *name, const struct secret_record *secret,
-                unsigned excused, struct error *error)
+bool slip_check_text(struct slice *value, struct slip_context context, struct error *error)
 {
     /* Other kinds read their own documents, and a key that is never sent may be any bytes. */
-    if (kind_of(secret)->read || ((secret->kind || secret->guard_only) && !utf8_is_valid(*value)))
+    if ((context.kind && context.kind->read) ||
+        ((context.kind || context.guard_only) && !utf8_is_valid(*value)))
         return true;
     struct slice trimmed = slice_trim_space(*value);
-    if (trimmed.length && !secret->kind && (secret->preset || match(LONG_TOKEN "$", trimmed) >= 0))
+    if (trimmed.length && !context.kind &&
+        (context.has_preset || match(LONG_TOKEN "$", trimmed) >= 0))
         *value = trimmed;
-    unsigned sorts = sorts_of(secret, *value) & ~excused;
+    unsigned sorts = sorts_of(context, *value) & ~context.excused;
     const char *cause = find(*value, sorts, "could not be checked for slips");
     struct slice rest = *value;
-    if (!cause && name && (sorts & SLIP_LABEL) &&
-        slice_equal(slice_cut(&rest, '='), slice_of(name)))
+    if (!cause && context.name && (sorts & SLIP_LABEL) &&
+        slice_equal(slice_cut(&rest, '='), slice_of(context.name)))
         cause = rest.length ? LABELLED : "is the secret's own name";
     return !cause || error_set(error, "the value %s", cause);
+}
+
+/* In the fields of a document, only text that is certain to be no key counts as a slip. */
+static const char *find_in_fields(const struct kind *kind, const struct secret *given)
+{
+    struct error ignored;
+    SCOPED(secret_free) struct secret *value = credential_accept(kind, given, &ignored);
+    SCOPED(kind_key_release) struct kind_key key = {.kind = kind};
+    if (!value || !credential_parse(&key, value, &ignored))
+        return NULL;
+    const char *cause = NULL;
+    for (size_t i = 0; !cause && i < KIND_PARTS_MAX; i++) {
+        const struct secret *part = kind_key_private(&key, i);
+        cause = part ? slip_find(secret_expose(part), SLIP_ELSEWHERE | SLIP_SAMPLE) : NULL;
+    }
+    return cause;
+}
+
+bool slip_check_secret(struct secret **value, struct slip_context context, struct error *error)
+{
+    const struct kind *kind = context.kind ? context.kind : &static_kind;
+    struct slice key = secret_expose(*value);
+    const char *fields = kind->find_slip ? kind->find_slip(key) : NULL;
+    if (fields)
+        return error_set(error, "the value's %s; add --as-is if it is right", fields);
+    fields = kind->read ? find_in_fields(kind, *value) : NULL;
+    if (fields)
+        return error_set(error, "a private field of the value %s; add --as-is if it is right",
+                         fields);
+    struct error cause;
+    if (!slip_check_text(&key, context, &cause))
+        return error_set(error,
+                         "%s; give the key alone, or add --as-is if this really is the secret",
+                         cause.text);
+    struct secret *kept = secret_new(key);
+    secret_free(value);
+    *value = kept;
+    return kept || error_set(error, "out of memory");
+}
+
+bool slip_check_guardable(const struct secret *value, bool travels, struct error *warning)
+{
+    struct shape shape = shape_read(secret_expose(value), NULL, NULL);
+    const char *outcome = travels ? "it is swapped, and masked in the responses to requests that "
+                                    "carried it, but not looked for in other traffic"
+                                  : "it is not looked for in traffic";
+    if (shape.is_public && shape.is_compound)
+        return error_set(warning,
+                         "the value shows no password or key, and what is public must pass: "
+                         "%s; if a part of it is secret, add that part alone",
+                         outcome);
+    return !shape.has_short_part ||
+           error_set(warning,
+                     "%s is too short to be told from ordinary text (under %d private bytes): %s",
+                     shape.has_long_part ? "one private part of the value" : "the value",
+                     SHAPE_PRIVATE_MIN, outcome);
 }
