@@ -23,7 +23,7 @@ struct budget *account_sockets(struct account *account);
 /* For decoders and held bodies. */
 struct budget *account_memory(struct account *account);
 
-/* Each capture reloads the policy, which all requests wait for, so an agent has a ration. */
+/* Each capture makes a new policy, which all requests wait for, so an agent has a ration. */
 bool account_may_capture(struct account *account);
 /* False, and nothing is counted, if the ration is used up. */
 MUST_CHECK bool account_count_capture(struct account *account);

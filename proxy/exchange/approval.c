@@ -11,6 +11,7 @@
 #include "proxy/base/text.h"
 #include "proxy/exchange/internal.h"
 #include "proxy/origin/webhook.h"
+#include "proxy/policy/eval/mentions.h"
 #include "proxy/policy/eval/override.h"
 
 enum {
@@ -20,6 +21,8 @@ enum {
     MESSAGES_PATIENCE_MS = 2000,
     /* For an answer that was being stored as the time ran out. */
     GRACE_MS = 300,
+    /* Past the webhook's own deadline. A stream that was approved must not keep its policy. */
+    WEBHOOK_KEPT_MS = 12 * 1000,
 };
 
 /* How much of the request is held while it waits. */
@@ -36,8 +39,8 @@ struct approval_wait {
     struct job *post, *look;
     struct webhook *webhook;
     struct snapshot *webhook_policy; /* which its dial reads a parent proxy's login from */
-    bool is_announced;
-    uint64_t stamp; /* of the store, when it was last looked at */
+    int64_t announced_ms;            /* or 0 */
+    uint64_t stamp;                  /* of the store, when it was last looked at */
     struct approval_answer answer;
     uint64_t generation; /* of a policy that is no older than the answer */
 };
@@ -96,51 +99,36 @@ static bool add_parties(cJSON *shown, const struct exchange *exchange,
 static bool add_request_line(cJSON *shown, const struct policy_request *request,
                              const struct scan_rules *masks)
 {
-    const struct destination *to = request->destination;
-    char authority[AUTHORITY_TEXT_SIZE];
-    authority_format(&to->host, to->port == scheme_default_port(to->scheme) ? 0 : to->port,
-                     authority);
     SCOPED(buffer_release) struct buffer method = BUFFER_UP_TO(HTTP_HEAD_MAX);
     SCOPED(buffer_release) struct buffer target = BUFFER_UP_TO(LINE_MAX_LENGTH);
     SCOPED(buffer_release) struct buffer url = BUFFER_UP_TO(LINE_MAX_LENGTH);
     buffer_append(&method, request->method);
     if (!audit_target_mask(&target, request->message.target) || target.failed)
         return false;
-    buffer_printf(&url, "%s://%s", scheme_name(to->scheme), authority);
+    buffer_append_text(&url, origin_text_of(request->destination).text);
     buffer_append(&url, buffer_view(&target));
     return add_line(shown, "method", masks, &method) && add_line(shown, "url", masks, &url);
-}
-
-/* Credentials that coatcheck does not hold travel in such fields. */
-static bool names_credential(struct slice name)
-{
-    static const char *const words[] = {"authorization", "cookie", "key",
-                                        "password",      "secret", "token"};
-    for (; name.length; name = slice_drop(name, 1)) {
-        for (size_t i = 0; i < COUNT_OF(words); i++) {
-            if (slice_starts_with_nocase(name, slice_of(words[i])))
-                return true;
-        }
-    }
-    return false;
 }
 
 static bool add_fields(cJSON *shown, const char *key, const struct scan_rules *masks,
                        const struct http_head *head)
 {
+    /* Credentials that coatcheck does not hold travel in fields with such names. */
+    static const char *const words[] = {"authorization", "cookie", "key", "password",
+                                        "secret",        "token",  NULL};
     cJSON *lines = cJSON_AddArrayToObject(shown, key);
     for (size_t i = 0; lines && head && i < head->field_count; i++) {
         SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(LINE_MAX_LENGTH);
         buffer_printf(&line, "%.*s: ", SLICE_ARGS(head->fields[i].name));
-        buffer_append(&line, names_credential(head->fields[i].name) ? SLICE("***")
-                                                                    : head->fields[i].value);
+        buffer_append(&line, mentions_any(head->fields[i].name, words) ? SLICE("***")
+                                                                       : head->fields[i].value);
         if (!add_line(lines, NULL, masks, &line))
             return false;
     }
     return lines != NULL;
 }
 
-/* The guard that masks outbound always decodes. False if the body is not all there is to see. */
+/* Uses a guard that masks outbound, since that always decodes. False if some is left unshown. */
 static bool decode(const struct scan_rules *masks, struct slice codings, struct slice rest,
                    struct buffer *body)
 {
@@ -262,7 +250,7 @@ static void announce(struct exchange *exchange, const cJSON *shown)
 {
     struct approval_wait *wait = state_of(exchange);
     const struct services *services = exchange->services;
-    wait->is_announced = true;
+    wait->announced_ms = clock_steady_ms();
     if (services->approval_webhook) {
         wait->webhook_policy = snapshot_retain(exchange->list->policy->snapshot);
         const struct webhook_setup setup = {services->approval_webhook, exchange->task.loop,
@@ -295,7 +283,7 @@ static enum step post(struct exchange *exchange)
         return stop_because(exchange, REASON_OVERLOADED,
                             "The request needs approval, and cannot wait for it: %s",
                             posted->error.text);
-    if (!wait->is_announced)
+    if (!wait->announced_ms)
         announce(exchange, posted->approval.shown);
     return STEP_NEXT;
 }
@@ -428,8 +416,17 @@ static enum step approve(struct exchange *exchange)
     return step;
 }
 
+static void end_webhook(struct approval_wait *wait)
+{
+    webhook_free(&wait->webhook);
+    snapshot_release(&wait->webhook_policy);
+}
+
 static enum step review(struct exchange *exchange)
 {
+    struct approval_wait *wait = state_of(exchange);
+    if (wait->webhook_policy && clock_steady_ms() - wait->announced_ms > WEBHOOK_KEPT_MS)
+        end_webhook(wait);
     if (exchange->request_at == STAGE_APPROVE)
         task_wake(&exchange->task);
     return STEP_NEXT;
@@ -439,8 +436,7 @@ static void release(struct exchange *exchange)
 {
     withdraw(exchange);
     text_list_clear(&state_of(exchange)->asks);
-    webhook_free(&state_of(exchange)->webhook);
-    snapshot_release(&state_of(exchange)->webhook_policy);
+    end_webhook(state_of(exchange));
 }
 
 const struct stage approve_stage = {approve, .rewinds_to = STAGE_DECIDE,

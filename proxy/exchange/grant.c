@@ -122,22 +122,17 @@ enum step exchange_reauthorize(struct exchange *exchange)
     return stop_because(exchange, reason, "What allowed this request was withdrawn or has expired");
 }
 
-/* Its value is NULL if the secret only signs, or has no token yet. */
-static struct matcher_entry entry_at(const struct exchange *exchange, size_t index)
-{
-    struct matcher_entry entry = exchange->decision.grant.secrets[index];
-    if (exchange->values[index])
-        entry.value = exchange->values[index];
-    return entry;
-}
-
 size_t exchange_list_values(const struct exchange *exchange,
                             struct matcher_entry entries[static SWAPS_MAX])
 {
     size_t count = 0;
     for (size_t i = 0; i < exchange->decision.grant.secret_count; i++) {
-        entries[count] = entry_at(exchange, i);
-        count += entries[count].value != NULL;
+        struct matcher_entry entry = exchange->decision.grant.secrets[i];
+        /* A secret with no value of its own only signs, or is exchanged for a token. */
+        entry.source = entry.value ? VALUE_REGISTERED : VALUE_ISSUED;
+        entry.value = exchange->values[i] ? exchange->values[i] : entry.value;
+        if (entry.value)
+            entries[count++] = entry;
     }
     return count;
 }
@@ -152,12 +147,17 @@ enum step exchange_watch_values(struct exchange *exchange)
     const struct snapshot *policy = exchange_policy(exchange);
     if (snapshot_generation(policy) == exchange->generation)
         return STEP_NEXT;
-    for (size_t i = 0; i < exchange->decision.grant.secret_count; i++) {
-        const struct matcher_entry entry = entry_at(exchange, i);
-        if (!entry.value || watch_has(&exchange->watch, entry.value) ||
-            secret_equal(entry.value, snapshot_secret_value(policy, slice_of(entry.name))))
-            continue;
-        if (!watch_add(&exchange->watch, &entry, 1, MATCHER_SHARED))
+    struct matcher_entry entries[SWAPS_MAX + 1];
+    size_t count = exchange_list_values(exchange, entries);
+    /* A parent proxy's error page may quote the request, and with it our login. */
+    if (exchange->parent_login)
+        entries[count++] =
+            (struct matcher_entry){.name = exchange->services->dialler.parent.secret_name,
+                                   .value = exchange->parent_login};
+    for (const struct matcher_entry *entry = entries; entry < entries + count; entry++) {
+        if (!secret_equal(entry->value, snapshot_secret_value(policy, slice_of(entry->name))) &&
+            !watch_has(&exchange->watch, entry->value) &&
+            !watch_add(&exchange->watch, entry, 1, MATCHER_SHARED))
             return stop_without_memory(exchange);
     }
     return STEP_NEXT;
@@ -168,6 +168,7 @@ void exchange_release_grant(struct exchange *exchange)
     for (size_t i = 0; i < exchange->decision.grant.secret_count; i++)
         secret_free(&exchange->values[i]);
     secret_free(&exchange->registry_token);
+    secret_free(&exchange->parent_login);
     slot_watch_free(&exchange->upload.slots);
     grant_release(&exchange->decision.grant);
 }

@@ -103,6 +103,7 @@ struct exchange {
      */
     struct secret *values[SWAPS_MAX];
     struct secret *registry_token; /* that the request's placeholder held; may be NULL */
+    struct secret *parent_login;   /* that went with a forwarded request; else NULL */
     struct sealed *sealed;         /* NULL unless the request brought such secrets */
     /* Guarded both ways and in the log. What is added after STAGE_SCAN_HEAD misses the head. */
     struct watch watch;
@@ -190,6 +191,7 @@ enum step request_scan_head(struct exchange *exchange);
 enum step request_check_body(struct exchange *exchange, enum relay_status status);
 /* STEP_NEXT once all of the body is held, or more than `limit`. */
 enum step request_hold_body(struct exchange *exchange, size_t limit);
+void head_remove_fields(struct http_head *head, bool (*goes)(struct slice name));
 /* `head` may be NULL. */
 enum step response_mask_fields(struct exchange *exchange, struct http_head *head,
                                enum finding_place place);

@@ -14,7 +14,7 @@ struct lookup {
 
 /*
  * Whether the client is an agent. Nothing else shows in the result, so that an answer cannot
- * confirm a guess at a secret. Records a stranger, a name that is not allowed, and a secret.
+ * confirm a guess at a secret. Records an unknown client, a name that is not allowed, and a secret.
  */
 bool lookup_judge(const struct lookup *lookup, const struct snapshot *snapshot,
                   struct audit_writer *audit);

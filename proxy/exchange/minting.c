@@ -9,7 +9,7 @@ enum {
 };
 
 struct minting {
-    int64_t issued_ms[SWAPS_MAX]; /* of each token that was taken, parallel to the joins */
+    int64_t issued_ms[SWAPS_MAX]; /* of each token that was taken, parallel to the injections */
     int64_t waiting_since_ms;     /* for a renewal; else 0 */
 };
 
@@ -28,11 +28,11 @@ static struct secret **token_of(struct exchange *exchange, const struct injectio
 static const struct credential *present_tokens(const struct exchange *exchange,
                                                const struct injection *injection)
 {
-    const struct record *joined = &injection->key->record->record;
+    const struct record *before = &injection->key->record->record;
     const struct credential *present =
-        snapshot_credential(exchange_policy(exchange), slice_of(joined->name));
+        snapshot_credential(exchange_policy(exchange), slice_of(before->name));
     return present && present->key.kind->minter &&
-                   text_equal(present->record->record.uid, joined->uid)
+                   text_equal(present->record->record.uid, before->uid)
                ? present
                : NULL;
 }

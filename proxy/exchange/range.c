@@ -19,6 +19,7 @@
 #include "proxy/base/clock.h"
 #include "proxy/exchange/internal.h"
 #include "proxy/http/byte_range.h"
+#include "proxy/policy/eval/mentions.h"
 #include "tokenizer/swap/slot.h"
 #include "tokenizer/unpack/coding.h"
 
@@ -164,17 +165,6 @@ static bool asks_for_digest(struct slice name)
     return slice_starts_with_nocase(name, SLICE("X-Ms-Range-Get-Content-"));
 }
 
-static bool has_word(struct slice name, const char *const *words)
-{
-    for (; *words; words++) {
-        for (size_t i = 0; i < name.length; i++) {
-            if (slice_starts_with_nocase(slice_drop(name, i), slice_of(*words)))
-                return true;
-        }
-    }
-    return false;
-}
-
 /*
  * A digest of what the origin sent is wrong for what the client gets. It would also test a guess of
  * one byte, with the margin's edge set on that byte. Only those known to cover the whole file stay.
@@ -185,7 +175,7 @@ static bool may_digest_part(struct slice name)
                                           "sha1", "sha2",   "sha5",     "sha-", NULL};
     static const char *const of_file[] = {"Repr-Digest", "Docker-Content-Digest",
                                           "X-Ms-Blob-Content-MD5", "-Meta-", NULL};
-    return has_word(name, digests) && !has_word(name, of_file);
+    return mentions_any(name, digests) && !mentions_any(name, of_file);
 }
 
 /* On a 416 that is made from the origin's answer, these would be false. */
@@ -194,16 +184,6 @@ static bool describes_file(struct slice name)
     return slice_starts_with_nocase(name, SLICE("Content-")) || may_digest_part(name) ||
            slice_equal_nocase(name, SLICE("Cache-Control")) ||
            slice_equal_nocase(name, SLICE("Expires"));
-}
-
-static void remove_fields(struct http_head *head, bool (*goes)(struct slice name))
-{
-    size_t kept = 0;
-    for (size_t i = 0; i < head->field_count; i++) {
-        if (!goes(head->fields[i].name))
-            head->fields[kept++] = head->fields[i];
-    }
-    head->field_count = kept;
 }
 
 static bool has_length(const struct http_head *head, uint64_t length)
@@ -269,7 +249,7 @@ static void widen(struct ranging *ranging, struct http_head *head)
         if (names_range(head->fields[i].name))
             head->fields[i].value = value;
     }
-    remove_fields(head, asks_for_digest);
+    head_remove_fields(head, asks_for_digest);
 }
 
 bool range_prepare_request(struct exchange *exchange, struct http_head *head)
@@ -299,15 +279,15 @@ bool range_prepare_request(struct exchange *exchange, struct http_head *head)
         return ask_for_no_coding(exchange, head);
     }
     /* Any server may ignore a range, so a client is ready for the whole (RFC 9110 section 14.2). */
-    remove_fields(head, names_range);
-    remove_fields(head, asks_for_digest);
+    head_remove_fields(head, names_range);
+    head_remove_fields(head, asks_for_digest);
     return true;
 }
 
 void range_prepare_trailers(const struct exchange *exchange, struct http_head *trailers)
 {
     if (trailers && exchange_carries_secret(exchange))
-        remove_fields(trailers, names_range);
+        head_remove_fields(trailers, names_range);
 }
 
 static bool read_content_range(const struct http_head *head, struct content_range *got)
@@ -350,7 +330,7 @@ static enum step answer_unsatisfiable(struct exchange *exchange, struct http_hea
     head->phrase = SLICE("Range Not Satisfiable");
     head->body = HTTP_BODY_SIZED;
     head->length = 0;
-    remove_fields(head, describes_file);
+    head_remove_fields(head, describes_file);
     struct slice value =
         content_range_format((struct byte_span){0}, total, state_of(exchange)->text);
     return http_add(head, SLICE("Content-Range"), value) ? STEP_NEXT
@@ -422,7 +402,7 @@ static enum step cut_to_asked(struct exchange *exchange, struct http_head *head,
         return STEP_NEXT;
     if (may_change_length(exchange, head))
         return withhold(exchange, "it is compressed; ask for it whole");
-    remove_fields(head, may_digest_part);
+    head_remove_fields(head, may_digest_part);
     http_remove(head, SLICE("Trailer"));
     /* However it is framed, its length is known, so a short one is judged whole. */
     head->body = HTTP_BODY_SIZED;
@@ -517,7 +497,7 @@ static enum step fit_response(struct exchange *exchange, struct http_head *head)
         http_find(head, SLICE("X-Amz-Mp-Parts-Count")))
         return STEP_NEXT;
     if (head->body == HTTP_BODY_NONE) {
-        remove_fields(head, may_digest_part);
+        head_remove_fields(head, may_digest_part);
         return STEP_NEXT;
     }
     return withhold(exchange, is_bytes ? "ask for it whole, or by GET with a Range of bytes"

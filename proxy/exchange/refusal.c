@@ -94,14 +94,14 @@ enum step stop_for_origin(struct exchange *exchange, struct channel_event failur
 }
 
 static enum step stop_for_write_back(struct exchange *exchange,
-                                     const struct placed_finding *stand_in)
+                                     const struct placed_finding *substitute)
 {
     return stop_because(
         exchange, REASON_WRITE_BACK,
         "%s has returned a real secret, for which you were given a placeholder or a mask. "
         "The %s holds that stand-in, which would overwrite the secret there. "
         "Leave that value out, and send only what you changed",
-        exchange->request.destination.host.name, place_name(stand_in->place));
+        exchange->request.destination.host.name, place_name(substitute->place));
 }
 
 static enum step stop_for_secret(struct exchange *exchange)
@@ -113,9 +113,9 @@ static enum step stop_for_secret(struct exchange *exchange)
                             "The %s holds a credential (%s), which may not pass",
                             place_name(shaped->place), shaped->name);
     const struct placed_finding *found = findings_last(findings, FINDING_SECRET);
-    const struct placed_finding *stand_in = findings_last(findings, FINDING_WRITE_BACK);
-    if (stand_in && (!found || found->place >= PLACE_RESPONSE_STATUS))
-        return stop_for_write_back(exchange, stand_in);
+    const struct placed_finding *substitute = findings_last(findings, FINDING_WRITE_BACK);
+    if (substitute && (!found || found->place >= PLACE_RESPONSE_STATUS))
+        return stop_for_write_back(exchange, substitute);
     if (!found)
         return stop_because(exchange, REASON_SECRET_LEAK, "The message holds a real secret");
     if (slice_starts_with(slice_of(found->name), SLICE(AGENT_KEY_PREFIX)))

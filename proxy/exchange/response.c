@@ -6,7 +6,10 @@ enum {
     ERROR_BODY_MAX = 1024 * 1024
 };
 
-/* A secret too short for the shared matcher is masked in the answer to a request that carried it.
+/*
+ * A value that is short enough to guess is not masked in all traffic, where a mask would confirm a
+ * guess. It is masked in the answer to a request that carried it, which is where it would be
+ * echoed.
  */
 static bool index_own_values(struct exchange *exchange)
 {

@@ -152,18 +152,23 @@ enum step request_scan_head(struct exchange *exchange)
     return stop_if_leak(exchange, result);
 }
 
+void head_remove_fields(struct http_head *head, bool (*goes)(struct slice name))
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < head->field_count; i++) {
+        if (!goes(head->fields[i].name))
+            head->fields[kept++] = head->fields[i];
+    }
+    head->field_count = kept;
+}
+
 /*
  * Nothing was decided on trailers, and a server may merge them into the head (RFC 9110 section
  * 6.5.1). So those that would undo the decision are dropped.
  */
 static enum step scan_trailers(struct exchange *exchange, struct http_head *trailers)
 {
-    for (size_t i = 0; i < trailers->field_count;) {
-        if (override_is_header(trailers->fields[i].name))
-            http_remove(trailers, trailers->fields[i].name);
-        else
-            i++;
-    }
+    head_remove_fields(trailers, override_is_header);
     http_remove_hop_fields(trailers);
     http_remove(trailers, SLICE("Host"));
     http_remove(trailers, SLICE("Authorization"));
@@ -198,7 +203,10 @@ static bool mask(const struct scan_rules *rules, struct slice text)
     return !text.length || scan_mask(rules, (char *)text.data, text.length) != SCAN_FAILED;
 }
 
-/* Where we put a space for a fold or a control character, the agent could take it out again. */
+/*
+ * Reading the head put a space for each fold or control character. The agent could take those out
+ * again, so a secret that they split is masked too.
+ */
 static bool mask_across_spaces(const struct scan_rules *rules, struct slice text)
 {
     SCOPED(buffer_release) struct buffer joined = BUFFER_UP_TO(text.length);

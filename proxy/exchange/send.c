@@ -117,22 +117,15 @@ static bool narrow_codings(struct http_head *head, struct slice name, struct buf
     return http_set(head, name, buffer_length(kept) ? buffer_view(kept) : SLICE("identity"));
 }
 
-static const char *format_authority(const struct destination *destination,
-                                    char text[static AUTHORITY_TEXT_SIZE])
-{
-    bool usual = destination->port == scheme_default_port(destination->scheme);
-    authority_format(&destination->host, usual ? 0 : destination->port, text);
-    return text;
-}
-
-/* `authority` is space for a Host field that an HTTP/1.0 client left out. */
+/* `origin` is space for a Host field that an HTTP/1.0 client left out. */
 static bool complete_fields(const struct request *request, struct http_head *head,
-                            char authority[static AUTHORITY_TEXT_SIZE])
+                            struct origin_text *origin)
 {
-    if (!http_find(head, SLICE("Host")) &&
-        !http_add(head, SLICE("Host"),
-                  slice_of(format_authority(&request->destination, authority))))
-        return false;
+    if (!http_find(head, SLICE("Host"))) {
+        *origin = origin_text_of(&request->destination);
+        if (!http_add(head, SLICE("Host"), slice_of(strrchr(origin->text, '/') + 1)))
+            return false;
+    }
     if (request->question.kind == REQUEST_WEBSOCKET) {
         /* Compression would make each message depend on the last, so that none could be masked. */
         http_remove(head, SLICE("Sec-WebSocket-Extensions"));
@@ -142,14 +135,15 @@ static bool complete_fields(const struct request *request, struct http_head *hea
 }
 
 /* For a parent proxy that is to forward the request. `text` is space for what is added. */
-static bool address_to_parent(const struct exchange *exchange, struct http_head *head,
+static bool address_to_parent(struct exchange *exchange, struct http_head *head,
                               struct buffer *text)
 {
     const struct secret *login = NULL;
     if (parent_find_login(&exchange->services->dialler.parent, exchange_policy(exchange), &login))
         return false;
-    char authority[AUTHORITY_TEXT_SIZE];
-    buffer_printf(text, "http://%s", format_authority(&exchange->request.destination, authority));
+    secret_free(&exchange->parent_login);
+    exchange->parent_login = secret_retain(login);
+    buffer_append_text(text, origin_text_of(&exchange->request.destination).text);
     if (!slice_equal(head->target, SLICE("*"))) /* RFC 9112 section 3.2.4 */
         buffer_append(text, head->target);
     size_t url_length = buffer_length(text);
@@ -231,10 +225,10 @@ static enum step send_head(struct exchange *exchange)
 
     SCOPED(buffer_release) struct buffer codings = BUFFER_UP_TO(2 * (size_t)HTTP_HEAD_MAX);
     SCOPED(buffer_release) struct buffer grpc_codings = BUFFER_UP_TO(2 * (size_t)HTTP_HEAD_MAX);
-    char authority[AUTHORITY_TEXT_SIZE];
+    struct origin_text origin;
     if (!narrow_codings(&head, SLICE("Accept-Encoding"), &codings) ||
         !narrow_codings(&head, SLICE("grpc-accept-encoding"), &grpc_codings) ||
-        !range_prepare_request(exchange, &head) || !complete_fields(request, &head, authority))
+        !range_prepare_request(exchange, &head) || !complete_fields(request, &head, &origin))
         return stop_without_memory(exchange);
     range_prepare_trailers(exchange, relay->trailers);
     relay_describe(relay, &head);

@@ -13,27 +13,7 @@ enum {
     REWRITTEN_MAX = BODY_MAX + 3 * ISSUED_PLACES_MAX * PLACEHOLDER_LENGTH_MAX,
 };
 
-/* In these lists a final `*` stands for any rest. */
-static const char *const partial_or_conditional[] = {
-    "Range", "Request-Range", "If-*", "A-IM", "Want-*", NULL,
-};
-
-/* They describe the body as it was, or are credentials of their own. */
-static const char *const never_passed[] = {
-    "Content-Encoding", "Content-Range", "Content-MD5", "Content-Digest", "Repr-Digest",
-    "Digest",           "ETag",          "Set-Cookie",  "Location",       "Content-Location",
-    "Refresh",          "Trailer",       NULL,
-};
-
-/* What a client needs of an error, or of "not yet". */
-static const char *const always_passed[] = {
-    "Content-Type", "Content-Language", "Date",         "Cache-Control",
-    "Pragma",       "Expires",          "Vary",         "Allow",
-    "Retry-After",  "WWW-Authenticate", "DPoP-Nonce",   "Access-Control-*",
-    "RateLimit*",   "X-RateLimit-*",    "X-Request-Id", "X-Content-Type-Options",
-    NULL,
-};
-
+/* In a list, a final `*` stands for any rest. */
 static bool is_listed(const char *const *list, struct slice name)
 {
     for (; *list; list++) {
@@ -46,24 +26,53 @@ static bool is_listed(const char *const *list, struct slice name)
     return false;
 }
 
-static void filter(struct http_head *head, const char *const *list, bool keep_listed)
+static bool is_partial_or_conditional(struct slice name)
 {
-    size_t kept = 0;
-    for (size_t i = 0; i < head->field_count; i++) {
-        if (is_listed(list, head->fields[i].name) == keep_listed)
-            head->fields[kept++] = head->fields[i];
-    }
-    head->field_count = kept;
+    static const char *const names[] = {"Range", "Request-Range", "If-*", "A-IM", "Want-*", NULL};
+    return is_listed(names, name);
+}
+
+/* These describe the body as it was, or are credentials of their own. */
+static bool is_never_passed(struct slice name)
+{
+    static const char *const names[] = {
+        "Content-Encoding", "Content-Range", "Content-MD5", "Content-Digest", "Repr-Digest",
+        "Digest",           "ETag",          "Set-Cookie",  "Location",       "Content-Location",
+        "Refresh",          "Trailer",       NULL};
+    return is_listed(names, name);
+}
+
+/* The list is what a client needs of an error, or of "not yet". */
+static bool is_not_needed(struct slice name)
+{
+    static const char *const names[] = {"Content-Type",
+                                        "Content-Language",
+                                        "Date",
+                                        "Cache-Control",
+                                        "Pragma",
+                                        "Expires",
+                                        "Vary",
+                                        "Allow",
+                                        "Retry-After",
+                                        "WWW-Authenticate",
+                                        "DPoP-Nonce",
+                                        "Access-Control-*",
+                                        "RateLimit*",
+                                        "X-RateLimit-*",
+                                        "X-Request-Id",
+                                        "X-Content-Type-Options",
+                                        NULL};
+    return !is_listed(names, name);
 }
 
 void token_response_narrow_request(struct http_head *head)
 {
-    filter(head, partial_or_conditional, false);
+    head_remove_fields(head, is_partial_or_conditional);
 }
 
 void token_response_narrow(struct http_head *head, bool tokens_are_known)
 {
-    filter(head, tokens_are_known ? never_passed : always_passed, !tokens_are_known);
+    head_remove_fields(head, tokens_are_known ? is_never_passed : is_not_needed);
 }
 
 enum step token_response_withhold(struct exchange *exchange, const char *problem)

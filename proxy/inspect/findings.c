@@ -14,7 +14,9 @@ enum {
     ROOM_FOR_REPEATS = 32,
     ROOM_FOR_LESSER = 64,
     ROOM_FOR_CREDENTIALS = 96,
-    /* These are counted apart. A refusal quotes a finding, and must not show that one took a place.
+    /*
+     * These are counted apart. A refusal quotes a finding, so if a short secret could crowd one
+     * out, the agent would learn from the refusal's words that it had guessed that secret.
      */
     ROOM_FOR_SHORT_SECRETS = 16,
 };

@@ -34,7 +34,7 @@ enum guard_status framer_scan(struct framer *framer, struct slice *bytes, enum g
 
 enum guard_status framer_end_message(struct framer *framer, struct buffer *cleared)
 {
-    /* Silence releases all that is held back, and still lets a match span two messages. */
+    /* At a silence the guard releases all, yet still finds a secret that spans two messages. */
     enum guard_status status = framer_scan(framer, &SLICE(""), GUARD_SILENCE, cleared);
     if (status == GUARD_HUNGRY && framer->withheld)
         return framer_give_up(framer, "a message ends where it cannot be judged");

@@ -64,8 +64,7 @@ struct relay {
 MUST_CHECK bool relay_start(struct relay *relay, struct channel *source,
                             const struct http_head *head, struct guard_options options,
                             struct task *owner);
-/* For an upgraded channel. Takes the framer, even on failure. With no options, nothing is scanned.
- */
+/* For an upgraded channel. Takes the framer, even on failure. With no options it scans nothing. */
 MUST_CHECK bool relay_start_framed(struct relay *relay, struct channel *source,
                                    struct framer *framer, const struct guard_options *options,
                                    struct task *owner);

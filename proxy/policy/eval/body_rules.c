@@ -36,7 +36,10 @@ static bool refuse(struct decision *decision, struct body_fault fault, const str
     return false;
 }
 
-/* It closes, so it binds each spelling of its endpoint. Those below take other bodies. */
+/*
+ * A requirement binds every spelling of its endpoint, or an agent could get around it by another.
+ * It does not bind the paths below that, which take other bodies.
+ */
 static bool binds(struct match_ctx *ctx, const struct entry *entry)
 {
     return entry->rule && entry->rule->require_json.count &&

@@ -76,7 +76,10 @@ bool captures_were_added(struct match_ctx *ctx, const struct grant *grant)
     return false;
 }
 
-/* Elsewhere a body's field could be stored, and read back in a form that no guard knows. */
+/*
+ * A captured token has slots in the body only at its own endpoint, where it is refreshed. Any other
+ * endpoint might store the field, and give it back in a form that the guard does not know.
+ */
 bool captures_open_slot(struct match_ctx *ctx, const struct credential *credential,
                         const struct slot *slot)
 {

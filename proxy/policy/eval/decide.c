@@ -157,6 +157,7 @@ static bool check_count(struct decide_ctx *self)
                                                      "The request holds too many credentials.");
 }
 
+/* A placeholder that is sent as a credential to the wrong place is refused, not sent as it is. */
 static bool check_directions(struct decide_ctx *self)
 {
     struct match_ctx *ctx = &self->ctx;
@@ -171,7 +172,11 @@ static bool check_directions(struct decide_ctx *self)
     return true;
 }
 
-/* Of the refs in their own slots, toward their own destinations. */
+/*
+ * A placeholder is only a name, which any agent may have seen. So one that would be swapped must be
+ * of a live secret that this agent holds, and the path must lead to the secret's destination
+ * however a server reads it.
+ */
 static bool check_grants(struct decide_ctx *self)
 {
     struct match_ctx *ctx = &self->ctx;
@@ -303,8 +308,7 @@ static void note_use(struct decision *decision, const struct credential *credent
     grant->drop_cookies |= !record->keep_cookies;
 }
 
-/* The record is written before the handshake is sent, so it names what a message may carry later.
- */
+/* The record is written before the handshake goes, so it names what a message may carry later. */
 static void open_to_messages(void *context, const struct credential *credential)
 {
     struct decide_ctx *self = context;

@@ -57,7 +57,7 @@ struct policy_request {
     enum body_state body;
     /* What has been seen of the body so far. */
     bool has_content;        /* a byte or a trailer; it matters where methods_only_reads */
-    uint64_t body_overrides; /* see form_reader.h */
+    uint64_t body_overrides; /* see override.h */
     enum sealed_reach sealed;
 };
 
@@ -173,6 +173,13 @@ void decision_clear(struct decision *decision);
 /* The place of a secret among the grant's, or `secret_count` if it is not one of them. */
 size_t grant_find_secret(const struct grant *grant, const char *name);
 
+/* `https://host`, with the port if it is not the scheme's own. */
+struct origin_text {
+    char text[AUTHORITY_TEXT_SIZE + sizeof "https://"];
+};
+
+struct origin_text origin_text_of(const struct destination *destination);
+
 /* Whether the request goes where the secret `name`, live and granted to the agent, may go. */
 bool decide_could_carry(const struct snapshot *snapshot, const struct agent *agent,
                         const struct policy_request *request, int64_t now_ms, const char *name);
@@ -216,8 +223,7 @@ enum reason reauthorize(const struct snapshot *current, const struct grant *gran
                         const struct policy_request *request, const struct ip *source,
                         int64_t now_ms);
 
-/* As a request begins to wait: adds the uids of the `ask` rules that hold it. False without memory.
- */
+/* Adds the uids of the `ask` rules that hold a request as it begins to wait. */
 MUST_CHECK bool asks_list(const struct snapshot *current, const struct grant *grant,
                           const struct policy_request *request, int64_t now_ms,
                           struct text_list *uids);

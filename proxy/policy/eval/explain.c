@@ -34,7 +34,7 @@ static void append_text(char text[static DECISION_TEXT_SIZE], const char *format
     va_end(arguments);
 }
 
-struct origin_text explain_origin(const struct destination *destination)
+struct origin_text origin_text_of(const struct destination *destination)
 {
     bool usual = destination->port == scheme_default_port(destination->scheme);
     char authority[AUTHORITY_TEXT_SIZE];
@@ -159,7 +159,7 @@ bool explain_ambiguous_path(struct decision *decision)
 bool explain_misdirected(struct decision *decision, const struct match_ctx *ctx,
                          const struct credential *credential)
 {
-    struct origin_text origin = explain_origin(ctx->request->destination);
+    struct origin_text origin = origin_text_of(ctx->request->destination);
     bool granted = match_ctx_is_granted(ctx, credential);
     explain_write(decision->refusal.message,
                   "%s%s was sent as a credential, but is not meant for this %.*s request to %s.",
@@ -189,7 +189,7 @@ bool explain_misdirected(struct decision *decision, const struct match_ctx *ctx,
 static bool explain_denied(struct decision *decision, const struct match_ctx *ctx,
                            const struct rule_record *rule)
 {
-    struct origin_text origin = explain_origin(ctx->request->destination);
+    struct origin_text origin = origin_text_of(ctx->request->destination);
     explain_write(decision->refusal.message, "A rule denies this %.*s request to %s.",
                   METHOD_ARGS(ctx), origin.text);
     explain_write(decision->refusal.detail, "the rule %s denies %s", rule->record.name,
@@ -209,7 +209,7 @@ bool explain_ruling(struct decision *decision, const struct match_ctx *ctx,
     if (ruling->reason == REASON_RULE_DENIED)
         return explain_denied(decision, ctx, ruling->entry->rule);
 
-    struct origin_text origin = explain_origin(ctx->request->destination);
+    struct origin_text origin = origin_text_of(ctx->request->destination);
     if (ctx->request->sealed) {
         explain_write(decision->refusal.message,
                       "The sealed secret names no host, and no rule allows %s.", origin.text);
@@ -339,7 +339,7 @@ void explain_remedy(struct decision *decision, struct match_ctx *ctx, bool partl
 {
     if (!partly_open)
         name_preset(decision, ctx);
-    struct origin_text origin = explain_origin(ctx->request->destination);
+    struct origin_text origin = origin_text_of(ctx->request->destination);
     struct slice name = slice_of(origin.text);
     bool with_path = partly_open && is_plain_path(&ctx->path);
     /* HTTPS goes without saying, unless the rest would pass for an option, a range or a word. */

@@ -1,4 +1,5 @@
 #include "proxy/policy/eval/internal.h"
+#include "proxy/policy/eval/mentions.h"
 #include "proxy/policy/model/places.h"
 
 struct grant_search {
@@ -13,7 +14,10 @@ struct grant_search {
     struct held_slot held;
 };
 
-/* Whatever the method, and in any reading of the path: what follows from holding only closes. */
+/*
+ * These checks can only refuse. So a secret counts as held for the request whatever the method, and
+ * if any reading of the path leads to its destination: no spelling gets a request around them.
+ */
 static void examine_entry(void *context, const struct entry *entry)
 {
     struct grant_search *search = context;
@@ -39,11 +43,7 @@ static bool type_suits(struct slice content_type, enum slot_kind kind)
     if (kind == SLOT_FORM)
         return slice_equal_nocase(type, SLICE("application/x-www-form-urlencoded"));
     /* application/json, anything +json (RFC 6839), and vendors' forms like x-amz-json-1.1. */
-    for (; type.length; type = slice_drop(type, 1)) {
-        if (slice_starts_with_nocase(type, SLICE("json")))
-            return true;
-    }
-    return false;
+    return mentions_after(type, SLICE("json")).data != NULL;
 }
 
 static bool applies_to_body(const struct policy_request *request, const struct slot *slot)
@@ -84,18 +84,19 @@ static bool is_upload(struct match_ctx *ctx, bool closes)
     return false;
 }
 
-static bool needs_reading(struct match_ctx *ctx, const struct credential *credential,
-                          const struct slot *slot)
+/* `closes` is as for is_upload: true where reading the slot could swap a secret into it. */
+static bool is_body_slot(struct match_ctx *ctx, const struct credential *credential,
+                         const struct slot *slot, bool closes)
 {
     return applies_to_body(ctx->request, slot) && captures_open_slot(ctx, credential, slot) &&
-           !is_upload(ctx, false);
+           !is_upload(ctx, closes);
 }
 
 static const struct slot *find_body_slot(struct grant_search *search,
                                          const struct credential *credential)
 {
     for (size_t i = 0; i < credential->slot_count; i++) {
-        if (needs_reading(search->ctx, credential, &credential->slots[i]))
+        if (is_body_slot(search->ctx, credential, &credential->slots[i], false))
             return &credential->slots[i];
     }
     return NULL;
@@ -128,7 +129,8 @@ static const struct slot *list_body_slots(struct grant_search *search,
 {
     for (size_t i = 0; i < credential->slot_count; i++) {
         const struct slot *slot = &credential->slots[i];
-        if (needs_reading(search->ctx, credential, slot) && !add_watched(search->context, slot))
+        if (is_body_slot(search->ctx, credential, slot, false) &&
+            !add_watched(search->context, slot))
             return slot;
     }
     return NULL;
@@ -163,8 +165,7 @@ static const struct slot *read_body_slots(struct grant_search *search,
     const struct match_ctx *ctx = search->ctx;
     for (size_t i = 0; i < credential->slot_count; i++) {
         const struct slot *slot = &credential->slots[i];
-        if (applies_to_body(ctx->request, slot) &&
-            captures_open_slot(search->ctx, credential, slot) && !is_upload(search->ctx, true) &&
+        if (is_body_slot(search->ctx, credential, slot, true) &&
             !placeholder_refs_add_from_slot(search->found, ctx->snapshot, &ctx->request->message,
                                             slot))
             return slot;
@@ -249,7 +250,7 @@ static bool slot_is_foreign(struct grant_search *search, const struct credential
         return true;
     bool has_content = request->body == BODY_MESSAGE ||
                        (request->body == BODY_WHOLE && !grants_body_is_long(request));
-    if (slot_is_in_content(slot) && (!has_content || !needs_reading(search->ctx, held, slot)))
+    if (slot_is_in_content(slot) && (!has_content || !is_body_slot(search->ctx, held, slot, false)))
         return false;
     /* A message, unlike a body, never claimed to be JSON. */
     bool readable = places_visit(slot, &request->message, judge_place, search);

@@ -7,9 +7,7 @@
 #include "proxy/policy/eval/decide.h"
 #include "proxy/policy/model/path.h"
 
-/*
- * match_ctx.c. One request under judgement, and what the rules say of it.
- */
+/* match_ctx.c. One request under judgement, and what the rules say of it. */
 
 struct match_ctx {
     const struct snapshot *snapshot;
@@ -39,8 +37,7 @@ bool match_ctx_method_suits(const struct match_ctx *ctx, const struct credential
 /* Whether the request, with its method, goes to a destination of the secret. */
 enum match match_ctx_goes_to(struct match_ctx *ctx, const struct credential *credential);
 
-/* Who gave the exemption that the request has for an `ask`, or with NULL for --ask-unlisted; or
- * NULL. */
+/* Who exempted the request from an `ask`, or with no rule from --ask-unlisted; NULL if nobody. */
 const char *match_ctx_find_exemption(const struct match_ctx *ctx, const struct rule_record *rule);
 /* Whether the entry is an `ask` that covers the request, and for which it has no exemption. */
 bool match_ctx_is_held_by(struct match_ctx *ctx, const struct entry *entry);
@@ -100,7 +97,7 @@ bool placeholder_refs_add_from_slot(struct placeholder_refs *refs, const struct 
 /* Whether it is what clients send for a variable that is empty or unset, and so no credential. */
 bool foreign_is_blank(struct slice value);
 
-/* In the field that holds this ref. */
+/* In the field that holds this placeholder. */
 bool foreign_is_beside(const struct snapshot *snapshot, const struct credential *held,
                        const struct field *field, const struct placeholder_ref *ref);
 
@@ -135,11 +132,11 @@ MUST_CHECK bool grants_list_body_slots(struct match_ctx *ctx, struct watched_slo
 typedef void credential_visitor(void *context, const struct credential *credential);
 void grants_visit_for_messages(struct match_ctx *ctx, credential_visitor *visit, void *context);
 
-/* Adds what stands in such slots of a whole body. The held is to a body that is not JSON. */
+/* Adds what stands in such slots of a whole body. It returns a slot if the body is not JSON. */
 struct held_slot grants_read_body(struct match_ctx *ctx, struct placeholder_refs *refs);
 
 /*
- * A credential header or slot with no granted placeholder, or a place where foreign.h finds a
+ * A credential header or slot with no granted placeholder, or a place where foreign.c finds a
  * credential. The body counts once it is whole.
  */
 struct held_slot grants_find_foreign(struct match_ctx *ctx, const struct placeholder_refs *refs);
@@ -148,8 +145,10 @@ struct held_slot grants_find_foreign(struct match_ctx *ctx, const struct placeho
  * explain.c. The words of the policy's refusals, all in one place. An injected agent will relay
  * what it reads, so a message never names a secret that the agent was not granted, and never
  * advises widening a secret or opening private addresses. The detail is the operator's, and says
- * the rest.  Each function here that returns a bool fills in a refusal and returns false, so that a
- * check can end with it.
+ * the rest.
+ *
+ * Each function here that returns a bool fills in a refusal and returns false, so that a check can
+ * end with it.
  */
 
 bool explain_paused_agent(struct decision *decision);
@@ -177,22 +176,12 @@ void explain_write(char text[static DECISION_TEXT_SIZE], const char *format, ...
 /* With the same words for the agent and the operator. */
 bool explain_plainly(struct decision *decision, enum reason reason, const char *message);
 
-/* `https://host`, with the port if it is not the scheme's own. */
-struct origin_text {
-    char text[AUTHORITY_TEXT_SIZE + sizeof "https://"];
-};
-
-struct origin_text explain_origin(const struct destination *destination);
-
 /* Sets the decision's `rule`. */
 void explain_label(struct decision *decision, const struct entry *entry);
-/* Sets the decision's `remedy`. A host that is partly open gets as narrow a rule as can be given.
- */
+/* Sets the `remedy`. A host that is partly open gets as narrow a rule as can be given. */
 void explain_remedy(struct decision *decision, struct match_ctx *ctx, bool partly_open);
 
-/*
- * captures.c. The captures that a request goes to, and the secrets that they have stored.
- */
+/* captures.c. The captures that a request goes to, and the secrets that they have stored. */
 
 /* Whether the agent has a capture on this host and port, whatever the scheme and the path. */
 bool captures_cover(const struct snapshot *snapshot, const struct agent *agent,
@@ -221,9 +210,7 @@ bool body_rules_judge(struct match_ctx *ctx, struct decision *decision);
 /* Of the lists that bind the request. It is 0 if none does. */
 uint64_t body_rules_digest(struct match_ctx *ctx, const struct grant *grant);
 
-/*
- * minting.c. Refuses the calls that would give an agent a credential of its own.
- */
+/* minting.c. Refuses the calls that would give an agent a credential of its own. */
 
 /* For a decision that allows the request so far. False, with the refusal filled in, if it mints. */
 MUST_CHECK bool minting_judge(struct match_ctx *ctx, struct decision *decision);

@@ -173,7 +173,10 @@ void ruling_take_switches(struct ruling *ruling, const struct entry *entry)
             ip_parse(slice_of(entry->pattern.host.name), &ruling->permit.literal);
 }
 
-/* One more method could make the entry close the request, or cease to open it. */
+/*
+ * A body may name a further method. That matters, so that the body must be read, wherever one more
+ * method could make this entry refuse the request, or cease to allow it.
+ */
 static void weigh_methods(struct rule_tally *tally, const struct entry *entry,
                           enum rule_effect effect)
 {
@@ -250,7 +253,11 @@ struct ruling match_ctx_apply_rules(struct match_ctx *ctx)
     struct rule_tally tally = {.ctx = ctx};
     match_ctx_visit(ctx, count_entry, &tally);
     tally.ruling.minds_methods |= tally.opens_some_methods && !tally.opens_all_methods;
-    /* A yes to an ask opens the request, so what an ask only implies must be open without it. */
+    /*
+     * A person's yes lets a request out even if no rule allows it. An `ask` also covers spellings
+     * and hosts that it does not name, so that none escapes it, and a yes must not open those
+     * unless something else does.
+     */
     if (!tally.is_listed && tally.effect >= EFFECT_EXEMPTS && tally.effect <= EFFECT_ASKS &&
         treatment_of_unlisted(ctx) == UNLISTED_REFUSED &&
         ctx->request->sealed != SEALED_FOR_THIS_HOST) {

@@ -6,27 +6,26 @@
 #include "tokenizer/base/encode.h"
 #include "tokenizer/unpack/coding.h"
 
-/* What follows the first `wanted`, in any case. False if there is none. */
-static bool skip_past(struct slice *text, struct slice wanted)
+struct slice mentions_after(struct slice text, struct slice word)
 {
-    for (size_t i = 0; i < text->length; i++) {
-        if (ascii_lower(text->data[i]) == wanted.data[0] &&
-            slice_starts_with_nocase(slice_drop(*text, i), wanted)) {
-            *text = slice_drop(*text, i + wanted.length);
-            return true;
-        }
+    for (size_t i = 0; i < text.length; i++) {
+        if (ascii_lower(text.data[i]) == ascii_lower(word.data[0]) &&
+            slice_starts_with_nocase(slice_drop(text, i), word))
+            return (struct slice){text.data + i + word.length, text.length - i - word.length};
     }
-    return false;
+    return (struct slice){0};
 }
 
-static bool holds(struct slice text, struct slice wanted)
+bool mentions_any(struct slice text, const char *const *words)
 {
-    return skip_past(&text, wanted);
+    while (*words && !mentions_after(text, slice_of(*words)).data)
+        words++;
+    return *words != NULL;
 }
 
 static bool names_other_charset(struct slice text)
 {
-    while (skip_past(&text, SLICE("charset"))) {
+    while ((text = mentions_after(text, SLICE("charset"))).data) {
         while (text.length && ascii_is_one_of(text.data[0], "= \t\""))
             text = slice_drop(text, 1);
         if (!slice_starts_with_nocase(text, SLICE("utf-8")) &&
@@ -41,10 +40,9 @@ static bool names_other_charset(struct slice text)
 /* Each part of a multipart body may have a character set and a coding of its own. */
 static bool has_encoded_part(struct slice body)
 {
-    return names_other_charset(body) || holds(body, SLICE("content-encoding")) ||
-           (holds(body, SLICE("transfer-encoding")) &&
-            (holds(body, SLICE("base64")) || holds(body, SLICE("quoted-printable")) ||
-             holds(body, SLICE("chunked"))));
+    static const char *const codings[] = {"base64", "quoted-printable", "chunked", NULL};
+    return names_other_charset(body) || mentions_after(body, SLICE("content-encoding")).data ||
+           (mentions_after(body, SLICE("transfer-encoding")).data && mentions_any(body, codings));
 }
 
 static const char *find_problem(const struct swap_message *message)
@@ -60,7 +58,8 @@ static const char *find_problem(const struct swap_message *message)
             continue;
         if (names_other_charset(field->value))
             return "is not in UTF-8";
-        if (holds(field->value, SLICE("multipart")) && has_encoded_part(message->body))
+        if (mentions_after(field->value, SLICE("multipart")).data &&
+            has_encoded_part(message->body))
             return "has an encoded part";
     }
     /* Some parsers recognise UTF-16 and UTF-32 unasked, and both spell ASCII with NULs. */

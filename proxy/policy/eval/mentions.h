@@ -10,9 +10,15 @@ enum {
     MENTIONS_BODY_MAX = 16 * 1024 * 1024
 };
 
+/* What follows the first `word` in any text, in any case. Its data is NULL if there is none. */
+struct slice mentions_after(struct slice text, struct slice word);
+/* Whether it has one of the words, of which the last is NULL. */
+bool mentions_any(struct slice text, const char *const *words);
+
 /*
- * Fills an empty buffer with that text, without its percent and JSON escapes. Returns NULL, or why
- * a server might find a name that the text lacks, in static words that complete "The body ...".
+ * Fills an empty buffer with the text of the query and the body, without its percent and JSON
+ * escapes. Returns NULL, or why a server might find a name that the text lacks, in static words
+ * that complete "The body ...".
  */
 MUST_CHECK const char *mentions_read(struct buffer *text, const struct swap_message *message);
 

@@ -14,9 +14,8 @@
 struct minting_ctx {
     struct match_ctx *ctx;
     struct decision *decision;
-    const struct entry
-        *entry;             /* whose secret or rule brought the list at hand; NULL in a run alone */
-    uint64_t vendors_tried; /* a bit for each */
+    const struct entry *entry; /* that brought the list at hand; NULL if only a run did */
+    uint64_t vendors_tried;    /* a bit for each */
 
     /* These are worked out when they are first needed. */
     bool has_spellings, has_mentions, has_selected;
@@ -129,7 +128,9 @@ static bool holds_all(const struct buffer *text, struct slice names)
     return true;
 }
 
-/* The text of an issue may quote a field. Only a request that would be refused is parsed for that.
+/*
+ * A GraphQL request may merely quote a field, as in the text of a bug report. Only one that would
+ * otherwise be refused is parsed to tell that from a call.
  */
 static bool names_call(struct minting_ctx *self, const struct minting_call *call)
 {
@@ -143,7 +144,7 @@ static bool names_call(struct minting_ctx *self, const struct minting_call *call
     return !self->is_plain_graphql || holds_all(&self->selected, call->names);
 }
 
-/* This opens, so the path must match however it is read. */
+/* An exception lets a call through, so the path must match it however a server reads it. */
 static bool is_excepted(struct match_ctx *ctx, const struct minting_list *list)
 {
     struct slice host = slice_of(ctx->request->destination->host.name);

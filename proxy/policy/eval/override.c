@@ -6,6 +6,7 @@
 
 #include <string.h>
 
+#include "proxy/policy/eval/mentions.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/swap/slot.h"
 
@@ -314,25 +315,15 @@ static void read_multipart(struct form_reader *reader, struct slice bytes)
     }
 }
 
-/* What follows the first `word` in `text`, in any case. Its data is NULL if there is none. */
-static struct slice after(struct slice text, struct slice word)
-{
-    for (; text.length; text = slice_drop(text, 1)) {
-        if (slice_starts_with_nocase(text, word))
-            return (struct slice){text.data + word.length, text.length - word.length};
-    }
-    return (struct slice){0};
-}
-
 /* As much of the boundary as all servers agree on, which is nothing if it is given oddly. */
 static struct slice find_boundary(struct slice type)
 {
-    struct slice rest = after(type, SLICE("; boundary="));
+    struct slice rest = mentions_after(type, SLICE("; boundary="));
     if (!rest.data)
-        rest = after(type, SLICE(";boundary="));
-    if (!rest.data || after(type, SLICE("boundary")).data + 1 != rest.data ||
-        slice_contains(rest, SLICE("=?")) || after(rest, SLICE("boundary=")).data ||
-        after(slice_drop(rest, slice_find_byte(rest, ';')), SLICE("boundary")).data)
+        rest = mentions_after(type, SLICE(";boundary="));
+    if (!rest.data || mentions_after(type, SLICE("boundary")).data + 1 != rest.data ||
+        slice_contains(rest, SLICE("=?")) || mentions_after(rest, SLICE("boundary=")).data ||
+        mentions_after(slice_drop(rest, slice_find_byte(rest, ';')), SLICE("boundary")).data)
         return SLICE("");
     if (slice_starts_with(rest, SLICE("\"")))
         rest = slice_drop(rest, 1);
@@ -349,7 +340,7 @@ static bool has_plain_charset(struct slice type)
     static const char *const families[] = {"utf-8",  "utf8",        "us-ascii", "ascii", "iso-8859",
                                            "latin",  "windows-125", "cp125",    "euc-",  "gb",
                                            "shift_", "windows-31j", "big5",     "koi8"};
-    while ((type = after(type, SLICE("charset"))).data) {
+    while ((type = mentions_after(type, SLICE("charset"))).data) {
         while (type.length && ascii_is_one_of(type.data[0], " \t=\"'"))
             type = slice_drop(type, 1);
         size_t i = 0;
@@ -391,11 +382,12 @@ bool form_reader_start(struct form_reader *reader, struct slice method,
         else
             is_untyped = true;
         is_plain &= has_plain_charset(field->value);
-        if (after(field->value, SLICE("urlencoded")).data)
+        if (mentions_after(field->value, SLICE("urlencoded")).data)
             reader->urlencoded.place = URLENCODED_NAME;
-        if (after(field->value, SLICE("/json")).data || after(field->value, SLICE("+json")).data)
+        if (mentions_after(field->value, SLICE("/json")).data ||
+            mentions_after(field->value, SLICE("+json")).data)
             reader->json.place = FORM_JSON_START;
-        if (after(field->value, SLICE("multipart/")).data)
+        if (mentions_after(field->value, SLICE("multipart/")).data)
             start_multipart(reader, field->value);
     }
     /* Rack takes a POST with no type for a form. Of several types, a server may keep none. */

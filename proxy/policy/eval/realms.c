@@ -13,7 +13,7 @@
 
 static void append_url(struct buffer *out, const struct destination *destination, struct slice path)
 {
-    buffer_printf(out, "%s%.*s", explain_origin(destination).text, SLICE_ARGS(path));
+    buffer_printf(out, "%s%.*s", origin_text_of(destination).text, SLICE_ARGS(path));
 }
 
 static bool is_at(struct slice url, const struct destination *destination, struct slice *path)
@@ -288,8 +288,7 @@ bool realms_wrap(struct realm_call call, const struct agent *agent,
     return !realm.failed && wrap_token(key, buffer_view(&realm), token, out);
 }
 
-/* A token goes to the registries that named its realm. Before any 401, it goes to its own origin.
- */
+/* A token goes to the registries that named its realm, and before any 401 to its own origin. */
 static bool is_asked_for(const struct policy_request *request, const struct secret_record *secret,
                          struct slice realm)
 {

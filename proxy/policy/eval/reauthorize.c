@@ -1,5 +1,4 @@
-/* A request that outlasts the snapshot which allowed it: what it keeps, and whether it may go on.
- */
+/* A request that outlasts its snapshot: what it keeps, and whether it may go on. */
 #include <string.h>
 
 #include "proxy/policy/eval/identity.h"
