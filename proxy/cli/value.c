@@ -1,17 +1,27 @@
 #include "proxy/cli/value.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/signalfd.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
-#include "proxy/cli/prompt.h"
+#include "tokenizer/base/ascii.h"
 
 enum {
     PROMPT_MAX = 1024,
     ASCII_MAX = 0x7f,
+    /* What follows a line this closely was pasted with it. */
+    PASTE_GAP_MS = 50,
+    UTF8_TAIL_MASK = 0xc0,
+    UTF8_TAIL = 0x80,
 };
 
 const struct cli_option from_env_option = {
@@ -28,6 +38,126 @@ const struct cli_option as_is_option = {
     .name = "as-is",
     .help = "Accept a value that looks like a slip, such as 'Bearer KEY'",
 };
+
+/* A terminal puts these around a paste if an earlier program has left that mode on. */
+#define PASTE_START SLICE("\x1b[200~")
+#define PASTE_END SLICE("\x1b[201~")
+
+enum prompt_outcome {
+    OUTCOME_LINE,
+    OUTCOME_SEVERAL_LINES,
+    OUTCOME_SIGNAL,
+    OUTCOME_FAILED,
+};
+
+static void erase_character(struct buffer *line)
+{
+    struct slice text = buffer_view(line);
+    while (text.length && ((unsigned char)text.data[--text.length] & UTF8_TAIL_MASK) == UTF8_TAIL)
+        continue;
+    buffer_truncate(line, text.length);
+}
+
+/* Whatever stayed unread would go to the shell, to be shown, run and kept in its history. */
+static enum prompt_outcome drain_paste(struct buffer *line)
+{
+    SCOPED(buffer_release) struct buffer more = BUFFER_UP_TO(PASTE_END.length);
+    struct pollfd input = {.fd = STDIN_FILENO, .events = POLLIN};
+    char byte = 0;
+    while (poll(&input, 1, PASTE_GAP_MS) > 0 && read(STDIN_FILENO, &byte, 1) == 1) {
+        if (!ascii_is_one_of(byte, "\r\n"))
+            buffer_append_byte(&more, byte);
+    }
+    buffer_replace(line, PASTE_START, SLICE(""));
+    buffer_replace(line, PASTE_END, SLICE(""));
+    bool is_alone = !buffer_length(&more) || slice_equal(buffer_view(&more), PASTE_END);
+    return is_alone && !more.failed ? OUTCOME_LINE : OUTCOME_SEVERAL_LINES;
+}
+
+static bool is_key(char byte, const struct termios *keys, size_t key)
+{
+    return keys->c_cc[key] != _POSIX_VDISABLE && (cc_t)byte == keys->c_cc[key];
+}
+
+static enum prompt_outcome edit_line(int signals, const struct termios *keys, struct buffer *line)
+{
+    struct pollfd ready[] = {{.fd = STDIN_FILENO, .events = POLLIN},
+                             {.fd = signals, .events = POLLIN}};
+    for (;;) {
+        if (TEMP_FAILURE_RETRY(poll(ready, COUNT_OF(ready), -1)) < 0)
+            return OUTCOME_FAILED;
+        if (ready[1].revents)
+            return OUTCOME_SIGNAL;
+        char byte = 0;
+        errno = EIO; /* for a terminal that has hung up in the middle of the value */
+        if (read(STDIN_FILENO, &byte, 1) != 1)
+            return OUTCOME_FAILED;
+
+        if (byte == '\n' || byte == '\r' || is_key(byte, keys, VEOF))
+            return drain_paste(line);
+        if (byte == '\b' || is_key(byte, keys, VERASE))
+            erase_character(line);
+        else if (is_key(byte, keys, VKILL))
+            buffer_clear(line);
+        else
+            buffer_append_byte(line, byte);
+    }
+}
+
+/* The line is edited here because the terminal's own editor drops all past 4,095 bytes. */
+static enum prompt_outcome ask(const char *prompt, int signals, struct buffer *line,
+                               struct error *error)
+{
+    struct termios normal;
+    enum prompt_outcome outcome = OUTCOME_FAILED;
+    if (tcgetattr(STDIN_FILENO, &normal)) {
+        error_set_errno(error, "cannot use the terminal");
+        return outcome;
+    }
+    struct termios hidden = normal;
+    hidden.c_lflag &= ~(tcflag_t)(ECHO | ECHONL | ICANON);
+    hidden.c_cc[VMIN] = 1;
+    hidden.c_cc[VTIME] = 0;
+    if (tcsetattr(STDIN_FILENO, TCSANOW, &hidden) == 0) {
+        (void)fputs(prompt, stderr);
+        outcome = edit_line(signals, &normal, line);
+    }
+    if (outcome == OUTCOME_FAILED)
+        error_set_errno(error, "cannot read from the terminal");
+    (void)tcsetattr(STDIN_FILENO, TCSAFLUSH, &normal);
+    (void)fputc('\n', stderr);
+    return outcome;
+}
+
+/*
+ * Prompts on stderr and appends one line from stdin, which must be a terminal, without showing it.
+ * The terminal is restored before any signal takes effect.
+ */
+static bool prompt_read_hidden(const char *prompt, struct buffer *line, struct error *error)
+{
+    static const int numbers[] = {SIGINT, SIGQUIT, SIGTERM, SIGHUP, SIGTSTP, SIGALRM, SIGPIPE};
+    sigset_t held;
+    sigemptyset(&held);
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        sigaddset(&held, numbers[i]);
+    SCOPED(file_close) int signals = signalfd(-1, &held, SFD_CLOEXEC);
+    if (signals < 0)
+        return error_set_errno(error, "cannot watch for signals");
+
+    /* A signal stays pending until it is unblocked. If the process outlives it, ask afresh. */
+    enum prompt_outcome outcome = OUTCOME_SIGNAL;
+    while (outcome == OUTCOME_SIGNAL) {
+        sigset_t before;
+        buffer_clear(line);
+        sigprocmask(SIG_BLOCK, &held, &before);
+        outcome = ask(prompt, signals, line, error);
+        sigprocmask(SIG_UNBLOCK, &held, NULL);
+        sigprocmask(SIG_SETMASK, &before, NULL);
+    }
+    if (outcome == OUTCOME_SEVERAL_LINES)
+        return error_set(error, "the prompt takes one line; give a longer value with --from-file");
+    return outcome == OUTCOME_LINE;
+}
 
 /* Neither the variable's name nor the file's is repeated: a slip can put the value there. */
 static bool read_variable(const char *variable, struct buffer *input, struct error *error)

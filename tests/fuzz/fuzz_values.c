@@ -227,8 +227,9 @@ static void sigv4(struct slice input)
 {
     struct sigv4_credential credential;
     struct sigv4_request request = {.method = SLICE("GET"), .time = SLICE("20260131T093000Z")};
-    if (!sigv4_parse_authorization(slice_cut(&input, '\n'), &credential, &request.signed_headers))
+    if (!sigv4_parse_authorization(slice_cut(&input, '\n'), &credential))
         return;
+    request.signed_headers = SLICE("host");
     REQUIRE(sigv4_is_name(credential.region) && sigv4_is_name(credential.service));
     request.region = credential.region;
     request.service = credential.service;

@@ -4,6 +4,7 @@
  */
 #include "tokenizer/credential/aws.h"
 
+#include <inttypes.h>
 #include <openssl/rand.h>
 
 #include "tokenizer/base/ascii.h"
@@ -303,15 +304,6 @@ static bool adopt(struct aws_claim *claim, const struct kind_key *key,
            slice_to_string(credential->service, claim->service, sizeof claim->service);
 }
 
-static bool read_authorization(struct aws_claim *claim, const struct kind_key *key,
-                               struct slice value)
-{
-    struct sigv4_credential credential;
-    struct slice signed_headers;
-    return sigv4_parse_authorization(value, &credential, &signed_headers) &&
-           adopt(claim, key, &credential);
-}
-
 static bool read_presigned(struct aws_claim *claim, const struct kind_key *key,
                            const struct aws_query *query)
 {
@@ -391,9 +383,12 @@ const char *aws_read_claim(struct aws_claim *claim, const struct kind_key *key,
         return "The request is signed more than once.";
 
     *claim = (struct aws_claim){.is_presigned = !in_header};
+    struct sigv4_credential credential;
     bool is_read = false;
     if (in_header)
-        is_read = read_authorization(claim, key, http_value(head, SLICE("Authorization")));
+        is_read =
+            sigv4_parse_authorization(http_value(head, SLICE("Authorization")), &credential) &&
+            adopt(claim, key, &credential);
     else if (in_query)
         is_read = read_presigned(claim, key, &query);
     else
@@ -404,81 +399,31 @@ const char *aws_read_claim(struct aws_claim *claim, const struct kind_key *key,
 
 /* Signing again */
 
-struct aws_draft {
-    const struct kind_key *key;
-    struct signing *signing;
-    struct aws_claim claim;
-    /* `request` points into the three buffers and the head. */
-    struct sigv4_request request;
-    struct buffer time, payload_hash, header_names;
-    struct buffer signature;
-};
-
-static void draft_release(struct aws_draft *draft)
-{
-    buffer_release(&draft->time);
-    buffer_release(&draft->payload_hash);
-    buffer_release(&draft->header_names);
-    buffer_release(&draft->signature);
-}
-
 /* A body that was held may have changed. One that streams is as the client hashed it. */
-static bool settle_payload(struct aws_draft *draft)
+static bool hash_payload(const struct aws_claim *claim, struct signing *signing,
+                         struct buffer *hash)
 {
-    struct signing *signing = draft->signing;
     const struct field *declared = http_find(signing->head, PAYLOAD_HEADER);
-    if (draft->claim.payload == AWS_PAYLOAD_UNSIGNED || (declared && !signing->body_is_whole)) {
-        buffer_append(&draft->payload_hash, declared ? declared->value : SLICE("UNSIGNED-PAYLOAD"));
-        return !draft->payload_hash.failed;
+    if (claim->payload == AWS_PAYLOAD_UNSIGNED || (declared && !signing->body_is_whole)) {
+        buffer_append(hash, declared ? declared->value : SLICE("UNSIGNED-PAYLOAD"));
+        return !hash->failed;
     }
-    sigv4_append_payload_hash(&draft->payload_hash, signing->body);
-    if (!declared && !sigv4_is_s3(slice_of(draft->claim.service)))
-        return !draft->payload_hash.failed;
-    return signing_set_field(signing, PAYLOAD_HEADER, &draft->payload_hash);
+    sigv4_append_payload_hash(hash, signing->body);
+    if (!declared && !sigv4_is_s3(slice_of(claim->service)))
+        return !hash->failed;
+    return signing_set_field(signing, PAYLOAD_HEADER, hash);
 }
 
-/* Describes the request to the signer. The fields must be final by now. */
-static bool describe(struct aws_draft *draft)
+static bool sign_in_header(const struct kind_key *key, const struct sigv4_request *request,
+                           struct signing *signing)
 {
-    const struct http_head *head = draft->signing->head;
-    sigv4_append_header_names(&draft->header_names, head->fields, head->field_count);
-    draft->request = (struct sigv4_request){
-        .method = head->method,
-        .target = head->target,
-        .fields = head->fields,
-        .field_count = head->field_count,
-        .signed_headers = buffer_view(&draft->header_names),
-        .payload_hash = buffer_view(&draft->payload_hash),
-        .time = buffer_view(&draft->time),
-        .region = slice_of(draft->claim.region),
-        .service = slice_of(draft->claim.service),
-    };
-    return !draft->header_names.failed && !draft->time.failed;
-}
-
-static bool compute_signature(struct aws_draft *draft)
-{
-    sigv4_append_signature(&draft->signature, &draft->request,
-                           secret_expose(draft->key->parts[AWS_SECRET_KEY]));
-    return signing_note_signature(draft->signing, &draft->signature);
-}
-
-static bool sign_in_header(struct aws_draft *draft)
-{
-    struct signing *signing = draft->signing;
-    const struct secret *token = draft->key->parts[AWS_SESSION_TOKEN];
+    SCOPED(buffer_release) struct buffer signature = BUFFER_UP_TO(SIGV4_HEX_LENGTH);
     SCOPED(buffer_release) struct buffer value = BUFFER_UP_TO(TEXT_MAX);
-    if (token)
-        buffer_append(&value, secret_expose(token));
-    if ((token && !signing_set_field(signing, TOKEN_HEADER, &value)) ||
-        !signing_set_field(signing, SLICE("X-Amz-Date"), &draft->time) || !describe(draft) ||
-        !compute_signature(draft))
-        return false;
-    buffer_clear(&value);
-    sigv4_append_authorization(&value, &draft->request,
-                               secret_expose(draft->key->parts[AWS_KEY_ID]),
-                               buffer_view(&draft->signature));
-    return signing_set_field(signing, SLICE("Authorization"), &value);
+    sigv4_append_signature(&signature, request, secret_expose(key->parts[AWS_SECRET_KEY]));
+    sigv4_append_authorization(&value, request, secret_expose(key->parts[AWS_KEY_ID]),
+                               buffer_view(&signature));
+    return signing_note_signature(signing, &signature) &&
+           signing_set_field(signing, SLICE("Authorization"), &value);
 }
 
 /* Ends in `?` or `&`. */
@@ -494,61 +439,76 @@ static void append_unsigned_target(struct buffer *out, struct slice target)
     }
 }
 
-static void append_parameter(struct buffer *out, const char *name, struct slice value)
+static void append_parameter(struct buffer *out, enum aws_parameter parameter, struct slice value)
 {
-    buffer_printf(out, "&%s=", name);
+    buffer_printf(out, "&%s=", parameter_names[parameter]);
     percent_encode(out, value, "");
 }
 
-static bool sign_in_query(struct aws_draft *draft)
+static bool sign_in_query(const struct kind_key *key, struct sigv4_request request,
+                          uint64_t lifetime_s, struct signing *signing)
 {
-    const struct secret *token = draft->key->parts[AWS_SESSION_TOKEN];
     SCOPED(buffer_release) struct buffer credential = BUFFER_UP_TO(TEXT_MAX);
     SCOPED(buffer_release) struct buffer target = BUFFER_UP_TO(TEXT_MAX);
-    if (!describe(draft))
-        return false;
-    sigv4_append_credential(&credential, &draft->request,
-                            secret_expose(draft->key->parts[AWS_KEY_ID]));
-    append_unsigned_target(&target, draft->request.target);
+    SCOPED(buffer_release) struct buffer signature = BUFFER_UP_TO(SIGV4_HEX_LENGTH);
+    sigv4_append_credential(&credential, &request, secret_expose(key->parts[AWS_KEY_ID]));
+    append_unsigned_target(&target, request.target);
     buffer_append_text(&target, "X-Amz-Algorithm=" SIGV4_ALGORITHM);
-    append_parameter(&target, "X-Amz-Credential", buffer_view(&credential));
-    append_parameter(&target, "X-Amz-Date", draft->request.time);
-    if (draft->claim.lifetime_s) {
-        buffer_append_text(&target, "&X-Amz-Expires=");
-        buffer_append_number(&target, draft->claim.lifetime_s);
-    }
-    append_parameter(&target, "X-Amz-SignedHeaders", draft->request.signed_headers);
-    if (token)
-        append_parameter(&target, "X-Amz-Security-Token", secret_expose(token));
+    append_parameter(&target, CREDENTIAL, buffer_view(&credential));
+    append_parameter(&target, DATE, request.time);
+    if (lifetime_s)
+        buffer_printf(&target, "&X-Amz-Expires=%" PRIu64, lifetime_s);
+    append_parameter(&target, SIGNED_HEADERS, request.signed_headers);
+    if (key->parts[AWS_SESSION_TOKEN])
+        append_parameter(&target, TOKEN, secret_expose(key->parts[AWS_SESSION_TOKEN]));
 
-    draft->request.target = buffer_view(&target);
-    if (credential.failed || !compute_signature(draft))
-        return false;
-    append_parameter(&target, "X-Amz-Signature", buffer_view(&draft->signature));
-    return signing_set_target(draft->signing, &target);
+    request.target = buffer_view(&target);
+    sigv4_append_signature(&signature, &request, secret_expose(key->parts[AWS_SECRET_KEY]));
+    append_parameter(&target, SIGNATURE, buffer_view(&signature));
+    return !credential.failed && signing_note_signature(signing, &signature) &&
+           signing_set_target(signing, &target);
 }
 
 bool aws_sign_claim(const struct kind_key *key, const struct aws_claim *claim,
                     struct signing *signing)
 {
-    SCOPED(draft_release)
-    struct aws_draft draft = {
-        .key = key,
-        .signing = signing,
-        .claim = *claim,
-        .time = BUFFER_UP_TO(SIGV4_TIME_LENGTH),
-        .payload_hash = BUFFER_UP_TO(SIGV4_HEX_LENGTH),
-        .header_names = BUFFER_UP_TO(TEXT_MAX),
-        .signature = BUFFER_UP_TO(SIGV4_HEX_LENGTH),
-    };
+    struct http_head *head = signing->head;
+    SCOPED(buffer_release) struct buffer time = BUFFER_UP_TO(SIGV4_TIME_LENGTH);
+    SCOPED(buffer_release) struct buffer hash = BUFFER_UP_TO(SIGV4_HEX_LENGTH);
+    SCOPED(buffer_release) struct buffer token = BUFFER_UP_TO(TEXT_MAX);
+    SCOPED(buffer_release) struct buffer names = BUFFER_UP_TO(TEXT_MAX);
     /* A presigned URL keeps its time, so that it expires when its maker meant it to. */
-    if (draft.claim.time[0])
-        buffer_append_text(&draft.time, draft.claim.time);
+    if (claim->time[0])
+        buffer_append_text(&time, claim->time);
     else
-        sigv4_append_time(&draft.time, signing->now_ms);
-    http_remove(signing->head, TOKEN_HEADER);
-    return settle_payload(&draft) &&
-           (draft.claim.is_presigned ? sign_in_query(&draft) : sign_in_header(&draft));
+        sigv4_append_time(&time, signing->now_ms);
+    http_remove(head, TOKEN_HEADER);
+    if (!hash_payload(claim, signing, &hash))
+        return false;
+    if (!claim->is_presigned && key->parts[AWS_SESSION_TOKEN]) {
+        buffer_append(&token, secret_expose(key->parts[AWS_SESSION_TOKEN]));
+        if (!signing_set_field(signing, TOKEN_HEADER, &token))
+            return false;
+    }
+    if (!claim->is_presigned && !signing_set_field(signing, SLICE("X-Amz-Date"), &time))
+        return false;
+
+    /* The fields that are signed are final from here on. */
+    sigv4_append_header_names(&names, head->fields, head->field_count);
+    const struct sigv4_request request = {
+        .method = head->method,
+        .target = head->target,
+        .fields = head->fields,
+        .field_count = head->field_count,
+        .signed_headers = buffer_view(&names),
+        .payload_hash = buffer_view(&hash),
+        .time = buffer_view(&time),
+        .region = slice_of(claim->region),
+        .service = slice_of(claim->service),
+    };
+    return !names.failed && !time.failed &&
+           (claim->is_presigned ? sign_in_query(key, request, claim->lifetime_s, signing)
+                                : sign_in_header(key, &request, signing));
 }
 
 static bool sign(const struct kind_key *key, struct signing *signing)

@@ -52,24 +52,23 @@ bool sigv4_parse_credential(struct slice text, struct sigv4_credential *credenti
            sigv4_is_name(credential->service) && slice_equal(text, SLICE(TERMINATOR));
 }
 
-bool sigv4_parse_authorization(struct slice value, struct sigv4_credential *credential,
-                               struct slice *signed_headers)
+bool sigv4_parse_authorization(struct slice value, struct sigv4_credential *credential)
 {
     if (!slice_equal(slice_cut(&value, ' '), SLICE(SIGV4_ALGORITHM)))
         return false;
     struct slice scope = {0};
-    *signed_headers = (struct slice){0};
+    struct slice signed_headers = {0};
     while (value.length) {
         struct slice item = slice_trim(slice_cut(&value, ','));
         struct slice name = slice_cut(&item, '=');
         if (slice_equal(name, SLICE("Credential")) && !scope.length)
             scope = item;
-        else if (slice_equal(name, SLICE("SignedHeaders")) && !signed_headers->length)
-            *signed_headers = item;
+        else if (slice_equal(name, SLICE("SignedHeaders")) && !signed_headers.length)
+            signed_headers = item;
         else if (!slice_equal(name, SLICE("Signature")))
             return false;
     }
-    return signed_headers->length && sigv4_parse_credential(scope, credential);
+    return signed_headers.length && sigv4_parse_credential(scope, credential);
 }
 
 static int compare_lines(const void *left, const void *right)

@@ -23,9 +23,8 @@ bool sigv4_is_time(struct slice text);
 bool sigv4_is_s3(struct slice service);
 
 MUST_CHECK bool sigv4_parse_credential(struct slice text, struct sigv4_credential *credential);
-/* The value of an Authorization header. The signature in it is not looked at. */
-MUST_CHECK bool sigv4_parse_authorization(struct slice value, struct sigv4_credential *credential,
-                                          struct slice *signed_headers);
+/* The value of an Authorization header. Its signature and its list of headers are not looked at. */
+MUST_CHECK bool sigv4_parse_authorization(struct slice value, struct sigv4_credential *credential);
 
 struct sigv4_request {
     struct slice method;

@@ -73,6 +73,8 @@ void parser_fail(struct sealed_parser *parser, enum sealed_fault fault, const ch
     PRINTF_LIKE(3, 4);
 /* A copy that lasts as long as the `sealed`. */
 struct slice parser_keep_text(struct sealed_parser *parser, const struct buffer *bytes);
+/* The last value at a JSON pointer. */
+struct slice parser_find(struct slice json, const char *pointer);
 /* Finds a member as Go's decoder does: in any case, and the last of several. It stays JSON. */
 struct slice parser_member(struct slice object, const char *name);
 /* `opener` is `{` or `[`. */
@@ -93,7 +95,3 @@ void processors_fill(const struct sealed_step *steps, size_t count, struct slice
                      struct buffer *out);
 /* Adds a step for each of the secret's processors. `id` goes into their names. */
 void processors_read(struct sealed_parser *parser, struct slice id);
-
-/* Whether JSON is fit to be sealed. */
-MUST_CHECK bool sealed_check(const struct sealed_policy *policy, struct slice json,
-                             const char **warning, struct error *error);

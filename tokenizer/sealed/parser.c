@@ -47,14 +47,19 @@ static void note_last(void *context, struct slice value, bool exact)
     *(struct slice *)context = value;
 }
 
+struct slice parser_find(struct slice json, const char *pointer)
+{
+    struct slice value = {0};
+    bool found = json_locate(json, slice_of(pointer), note_last, &value) &&
+                 !slice_equal(value, SLICE("null"));
+    return found ? value : (struct slice){0};
+}
+
 struct slice parser_member(struct slice object, const char *name)
 {
     char pointer[sizeof "/client_credentials_processor"];
     (void)snprintf(pointer, sizeof pointer, "/%s", name);
-    struct slice value = {0};
-    bool found = json_locate(object, slice_of(pointer), note_last, &value) &&
-                 !slice_equal(value, SLICE("null"));
-    return found ? value : (struct slice){0};
+    return parser_find(object, pointer);
 }
 
 struct slice parser_container(struct sealed_parser *parser, struct slice object, const char *name,

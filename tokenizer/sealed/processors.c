@@ -300,11 +300,6 @@ static void bind_to_endpoint(struct sealed_parser *parser, struct sealed_step *s
         parser_fail(parser, SEALED_MISDIRECTED, "it is only for a POST to its token_url");
 }
 
-static bool set_text(struct signing *signing, struct slice name, const char *text)
-{
-    return http_set(signing->head, name, slice_of(text));
-}
-
 /* The client's fields described a body that is not sent. */
 static void forget_body(struct signing *signing)
 {
@@ -317,8 +312,8 @@ static void forget_body(struct signing *signing)
 static bool declare_form(struct signing *signing)
 {
     forget_body(signing);
-    return set_text(signing, SLICE("Content-Type"), FORM) &&
-           set_text(signing, SLICE("Accept"), "application/json");
+    return http_set(signing->head, SLICE("Content-Type"), SLICE(FORM)) &&
+           http_set(signing->head, SLICE("Accept"), SLICE("application/json"));
 }
 
 /* Whoever saw a signed token could trade it in, so its signature is masked. */
@@ -428,8 +423,8 @@ static bool ask_as_app(const struct sealed_step *step, struct signing *signing,
                                &ignored) &&
            note_jwt(signing, &value) &&
            signing_set_field(signing, SLICE("Authorization"), &value) &&
-           set_text(signing, SLICE("Accept"), "application/vnd.github+json") &&
-           set_text(signing, SLICE("X-GitHub-Api-Version"), "2022-11-28");
+           http_set(signing->head, SLICE("Accept"), SLICE("application/vnd.github+json")) &&
+           http_set(signing->head, SLICE("X-GitHub-Api-Version"), SLICE("2022-11-28"));
 }
 
 static void read_app(struct sealed_parser *parser, struct slice settings, struct sealed_step *step)
@@ -467,10 +462,8 @@ static bool sign_for_aws(const struct sealed_step *step, struct signing *signing
 static const char *read_claim(struct aws_claim *claim, const struct sealed_use *request, bool swaps)
 {
     struct sigv4_credential scope;
-    struct slice signed_headers;
     if (!slice_starts_with(request->target, SLICE("/")) ||
-        !sigv4_parse_authorization(http_value(request->head, SLICE("Authorization")), &scope,
-                                   &signed_headers) ||
+        !sigv4_parse_authorization(http_value(request->head, SLICE("Authorization")), &scope) ||
         !slice_to_string(swaps ? scope.service : scope.region, claim->region, AWS_NAME_SIZE) ||
         !slice_to_string(swaps ? scope.region : scope.service, claim->service, AWS_NAME_SIZE))
         return "the request needs an Authorization header made with " SIGV4_ALGORITHM;

@@ -1,16 +1,21 @@
-/* Opens the secrets of a request, checks who sends them and where to, and applies them. */
+/* Opens the secrets of a request, checks who sends them and where to, applies them, and seals. */
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
 #include <stdlib.h>
 
 #include "tokenizer/base/encode.h"
 #include "tokenizer/base/json_locate.h"
+#include "tokenizer/base/json_writer.h"
 #include "tokenizer/crypto/hmac.h"
 #include "tokenizer/sealed/internal.h"
 #include "tokenizer/swap/slot.h"
 
 enum {
     ID_BYTES = 4,
+    /* Sealed and in base64, this still fits a request's head. */
+    JSON_MAX = 32 * 1024,
+    /* So that the client asks again before the token lapses. */
+    MARGIN_S = 60,
     REWRITTEN_MAX = 2 * 1024 * 1024, /* twice the longest body that the policy lets a secret into */
 };
 
@@ -140,16 +145,9 @@ static void check_hosts(struct sealed_parser *parser)
         parser_fail(parser, SEALED_MISDIRECTED, "it is not meant for this host");
 }
 
-static void note_object(void *context, struct slice value, bool exact)
-{
-    (void)exact;
-    *(bool *)context = value.data[0] == '{';
-}
-
 static bool is_object(struct slice text)
 {
-    bool found = false;
-    return json_locate(text, SLICE(""), note_object, &found) && found;
+    return slice_starts_with(parser_find(text, ""), SLICE("{"));
 }
 
 /* The checks come in this order so that no error tells of a secret that the client may not use. */
@@ -229,19 +227,6 @@ void sealed_free(struct sealed **sealed)
     *sealed = NULL;
 }
 
-bool sealed_check(const struct sealed_policy *policy, struct slice json, const char **warning,
-                  struct error *error)
-{
-    SCOPED(sealed_free) struct sealed *sealed = calloc(1, sizeof *sealed);
-    if (!sealed)
-        return error_set(error, "out of memory");
-    struct sealed_error problem = {0};
-    struct sealed_parser parser = {sealed, policy, .json = json, .error = &problem};
-    read_secret(&parser, SLICE(""));
-    *warning = parser.warning;
-    return !problem.fault || error_set(error, "%s", problem.error.text);
-}
-
 size_t sealed_effects(const struct sealed *sealed,
                       struct sealed_effect effects[static SEALED_STEPS_MAX])
 {
@@ -314,4 +299,149 @@ bool sealed_apply(const struct sealed *sealed, struct signing *signing, struct b
             adopt_body(signing, body, &new_body);
     }
     return true;
+}
+
+/* Sealing what an operator gives, or a token that an endpoint has just issued */
+
+/* The header and its format are pinned, so that the client cannot choose them. */
+static void write_token(struct json_writer *json, const struct secret *value,
+                        const struct sealed_token *token)
+{
+    json_open(json, NULL, '{');
+    json_open(json, "inject_processor", '{');
+    json_slice(json, "token", secret_expose(value));
+    json_string(json, "dst", token->header ? token->header : "Authorization");
+    json_string(json, "fmt", token->format ? token->format : "Bearer %s");
+    json_close(json, '}');
+    json_open(json, "allowed_hosts", '[');
+    for (size_t i = 0; i < token->hosts->count; i++)
+        json_string(json, NULL, token->hosts->items[i]);
+    json_close(json, ']');
+    json_open(json, token->password.length ? "bearer_auth" : "no_auth", '{');
+    if (token->password.length) {
+        SCOPED(buffer_release) struct buffer digest = BUFFER_UP_TO(HASH_SIZE_MAX);
+        SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(2 * (size_t)HASH_SIZE_MAX);
+        hash_append(&digest, HASH_SHA256, token->password);
+        base64_encode(&text, buffer_view(&digest));
+        json_slice(json, "digest", buffer_view(&text));
+    }
+    json_close(json, '}');
+    json_close(json, '}');
+}
+
+bool sealed_make(const struct seal_key *key, const struct sealed_policy *policy,
+                 const struct secret *value, const struct sealed_token *token, struct buffer *out,
+                 const char **warning, struct error *error)
+{
+    SCOPED(buffer_release) struct buffer json = BUFFER_UP_TO(JSON_MAX);
+    if (token)
+        write_token(&(struct json_writer){.out = &json}, value, token);
+    else
+        buffer_append(&json, secret_expose(value));
+    if (json.failed)
+        return error_set(error, "the secret is longer than 32 KiB as JSON");
+    SCOPED(sealed_free) struct sealed *sealed = calloc(1, sizeof *sealed);
+    if (!sealed)
+        return error_set(error, "out of memory");
+    struct sealed_error problem = {0};
+    struct sealed_parser parser = {sealed, policy, .json = buffer_view(&json), .error = &problem};
+    read_secret(&parser, SLICE(""));
+    *warning = parser.warning;
+    if (problem.fault)
+        return error_set(error, "the secret cannot be sealed: %s", problem.error.text);
+    return box_seal(out, key, buffer_view(&json)) ||
+           error_set(error, "the seal key is not a usable one");
+}
+
+bool sealed_may_mint(const struct sealed *sealed)
+{
+    return sealed->mint.kind != MINT_NEVER;
+}
+
+static void copy_member(struct json_writer *json, const struct sealed_mint *mint, const char *name)
+{
+    struct slice value = parser_member(mint->json, name);
+    if (value.length)
+        buffer_append(json_value(json, name), value);
+}
+
+/* The token is for the same clients and hosts as its grant. GitHub's is for its issuer alone. */
+static void write_issued(struct json_writer *json, const struct sealed_mint *mint,
+                         const struct token_answer *issued)
+{
+    json_open(json, NULL, '{');
+    copy_member(json, mint, "bearer_auth");
+    copy_member(json, mint, "no_auth");
+    if (mint->kind == MINT_GITHUB) {
+        json_open(json, "allowed_hosts", '[');
+        json_slice(json, NULL, mint->issuer);
+        json_close(json, ']');
+    } else {
+        copy_member(json, mint, "allowed_hosts");
+        copy_member(json, mint, "allowed_host_pattern");
+    }
+    if (mint->kind == MINT_PERHAPS) {
+        json_open(json, "oauth2_processor", '{');
+        json_open(json, "token", '{');
+        json_slice(json, "access_token", secret_expose(issued->token));
+        json_slice(
+            json, "refresh_token",
+            secret_expose(issued->refresh_token ? issued->refresh_token : mint->refresh_token));
+        json_close(json, '}');
+    } else {
+        json_open(json, "inject_processor", '{');
+        json_slice(json, "token", secret_expose(issued->token));
+        if (mint->kind == MINT_GITHUB)
+            json_string(json, "fmt", "token %s");
+    }
+    json_close(json, '}');
+    json_close(json, '}');
+}
+
+static bool speaks_of_tokens(struct slice answer)
+{
+    return slice_contains(answer, SLICE("access_token")) ||
+           slice_contains(answer, SLICE("refresh_token"));
+}
+
+/*
+ * An endpoint may echo another secret as its token. Sealed, that secret would get past its mask,
+ * and the client could send it to the hosts of this one.
+ */
+static bool may_seal(const struct secret *token, const struct secret *own,
+                     const struct scan_rules *guarded)
+{
+    return !token || secret_equal(token, own) ||
+           scan_text(guarded, secret_expose(token)) == SCAN_CLEAN;
+}
+
+enum resealing sealed_reseal(const struct sealed *sealed, const struct seal_key *key,
+                             const struct scan_rules *guarded, struct slice answer, int64_t now_ms,
+                             struct buffer *out)
+{
+    const struct sealed_mint *mint = &sealed->mint;
+    const struct kind *kind = mint->kind == MINT_GITHUB ? &github_app_kind : &oauth2_kind;
+    SCOPED(token_answer_release) struct token_answer issued = {0};
+    struct error ignored;
+    if (!credential_token_parse(&issued, kind, 200, answer, now_ms, &ignored))
+        return mint->kind == MINT_PERHAPS && !speaks_of_tokens(answer) ? RESEAL_NOTHING
+                                                                       : RESEAL_FAILED;
+    if (!may_seal(issued.token, mint->access_token, guarded) ||
+        !may_seal(issued.refresh_token, mint->refresh_token, guarded))
+        return RESEAL_FAILED;
+
+    SCOPED(buffer_release) struct buffer plain = BUFFER_UP_TO(SEALED_TEXT_MAX);
+    SCOPED(buffer_release) struct buffer box = BUFFER_UP_TO(2 * (size_t)SEALED_TEXT_MAX);
+    write_issued(&(struct json_writer){.out = &plain}, mint, &issued);
+    if (plain.failed || !box_seal(&box, key, buffer_view(&plain)))
+        return RESEAL_FAILED;
+
+    uint64_t lifetime_s = (uint64_t)issued.lifetime_ms / 1000;
+    struct json_writer json = {.out = out};
+    json_open(&json, NULL, '{');
+    json_slice(&json, "sealed_token", buffer_view(&box));
+    json_number(&json, "expires_in", lifetime_s > MARGIN_S ? lifetime_s - MARGIN_S : lifetime_s);
+    json_string(&json, "token_type", "sealed");
+    json_close(&json, '}');
+    return out->failed ? RESEAL_FAILED : RESEALED;
 }
