@@ -99,9 +99,9 @@ static void use(struct slice input)
     };
     struct decision decision = {0};
     sealed_judge(sealed, &request, &decision);
-    if (!decision.reason)
+    if (!decision.refusal.reason)
         apply(sealed, head, body);
-    if (!decision.reason && sealed_may_mint(sealed))
+    if (!decision.refusal.reason && sealed_may_mint(sealed))
         reseal(sealed, answer);
 }
 

@@ -146,8 +146,8 @@ static bool fills_among_secrets(const struct sealed_effect *steps, size_t count,
     }
     for (size_t i = 0; i < decision->plan.count; i++)
         has_secret |= is_in_body(&decision->plan.swaps[i]);
-    for (size_t i = 0; i < decision->join_count; i++)
-        has_secret |= is_in_body(&decision->joins[i].at);
+    for (size_t i = 0; i < decision->injection_count; i++)
+        has_secret |= is_in_body(&decision->injections[i].at);
     return fills && has_secret;
 }
 
@@ -161,7 +161,7 @@ static struct kind_verdict judge_step(const struct sealed_effect *step,
         return (struct kind_verdict){REASON_BODY_TOO_LARGE,
                                      .message =
                                          "A sealed secret goes only into a body of up to 1 MiB."};
-    if (decision->secret_count == SWAPS_MAX)
+    if (decision->grant.secret_count == SWAPS_MAX)
         return (struct kind_verdict){REASON_BAD_REQUEST,
                                      .message = "The request holds too many credentials."};
     struct kind_verdict verdict =
@@ -169,9 +169,9 @@ static struct kind_verdict judge_step(const struct sealed_effect *step,
     decision->needs_body |= is_unread && rewrites_body(step);
     decision->signs_body |=
         is_unread && (step->body_use == SEALED_BODY_SIGNED || verdict.signs_body ||
-                      (verdict.signs_masked_body && decision->mask_leaks));
-    decision->secret_names[decision->secret_count] = step->name;
-    decision->secrets[decision->secret_count++] =
+                      (verdict.signs_masked_body && decision->grant.mask_leaks));
+    decision->grant.secret_names[decision->grant.secret_count] = step->name;
+    decision->grant.secrets[decision->grant.secret_count++] =
         (struct matcher_entry){.name = step->name, .value = step->value};
     return verdict;
 }
@@ -187,8 +187,8 @@ void sealed_judge(const struct sealed *sealed, const struct policy_request *requ
         verdict = (struct kind_verdict){
             REASON_SEALED_MISDIRECTED,
             .message = "The answer to such a request could give a sealed secret away."};
-    /* Sealed, its tokens would go to the hosts that the client brought, not to the capture's. */
-    if (decision->capture_count)
+    /* A token that was sealed again would go to the client's own hosts, and not the capture's. */
+    if (decision->grant.capture_count)
         verdict = (struct kind_verdict){
             REASON_SEALED_MISDIRECTED,
             .message = "This endpoint's tokens are captured, so it takes no sealed secret."};
@@ -198,10 +198,11 @@ void sealed_judge(const struct sealed *sealed, const struct policy_request *requ
             .message = "A sealed token cannot go into a body with a grant or a stored secret."};
     for (size_t i = 0; i < count && !verdict.reason; i++)
         verdict = judge_step(&steps[i], request, decision);
-    decision->drop_cookies = true;
+    decision->grant.drop_cookies = true;
     if (!decision->rule[0])
         (void)snprintf(decision->rule, sizeof decision->rule, "sealed");
-    decision->reason = verdict.reason;
+    decision->refusal.reason = verdict.reason;
     if (verdict.reason)
-        (void)snprintf(decision->message, sizeof decision->message, "%s", verdict.message);
+        (void)snprintf(decision->refusal.message, sizeof decision->refusal.message, "%s",
+                       verdict.message);
 }
