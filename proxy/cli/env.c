@@ -15,7 +15,6 @@
 #include "proxy/origin/parent.h"
 #include "proxy/policy/model/agent_record.h"
 #include "proxy/sandbox/environment.h"
-#include "proxy/sandbox/logins.h"
 #include "proxy/sandbox/trust.h"
 #include "tokenizer/base/encode.h"
 
@@ -142,7 +141,7 @@ static bool make_folder(struct call *call, const struct home *home, const struct
 bool env_write_trust(struct call *call, const struct home *home, char folder[static PATH_MAX])
 {
     SCOPED(ca_root_free) struct ca_root *root = home_load_ca(home, &call->error);
-    SCOPED(trust_release) struct trust trust = {0};
+    SCOPED(trust_release) struct trust_files trust = {0};
     if (!root || !make_folder(call, home, root, folder) ||
         !trust_make(&trust, root, folder, &call->error))
         return false;
@@ -150,21 +149,6 @@ bool env_write_trust(struct call *call, const struct home *home, char folder[sta
     if (!trust.system_roots)
         text_notice("warning: this system has no root certificates; the bundle holds only ours");
     return trust_write(&trust, folder, &call->error);
-}
-
-bool env_add_secrets(const struct secret_records *secrets, const char *folder,
-                     struct environment *environment, struct error *error)
-{
-    for (size_t i = 0; i < secrets->count; i++) {
-        const struct secret_record *secret = &secrets->items[i];
-        if (secret->guard_only)
-            continue;
-        if (!environment_add_secret(environment, secret, error))
-            return false;
-        if (record_is_expired(secret->expires_ms, clock_wall_ms()))
-            text_notice("warning: the secret %s has expired", secret->record.name);
-    }
-    return logins_add(environment, secrets, folder, error);
 }
 
 static bool print_json(struct call *call, const struct environment *environment)
@@ -226,10 +210,11 @@ static bool run_env(struct call *call)
     if (!env_write_trust(call, home, folder))
         return false;
 
+    environment_warn_of_expired(&secrets);
     plan.key = agent.keyless ? NULL : agent.key;
     SCOPED(environment_release) struct environment environment = {0};
     return environment_add_proxy(&environment, &plan, &call->error) &&
-           env_add_secrets(&secrets, folder, &environment, &call->error) &&
+           environment_add_secrets(&environment, &secrets, folder, NULL, &call->error) &&
            print_environment(call, &environment, format);
 }
 

@@ -9,6 +9,3 @@
 /* Writes the files of trust.h, and says in which folder. */
 MUST_CHECK bool env_write_trust(struct call *call, const struct home *home,
                                 char folder[static PATH_MAX]);
-/* The placeholders and logins of an agent's secrets. Their files go into that same folder. */
-MUST_CHECK bool env_add_secrets(const struct secret_records *secrets, const char *folder,
-                                struct environment *environment, struct error *error);

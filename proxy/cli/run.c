@@ -36,7 +36,7 @@ static bool run_run(struct call *call)
     if (!run_to_end(call, &status))
         return false;
     if (WIFSIGNALED(status))
-        sandbox_suffer(WTERMSIG(status));
+        sandbox_raise_default(WTERMSIG(status));
     call->error.text[0] = '\0';
     call->failure_status =
         WIFSIGNALED(status) ? STATUS_SIGNAL_BASE + WTERMSIG(status) : WEXITSTATUS(status);

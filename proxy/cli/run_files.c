@@ -1,11 +1,85 @@
 #include "proxy/cli/run_files.h"
 
-#include "proxy/sandbox/git_review.h"
-#include "proxy/sandbox/system_files.h"
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "proxy/base/file.h"
+#include "proxy/base/text.h"
+#include "proxy/sandbox/environment.h"
+#include "proxy/sandbox/overmounts.h"
+#include "proxy/sandbox/paths.h"
+#include "proxy/sandbox/private_home.h"
 #include "proxy/sandbox/user_settings.h"
 
+/* The few files of the system that must read otherwise inside a sandbox. */
+
+/* Where the file is a link, as into /run, the link itself is covered. */
+static bool cover(int root, struct overmounts *overmounts, const char *path,
+                  const struct buffer *text, struct error *error)
+{
+    SCOPED(file_close) int present = path_open(root, path, O_PATH);
+    if (text->failed)
+        return error_set(error, "%s is too long", path);
+    return present < 0 || overmounts_replace(overmounts, path, buffer_view(text), error);
+}
+
+static bool cover_with_more(int root, struct overmounts *overmounts, const char *path,
+                            const char *before, const char *after, struct error *error)
+{
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(PRIVATE_HOME_FILE_MAX);
+    SCOPED(file_close) int fd = open(path, O_RDONLY | O_CLOEXEC);
+    buffer_append_text(&text, before);
+    if (fd >= 0 && !file_read(fd, path, &text, error))
+        return false;
+    buffer_append_text(&text, after);
+    return cover(root, overmounts, path, &text, error);
+}
+
+/* The resolver's settings, the computer's own name, and for root its account. */
+static bool system_files_cover(int root, struct overmounts *overmounts,
+                               const struct private_home *home, struct error *error)
+{
+    SCOPED(buffer_release) struct buffer resolver = BUFFER_UP_TO(PATH_MAX);
+    SCOPED(buffer_release) struct buffer hosts = BUFFER_UP_TO(PATH_MAX);
+    SCOPED(buffer_release) struct buffer account = BUFFER_UP_TO(2 * PATH_MAX);
+    char computer[HOST_NAME_MAX + 1] = "";
+    (void)gethostname(computer, HOST_NAME_MAX);
+    buffer_append_text(&resolver, "nameserver 127.0.0.1\nsearch .\n");
+    buffer_printf(&hosts, "127.0.0.1 localhost %s\n", computer);
+    buffer_printf(&account, "root:x:" SANDBOX_ROOT_ID ":" SANDBOX_ROOT_ID "::%s:/bin/bash\n",
+                  home->place);
+    return cover(root, overmounts, "/etc/resolv.conf", &resolver, error) &&
+           cover_with_more(root, overmounts, "/etc/hosts", buffer_string(&hosts), "", error) &&
+           (geteuid() != 0 ||
+            (cover_with_more(root, overmounts, "/etc/passwd", "", buffer_string(&account), error) &&
+             cover_with_more(root, overmounts, "/etc/group", "", "root:x:" SANDBOX_ROOT_ID ":\n",
+                             error)));
+}
+
+/* A login shell, as Codex starts for each command, would lose the PATH to /etc/profile. */
+static bool system_files_keep_path(struct overmounts *overmounts, const struct private_home *home,
+                                   const struct environment *environment, struct error *error)
+{
+    const struct variable *search_path = environment_find(environment, "PATH");
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(PRIVATE_HOME_FILE_MAX);
+    if (search_path) {
+        buffer_append_text(&text, "PATH=");
+        text_append_shell_word(&text, slice_of(search_path->value));
+        buffer_append_byte(&text, '\n');
+    }
+    char path[PATH_MAX];
+    if (!overmounts_publish(overmounts, "profile", buffer_view(&text), path, error))
+        return false;
+    buffer_clear(&text);
+    buffer_append_text(&text, ". ");
+    text_append_shell_word(&text, slice_of(path));
+    buffer_append_byte(&text, '\n');
+    return private_home_give(home, ".profile", buffer_view(&text), error) != PRIVATE_HOME_FAILED;
+}
+
 /* Were a folder above a hidden path renamed, the next run would not find what to hide. */
-static bool complete_hiding(struct covers *covers, const struct mounts *mounts, struct error *error)
+static bool complete_hiding(struct overmounts *overmounts, const struct mounts *mounts,
+                            struct error *error)
 {
     for (size_t i = 0; i < mounts->count; i++) {
         const struct mount *mount = &mounts->items[i];
@@ -13,8 +87,8 @@ static bool complete_hiding(struct covers *covers, const struct mounts *mounts, 
         if (!above)
             continue;
         bool is_movable = above->kind == MOUNT_WRITE || above->kind == MOUNT_SHOW;
-        if ((is_movable && !covers_pin_way(covers, above->path, mount->path, error)) ||
-            (!mount_is_folder(mount) && !covers_hide(covers, mount->path, error)))
+        if ((is_movable && !overmounts_pin_way(overmounts, above->path, mount->path, error)) ||
+            (!mount_is_folder(mount) && !overmounts_hide(overmounts, mount->path, error)))
             return false;
     }
     return true;
@@ -25,16 +99,17 @@ bool run_files_cover(struct run_files *files, const struct run_plan *plan,
                      struct error *error)
 {
     const struct mounts *mounts = &plan->sandbox.mounts;
-    files->clean = clean_files_load(&plan->own_home, snapshot);
-    if (!files->clean)
-        return error_set(error, "out of memory");
-    files->covers = covers_new(access->root, access->helper, plan->covers_folder, error);
-    files->search = (struct file_search){access->root, mounts, snapshot, .clean = files->clean};
-    files->masks = (struct file_masks){&files->search, &plan->preset_list, .covers = files->covers};
+
+    files->overmounts =
+        overmounts_new(access->root, access->helper, plan->overmounts_folder, error);
+    files->search =
+        (struct file_search){access->root, mounts, snapshot, .home = &plan->private_home};
+    files->masks =
+        (struct file_masks){&files->search, &plan->preset_list, .overmounts = files->overmounts};
     files->git =
-        (struct git_guard){mounts, files->covers, .hook_paths = &files->git_user.hook_paths};
-    return files->covers && complete_hiding(files->covers, mounts, error) &&
-           system_files_cover(access->root, files->covers, &plan->own_home, error) &&
+        (struct git_guard){mounts, files->overmounts, .hook_paths = &files->git_user.hook_paths};
+    return files->overmounts && complete_hiding(files->overmounts, mounts, error) &&
+           system_files_cover(access->root, files->overmounts, &plan->private_home, error) &&
            file_search_run(&files->search, error) && file_masks_apply(&files->masks, error) &&
            git_user_read(&files->git_user, mounts, error) &&
            git_guard_start(&files->git, plan->sandbox.folder, &files->search.git_marks, error);
@@ -43,23 +118,23 @@ bool run_files_cover(struct run_files *files, const struct run_plan *plan,
 bool run_files_give(const struct run_files *files, const struct run_plan *plan,
                     const struct agent *agent, struct environment *environment, struct error *error)
 {
-    const struct own_home *home = &plan->own_home;
+    const struct private_home *home = &plan->private_home;
     const struct user_settings settings = {home, files->search.snapshot, &plan->preset_list,
                                            &agent_record_of(agent)->secrets, environment};
     const struct git_setup git = {&files->git_user,     home,
-                                  files->covers,        settings.snapshot,
+                                  files->overmounts,    settings.snapshot,
                                   &files->masks.masked, &files->git.guarded};
     return (!plan->preset || user_settings_give_agents(&settings, &plan->preset->run, error)) &&
            user_settings_give_registries(&settings, error) &&
            git_setup_apply(&git, environment, error) &&
-           system_files_keep_path(files->covers, home, environment, error);
+           system_files_keep_path(files->overmounts, home, environment, error);
 }
 
 bool run_files_renew(const struct run_files *files, const struct home *home,
                      const struct overlay *overlay, struct error *error)
 {
     SCOPED(text_list_clear) struct text_list changed = {0};
-    if (!covers_renew(files->covers, &changed, error))
+    if (!overmounts_renew(files->overmounts, &changed, error))
         return false;
     struct error ignored; /* The earlier copies then stay. */
     SCOPED(snapshot_release)
@@ -69,18 +144,12 @@ bool run_files_renew(const struct run_files *files, const struct home *home,
     return true;
 }
 
-void run_files_finish(const struct run_files *files, const struct run_plan *plan)
-{
-    git_review(&files->git);
-    clean_files_save(files->clean, &plan->own_home);
-}
-
 void run_files_release(struct run_files *files)
 {
     git_guard_release(&files->git);
     git_user_release(&files->git_user);
     file_masks_release(&files->masks);
     file_search_release(&files->search);
-    clean_files_free(&files->clean);
-    covers_free(&files->covers);
+
+    overmounts_free(&files->overmounts);
 }

@@ -9,8 +9,8 @@
 
 /* Start it as {0}. */
 struct run_files {
-    struct covers *covers;
-    struct clean_files *clean;
+    struct overmounts *overmounts;
+
     struct file_search search;
     struct file_masks masks;
     struct git_user git_user;
@@ -25,9 +25,7 @@ MUST_CHECK bool run_files_cover(struct run_files *files, const struct run_plan *
 MUST_CHECK bool run_files_give(const struct run_files *files, const struct run_plan *plan,
                                const struct agent *agent, struct environment *environment,
                                struct error *error);
-/* When covers_renew is due. If it fails, the command must end. */
+/* When overmounts_renew is due. If it fails, the command must end. */
 MUST_CHECK bool run_files_renew(const struct run_files *files, const struct home *home,
                                 const struct overlay *overlay, struct error *error);
-/* Once the command is gone: looks at what it did to git, and keeps what the next run can use. */
-void run_files_finish(const struct run_files *files, const struct run_plan *plan);
 void run_files_release(struct run_files *files);

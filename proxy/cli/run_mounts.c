@@ -15,15 +15,15 @@
 #include "proxy/sandbox/programs.h"
 #include "proxy/sandbox/user_files.h"
 
-static void seal(struct mounts *mounts, const char *path)
+static void forbid(struct mounts *mounts, const char *path)
 {
     char real[PATH_MAX];
     if (path && realpath(path, real))
-        mounts_add(mounts, MOUNT_SEAL, real, NULL);
+        mounts_add(mounts, MOUNT_FORBID, real, NULL);
 }
 
 /* A key that is alone in its folder can then be rotated while the command runs. */
-static void seal_key(struct mounts *mounts, const char *path)
+static void forbid_key(struct mounts *mounts, const char *path)
 {
     char folder[PATH_MAX];
     if (!realpath(path, folder))
@@ -31,25 +31,25 @@ static void seal_key(struct mounts *mounts, const char *path)
     path_parent(folder, folder);
     SCOPED(folder_close) DIR *listing = opendir(folder);
     bool is_alone = listing && folder_next(listing) && !folder_next(listing);
-    seal(mounts, is_alone ? folder : path);
+    forbid(mounts, is_alone ? folder : path);
 }
 
 /* These matter only where the working folder or an option would show them. */
-static bool seal_our_own(struct mounts *mounts, const struct home *home, struct error *error)
+static bool forbid_our_own(struct mounts *mounts, const struct home *home, struct error *error)
 {
     char path[PATH_MAX];
     struct error none;
-    seal(mounts, home_path(home));
-    seal_key(mounts, home_key_path(home));
-    seal(mounts, HOME_OF_SERVICE);
-    seal(mounts, getenv("COATCHECK_HOME"));
+    forbid(mounts, home_path(home));
+    forbid_key(mounts, home_key_path(home));
+    forbid(mounts, HOME_OF_SERVICE);
+    forbid(mounts, getenv("COATCHECK_HOME"));
     if (path_of_xdg(path, "XDG_STATE_HOME", ".local/state", &none))
-        seal(mounts, path);
+        forbid(mounts, path);
     if (user_home() && path_from(path, user_home(), SLICE(".local/state/coatcheck")))
-        seal(mounts, path);
+        forbid(mounts, path);
     if (!history_folder(path, error))
         return false;
-    seal(mounts, path);
+    forbid(mounts, path);
     return true;
 }
 
@@ -74,7 +74,7 @@ static bool add_given(struct call *call, const struct cli_option *option, enum m
         if (kind != MOUNT_HIDE && mounts_is(&plan->mounts, real, MOUNT_HIDE) &&
             text_list_has(&plan->mounts.hidden, real))
             return call_misuse(call, "--%s: %s is also given to --hide", option->name, given);
-        if (kind != MOUNT_HIDE && mounts_is(&plan->mounts, real, MOUNT_SEAL))
+        if (kind != MOUNT_HIDE && mounts_is(&plan->mounts, real, MOUNT_FORBID))
             return call_misuse(
                 call,
                 "--%s: the home, the master key and the homes of other commands are never shown",
@@ -123,16 +123,18 @@ static bool add_working_folder(struct sandbox_plan *plan, struct error *error)
 }
 
 /* By its uid, so that a later agent of the same name inherits nothing. */
-static bool add_own_home(struct call *call, const struct home *home, struct run_plan *plan)
+static bool add_private_home(struct call *call, const struct home *home, struct run_plan *plan)
 {
     struct mounts *mounts = &plan->sandbox.mounts;
     const char *folder = plan->sandbox.folder;
     if (!plan->agent)
-        return own_home_open(&plan->own_home, mounts, path_name(folder), folder, &call->error);
+        return private_home_open(&plan->private_home, mounts, path_name(folder), folder,
+                                 &call->error);
     SCOPED(agent_record_release) struct agent_record agent = {0};
     SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
     return txn && agent_record_get(txn, plan->agent, &agent, &call->error) &&
-           own_home_open(&plan->own_home, mounts, plan->agent, agent.record.uid, &call->error);
+           private_home_open(&plan->private_home, mounts, plan->agent, agent.record.uid,
+                             &call->error);
 }
 
 static void add_temporary(struct mounts *mounts, const char *variable)
@@ -153,18 +155,19 @@ static void add_presets_files(struct run_plan *plan)
         char real[PATH_MAX];
         if (user_file_path(path, name) && mounts_resolve(mounts, path, real) &&
             !mounts_hides(mounts, real) && !user_path_is_general(real) &&
-            path_from(path, plan->own_home.place, slice_of(name)) && !mounts_shows(mounts, path))
+            path_from(path, plan->private_home.place, slice_of(name)) &&
+            !mounts_shows(mounts, path))
             mounts_add(mounts, MOUNT_READ, path, strcmp(path, real) == 0 ? NULL : real);
     }
 }
 
 static bool add_trust(struct run_plan *plan, struct error *error)
 {
-    if (!path_join(plan->covers_folder, plan->trust_folder, "run", error) ||
-        !folder_make(plan->covers_folder, S_IRWXU, error))
+    if (!path_join(plan->overmounts_folder, plan->trust_folder, "run", error) ||
+        !folder_make(plan->overmounts_folder, S_IRWXU, error))
         return false;
     mounts_add(&plan->sandbox.mounts, MOUNT_SYSTEM, plan->trust_folder, NULL);
-    mounts_add(&plan->sandbox.mounts, MOUNT_HIDE, plan->covers_folder, NULL);
+    mounts_add(&plan->sandbox.mounts, MOUNT_HIDE, plan->overmounts_folder, NULL);
     return true;
 }
 
@@ -176,10 +179,11 @@ bool run_mounts_plan(struct call *call, const struct home *home, struct run_plan
     if (!getcwd(sandbox->folder, sizeof sandbox->folder))
         return error_set_errno(error, "cannot find the current folder");
     if (!history_read(HISTORY_FOLDERS, &mounts->ever_writable, error) ||
-        !seal_our_own(mounts, home, error) || !add_given(call, &hide_option, MOUNT_HIDE, sandbox) ||
+        !forbid_our_own(mounts, home, error) ||
+        !add_given(call, &hide_option, MOUNT_HIDE, sandbox) ||
         !add_given(call, &read_option, MOUNT_READ, sandbox) ||
         !add_given(call, &show_option, MOUNT_SHOW, sandbox) ||
-        !add_working_folder(sandbox, error) || !add_own_home(call, home, plan) ||
+        !add_working_folder(sandbox, error) || !add_private_home(call, home, plan) ||
         !add_trust(plan, error))
         return false;
     programs_add_system(mounts);
@@ -187,5 +191,5 @@ bool run_mounts_plan(struct call *call, const struct home *home, struct run_plan
     add_temporary(mounts, "XDG_RUNTIME_DIR");
     add_presets_files(plan);
     programs_add_users(mounts, sandbox->folder, call->operands[0]);
-    return mounts_settle(mounts, error) && own_home_prepare(&plan->own_home, error);
+    return mounts_settle(mounts, error) && private_home_prepare(&plan->private_home, error);
 }

@@ -4,7 +4,7 @@
 #include "proxy/cli/command.h"
 #include "proxy/cli/run_agent.h"
 #include "proxy/preset/preset_list.h"
-#include "proxy/sandbox/own_home.h"
+#include "proxy/sandbox/private_home.h"
 #include "proxy/sandbox/sandbox.h"
 #include "proxy/server/server.h"
 
@@ -25,8 +25,8 @@ struct run_plan {
 
     struct sandbox_plan sandbox;
     /* These are unused unless that is isolated. */
-    struct own_home own_home;
-    char covers_folder[PATH_MAX];
+    struct private_home private_home;
+    char overmounts_folder[PATH_MAX];
 };
 
 /* It opens the home, and closes it again. Release the plan whether or not this succeeds. */

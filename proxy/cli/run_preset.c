@@ -11,8 +11,8 @@
 #include "proxy/policy/model/secret_check.h"
 #include "proxy/preset/gateway.h"
 #include "proxy/preset/slip.h"
+#include "proxy/sandbox/environment.h"
 #include "proxy/sandbox/inherit.h"
-#include "proxy/sandbox/logins.h"
 #include "tokenizer/shape/shape.h"
 #include "tokenizer/swap/placeholder.h"
 
@@ -42,7 +42,7 @@ static bool fills(const struct secret_record *secret, const char *variable)
     for (size_t i = 0; i < secret->login.env.count; i++) {
         struct slice assignment = slice_of(secret->login.env.items[i]);
         if (slice_equal(slice_cut(&assignment, '='), slice_of(variable)) &&
-            !logins_withhold(secret, slice_of(variable)))
+            !environment_withholds(secret, slice_of(variable)))
             return true;
     }
     return text_equal(secret->env, variable) || text_equal(secret->record.name, variable);
@@ -66,17 +66,17 @@ static const struct secret_record *find_held(const struct key_search *search,
 
 /* An agent asks about a key that it has not seen, and its history quotes the earlier placeholder.
  */
-static bool keep_placeholder(const struct own_home *home, struct secret_record *secret,
+static bool keep_placeholder(const struct private_home *home, struct secret_record *secret,
                              const struct secret *value, struct error *error)
 {
     char name[NAME_MAX + 1];
     (void)snprintf(name, sizeof name, "%s.placeholder", secret->record.name);
     SCOPED(buffer_release) struct buffer earlier = BUFFER_UP_TO(PLACEHOLDER_LENGTH_MAX);
-    own_home_recall(home, name, &earlier);
+    private_home_recall(home, name, &earlier);
     if (buffer_length(&earlier) == strlen(secret->placeholder) &&
         slice_starts_with(buffer_view(&earlier), shape_prefix(value)))
         return record_set_text(&secret->placeholder, buffer_string(&earlier), error);
-    return own_home_remember(home, name, slice_of(secret->placeholder), error);
+    return private_home_remember(home, name, slice_of(secret->placeholder), error);
 }
 
 /* `url` is empty if no gateway is named. */
@@ -122,7 +122,7 @@ static bool take_from_environment(const struct key_search *search, const struct 
     if (!secret_record_init(&secret, key->secret, NULL, value, clock_wall_ms(), error) ||
         !configure(&secret, key, vendor, slice_of(url), error) ||
         (search->plan->sandbox.isolated &&
-         !keep_placeholder(&search->plan->own_home, &secret, value, error)))
+         !keep_placeholder(&search->plan->private_home, &secret, value, error)))
         return false;
     SCOPED(store_abort)
     struct store_txn *txn = store_begin(home_store(search->home), STORE_READ, error);
@@ -151,8 +151,8 @@ static bool find_key(const struct key_search *search, const struct preset_key *k
     struct slice whole = slice_of(getenv(key->secret));
     struct slice given = slice_trim_space(whole);
     secret = snapshot_secret(search->stored, slice_of(key->secret));
-    secret = secret || !given.length ? secret : inherit_find_secret(search->stored, whole);
-    secret = secret || !given.length ? secret : inherit_find_secret(search->stored, given);
+    secret = secret || !given.length ? secret : redact_find_secret(search->stored, whole);
+    secret = secret || !given.length ? secret : redact_find_secret(search->stored, given);
     if (secret && (secret->guard_only || secret->captured.agent))
         return true;
     if (secret) {
@@ -259,17 +259,17 @@ bool run_preset_add_rules(struct run_preset *run, const struct run_plan *plan, s
     return added || error_prefix(error, "the preset %s", preset->name);
 }
 
-static bool give_file(const struct own_home *home, struct slice file, const char *placeholder,
+static bool give_file(const struct private_home *home, struct slice file, const char *placeholder,
                       struct error *error)
 {
     char name[PATH_MAX];
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OWN_HOME_FILE_MAX);
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(PRIVATE_HOME_FILE_MAX);
     if (!slice_to_string(slice_cut(&file, '='), name, sizeof name))
         return error_set(error, "a path is too long");
     buffer_append(&text, file);
     buffer_replace(&text, SLICE(PRESET_PLACEHOLDER_MARK), slice_of(placeholder));
     return (!text.failed || error_set(error, "out of memory")) &&
-           own_home_give(home, name, buffer_view(&text), error) != OWN_HOME_FAILED;
+           private_home_give(home, name, buffer_view(&text), error) != PRIVATE_HOME_FAILED;
 }
 
 bool run_preset_give_keys(const struct run_preset *run, const struct run_plan *plan,
@@ -285,7 +285,7 @@ bool run_preset_give_keys(const struct run_preset *run, const struct run_plan *p
         if (!environment_offer(environment, variable_of(key), secret->placeholder, error))
             return false;
         for (size_t k = 0; plan->sandbox.isolated && k < key->files.count; k++) {
-            if (!give_file(&plan->own_home, slice_of(key->files.items[k]), secret->placeholder,
+            if (!give_file(&plan->private_home, slice_of(key->files.items[k]), secret->placeholder,
                            error))
                 return false;
         }

@@ -18,6 +18,7 @@
 #include "proxy/ipc/confine.h"
 #include "proxy/node/node.h"
 #include "proxy/policy/model/record.h"
+#include "proxy/sandbox/git_review.h"
 #include "proxy/sandbox/inherit.h"
 #include "proxy/sandbox/listeners.h"
 #include "proxy/sandbox/login_sync.h"
@@ -146,9 +147,8 @@ static bool open_listeners(struct run *run)
     const struct sandbox_plan *sandbox = &run->plan->sandbox;
     struct server_options *options = &run->plan->options;
     if (sandbox->isolated)
-        return sandbox_listeners_open(options, run->access->helper, run->snapshot,
-                                      agent_record_of(run->agent), &sandbox->ports,
-                                      &run->call->error);
+        return sandbox_listeners_open(options, run->access->helper, run->snapshot, run->agent,
+                                      &sandbox->ports, &run->call->error);
     options->listener_count = endpoint_parse(SLICE("127.0.0.1:0"), &options->listeners[0].address);
     return true;
 }
@@ -195,8 +195,9 @@ static bool add_our_variables(struct run *run)
         if (!record_append(&secret_record_type, &secrets.all, &secret->record))
             return error_set(error, "out of memory");
     }
+    environment_warn_of_expired(&secrets);
     return environment_add_proxy(&run->environment, &proxy, error) &&
-           env_add_secrets(&secrets, plan->trust_folder, &run->environment, error) &&
+           environment_add_secrets(&run->environment, &secrets, plan->trust_folder, NULL, error) &&
            run_preset_give_keys(&run->preset, plan, run->snapshot, &run->environment, error);
 }
 
@@ -212,7 +213,7 @@ static bool add_users_variables(struct run *run)
         .kept = &plan->kept_variables,
         .moved = &preset->folder_variables,
         .mounts = plan->sandbox.isolated ? &plan->sandbox.mounts : NULL,
-        .covers = run->files.covers,
+        .overmounts = run->files.overmounts,
     };
     if (!text_list_add_all(&plan->kept_variables, &run->preset.gateway_variables))
         return error_set(error, "out of memory");
@@ -229,7 +230,7 @@ static bool sync_login(const struct run *run, const struct snapshot *snapshot, s
 {
     const struct run_plan *plan = run->plan;
     return !has_logins(plan) ||
-           login_sync(&plan->own_home, run->home, plan->preset, snapshot, error);
+           login_sync(&plan->private_home, run->home, plan->preset, snapshot, error);
 }
 
 /* With a new snapshot, for the tokens that were captured meanwhile. */
@@ -287,12 +288,13 @@ static void *serve(void *server)
 
 static bool watch_command(struct run *run)
 {
-    const struct covers *covers = run->files.covers;
+    const struct overmounts *overmounts = run->files.overmounts;
     struct pollfd sources[] = {{run->access->parent, POLLIN, 0},
-                               {covers ? covers_events(covers) : -1, POLLIN, 0}};
+                               {overmounts ? overmounts_events(overmounts) : -1, POLLIN, 0}};
     bool is_safe = true;
     while (is_safe && !sources[0].revents) {
-        if (poll(sources, COUNT_OF(sources), covers ? COVERS_CHECK_MS : -1) >= 0 && covers)
+        if (poll(sources, COUNT_OF(sources), overmounts ? OVERMOUNTS_CHECK_MS : -1) >= 0 &&
+            overmounts)
             is_safe =
                 run_files_renew(&run->files, run->home, &run->preset.overlay, &run->call->error);
     }
@@ -317,7 +319,7 @@ static bool attend(struct run *run)
     pthread_join(thread, NULL);
     if (!launched || !run->plan->sandbox.isolated)
         return ended;
-    run_files_finish(&run->files, run->plan);
+    git_review(&run->files.git);
     if (has_logins(run->plan))
         keep_new_login(run);
     return ended;

@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-#include "proxy/audit/target.h"
+#include "proxy/audit/record.h"
+#include "proxy/base/counter_map.h"
 #include "proxy/base/text.h"
-#include "proxy/cli/counter_map.h"
 #include "proxy/cli/run_agent.h"
 #include "proxy/policy/model/pattern_typed.h"
 #include "tokenizer/scan/finding.h"

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "proxy/base/text.h"
-#include "proxy/policy/snapshot/guarded.h"
+#include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/preset/suspicion.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/scan/detect.h"
@@ -127,7 +127,7 @@ static bool describe_command(struct run_record *record, const struct text_list *
         struct slice argument = slice_of(arguments->items[i]);
         buffer_append_text(&line, i ? " " : "");
         if (has_secret_option_value(argument, &previous) || suspicion_of_text(argument) ||
-            credential_refuses(rules, (struct credential_window){.text = argument}) ||
+            detect_refuses(rules, (struct detect_window){.text = argument}) ||
             scan_text(rules, argument) != SCAN_CLEAN)
             buffer_append_text(&line, MASK);
         else
@@ -149,7 +149,7 @@ static bool mask(char *text, const struct scan_rules *rules)
     size_t length = strlen(text);
     if (scan_mask(rules, text, length) == SCAN_FAILED)
         return false;
-    credential_mask(rules, text, length);
+    detect_mask(rules, text, length);
     return true;
 }
 

@@ -1,11 +1,17 @@
 #include "proxy/sandbox/environment.h"
 
 #include <limits.h>
+#include <openssl/sha.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
+#include "proxy/base/clock.h"
+#include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/policy/kind/kind.h"
+#include "proxy/policy/model/pattern.h"
 #include "proxy/sandbox/trust.h"
 #include "tokenizer/base/encode.h"
 
@@ -13,17 +19,17 @@ enum {
     VALUE_MAX = 127 * 1024 /* Linux passes on no variable over 128 KiB. */
 };
 
-enum source {
+enum variable_source {
     SOURCE_TEXT,
     SOURCE_PROXY_URL,
     SOURCE_FILE,
     SOURCE_JAVA_OPTIONS,
 };
 
-struct setting {
+struct proxy_variable {
     const char *name;
     const char *text;
-    enum source source;
+    enum variable_source source;
     enum trust_file file;
 };
 
@@ -31,7 +37,7 @@ struct setting {
 #define LOOPBACK "localhost,127.0.0.1,::1"
 
 /* Clients disagree on the case of the proxy variables, and few share one for certificates. */
-static const struct setting settings[] = {
+static const struct proxy_variable settings[] = {
     {"http_proxy", .source = SOURCE_PROXY_URL},
     {"https_proxy", .source = SOURCE_PROXY_URL},
     {"HTTP_PROXY", .source = SOURCE_PROXY_URL},
@@ -86,7 +92,7 @@ static void append_java_options(struct buffer *out, const struct environment_pla
                   trust_file_name(TRUST_JAVA), quote);
 }
 
-static void append_value(struct buffer *out, const struct setting *setting,
+static void append_value(struct buffer *out, const struct proxy_variable *setting,
                          const struct environment_plan *plan)
 {
     switch (setting->source) {
@@ -156,7 +162,7 @@ static bool add_kind_variables(struct environment *environment, const struct sec
     return environment_offer_all(environment, &lines, error);
 }
 
-bool environment_add_secret(struct environment *environment, const struct secret_record *secret,
+static bool add_placeholder(struct environment *environment, const struct secret_record *secret,
                             struct error *error)
 {
     return (add_variable(environment, secret->env, secret->placeholder, error) &&
@@ -218,7 +224,7 @@ void environment_release(struct environment *environment)
     *environment = (struct environment){0};
 }
 
-static const struct setting *find_setting(const char *name)
+static const struct proxy_variable *find_setting(const char *name)
 {
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
         if (strcmp(settings[i].name, name) == 0)
@@ -234,7 +240,7 @@ bool environment_is_reserved(const char *name)
 
 enum environment_value environment_value_form(const char *name)
 {
-    const struct setting *setting = find_setting(name);
+    const struct proxy_variable *setting = find_setting(name);
     if (!setting)
         return VALUE_IS_SINGLE;
     if (setting->source == SOURCE_FILE)
@@ -276,5 +282,280 @@ void environment_append_exports(struct buffer *out, const struct environment *en
         buffer_printf(out, "export %s=", environment->items[i].name);
         text_append_shell_word(out, slice_of(environment->items[i].value));
         buffer_append_byte(out, '\n');
+    }
+}
+
+/* Logging an agent's tools in: the variables, files and git settings of its secrets' presets. */
+
+enum {
+    TEXT_MAX = 128 * 1024, /* Linux's limit on a variable */
+    FILE_NAME_BYTES = 8,
+    FILE_MODE = S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH,
+};
+
+/* A destination with an exact host, as tools spell it. */
+struct login_site {
+    struct host name;
+    char host[AUTHORITY_TEXT_SIZE];
+    char origin[sizeof "https://" + AUTHORITY_TEXT_SIZE];
+};
+
+struct login_ctx {
+    struct buffer *listing; /* takes the files, or NULL if they are written */
+    struct environment *environment;
+    struct text_list git_origins; /* that have a helper */
+    struct text_list file_variables;
+    struct text_list file_lines; /* NAME=LINE */
+    struct error *error;
+};
+
+static bool site_at(const struct secret_record *secret, size_t index, struct login_site *site)
+{
+    struct pattern pattern;
+    struct error ignored;
+    if (!pattern_parse(slice_of(secret->hosts.items[index]), PATTERN_SECRET, &pattern, &ignored) ||
+        pattern.hosts != PATTERN_ONE_HOST)
+        return false;
+    enum scheme scheme = pattern.has_scheme ? pattern.scheme : SCHEME_HTTPS;
+    site->name = pattern.host;
+    authority_format(&pattern.host, pattern.port == scheme_default_port(scheme) ? 0 : pattern.port,
+                     site->host);
+    (void)snprintf(site->origin, sizeof site->origin, "%s://%s", scheme_name(scheme), site->host);
+    return true;
+}
+
+static bool is_usual(const struct secret_record *secret, const struct login_site *site)
+{
+    return text_list_has(&secret->login.usual_hosts, site->host);
+}
+
+/* The first of the vendor's own among the destinations, else the first. False for only wildcards.
+ */
+static bool find_main_site(const struct secret_record *secret, struct login_site *main)
+{
+    bool found = false;
+    for (size_t i = 0; i < secret->hosts.count && !(found && is_usual(secret, main)); i++) {
+        struct login_site site;
+        if (site_at(secret, i, &site) && (!found || is_usual(secret, &site))) {
+            *main = site;
+            found = true;
+        }
+    }
+    return found;
+}
+
+static bool add_git_setting(struct login_ctx *ctx, struct buffer *setting)
+{
+    const char *text = buffer_string(setting);
+    bool added = setting->failed ? error_set(ctx->error, "git's settings are too long")
+                                 : environment_add_git_setting(ctx->environment, text, ctx->error);
+    buffer_clear(setting);
+    return added;
+}
+
+/* The empty helper drops the computer's own, which might answer first or store the placeholder. */
+static bool add_git_helper(struct login_ctx *ctx, const struct secret_record *secret,
+                           const struct login_site *site)
+{
+    SCOPED(buffer_release) struct buffer setting = BUFFER_UP_TO(TEXT_MAX);
+    buffer_printf(&setting, "credential.%s.helper=", site->origin);
+    if (!add_git_setting(ctx, &setting))
+        return false;
+    buffer_printf(&setting, "credential.%s.helper=!echo username=", site->origin);
+    text_append_shell_word(&setting, slice_of(secret->login.git_user));
+    buffer_append_text(&setting, "; echo password=");
+    text_append_shell_word(&setting, slice_of(secret->placeholder));
+    buffer_append_text(&setting, "; :"); /* This takes the argument that git adds. */
+    return add_git_setting(ctx, &setting);
+}
+
+static bool add_git_site(struct login_ctx *ctx, const struct secret_record *secret,
+                         const struct login_site *site)
+{
+    if (text_list_has(&ctx->git_origins, site->origin))
+        return true;
+    if (!text_list_append(&ctx->git_origins, site->origin))
+        return error_set(ctx->error, "out of memory");
+    char host[AUTHORITY_TEXT_SIZE];
+    authority_format(&site->name, 0, host);
+    SCOPED(buffer_release) struct buffer setting = BUFFER_UP_TO(TEXT_MAX);
+    buffer_printf(&setting, "url.%s/.insteadOf=git@%s:", site->origin, host);
+    if (!add_git_setting(ctx, &setting))
+        return false;
+    buffer_printf(&setting, "url.%s/.insteadOf=ssh://git@%s/", site->origin, host);
+    return add_git_setting(ctx, &setting) && add_git_helper(ctx, secret, site);
+}
+
+/* The vendor serves git at the first of its hosts. Any other destination may serve it too. */
+static bool add_git(struct login_ctx *ctx, const struct secret_record *secret)
+{
+    for (size_t i = 0; i < secret->hosts.count; i++) {
+        struct login_site site;
+        if (!site_at(secret, i, &site) ||
+            (is_usual(secret, &site) && strcmp(site.host, secret->login.usual_hosts.items[0]) != 0))
+            continue;
+        if (!add_git_site(ctx, secret, &site))
+            return false;
+    }
+    return true;
+}
+
+typedef bool assignment_taker(struct login_ctx *ctx, const char *name, const char *value);
+
+static bool take_variable(struct login_ctx *ctx, const char *name, const char *value)
+{
+    return environment_offer(ctx->environment, name, value, ctx->error);
+}
+
+static bool take_file_line(struct login_ctx *ctx, const char *name, const char *value)
+{
+    SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(TEXT_MAX);
+    buffer_printf(&line, "%s=%s", name, value);
+    const char *text = buffer_string(&line);
+    return (!line.failed && text_list_add(&ctx->file_variables, name) &&
+            text_list_add(&ctx->file_lines, text)) ||
+           error_set(ctx->error, "out of memory");
+}
+
+/* A placeholder has the public prefix of its value, which says more than a name does. */
+bool environment_withholds(const struct secret_record *secret, struct slice variable)
+{
+    static const char *const tokens[] = {"ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", NULL};
+    struct slice placeholder = slice_of(secret->placeholder);
+    return slice_equal(variable, SLICE("ANTHROPIC_API_KEY")) &&
+           !slice_starts_with(placeholder, SLICE("sk-ant-api")) &&
+           (slice_starts_with(placeholder, SLICE("sk-ant-oat")) ||
+            slice_is_among_nocase(slice_of(secret->env), tokens) ||
+            slice_is_among_nocase(slice_of(secret->record.name), tokens));
+}
+
+static bool expand_each(struct login_ctx *ctx, const struct secret_record *secret,
+                        const struct text_list *assignments, const struct login_words *words,
+                        assignment_taker *take)
+{
+    for (size_t i = 0; i < assignments->count; i++) {
+        struct slice template = slice_of(assignments->items[i]);
+        char name[NAME_MAX + 1];
+        SCOPED(buffer_release) struct buffer value = BUFFER_UP_TO(TEXT_MAX);
+        bool named = slice_to_string(slice_cut(&template, '='), name, sizeof name);
+        if (!login_expand(&value, template, words, ctx->error))
+            return false;
+        const char *text = buffer_string(&value);
+        if (!named || value.failed)
+            return error_set(ctx->error, "a variable of its preset is too long");
+        if (environment_withholds(secret, slice_of(name)))
+            continue;
+        if (!variable_check_name(slice_of(name), ctx->error) || !take(ctx, name, text))
+            return false;
+    }
+    return true;
+}
+
+static bool add_login(struct login_ctx *ctx, const struct secret_record *secret,
+                      const struct login_site *site)
+{
+    const struct login *login = &secret->login;
+    const struct login_words words = {secret->placeholder, site->host, site->origin};
+    return expand_each(ctx, secret, &login->env, &words, take_variable) &&
+           (is_usual(secret, site) ||
+            expand_each(ctx, secret, &login->env_elsewhere, &words, take_variable)) &&
+           expand_each(ctx, secret, &login->files, &words, take_file_line) &&
+           (!login->git_user || add_git(ctx, secret));
+}
+
+static bool add_those(struct login_ctx *ctx, const struct secret_records *secrets, bool usual)
+{
+    for (size_t i = 0; i < secrets->count; i++) {
+        const struct secret_record *secret = &secrets->items[i];
+        struct login_site site;
+        if (find_main_site(secret, &site) && is_usual(secret, &site) == usual &&
+            !add_login(ctx, secret, &site))
+            return error_prefix(ctx->error, "secret %s", secret->record.name);
+    }
+    return true;
+}
+
+/* Such a file has room for one secret, and the first has its way. */
+static bool add_files_of_kinds(struct login_ctx *ctx, const struct secret_records *secrets)
+{
+    for (size_t i = 0; i < secrets->count; i++) {
+        const struct kind *kind = kind_of(&secrets->items[i]);
+        if (!kind->write_login || text_list_has(&ctx->file_variables, kind->login_variable))
+            continue;
+        SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(TEXT_MAX);
+        kind->write_login(&secrets->items[i], &line);
+        const char *text = buffer_string(&line);
+        if (line.failed || !take_file_line(ctx, kind->login_variable, text))
+            return error_set(ctx->error, "out of memory");
+    }
+    return true;
+}
+
+static bool deliver_file(struct login_ctx *ctx, const char *path, struct slice text)
+{
+    if (!ctx->listing)
+        return file_publish(path, text, FILE_MODE, FILE_REPLACE, ctx->error);
+    while (text.length) {
+        struct slice line = slice_cut(&text, '\n');
+        buffer_printf(ctx->listing, "%s %.*s\n", path, SLICE_ARGS(line));
+    }
+    return true;
+}
+
+/* Agents can share the folder, so a file is named after its content. */
+static bool write_file(struct login_ctx *ctx, const char *variable, const char *folder)
+{
+    SCOPED(buffer_release) struct buffer content = BUFFER_UP_TO(TEXT_MAX);
+    for (size_t i = 0; i < ctx->file_lines.count; i++) {
+        struct slice line = slice_of(ctx->file_lines.items[i]);
+        if (slice_equal(slice_cut(&line, '='), slice_of(variable)))
+            buffer_printf(&content, "%.*s\n", SLICE_ARGS(line));
+    }
+    struct slice text = buffer_view(&content);
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    if (content.failed || !SHA256((const unsigned char *)text.data, text.length, digest))
+        return error_set(ctx->error, "cannot make the file for %s", variable);
+    SCOPED(buffer_release) struct buffer name = BUFFER_UP_TO(NAME_MAX);
+    buffer_append_text(&name, "login-");
+    hex_encode(&name, (struct slice){(const char *)digest, FILE_NAME_BYTES});
+    char path[PATH_MAX];
+    return path_join(path, folder, buffer_string(&name), ctx->error) &&
+           deliver_file(ctx, path, text) && take_variable(ctx, variable, path);
+}
+
+static void login_ctx_release(struct login_ctx *ctx)
+{
+    text_list_clear(&ctx->git_origins);
+    text_list_clear(&ctx->file_variables);
+    text_list_clear(&ctx->file_lines);
+}
+
+/* The placeholders come first, since a login replaces no variable. */
+bool environment_add_secrets(struct environment *environment, const struct secret_records *secrets,
+                             const char *folder, struct buffer *listing, struct error *error)
+{
+    for (size_t i = 0; i < secrets->count; i++) {
+        if (!secrets->items[i].guard_only &&
+            !add_placeholder(environment, &secrets->items[i], error))
+            return false;
+    }
+    SCOPED(login_ctx_release)
+    struct login_ctx ctx = {.listing = listing, .environment = environment, .error = error};
+    if (!add_those(&ctx, secrets, true) || !add_those(&ctx, secrets, false) ||
+        !add_files_of_kinds(&ctx, secrets))
+        return false;
+    for (size_t i = 0; i < ctx.file_variables.count; i++) {
+        if (!write_file(&ctx, ctx.file_variables.items[i], folder))
+            return false;
+    }
+    return true;
+}
+
+void environment_warn_of_expired(const struct secret_records *secrets)
+{
+    for (size_t i = 0; i < secrets->count; i++) {
+        const struct secret_record *secret = &secrets->items[i];
+        if (!secret->guard_only && record_is_expired(secret->expires_ms, clock_wall_ms()))
+            text_notice("warning: the secret %s has expired", secret->record.name);
     }
 }

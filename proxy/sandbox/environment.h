@@ -32,9 +32,18 @@ struct environment_plan {
 /* The variables that name the proxy and the trusted certificates. */
 MUST_CHECK bool environment_add_proxy(struct environment *environment,
                                       const struct environment_plan *plan, struct error *error);
-/* The secret's placeholder. An error if its variable is taken. */
-MUST_CHECK bool environment_add_secret(struct environment *environment,
-                                       const struct secret_record *secret, struct error *error);
+/*
+ * Each secret's placeholder, which is an error if its variable is taken; and the variables, files
+ * and git settings by which its preset logs tools in. Of two logins that want one variable, the
+ * first that goes to its vendor's own host has it.
+ *
+ * The files that the variables name are written into `folder`. For another computer, pass a
+ * `listing`: it gets each line of a file instead, after the file's path and a space.
+ */
+MUST_CHECK bool environment_add_secrets(struct environment *environment,
+                                        const struct secret_records *secrets, const char *folder,
+                                        struct buffer *listing, struct error *error);
+void environment_warn_of_expired(const struct secret_records *secrets);
 /* Sets a variable, unless it is taken. */
 MUST_CHECK bool environment_offer(struct environment *environment, const char *name,
                                   const char *value, struct error *error);
@@ -69,3 +78,9 @@ MUST_CHECK bool environment_append_dotenv(struct buffer *out, const struct envir
 void environment_append_bare(struct buffer *out, const struct environment *environment);
 /* As `export` lines for a POSIX shell. */
 void environment_append_exports(struct buffer *out, const struct environment *environment);
+
+/*
+ * Whether a variable of the secret's preset must stay unset. Clients send ANTHROPIC_API_KEY in
+ * X-Api-Key, where a bearer token fails, and they prefer it to the token's own variable.
+ */
+bool environment_withholds(const struct secret_record *secret, struct slice variable);

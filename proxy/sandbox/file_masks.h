@@ -2,16 +2,17 @@
 #pragma once
 
 #include "proxy/preset/preset_list.h"
-#include "proxy/sandbox/covers.h"
 #include "proxy/sandbox/file_search.h"
+#include "proxy/sandbox/overmounts.h"
+#include "proxy/sandbox/redact.h"
 
 /* Its maker fills the first three, which are borrowed. */
 struct file_masks {
     struct file_search *search;
     const struct preset_list *preset_list;
-    struct covers *covers;
+    struct overmounts *overmounts;
 
-    struct text_list tracked; /* see file_credentials.h */
+    struct text_list tracked; /* the lines of the credentials that git's index has */
     /* These are real paths. */
     struct text_list masked; /* after file_masks_apply, with the hidden ones */
     struct text_list hidden; /* they hold a secret that cannot be masked */
@@ -26,3 +27,11 @@ MUST_CHECK bool file_masks_apply(struct file_masks *masks, struct error *error);
  * snapshot. */
 void file_masks_renew(const struct file_masks *masks, const struct snapshot *snapshot,
                       const char *path);
+
+/* Masks each unregistered credential that is not among the `tracked`. No byte or line moves. */
+MUST_CHECK enum redaction file_credentials_mask(const struct snapshot *snapshot,
+                                                const struct text_list *tracked,
+                                                struct buffer *text);
+/* Takes the logins out of a repository's configuration: those in URLs, and those in headers. */
+MUST_CHECK enum redaction file_credentials_drop_logins(const struct setting_filter *filter,
+                                                       struct buffer *text);

@@ -8,14 +8,19 @@
 #pragma once
 
 #include "proxy/policy/snapshot/snapshot.h"
-#include "proxy/sandbox/clean_files.h"
+#include "proxy/sandbox/private_home.h"
+
+enum {
+    /* A masked copy is kept in memory, so a longer file gets none. */
+    FILE_MASKED_MAX = 16 * 1024 * 1024,
+};
 
 /* Its maker fills the first four, which are borrowed. */
 struct file_search {
     int root;
     const struct mounts *mounts;
     const struct snapshot *snapshot;
-    struct clean_files *clean;
+    const struct private_home *home; /* which remembers the files that were clean */
 
     /* What was found, as real paths in order. */
     struct text_list secrets;     /* files with a registered secret */
@@ -33,3 +38,6 @@ struct file_search {
 void file_search_release(struct file_search *search);
 
 MUST_CHECK bool file_search_run(struct file_search *search, struct error *error);
+
+/* False if a secret lies in a container, where no mask reaches it, or if that cannot be told. */
+bool file_scan_is_maskable(const struct matcher *matcher, struct slice content);

@@ -18,8 +18,8 @@ enum {
 };
 
 /* A folder to list, or with `entries` some of what it holds: each a type, a name and a NUL. */
-struct job {
-    struct job *next;
+struct walk_job {
+    struct walk_job *next;
     struct buffer entries;
     char path[];
 };
@@ -28,8 +28,8 @@ struct walk {
     int root;
     const struct walk_visitor *visitor;
     pthread_mutex_t lock;
-    pthread_cond_t stirred;
-    struct job *waiting;
+    pthread_cond_t changed;
+    struct walk_job *waiting;
     size_t unfinished;
     struct error *error; /* set by the first failure */
     bool has_failed;
@@ -48,7 +48,7 @@ static void fail(struct walk *walk, const char *problem, const char *path)
 static void add_job(struct walk *walk, const char *path, struct buffer *entries)
 {
     size_t size = strlen(path) + 1;
-    struct job *job = entries->failed ? NULL : malloc(sizeof *job + size);
+    struct walk_job *job = entries->failed ? NULL : malloc(sizeof *job + size);
     if (!job) {
         fail(walk, "out of memory", path);
         return;
@@ -60,7 +60,7 @@ static void add_job(struct walk *walk, const char *path, struct buffer *entries)
     job->next = walk->waiting;
     walk->waiting = job;
     walk->unfinished++;
-    pthread_cond_signal(&walk->stirred);
+    pthread_cond_signal(&walk->changed);
     pthread_mutex_unlock(&walk->lock);
 }
 
@@ -110,7 +110,7 @@ static void list_folder(struct walk *walk, int folder, const char *path, struct 
         fail(walk, "out of memory", path);
 }
 
-static void do_job(struct walk *walk, struct job *job, struct buffer *scratch)
+static void do_job(struct walk *walk, struct walk_job *job, struct buffer *scratch)
 {
     SCOPED(file_close) int folder = open_folder(walk, job->path);
     if (folder < 0 && walk->visitor->fail && walk->visitor->fail(walk->visitor->context, job->path))
@@ -130,9 +130,9 @@ static void *work(void *context)
     SCOPED(buffer_release) struct buffer scratch = BUFFER_UP_TO(walk->visitor->scratch_limit);
     pthread_mutex_lock(&walk->lock);
     while (walk->unfinished) {
-        struct job *job = walk->waiting;
+        struct walk_job *job = walk->waiting;
         if (!job) {
-            pthread_cond_wait(&walk->stirred, &walk->lock);
+            pthread_cond_wait(&walk->changed, &walk->lock);
             continue;
         }
         walk->waiting = job->next;
@@ -143,7 +143,7 @@ static void *work(void *context)
         pthread_mutex_lock(&walk->lock);
         walk->unfinished--;
     }
-    pthread_cond_broadcast(&walk->stirred);
+    pthread_cond_broadcast(&walk->changed);
     pthread_mutex_unlock(&walk->lock);
     return NULL;
 }

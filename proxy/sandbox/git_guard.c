@@ -1,7 +1,10 @@
 #include "proxy/sandbox/git_guard.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -11,12 +14,96 @@
 
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
+#include "proxy/sandbox/folder_walk.h"
 #include "proxy/sandbox/git_config.h"
-#include "proxy/sandbox/git_hard_links.h"
 #include "proxy/sandbox/git_layout.h"
-#include "proxy/sandbox/git_state.h"
+#include "proxy/sandbox/overmounts.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/sandbox/user_files.h"
+
+/* A read-only mount protects one name of a file. These are its other names. */
+
+struct hard_link_search {
+    const struct mounts *mounts;
+    struct text_list inodes; /* of the obeyed files that have several names */
+    struct text_list names;
+    pthread_mutex_t lock;
+    bool has_failed;
+};
+
+static void search_release(struct hard_link_search *search)
+{
+    text_list_clear(&search->inodes);
+    text_list_clear(&search->names);
+}
+
+struct inode {
+    char text[sizeof "18446744073709551615:18446744073709551615"];
+};
+
+static bool has_several_names(const struct walk_entry *entry, struct inode *inode)
+{
+    struct stat status;
+    return fstatat(entry->folder, entry->name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+           S_ISREG(status.st_mode) && status.st_nlink > 1 &&
+           snprintf(inode->text, sizeof inode->text, "%ju:%ju", (uintmax_t)status.st_dev,
+                    (uintmax_t)status.st_ino) > 0;
+}
+
+static void note(struct hard_link_search *search, struct text_list *list, const char *text)
+{
+    pthread_mutex_lock(&search->lock);
+    search->has_failed |= !text_list_add(list, text);
+    pthread_mutex_unlock(&search->lock);
+}
+
+static bool note_obeyed(void *context, const struct walk_entry *entry)
+{
+    struct hard_link_search *search = context;
+    struct inode inode;
+    if (has_several_names(entry, &inode))
+        note(search, &search->inodes, inode.text);
+    return true;
+}
+
+static bool note_name(void *context, const struct walk_entry *entry)
+{
+    struct hard_link_search *search = context;
+    struct inode inode;
+    if (mounts_at(search->mounts, entry->path))
+        return false;
+    if (has_several_names(entry, &inode) && text_list_has(&search->inodes, inode.text))
+        note(search, &search->names, entry->path);
+    return true;
+}
+
+/*
+ * `obeyed` has the real paths of files that git obeys, and of folders of them. Each hard link to
+ * one of those files that the command could write through is made read-only.
+ */
+static bool git_freeze_hard_links(const struct mounts *mounts, struct overmounts *overmounts,
+                                  const struct text_list *obeyed, struct error *error)
+{
+    SCOPED(search_release)
+    struct hard_link_search search = {mounts, .lock = PTHREAD_MUTEX_INITIALIZER};
+    for (size_t i = 0; i < obeyed->count; i++)
+        note_obeyed(&search, &(struct walk_entry){AT_FDCWD, .name = obeyed->items[i]});
+    if (!folder_walk(AT_FDCWD, obeyed, &(struct walk_visitor){note_obeyed, .context = &search},
+                     error))
+        return false;
+    /* Such files are rare, so most runs are spared this second walk. */
+    SCOPED(text_list_clear) struct text_list writable = {0};
+    for (size_t i = 0; search.inodes.count && i < mounts->count; i++) {
+        if (mounts->items[i].kind == MOUNT_WRITE)
+            note(&search, &writable, mounts->items[i].path);
+    }
+    bool frozen = folder_walk(AT_FDCWD, &writable,
+                              &(struct walk_visitor){note_name, .context = &search}, error) &&
+                  (!search.has_failed || error_set(error, "out of memory"));
+    for (size_t i = 0; frozen && i < search.names.count; i++)
+        frozen = overmounts_freeze(overmounts, search.names.items[i], error);
+    return frozen;
+}
 
 /*
  * A mount needs something to lie on, so where git would obey a file that does not exist yet, a stub
@@ -130,8 +217,9 @@ static bool freeze(struct repository *repository, const char *path)
     const char *top = mounts_find(guard->mounts, path)->path;
     if (path_is_within(path, repository->checkout) && path_is_within(repository->checkout, top))
         top = repository->checkout;
-    repository->has_failed |= !covers_pin_way(guard->covers, top, path, repository->error) ||
-                              !covers_freeze(guard->covers, path, repository->error);
+    repository->has_failed |=
+        !overmounts_pin_way(guard->overmounts, top, path, repository->error) ||
+        !overmounts_freeze(guard->overmounts, path, repository->error);
     return !repository->has_failed;
 }
 
@@ -424,6 +512,6 @@ bool git_guard_start(struct git_guard *guard, const char *folder, const struct t
             return false;
     }
     return guard_enclosing(guard, folder, error) &&
-           git_freeze_hard_links(guard->mounts, guard->covers, &guard->obeyed, error) &&
+           git_freeze_hard_links(guard->mounts, guard->overmounts, &guard->obeyed, error) &&
            note_state(guard, marks, error);
 }

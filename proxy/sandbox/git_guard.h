@@ -10,7 +10,7 @@
 
 #include <time.h>
 
-#include "proxy/sandbox/covers.h"
+#include "proxy/sandbox/overmounts.h"
 
 enum git_part_kind {
     GIT_CONFIG,
@@ -31,7 +31,7 @@ struct git_part {
 /* Its maker fills the first three, which are borrowed. */
 struct git_guard {
     const struct mounts *mounts;
-    struct covers *covers;
+    struct overmounts *overmounts;
     const struct text_list *hook_paths; /* core.hooksPath, from the user's own settings */
 
     struct timespec began;

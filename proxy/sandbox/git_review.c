@@ -13,7 +13,6 @@
 #include "proxy/sandbox/folder_walk.h"
 #include "proxy/sandbox/git_config.h"
 #include "proxy/sandbox/git_layout.h"
-#include "proxy/sandbox/git_state.h"
 #include "proxy/sandbox/paths.h"
 
 #define TURNED_OFF "# turned off by coatcheck: "

@@ -124,7 +124,7 @@ static bool publish(const struct git_setup *setup, const char *name, struct buff
     char path[PATH_MAX];
     if (redact_registered(setup->snapshot, text) == REDACTION_FAILED)
         return error_set(error, "git's settings are too long");
-    if (!covers_publish(setup->covers, name, buffer_view(text), path, error))
+    if (!overmounts_publish(setup->overmounts, name, buffer_view(text), path, error))
         return false;
     SCOPED(buffer_release) struct buffer pair = BUFFER_UP_TO(GIT_CONFIG_MAX);
     buffer_printf(&pair, "%s=%s", setting, path);
@@ -157,7 +157,8 @@ static bool turn_off_upstreams(const struct git_setup *setup, struct environment
                                struct error *error)
 {
     char path[PATH_MAX];
-    if (!covers_publish(setup->covers, "gitconfig-no-upstreams", SLICE(NO_UPSTREAMS), path, error))
+    if (!overmounts_publish(setup->overmounts, "gitconfig-no-upstreams", SLICE(NO_UPSTREAMS), path,
+                            error))
         return false;
     SCOPED(buffer_release) struct buffer config = BUFFER_UP_TO(GIT_CONFIG_MAX);
     SCOPED(buffer_release) struct buffer setting = BUFFER_UP_TO(GIT_CONFIG_MAX);
@@ -169,7 +170,8 @@ static bool turn_off_upstreams(const struct git_setup *setup, struct environment
         git_config_append(&config, buffer_view(&setting));
         buffer_clear(&setting);
     }
-    if (!covers_publish(setup->covers, "gitconfig-read-only", buffer_view(&config), path, error))
+    if (!overmounts_publish(setup->overmounts, "gitconfig-read-only", buffer_view(&config), path,
+                            error))
         return false;
     buffer_printf(&setting, "include.path=%s", path);
     return environment_add_git_setting(environment, buffer_string(&setting), error);

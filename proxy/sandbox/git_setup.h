@@ -1,9 +1,9 @@
 /* git as the command has it: under the user's name, and with no need to write its configuration. */
 #pragma once
 
-#include "proxy/sandbox/covers.h"
 #include "proxy/sandbox/environment.h"
-#include "proxy/sandbox/own_home.h"
+#include "proxy/sandbox/overmounts.h"
+#include "proxy/sandbox/private_home.h"
 #include "proxy/sandbox/redact.h"
 
 /* What the user's own git is set up with. Start it as {0}. */
@@ -21,8 +21,8 @@ MUST_CHECK bool git_user_read(struct git_user *user, const struct mounts *mounts
 /* All of it is borrowed. */
 struct git_setup {
     const struct git_user *user;
-    const struct own_home *home;
-    struct covers *covers;
+    const struct private_home *home;
+    struct overmounts *overmounts;
     const struct snapshot *snapshot;
     const struct text_list *masked;  /* files, whose masks must not be committed */
     const struct text_list *guarded; /* git folders, whose configuration is read-only */

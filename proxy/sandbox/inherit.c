@@ -44,30 +44,17 @@ static const char *const public_variables[] = {
     "KITTY_PUBLIC_KEY", "PYTHON_SHA256",   "GITHUB_SHA",
 };
 
-struct heir {
+struct inherit_ctx {
     struct environment *environment;
     const struct inheritance *from;
-    struct judge judge;
+    struct setting_filter filter;
     struct text_list withheld;
 };
-
-const struct secret_record *inherit_find_secret(const struct snapshot *snapshot, struct slice text)
-{
-    const struct secret_records *secrets = snapshot_secrets(snapshot);
-    for (size_t i = 0; i < secrets->count; i++) {
-        const struct secret_record *secret = &secrets->items[i];
-        const struct secret *value = snapshot_secret_value(snapshot, slice_of(secret->record.name));
-        if (value &&
-            (secret_equal_bytes(value, text) || slice_equal(text, slice_of(secret->placeholder))))
-            return secret;
-    }
-    return NULL;
-}
 
 /* The user chose this text, so a value too short to search for can count if it is all of it. */
 static bool copy_redacted(struct buffer *out, struct slice text, const struct snapshot *snapshot)
 {
-    const struct secret_record *secret = inherit_find_secret(snapshot, text);
+    const struct secret_record *secret = redact_find_secret(snapshot, text);
     buffer_append(out, secret ? slice_of(secret->placeholder) : text);
     return redact_registered(snapshot, out) != REDACTION_FAILED;
 }
@@ -137,11 +124,11 @@ static struct slice setting_of(const char *name)
     return slice_starts_with(slice_of(name), SLICE(GIT_KEY)) ? SLICE("") : slice_of(name);
 }
 
-static bool looks_secret(const struct heir *heir, const char *name, const char *value)
+static bool looks_secret(const struct inherit_ctx *ctx, const char *name, const char *value)
 {
-    return value && is_judged(heir->from, name, value) &&
-           !inherit_find_secret(heir->from->snapshot, slice_of(value)) &&
-           judge_is_secret(&heir->judge, setting_of(name), slice_of(value));
+    return value && is_judged(ctx->from, name, value) &&
+           !redact_find_secret(ctx->from->snapshot, slice_of(value)) &&
+           setting_filter_is_secret(&ctx->filter, setting_of(name), slice_of(value));
 }
 
 /* A client that goes round the proxy finds it again by a name, but has no route to an address. */
@@ -159,48 +146,50 @@ static void append_names(struct buffer *out, struct slice hosts)
 }
 
 /* Only what clients read in such a file is taken: it may hold a private key or a password too. */
-static void append_public_lines(const struct heir *heir, struct buffer *out, struct slice text,
-                                bool certificates)
+static void append_public_lines(const struct inherit_ctx *ctx, struct buffer *out,
+                                struct slice text, bool certificates)
 {
     bool is_in_certificate = false;
     while (text.length) {
         struct slice line = slice_cut(&text, '\n');
         is_in_certificate |= slice_equal(slice_trim(line), SLICE("-----BEGIN CERTIFICATE-----"));
-        if (certificates ? is_in_certificate : !judge_is_secret(&heir->judge, SLICE(""), line))
+        if (certificates ? is_in_certificate
+                         : !setting_filter_is_secret(&ctx->filter, SLICE(""), line))
             buffer_printf(out, "%.*s\n", SLICE_ARGS(line));
         is_in_certificate &= !slice_starts_with(line, SLICE("-----END"));
     }
 }
 
-static bool join_files(const struct heir *heir, struct variable *ours, const char *theirs,
+static bool join_files(const struct inherit_ctx *ctx, struct variable *ours, const char *theirs,
                        bool certificates, struct error *error)
 {
     SCOPED(buffer_release) struct buffer given = BUFFER_UP_TO(JOINED_FILE_MAX);
     SCOPED(buffer_release) struct buffer joined = BUFFER_UP_TO(JOINED_FILE_MAX);
     char path[PATH_MAX];
-    if (!heir->from->covers || !getcwd(path, sizeof path) ||
+    if (!ctx->from->overmounts || !getcwd(path, sizeof path) ||
         !path_from(path, path, slice_of(theirs)) || strcmp(path, ours->value) == 0 ||
-        !user_settings_read(heir->from->mounts, path, &given))
+        !user_settings_read(ctx->from->mounts, path, &given))
         return true;
-    append_public_lines(heir, &joined, buffer_view(&given), certificates);
-    if (redact_registered(heir->from->snapshot, &joined) == REDACTION_FAILED ||
+    append_public_lines(ctx, &joined, buffer_view(&given), certificates);
+    if (redact_registered(ctx->from->snapshot, &joined) == REDACTION_FAILED ||
         !path_read_file(AT_FDCWD, ours->value, &joined))
         return error_set(error, "cannot add to the file that %s names", ours->name);
-    return covers_publish(heir->from->covers, ours->name, buffer_view(&joined), path, error) &&
+    return overmounts_publish(ctx->from->overmounts, ours->name, buffer_view(&joined), path,
+                              error) &&
            record_set_text(&ours->value, path, error);
 }
 
-static bool join(const struct heir *heir, struct variable *ours, const char *theirs,
+static bool join(const struct inherit_ctx *ctx, struct variable *ours, const char *theirs,
                  struct error *error)
 {
     SCOPED(buffer_release) struct buffer joined = BUFFER_UP_TO(VARIABLE_MAX);
     enum environment_value form = environment_value_form(ours->name);
     if (form == VALUE_IS_CERTIFICATES || form == VALUE_IS_SETTINGS_FILE)
-        return join_files(heir, ours, theirs, form == VALUE_IS_CERTIFICATES, error);
+        return join_files(ctx, ours, theirs, form == VALUE_IS_CERTIFICATES, error);
     if (form == VALUE_IS_OPTIONS)
         buffer_printf(&joined, "%s ", theirs);
     buffer_append_text(&joined, ours->value);
-    if (form == VALUE_IS_HOSTS && heir->from->mounts)
+    if (form == VALUE_IS_HOSTS && ctx->from->mounts)
         append_names(&joined, slice_of(theirs));
     const char *text = buffer_string(&joined);
     return joined.failed ? error_set(error, "the variable %s is too long", ours->name)
@@ -220,30 +209,29 @@ static bool is_same_origin(const char *a, const char *b)
            destination_equal(&first, &second);
 }
 
-static bool inherit(struct heir *heir, const char *name, const char *given, struct error *error)
+static bool inherit(struct inherit_ctx *ctx, const char *name, const char *given,
+                    struct error *error)
 {
-    struct variable *ours = environment_find(heir->environment, name);
-    const struct scan_rules rules = {.shared = snapshot_matcher(heir->from->snapshot)};
+    struct variable *ours = environment_find(ctx->environment, name);
+    const struct scan_rules rules = {.shared = snapshot_matcher(ctx->from->snapshot)};
     bool replaces = ours && is_same_origin(ours->value, given);
     if ((ours && !replaces && (!given[0] || environment_value_form(name) == VALUE_IS_SINGLE)) ||
-        is_dropped(heir->from, name, given) || scan_text(&rules, slice_of(name)) != SCAN_CLEAN)
+        is_dropped(ctx->from, name, given) || scan_text(&rules, slice_of(name)) != SCAN_CLEAN)
         return true;
     char partner[PATH_MAX];
     bool is_gits = name_partner(name, GIT_KEY, GIT_VALUE, partner) ||
                    name_partner(name, GIT_VALUE, GIT_KEY, partner);
     /* git dies if either of the two is missing, so both become a setting that means nothing. */
-    if (looks_secret(heir, name, given) ||
-        (is_gits && looks_secret(heir, partner, getenv(partner))))
-        return (text_list_add(&heir->withheld, name) || error_set(error, "out of memory")) &&
-               (!is_gits ||
-                environment_offer(heir->environment, name, "coatcheck.withheld", error));
+    if (looks_secret(ctx, name, given) || (is_gits && looks_secret(ctx, partner, getenv(partner))))
+        return (text_list_add(&ctx->withheld, name) || error_set(error, "out of memory")) &&
+               (!is_gits || environment_offer(ctx->environment, name, "coatcheck.withheld", error));
     SCOPED(buffer_release) struct buffer value = BUFFER_UP_TO(VARIABLE_MAX);
-    if (!copy_redacted(&value, slice_of(given), heir->from->snapshot))
+    if (!copy_redacted(&value, slice_of(given), ctx->from->snapshot))
         return error_set(error, "cannot search the environment for secrets");
     if (replaces)
         return record_set_text(&ours->value, buffer_string(&value), error);
-    return ours ? join(heir, ours, buffer_string(&value), error)
-                : environment_offer(heir->environment, name, buffer_string(&value), error);
+    return ours ? join(ctx, ours, buffer_string(&value), error)
+                : environment_offer(ctx->environment, name, buffer_string(&value), error);
 }
 
 /* Of /etc/hosts. One that a rule covers stands for the host's server, and goes by the proxy. */
@@ -269,15 +257,15 @@ static void append_loopback_names(const struct inheritance *from, struct buffer 
     }
 }
 
-static bool add_own_addresses(const struct heir *heir, const char *name, struct error *error)
+static bool add_own_addresses(const struct inherit_ctx *ctx, const char *name, struct error *error)
 {
-    struct variable *variable = environment_find(heir->environment, name);
+    struct variable *variable = environment_find(ctx->environment, name);
     SCOPED(buffer_release) struct buffer value = BUFFER_UP_TO(VARIABLE_MAX);
     char computer[HOST_NAME_MAX + 1] = "";
     (void)gethostname(computer, HOST_NAME_MAX);
     buffer_printf(&value, "%s," OWN_ADDRESSES, variable->value);
     append_names(&value, slice_of(computer));
-    append_loopback_names(heir->from, &value);
+    append_loopback_names(ctx->from, &value);
     return record_set_text(&variable->value, buffer_string(&value), error);
 }
 
@@ -294,21 +282,21 @@ static const char *split(const char *variable, char name[static PATH_MAX])
 bool inherit_variables(struct environment *environment, const struct inheritance *from,
                        struct error *error)
 {
-    struct heir heir = {
+    struct inherit_ctx ctx = {
         environment, from, {from->snapshot, {.preset_list = from->preset_list}}, {0}};
     char name[PATH_MAX];
     const char *value = NULL;
     for (char **variable = environ; *variable; variable++) {
         if ((value = split(*variable, name)) && is_judged(from, name, value))
-            judge_note(&heir.judge, setting_of(name), slice_of(value));
+            setting_filter_note(&ctx.filter, setting_of(name), slice_of(value));
     }
-    bool done = !from->mounts || (add_own_addresses(&heir, "no_proxy", error) &&
-                                  add_own_addresses(&heir, "NO_PROXY", error));
+    bool done = !from->mounts || (add_own_addresses(&ctx, "no_proxy", error) &&
+                                  add_own_addresses(&ctx, "NO_PROXY", error));
     for (char **variable = environ; done && *variable; variable++)
-        done = !(value = split(*variable, name)) || inherit(&heir, name, value, error);
-    text_notice_list(&heir.withheld, "withheld, as they look secret (see --keep-env)");
-    text_list_clear(&heir.withheld);
-    judge_release(&heir.judge);
+        done = !(value = split(*variable, name)) || inherit(&ctx, name, value, error);
+    text_notice_list(&ctx.withheld, "withheld, as they look secret (see --keep-env)");
+    text_list_clear(&ctx.withheld);
+    setting_filter_release(&ctx.filter);
     return done;
 }
 

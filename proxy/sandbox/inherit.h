@@ -1,8 +1,8 @@
 /* The variables and arguments that a command gets from `coatcheck run`, rid of secrets. */
 #pragma once
 
-#include "proxy/sandbox/covers.h"
 #include "proxy/sandbox/environment.h"
+#include "proxy/sandbox/overmounts.h"
 #include "proxy/sandbox/redact.h"
 
 /* All of it is borrowed. */
@@ -14,7 +14,7 @@ struct inheritance {
     const struct text_list *moved; /* of those that would move a coding agent's state */
     /* Both are NULL if the command is not isolated. */
     const struct mounts *mounts;
-    struct covers *covers;
+    struct overmounts *overmounts;
 };
 
 /*
@@ -28,6 +28,3 @@ MUST_CHECK bool inherit_variables(struct environment *environment, const struct 
  */
 MUST_CHECK bool inherit_arguments(struct text_list *arguments, const char *const *given,
                                   const struct snapshot *snapshot, struct error *error);
-
-/* The static secret whose whole value, or whose placeholder, this is; or NULL. */
-const struct secret_record *inherit_find_secret(const struct snapshot *snapshot, struct slice text);

@@ -12,11 +12,12 @@ enum {
     DNS_PORT = 53
 };
 
-struct opening {
+struct listeners_ctx {
     struct server_options *options;
     int helper;
     const char *agent;
     const struct published_ports *published;
+    bool on_loopback; /* which of the patterns this pass is for */
 };
 
 static struct endpoint endpoint_of(const char *address, uint16_t port)
@@ -25,13 +26,13 @@ static struct endpoint endpoint_of(const char *address, uint16_t port)
     return ip_parse(slice_of(address), &endpoint.ip) ? endpoint : (struct endpoint){0};
 }
 
-static bool open_listener(const struct opening *opening, enum listener_kind kind,
+static bool open_listener(const struct listeners_ctx *ctx, enum listener_kind kind,
                           struct endpoint address)
 {
-    struct server_options *options = opening->options;
+    struct server_options *options = ctx->options;
     errno = EMFILE;
     int fd = options->listener_count < SERVER_PLANS_MAX
-                 ? ns_helper_listen(opening->helper, &address, SOCK_STREAM)
+                 ? netns_helper_listen(ctx->helper, &address, SOCK_STREAM)
                  : -1;
     if (fd < 0)
         return false;
@@ -41,46 +42,45 @@ static bool open_listener(const struct opening *opening, enum listener_kind kind
         .is_bound = true,
         .stream_fd = fd,
         .datagram_fd =
-            kind == LISTENER_DNS ? ns_helper_listen(opening->helper, &address, SOCK_DGRAM) : -1,
-        .agent = opening->agent,
+            kind == LISTENER_DNS ? netns_helper_listen(ctx->helper, &address, SOCK_DGRAM) : -1,
+        .agent = ctx->agent,
         .stands_for = address.port,
         .answer = endpoint_of(DNS_ANSWER, 0).ip,
     };
     return kind != LISTENER_DNS || plan->datagram_fd >= 0;
 }
 
-static uint16_t proxy_port(const struct opening *opening)
+static uint16_t proxy_port(const struct listeners_ctx *ctx)
 {
     struct sockaddr_in address = {0};
-    (void)getsockname(opening->options->listeners[0].stream_fd, (struct sockaddr *)&address,
+    (void)getsockname(ctx->options->listeners[0].stream_fd, (struct sockaddr *)&address,
                       &(socklen_t){sizeof address});
     return ntohs(address.sin_port);
 }
 
 /* Two rules may name one port, and a system may have no IPv6. */
-static void open_port(const struct opening *opening, const char *address, uint16_t port,
+static void open_port(const struct listeners_ctx *ctx, const char *address, uint16_t port,
                       const struct host *tunnel)
 {
     const struct endpoint endpoint = endpoint_of(address, port);
-    if (!(tunnel ? ns_helper_tunnel(opening->helper, &endpoint, tunnel, proxy_port(opening))
-                 : open_listener(opening, LISTENER_TRANSPARENT, endpoint)) &&
+    if (!(tunnel ? netns_helper_tunnel(ctx->helper, &endpoint, tunnel, proxy_port(ctx))
+                 : open_listener(ctx, LISTENER_TRANSPARENT, endpoint)) &&
         errno == EMFILE && strcmp(address, DNS_ANSWER) != 0)
         text_notice("warning: the rules name too many ports to open the host's port %u", port);
 }
 
-static void open_loopback(const struct opening *opening, const struct host *host, uint16_t port,
+static void open_loopback(const struct listeners_ctx *ctx, const struct host *host, uint16_t port,
                           bool tunnel)
 {
-    if (published_ports_have(opening->published, port))
+    if (published_ports_have(ctx->published, port))
         return;
-    open_port(opening, host->is_ip ? host->name : "127.0.0.1", port, tunnel ? host : NULL);
+    open_port(ctx, host->is_ip ? host->name : "127.0.0.1", port, tunnel ? host : NULL);
     if (!host->is_ip)
-        open_port(opening, "::1", port, tunnel ? host : NULL);
+        open_port(ctx, "::1", port, tunnel ? host : NULL);
 }
 
 /* A listener opens nothing by itself: the rules judge each request that comes to it. */
-static void open_for_pattern(const struct opening *opening, const char *text, bool on_loopback,
-                             bool tunnel)
+static void open_for_pattern(const struct listeners_ctx *ctx, const char *text, bool tunnel)
 {
     struct pattern pattern;
     struct error ignored;
@@ -89,50 +89,52 @@ static void open_for_pattern(const struct opening *opening, const char *text, bo
     struct ip ip;
     bool is_local = host_is_localhost(&pattern.host) ||
                     (ip_parse(slice_of(pattern.host.name), &ip) && ip_is_loopback(&ip));
-    if (!is_local && !on_loopback && pattern.port && !tunnel && !pattern.host.is_ip)
-        open_port(opening, DNS_ANSWER, pattern.port, NULL);
-    if (!is_local || !on_loopback)
+    if (!is_local && !ctx->on_loopback && pattern.port && !tunnel && !pattern.host.is_ip)
+        open_port(ctx, DNS_ANSWER, pattern.port, NULL);
+    if (!is_local || !ctx->on_loopback)
         return;
     if (pattern.port)
-        open_loopback(opening, &pattern.host, pattern.port, tunnel);
+        open_loopback(ctx, &pattern.host, pattern.port, tunnel);
     for (enum scheme scheme = SCHEME_HTTPS; !pattern.port && scheme <= SCHEME_HTTP; scheme++) {
         if (!pattern.has_scheme || pattern.scheme == scheme)
-            open_loopback(opening, &pattern.host, scheme_default_port(scheme), tunnel);
+            open_loopback(ctx, &pattern.host, scheme_default_port(scheme), tunnel);
     }
 }
 
-static void open_for_policy(const struct opening *opening, const struct snapshot *snapshot,
-                            const struct agent_record *agent, bool on_loopback)
+static void open_for_rule(void *ctx, const struct rule_record *rule)
 {
-    const struct text_list *grants = &agent->secrets;
+    if (rule->action == RULE_ALLOW)
+        open_for_pattern(ctx, rule->pattern, rule->tunnel);
+}
+
+static void open_for_policy(struct listeners_ctx *ctx, const struct snapshot *snapshot,
+                            const struct agent *agent)
+{
+    const struct text_list *grants = &agent_record_of(agent)->secrets;
     for (size_t i = 0; i < grants->count; i++) {
         const struct secret_record *secret = snapshot_secret(snapshot, slice_of(grants->items[i]));
         for (size_t k = 0; k < secret->hosts.count; k++)
-            open_for_pattern(opening, secret->hosts.items[k], on_loopback, false);
+            open_for_pattern(ctx, secret->hosts.items[k], false);
     }
-    const struct rule_records *rules = snapshot_rules(snapshot);
-    for (size_t i = 0; i < rules->count; i++) {
-        const struct rule_record *rule = &rules->items[i];
-        if (rule->action == RULE_ALLOW && (!rule->agent || text_equal(rule->agent, opening->agent)))
-            open_for_pattern(opening, rule->pattern, on_loopback, rule->tunnel);
-    }
+    snapshot_each_rule(snapshot, agent, open_for_rule, ctx);
 }
 
 bool sandbox_listeners_open(struct server_options *options, int helper,
-                            const struct snapshot *snapshot, const struct agent_record *agent,
+                            const struct snapshot *snapshot, const struct agent *agent,
                             const struct published_ports *published, struct error *error)
 {
-    const struct opening opening = {options, helper, agent->record.name, published};
+    struct listeners_ctx ctx = {options, helper, agent_name(agent), published, .on_loopback = true};
     const uint16_t http = scheme_default_port(SCHEME_HTTP);
     const uint16_t https = scheme_default_port(SCHEME_HTTPS);
-    if (!open_listener(&opening, LISTENER_PROXY, endpoint_of("127.0.0.1", 0)) ||
-        !open_listener(&opening, LISTENER_DNS, endpoint_of("127.0.0.1", DNS_PORT)) ||
-        !open_listener(&opening, LISTENER_TRANSPARENT, endpoint_of(DNS_ANSWER, http)) ||
-        !open_listener(&opening, LISTENER_TRANSPARENT, endpoint_of(DNS_ANSWER, https)))
+    if (!open_listener(&ctx, LISTENER_PROXY, endpoint_of("127.0.0.1", 0)) ||
+        !open_listener(&ctx, LISTENER_DNS, endpoint_of("127.0.0.1", DNS_PORT)) ||
+        !open_listener(&ctx, LISTENER_TRANSPARENT, endpoint_of(DNS_ANSWER, http)) ||
+        !open_listener(&ctx, LISTENER_TRANSPARENT, endpoint_of(DNS_ANSWER, https)))
         return error_set_errno(error, "cannot listen in the sandbox's network namespace");
     /* Those on loopback come first, since a client has no other way to them. */
-    open_for_policy(&opening, snapshot, agent, true);
-    open_for_policy(&opening, snapshot, agent, false);
+    open_for_policy(&ctx, snapshot, agent);
+    ctx.on_loopback = false;
+    open_for_policy(&ctx, snapshot, agent);
     return true;
 }
 

@@ -12,8 +12,7 @@
  * that it names on localhost leads to the host's, unless it is published.
  */
 MUST_CHECK bool sandbox_listeners_open(struct server_options *options, int helper,
-                                       const struct snapshot *snapshot,
-                                       const struct agent_record *agent,
+                                       const struct snapshot *snapshot, const struct agent *agent,
                                        const struct published_ports *published,
                                        struct error *error);
 /* The server works on duplicates of their sockets. Safe after a failure. */

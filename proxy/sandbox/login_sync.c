@@ -7,7 +7,6 @@
 
 #include "proxy/base/file.h"
 #include "proxy/base/json.h"
-#include "proxy/sandbox/inherit.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/sandbox/redact.h"
 
@@ -18,7 +17,7 @@ enum {
 };
 
 /* Both objects have a key for each member, made of its file and its pointer. Absent is null. */
-struct sync {
+struct login_sync {
     cJSON *shared; /* the preset's */
     cJSON *last;   /* what this home had after the last time */
     bool shared_has_changed;
@@ -38,11 +37,10 @@ static cJSON *parse_object(const struct buffer *text)
 
 static bool print_object(const cJSON *json, struct buffer *text)
 {
-    char *printed = cJSON_Print(json);
     buffer_clear(text);
-    buffer_printf(text, "%s\n", printed ? printed : "");
-    cJSON_free(printed);
-    return printed && !text->failed;
+    json_tree(&(struct json_writer){text, .is_indented = true, .keeps_bytes = true}, NULL, json);
+    buffer_append_byte(text, '\n');
+    return !text->failed;
 }
 
 /* The object that holds the pointer's last name, which goes to `name`. It is made if `makes`. */
@@ -69,19 +67,16 @@ static const cJSON *find_member(cJSON *file, const char *pointer, char name[stat
     return cJSON_GetObjectItemCaseSensitive(find_holder(file, pointer, false, name), name);
 }
 
-/* False if it is too long. */
-static bool print_member(const cJSON *value, char text[static MEMBER_MAX])
-{
-    text[0] = '\0';
-    return is_absent(value) || cJSON_PrintPreallocated((cJSON *)value, text, MEMBER_MAX, false);
-}
-
-/* By their texts, since cJSON_Compare takes twice as long for each level of nesting. */
+/* By their texts, since cJSON_Compare takes twice as long for each level of nesting. A value that
+ * is too long to carry is not even the same as itself. */
 static bool is_same(const cJSON *a, const cJSON *b)
 {
-    char first[MEMBER_MAX];
-    char second[MEMBER_MAX];
-    return print_member(a, first) && print_member(b, second) && strcmp(first, second) == 0;
+    SCOPED(buffer_release) struct buffer first = BUFFER_UP_TO(MEMBER_MAX);
+    SCOPED(buffer_release) struct buffer second = BUFFER_UP_TO(MEMBER_MAX);
+    json_tree(&(struct json_writer){&first, .keeps_bytes = true}, NULL, a);
+    json_tree(&(struct json_writer){&second, .keeps_bytes = true}, NULL, b);
+    return !first.failed && !second.failed &&
+           slice_equal(buffer_view(&first), buffer_view(&second));
 }
 
 /* A key that a command has made up, or been handed, would send other projects' work to its owner.
@@ -90,14 +85,15 @@ static bool may_share(cJSON *file, const struct preset_login *login,
                       const struct snapshot *snapshot)
 {
     char name[NAME_MAX + 1] = "";
-    char text[MEMBER_MAX];
     bool is_fit = true;
-    for (size_t i = 0; i < login->members.count; i++)
-        is_fit &= print_member(find_member(file, login->members.items[i], name), text);
+    for (size_t i = 0; i < login->members.count; i++) {
+        const cJSON *member = find_member(file, login->members.items[i], name);
+        is_fit &= is_same(member, member);
+    }
     for (size_t i = 0; i < login->tokens.count; i++) {
         const cJSON *token = find_member(file, login->tokens.items[i], name);
         is_fit &= is_absent(token) || (cJSON_IsString(token) &&
-                                       inherit_find_secret(snapshot, slice_of(token->valuestring)));
+                                       redact_find_secret(snapshot, slice_of(token->valuestring)));
     }
     return is_fit;
 }
@@ -113,7 +109,7 @@ static bool put(cJSON *object, const char *key, const cJSON *value)
     return false;
 }
 
-static bool sync_member(struct sync *sync, cJSON *file, const char *key, const char *pointer,
+static bool sync_member(struct login_sync *sync, cJSON *file, const char *key, const char *pointer,
                         bool *file_has_changed)
 {
     char name[NAME_MAX + 1] = "";
@@ -133,12 +129,12 @@ static bool sync_member(struct sync *sync, cJSON *file, const char *key, const c
     return (is_absent(theirs) || put(holder, name, theirs)) && put(sync->last, key, theirs);
 }
 
-static bool sync_file(struct sync *sync, const struct own_home *own,
+static bool sync_file(struct login_sync *sync, const struct private_home *own,
                       const struct preset_login *login, const struct snapshot *snapshot,
                       struct error *error)
 {
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OWN_HOME_FILE_MAX);
-    own_home_read(own, login->file, &text);
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(PRIVATE_HOME_FILE_MAX);
+    private_home_read(own, login->file, &text);
     /* A person may have pasted or piped a real key into the agent's login. */
     enum redaction redaction = redact_registered(snapshot, &text);
     if (redaction == REDACTION_FAILED)
@@ -157,10 +153,10 @@ static bool sync_file(struct sync *sync, const struct own_home *own,
     /* An agent takes a login file with nothing in it for a damaged one. */
     if (file && !file->child)
         buffer_clear(&text);
-    return !has_changed || own_home_write(own, login->file, buffer_view(&text), error);
+    return !has_changed || private_home_write(own, login->file, buffer_view(&text), error);
 }
 
-static void sync_release(struct sync *sync)
+static void sync_release(struct login_sync *sync)
 {
     json_free(&sync->shared);
     json_free(&sync->last);
@@ -185,25 +181,25 @@ static bool write_shared(const struct home *home, const char *path, const cJSON 
                          struct error *error)
 {
     ACT_AS_OWNER(home_owner(home));
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OWN_HOME_FILE_MAX);
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(PRIVATE_HOME_FILE_MAX);
     return (print_object(shared, &text) || error_set(error, "the login is too long")) &&
            file_publish(path, buffer_view(&text), S_IRUSR | S_IWUSR, FILE_REPLACE, error);
 }
 
-bool login_sync(const struct own_home *own, const struct home *home, const struct preset *preset,
-                const struct snapshot *snapshot, struct error *error)
+bool login_sync(const struct private_home *own, const struct home *home,
+                const struct preset *preset, const struct snapshot *snapshot, struct error *error)
 {
     char name[NAME_MAX + 1];
     char path[PATH_MAX];
     (void)snprintf(name, sizeof name, "%s.login.json", preset->name);
-    SCOPED(buffer_release) struct buffer shared = BUFFER_UP_TO(OWN_HOME_FILE_MAX);
-    SCOPED(buffer_release) struct buffer last = BUFFER_UP_TO(OWN_HOME_FILE_MAX);
+    SCOPED(buffer_release) struct buffer shared = BUFFER_UP_TO(PRIVATE_HOME_FILE_MAX);
+    SCOPED(buffer_release) struct buffer last = BUFFER_UP_TO(PRIVATE_HOME_FILE_MAX);
     SCOPED(file_close) int lock = read_shared(home, name, path, &shared, error);
     if (lock < 0)
         return false;
-    own_home_recall(own, name, &last);
+    private_home_recall(own, name, &last);
     SCOPED(sync_release)
-    struct sync sync = {parse_object(&shared), parse_object(&last), false, false};
+    struct login_sync sync = {parse_object(&shared), parse_object(&last), false, false};
     if (!sync.shared || !sync.last)
         return error_set(error, "%s is damaged; remove it, and log in again",
                          sync.shared ? own->folder : path);
@@ -213,5 +209,5 @@ bool login_sync(const struct own_home *own, const struct home *home, const struc
     }
     return (!sync.shared_has_changed || write_shared(home, path, sync.shared, error)) &&
            (print_object(sync.last, &last) || error_set(error, "the login is too long")) &&
-           own_home_remember(own, name, buffer_view(&last), error);
+           private_home_remember(own, name, buffer_view(&last), error);
 }

@@ -9,13 +9,13 @@
 
 #include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/preset/preset.h"
-#include "proxy/sandbox/own_home.h"
+#include "proxy/sandbox/private_home.h"
 #include "proxy/store/home.h"
 
 /*
  * Before a run and after it. A member that the command has changed since the last time goes to the
  * preset's file in coatcheck's home. Any other is taken from there.
  */
-MUST_CHECK bool login_sync(const struct own_home *own, const struct home *home,
+MUST_CHECK bool login_sync(const struct private_home *own, const struct home *home,
                            const struct preset *preset, const struct snapshot *snapshot,
                            struct error *error);

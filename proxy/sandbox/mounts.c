@@ -63,7 +63,7 @@ const struct mount *mounts_find(const struct mounts *mounts, const char *path)
         const struct mount *mount = &mounts->items[i];
         if (!path_is_within(path, mount->path))
             continue;
-        if (mount->kind == MOUNT_SEAL)
+        if (mount->kind == MOUNT_FORBID)
             return mount;
         /* Both hold the path, so the one that sorts later is the deeper. */
         int order = found ? strcmp(mount->path, found->path) : 1;
@@ -164,16 +164,16 @@ static bool has_effect(const struct mounts *kept, const struct mount *mount)
         return false;
     /* Our own folders always stand empty, or coatcheck inside would quietly make a second home. */
     if (mount->kind >= MOUNT_HIDE)
-        return shows_host(above) || (mount->kind == MOUNT_SEAL && mount_is_folder(mount));
+        return shows_host(above) || (mount->kind == MOUNT_FORBID && mount_is_folder(mount));
     /* Such an entry needs a place to be made, which must not be among the user's files. */
     bool is_made = mount->kind == MOUNT_LINK || (mount->source && mount->kind != MOUNT_HOME);
     return !is_made || !shows_host(above);
 }
 
-static bool is_sealed_off(const struct mounts *mounts, const struct mount *mount)
+static bool is_forbidden(const struct mounts *mounts, const struct mount *mount)
 {
     const struct mount *decider = mounts_find(mounts, mount->path);
-    return decider->kind == MOUNT_SEAL && decider != mount;
+    return decider->kind == MOUNT_FORBID && decider != mount;
 }
 
 /*
@@ -206,7 +206,7 @@ bool mounts_settle(struct mounts *mounts, struct error *error)
     mounts->hidden = mounts->ever_writable = (struct text_list){0};
     for (size_t i = 0; i < mounts->count; i++) {
         const struct mount *mount = &mounts->items[i];
-        if (is_sealed_off(mounts, mount) || !has_effect(&kept, mount))
+        if (is_forbidden(mounts, mount) || !has_effect(&kept, mount))
             continue;
         close_way(&kept, mount);
         add_entry(&kept, mount->kind, mount->path, mount->source);
@@ -248,7 +248,7 @@ static bool append_mount(struct text_list *words, const struct mounts *mounts,
     const char *source = mount->source ? mount->source : mount->path;
     const struct mount *above = mounts_above(mounts, mount);
     switch (mount->kind) {
-    case MOUNT_LINK: /* Those in the command's home last, and are made by own_home.c. */
+    case MOUNT_LINK: /* Those in the command's home last, and are made by private_home.c. */
         return (above && above->kind == MOUNT_HOME) ||
                append_option(words, "--symlink", source, mount->path);
     case MOUNT_DEVICES:
@@ -264,7 +264,7 @@ static bool append_mount(struct text_list *words, const struct mounts *mounts,
         return append_option(words, "--dev-bind", source, mount->path);
     case MOUNT_TEMPORARY:
     case MOUNT_HIDE:
-    case MOUNT_SEAL:
+    case MOUNT_FORBID:
         break;
     }
     return !mount_is_folder(mount) || append_option(words, "--tmpfs", mount->path, NULL);

@@ -23,7 +23,7 @@ enum mount_kind {
     MOUNT_SHOW,     /* as the user has it */
     /* These two are empty and read-only. */
     MOUNT_HIDE,
-    MOUNT_SEAL, /* and no deeper entry counts */
+    MOUNT_FORBID, /* and no deeper entry counts */
 };
 
 struct mount {
@@ -36,7 +36,7 @@ struct mount {
 struct mounts {
     struct mount *items;
     size_t count;
-    struct text_list hidden;        /* all that was hidden or sealed, with an effect or not */
+    struct text_list hidden;        /* all that was hidden or forbidden, with an effect or not */
     struct text_list ever_writable; /* see HISTORY_FOLDERS */
     bool failed; /* there was no memory for an entry; mounts_settle reports that */
 };
@@ -64,7 +64,7 @@ bool mounts_shows(const struct mounts *mounts, const char *path);
 bool mounts_is(const struct mounts *mounts, const char *path, enum mount_kind kind);
 /* Whether the command of this run or of an earlier one could have put something there. */
 bool mounts_was_writable(const struct mounts *mounts, const char *path);
-/* Whether it lies within anything that is hidden or sealed, whatever deeper entries say. */
+/* Whether it lies within anything that is hidden or forbidden, whatever deeper entries say. */
 bool mounts_hides(const struct mounts *mounts, const char *path);
 
 /* Once all are added: puts them in the order of mounting, and drops those that have no effect. */
@@ -76,5 +76,5 @@ const struct mount *mounts_above(const struct mounts *mounts, const struct mount
 
 bool mount_is_folder(const struct mount *mount);
 
-/* bubblewrap's options for the settled entries. It cannot hide a single file: see covers.h. */
+/* bubblewrap's options for the settled entries. It cannot hide a single file: see overmounts.h. */
 MUST_CHECK bool mounts_append_options(const struct mounts *mounts, struct text_list *words);

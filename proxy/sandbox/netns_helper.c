@@ -6,18 +6,139 @@
 #include <linux/mount.h>
 #include <linux/nsfs.h>
 #include <net/if.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
+#include <pthread.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "proxy/base/address.h"
 #include "proxy/base/file.h"
-#include "proxy/ipc/ipc.h"
-#include "proxy/sandbox/port_relay.h"
+#include "proxy/sandbox/internal.h"
 #include "proxy/server/dns.h"
+
+/* Joins clients to a port on loopback. The caller is in the sandbox's network namespace. */
+
+struct port_relay {
+    uint16_t port;
+    /* If these are set, the port is the proxy's, which is first asked for this tunnel. */
+    struct host tunnel_host;
+    uint16_t tunnel_port;
+};
+
+enum {
+    CLIENTS_MAX = 256,
+    CHUNK_SIZE = 32 * 1024,
+};
+
+struct relay_connection {
+    int client, server;
+    struct port_relay relay;
+};
+
+static atomic_uint client_count;
+
+static int connect_to(const void *address, socklen_t size)
+{
+    int fd = socket(((const struct sockaddr *)address)->sa_family, SOCK_STREAM, 0);
+    if (fd >= 0 && connect(fd, address, size))
+        file_close(&fd);
+    return fd;
+}
+
+/* A server on "localhost" may have chosen either family. */
+static int connect_inside(uint16_t port)
+{
+    const struct sockaddr_in four = {
+        .sin_family = AF_INET, .sin_port = htons(port), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    const struct sockaddr_in6 six = {
+        .sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = in6addr_loopback};
+    int fd = connect_to(&four, sizeof four);
+    return fd >= 0 ? fd : connect_to(&six, sizeof six);
+}
+
+/* An end is passed on as an end of this direction. A failure ends both. */
+static void copy_stream(int from, int to)
+{
+    const int on = 1;
+    (void)setsockopt(to, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+    char chunk[CHUNK_SIZE];
+    ssize_t size = 0;
+    while ((size = read(from, chunk, sizeof chunk)) > 0) {
+        if (send(to, chunk, (size_t)size, MSG_NOSIGNAL) != size)
+            break;
+    }
+    shutdown(to, size ? SHUT_RDWR : SHUT_WR);
+}
+
+static void *copy_from_client(void *context)
+{
+    const struct relay_connection *connection = context;
+    copy_stream(connection->client, connection->server);
+    return NULL;
+}
+
+/* The answer is read a byte at a time, since what follows its head is the client's. */
+static bool open_tunnel(int proxy, const struct port_relay *relay)
+{
+    char authority[AUTHORITY_TEXT_SIZE];
+    authority_format(&relay->tunnel_host, relay->tunnel_port, authority);
+    SCOPED(buffer_release) struct buffer head = BUFFER_UP_TO(CHUNK_SIZE);
+    buffer_printf(&head, "CONNECT %s HTTP/1.1\r\nHost: %s\r\n\r\n", authority, authority);
+    if (!file_write(proxy, buffer_view(&head)))
+        return false;
+    buffer_clear(&head);
+    char byte = 0;
+    while (!head.failed && !slice_ends_with(buffer_view(&head), SLICE("\r\n\r\n")) &&
+           read(proxy, &byte, 1) == 1)
+        buffer_append_byte(&head, byte);
+    return slice_starts_with(buffer_view(&head), SLICE("HTTP/1.1 200 "));
+}
+
+static void *serve_client(void *context)
+{
+    struct relay_connection *connection = context;
+    const struct port_relay *relay = &connection->relay;
+    connection->server = connect_inside(relay->port);
+    pthread_t other_way;
+    if (connection->server >= 0 &&
+        (!relay->tunnel_port || open_tunnel(connection->server, relay)) &&
+        pthread_create(&other_way, NULL, copy_from_client, connection) == 0) {
+        copy_stream(connection->server, connection->client);
+        pthread_join(other_way, NULL);
+    }
+    file_close(&connection->server);
+    file_close(&connection->client);
+    free(connection);
+    client_count--;
+    return NULL;
+}
+
+/* Takes a client that waits at `listener`, and serves it on threads of its own. */
+static void port_relay_accept(int listener, const struct port_relay *relay)
+{
+    int client = accept(listener, NULL, NULL);
+    if (client < 0)
+        return;
+    struct relay_connection *connection =
+        client_count++ < CLIENTS_MAX ? malloc(sizeof *connection) : NULL;
+    if (connection)
+        *connection = (struct relay_connection){.client = client, .relay = *relay};
+    pthread_t thread;
+    if (connection && pthread_create(&thread, NULL, serve_client, connection) == 0) {
+        pthread_detach(thread);
+        return;
+    }
+    free(connection);
+    close(client);
+    client_count--;
+}
 
 enum {
     RELAYS_MAX = 4 * PUBLISHED_PORTS_MAX
@@ -110,19 +231,20 @@ static bool bind_mount(int source, int target, bool read_only)
 }
 
 /* `*made` is a descriptor for the asker, where the request is for one. */
-static bool obey(struct sources *sources, const struct ipc_message *request, int *made)
+static bool obey(struct sources *sources, const struct sandbox_message *request, int *made)
 {
     switch (request->kind) {
-    case IPC_LISTEN:
+    case SANDBOX_LISTEN:
         return (*made = bind_at(&request->address, request->value)) >= 0;
-    case IPC_TUNNEL:
+    case SANDBOX_TUNNEL:
         return add_relay(
             sources, &request->address,
             &(struct port_relay){(uint16_t)request->value, request->host, request->address.port});
-    case IPC_BIND:
-        return bind_mount(request->fds[0], request->fds[1], request->value);
-    case IPC_UNLOCK:
-        *made = clone_mount(request->fds[0], (struct mount_attr){.attr_clr = MOUNT_ATTR_RDONLY});
+    case SANDBOX_BIND:
+        return bind_mount(request->fds.items[0], request->fds.items[1], request->value);
+    case SANDBOX_UNLOCK:
+        *made =
+            clone_mount(request->fds.items[0], (struct mount_attr){.attr_clr = MOUNT_ATTR_RDONLY});
         return *made >= 0;
     default:
         errno = EINVAL;
@@ -132,23 +254,20 @@ static bool obey(struct sources *sources, const struct ipc_message *request, int
 
 static bool reply(int asker, bool done, int made)
 {
-    const struct ipc_message message = {.kind = done ? IPC_READY : IPC_FAILED,
-                                        .value = errno,
-                                        .fd_count = made >= 0,
-                                        .fds = {made}};
-    return ipc_send(asker, &message);
+    const struct sandbox_message message = {
+        .kind = done ? SANDBOX_READY : SANDBOX_FAILED, .value = errno, .fds = {made >= 0, {made}}};
+    return sandbox_send(asker, &message);
 }
 
 static bool serve_request(struct sources *sources)
 {
-    struct ipc_message request;
-    if (!ipc_receive(sources->items[0].fd, &request))
+    struct sandbox_message request;
+    if (!sandbox_receive(sources->items[0].fd, &request))
         return false;
     SCOPED(file_close) int made = -1;
     bool done = obey(sources, &request, &made);
     bool sent = reply(sources->items[0].fd, done, made);
-    for (size_t i = 0; i < request.fd_count; i++)
-        close(request.fds[i]);
+    ipc_fds_close(&request.fds);
     return sent;
 }
 
@@ -169,13 +288,13 @@ static _Noreturn void serve(int network, int mounts, struct sources *sources)
 /* `made` may be NULL. */
 static bool await_reply(int helper, int *made)
 {
-    struct ipc_message message;
-    if (!ipc_receive(helper, &message))
-        message = (struct ipc_message){.kind = IPC_FAILED, .value = EPIPE};
-    if (made && message.fd_count)
-        *made = message.fds[0];
+    struct sandbox_message message;
+    if (!sandbox_receive(helper, &message))
+        message = (struct sandbox_message){.kind = SANDBOX_FAILED, .value = EPIPE};
+    if (made && message.fds.count)
+        *made = message.fds.items[0];
     errno = message.value;
-    return message.kind == IPC_READY;
+    return message.kind == SANDBOX_READY;
 }
 
 static bool listen_outside(const struct published_ports *ports, struct sources *sources,
@@ -190,8 +309,8 @@ static bool listen_outside(const struct published_ports *ports, struct sources *
     return true;
 }
 
-bool ns_helper_start(struct ns_helper *helper, int network, int mounts,
-                     const struct published_ports *ports, struct error *error)
+bool netns_helper_start(struct netns_helper *helper, int network, int mounts,
+                        const struct published_ports *ports, struct error *error)
 {
     int ends[2];
     if (!ipc_open(ends))
@@ -212,35 +331,35 @@ bool ns_helper_start(struct ns_helper *helper, int network, int mounts,
                                error_set_errno(error, "cannot enter the sandbox's namespaces"));
 }
 
-static bool ask(int helper, const struct ipc_message *request, int *made)
+static bool ask(int helper, const struct sandbox_message *request, int *made)
 {
-    return ipc_send(helper, request) && await_reply(helper, made);
+    return sandbox_send(helper, request) && await_reply(helper, made);
 }
 
-int ns_helper_listen(int helper, const struct endpoint *address, int type)
+int netns_helper_listen(int helper, const struct endpoint *address, int type)
 {
-    const struct ipc_message request = {IPC_LISTEN, type, .address = *address};
+    const struct sandbox_message request = {SANDBOX_LISTEN, type, .address = *address};
     int fd = -1;
     return ask(helper, &request, &fd) ? fd : -1;
 }
 
-bool ns_helper_tunnel(int helper, const struct endpoint *address, const struct host *host,
-                      uint16_t proxy_port)
+bool netns_helper_tunnel(int helper, const struct endpoint *address, const struct host *host,
+                         uint16_t proxy_port)
 {
-    const struct ipc_message request = {IPC_TUNNEL, proxy_port, .address = *address, .host = *host};
+    const struct sandbox_message request = {SANDBOX_TUNNEL, proxy_port, .address = *address,
+                                            .host = *host};
     return ask(helper, &request, NULL);
 }
 
-bool ns_helper_bind(int helper, int source, int target, bool read_only)
+bool netns_helper_bind(int helper, int source, int target, bool read_only)
 {
-    const struct ipc_message request = {IPC_BIND, read_only, .fd_count = 2,
-                                        .fds = {source, target}};
+    const struct sandbox_message request = {SANDBOX_BIND, read_only, .fds = {2, {source, target}}};
     return ask(helper, &request, NULL);
 }
 
-int ns_helper_open_for_writing(int helper, int folder)
+int netns_helper_open_for_writing(int helper, int folder)
 {
-    const struct ipc_message request = {IPC_UNLOCK, .fd_count = 1, .fds = {folder}};
+    const struct sandbox_message request = {SANDBOX_UNLOCK, .fds = {1, {folder}}};
     int fd = -1;
     return ask(helper, &request, &fd) ? fd : -1;
 }

@@ -23,7 +23,7 @@ struct published_ports {
 
 bool published_ports_have(const struct published_ports *ports, uint16_t port);
 
-struct ns_helper {
+struct netns_helper {
     pid_t pid;
     int socket; /* the helper ends when this is closed everywhere */
 };
@@ -32,17 +32,17 @@ struct ns_helper {
  * Forks, so call it before there are threads or secrets. The descriptors are the namespaces'. Set
  * the helper's socket to -1 first: it needs closing, and its process a wait, also after a failure.
  */
-MUST_CHECK bool ns_helper_start(struct ns_helper *helper, int network, int mounts,
-                                const struct published_ports *ports, struct error *error);
+MUST_CHECK bool netns_helper_start(struct netns_helper *helper, int network, int mounts,
+                                   const struct published_ports *ports, struct error *error);
 
 /* The rest take the helper's socket, and leave errno set after a failure. */
 
 /* A non-blocking socket of a `type` that is bound inside, or -1. */
-MUST_CHECK int ns_helper_listen(int helper, const struct endpoint *address, int type);
+MUST_CHECK int netns_helper_listen(int helper, const struct endpoint *address, int type);
 /* Each client at `address` inside is joined to a tunnel to `host` and that port, by the proxy. */
-MUST_CHECK bool ns_helper_tunnel(int helper, const struct endpoint *address,
-                                 const struct host *host, uint16_t proxy_port);
+MUST_CHECK bool netns_helper_tunnel(int helper, const struct endpoint *address,
+                                    const struct host *host, uint16_t proxy_port);
 /* Mounts `source`, with the mounts below it, on `target`. Both were opened inside, with O_PATH. */
-MUST_CHECK bool ns_helper_bind(int helper, int source, int target, bool read_only);
+MUST_CHECK bool netns_helper_bind(int helper, int source, int target, bool read_only);
 /* A read-only folder inside, as a descriptor through which it can be written; or -1. */
-MUST_CHECK int ns_helper_open_for_writing(int helper, int folder);
+MUST_CHECK int netns_helper_open_for_writing(int helper, int folder);

@@ -135,14 +135,14 @@ static bool is_installation(const char *folder)
     return fnmatch("*[0-9].[0-9]*", path_name(folder), 0) == 0 && !holds_state(folder);
 }
 
-struct search {
+struct program_search {
     struct mounts *mounts;
     struct text_list folders; /* whose programs were followed */
 };
 
-static void follow_program(struct search *search, const char *path, unsigned depth);
+static void follow_program(struct program_search *search, const char *path, unsigned depth);
 
-static void follow_interpreter(struct search *search, const char *script, unsigned depth)
+static void follow_interpreter(struct program_search *search, const char *script, unsigned depth)
 {
     char line[FIRST_LINE_MAX] = "";
     SCOPED(file_close) int fd = path_open(AT_FDCWD, script, O_RDONLY);
@@ -154,7 +154,7 @@ static void follow_interpreter(struct search *search, const char *script, unsign
 }
 
 /* Of the system's own folders, only links can lead elsewhere. */
-static void follow_programs_in(struct search *search, const char *folder, bool links_only,
+static void follow_programs_in(struct program_search *search, const char *folder, bool links_only,
                                unsigned depth)
 {
     SCOPED(folder_close) DIR *listing = opendir(folder);
@@ -166,7 +166,7 @@ static void follow_programs_in(struct search *search, const char *folder, bool l
     }
 }
 
-static void show_folder(struct search *search, const char *folder, unsigned depth)
+static void show_folder(struct program_search *search, const char *folder, unsigned depth)
 {
     struct mounts *mounts = search->mounts;
     if (text_list_has(&search->folders, folder) || mounts_is(mounts, folder, MOUNT_WRITE) ||
@@ -188,7 +188,7 @@ static void show_folder(struct search *search, const char *folder, unsigned dept
     follow_programs_in(search, folder, was_shown, depth + 1);
 }
 
-static void show_installation(struct search *search, const char *program, unsigned depth)
+static void show_installation(struct program_search *search, const char *program, unsigned depth)
 {
     char folder[PATH_MAX];
     const char *packages = strstr(program, "/node_modules/");
@@ -205,7 +205,7 @@ static void show_installation(struct search *search, const char *program, unsign
 }
 
 /* Only what can be run is followed, so that a link to a key or a login shows nothing. */
-static void follow_program(struct search *search, const char *path, unsigned depth)
+static void follow_program(struct program_search *search, const char *path, unsigned depth)
 {
     struct mounts *mounts = search->mounts;
     char real[PATH_MAX];
@@ -243,7 +243,7 @@ void programs_add_users(struct mounts *mounts, const char *folder, const char *c
 {
     for (size_t i = 0; i < COUNT_OF(toolchains); i++)
         add_toolchain(mounts, &toolchains[i]);
-    struct search search = {.mounts = mounts};
+    struct program_search search = {.mounts = mounts};
     char path[PATH_MAX];
     char real[PATH_MAX];
     for (struct slice rest = search_path(); next_on_path(&rest, path);) {

@@ -7,6 +7,7 @@
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/scan/detect.h"
 #include "tokenizer/shape/shape.h"
+#include "tokenizer/swap/placeholder.h"
 
 enum {
     /* Masking takes many times a text's size, so a long one is done in windows that overlap. */
@@ -19,15 +20,50 @@ static const char *const dotenv_names[] = {".env", ".env[._-]*", "*.env", ".envr
                                            "*.env~", "#.env*#", "..env*.sw?", NULL};
 static const char *const template_names[] = {"*example*", "*sample*", "*template*", "*.dist", NULL};
 
-/* The parts of a secret that is not static are only masked. */
+struct secret_lookup {
+    const struct snapshot *snapshot;
+    struct slice text;
+    const struct secret_record *found;
+};
+
+/* Of two with one value, the first by name is taken, so that every run takes the same. */
+static void match_secret(void *context, const struct secret_record *secret)
+{
+    struct secret_lookup *lookup = context;
+    if ((secret_equal_bytes(secret->value, lookup->text) ||
+         slice_equal(lookup->text, slice_of(secret->placeholder))) &&
+        snapshot_secret_value(lookup->snapshot, slice_of(secret->record.name)) &&
+        (!lookup->found || strcmp(secret->record.name, lookup->found->record.name) < 0))
+        lookup->found = secret;
+}
+
+const struct secret_record *redact_find_secret(const struct snapshot *snapshot, struct slice text)
+{
+    struct secret_lookup lookup = {snapshot, text, NULL};
+    snapshot_each_secret(snapshot, match_secret, &lookup);
+    return lookup.found;
+}
+
+/* A secret that is left out for want of memory is still masked afterwards. */
+static void add_name(void *names, const struct secret_record *secret)
+{
+    (void)!text_list_append(names, secret->record.name);
+}
+
+/*
+ * The parts of a secret that is not static are only masked. One value may hold another, so they are
+ * replaced in order of name, which gives the same text in every run.
+ */
 static void put_placeholders(const struct snapshot *snapshot, struct buffer *text)
 {
-    const struct secret_records *secrets = snapshot_secrets(snapshot);
-    for (size_t i = 0; i < secrets->count; i++) {
-        const struct secret_record *secret = &secrets->items[i];
-        const struct secret *value = snapshot_secret_value(snapshot, slice_of(secret->record.name));
+    SCOPED(text_list_clear) struct text_list names = {0};
+    snapshot_each_secret(snapshot, add_name, &names);
+    text_list_sort(&names);
+    for (size_t i = 0; i < names.count; i++) {
+        const struct slice name = slice_of(names.items[i]);
+        const struct secret *value = snapshot_secret_value(snapshot, name);
         if (value && shape_is_guardable(value))
-            secret_replace(text, value, slice_of(secret->placeholder));
+            secret_replace(text, value, snapshot_credential(snapshot, name)->placeholder);
     }
 }
 
@@ -56,9 +92,9 @@ enum redaction redact_registered(const struct snapshot *snapshot, struct buffer 
     return mask(snapshot, text) ? REDACTION_MADE : REDACTION_FAILED;
 }
 
-void judge_release(struct judge *judge)
+void setting_filter_release(struct setting_filter *filter)
 {
-    suspects_release(&judge->suspects);
+    suspects_release(&filter->suspects);
 }
 
 /* With the `password=` or `user:` that leads up to it, which alone would look like a secret too. */
@@ -85,31 +121,33 @@ static bool copy_rest(const struct snapshot *snapshot, struct slice value, struc
             start--;
         blank_out(bytes, start, i + 1);
     }
-    const struct secret_records *secrets = snapshot_secrets(snapshot);
-    for (size_t i = 0; i < secrets->count; i++) {
-        struct slice placeholder = slice_of(secrets->items[i].placeholder);
-        for (size_t at = 0; (at = slice_find(buffer_view(rest), placeholder)) < value.length;)
-            blank_out(bytes, at, at + placeholder.length);
+    struct slice unread = buffer_view(rest);
+    for (const struct credential *found; (found = snapshot_next_placeholder(snapshot, &unread));) {
+        size_t end = value.length - unread.length;
+        blank_out(bytes,
+                  end - placeholder_length_at_end((struct slice){bytes, end}, found->placeholder),
+                  end);
     }
     return !slice_equal(buffer_view(rest), value);
 }
 
-void judge_note(struct judge *judge, struct slice name, struct slice value)
+void setting_filter_note(struct setting_filter *filter, struct slice name, struct slice value)
 {
     SCOPED(buffer_release) struct buffer rest = BUFFER_UP_TO(value.length);
-    if (suspects_name_is_secret(&judge->suspects, name, value) &&
-        !copy_rest(judge->snapshot, value, &rest))
-        suspects_add(&judge->suspects, value);
+    if (suspects_name_is_secret(&filter->suspects, name, value) &&
+        !copy_rest(filter->snapshot, value, &rest))
+        suspects_add(&filter->suspects, value);
 }
 
-bool judge_is_secret(const struct judge *judge, struct slice name, struct slice value)
+bool setting_filter_is_secret(const struct setting_filter *filter, struct slice name,
+                              struct slice value)
 {
     /* A registered secret in the value accounts for the name. */
     SCOPED(buffer_release) struct buffer rest = BUFFER_UP_TO(value.length);
-    if (copy_rest(judge->snapshot, value, &rest))
-        return suspects_text_is_secret(&judge->suspects, buffer_view(&rest));
-    return suspects_name_is_secret(&judge->suspects, name, value) ||
-           suspects_text_is_secret(&judge->suspects, value);
+    if (copy_rest(filter->snapshot, value, &rest))
+        return suspects_text_is_secret(&filter->suspects, buffer_view(&rest));
+    return suspects_name_is_secret(&filter->suspects, name, value) ||
+           suspects_text_is_secret(&filter->suspects, value);
 }
 
 static bool is_among(const char *name, const char *const *globs)
@@ -143,15 +181,15 @@ static void paint(struct buffer *text, struct slice original, struct slice part)
         bytes[i] = bytes[i] == '\n' ? '\n' : 'X';
 }
 
-static void paint_entry(const struct judge *judge, const struct dotenv_entry *entry,
+static void paint_entry(const struct setting_filter *filter, const struct dotenv_entry *entry,
                         struct slice original, struct buffer *text)
 {
     if (entry->name.length && suspicion_of_text(entry->name))
         paint(text, original, entry->name);
-    if (entry->value.length && judge_is_secret(judge, entry->name, entry->value))
+    if (entry->value.length && setting_filter_is_secret(filter, entry->name, entry->value))
         paint(text, original, entry->value);
     struct slice tail = slice_trim(entry->tail);
-    if (!tail.length || !judge_is_secret(judge, SLICE(""), tail))
+    if (!tail.length || !setting_filter_is_secret(filter, SLICE(""), tail))
         return;
     paint(text, original, tail);
     buffer_bytes(text)[tail.data - original.data] = '#';
@@ -168,14 +206,15 @@ enum redaction redact_dotenv(const struct snapshot *snapshot, const struct prese
     if (name && is_among(name, template_names)) {
         const struct scan_rules rules = {.shared = snapshot_matcher(snapshot),
                                          .credentials = CREDENTIALS_REFUSED};
-        if (!credential_refuses(&rules, (struct credential_window){.text = original}))
+        if (!detect_refuses(&rules, (struct detect_window){.text = original}))
             return REDACTION_NONE;
     }
-    SCOPED(judge_release) struct judge judge = {snapshot, {.preset_list = preset_list}};
+    SCOPED(setting_filter_release)
+    struct setting_filter filter = {snapshot, {.preset_list = preset_list}};
     struct dotenv_entry entry;
     for (struct dotenv_reader reader = {original, 1}; next_entry(&reader, &entry);)
-        judge_note(&judge, entry.name, entry.value);
+        setting_filter_note(&filter, entry.name, entry.value);
     for (struct dotenv_reader reader = {original, 1}; next_entry(&reader, &entry);)
-        paint_entry(&judge, &entry, original, text);
+        paint_entry(&filter, &entry, original, text);
     return slice_equal(buffer_view(text), original) ? REDACTION_NONE : REDACTION_MADE;
 }

@@ -18,17 +18,21 @@ enum redaction {
 /* A registered secret becomes its placeholder, or a mask where it is encoded or out of date. */
 MUST_CHECK enum redaction redact_registered(const struct snapshot *snapshot, struct buffer *text);
 
-/* Judges the settings of one file or one environment. Start `suspects` with its shelf. */
-struct judge {
+/* The static secret whose whole value, or whose placeholder, this is; or NULL. */
+const struct secret_record *redact_find_secret(const struct snapshot *snapshot, struct slice text);
+
+/* Judges the settings of one file or one environment. Start `suspects` with its `preset_list`. */
+struct setting_filter {
     const struct snapshot *snapshot;
     struct suspects suspects;
 };
 
-void judge_release(struct judge *judge);
+void setting_filter_release(struct setting_filter *filter);
 /* First for every setting, so that a value which is secret by its name is known in the others. */
-void judge_note(struct judge *judge, struct slice name, struct slice value);
+void setting_filter_note(struct setting_filter *filter, struct slice name, struct slice value);
 /* Whether `secret import` would leave it out, but for registered secrets. `name` may be empty. */
-bool judge_is_secret(const struct judge *judge, struct slice name, struct slice value);
+bool setting_filter_is_secret(const struct setting_filter *filter, struct slice name,
+                              struct slice value);
 
 /* Whether a file's name is that of a dotenv file. */
 bool redact_is_dotenv(const char *name);

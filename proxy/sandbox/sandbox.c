@@ -15,10 +15,9 @@
 #include <unistd.h>
 
 #include "proxy/base/file.h"
-#include "proxy/ipc/ipc.h"
 #include "proxy/sandbox/init.h"
+#include "proxy/sandbox/internal.h"
 #include "proxy/sandbox/programs.h"
-#include "proxy/sandbox/system_files.h"
 
 #define WITHOUT_ISOLATION "--no-isolate runs the command with no fence"
 
@@ -29,7 +28,7 @@ _Static_assert(INIT_PROGRAM_FD == 4, "as in the arguments");
 #define PROGRAM_PATH "/proc/self/fd/4"
 
 struct sandbox {
-    pid_t child; /* bubblewrap, or else the keeper */
+    pid_t child; /* bubblewrap, or else init */
     int ipc;
     int signals;
     bool lent_terminal;
@@ -77,7 +76,7 @@ static bool check_streams(struct error *error)
 static bool add_root_options(struct text_list *words, struct error *error)
 {
     return geteuid() != 0 || add_words(words,
-                                       WORDS("--uid", ROOT_STAND_IN, "--gid", ROOT_STAND_IN,
+                                       WORDS("--uid", SANDBOX_ROOT_ID, "--gid", SANDBOX_ROOT_ID,
                                              "--ro-bind", "/proc/sys", "/proc/sys"),
                                        error);
 }
@@ -114,7 +113,7 @@ static int hand_down(posix_spawn_file_actions_t *actions, const int *fds, int co
     return result ? result : posix_spawn_file_actions_addclosefrom_np(actions, FIRST_FREE_FD);
 }
 
-/* The child has no environment, and no descriptors but the keeper's. Returns an errno. */
+/* The child has no environment, and no descriptors but init's. Returns an errno. */
 static int spawn(pid_t *child, const struct text_list *words, int ipc)
 {
     SCOPED(file_close) int program = open("/proc/self/exe", O_PATH | O_CLOEXEC);
@@ -135,8 +134,8 @@ static int spawn(pid_t *child, const struct text_list *words, int ipc)
     return result;
 }
 
-static bool start_keeper(struct sandbox *sandbox, const struct sandbox_plan *plan,
-                         struct error *error)
+static bool start_init(struct sandbox *sandbox, const struct sandbox_plan *plan,
+                       struct error *error)
 {
     SCOPED(text_list_clear) struct text_list words = {0};
     const char *mode = plan->isolated ? INIT_ISOLATED : INIT_OPEN;
@@ -171,21 +170,21 @@ static bool catch_signals(struct sandbox *sandbox, struct error *error)
 static bool start_helper(struct sandbox *sandbox, const struct sandbox_plan *plan,
                          struct error *error)
 {
-    struct ipc_message ready;
-    if (!ipc_receive(sandbox->ipc, &ready) ||
-        ready.fd_count != (plan->isolated ? INIT_FD_COUNT : 0))
+    struct sandbox_message ready;
+    if (!sandbox_receive(sandbox->ipc, &ready) ||
+        ready.fds.count != (plan->isolated ? INIT_FD_COUNT : 0))
         return error_set(
             error, "cannot isolate the command, for the reason above. If that is about user "
                    "namespaces, a container or a system setting forbids them; " WITHOUT_ISOLATION);
     if (!plan->isolated)
         return true;
-    SCOPED(file_close) int network = ready.fds[INIT_NETWORK];
-    SCOPED(file_close) int mounts = ready.fds[INIT_MOUNTS];
-    struct ns_helper helper = {.socket = -1};
-    bool started = ns_helper_start(&helper, network, mounts, &plan->ports, error);
+    SCOPED(file_close) int network = ready.fds.items[INIT_NETWORK];
+    SCOPED(file_close) int mounts = ready.fds.items[INIT_MOUNTS];
+    struct netns_helper helper = {.socket = -1};
+    bool started = netns_helper_start(&helper, network, mounts, &plan->ports, error);
     sandbox->helper = helper.pid;
-    sandbox->access =
-        (struct sandbox_access){-1, helper.socket, ready.fds[INIT_ROOT], ready.fds[INIT_PROCESS]};
+    sandbox->access = (struct sandbox_access){-1, helper.socket, ready.fds.items[INIT_ROOT],
+                                              ready.fds.items[INIT_PROCESS]};
     return started;
 }
 
@@ -198,7 +197,7 @@ struct sandbox *sandbox_open(const struct sandbox_plan *plan, struct error *erro
     }
     *sandbox =
         (struct sandbox){.ipc = -1, .signals = -1, .access = {-1, -1, -1, -1}, .to_proxy = -1};
-    if (!catch_signals(sandbox, error) || !start_keeper(sandbox, plan, error) ||
+    if (!catch_signals(sandbox, error) || !start_init(sandbox, plan, error) ||
         !start_helper(sandbox, plan, error))
         sandbox_close(&sandbox);
     return sandbox;
@@ -209,7 +208,7 @@ void sandbox_access_close(struct sandbox_access *access)
     file_close(&access->parent);
     file_close(&access->helper);
     file_close(&access->root);
-    file_close(&access->keeper);
+    file_close(&access->init);
 }
 
 static void reap(pid_t *child, int *status)
@@ -224,7 +223,7 @@ void sandbox_close(struct sandbox **sandbox)
     struct sandbox *self = *sandbox;
     if (!self)
         return;
-    /* The helper has a copy of the intercom, so closing ours would not be enough. */
+    /* The helper has a copy of the socket, so closing ours would not be enough. */
     shutdown(self->ipc, SHUT_RDWR);
     file_close(&self->ipc);
     reap(&self->child, NULL);
@@ -266,7 +265,7 @@ pid_t sandbox_fork(struct sandbox **sandbox, struct sandbox_access *access, stru
     return 0;
 }
 
-void sandbox_suffer(int signal)
+void sandbox_raise_default(int signal)
 {
     sigset_t set;
     sigemptyset(&set);
@@ -294,20 +293,21 @@ bool sandbox_launch(const struct sandbox_access *access, const struct text_list 
     if (text.failed)
         return error_set(error, "the command and its environment are too long");
     SCOPED(file_close) int file = file_of(buffer_view(&text));
-    const struct ipc_message message = {IPC_LAUNCH, (int)arguments->count, .fd_count = 1,
-                                        .fds = {file}};
-    return ipc_send(access->parent, &message) || error_set_errno(error, "cannot start the command");
+    const struct sandbox_message message = {SANDBOX_LAUNCH, (int)arguments->count,
+                                            .fds = {1, {file}}};
+    return sandbox_send(access->parent, &message) ||
+           error_set_errno(error, "cannot start the command");
 }
 
 bool sandbox_await_end(const struct sandbox_access *access, int *status)
 {
-    struct ipc_message message;
-    bool is_told = ipc_receive(access->parent, &message);
+    struct sandbox_message message;
+    bool is_told = sandbox_receive(access->parent, &message);
     if (is_told)
         *status = message.value;
-    struct pollfd keeper = {access->keeper, POLLIN, 0};
-    if (access->keeper >= 0)
-        (void)TEMP_FAILURE_RETRY(poll(&keeper, 1, -1));
+    struct pollfd init = {access->init, POLLIN, 0};
+    if (access->init >= 0)
+        (void)TEMP_FAILURE_RETRY(poll(&init, 1, -1));
     return is_told;
 }
 
@@ -315,12 +315,13 @@ bool sandbox_await_end(const struct sandbox_access *access, int *status)
  * Our process group has no number inside the sandbox, which upsets shells. So where we are a job of
  * our own, the command becomes one. In a pipeline or a script it shares the group and the terminal.
  */
-static bool pass_launch(struct sandbox *sandbox, struct ipc_message *launch, struct error *error)
+static bool pass_launch(struct sandbox *sandbox, struct sandbox_message *launch,
+                        struct error *error)
 {
-    SCOPED(file_close) int file = launch->fds[0];
+    SCOPED(file_close) int file = launch->fds.items[0];
     sandbox->lent_terminal = getpgrp() == getpid() && is_in_foreground() && isatty(STDOUT_FILENO);
     launch->terminal_is_ours = sandbox->lent_terminal;
-    return (file >= 0 && ipc_send(sandbox->ipc, launch)) ||
+    return (file >= 0 && sandbox_send(sandbox->ipc, launch)) ||
            error_set_errno(error, "cannot start the command");
 }
 
@@ -328,10 +329,10 @@ static void pass_signals(const struct sandbox *sandbox)
 {
     struct signalfd_siginfo info;
     while (read(sandbox->signals, &info, sizeof info) == sizeof info) {
-        const struct ipc_message message = {.kind = IPC_SIGNAL,
-                                            .value = (int)info.ssi_signo,
-                                            .terminal_is_ours = is_in_foreground()};
-        ipc_send(sandbox->ipc, &message);
+        const struct sandbox_message message = {.kind = SANDBOX_SIGNAL,
+                                                .value = (int)info.ssi_signo,
+                                                .terminal_is_ours = is_in_foreground()};
+        sandbox_send(sandbox->ipc, &message);
     }
 }
 
@@ -343,14 +344,14 @@ static void stop_with_command(const struct sandbox *sandbox, int signal)
     /* A shell's `fg` sends a running job no signal, so the terminal may only need passing on. */
     bool wants_terminal = signal == SIGTTIN || signal == SIGTTOU;
     if (!wants_terminal || !sandbox->lent_terminal || !is_in_foreground())
-        sandbox_suffer(signal);
+        sandbox_raise_default(signal);
     /* The kernel does not stop an orphaned group, and then the command must go on too. */
     sigset_t pending;
     if (sigpending(&pending) == 0 && !sigismember(&pending, SIGCONT))
         kill(getpid(), SIGCONT);
 }
 
-static bool attend(const struct sandbox *sandbox, int *status, struct error *error)
+static bool supervise(const struct sandbox *sandbox, int *status, struct error *error)
 {
     struct pollfd sources[] = {
         {sandbox->signals, POLLIN, 0}, {sandbox->ipc, POLLIN, 0}, {sandbox->to_proxy, POLLIN, 0}};
@@ -362,8 +363,8 @@ static bool attend(const struct sandbox *sandbox, int *status, struct error *err
             return error_set(error, "the proxy has ended, and the command with it");
         if (!sources[1].revents)
             continue;
-        struct ipc_message message;
-        if (!ipc_receive(sandbox->ipc, &message))
+        struct sandbox_message message;
+        if (!sandbox_receive(sandbox->ipc, &message))
             return error_set(error, "the sandbox was killed");
         *status = message.value;
         if (!WIFSTOPPED(*status))
@@ -392,13 +393,13 @@ bool sandbox_run(struct sandbox *sandbox, int *status, struct error *error)
         *status = W_EXITCODE(0, SIGINT);
         return true;
     }
-    struct ipc_message launch;
-    if (!ipc_receive(sandbox->to_proxy, &launch)) {
+    struct sandbox_message launch;
+    if (!sandbox_receive(sandbox->to_proxy, &launch)) {
         reap(&sandbox->proxy, status);
         return true;
     }
     *status = W_EXITCODE(0, SIGKILL);
-    bool ended = pass_launch(sandbox, &launch, error) && attend(sandbox, status, error);
-    ipc_send(sandbox->to_proxy, &(struct ipc_message){IPC_STATUS, .value = *status});
+    bool ended = pass_launch(sandbox, &launch, error) && supervise(sandbox, status, error);
+    sandbox_send(sandbox->to_proxy, &(struct sandbox_message){SANDBOX_STATUS, .value = *status});
     return ended;
 }

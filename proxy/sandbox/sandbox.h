@@ -11,6 +11,12 @@
 #include "proxy/sandbox/mounts.h"
 #include "proxy/sandbox/netns_helper.h"
 
+/*
+ * Who root is inside. Without capabilities, user 0 can map itself into no further namespace, so an
+ * agent's own sandbox would fail; and programs such as tar would try what only root may do.
+ */
+#define SANDBOX_ROOT_ID "65533"
+
 struct sandbox_plan {
     bool isolated;         /* if not, there are no namespaces, and the rest is unused */
     char folder[PATH_MAX]; /* the working folder */
@@ -20,10 +26,10 @@ struct sandbox_plan {
 
 /* What the proxy's process has of a sandbox. All but the first are -1 if it is not isolated. */
 struct sandbox_access {
-    int parent; /* an intercom to the process that stands in for the command */
-    int helper; /* the socket of ns_helper.h */
+    int parent; /* a socket to the process that stands in for the command */
+    int helper; /* the socket of netns_helper.h */
     int root;   /* the sandbox's root folder */
-    int keeper; /* readable once nothing is left of the sandbox */
+    int init;   /* readable once nothing is left of the sandbox */
 };
 
 struct sandbox;
@@ -55,4 +61,4 @@ MUST_CHECK bool sandbox_await_end(const struct sandbox_access *access, int *stat
 void sandbox_access_close(struct sandbox_access *access);
 
 /* Does to this process what the signal does by default. */
-void sandbox_suffer(int signal);
+void sandbox_raise_default(int signal);

@@ -4,7 +4,7 @@
 
 #include "proxy/base/text.h"
 #include "proxy/policy/eval/decide.h"
-#include "proxy/sandbox/logins.h"
+#include "proxy/sandbox/environment.h"
 #include "proxy/sandbox/trust.h"
 
 #define FOLDER "/etc/coatcheck-agent"
@@ -41,40 +41,45 @@ static struct slice append_opening(struct buffer *out, const char *root)
     return slice_drop(script, marker + strlen(MARKER));
 }
 
-static bool offer_probe(struct buffer *out, const struct setup *setup, const char *text,
-                        enum pattern_use use)
+/* The destination by which the script checks the way out: the first one that the agent may reach.
+ */
+struct setup_probe {
+    struct buffer *out;
+    const struct setup *setup;
+    bool is_chosen;
+};
+
+static void offer_probe(struct setup_probe *probe, const char *text, enum pattern_use use)
 {
     struct pattern pattern;
     struct error ignored;
-    if (!pattern_parse(slice_of(text), use, &pattern, &ignored) ||
+    if (probe->is_chosen || !pattern_parse(slice_of(text), use, &pattern, &ignored) ||
         pattern.hosts != PATTERN_ONE_HOST ||
-        decide_name(setup->snapshot, setup->agent, &pattern.host))
-        return false;
+        decide_name(probe->setup->snapshot, probe->setup->agent, &pattern.host))
+        return;
     char authority[AUTHORITY_TEXT_SIZE];
     authority_format(&pattern.host, pattern.port, authority);
-    buffer_printf(out, "probe='%s://%s/'\n",
+    buffer_printf(probe->out, "probe='%s://%s/'\n",
                   scheme_name(pattern.has_scheme ? pattern.scheme : SCHEME_HTTPS), authority);
-    return true;
+    probe->is_chosen = true;
+}
+
+static void offer_rule(void *probe, const struct rule_record *rule)
+{
+    if (rule->action == RULE_ALLOW && !rule->allow_private && !rule->tunnel)
+        offer_probe(probe, rule->pattern, PATTERN_ALLOW);
 }
 
 /* A private destination may be the proxy's own loopback, which says nothing of the way out. */
 static void append_probe(struct buffer *out, const struct setup *setup)
 {
+    struct setup_probe probe = {out, setup, false};
     for (size_t i = 0; i < setup->secrets->count; i++) {
         const struct secret_record *secret = &setup->secrets->items[i];
-        for (size_t k = 0; !secret->allow_private && k < secret->hosts.count; k++) {
-            if (offer_probe(out, setup, secret->hosts.items[k], PATTERN_SECRET))
-                return;
-        }
+        for (size_t k = 0; !secret->allow_private && k < secret->hosts.count; k++)
+            offer_probe(&probe, secret->hosts.items[k], PATTERN_SECRET);
     }
-    const struct rule_records *rules = snapshot_rules(setup->snapshot);
-    for (size_t i = 0; i < rules->count; i++) {
-        const struct rule_record *rule = &rules->items[i];
-        bool applies = !rule->agent || strcmp(rule->agent, agent_name(setup->agent)) == 0;
-        if (applies && rule->action == RULE_ALLOW && !rule->allow_private && !rule->tunnel &&
-            offer_probe(out, setup, rule->pattern, PATTERN_ALLOW))
-            return;
-    }
+    snapshot_each_rule(setup->snapshot, setup->agent, offer_rule, &probe);
 }
 
 static bool append_variables(struct buffer *out, const struct environment *environment,
@@ -103,13 +108,9 @@ static bool append_environment(struct buffer *out, const struct setup *setup, st
     SCOPED(environment_release) struct environment environment = {0};
     if (!environment_add_proxy(&environment, &plan, error))
         return false;
-    for (size_t i = 0; i < setup->secrets->count; i++) {
-        const struct secret_record *secret = &setup->secrets->items[i];
-        if (!secret->guard_only && !environment_add_secret(&environment, secret, error))
-            return false;
-    }
+
     SCOPED(buffer_release) struct buffer files = BUFFER_UP_TO(SETTING_MAX);
-    if (!logins_add_listed(&environment, setup->secrets, FOLDER, &files, error))
+    if (!environment_add_secrets(&environment, setup->secrets, FOLDER, &files, error))
         return false;
     append_lines(out, "logins", &files);
     return append_variables(out, &environment, error);
@@ -118,7 +119,7 @@ static bool append_environment(struct buffer *out, const struct setup *setup, st
 bool setup_append_script(struct buffer *out, const struct setup *setup, const char *root,
                          struct error *error)
 {
-    SCOPED(trust_release) struct trust trust = {0};
+    SCOPED(trust_release) struct trust_files trust = {0};
     struct slice rest = append_opening(out, root);
     if (!trust_make(&trust, setup->ca, FOLDER, error) || !append_environment(out, setup, error))
         return false;

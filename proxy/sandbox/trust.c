@@ -1,15 +1,91 @@
 #include "proxy/sandbox/trust.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <openssl/err.h>
+#include <openssl/evp.h>
 #include <openssl/pem.h>
+#include <openssl/sha.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "proxy/base/file.h"
-#include "proxy/sandbox/java_store.h"
 #include "tokenizer/base/ascii.h"
+#include "tokenizer/base/buffer.h"
 #include "tokenizer/base/encode.h"
+
+/*
+ * Writes trusted certificates in Java's JKS format, since Java reads no PEM. Its other format,
+ * PKCS #12, marks trust with an attribute that OpenSSL 3.0 cannot set.
+ */
+
+/* Start it with a cap on `entries`. */
+struct java_store {
+    struct buffer entries;
+    uint32_t count;
+};
+
+enum {
+    JKS_VERSION = 2,
+    TAG_TRUSTED_CERTIFICATE = 2,
+    ALIAS_SIZE = 16,
+};
+
+static const uint32_t jks_magic = 0xfeedfeed;
+
+/* The format's checksum starts from the password in UTF-16 and this fixed phrase. */
+static const char checksum_seed[] = "\0c\0h\0a\0n\0g\0e\0i\0tMighty Aphrodite";
+
+static void append_big_endian(struct buffer *out, uint64_t number, size_t size)
+{
+    while (size--)
+        buffer_append_byte(out, (char)(number >> (size * CHAR_BIT)));
+}
+
+static void append_string(struct buffer *out, struct slice text)
+{
+    append_big_endian(out, text.length, sizeof(uint16_t));
+    buffer_append(out, text);
+}
+
+static void java_store_add(struct java_store *store, struct slice der)
+{
+    char alias[ALIAS_SIZE];
+    (void)snprintf(alias, sizeof alias, "root%u", store->count++);
+    append_big_endian(&store->entries, TAG_TRUSTED_CERTIFICATE, sizeof(uint32_t));
+    append_string(&store->entries, slice_of(alias));
+    append_big_endian(&store->entries, 0, sizeof(uint64_t)); /* when it was added */
+    append_string(&store->entries, SLICE("X.509"));
+    append_big_endian(&store->entries, der.length, sizeof(uint32_t));
+    buffer_append(&store->entries, der);
+}
+
+/* Appends the whole file. Its password is Java's customary "changeit". */
+static bool java_store_write(const struct java_store *store, struct buffer *out)
+{
+    SCOPED(buffer_release) struct buffer summed = BUFFER_UP_TO(out->limit);
+    struct slice seed = {checksum_seed, sizeof checksum_seed - 1};
+    buffer_append(&summed, seed);
+    append_big_endian(&summed, jks_magic, sizeof(uint32_t));
+    append_big_endian(&summed, JKS_VERSION, sizeof(uint32_t));
+    append_big_endian(&summed, store->count, sizeof(uint32_t));
+    buffer_append(&summed, buffer_view(&store->entries));
+
+    unsigned char checksum[SHA_DIGEST_LENGTH];
+    struct slice bytes = buffer_view(&summed);
+    if (store->entries.failed || summed.failed ||
+        !EVP_Digest(bytes.data, bytes.length, checksum, NULL, EVP_sha1(), NULL))
+        return false;
+    buffer_append(out, slice_drop(bytes, seed.length));
+    buffer_append(out, (struct slice){(const char *)checksum, sizeof checksum});
+    return !out->failed;
+}
+
+static void java_store_release(struct java_store *store)
+{
+    buffer_release(&store->entries);
+}
 
 enum {
     TRUST_FILE_MAX = 16 * 1024 * 1024,
@@ -36,7 +112,7 @@ static void append_pem(struct buffer *out, struct slice der)
     buffer_append_text(out, "-----END CERTIFICATE-----\n");
 }
 
-static void add_certificate(struct trust *trust, struct java_store *java, struct slice der)
+static void add_certificate(struct trust_files *trust, struct java_store *java, struct slice der)
 {
     append_pem(&trust->files[TRUST_BUNDLE], der);
     java_store_add(java, der);
@@ -58,7 +134,7 @@ static BIO *open_system_roots(void)
 }
 
 /* Only certificates are taken, whatever else the system's file holds. */
-static void add_system_roots(struct trust *trust, struct java_store *java)
+static void add_system_roots(struct trust_files *trust, struct java_store *java)
 {
     BIO *file = open_system_roots();
     char *label = NULL;
@@ -78,7 +154,7 @@ static void add_system_roots(struct trust *trust, struct java_store *java)
     ERR_clear_error(); /* The end of the file is reported as an error. */
 }
 
-static bool add_certificates(struct trust *trust, const struct ca_root *root)
+static bool add_certificates(struct trust_files *trust, const struct ca_root *root)
 {
     SCOPED(java_store_release) struct java_store java = {.entries = BUFFER_UP_TO(TRUST_FILE_MAX)};
     for (size_t i = 0; ca_root_anchor(root, i); i++) {
@@ -105,10 +181,10 @@ static bool can_be_configured(const char *folder)
     return true;
 }
 
-bool trust_make(struct trust *trust, const struct ca_root *root, const char *folder,
+bool trust_make(struct trust_files *trust, const struct ca_root *root, const char *folder,
                 struct error *error)
 {
-    *trust = (struct trust){0};
+    *trust = (struct trust_files){0};
     if (!can_be_configured(folder))
         return error_set(error, "clients cannot use a path with a \" or a control character: %s",
                          folder);
@@ -124,7 +200,7 @@ bool trust_make(struct trust *trust, const struct ca_root *root, const char *fol
     return made || error_set(error, "cannot make the bundle of certificates");
 }
 
-void trust_release(struct trust *trust)
+void trust_release(struct trust_files *trust)
 {
     for (size_t i = 0; i < TRUST_FILE_COUNT; i++)
         buffer_release(&trust->files[i]);
@@ -139,7 +215,7 @@ static bool file_holds(const char *path, struct slice content)
            slice_equal(buffer_view(&found), content);
 }
 
-bool trust_write(const struct trust *trust, const char *folder, struct error *error)
+bool trust_write(const struct trust_files *trust, const char *folder, struct error *error)
 {
     for (enum trust_file file = 0; file < TRUST_FILE_COUNT; file++) {
         char path[PATH_MAX];

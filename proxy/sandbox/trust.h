@@ -14,7 +14,7 @@ enum trust_file {
     TRUST_FILE_COUNT,
 };
 
-struct trust {
+struct trust_files {
     struct buffer files[TRUST_FILE_COUNT];
     size_t system_roots;
 };
@@ -22,9 +22,10 @@ struct trust {
 const char *trust_file_name(enum trust_file file);
 
 /* `folder` is the absolute path at which the agent will see the files. Release it either way. */
-MUST_CHECK bool trust_make(struct trust *trust, const struct ca_root *root, const char *folder,
-                           struct error *error);
-void trust_release(struct trust *trust);
+MUST_CHECK bool trust_make(struct trust_files *trust, const struct ca_root *root,
+                           const char *folder, struct error *error);
+void trust_release(struct trust_files *trust);
 
 /* Writes those that differ into a folder that exists. A client never sees half of one. */
-MUST_CHECK bool trust_write(const struct trust *trust, const char *folder, struct error *error);
+MUST_CHECK bool trust_write(const struct trust_files *trust, const char *folder,
+                            struct error *error);

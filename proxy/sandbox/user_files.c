@@ -7,14 +7,14 @@
 
 #include "proxy/sandbox/paths.h"
 
-struct place {
+struct user_place {
     const char *variable;
     const char *usual;
     bool is_general;
 };
 
 /* A file comes before the folder that holds it. */
-static const struct place places[] = {
+static const struct user_place places[] = {
     {"NPM_CONFIG_USERCONFIG", ".npmrc", false},
     {"npm_config_userconfig", ".npmrc", false},
     {"PIP_CONFIG_FILE", ".config/pip/pip.conf", false},

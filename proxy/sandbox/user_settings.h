@@ -2,11 +2,11 @@
 #pragma once
 
 #include "proxy/sandbox/environment.h"
-#include "proxy/sandbox/own_home.h"
+#include "proxy/sandbox/private_home.h"
 #include "proxy/sandbox/redact.h"
 
 struct user_settings {
-    const struct own_home *home;
+    const struct private_home *home;
     const struct snapshot *snapshot;
     const struct preset_list *preset_list;
     const struct text_list *granted; /* the names of the command's secrets */
@@ -20,7 +20,7 @@ MUST_CHECK bool user_settings_give_registries(const struct user_settings *settin
 MUST_CHECK bool user_settings_give_agents(const struct user_settings *settings,
                                           const struct preset_run *preset, struct error *error);
 /* A file that is made for the command. It says so where the command's own version stays. */
-MUST_CHECK bool user_settings_give_text(const struct own_home *home, const char *name,
+MUST_CHECK bool user_settings_give_text(const struct private_home *home, const char *name,
                                         struct slice text, struct error *error);
 
 /*

@@ -17,14 +17,13 @@
 #include "proxy/audit/line.h"
 #include "proxy/base/file.h"
 #include "proxy/base/pem.h"
-#include "proxy/base/text_file.h"
 #include "proxy/cli/commands.h"
 #include "proxy/policy/model/record.h"
 #include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/preset/guarding.h"
 #include "proxy/preset/preset.h"
 #include "proxy/preset/suspicion.h"
-#include "proxy/sandbox/file_credentials.h"
+#include "proxy/sandbox/file_masks.h"
 #include "proxy/sandbox/git_config.h"
 #include "proxy/sandbox/redact.h"
 #include "proxy/store/backup.h"
@@ -111,8 +110,8 @@ static void masked_dotenv(struct slice input)
     buffer_append(&other, input);
     REQUIRE(file_credentials_mask(snapshot, &(struct text_list){0}, &other) != REDACTION_FAILED);
     REQUIRE(buffer_length(&other) == input.length);
-    const struct judge judge = {snapshot, {.preset_list = &(struct preset_list){0}}};
-    REQUIRE(file_credentials_drop_logins(&judge, &other) != REDACTION_FAILED);
+    const struct setting_filter filter = {snapshot, {.preset_list = &(struct preset_list){0}}};
+    REQUIRE(file_credentials_drop_logins(&filter, &other) != REDACTION_FAILED);
     REQUIRE(buffer_length(&other) <= input.length);
 }
 

@@ -1,5 +1,3 @@
-#include "proxy/sandbox/own_home.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -11,6 +9,7 @@
 #include "proxy/base/text.h"
 #include "proxy/sandbox/history.h"
 #include "proxy/sandbox/paths.h"
+#include "proxy/sandbox/private_home.h"
 #include "proxy/sandbox/user_files.h"
 #include "tokenizer/base/ascii.h"
 
@@ -37,8 +36,8 @@ static bool name_folder(char folder[static PATH_MAX], const char *label, const c
            path_join(folder, homes, buffer_string(&name), error);
 }
 
-bool own_home_open(struct own_home *home, struct mounts *mounts, const char *label,
-                   const char *identity, struct error *error)
+bool private_home_open(struct private_home *home, struct mounts *mounts, const char *label,
+                       const char *identity, struct error *error)
 {
     home->mounts = mounts;
     const char *given = user_home();
@@ -81,7 +80,7 @@ enum making {
 };
 
 /* The folder that holds `name` within `part`. -1 with errno set. */
-static int open_parent(const struct own_home *home, const char *part, const char *name,
+static int open_parent(const struct private_home *home, const char *part, const char *name,
                        enum making making)
 {
     char path[PATH_MAX];
@@ -111,7 +110,7 @@ static bool make_link(int folder, const char *name, const char *target)
 }
 
 /* A link left on the way would send the mount, and what bubblewrap makes for it, elsewhere. */
-static bool make_place(const struct own_home *home, const struct mount *mount)
+static bool make_place(const struct private_home *home, const struct mount *mount)
 {
     const char *name = path_name(mount->path);
     SCOPED(file_close)
@@ -127,7 +126,7 @@ static bool make_place(const struct own_home *home, const struct mount *mount)
             errno == EEXIST);
 }
 
-bool own_home_prepare(const struct own_home *home, struct error *error)
+bool private_home_prepare(const struct private_home *home, struct error *error)
 {
     for (size_t i = 0; i < home->mounts->count; i++) {
         const struct mount *mount = &home->mounts->items[i];
@@ -139,7 +138,7 @@ bool own_home_prepare(const struct own_home *home, struct error *error)
     return true;
 }
 
-static void read_part(const struct own_home *home, const char *part, const char *name,
+static void read_part(const struct private_home *home, const char *part, const char *name,
                       struct buffer *out)
 {
     char path[PATH_MAX];
@@ -148,7 +147,7 @@ static void read_part(const struct own_home *home, const char *part, const char 
         buffer_clear(out);
 }
 
-static bool write_part(const struct own_home *home, const char *part, const char *name,
+static bool write_part(const struct private_home *home, const char *part, const char *name,
                        struct slice content, struct error *error)
 {
     SCOPED(file_close)
@@ -168,50 +167,50 @@ static bool write_part(const struct own_home *home, const char *part, const char
            error_prefix(error, "%s in %s/%s", name, home->folder, part);
 }
 
-void own_home_read(const struct own_home *home, const char *name, struct buffer *out)
+void private_home_read(const struct private_home *home, const char *name, struct buffer *out)
 {
     read_part(home, SEEN, name, out);
 }
 
-static bool is_in_sight(const struct own_home *home, const char *name)
+static bool is_in_sight(const struct private_home *home, const char *name)
 {
     char path[PATH_MAX];
     return path_from(path, home->place, slice_of(name)) &&
            mounts_is(home->mounts, path, MOUNT_HOME);
 }
 
-bool own_home_write(const struct own_home *home, const char *name, struct slice content,
-                    struct error *error)
+bool private_home_write(const struct private_home *home, const char *name, struct slice content,
+                        struct error *error)
 {
     return !is_in_sight(home, name) || write_part(home, SEEN, name, content, error);
 }
 
-void own_home_recall(const struct own_home *home, const char *name, struct buffer *out)
+void private_home_recall(const struct private_home *home, const char *name, struct buffer *out)
 {
     read_part(home, GIVEN, name, out);
 }
 
-bool own_home_remember(const struct own_home *home, const char *name, struct slice content,
-                       struct error *error)
+bool private_home_remember(const struct private_home *home, const char *name, struct slice content,
+                           struct error *error)
 {
     return write_part(home, GIVEN, name, content, error);
 }
 
-enum own_home_outcome own_home_give(const struct own_home *home, const char *name,
-                                    struct slice content, struct error *error)
+enum private_home_outcome private_home_give(const struct private_home *home, const char *name,
+                                            struct slice content, struct error *error)
 {
     if (!is_in_sight(home, name))
-        return OWN_HOME_DONE;
-    SCOPED(buffer_release) struct buffer present = BUFFER_UP_TO(OWN_HOME_FILE_MAX);
-    SCOPED(buffer_release) struct buffer given = BUFFER_UP_TO(OWN_HOME_FILE_MAX);
-    own_home_read(home, name, &present);
-    own_home_recall(home, name, &given);
+        return PRIVATE_HOME_DONE;
+    SCOPED(buffer_release) struct buffer present = BUFFER_UP_TO(PRIVATE_HOME_FILE_MAX);
+    SCOPED(buffer_release) struct buffer given = BUFFER_UP_TO(PRIVATE_HOME_FILE_MAX);
+    private_home_read(home, name, &present);
+    private_home_recall(home, name, &given);
     bool is_new = !slice_equal(content, buffer_view(&given));
     bool is_current = slice_equal(buffer_view(&present), content);
     bool is_untouched =
         !buffer_length(&present) || slice_equal(buffer_view(&present), buffer_view(&given));
-    if ((is_untouched && !is_current && !own_home_write(home, name, content, error)) ||
-        (is_new && !own_home_remember(home, name, content, error)))
-        return OWN_HOME_FAILED;
-    return is_new && !is_untouched && !is_current ? OWN_HOME_DIVERGED : OWN_HOME_DONE;
+    if ((is_untouched && !is_current && !private_home_write(home, name, content, error)) ||
+        (is_new && !private_home_remember(home, name, content, error)))
+        return PRIVATE_HOME_FAILED;
+    return is_new && !is_untouched && !is_current ? PRIVATE_HOME_DIVERGED : PRIVATE_HOME_DONE;
 }

@@ -1,0 +1,72 @@
+#include "proxy/ipc/message.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+union ipc_rights {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(IPC_FDS_MAX * sizeof(int))];
+};
+
+/* With padding at its end, the kernel could deliver one descriptor more than `items` holds. */
+_Static_assert(sizeof(union ipc_rights) == CMSG_LEN(IPC_FDS_MAX * sizeof(int)), "no padding");
+
+bool ipc_open(int ends[static 2])
+{
+    return socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0;
+}
+
+bool ipc_send(int end, struct slice content, const struct ipc_fds *fds)
+{
+    if (!content.length || fds->count > IPC_FDS_MAX) {
+        errno = EINVAL;
+        return false;
+    }
+    struct iovec bytes = {(void *)content.data, content.length};
+    struct msghdr packet = {.msg_iov = &bytes, .msg_iovlen = 1};
+    union ipc_rights rights = {0};
+    if (fds->count) {
+        size_t size = fds->count * sizeof(int);
+        rights.header = (struct cmsghdr){
+            .cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+        memcpy(rights.space + CMSG_LEN(0), fds->items, size);
+        packet.msg_control = &rights;
+        packet.msg_controllen = CMSG_SPACE(size);
+    }
+    return TEMP_FAILURE_RETRY(sendmsg(end, &packet, MSG_NOSIGNAL)) == (ssize_t)content.length;
+}
+
+size_t ipc_receive(int end, void *content, size_t capacity, struct ipc_fds *fds)
+{
+    *fds = (struct ipc_fds){0};
+    union ipc_rights rights = {0};
+    struct iovec bytes = {content, capacity};
+    struct msghdr packet = {.msg_iov = &bytes,
+                            .msg_iovlen = 1,
+                            .msg_control = &rights,
+                            .msg_controllen = sizeof rights};
+    /* If the peer closed with our messages unread, that error comes once, ahead of what it sent. */
+    ssize_t received = 0;
+    do
+        received = recvmsg(end, &packet, MSG_CMSG_CLOEXEC);
+    while (received < 0 && (errno == EINTR || errno == ECONNRESET));
+    if (received < 0)
+        return 0;
+    if (packet.msg_controllen && rights.header.cmsg_type == SCM_RIGHTS) {
+        fds->count = (unsigned)((rights.header.cmsg_len - CMSG_LEN(0)) / sizeof(int));
+        memcpy(fds->items, rights.space + CMSG_LEN(0), fds->count * sizeof(int));
+    }
+    if (received && !(packet.msg_flags & (MSG_TRUNC | MSG_CTRUNC)))
+        return (size_t)received;
+    ipc_fds_close(fds);
+    errno = received ? EMSGSIZE : EPIPE;
+    return 0;
+}
+
+void ipc_fds_close(struct ipc_fds *fds)
+{
+    while (fds->count)
+        close(fds->items[--fds->count]);
+}
