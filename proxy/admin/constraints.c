@@ -1,198 +1,401 @@
-#include "proxy/admin/constraints.h"
-
+/*
+ * What must hold of the policy once a batch is applied. Each record that the batch sets is checked
+ * by itself, against the stored records that the store's index finds near it, and against the
+ * batch's other records, which are sorted for that. So the cost grows with the batch alone.
+ */
+#include <stdlib.h>
 #include <string.h>
 
+#include "proxy/admin/internal.h"
 #include "proxy/base/text.h"
 #include "proxy/policy/model/secret_check.h"
 
-/* `variables` has those of the agent's earlier secrets, in their order. */
-static bool check_grant(const struct agent_record *agent, const struct secret_record *secret,
-                        struct text_list *variables, struct error *error)
+static bool blame(struct batch *batch, const struct batch_entry *entry)
 {
-    if (secret->guard_only)
-        return error_set(error, "the secret %s is guard-only, so it cannot be granted",
-                         secret->record.name);
-    if (secret->captured.agent)
-        return error_set(error, "the secret %s was captured for one agent, so it cannot be granted",
-                         secret->record.name);
-    for (size_t i = 0; i < variables->count; i++) {
-        if (strcmp(variables->items[i], secret->env) == 0)
+    batch->error->op = entry->op;
+    return entry->place && error_prefix(&batch->error->text, "%s", entry->place);
+}
+
+static bool is_pending(const struct batch_entry *entry, const struct record_type *type)
+{
+    return entry->type == type && entry->is_checked && entry->after;
+}
+
+/* Whether a stored record no longer counts, since the batch removes it or sets it anew. */
+static bool is_superseded(const struct batch *batch, const struct record_type *type,
+                          const struct record *stored)
+{
+    const struct batch_entry *entry = batch_peek(batch, type, stored->name);
+    return entry && (entry->is_checked || entry->is_removed);
+}
+
+/* Sorts a buffer that holds structs of one size, and returns their number. */
+static size_t sort_items(struct buffer *items, size_t size,
+                         int (*order)(const void *, const void *))
+{
+    size_t count = items->failed ? 0 : buffer_length(items) / size;
+    if (count)
+        qsort(buffer_bytes(items), count, size, order);
+    return count;
+}
+
+#define APPEND_ITEM(items, item) buffer_append(items, (struct slice){(char *)&(item), sizeof(item)})
+
+/* Agents */
+
+struct held_secret {
+    const char *variable, *name;
+    size_t position;
+};
+
+static int order_held(const void *left, const void *right)
+{
+    const struct held_secret *a = left;
+    const struct held_secret *b = right;
+    int order = strcmp(a->variable, b->variable);
+    return order ? order : (a->position > b->position) - (a->position < b->position);
+}
+
+static bool check_grants(struct batch *batch, const struct agent_record *agent)
+{
+    struct error *error = &batch->error->text;
+    SCOPED(buffer_release) struct buffer items = BUFFER_UP_TO(STORE_SIZE_MAX);
+    for (size_t i = 0; i < agent->secrets.count; i++) {
+        const char *name = agent->secrets.items[i];
+        const struct batch_entry *entry = batch_get(batch, &secret_record_type, name);
+        if (!entry)
+            return false;
+        const struct secret_record *secret = (const struct secret_record *)entry->after;
+        if (secret->guard_only)
+            return error_set(error, "the secret %s is guard-only, so it cannot be granted", name);
+        if (secret->captured.agent)
+            return error_set(
+                error, "the secret %s was captured for one agent, so it cannot be granted", name);
+        const struct held_secret item = {secret->env, name, i};
+        APPEND_ITEM(&items, item);
+    }
+    size_t count = sort_items(&items, sizeof(struct held_secret), order_held);
+    const struct held_secret *held = (void *)buffer_bytes(&items);
+    for (size_t i = 1; i < count; i++) {
+        if (text_equal(held[i - 1].variable, held[i].variable))
             return error_set(error,
                              "the agent %s would get both %s and %s in the variable %s; give one "
                              "of them another --env",
-                             agent->record.name, agent->secrets.items[i], secret->record.name,
-                             secret->env);
+                             agent->record.name, held[i - 1].name, held[i].name, held[i].variable);
     }
-    return text_list_append(variables, secret->env) || error_set(error, "out of memory");
+    return !items.failed || batch_lacks_memory(batch);
 }
 
-/* Whether the agent can hold its secrets together. `edited`, unless NULL, stands for its namesake.
- */
-static bool check_grants(struct store_txn *txn, const struct agent_record *agent,
-                         const struct secret_record *edited, struct error *error)
+/* An address must identify one keyless agent at most. */
+struct keyless_range {
+    struct cidr cidr;
+    const char *text;
+    const struct record *agent;
+    const struct batch_entry *entry; /* NULL for a stored one */
+};
+
+static int order_ranges(const void *left, const void *right)
 {
-    SCOPED(text_list_clear) struct text_list variables = {0};
-    for (size_t i = 0; i < agent->secrets.count; i++) {
-        const char *name = agent->secrets.items[i];
-        bool is_edited = edited && strcmp(name, edited->record.name) == 0;
-        SCOPED(secret_record_release) struct secret_record stored = {0};
-        if ((!is_edited && !secret_record_get(txn, name, &stored, error)) ||
-            !check_grant(agent, is_edited ? edited : &stored, &variables, error))
-            return false;
-    }
-    return true;
+    const struct cidr *a = left;
+    const struct cidr *b = right;
+    int order = memcmp(a->first.bytes, b->first.bytes, sizeof a->first.bytes);
+    return order ? order : (int)a->bits - (int)b->bits;
 }
 
-static bool check_apart(const struct cidr *range, const struct agent_record *other,
+static bool read_range(const struct agent_record *agent, size_t index, struct keyless_range *range,
+                       struct error *error)
+{
+    range->text = agent->sources.items[index];
+    range->agent = &agent->record;
+    return cidr_parse(slice_of(range->text), &range->cidr, error);
+}
+
+static bool check_apart(const struct keyless_range *range, const struct keyless_range *other,
                         struct error *error)
 {
-    for (size_t i = 0; i < other->sources.count; i++) {
-        struct cidr theirs;
-        if (!cidr_parse(slice_of(other->sources.items[i]), &theirs, error))
-            return false;
-        if (cidr_overlaps(range, &theirs))
-            return error_set(error, "--from overlaps %s, which identifies the keyless agent %s",
-                             other->sources.items[i], other->record.name);
-    }
-    return true;
+    return range->agent == other->agent || !cidr_overlaps(&range->cidr, &other->cidr) ||
+           error_set(error, "--from overlaps %s, which identifies the keyless agent %s",
+                     other->text, other->agent->name);
 }
 
-static bool check_addresses(struct store_txn *txn, const struct agent_record *agent,
-                            struct error *error)
+static bool check_against_stored_ranges(struct batch *batch, const struct keyless_range *range)
 {
-    for (size_t i = 0; agent->keyless && i < agent->sources.count; i++) {
-        struct cidr range;
-        SCOPED(agent_records_release) struct agent_records others = {0};
-        if (!cidr_parse(slice_of(agent->sources.items[i]), &range, error) ||
-            !agent_records_load_near(txn, &range, &others, error))
-            return false;
-        for (size_t k = 0; k < others.count; k++) {
-            const struct agent_record *other = &others.items[k];
-            if (other->keyless && !text_equal(other->record.name, agent->record.name) &&
-                !check_apart(&range, other, error))
+    struct error *error = &batch->error->text;
+    SCOPED(agent_records_release) struct agent_records near = {0};
+    if (!agent_records_load_near(batch->txn, &range->cidr, &near, error))
+        return batch_fail(batch, ADMIN_UNAVAILABLE);
+    for (size_t i = 0; i < near.count; i++) {
+        const struct agent_record *agent = &near.items[i];
+        if (!agent->keyless || is_superseded(batch, &agent_record_type, &agent->record))
+            continue;
+        for (size_t k = 0; k < agent->sources.count; k++) {
+            struct keyless_range other = {0};
+            if (!read_range(agent, k, &other, error) || !check_apart(range, &other, error))
                 return false;
         }
     }
     return true;
 }
 
-bool agent_record_put(struct store_txn *txn, const struct agent_record *agent, struct error *error)
+/* Two ranges are apart or one holds the other, so in order each need only meet the last outer one.
+ */
+static bool check_addresses(struct batch *batch)
 {
-    return record_check_owner(&agent_record_type, txn, &agent->record, error) &&
-           agent_record_check(agent, error) && check_grants(txn, agent, NULL, error) &&
-           check_addresses(txn, agent, error) &&
-           record_write(&agent_record_type, txn, &agent->record, error);
+    struct error *error = &batch->error->text;
+    SCOPED(buffer_release) struct buffer items = BUFFER_UP_TO(STORE_SIZE_MAX);
+    for (const struct batch_entry *entry = batch->first; entry; entry = entry->next) {
+        const struct agent_record *agent = (const struct agent_record *)entry->after;
+        if (!is_pending(entry, &agent_record_type) || !agent->keyless)
+            continue;
+        for (size_t i = 0; i < agent->sources.count; i++) {
+            struct keyless_range range = {.entry = entry};
+            if (!read_range(agent, i, &range, error) || !check_against_stored_ranges(batch, &range))
+                return blame(batch, entry);
+            APPEND_ITEM(&items, range);
+        }
+    }
+    size_t count = sort_items(&items, sizeof(struct keyless_range), order_ranges);
+    const struct keyless_range *ranges = (void *)buffer_bytes(&items);
+    for (size_t i = 1, outer = 0; i < count; i++) {
+        if (!check_apart(&ranges[i], &ranges[outer], error))
+            return blame(batch, ranges[i].entry);
+        if (!cidr_overlaps(&ranges[i].cidr, &ranges[outer].cidr))
+            outer = i;
+    }
+    return !items.failed || batch_lacks_memory(batch);
 }
 
-bool secret_check_against_stored(struct store_txn *txn, const struct secret_record *secret,
-                                 struct error *error)
+/* Secrets */
+
+static bool check_against_stored_secrets(struct batch *batch, const struct secret_record *secret)
 {
-    SCOPED(secret_records_release) struct secret_records others = {0};
-    if (!secret_records_load_near(txn, secret, &others, error))
-        return false;
-    for (size_t i = 0; i < others.count; i++) {
-        const struct secret_record *other = &others.items[i];
+    struct error *error = &batch->error->text;
+    SCOPED(secret_records_release) struct secret_records near = {0};
+    if (!secret_records_load_near(batch->txn, secret, &near, error))
+        return batch_fail(batch, ADMIN_UNAVAILABLE);
+    for (size_t i = 0; i < near.count; i++) {
+        const struct secret_record *other = &near.items[i];
         /* An agent has a say in what is captured, and so could stand in the operator's way. */
         if (!other->captured.agent && !text_equal(other->record.name, secret->record.name) &&
+            !is_superseded(batch, &secret_record_type, &other->record) &&
             !secret_check_pair(secret, other, error))
             return false;
     }
     return true;
 }
 
-static bool check_holders(struct store_txn *txn, const struct secret_record *secret,
-                          struct error *error)
+bool secret_check_against_stored(struct store_txn *txn, const struct secret_record *secret,
+                                 struct error *error)
 {
-    const char *name = secret->record.name;
-    SCOPED(secret_record_release) struct secret_record before = {0};
-    SCOPED(agent_records_release) struct agent_records holders = {0};
-    bool is_stored = false;
-    if (!record_find(&secret_record_type, txn, name, &before.record, &is_stored, error))
+    struct admin_error cause;
+    return check_against_stored_secrets(&(struct batch){.txn = txn, .error = &cause}, secret) ||
+           error_set(error, "%s", cause.text.text);
+}
+
+/* The batch's secrets are filed and looked up by the same fingerprints as the store's. */
+struct secret_term {
+    char bytes[FINGERPRINT_SIZE];
+    bool is_query;
+    const struct batch_entry *entry;
+};
+
+struct term_list {
+    struct fingerprint_key key;
+    struct buffer items, filed, sought;
+};
+
+static void term_list_release(struct term_list *terms)
+{
+    buffer_release(&terms->items);
+    buffer_release(&terms->filed);
+    buffer_release(&terms->sought);
+    explicit_bzero(&terms->key, sizeof terms->key);
+}
+
+static void add_value(void *context, const struct matcher_entry *guarded)
+{
+    struct term_list *terms = context;
+    fingerprints_of_value(&terms->key, guarded->value, &terms->filed);
+    fingerprints_for_value(&terms->key, guarded->value, &terms->sought);
+}
+
+static void move_terms(struct term_list *terms, const struct batch_entry *entry, bool is_query)
+{
+    struct buffer *from = is_query ? &terms->sought : &terms->filed;
+    for (size_t at = 0; !from->failed && at < buffer_length(from); at += FINGERPRINT_SIZE) {
+        struct secret_term term = {.is_query = is_query, .entry = entry};
+        memcpy(term.bytes, buffer_bytes(from) + at, FINGERPRINT_SIZE);
+        APPEND_ITEM(&terms->items, term);
+    }
+    terms->items.failed |= from->failed;
+    buffer_clear(from);
+}
+
+static bool add_terms(struct term_list *terms, const struct batch_entry *entry, struct error *error)
+{
+    const struct secret_record *secret = (const struct secret_record *)entry->after;
+    struct slice placeholder = slice_of(secret->placeholder);
+    fingerprints_of_placeholder(&terms->key, placeholder, &terms->filed);
+    fingerprints_for_placeholder(&terms->key, placeholder, &terms->sought);
+    fingerprints_for_text(&terms->key, placeholder, &terms->sought);
+    fingerprints_for_text(&terms->key, slice_of(secret->env), &terms->sought);
+    if (!secret_record_each_guarded(secret, add_value, terms, error))
         return false;
+    move_terms(terms, entry, false);
+    move_terms(terms, entry, true);
+    return true;
+}
+
+static int order_terms(const void *left, const void *right)
+{
+    const struct secret_term *a = left;
+    const struct secret_term *b = right;
+    int order = memcmp(a->bytes, b->bytes, FINGERPRINT_SIZE);
+    return order ? order : a->is_query - b->is_query;
+}
+
+static bool check_secrets_apart(struct batch *batch)
+{
+    struct error *error = &batch->error->text;
+    SCOPED(term_list_release)
+    struct term_list terms = {store_index_key(batch->txn), BUFFER_UP_TO(SIZE_MAX / 2),
+                              BUFFER_UP_TO(STORE_SIZE_MAX), BUFFER_UP_TO(STORE_SIZE_MAX)};
+    for (const struct batch_entry *entry = batch->first; entry; entry = entry->next) {
+        if (is_pending(entry, &secret_record_type) && !add_terms(&terms, entry, error))
+            return blame(batch, entry);
+    }
+    size_t count = sort_items(&terms.items, sizeof(struct secret_term), order_terms);
+    const struct secret_term *all = (void *)buffer_bytes(&terms.items);
+    /* Of the terms that are equal, those that are filed come first, from `start`. */
+    for (size_t i = 0, start = 0; i < count; i++) {
+        if (memcmp(all[i].bytes, all[start].bytes, FINGERPRINT_SIZE) != 0)
+            start = i;
+        for (size_t k = start; all[i].is_query && !all[k].is_query; k++) {
+            if (all[k].entry != all[i].entry &&
+                !secret_check_pair((const struct secret_record *)all[i].entry->after,
+                                   (const struct secret_record *)all[k].entry->after, error))
+                return blame(batch, all[i].entry);
+        }
+    }
+    return !terms.items.failed || batch_lacks_memory(batch);
+}
+
+/* Marks the stored holders, so that each is checked once however many of its secrets change. */
+static bool mark_holders(struct batch *batch, const struct batch_entry *entry)
+{
+    const struct secret_record *before = (const struct secret_record *)entry->before;
+    const struct secret_record *secret = (const struct secret_record *)entry->after;
     /* Nothing else of a secret matters to its holders, of which there may be very many. */
-    if (is_stored && text_equal(before.env, secret->env) && !secret->guard_only)
+    if (!before || (text_equal(before->env, secret->env) && !secret->guard_only))
         return true;
-    if (!record_load_linked(&agent_record_type, txn, LINK_SECRET, name, &holders.all, error))
+    SCOPED(agent_records_release) struct agent_records holders = {0};
+    if (!batch_load_linked(batch, &agent_record_type, LINK_SECRET, entry->name, &holders.all))
         return false;
-    if (holders.count && secret->guard_only)
-        return error_set(error, "%s cannot be --guard-only while the agent %s is granted it", name,
-                         holders.items[0].record.name);
     for (size_t i = 0; i < holders.count; i++) {
-        if (!check_grants(txn, &holders.items[i], secret, error))
+        if (is_superseded(batch, &agent_record_type, &holders.items[i].record))
+            continue;
+        const char *name = holders.items[i].record.name;
+        struct batch_entry *holder = batch_get(batch, &agent_record_type, name);
+        if (!holder || !record_set_text(&holder->place, entry->place, &batch->error->text))
             return false;
+        if (secret->guard_only &&
+            text_list_has(&((const struct agent_record *)holder->after)->secrets, entry->name))
+            return error_set(&batch->error->text,
+                             "%s cannot be --guard-only while the agent %s is granted it",
+                             entry->name, name);
+        holder->has_new_secrets = true;
+        holder->op = entry->op;
     }
     return true;
 }
 
-bool secret_record_put(struct store_txn *txn, const struct secret_record *secret,
-                       struct error *error)
+static bool check_secret(struct batch *batch, const struct batch_entry *entry)
 {
-    return record_check_owner(&secret_record_type, txn, &secret->record, error) &&
-           secret_check(secret, error) && secret_check_against_stored(txn, secret, error) &&
-           check_holders(txn, secret, error) &&
-           record_write(&secret_record_type, txn, &secret->record, error);
+    const struct secret_record *before = (const struct secret_record *)entry->before;
+    const struct secret_record *secret = (const struct secret_record *)entry->after;
+    struct error *error = &batch->error->text;
+    if (before && text_equal(before->record.uid, secret->record.uid) &&
+        !slice_equal(slice_of(before->kind), slice_of(secret->kind)))
+        return error_set(error, "its \"kind\" cannot change, since its value was made for that");
+    return secret_check(secret, error) && variable_check_free(secret->env, error) &&
+           login_check(&secret->login, error) && check_against_stored_secrets(batch, secret) &&
+           mark_holders(batch, entry);
 }
 
-/* `agent` is NULL if the record is for all. */
-static bool put_for_agent(const struct record_type *type, struct store_txn *txn,
-                          const struct record *record, const char *agent, struct error *error)
+/* Captures */
+
+struct pending_capture {
+    const struct capture_record *capture;
+    const struct batch_entry *entry;
+};
+
+static int order_captures(const void *left, const void *right)
 {
-    return (!agent || record_require(&agent_record_type, txn, agent, error)) &&
-           record_check_owner(type, txn, record, error) && record_write(type, txn, record, error);
+    return slice_compare(slice_of(((const struct pending_capture *)left)->capture->agent),
+                         slice_of(((const struct pending_capture *)right)->capture->agent));
 }
 
-bool rule_record_put(struct store_txn *txn, const struct rule_record *rule, struct error *error)
+/* `count` captures for the same agents, of which the last is compared with the others. */
+static bool check_capture_apart(struct batch *batch, const struct pending_capture *all,
+                                size_t count)
 {
-    return rule_record_check(rule, error) &&
-           put_for_agent(&rule_record_type, txn, &rule->record, rule->agent, error);
+    const struct capture_record *capture = all[count - 1].capture;
+    SCOPED(capture_records_release) struct capture_records stored = {0};
+    if (!batch_load_linked(batch, &capture_record_type, LINK_AGENT, capture->agent, &stored.all))
+        return false;
+    bool has_rival = false;
+    for (size_t i = 0; i < stored.count; i++)
+        has_rival |= !is_superseded(batch, &capture_record_type, &stored.items[i].record) &&
+                     capture_record_rivals(&stored.items[i], capture);
+    for (size_t i = 0; i + 1 < count; i++)
+        has_rival |= capture_record_rivals(all[i].capture, capture);
+    return !has_rival || error_set(&batch->error->text, "two are for %s, and for the same agents",
+                                   capture->pattern);
 }
 
-bool capture_record_put(struct store_txn *txn, const struct capture_record *capture,
-                        struct error *error)
+static bool check_captures_apart(struct batch *batch)
 {
-    return capture_record_check(capture, error) &&
-           put_for_agent(&capture_record_type, txn, &capture->record, capture->agent, error);
-}
-
-bool secret_record_delete(struct store_txn *txn, const char *name, struct error *error)
-{
-    SCOPED(agent_records_release) struct agent_records holders = {0};
-    bool is_deleted =
-        record_delete(&secret_record_type, txn, name, error) &&
-        record_load_linked(&agent_record_type, txn, LINK_SECRET, name, &holders.all, error);
-    for (size_t i = 0; is_deleted && i < holders.count; i++) {
-        text_list_remove(&holders.items[i].secrets, name);
-        is_deleted = record_write(&agent_record_type, txn, &holders.items[i].record, error);
+    SCOPED(buffer_release) struct buffer items = BUFFER_UP_TO(STORE_SIZE_MAX);
+    for (const struct batch_entry *entry = batch->first; entry; entry = entry->next) {
+        const struct pending_capture item = {(const struct capture_record *)entry->after, entry};
+        if (is_pending(entry, &capture_record_type))
+            APPEND_ITEM(&items, item);
     }
-    return is_deleted;
+    size_t count = sort_items(&items, sizeof(struct pending_capture), order_captures);
+    const struct pending_capture *all = (void *)buffer_bytes(&items);
+    for (size_t i = 0, start = 0; i < count; i++) {
+        if (order_captures(&all[start], &all[i]))
+            start = i;
+        if (!check_capture_apart(batch, &all[start], i + 1 - start))
+            return blame(batch, all[i].entry);
+    }
+    return !items.failed || batch_lacks_memory(batch);
 }
 
-static bool delete_linked(const struct record_type *type, struct store_txn *txn,
-                          enum record_link link, const char *name, struct error *error)
+static bool check_entry(struct batch *batch, const struct batch_entry *entry)
 {
-    struct record_array linked = {0};
-    bool is_deleted = record_load_linked(type, txn, link, name, &linked, error);
-    for (size_t i = 0; is_deleted && i < linked.count; i++)
-        is_deleted = record_delete(type, txn, record_at(type, linked, i)->name, error);
-    record_release_all(type, &linked);
-    return is_deleted;
+    struct error *error = &batch->error->text;
+    const void *record = entry->after;
+    if (entry->type == &secret_record_type)
+        return check_secret(batch, entry);
+    if (entry->type == &agent_record_type)
+        return agent_record_check(record, error) && check_grants(batch, record);
+    const char *agent = record_agent(entry->type, record);
+    return (entry->type == &rule_record_type ? rule_record_check(record, error)
+                                             : capture_record_check(record, error)) &&
+           (!agent || batch_require(batch, &agent_record_type, agent));
 }
 
-bool agent_record_delete(struct store_txn *txn, const char *name, struct error *error)
+bool batch_check(struct batch *batch)
 {
-    return record_delete(&agent_record_type, txn, name, error) &&
-           delete_linked(&capture_record_type, txn, LINK_AGENT, name, error) &&
-           delete_linked(&secret_record_type, txn, LINK_AGENT, name, error) &&
-           delete_linked(&rule_record_type, txn, LINK_AGENT, name, error);
-}
-
-bool rule_record_delete(struct store_txn *txn, const char *id, struct error *error)
-{
-    return record_delete(&rule_record_type, txn, id, error);
-}
-
-bool capture_record_delete(struct store_txn *txn, const char *id, struct error *error)
-{
-    return record_delete(&capture_record_type, txn, id, error) &&
-           delete_linked(&secret_record_type, txn, LINK_CAPTURE, id, error);
+    for (const struct batch_entry *entry = batch->first; entry; entry = entry->next) {
+        if (is_pending(entry, entry->type) && !check_entry(batch, entry))
+            return blame(batch, entry);
+    }
+    for (const struct batch_entry *entry = batch->first; entry; entry = entry->next) {
+        if (entry->has_new_secrets &&
+            !check_grants(batch, (const struct agent_record *)entry->after))
+            return blame(batch, entry);
+    }
+    return check_addresses(batch) && check_secrets_apart(batch) && check_captures_apart(batch);
 }

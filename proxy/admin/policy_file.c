@@ -1,164 +1,147 @@
 #include "proxy/admin/policy_file.h"
 
+#include <fcntl.h>
+#include <search.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "proxy/admin/internal.h"
+#include "proxy/audit/json.h"
+#include "proxy/base/counter_map.h"
 #include "proxy/base/duration.h"
-#include "proxy/cli/output.h"
-#include "proxy/cli/run_agent.h"
-#include "proxy/policy/model/capture_record.h"
-#include "proxy/policy/model/rule_record.h"
-#include "proxy/policy/model/secret_record.h"
-#include "proxy/store/records.h"
+#include "proxy/base/file.h"
+#include "proxy/base/text.h"
 
-/* A pause is the home's own, so that no routine apply can end one. */
-/* clang-format off */
-static const char *const own_of_secrets[] = {
-    "value", "old", "placeholder", "rotated", "paused", "returned_by", "realms",
-    "captured_for", "captured_by", "captured_field", "session", "endpoint_slots", "issued",
-    "token_revision", "tokens", "token_issued", "token_expires", "token_doubted",
-    "refresh_tokens", "refresh_root", "renewal_failed", "renewal_retry", "renewal_problem",
-    NULL,
-};
-/* clang-format on */
-static const char *const own_of_agents[] = {"key", "paused", "returned_by", "passes", NULL};
-static const char *const own_of_rules[] = {"passes", NULL};
-static const char *const none[] = {NULL};
-
-const struct section policy_sections[SECTION_COUNT] = {
-    [SECTION_SECRETS] = {"secrets", &secret_record_type, true, own_of_secrets},
-    [SECTION_AGENTS] = {"agents", &agent_record_type, true, own_of_agents},
-    [SECTION_RULES] = {"rules", &rule_record_type, false, own_of_rules},
-    [SECTION_CAPTURES] = {"captures", &capture_record_type, false, none},
+enum {
+    POLICY_VERSION = 1,
+    FILE_LENGTH_MAX = 16 * 1024 * 1024,
 };
 
-bool policy_includes(enum section_id id, const struct record *record)
+const struct policy_section policy_sections[RECORD_TYPE_COUNT] = {
+    [RECORD_SECRET] = {"secrets", &secret_record_type, true},
+    [RECORD_AGENT] = {"agents", &agent_record_type, true},
+    [RECORD_RULE] = {"rules", &rule_record_type, false},
+    [RECORD_CAPTURE] = {"captures", &capture_record_type, false},
+};
+
+bool policy_includes(const struct record_type *type, const struct record *record)
 {
-    if (id == SECTION_SECRETS)
+    if (type == &secret_record_type)
         return !((const struct secret_record *)record)->captured.agent;
-    const char *agent = record->name;
-    if (id == SECTION_RULES)
-        agent = ((const struct rule_record *)record)->agent;
-    else if (id == SECTION_CAPTURES)
-        agent = ((const struct capture_record *)record)->agent;
-    return !visitor_has_name(slice_of(agent));
+    return !agent_name_is_ephemeral(
+        slice_of(type == &agent_record_type ? record->name : record_agent(type, record)));
 }
 
-const struct record_field *policy_find_field(const struct section *section, const char *key)
-{
-    for (const char *const *own = section->own_fields; *own; own++) {
-        if (strcmp(*own, key) == 0)
-            return NULL;
-    }
-    for (size_t i = 0; i < section->type->field_count; i++) {
-        if (strcmp(section->type->fields[i].key, key) == 0)
-            return &section->type->fields[i];
-    }
-    return NULL;
-}
+/* Writing */
 
 /* Times are stored as numbers, and written as people read them. */
-static bool add_field(cJSON *item, const struct record *record, const struct record_field *field)
+static void write_field(struct json_writer *json, const struct record *record,
+                        const struct record_field *field)
 {
     if (field->type != FIELD_TIME && field->type != FIELD_SPAN) {
-        SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
-        struct json_writer json = {&text, .keeps_bytes = true};
-        json_open(&json, NULL, '{');
-        record_write_field(&json, record, field);
-        json_close(&json, '}');
-        SCOPED(json_free) cJSON *parsed = cJSON_Parse(buffer_string(&text));
-        cJSON *value = cJSON_DetachItemFromObjectCaseSensitive(parsed, field->key);
-        return parsed && (!value || cJSON_AddItemToObject(item, field->key, value));
+        record_write_field(json, record, field);
+        return;
     }
-    int64_t ms = 0;
-    memcpy(&ms, (const char *)record + field->offset, sizeof ms);
+    int64_t ms = *(const int64_t *)record_field_at(record, field);
     if (!ms)
-        return true;
+        return;
     char text[MOMENT_TEXT_SIZE];
     if (field->type == FIELD_TIME)
         moment_format(ms, text);
     else
         duration_format(ms, text);
-    return cJSON_AddStringToObject(item, field->key, text) != NULL;
+    json_string(json, field->key, text);
 }
 
-cJSON *policy_item(const struct section *section, const struct record *record)
+static void append_item(struct buffer *out, const struct record_type *type,
+                        const struct record *record)
 {
-    cJSON *item = cJSON_CreateObject();
-    bool made = item && (!section->is_named || cJSON_AddStringToObject(item, "name", record->name));
-    for (size_t i = 0; made && i < section->type->field_count; i++) {
-        const struct record_field *field = &section->type->fields[i];
-        made = !policy_find_field(section, field->key) || add_field(item, record, field);
+    struct json_writer json = {out, .keeps_bytes = true};
+    json_open(&json, NULL, '{');
+    if (policy_sections[type->id].is_named)
+        json_string(&json, "name", record->name);
+    for (size_t i = 0; i < type->field_count; i++) {
+        if (!type->fields[i].is_local)
+            write_field(&json, record, &type->fields[i]);
     }
-    if (made)
-        return item;
-    cJSON_Delete(item);
-    return NULL;
+    json_close(&json, '}');
 }
 
-static void append_json(struct buffer *out, const cJSON *value)
+/* NULL without memory. */
+static cJSON *make_item(const struct record_type *type, const struct record *record)
 {
-    char *text = value ? cJSON_PrintUnformatted(value) : NULL;
-    out->failed |= value && !text;
-    buffer_append_text(out, text ? text : "none");
-    cJSON_free(text);
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(STORE_SIZE_MAX);
+    append_item(&text, type, record);
+    return text.failed ? NULL : cJSON_Parse(buffer_string(&text));
 }
 
-void policy_append_identity(struct buffer *out, const struct section *section, const cJSON *item)
+char *policy_identity(const struct record_type *type, const struct record *record)
 {
-    if (section->is_named)
-        buffer_append(out, audit_json_text(item, "name"));
-    else
-        append_json(out, item);
+    if (policy_sections[type->id].is_named)
+        return strdup(record->name);
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(STORE_SIZE_MAX);
+    append_item(&text, type, record);
+    const char *item = buffer_string(&text);
+    return text.failed ? NULL : strdup(item);
 }
 
-struct sortable {
-    struct buffer identity;
-    cJSON *item;
+/* A record under its identity. Lists are in that order, so that equal policies are equal files. */
+struct listed_record {
+    char *identity; /* first, for text_order */
+    const struct record *record;
+    const struct batch_entry *entry; /* of one that changes */
 };
 
-static int compare_sortables(const void *a, const void *b)
+struct record_listing {
+    struct listed_record *items; /* there is room for all that will be added */
+    size_t count;
+};
+
+static void record_listing_release(struct record_listing *listing)
 {
-    return slice_compare(buffer_view(&((const struct sortable *)a)->identity),
-                         buffer_view(&((const struct sortable *)b)->identity));
+    for (size_t i = 0; i < listing->count; i++)
+        free(listing->items[i].identity);
+    free(listing->items);
 }
 
-/* Sorted, so that equal policies are equal files. */
-static bool add_items(cJSON *list, enum section_id id, struct record_array records)
+/* False without memory. */
+static bool list_record(struct record_listing *listing, const struct record_type *type,
+                        const struct record *record, const struct batch_entry *entry)
 {
-    const struct section *section = &policy_sections[id];
-    struct sortable *items = calloc(records.count + 1, sizeof *items);
-    if (!items)
-        return false;
-    size_t count = 0;
-    for (size_t i = 0; i < records.count; i++) {
-        const struct record *record = (void *)((char *)records.items + i * section->type->size);
-        if (!policy_includes(id, record))
-            continue;
-        items[count] = (struct sortable){BUFFER_UP_TO(OUTPUT_MAX), policy_item(section, record)};
-        policy_append_identity(&items[count].identity, section, items[count].item);
-        count++;
-    }
-    qsort(items, count, sizeof *items, compare_sortables);
-    bool added = true;
-    for (size_t i = 0; i < count; i++) {
-        added &= cJSON_AddItemToArray(list, items[i].item) && !items[i].identity.failed;
-        buffer_release(&items[i].identity);
-    }
-    free(items);
-    return added;
+    if (!policy_includes(type, record))
+        return true;
+    char *identity = policy_identity(type, record);
+    if (identity)
+        listing->items[listing->count++] = (struct listed_record){identity, record, entry};
+    return identity != NULL;
 }
 
-static bool add_section(cJSON *document, enum section_id id, struct store_txn *txn,
-                        struct error *error)
+static bool list_records(struct record_listing *listing, const struct record_type *type,
+                         struct record_array records)
 {
-    const struct section *section = &policy_sections[id];
+    listing->items = calloc(records.count + 1, sizeof *listing->items);
+    bool is_listed = listing->items != NULL;
+    for (size_t i = 0; is_listed && i < records.count; i++)
+        is_listed = list_record(listing, type, record_at(type, records, i), NULL);
+    if (is_listed)
+        qsort(listing->items, listing->count, sizeof *listing->items, text_order);
+    return is_listed;
+}
+
+static bool add_section(cJSON *document, const struct policy_section *section,
+                        struct store_txn *txn, struct error *error)
+{
     cJSON *list = cJSON_AddArrayToObject(document, section->key);
     struct record_array records = {0};
-    bool added = record_load_all(section->type, txn, &records, error) &&
-                 ((list && add_items(list, id, records)) || error_set(error, "out of memory"));
+    SCOPED(record_listing_release) struct record_listing listing = {0};
+    bool is_loaded = record_load_all(section->type, txn, &records, error);
+    bool is_added = is_loaded && list && list_records(&listing, section->type, records);
+    for (size_t i = 0; is_added && i < listing.count; i++)
+        is_added = cJSON_AddItemToArray(list, make_item(section->type, listing.items[i].record));
     record_release_all(section->type, &records);
-    return added;
+    return is_added || (is_loaded && error_set(error, "out of memory"));
 }
 
 cJSON *policy_export(struct store_txn *txn, struct error *error)
@@ -166,87 +149,434 @@ cJSON *policy_export(struct store_txn *txn, struct error *error)
     cJSON *document = cJSON_CreateObject();
     bool made = cJSON_AddNumberToObject(document, "version", POLICY_VERSION) ||
                 error_set(error, "out of memory");
-    for (enum section_id id = 0; made && id < SECTION_COUNT; id++)
-        made = add_section(document, id, txn, error);
+    for (size_t id = 0; made && id < RECORD_TYPE_COUNT; id++)
+        made = add_section(document, &policy_sections[id], txn, error);
     if (made)
         return document;
     cJSON_Delete(document);
     return NULL;
 }
 
-void policy_write(struct json_writer *json, const char *key, const cJSON *value)
+/* Reading */
+
+void policy_name_place(const struct policy_section *section, size_t index, const cJSON *item,
+                       char place[static POLICY_PLACE_SIZE])
 {
-    if (cJSON_IsString(value)) {
-        json_string(json, key, value->valuestring);
-    } else if (cJSON_IsBool(value)) {
-        json_bool(json, key, cJSON_IsTrue(value));
-    } else if (cJSON_IsNumber(value)) {
-        json_number(json, key, (uint64_t)value->valuedouble);
-    } else {
-        json_open(json, key, cJSON_IsArray(value) ? '[' : '{');
-        for (const cJSON *child = value->child; child; child = child->next)
-            policy_write(json, child->string, child);
-        json_close(json, cJSON_IsArray(value) ? ']' : '}');
-    }
+    struct slice name = audit_json_text(item, section->is_named ? "name" : "pattern");
+    if (name.length)
+        (void)snprintf(place, POLICY_PLACE_SIZE, "%s[%zu] (%.*s)", section->key, index,
+                       SLICE_ARGS(slice_take(name, RECORD_NAME_LENGTH_MAX)));
+    else
+        (void)snprintf(place, POLICY_PLACE_SIZE, "%s[%zu]", section->key, index);
 }
 
-static bool note_item(struct text_list *lines, char sign, const struct section *section,
-                      const cJSON *item)
-{
-    SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(OUTPUT_MAX);
-    buffer_printf(&line, "%c %s ", sign, section->type->noun);
-    append_json(&line, item);
-    return !line.failed && text_list_append(lines, buffer_string(&line));
-}
-
-static bool note_fields(struct text_list *lines, const struct section *section, const cJSON *before,
-                        const cJSON *after)
+static bool has_key(const struct policy_section *section, const char *key)
 {
     for (size_t i = 0; i < section->type->field_count; i++) {
-        const char *key = section->type->fields[i].key;
-        const cJSON *old = cJSON_GetObjectItemCaseSensitive(before, key);
-        const cJSON *new = cJSON_GetObjectItemCaseSensitive(after, key);
-        if (old == new || cJSON_Compare(old, new, true))
-            continue;
-        SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(OUTPUT_MAX);
-        buffer_printf(&line, "~ %s %.*s: %s ", section->type->noun,
-                      SLICE_ARGS(audit_json_text(after, "name")), key);
-        append_json(&line, old);
-        buffer_append_text(&line, " -> ");
-        append_json(&line, new);
-        if (line.failed || !text_list_append(lines, buffer_string(&line)))
+        if (text_equal(section->type->fields[i].key, key))
+            return !section->type->fields[i].is_local;
+    }
+    return section->is_named && text_equal(key, "name");
+}
+
+static bool check_once(const cJSON *object, const cJSON *member, struct error *error)
+{
+    return cJSON_GetObjectItemCaseSensitive(object, member->string) == member ||
+           error_set(error, "the key \"%.64s\" is there twice", member->string);
+}
+
+static bool check_item(const struct policy_section *section, const cJSON *item, struct error *error)
+{
+    if (!cJSON_IsObject(item))
+        return error_set(error, "it must be an object");
+    for (const cJSON *member = item->child; member; member = member->next) {
+        if (!has_key(section, member->string))
+            return error_set(error, "unknown key \"%.64s\"", member->string);
+        if (!check_once(item, member, error))
+            return false;
+    }
+    if (!section->is_named)
+        return true;
+    const char *name = audit_json_text(item, "name").data;
+    return name ? record_check_name(section->type->noun, name, error)
+                : error_set(error, "it needs a \"name\", which is a string");
+}
+
+static bool check_section(const cJSON *list, struct error *error)
+{
+    const struct policy_section *section = NULL;
+    for (size_t id = 0; id < RECORD_TYPE_COUNT; id++) {
+        if (strcmp(policy_sections[id].key, list->string) == 0)
+            section = &policy_sections[id];
+    }
+    if (!section)
+        return error_set(error, "unknown key \"%.64s\" at the top level", list->string);
+    if (!cJSON_IsArray(list))
+        return error_set(error, "\"%s\" must be a list", section->key);
+    size_t index = 0;
+    for (const cJSON *item = list->child; item; item = item->next, index++) {
+        char place[POLICY_PLACE_SIZE];
+        policy_name_place(section, index, item, place);
+        if (!check_item(section, item, error))
+            return error_prefix(error, "%s", place);
+    }
+    return true;
+}
+
+static bool check_document(const cJSON *document, struct error *error)
+{
+    if (!cJSON_IsObject(document))
+        return error_set(error, "a policy is a JSON object, as 'coatcheck policy export' prints");
+    const cJSON *version = cJSON_GetObjectItemCaseSensitive(document, "version");
+    if (version && !(cJSON_IsNumber(version) && version->valuedouble == POLICY_VERSION))
+        return error_set(error, "this coatcheck reads only \"version\": %d", POLICY_VERSION);
+    for (const cJSON *member = document->child; member; member = member->next) {
+        if (!check_once(document, member, error) ||
+            (member != version && !check_section(member, error)))
             return false;
     }
     return true;
 }
 
-static bool compare_lists(const struct section *section, const cJSON *old, const cJSON *new,
-                          struct text_list *lines)
+static cJSON *parse(struct buffer *content, struct error *error)
 {
-    bool noted = true;
-    while (noted && (old || new)) {
-        SCOPED(buffer_release) struct buffer first = BUFFER_UP_TO(OUTPUT_MAX);
-        SCOPED(buffer_release) struct buffer second = BUFFER_UP_TO(OUTPUT_MAX);
-        policy_append_identity(&first, section, old);
-        policy_append_identity(&second, section, new);
-        int order = !old ? 1 : !new ? -1 : slice_compare(buffer_view(&first), buffer_view(&second));
-        noted = !first.failed && !second.failed &&
-                (order ? note_item(lines, order < 0 ? '-' : '+', section, order < 0 ? old : new)
-                       : note_fields(lines, section, old, new));
-        old = old && order <= 0 ? old->next : old;
-        new = new &&order >= 0 ? new->next : new;
+    const char *start = buffer_string(content);
+    struct slice text = slice_of(start);
+    /* cJSON would end the string there, and so lose the rest of a pattern. */
+    size_t nul = slice_find(text, SLICE("\\u0000"));
+    if (nul < text.length) {
+        error_set(error, "line %zu: a string cannot hold \\u0000", text_file_line(text, nul));
+        return NULL;
     }
-    return noted;
+    const char *end = start;
+    cJSON *document = cJSON_ParseWithOpts(start, &end, true);
+    if (!document && strspn(start, " \t\n") == text.length)
+        error_set(error, "it is empty");
+    else if (!document)
+        error_set(error, "line %zu: this is not valid JSON",
+                  text_file_line(text, (size_t)(end - start)));
+    return document;
 }
 
-bool policy_compare(const cJSON *before, const cJSON *after, struct text_list *lines,
-                    struct error *error)
+cJSON *policy_read(const char *path, struct error *error)
 {
-    for (enum section_id id = 0; id < SECTION_COUNT; id++) {
-        const struct section *section = &policy_sections[id];
-        if (!compare_lists(section, cJSON_GetObjectItemCaseSensitive(before, section->key)->child,
-                           cJSON_GetObjectItemCaseSensitive(after, section->key)->child, lines))
-            return error_set(error, "out of memory");
+    bool is_stdin = strcmp(path, "-") == 0;
+    const char *name = is_stdin ? "stdin" : path;
+    SCOPED(file_close) int file = is_stdin ? -1 : open(path, O_RDONLY | O_CLOEXEC);
+    if (!is_stdin && file < 0) {
+        error_set_errno(error, "cannot open %s", path);
+        return NULL;
+    }
+    SCOPED(buffer_release) struct buffer content = BUFFER_UP_TO(FILE_LENGTH_MAX);
+    if (!text_file_read(is_stdin ? STDIN_FILENO : file, name, &content, error))
+        return NULL;
+    cJSON *document = parse(&content, error);
+    if (document && check_document(document, error))
+        return document;
+    cJSON_Delete(document);
+    error_prefix(error, "%s", name);
+    return NULL;
+}
+
+static bool blame_value(const struct record_field *field, struct error *error)
+{
+    static const char *const shapes[] = {
+        [FIELD_TEXT] = "a string",
+        [FIELD_OPTIONAL_TEXT] = "a string",
+        [FIELD_LIST] = "a list of strings",
+        [FIELD_TIME] = "a time, as in \"2026-01-31T09:30:00Z\"",
+        [FIELD_SPAN] = "a duration, as in \"12h\"",
+        [FIELD_NUMBER] = "a whole number above 0",
+        [FIELD_FLAG] = "true or false",
+    };
+    if (field->type != FIELD_CHOICE)
+        return error_set(error, "\"%s\" must be %s", field->key, shapes[field->type]);
+    SCOPED(buffer_release) struct buffer choices = BUFFER_UP_TO(ERROR_TEXT_MAX);
+    for (size_t i = 0; field->choices[i]; i++)
+        buffer_printf(&choices, "%s\"%s\"", i ? " or " : "", field->choices[i]);
+    return error_set(error, "\"%s\" must be %s", field->key, buffer_string(&choices));
+}
+
+/* A duration would be a moment too, but another one at each apply. */
+static bool parse_time(const struct record_field *field, const char *text, int64_t *ms)
+{
+    struct error ignored;
+    if (field->type == FIELD_SPAN)
+        return duration_parse(slice_of(text), ms, &ignored);
+    return strchr(text, '-') && moment_parse(text, 0, ms, &ignored) && *ms > 0;
+}
+
+static bool check_distinct(const struct record_field *field, const cJSON *list, struct error *error)
+{
+    SCOPED(counter_map_release) struct counter_map seen = {0};
+    for (const cJSON *item = list->child; item; item = item->next) {
+        struct counter_map_row *row = NULL;
+        if (!counter_map_count(&seen, item->valuestring, &row, error))
+            return false;
+        if (row && row->count > 1)
+            return error_set(error, "\"%s\" has \"%.128s\" twice", field->key, row->text);
     }
     return true;
+}
+
+static bool read_field(const struct record_field *field, const cJSON *value, struct record *record,
+                       struct error *error)
+{
+    if (value && (field->type == FIELD_TIME || field->type == FIELD_SPAN)) {
+        int64_t ms = 0;
+        if (!cJSON_IsString(value) || !parse_time(field, value->valuestring, &ms))
+            return blame_value(field, error);
+        memcpy(record_field_at(record, field), &ms, sizeof ms);
+        return true;
+    }
+    /* Zero is how "no limit" is stored, which is not what its writer would mean. */
+    bool is_zero = value && field->type == FIELD_NUMBER && value->valuedouble == 0;
+    if (is_zero || !record_set_field(record, field, value))
+        return blame_value(field, error);
+    return !value || field->type != FIELD_LIST || check_distinct(field, value, error);
+}
+
+/* Makes a record say what an item says. What the item leaves out is cleared. */
+static bool read_item(const struct policy_section *section, const cJSON *item,
+                      struct record *record, struct error *error)
+{
+    SCOPED(json_free) cJSON *present = make_item(section->type, record);
+    for (size_t i = 0; i < section->type->field_count; i++) {
+        const struct record_field *field = &section->type->fields[i];
+        const cJSON *value = cJSON_GetObjectItemCaseSensitive(item, field->key);
+        value = cJSON_IsNull(value) ? NULL : value;
+        /* So a time keeps its milliseconds, and a secret the variable that it must have. */
+        bool stays = value ? cJSON_Compare(cJSON_GetObjectItemCaseSensitive(present, field->key),
+                                           value, true)
+                           : section->is_named && field->type == FIELD_TEXT;
+        if (!stays && !field->is_local && !read_field(field, value, record, error))
+            return false;
+    }
+    return true;
+}
+
+/* Applying */
+
+/* The work on one list. */
+struct list_update {
+    struct batch *batch;
+    const struct policy_section *section;
+    struct record_array stored;
+    struct record_listing listing; /* of `stored` */
+    void *wanted;                  /* a tree of the identities in the file */
+    union {
+        struct record record;
+        struct secret_record secret;
+        struct agent_record agent;
+        struct rule_record rule;
+        struct capture_record capture;
+    } draft;
+};
+
+static void list_update_release(struct list_update *update)
+{
+    tdestroy(update->wanted, free);
+    record_listing_release(&update->listing);
+    record_release(update->section->type, &update->draft.record);
+    record_release_all(update->section->type, &update->stored);
+}
+
+static int order_texts(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
+/* A rule or a capture has gone already if its agent has. */
+static bool is_removed(const struct batch *batch, const struct record_type *type,
+                       const struct record *record)
+{
+    const struct batch_entry *entry = batch_peek(batch, type, record->name);
+    return entry && entry->is_removed;
+}
+
+/* The stored record of the item's name, or else a new one. */
+static bool start_draft(struct list_update *update, const cJSON *item)
+{
+    struct batch *batch = update->batch;
+    struct error *error = &batch->error->text;
+    const struct record_type *type = update->section->type;
+    record_release(type, &update->draft.record);
+    if (type == &rule_record_type)
+        return rule_record_init(&update->draft.rule, RULE_DENY, "", batch->now_ms, error);
+    if (type == &capture_record_type)
+        return capture_record_init(&update->draft.capture, "", batch->now_ms, error);
+    const struct batch_entry *entry = batch_find(batch, type, audit_json_text(item, "name").data);
+    if (!entry)
+        return false;
+    if (entry->after)
+        return record_copy(type, &update->draft.record, entry->after) || batch_lacks_memory(batch);
+    if (type == &agent_record_type)
+        return agent_record_init(&update->draft.agent, entry->name, batch->now_ms, error);
+    return error_set(error, "this home has no such secret, and a policy holds no values: "
+                            "run 'coatcheck secret add' first");
+}
+
+static bool stage_item(struct list_update *update, const cJSON *item, const char *place)
+{
+    struct batch *batch = update->batch;
+    struct error *error = &batch->error->text;
+    const struct record_type *type = update->section->type;
+    struct record *draft = &update->draft.record;
+    if (!start_draft(update, item) || !read_item(update->section, item, draft, error))
+        return false;
+    if (!policy_includes(type, draft))
+        return error_set(error, "what was captured, or is of one 'run', has no place in a policy");
+    char *identity = policy_identity(type, draft);
+    char *const *node = identity ? tsearch(identity, &update->wanted, order_texts) : NULL;
+    if (!node || *node != identity) {
+        free(identity);
+        return node ? error_set(error, "it is in the list twice") : batch_lacks_memory(batch);
+    }
+    const struct listed_record *stored =
+        bsearch(node, update->listing.items, update->listing.count, sizeof *stored, text_order);
+    if (stored && !is_removed(batch, type, stored->record) &&
+        (!update->section->is_named || record_same(type, stored->record, draft)))
+        return true;
+    if (type == &secret_record_type)
+        secret_record_void_tokens(&update->draft.secret);
+    struct batch_entry *entry = batch_put(batch, type, draft);
+    return entry && record_set_text(&entry->place, place, error);
+}
+
+/* A file cannot show the logins that a capture has taken, and any edit makes it another capture. */
+static bool check_no_login_is_lost(struct batch *batch, const struct capture_record *capture)
+{
+    SCOPED(secret_records_release) struct secret_records secrets = {0};
+    if (!batch_load_linked(batch, &secret_record_type, LINK_CAPTURE, capture->record.name,
+                           &secrets.all))
+        return false;
+    for (size_t i = 0; i < secrets.count; i++) {
+        const struct secret_record *secret = &secrets.items[i];
+        if (!is_removed(batch, &secret_record_type, &secret->record) &&
+            !record_is_expired(secret->expires_ms, batch->now_ms))
+            return error_set(&batch->error->text,
+                             "captures: changing or removing the one for %s would lose the login "
+                             "of %s; if that is meant, first run 'coatcheck capture rm %s'",
+                             capture->pattern, secret->captured.agent, capture->record.name);
+    }
+    return true;
+}
+
+static bool stage_unlisted(struct batch *batch, const struct record_type *type,
+                           const struct record *record)
+{
+    if (type == &secret_record_type)
+        return text_list_append(&batch->result->unlisted_secrets, record->name) ||
+               batch_lacks_memory(batch);
+    return is_removed(batch, type, record) ||
+           ((type != &capture_record_type ||
+             check_no_login_is_lost(batch, (const struct capture_record *)record)) &&
+            batch_remove(batch, type, record->name));
+}
+
+static bool stage_list(struct batch *batch, const struct policy_section *section, const cJSON *list)
+{
+    SCOPED(list_update_release) struct list_update update = {.batch = batch, .section = section};
+    if (!record_load_all(section->type, batch->txn, &update.stored, &batch->error->text))
+        return batch_fail(batch, ADMIN_UNAVAILABLE);
+    if (!list_records(&update.listing, section->type, update.stored))
+        return batch_lacks_memory(batch);
+    size_t index = 0;
+    for (const cJSON *item = list->child; item; item = item->next, index++) {
+        char place[POLICY_PLACE_SIZE];
+        policy_name_place(section, index, item, place);
+        if (!stage_item(&update, item, place))
+            return error_prefix(&batch->error->text, "%s", place);
+    }
+    for (size_t i = 0; i < update.listing.count; i++) {
+        const struct listed_record *stored = &update.listing.items[i];
+        if (!tfind(stored->identity, &update.wanted, order_texts) &&
+            !stage_unlisted(batch, section->type, stored->record))
+            return false;
+    }
+    return true;
+}
+
+bool stage_policy(struct batch *batch, const struct admin_op *op)
+{
+    for (size_t id = 0; id < RECORD_TYPE_COUNT; id++) {
+        const cJSON *list = cJSON_GetObjectItemCaseSensitive(op->document, policy_sections[id].key);
+        if (list && !stage_list(batch, &policy_sections[id], list))
+            return false;
+    }
+    return true;
+}
+
+/* The difference */
+
+static bool note_difference(struct batch *batch, struct buffer *line)
+{
+    return batch_log(batch, "file", line) &&
+           (text_list_append(&batch->result->differences, buffer_string(line)) ||
+            batch_lacks_memory(batch));
+}
+
+static void append_value(struct buffer *out, const cJSON *value)
+{
+    if (value)
+        json_tree(&(struct json_writer){out, .keeps_bytes = true}, NULL, value);
+    else
+        buffer_append_text(out, "none");
+}
+
+/* A line for a record that comes or goes, or for each field that differs. */
+static bool report_entry(struct batch *batch, const struct batch_entry *entry)
+{
+    const struct record_type *type = entry->type;
+    SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(STORE_SIZE_MAX);
+    if (!entry->before || !entry->after) {
+        buffer_printf(&line, "%c %s ", entry->after ? '+' : '-', type->noun);
+        append_item(&line, type, entry->after ? entry->after : entry->before);
+        return note_difference(batch, &line);
+    }
+    SCOPED(json_free) cJSON *before = make_item(type, entry->before);
+    SCOPED(json_free) cJSON *after = make_item(type, entry->after);
+    bool is_done = (before && after) || batch_lacks_memory(batch);
+    for (size_t i = 0; is_done && i < type->field_count; i++) {
+        const struct record_field *field = &type->fields[i];
+        if (field->is_local || record_same_field(field, entry->before, entry->after))
+            continue;
+        buffer_clear(&line);
+        buffer_printf(&line, "~ %s %s: %s ", type->noun, entry->name, field->key);
+        append_value(&line, cJSON_GetObjectItemCaseSensitive(before, field->key));
+        buffer_append_text(&line, " -> ");
+        append_value(&line, cJSON_GetObjectItemCaseSensitive(after, field->key));
+        is_done = note_difference(batch, &line);
+    }
+    return is_done;
+}
+
+static bool report_type(struct batch *batch, const struct record_type *type)
+{
+    size_t room = 1;
+    for (const struct batch_entry *entry = batch->first; entry; entry = entry->next)
+        room++;
+    SCOPED(record_listing_release)
+    struct record_listing changed = {.items = calloc(room, sizeof *changed.items)};
+    if (!changed.items)
+        return batch_lacks_memory(batch);
+    for (const struct batch_entry *entry = batch->first; entry; entry = entry->next) {
+        const struct record *record = entry->after ? entry->after : entry->before;
+        if (entry->type == type && record && batch_entry_is_changed(entry) &&
+            !list_record(&changed, type, record, entry))
+            return batch_lacks_memory(batch);
+    }
+    qsort(changed.items, changed.count, sizeof *changed.items, text_order);
+    bool is_done = true;
+    for (size_t i = 0; is_done && i < changed.count; i++)
+        is_done = report_entry(batch, changed.items[i].entry);
+    return is_done;
+}
+
+bool report_policy(struct batch *batch)
+{
+    bool is_done = true;
+    for (size_t id = 0; is_done && id < RECORD_TYPE_COUNT; id++)
+        is_done = report_type(batch, policy_sections[id].type);
+    return is_done;
 }

@@ -1,49 +1,43 @@
 /*
- * Policy as one JSON document, with a list for each type of record.
+ * Policy as one JSON document, with a list for each type of record. An item has every field of its
+ * type's table that is not local, so a field that is added there is exported, applied and compared.
  *
- * An item has every field of its type's table in record_codec.h, but for those that its section
- * names as this home's own. So a field that is added there is exported, applied and compared.
+ * ADMIN_APPLY_POLICY makes a home say what such a document says. Of each list that the document
+ * has, what it leaves out is removed; but never a secret, whose value nothing could bring back.
  */
 #pragma once
 
-#include "proxy/audit/json.h"
-#include "proxy/cli/output.h"
-#include "proxy/policy/model/record.h"
+#include "proxy/store/records.h"
 
 enum {
-    POLICY_VERSION = 1
+    POLICY_PLACE_SIZE = 64 + RECORD_NAME_LENGTH_MAX
 };
 
-enum section_id {
-    SECTION_SECRETS,
-    SECTION_AGENTS,
-    SECTION_RULES,
-    SECTION_CAPTURES,
-    SECTION_COUNT,
-};
-
-struct section {
+struct policy_section {
     const char *key;
     const struct record_type *type;
     bool is_named; /* else an item is known by what it says, since ids differ between homes */
-    const char *const *own_fields; /* ending in NULL */
 };
 
-extern const struct section policy_sections[SECTION_COUNT];
+/* By record_type_id. */
+extern const struct policy_section policy_sections[RECORD_TYPE_COUNT];
+
+/* These belong to the caller. */
+MUST_CHECK cJSON *policy_export(struct store_txn *txn, struct error *error);
+/* `-` is stdin. It checks the keys, but no value. Each error says where in the file it is. */
+MUST_CHECK cJSON *policy_read(const char *path, struct error *error);
 
 /* False for what the proxy or a `run` made for itself. */
-bool policy_includes(enum section_id id, const struct record *record);
-/* NULL if a file cannot have this key. */
-const struct record_field *policy_find_field(const struct section *section, const char *key);
+bool policy_includes(const struct record_type *type, const struct record *record);
+/* A record's name, or all that it says. It is to be freed, and is NULL without memory. */
+MUST_CHECK char *policy_identity(const struct record_type *type, const struct record *record);
+/* Says where an item is, as in `agents[1] (builder)`. */
+void policy_name_place(const struct policy_section *section, size_t index, const cJSON *item,
+                       char place[static POLICY_PLACE_SIZE]);
 
-/* These belong to the caller. The first is NULL without memory. */
-MUST_CHECK cJSON *policy_item(const struct section *section, const struct record *record);
-MUST_CHECK cJSON *policy_export(struct store_txn *txn, struct error *error);
-
-/* Appends the name of an exported item, or all that it says. Lists are in this order. */
-void policy_append_identity(struct buffer *out, const struct section *section, const cJSON *item);
-void policy_write(struct json_writer *json, const char *key, const cJSON *value);
-/* A line for each item that two exported documents do not share, and for each field that differs.
+/*
+ * Puts a document's patterns to the checks of pattern_typed.h. A problem is a pattern that would
+ * not close what it names; any other likely slip is a warning.
  */
-MUST_CHECK bool policy_compare(const cJSON *before, const cJSON *after, struct text_list *lines,
-                               struct error *error);
+MUST_CHECK bool policy_lint(const cJSON *document, struct text_list *problems,
+                            struct text_list *warnings, struct error *error);

@@ -1,24 +1,17 @@
 /* `approval list`, `show`, `allow` and `deny`. */
 #include "proxy/cli/approval.h"
 
-#include <pwd.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
-
 #include "proxy/base/duration.h"
 #include "proxy/base/json.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/output.h"
-#include "proxy/cli/table.h"
 #include "proxy/state/approval.h"
 
 #define DEFAULT_TIMEOUT "5m"
 
 enum {
     PREVIEW_LENGTH = 60,
-    USER_NAME_MAX = 40,
 };
 
 const struct cli_option approval_timeout_option = {
@@ -59,34 +52,34 @@ bool approval_options_read(struct call *call, struct server_options *options)
 
 static bool print_json(const cJSON *value, struct error *error)
 {
-    char *text = cJSON_PrintUnformatted(value);
-    bool printed = text ? output_line(text, error) : error_set(error, "out of memory");
-    cJSON_free(text);
-    return printed;
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
+    struct json_writer json = {.out = &text};
+    json_tree(&json, NULL, value);
+    return output_json(&json, error);
 }
 
-static void append_items(struct buffer *out, const cJSON *petition, const char *key,
+static void append_items(struct buffer *out, const cJSON *request, const char *key,
                          const char *separator)
 {
     const cJSON *item = NULL;
-    cJSON_ArrayForEach (item, cJSON_GetObjectItemCaseSensitive(petition, key))
+    cJSON_ArrayForEach (item, cJSON_GetObjectItemCaseSensitive(request, key))
         buffer_printf(out, "%s%s", cJSON_GetStringValue(item), item->next ? separator : "");
 }
 
-static void add_row(struct table *table, const cJSON *petition)
+static void add_row(struct table *table, const cJSON *request)
 {
     static const char *const keys[] = {"id", "agent", "method", "url"};
     for (size_t i = 0; i < COUNT_OF(keys); i++)
-        table_add_cell(table, audit_json_text(petition, keys[i]));
+        table_add_cell(table, audit_json_text(request, keys[i]));
     SCOPED(buffer_release) struct buffer cell = BUFFER_UP_TO(OUTPUT_MAX);
-    append_items(&cell, petition, "secrets", ",");
+    append_items(&cell, request, "secrets", ",");
     table_add_cell(table, buffer_length(&cell) ? buffer_view(&cell) : SLICE("-"));
 
     buffer_clear(&cell);
-    struct slice body = audit_json_text(petition, "body");
+    struct slice body = audit_json_text(request, "body");
     buffer_append(&cell, slice_take(body, PREVIEW_LENGTH));
     buffer_append_text(&cell, body.length > PREVIEW_LENGTH ? "..." : body.length ? "" : "-");
-    struct slice note = audit_json_text(petition, "note");
+    struct slice note = audit_json_text(request, "note");
     table_add_cell(table, note.length ? note : buffer_view(&cell));
     table_end_row(table);
 }
@@ -103,19 +96,19 @@ static bool run_list(struct call *call)
         table_add_cell(&table, slice_of(titles[i]));
     table_end_row(&table);
 
-    SCOPED(json_free) cJSON *petitions = cJSON_CreateArray();
+    SCOPED(json_free) cJSON *requests = cJSON_CreateArray();
     const cJSON *head = NULL;
     cJSON_ArrayForEach (head, heads) {
         struct error no_longer_waits;
-        cJSON *petition = approval_find(home, audit_json_text(head, "id").data, &no_longer_waits);
-        if (cJSON_AddItemToArray(petitions, petition))
-            add_row(&table, petition);
+        cJSON *request = approval_find(home, audit_json_text(head, "id").data, &no_longer_waits);
+        if (cJSON_AddItemToArray(requests, request))
+            add_row(&table, request);
         else
-            cJSON_Delete(petition);
+            cJSON_Delete(request);
     }
     if (call_switch(call, &json_option, false))
-        return print_json(petitions, &call->error);
-    if (cJSON_GetArraySize(petitions))
+        return print_json(requests, &call->error);
+    if (cJSON_GetArraySize(requests))
         return table_print(&table, &call->error);
     text_notice("no request is waiting");
     return true;
@@ -138,32 +131,32 @@ static void append_quoted(struct buffer *page, struct slice text)
     }
 }
 
-static bool print_petition(const cJSON *petition, struct error *error)
+static bool print_request(const cJSON *request, struct error *error)
 {
     static const char *const keys[] = {"id",   "agent", "client",  "rule", "pattern",
                                        "host", "time",  "expires", "note"};
     SCOPED(buffer_release) struct buffer page = BUFFER_UP_TO(OUTPUT_MAX);
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
-        struct slice text = audit_json_text(petition, keys[i]);
-        if (text.length)
-            buffer_printf(&page, "%-9s%.*s\n", keys[i], SLICE_ARGS(text));
+        struct slice value = audit_json_text(request, keys[i]);
+        if (value.length)
+            buffer_printf(&page, "%-9s%.*s\n", keys[i], SLICE_ARGS(value));
     }
     buffer_append_text(&page, "secrets  ");
     size_t before = buffer_length(&page);
-    append_items(&page, petition, "secrets", ", ");
+    append_items(&page, request, "secrets", ", ");
     buffer_append_text(&page, buffer_length(&page) == before ? "(none)\n\n" : "\n\n");
 
-    SCOPED(buffer_release) struct buffer request = BUFFER_UP_TO(OUTPUT_MAX);
-    buffer_printf(&request, "%.*s %.*s\n", SLICE_ARGS(audit_json_text(petition, "method")),
-                  SLICE_ARGS(audit_json_text(petition, "url")));
-    append_items(&request, petition, "headers", "\n");
-    buffer_printf(&request, "\n\n%.*s\n", SLICE_ARGS(audit_json_text(petition, "body")));
-    append_items(&request, petition, "trailers", "\n");
-    append_quoted(&page, buffer_view(&request));
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
+    buffer_printf(&text, "%.*s %.*s\n", SLICE_ARGS(audit_json_text(request, "method")),
+                  SLICE_ARGS(audit_json_text(request, "url")));
+    append_items(&text, request, "headers", "\n");
+    buffer_printf(&text, "\n\n%.*s\n", SLICE_ARGS(audit_json_text(request, "body")));
+    append_items(&text, request, "trailers", "\n");
+    append_quoted(&page, buffer_view(&text));
     /* After a long body, the note at the top has left the screen. */
-    if (cJSON_IsTrue(cJSON_GetObjectItemCaseSensitive(petition, "partial")))
+    if (cJSON_IsTrue(cJSON_GetObjectItemCaseSensitive(request, "partial")))
         buffer_append_text(&page, "\nThe body does not end here. The rest cannot be shown.\n");
-    page.failed |= request.failed;
+    page.failed |= text.failed;
     return output_text(&page, error);
 }
 
@@ -171,9 +164,9 @@ static bool run_show(struct call *call)
 {
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(json_free)
-    cJSON *petition = home ? approval_find(home, call->operands[0], &call->error) : NULL;
-    return petition && (call_switch(call, &json_option, false) ? print_json : print_petition)(
-                           petition, &call->error);
+    cJSON *request = home ? approval_find(home, call->operands[0], &call->error) : NULL;
+    return request && (call_switch(call, &json_option, false) ? print_json : print_request)(
+                          request, &call->error);
 }
 
 const struct command approval_show_command = {
@@ -185,31 +178,13 @@ const struct command approval_show_command = {
     .run = run_show,
 };
 
-/* The user is the kernel's word. Whom sudo stands for is only the environment's. */
-static void name_person(char person[static APPROVAL_PERSON_SIZE])
-{
-    const struct passwd *user = getpwuid(getuid());
-    const char *behind = getenv("SUDO_USER");
-    (void)snprintf(person, APPROVAL_PERSON_SIZE, "user:%.*s(%u)%s%.*s", USER_NAME_MAX,
-                   user ? user->pw_name : "", (unsigned)getuid(), behind ? ",sudo:" : "",
-                   USER_NAME_MAX, behind ? behind : "");
-}
-
-static bool give_answer(struct call *call, struct approval_answer *answer)
-{
-    name_person(answer->person);
-    SCOPED(home_close) struct home *home = call_open_home(call);
-    SCOPED(audit_close) struct audit_writer *audit = home ? audit_open(home, &call->error) : NULL;
-    return audit && approval_decide(home, audit, call->operands[0], answer, &call->error);
-}
-
 static bool run_allow(struct call *call)
 {
-    struct approval_answer answer = {.outcome = APPROVAL_GIVEN};
+    struct admin_op op = {ADMIN_ALLOW, .name = call->operands[0]};
     const char *duration = call_value(call, &for_option);
-    if (duration && !duration_parse(slice_of(duration), &answer.exemption_ms, &call->error))
+    if (duration && !duration_parse(slice_of(duration), &op.duration_ms, &call->error))
         return call_blame(call, &for_option);
-    return give_answer(call, &answer);
+    return call_apply_one(call, op, NULL);
 }
 
 const struct command approval_allow_command = {
@@ -224,7 +199,7 @@ const struct command approval_allow_command = {
 
 static bool run_deny(struct call *call)
 {
-    return give_answer(call, &(struct approval_answer){.outcome = APPROVAL_DENIED});
+    return call_apply_one(call, (struct admin_op){ADMIN_DENY, .name = call->operands[0]}, NULL);
 }
 
 const struct command approval_deny_command = {

@@ -1,3 +1,4 @@
+/* `backup`, `restore` and `key rotate`. */
 #include "proxy/store/backup.h"
 
 #include <errno.h>
@@ -6,14 +7,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "proxy/admin/change.h"
-#include "proxy/audit/files/catalog.h"
+#include "proxy/admin/restore.h"
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
-#include "proxy/cli/backup_compare.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/output.h"
-#include "proxy/cli/run_agent.h"
 
 enum {
     START_SIZE = 32
@@ -138,91 +136,6 @@ static struct backup *open_backup(struct call *call, struct slice text, const ch
     return backup_open(text, path ? path : standard, &call->error);
 }
 
-struct restoration {
-    const struct backup *backup;
-    const char *home;
-    bool is_forced;
-    bool is_refused;
-    struct comparison comparison;
-};
-
-static void restoration_release(struct restoration *restoration)
-{
-    comparison_release(&restoration->comparison);
-}
-
-static bool note_file(void *lost, const char *path, struct error *error)
-{
-    SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(OUTPUT_MAX);
-    buffer_printf(&line, "%s: the backup has it otherwise", path);
-    return (!line.failed && text_list_append(lost, buffer_string(&line))) ||
-           error_set(error, "out of memory");
-}
-
-/* Within the transaction that restores, so that nothing can be added after the comparison. */
-static bool consent(struct restoration *restoration, struct error *error)
-{
-    struct text_list *lost = &restoration->comparison.lost;
-    if (!backup_compare_files(restoration->backup, restoration->home, note_file, lost, error))
-        return false;
-    restoration->is_refused = lost->count && !restoration->is_forced;
-    return !restoration->is_refused ||
-           error_set(error, "nothing was restored, since that would lose the above; to go back all "
-                            "the same, make a backup of the present state and add --force");
-}
-
-/* A log that was left behind is not this home's to remember. */
-static bool seed_store(void *context, struct store_txn *txn, struct error *error)
-{
-    struct restoration *restoration = context;
-    char log[PATH_MAX];
-    if (!consent(restoration, error) || !path_join(log, restoration->home, "audit", error))
-        return false;
-    if (access(log, F_OK) != 0)
-        return backup_load(restoration->backup, txn, BACKUP_BRINGS_LOG_KEY, error);
-    return backup_load(restoration->backup, txn, BACKUP_BRINGS_LOG, error) &&
-           audit_catalog_catch_up(txn, log, error);
-}
-
-static bool apply(struct call *call, struct store_txn *txn, struct change *change)
-{
-    struct restoration *restoration = change->context;
-    struct comparison *comparison = &restoration->comparison;
-    comparison_release(comparison);
-    if (!backup_load_and_compare(txn, restoration->backup, comparison, &call->error) ||
-        !consent(restoration, &call->error))
-        return false;
-    if (comparison->lost.count)
-        buffer_printf(&change->detail, "lost=%zu", comparison->lost.count);
-    return true;
-}
-
-static bool restore(struct call *call, struct restoration *restoration)
-{
-    const struct home_seed seed = {seed_store, restoration};
-    SCOPED(home_close) struct home *home = home_open_seeded(restoration->home, &seed, &call->error);
-    if (!home && restoration->is_refused)
-        return false;
-    if (!home && !store_is_damaged(&call->error))
-        return error_prefix(&call->error, "nothing was restored");
-    if (!home)
-        return error_prefix(&call->error,
-                            "nothing was restored (if the store is beyond use, move %s/store aside "
-                            "first)",
-                            restoration->home);
-    /* The agent of a run that has died is no loss. */
-    if (!home_is_new(home))
-        visitors_sweep(call, home);
-    /* For a store that was just seeded, this changes nothing and makes the record. */
-    struct change change = {"restore", "store", "backup", .apply = apply, .context = restoration};
-    if (!change_make(call, home, &change))
-        return false;
-    if (!backup_load_files(restoration->backup, home, &call->error))
-        return error_prefix(&call->error, "the store was restored, but not all of its files");
-    visitors_sweep(call, home);
-    return true;
-}
-
 static void announce(const char *label, const struct text_list *lines)
 {
     for (size_t i = 0; i < lines->count; i++)
@@ -242,13 +155,16 @@ static bool run_restore(struct call *call)
         .backup = opened, .home = path, .is_forced = call_switch(call, &force_option, false)};
     if (!opened)
         return false;
-    if (!restore(call, &restoration)) {
+    const struct actor actor = actor_of_process();
+    bool is_restored = admin_restore(&actor, &restoration, &call->error);
+    warnings_print(&restoration.warnings);
+    if (!is_restored) {
         if (restoration.is_refused)
-            announce("would be lost", &restoration.comparison.lost);
+            announce("would be lost", &restoration.lost);
         return false;
     }
-    announce("lost", &restoration.comparison.lost);
-    announce("valid again", &restoration.comparison.revived);
+    announce("lost", &restoration.lost);
+    announce("valid again", &restoration.revived);
     text_notice("restored");
     return true;
 }
@@ -264,4 +180,25 @@ const struct command restore_command = {
     .example = "coatcheck restore coatcheck.backup",
     .options = OPTIONS(&key_file_option, &force_option),
     .run = run_restore,
+};
+
+static bool run_rotate(struct call *call)
+{
+    SCOPED(admin_result_release) struct admin_result result = {0};
+    bool is_finished = call_apply_one(call, (struct admin_op){.verb = ADMIN_ROTATE_KEY}, &result);
+    if (result.has_changed)
+        text_notice(
+            "the master key is new: copy it to a safe place, and make a new backup; earlier "
+            "backups need the earlier key");
+    return is_finished;
+}
+
+const struct command key_rotate_command = {
+    .name = "key rotate",
+    .summary = "Encrypt the store under a new master key, and compact it",
+    .details = "A running server follows. The old key is not kept, and nothing that it opens\n"
+               "stays in the store. Backups made before still need it. If the command is cut\n"
+               "short, the next one finishes or undoes its work.",
+    .example = "coatcheck key rotate",
+    .run = run_rotate,
 };

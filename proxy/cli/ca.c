@@ -1,15 +1,13 @@
 /* `ca export`, `ca show`, `ca import` and `ca rotate`. */
 #include <openssl/x509v3.h>
 
-#include "ca/import.h"
-#include "proxy/admin/change.h"
+#include "ca/root.h"
+#include "proxy/admin/describe.h"
 #include "proxy/base/duration.h"
-#include "proxy/base/pem_file.h"
+#include "proxy/base/pem.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/output.h"
-#include "proxy/cli/table.h"
-#include "tokenizer/base/encode.h"
 
 #define DEFAULT_OVERLAP "7d"
 
@@ -70,18 +68,9 @@ static bool run_export(struct call *call)
     return output_text(&text, &call->error);
 }
 
-static void append_fingerprint(struct buffer *out, const struct ca_root *root)
-{
-    unsigned char digest[CA_FINGERPRINT_SIZE];
-    if (ca_root_fingerprint(root, digest))
-        hex_encode(out, (struct slice){(const char *)digest, sizeof digest});
-    else
-        out->failed = true;
-}
-
 /* One row of the table, and one object of the list. */
-static void describe(const struct ca_root *root, const char *state, struct table *table,
-                     struct json_writer *json)
+static void add_row(const struct ca_root *root, const char *state, struct table *table,
+                    struct json_writer *json)
 {
     char subject[SUBJECT_SIZE] = "";
     X509_NAME_oneline(X509_get_subject_name(ca_root_certificate(root)), subject, sizeof subject);
@@ -89,7 +78,7 @@ static void describe(const struct ca_root *root, const char *state, struct table
     moment_format(1000 * (ca_root_successor(root) ? ca_root_handover(root) : ca_root_expiry(root)),
                   until);
     SCOPED(buffer_release) struct buffer digest = BUFFER_UP_TO(SUBJECT_SIZE);
-    append_fingerprint(&digest, root);
+    describe_ca_fingerprint(&digest, root);
 
     const char *const cells[][2] = {{"state", state},
                                     {"until", until},
@@ -117,79 +106,25 @@ static bool run_show(struct call *call)
         table_add_cell(&table, slice_of(headings[i]));
     table_end_row(&table);
     json_open(&json, NULL, '[');
-    describe(root, "signing", &table, &json);
+    add_row(root, "signing", &table, &json);
     if (ca_root_successor(root))
-        describe(ca_root_successor(root), "next", &table, &json);
+        add_row(ca_root_successor(root), "next", &table, &json);
     json_close(&json, ']');
     return call_switch(call, &json_option, false) ? output_json(&json, &call->error)
                                                   : table_print(&table, &call->error);
 }
 
-struct succession {
-    const struct home *home;
-    const struct ca_root *fresh; /* NULL for the successor that is waiting */
-    int64_t overlap_ms;
-    bool revokes;                    /* the present key may have been stolen */
-    char handover[MOMENT_TEXT_SIZE]; /* set by the change, if there is an overlap */
-};
-
-static bool put_at_once(struct call *call, struct store_txn *txn, struct change *change,
-                        const struct ca_root *root)
+static bool replace(struct call *call, struct admin_op op)
 {
-    buffer_append_text(&change->detail, "sha256=");
-    append_fingerprint(&change->detail, root);
-    return home_put_ca(txn, root, &call->error);
-}
-
-static bool apply_succession(struct call *call, struct store_txn *txn, struct change *change)
-{
-    struct succession *plan = change->context;
-    change->only_narrows = plan->revokes;
-    if (plan->fresh && !plan->overlap_ms)
-        return put_at_once(call, txn, change, plan->fresh);
-    SCOPED(ca_root_free) struct ca_root *present = home_get_ca(txn, &call->error);
-    if (!present)
+    SCOPED(admin_result_release) struct admin_result result = {0};
+    if (!call_apply_one(call, op, &result))
         return false;
-    const struct ca_root *waiting = ca_root_successor(present);
-    if (!plan->fresh)
-        return waiting ? put_at_once(call, txn, change, waiting)
-                       : error_set(&call->error, "no overlap is under way");
-    /* Agents may already trust the one that waits, and nothing else to come. */
-    if (waiting)
-        return error_set(&call->error, "an overlap is under way; see 'coatcheck ca show', and end "
-                                       "it with 'coatcheck ca rotate --finish'");
-
-    time_t handover = (change->now_ms + plan->overlap_ms) / 1000;
-    if (handover > ca_root_expiry(present))
-        handover = ca_root_expiry(present);
-    if (handover >= ca_root_expiry(plan->fresh))
-        return error_set(&call->error, "the new CA would expire before the overlap ends");
-    if (!ca_root_appoint(present, plan->fresh, handover))
-        return error_set(&call->error, "out of memory");
-    moment_format(1000 * handover, plan->handover);
-    buffer_append_text(&change->detail, "sha256=");
-    append_fingerprint(&change->detail, plan->fresh);
-    buffer_printf(&change->detail, " signs_from=%s", plan->handover);
-    return home_put_ca(txn, present, &call->error);
-}
-
-static bool succeed(struct call *call, const char *action, struct succession *plan)
-{
-    SCOPED(home_close) struct home *home = call_open_home(call);
-    plan->home = home;
-    struct change change = {
-        .action = action,
-        .object = "ca",
-        .name = "root",
-        .apply = apply_succession,
-        .context = plan,
-    };
-    if (!home || !change_make(call, home, &change))
-        return false;
-    if (plan->handover[0])
+    char handover[MOMENT_TEXT_SIZE];
+    moment_format(result.handover_ms, handover);
+    if (result.handover_ms)
         text_notice("the new CA signs from %s; before then, run 'coatcheck env' again for each "
                     "agent, so that it trusts both",
-                    plan->handover);
+                    handover);
     else
         text_notice("the new CA signs from now on; an agent that does not trust it yet needs "
                     "'coatcheck env' again");
@@ -210,14 +145,14 @@ static bool run_rotate(struct call *call)
     bool finish = call_switch(call, &finish_option, false);
     if (now + finish + call_has(call, &overlap_option) > 1)
         return call_misuse(call, "give only one of --overlap, --now and --finish");
-    struct succession plan = {.revokes = now};
+    struct admin_op op = {.verb = ADMIN_ROTATE_CA};
     if (finish)
-        return succeed(call, "rotate", &plan);
-    if (!read_overlap(call, now ? NULL : DEFAULT_OVERLAP, &plan.overlap_ms))
+        return replace(call, op);
+    if (!read_overlap(call, now ? NULL : DEFAULT_OVERLAP, &op.duration_ms))
         return false;
     SCOPED(ca_root_free) struct ca_root *fresh = ca_root_new(time(NULL));
-    plan.fresh = fresh;
-    return fresh ? succeed(call, "rotate", &plan)
+    op.ca = fresh;
+    return fresh ? replace(call, op)
                  : error_set(&call->error, "cannot make a certificate authority");
 }
 
@@ -245,14 +180,14 @@ static struct ca_root *read_import(struct call *call)
 
 static bool run_import(struct call *call)
 {
-    struct succession plan = {0};
+    struct admin_op op = {.verb = ADMIN_IMPORT_CA};
     if (!call_has(call, &cert_option))
         return call_misuse(call, "--cert is needed");
-    if (!read_overlap(call, NULL, &plan.overlap_ms))
+    if (!read_overlap(call, NULL, &op.duration_ms))
         return false;
     SCOPED(ca_root_free) struct ca_root *fresh = read_import(call);
-    plan.fresh = fresh;
-    if (!fresh || !succeed(call, "import", &plan))
+    op.ca = fresh;
+    if (!fresh || !replace(call, op))
         return false;
     if (ca_root_limits_names(fresh))
         text_notice("warning: this CA has name constraints; clients will reject any other host");

@@ -105,17 +105,13 @@ static bool find_secrets(const struct snapshot *snapshot, const struct agent *ag
     return true;
 }
 
-static const char *find_pattern(const struct snapshot *snapshot, const char *rule)
+static void note_pattern(void *context, const struct rule_record *rule)
 {
-    struct slice id = slice_of(rule);
-    if (!slice_equal(slice_cut(&id, ':'), SLICE("rule")))
-        return NULL;
-    const struct rule_records *rules = snapshot_rules(snapshot);
-    for (size_t i = 0; i < rules->count; i++) {
-        if (slice_equal(id, slice_of(rules->items[i].record.name)))
-            return rules->items[i].pattern;
-    }
-    return NULL;
+    struct answer *answer = context;
+    struct slice id = slice_of(answer->rule);
+    if (slice_equal(slice_cut(&id, ':'), SLICE("rule")) &&
+        slice_equal(id, slice_of(rule->record.name)))
+        answer->pattern = rule->pattern;
 }
 
 static const char *or_null(const char *text)
@@ -124,12 +120,13 @@ static const char *or_null(const char *text)
 }
 
 /* The answer borrows from the decision and the snapshot. */
-static void explain(const struct snapshot *snapshot, const struct question *question,
-                    const struct decision *decision, struct answer *answer)
+static void explain(const struct snapshot *snapshot, const struct agent *agent,
+                    const struct question *question, const struct decision *decision,
+                    struct answer *answer)
 {
     answer->reason = decision->reason;
     answer->rule = or_null(decision->rule);
-    answer->pattern = find_pattern(snapshot, decision->rule);
+    snapshot_each_rule(snapshot, agent, note_pattern, answer);
     if (decision->reason) {
         answer->detail = decision->detail[0] ? decision->detail : decision->message;
         answer->remedy = or_null(decision->remedy);
@@ -138,7 +135,7 @@ static void explain(const struct snapshot *snapshot, const struct question *ques
     answer->is_held = decision->ask.state == ASK_HOLDS;
     if (answer->is_held)
         answer->detail = "it would wait for a person's approval";
-    else if (decision->ask.state == ASK_PASSES)
+    else if (decision->ask.state == ASK_EXEMPT)
         answer->detail = decision->ask.rule
                              ? "a person has approved this agent, rule and host for a time"
                              : "a person has approved this agent and host for a time";
@@ -170,10 +167,11 @@ static bool print_answer(struct call *call, const struct answer *answer)
 }
 
 static bool print_tunnel(struct call *call, const struct snapshot *snapshot,
-                         const struct question *question, const struct decision *decision)
+                         const struct agent *agent, const struct question *question,
+                         const struct decision *decision)
 {
     struct answer answer = {0};
-    explain(snapshot, question, decision, &answer);
+    explain(snapshot, agent, question, decision, &answer);
     if (!answer.reason)
         answer.detail = "tunnelled: nothing in it is inspected, whatever the method or path";
     return print_answer(call, &answer);
@@ -210,7 +208,7 @@ static bool answer_question(struct call *call, const struct snapshot *snapshot,
     struct decision decision;
     if (question->destination.scheme == SCHEME_HTTPS &&
         decide_tunnel(snapshot, agent, &question->destination, &decision))
-        return print_tunnel(call, snapshot, question, &decision);
+        return print_tunnel(call, snapshot, agent, question, &decision);
     enum scan_result scanned = scan_question(snapshot, question);
     if (scanned == SCAN_FAILED)
         return error_set(&call->error, "out of memory");
@@ -240,7 +238,7 @@ static bool answer_question(struct call *call, const struct snapshot *snapshot,
     if (is_token_url(snapshot, agent, request, now_ms))
         return print_token_url(call, &decision);
     SCOPED(answer_release) struct answer answer = {0};
-    explain(snapshot, question, &decision, &answer);
+    explain(snapshot, agent, question, &decision, &answer);
     if (!answer.reason && !find_secrets(snapshot, agent, &request, &answer.secrets))
         return error_set(&call->error, "out of memory");
     return print_answer(call, &answer);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proxy/cli/new_home.h"
+#include "proxy/base/text.h"
 #include "proxy/cli/spelling.h"
 #include "proxy/policy/snapshot/snapshot.h"
 #include "tokenizer/scan/scan.h"
@@ -280,8 +280,12 @@ bool call_blame(struct call *call, const struct cli_option *option)
 struct home *call_open_home(struct call *call)
 {
     struct home *home = home_open(call_value(call, &home_option), &call->error);
-    if (home && home_is_new(home))
-        new_home_record(home);
+    if (home && home_is_new(home)) {
+        const struct actor actor = actor_of_process();
+        struct error error;
+        if (!admin_record_new_home(&(struct admin){.home = home}, &actor, &error))
+            text_notice("warning: the new CA is not in the audit log: %s", error.text);
+    }
     call->opened_home = home != NULL;
     return home;
 }
@@ -292,8 +296,11 @@ void call_censor_error(struct call *call)
         return;
     struct error ignored;
     SCOPED(home_close) struct home *home = home_open(call_value(call, &home_option), &ignored);
+    SCOPED(store_abort)
+    struct store_txn *txn = home ? store_begin(home_store(home), STORE_READ, &ignored) : NULL;
     SCOPED(snapshot_release)
-    struct snapshot *snapshot = home ? snapshot_load(home, NULL, &ignored) : NULL;
+    struct snapshot *snapshot =
+        txn ? snapshot_load_for_text(txn, slice_of(call->error.text), &ignored) : NULL;
     if (!snapshot)
         return;
     const struct scan_rules rules = {.shared = snapshot_matcher(snapshot)};
@@ -305,4 +312,32 @@ void call_censor_error(struct call *call)
 struct store_txn *call_begin_reading(struct call *call, const struct home *home)
 {
     return home ? store_begin(home_store(home), STORE_READ, &call->error) : NULL;
+}
+
+void warnings_print(struct text_list *warnings)
+{
+    for (size_t i = 0; i < warnings->count; i++)
+        text_notice("warning: %s", warnings->items[i]);
+    text_list_clear(warnings);
+}
+
+bool call_apply(struct call *call, const struct home *home, const struct admin_op *ops,
+                size_t count, struct admin_result *result)
+{
+    if (!home)
+        return false;
+    const struct actor actor = actor_of_process();
+    SCOPED(admin_result_release) struct admin_result unwanted = {0};
+    result = result ? result : &unwanted;
+    struct admin_error error;
+    bool is_applied =
+        admin_apply(&(struct admin){.home = home}, &actor, ops, count, false, result, &error);
+    warnings_print(&result->warnings);
+    return is_applied || error_set(&call->error, "%s", error.text.text);
+}
+
+bool call_apply_one(struct call *call, struct admin_op op, struct admin_result *result)
+{
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    return call_apply(call, home, &op, 1, result);
 }

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "proxy/admin/admin.h"
 #include "proxy/store/home.h"
 #include "proxy/store/load.h"
 #include "proxy/store/records.h"
@@ -24,6 +25,11 @@ struct cli_option {
     /* Read if the option is absent. Commas separate the values of one that repeats. */
     const char *environment;
     const char *help;
+
+    /* The rest is for an option that sets a field of a record: see settings.h. */
+    const char *field;      /* its key in the record's table */
+    const char *clear_word; /* the value that empties the field, as in `--ttl never` */
+    bool (*check)(const char *value, struct error *error);
 };
 
 #define OPTIONS(...) ((const struct cli_option *const[]){__VA_ARGS__, NULL})
@@ -92,3 +98,14 @@ MUST_CHECK struct home *call_open_home(struct call *call);
 void call_censor_error(struct call *call);
 /* The same for a read transaction. It passes on the failure that a NULL home stands for. */
 MUST_CHECK struct store_txn *call_begin_reading(struct call *call, const struct home *home);
+
+/* Prints each on stderr, and empties the list. Fits SCOPED. */
+void warnings_print(struct text_list *warnings);
+/*
+ * Applies the operations as the user who runs the command, and prints the warnings. It passes on
+ * the failure that a NULL home stands for. `result` may be NULL.
+ */
+MUST_CHECK bool call_apply(struct call *call, const struct home *home, const struct admin_op *ops,
+                           size_t count, struct admin_result *result);
+/* The same for one operation, in the home that the call names. */
+MUST_CHECK bool call_apply_one(struct call *call, struct admin_op op, struct admin_result *result);

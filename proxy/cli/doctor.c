@@ -4,11 +4,11 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "proxy/admin/policy_file.h"
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/checkup.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/doubts.h"
 #include "proxy/cli/listeners.h"
 #include "proxy/cli/output.h"
 #include "proxy/policy/snapshot/snapshot.h"
@@ -98,6 +98,23 @@ static const char *remedy_for_store(const struct error *error, bool is_open)
     return "remove that cause, and keep store/ as it is: nothing shows that it is damaged";
 }
 
+static void check_patterns(struct checkup *checkup, const struct home *home)
+{
+    static const char remedy[] = "change it in what 'coatcheck policy export' prints, and give "
+                                 "that to 'coatcheck policy apply'";
+    struct error error;
+    SCOPED(text_list_clear) struct text_list problems = {0};
+    SCOPED(text_list_clear) struct text_list warnings = {0};
+    SCOPED(store_abort) struct store_txn *txn = store_begin(home_store(home), STORE_READ, &error);
+    SCOPED(json_free) cJSON *document = txn ? policy_export(txn, &error) : NULL;
+    if (!document || !policy_lint(document, &problems, &warnings, &error))
+        checkup_note(checkup, "patterns", HEALTH_PROBLEM, NULL, "%s", error.text);
+    for (size_t i = 0; i < problems.count; i++)
+        checkup_note(checkup, "patterns", HEALTH_PROBLEM, remedy, "%s", problems.items[i]);
+    for (size_t i = 0; i < warnings.count; i++)
+        checkup_note(checkup, "patterns", HEALTH_WARNING, remedy, "%s", warnings.items[i]);
+}
+
 static void check_store(struct checkup *checkup, const char *path)
 {
     struct error error;
@@ -110,7 +127,7 @@ static void check_store(struct checkup *checkup, const char *path)
         checkup_note(checkup, "store", HEALTH_PROBLEM, remedy_for_store(&error, home != NULL), "%s",
                      error.text);
     if (snapshot)
-        doubts_check_home(checkup, home);
+        check_patterns(checkup, home);
     if (home)
         check_ca(checkup, home);
 }

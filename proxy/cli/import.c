@@ -1,54 +1,132 @@
 /* `secret import`: the secrets of a .env file go into the store, and placeholders into its copy. */
-#include "proxy/cli/import.h"
+#include "proxy/admin/import.h"
 
 #include <fcntl.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "proxy/admin/change.h"
 #include "proxy/base/file.h"
-#include "proxy/base/text_file.h"
+#include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/output.h"
 #include "proxy/cli/preset.h"
-#include "proxy/cli/secret_settings.h"
+#include "proxy/cli/settings.h"
 #include "proxy/cli/value.h"
-#include "proxy/preset/gateway.h"
-#include "proxy/preset/guarding.h"
-#include "tokenizer/base/ascii.h"
-#include "tokenizer/scan/detect.h"
-#include "tokenizer/secret_private.h"
 #include "tokenizer/shape/shape.h"
-#include "tokenizer/swap/placeholder.h"
 
 enum {
-    FILE_MAX = 256 * 1024,
-    ENTRIES_MAX = 4096,
-    /* Each new secret is checked against all the others. */
-    GUARDED_MAX = 1024,
-    /* Leaves room for a number that makes the name unique. */
-    NAME_STEM_MAX = RECORD_NAME_LENGTH_MAX - sizeof "_1234567890",
+    FILE_MAX = 256 * 1024
 };
 
-/* For a secret that no variable names, as in a comment. */
-#define NAMELESS "IMPORTED"
+struct import_copier {
+    const struct import *import;
+    struct scan_rules rules;
+    struct buffer *out;
+};
 
-static void import_release(struct import *import)
+static bool looks_secret(const struct import_copier *copier, struct slice text)
 {
-    for (size_t i = 0; i < import->count; i++) {
-        secret_free(&import->items[i].value);
-        secret_record_release(&import->items[i].record);
+    return suspects_text_is_secret(&copier->import->suspects, text) ||
+           (text.length && scan_text(&copier->rules, text) != SCAN_CLEAN);
+}
+
+static void report_registered(const struct import_item *item)
+{
+    if (item->is_new) {
+        preset_announce(&item->record);
+        setting_warn_of_host(item->record.hosts.items[0]);
+        value_warn(item->value, !item->record.kind);
+    } else if (!item->first) {
+        text_notice("%s is registered already", item->name);
     }
-    free(import->items);
-    free(import->variables);
+}
+
+/* Says that a value or a comment is left out, and what guards it. */
+static void report_left_out(const struct import *import, const struct import_item *item,
+                            struct slice what, bool is_comment)
+{
+    size_t line = item->entry.line;
+    const char *reason = is_comment ? item->comment_unguarded : item->unguarded;
+    bool is_guarded = false;
+    for (size_t i = 0; i < import->guarded_count; i++) {
+        const struct import_guarded *guarded = &import->guarded[i];
+        if (guarded->item != item || guarded->is_in_comment != is_comment)
+            continue;
+        is_guarded = true;
+        text_notice("line %zu: left out %.*s: it looks secret, and is %s %s", line,
+                    SLICE_ARGS(what),
+                    guarded->is_new ? "now guarded as the guard-only secret" : "guarded already as",
+                    guarded->name);
+        if (guarded->is_new && !shape_is_guardable(guarded->value))
+            text_notice("warning: %s is too short to be told from ordinary text (under %d private "
+                        "bytes), so it is not refused in traffic",
+                        guarded->name, SHAPE_PRIVATE_MIN);
+    }
+    if (!is_guarded)
+        text_notice("line %zu: left out %.*s, and stored nothing of it: %s", line, SLICE_ARGS(what),
+                    reason ? reason : "it holds a secret that is guarded already");
+}
+
+/* Says what becomes of an assignment that has no destination. False if it is left out. */
+static bool judge_other(const struct import_copier *copier, const struct import_item *item)
+{
+    const struct dotenv_entry *entry = &item->entry;
+    if (item->is_gateway && scan_text(&copier->rules, entry->value) == SCAN_CLEAN) {
+        text_notice("line %zu: kept %.*s as it is: it names a key's gateway", entry->line,
+                    SLICE_ARGS(entry->name));
+        return true;
+    }
+    if (looks_secret(copier, entry->name)) {
+        report_left_out(copier->import, item, SLICE("a variable, name and all"), false);
+    } else if (item->is_suspect || looks_secret(copier, entry->value)) {
+        report_left_out(copier->import, item, entry->name, false);
+    } else {
+        text_notice("line %zu: kept %.*s as it is: %s", entry->line, SLICE_ARGS(entry->name),
+                    entry->value.length ? "it has no preset, and does not look secret"
+                                        : "it is empty");
+        return true;
+    }
+    return false;
+}
+
+static void copy_item(const struct import_copier *copier, const struct import_item *item)
+{
+    const struct dotenv_entry *entry = &item->entry;
+    bool is_kept = item->value || !entry->name.length || judge_other(copier, item);
+    bool hides_comment = looks_secret(copier, entry->tail);
+    if (hides_comment)
+        report_left_out(copier->import, item, SLICE("a comment"), true);
+    if (!is_kept)
+        return;
+    buffer_append(copier->out, entry->lead);
+    if (item->value) {
+        report_registered(item);
+        text_append_shell_word(copier->out, slice_of(item->record.placeholder));
+    } else {
+        buffer_append(copier->out, entry->written);
+    }
+    if (!hides_comment)
+        buffer_append(copier->out, entry->tail);
+    buffer_append_byte(copier->out, '\n');
+}
+
+static bool print_copy(struct home *home, const struct import *import, struct error *error)
+{
+    SCOPED(snapshot_release) struct snapshot *snapshot = snapshot_load(home, NULL, error);
+    if (!snapshot)
+        return false;
+    SCOPED(buffer_release) struct buffer out = BUFFER_UP_TO(OUTPUT_MAX);
+    const struct import_copier copier = {
+        import, {.shared = snapshot_matcher(snapshot), .credentials = CREDENTIALS_REFUSED}, &out};
+    for (size_t i = 0; i < import->count; i++)
+        copy_item(&copier, &import->items[i]);
+    bool guards_new = false;
     for (size_t i = 0; i < import->guarded_count; i++)
-        secret_free(&import->guarded[i].value);
-    free(import->guarded);
-    suspects_release(&import->suspects);
-    preset_list_release(&import->preset_list);
-    buffer_release(&import->text);
-    buffer_release(&import->names);
+        guards_new |= import->guarded[i].is_new;
+    if (guards_new)
+        text_notice("a guard-only secret is never sent; to let agents use one, run 'coatcheck "
+                    "secret edit NAME --no-guard-only --host HOST'");
+    return output_text(&out, error);
 }
 
 static bool read_text(const char *path, struct buffer *text, struct error *error)
@@ -61,324 +139,30 @@ static bool read_text(const char *path, struct buffer *text, struct error *error
     return text_file_read(fd, path, text, error);
 }
 
-/* Decides whether the item is to be registered. */
-static bool classify(struct import *import, struct item *item, struct error *error)
+static bool check_value(void *context, struct secret **value, const char *name,
+                        const struct secret_record *trial, struct error *error)
 {
-    const struct dotenv_entry *entry = &item->entry;
-    item->is_suspect = suspects_name_is_secret(&import->suspects, entry->name, entry->value);
-    if (item->is_suspect)
-        suspects_add(&import->suspects, entry->value);
-    if (!slice_to_string(entry->name, item->name, sizeof item->name))
+    struct call *call = context;
+    if (value_check(call, value, name, trial, 0))
         return true;
-    item->preset = preset_list_find_variable(&import->preset_list, item->name);
-    if (!item->preset || !item->preset->secret.hosts.count)
-        return true;
-    for (const struct item *other = import->items; other < item && !item->first; other++) {
-        if (!slice_equal(other->entry.name, entry->name))
-            continue;
-        if (!slice_equal(other->entry.value, entry->value))
-            return error_set(error, "%s has another value on line %zu; keep one", item->name,
-                             other->entry.line);
-        item->first = other;
-    }
-    if (!entry->value.length)
-        return true;
-    /* Said first, since the advice for a doubt would be to put it in quotes. */
-    const char *doubt = dotenv_doubt(entry);
-    const char *slip = doubt ? slip_find(entry->value, SLIP_ELSEWHERE) : NULL;
-    if (slip)
-        return error_set(error, "the value of %s %s; write the key itself, or remove the line",
-                         item->name, slip);
-    if (doubt)
-        return error_set(error, "the value of %s is ambiguous: %s", item->name, doubt);
-    item->value = secret_new(entry->value);
-    return item->value || error_set(error, "out of memory");
-}
-
-static bool read_items(struct import *import, struct error *error)
-{
-    import->items = calloc(ENTRIES_MAX, sizeof *import->items);
-    import->guarded = calloc(GUARDED_MAX, sizeof *import->guarded);
-    import->variables = calloc(ENTRIES_MAX, sizeof *import->variables);
-    if (!import->items || !import->guarded || !import->variables)
-        return error_set(error, "out of memory");
-    struct dotenv_reader reader = {buffer_view(&import->text), 1};
-    while (reader.rest.length) {
-        if (import->count == ENTRIES_MAX)
-            return error_set(error, "the file has more than %d lines", ENTRIES_MAX);
-        struct item *item = &import->items[import->count++];
-        if (!dotenv_read(&reader, &item->entry, error))
-            return false;
-        import->variables[import->count - 1] = (struct field){item->entry.name, item->entry.value};
-        if (!classify(import, item, error))
-            return error_prefix(error, "line %zu", item->entry.line);
-    }
-    return true;
-}
-
-struct chooser {
-    struct import *import;
-    struct guarded next;
-};
-
-static void add_guarded(void *context, struct slice value)
-{
-    struct chooser *chooser = context;
-    struct import *import = chooser->import;
-    chooser->next.value = import->guarded_count < GUARDED_MAX ? secret_new(value) : NULL;
-    if (chooser->next.value)
-        import->guarded[import->guarded_count++] = chooser->next;
-    else
-        import->failed = true;
-}
-
-static void choose_in_item(struct import *import, struct item *item)
-{
-    const struct dotenv_entry *entry = &item->entry;
-    struct chooser chooser = {import, {item, .stem = SLICE(NAMELESS)}};
-    if (!item->value && suspects_text_is_secret(&import->suspects, entry->name)) {
-        /* A token in base64 on a line of its own reads as a name and an equals sign. */
-        (void)guarding_of_text(entry->name, add_guarded, &chooser);
-    } else if (!slice_contains(entry->name, entry->value)) {
-        chooser.next.stem = entry->name;
-    }
-    if (!item->value &&
-        (item->is_suspect || suspects_text_is_secret(&import->suspects, entry->value)))
-        item->unguarded = guarding_of_setting(entry, item->preset != NULL, add_guarded, &chooser);
-    chooser.next = (struct guarded){item, .is_in_comment = true, .stem = SLICE(NAMELESS)};
-    if (suspects_text_is_secret(&import->suspects, entry->tail))
-        item->comment_unguarded = guarding_of_text(entry->tail, add_guarded, &chooser);
-}
-
-static bool choose_guarded(struct import *import, struct error *error)
-{
-    for (size_t i = 0; i < import->count; i++)
-        choose_in_item(import, &import->items[i]);
-    if (import->failed && import->guarded_count == GUARDED_MAX)
-        return error_set(error, "the file has more than %d secrets; split it", GUARDED_MAX);
-    return !import->failed || error_set(error, "out of memory");
-}
-
-/* So that a file can be imported twice, and so can what an import printed. */
-static bool adopt(struct store_txn *txn, struct item *item, struct error *error)
-{
-    if (!secret_record_get(txn, item->name, &item->record, error))
-        return false;
-    const struct secret *stored = item->record.value;
-    return slice_equal(item->entry.value, secret_expose(stored)) ||
-           slice_equal(slice_trim_space(item->entry.value), secret_expose(stored)) ||
-           slice_equal(item->entry.value, slice_of(item->record.placeholder)) ||
-           error_set(error,
-                     "the secret %s exists with another value; 'coatcheck secret rotate %s' "
-                     "replaces it",
-                     item->name, item->name);
-}
-
-static bool put_new(struct store_txn *txn, struct change *change,
-                    const struct secret_record *record, struct error *error)
-{
-    struct import *import = change->context;
-    const char *name = record->record.name;
-    const struct properties properties = secret_describe(record, change->now_ms);
-    buffer_printf(&change->detail, "%s%s:", buffer_length(&change->detail) ? "; " : "", name);
-    properties_append_summary(&change->detail, &properties);
-    buffer_printf(&import->names, "%s%s", buffer_length(&import->names) ? "," : "", name);
-    change->name = buffer_string(&import->names);
-    change->needless = false;
-    return secret_record_put(txn, record, error);
-}
-
-/* `*gateway` is NULL if the key goes to its vendor. */
-static bool find_gateway(struct import *import, const struct item *item,
-                         const struct field **gateway, struct error *error)
-{
-    const struct variables variables = {import->variables, import->count};
-    if (!gateway_find(&import->preset_list, item->preset, variables, gateway, error))
-        return false;
-    if (!*gateway)
-        return true;
-    /* Destinations are stored and logged in the clear, and the agent's copy keeps this line. */
-    struct item *named = &import->items[*gateway - import->variables];
-    const struct scan_rules rules = {.credentials = CREDENTIALS_REFUSED};
-    bool is_secret =
-        credential_refuses(&rules, (struct credential_window){.text = named->entry.value});
-    for (size_t i = 0; i < import->count; i++) {
-        const struct secret *key = import->items[i].value;
-        is_secret |= key && shape_is_guardable(key) && placeholder_reveals(named->entry.value, key);
-    }
-    for (size_t i = 0; i < import->guarded_count; i++) {
-        const struct secret *value = import->guarded[i].value;
-        is_secret |= shape_is_guardable(value) && placeholder_reveals(named->entry.value, value);
-    }
-    if (is_secret)
-        return error_set(error, "%s seems to hold a secret itself", named->name);
-    named->is_gateway = true;
-    return true;
-}
-
-static bool configure(struct import *import, const struct item *item, struct secret_record *record,
-                      struct error *error)
-{
-    const struct field *gateway = NULL;
-    struct error cause;
-    if (!preset_apply(item->preset, record, error))
-        return false;
-    return (find_gateway(import, item, &gateway, &cause) &&
-            (!gateway || gateway_bind(record, gateway, &cause))) ||
-           error_set(error,
-                     "%s; first store the key with 'coatcheck secret add %s --host HOST', or with "
-                     "--preset %s if it is the vendor's",
-                     cause.text, item->name, item->preset->name);
-}
-
-/* Where the gateway is in doubt, what the operator has stored settles it. */
-static bool check_stored_gateway(struct import *import, const struct item *item,
-                                 struct error *error)
-{
-    const struct field *gateway = NULL;
-    struct error ignored;
-    SCOPED(secret_record_release) struct secret_record trial = {0};
-    if (!find_gateway(import, item, &gateway, &ignored) || !gateway ||
-        !gateway_bind(&trial, gateway, &ignored) || item->record.guard_only ||
-        gateway_is_reached(&item->record, gateway))
-        return true;
-    return error_set(error,
-                     "%.*s names a gateway, but the secret %s goes elsewhere; 'coatcheck secret "
-                     "edit %s --host HOST' moves it",
-                     SLICE_ARGS(gateway->name), item->name, item->name);
-}
-
-static bool register_item(struct call *call, struct store_txn *txn, struct change *change,
-                          struct item *item)
-{
-    struct import *import = change->context;
-    struct error *error = &call->error;
-    struct slice found = {0};
-    secret_record_release(&item->record);
-    if (!store_get(txn, STORE_SECRETS, item->entry.name, &found, error))
-        return false;
-    item->is_new = !found.data;
-    if (!item->is_new)
-        return adopt(txn, item, error) &&
-               (item->first || check_stored_gateway(import, item, error));
-    const char *kind = item->preset->secret.kind;
-    SCOPED(secret_record_release) struct secret_record trial = {0};
-    if (!record_set_text(&trial.kind, kind, error) || !configure(import, item, &trial, error) ||
-        !value_check(call, &item->value, item->name, &trial, 0))
-        return error_prefix(error, "%s", item->name);
-    return secret_record_init(&item->record, item->name, kind, item->value, change->now_ms,
-                              error) &&
-           configure(import, item, &item->record, error) &&
-           put_new(txn, change, &item->record, error);
-}
-
-/* Gives each value that is stored already, or is a placeholder, the name of that secret. */
-static bool find_stored(struct store_txn *txn, struct import *import, struct error *error)
-{
-    SCOPED(secret_records_release) struct secret_records all = {0};
-    if (!secret_records_load(txn, &all, error))
-        return false;
-    for (size_t i = 0; i < all.count; i++) {
-        const struct secret_record *record = &all.items[i];
-        /* A captured token goes when its session ends, and would then be unguarded. */
-        if (record->captured.agent)
-            continue;
-        const struct secret *stored = record->value;
-        for (size_t k = 0; k < import->guarded_count; k++) {
-            struct guarded *guarded = &import->guarded[k];
-            struct slice value = secret_expose(guarded->value);
-            if (slice_equal(value, secret_expose(stored)) ||
-                slice_contains(value, slice_of(record->placeholder)))
-                (void)snprintf(guarded->name, sizeof guarded->name, "%s", record->record.name);
-        }
-    }
-    return true;
-}
-
-/* Many projects have a DATABASE_URL, and no secret is ever replaced, so a later one is numbered. */
-static bool choose_name(struct store_txn *txn, struct guarded *guarded, struct error *error)
-{
-    struct slice stem = slice_take(guarded->stem, NAME_STEM_MAX);
-    if (!stem.length || ascii_is_one_of(stem.data[0], "-."))
-        stem = SLICE(NAMELESS);
-    (void)snprintf(guarded->name, sizeof guarded->name, "%.*s", SLICE_ARGS(stem));
-    for (unsigned number = 2;; number++) {
-        struct slice found = {0};
-        if (!store_get(txn, STORE_SECRETS, slice_of(guarded->name), &found, error))
-            return false;
-        if (!found.data)
-            return true;
-        (void)snprintf(guarded->name, sizeof guarded->name, "%.*s_%u", SLICE_ARGS(stem), number);
-    }
-}
-
-static bool register_guarded(struct store_txn *txn, struct change *change, struct guarded *guarded,
-                             struct error *error)
-{
-    const struct import *import = change->context;
-    for (const struct guarded *other = import->guarded; other < guarded; other++) {
-        if (secret_equal(other->value, guarded->value))
-            (void)snprintf(guarded->name, sizeof guarded->name, "%s", other->name);
-    }
-    guarded->is_new = !guarded->name[0];
-    if (!guarded->is_new)
-        return true;
-    SCOPED(secret_record_release) struct secret_record record = {0};
-    if (!choose_name(txn, guarded, error) ||
-        !secret_record_init(&record, guarded->name, NULL, guarded->value, change->now_ms, error))
-        return false;
-    record.guard_only = true;
-    return put_new(txn, change, &record, error);
-}
-
-static bool apply_import(struct call *call, struct store_txn *txn, struct change *change)
-{
-    struct import *import = change->context;
-    change->needless = true;
-    buffer_clear(&import->names);
-    for (size_t i = 0; i < import->count; i++) {
-        struct item *item = &import->items[i];
-        if (item->value && !register_item(call, txn, change, item))
-            return error_prefix(&call->error, "line %zu", item->entry.line);
-    }
-    for (size_t i = 0; i < import->guarded_count; i++)
-        import->guarded[i].name[0] = '\0';
-    if (import->guarded_count && !find_stored(txn, import, &call->error))
-        return false;
-    for (size_t i = 0; i < import->guarded_count; i++) {
-        if (!register_guarded(txn, change, &import->guarded[i], &call->error))
-            return error_prefix(&call->error, "line %zu", import->guarded[i].item->entry.line);
-    }
-    return true;
-}
-
-/* One change, so that all is registered or nothing. */
-static bool register_all(struct call *call, struct home *home, struct import *import)
-{
-    struct change change = {"import", "secret", "", .apply = apply_import, .context = import};
-    return change_make(call, home, &change);
-}
-
-static bool import_file(struct call *call, struct import *import)
-{
-    if (!read_text(call->operands[0], &import->text, &call->error) ||
-        !preset_load_list(call, &import->preset_list) || !read_items(import, &call->error) ||
-        !choose_guarded(import, &call->error))
-        return false;
-    if (!import->count)
-        return error_set(&call->error, "the file is empty");
-    SCOPED(home_close) struct home *home = call_open_home(call);
-    return home && register_all(call, home, import) &&
-           import_print_copy(home, import, &call->error);
+    *error = call->error;
+    return false;
 }
 
 static bool run_import(struct call *call)
 {
-    struct import import = {.text = BUFFER_UP_TO(FILE_MAX), .names = BUFFER_UP_TO(OUTPUT_MAX)};
-    import.suspects.preset_list = &import.preset_list;
-    bool done = import_file(call, &import);
-    import_release(&import);
-    return done;
+    SCOPED(import_release)
+    struct import import = {
+        .text = BUFFER_UP_TO(FILE_MAX), .check_value = check_value, .context = call};
+    if (!read_text(call->operands[0], &import.text, &call->error) ||
+        !preset_load_list(call, &import.preset_list) || !import_parse(&import, &call->error))
+        return false;
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    const struct actor actor = actor_of_process();
+    bool is_imported =
+        home && admin_import(&(struct admin){.home = home}, &actor, &import, &call->error);
+    warnings_print(&import.warnings);
+    return is_imported && print_copy(home, &import, &call->error);
 }
 
 const struct command secret_import_command = {

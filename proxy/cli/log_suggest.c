@@ -8,7 +8,6 @@
 #include "proxy/cli/log_filter.h"
 #include "proxy/cli/output.h"
 #include "proxy/cli/past.h"
-#include "proxy/cli/run_agent.h"
 #include "proxy/policy/model/methods.h"
 
 #define METHOD_OPTION " --method "
@@ -89,7 +88,7 @@ static bool consider(void *context, const struct past_request *request, struct e
     const struct agent *agent = snapshot_agent(ctx->snapshot, request->agent);
     if (agent)
         advise_agent(ctx, agent, request, &command);
-    else if (visitor_has_name(request->agent))
+    else if (agent_name_is_ephemeral(request->agent))
         advise_run(request, &command);
     if (!buffer_length(&command))
         return true;

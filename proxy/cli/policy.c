@@ -1,19 +1,16 @@
 /* `policy export` and `policy apply`. */
 #include <inttypes.h>
 
-#include "proxy/admin/change.h"
-#include "proxy/admin/policy_apply.h"
-#include "proxy/admin/policy_read.h"
+#include "proxy/admin/policy_file.h"
 #include "proxy/base/clock.h"
+#include "proxy/base/counter_map.h"
 #include "proxy/base/duration.h"
 #include "proxy/base/json.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/doubts.h"
 #include "proxy/cli/output.h"
-#include "proxy/cli/policy_replay.h"
-#include "proxy/cli/table.h"
-#include "tokenizer/scan/scan.h"
+#include "proxy/cli/past.h"
+#include <string.h>
 
 enum {
     REPLAYED_MAX = 100 * 1000
@@ -39,7 +36,7 @@ static bool run_export(struct call *call)
         return false;
     SCOPED(buffer_release) struct buffer printed = BUFFER_UP_TO(OUTPUT_MAX);
     struct json_writer json = {&printed, .is_indented = true};
-    policy_write(&json, NULL, document);
+    json_tree(&json, NULL, document);
     return output_json(&json, &call->error);
 }
 
@@ -52,112 +49,156 @@ const struct command policy_export_command = {
     .run = run_export,
 };
 
-struct application {
-    cJSON *document;
-    struct text_list changes;
-    struct text_list unlisted_secrets;
-    struct text_list doubts;
-    struct snapshot *before, *after;
-    struct replay replay;
+/* Which requests of the log two policies would decide differently. */
+struct policy_replay {
+    const struct snapshot *before, *after;
+    uint64_t requests;
+    /* A row is the outcome before, the outcome after, agent, method and URL, between tabs. */
+    struct counter_map differences;
 };
 
-static void application_release(struct application *application)
+static void policy_replay_release(struct policy_replay *replay)
 {
-    cJSON_Delete(application->document);
-    text_list_clear(&application->changes);
-    text_list_clear(&application->unlisted_secrets);
-    text_list_clear(&application->doubts);
-    snapshot_release(&application->before);
-    snapshot_release(&application->after);
-    counter_map_release(&application->replay.differences);
+    counter_map_release(&replay->differences);
 }
 
-static const cJSON *first_secret(const cJSON *document)
+/* As the proxy would judge the placeholder of this secret, in its slot. */
+static enum reason judge_secret(const struct snapshot *snapshot, const struct agent *agent,
+                                const struct policy_request *question, const char *name,
+                                bool *judges_body)
 {
-    const cJSON *list = cJSON_GetObjectItemCaseSensitive(document, "secrets");
-    return list ? list->child : NULL;
+    const struct secret_record *secret = snapshot_secret(snapshot, slice_of(name));
+    /* A captured token is no grant of the policy's. */
+    if (slice_starts_with(slice_of(name), SLICE(CAPTURED_PREFIX)) || !secret)
+        return REASON_NONE;
+    if (!text_list_has(&agent_record_of(agent)->secrets, name))
+        return REASON_SECRET_NOT_GRANTED;
+    if (secret->paused)
+        return REASON_SECRET_PAUSED;
+    if (record_is_expired(secret->expires_ms, clock_wall_ms()))
+        return REASON_SECRET_EXPIRED;
+    *judges_body |= secret->require_json.count > 0;
+    return decide_could_carry(snapshot, agent, question, clock_wall_ms(), name)
+               ? REASON_NONE
+               : REASON_PLACEHOLDER_MISDIRECTED;
 }
 
-static const cJSON *find_secret(const cJSON *document, struct slice name)
+/* A refusal's record lists no secrets, but its rule names the one that it was about. */
+static enum reason judge_secrets(const struct snapshot *snapshot, const struct agent *agent,
+                                 const struct past_request *request, bool *judges_body)
 {
-    const cJSON *item = first_secret(document);
-    while (item && !slice_equal(audit_json_text(item, "name"), name))
-        item = item->next;
-    return item;
-}
+    const struct policy_request question = past_question(request);
+    struct slice reason = audit_json_text(request->record, "reason");
+    struct slice rule = audit_json_text(request->record, "rule");
+    if (slice_equal(slice_cut(&rule, ':'), SLICE("secret")) && rule.length &&
+        (slice_equal(reason, slice_of(reason_name(REASON_SECRET_NOT_GRANTED))) ||
+         slice_equal(reason, slice_of(reason_name(REASON_BODY_NOT_ALLOWED))) ||
+         slice_equal(reason, slice_of(reason_name(REASON_PLACEHOLDER_MISDIRECTED)))))
+        return judge_secret(snapshot, agent, &question, rule.data, judges_body);
 
-static bool note_unlisted(struct application *application, const cJSON *exported,
-                          struct error *error)
-{
-    if (!cJSON_GetObjectItemCaseSensitive(application->document, "secrets"))
-        return true;
-    for (const cJSON *item = first_secret(exported); item; item = item->next) {
-        struct slice name = audit_json_text(item, "name");
-        if (!find_secret(application->document, name) &&
-            !text_list_add(&application->unlisted_secrets, name.data))
-            return error_set(error, "out of memory");
+    const cJSON *names = cJSON_GetObjectItemCaseSensitive(request->record, "secrets");
+    enum reason found = REASON_NONE;
+    for (const cJSON *name = names ? names->child : NULL; name && !found; name = name->next) {
+        if (cJSON_IsString(name))
+            found = judge_secret(snapshot, agent, &question, name->valuestring, judges_body);
     }
-    return true;
+    return found;
 }
 
-/* The outcome is loaded as the proxy would load it, so that no file can leave a home unusable. */
-static bool apply_document(struct call *call, struct store_txn *txn, struct change *change)
+static enum reason judge_source(const struct agent *agent, const struct past_request *request)
 {
-    struct application *application = change->context;
-    struct error *error = &call->error;
-    text_list_clear(&application->changes);
-    snapshot_release(&application->after);
-    SCOPED(json_free) cJSON *before = policy_export(txn, error);
-    if (!before)
-        return false;
-    text_list_clear(&application->doubts);
-    if (!policy_apply(application->document, txn, change->now_ms, error) ||
-        !doubts_check_file(application->document, &application->doubts, error))
-        return error_prefix(error, "%s", call->operands[0]);
-    application->after = snapshot_preview(txn, error);
-    SCOPED(json_free) cJSON *after = application->after ? policy_export(txn, error) : NULL;
-    if (!after || !policy_compare(before, after, &application->changes, error) ||
-        !note_unlisted(application, after, error))
-        return false;
-    for (size_t i = 0; i < application->changes.count; i++)
-        buffer_printf(&change->detail, "%s%s", i ? "; " : "", application->changes.items[i]);
-    change->needless = !application->changes.count;
-
-    const struct scan_rules rules = {.shared = snapshot_matcher(application->after)};
-    return (!change->detail.failed &&
-            scan_text(&rules, buffer_view(&change->detail)) == SCAN_CLEAN) ||
-           error_set(error, "%s: a name or a setting holds a real secret", call->operands[0]);
+    const struct text_list *sources = &agent_record_of(agent)->sources;
+    struct slice client = audit_json_text(request->record, "client");
+    while (client.length && client.data[--client.length] != ':') {
+    }
+    if (slice_starts_with(client, SLICE("[")))
+        client = slice_drop(slice_take(client, client.length - 1), 1);
+    struct ip ip;
+    if (!sources->count || !ip_parse(client, &ip))
+        return REASON_NONE;
+    for (size_t i = 0; i < sources->count; i++) {
+        struct cidr range;
+        struct error ignored;
+        if (cidr_parse(slice_of(sources->items[i]), &range, &ignored) && cidr_contains(&range, &ip))
+            return REASON_NONE;
+    }
+    return REASON_SOURCE_NOT_ALLOWED;
 }
 
-static bool rehearse(struct call *call, const struct home *home, struct application *application,
-                     int64_t since_ms)
+static const char *outcome_under(const struct snapshot *snapshot,
+                                 const struct past_request *request)
 {
-    struct change change = {
-        .context = application, .now_ms = clock_wall_ms(), .detail = BUFFER_UP_TO(OUTPUT_MAX)};
-    struct store_txn *txn = store_begin(home_store(home), STORE_WRITE, &call->error);
-    application->before = txn ? snapshot_preview(txn, &call->error) : NULL;
-    bool applies = application->before && apply_document(call, txn, &change);
-    store_abort(&txn);
-    buffer_release(&change.detail);
-    application->replay.before = application->before;
-    application->replay.after = application->after;
-    const struct audit_query query = {.since_ms = since_ms, .limit = REPLAYED_MAX};
-    return applies && replay_log(&application->replay, home, query, &call->error);
+    const struct agent *agent = snapshot_agent(snapshot, request->agent);
+    if (!agent)
+        return reason_name(REASON_UNAUTHENTICATED);
+    enum reason reason = judge_source(agent, request);
+    if (!reason && record_is_expired(agent_record_of(agent)->expires_ms, clock_wall_ms()))
+        reason = REASON_AGENT_EXPIRED;
+    if (reason)
+        return reason_name(reason);
+
+    struct decision decision = {0};
+    const struct policy_request question = past_question(request);
+    if (request->is_lookup)
+        decision.reason = decide_name(snapshot, agent, &request->destination.host);
+    else if (!slice_equal(request->method, SLICE("CONNECT")))
+        decide(snapshot, agent, &question, clock_wall_ms(), &decision);
+    else if (!decide_tunnel(snapshot, agent, &request->destination, &decision))
+        return "inspected";
+    reason = judge_secrets(snapshot, agent, request, &decision.judges_body);
+    if (decision.reason && reason != REASON_PLACEHOLDER_MISDIRECTED)
+        reason = decision.reason;
+    if (reason)
+        return reason_name(reason);
+    if (decision.ask.state == ASK_HOLDS)
+        return "held";
+    if (decision.judges_body)
+        return "depends_on_body";
+    return strcmp(decision.rule, RULE_WATCH) == 0 ? "watched" : "allowed";
+}
+
+static bool replay_one(void *context, const struct past_request *request, struct error *error)
+{
+    struct policy_replay *replay = context;
+    if (strcmp(request->destination.host.name, OWN_HOST_NAME) == 0)
+        return true;
+    replay->requests++;
+    const char *before = outcome_under(replay->before, request);
+    const char *after = outcome_under(replay->after, request);
+    if (strcmp(before, after) == 0)
+        return true;
+
+    const struct destination *to = &request->destination;
+    char authority[AUTHORITY_TEXT_SIZE];
+    authority_format(&to->host, to->port == scheme_default_port(to->scheme) ? 0 : to->port,
+                     authority);
+    struct slice target = request->target;
+    SCOPED(buffer_release) struct buffer row = BUFFER_UP_TO(OUTPUT_MAX);
+    buffer_printf(&row, "%s\t%s\t", before, after);
+    text_append_printable(&row, request->agent);
+    buffer_append_byte(&row, '\t');
+    text_append_printable(&row, request->is_lookup ? SLICE("DNS") : request->method);
+    buffer_printf(&row, "\t%s://%s", scheme_name(to->scheme), authority);
+    if (slice_starts_with(target, SLICE("/")))
+        text_append_printable(&row, slice_cut(&target, '?'));
+    struct counter_map_row *counted = NULL;
+    return counter_map_count(&replay->differences, buffer_string(&row), &counted, error);
 }
 
 static const char *const columns[] = {"before", "after", "agent", "method", "url"};
 
-static bool print_json(struct call *call, const struct application *application)
+static bool print_json(struct call *call, const struct admin_result *result,
+                       const struct policy_replay *replay)
 {
     SCOPED(buffer_release) struct buffer printed = BUFFER_UP_TO(OUTPUT_MAX);
     struct json_writer json = {&printed, .is_indented = true};
     json_open(&json, NULL, '{');
     json_open(&json, "changes", '[');
-    for (size_t i = 0; i < application->changes.count; i++)
-        json_string(&json, NULL, application->changes.items[i]);
+    for (size_t i = 0; i < result->differences.count; i++)
+        json_string(&json, NULL, result->differences.items[i]);
     json_close(&json, ']');
     json_open(&json, "requests", '[');
-    const struct counter_map *differences = &application->replay.differences;
+    const struct counter_map *differences = &replay->differences;
     for (size_t i = 0; i < differences->count; i++) {
         json_open(&json, NULL, '{');
         struct slice rest = slice_of(differences->rows[i]->text);
@@ -182,7 +223,7 @@ static void add_row(struct table *table, struct slice count, struct slice cells)
     table_end_row(table);
 }
 
-static bool print_replay(const struct replay *replay, struct error *error)
+static bool print_replay(const struct policy_replay *replay, struct error *error)
 {
     SCOPED(table_release) struct table table = TABLE_EMPTY;
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
@@ -200,26 +241,25 @@ static bool print_replay(const struct replay *replay, struct error *error)
     return output_line(buffer_string(&text), error) && (!total || table_print(&table, error));
 }
 
-static bool print_outcome(struct call *call, const struct application *application)
+static bool print_outcome(struct call *call, const struct admin_result *result,
+                          const struct policy_replay *replay)
 {
-    for (size_t i = 0; i < application->unlisted_secrets.count; i++)
+    for (size_t i = 0; i < result->unlisted_secrets.count; i++)
         text_notice("the secret %s is not in the file, and stays; 'coatcheck secret rm' removes it",
-                    application->unlisted_secrets.items[i]);
-    for (size_t i = 0; i < application->doubts.count; i++)
-        text_notice("warning: %s", application->doubts.items[i]);
+                    result->unlisted_secrets.items[i]);
     if (call_switch(call, &json_option, false))
-        return print_json(call, application);
-    if (!application->changes.count) {
+        return print_json(call, result, replay);
+    if (!result->differences.count) {
         text_notice("nothing to change");
         return true;
     }
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
-    for (size_t i = 0; i < application->changes.count; i++) {
-        text_append_printable(&text, slice_of(application->changes.items[i]));
+    for (size_t i = 0; i < result->differences.count; i++) {
+        text_append_printable(&text, slice_of(result->differences.items[i]));
         buffer_append_byte(&text, '\n');
     }
     return output_text(&text, &call->error) &&
-           (!application->before || print_replay(&application->replay, &call->error));
+           (!replay->before || print_replay(replay, &call->error));
 }
 
 static bool run_apply(struct call *call)
@@ -234,15 +274,33 @@ static bool run_apply(struct call *call)
         return call_misuse(call, "--since %s", error.text);
     /* First, so that an error that quotes the file is checked for secrets. */
     SCOPED(home_close) struct home *home = call_open_home(call);
-    SCOPED(application_release)
-    struct application application = {
-        .document = home ? policy_read(call->operands[0], &call->error) : NULL};
-    if (!application.document)
+    SCOPED(json_free) cJSON *document = home ? policy_read(call->operands[0], &call->error) : NULL;
+    if (!document)
         return false;
-    struct change change = {"apply", "policy", "file", apply_document, .context = &application};
-    return (is_dry ? rehearse(call, home, &application, since_ms)
-                   : change_make(call, home, &change)) &&
-           print_outcome(call, &application);
+    const struct actor actor = actor_of_process();
+    const struct admin_op op = {ADMIN_APPLY_POLICY, .document = document};
+    SCOPED(admin_result_release) struct admin_result result = {0};
+    struct admin_error failure;
+    bool is_applied =
+        admin_apply(&(struct admin){.home = home}, &actor, &op, 1, is_dry, &result, &failure);
+    if (!is_applied && failure.code != ADMIN_UNAVAILABLE) {
+        /* The warnings may quote the file, which has not been found free of secrets. */
+        return error_set(&call->error, "%s: %s", call->operands[0], failure.text.text);
+    }
+    warnings_print(&result.warnings);
+    if (!is_applied)
+        return error_set(&call->error, "%s", failure.text.text);
+
+    SCOPED(policy_replay_release) struct policy_replay replay = {0};
+    if (is_dry) {
+        replay.before = result.before;
+        replay.after = result.after;
+        const struct audit_query query = {.since_ms = since_ms, .limit = REPLAYED_MAX};
+        if (!past_each(home, query, replay_one, &replay, &call->error))
+            return false;
+        counter_map_sort(&replay.differences);
+    }
+    return print_outcome(call, &result, &replay);
 }
 
 const struct command policy_apply_command = {

@@ -5,7 +5,6 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/property.h"
-#include "proxy/cli/settings.h"
 #include "proxy/cli/spelling.h"
 
 bool preset_load_list(struct call *call, struct preset_list *preset_list)
@@ -133,7 +132,7 @@ static const char *use_of(const struct preset *preset)
 static struct properties describe(const struct preset *preset, const struct words *words)
 {
     const struct preset_secret *secret = &preset->secret;
-    const char *on_leak = preset->has_secret ? setting_on_leak_name(secret->mask_leaks) : NULL;
+    const char *on_leak = preset->has_secret ? describe_on_leak(secret->mask_leaks) : NULL;
     return (struct properties){{
         {"name", PROPERTY_TEXT, .text = preset->name},
         {"for", PROPERTY_TEXT, .text = use_of(preset)},

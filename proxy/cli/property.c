@@ -3,55 +3,9 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "proxy/base/clock.h"
 #include "proxy/base/duration.h"
 #include "proxy/cli/output.h"
-#include "proxy/cli/table.h"
-
-void properties_add(struct properties *properties, struct property property)
-{
-    size_t count = 0;
-    while (properties->items[count].key)
-        count++;
-    if (count < PROPERTIES_MAX)
-        properties->items[count] = property;
-}
-
-static bool is_absent(const struct property *property)
-{
-    switch (property->kind) {
-    case PROPERTY_TEXT:
-        return !property->text;
-    case PROPERTY_LIST:
-        return !property->list->count;
-    case PROPERTY_SWITCH:
-        return !property->on;
-    case PROPERTY_MOMENT:
-        return !property->wall_ms;
-    case PROPERTY_NUMBER:
-        return property->number < 0;
-    }
-    return true;
-}
-
-static void append_value(struct buffer *out, const struct property *property)
-{
-    if (property->kind == PROPERTY_SWITCH) {
-        buffer_append_text(out, property->on ? "yes" : "no");
-    } else if (is_absent(property)) {
-        buffer_append_text(out, property->absent ? property->absent : "-");
-    } else if (property->kind == PROPERTY_TEXT) {
-        buffer_append_text(out, property->text);
-    } else if (property->kind == PROPERTY_LIST) {
-        for (size_t i = 0; i < property->list->count; i++)
-            buffer_printf(out, "%s%s", i ? "," : "", property->list->items[i]);
-    } else if (property->kind == PROPERTY_NUMBER) {
-        buffer_append_number(out, (uint64_t)property->number);
-    } else {
-        char text[MOMENT_TEXT_SIZE];
-        moment_format(property->wall_ms, text);
-        buffer_append_text(out, text);
-    }
-}
 
 static void write_member(struct json_writer *json, const struct property *property)
 {
@@ -73,8 +27,12 @@ static void write_member(struct json_writer *json, const struct property *proper
         moment_format(property->wall_ms, moment);
         json_string(json, property->key, property->wall_ms ? moment : NULL);
         break;
+    case PROPERTY_DURATION:
+        duration_format(property->duration_ms, moment);
+        json_string(json, property->key, moment);
+        break;
     case PROPERTY_NUMBER:
-        if (is_absent(property))
+        if (property_is_absent(property))
             json_string(json, property->key, NULL);
         else
             json_number(json, property->key, (uint64_t)property->number);
@@ -93,7 +51,7 @@ static void write_object(struct json_writer *json, const struct properties *prop
 static void add_cell(struct table *table, const struct property *property)
 {
     SCOPED(buffer_release) struct buffer cell = BUFFER_UP_TO(OUTPUT_MAX);
-    append_value(&cell, property);
+    property_append_value(&cell, property);
     table_add_cell(table, buffer_view(&cell));
     table->cells.failed |= cell.failed;
 }
@@ -108,69 +66,13 @@ bool properties_show(struct call *call, const struct properties *properties)
     }
     SCOPED(table_release) struct table table = TABLE_EMPTY;
     for (const struct property *property = properties->items; property->key; property++) {
-        if (property->kind != PROPERTY_SWITCH && is_absent(property) && !property->absent)
+        if (property->kind != PROPERTY_SWITCH && property_is_absent(property) && !property->absent)
             continue;
         table_add_cell(&table, slice_of(property->key));
         add_cell(&table, property);
         table_end_row(&table);
     }
     return table_print(&table, &call->error);
-}
-
-static void begin_word(struct buffer *out, const struct property *property)
-{
-    buffer_printf(out, "%s%s=", buffer_length(out) ? " " : "", property->key);
-}
-
-void properties_append_summary(struct buffer *out, const struct properties *properties)
-{
-    for (const struct property *property = properties->items; property->key; property++) {
-        if (property->incidental || is_absent(property))
-            continue;
-        begin_word(out, property);
-        append_value(out, property);
-    }
-}
-
-static bool are_equal(const struct property *a, const struct property *b)
-{
-    switch (a->kind) {
-    case PROPERTY_TEXT:
-        return slice_equal(slice_of(a->text), slice_of(b->text));
-    case PROPERTY_LIST:
-        for (size_t i = 0; i < a->list->count && i < b->list->count; i++) {
-            if (strcmp(a->list->items[i], b->list->items[i]) != 0)
-                return false;
-        }
-        return a->list->count == b->list->count;
-    case PROPERTY_SWITCH:
-        return a->on == b->on;
-    case PROPERTY_MOMENT:
-        return a->wall_ms == b->wall_ms;
-    case PROPERTY_NUMBER:
-        return a->number == b->number;
-    }
-    return false;
-}
-
-bool properties_append_changes(struct buffer *out, const struct properties *before,
-                               const struct properties *after)
-{
-    bool differ = false;
-    for (size_t i = 0; before->items[i].key; i++) {
-        if (are_equal(&before->items[i], &after->items[i]))
-            continue;
-        differ = true;
-        begin_word(out, &before->items[i]);
-        if (before->items[i].incidental) {
-            buffer_append_text(out, "changed");
-            continue;
-        }
-        append_value(out, &before->items[i]);
-        buffer_append_text(out, "->");
-        append_value(out, &after->items[i]);
-    }
-    return differ;
 }
 
 void listing_start(struct listing *listing, struct call *call, const char *const *columns)
@@ -217,4 +119,25 @@ void listing_release(struct listing *listing)
 {
     table_release(&listing->table);
     buffer_release(&listing->json_text);
+}
+
+bool listing_print_records(struct call *call, const struct home *home,
+                           const struct record_type *type, const char *const *columns,
+                           properties_amender *amend)
+{
+    struct record_array records = {0};
+    struct store_txn *txn = call_begin_reading(call, home);
+    bool is_listed = txn && record_load_all(type, txn, &records, &call->error);
+    store_abort(&txn);
+    SCOPED(listing_release) struct listing listing;
+    listing_start(&listing, call, columns);
+    for (size_t i = 0; is_listed && i < records.count; i++) {
+        const struct record *record = record_at(type, records, i);
+        struct properties properties = describe_record(type, record, clock_wall_ms());
+        is_listed = !amend || amend(call, home, record, &properties);
+        if (properties.items[0].key)
+            listing_add(&listing, &properties);
+    }
+    record_release_all(type, &records);
+    return is_listed && listing_print(&listing);
 }

@@ -1,191 +1,177 @@
 /* `allow`, `deny`, `ask`, `rule list` and `rule rm`. */
-#include "proxy/cli/rule.h"
 
-#include "proxy/admin/change.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/last_run.h"
-#include "proxy/cli/limits.h"
+#include "proxy/cli/log_filter.h"
+#include "proxy/cli/preset.h"
 #include "proxy/cli/property.h"
-#include "proxy/cli/rule_set.h"
 #include "proxy/cli/settings.h"
-#include "proxy/policy/model/agent_record.h"
 #include "proxy/policy/model/pattern_typed.h"
-#include "proxy/policy/model/rule_record.h"
-
-static const struct cli_option agent_option = {
-    .name = "agent",
-    .value = "NAME",
-    .help = "For this agent alone; by default for all",
-};
+#include "proxy/preset/registry.h"
+#include "proxy/sandbox/programs.h"
+#include <stdlib.h>
 
 static const struct cli_option listed_agent_option = {
-    .name = "agent",
-    .value = "NAME",
-    .help = "Only those that apply to this agent: its own, and those for all",
-};
-
+    "agent", "NAME", .help = "Only those that apply to this agent: its own, and those for all"};
 static const struct cli_option tunnel_option = {
-    .name = "tunnel",
-    .help = "Relay CONNECT to this exact HOST:PORT without looking inside",
-};
+    "tunnel", .help = "Relay CONNECT to this exact HOST:PORT without looking inside", "tunnel"};
+static const struct cli_option preset_option = {"preset", "NAME",
+                                                .help = "Add this preset's rules"};
+static const struct cli_option registry_option = {"registry-of", "TOOL",
+                                                  .help = "Allow fetching by " REGISTRY_TOOLS};
 
-static struct properties describe(const struct rule_record *rule)
+/* NULL, with the call's error set, for a failure. */
+static struct rule_record *begin_rule(struct call *call, struct rule_records *rules,
+                                      enum rule_action action, const char *pattern)
 {
-    const char *on_leak =
-        rule->action == RULE_ALLOW ? setting_on_leak_name(rule->mask_leaks) : NULL;
-    return (struct properties){{
-        {"id", PROPERTY_TEXT, .text = rule->record.name, .incidental = true},
-        {"action", PROPERTY_TEXT, .text = rule_action_name(rule->action)},
-        {"pattern", PROPERTY_TEXT, .text = rule->pattern},
-        {"agent", PROPERTY_TEXT, .text = rule->agent, .absent = "(all)"},
-        {"methods", PROPERTY_LIST, .list = &rule->methods, .absent = "any"},
-        {"private", PROPERTY_SWITCH, .on = rule->allow_private},
-        {"on_leak", PROPERTY_TEXT, .text = on_leak},
-        {"tunnel", PROPERTY_SWITCH, .on = rule->tunnel},
-        {"require_json", PROPERTY_LIST, .list = &rule->require_json},
-        {"created", PROPERTY_MOMENT, .wall_ms = rule->record.created_ms, .incidental = true},
-    }};
+    struct rule_record *rule = (void *)record_array_grow(&rule_record_type, &rules->all);
+    if (!rule)
+        error_set(&call->error, "out of memory");
+    return rule && rule_record_init(rule, action, pattern, clock_wall_ms(), &call->error) ? rule
+                                                                                          : NULL;
 }
 
-static void summarise(struct change *change, const struct rule_record *rule)
+static bool apply_settings(struct call *call, struct rule_record *rule)
 {
-    const struct properties properties = describe(rule);
-    properties_append_summary(&change->detail, &properties);
+    return settings_apply(call, &rule_record_type, &rule->record) &&
+           (rule_record_check(rule, &call->error) || call_blame(call, NULL));
 }
 
-static void warn_if_closed(const struct rule_record *tunnel, const struct rule_record *deny)
+/* Stores them in one change, gives each the id that it has there, and prints those of the rules. */
+static bool store_rules(struct call *call, struct rule_records *rules,
+                        struct capture_records *captures)
 {
-    if (rule_record_closes_tunnel(deny, tunnel))
-        text_notice("warning: the tunnel to %s is refused wherever '%s %s' applies, since it "
-                    "could not keep to that rule",
-                    tunnel->pattern, rule_action_name(deny->action), deny->pattern);
+    size_t count = rules->count + captures->count;
+    struct admin_op *ops = calloc(count + 1, sizeof *ops);
+    if (!ops)
+        return error_set(&call->error, "out of memory");
+    for (size_t i = 0; i < rules->count; i++)
+        ops[i] = (struct admin_op){ADMIN_ADD, &rule_record_type, .record = &rules->items[i].record};
+    for (size_t i = 0; i < captures->count; i++)
+        ops[rules->count + i] = (struct admin_op){ADMIN_ADD_SAFEGUARD, &capture_record_type,
+                                                  .record = &captures->items[i].record};
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    SCOPED(admin_result_release) struct admin_result result = {0};
+    bool is_done = call_apply(call, home, ops, count, &result);
+    free(ops);
+    if (is_done && !result.has_changed)
+        text_notice("%s there already", rules->count == 1 ? "that rule is" : "those rules are");
+    for (size_t i = 0; is_done && i < count; i++)
+        is_done = i < rules->count ? output_line(result.names.items[i], &call->error)
+                                   : record_set_text(&captures->items[i - rules->count].record.name,
+                                                     result.names.items[i], &call->error);
+    return is_done;
 }
 
-struct addition {
-    struct rule_records *wanted;
-    struct capture_records *captures;
-    struct buffer new_ids;
-};
-
-static void note_new(struct change *change, const struct record *record)
+static bool append_rule(struct call *call, struct rule_records *rules,
+                        const struct preset_rule *wanted)
 {
-    struct addition *addition = change->context;
-    buffer_printf(&addition->new_ids, "%s%s", change->needless ? "" : ",", record->name);
-    buffer_append_text(&change->detail, change->needless ? "" : "; ");
-    change->needless = false;
-}
-
-/* A rule that is there already lends its id, so that a script can be run again. */
-static bool put_unless_there(struct call *call, struct store_txn *txn, struct change *change,
-                             struct rule_record *rule)
-{
-    SCOPED(rule_records_release) struct rule_records rules = {0};
-    if (!rule_records_load(txn, &rules, &call->error))
+    if (call_switch(call, &tunnel_option, false))
+        return call_misuse(call, "--tunnel needs a PATTERN");
+    struct rule_record *rule = begin_rule(call, rules, RULE_ALLOW, wanted->pattern);
+    if (!rule)
         return false;
-    for (size_t i = 0; i < rules.count; i++) {
-        if (rule_record_same(&rules.items[i], rule))
-            return record_set_text(&rule->record.name, rules.items[i].record.name, &call->error);
-    }
-    for (size_t i = 0; i < rules.count; i++) {
-        warn_if_closed(rule, &rules.items[i]);
-        warn_if_closed(&rules.items[i], rule);
-    }
-    note_new(change, &rule->record);
-    summarise(change, rule);
-    change->only_narrows = change->only_narrows && rule->action == RULE_DENY;
-    return rule_record_put(txn, rule, &call->error);
+    rule->mask_leaks = wanted->mask_leaks;
+    return (text_list_add_all(&rule->methods, &wanted->methods) ||
+            error_set(&call->error, "out of memory")) &&
+           apply_settings(call, rule);
 }
 
-static bool has_all(const struct text_list *list, const struct text_list *wanted)
+/* They are for the same agents as the preset's rules. No other option of `allow` applies to them.
+ */
+static bool append_safeguards(struct call *call, const struct preset_run *run,
+                              struct rule_records *rules, struct capture_records *captures)
 {
-    for (size_t i = 0; i < wanted->count; i++) {
-        if (!text_list_has(list, wanted->items[i]))
+    const char *agent = call_value(call, &agent_option);
+    for (size_t i = 0; i < run->deny.count; i++) {
+        struct rule_record *rule = begin_rule(call, rules, RULE_DENY, run->deny.items[i]);
+        if (!rule || !record_set_text(&rule->agent, agent, &call->error))
+            return false;
+    }
+    for (size_t i = 0; i < run->capture_count; i++) {
+        struct capture_record *capture =
+            (void *)record_array_grow(&capture_record_type, &captures->all);
+        if (!capture)
+            return error_set(&call->error, "out of memory");
+        if (!preset_make_login(&run->captures[i], agent, capture, &call->error))
             return false;
     }
     return true;
 }
 
-/* The operator's own capture of the endpoint serves if it hides as much and reaches as far. */
-static bool put_capture(struct call *call, struct store_txn *txn, struct change *change,
-                        struct capture_record *capture)
+static bool store_and_announce(struct call *call, struct rule_records *rules,
+                               struct capture_records *captures)
 {
-    SCOPED(capture_records_release) struct capture_records all = {0};
-    if (!capture_records_load(txn, &all, &call->error))
+    if (!store_rules(call, rules, captures))
         return false;
-    for (size_t i = 0; i < all.count; i++) {
-        const struct capture_record *other = &all.items[i];
-        if (!capture_record_rivals(other, capture))
-            continue;
-        if (has_all(&other->fields, &capture->fields) && has_all(&other->hosts, &capture->hosts))
-            return record_set_text(&capture->record.name, other->record.name, &call->error);
-        return error_set(&call->error,
-                         "nothing was added: %s has a capture that lacks a field or a host of the "
-                         "preset's; 'coatcheck capture rm %s' removes it, and its tokens",
-                         capture->pattern, other->record.name);
+    for (size_t i = 0; i < rules->count; i++) {
+        const struct rule_record *rule = &rules->items[i];
+        if (rule->action == RULE_DENY)
+            text_notice("denied %s", rule->pattern);
+        else
+            preset_announce_rule(
+                &(struct preset_rule){rule->pattern, rule->methods, rule->mask_leaks});
     }
-    note_new(change, &capture->record);
-    const struct properties properties = {{
-        {"capture", PROPERTY_TEXT, .text = capture->pattern},
-        {"agent", PROPERTY_TEXT, .text = capture->agent, .absent = "(all)"},
-        {"fields", PROPERTY_LIST, .list = &capture->fields},
-        {"hosts", PROPERTY_LIST, .list = &capture->hosts},
-        {"slots", PROPERTY_LIST, .list = &capture->slots, .absent = "default"},
-    }};
-    properties_append_summary(&change->detail, &properties);
-    change->only_narrows = false;
-    return capture_record_put(txn, capture, &call->error);
+    for (size_t i = 0; i < captures->count; i++)
+        text_notice("the capture %s keeps the tokens of %s", captures->items[i].record.name,
+                    captures->items[i].pattern);
+    if (captures->count)
+        text_notice("an agent that is logged in already still holds that real login: log it out "
+                    "and in again");
+    return true;
 }
 
-static bool apply_add(struct call *call, struct store_txn *txn, struct change *change)
+static bool allow_preset(struct call *call, const char *name)
 {
-    struct addition *addition = change->context;
-    buffer_clear(&addition->new_ids);
-    change->needless = change->only_narrows = true;
-    for (size_t i = 0; i < addition->wanted->count; i++) {
-        if (!put_unless_there(call, txn, change, &addition->wanted->items[i]))
+    SCOPED(preset_list_release) struct preset_list preset_list = {0};
+    const struct preset *preset =
+        preset_load_list(call, &preset_list) ? preset_require(call, &preset_list, name) : NULL;
+    if (!preset || !preset_check_patterns(preset, &call->error))
+        return false;
+    if (!preset->rule_count)
+        return call_misuse(
+            call, "that preset is for secrets: 'coatcheck secret add NAME --preset %s'", name);
+    SCOPED(rule_records_release) struct rule_records rules = {0};
+    for (size_t i = 0; i < preset->rule_count; i++) {
+        if (!append_rule(call, &rules, &preset->rules[i]))
             return false;
     }
-    for (size_t i = 0; i < addition->captures->count; i++) {
-        if (!put_capture(call, txn, change, &addition->captures->items[i]))
+    SCOPED(capture_records_release) struct capture_records captures = {0};
+    return append_safeguards(call, &preset->run, &rules, &captures) &&
+           store_and_announce(call, &rules, &captures);
+}
+
+/* Every one of these tools fetches with GET, and publishes with PUT or POST. */
+static bool allow_registries(struct call *call, const char *name)
+{
+    const struct registry_tool *tool = registry_tool(name);
+    if (!tool)
+        return call_misuse(call, "--registry-of takes " REGISTRY_TOOLS);
+    SCOPED(text_list_clear) struct text_list origins = {0};
+    SCOPED(text_list_clear) struct text_list methods = {0};
+    if (!programs_drop_writable(&call->error) || !registry_find(tool, &origins, &call->error) ||
+        !(text_list_append(&methods, "GET") || error_set(&call->error, "out of memory")))
+        return false;
+    SCOPED(rule_records_release) struct rule_records rules = {0};
+    for (size_t i = 0; i < origins.count; i++) {
+        if (!append_rule(call, &rules, &(struct preset_rule){origins.items[i], methods, false}))
             return false;
     }
-    change->name = buffer_string(&addition->new_ids);
-    return !addition->new_ids.failed || error_set(&call->error, "out of memory");
+    return store_and_announce(call, &rules, &(struct capture_records){0});
 }
 
-bool rule_read(struct call *call, enum rule_action action, const char *text,
-               struct rule_record *rule)
+static bool allow_set(struct call *call)
 {
-    struct pattern pattern;
-    if (!pattern_parse(slice_of(text), action == RULE_ALLOW ? PATTERN_ALLOW : PATTERN_DENY,
-                       &pattern, &call->error))
-        return call_blame(call, NULL);
-    if (!rule_record_init(rule, action, text, clock_wall_ms(), &call->error))
-        return false;
-    rule->tunnel = call_switch(call, &tunnel_option, false);
-    rule->allow_private = call_switch(call, &private_option, false);
-    if (rule->allow_private && pattern.hosts == PATTERN_ANY_HOST)
-        return call_misuse(call, "--private cannot go with the host *: name the hosts");
-    return record_set_text(&rule->agent, call_value(call, &agent_option), &call->error) &&
-           setting_apply_list(call, &method_setting, &rule->methods) &&
-           setting_apply_list(call, &require_json_setting, &rule->require_json) &&
-           setting_apply_on_leak(call, &rule->mask_leaks);
-}
-
-bool rule_store(struct call *call, struct rule_records *rules, struct capture_records *captures)
-{
-    SCOPED(home_close) struct home *home = call_open_home(call);
-    struct addition addition = {rules, captures, BUFFER_UP_TO(OUTPUT_MAX)};
-    struct change change = {"add", "rule", "", .apply = apply_add, .context = &addition};
-    bool made = home && change_make(call, home, &change);
-    buffer_release(&addition.new_ids);
-    if (made && change.needless)
-        text_notice("%s there already", rules->count == 1 ? "that rule is" : "those rules are");
-    for (size_t i = 0; made && i < rules->count; i++)
-        made = output_line(rules->items[i].record.name, &call->error);
-    return made;
+    const char *preset = call_value(call, &preset_option);
+    const char *tool = call_value(call, &registry_option);
+    if (!preset && !tool)
+        return call_misuse(call, "missing PATTERN, --preset or --registry-of");
+    if (call->operand_count || (preset && tool))
+        return call_misuse(call, "give only one of PATTERN, --preset and --registry-of");
+    if (call_has(call, &method_setting.replace))
+        return call_misuse(call, "--preset and --registry-of choose the methods: drop --method");
+    return preset ? allow_preset(call, preset) : allow_registries(call, tool);
 }
 
 static bool check_operand(struct call *call, enum rule_action action)
@@ -198,12 +184,13 @@ static bool check_operand(struct call *call, enum rule_action action)
 
 static bool add_rule(struct call *call, enum rule_action action)
 {
-    SCOPED(rule_record_release) struct rule_record rule = {0};
+    SCOPED(rule_records_release) struct rule_records rules = {0};
+    struct rule_record *rule =
+        check_operand(call, action) ? begin_rule(call, &rules, action, call->operands[0]) : NULL;
     struct pattern pattern;
-    if (!check_operand(call, action) || !rule_read(call, action, call->operands[0], &rule) ||
-        !rule_store(call, &(struct rule_records){.all = {&rule, 1}},
-                    &(struct capture_records){0}) ||
-        !rule_record_pattern(&rule, &pattern, &call->error))
+    if (!rule || !apply_settings(call, rule) ||
+        !store_rules(call, &rules, &(struct capture_records){0}) ||
+        !rule_record_pattern(rule, &pattern, &call->error))
         return false;
     if (action != RULE_ALLOW && pattern.hosts == PATTERN_SUBDOMAINS)
         text_notice("this covers the subdomains; %s itself needs a rule of its own",
@@ -213,8 +200,10 @@ static bool add_rule(struct call *call, enum rule_action action)
 
 static bool run_allow(struct call *call)
 {
+    bool is_set =
+        !call->operand_count || call_has(call, &preset_option) || call_has(call, &registry_option);
     return last_run_set_agent(call, &agent_option) &&
-           (rule_set_is_meant(call) ? rule_set_allow(call) : add_rule(call, RULE_ALLOW));
+           (is_set ? allow_set(call) : add_rule(call, RULE_ALLOW));
 }
 
 const struct command allow_command = {
@@ -226,7 +215,7 @@ const struct command allow_command = {
                "it covers HTTPS on 443 and HTTP on 80. A path opens nothing below it, so a base\n"
                "URL needs /** at its end, or exact: in front if that one path is meant.",
     .example = "coatcheck allow 'docs.example.com/guide/**' --method GET",
-    .options = OPTIONS(&rule_preset_option, &registry_option, &agent_option, &last_run_option,
+    .options = OPTIONS(&preset_option, &registry_option, &agent_option, &last_run_option,
                        &method_setting.replace, &private_option, &on_leak_option, &tunnel_option,
                        &require_json_setting.replace),
     .run = run_allow,
@@ -265,6 +254,16 @@ const struct command ask_command = {
     .run = run_ask,
 };
 
+static bool hide_others(struct call *call, const struct home *home, const struct record *rule,
+                        struct properties *properties)
+{
+    (void)home;
+    const char *agent = record_agent(&rule_record_type, rule);
+    if (agent && !text_equal(agent, call_value(call, &listed_agent_option)))
+        *properties = (struct properties){0};
+    return true;
+}
+
 static bool run_list(struct call *call)
 {
     static const char *const columns[] = {"id",           "action",  "pattern", "agent",
@@ -274,23 +273,11 @@ static bool run_list(struct call *call)
         return false;
     const char *name = call_value(call, &listed_agent_option);
     SCOPED(home_close) struct home *home = call_open_home(call);
-    SCOPED(rule_records_release) struct rule_records rules = {0};
-    SCOPED(agent_record_release) struct agent_record agent = {0};
-    SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
-    if (!txn || (name && !agent_record_get(txn, name, &agent, &call->error)) ||
-        !rule_records_load(txn, &rules, &call->error))
-        return false;
+    struct store_txn *txn = call_begin_reading(call, home);
+    bool is_known = txn && (!name || record_require(&agent_record_type, txn, name, &call->error));
     store_abort(&txn);
-
-    SCOPED(listing_release) struct listing listing;
-    listing_start(&listing, call, columns);
-    for (size_t i = 0; i < rules.count; i++) {
-        if (name && rules.items[i].agent && !text_equal(rules.items[i].agent, name))
-            continue;
-        const struct properties properties = describe(&rules.items[i]);
-        listing_add(&listing, &properties);
-    }
-    return listing_print(&listing);
+    return is_known &&
+           listing_print_records(call, home, &rule_record_type, columns, name ? hide_others : NULL);
 }
 
 const struct command rule_list_command = {
@@ -301,27 +288,14 @@ const struct command rule_list_command = {
     .run = run_list,
 };
 
-static bool apply_rm(struct call *call, struct store_txn *txn, struct change *change)
-{
-    /* A record too damaged to read can still be removed. */
-    SCOPED(rule_record_release) struct rule_record rule = {0};
-    struct error ignored;
-    if (rule_record_get(txn, change->name, &rule, &ignored)) {
-        summarise(change, &rule);
-        change->only_narrows = rule.action == RULE_ALLOW && !rule.require_json.count;
-    }
-    return rule_record_delete(txn, change->name, &call->error);
-}
-
 static bool run_rm(struct call *call)
 {
     /* `check` and the log write an id as "rule:ID". */
     const char *id = call->operands[0];
     if (slice_starts_with(slice_of(id), SLICE("rule:")))
         id += SLICE("rule:").length;
-    SCOPED(home_close) struct home *home = call_open_home(call);
-    struct change change = {"remove", "rule", id, .apply = apply_rm};
-    return home && change_make(call, home, &change);
+    return call_apply_one(call, (struct admin_op){ADMIN_REMOVE, &rule_record_type, .name = id},
+                          NULL);
 }
 
 const struct command rule_rm_command = {

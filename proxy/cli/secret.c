@@ -1,28 +1,37 @@
-/* `secret add`, `list`, `show`, `edit`, `rotate` and `rm`. */
+/* `secret add`, `list`, `show`, `edit`, `rotate`, `rm`, `pause`, `resume` and `sync`. */
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "proxy/admin/change.h"
 #include "proxy/base/clock.h"
+#include "proxy/base/duration.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/preset.h"
-#include "proxy/cli/secret_kind.h"
+#include "proxy/cli/property.h"
 #include "proxy/cli/secret_settings.h"
 #include "proxy/cli/settings.h"
+#include "proxy/cli/supplier.h"
 #include "proxy/cli/value.h"
-#include "proxy/policy/model/agent_record.h"
 #include "proxy/preset/gateway.h"
-#include "tokenizer/secret_private.h"
+#include "proxy/state/meter.h"
+
+static void warn_of_value(const struct secret_record *secret, const struct secret *value)
+{
+    SCOPED(kind_key_release) struct kind_key key = {0};
+    struct error ignored;
+    /* White space around a document, or in a key file, is no slip. */
+    if (kind_key_read(&key, secret, value, &ignored) && !key.kind->read)
+        value_warn(value, key.kind == &static_kind && !secret->guard_only);
+}
 
 /* Spares the operator from typing a value for a command that is bound to fail. */
 static bool check_name_is_free(struct call *call, struct home *home, const char *name)
 {
     SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
-    struct slice found = {0};
-    if (!txn || !store_get(txn, STORE_SECRETS, slice_of(name), &found, &call->error))
+    bool is_taken = false;
+    if (!txn || !store_has(txn, STORE_SECRETS, slice_of(name), &is_taken, &call->error))
         return false;
-    return !found.data ||
+    return !is_taken ||
            error_set(
                &call->error,
                "the secret %s already exists; 'coatcheck secret rotate %s' replaces its value",
@@ -35,28 +44,19 @@ static bool load_secret(struct call *call, struct home *home, struct secret_reco
     return txn && secret_record_get(txn, call->operands[0], secret, &call->error);
 }
 
-static bool apply_add(struct call *call, struct store_txn *txn, struct change *change)
-{
-    const struct secret_record *secret = change->context;
-    const struct properties properties = secret_describe(secret, change->now_ms);
-    properties_append_summary(&change->detail, &properties);
-    change->only_narrows = secret->guard_only;
-    return secret_record_put(txn, secret, &call->error);
-}
-
 /* Options overrule the preset, which may be NULL, and the gateway, which may have no name. */
 static bool configure(struct call *call, const struct preset *preset, const struct field *gateway,
-                      struct secret_record *secret, int64_t now_ms)
+                      struct secret_record *secret)
 {
     return (!preset || preset_apply(preset, secret, &call->error)) &&
            (!gateway->name.length || gateway_bind(secret, gateway, &call->error)) &&
-           secret_apply_settings(call, secret, now_ms);
+           secret_apply_settings(call, secret);
 }
 
 static bool is_in_environment(const struct preset *preset, const struct secret *value)
 {
     for (size_t i = 0; i < preset->secret.variables.count; i++) {
-        if (slice_equal(slice_of(getenv(preset->secret.variables.items[i])), secret_expose(value)))
+        if (secret_equal_bytes(value, slice_of(getenv(preset->secret.variables.items[i]))))
             return true;
     }
     return false;
@@ -99,10 +99,11 @@ static bool run_add(struct call *call)
     const char *kind = NULL;
     struct field gateway = {0};
     SCOPED(secret_record_release) struct secret_record trial = {0};
-    if (!setting_check_name(call, "secret") || !secret_choose_preset(call, &preset_list, &preset) ||
+    if (!setting_check_name(call, &secret_record_type) ||
+        !secret_choose_preset(call, &preset_list, &preset) ||
         !secret_choose_kind(call, preset, &kind) ||
         !record_set_text(&trial.kind, kind, &call->error) ||
-        !configure(call, preset, &gateway, &trial, clock_wall_ms()))
+        !configure(call, preset, &gateway, &trial))
         return false;
     SCOPED(home_close) struct home *home = call_open_home(call);
     if (!home || !check_name_is_free(call, home, name))
@@ -117,19 +118,18 @@ static bool run_add(struct call *call)
     if (!value_check(call, &value, name, &trial, 0))
         return false;
 
-    int64_t now_ms = clock_wall_ms();
     SCOPED(secret_record_release) struct secret_record secret = {0};
-    struct change change = {"add",         "secret", name, .apply = apply_add, .context = &secret,
-                            .value = value};
-    if (!secret_record_init(&secret, name, kind, value, now_ms, &call->error) ||
-        !configure(call, preset, &gateway, &secret, now_ms) || !change_make(call, home, &change))
+    const struct admin_op op = {ADMIN_ADD, &secret_record_type, .record = &secret.record,
+                                .value = value};
+    if (!secret_record_init(&secret, name, kind, value, clock_wall_ms(), &call->error) ||
+        !configure(call, preset, &gateway, &secret) || !call_apply(call, home, &op, 1, NULL))
         return false;
     if (preset)
         preset_announce(&secret);
     if (gateway.name.length)
-        secret_warn_of_host(secret.hosts.items[0]);
+        setting_warn_of_host(secret.hosts.items[0]);
     secret_warn_of_settings(call);
-    secret_warn_of_value(&secret, value);
+    warn_of_value(&secret, value);
     return output_line(secret.placeholder, &call->error);
 }
 
@@ -149,25 +149,33 @@ const struct command secret_add_command = {
     .run = run_add,
 };
 
+/* Adds what the record does not tell: how many uses are left, and when the value itself expires. */
+static bool describe_usage(struct call *call, const struct home *home, const struct record *record,
+                           struct properties *properties)
+{
+    const struct secret_record *secret = (const struct secret_record *)record;
+    int64_t used = 0;
+    if (secret->uses && !meter_read_uses(home, record, &used, &call->error))
+        return false;
+    int64_t left = used < secret->uses ? secret->uses - used : 0;
+    properties_add(properties, (struct property){"uses_left", PROPERTY_NUMBER,
+                                                 .number = secret->uses ? left : -1});
+    int64_t value_expires_ms = kind_value_expiry_ms(secret);
+    if (value_expires_ms && (!secret->expires_ms || value_expires_ms < secret->expires_ms))
+        properties_find(properties, "expires")->wall_ms = value_expires_ms;
+    struct property *status = properties_find(properties, "status");
+    if (text_equal(status->text, "active") && record_is_expired(value_expires_ms, clock_wall_ms()))
+        status->text = "expired";
+    else if (text_equal(status->text, "active") && secret->uses && !left)
+        status->text = "exhausted";
+    return true;
+}
+
 static bool run_list(struct call *call)
 {
     static const char *const columns[] = {"name", "status", "env", "expires", "hosts", NULL};
     SCOPED(home_close) struct home *home = call_open_home(call);
-    SCOPED(secret_records_release) struct secret_records secrets = {0};
-    SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
-    if (!txn || !secret_records_load(txn, &secrets, &call->error))
-        return false;
-    store_abort(&txn);
-
-    SCOPED(listing_release) struct listing listing;
-    listing_start(&listing, call, columns);
-    for (size_t i = 0; i < secrets.count; i++) {
-        struct properties properties = secret_describe(&secrets.items[i], clock_wall_ms());
-        if (!secret_describe_usage(home, &secrets.items[i], &properties, &call->error))
-            return false;
-        listing_add(&listing, &properties);
-    }
-    return listing_print(&listing);
+    return listing_print_records(call, home, &secret_record_type, columns, describe_usage);
 }
 
 const struct command secret_list_command = {
@@ -178,37 +186,28 @@ const struct command secret_list_command = {
     .run = run_list,
 };
 
-static bool find_holders(struct store_txn *txn, const char *name, struct text_list *holders,
-                         struct error *error)
-{
-    SCOPED(agent_records_release) struct agent_records agents = {0};
-    if (!agent_records_load(txn, &agents, error))
-        return false;
-    for (size_t i = 0; i < agents.count; i++) {
-        const struct agent_record *agent = &agents.items[i];
-        if (text_list_has(&agent->secrets, name) && !text_list_append(holders, agent->record.name))
-            return error_set(error, "out of memory");
-    }
-    return true;
-}
-
 static bool run_show(struct call *call)
 {
+    const char *name = call->operands[0];
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(secret_record_release) struct secret_record secret = {0};
-    SCOPED(text_list_clear) struct text_list holders = {0};
+    SCOPED(agent_records_release) struct agent_records agents = {0};
     SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
-    if (!txn || !secret_record_get(txn, call->operands[0], &secret, &call->error) ||
-        !find_holders(txn, secret.record.name, &holders, &call->error))
+    if (!txn || !secret_record_get(txn, name, &secret, &call->error) ||
+        !record_load_linked(&agent_record_type, txn, LINK_SECRET, name, &agents.all, &call->error))
         return false;
     store_abort(&txn);
-
-    if (secret.captured.agent && !text_list_append(&holders, secret.captured.agent))
+    SCOPED(text_list_clear) struct text_list holders = {0};
+    bool is_listed = true;
+    for (size_t i = 0; is_listed && i < agents.count; i++)
+        is_listed = text_list_append(&holders, agents.items[i].record.name);
+    if (!is_listed || (secret.captured.agent && !text_list_append(&holders, secret.captured.agent)))
         return error_set(&call->error, "out of memory");
-    struct properties properties = secret_describe(&secret, clock_wall_ms());
+    struct properties properties =
+        describe_record(&secret_record_type, &secret.record, clock_wall_ms());
     properties_add(&properties,
                    (struct property){"agents", PROPERTY_LIST, .list = &holders, .absent = "none"});
-    return secret_describe_usage(home, &secret, &properties, &call->error) &&
+    return describe_usage(call, home, &secret.record, &properties) &&
            properties_show(call, &properties);
 }
 
@@ -221,33 +220,19 @@ const struct command secret_show_command = {
     .run = run_show,
 };
 
-/* An edit, or with a value, a rotation. */
-static bool apply_update(struct call *call, struct store_txn *txn, struct change *change)
+static bool edit_secret(void *context, struct record *draft, struct error *error)
 {
-    const struct secret *value = change->value;
-    SCOPED(secret_record_release) struct secret_record before = {0};
-    SCOPED(secret_record_release) struct secret_record after = {0};
-    if (!secret_record_get(txn, change->name, &before, &call->error) ||
-        !secret_record_get(txn, change->name, &after, &call->error) ||
-        !secret_apply_settings(call, &after, change->now_ms))
-        return false;
-    if (value && !secret_record_rotate(&after, value, change->now_ms, &call->error))
-        return false;
-
-    const struct properties old = secret_describe(&before, change->now_ms);
-    const struct properties new = secret_describe(&after, change->now_ms);
-    change->needless = !properties_append_changes(&change->detail, &old, &new) && !value;
-    change->only_narrows = secret_only_narrows(&before, &after);
-    return secret_record_put(txn, &after, &call->error);
+    struct call *call = context;
+    return secret_apply_settings(call, (struct secret_record *)draft) ||
+           error_set(error, "%s", call->error.text);
 }
 
 static bool run_edit(struct call *call)
 {
-    if (!setting_check_name(call, "secret") || !setting_require_any(call))
-        return false;
-    SCOPED(home_close) struct home *home = call_open_home(call);
-    struct change change = {"edit", "secret", call->operands[0], .apply = apply_update};
-    if (!home || !change_make(call, home, &change))
+    const struct admin_op op = {ADMIN_EDIT, &secret_record_type, call->operands[0],
+                                .edit = edit_secret, .context = call};
+    if (!setting_check_name(call, op.type) || !setting_require_any(call) ||
+        !call_apply_one(call, op, NULL))
         return false;
     secret_warn_of_settings(call);
     return true;
@@ -266,21 +251,22 @@ const struct command secret_edit_command = {
 
 static bool run_rotate(struct call *call)
 {
-    if (!setting_check_name(call, "secret"))
+    if (!setting_check_name(call, &secret_record_type))
         return false;
     const char *name = call->operands[0];
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(secret_record_release) struct secret_record secret = {0};
     if (!home || !load_secret(call, home, &secret) ||
-        !setting_apply_ttl(call, clock_wall_ms(), &secret.expires_ms))
+        !settings_apply(call, &secret_record_type, &secret.record))
         return false;
     SCOPED(secret_free) struct secret *value = value_read(call, name);
     if (!value || !value_check(call, &value, name, &secret, 0))
         return false;
-    struct change change = {"rotate", "secret", name, .apply = apply_update, .value = value};
-    if (!change_make(call, home, &change))
+    const struct admin_op op = {ADMIN_ROTATE,        &secret_record_type, name,
+                                .edit = edit_secret, .context = call,     .value = value};
+    if (!call_apply(call, home, &op, 1, NULL))
         return false;
-    secret_warn_of_value(&secret, value);
+    warn_of_value(&secret, value);
     if (record_is_expired(secret.expires_ms, clock_wall_ms()))
         text_notice("warning: %s is still expired; 'coatcheck secret edit %s --ttl 30d' renews it",
                     name, name);
@@ -298,28 +284,11 @@ const struct command secret_rotate_command = {
     .run = run_rotate,
 };
 
-static bool apply_rm(struct call *call, struct store_txn *txn, struct change *change)
-{
-    SCOPED(text_list_clear) struct text_list holders = {0};
-    if (!find_holders(txn, change->name, &holders, &call->error))
-        return false;
-    const struct properties withdrawn = {{{"withdrawn_from", PROPERTY_LIST, .list = &holders}}};
-    properties_append_summary(&change->detail, &withdrawn);
-
-    /* Removing one that is only guarded revokes nothing, and lets its value leave. A record too
-     * damaged to read can still be removed. */
-    SCOPED(secret_record_release) struct secret_record secret = {0};
-    struct error ignored;
-    change->only_narrows =
-        !secret_record_get(txn, change->name, &secret, &ignored) || !secret.guard_only;
-    return secret_record_delete(txn, change->name, &call->error);
-}
-
 static bool run_rm(struct call *call)
 {
-    SCOPED(home_close) struct home *home = call_open_home(call);
-    struct change change = {"remove", "secret", call->operands[0], .apply = apply_rm};
-    return home && change_make(call, home, &change);
+    return call_apply_one(
+        call, (struct admin_op){ADMIN_REMOVE, &secret_record_type, .name = call->operands[0]},
+        NULL);
 }
 
 const struct command secret_rm_command = {
@@ -330,4 +299,150 @@ const struct command secret_rm_command = {
                "from its agents and use 'secret edit NAME --guard-only' instead.",
     .example = "coatcheck secret rm API_KEY",
     .run = run_rm,
+};
+
+static bool run_pause(struct call *call)
+{
+    return setting_pause(call, &secret_record_type, ADMIN_PAUSE);
+}
+
+const struct command secret_pause_command = {
+    .name = "secret pause",
+    .operands = "NAME",
+    .summary = "Stop sending a secret, until it is resumed",
+    .details = "The streams that depend on it end. Its value is still kept from leaving.",
+    .example = "coatcheck secret pause API_KEY",
+    .run = run_pause,
+};
+
+static bool run_resume(struct call *call)
+{
+    return setting_pause(call, &secret_record_type, ADMIN_RESUME);
+}
+
+const struct command secret_resume_command = {
+    .name = "secret resume",
+    .operands = "NAME",
+    .summary = "Send a paused secret again",
+    .example = "coatcheck secret resume API_KEY",
+    .run = run_resume,
+};
+
+/* Syncing */
+
+enum {
+    SYNC_TIMEOUT_MS = 60 * 1000
+};
+
+static const struct cli_option every_option = {
+    .name = "every",
+    .value = "DURATION",
+    .help = "The pause between two runs of the command",
+};
+
+struct secret_sync {
+    struct call *call;
+    struct home *home;
+    struct secret_record first; /* as it was at the start */
+    struct supplier supplier;
+};
+
+/* A secret that took over the name may have other destinations, which this value is not for. */
+static struct secret *read_stored(struct secret_sync *sync)
+{
+    SCOPED(secret_record_release) struct secret_record secret = {0};
+    if (!load_secret(sync->call, sync->home, &secret))
+        return NULL;
+    if (text_equal(secret.record.uid, sync->first.record.uid))
+        return secret_retain(secret.value);
+    error_set(&sync->call->error, "the secret %s was removed and added again", secret.record.name);
+    return NULL;
+}
+
+static bool sync_value(struct secret_sync *sync, const struct secret *value)
+{
+    const struct record *first = &sync->first.record;
+    const struct admin_op op = {ADMIN_ROTATE,         &secret_record_type, first->name,
+                                .if_uid = first->uid, .value = value,      .summary = "by=sync"};
+    if (!call_apply(sync->call, sync->home, &op, 1, NULL))
+        return false;
+    warn_of_value(&sync->first, value);
+    text_notice("rotated %s", first->name);
+    return true;
+}
+
+/* False only for what no later round could mend. */
+static bool run_round(struct secret_sync *sync, bool is_first)
+{
+    struct call *call = sync->call;
+    SCOPED(buffer_release) struct buffer output = BUFFER_UP_TO(VALUE_INPUT_MAX);
+    enum supplier_result result = supplier_run(&sync->supplier, &output, &call->error);
+    if (sync->supplier.told_to_stop)
+        return true;
+    SCOPED(secret_free) struct secret *stored = read_stored(sync);
+    if (!stored || (is_first && result == SUPPLIER_NOT_STARTED))
+        return false;
+
+    SCOPED(secret_free) struct secret *given = NULL;
+    if (result == SUPPLIER_SUCCEEDED && !buffer_length(&output))
+        error_set(&call->error, "the command printed nothing");
+    else if (result == SUPPLIER_SUCCEEDED)
+        given = value_from_input(&output, &call->error);
+    SCOPED(secret_free) struct secret *value = NULL;
+    if (given && value_check(call, &given, sync->first.record.name, &sync->first, 0))
+        value = kind_accept(&sync->first, given, clock_wall_ms(), &call->error);
+    /* A command that is wrong from the start would leave the secret to go stale. */
+    if (given && !value && is_first)
+        return false;
+    if (!value || !(secret_equal(value, stored) || sync_value(sync, value)))
+        text_notice("warning: %s keeps its value: %s", sync->first.record.name, call->error.text);
+    return true;
+}
+
+static bool begin_sync(struct secret_sync *sync)
+{
+    struct call *call = sync->call;
+    if (!load_secret(call, sync->home, &sync->first))
+        return false;
+    if (sync->first.captured.agent)
+        return error_set(&call->error, "a captured secret cannot be synced");
+    return supplier_prepare(&sync->supplier, &call->error);
+}
+
+static bool run_sync(struct call *call)
+{
+    const char *every = call_value(call, &every_option);
+    int64_t pause_ms = 0;
+    if (!setting_check_name(call, &secret_record_type))
+        return false;
+    if (!every)
+        return call_misuse(call, "missing --every DURATION");
+    if (!duration_parse(slice_of(every), &pause_ms, &call->error))
+        return call_blame(call, &every_option);
+
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    struct secret_sync sync = {
+        .call = call,
+        .home = home,
+        .supplier = {.words = (char *const *)call->operands + 1, .patience_ms = SYNC_TIMEOUT_MS},
+    };
+    bool going = begin_sync(&sync);
+    for (bool is_first = true; going && !sync.supplier.told_to_stop; is_first = false) {
+        going = run_round(&sync, is_first);
+        supplier_rest(&sync.supplier, going ? pause_ms : 0);
+    }
+    secret_record_release(&sync.first);
+    return going;
+}
+
+const struct command secret_sync_command = {
+    .name = "secret sync",
+    .operands = "NAME COMMAND...",
+    .summary = "Rotate a secret whenever a command's output changes",
+    .details = "Runs COMMAND, with no shell, now and after every pause, until it is stopped or\n"
+               "the secret is removed. Its output is read as for 'secret add'. If it fails, or\n"
+               "takes over a minute, the secret keeps its value and a warning is printed.",
+    .example = "coatcheck secret sync API_KEY --every 5m -- op read op://work/api/key",
+    .options = OPTIONS(&every_option, &as_is_option),
+    .run = run_sync,
 };

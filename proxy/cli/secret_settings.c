@@ -1,128 +1,133 @@
 #include "proxy/cli/secret_settings.h"
 
-#include "proxy/base/clock.h"
 #include "proxy/base/text.h"
-#include "proxy/cli/doubts.h"
-#include "proxy/cli/limits.h"
+#include "proxy/cli/output.h"
 #include "proxy/cli/preset.h"
-#include "proxy/cli/secret_kind.h"
 #include "proxy/cli/settings.h"
 #include "proxy/cli/value.h"
-#include "proxy/policy/kind/kind.h"
+#include "proxy/policy/model/kind.h"
 #include "proxy/policy/model/pattern.h"
-#include "proxy/policy/model/rate.h"
-#include "proxy/sandbox/environment.h"
-#include "proxy/state/meter.h"
 #include "tokenizer/swap/placeholder.h"
 #include "tokenizer/swap/slot.h"
 
-static bool parse_host(struct text_list *items, const char *text, struct error *error)
+static bool check_host(const char *text, struct error *error)
 {
     struct pattern pattern;
-    return pattern_parse(slice_of(text), PATTERN_SECRET, &pattern, error) &&
-           setting_keep_text(items, text, error);
+    return pattern_parse(slice_of(text), PATTERN_SECRET, &pattern, error);
 }
 
-static bool same_host(const char *a, const char *b)
-{
-    struct pattern first;
-    struct pattern second;
-    struct error ignored;
-    return pattern_parse(slice_of(a), PATTERN_SECRET, &first, &ignored) &&
-           pattern_parse(slice_of(b), PATTERN_SECRET, &second, &ignored) &&
-           pattern_equal(&first, &second);
-}
-
-static bool parse_slot(struct text_list *items, const char *text, struct error *error)
+static bool check_slot(const char *text, struct error *error)
 {
     struct slot slot;
-    return slot_parse(slice_of(text), &slot, error) && setting_keep_text(items, text, error);
+    return slot_parse(slice_of(text), &slot, error);
 }
 
-static bool same_slot(const char *a, const char *b)
+static bool check_placeholder(const char *text, struct error *error)
 {
-    if (slice_starts_with(slice_of(a), SLICE("header:")))
-        return slice_equal_nocase(slice_of(a), slice_of(b));
-    return slice_equal(slice_of(a), slice_of(b));
+    return placeholder_check(slice_of(text), error);
 }
 
+/* These three depend on each other and on the kind's options, so apply_destinations sets them. */
 static const struct list_setting hosts = {
-    .replace = {"host", "PATTERN", true, .help = "Where it may go: [SCHEME://]HOST[:PORT][/PATH]"},
-    .add = {"add-host", "PATTERN", true, .help = "Add to the destinations"},
-    .remove = {"remove-host", "PATTERN", true, .help = "Remove from the destinations"},
-    .parse = parse_host,
+    {"host", "PATTERN", true, .help = "Where it may go: [SCHEME://]HOST[:PORT][/PATH]",
+     .check = check_host},
+    {"add-host", "PATTERN", true, .help = "Add to the destinations"},
+    {"remove-host", "PATTERN", true, .help = "Remove from the destinations"},
     .check_new = setting_check_host,
-    .same = same_host,
 };
-
 static const struct list_setting companions = {
-    .replace = {"companion", "PATTERN", true, .help = "Allowed with it; takes tokens of its own"},
-    .add = {"add-companion", "PATTERN", true, .help = "Add to the companions"},
-    .remove = {"remove-companion", "PATTERN", true, .help = "Remove from the companions"},
-    .parse = parse_host,
+    {"companion", "PATTERN", true, .help = "Allowed with it; takes tokens of its own",
+     .check = check_host},
+    {"add-companion", "PATTERN", true, .help = "Add to the companions"},
+    {"remove-companion", "PATTERN", true, .help = "Remove from the companions"},
     .check_new = setting_check_host,
-    .same = same_host,
 };
-
 static const struct list_setting slots = {
-    .replace = {"in", "SLOT", true, .help = "Its place in a request; or default"},
-    .add = {"add-in", "SLOT", true, .help = "Add to the slots"},
-    .remove = {"remove-in", "SLOT", true, .help = "Remove from the slots"},
-    .parse = parse_slot,
+    {"in", "SLOT", true, .help = "Its place in a request; or default", .clear_word = "default",
+     check_slot},
+    {"add-in", "SLOT", true, .help = "Add to the slots"},
+    {"remove-in", "SLOT", true, .help = "Remove from the slots"},
     .check_new = setting_check_slot,
-    .same = same_slot,
-    .open_word = "default",
 };
-
-static bool parse_minting(struct text_list *items, const char *text, struct error *error)
-{
-    return minting_check_line(text, error) && setting_keep_text(items, text, error);
-}
 
 static const struct list_setting minting = {
-    .replace = {"minting", "CALL", true,
-                .help = "Refuse this call, as in 'POST /v1/keys'; or none"},
+    .replace = {"minting", "CALL", true, .help = "Refuse this call, as in 'POST /v1/keys'; or none",
+                "minting", "none", minting_check_line},
     .add = {"add-minting", "CALL", true, .help = "Add to the calls that mint credentials"},
     .remove = {"remove-minting", "CALL", true, .help = "Remove from those calls"},
-    .parse = parse_minting,
-    .open_word = "none",
-};
-
-static const struct cli_option preset_option = {
-    .name = "preset",
-    .value = "NAME",
-    .help = "Start from this preset; or none",
 };
 static const struct cli_option env_option = {
-    .name = "env",
-    .value = "VAR",
-    .help = "The agent's variable for it; by default its name",
-};
+    "env", "VAR", .help = "The agent's variable for it; by default its name", "env"};
 static const struct cli_option placeholder_option = {
-    .name = "placeholder",
-    .value = "TEXT",
-    .help = "Use this placeholder in place of a random one",
-};
+    "placeholder", "TEXT", .help = "Use this placeholder in place of a random one", "placeholder",
+    .check = check_placeholder};
 static const struct cli_option allow_foreign_option = {
-    .name = "allow-foreign",
-    .help = "Let other credentials go to its destinations",
-};
-static const struct cli_option forget_returns_option = {
-    .name = "forget-returns",
-    .help = "Let its placeholder be written to the hosts that returned it",
-};
-static const struct cli_option forget_realms_option = {
-    .name = "forget-realms",
-    .help = "Forget where registries said that their tokens are issued",
-};
+    "allow-foreign", .help = "Let other credentials go to its destinations", "allow_foreign"};
 static const struct cli_option keep_cookies_option = {
-    .name = "keep-cookies",
-    .help = "Keep Set-Cookie in responses to requests with it",
-};
+    "keep-cookies", .help = "Keep Set-Cookie in responses to requests with it", "keep_cookies"};
 static const struct cli_option guard_only_option = {
-    .name = "guard-only",
-    .help = "Never send it; only keep it from leaving",
-};
+    "guard-only", .help = "Never send it; only keep it from leaving", "guard_only"};
+static const struct cli_option uses_option = {
+    "uses", "N", .help = "At most N requests in all; or unlimited", "uses", "unlimited"};
+
+static const struct cli_option preset_option = {"preset", "NAME",
+                                                .help = "Start from this preset; or none"};
+static const struct cli_option forget_returns_option = {
+    "forget-returns", .help = "Let its placeholder be written to the hosts that returned it"};
+static const struct cli_option forget_realms_option = {
+    "forget-realms", .help = "Forget where registries said that their tokens are issued"};
+static const struct cli_option kind_option = {
+    "kind", "KIND", .help = "static (the default), hmac, aws, oauth2, github-app or google"};
+
+/* Each has the name of a `struct kind_option`. Kinds may share one. */
+static const struct cli_option hash_option = {
+    "hash", "NAME", .help = "hmac: sha256 (the default), sha1, sha384, sha512"};
+static const struct cli_option signature_option = {
+    "signature", "FORMAT", .help = "hmac: the header's value, with {hex} or {base64}"};
+static const struct cli_option region_option = {"region", "NAME", true,
+                                                .help = "aws: sign only for these regions; or any",
+                                                .clear_word = "any"};
+static const struct cli_option service_option = {
+    "service", "NAME", true, .help = "aws: sign only for these services; or any",
+    .clear_word = "any"};
+static const struct cli_option bucket_option = {
+    "bucket", "NAME", true, .help = "aws: open these S3 buckets; or none", .clear_word = "none"};
+static const struct cli_option mask_toward_option = {
+    "mask-toward", "SERVICE", true, .help = "aws: mask leaks toward these services; or none",
+    .clear_word = "none"};
+static const struct cli_option token_url_option = {"token-url", "URL",
+                                                   .help = "oauth2: the token endpoint"};
+static const struct cli_option scope_option = {
+    "scope", "SCOPE", true, .help = "oauth2, google: ask for these scopes; or none",
+    .clear_word = "none"};
+static const struct cli_option client_auth_option = {
+    "client-auth", "HOW",
+    .help = "oauth2: the client's secret goes in basic (the default) or body"};
+static const struct cli_option param_option = {"param", "NAME=VALUE", true,
+                                               .help = "oauth2: add to the token request; or none",
+                                               .clear_word = "none"};
+static const struct cli_option app_id_option = {"app-id", "ID",
+                                                .help = "github-app: the app's ID or client ID"};
+static const struct cli_option installation_option = {
+    "installation", "ID", .help = "github-app: the installation's number"};
+static const struct cli_option repository_option = {
+    "repository", "NAME", true, .help = "github-app: limit tokens to these; or any",
+    .clear_word = "any"};
+static const struct cli_option permission_option = {
+    "permission", "NAME=LEVEL", true, .help = "github-app: limit tokens to these; or any",
+    .clear_word = "any"};
+static const struct cli_option api_url_option = {
+    "api-url", "URL", .help = "github-app: the API of an Enterprise server"};
+static const struct cli_option subject_option = {"subject", "EMAIL",
+                                                 .help = "google: act as this user of the domain"};
+static const struct cli_option project_option = {
+    "project", "ID", .help = "google: the project for the agent's tools"};
+
+#define KIND_OPTIONS                                                                               \
+    &hash_option, &signature_option, &region_option, &service_option, &bucket_option,              \
+        &mask_toward_option, &token_url_option, &scope_option, &client_auth_option, &param_option, \
+        &app_id_option, &installation_option, &repository_option, &permission_option,              \
+        &api_url_option, &subject_option, &project_option
 
 #define SHARED_OPTIONS                                                                             \
     &hosts.replace, &companions.replace, &slots.replace, &method_setting.replace, &env_option,     \
@@ -154,21 +159,102 @@ const struct cli_option *const secret_edit_options[] = {
     NULL,
 };
 
-static bool apply_texts(struct call *call, struct secret_record *secret)
+bool secret_choose_kind(struct call *call, const struct preset *preset, const char **kind)
 {
-    const char *env = call_value(call, &env_option);
-    if (env && !record_set_text(&secret->env, env, &call->error))
-        return false;
-    if (secret->env && environment_is_reserved(secret->env))
-        return call_misuse(call, "coatcheck sets %s itself; choose another variable with --env",
-                           secret->env);
+    const char *name = call_value(call, &kind_option);
+    const struct kind *chosen =
+        kind_find(!name && preset ? preset->secret.kind : name, &call->error);
+    if (!chosen)
+        return call_blame(call, &kind_option);
+    /* A minted token goes wherever a static one would. */
+    if (preset && chosen != kind_find(preset->secret.kind, &call->error) &&
+        (preset->secret.kind || !chosen->request_token))
+        return call_misuse(call, "the preset %s is for another kind of secret; add --preset none",
+                           preset->name);
+    *kind = chosen == &static_kind ? NULL : chosen->name;
+    return true;
+}
 
-    const char *placeholder = call_value(call, &placeholder_option);
-    if (!placeholder)
+static void drop_values(struct text_list *options, const char *name)
+{
+    for (size_t i = options->count; i--;) {
+        struct slice line = slice_of(options->items[i]);
+        if (slice_equal(slice_cut(&line, '='), slice_of(name)))
+            text_list_remove(options, options->items[i]);
+    }
+}
+
+static bool apply_kind_option(struct call *call, const struct cli_option *option,
+                              struct secret_record *secret)
+{
+    drop_values(&secret->kind_options, option->name);
+    if (option->clear_word && call_count(call, option) == 1 &&
+        text_equal(call_value(call, option), option->clear_word))
         return true;
-    if (!placeholder_check(slice_of(placeholder), &call->error))
-        return call_blame(call, &placeholder_option);
-    return record_set_text(&secret->placeholder, placeholder, &call->error);
+    const char *value = NULL;
+    for (size_t i = 0; (value = call_value_at(call, option, i)); i++) {
+        if (!kind_add_option(secret, option->name, value))
+            return error_set(&call->error, "out of memory");
+    }
+    return true;
+}
+
+/* Only by the difference, so that what the operator has added or removed stays so. */
+static bool move_hosts(struct call *call, struct secret_record *secret,
+                       const struct text_list *before)
+{
+    SCOPED(text_list_clear) struct text_list after = {0};
+    if (!kind_list_hosts(secret, &after, &call->error))
+        return call_blame(call, NULL);
+    for (size_t i = 0; i < before->count; i++) {
+        if (!text_list_has(&after, before->items[i]))
+            text_list_remove(&secret->hosts, before->items[i]);
+    }
+    for (size_t i = 0; i < after.count; i++) {
+        if (!text_list_has(before, after.items[i]) &&
+            !text_list_add(&secret->hosts, after.items[i]))
+            return error_set(&call->error, "out of memory");
+    }
+    return true;
+}
+
+/*
+ * Each option that the call gives replaces all of its values. Hosts that the kind made follow its
+ * options, unless the call has hosts of its own.
+ */
+static bool apply_kind_options(struct call *call, struct secret_record *secret, bool has_hosts)
+{
+    bool hosts_follow = kind_has_hosts(kind_of(secret)) && !has_hosts && !secret->guard_only &&
+                        (!secret->hosts.count || secret->hosts_follow_kind);
+    secret->hosts_follow_kind = hosts_follow;
+    SCOPED(text_list_clear) struct text_list before = {0};
+    if (hosts_follow && secret->hosts.count && !kind_list_hosts(secret, &before, &call->error))
+        return false;
+    /* A new secret has no hosts yet, and the options of its preset are as new as those typed. */
+    SCOPED(text_list_clear) struct text_list stored = {0};
+    if (secret->hosts.count && !text_list_add_all(&stored, &secret->kind_options))
+        return error_set(&call->error, "out of memory");
+
+    if (call_has(call, &on_leak_option))
+        drop_values(&secret->kind_options, mask_toward_option.name);
+    for (const struct cli_option *const *option = OPTIONS(KIND_OPTIONS); *option; option++) {
+        if (call_has(call, *option) && !apply_kind_option(call, *option, secret))
+            return false;
+    }
+    if (!kind_check_options(secret, &call->error))
+        return call_blame(call, NULL);
+    /* To name the same services again is to ask for the hosts that they have by now. */
+    if (call_has(call, &service_option) && text_list_same(&stored, &secret->kind_options))
+        text_list_clear(&before);
+    return (!hosts_follow || move_hosts(call, secret, &before)) &&
+           (kind_check_new_options(secret, &stored, &call->error) || call_blame(call, NULL));
+}
+
+static bool apply_list(struct call *call, const struct list_setting *setting, const char *key,
+                       struct secret_record *secret)
+{
+    return setting_apply_list(call, setting, record_find_field(&secret_record_type, slice_of(key)),
+                              &secret->record);
 }
 
 static bool apply_slots(struct call *call, struct secret_record *secret)
@@ -180,10 +266,10 @@ static bool apply_slots(struct call *call, struct secret_record *secret)
     for (size_t i = 0; i < count; i++) {
         SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
         buffer_printf(&text, "header:%.*s", SLICE_ARGS(defaults[i].name));
-        if (!parse_slot(&secret->slots, buffer_string(&text), &call->error))
-            return false;
+        if (!text_list_add(&secret->slots, buffer_string(&text)) || text.failed)
+            return error_set(&call->error, "out of memory");
     }
-    return setting_apply_list(call, &slots, &secret->slots);
+    return apply_list(call, &slots, "slots", secret);
 }
 
 bool secret_choose_preset(struct call *call, struct preset_list *preset_list,
@@ -198,14 +284,16 @@ bool secret_choose_preset(struct call *call, struct preset_list *preset_list,
                call_misuse(call, "a secret that is --guard-only is never sent: drop --preset");
     if (!preset_load_list(call, preset_list))
         return false;
-    name = name ? name : secret_preset_of_kind(call);
+    struct error ignored;
+    const struct kind *kind = kind_find(call_value(call, &kind_option), &ignored);
+    name = !name && kind ? kind->preset : name;
     if (!name) {
         const char *variable = call_value(call, &env_option);
         *preset = preset_list_find_variable(preset_list, variable ? variable : call->operands[0]);
-        return !*preset || doubts_check_preset(*preset, &call->error);
+        return !*preset || preset_check_patterns(*preset, &call->error);
     }
     *preset = preset_require(call, preset_list, name);
-    return *preset && doubts_check_preset(*preset, &call->error) &&
+    return *preset && preset_check_patterns(*preset, &call->error) &&
            ((*preset)->has_secret ||
             call_misuse(call, "that preset is for rules: 'coatcheck allow --preset %s'", name));
 }
@@ -265,21 +353,13 @@ static bool apply_companions(struct call *call, struct secret_record *secret)
                 return error_set(&call->error, "out of memory");
         }
     }
-    return setting_apply_list(call, &companions, &secret->companions);
+    return apply_list(call, &companions, "companions", secret);
 }
 
 static bool apply_destinations(struct call *call, struct secret_record *secret)
 {
-    if (call_switch(call, &guard_only_option, false)) {
-        if (call_has(call, &hosts.replace) || call_has(call, &hosts.add))
-            return call_misuse(call, "a secret that is --guard-only is never sent: drop --host");
-        text_list_clear(&secret->hosts);
-        text_list_clear(&secret->companions);
-        text_list_clear(&secret->slots);
-        text_list_clear(&secret->methods);
-    }
-    if (!setting_apply_list(call, &hosts, &secret->hosts) || !apply_companions(call, secret) ||
-        !apply_slots(call, secret) || !setting_apply_list(call, &method_setting, &secret->methods))
+    if (!apply_list(call, &hosts, "hosts", secret) || !apply_companions(call, secret) ||
+        !apply_slots(call, secret))
         return false;
     if (!secret->hosts.count && !secret->guard_only && secret->preset &&
         !secret->login.usual_hosts.count)
@@ -292,151 +372,36 @@ static bool apply_destinations(struct call *call, struct secret_record *secret)
                "that is never sent");
 }
 
-bool secret_apply_settings(struct call *call, struct secret_record *secret, int64_t now_ms)
+bool secret_apply_settings(struct call *call, struct secret_record *secret)
 {
-    secret->allow_private = call_switch(call, &private_option, secret->allow_private);
-    secret->allow_foreign = call_switch(call, &allow_foreign_option, secret->allow_foreign);
-    secret->keep_cookies = call_switch(call, &keep_cookies_option, secret->keep_cookies);
-    secret->guard_only = call_switch(call, &guard_only_option, secret->guard_only);
+    if (call_switch(call, &guard_only_option, false)) {
+        if (call_has(call, &hosts.replace) || call_has(call, &hosts.add))
+            return call_misuse(call, "a secret that is --guard-only is never sent: drop --host");
+        text_list_clear(&secret->hosts);
+        text_list_clear(&secret->companions);
+        text_list_clear(&secret->slots);
+        text_list_clear(&secret->methods);
+    }
     if (call_switch(call, &forget_returns_option, false))
         text_list_clear(&secret->returned_by);
     if (call_switch(call, &forget_realms_option, false))
         text_list_clear(&secret->realms);
-    return secret_apply_kind_options(call, secret, call_has(call, &hosts.replace)) &&
-           apply_destinations(call, secret) && apply_texts(call, secret) &&
-           (kind_check(secret, &call->error) || call_blame(call, NULL)) &&
-           setting_apply_ttl(call, now_ms, &secret->expires_ms) &&
-           limits_apply_rate(call, &secret->rate) && limits_apply_uses(call, &secret->uses) &&
-           setting_apply_list(call, &require_json_setting, &secret->require_json) &&
-           setting_apply_list(call, &minting, &secret->minting) &&
-           setting_apply_on_leak(call, &secret->mask_leaks);
-}
-
-void secret_warn_of_host(const char *text)
-{
-    struct pattern pattern;
-    struct error ignored;
-    if (!pattern_parse(slice_of(text), PATTERN_SECRET, &pattern, &ignored))
-        return;
-    if (pattern.hosts == PATTERN_SUBDOMAINS)
-        text_notice("warning: the wildcard %s sends the secret to whoever owns a subdomain, "
-                    "and strangers often can; name the hosts if you can",
-                    text);
-    if (pattern.has_scheme && pattern.scheme == SCHEME_HTTP)
-        text_notice("warning: %s sends the secret unencrypted, to an unverified server", text);
+    return settings_apply(call, &secret_record_type, &secret->record) &&
+           apply_kind_options(call, secret, call_has(call, &hosts.replace)) &&
+           apply_destinations(call, secret) &&
+           (((!secret->env || variable_check_free(secret->env, &call->error)) &&
+             kind_check(secret, &call->error)) ||
+            call_blame(call, NULL));
 }
 
 static void warn_of_hosts(const struct call *call, const struct cli_option *option)
 {
     for (size_t i = 0; i < call_count(call, option); i++)
-        secret_warn_of_host(call_value_at(call, option, i));
+        setting_warn_of_host(call_value_at(call, option, i));
 }
 
 void secret_warn_of_settings(const struct call *call)
 {
     warn_of_hosts(call, &hosts.replace);
     warn_of_hosts(call, &hosts.add);
-}
-
-static bool keeps_all(const struct text_list *before, const struct text_list *after)
-{
-    for (size_t i = 0; i < before->count; i++) {
-        if (!text_list_has(after, before->items[i]))
-            return false;
-    }
-    return true;
-}
-
-static bool limits_narrow(const struct secret_record *before, const struct secret_record *after)
-{
-    return keeps_all(&before->require_json, &after->require_json) &&
-           keeps_all(&before->minting, &after->minting) &&
-           rate_narrows(before->rate, after->rate) &&
-           (!before->uses || (after->uses && after->uses <= before->uses));
-}
-
-bool secret_only_narrows(const struct secret_record *before, const struct secret_record *after)
-{
-    if (after->guard_only)
-        return true;
-    /* A slot that is dropped is no longer checked for foreign credentials. */
-    bool same_slots = setting_list_narrows(&slots, &before->slots, &after->slots) &&
-                      setting_list_narrows(&slots, &after->slots, &before->slots);
-    return same_slots && limits_narrow(before, after) && secret_same_kind_options(before, after) &&
-           setting_list_narrows(&hosts, &before->hosts, &after->hosts) &&
-           setting_list_narrows(&companions, &before->companions, &after->companions) &&
-           setting_list_narrows(&method_setting, &before->methods, &after->methods) &&
-           setting_ttl_narrows(before->expires_ms, after->expires_ms) &&
-           after->allow_private <= before->allow_private &&
-           after->allow_foreign <= before->allow_foreign &&
-           after->returned_by.count == before->returned_by.count &&
-           after->realms.count == before->realms.count &&
-           after->keep_cookies <= before->keep_cookies && after->mask_leaks <= before->mask_leaks;
-}
-
-static const char *status_of(const struct secret_record *secret, int64_t now_ms)
-{
-    if (secret->guard_only)
-        return "guard-only";
-    if (secret->paused)
-        return "paused";
-    return record_is_expired(secret->expires_ms, now_ms) ? "expired" : "active";
-}
-
-bool secret_describe_usage(const struct home *home, const struct secret_record *secret,
-                           struct properties *properties, struct error *error)
-{
-    int64_t used = 0;
-    if (secret->uses && !meter_read_uses(home, &secret->record, &used, error))
-        return false;
-    int64_t left = used < secret->uses ? secret->uses - used : 0;
-    properties_add(properties, (struct property){"uses_left", PROPERTY_NUMBER,
-                                                 .number = secret->uses ? left : -1});
-    int64_t value_expires_ms = kind_value_expiry_ms(secret);
-    for (struct property *property = properties->items; property->key; property++) {
-        struct slice key = slice_of(property->key);
-        if (slice_equal(key, SLICE("expires")) && value_expires_ms &&
-            setting_ttl_narrows(property->wall_ms, value_expires_ms))
-            property->wall_ms = value_expires_ms;
-        if (!slice_equal(key, SLICE("status")) || !text_equal(property->text, "active"))
-            continue;
-        if (record_is_expired(value_expires_ms, clock_wall_ms()))
-            property->text = "expired";
-        else if (secret->uses && !left)
-            property->text = "exhausted";
-    }
-    return true;
-}
-
-struct properties secret_describe(const struct secret_record *secret, int64_t now_ms)
-{
-    return (struct properties){{
-        {"name", PROPERTY_TEXT, .text = secret->record.name, .incidental = true},
-        {"status", PROPERTY_TEXT, .text = status_of(secret, now_ms), .incidental = true},
-        {"kind", PROPERTY_TEXT, .text = kind_of(secret)->name, .incidental = !secret->kind},
-        {"kind_options", PROPERTY_LIST, .list = &secret->kind_options},
-        {"env", PROPERTY_TEXT, .text = secret->env},
-        {"placeholder", PROPERTY_TEXT, .text = secret->placeholder, .incidental = true},
-        {"hosts", PROPERTY_LIST, .list = &secret->hosts, .absent = "none"},
-        {"companions", PROPERTY_LIST, .list = &secret->companions},
-        {"slots", PROPERTY_LIST, .list = &secret->slots, .absent = "default"},
-        {"methods", PROPERTY_LIST, .list = &secret->methods, .absent = "any"},
-        {"private", PROPERTY_SWITCH, .on = secret->allow_private},
-        {"on_leak", PROPERTY_TEXT, .text = setting_on_leak_name(secret->mask_leaks)},
-        {"allow_foreign", PROPERTY_SWITCH, .on = secret->allow_foreign && !secret->captured.agent},
-        {"keep_cookies", PROPERTY_SWITCH, .on = secret->keep_cookies},
-        {"guard_only", PROPERTY_SWITCH, .on = secret->guard_only},
-        {"require_json", PROPERTY_LIST, .list = &secret->require_json},
-        {"minting", PROPERTY_LIST, .list = &secret->minting},
-        {"rate", PROPERTY_TEXT, .text = secret->rate},
-        {"uses", PROPERTY_NUMBER, .number = secret->uses ? secret->uses : -1},
-        {"paused", PROPERTY_SWITCH, .on = secret->paused},
-        {"preset", PROPERTY_TEXT, .text = secret->preset},
-        {"returned_by", PROPERTY_LIST, .list = &secret->returned_by},
-        {"realms", PROPERTY_LIST, .list = &secret->realms},
-        {"captured_for", PROPERTY_TEXT, .text = secret->captured.agent},
-        {"created", PROPERTY_MOMENT, .wall_ms = secret->record.created_ms, .incidental = true},
-        {"rotated", PROPERTY_MOMENT, .wall_ms = secret->rotated_ms, .absent = "never"},
-        {"expires", PROPERTY_MOMENT, .wall_ms = secret->expires_ms, .absent = "never"},
-    }};
 }

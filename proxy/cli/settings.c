@@ -2,50 +2,64 @@
 
 #include <string.h>
 
+#include "proxy/base/clock.h"
 #include "proxy/base/duration.h"
+#include "proxy/base/text.h"
 #include "proxy/policy/model/methods.h"
 #include "proxy/policy/model/path.h"
 #include "proxy/policy/model/pattern_typed.h"
-#include "proxy/policy/model/record.h"
+#include "proxy/policy/model/rate.h"
+#include "proxy/policy/model/requirement.h"
+#include "tokenizer/base/ascii.h"
 #include "tokenizer/swap/slot.h"
 
-const struct list_setting method_setting = {
-    .replace = {"method", "LIST", true, .help = "Only these methods, as in GET,POST; or any"},
-    .add = {"add-method", "LIST", true, .help = "Add to the methods"},
-    .remove = {"remove-method", "LIST", true, .help = "Remove from the methods"},
-    .parse = methods_parse,
-    .open_word = "any",
-};
-
-const struct cli_option ttl_option = {
-    .name = "ttl",
-    .value = "DURATION",
-    .help = "Expire after 90s, 15m, 12h, 30d; or never",
-};
-const struct cli_option private_option = {
-    .name = "private",
-    .help = "Let it reach loopback and private addresses",
-};
-const struct cli_option on_leak_option = {
-    .name = "on-leak",
-    .value = "refuse|mask",
-    .help = "What to do with a real secret in a request's body",
-};
-
-/* NULL if the list has nothing that means the same. */
-static const char *find_item(const struct list_setting *setting, const struct text_list *list,
-                             const char *item)
+/* A glob in another language's syntax would refuse every body. */
+static bool check_requirement(const char *text, struct error *error)
 {
-    for (size_t i = 0; i < list->count; i++) {
-        if (setting->same ? setting->same(list->items[i], item) : strcmp(list->items[i], item) == 0)
-            return list->items[i];
-    }
-    return NULL;
+    struct slice glob = slice_of(text);
+    struct slice pointer = slice_cut(&glob, '=');
+    return !(ascii_is_one_of(pointer.data[pointer.length - 1], " !<>") ||
+             (glob.length && ascii_is_one_of(glob.data[0], " =~^\"'"))) ||
+           error_set(error, "write one = and then the value, with no quotes, spaces or "
+                            "other operator, as in '/to=*@example.com'");
 }
 
-static bool is_open_word(const struct list_setting *setting, const char *text)
+static bool check_rate(const char *text, struct error *error)
 {
-    return setting->open_word && slice_equal_nocase(slice_of(text), slice_of(setting->open_word));
+    return rate_parse(text, &(struct rate){0}, error);
+}
+
+const struct list_setting method_setting = {
+    {"method", "LIST", true, .help = "Only these methods, as in GET,POST; or any", "methods",
+     "any"},
+    {"add-method", "LIST", true, .help = "Add to the methods"},
+    {"remove-method", "LIST", true, .help = "Remove from the methods"},
+    .split = methods_parse,
+};
+const struct list_setting require_json_setting = {
+    {"require-json", "/POINTER=GLOB", true, .help = "What the body must hold; or none",
+     "require_json", "none", requirement_check},
+    {"add-require-json", "/POINTER=GLOB", true, .help = "Add to what it must hold"},
+    {"remove-require-json", "/POINTER=GLOB", true, .help = "Remove from that"},
+    .check_new = check_requirement,
+};
+const struct cli_option ttl_option = {
+    "ttl", "DURATION", .help = "Expire after 90s, 15m, 12h, 30d; or never", "expires", "never"};
+const struct cli_option private_option = {
+    "private", .help = "Let it reach loopback and private addresses", "private"};
+const struct cli_option on_leak_option = {
+    "on-leak", "refuse|mask", .help = "What to do with a real secret in a request's body",
+    "mask_leaks"};
+const struct cli_option rate_option = {
+    "rate", "N/DURATION", .help = "At most N requests in any DURATION; or unlimited",
+    "rate", "unlimited",  check_rate};
+const struct cli_option agent_option = {
+    "agent", "NAME", .help = "For this agent alone; by default for all", "agent"};
+
+static bool is_clear_word(const struct list_setting *setting, const char *text)
+{
+    const char *word = setting->replace.clear_word;
+    return word && slice_equal_nocase(slice_of(text), slice_of(word));
 }
 
 static bool parse_items(struct call *call, const struct list_setting *setting,
@@ -53,24 +67,30 @@ static bool parse_items(struct call *call, const struct list_setting *setting,
 {
     const char *text = NULL;
     for (size_t i = 0; (text = call_value_at(call, option, i)); i++) {
-        if (is_open_word(setting, text))
+        if (is_clear_word(setting, text))
             return call_misuse(call, "'%s' can only stand alone, as --%s %s", text,
-                               setting->replace.name, setting->open_word);
-        if (!setting->parse(items, text, &call->error) ||
-            (option != &setting->remove && setting->check_new && !setting->check_new(call, text)))
+                               setting->replace.name, setting->replace.clear_word);
+        if ((setting->replace.check && !setting->replace.check(text, &call->error)) ||
+            (setting->split && !setting->split(items, text, &call->error)) ||
+            (option != &setting->remove && setting->check_new &&
+             !setting->check_new(text, &call->error)))
             return call_blame(call, option);
+        if (!setting->split && !text_list_add(items, text))
+            return error_set(&call->error, "out of memory");
     }
     return true;
 }
 
 static bool add_items(struct call *call, const struct list_setting *setting,
-                      const struct cli_option *option, struct text_list *list)
+                      const struct cli_option *option, const struct record_field *field,
+                      struct text_list *list)
 {
     SCOPED(text_list_clear) struct text_list items = {0};
     if (!parse_items(call, setting, option, &items))
         return false;
     for (size_t i = 0; i < items.count; i++) {
-        if (!find_item(setting, list, items.items[i]) && !text_list_append(list, items.items[i]))
+        if (!record_find_item(field, list, items.items[i]) &&
+            !text_list_append(list, items.items[i]))
             return error_set(&call->error, "out of memory");
     }
     return true;
@@ -78,116 +98,134 @@ static bool add_items(struct call *call, const struct list_setting *setting,
 
 /* An item that is not there is an error: a mistyped revocation must not pass for a done one. */
 static bool remove_items(struct call *call, const struct list_setting *setting,
-                         struct text_list *list)
+                         const struct record_field *field, struct text_list *list)
 {
     SCOPED(text_list_clear) struct text_list items = {0};
     if (!parse_items(call, setting, &setting->remove, &items))
         return false;
     for (size_t i = 0; i < items.count; i++) {
-        const char *found = find_item(setting, list, items.items[i]);
+        const char *found = record_find_item(field, list, items.items[i]);
         if (!found)
             return error_set(&call->error, "--%s: %s is not in the list", setting->remove.name,
                              items.items[i]);
         text_list_remove(list, found);
     }
-    if (items.count && !list->count && setting->open_word)
+    if (items.count && !list->count && setting->replace.clear_word)
         return error_set(&call->error,
                          "--%s would empty the list, which then means '%s'; if you want that, "
                          "say --%s %s",
-                         setting->remove.name, setting->open_word, setting->replace.name,
-                         setting->open_word);
+                         setting->remove.name, setting->replace.clear_word, setting->replace.name,
+                         setting->replace.clear_word);
     return true;
 }
 
 bool setting_apply_list(struct call *call, const struct list_setting *setting,
-                        struct text_list *list)
+                        const struct record_field *field, struct record *record)
 {
+    struct text_list *list = record_field_at(record, field);
     if (call_has(call, &setting->replace))
         text_list_clear(list);
-    if (setting == &method_setting && !list->count && call_has(call, &setting->add) &&
-        !call_has(call, &setting->replace))
+    else if (setting == &method_setting && !list->count && call_has(call, &setting->add))
         return call_misuse(call, "--add-method: every method is allowed already; --method narrows "
                                  "that to a list");
-    bool opened = call_count(call, &setting->replace) == 1 &&
-                  is_open_word(setting, call_value(call, &setting->replace));
-    return (opened || add_items(call, setting, &setting->replace, list)) &&
-           add_items(call, setting, &setting->add, list) && remove_items(call, setting, list);
+    bool is_cleared = call_count(call, &setting->replace) == 1 &&
+                      is_clear_word(setting, call_value(call, &setting->replace));
+    return (is_cleared || add_items(call, setting, &setting->replace, field, list)) &&
+           add_items(call, setting, &setting->add, field, list) &&
+           remove_items(call, setting, field, list);
 }
 
-bool setting_apply_ttl(struct call *call, int64_t now_ms, int64_t *expires_ms)
+static bool apply_flag(struct call *call, const struct cli_option *option, bool *flag)
 {
-    const char *text = call_value(call, &ttl_option);
-    if (!text)
-        return true;
-    int64_t ttl_ms = 0;
-    if (strcmp(text, "never") != 0 && !duration_parse(slice_of(text), &ttl_ms, &call->error))
-        return call_blame(call, &ttl_option);
-    *expires_ms = ttl_ms ? now_ms + ttl_ms : 0;
+    struct slice given = slice_of(call_value(call, option));
+    struct slice on = slice_of(option->value);
+    struct slice off = slice_cut(&on, '|');
+    *flag = option->value ? slice_equal(given, on) : call_switch(call, option, false);
+    return !option->value || *flag || slice_equal(given, off) ||
+           call_misuse(call, "--%s must be %.*s or %.*s", option->name, SLICE_ARGS(off),
+                       SLICE_ARGS(on));
+}
+
+static bool apply_value(struct call *call, const struct cli_option *option,
+                        const struct record_field *field, struct record *record)
+{
+    void *place = record_field_at(record, field);
+    if (field->type == FIELD_FLAG)
+        return apply_flag(call, option, place);
+    const char *text = call_value(call, option);
+    const char *word = option->clear_word;
+    if (word &&
+        (text_equal(text, word) || (text_equal(word, "unlimited") && text_equal(text, "none"))))
+        return record_set_field(record, field, NULL);
+    if (option->check && !option->check(text, &call->error))
+        return call_blame(call, option);
+    if (field->type == FIELD_NUMBER) {
+        uint64_t number = 0;
+        if (!slice_to_number(slice_of(text), USES_MAX, &number) || !number)
+            return call_misuse(call, "--%s takes a number from 1 to %d, or %s", option->name,
+                               USES_MAX, word);
+        *(int64_t *)place = (int64_t)number;
+    } else if (field->type == FIELD_TIME || field->type == FIELD_SPAN) {
+        if (!duration_parse(slice_of(text), place, &call->error))
+            return call_blame(call, option);
+        *(int64_t *)place += field->type == FIELD_TIME ? clock_wall_ms() : 0;
+    } else {
+        return record_set_text(place, text, &call->error);
+    }
     return true;
 }
 
-const char *setting_on_leak_name(bool mask_leaks)
+bool settings_apply(struct call *call, const struct record_type *type, struct record *record)
 {
-    return mask_leaks ? "mask" : "refuse";
-}
-
-bool setting_apply_on_leak(struct call *call, bool *mask_leaks)
-{
-    const char *text = call_value(call, &on_leak_option);
-    if (!text)
-        return true;
-    *mask_leaks = strcmp(text, setting_on_leak_name(true)) == 0;
-    return strcmp(text, setting_on_leak_name(*mask_leaks)) == 0 ||
-           call_misuse(call, "--on-leak must be refuse or mask");
-}
-
-bool setting_list_narrows(const struct list_setting *setting, const struct text_list *before,
-                          const struct text_list *after)
-{
-    if (setting->open_word && (!before->count || !after->count))
-        return !before->count;
-    for (size_t i = 0; i < after->count; i++) {
-        if (!find_item(setting, before, after->items[i]))
+    for (const struct cli_option *const *option = call->command->options; *option; option++) {
+        const struct record_field *field = record_find_field(type, slice_of((*option)->field));
+        if (field && field->type == FIELD_LIST
+                ? !setting_apply_list(call, (const struct list_setting *)*option, field, record)
+                : field && call_has(call, *option) && !apply_value(call, *option, field, record))
             return false;
     }
     return true;
 }
 
-bool setting_ttl_narrows(int64_t before_ms, int64_t after_ms)
+bool setting_check_host(const char *text, struct error *error)
 {
-    return !before_ms || (after_ms && after_ms <= before_ms);
+    return pattern_check_typed(text, PATTERN_SECRET, error);
 }
 
-bool setting_check_host(struct call *call, const char *text)
-{
-    return pattern_check_typed(text, PATTERN_SECRET, &call->error);
-}
-
-bool setting_check_slot(struct call *call, const char *text)
+bool setting_check_slot(const char *text, struct error *error)
 {
     struct slot slot;
-    if (!slot_parse(slice_of(text), &slot, &call->error))
+    if (!slot_parse(slice_of(text), &slot, error))
         return false;
     struct slice rest = slot.name;
     if (slot.kind == SLOT_QUERY || slot.kind == SLOT_FORM)
         return slice_cut_at_any(&rest, "?#, '\"{<").length == slot.name.length ||
-               error_set(&call->error, "give one parameter's name alone, as in query:key");
+               error_set(error, "give one parameter's name alone, as in query:key");
     if (slot.kind != SLOT_PATH)
         return true;
     rest = slice_drop(rest, slice_find(rest, SLICE("{}")) + strlen("{}"));
     char space[GLOB_LENGTH_MAX];
     return slice_equal(path_fill_variables(rest, space), rest) ||
-           error_set(&call->error, "write * for a variable in a path, as in path:/bot{}/*");
+           error_set(error, "write * for a variable in a path, as in path:/bot{}/*");
 }
 
-bool setting_keep_text(struct text_list *items, const char *text, struct error *error)
+void setting_warn_of_host(const char *text)
 {
-    return text_list_add(items, text) || error_set(error, "out of memory");
+    struct pattern pattern;
+    struct error ignored;
+    if (!pattern_parse(slice_of(text), PATTERN_SECRET, &pattern, &ignored))
+        return;
+    if (pattern.hosts == PATTERN_SUBDOMAINS)
+        text_notice("warning: the wildcard %s sends the secret to whoever owns a subdomain, "
+                    "and strangers often can; name the hosts if you can",
+                    text);
+    if (pattern.has_scheme && pattern.scheme == SCHEME_HTTP)
+        text_notice("warning: %s sends the secret unencrypted, to an unverified server", text);
 }
 
-bool setting_check_name(struct call *call, const char *noun)
+bool setting_check_name(struct call *call, const struct record_type *type)
 {
-    return record_check_name(noun, call->operands[0], &call->error) || call_blame(call, NULL);
+    return record_check_name(type->noun, call->operands[0], &call->error) || call_blame(call, NULL);
 }
 
 bool setting_require_any(struct call *call)
@@ -197,4 +235,16 @@ bool setting_require_any(struct call *call)
             return true;
     }
     return call_misuse(call, "nothing to change: give at least one option");
+}
+
+bool setting_pause(struct call *call, const struct record_type *type, enum admin_verb verb)
+{
+    const char *name = call->operands[0];
+    SCOPED(admin_result_release) struct admin_result result = {0};
+    if (!setting_check_name(call, type) ||
+        !call_apply_one(call, (struct admin_op){verb, type, .name = name}, &result))
+        return false;
+    if (!result.has_changed)
+        text_notice("%s is %s", name, verb == ADMIN_PAUSE ? "paused already" : "not paused");
+    return true;
 }

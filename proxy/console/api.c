@@ -6,12 +6,14 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "proxy/admin/admin.h"
 #include "proxy/audit/files/query.h"
 #include "proxy/audit/files/reader.h"
 #include "proxy/audit/files/sums.h"
 #include "proxy/audit/files/verify.h"
 #include "proxy/base/duration.h"
 #include "proxy/base/json.h"
+#include "proxy/base/text.h"
 #include "proxy/exchange/reply.h"
 #include "proxy/state/approval.h"
 #include "tokenizer/base/encode.h"
@@ -239,27 +241,34 @@ static bool show_approval(struct console_job *job)
     return id && write_tree(job, approval_find(job->sources.home, id, &job->error));
 }
 
-static bool decide_approval(struct console_job *job, struct approval_answer answer)
+static bool answer_approval(struct console_job *job, enum admin_verb verb)
 {
     char peer[IP_TEXT_SIZE];
     ip_format(&job->peer.ip, peer);
-    (void)snprintf(answer.person, sizeof answer.person, "console:%s", peer);
-    const char *id = read_id(job);
+    struct actor actor = {.via = VIA_CONSOLE};
+    (void)snprintf(actor.name, sizeof actor.name, "console:%s", peer);
+    struct admin_op op = {verb, .name = read_id(job)};
     json_open(&job->json, NULL, '{');
     json_close(&job->json, '}');
-    return id &&
-           (answer.outcome != APPROVAL_GIVEN || read_duration(job, "for", &answer.exemption_ms)) &&
-           approval_decide(job->sources.home, job->sources.audit, id, &answer, &job->error);
+    if (!op.name || (verb == ADMIN_ALLOW && !read_duration(job, "for", &op.duration_ms)))
+        return false;
+    const struct admin admin = {job->sources.home, job->sources.audit};
+    SCOPED(admin_result_release) struct admin_result result = {0};
+    struct admin_error error;
+    bool is_answered = admin_apply(&admin, &actor, &op, 1, false, &result, &error);
+    for (size_t i = 0; i < result.warnings.count; i++)
+        text_notice("warning: %s", result.warnings.items[i]);
+    return is_answered || error_set(&job->error, "%s", error.text.text);
 }
 
 static bool allow_approval(struct console_job *job)
 {
-    return decide_approval(job, (struct approval_answer){.outcome = APPROVAL_GIVEN});
+    return answer_approval(job, ADMIN_ALLOW);
 }
 
 static bool deny_approval(struct console_job *job)
 {
-    return decide_approval(job, (struct approval_answer){.outcome = APPROVAL_DENIED});
+    return answer_approval(job, ADMIN_DENY);
 }
 
 static bool write_metrics(struct console_job *job)

@@ -5,8 +5,9 @@
 
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
-#include "proxy/policy/kind/kind.h"
+#include "proxy/policy/model/kind.h"
 #include "proxy/policy/model/pattern.h"
+#include "proxy/policy/model/pattern_typed.h"
 #include "proxy/preset/builtin.h"
 
 /* After its last refresh. A subscription's tokens outlast the 30 days of other captures. */
@@ -201,4 +202,32 @@ static bool visit_builtins(struct overlay *overlay,
 bool preset_add_vendors(struct overlay *overlay, struct error *error)
 {
     return visit_builtins(overlay, add_vendor, error) && visit_builtins(overlay, bind_rules, error);
+}
+
+static bool check_typed(const struct text_list *patterns, enum pattern_use use, struct error *error)
+{
+    for (size_t i = 0; i < patterns->count; i++) {
+        if (!pattern_check_typed(patterns->items[i], use, error))
+            return false;
+    }
+    return true;
+}
+
+static bool check_capture(const struct preset_capture *capture, struct error *error)
+{
+    return (!capture->pattern || pattern_check_endpoint(capture->pattern, error)) &&
+           check_typed(&capture->hosts, PATTERN_SECRET, error);
+}
+
+bool preset_check_patterns(const struct preset *preset, struct error *error)
+{
+    bool sound = check_typed(&preset->secret.hosts, PATTERN_SECRET, error) &&
+                 check_typed(&preset->secret.companions, PATTERN_SECRET, error) &&
+                 check_typed(&preset->run.deny, PATTERN_DENY, error) &&
+                 check_capture(&preset->capture, error);
+    for (size_t i = 0; sound && i < preset->rule_count; i++)
+        sound = pattern_check_typed(preset->rules[i].pattern, PATTERN_ALLOW, error);
+    for (size_t i = 0; sound && i < preset->run.capture_count; i++)
+        sound = check_capture(&preset->run.captures[i], error);
+    return sound || error_prefix(error, "the preset %s", preset->name);
 }

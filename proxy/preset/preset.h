@@ -104,3 +104,7 @@ MUST_CHECK bool preset_make_login(const struct preset_capture *from, const char 
 /* Gives a new capture the preset's lists. */
 MUST_CHECK bool preset_apply_capture(const struct preset_capture *from,
                                      struct capture_record *capture, struct error *error);
+
+/* By pattern_typed.h. A preset is checked when it is used, so that a faulty one stops no other. */
+MUST_CHECK bool preset_check_patterns(const struct preset *preset, struct error *error);
+#define doubts_check_preset preset_check_patterns // FORWARD

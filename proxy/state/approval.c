@@ -2,14 +2,9 @@
 
 #include "proxy/audit/line.h"
 #include "proxy/base/clock.h"
-#include "proxy/base/duration.h"
-#include "proxy/base/file.h"
 #include "proxy/base/json.h"
 #include "proxy/base/text.h"
-#include "proxy/policy/eval/decide.h"
-#include "proxy/policy/model/exemption.h"
 #include "proxy/state/lease_table.h"
-#include "proxy/store/records.h"
 
 /* The parts of a lease. An answer is "allow PERSON" or "deny PERSON". */
 #define SHOWN "shown"
@@ -18,11 +13,11 @@
 #define ANSWER "answer"
 
 enum {
-    DETAIL_MAX = 1024,
+    ANSWER_MAX = 1024,
     ESCAPE_LENGTH = 4,
 };
 
-static const char *text_of(const cJSON *shown, const char *key)
+const char *approval_text(const cJSON *shown, const char *key)
 {
     struct slice text = audit_json_text(shown, key);
     return text.length ? text.data : "";
@@ -52,7 +47,7 @@ static bool read_answer(struct store_txn *txn, const char *id, struct approval_a
                         struct error *error)
 {
     *answer = (struct approval_answer){0};
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(DETAIL_MAX);
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(ANSWER_MAX);
     if (!lease_get(txn, id, ANSWER, &text, error))
         return false;
     struct slice person = buffer_view(&text);
@@ -75,7 +70,7 @@ static bool gather(void *context, struct slice text, struct error *error)
     if (!shown)
         return error_set(error, "out of memory");
     struct approval_answer answer;
-    if (!read_answer(listing->txn, text_of(shown, "id"), &answer, error))
+    if (!read_answer(listing->txn, approval_text(shown, "id"), &answer, error))
         return false;
     if (answer.outcome == APPROVAL_PENDING && !is_overdue(shown) &&
         cJSON_AddItemToArray(listing->waiting, shown))
@@ -93,8 +88,8 @@ static cJSON *list_waiting(const struct home *home, struct store_txn *txn, struc
     return listing.waiting;
 }
 
-static cJSON *find_waiting(const struct home *home, struct store_txn *txn, const char *id,
-                           struct error *error)
+cJSON *approval_find_waiting(const struct home *home, struct store_txn *txn, const char *id,
+                             struct error *error)
 {
     SCOPED(json_free) cJSON *waiting = list_waiting(home, txn, error);
     cJSON *shown = NULL;
@@ -127,7 +122,7 @@ static bool check_room(const struct home *home, struct store_txn *txn, struct sl
 bool approval_post(const struct home *home, const cJSON *shown, struct slice body,
                    const char *destination, int *lock, struct error *error)
 {
-    const char *id = text_of(shown, "id");
+    const char *id = approval_text(shown, "id");
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(STORE_SIZE_MAX);
     json_tree(&(struct json_writer){.out = &text}, NULL, shown);
     if (text.failed)
@@ -156,123 +151,26 @@ cJSON *approval_find(const struct home *home, const char *id, struct error *erro
 {
     SCOPED(store_abort) struct store_txn *txn = store_begin(home_store(home), STORE_READ, error);
     SCOPED(buffer_release) struct buffer body = BUFFER_UP_TO(APPROVAL_BODY_MAX);
-    cJSON *shown = txn ? find_waiting(home, txn, id, error) : NULL;
-    if (shown && !(lease_get(txn, text_of(shown, "id"), BODY, &body, error) &&
+    cJSON *shown = txn ? approval_find_waiting(home, txn, id, error) : NULL;
+    if (shown && !(lease_get(txn, approval_text(shown, "id"), BODY, &body, error) &&
                    add_body(shown, buffer_view(&body), error)))
         json_free(&shown);
     return shown;
 }
 
-static bool is_for_unlisted(const cJSON *shown)
+bool approval_get_destination(struct store_txn *txn, const char *id, struct buffer *destination,
+                              struct error *error)
 {
-    return text_equal(text_of(shown, "rule"), RULE_ASK_UNLISTED);
+    return lease_get(txn, id, DESTINATION, destination, error);
 }
 
-/* The stored agent need not have --ask-unlisted, which `run` can set for its own server alone. */
-static bool exempt_host(struct store_txn *txn, const cJSON *shown, const char *destination,
-                        const struct approval_answer *answer, struct error *error)
+bool approval_put_answer(struct store_txn *txn, const char *id, bool allows, const char *person,
+                         struct error *error)
 {
-    SCOPED(agent_record_release) struct agent_record agent = {0};
-    if (!agent_record_get(txn, text_of(shown, "agent"), &agent, error))
-        return false;
-    if (!text_equal(agent.record.uid, text_of(shown, "agent_uid")))
-        return error_set(error, "the agent that made this request has been removed");
-    const struct exemption_subject subject = {NULL, destination};
-    return exemption_issue(&agent.passes, subject, answer->person, clock_wall_ms(),
-                           answer->exemption_ms, error) &&
-           record_write(&agent_record_type, txn, &agent.record, error);
-}
-
-static bool exempt(struct store_txn *txn, const cJSON *shown, const struct approval_answer *answer,
-                   struct error *error)
-{
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(EXEMPTION_DESTINATION_SIZE);
-    if (!lease_get(txn, text_of(shown, "id"), DESTINATION, &text, error))
-        return false;
-    const char *destination = buffer_string(&text);
-    if (is_for_unlisted(shown))
-        return exempt_host(txn, shown, destination, answer, error);
-    SCOPED(rule_record_release) struct rule_record rule = {0};
-    if (!rule_record_get(txn, text_of(shown, "rule"), &rule, error))
-        return error_prefix(error, "a timed approval belongs to the rule that held the request, so "
-                                   "this one can only be allowed once");
-    const struct exemption_subject subject = {text_of(shown, "agent_uid"), destination};
-    return exemption_issue(&rule.passes, subject, answer->person, clock_wall_ms(),
-                           answer->exemption_ms, error) &&
-           record_write(&rule_record_type, txn, &rule.record, error);
-}
-
-static const char *word_for(const struct approval_answer *answer)
-{
-    return answer->outcome == APPROVAL_GIVEN ? "allow" : "deny";
-}
-
-static bool store_answer(const struct home *home, const char *id,
-                         const struct approval_answer *answer, struct error *error)
-{
-    SCOPED(store_abort) struct store_txn *txn = lease_table_begin(home, error);
-    SCOPED(json_free)
-    cJSON *shown = txn ? find_waiting(home, txn, id, error) : NULL;
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(DETAIL_MAX);
-    buffer_printf(&text, "%s %s", word_for(answer), answer->person);
-    return shown && (!text.failed || error_set(error, "out of memory")) &&
-           (!answer->exemption_ms || exempt(txn, shown, answer, error)) &&
-           lease_put(txn, id, ANSWER, buffer_view(&text), error) && store_commit(&txn, error);
-}
-
-static bool record_answer(struct audit_writer *audit, const cJSON *shown,
-                          const struct approval_answer *answer, struct error *error)
-{
-    SCOPED(buffer_release) struct buffer detail = BUFFER_UP_TO(DETAIL_MAX);
-    buffer_printf(&detail, "by=%s agent=%s rule=%s host=%s", answer->person,
-                  text_of(shown, "agent"), text_of(shown, "rule"), text_of(shown, "host"));
-    if (answer->exemption_ms) {
-        char duration[DURATION_TEXT_SIZE];
-        duration_format(answer->exemption_ms, duration);
-        buffer_printf(&detail, " for=%s", duration);
-    }
-    const struct audit_change change = {.action = word_for(answer),
-                                        .object = "approval",
-                                        .name = text_of(shown, "id"),
-                                        .detail = buffer_string(&detail)};
-    return audit_change(audit, &change, error);
-}
-
-static bool give(const struct home *home, struct audit_writer *audit, const cJSON *shown,
-                 const struct approval_answer *answer, struct error *error)
-{
-    const char *id = text_of(shown, "id");
-    if (!record_answer(audit, shown, answer, error))
-        return error_prefix(error, "nothing was approved, since the audit log cannot record it");
-    if (store_answer(home, id, answer, error))
-        return true;
-    struct error later;
-    if (!audit_change(
-            audit,
-            &(struct audit_change){
-                .action = "abandon", .object = "approval", .name = id, .detail = error->text},
-            &later))
-        text_notice("warning: the audit log shows this approval, though it failed: %s", later.text);
-    return false;
-}
-
-bool approval_decide(const struct home *home, struct audit_writer *audit, const char *id,
-                     const struct approval_answer *answer, struct error *error)
-{
-    /* So that of two who answer at once, only one is recorded. */
-    PUT_OFF_STOPS();
-    SCOPED(file_close) int lock = folder_lock(home_path(home), error);
-    SCOPED(json_free) cJSON *shown = lock < 0 ? NULL : approval_find(home, id, error);
-    if (!shown)
-        return false;
-    if (answer->outcome == APPROVAL_GIVEN)
-        return give(home, audit, shown, answer, error);
-    if (!store_answer(home, text_of(shown, "id"), answer, error))
-        return false;
-    struct error later;
-    if (!record_answer(audit, shown, answer, &later))
-        text_notice("warning: the denial holds, but is not in the audit log: %s", later.text);
-    return true;
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(ANSWER_MAX);
+    buffer_printf(&text, "%s %s", allows ? "allow" : "deny", person);
+    return (!text.failed || error_set(error, "out of memory")) &&
+           lease_put(txn, id, ANSWER, buffer_view(&text), error);
 }
 
 bool approval_look(const struct home *home, const char *id, struct approval_answer *answer,

@@ -33,9 +33,17 @@ MUST_CHECK cJSON *approval_list(const struct home *home, struct error *error);
 /* One of them, with its body. NULL if it does not wait. */
 MUST_CHECK cJSON *approval_find(const struct home *home, const char *id, struct error *error);
 
-/* A yes is recorded first, and is not given if it cannot be. A no holds in any case. */
-MUST_CHECK bool approval_decide(const struct home *home, struct audit_writer *audit, const char *id,
-                                const struct approval_answer *answer, struct error *error);
+/* A member of what is shown. It is empty if there is none. */
+const char *approval_text(const cJSON *shown, const char *key);
+
+/* The steps of answering, for the admin layer. The first finds a request without its body. */
+MUST_CHECK cJSON *approval_find_waiting(const struct home *home, struct store_txn *txn,
+                                        const char *id, struct error *error);
+MUST_CHECK bool approval_get_destination(struct store_txn *txn, const char *id,
+                                         struct buffer *destination, struct error *error);
+MUST_CHECK bool approval_put_answer(struct store_txn *txn, const char *id, bool allows,
+                                    const char *person, struct error *error);
+
 /* `*generation` is that of a policy no older than the answer. */
 MUST_CHECK bool approval_look(const struct home *home, const char *id,
                               struct approval_answer *answer, uint64_t *generation,

@@ -4,22 +4,43 @@
 
 #include "proxy/policy/model/cidr.h"
 #include "proxy/policy/model/rate.h"
+#include "tokenizer/base/encode.h"
 
-#define AT(member) offsetof(struct agent_record, member)
+#define AT(member) .offset = offsetof(struct agent_record, member)
 
+static bool same_source(const char *a, const char *b)
+{
+    struct cidr first;
+    struct cidr second;
+    struct error ignored;
+    return cidr_parse(slice_of(a), &first, &ignored) &&
+           cidr_parse(slice_of(b), &second, &ignored) && first.bits == second.bits &&
+           ip_equal(&first.first, &second.first);
+}
+
+/* Asking is wider than refusing, but narrower than watching, which it overrules. */
+static bool narrows_unlisted(const struct record_field *field, const struct record *before,
+                             const struct record *after)
+{
+    (void)field;
+    return agent_record_unlisted((const struct agent_record *)after) <=
+           agent_record_unlisted((const struct agent_record *)before);
+}
+
+/* A pause is local, so that no routine `policy apply` can end one. */
 static const struct record_field fields[] = {
-    {"secrets", FIELD_LIST, AT(secrets), NULL},
-    {"from", FIELD_LIST, AT(sources), NULL},
-    {"expires", FIELD_TIME, AT(expires_ms), NULL},
-    {"keyless", FIELD_FLAG, AT(keyless), NULL},
-    {"key", FIELD_SECRET, AT(key), NULL},
-    {"returned_by", FIELD_LIST, AT(returned_by), NULL},
-    {"strict", FIELD_FLAG, AT(strict), NULL},
-    {"watch", FIELD_FLAG, AT(watch), NULL},
-    {"ask_unlisted", FIELD_FLAG, AT(ask_unlisted), NULL},
-    {"paused", FIELD_FLAG, AT(paused), NULL},
-    {"rate", FIELD_OPTIONAL_TEXT, AT(rate), NULL},
-    {"passes", FIELD_LIST, AT(passes), NULL},
+    {"secrets", FIELD_LIST, AT(secrets), narrows_by_removing, "none"},
+    {"from", FIELD_LIST, AT(sources), narrows_as_filter, "any", .same_item = same_source},
+    {"expires", FIELD_TIME, AT(expires_ms), narrows_as_limit, "never"},
+    {"keyless", FIELD_FLAG, AT(keyless), narrows_if_cleared},
+    {"key", FIELD_SECRET, AT(key), narrows_always, .is_local = true},
+    {"returned_by", FIELD_LIST, AT(returned_by), .is_local = true},
+    {"strict", FIELD_FLAG, AT(strict), narrows_if_set},
+    {"watch", FIELD_FLAG, AT(watch), narrows_if_cleared},
+    {"ask_unlisted", FIELD_FLAG, AT(ask_unlisted), narrows_unlisted},
+    {"paused", FIELD_FLAG, AT(paused), narrows_if_set, .is_local = true},
+    {"rate", FIELD_OPTIONAL_TEXT, AT(rate), narrows_as_rate},
+    {"passes", FIELD_LIST, AT(passes), narrows_by_removing, .is_local = true},
 };
 
 const struct record_type agent_record_type = {RECORD_AGENT, "agent", sizeof(struct agent_record),
@@ -30,6 +51,13 @@ enum unlisted agent_record_unlisted(const struct agent_record *agent)
     if (agent->ask_unlisted)
         return UNLISTED_ASKED;
     return agent->watch ? UNLISTED_WATCHED : UNLISTED_REFUSED;
+}
+
+bool agent_name_is_ephemeral(struct slice name)
+{
+    unsigned char number[sizeof(uint32_t)];
+    return slice_starts_with(name, SLICE(EPHEMERAL_PREFIX)) &&
+           hex_decode(number, sizeof number, slice_drop(name, SLICE(EPHEMERAL_PREFIX).length));
 }
 
 bool agent_record_init(struct agent_record *agent, const char *name, int64_t now_ms,

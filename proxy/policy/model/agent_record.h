@@ -6,6 +6,9 @@
 /* With an agent's name, it names that agent's key in findings. No secret's name has a colon. */
 #define AGENT_KEY_PREFIX "agent:"
 
+/* With eight hex digits, it names the agent that a `run` makes for itself. */
+#define EPHEMERAL_PREFIX "run-"
+
 enum {
     AGENT_KEY_LENGTH = 48
 };
@@ -34,6 +37,8 @@ enum unlisted {
 };
 
 enum unlisted agent_record_unlisted(const struct agent_record *agent);
+
+bool agent_name_is_ephemeral(struct slice name);
 
 /* A new agent, with a new key. */
 MUST_CHECK bool agent_record_init(struct agent_record *agent, const char *name, int64_t now_ms,

@@ -3,7 +3,7 @@
 #include "tokenizer/scan/issued.h"
 #include "tokenizer/swap/slot.h"
 
-#define AT(member) offsetof(struct capture_record, member)
+#define AT(member) .offset = offsetof(struct capture_record, member)
 
 enum {
     CAPTURE_ID_SIZE = 11,
@@ -11,9 +11,12 @@ enum {
 };
 
 static const struct record_field fields[] = {
-    {"pattern", FIELD_TEXT, AT(pattern), NULL}, {"agent", FIELD_OPTIONAL_TEXT, AT(agent), NULL},
-    {"fields", FIELD_LIST, AT(fields), NULL},   {"hosts", FIELD_LIST, AT(hosts), NULL},
-    {"slots", FIELD_LIST, AT(slots), NULL},     {"lifetime", FIELD_SPAN, AT(lifetime_ms), NULL},
+    {"pattern", FIELD_TEXT, AT(pattern)},
+    {"agent", FIELD_OPTIONAL_TEXT, AT(agent), .absent = "(all)"},
+    {"fields", FIELD_LIST, AT(fields)},
+    {"hosts", FIELD_LIST, AT(hosts)},
+    {"slots", FIELD_LIST, AT(slots), .absent = "default"},
+    {"lifetime", FIELD_SPAN, AT(lifetime_ms)},
 };
 
 const struct record_type capture_record_type = {

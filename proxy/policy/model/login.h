@@ -30,3 +30,9 @@ MUST_CHECK bool login_check_template(const char *template, struct error *error);
 
 /* Whether a shell can export it. The error does not quote it. */
 MUST_CHECK bool variable_check_name(struct slice name, struct error *error);
+/* Whether coatcheck sets this variable for every agent, to name the proxy or the CA. */
+bool variable_is_reserved(const char *name);
+MUST_CHECK bool variable_check_free(const char *name, struct error *error);
+
+/* Checks each NAME=TEMPLATE line. */
+MUST_CHECK bool login_check(const struct login *login, struct error *error);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/policy/model/rate.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
 
@@ -87,8 +88,8 @@ bool record_check_name(const char *noun, const char *name, struct error *error)
 /* Fields */
 
 static const struct record_field common_fields[] = {
-    {"name", FIELD_TEXT, offsetof(struct record, name), NULL},
-    {"created", FIELD_TIME, offsetof(struct record, created_ms), NULL},
+    {"name", FIELD_TEXT, .offset = offsetof(struct record, name)},
+    {"created", FIELD_TIME, .offset = offsetof(struct record, created_ms)},
 };
 
 static size_t count_fields(const struct record_type *type)
@@ -122,7 +123,7 @@ union field_value {
     struct secret_list secrets;
 };
 
-static void *place_of(const struct record *record, const struct record_field *field)
+void *record_field_at(const struct record *record, const struct record_field *field)
 {
     return (char *)record + field->offset;
 }
@@ -148,7 +149,7 @@ static size_t size_of(const struct record_field *field)
 static union field_value value_of(const struct record *record, const struct record_field *field)
 {
     union field_value value = {.secrets = {{0}, 0}};
-    memcpy(&value, place_of(record, field), size_of(field));
+    memcpy(&value, record_field_at(record, field), size_of(field));
     return value;
 }
 
@@ -184,8 +185,8 @@ static void clear_field(struct record *record, const struct record_field *field)
     if (is_text(field))
         free(value_of(record, field).text);
     else if (field->type == FIELD_LIST)
-        text_list_clear(place_of(record, field));
-    memset(place_of(record, field), 0, size_of(field));
+        text_list_clear(record_field_at(record, field));
+    memset(record_field_at(record, field), 0, size_of(field));
 }
 
 void record_release(const struct record_type *type, struct record *record)
@@ -202,17 +203,17 @@ bool record_copy_field(const struct record_field *field, struct record *to,
     struct error ignored;
     clear_field(to, field);
     if (is_text(field))
-        return record_set_text(place_of(to, field), value.text, &ignored);
+        return record_set_text(record_field_at(to, field), value.text, &ignored);
     if (field->type == FIELD_LIST) {
         bool is_copied = true;
         for (size_t i = 0; is_copied && i < value.list.count; i++)
-            is_copied = text_list_append(place_of(to, field), value.list.items[i]);
+            is_copied = text_list_append(record_field_at(to, field), value.list.items[i]);
         return is_copied;
     }
     struct secret_list secrets = secrets_of(from, field);
     for (size_t i = 0; i < secrets.count; i++)
         secrets.items[i] = secret_retain(secrets.items[i]);
-    memcpy(place_of(to, field), &value, size_of(field));
+    memcpy(record_field_at(to, field), &value, size_of(field));
     return true;
 }
 
@@ -244,8 +245,114 @@ bool record_same_field(const struct record_field *field, const struct record *a,
     bool is_same = mine.count == theirs.count;
     for (size_t i = 0; is_same && i < mine.count; i++)
         is_same = secret_equal(mine.items[i], theirs.items[i]);
-    return is_same &&
-           (mine.count || memcmp(place_of(a, field), place_of(b, field), size_of(field)) == 0);
+    return is_same && (mine.count || memcmp(record_field_at(a, field), record_field_at(b, field),
+                                            size_of(field)) == 0);
+}
+
+bool record_same(const struct record_type *type, const struct record *a, const struct record *b)
+{
+    for (size_t i = 0; i < type->field_count; i++) {
+        if (!record_same_field(&type->fields[i], a, b))
+            return false;
+    }
+    return true;
+}
+
+const char *record_agent(const struct record_type *type, const struct record *record)
+{
+    return value_of(record, record_find_field(type, SLICE("agent"))).text;
+}
+
+/* Narrowing */
+
+const char *record_find_item(const struct record_field *field, const struct text_list *list,
+                             const char *item)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        if (strcmp(list->items[i], item) == 0 ||
+            (field->same_item && field->same_item(list->items[i], item)))
+            return list->items[i];
+    }
+    return NULL;
+}
+
+bool narrows_always(const struct record_field *field, const struct record *before,
+                    const struct record *after)
+{
+    (void)field, (void)before, (void)after;
+    return true;
+}
+
+bool narrows_if_set(const struct record_field *field, const struct record *before,
+                    const struct record *after)
+{
+    return value_of(after, field).flag >= value_of(before, field).flag;
+}
+
+bool narrows_if_cleared(const struct record_field *field, const struct record *before,
+                        const struct record *after)
+{
+    return value_of(after, field).flag <= value_of(before, field).flag;
+}
+
+/* Whether the list of `whole` has every item of the list of `part`. */
+static bool has_all_items(const struct record_field *field, const struct record *whole,
+                          const struct record *part)
+{
+    const struct text_list *items = record_field_at(part, field);
+    for (size_t i = 0; i < items->count; i++) {
+        if (!record_find_item(field, record_field_at(whole, field), items->items[i]))
+            return false;
+    }
+    return true;
+}
+
+bool narrows_by_adding(const struct record_field *field, const struct record *before,
+                       const struct record *after)
+{
+    return has_all_items(field, after, before);
+}
+
+bool narrows_by_removing(const struct record_field *field, const struct record *before,
+                         const struct record *after)
+{
+    return has_all_items(field, before, after);
+}
+
+bool narrows_as_filter(const struct record_field *field, const struct record *before,
+                       const struct record *after)
+{
+    return !value_of(before, field).list.count ||
+           (value_of(after, field).list.count && has_all_items(field, before, after));
+}
+
+bool narrows_as_limit(const struct record_field *field, const struct record *before,
+                      const struct record *after)
+{
+    int64_t old = value_of(before, field).number;
+    int64_t new = value_of(after, field).number;
+    return !old || (new != 0 && new <= old);
+}
+
+bool narrows_as_rate(const struct record_field *field, const struct record *before,
+                     const struct record *after)
+{
+    return rate_narrows(value_of(before, field).text, value_of(after, field).text);
+}
+
+bool record_narrows(const struct record_type *type, const struct record *before,
+                    const struct record *after)
+{
+    for (size_t i = 0; i < type->field_count; i++) {
+        const struct record_field *field = &type->fields[i];
+        if (record_same_field(field, before, after))
+            continue;
+        if (field->narrows ? !field->narrows(field, before, after)
+                           : field->type != FIELD_LIST || !has_all_items(field, before, after) ||
+                                 !has_all_items(field, after, before))
+            return false;
+    }
+    return true;
 }
 
 /* The stored form */
@@ -278,7 +385,7 @@ static bool decode_choice(const cJSON *json, const char *const *choices, unsigne
 
 bool record_set_field(struct record *record, const struct record_field *field, const cJSON *json)
 {
-    void *place = place_of(record, field);
+    void *place = record_field_at(record, field);
     struct error ignored;
     clear_field(record, field);
     if (!json)
@@ -351,10 +458,10 @@ static bool decode_secret(const struct record_type *type, struct slice line, str
     if (!value)
         return error_set(error, "out of memory");
     if (field->type == FIELD_SECRETS) {
-        secret_list_push(place_of(record, field), value);
+        secret_list_push(record_field_at(record, field), value);
     } else {
         clear_field(record, field);
-        *(struct secret **)place_of(record, field) = secret_retain(value);
+        *(struct secret **)record_field_at(record, field) = secret_retain(value);
     }
     return true;
 }

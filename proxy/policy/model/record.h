@@ -2,8 +2,8 @@
  * What secrets, agents, rules and captures have in common, and how they are written down.
  *
  * A record is a plain struct that owns its strings (from malloc), lists and secrets. A table of
- * fields describes each type, and drives copying, releasing, storing and the policy file, so a new
- * field cannot be forgotten in any of them. Release is safe on {0} and after a failure.
+ * fields describes each type, and drives copying, releasing, storing, showing and the policy file,
+ * so a new field cannot be forgotten in any of them. Release is safe on {0} and after a failure.
  */
 #pragma once
 
@@ -52,11 +52,30 @@ enum field_type {
     FIELD_SECRETS,       /* struct secret_list */
 };
 
+struct record_field;
+/* Whether a field's new value lets nothing through that its old one did not. */
+typedef bool field_narrows(const struct record_field *field, const struct record *before,
+                           const struct record *after);
+
+field_narrows narrows_always; /* it has no bearing on what passes */
+field_narrows narrows_if_set, narrows_if_cleared;
+field_narrows narrows_by_adding, narrows_by_removing;
+field_narrows narrows_as_filter; /* by removing, but an empty list admits everything */
+field_narrows narrows_as_limit;  /* by falling, but 0 is no limit */
+field_narrows narrows_as_rate;   /* see rate.h */
+
 struct record_field {
     const char *key;
     enum field_type type;
     size_t offset;
+    /* NULL if every change may widen access, which is the safe thing to assume. */
+    field_narrows *narrows;
+    const char *absent;         /* what people are shown for no value, if that needs saying */
+    bool is_local;              /* it belongs to this home, so a policy file does not have it */
+    bool is_hidden;             /* `show` and the log's summary leave it out */
     const char *const *choices; /* ending in NULL */
+    /* Whether two items of a list mean the same. NULL if they must be spelled the same. */
+    bool (*same_item)(const char *a, const char *b);
 };
 
 struct record_type {
@@ -98,6 +117,18 @@ MUST_CHECK bool record_copy_field(const struct record_field *field, struct recor
 /* A list's order counts. */
 bool record_same_field(const struct record_field *field, const struct record *a,
                        const struct record *b);
+bool record_same(const struct record_type *type, const struct record *a, const struct record *b);
+/* Whether every field that differs narrows. The order of a list does not count. */
+bool record_narrows(const struct record_type *type, const struct record *before,
+                    const struct record *after);
+/* Where the field lies in the record. */
+void *record_field_at(const struct record *record, const struct record_field *field);
+/* The item of a list that means the same as `item`, or NULL. */
+const char *record_find_item(const struct record_field *field, const struct text_list *list,
+                             const char *item);
+/* The agent that a rule or a capture is for. NULL if it is for all. */
+const char *record_agent(const struct record_type *type, const struct record *record);
+
 /* Sets a field from JSON, or with NULL to its zero value. False if that does not fit its type. */
 MUST_CHECK bool record_set_field(struct record *record, const struct record_field *field,
                                  const cJSON *json);

@@ -6,7 +6,7 @@
 #include "proxy/policy/model/methods.h"
 #include "proxy/policy/model/requirement.h"
 
-#define AT(member) offsetof(struct rule_record, member)
+#define AT(member) .offset = offsetof(struct rule_record, member)
 #define LIST_SEPARATORS ",;|"
 
 enum {
@@ -17,15 +17,15 @@ static const char *const actions[] = {
     [RULE_ALLOW] = "allow", [RULE_DENY] = "deny", [RULE_ASK] = "ask", NULL};
 
 static const struct record_field fields[] = {
-    {"action", FIELD_CHOICE, AT(action), actions},
-    {"pattern", FIELD_TEXT, AT(pattern), NULL},
-    {"agent", FIELD_OPTIONAL_TEXT, AT(agent), NULL},
-    {"methods", FIELD_LIST, AT(methods), NULL},
-    {"require_json", FIELD_LIST, AT(require_json), NULL},
-    {"private", FIELD_FLAG, AT(allow_private), NULL},
-    {"mask_leaks", FIELD_FLAG, AT(mask_leaks), NULL},
-    {"tunnel", FIELD_FLAG, AT(tunnel), NULL},
-    {"passes", FIELD_LIST, AT(passes), NULL},
+    {"action", FIELD_CHOICE, AT(action), .choices = actions},
+    {"pattern", FIELD_TEXT, AT(pattern)},
+    {"agent", FIELD_OPTIONAL_TEXT, AT(agent), .absent = "(all)"},
+    {"methods", FIELD_LIST, AT(methods), .absent = "any"},
+    {"require_json", FIELD_LIST, AT(require_json)},
+    {"private", FIELD_FLAG, AT(allow_private)},
+    {"mask_leaks", FIELD_FLAG, AT(mask_leaks)},
+    {"tunnel", FIELD_FLAG, AT(tunnel)},
+    {"passes", FIELD_LIST, AT(passes), .is_local = true},
 };
 
 const struct record_type rule_record_type = {RECORD_RULE, "rule", sizeof(struct rule_record),

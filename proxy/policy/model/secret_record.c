@@ -1,59 +1,78 @@
 #include "proxy/policy/model/secret_record.h"
 
-#include "proxy/policy/kind/kind.h"
+#include "proxy/policy/model/kind.h"
+#include "proxy/policy/model/pattern.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/swap/placeholder.h"
 
-#define AT(member) offsetof(struct secret_record, member)
+#define AT(member) .offset = offsetof(struct secret_record, member)
 
+static bool same_host(const char *a, const char *b)
+{
+    struct pattern first;
+    struct pattern second;
+    struct error ignored;
+    return pattern_parse(slice_of(a), PATTERN_SECRET, &first, &ignored) &&
+           pattern_parse(slice_of(b), PATTERN_SECRET, &second, &ignored) &&
+           pattern_equal(&first, &second);
+}
+
+static bool same_slot(const char *a, const char *b)
+{
+    if (slice_starts_with(slice_of(a), SLICE("header:")))
+        return slice_equal_nocase(slice_of(a), slice_of(b));
+    return slice_equal(slice_of(a), slice_of(b));
+}
+
+/* Dropping a slot does not narrow, since that place is no longer checked for other credentials. */
 static const struct record_field fields[] = {
-    {"kind", FIELD_OPTIONAL_TEXT, AT(kind), NULL},
-    {"kind_options", FIELD_LIST, AT(kind_options), NULL},
-    {"env", FIELD_TEXT, AT(env), NULL},
-    {"placeholder", FIELD_TEXT, AT(placeholder), NULL},
-    {"hosts", FIELD_LIST, AT(hosts), NULL},
-    {"companions", FIELD_LIST, AT(companions), NULL},
-    {"slots", FIELD_LIST, AT(slots), NULL},
-    {"methods", FIELD_LIST, AT(methods), NULL},
-    {"expires", FIELD_TIME, AT(expires_ms), NULL},
-    {"rotated", FIELD_TIME, AT(rotated_ms), NULL},
-    {"hosts_follow_kind", FIELD_FLAG, AT(hosts_follow_kind), NULL},
-    {"private", FIELD_FLAG, AT(allow_private), NULL},
-    {"mask_leaks", FIELD_FLAG, AT(mask_leaks), NULL},
-    {"allow_foreign", FIELD_FLAG, AT(allow_foreign), NULL},
-    {"keep_cookies", FIELD_FLAG, AT(keep_cookies), NULL},
-    {"guard_only", FIELD_FLAG, AT(guard_only), NULL},
-    {"paused", FIELD_FLAG, AT(paused), NULL},
-    {"rate", FIELD_OPTIONAL_TEXT, AT(rate), NULL},
-    {"uses", FIELD_NUMBER, AT(uses), NULL},
-    {"require_json", FIELD_LIST, AT(require_json), NULL},
-    {"minting", FIELD_LIST, AT(minting), NULL},
-    {"preset", FIELD_OPTIONAL_TEXT, AT(preset), NULL},
-    {"usual_hosts", FIELD_LIST, AT(login.usual_hosts), NULL},
-    {"git_user", FIELD_OPTIONAL_TEXT, AT(login.git_user), NULL},
-    {"login_env", FIELD_LIST, AT(login.env), NULL},
-    {"login_env_elsewhere", FIELD_LIST, AT(login.env_elsewhere), NULL},
-    {"login_files", FIELD_LIST, AT(login.files), NULL},
-    {"captured_for", FIELD_OPTIONAL_TEXT, AT(captured.agent), NULL},
-    {"captured_by", FIELD_OPTIONAL_TEXT, AT(captured.capture), NULL},
-    {"captured_field", FIELD_OPTIONAL_TEXT, AT(captured.field), NULL},
-    {"session", FIELD_OPTIONAL_TEXT, AT(captured.session), NULL},
-    {"endpoint_slots", FIELD_LIST, AT(captured.endpoint_slots), NULL},
-    {"issued", FIELD_TIME, AT(captured.issued_ms), NULL},
-    {"token_revision", FIELD_TIME, AT(minted.revision), NULL},
-    {"tokens", FIELD_SECRETS, AT(minted.tokens), NULL},
-    {"token_issued", FIELD_TIME, AT(minted.issued_ms), NULL},
-    {"token_expires", FIELD_TIME, AT(minted.expires_ms), NULL},
-    {"token_doubted", FIELD_TIME, AT(minted.doubted_ms), NULL},
-    {"refresh_tokens", FIELD_SECRETS, AT(minted.refresh_tokens), NULL},
-    {"refresh_root", FIELD_SECRET, AT(minted.refresh_root), NULL},
-    {"renewal_failed", FIELD_TIME, AT(minted.failed_ms), NULL},
-    {"renewal_retry", FIELD_TIME, AT(minted.retry_ms), NULL},
-    {"renewal_problem", FIELD_OPTIONAL_TEXT, AT(minted.problem), NULL},
-    {"returned_by", FIELD_LIST, AT(returned_by), NULL},
-    {"realms", FIELD_LIST, AT(realms), NULL},
-    {"value", FIELD_SECRET, AT(value), NULL},
-    {"old", FIELD_SECRETS, AT(old), NULL},
+    {"kind", FIELD_OPTIONAL_TEXT, AT(kind)},
+    {"kind_options", FIELD_LIST, AT(kind_options)},
+    {"env", FIELD_TEXT, AT(env), narrows_always},
+    {"placeholder", FIELD_TEXT, AT(placeholder), narrows_always, .is_local = true},
+    {"hosts", FIELD_LIST, AT(hosts), narrows_by_removing, "none", .same_item = same_host},
+    {"companions", FIELD_LIST, AT(companions), narrows_by_removing, .same_item = same_host},
+    {"slots", FIELD_LIST, AT(slots), .absent = "default", .same_item = same_slot},
+    {"methods", FIELD_LIST, AT(methods), narrows_as_filter, "any"},
+    {"expires", FIELD_TIME, AT(expires_ms), narrows_as_limit, "never"},
+    {"rotated", FIELD_TIME, AT(rotated_ms), narrows_always, "never", .is_local = true},
+    {"hosts_follow_kind", FIELD_FLAG, AT(hosts_follow_kind), narrows_always, .is_hidden = true},
+    {"private", FIELD_FLAG, AT(allow_private), narrows_if_cleared},
+    {"mask_leaks", FIELD_FLAG, AT(mask_leaks), narrows_if_cleared},
+    {"allow_foreign", FIELD_FLAG, AT(allow_foreign), narrows_if_cleared},
+    {"keep_cookies", FIELD_FLAG, AT(keep_cookies), narrows_if_cleared},
+    {"guard_only", FIELD_FLAG, AT(guard_only), narrows_if_set},
+    {"paused", FIELD_FLAG, AT(paused), narrows_if_set, .is_local = true},
+    {"rate", FIELD_OPTIONAL_TEXT, AT(rate), narrows_as_rate},
+    {"uses", FIELD_NUMBER, AT(uses), narrows_as_limit},
+    {"require_json", FIELD_LIST, AT(require_json), narrows_by_adding},
+    {"minting", FIELD_LIST, AT(minting), narrows_by_adding},
+    {"preset", FIELD_OPTIONAL_TEXT, AT(preset)},
+    {"usual_hosts", FIELD_LIST, AT(login.usual_hosts), .is_hidden = true},
+    {"git_user", FIELD_OPTIONAL_TEXT, AT(login.git_user), .is_hidden = true},
+    {"login_env", FIELD_LIST, AT(login.env), .is_hidden = true},
+    {"login_env_elsewhere", FIELD_LIST, AT(login.env_elsewhere), .is_hidden = true},
+    {"login_files", FIELD_LIST, AT(login.files), .is_hidden = true},
+    {"captured_for", FIELD_OPTIONAL_TEXT, AT(captured.agent), .is_local = true},
+    {"captured_by", FIELD_OPTIONAL_TEXT, AT(captured.capture), .is_local = true},
+    {"captured_field", FIELD_OPTIONAL_TEXT, AT(captured.field), .is_local = true},
+    {"session", FIELD_OPTIONAL_TEXT, AT(captured.session), .is_local = true},
+    {"endpoint_slots", FIELD_LIST, AT(captured.endpoint_slots), .is_local = true},
+    {"issued", FIELD_TIME, AT(captured.issued_ms), .is_local = true},
+    {"token_revision", FIELD_TIME, AT(minted.revision), narrows_always, .is_local = true},
+    {"tokens", FIELD_SECRETS, AT(minted.tokens), .is_local = true},
+    {"token_issued", FIELD_TIME, AT(minted.issued_ms), .is_local = true},
+    {"token_expires", FIELD_TIME, AT(minted.expires_ms), narrows_always, .is_local = true},
+    {"token_doubted", FIELD_TIME, AT(minted.doubted_ms), narrows_always, .is_local = true},
+    {"refresh_tokens", FIELD_SECRETS, AT(minted.refresh_tokens), .is_local = true},
+    {"refresh_root", FIELD_SECRET, AT(minted.refresh_root), .is_local = true},
+    {"renewal_failed", FIELD_TIME, AT(minted.failed_ms), narrows_always, .is_local = true},
+    {"renewal_retry", FIELD_TIME, AT(minted.retry_ms), narrows_always, .is_local = true},
+    {"renewal_problem", FIELD_OPTIONAL_TEXT, AT(minted.problem), .is_local = true},
+    {"returned_by", FIELD_LIST, AT(returned_by), .is_local = true},
+    {"realms", FIELD_LIST, AT(realms), .is_local = true},
+    {"value", FIELD_SECRET, AT(value), narrows_always, .is_local = true},
+    {"old", FIELD_SECRETS, AT(old), narrows_always, .is_local = true},
 };
 
 const struct record_type secret_record_type = {
@@ -106,6 +125,12 @@ bool secret_record_init(struct secret_record *secret, const char *name, const ch
     return secret->value && name_variable(secret, error) && make_placeholder(secret, error);
 }
 
+void secret_record_void_tokens(struct secret_record *secret)
+{
+    if (kind_of(secret)->request_token)
+        minted_void(&secret->minted);
+}
+
 bool secret_record_rotate(struct secret_record *secret, const struct secret *given, int64_t now_ms,
                           struct error *error)
 {
@@ -113,8 +138,7 @@ bool secret_record_rotate(struct secret_record *secret, const struct secret *giv
     if (!value || secret_equal(secret->value, value))
         return value != NULL;
     secret->rotated_ms = now_ms;
-    if (kind_of(secret)->minter)
-        minted_void(&secret->minted);
+    secret_record_void_tokens(secret);
     /* A value that comes back into use is no longer old, and so pushes no other off the list. */
     secret_list_remove(&secret->old, value);
     secret_list_push(&secret->old, secret->value);

@@ -62,6 +62,8 @@ MUST_CHECK bool secret_record_init(struct secret_record *secret, const char *nam
                                    const struct secret *given, int64_t now_ms, struct error *error);
 void secret_record_release(struct secret_record *secret);
 
+/* After any change, since a token that was minted before it may allow more than is now meant. */
+void secret_record_void_tokens(struct secret_record *secret);
 /* The present value becomes an old one, unless it is the given one already. */
 MUST_CHECK bool secret_record_rotate(struct secret_record *secret, const struct secret *given,
                                      int64_t now_ms, struct error *error);

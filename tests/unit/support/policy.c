@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "proxy/admin/internal.h"
 #include "proxy/policy/model/methods.h"
 #include "proxy/policy/model/record.h"
 #include "tokenizer/base/encode.h"
@@ -67,6 +68,16 @@ struct snapshot *policy_snapshot(void)
     if (!world.snapshot)
         fail_msg("%s", world.error.text);
     return world.snapshot;
+}
+
+bool policy_change(const struct record_type *type, struct store_txn *txn, const char *name,
+                   const struct record *record, struct error *error)
+{
+    struct admin_error cause;
+    SCOPED(batch_clear) struct batch batch = {.txn = txn, .error = &cause};
+    return ((record ? batch_put(&batch, type, record) != NULL : batch_remove(&batch, type, name)) &&
+            batch_check(&batch) && batch_write(&batch)) ||
+           error_set(error, "%s", cause.text.text);
 }
 
 static bool fill(struct text_list *list, const char *words)

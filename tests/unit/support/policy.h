@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-#include "proxy/admin/constraints.h"
+#include "proxy/admin/admin.h"
 #include "proxy/policy/eval/decide.h"
 #include "proxy/store/load.h"
 
@@ -72,6 +72,23 @@ struct store_txn *policy_begin(void);
 /* Commits if `succeeded`, and returns that. */
 bool policy_finish(bool succeeded);
 struct snapshot *policy_snapshot(void);
+
+/* Checks and writes a record as the admin layer does, or with NULL removes one, but logs nothing.
+ */
+bool policy_change(const struct record_type *type, struct store_txn *txn, const char *name,
+                   const struct record *record, struct error *error);
+#define secret_record_put(txn, it, error) \
+    policy_change(&secret_record_type, txn, NULL, &(it)->record, error)
+#define secret_record_delete(txn, name, error) \
+    policy_change(&secret_record_type, txn, name, NULL, error)
+#define agent_record_put(txn, it, error) \
+    policy_change(&agent_record_type, txn, NULL, &(it)->record, error)
+#define agent_record_delete(txn, name, error) \
+    policy_change(&agent_record_type, txn, name, NULL, error)
+#define rule_record_put(txn, it, error) \
+    policy_change(&rule_record_type, txn, NULL, &(it)->record, error)
+#define rule_record_delete(txn, name, error) \
+    policy_change(&rule_record_type, txn, name, NULL, error)
 
 /* Each returns whether the record was accepted; if not, world.error says why. */
 bool policy_add_secret(struct secret_spec spec);

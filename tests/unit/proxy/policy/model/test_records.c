@@ -141,24 +141,24 @@ static void a_damaged_record_stops_the_load(void **state)
     assert_int_equal(snapshot_rules(policy_snapshot())->count, 0);
 }
 
-/* A new field is exported unless its section says otherwise: one that is secret must not be. */
+/* A new field is exported unless it is marked as local: one that is secret must not be. */
 static void a_policy_file_has_only_fields_that_are_known_to_be_public(void **state)
 {
     (void)state;
-    static const char *const public_keys[SECTION_COUNT] = {
-        [SECTION_SECRETS] = " kind kind_options env hosts companions slots methods expires"
-                            " hosts_follow_kind private mask_leaks allow_foreign keep_cookies"
-                            " guard_only rate uses require_json minting preset usual_hosts"
-                            " git_user login_env login_env_elsewhere login_files",
-        [SECTION_AGENTS] = " secrets from expires keyless strict watch ask_unlisted rate",
-        [SECTION_RULES] = " action pattern agent methods require_json private mask_leaks tunnel",
-        [SECTION_CAPTURES] = " pattern agent fields hosts slots lifetime",
+    static const char *const public_keys[RECORD_TYPE_COUNT] = {
+        [RECORD_SECRET] = " kind kind_options env hosts companions slots methods expires"
+                          " hosts_follow_kind private mask_leaks allow_foreign keep_cookies"
+                          " guard_only rate uses require_json minting preset usual_hosts"
+                          " git_user login_env login_env_elsewhere login_files",
+        [RECORD_AGENT] = " secrets from expires keyless strict watch ask_unlisted rate",
+        [RECORD_RULE] = " action pattern agent methods require_json private mask_leaks tunnel",
+        [RECORD_CAPTURE] = " pattern agent fields hosts slots lifetime",
     };
-    for (size_t id = 0; id < SECTION_COUNT; id++) {
-        const struct section *section = &policy_sections[id];
-        SCOPED(buffer_release) struct buffer keys = BUFFER_UP_TO(OUTPUT_MAX);
+    for (size_t id = 0; id < RECORD_TYPE_COUNT; id++) {
+        const struct policy_section *section = &policy_sections[id];
+        SCOPED(buffer_release) struct buffer keys = BUFFER_UP_TO(STORE_SIZE_MAX);
         for (size_t i = 0; i < section->type->field_count; i++) {
-            if (policy_find_field(section, section->type->fields[i].key))
+            if (!section->type->fields[i].is_local)
                 buffer_printf(&keys, " %s", section->type->fields[i].key);
         }
         assert_string_equal(buffer_string(&keys), public_keys[id]);

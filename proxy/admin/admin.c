@@ -1,0 +1,386 @@
+#include "proxy/admin/admin.h"
+
+#include <pwd.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "proxy/admin/describe.h"
+#include "proxy/admin/internal.h"
+#include "proxy/audit/files/open.h"
+#include "proxy/base/clock.h"
+#include "proxy/base/file.h"
+#include "proxy/policy/snapshot/edit.h"
+#include "proxy/store/load.h"
+#include "proxy/store/rewrite.h"
+#include "tokenizer/shape/shape.h"
+#include "tokenizer/swap/placeholder.h"
+
+enum {
+    USER_NAME_MAX = 40,
+    /* An audit record cuts a longer name or detail, so a large change takes several records. */
+    LOGGED_NAMES_MAX = 256,
+    LOGGED_DETAIL_MAX = 4096,
+};
+
+static bool stage_key(struct batch *batch, const struct admin_op *op)
+{
+    (void)op;
+    return batch_log(batch, "master", NULL);
+}
+
+static const struct verb_row {
+    const char *action;
+    const char *object; /* NULL: the type's noun */
+    admin_stage *stage;
+    /* It changes more than records, which it does itself when it is staged for the last time. */
+    bool writes_itself;
+} verbs[] = {
+    [ADMIN_ADD] = {"add", NULL, stage_add, false},
+    [ADMIN_IMPORT] = {"import", NULL, stage_add, false},
+    [ADMIN_ADD_SAFEGUARD] = {"add", NULL, stage_add, false},
+    [ADMIN_EDIT] = {"edit", NULL, stage_edit, false},
+    [ADMIN_ROTATE] = {"rotate", NULL, stage_edit, false},
+    [ADMIN_PAUSE] = {"pause", NULL, stage_pause, false},
+    [ADMIN_RESUME] = {"resume", NULL, stage_pause, false},
+    [ADMIN_REMOVE] = {"remove", NULL, stage_remove, false},
+    [ADMIN_APPLY_POLICY] = {"apply", "policy", stage_policy, false},
+    [ADMIN_ALLOW] = {"allow", "approval", stage_answer, true},
+    [ADMIN_DENY] = {"deny", "approval", stage_answer, true},
+    [ADMIN_IMPORT_CA] = {"import", "ca", stage_ca, true},
+    [ADMIN_ROTATE_CA] = {"rotate", "ca", stage_ca, true},
+    [ADMIN_ROTATE_KEY] = {"rotate", "key", stage_key, true},
+    [ADMIN_RESTORE] = {"restore", "store", stage_restore, true},
+};
+
+/* The user is the kernel's word. Whom sudo stands for is only the environment's. */
+struct actor actor_of_process(void)
+{
+    struct actor actor = {.via = VIA_CLI};
+    const struct passwd *user = getpwuid(getuid());
+    const char *behind = getenv("SUDO_USER");
+    (void)snprintf(actor.name, sizeof actor.name, "user:%.*s(%u)%s%.*s", USER_NAME_MAX,
+                   user ? user->pw_name : "", (unsigned)getuid(), behind ? ",sudo:" : "",
+                   USER_NAME_MAX, behind ? behind : "");
+    return actor;
+}
+
+void admin_result_release(struct admin_result *result)
+{
+    text_list_clear(&result->warnings);
+    text_list_clear(&result->names);
+    text_list_clear(&result->differences);
+    text_list_clear(&result->unlisted_secrets);
+    snapshot_release(&result->before);
+    snapshot_release(&result->after);
+    *result = (struct admin_result){0};
+}
+
+/* One call of admin_apply. */
+struct admin_request {
+    const struct admin *admin;
+    const struct admin_op *ops;
+    size_t count;
+    struct batch batch;
+    uint64_t generation; /* of the store that the batch was staged on */
+};
+
+/*
+ * The one place that decides who may do what. Each front end admits only those who may do
+ * everything: whoever can read the master key, or has the console's token. The log must name them.
+ */
+static bool authorize(struct batch *batch)
+{
+    if (batch->actor->name[0])
+        return true;
+    error_set(&batch->error->text, "a change needs the name of whoever makes it");
+    return batch_fail(batch, ADMIN_DENIED);
+}
+
+static struct snapshot *edit_snapshot(struct batch *batch, const struct snapshot *before)
+{
+    struct error *error = &batch->error->text;
+    SCOPED(snapshot_edit_free)
+    struct snapshot_edit *edit = snapshot_edit_begin(before, NULL, error);
+    for (const struct batch_entry *entry = batch->first; edit && entry; entry = entry->next) {
+        if (batch_entry_is_changed(entry) &&
+            !(entry->after ? snapshot_edit_add(edit, entry->type,
+                                               (struct record_array){entry->after, 1}, error)
+                           : snapshot_edit_set(edit, entry->type, slice_of(entry->name),
+                                               (struct slice){0}, error)))
+            return NULL;
+    }
+    return edit ? snapshot_edit_finish(edit, store_generation(batch->txn), SNAPSHOT_WHOLE, error)
+                : NULL;
+}
+
+/*
+ * A policy's outcome is compiled as the proxy would compile it, so that no file can leave a home
+ * unusable. A home that is unusable already may still be mended by one.
+ */
+static bool preview(struct batch *batch)
+{
+    struct admin_result *result = batch->result;
+    result->before = snapshot_preview(batch->txn, &batch->error->text);
+    if (!result->before)
+        return !batch->is_dry || batch_fail(batch, ADMIN_UNAVAILABLE);
+    result->after = edit_snapshot(batch, result->before);
+    return result->after != NULL;
+}
+
+static bool stage(struct admin_request *request)
+{
+    struct batch *batch = &request->batch;
+    batch_clear(batch);
+    admin_result_release(batch->result);
+    request->generation = store_generation(batch->txn);
+    batch->error->code = ADMIN_INVALID;
+    for (batch->op = 0; batch->op < request->count; batch->op++) {
+        const struct admin_op *op = &request->ops[batch->op];
+        batch->error->op = batch->op;
+        if (request->count > 1 && op->verb >= ADMIN_APPLY_POLICY)
+            return error_set(&batch->error->text, "that operation must be alone in its batch");
+        if (!verbs[op->verb].stage(batch, op))
+            return false;
+    }
+    if (!batch_check(batch))
+        return false;
+    batch->error->op = request->count;
+    return request->ops[0].verb != ADMIN_APPLY_POLICY ||
+           (lint_policy(batch, &request->ops[0]) && preview(batch) && report_policy(batch));
+}
+
+static bool holds_secret(const struct admin_request *request, const struct snapshot *snapshot,
+                         struct slice text)
+{
+    for (size_t i = 0; i < request->count; i++) {
+        const struct secret *value = request->ops[i].value;
+        if (value && shape_is_guardable(value) && placeholder_reveals(text, value))
+            return true;
+    }
+    const struct scan_rules rules = {.shared = snapshot ? snapshot_matcher(snapshot) : NULL};
+    return snapshot && scan_text(&rules, text) != SCAN_CLEAN;
+}
+
+/* A policy's differences are printed too, so they cannot simply be left out of the log. */
+static bool may_go_without_summary(const struct admin_request *request)
+{
+    for (const struct batch_entry *entry = request->batch.first; entry; entry = entry->next) {
+        if (entry->after && !entry->before)
+            return false;
+    }
+    return !request->batch.result->differences.count && !batch_widens(&request->batch);
+}
+
+/*
+ * Names and settings are stored, logged and shown in the clear, and a URL with a token in it is a
+ * likely slip. A revocation must not fail for that, so it goes ahead with a barer record. A value
+ * that is too short to guard may be ordinary text in a setting, so it is only masked in the log.
+ */
+static bool keep_secrets_out(struct admin_request *request)
+{
+    struct batch *batch = &request->batch;
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(STORE_SIZE_MAX);
+    for (size_t i = 0; i < batch->names.count; i++)
+        buffer_printf(&text, "%s\n%s\n", batch->names.items[i], batch->summaries.items[i]);
+    if (text.failed)
+        return batch_lacks_memory(batch);
+    /* A damaged record fails the snapshot, and must not stop the change that removes it. */
+    struct error damage;
+    SCOPED(snapshot_release)
+    struct snapshot *snapshot = snapshot_load_for_text(batch->txn, buffer_view(&text), &damage);
+    bool is_bare = holds_secret(request, snapshot, buffer_view(&text));
+    if (is_bare && !may_go_without_summary(request))
+        return error_set(&batch->error->text, "a name or a setting holds a real secret; in a path, "
+                                              "write * where the secret would be");
+    const struct scan_rules rules =
+        snapshot ? guarded_in_records(snapshot) : (struct scan_rules){0};
+    for (size_t i = 0; i < batch->summaries.count; i++) {
+        char *summary = batch->summaries.items[i];
+        if (is_bare)
+            explicit_bzero(summary, strlen(summary));
+        if (snapshot && *summary && scan_mask(&rules, summary, strlen(summary)) == SCAN_FAILED)
+            return batch_lacks_memory(batch);
+    }
+    return true;
+}
+
+/* Stages and checks the batch, and changes nothing. Only a restore has to write to find out. */
+static bool prepare(struct admin_request *request)
+{
+    struct batch *batch = &request->batch;
+    const struct admin_op *first = &request->ops[0];
+    SCOPED(store_abort)
+    struct store_txn *txn =
+        store_begin(home_store(batch->home),
+                    first->verb == ADMIN_RESTORE ? STORE_WRITE : STORE_READ, &batch->error->text);
+    batch->txn = txn;
+    if (!txn || !stage(request))
+        return false;
+    if (!batch->names.count)
+        return true;
+    if (first->summary) {
+        while (batch->names.count > 1) {
+            free(batch->names.items[--batch->names.count]);
+            free(batch->summaries.items[--batch->summaries.count]);
+        }
+        if (!record_set_text(&batch->summaries.items[0], first->summary, &batch->error->text))
+            return batch_fail(batch, ADMIN_UNAVAILABLE);
+    }
+    return keep_secrets_out(request);
+}
+
+/*
+ * The home's lock keeps other operators out, but not a server, which may have stored a token in
+ * one of these records since they were read. The batch is then staged again, so that none is lost.
+ */
+static bool commit(struct admin_request *request)
+{
+    struct batch *batch = &request->batch;
+    struct store *store = home_store(batch->home);
+    struct error *error = &batch->error->text;
+    if (request->ops[0].verb == ADMIN_ROTATE_KEY) {
+        bool is_finished = store_rotate_key(store, &batch->result->has_changed, error);
+        if (!batch->result->has_changed)
+            error_prefix(error, "the master key was not rotated");
+        return (is_finished && batch->result->has_changed) || batch_fail(batch, ADMIN_UNAVAILABLE);
+    }
+    SCOPED(store_abort) struct store_txn *txn = store_begin(store, STORE_WRITE, error);
+    if (!txn)
+        return batch_fail(batch, ADMIN_UNAVAILABLE);
+    batch->txn = txn;
+    batch->is_final = true;
+    bool is_current =
+        store_generation(txn) == request->generation && !verbs[request->ops[0].verb].writes_itself;
+    batch->result->has_changed =
+        (is_current || stage(request)) && batch_write(batch) &&
+        (store_commit(&txn, error) || batch_fail(batch, ADMIN_UNAVAILABLE));
+    return batch->result->has_changed;
+}
+
+/* What is to be logged. It outlives the batch's own lists, which a second staging would replace. */
+struct change_log {
+    struct audit_change change;
+    struct text_list names, summaries;
+    struct audit_writer *own_writer;
+};
+
+static void change_log_release(struct change_log *log)
+{
+    text_list_clear(&log->names);
+    text_list_clear(&log->summaries);
+    audit_close(&log->own_writer);
+}
+
+static bool write_record(const struct admin *admin, struct change_log *log, const char *name,
+                         const char *detail, struct error *error)
+{
+    if (!admin->audit && !log->own_writer)
+        log->own_writer = audit_open(admin->home, error);
+    struct audit_writer *writer = admin->audit ? admin->audit : log->own_writer;
+    log->change.name = name;
+    log->change.detail = detail;
+    return writer && audit_change(writer, &log->change, error);
+}
+
+static bool fits(const struct buffer *text, const char *separator, const char *more, size_t limit)
+{
+    return buffer_length(text) + strlen(separator) + strlen(more) <= limit;
+}
+
+static bool write_log(const struct admin *admin, struct change_log *log, struct error *error)
+{
+    for (size_t i = 0; i < log->names.count;) {
+        SCOPED(buffer_release) struct buffer names = BUFFER_UP_TO(STORE_SIZE_MAX);
+        SCOPED(buffer_release) struct buffer detail = BUFFER_UP_TO(STORE_SIZE_MAX);
+        buffer_append_text(&names, log->names.items[i]);
+        buffer_append_text(&detail, log->summaries.items[i]);
+        while (++i < log->names.count && fits(&names, ",", log->names.items[i], LOGGED_NAMES_MAX) &&
+               fits(&detail, "; ", log->summaries.items[i], LOGGED_DETAIL_MAX)) {
+            if (strcmp(log->names.items[i - 1], log->names.items[i]) != 0)
+                buffer_printf(&names, ",%s", log->names.items[i]);
+            buffer_printf(&detail, "; %s", log->summaries.items[i]);
+        }
+        if (names.failed || detail.failed)
+            return error_set(error, "out of memory");
+        if (!write_record(admin, log, buffer_string(&names), buffer_string(&detail), error))
+            return false;
+    }
+    return true;
+}
+
+/* The log's writer needs the store, so no transaction is open while it records. */
+static bool commit_and_log(struct admin_request *request)
+{
+    struct batch *batch = &request->batch;
+    const struct admin_op *first = &request->ops[0];
+    const struct verb_row *verb = &verbs[first->verb];
+    SCOPED(change_log_release)
+    struct change_log log = {{verb->action, verb->object ? verb->object : first->type->noun,
+                              .actor = batch->actor->name},
+                             .names = batch->names,
+                             .summaries = batch->summaries};
+    batch->names = batch->summaries = (struct text_list){0};
+    struct error later;
+    if (!batch_widens(batch)) {
+        bool is_made = commit(request);
+        return (!batch->result->has_changed || write_log(request->admin, &log, &later) ||
+                batch_warn(batch, "the %s holds, but is not in the audit log: %s",
+                           first->verb == ADMIN_DENY ? "denial" : "change", later.text)) &&
+               is_made;
+    }
+    bool is_approval = first->verb == ADMIN_ALLOW;
+    if (!write_log(request->admin, &log, &batch->error->text)) {
+        error_prefix(&batch->error->text, "nothing was %s, since the audit log cannot record it",
+                     is_approval ? "approved" : "changed");
+        return batch_fail(batch, ADMIN_UNAVAILABLE);
+    }
+    if (commit(request))
+        return true;
+    log.change.action = "abandon";
+    if (!write_record(request->admin, &log, log.names.items[0], batch->error->text.text, &later) &&
+        !batch_warn(batch, "the audit log shows this %s, though it failed: %s",
+                    is_approval ? "approval" : "change", later.text))
+        return batch_lacks_memory(batch);
+    return false;
+}
+
+/* The lock makes what was checked and logged what is committed, and in the order of the log. */
+static bool make(struct admin_request *request)
+{
+    struct batch *batch = &request->batch;
+    PUT_OFF_STOPS();
+    SCOPED(file_close) int lock = folder_lock(home_path(batch->home), &batch->error->text);
+    batch->now_ms = clock_wall_ms();
+    return lock >= 0 && prepare(request) && (!batch->names.count || commit_and_log(request));
+}
+
+bool admin_apply(const struct admin *admin, const struct actor *actor, const struct admin_op *ops,
+                 size_t count, bool dry_run, struct admin_result *result, struct admin_error *error)
+{
+    *error = (struct admin_error){ADMIN_UNAVAILABLE, .op = count};
+    struct admin_request request = {admin, ops, count,
+                                    .batch = {admin->home, actor, .now_ms = clock_wall_ms(),
+                                              .is_dry = dry_run, .result = result, .error = error}};
+    bool is_applied =
+        authorize(&request.batch) && (!count || (dry_run ? prepare(&request) : make(&request)));
+    result->has_changed |= dry_run && is_applied && request.batch.names.count;
+    batch_clear(&request.batch);
+    return is_applied;
+}
+
+bool admin_record_new_home(const struct admin *admin, const struct actor *actor,
+                           struct error *error)
+{
+    SCOPED(ca_root_free) struct ca_root *root = home_load_ca(admin->home, error);
+    if (!root)
+        return false;
+    SCOPED(buffer_release) struct buffer detail = BUFFER_UP_TO(LOGGED_DETAIL_MAX);
+    buffer_append_text(&detail, "sha256=");
+    describe_ca_fingerprint(&detail, root);
+    SCOPED(change_log_release)
+    struct change_log log = {.change = {"add", "ca", .actor = actor->name}};
+    return (!detail.failed || error_set(error, "cannot take its fingerprint")) &&
+           write_record(admin, &log, "root", buffer_string(&detail), error);
+}

@@ -1,0 +1,338 @@
+/* What each operation does to a batch, and says of itself in the log. */
+#include "proxy/admin/describe.h"
+#include "proxy/admin/internal.h"
+#include "proxy/base/duration.h"
+#include "proxy/base/text.h"
+#include "proxy/policy/eval/decide.h"
+#include "proxy/policy/model/exemption.h"
+#include "proxy/state/approval.h"
+
+#define SUMMARY(name) SCOPED(buffer_release) struct buffer name = BUFFER_UP_TO(STORE_SIZE_MAX)
+
+/* Adding */
+
+/* The rules or captures for one agent, or with NULL for all, as the batch has left them so far. */
+static bool load_siblings(struct batch *batch, const struct record_type *type, const char *agent,
+                          struct record_array *siblings)
+{
+    struct record_array stored = {0};
+    bool is_loaded = batch_load_linked(batch, type, LINK_AGENT, agent, &stored);
+    for (size_t i = 0; is_loaded && i < stored.count; i++) {
+        const struct record *record = record_at(type, stored, i);
+        is_loaded = batch_peek(batch, type, record->name) ||
+                    record_append(type, siblings, record) || batch_lacks_memory(batch);
+    }
+    record_release_all(type, &stored);
+    for (const struct batch_entry *entry = batch->first; is_loaded && entry; entry = entry->next) {
+        if (entry->type == type && entry->after &&
+            slice_equal(slice_of(record_agent(type, entry->after)), slice_of(agent)))
+            is_loaded = record_append(type, siblings, entry->after) || batch_lacks_memory(batch);
+    }
+    return is_loaded;
+}
+
+static bool warn_if_closed(struct batch *batch, const struct rule_record *tunnel,
+                           const struct rule_record *deny)
+{
+    return !rule_record_closes_tunnel(deny, tunnel) ||
+           batch_warn(batch,
+                      "the tunnel to %s is refused wherever '%s %s' applies, since it could not "
+                      "keep to that rule",
+                      tunnel->pattern, rule_action_name(deny->action), deny->pattern);
+}
+
+static bool warn_of_tunnels(struct batch *batch, const struct rule_record *rule)
+{
+    if (rule->action == RULE_ALLOW && !rule->tunnel)
+        return true;
+    SCOPED(rule_records_release) struct rule_records others = {0};
+    bool is_done = rule->agent
+                       ? load_siblings(batch, &rule_record_type, NULL, &others.all) &&
+                             load_siblings(batch, &rule_record_type, rule->agent, &others.all)
+                       : rule_records_load(batch->txn, &others, &batch->error->text) ||
+                             batch_fail(batch, ADMIN_UNAVAILABLE);
+    for (size_t i = 0; is_done && i < others.count; i++)
+        is_done = warn_if_closed(batch, rule, &others.items[i]) &&
+                  warn_if_closed(batch, &others.items[i], rule);
+    return is_done;
+}
+
+static bool has_all(const struct text_list *list, const struct text_list *wanted)
+{
+    for (size_t i = 0; i < wanted->count; i++) {
+        if (!text_list_has(list, wanted->items[i]))
+            return false;
+    }
+    return true;
+}
+
+/* An endpoint has one capture, so one that is there must serve for the new one. */
+static bool check_serves(struct batch *batch, const struct capture_record *present,
+                         const struct admin_op *op)
+{
+    const struct capture_record *wanted = (const struct capture_record *)op->record;
+    if (op->verb != ADMIN_ADD_SAFEGUARD && !capture_record_same(present, wanted))
+        error_set(&batch->error->text,
+                  "that endpoint has a capture with other settings; 'coatcheck capture rm %s' "
+                  "removes it, and its tokens",
+                  present->record.name);
+    else if (!has_all(&present->fields, &wanted->fields) ||
+             !has_all(&present->hosts, &wanted->hosts))
+        error_set(&batch->error->text,
+                  "nothing was added: %s has a capture that lacks a field or a host of the "
+                  "preset's; 'coatcheck capture rm %s' removes it, and its tokens",
+                  wanted->pattern, present->record.name);
+    else
+        return true;
+    return batch_fail(batch, ADMIN_CONFLICT);
+}
+
+static bool name_result(struct batch *batch, const struct record *record)
+{
+    return text_list_append(&batch->result->names, record->name) || batch_lacks_memory(batch);
+}
+
+/* A rule or a capture that is there already lends its id, so that a script can be run again. */
+static bool find_twin(struct batch *batch, const struct admin_op *op, bool *has_twin)
+{
+    bool is_rule = op->type == &rule_record_type;
+    const void *wanted = op->record;
+    struct record_array siblings = {0};
+    bool is_done = load_siblings(batch, op->type, record_agent(op->type, wanted), &siblings);
+    for (size_t i = 0; is_done && !*has_twin && i < siblings.count; i++) {
+        const void *other = record_at(op->type, siblings, i);
+        *has_twin =
+            is_rule ? rule_record_same(other, wanted) : capture_record_rivals(other, wanted);
+        if (*has_twin)
+            is_done = (is_rule || check_serves(batch, other, op)) && name_result(batch, other);
+    }
+    record_release_all(op->type, &siblings);
+    return is_done && (*has_twin || !is_rule || warn_of_tunnels(batch, wanted));
+}
+
+static void summarise(struct buffer *summary, const struct batch *batch, const struct admin_op *op,
+                      const struct record *record)
+{
+    struct properties properties = describe_record(op->type, record, batch->now_ms);
+    /* Among a preset's rules, a capture says what it is. */
+    if (op->verb == ADMIN_ADD_SAFEGUARD) {
+        properties_find(&properties, "pattern")->key = "capture";
+        properties_find(&properties, "ttl")->incidental = true;
+    }
+    if (op->verb == ADMIN_IMPORT)
+        buffer_printf(summary, "%s:", record->name);
+    properties_append_summary(summary, &properties);
+}
+
+static bool has_id(const struct record_type *type)
+{
+    return type == &rule_record_type || type == &capture_record_type;
+}
+
+bool stage_add(struct batch *batch, const struct admin_op *op)
+{
+    bool has_twin = false;
+    if (has_id(op->type) && !find_twin(batch, op, &has_twin))
+        return false;
+    if (has_twin)
+        return true;
+    SUMMARY(summary);
+    summarise(&summary, batch, op, op->record);
+    return batch_put(batch, op->type, op->record) && name_result(batch, op->record) &&
+           batch_log(batch, op->record->name, &summary);
+}
+
+/* Changing and removing */
+
+static struct batch_entry *begin_edit(struct batch *batch, const struct admin_op *op)
+{
+    struct batch_entry *entry = batch_edit(batch, op->type, op->name);
+    if (!entry || !op->if_uid || text_equal(entry->after->uid, op->if_uid))
+        return entry;
+    error_set(&batch->error->text, "the %s %s was removed and added again", op->type->noun,
+              op->name);
+    batch_fail(batch, ADMIN_CONFLICT);
+    return NULL;
+}
+
+static bool rotate(struct batch *batch, const struct admin_op *op, struct record *record)
+{
+    struct error *error = &batch->error->text;
+    if (op->type == &secret_record_type)
+        return secret_record_rotate((struct secret_record *)record, op->value, batch->now_ms,
+                                    error);
+    if (op->type != &agent_record_type)
+        return error_set(error, "a %s has nothing to rotate", op->type->noun);
+    struct agent_record *agent = (struct agent_record *)record;
+    if (agent->keyless)
+        return error_set(error,
+                         "%s is keyless, so a new key would shut no one out; change its --from, "
+                         "or remove it",
+                         record->name);
+    return agent_record_rotate(agent, error);
+}
+
+bool stage_edit(struct batch *batch, const struct admin_op *op)
+{
+    struct batch_entry *entry = begin_edit(batch, op);
+    if (!entry || (op->edit && !op->edit(op->context, entry->after, &batch->error->text)))
+        return false;
+    if (op->verb == ADMIN_ROTATE && !rotate(batch, op, entry->after))
+        return false;
+    entry->is_checked = true;
+    if (op->verb != ADMIN_ROTATE && !batch_entry_is_changed(entry))
+        return true;
+    if (op->type == &secret_record_type)
+        secret_record_void_tokens((struct secret_record *)entry->after);
+    SUMMARY(summary);
+    describe_changes(&summary, op->type, entry->before ? entry->before : entry->after, entry->after,
+                     batch->now_ms);
+    return batch_log(batch, op->name, &summary);
+}
+
+/* The record is not checked, so that nothing else in the home can stop a pause. */
+bool stage_pause(struct batch *batch, const struct admin_op *op)
+{
+    if (has_id(op->type))
+        return error_set(&batch->error->text, "a %s cannot be paused", op->type->noun);
+    const struct batch_entry *entry = begin_edit(batch, op);
+    if (!entry)
+        return false;
+    struct secret_record *secret = (struct secret_record *)entry->after;
+    bool is_secret = op->type == &secret_record_type;
+    if (is_secret && secret->captured.agent)
+        return error_set(&batch->error->text,
+                         "the secret %s was captured, so it can only be removed; or pause the "
+                         "agent %s",
+                         op->name, secret->captured.agent);
+    bool *paused = is_secret ? &secret->paused : &((struct agent_record *)entry->after)->paused;
+    if (*paused == (op->verb == ADMIN_PAUSE))
+        return true;
+    *paused = !*paused;
+    return batch_log(batch, op->name, NULL);
+}
+
+bool stage_remove(struct batch *batch, const struct admin_op *op)
+{
+    const struct batch_entry *entry = batch_require(batch, op->type, op->name);
+    SCOPED(agent_records_release) struct agent_records holders = {0};
+    if (!entry ||
+        (op->type == &secret_record_type &&
+         !batch_load_linked(batch, &agent_record_type, LINK_SECRET, op->name, &holders.all)))
+        return false;
+    SUMMARY(summary);
+    for (size_t i = 0; i < holders.count; i++)
+        buffer_printf(&summary, "%s%s", i ? "," : "withdrawn_from=", holders.items[i].record.name);
+    if (has_id(op->type) && entry->after)
+        summarise(&summary, batch, op, entry->after);
+    return batch_remove(batch, op->type, op->name) && batch_log(batch, op->name, &summary);
+}
+
+/* Answers */
+
+/* The stored agent need not have --ask-unlisted, which `run` can set for its own server alone. */
+static bool exempt(struct batch *batch, const cJSON *shown, int64_t duration_ms)
+{
+    struct error *error = &batch->error->text;
+    SCOPED(buffer_release) struct buffer destination = BUFFER_UP_TO(EXEMPTION_DESTINATION_SIZE);
+    if (!approval_get_destination(batch->txn, approval_text(shown, "id"), &destination, error))
+        return batch_fail(batch, ADMIN_UNAVAILABLE);
+    struct exemption_subject subject = {approval_text(shown, "agent_uid"),
+                                        buffer_string(&destination)};
+    const char *rule = approval_text(shown, "rule");
+    struct text_list *exemptions = NULL;
+    if (text_equal(rule, RULE_ASK_UNLISTED)) {
+        const struct batch_entry *agent =
+            batch_edit(batch, &agent_record_type, approval_text(shown, "agent"));
+        if (!agent)
+            return false;
+        if (!text_equal(agent->after->uid, subject.agent_uid))
+            return error_set(error, "the agent that made this request has been removed");
+        subject.agent_uid = NULL;
+        exemptions = &((struct agent_record *)agent->after)->passes;
+    } else {
+        const struct batch_entry *entry = batch_edit(batch, &rule_record_type, rule);
+        if (!entry)
+            return error_prefix(error, "a timed approval belongs to the rule that held the "
+                                       "request, so this one can only be allowed once");
+        exemptions = &((struct rule_record *)entry->after)->passes;
+    }
+    return exemption_issue(exemptions, subject, batch->actor->name, batch->now_ms, duration_ms,
+                           error);
+}
+
+bool stage_answer(struct batch *batch, const struct admin_op *op)
+{
+    struct error *error = &batch->error->text;
+    SCOPED(json_free)
+    cJSON *shown = approval_find_waiting(batch->home, batch->txn, op->name, error);
+    if (!shown)
+        return batch_fail(batch, ADMIN_NOT_FOUND);
+    const char *id = approval_text(shown, "id");
+    bool allows = op->verb == ADMIN_ALLOW;
+    batch->widens |= allows;
+    SUMMARY(summary);
+    buffer_printf(&summary, "by=%s agent=%s rule=%s host=%s", batch->actor->name,
+                  approval_text(shown, "agent"), approval_text(shown, "rule"),
+                  approval_text(shown, "host"));
+    if (allows && op->duration_ms) {
+        char duration[DURATION_TEXT_SIZE];
+        duration_format(op->duration_ms, duration);
+        buffer_printf(&summary, " for=%s", duration);
+        if (!exempt(batch, shown, op->duration_ms))
+            return false;
+    }
+    if (batch->is_final && !approval_put_answer(batch->txn, id, allows, batch->actor->name, error))
+        return batch_fail(batch, ADMIN_UNAVAILABLE);
+    return batch_log(batch, id, &summary);
+}
+
+/* The CA */
+
+static bool begin_overlap(struct batch *batch, const struct admin_op *op, struct ca_root *present)
+{
+    struct error *error = &batch->error->text;
+    /* Agents may already trust the one that waits, and nothing else to come. */
+    if (ca_root_successor(present)) {
+        error_set(error, "an overlap is under way; see 'coatcheck ca show', and end it with "
+                         "'coatcheck ca rotate --finish'");
+        return batch_fail(batch, ADMIN_CONFLICT);
+    }
+    time_t handover = (batch->now_ms + op->duration_ms) / 1000;
+    if (handover > ca_root_expiry(present))
+        handover = ca_root_expiry(present);
+    if (handover >= ca_root_expiry(op->ca))
+        return error_set(error, "the new CA would expire before the overlap ends");
+    batch->result->handover_ms = 1000 * handover;
+    return ca_root_set_successor(present, op->ca, handover) || batch_lacks_memory(batch);
+}
+
+bool stage_ca(struct batch *batch, const struct admin_op *op)
+{
+    struct error *error = &batch->error->text;
+    /* This does not read the present CA, so it also replaces a damaged one. */
+    bool is_at_once = op->ca && !op->duration_ms;
+    bool has_overlap = op->ca && op->duration_ms;
+    /* A key that was made here and replaces the old one at once is the remedy for a theft. */
+    batch->widens |= !is_at_once || op->verb != ADMIN_ROTATE_CA;
+    SCOPED(ca_root_free)
+    struct ca_root *present = is_at_once ? NULL : home_get_ca(batch->txn, error);
+    if (!is_at_once && !present)
+        return batch_fail(batch, ADMIN_UNAVAILABLE);
+    const struct ca_root *next = op->ca ? op->ca : ca_root_successor(present);
+    if (!next)
+        return error_set(error, "no overlap is under way");
+    SUMMARY(summary);
+    buffer_append_text(&summary, "sha256=");
+    describe_ca_fingerprint(&summary, next);
+    if (has_overlap) {
+        if (!begin_overlap(batch, op, present))
+            return false;
+        char handover[MOMENT_TEXT_SIZE];
+        moment_format(batch->result->handover_ms, handover);
+        buffer_printf(&summary, " signs_from=%s", handover);
+    }
+    if (batch->is_final && !home_put_ca(batch->txn, has_overlap ? present : next, error))
+        return batch_fail(batch, ADMIN_UNAVAILABLE);
+    return batch_log(batch, "root", &summary);
+}
