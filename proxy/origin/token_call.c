@@ -86,15 +86,18 @@ static bool begin_record(struct token_call *call)
 struct token_call *token_call_start(const struct token_call_setup *setup,
                                     struct ipc_renewal *renewal)
 {
-    struct token_call *call = malloc(sizeof *call);
-    if (call)
-        *call = (struct token_call){.setup = *setup,
-                                    .renewal = renewal,
-                                    .started_ms = clock_steady_ms(),
-                                    .target = BUFFER_UP_TO(TOKEN_TEXT_MAX),
-                                    .body = BUFFER_UP_TO(TOKEN_TEXT_MAX)};
     struct error *problem = &renewal->problem;
-    if ((call || error_set(problem, "out of memory")) && write_request(call, problem) &&
+    struct token_call *call = malloc(sizeof *call);
+    if (!call) {
+        error_set(problem, "out of memory");
+        return NULL;
+    }
+    *call = (struct token_call){.setup = *setup,
+                                .renewal = renewal,
+                                .started_ms = clock_steady_ms(),
+                                .target = BUFFER_UP_TO(TOKEN_TEXT_MAX),
+                                .body = BUFFER_UP_TO(TOKEN_TEXT_MAX)};
+    if (write_request(call, problem) &&
         (set_destination(call) || error_set(problem, "out of memory")) &&
         (begin_record(call) || error_set(problem, "the audit log could not be written")))
         return call;
