@@ -88,7 +88,7 @@ static enum step open_sealed(struct exchange *exchange)
     const struct sealed_request asked = {request->head, connect_fields(exchange), destination,
                                          request->target};
     struct sealed_problem problem;
-    exchange->sealed = sealed_open(exchange->services->open_key, &asked, &problem);
+    exchange->sealed = sealed_open_request(exchange->services->open_key, &asked, &problem);
     if (!exchange->sealed)
         return stop_for_sealed(exchange, &problem);
     if (!sealed_watch(exchange->sealed, &exchange->watch))
@@ -117,7 +117,7 @@ static enum step count_connection(struct exchange *exchange, const struct agent 
 /* Some clients first offer their sealed secrets inside a tunnel to port 80. */
 static bool may_offer_sealed_later(const struct exchange *exchange)
 {
-    return exchange->services->open_key && !exchange->client->tunnel &&
+    return exchange->services->open_key && !exchange->client->tunnel && exchange->request.head &&
            request_has_method(exchange, "CONNECT") &&
            exchange->request.destination.port == scheme_default_port(SCHEME_HTTP);
 }

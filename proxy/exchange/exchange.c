@@ -88,7 +88,7 @@ static bool departure_is_undecided(const struct exchange *exchange)
 /* A WebSocket has no half-close, so a client that ends its side without a Close frame has left. */
 static bool has_dropped_websocket(const struct exchange *exchange)
 {
-    return exchange->log.status == 101 && request_is_over(exchange) &&
+    return exchange->origin_channel && exchange->log.status == 101 && request_is_over(exchange) &&
            !exchange->upload.relay.framer->has_closed &&
            channel_is_flushed(exchange->origin_channel);
 }

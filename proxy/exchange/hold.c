@@ -1,6 +1,6 @@
 /* The stages that decide on a request: first on its head, and then on a body that must be held. */
 #include "proxy/exchange/internal.h"
-#include "proxy/policy/kind/signing.h"
+#include "tokenizer/credential/credential.h"
 
 static enum step stop_for_unsignable_length(struct exchange *exchange)
 {

@@ -12,7 +12,7 @@
 #include "proxy/inspect/relay.h"
 #include "proxy/origin/renewal.h"
 #include "proxy/policy/eval/decide.h"
-#include "proxy/policy/sealed/sealed.h"
+#include "proxy/policy/eval/sealed_judge.h"
 #include "tokenizer/scan/issued.h"
 
 /* The request as the agent sent it. No secret is ever swapped into this copy. */

@@ -31,7 +31,7 @@ static const struct credential *present_tokens(const struct exchange *exchange,
     const struct record *before = &injection->key->record->record;
     const struct credential *present =
         snapshot_credential(exchange_policy(exchange), slice_of(before->name));
-    return present && present->key.kind->minter &&
+    return present && present->key.kind->request_token &&
                    text_equal(present->record->record.uid, before->uid)
                ? present
                : NULL;
@@ -98,7 +98,7 @@ static enum step await_tokens(struct exchange *exchange)
 {
     for (size_t i = 0; i < exchange->decision.injection_count; i++) {
         const struct injection *injection = &exchange->decision.injections[i];
-        if (!injection->key->kind->minter || *token_of(exchange, injection))
+        if (!injection->key->kind->request_token || *token_of(exchange, injection))
             continue;
         enum step step = await_token(exchange, i);
         if (step != STEP_NEXT)

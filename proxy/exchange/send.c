@@ -4,7 +4,7 @@
 #include "proxy/base/clock.h"
 #include "proxy/exchange/internal.h"
 #include "proxy/http/websocket.h"
-#include "proxy/policy/kind/signing.h"
+#include "tokenizer/credential/credential.h"
 
 static enum dial_protocol choose_protocol(const struct exchange *exchange)
 {
@@ -170,8 +170,8 @@ static bool sign(const struct decision *decision, struct signing *signing)
 static enum step sign_and_send(struct exchange *exchange, struct signing *signing)
 {
     SCOPED(buffer_release) struct buffer new_body = {0};
-    struct sealed_problem problem;
-    if (exchange->sealed && !sealed_apply(exchange->sealed, signing, &new_body, &problem))
+    struct sealed_problem problem = {.reason = REASON_BODY_TOO_LARGE};
+    if (exchange->sealed && !sealed_apply(exchange->sealed, signing, &new_body, &problem.error))
         return stop_for_sealed(exchange, &problem);
     SCOPED(buffer_release) struct buffer for_parent = BUFFER_UP_TO(16 * (size_t)HTTP_HEAD_MAX);
     if (!sign(&exchange->decision, signing) ||

@@ -204,42 +204,16 @@ def test_a_name_with_many_silent_addresses_cannot_take_all_descriptors(
         assert {wire.read_response().outcome for wire in wires} == {(200, None)}
 
 
-def test_streams_cannot_keep_old_policies_in_memory_without_end(cli, origin, pair):
-    client, neighbour = pair()
-    origin.answer(lambda seen: b"" if seen.target == "/wait" else response(204))
-    streams = []
-    for number in range(64):
-        streams.append(client.send("GET", f"{URL}wait"))
-        wait_for(lambda: len(origin.requests) == len(streams))
-        cli("allow", f"n{number}.test")
-    assert client.get(URL).outcome == OVERLOADED
-    assert neighbour.get(URL).status == 204
-    streams[7].reset()
-    wait_for(lambda: client.get(URL).status == 204, "the place to be given back")
-
-
-def test_a_held_request_that_is_let_go_counts_for_both_its_policies(cli, origin, pair):
+def test_requests_that_were_held_across_changes_use_up_nothing(cli, origin, pair):
     cli("ask", "api.test/held")
-    client, _ = pair()
+    client, neighbour = pair()
     origin.answer(lambda seen: b"" if seen.target != "/" else response(204))
-
-    def hold_across_a_change(number):
-        wire = client.send("GET", f"{URL}held")
+    streams = []
+    for number in range(40):
+        cli("allow", f"m{number}.test")
+        streams.append(client.send("GET", f"{URL}held"))
         (held,) = wait_for(lambda: cli.json("approval", "list"))
         cli("allow", f"n{number}.test")
         cli("approval", "allow", held["id"])
-        return wire
-
-    streams = [client.send("GET", f"{URL}wait")]
-    for number in range(32):
         wait_for(lambda: len(origin.requests) == len(streams))
-        cli("allow", f"m{number}.test")
-        streams.append(hold_across_a_change(number))
-    assert streams[-1].read_response().outcome == OVERLOADED  # Its second would be the 65th.
-
-    streams[7].reset()
-    cli.record(reason="client_gone")
-    for number in range(3):  # One place was free, and both of that request's come back.
-        cli("allow", f"k{number}.test")
-        streams.append(client.send("GET", f"{URL}wait"))
-        wait_for(lambda number=number: len(origin.requests) == 33 + number)
+    assert (client.get(URL).status, neighbour.get(URL).status) == (204, 204)

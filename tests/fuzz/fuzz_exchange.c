@@ -15,8 +15,8 @@
 
 #include "proxy/audit/record.h"
 #include "proxy/exchange/account.h"
+#include "proxy/node/node.h"
 #include "proxy/server/connection.h"
-#include "proxy/server/server.h"
 #include "proxy/server/worker.h"
 #include "tests/fuzz/support/bait.h"
 #include "tests/fuzz/support/overhear.h"
@@ -167,12 +167,12 @@ static void start_server(void)
 {
     static struct server_options options = {
         .workers = 1, .silence_ms = 60 * 1000, .leaves_signals = true};
-    static struct server *volatile server;
+    static struct node *volatile node;
     struct error error;
     fill_home();
-    server = server_start(scratch_home(), &options, &error);
+    node = node_start(scratch_home(), &options, &error);
     loop = loop_new();
-    REQUIRE(server && loop);
+    REQUIRE(node && loop);
 }
 
 static bool receive(struct peer *peer)
@@ -258,7 +258,7 @@ static void play(struct slice script)
     struct task owner;
     struct subscription policy = {0};
     task_init(&owner, loop, do_nothing);
-    subscription_start(&policy, setup.reloader, &owner);
+    subscription_start(&policy, setup.feed, &owner);
     /* The audit writer enters its file in the store, some time after the start. */
     while (subscription_demand(&policy) > policy.stamp) {
         event_base_loop(loop_base(loop), EVLOOP_ONCE);

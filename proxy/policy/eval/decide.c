@@ -5,6 +5,7 @@
 
 #include "proxy/policy/eval/identity.h"
 #include "proxy/policy/eval/internal.h"
+#include "proxy/policy/eval/kind_judge.h"
 #include "tokenizer/base/encode.h"
 #include "tokenizer/unpack/coding.h"
 
@@ -31,10 +32,11 @@ size_t grant_find_secret(const struct grant *grant, const char *name)
     return i;
 }
 
-static bool is_endpoint_of(const struct match_ctx *ctx, const struct credential *minter)
+static bool is_endpoint_of(const struct match_ctx *ctx, const struct credential *credential)
 {
-    return destination_equal(&minter->token_endpoint, ctx->request->destination) &&
-           slice_equal(minter->token_path.length ? minter->token_path : SLICE("/"), ctx->path.sent);
+    return destination_equal(&credential->token_endpoint, ctx->request->destination) &&
+           slice_equal(credential->token_path.length ? credential->token_path : SLICE("/"),
+                       ctx->path.sent);
 }
 
 static bool holds(struct slice text, const char *placeholder)
@@ -69,11 +71,11 @@ static bool decide_token_reply(const struct match_ctx *ctx, struct decision *dec
         !slice_equal(request->method, SLICE("POST")))
         return false;
     const struct index_entry *after = NULL;
-    for (const struct credential *minter;
-         (minter = snapshot_next_minter(ctx->snapshot, ctx->agent, &request->destination->host,
-                                        &after));) {
-        const struct secret_record *secret = minter->record;
-        if (!is_endpoint_of(ctx, minter) ||
+    for (const struct credential *credential;
+         (credential = snapshot_next_minter(ctx->snapshot, ctx->agent, &request->destination->host,
+                                            &after));) {
+        const struct secret_record *secret = credential->record;
+        if (!is_endpoint_of(ctx, credential) ||
             (request->body == BODY_WHOLE && !presents(&request->message, secret->placeholder)))
             continue;
         if (request->body == BODY_OVERSIZE)
@@ -106,7 +108,7 @@ static void add_if_unasked(void *context, const struct entry *entry)
 {
     const struct injection_search *search = context;
     const struct credential *credential = entry->credential;
-    if (!credential || entry->is_companion || !credential->key.kind->joins_unasked ||
+    if (!credential || entry->is_companion || !credential->key.kind->always_injects ||
         is_claimed(search->refs, credential->slots->name) ||
         match_ctx_goes_to(search->ctx, credential) == MATCH_NO)
         return;
@@ -135,9 +137,7 @@ static bool check_injections(const struct match_ctx *ctx, struct decision *decis
     struct kind_verdict all = {0};
     for (size_t i = 0; body != BODY_MESSAGE && i < decision->injection_count; i++) {
         const struct kind_key *key = decision->injections[i].key;
-        if (!key->kind->judge)
-            continue;
-        struct kind_verdict verdict = key->kind->judge(key, ctx->request, ctx->now_ms);
+        struct kind_verdict verdict = kind_judge(key, ctx->request, ctx->now_ms);
         bool is_captured =
             verdict.reason == REASON_MINTS_CREDENTIAL && decision->grant.capture_count;
         if (verdict.reason && !is_captured)

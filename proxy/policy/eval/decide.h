@@ -10,7 +10,7 @@
 #include "proxy/policy/eval/address_guard.h"
 #include "proxy/policy/eval/realms.h"
 #include "proxy/policy/eval/slot_watch.h"
-#include "proxy/policy/kind/kind.h"
+#include "proxy/policy/model/kind.h"
 #include "proxy/policy/model/methods.h"
 #include "proxy/policy/snapshot/snapshot.h"
 #include "tokenizer/scan/field_mask.h"

@@ -3,6 +3,7 @@
 
 #include "proxy/policy/eval/identity.h"
 #include "proxy/policy/eval/internal.h"
+#include "proxy/policy/eval/kind_judge.h"
 
 static void each_record(const struct grant *grant, void (*visit)(const void *compiled))
 {
@@ -55,8 +56,7 @@ static bool is_within_limits(const struct match_ctx *ctx, const struct kind_key 
     struct policy_request head = *ctx->request;
     head.message.body = SLICE("");
     head.body = BODY_UNREAD;
-    return !key->kind->judge ||
-           key->kind->judge(key, &head, ctx->now_ms).reason != REASON_PLACEHOLDER_MISDIRECTED;
+    return kind_judge(key, &head, ctx->now_ms).reason != REASON_PLACEHOLDER_MISDIRECTED;
 }
 
 /* NULL unless the agent still holds that very secret. */
