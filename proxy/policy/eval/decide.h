@@ -121,10 +121,6 @@ struct grant {
     struct field_mask masked_fields; /* of the response: see minting_list.h */
 };
 
-#define joins injections           // FORWARD
-#define join_count injection_count // FORWARD
-#define ASK_PASSES ASK_EXEMPT      // FORWARD
-
 /* It owns nothing. Whatever it points to, but for `watched_slots`, lives as long as its grant. */
 struct decision {
     union {                     // FORWARD: only `refusal` stays.
