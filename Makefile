@@ -167,5 +167,6 @@ include tests/coverage/coverage.mk
 include tests/e2e/corpus.mk
 include tests/fuzz/fuzz.mk
 include tests/e2e/endurance.mk
+include tests/e2e/upgrade.mk
 include tests/lint/lint.mk
 include tests/races/races.mk

@@ -1,4 +1,4 @@
-"""Pruning and compressing the log on a disk that has no room."""
+"""Pruning and compressing the log, and revoking, on a disk that has no room."""
 
 import contextlib
 import itertools
@@ -11,10 +11,12 @@ import time
 
 import pytest
 
-from support import PATIENCE, isolation, wait_for
+from support import PATIENCE, isolation, made_up_secret, wait_for
 from support.client import Client
+from support.issuers import pem
 
 ALL = ("log", "prune", "--before", "2999-01-01")
+MS_REMOUNT = 32
 LONG = "/" + "page/" * 380
 CHANGING_CALLS = ["rename", "renameat", "renameat2", "unlink", "unlinkat", "ftruncate"]
 CHANGING_CALLS += ["fdatasync"]
@@ -256,3 +258,21 @@ def test_a_pruning_does_not_explain_files_that_were_emptied(
     for file in emptied:
         file.unlink()
     assert cli("log", "verify", status=1).stdout.count("the file is missing") == len(emptied)
+
+
+@pytest.mark.parametrize("command", ["agent rm builder", "secret rm API_KEY"])
+def test_revoking_succeeds_among_thousands_of_records(disk, cli, agent, command):
+    isolation.mount("none", disk, b"tmpfs", MS_REMOUNT, options=b"size=16m")
+    cli.add_secret("WORN", "--guard-only", value=pem())
+    for _ in range(12):
+        cli.rotate_secret("WORN", made_up_secret(length=200))
+    policy = json.loads(cli("policy", "export").stdout)
+    policy["agents"] += [{"name": f"agent-{number}"} for number in range(1500)]
+    policy["rules"] += [{"action": "allow", "pattern": f"{number}.test"} for number in range(1500)]
+    cli("policy", "apply", "-", stdin=json.dumps(policy))
+    with (disk / "ballast").open("wb", buffering=0) as ballast:
+        ballast.write(bytes(free(disk)))
+    assert free(disk) == 0
+    noun, _, name = command.split()
+    cli(*command.split())
+    assert name not in [listed["name"] for listed in cli.json(noun, "list")]

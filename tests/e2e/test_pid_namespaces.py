@@ -30,10 +30,10 @@ for _ in range(int(sys.argv[2])):
         handles.append(handle)
 reader = Transaction.__new__(Transaction)
 reader.handle = handles[0]
-before = reader.get("secrets", "API_KEY")
+before = reader.get_raw("secrets", "API_KEY")
 print("reading", flush=True)
 input()
-print(reader.get("secrets", "API_KEY") == before)
+print(reader.get_raw("secrets", "API_KEY") == before)
 """
 
 pytestmark = pytest.mark.usefixtures("isolated")
@@ -182,7 +182,7 @@ def test_only_a_damaged_store_is_to_be_moved_aside(cli, secret):
     lock.rmdir()
     for path, content, words, is_damage in [
         (key, secrets.token_hex(32).encode(), "wrong master key", False),
-        (data, data.read_bytes().replace(b"format3", b"format9"), "upgrade", False),
+        (data, data.read_bytes().replace(b"format4", b"format9"), "upgrade", False),
         (data, os.urandom(65536), "damaged", True),
         (data, b"", "damaged", True),
     ]:

@@ -103,11 +103,15 @@ def test_going_back_does_not_forget_which_hosts_returned_a_secret(cli, client, o
     cli("backup", "saved")
     origin.reply(200, body=f"key={secret.value}")
     config = client.get("https://api.test/", secret.bearer).text
-    wait_for(lambda: b'returned_by":["' in store(cli))
+
+    def returned_by():
+        with writing(cli.home) as transaction:
+            return json.loads(transaction.get("secrets", secret.name)).get("returned_by")
+
+    wait_for(returned_by)
     cli("secret", "edit", secret.name, "--remove-host", "nginx.test")
     cli("restore", "saved", "--force")
-    with writing(cli.home) as transaction:
-        assert json.loads(transaction.get("secrets", secret.name)).get("returned_by")
+    assert returned_by()
     written = client.request("PUT", "https://api.test/", secret.bearer, body=config)
     assert written.outcome == (403, "overwrites_secret")
 
@@ -124,14 +128,12 @@ def test_a_newer_ca_is_a_loss_unless_the_home_is_new_and_empty(cli):
     assert cli("ca", "export", *elsewhere).stdout == first
 
 
-@pytest.mark.parametrize("damage", [lambda text: text[:20], lambda text: text.replace("02", "03")])
+@pytest.mark.parametrize("damage", [lambda data: data[:20], lambda data: data[:-1] + b"??"])
 def test_a_damaged_record_is_mended_unasked(cli, agent, damage):
     saved = state(cli)
     cli("backup", "saved")
     with writing(cli.home) as transaction:
-        record = transaction.get("secrets", "API_KEY")
-        start, mark, rest = record.partition("Sealed02")
-        transaction.put("secrets", "API_KEY", start + damage(mark + rest))
+        transaction.put_raw("secrets", "API_KEY", damage(transaction.get_raw("secrets", "API_KEY")))
     cli("restore", "saved")
     assert state(cli) == saved
     cli("check", "builder", "GET", "https://api.test/")

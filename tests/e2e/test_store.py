@@ -1,6 +1,5 @@
 """The home: how it comes to be, and what happens when it cannot be used."""
 
-import json
 import os
 import secrets
 import shutil
@@ -13,6 +12,8 @@ import pytest
 from support import PATIENCE, made_up_secret, wait_for
 from support.client import Client
 from support.store import writing
+from support.wire import request
+from support.witness import forms_in
 
 
 def contents(folder):
@@ -86,7 +87,7 @@ def test_a_half_written_first_store_is_started_afresh(cli):
     (cli.home / "store.new").mkdir(parents=True)
     (cli.home / "store.new/data.mdb").write_bytes(os.urandom(5000))
     cli("ca", "export")
-    assert [path.name for path in cli.home.glob("store*")] == ["store"]
+    assert [path.name for path in cli.home.glob("store*") if path.is_dir()] == ["store"]
 
 
 def test_the_key_can_live_elsewhere(cli):
@@ -121,7 +122,7 @@ DAMAGE = {
     "missing data file": (lambda key, data: data.unlink(), "data.mdb is missing"),
     "missing store": (lambda key, data: shutil.rmtree(data.parent), "no store"),
     "newer store": (
-        lambda key, data: data.write_bytes(data.read_bytes().replace(b"format3", b"format9")),
+        lambda key, data: data.write_bytes(data.read_bytes().replace(b"format4", b"format9")),
         "newer coatcheck",
     ),
 }
@@ -144,6 +145,18 @@ def test_keys_are_stored_only_as_ciphertext(cli, agent):
     assert b"builder" in stored
     assert agent.key.encode() not in stored
     assert b"PRIVATE KEY" not in stored
+
+
+def test_neither_the_store_nor_a_backup_shows_a_setting(cli):
+    options = ("--host", "hidden.test/hidden-path", "--in", "header:X-Hidden", "--env", "HIDDEN")
+    secret = cli.add_secret("KEY", *options, "--require-json", "/hidden=1")
+    cli("agent", "add", "builder", "--secret", "KEY", "--from", "192.0.2.77")
+    cli("deny", "hidden.test/admin")
+    cli("capture", "hidden.test/token", "--field", "/hidden", "--host", "hidden.test")
+    store = (cli.home / "store/data.mdb").read_bytes()
+    backup = cli("backup", "-").stdout.encode()
+    for setting in ("hidden", "X-Hidden", "HIDDEN", "192.0.2.77", secret.placeholder, '"uid"'):
+        assert forms_in(store + backup, setting) == [], setting
 
 
 def test_concurrent_changes_are_all_kept(cli):
@@ -174,35 +187,126 @@ def test_a_store_that_cannot_grow_loses_nothing_and_the_log_says_so(cli, secret)
     assert [r["action"] for r in cli.records(kind="change", name="LARGE")] == ["add", "abandon"]
 
 
-# The members of these records that a coatcheck of the first format wrote.
-FIRST_FORMAT = {
-    "secrets": {"env", "placeholder", "hosts", "rotated", "value", "previous"},
-    "agents": {"secrets", "key"},
-    "rules": {"action", "pattern"},
-}
-
-
-def test_a_home_of_the_first_format_opens_whole(cli, serve, origin, secret, agent):
-    value = cli.witness.guard(made_up_secret())
-    cli.rotate_secret(secret.name, value)
-    cli("deny", "api.test/admin")
-    names = {"secrets": secret.name, "agents": "builder"}
-    names["rules"] = next(r["id"] for r in cli.json("rule", "list") if r["action"] == "deny")
-    views = [(noun, "list", "--json") for noun in ("secret", "agent", "rule")] + [("ca", "export")]
-    before = [cli(*view).stdout for view in views]
+def test_a_format_that_was_never_released_is_refused(cli, secret):
     with writing(cli.home) as store:
-        store.put("meta", "format", "1")
-        store.drop("captures")
-        for table, name in names.items():
-            record = json.loads(store.get(table, name))
-            kept = {"name", "uid", "created", *FIRST_FORMAT[table]}
-            store.put(table, name, json.dumps({k: record[k] for k in kept}))
+        store.put_raw("meta", "format", "1")
+    assert_refused_untouched(cli, "never released")
 
-    client = Client(serve(), agent)
-    assert [cli(*view).stdout for view in views] == before
-    assert client.get("https://api.test/", secret.bearer).status == 200
-    assert origin.last["Authorization"] == f"Bearer {value}"
-    assert client.get("https://api.test/admin").status == 403
-    assert client.post("https://api.test/", body=secret.value).outcome == (403, "secret_leak")
-    cli("capture", "api.test/token", "--field", "/token", "--host", "api.test")
+
+def test_a_store_does_not_become_format_3_by_claiming_it(cli, secret):
+    with writing(cli.home) as store:
+        store.put_raw("meta", "format", "3")
+    assert_refused_untouched(cli, "damaged")
+
+
+class Tampering:
+    """Edits of the store's file that need no key. The agent has lost a secret since `earlier`."""
+
+    def __init__(self, cli, secret):
+        self.cli, self.secret = cli, secret
+        self.withdrawn = cli.add_secret("WITHDRAWN", "--host", "api.test")
+        cli("agent", "edit", "builder", "--add-secret", "WITHDRAWN")
+        with writing(cli.home) as store:
+            self.earlier = store.get_raw("agents", "builder")
+        cli("agent", "edit", "builder", "--remove-secret", "WITHDRAWN")
+        self.deny = cli("deny", "api.test/admin").stdout.strip()
+        cli("backup", "saved")
+
+    def apply(self, kind):
+        with writing(self.cli.home) as store:
+            if kind == "changed secret":
+                store.flip_a_bit("secrets", self.secret.name)
+            elif kind == "removed deny":
+                store.delete_raw("rules", self.deny)
+            else:
+                store.put_raw("agents", "builder", self.earlier)
+
+    def assert_is_not_acted_on(self, client, origin):
+        """A server may go on with the policy that it has verified, or refuse everything."""
+        count = len(origin.requests)
+        assert status_of(client, "/admin", self.secret) in (403, 503)
+        assert status_of(client, "/", self.withdrawn) in (403, 503)
+        assert len(origin.requests) == count
+        if (status := status_of(client, "/", self.secret)) == 200:
+            assert origin.last["Authorization"] == f"Bearer {self.secret.value}"
+        return status
+
+
+def status_of(client, path, secret):
+    """The proxy may refuse as early as the CONNECT."""
+    wire = client.dial()
+    wire.send(request("CONNECT", "api.test:443", "api.test:443", client.credentials))
+    status = wire.read_head().status
+    return client.get(f"https://api.test{path}", secret.bearer).status if status == 200 else status
+
+
+@pytest.fixture
+def tampering(cli, agent, secret):
+    return Tampering(cli, secret)
+
+
+each_tampering = pytest.mark.parametrize("kind", ["changed secret", "removed deny", "older agent"])
+
+
+@each_tampering
+def test_a_server_does_not_start_on_a_store_that_was_tampered_with(cli, tampering, kind):
+    tampering.apply(kind)
+    result = cli("serve", "--listen", "127.0.0.1:0", status=1)
+    assert ("damaged" in result.stderr, result.stdout) == (True, "")
+    assert "damaged" in cli("check", "builder", "GET", "https://api.test/admin", status=1).stderr
+
+
+@each_tampering
+def test_a_running_server_never_acts_on_tampering(cli, tampering, client, origin, kind):
+    assert tampering.assert_is_not_acted_on(client, origin) == 200
+    tampering.apply(kind)
+    tampering.assert_is_not_acted_on(client, origin)
+    # The later ones write to the very tables and records, and must not make them pass as sound.
+    for change in (
+        "agent add later",
+        "deny later.test",
+        "agent edit builder --rate 1000/1s",
+        "secret edit API_KEY --add-host later.test",
+    ):
+        cli(*change.split(), status=None)
+        tampering.assert_is_not_acted_on(client, origin)
+    assert "damaged" in cli("serve", "--listen", "127.0.0.1:0", status=1).stderr
+
+
+@each_tampering
+def test_no_new_key_or_backup_vouches_for_tampering(cli, tampering, kind):
+    tampering.apply(kind)
+    kept = [cli.home / "master.key", cli.folder / "saved"]
+    before = [path.read_bytes() for path in kept]
+    for command in ("key rotate", "backup saved", "backup new", "backup -"):
+        result = cli(*command.split(), status=1)
+        assert ("damaged" in result.stderr, result.stdout) == (True, ""), result.stderr
+    assert [path.read_bytes() for path in kept] == before
+    assert not (cli.folder / "new").exists()
+    assert not (cli.home / "master.key.next").exists()
+
+
+@each_tampering
+def test_the_advice_of_doctor_mends_tampering(cli, tampering, agent, serve, origin, kind):
+    doctor = ("doctor", "--listen", "127.0.0.1:0")
+    policy = cli("policy", "export").stdout
+    tampering.apply(kind)
+    (found,) = (row for row in cli.json(*doctor, status=1) if row["status"] == "problem")
+    assert (found["check"], "damaged" in found["detail"]) == ("store", True)
+    assert "coatcheck restore FILE" in found["remedy"]
+    if "move store/ aside" in found["remedy"]:
+        (cli.home / "store").rename(cli.folder / "aside")
+    cli("restore", "saved")
+    cli(*doctor)
+    cli("log", "verify")
+    assert cli("policy", "export").stdout == policy
+    assert tampering.assert_is_not_acted_on(Client(serve(), agent), origin) == 200
+
+
+@each_tampering
+def test_a_restore_mends_tampering_under_a_running_server(cli, tampering, client, origin, kind):
+    tampering.apply(kind)
+    cli("restore", "saved", "--force")
+    assert tampering.assert_is_not_acted_on(client, origin) == 200
+    cli("key", "rotate")
     cli("log", "verify")

@@ -1,20 +1,23 @@
 """Rotating the master key, backing up and restoring."""
 
 import base64
+import contextlib
 import hashlib
 import itertools
 import re
+import resource
 import shutil
 import signal
+import struct
 import subprocess
 import threading
 import time
 
 import pytest
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from nacl.exceptions import CryptoError
 
 from support import PATIENCE, made_up_secret, wait_for
+from support.store import TABLES, MasterKey, place
 from support.wire import chunk
 
 WRITING_CALLS = ["write", "pwrite64", "writev", "fsync", "fdatasync", "renameat2", "rename"]
@@ -25,17 +28,28 @@ def master_key(cli):
     return (cli.home / "master.key").read_text()
 
 
+def stored_versions(data):
+    """Each key and value that has the look of a node of LMDB, in free pages too."""
+    page = resource.getpagesize()
+    for node in re.finditer(rb"(?s)(?=(..)\0\0([\0\1])\0([\1-\x40])\0[\w])", data):
+        (size,) = struct.unpack("<H", node[1])
+        key = node.start() + 8
+        start = end = key + node[3][0]
+        if node[2] == b"\1":  # The value has pages of its own.
+            start = int.from_bytes(data[end : end + 8], "little") * page + 16
+        if size >= 40 and start + size <= len(data):
+            yield data[key:end].decode("latin-1"), data[start : start + size]
+
+
 def opened_by(key, cli):
-    """The plaintexts that `key` yields from anywhere in the store's file, free pages too."""
-    found = []
-    for text in re.findall(rb"Sealed02[\w+/]+=*", (cli.home / "store/data.mdb").read_bytes()):
-        # The bytes after a record can look like more of it.
-        for end in range(len(text) // 4 * 4, max(len(text) - 16, 84), -4):
-            raw = base64.b64decode(text[:end] + b"===")
-            try:
-                found.append(AESGCM(bytes.fromhex(key)).decrypt(raw[38:50], raw[50:], raw[:38]))
-            except InvalidTag:
-                continue
+    """The records that `key` yields from anywhere in the store's file, and the values in them."""
+    master, found = MasterKey(key), []
+    for name, value in stored_versions((cli.home / "store/data.mdb").read_bytes()):
+        for context in (name.encode(), *(place(table, name) for table in TABLES)):
+            with contextlib.suppress(CryptoError):
+                found.append(master.decrypt(context, value))
+                lines = re.findall(rb"\n(?:value|old) (\S+)", found[-1])
+                found += map(base64.b64decode, lines)
     return found
 
 
@@ -96,7 +110,7 @@ def test_a_rotation_gives_space_back(cli):
     assert used() < before / 2
 
 
-def test_a_value_that_was_sealed_before_a_rotation_is_stored_under_the_new_key(cli, secret):
+def test_a_value_that_was_begun_before_a_rotation_is_stored_under_the_new_key(cli, secret):
     value = cli.witness.guard(made_up_secret())
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
     with cli.start("secret", "add", "LATE", "--guard-only", **pipes) as adding:
@@ -133,6 +147,24 @@ def test_a_rotation_survives_a_kill_before_each_write(cli, client, origin, secre
             if status == 0 or (name == "fallocate" and count == 3):
                 break
     assert outcomes == set(itertools.product([False, True], repeat=2))
+
+
+def test_a_server_that_cannot_open_the_new_key_names_the_cause(cli, client, origin, secret):
+    pid, limit = client.proxy.process.pid, resource.RLIMIT_NOFILE
+    with client.tunnel() as wire:
+        assert wire.ask(headers=secret.bearer).status == 200
+        before = resource.prlimit(pid, limit)
+        resource.prlimit(pid, limit, (3, before[1]))
+        try:
+            cli("key", "rotate")
+            assert wire.ask(headers=secret.bearer).status == 503
+            wait_for(lambda: "master key" in client.proxy.stderr, "a message")
+        finally:
+            resource.prlimit(pid, limit, before)
+    assert "master.key: Too many open files" in client.proxy.stderr
+    assert "wrong master key" not in client.proxy.stderr
+    cli("allow", "later.test")
+    assert_swaps(client, origin, secret)
 
 
 def test_a_key_behind_a_link_is_rotated_where_it_is(cli, secret, tmp_path):

@@ -2,8 +2,21 @@
 
 import contextlib
 import ctypes
+import functools
+import hashlib
+import json
+import os
 import resource
 from ctypes import byref, c_size_t, c_uint, c_void_p
+
+from nacl.bindings import crypto_aead_xchacha20poly1305_ietf_decrypt as aead_decrypt
+from nacl.bindings import crypto_aead_xchacha20poly1305_ietf_encrypt as aead_encrypt
+
+from support import to_bytes
+
+TABLES = ["secrets", "agents", "rules", "captures", "keys", "audit_files", "board"]
+NONCE_SIZE = 24
+SUM_SIZE = 32
 
 lmdb = ctypes.CDLL("liblmdb.so.0")
 
@@ -12,9 +25,45 @@ class Value(ctypes.Structure):
     _fields_ = (("size", c_size_t), ("data", ctypes.c_char_p))
 
 
+def value_of(data):
+    data = to_bytes(data)
+    return byref(Value(len(data), data))
+
+
+def blake2b(key, data=b"", **options):
+    return hashlib.blake2b(data, key=key, digest_size=SUM_SIZE, **options).digest()
+
+
+class MasterKey:
+    """Format 4's cipher and hash, from the text of a key's file."""
+
+    def __init__(self, text):
+        self._for_cipher, self._for_hash = (
+            blake2b(bytes.fromhex(text), salt=bytes([use]), person=b"coatchck") for use in (1, 2)
+        )
+
+    def encrypt(self, context, plain):
+        nonce = os.urandom(NONCE_SIZE)
+        return nonce + aead_encrypt(plain, context, nonce, self._for_cipher)
+
+    def decrypt(self, context, data):
+        return aead_decrypt(data[NONCE_SIZE:], context, data[:NONCE_SIZE], self._for_cipher)
+
+    def hash(self, context, data):
+        return int.from_bytes(blake2b(blake2b(self._for_hash, context), data), "little")
+
+
+def place(table, key):
+    """What a record's ciphertext is bound to."""
+    return f"{TABLES.index(table)}{key}".encode()
+
+
 class Transaction:
-    def __init__(self, env):
+    """The raw methods are what anyone can do who can write the file. The others need the key."""
+
+    def __init__(self, env, home):
         self.handle = c_void_p()
+        self.home = home
         assert lmdb.mdb_txn_begin(env, None, 0, byref(self.handle)) == 0
 
     def table(self, name):
@@ -22,19 +71,52 @@ class Transaction:
         assert lmdb.mdb_dbi_open(self.handle, name.encode(), 0, byref(table)) == 0
         return table
 
-    def put(self, table, key, value):
-        pair = (byref(Value(len(text), text.encode())) for text in (key, value))
-        assert lmdb.mdb_put(self.handle, self.table(table), *pair, 0) == 0
+    def get_raw(self, table, key):
+        found = Value()
+        assert lmdb.mdb_get(self.handle, self.table(table), value_of(key), byref(found)) == 0
+        address = c_void_p.from_buffer(found, Value.data.offset)
+        return ctypes.string_at(address, found.size)
+
+    def put_raw(self, table, key, data):
+        assert lmdb.mdb_put(self.handle, self.table(table), value_of(key), value_of(data), 0) == 0
+
+    def delete_raw(self, table, key):
+        assert lmdb.mdb_del(self.handle, self.table(table), value_of(key), None) == 0
+
+    def flip_a_bit(self, table, key):
+        data = bytearray(self.get_raw(table, key))
+        data[len(data) // 2] ^= 1
+        self.put_raw(table, key, data)
+
+    @functools.cached_property
+    def master(self):
+        return MasterKey((self.home / "master.key").read_text())
+
+    def _open(self, table, key):
+        return self.master.decrypt(place(table, key), self.get_raw(table, key)).decode()
 
     def get(self, table, key):
-        found = Value()
-        wanted = byref(Value(len(key), key.encode()))
-        assert lmdb.mdb_get(self.handle, self.table(table), wanted, byref(found)) == 0
-        address = c_void_p.from_buffer(found, Value.data.offset)
-        return ctypes.string_at(address, found.size).decode()
+        """A record's settings, as JSON. Its secret values are on further lines, and left out."""
+        return self._open(table, key).partition("\n")[0]
 
-    def drop(self, table):
-        assert lmdb.mdb_drop(self.handle, self.table(table), 1) == 0
+    def put(self, table, key, settings):
+        """Replaces a record's settings as coatcheck would, but with no check and no indexing."""
+        context = place(table, key)
+        _, newline, values = self._open(table, key).partition("\n")
+        compact = json.dumps(json.loads(settings), separators=(",", ":"), ensure_ascii=False)
+        old = self.get_raw(table, key)
+        new = self.master.encrypt(context, (compact + newline + values).encode())
+        self.put_raw(table, key, new)
+        self.put_raw("meta", b"n" + context, new[:NONCE_SIZE])
+
+        head = bytearray(self.master.decrypt(b"head", self.get_raw("meta", "head")))
+        head[:8] = (int.from_bytes(head[:8], "big") + 1).to_bytes(8, "big")
+        start = 8 + SUM_SIZE * TABLES.index(table)
+        total = int.from_bytes(head[start : start + SUM_SIZE], "little")
+        total += self.master.hash(context, new[:NONCE_SIZE])
+        total -= self.master.hash(context, old[:NONCE_SIZE])
+        head[start : start + SUM_SIZE] = (total % 256**SUM_SIZE).to_bytes(SUM_SIZE, "little")
+        self.put_raw("meta", "head", self.master.encrypt(b"head", bytes(head)))
 
 
 @contextlib.contextmanager
@@ -44,7 +126,7 @@ def writing(home):
     assert lmdb.mdb_env_create(byref(env)) == lmdb.mdb_env_set_maxdbs(env, 8) == 0
     try:
         assert lmdb.mdb_env_open(env, bytes(home / "store"), 0, 0o600) == 0
-        transaction = Transaction(env)
+        transaction = Transaction(env, home)
         try:
             yield transaction
         finally:
