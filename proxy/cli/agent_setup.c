@@ -50,7 +50,8 @@ static bool append_script(struct call *call, const char *root, struct buffer *sc
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(ca_root_free) struct ca_root *ca = home ? home_load_ca(home, &call->error) : NULL;
     SCOPED(snapshot_release)
-    struct snapshot *snapshot = ca ? snapshot_load(home, NULL, &call->error) : NULL;
+    struct snapshot *snapshot =
+        ca ? snapshot_load_for_agent(home, call->operands[0], NULL, &call->error) : NULL;
     if (!snapshot)
         return false;
     setup.agent = snapshot_agent(snapshot, slice_of(call->operands[0]));

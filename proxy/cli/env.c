@@ -1,14 +1,8 @@
 /* `env`: an agent's variables, and the public files that they name. */
-#include "proxy/cli/env.h"
 
-#include <errno.h>
-#include <libgen.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "proxy/base/clock.h"
-#include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/output.h"
@@ -16,14 +10,8 @@
 #include "proxy/policy/model/agent_record.h"
 #include "proxy/sandbox/environment.h"
 #include "proxy/sandbox/trust.h"
-#include "tokenizer/base/encode.h"
 
 #define DEFAULT_PROXY "127.0.0.1:8877"
-
-enum {
-    FINGERPRINT_BYTES = 8,
-    PUBLIC_FOLDER_MODE = S_IRWXU | S_IRGRP | S_IXGRP | S_IROTH | S_IXOTH,
-};
 
 static const struct cli_option proxy_option = {
     .name = "proxy",
@@ -41,14 +29,14 @@ static const struct cli_option format_option = {
     .help = "shell (the default), dotenv, docker or json",
 };
 
-enum format {
+enum env_format {
     FORMAT_SHELL,
     FORMAT_DOTENV,
     FORMAT_DOCKER,
     FORMAT_JSON,
 };
 
-static bool read_format(struct call *call, enum format *format)
+static bool read_format(struct call *call, enum env_format *format)
 {
     static const char *const names[] = {"shell", "dotenv", "docker", "json"};
     const char *given = call_value(call, &format_option);
@@ -60,7 +48,7 @@ static bool read_format(struct call *call, enum format *format)
         return call_misuse(call, "give --json or --format, not both");
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         if (strcmp(given, names[i]) == 0) {
-            *format = (enum format)i;
+            *format = (enum env_format)i;
             return true;
         }
     }
@@ -81,76 +69,6 @@ static bool read_proxy(struct call *call, struct environment_plan *plan)
                              "https:// before it for a TLS listener");
 }
 
-/* Named after the CA, so that two homes do not overwrite each other's files. */
-static bool name_cache_folder(char folder[static PATH_MAX], const struct ca_root *root,
-                              struct error *error)
-{
-    unsigned char digest[CA_FINGERPRINT_SIZE];
-    if (!ca_root_fingerprint(root, digest))
-        return error_set(error, "cannot take the CA's fingerprint");
-    SCOPED(buffer_release) struct buffer name = BUFFER_UP_TO(NAME_MAX);
-    hex_encode(&name, (struct slice){(const char *)digest, FINGERPRINT_BYTES});
-    char cache[PATH_MAX];
-    return path_of_xdg(cache, "XDG_CACHE_HOME", ".cache", error) &&
-           path_join(folder, cache, buffer_string(&name), error);
-}
-
-/* It is judged by its nearest part that exists. */
-static bool is_within_home(const char *path, const struct home *home)
-{
-    char existing[PATH_MAX];
-    char real[PATH_MAX];
-    if (!slice_to_string(slice_of(path), existing, sizeof existing))
-        return false;
-    for (char *part = existing; !realpath(part, real); part = dirname(part)) {
-        if (errno != ENOENT || strcmp(part, ".") == 0)
-            return false;
-    }
-    size_t length = strlen(home_path(home));
-    return strncmp(real, home_path(home), length) == 0 && (!real[length] || real[length] == '/');
-}
-
-/* `run` shows this folder wherever it lies, and an earlier command could have left a link there. */
-static bool check_cache_folder(const char *path, const char *real, struct error *error)
-{
-    return strcmp(strrchr(path, '/'), strrchr(real, '/')) == 0 ||
-           error_set(error, "%s is a link, which could uncover %s; remove it", path, real);
-}
-
-/* The folder is for sharing with the agent, which must never be given the home. */
-static bool make_folder(struct call *call, const struct home *home, const struct ca_root *root,
-                        char folder[static PATH_MAX])
-{
-    char cache[PATH_MAX];
-    const char *given = call_value(call, &dir_option);
-    if (!given && !name_cache_folder(cache, root, &call->error))
-        return false;
-    const char *path = given ? given : cache;
-    if (!is_within_home(path, home)) {
-        if (!folder_make(path, given ? PUBLIC_FOLDER_MODE : S_IRWXU, &call->error))
-            return false;
-        if (!realpath(path, folder))
-            return error_set_errno(&call->error, "cannot open %s", path);
-        if (!is_within_home(folder, home))
-            return given || check_cache_folder(cache, folder, &call->error);
-    }
-    return call_misuse(call, "%s is within the home, which agents must not see; give another --dir",
-                       path);
-}
-
-bool env_write_trust(struct call *call, const struct home *home, char folder[static PATH_MAX])
-{
-    SCOPED(ca_root_free) struct ca_root *root = home_load_ca(home, &call->error);
-    SCOPED(trust_release) struct trust_files trust = {0};
-    if (!root || !make_folder(call, home, root, folder) ||
-        !trust_make(&trust, root, folder, &call->error))
-        return false;
-    home_warn_of_ca_expiry(root);
-    if (!trust.system_roots)
-        text_notice("warning: this system has no root certificates; the bundle holds only ours");
-    return trust_write(&trust, folder, &call->error);
-}
-
 static bool print_json(struct call *call, const struct environment *environment)
 {
     SCOPED(buffer_release) struct buffer printed = BUFFER_UP_TO(OUTPUT_MAX);
@@ -163,7 +81,7 @@ static bool print_json(struct call *call, const struct environment *environment)
 }
 
 static bool print_environment(struct call *call, const struct environment *environment,
-                              enum format format)
+                              enum env_format format)
 {
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
     switch (format) {
@@ -199,7 +117,7 @@ static bool run_env(struct call *call)
 {
     char folder[PATH_MAX];
     struct environment_plan plan = {.agent = call->operands[0], .trust_folder = folder};
-    enum format format = FORMAT_SHELL;
+    enum env_format format = FORMAT_SHELL;
     if (!read_proxy(call, &plan) || !read_format(call, &format))
         return false;
     SCOPED(home_close) struct home *home = call_open_home(call);
@@ -207,8 +125,9 @@ static bool run_env(struct call *call)
     SCOPED(secret_records_release) struct secret_records secrets = {0};
     if (!home || !load_agent(call, home, &agent, &secrets))
         return false;
-    if (!env_write_trust(call, home, folder))
-        return false;
+    bool is_misuse = false;
+    if (!trust_install(home, call_value(call, &dir_option), folder, &is_misuse, &call->error))
+        return is_misuse && call_blame(call, NULL);
 
     environment_warn_of_expired(&secrets);
     plan.key = agent.keyless ? NULL : agent.key;

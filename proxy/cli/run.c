@@ -1,45 +1,207 @@
 /* `run`: a command in a sandbox, with a proxy of its own as the only way out. */
-#include <signal.h>
+#include <string.h>
 #include <sys/wait.h>
 
 #include "proxy/base/file.h"
 #include "proxy/cli/approval.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/doubts.h"
 #include "proxy/cli/origin_options.h"
-#include "proxy/cli/run_proxy.h"
-#include "proxy/ipc/confine.h"
+#include "proxy/cli/preset.h"
+#include "proxy/policy/model/pattern_typed.h"
+#include "proxy/run/run.h"
+#include "proxy/sandbox/paths.h"
 
-enum {
-    STATUS_SIGNAL_BASE = 128 /* as a shell reports a death by signal */
+static const struct cli_option run_preset_option = {
+    .name = "preset",
+    .value = "NAME",
+    .help = "The coding agent's preset, or none; by default by the command's name",
+};
+static const struct cli_option run_agent_option = {
+    .name = "agent",
+    .value = "NAME",
+    .help = "Be this agent; by default one that ends with the command",
+};
+static const struct cli_option run_secret_option = {
+    .name = "secret",
+    .value = "NAME",
+    .repeats = true,
+    .help = "Grant this secret, and with it its destinations",
+};
+static const struct cli_option run_allow_option = {
+    .name = "allow",
+    .value = "PATTERN",
+    .repeats = true,
+    .help = "Allow this destination too",
+};
+static const struct cli_option run_watch_option = {
+    .name = "watch",
+    .help = "Let it reach unlisted public hosts, for 'log suggest'",
+};
+static const struct cli_option run_strict_option = {
+    .name = "strict",
+    .help = "Also refuse unregistered tokens and private keys",
+};
+static const struct cli_option run_ask_unlisted_option = {
+    .name = "ask-unlisted",
+    .help = "Hold a request that no rule covers for a person",
+};
+static const struct cli_option run_quiet_option = {
+    .name = "quiet",
+    .help = "Leave all but leaks and refusals off the receipt",
+};
+static const struct cli_option read_option = {
+    .name = "read",
+    .value = "PATH",
+    .repeats = true,
+    .help = "Show this file or folder read-only, with its secrets masked",
+};
+static const struct cli_option show_option = {
+    .name = "show",
+    .value = "PATH",
+    .repeats = true,
+    .help = "Show this file, folder or socket just as you have it",
+};
+static const struct cli_option hide_option = {
+    .name = "hide",
+    .value = "PATH",
+    .repeats = true,
+    .help = "Hide this file or folder, which would be in sight",
+};
+static const struct cli_option keep_env_option = {
+    .name = "keep-env",
+    .value = "VAR",
+    .repeats = true,
+    .help = "Pass on this variable, though it looks secret",
+};
+static const struct cli_option publish_option = {
+    .name = "publish",
+    .value = "PORT",
+    .repeats = true,
+    .help = "Let the host reach this port inside, at 127.0.0.1",
+};
+static const struct cli_option no_isolate_option = {
+    .name = "no-isolate",
+    .help = "Only set the environment: no fence, and nothing hidden",
 };
 
-/* Both processes return from here. In the proxy's, `*status` stays as it is. */
-static bool run_to_end(struct call *call, int *status)
+static bool read_values(struct call *call, const struct cli_option *option, struct text_list *list)
 {
-    struct error *error = &call->error;
-    (void)stops_put_off(); /* The plan may lock the home for a moment. */
-    SCOPED(run_plan_release) struct run_plan plan = {0};
-    SCOPED(sandbox_close)
-    struct sandbox *sandbox =
-        run_plan_make(call, &plan) ? sandbox_open(&plan.sandbox, error) : NULL;
-    struct sandbox_access access;
-    pid_t proxy = sandbox ? sandbox_fork(&sandbox, &access, error) : -1;
-    if (!proxy)
-        return run_proxy(call, &plan, &access);
-    return proxy > 0 && confine_process(error) && sandbox_run(sandbox, status, error);
+    const char *value = NULL;
+    for (size_t i = 0; (value = call_value_at(call, option, i)); i++) {
+        if (!text_list_add(list, value))
+            return error_set(&call->error, "out of memory");
+    }
+    return true;
+}
+
+static bool read_identity(struct call *call, struct run_plan *plan)
+{
+    struct visitor *visitor = &plan->visitor;
+    plan->agent = call_value(call, &run_agent_option);
+    visitor->watch = call_switch(call, &run_watch_option, false);
+    visitor->strict = call_switch(call, &run_strict_option, false);
+    visitor->ask_unlisted = call_switch(call, &run_ask_unlisted_option, false);
+    if (plan->agent &&
+        (visitor->watch || call_has(call, &run_secret_option) || call_has(call, &run_allow_option)))
+        return call_misuse(call,
+                           "--agent brings its own secrets and rules: leave it out, or change "
+                           "them with 'agent edit' and 'allow --agent'");
+    if (!read_values(call, &run_secret_option, &visitor->secrets) ||
+        !read_values(call, &run_allow_option, &visitor->patterns))
+        return false;
+    for (size_t i = 0; i < visitor->patterns.count; i++) {
+        if (!pattern_check_typed(visitor->patterns.items[i], PATTERN_ALLOW, &call->error))
+            return call_blame(call, &run_allow_option);
+    }
+    return true;
+}
+
+static bool read_kept_variables(struct call *call, struct text_list *names)
+{
+    if (!read_values(call, &keep_env_option, names))
+        return false;
+    for (size_t i = 0; i < names->count; i++) {
+        if (!variable_check_name(slice_of(names->items[i]), &call->error))
+            return call_blame(call, &keep_env_option);
+    }
+    return true;
+}
+
+static bool read_ports(struct call *call, struct published_ports *ports)
+{
+    if (call_count(call, &publish_option) > PUBLISHED_PORTS_MAX)
+        return call_misuse(call, "--publish may be given at most %d times", PUBLISHED_PORTS_MAX);
+    const char *text = NULL;
+    for (size_t i = 0; (text = call_value_at(call, &publish_option, i)); i++) {
+        uint64_t port = 0;
+        if (!slice_to_number(slice_of(text), UINT16_MAX, &port) || !port)
+            return call_misuse(call, "--publish must be a port, from 1 to %d", UINT16_MAX);
+        if (!published_ports_have(ports, (uint16_t)port))
+            ports->items[ports->count++] = (uint16_t)port;
+    }
+    return true;
+}
+
+static bool read_isolation(struct call *call, struct run_plan *plan)
+{
+    plan->sandbox.isolated = !call_switch(call, &no_isolate_option, false);
+    if (!plan->sandbox.isolated &&
+        (call_has(call, &read_option) || call_has(call, &show_option) ||
+         call_has(call, &hide_option) || call_has(call, &publish_option)))
+        return call_misuse(call,
+                           "--read, --show, --hide and --publish cannot go with --no-isolate");
+    return read_values(call, &read_option, &plan->read) &&
+           read_values(call, &show_option, &plan->show) &&
+           read_values(call, &hide_option, &plan->hide) && read_ports(call, &plan->sandbox.ports);
+}
+
+static bool choose_preset(struct call *call, struct run_plan *plan)
+{
+    const char *name = call_value(call, &run_preset_option);
+    if (!preset_load_list(call, &plan->preset_list))
+        return false;
+    /* An agent's preset may be named by its command too. */
+    plan->preset =
+        preset_list_find_command(&plan->preset_list, name ? name : path_name(call->operands[0]));
+    if (!name || plan->preset || strcmp(name, "none") == 0)
+        return true;
+    plan->preset = preset_require(call, &plan->preset_list, name);
+    return plan->preset &&
+           (plan->preset->run.commands.count || plan->preset->rule_count ||
+            call_misuse(call, "that preset is for secrets: 'coatcheck secret add NAME --preset %s'",
+                        name));
+}
+
+static bool read_plan(struct call *call, struct run_plan *plan)
+{
+    plan->call = call; // FORWARD
+    plan->command = call->operands;
+    plan->home_path = call_value(call, &home_option);
+    plan->quiet = call_switch(call, &run_quiet_option, false);
+    if (!read_identity(call, plan) || !read_kept_variables(call, &plan->kept_variables) ||
+        !read_isolation(call, plan) || !origin_options_read(call, &plan->options) ||
+        !approval_options_read(call, &plan->options) || !choose_preset(call, plan) ||
+        (plan->preset && !doubts_check_preset(plan->preset, &call->error)))
+        return false;
+    preset_add_advice(&plan->preset_list, &plan->overlay);
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    return home && (run_plan_complete(plan, home, &call->error) ||
+                    (plan->is_misuse && call_blame(call, NULL)));
 }
 
 /* We end as the command did: a shell leaves a loop only for a child that died of its Ctrl-C. */
 static bool run_run(struct call *call)
 {
+    (void)stops_put_off(); /* The plan may lock the home for a moment. */
+    SCOPED(run_plan_release) struct run_plan plan = {0};
     int status = 0;
-    if (!run_to_end(call, &status))
+    if (!read_plan(call, &plan) || !run_execute(&plan, &status, &call->error))
         return false;
     if (WIFSIGNALED(status))
         sandbox_raise_default(WTERMSIG(status));
     call->error.text[0] = '\0';
-    call->failure_status =
-        WIFSIGNALED(status) ? STATUS_SIGNAL_BASE + WTERMSIG(status) : WEXITSTATUS(status);
+    call->failure_status = run_exit_status(status);
     return call->failure_status == EXIT_STATUS_OK;
 }
 

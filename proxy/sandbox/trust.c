@@ -1,16 +1,21 @@
 #include "proxy/sandbox/trust.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <limits.h>
 #include <openssl/err.h>
 #include <openssl/evp.h>
 #include <openssl/pem.h>
 #include <openssl/sha.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "proxy/base/file.h"
+#include "proxy/base/text.h"
+#include "proxy/sandbox/paths.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/buffer.h"
 #include "tokenizer/base/encode.h"
@@ -90,6 +95,8 @@ static void java_store_release(struct java_store *store)
 enum {
     TRUST_FILE_MAX = 16 * 1024 * 1024,
     PEM_LINE_BYTES = 48, /* 64 characters, RFC 7468 section 2 */
+    FINGERPRINT_BYTES = 8,
+    PUBLIC_FOLDER_MODE = S_IRWXU | S_IRGRP | S_IXGRP | S_IROTH | S_IXOTH,
     PUBLIC_MODE = S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH,
 };
 
@@ -215,7 +222,8 @@ static bool file_holds(const char *path, struct slice content)
            slice_equal(buffer_view(&found), content);
 }
 
-bool trust_write(const struct trust_files *trust, const char *folder, struct error *error)
+/* Only those that differ. A client never sees half of one. */
+static bool write_files(const struct trust_files *trust, const char *folder, struct error *error)
 {
     for (enum trust_file file = 0; file < TRUST_FILE_COUNT; file++) {
         char path[PATH_MAX];
@@ -227,4 +235,74 @@ bool trust_write(const struct trust_files *trust, const char *folder, struct err
             return false;
     }
     return true;
+}
+
+/* Named after the CA, so that two homes do not overwrite each other's files. */
+static bool name_cache_folder(char folder[static PATH_MAX], const struct ca_root *root,
+                              struct error *error)
+{
+    unsigned char digest[CA_FINGERPRINT_SIZE];
+    if (!ca_root_fingerprint(root, digest))
+        return error_set(error, "cannot take the CA's fingerprint");
+    SCOPED(buffer_release) struct buffer name = BUFFER_UP_TO(NAME_MAX);
+    hex_encode(&name, (struct slice){(const char *)digest, FINGERPRINT_BYTES});
+    char cache[PATH_MAX];
+    return path_of_xdg(cache, "XDG_CACHE_HOME", ".cache", error) &&
+           path_join(folder, cache, buffer_string(&name), error);
+}
+
+/* It is judged by its nearest part that exists. */
+static bool is_within_home(const char *path, const struct home *home)
+{
+    char existing[PATH_MAX];
+    char real[PATH_MAX];
+    if (!slice_to_string(slice_of(path), existing, sizeof existing))
+        return false;
+    for (char *part = existing; !realpath(part, real); part = dirname(part)) {
+        if (errno != ENOENT || strcmp(part, ".") == 0)
+            return false;
+    }
+    return path_is_within(real, home_path(home));
+}
+
+/* `run` shows this folder wherever it lies, and an earlier command could have left a link there. */
+static bool check_cache_folder(const char *path, const char *real, struct error *error)
+{
+    return strcmp(strrchr(path, '/'), strrchr(real, '/')) == 0 ||
+           error_set(error, "%s is a link, which could uncover %s; remove it", path, real);
+}
+
+/* The folder is for sharing with the agent, which must never be given the home. */
+static bool make_folder(const struct home *home, const struct ca_root *root, const char *given,
+                        char folder[static PATH_MAX], bool *is_misuse, struct error *error)
+{
+    char cache[PATH_MAX];
+    if (!given && !name_cache_folder(cache, root, error))
+        return false;
+    const char *path = given ? given : cache;
+    if (!is_within_home(path, home)) {
+        if (!folder_make(path, given ? PUBLIC_FOLDER_MODE : S_IRWXU, error))
+            return false;
+        if (!realpath(path, folder))
+            return error_set_errno(error, "cannot open %s", path);
+        if (!is_within_home(folder, home))
+            return given || check_cache_folder(cache, folder, error);
+    }
+    *is_misuse = true;
+    return error_set(error, "%s is within the home, which agents must not see; give another --dir",
+                     path);
+}
+
+bool trust_install(const struct home *home, const char *given, char folder[static PATH_MAX],
+                   bool *is_misuse, struct error *error)
+{
+    SCOPED(ca_root_free) struct ca_root *root = home_load_ca(home, error);
+    SCOPED(trust_release) struct trust_files trust = {0};
+    if (!root || !make_folder(home, root, given, folder, is_misuse, error) ||
+        !trust_make(&trust, root, folder, error))
+        return false;
+    home_warn_of_ca_expiry(root);
+    if (!trust.system_roots)
+        text_notice("warning: this system has no root certificates; the bundle holds only ours");
+    return write_files(&trust, folder, error);
 }

@@ -1,7 +1,10 @@
 /* The public files that make an agent's clients trust coatcheck's CA beside the system's roots. */
 #pragma once
 
+#include <limits.h>
+
 #include "ca/root.h"
+#include "proxy/store/home.h"
 #include "tokenizer/base/buffer.h"
 #include "tokenizer/base/error.h"
 
@@ -26,6 +29,9 @@ MUST_CHECK bool trust_make(struct trust_files *trust, const struct ca_root *root
                            const char *folder, struct error *error);
 void trust_release(struct trust_files *trust);
 
-/* Writes those that differ into a folder that exists. A client never sees half of one. */
-MUST_CHECK bool trust_write(const struct trust_files *trust, const char *folder,
-                            struct error *error);
+/*
+ * Writes the files for the home's CA into the folder `given`, or with NULL into one in the user's
+ * cache, and gives its real path. `*is_misuse` is set if that folder would lie within the home.
+ */
+MUST_CHECK bool trust_install(const struct home *home, const char *given,
+                              char folder[static PATH_MAX], bool *is_misuse, struct error *error);

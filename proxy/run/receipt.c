@@ -1,4 +1,4 @@
-#include "proxy/cli/run_receipt.h"
+#include "proxy/run/receipt.h"
 
 #include <inttypes.h>
 #include <pthread.h>

@@ -7,4 +7,4 @@
 struct cJSON;
 
 /* For an approval_observer, on any thread. It returns at once, and has no use for `context`. */
-void announce_waiting(void *context, const struct cJSON *petition);
+void announce_waiting(void *context, const struct cJSON *request);

@@ -1,4 +1,4 @@
-#include "proxy/sandbox/listeners.h"
+#include "proxy/run/listeners.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -119,9 +119,9 @@ static void open_for_policy(struct listeners_ctx *ctx, const struct snapshot *sn
     snapshot_each_rule(snapshot, agent, open_for_rule, ctx);
 }
 
-bool sandbox_listeners_open(struct server_options *options, int helper,
-                            const struct snapshot *snapshot, const struct agent *agent,
-                            const struct published_ports *published, struct error *error)
+bool run_listeners_open(struct server_options *options, int helper, const struct snapshot *snapshot,
+                        const struct agent *agent, const struct published_ports *published,
+                        struct error *error)
 {
     struct listeners_ctx ctx = {options, helper, agent_name(agent), published, .on_loopback = true};
     const uint16_t http = scheme_default_port(SCHEME_HTTP);
@@ -138,7 +138,7 @@ bool sandbox_listeners_open(struct server_options *options, int helper,
     return true;
 }
 
-void sandbox_listeners_close(struct server_options *options)
+void run_listeners_close(struct server_options *options)
 {
     for (size_t i = 0; i < options->listener_count && options->listeners[i].is_bound; i++) {
         file_close(&options->listeners[i].stream_fd);

@@ -1,4 +1,4 @@
-#include "proxy/cli/run_announce.h"
+#include "proxy/run/announce.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -33,19 +33,19 @@ static void append_plain(struct buffer *out, struct slice text)
 }
 
 /* The caller frees it. NULL without memory. */
-static struct buffer *describe(const cJSON *petition)
+static struct buffer *describe(const cJSON *request)
 {
     struct buffer *message = malloc(sizeof *message);
     if (!message)
         return NULL;
     *message = BUFFER_UP_TO(MESSAGE_MAX);
-    struct slice rest = audit_json_text(petition, "url");
+    struct slice rest = audit_json_text(request, "url");
     rest = slice_drop(rest, slice_find(rest, SLICE("://")) + SLICE("://").length);
-    append_plain(message, slice_take(audit_json_text(petition, "method"), METHOD_SHOWN_MAX));
+    append_plain(message, slice_take(audit_json_text(request, "method"), METHOD_SHOWN_MAX));
     buffer_append_byte(message, ' ');
     append_plain(message, slice_take(slice_cut(&rest, '/'), AUTHORITY_TEXT_SIZE));
     buffer_append_text(message, " waits for approval: coatcheck approval allow ");
-    append_plain(message, audit_json_text(petition, "id"));
+    append_plain(message, audit_json_text(request, "id"));
     return message;
 }
 
@@ -109,10 +109,10 @@ static void *tell(void *message)
  * O_NONBLOCK would not do: the command shares that flag, and a short write would leave a sequence
  * open. A request that is not announced still waits, and `approval list` shows it.
  */
-void announce_waiting(void *context, const struct cJSON *petition)
+void announce_waiting(void *context, const struct cJSON *request)
 {
     (void)context;
-    struct buffer *message = ++unwritten <= APPROVALS_PER_AGENT_MAX ? describe(petition) : NULL;
+    struct buffer *message = ++unwritten <= APPROVALS_PER_AGENT_MAX ? describe(request) : NULL;
     pthread_t thread;
     if (message && !message->failed && pthread_create(&thread, NULL, tell, message) == 0)
         pthread_detach(thread);

@@ -1,4 +1,4 @@
-#include "proxy/cli/run_record.h"
+#include "proxy/run/record.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -8,12 +8,14 @@
 #include "proxy/base/text.h"
 #include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/preset/suspicion.h"
+#include "proxy/store/load.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/scan/detect.h"
 
 enum {
     COMMAND_LENGTH_MAX = 2048,
     QUOTED_COMMAND_MAX = 16 * 1024 * 1024,
+    LOOKED_UP_MAX = 64 * 1024,
     STATUS_SIGNAL_BASE = 128, /* as a shell reports a death by signal */
 };
 
@@ -117,9 +119,17 @@ static bool has_secret_option_value(struct slice argument, struct slice *previou
     return found;
 }
 
+/*
+ * The run's own policy has every secret, but no other agent's key. Those that the record's texts
+ * hold are in a second snapshot, and a text must pass both.
+ */
+struct record_rules {
+    struct scan_rules own, mentioned;
+};
+
 /* A guess cannot tell where a secret ends, so the whole argument that may hold one is left out. */
 static bool describe_command(struct run_record *record, const struct text_list *arguments,
-                             const struct scan_rules *rules)
+                             const struct record_rules *rules)
 {
     SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(QUOTED_COMMAND_MAX);
     struct slice previous = {0};
@@ -127,8 +137,9 @@ static bool describe_command(struct run_record *record, const struct text_list *
         struct slice argument = slice_of(arguments->items[i]);
         buffer_append_text(&line, i ? " " : "");
         if (has_secret_option_value(argument, &previous) || suspicion_of_text(argument) ||
-            detect_refuses(rules, (struct detect_window){.text = argument}) ||
-            scan_text(rules, argument) != SCAN_CLEAN)
+            detect_refuses(&rules->own, (struct detect_window){.text = argument}) ||
+            scan_text(&rules->own, argument) != SCAN_CLEAN ||
+            scan_text(&rules->mentioned, argument) != SCAN_CLEAN)
             buffer_append_text(&line, MASK);
         else
             text_append_shell_word(&line, argument);
@@ -142,21 +153,37 @@ static bool describe_command(struct run_record *record, const struct text_list *
 }
 
 /* `text` may be NULL. Only what is surely a secret is masked: many a path would look like one. */
-static bool mask(char *text, const struct scan_rules *rules)
+static bool mask(char *text, const struct record_rules *rules)
 {
     if (!text)
         return true;
     size_t length = strlen(text);
-    if (scan_mask(rules, text, length) == SCAN_FAILED)
+    if (scan_mask(&rules->own, text, length) == SCAN_FAILED ||
+        scan_mask(&rules->mentioned, text, length) == SCAN_FAILED)
         return false;
-    detect_mask(rules, text, length);
+    detect_mask(&rules->own, text, length);
     return true;
 }
 
-/* False without memory. A folder that has no name any more is recorded as unknown. */
-static bool describe(struct run_record *record, const struct run_facts *facts)
+/* The index is asked about each position of a text, so for a long one it is cheaper to load all. */
+static struct snapshot *load_mentioned(const struct run_record *record,
+                                       const struct text_list *arguments, struct error *error)
 {
-    const struct scan_rules rules = guarded_in_records(facts->snapshot);
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(LOOKED_UP_MAX);
+    buffer_printf(&text, "%s %s", record->folder ? record->folder : "",
+                  record->detail ? record->detail : "");
+    for (size_t i = 0; i < arguments->count; i++)
+        buffer_printf(&text, " %s", arguments->items[i]);
+    if (text.failed)
+        return snapshot_load(record->home, NULL, error);
+    SCOPED(store_abort)
+    struct store_txn *txn = store_begin(home_store(record->home), STORE_READ, error);
+    return txn ? snapshot_load_for_text(txn, buffer_view(&text), error) : NULL;
+}
+
+/* A folder that has no name any more is recorded as unknown. */
+static bool describe(struct run_record *record, const struct run_facts *facts, struct error *error)
+{
     record->home = facts->home;
     record->folder = getcwd(NULL, 0);
     record->detail = strdup(facts->detail ? facts->detail : "");
@@ -167,25 +194,32 @@ static bool describe(struct run_record *record, const struct run_facts *facts)
         .preset = facts->preset,
         .detail = record->detail,
     };
-    return record->detail && mask(record->detail, &rules) && mask(record->folder, &rules) &&
-           describe_command(record, facts->arguments, &rules);
+    SCOPED(snapshot_release)
+    struct snapshot *mentioned = load_mentioned(record, facts->arguments, error);
+    if (!mentioned)
+        return false;
+    const struct record_rules rules = {guarded_in_records(facts->snapshot),
+                                       guarded_in_records(mentioned)};
+    return (record->detail && mask(record->detail, &rules) && mask(record->folder, &rules) &&
+            describe_command(record, facts->arguments, &rules)) ||
+           error_set(error, "out of memory");
 }
 
 struct run_record *run_record_start(struct audit_writer *audit, const struct run_facts *facts,
                                     struct error *error)
 {
     struct run_record *record = calloc(1, sizeof *record);
-    if (!record || !describe(record, facts))
+    if (!record)
         error_set(error, "out of memory");
-    else if (!audit_run_start(audit, &record->run, error))
-        error_prefix(error, "nothing was started, since the audit log cannot record it");
-    else
+    else if (describe(record, facts, error) &&
+             (audit_run_start(audit, &record->run, error) ||
+              error_prefix(error, "nothing was started, since the audit log cannot record it")))
         return record;
     record_free(&record);
     return NULL;
 }
 
-static int exit_status_of(int wait_status)
+int run_exit_status(int wait_status)
 {
     if (wait_status == RUN_STATUS_UNKNOWN)
         return -1;
@@ -197,7 +231,7 @@ void run_record_end(struct run_record **record, int wait_status)
 {
     if (!*record)
         return;
-    (*record)->run.exit_status = exit_status_of(wait_status);
+    (*record)->run.exit_status = run_exit_status(wait_status);
     struct error error;
     SCOPED(audit_close) struct audit_writer *writer = audit_open((*record)->home, &error);
     if (!writer || !audit_run_end(writer, &(*record)->run, &error))

@@ -1,8 +1,8 @@
 /* What the receipt of a `run` does with a preset's patterns, and with more than it can hold. */
 #include <stdlib.h>
 
-#include "proxy/cli/counter_map.h"
-#include "proxy/cli/run_receipt.h"
+#include "proxy/base/counter_map.h"
+#include "proxy/run/receipt.h"
 #include "tests/unit/support/policy.h"
 
 #define NAME "run-01234567"

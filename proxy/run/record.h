@@ -32,3 +32,6 @@ MUST_CHECK struct run_record *run_record_start(struct audit_writer *audit,
  * follows the last request. `wait_status` is as from wait(2). A failure is a warning.
  */
 void run_record_end(struct run_record **record, int wait_status);
+
+/* As a shell reports it, or -1 for RUN_STATUS_UNKNOWN. */
+int run_exit_status(int wait_status);

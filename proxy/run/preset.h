@@ -1,12 +1,12 @@
 /* What a coding agent's preset adds to the policy of one `run`, and to its environment. */
 #pragma once
 
-#include "proxy/cli/run_plan.h"
+#include "proxy/run/plan.h"
 #include "proxy/sandbox/environment.h"
 
-/* Start it as {0}. */
+/* Start it with only its overlay set. */
 struct run_preset {
-    struct overlay overlay;
+    struct overlay *overlay; /* the plan's */
     /* For each of the preset's keys, the name of the secret that serves as it, or "". */
     struct text_list key_secrets;
     struct text_list gateway_variables; /* that a key from the environment follows */

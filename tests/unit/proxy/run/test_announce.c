@@ -1,4 +1,4 @@
-/* What `run` writes to a raw terminal, for petitions that no real request could make. */
+/* What `run` writes to a raw terminal, for approval requests that no real request could make. */
 #include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "proxy/base/json.h"
-#include "proxy/cli/run_announce.h"
+#include "proxy/run/announce.h"
 #include "proxy/state/approval.h"
 #include "tests/unit/support/policy.h"
 
@@ -29,9 +29,9 @@ static void announce(const char *json, int times, struct buffer *shown)
 
     int saved = dup(STDERR_FILENO);
     dup2(device, STDERR_FILENO);
-    SCOPED(json_free) cJSON *petition = cJSON_Parse(json);
+    SCOPED(json_free) cJSON *request = cJSON_Parse(json);
     for (int i = 0; i < times; i++)
-        announce_waiting(NULL, petition);
+        announce_waiting(NULL, request);
     tcflow(device, TCOON);
     for (char byte = 0;
          poll(&(struct pollfd){screen, POLLIN, 0}, 1, QUIET_MS) > 0 && read(screen, &byte, 1) == 1;)

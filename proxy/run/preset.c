@@ -1,4 +1,4 @@
-#include "proxy/cli/run_preset.h"
+#include "proxy/run/preset.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,22 +12,22 @@
 #include "proxy/preset/gateway.h"
 #include "proxy/preset/slip.h"
 #include "proxy/sandbox/environment.h"
-#include "proxy/sandbox/inherit.h"
+#include "proxy/store/records.h"
+#include "tokenizer/credential/credential.h"
 #include "tokenizer/shape/shape.h"
 #include "tokenizer/swap/placeholder.h"
 
 struct key_search {
     struct run_preset *run;
     const struct run_plan *plan;
-    const struct home *home;
-    const struct snapshot *stored;
-    const struct text_list *held;
+    struct store_txn *txn;
+    const struct secret_records *held;
     struct error *error;
 };
 
 void run_preset_release(struct run_preset *run)
 {
-    overlay_release(&run->overlay);
+
     text_list_clear(&run->key_secrets);
     text_list_clear(&run->gateway_variables);
 }
@@ -54,11 +54,10 @@ static const struct secret_record *find_held(const struct key_search *search,
                                              const struct preset *vendor, bool *is_served)
 {
     for (size_t i = 0; i < search->held->count; i++) {
-        const struct secret_record *secret =
-            snapshot_secret(search->stored, slice_of(search->held->items[i]));
-        if (secret && (fills(secret, key->secret) || fills(secret, variable_of(key))))
+        const struct secret_record *secret = &search->held->items[i];
+        if (fills(secret, key->secret) || fills(secret, variable_of(key)))
             return secret;
-        *is_served |= secret && vendor && vendor->secret.hosts.count &&
+        *is_served |= vendor && vendor->secret.hosts.count &&
                       text_list_has(&secret->hosts, vendor->secret.hosts.items[0]);
     }
     return NULL;
@@ -96,12 +95,12 @@ static bool configure(struct secret_record *secret, const struct preset_key *key
 static bool check_key(const struct preset_key *key, const struct preset *vendor, struct slice url,
                       struct slice *text, struct error *error)
 {
-    SCOPED(secret_record_release) struct secret_record trial = {0};
-    if (!configure(&trial, key, vendor, url, error))
+    SCOPED(secret_record_release) struct secret_record draft = {0};
+    if (!configure(&draft, key, vendor, url, error))
         return false;
     /* A model on one's own computer takes any word for a key, and people give it "none". */
     struct error cause;
-    return slip_check(text, key->secret, &trial, url.length ? SLIP_STAND_IN : 0, &cause) ||
+    return slip_check(text, key->secret, &draft, url.length ? SLIP_STAND_IN : 0, &cause) ||
            error_set(error,
                      "%s; correct or unset the variable, or store the key with 'coatcheck secret "
                      "add %s --as-is'",
@@ -124,18 +123,42 @@ static bool take_from_environment(const struct key_search *search, const struct 
         (search->plan->sandbox.isolated &&
          !keep_placeholder(&search->plan->private_home, &secret, value, error)))
         return false;
-    SCOPED(store_abort)
-    struct store_txn *txn = store_begin(home_store(search->home), STORE_READ, error);
-    if (!txn || !secret_check(&secret, error) || !secret_check_against_stored(txn, &secret, error))
+    if (!secret_check(&secret, error) || !secret_check_against_stored(search->txn, &secret, error))
         return false;
-    return (record_append(&secret_record_type, &search->run->overlay.secrets.all, &secret.record) &&
+    return (record_append(&secret_record_type, &search->run->overlay->secrets.all,
+                          &secret.record) &&
             (!url || text_list_add(&search->run->gateway_variables, key->base_url))) ||
            error_set(error, "out of memory");
 }
 
-/* `*name` stays "" if there is none. */
+/* A name that no secret has is passed over. */
+static bool load_named(struct store_txn *txn, const char *name, struct secret_records *secrets,
+                       struct error *error)
+{
+    SCOPED(secret_record_release) struct secret_record secret = {0};
+    bool is_found = false;
+    return record_find(&secret_record_type, txn, name, &secret.record, &is_found, error) &&
+           (!is_found || record_append(&secret_record_type, &secrets->all, &secret.record) ||
+            error_set(error, "out of memory"));
+}
+
+/* The static secret whose whole value, or whose placeholder, this is; or NULL. */
+static const struct secret_record *find_by_value(const struct secret_records *secrets,
+                                                 struct slice text)
+{
+    for (size_t i = 0; i < secrets->count; i++) {
+        const struct secret_record *secret = &secrets->items[i];
+        if ((!secret->kind || text_equal(secret->kind, static_kind.name)) &&
+            (secret_equal_bytes(secret->value, text) ||
+             slice_equal(text, slice_of(secret->placeholder))))
+            return secret;
+    }
+    return NULL;
+}
+
+/* `*name` is the name of the secret that serves as the key, or "". It may point into `stored`. */
 static bool find_key(const struct key_search *search, const struct preset_key *key,
-                     const char **name)
+                     struct secret_records *stored, const char **name)
 {
     const struct preset *vendor =
         key->preset ? preset_list_find(&search->plan->preset_list, key->preset) : NULL;
@@ -147,17 +170,23 @@ static bool find_key(const struct key_search *search, const struct preset_key *k
         *name = secret ? secret->record.name : "";
         return true;
     }
+    if (!load_named(search->txn, key->secret, stored, search->error))
+        return false;
+    secret = stored->count ? &stored->items[0] : NULL;
     /* A value that is registered keeps its limits, under whatever name it comes. */
     struct slice whole = slice_of(getenv(key->secret));
     struct slice given = slice_trim_space(whole);
-    secret = snapshot_secret(search->stored, slice_of(key->secret));
-    secret = secret || !given.length ? secret : redact_find_secret(search->stored, whole);
-    secret = secret || !given.length ? secret : redact_find_secret(search->stored, given);
+    if (!secret && given.length) {
+        if (!secret_records_load(search->txn, stored, search->error))
+            return false;
+        secret = find_by_value(stored, whole);
+        secret = secret ? secret : find_by_value(stored, given);
+    }
     if (secret && (secret->guard_only || secret->captured.agent))
         return true;
     if (secret) {
         *name = secret->record.name;
-        return text_list_add(&search->run->overlay.grants, *name) ||
+        return text_list_add(&search->run->overlay->grants, *name) ||
                error_set(search->error, "out of memory");
     }
     if (!vendor || !given.length)
@@ -183,16 +212,23 @@ bool run_preset_find_keys(struct run_preset *run, const struct run_plan *plan,
     const struct preset_run *preset = plan->preset ? &plan->preset->run : NULL;
     if (!preset || !preset->key_count)
         return true;
-    SCOPED(snapshot_release) struct snapshot *stored = snapshot_load(home, NULL, error);
-    const struct key_search search = {run, plan, home, stored, held, error};
-    for (size_t i = 0; stored && i < preset->key_count; i++) {
+    SCOPED(secret_records_release) struct secret_records secrets = {0};
+    SCOPED(store_abort) struct store_txn *txn = store_begin(home_store(home), STORE_READ, error);
+    for (size_t i = 0; txn && i < held->count; i++) {
+        if (!load_named(txn, held->items[i], &secrets, error))
+            return false;
+    }
+    const struct key_search search = {run, plan, txn, &secrets, error};
+    for (size_t i = 0; txn && i < preset->key_count; i++) {
+        SCOPED(secret_records_release) struct secret_records stored = {0};
         const char *name = "";
-        if (!is_filled(run, preset->keys, i) && !find_key(&search, &preset->keys[i], &name))
+        if (!is_filled(run, preset->keys, i) &&
+            !find_key(&search, &preset->keys[i], &stored, &name))
             return error_prefix(error, "the key %s", preset->keys[i].secret);
         if (!text_list_append(&run->key_secrets, name))
             return error_set(error, "out of memory");
     }
-    return stored != NULL;
+    return txn != NULL;
 }
 
 /* Its id, such as codex.2, tells a reader of the log where it came from, and is the same in each
@@ -232,7 +268,7 @@ static bool add_capture(struct overlay *overlay, const struct preset *preset,
 bool run_preset_add_rules(struct run_preset *run, const struct run_plan *plan, struct error *error)
 {
     const struct preset *preset = plan->preset;
-    struct overlay *overlay = &run->overlay;
+    struct overlay *overlay = run->overlay;
     if (!preset_add_vendors(overlay, error))
         return false;
     if (!preset)

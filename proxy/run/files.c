@@ -1,4 +1,4 @@
-#include "proxy/cli/run_files.h"
+#include "proxy/run/files.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -128,20 +128,6 @@ bool run_files_give(const struct run_files *files, const struct run_plan *plan,
            user_settings_give_registries(&settings, error) &&
            git_setup_apply(&git, environment, error) &&
            system_files_keep_path(files->overmounts, home, environment, error);
-}
-
-bool run_files_renew(const struct run_files *files, const struct home *home,
-                     const struct overlay *overlay, struct error *error)
-{
-    SCOPED(text_list_clear) struct text_list changed = {0};
-    if (!overmounts_renew(files->overmounts, &changed, error))
-        return false;
-    struct error ignored; /* The earlier copies then stay. */
-    SCOPED(snapshot_release)
-    struct snapshot *now = changed.count ? snapshot_load(home, overlay, &ignored) : NULL;
-    for (size_t i = 0; now && i < changed.count; i++)
-        file_masks_renew(&files->masks, now, changed.items[i]);
-    return true;
 }
 
 void run_files_release(struct run_files *files)

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "proxy/cli/run_plan.h"
+#include "proxy/run/plan.h"
 #include "proxy/sandbox/file_masks.h"
 #include "proxy/sandbox/git_guard.h"
 #include "proxy/sandbox/git_setup.h"
@@ -25,7 +25,4 @@ MUST_CHECK bool run_files_cover(struct run_files *files, const struct run_plan *
 MUST_CHECK bool run_files_give(const struct run_files *files, const struct run_plan *plan,
                                const struct agent *agent, struct environment *environment,
                                struct error *error);
-/* When overmounts_renew is due. If it fails, the command must end. */
-MUST_CHECK bool run_files_renew(const struct run_files *files, const struct home *home,
-                                const struct overlay *overlay, struct error *error);
 void run_files_release(struct run_files *files);

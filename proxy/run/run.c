@@ -1,4 +1,4 @@
-#include "proxy/cli/run_proxy.h"
+#include "proxy/run/run.h"
 
 #include <poll.h>
 #include <pthread.h>
@@ -8,32 +8,30 @@
 #include "proxy/base/clock.h"
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
-#include "proxy/cli/env.h"
-#include "proxy/cli/preset.h"
-#include "proxy/cli/run_announce.h"
-#include "proxy/cli/run_files.h"
-#include "proxy/cli/run_preset.h"
-#include "proxy/cli/run_receipt.h"
-#include "proxy/cli/run_record.h"
 #include "proxy/ipc/confine.h"
 #include "proxy/node/node.h"
 #include "proxy/policy/model/record.h"
+#include "proxy/run/announce.h"
+#include "proxy/run/files.h"
+#include "proxy/run/listeners.h"
+#include "proxy/run/preset.h"
+#include "proxy/run/receipt.h"
+#include "proxy/run/record.h"
 #include "proxy/sandbox/git_review.h"
 #include "proxy/sandbox/inherit.h"
-#include "proxy/sandbox/listeners.h"
 #include "proxy/sandbox/login_sync.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/store/rewrite.h"
 
 /* In the order in which the parts are made. run_release takes them down in reverse. */
 struct run {
-    struct call *call;
     struct run_plan *plan;
     struct sandbox_access *access;
+    struct error *error;
     struct home *home;
     int key_pin;
     struct run_preset preset;
-    struct snapshot *snapshot; /* as the policy is at the start */
+    struct snapshot *snapshot; /* the agent's part of the policy, as it is at the start */
     const struct agent *agent;
     struct receipt *receipt;
     struct node *node;
@@ -51,7 +49,7 @@ static void run_release(struct run *run)
     environment_release(&run->environment);
     run_files_release(&run->files);
     node_free(&run->node);
-    sandbox_listeners_close(&run->plan->options);
+    run_listeners_close(&run->plan->options);
     bool started = run->record != NULL;
     run_record_end(&run->record, run->status);
     if (started && !run->was_killed)
@@ -73,20 +71,21 @@ static bool pin_key(struct run *run)
 {
     char folder[PATH_MAX];
     if (!realpath(home_key_path(run->home), folder))
-        return error_set_errno(&run->call->error, "cannot find the master key");
+        return error_set_errno(run->error, "cannot find the master key");
     path_parent(folder, folder);
     if (!mounts_shows(&run->plan->sandbox.mounts, folder))
         return true;
-    run->key_pin = store_pin_key(home_store(run->home), &run->call->error);
+    run->key_pin = store_pin_key(home_store(run->home), run->error);
     return run->key_pin >= 0;
 }
 
 static bool take_named_identity(struct run *run)
 {
-    struct error *error = &run->call->error;
-    struct overlay *overlay = &run->preset.overlay;
+    struct error *error = run->error;
+    struct overlay *overlay = &run->plan->overlay;
     SCOPED(agent_record_release) struct agent_record agent = {0};
-    SCOPED(store_abort) struct store_txn *txn = call_begin_reading(run->call, run->home);
+    SCOPED(store_abort)
+    struct store_txn *txn = store_begin(home_store(run->home), STORE_READ, error);
     if (!txn || !agent_record_get(txn, run->plan->agent, &agent, error))
         return false;
     store_abort(&txn);
@@ -101,42 +100,71 @@ static bool take_named_identity(struct run *run)
 /* A visitor's grants are stored, so that other commands can see and withdraw them. */
 static bool take_new_identity(struct run *run)
 {
-    struct error *error = &run->call->error;
-    struct overlay *overlay = &run->preset.overlay;
+    struct error *error = run->error;
+    struct overlay *overlay = &run->plan->overlay;
     struct visitor *visitor = &run->plan->visitor;
     if (!run_preset_find_keys(&run->preset, run->plan, run->home, &visitor->secrets, error))
         return false;
     if (!text_list_add_all(&visitor->secrets, &overlay->grants))
         return error_set(error, "out of memory");
     text_list_clear(&overlay->grants);
-    return visitor_arrive(visitor, run->call, run->home) &&
+    return visitor_arrive(visitor, run->plan->call, run->home) &&
            record_set_text(&overlay->agent, visitor->name, error);
+}
+
+/*
+ * Every secret, but no other agent, so that a run does not pay for their number. That is enough to
+ * prepare the command, since only registered secrets are taken out of what it is given. Requests
+ * wait for the whole policy, and record.c looks for other agents' keys by itself.
+ *
+ * While the store is unchanged, the part that was loaded at the start serves again.
+ */
+static struct snapshot *load_part(const struct run *run, struct error *error)
+{
+    SCOPED(store_abort)
+    struct store_txn *txn = store_begin(home_store(run->home), STORE_READ, error);
+    if (!txn)
+        return NULL;
+    if (run->snapshot && store_generation(txn) == snapshot_generation(run->snapshot))
+        return snapshot_retain(run->snapshot);
+    store_abort(&txn);
+    return snapshot_load_for_agent(run->home, run->plan->overlay.agent, &run->plan->overlay, error);
+}
+
+/* A part of the policy is not checked as a whole, so a grant in it may name nothing. */
+static bool find_agent(struct run *run)
+{
+    const char *name = run->plan->overlay.agent;
+    run->agent = snapshot_agent(run->snapshot, slice_of(name));
+    if (!run->agent)
+        return error_set(run->error, "the agent %s was removed", name);
+    const struct text_list *grants = &agent_record_of(run->agent)->secrets;
+    for (size_t i = 0; i < grants->count; i++) {
+        if (!snapshot_secret(run->snapshot, slice_of(grants->items[i])))
+            return error_set(run->error, "the agent %s is granted a secret that does not exist",
+                             name);
+    }
+    return true;
 }
 
 static bool load_policy(struct run *run)
 {
-    struct call *call = run->call;
-    struct overlay *overlay = &run->preset.overlay;
-    run->home = call_open_home(call);
+    run->home = home_open(run->plan->home_path, run->error);
     if (!run->home || !pin_key(run))
         return false;
-    visitors_sweep(call, run->home);
-    preset_add_advice(&run->plan->preset_list, overlay);
+    visitors_sweep(run->plan->call, run->home);
     if (!(run->plan->agent ? take_named_identity(run) : take_new_identity(run)) ||
-        !run_preset_add_rules(&run->preset, run->plan, &call->error))
+        !run_preset_add_rules(&run->preset, run->plan, run->error))
         return false;
-    run->snapshot = snapshot_load(run->home, overlay, &call->error);
-    if (!run->snapshot)
-        return false;
-    run->agent = snapshot_agent(run->snapshot, slice_of(overlay->agent));
-    return run->agent || error_set(&call->error, "the agent %s was removed", overlay->agent);
+    run->snapshot = load_part(run, run->error);
+    return run->snapshot && find_agent(run);
 }
 
 static const char *find_preset(void *context, const struct destination *destination)
 {
     const struct run *run = context;
     char name[RECORD_NAME_LENGTH_MAX + 1];
-    const struct preset *preset = overlay_find_preset(&run->preset.overlay, destination, name)
+    const struct preset *preset = overlay_find_preset(&run->plan->overlay, destination, name)
                                       ? preset_list_find(&run->plan->preset_list, name)
                                       : NULL;
     return preset && preset != run->plan->preset ? preset->name : NULL;
@@ -147,27 +175,29 @@ static bool open_listeners(struct run *run)
     const struct sandbox_plan *sandbox = &run->plan->sandbox;
     struct server_options *options = &run->plan->options;
     if (sandbox->isolated)
-        return sandbox_listeners_open(options, run->access->helper, run->snapshot, run->agent,
-                                      &sandbox->ports, &run->call->error);
+        return run_listeners_open(options, run->access->helper, run->snapshot, run->agent,
+                                  &sandbox->ports, run->error);
     options->listener_count = endpoint_parse(SLICE("127.0.0.1:0"), &options->listeners[0].address);
     return true;
 }
 
 static bool start_server(struct run *run)
 {
-    struct error *error = &run->call->error;
+    struct error *error = run->error;
     struct server_options *options = &run->plan->options;
     const struct receipt_options receipt = {
-        .agent = run->preset.overlay.agent,
-        .quiet = call_switch(run->call, &run_quiet_option, false),
-        .quiet_patterns = &run->preset.overlay.quiet,
+        .agent = run->plan->overlay.agent,
+        .quiet = run->plan->quiet,
+        .quiet_patterns = &run->plan->overlay.quiet,
         .preset_for = find_preset,
         .context = run,
     };
     run->receipt = receipt_new(&receipt, error);
     if (!run->receipt || !open_listeners(run))
         return false;
-    options->overlay = &run->preset.overlay;
+    options->overlay = &run->plan->overlay;
+    /* No request is decided by this part: the first one waits for the whole. See reloader.h. */
+    options->first_policy = run->snapshot;
     options->leaves_signals = true;
     options->observer = (struct audit_observer){receipt_note, run->receipt};
     options->approval_observer.waiting = announce_waiting;
@@ -177,7 +207,7 @@ static bool start_server(struct run *run)
 
 static bool add_our_variables(struct run *run)
 {
-    struct error *error = &run->call->error;
+    struct error *error = run->error;
     const struct run_plan *plan = run->plan;
     const struct agent_record *agent = agent_record_of(run->agent);
     bool needs_key = !plan->sandbox.isolated && !agent->keyless;
@@ -203,7 +233,7 @@ static bool add_our_variables(struct run *run)
 
 static bool add_users_variables(struct run *run)
 {
-    struct error *error = &run->call->error;
+    struct error *error = run->error;
     struct run_plan *plan = run->plan;
     const struct preset_run *preset = plan->preset ? &plan->preset->run : &(struct preset_run){0};
     const struct inheritance from = {
@@ -226,40 +256,35 @@ static bool has_logins(const struct run_plan *plan)
     return plan->preset && plan->preset->run.login_count;
 }
 
-static bool sync_login(const struct run *run, const struct snapshot *snapshot, struct error *error)
-{
-    const struct run_plan *plan = run->plan;
-    return !has_logins(plan) ||
-           login_sync(&plan->private_home, run->home, plan->preset, snapshot, error);
-}
-
-/* With a new snapshot, for the tokens that were captured meanwhile. */
+/* With the present policy, for the tokens that were captured meanwhile. */
 static void keep_new_login(const struct run *run)
 {
     struct error error;
-    SCOPED(snapshot_release)
-    struct snapshot *now = snapshot_load(run->home, &run->preset.overlay, &error);
-    if (!now || !sync_login(run, now, &error))
+    SCOPED(snapshot_release) struct snapshot *now = load_part(run, &error);
+    if (!now || !login_sync(&run->plan->private_home, run->home, run->plan->preset, now, &error))
         text_notice("warning: a new login may not reach other folders: %s", error.text);
 }
 
 static bool prepare_command(struct run *run)
 {
-    struct error *error = &run->call->error;
-    bool is_isolated = run->plan->sandbox.isolated;
-    return (!is_isolated ||
-            run_files_cover(&run->files, run->plan, run->access, run->snapshot, error)) &&
-           add_our_variables(run) && add_users_variables(run) &&
-           (!is_isolated ||
-            (run_files_give(&run->files, run->plan, run->agent, &run->environment, error) &&
-             sync_login(run, run->snapshot, error))) &&
-           inherit_arguments(&run->arguments, run->call->operands, run->snapshot, error);
+    const struct run_plan *plan = run->plan;
+    if (plan->sandbox.isolated &&
+        !run_files_cover(&run->files, plan, run->access, run->snapshot, run->error))
+        return false;
+    if (!add_our_variables(run) || !add_users_variables(run))
+        return false;
+    if (plan->sandbox.isolated &&
+        (!run_files_give(&run->files, plan, run->agent, &run->environment, run->error) ||
+         (has_logins(plan) &&
+          !login_sync(&plan->private_home, run->home, plan->preset, run->snapshot, run->error))))
+        return false;
+    return inherit_arguments(&run->arguments, plan->command, run->snapshot, run->error);
 }
 
 /* What the overlay grants is in no other record. */
 static bool record_start(struct run *run)
 {
-    const struct overlay *overlay = &run->preset.overlay;
+    const struct overlay *overlay = &run->plan->overlay;
     SCOPED(buffer_release) struct buffer detail = BUFFER_UP_TO(PRESET_FILE_MAX);
     buffer_append_text(&detail, run->plan->sandbox.isolated ? "" : "; not isolated");
     for (size_t i = 0; i < overlay->grants.count; i++)
@@ -276,7 +301,7 @@ static bool record_start(struct run *run)
         .arguments = &run->arguments,
         .snapshot = run->snapshot,
     };
-    run->record = run_record_start(node_audit(run->node), &facts, &run->call->error);
+    run->record = run_record_start(node_audit(run->node), &facts, run->error);
     return run->record != NULL;
 }
 
@@ -284,6 +309,19 @@ static void *serve(void *server)
 {
     server_run(server);
     return NULL;
+}
+
+/* Covers again what the host has replaced. If that fails, the command must end. */
+static bool renew_files(const struct run *run)
+{
+    SCOPED(text_list_clear) struct text_list changed = {0};
+    if (!overmounts_renew(run->files.overmounts, &changed, run->error))
+        return false;
+    struct error ignored; /* The earlier copies then stay. */
+    SCOPED(snapshot_release) struct snapshot *now = changed.count ? load_part(run, &ignored) : NULL;
+    for (size_t i = 0; now && i < changed.count; i++)
+        file_masks_renew(&run->files.masks, now, changed.items[i]);
+    return true;
 }
 
 static bool watch_command(struct run *run)
@@ -295,8 +333,7 @@ static bool watch_command(struct run *run)
     while (is_safe && !sources[0].revents) {
         if (poll(sources, COUNT_OF(sources), overmounts ? OVERMOUNTS_CHECK_MS : -1) >= 0 &&
             overmounts)
-            is_safe =
-                run_files_renew(&run->files, run->home, &run->preset.overlay, &run->call->error);
+            is_safe = renew_files(run);
     }
     if (!is_safe) /* The parent then ends the command. */
         shutdown(run->access->parent, SHUT_WR);
@@ -304,9 +341,9 @@ static bool watch_command(struct run *run)
     return is_safe;
 }
 
-static bool attend(struct run *run)
+static bool serve_command(struct run *run)
 {
-    struct error *error = &run->call->error;
+    struct error *error = run->error;
     if (!run->plan->sandbox.isolated)
         text_notice("warning: with --no-isolate, the command can bypass the proxy and read every "
                     "secret in the home");
@@ -325,10 +362,26 @@ static bool attend(struct run *run)
     return ended;
 }
 
-bool run_proxy(struct call *call, struct run_plan *plan, struct sandbox_access *access)
+/* All that the child does. It closes `access`. */
+static bool run_proxy(struct run_plan *plan, struct sandbox_access *access, struct error *error)
 {
     SCOPED(run_release)
-    struct run run = {call, plan, access, .key_pin = -1, .status = RUN_STATUS_UNKNOWN};
+    struct run run = {plan,
+                      access,
+                      error,
+                      .key_pin = -1,
+                      .preset.overlay = &plan->overlay,
+                      .status = RUN_STATUS_UNKNOWN};
     return load_policy(&run) && start_server(&run) && prepare_command(&run) &&
-           confine_process(&call->error) && record_start(&run) && attend(&run);
+           confine_process(error) && record_start(&run) && serve_command(&run);
+}
+
+bool run_execute(struct run_plan *plan, int *status, struct error *error)
+{
+    SCOPED(sandbox_close) struct sandbox *sandbox = sandbox_open(&plan->sandbox, error);
+    struct sandbox_access access;
+    pid_t proxy = sandbox ? sandbox_fork(&sandbox, &access, error) : -1;
+    if (!proxy)
+        return run_proxy(plan, &access, error);
+    return proxy > 0 && confine_process(error) && sandbox_run(sandbox, status, error);
 }

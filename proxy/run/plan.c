@@ -1,4 +1,4 @@
-#include "proxy/cli/run_mounts.h"
+#include "proxy/run/plan.h"
 
 #include <pwd.h>
 #include <stdlib.h>
@@ -13,7 +13,9 @@
 #include "proxy/sandbox/history.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/sandbox/programs.h"
+#include "proxy/sandbox/trust.h"
 #include "proxy/sandbox/user_files.h"
+#include "proxy/store/records.h"
 
 static void forbid(struct mounts *mounts, const char *path)
 {
@@ -53,33 +55,38 @@ static bool forbid_our_own(struct mounts *mounts, const struct home *home, struc
     return true;
 }
 
-static bool add_given(struct call *call, const struct cli_option *option, enum mount_kind kind,
-                      struct sandbox_plan *plan)
+static bool add_given(struct run_plan *plan, const char *given, enum mount_kind kind,
+                      struct error *error)
 {
-    const char *given = NULL;
-    for (size_t i = 0; (given = call_value_at(call, option, i)); i++) {
-        char path[PATH_MAX];
-        char real[PATH_MAX];
-        if (!realpath(given, real) || !path_from(path, plan->folder, slice_of(given))) {
-            error_set_errno(&call->error, "cannot find %s", given);
-            return call_blame(call, option);
-        }
-        char followed[PATH_MAX];
-        if (kind != MOUNT_HIDE &&
-            !(mounts_follow(&plan->mounts, path, followed) && strcmp(followed, real) == 0))
-            return call_misuse(call,
-                               "--%s: %s leads through a link that a command could have made; if "
-                               "you mean %s, name that",
-                               option->name, given, real);
-        if (kind != MOUNT_HIDE && mounts_is(&plan->mounts, real, MOUNT_HIDE) &&
-            text_list_has(&plan->mounts.hidden, real))
-            return call_misuse(call, "--%s: %s is also given to --hide", option->name, given);
-        if (kind != MOUNT_HIDE && mounts_is(&plan->mounts, real, MOUNT_FORBID))
-            return call_misuse(
-                call,
-                "--%s: the home, the master key and the homes of other commands are never shown",
-                option->name);
-        mounts_add(&plan->mounts, kind, real, NULL);
+    struct mounts *mounts = &plan->sandbox.mounts;
+    char path[PATH_MAX];
+    char real[PATH_MAX];
+    char followed[PATH_MAX];
+    if (!realpath(given, real) || !path_from(path, plan->sandbox.folder, slice_of(given)))
+        return error_set_errno(error, "cannot find %s", given);
+    if (kind != MOUNT_HIDE) {
+        if (!mounts_follow(mounts, path, followed) || strcmp(followed, real) != 0)
+            return error_set(
+                error,
+                "%s leads through a link that a command could have made; if you mean %s, name that",
+                given, real);
+        if (mounts_is(mounts, real, MOUNT_HIDE) && text_list_has(&mounts->hidden, real))
+            return error_set(error, "%s is also given to --hide", given);
+        if (mounts_is(mounts, real, MOUNT_FORBID))
+            return error_set(
+                error, "the home, the master key and the homes of other commands are never shown");
+    }
+    mounts_add(mounts, kind, real, NULL);
+    return true;
+}
+
+static bool add_all_given(struct run_plan *plan, const char *option, const struct text_list *paths,
+                          enum mount_kind kind, struct error *error)
+{
+    for (size_t i = 0; i < paths->count; i++) {
+        plan->is_misuse = !add_given(plan, paths->items[i], kind, error);
+        if (plan->is_misuse)
+            return error_prefix(error, "%s", option);
     }
     return true;
 }
@@ -123,18 +130,16 @@ static bool add_working_folder(struct sandbox_plan *plan, struct error *error)
 }
 
 /* By its uid, so that a later agent of the same name inherits nothing. */
-static bool add_private_home(struct call *call, const struct home *home, struct run_plan *plan)
+static bool add_private_home(struct run_plan *plan, const struct home *home, struct error *error)
 {
     struct mounts *mounts = &plan->sandbox.mounts;
     const char *folder = plan->sandbox.folder;
     if (!plan->agent)
-        return private_home_open(&plan->private_home, mounts, path_name(folder), folder,
-                                 &call->error);
+        return private_home_open(&plan->private_home, mounts, path_name(folder), folder, error);
     SCOPED(agent_record_release) struct agent_record agent = {0};
-    SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
-    return txn && agent_record_get(txn, plan->agent, &agent, &call->error) &&
-           private_home_open(&plan->private_home, mounts, plan->agent, agent.record.uid,
-                             &call->error);
+    SCOPED(store_abort) struct store_txn *txn = store_begin(home_store(home), STORE_READ, error);
+    return txn && agent_record_get(txn, plan->agent, &agent, error) &&
+           private_home_open(&plan->private_home, mounts, plan->agent, agent.record.uid, error);
 }
 
 static void add_temporary(struct mounts *mounts, const char *variable)
@@ -171,25 +176,44 @@ static bool add_trust(struct run_plan *plan, struct error *error)
     return true;
 }
 
-bool run_mounts_plan(struct call *call, const struct home *home, struct run_plan *plan)
+/* Which of the host's files the command sees. All else is not there. */
+static bool plan_mounts(struct run_plan *plan, const struct home *home, struct error *error)
 {
-    struct error *error = &call->error;
     struct sandbox_plan *sandbox = &plan->sandbox;
     struct mounts *mounts = &sandbox->mounts;
     if (!getcwd(sandbox->folder, sizeof sandbox->folder))
         return error_set_errno(error, "cannot find the current folder");
     if (!history_read(HISTORY_FOLDERS, &mounts->ever_writable, error) ||
         !forbid_our_own(mounts, home, error) ||
-        !add_given(call, &hide_option, MOUNT_HIDE, sandbox) ||
-        !add_given(call, &read_option, MOUNT_READ, sandbox) ||
-        !add_given(call, &show_option, MOUNT_SHOW, sandbox) ||
-        !add_working_folder(sandbox, error) || !add_private_home(call, home, plan) ||
+        !add_all_given(plan, "--hide", &plan->hide, MOUNT_HIDE, error) ||
+        !add_all_given(plan, "--read", &plan->read, MOUNT_READ, error) ||
+        !add_all_given(plan, "--show", &plan->show, MOUNT_SHOW, error) ||
+        !add_working_folder(sandbox, error) || !add_private_home(plan, home, error) ||
         !add_trust(plan, error))
         return false;
     programs_add_system(mounts);
     add_temporary(mounts, "TMPDIR");
     add_temporary(mounts, "XDG_RUNTIME_DIR");
     add_presets_files(plan);
-    programs_add_users(mounts, sandbox->folder, call->operands[0]);
+    programs_add_users(mounts, sandbox->folder, plan->command[0]);
     return mounts_settle(mounts, error) && private_home_prepare(&plan->private_home, error);
+}
+
+bool run_plan_complete(struct run_plan *plan, const struct home *home, struct error *error)
+{
+    return trust_install(home, NULL, plan->trust_folder, &plan->is_misuse, error) &&
+           (!plan->sandbox.isolated || plan_mounts(plan, home, error));
+}
+
+void run_plan_release(struct run_plan *plan)
+{
+    visitor_leave(&plan->visitor);
+    preset_list_release(&plan->preset_list);
+    text_list_clear(&plan->kept_variables);
+    text_list_clear(&plan->read);
+    text_list_clear(&plan->show);
+    text_list_clear(&plan->hide);
+    overlay_release(&plan->overlay);
+    free(plan->options.redirects);
+    mounts_release(&plan->sandbox.mounts);
 }
