@@ -5,6 +5,7 @@
 #include "proxy/cli/output.h"
 #include "proxy/origin/parent.h"
 #include "proxy/sandbox/setup.h"
+#include "proxy/store/load.h"
 
 static const struct cli_option proxy_option = {
     .name = "proxy",

@@ -5,10 +5,10 @@
 #include "proxy/base/file.h"
 #include "proxy/cli/approval.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/doubts.h"
 #include "proxy/cli/origin_options.h"
 #include "proxy/cli/preset.h"
 #include "proxy/policy/model/pattern_typed.h"
+#include "proxy/preset/preset.h"
 #include "proxy/run/run.h"
 #include "proxy/sandbox/paths.h"
 
@@ -97,21 +97,21 @@ static bool read_values(struct call *call, const struct cli_option *option, stru
 
 static bool read_identity(struct call *call, struct run_plan *plan)
 {
-    struct visitor *visitor = &plan->visitor;
+    struct ephemeral_agent *ephemeral = &plan->ephemeral;
     plan->agent = call_value(call, &run_agent_option);
-    visitor->watch = call_switch(call, &run_watch_option, false);
-    visitor->strict = call_switch(call, &run_strict_option, false);
-    visitor->ask_unlisted = call_switch(call, &run_ask_unlisted_option, false);
-    if (plan->agent &&
-        (visitor->watch || call_has(call, &run_secret_option) || call_has(call, &run_allow_option)))
+    ephemeral->watch = call_switch(call, &run_watch_option, false);
+    ephemeral->strict = call_switch(call, &run_strict_option, false);
+    ephemeral->ask_unlisted = call_switch(call, &run_ask_unlisted_option, false);
+    if (plan->agent && (ephemeral->watch || call_has(call, &run_secret_option) ||
+                        call_has(call, &run_allow_option)))
         return call_misuse(call,
                            "--agent brings its own secrets and rules: leave it out, or change "
                            "them with 'agent edit' and 'allow --agent'");
-    if (!read_values(call, &run_secret_option, &visitor->secrets) ||
-        !read_values(call, &run_allow_option, &visitor->patterns))
+    if (!read_values(call, &run_secret_option, &ephemeral->secrets) ||
+        !read_values(call, &run_allow_option, &ephemeral->patterns))
         return false;
-    for (size_t i = 0; i < visitor->patterns.count; i++) {
-        if (!pattern_check_typed(visitor->patterns.items[i], PATTERN_ALLOW, &call->error))
+    for (size_t i = 0; i < ephemeral->patterns.count; i++) {
+        if (!pattern_check_typed(ephemeral->patterns.items[i], PATTERN_ALLOW, &call->error))
             return call_blame(call, &run_allow_option);
     }
     return true;
@@ -175,14 +175,13 @@ static bool choose_preset(struct call *call, struct run_plan *plan)
 
 static bool read_plan(struct call *call, struct run_plan *plan)
 {
-    plan->call = call; // FORWARD
     plan->command = call->operands;
     plan->home_path = call_value(call, &home_option);
     plan->quiet = call_switch(call, &run_quiet_option, false);
     if (!read_identity(call, plan) || !read_kept_variables(call, &plan->kept_variables) ||
         !read_isolation(call, plan) || !origin_options_read(call, &plan->options) ||
         !approval_options_read(call, &plan->options) || !choose_preset(call, plan) ||
-        (plan->preset && !doubts_check_preset(plan->preset, &call->error)))
+        (plan->preset && !preset_check_patterns(plan->preset, &call->error)))
         return false;
     preset_add_advice(&plan->preset_list, &plan->overlay);
     SCOPED(home_close) struct home *home = call_open_home(call);

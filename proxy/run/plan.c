@@ -207,7 +207,8 @@ bool run_plan_complete(struct run_plan *plan, const struct home *home, struct er
 
 void run_plan_release(struct run_plan *plan)
 {
-    visitor_leave(&plan->visitor);
+    text_list_clear(&plan->ephemeral.secrets);
+    text_list_clear(&plan->ephemeral.patterns);
     preset_list_release(&plan->preset_list);
     text_list_clear(&plan->kept_variables);
     text_list_clear(&plan->read);

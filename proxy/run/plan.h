@@ -2,7 +2,7 @@
  * secret. */
 #pragma once
 
-#include "proxy/cli/run_agent.h"
+#include "proxy/admin/ephemeral_agent.h"
 #include "proxy/preset/preset_list.h"
 #include "proxy/sandbox/private_home.h"
 #include "proxy/sandbox/sandbox.h"
@@ -12,11 +12,10 @@
  * point to each other. */
 struct run_plan {
     /* A front end fills these. */
-    struct call *call;          // FORWARD
     const char *const *command; /* NULL ends it */
     const char *home_path;      /* NULL for the usual one */
     const char *agent;          /* a stored one, or NULL for the next */
-    struct visitor visitor;
+    struct ephemeral_agent ephemeral;
     struct preset_list preset_list;
     const struct preset *preset; /* one of that list, or NULL */
     struct overlay overlay;      /* only its advice; the proxy's process adds the rest */

@@ -4,13 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proxy/admin/constraints.h"
+#include "proxy/admin/admin.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
+#include "proxy/policy/model/kind.h"
 #include "proxy/policy/model/record.h"
 #include "proxy/policy/model/secret_check.h"
 #include "proxy/preset/gateway.h"
-#include "proxy/preset/slip.h"
 #include "proxy/sandbox/environment.h"
 #include "proxy/store/records.h"
 #include "tokenizer/credential/credential.h"
@@ -100,7 +100,9 @@ static bool check_key(const struct preset_key *key, const struct preset *vendor,
         return false;
     /* A model on one's own computer takes any word for a key, and people give it "none". */
     struct error cause;
-    return slip_check(text, key->secret, &draft, url.length ? SLIP_STAND_IN : 0, &cause) ||
+    return slip_check_text(text,
+                           kind_slip_context(&draft, key->secret, url.length ? SLIP_SAMPLE : 0),
+                           &cause) ||
            error_set(error,
                      "%s; correct or unset the variable, or store the key with 'coatcheck secret "
                      "add %s --as-is'",

@@ -8,7 +8,7 @@
 #include "proxy/audit/record.h"
 #include "proxy/base/counter_map.h"
 #include "proxy/base/text.h"
-#include "proxy/cli/run_agent.h"
+#include "proxy/policy/model/agent_record.h"
 #include "proxy/policy/model/pattern_typed.h"
 #include "tokenizer/scan/finding.h"
 
@@ -249,7 +249,7 @@ static void advise(const struct receipt_options *options, const struct audit_req
                             ? ""
                             : PATTERN_EXACT;
     /* A run under --agent takes no --allow. */
-    if (visitor_has_name(slice_of(options->agent)))
+    if (agent_name_is_ephemeral(slice_of(options->agent)))
         buffer_printf(&advice, "--allow %s%s", exact, place);
     else
         buffer_printf(&advice, "coatcheck allow %s%s --agent %s", exact, place, options->agent);

@@ -21,6 +21,7 @@
 #include "proxy/sandbox/inherit.h"
 #include "proxy/sandbox/login_sync.h"
 #include "proxy/sandbox/paths.h"
+#include "proxy/store/load.h"
 #include "proxy/store/rewrite.h"
 
 /* In the order in which the parts are made. run_release takes them down in reverse. */
@@ -43,8 +44,16 @@ struct run {
     bool was_killed;
 };
 
+static void print_warnings(struct text_list *warnings)
+{
+    for (size_t i = 0; i < warnings->count; i++)
+        text_notice("warning: %s", warnings->items[i]);
+    text_list_clear(warnings);
+}
+
 static void run_release(struct run *run)
 {
+    SCOPED(print_warnings) struct text_list warnings = {0};
     text_list_clear(&run->arguments);
     environment_release(&run->environment);
     run_files_release(&run->files);
@@ -57,8 +66,8 @@ static void run_release(struct run *run)
     receipt_free(&run->receipt);
     /* Whoever killed `run` expects nothing more of it, so its agent is left to the next. */
     if (run->was_killed)
-        visitor_abandon(&run->plan->visitor);
-    visitor_leave(&run->plan->visitor);
+        ephemeral_agent_abandon(&run->plan->ephemeral);
+    ephemeral_agent_remove(&run->plan->ephemeral, &warnings);
     snapshot_release(&run->snapshot);
     run_preset_release(&run->preset);
     file_close(&run->key_pin);
@@ -91,25 +100,26 @@ static bool take_named_identity(struct run *run)
     store_abort(&txn);
     if (record_is_expired(agent.expires_ms, clock_wall_ms()))
         return error_set(error, "the agent %s has expired", agent.record.name);
-    overlay->strict = run->plan->visitor.strict;
-    overlay->ask_unlisted = run->plan->visitor.ask_unlisted;
+    overlay->strict = run->plan->ephemeral.strict;
+    overlay->ask_unlisted = run->plan->ephemeral.ask_unlisted;
     return run_preset_find_keys(&run->preset, run->plan, run->home, &agent.secrets, error) &&
            record_set_text(&overlay->agent, agent.record.name, error);
 }
 
-/* A visitor's grants are stored, so that other commands can see and withdraw them. */
+/* An ephemeral agent's grants are stored, so that other commands can see and withdraw them. */
 static bool take_new_identity(struct run *run)
 {
     struct error *error = run->error;
     struct overlay *overlay = &run->plan->overlay;
-    struct visitor *visitor = &run->plan->visitor;
-    if (!run_preset_find_keys(&run->preset, run->plan, run->home, &visitor->secrets, error))
+    struct ephemeral_agent *ephemeral = &run->plan->ephemeral;
+    if (!run_preset_find_keys(&run->preset, run->plan, run->home, &ephemeral->secrets, error))
         return false;
-    if (!text_list_add_all(&visitor->secrets, &overlay->grants))
+    if (!text_list_add_all(&ephemeral->secrets, &overlay->grants))
         return error_set(error, "out of memory");
     text_list_clear(&overlay->grants);
-    return visitor_arrive(visitor, run->plan->call, run->home) &&
-           record_set_text(&overlay->agent, visitor->name, error);
+    SCOPED(print_warnings) struct text_list warnings = {0};
+    return ephemeral_agent_add(ephemeral, run->home, &warnings, error) &&
+           record_set_text(&overlay->agent, ephemeral->name, error);
 }
 
 /*
@@ -152,7 +162,9 @@ static bool load_policy(struct run *run)
     run->home = home_open(run->plan->home_path, run->error);
     if (!run->home || !pin_key(run))
         return false;
-    visitors_sweep(run->plan->call, run->home);
+    struct text_list warnings = {0};
+    ephemeral_agents_sweep(run->home, &warnings);
+    print_warnings(&warnings);
     if (!(run->plan->agent ? take_named_identity(run) : take_new_identity(run)) ||
         !run_preset_add_rules(&run->preset, run->plan, run->error))
         return false;

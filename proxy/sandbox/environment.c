@@ -10,7 +10,7 @@
 #include "proxy/base/clock.h"
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
-#include "proxy/policy/kind/kind.h"
+#include "proxy/policy/model/kind.h"
 #include "proxy/policy/model/pattern.h"
 #include "proxy/sandbox/trust.h"
 #include "tokenizer/base/encode.h"
@@ -36,7 +36,8 @@ struct proxy_variable {
 #define GIT_FIRST_SETTING "http.version=HTTP/1.1"
 #define LOOPBACK "localhost,127.0.0.1,::1"
 
-/* Clients disagree on the case of the proxy variables, and few share one for certificates. */
+/* Clients disagree on the case of the proxy variables, and few share one for certificates. No
+ * secret may have one of these names, so each must also be known to variable_is_reserved. */
 static const struct proxy_variable settings[] = {
     {"http_proxy", .source = SOURCE_PROXY_URL},
     {"https_proxy", .source = SOURCE_PROXY_URL},
@@ -155,9 +156,8 @@ bool environment_add_proxy(struct environment *environment, const struct environ
 static bool add_kind_variables(struct environment *environment, const struct secret_record *secret,
                                struct error *error)
 {
-    const struct kind *kind = kind_of(secret);
     SCOPED(text_list_clear) struct text_list lines = {0};
-    if (kind->add_variables && !kind->add_variables(secret, &lines))
+    if (!kind_add_variables(secret, &lines))
         return error_set(error, "out of memory");
     return environment_offer_all(environment, &lines, error);
 }
@@ -231,11 +231,6 @@ static const struct proxy_variable *find_setting(const char *name)
             return &settings[i];
     }
     return NULL;
-}
-
-bool environment_is_reserved(const char *name)
-{
-    return find_setting(name) != NULL;
 }
 
 enum environment_value environment_value_form(const char *name)
@@ -480,10 +475,10 @@ static bool add_files_of_kinds(struct login_ctx *ctx, const struct secret_record
 {
     for (size_t i = 0; i < secrets->count; i++) {
         const struct kind *kind = kind_of(&secrets->items[i]);
-        if (!kind->write_login || text_list_has(&ctx->file_variables, kind->login_variable))
+        if (!kind->append_login || text_list_has(&ctx->file_variables, kind->login_variable))
             continue;
         SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(TEXT_MAX);
-        kind->write_login(&secrets->items[i], &line);
+        kind->append_login(secrets->items[i].placeholder, &line);
         const char *text = buffer_string(&line);
         if (line.failed || !take_file_line(ctx, kind->login_variable, text))
             return error_set(ctx->error, "out of memory");
