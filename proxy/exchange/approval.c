@@ -21,8 +21,6 @@ enum {
     MESSAGES_PATIENCE_MS = 2000,
     /* For an answer that was being stored as the time ran out. */
     GRACE_MS = 300,
-    /* Past the webhook's own deadline. A stream that was approved must not keep its policy. */
-    WEBHOOK_KEPT_MS = 12 * 1000,
 };
 
 /* How much of the request is held while it waits. */
@@ -38,9 +36,8 @@ struct approval_wait {
     struct text_list asks;         /* the uids of the rules that held it then */
     struct job *post, *look;
     struct webhook *webhook;
-    struct snapshot *webhook_policy; /* which its dial reads a parent proxy's login from */
-    int64_t announced_ms;            /* or 0 */
-    uint64_t stamp;                  /* of the store, when it was last looked at */
+    bool is_announced;
+    uint64_t stamp; /* of the store, when it was last looked at */
     struct approval_answer answer;
     uint64_t generation; /* of a policy that is no older than the answer */
 };
@@ -250,12 +247,10 @@ static void announce(struct exchange *exchange, const cJSON *shown)
 {
     struct approval_wait *wait = state_of(exchange);
     const struct services *services = exchange->services;
-    wait->announced_ms = clock_steady_ms();
+    wait->is_announced = true;
     if (services->approval_webhook) {
-        wait->webhook_policy = snapshot_retain(exchange->list->policy->snapshot);
         const struct webhook_setup setup = {services->approval_webhook, exchange->task.loop,
-                                            exchange->list->pool, services->audit,
-                                            wait->webhook_policy};
+                                            exchange->list->pool, services->audit};
         wait->webhook = webhook_start(&setup, shown);
     }
     if (services->approval_observer.waiting)
@@ -283,7 +278,7 @@ static enum step post(struct exchange *exchange)
         return stop_because(exchange, REASON_OVERLOADED,
                             "The request needs approval, and cannot wait for it: %s",
                             posted->error.text);
-    if (!wait->announced_ms)
+    if (!wait->is_announced)
         announce(exchange, posted->approval.shown);
     return STEP_NEXT;
 }
@@ -416,17 +411,8 @@ static enum step approve(struct exchange *exchange)
     return step;
 }
 
-static void end_webhook(struct approval_wait *wait)
-{
-    webhook_free(&wait->webhook);
-    snapshot_release(&wait->webhook_policy);
-}
-
 static enum step review(struct exchange *exchange)
 {
-    struct approval_wait *wait = state_of(exchange);
-    if (wait->webhook_policy && clock_steady_ms() - wait->announced_ms > WEBHOOK_KEPT_MS)
-        end_webhook(wait);
     if (exchange->request_at == STAGE_APPROVE)
         task_wake(&exchange->task);
     return STEP_NEXT;
@@ -436,7 +422,7 @@ static void release(struct exchange *exchange)
 {
     withdraw(exchange);
     text_list_clear(&state_of(exchange)->asks);
-    end_webhook(state_of(exchange));
+    webhook_free(&state_of(exchange)->webhook);
 }
 
 const struct stage approve_stage = {approve, .rewinds_to = STAGE_DECIDE,

@@ -262,11 +262,12 @@ struct exchange_list *exchange_list_new(struct loop *loop, const struct services
     struct exchange_list *list = malloc(sizeof *list);
     if (!list)
         return NULL;
-    *list = (struct exchange_list){.services = services,
-                                   .policy = policy,
-                                   .short_matcher = snapshot_short_matcher(policy->snapshot),
-                                   .pool = pool_new(loop, &services->dialler, services->idle_max),
-                                   .exchange_size = sizeof(struct exchange)};
+    *list = (struct exchange_list){
+        .services = services,
+        .policy = policy,
+        .short_matcher = snapshot_short_matcher(policy->snapshot),
+        .pool = pool_new(loop, &services->dialler, &policy->snapshot, services->idle_max),
+        .exchange_size = sizeof(struct exchange)};
     list->renewals = (struct renewals){loop, list->pool, services->audit, .ipc = services->ipc};
     task_init(&list->review, loop, review_on_time);
     /* The stages' states follow the exchange, in its one allocation. */

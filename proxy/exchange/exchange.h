@@ -24,8 +24,6 @@ struct services {
     struct cut_files *cut_files;
     struct ca_signer *signer;
     struct ipc_peer *ipc;            /* the only way to the store, which a worker never waits for */
-    const struct home *home;         // FORWARD
-    struct job_runner *jobs;         // FORWARD
     const struct open_key *open_key; /* NULL unless sealed secrets are served */
     size_t idle_max;                 /* connections that each worker may keep for reuse */
     int64_t silence_ms;

@@ -30,7 +30,7 @@ static void order_connection(struct exchange *exchange, struct pool_request *wan
                 .permit = exchange->decision.grant.permit,
                 .asker = account,
                 .sockets = account_sockets(account),
-                .policy = exchange_policy(exchange),
+                .policy = &exchange->list->policy->snapshot,
             },
         .agent_uid = agent_record_of(request->agent)->record.uid,
         .budget = account_memory(account),
@@ -46,23 +46,19 @@ static void order_connection(struct exchange *exchange, struct pool_request *wan
 
 struct connecting {
     struct pool_request wanted;
-    /* While the order waits, since its dial reads a parent proxy's login from it; else NULL. */
-    struct snapshot *policy;
+    bool is_waiting;
 };
 
 static enum step connect_origin(struct exchange *exchange)
 {
     struct connecting *state = stage_state(exchange, STAGE_CONNECT);
-    if (!state->policy)
+    if (!state->is_waiting)
         order_connection(exchange, &state->wanted);
     struct pool_result result;
     enum io outcome = pool_acquire(exchange->list->pool, &state->wanted, &result);
-    if (outcome == IO_WAIT) {
-        if (!state->policy)
-            state->policy = snapshot_retain(exchange->list->policy->snapshot);
+    state->is_waiting = outcome == IO_WAIT;
+    if (state->is_waiting)
         return STEP_WAIT;
-    }
-    snapshot_release(&state->policy);
     if (outcome != IO_OK) {
         const struct destination *destination = &exchange->request.destination;
         char authority[AUTHORITY_TEXT_SIZE];
@@ -81,7 +77,6 @@ static void cancel_order(struct exchange *exchange)
 {
     struct connecting *state = stage_state(exchange, STAGE_CONNECT);
     pool_cancel(exchange->list->pool, &state->wanted);
-    snapshot_release(&state->policy);
 }
 
 const struct stage connect_stage = {connect_origin, .state_size = sizeof(struct connecting),

@@ -44,7 +44,7 @@ static bool start(struct node *node, struct home *home, struct server_options *o
     if (options->log_file_size)
         audit_rotate_at(keyd->audit, options->log_file_size);
     audit_observe(keyd->audit, options->observer);
-    const struct server_backend backend = {&keyd->peer, keyd->signer, keyd->audit, home};
+    const struct server_backend backend = {&keyd->peer, keyd->signer, keyd->audit};
     return server_start(&node->server, &backend, options, error) &&
            (!options->has_console || start_console(node, home, options, error));
 }

@@ -390,7 +390,7 @@ bool dialler_can_forward(const struct dialler *dialler, const struct dial_order 
         return false;
     /* Its error pages reach the agent and may quote the request, so a login must be maskable. */
     const struct secret *login = NULL;
-    return !parent_find_login(parent, order->policy, &login) &&
+    return !parent_find_login(parent, *order->policy, &login) &&
            (!login || shape_is_guardable(login));
 }
 
@@ -530,7 +530,7 @@ static enum io ask_for_tunnel(struct dial *dial)
     if (dial->order.forwarded)
         return proceed(dial, STEP_DONE, true);
     const struct secret *login = NULL;
-    const char *problem = parent_find_login(dial->parent, dial->order.policy, &login);
+    const char *problem = parent_find_login(dial->parent, *dial->order.policy, &login);
     if (problem)
         return fail(dial, REASON_PARENT_REFUSED, problem);
     parent_append_connect(stream_output(dial->stream), &dial->route.host, dial->route.port, login);

@@ -61,10 +61,12 @@ struct dial_order {
     enum dial_protocol protocol;
     struct destination destination;
     struct address_permit permit;
-    const void *asker;             /* see resolver_query */
-    struct budget *sockets;        /* pays for each socket that is open beside the first */
-    const struct snapshot *policy; /* has the parent's secret; it outlives the dial */
-    bool forwarded;                /* requests go to the parent in absolute form, with no tunnel */
+    const void *asker;      /* see resolver_query */
+    struct budget *sockets; /* pays for each socket that is open beside the first */
+    /* Where the worker keeps its present policy, which has the parent's secret. The pool sets it.
+     */
+    struct snapshot *const *policy;
+    bool forwarded; /* requests go to the parent in absolute form, with no tunnel */
 };
 
 /* The far end of a connection, which decides whom else it may serve. */

@@ -38,6 +38,7 @@ struct pool_conn {
 
 struct pool {
     const struct dialler *dialler;
+    struct snapshot *const *policy;
     struct task sweep;
     TAILQ_HEAD(pool_conns, pool_conn) conns[USE_COUNT]; /* the latest first */
     size_t idle_count, idle_max;
@@ -117,12 +118,14 @@ static void run_http2(struct task *task)
         conn_free(conn);
 }
 
-struct pool *pool_new(struct loop *loop, const struct dialler *dialler, size_t idle_max)
+struct pool *pool_new(struct loop *loop, const struct dialler *dialler,
+                      struct snapshot *const *policy, size_t idle_max)
 {
     struct pool *pool = calloc(1, sizeof *pool);
     if (!pool)
         return NULL;
     pool->dialler = dialler;
+    pool->policy = policy;
     pool->idle_max = idle_max;
     task_init(&pool->sweep, loop, sweep);
     for (enum pool_use use = 0; use < USE_COUNT; use++)
@@ -288,6 +291,7 @@ enum io pool_acquire(struct pool *pool, struct pool_request *request, struct poo
     request->listed = true;
     if (waits)
         return IO_WAIT;
+    request->order.policy = pool->policy;
     request->dial = dial_start(pool->dialler, &request->order, request->owner);
     return request->dial ? IO_WAIT : finish(pool, request, result, (struct pool_result){0});
 }

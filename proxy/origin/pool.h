@@ -33,7 +33,8 @@ struct pool_result {
 };
 
 /* It keeps at most `idle_max` connections that are not in use. */
-MUST_CHECK struct pool *pool_new(struct loop *loop, const struct dialler *dialler, size_t idle_max);
+MUST_CHECK struct pool *pool_new(struct loop *loop, const struct dialler *dialler,
+                                 struct snapshot *const *policy, size_t idle_max);
 /* After every channel has been closed, and every request cancelled. */
 void pool_free(struct pool **pool);
 
@@ -43,7 +44,7 @@ MUST_CHECK enum io pool_acquire(struct pool *pool, struct pool_request *request,
 /* Safe on any request, and on {0}. */
 void pool_cancel(struct pool *pool, struct pool_request *request);
 
-#define claim pool_request // FORWARD
-#define loan pool_result // FORWARD
-#define pool_claim pool_acquire // FORWARD
+#define claim pool_request        // FORWARD
+#define loan pool_result          // FORWARD
+#define pool_claim pool_acquire   // FORWARD
 #define pool_withdraw pool_cancel // FORWARD

@@ -25,7 +25,6 @@ struct token_renewal {
     struct renewals *renewals;
     struct record_ref secret;
     char agent[RECORD_NAME_LENGTH_MAX + 1];
-    struct snapshot *policy;
     struct task task;
     enum renewal_step step;
     int64_t paused_until_ms;
@@ -41,7 +40,6 @@ static void renewal_free(struct token_renewal *renewal)
     token_call_free(&renewal->call);
     job_free(&renewal->job);
     ipc_request_free(&renewal->request);
-    snapshot_release(&renewal->policy);
     task_cancel(&renewal->task);
     LIST_REMOVE(renewal, link);
     free(renewal);
@@ -81,7 +79,7 @@ static void begin(struct token_renewal *renewal)
         return;
     }
     const struct token_call_setup setup = {renewal->renewals->pool, renewal->renewals->audit,
-                                           renewal->policy, renewal->agent, &renewal->task};
+                                           renewal->agent, &renewal->task};
     renewal->call = token_call_start(&setup, &request->renewal);
     go_to(renewal, renewal->call ? RENEWAL_CALLING : RENEWAL_STORING, 0);
 }
@@ -144,7 +142,6 @@ static bool start(struct renewals *renewals, const struct renewal_need *need)
 
     renewal->renewals = renewals;
     renewal->request = request;
-    renewal->policy = snapshot_retain(need->policy);
     (void)snprintf(renewal->agent, sizeof renewal->agent, "%s", need->agent);
     LIST_INSERT_HEAD(&renewals->list, renewal, link);
     task_init(&renewal->task, renewals->loop, advance);

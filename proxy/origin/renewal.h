@@ -8,7 +8,6 @@
 #include "proxy/audit/writer.h"
 #include "proxy/ipc/request.h"
 #include "proxy/origin/pool.h"
-#include "proxy/policy/snapshot/snapshot.h"
 
 /* Its owner fills in the first part, all of which must outlive it, and zeroes the rest. */
 struct renewals {
@@ -21,8 +20,7 @@ struct renewals {
 };
 
 struct renewal_need {
-    struct snapshot *policy;
-    const struct secret_record *secret; /* of that policy */
+    const struct secret_record *secret;
     const char *agent;
     bool doubted; /* a destination has refused the token */
 };

@@ -44,7 +44,7 @@ static bool set_destination(struct token_call *call)
 {
     const struct ipc_renewal *renewal = call->renewal;
     call->connection = (struct pool_request){
-        .order = {.protocol = DIAL_HTTP1, .asker = call->setup.pool, .policy = call->setup.policy},
+        .order = {.protocol = DIAL_HTTP1, .asker = call->setup.pool},
         .agent_uid = renewal->secret.uid, /* so no agent's request shares the connection */
         .owner = call->setup.owner,
         .wants_new = true, /* a refresh token cannot be sent again if an idle one was closing */

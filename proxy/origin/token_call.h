@@ -4,13 +4,11 @@
 #include "proxy/audit/writer.h"
 #include "proxy/ipc/request.h"
 #include "proxy/origin/pool.h"
-#include "proxy/policy/snapshot/snapshot.h"
 
 /* All of it must outlive the call. */
 struct token_call_setup {
     struct pool *pool;
     struct audit_writer *audit;
-    struct snapshot *policy;
     const char *agent; /* whose request was the occasion */
     struct task *owner;
 };

@@ -60,8 +60,7 @@ static bool aim(struct webhook *webhook)
     webhook->claim = (struct claim){
         .order = {.protocol = DIAL_HTTP1,
                   .permit.allow_private = true,
-                  .asker = webhook->setup.url,
-                  .policy = webhook->setup.policy},
+                  .asker = webhook->setup.url},
         .agent_uid = "webhook", /* so no agent's request shares the connection */
         .owner = &webhook->task,
         .wants_new = true,

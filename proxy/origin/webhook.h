@@ -12,7 +12,6 @@ struct webhook_setup {
     struct loop *loop;
     struct pool *pool;
     struct audit_writer *audit;
-    const struct snapshot *policy;
 };
 
 struct webhook;

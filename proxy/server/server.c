@@ -239,8 +239,6 @@ static bool set_up_services(struct server *server, const struct server_backend *
     services->cut_files = cut_files_new();
     services->signer = backend->signer;
     services->ipc = backend->peer;
-    services->jobs = backend->peer->jobs; // FORWARD
-    services->home = backend->home;       // FORWARD
     services->audit = backend->audit;
     services->open_key = server->options->open_key;
     if (!services->accounts || !services->cut_files)

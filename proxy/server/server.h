@@ -47,7 +47,6 @@ struct server_backend {
     struct ipc_peer *peer;
     struct ca_signer *signer;
     struct audit_writer *audit;
-    const struct home *home; // FORWARD
 };
 
 /* Whoever serves the clients of the console's listener, on server_loop. */
