@@ -4,6 +4,7 @@
 # make test      installs what is missing, and runs every test (SANITIZE=1: under ASan and UBSan)
 # make test-clients   installs git, npm, pip and other clients, and puts each to work
 # make test-agents    installs four coding agents, and runs each under `run` (ONLY='claude codex')
+# make test-upgrade   builds the released version, and opens its home and backup with this one
 # make test-races     changes the policy under load, under ThreadSanitizer
 # make fuzz      runs each fuzzer briefly (SECONDS=600: for long)
 # make lint      checks layout, static analysis, banned calls and the direction of includes

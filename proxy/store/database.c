@@ -6,7 +6,9 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -21,7 +23,8 @@ enum {
     FREE_LIST = 0, /* the table that mdb_stat -f reads */
     PATIENCE_MS = 10 * 1000,
     PAUSE_MS = 5,
-    RESERVE = 256 * 1024,
+    RESERVE_MIN = 256 * 1024,
+    RESERVE_MAX = 16 * 1024 * 1024,
     LOCK_PAGE_SIZE = 4096,
 };
 
@@ -172,26 +175,6 @@ static int free_pages_erase(MDB_env *env)
     off_t end = (off_t)(info.me_last_pgno + 1) * sizes.ms_psize;
     code = code ? code : erase(fd, end, file.st_size - end);
     return code ? code : mdb_env_sync(env, 1);
-}
-
-/*
- * Has the file system set room aside past the file's end, if it can. Even a removal writes new
- * pages, and a revocation must succeed on a full disk.
- */
-static void free_pages_reserve(MDB_env *env)
-{
-    int fd = -1;
-    struct stat file;
-    if (mdb_env_get_fd(env, &fd) == 0 && fstat(fd, &file) == 0)
-        (void)fallocate(fd, FALLOC_FL_KEEP_SIZE, file.st_size, RESERVE);
-}
-
-static bool free_pages_unreserve(MDB_env *env)
-{
-    int fd = -1;
-    struct stat file;
-    return mdb_env_get_fd(env, &fd) == 0 && fstat(fd, &file) == 0 &&
-           ftruncate(fd, file.st_size) == 0;
 }
 
 static MDB_val to_val(struct slice bytes)
@@ -377,10 +360,51 @@ struct database_txn *database_begin(struct database *database, enum store_access
     return txn;
 }
 
-bool database_commit(struct database_txn **txn, struct error *error)
+/*
+ * Even a removal writes new pages, and a revocation must succeed on a full disk. So the file system
+ * sets room aside past the file's end, if it can. A removal's entries lie all over the index, so
+ * the room grows with the table that holds that.
+ */
+static off_t size_of_reserve(const struct database_txn *txn)
 {
+    MDB_stat meta = {0};
+    (void)mdb_stat(txn->handle, txn->database->tables[STORE_META], &meta);
+    return (off_t)MIN(RESERVE_MIN + meta.ms_leaf_pages * meta.ms_psize, RESERVE_MAX);
+}
+
+static void take_reserve(int fd, off_t size)
+{
+    struct stat file;
+    while (size >= RESERVE_MIN / 4 && fstat(fd, &file) == 0 &&
+           fallocate(fd, FALLOC_FL_KEEP_SIZE, file.st_size, size) != 0 && errno == ENOSPC)
+        size /= 2;
+}
+
+/* The caller holds the writers' lock, which keeps the file's length. */
+static bool free_reserve(int fd)
+{
+    struct stat file;
+    return fstat(fd, &file) == 0 && ftruncate(fd, file.st_size) == 0;
+}
+
+/* LMDB reuses free pages first, and room past the end is no help for those that are holes now. */
+static bool needs_room_for_holes(int fd, off_t size)
+{
+    struct statvfs disk;
+    struct stat file;
+    return fstatvfs(fd, &disk) == 0 && disk.f_bavail * disk.f_frsize < (uint64_t)size &&
+           fstat(fd, &file) == 0 && lseek(fd, 0, SEEK_HOLE) < file.st_size;
+}
+
+bool database_commit(struct database_txn **txn, bool may_revoke, struct error *error)
+{
+    int fd = -1;
+    (void)mdb_env_get_fd((*txn)->database->env, &fd);
+    off_t reserve = size_of_reserve(*txn);
+    if (may_revoke && needs_room_for_holes(fd, reserve))
+        (void)free_reserve(fd);
     int code = txn_commit(*txn);
-    free_pages_reserve((*txn)->database->env);
+    take_reserve(fd, reserve);
     database_abort(txn);
     return succeeded(code, "write to", error);
 }
@@ -492,5 +516,7 @@ bool database_free_reserve(struct database *database)
 {
     SCOPED(txn_end)
     struct database_txn writer = {.database = database}; /* keeps the file's length */
-    return begin_writing(&writer) == MDB_SUCCESS && free_pages_unreserve(database->env);
+    int fd = -1;
+    return begin_writing(&writer) == MDB_SUCCESS && mdb_env_get_fd(database->env, &fd) == 0 &&
+           free_reserve(fd);
 }

@@ -58,8 +58,11 @@ uint64_t database_stamp(struct database *database);
 
 MUST_CHECK struct database_txn *database_begin(struct database *database, enum store_access access,
                                                struct error *error);
-/* Both end the transaction and set the pointer to NULL. The second accepts NULL; fits SCOPED. */
-MUST_CHECK bool database_commit(struct database_txn **txn, struct error *error);
+/*
+ * Both end the transaction and set the pointer to NULL. The second accepts NULL; fits SCOPED. A
+ * commit that `may_revoke` can give up the room that is set aside for a full disk.
+ */
+MUST_CHECK bool database_commit(struct database_txn **txn, bool may_revoke, struct error *error);
 void database_abort(struct database_txn **txn);
 
 /* `value->data` is NULL if there is no such key. It lives until the next write or the txn's end. */

@@ -242,7 +242,7 @@ bool store_commit(struct store_txn **txn, struct error *error)
     self->head.generation = htobe64(self->head.generation);
     const struct slice head = {(const char *)&self->head, sizeof self->head};
     is_written = is_written && (!self->has_written || put_meta(self, HEAD_KEY, head, error)) &&
-                 database_commit(&self->file, error);
+                 database_commit(&self->file, self->has_changed_policy, error);
     store_abort(txn);
     return is_written;
 }

@@ -260,7 +260,7 @@ def test_a_pruning_does_not_explain_files_that_were_emptied(
     assert cli("log", "verify", status=1).stdout.count("the file is missing") == len(emptied)
 
 
-@pytest.mark.parametrize("command", ["agent rm builder", "secret rm API_KEY"])
+@pytest.mark.parametrize("command", ["agent rm builder", "secret rm API_KEY", "secret rm WORN"])
 def test_revoking_succeeds_among_thousands_of_records(disk, cli, agent, command):
     isolation.mount("none", disk, b"tmpfs", MS_REMOUNT, options=b"size=16m")
     cli.add_secret("WORN", "--guard-only", value=pem())
@@ -276,3 +276,15 @@ def test_revoking_succeeds_among_thousands_of_records(disk, cli, agent, command)
     noun, _, name = command.split()
     cli(*command.split())
     assert name not in [listed["name"] for listed in cli.json(noun, "list")]
+
+
+def test_revoking_succeeds_after_the_store_was_compacted(disk, cli, agent):
+    cli("key", "rotate")
+    take_blocks(disk)
+    cli("agent", "rm", agent.name)
+
+
+def test_a_lock_file_that_cannot_be_made_is_an_error_and_no_crash(disk, cli, agent):
+    (cli.home / "store/lock.mdb").unlink()
+    take_blocks(disk)
+    assert "No space left on device" in cli("agent", "list", status=1).stderr

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support import PATIENCE, wait_for
+from support import PATIENCE, isolation, wait_for
 from support.client import Client
 from support.release import FullHome, Release, differences, outcome, views
 from support.store import writing
@@ -272,3 +272,16 @@ def test_a_store_of_format_3_cannot_be_put_back_but_its_backup_can(
     cli("restore", "saved")
     assert_works(Client(serve(), agent), origin, secret)
     cli("log", "verify")
+
+
+def test_revoking_succeeds_on_a_full_disk_after_a_migration(isolated, cli, old):
+    cli.home.mkdir()
+    isolation.mount("none", cli.home, b"tmpfs", options=b"size=2m,mode=700")
+    try:
+        old("agent", "add", "builder")
+        cli("agent", "list")
+        with (cli.home / "ballast").open("wb", buffering=0) as ballast:
+            ballast.write(bytes(4 << 20))
+        cli("agent", "rm", "builder")
+    finally:
+        isolation.call("umount", bytes(cli.home))

@@ -281,7 +281,7 @@ static void plant(enum store_table table, const char *key, const struct buffer *
     struct database_txn *txn = database_begin(store->database, STORE_WRITE, &error);
     assert_true(txn && (value ? database_put(txn, table, slice_of(key), buffer_view(value), &error)
                               : database_delete(txn, table, slice_of(key), &error)));
-    assert_true(database_commit(&txn, &error));
+    assert_true(database_commit(&txn, false, &error));
 }
 
 static bool removes(enum store_table table, const char *key)
