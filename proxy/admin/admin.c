@@ -206,36 +206,40 @@ static bool keep_secrets_out(struct admin_request *request)
     return true;
 }
 
+static bool replace_summaries(struct batch *batch, const char *summary)
+{
+    if (!summary || !batch->names.count)
+        return true;
+    SCOPED(text_list_clear) struct text_list names = batch->names;
+    batch->names = (struct text_list){0};
+    text_list_clear(&batch->summaries);
+    return (text_list_append(&batch->names, names.items[0]) &&
+            text_list_append(&batch->summaries, summary)) ||
+           batch_lacks_memory(batch);
+}
+
 /* Stages and checks the batch, and changes nothing. Only a restore has to write to find out. */
 static bool prepare(struct admin_request *request)
 {
     struct batch *batch = &request->batch;
     const struct admin_op *first = &request->ops[0];
+    enum store_access access = first->verb == ADMIN_RESTORE ? STORE_WRITE : STORE_READ;
     SCOPED(store_abort)
-    struct store_txn *txn =
-        store_begin(home_store(batch->home),
-                    first->verb == ADMIN_RESTORE ? STORE_WRITE : STORE_READ, &batch->error->text);
+    struct store_txn *txn = store_begin(home_store(batch->home), access, &batch->error->text);
     batch->txn = txn;
-    if (!txn || !stage(request))
-        return false;
-    if (!batch->names.count)
+    if (txn && stage(request) && replace_summaries(batch, first->summary) &&
+        keep_secrets_out(request))
         return true;
-    if (first->summary) {
-        while (batch->names.count > 1) {
-            free(batch->names.items[--batch->names.count]);
-            free(batch->summaries.items[--batch->summaries.count]);
-        }
-        if (!record_set_text(&batch->summaries.items[0], first->summary, &batch->error->text))
-            return batch_fail(batch, ADMIN_UNAVAILABLE);
-    }
-    return keep_secrets_out(request);
+    /* The result may quote settings that have not been found free of secrets. */
+    admin_result_release(batch->result);
+    return false;
 }
 
 /*
  * The home's lock keeps other operators out, but not a server, which may have stored a token in
  * one of these records since they were read. The batch is then staged again, so that none is lost.
  */
-static bool commit(struct admin_request *request)
+static bool commit(struct admin_request *request, bool is_logged)
 {
     struct batch *batch = &request->batch;
     struct store *store = home_store(batch->home);
@@ -253,9 +257,14 @@ static bool commit(struct admin_request *request)
     batch->is_final = true;
     bool is_current =
         store_generation(txn) == request->generation && !verbs[request->ops[0].verb].writes_itself;
+    if (!is_current && !stage(request))
+        return false;
+    if (!is_current && !is_logged && batch_widens(batch)) {
+        error_set(error, "nothing was changed, since a server changed the same record; try again");
+        return batch_fail(batch, ADMIN_CONFLICT);
+    }
     batch->result->has_changed =
-        (is_current || stage(request)) && batch_write(batch) &&
-        (store_commit(&txn, error) || batch_fail(batch, ADMIN_UNAVAILABLE));
+        batch_write(batch) && (store_commit(&txn, error) || batch_fail(batch, ADMIN_UNAVAILABLE));
     return batch->result->has_changed;
 }
 
@@ -324,7 +333,7 @@ static bool commit_and_log(struct admin_request *request)
     batch->names = batch->summaries = (struct text_list){0};
     struct error later;
     if (!batch_widens(batch)) {
-        bool is_made = commit(request);
+        bool is_made = commit(request, false);
         return (!batch->result->has_changed || write_log(request->admin, &log, &later) ||
                 batch_warn(batch, "the %s holds, but is not in the audit log: %s",
                            first->verb == ADMIN_DENY ? "denial" : "change", later.text)) &&
@@ -336,7 +345,7 @@ static bool commit_and_log(struct admin_request *request)
                      is_approval ? "approved" : "changed");
         return batch_fail(batch, ADMIN_UNAVAILABLE);
     }
-    if (commit(request))
+    if (commit(request, true))
         return true;
     log.change.action = "abandon";
     if (!write_record(request->admin, &log, log.names.items[0], batch->error->text.text, &later) &&

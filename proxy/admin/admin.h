@@ -108,7 +108,8 @@ struct admin_error {
 
 /*
  * Applies all of the operations or none. Only their joint result is checked, so records may refer
- * to each other in any order. A dry run takes no lock. This thread must hold no transaction.
+ * to each other in any order. A dry run, unless it is of a restore, takes no lock. This thread must
+ * hold no transaction.
  */
 MUST_CHECK bool admin_apply(const struct admin *admin, const struct actor *actor,
                             const struct admin_op *ops, size_t count, bool dry_run,

@@ -8,7 +8,7 @@
 
 #include "proxy/admin/internal.h"
 #include "proxy/base/text.h"
-#include "proxy/policy/model/secret_check.h"
+#include "proxy/policy/model/secret_record.h"
 
 static bool blame(struct batch *batch, const struct batch_entry *entry)
 {
@@ -43,15 +43,15 @@ static size_t sort_items(struct buffer *items, size_t size,
 
 /* Agents */
 
-struct held_secret {
+struct granted_variable {
     const char *variable, *name;
     size_t position;
 };
 
 static int order_held(const void *left, const void *right)
 {
-    const struct held_secret *a = left;
-    const struct held_secret *b = right;
+    const struct granted_variable *a = left;
+    const struct granted_variable *b = right;
     int order = strcmp(a->variable, b->variable);
     return order ? order : (a->position > b->position) - (a->position < b->position);
 }
@@ -71,11 +71,11 @@ static bool check_grants(struct batch *batch, const struct agent_record *agent)
         if (secret->captured.agent)
             return error_set(
                 error, "the secret %s was captured for one agent, so it cannot be granted", name);
-        const struct held_secret item = {secret->env, name, i};
+        const struct granted_variable item = {secret->env, name, i};
         APPEND_ITEM(&items, item);
     }
-    size_t count = sort_items(&items, sizeof(struct held_secret), order_held);
-    const struct held_secret *held = (void *)buffer_bytes(&items);
+    size_t count = sort_items(&items, sizeof(struct granted_variable), order_held);
+    const struct granted_variable *held = (void *)buffer_bytes(&items);
     for (size_t i = 1; i < count; i++) {
         if (text_equal(held[i - 1].variable, held[i].variable))
             return error_set(error,

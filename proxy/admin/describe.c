@@ -229,8 +229,8 @@ void describe_changes(struct buffer *out, const struct record_type *type,
         buffer_append_text(out, "->");
         property_append_value(out, &new.items[i]);
     }
-    if (type == &agent_record_type && ((const struct agent_record *)after)->passes.count <
-                                          ((const struct agent_record *)before)->passes.count)
+    if (type == &agent_record_type && ((const struct agent_record *)after)->exemptions.count <
+                                          ((const struct agent_record *)before)->exemptions.count)
         buffer_printf(out, "%spasses=ended", buffer_length(out) ? " " : "");
 }
 

@@ -6,7 +6,7 @@
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
 #include "proxy/preset/gateway.h"
-#include "proxy/preset/guarding.h"
+#include "proxy/preset/suspicion.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/credential/slip.h"
 #include "tokenizer/scan/detect.h"
@@ -232,9 +232,9 @@ static bool check_stored_gateway(struct import *import, const struct import_item
 {
     const struct field *gateway = NULL;
     struct error ignored;
-    SCOPED(secret_record_release) struct secret_record trial = {0};
+    SCOPED(secret_record_release) struct secret_record draft = {0};
     if (!find_gateway(import, item, &gateway, &ignored) || !gateway ||
-        !gateway_bind(&trial, gateway, &ignored) || item->record.guard_only ||
+        !gateway_bind(&draft, gateway, &ignored) || item->record.guard_only ||
         gateway_is_reached(&item->record, gateway))
         return true;
     return error_set(error,
@@ -259,9 +259,9 @@ static bool plan_item(struct import *import, struct store_txn *txn, struct impor
     if (is_stored)
         return adopt(txn, item, error) && check_stored_gateway(import, item, error);
     const char *kind = item->preset->secret.kind;
-    SCOPED(secret_record_release) struct secret_record trial = {0};
-    if (!record_set_text(&trial.kind, kind, error) || !configure(import, item, &trial, error) ||
-        !import->check_value(import->context, &item->value, item->name, &trial, error))
+    SCOPED(secret_record_release) struct secret_record draft = {0};
+    if (!record_set_text(&draft.kind, kind, error) || !configure(import, item, &draft, error) ||
+        !import->check_value(import->context, &item->value, item->name, &draft, error))
         return error_prefix(error, "%s", item->name);
     return secret_record_init(&item->record, item->name, kind, item->value, clock_wall_ms(),
                               error) &&

@@ -45,7 +45,7 @@ struct import {
     /* Refuses a value that is a likely slip for such a secret, or puts what was meant in its place.
      */
     bool (*check_value)(void *context, struct secret **value, const char *name,
-                        const struct secret_record *trial, struct error *error);
+                        const struct secret_record *draft, struct error *error);
     void *context;
 
     struct suspects suspects;

@@ -249,13 +249,13 @@ static bool exempt(struct batch *batch, const cJSON *shown, int64_t duration_ms)
         if (!text_equal(agent->after->uid, subject.agent_uid))
             return error_set(error, "the agent that made this request has been removed");
         subject.agent_uid = NULL;
-        exemptions = &((struct agent_record *)agent->after)->passes;
+        exemptions = &((struct agent_record *)agent->after)->exemptions;
     } else {
         const struct batch_entry *entry = batch_edit(batch, &rule_record_type, rule);
         if (!entry)
             return error_prefix(error, "a timed approval belongs to the rule that held the "
                                        "request, so this one can only be allowed once");
-        exemptions = &((struct rule_record *)entry->after)->passes;
+        exemptions = &((struct rule_record *)entry->after)->exemptions;
     }
     return exemption_issue(exemptions, subject, batch->actor->name, batch->now_ms, duration_ms,
                            error);

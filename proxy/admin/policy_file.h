@@ -36,8 +36,8 @@ void policy_name_place(const struct policy_section *section, size_t index, const
                        char place[static POLICY_PLACE_SIZE]);
 
 /*
- * Puts a document's patterns to the checks of pattern_typed.h. A problem is a pattern that would
- * not close what it names; any other likely slip is a warning.
+ * Puts a document's patterns to the checks of pattern_check_typed. A problem is a pattern that
+ * would not close what it names; any other likely slip is a warning.
  */
 MUST_CHECK bool policy_lint(const cJSON *document, struct text_list *problems,
                             struct text_list *warnings, struct error *error);

@@ -2,7 +2,7 @@
 #include "proxy/admin/internal.h"
 #include "proxy/admin/policy_file.h"
 #include "proxy/audit/json.h"
-#include "proxy/policy/model/pattern_typed.h"
+#include "proxy/policy/model/pattern.h"
 
 struct policy_linter {
     struct text_list *problems, *warnings;
@@ -19,7 +19,7 @@ static bool closes_nothing(const char *text, bool is_rule)
     struct error ignored;
     if (!pattern_parse(slice_of(text), PATTERN_DENY, &pattern, &ignored))
         return false;
-    if (!pattern_check_stand_ins(&pattern, &ignored))
+    if (!pattern_check_variable_names(&pattern, &ignored))
         return true;
     if (pattern_check_literal(&pattern, &ignored))
         return false;

@@ -42,7 +42,7 @@ static bool apply_settings(void *context, struct record *draft, struct error *er
     struct agent_record *agent = (struct agent_record *)draft;
     /* --no-ask-unlisted ends the timed approvals, so that none comes back with the switch. */
     if (!call_switch(call, &ask_unlisted_option, true))
-        text_list_clear(&agent->passes);
+        text_list_clear(&agent->exemptions);
     if (settings_apply(call, &agent_record_type, draft) &&
         (agent_record_check(agent, &call->error) || call_blame(call, NULL)))
         return true;

@@ -1,54 +1,21 @@
 /* `approval list`, `show`, `allow` and `deny`. */
-#include "proxy/cli/approval.h"
 
+#include "proxy/state/approval.h"
 #include "proxy/base/duration.h"
 #include "proxy/base/json.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/output.h"
-#include "proxy/state/approval.h"
-
-#define DEFAULT_TIMEOUT "5m"
 
 enum {
     PREVIEW_LENGTH = 60,
 };
 
-const struct cli_option approval_timeout_option = {
-    .name = "approval-timeout",
-    .value = "DURATION",
-    .environment = "COATCHECK_APPROVAL_TIMEOUT",
-    .help = "How long a request waits for a person; by default " DEFAULT_TIMEOUT,
-};
-const struct cli_option approval_webhook_option = {
-    .name = "approval-webhook",
-    .value = "URL",
-    .environment = "COATCHECK_APPROVAL_WEBHOOK",
-    .help = "Announce each waiting request with a POST to this URL",
-};
 static const struct cli_option for_option = {
     .name = "for",
     .value = "DURATION",
     .help = "And do not ask again for this agent, rule and host",
 };
-
-static bool is_url(struct slice text)
-{
-    return text_is_visible(text) &&
-           url_parse(text, &(struct destination){0}, &(struct slice){0}, &(struct slice){0});
-}
-
-bool approval_options_read(struct call *call, struct server_options *options)
-{
-    const char *timeout = call_value(call, &approval_timeout_option);
-    if (!duration_parse(slice_of(timeout ? timeout : DEFAULT_TIMEOUT), &options->approval_ms,
-                        &call->error))
-        return call_blame(call, &approval_timeout_option);
-    options->approval_webhook = call_value(call, &approval_webhook_option);
-    return !options->approval_webhook || is_url(slice_of(options->approval_webhook)) ||
-           call_misuse(call, "--approval-webhook takes a URL like https://hooks.example.com/path, "
-                             "with no user name");
-}
 
 static bool print_json(const cJSON *value, struct error *error)
 {

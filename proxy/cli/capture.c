@@ -8,7 +8,7 @@
 #include "proxy/cli/property.h"
 #include "proxy/cli/settings.h"
 #include "proxy/policy/model/capture_record.h"
-#include "proxy/policy/model/pattern_typed.h"
+#include "proxy/policy/model/pattern.h"
 
 #define DEFAULT_LIFETIME "30d"
 

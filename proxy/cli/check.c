@@ -21,7 +21,7 @@ static const struct cli_option with_body_option = {
     .help = "The request has a body, so that a GET, HEAD or OPTIONS is a POST too",
 };
 
-struct question {
+struct check_question {
     enum request_kind kind;
     struct slice method;
     struct destination destination;
@@ -38,7 +38,7 @@ struct answer {
     bool is_held;
 };
 
-static void question_release(struct question *question)
+static void question_release(struct check_question *question)
 {
     buffer_release(&question->target);
 }
@@ -48,7 +48,7 @@ static void answer_release(struct answer *answer)
     text_list_clear(&answer->secrets);
 }
 
-static bool read_question(struct call *call, struct question *question)
+static bool read_question(struct call *call, struct check_question *question)
 {
     /* A rule can name only a known method, but an agent can send any. */
     question->method = methods_spell(slice_of(call->operands[1]));
@@ -78,14 +78,14 @@ static bool read_question(struct call *call, struct question *question)
 }
 
 static enum scan_result scan_question(const struct snapshot *snapshot,
-                                      const struct question *question)
+                                      const struct check_question *question)
 {
     const struct scan_rules rules = {.shared = snapshot_matcher(snapshot), .guards_issued = true};
     enum scan_result result = scan_host(&rules, slice_of(question->destination.host.name));
     return result == SCAN_CLEAN ? scan_text(&rules, buffer_view(&question->target)) : result;
 }
 
-static bool holds_credential(const struct snapshot *snapshot, const struct question *question)
+static bool holds_credential(const struct snapshot *snapshot, const struct check_question *question)
 {
     const struct scan_rules rules = {.shared = snapshot_matcher(snapshot),
                                      .credentials = CREDENTIALS_REFUSED};
@@ -121,31 +121,32 @@ static const char *or_null(const char *text)
 
 /* The answer borrows from the decision and the snapshot. */
 static void explain(const struct snapshot *snapshot, const struct agent *agent,
-                    const struct question *question, const struct decision *decision,
+                    const struct check_question *question, const struct decision *decision,
                     struct answer *answer)
 {
-    answer->reason = decision->reason;
+    answer->reason = decision->refusal.reason;
     answer->rule = or_null(decision->rule);
     snapshot_each_rule(snapshot, agent, note_pattern, answer);
-    if (decision->reason) {
-        answer->detail = decision->detail[0] ? decision->detail : decision->message;
-        answer->remedy = or_null(decision->remedy);
+    if (decision->refusal.reason) {
+        answer->detail =
+            decision->refusal.detail[0] ? decision->refusal.detail : decision->refusal.message;
+        answer->remedy = or_null(decision->refusal.remedy);
         return;
     }
-    answer->is_held = decision->ask.state == ASK_HOLDS;
+    answer->is_held = decision->grant.ask.state == ASK_HOLDS;
     if (answer->is_held)
         answer->detail = "it would wait for a person's approval";
-    else if (decision->ask.state == ASK_EXEMPT)
-        answer->detail = decision->ask.rule
+    else if (decision->grant.ask.state == ASK_EXEMPT)
+        answer->detail = decision->grant.ask.rule
                              ? "a person has approved this agent, rule and host for a time"
                              : "a person has approved this agent and host for a time";
     else if (decision->judges_body)
         answer->detail = "provided that the body meets --require-json";
     else if (decision->may_mint)
         answer->detail = "provided that the request names no call that mints a credential";
-    else if (decision->capture_count)
+    else if (decision->grant.capture_count)
         answer->detail = "the tokens in the response are captured";
-    else if (!question->destination.host.is_ip && !decision->permit.allow_private)
+    else if (!question->destination.host.is_ip && !decision->grant.permit.allow_private)
         answer->detail = "provided that the name resolves to a public address";
 }
 
@@ -167,7 +168,7 @@ static bool print_answer(struct call *call, const struct answer *answer)
 }
 
 static bool print_tunnel(struct call *call, const struct snapshot *snapshot,
-                         const struct agent *agent, const struct question *question,
+                         const struct agent *agent, const struct check_question *question,
                          const struct decision *decision)
 {
     struct answer answer = {0};
@@ -184,7 +185,7 @@ static bool is_token_url(const struct snapshot *snapshot, const struct agent *ag
     struct decision decision;
     request.body = BODY_UNREAD;
     decide(snapshot, agent, &request, now_ms, &decision);
-    return decision.stands_in_for != NULL;
+    return decision.grant.token_reply_for != NULL;
 }
 
 static bool print_token_url(struct call *call, const struct decision *otherwise)
@@ -192,13 +193,13 @@ static bool print_token_url(struct call *call, const struct decision *otherwise)
     char detail[DETAIL_SIZE];
     (void)snprintf(detail, sizeof detail,
                    "coatcheck answers a token request with the placeholder itself; any other is %s",
-                   otherwise->reason ? reason_name(otherwise->reason) : "allowed");
+                   otherwise->refusal.reason ? reason_name(otherwise->refusal.reason) : "allowed");
     return print_answer(call, &(struct answer){.rule = "internal", .detail = detail});
 }
 
 /* The checks come in the proxy's order. */
 static bool answer_question(struct call *call, const struct snapshot *snapshot,
-                            const struct agent *agent, const struct question *question)
+                            const struct agent *agent, const struct check_question *question)
 {
     int64_t now_ms = clock_wall_ms();
     if (record_is_expired(agent_record_of(agent)->expires_ms, now_ms))
@@ -231,7 +232,7 @@ static bool answer_question(struct call *call, const struct snapshot *snapshot,
         .message = {.target = buffer_view(&question->target)},
     };
     decide(snapshot, agent, &request, now_ms, &decision);
-    if (decision.reason == REASON_BODY_NOT_ALLOWED) {
+    if (decision.refusal.reason == REASON_BODY_NOT_ALLOWED) {
         request.body = BODY_UNREAD;
         decide(snapshot, agent, &request, now_ms, &decision);
     }
@@ -246,7 +247,7 @@ static bool answer_question(struct call *call, const struct snapshot *snapshot,
 
 static bool run_check(struct call *call)
 {
-    SCOPED(question_release) struct question question = {.target = BUFFER_UP_TO(TARGET_MAX)};
+    SCOPED(question_release) struct check_question question = {.target = BUFFER_UP_TO(TARGET_MAX)};
     if (!read_question(call, &question))
         return false;
     SCOPED(home_close) struct home *home = call_open_home(call);

@@ -109,3 +109,17 @@ MUST_CHECK bool call_apply(struct call *call, const struct home *home, const str
                            size_t count, struct admin_result *result);
 /* The same for one operation, in the home that the call names. */
 MUST_CHECK bool call_apply_one(struct call *call, struct admin_op op, struct admin_result *result);
+
+/* Guessing which name a mistyped word was meant to be. */
+
+/* Start with only `typed` set. It borrows that and the candidates. */
+struct spelling {
+    struct slice typed;
+    const char *best; /* NULL while nothing has come close */
+    size_t distance;
+};
+
+void spelling_consider(struct spelling *spelling, const char *candidate);
+
+/* Whether it looks like a command's or an option's name, and so not like a misplaced secret. */
+bool spelling_is_word(struct slice typed);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proxy/cli/command.h"
+#include "tokenizer/base/buffer.h"
 
 /* In the order of the help, and ended by NULL. */
 extern const struct command *const commands[];
@@ -69,3 +70,12 @@ extern const struct command restore_command;
 extern const struct command doctor_command;
 extern const struct command completion_command;
 extern const struct command manual_command;
+
+/* What is made from the table of commands: help, the manual page, and completion for shells. */
+
+/* The first word of its name. */
+struct slice command_noun(const struct command *command);
+
+/* Lists the commands whose first word is `noun`, or all of them if that is NULL. */
+void help_append_overview(struct buffer *out, const char *noun);
+void help_append_command(struct buffer *out, const struct command *command);

@@ -1,22 +1,179 @@
-#include <errno.h>
-#include <string.h>
-#include <sys/stat.h>
-#include <time.h>
-#include <unistd.h>
-
+/* `doctor`: checks of the home and of the machine, each with its remedy. */
 #include "proxy/admin/policy_file.h"
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
-#include "proxy/cli/checkup.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/listeners.h"
 #include "proxy/cli/output.h"
+#include "proxy/cli/server_options.h"
 #include "proxy/policy/snapshot/snapshot.h"
+#include "proxy/server/listener.h"
 #include "proxy/store/keyring.h"
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+enum health {
+    HEALTH_OK,
+    HEALTH_WARNING, /* works today, or matters only to some uses */
+    HEALTH_PROBLEM,
+};
+
+struct doctor_report {
+    struct buffer text;
+    struct json_writer json; /* the same, as members of an array */
+    struct buffer json_text;
+    bool has_problem;
+};
 
 enum {
+    MIB = 1024 * 1024,
+    DISK_WARNING_MIB = 256,
+    DISK_PROBLEM_MIB = 8,
+    TIMEOUT_SECONDS = 3,
+    ANSWER_MAX = 1024,
     REMEDY_MAX = 4 * PATH_MAX,
 };
+
+/* `remedy` is NULL for what is in order. */
+static void note(struct doctor_report *report, const char *check, enum health health,
+                 const char *remedy, const char *format, ...)
+{
+    static const char *const words[] = {"ok", "warning", "problem"};
+    char detail[ERROR_TEXT_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(detail, sizeof detail, format, arguments);
+    va_end(arguments);
+    report->has_problem |= health == HEALTH_PROBLEM;
+
+    buffer_printf(&report->text, "%-9s%-12s", words[health], check);
+    text_append_printable(&report->text, slice_of(detail));
+    if (remedy) {
+        buffer_printf(&report->text, "\n%21sTo mend: ", "");
+        text_append_printable(&report->text, slice_of(remedy));
+    }
+    buffer_append_byte(&report->text, '\n');
+
+    json_open(&report->json, NULL, '{');
+    json_string(&report->json, "check", check);
+    json_string(&report->json, "status", words[health]);
+    json_string(&report->json, "detail", detail);
+    json_string(&report->json, "remedy", remedy);
+    json_close(&report->json, '}');
+}
+
+static void check_disk(struct doctor_report *report, const char *path)
+{
+    static const char remedy[] = "free some space; requests are refused once the log cannot grow";
+    struct statvfs disk;
+    if (statvfs(path, &disk)) {
+        note(report, "disk", HEALTH_PROBLEM, "check the home's file system", "%s", strerror(errno));
+        return;
+    }
+    uint64_t free_mib = (uint64_t)disk.f_bavail * disk.f_frsize / MIB;
+    if (disk.f_flag & ST_RDONLY)
+        note(report, "disk", HEALTH_PROBLEM, "mount it for writing", "read-only");
+    else if (disk.f_files && !disk.f_favail)
+        note(report, "disk", HEALTH_PROBLEM, remedy, "no inodes are free");
+    else if (free_mib < DISK_WARNING_MIB)
+        note(report, "disk", free_mib < DISK_PROBLEM_MIB ? HEALTH_PROBLEM : HEALTH_WARNING, remedy,
+             "only %" PRIu64 " MiB free", free_mib);
+    else
+        note(report, "disk", HEALTH_OK, NULL, "%" PRIu64 " MiB free", free_mib);
+}
+
+/* The errno of binding, or 0. It does not listen, so a server that is starting is not in its way.
+ */
+static int try_binding(const struct listener_plan *plan)
+{
+    struct listener_plan trial = *plan;
+    SCOPED(file_close) int fd = listener_bind(&trial, SOCK_STREAM);
+    return fd < 0 ? errno : 0;
+}
+
+/* A request with no credentials draws a challenge, which leaves no record. */
+static bool answers_as_coatcheck(const struct endpoint *address)
+{
+    static const char request[] =
+        "GET http://" OWN_HOST_NAME "/ HTTP/1.1\r\nHost: " OWN_HOST_NAME "\r\n\r\n";
+    const struct timeval timeout = {.tv_sec = TIMEOUT_SECONDS};
+    struct sockaddr_storage raw;
+    socklen_t size = endpoint_to_socket(address, &raw);
+    SCOPED(file_close) int fd = socket(raw.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) ||
+        setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) ||
+        connect(fd, (struct sockaddr *)&raw, size) ||
+        send(fd, request, sizeof request - 1, MSG_NOSIGNAL) < 0)
+        return false;
+    char answer[ANSWER_MAX];
+    ssize_t length = recv(fd, answer, sizeof answer, 0);
+    return length > 0 && slice_contains((struct slice){answer, (size_t)length}, SLICE("oatcheck"));
+}
+
+static void check_listener(struct doctor_report *report, const struct listener_plan *plan)
+{
+    char name[AUTHORITY_TEXT_SIZE];
+    endpoint_format(&plan->address, name);
+    int cause = try_binding(plan);
+    if (!cause)
+        note(report, "listener", HEALTH_WARNING,
+             "start 'coatcheck serve' or its service; 'coatcheck run' needs neither",
+             "nothing listens on %s", name);
+    else if (cause != EADDRINUSE)
+        note(report, "listener", HEALTH_PROBLEM,
+             "give an address of this machine, and a port that this user may take",
+             "cannot listen on %s: %s", name, strerror(cause));
+    else if (plan->kind != LISTENER_PROXY)
+        note(report, "listener", HEALTH_OK, NULL, "a program listens on %s", name);
+    else if (answers_as_coatcheck(&plan->address))
+        note(report, "listener", HEALTH_OK, NULL, "coatcheck answers on %s", name);
+    else
+        note(report, "listener", HEALTH_PROBLEM,
+             "find its holder with 'ss -ltnp'; restart or stop that, or choose another port",
+             "%s is taken, but coatcheck does not answer there", name);
+}
+
+/* Returns an errno, or 0 with the wait status set. */
+static int try_bubblewrap(int *status)
+{
+    char *const words[] = {
+        "bwrap", "--unshare-user", "--unshare-net", "--unshare-pid", "--ro-bind", "/",
+        "/",     "--proc",         "/proc",         "/bin/true",     NULL};
+    pid_t child = 0;
+    (void)signal(SIGCHLD, SIG_DFL); /* were it ignored, no status could be waited for */
+    int result = posix_spawnp(&child, words[0], NULL, NULL, words, (char *[]){NULL});
+    if (!result && TEMP_FAILURE_RETRY(waitpid(child, status, 0)) < 0)
+        return errno;
+    return result;
+}
+
+static void check_namespaces(struct doctor_report *report)
+{
+    int status = 0;
+    int cause = try_bubblewrap(&status);
+    if (cause)
+        note(report, "namespaces", HEALTH_WARNING, "install the package bubblewrap",
+             "'coatcheck run' cannot start bwrap: %s", strerror(cause));
+    else if (status)
+        note(report, "namespaces", HEALTH_WARNING,
+             "allow user namespaces: see the sysctls user.max_user_namespaces, "
+             "kernel.unprivileged_userns_clone and "
+             "kernel.apparmor_restrict_unprivileged_userns, or the container's profile",
+             "bwrap cannot make the namespaces that 'coatcheck run' needs");
+    else
+        note(report, "namespaces", HEALTH_OK, NULL, "'coatcheck run' can isolate");
+}
 
 /* The name of the first of coatcheck's own files that is not the owner's, or NULL. */
 static const char *find_stray(const char *home, uid_t owner)
@@ -34,7 +191,7 @@ static const char *find_stray(const char *home, uid_t owner)
     return NULL;
 }
 
-static void check_folder(struct checkup *checkup, const char *path, uid_t owner)
+static void check_folder(struct doctor_report *report, const char *path, uid_t owner)
 {
     struct stat status;
     const char *stray = find_stray(path, owner);
@@ -46,46 +203,45 @@ static void check_folder(struct checkup *checkup, const char *path, uid_t owner)
     text_append_shell_word(&remedy, slice_of(path));
 
     if (stray)
-        checkup_note(checkup, "home", HEALTH_PROBLEM, buffer_string(&remedy),
-                     "%s/%s belongs to another user than the store", path, stray);
+        note(report, "home", HEALTH_PROBLEM, buffer_string(&remedy),
+             "%s/%s belongs to another user than the store", path, stray);
     else if (stat(path, &status) == 0 && status.st_mode & (S_IRWXG | S_IRWXO))
-        checkup_note(checkup, "home", HEALTH_WARNING, buffer_string(&remedy),
-                     "other users have access to %s", path);
+        note(report, "home", HEALTH_WARNING, buffer_string(&remedy),
+             "other users have access to %s", path);
     else
-        checkup_note(checkup, "home", HEALTH_OK, NULL, "%s", path);
+        note(report, "home", HEALTH_OK, NULL, "%s", path);
 }
 
-static bool check_key(struct checkup *checkup, const char *home, struct owner owner)
+static bool check_key(struct doctor_report *report, const char *home, struct owner owner)
 {
     char path[PATH_MAX];
     struct error error;
     ACT_AS_OWNER(owner);
     bool is_usable = home_choose_key(home, path, &error) && key_file_check(path, &error);
     if (is_usable)
-        checkup_note(checkup, "key", HEALTH_OK, NULL, "%s", path);
+        note(report, "key", HEALTH_OK, NULL, "%s", path);
     else
-        checkup_note(checkup, "key", HEALTH_PROBLEM,
-                     "put the master key there, with mode 600, owned by the home's user", "%s",
-                     error.text);
+        note(report, "key", HEALTH_PROBLEM,
+             "put the master key there, with mode 600, owned by the home's user", "%s", error.text);
     return is_usable;
 }
 
-static void check_ca(struct checkup *checkup, const struct home *home)
+static void check_ca(struct doctor_report *report, const struct home *home)
 {
     static const char remedy[] = "'coatcheck ca rotate', or 'coatcheck ca import'";
     struct error error;
     SCOPED(ca_root_free) struct ca_root *root = home_load_ca(home, &error);
     if (!root) {
-        checkup_note(checkup, "ca", HEALTH_PROBLEM, "'coatcheck restore FILE'", "%s", error.text);
+        note(report, "ca", HEALTH_PROBLEM, "'coatcheck restore FILE'", "%s", error.text);
         return;
     }
     long days = ca_root_days_left(root, time(NULL));
     bool is_near = days <= HOME_CA_WARNING_DAYS;
     if (ca_root_expiry(root) <= time(NULL))
-        checkup_note(checkup, "ca", HEALTH_PROBLEM, remedy, "expired, or the clock is wrong");
+        note(report, "ca", HEALTH_PROBLEM, remedy, "expired, or the clock is wrong");
     else
-        checkup_note(checkup, "ca", is_near ? HEALTH_WARNING : HEALTH_OK, is_near ? remedy : NULL,
-                     "expires within %ld day%s", days, days == 1 ? "" : "s");
+        note(report, "ca", is_near ? HEALTH_WARNING : HEALTH_OK, is_near ? remedy : NULL,
+             "expires within %ld day%s", days, days == 1 ? "" : "s");
 }
 
 /* Whoever follows the advice to restore loses every change since the backup. */
@@ -98,7 +254,7 @@ static const char *remedy_for_store(const struct error *error, bool is_open)
     return "remove that cause, and keep store/ as it is: nothing shows that it is damaged";
 }
 
-static void check_patterns(struct checkup *checkup, const struct home *home)
+static void check_patterns(struct doctor_report *report, const struct home *home)
 {
     static const char remedy[] = "change it in what 'coatcheck policy export' prints, and give "
                                  "that to 'coatcheck policy apply'";
@@ -108,48 +264,48 @@ static void check_patterns(struct checkup *checkup, const struct home *home)
     SCOPED(store_abort) struct store_txn *txn = store_begin(home_store(home), STORE_READ, &error);
     SCOPED(json_free) cJSON *document = txn ? policy_export(txn, &error) : NULL;
     if (!document || !policy_lint(document, &problems, &warnings, &error))
-        checkup_note(checkup, "patterns", HEALTH_PROBLEM, NULL, "%s", error.text);
+        note(report, "patterns", HEALTH_PROBLEM, NULL, "%s", error.text);
     for (size_t i = 0; i < problems.count; i++)
-        checkup_note(checkup, "patterns", HEALTH_PROBLEM, remedy, "%s", problems.items[i]);
+        note(report, "patterns", HEALTH_PROBLEM, remedy, "%s", problems.items[i]);
     for (size_t i = 0; i < warnings.count; i++)
-        checkup_note(checkup, "patterns", HEALTH_WARNING, remedy, "%s", warnings.items[i]);
+        note(report, "patterns", HEALTH_WARNING, remedy, "%s", warnings.items[i]);
 }
 
-static void check_store(struct checkup *checkup, const char *path)
+static void check_store(struct doctor_report *report, const char *path)
 {
     struct error error;
     SCOPED(home_close) struct home *home = home_open(path, &error);
     SCOPED(snapshot_release)
     struct snapshot *snapshot = home ? snapshot_load(home, NULL, &error) : NULL;
     if (snapshot)
-        checkup_note(checkup, "store", HEALTH_OK, NULL, "every record opens");
+        note(report, "store", HEALTH_OK, NULL, "every record opens");
     else
-        checkup_note(checkup, "store", HEALTH_PROBLEM, remedy_for_store(&error, home != NULL), "%s",
-                     error.text);
+        note(report, "store", HEALTH_PROBLEM, remedy_for_store(&error, home != NULL), "%s",
+             error.text);
     if (snapshot)
-        check_patterns(checkup, home);
+        check_patterns(report, home);
     if (home)
-        check_ca(checkup, home);
+        check_ca(report, home);
 }
 
-static void note_absence(struct checkup *checkup, const char *path)
+static void note_absence(struct doctor_report *report, const char *path)
 {
     int cause = errno;
     char log[PATH_MAX];
     struct error ignored;
     if (cause != ENOENT)
-        checkup_note(checkup, "home", HEALTH_PROBLEM, "give a folder of this user's with --home",
-                     "cannot open %s: %s", path, strerror(cause));
+        note(report, "home", HEALTH_PROBLEM, "give a folder of this user's with --home",
+             "cannot open %s: %s", path, strerror(cause));
     else if (path_join(log, path, "audit", &ignored) && access(log, F_OK) == 0)
-        checkup_note(checkup, "home", HEALTH_PROBLEM, "'coatcheck restore FILE'",
-                     "%s has an audit log but no store", path);
+        note(report, "home", HEALTH_PROBLEM, "'coatcheck restore FILE'",
+             "%s has an audit log but no store", path);
     else
-        checkup_note(checkup, "home", HEALTH_WARNING,
-                     "'coatcheck secret add' makes one; --home names another",
-                     "there is none at %s yet", path);
+        note(report, "home", HEALTH_WARNING,
+             "'coatcheck secret add' makes one; --home names another", "there is none at %s yet",
+             path);
 }
 
-static void check_home(struct checkup *checkup, const char *path)
+static void check_home(struct doctor_report *report, const char *path)
 {
     char store[PATH_MAX];
     struct error ignored;
@@ -157,19 +313,19 @@ static void check_home(struct checkup *checkup, const char *path)
     errno = ENAMETOOLONG;
     if (!path_join(store, path, "store", &ignored) || access(store, F_OK) ||
         !owner_find(store, &owner, &ignored)) {
-        note_absence(checkup, path);
+        note_absence(report, path);
         return;
     }
-    check_folder(checkup, path, owner.user);
-    if (check_key(checkup, path, owner))
-        check_store(checkup, path);
-    checkup_disk(checkup, path);
+    check_folder(report, path, owner.user);
+    if (check_key(report, path, owner))
+        check_store(report, path);
+    check_disk(report, path);
 }
 
-static void checkup_release(struct checkup *checkup)
+static void report_release(struct doctor_report *report)
 {
-    buffer_release(&checkup->text);
-    buffer_release(&checkup->json_text);
+    buffer_release(&report->text);
+    buffer_release(&report->json_text);
 }
 
 static bool run_doctor(struct call *call)
@@ -179,20 +335,19 @@ static bool run_doctor(struct call *call)
     if (!listeners_read(call, &options) ||
         !home_choose(call_value(call, &home_option), path, &call->error))
         return false;
-    SCOPED(checkup_release)
-    struct checkup checkup = {.text = BUFFER_UP_TO(OUTPUT_MAX),
-                              .json = {&checkup.json_text, .is_indented = true},
-                              .json_text = BUFFER_UP_TO(OUTPUT_MAX)};
-    json_open(&checkup.json, NULL, '[');
-    check_home(&checkup, path);
+    SCOPED(report_release)
+    struct doctor_report report = {.text = BUFFER_UP_TO(OUTPUT_MAX),
+                                   .json = {&report.json_text, .is_indented = true},
+                                   .json_text = BUFFER_UP_TO(OUTPUT_MAX)};
+    json_open(&report.json, NULL, '[');
+    check_home(&report, path);
     for (size_t i = 0; i < options.listener_count; i++)
-        checkup_listener(&checkup, &options.listeners[i]);
-    checkup_namespaces(&checkup);
-    json_close(&checkup.json, ']');
-    bool printed = call_switch(call, &json_option, false)
-                       ? output_json(&checkup.json, &call->error)
-                       : output_text(&checkup.text, &call->error);
-    return printed && output_flush(&call->error) && !checkup.has_problem;
+        check_listener(&report, &options.listeners[i]);
+    check_namespaces(&report);
+    json_close(&report.json, ']');
+    bool printed = call_switch(call, &json_option, false) ? output_json(&report.json, &call->error)
+                                                          : output_text(&report.text, &call->error);
+    return printed && output_flush(&call->error) && !report.has_problem;
 }
 
 const struct command doctor_command = {

@@ -140,10 +140,10 @@ static bool read_text(const char *path, struct buffer *text, struct error *error
 }
 
 static bool check_value(void *context, struct secret **value, const char *name,
-                        const struct secret_record *trial, struct error *error)
+                        const struct secret_record *draft, struct error *error)
 {
     struct call *call = context;
-    if (value_check(call, value, name, trial, 0))
+    if (value_check(call, value, name, draft, 0))
         return true;
     *error = call->error;
     return false;

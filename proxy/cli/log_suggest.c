@@ -62,7 +62,7 @@ static void advise_agent(const struct suggest_ctx *ctx, const struct agent *agen
     question.body = BODY_ABSENT;
     struct decision decision;
     decide(ctx->snapshot, agent, &question, clock_wall_ms(), &decision);
-    struct slice remedy = slice_of(decision.remedy);
+    struct slice remedy = slice_of(decision.refusal.remedy);
     buffer_append(command, slice_take(remedy, slice_find(remedy, SLICE(METHOD_OPTION))));
 }
 

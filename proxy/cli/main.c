@@ -8,10 +8,9 @@
 #include <unistd.h>
 
 #include "proxy/base/text.h"
+#include "proxy/cli/command.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/help.h"
 #include "proxy/cli/output.h"
-#include "proxy/cli/spelling.h"
 #include "proxy/net/tls.h"
 #include "proxy/sandbox/init.h"
 

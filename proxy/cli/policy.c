@@ -140,17 +140,17 @@ static const char *outcome_under(const struct snapshot *snapshot,
     struct decision decision = {0};
     const struct policy_request question = past_question(request);
     if (request->is_lookup)
-        decision.reason = decide_name(snapshot, agent, &request->destination.host);
+        decision.refusal.reason = decide_name(snapshot, agent, &request->destination.host);
     else if (!slice_equal(request->method, SLICE("CONNECT")))
         decide(snapshot, agent, &question, clock_wall_ms(), &decision);
     else if (!decide_tunnel(snapshot, agent, &request->destination, &decision))
         return "inspected";
     reason = judge_secrets(snapshot, agent, request, &decision.judges_body);
-    if (decision.reason && reason != REASON_PLACEHOLDER_MISDIRECTED)
-        reason = decision.reason;
+    if (decision.refusal.reason && reason != REASON_PLACEHOLDER_MISDIRECTED)
+        reason = decision.refusal.reason;
     if (reason)
         return reason_name(reason);
-    if (decision.ask.state == ASK_HOLDS)
+    if (decision.grant.ask.state == ASK_HOLDS)
         return "held";
     if (decision.judges_body)
         return "depends_on_body";
@@ -283,13 +283,12 @@ static bool run_apply(struct call *call)
     struct admin_error failure;
     bool is_applied =
         admin_apply(&(struct admin){.home = home}, &actor, &op, 1, is_dry, &result, &failure);
-    if (!is_applied && failure.code != ADMIN_UNAVAILABLE) {
-        /* The warnings may quote the file, which has not been found free of secrets. */
-        return error_set(&call->error, "%s: %s", call->operands[0], failure.text.text);
-    }
     warnings_print(&result.warnings);
-    if (!is_applied)
-        return error_set(&call->error, "%s", failure.text.text);
+    if (!is_applied) {
+        call->error = failure.text;
+        return failure.code != ADMIN_UNAVAILABLE &&
+               error_prefix(&call->error, "%s", call->operands[0]);
+    }
 
     SCOPED(policy_replay_release) struct policy_replay replay = {0};
     if (is_dry) {

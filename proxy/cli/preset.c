@@ -3,9 +3,9 @@
 
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
+#include "proxy/cli/command.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/property.h"
-#include "proxy/cli/spelling.h"
 
 bool preset_load_list(struct call *call, struct preset_list *preset_list)
 {

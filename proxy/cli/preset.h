@@ -3,7 +3,7 @@
 
 #include "proxy/cli/command.h"
 #include "proxy/policy/snapshot/overlay.h"
-#include "proxy/preset/preset_list.h"
+#include "proxy/preset/preset.h"
 
 /* With those of the home that the call names, which this does not create. */
 MUST_CHECK bool preset_load_list(struct call *call, struct preset_list *preset_list);

@@ -7,7 +7,7 @@
 #include "proxy/cli/preset.h"
 #include "proxy/cli/property.h"
 #include "proxy/cli/settings.h"
-#include "proxy/policy/model/pattern_typed.h"
+#include "proxy/policy/model/pattern.h"
 #include "proxy/preset/registry.h"
 #include "proxy/sandbox/programs.h"
 #include <stdlib.h>

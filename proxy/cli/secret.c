@@ -1,28 +1,17 @@
-/* `secret add`, `list`, `show`, `edit`, `rotate`, `rm`, `pause`, `resume` and `sync`. */
+/* `secret add`, `list`, `show`, `edit`, `rotate`, `rm`, `pause` and `resume`. */
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "proxy/base/clock.h"
-#include "proxy/base/duration.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/preset.h"
 #include "proxy/cli/property.h"
 #include "proxy/cli/secret_settings.h"
 #include "proxy/cli/settings.h"
-#include "proxy/cli/supplier.h"
 #include "proxy/cli/value.h"
 #include "proxy/preset/gateway.h"
 #include "proxy/state/meter.h"
-
-static void warn_of_value(const struct secret_record *secret, const struct secret *value)
-{
-    SCOPED(kind_key_release) struct kind_key key = {0};
-    struct error ignored;
-    /* White space around a document, or in a key file, is no slip. */
-    if (kind_key_read(&key, secret, value, &ignored) && !key.kind->read)
-        value_warn(value, key.kind == &static_kind && !secret->guard_only);
-}
 
 /* Spares the operator from typing a value for a command that is bound to fail. */
 static bool check_name_is_free(struct call *call, struct home *home, const char *name)
@@ -36,12 +25,6 @@ static bool check_name_is_free(struct call *call, struct home *home, const char 
                &call->error,
                "the secret %s already exists; 'coatcheck secret rotate %s' replaces its value",
                name, name);
-}
-
-static bool load_secret(struct call *call, struct home *home, struct secret_record *secret)
-{
-    SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
-    return txn && secret_record_get(txn, call->operands[0], secret, &call->error);
 }
 
 /* Options overrule the preset, which may be NULL, and the gateway, which may have no name. */
@@ -62,9 +45,9 @@ static bool is_in_environment(const struct preset *preset, const struct secret *
     return false;
 }
 
-/* Sends the trial secret to the gateway that the environment names, if it names one. */
+/* Sends the draft secret to the gateway that the environment names, if it names one. */
 static bool follow_environment(struct call *call, const struct preset_list *preset_list,
-                               const struct preset *preset, struct secret_record *trial,
+                               const struct preset *preset, struct secret_record *draft,
                                struct field *gateway)
 {
     size_t count = 0;
@@ -81,7 +64,7 @@ static bool follow_environment(struct call *call, const struct preset_list *pres
     struct error cause;
     bool known =
         gateway_find(preset_list, preset, (struct variables){items, count}, &found, &cause) &&
-        (!found || gateway_bind(trial, found, &cause));
+        (!found || gateway_bind(draft, found, &cause));
     if (found)
         *gateway = *found;
     free(items);
@@ -98,12 +81,12 @@ static bool run_add(struct call *call)
     const struct preset *preset = NULL;
     const char *kind = NULL;
     struct field gateway = {0};
-    SCOPED(secret_record_release) struct secret_record trial = {0};
+    SCOPED(secret_record_release) struct secret_record draft = {0};
     if (!setting_check_name(call, &secret_record_type) ||
         !secret_choose_preset(call, &preset_list, &preset) ||
         !secret_choose_kind(call, preset, &kind) ||
-        !record_set_text(&trial.kind, kind, &call->error) ||
-        !configure(call, preset, &gateway, &trial))
+        !record_set_text(&draft.kind, kind, &call->error) ||
+        !configure(call, preset, &gateway, &draft))
         return false;
     SCOPED(home_close) struct home *home = call_open_home(call);
     if (!home || !check_name_is_free(call, home, name))
@@ -113,9 +96,9 @@ static bool run_add(struct call *call)
         return false;
     /* However it came here, the key that the environment holds is for the environment's gateway. */
     if (preset && !secret_is_told_destination(call) && is_in_environment(preset, value) &&
-        !follow_environment(call, &preset_list, preset, &trial, &gateway))
+        !follow_environment(call, &preset_list, preset, &draft, &gateway))
         return false;
-    if (!value_check(call, &value, name, &trial, 0))
+    if (!value_check(call, &value, name, &draft, 0))
         return false;
 
     SCOPED(secret_record_release) struct secret_record secret = {0};
@@ -129,7 +112,7 @@ static bool run_add(struct call *call)
     if (gateway.name.length)
         setting_warn_of_host(secret.hosts.items[0]);
     secret_warn_of_settings(call);
-    warn_of_value(&secret, value);
+    secret_warn_of_value(&secret, value);
     return output_line(secret.placeholder, &call->error);
 }
 
@@ -256,7 +239,7 @@ static bool run_rotate(struct call *call)
     const char *name = call->operands[0];
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(secret_record_release) struct secret_record secret = {0};
-    if (!home || !load_secret(call, home, &secret) ||
+    if (!home || !secret_load(call, home, &secret) ||
         !settings_apply(call, &secret_record_type, &secret.record))
         return false;
     SCOPED(secret_free) struct secret *value = value_read(call, name);
@@ -266,7 +249,7 @@ static bool run_rotate(struct call *call)
                                 .edit = edit_secret, .context = call,     .value = value};
     if (!call_apply(call, home, &op, 1, NULL))
         return false;
-    warn_of_value(&secret, value);
+    secret_warn_of_value(&secret, value);
     if (record_is_expired(secret.expires_ms, clock_wall_ms()))
         text_notice("warning: %s is still expired; 'coatcheck secret edit %s --ttl 30d' renews it",
                     name, name);
@@ -326,123 +309,4 @@ const struct command secret_resume_command = {
     .summary = "Send a paused secret again",
     .example = "coatcheck secret resume API_KEY",
     .run = run_resume,
-};
-
-/* Syncing */
-
-enum {
-    SYNC_TIMEOUT_MS = 60 * 1000
-};
-
-static const struct cli_option every_option = {
-    .name = "every",
-    .value = "DURATION",
-    .help = "The pause between two runs of the command",
-};
-
-struct secret_sync {
-    struct call *call;
-    struct home *home;
-    struct secret_record first; /* as it was at the start */
-    struct supplier supplier;
-};
-
-/* A secret that took over the name may have other destinations, which this value is not for. */
-static struct secret *read_stored(struct secret_sync *sync)
-{
-    SCOPED(secret_record_release) struct secret_record secret = {0};
-    if (!load_secret(sync->call, sync->home, &secret))
-        return NULL;
-    if (text_equal(secret.record.uid, sync->first.record.uid))
-        return secret_retain(secret.value);
-    error_set(&sync->call->error, "the secret %s was removed and added again", secret.record.name);
-    return NULL;
-}
-
-static bool sync_value(struct secret_sync *sync, const struct secret *value)
-{
-    const struct record *first = &sync->first.record;
-    const struct admin_op op = {ADMIN_ROTATE,         &secret_record_type, first->name,
-                                .if_uid = first->uid, .value = value,      .summary = "by=sync"};
-    if (!call_apply(sync->call, sync->home, &op, 1, NULL))
-        return false;
-    warn_of_value(&sync->first, value);
-    text_notice("rotated %s", first->name);
-    return true;
-}
-
-/* False only for what no later round could mend. */
-static bool run_round(struct secret_sync *sync, bool is_first)
-{
-    struct call *call = sync->call;
-    SCOPED(buffer_release) struct buffer output = BUFFER_UP_TO(VALUE_INPUT_MAX);
-    enum supplier_result result = supplier_run(&sync->supplier, &output, &call->error);
-    if (sync->supplier.told_to_stop)
-        return true;
-    SCOPED(secret_free) struct secret *stored = read_stored(sync);
-    if (!stored || (is_first && result == SUPPLIER_NOT_STARTED))
-        return false;
-
-    SCOPED(secret_free) struct secret *given = NULL;
-    if (result == SUPPLIER_SUCCEEDED && !buffer_length(&output))
-        error_set(&call->error, "the command printed nothing");
-    else if (result == SUPPLIER_SUCCEEDED)
-        given = value_from_input(&output, &call->error);
-    SCOPED(secret_free) struct secret *value = NULL;
-    if (given && value_check(call, &given, sync->first.record.name, &sync->first, 0))
-        value = kind_accept(&sync->first, given, clock_wall_ms(), &call->error);
-    /* A command that is wrong from the start would leave the secret to go stale. */
-    if (given && !value && is_first)
-        return false;
-    if (!value || !(secret_equal(value, stored) || sync_value(sync, value)))
-        text_notice("warning: %s keeps its value: %s", sync->first.record.name, call->error.text);
-    return true;
-}
-
-static bool begin_sync(struct secret_sync *sync)
-{
-    struct call *call = sync->call;
-    if (!load_secret(call, sync->home, &sync->first))
-        return false;
-    if (sync->first.captured.agent)
-        return error_set(&call->error, "a captured secret cannot be synced");
-    return supplier_prepare(&sync->supplier, &call->error);
-}
-
-static bool run_sync(struct call *call)
-{
-    const char *every = call_value(call, &every_option);
-    int64_t pause_ms = 0;
-    if (!setting_check_name(call, &secret_record_type))
-        return false;
-    if (!every)
-        return call_misuse(call, "missing --every DURATION");
-    if (!duration_parse(slice_of(every), &pause_ms, &call->error))
-        return call_blame(call, &every_option);
-
-    SCOPED(home_close) struct home *home = call_open_home(call);
-    struct secret_sync sync = {
-        .call = call,
-        .home = home,
-        .supplier = {.words = (char *const *)call->operands + 1, .patience_ms = SYNC_TIMEOUT_MS},
-    };
-    bool going = begin_sync(&sync);
-    for (bool is_first = true; going && !sync.supplier.told_to_stop; is_first = false) {
-        going = run_round(&sync, is_first);
-        supplier_rest(&sync.supplier, going ? pause_ms : 0);
-    }
-    secret_record_release(&sync.first);
-    return going;
-}
-
-const struct command secret_sync_command = {
-    .name = "secret sync",
-    .operands = "NAME COMMAND...",
-    .summary = "Rotate a secret whenever a command's output changes",
-    .details = "Runs COMMAND, with no shell, now and after every pause, until it is stopped or\n"
-               "the secret is removed. Its output is read as for 'secret add'. If it fails, or\n"
-               "takes over a minute, the secret keeps its value and a warning is printed.",
-    .example = "coatcheck secret sync API_KEY --every 5m -- op read op://work/api/key",
-    .options = OPTIONS(&every_option, &as_is_option),
-    .run = run_sync,
 };

@@ -405,3 +405,18 @@ void secret_warn_of_settings(const struct call *call)
     warn_of_hosts(call, &hosts.replace);
     warn_of_hosts(call, &hosts.add);
 }
+
+void secret_warn_of_value(const struct secret_record *secret, const struct secret *value)
+{
+    SCOPED(kind_key_release) struct kind_key key = {0};
+    struct error ignored;
+    /* White space around a document, or in a key file, is no slip. */
+    if (kind_key_read(&key, secret, value, &ignored) && !key.kind->read)
+        value_warn(value, key.kind == &static_kind && !secret->guard_only);
+}
+
+bool secret_load(struct call *call, struct home *home, struct secret_record *secret)
+{
+    SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
+    return txn && secret_record_get(txn, call->operands[0], secret, &call->error);
+}

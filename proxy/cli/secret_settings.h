@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proxy/cli/command.h"
-#include "proxy/preset/preset_list.h"
+#include "proxy/preset/preset.h"
 
 /* The options of the two commands, each ended by NULL. */
 extern const struct cli_option *const secret_add_options[];
@@ -20,3 +20,8 @@ bool secret_is_told_destination(const struct call *call);
 MUST_CHECK bool secret_apply_settings(struct call *call, struct secret_record *secret);
 /* Says on stderr what is risky about the destinations that the call gave. */
 void secret_warn_of_settings(const struct call *call);
+/* And what is odd about a value that was accepted. */
+void secret_warn_of_value(const struct secret_record *secret, const struct secret *value);
+
+/* The stored secret that the first operand names. */
+MUST_CHECK bool secret_load(struct call *call, struct home *home, struct secret_record *secret);

@@ -7,7 +7,7 @@
 #include "proxy/base/text.h"
 #include "proxy/policy/model/methods.h"
 #include "proxy/policy/model/path.h"
-#include "proxy/policy/model/pattern_typed.h"
+#include "proxy/policy/model/pattern.h"
 #include "proxy/policy/model/rate.h"
 #include "proxy/policy/model/requirement.h"
 #include "tokenizer/base/ascii.h"

@@ -2,7 +2,7 @@
 
 #include "proxy/base/text.h"
 #include "proxy/policy/eval/address_guard.h"
-#include "proxy/policy/model/pattern_typed.h"
+#include "proxy/policy/model/pattern.h"
 #include "tokenizer/base/ascii.h"
 
 /* After a vendor's name, these can only mean the address of its API. */
@@ -229,7 +229,7 @@ bool gateway_bind(struct secret_record *secret, const struct field *gateway, str
         return error_set(error,
                          "%.*s: expected an http or https URL, with no user, query, * or reference",
                          SLICE_ARGS(gateway->name));
-    /* A project's file may be a stranger's, and with --private this would open cloud metadata. */
+    /* A project's file may be someone else's, and with --private this would open cloud metadata. */
     struct ip ip;
     if (ip_parse(slice_of(destination.host.name), &ip) &&
         address_classify(&ip) == ADDRESS_LINK_LOCAL)

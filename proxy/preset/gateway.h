@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "proxy/preset/preset_list.h"
+#include "proxy/preset/preset.h"
 
 /* All the variables of a .env file or of the environment, in which a name may recur. */
 struct variables {

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/base/file.h"
 #include "proxy/base/json.h"
-#include "proxy/base/text_file.h"
-#include "proxy/policy/kind/kind.h"
+#include "proxy/policy/model/kind.h"
 #include "proxy/policy/model/methods.h"
 #include "proxy/policy/model/pattern.h"
 #include "proxy/preset/preset.h"

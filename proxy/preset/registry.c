@@ -11,24 +11,24 @@
 enum {
     ANSWER_MAX = 1024 * 1024,
     PROGRAMS_MAX = 3,
-    QUESTIONS_MAX = 2,
+    QUERIES_MAX = 2,
     ARGUMENTS_MAX = 4,
 };
 
-struct haul {
+struct registry_origins {
     struct text_list *origins;
     bool failed; /* a URL could not be read */
 };
 
-struct question {
+struct registry_query {
     const char *arguments[ARGUMENTS_MAX];
-    void (*read)(struct haul *haul, struct slice answer);
+    void (*read)(struct registry_origins *found, struct slice answer);
 };
 
 struct registry_tool {
     const char *name;
     const char *programs[PROGRAMS_MAX]; /* the first that is installed is asked */
-    struct question questions[QUESTIONS_MAX];
+    struct registry_query queries[QUERIES_MAX];
 };
 
 /* `rest` is what follows the scheme's slashes. */
@@ -52,37 +52,37 @@ static bool add_origin(struct text_list *origins, enum scheme scheme, struct sli
 }
 
 /* Words such as `direct`, and URLs of other schemes, need no rule. */
-static void take_url(struct haul *haul, struct slice url)
+static void take_url(struct registry_origins *found, struct slice url)
 {
     enum scheme scheme = SCHEME_HTTPS;
     if (scheme_parse(slice_cut(&url, ':'), &scheme) && slice_starts_with(url, SLICE("//")))
-        haul->failed |= !add_origin(haul->origins, scheme, slice_drop(url, 2));
+        found->failed |= !add_origin(found->origins, scheme, slice_drop(url, 2));
 }
 
-static void take_urls(struct haul *haul, struct slice text, const char *separators)
+static void take_urls(struct registry_origins *found, struct slice text, const char *separators)
 {
     while (text.length)
-        take_url(haul, slice_cut_at_any(&text, separators));
+        take_url(found, slice_cut_at_any(&text, separators));
 }
 
-static void read_words(struct haul *haul, struct slice answer)
+static void read_words(struct registry_origins *found, struct slice answer)
 {
-    take_urls(haul, answer, " \t\r\n");
+    take_urls(found, answer, " \t\r\n");
 }
 
-static void read_npm_config(struct haul *haul, struct slice answer)
+static void read_npm_config(struct registry_origins *found, struct slice answer)
 {
     SCOPED(json_free) cJSON *json = cJSON_ParseWithLength(answer.data, answer.length);
     for (const cJSON *item = json ? json->child : NULL; item; item = item->next) {
         struct slice key = slice_of(item->string);
         if (slice_equal(key, SLICE("registry")) ||
             (slice_starts_with(key, SLICE("@")) && slice_ends_with(key, SLICE(":registry"))))
-            take_url(haul, slice_of(item->valuestring));
+            take_url(found, slice_of(item->valuestring));
     }
 }
 
 /* Only the help names the index that is in force, whether or not one was configured. */
-static void read_pip_help(struct haul *haul, struct slice answer)
+static void read_pip_help(struct registry_origins *found, struct slice answer)
 {
     const struct slice lead = SLICE("Package Index (default");
     struct slice rest = slice_drop(answer, slice_find(answer, lead) + lead.length);
@@ -90,13 +90,13 @@ static void read_pip_help(struct haul *haul, struct slice answer)
     struct slice url = slice_cut_at_any(&rest, " \r\n");
     if (slice_ends_with(url, SLICE(").")))
         url.length -= 2;
-    take_url(haul, url);
+    take_url(found, url);
 }
 
 /* Lines are SECTION.KEY='VALUE', with \n between the URLs of a list. */
-static void read_pip_config(struct haul *haul, struct slice answer)
+static void read_pip_config(struct registry_origins *found, struct slice answer)
 {
-    bool lacks_index = !haul->origins->count;
+    bool lacks_index = !found->origins->count;
     while (answer.length) {
         struct slice value = slice_cut(&answer, '\n');
         struct slice key = slice_cut(&value, '=');
@@ -105,47 +105,47 @@ static void read_pip_config(struct haul *haul, struct slice answer)
             continue;
         while (value.length) {
             size_t length = slice_find(value, SLICE("\\n"));
-            take_urls(haul, slice_take(value, length), " '\"\r");
+            take_urls(found, slice_take(value, length), " '\"\r");
             value = slice_drop(value, length + 2);
         }
     }
 }
 
 /* go takes a word with a dot and no scheme for HTTPS. */
-static void take_go_place(struct haul *haul, struct slice word)
+static void take_go_place(struct registry_origins *found, struct slice word)
 {
     if (slice_contains(word, SLICE(":/")))
-        take_url(haul, word);
+        take_url(found, word);
     else if (slice_contains(word, SLICE(".")) && word.data[0] != '/')
-        haul->failed |= !add_origin(haul->origins, SCHEME_HTTPS, word);
+        found->failed |= !add_origin(found->origins, SCHEME_HTTPS, word);
 }
 
 /* go tries nothing after `direct` or `off`. */
-static void read_go_proxies(struct haul *haul, struct slice answer)
+static void read_go_proxies(struct registry_origins *found, struct slice answer)
 {
     while (answer.length) {
         struct slice word = slice_cut_at_any(&answer, ",| \r\n");
         if (slice_equal(word, SLICE("direct")) || slice_equal(word, SLICE("off")))
             return;
-        take_go_place(haul, word);
+        take_go_place(found, word);
     }
 }
 
 /* NAME[+KEY] [URL]. It is of no use without a registry. */
-static void read_go_checksums(struct haul *haul, struct slice answer)
+static void read_go_checksums(struct registry_origins *found, struct slice answer)
 {
     struct slice url = slice_cut_at_any(&answer, "\r\n");
     struct slice name = slice_cut(&url, ' ');
-    if (haul->origins->count && !slice_contains(name, SLICE("://")))
-        take_go_place(haul, url.length ? url : slice_cut(&name, '+'));
+    if (found->origins->count && !slice_contains(name, SLICE("://")))
+        take_go_place(found, url.length ? url : slice_cut(&name, '+'));
 }
 
-static void read_conda_info(struct haul *haul, struct slice answer)
+static void read_conda_info(struct registry_origins *found, struct slice answer)
 {
     SCOPED(json_free) cJSON *json = cJSON_ParseWithLength(answer.data, answer.length);
     const cJSON *channels = cJSON_GetObjectItemCaseSensitive(json, "channels");
     for (const cJSON *item = channels ? channels->child : NULL; item; item = item->next)
-        take_url(haul, slice_of(item->valuestring));
+        take_url(found, slice_of(item->valuestring));
 }
 
 static const struct registry_tool tools[] = {
@@ -175,22 +175,22 @@ const struct registry_tool *registry_tool(const char *name)
 }
 
 /* One version of a tool declines what another answers, so any one answer is enough. */
-static enum probe_result interview(const struct registry_tool *tool, const char *program,
-                                   struct haul *haul, struct error *error)
+static enum probe_result query_tool(const struct registry_tool *tool, const char *program,
+                                    struct registry_origins *found, struct error *error)
 {
     enum probe_result overall = PROBE_DECLINED;
-    for (size_t i = 0; i < QUESTIONS_MAX && tool->questions[i].read; i++) {
-        const struct question *question = &tool->questions[i];
+    for (size_t i = 0; i < QUERIES_MAX && tool->queries[i].read; i++) {
+        const struct registry_query *query = &tool->queries[i];
         const char *words[ARGUMENTS_MAX + 2] = {program};
         for (size_t k = 0; k < ARGUMENTS_MAX; k++)
-            words[k + 1] = question->arguments[k];
+            words[k + 1] = query->arguments[k];
         SCOPED(buffer_release) struct buffer answer = BUFFER_UP_TO(ANSWER_MAX);
         /* A tool obeys files in its folder and above, and an agent can write a project's. */
         enum probe_result result = probe_run(words, "/", &answer, error);
         if (result == PROBE_MISSING || result == PROBE_FAILED)
             return result;
         if (result == PROBE_ANSWERED) {
-            question->read(haul, buffer_view(&answer));
+            query->read(found, buffer_view(&answer));
             overall = result;
         }
     }
@@ -201,17 +201,17 @@ bool registry_find(const struct registry_tool *tool, struct text_list *origins, 
 {
     for (size_t i = 0; i < PROGRAMS_MAX && tool->programs[i]; i++) {
         const char *program = tool->programs[i];
-        struct haul haul = {.origins = origins};
-        switch (interview(tool, program, &haul, error)) {
+        struct registry_origins found = {.origins = origins};
+        switch (query_tool(tool, program, &found, error)) {
         case PROBE_MISSING:
             continue;
         case PROBE_FAILED:
             return false;
         case PROBE_DECLINED:
             return error_set(error, "'%s %s' failed; run it to see why", program,
-                             tool->questions[0].arguments[0]);
+                             tool->queries[0].arguments[0]);
         case PROBE_ANSWERED:
-            if (haul.failed)
+            if (found.failed)
                 return error_set(error,
                                  "%s names a URL that cannot be read; it is not shown, since it "
                                  "may hold a credential",

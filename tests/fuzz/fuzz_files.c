@@ -5,14 +5,14 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "ca/import.h"
-#include "proxy/admin/policy_apply.h"
-#include "proxy/admin/policy_read.h"
-#include "proxy/audit/files/checkpoint.h"
-#include "proxy/audit/files/prune.h"
+#include "ca/root.h"
+#include "proxy/admin/internal.h"
+#include "proxy/admin/policy_file.h"
 #include "proxy/audit/files/prune_note.h"
 #include "proxy/audit/files/query.h"
+#include "proxy/audit/files/retention.h"
 #include "proxy/audit/files/sums.h"
+#include "proxy/audit/files/verify.h"
 #include "proxy/audit/json.h"
 #include "proxy/audit/line.h"
 #include "proxy/base/file.h"
@@ -20,14 +20,14 @@
 #include "proxy/cli/commands.h"
 #include "proxy/policy/model/record.h"
 #include "proxy/policy/snapshot/snapshot.h"
-#include "proxy/preset/guarding.h"
 #include "proxy/preset/preset.h"
 #include "proxy/preset/suspicion.h"
 #include "proxy/sandbox/file_masks.h"
 #include "proxy/sandbox/git_config.h"
 #include "proxy/sandbox/redact.h"
 #include "proxy/store/backup.h"
-#include "proxy/store/companions.h"
+#include "proxy/store/dump.h"
+#include "proxy/store/load.h"
 #include "proxy/store/records.h"
 #include "tests/fuzz/support/bait.h"
 #include "tests/fuzz/support/scratch_home.h"
@@ -171,6 +171,19 @@ static struct store_txn *begin(void)
     return txn;
 }
 
+/* As admin_apply does, but within a transaction that is never committed. */
+static bool apply(const cJSON *document, struct store_txn *txn)
+{
+    SCOPED(admin_result_release) struct admin_result result = {0};
+    struct admin_error cause;
+    SCOPED(batch_clear)
+    struct batch batch = {.txn = txn, .now_ms = 1, .result = &result, .error = &cause};
+    const struct admin_op op = {ADMIN_APPLY_POLICY, .document = document};
+    return (stage_policy(&batch, &op) && batch_check(&batch) && report_policy(&batch) &&
+            batch_write(&batch)) ||
+           error_set(&error, "%s", cause.text.text);
+}
+
 /* A policy that is taken can be served, and applying its export changes nothing. */
 static void policies(struct slice input)
 {
@@ -180,28 +193,27 @@ static void policies(struct slice input)
     SCOPED(json_free) cJSON *document = policy_read(buffer_string(&path), &error);
     if (!document)
         return;
-    const struct master_key *key = home_master_key(scratch_home());
     SCOPED(store_abort) struct store_txn *txn = begin();
     scratch_add_secrets(txn, &(struct scratch_secret){"key", .hosts = "api.test"}, 1);
-    if (!policy_apply(document, txn, key, 1, &error))
+    if (!apply(document, txn))
         return;
-    SCOPED(snapshot_release) struct snapshot *snapshot = snapshot_preview(txn, key, &error);
+    SCOPED(snapshot_release) struct snapshot *snapshot = snapshot_preview(txn, &error);
     SUCCEED(snapshot, &error);
     SCOPED(json_free) cJSON *exported = policy_export(txn, &error);
-    SUCCEED(exported && policy_apply(exported, txn, key, 1, &error), &error);
+    SUCCEED(exported && apply(exported, txn), &error);
     SCOPED(json_free) cJSON *again = policy_export(txn, &error);
     REQUIRE(cJSON_Compare(exported, again, true));
 }
 
 static void rewrite(const struct record_type *type, struct store_txn *txn, struct buffer *out)
 {
-    struct record_array array;
+    struct record_array array = {0};
     struct slice text;
     REQUIRE(record_load_all(type, txn, &array, &error) && array.count == 1);
     REQUIRE(record_write(type, txn, array.items, &error));
     REQUIRE(store_get(txn, record_table(type), SLICE("a"), &text, &error));
     buffer_append(out, text);
-    record_release_all(type, array);
+    record_release_all(type, &array);
 }
 
 /* A digit for the type, then the record named "a". What is read is written back with no loss. */
@@ -214,9 +226,9 @@ static void records(struct slice input)
     const struct record_type *type = types[(unsigned char)input.data[0] % COUNT_OF(types)];
     SCOPED(store_abort) struct store_txn *txn = begin();
     REQUIRE(store_put(txn, record_table(type), SLICE("a"), slice_drop(input, 1), &error));
-    struct record_array array;
+    struct record_array array = {0};
     bool readable = record_load_all(type, txn, &array, &error);
-    record_release_all(type, array);
+    record_release_all(type, &array);
     struct snapshot *snapshot = snapshot_preview(txn, &error);
     REQUIRE(readable || !snapshot);
     snapshot_release(&snapshot);
@@ -229,18 +241,16 @@ static void records(struct slice input)
     REQUIRE_SAME(&first, &second);
 }
 
-/* No input has the seal that a backup needs, so its lines are also loaded without that check. */
+/* No input has the digest that a backup needs, so its lines are also loaded without that check. */
 static void backups(struct slice input)
 {
-    const struct master_key *key = home_master_key(scratch_home());
-    struct slice lines;
-    REQUIRE(!backup_open(input, key, &lines, &error));
-    lines = input;
-    REQUIRE(fuzz_is_within(companions_cut(&lines), input));
-    SCOPED(store_abort) struct store_txn *txn = begin();
-    FUZZ_TEXT(dump);
-    if (records_load(txn, &(struct records_load){lines, key, key, false}, &error))
-        REQUIRE(records_dump(txn, &dump, &error));
+    REQUIRE(!backup_open(input, home_key_path(scratch_home()), &error));
+    for (uint64_t format = STORE_FORMAT - 1; format <= STORE_FORMAT; format++) {
+        SCOPED(store_abort) struct store_txn *txn = begin();
+        FUZZ_TEXT(lines);
+        if (dump_load(txn, &(struct dump){input, format, store_key(txn)}, DUMP_POLICY, &error))
+            REQUIRE(dump_write(txn, DUMP_POLICY, &lines, &error));
+    }
 }
 
 /* Lines of a filter's name and value, an empty one, and a line of the log. */

@@ -40,7 +40,7 @@ static const struct record_field fields[] = {
     {"ask_unlisted", FIELD_FLAG, AT(ask_unlisted), narrows_unlisted},
     {"paused", FIELD_FLAG, AT(paused), narrows_if_set, .is_local = true},
     {"rate", FIELD_OPTIONAL_TEXT, AT(rate), narrows_as_rate},
-    {"passes", FIELD_LIST, AT(passes), narrows_by_removing, .is_local = true},
+    {"passes", FIELD_LIST, AT(exemptions), narrows_by_removing, .is_local = true},
 };
 
 const struct record_type agent_record_type = {RECORD_AGENT, "agent", sizeof(struct agent_record),

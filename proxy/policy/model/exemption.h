@@ -1,7 +1,7 @@
 /*
- * A pass is a person's yes that lasts for a time. An `ask` rule keeps a list of them, in which the
- * subject is an agent at a destination. An agent keeps one for --ask-unlisted, in which it is a
- * destination.
+ * An exemption is a person's yes that lasts for a time. An `ask` rule keeps a list of them, in
+ * which the subject is an agent at a destination. An agent keeps one for --ask-unlisted, in which
+ * it is a destination.
  */
 #pragma once
 
@@ -22,10 +22,11 @@ struct exemption_subject {
     const char *destination;
 };
 
-/* Who gave the subject's pass, borrowed from the list and perhaps empty. NULL if it has none. */
-const char *exemption_find(const struct text_list *passes, struct exemption_subject subject,
+/* Who gave the subject's exemption, borrowed from the list and perhaps empty. NULL if it has none.
+ */
+const char *exemption_find(const struct text_list *exemptions, struct exemption_subject subject,
                            int64_t now_ms);
-/* Replaces the subject's pass, and drops those that have run out. */
-MUST_CHECK bool exemption_issue(struct text_list *passes, struct exemption_subject subject,
+/* Replaces the subject's exemption, and drops those that have run out. */
+MUST_CHECK bool exemption_issue(struct text_list *exemptions, struct exemption_subject subject,
                                 const char *person, int64_t now_ms, int64_t duration_ms,
                                 struct error *error);

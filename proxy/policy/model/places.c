@@ -3,7 +3,7 @@
 #include "tokenizer/base/encode.h"
 #include "tokenizer/base/json_locate.h"
 
-struct search {
+struct place_search {
     enum swap_site site;
     struct slice whole; /* what offsets count from */
     place_visitor *visit;
@@ -11,13 +11,13 @@ struct search {
     struct buffer scratch;
 };
 
-static void search_release(struct search *search)
+static void search_release(struct place_search *search)
 {
     buffer_release(&search->scratch);
 }
 
 /* The content is in the scratch buffer. */
-static void report(struct search *search, struct slice written, bool usable)
+static void report(struct place_search *search, struct slice written, bool usable)
 {
     struct place place = {.at = {.site = search->site,
                                  .offset = (size_t)(written.data - search->whole.data),
@@ -27,14 +27,14 @@ static void report(struct search *search, struct slice written, bool usable)
     search->visit(search->context, &place);
 }
 
-static struct slice unescape(struct search *search, struct slice written)
+static struct slice unescape(struct place_search *search, struct slice written)
 {
     buffer_clear(&search->scratch);
     percent_decode(&search->scratch, written);
     return buffer_view(&search->scratch);
 }
 
-static void visit_parameters(struct search *search, struct slice rest, struct slice wanted)
+static void visit_parameters(struct place_search *search, struct slice rest, struct slice wanted)
 {
     struct field parameter;
     while (slot_next_parameter(&rest, &parameter)) {
@@ -52,7 +52,7 @@ static void visit_parameters(struct search *search, struct slice rest, struct sl
 
 static void visit_json_value(void *context, struct slice value, bool exact)
 {
-    struct search *search = context;
+    struct place_search *search = context;
     buffer_clear(&search->scratch);
     report(search, value, exact && json_unquote(&search->scratch, value));
 }
@@ -62,7 +62,7 @@ bool places_visit(const struct slot *slot, const struct swap_message *message, p
 {
     struct slice whole = slot_is_in_content(slot) ? message->body : message->target;
     SCOPED(search_release)
-    struct search search = {SWAP_TARGET, whole, visit, context, BUFFER_UP_TO(whole.length)};
+    struct place_search search = {SWAP_TARGET, whole, visit, context, BUFFER_UP_TO(whole.length)};
     struct slice query = message->target;
     struct slice path = slice_cut(&query, '?');
     struct slice found;

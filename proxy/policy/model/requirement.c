@@ -142,7 +142,7 @@ static struct slice take_token(struct slice *pointer, char space[static REQUIREM
 }
 
 /* The look at the children of one object or array. */
-struct search {
+struct requirement_search {
     struct slice glob;
     struct slice pointer; /* what is left of it for a child */
     struct slice token;
@@ -158,7 +158,7 @@ static const char *judge(struct slice value, struct slice pointer, struct slice 
 
 static void visit_member(void *context, struct slice quoted_key, struct slice value)
 {
-    struct search *search = context;
+    struct requirement_search *search = context;
     if (search->fault)
         return;
     SCOPED(buffer_release) struct buffer key = BUFFER_UP_TO(quoted_key.length);
@@ -177,7 +177,7 @@ static void visit_member(void *context, struct slice quoted_key, struct slice va
 static void visit_element(void *context, struct slice no_key, struct slice value)
 {
     (void)no_key;
-    struct search *search = context;
+    struct requirement_search *search = context;
     if (search->fault || (search->picks_one && search->seen++ != search->index))
         return;
     search->found++;
@@ -209,7 +209,7 @@ static const char *judge(struct slice value, struct slice pointer, struct slice 
         return DIFFERS;
 
     char space[REQUIREMENT_LENGTH_MAX];
-    struct search search = {.glob = glob, .pointer = pointer};
+    struct requirement_search search = {.glob = glob, .pointer = pointer};
     search.token = take_token(&search.pointer, space);
     /* PHP and Rails take an object for a list, and would read the members beside one named `*`. */
     if (is_object && slice_equal(search.token, SLICE("*")))

@@ -25,7 +25,7 @@ static const struct record_field fields[] = {
     {"private", FIELD_FLAG, AT(allow_private)},
     {"mask_leaks", FIELD_FLAG, AT(mask_leaks)},
     {"tunnel", FIELD_FLAG, AT(tunnel)},
-    {"passes", FIELD_LIST, AT(passes), .is_local = true},
+    {"passes", FIELD_LIST, AT(exemptions), .is_local = true},
 };
 
 const struct record_type rule_record_type = {RECORD_RULE, "rule", sizeof(struct rule_record),

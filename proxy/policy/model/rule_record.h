@@ -20,7 +20,10 @@ struct rule_record {
     bool allow_private;
     bool mask_leaks;
     bool tunnel;
-    struct text_list passes; /* see exemption.h */
+    union {                          // FORWARD: only `exemptions` stays.
+        struct text_list exemptions; /* see exemption.h */
+        struct text_list passes;
+    };
 };
 
 const char *rule_action_name(enum rule_action action);

@@ -2,8 +2,7 @@
 
 #include <stdlib.h>
 
-#include "proxy/policy/model/agent_record.h"
-#include "proxy/policy/model/rule_record.h"
+#include "proxy/store/records.h"
 #include "tests/fuzz/support/bait.h"
 
 static struct error error;
@@ -34,12 +33,11 @@ static void fill(struct text_list *list, const char *words)
 
 static void add_secret(struct store_txn *txn, const struct scratch_secret *wanted)
 {
-    const struct master_key *key = home_master_key(scratch_home());
     const struct bait bait = bait_make(wanted->name);
     SCOPED(secret_free)
     struct secret *value = secret_new(slice_of(wanted->value ? wanted->value : bait.text));
     SCOPED(secret_record_release) struct secret_record secret = {0};
-    SUCCEED(secret_record_init(&secret, wanted->name, wanted->kind, key, value, 1, &error), &error);
+    SUCCEED(secret_record_init(&secret, wanted->name, wanted->kind, value, 1, &error), &error);
     fill(&secret.kind_options, wanted->options);
     fill(&secret.hosts, wanted->hosts);
     fill(&secret.slots, wanted->slots);
@@ -47,7 +45,7 @@ static void add_secret(struct store_txn *txn, const struct scratch_secret *wante
     buffer_printf(&label, "placeholder of %s", wanted->name);
     SUCCEED(record_set_text(&secret.placeholder, bait_make(buffer_string(&label)).text, &error),
             &error);
-    SUCCEED(secret_record_put(txn, key, &secret, &error), &error);
+    SUCCEED(record_write(&secret_record_type, txn, &secret.record, &error), &error);
 }
 
 void scratch_add_secrets(struct store_txn *txn, const struct scratch_secret *secrets, size_t count)
@@ -58,7 +56,7 @@ void scratch_add_secrets(struct store_txn *txn, const struct scratch_secret *sec
         add_secret(txn, &secrets[i]);
         REQUIRE(text_list_add(&agent.secrets, secrets[i].name));
     }
-    SUCCEED(agent_record_put(txn, &agent, &error), &error);
+    SUCCEED(record_write(&agent_record_type, txn, &agent.record, &error), &error);
 }
 
 void scratch_allow(struct store_txn *txn, const char *pattern, bool mask_leaks)
@@ -66,5 +64,5 @@ void scratch_allow(struct store_txn *txn, const char *pattern, bool mask_leaks)
     SCOPED(rule_record_release) struct rule_record rule = {0};
     SUCCEED(rule_record_init(&rule, RULE_ALLOW, pattern, 1, &error), &error);
     rule.mask_leaks = mask_leaks;
-    SUCCEED(rule_record_put(txn, &rule, &error), &error);
+    SUCCEED(record_write(&rule_record_type, txn, &rule.record, &error), &error);
 }

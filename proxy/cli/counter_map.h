@@ -1,1 +1,0 @@
-#include "proxy/base/counter_map.h" // FORWARD

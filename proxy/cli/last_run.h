@@ -1,1 +1,0 @@
-#include "proxy/cli/log_filter.h" // FORWARD

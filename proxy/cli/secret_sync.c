@@ -1,0 +1,275 @@
+/* `secret sync`: runs a command again and again, and keeps a secret at the value that it prints. */
+#include "proxy/base/clock.h"
+#include "proxy/base/duration.h"
+#include "proxy/base/file.h"
+#include "proxy/base/text.h"
+#include "proxy/cli/commands.h"
+#include "proxy/cli/secret_settings.h"
+#include "proxy/cli/settings.h"
+#include "proxy/cli/value.h"
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+struct sync_command {
+    char *const *words;
+    int64_t timeout_ms; /* a run that takes longer is killed */
+
+    int signals;
+    sigset_t usual_mask;
+    bool told_to_stop; /* by SIGTERM, SIGINT or SIGHUP */
+};
+
+enum sync_command_result {
+    COMMAND_SUCCEEDED,
+    COMMAND_FAILED, /* or was ended because we are to stop */
+    COMMAND_NOT_STARTED,
+};
+
+enum {
+    READ_SIZE = 4096
+};
+
+/* Takes over those signals and SIGCHLD, for the rest of the process. Set `words` first. */
+static bool command_prepare(struct sync_command *command, struct error *error)
+{
+    sigset_t wanted;
+    sigemptyset(&wanted);
+    sigaddset(&wanted, SIGCHLD);
+    static const int stopping[] = {SIGTERM, SIGINT, SIGHUP};
+    for (size_t i = 0; i < COUNT_OF(stopping); i++) {
+        /* A blocked signal arrives even if it is ignored, which would undo nohup. */
+        struct sigaction action;
+        if (sigaction(stopping[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+            sigaddset(&wanted, stopping[i]);
+    }
+    command->signals = signalfd(-1, &wanted, SFD_CLOEXEC | SFD_NONBLOCK);
+    return (command->signals >= 0 && signal(SIGCHLD, SIG_DFL) != SIG_ERR &&
+            sigprocmask(SIG_BLOCK, &wanted, &command->usual_mask) == 0) ||
+           error_set_errno(error, "cannot handle signals");
+}
+
+/* Waits for a signal, or for `fd` unless it is -1. False at the deadline, or if we are to stop. */
+static bool await(struct sync_command *command, int fd, int64_t deadline_ms)
+{
+    int64_t left_ms = deadline_ms - clock_steady_ms();
+    if (left_ms <= 0)
+        return false;
+    struct pollfd fds[] = {{.fd = command->signals, .events = POLLIN},
+                           {.fd = fd, .events = POLLIN}};
+    (void)poll(fds, COUNT_OF(fds), left_ms < INT_MAX ? (int)left_ms : INT_MAX);
+    for (struct signalfd_siginfo info; read(command->signals, &info, sizeof info) == sizeof info;)
+        command->told_to_stop |= info.ssi_signo != SIGCHLD;
+    return !command->told_to_stop;
+}
+
+/* Returns early if we are to stop. */
+static void command_wait(struct sync_command *command, int64_t ms)
+{
+    int64_t deadline_ms = clock_steady_ms() + ms;
+    while (!command->told_to_stop && await(command, -1, deadline_ms)) {
+    }
+}
+
+/* Returns 0, or an errno. */
+static int spawn(const struct sync_command *command, int output, pid_t *child)
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawnattr_init(&attributes);
+    int code = posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    code = code ? code : posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+    code = code ? code : posix_spawnattr_setsigmask(&attributes, &command->usual_mask);
+    code = code ? code : posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
+    if (!code)
+        code =
+            posix_spawnp(child, command->words[0], &actions, &attributes, command->words, environ);
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    return code;
+}
+
+/* Takes what is there now. At the end, or at the cap, it closes the pipe. */
+static void drain(int *fd, struct buffer *output)
+{
+    char piece[READ_SIZE];
+    ssize_t size = 0;
+    while (*fd >= 0 && !output->failed && (size = read(*fd, piece, sizeof piece)) > 0)
+        buffer_append(output, (struct slice){piece, (size_t)size});
+    if (size >= 0 || errno != EAGAIN) {
+        file_close(fd);
+        *fd = -1;
+    }
+    explicit_bzero(piece, sizeof piece);
+}
+
+/* The child's exit is the end, since a daemon that it started may keep the pipe open. */
+static bool collect(struct sync_command *command, pid_t child, int *fd, struct buffer *output,
+                    struct error *error)
+{
+    int64_t deadline_ms = clock_steady_ms() + command->timeout_ms;
+    int status = 0;
+    bool ended = false;
+    while (!ended && !output->failed && await(command, *fd, deadline_ms)) {
+        ended = waitpid(child, &status, WNOHANG) == child;
+        drain(fd, output);
+    }
+    if (!ended) {
+        kill(child, SIGKILL);
+        waitpid(child, NULL, 0);
+    }
+    if (output->failed)
+        return error_set(error, "the command's output is too long");
+    if (!ended)
+        return error_set(error, "the command did not end in time");
+    if (WIFSIGNALED(status))
+        return error_set(error, "the command was killed by signal %d", WTERMSIG(status));
+    return !WEXITSTATUS(status) ||
+           error_set(error, "the command exited with status %d", WEXITSTATUS(status));
+}
+
+/* Appends its stdout, up to the buffer's cap. Its stdin is empty, and its stderr is ours. */
+static enum sync_command_result command_run(struct sync_command *command, struct buffer *output,
+                                            struct error *error)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC)) {
+        error_set_errno(error, "cannot make a pipe");
+        return COMMAND_NOT_STARTED;
+    }
+    SCOPED(file_close) int reading = ends[0];
+    pid_t child = 0;
+    int code = fcntl(reading, F_SETFL, O_NONBLOCK) ? errno : spawn(command, ends[1], &child);
+    close(ends[1]);
+    if (code || !child) {
+        errno = code;
+        error_set_errno(error, "cannot run the command");
+        return COMMAND_NOT_STARTED;
+    }
+    return collect(command, child, &reading, output, error) ? COMMAND_SUCCEEDED : COMMAND_FAILED;
+}
+
+enum {
+    SYNC_TIMEOUT_MS = 60 * 1000
+};
+
+static const struct cli_option every_option = {
+    .name = "every",
+    .value = "DURATION",
+    .help = "The pause between two runs of the command",
+};
+
+struct secret_sync {
+    struct call *call;
+    struct home *home;
+    struct secret_record first; /* as it was at the start */
+    struct sync_command command;
+};
+
+/* A secret that took over the name may have other destinations, which this value is not for. */
+static struct secret *read_stored(struct secret_sync *sync)
+{
+    SCOPED(secret_record_release) struct secret_record secret = {0};
+    if (!secret_load(sync->call, sync->home, &secret))
+        return NULL;
+    if (text_equal(secret.record.uid, sync->first.record.uid))
+        return secret_retain(secret.value);
+    error_set(&sync->call->error, "the secret %s was removed and added again", secret.record.name);
+    return NULL;
+}
+
+static bool sync_value(struct secret_sync *sync, const struct secret *value)
+{
+    const struct record *first = &sync->first.record;
+    const struct admin_op op = {ADMIN_ROTATE,         &secret_record_type, first->name,
+                                .if_uid = first->uid, .value = value,      .summary = "by=sync"};
+    if (!call_apply(sync->call, sync->home, &op, 1, NULL))
+        return false;
+    secret_warn_of_value(&sync->first, value);
+    text_notice("rotated %s", first->name);
+    return true;
+}
+
+/* False only for what no later round could mend. */
+static bool run_round(struct secret_sync *sync, bool is_first)
+{
+    struct call *call = sync->call;
+    SCOPED(buffer_release) struct buffer output = BUFFER_UP_TO(VALUE_INPUT_MAX);
+    enum sync_command_result result = command_run(&sync->command, &output, &call->error);
+    if (sync->command.told_to_stop)
+        return true;
+    SCOPED(secret_free) struct secret *stored = read_stored(sync);
+    if (!stored || (is_first && result == COMMAND_NOT_STARTED))
+        return false;
+
+    SCOPED(secret_free) struct secret *given = NULL;
+    if (result == COMMAND_SUCCEEDED && !buffer_length(&output))
+        error_set(&call->error, "the command printed nothing");
+    else if (result == COMMAND_SUCCEEDED)
+        given = value_from_input(&output, &call->error);
+    SCOPED(secret_free) struct secret *value = NULL;
+    if (given && value_check(call, &given, sync->first.record.name, &sync->first, 0))
+        value = kind_accept(&sync->first, given, clock_wall_ms(), &call->error);
+    /* A command that is wrong from the start would leave the secret to go stale. */
+    if (given && !value && is_first)
+        return false;
+    if (!value || !(secret_equal(value, stored) || sync_value(sync, value)))
+        text_notice("warning: %s keeps its value: %s", sync->first.record.name, call->error.text);
+    return true;
+}
+
+static bool begin_sync(struct secret_sync *sync)
+{
+    struct call *call = sync->call;
+    if (!secret_load(call, sync->home, &sync->first))
+        return false;
+    if (sync->first.captured.agent)
+        return error_set(&call->error, "a captured secret cannot be synced");
+    return command_prepare(&sync->command, &call->error);
+}
+
+static bool run_sync(struct call *call)
+{
+    const char *every = call_value(call, &every_option);
+    int64_t pause_ms = 0;
+    if (!setting_check_name(call, &secret_record_type))
+        return false;
+    if (!every)
+        return call_misuse(call, "missing --every DURATION");
+    if (!duration_parse(slice_of(every), &pause_ms, &call->error))
+        return call_blame(call, &every_option);
+
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    struct secret_sync sync = {
+        .call = call,
+        .home = home,
+        .command = {.words = (char *const *)call->operands + 1, .timeout_ms = SYNC_TIMEOUT_MS},
+    };
+    bool going = begin_sync(&sync);
+    for (bool is_first = true; going && !sync.command.told_to_stop; is_first = false) {
+        going = run_round(&sync, is_first);
+        command_wait(&sync.command, going ? pause_ms : 0);
+    }
+    secret_record_release(&sync.first);
+    return going;
+}
+
+const struct command secret_sync_command = {
+    .name = "secret sync",
+    .operands = "NAME COMMAND...",
+    .summary = "Rotate a secret whenever a command's output changes",
+    .details = "Runs COMMAND, with no shell, now and after every pause, until it is stopped or\n"
+               "the secret is removed. Its output is read as for 'secret add'. If it fails, or\n"
+               "takes over a minute, the secret keeps its value and a warning is printed.",
+    .example = "coatcheck secret sync API_KEY --every 5m -- op read op://work/api/key",
+    .options = OPTIONS(&every_option, &as_is_option),
+    .run = run_sync,
+};

@@ -1,1 +1,0 @@
-#include "proxy/cli/output.h" // FORWARD
