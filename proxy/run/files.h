@@ -1,5 +1,4 @@
-/* The files of an isolated `run`: what is covered and given before its command, and checked after.
- */
+/* The files of an isolated `run`: what is masked, hidden and given before its command starts. */
 #pragma once
 
 #include "proxy/run/plan.h"

@@ -24,7 +24,10 @@ static void forbid(struct mounts *mounts, const char *path)
         mounts_add(mounts, MOUNT_FORBID, real, NULL);
 }
 
-/* A key that is alone in its folder can then be rotated while the command runs. */
+/*
+ * If the key is alone in its folder, all of that is hidden, so that the key can be rotated while
+ * the command runs.
+ */
 static void forbid_key(struct mounts *mounts, const char *path)
 {
     char folder[PATH_MAX];
@@ -129,7 +132,7 @@ static bool add_working_folder(struct sandbox_plan *plan, struct error *error)
     return true;
 }
 
-/* By its uid, so that a later agent of the same name inherits nothing. */
+/* A named agent's home goes by its uid, so that a later agent of the same name inherits nothing. */
 static bool add_private_home(struct run_plan *plan, const struct home *home, struct error *error)
 {
     struct mounts *mounts = &plan->sandbox.mounts;

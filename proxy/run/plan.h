@@ -1,5 +1,7 @@
-/* All that a `run` is to do. It is settled before the process forks, and before it reads any
- * secret. */
+/*
+ * All that a `run` is to do. It is settled before the process forks, and before it reads any
+ * secret.
+ */
 #pragma once
 
 #include "proxy/admin/ephemeral_agent.h"
@@ -8,8 +10,10 @@
 #include "proxy/sandbox/sandbox.h"
 #include "proxy/server/server.h"
 
-/* Start it as {0}. It owns its lists and borrows its strings. It must not move, since its parts
- * point to each other. */
+/*
+ * Start it as {0}. It owns its lists and borrows its strings. It must not move, since its parts
+ * point to each other.
+ */
 struct run_plan {
     /* A front end fills these. */
     const char *const *command; /* NULL ends it */

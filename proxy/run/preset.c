@@ -63,7 +63,9 @@ static const struct secret_record *find_held(const struct key_search *search,
     return NULL;
 }
 
-/* An agent asks about a key that it has not seen, and its history quotes the earlier placeholder.
+/*
+ * A key from the environment keeps its placeholder from run to run. A coding agent asks its user
+ * about each key that it has not seen, and its history quotes the earlier placeholder.
  */
 static bool keep_placeholder(const struct private_home *home, struct secret_record *secret,
                              const struct secret *value, struct error *error)
@@ -71,11 +73,11 @@ static bool keep_placeholder(const struct private_home *home, struct secret_reco
     char name[NAME_MAX + 1];
     (void)snprintf(name, sizeof name, "%s.placeholder", secret->record.name);
     SCOPED(buffer_release) struct buffer earlier = BUFFER_UP_TO(PLACEHOLDER_LENGTH_MAX);
-    private_home_recall(home, name, &earlier);
+    private_home_read_given(home, name, &earlier);
     if (buffer_length(&earlier) == strlen(secret->placeholder) &&
         slice_starts_with(buffer_view(&earlier), shape_prefix(value)))
         return record_set_text(&secret->placeholder, buffer_string(&earlier), error);
-    return private_home_remember(home, name, slice_of(secret->placeholder), error);
+    return private_home_write_given(home, name, slice_of(secret->placeholder), error);
 }
 
 /* `url` is empty if no gateway is named. */
@@ -233,8 +235,10 @@ bool run_preset_find_keys(struct run_preset *run, const struct run_plan *plan,
     return txn != NULL;
 }
 
-/* Its id, such as codex.2, tells a reader of the log where it came from, and is the same in each
- * run. */
+/*
+ * Its id, such as codex.2, tells a reader of the log where it came from, and is the same in each
+ * run.
+ */
 static bool name_record(struct record *record, const struct preset *preset, size_t number,
                         struct error *error)
 {

@@ -36,8 +36,10 @@ struct proxy_variable {
 #define GIT_FIRST_SETTING "http.version=HTTP/1.1"
 #define LOOPBACK "localhost,127.0.0.1,::1"
 
-/* Clients disagree on the case of the proxy variables, and few share one for certificates. No
- * secret may have one of these names, so each must also be known to variable_is_reserved. */
+/*
+ * Clients disagree on the case of the proxy variables, and few share one for certificates. No
+ * secret may have one of these names, so each must also be known to variable_is_reserved.
+ */
 static const struct proxy_variable settings[] = {
     {"http_proxy", .source = SOURCE_PROXY_URL},
     {"https_proxy", .source = SOURCE_PROXY_URL},
@@ -324,7 +326,8 @@ static bool is_usual(const struct secret_record *secret, const struct login_site
     return text_list_has(&secret->login.usual_hosts, site->host);
 }
 
-/* The first of the vendor's own among the destinations, else the first. False for only wildcards.
+/*
+ * The first of the vendor's own among the destinations, else the first. False for only wildcards.
  */
 static bool find_main_site(const struct secret_record *secret, struct login_site *main)
 {

@@ -57,8 +57,10 @@ MUST_CHECK bool environment_add_git_setting(struct environment *environment, con
 struct variable *environment_find(const struct environment *environment, const char *name);
 void environment_release(struct environment *environment);
 
-/* What a variable of environment_add_proxy holds, and so how the user's own value can be joined to
- * ours. */
+/*
+ * What a variable of environment_add_proxy holds, and so how the user's own value can be joined to
+ * ours.
+ */
 enum environment_value {
     VALUE_IS_SINGLE,
     VALUE_IS_OPTIONS,      /* words, of which the later win */

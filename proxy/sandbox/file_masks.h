@@ -23,8 +23,10 @@ void file_masks_release(struct file_masks *masks);
 
 /* It says on stderr which files were masked. It starts programs. */
 MUST_CHECK bool file_masks_apply(struct file_masks *masks, struct error *error);
-/* For a covered dotenv file that the host has changed: shows its new content, masked by a new
- * snapshot. */
+/*
+ * For a covered dotenv file that the host has changed: shows its new content, masked by a new
+ * snapshot.
+ */
 void file_masks_renew(const struct file_masks *masks, const struct snapshot *snapshot,
                       const char *path);
 

@@ -269,7 +269,7 @@ static bool clean_files_load(struct clean_files *files, const struct private_hom
                                   .known = BUFFER_UP_TO(PRIVATE_HOME_FILE_MAX),
                                   .lock = PTHREAD_MUTEX_INITIALIZER,
                                   .found = BUFFER_UP_TO(PRIVATE_HOME_FILE_MAX)};
-    private_home_recall(home, FILE_NAME, &files->known);
+    private_home_read_given(home, FILE_NAME, &files->known);
     return sodium_init() >= 0 && make_key(files, snapshot);
 }
 
@@ -336,7 +336,7 @@ static void clean_files_save(struct clean_files *files, const struct private_hom
     if (count)
         qsort(buffer_bytes(&files->found), count, ENTRY_SIZE, compare_entries);
     if (!slice_equal(buffer_view(&files->found), buffer_view(&files->known)))
-        (void)!private_home_remember(home, FILE_NAME, buffer_view(&files->found), &ignored);
+        (void)!private_home_write_given(home, FILE_NAME, buffer_view(&files->found), &ignored);
 }
 
 enum {
@@ -372,7 +372,10 @@ static void note(struct file_search_ctx *ctx, struct text_list *list, const char
     pthread_mutex_unlock(&ctx->lock);
 }
 
-/* Its owner could open it up with chmod. Of another's, only a folder's entries may be in reach. */
+/*
+ * What we cannot read has not been searched. If it is the user's, the command could open it up with
+ * chmod, so it is hidden. Of another user's, only a folder that can be entered is a risk.
+ */
 static bool note_unreadable(void *context, const char *path)
 {
     struct file_search_ctx *ctx = context;
@@ -449,7 +452,8 @@ static bool is_searched(const struct mounts *mounts, const char *path)
     return mounts_shows(mounts, path) && !mounts_is(mounts, path, MOUNT_SHOW);
 }
 
-/* A password manager may serve a dotenv file through a pipe, which cannot be searched beforehand.
+/*
+ * A password manager may serve a dotenv file through a pipe, which cannot be searched beforehand.
  */
 static void visit_link_or_pipe(struct file_search_ctx *ctx, const struct walk_entry *entry)
 {

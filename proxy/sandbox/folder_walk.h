@@ -20,7 +20,8 @@ struct walk_entry {
 struct walk_visitor {
     /* For each entry. For a folder, the result says whether to go into it. */
     bool (*visit)(void *context, const struct walk_entry *entry);
-    /* For a folder that cannot be listed, with errno set. The result says whether to try once more.
+    /*
+     * For a folder that cannot be listed, with errno set. The result says whether to try once more.
      * It may be NULL.
      */
     bool (*fail)(void *context, const char *path);

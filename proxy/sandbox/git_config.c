@@ -5,7 +5,8 @@
 
 #include "tokenizer/base/ascii.h"
 
-/* What git writes when it clones and branches, and common choices. None names a program or a file.
+/*
+ * What git writes when it clones and branches, and common choices. None names a program or a file.
  */
 /* clang-format off */
 static const char *const harmless[] = {

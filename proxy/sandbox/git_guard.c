@@ -380,7 +380,8 @@ static bool protect_repository(struct git_guard *guard, const char *folder, cons
     struct repository repository = {guard, checkout, .error = error};
     char path[PATH_MAX];
     char named[PATH_MAX];
-    /* With any commondir, git ignores core.bare and core.worktree. The review then looks for one.
+    /*
+     * With any commondir, git ignores core.bare and core.worktree. The review then looks for one.
      */
     if (git_has_entry(folder, "commondir") || !git_has_other_checkout(folder, checkout))
         protect_pointer(&repository, folder, SLICE("commondir"));
@@ -394,7 +395,8 @@ static bool protect_repository(struct git_guard *guard, const char *folder, cons
     if (!git_has_entry(folder, "gitdir"))
         return !repository.has_failed;
     protect_pointer(&repository, folder, SLICE("gitdir"));
-    /* To git inside, a worktree that is out of sight looks deleted, and it would prune its index.
+    /*
+     * To git inside, a worktree that is out of sight looks deleted, and it would prune its index.
      */
     if (strcmp(checkout, folder) == 0 && strcmp(common, folder) != 0 &&
         !mounts_at(guard->mounts, folder))
@@ -462,7 +464,8 @@ static bool guard_mark(struct git_guard *guard, const struct text_list *marks, c
     return !is_used || protect_repository(guard, folder, checkout, error);
 }
 
-/* A repository that is out of sight can still keep its hooks, or an include, in the working folder.
+/*
+ * A repository that is out of sight can still keep its hooks, or an include, in the working folder.
  */
 static bool guard_enclosing(struct git_guard *guard, const char *working, struct error *error)
 {

@@ -45,8 +45,10 @@ struct git_guard {
     size_t part_count;
 };
 
-/* `folder` is the working one, and `marks` are the paths of all entries named HEAD or .git, in
- * order. */
+/*
+ * `folder` is the working one, and `marks` are the paths of all entries named HEAD or .git, in
+ * order.
+ */
 MUST_CHECK bool git_guard_start(struct git_guard *guard, const char *folder,
                                 const struct text_list *marks, struct error *error);
 /* Once the command is gone. It removes the stubs. */

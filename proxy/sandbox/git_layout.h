@@ -1,4 +1,5 @@
-/* How git finds a repository, by gitrepository-layout(5). A git folder is what it calls $GIT_DIR.
+/*
+ * How git finds a repository, by gitrepository-layout(5). A git folder is what it calls $GIT_DIR.
  */
 #pragma once
 
@@ -37,13 +38,16 @@ MUST_CHECK bool git_find_checkout(const struct mounts *mounts, const char *path,
  */
 MUST_CHECK bool git_follow(const char *pointer, char target[static PATH_MAX]);
 
-/* The same, if it leads there by no link, and so cannot lead elsewhere later or for another
- * process. */
+/*
+ * The same, if it leads there by no link, and so cannot lead elsewhere later or for another
+ * process.
+ */
 MUST_CHECK bool git_follow_plain(const char *pointer, char target[static PATH_MAX]);
 /* Whether core.bare or core.worktree give a git folder another checkout than this one. */
 bool git_has_other_checkout(const char *folder, const char *checkout);
 
-/* Where the working folder is a worktree or a submodule, adds the git folder that lies outside it.
+/*
+ * Where the working folder is a worktree or a submodule, adds the git folder that lies outside it.
  */
 void git_add_outer_folder(struct mounts *mounts, const char *folder);
 

@@ -168,13 +168,13 @@ static void comment_out(struct buffer *out, struct slice *text, struct slice par
     }
 }
 
-/* False if the file cannot be mended line by line. */
-static bool mend_config(const struct review *review, const char *path, mode_t mode)
+/* False if the file cannot be repaired line by line. */
+static bool repair_config(const struct review *review, const char *path, mode_t mode)
 {
     char folder[PATH_MAX];
     path_parent(folder, path);
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(GIT_CONFIG_MAX);
-    SCOPED(buffer_release) struct buffer mended = BUFFER_UP_TO(GIT_CONFIG_MAX);
+    SCOPED(buffer_release) struct buffer repaired = BUFFER_UP_TO(GIT_CONFIG_MAX);
     SCOPED(text_list_clear) struct text_list names = {0};
     if (!path_read_file(AT_FDCWD, path, &text))
         return false;
@@ -184,17 +184,17 @@ static bool mend_config(const struct review *review, const char *path, mode_t mo
         if (was_there(part_at(review->guard, path), &config) ||
             is_harmless(review, folder, &config))
             continue;
-        comment_out(&mended, &rest, config.written);
-        mended.failed |=
+        comment_out(&repaired, &rest, config.written);
+        repaired.failed |=
             names.count < NAMES_MAX && !text_list_add(&names, buffer_string(&config.name));
     }
-    buffer_append(&mended, rest);
-    if (config.is_broken || mended.failed || !names.count)
-        return !config.is_broken && !mended.failed;
+    buffer_append(&repaired, rest);
+    if (config.is_broken || repaired.failed || !names.count)
+        return !config.is_broken && !repaired.failed;
     SCOPED(file_close) int parent = open_for_change(folder);
     struct error error;
-    if (!file_publish(path_of_descriptor(parent, path_name(path)).text, buffer_view(&mended), mode,
-                      FILE_REPLACE, &error))
+    if (!file_publish(path_of_descriptor(parent, path_name(path)).text, buffer_view(&repaired),
+                      mode, FILE_REPLACE, &error))
         return false;
     text_notice_list(
         &names,
@@ -207,7 +207,7 @@ static void review_config(const struct review *review, const char *path)
 {
     struct stat status;
     if (is_new(review->guard, path, &status) &&
-        !(S_ISREG(status.st_mode) && mend_config(review, path, status.st_mode & ACCESSPERMS)))
+        !(S_ISREG(status.st_mode) && repair_config(review, path, status.st_mode & ACCESSPERMS)))
         set_aside(path);
 }
 

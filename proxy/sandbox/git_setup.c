@@ -84,8 +84,10 @@ bool git_user_read(struct git_user *user, const struct mounts *mounts, struct er
     return true;
 }
 
-/* A blank cannot be escaped in a file of attributes, nor `=` in a setting's name; `?` stands for
- * them. */
+/*
+ * A blank cannot be escaped in a file of attributes, nor `=` in a setting's name; `?` stands for
+ * them.
+ */
 static void append_glob(struct buffer *out, const char *path)
 {
     for (; *path; path++) {
@@ -132,7 +134,8 @@ static bool publish(const struct git_setup *setup, const char *name, struct buff
     return true;
 }
 
-/* `git add -A` would otherwise commit the masks, and a checkout outside write them over the file.
+/*
+ * `git add -A` would otherwise commit the masks, and a checkout outside write them over the file.
  */
 static bool keep_masks_out(const struct git_setup *setup, struct buffer *config,
                            struct error *error)

@@ -51,7 +51,10 @@ struct inherit_ctx {
     struct text_list withheld;
 };
 
-/* The user chose this text, so a value too short to search for can count if it is all of it. */
+/*
+ * A value that is too short to search for is still replaced if it is the whole text. The user chose
+ * that text, and the command cannot, so this gives it no way to test a guess.
+ */
 static bool copy_redacted(struct buffer *out, struct slice text, const struct snapshot *snapshot)
 {
     const struct secret_record *secret = redact_find_secret(snapshot, text);
@@ -196,7 +199,8 @@ static bool join(const struct inherit_ctx *ctx, struct variable *ours, const cha
                          : record_set_text(&ours->value, text, error);
 }
 
-/* A preset names a secret's gateway by its origin, and the user's own URL there has the path too.
+/*
+ * A preset names a secret's gateway by its origin, and the user's own URL there has the path too.
  */
 static bool is_same_origin(const char *a, const char *b)
 {
@@ -234,7 +238,10 @@ static bool inherit(struct inherit_ctx *ctx, const char *name, const char *given
                 : environment_offer(ctx->environment, name, buffer_string(&value), error);
 }
 
-/* Of /etc/hosts. One that a rule covers stands for the host's server, and goes by the proxy. */
+/*
+ * Appends the names that /etc/hosts has for loopback. One that a rule covers is left out, since it
+ * stands for the host's server, which is reached by the proxy.
+ */
 static void append_loopback_names(const struct inheritance *from, struct buffer *out)
 {
     SCOPED(file_close) int fd = open("/etc/hosts", O_RDONLY | O_CLOEXEC);

@@ -24,7 +24,8 @@ struct inheritance {
  */
 MUST_CHECK bool inherit_variables(struct environment *environment, const struct inheritance *from,
                                   struct error *error);
-/* For registered secrets in arguments, where a shell may have expanded "$KEY". NULL ends `given`.
+/*
+ * For registered secrets in arguments, where a shell may have expanded "$KEY". NULL ends `given`.
  */
 MUST_CHECK bool inherit_arguments(struct text_list *arguments, const char *const *given,
                                   const struct snapshot *snapshot, struct error *error);

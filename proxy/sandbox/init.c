@@ -31,8 +31,10 @@ struct ban {
 };
 
 static const struct ban bans[] = {
-    /* These would type into the terminal, for the user's shell to run, or take the terminal away.
-     * Refusing them spares the command a new session, which would cost it job control. */
+    /*
+     * These would type into the terminal, for the user's shell to run, or take the terminal away.
+     * Refusing them spares the command a new session, which would cost it job control.
+     */
     {SCMP_SYS(ioctl), 1, TIOCSTI, EPERM},
     {SCMP_SYS(ioctl), 1, TIOCLINUX, EPERM},
     {SCMP_SYS(ioctl), 1, TIOCSETD, EPERM},

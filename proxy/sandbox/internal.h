@@ -1,4 +1,5 @@
-/* The messages between the processes of one sandbox. The command can reach none of their sockets.
+/*
+ * The messages between the processes of one sandbox. The command can reach none of their sockets.
  */
 #pragma once
 

@@ -67,8 +67,10 @@ static const cJSON *find_member(cJSON *file, const char *pointer, char name[stat
     return cJSON_GetObjectItemCaseSensitive(find_holder(file, pointer, false, name), name);
 }
 
-/* By their texts, since cJSON_Compare takes twice as long for each level of nesting. A value that
- * is too long to carry is not even the same as itself. */
+/*
+ * By their texts, since cJSON_Compare takes twice as long for each level of nesting. A value that
+ * is too long to carry is not even the same as itself.
+ */
 static bool is_same(const cJSON *a, const cJSON *b)
 {
     SCOPED(buffer_release) struct buffer first = BUFFER_UP_TO(MEMBER_MAX);
@@ -79,7 +81,9 @@ static bool is_same(const cJSON *a, const cJSON *b)
            slice_equal(buffer_view(&first), buffer_view(&second));
 }
 
-/* A key that a command has made up, or been handed, would send other projects' work to its owner.
+/*
+ * A login goes to other homes only if each of its tokens is a stored secret. A key that a command
+ * has made up, or been handed, would send other projects' work to that key's owner.
  */
 static bool may_share(cJSON *file, const struct preset_login *login,
                       const struct snapshot *snapshot)
@@ -197,7 +201,7 @@ bool login_sync(const struct private_home *own, const struct home *home,
     SCOPED(file_close) int lock = read_shared(home, name, path, &shared, error);
     if (lock < 0)
         return false;
-    private_home_recall(own, name, &last);
+    private_home_read_given(own, name, &last);
     SCOPED(sync_release)
     struct login_sync sync = {parse_object(&shared), parse_object(&last), false, false};
     if (!sync.shared || !sync.last)
@@ -209,5 +213,5 @@ bool login_sync(const struct private_home *own, const struct home *home,
     }
     return (!sync.shared_has_changed || write_shared(home, path, sync.shared, error)) &&
            (print_object(sync.last, &last) || error_set(error, "the login is too long")) &&
-           private_home_remember(own, name, buffer_view(&last), error);
+           private_home_write_given(own, name, buffer_view(&last), error);
 }

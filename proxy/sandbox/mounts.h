@@ -23,7 +23,7 @@ enum mount_kind {
     MOUNT_SHOW,     /* as the user has it */
     /* These two are empty and read-only. */
     MOUNT_HIDE,
-    MOUNT_FORBID, /* and no deeper entry counts */
+    MOUNT_FORBID, /* and no deeper entry counts, so no option can show the home or the master key */
 };
 
 struct mount {
@@ -58,7 +58,8 @@ void mounts_offer(struct mounts *mounts, enum mount_kind kind, const char *path)
 
 /* The entry that decides on a real path, or NULL. */
 const struct mount *mounts_find(const struct mounts *mounts, const char *path);
-/* Whether the command sees the host's file at this real path; whether an entry there is this kind.
+/*
+ * Whether the command sees the host's file at this real path; whether an entry there is this kind.
  */
 bool mounts_shows(const struct mounts *mounts, const char *path);
 bool mounts_is(const struct mounts *mounts, const char *path, enum mount_kind kind);

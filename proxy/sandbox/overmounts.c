@@ -273,7 +273,8 @@ bool overmounts_renew(struct overmounts *overmounts, struct text_list *changed, 
         bool is_anew = fstat(entry->folder, &status) == 0 && !status.st_nlink &&
                        open_folder(overmounts, entry);
         bool was_written = is_meant(entry, events, size);
-        /* Without an event, since the watches may have run out, or a folder was closed for a while.
+        /*
+         * Without an event, since the watches may have run out, or a folder was closed for a while.
          */
         if ((is_anew || was_written || size <= 0) &&
             !renew(overmounts, entry, was_written, changed, error))

@@ -2,7 +2,7 @@
  * Mounts over single files and folders of a sandbox that is set up. The host's files do not change.
  *
  * When the host puts a new file in the place of an old one, as editors and git do, the kernel takes
- * the mount off. So each place is watched, and covered again.
+ * the mount off. So each place is watched, and mounted over again.
  */
 #pragma once
 
@@ -51,7 +51,9 @@ MUST_CHECK bool overmounts_locate(const struct overmounts *overmounts, const cha
 
 /* Readable when the host may have changed a covered file. No event tells of a folder made anew. */
 int overmounts_events(const struct overmounts *overmounts);
-/* Call it on an event, and every OVERMOUNTS_CHECK_MS. Covers again what has come off. `changed`
- * gets the first path of each file that may be new. */
+/*
+ * Call it on an event, and every OVERMOUNTS_CHECK_MS. Covers again what has come off. `changed`
+ * gets the first path of each file that may be new.
+ */
 MUST_CHECK bool overmounts_renew(struct overmounts *overmounts, struct text_list *changed,
                                  struct error *error);

@@ -58,8 +58,10 @@ struct file_identity {
 };
 struct file_identity path_identity(int folder, const char *name);
 
-/* Stands for a path, which may hold anything, where that is not to be written down. False without
- * memory. */
+/*
+ * Stands for a path, which may hold anything, where that is not to be written down. False without
+ * memory.
+ */
 MUST_CHECK bool path_digest(const char *path, char digest[static PATH_DIGEST_SIZE]);
 
 /* A path that leads to what a descriptor has open, wherever that was moved. */

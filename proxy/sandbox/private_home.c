@@ -185,13 +185,13 @@ bool private_home_write(const struct private_home *home, const char *name, struc
     return !is_in_sight(home, name) || write_part(home, SEEN, name, content, error);
 }
 
-void private_home_recall(const struct private_home *home, const char *name, struct buffer *out)
+void private_home_read_given(const struct private_home *home, const char *name, struct buffer *out)
 {
     read_part(home, GIVEN, name, out);
 }
 
-bool private_home_remember(const struct private_home *home, const char *name, struct slice content,
-                           struct error *error)
+bool private_home_write_given(const struct private_home *home, const char *name,
+                              struct slice content, struct error *error)
 {
     return write_part(home, GIVEN, name, content, error);
 }
@@ -204,13 +204,13 @@ enum private_home_outcome private_home_give(const struct private_home *home, con
     SCOPED(buffer_release) struct buffer present = BUFFER_UP_TO(PRIVATE_HOME_FILE_MAX);
     SCOPED(buffer_release) struct buffer given = BUFFER_UP_TO(PRIVATE_HOME_FILE_MAX);
     private_home_read(home, name, &present);
-    private_home_recall(home, name, &given);
+    private_home_read_given(home, name, &given);
     bool is_new = !slice_equal(content, buffer_view(&given));
     bool is_current = slice_equal(buffer_view(&present), content);
     bool is_untouched =
         !buffer_length(&present) || slice_equal(buffer_view(&present), buffer_view(&given));
     if ((is_untouched && !is_current && !private_home_write(home, name, content, error)) ||
-        (is_new && !private_home_remember(home, name, content, error)))
+        (is_new && !private_home_write_given(home, name, content, error)))
         return PRIVATE_HOME_FAILED;
     return is_new && !is_untouched && !is_current ? PRIVATE_HOME_DIVERGED : PRIVATE_HOME_DONE;
 }

@@ -35,10 +35,10 @@ void private_home_read(const struct private_home *home, const char *name, struct
 MUST_CHECK bool private_home_write(const struct private_home *home, const char *name,
                                    struct slice content, struct error *error);
 
-/* A file of `given/`. */
-void private_home_recall(const struct private_home *home, const char *name, struct buffer *out);
-MUST_CHECK bool private_home_remember(const struct private_home *home, const char *name,
-                                      struct slice content, struct error *error);
+/* These read and write a file of `given/`. */
+void private_home_read_given(const struct private_home *home, const char *name, struct buffer *out);
+MUST_CHECK bool private_home_write_given(const struct private_home *home, const char *name,
+                                         struct slice content, struct error *error);
 
 enum private_home_outcome {
     PRIVATE_HOME_DONE,

@@ -33,7 +33,7 @@ enum {
 /* Only an installation of Go, or of Java, has one of these. */
 #define INSTALLATION_MARKS "pkg/tool lib/modules"
 
-/* Their programs are started by stand-ins, which no link shows the way from. */
+/* Their programs are started by shims, so no link leads from the PATH to them. */
 static const struct toolchain {
     const char *variable;
     const char *usual;

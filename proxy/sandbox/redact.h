@@ -1,6 +1,8 @@
 /*
  * Taking secrets out of what a command is given: variables, arguments and files.
  *
+ * Only registered values count. Agents' keys do not, so one agent's part of the policy is enough.
+ *
  * Only values that are long enough to guard are searched for. A command can write files and see in
  * the next run what became of them, which would let it test guesses at a short one.
  */
@@ -21,7 +23,10 @@ MUST_CHECK enum redaction redact_registered(const struct snapshot *snapshot, str
 /* The static secret whose whole value, or whose placeholder, this is; or NULL. */
 const struct secret_record *redact_find_secret(const struct snapshot *snapshot, struct slice text);
 
-/* Judges the settings of one file or one environment. Start `suspects` with its `preset_list`. */
+/*
+ * Tells which settings of one file or one environment look secret. Start `suspects` with its
+ * `preset_list`.
+ */
 struct setting_filter {
     const struct snapshot *snapshot;
     struct suspects suspects;

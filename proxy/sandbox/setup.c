@@ -41,7 +41,8 @@ static struct slice append_opening(struct buffer *out, const char *root)
     return slice_drop(script, marker + strlen(MARKER));
 }
 
-/* The destination by which the script checks the way out: the first one that the agent may reach.
+/*
+ * The destination by which the script checks the way out: the first one that the agent may reach.
  */
 struct setup_probe {
     struct buffer *out;

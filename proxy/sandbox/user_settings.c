@@ -309,7 +309,8 @@ static size_t count_open(size_t open, struct slice line)
     return open;
 }
 
-/* Of INI or TOML. INI and TOML are read alike, by lines. That is enough to choose among them, and
+/*
+ * Of INI or TOML. INI and TOML are read alike, by lines. That is enough to choose among them, and
  * the lines that stay are the user's own, so that no parser of ours can change what they mean.
  */
 static void settings_copy_lines(struct settings_copy *copy, struct slice text)
