@@ -34,8 +34,9 @@ static struct rule_record *begin_rule(struct call *call, struct rule_records *ru
 
 static bool apply_settings(struct call *call, struct rule_record *rule)
 {
+    struct pattern pattern;
     return settings_apply(call, &rule_record_type, &rule->record) &&
-           (rule_record_check(rule, &call->error) || call_blame(call, NULL));
+           (rule_record_read_pattern(rule, &pattern, &call->error) || call_blame(call, NULL));
 }
 
 /* Stores them in one change, gives each the id that it has there, and prints those of the rules. */

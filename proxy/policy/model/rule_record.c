@@ -46,15 +46,22 @@ bool rule_record_init(struct rule_record *rule, enum rule_action action, const c
            record_set_text(&rule->pattern, pattern, error);
 }
 
-bool rule_record_pattern(const struct rule_record *rule, struct pattern *pattern,
-                         struct error *error)
+bool rule_record_read_pattern(const struct rule_record *rule, struct pattern *pattern,
+                              struct error *error)
 {
     enum pattern_use use = rule->action == RULE_ALLOW ? PATTERN_ALLOW : PATTERN_DENY;
     if (!pattern_parse(slice_of(rule->pattern), use, pattern, error))
         return false;
-    if (rule->allow_private && pattern->hosts == PATTERN_ANY_HOST)
-        return error_set(error, "--private needs a host: with * it would open the whole internal "
-                                "network");
+    return !rule->allow_private || pattern->hosts != PATTERN_ANY_HOST ||
+           error_set(error,
+                     "--private needs a host: with * it would open the whole internal network");
+}
+
+bool rule_record_pattern(const struct rule_record *rule, struct pattern *pattern,
+                         struct error *error)
+{
+    if (!rule_record_read_pattern(rule, pattern, error))
+        return false;
     if (rule->tunnel && (rule->action != RULE_ALLOW || pattern->hosts != PATTERN_ONE_HOST ||
                          !pattern->port || pattern->has_scheme || pattern->path.length))
         return error_set(error,

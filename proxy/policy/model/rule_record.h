@@ -33,7 +33,9 @@ MUST_CHECK bool rule_record_init(struct rule_record *rule, enum rule_action acti
                                  const char *pattern, int64_t now_ms, struct error *error);
 void rule_record_release(struct rule_record *rule);
 
-/* The pattern borrows from the rule. */
+/* The pattern borrows from the rule. The second also checks that the rule's options suit it. */
+MUST_CHECK bool rule_record_read_pattern(const struct rule_record *rule, struct pattern *pattern,
+                                         struct error *error);
 MUST_CHECK bool rule_record_pattern(const struct rule_record *rule, struct pattern *pattern,
                                     struct error *error);
 
