@@ -192,6 +192,8 @@ struct properties describe_record(const struct record_type *type, const struct r
 
 static bool are_equal(const struct property *a, const struct property *b)
 {
+    if (a->kind != b->kind)
+        return false;
     switch (a->kind) {
     case PROPERTY_TEXT:
         return slice_equal(slice_of(a->text), slice_of(b->text));

@@ -95,15 +95,21 @@ struct listed_record {
 };
 
 struct record_listing {
-    struct listed_record *items; /* there is room for all that will be added */
+    struct buffer memory;
+    struct listed_record *items; /* within that */
     size_t count;
 };
+
+#define EMPTY_LISTING                          \
+    {                                          \
+        .memory = BUFFER_UP_TO(STORE_SIZE_MAX) \
+    }
 
 static void record_listing_release(struct record_listing *listing)
 {
     for (size_t i = 0; i < listing->count; i++)
         free(listing->items[i].identity);
-    free(listing->items);
+    buffer_release(&listing->memory);
 }
 
 /* False without memory. */
@@ -112,22 +118,29 @@ static bool list_record(struct record_listing *listing, const struct record_type
 {
     if (!policy_includes(type, record))
         return true;
-    char *identity = policy_identity(type, record);
-    if (identity)
-        listing->items[listing->count++] = (struct listed_record){identity, record, entry};
-    return identity != NULL;
+    buffer_append(&listing->memory,
+                  (struct slice){(char *)&(struct listed_record){NULL, record, entry},
+                                 sizeof *listing->items});
+    listing->items = (void *)buffer_bytes(&listing->memory);
+    return !listing->memory.failed &&
+           (listing->items[listing->count++].identity = policy_identity(type, record));
+}
+
+static void sort_listing(struct record_listing *listing)
+{
+    if (listing->count)
+        qsort(listing->items, listing->count, sizeof *listing->items, text_order);
 }
 
 static bool list_records(struct record_listing *listing, const struct record_type *type,
                          struct record_array records)
 {
-    listing->items = calloc(records.count + 1, sizeof *listing->items);
-    bool is_listed = listing->items != NULL;
-    for (size_t i = 0; is_listed && i < records.count; i++)
-        is_listed = list_record(listing, type, record_at(type, records, i), NULL);
-    if (is_listed)
-        qsort(listing->items, listing->count, sizeof *listing->items, text_order);
-    return is_listed;
+    for (size_t i = 0; i < records.count; i++) {
+        if (!list_record(listing, type, record_at(type, records, i), NULL))
+            return false;
+    }
+    sort_listing(listing);
+    return true;
 }
 
 static bool add_section(cJSON *document, const struct policy_section *section,
@@ -135,7 +148,7 @@ static bool add_section(cJSON *document, const struct policy_section *section,
 {
     cJSON *list = cJSON_AddArrayToObject(document, section->key);
     struct record_array records = {0};
-    SCOPED(record_listing_release) struct record_listing listing = {0};
+    SCOPED(record_listing_release) struct record_listing listing = EMPTY_LISTING;
     bool is_loaded = record_load_all(section->type, txn, &records, error);
     bool is_added = is_loaded && list && list_records(&listing, section->type, records);
     for (size_t i = 0; is_added && i < listing.count; i++)
@@ -433,7 +446,9 @@ static bool stage_item(struct list_update *update, const cJSON *item, const char
         return node ? error_set(error, "it is in the list twice") : batch_lacks_memory(batch);
     }
     const struct listed_record *stored =
-        bsearch(node, update->listing.items, update->listing.count, sizeof *stored, text_order);
+        !update->listing.count ? NULL
+                               : bsearch(node, update->listing.items, update->listing.count,
+                                         sizeof *stored, text_order);
     if (stored && !is_removed(batch, type, stored->record) &&
         (!update->section->is_named || record_same(type, stored->record, draft)))
         return true;
@@ -476,7 +491,8 @@ static bool stage_unlisted(struct batch *batch, const struct record_type *type,
 
 static bool stage_list(struct batch *batch, const struct policy_section *section, const cJSON *list)
 {
-    SCOPED(list_update_release) struct list_update update = {.batch = batch, .section = section};
+    SCOPED(list_update_release)
+    struct list_update update = {.batch = batch, .section = section, .listing = EMPTY_LISTING};
     if (!record_load_all(section->type, batch->txn, &update.stored, &batch->error->text))
         return batch_fail(batch, ADMIN_UNAVAILABLE);
     if (!list_records(&update.listing, section->type, update.stored))
@@ -525,13 +541,14 @@ static void append_value(struct buffer *out, const cJSON *value)
 }
 
 /* A line for a record that comes or goes, or for each field that differs. */
-static bool report_entry(struct batch *batch, const struct batch_entry *entry)
+static bool report_entry(struct batch *batch, const struct listed_record *item)
 {
+    const struct batch_entry *entry = item->entry;
     const struct record_type *type = entry->type;
     SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(STORE_SIZE_MAX);
     if (!entry->before || !entry->after) {
         buffer_printf(&line, "%c %s ", entry->after ? '+' : '-', type->noun);
-        append_item(&line, type, entry->after ? entry->after : entry->before);
+        append_item(&line, type, item->record);
         return note_difference(batch, &line);
     }
     SCOPED(json_free) cJSON *before = make_item(type, entry->before);
@@ -553,23 +570,17 @@ static bool report_entry(struct batch *batch, const struct batch_entry *entry)
 
 static bool report_type(struct batch *batch, const struct record_type *type)
 {
-    size_t room = 1;
-    for (const struct batch_entry *entry = batch->first; entry; entry = entry->next)
-        room++;
-    SCOPED(record_listing_release)
-    struct record_listing changed = {.items = calloc(room, sizeof *changed.items)};
-    if (!changed.items)
-        return batch_lacks_memory(batch);
+    SCOPED(record_listing_release) struct record_listing changed = EMPTY_LISTING;
     for (const struct batch_entry *entry = batch->first; entry; entry = entry->next) {
         const struct record *record = entry->after ? entry->after : entry->before;
         if (entry->type == type && record && batch_entry_is_changed(entry) &&
             !list_record(&changed, type, record, entry))
             return batch_lacks_memory(batch);
     }
-    qsort(changed.items, changed.count, sizeof *changed.items, text_order);
+    sort_listing(&changed);
     bool is_done = true;
     for (size_t i = 0; is_done && i < changed.count; i++)
-        is_done = report_entry(batch, changed.items[i].entry);
+        is_done = report_entry(batch, &changed.items[i]);
     return is_done;
 }
 

@@ -46,6 +46,7 @@ enum {
 };
 
 /* `remedy` is NULL for what is in order. */
+PRINTF_LIKE(5, 6)
 static void note(struct doctor_report *report, const char *check, enum health health,
                  const char *remedy, const char *format, ...)
 {

@@ -13,67 +13,6 @@
 /* After its last refresh. A subscription's tokens outlast the 30 days of other captures. */
 #define LOGIN_LIFETIME_MS (365 * 24 * 60 * 60 * 1000LL)
 
-static void capture_release(struct preset_capture *capture)
-{
-    free(capture->pattern);
-    text_list_clear(&capture->fields);
-    text_list_clear(&capture->hosts);
-    text_list_clear(&capture->slots);
-}
-
-static void run_release(struct preset_run *run)
-{
-    for (size_t i = 0; i < run->key_count; i++) {
-        free(run->keys[i].secret);
-        free(run->keys[i].preset);
-        free(run->keys[i].variable);
-        free(run->keys[i].base_url);
-        text_list_clear(&run->keys[i].files);
-    }
-    for (size_t i = 0; i < run->capture_count; i++)
-        capture_release(&run->captures[i]);
-    for (size_t i = 0; i < run->login_count; i++) {
-        free(run->logins[i].file);
-        text_list_clear(&run->logins[i].members);
-        text_list_clear(&run->logins[i].tokens);
-    }
-    free(run->keys);
-    free(run->captures);
-    free(run->logins);
-    text_list_clear(&run->commands);
-    text_list_clear(&run->deny);
-    text_list_clear(&run->quiet);
-    text_list_clear(&run->env);
-    text_list_clear(&run->folder_variables);
-    text_list_clear(&run->settings);
-    text_list_clear(&run->read);
-    text_list_clear(&run->root_settings);
-}
-
-void preset_release(struct preset *preset)
-{
-    free(preset->name);
-    free(preset->file);
-    free(preset->summary);
-    free(preset->secret.kind);
-    text_list_clear(&preset->secret.kind_options);
-    text_list_clear(&preset->secret.variables);
-    text_list_clear(&preset->secret.hosts);
-    text_list_clear(&preset->secret.companions);
-    text_list_clear(&preset->secret.slots);
-    text_list_clear(&preset->secret.methods);
-    text_list_clear(&preset->secret.minting);
-    login_release(&preset->secret.login);
-    for (size_t i = 0; i < preset->rule_count; i++) {
-        free(preset->rules[i].pattern);
-        text_list_clear(&preset->rules[i].methods);
-    }
-    free(preset->rules);
-    capture_release(&preset->capture);
-    run_release(&preset->run);
-    *preset = (struct preset){0};
-}
-
 static bool copy_list(struct text_list *to, const struct text_list *from, struct error *error)
 {
     return text_list_add_all(to, from) || error_set(error, "out of memory");

@@ -9,16 +9,6 @@ enum {
     VARIABLE_LENGTH_MAX = 255
 };
 
-void login_release(struct login *login)
-{
-    text_list_clear(&login->usual_hosts);
-    free(login->git_user);
-    text_list_clear(&login->env);
-    text_list_clear(&login->env_elsewhere);
-    text_list_clear(&login->files);
-    *login = (struct login){0};
-}
-
 static const char *meaning_of(struct slice rest, const struct login_words *words)
 {
     if (slice_starts_with(rest, SLICE("{placeholder}")))

@@ -14,8 +14,6 @@ struct login {
     struct text_list files;         /* the variable names a file with this line */
 };
 
-void login_release(struct login *login);
-
 /* What {placeholder}, {host} and {origin} stand for in a template. */
 struct login_words {
     const char *placeholder;

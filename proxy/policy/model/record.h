@@ -153,13 +153,13 @@ struct record_array {
 };
 
 /* The members of such an array for one type. Its `all` is for the functions that take any. */
-#define RECORD_ARRAY_OF(type)    \
-    union {                      \
-        struct record_array all; \
-        struct {                 \
-            type *items;         \
-            size_t count;        \
-        };                       \
+#define RECORD_ARRAY_OF(type)        \
+    union {                          \
+        struct record_array all;     \
+        struct {                     \
+            __typeof__(type) *items; \
+            size_t count;            \
+        };                           \
     }
 
 struct record *record_at(const struct record_type *type, struct record_array array, size_t index);
