@@ -298,7 +298,9 @@ static bool fits(const struct buffer *text, const char *separator, const char *m
     return buffer_length(text) + strlen(separator) + strlen(more) <= limit;
 }
 
-static bool write_log(const struct admin *admin, struct change_log *log, struct error *error)
+/* With a `failure`, each record has that in place of its summaries. */
+static bool write_log(const struct admin *admin, struct change_log *log, const char *failure,
+                      struct error *error)
 {
     for (size_t i = 0; i < log->names.count;) {
         SCOPED(buffer_release) struct buffer names = BUFFER_UP_TO(STORE_SIZE_MAX);
@@ -313,7 +315,8 @@ static bool write_log(const struct admin *admin, struct change_log *log, struct 
         }
         if (names.failed || detail.failed)
             return error_set(error, "out of memory");
-        if (!write_record(admin, log, buffer_string(&names), buffer_string(&detail), error))
+        if (!write_record(admin, log, buffer_string(&names),
+                          failure ? failure : buffer_string(&detail), error))
             return false;
     }
     return true;
@@ -334,13 +337,13 @@ static bool commit_and_log(struct admin_request *request)
     struct error later;
     if (!batch_widens(batch)) {
         bool is_made = commit(request, false);
-        return (!batch->result->has_changed || write_log(request->admin, &log, &later) ||
+        return (!batch->result->has_changed || write_log(request->admin, &log, NULL, &later) ||
                 batch_warn(batch, "the %s holds, but is not in the audit log: %s",
                            first->verb == ADMIN_DENY ? "denial" : "change", later.text)) &&
                is_made;
     }
     bool is_approval = first->verb == ADMIN_ALLOW;
-    if (!write_log(request->admin, &log, &batch->error->text)) {
+    if (!write_log(request->admin, &log, NULL, &batch->error->text)) {
         error_prefix(&batch->error->text, "nothing was %s, since the audit log cannot record it",
                      is_approval ? "approved" : "changed");
         return batch_fail(batch, ADMIN_UNAVAILABLE);
@@ -348,7 +351,7 @@ static bool commit_and_log(struct admin_request *request)
     if (commit(request, true))
         return true;
     log.change.action = "abandon";
-    if (!write_record(request->admin, &log, log.names.items[0], batch->error->text.text, &later) &&
+    if (!write_log(request->admin, &log, batch->error->text.text, &later) &&
         !batch_warn(batch, "the audit log shows this %s, though it failed: %s",
                     is_approval ? "approval" : "change", later.text))
         return batch_lacks_memory(batch);
