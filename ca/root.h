@@ -86,6 +86,3 @@ __attribute__((warn_unused_result)) X509 *ca_root_issue(const struct ca_root *ro
 __attribute__((warn_unused_result)) struct ca_root *ca_import(STACK_OF(X509) * certificates,
                                                               EVP_PKEY *key, time_t now,
                                                               char problem[static CA_PROBLEM_SIZE]);
-
-#define ca_root_appoint ca_root_set_successor // FORWARD
-#define ca_root_settle ca_root_promote_successor // FORWARD

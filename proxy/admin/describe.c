@@ -1,9 +1,9 @@
 #include "proxy/admin/describe.h"
 
-#include "proxy/base/duration.h"
 #include "proxy/base/text.h"
 #include "proxy/policy/model/kind.h"
 #include "proxy/store/records.h"
+#include "tokenizer/base/duration.h"
 #include "tokenizer/base/encode.h"
 
 /* clang-format off */

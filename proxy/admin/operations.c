@@ -1,11 +1,11 @@
 /* What each operation does to a batch, and says of itself in the log. */
 #include "proxy/admin/describe.h"
 #include "proxy/admin/internal.h"
-#include "proxy/base/duration.h"
 #include "proxy/base/text.h"
 #include "proxy/policy/eval/decide.h"
 #include "proxy/policy/model/exemption.h"
 #include "proxy/state/approval.h"
+#include "tokenizer/base/duration.h"
 
 #define SUMMARY(name) SCOPED(buffer_release) struct buffer name = BUFFER_UP_TO(STORE_SIZE_MAX)
 

@@ -10,9 +10,9 @@
 #include "proxy/admin/internal.h"
 #include "proxy/audit/json.h"
 #include "proxy/base/counter_map.h"
-#include "proxy/base/duration.h"
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
+#include "tokenizer/base/duration.h"
 
 enum {
     POLICY_VERSION = 1,

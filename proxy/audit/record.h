@@ -72,8 +72,6 @@ struct audit_change {
     const char *actor; /* who made the change; may be NULL */
 };
 
-#pragma GCC diagnostic ignored "-Wmissing-field-initializers" // FORWARD
-
 /* A `coatcheck run`. The caller has masked secrets in every text. */
 struct audit_run {
     char id[AUDIT_ID_SIZE]; /* that of its first record; audit_run_start sets it */

@@ -105,5 +105,3 @@ MUST_CHECK bool audit_run_start(struct audit_writer *writer, struct audit_run *r
                                 struct error *error);
 MUST_CHECK bool audit_run_end(struct audit_writer *writer, const struct audit_run *run,
                               struct error *error);
-
-#include "proxy/audit/files/open.h" // FORWARD

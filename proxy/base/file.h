@@ -94,5 +94,3 @@ void owner_leave(struct owner_scope *scope);
 
 /* Whose files this thread makes. */
 uid_t owner_acting_user(void);
-
-#define guise owner_scope // FORWARD

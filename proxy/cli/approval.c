@@ -1,11 +1,11 @@
 /* `approval list`, `show`, `allow` and `deny`. */
 
 #include "proxy/state/approval.h"
-#include "proxy/base/duration.h"
 #include "proxy/base/json.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/output.h"
+#include "tokenizer/base/duration.h"
 
 enum {
     PREVIEW_LENGTH = 60,

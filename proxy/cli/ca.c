@@ -3,11 +3,11 @@
 
 #include "ca/root.h"
 #include "proxy/admin/describe.h"
-#include "proxy/base/duration.h"
 #include "proxy/base/pem.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/output.h"
+#include "tokenizer/base/duration.h"
 
 #define DEFAULT_OVERLAP "7d"
 

@@ -1,6 +1,5 @@
 /* `capture`, `capture list` and `capture rm`. */
 #include "proxy/base/clock.h"
-#include "proxy/base/duration.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/log_filter.h"
@@ -9,6 +8,7 @@
 #include "proxy/cli/settings.h"
 #include "proxy/policy/model/capture_record.h"
 #include "proxy/policy/model/pattern.h"
+#include "tokenizer/base/duration.h"
 
 #define DEFAULT_LIFETIME "30d"
 

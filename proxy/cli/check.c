@@ -89,8 +89,7 @@ static bool holds_credential(const struct snapshot *snapshot, const struct check
 {
     const struct scan_rules rules = {.shared = snapshot_matcher(snapshot),
                                      .credentials = CREDENTIALS_REFUSED};
-    return credential_refuses(&rules,
-                              (struct credential_window){.text = buffer_view(&question->target)});
+    return detect_refuses(&rules, (struct detect_window){.text = buffer_view(&question->target)});
 }
 
 static bool find_secrets(const struct snapshot *snapshot, const struct agent *agent,

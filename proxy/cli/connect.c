@@ -293,7 +293,7 @@ static enum io take_stdin(struct connect_tunnel *tunnel)
     ssize_t size = read(STDIN_FILENO, block, sizeof block);
     if (size == 0) {
         if (tunnel->tls)
-            tls_say_goodbye(tunnel->tls);
+            tls_shutdown(tunnel->tls);
         return IO_CLOSED;
     }
     if (size > 0 ? queue_data(tunnel, (struct slice){block, (size_t)size})

@@ -8,12 +8,11 @@
 #include "proxy/audit/files/retention.h"
 #include "proxy/audit/files/verify.h"
 #include "proxy/base/clock.h"
-#include "proxy/base/duration.h"
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
-#include "proxy/base/text_file.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/output.h"
+#include "tokenizer/base/duration.h"
 
 enum {
     REMARKS_SHOWN_MAX = 100 /* of problems, and again of notes */

@@ -1,10 +1,10 @@
 /* `log stats`. */
 #include "proxy/audit/files/sums.h"
-#include "proxy/base/duration.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/log_filter.h"
 #include "proxy/cli/output.h"
 #include "tokenizer/base/ascii.h"
+#include "tokenizer/base/duration.h"
 
 enum {
     CELL_SIZE = 32

@@ -7,7 +7,7 @@
 
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
-#include "tokenizer/base/utf8.h"
+#include "tokenizer/base/encode.h"
 
 enum {
     COLUMN_GAP = 2,

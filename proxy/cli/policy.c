@@ -4,12 +4,12 @@
 #include "proxy/admin/policy_file.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/counter_map.h"
-#include "proxy/base/duration.h"
 #include "proxy/base/json.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/output.h"
 #include "proxy/cli/past.h"
+#include "tokenizer/base/duration.h"
 #include <string.h>
 
 enum {

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "proxy/base/clock.h"
-#include "proxy/base/duration.h"
 #include "proxy/cli/output.h"
+#include "tokenizer/base/duration.h"
 
 static void write_member(struct json_writer *json, const struct property *property)
 {

@@ -3,11 +3,10 @@
 #include <sys/wait.h>
 
 #include "proxy/base/file.h"
-#include "proxy/cli/approval.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/origin_options.h"
 #include "proxy/cli/preset.h"
-#include "proxy/policy/model/pattern_typed.h"
+#include "proxy/cli/server_options.h"
+#include "proxy/policy/model/pattern.h"
 #include "proxy/preset/preset.h"
 #include "proxy/run/run.h"
 #include "proxy/sandbox/paths.h"

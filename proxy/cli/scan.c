@@ -56,7 +56,7 @@ static const char *mask_path(const struct scan_command_ctx *ctx, struct buffer *
     buffer_append(copy, path);
     if (!buffer_length(copy) || scan_mask(&quiet, buffer_bytes(copy), path.length) == SCAN_FAILED)
         return "";
-    credential_mask(&quiet, buffer_bytes(copy), path.length);
+    detect_mask(&quiet, buffer_bytes(copy), path.length);
     return buffer_string(copy);
 }
 
@@ -170,7 +170,7 @@ static void scan_name(struct scan_command_ctx *ctx, struct slice name)
 {
     begin_part(ctx, true);
     if (scan_text(&ctx->rules, name) == SCAN_FAILED ||
-        credential_refuses(&ctx->rules, (struct credential_window){.text = name}))
+        detect_refuses(&ctx->rules, (struct detect_window){.text = name}))
         fail(ctx, "out of memory");
 }
 
@@ -342,7 +342,7 @@ static bool run_scan(struct call *call)
             {
                 .shared = snapshot_matcher(snapshot),
                 .credentials = strict ? CREDENTIALS_REPORTED : CREDENTIALS_IGNORED,
-                .surveys = true,
+                .only_reports = true,
                 .sink = {note, &ctx},
             },
         .as_json = call_switch(call, &json_option, false),

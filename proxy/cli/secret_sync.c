@@ -1,12 +1,12 @@
 /* `secret sync`: runs a command again and again, and keeps a secret at the value that it prints. */
 #include "proxy/base/clock.h"
-#include "proxy/base/duration.h"
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/secret_settings.h"
 #include "proxy/cli/settings.h"
 #include "proxy/cli/value.h"
+#include "tokenizer/base/duration.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>

@@ -1,5 +1,4 @@
 /* `serve`, and `console url`. */
-#include "proxy/base/duration.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/output.h"
 #include "proxy/cli/preset.h"
@@ -9,6 +8,7 @@
 #include "proxy/ipc/confine.h"
 #include "proxy/node/node.h"
 #include "tokenizer/base/ascii.h"
+#include "tokenizer/base/duration.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

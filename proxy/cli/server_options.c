@@ -1,9 +1,9 @@
 #include "proxy/cli/server_options.h"
-#include "proxy/base/duration.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/output.h"
 #include "proxy/server/dns.h"
 #include "proxy/server/listener.h"
+#include "tokenizer/base/duration.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "proxy/base/clock.h"
-#include "proxy/base/duration.h"
 #include "proxy/base/text.h"
 #include "proxy/policy/model/methods.h"
 #include "proxy/policy/model/path.h"
@@ -11,6 +10,7 @@
 #include "proxy/policy/model/rate.h"
 #include "proxy/policy/model/requirement.h"
 #include "tokenizer/base/ascii.h"
+#include "tokenizer/base/duration.h"
 #include "tokenizer/swap/slot.h"
 
 /* A glob in another language's syntax would refuse every body. */

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "proxy/base/duration.h"
 #include "proxy/exchange/internal.h"
+#include "tokenizer/base/duration.h"
 
 enum {
     QUEUE_RETRY_MS = 20

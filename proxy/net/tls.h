@@ -59,5 +59,3 @@ bool hello_starts(struct slice bytes);
  * needed. After IO_OK, `name` is the ClientHello's SNI, or empty.
  */
 MUST_CHECK enum io hello_read_name(struct slice bytes, char name[static HELLO_NAME_SIZE]);
-
-#define tls_say_goodbye tls_shutdown // FORWARD

@@ -43,8 +43,3 @@ MUST_CHECK enum io pool_acquire(struct pool *pool, struct pool_request *request,
                                 struct pool_result *result);
 /* Safe on any request, and on {0}. */
 void pool_cancel(struct pool *pool, struct pool_request *request);
-
-#define claim pool_request        // FORWARD
-#define loan pool_result          // FORWARD
-#define pool_claim pool_acquire   // FORWARD
-#define pool_withdraw pool_cancel // FORWARD

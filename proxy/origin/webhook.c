@@ -17,7 +17,7 @@ struct webhook {
     int64_t started_ms;
     struct slice authority;
     struct buffer target, body;
-    struct claim claim;
+    struct pool_request claim;
     struct channel *channel;
 
     struct audit_request record;
@@ -57,7 +57,7 @@ static void write_body(struct buffer *body, const cJSON *petition)
 /* The operator chose the address, so it may be a private one. */
 static bool aim(struct webhook *webhook)
 {
-    webhook->claim = (struct claim){
+    webhook->claim = (struct pool_request){
         .order = {.protocol = DIAL_HTTP1,
                   .permit.allow_private = true,
                   .asker = webhook->setup.url},
@@ -102,7 +102,7 @@ static void conclude(struct webhook *webhook, enum reason reason, const char *pr
     if (reason_status(reason))
         text_notice("warning: the webhook at %.*s failed: %s", SLICE_ARGS(webhook->authority),
                     problem);
-    pool_withdraw(webhook->setup.pool, &webhook->claim);
+    pool_cancel(webhook->setup.pool, &webhook->claim);
     channel_close(&webhook->channel);
     task_cancel(&webhook->task);
 }
@@ -132,9 +132,9 @@ static void send_request(struct webhook *webhook)
 static void advance(struct task *task)
 {
     struct webhook *webhook = CONTAINER_OF(task, struct webhook, task);
-    struct loan loan = {0};
+    struct pool_result loan = {0};
     enum io state =
-        webhook->channel ? IO_WAIT : pool_claim(webhook->setup.pool, &webhook->claim, &loan);
+        webhook->channel ? IO_WAIT : pool_acquire(webhook->setup.pool, &webhook->claim, &loan);
     if (state == IO_OK) {
         webhook->channel = loan.channel;
         send_request(webhook);

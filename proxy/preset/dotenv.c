@@ -1,6 +1,6 @@
 #include "proxy/preset/dotenv.h"
 
-#include "proxy/base/text_file.h"
+#include "proxy/base/file.h"
 #include "tokenizer/base/ascii.h"
 
 static bool is_blank(char c)

@@ -8,7 +8,7 @@
 #include "proxy/policy/model/methods.h"
 #include "proxy/policy/model/pattern.h"
 #include "proxy/preset/preset.h"
-#include "tokenizer/base/utf8.h"
+#include "tokenizer/base/encode.h"
 #include "tokenizer/swap/slot.h"
 
 struct preset_field {

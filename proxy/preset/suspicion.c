@@ -354,7 +354,7 @@ static bool is_reference(struct slice value)
 static bool is_vendors_token(struct slice value)
 {
     const struct scan_rules rules = {.credentials = CREDENTIALS_REFUSED};
-    return credential_refuses(&rules, (struct credential_window){.text = value});
+    return detect_refuses(&rules, (struct detect_window){.text = value});
 }
 
 struct parts {

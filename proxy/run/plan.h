@@ -5,7 +5,7 @@
 #pragma once
 
 #include "proxy/admin/ephemeral_agent.h"
-#include "proxy/preset/preset_list.h"
+#include "proxy/preset/preset.h"
 #include "proxy/sandbox/private_home.h"
 #include "proxy/sandbox/sandbox.h"
 #include "proxy/server/server.h"

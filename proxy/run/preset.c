@@ -9,7 +9,7 @@
 #include "proxy/base/text.h"
 #include "proxy/policy/model/kind.h"
 #include "proxy/policy/model/record.h"
-#include "proxy/policy/model/secret_check.h"
+#include "proxy/policy/model/secret_record.h"
 #include "proxy/preset/gateway.h"
 #include "proxy/sandbox/environment.h"
 #include "proxy/store/records.h"

@@ -9,7 +9,7 @@
 #include "proxy/base/counter_map.h"
 #include "proxy/base/text.h"
 #include "proxy/policy/model/agent_record.h"
-#include "proxy/policy/model/pattern_typed.h"
+#include "proxy/policy/model/pattern.h"
 #include "tokenizer/scan/finding.h"
 
 enum {

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "proxy/audit/files/open.h"
 #include "proxy/base/text.h"
 #include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/preset/suspicion.h"

@@ -1,7 +1,7 @@
 /* Covers what a search has found, with masked copies where a file holds a secret. */
 #pragma once
 
-#include "proxy/preset/preset_list.h"
+#include "proxy/preset/preset.h"
 #include "proxy/sandbox/file_search.h"
 #include "proxy/sandbox/overmounts.h"
 #include "proxy/sandbox/redact.h"

@@ -55,5 +55,3 @@ void conn_list_drain(struct conn_list *conn_list);
 bool conn_list_is_empty(const struct conn_list *conn_list);
 /* Closes them all at once. The exchange list must have been freed. */
 void conn_list_clear(struct conn_list *conn_list);
-
-#define strangers_max preauth_max // FORWARD

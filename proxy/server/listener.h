@@ -64,5 +64,3 @@ size_t listener_inherited_count(void);
 /* Each goes to the plan with its address. One that none has adds a proxy's plan, up to `max`. */
 MUST_CHECK bool listener_inherit(size_t inherited, struct listener_plan *plans, size_t *count,
                                  size_t max, struct error *error);
-
-#define arrival accepted_socket // FORWARD

@@ -54,7 +54,7 @@ struct server {
 
 static void accept_clients(struct server *server, struct listener *listener)
 {
-    struct arrival arrival;
+    struct accepted_socket arrival;
     for (int i = 0; i < ACCEPTS_PER_TURN && listener_accept(listener, &arrival); i++)
         worker_hand_over(server->workers[server->next_worker++ % server->worker_count], &arrival);
 }
@@ -62,7 +62,7 @@ static void accept_clients(struct server *server, struct listener *listener)
 /* Also while draining, since a request may be waiting for approval. */
 static void accept_visitors(struct server *server)
 {
-    struct arrival arrival;
+    struct accepted_socket arrival;
     for (int i = 0; i < ACCEPTS_PER_TURN && listener_accept(server->console_listener, &arrival);
          i++)
         server->console.admit(server->console.context, arrival.fd, &arrival.peer);
@@ -255,7 +255,7 @@ static bool start_workers(struct server *server, struct error *error)
         .services = &server->services,
         .interceptor = server->interceptor,
         .feed = &server->feed,
-        .strangers_max = for_each_worker(server, MIN(server->descriptors / 4, STRANGERS_MAX)),
+        .preauth_max = for_each_worker(server, MIN(server->descriptors / 4, STRANGERS_MAX)),
         .supervisor = &server->task,
     };
     for (; server->worker_count < server->workers_wanted; server->worker_count++) {

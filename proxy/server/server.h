@@ -5,8 +5,8 @@
 #include "ca/signer.h"
 #include "proxy/audit/writer.h"
 #include "proxy/ipc/request.h"
+#include "proxy/origin/dial.h"
 #include "proxy/origin/parent.h"
-#include "proxy/origin/route.h"
 #include "proxy/server/listener.h"
 #include "tokenizer/crypto/box.h"
 

@@ -297,7 +297,7 @@ struct ca_root *home_get_ca(struct store_txn *txn, struct error *error)
     if (!root)
         error_set(error, "cannot use the home's certificate authority: %s", problem);
     else
-        ca_root_settle(&root, time(NULL));
+        ca_root_promote_successor(&root, time(NULL));
     return root;
 }
 

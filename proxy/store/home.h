@@ -5,7 +5,7 @@
 #include <openssl/types.h>
 
 #include "ca/root.h"
-#include "proxy/base/owner.h"
+#include "proxy/base/file.h"
 #include "proxy/store/store.h"
 
 #define HOME_OF_SERVICE "/var/lib/coatcheck"

@@ -4,7 +4,7 @@
 #include <limits.h>
 #include <pthread.h>
 
-#include "proxy/base/owner.h"
+#include "proxy/base/file.h"
 #include "tokenizer/crypto/encrypt.h"
 
 /* Writes a new key, unless the file exists: a key is never replaced. */

@@ -1,13 +1,12 @@
 /* Short texts that rules, options and requests are made of: addresses, patterns, paths, times. */
 #include <string.h>
 
-#include "proxy/audit/stamp.h"
-#include "proxy/audit/target.h"
-#include "proxy/base/duration.h"
+#include "proxy/audit/line.h"
+#include "proxy/audit/record.h"
 #include "proxy/base/text.h"
 #include "proxy/http/byte_range.h"
+#include "proxy/origin/dial.h"
 #include "proxy/origin/parent.h"
-#include "proxy/origin/route.h"
 #include "proxy/policy/eval/decide.h"
 #include "proxy/policy/eval/override.h"
 #include "proxy/policy/eval/realms.h"
@@ -16,12 +15,13 @@
 #include "proxy/policy/model/login.h"
 #include "proxy/policy/model/methods.h"
 #include "proxy/policy/model/path.h"
-#include "proxy/policy/model/pattern_typed.h"
+#include "proxy/policy/model/pattern.h"
 #include "proxy/policy/model/places.h"
 #include "proxy/policy/model/rate.h"
 #include "tests/fuzz/support/fuzz.h"
+#include "tokenizer/base/duration.h"
+#include "tokenizer/base/encode.h"
 #include "tokenizer/base/glob.h"
-#include "tokenizer/base/utf8.h"
 #include "tokenizer/crypto/wrap.h"
 
 enum {

@@ -550,11 +550,8 @@ const struct kind aws_kind = {
     .accept = accept_value,
     .read = read_value,
     .private_parts = 1U << AWS_SECRET_KEY | 1U << AWS_SESSION_TOKEN_TAIL,
-    .list_hosts = kind_list_hosts, // FORWARD
     .make_placeholder = make_placeholder,
     .append_variables = append_variables,
-    .add_variables = kind_add_variables, // FORWARD
-    .judge = kind_judge,                 // FORWARD
     .sign = sign,
     .mask_refusal = mask_refusal,
 };

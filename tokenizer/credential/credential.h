@@ -22,7 +22,6 @@ enum {
     TOKEN_TEXT_MAX = 64 * 1024, /* of each part of a token request, and of its answer */
 };
 
-struct policy_request; // FORWARD
 struct secret_record;
 
 /* A value as its kind has parsed it, with the secret's settings. */
@@ -119,20 +118,7 @@ struct kind {
     bool (*sign)(const struct kind_key *key, struct signing *signing);
     /* Masks what the whole body of a 403 repeats of the key in a form that the guard lacks. */
     void (*mask_refusal)(struct buffer *body);
-
-    // clang-format off
-    struct kind_verdict (*judge)(const struct kind_key *, const struct policy_request *, int64_t); // FORWARD
-    bool (*list_hosts)(const struct secret_record *, struct text_list *, struct error *); // FORWARD
-    bool (*add_variables)(const struct secret_record *, struct text_list *); // FORWARD
-    void (*write_login)(const struct secret_record *, struct buffer *); // FORWARD
 };
-struct kind_verdict kind_judge(const struct kind_key *key, const struct policy_request *request, int64_t now_ms); // FORWARD
-bool kind_list_hosts(const struct secret_record *secret, struct text_list *hosts, struct error *error); // FORWARD
-bool kind_add_variables(const struct secret_record *secret, struct text_list *variables); // FORWARD
-void kind_write_login(const struct secret_record *secret, struct buffer *line); // FORWARD
-#define minter request_token // FORWARD
-#define joins_unasked always_injects // FORWARD
-// clang-format on
 
 extern const struct kind static_kind, hmac_kind, aws_kind, oauth2_kind, github_app_kind,
     google_kind;

@@ -81,6 +81,5 @@ const struct kind hmac_kind = {
         },
     .private_parts = 1,
     .always_injects = true,
-    .judge = kind_judge, // FORWARD
     .sign = sign,
 };

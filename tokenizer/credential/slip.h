@@ -20,8 +20,6 @@ enum slip_sort {
 /* What is known to be wrong, as static text that completes "the value ...", or NULL. */
 const char *slip_find(struct slice value, unsigned sorts);
 
-#define SLIP_STAND_IN SLIP_SAMPLE // FORWARD
-
 /* The settings of a secret that decide which slips matter to it. All is borrowed. */
 struct slip_context {
     const char *name;        /* the secret's, or NULL */

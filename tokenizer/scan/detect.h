@@ -26,8 +26,3 @@ MUST_CHECK bool detect_refuses(const struct scan_rules *rules, struct detect_win
 
 /* Overwrites what follows the prefix of each token, placeholders aside. */
 void detect_mask(const struct scan_rules *rules, char *text, size_t length);
-
-#define credential_refuses detect_refuses // FORWARD
-#define credential_mask detect_mask       // FORWARD
-#define credential_window detect_window   // FORWARD
-#define CREDENTIAL_REACH DETECT_REACH     // FORWARD

@@ -56,5 +56,3 @@ MUST_CHECK struct matcher *matcher_new_over(struct matcher_base base,
 
 /* Wipes the index and sets the pointer to NULL. */
 void matcher_free(struct matcher **matcher);
-
-#define VALUE_STAND_IN VALUE_SUBSTITUTE // FORWARD

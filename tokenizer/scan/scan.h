@@ -67,6 +67,3 @@ MUST_CHECK enum scan_result scan_mask(const struct scan_rules *rules, char *text
  * the rules refuse counts as a secret.
  */
 MUST_CHECK enum scan_result scan_host(const struct scan_rules *rules, struct slice host);
-
-#define surveys only_reports                // FORWARD
-#define guards_stand_ins guards_substitutes // FORWARD

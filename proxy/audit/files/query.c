@@ -3,11 +3,11 @@
 #include <string.h>
 
 #include "proxy/base/clock.h"
-#include "proxy/base/duration.h"
 #include "proxy/base/reason.h"
 #include "proxy/policy/model/path.h"
-#include "proxy/policy/model/pattern_typed.h"
+#include "proxy/policy/model/pattern.h"
 #include "tokenizer/base/ascii.h"
+#include "tokenizer/base/duration.h"
 
 enum {
     STATUS_MIN = 100,

@@ -17,7 +17,6 @@
 #include "proxy/audit/json.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/file.h"
-#include "proxy/base/text_file.h"
 
 /* Checkpoints. */
 

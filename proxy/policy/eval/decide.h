@@ -123,14 +123,7 @@ struct grant {
 
 /* It owns nothing. Whatever it points to, but for `watched_slots`, lives as long as its grant. */
 struct decision {
-    union {                     // FORWARD: only `refusal` stays.
-        struct refusal refusal; /* first, so that clearing a decision can leave out its texts */
-        struct {
-            enum reason reason;
-            char message[DECISION_TEXT_SIZE], detail[DECISION_TEXT_SIZE],
-                remedy[DECISION_TEXT_SIZE];
-        };
-    };
+    struct refusal refusal;        /* first, so that clearing a decision can leave out its texts */
     char rule[DECISION_RULE_SIZE]; /* "secret:NAME", "rule:ID", a RULE_ above, or empty */
     struct methods_text other_methods;
 
@@ -145,18 +138,7 @@ struct decision {
     bool may_mint;    /* but its query and body, as far as they are known, name no such call */
     struct watched_slots watched_slots; /* the body is too long for them, and must not use them */
 
-    union { // FORWARD: only `grant` stays.
-        struct grant grant;
-        struct {
-            struct ask ask;
-            struct address_permit permit;
-            bool mask_leaks, drop_cookies;
-            const struct secret_record *stands_in_for;
-            size_t secret_count, capture_count;
-            const char *secret_names[SWAPS_MAX];
-            struct matcher_entry secrets[SWAPS_MAX];
-        };
-    };
+    struct grant grant;
 
     /* Where the secrets go. Minted tokens are not here, since they come after the decision. */
     struct swap_plan plan; /* for swap_apply, with the request's `message` */

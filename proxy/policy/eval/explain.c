@@ -4,7 +4,7 @@
 
 #include "proxy/base/text.h"
 #include "proxy/policy/eval/internal.h"
-#include "proxy/policy/model/pattern_typed.h"
+#include "proxy/policy/model/pattern.h"
 #include "tokenizer/base/glob.h"
 
 enum {

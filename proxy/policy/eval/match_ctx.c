@@ -119,7 +119,7 @@ const char *match_ctx_find_exemption(const struct match_ctx *ctx, const struct r
     char destination[EXEMPTION_DESTINATION_SIZE];
     exemption_name_destination(ctx->request->destination, destination);
     const struct exemption_subject subject = {rule ? agent->record.uid : NULL, destination};
-    return exemption_find(rule ? &rule->passes : &agent->passes, subject, ctx->now_ms);
+    return exemption_find(rule ? &rule->exemptions : &agent->exemptions, subject, ctx->now_ms);
 }
 
 static struct ask ask_under(const struct match_ctx *ctx, const struct rule_record *rule)

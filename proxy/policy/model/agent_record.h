@@ -26,11 +26,7 @@ struct agent_record {
     char *rate;                   /* see rate.h; NULL: no limit */
     struct secret *key;           /* it needs no escaping in a URL */
     struct text_list returned_by; /* see returns.h; for the secrets of its overlay */
-    union {                       // FORWARD: only `exemptions` stays.
-        struct text_list
-            exemptions; /* see exemption.h; they count only while `ask_unlisted` is set */
-        struct text_list passes;
-    };
+    struct text_list exemptions;  /* see exemption.h; they count only under `ask_unlisted` */
 };
 
 /* What becomes of a request that no rule covers, from the narrowest to the widest. */

@@ -167,11 +167,6 @@ bool kind_add_variables(const struct secret_record *secret, struct text_list *va
     return !lines.failed;
 }
 
-void kind_write_login(const struct secret_record *secret, struct buffer *line) // FORWARD
-{
-    kind_of(secret)->append_login(secret->placeholder, line);
-}
-
 struct slip_context kind_slip_context(const struct secret_record *secret, const char *name,
                                       unsigned excused)
 {

@@ -1,6 +1,6 @@
 #include "proxy/policy/model/rate.h"
 
-#include "proxy/base/duration.h"
+#include "tokenizer/base/duration.h"
 
 bool rate_parse(const char *text, struct rate *rate, struct error *error)
 {

@@ -5,9 +5,9 @@
 
 #include "proxy/policy/model/places.h"
 #include "tokenizer/base/ascii.h"
+#include "tokenizer/base/encode.h"
 #include "tokenizer/base/glob.h"
 #include "tokenizer/base/json_locate.h"
-#include "tokenizer/base/utf8.h"
 #include "tokenizer/unpack/coding.h"
 
 enum {

@@ -20,10 +20,7 @@ struct rule_record {
     bool allow_private;
     bool mask_leaks;
     bool tunnel;
-    union {                          // FORWARD: only `exemptions` stays.
-        struct text_list exemptions; /* see exemption.h */
-        struct text_list passes;
-    };
+    struct text_list exemptions; /* see exemption.h */
 };
 
 const char *rule_action_name(enum rule_action action);

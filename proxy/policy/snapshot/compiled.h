@@ -6,10 +6,10 @@
 
 #include <stdatomic.h>
 
-#include "proxy/policy/kind/kind.h"
 #include "proxy/policy/model/agent_record.h"
 #include "proxy/policy/model/capture_record.h"
 #include "proxy/policy/model/cidr.h"
+#include "proxy/policy/model/kind.h"
 #include "proxy/policy/model/minting_list.h"
 #include "proxy/policy/model/rule_record.h"
 #include "proxy/policy/model/secret_record.h"

@@ -130,7 +130,7 @@ static void file_secret(struct filing filing, const struct credential *credentia
     mark(filing.edit, &filing.edit->agents, secret->captured.agent);
     count_feature(filing, FEATURE_RETURN, secret->returned_by.count);
     count_feature(filing, FEATURE_BODY_RULE, secret->require_json.count);
-    count_feature(filing, FEATURE_UNASKED_INJECTION, credential->key.kind->joins_unasked);
+    count_feature(filing, FEATURE_UNASKED_INJECTION, credential->key.kind->always_injects);
 }
 
 static void file_agent(struct filing filing, const struct agent *agent)

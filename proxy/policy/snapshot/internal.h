@@ -52,7 +52,4 @@ struct snapshot {
     /* How many records have each feature, and how many ranges of --from have each length. */
     size_t features[FEATURE_COUNT];
     uint32_t range_lengths[CIDR_BITS + 1];
-
-    struct secret_records all_secrets; // FORWARD
-    struct rule_records all_rules;     // FORWARD
 };

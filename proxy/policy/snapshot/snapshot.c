@@ -1,6 +1,5 @@
 #include "proxy/policy/snapshot/internal.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -25,8 +24,6 @@ void snapshot_release(struct snapshot **snapshot)
         index_release(&self->indexes[i]);
     guard_set_release(&self->guarded);
     compiled_release(self->overlaid);
-    free(self->all_secrets.items); // FORWARD
-    free(self->all_rules.items);   // FORWARD
     free(self);
 }
 
@@ -335,38 +332,4 @@ const struct agent *snapshot_agent_from(const struct snapshot *snapshot, const s
 {
     const struct agent *keyless = find_by_source(snapshot, SCOPE_KEYLESS, ip, but);
     return keyless ? keyless : find_by_source(snapshot, NO_SCOPE, ip, but);
-}
-
-// FORWARD: all that follows.
-static void add_shallow(void *array, const void *compiled)
-{
-    const struct record_type *type = ((const struct compiled *)compiled)->type;
-    struct record *copy = record_array_grow(type, array);
-    if (copy)
-        memcpy(copy, compiled_record(compiled), type->size);
-}
-
-static void list_all(const struct snapshot *snapshot, const struct record_type *type,
-                     const struct record_array *all, int (*order)(const void *, const void *))
-{
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&lock);
-    if (!all->count) {
-        index_each(&snapshot->indexes[type->id], add_shallow, (void *)all);
-        if (all->count)
-            qsort(all->items, all->count, type->size, order);
-    }
-    pthread_mutex_unlock(&lock);
-}
-
-const struct secret_records *snapshot_secrets(const struct snapshot *snapshot)
-{
-    list_all(snapshot, &secret_record_type, &snapshot->all_secrets.all, text_order);
-    return &snapshot->all_secrets;
-}
-
-const struct rule_records *snapshot_rules(const struct snapshot *snapshot)
-{
-    list_all(snapshot, &rule_record_type, &snapshot->all_rules.all, rule_record_order);
-    return &snapshot->all_rules;
 }

@@ -114,7 +114,3 @@ const struct agent *snapshot_keyless_agent(const struct snapshot *snapshot, cons
 /* An agent, other than `but`, whose --from holds the address; or NULL. */
 const struct agent *snapshot_agent_from(const struct snapshot *snapshot, const struct ip *ip,
                                         const struct agent *but);
-
-/* Copies that are made at the first call. Use snapshot_each_secret and snapshot_each_rule. */
-const struct secret_records *snapshot_secrets(const struct snapshot *snapshot); // FORWARD
-const struct rule_records *snapshot_rules(const struct snapshot *snapshot);     // FORWARD

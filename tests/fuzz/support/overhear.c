@@ -5,7 +5,7 @@
 #include "proxy/http/http1_reader.h"
 #include "proxy/http/websocket.h"
 #include "tests/fuzz/support/fuzz.h"
-#include "tokenizer/unpack/whole.h"
+#include "tokenizer/unpack/chain.h"
 
 enum {
     FRAME_HEADER_SIZE = 9,

@@ -6,7 +6,7 @@
 #include <cmocka.h>
 
 #include "proxy/exchange/locate.h"
-#include "proxy/origin/route.h"
+#include "proxy/origin/dial.h"
 
 static struct destination destination_of(const char *url)
 {

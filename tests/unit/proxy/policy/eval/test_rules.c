@@ -8,7 +8,9 @@ static void nothing_leaves_without_a_rule(void **state)
     EXPECT(HOST_NOT_ALLOWED, "https://a.test/");
     assert_string_equal(world.decision.rule, "");
     EXPECT(NONE, "https://a.test/", .agent = "other");
-    assert_mentions(world.decision.rule, snapshot_rules(world.snapshot)->items[0].record.name);
+    SCOPED(rule_records_release) struct rule_records rules = {0};
+    assert_true(policy_finish(rule_records_load(policy_begin(), &rules, &world.error)));
+    assert_mentions(world.decision.rule, rules.items[0].record.name);
 }
 
 static void deny_beats_allow_and_grants_and_reads_broadly(void **state)

@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "proxy/admin/constraints.h"
+#include "proxy/admin/admin.h"
 #include "proxy/policy/snapshot/edit.h"
 #include "tests/unit/support/leaks.h"
 #include "tests/unit/support/policy.h"

@@ -1,1 +1,0 @@
-#include "ca/root.h" // FORWARD

@@ -1,1 +1,0 @@
-#include "proxy/admin/admin.h" // FORWARD

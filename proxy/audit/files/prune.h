@@ -1,1 +1,0 @@
-#include "proxy/audit/files/retention.h" // FORWARD

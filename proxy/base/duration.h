@@ -1,1 +1,0 @@
-#include "tokenizer/base/duration.h" // FORWARD

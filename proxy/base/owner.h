@@ -1,1 +1,0 @@
-#include "proxy/base/file.h" // FORWARD

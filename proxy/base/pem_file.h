@@ -1,1 +1,0 @@
-#include "proxy/base/pem.h" // FORWARD

@@ -1,1 +1,0 @@
-#include "proxy/cli/server_options.h" // FORWARD

@@ -1,1 +1,0 @@
-#include "proxy/net/tls.h" // FORWARD

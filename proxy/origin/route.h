@@ -1,1 +1,0 @@
-#include "proxy/origin/dial.h" // FORWARD

@@ -1,1 +1,0 @@
-#include "proxy/policy/model/kind.h" // FORWARD

@@ -1,1 +1,0 @@
-#include "tokenizer/credential/credential.h" // FORWARD

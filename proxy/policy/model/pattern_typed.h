@@ -1,1 +1,0 @@
-#include "proxy/policy/model/pattern.h" // FORWARD

@@ -1,1 +1,0 @@
-#include "proxy/policy/model/secret_record.h" // FORWARD

@@ -1,1 +1,0 @@
-#include "proxy/policy/snapshot/snapshot.h" // FORWARD

@@ -1,1 +1,0 @@
-#include "proxy/preset/preset.h" // FORWARD

@@ -1,1 +1,0 @@
-#include "tokenizer/base/encode.h" // FORWARD

@@ -1,1 +1,0 @@
-#include "tokenizer/unpack/chain.h" // FORWARD
