@@ -314,7 +314,7 @@ static bool write_log(const struct admin *admin, struct change_log *log, const c
             buffer_printf(&detail, "; %s", log->summaries.items[i]);
         }
         if (names.failed || detail.failed)
-            return error_set(error, "out of memory");
+            return error_no_memory(error);
         if (!write_record(admin, log, buffer_string(&names),
                           failure ? failure : buffer_string(&detail), error))
             return false;

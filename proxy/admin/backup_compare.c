@@ -65,7 +65,7 @@ static bool take_item(void *context, struct slice name, struct slice text, struc
     struct inventory_item *items =
         reallocarray(inventory->items, inventory->count + 1, sizeof *items);
     if (!items)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     inventory->items = items;
     struct inventory_item *item = &items[inventory->count++];
     *item = (struct inventory_item){
@@ -74,14 +74,14 @@ static bool take_item(void *context, struct slice name, struct slice text, struc
         .name = strndup(name.data, name.length),
     };
     if (!item->record || !item->name)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     struct error damage;
     if (!record_get(type, inventory->txn, item->name, item->record, &damage)) {
         free(item->record);
         item->record = NULL;
     }
     item->identity = identify(item);
-    return item->identity || error_set(error, "out of memory");
+    return item->identity || error_no_memory(error);
 }
 
 static bool take_inventory(struct inventory *inventory, struct error *error)
@@ -173,7 +173,7 @@ static bool note_loss(struct restoration *restoration, const char *what, const c
     SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(STORE_SIZE_MAX);
     buffer_printf(&line, "%s: %s%s", what, how, fields);
     return (!line.failed && text_list_append(&restoration->lost, buffer_string(&line))) ||
-           error_set(error, "out of memory");
+           error_no_memory(error);
 }
 
 /* The proxy itself removes these, at the next login. */
@@ -201,7 +201,7 @@ static bool compare_item(const struct backup_comparison *comparison,
     SCOPED(buffer_release) struct buffer lost = BUFFER_UP_TO(STORE_SIZE_MAX);
     bool same = compare_fields(comparison, now, then, &lost);
     if (lost.failed)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     if (buffer_length(&lost))
         return note_loss(comparison->restoration, now->identity, "the backup differs in ",
                          buffer_string(&lost), error);
@@ -232,7 +232,7 @@ static bool keep_events(const struct backup_comparison *comparison,
         if (has_happened
                 ? !record_copy_field(field, then->record, now->record)
                 : text_equal(field->key, "passes") && !record_set_field(then->record, field, NULL))
-            return error_set(error, "out of memory");
+            return error_no_memory(error);
     }
     return record_write(type, comparison->backup.txn, then->record, error);
 }
@@ -274,7 +274,7 @@ static bool load_and_compare(struct batch *batch, struct restoration *restoratio
             return false;
         if (is_revived(&comparison, &backup->items[i]) &&
             !text_list_append(&restoration->revived, backup->items[i].identity))
-            return error_set(error, "out of memory");
+            return error_no_memory(error);
     }
     for (size_t i = 0; i < home->count; i++) {
         if (!compare_item(&comparison, &home->items[i], error))

@@ -51,7 +51,7 @@ bool batch_fail(struct batch *batch, enum admin_code code)
 
 bool batch_lacks_memory(struct batch *batch)
 {
-    error_set(&batch->error->text, "out of memory");
+    error_no_memory(&batch->error->text);
     return batch_fail(batch, ADMIN_UNAVAILABLE);
 }
 

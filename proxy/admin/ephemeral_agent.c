@@ -21,8 +21,7 @@ static bool apply(const struct home *home, const struct admin_op *ops, size_t co
     SCOPED(admin_result_release) struct admin_result result = {0};
     bool is_applied =
         admin_apply(&(struct admin){.home = home}, &actor, ops, count, false, &result, error);
-    return (text_list_add_all(warnings, &result.warnings) ||
-            error_set(&error->text, "out of memory")) &&
+    return (text_list_add_all(warnings, &result.warnings) || error_no_memory(&error->text)) &&
            is_applied;
 }
 
@@ -86,13 +85,12 @@ static bool make_records(const struct ephemeral_agent *agent, struct agent_recor
     for (size_t i = 0; i < agent->patterns.count; i++) {
         struct rule_record *rule = (void *)record_array_grow(&rule_record_type, &rules->all);
         if (!rule)
-            return error_set(error, "out of memory");
+            return error_no_memory(error);
         if (!rule_record_init(rule, RULE_ALLOW, agent->patterns.items[i], now_ms, error) ||
             !record_set_text(&rule->agent, agent->name, error))
             return false;
     }
-    return text_list_add_all(&record->secrets, &agent->secrets) ||
-           error_set(error, "out of memory");
+    return text_list_add_all(&record->secrets, &agent->secrets) || error_no_memory(error);
 }
 
 static void summarise(const struct ephemeral_agent *agent, struct buffer *summary)
@@ -116,7 +114,7 @@ bool ephemeral_agent_add(struct ephemeral_agent *agent, const struct home *home,
     summarise(agent, &summary);
     struct admin_op *ops = summary.failed ? NULL : calloc(1 + rules.count, sizeof *ops);
     if (!ops)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     ops[0] = (struct admin_op){ADMIN_ADD, &agent_record_type, .record = &record.record,
                                .summary = buffer_string(&summary)};
     for (size_t i = 0; i < rules.count; i++)

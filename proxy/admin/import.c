@@ -75,7 +75,7 @@ static bool classify(struct import *import, struct import_item *item, struct err
     if (doubt)
         return error_set(error, "the value of %s is ambiguous: %s", item->name, doubt);
     item->value = secret_new(entry->value);
-    return item->value || error_set(error, "out of memory");
+    return item->value || error_no_memory(error);
 }
 
 static bool read_items(struct import *import, struct error *error)
@@ -84,7 +84,7 @@ static bool read_items(struct import *import, struct error *error)
     import->guarded = calloc(GUARDED_MAX, sizeof *import->guarded);
     import->variables = calloc(ENTRIES_MAX, sizeof *import->variables);
     if (!import->items || !import->guarded || !import->variables)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     struct dotenv_reader reader = {buffer_view(&import->text), 1};
     while (reader.rest.length) {
         if (import->count == ENTRIES_MAX)
@@ -144,7 +144,7 @@ static bool choose_guarded(struct import *import, struct error *error)
         choose_in_item(import, &import->items[i]);
     if (import->failed && import->guarded_count == GUARDED_MAX)
         return error_set(error, "the file has more than %d secrets; split it", GUARDED_MAX);
-    return !import->failed || error_set(error, "out of memory");
+    return !import->failed || error_no_memory(error);
 }
 
 bool import_parse(struct import *import, struct error *error)
@@ -231,10 +231,9 @@ static bool check_stored_gateway(struct import *import, const struct import_item
                                  struct error *error)
 {
     const struct field *gateway = NULL;
-    struct error ignored;
     SCOPED(secret_record_release) struct secret_record draft = {0};
-    if (!find_gateway(import, item, &gateway, &ignored) || !gateway ||
-        !gateway_bind(&draft, gateway, &ignored) || item->record.guard_only ||
+    if (!find_gateway(import, item, &gateway, ERROR_IGNORED) || !gateway ||
+        !gateway_bind(&draft, gateway, ERROR_IGNORED) || item->record.guard_only ||
         gateway_is_reached(&item->record, gateway))
         return true;
     return error_set(error,
@@ -251,7 +250,7 @@ static bool plan_item(struct import *import, struct store_txn *txn, struct impor
     if (item->first)
         return record_copy(&secret_record_type, &item->record.record,
                            &item->first->record.record) ||
-               error_set(error, "out of memory");
+               error_no_memory(error);
     bool is_stored = false;
     if (!store_has(txn, STORE_SECRETS, item->entry.name, &is_stored, error))
         return false;
@@ -389,7 +388,7 @@ static bool plan_and_apply(const struct admin *admin, const struct actor *actor,
         bool is_applied =
             admin_apply(admin, actor, plan->ops, plan->count, false, &result, &failure);
         if (!text_list_add_all(&import->warnings, &result.warnings))
-            return error_set(error, "out of memory");
+            return error_no_memory(error);
         if (is_applied)
             return true;
     }
@@ -401,8 +400,8 @@ bool admin_import(const struct admin *admin, const struct actor *actor, struct i
                   struct error *error)
 {
     struct import_plan *plan = calloc(1, sizeof *plan);
-    bool is_imported = plan ? plan_and_apply(admin, actor, import, plan, error)
-                            : error_set(error, "out of memory");
+    bool is_imported =
+        plan ? plan_and_apply(admin, actor, import, plan, error) : error_no_memory(error);
     free(plan);
     return is_imported;
 }

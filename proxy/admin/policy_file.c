@@ -154,14 +154,14 @@ static bool add_section(cJSON *document, const struct policy_section *section,
     for (size_t i = 0; is_added && i < listing.count; i++)
         is_added = cJSON_AddItemToArray(list, make_item(section->type, listing.items[i].record));
     record_release_all(section->type, &records);
-    return is_added || (is_loaded && error_set(error, "out of memory"));
+    return is_added || (is_loaded && error_no_memory(error));
 }
 
 cJSON *policy_export(struct store_txn *txn, struct error *error)
 {
     cJSON *document = cJSON_CreateObject();
-    bool made = cJSON_AddNumberToObject(document, "version", POLICY_VERSION) ||
-                error_set(error, "out of memory");
+    bool made =
+        cJSON_AddNumberToObject(document, "version", POLICY_VERSION) || error_no_memory(error);
     for (size_t id = 0; made && id < RECORD_TYPE_COUNT; id++)
         made = add_section(document, &policy_sections[id], txn, error);
     if (made)
@@ -313,10 +313,9 @@ static bool blame_value(const struct record_field *field, struct error *error)
 /* A duration would be a moment too, but another one at each apply. */
 static bool parse_time(const struct record_field *field, const char *text, int64_t *ms)
 {
-    struct error ignored;
     if (field->type == FIELD_SPAN)
-        return duration_parse(slice_of(text), ms, &ignored);
-    return strchr(text, '-') && moment_parse(text, 0, ms, &ignored) && *ms > 0;
+        return duration_parse(slice_of(text), ms, ERROR_IGNORED);
+    return strchr(text, '-') && moment_parse(text, 0, ms, ERROR_IGNORED) && *ms > 0;
 }
 
 static bool check_distinct(const struct record_field *field, const cJSON *list, struct error *error)

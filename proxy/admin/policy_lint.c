@@ -79,7 +79,7 @@ bool policy_lint(const cJSON *document, struct text_list *problems, struct text_
             linter.index++;
         }
     }
-    return !linter.failed || error_set(error, "out of memory");
+    return !linter.failed || error_no_memory(error);
 }
 
 /*

@@ -52,7 +52,7 @@ bool admin_restore(const struct actor *actor, struct restoration *restoration, s
     bool is_restored =
         admin_apply(&(struct admin){.home = home}, actor, &op, 1, false, &result, &cause);
     if (!text_list_add_all(&restoration->warnings, &result.warnings))
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     if (!is_restored)
         return error_set(error, "%s", cause.text.text);
     if (!backup_load_files(restoration->backup, home, error))

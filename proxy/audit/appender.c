@@ -176,8 +176,8 @@ static bool write_batch(struct audit_appender *appender, struct slice *bodies)
 static bool write_alone(struct audit_appender *appender, struct buffer *body)
 {
     struct slice bodies = buffer_view(body);
-    bool is_written = body->failed ? error_set(&appender->failure, "out of memory")
-                                   : write_batch(appender, &bodies);
+    bool is_written =
+        body->failed ? error_no_memory(&appender->failure) : write_batch(appender, &bodies);
     buffer_clear(body);
     return is_written;
 }
@@ -243,7 +243,7 @@ static bool enqueue(struct audit_appender *appender, struct slice body)
         return true;
     buffer_truncate(waiting, before);
     waiting->failed = false;
-    return error_set(&appender->failure, "out of memory");
+    return error_no_memory(&appender->failure);
 }
 
 void audit_appender_defer(struct audit_appender *appender, struct slice body, bool is_leak)

@@ -245,7 +245,7 @@ static bool start(struct audit_writer *writer, struct error *error)
         return false;
     writer->flood = audit_flood_new();
     if (!writer->flood)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     provide_file(writer);
     return start_thread(writer, error);
 }
@@ -255,7 +255,7 @@ struct audit_writer *audit_writer_new(const struct audit_backend *backend, struc
     struct audit_writer *writer = malloc(sizeof *writer);
     if (!writer) {
         backend->close(backend->context);
-        error_set(error, "out of memory");
+        error_no_memory(error);
         return NULL;
     }
     *writer = (struct audit_writer){
@@ -326,7 +326,7 @@ static void wake_thread(struct audit_writer *writer)
 static bool write_now(struct audit_writer *writer, const struct buffer *body, struct error *error)
 {
     if (body->failed)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     HOLD(writer, lock);
     bool written = audit_appender_write(&writer->appender, buffer_view(body));
     if (!written)

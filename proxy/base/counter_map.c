@@ -39,11 +39,11 @@ bool counter_map_count(struct counter_map *map, const char *text, struct counter
     }
     struct counter_map_row *added = malloc(sizeof *added);
     if (!added)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     *added = (struct counter_map_row){.text = strdup(text), .count = 1};
     if (!added->text || !tsearch(added, &map->tree, text_order)) {
         free_row(added);
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     }
     *row = map->rows[map->count++] = added;
     return true;

@@ -13,8 +13,8 @@ bool pem_file_read(struct pem *pem, const char *path, size_t limit_mib, struct e
      * must not repeat.
      */
     SCOPED(pem_release) struct pem pasted = {0};
-    struct error ignored;
-    if (strstr(path, "-----") || strchr(path, '\n') || pem_read(&pasted, slice_of(path), &ignored))
+    if (strstr(path, "-----") || strchr(path, '\n') ||
+        pem_read(&pasted, slice_of(path), ERROR_IGNORED))
         return error_set(error, "give the name of a file, not its content");
 
     bool piped = strcmp(path, "-") == 0;

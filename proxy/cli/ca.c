@@ -62,7 +62,7 @@ static bool run_export(struct call *call)
         return false;
     SCOPED(ca_bytes_release) struct ca_bytes pem = {0};
     if (!ca_root_pem(root, &pem))
-        return error_set(&call->error, "out of memory");
+        return error_no_memory(&call->error);
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
     buffer_append(&text, (struct slice){(const char *)pem.data, pem.length});
     return output_text(&text, &call->error);

@@ -211,7 +211,7 @@ static bool answer_question(struct call *call, const struct snapshot *snapshot,
         return print_tunnel(call, snapshot, agent, question, &decision);
     enum scan_result scanned = scan_question(snapshot, question);
     if (scanned == SCAN_FAILED)
-        return error_set(&call->error, "out of memory");
+        return error_no_memory(&call->error);
     if (scanned == SCAN_SECRET)
         return print_answer(
             call, &(struct answer){REASON_SECRET_LEAK, .detail = "the URL holds a real secret"});
@@ -240,7 +240,7 @@ static bool answer_question(struct call *call, const struct snapshot *snapshot,
     SCOPED(answer_release) struct answer answer = {0};
     explain(snapshot, agent, question, &decision, &answer);
     if (!answer.reason && !find_secrets(snapshot, agent, &request, &answer.secrets))
-        return error_set(&call->error, "out of memory");
+        return error_no_memory(&call->error);
     return print_answer(call, &answer);
 }
 

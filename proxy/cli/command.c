@@ -114,7 +114,7 @@ static struct option_use *add_use(struct call *call, const struct cli_option *op
 {
     struct option_use *uses = reallocarray(call->uses, call->use_count + 1, sizeof *uses);
     if (!uses) {
-        error_set(&call->error, "out of memory");
+        error_no_memory(&call->error);
         return NULL;
     }
     call->uses = uses;
@@ -140,7 +140,7 @@ bool call_add_value(struct call *call, const struct cli_option *option, struct s
     if (!use)
         return false;
     use->value = strndup(value.data, value.length);
-    return use->value || error_set(&call->error, "out of memory");
+    return use->value || error_no_memory(&call->error);
 }
 
 /* Reads the option at `**words`, and moves on to its value if that is a word of its own. */
@@ -251,7 +251,7 @@ bool call_parse(struct call *call, const struct command *command, char *const *w
     *call = (struct call){.command = command, .failure_status = EXIT_STATUS_FAILED};
     call->operands = (const char **)calloc(count + 1, sizeof *call->operands);
     if (!call->operands)
-        return error_set(&call->error, "out of memory");
+        return error_no_memory(&call->error);
     if (!parse_words(call, words))
         return false;
     if (call_switch(call, &help_option, false))

@@ -137,7 +137,7 @@ static bool shake_hands(struct connect_tunnel *tunnel, const struct destination 
     tunnel->tls =
         tls_new(trust_client(tunnel->trust, proxy, false), &tunnel->wire_in, &tunnel->wire_out);
     if (!tunnel->tls)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     enum io state = tls_handshake(tunnel->tls);
     while (state == IO_WAIT && await_input(tunnel) && receive(tunnel, &tunnel->wire_in) == IO_WAIT)
         state = tls_handshake(tunnel->tls);
@@ -240,7 +240,7 @@ static bool open_tunnel(struct connect_tunnel *tunnel, const struct secret *logi
     SCOPED(buffer_release) struct buffer request = BUFFER_UP_TO(BLOCK_SIZE_MAX);
     parent_append_connect(&request, &tunnel->host, tunnel->port, login);
     if (request.failed || !queue_data(tunnel, buffer_view(&request)))
-        return error_set(tunnel->error, "out of memory");
+        return error_no_memory(tunnel->error);
 
     struct parent_answer answer;
     enum io state = IO_WAIT;

@@ -183,9 +183,8 @@ static const char *find_stray(const char *home, uid_t owner)
                                         "audit.lock"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         char path[PATH_MAX];
-        struct error ignored;
         struct stat status;
-        if (path_join(path, home, names[i], &ignored) && stat(path, &status) == 0 &&
+        if (path_join(path, home, names[i], ERROR_IGNORED) && stat(path, &status) == 0 &&
             status.st_uid != owner)
             return names[i];
     }
@@ -293,11 +292,10 @@ static void note_absence(struct doctor_report *report, const char *path)
 {
     int cause = errno;
     char log[PATH_MAX];
-    struct error ignored;
     if (cause != ENOENT)
         note(report, "home", HEALTH_PROBLEM, "give a folder of this user's with --home",
              "cannot open %s: %s", path, strerror(cause));
-    else if (path_join(log, path, "audit", &ignored) && access(log, F_OK) == 0)
+    else if (path_join(log, path, "audit", ERROR_IGNORED) && access(log, F_OK) == 0)
         note(report, "home", HEALTH_PROBLEM, "'coatcheck restore FILE'",
              "%s has an audit log but no store", path);
     else
@@ -309,11 +307,10 @@ static void note_absence(struct doctor_report *report, const char *path)
 static void check_home(struct doctor_report *report, const char *path)
 {
     char store[PATH_MAX];
-    struct error ignored;
     struct owner owner;
     errno = ENAMETOOLONG;
-    if (!path_join(store, path, "store", &ignored) || access(store, F_OK) ||
-        !owner_find(store, &owner, &ignored)) {
+    if (!path_join(store, path, "store", ERROR_IGNORED) || access(store, F_OK) ||
+        !owner_find(store, &owner, ERROR_IGNORED)) {
         note_absence(report, path);
         return;
     }

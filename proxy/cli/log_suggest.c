@@ -121,7 +121,7 @@ static bool print_advice(struct call *call, const struct counter_map *counts)
         append_command(&lines, counts->rows[i]);
         const char *all = buffer_string(&lines);
         if (lines.failed)
-            return error_set(&call->error, "out of memory");
+            return error_no_memory(&call->error);
         json_open(&json, NULL, '{');
         json_string(&json, "command", all + start);
         json_number(&json, "requests", counts->rows[i]->count);

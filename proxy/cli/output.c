@@ -18,7 +18,7 @@ enum {
 bool output_text(const struct buffer *text, struct error *error)
 {
     if (text->failed)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     struct slice bytes = buffer_view(text);
     if (bytes.length && fwrite(bytes.data, 1, bytes.length, stdout) != bytes.length)
         return error_set_errno(error, "cannot write to stdout");

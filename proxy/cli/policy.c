@@ -118,8 +118,8 @@ static enum reason judge_source(const struct agent *agent, const struct past_req
         return REASON_NONE;
     for (size_t i = 0; i < sources->count; i++) {
         struct cidr range;
-        struct error ignored;
-        if (cidr_parse(slice_of(sources->items[i]), &range, &ignored) && cidr_contains(&range, &ip))
+        if (cidr_parse(slice_of(sources->items[i]), &range, ERROR_IGNORED) &&
+            cidr_contains(&range, &ip))
             return REASON_NONE;
     }
     return REASON_SOURCE_NOT_ALLOWED;

@@ -115,7 +115,7 @@ static bool words_make(const struct preset *preset, struct words *words, struct 
         made &= text_list_add(&words->captures, run->captures[i].pattern);
     for (size_t i = 0; i < run->login_count; i++)
         made &= text_list_add(&words->logins, run->logins[i].file);
-    return made || error_set(error, "out of memory");
+    return made || error_no_memory(error);
 }
 
 static const char *use_of(const struct preset *preset)

@@ -27,7 +27,7 @@ static struct rule_record *begin_rule(struct call *call, struct rule_records *ru
 {
     struct rule_record *rule = (void *)record_array_grow(&rule_record_type, &rules->all);
     if (!rule)
-        error_set(&call->error, "out of memory");
+        error_no_memory(&call->error);
     return rule && rule_record_init(rule, action, pattern, clock_wall_ms(), &call->error) ? rule
                                                                                           : NULL;
 }
@@ -46,7 +46,7 @@ static bool store_rules(struct call *call, struct rule_records *rules,
     size_t count = rules->count + captures->count;
     struct admin_op *ops = calloc(count + 1, sizeof *ops);
     if (!ops)
-        return error_set(&call->error, "out of memory");
+        return error_no_memory(&call->error);
     for (size_t i = 0; i < rules->count; i++)
         ops[i] = (struct admin_op){ADMIN_ADD, &rule_record_type, .record = &rules->items[i].record};
     for (size_t i = 0; i < captures->count; i++)
@@ -74,8 +74,7 @@ static bool append_rule(struct call *call, struct rule_records *rules,
     if (!rule)
         return false;
     rule->mask_leaks = wanted->mask_leaks;
-    return (text_list_add_all(&rule->methods, &wanted->methods) ||
-            error_set(&call->error, "out of memory")) &&
+    return (text_list_add_all(&rule->methods, &wanted->methods) || error_no_memory(&call->error)) &&
            apply_settings(call, rule);
 }
 
@@ -94,7 +93,7 @@ static bool append_safeguards(struct call *call, const struct preset_run *run,
         struct capture_record *capture =
             (void *)record_array_grow(&capture_record_type, &captures->all);
         if (!capture)
-            return error_set(&call->error, "out of memory");
+            return error_no_memory(&call->error);
         if (!preset_make_login(&run->captures[i], agent, capture, &call->error))
             return false;
     }
@@ -152,7 +151,7 @@ static bool allow_registries(struct call *call, const char *name)
     SCOPED(text_list_clear) struct text_list origins = {0};
     SCOPED(text_list_clear) struct text_list methods = {0};
     if (!programs_drop_writable(&call->error) || !registry_find(tool, &origins, &call->error) ||
-        !(text_list_append(&methods, "GET") || error_set(&call->error, "out of memory")))
+        !(text_list_append(&methods, "GET") || error_no_memory(&call->error)))
         return false;
     SCOPED(rule_records_release) struct rule_records rules = {0};
     for (size_t i = 0; i < origins.count; i++) {

@@ -89,7 +89,7 @@ static bool read_values(struct call *call, const struct cli_option *option, stru
     const char *value = NULL;
     for (size_t i = 0; (value = call_value_at(call, option, i)); i++) {
         if (!text_list_add(list, value))
-            return error_set(&call->error, "out of memory");
+            return error_no_memory(&call->error);
     }
     return true;
 }

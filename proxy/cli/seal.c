@@ -133,7 +133,7 @@ static bool read_hosts(struct call *call, struct text_list *hosts)
         if (!authority_parse(slice_of(text), &host, &port))
             return call_misuse(call, "--host takes HOST or HOST:PORT, with no scheme or wildcard");
         if (!text_list_add(hosts, text))
-            return error_set(&call->error, "out of memory");
+            return error_no_memory(&call->error);
     }
     return true;
 }

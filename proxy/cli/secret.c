@@ -55,7 +55,7 @@ static bool follow_environment(struct call *call, const struct preset_list *pres
         count++;
     struct field *items = calloc(count + 1, sizeof *items);
     if (!items)
-        return error_set(&call->error, "out of memory");
+        return error_no_memory(&call->error);
     for (size_t i = 0; i < count; i++) {
         items[i].value = slice_of(environ[i]);
         items[i].name = slice_cut(&items[i].value, '=');
@@ -185,7 +185,7 @@ static bool run_show(struct call *call)
     for (size_t i = 0; is_listed && i < agents.count; i++)
         is_listed = text_list_append(&holders, agents.items[i].record.name);
     if (!is_listed || (secret.captured.agent && !text_list_append(&holders, secret.captured.agent)))
-        return error_set(&call->error, "out of memory");
+        return error_no_memory(&call->error);
     struct properties properties =
         describe_record(&secret_record_type, &secret.record, clock_wall_ms());
     properties_add(&properties,

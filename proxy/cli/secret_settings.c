@@ -194,7 +194,7 @@ static bool apply_kind_option(struct call *call, const struct cli_option *option
     const char *value = NULL;
     for (size_t i = 0; (value = call_value_at(call, option, i)); i++) {
         if (!kind_add_option(secret, option->name, value))
-            return error_set(&call->error, "out of memory");
+            return error_no_memory(&call->error);
     }
     return true;
 }
@@ -213,7 +213,7 @@ static bool move_hosts(struct call *call, struct secret_record *secret,
     for (size_t i = 0; i < after.count; i++) {
         if (!text_list_has(before, after.items[i]) &&
             !text_list_add(&secret->hosts, after.items[i]))
-            return error_set(&call->error, "out of memory");
+            return error_no_memory(&call->error);
     }
     return true;
 }
@@ -233,7 +233,7 @@ static bool apply_kind_options(struct call *call, struct secret_record *secret, 
     /* A new secret has no hosts yet, and the options of its preset are as new as those typed. */
     SCOPED(text_list_clear) struct text_list stored = {0};
     if (secret->hosts.count && !text_list_add_all(&stored, &secret->kind_options))
-        return error_set(&call->error, "out of memory");
+        return error_no_memory(&call->error);
 
     if (call_has(call, &on_leak_option))
         drop_values(&secret->kind_options, mask_toward_option.name);
@@ -267,7 +267,7 @@ static bool apply_slots(struct call *call, struct secret_record *secret)
         SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
         buffer_printf(&text, "header:%.*s", SLICE_ARGS(defaults[i].name));
         if (!text_list_add(&secret->slots, buffer_string(&text)) || text.failed)
-            return error_set(&call->error, "out of memory");
+            return error_no_memory(&call->error);
     }
     return apply_list(call, &slots, "slots", secret);
 }
@@ -284,8 +284,7 @@ bool secret_choose_preset(struct call *call, struct preset_list *preset_list,
                call_misuse(call, "a secret that is --guard-only is never sent: drop --preset");
     if (!preset_load_list(call, preset_list))
         return false;
-    struct error ignored;
-    const struct kind *kind = kind_find(call_value(call, &kind_option), &ignored);
+    const struct kind *kind = kind_find(call_value(call, &kind_option), ERROR_IGNORED);
     name = !name && kind ? kind->preset : name;
     if (!name) {
         const char *variable = call_value(call, &env_option);
@@ -309,8 +308,7 @@ static bool move_companion(const struct secret_record *secret, struct slice path
     for (size_t i = 0; i < secret->hosts.count; i++) {
         const char *host = secret->hosts.items[i];
         struct pattern pattern;
-        struct error ignored;
-        if (!pattern_parse(slice_of(host), PATTERN_SECRET, &pattern, &ignored) ||
+        if (!pattern_parse(slice_of(host), PATTERN_SECRET, &pattern, ERROR_IGNORED) ||
             pattern.path.length)
             continue;
         SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
@@ -350,7 +348,7 @@ static bool apply_companions(struct call *call, struct secret_record *secret)
             bool stays = !replacing && (!path.length || text_list_has(&secret->hosts, host));
             if ((moves && !move_companion(secret, path, &secret->companions)) ||
                 (stays && !text_list_add(&secret->companions, old.items[i])))
-                return error_set(&call->error, "out of memory");
+                return error_no_memory(&call->error);
         }
     }
     return apply_list(call, &companions, "companions", secret);
@@ -409,9 +407,8 @@ void secret_warn_of_settings(const struct call *call)
 void secret_warn_of_value(const struct secret_record *secret, const struct secret *value)
 {
     SCOPED(kind_key_release) struct kind_key key = {0};
-    struct error ignored;
     /* White space around a document, or in a key file, is no slip. */
-    if (kind_key_read(&key, secret, value, &ignored) && !key.kind->read)
+    if (kind_key_read(&key, secret, value, ERROR_IGNORED) && !key.kind->read)
         value_warn(value, key.kind == &static_kind && !secret->guard_only);
 }
 

@@ -65,7 +65,7 @@ static bool read_redirects(struct call *call, struct server_options *options)
     options->redirect_count = call_count(call, &connect_to_option);
     options->redirects = calloc(options->redirect_count + 1, sizeof *options->redirects);
     if (!options->redirects)
-        return error_set(&call->error, "out of memory");
+        return error_no_memory(&call->error);
     for (size_t i = 0; i < options->redirect_count; i++) {
         struct slice text = slice_of(call_value_at(call, &connect_to_option, i));
         if (!redirect_parse(text, &options->redirects[i], &call->error))

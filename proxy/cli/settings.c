@@ -76,7 +76,7 @@ static bool parse_items(struct call *call, const struct list_setting *setting,
              !setting->check_new(text, &call->error)))
             return call_blame(call, option);
         if (!setting->split && !text_list_add(items, text))
-            return error_set(&call->error, "out of memory");
+            return error_no_memory(&call->error);
     }
     return true;
 }
@@ -91,7 +91,7 @@ static bool add_items(struct call *call, const struct list_setting *setting,
     for (size_t i = 0; i < items.count; i++) {
         if (!record_find_item(field, list, items.items[i]) &&
             !text_list_append(list, items.items[i]))
-            return error_set(&call->error, "out of memory");
+            return error_no_memory(&call->error);
     }
     return true;
 }
@@ -212,8 +212,7 @@ bool setting_check_slot(const char *text, struct error *error)
 void setting_warn_of_host(const char *text)
 {
     struct pattern pattern;
-    struct error ignored;
-    if (!pattern_parse(slice_of(text), PATTERN_SECRET, &pattern, &ignored))
+    if (!pattern_parse(slice_of(text), PATTERN_SECRET, &pattern, ERROR_IGNORED))
         return;
     if (pattern.hosts == PATTERN_SUBDOMAINS)
         text_notice("warning: the wildcard %s sends the secret to whoever owns a subdomain, "

@@ -265,7 +265,7 @@ struct secret *value_from_input(struct buffer *input, struct error *error)
         return NULL;
     struct secret *value = secret_new(buffer_view(input));
     if (!value)
-        error_set(error, "out of memory");
+        error_no_memory(error);
     return value;
 }
 

@@ -37,7 +37,7 @@ static bool append_decoded(struct text_list *list, struct slice text, struct err
     const char *string = buffer_string(&decoded);
     if (!decoded.failed && strlen(string) != buffer_length(&decoded))
         return error_set(error, "a parameter holds a NUL");
-    return (!decoded.failed && text_list_append(list, string)) || error_set(error, "out of memory");
+    return (!decoded.failed && text_list_append(list, string)) || error_no_memory(error);
 }
 
 static bool form_parse(struct console_form *form, struct slice query, struct error *error)
@@ -397,8 +397,7 @@ static bool has_bearer_token(const struct http_head *request, const struct conso
 static bool has_query_token(struct slice query, const struct console_link *link)
 {
     SCOPED(form_release) struct console_form form = {0};
-    struct error ignored;
-    return form_parse(&form, query, &ignored) &&
+    return form_parse(&form, query, ERROR_IGNORED) &&
            is_token(link, slice_of(form_value(&form, "token")));
 }
 

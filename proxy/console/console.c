@@ -193,11 +193,9 @@ static bool start_queues(struct console *console, struct error *error)
 
 struct console *console_new(const struct console_setup *setup, struct error *error)
 {
-    struct console *console = malloc(sizeof *console);
-    if (!console) {
-        error_set(error, "out of memory");
+    struct console *console = allocate_zeroed(1, sizeof *console, error);
+    if (!console)
         return NULL;
-    }
     *console = (struct console){
         .loop = setup->loop,
         .api = {.link.lock_fd = -1, .name = setup->name},

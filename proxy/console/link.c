@@ -28,7 +28,7 @@ bool link_publish(struct console_link *link, const struct home *home,
     SCOPED(buffer_release) struct buffer url = BUFFER_UP_TO(URL_MAX);
     buffer_printf(&url, "http://%s/?token=%s\n", authority, link->token);
 
-    return (!url.failed || error_set(error, "out of memory")) &&
+    return (!url.failed || error_no_memory(error)) &&
            lease_publish(home, name, LINK_PART, buffer_view(&url), &link->lock_fd, error);
 }
 
@@ -42,7 +42,7 @@ static bool append_line(void *context, struct slice line, struct error *error)
 {
     struct buffer *lines = context;
     buffer_append(lines, line);
-    return !lines->failed || error_set(error, "out of memory");
+    return !lines->failed || error_no_memory(error);
 }
 
 bool link_list(const struct home *home, struct buffer *lines, struct error *error)

@@ -128,10 +128,9 @@ static enum step renew_refused(struct exchange *exchange)
         const struct injection *injection = &decision->injections[i];
         const struct credential *tokens =
             *token_of(exchange, injection) ? present_tokens(exchange, injection) : NULL;
-        struct error ignored;
         renewing |= tokens && tokens->record->minted.issued_ms == minting->issued_ms[i] &&
                     minted_may_doubt(&tokens->record->minted, clock_wall_ms()) &&
-                    ask(exchange, tokens, true, &ignored);
+                    ask(exchange, tokens, true, ERROR_IGNORED);
     }
     if (renewing && keep_waiting(minting))
         return STEP_WAIT;

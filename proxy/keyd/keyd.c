@@ -81,7 +81,7 @@ struct keyd *keyd_start(struct home *home, const struct overlay *overlay, struct
                               .home = home,
                               .overlay = overlay};
     if (!keyd || !keyd->peer.jobs || !keyd->signer)
-        error_set(error, "out of memory");
+        error_no_memory(error);
     else if ((keyd->audit = audit_open(home, error)) &&
              (keyd->reloader = reloader_new(home, overlay, part, keyd->signer, error)))
         return keyd;

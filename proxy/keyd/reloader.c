@@ -57,8 +57,7 @@ struct reloader {
 static bool load_ca(const struct reloader *reloader, struct error *error)
 {
     struct ca_root *root = home_load_ca(reloader->home, error);
-    return root &&
-           (ca_signer_replace(reloader->signer, &root) || error_set(error, "out of memory"));
+    return root && (ca_signer_replace(reloader->signer, &root) || error_no_memory(error));
 }
 
 /* Warns of an expiry that is near. False if it has come. */
@@ -221,11 +220,9 @@ static void destroy(struct reloader *reloader)
 struct reloader *reloader_new(struct home *home, const struct overlay *overlay,
                               struct snapshot *part, struct ca_signer *signer, struct error *error)
 {
-    struct reloader *reloader = malloc(sizeof *reloader);
-    if (!reloader) {
-        error_set(error, "out of memory");
+    struct reloader *reloader = allocate_zeroed(1, sizeof *reloader, error);
+    if (!reloader)
         return NULL;
-    }
     *reloader = (struct reloader){
         .home = home,
         .signer = signer,

@@ -53,7 +53,7 @@ struct node *node_start(struct home *home, struct server_options *options, struc
 {
     struct node *node = calloc(1, sizeof *node);
     if (!node)
-        error_set(error, "out of memory");
+        error_no_memory(error);
     else if (!start(node, home, options, error))
         node_free(&node);
     return node;

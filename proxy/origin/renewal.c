@@ -156,7 +156,7 @@ bool renewals_ask(struct renewals *renewals, const struct renewal_need *need, st
         if (strcmp(renewal->secret.uid, need->secret->record.uid) == 0)
             return !renewal->obstacle.text[0] || error_set(error, "%s", renewal->obstacle.text);
     }
-    return start(renewals, need) || error_set(error, "out of memory");
+    return start(renewals, need) || error_no_memory(error);
 }
 
 bool renewals_are_busy(const struct renewals *renewals)

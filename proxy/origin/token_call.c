@@ -89,7 +89,7 @@ struct token_call *token_call_start(const struct token_call_setup *setup,
     struct error *problem = &renewal->problem;
     struct token_call *call = malloc(sizeof *call);
     if (!call) {
-        error_set(problem, "out of memory");
+        error_no_memory(problem);
         return NULL;
     }
     *call = (struct token_call){.setup = *setup,
@@ -97,8 +97,7 @@ struct token_call *token_call_start(const struct token_call_setup *setup,
                                 .started_ms = clock_steady_ms(),
                                 .target = BUFFER_UP_TO(TOKEN_TEXT_MAX),
                                 .body = BUFFER_UP_TO(TOKEN_TEXT_MAX)};
-    if (write_request(call, problem) &&
-        (set_destination(call) || error_set(problem, "out of memory")) &&
+    if (write_request(call, problem) && (set_destination(call) || error_no_memory(problem)) &&
         (begin_record(call) || error_set(problem, "the audit log could not be written")))
         return call;
     token_call_free(&call);

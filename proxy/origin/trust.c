@@ -125,11 +125,9 @@ static int review_name(int verified, X509_STORE_CTX *check)
 
 struct trust *trust_new(struct error *error)
 {
-    struct trust *trust = calloc(1, sizeof *trust);
-    if (!trust) {
-        error_set(error, "out of memory");
+    struct trust *trust = allocate_zeroed(1, sizeof *trust, error);
+    if (!trust)
         return NULL;
-    }
     pthread_mutex_init(&trust->lock, NULL);
     trust->destination_index = SSL_get_ex_new_index(0, NULL, NULL, NULL, free_destination);
     SSL_CTX *context = trust->context = tls_context_new(TLS_client_method());
@@ -173,7 +171,7 @@ bool trust_add_file(struct trust *trust, const char *path, struct error *error)
     X509_STORE *store = SSL_CTX_get_cert_store(trust->context);
     for (int i = 0; i < sk_X509_num(pem.certificates); i++) {
         if (!X509_STORE_add_cert(store, sk_X509_value(pem.certificates, i)))
-            return error_set(error, "out of memory");
+            return error_no_memory(error);
     }
     return true;
 }

@@ -122,8 +122,7 @@ static bool lists_host(const struct text_list *patterns, const struct host *host
 {
     for (size_t i = 0; i < patterns->count; i++) {
         struct pattern pattern;
-        struct error ignored;
-        if (!pattern_parse(slice_of(patterns->items[i]), PATTERN_SECRET, &pattern, &ignored))
+        if (!pattern_parse(slice_of(patterns->items[i]), PATTERN_SECRET, &pattern, ERROR_IGNORED))
             continue;
         struct slice name = slice_of(host->name);
         struct slice parent = slice_of(pattern.host.name);
@@ -207,11 +206,11 @@ bool gateway_find(const struct preset_list *preset_list, const struct preset *pr
 static bool add_hosts(struct text_list *hosts, enum scheme scheme, struct slice authority,
                       struct slice path)
 {
-    struct error ignored;
     SCOPED(buffer_release) struct buffer pattern = BUFFER_UP_TO(PRESET_FILE_MAX);
     buffer_printf(&pattern, "%s://%.*s%.*s", scheme_name(scheme), SLICE_ARGS(authority),
                   SLICE_ARGS(path));
-    if (path.length && pattern_check_typed(buffer_string(&pattern), PATTERN_SECRET, &ignored) &&
+    if (path.length &&
+        pattern_check_typed(buffer_string(&pattern), PATTERN_SECRET, ERROR_IGNORED) &&
         !text_list_append(hosts, buffer_string(&pattern)))
         return false;
     buffer_append_text(&pattern, path.length ? "/**" : "");

@@ -15,7 +15,7 @@
 
 static bool copy_list(struct text_list *to, const struct text_list *from, struct error *error)
 {
-    return text_list_add_all(to, from) || error_set(error, "out of memory");
+    return text_list_add_all(to, from) || error_no_memory(error);
 }
 
 static bool copy_host_names(struct text_list *to, const struct preset_secret *from,
@@ -26,7 +26,7 @@ static bool copy_host_names(struct text_list *to, const struct preset_secret *fr
         if (!pattern_parse(slice_of(from->hosts.items[i]), PATTERN_SECRET, &pattern, error))
             return false;
         if (!text_list_add(to, pattern.host.name))
-            return error_set(error, "out of memory");
+            return error_no_memory(error);
     }
     return true;
 }
@@ -78,7 +78,7 @@ static bool list_logins(struct preset *preset, struct error *error)
     for (size_t i = 0; i < preset->run.capture_count; i++) {
         const char *path = strchr(preset->run.captures[i].pattern, '/');
         if (path && !text_list_add(&preset->secret.minting, path))
-            return error_set(error, "out of memory");
+            return error_no_memory(error);
     }
     return true;
 }
@@ -89,7 +89,7 @@ static bool add_vendor(struct overlay *overlay, const char *name, struct preset 
     for (size_t i = 0; i < preset->secret.companions.count; i++) {
         const char *companion = preset->secret.companions.items[i];
         if (strchr(companion, '/') && !text_list_add(&overlay->uploads, companion))
-            return error_set(error, "out of memory");
+            return error_no_memory(error);
     }
     if (!list_logins(preset, error))
         return false;
@@ -118,7 +118,7 @@ static bool bind_rules(struct overlay *overlay, const char *name, struct preset 
             binds |= text_equal(vendor->preset, preset->run.keys[k].preset);
         for (size_t k = 0; binds && k < preset->rule_count; k++) {
             if (!text_list_add(&vendor->rules, preset->rules[k].pattern))
-                return error_set(error, "out of memory");
+                return error_no_memory(error);
         }
     }
     return true;
@@ -178,7 +178,7 @@ static struct preset *add_preset(struct preset_list *preset_list, const char *na
 {
     struct preset *items = reallocarray(preset_list->items, preset_list->count + 1, sizeof *items);
     if (!items) {
-        error_set(error, "out of memory");
+        error_no_memory(error);
         return NULL;
     }
     preset_list->items = items;

@@ -52,7 +52,7 @@ static bool read_list(const struct preset_field *key, const cJSON *json, void *p
         if (!check_string(key, item, error))
             return false;
         if (!text_list_add(place, item->valuestring))
-            return error_set(error, "out of memory");
+            return error_no_memory(error);
     }
     return true;
 }
@@ -97,7 +97,7 @@ static bool read_pairs(const struct preset_field *key, const cJSON *json, struct
         buffer_printf(&line, "%s=%s", item->string, item->valuestring);
         const char *text = buffer_string(&line);
         if (line.failed || !text_list_append(pairs, text))
-            return error_set(error, "out of memory");
+            return error_no_memory(error);
     }
     return true;
 }
@@ -179,7 +179,7 @@ static bool read_items(const struct preset_field *key, const cJSON *json, void *
         return error_set(error, "expected a list of at most %d objects", PRESET_ITEMS_MAX);
     char *items = calloc(PRESET_ITEMS_MAX, key->size);
     if (!items)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     memcpy(place, &items, sizeof items);
     size_t *count = count_of(key, place);
     for (const cJSON *item = json->child; item; item = item->next) {

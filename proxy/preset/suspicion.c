@@ -516,8 +516,7 @@ const char *guarding_of_text(struct slice text, guarding_visit *visit, void *con
         text = slice_drop(text, 1);
     struct dotenv_reader reader = {text, 1};
     struct dotenv_entry entry;
-    struct error ignored;
-    if (!text.length || !dotenv_read(&reader, &entry, &ignored) || !entry.value.length ||
+    if (!text.length || !dotenv_read(&reader, &entry, ERROR_IGNORED) || !entry.value.length ||
         has_only(entry.value, "="))
         return visit_words(text, visit, context) ? NULL : NO_SECRET;
     const char *reason = guarding_of_setting(&entry, false, visit, context);

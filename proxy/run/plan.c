@@ -125,7 +125,7 @@ static bool add_working_folder(struct sandbox_plan *plan, struct error *error)
         if (mount->kind != MOUNT_WRITE)
             continue;
         if (!path_digest(mount->path, digest))
-            return error_set(error, "out of memory");
+            return error_no_memory(error);
         if (!history_add(HISTORY_FOLDERS, &plan->mounts.ever_writable, digest, error))
             return false;
     }

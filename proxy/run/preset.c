@@ -121,7 +121,7 @@ static bool take_from_environment(const struct key_search *search, const struct 
     SCOPED(secret_free) struct secret *value = secret_new(text);
     SCOPED(secret_record_release) struct secret_record secret = {0};
     if (!value)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     if (!secret_record_init(&secret, key->secret, NULL, value, clock_wall_ms(), error) ||
         !configure(&secret, key, vendor, slice_of(url), error) ||
         (search->plan->sandbox.isolated &&
@@ -132,7 +132,7 @@ static bool take_from_environment(const struct key_search *search, const struct 
     return (record_append(&secret_record_type, &search->run->overlay->secrets.all,
                           &secret.record) &&
             (!url || text_list_add(&search->run->gateway_variables, key->base_url))) ||
-           error_set(error, "out of memory");
+           error_no_memory(error);
 }
 
 /* A name that no secret has is passed over. */
@@ -143,7 +143,7 @@ static bool load_named(struct store_txn *txn, const char *name, struct secret_re
     bool is_found = false;
     return record_find(&secret_record_type, txn, name, &secret.record, &is_found, error) &&
            (!is_found || record_append(&secret_record_type, &secrets->all, &secret.record) ||
-            error_set(error, "out of memory"));
+            error_no_memory(error));
 }
 
 /* The static secret whose whole value, or whose placeholder, this is; or NULL. */
@@ -191,7 +191,7 @@ static bool find_key(const struct key_search *search, const struct preset_key *k
     if (secret) {
         *name = secret->record.name;
         return text_list_add(&search->run->overlay->grants, *name) ||
-               error_set(search->error, "out of memory");
+               error_no_memory(search->error);
     }
     if (!vendor || !given.length)
         return true;
@@ -230,7 +230,7 @@ bool run_preset_find_keys(struct run_preset *run, const struct run_plan *plan,
             !find_key(&search, &preset->keys[i], &stored, &name))
             return error_prefix(error, "the key %s", preset->keys[i].secret);
         if (!text_list_append(&run->key_secrets, name))
-            return error_set(error, "out of memory");
+            return error_no_memory(error);
     }
     return txn != NULL;
 }
@@ -258,7 +258,7 @@ static bool add_rule(struct overlay *overlay, const struct preset *preset, enum 
     rule.mask_leaks = wanted->mask_leaks;
     return (text_list_add_all(&rule.methods, &wanted->methods) &&
             record_append(&rule_record_type, &overlay->rules.all, &rule.record)) ||
-           error_set(error, "out of memory");
+           error_no_memory(error);
 }
 
 static bool add_capture(struct overlay *overlay, const struct preset *preset,
@@ -268,7 +268,7 @@ static bool add_capture(struct overlay *overlay, const struct preset *preset,
     return preset_make_login(wanted, overlay->login_holder, &capture, error) &&
            name_record(&capture.record, preset, overlay->captures.count + 1, error) &&
            (record_append(&capture_record_type, &overlay->captures.all, &capture.record) ||
-            error_set(error, "out of memory"));
+            error_no_memory(error));
 }
 
 bool run_preset_add_rules(struct run_preset *run, const struct run_plan *plan, struct error *error)
@@ -284,7 +284,7 @@ bool run_preset_add_rules(struct run_preset *run, const struct run_plan *plan, s
     bool added = record_set_text(&overlay->login_holder, holder, error) &&
                  ((text_list_add_all(&overlay->quiet, &preset->run.quiet) &&
                    text_list_add_all(&overlay->quiet, &preset->run.deny)) ||
-                  error_set(error, "out of memory"));
+                  error_no_memory(error));
     for (size_t i = 0; added && i < preset->rule_count; i++)
         added = add_rule(overlay, preset, RULE_ALLOW, &preset->rules[i], error);
     for (size_t i = 0; added && i < preset->run.deny.count; i++)
@@ -310,7 +310,7 @@ static bool give_file(const struct private_home *home, struct slice file, const 
         return error_set(error, "a path is too long");
     buffer_append(&text, file);
     buffer_replace(&text, SLICE(PRESET_PLACEHOLDER_MARK), slice_of(placeholder));
-    return (!text.failed || error_set(error, "out of memory")) &&
+    return (!text.failed || error_no_memory(error)) &&
            private_home_give(home, name, buffer_view(&text), error) != PRIVATE_HOME_FAILED;
 }
 

@@ -72,11 +72,10 @@ struct receipt {
 struct receipt *receipt_new(const struct receipt_options *options, struct error *error)
 {
     size_t count = options->quiet_patterns ? options->quiet_patterns->count : 0;
-    struct receipt *receipt = calloc(1, sizeof *receipt + count * sizeof(struct pattern));
-    if (!receipt) {
-        error_set(error, "out of memory");
+    struct receipt *receipt =
+        allocate_zeroed(1, sizeof *receipt + count * sizeof(struct pattern), error);
+    if (!receipt)
         return NULL;
-    }
     receipt->options = *options;
     receipt->quiet_count = count;
     pthread_mutex_init(&receipt->lock, NULL);
@@ -244,8 +243,7 @@ static void advise(const struct receipt_options *options, const struct audit_req
     SCOPED(buffer_release) struct buffer advice = BUFFER_UP_TO(ROW_MAX);
     if (preset)
         buffer_printf(&advice, "--preset %s, or ", preset);
-    struct error ignored;
-    const char *exact = place[0] == '\'' || pattern_check_typed(place, PATTERN_ALLOW, &ignored)
+    const char *exact = place[0] == '\'' || pattern_check_typed(place, PATTERN_ALLOW, ERROR_IGNORED)
                             ? ""
                             : PATTERN_EXACT;
     /* A run under --agent takes no --allow. */

@@ -203,7 +203,7 @@ static bool describe(struct run_record *record, const struct run_facts *facts, s
                                        guarded_in_records(mentioned)};
     return (record->detail && mask(record->detail, &rules) && mask(record->folder, &rules) &&
             describe_command(record, facts->arguments, &rules)) ||
-           error_set(error, "out of memory");
+           error_no_memory(error);
 }
 
 struct run_record *run_record_start(struct audit_writer *audit, const struct run_facts *facts,
@@ -211,7 +211,7 @@ struct run_record *run_record_start(struct audit_writer *audit, const struct run
 {
     struct run_record *record = calloc(1, sizeof *record);
     if (!record)
-        error_set(error, "out of memory");
+        error_no_memory(error);
     else if (describe(record, facts, error) &&
              (audit_run_start(audit, &record->run, error) ||
               error_prefix(error, "nothing was started, since the audit log cannot record it")))

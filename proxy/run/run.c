@@ -109,8 +109,7 @@ static void open_loopback(const struct listeners_ctx *ctx, const struct host *ho
 static void open_for_pattern(const struct listeners_ctx *ctx, const char *text, bool tunnel)
 {
     struct pattern pattern;
-    struct error ignored;
-    if (!pattern_parse(slice_of(text), PATTERN_ALLOW, &pattern, &ignored))
+    if (!pattern_parse(slice_of(text), PATTERN_ALLOW, &pattern, ERROR_IGNORED))
         return;
     struct ip ip;
     bool is_local = host_is_localhost(&pattern.host) ||
@@ -272,7 +271,7 @@ static bool take_new_identity(struct run *run)
     if (!run_preset_find_keys(&run->preset, run->plan, run->home, &ephemeral->secrets, error))
         return false;
     if (!text_list_add_all(&ephemeral->secrets, &overlay->grants))
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     text_list_clear(&overlay->grants);
     SCOPED(print_warnings) struct text_list warnings = {0};
     return ephemeral_agent_add(ephemeral, run->home, &warnings, error) &&
@@ -392,7 +391,7 @@ static bool add_our_variables(struct run *run)
         const struct secret_record *secret =
             snapshot_secret(run->snapshot, slice_of(agent->secrets.items[i]));
         if (!record_append(&secret_record_type, &secrets.all, &secret->record))
-            return error_set(error, "out of memory");
+            return error_no_memory(error);
     }
     environment_warn_of_expired(&secrets);
     return environment_add_proxy(&run->environment, &proxy, error) &&
@@ -415,7 +414,7 @@ static bool add_users_variables(struct run *run)
         .overmounts = run->files.overmounts,
     };
     if (!text_list_add_all(&plan->kept_variables, &run->preset.gateway_variables))
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     return inherit_variables(&run->environment, &from, error) &&
            environment_offer_all(&run->environment, &preset->env, error);
 }
@@ -486,8 +485,9 @@ static bool renew_files(const struct run *run)
     SCOPED(text_list_clear) struct text_list changed = {0};
     if (!overmounts_renew(run->files.overmounts, &changed, run->error))
         return false;
-    struct error ignored; /* The earlier copies then stay. */
-    SCOPED(snapshot_release) struct snapshot *now = changed.count ? load_part(run, &ignored) : NULL;
+    /* The earlier copies then stay. */
+    SCOPED(snapshot_release)
+    struct snapshot *now = changed.count ? load_part(run, ERROR_IGNORED) : NULL;
     for (size_t i = 0; now && i < changed.count; i++)
         file_masks_renew(&run->files.masks, now, changed.items[i]);
     return true;

@@ -131,11 +131,11 @@ static bool add_variable(struct environment *environment, const char *name, cons
     struct variable *items =
         reallocarray(environment->items, environment->count + 1, sizeof *items);
     if (!items)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     environment->items = items;
     struct variable *added = &items[environment->count++];
     *added = (struct variable){strdup(name), strdup(value)};
-    return (added->name && added->value) || error_set(error, "out of memory");
+    return (added->name && added->value) || error_no_memory(error);
 }
 
 bool environment_add_proxy(struct environment *environment, const struct environment_plan *plan,
@@ -151,7 +151,7 @@ bool environment_add_proxy(struct environment *environment, const struct environ
             return false;
     }
     return text_list_append(&environment->git_settings, GIT_FIRST_SETTING) ||
-           error_set(error, "out of memory");
+           error_no_memory(error);
 }
 
 /* Two secrets of one kind share these, and the first has its way. */
@@ -160,7 +160,7 @@ static bool add_kind_variables(struct environment *environment, const struct sec
 {
     SCOPED(text_list_clear) struct text_list lines = {0};
     if (!kind_add_variables(secret, &lines))
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     return environment_offer_all(environment, &lines, error);
 }
 
@@ -309,8 +309,8 @@ struct login_ctx {
 static bool site_at(const struct secret_record *secret, size_t index, struct login_site *site)
 {
     struct pattern pattern;
-    struct error ignored;
-    if (!pattern_parse(slice_of(secret->hosts.items[index]), PATTERN_SECRET, &pattern, &ignored) ||
+    if (!pattern_parse(slice_of(secret->hosts.items[index]), PATTERN_SECRET, &pattern,
+                       ERROR_IGNORED) ||
         pattern.hosts != PATTERN_ONE_HOST)
         return false;
     enum scheme scheme = pattern.has_scheme ? pattern.scheme : SCHEME_HTTPS;
@@ -373,7 +373,7 @@ static bool add_git_site(struct login_ctx *ctx, const struct secret_record *secr
     if (text_list_has(&ctx->git_origins, site->origin))
         return true;
     if (!text_list_append(&ctx->git_origins, site->origin))
-        return error_set(ctx->error, "out of memory");
+        return error_no_memory(ctx->error);
     char host[AUTHORITY_TEXT_SIZE];
     authority_format(&site->name, 0, host);
     SCOPED(buffer_release) struct buffer setting = BUFFER_UP_TO(TEXT_MAX);
@@ -412,7 +412,7 @@ static bool take_file_line(struct login_ctx *ctx, const char *name, const char *
     const char *text = buffer_string(&line);
     return (!line.failed && text_list_add(&ctx->file_variables, name) &&
             text_list_add(&ctx->file_lines, text)) ||
-           error_set(ctx->error, "out of memory");
+           error_no_memory(ctx->error);
 }
 
 /* A placeholder has the public prefix of its value, which says more than a name does. */
@@ -484,7 +484,7 @@ static bool add_files_of_kinds(struct login_ctx *ctx, const struct secret_record
         kind->append_login(secrets->items[i].placeholder, &line);
         const char *text = buffer_string(&line);
         if (line.failed || !take_file_line(ctx, kind->login_variable, text))
-            return error_set(ctx->error, "out of memory");
+            return error_no_memory(ctx->error);
     }
     return true;
 }

@@ -130,8 +130,8 @@ static void ask_git(const char *git, const struct text_list *paths, size_t *next
             break;
         words[COUNT_OF(lead) + i] = paths->items[(*next)++];
     }
-    struct error ignored;
-    if (!git_has_entry(top, ".git") || probe_run(words, NULL, answer, &ignored) != PROBE_ANSWERED)
+    if (!git_has_entry(top, ".git") ||
+        probe_run(words, NULL, answer, ERROR_IGNORED) != PROBE_ANSWERED)
         buffer_clear(answer);
 }
 
@@ -150,7 +150,7 @@ static bool file_credentials_list_tracked(const struct mounts *mounts,
         SCOPED(buffer_release) struct buffer answer = BUFFER_UP_TO(TRACKED_TEXT_MAX);
         ask_git(git, paths, &next, &answer);
         if (!add_lines(tracked, buffer_view(&answer)))
-            return error_set(error, "out of memory");
+            return error_no_memory(error);
     }
     text_list_sort(tracked);
     return true;
@@ -377,20 +377,19 @@ static bool mask_file(struct file_masks *masks, const char *path, struct error *
     if (copy.fd < 0 && errno == EACCES) /* as for any file that cannot be searched */
         return (!text_list_has(&search->dotenvs, path) ||
                 remember_dotenv(search, path, path_identity(AT_FDCWD, path), error)) &&
-               (text_list_add(&search->unreadable, path) || error_set(error, "out of memory"));
+               (text_list_add(&search->unreadable, path) || error_no_memory(error));
     /* One that is gone may only have been moved, by another run's command. */
     if (copy.fd < 0)
         error_set_errno(error, "cannot open it");
     enum redaction redaction = copy.fd < 0 ? REDACTION_FAILED : make_copy(&copy, error);
     if (redaction == REDACTION_NONE)
-        return !copy.shows_key || text_list_add(&masks->keys, path) ||
-               error_set(error, "out of memory");
+        return !copy.shows_key || text_list_add(&masks->keys, path) || error_no_memory(error);
     if (redaction == REDACTION_MADE &&
         (!mounts_is(search->mounts, path, MOUNT_WRITE) ||
          history_add(HISTORY_COVERED, &search->covered, path_identity(copy.fd, "").text, error)) &&
         overmounts_replace(masks->overmounts, path, buffer_view(&copy.text), error))
         return text_list_append(copy.must_be_empty ? &masks->hidden : &masks->masked, path) ||
-               error_set(error, "out of memory");
+               error_no_memory(error);
     return error_prefix(error, "%s may hold a secret, and cannot be masked; move it, or --hide it",
                         path);
 }
@@ -418,7 +417,7 @@ static bool list_tracked(struct file_masks *masks, struct error *error)
     SCOPED(text_list_clear) struct text_list paths = {0};
     for (size_t i = 0; i < found->count; i++) {
         if (!git_is_config(found->items[i]) && !text_list_append(&paths, found->items[i]))
-            return error_set(error, "out of memory");
+            return error_no_memory(error);
     }
     return file_credentials_list_tracked(masks->search->mounts, &paths, &masks->tracked, error);
 }
@@ -452,7 +451,7 @@ bool file_masks_apply(struct file_masks *masks, struct error *error)
     announce("hidden, since they cannot be searched for secrets", &search->unreadable);
     announce("in sight, though only partly searched for secrets", &search->partly_read);
     announce("in sight, though they hold private keys (see --hide)", &masks->keys);
-    return text_list_add_all(&masks->masked, &masks->hidden) || error_set(error, "out of memory");
+    return text_list_add_all(&masks->masked, &masks->hidden) || error_no_memory(error);
 }
 
 /*
@@ -470,7 +469,6 @@ void file_masks_renew(const struct file_masks *masks, const struct snapshot *sna
     SCOPED(copy_release)
     struct masked_copy copy = {masks, snapshot, path, path_open(AT_FDCWD, place, O_RDONLY),
                                .text = BUFFER_UP_TO(COPY_MAX)};
-    struct error ignored;
-    if (make_copy(&copy, &ignored) == REDACTION_MADE)
-        (void)!overmounts_replace(masks->overmounts, path, buffer_view(&copy.text), &ignored);
+    if (make_copy(&copy, ERROR_IGNORED) == REDACTION_MADE)
+        (void)!overmounts_replace(masks->overmounts, path, buffer_view(&copy.text), ERROR_IGNORED);
 }

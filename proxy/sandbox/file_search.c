@@ -331,12 +331,11 @@ static void clean_files_add(struct clean_files *files, const struct stat *status
 /* What was added is all that the next run will know. A failure only costs that run time. */
 static void clean_files_save(struct clean_files *files, const struct private_home *home)
 {
-    struct error ignored;
     size_t count = buffer_length(&files->found) / ENTRY_SIZE;
     if (count)
         qsort(buffer_bytes(&files->found), count, ENTRY_SIZE, compare_entries);
     if (!slice_equal(buffer_view(&files->found), buffer_view(&files->known)))
-        (void)!private_home_write_given(home, FILE_NAME, buffer_view(&files->found), &ignored);
+        (void)!private_home_write_given(home, FILE_NAME, buffer_view(&files->found), ERROR_IGNORED);
 }
 
 enum {
@@ -600,7 +599,7 @@ bool file_search_run(struct file_search *search, struct error *error)
     snapshot_each_secret(search->snapshot, note_secret, &has_secrets);
     SCOPED(clean_files_release) struct clean_files clean;
     if (!clean_files_load(&clean, search->home, search->snapshot))
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     struct file_search_ctx ctx = {
         .search = search,
         .clean = &clean,
@@ -620,5 +619,5 @@ bool file_search_run(struct file_search *search, struct error *error)
     text_list_sort(&search->partly_read);
     text_list_sort(&search->dotenvs);
     text_list_sort(&search->git_marks);
-    return !ctx.has_failed || error_set(error, "out of memory");
+    return !ctx.has_failed || error_no_memory(error);
 }

@@ -99,7 +99,7 @@ static bool git_freeze_hard_links(const struct mounts *mounts, struct overmounts
     }
     bool frozen = folder_walk(AT_FDCWD, &writable,
                               &(struct walk_visitor){note_name, .context = &search}, error) &&
-                  (!search.has_failed || error_set(error, "out of memory"));
+                  (!search.has_failed || error_no_memory(error));
     for (size_t i = 0; frozen && i < search.names.count; i++)
         frozen = overmounts_freeze(overmounts, search.names.items[i], error);
     return frozen;
@@ -144,11 +144,10 @@ static bool make_stub(const char *path, enum git_part_kind kind)
     char parent[PATH_MAX];
     path_parent(parent, path);
     SCOPED(file_close) int folder = path_open(AT_FDCWD, parent, O_PATH);
-    struct error ignored;
     if (kind == GIT_HOOKS)
         return mkdirat(folder, path_name(path), STUB_FOLDER_MODE) == 0;
     return file_publish(path_of_descriptor(folder, path_name(path)).text, stub_for(kind), STUB_MODE,
-                        FILE_KEEP, &ignored);
+                        FILE_KEEP, ERROR_IGNORED);
 }
 
 /*
@@ -207,7 +206,7 @@ void git_guard_release(struct git_guard *guard)
 static bool fail_without_memory(struct repository *repository)
 {
     repository->has_failed = true;
-    return error_set(repository->error, "out of memory");
+    return error_no_memory(repository->error);
 }
 
 /* Folders above the checkout stay movable, since a mount there would get in the way of `git mv`. */
@@ -460,7 +459,7 @@ static bool guard_mark(struct git_guard *guard, const struct text_list *marks, c
     bool is_used = is_in_use(guard, folder, checkout);
     if (!(is_used ? text_list_append(&guard->guarded, folder)
                   : text_list_append(&guard->loose, path_identity(AT_FDCWD, folder).text)))
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     return !is_used || protect_repository(guard, folder, checkout, error);
 }
 
@@ -492,7 +491,7 @@ static bool note_state(struct git_guard *guard, const struct text_list *marks, s
     SCOPED(text_list_clear) struct text_list folders = {0};
     SCOPED(text_list_clear) struct text_list links = {0};
     if (!git_list_folders(marks, &folders))
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     for (size_t i = 0; i < folders.count * GIT_PENDING_FILES; i++) {
         char path[PATH_MAX];
         (void)!git_read_pending(folders.items[i / GIT_PENDING_FILES], i % GIT_PENDING_FILES, path,
@@ -501,7 +500,7 @@ static bool note_state(struct git_guard *guard, const struct text_list *marks, s
     bool noted = git_find_links(&folders, &links, error);
     for (size_t i = 0; noted && i < links.count; i++)
         noted = text_list_append(&guard->links, path_identity(AT_FDCWD, links.items[i]).text) ||
-                error_set(error, "out of memory");
+                error_no_memory(error);
     return noted;
 }
 

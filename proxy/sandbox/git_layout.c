@@ -274,7 +274,7 @@ bool git_find_links(const struct text_list *folders, struct text_list *links, st
     struct symlink_search search = {links, PTHREAD_MUTEX_INITIALIZER, false};
     const struct walk_visitor visitor = {note_link, NULL, &search, 0};
     return folder_walk(AT_FDCWD, folders, &visitor, error) &&
-           (!search.has_failed || error_set(error, "out of memory"));
+           (!search.has_failed || error_no_memory(error));
 }
 
 static bool is_exec(struct slice line)

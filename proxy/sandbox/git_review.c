@@ -342,7 +342,7 @@ static bool find_folders(struct review *review, struct error *error)
         review->has_failed |=
             !is_left_alone(review->guard, folder) && !text_list_append(&review->reviewed, folder);
     }
-    return is_whole && (!review->has_failed || error_set(error, "out of memory"));
+    return is_whole && (!review->has_failed || error_no_memory(error));
 }
 
 void git_review(const struct git_guard *guard)

@@ -44,11 +44,10 @@ void git_user_release(struct git_user *user)
 
 static bool take_setting(struct git_user *user, struct slice name, const char *value)
 {
-    struct error ignored;
     if (slice_equal(name, SLICE("core.hookspath")))
         return text_list_add(&user->hook_paths, value);
     if (slice_equal(name, SLICE("core.excludesfile")))
-        return record_set_text(&user->ignore_file, value, &ignored);
+        return record_set_text(&user->ignore_file, value, ERROR_IGNORED);
     for (size_t i = 0; i < COUNT_OF(passed_on); i++) {
         SCOPED(buffer_release) struct buffer pair = BUFFER_UP_TO(GIT_CONFIG_MAX);
         buffer_append(&pair, name);
@@ -79,7 +78,7 @@ bool git_user_read(struct git_user *user, const struct mounts *mounts, struct er
         struct slice name = slice_cut(&value, '\n');
         bool is_users = slice_equal(scope, SLICE("global")) || slice_equal(scope, SLICE("system"));
         if (is_users && value.length && !take_setting(user, name, value.data))
-            return error_set(error, "out of memory");
+            return error_no_memory(error);
     }
     return true;
 }

@@ -227,7 +227,7 @@ static bool inherit(struct inherit_ctx *ctx, const char *name, const char *given
                    name_partner(name, GIT_VALUE, GIT_KEY, partner);
     /* git dies if either of the two is missing, so both become a setting that means nothing. */
     if (looks_secret(ctx, name, given) || (is_gits && looks_secret(ctx, partner, getenv(partner))))
-        return (text_list_add(&ctx->withheld, name) || error_set(error, "out of memory")) &&
+        return (text_list_add(&ctx->withheld, name) || error_no_memory(error)) &&
                (!is_gits || environment_offer(ctx->environment, name, "coatcheck.withheld", error));
     SCOPED(buffer_release) struct buffer value = BUFFER_UP_TO(VARIABLE_MAX);
     if (!copy_redacted(&value, slice_of(given), ctx->from->snapshot))
@@ -246,8 +246,7 @@ static void append_loopback_names(const struct inheritance *from, struct buffer 
 {
     SCOPED(file_close) int fd = open("/etc/hosts", O_RDONLY | O_CLOEXEC);
     SCOPED(buffer_release) struct buffer file = BUFFER_UP_TO(JOINED_FILE_MAX);
-    struct error ignored;
-    if (fd < 0 || !file_read(fd, "/etc/hosts", &file, &ignored))
+    if (fd < 0 || !file_read(fd, "/etc/hosts", &file, ERROR_IGNORED))
         return;
     buffer_replace(&file, SLICE("\t"), SLICE(" "));
     size_t count = 0;

@@ -153,7 +153,7 @@ static bool sync_file(struct login_sync *sync, const struct private_home *own,
         synced = sync_member(sync, file, key, login->members.items[i], &has_changed);
     }
     if (!synced || (file && has_changed && !print_object(file, &text)))
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     /* An agent takes a login file with nothing in it for a damaged one. */
     if (file && !file->child)
         buffer_clear(&text);

@@ -214,7 +214,7 @@ bool mounts_settle(struct mounts *mounts, struct error *error)
     mounts_release(mounts);
     *mounts = kept;
     sort(mounts);
-    return !mounts->failed || error_set(error, "out of memory");
+    return !mounts->failed || error_no_memory(error);
 }
 
 const struct mount *mounts_at(const struct mounts *mounts, const char *path)

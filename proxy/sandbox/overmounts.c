@@ -35,11 +35,9 @@ struct overmounts {
 
 struct overmounts *overmounts_new(int root, int helper, const char *folder, struct error *error)
 {
-    struct overmounts *overmounts = malloc(sizeof *overmounts);
-    if (!overmounts) {
-        error_set(error, "out of memory");
+    struct overmounts *overmounts = allocate_zeroed(1, sizeof *overmounts, error);
+    if (!overmounts)
         return NULL;
-    }
     SCOPED(file_close) int inside = path_open(root, folder, O_PATH);
     *overmounts = (struct overmounts){.root = root, .helper = helper};
     overmounts->events = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
@@ -248,7 +246,7 @@ static bool renew(const struct overmounts *overmounts, const struct overmount *e
     if (is_bare && !mount_entry(overmounts, entry, target) && errno != ENOENT)
         return error_set_errno(error, "%s was replaced, and cannot be covered again", entry->path);
     return !(is_bare || was_written) || text_list_add(changed, entry->path) ||
-           error_set(error, "out of memory");
+           error_no_memory(error);
 }
 
 static bool is_meant(const struct overmount *entry, const char *events, ssize_t size)

@@ -147,9 +147,8 @@ bool path_read_file(int root, const char *path, struct buffer *out)
 {
     SCOPED(file_close) int fd = path_open(root, path, O_RDONLY);
     struct stat status;
-    struct error ignored;
     return fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
-           file_read(fd, path, out, &ignored) && !out->failed;
+           file_read(fd, path, out, ERROR_IGNORED) && !out->failed;
 }
 
 /* With the time of its birth, since the number of a deleted file's inode is soon used again. */

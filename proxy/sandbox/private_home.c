@@ -32,7 +32,7 @@ static bool name_folder(char folder[static PATH_MAX], const char *label, const c
         buffer_append_byte(&name, ascii_is_alnum(label[i]) ? label[i] : '-');
     buffer_printf(&name, "-%s", digest);
     char homes[PATH_MAX];
-    return history_folder(homes, error) && (!name.failed || error_set(error, "out of memory")) &&
+    return history_folder(homes, error) && (!name.failed || error_no_memory(error)) &&
            path_join(folder, homes, buffer_string(&name), error);
 }
 

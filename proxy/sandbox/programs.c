@@ -278,13 +278,12 @@ bool programs_drop_writable(struct error *error)
     if (getcwd(given, sizeof given) && !path_holds(given, user_home()) &&
         !path_holds(given, "/usr/bin") &&
         !(path_digest(given, digest) && text_list_add(&mounts.ever_writable, digest)))
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     SCOPED(buffer_release) struct buffer kept = BUFFER_UP_TO(search_path().length + PATH_MAX);
     for (struct slice rest = search_path(); next_on_path(&rest, given);) {
         if (given[0] == '/' && mounts_resolve(&mounts, given, real) &&
             path_from(real, real, SLICE("program")) && !mounts_was_writable(&mounts, real))
             buffer_printf(&kept, "%s%s", buffer_length(&kept) ? ":" : "", given);
     }
-    return (!kept.failed && setenv("PATH", buffer_string(&kept), 1) == 0) ||
-           error_set(error, "out of memory");
+    return (!kept.failed && setenv("PATH", buffer_string(&kept), 1) == 0) || error_no_memory(error);
 }

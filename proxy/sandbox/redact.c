@@ -165,10 +165,9 @@ bool redact_is_dotenv(const char *name)
 /* A line that is no assignment, as the shell code of an .envrc, comes out as a comment. */
 static bool next_entry(struct dotenv_reader *reader, struct dotenv_entry *entry)
 {
-    struct error ignored;
     if (!reader->rest.length)
         return false;
-    if (!dotenv_read(reader, entry, &ignored))
+    if (!dotenv_read(reader, entry, ERROR_IGNORED))
         *entry = (struct dotenv_entry){.tail = slice_cut(&reader->rest, '\n')};
     return true;
 }

@@ -51,7 +51,7 @@ static bool add_words(struct text_list *words, const char *const *more, struct e
 {
     for (; *more; more++) {
         if (!text_list_append(words, *more))
-            return error_set(error, "out of memory");
+            return error_no_memory(error);
     }
     return true;
 }
@@ -95,7 +95,7 @@ static bool add_bubblewrap(struct text_list *words, const struct sandbox_plan *p
                            "--unshare-ipc", "--cap-drop", "ALL", "--die-with-parent", "--as-pid-1",
                            "--chdir", plan->folder),
                      error) &&
-           (mounts_append_options(&plan->mounts, words) || error_set(error, "out of memory")) &&
+           (mounts_append_options(&plan->mounts, words) || error_no_memory(error)) &&
            add_root_options(words, error);
 }
 
@@ -190,11 +190,9 @@ static bool start_helper(struct sandbox *sandbox, const struct sandbox_plan *pla
 
 struct sandbox *sandbox_open(const struct sandbox_plan *plan, struct error *error)
 {
-    struct sandbox *sandbox = malloc(sizeof *sandbox);
-    if (!sandbox) {
-        error_set(error, "out of memory");
+    struct sandbox *sandbox = allocate_zeroed(1, sizeof *sandbox, error);
+    if (!sandbox)
         return NULL;
-    }
     *sandbox =
         (struct sandbox){.ipc = -1, .signals = -1, .access = {-1, -1, -1, -1}, .to_proxy = -1};
     if (!catch_signals(sandbox, error) || !start_init(sandbox, plan, error) ||

@@ -53,8 +53,7 @@ struct setup_probe {
 static void offer_probe(struct setup_probe *probe, const char *text, enum pattern_use use)
 {
     struct pattern pattern;
-    struct error ignored;
-    if (probe->is_chosen || !pattern_parse(slice_of(text), use, &pattern, &ignored) ||
+    if (probe->is_chosen || !pattern_parse(slice_of(text), use, &pattern, ERROR_IGNORED) ||
         pattern.hosts != PATTERN_ONE_HOST ||
         decide_name(probe->setup->snapshot, probe->setup->agent, &pattern.host))
         return;

@@ -217,8 +217,7 @@ static bool file_holds(const char *path, struct slice content)
 {
     SCOPED(file_close) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
     SCOPED(buffer_release) struct buffer found = BUFFER_UP_TO(content.length);
-    struct error ignored;
-    return fd >= 0 && file_read(fd, path, &found, &ignored) && !found.failed &&
+    return fd >= 0 && file_read(fd, path, &found, ERROR_IGNORED) && !found.failed &&
            slice_equal(buffer_view(&found), content);
 }
 

@@ -400,11 +400,9 @@ static bool open_sockets(struct dns *dns, struct listener_plan *plan, struct err
 struct dns *dns_open(struct listener_plan *plan, struct loop *loop, struct audit_writer *audit,
                      struct policy_feed *feed, struct error *error)
 {
-    struct dns *dns = malloc(sizeof *dns);
-    if (!dns) {
-        error_set(error, "out of memory");
+    struct dns *dns = allocate_zeroed(1, sizeof *dns, error);
+    if (!dns)
         return NULL;
-    }
     *dns = (struct dns){.plan = plan, .audit = audit, .fd = -1};
     TAILQ_INIT(&dns->conns);
     task_init(&dns->policy_task, loop, adopt_policy);

@@ -193,7 +193,7 @@ static bool set_up_dialler(struct dialler *dialler, const struct server_options 
             return false;
     }
     dialler->resolver = resolver_new();
-    return dialler->resolver || error_set(error, "out of memory");
+    return dialler->resolver || error_no_memory(error);
 }
 
 static bool check_parent_secret(struct server *server, struct error *error)
@@ -242,7 +242,7 @@ static bool set_up_services(struct server *server, const struct server_backend *
     services->audit = backend->audit;
     services->open_key = server->options->open_key;
     if (!services->accounts || !services->cut_files)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     server->interceptor = interceptor_new(services->signer, error);
     policy_feed_start(&server->feed, backend->peer);
     return server->interceptor && set_up_dialler(&services->dialler, server->options, error) &&

@@ -40,7 +40,7 @@ static bool add_body(cJSON *shown, struct slice body, struct error *error)
         body = slice_drop(body, end + 1);
     }
     return (cJSON_AddStringToObject(shown, "body", buffer_string(&text)) && !text.failed) ||
-           error_set(error, "out of memory");
+           error_no_memory(error);
 }
 
 static bool read_answer(struct store_txn *txn, const char *id, struct approval_answer *answer,
@@ -68,7 +68,7 @@ static bool gather(void *context, struct slice text, struct error *error)
     const struct approval_listing *listing = context;
     SCOPED(json_free) cJSON *shown = cJSON_ParseWithLength(text.data, text.length);
     if (!shown)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     struct approval_answer answer;
     if (!read_answer(listing->txn, approval_text(shown, "id"), &answer, error))
         return false;
@@ -82,7 +82,7 @@ static cJSON *list_waiting(const struct home *home, struct store_txn *txn, struc
 {
     struct approval_listing listing = {txn, cJSON_CreateArray()};
     if (!listing.waiting)
-        error_set(error, "out of memory");
+        error_no_memory(error);
     else if (!lease_each(home, txn, SHOWN, gather, &listing, error))
         json_free(&listing.waiting);
     return listing.waiting;
@@ -126,7 +126,7 @@ bool approval_post(const struct home *home, const cJSON *shown, struct slice bod
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(STORE_SIZE_MAX);
     json_tree(&(struct json_writer){.out = &text}, NULL, shown);
     if (text.failed)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     SCOPED(store_abort) struct store_txn *txn = lease_table_begin(home, error);
     return txn && check_room(home, txn, audit_json_text(shown, "agent"), error) &&
            lease_lock(home, id, lock, error) &&
@@ -169,7 +169,7 @@ bool approval_put_answer(struct store_txn *txn, const char *id, bool allows, con
 {
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(ANSWER_MAX);
     buffer_printf(&text, "%s %s", allows ? "allow" : "deny", person);
-    return (!text.failed || error_set(error, "out of memory")) &&
+    return (!text.failed || error_no_memory(error)) &&
            lease_put(txn, id, ANSWER, buffer_view(&text), error);
 }
 

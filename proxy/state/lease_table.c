@@ -41,7 +41,7 @@ static bool list_key(void *context, struct slice key, struct slice value, struct
     SCOPED(file_close) int lock = -1;
     return store_try_lock(home_store(listing->home), name, &lock, error) &&
            ((lock < 0) != listing->is_in_force || text_list_append(&listing->keys, text) ||
-            error_set(error, "out of memory"));
+            error_no_memory(error));
 }
 
 struct store_txn *lease_table_begin(const struct home *home, struct error *error)
@@ -66,7 +66,7 @@ bool lease_put(struct store_txn *txn, const char *name, const char *part, struct
                struct error *error)
 {
     SCOPED(buffer_release) struct buffer key = key_of(name, part);
-    return (!key.failed || error_set(error, "out of memory")) &&
+    return (!key.failed || error_no_memory(error)) &&
            store_put(txn, STORE_LEASES, buffer_view(&key), text, error);
 }
 
@@ -85,7 +85,7 @@ static bool append_part(struct store_txn *txn, struct slice key, struct buffer *
     if (!store_get(txn, STORE_LEASES, key, &value, error))
         return false;
     buffer_append(text, value);
-    return !text->failed || error_set(error, "out of memory");
+    return !text->failed || error_no_memory(error);
 }
 
 bool lease_get(struct store_txn *txn, const char *name, const char *part, struct buffer *text,

@@ -118,7 +118,7 @@ static bool make_secret(const struct capture_txn *work, const struct ipc_token *
            record_set_text(&from->field, token->field, error) &&
            record_set_text(&from->session, token->session ? token->session : work->new_session,
                            error) &&
-           (copy_settings(secret, capture) || error_set(error, "out of memory"));
+           (copy_settings(secret, capture) || error_no_memory(error));
 }
 
 /* Of a short value, a placeholder that came again would confirm a guess. */
@@ -177,7 +177,7 @@ static bool get_capture(const struct capture_txn *work, const struct record_ref 
         const struct record *own = &work->overlay->captures.items[i].record;
         if (text_equal(own->uid, ref->uid))
             return record_copy(&capture_record_type, &capture->record, own) ||
-                   error_set(work->error, "out of memory");
+                   error_no_memory(work->error);
     }
     return get_same(&capture_record_type, work->txn, ref, &capture->record, work->error) &&
            (!capture->agent || text_equal(capture->agent, work->request->agent.name) ||
@@ -324,7 +324,7 @@ static bool add_return(const struct record_type *type, struct store_txn *txn, st
     if (text_list_has(notes, note))
         return true;
     if (!text_list_append(notes, note))
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     if (notes->count > RETURNS_PER_SECRET_MAX)
         text_list_remove(notes, notes->items[0]);
     return record_write(type, txn, record, error);
@@ -373,7 +373,7 @@ static bool add_realm(const struct state *state, const char *agent, const char *
     (void)snprintf(detail, sizeof detail, "agent=%s %s", agent, note);
     const struct audit_change change = {
         .action = "realm", .object = "secret", .name = name, .detail = detail};
-    return (text_list_append(&secret.realms, note) || error_set(error, "out of memory")) &&
+    return (text_list_append(&secret.realms, note) || error_no_memory(error)) &&
            record_write(&secret_record_type, txn, &secret.record, error) &&
            store_commit(&txn, error) && audit_change(state->audit, &change, error);
 }

@@ -168,8 +168,7 @@ static bool differs(const struct saved_file *file)
     if (fd < 0)
         return errno != ENOENT && errno != ENOTDIR;
     SCOPED(buffer_release) struct buffer present = BUFFER_UP_TO(CONTENT_MAX);
-    struct error ignored;
-    return !file_read(fd, file->path, &present, &ignored) || present.failed ||
+    return !file_read(fd, file->path, &present, ERROR_IGNORED) || present.failed ||
            !slice_equal(buffer_view(&present), buffer_view(&file->content));
 }
 
@@ -237,7 +236,7 @@ bool backup_make(const struct home *home, struct buffer *text, struct error *err
     buffer_append_byte(text, ' ');
     base64_encode(text, buffer_view(&proof));
     buffer_append_byte(text, '\n');
-    return !text->failed || error_set(error, "out of memory");
+    return !text->failed || error_no_memory(error);
 }
 
 bool backup_is_one(struct slice start)
@@ -295,11 +294,9 @@ static bool verify(struct backup *backup, struct slice text, struct error *error
 
 struct backup *backup_open(struct slice text, const char *key_path, struct error *error)
 {
-    struct backup *backup = calloc(1, sizeof *backup);
-    if (!backup) {
-        error_set(error, "out of memory");
+    struct backup *backup = allocate_zeroed(1, sizeof *backup, error);
+    if (!backup)
         return NULL;
-    }
     backup->text = text;
     backup->dump.key = backup->key = key_file_load(key_path, error);
     if (!backup->key || !verify(backup, text, error))

@@ -286,8 +286,7 @@ static bool prepare_file(const struct database *database, struct error *error)
 static int make_lock_file(const char *directory)
 {
     char path[PATH_MAX];
-    struct error ignored;
-    if (!path_join(path, directory, "lock.mdb", &ignored))
+    if (!path_join(path, directory, "lock.mdb", ERROR_IGNORED))
         return ENAMETOOLONG;
     SCOPED(file_close) int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
     struct stat file;
@@ -310,11 +309,9 @@ static int open_environment(struct database *database, const char *directory)
 
 struct database *database_open(const char *directory, bool create, struct error *error)
 {
-    struct database *database = calloc(1, sizeof *database);
-    if (!database) {
-        error_set(error, "out of memory");
+    struct database *database = allocate_zeroed(1, sizeof *database, error);
+    if (!database)
         return NULL;
-    }
     database->writer_lock = (struct writer_lock){.among_threads = PTHREAD_MUTEX_INITIALIZER};
     bool opened = succeeded(open_environment(database, directory), "open", error) &&
                   prepare_file(database, error) &&
@@ -347,11 +344,9 @@ uint64_t database_stamp(struct database *database)
 struct database_txn *database_begin(struct database *database, enum store_access access,
                                     struct error *error)
 {
-    struct database_txn *txn = calloc(1, sizeof *txn);
-    if (!txn) {
-        error_set(error, "out of memory");
+    struct database_txn *txn = allocate_zeroed(1, sizeof *txn, error);
+    if (!txn)
         return NULL;
-    }
     txn->database = database;
     bool begun = access == STORE_WRITE ? succeeded(begin_writing(txn), "write to", error)
                                        : succeeded(begin_reading(txn), "read", error);

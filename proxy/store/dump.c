@@ -44,7 +44,7 @@ static bool write_line(const struct dump_writer *writer, struct slice key, struc
     buffer_append_byte(writer->lines, ' ');
     base64_encode(writer->lines, value);
     buffer_printf(writer->lines, "%s%.*s\n", uid.length ? " " : "", SLICE_ARGS(uid));
-    return !writer->lines->failed || error_set(error, "out of memory");
+    return !writer->lines->failed || error_no_memory(error);
 }
 
 /* In both formats, a record of the policy begins with its uid. */
@@ -62,7 +62,7 @@ static bool write_encrypted(void *context, struct slice key, struct slice value,
     SCOPED(buffer_release) struct buffer place = context_of(writer->table, key);
     SCOPED(buffer_release) struct buffer encrypted = BUFFER_UP_TO(STORE_SIZE_MAX);
     if (place.failed || !encrypt(store_key(writer->txn), buffer_view(&place), value, &encrypted))
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     struct slice uid = record_type_of(writer->table) ? uid_in(value) : SLICE("");
     return write_line(writer, key, buffer_view(&encrypted), uid, error);
 }
@@ -199,7 +199,7 @@ static bool load_line(struct store_txn *txn, const struct dump *dump, const stru
                        ? decrypt(dump->key, buffer_view(&context), value, &plain)
                        : upgrade(dump->key, line->table, key, value, &plain);
     if (plain.failed || context.failed)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     const struct record_type *type = record_type_of(line->table);
     /*
      * Format 3 kept a damaged record, and refused all requests until the operator had removed it.

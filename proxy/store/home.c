@@ -44,7 +44,7 @@ bool home_put_ca(struct store_txn *txn, const struct ca_root *root, struct error
 {
     SCOPED(ca_bytes_release) struct ca_bytes bytes = {0};
     if (!ca_root_export(root, &bytes))
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     return store_put(txn, STORE_KEYS, CA_RECORD, (struct slice){(char *)bytes.data, bytes.length},
                      error);
 }
@@ -236,7 +236,7 @@ struct home *home_open_seeded(const char *path, const struct home_seed *seed, st
 {
     struct home *home = calloc(1, sizeof *home);
     if (!home)
-        error_set(error, "out of memory");
+        error_no_memory(error);
     else if (!locate(home, path, error) || !enter(home, seed, error))
         home_close(&home);
     return home;
@@ -304,8 +304,7 @@ struct ca_root *home_get_ca(struct store_txn *txn, struct error *error)
 struct secret *home_get_stored_ca(struct store_txn *txn)
 {
     struct slice bytes = {0};
-    struct error ignored;
-    return get_key(txn, CA_RECORD, &bytes, &ignored) ? secret_new(bytes) : NULL;
+    return get_key(txn, CA_RECORD, &bytes, ERROR_IGNORED) ? secret_new(bytes) : NULL;
 }
 
 struct ca_root *home_load_ca(const struct home *home, struct error *error)

@@ -102,11 +102,9 @@ static bool name_files(struct keyring *keyring, struct error *error)
 struct keyring *keyring_new(const char *home, const char *path, struct owner owner,
                             struct error *error)
 {
-    struct keyring *keyring = malloc(sizeof *keyring);
-    if (!keyring) {
-        error_set(error, "out of memory");
+    struct keyring *keyring = allocate_zeroed(1, sizeof *keyring, error);
+    if (!keyring)
         return NULL;
-    }
     *keyring = (struct keyring){
         .home = home, .path = path, .owner = owner, .lock = PTHREAD_MUTEX_INITIALIZER};
     keyring->key = key_file_load(path, error);
@@ -154,6 +152,6 @@ struct master_key *keyring_find(struct keyring *keyring, key_test *test, void *c
     struct master_key *copy = is_found ? master_key_copy(keyring->key) : NULL;
     pthread_mutex_unlock(&keyring->lock);
     if (is_found && !copy)
-        error_set(error, "out of memory");
+        error_no_memory(error);
     return copy;
 }

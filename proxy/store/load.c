@@ -97,7 +97,7 @@ static bool load_agent(struct store_txn *txn, const char *name, struct policy_pa
     return record_find(&agent_record_type, txn, name, &agent.record, &is_found, error) &&
            (!is_found ||
             record_append(&agent_record_type, &part->of[RECORD_AGENT], &agent.record) ||
-            error_set(error, "out of memory"));
+            error_no_memory(error));
 }
 
 static bool load_rules(struct store_txn *txn, const char *agent, struct policy_part *part,

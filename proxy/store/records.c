@@ -70,7 +70,7 @@ static bool terms_sort(struct terms *terms, struct error *error)
 {
     if (terms_count(terms))
         qsort(buffer_bytes(&terms->bytes), terms_count(terms), FINGERPRINT_SIZE, compare_terms);
-    return !terms->bytes.failed || error_set(error, "out of memory");
+    return !terms->bytes.failed || error_no_memory(error);
 }
 
 static bool terms_have(const struct terms *terms, const char *term)
@@ -278,7 +278,7 @@ static bool load_one(void *context, struct slice name, struct slice text, struct
     const struct record_loading *loading = context;
     struct record *record = record_array_grow(loading->type, loading->array);
     return record ? record_decode(loading->type, name, text, record, error)
-                  : error_set(error, "out of memory");
+                  : error_no_memory(error);
 }
 
 static void put_in_order(const struct record_type *type, struct record_array *array)
@@ -302,7 +302,7 @@ static bool note_name(void *names, struct slice key, struct slice value, struct 
     (void)value;
     char name[RECORD_NAME_LENGTH_MAX + 1];
     return !slice_to_string(key, name, sizeof name) || text_list_append(names, name) ||
-           error_set(error, "out of memory");
+           error_no_memory(error);
 }
 
 /* Each record that is filed under any of the terms, once. */
@@ -343,7 +343,7 @@ bool record_load_linked(const struct record_type *type, struct store_txn *txn,
         add_links(&links, type, record);
         is_loaded = terms_sort(&links, error) &&
                     (!terms_have(&links, terms_at(&wanted, 0)) ||
-                     record_append(type, array, record) || error_set(error, "out of memory"));
+                     record_append(type, array, record) || error_no_memory(error));
     }
     record_release_all(type, &filed);
     if (is_loaded)
@@ -393,7 +393,7 @@ bool secret_records_get(struct store_txn *txn, const struct text_list *names,
     for (size_t i = 0; i < names->count; i++) {
         struct record *record = record_array_grow(&secret_record_type, &secrets->all);
         if (!record)
-            return error_set(error, "out of memory");
+            return error_no_memory(error);
         if (!record_get(&secret_record_type, txn, names->items[i], record, error))
             return false;
     }

@@ -23,8 +23,7 @@ enum {
 
 static bool file_opens_store(const char *path, const struct store_txn *txn)
 {
-    struct error ignored;
-    SCOPED(master_key_free) struct master_key *key = key_file_load(path, &ignored);
+    SCOPED(master_key_free) struct master_key *key = key_file_load(path, ERROR_IGNORED);
     return key && store_has_key(txn, key);
 }
 
@@ -102,7 +101,7 @@ static bool encrypt_under_next_key(struct store *store, struct error *error)
         return false;
     SCOPED(master_key_free) struct master_key *old = master_key_copy(store_key(txn));
     const struct dump dump = {buffer_view(&lines), STORE_FORMAT, old};
-    return (old || error_set(error, "out of memory")) && store_reset(txn, next, error) &&
+    return (old || error_no_memory(error)) && store_reset(txn, next, error) &&
            dump_load(txn, &dump, DUMP_ALL, error) && store_commit(&txn, error);
 }
 
@@ -115,8 +114,7 @@ bool store_rotate_key(struct store *store, bool *done, struct error *error)
             encrypt_under_next_key(store, error);
     if (*done)
         return finish(store, error);
-    struct error ignored;
-    (void)settle(store, &ignored);
+    (void)settle(store, ERROR_IGNORED);
     return false;
 }
 
@@ -127,8 +125,7 @@ static bool opens_format_3(void *txn, const struct master_key *key)
 {
     SCOPED(buffer_release) struct buffer plain = BUFFER_UP_TO(STORE_SIZE_MAX);
     struct slice proof = {0};
-    struct error ignored;
-    return database_get(txn, STORE_KEYS, SLICE(AUDIT_KEY_RECORD), &proof, &ignored) &&
+    return database_get(txn, STORE_KEYS, SLICE(AUDIT_KEY_RECORD), &proof, ERROR_IGNORED) &&
            decrypt_format_3(key, SLICE(AUDIT_KEY_RECORD), proof, &plain);
 }
 

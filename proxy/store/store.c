@@ -88,11 +88,6 @@ static bool is_policy(enum store_table table)
     return table < STORE_AUDIT_FILES;
 }
 
-static bool out_of_memory(struct error *error)
-{
-    return error_set(error, "out of memory");
-}
-
 uint64_t store_stamp(struct store *store)
 {
     return database_stamp(store->database);
@@ -124,7 +119,7 @@ static bool put_meta(struct store_txn *txn, struct slice key, struct slice plain
                      struct error *error)
 {
     SCOPED(buffer_release) struct buffer encrypted = BUFFER_UP_TO(STORE_SIZE_MAX);
-    return (encrypt(txn->key, key, plain, &encrypted) || out_of_memory(error)) &&
+    return (encrypt(txn->key, key, plain, &encrypted) || error_no_memory(error)) &&
            database_put(txn->file, STORE_META, key, buffer_view(&encrypted), error);
 }
 
@@ -132,8 +127,7 @@ static bool get_meta(const struct store_txn *txn, const struct master_key *key, 
                      struct buffer *plain)
 {
     struct slice encrypted = {0};
-    struct error ignored;
-    return database_get(txn->file, STORE_META, name, &encrypted, &ignored) &&
+    return database_get(txn->file, STORE_META, name, &encrypted, ERROR_IGNORED) &&
            decrypt(key, name, encrypted, plain);
 }
 
@@ -163,7 +157,7 @@ static struct store_txn *txn_new(struct database_txn **file, struct error *error
                                   .journal = BUFFER_UP_TO(JOURNAL_ENTRY_MAX),
                                   .value = BUFFER_UP_TO(STORE_SIZE_MAX)};
     else if (*file)
-        out_of_memory(error);
+        error_no_memory(error);
     *file = txn ? NULL : *file;
     return txn;
 }
@@ -209,7 +203,7 @@ bool store_reset(struct store_txn *txn, const struct master_key *key, struct err
     }
     txn->head = (struct store_head){.generation = txn->head.generation};
     txn->has_written = txn->has_changed_policy = txn->journal.failed = true;
-    bool is_reset = txn->key || out_of_memory(error);
+    bool is_reset = txn->key || error_no_memory(error);
     for (enum store_table table = 0; is_reset && table <= STORE_META; table++)
         is_reset = database_clear(txn->file, table, error);
     _Static_assert(STORE_FORMAT == 4, "the number is written on the next line");
@@ -302,7 +296,7 @@ static bool open_record(const struct store_txn *txn, enum store_table table, str
     const struct store_place place = place_of(SLICE(""), table, key);
     buffer_clear(room);
     if (!decrypt(txn->key, place_text(&place), encrypted, room))
-        return room->failed ? out_of_memory(error)
+        return room->failed ? error_no_memory(error)
                             : error_set(error,
                                         "the stored record %.*s of the %s is damaged: it "
                                         "was altered",
@@ -375,7 +369,7 @@ bool store_put(struct store_txn *txn, enum store_table table, struct slice key, 
     SCOPED(buffer_release) struct buffer encrypted = BUFFER_UP_TO(STORE_SIZE_MAX);
     bool was_there = false;
     if (!encrypt(txn->key, place_text(&place), value, &encrypted))
-        return out_of_memory(error);
+        return error_no_memory(error);
     if (!forget_version(txn, table, key, &was_there, error))
         return false;
     struct slice nonce = slice_take(buffer_view(&encrypted), ENCRYPT_NONCE_SIZE);
@@ -540,12 +534,12 @@ static bool show_record(void *context, struct slice key, struct slice encrypted,
     if (encrypted.data) {
         version = malloc(sizeof *version + text.length);
         if (!version)
-            return out_of_memory(error);
+            return error_no_memory(error);
         *version = (struct store_version){{version->text, text.length}, hash};
         memcpy(version->text, text.data, text.length);
         if (!tsearch(version, &follower->versions, compare_versions)) {
             free(version);
-            return out_of_memory(error);
+            return error_no_memory(error);
         }
         sum_add(sum, hash);
         if (!open_record(pass->txn, pass->table, key, encrypted, &pass->txn->value, &value, error))
@@ -582,13 +576,12 @@ static bool check_sums(struct store_pass *pass, struct error *error)
 
 static bool show_journal(struct store_pass *pass)
 {
-    struct error ignored;
     uint64_t generation = pass->follower->seen.generation;
     while (generation < store_generation(pass->txn)) {
-        if (!show_commit(pass, ++generation, &ignored))
+        if (!show_commit(pass, ++generation, ERROR_IGNORED))
             return false;
     }
-    return check_sums(pass, &ignored);
+    return check_sums(pass, ERROR_IGNORED);
 }
 
 static bool show_all(struct store_pass *pass, struct error *error)
@@ -611,7 +604,7 @@ bool store_follow(struct store_txn *txn, struct store_follower **follower,
         return true;
     store_follower_free(follower);
     pass.follower = *follower = calloc(1, sizeof **follower);
-    if (*follower ? show_all(&pass, error) : out_of_memory(error))
+    if (*follower ? show_all(&pass, error) : error_no_memory(error))
         return true;
     store_follower_free(follower);
     return false;

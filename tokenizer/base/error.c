@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 PRINTF_LIKE(3, 0)
@@ -42,4 +43,17 @@ bool error_prefix(struct error *error, const char *format, ...)
     compose(error, cause.text, format, arguments);
     va_end(arguments);
     return false;
+}
+
+bool error_no_memory(struct error *error)
+{
+    return error_set(error, "out of memory");
+}
+
+void *allocate_zeroed(size_t count, size_t size, struct error *error)
+{
+    void *memory = calloc(count ? count : 1, size);
+    if (!memory)
+        error_no_memory(error);
+    return memory;
 }

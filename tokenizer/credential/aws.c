@@ -92,8 +92,7 @@ static bool has_unread_date(struct slice json)
 static const char *find_slip(struct slice given)
 {
     SCOPED(kind_key_release) struct kind_key fields = {0};
-    struct error ignored;
-    if (!read_fields(find_key(given), &fields, &ignored))
+    if (!read_fields(find_key(given), &fields, ERROR_IGNORED))
         return NULL;
     struct slice id = secret_expose(fields.parts[AWS_KEY_ID]);
     struct slice key = secret_expose(fields.parts[AWS_SECRET_KEY]);
@@ -159,7 +158,7 @@ static bool read_token(struct kind_key *key, struct error *error)
     size_t common = token.length <= TOKEN_SHORT_MAX ? 0 : token.length / 3;
     key->parts[AWS_SESSION_TOKEN_TAIL] =
         secret_new(slice_drop(token, common < TOKEN_COMMON_MAX ? common : TOKEN_COMMON_MAX));
-    return key->parts[AWS_SESSION_TOKEN_TAIL] || error_set(error, "out of memory");
+    return key->parts[AWS_SESSION_TOKEN_TAIL] || error_no_memory(error);
 }
 
 static bool read_value(const struct secret *value, struct kind_key *key, struct error *error)

@@ -156,8 +156,7 @@ bool accept_private_key(struct slice given, struct buffer *value, struct error *
         return false;
     /* A key that can already sign is kept byte for byte, so giving it again is no rotation. */
     SCOPED(secret_free) struct secret *as_given = secret_new(given);
-    struct error ignored;
-    if (as_given && jwt_algorithm(as_given, &ignored))
+    if (as_given && jwt_algorithm(as_given, ERROR_IGNORED))
         buffer_append(value, given);
     else
         pem_append_key(value, &pem);
@@ -185,10 +184,9 @@ int64_t member_moment_ms(struct slice json, const char *pointer)
     if (number > 0 && number < epoch_ms_max)
         return (int64_t)(number < epoch_ms_min ? 1000 * number : number);
     char text[2 * MOMENT_TEXT_SIZE];
-    struct error ignored;
     int64_t ms = 0;
     bool is_read =
-        find_text(json, pointer, text, sizeof text) && moment_parse(text, 0, &ms, &ignored);
+        find_text(json, pointer, text, sizeof text) && moment_parse(text, 0, &ms, ERROR_IGNORED);
     return is_read && ms > 0 ? ms : 0;
 }
 
@@ -210,7 +208,7 @@ bool member_read(struct slice json, const char *name, bool required, struct secr
     if (!buffer_length(&text) && !text.failed)
         return !required || error_set(error, "the value has no \"%s\"", name);
     *part = text.failed ? NULL : secret_new(buffer_view(&text));
-    return *part || error_set(error, "out of memory");
+    return *part || error_no_memory(error);
 }
 
 /* Signing */

@@ -25,7 +25,7 @@ static bool read_token_url(struct slice json, struct kind_key *key, struct error
     if (!member_read(json, "token_uri", false, &url, error))
         return false;
     key->token_url = url ? strndup(secret_expose(url).data, secret_length(url)) : NULL;
-    return !url || key->token_url || error_set(error, "out of memory");
+    return !url || key->token_url || error_no_memory(error);
 }
 
 /* Only the key is written anew: its line ends may have been escaped twice, or lost. */

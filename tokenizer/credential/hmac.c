@@ -53,10 +53,10 @@ static bool sign(const struct kind_key *key, struct signing *signing)
     enum hash hash;
     struct hmac_format format;
     struct slot slot;
-    struct error ignored;
     if (!hash_parse(slice_of(hash_name ? hash_name : "sha256"), &hash) ||
         !parse_format(format_text ? format_text : "{hex}", &format) || key->slots->count != 1 ||
-        !slot_parse(slice_of(key->slots->items[0]), &slot, &ignored) || slot.kind != SLOT_HEADER)
+        !slot_parse(slice_of(key->slots->items[0]), &slot, ERROR_IGNORED) ||
+        slot.kind != SLOT_HEADER)
         return false;
 
     SCOPED(buffer_release) struct buffer mac = BUFFER_UP_TO(HASH_SIZE_MAX);

@@ -186,10 +186,9 @@ bool slip_check_text(struct slice *value, struct slip_context context, struct er
 /* In the fields of a document, only text that is certain to be no key counts as a slip. */
 static const char *find_in_fields(const struct kind *kind, const struct secret *given)
 {
-    struct error ignored;
-    SCOPED(secret_free) struct secret *value = credential_accept(kind, given, &ignored);
+    SCOPED(secret_free) struct secret *value = credential_accept(kind, given, ERROR_IGNORED);
     SCOPED(kind_key_release) struct kind_key key = {.kind = kind};
-    if (!value || !credential_parse(&key, value, &ignored))
+    if (!value || !credential_parse(&key, value, ERROR_IGNORED))
         return NULL;
     const char *cause = NULL;
     for (size_t i = 0; !cause && i < KIND_PARTS_MAX; i++) {
@@ -218,7 +217,7 @@ bool slip_check_secret(struct secret **value, struct slip_context context, struc
     struct secret *kept = secret_new(key);
     secret_free(value);
     *value = kept;
-    return kept || error_set(error, "out of memory");
+    return kept || error_no_memory(error);
 }
 
 bool slip_check_guardable(const struct secret *value, bool travels, struct error *warning)

@@ -45,8 +45,8 @@ void token_request_add_parameter(struct token_request *request, struct slice nam
 static struct secret *read_token(struct slice body, const char *name)
 {
     struct secret *token = NULL;
-    struct error ignored;
-    if (member_read(body, name, true, &token, &ignored) && secret_length(token) < SECRET_LENGTH_MIN)
+    if (member_read(body, name, true, &token, ERROR_IGNORED) &&
+        secret_length(token) < SECRET_LENGTH_MIN)
         secret_free(&token);
     return token;
 }

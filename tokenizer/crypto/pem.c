@@ -206,7 +206,7 @@ static bool take_any(struct pem *pem, struct slice input, bool may_be_base64, st
     append_plain(&plain, input);
     struct slice text = buffer_view(&plain);
     if (plain.failed)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     if (slice_contains(text, BEGIN))
         return take_blocks(pem, text, error);
     if (may_be_base64 && decode(&decoded, text))
@@ -222,7 +222,7 @@ static bool take_any(struct pem *pem, struct slice input, bool may_be_base64, st
 bool pem_read(struct pem *pem, struct slice input, struct error *error)
 {
     if (!pem->certificates && !(pem->certificates = sk_X509_new_null()))
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     bool is_read = take_any(pem, input, true, error);
     ERR_clear_error();
     return is_read;

@@ -371,8 +371,7 @@ static bool ask_with_jwt(const struct sealed_step *step, struct signing *signing
         .issued_s = signing->now_ms / 1000,
         .expires_s = signing->now_ms / 1000 + ASSERTION_LIFETIME_S,
     };
-    struct error ignored;
-    return jwt_sign_grant(new_body, step->value, &claims, &ignored) &&
+    return jwt_sign_grant(new_body, step->value, &claims, ERROR_IGNORED) &&
            note_jwt(signing, new_body) && declare_form(signing);
 }
 
@@ -416,11 +415,10 @@ static bool ask_as_app(const struct sealed_step *step, struct signing *signing,
 {
     (void)new_body;
     SCOPED(buffer_release) struct buffer value = BUFFER_UP_TO(SEALED_TEXT_MAX);
-    struct error ignored;
     forget_body(signing);
     buffer_append_text(&value, "Bearer ");
     return jwt_sign_github_app(&value, step->value, step->grant.client, signing->now_ms / 1000,
-                               &ignored) &&
+                               ERROR_IGNORED) &&
            note_jwt(signing, &value) &&
            signing_set_field(signing, SLICE("Authorization"), &value) &&
            http_set(signing->head, SLICE("Accept"), SLICE("application/vnd.github+json")) &&

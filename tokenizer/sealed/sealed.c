@@ -342,7 +342,7 @@ bool sealed_make(const struct seal_key *key, const struct sealed_policy *policy,
         return error_set(error, "the secret is longer than 32 KiB as JSON");
     SCOPED(sealed_free) struct sealed *sealed = calloc(1, sizeof *sealed);
     if (!sealed)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     struct sealed_error problem = {0};
     struct sealed_parser parser = {sealed, policy, .json = buffer_view(&json), .error = &problem};
     read_secret(&parser, SLICE(""));
@@ -422,8 +422,7 @@ enum resealing sealed_reseal(const struct sealed *sealed, const struct seal_key 
     const struct sealed_mint *mint = &sealed->mint;
     const struct kind *kind = mint->kind == MINT_GITHUB ? &github_app_kind : &oauth2_kind;
     SCOPED(token_answer_release) struct token_answer issued = {0};
-    struct error ignored;
-    if (!credential_token_parse(&issued, kind, 200, answer, now_ms, &ignored))
+    if (!credential_token_parse(&issued, kind, 200, answer, now_ms, ERROR_IGNORED))
         return mint->kind == MINT_PERHAPS && !speaks_of_tokens(answer) ? RESEAL_NOTHING
                                                                        : RESEAL_FAILED;
     if (!may_seal(issued.token, mint->access_token, guarded) ||

@@ -4,6 +4,7 @@
 #include <lzma.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <zstd.h>
 #include <zstd_errors.h>
 
@@ -42,14 +43,9 @@ enum {
     ADDRESSES_PER_BYTE = 256,
 };
 
-static uint64_t lesser(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
-}
-
 static bool charge(struct decoder_window *window, uint64_t touched)
 {
-    size_t due = lesser(window->size, touched + PAGES + window->size / ADDRESSES_PER_BYTE);
+    size_t due = MIN(window->size, touched + PAGES + window->size / ADDRESSES_PER_BYTE);
     return budget_charge_up_to(window->budget, &window->charged, due);
 }
 
@@ -102,7 +98,7 @@ static enum unpack_status window_fill(struct decoder_window *window, size_t take
      * no more than a copy of the input and one of the output.
      */
     uint64_t copies = io->made < io->capacity ? window->taken + window->made : UINT64_MAX;
-    if (!charge(window, window->made + lesser(copies, window->ahead)))
+    if (!charge(window, window->made + MIN(copies, window->ahead)))
         return UNPACK_NO_MEMORY;
     if (io->at_end)
         window->taken = window->made = 0;

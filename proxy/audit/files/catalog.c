@@ -67,7 +67,7 @@ bool audit_catalog_add(struct audit_catalog *catalog, const struct audit_entry *
         size_t capacity = catalog->capacity ? catalog->capacity * 2 : CAPACITY_MIN;
         struct audit_entry *entries = reallocarray(catalog->entries, capacity, sizeof *entries);
         if (!entries)
-            return error_set(error, "out of memory");
+            return error_no_memory(error);
         catalog->entries = entries;
         catalog->capacity = capacity;
     }
@@ -151,9 +151,8 @@ static bool examine(const char *folder, struct slice item, struct audit_entry *e
         return false;
     for (; entry->form < AUDIT_FORM_COUNT; entry->form++) {
         char path[PATH_MAX];
-        struct error ignored;
         struct stat status;
-        if (audit_path(folder, &entry->name, entry->form, path, &ignored) &&
+        if (audit_path(folder, &entry->name, entry->form, path, ERROR_IGNORED) &&
             stat(path, &status) == 0) {
             entry->size = (uint64_t)status.st_size;
             return S_ISREG(status.st_mode);
@@ -252,7 +251,7 @@ static bool put(struct store_txn *txn, const struct audit_entry *entry, struct e
     json_number(&json, "latest", (uint64_t)entry->span.latest_ms);
     json_close(&json, '}');
     if (value.failed)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     return store_put(txn, STORE_AUDIT_FILES, slice_of(key), buffer_view(&value), error);
 }
 

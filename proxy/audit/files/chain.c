@@ -74,8 +74,7 @@ static bool continues(struct audit_signer *signer, const char *chain, struct sli
     if (!audit_line_parse(text, &line))
         return false;
     struct audit_header header = {.previous = *head};
-    struct error ignored;
-    if (line.kind == AUDIT_KIND_FILE && (!audit_header_parse(text, &header, &ignored) ||
+    if (line.kind == AUDIT_KIND_FILE && (!audit_header_parse(text, &header, ERROR_IGNORED) ||
                                          !audit_line_is_authentic(signer, chain, &line)))
         return false;
     if (!audit_line_follows(signer->hasher, &header.previous, &line))

@@ -89,9 +89,9 @@ static bool extend(const struct home *home, struct audit_file *file, struct erro
 /* False unless the file still has exactly `size` bytes. */
 static bool reopen(const struct home *home, struct audit_file *file, uint64_t size)
 {
-    struct error ignored;
     ACT_AS_OWNER(home_owner(home));
-    return audit_path(home_audit_path(home), &file->name, AUDIT_FORM_PLAIN, file->path, &ignored) &&
+    return audit_path(home_audit_path(home), &file->name, AUDIT_FORM_PLAIN, file->path,
+                      ERROR_IGNORED) &&
            open_file(file, 0, size);
 }
 
@@ -134,16 +134,14 @@ static bool backend_anchor(void *context, const struct audit_mark *synced)
                                       .size = synced->size,
                                       .head = synced->head,
                                       .closed = synced->closed};
-    struct error ignored;
-    return audit_catalog_save(self->home, &entry, &ignored);
+    return audit_catalog_save(self->home, &entry, ERROR_IGNORED);
 }
 
 /* It looks only upward, so that a file which yields no span is not tried again and again. */
 static bool choose_file_to_index(struct home_backend *self)
 {
     SCOPED(audit_catalog_release) struct audit_catalog known = {0};
-    struct error ignored;
-    if (!audit_catalog_from_store(&known, self->home, &ignored))
+    if (!audit_catalog_from_store(&known, self->home, ERROR_IGNORED))
         return false;
     for (size_t i = 0; i < known.count; i++) {
         const struct audit_name *name = &known.entries[i].name;
@@ -163,15 +161,15 @@ static bool backend_index(void *context)
         self->is_indexed = !choose_file_to_index(self);
     if (self->is_indexed)
         return false;
-    struct error ignored; /* without its span, a file is only slower to search */
+    /* Without its span, a file is only slower to search. */
     enum audit_read read =
-        audit_indexer_read(&self->indexer, &self->source, INDEX_STEP_SIZE, &ignored);
+        audit_indexer_read(&self->indexer, &self->source, INDEX_STEP_SIZE, ERROR_IGNORED);
     self->is_indexing = read == AUDIT_READ_LINE;
     if (!self->is_indexing)
         audit_source_release(&self->source);
     return read != AUDIT_READ_END ||
            audit_catalog_save_span(self->home, &self->indexer.name,
-                                   audit_indexer_span(&self->indexer), &ignored);
+                                   audit_indexer_span(&self->indexer), ERROR_IGNORED);
 }
 
 static void backend_close(void *context)
@@ -187,11 +185,9 @@ static void backend_close(void *context)
 static struct audit_writer *open_writer(const struct home *home, const char *chain,
                                         struct error *error)
 {
-    struct home_backend *self = malloc(sizeof *self);
-    if (!self) {
-        error_set(error, "out of memory");
+    struct home_backend *self = allocate_zeroed(1, sizeof *self, error);
+    if (!self)
         return NULL;
-    }
     *self = (struct home_backend){
         .home = home, .claim.lock = -1, .source.folder = home_audit_path(home)};
     if (!audit_signer_load(&self->signer, home, error) ||

@@ -122,7 +122,7 @@ bool audit_notes_read(struct audit_notes *notes, const struct audit_catalog *kno
     SCOPED(buffer_release) struct buffer statement = BUFFER_UP_TO(STATEMENT_MAX);
     write_statement(notes, &statement);
     if (statement.failed)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     for (rewinddir(folder); next_note(folder, &note);) {
         notes->are_valid =
             audit_signer_check(notes->signer, buffer_view(&statement), note.signature);

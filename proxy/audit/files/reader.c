@@ -120,13 +120,12 @@ static bool needs_file(const struct audit_reader *reader, const struct audit_ent
 static uint64_t first_offset(const struct audit_reader *reader, struct audit_source *source,
                              const struct audit_entry *file)
 {
-    struct error ignored;
     struct slice text;
     struct audit_header header;
     if (span_of(reader, file).earliest_ms >= reader->since_ms ||
-        audit_source_read(source, &file->name, &(uint64_t){0}, &text, &ignored) !=
+        audit_source_read(source, &file->name, &(uint64_t){0}, &text, ERROR_IGNORED) !=
             AUDIT_READ_LINE ||
-        !audit_header_parse(text, &header, &ignored))
+        !audit_header_parse(text, &header, ERROR_IGNORED))
         return 0;
     return audit_source_search(source, &file->name, reader->since_ms - AUDIT_CLOCK_STEP_MAX_MS);
 }
@@ -256,11 +255,11 @@ static bool grow(struct audit_cursor *cursor, struct error *error)
     size_t capacity = cursor->capacity ? cursor->capacity * 2 : BATCH_MIN;
     struct audit_item *items = reallocarray(cursor->items, capacity, sizeof *items);
     if (!items)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     cursor->items = items;
     uint32_t *slots = reallocarray(cursor->slots, capacity * SLOTS_PER_ITEM, sizeof *slots);
     if (!slots)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     cursor->slots = slots;
     cursor->capacity = capacity;
     index_all(cursor);
@@ -391,9 +390,8 @@ static bool is_abandoned(const struct audit_cursor *cursor)
 {
     const struct home *home = cursor->reader->home;
     SCOPED(audit_catalog_release) struct audit_catalog files = {0};
-    struct error ignored;
     if (audit_chain_is_live(home, cursor->chain.chain) ||
-        !audit_catalog_from_folder(&files, home_audit_path(home), &ignored))
+        !audit_catalog_from_folder(&files, home_audit_path(home), ERROR_IGNORED))
         return false;
     for (size_t i = 0; i < files.count; i++) {
         const struct audit_entry *now = &files.entries[i];
@@ -457,7 +455,7 @@ static bool provide_cursor(struct audit_reader *reader, const struct audit_name 
     struct audit_cursor *cursors =
         reallocarray(reader->cursors, reader->cursor_count + 1, sizeof *cursors);
     if (!cursors)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     reader->cursors = cursors;
     const struct audit_source source = {.folder = home_audit_path(reader->home)};
     cursors[reader->cursor_count++] =
@@ -568,7 +566,7 @@ static bool assemble(struct audit_reader *reader, struct audit_cursor *cursor, c
         if (fill_request(*record, start, end))
             return true;
         json_free(record);
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     }
     for (size_t i = 0; i < COUNT_OF(ENVELOPE_FIELDS); i++)
         cJSON_DeleteItemFromObjectCaseSensitive(start, ENVELOPE_FIELDS[i]);
@@ -678,8 +676,8 @@ static bool choose_period(struct audit_reader *reader, struct error *error)
         since_ms = MAX(since_ms, id_ms - ID_SLACK_MS);
         until_ms = MIN(until_ms, id_ms + ID_SLACK_MS);
     }
-    struct error ignored; /* without the store's spans, reading is only slower */
-    if (!audit_catalog_from_store(&reader->known, reader->home, &ignored))
+    /* Without the store's spans, reading is only slower. */
+    if (!audit_catalog_from_store(&reader->known, reader->home, ERROR_IGNORED))
         audit_catalog_release(&reader->known);
     if (!audit_reader_refresh(reader, error) ||
         (query->limit && !count_back(reader, &since_ms, until_ms, error)))
@@ -692,11 +690,9 @@ static bool choose_period(struct audit_reader *reader, struct error *error)
 struct audit_reader *audit_reader_open(const struct home *home, struct audit_query query,
                                        struct error *error)
 {
-    struct audit_reader *reader = calloc(1, sizeof *reader);
-    if (!reader) {
-        error_set(error, "out of memory");
+    struct audit_reader *reader = allocate_zeroed(1, sizeof *reader, error);
+    if (!reader)
         return NULL;
-    }
     reader->query = query;
     reader->home = home;
     if (!choose_period(reader, error))

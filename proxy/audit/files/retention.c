@@ -58,8 +58,7 @@ static bool measure_span(const struct home *home, const struct audit_name *name,
 static enum audit_room measure_room(const struct home *home)
 {
     char draft[PATH_MAX];
-    struct error ignored;
-    if (!path_join(draft, home_audit_path(home), DRAFT, &ignored))
+    if (!path_join(draft, home_audit_path(home), DRAFT, ERROR_IGNORED))
         return AUDIT_ROOM_ENOUGH;
     ACT_AS_OWNER(home_owner(home));
     SCOPED(file_close)
@@ -225,9 +224,8 @@ static void pause_briefly(void)
 static int hold(const struct prune_ctx *ctx, const struct audit_entry *file)
 {
     char path[PATH_MAX];
-    struct error ignored;
     if ((ctx->room == AUDIT_ROOM_ENOUGH && audit_chain_is_live(ctx->home, file->name.chain)) ||
-        !audit_path(home_audit_path(ctx->home), &file->name, file->form, path, &ignored))
+        !audit_path(home_audit_path(ctx->home), &file->name, file->form, path, ERROR_IGNORED))
         return -1;
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     for (int waited_ms = 0; fd >= 0 && waited_ms < HOLD_PATIENCE_MS; waited_ms += PAUSE_MS) {
@@ -311,7 +309,7 @@ static bool choose_files(struct prune_ctx *ctx, struct error *error)
     const struct audit_catalog *known = &ctx->known;
     ctx->held = calloc(known->count + 1, sizeof *ctx->held);
     if (!ctx->held)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     for (size_t start = 0, end = 0; start < known->count; start = end) {
         end = audit_catalog_chain_end(known, start);
         uint32_t noted = audit_notes_start(&ctx->notes, &known->entries[start].name);

@@ -153,7 +153,7 @@ static bool prepare(struct audit_archive *archive, enum audit_form form, struct 
 {
     archive->decoder = ZSTD_createDCtx();
     if (!archive->decoder)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     if (form == AUDIT_FORM_ZSTD && load_table(archive))
         return true;
     archive->size = 0;
@@ -178,11 +178,9 @@ static void archive_close(struct audit_archive **archive)
 /* It borrows `fd`. */
 static struct audit_archive *archive_open(int fd, enum audit_form form, struct error *error)
 {
-    struct audit_archive *archive = calloc(1, sizeof *archive);
-    if (!archive) {
-        error_set(error, "out of memory");
+    struct audit_archive *archive = allocate_zeroed(1, sizeof *archive, error);
+    if (!archive)
         return NULL;
-    }
     archive->fd = fd;
     if (!prepare(archive, form, error))
         archive_close(&archive);
@@ -241,7 +239,7 @@ static bool write_table(int to, struct slice rows, struct error *error)
     buffer_append_byte(&table, 0);
     append_word(&table, TABLE_END_MARK);
     if (table.failed)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     return file_write(to, buffer_view(&table)) || error_set_errno(error, "cannot write");
 }
 
@@ -250,7 +248,7 @@ static bool pack(struct archive_packer *packer, int from, int to, struct error *
     SCOPED(buffer_release) struct buffer rows = BUFFER_UP_TO((size_t)FRAMES_MAX * TABLE_ROW_SIZE);
     if (!packer->encoder ||
         ZSTD_isError(ZSTD_CCtx_setParameter(packer->encoder, ZSTD_c_checksumFlag, 1)))
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     for (;;) {
         ssize_t got = TEMP_FAILURE_RETRY(read(from, packer->frame, FRAME_SIZE));
         if (got < 0)
@@ -274,7 +272,7 @@ bool audit_archive_write(int from, int to, struct error *error)
 {
     struct archive_packer *packer = malloc(sizeof *packer);
     if (!packer)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     packer->encoder = ZSTD_createCCtx();
     bool packed = pack(packer, from, to, error);
     ZSTD_freeCCtx(packer->encoder);
@@ -335,9 +333,8 @@ static enum audit_read open_file(struct audit_source *source, const struct audit
 /* 0 if the file cannot be opened. */
 static uint64_t content_size(struct audit_source *source, const struct audit_name *name)
 {
-    struct error ignored;
     struct stat status;
-    if (open_file(source, name, &ignored) != AUDIT_READ_LINE)
+    if (open_file(source, name, ERROR_IGNORED) != AUDIT_READ_LINE)
         return 0;
     if (source->archive)
         return source->archive->size;
@@ -370,7 +367,7 @@ static bool fill(struct audit_source *source, uint64_t offset, size_t size, stru
         source->capacity = source->window ? size : 0;
     }
     if (!source->window)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     if (source->archive ? !archive_read(source->archive, offset, source->window, &size, error)
                         : !read_plain(source, offset, &size, error))
         return false;
@@ -413,12 +410,12 @@ enum audit_read audit_source_read(struct audit_source *source, const struct audi
 bool audit_source_probe(struct audit_source *source, const struct audit_name *name,
                         uint64_t *offset, int64_t *written_ms)
 {
-    struct error ignored; /* whoever reads on from an earlier place meets it again */
+    /* Whoever reads on from an earlier place meets it again. */
     struct slice text;
-    if (*offset && audit_source_read(source, name, offset, &text, &ignored) != AUDIT_READ_LINE)
+    if (*offset && audit_source_read(source, name, offset, &text, ERROR_IGNORED) != AUDIT_READ_LINE)
         return false;
     uint64_t end = *offset;
-    return audit_source_read(source, name, &end, &text, &ignored) == AUDIT_READ_LINE &&
+    return audit_source_read(source, name, &end, &text, ERROR_IGNORED) == AUDIT_READ_LINE &&
            audit_time_parse(audit_line_written(text), written_ms);
 }
 

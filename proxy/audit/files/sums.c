@@ -196,7 +196,7 @@ bool audit_sums_make(struct audit_sums *sums, const struct home *home, struct au
 {
     sums->groups = calloc(AUDIT_GROUPS_MAX, sizeof(struct audit_sum *));
     if (!sums->groups)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     SCOPED(audit_reader_close) struct audit_reader *reader = audit_reader_open(home, query, error);
     SCOPED(ctx_release) struct sums_ctx ctx = {sums, grouping, query.reason, NULL};
     for (;;) {
@@ -206,7 +206,7 @@ bool audit_sums_make(struct audit_sums *sums, const struct home *home, struct au
         if (!record)
             break;
         if (!add_record(&ctx, record))
-            return error_set(error, "out of memory");
+            return error_no_memory(error);
     }
     sums->damaged_lines = audit_reader_damaged_lines(reader);
     qsort(sums->groups, sums->count, sizeof(struct audit_sum *), compare_ranks);

@@ -315,9 +315,8 @@ bool explain_verdict(struct decision *decision, const struct kind_key *key,
 /* Whether the path, as a glob, matches itself and nothing else. */
 static bool is_plain_path(struct path *path)
 {
-    struct error ignored;
     return path->sent.length > 1 && path->sent.length <= REMEDY_PATH_MAX &&
-           !slice_contains(path->sent, SLICE("*")) && glob_check(path->sent, &ignored) &&
+           !slice_contains(path->sent, SLICE("*")) && glob_check(path->sent, ERROR_IGNORED) &&
            path_match(path, path->sent, false) == MATCH_YES;
 }
 
@@ -354,8 +353,7 @@ void explain_remedy(struct decision *decision, struct match_ctx *ctx, bool partl
     if (with_path)
         buffer_append(&pattern, ctx->path.sent);
     struct slice plain = slice_drop(slice_of(buffer_string(&pattern)), strlen(PATTERN_EXACT));
-    struct error ignored;
-    bool is_plain = pattern.failed || pattern_check_typed(plain.data, PATTERN_ALLOW, &ignored);
+    bool is_plain = pattern.failed || pattern_check_typed(plain.data, PATTERN_ALLOW, ERROR_IGNORED);
 
     SCOPED(buffer_release) struct buffer command = BUFFER_UP_TO(DECISION_TEXT_SIZE - 1);
     buffer_append_text(&command, "coatcheck allow ");

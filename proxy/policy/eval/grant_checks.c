@@ -72,9 +72,8 @@ static bool is_upload(struct match_ctx *ctx, bool closes)
     const struct overlay *overlay = snapshot_overlay(ctx->snapshot);
     for (size_t i = 0; overlay && i < overlay->uploads.count; i++) {
         struct pattern pattern;
-        struct error ignored;
         if (!pattern_parse(slice_of(overlay->uploads.items[i]), PATTERN_SECRET, &pattern,
-                           &ignored) ||
+                           ERROR_IGNORED) ||
             !pattern_covers(&pattern, ctx->request->destination))
             continue;
         enum match match = path_match(&ctx->path, pattern.path, closes);

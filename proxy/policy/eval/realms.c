@@ -77,8 +77,7 @@ static bool is_plain_path(struct slice path)
         if (!ascii_is_alnum(path.data[i]) && !ascii_is_one_of(path.data[i], "/-._~:@"))
             return false;
     }
-    struct error ignored;
-    return glob_check(path, &ignored);
+    return glob_check(path, ERROR_IGNORED);
 }
 
 /* A server may build its realm from these, which would let the agent choose it. */

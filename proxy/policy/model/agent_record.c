@@ -12,9 +12,8 @@ static bool same_source(const char *a, const char *b)
 {
     struct cidr first;
     struct cidr second;
-    struct error ignored;
-    return cidr_parse(slice_of(a), &first, &ignored) &&
-           cidr_parse(slice_of(b), &second, &ignored) && first.bits == second.bits &&
+    return cidr_parse(slice_of(a), &first, ERROR_IGNORED) &&
+           cidr_parse(slice_of(b), &second, ERROR_IGNORED) && first.bits == second.bits &&
            ip_equal(&first.first, &second.first);
 }
 
@@ -76,7 +75,7 @@ bool agent_record_rotate(struct agent_record *agent, struct error *error)
     secret_free(&agent->key);
     agent->key = secret_new(slice_of(text));
     explicit_bzero(text, sizeof text);
-    return agent->key || error_set(error, "out of memory");
+    return agent->key || error_no_memory(error);
 }
 
 bool agent_record_check(const struct agent_record *agent, struct error *error)

@@ -80,10 +80,10 @@ bool capture_record_rivals(const struct capture_record *a, const struct capture_
 {
     struct pattern first;
     struct pattern second;
-    struct error ignored;
     return slice_equal(slice_of(a->agent), slice_of(b->agent)) &&
-           capture_parse_pattern(a->pattern, &first, &ignored) &&
-           capture_parse_pattern(b->pattern, &second, &ignored) && pattern_equal(&first, &second);
+           capture_parse_pattern(a->pattern, &first, ERROR_IGNORED) &&
+           capture_parse_pattern(b->pattern, &second, ERROR_IGNORED) &&
+           pattern_equal(&first, &second);
 }
 
 bool capture_record_same(const struct capture_record *a, const struct capture_record *b)

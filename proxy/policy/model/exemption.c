@@ -76,6 +76,5 @@ bool exemption_issue(struct text_list *exemptions, struct exemption_subject subj
         buffer_printf(&text, "%s@", subject.agent_uid);
     buffer_printf(&text, "%s:%" PRId64 " %s", subject.destination, now_ms + duration_ms, person);
     const char *written = buffer_string(&text);
-    return (!text.failed && text_list_append(exemptions, written)) ||
-           error_set(error, "out of memory");
+    return (!text.failed && text_list_append(exemptions, written)) || error_no_memory(error);
 }

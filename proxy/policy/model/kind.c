@@ -32,8 +32,7 @@ static const struct kind_hosts *find_hosts(const struct kind *kind)
 
 const struct kind *kind_of(const struct secret_record *secret)
 {
-    struct error ignored;
-    const struct kind *kind = kind_find(secret->kind, &ignored);
+    const struct kind *kind = kind_find(secret->kind, ERROR_IGNORED);
     return kind ? kind : &static_kind;
 }
 
@@ -213,7 +212,7 @@ struct secret *kind_accept(const struct secret_record *secret, const struct secr
 int64_t kind_value_expiry_ms(const struct secret_record *secret)
 {
     SCOPED(kind_key_release) struct kind_key key = {0};
-    struct error ignored;
-    bool is_read = kind_of(secret)->read && kind_key_read(&key, secret, secret->value, &ignored);
+    bool is_read =
+        kind_of(secret)->read && kind_key_read(&key, secret, secret->value, ERROR_IGNORED);
     return is_read ? key.expires_ms : 0;
 }

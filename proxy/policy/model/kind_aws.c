@@ -226,7 +226,7 @@ static bool add_region(const struct secret_record *secret, const struct aws_regi
         char pattern[PATTERN_TEXT_MAX];
         if (!slice_to_string(slice_cut(&rest, '\n'), pattern, sizeof pattern) ||
             !text_list_add(hosts, pattern))
-            return error_set(error, "out of memory");
+            return error_no_memory(error);
     }
     return true;
 }

@@ -104,7 +104,7 @@ bool methods_parse(struct text_list *methods, const char *text, struct error *er
         if (!method)
             return refuse_method(name, error);
         if (!text_list_add(methods, method))
-            return error_set(error, "out of memory");
+            return error_no_memory(error);
     } while (rest.length);
     return true;
 }

@@ -62,7 +62,7 @@ static bool read_path(struct minting_call *call, struct slice path, struct error
     if (!slice_to_string(path, glob + start, sizeof glob - start))
         return error_set(error, "the path is too long");
     if (!add_words(&call->words, path))
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     return record_set_text(&call->glob, glob, error);
 }
 
@@ -135,7 +135,7 @@ bool minting_list_parse(struct minting_list *list, const struct text_list *lines
         return true;
     list->calls = calloc(lines->count, sizeof *list->calls);
     if (!list->calls)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     for (size_t i = 0; i < lines->count; i++) {
         if (!call_parse(&list->calls[list->count++], lines->items[i], error))
             return error_prefix(error, "minting");

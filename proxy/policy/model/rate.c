@@ -21,8 +21,7 @@ bool rate_narrows(const char *before, const char *after)
 {
     struct rate old;
     struct rate new;
-    struct error ignored;
-    return !before ||
-           (after && rate_parse(before, &old, &ignored) && rate_parse(after, &new, &ignored) &&
-            new.count <= old.count &&new.window_ms >= old.window_ms);
+    return !before || (after && rate_parse(before, &old, ERROR_IGNORED) &&
+                       rate_parse(after, &new, ERROR_IGNORED) &&
+                       new.count <= old.count &&new.window_ms >= old.window_ms);
 }

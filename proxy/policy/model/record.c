@@ -37,7 +37,7 @@ bool record_set_text(char **field, const char *text, struct error *error)
 {
     char *copy = text ? strdup(text) : NULL;
     if (text && !copy)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     free(*field);
     *field = copy;
     return true;
@@ -200,10 +200,9 @@ bool record_copy_field(const struct record_field *field, struct record *to,
                        const struct record *from)
 {
     union field_value value = value_of(from, field);
-    struct error ignored;
     clear_field(to, field);
     if (is_text(field))
-        return record_set_text(record_field_at(to, field), value.text, &ignored);
+        return record_set_text(record_field_at(to, field), value.text, ERROR_IGNORED);
     if (field->type == FIELD_LIST) {
         bool is_copied = true;
         for (size_t i = 0; is_copied && i < value.list.count; i++)
@@ -386,12 +385,11 @@ static bool decode_choice(const cJSON *json, const char *const *choices, unsigne
 bool record_set_field(struct record *record, const struct record_field *field, const cJSON *json)
 {
     void *place = record_field_at(record, field);
-    struct error ignored;
     clear_field(record, field);
     if (!json)
         return !is_required(field);
     if (is_text(field))
-        return cJSON_IsString(json) && record_set_text(place, json->valuestring, &ignored);
+        return cJSON_IsString(json) && record_set_text(place, json->valuestring, ERROR_IGNORED);
     if (is_number(field))
         return decode_number(json, place);
     if (field->type == FIELD_LIST)
@@ -456,7 +454,7 @@ static bool decode_secret(const struct record_type *type, struct slice line, str
     SCOPED(secret_free)
     struct secret *value = bytes.failed ? NULL : secret_new(buffer_view(&bytes));
     if (!value)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     if (field->type == FIELD_SECRETS) {
         secret_list_push(record_field_at(record, field), value);
     } else {

@@ -86,12 +86,11 @@ static size_t imply(struct pattern pattern, struct pattern *implied, size_t coun
 /* An item that starts with a slash is on the first one's host. A mere word is part of a path. */
 static bool read_item(struct slice item, const struct pattern *own, struct pattern *pattern)
 {
-    struct error ignored;
     *pattern = *own;
     pattern->path = item;
     return slice_starts_with(item, SLICE("/")) ||
            ((slice_contains(item, SLICE("/")) || slice_contains(item, SLICE("."))) &&
-            pattern_parse(item, PATTERN_DENY, pattern, &ignored));
+            pattern_parse(item, PATTERN_DENY, pattern, ERROR_IGNORED));
 }
 
 size_t rule_record_implied(const struct rule_record *rule, const struct pattern *own,
@@ -116,13 +115,12 @@ bool rule_record_same(const struct rule_record *a, const struct rule_record *b)
 {
     struct pattern first;
     struct pattern second;
-    struct error ignored;
     return a->action == b->action && slice_equal(slice_of(a->agent), slice_of(b->agent)) &&
            a->allow_private == b->allow_private && a->mask_leaks == b->mask_leaks &&
            a->tunnel == b->tunnel && text_list_same(&a->methods, &b->methods) &&
            text_list_same(&a->require_json, &b->require_json) &&
-           rule_record_pattern(a, &first, &ignored) && rule_record_pattern(b, &second, &ignored) &&
-           pattern_equal(&first, &second);
+           rule_record_pattern(a, &first, ERROR_IGNORED) &&
+           rule_record_pattern(b, &second, ERROR_IGNORED) && pattern_equal(&first, &second);
 }
 
 bool rule_record_check(const struct rule_record *rule, struct error *error)
@@ -157,11 +155,10 @@ bool rule_record_closes_tunnel(const struct rule_record *deny, const struct rule
 {
     struct pattern denied;
     struct pattern opened;
-    struct error ignored;
     if (deny->action == RULE_ALLOW || !tunnel->tunnel ||
         (deny->agent && tunnel->agent && strcmp(deny->agent, tunnel->agent) != 0) ||
-        !pattern_parse(slice_of(deny->pattern), PATTERN_DENY, &denied, &ignored) ||
-        !pattern_parse(slice_of(tunnel->pattern), PATTERN_ALLOW, &opened, &ignored))
+        !pattern_parse(slice_of(deny->pattern), PATTERN_DENY, &denied, ERROR_IGNORED) ||
+        !pattern_parse(slice_of(tunnel->pattern), PATTERN_ALLOW, &opened, ERROR_IGNORED))
         return false;
     const struct destination destination = {.scheme =
                                                 denied.has_scheme ? denied.scheme : SCHEME_HTTPS,

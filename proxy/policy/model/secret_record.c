@@ -1,4 +1,6 @@
 #include "proxy/policy/model/secret_record.h"
+#include <sys/param.h>
+
 #include "proxy/policy/model/kind.h"
 #include "proxy/policy/model/methods.h"
 #include "proxy/policy/model/pattern.h"
@@ -20,16 +22,6 @@ enum {
     REST_MAX_MS = 5 * 60 * 1000,
 };
 
-static int64_t least(int64_t a, int64_t b)
-{
-    return a < b ? a : b;
-}
-
-static int64_t most(int64_t a, int64_t b)
-{
-    return a > b ? a : b;
-}
-
 static int64_t lifetime_of(const struct minted *minted)
 {
     return minted->expires_ms - minted->issued_ms;
@@ -44,7 +36,7 @@ static bool lasts(const struct minted *minted, int64_t now_ms, int64_t margin_ms
 
 bool minted_is_usable(const struct minted *minted, int64_t now_ms)
 {
-    return lasts(minted, now_ms, least(TRAVEL_MARGIN_MS, lifetime_of(minted) / 10));
+    return lasts(minted, now_ms, MIN(TRAVEL_MARGIN_MS, lifetime_of(minted) / 10));
 }
 
 bool minted_is_resting(const struct minted *minted, int64_t now_ms)
@@ -54,13 +46,13 @@ bool minted_is_resting(const struct minted *minted, int64_t now_ms)
 
 bool minted_is_due(const struct minted *minted, int64_t now_ms)
 {
-    return !lasts(minted, now_ms, least(RENEWAL_MARGIN_MS, lifetime_of(minted) / 4)) &&
+    return !lasts(minted, now_ms, MIN(RENEWAL_MARGIN_MS, lifetime_of(minted) / 4)) &&
            !minted_is_resting(minted, now_ms);
 }
 
 bool minted_may_doubt(const struct minted *minted, int64_t now_ms)
 {
-    int64_t pause_ms = most(DOUBT_PAUSE_MIN_MS, lifetime_of(minted) / DOUBTS_PER_LIFETIME);
+    int64_t pause_ms = MAX(DOUBT_PAUSE_MIN_MS, lifetime_of(minted) / DOUBTS_PER_LIFETIME);
     return minted->expires_ms && !minted_is_resting(minted, now_ms) &&
            now_ms >= minted->doubted_ms + pause_ms;
 }
@@ -87,9 +79,9 @@ static void note_result(struct minted *minted, const struct minted_outcome *outc
         minted->failed_ms = minted->retry_ms = 0;
         return;
     }
-    int64_t doubled_ms = most(REST_MIN_MS, 2 * (minted->retry_ms - minted->failed_ms));
+    int64_t doubled_ms = MAX(REST_MIN_MS, 2 * (minted->retry_ms - minted->failed_ms));
     minted->failed_ms = now_ms;
-    minted->retry_ms = now_ms + least(REST_MAX_MS, most(doubled_ms, outcome->retry_after_ms));
+    minted->retry_ms = now_ms + MIN(REST_MAX_MS, MAX(doubled_ms, outcome->retry_after_ms));
 }
 
 bool minted_take_outcome(struct minted *minted, const struct minted_outcome *outcome,
@@ -117,9 +109,8 @@ static bool same_host(const char *a, const char *b)
 {
     struct pattern first;
     struct pattern second;
-    struct error ignored;
-    return pattern_parse(slice_of(a), PATTERN_SECRET, &first, &ignored) &&
-           pattern_parse(slice_of(b), PATTERN_SECRET, &second, &ignored) &&
+    return pattern_parse(slice_of(a), PATTERN_SECRET, &first, ERROR_IGNORED) &&
+           pattern_parse(slice_of(b), PATTERN_SECRET, &second, ERROR_IGNORED) &&
            pattern_equal(&first, &second);
 }
 

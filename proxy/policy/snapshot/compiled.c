@@ -17,15 +17,6 @@ _Static_assert(RECORD_FOLLOWS(struct credential) && RECORD_FOLLOWS(struct agent)
                    RECORD_FOLLOWS(struct rule) && RECORD_FOLLOWS(struct capture),
                "a record and its compiled form lead to each other");
 
-/* Zeroed, and never NULL for a count of 0. */
-static void *allocate(size_t count, size_t size, struct error *error)
-{
-    void *memory = calloc(count ? count : 1, size);
-    if (!memory)
-        error_set(error, "out of memory");
-    return memory;
-}
-
 struct guarded_adder {
     struct compiled *compiled;
     bool has_failed;
@@ -65,7 +56,7 @@ static bool prepare_slots(struct credential *credential, struct error *error)
         return true;
     }
     const struct text_list *more = &credential->record->captured.endpoint_slots;
-    credential->named_slots = allocate(count + more->count, sizeof(struct slot), error);
+    credential->named_slots = allocate_zeroed(count + more->count, sizeof(struct slot), error);
     if (!credential->named_slots)
         return false;
     credential->slots = credential->named_slots;
@@ -83,7 +74,7 @@ static bool prepare_destinations(struct credential *credential, struct error *er
     const struct text_list *hosts = &credential->record->hosts;
     const struct text_list *companions = &credential->record->companions;
     credential->entry_count = hosts->count + companions->count;
-    credential->entries = allocate(credential->entry_count, sizeof(struct entry), error);
+    credential->entries = allocate_zeroed(credential->entry_count, sizeof(struct entry), error);
     if (!credential->entries)
         return false;
     for (size_t i = 0; i < credential->entry_count; i++) {
@@ -150,7 +141,7 @@ static bool compile_secret(struct credential *credential, struct error *error)
         return false;
     find_group(credential);
     find_token_endpoint(credential);
-    return !adder.has_failed || error_set(error, "out of memory");
+    return !adder.has_failed || error_no_memory(error);
 }
 
 /* Agents */
@@ -159,9 +150,9 @@ static bool compile_agent(struct agent *agent, struct error *error)
 {
     const struct agent_record *record = agent->record = &agent->own;
     size_t name_size = sizeof AGENT_KEY_PREFIX + strlen(record->record.name);
-    agent->key_name = allocate(name_size, 1, error);
-    agent->sources = allocate(record->sources.count, sizeof *agent->sources, error);
-    agent->granted = allocate(record->secrets.count, sizeof(char *), error);
+    agent->key_name = allocate_zeroed(name_size, 1, error);
+    agent->sources = allocate_zeroed(record->sources.count, sizeof *agent->sources, error);
+    agent->granted = allocate_zeroed(record->secrets.count, sizeof(char *), error);
     if (!agent->key_name || !agent->sources || !agent->granted ||
         !agent_record_check(record, error))
         return false;
@@ -177,7 +168,7 @@ static bool compile_agent(struct agent *agent, struct error *error)
     struct guarded_adder adder = {.compiled = &agent->base};
     add_guarded(&adder,
                 &(struct matcher_entry){agent->key_name, record->key, .source = VALUE_ISSUED});
-    return !adder.has_failed || error_set(error, "out of memory");
+    return !adder.has_failed || error_no_memory(error);
 }
 
 const struct agent_record *agent_record_of(const struct agent *agent)
@@ -230,8 +221,8 @@ static bool compile_rule(struct rule *rule, struct error *error)
     if (!rule_record_pattern(record, &own, error) || !methods_check(&record->methods, error))
         return false;
     size_t count = rule_record_implied(record, &own, NULL);
-    struct pattern *implied = allocate(count, sizeof *implied, error);
-    rule->entries = implied ? allocate(1 + count, sizeof *rule->entries, error) : NULL;
+    struct pattern *implied = allocate_zeroed(count, sizeof *implied, error);
+    rule->entries = implied ? allocate_zeroed(1 + count, sizeof *rule->entries, error) : NULL;
     if (rule->entries) {
         rule_record_implied(record, &own, implied);
         rule->entries[rule->entry_count++] = (struct entry){.pattern = own, .rule = record};

@@ -202,7 +202,7 @@ static bool replace(struct snapshot_edit *edit, const struct record_type *type, 
         file_record((struct filing){edit, true}, old);
     if (record && !edit->has_failed)
         file_record((struct filing){edit, false}, record);
-    return !edit->has_failed || error_set(error, "out of memory");
+    return !edit->has_failed || error_no_memory(error);
 }
 
 /* Records */
@@ -219,7 +219,7 @@ static struct compiled *copy_of(const struct record_type *type, const struct rec
 {
     struct compiled *copy = compiled_new(type);
     if (!copy || !record_copy(type, compiled_record(copy), record)) {
-        error_set(error, "out of memory");
+        error_no_memory(error);
         compiled_free(&copy);
     }
     return copy;
@@ -250,7 +250,7 @@ bool snapshot_edit_set(struct snapshot_edit *edit, const struct record_type *typ
     if (!text.data)
         return set_stored(edit, type, name, NULL, error);
     SCOPED(compiled_free) struct compiled *record = compiled_new(type);
-    return (record || error_set(error, "out of memory")) &&
+    return (record || error_no_memory(error)) &&
            record_decode(type, name, text, compiled_record(record), error) &&
            set_stored(edit, type, name, record, error);
 }
@@ -405,7 +405,7 @@ static bool add_grants(struct snapshot_edit *edit, const struct agent *agent,
     struct grant_table *table = held ? table_new(agent, held, count) : NULL;
     free(held);
     if (!table)
-        return error_set(error, "out of memory");
+        return error_no_memory(error);
     file((struct filing){edit, false}, GRANTS_BY_AGENT, NO_SCOPE, slice_of(agent_name(agent)),
          table);
     table_release(table);
@@ -468,7 +468,7 @@ static bool settle_agents(struct snapshot_edit *edit, enum snapshot_extent exten
             !settle_agent(edit, slice_of(name), extent, error))
             return false;
     }
-    return !edit->has_failed || error_set(error, "out of memory");
+    return !edit->has_failed || error_no_memory(error);
 }
 
 /* Snapshots */
@@ -509,7 +509,7 @@ struct snapshot_edit *snapshot_edit_begin(const struct snapshot *from,
         edit->snapshot->overlay = overlay;
         return edit;
     }
-    error_set(error, "out of memory");
+    error_no_memory(error);
     free(edit);
     return NULL;
 }
@@ -547,7 +547,7 @@ struct snapshot *snapshot_edit_finish(struct snapshot_edit *edit, uint64_t gener
     struct snapshot *snapshot = edit->snapshot;
     struct guard_set *guarded = guard_set_apply(snapshot->guarded, changes, count);
     if (!guarded) {
-        error_set(error, "out of memory");
+        error_no_memory(error);
         return NULL;
     }
     guard_set_release(&snapshot->guarded);

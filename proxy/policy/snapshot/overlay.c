@@ -30,8 +30,7 @@ bool overlay_find_preset(const struct overlay *overlay, const struct destination
         struct slice rule = slice_of(overlay->preset_rules.items[i]);
         struct slice preset = slice_cut(&rule, ' ');
         struct pattern pattern;
-        struct error ignored;
-        if (pattern_parse(rule, PATTERN_ALLOW, &pattern, &ignored) &&
+        if (pattern_parse(rule, PATTERN_ALLOW, &pattern, ERROR_IGNORED) &&
             pattern_covers(&pattern, destination))
             return slice_to_string(preset, name, RECORD_NAME_LENGTH_MAX + 1);
     }
@@ -43,8 +42,8 @@ bool overlay_is_quiet(const struct overlay *overlay, const struct destination *d
 {
     for (size_t i = 0; overlay && i < overlay->quiet.count; i++) {
         struct pattern pattern;
-        struct error ignored;
-        if (pattern_parse(slice_of(overlay->quiet.items[i]), PATTERN_DENY, &pattern, &ignored) &&
+        if (pattern_parse(slice_of(overlay->quiet.items[i]), PATTERN_DENY, &pattern,
+                          ERROR_IGNORED) &&
             pattern_matches(&pattern, destination, target))
             return true;
     }
