@@ -7,7 +7,7 @@
 # make test-upgrade   builds the released version, and opens its home and backup with this one
 # make test-races     changes the policy under load, under ThreadSanitizer
 # make fuzz      runs each fuzzer briefly (SECONDS=600: for long)
-# make lint      checks layout, static analysis, banned calls and the direction of includes
+# make lint      checks layout, static analysis, banned calls and the rules of the layers
 # make coverage  runs every test, and reports the lines covered by folder
 # make soak      sends a million mixed requests, and watches memory and the log
 # make bench     measures speed

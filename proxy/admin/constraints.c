@@ -317,7 +317,10 @@ static bool check_secret(struct batch *batch, const struct batch_entry *entry)
     if (before && text_equal(before->record.uid, secret->record.uid) &&
         !slice_equal(slice_of(before->kind), slice_of(secret->kind)))
         return error_set(error, "its \"kind\" cannot change, since its value was made for that");
-    return secret_check(secret, error) && variable_check_free(secret->env, error) &&
+    /* A variable may have become reserved since it was chosen, which must not stop a rotation. */
+    bool keeps_variable = before && text_equal(before->env, secret->env);
+    return secret_check(secret, error) &&
+           (keeps_variable || variable_check_free(secret->env, error)) &&
            login_check(&secret->login, error) && check_against_stored_secrets(batch, secret) &&
            mark_holders(batch, entry);
 }

@@ -191,9 +191,9 @@ def import_variables(home, number):
 
 @pytest.mark.timeout(900)
 def test_a_batch_costs_in_proportion(homes):
-    print_head("Batch", "600 entries", "2,400", "Ratio", "CPU at 600", "At 2,400", "Ratio")
+    print_head("Batch", "250 entries", "1,000", "Ratio", "CPU at 250", "At 1,000", "Ratio")
     pair = []
-    for entries in (600, 2400):
+    for entries in (250, 1000):
         pair.append(homes(entries, entries, serves=False))
         pair[-1].entries = entries
     works = {

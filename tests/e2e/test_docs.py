@@ -99,3 +99,20 @@ def test_the_architecture_gives_every_folder_its_job():
     layout = read("docs/architecture.md").split("\n## ")[1]
     first_cells = "".join(re.findall(r"^\| (.*?) \|", layout, re.MULTILINE))
     assert folders - set(re.findall(r"`(.*?)`", first_cells)) == set()
+
+
+def test_the_architecture_names_only_files_that_exist():
+    tops = [REPOSITORY / top for top in ("ca", "tokenizer", "proxy", "tests")]
+    paths = [f"/{path.relative_to(REPOSITORY)}" for top in tops for path in top.rglob("*.*")]
+    named = set(re.findall(r"`([\w/]+\.(?:c|h|py))`", read("docs/architecture.md")))
+    examples = {"tokenizer/credential/stamped.c", "proxy/exchange/user_agent.c"}
+    assert {name for name in named if not any(p.endswith(f"/{name}") for p in paths)} == examples
+
+
+def test_the_example_of_a_preset_works(cli):
+    preset = re.search(r"```json\n(.*?)```", read("docs/architecture.md"), re.DOTALL)[1]
+    cli("agent", "list")
+    (cli.home / "presets").mkdir()
+    (cli.home / "presets/acme.json").write_text(preset)
+    cli.add_secret("ACME_API_KEY", "--preset", "acme")
+    assert cli.json("secret", "show", "ACME_API_KEY")["hosts"] == ["api.acme.example"]
