@@ -125,39 +125,26 @@ const struct command agent_edit_command = {
     .run = run_edit,
 };
 
-static bool run_rotate(struct call *call)
-{
-    return call_apply_one(
-        call, (struct admin_op){ADMIN_ROTATE, &agent_record_type, .name = call->operands[0]}, NULL);
-}
-
 const struct command agent_rotate_command = {
     .name = "agent rotate",
     .operands = "NAME",
     .summary = "Give an agent a new key",
     .details = "The old key stops working at once. 'coatcheck env NAME' prints the new one.",
     .example = "coatcheck agent rotate builder",
-    .run = run_rotate,
+    .run = call_apply_verb,
+    .verb = ADMIN_ROTATE,
+    .type = &agent_record_type,
 };
-
-static bool run_rm(struct call *call)
-{
-    return call_apply_one(
-        call, (struct admin_op){ADMIN_REMOVE, &agent_record_type, .name = call->operands[0]}, NULL);
-}
 
 const struct command agent_rm_command = {
     .name = "agent rm",
     .operands = "NAME",
     .summary = "Remove an agent, and the rules that are for it alone",
     .example = "coatcheck agent rm builder",
-    .run = run_rm,
+    .run = call_apply_verb,
+    .verb = ADMIN_REMOVE,
+    .type = &agent_record_type,
 };
-
-static bool run_pause(struct call *call)
-{
-    return setting_pause(call, &agent_record_type, ADMIN_PAUSE);
-}
 
 const struct command agent_pause_command = {
     .name = "agent pause",
@@ -165,18 +152,17 @@ const struct command agent_pause_command = {
     .summary = "Refuse all of an agent's requests, until it is resumed",
     .details = "Its open streams end. It keeps its key, its secrets and its rules.",
     .example = "coatcheck agent pause builder",
-    .run = run_pause,
+    .run = setting_pause,
+    .verb = ADMIN_PAUSE,
+    .type = &agent_record_type,
 };
-
-static bool run_resume(struct call *call)
-{
-    return setting_pause(call, &agent_record_type, ADMIN_RESUME);
-}
 
 const struct command agent_resume_command = {
     .name = "agent resume",
     .operands = "NAME",
     .summary = "Let a paused agent go on",
     .example = "coatcheck agent resume builder",
-    .run = run_resume,
+    .run = setting_pause,
+    .verb = ADMIN_RESUME,
+    .type = &agent_record_type,
 };

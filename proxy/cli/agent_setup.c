@@ -2,7 +2,6 @@
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/output.h"
 #include "proxy/origin/parent.h"
 #include "proxy/sandbox/setup.h"
 #include "proxy/store/load.h"
@@ -22,18 +21,6 @@ static const struct cli_option undo_option = {
     .help = "The script removes what an earlier one installed",
 };
 
-static bool read_proxy(struct call *call, struct environment_plan *plan)
-{
-    struct destination proxy;
-    if (!parent_parse_url(slice_of(call_value(call, &proxy_option)), &proxy))
-        return call_misuse(call, "give --proxy HOST:PORT as the agent's computer reaches it, as in "
-                                 "192.0.2.1:8877, with https:// before it for a TLS listener");
-    plan->proxy = proxy.host;
-    plan->port = proxy.port;
-    plan->tls = proxy.scheme == SCHEME_HTTPS;
-    return true;
-}
-
 static void warn_of_agent(const struct agent_record *agent)
 {
     if (record_is_expired(agent->expires_ms, clock_wall_ms()))
@@ -45,9 +32,12 @@ static void warn_of_agent(const struct agent_record *agent)
 
 static bool append_script(struct call *call, const char *root, struct buffer *script)
 {
-    struct setup setup = {0};
-    if (!read_proxy(call, &setup.plan))
-        return false;
+    struct destination proxy;
+    if (!parent_parse_url(slice_of(call_value(call, &proxy_option)), &proxy))
+        return call_misuse(call, "give --proxy HOST:PORT as the agent's computer reaches it, as in "
+                                 "192.0.2.1:8877, with https:// before it for a TLS listener");
+    struct setup setup = {
+        .plan = {.proxy = proxy.host, .port = proxy.port, .tls = proxy.scheme == SCHEME_HTTPS}};
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(ca_root_free) struct ca_root *ca = home ? home_load_ca(home, &call->error) : NULL;
     SCOPED(snapshot_release)
@@ -77,12 +67,11 @@ static bool run_setup(struct call *call)
     const char *root = call_value(call, &root_option);
     if (root && !*root)
         return call_misuse(call, "--root needs a folder");
-    SCOPED(buffer_release) struct buffer script = BUFFER_UP_TO(OUTPUT_MAX);
     if (call_switch(call, &undo_option, false))
-        setup_append_undoing(&script, root);
-    else if (!append_script(call, root, &script))
+        setup_append_undoing(&call->text, root);
+    else if (!append_script(call, root, &call->text))
         return false;
-    return output_text(&script, &call->error);
+    return output_text(&call->text, &call->error);
 }
 
 const struct command agent_setup_command = {

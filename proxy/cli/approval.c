@@ -4,8 +4,6 @@
 #include "proxy/base/json.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/output.h"
-#include "tokenizer/base/duration.h"
 
 enum {
     PREVIEW_LENGTH = 60,
@@ -53,27 +51,24 @@ static void add_row(struct table *table, const cJSON *request)
 
 static bool run_list(struct call *call)
 {
-    static const char *const titles[] = {"ID", "AGENT", "METHOD", "URL", "SECRETS", "BODY"};
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(json_free) cJSON *heads = home ? approval_list(home, &call->error) : NULL;
     if (!heads)
         return false;
     SCOPED(table_release) struct table table = TABLE_EMPTY;
-    for (size_t i = 0; i < COUNT_OF(titles); i++)
-        table_add_cell(&table, slice_of(titles[i]));
-    table_end_row(&table);
+    table_add_row(&table, SLICE("ID\tAGENT\tMETHOD\tURL\tSECRETS\tBODY"));
 
     SCOPED(json_free) cJSON *requests = cJSON_CreateArray();
     const cJSON *head = NULL;
     cJSON_ArrayForEach (head, heads) {
-        struct error no_longer_waits;
-        cJSON *request = approval_find(home, audit_json_text(head, "id").data, &no_longer_waits);
+        /* A request that has stopped waiting since the list was read is left out. */
+        cJSON *request = approval_find(home, audit_json_text(head, "id").data, ERROR_IGNORED);
         if (cJSON_AddItemToArray(requests, request))
             add_row(&table, request);
         else
             cJSON_Delete(request);
     }
-    if (call_switch(call, &json_option, false))
+    if (call->as_json)
         return print_json(requests, &call->error);
     if (cJSON_GetArraySize(requests))
         return table_print(&table, &call->error);
@@ -132,8 +127,7 @@ static bool run_show(struct call *call)
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(json_free)
     cJSON *request = home ? approval_find(home, call->operands[0], &call->error) : NULL;
-    return request && (call_switch(call, &json_option, false) ? print_json : print_request)(
-                          request, &call->error);
+    return request && (call->as_json ? print_json : print_request)(request, &call->error);
 }
 
 const struct command approval_show_command = {
@@ -148,10 +142,8 @@ const struct command approval_show_command = {
 static bool run_allow(struct call *call)
 {
     struct admin_op op = {ADMIN_ALLOW, .name = call->operands[0]};
-    const char *duration = call_value(call, &for_option);
-    if (duration && !duration_parse(slice_of(duration), &op.duration_ms, &call->error))
-        return call_blame(call, &for_option);
-    return call_apply_one(call, op, NULL);
+    return call_duration(call, &for_option, NULL, &op.duration_ms) &&
+           call_apply_one(call, op, NULL);
 }
 
 const struct command approval_allow_command = {
@@ -164,15 +156,11 @@ const struct command approval_allow_command = {
     .run = run_allow,
 };
 
-static bool run_deny(struct call *call)
-{
-    return call_apply_one(call, (struct admin_op){ADMIN_DENY, .name = call->operands[0]}, NULL);
-}
-
 const struct command approval_deny_command = {
     .name = "approval deny",
     .operands = "ID",
     .summary = "Refuse a waiting request",
     .example = "coatcheck approval deny 01jq3v8k2m5x7c9b4n6t0r1wzd",
-    .run = run_deny,
+    .run = call_apply_verb,
+    .verb = ADMIN_DENY,
 };

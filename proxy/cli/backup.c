@@ -11,7 +11,6 @@
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/output.h"
 
 enum {
     START_SIZE = 32

@@ -6,7 +6,6 @@
 #include "proxy/base/pem.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/output.h"
 #include "tokenizer/base/duration.h"
 
 #define DEFAULT_OVERLAP "7d"
@@ -63,9 +62,8 @@ static bool run_export(struct call *call)
     SCOPED(ca_bytes_release) struct ca_bytes pem = {0};
     if (!ca_root_pem(root, &pem))
         return error_no_memory(&call->error);
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
-    buffer_append(&text, (struct slice){(const char *)pem.data, pem.length});
-    return output_text(&text, &call->error);
+    buffer_append(&call->text, (struct slice){(const char *)pem.data, pem.length});
+    return output_text(&call->text, &call->error);
 }
 
 /* One row of the table, and one object of the list. */
@@ -95,23 +93,17 @@ static void add_row(const struct ca_root *root, const char *state, struct table 
 
 static bool run_show(struct call *call)
 {
-    static const char *const headings[] = {"STATE", "UNTIL", "SUBJECT", "SHA256"};
     SCOPED(ca_root_free) struct ca_root *root = load(call);
     if (!root)
         return false;
     SCOPED(table_release) struct table table = TABLE_EMPTY;
-    SCOPED(buffer_release) struct buffer printed = BUFFER_UP_TO(OUTPUT_MAX);
-    struct json_writer json = {&printed, .is_indented = true};
-    for (size_t i = 0; i < COUNT_OF(headings); i++)
-        table_add_cell(&table, slice_of(headings[i]));
-    table_end_row(&table);
-    json_open(&json, NULL, '[');
-    add_row(root, "signing", &table, &json);
+    table_add_row(&table, SLICE("STATE\tUNTIL\tSUBJECT\tSHA256"));
+    json_open(&call->json, NULL, '[');
+    add_row(root, "signing", &table, &call->json);
     if (ca_root_successor(root))
-        add_row(ca_root_successor(root), "next", &table, &json);
-    json_close(&json, ']');
-    return call_switch(call, &json_option, false) ? output_json(&json, &call->error)
-                                                  : table_print(&table, &call->error);
+        add_row(ca_root_successor(root), "next", &table, &call->json);
+    json_close(&call->json, ']');
+    return call_print_table(call, &table);
 }
 
 static bool replace(struct call *call, struct admin_op op)
@@ -131,14 +123,6 @@ static bool replace(struct call *call, struct admin_op op)
     return true;
 }
 
-static bool read_overlap(struct call *call, const char *otherwise, int64_t *ms)
-{
-    const char *text =
-        call_has(call, &overlap_option) ? call_value(call, &overlap_option) : otherwise;
-    return !text || duration_parse(slice_of(text), ms, &call->error) ||
-           call_blame(call, &overlap_option);
-}
-
 static bool run_rotate(struct call *call)
 {
     bool now = call_switch(call, &now_option, false);
@@ -148,7 +132,7 @@ static bool run_rotate(struct call *call)
     struct admin_op op = {.verb = ADMIN_ROTATE_CA};
     if (finish)
         return replace(call, op);
-    if (!read_overlap(call, now ? NULL : DEFAULT_OVERLAP, &op.duration_ms))
+    if (!call_duration(call, &overlap_option, now ? NULL : DEFAULT_OVERLAP, &op.duration_ms))
         return false;
     SCOPED(ca_root_free) struct ca_root *fresh = ca_root_new(time(NULL));
     op.ca = fresh;
@@ -183,7 +167,7 @@ static bool run_import(struct call *call)
     struct admin_op op = {.verb = ADMIN_IMPORT_CA};
     if (!call_has(call, &cert_option))
         return call_misuse(call, "--cert is needed");
-    if (!read_overlap(call, NULL, &op.duration_ms))
+    if (!call_duration(call, &overlap_option, NULL, &op.duration_ms))
         return false;
     SCOPED(ca_root_free) struct ca_root *fresh = read_import(call);
     op.ca = fresh;

@@ -107,18 +107,13 @@ const struct command capture_list_command = {
     .run = run_list,
 };
 
-static bool run_rm(struct call *call)
-{
-    return call_apply_one(
-        call, (struct admin_op){ADMIN_REMOVE, &capture_record_type, .name = call->operands[0]},
-        NULL);
-}
-
 const struct command capture_rm_command = {
     .name = "capture rm",
     .operands = "ID",
     .summary = "Remove a capture, and the secrets that it made",
     .details = "Where a rule still allows the endpoint, its tokens then reach the agent.",
     .example = "coatcheck capture rm 3f9a1c2e07",
-    .run = run_rm,
+    .run = call_apply_verb,
+    .verb = ADMIN_REMOVE,
+    .type = &capture_record_type,
 };

@@ -25,7 +25,7 @@ struct check_question {
     enum request_kind kind;
     struct slice method;
     struct destination destination;
-    struct buffer target;
+    struct buffer *target;
 };
 
 struct answer {
@@ -37,11 +37,6 @@ struct answer {
     struct text_list secrets;
     bool is_held;
 };
-
-static void question_release(struct check_question *question)
-{
-    buffer_release(&question->target);
-}
 
 static void answer_release(struct answer *answer)
 {
@@ -72,9 +67,9 @@ static bool read_question(struct call *call, struct check_question *question)
         return call_misuse(call,
                            "URL must be like https://api.example.com/path, with no user name");
     if (!slice_starts_with(target, SLICE("/")))
-        buffer_append_byte(&question->target, '/');
-    buffer_append(&question->target, target);
-    return !question->target.failed || call_misuse(call, "URL is too long: the limit is 64 KiB");
+        buffer_append_byte(question->target, '/');
+    buffer_append(question->target, target);
+    return !question->target->failed || call_misuse(call, "URL is too long: the limit is 64 KiB");
 }
 
 static enum scan_result scan_question(const struct snapshot *snapshot,
@@ -82,14 +77,14 @@ static enum scan_result scan_question(const struct snapshot *snapshot,
 {
     const struct scan_rules rules = {.shared = snapshot_matcher(snapshot), .guards_issued = true};
     enum scan_result result = scan_host(&rules, slice_of(question->destination.host.name));
-    return result == SCAN_CLEAN ? scan_text(&rules, buffer_view(&question->target)) : result;
+    return result == SCAN_CLEAN ? scan_text(&rules, buffer_view(question->target)) : result;
 }
 
 static bool holds_credential(const struct snapshot *snapshot, const struct check_question *question)
 {
     const struct scan_rules rules = {.shared = snapshot_matcher(snapshot),
                                      .credentials = CREDENTIALS_REFUSED};
-    return detect_refuses(&rules, (struct detect_window){.text = buffer_view(&question->target)});
+    return detect_refuses(&rules, (struct detect_window){.text = buffer_view(question->target)});
 }
 
 static bool find_secrets(const struct snapshot *snapshot, const struct agent *agent,
@@ -166,17 +161,6 @@ static bool print_answer(struct call *call, const struct answer *answer)
     return properties_show(call, &properties) && output_flush(&call->error) && !answer->reason;
 }
 
-static bool print_tunnel(struct call *call, const struct snapshot *snapshot,
-                         const struct agent *agent, const struct check_question *question,
-                         const struct decision *decision)
-{
-    struct answer answer = {0};
-    explain(snapshot, agent, question, decision, &answer);
-    if (!answer.reason)
-        answer.detail = "tunnelled: nothing in it is inspected, whatever the method or path";
-    return print_answer(call, &answer);
-}
-
 /* Whether an SDK's own token request would be answered, if it came with its placeholder. */
 static bool is_token_url(const struct snapshot *snapshot, const struct agent *agent,
                          struct policy_request request, int64_t now_ms)
@@ -196,6 +180,11 @@ static bool print_token_url(struct call *call, const struct decision *otherwise)
     return print_answer(call, &(struct answer){.rule = "internal", .detail = detail});
 }
 
+static bool print_leak(struct call *call, const char *detail)
+{
+    return print_answer(call, &(struct answer){REASON_SECRET_LEAK, .detail = detail});
+}
+
 /* The checks come in the proxy's order. */
 static bool answer_question(struct call *call, const struct snapshot *snapshot,
                             const struct agent *agent, const struct check_question *question)
@@ -204,22 +193,23 @@ static bool answer_question(struct call *call, const struct snapshot *snapshot,
     if (record_is_expired(agent_record_of(agent)->expires_ms, now_ms))
         return print_answer(
             call, &(struct answer){REASON_AGENT_EXPIRED, .detail = "the agent has expired"});
+    SCOPED(answer_release) struct answer answer = {0};
     /* Clients send CONNECT for HTTPS alone. */
     struct decision decision;
     if (question->destination.scheme == SCHEME_HTTPS &&
-        decide_tunnel(snapshot, agent, &question->destination, &decision))
-        return print_tunnel(call, snapshot, agent, question, &decision);
+        decide_tunnel(snapshot, agent, &question->destination, &decision)) {
+        explain(snapshot, agent, question, &decision, &answer);
+        if (!answer.reason)
+            answer.detail = "tunnelled: nothing in it is inspected, whatever the method or path";
+        return print_answer(call, &answer);
+    }
     enum scan_result scanned = scan_question(snapshot, question);
     if (scanned == SCAN_FAILED)
         return error_no_memory(&call->error);
     if (scanned == SCAN_SECRET)
-        return print_answer(
-            call, &(struct answer){REASON_SECRET_LEAK, .detail = "the URL holds a real secret"});
+        return print_leak(call, "the URL holds a real secret");
     if (agent_record_of(agent)->strict && holds_credential(snapshot, question))
-        return print_answer(
-            call,
-            &(struct answer){REASON_SECRET_LEAK,
-                             .detail = "the URL holds a credential, and the agent is strict"});
+        return print_leak(call, "the URL holds a credential, and the agent is strict");
     if (slice_equal(slice_of(question->destination.host.name), SLICE(OWN_HOST_NAME)))
         return print_answer(call, &(struct answer){.detail = "coatcheck answers this itself"});
 
@@ -228,7 +218,7 @@ static bool answer_question(struct call *call, const struct snapshot *snapshot,
         .has_content = call_switch(call, &with_body_option, false),
         .method = question->method,
         .destination = &question->destination,
-        .message = {.target = buffer_view(&question->target)},
+        .message = {.target = buffer_view(question->target)},
     };
     decide(snapshot, agent, &request, now_ms, &decision);
     if (decision.refusal.reason == REASON_BODY_NOT_ALLOWED) {
@@ -237,7 +227,6 @@ static bool answer_question(struct call *call, const struct snapshot *snapshot,
     }
     if (is_token_url(snapshot, agent, request, now_ms))
         return print_token_url(call, &decision);
-    SCOPED(answer_release) struct answer answer = {0};
     explain(snapshot, agent, question, &decision, &answer);
     if (!answer.reason && !find_secrets(snapshot, agent, &request, &answer.secrets))
         return error_no_memory(&call->error);
@@ -246,7 +235,8 @@ static bool answer_question(struct call *call, const struct snapshot *snapshot,
 
 static bool run_check(struct call *call)
 {
-    SCOPED(question_release) struct check_question question = {.target = BUFFER_UP_TO(TARGET_MAX)};
+    SCOPED(buffer_release) struct buffer target = BUFFER_UP_TO(TARGET_MAX);
+    struct check_question question = {.target = &target};
     if (!read_question(call, &question))
         return false;
     SCOPED(home_close) struct home *home = call_open_home(call);

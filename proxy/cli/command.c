@@ -2,6 +2,7 @@
 #include "proxy/base/text.h"
 #include "proxy/policy/snapshot/snapshot.h"
 #include "tokenizer/base/ascii.h"
+#include "tokenizer/base/duration.h"
 #include "tokenizer/scan/scan.h"
 #include <stdarg.h>
 #include <stdio.h>
@@ -49,7 +50,8 @@ void spelling_consider(struct spelling *spelling, const char *candidate)
     }
 }
 
-bool spelling_is_word(struct slice typed)
+/* Whether it looks like an option's name, and so not like a misplaced secret. */
+static bool spelling_is_word(struct slice typed)
 {
     for (size_t i = 0; i < typed.length; i++) {
         if (!ascii_is_one_of(typed.data[i], "abcdefghijklmnopqrstuvwxyz-"))
@@ -110,24 +112,16 @@ static bool refuse_option(struct call *call, struct slice name)
     return call_misuse(call, "unknown option --%.*s", SLICE_ARGS(name));
 }
 
-static struct option_use *add_use(struct call *call, const struct cli_option *option)
+/* The `value` is empty for a switch. */
+static bool add_use(struct call *call, const struct cli_option *option, struct slice value, bool on)
 {
     struct option_use *uses = reallocarray(call->uses, call->use_count + 1, sizeof *uses);
-    if (!uses) {
-        error_no_memory(&call->error);
-        return NULL;
-    }
+    if (!uses)
+        return error_no_memory(&call->error);
     call->uses = uses;
-    uses[call->use_count] = (struct option_use){.option = option};
-    return &uses[call->use_count++];
-}
-
-static bool add_switch(struct call *call, const struct cli_option *option, bool on)
-{
-    struct option_use *use = add_use(call, option);
-    if (use)
-        use->negated = !on;
-    return use != NULL;
+    char *copy = value.length ? strndup(value.data, value.length) : NULL;
+    uses[call->use_count++] = (struct option_use){option, copy, .negated = !on};
+    return copy || !value.length || error_no_memory(&call->error);
 }
 
 bool call_add_value(struct call *call, const struct cli_option *option, struct slice value)
@@ -136,11 +130,7 @@ bool call_add_value(struct call *call, const struct cli_option *option, struct s
         return call_misuse(call, "--%s needs a value: %s", option->name, option->value);
     if (!option->repeats && call_has(call, option))
         return call_misuse(call, "--%s may be given only once", option->name);
-    struct option_use *use = add_use(call, option);
-    if (!use)
-        return false;
-    use->value = strndup(value.data, value.length);
-    return use->value || error_no_memory(&call->error);
+    return add_use(call, option, value, true);
 }
 
 /* Reads the option at `**words`, and moves on to its value if that is a word of its own. */
@@ -160,7 +150,7 @@ static bool parse_option(struct call *call, char *const **words)
     if (!option->value && has_value)
         return call_misuse(call, "--%.*s takes no value", SLICE_ARGS(name));
     if (!option->value)
-        return add_switch(call, option, !negated);
+        return add_use(call, option, SLICE(""), !negated);
     if (!has_value && (*words)[1] && !slice_starts_with(slice_of((*words)[1]), SLICE("--")))
         rest = slice_of(*++*words);
     return call_add_value(call, option, rest);
@@ -176,7 +166,7 @@ static bool read_environment(struct call *call, const struct cli_option *option)
         bool off = slice_equal(text, SLICE("0")) || slice_equal_nocase(text, SLICE("false"));
         if (!on && !off)
             return call_misuse(call, "%s must be 1, 0, true or false", option->environment);
-        return add_switch(call, option, on);
+        return add_use(call, option, SLICE(""), on);
     }
     if (!option->repeats)
         return call_add_value(call, option, text);
@@ -186,11 +176,6 @@ static bool read_environment(struct call *call, const struct cli_option *option)
             return false;
     }
     return true;
-}
-
-static bool takes_rest(const struct command *command)
-{
-    return slice_ends_with(slice_of(command->operands), SLICE("..."));
 }
 
 /* The options that follow another program's name are that program's. */
@@ -212,7 +197,8 @@ static bool check_operands(struct call *call)
         if (wanted == call->operand_count && name.data[0] != '[')
             return call_misuse(call, "missing %.*s", SLICE_ARGS(name));
     }
-    if (call->operand_count > wanted && !takes_rest(call->command))
+    if (call->operand_count > wanted &&
+        !slice_ends_with(slice_of(call->command->operands), SLICE("...")))
         return call_misuse(call, "too many arguments: '%s' takes %s%s", call->command->name,
                            wanted ? call->command->operands : "only options",
                            slice_contains(slice_of(call->command->operands), SLICE("PATTERN"))
@@ -232,7 +218,7 @@ static bool parse_words(struct call *call, char *const *words)
         } else if (strcmp(word, "--") == 0) {
             options_ended = true;
         } else if (strcmp(word, "-h") == 0) {
-            if (!add_switch(call, &help_option, true))
+            if (!add_use(call, &help_option, SLICE(""), true))
                 return false;
         } else if (word[1] != '-') {
             return call_misuse(call, "options start with two dashes");
@@ -248,7 +234,11 @@ bool call_parse(struct call *call, const struct command *command, char *const *w
     size_t count = 0;
     while (words[count])
         count++;
-    *call = (struct call){.command = command, .failure_status = EXIT_STATUS_FAILED};
+    *call = (struct call){.command = command,
+                          .failure_status = EXIT_STATUS_FAILED,
+                          .text = BUFFER_UP_TO(OUTPUT_MAX),
+                          .json_text = BUFFER_UP_TO(OUTPUT_MAX),
+                          .json = {&call->json_text, .is_indented = true}};
     call->operands = (const char **)calloc(count + 1, sizeof *call->operands);
     if (!call->operands)
         return error_no_memory(&call->error);
@@ -262,6 +252,7 @@ bool call_parse(struct call *call, const struct command *command, char *const *w
         if (!read_environment(call, option))
             return false;
     }
+    call->as_json = call_switch(call, &json_option, false);
     return check_operands(call);
 }
 
@@ -270,6 +261,8 @@ void call_release(struct call *call)
     for (size_t i = 0; i < call->use_count; i++)
         free(call->uses[i].value);
     free(call->uses);
+    buffer_release(&call->text);
+    buffer_release(&call->json_text);
     free((void *)call->operands);
     *call = (struct call){0};
 }
@@ -308,6 +301,33 @@ const char *call_value_at(const struct call *call, const struct cli_option *opti
 const char *call_value(const struct call *call, const struct cli_option *option)
 {
     return call_value_at(call, option, 0);
+}
+
+bool call_values(struct call *call, const struct cli_option *option, struct text_list *list)
+{
+    for (size_t i = 0; i < call_count(call, option); i++) {
+        if (!text_list_add(list, call_value_at(call, option, i)))
+            return error_no_memory(&call->error);
+    }
+    return true;
+}
+
+bool call_duration(struct call *call, const struct cli_option *option, const char *otherwise,
+                   int64_t *ms)
+{
+    const char *text = call_has(call, option) ? call_value(call, option) : otherwise;
+    return !text || duration_parse(slice_of(text), ms, &call->error) || call_blame(call, option);
+}
+
+bool call_print(struct call *call)
+{
+    return call->as_json ? output_json(&call->json, &call->error)
+                         : output_text(&call->text, &call->error);
+}
+
+bool call_print_table(struct call *call, const struct table *table)
+{
+    return call->as_json ? call_print(call) : table_print(table, &call->error);
 }
 
 bool call_misuse(struct call *call, const char *format, ...)
@@ -388,4 +408,11 @@ bool call_apply_one(struct call *call, struct admin_op op, struct admin_result *
 {
     SCOPED(home_close) struct home *home = call_open_home(call);
     return call_apply(call, home, &op, 1, result);
+}
+
+bool call_apply_verb(struct call *call)
+{
+    const struct admin_op op = {call->command->verb, call->command->type,
+                                .name = call->operands[0]};
+    return call_apply_one(call, op, NULL);
 }

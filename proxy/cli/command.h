@@ -5,6 +5,7 @@
 #pragma once
 
 #include "proxy/admin/admin.h"
+#include "proxy/cli/output.h"
 #include "proxy/store/home.h"
 #include "proxy/store/load.h"
 #include "proxy/store/records.h"
@@ -50,6 +51,9 @@ struct command {
     const struct cli_option *const *options; /* from OPTIONS, or NULL */
     /* False for a failure, with the call's error set, or for a negative answer, without. */
     bool (*run)(struct call *call);
+    /* For a `run` that several commands share: what it does, and to which type of record. */
+    enum admin_verb verb;
+    const struct record_type *type;
 };
 
 struct option_use;
@@ -62,6 +66,11 @@ struct call {
     struct error error;
     int failure_status; /* the exit status if the command returns false */
     bool opened_home;
+
+    /* Where a command collects its result, in either form, before it prints that. */
+    bool as_json; /* --json was given */
+    struct buffer text, json_text;
+    struct json_writer json; /* indented, into `json_text` */
 
     struct option_use *uses;
     size_t use_count;
@@ -80,6 +89,12 @@ const char *call_value(const struct call *call, const struct cli_option *option)
 /* The values of an option that repeats, in order; NULL past the last. */
 const char *call_value_at(const struct call *call, const struct cli_option *option, size_t index);
 size_t call_count(const struct call *call, const struct cli_option *option);
+/* Adds all of the option's values to the list. */
+MUST_CHECK bool call_values(struct call *call, const struct cli_option *option,
+                            struct text_list *list);
+/* Reads the option, or else `otherwise`. If that is NULL too, `*ms` stays as it is. */
+MUST_CHECK bool call_duration(struct call *call, const struct cli_option *option,
+                              const char *otherwise, int64_t *ms);
 /* Makes it as if the command line had given the option this value. */
 MUST_CHECK bool call_add_value(struct call *call, const struct cli_option *option,
                                struct slice value);
@@ -87,6 +102,11 @@ MUST_CHECK bool call_add_value(struct call *call, const struct cli_option *optio
 /* Each marks the call as wrong usage and returns false. The second keeps the error that is set. */
 bool call_misuse(struct call *call, const char *format, ...) PRINTF_LIKE(2, 3);
 bool call_blame(struct call *call, const struct cli_option *option /* or NULL, for an operand */);
+
+/* Prints the call's JSON if that was asked for, and else its text. */
+MUST_CHECK bool call_print(struct call *call);
+/* The same, with a table in place of the text. */
+MUST_CHECK bool call_print_table(struct call *call, const struct table *table);
 
 /* Opens the home that the call names. NULL, with the call's error set, if that fails. */
 MUST_CHECK struct home *call_open_home(struct call *call);
@@ -110,6 +130,9 @@ MUST_CHECK bool call_apply(struct call *call, const struct home *home, const str
 /* The same for one operation, in the home that the call names. */
 MUST_CHECK bool call_apply_one(struct call *call, struct admin_op op, struct admin_result *result);
 
+/* A command's `run`: applies its verb to the record that the first operand names. */
+MUST_CHECK bool call_apply_verb(struct call *call);
+
 /* Guessing which name a mistyped word was meant to be. */
 
 /* Start with only `typed` set. It borrows that and the candidates. */
@@ -120,6 +143,3 @@ struct spelling {
 };
 
 void spelling_consider(struct spelling *spelling, const char *candidate);
-
-/* Whether it looks like a command's or an option's name, and so not like a misplaced secret. */
-bool spelling_is_word(struct slice typed);

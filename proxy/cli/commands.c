@@ -1,5 +1,4 @@
 #include "proxy/cli/commands.h"
-#include "proxy/cli/output.h"
 #include <string.h>
 
 /* clang-format off */

@@ -3,7 +3,6 @@
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/output.h"
 #include "proxy/cli/server_options.h"
 #include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/server/listener.h"
@@ -30,9 +29,7 @@ enum health {
 };
 
 struct doctor_report {
-    struct buffer text;
-    struct json_writer json; /* the same, as members of an array */
-    struct buffer json_text;
+    struct call *call; /* collects the text, and the same as members of a JSON array */
     bool has_problem;
 };
 
@@ -58,20 +55,20 @@ static void note(struct doctor_report *report, const char *check, enum health he
     va_end(arguments);
     report->has_problem |= health == HEALTH_PROBLEM;
 
-    buffer_printf(&report->text, "%-9s%-12s", words[health], check);
-    text_append_printable(&report->text, slice_of(detail));
+    buffer_printf(&report->call->text, "%-9s%-12s", words[health], check);
+    text_append_printable(&report->call->text, slice_of(detail));
     if (remedy) {
-        buffer_printf(&report->text, "\n%21sTo mend: ", "");
-        text_append_printable(&report->text, slice_of(remedy));
+        buffer_printf(&report->call->text, "\n%21sTo mend: ", "");
+        text_append_printable(&report->call->text, slice_of(remedy));
     }
-    buffer_append_byte(&report->text, '\n');
+    buffer_append_byte(&report->call->text, '\n');
 
-    json_open(&report->json, NULL, '{');
-    json_string(&report->json, "check", check);
-    json_string(&report->json, "status", words[health]);
-    json_string(&report->json, "detail", detail);
-    json_string(&report->json, "remedy", remedy);
-    json_close(&report->json, '}');
+    json_open(&report->call->json, NULL, '{');
+    json_string(&report->call->json, "check", check);
+    json_string(&report->call->json, "status", words[health]);
+    json_string(&report->call->json, "detail", detail);
+    json_string(&report->call->json, "remedy", remedy);
+    json_close(&report->call->json, '}');
 }
 
 static void check_disk(struct doctor_report *report, const char *path)
@@ -92,15 +89,6 @@ static void check_disk(struct doctor_report *report, const char *path)
              "only %" PRIu64 " MiB free", free_mib);
     else
         note(report, "disk", HEALTH_OK, NULL, "%" PRIu64 " MiB free", free_mib);
-}
-
-/* The errno of binding, or 0. It does not listen, so a server that is starting is not in its way.
- */
-static int try_binding(const struct listener_plan *plan)
-{
-    struct listener_plan trial = *plan;
-    SCOPED(file_close) int fd = listener_bind(&trial, SOCK_STREAM);
-    return fd < 0 ? errno : 0;
 }
 
 /* A request with no credentials draws a challenge, which leaves no record. */
@@ -126,7 +114,11 @@ static void check_listener(struct doctor_report *report, const struct listener_p
 {
     char name[AUTHORITY_TEXT_SIZE];
     endpoint_format(&plan->address, name);
-    int cause = try_binding(plan);
+    /* The trial does not listen, and ends at once, so it is not in the way of a starting server. */
+    struct listener_plan trial = *plan;
+    int fd = listener_bind(&trial, SOCK_STREAM);
+    int cause = fd < 0 ? errno : 0;
+    file_close(&fd);
     if (!cause)
         note(report, "listener", HEALTH_WARNING,
              "start 'coatcheck serve' or its service; 'coatcheck run' needs neither",
@@ -320,12 +312,6 @@ static void check_home(struct doctor_report *report, const char *path)
     check_disk(report, path);
 }
 
-static void report_release(struct doctor_report *report)
-{
-    buffer_release(&report->text);
-    buffer_release(&report->json_text);
-}
-
 static bool run_doctor(struct call *call)
 {
     char path[PATH_MAX];
@@ -333,19 +319,14 @@ static bool run_doctor(struct call *call)
     if (!listeners_read(call, &options) ||
         !home_choose(call_value(call, &home_option), path, &call->error))
         return false;
-    SCOPED(report_release)
-    struct doctor_report report = {.text = BUFFER_UP_TO(OUTPUT_MAX),
-                                   .json = {&report.json_text, .is_indented = true},
-                                   .json_text = BUFFER_UP_TO(OUTPUT_MAX)};
-    json_open(&report.json, NULL, '[');
+    struct doctor_report report = {.call = call};
+    json_open(&call->json, NULL, '[');
     check_home(&report, path);
     for (size_t i = 0; i < options.listener_count; i++)
         check_listener(&report, &options.listeners[i]);
     check_namespaces(&report);
-    json_close(&report.json, ']');
-    bool printed = call_switch(call, &json_option, false) ? output_json(&report.json, &call->error)
-                                                          : output_text(&report.text, &call->error);
-    return printed && output_flush(&call->error) && !report.has_problem;
+    json_close(&call->json, ']');
+    return call_print(call) && output_flush(&call->error) && !report.has_problem;
 }
 
 const struct command doctor_command = {

@@ -5,7 +5,6 @@
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/output.h"
 #include "proxy/origin/parent.h"
 #include "proxy/policy/model/agent_record.h"
 #include "proxy/sandbox/environment.h"
@@ -40,11 +39,10 @@ static bool read_format(struct call *call, enum env_format *format)
 {
     static const char *const names[] = {"shell", "dotenv", "docker", "json"};
     const char *given = call_value(call, &format_option);
-    bool json = call_switch(call, &json_option, false);
-    *format = json ? FORMAT_JSON : FORMAT_SHELL;
+    *format = call->as_json ? FORMAT_JSON : FORMAT_SHELL;
     if (!given)
         return true;
-    if (json)
+    if (call->as_json)
         return call_misuse(call, "give --json or --format, not both");
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         if (strcmp(given, names[i]) == 0) {
@@ -69,36 +67,28 @@ static bool read_proxy(struct call *call, struct environment_plan *plan)
                              "https:// before it for a TLS listener");
 }
 
-static bool print_json(struct call *call, const struct environment *environment)
-{
-    SCOPED(buffer_release) struct buffer printed = BUFFER_UP_TO(OUTPUT_MAX);
-    struct json_writer json = {&printed, .is_indented = true};
-    json_open(&json, NULL, '{');
-    for (size_t i = 0; i < environment->count; i++)
-        json_string(&json, environment->items[i].name, environment->items[i].value);
-    json_close(&json, '}');
-    return output_json(&json, &call->error);
-}
-
 static bool print_environment(struct call *call, const struct environment *environment,
                               enum env_format format)
 {
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
     switch (format) {
     case FORMAT_SHELL:
-        environment_append_exports(&text, environment);
+        environment_append_exports(&call->text, environment);
         break;
     case FORMAT_DOTENV:
-        if (!environment_append_dotenv(&text, environment, &call->error))
+        if (!environment_append_dotenv(&call->text, environment, &call->error))
             return false;
         break;
     case FORMAT_DOCKER:
-        environment_append_bare(&text, environment);
+        environment_append_bare(&call->text, environment);
         break;
     case FORMAT_JSON:
-        return print_json(call, environment);
+        json_open(&call->json, NULL, '{');
+        for (size_t i = 0; i < environment->count; i++)
+            json_string(&call->json, environment->items[i].name, environment->items[i].value);
+        json_close(&call->json, '}');
+        return output_json(&call->json, &call->error);
     }
-    return output_text(&text, &call->error);
+    return output_text(&call->text, &call->error);
 }
 
 static bool load_agent(struct call *call, const struct home *home, struct agent_record *agent,

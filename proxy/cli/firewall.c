@@ -3,7 +3,6 @@
 
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/output.h"
 
 #define DEFAULT_PROXY_PORT "8877"
 #define DEFAULT_TRANSPARENT_PORT "8878"
@@ -110,16 +109,15 @@ static bool run_firewall(struct call *call)
     };
     if (!read_links(call, &firewall) || !read_ports(call, &firewall))
         return false;
-    SCOPED(buffer_release) struct buffer rules = BUFFER_UP_TO(OUTPUT_MAX);
     if (call_switch(call, &undo_option, false)) {
-        firewall_append_removal(&rules, &firewall);
-        return output_text(&rules, &call->error);
+        firewall_append_removal(&call->text, &firewall);
+        return output_text(&call->text, &call->error);
     }
     if (!firewall.shared && !firewall.pin_count)
         text_notice("if %s is a bridge, these rules pass nothing without --pin or --shared",
                     firewall.interface);
-    firewall_append_rules(&rules, &firewall);
-    return output_text(&rules, &call->error);
+    firewall_append_rules(&call->text, &firewall);
+    return output_text(&call->text, &call->error);
 }
 
 const struct command firewall_command = {

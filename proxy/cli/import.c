@@ -8,7 +8,6 @@
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/output.h"
 #include "proxy/cli/preset.h"
 #include "proxy/cli/settings.h"
 #include "proxy/cli/value.h"

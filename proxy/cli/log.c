@@ -11,7 +11,6 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/log_filter.h"
-#include "proxy/cli/output.h"
 #include "proxy/policy/eval/decide.h"
 #include "tokenizer/base/ascii.h"
 
@@ -30,7 +29,6 @@ struct log_listing {
     struct progress_line progress;
     bool shares_terminal; /* with that line */
     struct buffer line;
-    uint64_t damage_reported;
 
     /*
      * The table's rows are held a page at a time to line them up, and a column never narrows, so
@@ -75,26 +73,23 @@ static void append_cell(struct buffer *out, struct slice text)
     buffer_append_byte(out, '"');
 }
 
-static void append_value(struct buffer *text, const cJSON *value)
+static void append_joined(struct buffer *out, const cJSON *strings, const char *separator)
 {
     const cJSON *item = NULL;
-    if (cJSON_IsString(value)) {
-        text_append_printable(text, slice_of(value->valuestring));
-    } else if (cJSON_IsArray(value) && cJSON_IsString(value->child)) {
-        cJSON_ArrayForEach (item, value) {
-            buffer_append_text(text, item == value->child ? "" : " ");
-            text_append_printable(text, slice_of(cJSON_GetStringValue(item)));
-        }
-    } else if (value && value->child) {
-        append_json(text, value);
+    cJSON_ArrayForEach (item, strings) {
+        text_append_printable(out, slice_of(cJSON_GetStringValue(item)));
+        buffer_append_text(out, item->next ? separator : "");
     }
 }
 
-static void append_csv_heading(struct buffer *out)
+static void append_value(struct buffer *text, const cJSON *value)
 {
-    for (size_t i = 0; i < COUNT_OF(COLUMNS); i++)
-        buffer_printf(out, "%s%s", i ? "," : "", COLUMNS[i]);
-    buffer_append_text(out, "\r\n");
+    if (cJSON_IsString(value))
+        text_append_printable(text, slice_of(value->valuestring));
+    else if (cJSON_IsArray(value) && cJSON_IsString(value->child))
+        append_joined(text, value, " ");
+    else if (value && value->child)
+        append_json(text, value);
 }
 
 static void append_csv(struct buffer *out, const cJSON *record)
@@ -198,12 +193,7 @@ static void add_request(struct buffer *row, const cJSON *record)
     if (audit_json_number(record, "status"))
         buffer_append_number(row, audit_json_number(record, "status"));
     end_cell(row);
-    const cJSON *secrets = cJSON_GetObjectItemCaseSensitive(record, "secrets");
-    const cJSON *secret = NULL;
-    cJSON_ArrayForEach (secret, secrets) {
-        buffer_append_text(row, secret == secrets->child ? "" : ",");
-        text_append_printable(row, slice_of(cJSON_GetStringValue(secret)));
-    }
+    append_joined(row, cJSON_GetObjectItemCaseSensitive(record, "secrets"), ",");
     end_cell(row);
     if (!add_text(row, "", record, "method"))
         buffer_append_byte(row, '-');
@@ -254,7 +244,7 @@ static void add_row(struct buffer *row, const cJSON *record)
     buffer_append_byte(row, '\n');
 }
 
-static void widen(struct log_listing *listing)
+static bool print_page(struct log_listing *listing, struct error *error)
 {
     for (struct slice rows = buffer_view(&listing->page); rows.length;) {
         struct slice row = slice_cut(&rows, '\n');
@@ -264,11 +254,7 @@ static void widen(struct log_listing *listing)
                 listing->widths[i] = width;
         }
     }
-}
 
-static bool print_page(struct log_listing *listing, struct error *error)
-{
-    widen(listing);
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
     text.failed = listing->page.failed;
     for (struct slice rows = buffer_view(&listing->page); rows.length;) {
@@ -342,28 +328,14 @@ static bool print_records(struct log_listing *listing, struct error *error)
     return print_page(listing, error) && output_flush(error);
 }
 
-static void report_damage(struct log_listing *listing)
-{
-    uint64_t damaged = audit_reader_damaged_lines(listing->reader);
-    log_report_damage(damaged - listing->damage_reported);
-    listing->damage_reported = damaged;
-}
-
-/* False if whoever read our output has gone, as after `| head`. */
-static bool pause_while_wanted(void)
-{
-    return poll(&(struct pollfd){.fd = STDOUT_FILENO}, 1, FOLLOW_POLL_MS) <= 0;
-}
-
 static bool run_log(struct call *call)
 {
     struct audit_query query;
     if (!log_filter_parse(call, &query))
         return false;
     query.waits_for_ends = call_switch(call, &follow_option, false);
-    bool as_json = call_switch(call, &json_option, false);
     bool as_csv = call_switch(call, &csv_option, false);
-    if (as_json && as_csv)
+    if (call->as_json && as_csv)
         return call_misuse(call, "choose one of --json and --csv");
     if (query.waits_for_ends && query.until_ms)
         return call_misuse(call, "--follow has no end, and so takes no --until");
@@ -372,23 +344,28 @@ static bool run_log(struct call *call)
         return false;
     SCOPED(listing_release)
     struct log_listing listing = {
-        .as_json = as_json,
+        .as_json = call->as_json,
         .as_csv = as_csv,
         .shares_terminal = isatty(STDOUT_FILENO),
         .page = BUFFER_UP_TO(PAGE_MAX),
         .line = BUFFER_UP_TO(OUTPUT_MAX),
     };
-    if (as_csv)
-        append_csv_heading(&listing.line);
+    for (size_t i = 0; as_csv && i < COUNT_OF(COLUMNS); i++)
+        buffer_printf(&listing.line, "%s%s", COLUMNS[i], i + 1 < COUNT_OF(COLUMNS) ? "," : "\r\n");
     query.progress = progress_line_start(&listing.progress, "Reading");
     listing.reader = audit_reader_open(home, query, &call->error);
     if (!listing.reader || !output_text(&listing.line, &call->error))
         return false;
+    uint64_t damage_reported = 0;
     do {
         if (!print_records(&listing, &call->error))
             return false;
-        report_damage(&listing);
-        if (!query.waits_for_ends || !pause_while_wanted())
+        uint64_t damaged = audit_reader_damaged_lines(listing.reader);
+        log_report_damage(damaged - damage_reported);
+        damage_reported = damaged;
+        /* The pause ends early only if whoever read our output has gone, as after `| head`. */
+        if (!query.waits_for_ends ||
+            poll(&(struct pollfd){.fd = STDOUT_FILENO}, 1, FOLLOW_POLL_MS) > 0)
             return true;
     } while (audit_reader_refresh(listing.reader, &call->error));
     return false;
@@ -530,15 +507,13 @@ static bool run_show(struct call *call)
     if (!record)
         return error_set(&call->error, "no record has this id; it may have been pruned, or folded "
                                        "into one record with a flood of other refusals");
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
-    if (call_switch(call, &json_option, false)) {
-        append_json(&text, record);
-        buffer_append_byte(&text, '\n');
-        return output_text(&text, &call->error);
+    if (call->as_json) {
+        append_json(&call->json_text, record);
+        return call_print(call);
     }
     if (slice_equal(audit_json_text(record, "kind"), SLICE("request")))
-        append_summary(&text, record);
-    return output_text(&text, &call->error) && print_fields(record, &call->error);
+        append_summary(&call->text, record);
+    return output_text(&call->text, &call->error) && print_fields(record, &call->error);
 }
 
 const struct command log_show_command = {

@@ -11,7 +11,6 @@
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/output.h"
 #include "tokenizer/base/duration.h"
 
 enum {
@@ -35,37 +34,29 @@ static const struct cli_option dir_option = {
 };
 
 struct verify_report {
-    bool as_json;
-    struct json_writer json;
-    struct buffer json_text;
-    struct buffer text;
+    struct call *call;
     uint64_t problems, notes;
 };
-
-static void report_release(struct verify_report *report)
-{
-    buffer_release(&report->json_text);
-    buffer_release(&report->text);
-}
 
 static void add_remark(void *context, const struct audit_remark *remark)
 {
     struct verify_report *report = context;
+    struct call *call = report->call;
     if (++*(remark->is_problem ? &report->problems : &report->notes) > REMARKS_SHOWN_MAX)
         return;
-    if (report->as_json) {
-        json_open(&report->json, NULL, '{');
-        json_bool(&report->json, "problem", remark->is_problem);
-        json_string(&report->json, "file", remark->file);
-        json_number(&report->json, "line", remark->line);
-        json_string(&report->json, "text", remark->text);
-        json_close(&report->json, '}');
+    if (call->as_json) {
+        json_open(&call->json, NULL, '{');
+        json_bool(&call->json, "problem", remark->is_problem);
+        json_string(&call->json, "file", remark->file);
+        json_number(&call->json, "line", remark->line);
+        json_string(&call->json, "text", remark->text);
+        json_close(&call->json, '}');
         return;
     }
-    buffer_printf(&report->text, "audit/%s", remark->file);
+    buffer_printf(&call->text, "audit/%s", remark->file);
     if (remark->line)
-        buffer_printf(&report->text, ":%" PRIu64, remark->line);
-    buffer_printf(&report->text, ": %s%s\n", remark->is_problem ? "" : "note: ", remark->text);
+        buffer_printf(&call->text, ":%" PRIu64, remark->line);
+    buffer_printf(&call->text, ": %s%s\n", remark->is_problem ? "" : "note: ", remark->text);
 }
 
 static bool print_json(struct json_writer *json, const struct audit_totals *totals,
@@ -90,7 +81,7 @@ static void add_count(struct buffer *text, const char *before, uint64_t count, c
 static bool print_text(struct verify_report *report, const struct audit_totals *totals,
                        struct error *error)
 {
-    struct buffer *text = &report->text;
+    struct buffer *text = &report->call->text;
     if (report->problems > REMARKS_SHOWN_MAX || report->notes > REMARKS_SHOWN_MAX)
         buffer_printf(text, "Only the first %d problems and notes are shown.\n", REMARKS_SHOWN_MAX);
     if (totals->problems)
@@ -167,15 +158,9 @@ static bool run_verify(struct call *call)
     SCOPED(audit_checkpoints_release) struct audit_checkpoints checkpoints = {0};
     if (path && !read_checkpoints(path, &checkpoints, &call->error))
         return false;
-    SCOPED(report_release)
-    struct verify_report report = {
-        .as_json = call_switch(call, &json_option, false),
-        .json = {&report.json_text, .is_indented = true},
-        .json_text = BUFFER_UP_TO(OUTPUT_MAX),
-        .text = BUFFER_UP_TO(OUTPUT_MAX),
-    };
-    json_open(&report.json, NULL, '{');
-    json_open(&report.json, "remarks", '[');
+    struct verify_report report = {.call = call};
+    json_open(&call->json, NULL, '{');
+    json_open(&call->json, "remarks", '[');
     const struct audit_inspection inspection = {
         .public_key = call_value(call, &public_key_option),
         .checkpoints = path ? &checkpoints : NULL,
@@ -184,8 +169,8 @@ static bool run_verify(struct call *call)
     };
     struct audit_totals totals;
     return inspect(call, inspection, &totals) &&
-           (report.as_json ? print_json(&report.json, &totals, &call->error)
-                           : print_text(&report, &totals, &call->error)) &&
+           (call->as_json ? print_json(&call->json, &totals, &call->error)
+                          : print_text(&report, &totals, &call->error)) &&
            !totals.problems;
 }
 
@@ -233,28 +218,26 @@ static const struct cli_option dry_run_option = {
 static bool print_result(struct call *call, const struct audit_retention_result *result,
                          const char *verb, const char *if_none)
 {
-    if (call_switch(call, &json_option, false)) {
-        SCOPED(buffer_release) struct buffer printed = BUFFER_UP_TO(OUTPUT_MAX);
-        struct json_writer json = {&printed, .is_indented = true};
-        json_open(&json, NULL, '{');
-        json_number(&json, "files", result->files);
-        json_number(&json, "bytes_before", result->bytes_before);
-        json_number(&json, "bytes_after", result->bytes_after);
-        json_close(&json, '}');
-        return output_json(&json, &call->error);
+    if (call->as_json) {
+        json_open(&call->json, NULL, '{');
+        json_number(&call->json, "files", result->files);
+        json_number(&call->json, "bytes_before", result->bytes_before);
+        json_number(&call->json, "bytes_after", result->bytes_after);
+        json_close(&call->json, '}');
+        return output_json(&call->json, &call->error);
     }
     if (!result->files)
         return output_line(if_none, &call->error);
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
-    buffer_printf(&text, "%s %" PRIu64 " file%s of ", verb, result->files,
-                  result->files == 1 ? "" : "s");
-    output_append_size(&text, result->bytes_before);
+    buffer_append_text(&call->text, verb);
+    add_count(&call->text, " ", result->files, "file");
+    buffer_append_text(&call->text, " of ");
+    output_append_size(&call->text, result->bytes_before);
     if (result->bytes_after) {
-        buffer_append_text(&text, " to ");
-        output_append_size(&text, result->bytes_after);
+        buffer_append_text(&call->text, " to ");
+        output_append_size(&call->text, result->bytes_after);
     }
-    buffer_append_text(&text, ".\n");
-    return output_text(&text, &call->error);
+    buffer_append_text(&call->text, ".\n");
+    return output_text(&call->text, &call->error);
 }
 
 static bool run_compress(struct call *call)
@@ -279,17 +262,6 @@ const struct command log_compress_command = {
     .run = run_compress,
 };
 
-static bool read_before(struct call *call, int64_t *before_ms)
-{
-    const char *text = call_value(call, &before_option);
-    struct error error;
-    if (!text)
-        return call_misuse(call, "--before is required");
-    if (!moment_parse(text, clock_wall_ms(), before_ms, &error))
-        return call_misuse(call, "--before %s", error.text);
-    return true;
-}
-
 static bool run_prune(struct call *call)
 {
     struct progress_line line;
@@ -297,8 +269,12 @@ static bool run_prune(struct call *call)
         .is_dry_run = call_switch(call, &dry_run_option, false),
         .progress = progress_line_start(&line, "Reading"),
     };
-    if (!read_before(call, &pruning.before_ms))
-        return false;
+    const char *before = call_value(call, &before_option);
+    struct error error;
+    if (!before)
+        return call_misuse(call, "--before is required");
+    if (!moment_parse(before, clock_wall_ms(), &pruning.before_ms, &error))
+        return call_misuse(call, "--before %s", error.text);
     SCOPED(home_close) struct home *home = call_open_home(call);
     struct audit_retention_result result = {0};
     bool done = home && audit_prune(home, &pruning, &result, &call->error);

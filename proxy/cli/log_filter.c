@@ -99,21 +99,6 @@ static struct home *open_and_find(struct call *call, const struct cli_option *ag
     return home;
 }
 
-/* Narrows the query to that run's requests and its own records. */
-static bool last_run_narrow(struct call *call, struct audit_query *query)
-{
-    if (!call_switch(call, &last_run_option, false))
-        return true;
-    struct last_run run = {0};
-    SCOPED(home_close) struct home *home = open_and_find(call, &log_agent_option, &run);
-    if (!home)
-        return false;
-    memcpy(query->run, run.id, sizeof query->run);
-    /* The id alone selects the records. The time only saves reading the older files. */
-    query->since_ms = MAX(query->since_ms, run.started_ms - AUDIT_CLOCK_STEP_MAX_MS);
-    return true;
-}
-
 /* An agent that was added under the same name since is another one, and must not get its rules. */
 static bool check_agent(struct store_txn *txn, const struct last_run *run, struct error *error)
 {
@@ -132,8 +117,6 @@ bool last_run_set_agent(struct call *call, const struct cli_option *agent_option
         return true;
     struct last_run run = {0};
     SCOPED(home_close) struct home *home = open_and_find(call, agent_option, &run);
-    if (!home)
-        return false;
     SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
     return txn && check_agent(txn, &run, &call->error) &&
            call_add_value(call, agent_option, slice_of(run.agent));
@@ -148,7 +131,15 @@ bool log_filter_parse(struct call *call, struct audit_query *query)
         if (value && !audit_query_set(query, filters[i]->name, value, &error))
             return call_misuse(call, "--%s %s", filters[i]->name, error.text);
     }
-    return last_run_narrow(call, query);
+    if (!call_switch(call, &last_run_option, false))
+        return true;
+    /* --last-run narrows the query to that run's requests and its own records. */
+    struct last_run run = {0};
+    SCOPED(home_close) struct home *home = open_and_find(call, &log_agent_option, &run);
+    memcpy(query->run, run.id, sizeof query->run);
+    /* The id alone selects the records. The time only saves reading the older files. */
+    query->since_ms = MAX(query->since_ms, run.started_ms - AUDIT_CLOCK_STEP_MAX_MS);
+    return home != NULL;
 }
 
 void log_report_damage(uint64_t lines)

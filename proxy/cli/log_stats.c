@@ -2,8 +2,6 @@
 #include "proxy/audit/files/sums.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/log_filter.h"
-#include "proxy/cli/output.h"
-#include "tokenizer/base/ascii.h"
 #include "tokenizer/base/duration.h"
 
 enum {
@@ -24,9 +22,8 @@ static const struct cli_option every_option = {
 
 static bool read_grouping(struct call *call, struct audit_grouping *grouping)
 {
-    const char *every = call_value(call, &every_option);
-    if (every && !duration_parse(slice_of(every), &grouping->bucket_ms, &call->error))
-        return call_blame(call, &every_option);
+    if (!call_duration(call, &every_option, NULL, &grouping->bucket_ms))
+        return false;
     for (size_t i = 0; i < call_count(call, &by_option); i++) {
         struct slice rest = slice_of(call_value_at(call, &by_option, i));
         struct error error;
@@ -35,7 +32,7 @@ static bool read_grouping(struct call *call, struct audit_grouping *grouping)
                 return call_misuse(call, "--by %s", error.text);
         } while (rest.length);
     }
-    if (!grouping->field_count && !every)
+    if (!grouping->field_count && !call_has(call, &every_option))
         grouping->fields[grouping->field_count++] = AUDIT_FIELD_AGENT;
     return true;
 }
@@ -62,38 +59,6 @@ static void add_object(struct json_writer *json, const struct audit_grouping *gr
     json_number(json, "bytes_down", sum->bytes_down);
     json_string(json, "last", sum->last);
     json_close(json, '}');
-}
-
-static bool print_json(const struct audit_sums *sums, const struct audit_grouping *grouping,
-                       struct error *error)
-{
-    SCOPED(buffer_release) struct buffer printed = BUFFER_UP_TO(OUTPUT_MAX);
-    struct json_writer json = {&printed, .is_indented = true};
-    json_open(&json, NULL, '[');
-    for (size_t i = 0; i < sums->count; i++)
-        add_object(&json, grouping, sums->groups[i], false);
-    if (sums->rest.requests)
-        add_object(&json, grouping, &sums->rest, true);
-    json_close(&json, ']');
-    return output_json(&json, error);
-}
-
-static void add_heading(struct table *table, const struct audit_grouping *grouping)
-{
-    static const char *const TITLES[] = {"REQUESTS", "ALLOWED", "REFUSED", "FAILED",
-                                         "UP",       "DOWN",    "LAST"};
-    if (grouping->bucket_ms)
-        table_add_cell(table, SLICE("PERIOD"));
-    for (size_t i = 0; i < grouping->field_count; i++) {
-        char title[CELL_SIZE] = "";
-        const char *name = audit_field_name(grouping->fields[i]);
-        for (size_t at = 0; name[at]; at++)
-            title[at] = ascii_upper(name[at]);
-        table_add_cell(table, slice_of(title));
-    }
-    for (size_t i = 0; i < COUNT_OF(TITLES); i++)
-        table_add_cell(table, slice_of(TITLES[i]));
-    table_end_row(table);
 }
 
 static void add_amount(struct table *table, void (*append)(struct buffer *, uint64_t),
@@ -128,17 +93,27 @@ static void add_row(struct table *table, const struct audit_grouping *grouping,
     table_end_row(table);
 }
 
-static bool print_table(const struct audit_sums *sums, const struct audit_grouping *grouping,
-                        struct error *error)
+static bool print_sums(struct call *call, const struct audit_sums *sums,
+                       const struct audit_grouping *grouping)
 {
     SCOPED(table_release) struct table table = TABLE_EMPTY;
-    add_heading(&table, grouping);
-    for (size_t i = 0; i < sums->count; i++)
-        add_row(&table, grouping, sums->groups[i], NULL);
-    if (sums->rest.requests)
-        add_row(&table, grouping, &sums->rest, "(others)");
+    if (grouping->bucket_ms)
+        table_add_title(&table, "period");
+    for (size_t i = 0; i < grouping->field_count; i++)
+        table_add_title(&table, audit_field_name(grouping->fields[i]));
+    table_add_row(&table, SLICE("REQUESTS\tALLOWED\tREFUSED\tFAILED\tUP\tDOWN\tLAST"));
+    json_open(&call->json, NULL, '[');
+    for (size_t i = 0; i < sums->count + (sums->rest.requests > 0); i++) {
+        bool is_rest = i == sums->count;
+        const struct audit_sum *sum = is_rest ? &sums->rest : sums->groups[i];
+        if (call->as_json)
+            add_object(&call->json, grouping, sum, is_rest);
+        else
+            add_row(&table, grouping, sum, is_rest ? "(others)" : NULL);
+    }
+    json_close(&call->json, ']');
     add_row(&table, grouping, &sums->total, "(total)");
-    return table_print(&table, error);
+    return call_print_table(call, &table);
 }
 
 static bool run_stats(struct call *call)
@@ -154,8 +129,7 @@ static bool run_stats(struct call *call)
     bool counted = home && audit_sums_make(&sums, home, query, &grouping, &call->error);
     progress_line_end(&progress);
     log_report_damage(sums.damaged_lines);
-    return counted && (call_switch(call, &json_option, false) ? print_json : print_table)(
-                          &sums, &grouping, &call->error);
+    return counted && print_sums(call, &sums, &grouping);
 }
 
 const struct command log_stats_command = {

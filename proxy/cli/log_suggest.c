@@ -6,7 +6,6 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/log_filter.h"
-#include "proxy/cli/output.h"
 #include "proxy/cli/past.h"
 #include "proxy/policy/model/methods.h"
 
@@ -112,25 +111,21 @@ static void append_command(struct buffer *out, const struct counter_map_row *row
 
 static bool print_advice(struct call *call, const struct counter_map *counts)
 {
-    SCOPED(buffer_release) struct buffer lines = BUFFER_UP_TO(OUTPUT_MAX);
-    SCOPED(buffer_release) struct buffer printed = BUFFER_UP_TO(OUTPUT_MAX);
-    struct json_writer json = {&printed, .is_indented = true};
-    json_open(&json, NULL, '[');
+    json_open(&call->json, NULL, '[');
     for (size_t i = 0; i < counts->count; i++) {
-        size_t start = buffer_length(&lines);
-        append_command(&lines, counts->rows[i]);
-        const char *all = buffer_string(&lines);
-        if (lines.failed)
+        size_t start = buffer_length(&call->text);
+        append_command(&call->text, counts->rows[i]);
+        const char *all = buffer_string(&call->text);
+        if (call->text.failed)
             return error_no_memory(&call->error);
-        json_open(&json, NULL, '{');
-        json_string(&json, "command", all + start);
-        json_number(&json, "requests", counts->rows[i]->count);
-        json_close(&json, '}');
-        buffer_append_byte(&lines, '\n');
+        json_open(&call->json, NULL, '{');
+        json_string(&call->json, "command", all + start);
+        json_number(&call->json, "requests", counts->rows[i]->count);
+        json_close(&call->json, '}');
+        buffer_append_byte(&call->text, '\n');
     }
-    json_close(&json, ']');
-    return call_switch(call, &json_option, false) ? output_json(&json, &call->error)
-                                                  : output_text(&lines, &call->error);
+    json_close(&call->json, ']');
+    return call_print(call);
 }
 
 static bool run_suggest(struct call *call)

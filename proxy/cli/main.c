@@ -8,9 +8,7 @@
 #include <unistd.h>
 
 #include "proxy/base/text.h"
-#include "proxy/cli/command.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/output.h"
 #include "proxy/net/tls.h"
 #include "proxy/sandbox/init.h"
 

@@ -7,6 +7,7 @@
 
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
+#include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
 
 enum {
@@ -63,6 +64,20 @@ void table_add_cell(struct table *table, struct slice text)
 void table_end_row(struct table *table)
 {
     buffer_append_byte(&table->cells, '\n');
+}
+
+void table_add_row(struct table *table, struct slice cells)
+{
+    while (cells.length)
+        table_add_cell(table, slice_cut(&cells, '\t'));
+    table_end_row(table);
+}
+
+void table_add_title(struct table *table, const char *key)
+{
+    for (; *key; key++)
+        buffer_append_byte(&table->cells, ascii_upper(*key));
+    buffer_append_byte(&table->cells, '\t');
 }
 
 static size_t cell_width(struct slice cell)

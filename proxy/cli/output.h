@@ -32,6 +32,10 @@ struct table {
 /* It is made printable. A row has at most TABLE_COLUMNS_MAX. */
 void table_add_cell(struct table *table, struct slice text);
 void table_end_row(struct table *table);
+/* Adds the cells that tabs separate, and ends the row. */
+void table_add_row(struct table *table, struct slice cells);
+/* Adds a cell with the key in capitals. */
+void table_add_title(struct table *table, const char *key);
 MUST_CHECK bool table_print(const struct table *table, struct error *error);
 void table_release(struct table *table);
 

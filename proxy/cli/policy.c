@@ -7,7 +7,6 @@
 #include "proxy/base/json.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/output.h"
 #include "proxy/cli/past.h"
 #include "tokenizer/base/duration.h"
 #include <string.h>
@@ -34,10 +33,8 @@ static bool run_export(struct call *call)
     store_abort(&txn);
     if (!document)
         return false;
-    SCOPED(buffer_release) struct buffer printed = BUFFER_UP_TO(OUTPUT_MAX);
-    struct json_writer json = {&printed, .is_indented = true};
-    json_tree(&json, NULL, document);
-    return output_json(&json, &call->error);
+    json_tree(&call->json, NULL, document);
+    return output_json(&call->json, &call->error);
 }
 
 const struct command policy_export_command = {
@@ -190,50 +187,38 @@ static const char *const columns[] = {"before", "after", "agent", "method", "url
 static bool print_json(struct call *call, const struct admin_result *result,
                        const struct policy_replay *replay)
 {
-    SCOPED(buffer_release) struct buffer printed = BUFFER_UP_TO(OUTPUT_MAX);
-    struct json_writer json = {&printed, .is_indented = true};
-    json_open(&json, NULL, '{');
-    json_open(&json, "changes", '[');
+    json_open(&call->json, NULL, '{');
+    json_open(&call->json, "changes", '[');
     for (size_t i = 0; i < result->differences.count; i++)
-        json_string(&json, NULL, result->differences.items[i]);
-    json_close(&json, ']');
-    json_open(&json, "requests", '[');
+        json_string(&call->json, NULL, result->differences.items[i]);
+    json_close(&call->json, ']');
+    json_open(&call->json, "requests", '[');
     const struct counter_map *differences = &replay->differences;
     for (size_t i = 0; i < differences->count; i++) {
-        json_open(&json, NULL, '{');
+        json_open(&call->json, NULL, '{');
         struct slice rest = slice_of(differences->rows[i]->text);
-        for (size_t k = 0; k < COUNT_OF(columns); k++) {
-            SCOPED(buffer_release) struct buffer cell = BUFFER_UP_TO(OUTPUT_MAX);
-            buffer_append(&cell, slice_cut(&rest, '\t'));
-            json_string(&json, columns[k], buffer_string(&cell));
-        }
-        json_number(&json, "count", differences->rows[i]->count);
-        json_close(&json, '}');
+        for (size_t k = 0; k < COUNT_OF(columns); k++)
+            json_slice(&call->json, columns[k], slice_cut(&rest, '\t'));
+        json_number(&call->json, "count", differences->rows[i]->count);
+        json_close(&call->json, '}');
     }
-    json_close(&json, ']');
-    json_close(&json, '}');
-    return output_json(&json, &call->error);
-}
-
-static void add_row(struct table *table, struct slice count, struct slice cells)
-{
-    table_add_cell(table, count);
-    while (cells.length)
-        table_add_cell(table, slice_cut(&cells, '\t'));
-    table_end_row(table);
+    json_close(&call->json, ']');
+    json_close(&call->json, '}');
+    return output_json(&call->json, &call->error);
 }
 
 static bool print_replay(const struct policy_replay *replay, struct error *error)
 {
     SCOPED(table_release) struct table table = TABLE_EMPTY;
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
-    add_row(&table, SLICE("COUNT"), SLICE("BEFORE\tAFTER\tAGENT\tMETHOD\tURL"));
+    table_add_row(&table, SLICE("COUNT\tBEFORE\tAFTER\tAGENT\tMETHOD\tURL"));
     uint64_t total = replay->differences.left_out;
     for (size_t i = 0; i < replay->differences.count; i++) {
         const struct counter_map_row *row = replay->differences.rows[i];
         total += row->count;
         buffer_append_number(&text, row->count);
-        add_row(&table, buffer_view(&text), slice_of(row->text));
+        table_add_cell(&table, buffer_view(&text));
+        table_add_row(&table, slice_of(row->text));
         buffer_clear(&text);
     }
     buffer_printf(&text, "\n%" PRIu64 " of %" PRIu64 " recent requests would be decided otherwise",
@@ -247,18 +232,17 @@ static bool print_outcome(struct call *call, const struct admin_result *result,
     for (size_t i = 0; i < result->unlisted_secrets.count; i++)
         text_notice("the secret %s is not in the file, and stays; 'coatcheck secret rm' removes it",
                     result->unlisted_secrets.items[i]);
-    if (call_switch(call, &json_option, false))
+    if (call->as_json)
         return print_json(call, result, replay);
     if (!result->differences.count) {
         text_notice("nothing to change");
         return true;
     }
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
     for (size_t i = 0; i < result->differences.count; i++) {
-        text_append_printable(&text, slice_of(result->differences.items[i]));
-        buffer_append_byte(&text, '\n');
+        text_append_printable(&call->text, slice_of(result->differences.items[i]));
+        buffer_append_byte(&call->text, '\n');
     }
-    return output_text(&text, &call->error) &&
+    return output_text(&call->text, &call->error) &&
            (!replay->before || print_replay(replay, &call->error));
 }
 

@@ -3,7 +3,6 @@
 
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
-#include "proxy/cli/command.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/property.h"
 
@@ -175,16 +174,15 @@ static bool run_list(struct call *call)
     SCOPED(preset_list_release) struct preset_list preset_list = {0};
     if (!preset_load_list(call, &preset_list))
         return false;
-    SCOPED(listing_release) struct listing listing;
-    listing_start(&listing, call, columns);
+    SCOPED(table_release) struct table table = listing_start(call, columns);
     for (size_t i = 0; i < preset_list.count; i++) {
         SCOPED(words_release) struct words words = {0};
         if (!words_make(&preset_list.items[i], &words, &call->error))
             return false;
         const struct properties properties = describe(&preset_list.items[i], &words);
-        listing_add(&listing, &properties);
+        listing_add(call, &table, columns, &properties);
     }
-    return listing_print(&listing);
+    return listing_print(call, &table);
 }
 
 const struct command preset_list_command = {

@@ -1,10 +1,8 @@
 #include "proxy/cli/property.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "proxy/base/clock.h"
-#include "proxy/cli/output.h"
 #include "tokenizer/base/duration.h"
 
 static void write_member(struct json_writer *json, const struct property *property)
@@ -58,11 +56,9 @@ static void add_cell(struct table *table, const struct property *property)
 
 bool properties_show(struct call *call, const struct properties *properties)
 {
-    if (call_switch(call, &json_option, false)) {
-        SCOPED(buffer_release) struct buffer printed = BUFFER_UP_TO(OUTPUT_MAX);
-        struct json_writer json = {&printed, .is_indented = true};
-        write_object(&json, properties);
-        return output_json(&json, &call->error);
+    if (call->as_json) {
+        write_object(&call->json, properties);
+        return output_json(&call->json, &call->error);
     }
     SCOPED(table_release) struct table table = TABLE_EMPTY;
     for (const struct property *property = properties->items; property->key; property++) {
@@ -75,50 +71,36 @@ bool properties_show(struct call *call, const struct properties *properties)
     return table_print(&table, &call->error);
 }
 
-void listing_start(struct listing *listing, struct call *call, const char *const *columns)
+struct table listing_start(struct call *call, const char *const *columns)
 {
-    *listing = (struct listing){call,
-                                columns,
-                                TABLE_EMPTY,
-                                {&listing->json_text, .is_indented = true},
-                                BUFFER_UP_TO(OUTPUT_MAX)};
-    json_open(&listing->json, NULL, '[');
-    for (; *columns; columns++) {
-        SCOPED(buffer_release) struct buffer title = BUFFER_UP_TO(OUTPUT_MAX);
-        for (const char *c = *columns; *c; c++)
-            buffer_append_byte(&title, (char)toupper((unsigned char)*c));
-        table_add_cell(&listing->table, buffer_view(&title));
-    }
-    table_end_row(&listing->table);
+    struct table table = TABLE_EMPTY;
+    json_open(&call->json, NULL, '[');
+    for (; *columns; columns++)
+        table_add_title(&table, *columns);
+    table_end_row(&table);
+    return table;
 }
 
-void listing_add(struct listing *listing, const struct properties *properties)
+void listing_add(struct call *call, struct table *table, const char *const *columns,
+                 const struct properties *properties)
 {
-    if (call_switch(listing->call, &json_option, false)) {
-        write_object(&listing->json, properties);
+    if (call->as_json) {
+        write_object(&call->json, properties);
         return;
     }
-    for (const char *const *column = listing->columns; *column; column++) {
+    for (const char *const *column = columns; *column; column++) {
         for (const struct property *property = properties->items; property->key; property++) {
             if (strcmp(property->key, *column) == 0)
-                add_cell(&listing->table, property);
+                add_cell(table, property);
         }
     }
-    table_end_row(&listing->table);
+    table_end_row(table);
 }
 
-bool listing_print(struct listing *listing)
+bool listing_print(struct call *call, const struct table *table)
 {
-    if (!call_switch(listing->call, &json_option, false))
-        return table_print(&listing->table, &listing->call->error);
-    json_close(&listing->json, ']');
-    return output_json(&listing->json, &listing->call->error);
-}
-
-void listing_release(struct listing *listing)
-{
-    table_release(&listing->table);
-    buffer_release(&listing->json_text);
+    json_close(&call->json, ']');
+    return call_print_table(call, table);
 }
 
 bool listing_print_records(struct call *call, const struct home *home,
@@ -129,15 +111,14 @@ bool listing_print_records(struct call *call, const struct home *home,
     struct store_txn *txn = call_begin_reading(call, home);
     bool is_listed = txn && record_load_all(type, txn, &records, &call->error);
     store_abort(&txn);
-    SCOPED(listing_release) struct listing listing;
-    listing_start(&listing, call, columns);
+    SCOPED(table_release) struct table table = listing_start(call, columns);
     for (size_t i = 0; is_listed && i < records.count; i++) {
         const struct record *record = record_at(type, records, i);
         struct properties properties = describe_record(type, record, clock_wall_ms());
         is_listed = !amend || amend(call, home, record, &properties);
         if (properties.items[0].key)
-            listing_add(&listing, &properties);
+            listing_add(call, &table, columns, &properties);
     }
     record_release_all(type, &records);
-    return is_listed && listing_print(&listing);
+    return is_listed && listing_print(call, &table);
 }

@@ -3,25 +3,18 @@
 
 #include "proxy/admin/describe.h"
 #include "proxy/cli/command.h"
-#include "proxy/cli/output.h"
 
 /* Prints a line for each, or with --json one object. */
 MUST_CHECK bool properties_show(struct call *call, const struct properties *properties);
 
-/* What a `list` command prints: a table, or with --json one array. */
-struct listing {
-    struct call *call;
-    const char *const *columns;
-    struct table table;
-    struct json_writer json;
-    struct buffer json_text;
-};
-
-/* `columns` are the keys that the table shows, then NULL. JSON has every key. */
-void listing_start(struct listing *listing, struct call *call, const char *const *columns);
-void listing_add(struct listing *listing, const struct properties *properties);
-MUST_CHECK bool listing_print(struct listing *listing);
-void listing_release(struct listing *listing);
+/*
+ * What a `list` command prints: a table, or with --json one array. `columns` are the keys that the
+ * table shows, then NULL. JSON has every key. The caller releases the table.
+ */
+struct table listing_start(struct call *call, const char *const *columns);
+void listing_add(struct call *call, struct table *table, const char *const *columns,
+                 const struct properties *properties);
+MUST_CHECK bool listing_print(struct call *call, const struct table *table);
 
 /*
  * Lists the stored records of a type. `amend`, unless NULL, may change the properties of each, or

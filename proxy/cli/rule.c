@@ -174,19 +174,14 @@ static bool allow_set(struct call *call)
     return preset ? allow_preset(call, preset) : allow_registries(call, tool);
 }
 
-static bool check_operand(struct call *call, enum rule_action action)
-{
-    return call_switch(call, &tunnel_option, false) ||
-           pattern_check_typed(call->operands[0],
-                               action == RULE_ALLOW ? PATTERN_ALLOW : PATTERN_DENY, &call->error) ||
-           call_blame(call, NULL);
-}
-
 static bool add_rule(struct call *call, enum rule_action action)
 {
+    if (!call_switch(call, &tunnel_option, false) &&
+        !pattern_check_typed(call->operands[0], action == RULE_ALLOW ? PATTERN_ALLOW : PATTERN_DENY,
+                             &call->error))
+        return call_blame(call, NULL);
     SCOPED(rule_records_release) struct rule_records rules = {0};
-    struct rule_record *rule =
-        check_operand(call, action) ? begin_rule(call, &rules, action, call->operands[0]) : NULL;
+    struct rule_record *rule = begin_rule(call, &rules, action, call->operands[0]);
     struct pattern pattern;
     if (!rule || !apply_settings(call, rule) ||
         !store_rules(call, &rules, &(struct capture_records){0}) ||

@@ -84,16 +84,6 @@ static const struct cli_option no_isolate_option = {
     .help = "Only set the environment: no fence, and nothing hidden",
 };
 
-static bool read_values(struct call *call, const struct cli_option *option, struct text_list *list)
-{
-    const char *value = NULL;
-    for (size_t i = 0; (value = call_value_at(call, option, i)); i++) {
-        if (!text_list_add(list, value))
-            return error_no_memory(&call->error);
-    }
-    return true;
-}
-
 static bool read_identity(struct call *call, struct run_plan *plan)
 {
     struct ephemeral_agent *ephemeral = &plan->ephemeral;
@@ -106,8 +96,8 @@ static bool read_identity(struct call *call, struct run_plan *plan)
         return call_misuse(call,
                            "--agent brings its own secrets and rules: leave it out, or change "
                            "them with 'agent edit' and 'allow --agent'");
-    if (!read_values(call, &run_secret_option, &ephemeral->secrets) ||
-        !read_values(call, &run_allow_option, &ephemeral->patterns))
+    if (!call_values(call, &run_secret_option, &ephemeral->secrets) ||
+        !call_values(call, &run_allow_option, &ephemeral->patterns))
         return false;
     for (size_t i = 0; i < ephemeral->patterns.count; i++) {
         if (!pattern_check_typed(ephemeral->patterns.items[i], PATTERN_ALLOW, &call->error))
@@ -118,7 +108,7 @@ static bool read_identity(struct call *call, struct run_plan *plan)
 
 static bool read_kept_variables(struct call *call, struct text_list *names)
 {
-    if (!read_values(call, &keep_env_option, names))
+    if (!call_values(call, &keep_env_option, names))
         return false;
     for (size_t i = 0; i < names->count; i++) {
         if (!variable_check_name(slice_of(names->items[i]), &call->error))
@@ -150,9 +140,9 @@ static bool read_isolation(struct call *call, struct run_plan *plan)
          call_has(call, &hide_option) || call_has(call, &publish_option)))
         return call_misuse(call,
                            "--read, --show, --hide and --publish cannot go with --no-isolate");
-    return read_values(call, &read_option, &plan->read) &&
-           read_values(call, &show_option, &plan->show) &&
-           read_values(call, &hide_option, &plan->hide) && read_ports(call, &plan->sandbox.ports);
+    return call_values(call, &read_option, &plan->read) &&
+           call_values(call, &show_option, &plan->show) &&
+           call_values(call, &hide_option, &plan->hide) && read_ports(call, &plan->sandbox.ports);
 }
 
 static bool choose_preset(struct call *call, struct run_plan *plan)

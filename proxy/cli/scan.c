@@ -17,7 +17,6 @@
 
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/output.h"
 #include "proxy/policy/snapshot/snapshot.h"
 #include "tokenizer/scan/detect.h"
 #include "tokenizer/scan/guard.h"
@@ -38,8 +37,7 @@ struct scan_command_ctx {
     struct scan_rules rules;
     uint64_t files, findings, failures, unread;
     bool as_json;
-    struct json_writer json;
-    struct buffer json_text;
+    struct json_writer *json;
     struct error error; /* of the first output that was lost */
 
     struct buffer path; /* of what is being scanned */
@@ -70,32 +68,6 @@ static bool is_new(struct scan_command_ctx *ctx, const struct finding *finding)
     return true;
 }
 
-static void add_object(struct scan_command_ctx *ctx, const char *file,
-                       const struct finding *finding)
-{
-    struct json_writer *json = &ctx->json;
-    json_open(json, NULL, '{');
-    json_string(json, "file", file);
-    json_string(json, "kind", finding_kind_name(finding->kind));
-    json_string(json, "secret", finding->name);
-    json_string(json, "where", ctx->in_name ? "name" : "content");
-    json_string(json, "encoding", finding->encoding);
-    json_close(json, '}');
-}
-
-static void print_line(struct scan_command_ctx *ctx, const char *file,
-                       const struct finding *finding)
-{
-    SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(OUTPUT_MAX);
-    text_append_printable(&line, slice_of(file));
-    buffer_printf(&line, ": %s%s (%s)%s\n",
-                  finding->kind == FINDING_CREDENTIAL ? "unregistered " : "", finding->name,
-                  finding->encoding, ctx->in_name ? ", in its name" : "");
-    struct error error;
-    if (!output_text(&line, &error) && !ctx->error.text[0])
-        ctx->error = error;
-}
-
 static void note(void *context, const struct finding *finding)
 {
     struct scan_command_ctx *ctx = context;
@@ -109,15 +81,28 @@ static void note(void *context, const struct finding *finding)
                     file, finding->encoding);
     ctx->unread += is_unread;
     ctx->findings += !is_unread;
-    if (ctx->as_json)
-        add_object(ctx, file, finding);
-    else if (!is_unread)
-        print_line(ctx, file, finding);
+    if (ctx->as_json) {
+        json_open(ctx->json, NULL, '{');
+        json_string(ctx->json, "file", file);
+        json_string(ctx->json, "kind", finding_kind_name(finding->kind));
+        json_string(ctx->json, "secret", finding->name);
+        json_string(ctx->json, "where", ctx->in_name ? "name" : "content");
+        json_string(ctx->json, "encoding", finding->encoding);
+        json_close(ctx->json, '}');
+    } else if (!is_unread) {
+        SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(OUTPUT_MAX);
+        text_append_printable(&line, slice_of(file));
+        buffer_printf(&line, ": %s%s (%s)%s\n",
+                      finding->kind == FINDING_CREDENTIAL ? "unregistered " : "", finding->name,
+                      finding->encoding, ctx->in_name ? ", in its name" : "");
+        struct error error;
+        if (!output_text(&line, &error) && !ctx->error.text[0])
+            ctx->error = error;
+    }
 }
 
 static void ctx_release(struct scan_command_ctx *ctx)
 {
-    buffer_release(&ctx->json_text);
     buffer_release(&ctx->said);
     buffer_release(&ctx->path);
 }
@@ -135,11 +120,11 @@ static void fail(struct scan_command_ctx *ctx, const char *why)
     const char *file = mask_path(ctx, &copy);
     ctx->failures++;
     text_notice("cannot scan %s: %s", file, why);
-    json_open(&ctx->json, NULL, '{');
-    json_string(&ctx->json, "file", file);
-    json_string(&ctx->json, "kind", "unscannable");
-    json_string(&ctx->json, "reason", why);
-    json_close(&ctx->json, '}');
+    json_open(ctx->json, NULL, '{');
+    json_string(ctx->json, "file", file);
+    json_string(ctx->json, "kind", "unscannable");
+    json_string(ctx->json, "reason", why);
+    json_close(ctx->json, '}');
 }
 
 /* What has no content is only skipped inside a folder, but fails if it was asked for by name. */
@@ -155,10 +140,10 @@ static void skip(struct scan_command_ctx *ctx, const char *why)
 /* False if any output was lost. */
 static bool finish(struct scan_command_ctx *ctx, struct error *error)
 {
-    json_close(&ctx->json, ']');
+    json_close(ctx->json, ']');
     if (ctx->error.text[0])
         return error_set(error, "%s", ctx->error.text);
-    if ((ctx->as_json && !output_json(&ctx->json, error)) || !output_flush(error))
+    if ((ctx->as_json && !output_json(ctx->json, error)) || !output_flush(error))
         return false;
     text_notice("files scanned: %" PRIu64 ", findings: %" PRIu64 ", not scannable: %" PRIu64
                 ", containers not opened: %" PRIu64,
@@ -345,13 +330,12 @@ static bool run_scan(struct call *call)
                 .only_reports = true,
                 .sink = {note, &ctx},
             },
-        .as_json = call_switch(call, &json_option, false),
-        .json = {&ctx.json_text, .is_indented = true},
-        .json_text = BUFFER_UP_TO(OUTPUT_MAX),
+        .as_json = call->as_json,
+        .json = &call->json,
         .path = BUFFER_UP_TO(TREE_PATH_MAX),
         .said = BUFFER_UP_TO(OUTPUT_MAX),
     };
-    json_open(&ctx.json, NULL, '[');
+    json_open(ctx.json, NULL, '[');
     for (const char **path = call->operands; *path; path++) {
         buffer_clear(&ctx.path);
         buffer_append(&ctx.path, slice_take(slice_of(*path), PATH_MAX));

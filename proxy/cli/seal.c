@@ -7,7 +7,6 @@
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/output.h"
 #include "proxy/cli/value.h"
 #include "proxy/policy/eval/sealed_judge.h"
 #include "proxy/store/keyring.h"

@@ -267,13 +267,6 @@ const struct command secret_rotate_command = {
     .run = run_rotate,
 };
 
-static bool run_rm(struct call *call)
-{
-    return call_apply_one(
-        call, (struct admin_op){ADMIN_REMOVE, &secret_record_type, .name = call->operands[0]},
-        NULL);
-}
-
 const struct command secret_rm_command = {
     .name = "secret rm",
     .operands = "NAME",
@@ -281,13 +274,10 @@ const struct command secret_rm_command = {
     .details = "Its value is no longer looked for in traffic. To go on guarding it, withdraw it\n"
                "from its agents and use 'secret edit NAME --guard-only' instead.",
     .example = "coatcheck secret rm API_KEY",
-    .run = run_rm,
+    .run = call_apply_verb,
+    .verb = ADMIN_REMOVE,
+    .type = &secret_record_type,
 };
-
-static bool run_pause(struct call *call)
-{
-    return setting_pause(call, &secret_record_type, ADMIN_PAUSE);
-}
 
 const struct command secret_pause_command = {
     .name = "secret pause",
@@ -295,18 +285,17 @@ const struct command secret_pause_command = {
     .summary = "Stop sending a secret, until it is resumed",
     .details = "The streams that depend on it end. Its value is still kept from leaving.",
     .example = "coatcheck secret pause API_KEY",
-    .run = run_pause,
+    .run = setting_pause,
+    .verb = ADMIN_PAUSE,
+    .type = &secret_record_type,
 };
-
-static bool run_resume(struct call *call)
-{
-    return setting_pause(call, &secret_record_type, ADMIN_RESUME);
-}
 
 const struct command secret_resume_command = {
     .name = "secret resume",
     .operands = "NAME",
     .summary = "Send a paused secret again",
     .example = "coatcheck secret resume API_KEY",
-    .run = run_resume,
+    .run = setting_pause,
+    .verb = ADMIN_RESUME,
+    .type = &secret_record_type,
 };

@@ -1,7 +1,6 @@
 #include "proxy/cli/secret_settings.h"
 
 #include "proxy/base/text.h"
-#include "proxy/cli/output.h"
 #include "proxy/cli/preset.h"
 #include "proxy/cli/settings.h"
 #include "proxy/cli/value.h"
@@ -392,16 +391,13 @@ bool secret_apply_settings(struct call *call, struct secret_record *secret)
             call_blame(call, NULL));
 }
 
-static void warn_of_hosts(const struct call *call, const struct cli_option *option)
-{
-    for (size_t i = 0; i < call_count(call, option); i++)
-        setting_warn_of_host(call_value_at(call, option, i));
-}
-
 void secret_warn_of_settings(const struct call *call)
 {
-    warn_of_hosts(call, &hosts.replace);
-    warn_of_hosts(call, &hosts.add);
+    for (const struct cli_option *const *option = OPTIONS(&hosts.replace, &hosts.add); *option;
+         option++) {
+        for (size_t i = 0; i < call_count(call, *option); i++)
+            setting_warn_of_host(call_value_at(call, *option, i));
+    }
 }
 
 void secret_warn_of_value(const struct secret_record *secret, const struct secret *value)

@@ -6,7 +6,6 @@
 #include "proxy/cli/secret_settings.h"
 #include "proxy/cli/settings.h"
 #include "proxy/cli/value.h"
-#include "tokenizer/base/duration.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -20,7 +19,6 @@
 
 struct sync_command {
     char *const *words;
-    int64_t timeout_ms; /* a run that takes longer is killed */
 
     int signals;
     sigset_t usual_mask;
@@ -34,7 +32,8 @@ enum sync_command_result {
 };
 
 enum {
-    READ_SIZE = 4096
+    READ_SIZE = 4096,
+    SYNC_TIMEOUT_MS = 60 * 1000, /* a run that takes longer is killed */
 };
 
 /* Takes over those signals and SIGCHLD, for the rest of the process. Set `words` first. */
@@ -68,14 +67,6 @@ static bool await(struct sync_command *command, int fd, int64_t deadline_ms)
     for (struct signalfd_siginfo info; read(command->signals, &info, sizeof info) == sizeof info;)
         command->told_to_stop |= info.ssi_signo != SIGCHLD;
     return !command->told_to_stop;
-}
-
-/* Returns early if we are to stop. */
-static void command_wait(struct sync_command *command, int64_t ms)
-{
-    int64_t deadline_ms = clock_steady_ms() + ms;
-    while (!command->told_to_stop && await(command, -1, deadline_ms)) {
-    }
 }
 
 /* Returns 0, or an errno. */
@@ -115,7 +106,7 @@ static void drain(int *fd, struct buffer *output)
 static bool collect(struct sync_command *command, pid_t child, int *fd, struct buffer *output,
                     struct error *error)
 {
-    int64_t deadline_ms = clock_steady_ms() + command->timeout_ms;
+    int64_t deadline_ms = clock_steady_ms() + SYNC_TIMEOUT_MS;
     int status = 0;
     bool ended = false;
     while (!ended && !output->failed && await(command, *fd, deadline_ms)) {
@@ -156,10 +147,6 @@ static enum sync_command_result command_run(struct sync_command *command, struct
     }
     return collect(command, child, &reading, output, error) ? COMMAND_SUCCEEDED : COMMAND_FAILED;
 }
-
-enum {
-    SYNC_TIMEOUT_MS = 60 * 1000
-};
 
 static const struct cli_option every_option = {
     .name = "every",
@@ -226,37 +213,31 @@ static bool run_round(struct secret_sync *sync, bool is_first)
     return true;
 }
 
-static bool begin_sync(struct secret_sync *sync)
-{
-    struct call *call = sync->call;
-    if (!secret_load(call, sync->home, &sync->first))
-        return false;
-    if (sync->first.captured.agent)
-        return error_set(&call->error, "a captured secret cannot be synced");
-    return command_prepare(&sync->command, &call->error);
-}
-
 static bool run_sync(struct call *call)
 {
-    const char *every = call_value(call, &every_option);
     int64_t pause_ms = 0;
     if (!setting_check_name(call, &secret_record_type))
         return false;
-    if (!every)
+    if (!call_has(call, &every_option))
         return call_misuse(call, "missing --every DURATION");
-    if (!duration_parse(slice_of(every), &pause_ms, &call->error))
-        return call_blame(call, &every_option);
+    if (!call_duration(call, &every_option, NULL, &pause_ms))
+        return false;
 
     SCOPED(home_close) struct home *home = call_open_home(call);
     struct secret_sync sync = {
         .call = call,
         .home = home,
-        .command = {.words = (char *const *)call->operands + 1, .timeout_ms = SYNC_TIMEOUT_MS},
+        .command = {.words = (char *const *)call->operands + 1},
     };
-    bool going = begin_sync(&sync);
+    bool going = secret_load(call, home, &sync.first) &&
+                 (!sync.first.captured.agent ||
+                  error_set(&call->error, "a captured secret cannot be synced")) &&
+                 command_prepare(&sync.command, &call->error);
     for (bool is_first = true; going && !sync.command.told_to_stop; is_first = false) {
         going = run_round(&sync, is_first);
-        command_wait(&sync.command, going ? pause_ms : 0);
+        int64_t deadline_ms = clock_steady_ms() + pause_ms;
+        while (going && !sync.command.told_to_stop && await(&sync.command, -1, deadline_ms))
+            continue;
     }
     secret_record_release(&sync.first);
     return going;

@@ -1,6 +1,5 @@
 /* `serve`, and `console url`. */
 #include "proxy/cli/commands.h"
-#include "proxy/cli/output.h"
 #include "proxy/cli/preset.h"
 #include "proxy/cli/seal.h"
 #include "proxy/cli/server_options.h"
@@ -8,7 +7,6 @@
 #include "proxy/ipc/confine.h"
 #include "proxy/node/node.h"
 #include "tokenizer/base/ascii.h"
-#include "tokenizer/base/duration.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -53,13 +51,12 @@ static bool console_announce(const struct server_options *options, struct error 
 static bool run_url(struct call *call)
 {
     SCOPED(home_close) struct home *home = call_open_home(call);
-    SCOPED(buffer_release) struct buffer lines = BUFFER_UP_TO(OUTPUT_MAX);
-    if (!home || !link_list(home, &lines, &call->error))
+    if (!home || !link_list(home, &call->text, &call->error))
         return false;
-    if (!buffer_length(&lines))
+    if (!buffer_length(&call->text))
         return error_set(&call->error, "no console is running on this home; start one with "
                                        "'coatcheck serve --console 127.0.0.1:8879'");
-    return output_text(&lines, &call->error);
+    return output_text(&call->text, &call->error);
 }
 
 const struct command console_url_command = {
@@ -119,14 +116,6 @@ static bool read_workers(struct call *call, struct server_options *options)
     return true;
 }
 
-static bool read_drain(struct call *call, struct server_options *options)
-{
-    const char *text = call_value(call, &drain_option);
-    return duration_parse(slice_of(text ? text : DEFAULT_DRAIN), &options->drain_ms,
-                          &call->error) ||
-           call_blame(call, &drain_option);
-}
-
 static bool serve_with(struct call *call, struct server_options *options)
 {
     SCOPED(home_close) struct home *home = call_open_home(call);
@@ -146,7 +135,8 @@ static bool serve(struct call *call)
     struct server_options options = {.overlay = &advice};
     bool served = preset_add_vendors(&advice, &call->error) && listeners_read(call, &options) &&
                   origin_options_read(call, &options) && approval_options_read(call, &options) &&
-                  read_workers(call, &options) && read_drain(call, &options) &&
+                  read_workers(call, &options) &&
+                  call_duration(call, &drain_option, DEFAULT_DRAIN, &options.drain_ms) &&
                   read_log_size(call, &options) && seal_read_open_key(call, &options.open_key) &&
                   console_options_read(call, &options) && serve_with(call, &options);
     open_key_free(&options.open_key);

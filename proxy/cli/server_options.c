@@ -1,9 +1,7 @@
 #include "proxy/cli/server_options.h"
 #include "proxy/base/text.h"
-#include "proxy/cli/output.h"
 #include "proxy/server/dns.h"
 #include "proxy/server/listener.h"
-#include "tokenizer/base/duration.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -97,18 +95,11 @@ static bool read_parent(struct call *call, struct parent *parent)
     return true;
 }
 
-static bool read_silence(struct call *call, struct server_options *options)
-{
-    const char *text = call_value(call, &silence_option);
-    return duration_parse(slice_of(text ? text : DEFAULT_SILENCE), &options->silence_ms,
-                          &call->error) ||
-           call_blame(call, &silence_option);
-}
-
 bool origin_options_read(struct call *call, struct server_options *options)
 {
     return read_upstream_cas(call, options) && read_redirects(call, options) &&
-           read_parent(call, &options->parent) && read_silence(call, options);
+           read_parent(call, &options->parent) &&
+           call_duration(call, &silence_option, DEFAULT_SILENCE, &options->silence_ms);
 }
 
 #define DEFAULT_LISTEN "127.0.0.1:8877"
@@ -221,10 +212,9 @@ static bool is_url(struct slice text)
 
 bool approval_options_read(struct call *call, struct server_options *options)
 {
-    const char *timeout = call_value(call, &approval_timeout_option);
-    if (!duration_parse(slice_of(timeout ? timeout : DEFAULT_APPROVAL_TIMEOUT),
-                        &options->approval_ms, &call->error))
-        return call_blame(call, &approval_timeout_option);
+    if (!call_duration(call, &approval_timeout_option, DEFAULT_APPROVAL_TIMEOUT,
+                       &options->approval_ms))
+        return false;
     options->approval_webhook = call_value(call, &approval_webhook_option);
     return !options->approval_webhook || is_url(slice_of(options->approval_webhook)) ||
            call_misuse(call, "--approval-webhook takes a URL like https://hooks.example.com/path, "

@@ -236,8 +236,10 @@ bool setting_require_any(struct call *call)
     return call_misuse(call, "nothing to change: give at least one option");
 }
 
-bool setting_pause(struct call *call, const struct record_type *type, enum admin_verb verb)
+bool setting_pause(struct call *call)
 {
+    const struct record_type *type = call->command->type;
+    enum admin_verb verb = call->command->verb;
     const char *name = call->operands[0];
     SCOPED(admin_result_release) struct admin_result result = {0};
     if (!setting_check_name(call, type) ||

@@ -45,5 +45,4 @@ MUST_CHECK bool setting_check_name(struct call *call, const struct record_type *
 MUST_CHECK bool setting_require_any(struct call *call);
 
 /* Runs `pause` or `resume` on the record that the first operand names. */
-MUST_CHECK bool setting_pause(struct call *call, const struct record_type *type,
-                              enum admin_verb verb);
+MUST_CHECK bool setting_pause(struct call *call);

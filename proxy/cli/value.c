@@ -159,25 +159,6 @@ static bool prompt_read_hidden(const char *prompt, struct buffer *line, struct e
     return outcome == OUTCOME_LINE;
 }
 
-/* Neither the variable's name nor the file's is repeated: a slip can put the value there. */
-static bool read_variable(const char *variable, struct buffer *input, struct error *error)
-{
-    const char *text = getenv(variable);
-    if (!text)
-        return error_set(error,
-                         "--from-env: no such variable is exported; give its name, with no $");
-    buffer_append_text(input, text);
-    return true;
-}
-
-static bool read_file(const char *path, struct buffer *input, struct error *error)
-{
-    SCOPED(file_close) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-    if (fd < 0)
-        return error_set_errno(error, "--from-file: cannot open the file");
-    return file_read(fd, path, input, error);
-}
-
 static bool read_stdin(const char *name, struct buffer *input, struct error *error)
 {
     if (!isatty(STDIN_FILENO))
@@ -189,17 +170,26 @@ static bool read_stdin(const char *name, struct buffer *input, struct error *err
     return prompt_read_hidden(buffer_string(&prompt), input, error);
 }
 
+/* Neither the variable's name nor the file's is repeated: a slip can put the value there. */
 static bool read_input(struct call *call, const char *name, struct buffer *input)
 {
     const char *variable = call_value(call, &from_env_option);
     const char *path = call_value(call, &from_file_option);
     if (variable && path)
         return call_misuse(call, "give --from-env or --from-file, not both");
-    if (variable)
-        return read_variable(variable, input, &call->error);
-    if (path && strcmp(path, "-") != 0)
-        return read_file(path, input, &call->error);
-    return read_stdin(name, input, &call->error);
+    if (variable) {
+        const char *text = getenv(variable);
+        buffer_append(input, slice_of(text));
+        return text ||
+               error_set(&call->error,
+                         "--from-env: no such variable is exported; give its name, with no $");
+    }
+    if (!path || strcmp(path, "-") == 0)
+        return read_stdin(name, input, &call->error);
+    SCOPED(file_close) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    if (fd < 0)
+        return error_set_errno(&call->error, "--from-file: cannot open the file");
+    return file_read(fd, path, input, &call->error);
 }
 
 /* Windows PowerShell's `>` writes UTF-16. Beyond ASCII, which bytes are meant is a guess. */
