@@ -15,12 +15,10 @@ static const struct cli_option for_option = {
     .help = "And do not ask again for this agent, rule and host",
 };
 
-static bool print_json(const cJSON *value, struct error *error)
+static bool print_json(struct call *call, const cJSON *value)
 {
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
-    struct json_writer json = {.out = &text};
-    json_tree(&json, NULL, value);
-    return output_json(&json, error);
+    json_tree(&(struct json_writer){.out = &call->json_text}, NULL, value);
+    return call_print(call);
 }
 
 static void append_items(struct buffer *out, const cJSON *request, const char *key,
@@ -69,7 +67,7 @@ static bool run_list(struct call *call)
             cJSON_Delete(request);
     }
     if (call->as_json)
-        return print_json(requests, &call->error);
+        return print_json(call, requests);
     if (cJSON_GetArraySize(requests))
         return table_print(&table, &call->error);
     text_notice("no request is waiting");
@@ -84,29 +82,19 @@ const struct command approval_list_command = {
     .run = run_list,
 };
 
-/* What came from the agent is set off, so that it cannot pass for our words. */
-static void append_quoted(struct buffer *page, struct slice text)
-{
-    while (text.length) {
-        struct slice line = slice_cut(&text, '\n');
-        buffer_printf(page, "| %.*s\n", SLICE_ARGS(line));
-    }
-}
-
-static bool print_request(const cJSON *request, struct error *error)
+static bool print_request(struct call *call, const cJSON *request)
 {
     static const char *const keys[] = {"id",   "agent", "client",  "rule", "pattern",
                                        "host", "time",  "expires", "note"};
-    SCOPED(buffer_release) struct buffer page = BUFFER_UP_TO(OUTPUT_MAX);
     for (size_t i = 0; i < COUNT_OF(keys); i++) {
         struct slice value = audit_json_text(request, keys[i]);
         if (value.length)
-            buffer_printf(&page, "%-9s%.*s\n", keys[i], SLICE_ARGS(value));
+            buffer_printf(&call->text, "%-9s%.*s\n", keys[i], SLICE_ARGS(value));
     }
-    buffer_append_text(&page, "secrets  ");
-    size_t before = buffer_length(&page);
-    append_items(&page, request, "secrets", ", ");
-    buffer_append_text(&page, buffer_length(&page) == before ? "(none)\n\n" : "\n\n");
+    buffer_append_text(&call->text, "secrets  ");
+    size_t before = buffer_length(&call->text);
+    append_items(&call->text, request, "secrets", ", ");
+    buffer_append_text(&call->text, buffer_length(&call->text) == before ? "(none)\n\n" : "\n\n");
 
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
     buffer_printf(&text, "%.*s %.*s\n", SLICE_ARGS(audit_json_text(request, "method")),
@@ -114,12 +102,17 @@ static bool print_request(const cJSON *request, struct error *error)
     append_items(&text, request, "headers", "\n");
     buffer_printf(&text, "\n\n%.*s\n", SLICE_ARGS(audit_json_text(request, "body")));
     append_items(&text, request, "trailers", "\n");
-    append_quoted(&page, buffer_view(&text));
+    /* What came from the agent is set off, so that it cannot pass for our words. */
+    for (struct slice rest = buffer_view(&text); rest.length;) {
+        struct slice line = slice_cut(&rest, '\n');
+        buffer_printf(&call->text, "| %.*s\n", SLICE_ARGS(line));
+    }
     /* After a long body, the note at the top has left the screen. */
     if (cJSON_IsTrue(cJSON_GetObjectItemCaseSensitive(request, "partial")))
-        buffer_append_text(&page, "\nThe body does not end here. The rest cannot be shown.\n");
-    page.failed |= text.failed;
-    return output_text(&page, error);
+        buffer_append_text(&call->text,
+                           "\nThe body does not end here. The rest cannot be shown.\n");
+    call->text.failed |= text.failed;
+    return call_print(call);
 }
 
 static bool run_show(struct call *call)
@@ -127,7 +120,7 @@ static bool run_show(struct call *call)
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(json_free)
     cJSON *request = home ? approval_find(home, call->operands[0], &call->error) : NULL;
-    return request && (call->as_json ? print_json : print_request)(request, &call->error);
+    return request && (call->as_json ? print_json : print_request)(call, request);
 }
 
 const struct command approval_show_command = {

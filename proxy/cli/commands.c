@@ -241,15 +241,14 @@ static void append_man_command(struct buffer *out, const struct command *command
 
 static bool run_manual(struct call *call)
 {
-    SCOPED(buffer_release) struct buffer page = BUFFER_UP_TO(OUTPUT_MAX);
-    buffer_append_text(&page, MANUAL_OPENING);
-    append_man_option(&page, &home_option);
-    append_man_option(&page, &help_option);
-    buffer_append_text(&page, ".SH COMMANDS\n");
+    buffer_append_text(&call->text, MANUAL_OPENING);
+    append_man_option(&call->text, &home_option);
+    append_man_option(&call->text, &help_option);
+    buffer_append_text(&call->text, ".SH COMMANDS\n");
     for (const struct command *const *row = commands; *row; row++)
-        append_man_command(&page, *row);
-    buffer_append_text(&page, MANUAL_CLOSING);
-    return output_text(&page, &call->error);
+        append_man_command(&call->text, *row);
+    buffer_append_text(&call->text, MANUAL_CLOSING);
+    return output_text(&call->text, &call->error);
 }
 
 const struct command manual_command = {
@@ -364,12 +363,11 @@ static bool run_completion(struct call *call)
     for (size_t i = 0; i < COUNT_OF(shells); i++) {
         if (strcmp(call->operands[0], shells[i].name) != 0)
             continue;
-        SCOPED(buffer_release) struct buffer script = BUFFER_UP_TO(OUTPUT_MAX);
-        buffer_append_text(&script, shells[i].opening);
-        append_table(&script);
-        buffer_append_text(&script, walk);
-        buffer_append_text(&script, shells[i].closing);
-        return output_text(&script, &call->error);
+        buffer_append_text(&call->text, shells[i].opening);
+        append_table(&call->text);
+        buffer_append_text(&call->text, walk);
+        buffer_append_text(&call->text, shells[i].closing);
+        return output_text(&call->text, &call->error);
     }
     return call_misuse(call, "SHELL must be bash or zsh");
 }

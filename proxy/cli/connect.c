@@ -48,8 +48,7 @@ static void tunnel_release(struct connect_tunnel *tunnel)
     file_close(&tunnel->fd);
 }
 
-static bool connect_to(struct connect_tunnel *tunnel, const struct destination *proxy,
-                       struct error *error)
+static bool connect_to(struct connect_tunnel *tunnel, const struct destination *proxy)
 {
     char port[sizeof "65535"];
     (void)snprintf(port, sizeof port, "%u", proxy->port);
@@ -57,19 +56,20 @@ static bool connect_to(struct connect_tunnel *tunnel, const struct destination *
     int problem =
         getaddrinfo(proxy->host.name, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
     if (problem)
-        return error_set(error, "cannot find the proxy %s: %s", proxy->host.name,
+        return error_set(tunnel->error, "cannot find the proxy %s: %s", proxy->host.name,
                          gai_strerror(problem));
     for (const struct addrinfo *at = found; at && tunnel->fd < 0; at = at->ai_next) {
         tunnel->fd = socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
         if (tunnel->fd >= 0 && connect(tunnel->fd, at->ai_addr, at->ai_addrlen) == 0)
             break;
-        error_set_errno(error, "cannot reach the proxy %s, port %s", proxy->host.name, port);
+        error_set_errno(tunnel->error, "cannot reach the proxy %s, port %s", proxy->host.name,
+                        port);
         file_close(&tunnel->fd);
     }
     freeaddrinfo(found);
     if (tunnel->fd < 0)
         return false;
-    error->text[0] = '\0';
+    tunnel->error->text[0] = '\0';
     /* Keystrokes are not to wait for one another. */
     (void)setsockopt(tunnel->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     return true;
@@ -128,21 +128,20 @@ static enum io receive_data(struct connect_tunnel *tunnel)
 }
 
 /* An https proxy is verified against the system's roots, or $SSL_CERT_FILE. */
-static bool shake_hands(struct connect_tunnel *tunnel, const struct destination *proxy,
-                        struct error *error)
+static bool shake_hands(struct connect_tunnel *tunnel, const struct destination *proxy)
 {
-    tunnel->trust = trust_new(error);
+    tunnel->trust = trust_new(tunnel->error);
     if (!tunnel->trust)
         return false;
     tunnel->tls =
         tls_new(trust_client(tunnel->trust, proxy, false), &tunnel->wire_in, &tunnel->wire_out);
     if (!tunnel->tls)
-        return error_no_memory(error);
+        return error_no_memory(tunnel->error);
     enum io state = tls_handshake(tunnel->tls);
     while (state == IO_WAIT && await_input(tunnel) && receive(tunnel, &tunnel->wire_in) == IO_WAIT)
         state = tls_handshake(tunnel->tls);
     const char *problem = tls_problem(tunnel->tls);
-    return state == IO_OK || error_set(error, "no verified TLS connection to the proxy: %s",
+    return state == IO_OK || error_set(tunnel->error, "no verified TLS connection to the proxy: %s",
                                        problem ? problem : "it did not answer");
 }
 
@@ -349,8 +348,8 @@ static bool run_connect(struct call *call)
     struct destination proxy = {0};
     SCOPED(secret_free) struct secret *login = NULL;
     return read_target(call, &tunnel) && read_proxy(&proxy, &login, &call->error) &&
-           connect_to(&tunnel, &proxy, &call->error) &&
-           (proxy.scheme == SCHEME_HTTP || shake_hands(&tunnel, &proxy, &call->error)) &&
+           connect_to(&tunnel, &proxy) &&
+           (proxy.scheme == SCHEME_HTTP || shake_hands(&tunnel, &proxy)) &&
            open_tunnel(&tunnel, login) && relay(&tunnel);
 }
 

@@ -65,14 +65,6 @@ static void advise_agent(const struct suggest_ctx *ctx, const struct agent *agen
     buffer_append(command, slice_take(remedy, slice_find(remedy, SLICE(METHOD_OPTION))));
 }
 
-static bool note_methods(struct counter_map_row *row, struct request_methods methods,
-                         struct error *error)
-{
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(DECISION_TEXT_SIZE);
-    methods_append_list(&text, methods);
-    return methods_parse(&row->notes, buffer_string(&text), error);
-}
-
 static bool consider(void *context, const struct past_request *request, struct error *error)
 {
     struct suggest_ctx *ctx = context;
@@ -92,8 +84,12 @@ static bool consider(void *context, const struct past_request *request, struct e
     if (!buffer_length(&command))
         return true;
     struct counter_map_row *row = NULL;
-    return counter_map_count(&ctx->commands, buffer_string(&command), &row, error) &&
-           (!row || !agent || request->is_lookup || note_methods(row, request->methods, error));
+    if (!counter_map_count(&ctx->commands, buffer_string(&command), &row, error))
+        return false;
+    SCOPED(buffer_release) struct buffer methods = BUFFER_UP_TO(DECISION_TEXT_SIZE);
+    methods_append_list(&methods, request->methods);
+    return !row || !agent || request->is_lookup ||
+           methods_parse(&row->notes, buffer_string(&methods), error);
 }
 
 static void append_command(struct buffer *out, const struct counter_map_row *row)
@@ -134,10 +130,8 @@ static bool run_suggest(struct call *call)
     if (!log_filter_parse(call, &query))
         return false;
     SCOPED(home_close) struct home *home = call_open_home(call);
-    if (!home)
-        return false;
     SCOPED(ctx_release)
-    struct suggest_ctx ctx = {.snapshot = snapshot_load(home, NULL, &call->error)};
+    struct suggest_ctx ctx = {.snapshot = home ? snapshot_load(home, NULL, &call->error) : NULL};
     if (!ctx.snapshot || !past_each(home, query, consider, &ctx, &call->error))
         return false;
     counter_map_sort(&ctx.commands);

@@ -51,13 +51,8 @@ struct policy_replay {
     const struct snapshot *before, *after;
     uint64_t requests;
     /* A row is the outcome before, the outcome after, agent, method and URL, between tabs. */
-    struct counter_map differences;
+    struct counter_map *differences;
 };
-
-static void policy_replay_release(struct policy_replay *replay)
-{
-    counter_map_release(&replay->differences);
-}
 
 /* As the proxy would judge the placeholder of this secret, in its slot. */
 static enum reason judge_secret(const struct snapshot *snapshot, const struct agent *agent,
@@ -179,7 +174,7 @@ static bool replay_one(void *context, const struct past_request *request, struct
     if (slice_starts_with(target, SLICE("/")))
         text_append_printable(&row, slice_cut(&target, '?'));
     struct counter_map_row *counted = NULL;
-    return counter_map_count(&replay->differences, buffer_string(&row), &counted, error);
+    return counter_map_count(replay->differences, buffer_string(&row), &counted, error);
 }
 
 static const char *const columns[] = {"before", "after", "agent", "method", "url"};
@@ -193,7 +188,7 @@ static bool print_json(struct call *call, const struct admin_result *result,
         json_string(&call->json, NULL, result->differences.items[i]);
     json_close(&call->json, ']');
     json_open(&call->json, "requests", '[');
-    const struct counter_map *differences = &replay->differences;
+    const struct counter_map *differences = replay->differences;
     for (size_t i = 0; i < differences->count; i++) {
         json_open(&call->json, NULL, '{');
         struct slice rest = slice_of(differences->rows[i]->text);
@@ -212,9 +207,9 @@ static bool print_replay(const struct policy_replay *replay, struct error *error
     SCOPED(table_release) struct table table = TABLE_EMPTY;
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
     table_add_row(&table, SLICE("COUNT\tBEFORE\tAFTER\tAGENT\tMETHOD\tURL"));
-    uint64_t total = replay->differences.left_out;
-    for (size_t i = 0; i < replay->differences.count; i++) {
-        const struct counter_map_row *row = replay->differences.rows[i];
+    uint64_t total = replay->differences->left_out;
+    for (size_t i = 0; i < replay->differences->count; i++) {
+        const struct counter_map_row *row = replay->differences->rows[i];
         total += row->count;
         buffer_append_number(&text, row->count);
         table_add_cell(&table, buffer_view(&text));
@@ -274,14 +269,15 @@ static bool run_apply(struct call *call)
                error_prefix(&call->error, "%s", call->operands[0]);
     }
 
-    SCOPED(policy_replay_release) struct policy_replay replay = {0};
+    SCOPED(counter_map_release) struct counter_map differences = {0};
+    struct policy_replay replay = {.differences = &differences};
     if (is_dry) {
         replay.before = result.before;
         replay.after = result.after;
         const struct audit_query query = {.since_ms = since_ms, .limit = REPLAYED_MAX};
         if (!past_each(home, query, replay_one, &replay, &call->error))
             return false;
-        counter_map_sort(&replay.differences);
+        counter_map_sort(&differences);
     }
     return print_outcome(call, &result, &replay);
 }

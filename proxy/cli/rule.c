@@ -161,19 +161,6 @@ static bool allow_registries(struct call *call, const char *name)
     return store_and_announce(call, &rules, &(struct capture_records){0});
 }
 
-static bool allow_set(struct call *call)
-{
-    const char *preset = call_value(call, &preset_option);
-    const char *tool = call_value(call, &registry_option);
-    if (!preset && !tool)
-        return call_misuse(call, "missing PATTERN, --preset or --registry-of");
-    if (call->operand_count || (preset && tool))
-        return call_misuse(call, "give only one of PATTERN, --preset and --registry-of");
-    if (call_has(call, &method_setting.replace))
-        return call_misuse(call, "--preset and --registry-of choose the methods: drop --method");
-    return preset ? allow_preset(call, preset) : allow_registries(call, tool);
-}
-
 static bool add_rule(struct call *call, enum rule_action action)
 {
     if (!call_switch(call, &tunnel_option, false) &&
@@ -195,10 +182,19 @@ static bool add_rule(struct call *call, enum rule_action action)
 
 static bool run_allow(struct call *call)
 {
-    bool is_set =
-        !call->operand_count || call_has(call, &preset_option) || call_has(call, &registry_option);
-    return last_run_set_agent(call, &agent_option) &&
-           (is_set ? allow_set(call) : add_rule(call, RULE_ALLOW));
+    const char *preset = call_value(call, &preset_option);
+    const char *tool = call_value(call, &registry_option);
+    if (!last_run_set_agent(call, &agent_option))
+        return false;
+    if (!preset && !tool)
+        return call->operand_count
+                   ? add_rule(call, RULE_ALLOW)
+                   : call_misuse(call, "missing PATTERN, --preset or --registry-of");
+    if (call->operand_count || (preset && tool))
+        return call_misuse(call, "give only one of PATTERN, --preset and --registry-of");
+    if (call_has(call, &method_setting.replace))
+        return call_misuse(call, "--preset and --registry-of choose the methods: drop --method");
+    return preset ? allow_preset(call, preset) : allow_registries(call, tool);
 }
 
 const struct command allow_command = {

@@ -108,13 +108,11 @@ static bool read_identity(struct call *call, struct run_plan *plan)
 
 static bool read_kept_variables(struct call *call, struct text_list *names)
 {
-    if (!call_values(call, &keep_env_option, names))
-        return false;
-    for (size_t i = 0; i < names->count; i++) {
-        if (!variable_check_name(slice_of(names->items[i]), &call->error))
+    for (size_t i = 0; i < call_count(call, &keep_env_option); i++) {
+        if (!variable_check_name(slice_of(call_value_at(call, &keep_env_option, i)), &call->error))
             return call_blame(call, &keep_env_option);
     }
-    return true;
+    return call_values(call, &keep_env_option, names);
 }
 
 static bool read_ports(struct call *call, struct published_ports *ports)

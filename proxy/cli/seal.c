@@ -131,10 +131,8 @@ static bool read_hosts(struct call *call, struct text_list *hosts)
         uint16_t port = 0;
         if (!authority_parse(slice_of(text), &host, &port))
             return call_misuse(call, "--host takes HOST or HOST:PORT, with no scheme or wildcard");
-        if (!text_list_add(hosts, text))
-            return error_no_memory(&call->error);
     }
-    return true;
+    return call_values(call, &host_option, hosts);
 }
 
 static bool run_seal(struct call *call)

@@ -38,16 +38,6 @@ static bool console_options_read(struct call *call, struct server_options *optio
            call_misuse(call, "--console-host: '%s' is not a host name", name);
 }
 
-/* With no token, since a service's output ends up in logs. */
-static bool console_announce(const struct server_options *options, struct error *error)
-{
-    char address[AUTHORITY_TEXT_SIZE];
-    endpoint_format(&options->console.address, address);
-    if (options->has_console)
-        (void)printf("console on %s ('coatcheck console url' prints its link)\n", address);
-    return output_flush(error);
-}
-
 static bool run_url(struct call *call)
 {
     SCOPED(home_close) struct home *home = call_open_home(call);
@@ -121,8 +111,14 @@ static bool serve_with(struct call *call, struct server_options *options)
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(node_free)
     struct node *node = home ? node_start(home, options, &call->error) : NULL;
-    if (!node || !confine_process(&call->error) || !listeners_announce(options, &call->error) ||
-        !console_announce(options, &call->error))
+    if (!node || !confine_process(&call->error) || !listeners_announce(options, &call->error))
+        return false;
+    /* The console is announced with no token, since a service's output ends up in logs. */
+    char address[AUTHORITY_TEXT_SIZE];
+    endpoint_format(&options->console.address, address);
+    if (options->has_console)
+        (void)printf("console on %s ('coatcheck console url' prints its link)\n", address);
+    if (!output_flush(&call->error))
         return false;
     server_run(node_server(node));
     return true;

@@ -204,19 +204,16 @@ const struct cli_option approval_webhook_option = {
     .help = "Announce each waiting request with a POST to this URL",
 };
 
-static bool is_url(struct slice text)
-{
-    return text_is_visible(text) &&
-           url_parse(text, &(struct destination){0}, &(struct slice){0}, &(struct slice){0});
-}
-
 bool approval_options_read(struct call *call, struct server_options *options)
 {
     if (!call_duration(call, &approval_timeout_option, DEFAULT_APPROVAL_TIMEOUT,
                        &options->approval_ms))
         return false;
     options->approval_webhook = call_value(call, &approval_webhook_option);
-    return !options->approval_webhook || is_url(slice_of(options->approval_webhook)) ||
+    struct slice url = slice_of(options->approval_webhook);
+    return !options->approval_webhook ||
+           (text_is_visible(url) &&
+            url_parse(url, &(struct destination){0}, &(struct slice){0}, &(struct slice){0})) ||
            call_misuse(call, "--approval-webhook takes a URL like https://hooks.example.com/path, "
                              "with no user name");
 }

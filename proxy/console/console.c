@@ -181,16 +181,6 @@ void console_drain(struct console *console)
     console->api.is_draining = true;
 }
 
-static bool start_queues(struct console *console, struct error *error)
-{
-    for (size_t i = 0; i < QUEUE_COUNT; i++) {
-        console->queues[i] = job_runner_new();
-        if (!console->queues[i])
-            return error_set(error, "cannot start a thread");
-    }
-    return true;
-}
-
 struct console *console_new(const struct console_setup *setup, struct error *error)
 {
     struct console *console = allocate_zeroed(1, sizeof *console, error);
@@ -202,8 +192,12 @@ struct console *console_new(const struct console_setup *setup, struct error *err
         .sources = {setup->home, setup->audit, &console->metrics},
     };
     TAILQ_INIT(&console->conns);
-    if (start_queues(console, error) &&
-        link_publish(&console->api.link, setup->home, setup->address, error))
+    bool is_started = true;
+    for (size_t i = 0; is_started && i < QUEUE_COUNT; i++) {
+        console->queues[i] = job_runner_new();
+        is_started = console->queues[i] || error_set(error, "cannot start a thread");
+    }
+    if (is_started && link_publish(&console->api.link, setup->home, setup->address, error))
         audit_observe(setup->audit, metrics_observer(&console->metrics));
     else
         console_free(&console);
