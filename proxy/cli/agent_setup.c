@@ -7,19 +7,11 @@
 #include "proxy/store/load.h"
 
 static const struct cli_option proxy_option = {
-    .name = "proxy",
-    .value = "[https://]HOST:PORT",
-    .help = "Where the agent's computer finds the proxy",
-};
+    "proxy", "[https://]HOST:PORT", .help = "Where the agent's computer finds the proxy"};
 static const struct cli_option root_option = {
-    .name = "root",
-    .value = "DIR",
-    .help = "The script prepares the image in DIR, and checks nothing",
-};
+    "root", "DIR", .help = "The script prepares the image in DIR, and checks nothing"};
 static const struct cli_option undo_option = {
-    .name = "undo",
-    .help = "The script removes what an earlier one installed",
-};
+    "undo", .help = "The script removes what an earlier one installed"};
 
 static void warn_of_agent(const struct agent_record *agent)
 {

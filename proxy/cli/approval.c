@@ -10,10 +10,7 @@ enum {
 };
 
 static const struct cli_option for_option = {
-    .name = "for",
-    .value = "DURATION",
-    .help = "And do not ask again for this agent, rule and host",
-};
+    "for", "DURATION", .help = "And do not ask again for this agent, rule and host"};
 
 static bool print_json(struct call *call, const cJSON *value)
 {

@@ -17,15 +17,10 @@ enum {
 };
 
 static const struct cli_option key_file_option = {
-    .name = "key-file",
-    .value = "FILE",
-    .help = "The master key of the backup, if it is not the home's",
-};
+    "key-file", "FILE", .help = "The master key of the backup, if it is not the home's"};
 
 static const struct cli_option force_option = {
-    .name = "force",
-    .help = "Restore even if that loses what was added or changed since",
-};
+    "force", .help = "Restore even if that loses what was added or changed since"};
 
 /* A slip of the hand must not replace the master key, the store or a device. */
 static bool check_target(const char *path, struct error *error)

@@ -16,34 +16,17 @@ enum {
 };
 
 static const struct cli_option cert_option = {
-    .name = "cert",
-    .value = "FILE",
-    .help = "The CA's certificate, as PEM, DER or PKCS #7",
-};
+    "cert", "FILE", .help = "The CA's certificate, as PEM, DER or PKCS #7"};
 static const struct cli_option key_option = {
-    .name = "key",
-    .value = "FILE",
-    .help = "Its private key, unless --cert has it; - for stdin",
-};
+    "key", "FILE", .help = "Its private key, unless --cert has it; - for stdin"};
 static const struct cli_option chain_option = {
-    .name = "chain",
-    .value = "FILE",
-    .repeats = true,
-    .help = "Its issuers up to the root, unless --cert has them",
-};
-static const struct cli_option overlap_option = {
-    .name = "overlap",
-    .value = "DURATION",
-    .help = "How long the present CA goes on signing",
-};
-static const struct cli_option now_option = {
-    .name = "now",
-    .help = "No overlap, as after a key was stolen",
-};
+    "chain", "FILE", .repeats = true, .help = "Its issuers up to the root, unless --cert has them"};
+static const struct cli_option overlap_option = {"overlap", "DURATION",
+                                                 .help = "How long the present CA goes on signing"};
+static const struct cli_option now_option = {"now",
+                                             .help = "No overlap, as after a key was stolen"};
 static const struct cli_option finish_option = {
-    .name = "finish",
-    .help = "End the overlap that is under way, and make no new CA",
-};
+    "finish", .help = "End the overlap that is under way, and make no new CA"};
 
 static struct ca_root *load(struct call *call)
 {

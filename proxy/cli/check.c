@@ -17,9 +17,7 @@ enum {
 };
 
 static const struct cli_option with_body_option = {
-    .name = "with-body",
-    .help = "The request has a body, so that a GET, HEAD or OPTIONS is a POST too",
-};
+    "with-body", .help = "The request has a body, so that a GET, HEAD or OPTIONS is a POST too"};
 
 struct check_question {
     enum request_kind kind;

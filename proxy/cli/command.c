@@ -67,13 +67,10 @@ struct option_use {
 };
 
 const struct cli_option home_option = {
-    .name = "home",
-    .value = "DIR",
-    .environment = "COATCHECK_HOME",
-    .help = "Where the state lives; by default $XDG_STATE_HOME/coatcheck",
-};
-const struct cli_option help_option = {.name = "help", .help = "Show this help"};
-const struct cli_option json_option = {.name = "json", .help = "Print JSON, for scripts"};
+    "home", "DIR", .environment = "COATCHECK_HOME",
+    .help = "Where the state lives; by default $XDG_STATE_HOME/coatcheck"};
+const struct cli_option help_option = {"help", .help = "Show this help"};
+const struct cli_option json_option = {"json", .help = "Print JSON, for scripts"};
 
 /* The command's own options, then the two that every command has; NULL past the last. */
 static const struct cli_option *option_at(const struct command *command, size_t index)

@@ -18,7 +18,10 @@ enum exit_status {
     EXIT_STATUS_USAGE,
 };
 
-/* An option is known by its address, so commands can share one. */
+/*
+ * An option is known by its address, so commands can share one. A definition begins with the name
+ * and the value, as help shows them.
+ */
 struct cli_option {
     const char *name;  /* without the dashes */
     const char *value; /* what help calls its value; NULL for a switch, which also has `--no-` */

@@ -13,20 +13,11 @@
 #define DEFAULT_PROXY "127.0.0.1:8877"
 
 static const struct cli_option proxy_option = {
-    .name = "proxy",
-    .value = "[https://]HOST:PORT",
-    .help = "Where the agent finds the proxy; " DEFAULT_PROXY,
-};
+    "proxy", "[https://]HOST:PORT", .help = "Where the agent finds the proxy; " DEFAULT_PROXY};
 static const struct cli_option dir_option = {
-    .name = "dir",
-    .value = "DIR",
-    .help = "Where the certificates go; under $XDG_CACHE_HOME",
-};
+    "dir", "DIR", .help = "Where the certificates go; under $XDG_CACHE_HOME"};
 static const struct cli_option format_option = {
-    .name = "format",
-    .value = "FORMAT",
-    .help = "shell (the default), dotenv, docker or json",
-};
+    "format", "FORMAT", .help = "shell (the default), dotenv, docker or json"};
 
 enum env_format {
     FORMAT_SHELL,

@@ -9,44 +9,22 @@
 #define DEFAULT_DNS_PORT "8853"
 
 static const struct cli_option interface_option = {
-    .name = "interface",
-    .value = "IF",
-    .help = "Where agents' packets arrive; 'tap*' covers several",
-};
+    "interface", "IF", .help = "Where agents' packets arrive; 'tap*' covers several"};
 static const struct cli_option proxy_port_option = {
-    .name = "proxy-port",
-    .value = "PORT",
-    .repeats = true,
-    .help = "That of serve --listen; by default " DEFAULT_PROXY_PORT,
-};
+    "proxy-port", "PORT", .repeats = true,
+    .help = "That of serve --listen; by default " DEFAULT_PROXY_PORT};
 static const struct cli_option transparent_port_option = {
-    .name = "transparent-port",
-    .value = "PORT",
-    .help = "That of serve --transparent; by default " DEFAULT_TRANSPARENT_PORT,
-};
+    "transparent-port", "PORT",
+    .help = "That of serve --transparent; by default " DEFAULT_TRANSPARENT_PORT};
 static const struct cli_option dns_port_option = {
-    .name = "dns-port",
-    .value = "PORT",
-    .help = "That of serve --dns; by default " DEFAULT_DNS_PORT,
-};
+    "dns-port", "PORT", .help = "That of serve --dns; by default " DEFAULT_DNS_PORT};
 static const struct cli_option pin_option = {
-    .name = "pin",
-    .value = "PORT=ADDR",
-    .repeats = true,
-    .help = "On a bridge: tie an agent's port to its address",
-};
+    "pin", "PORT=ADDR", .repeats = true, .help = "On a bridge: tie an agent's port to its address"};
 static const struct cli_option shared_option = {
-    .name = "shared",
-    .help = "On a bridge: need no pins; agents can pose as each other",
-};
+    "shared", .help = "On a bridge: need no pins; agents can pose as each other"};
 static const struct cli_option dhcp_option = {
-    .name = "dhcp",
-    .help = "Let agents reach a DHCP server on this host",
-};
-static const struct cli_option undo_option = {
-    .name = "undo",
-    .help = "Print what removes the rules",
-};
+    "dhcp", .help = "Let agents reach a DHCP server on this host"};
+static const struct cli_option undo_option = {"undo", .help = "Print what removes the rules"};
 
 static bool read_port(struct call *call, const struct cli_option *option, size_t index,
                       const char *otherwise, uint16_t *port)

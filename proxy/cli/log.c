@@ -275,14 +275,10 @@ static bool print_page(struct log_listing *listing, struct error *error)
 
 /* `log`. */
 
-static const struct cli_option follow_option = {
-    .name = "follow",
-    .help = "Keep printing, each request when it ends",
-};
+static const struct cli_option follow_option = {"follow",
+                                                .help = "Keep printing, each request when it ends"};
 static const struct cli_option csv_option = {
-    .name = "csv",
-    .help = "Print CSV that is safe to open in a spreadsheet",
-};
+    "csv", .help = "Print CSV that is safe to open in a spreadsheet"};
 
 static void listing_release(struct log_listing *listing)
 {

@@ -18,20 +18,11 @@ enum {
 };
 
 static const struct cli_option checkpoint_option = {
-    .name = "checkpoint",
-    .value = "FILE",
-    .help = "Also hold the log to these checkpoints; - for stdin",
-};
+    "checkpoint", "FILE", .help = "Also hold the log to these checkpoints; - for stdin"};
 static const struct cli_option public_key_option = {
-    .name = "public-key",
-    .value = "HEX",
-    .help = "Check with this key alone, without the master key or the store",
-};
+    "public-key", "HEX", .help = "Check with this key alone, without the master key or the store"};
 static const struct cli_option dir_option = {
-    .name = "dir",
-    .value = "DIR",
-    .help = "Check a copy of the audit folder, without a home",
-};
+    "dir", "DIR", .help = "Check a copy of the audit folder, without a home"};
 
 struct verify_report {
     struct call *call;
@@ -206,14 +197,9 @@ const struct command log_checkpoint_command = {
 };
 
 static const struct cli_option before_option = {
-    .name = "before",
-    .value = "WHEN",
-    .help = "This long ago (90d), or this time (2026-01-31); required",
-};
-static const struct cli_option dry_run_option = {
-    .name = "dry-run",
-    .help = "Only say what would be removed",
-};
+    "before", "WHEN", .help = "This long ago (90d), or this time (2026-01-31); required"};
+static const struct cli_option dry_run_option = {"dry-run",
+                                                 .help = "Only say what would be removed"};
 
 static bool print_result(struct call *call, const struct audit_retention_result *result,
                          const char *verb, const char *if_none)

@@ -9,16 +9,10 @@ enum {
 };
 
 static const struct cli_option by_option = {
-    .name = "by",
-    .value = "FIELD",
-    .repeats = true,
-    .help = "agent (the default), host, secret, reason, method or rule",
-};
-static const struct cli_option every_option = {
-    .name = "every",
-    .value = "DURATION",
-    .help = "Also by periods of this length (1h, 1d)",
-};
+    "by", "FIELD", .repeats = true,
+    .help = "agent (the default), host, secret, reason, method or rule"};
+static const struct cli_option every_option = {"every", "DURATION",
+                                               .help = "Also by periods of this length (1h, 1d)"};
 
 static bool read_grouping(struct call *call, struct audit_grouping *grouping)
 {

@@ -16,14 +16,9 @@ enum {
 };
 
 static const struct cli_option dry_run_option = {
-    .name = "dry-run",
-    .help = "Change nothing; also show the requests it would decide otherwise",
-};
+    "dry-run", .help = "Change nothing; also show the requests it would decide otherwise"};
 static const struct cli_option since_option = {
-    .name = "since",
-    .value = "WHEN",
-    .help = "With --dry-run: the requests to try; by default 7d",
-};
+    "since", "WHEN", .help = "With --dry-run: the requests to try; by default 7d"};
 
 static bool run_export(struct call *call)
 {

@@ -12,77 +12,37 @@
 #include "proxy/sandbox/paths.h"
 
 static const struct cli_option run_preset_option = {
-    .name = "preset",
-    .value = "NAME",
-    .help = "The coding agent's preset, or none; by default by the command's name",
-};
+    "preset", "NAME",
+    .help = "The coding agent's preset, or none; by default by the command's name"};
 static const struct cli_option run_agent_option = {
-    .name = "agent",
-    .value = "NAME",
-    .help = "Be this agent; by default one that ends with the command",
-};
+    "agent", "NAME", .help = "Be this agent; by default one that ends with the command"};
 static const struct cli_option run_secret_option = {
-    .name = "secret",
-    .value = "NAME",
-    .repeats = true,
-    .help = "Grant this secret, and with it its destinations",
-};
-static const struct cli_option run_allow_option = {
-    .name = "allow",
-    .value = "PATTERN",
-    .repeats = true,
-    .help = "Allow this destination too",
-};
+    "secret", "NAME", .repeats = true, .help = "Grant this secret, and with it its destinations"};
+static const struct cli_option run_allow_option = {"allow", "PATTERN", .repeats = true,
+                                                   .help = "Allow this destination too"};
 static const struct cli_option run_watch_option = {
-    .name = "watch",
-    .help = "Let it reach unlisted public hosts, for 'log suggest'",
-};
+    "watch", .help = "Let it reach unlisted public hosts, for 'log suggest'"};
 static const struct cli_option run_strict_option = {
-    .name = "strict",
-    .help = "Also refuse unregistered tokens and private keys",
-};
+    "strict", .help = "Also refuse unregistered tokens and private keys"};
 static const struct cli_option run_ask_unlisted_option = {
-    .name = "ask-unlisted",
-    .help = "Hold a request that no rule covers for a person",
-};
+    "ask-unlisted", .help = "Hold a request that no rule covers for a person"};
 static const struct cli_option run_quiet_option = {
-    .name = "quiet",
-    .help = "Leave all but leaks and refusals off the receipt",
-};
+    "quiet", .help = "Leave all but leaks and refusals off the receipt"};
 static const struct cli_option read_option = {
-    .name = "read",
-    .value = "PATH",
-    .repeats = true,
-    .help = "Show this file or folder read-only, with its secrets masked",
-};
+    "read", "PATH", .repeats = true,
+    .help = "Show this file or folder read-only, with its secrets masked"};
 static const struct cli_option show_option = {
-    .name = "show",
-    .value = "PATH",
-    .repeats = true,
-    .help = "Show this file, folder or socket just as you have it",
-};
+    "show", "PATH", .repeats = true,
+    .help = "Show this file, folder or socket just as you have it"};
 static const struct cli_option hide_option = {
-    .name = "hide",
-    .value = "PATH",
-    .repeats = true,
-    .help = "Hide this file or folder, which would be in sight",
-};
+    "hide", "PATH", .repeats = true, .help = "Hide this file or folder, which would be in sight"};
 static const struct cli_option keep_env_option = {
-    .name = "keep-env",
-    .value = "VAR",
-    .repeats = true,
-    .help = "Pass on this variable, though it looks secret",
-};
+    "keep-env", "VAR", .repeats = true, .help = "Pass on this variable, though it looks secret"};
 static const struct cli_option publish_option = {
-    .name = "publish",
-    .value = "PORT",
-    .repeats = true,
-    .help = "Let the host reach this port inside, at 127.0.0.1",
-};
+    "publish", "PORT", .repeats = true,
+    .help = "Let the host reach this port inside, at 127.0.0.1"};
 static const struct cli_option no_isolate_option = {
-    .name = "no-isolate",
-    .help = "Only set the environment: no fence, and nothing hidden",
-};
+    "no-isolate", .help = "Only set the environment: no fence, and nothing hidden"};
 
 static bool read_identity(struct call *call, struct run_plan *plan)
 {

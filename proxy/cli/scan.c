@@ -29,9 +29,7 @@ enum {
 };
 
 static const struct cli_option strict_option = {
-    .name = "strict",
-    .help = "Also look for unregistered tokens and private keys",
-};
+    "strict", .help = "Also look for unregistered tokens and private keys"};
 
 struct scan_command_ctx {
     struct scan_rules rules;

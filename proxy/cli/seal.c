@@ -17,46 +17,24 @@ enum {
 };
 
 const struct cli_option open_key_option = {
-    .name = "open-key-file",
-    .value = "FILE",
-    .environment = "COATCHECK_OPEN_KEY_FILE",
-    .help = "The key that opens sealed secrets: 64 hex digits, as in Fly's OPEN_KEY",
-};
+    "open-key-file", "FILE", .environment = "COATCHECK_OPEN_KEY_FILE",
+    .help = "The key that opens sealed secrets: 64 hex digits, as in Fly's OPEN_KEY"};
 static const struct cli_option seal_key_option = {
-    .name = "seal-key",
-    .value = "HEX",
-    .environment = "COATCHECK_SEAL_KEY",
-    .help = "The key that 'seal key' prints, in place of the open key",
-};
+    "seal-key", "HEX", .environment = "COATCHECK_SEAL_KEY",
+    .help = "The key that 'seal key' prints, in place of the open key"};
 static const struct cli_option host_option = {
-    .name = "host",
-    .value = "HOST[:PORT]",
-    .repeats = true,
-    .help = "The value is a token, which may go to this host",
-};
+    "host", "HOST[:PORT]", .repeats = true,
+    .help = "The value is a token, which may go to this host"};
 static const struct cli_option header_option = {
-    .name = "header",
-    .value = "NAME",
-    .help = "Where the token goes; by default Authorization",
-};
+    "header", "NAME", .help = "Where the token goes; by default Authorization"};
 static const struct cli_option format_option = {
-    .name = "format",
-    .value = "TEXT",
-    .help = "The header's value, with %s for the token; by default 'Bearer %s'",
-};
+    "format", "TEXT", .help = "The header's value, with %s for the token; by default 'Bearer %s'"};
 static const struct cli_option password_option = {
-    .name = "password-file",
-    .value = "FILE",
-    .help = "A client must send this file's line in Proxy-Authorization",
-};
-static const struct cli_option anyone_option = {
-    .name = "anyone",
-    .help = "Whoever has the sealed secret may use it",
-};
+    "password-file", "FILE", .help = "A client must send this file's line in Proxy-Authorization"};
+static const struct cli_option anyone_option = {"anyone",
+                                                .help = "Whoever has the sealed secret may use it"};
 static const struct cli_option create_option = {
-    .name = "create",
-    .help = "Write a new open key, unless the file exists",
-};
+    "create", .help = "Write a new open key, unless the file exists"};
 
 static struct slice without_space(struct slice text)
 {

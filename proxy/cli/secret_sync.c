@@ -148,11 +148,8 @@ static enum sync_command_result command_run(struct sync_command *command, struct
     return collect(command, child, &reading, output, error) ? COMMAND_SUCCEEDED : COMMAND_FAILED;
 }
 
-static const struct cli_option every_option = {
-    .name = "every",
-    .value = "DURATION",
-    .help = "The pause between two runs of the command",
-};
+static const struct cli_option every_option = {"every", "DURATION",
+                                               .help = "The pause between two runs of the command"};
 
 struct secret_sync {
     struct call *call;

@@ -12,17 +12,11 @@
 #include <string.h>
 
 static const struct cli_option console_option = {
-    .name = "console",
-    .value = "ADDR:PORT",
-    .environment = "COATCHECK_CONSOLE",
-    .help = "Serve the console, /metrics and /healthz here",
-};
+    "console", "ADDR:PORT", .environment = "COATCHECK_CONSOLE",
+    .help = "Serve the console, /metrics and /healthz here"};
 static const struct cli_option console_host_option = {
-    .name = "console-host",
-    .value = "NAME",
-    .environment = "COATCHECK_CONSOLE_HOST",
-    .help = "A host name by which the console is reached too",
-};
+    "console-host", "NAME", .environment = "COATCHECK_CONSOLE_HOST",
+    .help = "A host name by which the console is reached too"};
 
 static bool console_options_read(struct call *call, struct server_options *options)
 {
@@ -61,23 +55,14 @@ const struct command console_url_command = {
 #define DEFAULT_DRAIN "30s"
 
 static const struct cli_option workers_option = {
-    .name = "workers",
-    .value = "N",
-    .environment = "COATCHECK_WORKERS",
-    .help = "Threads; by default one for each processor, up to 16",
-};
+    "workers", "N", .environment = "COATCHECK_WORKERS",
+    .help = "Threads; by default one for each processor, up to 16"};
 static const struct cli_option drain_option = {
-    .name = "drain-timeout",
-    .value = "DURATION",
-    .environment = "COATCHECK_DRAIN_TIMEOUT",
-    .help = "How long exchanges may run on after SIGTERM; by default " DEFAULT_DRAIN,
-};
+    "drain-timeout", "DURATION", .environment = "COATCHECK_DRAIN_TIMEOUT",
+    .help = "How long exchanges may run on after SIGTERM; by default " DEFAULT_DRAIN};
 static const struct cli_option log_size_option = {
-    .name = "log-file-size",
-    .value = "SIZE",
-    .environment = "COATCHECK_LOG_FILE_SIZE",
-    .help = "Begin a new audit file after so much (500K, 1G); by default 32M",
-};
+    "log-file-size", "SIZE", .environment = "COATCHECK_LOG_FILE_SIZE",
+    .help = "Begin a new audit file after so much (500K, 1G); by default 32M"};
 
 static bool read_log_size(struct call *call, struct server_options *options)
 {

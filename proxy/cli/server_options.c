@@ -9,43 +9,23 @@
 #define DEFAULT_SILENCE "15m"
 
 const struct cli_option upstream_ca_option = {
-    .name = "upstream-ca",
-    .value = "FILE",
-    .repeats = true,
-    .environment = "COATCHECK_UPSTREAM_CA",
-    .help = "Trust these certificates beside the system's roots",
-};
+    "upstream-ca", "FILE", .repeats = true, .environment = "COATCHECK_UPSTREAM_CA",
+    .help = "Trust these certificates beside the system's roots"};
 const struct cli_option connect_to_option = {
-    .name = "connect-to",
-    .value = "HOST:PORT:ADDR:PORT",
-    .repeats = true,
-    .environment = "COATCHECK_CONNECT_TO",
-    .help = "Dial ADDR:PORT for HOST:PORT, and still verify HOST",
-};
+    "connect-to", "HOST:PORT:ADDR:PORT", .repeats = true, .environment = "COATCHECK_CONNECT_TO",
+    .help = "Dial ADDR:PORT for HOST:PORT, and still verify HOST"};
 const struct cli_option parent_option = {
-    .name = "parent-proxy",
-    .value = "URL",
-    .environment = "COATCHECK_PARENT_PROXY",
-    .help = "Reach every origin through this http:// or https:// proxy",
-};
+    "parent-proxy", "URL", .environment = "COATCHECK_PARENT_PROXY",
+    .help = "Reach every origin through this http:// or https:// proxy"};
 const struct cli_option parent_secret_option = {
-    .name = "parent-secret",
-    .value = "NAME",
-    .environment = "COATCHECK_PARENT_SECRET",
-    .help = "The guard-only secret that holds the parent's USER:PASSWORD",
-};
+    "parent-secret", "NAME", .environment = "COATCHECK_PARENT_SECRET",
+    .help = "The guard-only secret that holds the parent's USER:PASSWORD"};
 const struct cli_option parent_dns_option = {
-    .name = "parent-dns",
-    .value = "WHO",
-    .environment = "COATCHECK_PARENT_DNS",
-    .help = "Who resolves names: both (the default), parent or local",
-};
+    "parent-dns", "WHO", .environment = "COATCHECK_PARENT_DNS",
+    .help = "Who resolves names: both (the default), parent or local"};
 const struct cli_option silence_option = {
-    .name = "silence-timeout",
-    .value = "DURATION",
-    .environment = "COATCHECK_SILENCE_TIMEOUT",
-    .help = "End an exchange that is silent this long; by default " DEFAULT_SILENCE,
-};
+    "silence-timeout", "DURATION", .environment = "COATCHECK_SILENCE_TIMEOUT",
+    .help = "End an exchange that is silent this long; by default " DEFAULT_SILENCE};
 
 static bool read_upstream_cas(struct call *call, struct server_options *options)
 {
@@ -105,33 +85,17 @@ bool origin_options_read(struct call *call, struct server_options *options)
 #define DEFAULT_LISTEN "127.0.0.1:8877"
 
 const struct cli_option listen_option = {
-    .name = "listen",
-    .value = "ADDR:PORT",
-    .repeats = true,
-    .environment = "COATCHECK_LISTEN",
-    .help = "Where agents connect; by default " DEFAULT_LISTEN,
-};
+    "listen", "ADDR:PORT", .repeats = true, .environment = "COATCHECK_LISTEN",
+    .help = "Where agents connect; by default " DEFAULT_LISTEN};
 const struct cli_option listen_tls_option = {
-    .name = "listen-tls",
-    .value = "ADDR:PORT",
-    .repeats = true,
-    .environment = "COATCHECK_LISTEN_TLS",
-    .help = "Where agents connect with TLS, as to an https:// proxy",
-};
+    "listen-tls", "ADDR:PORT", .repeats = true, .environment = "COATCHECK_LISTEN_TLS",
+    .help = "Where agents connect with TLS, as to an https:// proxy"};
 const struct cli_option transparent_option = {
-    .name = "transparent",
-    .value = "ADDR:PORT",
-    .repeats = true,
-    .environment = "COATCHECK_TRANSPARENT",
-    .help = "Take redirected traffic from agents known by their address",
-};
+    "transparent", "ADDR:PORT", .repeats = true, .environment = "COATCHECK_TRANSPARENT",
+    .help = "Take redirected traffic from agents known by their address"};
 const struct cli_option dns_option = {
-    .name = "dns",
-    .value = "ADDR:PORT",
-    .repeats = true,
-    .environment = "COATCHECK_DNS",
-    .help = "Answer those agents' lookups with " DNS_ANSWER "; forward none",
-};
+    "dns", "ADDR:PORT", .repeats = true, .environment = "COATCHECK_DNS",
+    .help = "Answer those agents' lookups with " DNS_ANSWER "; forward none"};
 
 static const struct {
     const struct cli_option *option;
@@ -191,18 +155,12 @@ bool listeners_announce(const struct server_options *options, struct error *erro
 #define DEFAULT_APPROVAL_TIMEOUT "5m"
 
 const struct cli_option approval_timeout_option = {
-    .name = "approval-timeout",
-    .value = "DURATION",
-    .environment = "COATCHECK_APPROVAL_TIMEOUT",
-    .help = "How long a request waits for a person; by default " DEFAULT_APPROVAL_TIMEOUT,
-};
+    "approval-timeout", "DURATION", .environment = "COATCHECK_APPROVAL_TIMEOUT",
+    .help = "How long a request waits for a person; by default " DEFAULT_APPROVAL_TIMEOUT};
 
 const struct cli_option approval_webhook_option = {
-    .name = "approval-webhook",
-    .value = "URL",
-    .environment = "COATCHECK_APPROVAL_WEBHOOK",
-    .help = "Announce each waiting request with a POST to this URL",
-};
+    "approval-webhook", "URL", .environment = "COATCHECK_APPROVAL_WEBHOOK",
+    .help = "Announce each waiting request with a POST to this URL"};
 
 bool approval_options_read(struct call *call, struct server_options *options)
 {

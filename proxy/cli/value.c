@@ -24,20 +24,12 @@ enum {
     UTF8_TAIL = 0x80,
 };
 
-const struct cli_option from_env_option = {
-    .name = "from-env",
-    .value = "VAR",
-    .help = "Take the value from this environment variable",
-};
-const struct cli_option from_file_option = {
-    .name = "from-file",
-    .value = "FILE",
-    .help = "Take the value from this file",
-};
+const struct cli_option from_env_option = {"from-env", "VAR",
+                                           .help = "Take the value from this environment variable"};
+const struct cli_option from_file_option = {"from-file", "FILE",
+                                            .help = "Take the value from this file"};
 const struct cli_option as_is_option = {
-    .name = "as-is",
-    .help = "Accept a value that looks like a slip, such as 'Bearer KEY'",
-};
+    "as-is", .help = "Accept a value that looks like a slip, such as 'Bearer KEY'"};
 
 /* A terminal puts these around a paste if an earlier program has left that mode on. */
 #define PASTE_START SLICE("\x1b[200~")
