@@ -5,7 +5,6 @@
 #include <openssl/pem.h>
 #include <openssl/rand.h>
 #include <openssl/x509v3.h>
-#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,23 +28,20 @@ enum {
 
 /* Building certificates that the strictest clients accept (RFC 5280). */
 
-/* Firefox refuses two certificates with one serial number, and Go refuses a negative one. */
-static bool set_serial(X509 *certificate)
-{
-    BIGNUM *serial = BN_new();
-    bool done = serial && BN_rand(serial, SERIAL_BITS, BN_RAND_TOP_ONE, BN_RAND_BOTTOM_ANY) &&
-                BN_to_ASN1_INTEGER(serial, X509_get_serialNumber(certificate));
-    BN_free(serial);
-    return done;
-}
-
 static X509 *certificate_new(EVP_PKEY *key, time_t not_before, time_t not_after)
 {
     X509 *certificate = X509_new();
-    if (certificate && X509_set_version(certificate, X509_VERSION_3) && set_serial(certificate) &&
-        ASN1_TIME_set(X509_getm_notBefore(certificate), not_before) &&
-        ASN1_TIME_set(X509_getm_notAfter(certificate), not_after) &&
-        X509_set_pubkey(certificate, key))
+    BIGNUM *serial = BN_new();
+    /* Firefox refuses two certificates with one serial number, and Go refuses a negative one. */
+    bool done = certificate && serial &&
+                BN_rand(serial, SERIAL_BITS, BN_RAND_TOP_ONE, BN_RAND_BOTTOM_ANY) &&
+                BN_to_ASN1_INTEGER(serial, X509_get_serialNumber(certificate)) &&
+                X509_set_version(certificate, X509_VERSION_3) &&
+                ASN1_TIME_set(X509_getm_notBefore(certificate), not_before) &&
+                ASN1_TIME_set(X509_getm_notAfter(certificate), not_after) &&
+                X509_set_pubkey(certificate, key);
+    BN_free(serial);
+    if (done)
         return certificate;
     X509_free(certificate);
     return NULL;
@@ -68,18 +64,14 @@ static bool add_extension(X509 *certificate, X509 *issuer, int kind, const char 
     return done;
 }
 
-static GENERAL_NAME *general_name(const char *host)
-{
-    ERR_set_mark();
-    GENERAL_NAME *name = a2i_GENERAL_NAME(NULL, NULL, NULL, GEN_IPADD, host, 0);
-    ERR_pop_to_mark();
-    return name ? name : a2i_GENERAL_NAME(NULL, NULL, NULL, GEN_DNS, host, 0);
-}
-
 static bool add_alternative_name(X509 *certificate, const char *host)
 {
     GENERAL_NAMES *names = GENERAL_NAMES_new();
-    GENERAL_NAME *name = general_name(host);
+    ERR_set_mark();
+    GENERAL_NAME *name = a2i_GENERAL_NAME(NULL, NULL, NULL, GEN_IPADD, host, 0);
+    ERR_pop_to_mark();
+    if (!name)
+        name = a2i_GENERAL_NAME(NULL, NULL, NULL, GEN_DNS, host, 0);
     bool listed = names && name && sk_GENERAL_NAME_push(names, name) > 0;
     if (!listed)
         GENERAL_NAME_free(name);
@@ -315,21 +307,17 @@ static bool encode_one(BIO *out, const struct ca_root *root)
     return done;
 }
 
-static bool encode_succession(BIO *out, const struct ca_root *root)
-{
-    ASN1_INTEGER *handover = ASN1_INTEGER_new();
-    bool done = handover && ASN1_INTEGER_set_int64(handover, root->handover) &&
-                ASN1_item_i2d_bio(ASN1_ITEM_rptr(ASN1_INTEGER), out, handover) &&
-                encode_one(out, root->successor);
-    ASN1_INTEGER_free(handover);
-    return done;
-}
-
 bool ca_root_export(const struct ca_root *root, struct ca_bytes *bytes)
 {
     BIO *memory = BIO_new(BIO_s_mem());
-    bool done = memory && encode_one(memory, root) &&
-                (!root->successor || encode_succession(memory, root)) && copy_out(memory, bytes);
+    ASN1_INTEGER *handover = ASN1_INTEGER_new();
+    bool done = memory && handover && encode_one(memory, root);
+    if (done && root->successor)
+        done = ASN1_INTEGER_set_int64(handover, root->handover) &&
+               ASN1_item_i2d_bio(ASN1_ITEM_rptr(ASN1_INTEGER), memory, handover) &&
+               encode_one(memory, root->successor);
+    done = done && copy_out(memory, bytes);
+    ASN1_INTEGER_free(handover);
     BIO_free(memory);
     return done;
 }
@@ -426,16 +414,6 @@ static bool is_widely_accepted(const EVP_PKEY *key)
            (strcmp(group, SN_X9_62_prime256v1) == 0 || strcmp(group, SN_secp384r1) == 0);
 }
 
-static X509 *find_signer(STACK_OF(X509) * certificates, const EVP_PKEY *key)
-{
-    for (int i = 0; i < sk_X509_num(certificates); i++) {
-        X509 *certificate = sk_X509_value(certificates, i);
-        if (X509_check_private_key(certificate, key))
-            return certificate;
-    }
-    return NULL;
-}
-
 /* The test leaf's name is made up, so a CA that is limited to some names may well exclude it. */
 static int overlook_names(int valid, X509_STORE_CTX *check)
 {
@@ -523,7 +501,11 @@ struct ca_root *ca_import(STACK_OF(X509) * certificates, EVP_PKEY *key, time_t n
         complain(problem, "there are more than 256 certificates");
         return NULL;
     }
-    X509 *signer = find_signer(certificates, key);
+    X509 *signer = NULL;
+    for (int i = 0; !signer && i < sk_X509_num(certificates); i++) {
+        if (X509_check_private_key(sk_X509_value(certificates, i), key))
+            signer = sk_X509_value(certificates, i);
+    }
     const char *flaw = "its key must be RSA of 2048 bits or more, P-256 or P-384";
     struct ca_root *root =
         signer && is_widely_accepted(key) ? ca_root_adopt(signer, key, &flaw) : NULL;

@@ -15,6 +15,9 @@ enum {
     CA_PROBLEM_SIZE = 400,
 };
 
+/* This folder includes nothing from the others, so it spells the attribute itself. */
+#define CA_MUST_CHECK __attribute__((warn_unused_result))
+
 struct ca_root;
 
 /* Owned bytes. They may hold the private key, so release them only with ca_bytes_release. */
@@ -27,7 +30,7 @@ struct ca_bytes {
 void ca_bytes_release(struct ca_bytes *bytes);
 
 /* A new P-256 root, valid from a little before `now`. NULL if OpenSSL fails. */
-__attribute__((warn_unused_result)) struct ca_root *ca_root_new(time_t now);
+CA_MUST_CHECK struct ca_root *ca_root_new(time_t now);
 void ca_root_free(struct ca_root **root);
 
 /* Belongs to the root. */
@@ -41,15 +44,14 @@ bool ca_root_limits_names(const struct ca_root *root);
 /* When the first of the path, and with it every leaf, stops being valid. */
 time_t ca_root_expiry(const struct ca_root *root);
 /* SHA-256 of the certificate, as `openssl x509 -fingerprint -sha256` gives it. */
-__attribute__((warn_unused_result)) bool
-ca_root_fingerprint(const struct ca_root *root, unsigned char digest[static CA_FINGERPRINT_SIZE]);
+CA_MUST_CHECK bool ca_root_fingerprint(const struct ca_root *root,
+                                       unsigned char digest[static CA_FINGERPRINT_SIZE]);
 /* The anchors, as PEM with no terminator. */
-__attribute__((warn_unused_result)) bool ca_root_pem(const struct ca_root *root,
-                                                     struct ca_bytes *pem);
+CA_MUST_CHECK bool ca_root_pem(const struct ca_root *root, struct ca_bytes *pem);
 
 /* Has a copy of `successor`, which has none of its own, take over at `handover`. */
-__attribute__((warn_unused_result)) bool
-ca_root_set_successor(struct ca_root *root, const struct ca_root *successor, time_t handover);
+CA_MUST_CHECK bool ca_root_set_successor(struct ca_root *root, const struct ca_root *successor,
+                                         time_t handover);
 /* NULL if there is none. It belongs to the root. */
 const struct ca_root *ca_root_successor(const struct ca_root *root);
 time_t ca_root_handover(const struct ca_root *root);
@@ -64,25 +66,21 @@ void ca_root_promote_successor(struct ca_root **root, time_t now);
  * As DER: the certificate, the private key in the clear, the issuers, and then any handover time
  * with the same for the successor. Encrypt it before storing it.
  */
-__attribute__((warn_unused_result)) bool ca_root_export(const struct ca_root *root,
-                                                        struct ca_bytes *bytes);
+CA_MUST_CHECK bool ca_root_export(const struct ca_root *root, struct ca_bytes *bytes);
 /*
  * Reads what ca_root_export wrote; the caller wipes `data`. Refuses a certificate whose leaves
  * strict clients would reject. On NULL, `*problem` is a static phrase that says why.
  */
-__attribute__((warn_unused_result)) struct ca_root *ca_root_import(const void *data, size_t length,
-                                                                   const char **problem);
+CA_MUST_CHECK struct ca_root *ca_root_import(const void *data, size_t length, const char **problem);
 
 /* A TLS server's certificate for a DNS name or IP literal. It belongs to the caller. */
-__attribute__((warn_unused_result)) X509 *ca_root_issue(const struct ca_root *root,
-                                                        const char *host, EVP_PKEY *key,
-                                                        time_t not_before, time_t not_after);
+CA_MUST_CHECK X509 *ca_root_issue(const struct ca_root *root, const char *host, EVP_PKEY *key,
+                                  time_t not_before, time_t not_after);
 
 /*
  * Takes over a CA that someone else made. The certificates are the key's own and its issuers up to
  * a root, in any order. Both stay the caller's. Refuses a CA whose leaves strict clients would
  * reject at `now`.
  */
-__attribute__((warn_unused_result)) struct ca_root *ca_import(STACK_OF(X509) * certificates,
-                                                              EVP_PKEY *key, time_t now,
-                                                              char problem[static CA_PROBLEM_SIZE]);
+CA_MUST_CHECK struct ca_root *ca_import(STACK_OF(X509) * certificates, EVP_PKEY *key, time_t now,
+                                        char problem[static CA_PROBLEM_SIZE]);

@@ -104,36 +104,19 @@ static struct ca_slot *find_slot(struct ca_leaves *leaves, const char *host)
     return oldest;
 }
 
-static bool is_fresh(const struct ca_slot *slot, time_t now)
-{
-    return now >= slot->issued - CLOCK_SLACK_SECONDS && now < slot->issued + LEAF_RENEW_SECONDS;
-}
-
 /* A reference of the caller's own, or NULL. */
 static X509 *take_cached(struct ca_leaves *leaves, const char *host, time_t now)
 {
     X509 *certificate = NULL;
     pthread_mutex_lock(&leaves->lock);
     struct ca_slot *slot = find_slot(leaves, host);
-    if (strcmp(slot->host, host) == 0 && is_fresh(slot, now) && X509_up_ref(slot->certificate)) {
+    if (strcmp(slot->host, host) == 0 && now >= slot->issued - CLOCK_SLACK_SECONDS &&
+        now < slot->issued + LEAF_RENEW_SECONDS && X509_up_ref(slot->certificate)) {
         certificate = slot->certificate;
         slot->last_use = ++leaves->uses;
     }
     pthread_mutex_unlock(&leaves->lock);
     return certificate;
-}
-
-static void remember(struct ca_leaves *leaves, const char *host, time_t now, X509 *certificate)
-{
-    if (!X509_up_ref(certificate))
-        return;
-    pthread_mutex_lock(&leaves->lock);
-    struct ca_slot *slot = find_slot(leaves, host);
-    X509 *evicted = slot->certificate;
-    *slot = (struct ca_slot){.certificate = certificate, .issued = now, .last_use = ++leaves->uses};
-    memcpy(slot->host, host, strlen(host) + 1);
-    pthread_mutex_unlock(&leaves->lock);
-    X509_free(evicted);
 }
 
 /* Signing happens outside the lock. Two threads may then issue for one host, which is harmless. */
@@ -145,7 +128,15 @@ static X509 *issue(struct ca_leaves *leaves, const char *host, time_t now)
         return NULL;
     /* OpenSSL parses extensions on first use: have that done before threads share the result. */
     (void)X509_get_extension_flags(certificate);
-    remember(leaves, host, now, certificate);
+    if (!X509_up_ref(certificate))
+        return certificate;
+    pthread_mutex_lock(&leaves->lock);
+    struct ca_slot *slot = find_slot(leaves, host);
+    X509 *evicted = slot->certificate;
+    *slot = (struct ca_slot){.certificate = certificate, .issued = now, .last_use = ++leaves->uses};
+    memcpy(slot->host, host, strlen(host) + 1);
+    pthread_mutex_unlock(&leaves->lock);
+    X509_free(evicted);
     return certificate;
 }
 
@@ -243,10 +234,9 @@ bool ca_signer_use(struct ca_signer *signer, const char *host, time_t now, SSL *
 {
     pthread_rwlock_rdlock(&signer->lock);
     const struct ca_issuers *issuers = &signer->issuers;
-    bool done = issuers->root &&
-                ca_leaves_use(ca_root_is_retired(issuers->root, now) ? issuers->successor_leaves
-                                                                     : issuers->leaves,
-                              host, now, ssl);
+    bool is_retired = issuers->root && ca_root_is_retired(issuers->root, now);
+    struct ca_leaves *leaves = is_retired ? issuers->successor_leaves : issuers->leaves;
+    bool done = leaves && ca_leaves_use(leaves, host, now, ssl);
     pthread_rwlock_unlock(&signer->lock);
     return done;
 }

@@ -85,16 +85,6 @@ bool audit_appender_drop_removed(struct audit_appender *appender)
     return true;
 }
 
-/* The file is looked at only under its lock, since a pruning that held the lock may have removed
- * it. */
-static bool take_file(struct audit_appender *appender)
-{
-    if (appender->lacks_room && !appender->unusable && !audit_file_lock(&appender->file))
-        return false;
-    appender->lacks_room = false;
-    return file_is_usable(appender);
-}
-
 bool audit_appender_needs_file(struct audit_appender *appender)
 {
     int64_t now = clock_wall_ms();
@@ -221,7 +211,11 @@ bool audit_appender_flush(struct audit_appender *appender)
     struct slice bodies = buffer_view(&appender->waiting);
     if (!bodies.length && !appender->dropped && appender->file.size)
         return !appender->unusable;
-    bool done = take_file(appender) && write_due_lines(appender);
+    /* The file is looked at only under its lock, since a pruning that held the lock may have
+     * removed it. */
+    appender->lacks_room =
+        appender->lacks_room && !appender->unusable && !audit_file_lock(&appender->file);
+    bool done = !appender->lacks_room && file_is_usable(appender) && write_due_lines(appender);
     while (done && bodies.length)
         done = write_batch(appender, &bodies);
     buffer_drain(&appender->waiting, buffer_length(&appender->waiting) - bodies.length);

@@ -119,15 +119,11 @@ static struct flood_group *provide_sender(struct audit_flood *flood,
     return provide_group(flood);
 }
 
-static bool names_the_same(const struct audit_finding *a, const struct audit_finding *b)
-{
-    return text_equal(a->kind, b->kind) && text_equal(a->secret, b->secret);
-}
-
 static bool repeats_earlier(const struct audit_finding *findings, size_t index)
 {
     for (size_t i = 0; i < index; i++) {
-        if (names_the_same(&findings[i], &findings[index]))
+        if (text_equal(findings[i].kind, findings[index].kind) &&
+            text_equal(findings[i].secret, findings[index].secret))
             return true;
     }
     return false;
@@ -221,16 +217,6 @@ bool audit_flood_admit(struct audit_flood *flood, const struct audit_request *re
     return false;
 }
 
-static void add_counts(struct flood_group *group)
-{
-    struct json_writer json = {.out = &group->first_folded, .needs_comma = true};
-    json_number(&json, "count", group->folded);
-    json_open(&json, "reasons", '{');
-    for (size_t i = 0; i < REASONS_MAX && group->counts[i].reason; i++)
-        json_number(&json, group->counts[i].reason, group->counts[i].count);
-    json_close(&json, '}');
-}
-
 void audit_flood_settle(struct audit_flood *flood, int64_t steady_ms, audit_flood_sink *sink,
                         void *context)
 {
@@ -239,7 +225,12 @@ void audit_flood_settle(struct audit_flood *flood, int64_t steady_ms, audit_floo
     for (struct flood_group *group = flood->first; group; group = group->next) {
         if (!group->folded)
             continue;
-        add_counts(group);
+        struct json_writer json = {.out = &group->first_folded, .needs_comma = true};
+        json_number(&json, "count", group->folded);
+        json_open(&json, "reasons", '{');
+        for (size_t i = 0; i < REASONS_MAX && group->counts[i].reason; i++)
+            json_number(&json, group->counts[i].reason, group->counts[i].count);
+        json_close(&json, '}');
         if (!group->first_folded.failed)
             sink(context, buffer_view(&group->first_folded));
     }

@@ -4,6 +4,7 @@
 #include <openssl/evp.h>
 #include <openssl/rand.h>
 #include <string.h>
+#include <sys/param.h>
 #include <time.h>
 
 #include "proxy/audit/json.h"
@@ -36,9 +37,7 @@ static const int64_t TIME_MAX_MS = 253402300799999;
 
 static int64_t clamp(int64_t time_ms)
 {
-    if (time_ms < 0)
-        return 0;
-    return time_ms > TIME_MAX_MS ? TIME_MAX_MS : time_ms;
+    return MIN(MAX(time_ms, 0), TIME_MAX_MS);
 }
 
 static void put_digits(char *text, int count, int value)
@@ -63,27 +62,22 @@ void audit_stamp_time(int64_t time_ms, char text[static AUDIT_TIME_SIZE])
     put_digits(text + 20, 3, (int)(time_ms % 1000));
 }
 
-/* A call to the generator costs more than the rest of a record, so each thread draws ahead. */
-static unsigned char random_byte(void)
+void audit_stamp_id(int64_t time_ms, char id[static AUDIT_ID_LENGTH + 1])
 {
+    /* A call to the generator costs more than the rest of a record, so each thread draws ahead. */
     static _Thread_local unsigned char pool[RANDOM_POOL_SIZE];
     static _Thread_local size_t left;
-    if (!left) {
+    if (left < AUDIT_ID_LENGTH - ID_TIME_LENGTH) {
         /* Should this fail, the time still tells ids apart; and no TLS would work either. */
         (void)RAND_bytes(pool, sizeof pool);
         left = sizeof pool;
     }
-    return pool[--left];
-}
-
-void audit_stamp_id(int64_t time_ms, char id[static AUDIT_ID_LENGTH + 1])
-{
     const unsigned mask = (1U << ID_DIGIT_BITS) - 1;
     uint64_t time = (uint64_t)clamp(time_ms);
     for (size_t i = ID_TIME_LENGTH; i--; time >>= ID_DIGIT_BITS)
         id[i] = CROCKFORD[time & mask];
     for (size_t i = ID_TIME_LENGTH; i < AUDIT_ID_LENGTH; i++)
-        id[i] = CROCKFORD[random_byte() & mask];
+        id[i] = CROCKFORD[pool[--left] & mask];
     id[AUDIT_ID_LENGTH] = '\0';
 }
 

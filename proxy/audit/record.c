@@ -203,16 +203,6 @@ static struct json_writer start_with_new_id(struct buffer *body, enum audit_kind
     return start(body, kind, id, time_ms);
 }
 
-static void add_path(struct json_writer *json, struct slice path)
-{
-    SCOPED(buffer_release) struct buffer masked = BUFFER_UP_TO(AUDIT_PATH_MAX);
-    bool whole = audit_target_mask(&masked, path);
-    json->out->failed |= masked.failed;
-    add_text(json, "path", buffer_view(&masked));
-    if (!whole)
-        json_bool(json, "path_truncated", true);
-}
-
 static void add_question(struct json_writer *json, const struct audit_request *request)
 {
     const struct destination *to = request->destination;
@@ -226,7 +216,12 @@ static void add_question(struct json_writer *json, const struct audit_request *r
     add_name(json, "scheme", to && to->port ? scheme_name(to->scheme) : NULL);
     add_name(json, "host", to ? to->host.name : NULL);
     add_known_number(json, "port", to ? to->port : 0);
-    add_path(json, request->path);
+    SCOPED(buffer_release) struct buffer path = BUFFER_UP_TO(AUDIT_PATH_MAX);
+    bool is_whole = audit_target_mask(&path, request->path);
+    json->out->failed |= path.failed;
+    add_text(json, "path", buffer_view(&path));
+    if (!is_whole)
+        json_bool(json, "path_truncated", true);
     add_name(json, "protocol", request->protocol);
     if (request->other_methods && request->other_methods[0])
         add_text(json, "other_methods", slice_of(request->other_methods));

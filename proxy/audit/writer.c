@@ -191,9 +191,8 @@ static uint64_t tick(struct audit_writer *writer)
         provide_file(writer);
     }
     flush(writer, now);
-    struct error reported_below;
     if (is_due(&writer->sync_due_ms, now, SYNC_MS))
-        (void)sign_and_sync(writer, AUDIT_KIND_CHECKPOINT, &reported_below);
+        (void)sign_and_sync(writer, AUDIT_KIND_CHECKPOINT, ERROR_IGNORED); /* reported below */
     if (writer->synced.size != writer->anchored_size &&
         is_due(&writer->anchor_due_ms, now, ANCHOR_MS))
         anchor(writer);
@@ -227,29 +226,6 @@ static void *run_upkeep(void *writer)
 
 /* Opening and closing. */
 
-/* The thread blocks all signals, and so leaves them to those that wait for them. */
-static bool start_thread(struct audit_writer *writer, struct error *error)
-{
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    writer->has_thread = pthread_create(&writer->thread, NULL, run_upkeep, writer) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return writer->has_thread || error_set(error, "cannot start the audit log's thread");
-}
-
-static bool start(struct audit_writer *writer, struct error *error)
-{
-    if (!audit_appender_init(&writer->appender, &writer->backend, error))
-        return false;
-    writer->flood = audit_flood_new();
-    if (!writer->flood)
-        return error_no_memory(error);
-    provide_file(writer);
-    return start_thread(writer, error);
-}
-
 struct audit_writer *audit_writer_new(const struct audit_backend *backend, struct error *error)
 {
     struct audit_writer *writer = malloc(sizeof *writer);
@@ -264,8 +240,24 @@ struct audit_writer *audit_writer_new(const struct audit_backend *backend, struc
         .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
         .wake = PTHREAD_COND_INITIALIZER,
     };
-    if (!start(writer, error))
+    writer->flood = audit_flood_new();
+    if (!audit_appender_init(&writer->appender, &writer->backend, error) ||
+        (!writer->flood && !error_no_memory(error))) {
         audit_close(&writer);
+        return NULL;
+    }
+    provide_file(writer);
+    /* The thread blocks all signals, and so leaves them to those that wait for them. */
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    writer->has_thread = pthread_create(&writer->thread, NULL, run_upkeep, writer) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (!writer->has_thread) {
+        error_set(error, "cannot start the audit log's thread");
+        audit_close(&writer);
+    }
     return writer;
 }
 
@@ -360,25 +352,19 @@ static struct audit_request fill_in(const struct audit_writer *writer,
     return request;
 }
 
-static void tell_observer(const struct audit_writer *writer, const struct audit_request *request)
-{
-    if (writer->observer.note)
-        writer->observer.note(writer->observer.context, request);
-}
-
 bool audit_begin(struct audit_writer *writer, const struct audit_request *request)
 {
     const struct audit_request filled = fill_in(writer, request, true);
     SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
     audit_record_begin(&body, &filled);
-    struct error reported_by_thread;
-    return write_now(writer, &body, &reported_by_thread);
+    return write_now(writer, &body, ERROR_IGNORED); /* The thread reports a failure. */
 }
 
 void audit_end(struct audit_writer *writer, const struct audit_request *request)
 {
     const struct audit_request filled = fill_in(writer, request, true);
-    tell_observer(writer, &filled);
+    if (writer->observer.note)
+        writer->observer.note(writer->observer.context, &filled);
     SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
     audit_record_end(&body, &filled);
     HOLD(writer, lock);
@@ -399,7 +385,8 @@ static bool admit(struct audit_writer *writer, const struct audit_request *reque
 void audit_unsent(struct audit_writer *writer, const struct audit_request *request)
 {
     const struct audit_request filled = fill_in(writer, request, false);
-    tell_observer(writer, &filled);
+    if (writer->observer.note)
+        writer->observer.note(writer->observer.context, &filled);
     if (!admit(writer, &filled))
         return;
     SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;

@@ -168,15 +168,13 @@ bool audit_catalog_from_folder(struct audit_catalog *catalog, const char *folder
     SCOPED(folder_close) DIR *listing = opendir(folder);
     if (!listing)
         return errno == ENOENT || error_set_errno(error, "cannot read %s", folder);
-    for (;;) {
-        errno = 0;
-        const struct dirent *item = readdir(listing);
-        if (!item)
-            break;
+    errno = 0;
+    for (const struct dirent *item = readdir(listing); item; item = readdir(listing)) {
         struct audit_entry entry = {0};
         if (examine(folder, slice_of(item->d_name), &entry) &&
             !audit_catalog_add(catalog, &entry, error))
             return false;
+        errno = 0;
     }
     if (errno)
         return error_set_errno(error, "cannot read %s", folder);
@@ -194,9 +192,9 @@ const struct audit_entry *audit_catalog_find(const struct audit_catalog *catalog
                                              const struct audit_name *name)
 {
     const struct audit_entry wanted = {.name = *name};
-    if (!catalog->count)
-        return NULL;
-    return bsearch(&wanted, catalog->entries, catalog->count, sizeof wanted, compare);
+    return catalog->count
+               ? bsearch(&wanted, catalog->entries, catalog->count, sizeof wanted, compare)
+               : NULL;
 }
 
 size_t audit_catalog_chain_start(const struct audit_catalog *catalog, const struct audit_name *name)
@@ -216,13 +214,11 @@ size_t audit_catalog_chain_end(const struct audit_catalog *catalog, size_t index
     return end;
 }
 
-bool audit_catalog_is_finished(const struct audit_catalog *catalog, size_t index)
+bool audit_catalog_is_finished(const struct audit_catalog *catalog, const struct audit_name *name)
 {
-    const struct audit_entry *file = &catalog->entries[index];
-    for (const struct audit_entry *later = file + 1;
-         later < catalog->entries + catalog->count && audit_same_chain(&later->name, &file->name);
-         later++) {
-        if (later->size)
+    for (size_t i = catalog->count; i--;) {
+        const struct audit_entry *file = &catalog->entries[i];
+        if (file->size && file->name.number > name->number && audit_same_chain(&file->name, name))
             return true;
     }
     return false;

@@ -76,7 +76,7 @@ size_t audit_catalog_chain_start(const struct audit_catalog *catalog,
 /* The index just past the last entry of the chain that the one at `index` belongs to. */
 size_t audit_catalog_chain_end(const struct audit_catalog *catalog, size_t index);
 /* Whether a later file of its chain has been begun, so that this one will never grow again. */
-bool audit_catalog_is_finished(const struct audit_catalog *catalog, size_t index);
+bool audit_catalog_is_finished(const struct audit_catalog *catalog, const struct audit_name *name);
 uint64_t audit_catalog_bytes(const struct audit_catalog *catalog);
 
 /* These commit to the store, and so wait for the disk. */

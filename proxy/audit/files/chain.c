@@ -39,22 +39,16 @@ static bool try_lock(int locks, const char *chain)
 
 bool audit_chain_is_live(const struct home *home, const char *chain)
 {
-    int locks = open_locks(home, O_RDONLY);
-    if (locks < 0)
-        return false;
+    SCOPED(file_close) int locks = open_locks(home, O_RDONLY);
     struct flock lock = lock_of(chain);
-    bool live = fcntl(locks, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
-    (void)close(locks);
-    return live;
+    return locks >= 0 && fcntl(locks, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
 
 static bool lock_some_chain(const struct audit_catalog *catalog, struct audit_claim *claim,
                             struct error *error)
 {
     char *chain = claim->last.name.chain;
-    for (size_t i = 0; i < catalog->count; i++) {
-        if (strcmp(chain, catalog->entries[i].name.chain) == 0)
-            continue;
+    for (size_t i = 0; i < catalog->count; i = audit_catalog_chain_end(catalog, i)) {
         memcpy(chain, catalog->entries[i].name.chain, AUDIT_CHAIN_DIGITS);
         if (try_lock(claim->lock, chain))
             return true;
@@ -102,14 +96,11 @@ bool audit_chain_find_head(const struct home *home, struct audit_signer *signer,
                            const struct audit_catalog *catalog, struct audit_claim *claim,
                            struct error *error)
 {
-    size_t first = catalog->count;
-    size_t end = 0;
-    for (size_t i = 0; i < catalog->count; i++) {
-        if (strcmp(catalog->entries[i].name.chain, claim->last.name.chain) != 0)
-            continue;
-        if (!end || catalog->entries[i].size)
+    size_t first = audit_catalog_chain_start(catalog, &claim->last.name);
+    size_t end = audit_catalog_chain_end(catalog, first);
+    for (size_t i = first; i < end; i++) {
+        if (catalog->entries[i].size)
             first = i;
-        end = i + 1;
     }
     struct audit_head head = audit_head_origin();
     for (size_t i = first; i < end; i++) {
@@ -181,7 +172,6 @@ bool audit_chain_claim(const struct home *home, struct audit_signer *signer, con
         audit_catalog_from_store(&catalog, home, error) &&
         audit_chain_find_head(home, signer, &catalog, claim, error))
         return true;
-    (void)close(claim->lock);
-    claim->lock = -1;
+    file_close(&claim->lock);
     return false;
 }

@@ -39,7 +39,7 @@ static bool open_file(struct audit_file *file, int flags, uint64_t size)
     struct stat status;
     if (!audit_file_lock(file) || fstat(file->fd, &status) != 0 || !status.st_nlink ||
         !S_ISREG(status.st_mode) || (uint64_t)status.st_size != size) {
-        (void)close(file->fd);
+        file_close(&file->fd);
         errno = EEXIST;
         return false;
     }
@@ -49,33 +49,24 @@ static bool open_file(struct audit_file *file, int flags, uint64_t size)
     return true;
 }
 
-static bool make_folder(const struct home *home, const char *path, struct error *error)
-{
-    if (mkdir(path, S_IRWXU) == 0)
-        return folder_sync(home_path(home), error);
-    return errno == EEXIST || error_set_errno(error, "cannot create %s", path);
-}
-
-/* Passes over a file that holds something, as after the store was restored from a backup. */
-static bool create_next(const struct home *home, struct audit_file *file, struct error *error)
-{
-    do {
-        file->name.number++;
-        if (!audit_path(home_audit_path(home), &file->name, AUDIT_FORM_PLAIN, file->path, error))
-            return false;
-        if (open_file(file, O_CREAT, 0))
-            return true;
-    } while (errno == EEXIST);
-    return error_set_errno(error, "cannot create %s", file->path);
-}
-
 /* Makes an empty file to come after the one that `file` names, and enters it in the catalog. */
 static bool extend(const struct home *home, struct audit_file *file, struct error *error)
 {
     const char *folder = home_audit_path(home);
     ACT_AS_OWNER(home_owner(home));
-    if (!make_folder(home, folder, error) || !create_next(home, file, error))
+    bool is_new = mkdir(folder, S_IRWXU) == 0;
+    if (!is_new && errno != EEXIST)
+        return error_set_errno(error, "cannot create %s", folder);
+    if (is_new && !folder_sync(home_path(home), error))
         return false;
+    /* A file that holds something is passed over, as after the store was restored from a backup. */
+    do {
+        file->name.number++;
+        if (!audit_path(folder, &file->name, AUDIT_FORM_PLAIN, file->path, error))
+            return false;
+        if (!open_file(file, O_CREAT, 0) && errno != EEXIST)
+            return error_set_errno(error, "cannot create %s", file->path);
+    } while (file->fd < 0);
     /* The file is durable before the store names it, or a power cut would look like a removal. */
     const struct audit_entry entry = {.name = file->name, .head = audit_head_origin()};
     if ((fdatasync(file->fd) == 0 || error_set_errno(error, "cannot sync %s", file->path)) &&

@@ -33,7 +33,7 @@ bool audit_note_parse(struct slice file, struct audit_name *first_kept, struct s
 
 static bool next_note(DIR *folder, struct audit_note *note)
 {
-    for (const struct dirent *entry = NULL; (entry = folder_next(folder));) {
+    for (const struct dirent *entry = folder_next(folder); entry; entry = folder_next(folder)) {
         note->file = entry->d_name;
         if (audit_note_parse(slice_of(note->file), &note->first_kept, &note->signature))
             return true;
@@ -135,11 +135,6 @@ bool audit_notes_read(struct audit_notes *notes, const struct audit_catalog *kno
      */
     notes->starts.count = 0;
     return add_known_starts(notes, known, present, error);
-}
-
-void audit_notes_release(struct audit_notes *notes)
-{
-    audit_catalog_release(&notes->starts);
 }
 
 uint32_t audit_notes_start(const struct audit_notes *notes, const struct audit_name *name)

@@ -15,7 +15,7 @@
 struct audit_notes {
     const char *folder;
     const struct audit_signer *signer;
-    struct audit_catalog starts; /* the first file of each chain */
+    struct audit_catalog starts; /* the first file of each chain; the caller releases it */
     bool are_valid;              /* there are notes, and one of them signs `starts` */
 };
 
@@ -33,7 +33,6 @@ size_t audit_skip_empty(const struct audit_catalog *known, const struct audit_ca
 /* Fills in the last two members. Without valid notes, chains start where `known` says. */
 MUST_CHECK bool audit_notes_read(struct audit_notes *notes, const struct audit_catalog *known,
                                  const struct audit_catalog *present, struct error *error);
-void audit_notes_release(struct audit_notes *notes);
 /* The number of the chain's first file, or 0 unless the notes are valid. */
 uint32_t audit_notes_start(const struct audit_notes *notes, const struct audit_name *name);
 

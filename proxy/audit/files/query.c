@@ -15,15 +15,10 @@ enum {
     STATUS_CLASS_SIZE = 100,
 };
 
-static const char *const VERDICTS[] = {"allowed", "refused", "failed", "incomplete"};
-
-static bool check_verdict(const char *word, struct error *error)
+static bool is_verdict(const char *word)
 {
-    for (size_t i = 0; i < COUNT_OF(VERDICTS); i++) {
-        if (strcmp(word, VERDICTS[i]) == 0)
-            return true;
-    }
-    return error_set(error, "takes allowed, refused, failed or incomplete");
+    return strcmp(word, "allowed") == 0 || strcmp(word, "refused") == 0 ||
+           strcmp(word, "failed") == 0 || strcmp(word, "incomplete") == 0;
 }
 
 static bool set_status(struct audit_query *query, struct slice text, struct error *error)
@@ -66,7 +61,8 @@ bool audit_query_set(struct audit_query *query, const char *name, const char *va
         return strpbrk(value, ", *") ? error_set(error, "takes one method, such as GET")
                                      : set_text(&query->method, value, error);
     if (strcmp(name, "verdict") == 0)
-        return check_verdict(value, error) && set_text(&query->verdict, value, error);
+        return is_verdict(value) ? set_text(&query->verdict, value, error)
+                                 : error_set(error, "takes allowed, refused, failed or incomplete");
     if (strcmp(name, "reason") == 0)
         return reason_is_name(value) ? set_text(&query->reason, value, error)
                                      : error_set(error, "takes a reason, such as host_not_allowed");
@@ -129,33 +125,20 @@ static bool goes_to(const cJSON *record, const struct pattern *pattern)
            path_match(&path, pattern->path, true) == MATCH_YES;
 }
 
-static bool has_reason(const cJSON *record, const char *reason)
-{
-    const cJSON *folded = cJSON_GetObjectItemCaseSensitive(record, "reasons");
-    return has_text(record, "reason", reason) || audit_json_number(folded, reason);
-}
-
-static bool has_status(const cJSON *record, const struct audit_query *query)
-{
-    uint64_t status = audit_json_number(record, "status");
-    return status >= query->status_min && status <= query->status_max;
-}
-
-static bool is_run_start(const cJSON *record)
-{
-    return has_text(record, "kind", "run") && has_text(record, "action", "start");
-}
-
 bool audit_query_accepts(const struct audit_query *query, const cJSON *record)
 {
+    const cJSON *folded = cJSON_GetObjectItemCaseSensitive(record, "reasons");
+    uint64_t status = audit_json_number(record, "status");
     return (!query->agent || has_text(record, "agent", query->agent)) &&
            (!query->run[0] || has_text(record, "run", query->run)) &&
-           (!query->only_run_starts || is_run_start(record)) &&
+           (!query->only_run_starts ||
+            (has_text(record, "kind", "run") && has_text(record, "action", "start"))) &&
            (!query->verdict || has_text(record, "verdict", query->verdict)) &&
-           (!query->reason || has_reason(record, query->reason)) &&
+           (!query->reason || has_text(record, "reason", query->reason) ||
+            audit_json_number(folded, query->reason)) &&
            (!query->method ||
             slice_equal_nocase(audit_json_text(record, "method"), slice_of(query->method))) &&
-           (!query->status_min || has_status(record, query)) &&
+           (!query->status_min || (status >= query->status_min && status <= query->status_max)) &&
            (!query->secret || involves_secret(record, query->secret)) &&
            (!query->host || goes_to(record, &query->pattern));
 }

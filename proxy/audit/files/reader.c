@@ -78,7 +78,7 @@ struct audit_reader {
 
 /* One pass over the lines of a chain. */
 struct audit_walk {
-    struct audit_source source;
+    struct audit_source *source;
     const struct audit_entry *file, *last_file;
     struct audit_place at; /* of the next line */
 };
@@ -130,35 +130,30 @@ static uint64_t first_offset(const struct audit_reader *reader, struct audit_sou
     return audit_source_search(source, &file->name, reader->since_ms - AUDIT_CLOCK_STEP_MAX_MS);
 }
 
-static int64_t step_back_in_chain(const struct audit_reader *reader, size_t start, size_t end,
-                                  int64_t time_ms, uint64_t stride)
-{
-    SCOPED(audit_source_release)
-    struct audit_source source = {.folder = home_audit_path(reader->home)};
-    while (end-- > start) {
-        const struct audit_entry *file = &reader->files.entries[end];
-        if (span_of(reader, file).earliest_ms >= time_ms)
-            continue;
-        uint64_t offset = audit_source_search(&source, &file->name, time_ms);
-        uint64_t step = MIN(offset, stride);
-        offset -= step;
-        stride -= step;
-        int64_t written_ms = 0;
-        if (!stride && audit_source_probe(&source, &file->name, &offset, &written_ms) &&
-            written_ms < time_ms)
-            return written_ms;
-    }
-    return 0;
-}
-
 /* An earlier time than `time_ms`, by about `stride` bytes of log; 0 if there are not so many. */
 static int64_t step_back(const struct audit_reader *reader, int64_t time_ms, uint64_t stride)
 {
+    SCOPED(audit_source_release)
+    struct audit_source source = {.folder = home_audit_path(reader->home)};
     int64_t nearest_ms = 0;
     for (size_t start = 0, end = 0; start < reader->files.count; start = end) {
         end = audit_catalog_chain_end(&reader->files, start);
-        int64_t reached_ms = step_back_in_chain(reader, start, end, time_ms, stride);
-        nearest_ms = MAX(nearest_ms, reached_ms);
+        uint64_t left = stride;
+        for (size_t i = end; i-- > start;) {
+            const struct audit_entry *file = &reader->files.entries[i];
+            if (span_of(reader, file).earliest_ms >= time_ms)
+                continue;
+            uint64_t offset = audit_source_search(&source, &file->name, time_ms);
+            uint64_t step = MIN(offset, left);
+            offset -= step;
+            left -= step;
+            int64_t written_ms = 0;
+            if (!left && audit_source_probe(&source, &file->name, &offset, &written_ms) &&
+                written_ms < time_ms) {
+                nearest_ms = MAX(nearest_ms, written_ms);
+                break;
+            }
+        }
     }
     return nearest_ms;
 }
@@ -166,11 +161,10 @@ static int64_t step_back(const struct audit_reader *reader, int64_t time_ms, uin
 /* One chain's cursor. */
 
 /* A writer may still append to one file while the next is empty, so empty ones do not count. */
-static struct audit_walk walk_from(const struct audit_cursor *cursor)
+static struct audit_walk walk_from(const struct audit_cursor *cursor, struct audit_source *source)
 {
     const struct audit_catalog *files = &cursor->reader->files;
-    struct audit_walk walk = {.source.folder = home_audit_path(cursor->reader->home),
-                              .at = cursor->position};
+    struct audit_walk walk = {.source = source, .at = cursor->position};
     for (size_t i = 0; i < files->count; i++) {
         const struct audit_entry *file = &files->entries[i];
         if (file->size && file->name.number >= walk.at.file &&
@@ -182,11 +176,6 @@ static struct audit_walk walk_from(const struct audit_cursor *cursor)
     return walk;
 }
 
-static void walk_release(struct audit_walk *walk)
-{
-    audit_source_release(&walk->source);
-}
-
 /* False if the file holds nothing that the cursor needs. */
 static bool walk_enter(struct audit_walk *walk, const struct audit_cursor *cursor)
 {
@@ -195,7 +184,7 @@ static bool walk_enter(struct audit_walk *walk, const struct audit_cursor *curso
         return false;
     walk->at = (struct audit_place){.file = walk->file->name.number};
     if (!cursor->awaited)
-        walk->at.offset = first_offset(reader, &walk->source, walk->file);
+        walk->at.offset = first_offset(reader, walk->source, walk->file);
     if (cursor->count < BATCH_MAX) {
         audit_progress_report(reader->progress, reader->bytes_done, reader->bytes_due);
         reader->bytes_done += walk->file->size;
@@ -216,7 +205,7 @@ static enum audit_read walk_next(struct audit_walk *walk, const struct audit_cur
             break;
         *place = walk->at;
         enum audit_read read =
-            audit_source_read(&walk->source, &file->name, &walk->at.offset, text, error);
+            audit_source_read(walk->source, &file->name, &walk->at.offset, text, error);
         if (read == AUDIT_READ_LINE || read == AUDIT_READ_ERROR)
             return read;
         cursor->reader->damaged_lines += read == AUDIT_READ_SPOILED;
@@ -351,7 +340,8 @@ static bool collect(struct audit_cursor *cursor, enum audit_kind kind, struct sl
 /* Fills the batch, and then reads on for as long as ends are awaited. */
 static bool scan(struct audit_cursor *cursor, struct error *error)
 {
-    SCOPED(walk_release) struct audit_walk walk = walk_from(cursor);
+    SCOPED(audit_source_release) struct audit_source source = {.folder = cursor->starts.folder};
+    struct audit_walk walk = walk_from(cursor, &source);
     size_t enough = cursor->reader->query.id ? 1 : BATCH_MAX;
     while (cursor->count < enough || cursor->awaited) {
         struct slice text;
@@ -359,7 +349,7 @@ static bool scan(struct audit_cursor *cursor, struct error *error)
         enum audit_read read = walk_next(&walk, cursor, &text, &place, error);
         if (read != AUDIT_READ_LINE)
             return read == AUDIT_READ_END;
-        cursor->is_unpacking = walk.source.archive != NULL;
+        cursor->is_unpacking = source.archive != NULL;
         bool has_room = cursor->count < BATCH_MAX;
         if (has_room)
             cursor->position = walk.at;
@@ -597,12 +587,11 @@ bool audit_reader_next(struct audit_reader *reader, cJSON **record, struct error
 {
     for (*record = NULL;; json_free(record)) {
         struct audit_cursor *cursor = NULL;
-        if (!find_oldest(reader, &cursor, error))
+        if (!find_oldest(reader, &cursor, error) ||
+            (cursor && !assemble(reader, cursor, record, error)))
             return false;
         if (!cursor)
             return true;
-        if (!assemble(reader, cursor, record, error))
-            return false;
         cursor_pop(cursor);
         if (!*record || !audit_query_accepts(&reader->query, *record))
             continue;
@@ -628,17 +617,6 @@ static void rewind_to(struct audit_reader *reader, int64_t since_ms, int64_t unt
         cursor_rewind(&reader->cursors[i]);
 }
 
-static bool count_rest(struct audit_reader *reader, uint64_t *count, struct error *error)
-{
-    for (;; ++*count) {
-        SCOPED(json_free) cJSON *record = NULL;
-        if (!audit_reader_next(reader, &record, error))
-            return false;
-        if (!record)
-            return true;
-    }
-}
-
 /* Finds where the limit begins. It counts a period at a time, and so holds no records. */
 static bool count_back(struct audit_reader *reader, int64_t *since_ms, int64_t until_ms,
                        struct error *error)
@@ -653,8 +631,12 @@ static bool count_back(struct audit_reader *reader, int64_t *since_ms, int64_t u
         start_ms = step_back(reader, end_ms, stride);
         start_ms = MAX(start_ms, *since_ms);
         rewind_to(reader, start_ms, end_ms);
-        if (!count_rest(reader, &count, error))
-            return false;
+        for (bool has_more = true; has_more; count += has_more) {
+            SCOPED(json_free) cJSON *record = NULL;
+            if (!audit_reader_next(reader, &record, error))
+                return false;
+            has_more = record != NULL;
+        }
         rewind_to(reader, start_ms, until_ms);
         audit_progress_report(reader->query.progress, reader->bytes_due, bytes_due);
         stride = MIN(stride * 2, STRIDE_MAX);
@@ -693,8 +675,7 @@ struct audit_reader *audit_reader_open(const struct home *home, struct audit_que
     struct audit_reader *reader = allocate_zeroed(1, sizeof *reader, error);
     if (!reader)
         return NULL;
-    reader->query = query;
-    reader->home = home;
+    *reader = (struct audit_reader){.home = home, .query = query};
     if (!choose_period(reader, error))
         audit_reader_close(&reader);
     return reader;

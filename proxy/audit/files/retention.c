@@ -78,57 +78,40 @@ static enum audit_room measure_room(const struct home *home)
 /* Compressing. */
 
 /* The plain file goes only once the other is durable, so a crash leaves one or both. */
-static bool replace(const char *folder, int plain, const struct audit_name *name, uint64_t *size,
-                    struct error *error)
-{
-    char path[PATH_MAX];
-    char draft[PATH_MAX];
-    if (!audit_path(folder, name, AUDIT_FORM_ZSTD, path, error) ||
-        !path_join(draft, folder, DRAFT, error))
-        return false;
-    SCOPED(file_close)
-    int fd = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR);
-    if (fd < 0)
-        return error_set_errno(error, "cannot create %s", draft);
-    bool written =
-        audit_archive_write(plain, fd, error) &&
-        ((fsync(fd) == 0 && rename(draft, path) == 0) || error_set_errno(error, "cannot write"));
-    if (!written) {
-        (void)unlink(draft);
-        return error_prefix(error, "%s was not made", path);
-    }
-    *size = (uint64_t)lseek(fd, 0, SEEK_END);
-    return folder_sync(folder, error);
-}
-
 static bool compress_one(const struct home *home, const struct audit_entry *file,
                          struct audit_retention_result *result, struct error *error)
 {
     const char *folder = home_audit_path(home);
     char path[PATH_MAX];
-    if (!audit_path(folder, &file->name, AUDIT_FORM_PLAIN, path, error))
+    char packed[PATH_MAX];
+    char draft[PATH_MAX];
+    if (!audit_path(folder, &file->name, AUDIT_FORM_PLAIN, path, error) ||
+        !audit_path(folder, &file->name, AUDIT_FORM_ZSTD, packed, error) ||
+        !path_join(draft, folder, DRAFT, error))
         return false;
     ACT_AS_OWNER(home_owner(home));
-    SCOPED(file_close) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0)
+    SCOPED(file_close) int from = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (from < 0)
         return error_set_errno(error, "cannot read %s", path);
-    uint64_t size = 0;
-    if (!replace(folder, fd, &file->name, &size, error))
+    SCOPED(file_close)
+    int to = open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR);
+    if (to < 0)
+        return error_set_errno(error, "cannot create %s", draft);
+    bool written =
+        audit_archive_write(from, to, error) &&
+        ((fsync(to) == 0 && rename(draft, packed) == 0) || error_set_errno(error, "cannot write"));
+    if (!written) {
+        (void)unlink(draft);
+        return error_prefix(error, "%s was not made", packed);
+    }
+    if (!folder_sync(folder, error))
         return false;
     if (unlink(path) != 0)
         return error_set_errno(error, "cannot remove %s", path);
     result->files++;
     result->bytes_before += file->size;
-    result->bytes_after += size;
+    result->bytes_after += (uint64_t)lseek(to, 0, SEEK_END);
     return true;
-}
-
-static bool index_one(const struct home *home, const struct audit_entry *known, struct error *error)
-{
-    struct audit_span span;
-    return !known || known->span.latest_ms ||
-           (measure_span(home, &known->name, &span, error) &&
-            audit_catalog_save_span(home, &known->name, span, error));
 }
 
 static bool advise(struct error *error)
@@ -154,9 +137,14 @@ bool audit_compress(const struct home *home, struct audit_progress progress,
         const struct audit_entry *file = &present.entries[i];
         audit_progress_report(progress, done, due);
         done += file->size;
-        if (!file->size || !audit_catalog_is_finished(&present, i))
+        if (!file->size || !audit_catalog_is_finished(&present, &file->name))
             continue;
-        if (!index_one(home, audit_catalog_find(&known, &file->name), error) ||
+        const struct audit_entry *stored = audit_catalog_find(&known, &file->name);
+        struct audit_span span;
+        bool is_indexed = !stored || stored->span.latest_ms ||
+                          (measure_span(home, &file->name, &span, error) &&
+                           audit_catalog_save_span(home, &file->name, span, error));
+        if (!is_indexed ||
             (file->form == AUDIT_FORM_PLAIN && !compress_one(home, file, result, error)))
             return advise(error);
     }
@@ -190,18 +178,6 @@ static void unlock_files(struct prune_ctx *ctx)
 {
     for (size_t i = 0; i < ctx->held_count; i++)
         file_close(&ctx->held[i].fd);
-}
-
-static void ctx_release(struct prune_ctx *ctx)
-{
-    unlock_files(ctx);
-    free(ctx->held);
-    file_close(&ctx->lock);
-    audit_catalog_release(&ctx->present);
-    audit_catalog_release(&ctx->known);
-    audit_signer_release(&ctx->signer);
-    audit_notes_release(&ctx->notes);
-    audit_catalog_release(&ctx->to_remove);
 }
 
 static bool list_files(struct prune_ctx *ctx, struct error *error)
@@ -271,8 +247,7 @@ static bool pass_old_files(struct prune_ctx *ctx, size_t *start, size_t end, str
         const struct audit_entry *file = audit_catalog_find(&ctx->present, name);
         if (!file || !file->size)
             continue;
-        bool is_last =
-            !audit_catalog_is_finished(&ctx->present, (size_t)(file - ctx->present.entries));
+        bool is_last = !audit_catalog_is_finished(&ctx->present, name);
         SCOPED(file_close) int fd = is_last ? hold(ctx, file) : -1;
         if (is_last && fd < 0)
             break;
@@ -344,16 +319,6 @@ static struct audit_name first_kept(const struct prune_ctx *ctx, size_t start, s
 
 /* Recording. */
 
-static bool goes_on_after(const struct audit_catalog *present, const struct audit_name *last)
-{
-    for (const struct audit_entry *file = present->entries;
-         file < present->entries + present->count; file++) {
-        if (audit_same_chain(&file->name, last) && file->name.number > last->number && file->size)
-            return true;
-    }
-    return false;
-}
-
 /* A chain needs a file to go on from. One that has a writer gets it from that. */
 static bool continue_chain(struct prune_ctx *ctx, const struct audit_name *last,
                            struct error *error)
@@ -362,7 +327,7 @@ static bool continue_chain(struct prune_ctx *ctx, const struct audit_name *last,
     for (int waited_ms = 0; waited_ms < WRITER_PATIENCE_MS; waited_ms += PAUSE_MS) {
         if (!list_files(ctx, error))
             return false;
-        if (goes_on_after(&ctx->present, last))
+        if (audit_catalog_is_finished(&ctx->present, last))
             return true;
         if (has_rotated)
             break;
@@ -497,13 +462,6 @@ static bool finish(struct prune_ctx *ctx, struct error *error)
            audit_notes_remove(&ctx->notes, error);
 }
 
-static bool prune_with_room(struct prune_ctx *ctx, struct error *error)
-{
-    if (!record(ctx, error))
-        return error_prefix(error, "nothing was removed");
-    return remove_files(ctx, error) && finish(ctx, error);
-}
-
 /*
  * The record needs room, so here it comes after the removal. If the disk fills again at once, the
  * notes stand for the record until the next pruning.
@@ -541,8 +499,11 @@ static bool prune(struct prune_ctx *ctx, struct error *error)
     }
     if (ctx->pruning->is_dry_run || (!ctx->to_remove.count && !ctx->notes.are_valid))
         return true;
-    return ctx->room == AUDIT_ROOM_ENOUGH ? prune_with_room(ctx, error)
-                                          : prune_without_room(ctx, error);
+    if (ctx->room != AUDIT_ROOM_ENOUGH)
+        return prune_without_room(ctx, error);
+    if (!record(ctx, error))
+        return error_prefix(error, "nothing was removed");
+    return remove_files(ctx, error) && finish(ctx, error);
 }
 
 bool audit_prune(struct home *home, const struct audit_pruning *pruning,
@@ -551,6 +512,13 @@ bool audit_prune(struct home *home, const struct audit_pruning *pruning,
     struct prune_ctx ctx = {home, pruning, result, .lock = -1};
     ctx.notes = (struct audit_notes){.folder = home_audit_path(home), .signer = &ctx.signer};
     bool done = prune(&ctx, error);
-    ctx_release(&ctx);
+    unlock_files(&ctx);
+    free(ctx.held);
+    file_close(&ctx.lock);
+    audit_catalog_release(&ctx.present);
+    audit_catalog_release(&ctx.known);
+    audit_signer_release(&ctx.signer);
+    audit_catalog_release(&ctx.notes.starts);
+    audit_catalog_release(&ctx.to_remove);
     return done;
 }

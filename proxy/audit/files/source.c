@@ -149,8 +149,11 @@ static bool unpack_gzip(struct audit_archive *archive, struct error *error)
     return kept && (whole || error_set(error, "it is damaged or cut short"));
 }
 
-static bool prepare(struct audit_archive *archive, enum audit_form form, struct error *error)
+/* It borrows `fd`. */
+static bool archive_load(struct audit_archive *archive, int fd, enum audit_form form,
+                         struct error *error)
 {
+    archive->fd = fd;
     archive->decoder = ZSTD_createDCtx();
     if (!archive->decoder)
         return error_no_memory(error);
@@ -161,30 +164,6 @@ static bool prepare(struct audit_archive *archive, enum audit_form form, struct 
     if (!archive->unpacked)
         return error_set_errno(error, "cannot make a temporary file");
     return form == AUDIT_FORM_ZSTD ? unpack_zstd(archive, error) : unpack_gzip(archive, error);
-}
-
-static void archive_close(struct audit_archive **archive)
-{
-    if (!*archive)
-        return;
-    if ((*archive)->unpacked)
-        (void)fclose((*archive)->unpacked);
-    ZSTD_freeDCtx((*archive)->decoder);
-    free((*archive)->starts);
-    free(*archive);
-    *archive = NULL;
-}
-
-/* It borrows `fd`. */
-static struct audit_archive *archive_open(int fd, enum audit_form form, struct error *error)
-{
-    struct audit_archive *archive = allocate_zeroed(1, sizeof *archive, error);
-    if (!archive)
-        return NULL;
-    archive->fd = fd;
-    if (!prepare(archive, form, error))
-        archive_close(&archive);
-    return archive;
 }
 
 static bool hold_frame(struct audit_archive *archive, uint64_t index, struct error *error)
@@ -284,13 +263,18 @@ bool audit_archive_write(int from, int to, struct error *error)
 
 void audit_source_release(struct audit_source *source)
 {
-    archive_close(&source->archive);
+    struct audit_archive *archive = source->archive;
+    if (archive) {
+        if (archive->unpacked)
+            (void)fclose(archive->unpacked);
+        ZSTD_freeDCtx(archive->decoder);
+        free(archive->starts);
+        free(archive);
+    }
     if (source->is_open)
         (void)close(source->fd);
     free(source->window);
-    source->is_open = false;
-    source->window = NULL;
-    source->length = source->capacity = 0;
+    *source = (struct audit_source){.folder = source->folder, .name = source->name};
 }
 
 static enum audit_read open_form(struct audit_source *source, enum audit_form form,
@@ -309,8 +293,8 @@ static enum audit_read open_form(struct audit_source *source, enum audit_form fo
     source->is_open = true;
     if (form == AUDIT_FORM_PLAIN)
         return AUDIT_READ_LINE;
-    source->archive = archive_open(source->fd, form, error);
-    if (source->archive)
+    source->archive = allocate_zeroed(1, sizeof *source->archive, error);
+    if (source->archive && archive_load(source->archive, source->fd, form, error))
         return AUDIT_READ_LINE;
     audit_source_release(source);
     return AUDIT_READ_SPOILED;
@@ -341,19 +325,6 @@ static uint64_t content_size(struct audit_source *source, const struct audit_nam
     return fstat(source->fd, &status) == 0 ? (uint64_t)status.st_size : 0;
 }
 
-static bool read_plain(struct audit_source *source, uint64_t offset, size_t *size,
-                       struct error *error)
-{
-    ssize_t got = TEMP_FAILURE_RETRY(pread(source->fd, source->window, *size, (off_t)offset));
-    if (got < 0) {
-        char name[AUDIT_FILE_NAME_SIZE];
-        audit_name_format(&source->name, name);
-        return error_set_errno(error, "cannot read audit/%s", name);
-    }
-    *size = (size_t)got;
-    return true;
-}
-
 /*
  * The window is always read anew from the start of a line, and never extended. A writer takes back
  * a torn line and puts another in its place, so bytes after the last newline cannot be trusted.
@@ -368,12 +339,17 @@ static bool fill(struct audit_source *source, uint64_t offset, size_t size, stru
     }
     if (!source->window)
         return error_no_memory(error);
-    if (source->archive ? !archive_read(source->archive, offset, source->window, &size, error)
-                        : !read_plain(source, offset, &size, error))
-        return false;
     source->window_offset = offset;
-    source->length = size;
-    return true;
+    if (source->archive) {
+        bool is_read = archive_read(source->archive, offset, source->window, &size, error);
+        source->length = is_read ? size : 0;
+        return is_read;
+    }
+    char name[AUDIT_FILE_NAME_SIZE];
+    audit_name_format(&source->name, name);
+    ssize_t got = TEMP_FAILURE_RETRY(pread(source->fd, source->window, size, (off_t)offset));
+    source->length = (size_t)MAX(got, 0);
+    return got >= 0 || error_set_errno(error, "cannot read audit/%s", name);
 }
 
 static bool take_line(const struct audit_source *source, uint64_t *offset, struct slice *text)
@@ -445,18 +421,6 @@ static void keep_extreme(char *extreme, size_t size, bool is_lowest, struct slic
         slice_copy(extreme, text);
 }
 
-static void note_times(struct audit_indexer *indexer, struct slice text)
-{
-    enum audit_kind kind = audit_kind_of(text);
-    if (kind == AUDIT_KIND_END) {
-        keep_extreme(indexer->first_id, sizeof indexer->first_id, true, audit_line_id(text));
-        return;
-    }
-    struct slice time = kind == AUDIT_KIND_FILE ? audit_line_written(text) : audit_line_time(text);
-    keep_extreme(indexer->earliest, sizeof indexer->earliest, true, time);
-    keep_extreme(indexer->latest, sizeof indexer->latest, false, time);
-}
-
 enum audit_read audit_indexer_read(struct audit_indexer *indexer, struct audit_source *source,
                                    uint64_t budget, struct error *error)
 {
@@ -466,7 +430,15 @@ enum audit_read audit_indexer_read(struct audit_indexer *indexer, struct audit_s
             audit_source_read(source, &indexer->name, &indexer->offset, &text, error);
         if (read != AUDIT_READ_LINE)
             return read == AUDIT_READ_TORN ? AUDIT_READ_END : read;
-        note_times(indexer, text);
+        enum audit_kind kind = audit_kind_of(text);
+        if (kind == AUDIT_KIND_END) {
+            keep_extreme(indexer->first_id, sizeof indexer->first_id, true, audit_line_id(text));
+            continue;
+        }
+        struct slice time =
+            kind == AUDIT_KIND_FILE ? audit_line_written(text) : audit_line_time(text);
+        keep_extreme(indexer->earliest, sizeof indexer->earliest, true, time);
+        keep_extreme(indexer->latest, sizeof indexer->latest, false, time);
     }
     return AUDIT_READ_LINE;
 }

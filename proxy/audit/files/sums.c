@@ -74,24 +74,6 @@ static int compare_ranks(const void *left, const void *right)
     return compare_keys(a, b);
 }
 
-/* The keys lie behind the sum, in the same allocation. */
-static struct audit_sum *copy_group(const struct audit_sum *wanted, size_t key_count)
-{
-    size_t size = sizeof *wanted;
-    for (size_t i = 0; i < key_count; i++)
-        size += strlen(wanted->keys[i]) + 1;
-    struct audit_sum *group = malloc(size);
-    if (!group)
-        return NULL;
-    *group = *wanted;
-    char *room = (char *)(group + 1);
-    for (size_t i = 0; i < key_count; i++) {
-        group->keys[i] = room;
-        room = mempcpy(room, wanted->keys[i], strlen(wanted->keys[i]) + 1);
-    }
-    return group;
-}
-
 static struct audit_sum *provide_group(struct sums_ctx *ctx, const struct audit_sum *wanted)
 {
     struct audit_sum *const *found = tfind(wanted, &ctx->tree, compare_keys);
@@ -100,9 +82,19 @@ static struct audit_sum *provide_group(struct sums_ctx *ctx, const struct audit_
         return *found;
     if (sums->count == AUDIT_GROUPS_MAX)
         return &sums->rest;
-    struct audit_sum *group = copy_group(wanted, ctx->grouping->field_count);
+    /* The keys lie behind the sum, in the same allocation. */
+    size_t size = sizeof *wanted;
+    for (size_t i = 0; i < ctx->grouping->field_count; i++)
+        size += strlen(wanted->keys[i]) + 1;
+    struct audit_sum *group = malloc(size);
     if (!group)
         return NULL;
+    *group = *wanted;
+    char *room = (char *)(group + 1);
+    for (size_t i = 0; i < ctx->grouping->field_count; i++) {
+        group->keys[i] = room;
+        room = stpcpy(room, wanted->keys[i]) + 1;
+    }
     sums->groups[sums->count++] = group;
     return tsearch(group, &ctx->tree, compare_keys) ? group : NULL;
 }
@@ -186,11 +178,6 @@ static void leave_group(void *group)
     (void)group;
 }
 
-static void ctx_release(struct sums_ctx *ctx)
-{
-    tdestroy(ctx->tree, leave_group);
-}
-
 bool audit_sums_make(struct audit_sums *sums, const struct home *home, struct audit_query query,
                      const struct audit_grouping *grouping, struct error *error)
 {
@@ -198,16 +185,17 @@ bool audit_sums_make(struct audit_sums *sums, const struct home *home, struct au
     if (!sums->groups)
         return error_no_memory(error);
     SCOPED(audit_reader_close) struct audit_reader *reader = audit_reader_open(home, query, error);
-    SCOPED(ctx_release) struct sums_ctx ctx = {sums, grouping, query.reason, NULL};
-    for (;;) {
+    struct sums_ctx ctx = {sums, grouping, query.reason, NULL};
+    bool is_sound = reader != NULL;
+    for (bool has_more = true; is_sound && has_more;) {
         SCOPED(json_free) cJSON *record = NULL;
-        if (!reader || !audit_reader_next(reader, &record, error))
-            return false;
-        if (!record)
-            break;
-        if (!add_record(&ctx, record))
-            return error_no_memory(error);
+        is_sound = audit_reader_next(reader, &record, error) &&
+                   (!record || add_record(&ctx, record) || error_no_memory(error));
+        has_more = record != NULL;
     }
+    tdestroy(ctx.tree, leave_group);
+    if (!is_sound)
+        return false;
     sums->damaged_lines = audit_reader_damaged_lines(reader);
     qsort(sums->groups, sums->count, sizeof(struct audit_sum *), compare_ranks);
     return true;

@@ -46,28 +46,20 @@ static bool sync_file(const struct home *home, const struct audit_name *name, st
     return fd < 0 || fdatasync(fd) == 0 || error_set_errno(error, "cannot sync %s", path);
 }
 
-static bool find_heads(const struct home *home, struct audit_signer *signer,
-                       struct audit_catalog *heads, struct error *error)
-{
-    SCOPED(audit_catalog_release) struct audit_catalog known = {0};
-    if (!audit_catalog_from_store(&known, home, error))
-        return false;
-    for (size_t i = 0; i < known.count; i = audit_catalog_chain_end(&known, i)) {
-        struct audit_claim found = {.last = known.entries[i]};
-        if (!audit_chain_find_head(home, signer, &known, &found, error) ||
-            !sync_file(home, &found.last.name, error) ||
-            (found.last.head.seq && !audit_catalog_add(heads, &found.last, error)))
-            return false;
-    }
-    return true;
-}
-
 bool audit_checkpoint_make(const struct home *home, struct buffer *out, struct error *error)
 {
     SCOPED(audit_signer_release) struct audit_signer signer = {0};
     SCOPED(audit_catalog_release) struct audit_catalog heads = {0};
-    if (!audit_signer_load(&signer, home, error) || !find_heads(home, &signer, &heads, error))
+    SCOPED(audit_catalog_release) struct audit_catalog known = {0};
+    if (!audit_signer_load(&signer, home, error) || !audit_catalog_from_store(&known, home, error))
         return false;
+    for (size_t i = 0; i < known.count; i = audit_catalog_chain_end(&known, i)) {
+        struct audit_claim found = {.last = known.entries[i]};
+        if (!audit_chain_find_head(home, &signer, &known, &found, error) ||
+            !sync_file(home, &found.last.name, error) ||
+            (found.last.head.seq && !audit_catalog_add(&heads, &found.last, error)))
+            return false;
+    }
     char time[AUDIT_TIME_SIZE];
     char signature[AUDIT_SIGNATURE_DIGITS + 1];
     SCOPED(buffer_release) struct buffer statement = BUFFER_UP_TO(AUDIT_CHECKPOINTS_SIZE_MAX);
@@ -96,22 +88,6 @@ bool audit_checkpoint_make(const struct home *home, struct buffer *out, struct e
     json_close(&json, '}');
     buffer_append_byte(out, '\n');
     return !out->failed || error_set(error, "cannot sign a checkpoint");
-}
-
-static bool parse_heads(struct audit_catalog *heads, const cJSON *json, struct error *error)
-{
-    const cJSON *item = NULL;
-    cJSON_ArrayForEach (item, cJSON_GetObjectItemCaseSensitive(json, "heads")) {
-        struct audit_entry entry = {.head.seq = audit_json_number(item, "seq")};
-        struct slice hash = audit_json_text(item, "hash");
-        if (!audit_name_parse(audit_json_text(item, "file"), &entry.name) ||
-            hash.length != AUDIT_HASH_DIGITS)
-            return error_set(error, "a checkpoint has a damaged head");
-        slice_copy(entry.head.hash, hash);
-        if (!audit_catalog_add(heads, &entry, error))
-            return false;
-    }
-    return true;
 }
 
 static const char *find_flaw(const cJSON *json)
@@ -148,8 +124,17 @@ static bool parse_checkpoint(struct audit_checkpoints *all, const cJSON *json, s
     size_t first = all->heads.count;
     SCOPED(audit_signer_release) struct audit_signer signer = {0};
     SCOPED(buffer_release) struct buffer statement = BUFFER_UP_TO(AUDIT_CHECKPOINTS_SIZE_MAX);
-    if (!parse_heads(&all->heads, json, error))
-        return false;
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach (item, cJSON_GetObjectItemCaseSensitive(json, "heads")) {
+        struct audit_entry entry = {.head.seq = audit_json_number(item, "seq")};
+        struct slice hash = audit_json_text(item, "hash");
+        if (!audit_name_parse(audit_json_text(item, "file"), &entry.name) ||
+            hash.length != AUDIT_HASH_DIGITS)
+            return error_set(error, "a checkpoint has a damaged head");
+        slice_copy(entry.head.hash, hash);
+        if (!audit_catalog_add(&all->heads, &entry, error))
+            return false;
+    }
     size_t count = all->heads.count - first;
     write_statement(&statement, time, count ? &all->heads.entries[first] : NULL, count);
     return (audit_signer_parse(&signer, key, error) && !statement.failed &&
@@ -200,7 +185,6 @@ struct verify_ctx {
     struct audit_signer signer;
     struct audit_source source;
     struct audit_catalog present, known;
-    uint64_t bytes_done;
 
     /* The record of a pruning may come later, so what a chain lacks at its start is judged last. */
     struct audit_catalog absent;   /* files that the store knows */
@@ -214,8 +198,8 @@ struct verify_ctx {
     bool head_is_known;
     bool has_begun;
     uint64_t unsigned_lines;
-    const struct audit_entry *vouched,
-        *vouched_end; /* the checkpoints' heads that are still ahead */
+    /* The checkpoints' heads that are still ahead. */
+    const struct audit_entry *vouched, *vouched_end;
 
     /* Of the file. */
     const struct audit_entry *file;
@@ -262,18 +246,6 @@ static void check_vouched(struct verify_ctx *check, const struct audit_head *hea
                head->seq);
 }
 
-static bool note_late_start(struct verify_ctx *check, const struct audit_header *header,
-                            struct error *error)
-{
-    if (check->vouched != check->vouched_end && check->vouched->head.seq < header->previous.seq)
-        remark(check, NOTE,
-               "a checkpoint is older than this chain's first remaining record, "
-               "and so cannot vouch for it");
-    check_vouched(check, &header->previous);
-    const struct audit_entry start = {.name = check->file->name, .head = header->previous};
-    return audit_catalog_add(&check->starts, &start, error);
-}
-
 /* Only a file from a newer release ends the whole check. */
 static bool check_header(struct verify_ctx *check, struct slice text, struct error *error)
 {
@@ -288,7 +260,13 @@ static bool check_header(struct verify_ctx *check, struct slice text, struct err
     if (header.number != check->file->name.number)
         remark(check, PROBLEM, "this was written as file %" PRIu32 " of its chain", header.number);
     if (check->head_is_known && !check->has_begun && header.previous.seq) {
-        if (!note_late_start(check, &header, error))
+        if (check->vouched != check->vouched_end && check->vouched->head.seq < header.previous.seq)
+            remark(check, NOTE,
+                   "a checkpoint is older than this chain's first remaining record, "
+                   "and so cannot vouch for it");
+        check_vouched(check, &header.previous);
+        const struct audit_entry start = {.name = check->file->name, .head = header.previous};
+        if (!audit_catalog_add(&check->starts, &start, error))
             return false;
     } else if (check->head_is_known && header.previous.seq > check->head.seq) {
         uint64_t lost = header.previous.seq - check->head.seq;
@@ -383,18 +361,17 @@ static void check_ending(struct verify_ctx *check, enum audit_read ending,
 {
     uint64_t remembered = check->file->head.seq;
     bool is_cut = remembered && (!check->line || check->head.seq < remembered);
+    if (is_cut || ending == AUDIT_READ_MISSING || ending == AUDIT_READ_SPOILED)
+        check->head_is_known = false;
     if (ending == AUDIT_READ_MISSING) {
         report_missing(check);
-        check->head_is_known = false;
     } else if (ending == AUDIT_READ_SPOILED) {
         remark(check, PROBLEM, "the compressed file cannot be read on: %s", cause->text);
-        check->head_is_known = false;
     } else if (is_cut) {
         remark(check, PROBLEM,
                "the file ends here, but the store remembers record %" PRIu64 " in it: "
                "its end was removed",
                remembered);
-        check->head_is_known = false;
     } else if (ending == AUDIT_READ_TORN) {
         check->line++;
         remark(check, NOTE, "an unfinished line, as a crash leaves; it is not a record");
@@ -471,14 +448,15 @@ static void begin_chain(struct verify_ctx *check, const struct audit_name *name)
 static bool check_chains(struct verify_ctx *check, struct error *error)
 {
     const struct audit_catalog *known = &check->known;
+    uint64_t bytes_done = 0;
     uint64_t bytes_due = audit_catalog_bytes(&check->present);
     for (size_t i = 0; i < known->count;) {
         begin_chain(check, &known->entries[i].name);
         for (size_t end = audit_catalog_chain_end(known, i); i < end; i++) {
             const struct audit_entry *file =
                 audit_catalog_find(&check->present, &known->entries[i].name);
-            audit_progress_report(check->inspection->progress, check->bytes_done, bytes_due);
-            check->bytes_done += file ? file->size : 0;
+            audit_progress_report(check->inspection->progress, bytes_done, bytes_due);
+            bytes_done += file ? file->size : 0;
             if (!check_file(check, &known->entries[i], error))
                 return false;
         }
@@ -517,18 +495,6 @@ static void check_beginnings(struct verify_ctx *check)
             remark(check, PROBLEM,
                    "%" PRIu64 " record%s went missing before this file, and no pruning is recorded",
                    file->head.seq, plural(file->head.seq));
-    }
-}
-
-/* A writer enters a file in the store before it writes there, so only an empty one is innocent. */
-static void check_unknown_files(struct verify_ctx *check)
-{
-    for (size_t i = 0; i < check->present.count; i++) {
-        check->file = &check->present.entries[i];
-        if (check->file->size && !audit_catalog_find(&check->known, &check->file->name))
-            remark(check, PROBLEM,
-                   "the store does not know this file: it was added, "
-                   "or the store is older than the log");
     }
 }
 
@@ -586,16 +552,7 @@ static void check_release(struct verify_ctx *check)
     audit_catalog_release(&check->absent);
     audit_catalog_release(&check->starts);
     audit_catalog_release(&check->prunings);
-    audit_notes_release(&check->notes);
-}
-
-/* Until the result is closed. It is -1 if the folder cannot be locked. */
-static int hold_off_pruning(const char *folder)
-{
-    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd >= 0 && TEMP_FAILURE_RETRY(flock(fd, LOCK_SH)) != 0)
-        file_close(&fd);
-    return fd;
+    audit_catalog_release(&check->notes.starts);
 }
 
 bool audit_inspect(const struct audit_inspection *inspection, struct audit_totals *totals,
@@ -603,14 +560,25 @@ bool audit_inspect(const struct audit_inspection *inspection, struct audit_total
 {
     *totals = (struct audit_totals){0};
     const char *folder = inspection->home ? home_audit_path(inspection->home) : inspection->folder;
-    SCOPED(file_close) __attribute__((unused)) int lock = hold_off_pruning(folder);
+    /* A shared lock keeps a pruning away. A folder that cannot be locked is checked without it. */
+    SCOPED(file_close) int lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (lock >= 0)
+        (void)TEMP_FAILURE_RETRY(flock(lock, LOCK_SH));
     SCOPED(check_release)
     struct verify_ctx check = {.inspection = inspection, .totals = totals, .source.folder = folder};
     if (!take_key(&check, error) || !list_files(&check, error) || !check_chains(&check, error))
         return false;
     check.line = 0;
     check_beginnings(&check);
-    check_unknown_files(&check);
+    /* A writer enters a file in the store before it writes there, so only an empty one is innocent.
+     */
+    for (size_t i = 0; i < check.present.count; i++) {
+        check.file = &check.present.entries[i];
+        if (check.file->size && !audit_catalog_find(&check.known, &check.file->name))
+            remark(&check, PROBLEM,
+                   "the store does not know this file: it was added, "
+                   "or the store is older than the log");
+    }
     if (check.notes.are_valid) {
         check.file = check.notes.starts.entries;
         remark(&check, NOTE, "a pruning is signed but unfinished; 'coatcheck log prune' ends it");
