@@ -241,8 +241,9 @@ struct audit_writer *audit_writer_new(const struct audit_backend *backend, struc
         .wake = PTHREAD_COND_INITIALIZER,
     };
     writer->flood = audit_flood_new();
-    if (!audit_appender_init(&writer->appender, &writer->backend, error) ||
-        (!writer->flood && !error_no_memory(error))) {
+    bool is_ready = audit_appender_init(&writer->appender, &writer->backend, error) &&
+                    (writer->flood || error_no_memory(error));
+    if (!is_ready) {
         audit_close(&writer);
         return NULL;
     }

@@ -3,9 +3,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-
-#include "tokenizer/base/http_message.h"
 
 enum {
     /* A request's four pseudo-fields, and a length. */
@@ -135,9 +132,12 @@ static void list_add(struct h2_list *list, const struct http_head *head, struct 
     };
 }
 
-static void list_control_data(struct h2_list *list, const struct http_head *head,
-                              enum scheme scheme)
+bool h2_list_make(struct h2_list *list, const struct http_head *head, enum scheme scheme)
 {
+    *list = (struct h2_list){
+        .items = malloc((head->field_count + ADDED_FIELDS_MAX) * sizeof *list->items)};
+    if (!list->items)
+        return false;
     if (head->status) {
         (void)snprintf(list->status, sizeof list->status, "%u", head->status % 1000);
         list_add(list, head, SLICE(":status"), slice_of(list->status));
@@ -147,15 +147,6 @@ static void list_control_data(struct h2_list *list, const struct http_head *head
         list_add(list, head, SLICE(":authority"), http_value(head, SLICE("Host")));
         list_add(list, head, SLICE(":path"), head->target);
     }
-}
-
-bool h2_list_make(struct h2_list *list, const struct http_head *head, enum scheme scheme)
-{
-    *list = (struct h2_list){
-        .items = malloc((head->field_count + ADDED_FIELDS_MAX) * sizeof *list->items)};
-    if (!list->items)
-        return false;
-    list_control_data(list, head, scheme);
     bool sized = head->body == HTTP_BODY_SIZED;
     if (sized)
         (void)snprintf(list->length, sizeof list->length, "%" PRIu64, head->length);
@@ -270,31 +261,24 @@ static struct channel_event peek(struct channel *channel)
     return (struct channel_event){.kind = CHANNEL_END, .head = stream->in.trailers};
 }
 
-static void take_head(struct h2_stream *stream)
-{
-    struct http_head **heads = stream->in.heads;
-    if (!http_is_interim(heads[0])) {
-        stream->in.heads_taken = 1;
-        return;
-    }
-    http_head_free(&heads[0]);
-    stream->in.head_count--;
-    for (size_t i = 0; i < stream->in.head_count; i++)
-        heads[i] = heads[i + 1];
-}
-
 static void take(struct channel *channel, size_t size)
 {
     struct h2_stream *stream = stream_of(channel);
-    if (stream->in.heads_taken < stream->in.head_count) {
-        take_head(stream);
-        return;
+    struct http_head **heads = stream->in.heads;
+    if (stream->in.heads_taken >= stream->in.head_count) {
+        buffer_drain(&stream->in.data, size);
+        if (!buffer_length(&stream->in.data))
+            buffer_release(&stream->in.data);
+        refund(stream, size);
+        reopen_window(stream, size);
+    } else if (http_is_interim(heads[0])) {
+        http_head_free(&heads[0]);
+        stream->in.head_count--;
+        for (size_t i = 0; i < stream->in.head_count; i++)
+            heads[i] = heads[i + 1];
+    } else {
+        stream->in.heads_taken = 1;
     }
-    buffer_drain(&stream->in.data, size);
-    if (!buffer_length(&stream->in.data))
-        buffer_release(&stream->in.data);
-    refund(stream, size);
-    reopen_window(stream, size);
 }
 
 static bool has_credit(struct channel *channel)
@@ -317,27 +301,16 @@ static bool left_with_all(struct channel *channel)
     return stream_of(channel)->left_with_all;
 }
 
-static bool submit_trailers(struct h2_stream *stream)
-{
-    struct h2_list list;
-    bool done =
-        h2_list_make(&list, stream->out.trailers, stream->conn->scheme) &&
-        nghttp2_submit_trailer(stream->conn->session, stream->id, list.items, list.count) == 0;
-    h2_list_release(&list);
-    return done;
-}
-
 static ssize_t provide_data(nghttp2_session *session, int32_t id, uint8_t *room, size_t size,
                             uint32_t *flags, nghttp2_data_source *source, void *context)
 {
-    (void)session, (void)id, (void)context;
+    (void)context;
     struct h2_stream *stream = source->ptr;
     struct slice data = slice_take(buffer_view(&stream->out.data), size);
     if (!data.length && !stream->out.ended)
         return stream->ownership == H2_STREAM_RETURNED ? NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE
                                                        : NGHTTP2_ERR_DEFERRED;
-    if (data.length)
-        memcpy(room, data.data, data.length);
+    slice_copy((char *)room, data);
     bool had_credit = has_credit(&stream->channel);
     drain_output(stream, data.length);
     if (!had_credit && has_credit(&stream->channel))
@@ -350,7 +323,9 @@ static ssize_t provide_data(nghttp2_session *session, int32_t id, uint8_t *room,
     if (stream->out.ended)
         *flags |=
             NGHTTP2_DATA_FLAG_EOF | (stream->out.trailers ? NGHTTP2_DATA_FLAG_NO_END_STREAM : 0);
-    if (stream->out.trailers && !submit_trailers(stream))
+    SCOPED(h2_list_release) struct h2_list list = {0};
+    if (stream->out.trailers && (!h2_list_make(&list, stream->out.trailers, stream->conn->scheme) ||
+                                 nghttp2_submit_trailer(session, id, list.items, list.count) != 0))
         return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
     return (ssize_t)data.length;
 }
@@ -544,15 +519,6 @@ static void stream_empty_body(struct h2_stream *stream)
     stream->in.body = stream->in.heads[stream->in.head_count - 1]->body = HTTP_BODY_STREAMED;
 }
 
-static void accept_final_head(struct h2_stream *stream, struct http_head *head, bool last)
-{
-    stream->in.has_final_head = true;
-    stream->in.body = head->body;
-    stream->in.remaining = head->body == HTTP_BODY_SIZED ? head->length : 0;
-    stream->in.head_waits = stream->conn->peer == HTTP_ORIGIN && !last &&
-                            head->body == HTTP_BODY_SIZED && !head->length;
-}
-
 void h2_stream_receive_head(struct h2_stream *stream, struct http_head *head, bool last)
 {
     if (!head)
@@ -569,8 +535,13 @@ void h2_stream_receive_head(struct h2_stream *stream, struct http_head *head, bo
         stream->in.trailers = head;
     } else {
         h2_describe_body(head, last, stream->in.answers_head);
-        if (!http_is_interim(head))
-            accept_final_head(stream, head, last);
+        if (!http_is_interim(head)) {
+            stream->in.has_final_head = true;
+            stream->in.body = head->body;
+            stream->in.remaining = head->body == HTTP_BODY_SIZED ? head->length : 0;
+            stream->in.head_waits = stream->conn->peer == HTTP_ORIGIN && !last &&
+                                    head->body == HTTP_BODY_SIZED && !head->length;
+        }
         stream->in.heads[stream->in.head_count++] = head;
     }
     wake_owner(stream);

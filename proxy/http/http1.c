@@ -19,24 +19,6 @@ static void write_field(struct buffer *out, struct slice name, struct slice valu
     buffer_append(out, SLICE("\r\n"));
 }
 
-static void write_start_line(const struct http_head *head, struct buffer *out)
-{
-    if (head->status) {
-        buffer_append(out, SLICE("HTTP/1.1 "));
-        buffer_append_number(out, head->status);
-        buffer_append_byte(out, ' ');
-        /* HTTP/2 has no phrases, and some HTTP/1 clients show their users little else. */
-        buffer_append(out, head->version == HTTP_2 ? slice_of(http_status_phrase(head->status))
-                                                   : head->phrase);
-        buffer_append(out, SLICE("\r\n"));
-    } else {
-        buffer_append(out, head->method);
-        buffer_append_byte(out, ' ');
-        buffer_append(out, head->target);
-        buffer_append(out, SLICE(" HTTP/1.1\r\n"));
-    }
-}
-
 static void write_framing(const struct http_head *head, struct slice name, struct buffer *out)
 {
     buffer_append(out, name);
@@ -86,7 +68,20 @@ void http1_write_head(struct http1_writer *writer, const struct http_head *head,
     writer->begun = !http_is_interim(head);
     if (!writer->begun && writer->old_peer)
         return;
-    write_start_line(head, out);
+    if (head->status) {
+        buffer_append(out, SLICE("HTTP/1.1 "));
+        buffer_append_number(out, head->status);
+        buffer_append_byte(out, ' ');
+        /* HTTP/2 has no phrases, and some HTTP/1 clients show their users little else. */
+        buffer_append(out, head->version == HTTP_2 ? slice_of(http_status_phrase(head->status))
+                                                   : head->phrase);
+        buffer_append(out, SLICE("\r\n"));
+    } else {
+        buffer_append(out, head->method);
+        buffer_append_byte(out, ' ');
+        buffer_append(out, head->target);
+        buffer_append(out, SLICE(" HTTP/1.1\r\n"));
+    }
     write_fields(head, choose_framing(writer, head), out);
     if (writer->begun && (writer->last || writer->old_peer))
         write_field(out, SLICE("Connection"), writer->last ? SLICE("close") : SLICE("keep-alive"));
@@ -202,27 +197,6 @@ static bool start_reader(struct http1 *self)
     return self->cycle.reader != NULL;
 }
 
-static struct channel_event read_event(struct http1 *self)
-{
-    struct http1_reader *reader = self->cycle.reader;
-    for (;;) {
-        struct channel_event event = http1_reader_peek(reader);
-        enum io result = event.kind == CHANNEL_NOTHING ? fill_input(self) : IO_WAIT;
-        if (result == IO_WAIT)
-            return event;
-        if (result != IO_OK)
-            http1_reader_input_ended(reader, result, stream_problem(self->stream));
-    }
-}
-
-static void note_request(struct http1_cycle *cycle, const struct http_head *head)
-{
-    cycle->writer.old_peer = head->version == HTTP_1_0;
-    cycle->tunnel_asked = slice_equal(head->method, SLICE("CONNECT"));
-    cycle->body_withheld =
-        http_has_content(head) && http_lists(head, SLICE("Expect"), SLICE("100-continue"));
-}
-
 /*
  * Some servers leave a body unread, and then take it for the start of the next request. An agent
  * could so make our next request, with its secret, the tail of one of its own. A connection is
@@ -258,7 +232,15 @@ static struct channel_event peek(struct channel *channel)
     if (!cycle->reader && !start_reader(self))
         return (struct channel_event){.kind = CHANNEL_FAILED, .problem = "out of memory"};
 
-    struct channel_event event = read_event(self);
+    struct channel_event event = http1_reader_peek(cycle->reader);
+    while (event.kind == CHANNEL_NOTHING) {
+        enum io result = fill_input(self);
+        if (result == IO_WAIT)
+            break;
+        if (result != IO_OK)
+            http1_reader_input_ended(cycle->reader, result, stream_problem(self->stream));
+        event = http1_reader_peek(cycle->reader);
+    }
     bool amid_fields = http1_reader_is_amid_fields(cycle->reader);
     if (amid_fields && !cycle->fields_timed)
         task_wake_after(&self->deadline, HTTP_HEAD_DEADLINE_MS);
@@ -266,12 +248,17 @@ static struct channel_event peek(struct channel *channel)
         task_cancel(&self->deadline);
     cycle->fields_timed = amid_fields;
 
-    if (event.kind == CHANNEL_HEAD && self->peer == HTTP_CLIENT)
-        note_request(cycle, event.head);
-    else if (event.kind == CHANNEL_HEAD)
-        note_response(self, event.head);
-    else if (event.kind != CHANNEL_NOTHING)
+    const struct http_head *head = event.kind == CHANNEL_HEAD ? event.head : NULL;
+    if (head && self->peer == HTTP_CLIENT) {
+        cycle->writer.old_peer = head->version == HTTP_1_0;
+        cycle->tunnel_asked = slice_equal(head->method, SLICE("CONNECT"));
+        cycle->body_withheld =
+            http_has_content(head) && http_lists(head, SLICE("Expect"), SLICE("100-continue"));
+    } else if (head) {
+        note_response(self, head);
+    } else if (event.kind != CHANNEL_NOTHING) {
         cycle->body_withheld = false;
+    }
     return event;
 }
 

@@ -497,6 +497,12 @@ static size_t count_stray_bytes(const struct http1_reader *reader)
     return is_blank && reader->stray < STRAY_BYTES_MAX ? strlen("\r\n") : 0;
 }
 
+static bool asks_for(const struct http_head *head, struct slice option)
+{
+    return http_lists(head, SLICE("Connection"), option) ||
+           http_lists(head, SLICE("Proxy-Connection"), option);
+}
+
 static void read_head(struct http1_reader *reader)
 {
     for (size_t count; (count = count_stray_bytes(reader)); reader->stray += count) {
@@ -517,11 +523,8 @@ static void read_head(struct http1_reader *reader)
         return;
     }
 
-    reader->keeps_alive =
-        !reader->ends_at_close && !http_lists(head, SLICE("Connection"), SLICE("close")) &&
-        !http_lists(head, SLICE("Proxy-Connection"), SLICE("close")) &&
-        (head->version == HTTP_1_1 || http_lists(head, SLICE("Connection"), SLICE("keep-alive")) ||
-         http_lists(head, SLICE("Proxy-Connection"), SLICE("keep-alive")));
+    reader->keeps_alive = !reader->ends_at_close && !asks_for(head, SLICE("close")) &&
+                          (head->version == HTTP_1_1 || asks_for(head, SLICE("keep-alive")));
 
     reader->event = (struct channel_event){.kind = CHANNEL_HEAD, .head = head};
 }
@@ -655,7 +658,6 @@ void http1_reader_upgrade(struct http1_reader *reader)
  */
 static bool end_head_at_close(struct http1_reader *reader)
 {
-
     if (reader->peer != HTTP_ORIGIN || reader->state != READING_HEAD || !reader->block.length ||
         reader->block.length != reader->block.searched)
         return false;

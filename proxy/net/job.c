@@ -29,41 +29,29 @@ static void destroy(struct job *job)
     free(job);
 }
 
-/* Called with the lock, which it gives up while the job runs. */
-static void run_first(struct job_runner *runner)
-{
-    struct job *job = TAILQ_FIRST(&runner->queue);
-    pthread_mutex_unlock(&runner->lock);
-    job->type->run(job->context);
-    pthread_mutex_lock(&runner->lock);
-    TAILQ_REMOVE(&runner->queue, job, link);
-    runner->count--;
-    job->done = true;
-    if (job->owner)
-        task_post(job->owner);
-    else
-        destroy(job);
-}
-
 static void *work(void *context)
 {
     struct job_runner *runner = context;
     pthread_mutex_lock(&runner->lock);
     while (runner->count || !runner->stopping) {
-        if (runner->count)
-            run_first(runner);
-        else
+        struct job *job = TAILQ_FIRST(&runner->queue);
+        if (!job) {
             pthread_cond_wait(&runner->changed, &runner->lock);
+            continue;
+        }
+        pthread_mutex_unlock(&runner->lock);
+        job->type->run(job->context);
+        pthread_mutex_lock(&runner->lock);
+        TAILQ_REMOVE(&runner->queue, job, link);
+        runner->count--;
+        job->done = true;
+        if (job->owner)
+            task_post(job->owner);
+        else
+            destroy(job);
     }
     pthread_mutex_unlock(&runner->lock);
     return NULL;
-}
-
-static void destroy_runner(struct job_runner *runner)
-{
-    pthread_cond_destroy(&runner->changed);
-    pthread_mutex_destroy(&runner->lock);
-    free(runner);
 }
 
 struct job_runner *job_runner_new(void)
@@ -71,12 +59,12 @@ struct job_runner *job_runner_new(void)
     struct job_runner *runner = calloc(1, sizeof *runner);
     if (!runner)
         return NULL;
-    pthread_mutex_init(&runner->lock, NULL);
-    pthread_cond_init(&runner->changed, NULL);
+    *runner =
+        (struct job_runner){.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     TAILQ_INIT(&runner->queue);
     if (pthread_create(&runner->thread, NULL, work, runner) == 0)
         return runner;
-    destroy_runner(runner);
+    free(runner);
     return NULL;
 }
 
@@ -90,7 +78,9 @@ void job_runner_free(struct job_runner **runner)
     pthread_cond_signal(&self->changed);
     pthread_mutex_unlock(&self->lock);
     pthread_join(self->thread, NULL);
-    destroy_runner(self);
+    pthread_cond_destroy(&self->changed);
+    pthread_mutex_destroy(&self->lock);
+    free(self);
     *runner = NULL;
 }
 

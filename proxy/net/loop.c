@@ -55,25 +55,6 @@ static void on_wakeup(evutil_socket_t fd, short events, void *context)
     pthread_mutex_unlock(&loop->lock);
 }
 
-static struct event_base *make_base(void)
-{
-    struct event_config *config = event_config_new();
-    if (!config)
-        return NULL;
-    event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV);
-    struct event_base *base = event_base_new_with_config(config);
-    event_config_free(config);
-    return base;
-}
-
-static struct loop_share *find_share(const struct loop *loop, uint64_t party)
-{
-    struct loop_share *share = LIST_FIRST(&loop->shares[party % SHARE_BUCKETS]);
-    while (share && share->party != party)
-        share = LIST_NEXT(share, link);
-    return share;
-}
-
 /* NULL without memory, and then the party goes uncharged. */
 static struct loop_share *add_share(struct loop *loop, uint64_t party)
 {
@@ -153,7 +134,12 @@ struct loop *loop_new(void)
         return NULL;
     pthread_mutex_init(&loop->lock, NULL);
     TAILQ_INIT(&loop->posted);
-    loop->base = make_base();
+    struct event_config *config = event_config_new();
+    if (config) {
+        event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV);
+        loop->base = event_base_new_with_config(config);
+        event_config_free(config);
+    }
     loop->wakeup_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (loop->base && loop->wakeup_fd >= 0)
         loop->wakeup_event =
@@ -212,7 +198,9 @@ static void on_task(evutil_socket_t fd, short events, void *context)
         task->run(task);
         return;
     }
-    struct loop_share *share = find_share(task->loop, task->party);
+    struct loop_share *share = LIST_FIRST(&task->loop->shares[task->party % SHARE_BUCKETS]);
+    while (share && share->party != task->party)
+        share = LIST_NEXT(share, link);
     if (!share || (TAILQ_EMPTY(&share->queue) && share->owed_ms < SHARE_MS)) {
         run_and_charge(task, share);
     } else if (!task->waits_for) {
@@ -223,11 +211,7 @@ static void on_task(evutil_socket_t fd, short events, void *context)
 
 void task_init(struct task *task, struct loop *loop, task_function *run)
 {
-    task->loop = loop;
-    task->run = run;
-    task->party = 0;
-    task->waits_for = NULL;
-    atomic_init(&task->posted, false);
+    *task = (struct task){.loop = loop, .run = run};
     event_assign(&task->event, loop->base, -1, 0, on_task, task);
 }
 

@@ -160,11 +160,6 @@ static enum io send_output(struct stream *stream)
     return IO_FAILED;
 }
 
-static void release_wire(const struct stream *stream, struct buffer *wire)
-{
-    (stream->tls ? buffer_release_public : buffer_release)(wire);
-}
-
 static void on_writable(evutil_socket_t fd, short events, void *context)
 {
     (void)events;
@@ -174,7 +169,7 @@ static void on_writable(evutil_socket_t fd, short events, void *context)
     if (stream->write_blocked)
         return;
 
-    release_wire(stream, &stream->wire_out);
+    (stream->tls ? buffer_release_public : buffer_release)(&stream->wire_out);
     if (result == IO_OK && awaits_tls(stream))
         return;
     buffer_release(&stream->plain_out);
@@ -337,17 +332,13 @@ bool stream_is_renegotiating(const struct stream *stream)
            (stream->outer && tls_is_busy(stream->outer));
 }
 
-static enum io decrypt_inner(struct stream *stream, struct buffer *into)
-{
-    enum io received = receive_inner(stream);
-    enum io result = tls_decrypt(stream->tls, into);
-    return result == IO_WAIT ? end_below(stream, stream->tls, received) : result;
-}
-
 static enum io receive_tls(struct stream *stream, struct buffer *into)
 {
+    enum io received = stream->outer ? receive_inner(stream) : IO_WAIT;
     enum io result =
-        stream->outer ? decrypt_inner(stream, into) : decrypt_wire(stream, stream->tls, into);
+        stream->outer ? tls_decrypt(stream->tls, into) : decrypt_wire(stream, stream->tls, into);
+    if (stream->outer && result == IO_WAIT)
+        result = end_below(stream, stream->tls, received);
     tidy_after_tls(stream);
     if (stream->readable && result == IO_WAIT)
         task_wake(stream->owner);
@@ -400,12 +391,10 @@ void stream_write(struct stream *stream, struct slice bytes)
 
 static bool unsent_is_below(struct stream *stream, size_t size)
 {
-    if (buffer_length(&stream->plain_out) + buffer_length(&stream->inner_out) +
-            buffer_length(&stream->wire_out) <
-        size)
-        return true;
-    stream->owner_awaits_flush = true;
-    return false;
+    size_t unsent = buffer_length(&stream->plain_out) + buffer_length(&stream->inner_out) +
+                    buffer_length(&stream->wire_out);
+    stream->owner_awaits_flush |= unsent >= size;
+    return unsent < size;
 }
 
 bool stream_has_credit(struct stream *stream)

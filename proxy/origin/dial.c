@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proxy/net/loop.h"
+#include "proxy/base/file.h"
 #include "tokenizer/shape/shape.h"
 
 enum {
@@ -72,15 +72,13 @@ static bool is_local(const struct ip *ip)
 {
     struct sockaddr_storage address;
     socklen_t size = endpoint_to_socket(&(struct endpoint){.ip = *ip}, &address);
-    int probe = socket(address.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (probe < 0)
-        return true;
-    bool local = bind(probe, (struct sockaddr *)&address, size) == 0 || errno != EADDRNOTAVAIL;
-    close(probe);
-    return local;
+    SCOPED(file_close) int probe = socket(address.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    return probe < 0 || bind(probe, (struct sockaddr *)&address, size) == 0 ||
+           errno != EADDRNOTAVAIL;
 }
 
-bool routes_lead_back(const struct routes *routes, const struct endpoint *endpoint)
+/* Whether a connection to `endpoint` would come back to this process. */
+static bool routes_lead_back(const struct routes *routes, const struct endpoint *endpoint)
 {
     for (size_t i = 0; i < routes->listener_count; i++) {
         const struct endpoint *listener = &routes->listeners[i];
@@ -145,8 +143,7 @@ static struct connect_attempt *next_untried(struct connector *connector)
 
 static void fail_attempt(struct connect_attempt *attempt, int code)
 {
-    if (attempt->fd >= 0)
-        close(attempt->fd);
+    file_close(&attempt->fd);
     attempt->state = OVER;
     attempt->connector->last_errno = code;
     task_wake(&attempt->connector->stagger);
@@ -223,10 +220,8 @@ static struct connector *connector_start(const struct resolution *addresses, uin
         calloc(1, sizeof *connector + addresses->count * sizeof *connector->attempts);
     if (!connector)
         return NULL;
-    connector->owner = owner;
-    connector->sockets = sockets;
-    connector->count = addresses->count;
-    connector->v4_is_next = ip_is_v4(&addresses->addresses[0]);
+    *connector = (struct connector){owner, .sockets = sockets, .count = addresses->count,
+                                    .v4_is_next = ip_is_v4(&addresses->addresses[0])};
     for (size_t i = 0; i < addresses->count; i++) {
         connector->attempts[i].connector = connector;
         connector->attempts[i].endpoint = (struct endpoint){addresses->addresses[i], port};
@@ -306,11 +301,6 @@ static void on_deadline(struct task *task)
     struct dial *dial = CONTAINER_OF(task, struct dial, deadline);
     dial->timed_out = true;
     task_wake(dial->owner);
-}
-
-static bool parent_resolves(const struct dial *dial)
-{
-    return dial->parent && dial->parent->dns != PARENT_DNS_LOCAL;
 }
 
 static bool lookup_is_optional(const struct dial *dial)
@@ -451,16 +441,6 @@ static enum io check_for_parent(struct dial *dial, const struct resolution *foun
     return look_up_parent(dial);
 }
 
-/* A parent is given one address only, and more of them can reach IPv4. */
-static struct ip choose_one(const struct resolution *addresses)
-{
-    for (size_t i = 0; i < addresses->count; i++) {
-        if (ip_is_v4(&addresses->addresses[i]))
-            return addresses->addresses[i];
-    }
-    return addresses->addresses[0];
-}
-
 static enum io start_connecting(struct dial *dial, const struct resolution *addresses,
                                 uint16_t port)
 {
@@ -475,7 +455,8 @@ static enum io resolve(struct dial *dial)
     if (!found && !dial->timed_out)
         return IO_WAIT;
     /* An IP literal is always checked here, even where the parent resolves names. */
-    if (parent_resolves(dial) && (!dial->route.host.is_ip || (found && found->count)))
+    if (dial->parent && dial->parent->dns != PARENT_DNS_LOCAL &&
+        (!dial->route.host.is_ip || (found && found->count)))
         return check_for_parent(dial, found ? found : &(struct resolution){0});
     if (!found)
         return fail(dial, REASON_ORIGIN_TIMEOUT, "no answer to the name's look-up");
@@ -487,7 +468,11 @@ static enum io resolve(struct dial *dial)
     if (!dial->parent)
         return start_connecting(dial, &permitted, dial->route.port);
 
-    dial->far_end.address = choose_one(&permitted);
+    /* A parent is given one address only, and more of them can reach IPv4. */
+    size_t first_v4 = 0;
+    while (first_v4 < permitted.count && !ip_is_v4(&permitted.addresses[first_v4]))
+        first_v4++;
+    dial->far_end.address = permitted.addresses[first_v4 < permitted.count ? first_v4 : 0];
     dial->route.host.is_ip = true;
     ip_format(&dial->far_end.address, dial->route.host.name);
     return look_up_parent(dial);
@@ -594,12 +579,15 @@ static enum io await_tunnel(struct dial *dial)
     return fail(dial, reason, problem);
 }
 
-/*
- * Some servers end a handshake over a session that they cannot resume, or over ALPN. Neither has a
- * part in verifying the origin, so we dial once more without the one that is to blame.
- */
-static enum io redial_or_fail(struct dial *dial)
+static enum io verify(struct dial *dial)
 {
+    enum io state = stream_handshake(dial->stream);
+    if (state != IO_FAILED)
+        return state == IO_OK ? proceed(dial, STEP_DONE, true) : state;
+    /*
+     * Some servers end a handshake over a session that they cannot resume, or over ALPN. Neither
+     * has a part in verifying the origin, so we dial once more without the one that is to blame.
+     */
     if (!dial->omits_alpn && stream_alpn_was_refused(dial->stream))
         dial->omits_alpn = true;
     else if (!dial->omits_session && dial->offered_session)
@@ -612,34 +600,20 @@ static enum io redial_or_fail(struct dial *dial)
     return proceed(dial, STEP_RESOLVE, start_resolving(dial));
 }
 
-static enum io verify(struct dial *dial)
-{
-    enum io state = stream_handshake(dial->stream);
-    if (state == IO_FAILED)
-        return redial_or_fail(dial);
-    return state == IO_OK ? proceed(dial, STEP_DONE, true) : state;
-}
-
-static enum io advance(struct dial *dial)
+enum io dial_poll(struct dial *dial, struct dial_result *result)
 {
     static enum io (*const steps[])(struct dial *) = {
         [STEP_RESOLVE] = resolve,           [STEP_RESOLVE_PARENT] = resolve_parent,
         [STEP_CONNECT] = await_connection,  [STEP_VERIFY_PARENT] = verify_parent,
         [STEP_AWAIT_TUNNEL] = await_tunnel, [STEP_VERIFY] = verify,
     };
-    if (dial->timed_out && dial->step != STEP_RESOLVE)
-        return fail(dial, REASON_ORIGIN_TIMEOUT,
-                    dial->parent ? "no connection through the parent proxy in time"
-                                 : "no connection in time");
     enum io state = IO_OK;
+    if (dial->timed_out && dial->step != STEP_RESOLVE)
+        state = fail(dial, REASON_ORIGIN_TIMEOUT,
+                     dial->parent ? "no connection through the parent proxy in time"
+                                  : "no connection in time");
     while (state == IO_OK && dial->step != STEP_DONE)
         state = steps[dial->step](dial);
-    return state;
-}
-
-enum io dial_poll(struct dial *dial, struct dial_result *result)
-{
-    enum io state = advance(dial);
     *result = dial->failure;
     if (state == IO_OK) {
         *result = (struct dial_result){.stream = dial->stream, .far_end = dial->far_end};

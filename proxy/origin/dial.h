@@ -39,8 +39,6 @@ struct route {
 MUST_CHECK bool redirect_parse(struct slice text, struct redirect *redirect, struct error *error);
 
 struct route routes_find(const struct routes *routes, const struct destination *destination);
-/* Whether a connection to `endpoint` would come back to this process. */
-bool routes_lead_back(const struct routes *routes, const struct endpoint *endpoint);
 
 /* What all workers dial with. It outlives their dials. */
 struct dialler {

@@ -99,25 +99,23 @@ enum io parent_read_answer(struct slice bytes, struct parent_answer *answer)
 
 const char *parent_explain(const struct parent *parent, unsigned status, enum reason *reason)
 {
-    *reason = status == 504  ? REASON_ORIGIN_TIMEOUT
-              : status < 500 ? REASON_PARENT_REFUSED
-                             : REASON_ORIGIN_UNREACHABLE;
-    switch (status) {
-    case 407:
+    *reason = status < 500 ? REASON_PARENT_REFUSED : REASON_ORIGIN_UNREACHABLE;
+    if (status == 504) {
+        *reason = REASON_ORIGIN_TIMEOUT;
+        return "the parent proxy got no answer from it in time (504)";
+    }
+    if (status == 407)
         return parent->secret_name
                    ? "the parent proxy does not accept coatcheck's Basic credentials (407)"
                    : "the parent proxy wants credentials, and coatcheck was given none (407)";
-    case 403:
+    if (status == 403)
         return "the parent proxy forbids this host or port (403)";
-    case 405:
+    if (status == 405)
         return "the parent proxy does not allow CONNECT (405)";
-    case 504:
-        return "the parent proxy got no answer from it in time (504)";
-    default:
-        return status >= 500   ? "the parent proxy cannot reach it (5xx)"
-               : status >= 400 ? "the parent proxy refused (4xx)"
-                               : "the parent proxy redirected, as to a login page (3xx)";
-    }
+    if (status >= 500)
+        return "the parent proxy cannot reach it (5xx)";
+    return status >= 400 ? "the parent proxy refused (4xx)"
+                         : "the parent proxy redirected, as to a login page (3xx)";
 }
 
 bool parent_name_is_private(const struct host *host)

@@ -124,9 +124,7 @@ struct pool *pool_new(struct loop *loop, const struct dialler *dialler,
     struct pool *pool = calloc(1, sizeof *pool);
     if (!pool)
         return NULL;
-    pool->dialler = dialler;
-    pool->policy = policy;
-    pool->idle_max = idle_max;
+    *pool = (struct pool){.dialler = dialler, .policy = policy, .idle_max = idle_max};
     task_init(&pool->sweep, loop, sweep);
     for (enum pool_use use = 0; use < USE_COUNT; use++)
         TAILQ_INIT(&pool->conns[use]);
@@ -262,23 +260,17 @@ static enum io finish(struct pool *pool, struct pool_request *request, struct po
     return result->channel ? IO_OK : IO_FAILED;
 }
 
-static enum io await_dial(struct pool *pool, struct pool_request *request,
-                          struct pool_result *result)
-{
-    struct dial_result dialled;
-    enum io state = dial_poll(request->dial, &dialled);
-    if (state == IO_WAIT)
-        return IO_WAIT;
-    return finish(pool, request, result,
-                  state == IO_OK
-                      ? adopt(pool, request, &dialled)
-                      : (struct pool_result){.reason = dialled.reason, .problem = dialled.problem});
-}
-
 enum io pool_acquire(struct pool *pool, struct pool_request *request, struct pool_result *result)
 {
-    if (request->dial)
-        return await_dial(pool, request, result);
+    if (request->dial) {
+        struct dial_result dialled;
+        enum io state = dial_poll(request->dial, &dialled);
+        if (state == IO_WAIT)
+            return IO_WAIT;
+        const struct pool_result failure = {.reason = dialled.reason, .problem = dialled.problem};
+        return finish(pool, request, result,
+                      state == IO_OK ? adopt(pool, request, &dialled) : failure);
+    }
     if (request->listed && !request->has_waited)
         return IO_WAIT;
     struct pool_result open = request->wants_new ? (struct pool_result){0} : reuse(pool, request);

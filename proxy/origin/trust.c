@@ -46,20 +46,6 @@ static int save_session(SSL *ssl, SSL_SESSION *session)
     return 1;
 }
 
-/* A ticket is for one use (RFC 8446 appendix C.4). */
-static SSL_SESSION *take_session(struct trust *trust, const struct destination *destination)
-{
-    struct saved_session *slot = slot_for(trust, destination);
-    SSL_SESSION *session = NULL;
-    pthread_mutex_lock(&trust->lock);
-    if (destination_equal(&slot->destination, destination)) {
-        session = slot->session;
-        slot->session = NULL;
-    }
-    pthread_mutex_unlock(&trust->lock);
-    return session;
-}
-
 static void free_destination(void *ssl, void *destination, CRYPTO_EX_DATA *all, int index,
                              long number, void *pointer)
 {
@@ -203,7 +189,15 @@ SSL *trust_client(struct trust *trust, const struct destination *destination, bo
     }
     *copy = *destination;
 
-    SSL_SESSION *session = take_session(trust, destination);
+    /* A ticket is for one use (RFC 8446 appendix C.4). */
+    struct saved_session *slot = slot_for(trust, destination);
+    SSL_SESSION *session = NULL;
+    pthread_mutex_lock(&trust->lock);
+    if (destination_equal(&slot->destination, destination)) {
+        session = slot->session;
+        slot->session = NULL;
+    }
+    pthread_mutex_unlock(&trust->lock);
     if (session)
         (void)SSL_set_session(ssl, session);
     SSL_SESSION_free(session);

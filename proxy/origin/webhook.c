@@ -17,7 +17,7 @@ struct webhook {
     int64_t started_ms;
     struct slice authority;
     struct buffer target, body;
-    struct pool_request claim;
+    struct pool_request connection;
     struct channel *channel;
 
     struct audit_request record;
@@ -25,39 +25,37 @@ struct webhook {
     bool is_recorded; /* as begun, and not yet as ended */
 };
 
-static struct slice member(const cJSON *petition, const char *key)
+static struct slice member(const cJSON *approval, const char *key)
 {
-    return slice_take(audit_json_text(petition, key), AUDIT_PATH_MAX);
+    return slice_take(audit_json_text(approval, key), AUDIT_PATH_MAX);
 }
 
 /* Chat services read markup in `text`, so it has nothing that an agent is free to choose. */
-static void write_body(struct buffer *body, const cJSON *petition)
+static void write_body(struct buffer *body, const cJSON *approval)
 {
     static const char *const keys[] = {"id", "time", "expires", "agent", "method", "url", "rule"};
-    struct slice id = member(petition, "id");
+    struct slice id = member(approval, "id");
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(TEXT_MAX);
     buffer_printf(&text, "A request of %.*s waits for approval: coatcheck approval show %.*s",
-                  SLICE_ARGS(member(petition, "agent")), SLICE_ARGS(id));
-    buffer_append_text(body, "{\"event\":\"approval_waiting\",\"text\":");
-    json_append_string(body, buffer_view(&text));
-    for (size_t i = 0; i < COUNT_OF(keys); i++) {
-        buffer_printf(body, ",\"%s\":", keys[i]);
-        json_append_string(body, member(petition, keys[i]));
-    }
-    buffer_append_text(body, ",\"secrets\":[");
-    const cJSON *names = cJSON_GetObjectItemCaseSensitive(petition, "secrets");
+                  SLICE_ARGS(member(approval, "agent")), SLICE_ARGS(id));
+    struct json_writer json = {.out = body};
+    json_open(&json, NULL, '{');
+    json_string(&json, "event", "approval_waiting");
+    json_slice(&json, "text", buffer_view(&text));
+    for (size_t i = 0; i < COUNT_OF(keys); i++)
+        json_slice(&json, keys[i], member(approval, keys[i]));
+    json_open(&json, "secrets", '[');
     const cJSON *name = NULL;
-    cJSON_ArrayForEach (name, names) {
-        json_append_string(body, slice_of(cJSON_GetStringValue(name)));
-        buffer_append_text(body, name->next ? "," : "");
-    }
-    buffer_append_text(body, "]}");
+    cJSON_ArrayForEach (name, cJSON_GetObjectItemCaseSensitive(approval, "secrets"))
+        json_slice(&json, NULL, slice_of(cJSON_GetStringValue(name)));
+    json_close(&json, ']');
+    json_close(&json, '}');
 }
 
 /* The operator chose the address, so it may be a private one. */
-static bool aim(struct webhook *webhook)
+static bool set_destination(struct webhook *webhook)
 {
-    webhook->claim = (struct pool_request){
+    webhook->connection = (struct pool_request){
         .order = {.protocol = DIAL_HTTP1,
                   .permit.allow_private = true,
                   .asker = webhook->setup.url},
@@ -66,7 +64,7 @@ static bool aim(struct webhook *webhook)
         .wants_new = true,
     };
     struct slice target;
-    if (!url_parse(slice_of(webhook->setup.url), &webhook->claim.order.destination,
+    if (!url_parse(slice_of(webhook->setup.url), &webhook->connection.order.destination,
                    &webhook->authority, &target))
         return false;
     buffer_append_text(&webhook->target, slice_starts_with(target, SLICE("/")) ? "" : "/");
@@ -81,7 +79,7 @@ static bool begin_record(struct webhook *webhook)
         .id = webhook->id,
         .time_ms = clock_wall_ms(),
         .method = SLICE("POST"),
-        .destination = &webhook->claim.order.destination,
+        .destination = &webhook->connection.order.destination,
         .protocol = http_version_name(HTTP_1_1),
         .rule = "webhook",
     };
@@ -102,7 +100,7 @@ static void conclude(struct webhook *webhook, enum reason reason, const char *pr
     if (reason_status(reason))
         text_notice("warning: the webhook at %.*s failed: %s", SLICE_ARGS(webhook->authority),
                     problem);
-    pool_cancel(webhook->setup.pool, &webhook->claim);
+    pool_cancel(webhook->setup.pool, &webhook->connection);
     channel_close(&webhook->channel);
     task_cancel(&webhook->task);
 }
@@ -132,11 +130,12 @@ static void send_request(struct webhook *webhook)
 static void advance(struct task *task)
 {
     struct webhook *webhook = CONTAINER_OF(task, struct webhook, task);
-    struct pool_result loan = {0};
-    enum io state =
-        webhook->channel ? IO_WAIT : pool_acquire(webhook->setup.pool, &webhook->claim, &loan);
+    struct pool_result result = {0};
+    enum io state = webhook->channel
+                        ? IO_WAIT
+                        : pool_acquire(webhook->setup.pool, &webhook->connection, &result);
     if (state == IO_OK) {
-        webhook->channel = loan.channel;
+        webhook->channel = result.channel;
         send_request(webhook);
     }
     struct channel_event event =
@@ -146,7 +145,7 @@ static void advance(struct task *task)
         webhook->record.status = event.head->status;
 
     if (state != IO_OK && state != IO_WAIT)
-        conclude(webhook, loan.reason, loan.problem);
+        conclude(webhook, result.reason, result.problem);
     else if (event.kind == CHANNEL_FAILED)
         conclude(webhook, REASON_ORIGIN_PROTOCOL, event.problem);
     else if (webhook->record.status >= 300)
@@ -159,7 +158,7 @@ static void advance(struct task *task)
         task_wake_after(task, left_ms);
 }
 
-struct webhook *webhook_start(const struct webhook_setup *setup, const cJSON *petition)
+struct webhook *webhook_start(const struct webhook_setup *setup, const cJSON *approval)
 {
     struct webhook *webhook = malloc(sizeof *webhook);
     if (!webhook)
@@ -169,8 +168,8 @@ struct webhook *webhook_start(const struct webhook_setup *setup, const cJSON *pe
                                 .target = BUFFER_UP_TO(TEXT_MAX),
                                 .body = BUFFER_UP_TO(TEXT_MAX)};
     task_init(&webhook->task, setup->loop, advance);
-    write_body(&webhook->body, petition);
-    if (aim(webhook) && !webhook->body.failed && begin_record(webhook)) {
+    write_body(&webhook->body, approval);
+    if (set_destination(webhook) && !webhook->body.failed && begin_record(webhook)) {
         task_wake(&webhook->task);
         return webhook;
     }

@@ -17,5 +17,5 @@ struct webhook_setup {
 struct webhook;
 
 /* It goes on by itself, and warns on stderr if it fails. NULL if it has failed already. */
-struct webhook *webhook_start(const struct webhook_setup *setup, const cJSON *petition);
+struct webhook *webhook_start(const struct webhook_setup *setup, const cJSON *approval);
 void webhook_free(struct webhook **webhook);

@@ -239,15 +239,10 @@ static enum conn_phase wait_for(struct connection *connection, enum conn_wait wa
 /* A change holds from the moment its command returns, so a request waits until it is loaded. */
 static bool has_current_policy(struct connection *connection)
 {
-    struct conn_list *conn_list = connection->conn_list;
-    if (!connection->awaited_stamp)
-        connection->awaited_stamp = subscription_demand(conn_list->policy);
-    if (conn_list->policy->stamp < connection->awaited_stamp) {
-        conn_list->policy_is_awaited = true;
-        return false;
-    }
-    connection->awaited_stamp = 0;
-    return true;
+    bool is_current =
+        subscription_is_current(connection->conn_list->policy, &connection->awaited_stamp);
+    connection->conn_list->policy_is_awaited |= !is_current;
+    return is_current;
 }
 
 /* A client retries when a connection that it had used is closed, but not when a new one is. */
@@ -371,14 +366,6 @@ static enum conn_phase sniff(struct connection *connection)
     return start_tls(connection, bytes) ? PHASE_HANDSHAKE : PHASE_CLOSED;
 }
 
-static enum conn_phase identify_redirected(struct connection *connection)
-{
-    if (!has_current_policy(connection))
-        return wait_for(connection, WAIT_CLIENT);
-    exchange_list_recognise(connection->conn_list->exchange_list, &connection->client);
-    return PHASE_SNIFFING;
-}
-
 static enum conn_phase enter_proxy(struct connection *connection)
 {
     connection->http1 = http1_new(HTTP_CLIENT, connection->stream, SLICE(""), &connection->task);
@@ -421,7 +408,10 @@ static enum conn_phase next_phase(struct connection *connection)
     case PHASE_TUNNEL:
         return connection->http2 ? serve_http2(connection) : serve_http(connection);
     case PHASE_REDIRECTED:
-        return identify_redirected(connection);
+        if (!has_current_policy(connection))
+            return wait_for(connection, WAIT_CLIENT);
+        exchange_list_recognise(connection->conn_list->exchange_list, &connection->client);
+        return PHASE_SNIFFING;
     case PHASE_SNIFFING:
         return sniff(connection);
     case PHASE_LISTENER_TLS:
@@ -497,29 +487,19 @@ void conn_list_add(struct conn_list *conn_list, const struct accepted_socket *ac
         connection_free(connection);
 }
 
-static void for_each(struct conn_list *conn_list, void (*visit)(struct connection *connection))
+static void wake_all(struct conn_list *conn_list, bool only_awaiting_policy)
 {
-    for (struct connection *item = TAILQ_FIRST(&conn_list->connections), *next; item; item = next) {
-        next = TAILQ_NEXT(item, link);
-        visit(item);
+    struct connection *connection;
+    TAILQ_FOREACH (connection, &conn_list->connections, link) {
+        if (!only_awaiting_policy || connection->awaited_stamp)
+            task_wake(&connection->task);
     }
-}
-
-static void wake(struct connection *connection)
-{
-    task_wake(&connection->task);
-}
-
-static void wake_if_awaiting(struct connection *connection)
-{
-    if (connection->awaited_stamp)
-        wake(connection);
 }
 
 void conn_list_policy_changed(struct conn_list *conn_list)
 {
     if (conn_list->policy_is_awaited)
-        for_each(conn_list, wake_if_awaiting);
+        wake_all(conn_list, true);
     conn_list->policy_is_awaited = false;
 }
 
@@ -527,7 +507,7 @@ static void end_grace(struct task *task)
 {
     struct conn_list *conn_list = CONTAINER_OF(task, struct conn_list, grace);
     conn_list->grace_is_over = true;
-    for_each(conn_list, wake);
+    wake_all(conn_list, false);
 }
 
 void conn_list_init(struct conn_list *conn_list)
@@ -541,7 +521,7 @@ void conn_list_drain(struct conn_list *conn_list)
 {
     conn_list->draining = true;
     task_wake_after(&conn_list->grace, GRACE_MS);
-    for_each(conn_list, wake);
+    wake_all(conn_list, false);
 }
 
 bool conn_list_is_empty(const struct conn_list *conn_list)
@@ -551,6 +531,9 @@ bool conn_list_is_empty(const struct conn_list *conn_list)
 
 void conn_list_clear(struct conn_list *conn_list)
 {
-    for_each(conn_list, connection_free);
+    for (struct connection *item = TAILQ_FIRST(&conn_list->connections), *next; item; item = next) {
+        next = TAILQ_NEXT(item, link);
+        connection_free(item);
+    }
     task_cancel(&conn_list->grace);
 }

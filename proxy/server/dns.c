@@ -117,28 +117,6 @@ static void append_word(struct buffer *out, unsigned word)
     buffer_append_byte(out, (char)word);
 }
 
-static void append_address(struct buffer *out, const struct ip *address)
-{
-    append_word(out, POINTER | HEADER_SIZE);
-    append_word(out, TYPE_A);
-    append_word(out, CLASS_INTERNET);
-    append_word(out, 0);
-    append_word(out, TTL_SECONDS);
-    append_word(out, IPV4_SIZE);
-    const struct slice mapped = {(const char *)address->bytes, sizeof address->bytes};
-    buffer_append(out, slice_drop(mapped, mapped.length - IPV4_SIZE));
-}
-
-static void append_extension(struct buffer *out, enum dns_code code)
-{
-    buffer_append_byte(out, '\0');
-    append_word(out, TYPE_OPT);
-    append_word(out, DNS_MESSAGE_MAX);
-    append_word(out, (unsigned)code >> 4 << 8);
-    append_word(out, 0);
-    append_word(out, 0);
-}
-
 void dns_reply_write(struct buffer *out, const struct dns_query *query, enum dns_code code,
                      const struct ip *address)
 {
@@ -152,10 +130,22 @@ void dns_reply_write(struct buffer *out, const struct dns_query *query, enum dns
     append_word(out, 0);
     append_word(out, query->extended);
     buffer_append(out, query->question);
-    if (answered)
-        append_address(out, address);
-    if (query->extended)
-        append_extension(out, code);
+    if (answered) {
+        const unsigned words[] = {POINTER | HEADER_SIZE, TYPE_A,   CLASS_INTERNET, 0,
+                                  TTL_SECONDS,           IPV4_SIZE};
+        for (size_t i = 0; i < COUNT_OF(words); i++)
+            append_word(out, words[i]);
+        const struct slice mapped = {(const char *)address->bytes, sizeof address->bytes};
+        buffer_append(out, slice_drop(mapped, mapped.length - IPV4_SIZE));
+    }
+    if (query->extended) {
+        buffer_append_byte(out, '\0');
+        append_word(out, TYPE_OPT);
+        append_word(out, DNS_MESSAGE_MAX);
+        append_word(out, (unsigned)code >> 4 << 8);
+        append_word(out, 0);
+        append_word(out, 0);
+    }
 }
 
 /* The server. */
@@ -199,17 +189,6 @@ struct dns {
     _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(struct in6_pktinfo))];
     uint64_t awaited_stamp;
 };
-
-/* A change holds from the moment its command returns, so a query waits until it is loaded. */
-static bool has_current_policy(struct dns *dns, uint64_t *awaited_stamp)
-{
-    if (!*awaited_stamp)
-        *awaited_stamp = subscription_demand(&dns->policy);
-    if (dns->policy.stamp < *awaited_stamp)
-        return false;
-    *awaited_stamp = 0;
-    return true;
-}
 
 /*
  * An unknown client is refused, in a reply that is no longer than its query. So a forged source
@@ -257,7 +236,7 @@ static void serve_datagrams(struct task *task)
 {
     struct dns *dns = CONTAINER_OF(task, struct dns, datagram_task);
     for (int i = 0; i < TURN_MAX && (dns->awaited_stamp || receive_datagram(dns)); i++) {
-        if (!has_current_policy(dns, &dns->awaited_stamp))
+        if (!subscription_is_current(&dns->policy, &dns->awaited_stamp))
             return;
         SCOPED(buffer_release) struct buffer reply = BUFFER_UP_TO(DNS_MESSAGE_MAX);
         if (!answer(dns, &dns->peer, dns->query, &reply))
@@ -298,14 +277,12 @@ static enum io serve_query(struct dns_conn *conn)
     if (!stream_is_flushed(conn->stream))
         return IO_WAIT;
     struct slice input = buffer_view(&conn->input);
-    if (input.length < PREFIX_SIZE)
-        return stream_read(conn->stream, &conn->input);
-    size_t size = word_at(input, 0);
+    size_t size = input.length < PREFIX_SIZE ? 0 : word_at(input, 0);
     if (size > DNS_MESSAGE_MAX)
         return IO_FAILED;
     if (input.length < PREFIX_SIZE + size)
         return stream_read(conn->stream, &conn->input);
-    if (!has_current_policy(conn->dns, &conn->awaited_stamp))
+    if (!subscription_is_current(&conn->dns->policy, &conn->awaited_stamp))
         return IO_WAIT;
 
     SCOPED(buffer_release) struct buffer reply = BUFFER_UP_TO(DNS_MESSAGE_MAX);

@@ -8,6 +8,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "proxy/base/file.h"
+
 enum {
     BACKLOG = 4096,
     BACK_OFF_MS = 100,
@@ -86,8 +88,7 @@ struct listener *listener_open(struct listener_plan *plan, struct task *owner, s
         fd >= 0 && listen(fd, BACKLOG) == 0 ? malloc(sizeof *listener) : NULL;
     if (!listener) {
         error_set_errno(error, "cannot listen on %s", text);
-        if (fd >= 0)
-            close(fd);
+        file_close(&fd);
         return NULL;
     }
     *listener = (struct listener){.fd = fd, .owner = owner, .plan = plan};
@@ -168,34 +169,23 @@ static int socket_option(int fd, int name)
     return getsockopt(fd, SOL_SOCKET, name, &value, &(socklen_t){sizeof value}) ? 0 : value;
 }
 
-static struct listener_plan *plan_for(const struct endpoint *address, struct listener_plan *plans,
-                                      size_t *count, size_t max)
-{
-    for (size_t i = 0; i < *count; i++) {
-        struct listener_plan *plan = &plans[i];
-        if (plan->address.port == address->port && ip_equal(&plan->address.ip, &address->ip))
-            return plan;
-    }
-    if (*count == max)
-        return NULL;
-    struct listener_plan *plan = &plans[(*count)++];
-    *plan = (struct listener_plan){.kind = LISTENER_PROXY, .address = *address};
-    return plan;
-}
-
 static bool adopt(int fd, struct listener_plan *plans, size_t *count, size_t max,
                   struct error *error)
 {
-
     struct endpoint address;
     bool is_datagram = socket_option(fd, SO_TYPE) == SOCK_DGRAM;
     if (!find_local(fd, &address) || (!is_datagram && !socket_option(fd, SO_ACCEPTCONN)) ||
         fcntl(fd, F_SETFD, FD_CLOEXEC))
         return error_set(error, "LISTEN_FDS: descriptor %d is not a listening IP socket", fd);
 
-    struct listener_plan *plan = plan_for(&address, plans, count, max);
-    if (!plan)
+    struct listener_plan *plan = plans;
+    while (plan < plans + *count &&
+           (plan->address.port != address.port || !ip_equal(&plan->address.ip, &address.ip)))
+        plan++;
+    if (plan == plans + *count && *count == max)
         return error_set(error, "LISTEN_FDS: at most %zu listeners", max);
+    if (plan == plans + *count)
+        plans[(*count)++] = (struct listener_plan){.kind = LISTENER_PROXY, .address = address};
     if (is_datagram && plan->kind != LISTENER_DNS)
         return error_set(error, "LISTEN_FDS: UDP port %u is not named by --dns", address.port);
     if (!plan->is_bound)

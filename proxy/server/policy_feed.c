@@ -64,3 +64,13 @@ uint64_t subscription_demand(struct subscription *subscription)
         peer->hurry(peer);
     return stamp;
 }
+
+bool subscription_is_current(struct subscription *subscription, uint64_t *awaited_stamp)
+{
+    if (!*awaited_stamp)
+        *awaited_stamp = subscription_demand(subscription);
+    if (subscription->stamp < *awaited_stamp)
+        return false;
+    *awaited_stamp = 0;
+    return true;
+}

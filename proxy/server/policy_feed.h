@@ -37,3 +37,9 @@ void subscription_refresh(struct subscription *subscription);
 
 /* The stamp that a request which arrives now must wait for. If that is ahead, a load is begun. */
 uint64_t subscription_demand(struct subscription *subscription);
+/*
+ * A change holds from the moment its command returns, so a request waits until it is loaded. Each
+ * request starts with 0 in `*awaited_stamp`, which then remembers the policy that was the latest
+ * when it arrived. After true, it is 0 again.
+ */
+bool subscription_is_current(struct subscription *subscription, uint64_t *awaited_stamp);

@@ -13,7 +13,7 @@
 #include "proxy/server/worker.h"
 
 enum {
-    STRANGERS_MAX = 2048,
+    PREAUTH_MAX = 2048,
     IDLE_PER_WORKER_MAX = 512,
     ACCEPTS_PER_TURN = 64,
     DEFAULT_WORKERS_MAX = 16,
@@ -35,7 +35,7 @@ struct server {
 
     /* For each plan, one of the two. */
     struct listener *listeners[SERVER_PLANS_MAX];
-    struct dns *answerers[SERVER_PLANS_MAX];
+    struct dns *dns_servers[SERVER_PLANS_MAX];
     struct endpoint own_addresses[SERVER_PLANS_MAX + 1];
 
     struct listener *console_listener;
@@ -46,36 +46,28 @@ struct server {
     size_t next_worker;
 
     /*
-     * Strangers, one agent's connections and its exchanges may each take a quarter of these, and
-     * idle connections to origins a sixteenth, so that some are always left for another agent.
+     * Unidentified clients, one agent's connections and its exchanges may each take a quarter of
+     * these, and idle connections to origins a sixteenth, so that some are always left for another
+     * agent.
      */
     size_t descriptors;
 };
 
-static void accept_clients(struct server *server, struct listener *listener)
-{
-    struct accepted_socket arrival;
-    for (int i = 0; i < ACCEPTS_PER_TURN && listener_accept(listener, &arrival); i++)
-        worker_hand_over(server->workers[server->next_worker++ % server->worker_count], &arrival);
-}
-
-/* Also while draining, since a request may be waiting for approval. */
-static void accept_visitors(struct server *server)
-{
-    struct accepted_socket arrival;
-    for (int i = 0; i < ACCEPTS_PER_TURN && listener_accept(server->console_listener, &arrival);
-         i++)
-        server->console.admit(server->console.context, arrival.fd, &arrival.peer);
-}
-
 static void supervise(struct task *task)
 {
     struct server *server = CONTAINER_OF(task, struct server, task);
-    if (server->console.context)
-        accept_visitors(server);
+    struct accepted_socket accepted;
+    /* Also while draining, since a request may be waiting for approval. */
+    for (int n = 0; server->console.context && n < ACCEPTS_PER_TURN &&
+                    listener_accept(server->console_listener, &accepted);
+         n++)
+        server->console.admit(server->console.context, accepted.fd, &accepted.peer);
     for (size_t i = 0; !server->draining && i < server->options->listener_count; i++) {
-        if (server->listeners[i])
-            accept_clients(server, server->listeners[i]);
+        struct listener *listener = server->listeners[i];
+        for (int n = 0; listener && n < ACCEPTS_PER_TURN && listener_accept(listener, &accepted);
+             n++)
+            worker_hand_over(server->workers[server->next_worker++ % server->worker_count],
+                             &accepted);
     }
     for (size_t i = 0; i < server->worker_count; i++) {
         if (!worker_has_stopped(server->workers[i]))
@@ -93,7 +85,7 @@ static void close_listeners(struct server *server)
 {
     for (size_t i = 0; i < server->options->listener_count; i++) {
         listener_close(&server->listeners[i]);
-        dns_close(&server->answerers[i]);
+        dns_close(&server->dns_servers[i]);
     }
 }
 
@@ -153,30 +145,21 @@ static bool open_listeners(struct server *server, struct error *error)
     for (size_t i = 0; i < server->options->listener_count; i++) {
         struct listener_plan *plan = &server->options->listeners[i];
         if (plan->kind == LISTENER_DNS)
-            server->answerers[i] =
+            server->dns_servers[i] =
                 dns_open(plan, server->loop, server->services.audit, &server->feed, error);
         else
             server->listeners[i] = listener_open(plan, &server->task, error);
-        if (!server->answerers[i] && !server->listeners[i])
+        if (!server->dns_servers[i] && !server->listeners[i])
             return false;
         /* The address of a socket from another namespace means something else in ours. */
         if (!plan->is_bound || plan->is_inherited)
             server->own_addresses[routes->listener_count++] = plan->address;
     }
-    return true;
-}
-
-static bool open_console(struct server *server, struct error *error)
-{
-    struct server_options *options = server->options;
-    if (!options->has_console)
+    if (!server->options->has_console)
         return true;
-    server->console_listener = listener_open(&options->console, &server->task, error);
-    if (!server->console_listener)
-        return error_prefix(error, "--console");
-    server->own_addresses[server->services.dialler.routes.listener_count++] =
-        options->console.address;
-    return true;
+    server->console_listener = listener_open(&server->options->console, &server->task, error);
+    server->own_addresses[routes->listener_count++] = server->options->console.address;
+    return server->console_listener || error_prefix(error, "--console");
 }
 
 static bool set_up_dialler(struct dialler *dialler, const struct server_options *options,
@@ -255,7 +238,7 @@ static bool start_workers(struct server *server, struct error *error)
         .services = &server->services,
         .interceptor = server->interceptor,
         .feed = &server->feed,
-        .preauth_max = for_each_worker(server, MIN(server->descriptors / 4, STRANGERS_MAX)),
+        .preauth_max = for_each_worker(server, MIN(server->descriptors / 4, PREAUTH_MAX)),
         .supervisor = &server->task,
     };
     for (; server->worker_count < server->workers_wanted; server->worker_count++) {
@@ -287,8 +270,7 @@ bool server_start(struct server **started, const struct server_backend *backend,
     task_init(&server->task, loop, supervise);
     task_init(&server->drain_deadline, loop, stop_now);
     return catch_signals(server, error) && set_up_services(server, backend, error) &&
-           open_listeners(server, error) && open_console(server, error) &&
-           start_workers(server, error);
+           open_listeners(server, error) && start_workers(server, error);
 }
 
 struct loop *server_loop(const struct server *server)

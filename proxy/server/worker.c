@@ -142,17 +142,12 @@ struct worker *worker_start(const struct worker_setup *setup, struct error *erro
     return NULL;
 }
 
-static void send_command(struct worker *worker, enum worker_command command)
-{
-    worker->command = command;
-    task_post(&worker->task);
-}
-
 void worker_free(struct worker **worker)
 {
     if (!*worker)
         return;
-    send_command(*worker, WORKER_STOP);
+    (*worker)->command = WORKER_STOP;
+    task_post(&(*worker)->task);
     pthread_join((*worker)->thread, NULL);
     destroy(*worker);
     *worker = NULL;
@@ -171,7 +166,8 @@ void worker_hand_over(struct worker *worker, const struct accepted_socket *accep
 
 void worker_drain(struct worker *worker)
 {
-    send_command(worker, WORKER_DRAIN);
+    worker->command = WORKER_DRAIN;
+    task_post(&worker->task);
 }
 
 bool worker_has_stopped(const struct worker *worker)
