@@ -89,17 +89,6 @@ static bool sign(X509 *certificate, X509 *issuer, EVP_PKEY *issuer_key)
            X509_sign(certificate, issuer_key, EVP_sha256()) > 0;
 }
 
-/* Trust stores look roots up by subject, so two installations must not share one. */
-static bool name_root(X509 *root)
-{
-    uint32_t tag = 0;
-    char name[COMMON_NAME_MAX];
-    return RAND_bytes((unsigned char *)&tag, sizeof tag) == 1 &&
-           snprintf(name, sizeof name, "coatcheck CA %08x", tag) > 0 &&
-           add_to_subject(root, NID_organizationName, "coatcheck") &&
-           add_to_subject(root, NID_commonName, name);
-}
-
 /* The CA and its stored form. */
 
 struct ca_root {
@@ -160,7 +149,13 @@ struct ca_root *ca_root_new(time_t now)
     EVP_PKEY *key = EVP_EC_gen("P-256");
     X509 *own =
         key ? certificate_new(key, now - ROOT_BACKDATE_SECONDS, now + ROOT_LIFE_SECONDS) : NULL;
-    bool made = own && name_root(own) &&
+    /* Trust stores look roots up by subject, so two installations must not share one. */
+    uint32_t tag = 0;
+    char name[COMMON_NAME_MAX];
+    bool made = own && RAND_bytes((unsigned char *)&tag, sizeof tag) == 1 &&
+                snprintf(name, sizeof name, "coatcheck CA %08x", tag) > 0 &&
+                add_to_subject(own, NID_organizationName, "coatcheck") &&
+                add_to_subject(own, NID_commonName, name) &&
                 add_extension(own, own, NID_basic_constraints, "critical,CA:TRUE,pathlen:0") &&
                 add_extension(own, own, NID_key_usage, "critical,keyCertSign,cRLSign") &&
                 sign(own, own, key);
@@ -437,16 +432,6 @@ static const char *explain(int error)
     }
 }
 
-static bool trust_roots(X509_STORE *store, STACK_OF(X509) * certificates)
-{
-    for (int i = 0; i < sk_X509_num(certificates); i++) {
-        X509 *certificate = sk_X509_value(certificates, i);
-        if (X509_self_signed(certificate, 0) == 1 && !X509_STORE_add_cert(store, certificate))
-            return false;
-    }
-    return true;
-}
-
 static bool verify_strictly(X509_STORE_CTX *check, time_t now, char *problem)
 {
     X509_VERIFY_PARAM *rules = X509_STORE_CTX_get0_param(check);
@@ -483,8 +468,13 @@ static bool try_out(struct ca_root *root, STACK_OF(X509) * certificates, time_t 
         key ? ca_root_issue(root, "trial.invalid", key, now - 1, now + TEST_LIFE_SECONDS) : NULL;
     X509_STORE *store = X509_STORE_new();
     X509_STORE_CTX *check = X509_STORE_CTX_new();
-    bool ready = leaf && store && check && trust_roots(store, certificates) &&
-                 X509_STORE_CTX_init(check, store, leaf, certificates);
+    bool ready = leaf && store && check;
+    for (int i = 0; ready && i < sk_X509_num(certificates); i++) {
+        X509 *certificate = sk_X509_value(certificates, i);
+        if (X509_self_signed(certificate, 0) == 1)
+            ready = X509_STORE_add_cert(store, certificate);
+    }
+    ready = ready && X509_STORE_CTX_init(check, store, leaf, certificates);
     bool done = ready ? verify_strictly(check, now, problem) && adopt_path(root, check, problem)
                       : complain(problem, "no certificate can be signed with the key");
     X509_STORE_CTX_free(check);

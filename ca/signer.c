@@ -44,17 +44,6 @@ struct ca_leaves {
     struct ca_slot sets[SET_COUNT][SET_SLOTS];
 };
 
-/* Clients already hold a self-signed root (RFC 8446 section 4.4.2); any other issuer is sent. */
-static bool fill_chain(STACK_OF(X509) * chain, const STACK_OF(X509) * path)
-{
-    for (int i = 0; i < sk_X509_num(path); i++) {
-        X509 *issuer = sk_X509_value(path, i);
-        if (!(X509_get_extension_flags(issuer) & EXFLAG_SS) && sk_X509_push(chain, issuer) <= 0)
-            return false;
-    }
-    return true;
-}
-
 struct ca_leaves *ca_leaves_new(const struct ca_root *root)
 {
     struct ca_leaves *leaves = calloc(1, sizeof *leaves);
@@ -65,8 +54,16 @@ struct ca_leaves *ca_leaves_new(const struct ca_root *root)
     leaves->root_expiry = ca_root_expiry(root);
     leaves->chain = sk_X509_new_null();
     leaves->key = EVP_EC_gen("P-256");
-    if (!leaves->chain || !leaves->key || !fill_chain(leaves->chain, ca_root_path(root)) ||
-        RAND_bytes((unsigned char *)&leaves->seed, sizeof leaves->seed) != 1)
+    bool ready = leaves->chain && leaves->key &&
+                 RAND_bytes((unsigned char *)&leaves->seed, sizeof leaves->seed) == 1;
+    /* Clients already hold a self-signed root (RFC 8446 section 4.4.2); any other issuer is sent.
+     */
+    for (int i = 0; ready && i < sk_X509_num(ca_root_path(root)); i++) {
+        X509 *issuer = sk_X509_value(ca_root_path(root), i);
+        if (!(X509_get_extension_flags(issuer) & EXFLAG_SS))
+            ready = sk_X509_push(leaves->chain, issuer) > 0;
+    }
+    if (!ready)
         ca_leaves_free(&leaves);
     return leaves;
 }
@@ -204,20 +201,15 @@ static bool are_equal(const struct ca_root *a, const struct ca_root *b)
     return equal;
 }
 
-static bool issuers_prepare(struct ca_issuers *issuers)
-{
-    const struct ca_root *successor = ca_root_successor(issuers->root);
-    issuers->leaves = ca_leaves_new(issuers->root);
-    issuers->successor_leaves = successor ? ca_leaves_new(successor) : NULL;
-    return issuers->leaves && (!successor || issuers->successor_leaves);
-}
-
 bool ca_signer_replace(struct ca_signer *signer, struct ca_root **root)
 {
     struct ca_issuers fresh = {.root = *root};
     *root = NULL;
     bool same = signer->issuers.root && are_equal(signer->issuers.root, fresh.root);
-    if (same || !issuers_prepare(&fresh)) {
+    const struct ca_root *successor = ca_root_successor(fresh.root);
+    fresh.leaves = same ? NULL : ca_leaves_new(fresh.root);
+    fresh.successor_leaves = fresh.leaves && successor ? ca_leaves_new(successor) : NULL;
+    if (!fresh.leaves || (successor && !fresh.successor_leaves)) {
         issuers_release(&fresh);
         return same;
     }

@@ -96,23 +96,6 @@ bool audit_appender_needs_file(struct audit_appender *appender)
            now < appender->written_ms - AUDIT_CLOCK_STEP_MAX_MS;
 }
 
-static size_t write_all(struct audit_appender *appender, struct slice bytes)
-{
-    size_t done = 0;
-    while (done < bytes.length) {
-        ssize_t wrote =
-            TEMP_FAILURE_RETRY(write(appender->file.fd, bytes.data + done, bytes.length - done));
-        if (wrote <= 0) {
-            appender->too_large = errno == EFBIG;
-            appender->lacks_room = errno == ENOSPC || errno == EDQUOT;
-            error_set_errno(&appender->failure, "cannot write %s", appender->file.path);
-            break;
-        }
-        done += (size_t)wrote;
-    }
-    return done;
-}
-
 /* Moves the head over the whole lines in `written`, and takes a torn one back out of the file. */
 static void accept_lines(struct audit_appender *appender, struct slice written,
                          struct slice *bodies)
@@ -157,9 +140,21 @@ static bool write_batch(struct audit_appender *appender, struct slice *bodies)
         if (!is_made || lines->failed)
             return error_set(&appender->failure, "cannot hash or sign a record");
     }
-    size_t done = write_all(appender, buffer_view(lines));
+    struct slice unwritten = buffer_view(lines);
+    while (unwritten.length) {
+        ssize_t wrote =
+            TEMP_FAILURE_RETRY(write(appender->file.fd, unwritten.data, unwritten.length));
+        if (wrote <= 0) {
+            appender->too_large = errno == EFBIG;
+            appender->lacks_room = errno == ENOSPC || errno == EDQUOT;
+            error_set_errno(&appender->failure, "cannot write %s", appender->file.path);
+            break;
+        }
+        unwritten = slice_drop(unwritten, (size_t)wrote);
+    }
+    size_t done = buffer_length(lines) - unwritten.length;
     accept_lines(appender, slice_take(buffer_view(lines), done), bodies);
-    return done == buffer_length(lines);
+    return !unwritten.length;
 }
 
 /* It empties `body`. */

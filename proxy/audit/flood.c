@@ -37,25 +37,8 @@ struct flood_group {
     struct flood_count counts[REASONS_MAX];
 };
 
-struct audit_flood {
-    int64_t window_start_ms;
-    bool folding;
-    size_t addresses;
-    void *tree;
-    struct flood_group *first, *last;
-    struct buffer key; /* of the group that is looked for */
-};
-
 /* The key of all addresses that found no place. */
 static const char OTHERS[] = "others";
-
-struct audit_flood *audit_flood_new(void)
-{
-    struct audit_flood *flood = calloc(1, sizeof *flood);
-    if (flood)
-        flood->key = BUFFER_UP_TO(KEY_MAX);
-    return flood;
-}
 
 static void free_group(void *item)
 {
@@ -65,14 +48,10 @@ static void free_group(void *item)
     free(group);
 }
 
-void audit_flood_free(struct audit_flood **flood)
+void audit_flood_release(struct audit_flood *flood)
 {
-    if (*flood) {
-        tdestroy((*flood)->tree, free_group);
-        buffer_release(&(*flood)->key);
-    }
-    free(*flood);
-    *flood = NULL;
+    tdestroy(flood->tree, free_group);
+    buffer_release(&flood->key);
 }
 
 static struct flood_group *find_group(struct audit_flood *flood)
@@ -87,8 +66,11 @@ static struct flood_group *find_group(struct audit_flood *flood)
 static struct flood_group *provide_group(struct audit_flood *flood)
 {
     struct flood_group *group = find_group(flood);
-    if (group || flood->key.failed || !(group = malloc(sizeof *group)))
+    if (group || flood->key.failed)
         return group;
+    group = malloc(sizeof *group);
+    if (!group)
+        return NULL;
     *group =
         (struct flood_group){strdup(buffer_string(&flood->key)), .first_folded = AUDIT_BODY_BUFFER};
     if (!group->key || !tsearch(group, &flood->tree, text_order)) {
@@ -178,22 +160,13 @@ static struct flood_group *provide_fold(struct audit_flood *flood, struct flood_
     return provide_group(flood);
 }
 
-static void count_reason(struct flood_group *group, const char *reason)
-{
-    for (struct flood_count *entry = group->counts; entry < group->counts + REASONS_MAX; entry++) {
-        if (!entry->reason || strcmp(entry->reason, reason) == 0) {
-            *entry = (struct flood_count){reason, entry->count + 1};
-            return;
-        }
-    }
-}
-
 /* Without the memory to count a request, it gets its record. */
 bool audit_flood_admit(struct audit_flood *flood, const struct audit_request *request,
                        int64_t steady_ms)
 {
     if (!flood->first)
         flood->window_start_ms = steady_ms;
+    flood->key.limit = KEY_MAX;
     struct flood_group *sender = provide_sender(flood, request);
     if (!sender)
         return true;
@@ -211,9 +184,14 @@ bool audit_flood_admit(struct audit_flood *flood, const struct audit_request *re
         shown.detail = "the count includes other sources";
     if (!fold->folded++)
         audit_record_request(&fold->first_folded, &shown);
-    if (request->reason != REASON_NONE)
-        count_reason(fold, reason_name(request->reason));
-    flood->folding = true;
+    const char *reason = reason_name(request->reason);
+    for (size_t i = 0; request->reason != REASON_NONE && i < REASONS_MAX; i++) {
+        if (!fold->counts[i].reason || strcmp(fold->counts[i].reason, reason) == 0) {
+            fold->counts[i] = (struct flood_count){reason, fold->counts[i].count + 1};
+            break;
+        }
+    }
+    flood->is_folding = true;
     return false;
 }
 
@@ -236,9 +214,4 @@ void audit_flood_settle(struct audit_flood *flood, int64_t steady_ms, audit_floo
     }
     tdestroy(flood->tree, free_group);
     *flood = (struct audit_flood){.key = flood->key};
-}
-
-bool audit_flood_is_folding(const struct audit_flood *flood)
-{
-    return flood->folding;
 }

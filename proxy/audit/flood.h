@@ -13,10 +13,18 @@ enum {
     AUDIT_FLOOD_RECORDS_MAX = 100,
 };
 
-struct audit_flood;
+/* Start from zeros. */
+struct audit_flood {
+    bool is_folding; /* a folded record waits for the end of the window */
 
-MUST_CHECK struct audit_flood *audit_flood_new(void);
-void audit_flood_free(struct audit_flood **flood);
+    int64_t window_start_ms;
+    size_t addresses;
+    void *tree;
+    struct flood_group *first, *last;
+    struct buffer key; /* of the group that is looked for */
+};
+
+void audit_flood_release(struct audit_flood *flood);
 
 /* True if the request is to have a record of its own. Otherwise it has been counted. */
 bool audit_flood_admit(struct audit_flood *flood, const struct audit_request *request,
@@ -26,5 +34,3 @@ typedef void audit_flood_sink(void *context, struct slice body);
 /* If the window is over at `steady_ms`, hands its folded records to `sink` and forgets it. */
 void audit_flood_settle(struct audit_flood *flood, int64_t steady_ms, audit_flood_sink *sink,
                         void *context);
-/* Whether a folded record waits for the end of the window. */
-bool audit_flood_is_folding(const struct audit_flood *flood);

@@ -236,15 +236,6 @@ static bool cut_hex_member(struct slice *text, struct slice key, size_t digits, 
     return true;
 }
 
-static bool read_last_seq(struct slice text, uint64_t *seq)
-{
-    size_t start = text.length;
-    while (start && ascii_is_digit(text.data[start - 1]))
-        start--;
-    return slice_ends_with(slice_take(text, start), SLICE(SEQ_KEY)) &&
-           slice_to_number(slice_drop(text, start), INT64_MAX, seq) && *seq > 0;
-}
-
 bool audit_line_parse(struct slice text, struct audit_line *line)
 {
     if (!slice_starts_with(text, SLICE(KIND_OPENING)) || !slice_ends_with(text, SLICE("}")))
@@ -254,10 +245,16 @@ bool audit_line_parse(struct slice text, struct audit_line *line)
     struct slice hash = {0};
     bool has_signature = cut_hex_member(&line->hashed, SLICE(SIGNATURE_KEY), AUDIT_SIGNATURE_DIGITS,
                                         &line->signature);
-    return (has_signature || !audit_kind_is_signed(line->kind)) &&
-           cut_hex_member(&line->hashed, SLICE(HASH_KEY), AUDIT_HASH_DIGITS, &hash) &&
-           slice_to_string(hash, line->head.hash, sizeof line->head.hash) &&
-           read_last_seq(line->hashed, &line->head.seq);
+    if ((!has_signature && audit_kind_is_signed(line->kind)) ||
+        !cut_hex_member(&line->hashed, SLICE(HASH_KEY), AUDIT_HASH_DIGITS, &hash))
+        return false;
+    slice_copy(line->head.hash, hash);
+    size_t start = line->hashed.length; /* of the sequence number, which ends what is hashed */
+    while (start && ascii_is_digit(text.data[start - 1]))
+        start--;
+    return slice_ends_with(slice_take(text, start), SLICE(SEQ_KEY)) &&
+           slice_to_number(slice_drop(line->hashed, start), INT64_MAX, &line->head.seq) &&
+           line->head.seq > 0;
 }
 
 /* The id and the time come right after the kind. */

@@ -39,7 +39,7 @@ struct audit_writer {
     pthread_cond_t wake;
     bool idle, stopping;
     struct audit_appender appender;
-    struct audit_flood *flood;
+    struct audit_flood flood;
 };
 
 static pthread_mutex_t *hold(pthread_mutex_t *mutex)
@@ -59,22 +59,6 @@ static void unlock(pthread_mutex_t *const *mutex)
     __attribute__((unused)) pthread_mutex_t *const held_##mutex = hold(&(writer)->mutex)
 
 /* Upkeep: each function here runs under `upkeep`, and takes `lock` where it needs that. */
-
-static void switch_file(struct audit_writer *writer, const struct audit_file *file)
-{
-    pthread_mutex_lock(&writer->lock);
-    int previous = writer->appender.file.fd;
-    audit_appender_use(&writer->appender, file);
-    pthread_mutex_unlock(&writer->lock);
-    if (previous >= 0) {
-        /* If this fails and records are lost, the new file's header will show that. */
-        (void)fdatasync(previous);
-        (void)close(previous);
-    }
-    writer->synced = (struct audit_mark){.size = file->size};
-    writer->anchored_size = file->size;
-    writer->anchor_due_ms = 0;
-}
 
 static bool needs_file(struct audit_writer *writer)
 {
@@ -98,7 +82,18 @@ static void provide_file(struct audit_writer *writer)
             }
             return;
         }
-        switch_file(writer, &file);
+        pthread_mutex_lock(&writer->lock);
+        int previous = writer->appender.file.fd;
+        audit_appender_use(&writer->appender, &file);
+        pthread_mutex_unlock(&writer->lock);
+        if (previous >= 0) {
+            /* If this fails and records are lost, the new file's header will show that. */
+            (void)fdatasync(previous);
+            (void)close(previous);
+        }
+        writer->synced = (struct audit_mark){.size = file.size};
+        writer->anchored_size = file.size;
+        writer->anchor_due_ms = 0;
         if (!file.size)
             return;
     }
@@ -156,7 +151,7 @@ static void defer_folded(void *appender, struct slice body)
 static void flush(struct audit_writer *writer, int64_t now_ms)
 {
     HOLD(writer, lock);
-    audit_flood_settle(writer->flood, now_ms, defer_folded, &writer->appender);
+    audit_flood_settle(&writer->flood, now_ms, defer_folded, &writer->appender);
     audit_appender_flush(&writer->appender);
 }
 
@@ -207,7 +202,7 @@ static bool await_tick(struct audit_writer *writer, uint64_t synced_size)
     HOLD(writer, lock);
     const struct audit_appender *appender = &writer->appender;
     writer->idle = appender->file.size == synced_size && !buffer_length(&appender->waiting) &&
-                   !appender->unusable && !audit_flood_is_folding(writer->flood);
+                   !appender->unusable && !writer->flood.is_folding;
     int64_t until_ms = clock_steady_ms() + (writer->idle ? IDLE_TICK_MS : BUSY_TICK_MS);
     const struct timespec until = {until_ms / 1000, until_ms % 1000 * 1000000};
     if (!writer->stopping)
@@ -240,10 +235,7 @@ struct audit_writer *audit_writer_new(const struct audit_backend *backend, struc
         .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
         .wake = PTHREAD_COND_INITIALIZER,
     };
-    writer->flood = audit_flood_new();
-    bool is_ready = audit_appender_init(&writer->appender, &writer->backend, error) &&
-                    (writer->flood || error_no_memory(error));
-    if (!is_ready) {
+    if (!audit_appender_init(&writer->appender, &writer->backend, error)) {
         audit_close(&writer);
         return NULL;
     }
@@ -274,33 +266,29 @@ void audit_rotate_at(struct audit_writer *writer, uint64_t size)
     writer->appender.full_size = size;
 }
 
-static void finish(struct audit_writer *writer)
-{
-    pthread_mutex_lock(&writer->lock);
-    writer->stopping = true;
-    pthread_cond_signal(&writer->wake);
-    pthread_mutex_unlock(&writer->lock);
-    pthread_join(writer->thread, NULL);
-
-    provide_file(writer);
-    flush(writer, INT64_MAX);
-    struct error error;
-    if (!sign_and_sync(writer, AUDIT_KIND_CLOSE, &error))
-        text_notice("the audit log may lack its last records: %s", error.text);
-    else if (buffer_length(&writer->appender.waiting))
-        text_notice("the audit log lacks its last records: %s", writer->appender.failure.text);
-    anchor(writer);
-}
-
 void audit_close(struct audit_writer **writer)
 {
     struct audit_writer *closing = *writer;
     if (!closing)
         return;
-    if (closing->has_thread)
-        finish(closing);
+    if (closing->has_thread) {
+        pthread_mutex_lock(&closing->lock);
+        closing->stopping = true;
+        pthread_cond_signal(&closing->wake);
+        pthread_mutex_unlock(&closing->lock);
+        pthread_join(closing->thread, NULL);
+
+        provide_file(closing);
+        flush(closing, INT64_MAX);
+        struct error error;
+        if (!sign_and_sync(closing, AUDIT_KIND_CLOSE, &error))
+            text_notice("the audit log may lack its last records: %s", error.text);
+        else if (buffer_length(&closing->appender.waiting))
+            text_notice("the audit log lacks its last records: %s", closing->appender.failure.text);
+        anchor(closing);
+    }
     audit_appender_release(&closing->appender);
-    audit_flood_free(&closing->flood);
+    audit_flood_release(&closing->flood);
     closing->backend.close(closing->backend.context);
     free(closing);
     *writer = NULL;
@@ -376,8 +364,8 @@ static bool admit(struct audit_writer *writer, const struct audit_request *reque
 {
     int64_t now = clock_steady_ms();
     HOLD(writer, lock);
-    audit_flood_settle(writer->flood, now, defer_folded, &writer->appender);
-    if (audit_flood_admit(writer->flood, request, now))
+    audit_flood_settle(&writer->flood, now, defer_folded, &writer->appender);
+    if (audit_flood_admit(&writer->flood, request, now))
         return true;
     wake_thread(writer);
     return false;

@@ -358,12 +358,11 @@ static void abort_stream(struct h2_stream *stream, enum channel_fault fault, con
 static void send_head(struct channel *channel, const struct http_head *head)
 {
     struct h2_stream *stream = stream_of(channel);
-    struct h2_list list = {0};
+    SCOPED(h2_list_release) struct h2_list list = {0};
     int result = 0;
     if (!stream->closed)
         result = h2_list_make(&list, head, stream->conn->scheme) ? submit_head(stream, head, &list)
                                                                  : NGHTTP2_ERR_NOMEM;
-    h2_list_release(&list);
     if (result < 0)
         abort_stream(stream, FAULT_REFUSED, nghttp2_strerror(result));
     task_wake(stream->conn->conn_task);

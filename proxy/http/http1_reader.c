@@ -418,11 +418,10 @@ static const char *await_chunk_line(const struct http1_reader *reader, struct sl
 struct http1_reader *http1_reader_new(enum http1_expecting expecting, struct buffer *input)
 {
     struct http1_reader *reader = malloc(sizeof *reader);
+    enum http_peer peer = expecting == HTTP1_EXPECT_REQUEST ? HTTP_CLIENT : HTTP_ORIGIN;
     if (reader)
-        *reader = (struct http1_reader){.peer = expecting == HTTP1_EXPECT_REQUEST ? HTTP_CLIENT
-                                                                                  : HTTP_ORIGIN,
-                                        .answers_head = expecting == HTTP1_EXPECT_RESPONSE_TO_HEAD,
-                                        .input = input};
+        *reader =
+            (struct http1_reader){peer, expecting == HTTP1_EXPECT_RESPONSE_TO_HEAD, .input = input};
     return reader;
 }
 
@@ -454,22 +453,17 @@ void http1_reader_fail(struct http1_reader *reader, enum channel_fault fault, co
     reader->keeps_alive = false;
 }
 
-/*
- * The limit on an agent's connections already covers fields as long as a request's. Longer ones are
- * charged to its memory budget.
- */
-static bool charge_block(struct http1_reader *reader)
-{
-    size_t size = reader->block.searched + reader->block.field_count * sizeof(struct field);
-    size_t due = size > HTTP_HEAD_MAX ? COPIES_OF_FIELDS * size : 0;
-    return budget_charge_up_to(reader->budget, &reader->charged, due);
-}
-
 /* Moves a whole block of fields from the input to a new head. True if that has been done. */
 static bool read_block(struct http1_reader *reader, struct http_head **head)
 {
     struct channel_event found = parse_block(reader, buffer_view(reader->input));
-    if (!charge_block(reader)) {
+    /*
+     * The limit on an agent's connections already covers fields as long as a request's. Longer ones
+     * are charged to its memory budget.
+     */
+    size_t size = reader->block.searched + reader->block.field_count * sizeof(struct field);
+    size_t due = size > HTTP_HEAD_MAX ? COPIES_OF_FIELDS * size : 0;
+    if (!budget_charge_up_to(reader->budget, &reader->charged, due)) {
         http_head_free(&found.head);
         found = failure(FAULT_OVERLOADED, "out of memory");
     }

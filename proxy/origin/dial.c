@@ -163,19 +163,6 @@ static void on_connect(evutil_socket_t fd, short events, void *context)
     task_wake(attempt->connector->owner);
 }
 
-static bool start_attempt(struct connect_attempt *attempt, struct event_base *base)
-{
-    struct sockaddr_storage address;
-    socklen_t size = endpoint_to_socket(&attempt->endpoint, &address);
-    attempt->state = PENDING;
-    attempt->fd = socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (attempt->fd < 0 ||
-        (connect(attempt->fd, (struct sockaddr *)&address, size) != 0 && errno != EINPROGRESS))
-        return false;
-    event_assign(&attempt->event, base, attempt->fd, EV_WRITE, on_connect, attempt);
-    return event_add(&attempt->event, NULL) == 0;
-}
-
 /* With no room for one more socket, an attempt that has had its time makes way. */
 static void make_room(struct connector *connector)
 {
@@ -203,7 +190,15 @@ static void try_next(struct task *task)
         return;
     }
     make_room(connector);
-    if (start_attempt(attempt, loop_base(task->loop)))
+    struct sockaddr_storage address;
+    socklen_t size = endpoint_to_socket(&attempt->endpoint, &address);
+    attempt->state = PENDING;
+    attempt->fd = socket(address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    event_assign(&attempt->event, loop_base(task->loop), attempt->fd, EV_WRITE, on_connect,
+                 attempt);
+    if (attempt->fd >= 0 &&
+        (connect(attempt->fd, (struct sockaddr *)&address, size) == 0 || errno == EINPROGRESS) &&
+        event_add(&attempt->event, NULL) == 0)
         task_wake_after(task, STAGGER_MS);
     else
         fail_attempt(attempt, errno);

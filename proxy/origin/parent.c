@@ -1,7 +1,8 @@
 #include "proxy/origin/parent.h"
 
+#include <sys/param.h>
+
 #include "proxy/base/clock.h"
-#include "tokenizer/base/encode.h"
 
 bool parent_parse_url(struct slice url, struct destination *address)
 {
@@ -57,24 +58,15 @@ void parent_append_connect(struct buffer *out, const struct host *host, uint16_t
     buffer_append_text(out, "\r\n");
 }
 
-/* Through the blank line, or 0. Lines may end in a bare LF (RFC 9112 section 2.2). */
-static size_t head_length(struct slice bytes)
-{
-    for (struct slice rest = bytes; slice_find_byte(rest, '\n') < rest.length;) {
-        struct slice line = slice_cut(&rest, '\n');
-        if (!line.length || slice_equal(line, SLICE("\r")))
-            return bytes.length - rest.length;
-    }
-    return 0;
-}
-
 static enum io read_head(struct slice bytes, struct parent_answer *answer)
 {
     const struct slice version = SLICE("HTTP/1.");
     if (!slice_starts_with(version, slice_take(bytes, version.length)))
         return IO_FAILED;
-    size_t length = head_length(bytes);
-    if (!length)
+    /* The head ends with a blank line. Lines may end in a bare LF (RFC 9112 section 2.2). */
+    size_t length =
+        MIN(slice_find(bytes, SLICE("\n\n")) + 2, slice_find(bytes, SLICE("\n\r\n")) + 3);
+    if (length > bytes.length)
         return IO_WAIT;
     struct slice line = slice_take(bytes, slice_find_byte(bytes, '\n'));
     line = slice_cut(&line, '\r');

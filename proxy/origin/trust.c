@@ -3,7 +3,6 @@
 #include <openssl/x509v3.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "proxy/base/pem.h"
 #include "proxy/net/tls.h"

@@ -18,15 +18,9 @@ enum {
 
 /* The handshake with clients. */
 
-struct interceptor {
-    struct ca_signer *signer;
-    SSL_CTX *context;
-};
-
 /* The handshake's app data is its client, whose tunnel learns here what the SNI said. */
-static int choose_certificate(SSL *ssl, void *context)
+static int choose_certificate(SSL *ssl, void *signer)
 {
-    const struct interceptor *interceptor = context;
     const struct client *client = SSL_get_app_data(ssl);
     struct tunnel *tunnel = client->tunnel;
     const char *sni = SSL_get_servername(ssl, TLSEXT_NAMETYPE_host_name);
@@ -52,7 +46,7 @@ static int choose_certificate(SSL *ssl, void *context)
     } else if (tunnel) {
         tunnel->destination.host = host;
     }
-    return ca_signer_use(interceptor->signer, host.name, time(NULL), ssl);
+    return ca_signer_use(signer, host.name, time(NULL), ssl);
 }
 
 static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char *chosen_size,
@@ -72,31 +66,20 @@ static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char
     return result == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
-struct interceptor *interceptor_new(struct ca_signer *signer, struct error *error)
+SSL_CTX *interceptor_new(struct ca_signer *signer, struct error *error)
 {
     SSL_CTX *context = tls_context_new(TLS_server_method());
-    struct interceptor *interceptor =
-        context && SSL_CTX_set_num_tickets(context, 0) ? malloc(sizeof *interceptor) : NULL;
-    if (!interceptor) {
+    if (!context || !SSL_CTX_set_num_tickets(context, 0)) {
         SSL_CTX_free(context);
         error_set(error, "cannot set up TLS toward clients");
         return NULL;
     }
-    *interceptor = (struct interceptor){signer, context};
     /* No resumption: it would skip the check of the name, and tickets make boto3 hang on Expect. */
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_options(context, SSL_OP_NO_TICKET | SSL_OP_CIPHER_SERVER_PREFERENCE);
-    SSL_CTX_set_cert_cb(context, choose_certificate, interceptor);
+    SSL_CTX_set_cert_cb(context, choose_certificate, signer);
     SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
-    return interceptor;
-}
-
-void interceptor_free(struct interceptor **interceptor)
-{
-    if (*interceptor)
-        SSL_CTX_free((*interceptor)->context);
-    free(*interceptor);
-    *interceptor = NULL;
+    return context;
 }
 
 /* A connection, phase by phase. */
@@ -344,7 +327,7 @@ static enum conn_phase enter_tunnel(struct connection *connection, enum scheme s
 
 static bool start_tls(struct connection *connection, struct slice early)
 {
-    SSL *ssl = tls_server_new(connection->conn_list->interceptor->context, &connection->client);
+    SSL *ssl = tls_server_new(connection->conn_list->interceptor, &connection->client);
     return stream_start_tls(connection->stream, ssl, early);
 }
 

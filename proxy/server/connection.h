@@ -16,12 +16,11 @@ enum {
     PREAUTH_SOURCES = 256,
 };
 
-/* The TLS server that clients meet inside a tunnel, and on a TLS listener. Threads share it. */
-struct interceptor;
-
-/* The signer must outlive it. */
-MUST_CHECK struct interceptor *interceptor_new(struct ca_signer *signer, struct error *error);
-void interceptor_free(struct interceptor **interceptor);
+/*
+ * The TLS server that clients meet inside a tunnel, and on a TLS listener. Threads share it, the
+ * signer must outlive it, and SSL_CTX_free ends it.
+ */
+MUST_CHECK SSL_CTX *interceptor_new(struct ca_signer *signer, struct error *error);
 
 struct connection;
 
@@ -30,7 +29,7 @@ struct connection;
 struct conn_list {
     struct task *owner; /* woken when the list has emptied while it drains */
     struct exchange_list *exchange_list;
-    struct interceptor *interceptor;
+    SSL_CTX *interceptor;
     struct subscription *policy;
     size_t preauth_max;
 

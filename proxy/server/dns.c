@@ -62,16 +62,6 @@ static bool take_name(struct slice *rest, char name[static HOST_NAME_LENGTH_MAX 
     return false;
 }
 
-/* RFC 6891 section 6.1.2. Its options mean nothing to us. */
-static enum dns_code read_extension(struct slice record, struct dns_query *query)
-{
-    if (record.length < OPT_SIZE || record.data[0] || word_at(record, 1) != TYPE_OPT ||
-        word_at(record, 9) != record.length - OPT_SIZE)
-        return DNS_MALFORMED;
-    query->extended = true;
-    return record.data[6] ? DNS_BAD_VERSION : DNS_OK;
-}
-
 static enum dns_code read_sections(struct slice message, struct dns_query *query)
 {
     if (word_at(message, 2) & FLAGS_OPCODE)
@@ -87,10 +77,14 @@ static enum dns_code read_sections(struct slice message, struct dns_query *query
     rest = slice_drop(rest, 4);
     query->question = slice_take(sections, sections.length - rest.length);
 
-    enum dns_code code = rest.length ? DNS_MALFORMED : DNS_OK;
-    if (additional)
-        code = read_extension(rest, query);
-    return code == DNS_OK && !internet ? DNS_NOT_IMPLEMENTED : code;
+    /* The one additional record is OPT (RFC 6891 section 6.1.2). Its options mean nothing to us. */
+    query->extended = additional && rest.length >= OPT_SIZE && !rest.data[0] &&
+                      word_at(rest, 1) == TYPE_OPT && word_at(rest, 9) == rest.length - OPT_SIZE;
+    if (!query->extended && (additional || rest.length))
+        return DNS_MALFORMED;
+    if (query->extended && rest.data[6])
+        return DNS_BAD_VERSION;
+    return internet ? DNS_OK : DNS_NOT_IMPLEMENTED;
 }
 
 bool dns_query_read(struct slice message, struct dns_query *query)

@@ -1,6 +1,7 @@
 #include "proxy/server/server.h"
 
 #include <malloc.h>
+#include <openssl/ssl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/param.h>
@@ -23,7 +24,7 @@ enum {
 struct server {
     struct server_options *options;
     struct services services;
-    struct interceptor *interceptor;
+    SSL_CTX *interceptor;
     struct policy_feed feed;
 
     struct loop *loop;
@@ -179,16 +180,6 @@ static bool set_up_dialler(struct dialler *dialler, const struct server_options 
     return dialler->resolver || error_no_memory(error);
 }
 
-static bool check_parent_secret(struct server *server, struct error *error)
-{
-    struct policy_feed *feed = &server->feed;
-    const struct secret *login = NULL;
-    pthread_mutex_lock(&feed->lock);
-    const char *problem = parent_find_login(&server->options->parent, feed->view.snapshot, &login);
-    pthread_mutex_unlock(&feed->lock);
-    return !problem || error_set(error, "%s; see 'coatcheck serve --help'", problem);
-}
-
 /* Returns how many descriptors the process may have. */
 static size_t claim_resources(void)
 {
@@ -212,24 +203,31 @@ static bool set_up_services(struct server *server, const struct server_backend *
                             struct error *error)
 {
     struct services *services = &server->services;
-    services->idle_max =
-        MIN(for_each_worker(server, server->descriptors / 16), IDLE_PER_WORKER_MAX);
-    services->silence_ms = server->options->silence_ms;
-    services->approval_ms = server->options->approval_ms;
-    services->approval_webhook = server->options->approval_webhook;
-    services->approval_observer = server->options->approval_observer;
-    services->accounts = accounts_new(server->descriptors / 4);
-    services->cut_files = cut_files_new();
-    services->signer = backend->signer;
-    services->ipc = backend->peer;
-    services->audit = backend->audit;
-    services->open_key = server->options->open_key;
+    struct server_options *options = server->options;
+    *services = (struct services){
+        .idle_max = MIN(for_each_worker(server, server->descriptors / 16), IDLE_PER_WORKER_MAX),
+        .silence_ms = options->silence_ms,
+        .approval_ms = options->approval_ms,
+        .approval_webhook = options->approval_webhook,
+        .approval_observer = options->approval_observer,
+        .accounts = accounts_new(server->descriptors / 4),
+        .cut_files = cut_files_new(),
+        .signer = backend->signer,
+        .ipc = backend->peer,
+        .audit = backend->audit,
+        .open_key = options->open_key,
+    };
     if (!services->accounts || !services->cut_files)
         return error_no_memory(error);
     server->interceptor = interceptor_new(services->signer, error);
     policy_feed_start(&server->feed, backend->peer);
-    return server->interceptor && set_up_dialler(&services->dialler, server->options, error) &&
-           check_parent_secret(server, error);
+    if (!server->interceptor || !set_up_dialler(&services->dialler, options, error))
+        return false;
+    const struct secret *login = NULL;
+    pthread_mutex_lock(&server->feed.lock);
+    const char *problem = parent_find_login(&options->parent, server->feed.view.snapshot, &login);
+    pthread_mutex_unlock(&server->feed.lock);
+    return !problem || error_set(error, "%s; see 'coatcheck serve --help'", problem);
 }
 
 static bool start_workers(struct server *server, struct error *error)
@@ -311,7 +309,7 @@ void server_free(struct server **server)
     policy_feed_release(&self->feed);
     resolver_free(&self->services.dialler.resolver);
     trust_free(&self->services.dialler.trust);
-    interceptor_free(&self->interceptor);
+    SSL_CTX_free(self->interceptor);
     accounts_free(&self->services.accounts);
     cut_files_free(&self->services.cut_files);
     if (self->signals >= 0) {

@@ -6,7 +6,7 @@
 /* All of it must outlive the worker. */
 struct worker_setup {
     const struct services *services;
-    struct interceptor *interceptor;
+    SSL_CTX *interceptor;
     struct policy_feed *feed;
     size_t preauth_max;
     struct task *supervisor; /* woken when the worker has stopped */

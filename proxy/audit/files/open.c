@@ -158,9 +158,8 @@ static bool backend_index(void *context)
     self->is_indexing = read == AUDIT_READ_LINE;
     if (!self->is_indexing)
         audit_source_release(&self->source);
-    return read != AUDIT_READ_END ||
-           audit_catalog_save_span(self->home, &self->indexer.name,
-                                   audit_indexer_span(&self->indexer), ERROR_IGNORED);
+    return read != AUDIT_READ_END || audit_catalog_save_span(self->home, &self->indexer.name,
+                                                             self->indexer.span, ERROR_IGNORED);
 }
 
 static void backend_close(void *context)

@@ -112,24 +112,6 @@ static bool needs_file(const struct audit_reader *reader, const struct audit_ent
     return span.earliest_ms < reader->until_ms && span.latest_ms >= reader->since_ms;
 }
 
-/*
- * The start of a line before which the file holds no record of the period. A record is written
- * after it arrives, unless the clock steps back in between. A file is searched only if its header
- * shows that it has our format.
- */
-static uint64_t first_offset(const struct audit_reader *reader, struct audit_source *source,
-                             const struct audit_entry *file)
-{
-    struct slice text;
-    struct audit_header header;
-    if (span_of(reader, file).earliest_ms >= reader->since_ms ||
-        audit_source_read(source, &file->name, &(uint64_t){0}, &text, ERROR_IGNORED) !=
-            AUDIT_READ_LINE ||
-        !audit_header_parse(text, &header, ERROR_IGNORED))
-        return 0;
-    return audit_source_search(source, &file->name, reader->since_ms - AUDIT_CLOCK_STEP_MAX_MS);
-}
-
 /* An earlier time than `time_ms`, by about `stride` bytes of log; 0 if there are not so many. */
 static int64_t step_back(const struct audit_reader *reader, int64_t time_ms, uint64_t stride)
 {
@@ -183,8 +165,20 @@ static bool walk_enter(struct audit_walk *walk, const struct audit_cursor *curso
     if (!needs_file(reader, walk->file, cursor->awaited))
         return false;
     walk->at = (struct audit_place){.file = walk->file->name.number};
-    if (!cursor->awaited)
-        walk->at.offset = first_offset(reader, walk->source, walk->file);
+    /*
+     * What was written before the period is passed over. A record is written after it arrives,
+     * unless the clock steps back in between. A file is searched only if its header shows that it
+     * has our format.
+     */
+    const struct audit_name *name = &walk->file->name;
+    struct slice text;
+    struct audit_header header;
+    if (!cursor->awaited && span_of(reader, walk->file).earliest_ms < reader->since_ms &&
+        audit_source_read(walk->source, name, &(uint64_t){0}, &text, ERROR_IGNORED) ==
+            AUDIT_READ_LINE &&
+        audit_header_parse(text, &header, ERROR_IGNORED))
+        walk->at.offset =
+            audit_source_search(walk->source, name, reader->since_ms - AUDIT_CLOCK_STEP_MAX_MS);
     if (cursor->count < BATCH_MAX) {
         audit_progress_report(reader->progress, reader->bytes_done, reader->bytes_due);
         reader->bytes_done += walk->file->size;
@@ -280,19 +274,6 @@ static struct audit_line_ref line_ref_new(const struct audit_cursor *cursor, str
     return (struct audit_line_ref){place, copy, text.length};
 }
 
-static void match_end(struct audit_cursor *cursor, struct slice text, struct audit_place place)
-{
-    char id[AUDIT_ID_LENGTH + 1];
-    if (!cursor->awaited || !copy_member(audit_line_id(text), id, sizeof id))
-        return;
-    uint32_t slot = *find_slot(cursor, id);
-    if (!slot || !cursor->items[slot - 1].awaits_end)
-        return;
-    cursor->items[slot - 1].end = line_ref_new(cursor, text, place);
-    cursor->items[slot - 1].awaits_end = false;
-    cursor->awaited--;
-}
-
 /* No end can follow the death or the exit of the writer that began the request. */
 static bool note_ends(struct audit_cursor *cursor, enum audit_kind kind, struct slice text,
                       struct audit_place place, struct error *error)
@@ -300,10 +281,18 @@ static bool note_ends(struct audit_cursor *cursor, enum audit_kind kind, struct 
     struct audit_header header = {0};
     if (kind == AUDIT_KIND_FILE && !audit_header_parse(text, &header, error) && header.is_newer)
         return false;
-    if (kind == AUDIT_KIND_END)
-        match_end(cursor, text, place);
-    else if (kind == AUDIT_KIND_CLOSE || header.after_crash)
+    if (kind == AUDIT_KIND_CLOSE || header.after_crash)
         stop_awaiting(cursor);
+    char id[AUDIT_ID_LENGTH + 1];
+    if (kind != AUDIT_KIND_END || !cursor->awaited ||
+        !copy_member(audit_line_id(text), id, sizeof id))
+        return true;
+    uint32_t slot = *find_slot(cursor, id);
+    if (slot && cursor->items[slot - 1].awaits_end) {
+        cursor->items[slot - 1].end = line_ref_new(cursor, text, place);
+        cursor->items[slot - 1].awaits_end = false;
+        cursor->awaited--;
+    }
     return true;
 }
 
@@ -432,35 +421,27 @@ static void cursor_rewind(struct audit_cursor *cursor)
 
 /* The reader. */
 
-/* A cursor that has run out is made to look again. */
-static bool provide_cursor(struct audit_reader *reader, const struct audit_name *file,
-                           struct error *error)
-{
-    for (size_t i = 0; i < reader->cursor_count; i++) {
-        if (audit_same_chain(&reader->cursors[i].chain, file)) {
-            reader->cursors[i].at_end = false;
-            return true;
-        }
-    }
-    struct audit_cursor *cursors =
-        reallocarray(reader->cursors, reader->cursor_count + 1, sizeof *cursors);
-    if (!cursors)
-        return error_no_memory(error);
-    reader->cursors = cursors;
-    const struct audit_source source = {.folder = home_audit_path(reader->home)};
-    cursors[reader->cursor_count++] =
-        (struct audit_cursor){.reader = reader, .chain = *file, .starts = source, .ends = source};
-    return true;
-}
-
 bool audit_reader_refresh(struct audit_reader *reader, struct error *error)
 {
     struct audit_catalog *files = &reader->files;
     if (!audit_catalog_from_folder(files, home_audit_path(reader->home), error))
         return false;
-    for (size_t i = 0; i < files->count; i++) {
-        if (!provide_cursor(reader, &files->entries[i].name, error))
-            return false;
+    for (size_t i = 0; i < files->count; i = audit_catalog_chain_end(files, i)) {
+        const struct audit_name *file = &files->entries[i].name;
+        size_t at = 0;
+        while (at < reader->cursor_count && !audit_same_chain(&reader->cursors[at].chain, file))
+            at++;
+        if (at < reader->cursor_count) {
+            reader->cursors[at].at_end = false; /* A cursor that has run out looks again. */
+            continue;
+        }
+        struct audit_cursor *cursors = reallocarray(reader->cursors, at + 1, sizeof *cursors);
+        if (!cursors)
+            return error_no_memory(error);
+        reader->cursors = cursors;
+        const struct audit_source source = {.folder = home_audit_path(reader->home)};
+        cursors[reader->cursor_count++] = (struct audit_cursor){
+            .reader = reader, .chain = *file, .starts = source, .ends = source};
     }
     return true;
 }

@@ -47,7 +47,7 @@ static bool measure_span(const struct home *home, const struct audit_name *name,
     SCOPED(audit_source_release) struct audit_source source = {.folder = home_audit_path(home)};
     struct audit_indexer indexer = {.name = *name};
     enum audit_read read = audit_indexer_read(&indexer, &source, UINT64_MAX, error);
-    *span = read == AUDIT_READ_END ? audit_indexer_span(&indexer) : (struct audit_span){0};
+    *span = indexer.span;
     return read != AUDIT_READ_ERROR;
 }
 
@@ -114,14 +114,6 @@ static bool compress_one(const struct home *home, const struct audit_entry *file
     return true;
 }
 
-static bool advise(struct error *error)
-{
-    if (!strstr(error->text, strerror(ENOSPC)) && !strstr(error->text, strerror(EDQUOT)))
-        return false;
-    return error_prefix(error, "compressing needs room for a copy, so first make some, as with "
-                               "'coatcheck log prune'; no record was lost");
-}
-
 bool audit_compress(const struct home *home, struct audit_progress progress,
                     struct audit_retention_result *result, struct error *error)
 {
@@ -144,9 +136,13 @@ bool audit_compress(const struct home *home, struct audit_progress progress,
         bool is_indexed = !stored || stored->span.latest_ms ||
                           (measure_span(home, &file->name, &span, error) &&
                            audit_catalog_save_span(home, &file->name, span, error));
-        if (!is_indexed ||
-            (file->form == AUDIT_FORM_PLAIN && !compress_one(home, file, result, error)))
-            return advise(error);
+        if (is_indexed &&
+            (file->form != AUDIT_FORM_PLAIN || compress_one(home, file, result, error)))
+            continue;
+        if (strstr(error->text, strerror(ENOSPC)) || strstr(error->text, strerror(EDQUOT)))
+            error_prefix(error, "compressing needs room for a copy, so first make some, as with "
+                                "'coatcheck log prune'; no record was lost");
+        return false;
     }
     return true;
 }

@@ -207,21 +207,6 @@ struct archive_packer {
     char packed[PACKED_SIZE_MAX];
 };
 
-static bool write_table(int to, struct slice rows, struct error *error)
-{
-    SCOPED(buffer_release)
-    struct buffer table = BUFFER_UP_TO(TABLE_HEADER_SIZE + rows.length + TABLE_FOOTER_SIZE);
-    append_word(&table, TABLE_START_MARK);
-    append_word(&table, rows.length + TABLE_FOOTER_SIZE);
-    buffer_append(&table, rows);
-    append_word(&table, rows.length / TABLE_ROW_SIZE);
-    buffer_append_byte(&table, 0);
-    append_word(&table, TABLE_END_MARK);
-    if (table.failed)
-        return error_no_memory(error);
-    return file_write(to, buffer_view(&table)) || error_set_errno(error, "cannot write");
-}
-
 static bool pack(struct archive_packer *packer, int from, int to, struct error *error)
 {
     SCOPED(buffer_release) struct buffer rows = BUFFER_UP_TO((size_t)FRAMES_MAX * TABLE_ROW_SIZE);
@@ -233,7 +218,7 @@ static bool pack(struct archive_packer *packer, int from, int to, struct error *
         if (got < 0)
             return error_set_errno(error, "cannot read");
         if (!got)
-            return write_table(to, buffer_view(&rows), error);
+            break;
         size_t size = ZSTD_compress2(packer->encoder, packer->packed, PACKED_SIZE_MAX,
                                      packer->frame, (size_t)got);
         if (ZSTD_isError(size))
@@ -245,6 +230,17 @@ static bool pack(struct archive_packer *packer, int from, int to, struct error *
         if (rows.failed)
             return error_set(error, "the file is too large");
     }
+    size_t length = buffer_length(&rows) + TABLE_FOOTER_SIZE;
+    SCOPED(buffer_release) struct buffer table = BUFFER_UP_TO(TABLE_HEADER_SIZE + length);
+    append_word(&table, TABLE_START_MARK);
+    append_word(&table, length);
+    buffer_append(&table, buffer_view(&rows));
+    append_word(&table, buffer_length(&rows) / TABLE_ROW_SIZE);
+    buffer_append_byte(&table, 0);
+    append_word(&table, TABLE_END_MARK);
+    if (table.failed)
+        return error_no_memory(error);
+    return file_write(to, buffer_view(&table)) || error_set_errno(error, "cannot write");
 }
 
 bool audit_archive_write(int from, int to, struct error *error)
@@ -312,17 +308,6 @@ static enum audit_read open_file(struct audit_source *source, const struct audit
     for (enum audit_form form = 0; form < AUDIT_FORM_COUNT && opened == AUDIT_READ_MISSING; form++)
         opened = open_form(source, form, error);
     return opened;
-}
-
-/* 0 if the file cannot be opened. */
-static uint64_t content_size(struct audit_source *source, const struct audit_name *name)
-{
-    struct stat status;
-    if (open_file(source, name, ERROR_IGNORED) != AUDIT_READ_LINE)
-        return 0;
-    if (source->archive)
-        return source->archive->size;
-    return fstat(source->fd, &status) == 0 ? (uint64_t)status.st_size : 0;
 }
 
 /*
@@ -398,8 +383,13 @@ bool audit_source_probe(struct audit_source *source, const struct audit_name *na
 uint64_t audit_source_search(struct audit_source *source, const struct audit_name *name,
                              int64_t time_ms)
 {
+    struct stat status;
+    if (open_file(source, name, ERROR_IGNORED) != AUDIT_READ_LINE ||
+        fstat(source->fd, &status) != 0)
+        return 0;
     uint64_t low = 0;
-    for (uint64_t high = content_size(source, name); low + HALVING_MIN < high;) {
+    uint64_t high = source->archive ? source->archive->size : (uint64_t)status.st_size;
+    while (low + HALVING_MIN < high) {
         uint64_t middle = low + (high - low) / 2;
         uint64_t line = middle;
         int64_t written_ms = 0;
@@ -421,6 +411,17 @@ static void keep_extreme(char *extreme, size_t size, bool is_lowest, struct slic
         slice_copy(extreme, text);
 }
 
+static struct audit_span span_of(const struct audit_indexer *indexer)
+{
+    struct audit_span span;
+    int64_t id_ms = INT64_MAX;
+    if (!audit_time_parse(slice_of(indexer->earliest), &span.earliest_ms) ||
+        !audit_time_parse(slice_of(indexer->latest), &span.latest_ms) ||
+        (*indexer->first_id && !audit_id_time(slice_of(indexer->first_id), &id_ms)))
+        return (struct audit_span){0};
+    return (struct audit_span){MIN(span.earliest_ms, id_ms), span.latest_ms};
+}
+
 enum audit_read audit_indexer_read(struct audit_indexer *indexer, struct audit_source *source,
                                    uint64_t budget, struct error *error)
 {
@@ -428,8 +429,12 @@ enum audit_read audit_indexer_read(struct audit_indexer *indexer, struct audit_s
         struct slice text;
         enum audit_read read =
             audit_source_read(source, &indexer->name, &indexer->offset, &text, error);
+        if (read == AUDIT_READ_END || read == AUDIT_READ_TORN) {
+            indexer->span = span_of(indexer);
+            return AUDIT_READ_END;
+        }
         if (read != AUDIT_READ_LINE)
-            return read == AUDIT_READ_TORN ? AUDIT_READ_END : read;
+            return read;
         enum audit_kind kind = audit_kind_of(text);
         if (kind == AUDIT_KIND_END) {
             keep_extreme(indexer->first_id, sizeof indexer->first_id, true, audit_line_id(text));
@@ -441,16 +446,4 @@ enum audit_read audit_indexer_read(struct audit_indexer *indexer, struct audit_s
         keep_extreme(indexer->latest, sizeof indexer->latest, false, time);
     }
     return AUDIT_READ_LINE;
-}
-
-struct audit_span audit_indexer_span(const struct audit_indexer *indexer)
-{
-    struct audit_span span;
-    int64_t id_ms = INT64_MAX;
-    if (!audit_time_parse(slice_of(indexer->earliest), &span.earliest_ms) ||
-        !audit_time_parse(slice_of(indexer->latest), &span.latest_ms) ||
-        (*indexer->first_id && !audit_id_time(slice_of(indexer->first_id), &id_ms)))
-        return (struct audit_span){0};
-    span.earliest_ms = MIN(span.earliest_ms, id_ms);
-    return span;
 }

@@ -55,14 +55,13 @@ struct audit_indexer {
     uint64_t offset;
     char first_id[AUDIT_ID_LENGTH + 1];
     char earliest[AUDIT_TIME_SIZE], latest[AUDIT_TIME_SIZE];
+    struct audit_span span; /* zeros until AUDIT_READ_END, and after it if no time was found */
 };
 
 /* Takes in about `budget` bytes. AUDIT_READ_LINE means that there are more. */
 MUST_CHECK enum audit_read audit_indexer_read(struct audit_indexer *indexer,
                                               struct audit_source *source, uint64_t budget,
                                               struct error *error);
-/* Zeros if no time was found. */
-struct audit_span audit_indexer_span(const struct audit_indexer *indexer);
 
 /* Compresses all of one file into another. */
 MUST_CHECK bool audit_archive_write(int from, int to, struct error *error);

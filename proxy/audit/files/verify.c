@@ -498,17 +498,6 @@ static void check_beginnings(struct verify_ctx *check)
     }
 }
 
-static void check_vanished_chains(struct verify_ctx *check, const struct audit_catalog *heads)
-{
-    for (size_t i = 0; i < heads->count; i = audit_catalog_chain_end(heads, i)) {
-        check->file = &heads->entries[i];
-        const struct audit_entry *last = &heads->entries[audit_catalog_chain_end(heads, i) - 1];
-        if (audit_catalog_chain_start(&check->known, &check->file->name) == check->known.count &&
-            !is_noted_as_gone(check, &last->name))
-            remark(check, PROBLEM, "the checkpoint has this file, but its whole chain was removed");
-    }
-}
-
 static bool take_key(struct verify_ctx *check, struct error *error)
 {
     const struct audit_inspection *inspection = check->inspection;
@@ -583,8 +572,16 @@ bool audit_inspect(const struct audit_inspection *inspection, struct audit_total
         check.file = check.notes.starts.entries;
         remark(&check, NOTE, "a pruning is signed but unfinished; 'coatcheck log prune' ends it");
     }
-    if (inspection->checkpoints)
-        check_vanished_chains(&check, &inspection->checkpoints->heads);
+    const struct audit_catalog *heads =
+        inspection->checkpoints ? &inspection->checkpoints->heads : NULL;
+    for (size_t i = 0; heads && i < heads->count; i = audit_catalog_chain_end(heads, i)) {
+        check.file = &heads->entries[i];
+        const struct audit_entry *last = &heads->entries[audit_catalog_chain_end(heads, i) - 1];
+        if (audit_catalog_chain_start(&check.known, &check.file->name) == check.known.count &&
+            !is_noted_as_gone(&check, &last->name))
+            remark(&check, PROBLEM,
+                   "the checkpoint has this file, but its whole chain was removed");
+    }
     return true;
 }
 

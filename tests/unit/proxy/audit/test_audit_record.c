@@ -126,31 +126,31 @@ static void keep_folded(void *list, struct slice body)
 static void a_flood_is_folded_for_its_sender_alone(void **state)
 {
     (void)state;
-    SCOPED(audit_flood_free) struct audit_flood *flood = audit_flood_new();
+    SCOPED(audit_flood_release) struct audit_flood flood = {0};
     struct audit_request request = {.agent = "loud", .reason = REASON_HOST_NOT_ALLOWED};
     for (int i = 0; i < 150; i++)
-        assert_int_equal(audit_flood_admit(flood, &request, 5000), i < AUDIT_FLOOD_RECORDS_MAX);
+        assert_int_equal(audit_flood_admit(&flood, &request, 5000), i < AUDIT_FLOOD_RECORDS_MAX);
     request.reason = REASON_SECRET_LEAK;
-    assert_false(audit_flood_admit(flood, &request, 5000));
-    assert_true(audit_flood_admit(flood, &(struct audit_request){.agent = "quiet"}, 5000));
+    assert_false(audit_flood_admit(&flood, &request, 5000));
+    assert_true(audit_flood_admit(&flood, &(struct audit_request){.agent = "quiet"}, 5000));
 
     SCOPED(json_free) cJSON *folded = cJSON_CreateArray();
-    audit_flood_settle(flood, 5999, keep_folded, folded);
+    audit_flood_settle(&flood, 5999, keep_folded, folded);
     assert_int_equal(cJSON_GetArraySize(folded), 0);
-    audit_flood_settle(flood, 6000, keep_folded, folded);
+    audit_flood_settle(&flood, 6000, keep_folded, folded);
     assert_int_equal(cJSON_GetArraySize(folded), 1);
     const cJSON *record = cJSON_GetArrayItem(folded, 0);
     assert_int_equal(audit_json_number(record, "count"), 51);
     assert_int_equal(
         audit_json_number(cJSON_GetObjectItemCaseSensitive(record, "reasons"), "secret_leak"), 1);
-    assert_true(audit_flood_admit(flood, &request, 6000));
+    assert_true(audit_flood_admit(&flood, &request, 6000));
 }
 
 static void past_every_bound_a_folded_record_still_names_its_secret(void **state)
 {
     (void)state;
     static const char *const names[] = {"A", "B", "C", "D", "E", "F", "G", "H"};
-    SCOPED(audit_flood_free) struct audit_flood *flood = audit_flood_new();
+    SCOPED(audit_flood_release) struct audit_flood flood = {0};
     struct audit_finding findings[COUNT_OF(names) + 1];
     struct audit_request request = {.agent = "loud", .findings = findings};
     uint64_t counted = 0;
@@ -163,12 +163,12 @@ static void past_every_bound_a_folded_record_still_names_its_secret(void **state
         }
         findings[request.finding_count++] =
             (struct audit_finding){.kind = finding_kind_name(FINDING_SECRET), .secret = "REAL"};
-        counted += audit_flood_admit(flood, &request, 0);
+        counted += audit_flood_admit(&flood, &request, 0);
     }
     assert_in_range(counted, AUDIT_FLOOD_RECORDS_MAX, COUNT_OF(findings) * AUDIT_FLOOD_RECORDS_MAX);
 
     SCOPED(json_free) cJSON *folded = cJSON_CreateArray();
-    audit_flood_settle(flood, AUDIT_FLOOD_WINDOW_MS, keep_folded, folded);
+    audit_flood_settle(&flood, AUDIT_FLOOD_WINDOW_MS, keep_folded, folded);
     assert_in_range(cJSON_GetArraySize(folded), 64, 65);
     const cJSON *record = NULL;
     cJSON_ArrayForEach (record, folded) {
@@ -181,28 +181,28 @@ static void past_every_bound_a_folded_record_still_names_its_secret(void **state
 static void failed_logins_do_not_use_up_the_allowance_of_the_agent_that_they_name(void **state)
 {
     (void)state;
-    SCOPED(audit_flood_free) struct audit_flood *flood = audit_flood_new();
+    SCOPED(audit_flood_release) struct audit_flood flood = {0};
     struct audit_request request = {.agent = "bot", .reason = REASON_UNAUTHENTICATED};
     for (int i = 0; i < 150; i++)
-        assert_int_equal(audit_flood_admit(flood, &request, 0), i < AUDIT_FLOOD_RECORDS_MAX);
+        assert_int_equal(audit_flood_admit(&flood, &request, 0), i < AUDIT_FLOOD_RECORDS_MAX);
     request.reason = REASON_SECRET_LEAK;
-    assert_true(audit_flood_admit(flood, &request, 0));
+    assert_true(audit_flood_admit(&flood, &request, 0));
 }
 
 static void many_sources_neither_fill_the_disk_nor_silence_agents(void **state)
 {
     (void)state;
-    SCOPED(audit_flood_free) struct audit_flood *flood = audit_flood_new();
+    SCOPED(audit_flood_release) struct audit_flood flood = {0};
     uint64_t admitted = 0;
     for (uint16_t i = 0; i < 5000; i++) {
         struct audit_request request = {.reason = REASON_UNAUTHENTICATED};
         memcpy(request.client.ip.bytes, &i, sizeof i);
-        admitted += audit_flood_admit(flood, &request, 0);
+        admitted += audit_flood_admit(&flood, &request, 0);
     }
     assert_in_range(admitted, 1, 100);
-    assert_true(audit_flood_admit(flood, &(struct audit_request){.agent = "quiet"}, 0));
+    assert_true(audit_flood_admit(&flood, &(struct audit_request){.agent = "quiet"}, 0));
     SCOPED(json_free) cJSON *folded = cJSON_CreateArray();
-    audit_flood_settle(flood, AUDIT_FLOOD_WINDOW_MS, keep_folded, folded);
+    audit_flood_settle(&flood, AUDIT_FLOOD_WINDOW_MS, keep_folded, folded);
     assert_int_equal(audit_json_number(cJSON_GetArrayItem(folded, 0), "count"), 5000 - admitted);
 }
 
