@@ -270,7 +270,10 @@ void audit_source_release(struct audit_source *source)
     if (source->is_open)
         (void)close(source->fd);
     free(source->window);
-    *source = (struct audit_source){.folder = source->folder, .name = source->name};
+    source->archive = NULL;
+    source->is_open = false;
+    source->window = NULL;
+    source->length = source->capacity = 0;
 }
 
 static enum audit_read open_form(struct audit_source *source, enum audit_form form,

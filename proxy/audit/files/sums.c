@@ -93,7 +93,7 @@ static struct audit_sum *provide_group(struct sums_ctx *ctx, const struct audit_
     char *room = (char *)(group + 1);
     for (size_t i = 0; i < ctx->grouping->field_count; i++) {
         group->keys[i] = room;
-        room = stpcpy(room, wanted->keys[i]) + 1;
+        room = mempcpy(room, wanted->keys[i], strlen(wanted->keys[i]) + 1);
     }
     sums->groups[sums->count++] = group;
     return tsearch(group, &ctx->tree, compare_keys) ? group : NULL;
