@@ -323,11 +323,13 @@ static ssize_t provide_data(nghttp2_session *session, int32_t id, uint8_t *room,
     if (stream->out.ended)
         *flags |=
             NGHTTP2_DATA_FLAG_EOF | (stream->out.trailers ? NGHTTP2_DATA_FLAG_NO_END_STREAM : 0);
-    SCOPED(h2_list_release) struct h2_list list = {0};
-    if (stream->out.trailers && (!h2_list_make(&list, stream->out.trailers, stream->conn->scheme) ||
-                                 nghttp2_submit_trailer(session, id, list.items, list.count) != 0))
-        return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
-    return (ssize_t)data.length;
+    if (!stream->out.trailers)
+        return (ssize_t)data.length;
+    struct h2_list list;
+    bool is_submitted = h2_list_make(&list, stream->out.trailers, stream->conn->scheme) &&
+                        nghttp2_submit_trailer(session, id, list.items, list.count) == 0;
+    h2_list_release(&list);
+    return is_submitted ? (ssize_t)data.length : NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
 }
 
 static int submit_head(struct h2_stream *stream, const struct http_head *head,
@@ -358,11 +360,12 @@ static void abort_stream(struct h2_stream *stream, enum channel_fault fault, con
 static void send_head(struct channel *channel, const struct http_head *head)
 {
     struct h2_stream *stream = stream_of(channel);
-    SCOPED(h2_list_release) struct h2_list list = {0};
+    struct h2_list list = {0};
     int result = 0;
     if (!stream->closed)
         result = h2_list_make(&list, head, stream->conn->scheme) ? submit_head(stream, head, &list)
                                                                  : NGHTTP2_ERR_NOMEM;
+    h2_list_release(&list);
     if (result < 0)
         abort_stream(stream, FAULT_REFUSED, nghttp2_strerror(result));
     task_wake(stream->conn->conn_task);
