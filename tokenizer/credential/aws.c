@@ -74,18 +74,6 @@ static bool read_fields(struct slice json, struct kind_key *key, struct error *e
 }
 
 /*
- * A date that cannot be read may be past. Programs write "no end" as a word, as 0 or as the year 1,
- * so only text with a digit from 2 to 9 is taken for a date.
- */
-static bool has_unread_date(struct slice json)
-{
-    struct slice text = member_find(json, "/Expiration");
-    size_t length = text.length;
-    return slice_cut_at_any(&text, "23456789").length < length &&
-           !member_moment_ms(json, "/Expiration");
-}
-
-/*
  * The id travels in the clear and is not guarded, so it must not be the secret key. Stores that
  * speak S3 make no long random id that is longer than its key, but a person may choose any.
  */
@@ -109,7 +97,14 @@ static const char *find_slip(struct slice given)
         return "\"AccessKeyId\" and \"SecretAccessKey\" are the same";
     if (has_form_of_id(id) && (secret_equal_bytes(token, id) || secret_equal_bytes(token, key)))
         return "\"SessionToken\" holds the key's id or its secret key";
-    if (has_unread_date(find_key(given)))
+    /*
+     * A date that cannot be read may be past. Programs write "no end" as a word, as 0 or as the
+     * year 1, so only text with a digit from 2 to 9 is taken for a date.
+     */
+    struct slice date = member_find(find_key(given), "/Expiration");
+    size_t length = date.length;
+    if (slice_cut_at_any(&date, "23456789").length < length &&
+        !member_moment_ms(find_key(given), "/Expiration"))
         return "\"Expiration\" may be past: write it in ISO 8601, as in 2030-01-31T09:30:00Z";
     return NULL;
 }
@@ -146,21 +141,6 @@ static bool accept_value(struct slice given, struct buffer *value, struct error 
     return !aws_fields_are_swapped(&fields) || error_set(error, "the value's " SWAPPED);
 }
 
-static bool read_token(struct kind_key *key, struct error *error)
-{
-    if (!key->parts[AWS_SESSION_TOKEN])
-        return !slice_starts_with(secret_expose(key->parts[AWS_KEY_ID]), SLICE("ASIA")) ||
-               error_set(error,
-                         "the key is a temporary one, but the value has no \"SessionToken\"");
-    if (!is_one_word(key->parts[AWS_SESSION_TOKEN]))
-        return error_set(error, "the value's \"SessionToken\" holds a space or is not ASCII");
-    struct slice token = secret_expose(key->parts[AWS_SESSION_TOKEN]);
-    size_t common = token.length <= TOKEN_SHORT_MAX ? 0 : token.length / 3;
-    key->parts[AWS_SESSION_TOKEN_TAIL] =
-        secret_new(slice_drop(token, common < TOKEN_COMMON_MAX ? common : TOKEN_COMMON_MAX));
-    return key->parts[AWS_SESSION_TOKEN_TAIL] || error_no_memory(error);
-}
-
 static bool read_value(const struct secret *value, struct kind_key *key, struct error *error)
 {
     if (!read_fields(secret_expose(value), key, error))
@@ -172,7 +152,17 @@ static bool read_value(const struct secret *value, struct kind_key *key, struct 
         return error_set(error, "the value's \"SecretAccessKey\" holds a space or is not ASCII");
     /* An expiry that cannot be read is left for AWS to enforce. */
     key->expires_ms = member_moment_ms(secret_expose(value), "/Expiration");
-    return read_token(key, error);
+    if (!key->parts[AWS_SESSION_TOKEN])
+        return !slice_starts_with(key_id, SLICE("ASIA")) ||
+               error_set(error,
+                         "the key is a temporary one, but the value has no \"SessionToken\"");
+    if (!is_one_word(key->parts[AWS_SESSION_TOKEN]))
+        return error_set(error, "the value's \"SessionToken\" holds a space or is not ASCII");
+    struct slice token = secret_expose(key->parts[AWS_SESSION_TOKEN]);
+    size_t common = token.length <= TOKEN_SHORT_MAX ? 0 : token.length / 3;
+    key->parts[AWS_SESSION_TOKEN_TAIL] =
+        secret_new(slice_drop(token, common < TOKEN_COMMON_MAX ? common : TOKEN_COMMON_MAX));
+    return key->parts[AWS_SESSION_TOKEN_TAIL] || error_no_memory(error);
 }
 
 /* Options, and what the agent is given */
@@ -274,27 +264,6 @@ static enum aws_parameter parameter_named(struct slice escaped)
     return parameter;
 }
 
-/* The values, still escaped. */
-struct aws_query {
-    struct slice values[PARAMETER_COUNT];
-    bool has_repeats;
-};
-
-static struct aws_query read_query(struct slice target)
-{
-    struct aws_query query = {0};
-    slice_cut(&target, '?');
-    struct field field;
-    while (slot_next_parameter(&target, &field)) {
-        enum aws_parameter parameter = parameter_named(field.name);
-        if (parameter == PARAMETER_COUNT)
-            continue;
-        query.has_repeats |= query.values[parameter].length > 0;
-        query.values[parameter] = field.value;
-    }
-    return query;
-}
-
 static bool adopt(struct aws_claim *claim, const struct kind_key *key,
                   const struct sigv4_credential *credential)
 {
@@ -304,17 +273,17 @@ static bool adopt(struct aws_claim *claim, const struct kind_key *key,
 }
 
 static bool read_presigned(struct aws_claim *claim, const struct kind_key *key,
-                           const struct aws_query *query)
+                           const struct slice query[static PARAMETER_COUNT])
 {
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(HTTP_HEAD_MAX);
-    percent_decode(&text, query->values[CREDENTIAL]);
+    percent_decode(&text, query[CREDENTIAL]);
     struct sigv4_credential credential;
-    return slice_equal(query->values[ALGORITHM], SLICE(SIGV4_ALGORITHM)) &&
+    return slice_equal(query[ALGORITHM], SLICE(SIGV4_ALGORITHM)) &&
            sigv4_parse_credential(buffer_view(&text), &credential) &&
-           adopt(claim, key, &credential) && sigv4_is_time(query->values[DATE]) &&
-           slice_to_string(query->values[DATE], claim->time, sizeof claim->time) &&
-           (!query->values[LIFETIME].length ||
-            slice_to_number(query->values[LIFETIME], UINT32_MAX, &claim->lifetime_s));
+           adopt(claim, key, &credential) && sigv4_is_time(query[DATE]) &&
+           slice_to_string(query[DATE], claim->time, sizeof claim->time) &&
+           (!query[LIFETIME].length ||
+            slice_to_number(query[LIFETIME], UINT32_MAX, &claim->lifetime_s));
 }
 
 /* The old form names no region. The host may, as in BUCKET.s3.REGION.amazonaws.com. */
@@ -331,18 +300,17 @@ static struct slice infer_region(const struct kind_key *key, struct slice host)
 }
 
 static bool read_old_presigned(struct aws_claim *claim, const struct kind_key *key,
-                               const struct aws_query *query, struct slice host, int64_t now_ms)
+                               const struct slice *query, struct slice host, int64_t now_ms)
 {
     uint64_t now_s = (uint64_t)now_ms / 1000;
     uint64_t expiry_s = 0;
-    if (!slice_to_number(query->values[OLD_EXPIRY], INT64_MAX, &expiry_s))
+    if (!slice_to_number(query[OLD_EXPIRY], INT64_MAX, &expiry_s))
         return false;
     claim->has_lapsed = expiry_s <= now_s;
     uint64_t left_s = claim->has_lapsed ? 1 : expiry_s - now_s;
     claim->lifetime_s = left_s < LIFETIME_MAX_S ? left_s : LIFETIME_MAX_S;
-    const struct sigv4_credential credential = {.key_id = query->values[OLD_KEY_ID],
-                                                .region = infer_region(key, host),
-                                                .service = SLICE("s3")};
+    const struct sigv4_credential credential = {
+        .key_id = query[OLD_KEY_ID], .region = infer_region(key, host), .service = SLICE("s3")};
     return adopt(claim, key, &credential);
 }
 
@@ -374,11 +342,21 @@ const char *aws_read_payload(struct aws_claim *claim, const struct http_head *he
 const char *aws_read_claim(struct aws_claim *claim, const struct kind_key *key,
                            const struct http_head *head, int64_t now_ms)
 {
-    const struct aws_query query = read_query(head->target);
+    struct slice query[PARAMETER_COUNT] = {0}; /* the values, still escaped */
+    bool has_repeats = false;
+    struct slice rest = head->target;
+    slice_cut(&rest, '?');
+    for (struct field field; slot_next_parameter(&rest, &field);) {
+        enum aws_parameter parameter = parameter_named(field.name);
+        if (parameter == PARAMETER_COUNT)
+            continue;
+        has_repeats |= query[parameter].length > 0;
+        query[parameter] = field.value;
+    }
     size_t in_header = http_count(head, SLICE("Authorization"));
-    size_t in_query = query.values[CREDENTIAL].length > 0;
-    size_t in_old_query = query.values[OLD_KEY_ID].length > 0;
-    if (in_header + in_query + in_old_query > 1 || (!in_header && query.has_repeats))
+    size_t in_query = query[CREDENTIAL].length > 0;
+    size_t in_old_query = query[OLD_KEY_ID].length > 0;
+    if (in_header + in_query + in_old_query > 1 || (!in_header && has_repeats))
         return "The request is signed more than once.";
 
     *claim = (struct aws_claim){.is_presigned = !in_header};
@@ -389,9 +367,9 @@ const char *aws_read_claim(struct aws_claim *claim, const struct kind_key *key,
             sigv4_parse_authorization(http_value(head, SLICE("Authorization")), &credential) &&
             adopt(claim, key, &credential);
     else if (in_query)
-        is_read = read_presigned(claim, key, &query);
+        is_read = read_presigned(claim, key, query);
     else
-        is_read = read_old_presigned(claim, key, &query, http_value(head, SLICE("Host")), now_ms);
+        is_read = read_old_presigned(claim, key, query, http_value(head, SLICE("Host")), now_ms);
     return is_read && slice_starts_with(head->target, SLICE("/")) ? aws_read_payload(claim, head)
                                                                   : BAD_FORM;
 }

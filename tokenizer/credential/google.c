@@ -19,15 +19,6 @@ enum google_part {
     EMAIL,
 };
 
-static bool read_token_url(struct slice json, struct kind_key *key, struct error *error)
-{
-    SCOPED(secret_free) struct secret *url = NULL;
-    if (!member_read(json, "token_uri", false, &url, error))
-        return false;
-    key->token_url = url ? strndup(secret_expose(url).data, secret_length(url)) : NULL;
-    return !url || key->token_url || error_no_memory(error);
-}
-
 /* Only the key is written anew: its line ends may have been escaped twice, or lost. */
 static bool accept_value(struct slice given, struct buffer *value, struct error *error)
 {
@@ -63,10 +54,16 @@ static bool read_value(const struct secret *value, struct kind_key *key, struct 
     if (type && !secret_equal_bytes(type, SLICE("service_account")))
         return error_set(error, "the value is not a service account's key; for a user's refresh "
                                 "token, use --kind oauth2");
-    return member_read(json, "private_key", true, &parts[PRIVATE_KEY], error) &&
-           member_read(json, "private_key_id", false, &parts[KEY_ID], error) &&
-           member_read(json, "client_email", true, &parts[EMAIL], error) &&
-           read_token_url(json, key, error) && jwt_algorithm(parts[PRIVATE_KEY], error);
+    SCOPED(secret_free) struct secret *url = NULL;
+    if (!member_read(json, "private_key", true, &parts[PRIVATE_KEY], error) ||
+        !member_read(json, "private_key_id", false, &parts[KEY_ID], error) ||
+        !member_read(json, "client_email", true, &parts[EMAIL], error) ||
+        !member_read(json, "token_uri", false, &url, error))
+        return false;
+    key->token_url = url ? strndup(secret_expose(url).data, secret_length(url)) : NULL;
+    if (url && !key->token_url)
+        return error_no_memory(error);
+    return jwt_algorithm(parts[PRIVATE_KEY], error) != NULL;
 }
 
 static void append_variables(const struct text_list *options, const char *placeholder,

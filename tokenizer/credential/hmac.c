@@ -1,6 +1,5 @@
 /* The kind `hmac`: the value is a key that signs the body into a header, as webhooks want it. */
 #include "tokenizer/crypto/hmac.h"
-#include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
 #include "tokenizer/credential/internal.h"
 #include "tokenizer/swap/slot.h"
@@ -18,11 +17,8 @@ struct hmac_format {
 static bool parse_format(const char *text, struct hmac_format *format)
 {
     struct slice rest = slice_of(text);
-    for (size_t i = 0; i < rest.length; i++) {
-        if (ascii_is_control(text[i]))
-            return false;
-    }
-    if (rest.length > FORMAT_MAX || !slice_contains(rest, SLICE("}")))
+    if (http_has_control(rest) || slice_contains(rest, SLICE("\t")) || rest.length > FORMAT_MAX ||
+        !slice_contains(rest, SLICE("}")))
         return false;
     format->before = slice_cut(&rest, '{');
     struct slice word = slice_cut(&rest, '}');

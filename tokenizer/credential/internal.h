@@ -27,8 +27,6 @@ MUST_CHECK bool member_read(struct slice json, const char *name, bool required,
 /* As signing_set_field, for the target. */
 MUST_CHECK bool signing_set_target(struct signing *signing, const struct buffer *value);
 
-void token_request_add_parameter(struct token_request *request, struct slice name,
-                                 struct slice value);
 MUST_CHECK bool token_check_option(const char *text, struct error *error);
 /* Appends the values of --scope, with spaces between. */
 MUST_CHECK bool token_append_scopes(struct buffer *out, const struct text_list *options,

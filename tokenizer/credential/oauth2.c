@@ -62,15 +62,23 @@ static const char *token_url(const struct text_list *options)
     return kind_option_at(options, "token-url", 0);
 }
 
+static void add_parameter(struct buffer *form, struct slice name, struct slice value)
+{
+    buffer_append_text(form, buffer_length(form) ? "&" : "");
+    percent_encode(form, name, "");
+    buffer_append_byte(form, '=');
+    percent_encode(form, value, "");
+}
+
 /* RFC 6749 section 2.3.1: the id and the secret are form-encoded before they go into Basic. */
 static void authenticate(const struct kind_key *key, struct token_request *request)
 {
     struct slice id = secret_expose(key->parts[CLIENT_ID]);
     const struct secret *secret = key->parts[CLIENT_SECRET];
     if (!secret || !kind_option_admits(key->options, "client-auth", SLICE("basic"))) {
-        token_request_add_parameter(request, SLICE("client_id"), id);
+        add_parameter(&request->body, SLICE("client_id"), id);
         if (secret)
-            token_request_add_parameter(request, SLICE("client_secret"), secret_expose(secret));
+            add_parameter(&request->body, SLICE("client_secret"), secret_expose(secret));
         return;
     }
     SCOPED(buffer_release) struct buffer pair = BUFFER_UP_TO(TOKEN_TEXT_MAX);
@@ -87,22 +95,22 @@ static bool request_token(const struct kind_key *key, const struct secret *refre
 {
     (void)now_ms;
     buffer_append_text(&request->url, token_url(key->options));
-    token_request_add_parameter(request, SLICE("grant_type"),
-                                slice_of(refresh_token ? "refresh_token" : "client_credentials"));
+    add_parameter(&request->body, SLICE("grant_type"),
+                  slice_of(refresh_token ? "refresh_token" : "client_credentials"));
     if (refresh_token)
-        token_request_add_parameter(request, SLICE("refresh_token"), secret_expose(refresh_token));
+        add_parameter(&request->body, SLICE("refresh_token"), secret_expose(refresh_token));
     authenticate(key, request);
 
     SCOPED(buffer_release) struct buffer scopes = BUFFER_UP_TO(TOKEN_TEXT_MAX);
     if (!token_append_scopes(&scopes, key->options, error))
         return false;
     if (buffer_length(&scopes))
-        token_request_add_parameter(request, SLICE("scope"), buffer_view(&scopes));
+        add_parameter(&request->body, SLICE("scope"), buffer_view(&scopes));
     const char *parameter = NULL;
     for (size_t i = 0; (parameter = kind_option_at(key->options, "param", i)); i++) {
         struct slice value = slice_of(parameter);
         struct slice name = slice_cut(&value, '=');
-        token_request_add_parameter(request, name, value);
+        add_parameter(&request->body, name, value);
     }
     return true;
 }

@@ -2,8 +2,6 @@
  */
 #include <string.h>
 
-#include "tokenizer/base/ascii.h"
-#include "tokenizer/base/encode.h"
 #include "tokenizer/credential/internal.h"
 #include "tokenizer/swap/placeholder.h"
 
@@ -30,16 +28,6 @@ void token_request_release(struct token_request *request)
     buffer_release(&request->url);
     buffer_release(&request->authorization);
     buffer_release(&request->body);
-}
-
-void token_request_add_parameter(struct token_request *request, struct slice name,
-                                 struct slice value)
-{
-    if (buffer_length(&request->body))
-        buffer_append_byte(&request->body, '&');
-    percent_encode(&request->body, name, "");
-    buffer_append_byte(&request->body, '=');
-    percent_encode(&request->body, value, "");
 }
 
 static struct secret *read_token(struct slice body, const char *name)
@@ -109,10 +97,9 @@ void token_answer_release(struct token_answer *answer)
 
 bool token_check_option(const char *text, struct error *error)
 {
-    for (size_t i = 0; text[i]; i++) {
-        if (ascii_is_control(text[i]) || i == KIND_OPTION_LENGTH_MAX)
-            return error_set(error, "expected one line of up to %d bytes", KIND_OPTION_LENGTH_MAX);
-    }
+    struct slice line = slice_of(text);
+    if (http_has_control(line) || strchr(text, '\t') || line.length > KIND_OPTION_LENGTH_MAX)
+        return error_set(error, "expected one line of up to %d bytes", KIND_OPTION_LENGTH_MAX);
     return true;
 }
 

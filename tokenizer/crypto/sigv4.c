@@ -256,22 +256,17 @@ static void append_canonical_request(struct buffer *out, const struct sigv4_requ
                   SLICE_ARGS(request->payload_hash));
 }
 
-static void append_string_to_sign(struct buffer *out, const struct sigv4_request *request)
-{
-    SCOPED(buffer_release) struct buffer canonical = BUFFER_UP_TO(CANONICAL_MAX);
-    append_canonical_request(&canonical, request);
-    buffer_printf(out, SIGV4_ALGORITHM "\n%.*s\n", SLICE_ARGS(request->time));
-    append_scope(out, request);
-    buffer_append_byte(out, '\n');
-    sigv4_append_payload_hash(out, buffer_view(&canonical));
-    out->failed |= canonical.failed;
-}
-
 void sigv4_append_signature(struct buffer *out, const struct sigv4_request *request,
                             struct slice secret_key)
 {
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(CANONICAL_MAX);
-    append_string_to_sign(&text, request);
+    SCOPED(buffer_release) struct buffer canonical = BUFFER_UP_TO(CANONICAL_MAX);
+    SCOPED(buffer_release)
+    struct buffer text = BUFFER_UP_TO(CANONICAL_MAX); /* the string to sign */
+    append_canonical_request(&canonical, request);
+    buffer_printf(&text, SIGV4_ALGORITHM "\n%.*s\n", SLICE_ARGS(request->time));
+    append_scope(&text, request);
+    buffer_append_byte(&text, '\n');
+    sigv4_append_payload_hash(&text, buffer_view(&canonical));
     const struct slice messages[] = {slice_take(request->time, DATE_LENGTH), request->region,
                                      request->service, SLICE(TERMINATOR), buffer_view(&text)};
 
@@ -285,7 +280,7 @@ void sigv4_append_signature(struct buffer *out, const struct sigv4_request *requ
         buffer_drain(&key, spent);
     }
     hex_encode(out, buffer_view(&key));
-    out->failed |= text.failed || key.failed;
+    out->failed |= canonical.failed || text.failed || key.failed;
 }
 
 void sigv4_append_authorization(struct buffer *out, const struct sigv4_request *request,

@@ -66,11 +66,7 @@ static bool is_among(struct slice name, const char *const *starts)
 
 static bool has_control(struct slice text)
 {
-    for (size_t i = 0; i < text.length; i++) {
-        if (ascii_is_control(text.data[i]))
-            return true;
-    }
-    return false;
+    return http_has_control(text) || slice_contains(text, SLICE("\t"));
 }
 
 /* `fmt` or `dst`. */
@@ -101,27 +97,20 @@ static struct slice resolve(struct sealed_parser *parser, struct slice settings,
     return chosen.data ? chosen : setting.otherwise;
 }
 
-static void read_destination(struct sealed_parser *parser, struct slice settings,
-                             struct sealed_step *step)
+/* Reads `dst` and `fmt`. `verbs` are those that may follow the format's one percent sign. */
+static void read_header(struct sealed_parser *parser, struct slice settings,
+                        struct sealed_step *step, const char *verbs)
 {
     bool is_free = false;
-    const struct sealed_setting setting = {"dst", "allowed_dst", slice_equal_nocase,
-                                           DEFAULT_HEADER};
+    struct sealed_setting setting = {"dst", "allowed_dst", slice_equal_nocase, DEFAULT_HEADER};
     struct slice name = step->header.name = resolve(parser, settings, setting, &is_free);
     if (!http_is_token(name) || slice_equal_nocase(name, SLICE("TE")) ||
         is_among(name, structural_headers) || parser->policy->is_override(name) ||
         (is_free && is_among(name, public_headers)))
         parser_fail(parser, SEALED_BAD_REQUEST, "dst is not a header that can carry a secret");
-}
 
-/* `verbs` are those that may follow the one percent sign. */
-static void read_format(struct sealed_parser *parser, struct slice settings,
-                        struct sealed_step *step, const char *verbs)
-{
-    bool is_free = false;
-    const struct sealed_setting setting = {"fmt", "allowed_fmt", slice_equal,
-                                           verbs[0] == 's' ? SLICE("Bearer %s")
-                                                           : SLICE("Bearer %x")};
+    struct slice bearer = verbs[0] == 's' ? SLICE("Bearer %s") : SLICE("Bearer %x");
+    setting = (struct sealed_setting){"fmt", "allowed_fmt", slice_equal, bearer};
     struct slice rest = step->header.format = resolve(parser, settings, setting, &is_free);
     slice_cut(&rest, '%');
     if (!rest.length || !ascii_is_one_of(rest.data[0], verbs) || slice_contains(rest, SLICE("%")) ||
@@ -160,8 +149,7 @@ static void read_inject(struct sealed_parser *parser, struct slice settings,
                         struct sealed_step *step)
 {
     step->value = parser_secret(parser, settings, "token");
-    read_destination(parser, settings, step);
-    read_format(parser, settings, step, "s");
+    read_header(parser, settings, step, "s");
     plan_header(parser, step);
 }
 
@@ -186,8 +174,7 @@ static void read_hmac(struct sealed_parser *parser, struct slice settings, struc
     struct slice hash = parser_text(parser, settings, "hash");
     if (hash.length && !slice_equal(hash, SLICE("sha256")))
         parser_fail(parser, SEALED_INVALID, "hash must be sha256");
-    read_destination(parser, settings, step);
-    read_format(parser, settings, step, "xX");
+    read_header(parser, settings, step, "xX");
     step->header.message = parser_parameter(parser, "msg");
     step->body_use = step->header.message.data ? SEALED_BODY_IGNORED : SEALED_BODY_SIGNED;
     step->apply = put_hmac;
@@ -456,18 +443,6 @@ static bool sign_for_aws(const struct sealed_step *step, struct signing *signing
     return aws_sign_claim(&key, &step->aws.claim, signing);
 }
 
-/* Fly's tokenizer first read region and service the wrong way round, and its clients adapted. */
-static const char *read_claim(struct aws_claim *claim, const struct sealed_use *request, bool swaps)
-{
-    struct sigv4_credential scope;
-    if (!slice_starts_with(request->target, SLICE("/")) ||
-        !sigv4_parse_authorization(http_value(request->head, SLICE("Authorization")), &scope) ||
-        !slice_to_string(swaps ? scope.service : scope.region, claim->region, AWS_NAME_SIZE) ||
-        !slice_to_string(swaps ? scope.region : scope.service, claim->service, AWS_NAME_SIZE))
-        return "the request needs an Authorization header made with " SIGV4_ALGORITHM;
-    return aws_read_payload(claim, request->head);
-}
-
 static void read_sigv4(struct sealed_parser *parser, struct slice settings,
                        struct sealed_step *step)
 {
@@ -484,8 +459,19 @@ static void read_sigv4(struct sealed_parser *parser, struct slice settings,
         parser_fail(parser, SEALED_INVALID, "no_swap must be true or false");
     if (swaps)
         parser->warning = "without \"no_swap\": true, the client's region and service are swapped";
-    const char *problem =
-        parser->request ? read_claim(&step->aws.claim, parser->request, swaps) : NULL;
+    const struct sealed_use *request = parser->request;
+    if (!request)
+        return;
+    /* Fly's tokenizer first read region and service the wrong way round, and its clients adapted.
+     */
+    struct aws_claim *claim = &step->aws.claim;
+    struct sigv4_credential scope;
+    const char *problem = "the request needs an Authorization header made with " SIGV4_ALGORITHM;
+    if (slice_starts_with(request->target, SLICE("/")) &&
+        sigv4_parse_authorization(http_value(request->head, SLICE("Authorization")), &scope) &&
+        slice_to_string(swaps ? scope.service : scope.region, claim->region, AWS_NAME_SIZE) &&
+        slice_to_string(swaps ? scope.region : scope.service, claim->service, AWS_NAME_SIZE))
+        problem = aws_read_payload(claim, request->head);
     if (problem)
         parser_fail(parser, SEALED_UNSIGNABLE, "%s", problem);
 }
@@ -505,21 +491,6 @@ static const struct sealed_processor {
     {"github_app_processor", read_app},
 };
 
-static void add_step(struct sealed_parser *parser, const struct sealed_processor *processor,
-                     struct slice holder, struct slice id)
-{
-    struct sealed *sealed = parser->sealed;
-    if (sealed->step_count == SEALED_STEPS_MAX) {
-        parser_fail(parser, SEALED_BAD_REQUEST, "a request can have at most %d processors",
-                    SEALED_STEPS_MAX);
-        return;
-    }
-    struct sealed_step *step = &sealed->steps[sealed->step_count++];
-    (void)snprintf(step->name, sizeof step->name, "sealed:%.*s/%s", SLICE_ARGS(id),
-                   processor->name);
-    processor->read(parser, parser_member(holder, processor->name), step);
-}
-
 /* A `multi_processor` is a list of processors. NESTING_MAX bounds the recursion. */
 static void read_holder(struct sealed_parser *parser, struct slice holder, struct slice id,
                         unsigned depth)
@@ -533,13 +504,21 @@ static void read_holder(struct sealed_parser *parser, struct slice holder, struc
             count++;
         }
     }
-    if (count != 1)
+    struct sealed *sealed = parser->sealed;
+    if (count != 1) {
         parser_fail(parser, SEALED_INVALID,
                     "it needs exactly one processor, such as inject_processor");
-    else if (found)
-        add_step(parser, found, holder, id);
-    else if (depth == NESTING_MAX)
+    } else if (found && sealed->step_count == SEALED_STEPS_MAX) {
+        parser_fail(parser, SEALED_BAD_REQUEST, "a request can have at most %d processors",
+                    SEALED_STEPS_MAX);
+    } else if (found) {
+        struct sealed_step *step = &sealed->steps[sealed->step_count++];
+        (void)snprintf(step->name, sizeof step->name, "sealed:%.*s/%s", SLICE_ARGS(id),
+                       found->name);
+        found->read(parser, parser_member(holder, found->name), step);
+    } else if (depth == NESTING_MAX) {
         parser_fail(parser, SEALED_INVALID, "multi_processor is nested too deeply");
+    }
     for (struct slice item; !parser->error->fault && json_next_element(&list, &item);)
         read_holder(parser, item, id, depth + 1);
 }

@@ -102,34 +102,6 @@ static void check_auth(struct sealed_parser *parser)
                     auth_types[found]);
 }
 
-static bool list_admits(struct sealed_parser *parser, struct slice list,
-                        const struct destination *destination)
-{
-    bool admits = false;
-    for (struct slice item; json_next_element(&list, &item);) {
-        struct slice host = parser_unquote(parser, item, "each of allowed_hosts");
-        enum sealed_match match = parser->policy->match_host(host, destination);
-        /* Such an entry matches nothing. What was sealed with one still serves the others. */
-        if (match == SEALED_MALFORMED && !parser->request)
-            parser_fail(parser, SEALED_INVALID,
-                        "allowed_hosts takes HOST or HOST:PORT, with no scheme or wildcard");
-        admits |= match == SEALED_MATCHES;
-    }
-    return admits;
-}
-
-static bool pattern_admits(struct sealed_parser *parser, struct slice pattern,
-                           const struct destination *destination)
-{
-    enum sealed_match match = parser->policy->match_pattern(pattern, destination);
-    if (match == SEALED_MALFORMED)
-        parser_fail(parser, SEALED_INVALID,
-                    "allowed_host_pattern is not a regular expression of up to 4 KiB");
-    if (!slice_starts_with(pattern, SLICE("^")) || !slice_ends_with(pattern, SLICE("$")))
-        parser->warning = "allowed_host_pattern matches anywhere in a name; put it between ^ and $";
-    return match == SEALED_MATCHES;
-}
-
 static void check_hosts(struct sealed_parser *parser)
 {
     struct slice list = parser_container(parser, parser->json, "allowed_hosts", '[');
@@ -139,8 +111,27 @@ static void check_hosts(struct sealed_parser *parser)
         parser->warning = "it has no allowed_hosts, so it goes to any host that a rule allows";
     }
     const struct destination *destination = parser->request ? parser->request->destination : NULL;
-    bool listed = !list.length || list_admits(parser, list, destination);
-    bool matched = !pattern.length || pattern_admits(parser, pattern, destination);
+    bool listed = !list.length;
+    for (struct slice item; json_next_element(&list, &item);) {
+        struct slice host = parser_unquote(parser, item, "each of allowed_hosts");
+        enum sealed_match match = parser->policy->match_host(host, destination);
+        /* Such an entry matches nothing. What was sealed with one still serves the others. */
+        if (match == SEALED_MALFORMED && !parser->request)
+            parser_fail(parser, SEALED_INVALID,
+                        "allowed_hosts takes HOST or HOST:PORT, with no scheme or wildcard");
+        listed |= match == SEALED_MATCHES;
+    }
+    bool matched = true;
+    if (pattern.length) {
+        enum sealed_match match = parser->policy->match_pattern(pattern, destination);
+        if (match == SEALED_MALFORMED)
+            parser_fail(parser, SEALED_INVALID,
+                        "allowed_host_pattern is not a regular expression of up to 4 KiB");
+        if (!slice_starts_with(pattern, SLICE("^")) || !slice_ends_with(pattern, SLICE("$")))
+            parser->warning =
+                "allowed_host_pattern matches anywhere in a name; put it between ^ and $";
+        matched = match == SEALED_MATCHES;
+    }
     if (parser->request && !(listed && matched))
         parser_fail(parser, SEALED_MISDIRECTED, "it is not meant for this host");
 }
@@ -261,15 +252,6 @@ bool sealed_watch(const struct sealed *sealed, struct watch *watch)
     return !count || watch_add(watch, entries, count, MATCHER_SHARED);
 }
 
-/* The client spoke plain HTTP, but the request goes on over TLS, and so not to port 80. */
-static void prepare_head(struct http_head *head)
-{
-    http_remove(head, SEALED_HEADER);
-    struct field *host = http_find(head, SLICE("Host"));
-    if (host && slice_ends_with(host->value, SLICE(":80")))
-        host->value.length -= SLICE(":80").length;
-}
-
 static void adopt_body(struct signing *signing, struct buffer *body, struct buffer *new_body)
 {
     buffer_release(body);
@@ -285,7 +267,12 @@ static void adopt_body(struct signing *signing, struct buffer *body, struct buff
 bool sealed_apply(const struct sealed *sealed, struct signing *signing, struct buffer *body,
                   struct error *error)
 {
-    prepare_head(signing->head);
+    http_remove(signing->head, SEALED_HEADER);
+    /* The client spoke plain HTTP, but the request goes on over TLS, and so not to port 80. */
+    struct field *host = http_find(signing->head, SLICE("Host"));
+    if (host && slice_ends_with(host->value, SLICE(":80")))
+        host->value.length -= SLICE(":80").length;
+
     const struct slice clients_body = signing->body;
     for (size_t i = 0; i < sealed->step_count; i++) {
         const struct sealed_step *step = &sealed->steps[i];
@@ -398,12 +385,6 @@ static void write_issued(struct json_writer *json, const struct sealed_mint *min
     json_close(json, '}');
 }
 
-static bool speaks_of_tokens(struct slice answer)
-{
-    return slice_contains(answer, SLICE("access_token")) ||
-           slice_contains(answer, SLICE("refresh_token"));
-}
-
 /*
  * An endpoint may echo another secret as its token. Sealed, that secret would get past its mask,
  * and the client could send it to the hosts of this one.
@@ -422,9 +403,11 @@ enum resealing sealed_reseal(const struct sealed *sealed, const struct seal_key 
     const struct sealed_mint *mint = &sealed->mint;
     const struct kind *kind = mint->kind == MINT_GITHUB ? &github_app_kind : &oauth2_kind;
     SCOPED(token_answer_release) struct token_answer issued = {0};
-    if (!credential_token_parse(&issued, kind, 200, answer, now_ms, ERROR_IGNORED))
-        return mint->kind == MINT_PERHAPS && !speaks_of_tokens(answer) ? RESEAL_NOTHING
-                                                                       : RESEAL_FAILED;
+    if (!credential_token_parse(&issued, kind, 200, answer, now_ms, ERROR_IGNORED)) {
+        bool names_token = slice_contains(answer, SLICE("access_token")) ||
+                           slice_contains(answer, SLICE("refresh_token"));
+        return mint->kind == MINT_PERHAPS && !names_token ? RESEAL_NOTHING : RESEAL_FAILED;
+    }
     if (!may_seal(issued.token, mint->access_token, guarded) ||
         !may_seal(issued.refresh_token, mint->refresh_token, guarded))
         return RESEAL_FAILED;

@@ -5,21 +5,15 @@
 #include "tokenizer/base/glob.h"
 
 #define BRACES SLICE("{}")
-#define HEADER(name)               \
-    {                              \
-        SLOT_HEADER,               \
-        {                          \
-            name, sizeof(name) - 1 \
-        }                          \
-    }
+#define HEADER(text) .kind = SLOT_HEADER, .name = {text, sizeof(text) - 1}
 
 enum {
     SLOT_LENGTH_MAX = 512
 };
 
 static const struct slot credential_headers[] = {
-    HEADER("Authorization"),  HEADER("X-Api-Key"),    HEADER("Api-Key"),
-    HEADER("X-Goog-Api-Key"), HEADER("X-Auth-Token"), HEADER("Private-Token"),
+    {HEADER("Authorization")},  {HEADER("X-Api-Key")},    {HEADER("Api-Key")},
+    {HEADER("X-Goog-Api-Key")}, {HEADER("X-Auth-Token")}, {HEADER("Private-Token")},
 };
 
 /* These frame or route a message, or never reach the origin. */
@@ -134,10 +128,8 @@ static bool parse(struct slice text, struct slot *slot, struct error *error)
 
 bool slot_parse(struct slice text, struct slot *slot, struct error *error)
 {
-    if (parse(text, slot, error))
-        return true;
     /* A slot may be pasted with its value, as in `Authorization: Bearer KEY`, so none is quoted. */
-    return error_prefix(error, "bad slot");
+    return parse(text, slot, error) || error_prefix(error, "bad slot");
 }
 
 bool slot_is_in_content(const struct slot *slot)
@@ -168,12 +160,10 @@ static char fold(char c)
 /* RFC 3875 section 4.1.18. */
 bool slot_names_alike(struct slice a, struct slice b)
 {
-    if (a.length != b.length)
-        return false;
     size_t same = 0;
-    while (same < a.length && fold(a.data[same]) == fold(b.data[same]))
+    while (same < a.length && same < b.length && fold(a.data[same]) == fold(b.data[same]))
         same++;
-    return same == a.length;
+    return same == a.length && same == b.length;
 }
 
 struct slice slot_basic_token(struct slice value)

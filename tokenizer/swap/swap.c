@@ -38,22 +38,15 @@ static int compare_swaps(const void *left, const void *right)
 static void append_secret(struct buffer *out, const struct swap *swap)
 {
     struct slice value = secret_expose(swap->value);
-    switch (swap->site) {
-    case SWAP_FIELD:
-    case SWAP_BASIC:
-        buffer_append(out, value);
-        break;
-    case SWAP_TARGET:
-        /* A colon is plain in a path and a query (RFC 3986 section 3.3), and routers expect it. */
-        percent_encode(out, value, ":");
-        break;
-    case SWAP_FORM:
-        percent_encode(out, value, "");
-        break;
-    case SWAP_JSON:
+    if (swap->site == SWAP_JSON)
         json_append_string(out, value);
-        break;
-    }
+    else if (swap->site == SWAP_FORM)
+        percent_encode(out, value, "");
+    /* A colon is plain in a path and a query (RFC 3986 section 3.3), and routers expect it. */
+    else if (swap->site == SWAP_TARGET)
+        percent_encode(out, value, ":");
+    else
+        buffer_append(out, value);
 }
 
 static bool splice(struct buffer *out, struct slice text, const struct swap_run *run)
@@ -82,50 +75,23 @@ static bool splice_basic(struct buffer *out, struct slice value, const struct sw
     return !out->failed;
 }
 
-static bool copy_fields(struct swapped *out)
-{
-    out->fields = calloc(out->message.field_count, sizeof *out->fields);
-    if (!out->fields)
-        return false;
-    memcpy(out->fields, out->message.fields, out->message.field_count * sizeof *out->fields);
-    out->message.fields = out->fields;
-    return true;
-}
-
 static struct slice *text_of(struct swapped *out, const struct swap *swap)
 {
     if (swap->site == SWAP_TARGET)
         return &out->message.target;
     if (swap->site == SWAP_FORM || swap->site == SWAP_JSON)
         return &out->message.body;
-    if (swap->field >= out->message.field_count || (!out->fields && !copy_fields(out)))
+    size_t count = out->message.field_count;
+    if (swap->field >= count)
         return NULL;
-    return &out->fields[swap->field].value;
-}
-
-static size_t split_into_runs(const struct swap_plan *sorted,
-                              struct swap_run runs[static SWAPS_MAX])
-{
-    size_t count = 0;
-    for (size_t i = 0; i < sorted->count; i++) {
-        const struct swap *swap = &sorted->swaps[i];
-        if (!i || swap->site != swap[-1].site || swap->field != swap[-1].field)
-            runs[count++] = (struct swap_run){.swaps = swap};
-        runs[count - 1].count++;
+    /* The agent's fields are only read, so the first swap in one of them copies them all. */
+    if (!out->fields) {
+        out->fields = calloc(count, sizeof *out->fields);
+        if (!out->fields)
+            return NULL;
+        out->message.fields = memcpy(out->fields, out->message.fields, count * sizeof *out->fields);
     }
-    return count;
-}
-
-static bool write_run(struct swapped *out, struct swap_run *run)
-{
-    run->text = text_of(out, run->swaps);
-    if (!run->text)
-        return false;
-    run->start = buffer_length(&out->text);
-    bool written = run->swaps->site == SWAP_BASIC ? splice_basic(&out->text, *run->text, run)
-                                                  : splice(&out->text, *run->text, run);
-    run->end = buffer_length(&out->text);
-    return written;
+    return &out->fields[swap->field].value;
 }
 
 bool swap_apply(const struct swap_plan *plan, const struct swap_message *sent, struct swapped *out)
@@ -137,10 +103,20 @@ bool swap_apply(const struct swap_plan *plan, const struct swap_message *sent, s
     struct swap_plan sorted = *plan;
     qsort(sorted.swaps, sorted.count, sizeof *sorted.swaps, compare_swaps);
     struct swap_run runs[SWAPS_MAX];
-    size_t count = split_into_runs(&sorted, runs);
-    for (size_t i = 0; i < count; i++) {
-        if (!write_run(out, &runs[i]))
+    size_t count = 0;
+    for (size_t i = 0; i < sorted.count; i++) {
+        const struct swap *swap = &sorted.swaps[i];
+        if (!i || swap->site != swap[-1].site || swap->field != swap[-1].field)
+            runs[count++] = (struct swap_run){.swaps = swap, .text = text_of(out, swap)};
+        runs[count - 1].count++;
+    }
+    for (struct swap_run *run = runs; run < runs + count; run++) {
+        run->start = buffer_length(&out->text);
+        if (!run->text ||
+            !(run->swaps->site == SWAP_BASIC ? splice_basic(&out->text, *run->text, run)
+                                             : splice(&out->text, *run->text, run)))
             return false;
+        run->end = buffer_length(&out->text);
     }
     /* Only now has the output stopped moving. */
     for (size_t i = 0; i < count; i++)
