@@ -46,7 +46,7 @@ static bool has_form_of_id(struct slice text)
     static const char *const prefixes[] = {"AKIA", "ASIA", "GOOG", "AKID", NULL};
     for (const char *const *prefix = prefixes; *prefix; prefix++) {
         if (slice_starts_with(text, slice_of(*prefix)))
-            return text.length >= ID_LENGTH_MIN && consists_of(text, "");
+            return text.length >= ID_LENGTH_MIN && shape_is_made_of(text, "");
     }
     return false;
 }
@@ -146,7 +146,7 @@ static bool read_value(const struct secret *value, struct kind_key *key, struct 
     if (!read_fields(secret_expose(value), key, error))
         return false;
     struct slice key_id = secret_expose(key->parts[AWS_KEY_ID]);
-    if (key_id.length > KEY_ID_LENGTH_MAX || !consists_of(key_id, "-._@"))
+    if (key_id.length > KEY_ID_LENGTH_MAX || !shape_is_made_of(key_id, "-._@"))
         return error_set(error, "the value's \"AccessKeyId\" is not the id of a key");
     if (!is_one_word(key->parts[AWS_SECRET_KEY]))
         return error_set(error, "the value's \"SecretAccessKey\" holds a space or is not ASCII");
@@ -187,7 +187,7 @@ static bool check_bucket(const char *text, struct error *error)
 {
     struct slice name = slice_of(text);
     bool fits = name.length >= BUCKET_LENGTH_MIN && name.length <= BUCKET_LENGTH_MAX &&
-                consists_of(name, ".-") && ascii_is_alnum(text[0]) &&
+                shape_is_made_of(name, ".-") && ascii_is_alnum(text[0]) &&
                 ascii_is_alnum(text[name.length - 1]) && is_lower_case(name);
     return fits || error_set(error, "expected a bucket's name alone: 3 to 63 lower-case letters, "
                                     "digits, dots and hyphens");

@@ -1,7 +1,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tokenizer/base/ascii.h"
 #include "tokenizer/base/duration.h"
 #include "tokenizer/base/json_locate.h"
 #include "tokenizer/credential/internal.h"
@@ -93,15 +92,6 @@ const struct secret *kind_key_private(const struct kind_key *key, size_t index)
 }
 
 /* Reading a value */
-
-bool consists_of(struct slice text, const char *others)
-{
-    for (size_t i = 0; i < text.length; i++) {
-        if (!ascii_is_alnum(text.data[i]) && !ascii_is_one_of(text.data[i], others))
-            return false;
-    }
-    return true;
-}
 
 bool is_one_word(const struct secret *part)
 {
@@ -212,11 +202,6 @@ bool member_read(struct slice json, const char *name, bool required, struct secr
 }
 
 /* Signing */
-
-bool credential_sign(const struct kind_key *key, struct signing *signing)
-{
-    return !key->kind->sign || key->kind->sign(key, signing);
-}
 
 void signing_release(struct signing *signing)
 {

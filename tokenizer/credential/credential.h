@@ -114,7 +114,7 @@ struct kind {
     /* Where the agent's own SDK will ask for a token. The proxy answers that itself. */
     const char *(*sdk_token_url)(const struct text_list *options);
 
-    /* With this, the value signs requests. */
+    /* With this, the value signs requests, which it edits. False without memory or room. */
     bool (*sign)(const struct kind_key *key, struct signing *signing);
     /* Masks what the whole body of a 403 repeats of the key in a form that the guard lacks. */
     void (*mask_refusal)(struct buffer *body);
@@ -141,8 +141,6 @@ void kind_key_release(struct kind_key *key);
 /* The part with this index if there is one and it is private, else NULL. */
 const struct secret *kind_key_private(const struct kind_key *key, size_t index);
 
-/* Edits the request, if the key is of a kind that signs. False without memory or room. */
-MUST_CHECK bool credential_sign(const struct kind_key *key, struct signing *signing);
 /* Wipes what was kept. Fits SCOPED. */
 void signing_release(struct signing *signing);
 /* Copies what `value` holds. False if that buffer has failed, or there is no room. */

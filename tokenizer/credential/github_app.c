@@ -4,6 +4,7 @@
 #include "tokenizer/base/json_writer.h"
 #include "tokenizer/credential/internal.h"
 #include "tokenizer/crypto/jwt.h"
+#include "tokenizer/shape/shape.h"
 
 #define API_URL "https://api.github.com"
 
@@ -33,7 +34,7 @@ static bool read_value(const struct secret *value, struct kind_key *key, struct 
 
 static bool is_name(struct slice text)
 {
-    return text.length > 0 && text.length <= NAME_LENGTH_MAX && consists_of(text, "._-");
+    return text.length > 0 && text.length <= NAME_LENGTH_MAX && shape_is_made_of(text, "._-");
 }
 
 static bool check_app_id(const char *text, struct error *error)

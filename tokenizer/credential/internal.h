@@ -4,8 +4,6 @@
 #include "tokenizer/credential/credential.h"
 #include "tokenizer/secret_private.h"
 
-/* Whether each byte is a letter, a digit or one of `others`. */
-bool consists_of(struct slice text, const char *others);
 /* Only ASCII, with no space or control character, so that it cannot break a header. */
 bool is_one_word(const struct secret *part);
 

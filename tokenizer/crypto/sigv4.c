@@ -7,6 +7,7 @@
 #include "tokenizer/base/encode.h"
 #include "tokenizer/crypto/hmac.h"
 #include "tokenizer/secret.h"
+#include "tokenizer/shape/shape.h"
 #include "tokenizer/swap/slot.h"
 
 #define TERMINATOR "aws4_request"
@@ -20,11 +21,7 @@ enum {
 
 bool sigv4_is_name(struct slice text)
 {
-    for (size_t i = 0; i < text.length; i++) {
-        if (!ascii_is_alnum(text.data[i]) && text.data[i] != '-')
-            return false;
-    }
-    return text.length && text.length <= NAME_LENGTH_MAX;
+    return text.length && text.length <= NAME_LENGTH_MAX && shape_is_made_of(text, "-");
 }
 
 bool sigv4_is_time(struct slice text)
@@ -175,13 +172,7 @@ static void append_tidy_path(struct buffer *out, struct slice path)
 static void append_respelled(struct buffer *out, struct slice text)
 {
     SCOPED(buffer_release) struct buffer plain = BUFFER_UP_TO(text.length);
-    while (text.length) {
-        size_t plus = slice_find_byte(text, '+');
-        percent_decode(&plain, slice_take(text, plus));
-        if (plus < text.length)
-            buffer_append_byte(&plain, ' ');
-        text = slice_drop(text, plus + 1);
-    }
+    slot_decode_parameter(&plain, text);
     percent_encode(out, buffer_view(&plain), "");
     out->failed |= plain.failed;
 }

@@ -1,6 +1,7 @@
 #include "tokenizer/scan/body_scan.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 enum {
     /*
@@ -19,11 +20,6 @@ enum {
 static uint64_t less_by(uint64_t number, uint64_t amount)
 {
     return number > amount ? number - amount : 0;
-}
-
-static uint64_t later(uint64_t a, uint64_t b)
-{
-    return a > b ? a : b;
 }
 
 static uint64_t end_of(const struct archive_layer *layer)
@@ -112,15 +108,15 @@ static void clear(struct archive_scan *archive)
             settle(layer);
         origin = layer->pending;
     }
-    archive->cleared = archive->paused ? end_of(&archive->top) : later(archive->cleared, origin);
+    archive->cleared = archive->paused ? end_of(&archive->top) : MAX(archive->cleared, origin);
 }
 
 static void trim(struct archive_layer *layer)
 {
     uint64_t needed = layer->read;
     if (layer->container && layer->retry < needed)
-        needed = layer->retry = later(layer->retry, less_by(needed, REWIND_MAX));
-    uint64_t start = later(layer->start, less_by(needed, CONTAINER_LOOK_BACK));
+        needed = layer->retry = MAX(layer->retry, less_by(needed, REWIND_MAX));
+    uint64_t start = MAX(layer->start, less_by(needed, CONTAINER_LOOK_BACK));
     buffer_drain(&layer->window.bytes, (size_t)(start - layer->start));
     layer->start = start;
 }
@@ -274,16 +270,6 @@ static enum guard_status pass_inward(struct archive_scan *archive, struct archiv
     return held_append(&layer->inner->window, bytes) ? GUARD_BUSY : GUARD_OVERLOADED;
 }
 
-/*
- * A container that proves unreadable may have swallowed the start of a real one, so its bytes are
- * searched again. What is found there may fail too; counting each return as expansion bounds that.
- */
-static void rewind_layer(struct archive_scan *archive, struct archive_layer *layer)
-{
-    archive->expanded += less_by(layer->read, layer->retry) + container_waste(layer->container);
-    layer->read = layer->retry;
-}
-
 static enum guard_status follow(struct archive_scan *archive, struct archive_layer *layer,
                                 enum container_status status)
 {
@@ -307,7 +293,12 @@ static enum guard_status follow(struct archive_scan *archive, struct archive_lay
         layer->inner->ended = layer->inner->has_work = true;
     if (status == CONTAINER_UNREADABLE) {
         report_unreadable(archive, layer);
-        rewind_layer(archive, layer);
+        /*
+         * It may have read over the start of a real container, so its bytes are searched again.
+         * What is found there may fail too; counting each return as expansion bounds that.
+         */
+        archive->expanded += less_by(layer->read, layer->retry) + container_waste(layer->container);
+        layer->read = layer->retry;
     }
     if (status == CONTAINER_UNREADABLE || status == CONTAINER_END)
         container_free(&layer->container);
@@ -338,17 +329,6 @@ static enum guard_status read_container(struct archive_scan *archive, struct arc
     if ((taken || outcome != CONTAINER_HUNGRY) && container_is_settled(layer->container))
         settle(layer);
     return status == GUARD_BUSY ? follow(archive, layer, outcome) : status;
-}
-
-/* The innermost layer with work goes first, so that none holds more than one piece unread. */
-static enum guard_status archive_scan_turn(struct archive_scan *archive, size_t *work)
-{
-    struct archive_layer *layer = &archive->top;
-    while (layer->inner && layer->inner->has_work)
-        layer = layer->inner;
-    if (layer->inner && layer->inner->ended)
-        drop_inner_layers(layer);
-    return layer->container ? read_container(archive, layer, work) : search(archive, layer, work);
 }
 
 /* The stream's own bytes, and their wait for the containers that they belong to. */
@@ -448,9 +428,18 @@ bool body_scan_is_busy(const struct body_scan *scan)
 
 enum guard_status body_scan_turn(struct body_scan *scan, struct buffer *output, size_t *work)
 {
-    if (scan->archive.top.has_work) {
-        enum guard_status status = archive_scan_turn(&scan->archive, work);
-        scan->problem = scan->archive.problem;
+    struct archive_scan *archive = &scan->archive;
+    if (archive->top.has_work) {
+        /* The innermost layer with work goes first, so that none holds more than one piece unread.
+         */
+        struct archive_layer *layer = &archive->top;
+        while (layer->inner && layer->inner->has_work)
+            layer = layer->inner;
+        if (layer->inner && layer->inner->ended)
+            drop_inner_layers(layer);
+        enum guard_status status =
+            layer->container ? read_container(archive, layer, work) : search(archive, layer, work);
+        scan->problem = archive->problem;
         return status;
     }
     struct slice bytes =

@@ -49,12 +49,6 @@ static size_t unquote(struct slice text, char *out)
     return length;
 }
 
-static bool names_private_key(struct slice label)
-{
-    size_t at = slice_find(label, SLICE("PRIVATE"));
-    return slice_starts_with(slice_drop(label, at + strlen("PRIVATE ")), SLICE("KEY"));
-}
-
 /* By the first bytes: a DER SEQUENCE, OpenSSH's magic, or an OpenPGP secret key packet. */
 static bool opens_key(struct slice line, struct slice label)
 {
@@ -95,7 +89,8 @@ static bool credential_key_at(struct slice text, size_t start, struct detected *
 
     char label_text[LABEL_MAX];
     struct slice plain_label = {label_text, unquote(label, label_text)};
-    if (!names_private_key(plain_label))
+    struct slice from_private = slice_drop(plain_label, slice_find(plain_label, SLICE("PRIVATE")));
+    if (!slice_starts_with(slice_drop(from_private, strlen("PRIVATE ")), SLICE("KEY")))
         return false;
 
     size_t tail = text.length - rest.length;
@@ -208,30 +203,15 @@ static inline uint64_t shapes_at(const char *anchor)
     return shape_index[0][at[0]] & shape_index[1][at[-1]] & shape_index[2][at[-2]];
 }
 
-static bool is_word(char c)
-{
-    return ascii_is_alnum(c) || c == '-' || c == '_';
-}
-
 static bool is_in(enum token_alphabet alphabet, char c)
 {
-    switch (alphabet) {
-    case HEX:
+    static const char *const SIGNS[] = {
+        [ALNUM] = "", [URL_SAFE] = "-_", [DOTTED] = "-_.", [PATH] = "/", [FIELDS] = "-"};
+    if (alphabet == HEX)
         return ascii_hex_value(c) >= 0;
-    case UPPER:
+    if (alphabet == UPPER)
         return ascii_is_digit(c) || ascii_lower(c) != c;
-    case ALNUM:
-        return ascii_is_alnum(c);
-    case URL_SAFE:
-        return is_word(c);
-    case DOTTED:
-        return is_word(c) || c == '.';
-    case PATH:
-        return ascii_is_alnum(c) || c == '/';
-    case FIELDS:
-        break;
-    }
-    return ascii_is_alnum(c) || c == '-';
+    return ascii_is_alnum(c) || ascii_is_one_of(c, SIGNS[alphabet]);
 }
 
 /* Whether a word may begin after this text. Inside base64url, short prefixes occur by chance. */
@@ -239,7 +219,7 @@ static bool ends_at_boundary(struct slice text)
 {
     const char *end = text.data + text.length;
     size_t length = text.length;
-    if (!length || !is_word(end[-1]))
+    if (!length || !is_in(URL_SAFE, end[-1]))
         return true;
     /* A line that a diff removes, or the end of an escape: \n, %3D, \u003d. */
     if (end[-1] == '-')
@@ -268,16 +248,11 @@ static bool has_both_cases(struct slice tail)
     return upper && lower;
 }
 
-static bool starts_with(struct slice text, struct slice start, bool is_lowered)
-{
-    return is_lowered ? slice_starts_with_nocase(text, start) : slice_starts_with(text, start);
-}
-
 static bool has_mark(struct slice tail, struct slice mark, bool is_lowered)
 {
     if (!is_lowered)
         return slice_contains(tail, mark);
-    while (tail.length && !starts_with(tail, mark, true))
+    while (tail.length && !slice_starts_with_nocase(tail, mark))
         tail = slice_drop(tail, 1);
     return tail.length > 0;
 }
@@ -302,7 +277,8 @@ static bool token_at(const struct detect_window *window, const struct token_shap
     if (anchor < before + (window->open_start ? LOOK_BEHIND : 0))
         return false;
     size_t start = anchor - before;
-    if (!starts_with(slice_drop(text, start), prefix, window->is_lowered) ||
+    struct slice word = slice_take(slice_drop(text, start), prefix.length);
+    if (!(window->is_lowered ? slice_equal_nocase(word, prefix) : slice_equal(word, prefix)) ||
         !ends_at_boundary(slice_take(text, start)))
         return false;
 

@@ -4,6 +4,7 @@
 
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/secret.h"
+#include "tokenizer/shape/shape.h"
 
 enum {
     HEX = 4,
@@ -415,15 +416,6 @@ static bool escape_block(const struct escaper *escaper, struct slice block, stru
     return out->length > block.length;
 }
 
-static bool is_never_escaped(struct slice block)
-{
-    for (size_t i = 0; i < block.length; i++) {
-        if (!ascii_is_alnum(block.data[i]) && !ascii_is_one_of(block.data[i], "-._~"))
-            return false;
-    }
-    return true;
-}
-
 static bool repeats(const struct escaped *spellings, size_t last)
 {
     for (size_t i = 0; i < last; i++) {
@@ -436,7 +428,8 @@ static bool repeats(const struct escaped *spellings, size_t last)
 
 size_t escaper_spell(struct slice block, struct escaped spellings[ESCAPER_COUNT])
 {
-    if (is_never_escaped(block))
+    /* No library escapes the unreserved characters of RFC 3986. */
+    if (shape_is_made_of(block, "-._~"))
         return 0;
     size_t count = 0;
     for (size_t i = 0; i < ESCAPER_COUNT; i++)

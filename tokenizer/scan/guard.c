@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tokenizer/base/ascii.h"
 #include "tokenizer/scan/body_scan.h"
+#include "tokenizer/shape/shape.h"
 #include "tokenizer/unpack/chain.h"
 
 /*
@@ -254,17 +254,6 @@ static enum guard_status revise(struct coded *coded)
     return begin_again(coded, &codings);
 }
 
-static enum guard_status doubt_label(struct coded *coded)
-{
-    if (!coded->may_be_wrong || coded->options.mode != GUARD_MASK_INBOUND || coded->decodes ||
-        coded->relabel.changes || coded->passed || coded->read >= RELABEL_START_LENGTH)
-        return GUARD_BUSY;
-    struct coding_list codings = coded->codings;
-    return relabel_by_start(&coded->relabel, &codings, buffer_view(&coded->waiting.bytes))
-               ? begin_again(coded, &codings)
-               : GUARD_BUSY;
-}
-
 static enum guard_status take_input(struct coded *coded, struct slice *input, size_t *work)
 {
     struct slice piece = slice_take(*input, STREAM_SCAN_PIECE_MAX);
@@ -274,7 +263,14 @@ static enum guard_status take_input(struct coded *coded, struct slice *input, si
         return GUARD_OVERLOADED;
     *input = slice_drop(*input, piece.length);
     *work += piece.length;
-    return doubt_label(coded);
+    /* The first bytes of a response may show that its outermost label is wrong. */
+    if (!coded->may_be_wrong || coded->options.mode != GUARD_MASK_INBOUND || coded->decodes ||
+        coded->relabel.changes || coded->passed || coded->read >= RELABEL_START_LENGTH)
+        return GUARD_BUSY;
+    struct coding_list codings = coded->codings;
+    return relabel_by_start(&coded->relabel, &codings, buffer_view(&coded->waiting.bytes))
+               ? begin_again(coded, &codings)
+               : GUARD_BUSY;
 }
 
 /* The coded bytes themselves are scanned before a decoder sees them, and again in each reading. */
@@ -295,8 +291,13 @@ static void drop_waiting(struct coded *coded, size_t count)
     coded->read -= count;
 }
 
-static void remember_gone(struct coded *coded, struct slice bytes)
+static void pass_waiting(struct coded *coded, size_t count, struct buffer *output)
 {
+    count = count < BODY_SCAN_STEP_WORK ? count : BODY_SCAN_STEP_WORK;
+    struct slice bytes = slice_take(buffer_view(&coded->waiting.bytes), count);
+    buffer_append(output, bytes);
+
+    /* The last bytes that went on are kept for take_back, since a secret may have begun in them. */
     bytes = slice_drop(bytes,
                        bytes.length > STREAM_SCAN_CONTEXT ? bytes.length - STREAM_SCAN_CONTEXT : 0);
     size_t room = STREAM_SCAN_CONTEXT - bytes.length;
@@ -304,14 +305,6 @@ static void remember_gone(struct coded *coded, struct slice bytes)
     memmove(coded->gone, coded->gone + coded->gone_length - kept, kept);
     slice_copy(coded->gone + kept, bytes);
     coded->gone_length = kept + bytes.length;
-}
-
-static void pass_waiting(struct coded *coded, size_t count, struct buffer *output)
-{
-    count = count < BODY_SCAN_STEP_WORK ? count : BODY_SCAN_STEP_WORK;
-    struct slice bytes = slice_take(buffer_view(&coded->waiting.bytes), count);
-    buffer_append(output, bytes);
-    remember_gone(coded, bytes);
     drop_waiting(coded, count);
 }
 
@@ -458,12 +451,8 @@ struct guard {
 static const char *name_unknown(struct guard *guard, struct slice label, const char *problem)
 {
     if (!label.length || label.length > QUOTED_LABEL_MAX ||
-        guard->options.mode == GUARD_MASK_INBOUND)
+        guard->options.mode == GUARD_MASK_INBOUND || !shape_is_made_of(label, "-_./+"))
         return problem;
-    for (size_t i = 0; i < label.length; i++) {
-        if (!ascii_is_alnum(label.data[i]) && !ascii_is_one_of(label.data[i], "-_./+"))
-            return problem;
-    }
     (void)snprintf(guard->words, sizeof guard->words,
                    "its content coding, %.*s, is none that can be read", SLICE_ARGS(label));
     return guard->words;

@@ -33,17 +33,6 @@ static bool is_visible(struct slice text)
     return true;
 }
 
-static const char *add_place(struct issued *issued, struct issued_place place)
-{
-    if (issued->place_count == ISSUED_PLACES_MAX)
-        return "its fields are repeated too often";
-    size_t at = issued->place_count++;
-    for (; at && issued->places[at - 1].offset > place.offset; at--)
-        issued->places[at] = issued->places[at - 1];
-    issued->places[at] = place;
-    return NULL;
-}
-
 static const char *take_value(struct issued_search *search, struct slice written,
                               const struct buffer *decoded)
 {
@@ -65,7 +54,13 @@ static const char *take_value(struct issued_search *search, struct slice written
             return "there is no memory for a token";
         issued->value_count++;
     }
-    return add_place(issued, (struct issued_place){offset, written.length, search->field});
+    if (issued->place_count == ISSUED_PLACES_MAX)
+        return "its fields are repeated too often";
+    size_t at = issued->place_count++;
+    for (; at && issued->places[at - 1].offset > offset; at--)
+        issued->places[at] = issued->places[at - 1];
+    issued->places[at] = (struct issued_place){offset, written.length, search->field};
+    return NULL;
 }
 
 /* A key in another case counts, since some clients read it. */
@@ -86,34 +81,11 @@ static void note_container(void *context, struct slice value, bool exact)
     *(bool *)context = ascii_is_one_of(value.data[0], "{[");
 }
 
-/* A lone string is JSON too, and may well be the token. */
-static bool is_json(struct slice text)
-{
-    bool is_container = false;
-    return json_locate(text, SLICE(""), note_container, &is_container) && is_container;
-}
-
-static void search_json(struct issued_search *search)
-{
-    struct slice pointer = search->issued->fields[search->field].pointer;
-    if (!json_locate(search->text, pointer, visit_json_value, search))
-        search->problem = "it is not valid JSON";
-}
-
 static struct slice without_line_end(struct slice text)
 {
     while (text.length && ascii_is_one_of(text.data[text.length - 1], "\r\n"))
         text.length--;
     return text;
-}
-
-static bool is_form_name(struct slice name)
-{
-    for (size_t i = 0; i < name.length; i++) {
-        if (!ascii_is_alnum(name.data[i]) && !ascii_is_one_of(name.data[i], "_-.%[]"))
-            return false;
-    }
-    return name.length > 0;
 }
 
 /* Padded base64 is no form, though it has an equals sign. */
@@ -124,21 +96,12 @@ static bool is_form(struct slice text)
         return false;
     while (rest.length) {
         struct slice pair = slice_cut(&rest, '&');
-        size_t equals = slice_find_byte(pair, '=');
-        if (pair.length && (equals == pair.length || !is_form_name(slice_take(pair, equals))))
+        struct slice name = slice_take(pair, slice_find_byte(pair, '='));
+        if (pair.length &&
+            (name.length == pair.length || !name.length || !shape_is_made_of(name, "_-.%[]")))
             return false;
     }
     return true;
-}
-
-static void decode_form_text(struct buffer *out, struct slice text)
-{
-    for (size_t plus; (plus = slice_find_byte(text, '+')) < text.length;) {
-        percent_decode(out, slice_take(text, plus));
-        buffer_append_byte(out, ' ');
-        text = slice_drop(text, plus + 1);
-    }
-    percent_decode(out, text);
 }
 
 static void search_form(struct issued_search *search)
@@ -148,11 +111,11 @@ static void search_form(struct issued_search *search)
     SCOPED(buffer_release) struct buffer decoded = BUFFER_UP_TO(SECRET_LENGTH_MAX);
     for (struct field pair; !search->problem && slot_next_parameter(&rest, &pair);) {
         buffer_clear(&decoded);
-        decode_form_text(&decoded, pair.name);
+        slot_decode_parameter(&decoded, pair.name);
         if (!pair.value.length || !slice_equal_nocase(buffer_view(&decoded), wanted))
             continue;
         buffer_clear(&decoded);
-        decode_form_text(&decoded, pair.value);
+        slot_decode_parameter(&decoded, pair.value);
         search->problem = take_value(search, pair.value, &decoded);
     }
 }
@@ -169,12 +132,8 @@ static bool assigns_token(struct slice text, const struct issued_body *body)
         if (value && slice_starts_with(text, secret_expose(value)))
             return false;
     }
-    size_t length = 0;
-    while (
-        length < text.length && length < SHAPE_PRIVATE_MIN &&
-        (ascii_is_alnum(text.data[length]) || ascii_is_one_of(text.data[length], "-._~+/%\\|!*")))
-        length++;
-    return assigns && length == SHAPE_PRIVATE_MIN;
+    return assigns && text.length >= SHAPE_PRIVATE_MIN &&
+           shape_is_made_of(slice_take(text, SHAPE_PRIVATE_MIN), "-._~+/%\\|!*");
 }
 
 /* For an envelope, XML, or JSON that breaks off. */
@@ -195,12 +154,18 @@ const char *issued_find(struct issued *issued, struct issued_body body)
 {
     if (!without_line_end(body.text).length)
         return NULL;
-    bool json = is_json(body.text);
+    /* Only an object or an array counts. A lone string is JSON too, and may well be the token. */
+    bool is_container = false;
+    bool json = json_locate(body.text, SLICE(""), note_container, &is_container) && is_container;
     issued->is_form = !json && is_form(body.text);
     struct issued_search search = {.issued = issued, .text = body.text};
-    for (; (json || issued->is_form) && !search.problem && search.field < issued->field_count;
-         search.field++)
-        (json ? search_json : search_form)(&search);
+    for (; !search.problem && search.field < issued->field_count; search.field++) {
+        struct slice pointer = issued->fields[search.field].pointer;
+        if (issued->is_form)
+            search_form(&search);
+        else if (json && !json_locate(body.text, pointer, visit_json_value, &search))
+            search.problem = "it is not valid JSON";
+    }
     if (search.problem || issued->value_count)
         return search.problem;
 

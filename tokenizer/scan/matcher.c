@@ -86,12 +86,6 @@ static unsigned bits_for(size_t count)
     return bits;
 }
 
-static size_t filter_words(size_t capacity)
-{
-    size_t words = capacity * WORDS_PER_ANCHOR;
-    return words < WORDS_MAX ? words : WORDS_MAX;
-}
-
 /* A large set is read and written all over, so it gains much from huge pages. */
 static void *allocate(size_t size)
 {
@@ -109,7 +103,8 @@ static struct grams *grams_new(enum grams_anchor anchor, size_t capacity, uint64
 {
     if (capacity >= UINT32_MAX / 2)
         return NULL;
-    unsigned filter_bits = bits_for(filter_words(capacity));
+    size_t words = capacity * WORDS_PER_ANCHOR;
+    unsigned filter_bits = bits_for(words < WORDS_MAX ? words : WORDS_MAX);
     unsigned bucket_bits = bits_for(capacity);
     size_t size = sizeof(struct grams) + (sizeof(uint32_t) << filter_bits) +
                   (sizeof(uint32_t) << bucket_bits) + capacity * sizeof(struct grams_node);
@@ -276,18 +271,6 @@ static void search_short(const struct grams *grams, struct slice text, grams_vis
     }
 }
 
-/* Visits the candidates from left to right. A NULL set has none. */
-static void grams_search(const struct grams *grams, struct slice text, grams_visit *visit,
-                         void *context)
-{
-    if (!grams)
-        return;
-    if (grams->anchor == GRAMS_LONG)
-        search_long(grams, text, visit, context);
-    else
-        search_short(grams, text, visit, context);
-}
-
 /*
  * The matcher: the start of every spelling of every block is an anchor, and a candidate is a hit
  * only if the text spells the whole block. So what an agent observes tests no shorter guess.
@@ -352,15 +335,6 @@ static bool is_short(struct slice literal)
     return literal.length < GRAMS_LONG;
 }
 
-/* Escapes around the plain form are peeled, unless peeling would change the value itself. */
-static uint32_t forms_when_escaped(struct slice value, struct slice text)
-{
-    uint32_t forms = view_may_change(text) || view_may_change(value) ? 1U << FORM_PLAIN : 0;
-    for (unsigned i = 0; i < FORM_COUNT; i++)
-        forms |= form_is_base64(&FORMS[i]) ? 1U << i : 0;
-    return forms;
-}
-
 static void add_text(struct matcher *matcher, struct matcher_block block, struct slice text)
 {
     block.start = (uint32_t)buffer_length(&matcher->texts);
@@ -388,7 +362,12 @@ static void add_escaped(struct matcher *matcher, struct matcher_block block, str
     size_t count = escaper_spell(text, spellings);
     if (!count)
         return;
-    block.forms &= forms_when_escaped(secret_expose(block.entry->value), text);
+    /* Escapes around the plain form are peeled, unless peeling would change the value itself. */
+    bool changes = view_may_change(text) || view_may_change(secret_expose(block.entry->value));
+    uint32_t forms = changes ? 1U << FORM_PLAIN : 0;
+    for (unsigned i = 0; i < FORM_COUNT; i++)
+        forms |= form_is_base64(&FORMS[i]) ? 1U << i : 0;
+    block.forms &= forms;
     for (size_t i = 0; i < count; i++) {
         block.escapes = spellings[i].name;
         add_text(matcher, block, (struct slice){spellings[i].bytes, spellings[i].length});
@@ -467,11 +446,6 @@ static bool make_sets(struct matcher *matcher, enum matcher_scope scope)
     return (!longs || matcher->long_anchors) && (!shorts || matcher->short_anchors);
 }
 
-static struct grams *set_for(const struct matcher *matcher, struct slice literal)
-{
-    return is_short(literal) ? matcher->short_anchors : matcher->long_anchors;
-}
-
 /* Placeholders begin alike, so theirs is at the end. */
 static size_t anchor_offset(struct slice placeholder)
 {
@@ -494,8 +468,9 @@ static void fill_sets(struct matcher *matcher)
 
     for (uint32_t i = 0; i < matcher->entry_count; i++) {
         struct slice placeholder = matcher->entries[i].placeholder;
+        struct grams *set = is_short(placeholder) ? matcher->short_anchors : matcher->long_anchors;
         if (placeholder.length >= GRAMS_SHORT)
-            grams_add(set_for(matcher, placeholder), placeholder.data + anchor_offset(placeholder),
+            grams_add(set, placeholder.data + anchor_offset(placeholder),
                       i * LABEL_KINDS + LABEL_PLACEHOLDER);
     }
     grams_finish(matcher->long_anchors);
@@ -635,7 +610,10 @@ void matcher_search(const struct matcher *matcher, const struct hit_search *sear
 {
     for (const struct matcher *over = NULL; matcher; over = matcher, matcher = matcher->base) {
         struct hit_verifier verifier = {matcher, over, search};
-        grams_search(matcher->long_anchors, search->text, verify, &verifier);
-        grams_search(matcher->short_anchors, search->text, verify, &verifier);
+        /* Each visits its candidates from left to right. */
+        if (matcher->long_anchors)
+            search_long(matcher->long_anchors, search->text, verify, &verifier);
+        if (matcher->short_anchors)
+            search_short(matcher->short_anchors, search->text, verify, &verifier);
     }
 }

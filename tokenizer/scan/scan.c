@@ -36,15 +36,6 @@ struct scan_reporter {
     const char *escapes;
 };
 
-static enum finding_kind kind_of_hit(const struct scan_reporter *reporter, const struct hit *hit)
-{
-    if (!hit->form)
-        return FINDING_PLACEHOLDER;
-    if (hit->entry->source == VALUE_SUBSTITUTE)
-        return FINDING_WRITE_BACK;
-    return reporter->are_short ? FINDING_SHORT_SECRET : FINDING_SECRET;
-}
-
 static void report(struct scan_reporter *reporter, const struct hit *hit, const char *escapes)
 {
     const struct finding_sink *sink = &reporter->rules->sink;
@@ -57,7 +48,13 @@ static void report(struct scan_reporter *reporter, const struct hit *hit, const 
 
     char both[ENCODING_NAME_MAX];
     const struct form *form = hit->form ? hit->form : &FORMS[FORM_PLAIN];
-    struct finding finding = {kind_of_hit(reporter, hit), hit->entry->name, form->name};
+    struct finding finding = {FINDING_SECRET, hit->entry->name, form->name};
+    if (!hit->form)
+        finding.kind = FINDING_PLACEHOLDER;
+    else if (hit->entry->source == VALUE_SUBSTITUTE)
+        finding.kind = FINDING_WRITE_BACK;
+    else if (reporter->are_short)
+        finding.kind = FINDING_SHORT_SECRET;
     /* Base64 is how a key's numbers are usually written, so it is not named as an encoding. */
     if (hit->is_number && form_is_base64(form)) {
         form = &FORMS[form->inner.width ? FORM_BASE64 : FORM_PLAIN];

@@ -16,20 +16,6 @@ struct watchlist {
     struct watch_copy copies[];
 };
 
-static bool copy_entry(const struct matcher_entry *entry, struct watch_copy *copy,
-                       struct matcher_entry *copied)
-{
-    copy->name = strdup(entry->name);
-    copy->placeholder = strndup(entry->placeholder.length ? entry->placeholder.data : "",
-                                entry->placeholder.length);
-    copy->value = secret_retain(entry->value);
-    *copied = *entry;
-    copied->name = copy->name;
-    copied->value = copy->value;
-    copied->placeholder.data = copy->placeholder;
-    return copy->name && copy->placeholder && copy->value;
-}
-
 static void watchlist_free(struct watchlist *list)
 {
     matcher_free(&list->matcher);
@@ -51,8 +37,16 @@ static struct watchlist *watchlist_new(const struct matcher_entry *entries, size
 
     struct matcher_entry *copied = calloc(count + 1, sizeof *copied);
     bool complete = copied != NULL;
-    for (size_t i = 0; complete && i < count; i++)
-        complete = copy_entry(&entries[i], &list->copies[i], &copied[i]);
+    for (size_t i = 0; complete && i < count; i++) {
+        struct watch_copy *copy = &list->copies[i];
+        struct slice placeholder = entries[i].placeholder;
+        copied[i] = entries[i];
+        copied[i].name = copy->name = strdup(entries[i].name);
+        copied[i].value = copy->value = secret_retain(entries[i].value);
+        copy->placeholder = strndup(placeholder.length ? placeholder.data : "", placeholder.length);
+        copied[i].placeholder.data = copy->placeholder;
+        complete = copy->name && copy->placeholder && copy->value;
+    }
     list->matcher = complete ? matcher_new(copied, count, scope) : NULL;
     free(copied);
     if (list->matcher)

@@ -43,12 +43,7 @@ static bool password_has_digest(struct slice value, struct slice digest)
         return false;
     struct slice password = buffer_view(&pair);
     slice_cut(&password, ':');
-    for (struct slice rest = password; rest.length;) {
-        size_t plus = slice_find_byte(rest, '+');
-        percent_decode(&decoded, slice_take(rest, plus));
-        buffer_append_text(&decoded, plus < rest.length ? " " : "");
-        rest = slice_drop(rest, plus + 1);
-    }
+    slot_decode_parameter(&decoded, password);
     return has_digest(password, digest) ||
            (!decoded.failed && has_digest(buffer_view(&decoded), digest));
 }

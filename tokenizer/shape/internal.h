@@ -69,8 +69,6 @@ void report_unspelled(const struct shape_reader *reader);
 /* For a value in which nothing was reported. */
 void report_whole(struct shape_reader *reader, struct slice value);
 
-/* Whether each byte is a letter, a digit or one of `others`. */
-bool is_made_of(struct slice text, const char *others);
 /* A name as people choose one, unlike the start of a random password. */
 bool is_name(struct slice text);
 /* One long random word, as opposed to several in camel case, a host or an address. */

@@ -109,13 +109,6 @@ static void decode_base64(struct shape_layer *layer)
     }
 }
 
-static char mark_of(struct slice source, enum escaping escaping)
-{
-    if (escaping == ESCAPING_DOUBLED)
-        return source.data[source.length];
-    return escaping == ESCAPING_PERCENT || escaping == ESCAPING_FORM ? '%' : '\\';
-}
-
 void layer_open(struct shape_layer *layer, struct shape_reader *reader, struct slice source,
                 enum escaping escaping)
 {
@@ -129,7 +122,9 @@ void layer_open(struct shape_layer *layer, struct shape_reader *reader, struct s
     };
     if (escaping == ESCAPING_NONE || !source.length)
         return;
-    char mark = mark_of(source, escaping);
+    char mark = escaping == ESCAPING_PERCENT || escaping == ESCAPING_FORM ? '%' : '\\';
+    if (escaping == ESCAPING_DOUBLED)
+        mark = source.data[source.length];
     if (escaping == ESCAPING_BASE64) {
         decode_base64(layer);
     } else if (escaping == ESCAPING_FORM || escaping == ESCAPING_HEX ||
@@ -262,7 +257,7 @@ void report_whole(struct shape_reader *reader, struct slice value)
         visit_block(reader, value, (struct shape_block){.text = end, .is_short = true});
 }
 
-bool is_made_of(struct slice text, const char *others)
+bool shape_is_made_of(struct slice text, const char *others)
 {
     for (size_t i = 0; i < text.length; i++) {
         /* With no branch between letters and digits, which random text would mispredict. */
@@ -313,7 +308,7 @@ bool shape_is_path(struct slice text)
     size_t capitals = 0;
     for (size_t i = 0; i < text.length; i++)
         capitals += ascii_lower(text.data[i]) != text.data[i];
-    return slash < text.length && is_rooted && is_made_of(text, "/\\.~:_- ") &&
+    return slash < text.length && is_rooted && shape_is_made_of(text, "/\\.~:_- ") &&
            capitals * RANDOM_BYTES_PER_CHANGE < text.length && !shape_is_random(text);
 }
 
@@ -338,15 +333,15 @@ bool is_name(struct slice text)
         inner_digits += ascii_is_digit(text.data[i - 1]) && ascii_is_letter(text.data[i]);
     }
     /* In camel case a word has several letters. */
-    return letters >= 2 && ascii_is_letter(text.data[0]) && is_made_of(text, "-_.@ \\") &&
+    return letters >= 2 && ascii_is_letter(text.data[0]) && shape_is_made_of(text, "-_.@ \\") &&
            find_any(text, "aeiouyAEIOUY") < text.length && inner_digits * 8 <= text.length &&
            (capitals * 4 <= letters || capitals == letters);
 }
 
 bool is_opaque(struct slice text)
 {
-    return text.length >= SHAPE_PRIVATE_MIN && is_made_of(text, "-_+/=") && shape_is_random(text) &&
-           !(is_name(text) && find_any(text, "0123456789") == text.length);
+    return text.length >= SHAPE_PRIVATE_MIN && shape_is_made_of(text, "-_+/=") &&
+           shape_is_random(text) && !(is_name(text) && find_any(text, "0123456789") == text.length);
 }
 
 bool is_digits(struct slice text)
@@ -360,10 +355,7 @@ bool is_digits(struct slice text)
 
 size_t find_any(struct slice text, const char *set)
 {
-    size_t at = 0;
-    while (at < text.length && !ascii_is_one_of(text.data[at], set))
-        at++;
-    return at;
+    return slice_cut_at_any(&text, set).length;
 }
 
 struct slice after_last(struct slice text, char separator)

@@ -102,12 +102,6 @@ static bool names_secret(struct slice name, struct slice value)
              has_secret_word(name, value)));
 }
 
-/* A vendor's prefix alone is no evidence, since "re_" and "sk-" begin ordinary names too. */
-static bool may_show_secret(struct slice value)
-{
-    return !is_made_of(value, "-_.") || shape_is_random(value);
-}
-
 static void report_value(struct shape_reader *reader, struct slice name, struct slice value,
                          enum settings_pick pick)
 {
@@ -130,7 +124,8 @@ static void report_value(struct shape_reader *reader, struct slice name, struct 
                       (pick == PICK_RANDOM && (shape_is_random(value) || shape_is_uuid(value))));
     if (is_named || is_picked)
         report_secret(reader, value);
-    else if (may_show_secret(value))
+    /* A vendor's prefix alone is no evidence, since "re_" and "sk-" begin ordinary names too. */
+    else if (!shape_is_made_of(value, "-_.") || shape_is_random(value))
         (void)reader->read_evident(reader, value);
     reader->is_in_public = was_in_public;
 }
@@ -196,7 +191,7 @@ static size_t bare_length(struct slice list, char separator, struct slice name)
         struct slice item = slice_cut(&rest, separator);
         if (find_sign(item, separator))
             break;
-        if (!is_made_of(item, "-_.: ") || shape_is_random(item))
+        if (!shape_is_made_of(item, "-_.: ") || shape_is_random(item))
             length = (size_t)(item.data - list.data) + item.length;
     }
     return length;
@@ -314,25 +309,19 @@ static char find_separator(struct slice text)
     return (char)(best == '&' && counts[0] ? ';' : best);
 }
 
-/* A header's line, as in `Authorization: Bearer x`. */
-static bool read_field(struct shape_reader *reader, struct slice text)
-{
-    size_t before = reader->parts;
-    size_t colon = slice_find(text, SLICE(": "));
-    if (colon < text.length && is_made_of(slice_take(text, colon), "-_"))
-        (void)report_settings(reader, text, '\n', PICK_NAMED);
-    return reader->parts > before;
-}
-
 bool read_settings(struct shape_reader *reader, struct slice text, enum settings_pick most)
 {
-    if (read_field(reader, text))
+    size_t before = reader->parts;
+    /* A header's line, as in `Authorization: Bearer x`. */
+    size_t colon = slice_find(text, SLICE(": "));
+    if (colon < text.length && shape_is_made_of(slice_take(text, colon), "-_"))
+        (void)report_settings(reader, text, '\n', PICK_NAMED);
+    if (reader->parts > before)
         return true;
     if (!slice_contains(text, SLICE("=")))
         return false;
     text = slice_drop(text, slice_starts_with(text, SLICE("?")));
     char separator = find_separator(text);
-    size_t before = reader->parts;
     struct slice name = slice_trim(slice_take(text, find_sign(text, separator)));
     /*
      * A random password may hold an equals sign, and taking it apart there could leave nothing to
@@ -365,7 +354,7 @@ bool read_lines(struct shape_reader *reader, struct slice text)
         slice_starts_with(text, SLICE("machine ")) && slice_contains(text, SLICE(" login "));
     /* Base64 in lines is one text. */
     if (!(is_netrc || slice_contains(text, SLICE("\n"))) ||
-        is_made_of(slice_take(text, text.length - 2), "+/\r\n"))
+        shape_is_made_of(slice_take(text, text.length - 2), "+/\r\n"))
         return false;
     size_t before = reader->parts;
     (void)report_settings(reader, text, '\n', PICK_NAMED);

@@ -11,35 +11,34 @@ enum {
 /* What an Authorization field has before its credentials. */
 static bool read_scheme(struct shape_reader *reader, struct slice text)
 {
-    static const char *const SCHEMES[] = {"Bearer",
-                                          "Basic",
-                                          "Token",
-                                          "Bot",
-                                          "ApiKey",
-                                          "Api-Key",
-                                          "Key",
-                                          "OAuth",
-                                          "SSWS",
-                                          "DPoP",
-                                          "JWT",
-                                          "FlyV1",
-                                          "Splunk",
-                                          "GenieKey",
-                                          "Klaviyo-API-Key",
-                                          "DeepL-Auth-Key",
-                                          "Zoho-oauthtoken"};
+    static const char *const SCHEMES[] = {
+        "Bearer",
+        "Basic",
+        "Token",
+        "Bot",
+        "ApiKey",
+        "Api-Key",
+        "Key",
+        "OAuth",
+        "SSWS",
+        "DPoP",
+        "JWT",
+        "FlyV1",
+        "Splunk",
+        "GenieKey",
+        "Klaviyo-API-Key",
+        "DeepL-Auth-Key",
+        "Zoho-oauthtoken",
+        NULL,
+    };
     struct slice scheme = slice_cut(&text, ' ');
     text = slice_trim(text);
     /* A passphrase may begin with such a word, but it has further ones. */
-    if (text.length < SECRET_LENGTH_MIN || slice_contains(text, SLICE(" ")))
+    if (text.length < SECRET_LENGTH_MIN || slice_contains(text, SLICE(" ")) ||
+        !slice_is_among_nocase(scheme, SCHEMES))
         return false;
-    for (size_t i = 0; i < COUNT_OF(SCHEMES); i++) {
-        if (slice_equal_nocase(scheme, slice_of(SCHEMES[i]))) {
-            report_secret(reader, text);
-            return true;
-        }
-    }
-    return false;
+    report_secret(reader, text);
+    return true;
 }
 
 /* Whether the first digit of each group is one that ASCII gives. This spares decoding most keys. */
@@ -57,7 +56,7 @@ static bool read_base64(struct shape_reader *reader, struct slice text)
 {
     /* DER begins with 0x30, which gives an M. */
     if (text.length < BASE64_LENGTH_MIN || (text.data[0] != 'M' && !may_spell_text(text)) ||
-        !is_made_of(text, "+/-_=\r\n"))
+        !shape_is_made_of(text, "+/-_=\r\n"))
         return false;
     SCOPED(layer_close) struct shape_layer layer;
     layer_open(&layer, reader, text, ESCAPING_BASE64);
@@ -88,7 +87,7 @@ static bool read_evident(struct shape_reader *reader, struct slice text)
     reader->depth++;
     text = unwrap(text);
     bool is_read = false;
-    if (!is_made_of(text, "-_.+/"))
+    if (!shape_is_made_of(text, "-_.+/"))
         is_read = read_json(reader, text) || read_key_file(reader, text) ||
                   read_lines(reader, text) || read_url(reader, text) || read_scheme(reader, text) ||
                   read_dsn(reader, text) || read_settings(reader, text, PICK_NAMED);

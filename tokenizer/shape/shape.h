@@ -62,6 +62,8 @@ bool shape_is_guardable(const struct secret *secret);
 /* Whether some private part is too short for that. A value may have parts of both sorts. */
 bool shape_has_short_part(const struct secret *secret);
 
+/* Whether each byte is a letter, a digit or one of `others`. */
+bool shape_is_made_of(struct slice text, const char *others);
 /* Whether the text looks drawn at random, as opposed to being made of words and numbers. */
 bool shape_is_random(struct slice text);
 /* Whether it has no control character but tabs and line ends. */

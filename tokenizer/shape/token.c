@@ -149,8 +149,8 @@ static size_t count_dots(struct slice text)
 /* RFC 7515 section 7.1. The header and the claims are shared with other tokens. */
 struct slice shape_jwt_claims(struct slice text)
 {
-    bool is_jwt =
-        slice_starts_with(text, SLICE("eyJ")) && is_made_of(text, "-_=.") && count_dots(text) == 2;
+    bool is_jwt = slice_starts_with(text, SLICE("eyJ")) && shape_is_made_of(text, "-_=.") &&
+                  count_dots(text) == 2;
     return slice_take(text, is_jwt ? text.length - after_last(text, '.').length : 0);
 }
 
@@ -264,19 +264,10 @@ static struct slice after_id(struct slice text)
     return SLICE("");
 }
 
-/* Such a token begins with its version, its region and its account. */
-static bool is_aws_session_token(struct slice text)
-{
-    return text.length >= (size_t)4 * SHAPE_PRIVATE_MIN &&
-           (slice_starts_with(slice_drop(text, 1), SLICE("QoJb3JpZ2luX2Vj")) ||
-            slice_starts_with(slice_drop(text, 4), SLICE("ZXIvYXdz")) ||
-            slice_starts_with(slice_drop(text, 4), SLICE("YXdz")));
-}
-
 bool read_token(struct shape_reader *reader, struct slice text)
 {
     const struct token_vendor *vendor = find_vendor(text);
-    if (!is_made_of(slice_drop(text, vendor ? vendor->prefix.length : 0), "-_.~+/=:,"))
+    if (!shape_is_made_of(slice_drop(text, vendor ? vendor->prefix.length : 0), "-_.~+/=:,"))
         return false;
     /* A key's id and its secret, or a list of keys, is more than one token. */
     if (vendor && !vendor->is_macaroon &&
@@ -287,7 +278,11 @@ bool read_token(struct shape_reader *reader, struct slice text)
         part = after_id(text);
     if (slice_starts_with(slice_drop(text, AZURE_RANDOM), SLICE("JQQJ9")))
         part = slice_take(text, AZURE_RANDOM);
-    if (is_aws_session_token(text))
+    /* A session token of AWS begins with its version, its region and its account. */
+    if (text.length >= (size_t)4 * SHAPE_PRIVATE_MIN &&
+        (slice_starts_with(slice_drop(text, 1), SLICE("QoJb3JpZ2luX2Vj")) ||
+         slice_starts_with(slice_drop(text, 4), SLICE("ZXIvYXdz")) ||
+         slice_starts_with(slice_drop(text, 4), SLICE("YXdz"))))
         part = slice_drop(text, text.length / 2);
     if (part.length)
         report_random(reader, part);
@@ -303,7 +298,7 @@ bool read_keys(struct shape_reader *reader, struct slice text)
         return false;
     for (struct slice rest = text; rest.length;) {
         struct slice key = slice_trim(slice_cut(&rest, ','));
-        if (key.length < SHAPE_PRIVATE_MIN || !is_made_of(key, "-_.+/="))
+        if (key.length < SHAPE_PRIVATE_MIN || !shape_is_made_of(key, "-_.+/="))
             return false;
     }
     while (text.length)
@@ -311,15 +306,11 @@ bool read_keys(struct shape_reader *reader, struct slice text)
     return true;
 }
 
-/* ${NAME}, where a template or a .env file says what is to be put in later. */
-static bool is_reference(struct slice text)
-{
-    return slice_starts_with(text, SLICE("${")) && slice_ends_with(text, SLICE("}")) &&
-           is_made_of(text, "${}_") && !shape_is_random(text);
-}
-
 void report_secret(struct shape_reader *reader, struct slice text)
 {
-    if (!is_reference(text) && !reader->read_evident(reader, text) && !read_keys(reader, text))
+    /* ${NAME} is where a template or a .env file says what is to be put in later. */
+    bool is_reference = slice_starts_with(text, SLICE("${")) && slice_ends_with(text, SLICE("}")) &&
+                        shape_is_made_of(text, "${}_") && !shape_is_random(text);
+    if (!is_reference && !reader->read_evident(reader, text) && !read_keys(reader, text))
         report_token(reader, text);
 }

@@ -53,18 +53,10 @@ static struct slice without_server(struct slice text)
     struct slice host = slice_cut(&rest, ':');
     struct slice port = slice_cut(&rest, ':');
     struct slice database = slice_cut(&rest, ':');
-    bool has_server = is_made_of(host, "-_.*") && is_made_of(database, "-_*") &&
+    bool has_server = shape_is_made_of(host, "-_.*") && shape_is_made_of(database, "-_*") &&
                       (is_digits(port) || slice_equal(port, SLICE("*"))) &&
                       slice_contains(rest, SLICE(":"));
     return has_server ? rest : text;
-}
-
-static size_t count_signs(struct slice text)
-{
-    size_t count = 0;
-    for (size_t i = 0; i < text.length; i++)
-        count += !ascii_is_alnum(text.data[i]);
-    return count;
 }
 
 /*
@@ -75,9 +67,9 @@ static size_t count_signs(struct slice text)
 static bool is_login(struct slice user, struct slice password)
 {
     if (password.length >= SHAPE_PRIVATE_MIN)
-        return is_made_of(user, USER_CHARACTERS);
+        return shape_is_made_of(user, USER_CHARACTERS);
     if (is_filler(password))
-        return is_made_of(user, "-_.") && is_key(user);
+        return shape_is_made_of(user, "-_.") && is_key(user);
     if (is_opaque(user))
         return true;
     /* A Windows domain may come first. */
@@ -86,8 +78,11 @@ static bool is_login(struct slice user, struct slice password)
         if (ascii_lower(name.data[i]) != name.data[i])
             return false;
     }
+    size_t signs = 0;
+    for (size_t i = 0; i < password.length; i++)
+        signs += !ascii_is_alnum(password.data[i]);
     return is_name(name) && is_name(slice_cut(&user, '\\')) &&
-           (name.length >= PLAIN_USER_MIN || count_signs(password) <= SIGNS_MAX);
+           (name.length >= PLAIN_USER_MIN || signs <= SIGNS_MAX);
 }
 
 bool read_login(struct shape_reader *reader, struct slice text)
@@ -107,7 +102,7 @@ bool read_login(struct shape_reader *reader, struct slice text)
 /* One host or several, each perhaps with a port. */
 static bool is_hosts(struct slice text)
 {
-    if (!is_made_of(text, "-_.:,[]%\\${}"))
+    if (!shape_is_made_of(text, "-_.:,[]%\\${}"))
         return false;
     while (text.length) {
         struct slice host = slice_cut(&text, ',');
@@ -174,12 +169,6 @@ static struct slice without_extension(struct slice segment)
                : segment;
 }
 
-/* A UUID is mostly an id, as of a tenant, so it counts only where nothing else does. */
-static bool is_random_segment(struct slice segment)
-{
-    return is_key(segment) && !shape_is_uuid(slice_take(segment, find_any(segment, "@")));
-}
-
 /* Reports the random segments of a path. Returns the likeliest key among the others. */
 static struct slice report_segments(struct shape_reader *reader, struct slice rest)
 {
@@ -187,7 +176,8 @@ static struct slice report_segments(struct shape_reader *reader, struct slice re
     struct slice path = slice_take(rest, find_any(rest, "?;#"));
     while (path.length) {
         struct slice segment = without_extension(slice_cut(&path, '/'));
-        if (is_random_segment(segment))
+        /* A UUID is mostly an id, as of a tenant, so it counts only where nothing else does. */
+        if (is_key(segment) && !shape_is_uuid(slice_take(segment, find_any(segment, "@"))))
             report_escaped(reader, segment, ESCAPING_PERCENT);
         else if (shape_is_uuid(segment) ||
                  (segment.length >= SHAPE_PRIVATE_MIN && !shape_is_uuid(last)) ||
@@ -195,17 +185,6 @@ static struct slice report_segments(struct shape_reader *reader, struct slice re
             last = segment;
     }
     return last;
-}
-
-/* A webhook's address is its own key. */
-static void report_path(struct shape_reader *reader, struct slice rest, bool is_web)
-{
-    size_t before = reader->parts;
-    struct slice last = report_segments(reader, rest);
-    if (reader->parts == before)
-        report_parameters(reader, rest, PICK_RANDOM);
-    if (reader->parts == before && is_web)
-        report_escaped(reader, last, ESCAPING_PERCENT);
 }
 
 /* Some drivers take settings before any parameter: after a colon, with commas, or in brackets. */
@@ -257,18 +236,24 @@ static void report_url(struct shape_reader *reader, struct slice text)
     bool is_web = slice_starts_with_nocase(scheme, SLICE("http")) ||
                   slice_starts_with_nocase(scheme, SLICE("ws"));
     bool is_hook = slice_contains(text, SLICE("hook"));
+    struct slice path = slice_drop(rest, take_authority(rest).length);
     if (reader->parts > before) {
         /* Where only a short part was named, even an id may be the key, as `appid` often is. */
         report_parameters(reader, rest,
                           is_web && !reader->shape.has_long_part ? PICK_RANDOM : PICK_REST);
         if (is_hook)
-            (void)report_segments(reader, slice_drop(rest, take_authority(rest).length));
+            (void)report_segments(reader, path);
         return;
     }
     if (reader->is_in_public && !is_hook)
         return;
     reader->shape.is_address |= reader->depth == 1;
-    report_path(reader, slice_drop(rest, take_authority(rest).length), is_web);
+    /* A webhook's address is its own key. */
+    struct slice last = report_segments(reader, path);
+    if (reader->parts == before)
+        report_parameters(reader, path, PICK_RANDOM);
+    if (reader->parts == before && is_web)
+        report_escaped(reader, last, ESCAPING_PERCENT);
 }
 
 /* A list of addresses may give each its own password. */
@@ -298,7 +283,7 @@ bool read_dsn(struct shape_reader *reader, struct slice text)
     struct slice rest = slice_drop(text, split + 1);
     size_t query = slice_find(rest, SLICE(")/"));
     struct slice address = after_last(slice_take(rest, query), '@');
-    if (address.length == query || !is_made_of(user, "-_.@$#"))
+    if (address.length == query || !shape_is_made_of(user, "-_.@$#"))
         return false;
     struct slice password = slice_take(rest, query - address.length - 1);
     address = slice_drop(rest, password.length + 1);
@@ -310,7 +295,7 @@ bool read_dsn(struct shape_reader *reader, struct slice text)
         is_hosts(host) && (!host.length || is_name(slice_take(host, find_any(host, ".:"))) ||
                            slice_contains(host, SLICE(":")) || !shape_is_random(host));
     struct slice path = slice_drop(slice_take(address, find_any(address, "?")), host.length);
-    bool has_path = is_made_of(path, "/-_.") && !shape_is_random(path);
+    bool has_path = shape_is_made_of(path, "/-_.") && !shape_is_random(path);
     bool is_plain =
         slice_starts_with(address, SLICE("tcp(")) || slice_starts_with(address, SLICE("unix(")) ||
         (has_user && has_host && has_path && password.length >= SECRET_LENGTH_MIN &&

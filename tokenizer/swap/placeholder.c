@@ -98,14 +98,9 @@ bool placeholder_check(struct slice text, struct error *error)
         return error_set(error, "a placeholder must be %d to %d characters long",
                          PLACEHOLDER_LENGTH_MIN, PLACEHOLDER_LENGTH_MAX);
     /* It serves as a mask too, so it must be harmless inside a JSON string or a header. */
-    for (size_t i = 0; i < text.length; i++) {
-        bool is_inner_space = text.data[i] == ' ' && i > 0 && i + 1 < text.length;
-        if (!ascii_is_alnum(text.data[i]) && !ascii_is_one_of(text.data[i], "-._~:+/=@|!$*") &&
-            !is_inner_space)
-            return error_set(error,
-                             "a placeholder may hold only letters, digits, inner spaces and %s",
-                             "- . _ ~ : + / = @ | ! $ *");
-    }
+    if (!shape_is_made_of(text, "-._~:+/=@|!$* ") || slice_trim(text).length < text.length)
+        return error_set(error, "a placeholder may hold only letters, digits, inner spaces and %s",
+                         "- . _ ~ : + / = @ | ! $ *");
     return true;
 }
 

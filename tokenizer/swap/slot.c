@@ -203,3 +203,14 @@ bool slot_next_parameter(struct slice *rest, struct field *parameter)
     parameter->name = slice_cut(&parameter->value, '=');
     return true;
 }
+
+void slot_decode_parameter(struct buffer *out, struct slice text)
+{
+    while (text.length) {
+        size_t plus = slice_find_byte(text, '+');
+        percent_decode(out, slice_take(text, plus));
+        if (plus < text.length)
+            buffer_append_byte(out, ' ');
+        text = slice_drop(text, plus + 1);
+    }
+}

@@ -41,3 +41,5 @@ MUST_CHECK bool slot_locate_in_path(const struct slot *slot, struct slice path,
 
 /* Takes the next `name=value`, both still escaped, off a query or a form. False at the end. */
 MUST_CHECK bool slot_next_parameter(struct slice *rest, struct field *parameter);
+/* Appends such a name or value, decoded. A plus sign stands for a space. */
+void slot_decode_parameter(struct buffer *out, struct slice text);

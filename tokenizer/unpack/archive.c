@@ -33,15 +33,6 @@ void tar_start(struct container *container, struct slice before)
     container->skip = container->left ? BLOCK - MAGIC_AT : 1;
 }
 
-static bool is_all_zero(struct slice bytes)
-{
-    for (size_t i = 0; i < bytes.length; i++) {
-        if (bytes.data[i])
-            return false;
-    }
-    return true;
-}
-
 /* The next block is a header or the archive's end, unless the entry was cut short. */
 static enum container_status check_after_tar_entry(struct container *container, struct slice next)
 {
@@ -49,7 +40,8 @@ static enum container_status check_after_tar_entry(struct container *container, 
     size_t magic_at = (size_t)(-container->copied % BLOCK) + MAGIC_AT;
     if (slice_starts_with(slice_drop(next, magic_at), magic))
         return CONTAINER_END;
-    container->may_end = is_all_zero(slice_take(next, magic_at + magic.length));
+    struct slice start = slice_take(next, magic_at + magic.length);
+    container->may_end = !start.length || (!start.data[0] && slice_repeats_one_byte(start));
     if (next.length >= magic_at + magic.length)
         return container->may_end ? CONTAINER_END : CONTAINER_UNREADABLE;
     /* A pause would release these bytes, so a container among them cannot wait. */
@@ -122,21 +114,12 @@ static uint64_t zip64_packed_size(struct slice extra)
 
 static const struct decoder *decoder_for(uint64_t method)
 {
-    switch (method) {
-    case METHOD_DEFLATE:
-        return &DECODER_DEFLATE;
-    case METHOD_BZIP2:
-        return &DECODER_BZIP2;
-    case METHOD_LZMA:
-        return &DECODER_ZIP_LZMA;
-    case METHOD_OLD_ZSTD:
-    case METHOD_ZSTD:
-        return &DECODER_ZSTD;
-    case METHOD_XZ:
-        return &DECODER_XZ;
-    default:
-        return NULL;
-    }
+    static const struct decoder *const DECODERS[] = {
+        [METHOD_DEFLATE] = &DECODER_DEFLATE, [METHOD_BZIP2] = &DECODER_BZIP2,
+        [METHOD_LZMA] = &DECODER_ZIP_LZMA,   [METHOD_OLD_ZSTD] = &DECODER_ZSTD,
+        [METHOD_ZSTD] = &DECODER_ZSTD,       [METHOD_XZ] = &DECODER_XZ,
+    };
+    return method < COUNT_OF(DECODERS) ? DECODERS[method] : NULL;
 }
 
 static const char *problem_with(uint64_t flags, uint64_t method)
@@ -245,38 +228,15 @@ static enum container_status copy_to_descriptor(struct container *container, str
     return reader_copy(container, io);
 }
 
-static enum container_status read_entry(struct container *container, struct decoder_io *io)
-{
-    switch (container->phase) {
-    case READER_DECODING:
-        return reader_decode(container, io);
-    case READER_DECODING_SOME:
-        return decode_some(container, io);
-    case READER_COPYING:
-        return reader_copy(container, io);
-    case READER_COPYING_ALL:
-        return copy_to_descriptor(container, io);
-    default:
-        return read_header(container, io);
-    }
-}
-
-static struct slice skip_padding(struct slice bytes)
-{
-    struct slice padding = slice_take(bytes, PADDING_MAX);
-    size_t zeros = 0;
-    while (zeros < padding.length && !padding.data[zeros])
-        zeros++;
-    return slice_drop(bytes, zeros);
-}
-
 /* A record follows, at once or after a descriptor, unless the entry was cut short. */
 static enum container_status check_after_zip_entry(struct slice next)
 {
     static const size_t PLACES[] = {0, DESCRIPTOR_LENGTH, DESCRIPTOR_ZIP64_LENGTH};
     const struct slice mark = SLICE("PK");
     for (size_t i = 0; i < COUNT_OF(PLACES); i++) {
-        struct slice record = skip_padding(slice_drop(next, PLACES[i]));
+        struct slice record = slice_drop(next, PLACES[i]);
+        for (size_t zeros = 0; zeros < PADDING_MAX && record.length && !record.data[0]; zeros++)
+            record = slice_drop(record, 1);
         if (record.length < mark.length)
             return CONTAINER_HUNGRY;
         if (slice_starts_with(record, mark))
@@ -287,7 +247,18 @@ static enum container_status check_after_zip_entry(struct slice next)
 
 enum container_status zip_read(struct container *container, struct decoder_io *io)
 {
-    if (container->phase == READER_BETWEEN)
+    switch (container->phase) {
+    case READER_BETWEEN:
         return check_after_zip_entry(io->input);
-    return reader_end_member(container, read_entry(container, io));
+    case READER_DECODING:
+        return reader_end_member(container, reader_decode(container, io));
+    case READER_DECODING_SOME:
+        return reader_end_member(container, decode_some(container, io));
+    case READER_COPYING:
+        return reader_end_member(container, reader_copy(container, io));
+    case READER_COPYING_ALL:
+        return reader_end_member(container, copy_to_descriptor(container, io));
+    default:
+        return reader_end_member(container, read_header(container, io));
+    }
 }

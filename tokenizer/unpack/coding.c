@@ -79,16 +79,6 @@ const struct decoder *coding_by_signature(struct slice start)
     return coding ? coding->decoder : NULL;
 }
 
-/* Without parameters and quotes, which the field does not allow and some senders add. */
-static struct slice next_label(struct slice *value)
-{
-    struct slice item = slice_cut(value, ',');
-    struct slice name = slice_trim(slice_cut(&item, ';'));
-    name = slice_drop(name, slice_starts_with(name, SLICE("\"")));
-    name.length -= slice_ends_with(name, SLICE("\""));
-    return name;
-}
-
 static void push(struct coding_list *list, const struct decoder *decoder)
 {
     if (list->count == CODING_STACK_MAX) {
@@ -104,7 +94,11 @@ const char *coding_list_parse(struct coding_list *list, struct slice value)
     *list = (struct coding_list){0};
     size_t chunkings = 0;
     while (value.length) {
-        struct slice name = next_label(&value);
+        /* Parameters and quotes are dropped: the field does not allow them, but some add them. */
+        struct slice item = slice_cut(&value, ',');
+        struct slice name = slice_trim(slice_cut(&item, ';'));
+        name = slice_drop(name, slice_starts_with(name, SLICE("\"")));
+        name.length -= slice_ends_with(name, SLICE("\""));
         const struct coding *coding = find(name);
         if (coding && coding->decoder == &DECODER_AWS_CHUNKED)
             chunkings++;
@@ -131,12 +125,6 @@ bool coding_is_none(struct slice value)
     return !coding_list_parse(&list, value) && !list.count;
 }
 
-static bool starts_event(struct slice start)
-{
-    static const char *const fields[] = {"", "data", "event", "id", "retry", NULL};
-    return slice_is_among_nocase(slice_cut(&start, ':'), fields);
-}
-
 /*
  * No decoder reads a body that this takes for text, so it must hold of nothing that an encoder
  * writes. Encoders copy short text as it is, after a header that may have no control character. An
@@ -152,7 +140,8 @@ static bool is_text(const struct decoder *labelled, struct slice start)
             return false;
         is_ascii &= byte <= '~';
     }
-    if (starts_event(start) &&
+    static const char *const event_fields[] = {"", "data", "event", "id", "retry", NULL};
+    if (slice_is_among_nocase(slice_take(start, slice_find_byte(start, ':')), event_fields) &&
         (slice_ends_with(start, SLICE("\n\n")) || slice_ends_with(start, SLICE("\r\n\r\n"))))
         return true;
     return labelled == &DECODER_BROTLI && is_ascii && start.length >= RELABEL_START_LENGTH;

@@ -45,20 +45,14 @@ static void close_inflater(void *state)
         inflateEnd(&inflater->stream);
 }
 
-/* Read as raw deflate, zlib's first byte opens a stored block with padding that is not zero. */
-static int window_for(const struct inflater *inflater, char first)
-{
-    if (inflater->is_gzip)
-        return WINDOW_GZIP;
-    return (first & 0x8f) == Z_DEFLATED ? WINDOW_ZLIB : WINDOW_RAW;
-}
-
 static enum unpack_status step_inflater(void *state, struct decoder_io *io)
 {
     struct inflater *inflater = state;
     z_stream *stream = &inflater->stream;
     if (!inflater->started) {
-        if (inflateInit2(stream, window_for(inflater, io->input.data[0])) != Z_OK)
+        /* Read as raw deflate, zlib's first byte opens a stored block whose padding is not zero. */
+        int window = (io->input.data[0] & 0x8f) == Z_DEFLATED ? WINDOW_ZLIB : WINDOW_RAW;
+        if (inflateInit2(stream, inflater->is_gzip ? WINDOW_GZIP : window) != Z_OK)
             return UNPACK_NO_MEMORY;
         inflater->started = true;
     }
@@ -114,21 +108,6 @@ static void close_brotli(void *state)
     BrotliDecoderDestroyInstance(((struct brotli *)state)->decoder);
 }
 
-static BrotliDecoderResult decompress_brotli(struct brotli *brotli, size_t offered,
-                                             struct decoder_io *io)
-{
-    const uint8_t *input = (const uint8_t *)io->input.data;
-    uint8_t *output = (uint8_t *)io->output + io->made;
-    size_t left = offered;
-    size_t room = io->capacity - io->made;
-    BrotliDecoderResult result =
-        BrotliDecoderDecompressStream(brotli->decoder, &left, &input, &room, &output, NULL);
-    io->input = slice_drop(io->input, offered - left);
-    io->made = io->capacity - room;
-    brotli->taken += offered - left;
-    return result;
-}
-
 static enum unpack_status step_brotli(void *state, struct decoder_io *io)
 {
     struct brotli *brotli = state;
@@ -136,13 +115,19 @@ static enum unpack_status step_brotli(void *state, struct decoder_io *io)
         return UNPACK_DAMAGED;
     BrotliDecoderResult result;
     bool is_careful;
-    io->made = 0;
+    uint8_t *output = (uint8_t *)io->output;
+    size_t room = io->capacity;
     do {
         is_careful = brotli->taken < CAREFUL_LENGTH;
+        const uint8_t *input = (const uint8_t *)io->input.data;
+        size_t offered = slice_take(io->input, is_careful ? 1 : SIZE_MAX).length;
+        size_t left = offered;
         result =
-            decompress_brotli(brotli, slice_take(io->input, is_careful ? 1 : SIZE_MAX).length, io);
-    } while (result == BROTLI_DECODER_RESULT_NEEDS_MORE_INPUT && io->input.length &&
-             io->made < io->capacity);
+            BrotliDecoderDecompressStream(brotli->decoder, &left, &input, &room, &output, NULL);
+        io->input = slice_drop(io->input, offered - left);
+        brotli->taken += offered - left;
+    } while (result == BROTLI_DECODER_RESULT_NEEDS_MORE_INPUT && io->input.length && room);
+    io->made = io->capacity - room;
     io->at_end = result == BROTLI_DECODER_RESULT_SUCCESS;
     if (result != BROTLI_DECODER_RESULT_ERROR)
         return UNPACK_OK;

@@ -18,16 +18,6 @@ enum {
     HIGH_BIT = 0x80,
 };
 
-static enum container_status read_pack_header(struct container *container, struct decoder_io *io)
-{
-    if (io->input.length < PACK_HEADER_LENGTH)
-        return CONTAINER_HUNGRY;
-    container->left = __builtin_bswap32((uint32_t)reader_little_endian(io->input, COUNT_AT, 4));
-    container->phase = READER_BETWEEN;
-    io->input = slice_drop(io->input, PACK_HEADER_LENGTH);
-    return CONTAINER_MORE;
-}
-
 /* Drops a number of variable length. One that is cut short leaves nothing. */
 static struct slice drop_number(struct slice text)
 {
@@ -44,14 +34,6 @@ static bool starts_zlib(struct slice text)
     return (header & 0x8f20) == 0x0800 && header % 31 == 0;
 }
 
-/* A pack does not say which hash names its objects; where the data starts does. */
-static struct slice drop_name(struct container *container, struct slice text)
-{
-    struct slice rest = slice_drop(text, SHA1_LENGTH);
-    container->has_long_ids |= rest.length >= ZLIB_HEADER && !starts_zlib(rest);
-    return container->has_long_ids ? slice_drop(text, SHA256_LENGTH) : rest;
-}
-
 static enum container_status start_object(struct container *container, struct decoder_io *io)
 {
     if (!container->left)
@@ -60,10 +42,14 @@ static enum container_status start_object(struct container *container, struct de
         return CONTAINER_HUNGRY;
     unsigned type = (uint8_t)io->input.data[0] >> 4 & 7;
     struct slice rest = drop_number(io->input);
-    if (type == TYPE_OFFSET_DELTA)
+    if (type == TYPE_OFFSET_DELTA) {
         rest = drop_number(rest);
-    else if (type == TYPE_NAMED_DELTA)
-        rest = drop_name(container, rest);
+    } else if (type == TYPE_NAMED_DELTA) {
+        /* A pack does not say which hash names its objects; where the data starts does. */
+        struct slice after_sha1 = slice_drop(rest, SHA1_LENGTH);
+        container->has_long_ids |= after_sha1.length >= ZLIB_HEADER && !starts_zlib(after_sha1);
+        rest = container->has_long_ids ? slice_drop(rest, SHA256_LENGTH) : after_sha1;
+    }
     if (rest.length < ZLIB_HEADER)
         return CONTAINER_HUNGRY;
     if (!starts_zlib(rest))
@@ -100,8 +86,14 @@ static size_t keep_insertions(struct git_delta *delta, char *bytes, size_t lengt
 
 enum container_status pack_read(struct container *container, struct decoder_io *io)
 {
-    if (container->phase == READER_HEADER)
-        return read_pack_header(container, io);
+    if (container->phase == READER_HEADER) {
+        if (io->input.length < PACK_HEADER_LENGTH)
+            return CONTAINER_HUNGRY;
+        container->left = __builtin_bswap32((uint32_t)reader_little_endian(io->input, COUNT_AT, 4));
+        container->phase = READER_BETWEEN;
+        io->input = slice_drop(io->input, PACK_HEADER_LENGTH);
+        return CONTAINER_MORE;
+    }
     if (container->phase == READER_BETWEEN)
         return start_object(container, io);
 

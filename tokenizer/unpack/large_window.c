@@ -43,12 +43,6 @@ enum {
     ADDRESSES_PER_BYTE = 256,
 };
 
-static bool charge(struct decoder_window *window, uint64_t touched)
-{
-    size_t due = MIN(window->size, touched + PAGES + window->size / ADDRESSES_PER_BYTE);
-    return budget_charge_up_to(window->budget, &window->charged, due);
-}
-
 /* For a library that takes no allocator: returns the charge for the `size` that it was given. */
 static void window_release(struct decoder_window *window)
 {
@@ -98,7 +92,9 @@ static enum unpack_status window_fill(struct decoder_window *window, size_t take
      * no more than a copy of the input and one of the output.
      */
     uint64_t copies = io->made < io->capacity ? window->taken + window->made : UINT64_MAX;
-    if (!charge(window, window->made + MIN(copies, window->ahead)))
+    uint64_t touched = window->made + MIN(copies, window->ahead);
+    size_t due = MIN(window->size, touched + PAGES + window->size / ADDRESSES_PER_BYTE);
+    if (!budget_charge_up_to(window->budget, &window->charged, due))
         return UNPACK_NO_MEMORY;
     if (io->at_end)
         window->taken = window->made = 0;

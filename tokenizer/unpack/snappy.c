@@ -5,7 +5,6 @@
  * one hides nothing.
  */
 #include <snappy-c.h>
-#include <string.h>
 
 #include "tokenizer/unpack/internal.h"
 
