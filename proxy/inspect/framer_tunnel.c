@@ -21,21 +21,6 @@ static bool names(const char *sni, const struct host *host)
     return sni[0] ? host_parse(slice_of(sni), &named) && host_equal(&named, host) : host->is_ip;
 }
 
-static enum guard_status check_opening(struct tunnel_framer *self, struct buffer *output)
-{
-    struct slice opening = buffer_view(&self->opening);
-    char sni[HELLO_NAME_SIZE];
-    enum io state = hello_read_name(opening, sni);
-    if (state == IO_WAIT && opening.length < HELLO_MAX)
-        return GUARD_BUSY;
-    if (state != IO_CLOSED && (state != IO_OK || !names(sni, self->host)))
-        return framer_give_up(&self->framer, "its TLS handshake does not name that host");
-    buffer_append(output, opening);
-    buffer_release(&self->opening);
-    self->host = NULL;
-    return GUARD_BUSY;
-}
-
 static enum guard_status move(struct framer *framer, struct slice *input, struct buffer *output)
 {
     struct tunnel_framer *self = self_of(framer);
@@ -46,7 +31,20 @@ static enum guard_status move(struct framer *framer, struct slice *input, struct
     buffer_append(self->host ? &self->opening : output, part);
     if (self->opening.failed)
         return GUARD_OVERLOADED;
-    return self->host ? check_opening(self, output) : GUARD_BUSY;
+    if (!self->host)
+        return GUARD_BUSY;
+
+    struct slice opening = buffer_view(&self->opening);
+    char sni[HELLO_NAME_SIZE];
+    enum io state = hello_read_name(opening, sni);
+    if (state == IO_WAIT && opening.length < HELLO_MAX)
+        return GUARD_BUSY;
+    if (state != IO_CLOSED && (state != IO_OK || !names(sni, self->host)))
+        return framer_give_up(framer, "its TLS handshake does not name that host");
+    buffer_append(output, opening);
+    buffer_release(&self->opening);
+    self->host = NULL;
+    return GUARD_BUSY;
 }
 
 static enum guard_status reach_edge(struct framer *framer, enum guard_edge edge,

@@ -84,8 +84,15 @@ static enum guard_status pass_control(struct websocket_framer *self, struct buff
     return GUARD_BUSY;
 }
 
-static enum guard_status begin_frame(struct websocket_framer *self)
+static enum guard_status read_header(struct websocket_framer *self, struct slice *input)
 {
+    while (self->header_length <
+           websocket_header_size((struct slice){self->header, self->header_length})) {
+        if (!input->length)
+            return GUARD_HUNGRY;
+        self->header[self->header_length++] = input->data[0];
+        *input = slice_drop(*input, 1);
+    }
     const struct websocket_frame *frame = &self->frame;
     const char *problem =
         websocket_read_header((struct slice){self->header, self->header_length}, &self->frame);
@@ -105,18 +112,6 @@ static enum guard_status begin_frame(struct websocket_framer *self)
     self->offset = 0;
     self->position = IN_PAYLOAD;
     return GUARD_BUSY;
-}
-
-static enum guard_status read_header(struct websocket_framer *self, struct slice *input)
-{
-    while (self->header_length <
-           websocket_header_size((struct slice){self->header, self->header_length})) {
-        if (!input->length)
-            return GUARD_HUNGRY;
-        self->header[self->header_length++] = input->data[0];
-        *input = slice_drop(*input, 1);
-    }
-    return begin_frame(self);
 }
 
 static enum guard_status scan_plain(struct websocket_framer *self, struct buffer *output)
@@ -157,7 +152,9 @@ static enum guard_status read_payload(struct websocket_framer *self, struct slic
     websocket_append_payload(&self->plain, &self->frame, self->offset, part);
     self->offset += part.length;
     *input = slice_drop(*input, part.length);
-    return self->plain.failed ? GUARD_OVERLOADED : part.length ? GUARD_BUSY : GUARD_HUNGRY;
+    if (self->plain.failed)
+        return GUARD_OVERLOADED;
+    return part.length ? GUARD_BUSY : GUARD_HUNGRY;
 }
 
 static enum guard_status end_message(struct websocket_framer *self, struct buffer *output)

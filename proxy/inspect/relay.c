@@ -128,21 +128,19 @@ static enum guard_status judge_part(struct relay *relay, struct slice *rest)
     return status;
 }
 
-static enum guard_status step_guard(struct relay *relay, struct slice *rest)
-{
-    if (relay->framer)
-        return framer_step(relay->framer, rest, relay->edge, &relay->cleared);
-    return has_part(relay) ? judge_part(relay, rest)
-                           : guard_step(relay->guard, rest, relay->edge, &relay->cleared);
-}
-
 static enum relay_status judge(struct relay *relay, struct slice data)
 {
     struct slice rest = data;
     if (data.length && !buffer_length(&relay->cleared))
         buffer_expect(&relay->cleared, slice_take(data, RELAY_PIECE_MAX).length + HELD_BACK_USUAL);
     size_t before = buffer_length(&relay->cleared);
-    enum guard_status status = step_guard(relay, &rest);
+    enum guard_status status;
+    if (relay->framer)
+        status = framer_step(relay->framer, &rest, relay->edge, &relay->cleared);
+    else if (has_part(relay))
+        status = judge_part(relay, &rest);
+    else
+        status = guard_step(relay->guard, &rest, relay->edge, &relay->cleared);
     channel_take_data(relay->source, data.length - rest.length);
     relay->bytes_read += data.length - rest.length;
     if (relay->cleared.failed)

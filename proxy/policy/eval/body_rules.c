@@ -28,12 +28,10 @@ static struct body_fault find_fault(const struct policy_request *request,
 
 static bool refuse(struct decision *decision, struct body_fault fault, const struct entry *entry)
 {
-    explain_write(decision->refusal.message,
-                  "This request needs a JSON body with %s, and the body %s.", fault.requirement,
-                  fault.problem);
     explain_label(decision, entry);
-    decision->refusal.reason = REASON_BODY_NOT_ALLOWED;
-    return false;
+    return explain(decision, REASON_BODY_NOT_ALLOWED,
+                   "This request needs a JSON body with %s, and the body %s.", fault.requirement,
+                   fault.problem);
 }
 
 /*

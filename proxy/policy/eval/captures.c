@@ -57,20 +57,14 @@ bool captures_decide(struct match_ctx *ctx, struct decision *decision)
     return true;
 }
 
-static bool was_noted(const struct grant *grant, const struct capture_record *capture)
-{
-    for (size_t i = 0; i < grant->capture_count; i++) {
-        if (strcmp(grant->captures[i]->record.uid, capture->record.uid) == 0)
-            return true;
-    }
-    return false;
-}
-
 bool captures_were_added(struct match_ctx *ctx, const struct grant *grant)
 {
     const struct index_entry *after = NULL;
     for (const struct capture *capture; (capture = next_capture(ctx, &after));) {
-        if (match_capture(ctx, capture) != MATCH_NO && !was_noted(grant, &capture->own))
+        bool was_noted = false;
+        for (size_t i = 0; i < grant->capture_count; i++)
+            was_noted |= strcmp(grant->captures[i]->record.uid, capture->own.record.uid) == 0;
+        if (match_capture(ctx, capture) != MATCH_NO && !was_noted)
             return true;
     }
     return false;

@@ -9,6 +9,8 @@
 #include "tokenizer/base/encode.h"
 #include "tokenizer/unpack/coding.h"
 
+#define AGENT_PAUSED "The operator has paused this agent."
+
 struct decide_ctx {
     struct match_ctx ctx;
     struct placeholder_refs refs;
@@ -30,13 +32,6 @@ size_t grant_find_secret(const struct grant *grant, const char *name)
     while (i < grant->secret_count && strcmp(grant->secret_names[i], name) != 0)
         i++;
     return i;
-}
-
-static bool is_endpoint_of(const struct match_ctx *ctx, const struct credential *credential)
-{
-    return destination_equal(&credential->token_endpoint, ctx->request->destination) &&
-           slice_equal(credential->token_path.length ? credential->token_path : SLICE("/"),
-                       ctx->path.sent);
 }
 
 static bool holds(struct slice text, const char *placeholder)
@@ -75,7 +70,9 @@ static bool decide_token_reply(const struct match_ctx *ctx, struct decision *dec
          (credential = snapshot_next_minter(ctx->snapshot, ctx->agent, &request->destination->host,
                                             &after));) {
         const struct secret_record *secret = credential->record;
-        if (!is_endpoint_of(ctx, credential) ||
+        struct slice path = credential->token_path.length ? credential->token_path : SLICE("/");
+        if (!destination_equal(&credential->token_endpoint, request->destination) ||
+            !slice_equal(path, ctx->path.sent) ||
             (request->body == BODY_WHOLE && !presents(&request->message, secret->placeholder)))
             continue;
         if (request->body == BODY_OVERSIZE)
@@ -89,11 +86,6 @@ static bool decide_token_reply(const struct match_ctx *ctx, struct decision *dec
     return false;
 }
 
-struct injection_search {
-    struct match_ctx *ctx;
-    struct placeholder_refs *refs;
-};
-
 static bool is_claimed(const struct placeholder_refs *refs, struct slice header)
 {
     for (size_t i = 0; i < refs->count; i++) {
@@ -104,29 +96,23 @@ static bool is_claimed(const struct placeholder_refs *refs, struct slice header)
     return false;
 }
 
+/* Adds each secret that is injected unasked, in a header that no placeholder has claimed. */
 static void add_if_unasked(void *context, const struct entry *entry)
 {
-    const struct injection_search *search = context;
+    struct decide_ctx *self = context;
     const struct credential *credential = entry->credential;
     if (!credential || entry->is_companion || !credential->key.kind->always_injects ||
-        is_claimed(search->refs, credential->slots->name) ||
-        match_ctx_goes_to(search->ctx, credential) == MATCH_NO)
+        is_claimed(&self->refs, credential->slots->name) ||
+        match_ctx_goes_to(&self->ctx, credential) == MATCH_NO)
         return;
     /* What a client signed with the placeholder is replaced, so it is no foreign credential. */
-    const struct swap_message *message = &search->ctx->request->message;
+    const struct swap_message *message = &self->ctx.request->message;
     struct swap at = {.site = SWAP_FIELD};
     while (at.field < message->field_count &&
            !slice_equal_nocase(message->fields[at.field].name, credential->slots->name))
         at.field++;
-    placeholder_refs_add(search->refs,
+    placeholder_refs_add(&self->refs,
                          (struct placeholder_ref){credential, credential->slots, at, false});
-}
-
-/* Adds each secret that is injected unasked, in a header that no placeholder has claimed. */
-static void add_unasked(struct match_ctx *ctx, struct placeholder_refs *refs)
-{
-    if (snapshot_has(ctx->snapshot, FEATURE_UNASKED_INJECTION))
-        match_ctx_visit(ctx, add_if_unasked, &(struct injection_search){ctx, refs});
 }
 
 /* Each kind has a say on a request that its secret is injected into. */
@@ -140,8 +126,10 @@ static bool check_injections(const struct match_ctx *ctx, struct decision *decis
         struct kind_verdict verdict = kind_judge(key, ctx->request, ctx->now_ms);
         bool is_captured =
             verdict.reason == REASON_MINTS_CREDENTIAL && decision->grant.capture_count;
-        if (verdict.reason && !is_captured)
-            return explain_verdict(decision, key, verdict);
+        if (verdict.reason && !is_captured) {
+            explain_label_secret(decision, key->record);
+            return explain_plainly(decision, verdict.reason, verdict.message);
+        }
         decision->grant.mask_leaks |= verdict.masks_leaks;
         all.signs_body |= verdict.signs_body;
         all.signs_masked_body |= verdict.signs_masked_body;
@@ -312,9 +300,9 @@ static void note_use(struct decision *decision, const struct credential *credent
 static void open_to_messages(void *context, const struct credential *credential)
 {
     struct decide_ctx *self = context;
-    struct match_ctx *ctx = &self->ctx;
     self->decision->grant.reads_messages = true;
-    if (match_ctx_lapse(ctx, credential) || match_ctx_goes_to(ctx, credential) != MATCH_YES)
+    if (match_ctx_lapse(&self->ctx, credential) ||
+        match_ctx_goes_to(&self->ctx, credential) != MATCH_YES)
         return;
     if (self->decision->grant.secret_count < SWAPS_MAX)
         note_use(self->decision, credential);
@@ -363,8 +351,7 @@ bool decide_could_carry(const struct snapshot *snapshot, const struct agent *age
                         const struct policy_request *request, int64_t now_ms, const char *name)
 {
     const struct credential *credential = snapshot_grant(snapshot, agent, name);
-    SCOPED(match_ctx_end)
-    struct match_ctx ctx = match_ctx_begin(snapshot, agent, request, now_ms);
+    SCOPED(match_ctx_end) struct match_ctx ctx = match_ctx_begin(snapshot, agent, request, now_ms);
     return credential && !match_ctx_lapse(&ctx, credential) &&
            match_ctx_goes_to(&ctx, credential) == MATCH_YES;
 }
@@ -372,8 +359,7 @@ bool decide_could_carry(const struct snapshot *snapshot, const struct agent *age
 bool decide_asks(const struct snapshot *snapshot, const struct agent *agent,
                  const struct policy_request *request, int64_t now_ms)
 {
-    SCOPED(match_ctx_end)
-    struct match_ctx ctx = match_ctx_begin(snapshot, agent, request, now_ms);
+    SCOPED(match_ctx_end) struct match_ctx ctx = match_ctx_begin(snapshot, agent, request, now_ms);
     return match_ctx_apply_rules(&ctx).ask.state == ASK_HOLDS;
 }
 
@@ -399,7 +385,7 @@ void decide(const struct snapshot *snapshot, const struct agent *agent,
     decision_clear(decision);
     decision->grant.agent = agent;
     if (agent->record->paused) {
-        explain_paused_agent(decision);
+        explain(decision, REASON_AGENT_PAUSED, AGENT_PAUSED);
         return;
     }
     struct decide_ctx self = {.ctx = match_ctx_begin(snapshot, agent, request, now_ms),
@@ -410,7 +396,8 @@ void decide(const struct snapshot *snapshot, const struct agent *agent,
         return;
     }
     placeholder_refs_add_from_head(&self.refs, snapshot, &request->message);
-    add_unasked(&self.ctx, &self.refs);
+    if (snapshot_has(snapshot, FEATURE_UNASKED_INJECTION))
+        match_ctx_visit(&self.ctx, add_if_unasked, &self);
 
     if (!(check_count(&self) && check_directions(&self) && check_rules(&self) &&
           check_remaining(&self) && allow(&self) && realms_decide(&self.ctx, decision) &&
@@ -458,9 +445,11 @@ bool decide_tunnel(const struct snapshot *snapshot, const struct agent *agent,
     decision->grant.permit = search.ruling.permit;
     explain_label(decision, search.deny ? search.deny : search.tunnel);
     if (agent->record->paused)
-        explain_paused_agent(decision);
+        explain(decision, REASON_AGENT_PAUSED, AGENT_PAUSED);
     else if (search.deny)
-        explain_closed_tunnel(decision);
+        explain(decision, REASON_RULE_DENIED,
+                "A rule denies or holds something at this host and port, and a tunnel could not "
+                "keep to it.");
     return true;
 }
 

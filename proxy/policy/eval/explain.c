@@ -22,9 +22,7 @@ void explain_write(char text[static DECISION_TEXT_SIZE], const char *format, ...
     va_end(arguments);
 }
 
-static void append_text(char text[static DECISION_TEXT_SIZE], const char *format, ...)
-    PRINTF_LIKE(2, 3);
-
+PRINTF_LIKE(2, 3)
 static void append_text(char text[static DECISION_TEXT_SIZE], const char *format, ...)
 {
     size_t length = strlen(text);
@@ -50,9 +48,9 @@ static const char *name_of(const struct credential *credential)
     return credential->record->record.name;
 }
 
-static void label_secret(struct decision *decision, const struct credential *credential)
+void explain_label_secret(struct decision *decision, const struct secret_record *secret)
 {
-    (void)snprintf(decision->rule, sizeof decision->rule, "secret:%s", name_of(credential));
+    (void)snprintf(decision->rule, sizeof decision->rule, "secret:%s", secret->record.name);
 }
 
 void explain_label(struct decision *decision, const struct entry *entry)
@@ -60,11 +58,15 @@ void explain_label(struct decision *decision, const struct entry *entry)
     if (entry->rule)
         (void)snprintf(decision->rule, sizeof decision->rule, "rule:%s", entry->rule->record.name);
     else
-        label_secret(decision, entry->credential);
+        explain_label_secret(decision, entry->credential->record);
 }
 
-static bool refuse(struct decision *decision, enum reason reason)
+bool explain(struct decision *decision, enum reason reason, const char *format, ...)
 {
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(decision->refusal.message, DECISION_TEXT_SIZE, format, arguments);
+    va_end(arguments);
     decision->refusal.reason = reason;
     return false;
 }
@@ -117,43 +119,26 @@ static void consider_entry(void *context, const struct entry *entry)
         search->above = &entry->pattern;
 }
 
-bool explain_closed_tunnel(struct decision *decision)
-{
-    explain_write(decision->refusal.message,
-                  "A rule denies or holds something at this host and port, and a tunnel could not "
-                  "keep to it.");
-    return refuse(decision, REASON_RULE_DENIED);
-}
-
-bool explain_paused_agent(struct decision *decision)
-{
-    explain_write(decision->refusal.message, "The operator has paused this agent.");
-    return refuse(decision, REASON_AGENT_PAUSED);
-}
-
 bool explain_plainly(struct decision *decision, enum reason reason, const char *message)
 {
-    explain_write(decision->refusal.message, "%s", message);
     explain_write(decision->refusal.detail, "%s", message);
-    return refuse(decision, reason);
+    return explain(decision, reason, "%s", message);
 }
 
 bool explain_uncapturable(struct decision *decision, const char *problem)
 {
-    explain_write(decision->refusal.message, "This endpoint issues tokens, and %s.", problem);
     explain_write(decision->refusal.detail, "a capture names this endpoint, and %s", problem);
-    return refuse(decision, REASON_UNSCANNABLE);
+    return explain(decision, REASON_UNSCANNABLE, "This endpoint issues tokens, and %s.", problem);
 }
 
 bool explain_ambiguous_path(struct decision *decision)
 {
-    explain_write(
-        decision->refusal.message,
+    explain_write(decision->refusal.detail, "the outcome depends on how a server reads the path");
+    return explain(
+        decision, REASON_AMBIGUOUS_PATH,
         "Servers read this path in different ways, and the path matters here. Send it "
         "without dot segments, backslashes, doubled slashes, parameters, needless escapes, "
         "a '#' or a header that names another path.");
-    explain_write(decision->refusal.detail, "the outcome depends on how a server reads the path");
-    return refuse(decision, REASON_AMBIGUOUS_PATH);
 }
 
 bool explain_misdirected(struct decision *decision, const struct match_ctx *ctx,
@@ -161,10 +146,10 @@ bool explain_misdirected(struct decision *decision, const struct match_ctx *ctx,
 {
     struct origin_text origin = origin_text_of(ctx->request->destination);
     bool granted = match_ctx_is_granted(ctx, credential);
-    explain_write(decision->refusal.message,
-                  "%s%s was sent as a credential, but is not meant for this %.*s request to %s.",
-                  granted ? "The placeholder of " : "A placeholder",
-                  granted ? name_of(credential) : "", METHOD_ARGS(ctx), origin.text);
+    explain(decision, REASON_PLACEHOLDER_MISDIRECTED,
+            "%s%s was sent as a credential, but is not meant for this %.*s request to %s.",
+            granted ? "The placeholder of " : "A placeholder", granted ? name_of(credential) : "",
+            METHOD_ARGS(ctx), origin.text);
 
     const struct text_list *hosts = &credential->record->hosts;
     if (!hosts->count)
@@ -182,21 +167,21 @@ bool explain_misdirected(struct decision *decision, const struct match_ctx *ctx,
         add_other_methods(decision, ctx);
     else if (search.above)
         add_exact_path(decision, search.above, granted);
-    label_secret(decision, credential);
-    return refuse(decision, REASON_PLACEHOLDER_MISDIRECTED);
+    explain_label_secret(decision, credential->record);
+    return false;
 }
 
 static bool explain_denied(struct decision *decision, const struct match_ctx *ctx,
                            const struct rule_record *rule)
 {
     struct origin_text origin = origin_text_of(ctx->request->destination);
-    explain_write(decision->refusal.message, "A rule denies this %.*s request to %s.",
-                  METHOD_ARGS(ctx), origin.text);
+    explain(decision, REASON_RULE_DENIED, "A rule denies this %.*s request to %s.",
+            METHOD_ARGS(ctx), origin.text);
     explain_write(decision->refusal.detail, "the rule %s denies %s", rule->record.name,
                   rule->pattern);
     if (rule->methods.count)
         add_other_methods(decision, ctx);
-    return refuse(decision, REASON_RULE_DENIED);
+    return false;
 }
 
 bool explain_ruling(struct decision *decision, const struct match_ctx *ctx,
@@ -211,12 +196,12 @@ bool explain_ruling(struct decision *decision, const struct match_ctx *ctx,
 
     struct origin_text origin = origin_text_of(ctx->request->destination);
     if (ctx->request->sealed) {
-        explain_write(decision->refusal.message,
-                      "The sealed secret names no host, and no rule allows %s.", origin.text);
+        explain(decision, REASON_HOST_NOT_ALLOWED,
+                "The sealed secret names no host, and no rule allows %s.", origin.text);
     } else if (ruling->partly_open) {
-        explain_write(decision->refusal.message,
-                      "No rule allows the agent %s to %.*s this path at %s.",
-                      agent_name(ctx->agent), METHOD_ARGS(ctx), origin.text);
+        explain(decision, REASON_HOST_NOT_ALLOWED,
+                "No rule allows the agent %s to %.*s this path at %s.", agent_name(ctx->agent),
+                METHOD_ARGS(ctx), origin.text);
         explain_write(decision->refusal.detail,
                       "only other paths or methods are allowed at this host");
         add_other_methods(decision, ctx);
@@ -225,36 +210,33 @@ bool explain_ruling(struct decision *decision, const struct match_ctx *ctx,
         if (search.above)
             add_exact_path(decision, search.above, true);
     } else {
-        explain_write(decision->refusal.message, "No rule allows the agent %s to reach %s.",
-                      agent_name(ctx->agent), origin.text);
+        explain(decision, REASON_HOST_NOT_ALLOWED, "No rule allows the agent %s to reach %s.",
+                agent_name(ctx->agent), origin.text);
         explain_write(decision->refusal.detail,
                       "no rule or granted secret covers this scheme, host and port");
     }
-    return refuse(decision, REASON_HOST_NOT_ALLOWED);
+    return false;
 }
 
 bool explain_not_granted(struct decision *decision, const struct match_ctx *ctx,
                          const struct credential *credential)
 {
-    explain_write(decision->refusal.message,
-                  "The placeholder is of a secret that this agent was not granted.");
     explain_write(decision->refusal.detail, "%s is not granted to %s", name_of(credential),
                   agent_name(ctx->agent));
-    label_secret(decision, credential);
-    return refuse(decision, REASON_SECRET_NOT_GRANTED);
+    explain_label_secret(decision, credential->record);
+    return explain(decision, REASON_SECRET_NOT_GRANTED,
+                   "The placeholder is of a secret that this agent was not granted.");
 }
 
 bool explain_lapse(struct decision *decision, const struct credential *credential)
 {
-    label_secret(decision, credential);
-    if (credential->record->paused) {
-        explain_write(decision->refusal.message, "The operator has paused the secret %s.",
-                      name_of(credential));
-        return refuse(decision, REASON_SECRET_PAUSED);
-    }
-    explain_write(decision->refusal.message, "The secret %s has expired.", name_of(credential));
-    explain_write(decision->refusal.detail, "the --ttl of %s has run out", name_of(credential));
-    return refuse(decision, REASON_SECRET_EXPIRED);
+    explain_label_secret(decision, credential->record);
+    const char *name = name_of(credential);
+    if (credential->record->paused)
+        return explain(decision, REASON_SECRET_PAUSED, "The operator has paused the secret %s.",
+                       name);
+    explain_write(decision->refusal.detail, "the --ttl of %s has run out", name);
+    return explain(decision, REASON_SECRET_EXPIRED, "The secret %s has expired.", name);
 }
 
 static const char *const slot_nouns[] = {
@@ -268,48 +250,38 @@ bool explain_foreign(struct decision *decision, struct held_slot held)
     const char *noun = slot_nouns[held.slot->kind];
     const struct secret_record *secret = held.credential->record;
     bool is_login = secret->captured.agent != NULL;
-    explain_write(decision->refusal.message,
-                  "The %s %.*s holds something other than this agent's placeholder. The credential "
-                  "for this destination is %s%s.",
-                  noun, SLICE_ARGS(held.slot->name),
-                  is_login ? "the one that its login gave" : "in the variable ",
-                  is_login ? "" : secret->env);
     explain_write(decision->refusal.detail,
                   "the %s %.*s holds a credential that is no granted placeholder, and %s %s", noun,
                   SLICE_ARGS(held.slot->name), name_of(held.credential),
                   is_login ? "is the agent's login here" : "lacks --allow-foreign");
-    label_secret(decision, held.credential);
-    return refuse(decision, REASON_FOREIGN_CREDENTIAL);
+    explain_label_secret(decision, held.credential->record);
+    return explain(
+        decision, REASON_FOREIGN_CREDENTIAL,
+        "The %s %.*s holds something other than this agent's placeholder. The credential "
+        "for this destination is %s%s.",
+        noun, SLICE_ARGS(held.slot->name),
+        is_login ? "the one that its login gave" : "in the variable ", is_login ? "" : secret->env);
 }
 
 bool explain_body(struct decision *decision, enum reason reason, struct held_slot held,
                   const char *problem)
 {
     const char *noun = slot_nouns[held.slot->kind];
-    explain_write(decision->refusal.message,
-                  "The body %s, so the credential in its %s %.*s cannot be read.", problem, noun,
-                  SLICE_ARGS(held.slot->name));
     explain_write(decision->refusal.detail, "%s has a slot in the body, which %s",
                   name_of(held.credential), problem);
-    label_secret(decision, held.credential);
-    return refuse(decision, reason);
+    explain_label_secret(decision, held.credential->record);
+    return explain(decision, reason,
+                   "The body %s, so the credential in its %s %.*s cannot be read.", problem, noun,
+                   SLICE_ARGS(held.slot->name));
 }
 
 bool explain_address(struct decision *decision, const struct match_ctx *ctx, const struct ip *ip)
 {
-    explain_write(decision->refusal.message, "%s is not a public address.",
-                  ctx->request->destination->host.name);
     explain_write(
         decision->refusal.detail, "the address needs --private%s",
         address_classify(ip) == ADDRESS_LINK_LOCAL ? ", on a pattern that names it exactly" : "");
-    return refuse(decision, REASON_ADDRESS_NOT_ALLOWED);
-}
-
-bool explain_verdict(struct decision *decision, const struct kind_key *key,
-                     struct kind_verdict verdict)
-{
-    (void)snprintf(decision->rule, sizeof decision->rule, "secret:%s", key->record->record.name);
-    return explain_plainly(decision, verdict.reason, verdict.message);
+    return explain(decision, REASON_ADDRESS_NOT_ALLOWED, "%s is not a public address.",
+                   ctx->request->destination->host.name);
 }
 
 /* Whether the path, as a glob, matches itself and nothing else. */

@@ -7,13 +7,7 @@
 
 /* It stands for a placeholder in a copy of a text. */
 #define MARK SLICE("\n")
-#define QUERY(name)                \
-    {                              \
-        SLOT_QUERY,                \
-        {                          \
-            name, sizeof(name) - 1 \
-        }                          \
-    }
+#define NAME(text) .name.data = (text), .name.length = sizeof(text) - 1
 
 enum {
     /* The longest in common use, SharedAccessSignature, has 21. */
@@ -24,9 +18,10 @@ static const struct token_parameter {
     struct slot slot;
     bool has_other_uses; /* it also names an object, a page of results or a signed download */
 } parameters[] = {
-    {QUERY("access_token"), false}, {QUERY("api_key"), false},       {QUERY("api_token"), false},
-    {QUERY("auth_token"), false},   {QUERY("private_token"), false}, {QUERY("key"), true},
-    {QUERY("token"), true},
+    {{SLOT_QUERY, NAME("access_token")}, false},  {{SLOT_QUERY, NAME("api_key")}, false},
+    {{SLOT_QUERY, NAME("api_token")}, false},     {{SLOT_QUERY, NAME("auth_token")}, false},
+    {{SLOT_QUERY, NAME("private_token")}, false}, {{SLOT_QUERY, NAME("key")}, true},
+    {{SLOT_QUERY, NAME("token")}, true},
 };
 
 /* How programs spell a missing value. No service issues these as tokens. */

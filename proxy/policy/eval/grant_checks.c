@@ -4,8 +4,9 @@
 
 struct grant_search {
     struct match_ctx *ctx;
-    /* Returns the slot of this secret that objects, or NULL. */
-    const struct slot *(*examine)(struct grant_search *search, const struct credential *credential);
+    /* Whether this slot of a held secret objects to the request, which ends the search. */
+    bool (*objects)(struct grant_search *search, const struct credential *held,
+                    const struct slot *slot);
     struct placeholder_refs *found;       /* to add to */
     const struct placeholder_refs *known; /* to judge by */
     bool foreign; /* a place was visited that holds no granted placeholder */
@@ -18,21 +19,32 @@ struct grant_search {
  * These checks can only refuse. So a secret counts as held for the request whatever the method, and
  * if any reading of the path leads to its destination: no spelling gets a request around them.
  */
-static void examine_entry(void *context, const struct entry *entry)
+static bool is_held(struct grant_search *search, const struct entry *entry)
+{
+    return entry->credential && !entry->is_companion &&
+           path_match_endpoint(&search->ctx->path, entry->pattern.path) != MATCH_NO;
+}
+
+static void try_slots(struct grant_search *search, const struct credential *held,
+                      const struct slot *slots, size_t count)
+{
+    for (size_t i = 0; i < count && !search->held.slot; i++) {
+        if (search->objects(search, held, &slots[i]))
+            search->held = (struct held_slot){held, &slots[i]};
+    }
+}
+
+static void try_own_slots(void *context, const struct entry *entry)
 {
     struct grant_search *search = context;
-    if (!entry->credential || entry->is_companion || search->held.slot ||
-        path_match_endpoint(&search->ctx->path, entry->pattern.path) == MATCH_NO)
-        return;
-    const struct slot *slot = search->examine(search, entry->credential);
-    if (slot)
-        search->held = (struct held_slot){entry->credential, slot};
+    if (!search->held.slot && is_held(search, entry))
+        try_slots(search, entry->credential, entry->credential->slots,
+                  entry->credential->slot_count);
 }
 
 static struct held_slot search_grants(struct grant_search search)
 {
-    const struct match_ctx *ctx = search.ctx;
-    match_ctx_visit_with_captured(ctx, examine_entry, &search);
+    match_ctx_visit_with_captured(search.ctx, try_own_slots, &search);
     return search.held;
 }
 
@@ -91,14 +103,10 @@ static bool is_body_slot(struct match_ctx *ctx, const struct credential *credent
            !is_upload(ctx, closes);
 }
 
-static const struct slot *find_body_slot(struct grant_search *search,
-                                         const struct credential *credential)
+static bool needs_body(struct grant_search *search, const struct credential *held,
+                       const struct slot *slot)
 {
-    for (size_t i = 0; i < credential->slot_count; i++) {
-        if (is_body_slot(search->ctx, credential, &credential->slots[i], false))
-            return &credential->slots[i];
-    }
-    return NULL;
+    return is_body_slot(search->ctx, held, slot, false);
 }
 
 bool grants_body_is_long(const struct policy_request *request)
@@ -108,74 +116,59 @@ bool grants_body_is_long(const struct policy_request *request)
 
 struct held_slot grants_need_body(struct match_ctx *ctx)
 {
-    return search_grants((struct grant_search){.ctx = ctx, .examine = find_body_slot});
+    return search_grants((struct grant_search){ctx, .objects = needs_body});
 }
 
-static bool add_watched(struct watched_slots *slots, const struct slot *slot)
+/* Lists a body slot, and objects only if there is no room for it. */
+static bool overflows_list(struct grant_search *search, const struct credential *held,
+                           const struct slot *slot)
 {
+    struct watched_slots *slots = search->context;
+    if (!needs_body(search, held, slot))
+        return false;
     for (size_t i = 0; i < slots->count; i++) {
         if (slots->items[i]->kind == slot->kind && slice_equal(slots->items[i]->name, slot->name))
-            return true;
+            return false;
     }
     if (slots->count == SLOT_WATCH_SLOTS_MAX)
-        return false;
+        return true;
     slots->items[slots->count++] = slot;
-    return true;
-}
-
-static const struct slot *list_body_slots(struct grant_search *search,
-                                          const struct credential *credential)
-{
-    for (size_t i = 0; i < credential->slot_count; i++) {
-        const struct slot *slot = &credential->slots[i];
-        if (is_body_slot(search->ctx, credential, slot, false) &&
-            !add_watched(search->context, slot))
-            return slot;
-    }
-    return NULL;
+    return false;
 }
 
 bool grants_list_body_slots(struct match_ctx *ctx, struct watched_slots *slots)
 {
-    struct grant_search search = {.ctx = ctx, .examine = list_body_slots, .context = slots};
-    return !search_grants(search).slot;
+    return !search_grants((struct grant_search){ctx, .objects = overflows_list, .context = slots})
+                .slot;
 }
 
-static const struct slot *note_message_slot(struct grant_search *search,
-                                            const struct credential *credential)
+static bool note_message_slot(struct grant_search *search, const struct credential *held,
+                              const struct slot *slot)
 {
-    for (size_t i = 0; i < credential->slot_count; i++) {
-        if (credential->slots[i].kind == SLOT_WEBSOCKET)
-            search->visit(search->context, credential);
-    }
-    return NULL;
+    if (slot->kind == SLOT_WEBSOCKET)
+        search->visit(search->context, held);
+    return false;
 }
 
 void grants_visit_for_messages(struct match_ctx *ctx, credential_visitor *visit, void *context)
 {
-    search_grants((struct grant_search){
-        .ctx = ctx, .examine = note_message_slot, .visit = visit, .context = context});
+    search_grants((struct grant_search){ctx, .objects = note_message_slot, .visit = visit,
+                                        .context = context});
 }
 
 /* A laxer parser than ours might find a foreign credential in a body that is not quite JSON. */
-static const struct slot *read_body_slots(struct grant_search *search,
-                                          const struct credential *credential)
+static bool fails_to_read(struct grant_search *search, const struct credential *held,
+                          const struct slot *slot)
 {
-    const struct match_ctx *ctx = search->ctx;
-    for (size_t i = 0; i < credential->slot_count; i++) {
-        const struct slot *slot = &credential->slots[i];
-        if (is_body_slot(search->ctx, credential, slot, true) &&
-            !placeholder_refs_add_from_slot(search->found, ctx->snapshot, &ctx->request->message,
-                                            slot))
-            return slot;
-    }
-    return NULL;
+    struct match_ctx *ctx = search->ctx;
+    return is_body_slot(ctx, held, slot, true) &&
+           !placeholder_refs_add_from_slot(search->found, ctx->snapshot, &ctx->request->message,
+                                           slot);
 }
 
 struct held_slot grants_read_body(struct match_ctx *ctx, struct placeholder_refs *refs)
 {
-    return search_grants(
-        (struct grant_search){.ctx = ctx, .examine = read_body_slots, .found = refs});
+    return search_grants((struct grant_search){ctx, .objects = fails_to_read, .found = refs});
 }
 
 static const struct placeholder_ref *find_granted(const struct grant_search *search,
@@ -256,16 +249,6 @@ static bool slot_is_foreign(struct grant_search *search, const struct credential
     return search->foreign || (!readable && slot->kind != SLOT_WEBSOCKET);
 }
 
-static const struct slot *first_foreign(struct grant_search *search, const struct credential *held,
-                                        const struct slot *slots, size_t count)
-{
-    for (size_t i = 0; i < count; i++) {
-        if (slot_is_foreign(search, held, &slots[i]))
-            return &slots[i];
-    }
-    return NULL;
-}
-
 static bool goes_to_companion(struct match_ctx *ctx, const struct credential *credential)
 {
     for (size_t i = 0; i < credential->entry_count; i++) {
@@ -288,23 +271,26 @@ static bool admits_foreign(struct match_ctx *ctx, const struct credential *crede
     return credential->record->allow_foreign || goes_to_companion(ctx, credential);
 }
 
-static const struct slot *find_foreign_slot(struct grant_search *search,
-                                            const struct credential *credential)
+static void find_foreign(void *context, const struct entry *entry)
 {
-    if (admits_foreign(search->ctx, credential))
-        return NULL;
+    struct grant_search *search = context;
+    const struct match_ctx *ctx = search->ctx;
+    const struct credential *held = entry->credential;
+    if (search->held.slot || !is_held(search, entry) || admits_foreign(search->ctx, held))
+        return;
     size_t count = 0;
     const struct slot *headers = slot_defaults(&count);
-    const struct slot *slot = first_foreign(search, credential, headers, count);
-    if (!slot && credential->named_slots)
-        slot = first_foreign(search, credential, credential->slots, credential->slot_count);
-    const struct match_ctx *ctx = search->ctx;
-    return slot ? slot
-                : foreign_find_parameter(ctx->snapshot, credential, ctx->request->message.target);
+    try_slots(search, held, headers, count);
+    if (held->named_slots)
+        try_slots(search, held, held->slots, held->slot_count);
+    if (!search->held.slot)
+        search->held = (struct held_slot){
+            held, foreign_find_parameter(ctx->snapshot, held, ctx->request->message.target)};
 }
 
 struct held_slot grants_find_foreign(struct match_ctx *ctx, const struct placeholder_refs *refs)
 {
-    return search_grants(
-        (struct grant_search){.ctx = ctx, .examine = find_foreign_slot, .known = refs});
+    struct grant_search search = {ctx, .objects = slot_is_foreign, .known = refs};
+    match_ctx_visit_with_captured(ctx, find_foreign, &search);
+    return search.held;
 }

@@ -2,8 +2,6 @@
 
 #include <openssl/crypto.h>
 
-#include "proxy/policy/snapshot/snapshot.h"
-
 enum {
     CREDENTIALS_LENGTH_MAX = 512
 };
@@ -48,25 +46,20 @@ static bool is_key_of(const struct agent *agent, struct slice offered)
     return false;
 }
 
-static struct identity identify_by_source(const struct snapshot *snapshot, const struct ip *source,
-                                          int64_t now_ms)
-{
-    const struct agent *agent = snapshot_keyless_agent(snapshot, source);
-    if (agent)
-        return admit(agent, source, now_ms);
-    return (struct identity){
-        .reason = REASON_UNAUTHENTICATED,
-        .challenge_only = true,
-        .message = "The proxy needs an agent's name and key, as in http://NAME:KEY@HOST:PORT.",
-        .detail = "no credentials were offered",
-    };
-}
-
 struct identity identify(const struct snapshot *snapshot, struct slice authorization,
                          const struct ip *source, int64_t now_ms)
 {
+    const struct agent *keyless =
+        authorization.data ? NULL : snapshot_keyless_agent(snapshot, source);
+    if (keyless)
+        return admit(keyless, source, now_ms);
     if (!authorization.data)
-        return identify_by_source(snapshot, source, now_ms);
+        return (struct identity){
+            .reason = REASON_UNAUTHENTICATED,
+            .challenge_only = true,
+            .message = "The proxy needs an agent's name and key, as in http://NAME:KEY@HOST:PORT.",
+            .detail = "no credentials were offered",
+        };
 
     SCOPED(buffer_release) struct buffer credentials = BUFFER_UP_TO(CREDENTIALS_LENGTH_MAX);
     if (!slot_decode_basic(authorization, &credentials))
@@ -87,16 +80,6 @@ static struct identity unknown_source(const char *detail)
     };
 }
 
-static bool is_sole_address(const struct agent *agent, const struct ip *source)
-{
-    for (size_t i = 0; i < agent->record->sources.count; i++) {
-        if (agent->sources[i].bits == 8 * sizeof source->bytes &&
-            cidr_contains(&agent->sources[i], source))
-            return true;
-    }
-    return false;
-}
-
 struct identity identify_without_key(const struct snapshot *snapshot, const char *vouched,
                                      const struct ip *source, int64_t now_ms)
 {
@@ -109,7 +92,11 @@ struct identity identify_without_key(const struct snapshot *snapshot, const char
         return unknown_source("the address is in the --from of more than one agent");
     if (!found)
         return unknown_source("the address is in no agent's --from");
-    if (!found->record->keyless && !is_sole_address(found, source))
+    bool is_sole_address = false;
+    for (size_t i = 0; i < found->record->sources.count; i++)
+        is_sole_address |=
+            found->sources[i].bits == CIDR_BITS && cidr_contains(&found->sources[i], source);
+    if (!found->record->keyless && !is_sole_address)
         return unknown_source(
             "a range stands in for no key: give --from one address, or --keyless");
     return admit(found, source, now_ms);

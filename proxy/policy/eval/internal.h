@@ -114,7 +114,7 @@ const struct slot *foreign_find_parameter(const struct snapshot *snapshot,
  * their slots in the body must be read, and no one else's credential may stand in their slots.
  */
 
-/* A slot of a held secret that has something to say about the request. {0} if none has. */
+/* A slot of a held secret that has something to say about the request. Else `slot` is NULL. */
 struct held_slot {
     const struct credential *credential;
     const struct slot *slot;
@@ -142,7 +142,7 @@ struct held_slot grants_read_body(struct match_ctx *ctx, struct placeholder_refs
 struct held_slot grants_find_foreign(struct match_ctx *ctx, const struct placeholder_refs *refs);
 
 /*
- * explain.c. The words of the policy's refusals, all in one place. An injected agent will relay
+ * explain.c. The words of most of the policy's refusals. An injected agent will relay
  * what it reads, so a message never names a secret that the agent was not granted, and never
  * advises widening a secret or opening private addresses. The detail is the operator's, and says
  * the rest.
@@ -151,8 +151,9 @@ struct held_slot grants_find_foreign(struct match_ctx *ctx, const struct placeho
  * end with it.
  */
 
-bool explain_paused_agent(struct decision *decision);
-bool explain_closed_tunnel(struct decision *decision);
+/* Writes the agent's message, which then serves the operator too unless a detail is written. */
+bool explain(struct decision *decision, enum reason reason, const char *format, ...)
+    PRINTF_LIKE(3, 4);
 bool explain_uncapturable(struct decision *decision, const char *problem);
 bool explain_ambiguous_path(struct decision *decision);
 bool explain_misdirected(struct decision *decision, const struct match_ctx *ctx,
@@ -168,16 +169,14 @@ bool explain_body(struct decision *decision, enum reason reason, struct held_slo
                   const char *problem);
 bool explain_address(struct decision *decision, const struct match_ctx *ctx, const struct ip *ip);
 
-bool explain_verdict(struct decision *decision, const struct kind_key *key,
-                     struct kind_verdict verdict);
-
 /* Writes one of a refusal's texts, which is cut if it is too long. */
 void explain_write(char text[static DECISION_TEXT_SIZE], const char *format, ...) PRINTF_LIKE(2, 3);
 /* With the same words for the agent and the operator. */
 bool explain_plainly(struct decision *decision, enum reason reason, const char *message);
 
-/* Sets the decision's `rule`. */
+/* These set the decision's `rule`. */
 void explain_label(struct decision *decision, const struct entry *entry);
+void explain_label_secret(struct decision *decision, const struct secret_record *secret);
 /* Sets the `remedy`. A host that is partly open gets as narrow a rule as can be given. */
 void explain_remedy(struct decision *decision, struct match_ctx *ctx, bool partly_open);
 

@@ -126,10 +126,8 @@ static void note_action(struct aws_call *call, struct slice action)
     call->is_unclear |= !action.length;
     for (size_t i = 0; i < action.length; i++)
         call->is_unclear |= !ascii_is_alnum(action.data[i]);
-    bool is_listed = false;
-    for (const char *const *name = call->service->actions; *name; name++)
-        is_listed |= slice_equal_nocase(action, slice_of(*name));
-    call->mints |= is_listed != call->service->only_those_pass;
+    call->mints |=
+        slice_is_among_nocase(action, call->service->actions) != call->service->only_those_pass;
 }
 
 static void note_parameter(struct aws_call *call, struct slice escaped)
@@ -236,19 +234,19 @@ static void note_actions(struct aws_call *call, const struct policy_request *req
     }
 }
 
-static const struct aws_service *find_service(const char *name)
+static struct kind_verdict refusal(enum reason reason, const char *message)
 {
-    for (size_t i = 0; i < COUNT_OF(services); i++) {
-        if (slice_equal_nocase(slice_of(name), slice_of(services[i].name)))
-            return &services[i];
-    }
-    return NULL;
+    return (struct kind_verdict){.reason = reason, .message = message};
 }
 
 static struct kind_verdict judge_action(const struct aws_claim *claim,
                                         const struct policy_request *request)
 {
-    struct aws_call call = {.service = find_service(claim->service)};
+    struct aws_call call = {0};
+    for (size_t i = 0; i < COUNT_OF(services) && !call.service; i++) {
+        if (slice_equal_nocase(slice_of(claim->service), slice_of(services[i].name)))
+            call.service = &services[i];
+    }
     if (!call.service)
         return (struct kind_verdict){0};
     if ((call.service->takes_forms || call.service->decrypts) && request->body == BODY_UNREAD)
@@ -259,12 +257,11 @@ static struct kind_verdict judge_action(const struct aws_claim *claim,
     else
         note_actions(&call, request);
     if (call.mints || (call.service->only_those_pass && !call.service->actions[0]))
-        return (struct kind_verdict){REASON_MINTS_CREDENTIAL, .message = MINTING_REFUSAL};
+        return refusal(REASON_MINTS_CREDENTIAL, MINTING_REFUSAL);
     if (call.is_unclear)
-        return (struct kind_verdict){
-            REASON_UNSIGNABLE,
-            .message = "Some calls to this AWS service create credentials, and this request does "
-                       "not say plainly which call it is."};
+        return refusal(REASON_UNSIGNABLE,
+                       "Some calls to this AWS service create credentials, and this request does "
+                       "not say plainly which call it is.");
     return (struct kind_verdict){0};
 }
 
@@ -287,11 +284,10 @@ static struct kind_verdict judge_scope(const struct secret_record *secret,
     for (size_t i = 0; claim->service[i]; i++)
         service[i] = ascii_lower(claim->service[i]);
     if (!is_for_bucket && !kind_option_admits(&secret->kind_options, "service", slice_of(service)))
-        return (struct kind_verdict){REASON_PLACEHOLDER_MISDIRECTED,
-                                     .message = "The key is not meant for this AWS service."};
+        return refusal(REASON_PLACEHOLDER_MISDIRECTED,
+                       "The key is not meant for this AWS service.");
     if (!aws_admits_region(secret, claim, host))
-        return (struct kind_verdict){REASON_PLACEHOLDER_MISDIRECTED,
-                                     .message = "The key is not meant for this AWS region."};
+        return refusal(REASON_PLACEHOLDER_MISDIRECTED, "The key is not meant for this AWS region.");
     return (struct kind_verdict){0};
 }
 
@@ -299,14 +295,12 @@ static struct kind_verdict judge_aws(const struct kind_key *key,
                                      const struct policy_request *request, int64_t now_ms)
 {
     if (record_is_expired(key->expires_ms, now_ms))
-        return (struct kind_verdict){
-            REASON_SECRET_EXPIRED,
-            .message = "The temporary AWS key is past its Expiration; the operator can rotate it."};
+        return refusal(REASON_SECRET_EXPIRED,
+                       "The temporary AWS key is past its Expiration; the operator can rotate it.");
     /* Such a value is refused when it is given, but an older version may have stored it. */
     if (aws_fields_are_swapped(key))
-        return (struct kind_verdict){
-            REASON_UNSIGNABLE,
-            .message = "The AWS key's id and secret key are swapped; the operator can rotate it."};
+        return refusal(REASON_UNSIGNABLE,
+                       "The AWS key's id and secret key are swapped; the operator can rotate it.");
     const struct secret_record *secret = key->record;
     const struct http_head head = {.target = request->message.target,
                                    .fields = (struct field *)request->message.fields,
@@ -314,8 +308,7 @@ static struct kind_verdict judge_aws(const struct kind_key *key,
     struct aws_claim claim;
     const char *problem = aws_read_claim(&claim, key, &head, now_ms);
     if (problem || claim.has_lapsed)
-        return (struct kind_verdict){
-            REASON_UNSIGNABLE, .message = problem ? problem : "The presigned URL has expired."};
+        return refusal(REASON_UNSIGNABLE, problem ? problem : "The presigned URL has expired.");
 
     struct kind_verdict verdict = judge_scope(secret, &claim, request->destination->host.name);
     if (!verdict.reason)

@@ -128,14 +128,6 @@ static struct ask ask_under(const struct match_ctx *ctx, const struct rule_recor
     return (struct ask){person ? ASK_EXEMPT : ASK_HOLDS, rule, person};
 }
 
-static enum rule_effect effect_of_ask(const struct match_ctx *ctx, const struct rule_record *rule,
-                                      enum match match)
-{
-    if (match != MATCH_YES)
-        return EFFECT_MAY_ASK;
-    return match_ctx_find_exemption(ctx, rule) ? EFFECT_EXEMPTS : EFFECT_ASKS;
-}
-
 static enum rule_effect effect_of(struct match_ctx *ctx, const struct entry *entry)
 {
     bool closes = entry->pattern.use == PATTERN_DENY;
@@ -145,8 +137,11 @@ static enum rule_effect effect_of(struct match_ctx *ctx, const struct entry *ent
     enum match match = path_match(&ctx->path, entry->pattern.path, closes);
     if (match == MATCH_NO)
         return EFFECT_SILENT;
-    if (entry->rule && entry->rule->action == RULE_ASK)
-        return effect_of_ask(ctx, entry->rule, match);
+    bool asks = entry->rule && entry->rule->action == RULE_ASK;
+    if (asks && match != MATCH_YES)
+        return EFFECT_MAY_ASK;
+    if (asks)
+        return match_ctx_find_exemption(ctx, entry->rule) ? EFFECT_EXEMPTS : EFFECT_ASKS;
     if (closes)
         return match == MATCH_YES ? EFFECT_DENIES : EFFECT_MAY_DENY;
     if (match == MATCH_AMBIGUOUS)
@@ -195,13 +190,6 @@ static void weigh_methods(struct rule_tally *tally, const struct entry *entry,
             path_match(&tally->ctx->path, entry->pattern.path, true) != MATCH_NO;
 }
 
-/* Of an entry that covers the request. A closing one covers more than its pattern names. */
-static bool is_named_by(struct match_ctx *ctx, const struct entry *entry)
-{
-    return entry->pattern.use != PATTERN_DENY ||
-           (!entry->is_implied && path_match_written(&ctx->path, entry->pattern.path) == MATCH_YES);
-}
-
 static void count_entry(void *context, const struct entry *entry)
 {
     struct rule_tally *tally = context;
@@ -211,7 +199,12 @@ static void count_entry(void *context, const struct entry *entry)
         ruling_take_switches(&tally->ruling, entry);
     if (tally->ctx->request->body != BODY_ABSENT)
         weigh_methods(tally, entry, effect);
-    tally->is_listed |= effect >= EFFECT_GRANTS && is_named_by(tally->ctx, entry);
+    /* A closing entry covers more than its pattern names. */
+    if (effect >= EFFECT_GRANTS)
+        tally->is_listed |=
+            entry->pattern.use != PATTERN_DENY ||
+            (!entry->is_implied &&
+             path_match_written(&tally->ctx->path, entry->pattern.path) == MATCH_YES);
     if (effect > tally->effect) {
         tally->effect = effect;
         tally->ruling.entry = entry;
@@ -226,23 +219,18 @@ static enum unlisted treatment_of_unlisted(const struct match_ctx *ctx)
     return agent_record_unlisted(ctx->agent->record);
 }
 
-/* Of a request that no rule covers. A yes opens no private address, so it is not sought for one. */
-static bool is_asked_about(const struct match_ctx *ctx)
-{
-    return treatment_of_unlisted(ctx) == UNLISTED_ASKED &&
-           !host_is_localhost(&ctx->request->destination->host);
-}
-
 static void rule_on_unlisted(const struct match_ctx *ctx, struct ruling *ruling)
 {
     /* A preset's telemetry stays refused, and troubles nobody. */
     if (overlay_is_quiet(snapshot_overlay(ctx->snapshot), ctx->request->destination,
                          ctx->request->message.target))
         return;
-    if (is_asked_about(ctx)) {
+    enum unlisted treatment = treatment_of_unlisted(ctx);
+    /* A yes opens no private address, so it is not sought for one. */
+    if (treatment == UNLISTED_ASKED && !host_is_localhost(&ctx->request->destination->host)) {
         ruling->ask = ask_under(ctx, NULL);
         ruling->reason = REASON_NONE;
-    } else if (treatment_of_unlisted(ctx) == UNLISTED_WATCHED) {
+    } else if (treatment == UNLISTED_WATCHED) {
         ruling->watched = true;
         ruling->reason = REASON_NONE;
     }

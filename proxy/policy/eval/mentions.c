@@ -196,7 +196,7 @@ bool graphql_read_names(struct buffer *names, const struct swap_message *message
     if (!root)
         return false;
     for (; end < body.data + body.length; end++) {
-        if (!has_one_of((struct slice){end, 1}, " \t\r\n"))
+        if (!ascii_is_one_of(*end, " \t\r\n"))
             return false;
     }
     *names = BUFFER_UP_TO(body.length);

@@ -2,7 +2,6 @@
  * A list binds an agent on every host for which it holds a secret of that list, whether or not the
  * request carries the secret: a login needs none, and it is the grant that opened the host.
  */
-#include <stdio.h>
 #include <string.h>
 
 #include "proxy/base/text.h"
@@ -35,19 +34,12 @@ static void append_lower(struct buffer *out, struct slice text)
         bytes[i] = (char)(bytes[i] ? ascii_lower(bytes[i]) : '/');
 }
 
-static bool has_escapes(struct slice path)
-{
-    for (size_t i = 0; i < path.length; i++) {
-        if (path.data[i] == '%' || (unsigned char)path.data[i] > '~')
-            return true;
-    }
-    return false;
-}
-
 /* NULL where the path's words cannot be known. */
 static const char *spell(struct path *path, struct buffer *text)
 {
-    bool is_escaped = has_escapes(path->sent);
+    bool is_escaped = false;
+    for (size_t i = 0; i < path->sent.length; i++)
+        is_escaped |= path->sent.data[i] == '%' || (unsigned char)path->sent.data[i] > '~';
     if (path->overridden || (is_escaped && path_is_ambiguous(path)))
         return NULL;
     *text = BUFFER_UP_TO((PATH_READINGS + 1) * (path->sent.length + 1));
@@ -78,21 +70,20 @@ static bool may_spell(struct minting_ctx *self, const struct text_list *words)
 static void refuse(struct minting_ctx *self, const struct minting_call *call, enum reason reason)
 {
     struct decision *decision = self->decision;
-    decision->refusal.reason = reason;
     if (self->entry)
         explain_label(decision, self->entry);
     if (reason == REASON_MINTS_CREDENTIAL) {
-        explain_write(decision->refusal.message, "%s", MINTING_REFUSAL);
+        explain(decision, reason, "%s", MINTING_REFUSAL);
         explain_write(decision->refusal.detail,
                       "'%s' is listed as a call that mints or shows a credential; a capture that "
                       "covers the endpoint opens it",
                       call->line);
         return;
     }
-    explain_write(decision->refusal.message,
-                  "Some calls to this endpoint give out credentials, and it cannot be told which "
-                  "call this is: the body %s.",
-                  self->problem);
+    explain(decision, reason,
+            "Some calls to this endpoint give out credentials, and it cannot be told which "
+            "call this is: the body %s.",
+            self->problem);
     explain_write(decision->refusal.detail, "the body %s, so it could hide the call '%s'",
                   self->problem, call->line);
 }
@@ -159,15 +150,6 @@ static bool is_excepted(struct match_ctx *ctx, const struct minting_list *list)
     return false;
 }
 
-/* Where the keys of several lines do not fit together, the call is refused. */
-static void mask_answer(struct minting_ctx *self, const struct minting_call *call)
-{
-    for (struct slice keys = call->names; keys.length;) {
-        if (!field_mask_add(&self->decision->grant.masked_fields, slice_cut(&keys, ' ')))
-            refuse(self, call, REASON_MINTS_CREDENTIAL);
-    }
-}
-
 static void try_call(struct minting_ctx *self, const struct minting_list *list,
                      const struct minting_call *call)
 {
@@ -178,14 +160,16 @@ static void try_call(struct minting_ctx *self, const struct minting_list *list,
         path_match_endpoint(&ctx->path, slice_of(call->glob)) == MATCH_NO || is_excepted(ctx, list))
         return;
     if (call->effect == MINTING_MASKED) {
-        mask_answer(self, call);
+        /* Where the keys of several lines do not fit together, the call is refused. */
+        for (struct slice keys = call->names; keys.length;) {
+            if (!field_mask_add(&self->decision->grant.masked_fields, slice_cut(&keys, ' ')))
+                refuse(self, call, REASON_MINTS_CREDENTIAL);
+        }
         return;
     }
     /* The body may yet name the method. With names it is held, so that this is known in time. */
     self->decision->grant.minds_methods |= !has_method;
-    if (call->names.length && !names_call(self, call))
-        return;
-    if (!has_method)
+    if ((call->names.length && !names_call(self, call)) || !has_method)
         return;
     if (path_is_ambiguous(&ctx->path))
         explain_ambiguous_path(self->decision);
@@ -201,30 +185,19 @@ static void try_list(struct minting_ctx *self, const struct minting_list *list)
     }
 }
 
-/* A captured token names no preset, but its hosts or the path of its endpoint tell whose it is. */
-static bool is_vendors_login(const struct vendor *vendor, const struct credential *credential)
+static bool is_vendors(const struct vendor *vendor, const struct credential *credential)
 {
+    const struct kind *kind = credential->key.kind;
+    if (!credential->record->captured.agent)
+        return text_equal(vendor->preset, credential->record->preset) ||
+               text_equal(vendor->preset, kind->preset ? kind->preset : kind->name);
+    /* A captured token names no preset, but its hosts or its endpoint's path tell whose it is. */
     for (size_t i = 0; i < credential->entry_count; i++) {
         if (text_list_has(&vendor->hosts, credential->entries[i].pattern.host.name))
             return true;
     }
     return vendor->login_path &&
            glob_matches(slice_of(vendor->login_path), credential->entries->pattern.path, true);
-}
-
-static bool is_vendors(const struct vendor *vendor, const struct credential *credential)
-{
-    const struct kind *kind = credential->key.kind;
-    if (credential->record->captured.agent)
-        return is_vendors_login(vendor, credential);
-    return text_equal(vendor->preset, credential->record->preset) ||
-           text_equal(vendor->preset, kind->preset ? kind->preset : kind->name);
-}
-
-static bool is_vendors_host(const struct vendor *vendor, const char *host)
-{
-    return text_list_has(&vendor->hosts, host) ||
-           (vendor->domain && slice_ends_with(slice_of(host), slice_of(vendor->domain)));
 }
 
 static void try_vendors(struct minting_ctx *self, const struct credential *credential)
@@ -234,8 +207,12 @@ static void try_vendors(struct minting_ctx *self, const struct credential *crede
     for (size_t i = 0; overlay && i < overlay->vendor_count; i++) {
         const struct vendor *vendor = &overlay->vendors[i];
         uint64_t bit = UINT64_C(1) << i;
-        if (!(self->vendors_tried & bit) &&
-            (is_vendors_host(vendor, host) || (credential && is_vendors(vendor, credential)))) {
+        if (self->vendors_tried & bit)
+            continue;
+        bool has_host =
+            text_list_has(&vendor->hosts, host) ||
+            (vendor->domain && slice_ends_with(slice_of(host), slice_of(vendor->domain)));
+        if (has_host || (credential && is_vendors(vendor, credential))) {
             self->vendors_tried |= bit;
             try_list(self, &vendor->minting);
         }

@@ -40,11 +40,6 @@ static bool names_method(struct slice name)
     return name.length && (is_among(name, method_parameters) || is_among(name, method_headers));
 }
 
-static void give_up(struct form_reader *reader)
-{
-    reader->found = METHODS_ALL;
-}
-
 /*
  * PHP skips spaces before a name, ends it at a NUL and reads a dot as `_`. Rack and Express read
  * `[_method]` as `_method`, and Express takes the first item of `_method[]`.
@@ -87,7 +82,7 @@ static void end_word(struct form_reader *reader, struct form_field *field)
     if (!field->word_length)
         return;
     if (++reader->words > WORDS_MAX)
-        give_up(reader);
+        reader->found = METHODS_ALL;
     else
         count_word(reader, field);
     field->word_length = 0;
@@ -97,7 +92,7 @@ static void add_to_value(struct form_reader *reader, struct form_field *field, c
 {
     /* Ruby and Java turn some other letters into ASCII ones when they raise the case. */
     if ((unsigned char)c > 0x7f)
-        give_up(reader);
+        reader->found = METHODS_ALL;
     else if (!ascii_is_letter(c))
         end_word(reader, field);
     else if (field->word_length < FORM_WORD_MAX)
@@ -239,7 +234,7 @@ static void read_part_head(struct form_reader *reader, char c)
     bool is_blank = part->last_bytes == BLANK_LINE;
     /* Where servers could end the head in different places, the value is not known. */
     if (part->is_override && (part->has_bare_line_feed || (is_blank && part->lines < 3)))
-        give_up(reader);
+        reader->found = METHODS_ALL;
     if (is_blank && part->lines == 3)
         part->place = part->is_override ? MULTIPART_OVERRIDE : MULTIPART_OTHER_CONTENT;
 }
@@ -249,7 +244,7 @@ static void end_part_value(struct form_reader *reader)
 {
     struct form_multipart *part = &reader->multipart;
     if (part->field.word_length && !methods_is_known(word_of(&part->field)))
-        give_up(reader);
+        reader->found = METHODS_ALL;
     end_word(reader, &part->field);
     part->is_override = false;
     part->place = MULTIPART_OTHER_CONTENT;
@@ -261,7 +256,7 @@ static void read_part_value(struct form_reader *reader, char c)
     if (ascii_is_letter(c))
         add_to_value(reader, field, c);
     else if (!ascii_is_one_of(c, " \t\r\n-"))
-        give_up(reader);
+        reader->found = METHODS_ALL;
     else if (field->word_length || c == '-')
         end_part_value(reader);
 }
@@ -395,7 +390,7 @@ bool form_reader_start(struct form_reader *reader, struct slice method,
         reader->urlencoded.place = URLENCODED_NAME;
     bool is_form = reader->urlencoded.place || reader->json.place || reader->multipart.place;
     if (is_form && !is_plain)
-        give_up(reader);
+        reader->found = METHODS_ALL;
     return is_form;
 }
 
@@ -427,16 +422,6 @@ void form_reader_finish(struct form_reader *reader)
         end_part_value(reader);
 }
 
-uint64_t form_reader_read_query(struct slice query)
-{
-    if (!query.length)
-        return 0;
-    struct form_reader reader = {.urlencoded.place = URLENCODED_NAME};
-    form_reader_feed(&reader, query);
-    form_reader_finish(&reader);
-    return reader.found;
-}
-
 struct request_methods override_find_methods(struct slice own, const struct swap_message *message)
 {
     struct request_methods methods = {.own = own};
@@ -446,7 +431,12 @@ struct request_methods override_find_methods(struct slice own, const struct swap
     }
     struct slice query = message->target;
     slice_cut(&query, '?');
-    methods.overrides |= form_reader_read_query(query);
+    if (!query.length)
+        return methods;
+    struct form_reader reader = {.urlencoded.place = URLENCODED_NAME};
+    form_reader_feed(&reader, query);
+    form_reader_finish(&reader);
+    methods.overrides |= reader.found;
     return methods;
 }
 

@@ -90,5 +90,3 @@ bool form_reader_start(struct form_reader *reader, struct slice method,
 /* Afterwards, `found` has each known method that the bytes so far would name if they ended here. */
 void form_reader_feed(struct form_reader *reader, struct slice bytes);
 void form_reader_finish(struct form_reader *reader);
-
-uint64_t form_reader_read_query(struct slice query);

@@ -68,21 +68,6 @@ static bool search_text(const struct ref_search *search, struct slice text, stru
     return rest.length < text.length;
 }
 
-static void search_field(const struct ref_search *search, size_t index)
-{
-    const struct field *field = &search->message->fields[index];
-    if (!slot_is_credential_header(field->name) &&
-        !snapshot_has_header_slot(search->snapshot, field->name))
-        return;
-    /* As written first: a secret may be credentials that are encoded already. */
-    if (search_text(search, field->value, (struct swap){.site = SWAP_FIELD, .field = index}))
-        return;
-    SCOPED(buffer_release) struct buffer decoded = BUFFER_UP_TO(field->value.length);
-    if (slot_decode_basic(field->value, &decoded))
-        search_text(search, buffer_view(&decoded),
-                    (struct swap){.site = SWAP_BASIC, .field = index});
-}
-
 static void search_place(void *context, const struct place *place)
 {
     const struct ref_search *search = context;
@@ -106,16 +91,6 @@ bool placeholder_refs_add_from_slot(struct placeholder_refs *refs, const struct 
     return places_visit(slot, message, search_place, &search);
 }
 
-static void search_target_slots(const struct ref_search *search,
-                                const struct credential *credential)
-{
-    for (size_t i = 0; i < credential->slot_count; i++) {
-        const struct slot *slot = &credential->slots[i];
-        if (slot->kind == SLOT_QUERY || slot->kind == SLOT_PATH)
-            placeholder_refs_add_from_slot(search->refs, search->snapshot, search->message, slot);
-    }
-}
-
 /* The placeholders in the target say whose slots to look for. One that is missed is not swapped. */
 static void search_target(const struct ref_search *search)
 {
@@ -130,8 +105,15 @@ static void search_target(const struct ref_search *search)
         size_t first = 0;
         while (seen[first] != seen[count])
             first++;
-        if (first == count)
-            search_target_slots(search, seen[count++]);
+        if (first < count)
+            continue;
+        const struct credential *credential = seen[count++];
+        for (size_t i = 0; i < credential->slot_count; i++) {
+            const struct slot *slot = &credential->slots[i];
+            if (slot->kind == SLOT_QUERY || slot->kind == SLOT_PATH)
+                placeholder_refs_add_from_slot(search->refs, search->snapshot, search->message,
+                                               slot);
+        }
     }
 }
 
@@ -139,8 +121,19 @@ void placeholder_refs_add_from_head(struct placeholder_refs *refs, const struct 
                                     const struct swap_message *message)
 {
     const struct ref_search search = {refs, snapshot, message, NULL};
-    for (size_t i = 0; i < message->field_count; i++)
-        search_field(&search, i);
+    for (size_t i = 0; i < message->field_count; i++) {
+        const struct field *field = &message->fields[i];
+        if (!slot_is_credential_header(field->name) &&
+            !snapshot_has_header_slot(snapshot, field->name))
+            continue;
+        /* As written first: a secret may be credentials that are encoded already. */
+        if (search_text(&search, field->value, (struct swap){.site = SWAP_FIELD, .field = i}))
+            continue;
+        SCOPED(buffer_release) struct buffer decoded = BUFFER_UP_TO(field->value.length);
+        if (slot_decode_basic(field->value, &decoded))
+            search_text(&search, buffer_view(&decoded),
+                        (struct swap){.site = SWAP_BASIC, .field = i});
+    }
     if (snapshot_has(snapshot, FEATURE_TARGET_SLOT))
         search_target(&search);
 }

@@ -211,14 +211,6 @@ static bool may_be_realm(const struct match_ctx *ctx, const struct secret_record
     return true;
 }
 
-/* A body could log in as someone else, whose token would then pass for the secret's. */
-static bool refuse_other_method(struct decision *decision)
-{
-    return explain_plainly(decision, REASON_MINTS_CREDENTIAL,
-                           "This endpoint issues a registry's tokens. The proxy can keep them "
-                           "from the agent only in the answer to a GET with no body.");
-}
-
 bool realms_decide(struct match_ctx *ctx, struct decision *decision)
 {
     for (size_t i = 0; !decision->grant.capture_count && i < decision->grant.secret_count; i++) {
@@ -229,8 +221,12 @@ bool realms_decide(struct match_ctx *ctx, struct decision *decision)
         enum match match = find_realm(ctx, credential, &realm);
         if (match == MATCH_AMBIGUOUS)
             return explain_ambiguous_path(decision);
+        /* A body could log in as someone else, whose token would then pass for the secret's. */
         if (match == MATCH_YES && !is_plain_get(ctx))
-            return credential->record->allow_foreign || refuse_other_method(decision);
+            return credential->record->allow_foreign ||
+                   explain_plainly(decision, REASON_MINTS_CREDENTIAL,
+                                   "This endpoint issues a registry's tokens. The proxy can keep "
+                                   "them from the agent only in the answer to a GET with no body.");
         if (match == MATCH_YES || may_be_realm(ctx, credential->record, &decision->plan)) {
             decision->grant.realm = (struct realm_call){credential, match ? realm : SLICE("")};
             break;
@@ -314,15 +310,15 @@ static struct secret *open_token(const struct credential *credential, const stru
     return wrap_open(key, text, realm);
 }
 
-static void refuse_token(struct decision *decision, const char *name, const char *problem)
+static void refuse_token(struct decision *decision, const struct secret_record *secret,
+                         const char *problem)
 {
-    decision->refusal.reason = REASON_FOREIGN_CREDENTIAL;
     decision->other_methods.text[0] = '\0';
-    (void)snprintf(decision->rule, sizeof decision->rule, "secret:%s", name);
-    explain_write(decision->refusal.message,
-                  "The registry's token %s. Ask with no token, and then fetch one with %s at the "
-                  "realm that the 401 names.",
-                  problem, name);
+    explain_label_secret(decision, secret);
+    explain(decision, REASON_FOREIGN_CREDENTIAL,
+            "The registry's token %s. Ask with no token, and then fetch one with %s at the realm "
+            "that the 401 names.",
+            problem, secret->record.name);
     explain_write(decision->refusal.detail, "the registry's token %s", problem);
 }
 
@@ -342,21 +338,20 @@ void realms_unwrap(const struct snapshot *snapshot, const struct agent *agent,
         const struct credential *credential = snapshot_next_placeholder(snapshot, &rest);
         if (!credential)
             continue;
-        const char *name = credential->record->record.name;
         if (*token) {
-            refuse_token(decision, name, "stands beside another");
+            refuse_token(decision, credential->record, "stands beside another");
             return;
         }
         SCOPED(buffer_release) struct buffer realm = BUFFER_UP_TO(REALM_NOTE_MAX);
         *token = open_token(credential, agent, text, &realm);
         if (!*token || !is_asked_for(request, credential->record, buffer_view(&realm))) {
-            refuse_token(decision, name,
+            refuse_token(decision, credential->record,
                          *token ? "is from a realm that this destination did not name"
                                 : "was not issued to this agent");
             return;
         }
         swap->length += text.length;
         swap->value = *token;
-        decision->grant.token_of = name;
+        decision->grant.token_of = credential->record->record.name;
     }
 }

@@ -50,15 +50,6 @@ static enum reason check_agent(const struct agent_record *before, const struct a
                                                                 : REASON_NONE;
 }
 
-/* A kind's limits lie in the head. The body may be gone by now, and was judged when it came. */
-static bool is_within_limits(const struct match_ctx *ctx, const struct kind_key *key)
-{
-    struct policy_request head = *ctx->request;
-    head.message.body = SLICE("");
-    head.body = BODY_UNREAD;
-    return kind_judge(key, &head, ctx->now_ms).reason != REASON_PLACEHOLDER_MISDIRECTED;
-}
-
 /* NULL unless the agent still holds that very secret. */
 static const struct credential *find_again(const struct match_ctx *ctx,
                                            const struct credential *before)
@@ -76,10 +67,14 @@ static enum reason check_secret(struct match_ctx *ctx, const struct credential *
     enum reason lapse = match_ctx_lapse(ctx, credential);
     if (lapse)
         return lapse;
-    return match_ctx_goes_to(ctx, credential) == MATCH_YES &&
-                   is_within_limits(ctx, &credential->key)
-               ? REASON_NONE
-               : REASON_PLACEHOLDER_MISDIRECTED;
+    if (match_ctx_goes_to(ctx, credential) != MATCH_YES)
+        return REASON_PLACEHOLDER_MISDIRECTED;
+    /* A kind's limits lie in the head. The body may be gone by now, and was judged when it came. */
+    struct policy_request head = *ctx->request;
+    head.message.body = SLICE("");
+    head.body = BODY_UNREAD;
+    enum reason reason = kind_judge(&credential->key, &head, ctx->now_ms).reason;
+    return reason == REASON_PLACEHOLDER_MISDIRECTED ? reason : REASON_NONE;
 }
 
 /*

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "proxy/base/text.h"
+#include "proxy/policy/eval/internal.h"
 #include "proxy/policy/eval/kind_judge.h"
 #include "proxy/policy/eval/override.h"
 #include "proxy/policy/model/methods.h"
@@ -151,19 +152,15 @@ static bool fills_among_secrets(const struct sealed_effect *steps, size_t count,
     return fills && has_secret;
 }
 
-static struct kind_verdict judge_step(const struct sealed_effect *step,
-                                      const struct policy_request *request,
-                                      struct decision *decision)
+static bool judge_step(const struct sealed_effect *step, const struct policy_request *request,
+                       struct decision *decision)
 {
     bool is_unread = request->body == BODY_UNREAD || request->body == BODY_OVERSIZE;
-    bool is_long = request->body == BODY_OVERSIZE || request->message.body.length > DECIDE_BODY_MAX;
-    if (rewrites_body(step) && is_long)
-        return (struct kind_verdict){REASON_BODY_TOO_LARGE,
-                                     .message =
-                                         "A sealed secret goes only into a body of up to 1 MiB."};
+    if (rewrites_body(step) && grants_body_is_long(request))
+        return explain(decision, REASON_BODY_TOO_LARGE,
+                       "A sealed secret goes only into a body of up to 1 MiB.");
     if (decision->grant.secret_count == SWAPS_MAX)
-        return (struct kind_verdict){REASON_BAD_REQUEST,
-                                     .message = "The request holds too many credentials."};
+        return explain(decision, REASON_BAD_REQUEST, "The request holds too many credentials.");
     struct kind_verdict verdict =
         step->aws ? kind_judge_aws_call(step->aws, request) : (struct kind_verdict){0};
     decision->needs_body |= is_unread && rewrites_body(step);
@@ -173,7 +170,7 @@ static struct kind_verdict judge_step(const struct sealed_effect *step,
     decision->grant.secret_names[decision->grant.secret_count] = step->name;
     decision->grant.secrets[decision->grant.secret_count++] =
         (struct matcher_entry){.name = step->name, .value = step->value};
-    return verdict;
+    return !verdict.reason || explain(decision, verdict.reason, "%s", verdict.message);
 }
 
 void sealed_judge(const struct sealed *sealed, const struct policy_request *request,
@@ -181,28 +178,20 @@ void sealed_judge(const struct sealed *sealed, const struct policy_request *requ
 {
     struct sealed_effect steps[SEALED_STEPS_MAX];
     size_t count = sealed_effects(sealed, steps);
-    struct kind_verdict verdict = {0};
-    if (methods_echo(override_find_methods(request->method, &request->message)) ||
-        (request->kind == REQUEST_WEBSOCKET && sealed_may_mint(sealed)))
-        verdict = (struct kind_verdict){
-            REASON_SEALED_MISDIRECTED,
-            .message = "The answer to such a request could give a sealed secret away."};
-    /* A token that was sealed again would go to the client's own hosts, and not the capture's. */
-    if (decision->grant.capture_count)
-        verdict = (struct kind_verdict){
-            REASON_SEALED_MISDIRECTED,
-            .message = "This endpoint's tokens are captured, so it takes no sealed secret."};
-    if (fills_among_secrets(steps, count, decision))
-        verdict = (struct kind_verdict){
-            REASON_BAD_REQUEST,
-            .message = "A sealed token cannot go into a body with a grant or a stored secret."};
-    for (size_t i = 0; i < count && !verdict.reason; i++)
-        verdict = judge_step(&steps[i], request, decision);
     decision->grant.drop_cookies = true;
     if (!decision->rule[0])
         (void)snprintf(decision->rule, sizeof decision->rule, "sealed");
-    decision->refusal.reason = verdict.reason;
-    if (verdict.reason)
-        (void)snprintf(decision->refusal.message, sizeof decision->refusal.message, "%s",
-                       verdict.message);
+    if (fills_among_secrets(steps, count, decision))
+        explain(decision, REASON_BAD_REQUEST,
+                "A sealed token cannot go into a body with a grant or a stored secret.");
+    /* A token that was sealed again would go to the client's own hosts, and not the capture's. */
+    else if (decision->grant.capture_count)
+        explain(decision, REASON_SEALED_MISDIRECTED,
+                "This endpoint's tokens are captured, so it takes no sealed secret.");
+    else if (methods_echo(override_find_methods(request->method, &request->message)) ||
+             (request->kind == REQUEST_WEBSOCKET && sealed_may_mint(sealed)))
+        explain(decision, REASON_SEALED_MISDIRECTED,
+                "The answer to such a request could give a sealed secret away.");
+    for (size_t i = 0; i < count && !decision->refusal.reason; i++)
+        (void)judge_step(&steps[i], request, decision);
 }

@@ -10,8 +10,7 @@
 
 static bool same_source(const char *a, const char *b)
 {
-    struct cidr first;
-    struct cidr second;
+    struct cidr first, second;
     return cidr_parse(slice_of(a), &first, ERROR_IGNORED) &&
            cidr_parse(slice_of(b), &second, ERROR_IGNORED) && first.bits == second.bits &&
            ip_equal(&first.first, &second.first);

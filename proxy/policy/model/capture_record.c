@@ -78,8 +78,7 @@ bool capture_record_check(const struct capture_record *capture, struct error *er
 
 bool capture_record_rivals(const struct capture_record *a, const struct capture_record *b)
 {
-    struct pattern first;
-    struct pattern second;
+    struct pattern first, second;
     return slice_equal(slice_of(a->agent), slice_of(b->agent)) &&
            capture_parse_pattern(a->pattern, &first, ERROR_IGNORED) &&
            capture_parse_pattern(b->pattern, &second, ERROR_IGNORED) &&

@@ -8,28 +8,6 @@
 #include "tokenizer/base/duration.h"
 #include "tokenizer/swap/slot.h"
 
-/* The kinds whose destinations follow from their options. */
-static const struct kind_hosts {
-    const struct kind *kind;
-    bool (*list)(const struct secret_record *secret, struct text_list *hosts, struct error *error);
-    bool (*check)(const struct secret_record *secret, struct error *error);
-    bool (*check_new_option)(const struct secret_record *secret, struct slice name,
-                             const char *value, struct error *error);
-    /* A second value that is stored where this one is typed; else empty. */
-    struct slice (*implied_value)(struct slice name, const char *value);
-} kinds_with_hosts[] = {
-    {&aws_kind, aws_list_hosts, aws_check, aws_check_new_option, aws_implied_value},
-};
-
-static const struct kind_hosts *find_hosts(const struct kind *kind)
-{
-    for (size_t i = 0; i < COUNT_OF(kinds_with_hosts); i++) {
-        if (kinds_with_hosts[i].kind == kind)
-            return &kinds_with_hosts[i];
-    }
-    return NULL;
-}
-
 const struct kind *kind_of(const struct secret_record *secret)
 {
     const struct kind *kind = kind_find(secret->kind, ERROR_IGNORED);
@@ -38,14 +16,13 @@ const struct kind *kind_of(const struct secret_record *secret)
 
 bool kind_has_hosts(const struct kind *kind)
 {
-    return find_hosts(kind) != NULL;
+    return kind == &aws_kind;
 }
 
 bool kind_list_hosts(const struct secret_record *secret, struct text_list *hosts,
                      struct error *error)
 {
-    const struct kind_hosts *row = find_hosts(kind_of(secret));
-    return !row || row->list(secret, hosts, error);
+    return kind_of(secret) != &aws_kind || aws_list_hosts(secret, hosts, error);
 }
 
 static bool add_value(struct secret_record *secret, const char *name, struct slice value)
@@ -58,8 +35,8 @@ static bool add_value(struct secret_record *secret, const char *name, struct sli
 
 bool kind_add_option(struct secret_record *secret, const char *name, const char *value)
 {
-    const struct kind_hosts *row = find_hosts(kind_of(secret));
-    struct slice implied = row ? row->implied_value(slice_of(name), value) : SLICE("");
+    struct slice implied =
+        kind_of(secret) == &aws_kind ? aws_implied_value(slice_of(name), value) : SLICE("");
     return add_value(secret, name, slice_of(value)) &&
            (!implied.length || add_value(secret, name, implied));
 }
@@ -69,21 +46,11 @@ static bool check_url(const char *url, struct error *error)
 {
     struct slice text = slice_of(url);
     struct destination destination;
-    struct slice authority;
-    struct slice target;
+    struct slice authority, target;
     return (text.length <= KIND_OPTION_LENGTH_MAX && text_is_visible(text) &&
             url_parse(text, &destination, &authority, &target) &&
             destination.scheme == SCHEME_HTTPS) ||
            error_set(error, "expected an https:// URL, with no user, space or fragment");
-}
-
-static const struct kind_option *find_option(const struct kind *kind, struct slice name)
-{
-    for (const struct kind_option *option = kind->options; option && option->name; option++) {
-        if (slice_equal(slice_of(option->name), name))
-            return option;
-    }
-    return NULL;
 }
 
 bool kind_check_options(const struct secret_record *secret, struct error *error)
@@ -92,8 +59,10 @@ bool kind_check_options(const struct secret_record *secret, struct error *error)
     for (size_t i = 0; i < secret->kind_options.count; i++) {
         struct slice value = slice_of(secret->kind_options.items[i]);
         struct slice name = slice_cut(&value, '=');
-        const struct kind_option *option = find_option(kind, name);
-        if (!option)
+        const struct kind_option *option = kind->options;
+        while (option && option->name && !slice_equal(slice_of(option->name), name))
+            option++;
+        if (!option || !option->name)
             return error_set(error, "a secret of the kind %s takes no --%.*s", kind->name,
                              SLICE_ARGS(name));
         if (!value.length)
@@ -112,12 +81,11 @@ bool kind_check_options(const struct secret_record *secret, struct error *error)
 bool kind_check_new_options(const struct secret_record *secret, const struct text_list *stored,
                             struct error *error)
 {
-    const struct kind_hosts *row = find_hosts(kind_of(secret));
-    for (size_t i = 0; row && i < secret->kind_options.count; i++) {
+    for (size_t i = 0; kind_of(secret) == &aws_kind && i < secret->kind_options.count; i++) {
         struct slice value = slice_of(secret->kind_options.items[i]);
         struct slice name = slice_cut(&value, '=');
         if (!text_list_has(stored, secret->kind_options.items[i]) &&
-            !row->check_new_option(secret, name, value.data, error))
+            !aws_check_new_option(secret, name, value.data, error))
             return error_prefix(error, "--%.*s", SLICE_ARGS(name));
     }
     return true;
@@ -146,10 +114,10 @@ bool kind_check(const struct secret_record *secret, struct error *error)
     const struct kind *kind = kind_find(secret->kind, error);
     if (!kind || !kind_check_options(secret, error))
         return false;
-    const struct kind_hosts *row = find_hosts(kind);
     return secret->guard_only ||
            ((!kind->check_options || kind->check_options(&secret->kind_options, error)) &&
-            check_slots(kind, &secret->slots, error) && (!row || row->check(secret, error)));
+            check_slots(kind, &secret->slots, error) &&
+            (kind != &aws_kind || aws_check(secret, error)));
 }
 
 bool kind_add_variables(const struct secret_record *secret, struct text_list *variables)

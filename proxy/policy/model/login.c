@@ -1,7 +1,5 @@
 #include "proxy/policy/model/login.h"
 
-#include <stdlib.h>
-
 #include "tokenizer/base/ascii.h"
 #include <string.h>
 

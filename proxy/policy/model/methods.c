@@ -58,6 +58,7 @@ static const char *const known_methods[] = {
     "VERSION-CONTROL",
     "BASELINE-CONTROL",
 };
+
 static const char *known_method(struct slice name)
 {
     for (size_t i = 0; i < COUNT_OF(known_methods); i++) {

@@ -34,17 +34,6 @@ static bool add_word(struct text_list *words, struct slice word)
     return !text[0] || text_list_append(words, text);
 }
 
-static bool add_words(struct text_list *words, struct slice path)
-{
-    while (path.length) {
-        for (struct slice segment = slice_cut(&path, '/'); segment.length;) {
-            if (!add_word(words, slice_cut(&segment, '*')))
-                return false;
-        }
-    }
-    return true;
-}
-
 static bool read_path(struct minting_call *call, struct slice path, struct error *error)
 {
     if (!glob_check(path, error))
@@ -61,19 +50,11 @@ static bool read_path(struct minting_call *call, struct slice path, struct error
     size_t start = call->host.length ? 0 : strlen(ANY_BASE);
     if (!slice_to_string(path, glob + start, sizeof glob - start))
         return error_set(error, "the path is too long");
-    if (!add_words(&call->words, path))
-        return error_no_memory(error);
-    return record_set_text(&call->glob, glob, error);
-}
-
-static bool check_names(struct slice names, struct error *error)
-{
-    for (size_t i = 0; i < names.length; i++) {
-        bool separates = names.data[i] == ' ' && i && names.data[i - 1] != ' ';
-        if (!separates && !ascii_is_alnum(names.data[i]) && names.data[i] != '_')
-            return error_set(error, "a name after the path has only letters, digits and _");
+    while (path.length) {
+        if (!add_word(&call->words, slice_cut_at_any(&path, "/*")))
+            return error_no_memory(error);
     }
-    return true;
+    return record_set_text(&call->glob, glob, error);
 }
 
 static bool read_exception(struct minting_call *call, struct slice rest, struct error *error)
@@ -87,12 +68,20 @@ static bool read_exception(struct minting_call *call, struct slice rest, struct 
     return read_path(call, slice_drop(rest, call->host.length), error);
 }
 
-static bool check_keys(struct slice keys, struct error *error)
+static bool check_names(const struct minting_call *call, struct error *error)
 {
+    struct slice names = call->names;
+    for (size_t i = 0; i < names.length; i++) {
+        bool separates = names.data[i] == ' ' && i && names.data[i - 1] != ' ';
+        if (!separates && !ascii_is_alnum(names.data[i]) && names.data[i] != '_')
+            return error_set(error, "a name after the path has only letters, digits and _");
+    }
+    if (call->effect != MINTING_MASKED)
+        return true;
     struct field_mask mask = {0};
-    bool fit = keys.length > 0;
-    while (fit && keys.length)
-        fit = field_mask_add(&mask, slice_cut(&keys, ' '));
+    bool fit = names.length > 0;
+    while (fit && names.length)
+        fit = field_mask_add(&mask, slice_cut(&names, ' '));
     return fit ||
            error_set(error,
                      "expected mask /PATH KEY..., with keys of at most %d bytes, and %d in all",
@@ -118,8 +107,7 @@ static bool call_parse(struct minting_call *call, const char *line, struct error
     }
     struct slice path = slice_cut(&rest, ' ');
     call->names = rest;
-    return read_path(call, path, error) && check_names(call->names, error) &&
-           (call->effect != MINTING_MASKED || check_keys(call->names, error));
+    return read_path(call, path, error) && check_names(call, error);
 }
 
 bool minting_check_line(const char *line, struct error *error)

@@ -19,24 +19,18 @@ static void append_as_sent(struct buffer *out, struct slice text)
     }
 }
 
-/* Decodes `text` and appends it, with `slash` for each slash that had been escaped. */
-static void append_decoded(struct buffer *out, struct slice text, char slash)
-{
-    size_t start = buffer_length(out);
-    percent_decode(out, text);
-    for (size_t i = start; i < buffer_length(out); i++) {
-        if (buffer_bytes(out)[i] == '/')
-            buffer_bytes(out)[i] = slash;
-    }
-}
-
 static void append_segment(struct buffer *out, struct slice segment, enum path_reading reading)
 {
     if (reading == PATH_WITHOUT_PARAMETERS)
         segment = slice_cut(&segment, ';');
     if (reading != PATH_DECODED_TWICE) {
         /* No path that is matched holds a NUL, so one can stand for a slash within a segment. */
-        append_decoded(out, segment, reading == PATH_SEGMENTS_DECODED ? '\0' : '/');
+        size_t start = buffer_length(out);
+        percent_decode(out, segment);
+        for (size_t i = start; reading == PATH_SEGMENTS_DECODED && i < buffer_length(out); i++) {
+            if (buffer_bytes(out)[i] == '/')
+                buffer_bytes(out)[i] = '\0';
+        }
         return;
     }
     SCOPED(buffer_release) struct buffer once = BUFFER_UP_TO(segment.length);
@@ -159,8 +153,18 @@ static struct buffer unpad(struct slice text)
     return out;
 }
 
-static void examine(struct path *path)
+void path_release(struct path *path)
 {
+    for (size_t i = 0; i < path->reading_count; i++) {
+        buffer_release(&path->readings[i]);
+        buffer_release(&path->unpadded[i]);
+    }
+}
+
+bool path_is_ambiguous(struct path *path)
+{
+    if (path->examined)
+        return path->ambiguous;
     path->examined = true;
     path->reading_count = reads_one_way(path->sent) ? 1 : PATH_READINGS;
     path->ambiguous = path->overridden || slice_contains(path->sent, SLICE("//")) ||
@@ -173,27 +177,12 @@ static void examine(struct path *path)
             path->readings[i].failed || path->unpadded[i].failed ||
             (i != PATH_SEGMENTS_DECODED && (has_dot_segment(text) || has_odd_spelling(text)));
     }
-}
-
-void path_release(struct path *path)
-{
-    for (size_t i = 0; i < path->reading_count; i++) {
-        buffer_release(&path->readings[i]);
-        buffer_release(&path->unpadded[i]);
-    }
-}
-
-bool path_is_ambiguous(struct path *path)
-{
-    if (!path->examined)
-        examine(path);
     return path->ambiguous;
 }
 
 static size_t index_of(struct path *path, enum path_reading reading)
 {
-    if (!path->examined)
-        examine(path);
+    (void)path_is_ambiguous(path); /* which works the readings out */
     return reading < path->reading_count ? reading : PATH_AS_SENT;
 }
 
@@ -281,30 +270,26 @@ static bool matches_as_written(struct slice glob, struct slice text)
     return glob_matches(glob, text, true);
 }
 
-static enum match match_text(struct path *path, size_t index, struct slice glob,
-                             enum breadth breadth)
+/* The glob is read in the same way as the path, so that an escape in both means the same. */
+static enum match match_reading(struct path *path, enum path_reading reading, struct slice glob,
+                                enum breadth breadth)
 {
-    struct slice text = buffer_view(&path->readings[index]);
+    SCOPED(buffer_release) struct buffer read = {0};
+    if (!reads_one_way(glob)) {
+        read = read_as(glob, reading);
+        glob = buffer_view(&read);
+    }
+    if (read.failed)
+        return MATCH_AMBIGUOUS;
+    struct slice text = path_read(path, reading);
     if (breadth == BREADTH_WRITTEN)
         return matches_as_written(glob, text) ? MATCH_YES : MATCH_NO;
-    struct slice unpadded = buffer_view(&path->unpadded[index]);
+    struct slice unpadded = buffer_view(&path->unpadded[index_of(path, reading)]);
     bool matches = breadth == BREADTH_EXACT
                        ? glob_matches(glob, text, false)
                        : matches_broadly(glob, text, breadth) ||
                              (unpadded.length && matches_broadly(glob, unpadded, breadth));
     return matches ? MATCH_YES : MATCH_NO;
-}
-
-/* The glob is read in the same way as the path, so that an escape in both means the same. */
-static enum match match_reading(struct path *path, enum path_reading reading, struct slice glob,
-                                enum breadth breadth)
-{
-    if (reads_one_way(glob))
-        return match_text(path, index_of(path, reading), glob, breadth);
-    SCOPED(buffer_release) struct buffer read = read_as(glob, reading);
-    if (read.failed)
-        return MATCH_AMBIGUOUS;
-    return match_text(path, index_of(path, reading), buffer_view(&read), breadth);
 }
 
 static enum match match_readings(struct path *path, struct slice glob, enum breadth breadth)

@@ -105,13 +105,6 @@ static bool parse(struct slice text, struct pattern *pattern, struct error *erro
            parse_path(slice_drop(text, authority.length), pattern, error);
 }
 
-bool pattern_parse(struct slice text, enum pattern_use use, struct pattern *pattern,
-                   struct error *error)
-{
-    *pattern = (struct pattern){.use = use, .scheme = SCHEME_HTTPS};
-    return parse(text, pattern, error) || pattern_blame(text, pattern, error);
-}
-
 /* Some APIs take their key in the path, so no long word with a digit in it is repeated. */
 static void hide_keys(char *text)
 {
@@ -129,7 +122,8 @@ static void hide_keys(char *text)
     }
 }
 
-bool pattern_blame(struct slice text, const struct pattern *pattern, struct error *error)
+/* Puts as much of the text before the error as cannot be a credential. Returns false. */
+static bool pattern_blame(struct slice text, const struct pattern *pattern, struct error *error)
 {
     /* What stands before an @ may be a password. */
     if (slice_contains(text, SLICE("@")) && !pattern->path.length)
@@ -140,6 +134,13 @@ bool pattern_blame(struct slice text, const struct pattern *pattern, struct erro
     error_prefix(error, "bad pattern '%.*s'", SLICE_ARGS(shown));
     hide_keys(error->text);
     return false;
+}
+
+bool pattern_parse(struct slice text, enum pattern_use use, struct pattern *pattern,
+                   struct error *error)
+{
+    *pattern = (struct pattern){.use = use, .scheme = SCHEME_HTTPS};
+    return parse(text, pattern, error) || pattern_blame(text, pattern, error);
 }
 
 static bool covers_host(const struct pattern *pattern, const struct host *host)

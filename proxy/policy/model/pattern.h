@@ -4,7 +4,7 @@
 #include "proxy/base/address.h"
 #include "tokenizer/base/error.h"
 
-/* It vouches for a pattern that pattern_typed.h would refuse, and changes no match. */
+/* It vouches for a pattern that the checks below would refuse, and changes no match. */
 #define PATTERN_EXACT "exact:"
 
 /* What opens is read narrowly, and what closes broadly. */
@@ -33,9 +33,6 @@ struct pattern {
 
 MUST_CHECK bool pattern_parse(struct slice text, enum pattern_use use, struct pattern *pattern,
                               struct error *error);
-
-/* Puts as much of the text before the error as cannot be a credential. Returns false. */
-bool pattern_blame(struct slice text, const struct pattern *pattern, struct error *error);
 
 /* Scheme, host and port alone. */
 bool pattern_covers(const struct pattern *pattern, const struct destination *destination);

@@ -8,13 +8,8 @@ struct place_search {
     struct slice whole; /* what offsets count from */
     place_visitor *visit;
     void *context;
-    struct buffer scratch;
+    struct buffer *scratch;
 };
-
-static void search_release(struct place_search *search)
-{
-    buffer_release(&search->scratch);
-}
 
 /* The content is in the scratch buffer. */
 static void report(struct place_search *search, struct slice written, bool usable)
@@ -22,16 +17,16 @@ static void report(struct place_search *search, struct slice written, bool usabl
     struct place place = {.at = {.site = search->site,
                                  .offset = (size_t)(written.data - search->whole.data),
                                  .length = written.length}};
-    if (usable && !search->scratch.failed)
-        place.content = buffer_view(&search->scratch);
+    if (usable && !search->scratch->failed)
+        place.content = buffer_view(search->scratch);
     search->visit(search->context, &place);
 }
 
 static struct slice unescape(struct place_search *search, struct slice written)
 {
-    buffer_clear(&search->scratch);
-    percent_decode(&search->scratch, written);
-    return buffer_view(&search->scratch);
+    buffer_clear(search->scratch);
+    percent_decode(search->scratch, written);
+    return buffer_view(search->scratch);
 }
 
 static void visit_parameters(struct place_search *search, struct slice rest, struct slice wanted)
@@ -43,7 +38,7 @@ static void visit_parameters(struct place_search *search, struct slice rest, str
         /* Many frameworks read `key[]` and `key[0]` as values of `key`. */
         bool alike = exact || slice_equal_nocase(name, wanted) ||
                      slice_equal_nocase(slice_cut(&name, '['), wanted);
-        if (alike || search->scratch.failed) {
+        if (alike || search->scratch->failed) {
             unescape(search, parameter.value);
             report(search, parameter.value, exact);
         }
@@ -53,16 +48,16 @@ static void visit_parameters(struct place_search *search, struct slice rest, str
 static void visit_json_value(void *context, struct slice value, bool exact)
 {
     struct place_search *search = context;
-    buffer_clear(&search->scratch);
-    report(search, value, exact && json_unquote(&search->scratch, value));
+    buffer_clear(search->scratch);
+    report(search, value, exact && json_unquote(search->scratch, value));
 }
 
 bool places_visit(const struct slot *slot, const struct swap_message *message, place_visitor *visit,
                   void *context)
 {
     struct slice whole = slot_is_in_content(slot) ? message->body : message->target;
-    SCOPED(search_release)
-    struct place_search search = {SWAP_TARGET, whole, visit, context, BUFFER_UP_TO(whole.length)};
+    SCOPED(buffer_release) struct buffer scratch = BUFFER_UP_TO(whole.length);
+    struct place_search search = {SWAP_TARGET, whole, visit, context, &scratch};
     struct slice query = message->target;
     struct slice path = slice_cut(&query, '?');
     struct slice found;

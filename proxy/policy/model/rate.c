@@ -19,8 +19,7 @@ bool rate_parse(const char *text, struct rate *rate, struct error *error)
 
 bool rate_narrows(const char *before, const char *after)
 {
-    struct rate old;
-    struct rate new;
+    struct rate old, new;
     return !before || (after && rate_parse(before, &old, ERROR_IGNORED) &&
                        rate_parse(after, &new, ERROR_IGNORED) &&
                        new.count <= old.count &&new.window_ms >= old.window_ms);

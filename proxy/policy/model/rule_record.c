@@ -1,6 +1,5 @@
 #include "proxy/policy/model/rule_record.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "proxy/policy/model/methods.h"
@@ -113,8 +112,7 @@ size_t rule_record_implied(const struct rule_record *rule, const struct pattern 
 
 bool rule_record_same(const struct rule_record *a, const struct rule_record *b)
 {
-    struct pattern first;
-    struct pattern second;
+    struct pattern first, second;
     return a->action == b->action && slice_equal(slice_of(a->agent), slice_of(b->agent)) &&
            a->allow_private == b->allow_private && a->mask_leaks == b->mask_leaks &&
            a->tunnel == b->tunnel && text_list_same(&a->methods, &b->methods) &&
@@ -153,8 +151,7 @@ void rule_records_release(struct rule_records *rules)
 
 bool rule_record_closes_tunnel(const struct rule_record *deny, const struct rule_record *tunnel)
 {
-    struct pattern denied;
-    struct pattern opened;
+    struct pattern denied, opened;
     if (deny->action == RULE_ALLOW || !tunnel->tunnel ||
         (deny->agent && tunnel->agent && strcmp(deny->agent, tunnel->agent) != 0) ||
         !pattern_parse(slice_of(deny->pattern), PATTERN_DENY, &denied, ERROR_IGNORED) ||

@@ -57,12 +57,6 @@ bool minted_may_doubt(const struct minted *minted, int64_t now_ms)
            now_ms >= minted->doubted_ms + pause_ms;
 }
 
-void minted_void(struct minted *minted)
-{
-    minted->revision++;
-    minted->expires_ms = minted->doubted_ms = minted->failed_ms = minted->retry_ms = 0;
-}
-
 const struct secret *minted_refresh_token(const struct minted *minted, const struct secret *root)
 {
     bool descends = minted->refresh_tokens.count && secret_equal(minted->refresh_root, root);
@@ -107,8 +101,7 @@ bool minted_take_outcome(struct minted *minted, const struct minted_outcome *out
 
 static bool same_host(const char *a, const char *b)
 {
-    struct pattern first;
-    struct pattern second;
+    struct pattern first, second;
     return pattern_parse(slice_of(a), PATTERN_SECRET, &first, ERROR_IGNORED) &&
            pattern_parse(slice_of(b), PATTERN_SECRET, &second, ERROR_IGNORED) &&
            pattern_equal(&first, &second);
@@ -116,9 +109,8 @@ static bool same_host(const char *a, const char *b)
 
 static bool same_slot(const char *a, const char *b)
 {
-    if (slice_starts_with(slice_of(a), SLICE("header:")))
-        return slice_equal_nocase(slice_of(a), slice_of(b));
-    return slice_equal(slice_of(a), slice_of(b));
+    bool is_header = slice_starts_with(slice_of(a), SLICE("header:"));
+    return (is_header ? slice_equal_nocase : slice_equal)(slice_of(a), slice_of(b));
 }
 
 /* Dropping a slot does not narrow, since that place is no longer checked for other credentials. */
@@ -222,10 +214,14 @@ bool secret_record_init(struct secret_record *secret, const char *name, const ch
     return secret->value && name_variable(secret, error) && make_placeholder(secret, error);
 }
 
+/* After a change of the value or the settings: the next request renews. */
 void secret_record_void_tokens(struct secret_record *secret)
 {
-    if (kind_of(secret)->request_token)
-        minted_void(&secret->minted);
+    if (!kind_of(secret)->request_token)
+        return;
+    struct minted *minted = &secret->minted;
+    minted->revision++;
+    minted->expires_ms = minted->doubted_ms = minted->failed_ms = minted->retry_ms = 0;
 }
 
 bool secret_record_rotate(struct secret_record *secret, const struct secret *given, int64_t now_ms,
@@ -317,15 +313,6 @@ static bool check_destinations(const struct secret_record *secret, struct error 
     return methods_check(&secret->methods, error);
 }
 
-static bool check_limits(const struct secret_record *secret, struct error *error)
-{
-    if (secret->uses > USES_MAX)
-        return error_set(error, "a secret has at most %d uses", USES_MAX);
-    struct rate rate;
-    return rate_parse(secret->rate, &rate, error) &&
-           requirements_check(&secret->require_json, error);
-}
-
 static bool check_fits(enum slot_kind kind, const struct secret *value, struct error *error)
 {
     const char *problem = NULL;
@@ -411,9 +398,13 @@ bool secret_check(const struct secret_record *secret, struct error *error)
     if (secret->captured.agent)
         return error_set(error, "the secret %s was captured, so it can only be removed",
                          secret->record.name);
+    struct rate rate;
     return variable_check_name(slice_of(secret->env), error) &&
            placeholder_check(slice_of(secret->placeholder), error) &&
-           check_destinations(secret, error) && check_limits(secret, error) &&
-           kind_check(secret, error) && check_hides(secret, secret, true, error) &&
-           check_slots(secret, error);
+           check_destinations(secret, error) &&
+           (secret->uses <= USES_MAX ||
+            error_set(error, "a secret has at most %d uses", USES_MAX)) &&
+           rate_parse(secret->rate, &rate, error) &&
+           requirements_check(&secret->require_json, error) && kind_check(secret, error) &&
+           check_hides(secret, secret, true, error) && check_slots(secret, error);
 }

@@ -31,9 +31,6 @@ bool minted_is_due(const struct minted *minted, int64_t now_ms);
 /* Whether a 401 may lead to a renewal. An agent can provoke one at will. */
 bool minted_may_doubt(const struct minted *minted, int64_t now_ms);
 
-/* After a change of the value or the settings: the next request renews. */
-void minted_void(struct minted *minted);
-
 /* The latest refresh token that descends from `root`, or else that. */
 const struct secret *minted_refresh_token(const struct minted *minted, const struct secret *root);
 
