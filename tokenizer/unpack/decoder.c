@@ -31,14 +31,20 @@ const char *unpack_problem(enum unpack_status status)
     }
 }
 
+static void *allocate(size_t size)
+{
+    if (size < MAPPED_MIN)
+        return malloc(size);
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
 void *unpack_allocate(void *budget, size_t size)
 {
     if (__builtin_add_overflow(size, sizeof(union header), &size) || !budget_take(budget, size))
         return NULL;
-    union header *header = size < MAPPED_MIN ? malloc(size)
-                                             : mmap(NULL, size, PROT_READ | PROT_WRITE,
-                                                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (!header || header == MAP_FAILED) {
+    union header *header = allocate(size);
+    if (!header) {
         budget_return(budget, size);
         return NULL;
     }
