@@ -74,7 +74,7 @@ static bool system_files_keep_path(struct overmounts *overmounts, const struct p
     buffer_append_text(&text, ". ");
     text_append_shell_word(&text, slice_of(path));
     buffer_append_byte(&text, '\n');
-    return private_home_give(home, ".profile", buffer_view(&text), error) != PRIVATE_HOME_FAILED;
+    return private_home_give(home, ".profile", buffer_view(&text), false, error);
 }
 
 /* Were a folder above a hidden path renamed, the next run would not find what to hide. */

@@ -73,11 +73,11 @@ static bool keep_placeholder(const struct private_home *home, struct secret_reco
     char name[NAME_MAX + 1];
     (void)snprintf(name, sizeof name, "%s.placeholder", secret->record.name);
     SCOPED(buffer_release) struct buffer earlier = BUFFER_UP_TO(PLACEHOLDER_LENGTH_MAX);
-    private_home_read_given(home, name, &earlier);
+    private_home_read(home, HOME_GIVEN, name, &earlier);
     if (buffer_length(&earlier) == strlen(secret->placeholder) &&
         slice_starts_with(buffer_view(&earlier), shape_prefix(value)))
         return record_set_text(&secret->placeholder, buffer_string(&earlier), error);
-    return private_home_write_given(home, name, slice_of(secret->placeholder), error);
+    return private_home_write(home, HOME_GIVEN, name, slice_of(secret->placeholder), error);
 }
 
 /* `url` is empty if no gateway is named. */
@@ -311,7 +311,7 @@ static bool give_file(const struct private_home *home, struct slice file, const 
     buffer_append(&text, file);
     buffer_replace(&text, SLICE(PRESET_PLACEHOLDER_MARK), slice_of(placeholder));
     return (!text.failed || error_no_memory(error)) &&
-           private_home_give(home, name, buffer_view(&text), error) != PRIVATE_HOME_FAILED;
+           private_home_give(home, name, buffer_view(&text), false, error);
 }
 
 bool run_preset_give_keys(const struct run_preset *run, const struct run_plan *plan,

@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <openssl/sha.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,18 +20,11 @@ enum {
     VALUE_MAX = 127 * 1024 /* Linux passes on no variable over 128 KiB. */
 };
 
-enum variable_source {
-    SOURCE_TEXT,
-    SOURCE_PROXY_URL,
-    SOURCE_FILE,
-    SOURCE_JAVA_OPTIONS,
-};
-
 struct proxy_variable {
     const char *name;
-    const char *text;
-    enum variable_source source;
-    enum trust_file file;
+    enum environment_value form;
+    const char *text;     /* the value, unless it depends on the plan */
+    enum trust_file file; /* for the two forms that name a file */
 };
 
 #define GIT_FIRST_SETTING "http.version=HTTP/1.1"
@@ -41,32 +35,32 @@ struct proxy_variable {
  * secret may have one of these names, so each must also be known to variable_is_reserved.
  */
 static const struct proxy_variable settings[] = {
-    {"http_proxy", .source = SOURCE_PROXY_URL},
-    {"https_proxy", .source = SOURCE_PROXY_URL},
-    {"HTTP_PROXY", .source = SOURCE_PROXY_URL},
-    {"HTTPS_PROXY", .source = SOURCE_PROXY_URL},
-    {"no_proxy", .text = LOOPBACK},
-    {"NO_PROXY", .text = LOOPBACK},
+    {"http_proxy", .form = VALUE_IS_SINGLE},
+    {"https_proxy", .form = VALUE_IS_SINGLE},
+    {"HTTP_PROXY", .form = VALUE_IS_SINGLE},
+    {"HTTPS_PROXY", .form = VALUE_IS_SINGLE},
+    {"no_proxy", VALUE_IS_HOSTS, .text = LOOPBACK},
+    {"NO_PROXY", VALUE_IS_HOSTS, .text = LOOPBACK},
     {"NODE_USE_ENV_PROXY", .text = "1"},
     /* Spares git a 407 on every connection. */
     {"GIT_HTTP_PROXY_AUTHMETHOD", .text = "basic"},
     /* git 2.39 can hang in a streamed push over HTTP/2. GIT_CONFIG_COUNT stays the agent's own. */
-    {GIT_SETTINGS, .text = "'" GIT_FIRST_SETTING "'"},
-    {"SSL_CERT_FILE", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
-    {"CURL_CA_BUNDLE", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
-    {"REQUESTS_CA_BUNDLE", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
-    {"PIP_CERT", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
-    {"GIT_SSL_CAINFO", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
-    {"GIT_PROXY_SSL_CAINFO", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
-    {"AWS_CA_BUNDLE", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
-    {"CARGO_HTTP_CAINFO", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
-    {"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
-    {"HTTPLIB2_CA_CERTS", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
-    {"npm_config_cafile", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
-    {"NODE_EXTRA_CA_CERTS", .source = SOURCE_FILE, .file = TRUST_BUNDLE},
-    {"WGETRC", .source = SOURCE_FILE, .file = TRUST_WGET},
-    {"APT_CONFIG", .source = SOURCE_FILE, .file = TRUST_APT},
-    {"JAVA_TOOL_OPTIONS", .source = SOURCE_JAVA_OPTIONS},
+    {GIT_SETTINGS, VALUE_IS_OPTIONS, .text = "'" GIT_FIRST_SETTING "'"},
+    {"SSL_CERT_FILE", VALUE_IS_CERTIFICATES, .file = TRUST_BUNDLE},
+    {"CURL_CA_BUNDLE", VALUE_IS_CERTIFICATES, .file = TRUST_BUNDLE},
+    {"REQUESTS_CA_BUNDLE", VALUE_IS_CERTIFICATES, .file = TRUST_BUNDLE},
+    {"PIP_CERT", VALUE_IS_CERTIFICATES, .file = TRUST_BUNDLE},
+    {"GIT_SSL_CAINFO", VALUE_IS_CERTIFICATES, .file = TRUST_BUNDLE},
+    {"GIT_PROXY_SSL_CAINFO", VALUE_IS_CERTIFICATES, .file = TRUST_BUNDLE},
+    {"AWS_CA_BUNDLE", VALUE_IS_CERTIFICATES, .file = TRUST_BUNDLE},
+    {"CARGO_HTTP_CAINFO", VALUE_IS_CERTIFICATES, .file = TRUST_BUNDLE},
+    {"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", VALUE_IS_CERTIFICATES, .file = TRUST_BUNDLE},
+    {"HTTPLIB2_CA_CERTS", VALUE_IS_CERTIFICATES, .file = TRUST_BUNDLE},
+    {"npm_config_cafile", VALUE_IS_CERTIFICATES, .file = TRUST_BUNDLE},
+    {"NODE_EXTRA_CA_CERTS", VALUE_IS_CERTIFICATES, .file = TRUST_BUNDLE},
+    {"WGETRC", VALUE_IS_SETTINGS_FILE, .file = TRUST_WGET},
+    {"APT_CONFIG", VALUE_IS_SETTINGS_FILE, .file = TRUST_APT},
+    {"JAVA_TOOL_OPTIONS", .form = VALUE_IS_OPTIONS},
 };
 
 static void append_proxy_url(struct buffer *out, const struct environment_plan *plan)
@@ -98,20 +92,14 @@ static void append_java_options(struct buffer *out, const struct environment_pla
 static void append_value(struct buffer *out, const struct proxy_variable *setting,
                          const struct environment_plan *plan)
 {
-    switch (setting->source) {
-    case SOURCE_TEXT:
+    if (setting->text)
         buffer_append_text(out, setting->text);
-        break;
-    case SOURCE_PROXY_URL:
+    else if (setting->form == VALUE_IS_SINGLE)
         append_proxy_url(out, plan);
-        break;
-    case SOURCE_FILE:
-        buffer_printf(out, "%s/%s", plan->trust_folder, trust_file_name(setting->file));
-        break;
-    case SOURCE_JAVA_OPTIONS:
+    else if (setting->form == VALUE_IS_OPTIONS)
         append_java_options(out, plan);
-        break;
-    }
+    else
+        buffer_printf(out, "%s/%s", plan->trust_folder, trust_file_name(setting->file));
 }
 
 struct variable *environment_find(const struct environment *environment, const char *name)
@@ -154,21 +142,14 @@ bool environment_add_proxy(struct environment *environment, const struct environ
            error_no_memory(error);
 }
 
-/* Two secrets of one kind share these, and the first has its way. */
-static bool add_kind_variables(struct environment *environment, const struct secret_record *secret,
-                               struct error *error)
-{
-    SCOPED(text_list_clear) struct text_list lines = {0};
-    if (!kind_add_variables(secret, &lines))
-        return error_no_memory(error);
-    return environment_offer_all(environment, &lines, error);
-}
-
+/* Two secrets of one kind share the kind's variables, and the first secret sets them. */
 static bool add_placeholder(struct environment *environment, const struct secret_record *secret,
                             struct error *error)
 {
+    SCOPED(text_list_clear) struct text_list lines = {0};
     return (add_variable(environment, secret->env, secret->placeholder, error) &&
-            add_kind_variables(environment, secret, error)) ||
+            (kind_add_variables(secret, &lines) || error_no_memory(error)) &&
+            environment_offer_all(environment, &lines, error)) ||
            error_prefix(error, "secret %s", secret->record.name);
 }
 
@@ -194,22 +175,29 @@ bool environment_offer_all(struct environment *environment, const struct text_li
 }
 
 /* git wants each setting in single quotes, whether or not a shell would need them. */
-bool environment_add_git_setting(struct environment *environment, const char *setting,
-                                 struct error *error)
+bool environment_add_git_setting(struct environment *environment, struct error *error,
+                                 const char *format, ...)
 {
     struct variable *variable = environment_find(environment, GIT_SETTINGS);
     if (!variable)
         return error_set(error, "%s is not set", GIT_SETTINGS);
+    char *setting = NULL;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&setting, format, arguments);
+    va_end(arguments);
+    if (length < 0)
+        return error_set(error, "git's settings are too long");
     SCOPED(buffer_release) struct buffer value = BUFFER_UP_TO(VALUE_MAX);
     buffer_printf(&value, "%s '", variable->value);
-    const char *whole = setting;
-    for (; *setting; setting++)
-        buffer_append(&value, *setting == '\'' ? SLICE("'\\''") : (struct slice){setting, 1});
+    for (const char *c = setting; *c; c++)
+        buffer_append(&value, *c == '\'' ? SLICE("'\\''") : (struct slice){c, 1});
     buffer_append_byte(&value, '\'');
     const char *text = buffer_string(&value);
-    if (value.failed || !text_list_append(&environment->git_settings, whole))
-        return error_set(error, "git's settings are too long");
-    return record_set_text(&variable->value, text, error);
+    bool fits = !value.failed && text_list_append(&environment->git_settings, setting);
+    free(setting);
+    return fits ? record_set_text(&variable->value, text, error)
+                : error_set(error, "git's settings are too long");
 }
 
 void environment_release(struct environment *environment)
@@ -226,25 +214,13 @@ void environment_release(struct environment *environment)
     *environment = (struct environment){0};
 }
 
-static const struct proxy_variable *find_setting(const char *name)
+enum environment_value environment_value_form(const char *name)
 {
     for (size_t i = 0; i < COUNT_OF(settings); i++) {
         if (strcmp(settings[i].name, name) == 0)
-            return &settings[i];
+            return settings[i].form;
     }
-    return NULL;
-}
-
-enum environment_value environment_value_form(const char *name)
-{
-    const struct proxy_variable *setting = find_setting(name);
-    if (!setting)
-        return VALUE_IS_SINGLE;
-    if (setting->source == SOURCE_FILE)
-        return setting->file == TRUST_BUNDLE ? VALUE_IS_CERTIFICATES : VALUE_IS_SETTINGS_FILE;
-    if (setting->source == SOURCE_JAVA_OPTIONS || strcmp(name, GIT_SETTINGS) == 0)
-        return VALUE_IS_OPTIONS;
-    return strcasecmp(name, "no_proxy") == 0 ? VALUE_IS_HOSTS : VALUE_IS_SINGLE;
+    return VALUE_IS_SINGLE;
 }
 
 bool environment_append_dotenv(struct buffer *out, const struct environment *environment,
@@ -342,31 +318,6 @@ static bool find_main_site(const struct secret_record *secret, struct login_site
     return found;
 }
 
-static bool add_git_setting(struct login_ctx *ctx, struct buffer *setting)
-{
-    const char *text = buffer_string(setting);
-    bool added = setting->failed ? error_set(ctx->error, "git's settings are too long")
-                                 : environment_add_git_setting(ctx->environment, text, ctx->error);
-    buffer_clear(setting);
-    return added;
-}
-
-/* The empty helper drops the computer's own, which might answer first or store the placeholder. */
-static bool add_git_helper(struct login_ctx *ctx, const struct secret_record *secret,
-                           const struct login_site *site)
-{
-    SCOPED(buffer_release) struct buffer setting = BUFFER_UP_TO(TEXT_MAX);
-    buffer_printf(&setting, "credential.%s.helper=", site->origin);
-    if (!add_git_setting(ctx, &setting))
-        return false;
-    buffer_printf(&setting, "credential.%s.helper=!echo username=", site->origin);
-    text_append_shell_word(&setting, slice_of(secret->login.git_user));
-    buffer_append_text(&setting, "; echo password=");
-    text_append_shell_word(&setting, slice_of(secret->placeholder));
-    buffer_append_text(&setting, "; :"); /* This takes the argument that git adds. */
-    return add_git_setting(ctx, &setting);
-}
-
 static bool add_git_site(struct login_ctx *ctx, const struct secret_record *secret,
                          const struct login_site *site)
 {
@@ -376,12 +327,24 @@ static bool add_git_site(struct login_ctx *ctx, const struct secret_record *secr
         return error_no_memory(ctx->error);
     char host[AUTHORITY_TEXT_SIZE];
     authority_format(&site->name, 0, host);
-    SCOPED(buffer_release) struct buffer setting = BUFFER_UP_TO(TEXT_MAX);
-    buffer_printf(&setting, "url.%s/.insteadOf=git@%s:", site->origin, host);
-    if (!add_git_setting(ctx, &setting))
-        return false;
-    buffer_printf(&setting, "url.%s/.insteadOf=ssh://git@%s/", site->origin, host);
-    return add_git_setting(ctx, &setting) && add_git_helper(ctx, secret, site);
+    SCOPED(buffer_release) struct buffer helper = BUFFER_UP_TO(TEXT_MAX);
+    buffer_append_text(&helper, "!echo username=");
+    text_append_shell_word(&helper, slice_of(secret->login.git_user));
+    buffer_append_text(&helper, "; echo password=");
+    text_append_shell_word(&helper, slice_of(secret->placeholder));
+    buffer_append_text(&helper, "; :"); /* This takes the argument that git adds. */
+    const char *command = buffer_string(&helper);
+    if (helper.failed)
+        return error_set(ctx->error, "git's settings are too long");
+    struct environment *to = ctx->environment;
+    const char *origin = site->origin;
+    /* The empty helper drops the computer's own, which might answer first or store the placeholder.
+     */
+    return environment_add_git_setting(to, ctx->error, "url.%s/.insteadOf=git@%s:", origin, host) &&
+           environment_add_git_setting(to, ctx->error, "url.%s/.insteadOf=ssh://git@%s/", origin,
+                                       host) &&
+           environment_add_git_setting(to, ctx->error, "credential.%s.helper=", origin) &&
+           environment_add_git_setting(to, ctx->error, "credential.%s.helper=%s", origin, command);
 }
 
 /* The vendor serves git at the first of its hosts. Any other destination may serve it too. */
@@ -473,7 +436,7 @@ static bool add_those(struct login_ctx *ctx, const struct secret_records *secret
     return true;
 }
 
-/* Such a file has room for one secret, and the first has its way. */
+/* Such a file has room for one secret, and the first gets it. */
 static bool add_files_of_kinds(struct login_ctx *ctx, const struct secret_records *secrets)
 {
     for (size_t i = 0; i < secrets->count; i++) {
@@ -485,17 +448,6 @@ static bool add_files_of_kinds(struct login_ctx *ctx, const struct secret_record
         const char *text = buffer_string(&line);
         if (line.failed || !take_file_line(ctx, kind->login_variable, text))
             return error_no_memory(ctx->error);
-    }
-    return true;
-}
-
-static bool deliver_file(struct login_ctx *ctx, const char *path, struct slice text)
-{
-    if (!ctx->listing)
-        return file_publish(path, text, FILE_MODE, FILE_REPLACE, ctx->error);
-    while (text.length) {
-        struct slice line = slice_cut(&text, '\n');
-        buffer_printf(ctx->listing, "%s %.*s\n", path, SLICE_ARGS(line));
     }
     return true;
 }
@@ -517,8 +469,14 @@ static bool write_file(struct login_ctx *ctx, const char *variable, const char *
     buffer_append_text(&name, "login-");
     hex_encode(&name, (struct slice){(const char *)digest, FILE_NAME_BYTES});
     char path[PATH_MAX];
-    return path_join(path, folder, buffer_string(&name), ctx->error) &&
-           deliver_file(ctx, path, text) && take_variable(ctx, variable, path);
+    if (!path_join(path, folder, buffer_string(&name), ctx->error))
+        return false;
+    while (ctx->listing && text.length) {
+        struct slice line = slice_cut(&text, '\n');
+        buffer_printf(ctx->listing, "%s %.*s\n", path, SLICE_ARGS(line));
+    }
+    return (ctx->listing || file_publish(path, text, FILE_MODE, FILE_REPLACE, ctx->error)) &&
+           take_variable(ctx, variable, path);
 }
 
 static void login_ctx_release(struct login_ctx *ctx)

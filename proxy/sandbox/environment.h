@@ -51,8 +51,8 @@ MUST_CHECK bool environment_offer(struct environment *environment, const char *n
 MUST_CHECK bool environment_offer_all(struct environment *environment,
                                       const struct text_list *assignments, struct error *error);
 /* Adds KEY=VALUE to the settings for git that environment_add_proxy began. */
-MUST_CHECK bool environment_add_git_setting(struct environment *environment, const char *setting,
-                                            struct error *error);
+MUST_CHECK bool environment_add_git_setting(struct environment *environment, struct error *error,
+                                            const char *format, ...) PRINTF_LIKE(3, 4);
 /* NULL if it is not set. */
 struct variable *environment_find(const struct environment *environment, const char *name);
 void environment_release(struct environment *environment);

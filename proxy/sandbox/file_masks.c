@@ -135,27 +135,6 @@ static void ask_git(const char *git, const struct text_list *paths, size_t *next
         buffer_clear(answer);
 }
 
-/*
- * Gives, in order, the lines of the credentials that git's index has under these paths, which are
- * in order too. Where git is missing or fails, there are none. It starts programs.
- */
-static bool file_credentials_list_tracked(const struct mounts *mounts,
-                                          const struct text_list *paths, struct text_list *tracked,
-                                          struct error *error)
-{
-    char git[PATH_MAX];
-    if (!paths->count || !programs_find(mounts, "git", git))
-        return true;
-    for (size_t next = 0; next < paths->count;) {
-        SCOPED(buffer_release) struct buffer answer = BUFFER_UP_TO(TRACKED_TEXT_MAX);
-        ask_git(git, paths, &next, &answer);
-        if (!add_lines(tracked, buffer_view(&answer)))
-            return error_no_memory(error);
-    }
-    text_list_sort(tracked);
-    return true;
-}
-
 static int compare_lines(const void *line, const void *item)
 {
     return slice_compare(*(const struct slice *)line, slice_of(*(char *const *)item));
@@ -211,15 +190,6 @@ static bool file_credentials_is_key_file(struct slice text)
            !slice_contains(text, SLICE("BEGIN PGP "));
 }
 
-/* What precedes the host of a URL, with its @. `rest` is what follows the scheme's slashes. */
-static struct slice login_of(struct slice rest)
-{
-    size_t length = 0;
-    for (size_t i = 0; i < rest.length && !ascii_is_one_of(rest.data[i], "/ \t\n"); i++)
-        length = rest.data[i] == '@' ? i + 1 : length;
-    return slice_take(rest, length);
-}
-
 /* With a mask for a password git would send that, and never ask for the token that is granted. */
 static void append_without_logins(const struct setting_filter *filter, struct slice text,
                                   struct buffer *out)
@@ -228,7 +198,9 @@ static void append_without_logins(const struct setting_filter *filter, struct sl
         size_t length = slice_find(text, SLICE("://")) + strlen("://");
         buffer_append(out, slice_take(text, length));
         text = slice_drop(text, length);
-        const struct slice login = login_of(text);
+        struct slice login = slice_take(text, 0); /* what precedes the host, with its @ */
+        for (size_t i = 0; i < text.length && !ascii_is_one_of(text.data[i], "/ \t\n"); i++)
+            login.length = text.data[i] == '@' ? i + 1 : login.length;
         struct slice password = slice_take(login, login.length - 1);
         const struct slice user = slice_cut(&password, ':');
         if (login.length && (setting_filter_is_secret(filter, SLICE(""), user) ||
@@ -294,9 +266,9 @@ static void copy_release(struct masked_copy *copy)
 static enum redaction mask_dotenv(struct masked_copy *copy)
 {
     SCOPED(buffer_release) struct buffer lines = BUFFER_UP_TO(COPY_MAX);
-    struct error no_text;
     /* Shells and most libraries read on past a NUL, so such a file is judged as it stands. */
-    if (lseek(copy->fd, 0, SEEK_SET) || !text_file_read(copy->fd, copy->path, &lines, &no_text)) {
+    if (lseek(copy->fd, 0, SEEK_SET) ||
+        !text_file_read(copy->fd, copy->path, &lines, ERROR_IGNORED)) {
         buffer_clear(&lines);
         buffer_append(&lines, buffer_view(&copy->text));
     }
@@ -410,7 +382,11 @@ static void announce(const char *what, const struct text_list *paths)
     text_notice_list(&names, "%s", what);
 }
 
-/* Nearly every project has git's own configuration among these files, which is never tracked. */
+/*
+ * Lists, in order, the lines of the credentials that git's index has in the files that were found.
+ * Where git is missing or fails, there are none. Nearly every project has git's own configuration
+ * among these files, which is never tracked. It starts programs.
+ */
 static bool list_tracked(struct file_masks *masks, struct error *error)
 {
     const struct text_list *found = &masks->search->credentials;
@@ -419,7 +395,17 @@ static bool list_tracked(struct file_masks *masks, struct error *error)
         if (!git_is_config(found->items[i]) && !text_list_append(&paths, found->items[i]))
             return error_no_memory(error);
     }
-    return file_credentials_list_tracked(masks->search->mounts, &paths, &masks->tracked, error);
+    char git[PATH_MAX];
+    if (!paths.count || !programs_find(masks->search->mounts, "git", git))
+        return true;
+    for (size_t next = 0; next < paths.count;) {
+        SCOPED(buffer_release) struct buffer answer = BUFFER_UP_TO(TRACKED_TEXT_MAX);
+        ask_git(git, &paths, &next, &answer);
+        if (!add_lines(&masks->tracked, buffer_view(&answer)))
+            return error_no_memory(error);
+    }
+    text_list_sort(&masks->tracked);
+    return true;
 }
 
 bool file_masks_apply(struct file_masks *masks, struct error *error)

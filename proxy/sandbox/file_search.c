@@ -157,16 +157,22 @@ static void search_plain(struct file_scan *scan, off_t start)
     }
 }
 
-/* With no `matcher`, only credentials are looked for. `piece` is memory for the reads. */
-static enum file_verdict file_scan(const struct matcher *matcher, int fd, off_t size,
-                                   char piece[static FILE_SCAN_PIECE_SIZE])
+/* With no `matcher`, only credentials are looked for. */
+static enum file_verdict scan_file(const struct matcher *matcher, const struct walk_entry *entry,
+                                   off_t size)
 {
+    if (!buffer_length(entry->scratch) && buffer_reserve(entry->scratch, FILE_SCAN_PIECE_SIZE))
+        buffer_commit(entry->scratch, FILE_SCAN_PIECE_SIZE);
+    SCOPED(file_close)
+    int fd = openat(entry->folder, entry->name,
+                    O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0 || entry->scratch->failed)
+        return FILE_FAILED;
     if (!matcher && size > FILE_MASKED_MAX)
         return FILE_CLEAN;
-    struct file_scan scan = {.fd = fd, .size = size, .rules.shared = matcher};
-    scan.piece = piece;
-    scan.rules.sink = (struct finding_sink){note_finding, &scan};
-    scan.rules.only_reports = true;
+    struct file_scan scan = {fd, size, .piece = buffer_bytes(entry->scratch)};
+    scan.rules =
+        (struct scan_rules){.shared = matcher, .sink = {note_finding, &scan}, .only_reports = true};
     const struct slice first = read_piece(&scan);
     /* A program that has a token compiled in is no file of settings, and must stay as it is. */
     if (size <= FILE_MASKED_MAX && slice_find_byte(first, '\0') == first.length)
@@ -217,12 +223,14 @@ struct clean_files {
 struct value_digests {
     const struct snapshot *snapshot;
     struct buffer bytes;
+    bool has_secrets;
 };
 
 /* A short value is not searched for, and must not be guessable from these hashes. */
 static void add_digests(void *context, const struct secret_record *secret)
 {
     struct value_digests *digests = context;
+    digests->has_secrets = true;
     const struct compiled *compiled =
         &snapshot_credential(digests->snapshot, slice_of(secret->record.name))->base;
     for (size_t i = 0; i < compiled->guarded_count; i++) {
@@ -240,37 +248,27 @@ static int compare_digests(const void *a, const void *b)
     return memcmp(a, b, SECRET_DIGEST_SIZE);
 }
 
-/* The digests are sorted, since a snapshot has its secrets in no fixed order. */
-static bool make_key(struct clean_files *files, const struct snapshot *snapshot)
-{
-    struct value_digests digests = {snapshot, BUFFER_UP_TO(DIGESTS_MAX)};
-    snapshot_each_secret(snapshot, add_digests, &digests);
-    size_t count = buffer_length(&digests.bytes) / SECRET_DIGEST_SIZE;
-    if (count)
-        qsort(buffer_bytes(&digests.bytes), count, SECRET_DIGEST_SIZE, compare_digests);
-    /* Another build of this program may find more. */
-    struct stat program = {0};
-    (void)stat("/proc/self/exe", &program);
-    buffer_append(&digests.bytes,
-                  (struct slice){(const char *)&program.st_ctim, sizeof program.st_ctim});
-    const struct slice all = buffer_view(&digests.bytes);
-    bool made = !digests.bytes.failed &&
-                crypto_generichash(files->key, sizeof files->key, (const unsigned char *)all.data,
-                                   all.length, NULL, 0) == 0;
-    buffer_release(&digests.bytes);
-    return made;
-}
-
 /* With what the last run in this home has saved. False without memory. */
 static bool clean_files_load(struct clean_files *files, const struct private_home *home,
-                             const struct snapshot *snapshot)
+                             struct buffer *digests)
 {
     *files = (struct clean_files){.began = time(NULL),
                                   .known = BUFFER_UP_TO(PRIVATE_HOME_FILE_MAX),
                                   .lock = PTHREAD_MUTEX_INITIALIZER,
                                   .found = BUFFER_UP_TO(PRIVATE_HOME_FILE_MAX)};
-    private_home_read_given(home, FILE_NAME, &files->known);
-    return sodium_init() >= 0 && make_key(files, snapshot);
+    private_home_read(home, HOME_GIVEN, FILE_NAME, &files->known);
+    /* The digests are sorted, since a snapshot has its secrets in no fixed order. */
+    size_t count = buffer_length(digests) / SECRET_DIGEST_SIZE;
+    if (count)
+        qsort(buffer_bytes(digests), count, SECRET_DIGEST_SIZE, compare_digests);
+    /* Another build of this program may find more. */
+    struct stat program = {0};
+    (void)stat("/proc/self/exe", &program);
+    buffer_append(digests, (struct slice){(const char *)&program.st_ctim, sizeof program.st_ctim});
+    const struct slice all = buffer_view(digests);
+    return !digests->failed && sodium_init() >= 0 &&
+           crypto_generichash(files->key, sizeof files->key, (const unsigned char *)all.data,
+                              all.length, NULL, 0) == 0;
 }
 
 static void clean_files_release(struct clean_files *files)
@@ -328,16 +326,6 @@ static void clean_files_add(struct clean_files *files, const struct stat *status
     pthread_mutex_unlock(&files->lock);
 }
 
-/* What was added is all that the next run will know. A failure only costs that run time. */
-static void clean_files_save(struct clean_files *files, const struct private_home *home)
-{
-    size_t count = buffer_length(&files->found) / ENTRY_SIZE;
-    if (count)
-        qsort(buffer_bytes(&files->found), count, ENTRY_SIZE, compare_entries);
-    if (!slice_equal(buffer_view(&files->found), buffer_view(&files->known)))
-        (void)!private_home_write_given(home, FILE_NAME, buffer_view(&files->found), ERROR_IGNORED);
-}
-
 enum {
     SOCKET_TABLE_MAX = 64 * 1024 * 1024,
 };
@@ -346,7 +334,6 @@ struct file_search_ctx {
     struct file_search *search;
     struct clean_files *clean;
     const struct matcher *matcher; /* NULL if no secret is registered */
-    pthread_mutex_t lock;
     bool has_failed;
 };
 
@@ -364,13 +351,6 @@ void file_search_release(struct file_search *search)
     text_list_clear(&search->git_marks);
 }
 
-static void note(struct file_search_ctx *ctx, struct text_list *list, const char *path)
-{
-    pthread_mutex_lock(&ctx->lock);
-    ctx->has_failed |= !text_list_append(list, path);
-    pthread_mutex_unlock(&ctx->lock);
-}
-
 /*
  * What we cannot read has not been searched. If it is the user's, the command could open it up with
  * chmod, so it is hidden. Of another user's, only a folder that can be entered is a risk.
@@ -383,23 +363,10 @@ static bool note_unreadable(void *context, const char *path)
     if (fd < 0 || fstat(fd, &status))
         return false;
     if (status.st_uid == geteuid())
-        note(ctx, &ctx->search->unreadable, path);
+        folder_walk_note(&ctx->search->unreadable, path, &ctx->has_failed);
     else if (S_ISDIR(status.st_mode) && faccessat(fd, ".", X_OK, 0) == 0)
-        note(ctx, &ctx->search->closed, path);
+        folder_walk_note(&ctx->search->closed, path, &ctx->has_failed);
     return false;
-}
-
-static enum file_verdict scan_file(const struct file_search_ctx *ctx,
-                                   const struct walk_entry *entry, off_t size)
-{
-    if (!buffer_length(entry->scratch) && buffer_reserve(entry->scratch, FILE_SCAN_PIECE_SIZE))
-        buffer_commit(entry->scratch, FILE_SCAN_PIECE_SIZE);
-    SCOPED(file_close)
-    int fd = openat(entry->folder, entry->name,
-                    O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    if (fd < 0 || entry->scratch->failed)
-        return FILE_FAILED;
-    return file_scan(ctx->matcher, fd, size, buffer_bytes(entry->scratch));
 }
 
 static int compare_inodes(const void *number, const void *identity)
@@ -462,9 +429,10 @@ static void visit_link_or_pipe(struct file_search_ctx *ctx, const struct walk_en
     if (!is_named_dotenv(search, entry->path) || !realpath(entry->path, real) ||
         !is_searched(search->mounts, real) || stat(real, &status))
         return;
-    note(ctx, S_ISFIFO(status.st_mode) ? &search->unreadable : &search->dotenvs, real);
+    folder_walk_note(S_ISFIFO(status.st_mode) ? &search->unreadable : &search->dotenvs, real,
+                     &ctx->has_failed);
     if (entry->type == DT_LNK)
-        note(ctx, &search->links, entry->path);
+        folder_walk_note(&search->links, entry->path, &ctx->has_failed);
 }
 
 static void visit_file(struct file_search_ctx *ctx, const struct walk_entry *entry)
@@ -473,27 +441,27 @@ static void visit_file(struct file_search_ctx *ctx, const struct walk_entry *ent
     struct stat status = {0};
     (void)fstatat(entry->folder, entry->name, &status, AT_SYMLINK_NOFOLLOW);
     if (is_named_dotenv(search, entry->path) || is_among(&search->known, entry, status.st_ino))
-        note(ctx, &search->dotenvs, entry->path);
+        folder_walk_note(&search->dotenvs, entry->path, &ctx->has_failed);
     bool was_covered = is_among(&search->covered, entry, status.st_ino);
     if (status.st_size < SHAPE_PRIVATE_MIN || (!was_covered && git_is_object(entry->path)))
         return;
     enum file_verdict verdict = FILE_FAILED;
     if (!clean_files_have(ctx->clean, &status, &verdict))
-        verdict = scan_file(ctx, entry, status.st_size);
+        verdict = scan_file(ctx->matcher, entry, status.st_size);
     if (verdict == FILE_FAILED) {
         note_unreadable(ctx, entry->path);
         return;
     }
     if (verdict == FILE_SECRET)
-        note(ctx, &search->secrets, entry->path);
+        folder_walk_note(&search->secrets, entry->path, &ctx->has_failed);
     else
         clean_files_add(ctx->clean, &status, verdict);
     /* The search stops at a registered secret, so such a file may hold a credential as well. */
     if (git_is_config(entry->path) ||
         (verdict >= FILE_CREDENTIAL && (was_covered || is_users_own(search, entry->path))))
-        note(ctx, &search->credentials, entry->path);
+        folder_walk_note(&search->credentials, entry->path, &ctx->has_failed);
     else if (verdict == FILE_PARTLY_READ && is_users_own(search, entry->path))
-        note(ctx, &search->partly_read, entry->path);
+        folder_walk_note(&search->partly_read, entry->path, &ctx->has_failed);
 }
 
 /*
@@ -511,7 +479,7 @@ static void visit_socket(struct file_search_ctx *ctx, const char *path)
                           sizeof address.sun_path) &&
           connect(probe, (const struct sockaddr *)&address, sizeof address) &&
           errno == ECONNREFUSED))
-        note(ctx, &ctx->search->closed, path);
+        folder_walk_note(&ctx->search->closed, path, &ctx->has_failed);
 }
 
 /* For root, whose command would otherwise read /etc/shadow and the machine's private keys. */
@@ -528,11 +496,11 @@ static bool visit(void *context, const struct walk_entry *entry)
     struct file_search_ctx *ctx = context;
     struct file_search *search = ctx->search;
     if (git_is_mark(entry->name))
-        note(ctx, &search->git_marks, entry->path);
+        folder_walk_note(&search->git_marks, entry->path, &ctx->has_failed);
     if (mounts_at(search->mounts, entry->path))
         return false; /* It is searched by its own kind, or not at all. */
     if (is_roots_own(entry) && mounts_is(search->mounts, entry->path, MOUNT_READ)) {
-        note(ctx, &search->closed, entry->path);
+        folder_walk_note(&search->closed, entry->path, &ctx->has_failed);
         return false;
     }
     if (entry->type == DT_REG)
@@ -587,25 +555,17 @@ static bool visit_bound_sockets(struct file_search_ctx *ctx, struct error *error
     return true;
 }
 
-static void note_secret(void *has_secrets, const struct secret_record *secret)
-{
-    (void)secret;
-    *(bool *)has_secrets = true;
-}
-
 bool file_search_run(struct file_search *search, struct error *error)
 {
-    bool has_secrets = false;
-    snapshot_each_secret(search->snapshot, note_secret, &has_secrets);
+    struct value_digests digests = {search->snapshot, BUFFER_UP_TO(DIGESTS_MAX), false};
+    snapshot_each_secret(search->snapshot, add_digests, &digests);
     SCOPED(clean_files_release) struct clean_files clean;
-    if (!clean_files_load(&clean, search->home, search->snapshot))
+    bool is_loaded = clean_files_load(&clean, search->home, &digests.bytes);
+    buffer_release(&digests.bytes);
+    if (!is_loaded)
         return error_no_memory(error);
     struct file_search_ctx ctx = {
-        .search = search,
-        .clean = &clean,
-        .matcher = has_secrets ? snapshot_matcher(search->snapshot) : NULL,
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-    };
+        search, &clean, .matcher = digests.has_secrets ? snapshot_matcher(search->snapshot) : NULL};
     if (!history_read(HISTORY_DOTENVS, &search->known, error) ||
         !history_read(HISTORY_COVERED, &search->covered, error))
         return false;
@@ -613,7 +573,12 @@ bool file_search_run(struct file_search *search, struct error *error)
     text_list_sort(&search->covered);
     if (!walk_mounts(&ctx, error) || !visit_bound_sockets(&ctx, error))
         return false;
-    clean_files_save(&clean, search->home);
+    /* What was added is all that the next run will know. A failure only costs that run time. */
+    const struct slice found = buffer_view(&clean.found);
+    if (found.length)
+        qsort(buffer_bytes(&clean.found), found.length / ENTRY_SIZE, ENTRY_SIZE, compare_entries);
+    if (!slice_equal(found, buffer_view(&clean.known)))
+        (void)!private_home_write(search->home, HOME_GIVEN, FILE_NAME, found, ERROR_IGNORED);
     text_list_sort(&search->secrets);
     text_list_sort(&search->credentials);
     text_list_sort(&search->partly_read);

@@ -165,3 +165,11 @@ bool folder_walk(int root, const struct text_list *folders, const struct walk_vi
         pthread_join(threads[--count], NULL);
     return !walk.has_failed;
 }
+
+void folder_walk_note(struct text_list *list, const char *text, bool *has_failed)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    *has_failed |= !text_list_append(list, text);
+    pthread_mutex_unlock(&lock);
+}

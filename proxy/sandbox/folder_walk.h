@@ -32,3 +32,5 @@ struct walk_visitor {
 /* `root` is as for path_open. It fails without memory, or for a path that is too long to name. */
 MUST_CHECK bool folder_walk(int root, const struct text_list *folders,
                             const struct walk_visitor *visitor, struct error *error);
+/* For a visitor: appends to a list that the threads share, or without memory sets `*has_failed`. */
+void folder_walk_note(struct text_list *list, const char *text, bool *has_failed);

@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 #include <string.h>
 
+#include "proxy/sandbox/paths.h"
 #include "tokenizer/base/ascii.h"
 
 /*
@@ -167,20 +168,14 @@ bool git_config_is(struct git_config *config, const char *glob)
     return fnmatch(glob, buffer_string(&config->name), 0) == 0;
 }
 
-static bool is_among(struct git_config *config, const char *const *globs)
-{
-    while (*globs && !git_config_is(config, *globs))
-        globs++;
-    return *globs != NULL;
-}
-
 enum git_risk git_config_risk(struct git_config *config)
 {
     /* Older versions of git read these as blanks, and so would see another path than we do. */
     if (strpbrk(buffer_string(&config->value), "\t\r"))
         return GIT_UNKNOWN;
-    if (!is_among(config, remotes))
-        return is_among(config, harmless) ? GIT_HARMLESS : GIT_UNKNOWN;
+    if (!name_fits_any(buffer_string(&config->name), remotes, 0))
+        return name_fits_any(buffer_string(&config->name), harmless, 0) ? GIT_HARMLESS
+                                                                        : GIT_UNKNOWN;
     /* As git does, we take a colon before any slash for a scheme's or that of user@host:path. */
     struct slice url = buffer_view(&config->value);
     struct slice head = slice_take(url, slice_find_byte(url, '/'));

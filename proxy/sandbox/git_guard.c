@@ -25,17 +25,10 @@
 
 struct hard_link_search {
     const struct mounts *mounts;
-    struct text_list inodes; /* of the obeyed files that have several names */
-    struct text_list names;
-    pthread_mutex_t lock;
+    struct text_list *inodes; /* of the obeyed files that have several names */
+    struct text_list *names;
     bool has_failed;
 };
-
-static void search_release(struct hard_link_search *search)
-{
-    text_list_clear(&search->inodes);
-    text_list_clear(&search->names);
-}
 
 struct inode {
     char text[sizeof "18446744073709551615:18446744073709551615"];
@@ -50,19 +43,12 @@ static bool has_several_names(const struct walk_entry *entry, struct inode *inod
                     (uintmax_t)status.st_ino) > 0;
 }
 
-static void note(struct hard_link_search *search, struct text_list *list, const char *text)
-{
-    pthread_mutex_lock(&search->lock);
-    search->has_failed |= !text_list_add(list, text);
-    pthread_mutex_unlock(&search->lock);
-}
-
 static bool note_obeyed(void *context, const struct walk_entry *entry)
 {
     struct hard_link_search *search = context;
     struct inode inode;
     if (has_several_names(entry, &inode))
-        note(search, &search->inodes, inode.text);
+        folder_walk_note(search->inodes, inode.text, &search->has_failed);
     return true;
 }
 
@@ -72,8 +58,8 @@ static bool note_name(void *context, const struct walk_entry *entry)
     struct inode inode;
     if (mounts_at(search->mounts, entry->path))
         return false;
-    if (has_several_names(entry, &inode) && text_list_has(&search->inodes, inode.text))
-        note(search, &search->names, entry->path);
+    if (has_several_names(entry, &inode) && text_list_has(search->inodes, inode.text))
+        folder_walk_note(search->names, entry->path, &search->has_failed);
     return true;
 }
 
@@ -84,8 +70,9 @@ static bool note_name(void *context, const struct walk_entry *entry)
 static bool git_freeze_hard_links(const struct mounts *mounts, struct overmounts *overmounts,
                                   const struct text_list *obeyed, struct error *error)
 {
-    SCOPED(search_release)
-    struct hard_link_search search = {mounts, .lock = PTHREAD_MUTEX_INITIALIZER};
+    SCOPED(text_list_clear) struct text_list inodes = {0};
+    SCOPED(text_list_clear) struct text_list names = {0};
+    struct hard_link_search search = {mounts, &inodes, &names, false};
     for (size_t i = 0; i < obeyed->count; i++)
         note_obeyed(&search, &(struct walk_entry){AT_FDCWD, .name = obeyed->items[i]});
     if (!folder_walk(AT_FDCWD, obeyed, &(struct walk_visitor){note_obeyed, .context = &search},
@@ -93,15 +80,15 @@ static bool git_freeze_hard_links(const struct mounts *mounts, struct overmounts
         return false;
     /* Such files are rare, so most runs are spared this second walk. */
     SCOPED(text_list_clear) struct text_list writable = {0};
-    for (size_t i = 0; search.inodes.count && i < mounts->count; i++) {
+    for (size_t i = 0; inodes.count && i < mounts->count; i++) {
         if (mounts->items[i].kind == MOUNT_WRITE)
-            note(&search, &writable, mounts->items[i].path);
+            search.has_failed |= !text_list_append(&writable, mounts->items[i].path);
     }
     bool frozen = folder_walk(AT_FDCWD, &writable,
                               &(struct walk_visitor){note_name, .context = &search}, error) &&
                   (!search.has_failed || error_no_memory(error));
-    for (size_t i = 0; frozen && i < search.names.count; i++)
-        frozen = overmounts_freeze(overmounts, search.names.items[i], error);
+    for (size_t i = 0; frozen && i < names.count; i++)
+        frozen = overmounts_freeze(overmounts, names.items[i], error);
     return frozen;
 }
 
@@ -136,7 +123,7 @@ static struct slice stub_for(enum git_part_kind kind)
 static bool is_stub(const char *path, enum git_part_kind kind)
 {
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(sizeof CONFIG_STUB);
-    return path_read_file(AT_FDCWD, path, &text) && slice_equal(buffer_view(&text), stub_for(kind));
+    return path_read_file(path, &text) && slice_equal(buffer_view(&text), stub_for(kind));
 }
 
 static bool make_stub(const char *path, enum git_part_kind kind)
@@ -203,10 +190,10 @@ void git_guard_release(struct git_guard *guard)
     *guard = (struct git_guard){0};
 }
 
-static bool fail_without_memory(struct repository *repository)
+static void fail_without_memory(struct repository *repository)
 {
     repository->has_failed = true;
-    return error_no_memory(repository->error);
+    error_no_memory(repository->error);
 }
 
 /* Folders above the checkout stay movable, since a mount there would get in the way of `git mv`. */
@@ -222,16 +209,22 @@ static bool freeze(struct repository *repository, const char *path)
     return !repository->has_failed;
 }
 
+const struct git_part *git_guard_part(const struct git_guard *guard, const char *path)
+{
+    for (size_t i = 0; i < guard->part_count; i++) {
+        if (strcmp(guard->parts[i].path, path) == 0)
+            return &guard->parts[i];
+    }
+    return NULL;
+}
+
 /* NULL if it is protected already, needs no protection, or cannot have it. */
 static struct git_part *add_part(struct repository *repository, const char *path,
                                  enum git_part_kind kind)
 {
     struct git_guard *guard = repository->guard;
-    for (size_t i = 0; i < guard->part_count; i++) {
-        if (strcmp(guard->parts[i].path, path) == 0)
-            return NULL;
-    }
-    if (strcmp(path, repository->checkout) == 0 || mounts_is(guard->mounts, path, MOUNT_SHOW))
+    if (git_guard_part(guard, path) || strcmp(path, repository->checkout) == 0 ||
+        mounts_is(guard->mounts, path, MOUNT_SHOW))
         return NULL;
     /* One that is read-only or out of sight may still have a second name that is neither. */
     if (!text_list_add(&guard->obeyed, path))
@@ -301,17 +294,6 @@ static void protect_users_hooks(struct repository *repository)
         protect_hooks(repository, repository->checkout, slice_of(names->items[i]));
 }
 
-static void note_settings(struct repository *repository, struct git_part *part, struct slice text)
-{
-    SCOPED(git_config_release) struct git_config config = git_config_start(text);
-    while (git_config_next(&config)) {
-        SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(GIT_CONFIG_MAX);
-        git_config_append_pair(&config, &line);
-        if (!text_list_append(&part->before, buffer_string(&line)))
-            fail_without_memory(repository);
-    }
-}
-
 /* A condition on an include may hold later, so none is looked at. */
 static void protect_config(struct repository *repository, const char *base, struct slice name,
                            unsigned depth)
@@ -319,10 +301,15 @@ static void protect_config(struct repository *repository, const char *base, stru
     char real[PATH_MAX];
     struct git_part *part = protect(repository, base, name, GIT_CONFIG, real);
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(GIT_CONFIG_MAX);
-    if (depth > INCLUDES_MAX || !path_read_file(AT_FDCWD, real, &text))
+    if (depth > INCLUDES_MAX || !path_read_file(real, &text))
         return;
-    if (part)
-        note_settings(repository, part, buffer_view(&text));
+    SCOPED(git_config_release) struct git_config before = git_config_start(buffer_view(&text));
+    while (part && git_config_next(&before)) {
+        SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(GIT_CONFIG_MAX);
+        git_config_append_pair(&before, &line);
+        if (!text_list_append(&part->before, buffer_string(&line)))
+            fail_without_memory(repository);
+    }
     char folder[PATH_MAX];
     if (!path_from(folder, base, name))
         return;

@@ -51,5 +51,7 @@ struct git_guard {
  */
 MUST_CHECK bool git_guard_start(struct git_guard *guard, const char *folder,
                                 const struct text_list *marks, struct error *error);
+/* What was made read-only at this path, or NULL. */
+const struct git_part *git_guard_part(const struct git_guard *guard, const char *path);
 /* Once the command is gone. It removes the stubs. */
 void git_guard_release(struct git_guard *guard);

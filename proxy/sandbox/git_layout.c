@@ -104,7 +104,7 @@ bool git_is_plain(const char *folder)
     char path[PATH_MAX];
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(GIT_CONFIG_MAX);
     if (!path_from(path, folder, SLICE("hooks")) || git_has_live_hook(path) ||
-        !path_from(path, folder, SLICE("config")) || !path_read_file(AT_FDCWD, path, &text))
+        !path_from(path, folder, SLICE("config")) || !path_read_file(path, &text))
         return false;
     SCOPED(git_config_release) struct git_config config = git_config_start(buffer_view(&text));
     while (git_config_next(&config)) {
@@ -130,8 +130,7 @@ static bool read_pointer(const char *pointer, const char *file, struct buffer *t
 {
     SCOPED(buffer_release) struct buffer whole = BUFFER_UP_TO(PATH_MAX);
     const struct slice lead = git_is_pointer_name(pointer) ? SLICE("gitdir: ") : SLICE("");
-    if (!path_read_file(AT_FDCWD, file, &whole) ||
-        slice_contains(buffer_view(&whole), SLICE("\0")) ||
+    if (!path_read_file(file, &whole) || slice_contains(buffer_view(&whole), SLICE("\0")) ||
         !slice_starts_with(buffer_view(&whole), lead))
         return false;
     struct slice path = slice_drop(buffer_view(&whole), lead.length);
@@ -170,7 +169,7 @@ static bool read_setting(const char *folder, const char *name, char value[static
 {
     char path[PATH_MAX];
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(GIT_CONFIG_MAX);
-    if (!path_from(path, folder, SLICE("config")) || !path_read_file(AT_FDCWD, path, &text))
+    if (!path_from(path, folder, SLICE("config")) || !path_read_file(path, &text))
         return false;
     SCOPED(git_config_release) struct git_config config = git_config_start(buffer_view(&text));
     bool is_set = false;
@@ -237,77 +236,57 @@ void git_add_outer_folder(struct mounts *mounts, const char *folder)
 
 static const char *const gits_folders[] = {
     "objects", "refs",         "reftable",     "logs",      "info",     "hooks", "worktrees",
-    "modules", "rebase-merge", "rebase-apply", "sequencer", "rr-cache", "lfs",
+    "modules", "rebase-merge", "rebase-apply", "sequencer", "rr-cache", "lfs",   NULL,
 };
 
 struct symlink_search {
     struct text_list *links;
-    pthread_mutex_t lock;
+
     bool has_failed;
 };
-
-/* People keep worktrees within a bare clone, and those have links of their own. */
-static bool is_gits_folder(const struct walk_entry *entry)
-{
-    for (size_t i = 0; i < COUNT_OF(gits_folders); i++) {
-        if (strcasecmp(entry->name, gits_folders[i]) == 0)
-            return true;
-    }
-    char parent[PATH_MAX];
-    path_parent(parent, entry->path);
-    return strcasestr(entry->path, "/.git/") || !git_is_folder(parent);
-}
 
 static bool note_link(void *context, const struct walk_entry *entry)
 {
     struct symlink_search *search = context;
-    if (entry->type == DT_LNK) {
-        pthread_mutex_lock(&search->lock);
-        search->has_failed |= !text_list_append(search->links, entry->path);
-        pthread_mutex_unlock(&search->lock);
-    }
-    return entry->type == DT_DIR && is_gits_folder(entry);
+    if (entry->type == DT_LNK)
+        folder_walk_note(search->links, entry->path, &search->has_failed);
+    if (entry->type != DT_DIR)
+        return false;
+    /* People keep worktrees within a bare clone, and those have links of their own. */
+    char parent[PATH_MAX];
+    path_parent(parent, entry->path);
+    return slice_is_among_nocase(slice_of(entry->name), gits_folders) ||
+           strcasestr(entry->path, "/.git/") || !git_is_folder(parent);
 }
 
 bool git_find_links(const struct text_list *folders, struct text_list *links, struct error *error)
 {
-    struct symlink_search search = {links, PTHREAD_MUTEX_INITIALIZER, false};
+    struct symlink_search search = {links, false};
     const struct walk_visitor visitor = {note_link, NULL, &search, 0};
     return folder_walk(AT_FDCWD, folders, &visitor, error) &&
            (!search.has_failed || error_no_memory(error));
 }
 
-static bool is_exec(struct slice line)
-{
-    return slice_starts_with(line, SLICE("x")) || slice_starts_with(line, SLICE("exec"));
-}
-
-/* A merge strategy is a program, which with a slash in its name need not be on the PATH. */
-static bool has_slash(struct slice line)
-{
-    return slice_contains(line, SLICE("/"));
-}
-
 bool git_read_pending(const char *folder, size_t number, char path[static PATH_MAX],
                       struct text_list *lines)
 {
-    static const struct {
-        const char *name;
-        bool (*names_program)(struct slice line);
-    } files[GIT_PENDING_FILES] = {
-        {"rebase-merge/git-rebase-todo", is_exec},
-        {"rebase-merge/strategy", has_slash},
-        {"sequencer/opts", has_slash},
-    };
-    if (!git_has_entry(folder, files[number].name))
+    static const char *const files[GIT_PENDING_FILES] = {"rebase-merge/git-rebase-todo",
+                                                         "rebase-merge/strategy", "sequencer/opts"};
+    if (!git_has_entry(folder, files[number]))
         return true;
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(GIT_CONFIG_MAX);
-    bool is_read = path_from(path, folder, slice_of(files[number].name)) &&
-                   path_read_file(AT_FDCWD, path, &text);
+    bool is_read = path_from(path, folder, slice_of(files[number])) && path_read_file(path, &text);
     for (struct slice rest = buffer_view(&text); is_read && rest.length;) {
         struct slice line = slice_trim(slice_cut(&rest, '\n'));
         char copy[PATH_MAX];
-        is_read = !files[number].names_program(line) ||
+        /*
+         * The first file names a program after `exec` or `x`. The others name a merge strategy,
+         * which is a program too, and with a slash in its name need not be on the PATH.
+         */
+        bool names_program = number == 0 ? slice_starts_with(line, SLICE("x")) ||
+                                               slice_starts_with(line, SLICE("exec"))
+                                         : slice_contains(line, SLICE("/"));
+        is_read = !names_program ||
                   (slice_to_string(line, copy, sizeof copy) && text_list_append(lines, copy));
     }
     return is_read;

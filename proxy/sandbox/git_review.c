@@ -23,7 +23,6 @@ enum {
 
 struct review {
     const struct git_guard *guard;
-    pthread_mutex_t lock;
     struct text_list marks;
     struct text_list found, reviewed; /* git folders */
     bool has_failed;
@@ -33,15 +32,6 @@ static bool is_same_file(const struct git_part *part, const struct stat *now)
 {
     struct stat then;
     return fstat(part->fd, &then) == 0 && then.st_dev == now->st_dev && then.st_ino == now->st_ino;
-}
-
-static const struct git_part *part_at(const struct git_guard *guard, const char *path)
-{
-    for (size_t i = 0; i < guard->part_count; i++) {
-        if (strcmp(guard->parts[i].path, path) == 0)
-            return &guard->parts[i];
-    }
-    return NULL;
 }
 
 /*
@@ -176,12 +166,12 @@ static bool repair_config(const struct review *review, const char *path, mode_t 
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(GIT_CONFIG_MAX);
     SCOPED(buffer_release) struct buffer repaired = BUFFER_UP_TO(GIT_CONFIG_MAX);
     SCOPED(text_list_clear) struct text_list names = {0};
-    if (!path_read_file(AT_FDCWD, path, &text))
+    if (!path_read_file(path, &text))
         return false;
     struct slice rest = buffer_view(&text);
     SCOPED(git_config_release) struct git_config config = git_config_start(rest);
     while (git_config_next(&config)) {
-        if (was_there(part_at(review->guard, path), &config) ||
+        if (was_there(git_guard_part(review->guard, path), &config) ||
             is_harmless(review, folder, &config))
             continue;
         comment_out(&repaired, &rest, config.written);
@@ -192,9 +182,8 @@ static bool repair_config(const struct review *review, const char *path, mode_t 
     if (config.is_broken || repaired.failed || !names.count)
         return !config.is_broken && !repaired.failed;
     SCOPED(file_close) int parent = open_for_change(folder);
-    struct error error;
     if (!file_publish(path_of_descriptor(parent, path_name(path)).text, buffer_view(&repaired),
-                      mode, FILE_REPLACE, &error))
+                      mode, FILE_REPLACE, ERROR_IGNORED))
         return false;
     text_notice_list(
         &names,
@@ -217,7 +206,7 @@ static void review_pointer(const struct review *review, const char *path)
     if (!mounts_is(review->guard->mounts, path, MOUNT_WRITE) || lstat(path, &status) ||
         S_ISDIR(status.st_mode))
         return;
-    const struct git_part *part = part_at(review->guard, path);
+    const struct git_part *part = git_guard_part(review->guard, path);
     char target[PATH_MAX];
     bool is_old = part && is_same_file(part, &status);
     bool is_sound = (is_old ? git_follow(path, target) : git_follow_plain(path, target))
@@ -305,11 +294,8 @@ static bool is_left_alone(const struct git_guard *guard, const char *folder)
 static bool visit(void *context, const struct walk_entry *entry)
 {
     struct review *review = context;
-    if (git_is_mark(entry->name)) {
-        pthread_mutex_lock(&review->lock);
-        review->has_failed |= !text_list_append(&review->marks, entry->path);
-        pthread_mutex_unlock(&review->lock);
-    }
+    if (git_is_mark(entry->name))
+        folder_walk_note(&review->marks, entry->path, &review->has_failed);
     return entry->type == DT_DIR && !mounts_at(review->guard->mounts, entry->path);
 }
 
@@ -347,7 +333,7 @@ static bool find_folders(struct review *review, struct error *error)
 
 void git_review(const struct git_guard *guard)
 {
-    struct review review = {guard, .lock = PTHREAD_MUTEX_INITIALIZER};
+    struct review review = {.guard = guard};
     struct error error;
     if (!find_folders(&review, &error))
         text_notice("warning: not all was searched for new git hooks: %s", error.text);

@@ -18,19 +18,11 @@
 /* Who the user is, and what decides how their files look to git. */
 static const char *const passed_on[] = {
     "user.name",   "user.email", "init.defaultbranch", "core.autocrlf", "core.eol",
-    "pull.rebase", "pull.ff",    "safe.directory",     "filter.*",
+    "pull.rebase", "pull.ff",    "safe.directory",     "filter.*",      NULL,
 };
 
 /* Where the configuration is read-only, git must not try to write a new branch's upstream there. */
 #define NO_UPSTREAMS "[branch]\n\tautoSetupMerge = false\n[push]\n\tautoSetupRemote = false\n"
-
-/* These come after the repository's own settings, and so overrule them. */
-static const char *const overrides[] = {
-    "push.default=current",
-    /* The user's signing key is out of reach. */
-    "commit.gpgSign=false",
-    "tag.gpgSign=false",
-};
 
 /* To git, a masked file has what the index has. */
 #define FILTER "filter.coatcheck.clean=git cat-file blob :%f 2>/dev/null || cat"
@@ -48,17 +40,14 @@ static bool take_setting(struct git_user *user, struct slice name, const char *v
         return text_list_add(&user->hook_paths, value);
     if (slice_equal(name, SLICE("core.excludesfile")))
         return record_set_text(&user->ignore_file, value, ERROR_IGNORED);
-    for (size_t i = 0; i < COUNT_OF(passed_on); i++) {
-        SCOPED(buffer_release) struct buffer pair = BUFFER_UP_TO(GIT_CONFIG_MAX);
-        buffer_append(&pair, name);
-        /* A filter is a command line, which could hold a key. */
-        if (fnmatch(passed_on[i], buffer_string(&pair), 0) != 0 ||
-            (slice_starts_with(name, SLICE("filter.")) && suspicion_of_text(slice_of(value))))
-            continue;
-        buffer_printf(&pair, "=%s", value);
-        return text_list_append(&user->settings, buffer_string(&pair)) && !pair.failed;
-    }
-    return true;
+    SCOPED(buffer_release) struct buffer pair = BUFFER_UP_TO(GIT_CONFIG_MAX);
+    buffer_append(&pair, name);
+    /* A filter is a command line, which could hold a key. */
+    if (!name_fits_any(buffer_string(&pair), passed_on, 0) ||
+        (slice_starts_with(name, SLICE("filter.")) && suspicion_of_text(slice_of(value))))
+        return true;
+    buffer_printf(&pair, "=%s", value);
+    return text_list_append(&user->settings, buffer_string(&pair)) && !pair.failed;
 }
 
 bool git_user_read(struct git_user *user, const struct mounts *mounts, struct error *error)
@@ -97,16 +86,6 @@ static void append_glob(struct buffer *out, const char *path)
     }
 }
 
-/* As gitignore(5) spells a path from the top of its checkout. */
-static void append_pattern(struct buffer *out, const struct mounts *mounts, const char *path)
-{
-    char top[PATH_MAX];
-    /* With no checkout, it is from where the command would run `git init`. */
-    size_t start =
-        strlen(git_find_checkout(mounts, path, top) ? top : mounts_find(mounts, path)->path);
-    append_glob(out, path + start);
-}
-
 static void append_users_ignores(const struct git_setup *setup, struct buffer *out)
 {
     char path[PATH_MAX];
@@ -143,11 +122,20 @@ static bool keep_masks_out(const struct git_setup *setup, struct buffer *config,
     SCOPED(buffer_release) struct buffer attributes = BUFFER_UP_TO(GIT_CONFIG_MAX);
     append_users_ignores(setup, &ignores);
     for (size_t i = 0; i < setup->masked->count; i++) {
-        if (!mounts_is(setup->home->mounts, setup->masked->items[i], MOUNT_WRITE))
+        const struct mounts *mounts = setup->home->mounts;
+        const char *path = setup->masked->items[i];
+        if (!mounts_is(mounts, path, MOUNT_WRITE))
             continue;
-        append_pattern(&ignores, setup->home->mounts, setup->masked->items[i]);
+        /*
+         * gitignore(5) spells a path from the top of its checkout. With no checkout, it is from
+         * where the command would run `git init`.
+         */
+        char top[PATH_MAX];
+        path +=
+            strlen(git_find_checkout(mounts, path, top) ? top : mounts_find(mounts, path)->path);
+        append_glob(&ignores, path);
         buffer_append_byte(&ignores, '\n');
-        append_pattern(&attributes, setup->home->mounts, setup->masked->items[i]);
+        append_glob(&attributes, path);
         buffer_append_text(&attributes, " filter=coatcheck\n");
     }
     git_config_append(config, SLICE(FILTER));
@@ -172,11 +160,9 @@ static bool turn_off_upstreams(const struct git_setup *setup, struct environment
         git_config_append(&config, buffer_view(&setting));
         buffer_clear(&setting);
     }
-    if (!overmounts_publish(setup->overmounts, "gitconfig-read-only", buffer_view(&config), path,
-                            error))
-        return false;
-    buffer_printf(&setting, "include.path=%s", path);
-    return environment_add_git_setting(environment, buffer_string(&setting), error);
+    return overmounts_publish(setup->overmounts, "gitconfig-read-only", buffer_view(&config), path,
+                              error) &&
+           environment_add_git_setting(environment, error, "include.path=%s", path);
 }
 
 static void append_all(struct buffer *config, const struct text_list *settings)
@@ -188,15 +174,18 @@ static void append_all(struct buffer *config, const struct text_list *settings)
 bool git_setup_apply(const struct git_setup *setup, struct environment *environment,
                      struct error *error)
 {
-    for (size_t i = 0; i < COUNT_OF(overrides); i++) {
-        if (!environment_add_git_setting(environment, overrides[i], error))
-            return false;
-    }
-    if (!turn_off_upstreams(setup, environment, error))
+    /*
+     * These come after the repository's own settings, and so overrule them. The user's signing key
+     * is out of reach.
+     */
+    if (!environment_add_git_setting(environment, error, "push.default=current") ||
+        !environment_add_git_setting(environment, error, "commit.gpgSign=false") ||
+        !environment_add_git_setting(environment, error, "tag.gpgSign=false") ||
+        !turn_off_upstreams(setup, environment, error))
         return false;
     /* Root's files have another owner inside, and git would take each for changed. */
     if (geteuid() == 0 &&
-        !environment_add_git_setting(environment, "core.checkStat=minimal", error))
+        !environment_add_git_setting(environment, error, "core.checkStat=minimal"))
         return false;
     /* They go into a file as well, since an agent's own sandbox may replace the variable. */
     SCOPED(buffer_release) struct buffer ours = BUFFER_UP_TO(GIT_CONFIG_MAX);
@@ -210,7 +199,7 @@ bool git_setup_apply(const struct git_setup *setup, struct environment *environm
         return error_set(error, "git's settings are too long");
     return keep_masks_out(setup, &ours, error) &&
            publish(setup, "gitconfig", &ours, "include.path", &include, error) &&
-           user_settings_give_text(setup->home, ".config/git/config", buffer_view(&include),
-                                   error) &&
-           user_settings_give_text(setup->home, ".gitconfig", buffer_view(&users), error);
+           private_home_give(setup->home, ".config/git/config", buffer_view(&include), true,
+                             error) &&
+           private_home_give(setup->home, ".gitconfig", buffer_view(&users), true, error);
 }

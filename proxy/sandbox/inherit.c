@@ -35,13 +35,13 @@ static const char *const service_variables[] = {
     "DISPLAY",         "WAYLAND_DISPLAY",
     "XAUTHORITY",      "TMUX",
     "TMUX_PANE",       "STY",
-    "SESSION_MANAGER",
+    "SESSION_MANAGER", NULL,
 };
 
 /* Common ones that only look random. No rule tells them from BW_SESSION or HMAC_SHA256. */
 static const char *const public_variables[] = {
-    "INVOCATION_ID",    "TERM_SESSION_ID", "WT_SESSION",
-    "KITTY_PUBLIC_KEY", "PYTHON_SHA256",   "GITHUB_SHA",
+    "INVOCATION_ID", "TERM_SESSION_ID", "WT_SESSION", "KITTY_PUBLIC_KEY",
+    "PYTHON_SHA256", "GITHUB_SHA",      NULL,
 };
 
 struct inherit_ctx {
@@ -79,10 +79,8 @@ static bool is_dropped(const struct inheritance *from, const char *name, const c
         return true;
     if (!from->mounts || text_list_has(from->kept, name))
         return false;
-    for (size_t i = 0; i < COUNT_OF(service_variables); i++) {
-        if (strcmp(name, service_variables[i]) == 0)
-            return !is_in_sight(from->mounts, value, false);
-    }
+    if (name_fits_any(name, service_variables, 0))
+        return !is_in_sight(from->mounts, value, false);
     return (text_list_has(from->moved, name) || user_variable_moves_files(slice_of(name), value)) &&
            !is_in_sight(from->mounts, value, true);
 }
@@ -103,11 +101,8 @@ static bool names_files(const char *name, const char *value)
 
 static bool is_judged(const struct inheritance *from, const char *name, const char *value)
 {
-    for (size_t i = 0; i < COUNT_OF(public_variables); i++) {
-        if (strcmp(name, public_variables[i]) == 0)
-            return false;
-    }
-    return !text_list_has(from->kept, name) && !names_files(name, value);
+    return !name_fits_any(name, public_variables, 0) && !text_list_has(from->kept, name) &&
+           !names_files(name, value);
 }
 
 /* If `name` is `prefix` and a number, writes `other` and that number. */
@@ -175,7 +170,7 @@ static bool join_files(const struct inherit_ctx *ctx, struct variable *ours, con
         return true;
     append_public_lines(ctx, &joined, buffer_view(&given), certificates);
     if (redact_registered(ctx->from->snapshot, &joined) == REDACTION_FAILED ||
-        !path_read_file(AT_FDCWD, ours->value, &joined))
+        !path_read_file(ours->value, &joined))
         return error_set(error, "cannot add to the file that %s names", ours->name);
     return overmounts_publish(ctx->from->overmounts, ours->name, buffer_view(&joined), path,
                               error) &&

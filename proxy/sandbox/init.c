@@ -50,17 +50,14 @@ static const int absent_calls[] = {
     SCMP_SYS(request_key),
 };
 
-/* A call of an architecture that the filter does not name kills its caller. */
-static int add_sister_architecture(scmp_filter_ctx filter)
-{
-    if (seccomp_arch_native() == SCMP_ARCH_X86_64)
-        return seccomp_arch_add(filter, SCMP_ARCH_X86);
-    return seccomp_arch_native() == SCMP_ARCH_AARCH64 ? seccomp_arch_add(filter, SCMP_ARCH_ARM) : 0;
-}
-
 static int add_rules(scmp_filter_ctx filter)
 {
-    int result = add_sister_architecture(filter);
+    int result = 0;
+    /* A call of an architecture that the filter does not name kills its caller. */
+    if (seccomp_arch_native() == SCMP_ARCH_X86_64)
+        result = seccomp_arch_add(filter, SCMP_ARCH_X86);
+    else if (seccomp_arch_native() == SCMP_ARCH_AARCH64)
+        result = seccomp_arch_add(filter, SCMP_ARCH_ARM);
     /* The kernel ignores the upper half of these arguments, so the filter must too. */
     for (size_t i = 0; !result && i < COUNT_OF(bans); i++)
         result = seccomp_rule_add(
@@ -144,11 +141,6 @@ static _Noreturn void become_command(const struct sandbox_message *launch)
     _exit(cause == ENOENT ? STATUS_NOT_FOUND : STATUS_NOT_EXECUTABLE);
 }
 
-static bool is_stop(int signal)
-{
-    return signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU;
-}
-
 /* A stop and a SIGCONT wipe each other from the pending set, so the one that is there came last. */
 static bool is_overtaken(int signal)
 {
@@ -157,7 +149,8 @@ static bool is_overtaken(int signal)
     if (signal == SIGCONT)
         return sigismember(&pending, SIGTSTP) || sigismember(&pending, SIGTTIN) ||
                sigismember(&pending, SIGTTOU);
-    return is_stop(signal) && sigismember(&pending, SIGCONT);
+    return (signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU) &&
+           sigismember(&pending, SIGCONT);
 }
 
 /* We are in the sender's process group: what is pending here too was sent to all of that group. */

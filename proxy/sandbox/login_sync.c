@@ -138,7 +138,7 @@ static bool sync_file(struct login_sync *sync, const struct private_home *own,
                       struct error *error)
 {
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(PRIVATE_HOME_FILE_MAX);
-    private_home_read(own, login->file, &text);
+    private_home_read(own, HOME_SEEN, login->file, &text);
     /* A person may have pasted or piped a real key into the agent's login. */
     enum redaction redaction = redact_registered(snapshot, &text);
     if (redaction == REDACTION_FAILED)
@@ -157,13 +157,8 @@ static bool sync_file(struct login_sync *sync, const struct private_home *own,
     /* An agent takes a login file with nothing in it for a damaged one. */
     if (file && !file->child)
         buffer_clear(&text);
-    return !has_changed || private_home_write(own, login->file, buffer_view(&text), error);
-}
-
-static void sync_release(struct login_sync *sync)
-{
-    json_free(&sync->shared);
-    json_free(&sync->last);
+    return !has_changed ||
+           private_home_write(own, HOME_SEEN, login->file, buffer_view(&text), error);
 }
 
 /* Returns the folder's lock, or -1. */
@@ -176,7 +171,7 @@ static int read_shared(const struct home *home, const char *name, char path[stat
         !folder_make(folder, S_IRWXU, error) || !path_join(path, folder, name, error))
         return -1;
     int lock = folder_lock(folder, error);
-    if (lock >= 0 && !path_read_file(AT_FDCWD, path, text))
+    if (lock >= 0 && !path_read_file(path, text))
         buffer_clear(text);
     return lock;
 }
@@ -201,9 +196,10 @@ bool login_sync(const struct private_home *own, const struct home *home,
     SCOPED(file_close) int lock = read_shared(home, name, path, &shared, error);
     if (lock < 0)
         return false;
-    private_home_read_given(own, name, &last);
-    SCOPED(sync_release)
-    struct login_sync sync = {parse_object(&shared), parse_object(&last), false, false};
+    private_home_read(own, HOME_GIVEN, name, &last);
+    SCOPED(json_free) cJSON *shared_object = parse_object(&shared);
+    SCOPED(json_free) cJSON *last_object = parse_object(&last);
+    struct login_sync sync = {shared_object, last_object, false, false};
     if (!sync.shared || !sync.last)
         return error_set(error, "%s is damaged; remove it, and log in again",
                          sync.shared ? own->folder : path);
@@ -213,5 +209,5 @@ bool login_sync(const struct private_home *own, const struct home *home,
     }
     return (!sync.shared_has_changed || write_shared(home, path, sync.shared, error)) &&
            (print_object(sync.last, &last) || error_set(error, "the login is too long")) &&
-           private_home_write_given(own, name, buffer_view(&last), error);
+           private_home_write(own, HOME_GIVEN, name, buffer_view(&last), error);
 }

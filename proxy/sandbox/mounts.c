@@ -170,12 +170,6 @@ static bool has_effect(const struct mounts *kept, const struct mount *mount)
     return !is_made || !shows_host(above);
 }
 
-static bool is_forbidden(const struct mounts *mounts, const struct mount *mount)
-{
-    const struct mount *decider = mounts_find(mounts, mount->path);
-    return decider->kind == MOUNT_FORBID && decider != mount;
-}
-
 /*
  * On the way to /tmp/a/project, the folder /tmp/a would be writable, and what a command wrote
  * beside its project would be gone after the run. So that folder is made read-only.
@@ -206,7 +200,8 @@ bool mounts_settle(struct mounts *mounts, struct error *error)
     mounts->hidden = mounts->ever_writable = (struct text_list){0};
     for (size_t i = 0; i < mounts->count; i++) {
         const struct mount *mount = &mounts->items[i];
-        if (is_forbidden(mounts, mount) || !has_effect(&kept, mount))
+        const struct mount *decider = mounts_find(mounts, mount->path);
+        if ((decider->kind == MOUNT_FORBID && decider != mount) || !has_effect(&kept, mount))
             continue;
         close_way(&kept, mount);
         add_entry(&kept, mount->kind, mount->path, mount->source);

@@ -186,14 +186,6 @@ static bool add_relay(struct sources *sources, const struct endpoint *address,
     return true;
 }
 
-/* The user who made a user namespace has every capability in it. */
-static bool join(int network, int mounts)
-{
-    SCOPED(file_close) int owner = ioctl(network, NS_GET_USERNS);
-    return owner >= 0 && setns(owner, CLONE_NEWUSER) == 0 && setns(network, CLONE_NEWNET) == 0 &&
-           setns(mounts, CLONE_NEWNS) == 0;
-}
-
 static bool set_address(int handle, unsigned long which, const char *text)
 {
     struct sockaddr_in address = {.sin_family = AF_INET};
@@ -203,9 +195,16 @@ static bool set_address(int handle, unsigned long which, const char *text)
     return ioctl(handle, which, &request) == 0;
 }
 
-/* The address to which every name resolves. */
-static bool add_answer_address(void)
+/*
+ * The user who made a user namespace has every capability in it. Once inside, loopback gets the
+ * address to which every name resolves.
+ */
+static bool join(int network, int mounts)
 {
+    SCOPED(file_close) int owner = ioctl(network, NS_GET_USERNS);
+    if (owner < 0 || setns(owner, CLONE_NEWUSER) || setns(network, CLONE_NEWNET) ||
+        setns(mounts, CLONE_NEWNS))
+        return false;
     SCOPED(file_close) int handle = socket(AF_INET, SOCK_DGRAM, 0);
     return set_address(handle, SIOCSIFADDR, DNS_ANSWER) &&
            set_address(handle, SIOCSIFNETMASK, "255.255.255.255");
@@ -223,9 +222,8 @@ static int clone_mount(int place, struct mount_attr changes)
 
 static bool bind_mount(int source, int target, bool read_only)
 {
-    SCOPED(file_close)
-    int tree =
-        clone_mount(source, (struct mount_attr){.attr_set = read_only ? MOUNT_ATTR_RDONLY : 0});
+    const struct mount_attr changes = {.attr_set = read_only ? MOUNT_ATTR_RDONLY : 0};
+    SCOPED(file_close) int tree = clone_mount(source, changes);
     return tree >= 0 && syscall(SYS_move_mount, tree, "", target, "",
                                 MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) == 0;
 }
@@ -273,7 +271,7 @@ static bool serve_request(struct sources *sources)
 
 static _Noreturn void serve(int network, int mounts, struct sources *sources)
 {
-    bool is_inside = join(network, mounts) && add_answer_address();
+    bool is_inside = join(network, mounts);
     bool goes_on = reply(sources->items[0].fd, is_inside, -1) && is_inside;
     while (goes_on && TEMP_FAILURE_RETRY(poll(sources->items, sources->count, -1)) >= 0) {
         for (size_t i = 1; i < sources->count; i++) {

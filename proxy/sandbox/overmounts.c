@@ -92,14 +92,6 @@ static bool is_mount(int fd)
            status.stx_attributes & STATX_ATTR_MOUNT_ROOT;
 }
 
-static bool is_same_file(int a, int b)
-{
-    struct stat first;
-    struct stat second;
-    return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
-}
-
 static bool mount_entry(const struct overmounts *overmounts, const struct overmount *entry,
                         int target)
 {
@@ -110,8 +102,12 @@ static bool mount_entry(const struct overmounts *overmounts, const struct overmo
     int source = path_from(path, overmounts->folder, slice_of(entry->source))
                      ? path_open(overmounts->root, path, O_PATH)
                      : -1;
-    return source >= 0 && (is_same_file(source, target) ||
-                           netns_helper_bind(overmounts->helper, source, target, true));
+    struct stat ours;
+    struct stat present;
+    bool is_mounted = source >= 0 && fstat(source, &ours) == 0 && fstat(target, &present) == 0 &&
+                      ours.st_dev == present.st_dev && ours.st_ino == present.st_ino;
+    return is_mounted ||
+           (source >= 0 && netns_helper_bind(overmounts->helper, source, target, true));
 }
 
 /* Takes the folder that is at the entry's first place now, if there is one. */
@@ -207,16 +203,6 @@ bool overmounts_freeze(struct overmounts *overmounts, const char *path, struct e
            error_set_errno(error, "cannot make %s read-only", path);
 }
 
-/* The new mount lies over the folders that the entries within it have open. */
-static bool pin(struct overmounts *overmounts, const char *path, int folder)
-{
-    bool pinned = netns_helper_bind(overmounts->helper, folder, folder, false);
-    for (size_t i = 0; pinned && i < overmounts->count; i++)
-        pinned = !path_is_within(overmounts->items[i].path, path) ||
-                 open_folder(overmounts, &overmounts->items[i]);
-    return pinned;
-}
-
 bool overmounts_pin_way(struct overmounts *overmounts, const char *top, const char *path,
                         struct error *error)
 {
@@ -226,7 +212,14 @@ bool overmounts_pin_way(struct overmounts *overmounts, const char *top, const ch
     for (char *slash = way + strlen(top); (slash = strchr(slash + 1, '/')); *slash = '/') {
         *slash = '\0';
         SCOPED(file_close) int folder = path_open(overmounts->root, way, O_PATH);
-        if (folder < 0 || (!is_mount(folder) && !pin(overmounts, way, folder)))
+        if (folder >= 0 && is_mount(folder))
+            continue;
+        bool pinned = folder >= 0 && netns_helper_bind(overmounts->helper, folder, folder, false);
+        /* The new mount lies over the folders that the entries within it have open. */
+        for (size_t i = 0; pinned && i < overmounts->count; i++)
+            pinned = !path_is_within(overmounts->items[i].path, way) ||
+                     open_folder(overmounts, &overmounts->items[i]);
+        if (!pinned)
             return error_set_errno(error, "cannot keep %s in its place", way);
     }
     return true;

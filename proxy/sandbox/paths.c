@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <linux/openat2.h>
 #include <openssl/sha.h>
 #include <stdio.h>
@@ -44,6 +45,13 @@ void path_parent(char parent[static PATH_MAX], const char *path)
     length -= length > 1;
     memmove(parent, path, length);
     parent[length] = '\0';
+}
+
+bool name_fits_any(const char *name, const char *const *globs, int flags)
+{
+    while (*globs && fnmatch(*globs, name, flags) != 0)
+        globs++;
+    return *globs != NULL;
 }
 
 bool path_from(char path[static PATH_MAX], const char *folder, struct slice name)
@@ -143,9 +151,9 @@ int path_open(int root, const char *path, int flags)
     return (int)syscall(SYS_openat2, root, path, &how, sizeof how);
 }
 
-bool path_read_file(int root, const char *path, struct buffer *out)
+bool path_read_file(const char *path, struct buffer *out)
 {
-    SCOPED(file_close) int fd = path_open(root, path, O_RDONLY);
+    SCOPED(file_close) int fd = path_open(AT_FDCWD, path, O_RDONLY);
     struct stat status;
     return fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) &&
            file_read(fd, path, out, ERROR_IGNORED) && !out->failed;

@@ -17,6 +17,8 @@ bool path_holds(const char *folder, const char *path);
 /* The last name of a path, and all before that. */
 const char *path_name(const char *path);
 void path_parent(char parent[static PATH_MAX], const char *path);
+/* Whether a name fits one of the globs, which NULL ends. `flags` are those of fnmatch. */
+bool name_fits_any(const char *name, const char *const *globs, int flags);
 /* `name` if it is absolute, or else below `folder`. False if that is too long. */
 MUST_CHECK bool path_from(char path[static PATH_MAX], const char *folder, struct slice name);
 
@@ -46,8 +48,9 @@ MUST_CHECK bool path_resolve_plain(const char *folder, struct slice name,
  * at all. With O_PATH, a last name that is a link is opened itself. -1 with errno set.
  */
 MUST_CHECK int path_open(int root, const char *path, int flags);
-/* The same, to append a regular file. False for anything else, or past the buffer's cap. */
-MUST_CHECK bool path_read_file(int root, const char *path, struct buffer *out);
+/* The same on the host, to append a regular file. False for anything else, or past the buffer's
+ * cap. */
+MUST_CHECK bool path_read_file(const char *path, struct buffer *out);
 
 /*
  * Names a file for as long as it exists, wherever it is moved; empty if it does not exist. It

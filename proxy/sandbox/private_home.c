@@ -14,7 +14,8 @@
 #include "tokenizer/base/ascii.h"
 
 #define SEEN "home"
-#define GIVEN "given"
+
+static const char *const parts[] = {[HOME_SEEN] = SEEN, [HOME_GIVEN] = "given"};
 
 enum {
     LABEL_MAX = 15,
@@ -138,18 +139,28 @@ bool private_home_prepare(const struct private_home *home, struct error *error)
     return true;
 }
 
-static void read_part(const struct private_home *home, const char *part, const char *name,
-                      struct buffer *out)
+void private_home_read(const struct private_home *home, enum home_part part, const char *name,
+                       struct buffer *out)
 {
     char path[PATH_MAX];
-    if (!path_from(path, home->folder, slice_of(part)) || !path_from(path, path, slice_of(name)) ||
-        !path_read_file(AT_FDCWD, path, out))
+    if (!path_from(path, home->folder, slice_of(parts[part])) ||
+        !path_from(path, path, slice_of(name)) || !path_read_file(path, out))
         buffer_clear(out);
 }
 
-static bool write_part(const struct private_home *home, const char *part, const char *name,
-                       struct slice content, struct error *error)
+static bool is_in_sight(const struct private_home *home, const char *name)
 {
+    char path[PATH_MAX];
+    return path_from(path, home->place, slice_of(name)) &&
+           mounts_is(home->mounts, path, MOUNT_HOME);
+}
+
+bool private_home_write(const struct private_home *home, enum home_part which, const char *name,
+                        struct slice content, struct error *error)
+{
+    if (which == HOME_SEEN && !is_in_sight(home, name))
+        return true;
+    const char *part = parts[which];
     SCOPED(file_close)
     int folder = open_parent(home, part, name, content.length ? MAKE_MISSING : MAKE_NOTHING);
     if (folder < 0)
@@ -167,50 +178,26 @@ static bool write_part(const struct private_home *home, const char *part, const 
            error_prefix(error, "%s in %s/%s", name, home->folder, part);
 }
 
-void private_home_read(const struct private_home *home, const char *name, struct buffer *out)
-{
-    read_part(home, SEEN, name, out);
-}
-
-static bool is_in_sight(const struct private_home *home, const char *name)
-{
-    char path[PATH_MAX];
-    return path_from(path, home->place, slice_of(name)) &&
-           mounts_is(home->mounts, path, MOUNT_HOME);
-}
-
-bool private_home_write(const struct private_home *home, const char *name, struct slice content,
-                        struct error *error)
-{
-    return !is_in_sight(home, name) || write_part(home, SEEN, name, content, error);
-}
-
-void private_home_read_given(const struct private_home *home, const char *name, struct buffer *out)
-{
-    read_part(home, GIVEN, name, out);
-}
-
-bool private_home_write_given(const struct private_home *home, const char *name,
-                              struct slice content, struct error *error)
-{
-    return write_part(home, GIVEN, name, content, error);
-}
-
-enum private_home_outcome private_home_give(const struct private_home *home, const char *name,
-                                            struct slice content, struct error *error)
+bool private_home_give(const struct private_home *home, const char *name, struct slice content,
+                       bool warns, struct error *error)
 {
     if (!is_in_sight(home, name))
-        return PRIVATE_HOME_DONE;
+        return true;
     SCOPED(buffer_release) struct buffer present = BUFFER_UP_TO(PRIVATE_HOME_FILE_MAX);
     SCOPED(buffer_release) struct buffer given = BUFFER_UP_TO(PRIVATE_HOME_FILE_MAX);
-    private_home_read(home, name, &present);
-    private_home_read_given(home, name, &given);
+    private_home_read(home, HOME_SEEN, name, &present);
+    private_home_read(home, HOME_GIVEN, name, &given);
     bool is_new = !slice_equal(content, buffer_view(&given));
     bool is_current = slice_equal(buffer_view(&present), content);
     bool is_untouched =
         !buffer_length(&present) || slice_equal(buffer_view(&present), buffer_view(&given));
-    if ((is_untouched && !is_current && !private_home_write(home, name, content, error)) ||
-        (is_new && !private_home_write_given(home, name, content, error)))
-        return PRIVATE_HOME_FAILED;
-    return is_new && !is_untouched && !is_current ? PRIVATE_HOME_DIVERGED : PRIVATE_HOME_DONE;
+    if ((is_untouched && !is_current &&
+         !private_home_write(home, HOME_SEEN, name, content, error)) ||
+        (is_new && !private_home_write(home, HOME_GIVEN, name, content, error)))
+        return false;
+    if (warns && is_new && !is_untouched && !is_current)
+        text_notice("the command has changed its ~/%s, so it does not get your newer settings; "
+                    "remove that file inside to get them",
+                    name);
+    return true;
 }

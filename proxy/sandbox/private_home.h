@@ -29,25 +29,21 @@ MUST_CHECK bool private_home_open(struct private_home *home, struct mounts *moun
 /* Once the mounts are settled: makes their places and links, and moves aside what is in the way. */
 MUST_CHECK bool private_home_prepare(const struct private_home *home, struct error *error);
 
-/* Each `name` is a path relative to the home. A missing or odd file reads as empty. */
-void private_home_read(const struct private_home *home, const char *name, struct buffer *out);
-/* It does nothing where a mount lies over the file, or the command has put a link in the way. */
-MUST_CHECK bool private_home_write(const struct private_home *home, const char *name,
-                                   struct slice content, struct error *error);
-
-/* These read and write a file of `given/`. */
-void private_home_read_given(const struct private_home *home, const char *name, struct buffer *out);
-MUST_CHECK bool private_home_write_given(const struct private_home *home, const char *name,
-                                         struct slice content, struct error *error);
-
-enum private_home_outcome {
-    PRIVATE_HOME_DONE,
-    PRIVATE_HOME_DIVERGED, /* the content is new, but the command has changed the file, which stays
-                            */
-    PRIVATE_HOME_FAILED,
+enum home_part {
+    HOME_SEEN,
+    HOME_GIVEN,
 };
 
-/* Keeps a file up to date for as long as the command leaves it alone. Empty content removes it. */
-MUST_CHECK enum private_home_outcome private_home_give(const struct private_home *home,
-                                                       const char *name, struct slice content,
-                                                       struct error *error);
+/* Each `name` is a path relative to the part. A missing or odd file reads as empty. */
+void private_home_read(const struct private_home *home, enum home_part part, const char *name,
+                       struct buffer *out);
+/* It does nothing where a mount lies over the file, or the command has put a link in the way. */
+MUST_CHECK bool private_home_write(const struct private_home *home, enum home_part part,
+                                   const char *name, struct slice content, struct error *error);
+
+/*
+ * Keeps a file up to date for as long as the command leaves it alone. Empty content removes it. If
+ * the command's own version stays in the place of newer content, `warns` has that said on stderr.
+ */
+MUST_CHECK bool private_home_give(const struct private_home *home, const char *name,
+                                  struct slice content, bool warns, struct error *error);

@@ -219,14 +219,6 @@ static void follow_program(struct program_search *search, const char *path, unsi
         follow_interpreter(search, real, depth);
 }
 
-static void add_toolchain(struct mounts *mounts, const struct toolchain *toolchain)
-{
-    const char *moved = toolchain->variable ? getenv(toolchain->variable) : NULL;
-    char usual[PATH_MAX];
-    if (moved || user_file_path(usual, toolchain->usual))
-        offer_parts(mounts, MOUNT_SYSTEM, moved ? moved : usual, toolchain->parts);
-}
-
 /* False after the last. A relative folder comes out as one that cannot be resolved. */
 static bool next_on_path(struct slice *rest, char folder[static PATH_MAX])
 {
@@ -241,8 +233,12 @@ static struct slice search_path(void)
 
 void programs_add_users(struct mounts *mounts, const char *folder, const char *command)
 {
-    for (size_t i = 0; i < COUNT_OF(toolchains); i++)
-        add_toolchain(mounts, &toolchains[i]);
+    for (size_t i = 0; i < COUNT_OF(toolchains); i++) {
+        const char *moved = toolchains[i].variable ? getenv(toolchains[i].variable) : NULL;
+        char usual[PATH_MAX];
+        if (moved || user_file_path(usual, toolchains[i].usual))
+            offer_parts(mounts, MOUNT_SYSTEM, moved ? moved : usual, toolchains[i].parts);
+    }
     struct program_search search = {.mounts = mounts};
     char path[PATH_MAX];
     char real[PATH_MAX];
@@ -270,8 +266,8 @@ bool programs_find(const struct mounts *mounts, const char *name, char path[stat
 bool programs_drop_writable(struct error *error)
 {
     SCOPED(mounts_release) struct mounts mounts = {0};
-    struct error never_ran; /* A service's user may have no home to keep a history in. */
-    (void)!history_read(HISTORY_FOLDERS, &mounts.ever_writable, &never_ran);
+    /* A service's user may have no home to keep a history in. */
+    (void)!history_read(HISTORY_FOLDERS, &mounts.ever_writable, ERROR_IGNORED);
     char given[PATH_MAX];
     char real[PATH_MAX];
     char digest[PATH_DIGEST_SIZE];

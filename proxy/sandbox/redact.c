@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "proxy/preset/dotenv.h"
+#include "proxy/sandbox/paths.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/scan/detect.h"
 #include "tokenizer/shape/shape.h"
@@ -150,16 +151,10 @@ bool setting_filter_is_secret(const struct setting_filter *filter, struct slice 
            suspects_text_is_secret(&filter->suspects, value);
 }
 
-static bool is_among(const char *name, const char *const *globs)
-{
-    while (*globs && fnmatch(*globs, name, FNM_CASEFOLD) != 0)
-        globs++;
-    return *globs != NULL;
-}
-
 bool redact_is_dotenv(const char *name)
 {
-    return (strcasestr(name, ".env") || strcasestr(name, ".vars")) && is_among(name, dotenv_names);
+    return (strcasestr(name, ".env") || strcasestr(name, ".vars")) &&
+           name_fits_any(name, dotenv_names, FNM_CASEFOLD);
 }
 
 /* A line that is no assignment, as the shell code of an .envrc, comes out as a comment. */
@@ -202,7 +197,7 @@ enum redaction redact_dotenv(const struct snapshot *snapshot, const struct prese
     struct slice original = buffer_view(&copy);
     if (copy.failed || !original.length)
         return copy.failed ? REDACTION_FAILED : REDACTION_NONE;
-    if (name && is_among(name, template_names)) {
+    if (name && name_fits_any(name, template_names, FNM_CASEFOLD)) {
         const struct scan_rules rules = {.shared = snapshot_matcher(snapshot),
                                          .credentials = CREDENTIALS_REFUSED};
         if (!detect_refuses(&rules, (struct detect_window){.text = original}))

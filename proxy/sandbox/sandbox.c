@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -38,15 +39,6 @@ struct sandbox {
     int to_proxy;
 };
 
-/* A file in memory, to be read from its start. */
-static int file_of(struct slice content)
-{
-    int fd = memfd_create("run", MFD_CLOEXEC);
-    if (fd >= 0 && pwrite(fd, content.data, content.length, 0) != (ssize_t)content.length)
-        file_close(&fd);
-    return fd;
-}
-
 static bool add_words(struct text_list *words, const char *const *more, struct error *error)
 {
     for (; *more; more++) {
@@ -58,29 +50,6 @@ static bool add_words(struct text_list *words, const char *const *more, struct e
 
 #define WORDS(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-/* Through a descriptor for a folder, all that is hidden could be reached. */
-static bool check_streams(struct error *error)
-{
-    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
-        struct stat status;
-        if (fstat(fd, &status) == 0 && S_ISDIR(status.st_mode))
-            return error_set(error, "a standard stream is a folder, which would lead outside");
-    }
-    return true;
-}
-
-/*
- * The kernel lets the real root write its settings with no capability, and one of them names a
- * program to run outside. bubblewrap covers only the other writable parts of /proc.
- */
-static bool add_root_options(struct text_list *words, struct error *error)
-{
-    return geteuid() != 0 || add_words(words,
-                                       WORDS("--uid", SANDBOX_ROOT_ID, "--gid", SANDBOX_ROOT_ID,
-                                             "--ro-bind", "/proc/sys", "/proc/sys"),
-                                       error);
-}
-
 static bool add_bubblewrap(struct text_list *words, const struct sandbox_plan *plan,
                            struct error *error)
 {
@@ -89,28 +58,25 @@ static bool add_bubblewrap(struct text_list *words, const struct sandbox_plan *p
         return error_set(error,
                          "cannot isolate the command: bwrap is not on the PATH, or only where a "
                          "command could write. Install the package bubblewrap; " WITHOUT_ISOLATION);
-    return check_streams(error) &&
-           add_words(words,
+    /* Through a descriptor for a folder, all that is hidden could be reached. */
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        struct stat status;
+        if (fstat(fd, &status) == 0 && S_ISDIR(status.st_mode))
+            return error_set(error, "a standard stream is a folder, which would lead outside");
+    }
+    /*
+     * The kernel lets the real root write its settings with no capability, and one of them names a
+     * program to run outside. bubblewrap covers only the other writable parts of /proc.
+     */
+    const char *const *for_root = WORDS("--uid", SANDBOX_ROOT_ID, "--gid", SANDBOX_ROOT_ID,
+                                        "--ro-bind", "/proc/sys", "/proc/sys");
+    return add_words(words,
                      WORDS(program, "--unshare-user", "--unshare-net", "--unshare-pid",
                            "--unshare-ipc", "--cap-drop", "ALL", "--die-with-parent", "--as-pid-1",
                            "--chdir", plan->folder),
                      error) &&
            (mounts_append_options(&plan->mounts, words) || error_no_memory(error)) &&
-           add_root_options(words, error);
-}
-
-/* Each goes by way of a high number, since its place may be another's now. Returns an errno. */
-static int hand_down(posix_spawn_file_actions_t *actions, const int *fds, int count)
-{
-    int spare = FIRST_FREE_FD;
-    for (int i = 0; i < count; i++)
-        spare = fds[i] >= spare ? fds[i] + 1 : spare;
-    int result = 0;
-    for (int i = 0; !result && i < count; i++)
-        result = posix_spawn_file_actions_adddup2(actions, fds[i], spare + i);
-    for (int i = 0; !result && i < count; i++)
-        result = posix_spawn_file_actions_adddup2(actions, spare + i, INIT_IPC_FD + i);
-    return result ? result : posix_spawn_file_actions_addclosefrom_np(actions, FIRST_FREE_FD);
+           (geteuid() != 0 || add_words(words, for_root, error));
 }
 
 /* The child has no environment, and no descriptors but init's. Returns an errno. */
@@ -125,8 +91,14 @@ static int spawn(pid_t *child, const struct text_list *words, int ipc)
         return result ? result : ENOMEM;
     }
     memcpy((void *)arguments, (const void *)words->items, words->count * sizeof *arguments);
-    const int fds[] = {ipc, program};
-    result = hand_down(&actions, fds, COUNT_OF(fds));
+    /* Each goes by way of a high number, since its place may be another's now. */
+    const int spare = MAX(MAX(ipc, program) + 1, FIRST_FREE_FD);
+    const int moves[][2] = {
+        {ipc, spare}, {program, spare + 1}, {spare, INIT_IPC_FD}, {spare + 1, INIT_PROGRAM_FD}};
+    for (size_t i = 0; !result && i < COUNT_OF(moves); i++)
+        result = posix_spawn_file_actions_adddup2(&actions, moves[i][0], moves[i][1]);
+    if (!result)
+        result = posix_spawn_file_actions_addclosefrom_np(&actions, FIRST_FREE_FD);
     if (!result)
         result = posix_spawn(child, words->items[0], &actions, NULL, arguments, (char *[]){NULL});
     posix_spawn_file_actions_destroy(&actions);
@@ -153,7 +125,7 @@ static bool start_init(struct sandbox *sandbox, const struct sandbox_plan *plan,
     return !result || error_set_errno(error, "cannot start %s", words.items[0]);
 }
 
-/* Children inherit the mask, so that Ctrl-C does not end bubblewrap under the command's feet. */
+/* Children inherit the mask, so that Ctrl-C does not end bubblewrap while the command runs. */
 static bool catch_signals(struct sandbox *sandbox, struct error *error)
 {
     sigset_t set;
@@ -290,7 +262,11 @@ bool sandbox_launch(const struct sandbox_access *access, const struct text_list 
                       '\0');
     if (text.failed)
         return error_set(error, "the command and its environment are too long");
-    SCOPED(file_close) int file = file_of(buffer_view(&text));
+    /* It goes as a file in memory, to be read from its start. */
+    SCOPED(file_close) int file = memfd_create("run", MFD_CLOEXEC);
+    const struct slice bytes = buffer_view(&text);
+    if (file >= 0 && pwrite(file, bytes.data, bytes.length, 0) != (ssize_t)bytes.length)
+        file_close(&file);
     const struct sandbox_message message = {SANDBOX_LAUNCH, (int)arguments->count,
                                             .fds = {1, {file}}};
     return sandbox_send(access->parent, &message) ||

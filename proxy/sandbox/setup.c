@@ -82,22 +82,6 @@ static void append_probe(struct buffer *out, const struct setup *setup)
     snapshot_each_rule(setup->snapshot, setup->agent, offer_rule, &probe);
 }
 
-static bool append_variables(struct buffer *out, const struct environment *environment,
-                             struct error *error)
-{
-    for (size_t i = 0; i < environment->count; i++) {
-        const struct variable *variable = &environment->items[i];
-        if (strpbrk(variable->value, "\r\n"))
-            return error_set(error, "the value of %s has a line break", variable->name);
-        if (strcmp(variable->name, "https_proxy") == 0)
-            append_setting(out, "proxy", slice_of(variable->value));
-    }
-    SCOPED(buffer_release) struct buffer lines = BUFFER_UP_TO(SETTING_MAX);
-    environment_append_bare(&lines, environment);
-    append_lines(out, "variables", &lines);
-    return true;
-}
-
 static bool append_environment(struct buffer *out, const struct setup *setup, struct error *error)
 {
     struct environment_plan plan = setup->plan;
@@ -113,7 +97,17 @@ static bool append_environment(struct buffer *out, const struct setup *setup, st
     if (!environment_add_secrets(&environment, setup->secrets, FOLDER, &files, error))
         return false;
     append_lines(out, "logins", &files);
-    return append_variables(out, &environment, error);
+    for (size_t i = 0; i < environment.count; i++) {
+        const struct variable *variable = &environment.items[i];
+        if (strpbrk(variable->value, "\r\n"))
+            return error_set(error, "the value of %s has a line break", variable->name);
+        if (strcmp(variable->name, "https_proxy") == 0)
+            append_setting(out, "proxy", slice_of(variable->value));
+    }
+    SCOPED(buffer_release) struct buffer lines = BUFFER_UP_TO(SETTING_MAX);
+    environment_append_bare(&lines, &environment);
+    append_lines(out, "variables", &lines);
+    return true;
 }
 
 bool setup_append_script(struct buffer *out, const struct setup *setup, const char *root,

@@ -25,12 +25,6 @@
  * PKCS #12, marks trust with an attribute that OpenSSL 3.0 cannot set.
  */
 
-/* Start it with a cap on `entries`. */
-struct java_store {
-    struct buffer entries;
-    uint32_t count;
-};
-
 enum {
     JKS_VERSION = 2,
     TAG_TRUSTED_CERTIFICATE = 2,
@@ -48,48 +42,40 @@ static void append_big_endian(struct buffer *out, uint64_t number, size_t size)
         buffer_append_byte(out, (char)(number >> (size * CHAR_BIT)));
 }
 
-static void append_string(struct buffer *out, struct slice text)
-{
-    append_big_endian(out, text.length, sizeof(uint16_t));
-    buffer_append(out, text);
-}
-
-static void java_store_add(struct java_store *store, struct slice der)
+/* `number` tells the entry from the others. A string has its length before it. */
+static void append_java_entry(struct buffer *entries, uint32_t number, struct slice der)
 {
     char alias[ALIAS_SIZE];
-    (void)snprintf(alias, sizeof alias, "root%u", store->count++);
-    append_big_endian(&store->entries, TAG_TRUSTED_CERTIFICATE, sizeof(uint32_t));
-    append_string(&store->entries, slice_of(alias));
-    append_big_endian(&store->entries, 0, sizeof(uint64_t)); /* when it was added */
-    append_string(&store->entries, SLICE("X.509"));
-    append_big_endian(&store->entries, der.length, sizeof(uint32_t));
-    buffer_append(&store->entries, der);
+    (void)snprintf(alias, sizeof alias, "root%u", number);
+    append_big_endian(entries, TAG_TRUSTED_CERTIFICATE, sizeof(uint32_t));
+    append_big_endian(entries, strlen(alias), sizeof(uint16_t));
+    buffer_append_text(entries, alias);
+    append_big_endian(entries, 0, sizeof(uint64_t)); /* when it was added */
+    append_big_endian(entries, strlen("X.509"), sizeof(uint16_t));
+    buffer_append_text(entries, "X.509");
+    append_big_endian(entries, der.length, sizeof(uint32_t));
+    buffer_append(entries, der);
 }
 
 /* Appends the whole file. Its password is Java's customary "changeit". */
-static bool java_store_write(const struct java_store *store, struct buffer *out)
+static bool append_java_store(struct buffer *out, const struct buffer *entries, uint32_t count)
 {
     SCOPED(buffer_release) struct buffer summed = BUFFER_UP_TO(out->limit);
     struct slice seed = {checksum_seed, sizeof checksum_seed - 1};
     buffer_append(&summed, seed);
     append_big_endian(&summed, jks_magic, sizeof(uint32_t));
     append_big_endian(&summed, JKS_VERSION, sizeof(uint32_t));
-    append_big_endian(&summed, store->count, sizeof(uint32_t));
-    buffer_append(&summed, buffer_view(&store->entries));
+    append_big_endian(&summed, count, sizeof(uint32_t));
+    buffer_append(&summed, buffer_view(entries));
 
     unsigned char checksum[SHA_DIGEST_LENGTH];
     struct slice bytes = buffer_view(&summed);
-    if (store->entries.failed || summed.failed ||
+    if (entries->failed || summed.failed ||
         !EVP_Digest(bytes.data, bytes.length, checksum, NULL, EVP_sha1(), NULL))
         return false;
     buffer_append(out, slice_drop(bytes, seed.length));
     buffer_append(out, (struct slice){(const char *)checksum, sizeof checksum});
     return !out->failed;
-}
-
-static void java_store_release(struct java_store *store)
-{
-    buffer_release(&store->entries);
 }
 
 enum {
@@ -119,38 +105,26 @@ static void append_pem(struct buffer *out, struct slice der)
     buffer_append_text(out, "-----END CERTIFICATE-----\n");
 }
 
-static void add_certificate(struct trust_files *trust, struct java_store *java, struct slice der)
+/* Only certificates are taken, whatever else the system's file holds. */
+static void add_system_roots(struct trust_files *trust, struct buffer *java, uint32_t *count)
 {
-    append_pem(&trust->files[TRUST_BUNDLE], der);
-    java_store_add(java, der);
-}
-
-/* Not SSL_CERT_FILE: in a shell that has run `env` before, that names an earlier bundle of ours. */
-static BIO *open_system_roots(void)
-{
-    const char *const places[] = {
-        X509_get_default_cert_file(),
-        "/etc/ssl/certs/ca-certificates.crt",
-        "/etc/pki/tls/certs/ca-bundle.crt",
-        "/etc/ssl/ca-bundle.pem",
-    };
+    /* Not SSL_CERT_FILE: in a shell that has run `env` before, that names an earlier bundle of
+     * ours. */
+    const char *const places[] = {X509_get_default_cert_file(),
+                                  "/etc/ssl/certs/ca-certificates.crt",
+                                  "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"};
     BIO *file = NULL;
     for (size_t i = 0; !file && i < COUNT_OF(places); i++)
         file = BIO_new_file(places[i], "re");
-    return file;
-}
-
-/* Only certificates are taken, whatever else the system's file holds. */
-static void add_system_roots(struct trust_files *trust, struct java_store *java)
-{
-    BIO *file = open_system_roots();
     char *label = NULL;
     char *header = NULL;
     unsigned char *der = NULL;
     long length = 0;
     while (file && PEM_read_bio(file, &label, &header, &der, &length)) {
         if (strcmp(label, PEM_STRING_X509) == 0) {
-            add_certificate(trust, java, (struct slice){(const char *)der, (size_t)length});
+            const struct slice root = {(const char *)der, (size_t)length};
+            append_pem(&trust->files[TRUST_BUNDLE], root);
+            append_java_entry(java, (*count)++, root);
             trust->system_roots++;
         }
         OPENSSL_free(label);
@@ -163,7 +137,8 @@ static void add_system_roots(struct trust_files *trust, struct java_store *java)
 
 static bool add_certificates(struct trust_files *trust, const struct ca_root *root)
 {
-    SCOPED(java_store_release) struct java_store java = {.entries = BUFFER_UP_TO(TRUST_FILE_MAX)};
+    SCOPED(buffer_release) struct buffer java = BUFFER_UP_TO(TRUST_FILE_MAX);
+    uint32_t count = 0;
     for (size_t i = 0; ca_root_anchor(root, i); i++) {
         unsigned char *bytes = NULL;
         int length = i2d_X509(ca_root_anchor(root, i), &bytes);
@@ -171,30 +146,24 @@ static bool add_certificates(struct trust_files *trust, const struct ca_root *ro
             return false;
         struct slice der = {(const char *)bytes, (size_t)length};
         append_pem(&trust->files[TRUST_CA], der);
-        add_certificate(trust, &java, der);
+        append_pem(&trust->files[TRUST_BUNDLE], der);
+        append_java_entry(&java, count++, der);
         OPENSSL_free(bytes);
     }
-    add_system_roots(trust, &java);
-    return java_store_write(&java, &trust->files[TRUST_JAVA]);
-}
-
-/* wget, apt and Java have no way to escape these. */
-static bool can_be_configured(const char *folder)
-{
-    for (; *folder; folder++) {
-        if (*folder == '"' || ascii_is_control(*folder))
-            return false;
-    }
-    return true;
+    add_system_roots(trust, &java, &count);
+    return append_java_store(&trust->files[TRUST_JAVA], &java, count);
 }
 
 bool trust_make(struct trust_files *trust, const struct ca_root *root, const char *folder,
                 struct error *error)
 {
     *trust = (struct trust_files){0};
-    if (!can_be_configured(folder))
-        return error_set(error, "clients cannot use a path with a \" or a control character: %s",
-                         folder);
+    /* wget, apt and Java have no way to escape these. */
+    for (const char *c = folder; *c; c++) {
+        if (*c == '"' || ascii_is_control(*c))
+            return error_set(
+                error, "clients cannot use a path with a \" or a control character: %s", folder);
+    }
     for (size_t i = 0; i < TRUST_FILE_COUNT; i++)
         trust->files[i] = BUFFER_UP_TO(TRUST_FILE_MAX);
 
@@ -213,14 +182,6 @@ void trust_release(struct trust_files *trust)
         buffer_release(&trust->files[i]);
 }
 
-static bool file_holds(const char *path, struct slice content)
-{
-    SCOPED(file_close) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-    SCOPED(buffer_release) struct buffer found = BUFFER_UP_TO(content.length);
-    return fd >= 0 && file_read(fd, path, &found, ERROR_IGNORED) && !found.failed &&
-           slice_equal(buffer_view(&found), content);
-}
-
 /* Only those that differ. A client never sees half of one. */
 static bool write_files(const struct trust_files *trust, const char *folder, struct error *error)
 {
@@ -229,8 +190,11 @@ static bool write_files(const struct trust_files *trust, const char *folder, str
         struct slice content = buffer_view(&trust->files[file]);
         if (!path_join(path, folder, trust_file_name(file), error))
             return false;
-        if (!file_holds(path, content) &&
-            !file_publish(path, content, PUBLIC_MODE, FILE_REPLACE, error))
+        SCOPED(file_close) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+        SCOPED(buffer_release) struct buffer found = BUFFER_UP_TO(content.length);
+        bool is_current = fd >= 0 && file_read(fd, path, &found, ERROR_IGNORED) && !found.failed &&
+                          slice_equal(buffer_view(&found), content);
+        if (!is_current && !file_publish(path, content, PUBLIC_MODE, FILE_REPLACE, error))
             return false;
     }
     return true;
@@ -264,13 +228,6 @@ static bool is_within_home(const char *path, const struct home *home)
     return path_is_within(real, home_path(home));
 }
 
-/* `run` shows this folder wherever it lies, and an earlier command could have left a link there. */
-static bool check_cache_folder(const char *path, const char *real, struct error *error)
-{
-    return strcmp(strrchr(path, '/'), strrchr(real, '/')) == 0 ||
-           error_set(error, "%s is a link, which could uncover %s; remove it", path, real);
-}
-
 /* The folder is for sharing with the agent, which must never be given the home. */
 static bool make_folder(const struct home *home, const struct ca_root *root, const char *given,
                         char folder[static PATH_MAX], bool *is_misuse, struct error *error)
@@ -284,8 +241,14 @@ static bool make_folder(const struct home *home, const struct ca_root *root, con
             return false;
         if (!realpath(path, folder))
             return error_set_errno(error, "cannot open %s", path);
+        /*
+         * `run` shows the cache's folder wherever it lies, and an earlier command could have left a
+         * link there.
+         */
         if (!is_within_home(folder, home))
-            return given || check_cache_folder(cache, folder, error);
+            return given || strcmp(path_name(cache), path_name(folder)) == 0 ||
+                   error_set(error, "%s is a link, which could uncover %s; remove it", cache,
+                             folder);
     }
     *is_misuse = true;
     return error_set(error, "%s is within the home, which agents must not see; give another --dir",

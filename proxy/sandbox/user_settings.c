@@ -79,18 +79,13 @@ static struct slice last_part(struct slice key)
     return slice_drop(key, start);
 }
 
-/* A name such as disableBypassPermissionsMode changes case as often as a random word does. */
-static bool is_camel_case(struct slice key)
-{
-    size_t length = 0;
-    while (length < key.length && ascii_is_letter(key.data[length]))
-        length++;
-    return length == key.length && length <= CAMEL_CASE_MAX;
-}
-
 static bool holds_secret(const struct settings_copy *copy, struct slice key)
 {
-    if (is_camel_case(key))
+    /* A name such as disableBypassPermissionsMode changes case as often as a random word does. */
+    size_t letters = 0;
+    while (letters < key.length && ascii_is_letter(key.data[letters]))
+        letters++;
+    if (letters == key.length && letters <= CAMEL_CASE_MAX)
         return false;
     size_t length = key.length - (copy->format ? last_part(key).length : 0);
     return looks_secret(copy, SLICE(""), slice_take(key, length)) ||
@@ -111,18 +106,6 @@ static bool is_secret(const struct settings_copy *copy, struct slice key, struct
            looks_secret(copy, copy->format ? last_part(key) : key, value);
 }
 
-/* The value inside of the variable that ${NAME} names; NULL if it is not set there. */
-static const char *look_up(const struct settings_copy *copy, struct slice reference)
-{
-    char name[NAME_SIZE];
-    const struct variable *variable =
-        slice_to_string(slice_drop(slice_take(reference, reference.length - 1), 2), name,
-                        sizeof name)
-            ? environment_find(copy->environment, name)
-            : NULL;
-    return variable ? variable->value : NULL;
-}
-
 /*
  * Nothing is guessed here. Empty, unless all of the value is a granted secret, or names a variable
  * that the command has. The placeholder of another secret would be refused, even for a public
@@ -130,12 +113,16 @@ static const char *look_up(const struct settings_copy *copy, struct slice refere
  */
 static struct slice substitute_for(const struct settings_copy *copy, struct slice value)
 {
-    const char *named = suspicion_is_reference(value) ? look_up(copy, value) : NULL;
+    char name[NAME_SIZE];
+    const struct variable *named = NULL; /* by ${NAME}, if that is set inside */
+    if (suspicion_is_reference(value) &&
+        slice_to_string(slice_drop(slice_take(value, value.length - 1), 2), name, sizeof name))
+        named = environment_find(copy->environment, name);
     SCOPED(buffer_release) struct buffer decoded = BUFFER_UP_TO(value.length);
     percent_decode(&decoded, value);
     const struct snapshot *snapshot = copy->filter.snapshot;
     const struct secret_record *secret =
-        redact_find_secret(snapshot, named ? slice_of(named) : value);
+        redact_find_secret(snapshot, named ? slice_of(named->value) : value);
     secret = secret ? secret : redact_find_secret(snapshot, buffer_view(&decoded));
     if (secret && !text_list_has(copy->granted, secret->record.name))
         return SLICE("");
@@ -156,37 +143,6 @@ static bool append_login(const struct settings_copy *copy, struct buffer *out, s
     buffer_append(out, user.length ? user : given);
     buffer_printf(out, "%s%.*s@", password.length ? ":" : "", SLICE_ARGS(password));
     return true;
-}
-
-/* A line, apart from the logins in its URLs: a registry is still of use without one. */
-struct settings_urls {
-    struct buffer bare; /* with no login, to be judged */
-    struct buffer kept; /* with those that may stay */
-    bool lost_login;
-    bool is_unclear; /* a login seems to go on past a blank or a quote */
-};
-
-static void urls_release(struct settings_urls *urls)
-{
-    buffer_release(&urls->bare);
-    buffer_release(&urls->kept);
-}
-
-static void sort_logins(const struct settings_copy *copy, struct slice text,
-                        struct settings_urls *urls)
-{
-    while (text.length) {
-        struct slice lead = slice_take(text, slice_find(text, SLICE("://")) + SLICE("://").length);
-        buffer_append(&urls->bare, lead);
-        buffer_append(&urls->kept, lead);
-        text = slice_drop(text, lead.length);
-        size_t end = 0;
-        for (size_t i = 0; i < text.length && !strchr("/ \t\"'", text.data[i]); i++)
-            end = text.data[i] == '@' ? i + 1 : end;
-        urls->lost_login |= end && !append_login(copy, &urls->kept, slice_take(text, end - 1));
-        text = slice_drop(text, end);
-        urls->is_unclear |= slice_find_byte(text, '@') < slice_find_byte(text, '/');
-    }
 }
 
 static struct slice unquote(struct slice text)
@@ -210,9 +166,7 @@ static bool is_among(const struct settings_cursor *cursor, const char *const *gl
     char name[NAME_SIZE];
     (void)snprintf(name, sizeof name, "%.*s%s%.*s", SLICE_ARGS(cursor->section),
                    cursor->section.length ? "." : "", SLICE_ARGS(cursor->key));
-    while (globs && *globs && fnmatch(*globs, name, FNM_CASEFOLD) != 0)
-        globs++;
-    return globs && *globs;
+    return globs && name_fits_any(name, globs, FNM_CASEFOLD);
 }
 
 static size_t indent_of(struct slice line)
@@ -261,19 +215,36 @@ static void put_line(struct settings_copy *copy, struct settings_cursor *cursor,
 static void copy_plain_line(struct settings_copy *copy, struct settings_cursor *cursor,
                             struct slice line, struct slice key)
 {
-    SCOPED(urls_release)
-    struct settings_urls urls = {BUFFER_UP_TO(line.length), .kept = BUFFER_UP_TO(copy->out.limit)};
-    sort_logins(copy, line, &urls);
-    copy->out.failed |= urls.bare.failed || urls.kept.failed;
-    struct slice value = slice_drop(buffer_view(&urls.bare), key.length ? key.length + 1 : 0);
-    if ((copy->format && urls.is_unclear) || is_secret(copy, unquote(key), unquote(value))) {
+    /*
+     * The logins in the line's URLs are judged apart, since a registry is still of use without one.
+     * `bare` is the line with no login, and `kept` has those that may stay.
+     */
+    SCOPED(buffer_release) struct buffer bare = BUFFER_UP_TO(line.length);
+    SCOPED(buffer_release) struct buffer kept = BUFFER_UP_TO(copy->out.limit);
+    bool lost_login = false;
+    bool is_unclear = false; /* a login seems to go on past a blank or a quote */
+    for (struct slice text = line; text.length;) {
+        struct slice lead = slice_take(text, slice_find(text, SLICE("://")) + SLICE("://").length);
+        buffer_append(&bare, lead);
+        buffer_append(&kept, lead);
+        text = slice_drop(text, lead.length);
+        size_t end = 0;
+        for (size_t i = 0; i < text.length && !strchr("/ \t\"'", text.data[i]); i++)
+            end = text.data[i] == '@' ? i + 1 : end;
+        lost_login |= end && !append_login(copy, &kept, slice_take(text, end - 1));
+        text = slice_drop(text, end);
+        is_unclear |= slice_find_byte(text, '@') < slice_find_byte(text, '/');
+    }
+    copy->out.failed |= bare.failed || kept.failed;
+    struct slice value = slice_drop(buffer_view(&bare), key.length ? key.length + 1 : 0);
+    if ((copy->format && is_unclear) || is_secret(copy, unquote(key), unquote(value))) {
         note_left_out(copy, "", cursor->key);
         cursor->keeps_value = !key.length;
         return;
     }
-    if (urls.lost_login)
+    if (lost_login)
         note_left_out(copy, "the login in ", cursor->key);
-    put_line(copy, cursor, line, line, buffer_view(&urls.kept));
+    put_line(copy, cursor, line, line, buffer_view(&kept));
 }
 
 static void copy_line(struct settings_copy *copy, struct settings_cursor *cursor, struct slice line)
@@ -301,14 +272,6 @@ static void copy_line(struct settings_copy *copy, struct settings_cursor *cursor
     }
 }
 
-/* How many arrays are open after this line. Too many only makes a header count as a value. */
-static size_t count_open(size_t open, struct slice line)
-{
-    for (size_t i = 0; i < line.length; i++)
-        open = line.data[i] == '[' ? open + 1 : open - (open && line.data[i] == ']');
-    return open;
-}
-
 /*
  * Of INI or TOML. INI and TOML are read alike, by lines. That is enough to choose among them, and
  * the lines that stay are the user's own, so that no parser of ours can change what they mean.
@@ -316,17 +279,17 @@ static size_t count_open(size_t open, struct slice line)
 static void settings_copy_lines(struct settings_copy *copy, struct slice text)
 {
     struct settings_cursor cursor = {.keeps_value = !copy->format};
-    size_t open = 0;
+    size_t open = 0; /* Of arrays. Too many only makes a header count as a value. */
     while (text.length) {
         struct slice line = slice_cut(&text, '\n');
         struct slice bare = slice_trim(line);
         if (!bare.length || strchr("#;", bare.data[0]))
             continue;
-        struct slice header = slice_take(bare, slice_find(bare, SLICE(" #")));
-        header = slice_trim(header);
+        struct slice header = slice_trim(slice_take(bare, slice_find(bare, SLICE(" #"))));
         if (open || bare.data[0] != '[' || !slice_ends_with(header, SLICE("]")) ||
             slice_contains(header, SLICE(","))) {
-            open = count_open(open, header);
+            for (size_t i = 0; i < header.length; i++)
+                open = header.data[i] == '[' ? open + 1 : open - (open && header.data[i] == ']');
             copy_line(copy, &cursor, line);
             continue;
         }
@@ -424,21 +387,6 @@ bool user_settings_read(const struct mounts *mounts, const char *path, struct bu
     return false;
 }
 
-static bool report(enum private_home_outcome outcome, const char *name)
-{
-    if (outcome == PRIVATE_HOME_DIVERGED)
-        text_notice("the command has changed its ~/%s, so it does not get your newer settings; "
-                    "remove that file inside to get them",
-                    name);
-    return outcome != PRIVATE_HOME_FAILED;
-}
-
-bool user_settings_give_text(const struct private_home *home, const char *name, struct slice text,
-                             struct error *error)
-{
-    return report(private_home_give(home, name, text, error), name);
-}
-
 static bool give(const struct user_settings *settings, const char *name,
                  const struct registry_format *format, const char *defaults, struct error *error)
 {
@@ -460,17 +408,7 @@ static bool give(const struct user_settings *settings, const char *name,
     if (redact_registered(settings->snapshot, &copy.out) == REDACTION_FAILED)
         return error_set(error, "cannot copy %s for the command", name);
     text_notice_list(&copy.left_out, "left out of the command's ~/%s, as they look secret", name);
-    return user_settings_give_text(settings->home, name, buffer_view(&copy.out), error);
-}
-
-static const char *find_root_settings(const struct preset_run *preset, const char *name)
-{
-    for (size_t i = 0; geteuid() == 0 && i < preset->root_settings.count; i++) {
-        struct slice json = slice_of(preset->root_settings.items[i]);
-        if (slice_equal(slice_cut(&json, '='), slice_of(name)))
-            return json.data;
-    }
-    return NULL;
+    return private_home_give(settings->home, name, buffer_view(&copy.out), true, error);
 }
 
 bool user_settings_give_agents(const struct user_settings *settings,
@@ -478,7 +416,13 @@ bool user_settings_give_agents(const struct user_settings *settings,
 {
     for (size_t i = 0; i < preset->settings.count; i++) {
         const char *name = preset->settings.items[i];
-        if (!give(settings, name, NULL, find_root_settings(preset, name), error))
+        const char *defaults = NULL;
+        for (size_t k = 0; !defaults && geteuid() == 0 && k < preset->root_settings.count; k++) {
+            struct slice json = slice_of(preset->root_settings.items[k]);
+            if (slice_equal(slice_cut(&json, '='), slice_of(name)))
+                defaults = json.data;
+        }
+        if (!give(settings, name, NULL, defaults, error))
             return false;
     }
     return true;

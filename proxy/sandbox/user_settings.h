@@ -19,9 +19,6 @@ MUST_CHECK bool user_settings_give_registries(const struct user_settings *settin
 /* Those of a coding agent: files of JSON or of lines, without the settings that look secret. */
 MUST_CHECK bool user_settings_give_agents(const struct user_settings *settings,
                                           const struct preset_run *preset, struct error *error);
-/* A file that is made for the command. It says so where the command's own version stays. */
-MUST_CHECK bool user_settings_give_text(const struct private_home *home, const char *name,
-                                        struct slice text, struct error *error);
 
 /*
  * Reads one of the user's text files, as UTF-8 with LF. False if it is missing, hidden, or led to
