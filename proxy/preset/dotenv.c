@@ -125,21 +125,16 @@ static bool read_bare(struct slice *rest, struct dotenv_entry *entry, struct err
            error_set(error, "a final backslash may or may not continue the line; use quotes");
 }
 
-static bool read_value(struct slice *rest, struct dotenv_entry *entry, struct error *error)
-{
-    bool quoted = rest->length && ascii_is_one_of(rest->data[0], "\"'`");
-    return quoted ? read_quoted(rest, entry, error) : read_bare(rest, entry, error);
-}
-
 bool dotenv_read(struct dotenv_reader *reader, struct dotenv_entry *entry, struct error *error)
 {
     *entry = (struct dotenv_entry){.line = reader->line};
     struct slice rest = skip_blanks(reader->rest);
-    bool assigns = rest.length && !ascii_is_one_of(rest.data[0], "#\n");
+    bool assigns = !ends_line(rest);
     if (assigns && !read_name(&rest, entry, error))
         return error_prefix(error, "line %zu", entry->line);
     entry->lead = slice_take(reader->rest, reader->rest.length - rest.length);
-    if (assigns && !read_value(&rest, entry, error))
+    bool is_quoted = rest.length && ascii_is_one_of(rest.data[0], "\"'`");
+    if (assigns && !(is_quoted ? read_quoted(&rest, entry, error) : read_bare(&rest, entry, error)))
         return error_prefix(error, "line %zu", entry->line);
     entry->tail = slice_cut(&rest, '\n');
     reader->line += text_file_line(entry->written, entry->written.length);

@@ -152,21 +152,16 @@ static struct slice without_slash(struct slice text)
     return text;
 }
 
-static bool have_same_host(const struct field *a, const struct field *b)
-{
-    struct host first;
-    struct host second;
-    return read_host(a->value, &first) && read_host(b->value, &second) &&
-           host_equal(&first, &second);
-}
-
 static bool check_agrees(const struct preset *preset, const struct field *gateway,
                          const struct field *other, enum claim claim, struct error *error)
 {
+    struct host first;
+    struct host second;
     if (claim == CLAIM_DOUBTFUL)
         return names_vendor(preset, other->value, true) ||
                slice_starts_with(other->value, SLICE("/")) ||
-               (gateway && have_same_host(gateway, other)) ||
+               (gateway && read_host(gateway->value, &first) && read_host(other->value, &second) &&
+                host_equal(&first, &second)) ||
                error_set(error, "%.*s may name another server than the vendor's for this key",
                          SLICE_ARGS(other->name));
     if (!gateway || slice_equal(without_slash(gateway->value), without_slash(other->value)))

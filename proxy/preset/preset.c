@@ -31,15 +31,6 @@ static bool copy_host_names(struct text_list *to, const struct preset_secret *fr
     return true;
 }
 
-static bool copy_login(struct login *to, const struct preset_secret *from, struct error *error)
-{
-    return copy_host_names(&to->usual_hosts, from, error) &&
-           record_set_text(&to->git_user, from->login.git_user, error) &&
-           copy_list(&to->env, &from->login.env, error) &&
-           copy_list(&to->env_elsewhere, &from->login.env_elsewhere, error) &&
-           copy_list(&to->files, &from->login.files, error);
-}
-
 bool preset_apply_capture(const struct preset_capture *from, struct capture_record *capture,
                           struct error *error)
 {
@@ -69,18 +60,11 @@ bool preset_apply(const struct preset *preset, struct secret_record *secret, str
            copy_list(&secret->slots, &from->slots, error) &&
            copy_list(&secret->methods, &from->methods, error) &&
            (!preset->file || copy_list(&secret->minting, &from->minting, error)) &&
-           copy_login(&secret->login, from, error);
-}
-
-/* Without its capture, a coding agent's login is one more call that mints. */
-static bool list_logins(struct preset *preset, struct error *error)
-{
-    for (size_t i = 0; i < preset->run.capture_count; i++) {
-        const char *path = strchr(preset->run.captures[i].pattern, '/');
-        if (path && !text_list_add(&preset->secret.minting, path))
-            return error_no_memory(error);
-    }
-    return true;
+           copy_host_names(&secret->login.usual_hosts, from, error) &&
+           record_set_text(&secret->login.git_user, from->login.git_user, error) &&
+           copy_list(&secret->login.env, &from->login.env, error) &&
+           copy_list(&secret->login.env_elsewhere, &from->login.env_elsewhere, error) &&
+           copy_list(&secret->login.files, &from->login.files, error);
 }
 
 static bool add_vendor(struct overlay *overlay, const char *name, struct preset *preset,
@@ -91,8 +75,12 @@ static bool add_vendor(struct overlay *overlay, const char *name, struct preset 
         if (strchr(companion, '/') && !text_list_add(&overlay->uploads, companion))
             return error_no_memory(error);
     }
-    if (!list_logins(preset, error))
-        return false;
+    /* Without its capture, a coding agent's login is one more call that mints. */
+    for (size_t i = 0; i < preset->run.capture_count; i++) {
+        const char *path = strchr(preset->run.captures[i].pattern, '/');
+        if (path && !text_list_add(&preset->secret.minting, path))
+            return error_no_memory(error);
+    }
     if (!preset->secret.minting.count)
         return true;
     if (overlay->vendor_count == OVERLAY_VENDORS_MAX)
@@ -224,7 +212,7 @@ static bool load_folder(struct preset_list *preset_list, const char *path, struc
     if (!folder)
         return errno == ENOENT || errno == ENOTDIR ||
                error_set_errno(error, "cannot open %s", path);
-    for (const struct dirent *entry = NULL; (entry = readdir(folder));) {
+    for (const struct dirent *entry = NULL; (entry = folder_next(folder));) {
         struct slice stem = slice_of(entry->d_name);
         if (entry->d_name[0] == '.' || !slice_ends_with(stem, SLICE(EXTENSION)))
             continue;
@@ -239,10 +227,7 @@ static bool load_folder(struct preset_list *preset_list, const char *path, struc
     return true;
 }
 
-static int compare_names(const void *a, const void *b)
-{
-    return strcmp(((const struct preset *)a)->name, ((const struct preset *)b)->name);
-}
+_Static_assert(offsetof(struct preset, name) == 0, "text_order sorts presets by name");
 
 bool preset_list_load(struct preset_list *preset_list, const char *home, struct error *error)
 {
@@ -256,7 +241,7 @@ bool preset_list_load(struct preset_list *preset_list, const char *home, struct 
         if (!preset || !preset_parse(slice_of(builtin->text), preset, error))
             return error_prefix(error, "the built-in preset %s", builtin->name);
     }
-    qsort(preset_list->items, preset_list->count, sizeof *preset_list->items, compare_names);
+    qsort(preset_list->items, preset_list->count, sizeof *preset_list->items, text_order);
     return true;
 }
 

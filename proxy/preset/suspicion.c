@@ -57,6 +57,13 @@ static struct slice next_word(struct slice *rest, const char *others)
     return word;
 }
 
+static struct slice trim_start(struct slice word, const char *set)
+{
+    while (word.length && ascii_is_one_of(word.data[0], set))
+        word = slice_drop(word, 1);
+    return word;
+}
+
 static struct slice trim_end(struct slice word, const char *set)
 {
     while (word.length && ascii_is_one_of(word.data[word.length - 1], set))
@@ -71,20 +78,6 @@ bool suspicion_is_reference(struct slice value)
            next_word(&rest, "_").length + 3 == value.length;
 }
 
-static bool has_word(struct slice text, const char *others, bool (*test)(struct slice word))
-{
-    for (struct slice word; (word = next_word(&text, others)).length;) {
-        if (test(word))
-            return true;
-    }
-    return false;
-}
-
-static bool names_a_pin(struct slice word)
-{
-    return ends_in_one_of(word, pin_words);
-}
-
 bool suspicion_of_setting(struct slice name, struct slice value)
 {
     if (!value.length || slice_is_among_nocase(value, switch_words) ||
@@ -92,9 +85,12 @@ bool suspicion_of_setting(struct slice name, struct slice value)
         (ends_in_one_of(name, place_words) && slice_contains(value, SLICE("/"))))
         return false;
     /* MAX_TOKENS and TOKEN_TTL are numbers, and so may DB_PASSWORD be. */
-    if (!trim_end(value, "0123456789").length)
-        return ends_in_one_of(trim_end(name, "0123456789_"), secret_words) ||
-               (value.length >= PIN_LENGTH_MIN && has_word(name, "", names_a_pin));
+    if (!trim_end(value, "0123456789").length) {
+        bool is_secret = ends_in_one_of(trim_end(name, "0123456789_"), secret_words);
+        for (struct slice word; !is_secret && (word = next_word(&name, "")).length;)
+            is_secret = value.length >= PIN_LENGTH_MIN && ends_in_one_of(word, pin_words);
+        return is_secret;
+    }
     for (struct slice word; (word = next_word(&name, "")).length;) {
         word = trim_end(word, "0123456789");
         if (ends_in_one_of(word, secret_words) ||
@@ -156,9 +152,7 @@ static bool begins_with_wildcard(struct slice value)
 static bool has_setting(struct slice text)
 {
     for (struct slice name; (name = next_word(&text, "_-")).length;) {
-        struct slice rest = text;
-        while (rest.length && ascii_is_one_of(rest.data[0], " \t\\\"'"))
-            rest = slice_drop(rest, 1);
+        struct slice rest = trim_start(text, " \t\\\"'");
         if (!rest.length || !ascii_is_one_of(rest.data[0], "=:"))
             continue;
         struct slice value = slice_trim(slice_take(slice_drop(rest, 1), VALUE_GLIMPSE));
@@ -170,8 +164,12 @@ static bool has_setting(struct slice text)
 
 bool suspicion_of_text(struct slice text)
 {
+    for (struct slice rest = text, word; (word = next_word(&rest, "-")).length;) {
+        if (shape_is_uuid(word))
+            return true;
+    }
     return slice_contains(text, SLICE("PRIVATE KEY")) || has_random_word(text) ||
-           has_word(text, "-", shape_is_uuid) || has_password(text) || has_setting(text);
+           has_password(text) || has_setting(text);
 }
 
 void suspects_release(struct suspects *suspects)
@@ -290,9 +288,7 @@ static struct slice last_word(struct slice name)
 
 static bool has_only(struct slice text, const char *set)
 {
-    while (text.length && ascii_is_one_of(text.data[0], set))
-        text = slice_drop(text, 1);
-    return !text.length;
+    return !trim_start(text, set).length;
 }
 
 static bool is_hex_id(struct slice word)
@@ -469,10 +465,7 @@ static bool visit_words(struct slice text, guarding_visit *visit, void *context)
             length++;
         struct slice word = slice_take(text, length);
         text = slice_drop(text, length + 1);
-        while (word.length && ascii_is_one_of(word.data[0], "#(<"))
-            word = slice_drop(word, 1);
-        while (word.length && ascii_is_one_of(word.data[word.length - 1], ".,;:)>"))
-            word.length--;
+        word = trim_end(trim_start(word, "#(<"), ".,;:)>");
         bool is_link = shape_read(word, NULL, NULL).is_address && !mentions_hook(word);
         if (!judge(SLICE(""), word, false) && !is_link && (speaks_of_secret || !is_hex_id(word))) {
             visit(context, word);
@@ -512,8 +505,7 @@ const char *guarding_of_setting(const struct dotenv_entry *entry, bool has_prese
 
 const char *guarding_of_text(struct slice text, guarding_visit *visit, void *context)
 {
-    while (text.length && ascii_is_one_of(text.data[0], "# \t"))
-        text = slice_drop(text, 1);
+    text = trim_start(text, "# \t");
     struct dotenv_reader reader = {text, 1};
     struct dotenv_entry entry;
     if (!text.length || !dotenv_read(&reader, &entry, ERROR_IGNORED) || !entry.value.length ||

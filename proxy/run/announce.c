@@ -49,39 +49,23 @@ static struct buffer *describe(const cJSON *request)
     return message;
 }
 
-static bool terminal_is_raw(void)
-{
-    struct termios modes;
-    return tcgetattr(STDERR_FILENO, &modes) == 0 && !(modes.c_lflag & ICANON);
-}
-
-/* These have no title and no notifications, and some would print the sequences as text. */
-static bool terminal_is_basic(void)
-{
-    const char *type = getenv("TERM");
-    return text_equal(type, "") || text_equal(type, "dumb") || text_equal(type, "linux");
-}
-
-/*
- * Of the two sequences for a notification, iTerm2 knows only the first. A terminal that knows both
- * would show two, so only one is sent. The title is for the terminals that know neither.
- */
-static void append_sequences(struct buffer *out, const char *message)
-{
-    if (text_equal(getenv("TERM_PROGRAM"), "iTerm.app"))
-        buffer_printf(out, OSC("9;coatcheck: %s"), message);
-    else
-        buffer_printf(out, OSC("777;notify;coatcheck;%s"), message);
-    buffer_printf(out, OSC("2;coatcheck: %s"), message);
-}
-
 /* The kernel keeps one write to a terminal together, so the program's output cannot get into it. */
 static void notify(const char *message)
 {
     SCOPED(buffer_release) struct buffer out = BUFFER_UP_TO(SEQUENCES_MAX);
     buffer_append_text(&out, BELL);
-    if (!terminal_is_basic())
-        append_sequences(&out, message);
+    /* These have no title and no notifications, and some would print the sequences as text. */
+    const char *type = getenv("TERM");
+    if (!text_equal(type, "") && !text_equal(type, "dumb") && !text_equal(type, "linux")) {
+        /*
+         * Of the two sequences for a notification, iTerm2 knows only the first. A terminal that
+         * knows both would show two, so only one is sent. The title is for the terminals that know
+         * neither.
+         */
+        bool is_iterm = text_equal(getenv("TERM_PROGRAM"), "iTerm.app");
+        buffer_printf(&out, OSC("%s%s") OSC("2;coatcheck: %s"),
+                      is_iterm ? "9;coatcheck: " : "777;notify;coatcheck;", message, message);
+    }
     struct slice bytes = out.failed ? SLICE(BELL) : buffer_view(&out);
     __attribute__((unused)) ssize_t written = write(STDERR_FILENO, bytes.data, bytes.length);
 }
@@ -96,7 +80,8 @@ static void finish(struct buffer *message)
 
 static void *tell(void *message)
 {
-    if (terminal_is_raw())
+    struct termios modes;
+    if (tcgetattr(STDERR_FILENO, &modes) == 0 && !(modes.c_lflag & ICANON)) /* It is raw. */
         notify(buffer_string(message));
     else
         text_notice("%s", buffer_string(message));

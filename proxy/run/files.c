@@ -13,18 +13,15 @@
 
 /* The few files of the system that must read otherwise inside a sandbox. */
 
-/* Where the file is a link, as into /run, the link itself is covered. */
-static bool cover(int root, struct overmounts *overmounts, const char *path,
-                  const struct buffer *text, struct error *error)
-{
-    SCOPED(file_close) int present = path_open(root, path, O_PATH);
-    if (text->failed)
-        return error_set(error, "%s is too long", path);
-    return present < 0 || overmounts_replace(overmounts, path, buffer_view(text), error);
-}
+#define RESOLVER_FILE "/etc/resolv.conf"
+#define ROOT_ENTRY "root:x:" SANDBOX_ROOT_ID ":"
 
-static bool cover_with_more(int root, struct overmounts *overmounts, const char *path,
-                            const char *before, const char *after, struct error *error)
+/*
+ * Puts text before and after what the host's file has. Where the file is a link, as into /run, the
+ * link itself is covered.
+ */
+static bool cover_with_more(const struct run_files *files, const char *path, const char *before,
+                            const char *after, struct error *error)
 {
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(PRIVATE_HOME_FILE_MAX);
     SCOPED(file_close) int fd = open(path, O_RDONLY | O_CLOEXEC);
@@ -32,28 +29,29 @@ static bool cover_with_more(int root, struct overmounts *overmounts, const char 
     if (fd >= 0 && !file_read(fd, path, &text, error))
         return false;
     buffer_append_text(&text, after);
-    return cover(root, overmounts, path, &text, error);
+    if (text.failed)
+        return error_set(error, "%s is too long", path);
+    SCOPED(file_close) int present = path_open(files->search.root, path, O_PATH);
+    return present < 0 || overmounts_replace(files->overmounts, path, buffer_view(&text), error);
 }
 
 /* The resolver's settings, the computer's own name, and for root its account. */
-static bool system_files_cover(int root, struct overmounts *overmounts,
-                               const struct private_home *home, struct error *error)
+static bool system_files_cover(const struct run_files *files, struct error *error)
 {
-    SCOPED(buffer_release) struct buffer resolver = BUFFER_UP_TO(PATH_MAX);
     SCOPED(buffer_release) struct buffer hosts = BUFFER_UP_TO(PATH_MAX);
     SCOPED(buffer_release) struct buffer account = BUFFER_UP_TO(2 * PATH_MAX);
     char computer[HOST_NAME_MAX + 1] = "";
     (void)gethostname(computer, HOST_NAME_MAX);
-    buffer_append_text(&resolver, "nameserver 127.0.0.1\nsearch .\n");
     buffer_printf(&hosts, "127.0.0.1 localhost %s\n", computer);
-    buffer_printf(&account, "root:x:" SANDBOX_ROOT_ID ":" SANDBOX_ROOT_ID "::%s:/bin/bash\n",
-                  home->place);
-    return cover(root, overmounts, "/etc/resolv.conf", &resolver, error) &&
-           cover_with_more(root, overmounts, "/etc/hosts", buffer_string(&hosts), "", error) &&
+    buffer_printf(&account, ROOT_ENTRY SANDBOX_ROOT_ID "::%s:/bin/bash\n",
+                  files->search.home->place);
+    SCOPED(file_close) int resolver = path_open(files->search.root, RESOLVER_FILE, O_PATH);
+    return (resolver < 0 || overmounts_replace(files->overmounts, RESOLVER_FILE,
+                                               SLICE("nameserver 127.0.0.1\nsearch .\n"), error)) &&
+           cover_with_more(files, "/etc/hosts", buffer_string(&hosts), "", error) &&
            (geteuid() != 0 ||
-            (cover_with_more(root, overmounts, "/etc/passwd", "", buffer_string(&account), error) &&
-             cover_with_more(root, overmounts, "/etc/group", "", "root:x:" SANDBOX_ROOT_ID ":\n",
-                             error)));
+            (cover_with_more(files, "/etc/passwd", "", buffer_string(&account), error) &&
+             cover_with_more(files, "/etc/group", "", ROOT_ENTRY "\n", error)));
 }
 
 /* A login shell, as Codex starts for each command, would lose the PATH to /etc/profile. */
@@ -109,8 +107,8 @@ bool run_files_cover(struct run_files *files, const struct run_plan *plan,
     files->git =
         (struct git_guard){mounts, files->overmounts, .hook_paths = &files->git_user.hook_paths};
     return files->overmounts && complete_hiding(files->overmounts, mounts, error) &&
-           system_files_cover(access->root, files->overmounts, &plan->private_home, error) &&
-           file_search_run(&files->search, error) && file_masks_apply(&files->masks, error) &&
+           system_files_cover(files, error) && file_search_run(&files->search, error) &&
+           file_masks_apply(&files->masks, error) &&
            git_user_read(&files->git_user, mounts, error) &&
            git_guard_start(&files->git, plan->sandbox.folder, &files->search.git_marks, error);
 }

@@ -43,12 +43,11 @@ static void forbid_key(struct mounts *mounts, const char *path)
 static bool forbid_our_own(struct mounts *mounts, const struct home *home, struct error *error)
 {
     char path[PATH_MAX];
-    struct error none;
     forbid(mounts, home_path(home));
     forbid_key(mounts, home_key_path(home));
     forbid(mounts, HOME_OF_SERVICE);
     forbid(mounts, getenv("COATCHECK_HOME"));
-    if (path_of_xdg(path, "XDG_STATE_HOME", ".local/state", &none))
+    if (path_of_xdg(path, "XDG_STATE_HOME", ".local/state", ERROR_IGNORED))
         forbid(mounts, path);
     if (user_home() && path_from(path, user_home(), SLICE(".local/state/coatcheck")))
         forbid(mounts, path);
@@ -145,15 +144,6 @@ static bool add_private_home(struct run_plan *plan, const struct home *home, str
            private_home_open(&plan->private_home, mounts, plan->agent, agent.record.uid, error);
 }
 
-static void add_temporary(struct mounts *mounts, const char *variable)
-{
-    char real[PATH_MAX];
-    const char *path = getenv(variable);
-    if (path && mounts_follow(mounts, path, real) && !mounts_shows(mounts, real) &&
-        !mounts_hides(mounts, real))
-        mounts_add(mounts, MOUNT_TEMPORARY, real, NULL);
-}
-
 static void add_presets_files(struct run_plan *plan)
 {
     struct mounts *mounts = &plan->sandbox.mounts;
@@ -169,16 +159,6 @@ static void add_presets_files(struct run_plan *plan)
     }
 }
 
-static bool add_trust(struct run_plan *plan, struct error *error)
-{
-    if (!path_join(plan->overmounts_folder, plan->trust_folder, "run", error) ||
-        !folder_make(plan->overmounts_folder, S_IRWXU, error))
-        return false;
-    mounts_add(&plan->sandbox.mounts, MOUNT_SYSTEM, plan->trust_folder, NULL);
-    mounts_add(&plan->sandbox.mounts, MOUNT_HIDE, plan->overmounts_folder, NULL);
-    return true;
-}
-
 /* Which of the host's files the command sees. All else is not there. */
 static bool plan_mounts(struct run_plan *plan, const struct home *home, struct error *error)
 {
@@ -192,11 +172,14 @@ static bool plan_mounts(struct run_plan *plan, const struct home *home, struct e
         !add_all_given(plan, "--read", &plan->read, MOUNT_READ, error) ||
         !add_all_given(plan, "--show", &plan->show, MOUNT_SHOW, error) ||
         !add_working_folder(sandbox, error) || !add_private_home(plan, home, error) ||
-        !add_trust(plan, error))
+        !path_join(plan->overmounts_folder, plan->trust_folder, "run", error) ||
+        !folder_make(plan->overmounts_folder, S_IRWXU, error))
         return false;
+    mounts_add(mounts, MOUNT_SYSTEM, plan->trust_folder, NULL);
+    mounts_add(mounts, MOUNT_HIDE, plan->overmounts_folder, NULL);
     programs_add_system(mounts);
-    add_temporary(mounts, "TMPDIR");
-    add_temporary(mounts, "XDG_RUNTIME_DIR");
+    mounts_offer(mounts, MOUNT_TEMPORARY, getenv("TMPDIR"));
+    mounts_offer(mounts, MOUNT_TEMPORARY, getenv("XDG_RUNTIME_DIR"));
     add_presets_files(plan);
     programs_add_users(mounts, sandbox->folder, plan->command[0]);
     return mounts_settle(mounts, error) && private_home_prepare(&plan->private_home, error);

@@ -11,7 +11,6 @@
 #include "proxy/policy/model/record.h"
 #include "proxy/policy/model/secret_record.h"
 #include "proxy/preset/gateway.h"
-#include "proxy/sandbox/environment.h"
 #include "proxy/store/records.h"
 #include "tokenizer/credential/credential.h"
 #include "tokenizer/shape/shape.h"
@@ -27,7 +26,6 @@ struct key_search {
 
 void run_preset_release(struct run_preset *run)
 {
-
     text_list_clear(&run->key_secrets);
     text_list_clear(&run->gateway_variables);
 }
@@ -199,16 +197,6 @@ static bool find_key(const struct key_search *search, const struct preset_key *k
     return take_from_environment(search, key, vendor, given);
 }
 
-static bool is_filled(const struct run_preset *run, const struct preset_key *keys, size_t index)
-{
-    for (size_t i = 0; i < index; i++) {
-        if (run->key_secrets.items[i][0] &&
-            text_equal(variable_of(&keys[i]), variable_of(&keys[index])))
-            return true;
-    }
-    return false;
-}
-
 bool run_preset_find_keys(struct run_preset *run, const struct run_plan *plan,
                           const struct home *home, const struct text_list *held,
                           struct error *error)
@@ -226,8 +214,11 @@ bool run_preset_find_keys(struct run_preset *run, const struct run_plan *plan,
     for (size_t i = 0; txn && i < preset->key_count; i++) {
         SCOPED(secret_records_release) struct secret_records stored = {0};
         const char *name = "";
-        if (!is_filled(run, preset->keys, i) &&
-            !find_key(&search, &preset->keys[i], &stored, &name))
+        bool is_filled = false; /* by an earlier key for the same variable */
+        for (size_t k = 0; k < i; k++)
+            is_filled |= run->key_secrets.items[k][0] &&
+                         text_equal(variable_of(&preset->keys[k]), variable_of(&preset->keys[i]));
+        if (!is_filled && !find_key(&search, &preset->keys[i], &stored, &name))
             return error_prefix(error, "the key %s", preset->keys[i].secret);
         if (!text_list_append(&run->key_secrets, name))
             return error_no_memory(error);

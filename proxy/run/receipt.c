@@ -130,25 +130,19 @@ static struct counter_map_row *count_row(struct receipt *receipt, enum section s
                                          const char *text)
 {
     struct counter_map_row *row = NULL;
-    struct error no_memory;
-    if (!counter_map_count(&receipt->sections[section], text, &row, &no_memory))
+    if (!counter_map_count(&receipt->sections[section], text, &row, ERROR_IGNORED))
         receipt->sections[section].left_out++;
     return row;
 }
 
-static void add_note(struct counter_map_row *row, const char *note)
-{
-    /* Without memory the row is printed without it. */
-    __attribute__((unused)) bool added = text_list_add(&row->notes, note);
-}
-
-/* One place more is kept than is shown, to tell that there were others. */
+/* One place more is kept than is shown, to tell that there were others. Without memory, a row is
+ * printed with no note. */
 static void count_name(struct receipt *receipt, enum section section, const char *name,
                        const char *place)
 {
     struct counter_map_row *row = count_row(receipt, section, name);
     if (row && row->notes.count <= PLACES_SHOWN)
-        add_note(row, place);
+        (void)!text_list_add(&row->notes, place);
 }
 
 static bool is_of_kind(const struct audit_finding *finding, enum finding_kind kind)
@@ -226,13 +220,6 @@ static bool is_quiet(const struct receipt *receipt, const struct audit_request *
     return false;
 }
 
-/* A lookup can ask for `*`, and a masked name has stars too. Neither may become a pattern. */
-static bool is_one_host(const struct destination *to)
-{
-    struct host parsed;
-    return to && (to->host.is_ip || host_parse(slice_of(to->host.name), &parsed));
-}
-
 static void advise(const struct receipt_options *options, const struct audit_request *request,
                    const char *place, struct counter_map_row *row)
 {
@@ -251,7 +238,7 @@ static void advise(const struct receipt_options *options, const struct audit_req
         buffer_printf(&advice, "--allow %s%s", exact, place);
     else
         buffer_printf(&advice, "coatcheck allow %s%s --agent %s", exact, place, options->agent);
-    add_note(row, buffer_string(&advice));
+    (void)!text_list_add(&row->notes, buffer_string(&advice));
 }
 
 static void count_with_reason(struct receipt *receipt, enum section section,
@@ -260,8 +247,11 @@ static void count_with_reason(struct receipt *receipt, enum section section,
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(ROW_MAX);
     buffer_printf(&text, "%s %s", place, reason_name(request->reason));
     struct counter_map_row *row = count_row(receipt, section, buffer_string(&text));
-    if (row && !row->notes.count && request->reason == REASON_HOST_NOT_ALLOWED &&
-        is_one_host(request->destination))
+    const struct destination *to = request->destination;
+    struct host parsed;
+    /* A lookup can ask for `*`, and a masked name has stars too. Neither may become a pattern. */
+    if (row && !row->notes.count && request->reason == REASON_HOST_NOT_ALLOWED && to &&
+        (to->host.is_ip || host_parse(slice_of(to->host.name), &parsed)))
         advise(&receipt->options, request, place, row);
 }
 
@@ -315,15 +305,6 @@ static void start_line(struct buffer *out, const char *label)
     buffer_printf(out, "\n  %-*s", LABEL_WIDTH, label);
 }
 
-static void append_places(struct buffer *out, enum section section, const struct text_list *places)
-{
-    const char *direction = section == SECTION_RESPONSES_MASKED ? " from " : " to ";
-    for (size_t i = 0; i < places->count && i < PLACES_SHOWN; i++)
-        buffer_printf(out, "%s%s", i ? " and " : direction, places->items[i]);
-    if (places->count > PLACES_SHOWN)
-        buffer_append_text(out, " and others");
-}
-
 /* Refusals get a line each, for the sake of their advice. Any other section is one line. */
 static void start_item(struct buffer *out, enum section section, size_t index)
 {
@@ -337,13 +318,17 @@ static void append_section(struct buffer *out, enum section section,
                            const struct counter_map *counter_map)
 {
     bool has_names = section < SECTION_REFUSED;
+    const char *direction = section == SECTION_RESPONSES_MASKED ? " from " : " to ";
     size_t shown = MIN(counter_map->count, has_names ? NAMES_SHOWN : ROWS_SHOWN);
     for (size_t i = 0; i < shown; i++) {
         const struct counter_map_row *row = counter_map->rows[i];
         start_item(out, section, i);
         buffer_append_text(out, row->text);
-        if (has_names && i < ROWS_SHOWN)
-            append_places(out, section, &row->notes);
+        size_t places = has_names && i < ROWS_SHOWN ? row->notes.count : 0;
+        for (size_t k = 0; k < MIN(places, PLACES_SHOWN); k++)
+            buffer_printf(out, "%s%s", k ? " and " : direction, row->notes.items[k]);
+        if (places > PLACES_SHOWN)
+            buffer_append_text(out, " and others");
         buffer_printf(out, " (%" PRIu64 ")", row->count);
         if (section == SECTION_REFUSED && row->notes.count)
             buffer_printf(out, "; to allow it: %s", row->notes.items[0]);

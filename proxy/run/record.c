@@ -7,38 +7,18 @@
 
 #include "proxy/audit/files/open.h"
 #include "proxy/base/text.h"
-#include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/preset/suspicion.h"
 #include "proxy/store/load.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/scan/detect.h"
 
 enum {
-    COMMAND_LENGTH_MAX = 2048,
     QUOTED_COMMAND_MAX = 16 * 1024 * 1024,
     LOOKED_UP_MAX = 64 * 1024,
     STATUS_SIGNAL_BASE = 128, /* as a shell reports a death by signal */
 };
 
 #define MASK "***"
-#define CUT_MARK "[...]"
-
-struct run_record {
-    struct home *home;
-    struct audit_run run;
-    char command[COMMAND_LENGTH_MAX + sizeof CUT_MARK];
-    char *folder, *detail;
-};
-
-static void record_free(struct run_record **record)
-{
-    if (!*record)
-        return;
-    free((*record)->folder);
-    free((*record)->detail);
-    free(*record);
-    *record = NULL;
-}
 
 /* The next run of bytes between white space; empty at the end. */
 static struct slice next_word(struct slice *rest)
@@ -134,7 +114,8 @@ static bool describe_command(struct run_record *record, const struct text_list *
 {
     SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(QUOTED_COMMAND_MAX);
     struct slice previous = {0};
-    for (size_t i = 0; i < arguments->count && buffer_length(&line) <= COMMAND_LENGTH_MAX; i++) {
+    for (size_t i = 0; i < arguments->count && buffer_length(&line) <= RUN_COMMAND_LENGTH_MAX;
+         i++) {
         struct slice argument = slice_of(arguments->items[i]);
         buffer_append_text(&line, i ? " " : "");
         if (has_secret_option_value(argument, &previous) || suspicion_of_text(argument) ||
@@ -145,9 +126,9 @@ static bool describe_command(struct run_record *record, const struct text_list *
         else
             text_append_shell_word(&line, argument);
     }
-    if (buffer_length(&line) > COMMAND_LENGTH_MAX) {
-        buffer_truncate(&line, COMMAND_LENGTH_MAX);
-        buffer_append_text(&line, CUT_MARK);
+    if (buffer_length(&line) > RUN_COMMAND_LENGTH_MAX) {
+        buffer_truncate(&line, RUN_COMMAND_LENGTH_MAX);
+        buffer_append_text(&line, RUN_CUT_MARK);
     }
     return !line.failed &&
            slice_to_string(buffer_view(&line), record->command, sizeof record->command);
@@ -168,24 +149,24 @@ static bool mask(char *text, const struct record_rules *rules)
 
 /* The index is asked about each position of a text, so for a long one it is cheaper to load all. */
 static struct snapshot *load_mentioned(const struct run_record *record,
-                                       const struct text_list *arguments, struct error *error)
+                                       const struct run_facts *facts, struct error *error)
 {
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(LOOKED_UP_MAX);
     buffer_printf(&text, "%s %s", record->folder ? record->folder : "",
                   record->detail ? record->detail : "");
-    for (size_t i = 0; i < arguments->count; i++)
-        buffer_printf(&text, " %s", arguments->items[i]);
+    for (size_t i = 0; i < facts->arguments->count; i++)
+        buffer_printf(&text, " %s", facts->arguments->items[i]);
     if (text.failed)
-        return snapshot_load(record->home, NULL, error);
+        return snapshot_load(facts->home, NULL, error);
     SCOPED(store_abort)
-    struct store_txn *txn = store_begin(home_store(record->home), STORE_READ, error);
+    struct store_txn *txn = store_begin(home_store(facts->home), STORE_READ, error);
     return txn ? snapshot_load_for_text(txn, buffer_view(&text), error) : NULL;
 }
 
 /* A folder that has no name any more is recorded as unknown. */
-static bool describe(struct run_record *record, const struct run_facts *facts, struct error *error)
+bool run_record_start(struct run_record *record, struct audit_writer *audit,
+                      const struct run_facts *facts, struct error *error)
 {
-    record->home = facts->home;
     record->folder = getcwd(NULL, 0);
     record->detail = strdup(facts->detail ? facts->detail : "");
     record->run = (struct audit_run){
@@ -196,28 +177,18 @@ static bool describe(struct run_record *record, const struct run_facts *facts, s
         .detail = record->detail,
     };
     SCOPED(snapshot_release)
-    struct snapshot *mentioned = load_mentioned(record, facts->arguments, error);
+    struct snapshot *mentioned = load_mentioned(record, facts, error);
     if (!mentioned)
         return false;
     const struct record_rules rules = {guarded_in_records(facts->snapshot),
                                        guarded_in_records(mentioned)};
-    return (record->detail && mask(record->detail, &rules) && mask(record->folder, &rules) &&
-            describe_command(record, facts->arguments, &rules)) ||
-           error_no_memory(error);
-}
-
-struct run_record *run_record_start(struct audit_writer *audit, const struct run_facts *facts,
-                                    struct error *error)
-{
-    struct run_record *record = calloc(1, sizeof *record);
-    if (!record)
-        error_no_memory(error);
-    else if (describe(record, facts, error) &&
-             (audit_run_start(audit, &record->run, error) ||
-              error_prefix(error, "nothing was started, since the audit log cannot record it")))
-        return record;
-    record_free(&record);
-    return NULL;
+    if (!record->detail || !mask(record->detail, &rules) || !mask(record->folder, &rules) ||
+        !describe_command(record, facts->arguments, &rules))
+        return error_no_memory(error);
+    if (!audit_run_start(audit, &record->run, error))
+        return error_prefix(error, "nothing was started, since the audit log cannot record it");
+    record->home = facts->home;
+    return true;
 }
 
 int run_exit_status(int wait_status)
@@ -228,14 +199,14 @@ int run_exit_status(int wait_status)
                                     : WEXITSTATUS(wait_status);
 }
 
-void run_record_end(struct run_record **record, int wait_status)
+void run_record_end(struct run_record *record, int wait_status)
 {
-    if (!*record)
-        return;
-    (*record)->run.exit_status = run_exit_status(wait_status);
+    record->run.exit_status = run_exit_status(wait_status);
     struct error error;
-    SCOPED(audit_close) struct audit_writer *writer = audit_open((*record)->home, &error);
-    if (!writer || !audit_run_end(writer, &(*record)->run, &error))
+    SCOPED(audit_close)
+    struct audit_writer *writer = record->home ? audit_open(record->home, &error) : NULL;
+    if (record->home && (!writer || !audit_run_end(writer, &record->run, &error)))
         text_notice("warning: the end of the run is not in the audit log: %s", error.text);
-    record_free(record);
+    free(record->folder);
+    free(record->detail);
 }

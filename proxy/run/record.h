@@ -5,8 +5,11 @@
 #include "proxy/policy/snapshot/snapshot.h"
 #include "tokenizer/base/text_list.h"
 
+#define RUN_CUT_MARK "[...]"
+
 enum {
-    RUN_STATUS_UNKNOWN = -1 /* in place of a wait status */
+    RUN_STATUS_UNKNOWN = -1, /* in place of a wait status */
+    RUN_COMMAND_LENGTH_MAX = 2048,
 };
 
 /* The home and the first two texts must last until run_record_end. The rest is copied. */
@@ -19,19 +22,25 @@ struct run_facts {
     const struct snapshot *snapshot;   /* whose secrets are kept out of the folder and the detail */
 };
 
-struct run_record;
+/* Start it as {0}. It must not move, since `run` points to its other members. */
+struct run_record {
+    struct home *home; /* NULL unless the start is in the log */
+    struct audit_run run;
+    char command[RUN_COMMAND_LENGTH_MAX + sizeof RUN_CUT_MARK];
+    char *folder, *detail;
+};
 
 /*
  * Call it between node_start and server_run, with no transaction open. The run's folder is the
- * current one. NULL if the record cannot be written, and then the command must not start.
+ * current one. False if the record cannot be written, and then the command must not start.
  */
-MUST_CHECK struct run_record *run_record_start(struct audit_writer *audit,
-                                               const struct run_facts *facts, struct error *error);
+MUST_CHECK bool run_record_start(struct run_record *record, struct audit_writer *audit,
+                                 const struct run_facts *facts, struct error *error);
 /*
- * Records the end, and frees the record, which may be NULL. Call it after node_free, so that it
- * follows the last request. `wait_status` is as from wait(2). A failure is a warning.
+ * Records the end if the start was recorded, and releases the record. Call it after node_free, so
+ * that it follows the last request. `wait_status` is as from wait(2). A failure is a warning.
  */
-void run_record_end(struct run_record **record, int wait_status);
+void run_record_end(struct run_record *record, int wait_status);
 
 /* As a shell reports it, or -1 for RUN_STATUS_UNKNOWN. */
 int run_exit_status(int wait_status);

@@ -19,7 +19,6 @@
 #include "proxy/run/files.h"
 #include "proxy/run/preset.h"
 #include "proxy/run/receipt.h"
-#include "proxy/run/record.h"
 #include "proxy/sandbox/git_review.h"
 #include "proxy/sandbox/inherit.h"
 #include "proxy/sandbox/login_sync.h"
@@ -44,6 +43,7 @@ struct listeners_ctx {
     const char *agent;
     const struct published_ports *published;
     bool on_loopback; /* which of the patterns this pass is for */
+    uint16_t proxy_port;
 };
 
 static struct endpoint endpoint_of(const char *address, uint16_t port)
@@ -76,20 +76,12 @@ static bool open_listener(const struct listeners_ctx *ctx, enum listener_kind ki
     return kind != LISTENER_DNS || plan->datagram_fd >= 0;
 }
 
-static uint16_t proxy_port(const struct listeners_ctx *ctx)
-{
-    struct sockaddr_in address = {0};
-    (void)getsockname(ctx->options->listeners[0].stream_fd, (struct sockaddr *)&address,
-                      &(socklen_t){sizeof address});
-    return ntohs(address.sin_port);
-}
-
 /* Two rules may name one port, and a system may have no IPv6. */
 static void open_port(const struct listeners_ctx *ctx, const char *address, uint16_t port,
                       const struct host *tunnel)
 {
     const struct endpoint endpoint = endpoint_of(address, port);
-    if (!(tunnel ? netns_helper_tunnel(ctx->helper, &endpoint, tunnel, proxy_port(ctx))
+    if (!(tunnel ? netns_helper_tunnel(ctx->helper, &endpoint, tunnel, ctx->proxy_port)
                  : open_listener(ctx, LISTENER_TRANSPARENT, endpoint)) &&
         errno == EMFILE && strcmp(address, DNS_ANSWER) != 0)
         text_notice("warning: the rules name too many ports to open the host's port %u", port);
@@ -132,18 +124,6 @@ static void open_for_rule(void *ctx, const struct rule_record *rule)
         open_for_pattern(ctx, rule->pattern, rule->tunnel);
 }
 
-static void open_for_policy(struct listeners_ctx *ctx, const struct snapshot *snapshot,
-                            const struct agent *agent)
-{
-    const struct text_list *grants = &agent_record_of(agent)->secrets;
-    for (size_t i = 0; i < grants->count; i++) {
-        const struct secret_record *secret = snapshot_secret(snapshot, slice_of(grants->items[i]));
-        for (size_t k = 0; k < secret->hosts.count; k++)
-            open_for_pattern(ctx, secret->hosts.items[k], false);
-    }
-    snapshot_each_rule(snapshot, agent, open_for_rule, ctx);
-}
-
 /*
  * Fills the options' listeners, of which the first is the proxy proper. The others are for clients
  * that go round it: a resolver, ports 80 and 443, and each port that a rule or a grant names. One
@@ -153,7 +133,7 @@ static bool open_inner_listeners(struct server_options *options, int helper,
                                  const struct snapshot *snapshot, const struct agent *agent,
                                  const struct published_ports *published, struct error *error)
 {
-    struct listeners_ctx ctx = {options, helper, agent_name(agent), published, .on_loopback = true};
+    struct listeners_ctx ctx = {options, helper, agent_name(agent), .published = published};
     const uint16_t http = scheme_default_port(SCHEME_HTTP);
     const uint16_t https = scheme_default_port(SCHEME_HTTPS);
     if (!open_listener(&ctx, LISTENER_PROXY, endpoint_of("127.0.0.1", 0)) ||
@@ -161,20 +141,23 @@ static bool open_inner_listeners(struct server_options *options, int helper,
         !open_listener(&ctx, LISTENER_TRANSPARENT, endpoint_of(DNS_ANSWER, http)) ||
         !open_listener(&ctx, LISTENER_TRANSPARENT, endpoint_of(DNS_ANSWER, https)))
         return error_set_errno(error, "cannot listen in the sandbox's network namespace");
-    /* Those on loopback come first, since a client has no other way to them. */
-    open_for_policy(&ctx, snapshot, agent);
-    ctx.on_loopback = false;
-    open_for_policy(&ctx, snapshot, agent);
-    return true;
-}
-
-/* The server works on duplicates of their sockets. Safe after a failure. */
-static void close_inner_listeners(struct server_options *options)
-{
-    for (size_t i = 0; i < options->listener_count && options->listeners[i].is_bound; i++) {
-        file_close(&options->listeners[i].stream_fd);
-        file_close(&options->listeners[i].datagram_fd);
+    struct sockaddr_in address = {0};
+    (void)getsockname(options->listeners[0].stream_fd, (struct sockaddr *)&address,
+                      &(socklen_t){sizeof address});
+    ctx.proxy_port = ntohs(address.sin_port);
+    const struct text_list *grants = &agent_record_of(agent)->secrets;
+    for (int pass = 0; pass < 2; pass++) {
+        /* Those on loopback come first, since a client has no other way to them. */
+        ctx.on_loopback = pass == 0;
+        for (size_t i = 0; i < grants->count; i++) {
+            const struct secret_record *secret =
+                snapshot_secret(snapshot, slice_of(grants->items[i]));
+            for (size_t k = 0; k < secret->hosts.count; k++)
+                open_for_pattern(&ctx, secret->hosts.items[k], false);
+        }
+        snapshot_each_rule(snapshot, agent, open_for_rule, &ctx);
     }
+    return true;
 }
 
 /* In the order in which the parts are made. run_release takes them down in reverse. */
@@ -192,7 +175,7 @@ struct run {
     struct run_files files;
     struct environment environment;
     struct text_list arguments;
-    struct run_record *record;
+    struct run_record record;
     int status; /* of the command, as from wait(2) */
     bool was_killed;
 };
@@ -211,10 +194,15 @@ static void run_release(struct run *run)
     environment_release(&run->environment);
     run_files_release(&run->files);
     node_free(&run->node);
-    close_inner_listeners(&run->plan->options);
-    bool started = run->record != NULL;
+    /* The server has worked on duplicates of the sockets that were bound inside. */
+    struct server_options *options = &run->plan->options;
+    for (size_t i = 0; i < options->listener_count && options->listeners[i].is_bound; i++) {
+        file_close(&options->listeners[i].stream_fd);
+        file_close(&options->listeners[i].datagram_fd);
+    }
+
     run_record_end(&run->record, run->status);
-    if (started && !run->was_killed)
+    if (run->record.home && !run->was_killed)
         receipt_print(run->receipt, stderr);
     receipt_free(&run->receipt);
     /* Whoever killed `run` expects nothing more of it, so its agent is left to the next. */
@@ -297,22 +285,6 @@ static struct snapshot *load_part(const struct run *run, struct error *error)
     return snapshot_load_for_agent(run->home, run->plan->overlay.agent, &run->plan->overlay, error);
 }
 
-/* A part of the policy is not checked as a whole, so a grant in it may name nothing. */
-static bool find_agent(struct run *run)
-{
-    const char *name = run->plan->overlay.agent;
-    run->agent = snapshot_agent(run->snapshot, slice_of(name));
-    if (!run->agent)
-        return error_set(run->error, "the agent %s was removed", name);
-    const struct text_list *grants = &agent_record_of(run->agent)->secrets;
-    for (size_t i = 0; i < grants->count; i++) {
-        if (!snapshot_secret(run->snapshot, slice_of(grants->items[i])))
-            return error_set(run->error, "the agent %s is granted a secret that does not exist",
-                             name);
-    }
-    return true;
-}
-
 static bool load_policy(struct run *run)
 {
     run->home = home_open(run->plan->home_path, run->error);
@@ -325,7 +297,20 @@ static bool load_policy(struct run *run)
         !run_preset_add_rules(&run->preset, run->plan, run->error))
         return false;
     run->snapshot = load_part(run, run->error);
-    return run->snapshot && find_agent(run);
+    if (!run->snapshot)
+        return false;
+    const char *name = run->plan->overlay.agent;
+    run->agent = snapshot_agent(run->snapshot, slice_of(name));
+    if (!run->agent)
+        return error_set(run->error, "the agent %s was removed", name);
+    /* A part of the policy is not checked as a whole, so a grant in it may name nothing. */
+    const struct text_list *grants = &agent_record_of(run->agent)->secrets;
+    for (size_t i = 0; i < grants->count; i++) {
+        if (!snapshot_secret(run->snapshot, slice_of(grants->items[i])))
+            return error_set(run->error, "the agent %s is granted a secret that does not exist",
+                             name);
+    }
+    return true;
 }
 
 static const char *find_preset(void *context, const struct destination *destination)
@@ -336,17 +321,6 @@ static const char *find_preset(void *context, const struct destination *destinat
                                       ? preset_list_find(&run->plan->preset_list, name)
                                       : NULL;
     return preset && preset != run->plan->preset ? preset->name : NULL;
-}
-
-static bool open_listeners(struct run *run)
-{
-    const struct sandbox_plan *sandbox = &run->plan->sandbox;
-    struct server_options *options = &run->plan->options;
-    if (sandbox->isolated)
-        return open_inner_listeners(options, run->access->helper, run->snapshot, run->agent,
-                                    &sandbox->ports, run->error);
-    options->listener_count = endpoint_parse(SLICE("127.0.0.1:0"), &options->listeners[0].address);
-    return true;
 }
 
 static bool start_server(struct run *run)
@@ -361,7 +335,13 @@ static bool start_server(struct run *run)
         .context = run,
     };
     run->receipt = receipt_new(&receipt, error);
-    if (!run->receipt || !open_listeners(run))
+    if (!run->receipt)
+        return false;
+    if (!run->plan->sandbox.isolated)
+        options->listener_count =
+            endpoint_parse(SLICE("127.0.0.1:0"), &options->listeners[0].address);
+    else if (!open_inner_listeners(options, run->access->helper, run->snapshot, run->agent,
+                                   &run->plan->sandbox.ports, error))
         return false;
     options->overlay = &run->plan->overlay;
     /* No request is decided by this part: the first one waits for the whole. See reloader.h. */
@@ -424,15 +404,6 @@ static bool has_logins(const struct run_plan *plan)
     return plan->preset && plan->preset->run.login_count;
 }
 
-/* With the present policy, for the tokens that were captured meanwhile. */
-static void keep_new_login(const struct run *run)
-{
-    struct error error;
-    SCOPED(snapshot_release) struct snapshot *now = load_part(run, &error);
-    if (!now || !login_sync(&run->plan->private_home, run->home, run->plan->preset, now, &error))
-        text_notice("warning: a new login may not reach other folders: %s", error.text);
-}
-
 static bool prepare_command(struct run *run)
 {
     const struct run_plan *plan = run->plan;
@@ -469,8 +440,7 @@ static bool record_start(struct run *run)
         .arguments = &run->arguments,
         .snapshot = run->snapshot,
     };
-    run->record = run_record_start(node_audit(run->node), &facts, run->error);
-    return run->record != NULL;
+    return run_record_start(&run->record, node_audit(run->node), &facts, run->error);
 }
 
 static void *serve(void *server)
@@ -526,8 +496,13 @@ static bool serve_command(struct run *run)
     if (!launched || !run->plan->sandbox.isolated)
         return ended;
     git_review(&run->files.git);
-    if (has_logins(run->plan))
-        keep_new_login(run);
+    if (!has_logins(run->plan))
+        return ended;
+    /* With the present policy, for the tokens that were captured meanwhile. */
+    struct error cause;
+    SCOPED(snapshot_release) struct snapshot *now = load_part(run, &cause);
+    if (!now || !login_sync(&run->plan->private_home, run->home, run->plan->preset, now, &cause))
+        text_notice("warning: a new login may not reach other folders: %s", cause.text);
     return ended;
 }
 

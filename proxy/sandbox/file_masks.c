@@ -17,7 +17,6 @@
 #include "proxy/sandbox/mounts.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/sandbox/programs.h"
-#include "proxy/sandbox/redact.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/scan/detect.h"
 

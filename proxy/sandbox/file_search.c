@@ -16,12 +16,10 @@
 #include <unistd.h>
 
 #include "proxy/base/file.h"
-#include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/sandbox/folder_walk.h"
 #include "proxy/sandbox/git_layout.h"
 #include "proxy/sandbox/history.h"
 #include "proxy/sandbox/paths.h"
-#include "proxy/sandbox/private_home.h"
 #include "proxy/sandbox/redact.h"
 #include "tokenizer/base/buffer.h"
 #include "tokenizer/scan/detect.h"

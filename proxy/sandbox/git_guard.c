@@ -3,13 +3,11 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "proxy/base/file.h"
@@ -17,7 +15,6 @@
 #include "proxy/sandbox/folder_walk.h"
 #include "proxy/sandbox/git_config.h"
 #include "proxy/sandbox/git_layout.h"
-#include "proxy/sandbox/overmounts.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/sandbox/user_files.h"
 

@@ -1,11 +1,9 @@
 #include "proxy/sandbox/git_setup.h"
 
-#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "proxy/base/text.h"
 #include "proxy/preset/probe.h"
 #include "proxy/sandbox/git_config.h"
 #include "proxy/sandbox/git_layout.h"

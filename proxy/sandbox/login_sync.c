@@ -1,8 +1,6 @@
 #include "proxy/sandbox/login_sync.h"
 
-#include <fcntl.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/stat.h>
 
 #include "proxy/base/file.h"

@@ -143,7 +143,7 @@ bool mounts_follow(struct mounts *mounts, const char *path, char real[static PAT
 void mounts_offer(struct mounts *mounts, enum mount_kind kind, const char *path)
 {
     char real[PATH_MAX];
-    if (mounts_follow(mounts, path, real) && !mounts_shows(mounts, real) &&
+    if (path && mounts_follow(mounts, path, real) && !mounts_shows(mounts, real) &&
         !mounts_hides(mounts, real))
         mounts_add(mounts, kind, real, NULL);
 }

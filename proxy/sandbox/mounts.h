@@ -53,7 +53,8 @@ MUST_CHECK bool mounts_resolve(const struct mounts *mounts, const char *path,
                                char real[static PATH_MAX]);
 /* The same, and adds the links on the way, so that the path can be spelled alike inside. */
 MUST_CHECK bool mounts_follow(struct mounts *mounts, const char *path, char real[static PATH_MAX]);
-/* Adds what such a path leads to, unless that is in sight already, or is hidden. */
+/* Adds what such a path leads to, unless that is in sight already, or is hidden. It accepts NULL.
+ */
 void mounts_offer(struct mounts *mounts, enum mount_kind kind, const char *path);
 
 /* The entry that decides on a real path, or NULL. */

@@ -18,7 +18,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "proxy/base/address.h"
 #include "proxy/base/file.h"
 #include "proxy/sandbox/internal.h"
 #include "proxy/server/dns.h"

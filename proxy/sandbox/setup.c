@@ -4,7 +4,6 @@
 
 #include "proxy/base/text.h"
 #include "proxy/policy/eval/decide.h"
-#include "proxy/sandbox/environment.h"
 #include "proxy/sandbox/trust.h"
 
 #define FOLDER "/etc/coatcheck-agent"

@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
-#include <limits.h>
 #include <openssl/err.h>
 #include <openssl/evp.h>
 #include <openssl/pem.h>
@@ -17,7 +16,6 @@
 #include "proxy/base/text.h"
 #include "proxy/sandbox/paths.h"
 #include "tokenizer/base/ascii.h"
-#include "tokenizer/base/buffer.h"
 #include "tokenizer/base/encode.h"
 
 /*
