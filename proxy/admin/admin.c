@@ -218,6 +218,17 @@ static bool replace_summaries(struct batch *batch, const char *summary)
            batch_lacks_memory(batch);
 }
 
+/*
+ * Changing a record that was put back leaves its table's sum wrong, which is noticed. But a pause
+ * that found an old, paused version in place would change nothing, and be lost without a trace.
+ */
+static bool confirm_if_idle(struct batch *batch, const struct admin_op *op)
+{
+    return batch->names.count || !op->type ||
+           store_check_table(batch->txn, record_table(op->type), &batch->error->text) ||
+           batch_fail(batch, ADMIN_UNAVAILABLE);
+}
+
 /* Stages and checks the batch, and changes nothing. Only a restore has to write to find out. */
 static bool prepare(struct admin_request *request)
 {
@@ -227,8 +238,8 @@ static bool prepare(struct admin_request *request)
     SCOPED(store_abort)
     struct store_txn *txn = store_begin(home_store(batch->home), access, &batch->error->text);
     batch->txn = txn;
-    if (txn && stage(request) && replace_summaries(batch, first->summary) &&
-        keep_secrets_out(request))
+    if (txn && stage(request) && confirm_if_idle(batch, first) &&
+        replace_summaries(batch, first->summary) && keep_secrets_out(request))
         return true;
     /* The result may quote settings that have not been found free of secrets. */
     admin_result_release(batch->result);

@@ -212,7 +212,8 @@ static bool compare_item(const struct backup_comparison *comparison,
 
 /*
  * A restore takes back no event. A timed approval that a person has ended stays ended, and a host
- * that has returned a secret still holds it.
+ * that has returned a secret still holds it. A home that is not sound may hold records that were
+ * put back, so nothing that allows more is taken from it.
  */
 static bool keep_events(const struct backup_comparison *comparison,
                         const struct inventory_item *then, struct error *error)
@@ -227,8 +228,9 @@ static bool keep_events(const struct backup_comparison *comparison,
         const struct record_field *field = record_find_field(type, slice_of(events[i]));
         if (!field)
             continue;
-        bool has_happened =
-            is_same && ((const struct text_list *)record_field_at(now->record, field))->count;
+        bool is_trusted = comparison->is_sound || text_equal(field->key, "returned_by");
+        bool has_happened = is_same && is_trusted &&
+                            ((const struct text_list *)record_field_at(now->record, field))->count;
         if (has_happened
                 ? !record_copy_field(field, then->record, now->record)
                 : text_equal(field->key, "passes") && !record_set_field(then->record, field, NULL))

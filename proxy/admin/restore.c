@@ -28,19 +28,24 @@ static bool seed_store(void *context, struct store_txn *txn, struct error *error
            audit_catalog_catch_up(txn, log, error);
 }
 
+/* A restore keeps the store's own account of the log, so that must be whole. Returns false. */
+static bool advise_moving_aside(const struct restoration *restoration, struct error *error)
+{
+    return error_prefix(error,
+                        "nothing was restored (if the store is beyond use, move %s/store aside "
+                        "first)",
+                        restoration->home);
+}
+
 bool admin_restore(const struct actor *actor, struct restoration *restoration, struct error *error)
 {
     const struct home_seed seed = {seed_store, restoration};
     SCOPED(home_close) struct home *home = home_open_seeded(restoration->home, &seed, error);
     if (!home && restoration->is_refused)
         return false;
-    if (!home && !store_is_damaged(error))
-        return error_prefix(error, "nothing was restored");
     if (!home)
-        return error_prefix(error,
-                            "nothing was restored (if the store is beyond use, move %s/store aside "
-                            "first)",
-                            restoration->home);
+        return store_is_damaged(error) ? advise_moving_aside(restoration, error)
+                                       : error_prefix(error, "nothing was restored");
     /* The agent of a run that has died is no loss. */
     if (!home_is_new(home))
         ephemeral_agents_sweep(home, &restoration->warnings);
@@ -53,8 +58,10 @@ bool admin_restore(const struct actor *actor, struct restoration *restoration, s
         admin_apply(&(struct admin){.home = home}, actor, &op, 1, false, &result, &cause);
     if (!text_list_add_all(&restoration->warnings, &result.warnings))
         return error_no_memory(error);
-    if (!is_restored)
-        return error_set(error, "%s", cause.text.text);
+    if (!is_restored) {
+        *error = cause.text;
+        return store_is_damaged(error) && advise_moving_aside(restoration, error);
+    }
     if (!backup_load_files(restoration->backup, home, error))
         return error_prefix(error, "the store was restored, but not all of its files");
     ephemeral_agents_sweep(home, &restoration->warnings);

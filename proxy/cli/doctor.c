@@ -263,13 +263,19 @@ static void check_patterns(struct doctor_report *report, const struct home *home
         note(report, "patterns", HEALTH_WARNING, remedy, "%s", warnings.items[i]);
 }
 
+static bool adds_up(const struct home *home, struct error *error)
+{
+    SCOPED(store_abort) struct store_txn *txn = store_begin(home_store(home), STORE_READ, error);
+    return txn && store_check(txn, error);
+}
+
 static void check_store(struct doctor_report *report, const char *path)
 {
     struct error error;
     SCOPED(home_close) struct home *home = home_open(path, &error);
     SCOPED(snapshot_release)
     struct snapshot *snapshot = home ? snapshot_load(home, NULL, &error) : NULL;
-    if (snapshot)
+    if (snapshot && adds_up(home, &error))
         note(report, "store", HEALTH_OK, NULL, "every record opens");
     else
         note(report, "store", HEALTH_PROBLEM, remedy_for_store(&error, home != NULL), "%s",

@@ -86,10 +86,18 @@ static void publish(struct reloader *reloader, uint64_t stamp, bool is_outdated)
     pthread_mutex_unlock(&reloader->lock);
 }
 
+/* No revocation would reach a server that went on with a file which commands no longer write. */
+static bool is_in_place(const struct reloader *reloader)
+{
+    return database_is_in_place(home_store(reloader->home)->database);
+}
+
 /* The CA comes second, so that it is never older than the generation that the snapshot claims. */
 static bool load(struct reloader *reloader, struct error *error)
 {
     struct policy_loader *loader = &reloader->loader;
+    if (!is_in_place(reloader))
+        return error_set(error, "the store's file was moved or replaced; start coatcheck again");
     SCOPED(store_abort)
     struct store_txn *txn = store_begin(home_store(reloader->home), STORE_READ, error);
     if (!txn)
@@ -194,7 +202,7 @@ static void *watch(void *context)
     for (bool has_merged = false; rest(reloader, &has_merged);) {
         if (has_merged)
             finish_merge(reloader);
-        if (is_behind(reloader) || reloader->is_outdated)
+        if (is_behind(reloader) || reloader->is_outdated || !is_in_place(reloader))
             (void)reload(reloader, &error);
         else if (reloader->retired && !has_merged && !snapshot_is_shared(reloader->retired))
             snapshot_release(&reloader->retired);

@@ -334,11 +334,31 @@ const char *store_table_name(enum store_table table)
     return table_names[table];
 }
 
+static bool find_data_file(const struct database *database, char path[static PATH_MAX],
+                           struct error *error)
+{
+    const char *directory = NULL;
+    return succeeded(mdb_env_get_path(database->env, &directory), "find", error) &&
+           path_join(path, directory, "data.mdb", error);
+}
+
 uint64_t database_stamp(struct database *database)
 {
     MDB_envinfo info = {0};
     (void)mdb_env_info(database->env, &info); /* It fails only for a NULL argument. */
     return info.me_last_txnid;
+}
+
+bool database_is_in_place(struct database *database)
+{
+    int fd = -1;
+    char path[PATH_MAX];
+    struct stat own;
+    struct stat named;
+    if (mdb_env_get_fd(database->env, &fd) || fstat(fd, &own) ||
+        !find_data_file(database, path, ERROR_IGNORED))
+        return false;
+    return stat(path, &named) == 0 && named.st_dev == own.st_dev && named.st_ino == own.st_ino;
 }
 
 struct database_txn *database_begin(struct database *database, enum store_access access,
@@ -415,11 +435,9 @@ void database_abort(struct database_txn **txn)
 /* A name stands for one byte of the data file, on which LMDB itself takes no locks. */
 bool database_try_lock(struct database *database, struct slice name, int *lock, struct error *error)
 {
-    const char *directory = NULL;
     char path[PATH_MAX];
     *lock = -1;
-    if (!succeeded(mdb_env_get_path(database->env, &directory), "lock", error) ||
-        !path_join(path, directory, "data.mdb", error))
+    if (!find_data_file(database, path, error))
         return false;
     struct flock range = {.l_type = F_WRLCK, .l_start = slice_hash(name), .l_len = 1};
     *lock = open(path, O_WRONLY | O_CLOEXEC);

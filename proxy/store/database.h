@@ -55,6 +55,8 @@ void database_close(struct database **database);
  * transaction begun after this call sees at least the commit that the stamp stands for.
  */
 uint64_t database_stamp(struct database *database);
+/* False once the file has been moved or replaced, after which others' commits go elsewhere. */
+bool database_is_in_place(struct database *database);
 
 MUST_CHECK struct database_txn *database_begin(struct database *database, enum store_access access,
                                                struct error *error);

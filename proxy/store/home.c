@@ -33,11 +33,13 @@ struct home {
     bool is_new;
 };
 
+/* The table is tiny. Checking it keeps a CA that was replaced after a theft from coming back. */
 static bool get_key(struct store_txn *txn, struct slice name, struct slice *bytes,
                     struct error *error)
 {
     return txn && store_get(txn, STORE_KEYS, name, bytes, error) &&
-           (bytes->data || store_fail_damaged(error, "it lacks", name.data));
+           (bytes->data || store_fail_damaged(error, "it lacks", name.data)) &&
+           store_check_table(txn, STORE_KEYS, error);
 }
 
 bool home_put_ca(struct store_txn *txn, const struct ca_root *root, struct error *error)

@@ -73,6 +73,11 @@ static bool terms_sort(struct terms *terms, struct error *error)
     return !terms->bytes.failed || error_no_memory(error);
 }
 
+static bool is_repeat(const struct terms *terms, size_t index)
+{
+    return index && compare_terms(terms_at(terms, index - 1), terms_at(terms, index)) == 0;
+}
+
 static bool terms_have(const struct terms *terms, const char *term)
 {
     return terms_count(terms) &&
@@ -213,7 +218,7 @@ static bool set_terms(struct store_txn *txn, enum store_table table, const char 
                       struct error *error)
 {
     for (size_t i = 0; i < terms_count(terms); i++) {
-        if (!terms_have(others, terms_at(terms, i)) &&
+        if (!is_repeat(terms, i) && !terms_have(others, terms_at(terms, i)) &&
             !store_index_set(txn, terms_at(terms, i), table, slice_of(name), is_filed, error))
             return false;
     }
@@ -313,7 +318,7 @@ static bool load_filed(const struct record_type *type, struct store_txn *txn, st
     bool is_loaded = terms_sort(terms, error);
     for (size_t i = 0; is_loaded && i < terms_count(terms); i++)
         is_loaded =
-            (i && compare_terms(terms_at(terms, i - 1), terms_at(terms, i)) == 0) ||
+            is_repeat(terms, i) ||
             store_index_each(txn, terms_at(terms, i), record_table(type), note_name, &names, error);
     text_list_sort(&names);
     for (size_t i = 0; is_loaded && i < names.count; i++) {
@@ -335,8 +340,10 @@ bool record_load_linked(const struct record_type *type, struct store_txn *txn,
     SCOPED(terms_release) struct terms links = terms_start(txn);
     struct record_array filed = {0};
     add_term(&wanted, link, slice_of(name));
-    bool is_loaded = load_filed(type, txn, &wanted, &filed, error);
-    /* Anyone could have added an entry to the index, so each record must bear its entry out. */
+    /* A removal that missed a link would leave a grant or a rule to the next bearer of the name. */
+    bool is_loaded = load_filed(type, txn, &wanted, &filed, error) &&
+                     store_index_check(txn, terms_at(&wanted, 0), error);
+    /* A damaged record leaves its entries behind, so each record must bear its entry out. */
     for (size_t i = 0; is_loaded && i < filed.count; i++) {
         const struct record *record = record_at(type, filed, i);
         buffer_clear(&links.bytes);

@@ -177,14 +177,18 @@ static bool read_format(const struct store *store, uint64_t *format, struct erro
            store_fail_damaged(error, "it claims", "a format that was never released");
 }
 
-/* The pages that format 3 left behind still hold its records. A failure is tried again next time.
+/*
+ * The marker comes first, and stays empty until the pages that still hold format 3's records have
+ * been erased. A failure is tried again next time.
  */
 static void finish_migration(const struct store *store, const char *marker)
 {
     struct error error;
-    if (access(marker, F_OK) != 0 &&
-        !(database_compact(store->database, &error) &&
-          file_publish(marker, SLICE("4\n"), S_IRUSR | S_IWUSR, FILE_KEEP, &error)))
+    struct stat file;
+    if ((stat(marker, &file) != 0 || !file.st_size) &&
+        !(file_publish(marker, SLICE(""), S_IRUSR | S_IWUSR, FILE_KEEP, &error) &&
+          database_compact(store->database, &error) &&
+          file_publish(marker, SLICE("4\n"), S_IRUSR | S_IWUSR, FILE_REPLACE, &error)))
         text_notice("warning: the store's upgrade is not finished: %s", error.text);
 }
 

@@ -6,6 +6,9 @@
  * sums are encrypted and the hashes are never stored, so nobody without the key can make a set of
  * records add up (Clarke and others, "Incremental Multiset Hash Functions", 2003).
  *
+ * The index is covered in the same way, by a sum for each of its 256 sections, so that a look-up
+ * can be checked without reading all of it.
+ *
  * The table STORE_META has:
  *   format              the format's number, as decimal text
  *   head                `struct store_head`, encrypted. It also proves the master key
@@ -30,6 +33,7 @@ enum {
     /* A follower that is further behind, or meets a larger commit, reads everything again. */
     JOURNAL_COMMITS = 1024,
     JOURNAL_ENTRY_MAX = 64 * 1024,
+    INDEX_SECTIONS = 256, /* by a term's first byte */
 };
 
 struct store_sum {
@@ -39,6 +43,7 @@ struct store_sum {
 struct store_head {
     uint64_t generation; /* stored in big-endian order */
     struct store_sum sums[STORE_META];
+    unsigned char index_sums[INDEX_SECTIONS][crypto_shorthash_BYTES];
 };
 
 struct store_txn {
@@ -49,6 +54,7 @@ struct store_txn {
     /* For each change of policy, a place and a NUL. It has failed if it cannot tell them all. */
     struct buffer journal;
     struct buffer value; /* the last from store_get */
+    bool is_section_checked[INDEX_SECTIONS];
 };
 
 /* A record's table and key, or a key of STORE_META. */
@@ -421,6 +427,22 @@ static bool check_sum(const struct store_txn *txn, enum store_table table,
                               store_table_name(table));
 }
 
+static bool add_version(void *context, struct slice key, struct slice encrypted,
+                        struct error *error)
+{
+    (void)error;
+    struct store_walk *walk = context;
+    sum_add(&walk->sum, hash_version(walk->txn, walk->table, key, encrypted));
+    return true;
+}
+
+bool store_check_table(struct store_txn *txn, enum store_table table, struct error *error)
+{
+    struct store_walk walk = {.txn = txn, .table = table};
+    return database_each(txn->file, table, SLICE(""), add_version, &walk, error) &&
+           check_sum(txn, table, &walk.sum, error);
+}
+
 bool store_each(struct store_txn *txn, enum store_table table, store_visitor *visit, void *context,
                 struct error *error)
 {
@@ -446,13 +468,60 @@ bool store_each_key(struct store_txn *txn, enum store_table table, struct slice 
 
 /* The index */
 
-struct fingerprint_key store_index_key(const struct store_txn *txn)
+static struct fingerprint_key derive_key(const struct store_txn *txn, struct slice use)
 {
     unsigned char hash[MASTER_HASH_SIZE];
     struct fingerprint_key key;
-    master_key_hash(txn->key, SLICE("index"), SLICE(""), hash);
+    master_key_hash(txn->key, use, SLICE(""), hash);
     memcpy(key.bytes, hash, sizeof key.bytes);
     return key;
+}
+
+struct fingerprint_key store_index_key(const struct store_txn *txn)
+{
+    return derive_key(txn, SLICE("index"));
+}
+
+/* A short hash will do, since nobody ever sees one, and each guess takes a run of coatcheck. */
+struct index_sum {
+    struct fingerprint_key key;
+    unsigned char bytes[crypto_shorthash_BYTES];
+};
+
+static bool add_entry(void *context, struct slice entry, struct slice value, struct error *error)
+{
+    (void)value, (void)error;
+    struct index_sum *sum = context;
+    unsigned char hash[sizeof sum->bytes];
+    crypto_shorthash(hash, (const unsigned char *)entry.data, entry.length, sum->key.bytes);
+    sodium_add(sum->bytes, hash, sizeof hash);
+    return true;
+}
+
+bool store_index_check(struct store_txn *txn, const char *term, struct error *error)
+{
+    unsigned char section = (unsigned char)term[0];
+    if (txn->is_section_checked[section])
+        return true;
+    const char prefix[] = {'i', term[0]};
+    struct index_sum sum = {.key = derive_key(txn, SLICE("index sums"))};
+    if (!database_each(txn->file, STORE_META, (struct slice){prefix, sizeof prefix}, add_entry,
+                       &sum, error))
+        return false;
+    txn->is_section_checked[section] =
+        memcmp(sum.bytes, txn->head.index_sums[section], sizeof sum.bytes) == 0;
+    return txn->is_section_checked[section] ||
+           store_fail_damaged(error, "its index", "was altered");
+}
+
+bool store_check(struct store_txn *txn, struct error *error)
+{
+    bool is_sound = true;
+    for (enum store_table table = 0; is_sound && table < STORE_META; table++)
+        is_sound = store_check_table(txn, table, error);
+    for (int section = 0; is_sound && section < INDEX_SECTIONS; section++)
+        is_sound = store_index_check(txn, &(char){(char)section}, error);
+    return is_sound;
 }
 
 static struct store_place index_place(const char term[static FINGERPRINT_SIZE],
@@ -467,8 +536,20 @@ bool store_index_set(struct store_txn *txn, const char term[static FINGERPRINT_S
                      enum store_table table, struct slice key, bool is_filed, struct error *error)
 {
     const struct store_place place = index_place(term, table, key);
-    return is_filed ? database_put(txn->file, STORE_META, place_text(&place), SLICE(""), error)
-                    : database_delete(txn->file, STORE_META, place_text(&place), error);
+    const struct slice entry = place_text(&place);
+    struct slice found = {0};
+    if (!database_get(txn->file, STORE_META, entry, &found, error))
+        return false;
+    /* A damaged record may have left it. One that was planted could be taken away unnoticed. */
+    if (is_filed == (found.data != NULL))
+        return !is_filed || store_index_check(txn, term, error);
+    struct index_sum own = {.key = derive_key(txn, SLICE("index sums"))};
+    add_entry(&own, entry, found, error);
+    (is_filed ? sodium_add : sodium_sub)(txn->head.index_sums[(unsigned char)term[0]], own.bytes,
+                                         sizeof own.bytes);
+    txn->has_written = true;
+    return is_filed ? database_put(txn->file, STORE_META, entry, SLICE(""), error)
+                    : database_delete(txn->file, STORE_META, entry, error);
 }
 
 bool store_index_each(struct store_txn *txn, const char term[static FINGERPRINT_SIZE],

@@ -66,13 +66,18 @@ MUST_CHECK bool store_delete(struct store_txn *txn, enum store_table table, stru
  */
 MUST_CHECK bool store_each(struct store_txn *txn, enum store_table table, store_visitor *visit,
                            void *context, struct error *error);
+/* Only that last check, which shows that what store_get finds in the table is current. */
+MUST_CHECK bool store_check_table(struct store_txn *txn, enum store_table table,
+                                  struct error *error);
+/* The same for every table and all of the index. */
+MUST_CHECK bool store_check(struct store_txn *txn, struct error *error);
 /* Visits the keys that start with `prefix`, with no values. Nothing is decrypted or checked. */
 MUST_CHECK bool store_each_key(struct store_txn *txn, enum store_table table, struct slice prefix,
                                store_visitor *visit, void *context, struct error *error);
 
 /*
- * The index files records under terms, which are keyed hashes of FINGERPRINT_SIZE bytes. It is not
- * authenticated, so it only proposes records, and whoever asks must open them and check.
+ * The index files records under terms, which are keyed hashes of FINGERPRINT_SIZE bytes. It only
+ * proposes records, and whoever asks must open them and check.
  */
 struct fingerprint_key store_index_key(const struct store_txn *txn);
 MUST_CHECK bool store_index_set(struct store_txn *txn, const char term[static FINGERPRINT_SIZE],
@@ -82,6 +87,9 @@ MUST_CHECK bool store_index_set(struct store_txn *txn, const char term[static FI
 MUST_CHECK bool store_index_each(struct store_txn *txn, const char term[static FINGERPRINT_SIZE],
                                  enum store_table table, store_visitor *visit, void *context,
                                  struct error *error);
+
+/* Fails if an entry is missing under the term. It reads a 256th of the index to know. */
+MUST_CHECK bool store_index_check(struct store_txn *txn, const char *term, struct error *error);
 
 /* Remembers which version of each record of the policy its user has been shown. */
 struct store_follower;

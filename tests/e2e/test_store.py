@@ -310,3 +310,107 @@ def test_a_restore_mends_tampering_under_a_running_server(cli, tampering, client
     assert tampering.assert_is_not_acted_on(client, origin) == 200
     cli("key", "rotate")
     cli("log", "verify")
+
+
+def store_problem(cli):
+    rows = cli.json("doctor", "--listen", "127.0.0.1:0", status=1)
+    return next(row["detail"] for row in rows if (row["check"], row["status"]) == ("store", "problem"))
+
+
+@pytest.mark.parametrize("noun", ["agent", "secret"])
+def test_a_removal_never_passes_over_what_the_index_was_made_to_forget(cli, agent, secret, noun):
+    cli("allow", "own.test", "--agent", agent.name)
+    with writing(cli.home) as store:
+        store.drop_index()
+    assert "index was altered" in store_problem(cli)
+    name = (agent if noun == "agent" else secret).name
+    assert "index was altered" in cli(noun, "rm", name, status=1).stderr
+
+
+def test_a_new_key_rebuilds_the_index(cli, agent, secret):
+    with writing(cli.home) as store:
+        store.drop_index()
+    cli("key", "rotate")
+    cli("secret", "rm", secret.name)
+    assert cli.json("agent", "show", agent.name)["secrets"] == []
+    cli("doctor", "--listen", "127.0.0.1:0")
+
+
+def test_an_address_that_two_keyless_agents_came_to_share_names_neither(cli, serve, origin):
+    cli("allow", "api.test")
+    cli("agent", "add", "first", "--keyless", "--from", "127.0.0.0/8")
+    cli("agent", "add", "second", "--keyless", "--from", "192.0.2.1")
+    proxy = serve()
+
+    def status():
+        wire = Client(proxy, None).dial()
+        wire.send(request("CONNECT", "api.test:443", "api.test:443"))
+        return wire.read_head().status
+
+    assert status() == 200
+    with writing(cli.home) as store:
+        store.put("agents", "second", store.get("agents", "second").replace("192.0.2", "127.0.0"))
+    assert status() == 407
+
+
+def test_a_replaced_ca_cannot_be_put_back_for_a_command(cli):
+    cli("ca", "export")
+    with writing(cli.home) as store:
+        stolen = store.get_raw("keys", "key:ca")
+    cli("ca", "rotate", "--now")
+    with writing(cli.home) as store:
+        store.put_raw("keys", "key:ca", stolen)
+    result = cli("ca", "export", status=1)
+    assert ("damaged" in result.stderr, result.stdout) == (True, "")
+
+
+def test_a_version_that_was_put_back_does_not_swallow_a_pause(cli, agent):
+    cli("agent", "pause", agent.name)
+    with writing(cli.home) as store:
+        paused = store.get_raw("agents", agent.name)
+    cli("agent", "resume", agent.name)
+    with writing(cli.home) as store:
+        store.put_raw("agents", agent.name, paused)
+    assert "damaged" in cli("agent", "pause", agent.name, status=1).stderr
+
+
+def test_a_restore_takes_no_timed_approval_from_a_record_that_was_put_back(cli, client, origin):
+    rule = cli("ask", "api.test").stdout.strip()
+    cli("backup", "saved")
+
+    def held():
+        wire = client.send("GET", "https://api.test/")
+        (waiting,) = wait_for(lambda: cli.json("approval", "list"), "the request to wait")
+        return wire, waiting["id"]
+
+    wire, number = held()
+    cli("approval", "allow", number, "--for", "1h")
+    assert wire.read_response().status == 200
+    with writing(cli.home) as store:
+        exempting = store.get_raw("rules", rule)
+    cli("rule", "rm", rule)
+    cli("restore", "saved", "--force")
+    with writing(cli.home) as store:
+        store.put_raw("rules", rule, exempting)
+    cli("restore", "saved", "--force")
+    wire, number = held()
+    cli("approval", "deny", number)
+    assert wire.read_response().outcome == (403, "approval_denied")
+
+
+def test_doctor_and_restore_agree_on_what_mends_a_damaged_list_of_log_files(cli, agent):
+    cli("backup", "saved")
+    with writing(cli.home) as store:
+        store.delete_raw("audit_files", store.keys("audit_files")[0])
+    assert "audit_files" in store_problem(cli)
+    assert "store aside" in cli("restore", "saved", "--force", status=1).stderr
+    (cli.home / "store").rename(cli.folder / "aside")
+    cli("restore", "saved")
+    cli("doctor", "--listen", "127.0.0.1:0")
+
+
+def test_a_server_stops_serving_once_the_stores_file_has_been_replaced(cli, client, origin, secret):
+    assert status_of(client, "/", secret) == 200
+    (cli.home / "store").rename(cli.folder / "aside")
+    shutil.copytree(cli.folder / "aside", cli.home / "store")
+    wait_for(lambda: status_of(client, "/", secret) == 503, "the server to notice")

@@ -14,7 +14,7 @@ import pytest
 from support import PATIENCE, isolation, wait_for
 from support.client import Client
 from support.release import FullHome, Release, differences, outcome, views
-from support.store import writing
+from support.store import reading, writing
 
 # `make test-upgrade` builds the release and sets this. `make test` leaves the file out.
 __test__ = "COATCHECK_RELEASE" in os.environ
@@ -163,6 +163,18 @@ def test_a_migration_survives_a_kill_before_each_write(cli, old, agent, secret, 
         assert_works(client, origin, secret)
         client.proxy.stop()
     assert min(formats.count(3), formats.count(4)) >= 2, formats
+
+
+def test_the_old_store_stays_out_even_if_its_pages_could_not_be_erased_yet(cli, old, agent):
+    before = store_file(cli)
+    with reading(cli.home):
+        assert "upgrade is not finished" in cli("agent", "rm", agent.name).stderr
+    migrated = store_file(cli)
+    (cli.home / "store/data.mdb").write_bytes(before)
+    assert "format 3 again" in cli("agent", "list", status=1).stderr
+    (cli.home / "store/data.mdb").write_bytes(migrated)
+    assert cli("agent", "list").stderr == ""
+    assert_no_setting_shows(cli)
 
 
 def test_processes_that_migrate_at_once_lose_no_change(cli, old, agent, secret, serve, origin):

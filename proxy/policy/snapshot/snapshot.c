@@ -322,9 +322,11 @@ static const struct agent *find_by_source(const struct snapshot *snapshot, struc
     return NULL;
 }
 
+/* No change lets two of them share an address. Should they all the same, it names neither. */
 const struct agent *snapshot_keyless_agent(const struct snapshot *snapshot, const struct ip *ip)
 {
-    return find_by_source(snapshot, SCOPE_KEYLESS, ip, NULL);
+    const struct agent *agent = find_by_source(snapshot, SCOPE_KEYLESS, ip, NULL);
+    return agent && !find_by_source(snapshot, SCOPE_KEYLESS, ip, agent) ? agent : NULL;
 }
 
 const struct agent *snapshot_agent_from(const struct snapshot *snapshot, const struct ip *ip,

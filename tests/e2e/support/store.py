@@ -17,12 +17,17 @@ from support import to_bytes
 TABLES = ["secrets", "agents", "rules", "captures", "keys", "audit_files", "board"]
 NONCE_SIZE = 24
 SUM_SIZE = 32
+MDB_NEXT = 8
+MDB_RDONLY = 0x20000
 
 lmdb = ctypes.CDLL("liblmdb.so.0")
 
 
 class Value(ctypes.Structure):
     _fields_ = (("size", c_size_t), ("data", ctypes.c_char_p))
+
+    def read(self):
+        return ctypes.string_at(c_void_p.from_buffer(self, Value.data.offset), self.size)
 
 
 def value_of(data):
@@ -61,10 +66,10 @@ def place(table, key):
 class Transaction:
     """The raw methods are what anyone can do who can write the file. The others need the key."""
 
-    def __init__(self, env, home):
+    def __init__(self, env, home, flags):
         self.handle = c_void_p()
         self.home = home
-        assert lmdb.mdb_txn_begin(env, None, 0, byref(self.handle)) == 0
+        assert lmdb.mdb_txn_begin(env, None, flags, byref(self.handle)) == 0
 
     def table(self, name):
         table = c_uint()
@@ -74,14 +79,26 @@ class Transaction:
     def get_raw(self, table, key):
         found = Value()
         assert lmdb.mdb_get(self.handle, self.table(table), value_of(key), byref(found)) == 0
-        address = c_void_p.from_buffer(found, Value.data.offset)
-        return ctypes.string_at(address, found.size)
+        return found.read()
 
     def put_raw(self, table, key, data):
         assert lmdb.mdb_put(self.handle, self.table(table), value_of(key), value_of(data), 0) == 0
 
     def delete_raw(self, table, key):
         assert lmdb.mdb_del(self.handle, self.table(table), value_of(key), None) == 0
+
+    def keys(self, table):
+        cursor, key, found = c_void_p(), Value(), []
+        assert lmdb.mdb_cursor_open(self.handle, self.table(table), byref(cursor)) == 0
+        while lmdb.mdb_cursor_get(cursor, byref(key), byref(Value()), MDB_NEXT) == 0:
+            found.append(key.read())
+        lmdb.mdb_cursor_close(cursor)
+        return found
+
+    def drop_index(self):
+        for key in self.keys("meta"):
+            if key.startswith(b"i"):
+                self.delete_raw("meta", key)
 
     def flip_a_bit(self, table, key):
         data = bytearray(self.get_raw(table, key))
@@ -120,19 +137,28 @@ class Transaction:
 
 
 @contextlib.contextmanager
-def writing(home):
-    """A transaction, for whose end all other writers wait."""
+def transaction_on(home, flags):
     env = c_void_p()
     assert lmdb.mdb_env_create(byref(env)) == lmdb.mdb_env_set_maxdbs(env, 8) == 0
     try:
         assert lmdb.mdb_env_open(env, bytes(home / "store"), 0, 0o600) == 0
-        transaction = Transaction(env, home)
+        transaction = Transaction(env, home, flags)
         try:
             yield transaction
         finally:
             assert lmdb.mdb_txn_commit(transaction.handle) == 0
     finally:
         lmdb.mdb_env_close(env)
+
+
+def writing(home):
+    """A transaction, for whose end all other writers wait."""
+    return transaction_on(home, 0)
+
+
+def reading(home):
+    """A transaction that keeps the pages which it sees from being erased."""
+    return transaction_on(home, MDB_RDONLY)
 
 
 @contextlib.contextmanager
