@@ -7,52 +7,62 @@
 struct log_draft {
     struct audit_request record;
     struct audit_finding findings[FINDINGS_MAX];
-    struct destination destination;
-    struct buffer method, path, detail;
 };
 
-static void draft_release(struct log_draft *draft)
+static struct buffer copy_of(struct slice text)
 {
-    buffer_release(&draft->method);
-    buffer_release(&draft->path);
-    buffer_release(&draft->detail);
+    struct buffer copy = BUFFER_UP_TO(text.length);
+    buffer_append(&copy, text);
+    return copy;
 }
 
-static struct slice masked_copy(const struct scan_rules *rules, struct slice text,
-                                struct buffer *copy)
+/* A text that cannot be masked is left out. */
+static void mask_or_clear(const struct scan_rules *rules, struct buffer *text)
 {
-    *copy = BUFFER_UP_TO(text.length);
-    buffer_append(copy, text);
-    return mask_for_record(rules, copy) ? buffer_view(copy) : SLICE("");
+    if (!mask_for_record(rules, text))
+        buffer_clear(text);
 }
 
-static void describe_request(struct exchange *exchange, struct log_draft *draft)
+void access_log_mask_line(struct exchange *exchange)
 {
     const struct request *request = &exchange->request;
     const struct tunnel *tunnel = exchange->client->tunnel;
-    struct audit_request *record = &draft->record;
-    draft->destination = tunnel && !request->head ? tunnel->destination : request->destination;
-    record->destination = draft->destination.port || tunnel ? &draft->destination : NULL;
-    if (request->head) {
-        record->protocol = http_version_name(request->head->version);
-        record->uninspected = request->question.kind == REQUEST_TUNNEL;
-        record->method = request->head->method;
-        record->path = request->target;
-    }
+    struct access_log *log = &exchange->log;
     /* A short value does not make a line unclean, since the agent can see the difference. */
     const struct scan_rules rules = exchange_record_rules(exchange);
     if (request->line_is_clean && !rules.own)
         return;
-    lookup_mask_host(&rules, &draft->destination.host);
-    record->method = masked_copy(&rules, record->method, &draft->method);
-    record->path = masked_copy(&rules, record->path, &draft->path);
+    if (!log->has_masked_line) {
+        log->has_masked_line = true;
+        log->destination = tunnel && !request->head ? tunnel->destination : request->destination;
+        log->method = copy_of(request->head ? request->head->method : SLICE(""));
+        log->path = copy_of(request->target);
+    }
+    lookup_mask_host(&rules, &log->destination.host);
+    mask_or_clear(&rules, &log->method);
+    mask_or_clear(&rules, &log->path);
+}
+
+static void describe_request(struct exchange *exchange, struct audit_request *record)
+{
+    const struct request *request = &exchange->request;
+    const struct access_log *log = &exchange->log;
+    access_log_mask_line(exchange);
+    bool is_masked = log->has_masked_line;
+    if (request->destination.port || exchange->client->tunnel)
+        record->destination = is_masked ? &log->destination : &request->destination;
+    if (request->head) {
+        record->protocol = http_version_name(request->head->version);
+        record->uninspected = request->question.kind == REQUEST_TUNNEL;
+        record->method = is_masked ? buffer_view(&log->method) : request->head->method;
+        record->path = is_masked ? buffer_view(&log->path) : request->target;
+    }
 }
 
 static void draft_record(struct exchange *exchange, struct log_draft *draft)
 {
     const struct access_log *log = &exchange->log;
     const struct decision *decision = &exchange->decision;
-    draft->method = draft->path = draft->detail = BUFFER_UP_TO(0);
     draft->record = (struct audit_request){
         .id = log->id,
         .time_ms = log->time_ms,
@@ -66,12 +76,12 @@ static void draft_record(struct exchange *exchange, struct log_draft *draft)
         .findings = draft->findings,
         .finding_count = findings_for_record(&log->findings, draft->findings),
     };
-    describe_request(exchange, draft);
+    describe_request(exchange, &draft->record);
 }
 
 static enum step begin_record(struct exchange *exchange)
 {
-    SCOPED(draft_release) struct log_draft draft;
+    struct log_draft draft;
     draft_record(exchange, &draft);
     draft.record.secret_count = exchange->decision.grant.secret_count;
     exchange->log.begun = audit_begin(exchange->services->audit, &draft.record);
@@ -81,7 +91,13 @@ static enum step begin_record(struct exchange *exchange)
                         "The audit log cannot be written, and nothing is sent without a record");
 }
 
-const struct stage log_begin_stage = {.run = begin_record};
+static void release_line(struct exchange *exchange)
+{
+    buffer_release(&exchange->log.method);
+    buffer_release(&exchange->log.path);
+}
+
+const struct stage log_begin_stage = {begin_record, .release = release_line};
 
 static enum verdict verdict_for(enum reason reason)
 {
@@ -98,17 +114,18 @@ void access_log_end(struct exchange *exchange)
     if (!log->id[0])
         return;
 
-    SCOPED(draft_release) struct log_draft draft;
+    struct log_draft draft;
     draft_record(exchange, &draft);
     struct audit_request *record = &draft.record;
     record->verdict = verdict_for(refusal->reason);
     record->reason = refusal->reason;
+    SCOPED(buffer_release) struct buffer detail = {0};
     if (refusal->reason) {
         /* It may quote the host or the path. */
-        const char *detail = refusal->detail[0] ? refusal->detail : refusal->message;
         const struct scan_rules rules = exchange_record_rules(exchange);
-        bool is_masked = masked_copy(&rules, slice_of(detail), &draft.detail).length;
-        record->detail = is_masked ? buffer_string(&draft.detail) : NULL;
+        detail = copy_of(slice_of(refusal->detail[0] ? refusal->detail : refusal->message));
+        mask_or_clear(&rules, &detail);
+        record->detail = buffer_length(&detail) ? buffer_string(&detail) : NULL;
     }
     record->status = log->status;
     record->bytes_up = exchange->upload.relay.bytes_read;

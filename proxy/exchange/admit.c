@@ -183,7 +183,10 @@ const struct stage classify_stage = {.run = classify};
 /* No part of a CONNECT's head goes to the origin. */
 static enum step scan_head(struct exchange *exchange)
 {
-    return request_has_method(exchange, "CONNECT") ? STEP_NEXT : request_scan_head(exchange);
+    enum step step =
+        request_has_method(exchange, "CONNECT") ? STEP_NEXT : request_scan_head(exchange);
+    access_log_mask_line(exchange);
+    return step;
 }
 
 const struct stage scan_head_stage = {.run = scan_head};

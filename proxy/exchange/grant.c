@@ -49,13 +49,15 @@ static void decide_anew(struct exchange *exchange)
     const struct snapshot *policy = exchange_policy(exchange);
     request->agent = exchange_agent(exchange);
     request->agent_name = agent_name(request->agent);
-    grant_release(&decision->grant);
+    SCOPED(grant_release) const struct grant before = decision->grant;
     exchange->generation = snapshot_generation(policy);
     /* A tunnel is decided only once, in the turn in which it was found to be one. */
     if (request->question.kind == REQUEST_TUNNEL)
         decide_tunnel(policy, request->agent, &request->destination, decision);
     else
         decide(policy, request->agent, &request->question, clock_wall_ms(), decision);
+    if (!decision->refusal.reason && before.agent && !exchange->upload.is_approved)
+        decide_carry_over(policy, &before, &request->question, decision);
     if (!decision->refusal.reason)
         realms_unwrap(policy, request->agent, &request->question, decision,
                       &exchange->registry_token);
@@ -137,6 +139,28 @@ size_t exchange_list_values(const struct exchange *exchange,
     return count;
 }
 
+static bool is_present(const struct snapshot *policy, const struct matcher_entry *entry)
+{
+    const struct credential *credential = snapshot_credential(policy, slice_of(entry->name));
+    for (size_t i = 0; credential && i < credential->base.guarded_count; i++) {
+        if (secret_equal(credential->base.guarded[i].value, entry->value))
+            return !credential->base.guarded[i].is_old;
+    }
+    return false;
+}
+
+static bool watch_if_dropped(struct exchange *exchange, const struct matcher_entry *entries,
+                             size_t count)
+{
+    for (const struct matcher_entry *entry = entries; entry < entries + count; entry++) {
+        if (!entry->is_old && !is_present(exchange_policy(exchange), entry) &&
+            !watch_has(&exchange->watch, entry->value) &&
+            !watch_add(&exchange->watch, entry, 1, MATCHER_SHARED))
+            return false;
+    }
+    return true;
+}
+
 /*
  * An origin may echo what it was sent long after the policy has dropped that value. The copies are
  * indexed as for all traffic, since the watch also guards what the agent sends, where a refusal for
@@ -144,8 +168,7 @@ size_t exchange_list_values(const struct exchange *exchange,
  */
 enum step exchange_watch_values(struct exchange *exchange)
 {
-    const struct snapshot *policy = exchange_policy(exchange);
-    if (snapshot_generation(policy) == exchange->generation)
+    if (snapshot_generation(exchange_policy(exchange)) == exchange->generation)
         return STEP_NEXT;
     struct matcher_entry entries[SWAPS_MAX + 1];
     size_t count = exchange_list_values(exchange, entries);
@@ -154,13 +177,15 @@ enum step exchange_watch_values(struct exchange *exchange)
         entries[count++] =
             (struct matcher_entry){.name = exchange->services->dialler.parent.secret_name,
                                    .value = exchange->parent_login};
-    for (const struct matcher_entry *entry = entries; entry < entries + count; entry++) {
-        if (!secret_equal(entry->value, snapshot_secret_value(policy, slice_of(entry->name))) &&
-            !watch_has(&exchange->watch, entry->value) &&
-            !watch_add(&exchange->watch, entry, 1, MATCHER_SHARED))
-            return stop_without_memory(exchange);
+    bool is_watched = watch_if_dropped(exchange, entries, count);
+    /* A secret that signs may also send a part of itself, as AWS's does with its session token. */
+    const struct grant *grant = &exchange->decision.grant;
+    for (size_t i = 0; is_watched && i < grant->secret_count; i++) {
+        const struct credential *used = grant->credentials[i];
+        if (used && !grant->secrets[i].value)
+            is_watched = watch_if_dropped(exchange, used->base.guarded, used->base.guarded_count);
     }
-    return STEP_NEXT;
+    return is_watched ? STEP_NEXT : stop_without_memory(exchange);
 }
 
 void exchange_release_grant(struct exchange *exchange)

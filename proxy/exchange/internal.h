@@ -67,6 +67,10 @@ struct access_log {
     const char *decided_by;
     unsigned status; /* as sent to the client */
     struct findings findings;
+    /* The request's line, if it may hold a secret: see access_log_mask_line. */
+    bool has_masked_line;
+    struct destination destination;
+    struct buffer method, path;
 };
 
 struct exchange_list {
@@ -245,5 +249,8 @@ const char *token_response_find(const struct exchange *exchange, struct issued *
 enum step token_response_send(struct exchange *exchange, const struct issued *issued);
 enum step token_response_withhold(struct exchange *exchange, const char *problem);
 
-/* access_log.c: completes the audit record, or writes the only one of a request that never left. */
+/* access_log.c: the audit record. */
+/* Masks the line by the present policy. What is masked stays so, even if its secret is removed. */
+void access_log_mask_line(struct exchange *exchange);
+/* Completes the record, or writes the only one of a request that never left. */
 void access_log_end(struct exchange *exchange);

@@ -6,7 +6,9 @@ import queue
 import pytest
 
 from support import PATIENCE, random_text, wait_for
+from support.aws import Key, add_key
 from support.cli import is_sanitized
+from support.client import Client
 from support.websocket import WebSocketOrigin, open_websocket
 from support.wire import LAST_CHUNK, chunk, response
 from support.witness import forms_in
@@ -40,7 +42,7 @@ def register(request, cli, client, secret):
     return change
 
 
-def open_events(client, origin, headers=None):
+def open_events(client, origin, headers=None, host="api.test"):
     """Returns the client's wire, and a queue of what the origin is to send before it ends."""
     last = queue.Queue()
 
@@ -49,7 +51,7 @@ def open_events(client, origin, headers=None):
         wire.send(response(200, EVENTS) + chunk("data: begun\n\n"))
         wire.send(chunk(last.get(timeout=20 * PATIENCE)) + LAST_CHUNK)
 
-    wire = client.send("GET", "https://api.test/events", headers)
+    wire = client.send("GET", f"https://{host}/events", headers)
     wire.read_until("begun")
     return wire, last
 
@@ -87,6 +89,78 @@ def test_a_value_that_was_carried_stays_masked_after_the_policy_forgets_it(
     assert client.post("https://other.test/", body=secret.value).status == 200
     last.put(f"data: {secret.value}\n\n")
     assert wire.read_response().text == f"data: begun\n\ndata: {secret.placeholder}\n\n"
+
+
+def test_a_session_token_that_was_carried_stays_masked_too(cli, make_origin, serve):
+    host = "logs.s3.eu-west-1.amazonaws.com"
+    key = add_key(cli, "--preset", "aws", "--region", "eu-west-1", "--bucket", "logs")
+    origin = make_origin(host)
+    client = Client(serve("--workers", "1"), cli.add_agent("reader", "--secret", "AWS"))
+    scope = f"Credential={key.placeholder}/20260101/eu-west-1/s3/aws4_request"
+    signed = {"Authorization": f"AWS4-HMAC-SHA256 {scope}, SignedHeaders=host, Signature=00"}
+    wire, last = open_events(client, origin, signed, host)
+    for _ in range(OLD_VALUES_KEPT + 1):
+        cli("secret", "rotate", "AWS", stdin=Key.made_up(cli.witness).exported)
+    adopt_changes(client)
+    last.put(f"data: {key.token}\n\n")
+    assert forms_in(wire.read_response().body, key.token) == []
+
+
+def hold_open(client, path="/", headers=None):
+    """A request that has been decided on its head, and whose JSON body the proxy now awaits."""
+    fields = {"Content-Type": "application/json", "Expect": "100-continue", **CHUNKED}
+    wire = client.send("POST", f"https://other.test{path}", fields | (headers or {}))
+    assert wire.read_response().status == 100
+    return wire
+
+
+def grant_for_bodies(cli, agent, name, **options):
+    slots = ("--in", f"json:/{name}", "--in", "header:Authorization")
+    key = cli.add_secret(name, "--host", "other.test", *slots, **options)
+    cli("agent", "edit", agent.name, "--add-secret", name)
+    return key
+
+
+def test_a_short_value_in_a_path_stays_masked_in_the_record_of_a_request_that_outlasts_it(
+    cli, agent, client, other
+):
+    pin = grant_for_bodies(cli, agent, "PIN", value=random_text(10))
+    wire = hold_open(client, f"/{pin.value}", pin.bearer)
+    cli("secret", "rm", pin.name)
+    assert wire.read_response().outcome == (403, "secret_not_granted")
+    assert cli.record(host="other.test")["path"] == "/" + "X" * 10
+
+
+@pytest.mark.parametrize("used", ["FIRST", "SECOND"])
+@pytest.mark.parametrize("removed", ["FIRST", "SECOND"])
+def test_a_held_body_is_refused_only_for_a_removed_secret_that_it_names(
+    cli, agent, client, other, used, removed
+):
+    keys = {name: grant_for_bodies(cli, agent, name) for name in ("FIRST", "SECOND")}
+    wire = hold_open(client)
+    cli("secret", "rm", removed)
+    adopt_changes(client)
+    wire.send(chunk(json.dumps({used: keys[used].placeholder})) + LAST_CHUNK)
+    if used == removed:
+        assert (wire.read_response().outcome, other.requests) == ((403, "secret_not_granted"), [])
+    else:
+        assert wire.read_response().status == 200
+        assert json.loads(other.last.body) == {used: keys[used].value}
+
+
+def test_removing_an_ask_does_not_release_a_request_whose_body_was_still_coming(
+    cli, agent, client, other
+):
+    key = grant_for_bodies(cli, agent, "KEY")
+    rule = cli("ask", "other.test/pay").stdout.strip()
+    wire = hold_open(client, "/pay")
+    cli("rule", "rm", rule)
+    adopt_changes(client)
+    wire.send(chunk(json.dumps({"KEY": key.placeholder})) + LAST_CHUNK)
+    (held,) = wait_for(lambda: cli.json("approval", "list"), "the request to wait")
+    assert (held["rule"], other.requests) == (rule, [])
+    cli("approval", "allow", held["id"])
+    assert wire.read_response().status == 200
 
 
 def start_upload(client, other):

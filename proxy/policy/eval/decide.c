@@ -238,7 +238,7 @@ static bool read_body(struct decide_ctx *self)
                explain_body(self->decision, REASON_BODY_TOO_LARGE, need, "is longer than 1 MiB");
     if (self->ctx.request->body != BODY_WHOLE) {
         self->decision->needs_body = true;
-        self->decision->grant.awaited = need.credential;
+        grants_list_awaited(&self->ctx, &self->decision->grant);
         return true;
     }
     struct held_slot held = grants_read_body(&self->ctx, &self->refs);
@@ -324,6 +324,15 @@ static void plan_use(struct decision *decision, const struct placeholder_ref *re
     note_use(decision, ref->credential);
 }
 
+static void take_ask(struct decision *decision, struct ask ask)
+{
+    decision->grant.ask = ask;
+    if (ask.rule)
+        explain_label(decision, ((const struct rule *)compiled_of(&ask.rule->record))->entries);
+    else if (ask.state != ASK_NONE)
+        memcpy(decision->rule, RULE_ASK_UNLISTED, sizeof RULE_ASK_UNLISTED);
+}
+
 static bool allow(struct decide_ctx *self)
 {
     struct decision *decision = self->decision;
@@ -337,11 +346,7 @@ static bool allow(struct decide_ctx *self)
     }
     if (self->ctx.request->kind == REQUEST_WEBSOCKET)
         grants_visit_for_messages(&self->ctx, open_to_messages, self);
-    decision->grant.ask = self->ruling.ask;
-    if (decision->grant.ask.rule)
-        explain_label(decision, self->ruling.entry);
-    else if (decision->grant.ask.state != ASK_NONE)
-        memcpy(decision->rule, RULE_ASK_UNLISTED, sizeof RULE_ASK_UNLISTED);
+    take_ask(decision, self->ruling.ask);
     if (self->ruling.watched)
         memcpy(decision->rule, RULE_WATCH, sizeof RULE_WATCH);
     return check_injections(&self->ctx, decision) && body_rules_judge(&self->ctx, decision);
@@ -406,6 +411,20 @@ void decide(const struct snapshot *snapshot, const struct agent *agent,
     if (decision->refusal.reason == REASON_HOST_NOT_ALLOWED && !request->sealed)
         advise(&self);
     match_ctx_end(&self.ctx);
+}
+
+void decide_carry_over(const struct snapshot *current, const struct grant *before,
+                       const struct policy_request *request, struct decision *decision)
+{
+    if (before->ask.state == ASK_HOLDS && decision->grant.ask.state != ASK_HOLDS)
+        take_ask(decision, before->ask);
+    const struct match_ctx ctx = {.snapshot = current, .agent = decision->grant.agent};
+    for (size_t i = 0; i < COUNT_OF(before->awaited) && before->awaited[i]; i++) {
+        const struct credential *awaited = before->awaited[i];
+        if (!match_ctx_find_again(&ctx, awaited) &&
+            holds(request->message.body, awaited->record->placeholder))
+            explain_not_granted(decision, &ctx, awaited);
+    }
 }
 
 struct tunnel_search {

@@ -111,9 +111,10 @@ struct grant {
     const struct capture_record *captures[DECISION_CAPTURES_MAX];
 
     const struct agent *agent;
-    const struct credential *awaited; /* one for whose slot the body is being held, or NULL */
-    uint64_t body_rules;              /* a digest of the --require-json that bind it, or 0 */
-    bool is_metered;                  /* one of its secrets has a rate, or a number of uses */
+    /* Those for whose slots the body is being held, as far as there is room; then NULL. */
+    const struct credential *awaited[SWAPS_MAX];
+    uint64_t body_rules; /* a digest of the --require-json that bind it, or 0 */
+    bool is_metered;     /* one of its secrets has a rate, or a number of uses */
     bool minds_methods;  /* one more method, named in the body, could change the decision */
     bool reads_messages; /* of this WebSocket: decide again on each, with BODY_MESSAGE */
     struct realm_call realm;
@@ -184,6 +185,14 @@ enum reason decide_name(const struct snapshot *snapshot, const struct agent *age
 /* `agent` is one of `snapshot`. */
 void decide(const struct snapshot *snapshot, const struct agent *agent,
             const struct policy_request *request, int64_t now_ms, struct decision *decision);
+
+/*
+ * Amends the decision on a held body, whose head got the grant `before`. The agent chose how long
+ * the body took, and gains nothing from what left the policy meanwhile: an ask still holds the
+ * request, and a withdrawn secret's placeholder is refused and does not go on as plain text.
+ */
+void decide_carry_over(const struct snapshot *current, const struct grant *before,
+                       const struct policy_request *request, struct decision *decision);
 
 /* reauthorize.c: a request that outlasts the snapshot which allowed it. */
 

@@ -119,6 +119,23 @@ struct held_slot grants_need_body(struct match_ctx *ctx)
     return search_grants((struct grant_search){ctx, .objects = needs_body});
 }
 
+static bool note_awaited(struct grant_search *search, const struct credential *held,
+                         const struct slot *slot)
+{
+    struct grant *grant = search->context;
+    size_t i = 0;
+    while (i < COUNT_OF(grant->awaited) && grant->awaited[i] && grant->awaited[i] != held)
+        i++;
+    if (i < COUNT_OF(grant->awaited) && needs_body(search, held, slot))
+        grant->awaited[i] = held;
+    return false;
+}
+
+void grants_list_awaited(struct match_ctx *ctx, struct grant *grant)
+{
+    search_grants((struct grant_search){ctx, .objects = note_awaited, .context = grant});
+}
+
 /* Lists a body slot, and objects only if there is no room for it. */
 static bool overflows_list(struct grant_search *search, const struct credential *held,
                            const struct slot *slot)

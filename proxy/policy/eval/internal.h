@@ -28,6 +28,9 @@ void match_ctx_visit(const struct match_ctx *ctx, entry_visitor *visit, void *co
 void match_ctx_visit_with_captured(const struct match_ctx *ctx, entry_visitor *visit,
                                    void *context);
 
+/* NULL unless the agent still holds that very secret, which is one of an earlier snapshot. */
+const struct credential *match_ctx_find_again(const struct match_ctx *ctx,
+                                              const struct credential *before);
 bool match_ctx_is_granted(const struct match_ctx *ctx, const struct credential *credential);
 /* Why the secret cannot be used at present: it is paused or has expired. Else REASON_NONE. */
 enum reason match_ctx_lapse(const struct match_ctx *ctx, const struct credential *credential);
@@ -122,6 +125,8 @@ struct held_slot {
 
 /* A body slot that applies to the request's content type. */
 struct held_slot grants_need_body(struct match_ctx *ctx);
+/* Lists the secrets that have such a slot in `grant->awaited`. */
+void grants_list_awaited(struct match_ctx *ctx, struct grant *grant);
 
 /* Whether the body is too long for its slots to be read. */
 bool grants_body_is_long(const struct policy_request *request);

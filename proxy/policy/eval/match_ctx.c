@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "proxy/policy/eval/internal.h"
 #include "proxy/policy/eval/override.h"
 #include "proxy/policy/model/exemption.h"
@@ -265,4 +267,12 @@ struct ruling match_ctx_apply_rules(struct match_ctx *ctx)
     if (tally.effect == EFFECT_SILENT)
         rule_on_unlisted(ctx, &tally.ruling);
     return tally.ruling;
+}
+
+const struct credential *match_ctx_find_again(const struct match_ctx *ctx,
+                                              const struct credential *before)
+{
+    const struct record *record = &before->record->record;
+    const struct credential *present = snapshot_grant(ctx->snapshot, ctx->agent, record->name);
+    return present && strcmp(present->record->record.uid, record->uid) == 0 ? present : NULL;
 }

@@ -8,7 +8,8 @@
 static void each_record(const struct grant *grant, void (*visit)(const void *compiled))
 {
     visit(grant->agent);
-    visit(grant->awaited);
+    for (size_t i = 0; i < COUNT_OF(grant->awaited) && grant->awaited[i]; i++)
+        visit(grant->awaited[i]);
     for (size_t i = 0; i < grant->secret_count; i++)
         visit(grant->credentials[i]);
     for (size_t i = 0; i < grant->capture_count; i++)
@@ -50,18 +51,9 @@ static enum reason check_agent(const struct agent_record *before, const struct a
                                                                 : REASON_NONE;
 }
 
-/* NULL unless the agent still holds that very secret. */
-static const struct credential *find_again(const struct match_ctx *ctx,
-                                           const struct credential *before)
-{
-    const struct record *record = &before->record->record;
-    const struct credential *present = snapshot_grant(ctx->snapshot, ctx->agent, record->name);
-    return present && is_same(&present->record->record, record) ? present : NULL;
-}
-
 static enum reason check_secret(struct match_ctx *ctx, const struct credential *before)
 {
-    const struct credential *credential = find_again(ctx, before);
+    const struct credential *credential = match_ctx_find_again(ctx, before);
     if (!credential)
         return REASON_SECRET_NOT_GRANTED;
     enum reason lapse = match_ctx_lapse(ctx, credential);
@@ -93,9 +85,6 @@ static bool has_escaped(struct ask then, struct ask now)
 
 static enum reason check_request(struct match_ctx *ctx, const struct grant *grant)
 {
-    /* Decided without that secret, the body would go on with its placeholder as plain text. */
-    if (grant->awaited && !find_again(ctx, grant->awaited))
-        return REASON_SECRET_NOT_GRANTED;
     for (size_t i = 0; i < grant->secret_count; i++) {
         /* A sealed secret has no record, and cannot be withdrawn. */
         enum reason reason =
