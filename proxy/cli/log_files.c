@@ -251,7 +251,9 @@ const struct command log_compress_command = {
 static bool run_prune(struct call *call)
 {
     struct progress_line line;
+    const struct actor actor = actor_of_process();
     struct audit_pruning pruning = {
+        .actor = actor.name,
         .is_dry_run = call_switch(call, &dry_run_option, false),
         .progress = progress_line_start(&line, "Reading"),
     };

@@ -128,6 +128,7 @@ def test_prune_removes_only_older_files_is_recorded_and_the_rest_verifies(cli, d
     (record,) = changes(cli, action="prune")
     assert files(cli)[0].name == record["name"] + ".zst"
     assert record["detail"] == f"before={days[2]['time']} removed=2"
+    assert record["actor"] == days[2]["actor"]
     alone = ("--public-key", key_of(cli) + " \r")
     assert (
         cli.json("log", "verify")["remarks"] == cli.json("log", "verify", *alone)["remarks"] == []

@@ -199,10 +199,16 @@ const struct audit_entry *audit_catalog_find(const struct audit_catalog *catalog
 
 size_t audit_catalog_chain_start(const struct audit_catalog *catalog, const struct audit_name *name)
 {
-    size_t i = 0;
-    while (i < catalog->count && !audit_same_chain(&catalog->entries[i].name, name))
-        i++;
-    return i;
+    size_t low = 0;
+    for (size_t high = catalog->count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (strcmp(catalog->entries[middle].name.chain, name->chain) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    bool is_found = low < catalog->count && audit_same_chain(&catalog->entries[low].name, name);
+    return is_found ? low : catalog->count;
 }
 
 size_t audit_catalog_chain_end(const struct audit_catalog *catalog, size_t index)
@@ -216,12 +222,11 @@ size_t audit_catalog_chain_end(const struct audit_catalog *catalog, size_t index
 
 bool audit_catalog_is_finished(const struct audit_catalog *catalog, const struct audit_name *name)
 {
-    for (size_t i = catalog->count; i--;) {
-        const struct audit_entry *file = &catalog->entries[i];
-        if (file->size && file->name.number > name->number && audit_same_chain(&file->name, name))
-            return true;
-    }
-    return false;
+    size_t start = audit_catalog_chain_start(catalog, name);
+    size_t end = audit_catalog_chain_end(catalog, start);
+    while (end > start && !catalog->entries[end - 1].size)
+        end--;
+    return end > start && catalog->entries[end - 1].name.number > name->number;
 }
 
 uint64_t audit_catalog_bytes(const struct audit_catalog *catalog)

@@ -361,8 +361,11 @@ static bool record(struct prune_ctx *ctx, struct error *error)
         char detail[DETAIL_SIZE];
         audit_name_format(&kept, name);
         (void)snprintf(detail, sizeof detail, "before=%s removed=%zu", before, removed);
-        const struct audit_change change = {
-            .action = PRUNING_ACTION, .object = PRUNING_OBJECT, .name = name, .detail = detail};
+        const struct audit_change change = {.action = PRUNING_ACTION,
+                                            .object = PRUNING_OBJECT,
+                                            .name = name,
+                                            .detail = detail,
+                                            .actor = ctx->pruning->actor};
         if (!audit_change(writer, &change, error))
             return false;
     }

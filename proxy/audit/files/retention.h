@@ -19,6 +19,7 @@ MUST_CHECK bool audit_compress(const struct home *home, struct audit_progress pr
                                struct audit_retention_result *result, struct error *error);
 
 struct audit_pruning {
+    const char *actor; /* who asks, for the record */
     int64_t before_ms;
     bool is_dry_run; /* only count */
     struct audit_progress progress;

@@ -110,14 +110,20 @@ size_t rule_record_implied(const struct rule_record *rule, const struct pattern 
     return own->has_scheme && own->scheme == SCHEME_HTTPS ? imply(*own, implied, count) : count;
 }
 
+/* The order of a list does not count, and neither does the spelling of a pattern. */
 bool rule_record_same(const struct rule_record *a, const struct rule_record *b)
 {
-    struct pattern first, second;
-    return a->action == b->action && slice_equal(slice_of(a->agent), slice_of(b->agent)) &&
-           a->allow_private == b->allow_private && a->mask_leaks == b->mask_leaks &&
-           a->tunnel == b->tunnel && text_list_same(&a->methods, &b->methods) &&
-           text_list_same(&a->require_json, &b->require_json) &&
-           rule_record_pattern(a, &first, ERROR_IGNORED) &&
+    for (const struct record_field *field = fields; field < fields + COUNT_OF(fields); field++) {
+        if (field->is_local || field->offset == offsetof(struct rule_record, pattern))
+            continue;
+        if (field->type == FIELD_LIST ? !text_list_same(record_field_at(&a->record, field),
+                                                        record_field_at(&b->record, field))
+                                      : !record_same_field(field, &a->record, &b->record))
+            return false;
+    }
+    struct pattern first;
+    struct pattern second;
+    return rule_record_pattern(a, &first, ERROR_IGNORED) &&
            rule_record_pattern(b, &second, ERROR_IGNORED) && pattern_equal(&first, &second);
 }
 
