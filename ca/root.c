@@ -417,7 +417,7 @@ static int overlook_names(int valid, X509_STORE_CTX *check)
            error == X509_V_ERR_EXCLUDED_VIOLATION;
 }
 
-static const char *explain(int error)
+static const char *describe_failure(int error)
 {
     switch (error) {
     case X509_V_ERR_UNABLE_TO_GET_ISSUER_CERT:
@@ -443,7 +443,7 @@ static bool verify_strictly(X509_STORE_CTX *check, time_t now, char *problem)
     if (X509_verify_cert(check) == 1)
         return true;
     const X509 *culprit = X509_STORE_CTX_get_current_cert(check);
-    const char *text = explain(X509_STORE_CTX_get_error(check));
+    const char *text = describe_failure(X509_STORE_CTX_get_error(check));
     return culprit ? blame(problem, culprit, text) : complain(problem, text);
 }
 

@@ -234,7 +234,7 @@ static void note_actions(struct aws_call *call, const struct policy_request *req
     }
 }
 
-static struct kind_verdict refusal(enum reason reason, const char *message)
+static struct kind_verdict refuse_with(enum reason reason, const char *message)
 {
     return (struct kind_verdict){.reason = reason, .message = message};
 }
@@ -257,9 +257,9 @@ static struct kind_verdict judge_action(const struct aws_claim *claim,
     else
         note_actions(&call, request);
     if (call.mints || (call.service->only_those_pass && !call.service->actions[0]))
-        return refusal(REASON_MINTS_CREDENTIAL, MINTING_REFUSAL);
+        return refuse_with(REASON_MINTS_CREDENTIAL, MINTING_REFUSAL);
     if (call.is_unclear)
-        return refusal(REASON_UNSIGNABLE,
+        return refuse_with(REASON_UNSIGNABLE,
                        "Some calls to this AWS service create credentials, and this request does "
                        "not say plainly which call it is.");
     return (struct kind_verdict){0};
@@ -284,10 +284,10 @@ static struct kind_verdict judge_scope(const struct secret_record *secret,
     for (size_t i = 0; claim->service[i]; i++)
         service[i] = ascii_lower(claim->service[i]);
     if (!is_for_bucket && !kind_option_admits(&secret->kind_options, "service", slice_of(service)))
-        return refusal(REASON_PLACEHOLDER_MISDIRECTED,
+        return refuse_with(REASON_PLACEHOLDER_MISDIRECTED,
                        "The key is not meant for this AWS service.");
     if (!aws_admits_region(secret, claim, host))
-        return refusal(REASON_PLACEHOLDER_MISDIRECTED, "The key is not meant for this AWS region.");
+        return refuse_with(REASON_PLACEHOLDER_MISDIRECTED, "The key is not meant for this AWS region.");
     return (struct kind_verdict){0};
 }
 
@@ -295,11 +295,11 @@ static struct kind_verdict judge_aws(const struct kind_key *key,
                                      const struct policy_request *request, int64_t now_ms)
 {
     if (record_is_expired(key->expires_ms, now_ms))
-        return refusal(REASON_SECRET_EXPIRED,
+        return refuse_with(REASON_SECRET_EXPIRED,
                        "The temporary AWS key is past its Expiration; the operator can rotate it.");
     /* Such a value is refused when it is given, but an older version may have stored it. */
     if (aws_fields_are_swapped(key))
-        return refusal(REASON_UNSIGNABLE,
+        return refuse_with(REASON_UNSIGNABLE,
                        "The AWS key's id and secret key are swapped; the operator can rotate it.");
     const struct secret_record *secret = key->record;
     const struct http_head head = {.target = request->message.target,
@@ -308,7 +308,7 @@ static struct kind_verdict judge_aws(const struct kind_key *key,
     struct aws_claim claim;
     const char *problem = aws_read_claim(&claim, key, &head, now_ms);
     if (problem || claim.has_lapsed)
-        return refusal(REASON_UNSIGNABLE, problem ? problem : "The presigned URL has expired.");
+        return refuse_with(REASON_UNSIGNABLE, problem ? problem : "The presigned URL has expired.");
 
     struct kind_verdict verdict = judge_scope(secret, &claim, request->destination->host.name);
     if (!verdict.reason)

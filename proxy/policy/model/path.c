@@ -205,7 +205,7 @@ struct ending {
 };
 
 /* Whether what follows the first `length` bytes leaves the path at, or below, what they name. */
-static bool may_end(const void *context, size_t length)
+static bool is_boundary(const void *context, size_t length)
 {
     const struct ending *ending = context;
     if (length >= ending->text.length)
@@ -244,7 +244,7 @@ static bool matches_broadly(struct slice glob, struct slice text, enum breadth b
     if (slice_ends_with(text, SLICE("/")))
         text.length--;
     struct ending ending = {text, find_last_segment(text), breadth};
-    if (glob_matches_start(glob, text, may_end, &ending))
+    if (glob_matches_start(glob, text, is_boundary, &ending))
         return true;
     /* Hosts of git serve a repository with and without .git, and `.*` may be from a regex. */
     static const char *const optional[] = {".git", ".*"};
@@ -252,11 +252,11 @@ static bool matches_broadly(struct slice glob, struct slice text, enum breadth b
         struct slice name = slice_take(glob, glob.length - strlen(optional[i]));
         if (slice_ends_with(glob, slice_of(optional[i])) && !slice_ends_with(name, SLICE("*")) &&
             !slice_ends_with(name, SLICE("/")))
-            return glob_matches_start(name, text, may_end, &ending);
+            return glob_matches_start(name, text, is_boundary, &ending);
     }
     struct slice stem = without_format(glob);
     ending.breadth = BREADTH_ENDPOINT;
-    return stem.length < glob.length && glob_matches_start(stem, text, may_end, &ending);
+    return stem.length < glob.length && glob_matches_start(stem, text, is_boundary, &ending);
 }
 
 static bool matches_as_written(struct slice glob, struct slice text)
