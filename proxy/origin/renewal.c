@@ -6,6 +6,7 @@
 
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
+#include "proxy/origin/own_request.h"
 #include "proxy/policy/model/kind.h"
 
 enum {
@@ -15,26 +16,15 @@ enum {
     STORE_RETRY_MS = 1000,
 };
 
-/* One request to a token endpoint: recorded, dialled like any other, and read whole. */
+/* One request to a token endpoint. */
 
 struct token_call {
-    const struct renewals *renewals;
-    const char *agent; /* whose request was the occasion */
-    struct task *owner;
     struct ipc_renewal *renewal;
     struct kind_key key;
     const struct secret *refresh_token; /* the one that is sent; the key has the operator's */
-    struct token_request request;
-    int64_t started_ms;
-    struct slice authority;
-    struct buffer target;
-    struct pool_request connection;
-    struct channel *channel;
-    struct buffer body;
-
-    struct audit_request record;
-    bool recorded;
-    char id[AUDIT_ID_SIZE];
+    struct token_request text;
+    struct own_request request;
+    enum reason reason;
     char rule[sizeof "renewal:" + RECORD_NAME_LENGTH_MAX];
     const char *secret_name;
 };
@@ -45,51 +35,13 @@ static bool write_request(struct token_call *call, struct error *error)
     if (!kind_key_read(&call->key, secret, secret->value, error))
         return false;
     call->refresh_token = minted_refresh_token(&secret->minted, call->key.refresh_token);
-    return credential_token_request(&call->request, &call->key, call->refresh_token,
-                                    clock_wall_ms(), error);
-}
-
-static bool set_destination(struct token_call *call)
-{
-    const struct ipc_renewal *renewal = call->renewal;
-    call->connection = (struct pool_request){
-        .order = {.protocol = DIAL_HTTP1, .asker = call->renewals->pool},
-        .agent_uid = renewal->secret.uid, /* so no agent's request shares the connection */
-        .owner = call->owner,
-        .wants_new = true, /* a refresh token cannot be sent again if an idle one was closing */
-    };
-    struct dial_order *order = &call->connection.order;
-    struct slice target;
-    if (!url_parse(buffer_view(&call->request.url), &order->destination, &call->authority, &target))
+    if (!credential_token_request(&call->text, &call->key, call->refresh_token, clock_wall_ms(),
+                                  error))
         return false;
-    order->permit.allow_private = renewal->record.allow_private;
-    order->permit.has_literal =
-        ip_parse(slice_of(order->destination.host.name), &order->permit.literal);
-    buffer_append_text(&call->target, slice_starts_with(target, SLICE("/")) ? "" : "/");
-    buffer_append(&call->target, target);
-    return !call->target.failed;
-}
-
-static bool begin_record(struct token_call *call)
-{
-    audit_new_id(call->id);
-    (void)snprintf(call->rule, sizeof call->rule, "renewal:%s", call->renewal->secret.name);
-    call->secret_name = call->renewal->secret.name;
-    call->record = (struct audit_request){
-        .id = call->id,
-        .time_ms = clock_wall_ms(),
-        .agent = call->agent,
-        .method = SLICE("POST"),
-        .destination = &call->connection.order.destination,
-        .path = buffer_view(&call->target),
-        .protocol = http_version_name(HTTP_1_1),
-        .rule = call->rule,
-        .secrets = &call->secret_name,
-        .secret_count = 1,
-        .reason = REASON_SHUTDOWN, /* unless it gets to its end */
-    };
-    call->recorded = audit_begin(call->renewals->audit, &call->record);
-    return call->recorded;
+    call->request.type = slice_of(call->text.type);
+    call->request.authorization = buffer_view(&call->text.authorization);
+    call->request.body = buffer_view(&call->text.body);
+    return true;
 }
 
 /* Ends the record. */
@@ -98,93 +50,58 @@ static void token_call_free(struct token_call **call)
     struct token_call *self = *call;
     if (!self)
         return;
-    struct audit_request *record = &self->record;
-    record->verdict = record->reason ? VERDICT_FAILED : VERDICT_ALLOWED;
-    record->detail = self->renewal->problem.text;
-    record->bytes_down = buffer_length(&self->body);
-    record->duration_ms = (uint64_t)(clock_steady_ms() - self->started_ms);
-    if (self->recorded)
-        audit_end(self->renewals->audit, record);
-
-    pool_cancel(self->renewals->pool, &self->connection);
-    channel_close(&self->channel);
-    buffer_release(&self->target);
-    buffer_release(&self->body);
-    token_request_release(&self->request);
+    own_request_end(&self->request, self->reason, self->renewal->problem.text);
+    token_request_release(&self->text);
     kind_key_release(&self->key);
     free(self);
     *call = NULL;
 }
 
-/* For a renewal that is needed, and outlives the call. NULL, with the renewal's problem set. */
+/*
+ * For a renewal that is needed, and outlives the call. `agent` is the one whose request was the
+ * occasion. NULL, with the renewal's problem set.
+ */
 static struct token_call *token_call_start(const struct renewals *renewals, const char *agent,
                                            struct task *owner, struct ipc_renewal *renewal)
 {
     struct error *problem = &renewal->problem;
-    struct token_call *call = malloc(sizeof *call);
-    if (!call) {
-        error_no_memory(problem);
+    struct token_call *call = allocate_zeroed(1, sizeof *call, problem);
+    if (!call)
         return NULL;
-    }
-    *call = (struct token_call){.renewals = renewals,
-                                .agent = agent,
-                                .owner = owner,
-                                .renewal = renewal,
-                                .started_ms = clock_steady_ms(),
-                                .target = BUFFER_UP_TO(TOKEN_TEXT_MAX),
-                                .body = BUFFER_UP_TO(TOKEN_TEXT_MAX)};
-    if (write_request(call, problem) && (set_destination(call) || error_no_memory(problem)) &&
-        (begin_record(call) || error_set(problem, "the audit log could not be written")))
-        return call;
-    token_call_free(&call);
-    return NULL;
-}
-
-static enum io fail(struct token_call *call, enum reason reason, const char *problem)
-{
-    call->record.reason = reason;
-    error_set(&call->renewal->problem, "no answer from the token endpoint at %.*s: %s",
-              SLICE_ARGS(call->authority), problem);
-    return IO_FAILED;
-}
-
-static void send_request(struct token_call *call)
-{
-    const struct token_request *request = &call->request;
-    struct slice body = buffer_view(&request->body);
-    struct slice authorization = buffer_view(&request->authorization);
-    struct field fields[] = {
-        {SLICE("Host"), call->authority},
-        {SLICE("User-Agent"), SLICE("coatcheck")},
-        {SLICE("Accept"), SLICE("application/json")},
-        {SLICE("Accept-Encoding"), SLICE("identity")},
-        {SLICE("Content-Type"), slice_of(request->type)},
-        {SLICE("Authorization"), authorization},
+    call->renewal = renewal;
+    call->reason = REASON_SHUTDOWN; /* unless it gets to its end */
+    call->secret_name = renewal->secret.name;
+    (void)snprintf(call->rule, sizeof call->rule, "renewal:%s", renewal->secret.name);
+    call->request = (struct own_request){
+        .pool = renewals->pool,
+        .audit = renewals->audit,
+        .connection = {.order = {.permit.allow_private = renewal->record.allow_private,
+                                 .asker = renewals->pool},
+                       .agent_uid = renewal->secret.uid,
+                       .owner = owner},
+        .record = {.agent = agent,
+                   .rule = call->rule,
+                   .secrets = &call->secret_name,
+                   .secret_count = 1},
+        .may_be_link_local = true,
+        .logs_path = true,
+        .timeout_ms = CALL_DEADLINE_MS,
+        .wants_answer = true,
     };
-    const struct http_head head = {
-        .version = HTTP_1_1,
-        .method = SLICE("POST"),
-        .target = buffer_view(&call->target),
-        .fields = fields,
-        .field_count = COUNT_OF(fields) - !authorization.length,
-        .body = HTTP_BODY_SIZED,
-        .length = body.length,
-        .secret_text = authorization,
-    };
-    channel_send_head(call->channel, &head);
-    channel_send_data(call->channel, body);
-    channel_send_end(call->channel, NULL);
-    call->record.bytes_up = body.length;
+    if (!write_request(call, problem) ||
+        !own_request_start(&call->request, buffer_view(&call->text.url), problem))
+        token_call_free(&call);
+    return call;
 }
 
-static enum io take_answer(struct token_call *call)
+static void take_answer(struct token_call *call)
 {
     struct ipc_renewal *renewal = call->renewal;
     SCOPED(token_answer_release) struct token_answer answer = {0};
-    bool usable =
-        credential_token_parse(&answer, call->key.kind, call->record.status,
-                               buffer_view(&call->body), clock_wall_ms(), &renewal->problem);
-    call->record.reason = usable ? REASON_NONE : REASON_CREDENTIAL_UNAVAILABLE;
+    bool usable = credential_token_parse(&answer, call->key.kind, call->request.record.status,
+                                         buffer_view(&call->request.answer), clock_wall_ms(),
+                                         &renewal->problem);
+    call->reason = usable ? REASON_NONE : REASON_CREDENTIAL_UNAVAILABLE;
     renewal->token = secret_retain(answer.token);
     renewal->lifetime_ms = answer.lifetime_ms;
     if (answer.refresh_token && call->refresh_token &&
@@ -192,61 +109,22 @@ static enum io take_answer(struct token_call *call)
         renewal->refresh_token = secret_retain(answer.refresh_token);
         renewal->refresh_root = secret_retain(call->key.refresh_token);
     }
-    return IO_OK;
-}
-
-static enum io read_answer(struct token_call *call)
-{
-    for (;;) {
-        struct channel_event event = channel_peek(call->channel);
-        uint64_t seconds = 0;
-        switch (event.kind) {
-        case CHANNEL_NOTHING:
-            return IO_WAIT;
-        case CHANNEL_HEAD:
-            if (call->record.status && http_is_interim(event.head))
-                return fail(call, REASON_ORIGIN_PROTOCOL, "it keeps sending interim responses");
-            if (slice_to_number(http_value(event.head, SLICE("Retry-After")), UINT32_MAX, &seconds))
-                call->renewal->retry_after_ms = (int64_t)seconds * 1000;
-            call->record.status = event.head->status;
-            channel_take_head(call->channel);
-            break;
-        case CHANNEL_DATA:
-            buffer_append(&call->body, event.data);
-            if (call->body.failed)
-                return fail(call, REASON_ORIGIN_PROTOCOL, "what it sent is longer than 64 KiB");
-            channel_take_data(call->channel, event.data.length);
-            break;
-        case CHANNEL_END:
-            return take_answer(call);
-        case CHANNEL_FAILED:
-            return fail(call, REASON_ORIGIN_PROTOCOL, event.problem);
-        }
-    }
 }
 
 /* True once the renewal has its token or its problem, which takes a bounded time. */
 static bool token_call_advance(struct token_call *call)
 {
-    struct pool_result result = {0};
-    enum io state =
-        call->channel ? IO_OK : pool_acquire(call->renewals->pool, &call->connection, &result);
-    if (state == IO_FAILED)
-        fail(call, result.reason, result.problem);
-    if (result.channel) {
-        call->channel = result.channel;
-        send_request(call);
-    }
+    struct own_request *request = &call->request;
+    enum io state = own_request_advance(request);
+    call->renewal->retry_after_ms = request->retry_after_ms;
     if (state == IO_OK)
-        state = read_answer(call);
-    if (state != IO_WAIT)
-        return true;
-    int64_t left_ms = call->started_ms + CALL_DEADLINE_MS - clock_steady_ms();
-    if (left_ms > 0)
-        task_wake_after(call->owner, left_ms);
-    else
-        fail(call, REASON_ORIGIN_TIMEOUT, "it took too long");
-    return left_ms <= 0;
+        take_answer(call);
+    if (state == IO_FAILED) {
+        call->reason = request->record.reason;
+        error_set(&call->renewal->problem, "no answer from the token endpoint at %.*s: %s",
+                  SLICE_ARGS(request->authority), request->problem);
+    }
+    return state != IO_WAIT;
 }
 
 /* A renewal, step by step. */

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "proxy/base/clock.h"
 #include "proxy/base/text.h"
+#include "proxy/origin/own_request.h"
 #include "tokenizer/base/json_writer.h"
 
 enum {
@@ -12,17 +12,9 @@ enum {
 };
 
 struct webhook {
-    struct webhook_setup setup;
     struct task task;
-    int64_t started_ms;
-    struct slice authority;
-    struct buffer target, body;
-    struct pool_request connection;
-    struct channel *channel;
-
-    struct audit_request record;
-    char id[AUDIT_ID_SIZE];
-    bool is_recorded; /* as begun, and not yet as ended */
+    struct buffer body;
+    struct own_request request;
 };
 
 static struct slice member(const cJSON *approval, const char *key)
@@ -52,110 +44,24 @@ static void write_body(struct buffer *body, const cJSON *approval)
     json_close(&json, '}');
 }
 
-/* The operator chose the address, so it may be a private one. */
-static bool set_destination(struct webhook *webhook)
-{
-    webhook->connection = (struct pool_request){
-        .order = {.protocol = DIAL_HTTP1,
-                  .permit.allow_private = true,
-                  .asker = webhook->setup.url},
-        .agent_uid = "webhook", /* so no agent's request shares the connection */
-        .owner = &webhook->task,
-        .wants_new = true,
-    };
-    struct slice target;
-    if (!url_parse(slice_of(webhook->setup.url), &webhook->connection.order.destination,
-                   &webhook->authority, &target))
-        return false;
-    buffer_append_text(&webhook->target, slice_starts_with(target, SLICE("/")) ? "" : "/");
-    buffer_append(&webhook->target, target);
-    return !webhook->target.failed;
-}
-
-static bool begin_record(struct webhook *webhook)
-{
-    audit_new_id(webhook->id);
-    webhook->record = (struct audit_request){
-        .id = webhook->id,
-        .time_ms = clock_wall_ms(),
-        .method = SLICE("POST"),
-        .destination = &webhook->connection.order.destination,
-        .protocol = http_version_name(HTTP_1_1),
-        .rule = "webhook",
-    };
-    webhook->is_recorded = audit_begin(webhook->setup.audit, &webhook->record);
-    return webhook->is_recorded;
-}
-
 static void conclude(struct webhook *webhook, enum reason reason, const char *problem)
 {
-    struct audit_request *record = &webhook->record;
-    record->verdict = reason ? VERDICT_FAILED : VERDICT_ALLOWED;
-    record->reason = reason;
-    record->detail = problem;
-    record->duration_ms = (uint64_t)(clock_steady_ms() - webhook->started_ms);
-    if (webhook->is_recorded)
-        audit_end(webhook->setup.audit, record);
-    webhook->is_recorded = false;
     if (reason_status(reason))
-        text_notice("warning: the webhook at %.*s failed: %s", SLICE_ARGS(webhook->authority),
-                    problem);
-    pool_cancel(webhook->setup.pool, &webhook->connection);
-    channel_close(&webhook->channel);
+        text_notice("warning: the webhook at %.*s failed: %s",
+                    SLICE_ARGS(webhook->request.authority), problem);
+    own_request_end(&webhook->request, reason, problem);
     task_cancel(&webhook->task);
-}
-
-static void send_request(struct webhook *webhook)
-{
-    struct field fields[] = {
-        {SLICE("Host"), webhook->authority},
-        {SLICE("User-Agent"), SLICE("coatcheck")},
-        {SLICE("Content-Type"), SLICE("application/json")},
-    };
-    const struct http_head head = {
-        .version = HTTP_1_1,
-        .method = SLICE("POST"),
-        .target = buffer_view(&webhook->target),
-        .fields = fields,
-        .field_count = COUNT_OF(fields),
-        .body = HTTP_BODY_SIZED,
-        .length = buffer_length(&webhook->body),
-    };
-    channel_send_head(webhook->channel, &head);
-    channel_send_data(webhook->channel, buffer_view(&webhook->body));
-    channel_send_end(webhook->channel, NULL);
-    webhook->record.bytes_up = head.length;
 }
 
 static void advance(struct task *task)
 {
     struct webhook *webhook = CONTAINER_OF(task, struct webhook, task);
-    struct pool_result result = {0};
-    enum io state = webhook->channel
-                        ? IO_WAIT
-                        : pool_acquire(webhook->setup.pool, &webhook->connection, &result);
-    if (state == IO_OK) {
-        webhook->channel = result.channel;
-        send_request(webhook);
-    }
-    struct channel_event event =
-        webhook->channel ? channel_peek(webhook->channel) : (struct channel_event){0};
-    int64_t left_ms = webhook->started_ms + DEADLINE_MS - clock_steady_ms();
-    if (event.kind == CHANNEL_HEAD)
-        webhook->record.status = event.head->status;
-
-    if (state != IO_OK && state != IO_WAIT)
-        conclude(webhook, result.reason, result.problem);
-    else if (event.kind == CHANNEL_FAILED)
-        conclude(webhook, REASON_ORIGIN_PROTOCOL, event.problem);
-    else if (webhook->record.status >= 300)
+    struct own_request *request = &webhook->request;
+    enum io state = own_request_advance(request);
+    if (state == IO_OK && request->record.status >= 300)
         conclude(webhook, REASON_ORIGIN_PROTOCOL, "it did not answer with a success");
-    else if (webhook->record.status)
-        conclude(webhook, REASON_NONE, NULL);
-    else if (left_ms <= 0)
-        conclude(webhook, REASON_ORIGIN_TIMEOUT, "it took too long");
-    else
-        task_wake_after(task, left_ms);
+    else if (state != IO_WAIT)
+        conclude(webhook, request->record.reason, request->problem);
 }
 
 struct webhook *webhook_start(const struct webhook_setup *setup, const cJSON *approval)
@@ -163,17 +69,28 @@ struct webhook *webhook_start(const struct webhook_setup *setup, const cJSON *ap
     struct webhook *webhook = malloc(sizeof *webhook);
     if (!webhook)
         return NULL;
-    *webhook = (struct webhook){.setup = *setup,
-                                .started_ms = clock_steady_ms(),
-                                .target = BUFFER_UP_TO(TEXT_MAX),
-                                .body = BUFFER_UP_TO(TEXT_MAX)};
     task_init(&webhook->task, setup->loop, advance);
+    webhook->body = BUFFER_UP_TO(TEXT_MAX);
     write_body(&webhook->body, approval);
-    if (set_destination(webhook) && !webhook->body.failed && begin_record(webhook)) {
+    webhook->request = (struct own_request){
+        .pool = setup->pool,
+        .audit = setup->audit,
+        /* The operator chose the address, so it may be a private one. */
+        .connection = {.order = {.permit.allow_private = true, .asker = setup->url},
+                       .agent_uid = "webhook",
+                       .owner = &webhook->task},
+        .record.rule = "webhook",
+        .timeout_ms = DEADLINE_MS,
+        .type = SLICE("application/json"),
+        .body = buffer_view(&webhook->body),
+    };
+    struct error error;
+    if ((!webhook->body.failed || error_no_memory(&error)) &&
+        own_request_start(&webhook->request, slice_of(setup->url), &error)) {
         task_wake(&webhook->task);
         return webhook;
     }
-    conclude(webhook, REASON_AUDIT_UNAVAILABLE, "its request could not be made or recorded");
+    conclude(webhook, REASON_AUDIT_UNAVAILABLE, error.text);
     webhook_free(&webhook);
     return NULL;
 }
@@ -183,9 +100,7 @@ void webhook_free(struct webhook **webhook)
     struct webhook *self = *webhook;
     if (!self)
         return;
-    if (self->is_recorded)
-        conclude(self, REASON_CLIENT_GONE, "the request that it announced has ended");
-    buffer_release(&self->target);
+    conclude(self, REASON_CLIENT_GONE, "the request that it announced has ended");
     buffer_release(&self->body);
     free(self);
     *webhook = NULL;
