@@ -54,7 +54,7 @@ static const struct verb_row {
     [ADMIN_RESTORE] = {"restore", "store", stage_restore, true},
 };
 
-/* The user is the kernel's word. Whom sudo stands for is only the environment's. */
+/* The uid comes from the kernel and can be trusted. SUDO_USER is only what the caller claims. */
 struct actor actor_of_process(void)
 {
     struct actor actor = {.via = VIA_CLI};
@@ -175,8 +175,9 @@ static bool may_go_without_summary(const struct admin_request *request)
 
 /*
  * Names and settings are stored, logged and shown in the clear, and a URL with a token in it is a
- * likely slip. A revocation must not fail for that, so it goes ahead with a barer record. A value
- * that is too short to guard may be ordinary text in a setting, so it is only masked in the log.
+ * likely mistake. A revocation must not fail for that, so it goes ahead with a barer record. A
+ * value that is too short to guard may be ordinary text in a setting, so it is only masked in the
+ * log.
  */
 static bool keep_secrets_out(struct admin_request *request)
 {
@@ -373,7 +374,7 @@ static bool commit_and_log(struct admin_request *request)
 static bool make(struct admin_request *request)
 {
     struct batch *batch = &request->batch;
-    PUT_OFF_STOPS();
+    BLOCK_STOP_SIGNALS();
     SCOPED(file_close) int lock = folder_lock(home_path(batch->home), &batch->error->text);
     batch->now_ms = clock_wall_ms();
     return lock >= 0 && prepare(request) && (!batch->names.count || commit_and_log(request));

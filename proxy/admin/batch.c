@@ -247,7 +247,7 @@ static bool is_guard_only(const struct record_type *type, const struct record *r
 
 /*
  * Removing a secret that is only guarded revokes nothing, and lets its value leave. A deny, an ask,
- * a body's requirement and a capture all restrict, unless their agent goes too; and nobody can say
+ * a capture and some allows restrict, unless their agent goes too; and nobody can say
  * what a damaged one did.
  */
 static bool removal_narrows(const struct batch *batch, const struct batch_entry *entry)
@@ -261,7 +261,7 @@ static bool removal_narrows(const struct batch *batch, const struct batch_entry 
     const struct rule_record *rule = (const struct rule_record *)entry->before;
     return (agent && agent->is_removed) ||
            (entry->type == &rule_record_type && rule->action == RULE_ALLOW &&
-            !rule->require_json.count);
+            !rule_record_restricts(rule));
 }
 
 static bool narrows(const struct batch *batch, const struct batch_entry *entry)

@@ -346,14 +346,14 @@ static bool check_capture_apart(struct batch *batch, const struct pending_captur
     SCOPED(capture_records_release) struct capture_records stored = {0};
     if (!batch_load_linked(batch, &capture_record_type, LINK_AGENT, capture->agent, &stored.all))
         return false;
-    bool has_rival = false;
+    bool has_conflict = false;
     for (size_t i = 0; i < stored.count; i++)
-        has_rival |= !is_superseded(batch, &capture_record_type, &stored.items[i].record) &&
-                     capture_record_rivals(&stored.items[i], capture);
+        has_conflict |= !is_superseded(batch, &capture_record_type, &stored.items[i].record) &&
+                        capture_record_conflicts(&stored.items[i], capture);
     for (size_t i = 0; i + 1 < count; i++)
-        has_rival |= capture_record_rivals(all[i].capture, capture);
-    return !has_rival || error_set(&batch->error->text, "two are for %s, and for the same agents",
-                                   capture->pattern);
+        has_conflict |= capture_record_conflicts(all[i].capture, capture);
+    return !has_conflict || error_set(&batch->error->text,
+                                      "two are for %s, and for the same agents", capture->pattern);
 }
 
 static bool check_captures_apart(struct batch *batch)

@@ -6,9 +6,9 @@
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
 #include "proxy/preset/gateway.h"
-#include "proxy/preset/suspicion.h"
+#include "proxy/preset/secret_guess.h"
 #include "tokenizer/base/ascii.h"
-#include "tokenizer/credential/slip.h"
+#include "tokenizer/credential/mistake.h"
 #include "tokenizer/scan/detect.h"
 #include "tokenizer/shape/shape.h"
 #include "tokenizer/swap/placeholder.h"
@@ -67,11 +67,11 @@ static bool classify(struct import *import, struct import_item *item, struct err
     if (!entry->value.length)
         return true;
     /* Said first, since the advice for a doubt would be to put it in quotes. */
-    const char *doubt = dotenv_doubt(entry);
-    const char *slip = doubt ? slip_find(entry->value, SLIP_ELSEWHERE) : NULL;
-    if (slip)
+    const char *doubt = dotenv_ambiguity(entry);
+    const char *mistake = doubt ? mistake_find(entry->value, MISTAKE_ELSEWHERE) : NULL;
+    if (mistake)
         return error_set(error, "the value of %s %s; write the key itself, or remove the line",
-                         item->name, slip);
+                         item->name, mistake);
     if (doubt)
         return error_set(error, "the value of %s is ambiguous: %s", item->name, doubt);
     item->value = secret_new(entry->value);

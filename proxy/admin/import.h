@@ -7,7 +7,7 @@
 
 #include "proxy/admin/admin.h"
 #include "proxy/preset/dotenv.h"
-#include "proxy/preset/suspicion.h"
+#include "proxy/preset/secret_guess.h"
 
 /* A value with no known destination, which becomes a guard-only secret. */
 struct import_guarded {
@@ -42,7 +42,8 @@ struct import_item {
 struct import {
     struct buffer text;
     struct preset_list preset_list;
-    /* Refuses a value that is a likely slip for such a secret, or puts what was meant in its place.
+    /* Refuses a value that is a likely mistake for such a secret, or puts what was meant in its
+     * place.
      */
     bool (*check_value)(void *context, struct secret **value, const char *name,
                         const struct secret_record *draft, struct error *error);

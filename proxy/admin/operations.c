@@ -93,21 +93,21 @@ static bool name_result(struct batch *batch, const struct record *record)
 }
 
 /* A rule or a capture that is there already lends its id, so that a script can be run again. */
-static bool find_twin(struct batch *batch, const struct admin_op *op, bool *has_twin)
+static bool find_duplicate(struct batch *batch, const struct admin_op *op, bool *has_duplicate)
 {
     bool is_rule = op->type == &rule_record_type;
     const void *wanted = op->record;
     struct record_array siblings = {0};
     bool is_done = load_siblings(batch, op->type, record_agent(op->type, wanted), &siblings);
-    for (size_t i = 0; is_done && !*has_twin && i < siblings.count; i++) {
+    for (size_t i = 0; is_done && !*has_duplicate && i < siblings.count; i++) {
         const void *other = record_at(op->type, siblings, i);
-        *has_twin =
-            is_rule ? rule_record_same(other, wanted) : capture_record_rivals(other, wanted);
-        if (*has_twin)
+        *has_duplicate =
+            is_rule ? rule_record_same(other, wanted) : capture_record_conflicts(other, wanted);
+        if (*has_duplicate)
             is_done = (is_rule || check_serves(batch, other, op)) && name_result(batch, other);
     }
     record_release_all(op->type, &siblings);
-    return is_done && (*has_twin || !is_rule || warn_of_tunnels(batch, wanted));
+    return is_done && (*has_duplicate || !is_rule || warn_of_tunnels(batch, wanted));
 }
 
 static void summarise(struct buffer *summary, const struct batch *batch, const struct admin_op *op,
@@ -131,10 +131,10 @@ static bool has_id(const struct record_type *type)
 
 bool stage_add(struct batch *batch, const struct admin_op *op)
 {
-    bool has_twin = false;
-    if (has_id(op->type) && !find_twin(batch, op, &has_twin))
+    bool has_duplicate = false;
+    if (has_id(op->type) && !find_duplicate(batch, op, &has_duplicate))
         return false;
-    if (has_twin)
+    if (has_duplicate)
         return true;
     SUMMARY(summary);
     summarise(&summary, batch, op, op->record);

@@ -37,7 +37,7 @@ void policy_name_place(const struct policy_section *section, size_t index, const
 
 /*
  * Puts a document's patterns to the checks of pattern_check_typed. A problem is a pattern that
- * would not close what it names; any other likely slip is a warning.
+ * would not close what it names; any other likely mistake is a warning.
  */
 MUST_CHECK bool policy_lint(const cJSON *document, struct text_list *problems,
                             struct text_list *warnings, struct error *error);

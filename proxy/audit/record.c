@@ -49,9 +49,10 @@ static const char *const CREDENTIAL_NAMES[] = {
     "key", "sig", "code", "auth", "pass", "pwd", "jwt", "sas", "hmac", "otp", "ticket", "appid",
 };
 static const char *const CREDENTIAL_ENDINGS[] = {
-    "token",      "secret",        "password",  "passwd",       "signature", "apikey",
-    "accesskey",  "secretkey",     "authkey",   "privatekey",   "appkey",    "subscriptionkey",
-    "credential", "authorization", "assertion", "codeverifier", "sessionid", "credentials",
+    "token",        "secret",          "password",    "passwd",        "signature",
+    "apikey",       "accesskey",       "secretkey",   "authkey",       "privatekey",
+    "appkey",       "subscriptionkey", "credential",  "authorization", "assertion",
+    "codeverifier", "sessionid",       "credentials", "passphrase",
 };
 
 /* Decodes escapes, folds case and drops punctuation. Of a long name it keeps the end. */

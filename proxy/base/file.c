@@ -10,8 +10,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/fsuid.h>
-#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -88,7 +86,7 @@ int folder_lock(const char *path, struct error *error)
     return fd;
 }
 
-sigset_t stops_put_off(void)
+sigset_t stop_signals_block(void)
 {
     sigset_t stops;
     sigset_t before;
@@ -100,7 +98,7 @@ sigset_t stops_put_off(void)
     return before;
 }
 
-void stops_allow(const sigset_t *before)
+void stop_signals_restore(const sigset_t *before)
 {
     pthread_sigmask(SIG_SETMASK, before, NULL);
 }
@@ -246,44 +244,4 @@ size_t text_file_line(struct slice text, size_t offset)
     for (size_t i = 0; i < offset && i < text.length; i++)
         line += text.data[i] == '\n';
     return line;
-}
-
-bool owner_find(const char *path, struct owner *owner, struct error *error)
-{
-    struct stat status;
-    if (lstat(path, &status))
-        return error_set_errno(error, "cannot open %s", path);
-    *owner = (struct owner){status.st_uid, status.st_gid};
-    return true;
-}
-
-static struct owner act_as(struct owner owner)
-{
-    int cause = errno;
-    struct owner before = {.group = (gid_t)setfsgid(owner.group)};
-    before.user = (uid_t)setfsuid(owner.user);
-    /* The change has reset this to the system's default: prctl(2). */
-    (void)prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
-    errno = cause;
-    return before;
-}
-
-struct owner_scope owner_enter(struct owner owner)
-{
-    if (geteuid() != 0 || owner.user == 0)
-        return (struct owner_scope){0};
-    return (struct owner_scope){.switched = true, .before = act_as(owner)};
-}
-
-void owner_leave(struct owner_scope *scope)
-{
-    if (scope->switched)
-        act_as(scope->before);
-    scope->switched = false;
-}
-
-/* setfsuid(2) gives this way to ask. Only root needs it, and a service's filter may forbid it. */
-uid_t owner_acting_user(void)
-{
-    return geteuid() != 0 ? geteuid() : (uid_t)setfsuid((uid_t)-1);
 }

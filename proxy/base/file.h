@@ -1,6 +1,6 @@
 /*
- * Paths, small files that are read or written whole, and the user as whom that is done. Errors name
- * the path. Descriptors stay the caller's.
+ * Paths, folders, and small files that are read or written whole. Errors name the path. Descriptors
+ * stay the caller's.
  */
 #pragma once
 
@@ -24,13 +24,14 @@ MUST_CHECK bool folder_make(const char *path, mode_t mode, struct error *error);
 MUST_CHECK int folder_lock(const char *path, struct error *error);
 /*
  * Others would wait for a lock for as long as Ctrl-Z had stopped its holder. Between these two
- * calls such a stop is put off, unless another thread takes it.
+ * calls such a stop is blocked, unless another thread takes it.
  */
-sigset_t stops_put_off(void);
-void stops_allow(const sigset_t *before);
+sigset_t stop_signals_block(void);
+void stop_signals_restore(const sigset_t *before);
 /* Until the end of the block. It comes before the lock, so that the lock is released first. */
-#define PUT_OFF_STOPS() \
-    __attribute__((unused)) SCOPED(stops_allow) const sigset_t signals_before = stops_put_off()
+#define BLOCK_STOP_SIGNALS()                                                             \
+    __attribute__((unused)) SCOPED(stop_signals_restore) const sigset_t signals_before = \
+        stop_signals_block()
 /* Makes the names in a folder durable. */
 MUST_CHECK bool folder_sync(const char *path, struct error *error);
 
@@ -63,34 +64,3 @@ MUST_CHECK bool text_file_read(int fd, const char *name, struct buffer *out, str
 
 /* The number of the line that holds `text.data[offset]`, from 1. */
 size_t text_file_line(struct slice text, size_t offset);
-
-/*
- * When root works on another user's home, it touches the files there as their owner. What it
- * creates then belongs to the owner, and a symbolic link that the owner planted leads nowhere that
- * the owner could not already reach.
- */
-
-struct owner {
-    uid_t user;
-    gid_t group;
-};
-
-/* What to go back to. */
-struct owner_scope {
-    bool switched;
-    struct owner before;
-};
-
-MUST_CHECK bool owner_find(const char *path, struct owner *owner, struct error *error);
-
-/* For this thread, and for access to files alone. It does nothing unless the process is root's. */
-MUST_CHECK struct owner_scope owner_enter(struct owner owner);
-/* Keeps errno; fits SCOPED. */
-void owner_leave(struct owner_scope *scope);
-
-/* Until the end of the block. */
-#define ACT_AS_OWNER(owner) \
-    SCOPED(owner_leave) __attribute__((unused)) struct owner_scope owner_scope = owner_enter(owner)
-
-/* Whose files this thread makes. */
-uid_t owner_acting_user(void);

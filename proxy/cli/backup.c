@@ -22,7 +22,7 @@ static const struct cli_option key_file_option = {
 static const struct cli_option force_option = {
     "force", .help = "Restore even if that loses what was added or changed since"};
 
-/* A slip of the hand must not replace the master key, the store or a device. */
+/* A typing mistake must not replace the master key, the store or a device. */
 static bool check_target(const char *path, struct error *error)
 {
     struct stat status;

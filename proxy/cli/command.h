@@ -114,7 +114,7 @@ MUST_CHECK bool call_print_table(struct call *call, const struct table *table);
 /* Opens the home that the call names. NULL, with the call's error set, if that fails. */
 MUST_CHECK struct home *call_open_home(struct call *call);
 /*
- * Errors quote arguments, and `--secret "$KEY"` is a likely slip. If the call came as far as
+ * Errors quote arguments, and `--secret "$KEY"` is a likely mistake. If the call came as far as
  * opening its home, which must be closed again, this replaces an error that holds one of its
  * secrets.
  */

@@ -21,7 +21,7 @@ enum {
     BLOCK_SIZE_MAX = 64 * 1024,
     /* The room that one call of receive_data may need. */
     RECEIVE_MAX = 4 * BLOCK_SIZE_MAX,
-    PATIENCE_MS = 60 * 1000,
+    TIMEOUT_MS = 60 * 1000,
     REFUSAL_LINES_MAX = 8,
 };
 
@@ -109,7 +109,7 @@ static bool await_input(struct connect_tunnel *tunnel)
 {
     while (send_queued(tunnel)) {
         struct pollfd wanted = {tunnel->fd, buffer_length(&tunnel->wire_out) ? POLLOUT : POLLIN, 0};
-        if (poll(&wanted, 1, PATIENCE_MS) <= 0)
+        if (poll(&wanted, 1, TIMEOUT_MS) <= 0)
             return false;
         if (wanted.events == POLLIN)
             return true;

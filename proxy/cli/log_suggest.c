@@ -6,7 +6,7 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/log_filter.h"
-#include "proxy/cli/past.h"
+#include "proxy/cli/log_replay.h"
 #include "proxy/policy/model/methods.h"
 
 #define METHOD_OPTION " --method "

@@ -7,7 +7,7 @@
 #include "proxy/base/json.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/cli/past.h"
+#include "proxy/cli/log_replay.h"
 #include "tokenizer/base/duration.h"
 #include <string.h>
 

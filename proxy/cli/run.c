@@ -139,7 +139,7 @@ static bool read_plan(struct call *call, struct run_plan *plan)
 /* We end as the command did: a shell leaves a loop only for a child that died of its Ctrl-C. */
 static bool run_run(struct call *call)
 {
-    (void)stops_put_off(); /* The plan may lock the home for a moment. */
+    (void)stop_signals_block(); /* The plan may lock the home for a moment. */
     SCOPED(run_plan_release) struct run_plan plan = {0};
     int status = 0;
     if (!read_plan(call, &plan) || !run_execute(&plan, &status, &call->error))

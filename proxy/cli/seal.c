@@ -48,7 +48,7 @@ bool seal_read_open_key(struct call *call, struct open_key **key)
     const char *path = call_value(call, &open_key_option);
     if (!path)
         return true;
-    /* The slip of giving the key itself must not put it into an error. */
+    /* The mistake of giving the key itself must not put it into an error. */
     if (seal_key_parse(slice_of(path), &(struct seal_key){0}))
         return call_misuse(call, "--open-key-file takes a file's name, not the key");
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(KEY_TEXT_MAX);
@@ -131,7 +131,7 @@ static bool run_seal(struct call *call)
                                  .format = call_value(call, &format_option)};
     bool is_token = call_has(call, &host_option);
     /* With this format, the token is the whole header. */
-    unsigned excused = text_equal(token.format, "%s") ? SLIP_LABEL : 0;
+    unsigned excused = text_equal(token.format, "%s") ? MISTAKE_LABEL : 0;
     if (is_token &&
         (!value_check(call, &value, NULL, &(struct secret_record){0}, excused) ||
          !read_hosts(call, &hosts) || !read_password(call, &password_file, &token.password)))

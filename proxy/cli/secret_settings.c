@@ -403,7 +403,7 @@ void secret_warn_of_settings(const struct call *call)
 void secret_warn_of_value(const struct secret_record *secret, const struct secret *value)
 {
     SCOPED(kind_key_release) struct kind_key key = {0};
-    /* White space around a document, or in a key file, is no slip. */
+    /* White space around a document, or in a key file, is no mistake. */
     if (kind_key_read(&key, secret, value, ERROR_IGNORED) && !key.kind->read)
         value_warn(value, key.kind == &static_kind && !secret->guard_only);
 }

@@ -29,7 +29,7 @@ const struct cli_option from_env_option = {"from-env", "VAR",
 const struct cli_option from_file_option = {"from-file", "FILE",
                                             .help = "Take the value from this file"};
 const struct cli_option as_is_option = {
-    "as-is", .help = "Accept a value that looks like a slip, such as 'Bearer KEY'"};
+    "as-is", .help = "Accept a value that looks like a mistake, such as 'Bearer KEY'"};
 
 /* A terminal puts these around a paste if an earlier program has left that mode on. */
 #define PASTE_START SLICE("\x1b[200~")
@@ -162,7 +162,7 @@ static bool read_stdin(const char *name, struct buffer *input, struct error *err
     return prompt_read_hidden(buffer_string(&prompt), input, error);
 }
 
-/* Neither the variable's name nor the file's is repeated: a slip can put the value there. */
+/* Neither the variable's name nor the file's is repeated: a mistake can put the value there. */
 static bool read_input(struct call *call, const char *name, struct buffer *input)
 {
     const char *variable = call_value(call, &from_env_option);
@@ -261,12 +261,12 @@ bool value_check(struct call *call, struct secret **value, const char *name,
                  const struct secret_record *secret, unsigned excused)
 {
     return call_switch(call, &as_is_option, false) ||
-           slip_check_secret(value, kind_slip_context(secret, name, excused), &call->error);
+           mistake_check_secret(value, kind_mistake_context(secret, name, excused), &call->error);
 }
 
 void value_warn(const struct secret *value, bool travels)
 {
     struct error warning;
-    if (!slip_check_guardable(value, travels, &warning))
+    if (!mistake_check_guardable(value, travels, &warning))
         text_notice("warning: %s", warning.text);
 }

@@ -16,7 +16,7 @@ MUST_CHECK struct secret *value_read(struct call *call, const char *name);
 /* The same for input that is read already. */
 MUST_CHECK struct secret *value_from_input(struct buffer *input, struct error *error);
 
-/* Applies slip_check_secret(), which may replace `*value`, unless the call has --as-is. */
+/* Applies mistake_check_secret(), which may replace `*value`, unless the call has --as-is. */
 MUST_CHECK bool value_check(struct call *call, struct secret **value, const char *name,
                             const struct secret_record *secret, unsigned excused);
 

@@ -241,24 +241,29 @@ static bool show_approval(struct console_job *job)
     return id && write_tree(job, approval_find(job->sources.home, id, &job->error));
 }
 
-static bool answer_approval(struct console_job *job, enum admin_verb verb)
+/* Every route that changes anything ends here. */
+static bool apply(struct console_job *job, const struct admin_op *op)
 {
     char peer[IP_TEXT_SIZE];
     ip_format(&job->peer.ip, peer);
     struct actor actor = {.via = VIA_CONSOLE};
     (void)snprintf(actor.name, sizeof actor.name, "console:%s", peer);
-    struct admin_op op = {verb, .name = read_id(job)};
-    json_open(&job->json, NULL, '{');
-    json_close(&job->json, '}');
-    if (!op.name || (verb == ADMIN_ALLOW && !read_duration(job, "for", &op.duration_ms)))
-        return false;
     const struct admin admin = {job->sources.home, job->sources.audit};
     SCOPED(admin_result_release) struct admin_result result = {0};
     struct admin_error error;
-    bool is_answered = admin_apply(&admin, &actor, &op, 1, false, &result, &error);
+    bool is_applied = admin_apply(&admin, &actor, op, 1, false, &result, &error);
     for (size_t i = 0; i < result.warnings.count; i++)
         text_notice("warning: %s", result.warnings.items[i]);
-    return is_answered || error_set(&job->error, "%s", error.text.text);
+    json_open(&job->json, NULL, '{');
+    json_close(&job->json, '}');
+    return is_applied || error_set(&job->error, "%s", error.text.text);
+}
+
+static bool answer_approval(struct console_job *job, enum admin_verb verb)
+{
+    struct admin_op op = {verb, .name = read_id(job)};
+    return op.name && (verb != ADMIN_ALLOW || read_duration(job, "for", &op.duration_ms)) &&
+           apply(job, &op);
 }
 
 static bool allow_approval(struct console_job *job)
@@ -281,16 +286,18 @@ static bool write_metrics(struct console_job *job)
     return waiting || error_set(&job->error, "the store cannot be read");
 }
 
+#define METRICS "text/plain; version=0.0.4; charset=utf-8"
+
 static const struct console_route routes[] = {
-    {"GET", "/metrics", QUEUE_STORE, "text/plain; version=0.0.4; charset=utf-8", write_metrics},
-    {"GET", "/api/records", QUEUE_RECORDS, JSON, list_records},
-    {"GET", "/api/traffic", QUEUE_SUMS, JSON, sum_traffic},
-    {"GET", "/api/usage", QUEUE_SUMS, JSON, sum_usage},
-    {"GET", "/api/chain", QUEUE_CHAIN, JSON, check_chain},
-    {"GET", "/api/approvals", QUEUE_STORE, JSON, list_approvals},
-    {"GET", "/api/approval", QUEUE_STORE, JSON, show_approval},
-    {"POST", "/api/approval/allow", QUEUE_STORE, JSON, allow_approval},
-    {"POST", "/api/approval/deny", QUEUE_STORE, JSON, deny_approval},
+    {"GET", "/metrics", QUEUE_STORE, METRICS, write_metrics, ROUTE_IS_PUBLIC},
+    {"GET", "/api/records", QUEUE_RECORDS, JSON, .run = list_records},
+    {"GET", "/api/traffic", QUEUE_SUMS, JSON, .run = sum_traffic},
+    {"GET", "/api/usage", QUEUE_SUMS, JSON, .run = sum_usage},
+    {"GET", "/api/chain", QUEUE_CHAIN, JSON, .run = check_chain},
+    {"GET", "/api/approvals", QUEUE_STORE, JSON, .run = list_approvals},
+    {"GET", "/api/approval", QUEUE_STORE, JSON, .run = show_approval},
+    {"POST", "/api/approval/allow", QUEUE_STORE, JSON, .run = allow_approval},
+    {"POST", "/api/approval/deny", QUEUE_STORE, JSON, .run = deny_approval},
 };
 
 const struct console_route *api_find_route(struct slice path)
@@ -499,12 +506,14 @@ const struct console_route *api_answer(const struct console_api *api, struct cha
     struct slice path = slice_cut(&query, '?');
     const struct console_route *route = api_find_route(path);
     const char *forgery = find_forgery(request, api->name);
+    bool needs_token =
+        route ? route->access == ROUTE_NEEDS_TOKEN : slice_starts_with(path, SLICE("/api/"));
     if (slice_equal(path, SLICE("/healthz")))
         api_send_text(client, request, api->is_draining ? 503 : 200,
                       api->is_draining ? "stopping\n" : "ok\n");
     else if (forgery)
         api_send_text(client, request, 403, forgery);
-    else if (slice_starts_with(path, SLICE("/api/")) && !has_bearer_token(request, &api->link))
+    else if (needs_token && !has_bearer_token(request, &api->link))
         api_send_text(client, request, 401, "This needs the token of 'coatcheck console url'.\n");
     else if (http_has_content(request))
         api_send_text(client, request, 400, "The console takes no request with a body.\n");

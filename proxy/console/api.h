@@ -35,6 +35,10 @@ struct console_route {
     enum console_queue queue;
     const char *type;
     bool (*run)(struct console_job *job);
+    enum {
+        ROUTE_NEEDS_TOKEN,
+        ROUTE_IS_PUBLIC,
+    } access;
 };
 
 /* The decoded parameters of a URL's query, as parallel lists. */

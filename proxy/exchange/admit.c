@@ -133,7 +133,7 @@ static enum step identify_agent(struct exchange *exchange)
         client_identify(client, policy, authorization, exchange->log.time_ms);
 
     /* Sealed secrets serve in place of a key, except behind a listener that knows its clients. */
-    bool lacks_key = identity.reason == REASON_UNAUTHENTICATED && !client->vouched_agent &&
+    bool lacks_key = identity.reason == REASON_UNAUTHENTICATED && !client->listener_agent &&
                      !(client->tunnel && client->tunnel->redirected);
     bool is_sealed = offers_sealed(exchange);
     if (lacks_key && is_sealed)

@@ -18,7 +18,7 @@ enum {
     LINE_MAX_LENGTH = 8 * HTTP_HEAD_MAX,
     DECODING_STEPS_MAX = 64,
     /* A gRPC stream may send no more until it has been answered. */
-    MESSAGES_PATIENCE_MS = 2000,
+    MESSAGES_TIMEOUT_MS = 2000,
     /* For an answer that was being stored as the time ran out. */
     GRACE_MS = 300,
 };
@@ -232,7 +232,7 @@ static enum step hold_body(struct exchange *exchange, enum approval_extent *exte
     if (exchange->request.question.kind == REQUEST_WEBSOCKET)
         *extent = EXTENT_WEBSOCKET;
     else if (!relay->ended && relay->framer &&
-             clock_steady_ms() - state_of(exchange)->began_ms > MESSAGES_PATIENCE_MS)
+             clock_steady_ms() - state_of(exchange)->began_ms > MESSAGES_TIMEOUT_MS)
         *extent = EXTENT_OPEN_STREAM;
     if (*extent != EXTENT_WHOLE)
         return STEP_NEXT;

@@ -27,8 +27,8 @@ struct identity client_identify(const struct client *client, const struct snapsh
                                 struct slice authorization, int64_t now_ms)
 {
     const struct tunnel *tunnel = client->tunnel;
-    if (client->vouched_agent || (tunnel && tunnel->redirected))
-        return identify_without_key(snapshot, client->vouched_agent, &client->peer.ip, now_ms);
+    if (client->listener_agent || (tunnel && tunnel->redirected))
+        return identify_without_key(snapshot, client->listener_agent, &client->peer.ip, now_ms);
     return identify(snapshot, tunnel ? buffer_view(&tunnel->authorization) : authorization,
                     &client->peer.ip, now_ms);
 }

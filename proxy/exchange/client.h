@@ -21,9 +21,9 @@ struct tunnel {
 struct client {
     struct endpoint peer;
     struct ip aim; /* where it thinks we are: good for naming a certificate, and nothing else */
-    const char *vouched_agent; /* the one that its listener is tied to, or NULL */
-    struct account *account;   /* NULL until a request has identified its agent */
-    struct tunnel *tunnel;     /* NULL until a CONNECT has succeeded */
+    const char *listener_agent; /* the one that its listener is tied to, or NULL */
+    struct account *account;    /* NULL until a request has identified its agent */
+    struct tunnel *tunnel;      /* NULL until a CONNECT has succeeded */
 };
 
 /* `authorization` is as for identify. */

@@ -10,7 +10,7 @@ enum {
     /* A revocation or an expiry ends a stream within a second. */
     REVIEW_INTERVAL_MS = 400,
     /* An origin ends its stream right after the last event, but may do so in another packet. */
-    END_PATIENCE_MS = 2000,
+    END_TIMEOUT_MS = 2000,
 };
 
 #define STAGE_ROW(id, name) [id] = &(name),
@@ -99,7 +99,7 @@ static enum step wait_while_client_stays(struct exchange *exchange)
         return STEP_WAIT;
     if (!departure_is_undecided(exchange))
         return stop_for_departure(exchange);
-    exchange->departure_deadline_ms = clock_steady_ms() + END_PATIENCE_MS;
+    exchange->departure_deadline_ms = clock_steady_ms() + END_TIMEOUT_MS;
     return STEP_WAIT;
 }
 

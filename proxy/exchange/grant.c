@@ -115,7 +115,7 @@ enum step exchange_reauthorize(struct exchange *exchange)
     int64_t now_ms = clock_wall_ms();
     enum reason reason = reauthorize(exchange_policy(exchange), &exchange->decision.grant,
                                      &exchange->request.question,
-                                     client->vouched_agent ? NULL : &client->peer.ip, now_ms);
+                                     client->listener_agent ? NULL : &client->peer.ip, now_ms);
     /* An address stops naming its agent once another agent claims it too. */
     if (!reason && client->tunnel && client->tunnel->redirected)
         reason = client_identify(client, exchange_policy(exchange), SLICE(""), now_ms).reason;

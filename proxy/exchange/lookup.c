@@ -75,7 +75,7 @@ bool lookup_judge(const struct lookup *lookup, const struct snapshot *snapshot,
 {
     int64_t now_ms = clock_wall_ms();
     const struct identity identity =
-        identify_without_key(snapshot, lookup->vouched_agent, &lookup->peer.ip, now_ms);
+        identify_without_key(snapshot, lookup->listener_agent, &lookup->peer.ip, now_ms);
     SCOPED(findings_release) struct findings findings = {0};
     enum reason reason = identity.agent
                              ? judge_name(snapshot, identity.agent, lookup->name, &findings)

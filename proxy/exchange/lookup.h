@@ -7,8 +7,8 @@
 
 struct lookup {
     struct endpoint peer;
-    const char *vouched_agent; /* as in `struct client` */
-    const char *name;          /* in the case that it was sent in; any bytes; at most 253 */
+    const char *listener_agent; /* as in `struct client` */
+    const char *name;           /* in the case that it was sent in; any bytes; at most 253 */
     const char *type;
 };
 

@@ -86,7 +86,7 @@ static enum step await_token(struct exchange *exchange, size_t index)
     }
     if (!can_renew)
         return stop_without_token(exchange, tokens, error.text);
-    if (minted_is_resting(minted, now_ms))
+    if (minted_is_backing_off(minted, now_ms))
         return stop_without_token(exchange, tokens, minted->problem);
     return keep_waiting(minting)
                ? STEP_WAIT

@@ -11,7 +11,7 @@
 
 enum {
     /* For a body of undeclared length, whose sender may be waiting for the origin to answer. */
-    PATIENCE_MS = 1000,
+    TIMEOUT_MS = 1000,
     BYTES_PER_TURN = 256 * 1024,
 };
 
@@ -46,7 +46,7 @@ static enum step start(struct exchange *exchange)
 {
     const struct policy_request *question = &exchange->request.question;
     struct form_reader reader;
-    if (*state_of(exchange) || !exchange->decision.grant.minds_methods ||
+    if (*state_of(exchange) || !exchange->decision.grant.depends_on_method ||
         !is_open_question(&exchange->request, &reader))
         return STEP_NEXT;
     struct budget *budget = account_memory(exchange->client->account);
@@ -187,7 +187,7 @@ static enum step hold_form(struct exchange *exchange)
         return STEP_NEXT;
     enum step step = request_hold_body(exchange, limit);
     self->is_awaited = step == STEP_WAIT && !is_sized;
-    if (!self->is_awaited || clock_steady_ms() - exchange->log.started_ms < PATIENCE_MS)
+    if (!self->is_awaited || clock_steady_ms() - exchange->log.started_ms < TIMEOUT_MS)
         return step;
     self->is_awaited = false;
     return STEP_NEXT;
@@ -203,8 +203,8 @@ static bool goes_unread(const struct exchange *exchange)
     return snapshot_generation(policy) != exchange->generation && !exchange->upload.relay.ended &&
            exchange->request_at != STAGE_APPROVE && request->question.kind == REQUEST_HTTP &&
            is_open_question(request, &reader) &&
-           decide_minds_methods(policy, &exchange->decision.grant, &request->question,
-                                clock_wall_ms());
+           decide_depends_on_method(policy, &exchange->decision.grant, &request->question,
+                                    clock_wall_ms());
 }
 
 static enum step review(struct exchange *exchange)

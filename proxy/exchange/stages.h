@@ -6,6 +6,9 @@
  * which runs next. It keeps two cursors, one in each half of the table, because a response may
  * begin while the request's body is still being sent.
  *
+ * No stage above STAGE_DECIDE may wait, since until then the exchange only borrows its agent from
+ * the present policy. Those from there to STAGE_APPROVE run a second time after an approval.
+ *
  * Where two stages could both refuse a request, the earlier one's refusal wins. The orders on which
  * security rests are asserted in tests/unit/proxy/exchange/test_stages.c.
  */
@@ -23,7 +26,7 @@
     ROW(STAGE_CHECK_POLICY, check_policy_stage)   /* refuse all while the policy is outdated */    \
     ROW(STAGE_LOCAL, local_stage)                 /* answer CONNECT, and the proxy's own pages */  \
     ROW(STAGE_COUNT, count_stage)                 /* limit what an agent has under way */          \
-    /* hold.c, overrides.c: whether the policy allows it. */                                       \
+    /* decision.c, overrides.c: whether the policy allows it. */                                       \
     ROW(STAGE_DECIDE, decide_stage)               /* on the head; its review ends revoked ones */  \
     ROW(STAGE_HOLD_FORM, hold_form_stage)         /* hold a body that may name another method */   \
     ROW(STAGE_HOLD_BODY, hold_body_stage)         /* hold a body to swap or sign; decide on it */  \

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "proxy/exchange/internal.h"
-#include "proxy/policy/snapshot/returns.h"
+#include "proxy/policy/snapshot/returned_by.h"
 #include "tokenizer/base/encode.h"
 #include "tokenizer/scan/form.h"
 
@@ -18,7 +18,7 @@ enum {
     LINE_SIZE = RECORD_NAME_LENGTH_MAX + 1 + RETURN_NOTE_SIZE,
 };
 
-/* Each line is a secret's name, a space, and a note of returns.h. */
+/* Each line is a secret's name, a space, and a note of returned_by.h. */
 struct write_back {
     struct text_list watched; /* their substitutes are in the exchange's watch */
     uint64_t generation;      /* of the policy that those were last read from */

@@ -24,7 +24,7 @@ enum ipc_request_kind {
     IPC_METER_REFUND,
     /* Stores the tokens of one response as secrets of one agent, and records that. */
     IPC_CAPTURE,
-    /* Notes which hosts have returned secrets (returns.h), or a registry's realm (realms.h). */
+    /* Notes which hosts have returned secrets (returned_by.h), or a registry's realm (realms.h). */
     IPC_NOTE_RETURNS,
     IPC_NOTE_REALM,
     /* Lets a request wait for a person; looks for the answer; clears away what no longer waits. */
@@ -195,7 +195,7 @@ struct ipc_peer {
     /* Publishes the present policy to the sink before it returns, and later ones as they come. */
     void (*subscribe)(struct ipc_peer *peer, struct ipc_policy_sink sink);
     /* Asks for the next to be published at once, since a request waits for it. */
-    void (*hurry)(struct ipc_peer *peer);
+    void (*wake)(struct ipc_peer *peer);
 };
 
 /*

@@ -53,7 +53,7 @@ static void serve(struct ipc_peer *peer, struct ipc_request *request)
         (request->kind == IPC_NOTE_RETURNS || request->kind == IPC_NOTE_REALM))
         text_notice("warning: %s", request->error.text);
     /* A worker that waits for a token finds it in the next policy. */
-    reloader_hurry(keyd_of(peer)->reloader);
+    reloader_wake(keyd_of(peer)->reloader);
 }
 
 static uint64_t stamp(struct ipc_peer *peer)
@@ -66,9 +66,9 @@ static void subscribe(struct ipc_peer *peer, struct ipc_policy_sink sink)
     reloader_subscribe(keyd_of(peer)->reloader, sink);
 }
 
-static void hurry(struct ipc_peer *peer)
+static void wake(struct ipc_peer *peer)
 {
-    reloader_hurry(keyd_of(peer)->reloader);
+    reloader_wake(keyd_of(peer)->reloader);
 }
 
 struct keyd *keyd_start(struct home *home, const struct overlay *overlay, struct snapshot *part,
@@ -76,7 +76,7 @@ struct keyd *keyd_start(struct home *home, const struct overlay *overlay, struct
 {
     struct keyd *keyd = malloc(sizeof *keyd);
     if (keyd)
-        *keyd = (struct keyd){{job_runner_new(), serve, stamp, subscribe, hurry},
+        *keyd = (struct keyd){{job_runner_new(), serve, stamp, subscribe, wake},
                               ca_signer_new(),
                               .home = home,
                               .overlay = overlay};

@@ -47,7 +47,7 @@ struct reloader {
     /* Only that thread writes the last three. */
     pthread_mutex_t lock;
     pthread_cond_t woken;
-    bool is_stopping, is_hurried;
+    bool is_stopping, is_woken;
     struct ipc_policy_sink sink;
     struct snapshot *published;
     uint64_t stamp;
@@ -186,10 +186,10 @@ static bool rest(struct reloader *reloader, bool *has_merged)
     int64_t until_ms = clock_steady_ms() + POLL_INTERVAL_MS;
     const struct timespec until = {until_ms / 1000, until_ms % 1000 * 1000000};
     pthread_mutex_lock(&reloader->lock);
-    if (!reloader->is_stopping && !reloader->is_hurried && !reloader->merge.is_done)
+    if (!reloader->is_stopping && !reloader->is_woken && !reloader->merge.is_done)
         pthread_cond_clockwait(&reloader->woken, &reloader->lock, CLOCK_MONOTONIC, &until);
     bool is_stopping = reloader->is_stopping;
-    reloader->is_hurried = false;
+    reloader->is_woken = false;
     *has_merged = reloader->merge.is_done;
     pthread_mutex_unlock(&reloader->lock);
     return !is_stopping;
@@ -270,11 +270,11 @@ void reloader_subscribe(struct reloader *reloader, struct ipc_policy_sink sink)
     pthread_mutex_unlock(&reloader->lock);
 }
 
-void reloader_hurry(struct reloader *reloader)
+void reloader_wake(struct reloader *reloader)
 {
     pthread_mutex_lock(&reloader->lock);
     if (is_behind(reloader)) {
-        reloader->is_hurried = true;
+        reloader->is_woken = true;
         pthread_cond_signal(&reloader->woken);
     }
     pthread_mutex_unlock(&reloader->lock);

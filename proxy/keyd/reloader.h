@@ -22,4 +22,4 @@ void reloader_free(struct reloader **reloader);
 
 /* See `struct ipc_peer`. There is one sink, which must outlive the reloader. */
 void reloader_subscribe(struct reloader *reloader, struct ipc_policy_sink sink);
-void reloader_hurry(struct reloader *reloader);
+void reloader_wake(struct reloader *reloader);

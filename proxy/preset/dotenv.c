@@ -169,7 +169,7 @@ void dotenv_unescape(struct buffer *out, const struct dotenv_entry *entry)
     }
 }
 
-const char *dotenv_doubt(const struct dotenv_entry *entry)
+const char *dotenv_ambiguity(const struct dotenv_entry *entry)
 {
     struct slice value = entry->value;
     for (size_t i = 0; i < value.length; i++) {

@@ -29,4 +29,4 @@ MUST_CHECK bool dotenv_read(struct dotenv_reader *reader, struct dotenv_entry *e
 void dotenv_unescape(struct buffer *out, const struct dotenv_entry *entry);
 
 /* Why programs would disagree on the entry's value, or NULL if they all read it as it stands. */
-const char *dotenv_doubt(const struct dotenv_entry *entry);
+const char *dotenv_ambiguity(const struct dotenv_entry *entry);

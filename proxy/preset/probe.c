@@ -14,8 +14,8 @@
 #include "proxy/base/file.h"
 
 enum {
-    PATIENCE_MS = 10 * 1000,
-    GLANCE_MS = 5,
+    TIMEOUT_MS = 10 * 1000,
+    POLL_INTERVAL_MS = 5,
     CHUNK_SIZE = 4096,
 };
 
@@ -76,10 +76,10 @@ static int spawn(const char *const *words, const char *folder, int output, pid_t
 static bool await(pid_t child, int fd, struct buffer *out, int *status)
 {
     struct pollfd source = {.fd = fd, .events = POLLIN};
-    for (int64_t end = clock_steady_ms() + PATIENCE_MS; clock_steady_ms() < end && !out->failed;) {
+    for (int64_t end = clock_steady_ms() + TIMEOUT_MS; clock_steady_ms() < end && !out->failed;) {
         if (source.fd < 0 && waitpid(child, status, WNOHANG) == child)
             return true;
-        if (poll(&source, 1, GLANCE_MS) <= 0)
+        if (poll(&source, 1, POLL_INTERVAL_MS) <= 0)
             continue;
         char chunk[CHUNK_SIZE];
         ssize_t size = read(fd, chunk, sizeof chunk);
@@ -115,6 +115,6 @@ enum probe_result probe_run(const char *const *words, const char *folder, struct
     if (out->failed)
         error_set(error, "%s printed more than %zu KiB", words[0], out->limit / 1024);
     else
-        error_set(error, "%s did not answer within %d seconds", words[0], PATIENCE_MS / 1000);
+        error_set(error, "%s did not answer within %d seconds", words[0], TIMEOUT_MS / 1000);
     return PROBE_FAILED;
 }

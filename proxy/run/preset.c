@@ -100,9 +100,9 @@ static bool check_key(const struct preset_key *key, const struct preset *vendor,
         return false;
     /* A model on one's own computer takes any word for a key, and people give it "none". */
     struct error cause;
-    return slip_check_text(text,
-                           kind_slip_context(&draft, key->secret, url.length ? SLIP_SAMPLE : 0),
-                           &cause) ||
+    return mistake_check_text(
+               text, kind_mistake_context(&draft, key->secret, url.length ? MISTAKE_SAMPLE : 0),
+               &cause) ||
            error_set(error,
                      "%s; correct or unset the variable, or store the key with 'coatcheck secret "
                      "add %s --as-is'",

@@ -7,7 +7,7 @@
 
 #include "proxy/audit/files/open.h"
 #include "proxy/base/text.h"
-#include "proxy/preset/suspicion.h"
+#include "proxy/preset/secret_guess.h"
 #include "proxy/store/load.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/scan/detect.h"
@@ -94,7 +94,7 @@ static bool has_secret_option_value(struct slice argument, struct slice *previou
             slice_starts_with(*previous, SLICE("-")) && !slice_contains(*previous, SLICE("="));
         found =
             found || is_joined_login(word) ||
-            (is_option && suspicion_of_setting(*previous, word)) ||
+            (is_option && secret_guess_by_setting(*previous, word)) ||
             (is_option && takes_login(*previous) && starts_with_login(onward, word.data == start));
     }
     return found;
@@ -118,7 +118,7 @@ static bool describe_command(struct run_record *record, const struct text_list *
          i++) {
         struct slice argument = slice_of(arguments->items[i]);
         buffer_append_text(&line, i ? " " : "");
-        if (has_secret_option_value(argument, &previous) || suspicion_of_text(argument) ||
+        if (has_secret_option_value(argument, &previous) || secret_guess_by_text(argument) ||
             detect_refuses(&rules->own, (struct detect_window){.text = argument}) ||
             scan_text(&rules->own, argument) != SCAN_CLEAN ||
             scan_text(&rules->mentioned, argument) != SCAN_CLEAN)

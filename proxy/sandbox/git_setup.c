@@ -42,7 +42,7 @@ static bool take_setting(struct git_user *user, struct slice name, const char *v
     buffer_append(&pair, name);
     /* A filter is a command line, which could hold a key. */
     if (!name_fits_any(buffer_string(&pair), passed_on, 0) ||
-        (slice_starts_with(name, SLICE("filter.")) && suspicion_of_text(slice_of(value))))
+        (slice_starts_with(name, SLICE("filter.")) && secret_guess_by_text(slice_of(value))))
         return true;
     buffer_printf(&pair, "=%s", value);
     return text_list_append(&user->settings, buffer_string(&pair)) && !pair.failed;

@@ -178,7 +178,7 @@ static void paint(struct buffer *text, struct slice original, struct slice part)
 static void paint_entry(const struct setting_filter *filter, const struct dotenv_entry *entry,
                         struct slice original, struct buffer *text)
 {
-    if (entry->name.length && suspicion_of_text(entry->name))
+    if (entry->name.length && secret_guess_by_text(entry->name))
         paint(text, original, entry->name);
     if (entry->value.length && setting_filter_is_secret(filter, entry->name, entry->value))
         paint(text, original, entry->value);

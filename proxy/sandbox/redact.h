@@ -9,7 +9,7 @@
 #pragma once
 
 #include "proxy/policy/snapshot/snapshot.h"
-#include "proxy/preset/suspicion.h"
+#include "proxy/preset/secret_guess.h"
 
 enum redaction {
     REDACTION_NONE,

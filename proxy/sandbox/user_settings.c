@@ -113,7 +113,7 @@ static struct slice substitute_for(const struct settings_copy *copy, struct slic
 {
     char name[NAME_SIZE];
     const struct variable *named = NULL; /* by ${NAME}, if that is set inside */
-    if (suspicion_is_reference(value) &&
+    if (secret_guess_is_reference(value) &&
         slice_to_string(slice_drop(slice_take(value, value.length - 1), 2), name, sizeof name))
         named = environment_find(copy->environment, name);
     SCOPED(buffer_release) struct buffer decoded = BUFFER_UP_TO(value.length);

@@ -457,7 +457,7 @@ void conn_list_add(struct conn_list *conn_list, const struct accepted_socket *ac
         .source = party_of(&accepted->peer.ip),
         .client = {.peer = accepted->peer,
                    .aim = accepted->destination.ip,
-                   .vouched_agent = accepted->plan->agent},
+                   .listener_agent = accepted->plan->agent},
     };
     task_init(&connection->task, conn_list->owner->loop, run);
     task_init(&connection->deadline, conn_list->owner->loop, on_deadline);

@@ -61,7 +61,7 @@ uint64_t subscription_demand(struct subscription *subscription)
     struct ipc_peer *peer = subscription->feed->peer;
     uint64_t stamp = peer->stamp(peer);
     if (stamp != subscription->stamp)
-        peer->hurry(peer);
+        peer->wake(peer);
     return stamp;
 }
 

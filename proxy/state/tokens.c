@@ -8,7 +8,7 @@
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/policy/eval/realms.h"
-#include "proxy/policy/snapshot/returns.h"
+#include "proxy/policy/snapshot/returned_by.h"
 #include "proxy/store/records.h"
 #include "tokenizer/shape/shape.h"
 #include "tokenizer/swap/placeholder.h"

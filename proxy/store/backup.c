@@ -218,7 +218,7 @@ static struct slice take_digest(struct slice text, char digest[static DIGEST_SIZ
 bool backup_make(const struct home *home, struct buffer *text, struct error *error)
 {
     /* No change comes between the files and the records. */
-    PUT_OFF_STOPS();
+    BLOCK_STOP_SIGNALS();
     SCOPED(file_close) int lock = folder_lock(home_path(home), error);
     if (lock < 0)
         return false;

@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #include "proxy/base/file.h"
-#include "proxy/store/sharing.h"
+#include "proxy/store/lmdb_sharing.h"
 
 enum {
     /* Address space only. Every process maps this much, so none outgrows another's map. */
@@ -21,7 +21,7 @@ enum {
     READERS_MAX = 1024,
     KEY_LENGTH_MAX = 511,
     FREE_LIST = 0, /* the table that mdb_stat -f reads */
-    PATIENCE_MS = 10 * 1000,
+    TIMEOUT_MS = 10 * 1000,
     PAUSE_MS = 5,
     RESERVE_MIN = 256 * 1024,
     RESERVE_MAX = 16 * 1024 * 1024,
@@ -103,7 +103,7 @@ static int note_reader(const char *line, void *context)
 /* A page is free only to those who see the latest commit. */
 static int await_old_readers(MDB_env *env, size_t latest)
 {
-    for (int waited_ms = 0; waited_ms < PATIENCE_MS; waited_ms += PAUSE_MS) {
+    for (int waited_ms = 0; waited_ms < TIMEOUT_MS; waited_ms += PAUSE_MS) {
         size_t oldest = latest;
         int code = mdb_reader_check(env, NULL);
         if (code || mdb_reader_list(env, note_reader, &oldest) < 0)

@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "proxy/base/file.h"
+#include "proxy/base/owner.h"
 #include "tokenizer/crypto/encrypt.h"
 
 /* Writes a new key, unless the file exists: a key is never replaced. */

@@ -220,7 +220,8 @@ def test_a_fleet_with_agents_that_come_and_go(homes):
     began = time.monotonic()
     home = homes(100, FLEET_AGENTS)
     print(f"\nFilled and serving {FLEET_AGENTS:,} agents after {time.monotonic() - began:.1f} s")
-    print_head("Agents added and removed each second", "Median wait", "99th percentile", "Longest", "Server's CPU", "Memory")  # fmt: skip
+    waits = "Median wait", "99th percentile", "Longest"
+    print_head("Agents added and removed each second", *waits, "Server's CPU", "Memory")
     for is_churning in (False, True):
         began, server = time.monotonic(), time.clock_gettime(~home.proxy.process.pid << 3 | 2)
         count = CHURN_PER_SECOND * CHURN_SECONDS if is_churning else 0

@@ -75,6 +75,17 @@ def test_a_policy_that_only_narrows_holds_without_the_log(cli):
     assert export(cli) == policy
 
 
+def test_only_an_allow_that_restricts_nothing_can_be_removed_without_the_log(cli):
+    opening = cli("allow", "a.test", "--private", "--on-leak", "mask", "--method", "GET")
+    tunnel = cli("allow", "b.test:22", "--tunnel")
+    restricting = cli("allow", "c.test", "--require-json", "/safe=true")
+    shutil.rmtree(cli.home / "audit")
+    (cli.home / "audit").touch()
+    for added in (opening, tunnel):
+        assert "not in the audit log" in cli("rule", "rm", added.stdout.strip()).stderr
+    assert "nothing was changed" in cli("rule", "rm", restricting.stdout.strip(), status=1).stderr
+
+
 def test_the_log_names_all_that_a_large_change_changed(cli):
     names = [f"agent-{number:04}" for number in range(300)]
     apply(cli, {"agents": [{"name": name} for name in names]})

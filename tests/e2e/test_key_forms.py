@@ -220,8 +220,10 @@ def test_a_ca_is_imported_however_it_was_saved_and_with_its_files_swapped(cli):
         (cli.folder / "b").write_bytes(saved(form, key))
         cli("ca", "import", "--cert", "b", "--key", "a")
     assert cli("ca", "export").stdout == certificate
-    slip = cli.witness.guard(saved("base64", key).decode())
-    assert "not its content" in cli("ca", "import", "--cert", "a", "--key", slip, status=1).stderr
+    mistake = cli.witness.guard(saved("base64", key).decode())
+    assert (
+        "not its content" in cli("ca", "import", "--cert", "a", "--key", mistake, status=1).stderr
+    )
 
 
 def test_a_key_file_in_utf_16_is_named(cli, secret):
@@ -280,7 +282,7 @@ def test_keys_that_a_person_chose_are_taken(cli):
     assert "swapped" in cli("secret", "rotate", "S3", "--as-is", stdin=swapped, status=1).stderr
 
 
-def test_other_slips_in_an_aws_key_are_named(cli, witness):
+def test_other_mistakes_in_an_aws_key_are_named(cli, witness):
     key = Key.made_up(witness)
     for value, words in [
         (aws_json(key.id, key.token, SessionToken=key.secret), '"SecretAccessKey" is as long as'),

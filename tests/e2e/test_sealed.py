@@ -312,8 +312,8 @@ def test_the_key_file(cli, keys, tmp_path):
     keys.file.write_text(f" \r\n{keys.file.read_text()} \r\n")
     assert key(keys.file).stdout == keys.seal_key + "\n"
     assert "No such file" in key("missing", status=1).stderr
-    slip = keys.file.read_text().strip()
-    assert slip not in key(slip, status=2).stderr
+    mistake = keys.file.read_text().strip()
+    assert mistake not in key(mistake, status=2).stderr
     keys.file.chmod(0o644)
     assert "chmod 600" in cli("serve", "--open-key-file", keys.file, status=1).stderr
     (tmp_path / "new.key").write_text("abcd")

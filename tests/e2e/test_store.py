@@ -314,7 +314,9 @@ def test_a_restore_mends_tampering_under_a_running_server(cli, tampering, client
 
 def store_problem(cli):
     rows = cli.json("doctor", "--listen", "127.0.0.1:0", status=1)
-    return next(row["detail"] for row in rows if (row["check"], row["status"]) == ("store", "problem"))
+    return next(
+        row["detail"] for row in rows if (row["check"], row["status"]) == ("store", "problem")
+    )
 
 
 @pytest.mark.parametrize("noun", ["agent", "secret"])

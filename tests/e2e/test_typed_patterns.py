@@ -12,7 +12,7 @@ ALLOWED, DENIED, UNLISTED = (200, None), (403, "rule_denied"), (403, "host_not_a
 CAPTURE = ("--field", "/access_token", "--host", "other.test")
 
 # What is wrong with any pattern, and a part of the advice.
-SLIPS = {
+MISTAKES = {
     "a.test/a,a.test/b": "comma",
     "https://a.test/a,https://a.test/b": "comma",
     "a.test,b.test": "each one by itself",
@@ -60,7 +60,7 @@ SLIPS = {
     "git@a.test:team/site.git": "site.git/**",
     "/admin": "starts with a host",
 }
-CLOSING_SLIPS = {
+CLOSING_MISTAKES = {
     **dict.fromkeys(["admin", "v1/admin"], "whole name"),
     **{f"a.test/b/{name}/acl": "like a variable" for name in ("BUCKET_NAME", "ZONE", "TEAM-SLUG")},
 }
@@ -69,7 +69,7 @@ BASES = [
     *["/api", "/docs/", "/v1beta/openai", "/v1/acct/gw/anthropic", "/team/site.git", "/*"],
     *["/openai/deployments/mine", "/accounts/*/ai/v1", "/team/llm"],
 ]
-OPENING_SLIPS = {
+OPENING_MISTAKES = {
     **{"https://a.test" + base: f"write {base.rstrip('/*')}/** for" for base in BASES},
     **{f"a.test/u/{name}/x": "write /u/*/x" for name in ("{id}", "{{id}}", "<id>", ":id", "$ID")},
     "a.test:80": "http://",
@@ -100,9 +100,9 @@ def outcomes(client, *urls):
 
 
 @pytest.mark.parametrize("verb", ["deny", "ask", "allow"])
-def test_a_slip_in_a_rule_fails_with_its_fix(cli, verb):
-    more = OPENING_SLIPS if verb == "allow" else CLOSING_SLIPS
-    for pattern, advice in (SLIPS | more).items():
+def test_a_mistake_in_a_rule_fails_with_its_fix(cli, verb):
+    more = OPENING_MISTAKES if verb == "allow" else CLOSING_MISTAKES
+    for pattern, advice in (MISTAKES | more).items():
         assert advice in cli(verb, pattern, status=2).stderr, pattern
     assert cli.json("rule", "list") == []
 

@@ -21,7 +21,7 @@
 #include "proxy/policy/model/record.h"
 #include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/preset/preset.h"
-#include "proxy/preset/suspicion.h"
+#include "proxy/preset/secret_guess.h"
 #include "proxy/sandbox/file_masks.h"
 #include "proxy/sandbox/git_config.h"
 #include "proxy/sandbox/redact.h"
@@ -31,7 +31,7 @@
 #include "proxy/store/records.h"
 #include "tests/fuzz/support/bait.h"
 #include "tests/fuzz/support/scratch_home.h"
-#include "tokenizer/credential/slip.h"
+#include "tokenizer/credential/mistake.h"
 
 enum {
     ARGUMENTS_MAX = 32
@@ -82,10 +82,10 @@ static void dotenv(struct slice input)
         REQUIRE(entry.line == text_file_line(file, buffer_length(&again)));
         buffer_printf(&again, "%.*s%.*s%.*s\n", SLICE_ARGS(entry.lead), SLICE_ARGS(entry.written),
                       SLICE_ARGS(entry.tail));
-        (void)dotenv_doubt(&entry);
-        (void)slip_find(entry.value, ~0U);
-        (void)suspicion_of_setting(entry.name, entry.value);
-        (void)suspicion_of_text(entry.value);
+        (void)dotenv_ambiguity(&entry);
+        (void)mistake_find(entry.value, ~0U);
+        (void)secret_guess_by_setting(entry.name, entry.value);
+        (void)secret_guess_by_text(entry.value);
         (void)guarding_of_setting(&entry, false, check_guarded, NULL);
         (void)guarding_of_text(entry.tail, check_guarded, NULL);
     }

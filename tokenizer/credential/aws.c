@@ -77,7 +77,7 @@ static bool read_fields(struct slice json, struct kind_key *key, struct error *e
  * The id travels in the clear and is not guarded, so it must not be the secret key. Stores that
  * speak S3 make no long random id that is longer than its key, but a person may choose any.
  */
-static const char *find_slip(struct slice given)
+static const char *find_mistake(struct slice given)
 {
     SCOPED(kind_key_release) struct kind_key fields = {0};
     if (!read_fields(find_key(given), &fields, ERROR_IGNORED))
@@ -523,7 +523,7 @@ const struct kind aws_kind = {
     .slots = (const char *const[]){"header:Authorization", "query:X-Amz-Credential",
                                    "query:AWSAccessKeyId", NULL},
     .placeholder_has_scope = true,
-    .find_slip = find_slip,
+    .find_mistake = find_mistake,
     .accept = accept_value,
     .read = read_value,
     .private_parts = 1U << AWS_SECRET_KEY | 1U << AWS_SESSION_TOKEN_TAIL,

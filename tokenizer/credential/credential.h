@@ -86,7 +86,7 @@ struct kind {
     bool (*check_options)(const struct text_list *options, struct error *error);
 
     /* Names fields that are likely, but not certain, to be mixed up; or NULL. --as-is skips it. */
-    const char *(*find_slip)(struct slice given);
+    const char *(*find_mistake)(struct slice given);
     /*
      * Appends a value that the operator gives, in the form that `read` takes, or refuses it. Stored
      * values never come here, so it may become stricter without locking anyone out.

@@ -30,8 +30,8 @@ enum {
     DETAIL_SIZE = 128,
     PAUSE_MS = 5,
     /* A writer that has no room takes its file back for each new try. */
-    HOLD_PATIENCE_MS = 250,
-    WRITER_PATIENCE_MS = 5000,
+    HOLD_TIMEOUT_MS = 250,
+    WRITER_TIMEOUT_MS = 5000,
 };
 
 enum audit_room {
@@ -200,7 +200,7 @@ static int hold(const struct prune_ctx *ctx, const struct audit_entry *file)
         !audit_path(home_audit_path(ctx->home), &file->name, file->form, path, ERROR_IGNORED))
         return -1;
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    for (int waited_ms = 0; fd >= 0 && waited_ms < HOLD_PATIENCE_MS; waited_ms += PAUSE_MS) {
+    for (int waited_ms = 0; fd >= 0 && waited_ms < HOLD_TIMEOUT_MS; waited_ms += PAUSE_MS) {
         if (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
             return fd;
         pause_briefly();
@@ -320,7 +320,7 @@ static bool continue_chain(struct prune_ctx *ctx, const struct audit_name *last,
                            struct error *error)
 {
     bool has_rotated = false;
-    for (int waited_ms = 0; waited_ms < WRITER_PATIENCE_MS; waited_ms += PAUSE_MS) {
+    for (int waited_ms = 0; waited_ms < WRITER_TIMEOUT_MS; waited_ms += PAUSE_MS) {
         if (!list_files(ctx, error))
             return false;
         if (audit_catalog_is_finished(&ctx->present, last))

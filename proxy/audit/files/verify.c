@@ -199,7 +199,7 @@ struct verify_ctx {
     bool has_begun;
     uint64_t unsigned_lines;
     /* The checkpoints' heads that are still ahead. */
-    const struct audit_entry *vouched, *vouched_end;
+    const struct audit_entry *checkpoint, *checkpoint_end;
 
     /* Of the file. */
     const struct audit_entry *file;
@@ -233,13 +233,13 @@ static const char *plural(uint64_t count)
 }
 
 /* A checkpoint's head that lies before `head` was in a missing record, which is told elsewhere. */
-static void check_vouched(struct verify_ctx *check, const struct audit_head *head)
+static void check_checkpoints(struct verify_ctx *check, const struct audit_head *head)
 {
     bool differs = false;
-    for (; check->vouched != check->vouched_end && check->vouched->head.seq <= head->seq;
-         check->vouched++)
-        differs |=
-            check->vouched->head.seq == head->seq && !audit_head_equal(&check->vouched->head, head);
+    for (; check->checkpoint != check->checkpoint_end && check->checkpoint->head.seq <= head->seq;
+         check->checkpoint++)
+        differs |= check->checkpoint->head.seq == head->seq &&
+                   !audit_head_equal(&check->checkpoint->head, head);
     if (differs)
         remark(check, PROBLEM,
                "record %" PRIu64 " is not the one in the checkpoint: the log was rewritten",
@@ -260,11 +260,12 @@ static bool check_header(struct verify_ctx *check, struct slice text, struct err
     if (header.number != check->file->name.number)
         remark(check, PROBLEM, "this was written as file %" PRIu32 " of its chain", header.number);
     if (check->head_is_known && !check->has_begun && header.previous.seq) {
-        if (check->vouched != check->vouched_end && check->vouched->head.seq < header.previous.seq)
+        if (check->checkpoint != check->checkpoint_end &&
+            check->checkpoint->head.seq < header.previous.seq)
             remark(check, NOTE,
                    "a checkpoint is older than this chain's first remaining record, "
                    "and so cannot vouch for it");
-        check_vouched(check, &header.previous);
+        check_checkpoints(check, &header.previous);
         const struct audit_entry start = {.name = check->file->name, .head = header.previous};
         if (!audit_catalog_add(&check->starts, &start, error))
             return false;
@@ -343,7 +344,7 @@ static bool check_line(struct verify_ctx *check, struct slice text, struct error
     if (line.head.seq == check->file->head.seq && !audit_head_equal(&line.head, &check->file->head))
         remark(check, PROBLEM, "record %" PRIu64 " is not the one that the store remembers",
                line.head.seq);
-    check_vouched(check, &line.head);
+    check_checkpoints(check, &line.head);
     check->head = line.head;
     check->head_is_known = check->has_begun = true;
     struct audit_entry pruning = {0};
@@ -420,12 +421,12 @@ static void finish_chain(struct verify_ctx *check)
                "no signature covers the last %" PRIu64 " record%s yet (the writer is at work, or "
                "was killed), so changes there cannot be ruled out",
                check->unsigned_lines, plural(check->unsigned_lines));
-    if (check->vouched != check->vouched_end &&
-        !is_noted_as_gone(check, &check->vouched_end[-1].name))
+    if (check->checkpoint != check->checkpoint_end &&
+        !is_noted_as_gone(check, &check->checkpoint_end[-1].name))
         remark(check, PROBLEM,
                "the chain ends at record %" PRIu64 ", but the checkpoint has record %" PRIu64
                ": its end was removed",
-               check->head.seq, check->vouched_end[-1].head.seq);
+               check->head.seq, check->checkpoint_end[-1].head.seq);
     check->prunings.count = check->prunings_signed;
 }
 
@@ -435,12 +436,12 @@ static void begin_chain(struct verify_ctx *check, const struct audit_name *name)
     check->head_is_known = true;
     check->has_begun = false;
     check->unsigned_lines = 0;
-    check->vouched = check->vouched_end = NULL;
+    check->checkpoint = check->checkpoint_end = NULL;
     const struct audit_checkpoints *checkpoints = check->inspection->checkpoints;
     size_t first = checkpoints ? audit_catalog_chain_start(&checkpoints->heads, name) : 0;
     if (checkpoints && first < checkpoints->heads.count) {
-        check->vouched = checkpoints->heads.entries + first;
-        check->vouched_end =
+        check->checkpoint = checkpoints->heads.entries + first;
+        check->checkpoint_end =
             checkpoints->heads.entries + audit_catalog_chain_end(&checkpoints->heads, first);
     }
 }

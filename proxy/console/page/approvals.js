@@ -5,7 +5,7 @@ import { button, element, find, secretTags } from "./dom.js";
 import { bytes, moment } from "./format.js";
 
 /**
- * @typedef {object} Petition
+ * @typedef {object} WaitingRequest
  * @property {string} id
  * @property {string} expires
  * @property {string} agent
@@ -41,7 +41,7 @@ function holdButtons() {
 }
 
 /**
- * @param {Petition} petition
+ * @param {WaitingRequest} request
  * @param {HTMLElement} problem
  */
 function actions({ id, rule, host }, problem) {
@@ -68,31 +68,31 @@ function actions({ id, rule, host }, problem) {
   );
 }
 
-/** @param {Petition} petition */
-function card(petition) {
-  const { agent, secrets, body, note } = petition;
-  const why = petition.rule === UNLISTED ? "no rule covers it" : `held by ask ${petition.pattern}`;
+/** @param {WaitingRequest} request */
+function card(request) {
+  const { agent, secrets, body, note } = request;
+  const why = request.rule === UNLISTED ? "no rule covers it" : `held by ask ${request.pattern}`;
   const problem = element("p", "problem");
   problem.hidden = true;
   const summary = element(
     "div",
     "",
-    element("p", "line mono", element("b", "", petition.method), ` ${petition.url}`),
+    element("p", "line mono", element("b", "", request.method), ` ${request.url}`),
     element(
       "p",
       "",
       element("b", "", agent),
       secrets.length > 0 && " would send ",
       ...secretTags(secrets),
-      element("span", "dim", ` · ${why} · times out at ${moment(petition.expires)}`),
+      element("span", "dim", ` · ${why} · times out at ${moment(request.expires)}`),
     ),
   );
-  const fields = [...petition.headers, ...petition.trailers];
-  const size = body ? ` · body of ${bytes(petition.body_bytes)}` : "";
+  const fields = [...request.headers, ...request.trailers];
+  const size = body ? ` · body of ${bytes(request.body_bytes)}` : "";
   return element(
     "article",
     "panel approval",
-    element("header", "", summary, actions(petition, problem)),
+    element("header", "", summary, actions(request, problem)),
     problem,
     note && element("p", "note", note),
     body && element("pre", "body", body),

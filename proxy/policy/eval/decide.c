@@ -268,7 +268,7 @@ static void advise(struct decide_ctx *self)
 static bool check_rules(struct decide_ctx *self)
 {
     self->ruling = match_ctx_apply_rules(&self->ctx);
-    self->decision->grant.minds_methods = self->ruling.minds_methods;
+    self->decision->grant.depends_on_method = self->ruling.depends_on_method;
     if (self->ruling.entry)
         explain_label(self->decision, self->ruling.entry);
     return !self->ruling.reason || explain_ruling(self->decision, &self->ctx, &self->ruling);
@@ -292,7 +292,7 @@ static void note_use(struct decision *decision, const struct credential *credent
                                .value = key->kind == &static_kind ? key->parts[0] : NULL,
                                .placeholder = credential->placeholder};
     grant->is_metered |= record->rate || record->uses;
-    grant->minds_methods |= record->methods.count > 0;
+    grant->depends_on_method |= record->methods.count > 0;
     grant->drop_cookies |= !record->keep_cookies;
 }
 
@@ -368,8 +368,8 @@ bool decide_asks(const struct snapshot *snapshot, const struct agent *agent,
     return match_ctx_apply_rules(&ctx).ask.state == ASK_HOLDS;
 }
 
-bool decide_minds_methods(const struct snapshot *current, const struct grant *grant,
-                          const struct policy_request *request, int64_t now_ms)
+bool decide_depends_on_method(const struct snapshot *current, const struct grant *grant,
+                              const struct policy_request *request, int64_t now_ms)
 {
     const struct agent *agent = identify_again(current, grant->agent);
     if (!agent)
@@ -381,7 +381,7 @@ bool decide_minds_methods(const struct snapshot *current, const struct grant *gr
             return true;
     }
     SCOPED(match_ctx_end) struct match_ctx ctx = match_ctx_begin(current, agent, request, now_ms);
-    return match_ctx_apply_rules(&ctx).minds_methods;
+    return match_ctx_apply_rules(&ctx).depends_on_method;
 }
 
 void decide(const struct snapshot *snapshot, const struct agent *agent,
@@ -436,7 +436,8 @@ struct tunnel_search {
 static void examine_for_tunnel(void *context, const struct entry *entry)
 {
     struct tunnel_search *search = context;
-    if (entry->credential || entry->rule->require_json.count) {
+    if (entry->credential ||
+        (entry->rule->action == RULE_ALLOW && rule_record_restricts(entry->rule))) {
         search->needs_reading = true;
     } else if (entry->pattern.use == PATTERN_DENY) {
         search->deny = entry;

@@ -113,10 +113,10 @@ struct grant {
     const struct agent *agent;
     /* Those for whose slots the body is being held, as far as there is room; then NULL. */
     const struct credential *awaited[SWAPS_MAX];
-    uint64_t body_rules; /* a digest of the --require-json that bind it, or 0 */
-    bool is_metered;     /* one of its secrets has a rate, or a number of uses */
-    bool minds_methods;  /* one more method, named in the body, could change the decision */
-    bool reads_messages; /* of this WebSocket: decide again on each, with BODY_MESSAGE */
+    uint64_t body_rules;    /* a digest of the --require-json that bind it, or 0 */
+    bool is_metered;        /* one of its secrets has a rate, or a number of uses */
+    bool depends_on_method; /* one more method, named in the body, could change the decision */
+    bool reads_messages;    /* of this WebSocket: decide again on each, with BODY_MESSAGE */
     struct realm_call realm;
     const char *token_of;            /* the secret whose registry's token is in the plan, or NULL */
     struct field_mask masked_fields; /* of the response: see minting_list.h */
@@ -174,9 +174,9 @@ bool decide_tunnel(const struct snapshot *snapshot, const struct agent *agent,
 bool decide_asks(const struct snapshot *snapshot, const struct agent *agent,
                  const struct policy_request *request, int64_t now_ms);
 
-/* The `minds_methods` that an earlier grant would have under `current`. */
-bool decide_minds_methods(const struct snapshot *current, const struct grant *grant,
-                          const struct policy_request *request, int64_t now_ms);
+/* The `depends_on_method` that an earlier grant would have under `current`. */
+bool decide_depends_on_method(const struct snapshot *current, const struct grant *grant,
+                              const struct policy_request *request, int64_t now_ms);
 
 /* Why the agent could make no request at all to this host, or REASON_NONE. It opens nothing. */
 enum reason decide_name(const struct snapshot *snapshot, const struct agent *agent,

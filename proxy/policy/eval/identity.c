@@ -80,11 +80,11 @@ static struct identity unknown_source(const char *detail)
     };
 }
 
-struct identity identify_without_key(const struct snapshot *snapshot, const char *vouched,
+struct identity identify_without_key(const struct snapshot *snapshot, const char *listener_agent,
                                      const struct ip *source, int64_t now_ms)
 {
-    if (vouched) {
-        const struct agent *agent = snapshot_agent(snapshot, slice_of(vouched));
+    if (listener_agent) {
+        const struct agent *agent = snapshot_agent(snapshot, slice_of(listener_agent));
         return agent ? admit(agent, NULL, now_ms) : unknown_source("the agent was removed");
     }
     const struct agent *found = snapshot_agent_from(snapshot, source, NULL);

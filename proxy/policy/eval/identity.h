@@ -24,7 +24,7 @@ struct identity identify(const struct snapshot *snapshot, struct slice authoriza
  * NULL. Otherwise it is the only agent whose --from holds `source`; and if that agent has a key,
  * its --from must name that very address, since a range was never meant to be enough.
  */
-struct identity identify_without_key(const struct snapshot *snapshot, const char *vouched,
+struct identity identify_without_key(const struct snapshot *snapshot, const char *listener_agent,
                                      const struct ip *source, int64_t now_ms);
 
 /*

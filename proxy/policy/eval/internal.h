@@ -51,8 +51,8 @@ struct ruling {
     const struct entry *entry; /* that decided; NULL if nothing matched */
     bool partly_open;          /* some path or method is allowed at this host and port */
     struct ask ask;
-    bool watched;       /* only the agent's --watch lets it pass */
-    bool minds_methods; /* see struct grant */
+    bool watched;           /* only the agent's --watch lets it pass */
+    bool depends_on_method; /* see struct grant */
     bool mask_leaks;
     struct address_permit permit;
 };

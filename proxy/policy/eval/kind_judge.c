@@ -259,9 +259,10 @@ static struct kind_verdict judge_action(const struct aws_claim *claim,
     if (call.mints || (call.service->only_those_pass && !call.service->actions[0]))
         return refuse_with(REASON_MINTS_CREDENTIAL, MINTING_REFUSAL);
     if (call.is_unclear)
-        return refuse_with(REASON_UNSIGNABLE,
-                       "Some calls to this AWS service create credentials, and this request does "
-                       "not say plainly which call it is.");
+        return refuse_with(
+            REASON_UNSIGNABLE,
+            "Some calls to this AWS service create credentials, and this request does "
+            "not say plainly which call it is.");
     return (struct kind_verdict){0};
 }
 
@@ -285,9 +286,10 @@ static struct kind_verdict judge_scope(const struct secret_record *secret,
         service[i] = ascii_lower(claim->service[i]);
     if (!is_for_bucket && !kind_option_admits(&secret->kind_options, "service", slice_of(service)))
         return refuse_with(REASON_PLACEHOLDER_MISDIRECTED,
-                       "The key is not meant for this AWS service.");
+                           "The key is not meant for this AWS service.");
     if (!aws_admits_region(secret, claim, host))
-        return refuse_with(REASON_PLACEHOLDER_MISDIRECTED, "The key is not meant for this AWS region.");
+        return refuse_with(REASON_PLACEHOLDER_MISDIRECTED,
+                           "The key is not meant for this AWS region.");
     return (struct kind_verdict){0};
 }
 
@@ -295,12 +297,14 @@ static struct kind_verdict judge_aws(const struct kind_key *key,
                                      const struct policy_request *request, int64_t now_ms)
 {
     if (record_is_expired(key->expires_ms, now_ms))
-        return refuse_with(REASON_SECRET_EXPIRED,
-                       "The temporary AWS key is past its Expiration; the operator can rotate it.");
+        return refuse_with(
+            REASON_SECRET_EXPIRED,
+            "The temporary AWS key is past its Expiration; the operator can rotate it.");
     /* Such a value is refused when it is given, but an older version may have stored it. */
     if (aws_fields_are_swapped(key))
-        return refuse_with(REASON_UNSIGNABLE,
-                       "The AWS key's id and secret key are swapped; the operator can rotate it.");
+        return refuse_with(
+            REASON_UNSIGNABLE,
+            "The AWS key's id and secret key are swapped; the operator can rotate it.");
     const struct secret_record *secret = key->record;
     const struct http_head head = {.target = request->message.target,
                                    .fields = (struct field *)request->message.fields,

@@ -183,12 +183,12 @@ static void weigh_methods(struct rule_tally *tally, const struct entry *entry,
         ruling_take_switches(&switches, entry);
         tally->opens_some_methods |= is_listed;
         tally->opens_all_methods |= !is_listed;
-        tally->ruling.minds_methods |= is_listed && switches.permit.allow_private;
+        tally->ruling.depends_on_method |= is_listed && switches.permit.allow_private;
     }
     bool closes =
         entry->rule && (entry->rule->action != RULE_ALLOW || entry->rule->require_json.count);
-    if (closes && is_listed && !tally->ruling.minds_methods)
-        tally->ruling.minds_methods =
+    if (closes && is_listed && !tally->ruling.depends_on_method)
+        tally->ruling.depends_on_method =
             path_match(&tally->ctx->path, entry->pattern.path, true) != MATCH_NO;
 }
 
@@ -242,7 +242,7 @@ struct ruling match_ctx_apply_rules(struct match_ctx *ctx)
 {
     struct rule_tally tally = {.ctx = ctx};
     match_ctx_visit(ctx, count_entry, &tally);
-    tally.ruling.minds_methods |= tally.opens_some_methods && !tally.opens_all_methods;
+    tally.ruling.depends_on_method |= tally.opens_some_methods && !tally.opens_all_methods;
     /*
      * A person's yes lets a request out even if no rule allows it. An `ask` also covers spellings
      * and hosts that it does not name, so that none escapes it, and a yes must not open those

@@ -74,7 +74,7 @@ static enum reason check_secret(struct match_ctx *ctx, const struct credential *
  * itself covers it whatever asks. An exemption is for one rule, or for --ask-unlisted, and for no
  * other.
  */
-static bool has_escaped(struct ask then, struct ask now)
+static bool lacks_approval(struct ask then, struct ask now)
 {
     if (then.state != ASK_EXEMPT)
         return then.state == ASK_NONE;
@@ -100,7 +100,7 @@ static enum reason check_request(struct match_ctx *ctx, const struct grant *gran
         return REASON_BODY_NOT_ALLOWED;
     /* A rule that came too late to hold the request ends it. */
     const struct ruling ruling = match_ctx_apply_rules(ctx);
-    if (ruling.ask.state == ASK_HOLDS && has_escaped(grant->ask, ruling.ask))
+    if (ruling.ask.state == ASK_HOLDS && lacks_approval(grant->ask, ruling.ask))
         return ruling.ask.rule ? REASON_RULE_DENIED : REASON_HOST_NOT_ALLOWED;
     return ruling.reason;
 }

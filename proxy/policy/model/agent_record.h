@@ -25,7 +25,7 @@ struct agent_record {
     bool paused;
     char *rate;                   /* see rate.h; NULL: no limit */
     struct secret *key;           /* it needs no escaping in a URL */
-    struct text_list returned_by; /* see returns.h; for the secrets of its overlay */
+    struct text_list returned_by; /* see returned_by.h; for the secrets of its overlay */
     struct text_list exemptions;  /* see exemption.h; they count only under `ask_unlisted` */
 };
 

@@ -76,7 +76,7 @@ bool capture_record_check(const struct capture_record *capture, struct error *er
     return sound;
 }
 
-bool capture_record_rivals(const struct capture_record *a, const struct capture_record *b)
+bool capture_record_conflicts(const struct capture_record *a, const struct capture_record *b)
 {
     struct pattern first, second;
     return slice_equal(slice_of(a->agent), slice_of(b->agent)) &&
@@ -87,7 +87,7 @@ bool capture_record_rivals(const struct capture_record *a, const struct capture_
 
 bool capture_record_same(const struct capture_record *a, const struct capture_record *b)
 {
-    return capture_record_rivals(a, b) && text_list_same(&a->fields, &b->fields) &&
+    return capture_record_conflicts(a, b) && text_list_same(&a->fields, &b->fields) &&
            text_list_same(&a->hosts, &b->hosts) && text_list_same(&a->slots, &b->slots) &&
            a->lifetime_ms == b->lifetime_ms;
 }

@@ -32,7 +32,7 @@ MUST_CHECK bool capture_check_field(const char *pointer, struct error *error);
 MUST_CHECK bool capture_record_check(const struct capture_record *capture, struct error *error);
 
 /* Whether the two are for the same endpoint and agents; and whether they also say the same. */
-bool capture_record_rivals(const struct capture_record *a, const struct capture_record *b);
+bool capture_record_conflicts(const struct capture_record *a, const struct capture_record *b);
 bool capture_record_same(const struct capture_record *a, const struct capture_record *b);
 
 extern const struct record_type capture_record_type;

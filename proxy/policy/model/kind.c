@@ -134,10 +134,10 @@ bool kind_add_variables(const struct secret_record *secret, struct text_list *va
     return !lines.failed;
 }
 
-struct slip_context kind_slip_context(const struct secret_record *secret, const char *name,
-                                      unsigned excused)
+struct mistake_context kind_mistake_context(const struct secret_record *secret, const char *name,
+                                            unsigned excused)
 {
-    return (struct slip_context){
+    return (struct mistake_context){
         .name = name,
         .kind = secret->kind ? kind_of(secret) : NULL,
         .slots = &secret->slots,

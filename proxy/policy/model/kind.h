@@ -7,7 +7,7 @@
 #include "proxy/base/reason.h"
 #include "proxy/policy/model/secret_record.h"
 #include "tokenizer/credential/credential.h"
-#include "tokenizer/credential/slip.h"
+#include "tokenizer/credential/mistake.h"
 
 /* What a kind says of a request that would use one of its secrets. */
 struct kind_verdict {
@@ -43,8 +43,8 @@ MUST_CHECK bool kind_list_hosts(const struct secret_record *secret, struct text_
 MUST_CHECK bool kind_add_variables(const struct secret_record *secret, struct text_list *variables);
 
 /* `name` may be NULL. The result borrows from the record. */
-struct slip_context kind_slip_context(const struct secret_record *secret, const char *name,
-                                      unsigned excused);
+struct mistake_context kind_mistake_context(const struct secret_record *secret, const char *name,
+                                            unsigned excused);
 /* What is to be stored for a new value, which the caller frees. One that has expired is refused. */
 MUST_CHECK struct secret *kind_accept(const struct secret_record *secret,
                                       const struct secret *given, int64_t now_ms,

@@ -1,4 +1,7 @@
-/* What a secret's tools need, beside its own variable, to be logged in. It comes from a preset. */
+/*
+ * The variables that a secret sets for an agent: its own, whose name must be free, and those that
+ * its tools need beside that to be logged in, which come from a preset.
+ */
 #pragma once
 
 #include "tokenizer/base/buffer.h"

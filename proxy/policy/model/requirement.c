@@ -230,7 +230,7 @@ static void note_place(void *context, const struct place *place)
 }
 
 /* Several frameworks merge the query into the body's fields, and let the query win. */
-static bool query_rivals(struct slice pointer, const struct swap_message *message)
+static bool query_conflicts(struct slice pointer, const struct swap_message *message)
 {
     char space[REQUIREMENT_LENGTH_MAX];
     const struct slot slot = {.kind = SLOT_QUERY, .name = take_token(&pointer, space)};
@@ -251,7 +251,7 @@ const char *requirement_find_fault(const char *text, const struct swap_message *
     struct slice root = {0};
     if (!json_locate(message->body, SLICE(""), note_root, &root))
         return NOT_JSON;
-    if (query_rivals(pointer, message))
+    if (query_conflicts(pointer, message))
         return "comes with a query that names the same field";
     return judge(root, pointer, glob);
 }

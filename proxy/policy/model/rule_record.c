@@ -15,15 +15,16 @@ enum {
 static const char *const actions[] = {
     [RULE_ALLOW] = "allow", [RULE_DENY] = "deny", [RULE_ASK] = "ask", NULL};
 
+/* An option that only opens something says so, by narrows_if_cleared: see rule_record_restricts. */
 static const struct record_field fields[] = {
     {"action", FIELD_CHOICE, AT(action), .choices = actions},
     {"pattern", FIELD_TEXT, AT(pattern)},
     {"agent", FIELD_OPTIONAL_TEXT, AT(agent), .absent = "(all)"},
     {"methods", FIELD_LIST, AT(methods), .absent = "any"},
     {"require_json", FIELD_LIST, AT(require_json)},
-    {"private", FIELD_FLAG, AT(allow_private)},
-    {"mask_leaks", FIELD_FLAG, AT(mask_leaks)},
-    {"tunnel", FIELD_FLAG, AT(tunnel)},
+    {"private", FIELD_FLAG, AT(allow_private), narrows_if_cleared},
+    {"mask_leaks", FIELD_FLAG, AT(mask_leaks), narrows_if_cleared},
+    {"tunnel", FIELD_FLAG, AT(tunnel), narrows_if_cleared},
     {"passes", FIELD_LIST, AT(exemptions), .is_local = true},
 };
 
@@ -125,6 +126,13 @@ bool rule_record_same(const struct rule_record *a, const struct rule_record *b)
     struct pattern second;
     return rule_record_pattern(a, &first, ERROR_IGNORED) &&
            rule_record_pattern(b, &second, ERROR_IGNORED) && pattern_equal(&first, &second);
+}
+
+bool rule_record_restricts(const struct rule_record *rule)
+{
+    const struct rule_record bare = {rule->record, rule->action, rule->pattern, rule->agent,
+                                     .methods = rule->methods};
+    return !record_narrows(&rule_record_type, &rule->record, &bare.record);
 }
 
 bool rule_record_check(const struct rule_record *rule, struct error *error)

@@ -47,6 +47,12 @@ size_t rule_record_implied(const struct rule_record *rule, const struct pattern 
 /* Whether the two say the same thing, whatever their ids. */
 bool rule_record_same(const struct rule_record *a, const struct rule_record *b);
 
+/*
+ * Whether an allow also limits the requests that it matches, as with --require-json. Then removing
+ * it widens access, and no tunnel may pass it by. Any option counts, unless its row says otherwise.
+ */
+bool rule_record_restricts(const struct rule_record *rule);
+
 /* All that can be known without the store. */
 MUST_CHECK bool rule_record_check(const struct rule_record *rule, struct error *error);
 /* For qsort: the oldest first. */

@@ -39,7 +39,7 @@ bool minted_is_usable(const struct minted *minted, int64_t now_ms)
     return lasts(minted, now_ms, MIN(TRAVEL_MARGIN_MS, lifetime_of(minted) / 10));
 }
 
-bool minted_is_resting(const struct minted *minted, int64_t now_ms)
+bool minted_is_backing_off(const struct minted *minted, int64_t now_ms)
 {
     return now_ms >= minted->failed_ms && now_ms < minted->retry_ms;
 }
@@ -47,13 +47,13 @@ bool minted_is_resting(const struct minted *minted, int64_t now_ms)
 bool minted_is_due(const struct minted *minted, int64_t now_ms)
 {
     return !lasts(minted, now_ms, MIN(RENEWAL_MARGIN_MS, lifetime_of(minted) / 4)) &&
-           !minted_is_resting(minted, now_ms);
+           !minted_is_backing_off(minted, now_ms);
 }
 
 bool minted_may_doubt(const struct minted *minted, int64_t now_ms)
 {
     int64_t pause_ms = MAX(DOUBT_PAUSE_MIN_MS, lifetime_of(minted) / DOUBTS_PER_LIFETIME);
-    return minted->expires_ms && !minted_is_resting(minted, now_ms) &&
+    return minted->expires_ms && !minted_is_backing_off(minted, now_ms) &&
            now_ms >= minted->doubted_ms + pause_ms;
 }
 
@@ -359,12 +359,12 @@ static void find_disclosure(void *context, const struct matcher_entry *entry)
 
 /* Agents read the variable's name and the placeholder, and `secret show` prints the options. */
 static bool check_hides(const struct secret_record *holder, const struct secret_record *secret,
-                        bool minds_variable, struct error *error)
+                        bool checks_variable, struct error *error)
 {
     struct disclosure found = {holder, .is_own = holder == secret};
     if (!secret_record_each_guarded(secret, find_disclosure, &found, error))
         return false;
-    if (found.by_variable && minds_variable)
+    if (found.by_variable && checks_variable)
         return error_set(error,
                          "the variable's name holds a real secret; --env takes a name, as in "
                          "--env API_KEY, which by default is the secret's");

@@ -25,7 +25,7 @@ struct minted {
 
 bool minted_is_usable(const struct minted *minted, int64_t now_ms);
 /* Whether a renewal has failed too lately for another. */
-bool minted_is_resting(const struct minted *minted, int64_t now_ms);
+bool minted_is_backing_off(const struct minted *minted, int64_t now_ms);
 /* Whether it is time to renew, which comes while the token is still usable. */
 bool minted_is_due(const struct minted *minted, int64_t now_ms);
 /* Whether a 401 may lead to a renewal. An agent can provoke one at will. */
@@ -56,14 +56,14 @@ MUST_CHECK bool minted_take_outcome(struct minted *minted, const struct minted_o
 struct provenance {
     char *agent; /* the only one that holds it, or a preset */
     char *capture, *field;
-    char *session;                   /* see capture_store.c */
+    char *session;                   /* see state/tokens.c */
     struct text_list endpoint_slots; /* beside its slots, and toward the endpoint alone */
     int64_t issued_ms;               /* when its session last got a token */
 };
 
 struct secret_record {
     struct record record;
-    char *kind;                    /* see kind/kind.h; NULL: static */
+    char *kind;                    /* see kind.h; NULL: static */
     struct text_list kind_options; /* NAME=VALUE */
     char *env;
     char *placeholder;
@@ -87,7 +87,7 @@ struct secret_record {
     struct text_list require_json; /* see requirement.h */
     struct text_list minting;      /* see minting_list.h; beside those of a built-in preset */
     char *preset;                  /* the name of the one that it was made from, or NULL */
-    struct text_list returned_by;  /* see returns.h */
+    struct text_list returned_by;  /* see returned_by.h */
     struct text_list realms;       /* see realms.h */
     struct login login;
     struct provenance captured;

@@ -87,7 +87,7 @@ const struct capture *snapshot_next_capture(const struct snapshot *snapshot,
 const struct credential *snapshot_next_minter(const struct snapshot *snapshot,
                                               const struct agent *agent, const struct host *host,
                                               const struct index_entry **after);
-/* The notes of returns.h on a host. `*note` is the start of the one that was found. */
+/* The notes of returned_by.h on a host. `*note` is the start of the one that was found. */
 const struct secret_record *snapshot_next_return(const struct snapshot *snapshot, struct slice host,
                                                  const struct index_entry **after,
                                                  const char **note);
@@ -103,7 +103,7 @@ enum snapshot_feature {
     FEATURE_TARGET_SLOT, /* a slot in the path or the query */
     FEATURE_UNASKED_INJECTION,
     FEATURE_BODY_RULE, /* --require-json */
-    FEATURE_RETURN,    /* a note of returns.h */
+    FEATURE_RETURN,    /* a note of returned_by.h */
     FEATURE_COUNT,
 };
 

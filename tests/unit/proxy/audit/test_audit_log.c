@@ -23,7 +23,7 @@
 #include "tokenizer/scan/finding.h"
 
 enum {
-    PATIENCE_MS = 15000,
+    TIMEOUT_MS = 15000,
     DAY_MS = 24 * 60 * 60 * 1000,
 };
 
@@ -78,8 +78,8 @@ int64_t clock_steady_ms(void)
     return read_clock(CLOCK_MONOTONIC);
 }
 
-#define AWAIT(condition)                                                            \
-    for (int64_t end = clock_steady_ms() + PATIENCE_MS; !(condition); usleep(5000)) \
+#define AWAIT(condition)                                                           \
+    for (int64_t end = clock_steady_ms() + TIMEOUT_MS; !(condition); usleep(5000)) \
     assert_true(clock_steady_ms() < end)
 
 static int set_up(void **state)

@@ -26,6 +26,7 @@ static void credential_parameters_are_masked(void **state)
     static const char *const cases[][2] = {
         {"/a?api_key=x1&page=2", "/a?api_key=***&page=2"},
         {"/a?q=1&X-Amz-Signature=ab&ACCESS_TOKEN=c", "/a?q=1&X-Amz-Signature=***&ACCESS_TOKEN=***"},
+        {"/a?key_passphrase=x", "/a?key_passphrase=***"},
         {"/a?%6bey=x", "/a?%6bey=***"},
         {"/a?password=x;y#z?w&n=1", "/a?password=***&n=1"},
         {"/a;jsessionid=x", "/a;jsessionid=***"},

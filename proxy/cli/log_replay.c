@@ -1,4 +1,4 @@
-#include "proxy/cli/past.h"
+#include "proxy/cli/log_replay.h"
 
 #include "proxy/audit/files/reader.h"
 

@@ -1,16 +1,19 @@
-/* Guessing whether a setting is a secret. A wrong yes costs a line, and a wrong no leaks a key. */
+/*
+ * Guessing whether a setting is a secret. A false positive withholds one setting, while a false
+ * negative leaks a key, so the guesses lean to yes.
+ */
 #pragma once
 
 #include "proxy/preset/dotenv.h"
 #include "proxy/preset/preset.h"
 
 /* By its name, as in DB_PASSWORD, unless the value is plainly harmless. */
-bool suspicion_of_setting(struct slice name, struct slice value);
+bool secret_guess_by_setting(struct slice name, struct slice value);
 /* By its content: a random-looking word, a URL with credentials, or such a setting within it. */
-bool suspicion_of_text(struct slice text);
+bool secret_guess_by_text(struct slice text);
 
 /* ${NAME}, which holds nothing itself. */
-bool suspicion_is_reference(struct slice value);
+bool secret_guess_is_reference(struct slice value);
 
 /* Such guesses among the settings of one file, where one may repeat the secret of another. */
 struct suspects {

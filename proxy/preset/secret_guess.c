@@ -1,6 +1,6 @@
-#include "proxy/preset/suspicion.h"
+#include "proxy/preset/secret_guess.h"
 #include "tokenizer/base/ascii.h"
-#include "tokenizer/credential/slip.h"
+#include "tokenizer/credential/mistake.h"
 #include "tokenizer/scan/detect.h"
 #include "tokenizer/shape/shape.h"
 #include <string.h>
@@ -71,17 +71,17 @@ static struct slice trim_end(struct slice word, const char *set)
     return word;
 }
 
-bool suspicion_is_reference(struct slice value)
+bool secret_guess_is_reference(struct slice value)
 {
     struct slice rest = value;
     return slice_starts_with(value, SLICE("${")) && slice_ends_with(value, SLICE("}")) &&
            next_word(&rest, "_").length + 3 == value.length;
 }
 
-bool suspicion_of_setting(struct slice name, struct slice value)
+bool secret_guess_by_setting(struct slice name, struct slice value)
 {
     if (!value.length || slice_is_among_nocase(value, switch_words) ||
-        suspicion_is_reference(value) ||
+        secret_guess_is_reference(value) ||
         (ends_in_one_of(name, place_words) && slice_contains(value, SLICE("/"))))
         return false;
     /* MAX_TOKENS and TOKEN_TTL are numbers, and so may DB_PASSWORD be. */
@@ -156,13 +156,13 @@ static bool has_setting(struct slice text)
         if (!rest.length || !ascii_is_one_of(rest.data[0], "=:"))
             continue;
         struct slice value = slice_trim(slice_take(slice_drop(rest, 1), VALUE_GLIMPSE));
-        if (!begins_with_wildcard(value) && suspicion_of_setting(name, value))
+        if (!begins_with_wildcard(value) && secret_guess_by_setting(name, value))
             return true;
     }
     return false;
 }
 
-bool suspicion_of_text(struct slice text)
+bool secret_guess_by_text(struct slice text)
 {
     for (struct slice rest = text, word; (word = next_word(&rest, "-")).length;) {
         if (shape_is_uuid(word))
@@ -185,7 +185,7 @@ bool suspects_name_is_secret(const struct suspects *suspects, struct slice name,
     if (slice_to_string(name, variable, sizeof variable) &&
         preset_list_find_variable(suspects->preset_list, variable))
         return value.length;
-    return suspicion_of_setting(name, value);
+    return secret_guess_by_setting(name, value);
 }
 
 void suspects_add(struct suspects *suspects, struct slice value)
@@ -203,7 +203,7 @@ bool suspects_text_is_secret(const struct suspects *suspects, struct slice text)
         if (slice_contains(text, slice_of(suspects->values.items[i])))
             return true;
     }
-    return text.length && (suspects->failed || suspicion_of_text(text));
+    return text.length && (suspects->failed || secret_guess_by_text(text));
 }
 
 enum {
@@ -344,7 +344,8 @@ static bool is_reference(struct slice value)
             has_only(value, "${}_ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789")) ||
            is_expansion(value) || shape_is_path(value) || has_ending(value, file_endings) ||
            /* Some passwords are a dollar sign and a word. */
-           (!has_only(value, "$abcdefghijklmnopqrstuvwxyz_") && slip_find(value, SLIP_ELSEWHERE));
+           (!has_only(value, "$abcdefghijklmnopqrstuvwxyz_") &&
+            mistake_find(value, MISTAKE_ELSEWHERE));
 }
 
 static bool is_vendors_token(struct slice value)
@@ -409,7 +410,7 @@ static bool names_secret(struct slice name, struct slice value)
         !slice_contains(value, SLICE("@")))
         last = last_word(slice_take(name, (size_t)(last.data - name.data)));
     /* As in OTEL_EXPORTER_OTLP_HEADERS, whose fields have a vendor's own names. */
-    return suspicion_of_setting(last, SLICE("x")) ||
+    return secret_guess_by_setting(last, SLICE("x")) ||
            (slice_equal_nocase(last, SLICE("headers")) && slice_contains(value, SLICE("=")));
 }
 
@@ -471,7 +472,7 @@ static bool visit_words(struct slice text, guarding_visit *visit, void *context)
             visit(context, word);
             found = true;
         }
-        speaks_of_secret |= suspicion_of_setting(word, SLICE("x"));
+        speaks_of_secret |= secret_guess_by_setting(word, SLICE("x"));
     }
     return found;
 }

@@ -1,4 +1,4 @@
-#include "proxy/policy/snapshot/returns.h"
+#include "proxy/policy/snapshot/returned_by.h"
 
 #include <stdio.h>
 

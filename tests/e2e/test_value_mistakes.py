@@ -12,7 +12,7 @@ from support.sealed import Keys
 
 HMAC = ("--kind", "hmac", "--in", "header:X-Signature")
 # By a word that the refusal must have.
-SLIPS = {
+MISTAKES = {
     "begins with a name": [
         "OPENAI_API_KEY=§",
         "KEY=§",
@@ -143,8 +143,8 @@ def key(witness):
     return witness.guard(made_up_secret())
 
 
-def each_slip(key, *causes):
-    return [(c, form.replace("§", key)) for c in causes or SLIPS for form in SLIPS[c]]
+def each_mistake(key, *causes):
+    return [(c, form.replace("§", key)) for c in causes or MISTAKES for form in MISTAKES[c]]
 
 
 def is_refused(result, cause):
@@ -163,10 +163,10 @@ def sent(cli, serve, origin, names):
     return values
 
 
-@pytest.mark.parametrize("cause", SLIPS)
-def test_a_slip_is_refused_with_its_cause(cli, key, cause):
+@pytest.mark.parametrize("cause", MISTAKES)
+def test_a_mistake_is_refused_with_its_cause(cli, key, cause):
     add = ("secret", "add", "KEY", "--host", "api.test", "--in", "json:/key")
-    answers = {text: cli(*add, stdin=text, status=None) for _, text in each_slip(key, cause)}
+    answers = {text: cli(*add, stdin=text, status=None) for _, text in each_mistake(key, cause)}
     assert {t: a.stderr for t, a in answers.items() if not is_refused(a, cause)} == {}
     assert cli.json("secret", "list") == []
 
@@ -220,7 +220,9 @@ def test_a_cookie_and_a_binary_key_need_no_option(cli, key):
 
 def test_a_guard_only_value_guards_the_key_or_is_refused(cli):
     cli("agent", "add", "builder")
-    forms = [form for forms in SLIPS.values() for form in forms if form.count("§") == 1] + [" § "]
+    forms = [form for forms in MISTAKES.values() for form in forms if form.count("§") == 1] + [
+        " § "
+    ]
     reasons = {}
     for number, form in enumerate(forms):
         key = random_text(20)
@@ -263,8 +265,8 @@ def test_a_vendor_gets_only_what_can_be_its_key(cli):
     cli(*gateway, stdin=made_up_secret("sk-or-v1-") + ":1")
 
 
-def test_import_stores_no_slip_for_a_preset(cli, key):
-    for cause, text in each_slip(key, "reference", "encrypted", "sample", "clients add"):
+def test_import_stores_no_mistake_for_a_preset(cli, key):
+    for cause, text in each_mistake(key, "reference", "encrypted", "sample", "clients add"):
         for quote in ("", '"', "'") if cause in ("reference", "encrypted") else "'":
             lines = f"DB_PASSWORD={made_up_secret()}\nOPENAI_API_KEY={quote}{text}{quote}\n"
             result = cli("secret", "import", "-", stdin=lines, status=1)
@@ -277,12 +279,12 @@ def test_import_stores_no_slip_for_a_preset(cli, key):
 
 
 def test_import_guards_no_reference_and_no_ciphertext(cli):
-    slips = each_slip(random_text(40), "reference", "encrypted")
-    lines = [f"K{number}_SECRET='{text}'\n" for number, (_, text) in enumerate(slips)]
+    mistakes = each_mistake(random_text(40), "reference", "encrypted")
+    lines = [f"K{number}_SECRET='{text}'\n" for number, (_, text) in enumerate(mistakes)]
     assert "now guarded" not in cli("secret", "import", "-", stdin="".join(lines)).stderr
 
 
-def test_run_refuses_a_slip_in_a_coding_agents_key(user, make_origin, key):
+def test_run_refuses_a_mistake_in_a_coding_agents_key(user, make_origin, key):
     origin = make_origin("api.anthropic.com")
     script = 'curl -s https://api.anthropic.com/v1/models -H "X-Api-Key: $ANTHROPIC_API_KEY"'
     for cause, text in [("reference", "op://Work/a/b"), ("in quotes", f'"{key}"')]:

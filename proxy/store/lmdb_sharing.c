@@ -1,4 +1,4 @@
-#include "proxy/store/sharing.h"
+#include "proxy/store/lmdb_sharing.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -77,7 +77,7 @@ static int set_writer_byte(MDB_env *env, short type)
 int writer_lock_take(struct writer_lock *lock, MDB_env *env)
 {
     pthread_mutex_lock(&lock->among_threads);
-    lock->holder_mask = stops_put_off();
+    lock->holder_mask = stop_signals_block();
     int code = set_writer_byte(env, F_WRLCK);
     if (code)
         writer_lock_release(lock, env);
@@ -89,5 +89,5 @@ void writer_lock_release(struct writer_lock *lock, MDB_env *env)
     (void)set_writer_byte(env, F_UNLCK);
     const sigset_t mask = lock->holder_mask;
     pthread_mutex_unlock(&lock->among_threads);
-    stops_allow(&mask);
+    stop_signals_restore(&mask);
 }

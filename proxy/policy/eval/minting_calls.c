@@ -168,7 +168,7 @@ static void try_call(struct minting_ctx *self, const struct minting_list *list,
         return;
     }
     /* The body may yet name the method. With names it is held, so that this is known in time. */
-    self->decision->grant.minds_methods |= !has_method;
+    self->decision->grant.depends_on_method |= !has_method;
     if ((call->names.length && !names_call(self, call)) || !has_method)
         return;
     if (path_is_ambiguous(&ctx->path))
