@@ -111,7 +111,6 @@ struct approval_answer {
         APPROVAL_DENIED,
     } outcome;
     char person[APPROVAL_PERSON_SIZE];
-    int64_t exemption_ms; /* with a yes: how long it is to last (see exemption.h); or 0 */
 };
 
 /*

@@ -200,18 +200,6 @@ bool record_get(const struct record_type *type, struct store_txn *txn, const cha
            (is_found || record_require(type, txn, name, error));
 }
 
-bool record_check_owner(const struct record_type *type, struct store_txn *txn,
-                        const struct record *record, struct error *error)
-{
-    union any_record stored;
-    bool is_found = false;
-    bool is_owner = record_find(type, txn, record->name, &stored.record, &is_found, error) &&
-                    (!is_found || strcmp(stored.record.uid, record->uid) == 0 ||
-                     error_set(error, "the %s %s already exists", type->noun, record->name));
-    record_release(type, &stored.record);
-    return is_owner;
-}
-
 /* Files a name under those of `terms` that `others` lacks, or takes it out from under them. */
 static bool set_terms(struct store_txn *txn, enum store_table table, const char *name,
                       const struct terms *terms, const struct terms *others, bool is_filed,

@@ -25,9 +25,6 @@ MUST_CHECK bool record_get(const struct record_type *type, struct store_txn *txn
 /* Fails, saying so, if there is no such record. It need not be readable. */
 MUST_CHECK bool record_require(const struct record_type *type, struct store_txn *txn,
                                const char *name, struct error *error);
-/* Fails if the name belongs to a record with another uid. */
-MUST_CHECK bool record_check_owner(const struct record_type *type, struct store_txn *txn,
-                                   const struct record *record, struct error *error);
 
 MUST_CHECK bool record_write(const struct record_type *type, struct store_txn *txn,
                              const struct record *record, struct error *error);
@@ -77,15 +74,7 @@ MUST_CHECK bool secret_records_get(struct store_txn *txn, const struct text_list
     record_get(&secret_record_type, txn, name, &(secret)->record, error)
 #define agent_record_get(txn, name, agent, error) \
     record_get(&agent_record_type, txn, name, &(agent)->record, error)
-#define rule_record_get(txn, name, rule, error) \
-    record_get(&rule_record_type, txn, name, &(rule)->record, error)
-#define capture_record_get(txn, name, capture, error) \
-    record_get(&capture_record_type, txn, name, &(capture)->record, error)
 #define secret_records_load(txn, array, error) \
     record_load_all(&secret_record_type, txn, &(array)->all, error)
-#define agent_records_load(txn, array, error) \
-    record_load_all(&agent_record_type, txn, &(array)->all, error)
 #define rule_records_load(txn, array, error) \
     record_load_all(&rule_record_type, txn, &(array)->all, error)
-#define capture_records_load(txn, array, error) \
-    record_load_all(&capture_record_type, txn, &(array)->all, error)

@@ -186,11 +186,6 @@ const struct secret *agent_key(const struct agent *agent)
     return agent->record->key;
 }
 
-const char *agent_login_holder(const struct agent *agent)
-{
-    return agent->login_holder;
-}
-
 bool agent_holds(const struct agent *agent, const struct secret_record *secret)
 {
     const char *holder = secret->captured.agent;

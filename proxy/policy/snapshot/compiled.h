@@ -97,8 +97,6 @@ void compiled_release(const void *compiled);
 const struct agent_record *agent_record_of(const struct agent *agent);
 const char *agent_name(const struct agent *agent);
 const struct secret *agent_key(const struct agent *agent);
-/* The name under which the logins of its preset are stored, or NULL. */
-const char *agent_login_holder(const struct agent *agent);
 /* Whether it is granted the secret, or the secret was captured for it. */
 bool agent_holds(const struct agent *agent, const struct secret_record *secret);
 /* NULL stands for a client whose listener vouches for it. */

@@ -32,20 +32,6 @@ bool snapshot_is_shared(const struct snapshot *snapshot)
     return atomic_load(&snapshot->references) > 1;
 }
 
-const struct record *snapshot_retain_record(const struct record *record)
-{
-    if (record)
-        compiled_retain(compiled_of(record));
-    return record;
-}
-
-void snapshot_release_record(const struct record **record)
-{
-    if (*record)
-        compiled_release(compiled_of(*record));
-    *record = NULL;
-}
-
 uint64_t snapshot_generation(const struct snapshot *snapshot)
 {
     return snapshot->generation;

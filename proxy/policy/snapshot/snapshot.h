@@ -20,13 +20,6 @@ void snapshot_release(struct snapshot **snapshot);
 /* Whether anyone else holds a reference. */
 bool snapshot_is_shared(const struct snapshot *snapshot);
 
-/*
- * Keeps one record of a snapshot alive, with its compiled form: a credential with its key, slots
- * and values, or an agent. Both accept NULL, and the second sets the pointer to NULL.
- */
-const struct record *snapshot_retain_record(const struct record *record);
-void snapshot_release_record(const struct record **record);
-
 /* The store_generation that it was loaded from. */
 uint64_t snapshot_generation(const struct snapshot *snapshot);
 /* May be NULL. */

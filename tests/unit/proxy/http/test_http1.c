@@ -5,8 +5,8 @@
 
 #include <cmocka.h>
 
-#include "proxy/http/http1_reader.h"
 #include "proxy/http/http1.h"
+#include "proxy/http/http1_reader.h"
 
 enum {
     TEXT_MAX = 4096
