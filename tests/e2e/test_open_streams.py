@@ -148,6 +148,16 @@ def test_a_held_body_is_refused_only_for_a_removed_secret_that_it_names(
         assert json.loads(other.last.body) == {used: keys[used].value}
 
 
+def test_padding_does_not_get_a_removed_secrets_placeholder_through(cli, agent, client, other):
+    cli("allow", "other.test")
+    key = grant_for_bodies(cli, agent, "KEY")
+    wire = hold_open(client)
+    cli("secret", "rm", key.name)
+    adopt_changes(client)
+    wire.send(chunk(json.dumps({"KEY": key.placeholder, "pad": "." * 1_200_000})) + LAST_CHUNK)
+    assert (wire.read_response().outcome, other.requests) == ((403, "secret_not_granted"), [])
+
+
 def test_removing_an_ask_does_not_release_a_request_whose_body_was_still_coming(
     cli, agent, client, other
 ):

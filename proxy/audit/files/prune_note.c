@@ -60,10 +60,14 @@ size_t audit_skip_empty(const struct audit_catalog *known, const struct audit_ca
     return index;
 }
 
+/* The starts are in no order until the statement is written. */
 static struct audit_name *find_start(const struct audit_notes *notes, const struct audit_name *name)
 {
-    size_t index = audit_catalog_chain_start(&notes->starts, name);
-    return index < notes->starts.count ? &notes->starts.entries[index].name : NULL;
+    for (size_t i = 0; i < notes->starts.count; i++) {
+        if (audit_same_chain(&notes->starts.entries[i].name, name))
+            return &notes->starts.entries[i].name;
+    }
+    return NULL;
 }
 
 static int compare_chains(const void *a, const void *b)

@@ -422,7 +422,8 @@ void decide_carry_over(const struct snapshot *current, const struct grant *befor
     for (size_t i = 0; i < COUNT_OF(before->awaited) && before->awaited[i]; i++) {
         const struct credential *awaited = before->awaited[i];
         if (!match_ctx_find_again(&ctx, awaited) &&
-            holds(request->message.body, awaited->record->placeholder))
+            (request->body != BODY_WHOLE ||
+             holds(request->message.body, awaited->record->placeholder)))
             explain_not_granted(decision, &ctx, awaited);
     }
 }

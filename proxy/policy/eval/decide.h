@@ -189,7 +189,8 @@ void decide(const struct snapshot *snapshot, const struct agent *agent,
 /*
  * Amends the decision on a held body, whose head got the grant `before`. The agent chose how long
  * the body took, and gains nothing from what left the policy meanwhile: an ask still holds the
- * request, and a withdrawn secret's placeholder is refused and does not go on as plain text.
+ * request, and a withdrawn secret's placeholder is refused as it would have been in its slot. So is
+ * a body that has proved too long to be searched for one.
  */
 void decide_carry_over(const struct snapshot *current, const struct grant *before,
                        const struct policy_request *request, struct decision *decision);
