@@ -70,7 +70,7 @@ void audit_catalog_release(struct audit_catalog *catalog);
 /* NULL if there is none. */
 const struct audit_entry *audit_catalog_find(const struct audit_catalog *catalog,
                                              const struct audit_name *name);
-/* The index of the first entry of this file's chain, or the count if there is none. */
+/* In a sorted catalog, the index of the first entry of this file's chain; or else the count. */
 size_t audit_catalog_chain_start(const struct audit_catalog *catalog,
                                  const struct audit_name *name);
 /* The index just past the last entry of the chain that the one at `index` belongs to. */
