@@ -83,7 +83,7 @@ struct admin_op {
 struct admin_result {
     bool has_changed; /* or would have, in a dry run */
     struct text_list warnings;
-    struct text_list names; /* for each operation that adds: its record's, or that of the twin */
+    struct text_list names; /* for each operation that adds: its record's, or its duplicate's */
     int64_t handover_ms;    /* when a new CA begins to sign, unless it does at once */
 
     /* Of ADMIN_APPLY_POLICY. */

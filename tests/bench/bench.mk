@@ -13,7 +13,7 @@ bench:
 	@$(MAKE) bench-start
 	@$(MAKE) bench-proxies
 
-$(addprefix $(BUILD)/tests/bench/,matcher populate log_filler): %: %.o $(BUILD)/libcoatcheck.a
+$(addprefix $(BUILD)/tests/bench/,matcher populate churn log_filler): %: %.o $(BUILD)/libcoatcheck.a
 	$(call say,link,$@)
 	$(Q)$(LINK) -o $@ $^ $(LIBS)
 

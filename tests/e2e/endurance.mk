@@ -11,6 +11,6 @@ soak:
 
 bench-scaling:
 	@deploy/install-deps build test
-	@$(MAKE) $(JOBS) all $(BUILD)/tests/bench/populate
+	@$(MAKE) $(JOBS) all $(BUILD)/tests/bench/populate $(BUILD)/tests/bench/churn
 	@COATCHECK_BINARY=$(BUILD)/coatcheck $(PYTHON) -m pytest -q -s $(ARGS) \
 		tests/e2e/scaling.py tests/e2e/policy_scaling.py

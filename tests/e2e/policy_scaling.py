@@ -6,12 +6,10 @@ measured by turns, so that a change in the machine's speed falls on both.
 
 import contextlib
 import json
-import os
 import resource
 import statistics
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -69,9 +67,11 @@ class Home:
     def cpu_seconds(self):
         """Of the commands that have ended, and of the server."""
         children = resource.getrusage(resource.RUSAGE_CHILDREN)
-        # The clock's id is as clock_getcpuclockid makes it.
-        server = time.clock_gettime(~self.proxy.process.pid << 3 | 2) if self.proxy else 0
-        return children.ru_utime + children.ru_stime + server
+        return children.ru_utime + children.ru_stime + (self.server_seconds() if self.proxy else 0)
+
+    def server_seconds(self):
+        """The clock's id is as clock_getcpuclockid makes it."""
+        return time.clock_gettime(~self.proxy.process.pid << 3 | 2)
 
     def measure(self, work):
         """Milliseconds by the clock, and of CPU until the server has taken the change in."""
@@ -206,36 +206,21 @@ def test_a_batch_costs_in_proportion(homes):
     assert [name for name, ratio in ratios.items() if ratio > BATCH_RATIO_MAX] == []
 
 
-def churn(home, number, began):
-    time.sleep(max(0, began + number / CHURN_PER_SECOND - time.monotonic()))
-    if time.monotonic() > began + CHURN_SECONDS:
-        return 0
-    home.cli("agent", "add", f"new{number}", "--secret", "other0")
-    home.cli("agent", "rm", f"more{number}")
-    return 1
-
-
 @pytest.mark.timeout(900)
 def test_a_fleet_with_agents_that_come_and_go(homes):
-    began = time.monotonic()
     home = homes(100, FLEET_AGENTS)
-    print(f"\nFilled and serving {FLEET_AGENTS:,} agents after {time.monotonic() - began:.1f} s")
-    waits = "Median wait", "99th percentile", "Longest"
-    print_head("Agents added and removed each second", *waits, "Server's CPU", "Memory")
-    for is_churning in (False, True):
-        began, server = time.monotonic(), time.clock_gettime(~home.proxy.process.pid << 3 | 2)
-        count = CHURN_PER_SECOND * CHURN_SECONDS if is_churning else 0
-        with ThreadPoolExecutor(2 * os.cpu_count()) as pool:
-            changes = [pool.submit(churn, home, number, began) for number in range(count)]
-            waits = []
-            while time.monotonic() < began + (CHURN_SECONDS if is_churning else 3):
-                asked = time.perf_counter()
-                home.ask()
-                waits.append((time.perf_counter() - asked) * 1000)
+    titles = "Median wait", "99th percentile", "Longest", "Server's CPU", "Memory"
+    print_head("Agents added and removed each second", *titles)
+    churn = [BINARY.parent / "tests/bench/churn", str(CHURN_PER_SECOND), str(CHURN_SECONDS)]
+    for command, count in ((["sleep", "3"], 0), (churn, CHURN_PER_SECOND * CHURN_SECONDS)):
+        began, server, waits = time.monotonic(), home.server_seconds(), []
+        with subprocess.Popen(command, env=home.cli.environment) as changes:
+            while changes.poll() is None:
+                waits.append(home.measure(home.ask)[0])
                 time.sleep(0.02)
+        assert changes.returncode == 0
         seconds = time.monotonic() - began
-        rate = sum(change.result() for change in changes) / seconds
-        cores = (time.clock_gettime(~home.proxy.process.pid << 3 | 2) - server) / seconds
         marks = statistics.median(waits), statistics.quantiles(waits, n=100)[-1], max(waits)
         times = " | ".join(f"{wait:.1f} ms" for wait in marks)
-        print(f"| {rate:.0f} | {times} | {cores:.2f} cores | {home.proxy.resident_mib():.0f} MiB |")
+        cores, memory = (home.server_seconds() - server) / seconds, home.proxy.resident_mib()
+        print(f"| {count / seconds:.0f} | {times} | {cores:.2f} cores | {memory:.0f} MiB |")
