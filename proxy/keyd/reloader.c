@@ -13,11 +13,13 @@ enum {
     POLL_INTERVAL_MS = 200,
     REMINDER_INTERVAL_MS = 24 * 60 * 60 * 1000,
     /*
-     * Each change indexes all that is unmerged again, so the matcher is merged once there is this
-     * much. Otherwise it is merged when changes have ceased: for a second, or for so many times as
-     * long as the last merge took, so that a trickle of changes keeps no processor busy.
+     * Each change indexes all that is unmerged again, so the matcher is merged once there is enough
+     * of that; and the longer a merge takes, the more is let gather. Otherwise it is merged when
+     * changes have ceased: for a second, or for so many times as long as the last merge took, so
+     * that a trickle of changes keeps no processor busy.
      */
-    UNMERGED_MAX = 128,
+    UNMERGED_MIN = 128,
+    MERGE_MS_PER_UNMERGED = 2,
     QUIET_MIN_MS = 1000,
     QUIET_PER_MERGE = 50,
 };
@@ -149,7 +151,8 @@ static void start_merge_if_due(struct reloader *reloader)
     int64_t quiet_ms = clock_steady_ms() - reloader->changed_ms;
     bool is_quiet =
         quiet_ms >= QUIET_MIN_MS && quiet_ms >= QUIET_PER_MERGE * reloader->merge_took_ms;
-    if (!unmerged || (unmerged < UNMERGED_MAX && !is_quiet))
+    size_t enough = UNMERGED_MIN + (size_t)reloader->merge_took_ms / MERGE_MS_PER_UNMERGED;
+    if (!unmerged || (unmerged < enough && !is_quiet))
         return;
     *merge = (struct merge){.source = snapshot_retain(present), .began_ms = clock_steady_ms()};
     if (pthread_create(&merge->thread, NULL, run_merge, reloader) != 0)
