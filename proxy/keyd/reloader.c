@@ -19,7 +19,7 @@ enum {
      * that a trickle of changes keeps no processor busy.
      */
     UNMERGED_MIN = 128,
-    MERGE_MS_PER_UNMERGED = 2,
+    MERGE_MS_PER_UNMERGED = 4,
     QUIET_MIN_MS = 1000,
     QUIET_PER_MERGE = 50,
 };
