@@ -9,6 +9,7 @@
 #include "proxy/admin/internal.h"
 #include "proxy/base/text.h"
 #include "proxy/policy/model/secret_record.h"
+#include "proxy/store/index.h"
 
 static bool blame(struct batch *batch, const struct batch_entry *entry)
 {

@@ -6,6 +6,7 @@
 #include "proxy/cli/server_options.h"
 #include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/server/listener.h"
+#include "proxy/store/index.h"
 #include "proxy/store/keyring.h"
 #include <errno.h>
 #include <inttypes.h>

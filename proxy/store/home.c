@@ -16,6 +16,7 @@
 #include "proxy/base/text.h"
 #include "proxy/store/dump.h"
 #include "proxy/store/rewrite.h"
+#include "tokenizer/secret.h"
 
 #define CA_RECORD SLICE("key:ca")
 

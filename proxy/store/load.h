@@ -5,6 +5,7 @@
 #pragma once
 
 #include "proxy/policy/snapshot/snapshot.h"
+#include "proxy/store/follower.h"
 #include "proxy/store/home.h"
 
 /* All of the policy, verified. This thread must hold no transaction. */

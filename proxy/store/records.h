@@ -11,6 +11,7 @@
 #include "proxy/policy/model/cidr.h"
 #include "proxy/policy/model/rule_record.h"
 #include "proxy/policy/model/secret_record.h"
+#include "proxy/store/index.h"
 #include "proxy/store/store.h"
 
 enum store_table record_table(const struct record_type *type);

@@ -12,7 +12,6 @@
 
 #include "proxy/store/database.h"
 #include "proxy/store/keyring.h"
-#include "tokenizer/scan/fingerprint.h"
 
 /* The format that this program writes, and the newest that it reads. */
 enum {
@@ -69,48 +68,9 @@ MUST_CHECK bool store_each(struct store_txn *txn, enum store_table table, store_
 /* Only that last check, which shows that what store_get finds in the table is current. */
 MUST_CHECK bool store_check_table(struct store_txn *txn, enum store_table table,
                                   struct error *error);
-/* The same for every table and all of the index. */
-MUST_CHECK bool store_check(struct store_txn *txn, struct error *error);
 /* Visits the keys that start with `prefix`, with no values. Nothing is decrypted or checked. */
 MUST_CHECK bool store_each_key(struct store_txn *txn, enum store_table table, struct slice prefix,
                                store_visitor *visit, void *context, struct error *error);
-
-/*
- * The index files records under terms, which are keyed hashes of FINGERPRINT_SIZE bytes. It only
- * proposes records, and whoever asks must open them and check.
- */
-struct fingerprint_key store_index_key(const struct store_txn *txn);
-MUST_CHECK bool store_index_set(struct store_txn *txn, const char term[static FINGERPRINT_SIZE],
-                                enum store_table table, struct slice key, bool is_filed,
-                                struct error *error);
-/* Visits the keys that are filed under the term, with no values. */
-MUST_CHECK bool store_index_each(struct store_txn *txn, const char term[static FINGERPRINT_SIZE],
-                                 enum store_table table, store_visitor *visit, void *context,
-                                 struct error *error);
-
-/* Fails if an entry is missing under the term. It reads a 256th of the index to know. */
-MUST_CHECK bool store_index_check(struct store_txn *txn, const char *term, struct error *error);
-
-/* Remembers which version of each record of the policy its user has been shown. */
-struct store_follower;
-
-struct store_observer {
-    /* All that was shown before is void, and every record follows. */
-    bool (*restart)(void *context, struct error *error);
-    /* `value.data` is NULL for a record that is gone. */
-    bool (*change)(void *context, enum store_table table, struct slice key, struct slice value,
-                   struct error *error);
-    void *context;
-};
-
-/*
- * Shows the observer what has changed since the last call, at a cost that depends on that alone.
- * If it returns true, all that has been shown adds up to exactly what the last commit left. Start
- * `*follower` as NULL.
- */
-MUST_CHECK bool store_follow(struct store_txn *txn, struct store_follower **follower,
-                             const struct store_observer *observer, struct error *error);
-void store_follower_free(struct store_follower **follower);
 
 /* The rest is for this folder, which makes, migrates and restores stores and rotates their keys. */
 

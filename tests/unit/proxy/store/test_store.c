@@ -14,7 +14,9 @@
 #include <ftw.h>
 
 #include "proxy/base/file.h"
+#include "proxy/store/follower.h"
 #include "proxy/store/home.h"
+#include "proxy/store/index.h"
 
 enum {
     FILE_MAX = 4 * 1024 * 1024
