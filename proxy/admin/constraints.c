@@ -213,13 +213,6 @@ static void term_list_release(struct term_list *terms)
     explicit_bzero(&terms->key, sizeof terms->key);
 }
 
-static void add_value(void *context, const struct matcher_entry *guarded)
-{
-    struct term_list *terms = context;
-    fingerprints_of_value(&terms->key, guarded->value, &terms->filed);
-    fingerprints_for_value(&terms->key, guarded->value, &terms->sought);
-}
-
 static void move_terms(struct term_list *terms, const struct batch_entry *entry, bool is_query)
 {
     struct buffer *from = is_query ? &terms->sought : &terms->filed;
@@ -235,12 +228,7 @@ static void move_terms(struct term_list *terms, const struct batch_entry *entry,
 static bool add_terms(struct term_list *terms, const struct batch_entry *entry, struct error *error)
 {
     const struct secret_record *secret = (const struct secret_record *)entry->after;
-    struct slice placeholder = slice_of(secret->placeholder);
-    fingerprints_of_placeholder(&terms->key, placeholder, &terms->filed);
-    fingerprints_for_placeholder(&terms->key, placeholder, &terms->sought);
-    fingerprints_for_text(&terms->key, placeholder, &terms->sought);
-    fingerprints_for_text(&terms->key, slice_of(secret->env), &terms->sought);
-    if (!secret_record_each_guarded(secret, add_value, terms, error))
+    if (!secret_record_fingerprints(secret, &terms->key, &terms->filed, &terms->sought, error))
         return false;
     move_terms(terms, entry, false);
     move_terms(terms, entry, true);

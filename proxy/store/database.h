@@ -19,7 +19,7 @@ enum store_table {
      */
     STORE_AUDIT_FILES,
     STORE_LEASES,
-    /* It holds no records, but what store.c keeps about them. */
+    /* It holds no records, but what is kept about them: see internal.h. */
     STORE_META,
 };
 

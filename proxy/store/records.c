@@ -125,10 +125,34 @@ static void add_links(struct terms *terms, const struct record_type *type,
     }
 }
 
+struct fingerprinting {
+    const struct fingerprint_key *key;
+    struct buffer *filed, *sought;
+};
+
 static void add_value(void *context, const struct matcher_entry *entry)
 {
-    struct terms *terms = context;
-    fingerprints_of_value(&terms->key, entry->value, &terms->bytes);
+    const struct fingerprinting *to = context;
+    if (to->filed)
+        fingerprints_of_value(to->key, entry->value, to->filed);
+    if (to->sought)
+        fingerprints_for_value(to->key, entry->value, to->sought);
+}
+
+bool secret_record_fingerprints(const struct secret_record *secret,
+                                const struct fingerprint_key *key, struct buffer *filed,
+                                struct buffer *sought, struct error *error)
+{
+    struct slice placeholder = slice_of(secret->placeholder);
+    if (filed)
+        fingerprints_of_placeholder(key, placeholder, filed);
+    if (sought) {
+        fingerprints_for_placeholder(key, placeholder, sought);
+        fingerprints_for_text(key, placeholder, sought);
+        fingerprints_for_text(key, slice_of(secret->env), sought);
+    }
+    return secret_record_each_guarded(secret, add_value,
+                                      &(struct fingerprinting){key, filed, sought}, error);
 }
 
 static bool add_agent(struct terms *terms, const struct agent_record *agent, struct error *error)
@@ -151,12 +175,10 @@ static bool list_terms(struct terms *terms, const struct record_type *type,
                        const struct record *record, struct error *error)
 {
     add_links(terms, type, record);
-    if (type == &secret_record_type) {
-        const struct secret_record *secret = (const struct secret_record *)record;
-        fingerprints_of_placeholder(&terms->key, slice_of(secret->placeholder), &terms->bytes);
-        if (!secret_record_each_guarded(secret, add_value, terms, error))
-            return false;
-    }
+    if (type == &secret_record_type &&
+        !secret_record_fingerprints((const struct secret_record *)record, &terms->key,
+                                    &terms->bytes, NULL, error))
+        return false;
     return (type != &agent_record_type ||
             add_agent(terms, (const struct agent_record *)record, error)) &&
            terms_sort(terms, error);
@@ -354,20 +376,11 @@ bool record_load_mentioned(const struct record_type *type, struct store_txn *txn
     return load_filed(type, txn, &terms, array, error);
 }
 
-static void ask_for_value(void *context, const struct matcher_entry *entry)
-{
-    struct terms *terms = context;
-    fingerprints_for_value(&terms->key, entry->value, &terms->bytes);
-}
-
 bool secret_records_load_near(struct store_txn *txn, const struct secret_record *secret,
                               struct secret_records *secrets, struct error *error)
 {
     SCOPED(terms_release) struct terms terms = terms_start(txn);
-    fingerprints_for_placeholder(&terms.key, slice_of(secret->placeholder), &terms.bytes);
-    fingerprints_for_text(&terms.key, slice_of(secret->placeholder), &terms.bytes);
-    fingerprints_for_text(&terms.key, slice_of(secret->env), &terms.bytes);
-    return secret_record_each_guarded(secret, ask_for_value, &terms, error) &&
+    return secret_record_fingerprints(secret, &terms.key, NULL, &terms.bytes, error) &&
            load_filed(&secret_record_type, txn, &terms, &secrets->all, error);
 }
 

@@ -66,6 +66,14 @@ MUST_CHECK bool secret_records_load_near(struct store_txn *txn, const struct sec
 MUST_CHECK bool agent_records_load_near(struct store_txn *txn, const struct cidr *range,
                                         struct agent_records *agents, struct error *error);
 
+/*
+ * Appends the terms that a secret is filed under, and those under which a secret that clashes with
+ * it would be. Either buffer may be NULL.
+ */
+MUST_CHECK bool secret_record_fingerprints(const struct secret_record *secret,
+                                           const struct fingerprint_key *key, struct buffer *filed,
+                                           struct buffer *sought, struct error *error);
+
 /* Those named, in that order. */
 MUST_CHECK bool secret_records_get(struct store_txn *txn, const struct text_list *names,
                                    struct secret_records *secrets, struct error *error);
