@@ -284,25 +284,24 @@ static bool commit(struct admin_request *request, bool is_logged)
 struct change_log {
     struct audit_change change;
     struct text_list names, summaries;
-    struct audit_writer *own_writer;
+    struct audit_writer *writer;
 };
 
 static void change_log_release(struct change_log *log)
 {
     text_list_clear(&log->names);
     text_list_clear(&log->summaries);
-    audit_close(&log->own_writer);
+    audit_close(&log->writer);
 }
 
 static bool write_record(const struct admin *admin, struct change_log *log, const char *name,
                          const char *detail, struct error *error)
 {
-    if (!admin->audit && !log->own_writer)
-        log->own_writer = audit_open(admin->home, error);
-    struct audit_writer *writer = admin->audit ? admin->audit : log->own_writer;
+    if (!log->writer)
+        log->writer = audit_open(admin->home, error);
     log->change.name = name;
     log->change.detail = detail;
-    return writer && audit_change(writer, &log->change, error);
+    return log->writer && audit_change(log->writer, &log->change, error);
 }
 
 static bool fits(const struct buffer *text, const char *separator, const char *more, size_t limit)

@@ -14,10 +14,9 @@
 #include "proxy/store/home.h"
 #include "proxy/store/records.h"
 
-/* Both are borrowed. Without a writer, one is opened for each change. */
+/* It borrows the home. */
 struct admin {
     const struct home *home;
-    struct audit_writer *audit;
 };
 
 struct actor {

@@ -78,8 +78,9 @@ static bool file_is_usable(struct audit_appender *appender)
 
 bool audit_appender_drop_removed(struct audit_appender *appender)
 {
-    struct stat status;
-    if (!appender->unusable || fstat(appender->file.fd, &status) != 0 || status.st_nlink)
+    struct statx status;
+    if (!appender->unusable ||
+        statx(appender->file.fd, "", AT_EMPTY_PATH, STATX_NLINK, &status) != 0 || status.stx_nlink)
         return false;
     file_close(&appender->file.fd);
     return true;
@@ -112,7 +113,9 @@ static void accept_lines(struct audit_appender *appender, struct slice written,
     struct audit_line line;
     if (audit_line_parse(last, &line))
         appender->head = line.head;
-    if (written.length && ftruncate(appender->file.fd, (off_t)appender->file.size) != 0)
+    const struct audit_backend *backend = appender->backend;
+    if (written.length &&
+        !backend->trim(backend->context, appender->file.name.number, appender->file.size))
         appender->unusable = true;
 }
 

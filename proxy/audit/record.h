@@ -59,7 +59,7 @@ struct audit_request {
     uint64_t bytes_up, bytes_down, duration_ms;
 
     /* The writer fills these in. */
-    const char *run; /* see audit_run_start */
+    const char *run; /* see audit_join_run */
     bool begun;      /* it went through audit_begin, and so may have reached its origin */
 };
 
@@ -74,7 +74,7 @@ struct audit_change {
 
 /* A `coatcheck run`. The caller has masked secrets in every text. */
 struct audit_run {
-    char id[AUDIT_ID_SIZE]; /* that of its first record; audit_run_start sets it */
+    char id[AUDIT_ID_SIZE]; /* from audit_new_id; that of its first record too */
     const char *agent;
     const char *command;
     const char *folder;

@@ -407,13 +407,18 @@ bool audit_change(struct audit_writer *writer, const struct audit_change *change
     return write_and_sync(writer, &body, error);
 }
 
-bool audit_run_start(struct audit_writer *writer, struct audit_run *run, struct error *error)
+void audit_join_run(struct audit_writer *writer, const char id[static AUDIT_ID_SIZE])
 {
-    int64_t now_ms = clock_wall_ms();
-    audit_stamp_id(now_ms, run->id);
-    memcpy(writer->run, run->id, sizeof writer->run);
+    memcpy(writer->run, id, sizeof writer->run);
+}
+
+bool audit_run_start(struct audit_writer *writer, const struct audit_run *run, struct error *error)
+{
+    int64_t began_ms = 0;
+    if (!audit_id_time(slice_of(run->id), &began_ms))
+        return error_set(error, "the run has no id");
     SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
-    audit_record_run_start(&body, run, now_ms);
+    audit_record_run_start(&body, run, began_ms);
     return write_and_sync(writer, &body, error);
 }
 

@@ -16,7 +16,8 @@ enum {
 
 /* A file that is open for appending and locked, and that the catalog knows. */
 struct audit_file {
-    int fd; /* the writer closes it */
+    int fd;         /* the writer closes it */
+    int chain_lock; /* the backend's: while any copy is open, no other writer takes the chain */
     struct audit_name name;
     char path[PATH_MAX]; /* for noticing that it has been removed or replaced */
     uint64_t inode, size;
@@ -35,12 +36,12 @@ struct audit_mark {
 };
 
 /*
- * All that a writer needs privilege for. Only plain data and one descriptor pass, so each call
- * could be a message to another process. The writer never names a chain or a file, and so can
- * neither reach those of others nor have anything signed but a head of its own chain.
+ * All that a writer needs privilege for. A worker's backend makes each call a message to keyd, so
+ * the one behind that trusts no argument. The writer never names a chain, and so can neither reach
+ * the files of others nor have anything signed but a new head of its own chain.
  *
- * `sign` is called by whichever thread is recording, and must not wait for a disk. The others may
- * wait, and come one at a time.
+ * `sign` and `trim` are called by whichever thread is recording, and must not wait for a disk to
+ * sync. The others may wait, and come one at a time.
  */
 struct audit_backend {
     void *context;
@@ -50,6 +51,8 @@ struct audit_backend {
     bool (*open_file)(void *context, struct audit_file *file, struct error *error);
     bool (*sign)(void *context, const struct audit_head *head,
                  char signature[static AUDIT_SIGNATURE_DIGITS + 1]);
+    /* Cuts the chain's file of this number back to `size`, if that takes only a torn line. */
+    bool (*trim)(void *context, uint32_t number, uint64_t size);
     /* Tells the catalog how much of the latest file is on the disk, so that a cut is noticed. */
     bool (*anchor)(void *context, const struct audit_mark *synced);
     /* Indexes a little of the chain's finished files. True if there is more to do. */
@@ -97,11 +100,10 @@ void audit_unsent(struct audit_writer *writer, const struct audit_request *reque
 MUST_CHECK bool audit_change(struct audit_writer *writer, const struct audit_change *change,
                              struct error *error);
 
-/*
- * Both write and sync, as audit_change does. Call the first before any request is recorded: each
- * request that this writer records from then on has the run's id. The second may use any writer.
- */
-MUST_CHECK bool audit_run_start(struct audit_writer *writer, struct audit_run *run,
+/* Before any request is recorded: each that this writer records then has the run's id. */
+void audit_join_run(struct audit_writer *writer, const char id[static AUDIT_ID_SIZE]);
+/* Both write and sync, as audit_change does. The start is recorded at the time in the run's id. */
+MUST_CHECK bool audit_run_start(struct audit_writer *writer, const struct audit_run *run,
                                 struct error *error);
 MUST_CHECK bool audit_run_end(struct audit_writer *writer, const struct audit_run *run,
                               struct error *error);

@@ -245,3 +245,24 @@ size_t text_file_line(struct slice text, size_t offset)
         line += text.data[i] == '\n';
     return line;
 }
+
+static bool lock_byte(int fd, off_t byte, short type)
+{
+    struct flock range = {.l_type = type, .l_start = byte, .l_len = 1};
+    return fd >= 0 && fcntl(fd, F_OFD_SETLK, &range) == 0;
+}
+
+/* Only a write lock shows that nobody else has one. A read lock then keeps out the next. */
+bool file_try_lock(const char *path, off_t byte, int *lock)
+{
+    int writable = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
+    bool is_won = lock_byte(writable, byte, F_WRLCK) && lock_byte(writable, byte, F_RDLCK);
+    *lock = is_won ? open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW) : -1;
+    bool is_held = is_won && lock_byte(*lock, byte, F_RDLCK);
+    int cause = errno;
+    if (!is_held)
+        file_close(lock);
+    file_close(&writable);
+    errno = cause;
+    return is_held || cause == EAGAIN;
+}

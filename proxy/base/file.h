@@ -47,6 +47,13 @@ MUST_CHECK bool file_read(int fd, const char *name, struct buffer *out, struct e
 /* All of it. A failure leaves errno set. */
 MUST_CHECK bool file_write(int fd, struct slice content);
 
+/*
+ * Locks one byte of a file that exists, among all threads and processes, unless that is locked
+ * already: then `*lock` is -1. The lock lasts until every copy of the descriptor is closed. That is
+ * open only for reading, so a process that is not trusted may hold it. A failure leaves errno set.
+ */
+MUST_CHECK bool file_try_lock(const char *path, off_t byte, int *lock);
+
 enum file_clash {
     FILE_KEEP, /* a file that is there already stays, and that is no error */
     FILE_REPLACE,

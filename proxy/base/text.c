@@ -35,6 +35,24 @@ void text_append_printable(struct buffer *out, struct slice text)
     }
 }
 
+void text_append_printable_lines(struct buffer *out, struct slice text)
+{
+    while (text.length) {
+        size_t end = slice_find_byte(text, '\n');
+        text_append_printable(out, slice_take(text, end));
+        buffer_append_text(out, end < text.length ? "\n" : "");
+        text = slice_drop(text, end + 1);
+    }
+}
+
+/* An escape is longer than its byte, and so does not fit. */
+bool text_is_printable(struct slice text)
+{
+    SCOPED(buffer_release) struct buffer shown = BUFFER_UP_TO(text.length);
+    text_append_printable(&shown, text);
+    return !shown.failed;
+}
+
 static bool is_bare_word(struct slice text)
 {
     for (size_t i = 0; i < text.length; i++) {

@@ -13,6 +13,10 @@ bool text_is_visible(struct slice text);
 
 /* For a terminal: each byte of what is not printable UTF-8 becomes `\xNN`. */
 void text_append_printable(struct buffer *out, struct slice text);
+/* The same for text of several lines, whose ends stay. */
+void text_append_printable_lines(struct buffer *out, struct slice text);
+/* Whether text_append_printable would leave it as it is. */
+bool text_is_printable(struct slice text);
 /* As one word of a POSIX shell, quoted only if it needs that. */
 void text_append_shell_word(struct buffer *out, struct slice text);
 

@@ -116,10 +116,7 @@ static void check_listener(struct doctor_report *report, const struct listener_p
     char name[AUTHORITY_TEXT_SIZE];
     endpoint_format(&plan->address, name);
     /* The trial does not listen, and ends at once, so it is not in the way of a starting server. */
-    struct listener_plan trial = *plan;
-    int fd = listener_bind(&trial, SOCK_STREAM);
-    int cause = fd < 0 ? errno : 0;
-    file_close(&fd);
+    int cause = plan->is_bound ? 0 : listener_try_address(&plan->address);
     if (!cause)
         note(report, "listener", HEALTH_WARNING,
              "start 'coatcheck serve' or its service; 'coatcheck run' needs neither",

@@ -10,6 +10,8 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/net/tls.h"
+#include "proxy/node/children.h"
+#include "proxy/node/control.h"
 #include "proxy/sandbox/init.h"
 
 #define VERSION "0.1.0"
@@ -189,5 +191,7 @@ int main(int argc, char **argv)
     }
     if (argc == 3 && strcmp(argv[1], INIT_WORD) == 0)
         init_main(argv[2]);
+    if (argc >= 3 && strcmp(argv[1], PROCESS_WORD) == 0)
+        return child_main(argv + 2);
     return dispatch(argc ? argv + 1 : argv);
 }

@@ -126,8 +126,8 @@ static bool read_plan(struct call *call, struct run_plan *plan)
     plan->home_path = call_value(call, &home_option);
     plan->quiet = call_switch(call, &run_quiet_option, false);
     if (!read_identity(call, plan) || !read_kept_variables(call, &plan->kept_variables) ||
-        !read_isolation(call, plan) || !origin_options_read(call, &plan->options) ||
-        !approval_options_read(call, &plan->options) || !choose_preset(call, plan) ||
+        !read_isolation(call, plan) || !origin_options_read(call, &plan->settings) ||
+        !approval_options_read(call, &plan->settings) || !choose_preset(call, plan) ||
         (plan->preset && !preset_check_patterns(plan->preset, &call->error)))
         return false;
     preset_add_advice(&plan->preset_list, &plan->overlay);

@@ -3,13 +3,13 @@
 #include "proxy/cli/preset.h"
 #include "proxy/cli/seal.h"
 #include "proxy/cli/server_options.h"
-#include "proxy/console/link.h"
-#include "proxy/ipc/confine.h"
-#include "proxy/node/node.h"
+#include "proxy/node/supervisor.h"
+#include "proxy/state/console_link.h"
 #include "tokenizer/base/ascii.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static const struct cli_option console_option = {
     "console", "ADDR:PORT", .environment = "COATCHECK_CONSOLE",
@@ -18,17 +18,17 @@ static const struct cli_option console_host_option = {
     "console-host", "NAME", .environment = "COATCHECK_CONSOLE_HOST",
     .help = "A host name by which the console is reached too"};
 
-static bool console_options_read(struct call *call, struct server_options *options)
+static bool console_options_read(struct call *call, struct node_settings *settings)
 {
     const char *address = call_value(call, &console_option);
     const char *name = call_value(call, &console_host_option);
-    options->has_console = address != NULL;
-    if (address && !endpoint_parse(slice_of(address), &options->console.address))
+    settings->has_console = address != NULL;
+    if (address && !endpoint_parse(slice_of(address), &settings->console.address))
         return call_misuse(
             call, "--console: '%s' is not an address and a port, like 127.0.0.1:8879", address);
     if (name && !address)
         return call_misuse(call, "--console-host needs --console");
-    return !name || host_parse(slice_of(name), &options->console_host) ||
+    return !name || host_parse(slice_of(name), &settings->console_host) ||
            call_misuse(call, "--console-host: '%s' is not a host name", name);
 }
 
@@ -53,18 +53,21 @@ const struct command console_url_command = {
 };
 
 #define DEFAULT_DRAIN "30s"
+/* Nobody waits for these, but an agent must not keep the old program running for good. */
+#define DEFAULT_UPGRADE_DRAIN "1h"
 
 static const struct cli_option workers_option = {
     "workers", "N", .environment = "COATCHECK_WORKERS",
     .help = "Threads; by default one for each processor, up to 16"};
 static const struct cli_option drain_option = {
     "drain-timeout", "DURATION", .environment = "COATCHECK_DRAIN_TIMEOUT",
-    .help = "How long exchanges may run on after SIGTERM; by default " DEFAULT_DRAIN};
+    .help = "How long exchanges may run on; by default " DEFAULT_DRAIN ", or " DEFAULT_UPGRADE_DRAIN
+            " on SIGHUP"};
 static const struct cli_option log_size_option = {
     "log-file-size", "SIZE", .environment = "COATCHECK_LOG_FILE_SIZE",
     .help = "Begin a new audit file after so much (500K, 1G); by default 32M"};
 
-static bool read_log_size(struct call *call, struct server_options *options)
+static bool read_log_size(struct call *call, struct node_settings *settings)
 {
     static const char UNITS[] = "KMG";
     const char *text = call_value(call, &log_size_option);
@@ -76,7 +79,7 @@ static bool read_log_size(struct call *call, struct server_options *options)
     if (!unit || text[digits + 1] ||
         !slice_to_number((struct slice){text, digits}, UINT32_MAX, &count) || !count)
         return call_misuse(call, "--log-file-size takes a whole number and K, M or G, as in 32M");
-    options->log_file_size = count << (10 * (unit - UNITS + 1));
+    settings->log_file_size = count << (10 * (unit - UNITS + 1));
     return true;
 }
 
@@ -91,38 +94,43 @@ static bool read_workers(struct call *call, struct server_options *options)
     return true;
 }
 
-static bool serve_with(struct call *call, struct server_options *options)
+static bool announce(const struct node_settings *settings, struct error *error)
 {
-    SCOPED(home_close) struct home *home = call_open_home(call);
-    SCOPED(node_free)
-    struct node *node = home ? node_start(home, options, &call->error) : NULL;
-    if (!node || !confine_process(&call->error) || !listeners_announce(options, &call->error))
+    if (!listeners_announce(&settings->server, error))
         return false;
     /* The console is announced with no token, since a service's output ends up in logs. */
     char address[AUTHORITY_TEXT_SIZE];
-    endpoint_format(&options->console.address, address);
-    if (options->has_console)
+    endpoint_format(&settings->console.address, address);
+    if (settings->has_console)
         (void)printf("console on %s ('coatcheck console url' prints its link)\n", address);
-    if (!output_flush(&call->error))
-        return false;
-    server_run(node_server(node));
-    return true;
+    return output_flush(error);
+}
+
+static bool read_settings(struct call *call, struct node_settings *settings)
+{
+    settings->home_path = call_value(call, &home_option);
+    return listeners_read(call, &settings->server) && origin_options_read(call, settings) &&
+           approval_options_read(call, settings) && read_workers(call, &settings->server) &&
+           call_duration(call, &drain_option, DEFAULT_DRAIN, &settings->drain_ms) &&
+           call_duration(call, &drain_option, DEFAULT_UPGRADE_DRAIN, &settings->upgrade_drain_ms) &&
+           read_log_size(call, settings) && seal_read_open_key(call, &settings->server.open_key) &&
+           console_options_read(call, settings);
 }
 
 static bool serve(struct call *call)
 {
     SCOPED(overlay_release) struct overlay advice = {0};
     preset_load_advice(call, &advice);
-    struct server_options options = {.overlay = &advice};
-    bool served = preset_add_vendors(&advice, &call->error) && listeners_read(call, &options) &&
-                  origin_options_read(call, &options) && approval_options_read(call, &options) &&
-                  read_workers(call, &options) &&
-                  call_duration(call, &drain_option, DEFAULT_DRAIN, &options.drain_ms) &&
-                  read_log_size(call, &options) && seal_read_open_key(call, &options.open_key) &&
-                  console_options_read(call, &options) && serve_with(call, &options);
-    open_key_free(&options.open_key);
-    free(options.redirects);
-    return served;
+    SCOPED(settings_release) struct node_settings settings = {.server.overlay = &advice};
+    if (!read_settings(call, &settings))
+        return false;
+    if (supervise(&settings, announce, &call->error))
+        return true;
+    /* Only now, with no child left, may this process open the home, to check its last words. */
+    char home[PATH_MAX], store[PATH_MAX];
+    call->opened_home = home_choose(settings.home_path, home, ERROR_IGNORED) &&
+                        path_join(store, home, "store", ERROR_IGNORED) && access(store, F_OK) == 0;
+    return false;
 }
 
 const struct command serve_command = {
@@ -130,6 +138,7 @@ const struct command serve_command = {
     .summary = "Run the proxy",
     .details = "Changes made by other commands hold at once, with no restart. SIGTERM or SIGINT\n"
                "stops new connections and lets running exchanges end; a second one cuts them.\n"
+               "SIGHUP upgrades to the program that is now installed, and no request waits.\n"
                "Sockets from systemd ($LISTEN_FDS) are used in place of binding their addresses.",
     .example = "coatcheck serve --listen 0.0.0.0:8877",
     .options = OPTIONS(LISTENER_OPTIONS, &workers_option, ORIGIN_OPTIONS, APPROVAL_OPTIONS,

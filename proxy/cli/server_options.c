@@ -27,14 +27,13 @@ const struct cli_option silence_option = {
     "silence-timeout", "DURATION", .environment = "COATCHECK_SILENCE_TIMEOUT",
     .help = "End an exchange that is silent this long; by default " DEFAULT_SILENCE};
 
-static bool read_upstream_cas(struct call *call, struct server_options *options)
+static bool read_upstream_cas(struct call *call, struct node_settings *settings)
 {
-    options->upstream_ca_count = call_count(call, &upstream_ca_option);
-    if (options->upstream_ca_count > SERVER_UPSTREAM_CAS_MAX)
-        return call_misuse(call, "--upstream-ca may be given at most %d times",
-                           SERVER_UPSTREAM_CAS_MAX);
-    for (size_t i = 0; i < options->upstream_ca_count; i++)
-        options->upstream_cas[i] = call_value_at(call, &upstream_ca_option, i);
+    settings->upstream_ca_count = call_count(call, &upstream_ca_option);
+    if (settings->upstream_ca_count > UPSTREAM_CAS_MAX)
+        return call_misuse(call, "--upstream-ca may be given at most %d times", UPSTREAM_CAS_MAX);
+    for (size_t i = 0; i < settings->upstream_ca_count; i++)
+        settings->upstream_cas[i].path = call_value_at(call, &upstream_ca_option, i);
     return true;
 }
 
@@ -75,9 +74,10 @@ static bool read_parent(struct call *call, struct parent *parent)
     return true;
 }
 
-bool origin_options_read(struct call *call, struct server_options *options)
+bool origin_options_read(struct call *call, struct node_settings *settings)
 {
-    return read_upstream_cas(call, options) && read_redirects(call, options) &&
+    struct server_options *options = &settings->server;
+    return read_upstream_cas(call, settings) && read_redirects(call, options) &&
            read_parent(call, &options->parent) &&
            call_duration(call, &silence_option, DEFAULT_SILENCE, &options->silence_ms);
 }
@@ -162,8 +162,9 @@ const struct cli_option approval_webhook_option = {
     "approval-webhook", "URL", .environment = "COATCHECK_APPROVAL_WEBHOOK",
     .help = "Announce each waiting request with a POST to this URL"};
 
-bool approval_options_read(struct call *call, struct server_options *options)
+bool approval_options_read(struct call *call, struct node_settings *settings)
 {
+    struct server_options *options = &settings->server;
     if (!call_duration(call, &approval_timeout_option, DEFAULT_APPROVAL_TIMEOUT,
                        &options->approval_ms))
         return false;

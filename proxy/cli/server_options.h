@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proxy/cli/command.h"
-#include "proxy/server/server.h"
+#include "proxy/node/settings.h"
 
 /* How origins are reached. */
 extern const struct cli_option upstream_ca_option, connect_to_option, parent_option,
@@ -12,15 +12,15 @@ extern const struct cli_option upstream_ca_option, connect_to_option, parent_opt
     &upstream_ca_option, &connect_to_option, &parent_option, &parent_secret_option, \
         &parent_dns_option, &silence_option
 
-/* Free `options->redirects` whether or not this succeeds. */
-MUST_CHECK bool origin_options_read(struct call *call, struct server_options *options);
+/* Release the settings whether or not this succeeds. */
+MUST_CHECK bool origin_options_read(struct call *call, struct node_settings *settings);
 
 /* How requests wait for a person. */
 extern const struct cli_option approval_timeout_option, approval_webhook_option;
 
 #define APPROVAL_OPTIONS &approval_timeout_option, &approval_webhook_option
 
-MUST_CHECK bool approval_options_read(struct call *call, struct server_options *options);
+MUST_CHECK bool approval_options_read(struct call *call, struct node_settings *settings);
 
 /* Where it listens. */
 extern const struct cli_option listen_option, listen_tls_option, transparent_option, dns_option;

@@ -1,353 +1,10 @@
 #include "proxy/console/api.h"
 
 #include <openssl/crypto.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
 
-#include "proxy/admin/admin.h"
-#include "proxy/audit/files/query.h"
-#include "proxy/audit/files/reader.h"
-#include "proxy/audit/files/sums.h"
-#include "proxy/audit/files/verify.h"
-#include "proxy/base/json.h"
-#include "proxy/base/text.h"
 #include "proxy/exchange/reply.h"
-#include "proxy/state/approval.h"
-#include "tokenizer/base/duration.h"
-#include "tokenizer/base/encode.h"
-#include "tokenizer/base/error.h"
 #include "tokenizer/base/http_message.h"
-
-enum {
-    PARAMETERS_MAX = 32,
-
-    ANSWER_MAX = 64 * 1024 * 1024,
-    RECORDS_USUAL = 100,
-    RECORDS_MAX = 1000,
-    USE_ROWS_MAX = 200,
-    PROBLEMS_MAX = 20,
-};
-
-static bool append_decoded(struct text_list *list, struct slice text, struct error *error)
-{
-    SCOPED(buffer_release) struct buffer decoded = BUFFER_UP_TO(text.length + 1);
-    percent_decode(&decoded, text);
-    const char *string = buffer_string(&decoded);
-    if (!decoded.failed && strlen(string) != buffer_length(&decoded))
-        return error_set(error, "a parameter holds a NUL");
-    return (!decoded.failed && text_list_append(list, string)) || error_no_memory(error);
-}
-
-static bool form_parse(struct console_form *form, struct slice query, struct error *error)
-{
-    while (query.length) {
-        struct slice value = slice_cut(&query, '&');
-        struct slice name = slice_cut(&value, '=');
-        if (form->names.count == PARAMETERS_MAX)
-            return error_set(error, "there are more than %d parameters", PARAMETERS_MAX);
-        if (name.length && (!append_decoded(&form->names, name, error) ||
-                            !append_decoded(&form->values, value, error)))
-            return false;
-    }
-    return true;
-}
-
-/* NULL if there is none. */
-static const char *form_value(const struct console_form *form, const char *name)
-{
-    for (size_t i = 0; i < form->values.count; i++) {
-        if (strcmp(form->names.items[i], name) == 0)
-            return form->values.items[i];
-    }
-    return NULL;
-}
-
-static void form_release(struct console_form *form)
-{
-    text_list_clear(&form->names);
-    text_list_clear(&form->values);
-}
-
-/* The answers that need the disk. */
-
-#define JSON "application/json"
-
-static bool bad_request(struct console_job *job)
-{
-    job->status = 400;
-    return false;
-}
-
-static bool read_form(struct console_job *job)
-{
-    return form_parse(&job->form, buffer_view(&job->query), &job->error) || bad_request(job);
-}
-
-/* All parameters but `except`, which may be NULL. The query borrows from the job. */
-static bool read_filters(struct console_job *job, const char *except, struct audit_query *query)
-{
-    if (!read_form(job))
-        return false;
-    for (size_t i = 0; i < job->form.names.count; i++) {
-        const char *name = job->form.names.items[i];
-        if ((except && strcmp(name, except) == 0) ||
-            audit_query_set(query, name, job->form.values.items[i], &job->error))
-            continue;
-        const struct error cause = job->error;
-        error_set(&job->error, "%s %s", name, cause.text);
-        return bad_request(job);
-    }
-    return true;
-}
-
-static bool read_duration(struct console_job *job, const char *name, int64_t *ms)
-{
-    const char *text = form_value(&job->form, name);
-    return !text || duration_parse(slice_of(text), ms, &job->error) ||
-           error_prefix(&job->error, "%s", name) || bad_request(job);
-}
-
-/* Takes `tree`, which is NULL after a failure. */
-static bool write_tree(struct console_job *job, cJSON *tree)
-{
-    if (!tree)
-        return false;
-    json_tree(&job->json, NULL, tree);
-    cJSON_Delete(tree);
-    return true;
-}
-
-/* The newest records, oldest first. */
-static bool list_records(struct console_job *job)
-{
-    struct audit_query query = {0};
-    if (!read_filters(job, NULL, &query))
-        return false;
-    query.limit = query.limit ? MIN(query.limit, RECORDS_MAX) : RECORDS_USUAL;
-    SCOPED(audit_reader_close)
-    struct audit_reader *reader = audit_reader_open(job->sources.home, query, &job->error);
-    json_open(&job->json, NULL, '[');
-    for (cJSON *record = NULL; reader && audit_reader_next(reader, &record, &job->error);) {
-        if (!write_tree(job, record)) {
-            json_close(&job->json, ']');
-            return true;
-        }
-    }
-    return false;
-}
-
-/* Groups that lack their first key are left out. */
-static bool write_sums(struct console_job *job, struct audit_query query,
-                       const struct audit_grouping *grouping, size_t limit)
-{
-    SCOPED(audit_sums_release) struct audit_sums sums = {0};
-    if (!audit_sums_make(&sums, job->sources.home, query, grouping, &job->error))
-        return false;
-    struct json_writer *json = &job->json;
-    json_open(json, NULL, '[');
-    for (size_t i = 0; limit && i < sums.count; i++) {
-        const struct audit_sum *sum = sums.groups[i];
-        if (grouping->field_count && !sum->keys[0][0])
-            continue;
-        json_open(json, NULL, '{');
-        for (size_t k = 0; k < grouping->field_count; k++)
-            json_string(json, audit_field_name(grouping->fields[k]), sum->keys[k]);
-        if (grouping->bucket_ms)
-            json_number(json, "start_ms", (uint64_t)sum->bucket_start_ms);
-        json_number(json, "requests", sum->requests);
-        json_number(json, "refused", sum->refused);
-        json_number(json, "failed", sum->failed);
-        json_number(json, "bytes_up", sum->bytes_up);
-        json_number(json, "bytes_down", sum->bytes_down);
-        json_string(json, "last", sum->last);
-        json_close(json, '}');
-        limit--;
-    }
-    json_close(json, ']');
-    return true;
-}
-
-/* Sums for each period of `step` that has requests; with no step, one for all. */
-static bool sum_traffic(struct console_job *job)
-{
-    struct audit_query query = {0};
-    struct audit_grouping grouping = {0};
-    return read_filters(job, "step", &query) && read_duration(job, "step", &grouping.bucket_ms) &&
-           write_sums(job, query, &grouping, AUDIT_GROUPS_MAX);
-}
-
-/* Sums for each secret, agent and host, the busiest first. */
-static bool sum_usage(struct console_job *job)
-{
-    static const struct audit_grouping grouping = {
-        {AUDIT_FIELD_SECRET, AUDIT_FIELD_AGENT, AUDIT_FIELD_HOST}, .field_count = 3};
-    struct audit_query query = {0};
-    return read_filters(job, NULL, &query) && write_sums(job, query, &grouping, USE_ROWS_MAX);
-}
-
-/* Problems past the limit are not listed, but the totals count them. */
-static void write_problem(void *context, const struct audit_remark *remark)
-{
-    struct console_job *job = context;
-    if (!remark->is_problem || job->problem_count++ >= PROBLEMS_MAX)
-        return;
-    json_open(&job->json, NULL, '{');
-    json_string(&job->json, "file", remark->file);
-    json_number(&job->json, "line", remark->line);
-    json_string(&job->json, "text", remark->text);
-    json_close(&job->json, '}');
-}
-
-/* What `log verify` would say. */
-static bool check_chain(struct console_job *job)
-{
-    struct json_writer *json = &job->json;
-    struct audit_totals totals = {0};
-    json_open(json, NULL, '{');
-    json_open(json, "first_problems", '[');
-    if (!audit_verify(job->sources.home, write_problem, job, &totals, &job->error))
-        return false;
-    json_close(json, ']');
-    json_number(json, "problems", totals.problems);
-    json_number(json, "chains", totals.chains);
-    json_number(json, "files", totals.files);
-    json_number(json, "lines", totals.lines);
-    json_number(json, "unsigned_lines", totals.unsigned_lines);
-    json_close(json, '}');
-    return true;
-}
-
-static bool list_approvals(struct console_job *job)
-{
-    return write_tree(job, approval_list(job->sources.home, &job->error));
-}
-
-static const char *read_id(struct console_job *job)
-{
-    if (!read_form(job))
-        return NULL;
-    const char *id = form_value(&job->form, "id");
-    job->status = id ? 409 : 400; /* should it fail from here on */
-    if (!id)
-        error_set(&job->error, "id is missing");
-    return id;
-}
-
-static bool show_approval(struct console_job *job)
-{
-    const char *id = read_id(job);
-    return id && write_tree(job, approval_find(job->sources.home, id, &job->error));
-}
-
-/* Every route that changes anything ends here. */
-static bool apply(struct console_job *job, const struct admin_op *op)
-{
-    char peer[IP_TEXT_SIZE];
-    ip_format(&job->peer.ip, peer);
-    struct actor actor = {.via = VIA_CONSOLE};
-    (void)snprintf(actor.name, sizeof actor.name, "console:%s", peer);
-    const struct admin admin = {job->sources.home, job->sources.audit};
-    SCOPED(admin_result_release) struct admin_result result = {0};
-    struct admin_error error;
-    bool is_applied = admin_apply(&admin, &actor, op, 1, false, &result, &error);
-    for (size_t i = 0; i < result.warnings.count; i++)
-        text_notice("warning: %s", result.warnings.items[i]);
-    json_open(&job->json, NULL, '{');
-    json_close(&job->json, '}');
-    return is_applied || error_set(&job->error, "%s", error.text.text);
-}
-
-static bool answer_approval(struct console_job *job, enum admin_verb verb)
-{
-    struct admin_op op = {verb, .name = read_id(job)};
-    return op.name && (verb != ADMIN_ALLOW || read_duration(job, "for", &op.duration_ms)) &&
-           apply(job, &op);
-}
-
-static bool allow_approval(struct console_job *job)
-{
-    return answer_approval(job, ADMIN_ALLOW);
-}
-
-static bool deny_approval(struct console_job *job)
-{
-    return answer_approval(job, ADMIN_DENY);
-}
-
-static bool write_metrics(struct console_job *job)
-{
-    /* /metrics needs no token, so the store's own error, which can name a path, is not shown. */
-    struct error hidden;
-    SCOPED(json_free)
-    cJSON *waiting = approval_list(job->sources.home, &hidden);
-    metrics_write(job->sources.metrics, (size_t)cJSON_GetArraySize(waiting), &job->answer);
-    return waiting || error_set(&job->error, "the store cannot be read");
-}
-
-#define METRICS "text/plain; version=0.0.4; charset=utf-8"
-
-static const struct console_route routes[] = {
-    {"GET", "/metrics", QUEUE_STORE, METRICS, write_metrics, ROUTE_IS_PUBLIC},
-    {"GET", "/api/records", QUEUE_RECORDS, JSON, .run = list_records},
-    {"GET", "/api/traffic", QUEUE_SUMS, JSON, .run = sum_traffic},
-    {"GET", "/api/usage", QUEUE_SUMS, JSON, .run = sum_usage},
-    {"GET", "/api/chain", QUEUE_CHAIN, JSON, .run = check_chain},
-    {"GET", "/api/approvals", QUEUE_STORE, JSON, .run = list_approvals},
-    {"GET", "/api/approval", QUEUE_STORE, JSON, .run = show_approval},
-    {"POST", "/api/approval/allow", QUEUE_STORE, JSON, .run = allow_approval},
-    {"POST", "/api/approval/deny", QUEUE_STORE, JSON, .run = deny_approval},
-};
-
-const struct console_route *api_find_route(struct slice path)
-{
-    for (size_t i = 0; i < COUNT_OF(routes); i++) {
-        if (slice_equal(path, slice_of(routes[i].path)))
-            return &routes[i];
-    }
-    return NULL;
-}
-
-static void run(void *context)
-{
-    struct console_job *job = context;
-    job->status = 500;
-    job->json.out = &job->answer;
-    if (job->route->run(job) &&
-        (!job->answer.failed || error_set(&job->error, "the answer is too long"))) {
-        job->status = 200;
-        return;
-    }
-    buffer_clear(&job->answer);
-    buffer_printf(&job->answer, "%s\n", job->error.text);
-}
-
-static void release(void *context)
-{
-    struct console_job *job = context;
-    buffer_release(&job->query);
-    form_release(&job->form);
-    buffer_release(&job->answer);
-    free(job);
-}
-
-const struct job_type api_job_type = {run, release};
-
-struct console_job *api_job_new(const struct console_route *route, struct console_sources sources,
-                                const struct endpoint *peer, struct slice query)
-{
-    struct console_job *job = malloc(sizeof *job);
-    if (!job)
-        return NULL;
-    *job = (struct console_job){route, sources, *peer, BUFFER_UP_TO(query.length),
-                                .answer = BUFFER_UP_TO(ANSWER_MAX)};
-    buffer_append(&job->query, query);
-    if (!job->query.failed)
-        return job;
-    release(job);
-    return NULL;
-}
 
 /* Who may ask the console what. */
 
@@ -385,27 +42,49 @@ static const char *find_forgery(const struct http_head *request, const struct ho
     return NULL;
 }
 
-static bool is_token(const struct console_link *link, struct slice text)
+static bool is_token(const struct console_api *api, struct slice text)
 {
-    return text.length == sizeof link->token - 1 &&
-           CRYPTO_memcmp(text.data, link->token, text.length) == 0;
+    unsigned char digest[SECRET_DIGEST_SIZE];
+    return text.length == CONSOLE_TOKEN_SIZE - 1 && console_token_digest(text, digest) &&
+           CRYPTO_memcmp(digest, api->token_digest, sizeof digest) == 0;
 }
 
 /*
- * The token is not kept in a cookie, which browsers would also send to every other port of this
- * host.
+ * Empty if there is none. The token is not kept in a cookie, which browsers would also send to
+ * every other port of this host.
  */
-static bool has_bearer_token(const struct http_head *request, const struct console_link *link)
+static struct slice bearer_token(const struct http_head *request)
 {
     struct slice token = http_value(request, SLICE("Authorization"));
-    return slice_equal_nocase(slice_cut(&token, ' '), SLICE("Bearer")) && is_token(link, token);
+    return slice_equal_nocase(slice_cut(&token, ' '), SLICE("Bearer")) ? token : SLICE("");
 }
 
-static bool has_query_token(struct slice query, const struct console_link *link)
+static bool has_query_token(const struct console_api *api, struct slice query)
 {
-    SCOPED(form_release) struct console_form form = {0};
-    return form_parse(&form, query, ERROR_IGNORED) &&
-           is_token(link, slice_of(form_value(&form, "token")));
+    SCOPED(query_form_release) struct query_form form = {0};
+    return query_form_parse(&form, query, ERROR_IGNORED) &&
+           is_token(api, slice_of(query_form_value(&form, "token")));
+}
+
+static char *copy_text(struct slice text)
+{
+    return strndup(text.length ? text.data : "", text.length);
+}
+
+struct ipc_request *api_query_new(const struct http_head *request, const struct ip *peer)
+{
+    struct ipc_request *query = ipc_request_new(IPC_CONSOLE_QUERY);
+    if (!query)
+        return NULL;
+    struct ipc_console *console = &query->console;
+    struct slice target = request->target;
+    console->path = copy_text(slice_cut(&target, '?'));
+    console->query = copy_text(target);
+    console->token = copy_text(bearer_token(request));
+    console->peer = *peer;
+    if (!console->path || !console->query || !console->token)
+        ipc_request_free(&query);
+    return query;
 }
 
 /* Choosing and sending a response. */
@@ -455,10 +134,15 @@ void api_send_text(struct channel *client, const struct http_head *request, unsi
 }
 
 void api_send_result(struct channel *client, const struct http_head *request,
-                     const struct console_job *job)
+                     const struct console_route *route, const struct ipc_request *query)
 {
-    const struct reply reply = {job->status, .type = job->status == 200 ? job->route->type : TEXT,
-                                .body = buffer_view(&job->answer)};
+    if (!query->succeeded) {
+        api_send_text(client, request, 503, "The console cannot reach keyd.\n");
+        return;
+    }
+    unsigned status = query->console.status;
+    const struct reply reply = {status, .type = status == 200 ? route->type : TEXT,
+                                .body = buffer_view(&query->console.answer)};
     send_reply(client, request, reply, (struct field){0});
 }
 
@@ -482,7 +166,7 @@ static void send_asset(const struct console_api *api, struct channel *client,
     struct slice path = slice_cut(&query, '?');
     bool is_page = slice_equal(path, SLICE("/")) || slice_equal(path, SLICE("/index.html"));
     struct reply reply = find_asset(is_page ? SLICE("index.html") : slice_drop(path, 1));
-    if (is_page && !has_query_token(query, &api->link) && !has_bearer_token(request, &api->link))
+    if (is_page && !has_query_token(api, query) && !is_token(api, bearer_token(request)))
         reply.status = 401;
     send_reply(client, request, reply, (struct field){0});
 }
@@ -504,7 +188,7 @@ const struct console_route *api_answer(const struct console_api *api, struct cha
 {
     struct slice query = request->target;
     struct slice path = slice_cut(&query, '?');
-    const struct console_route *route = api_find_route(path);
+    const struct console_route *route = console_route_find(path);
     const char *forgery = find_forgery(request, api->name);
     bool needs_token =
         route ? route->access == ROUTE_NEEDS_TOKEN : slice_starts_with(path, SLICE("/api/"));
@@ -513,7 +197,7 @@ const struct console_route *api_answer(const struct console_api *api, struct cha
                       api->is_draining ? "stopping\n" : "ok\n");
     else if (forgery)
         api_send_text(client, request, 403, forgery);
-    else if (needs_token && !has_bearer_token(request, &api->link))
+    else if (needs_token && !is_token(api, bearer_token(request)))
         api_send_text(client, request, 401, "This needs the token of 'coatcheck console url'.\n");
     else if (http_has_content(request))
         api_send_text(client, request, 400, "The console takes no request with a body.\n");

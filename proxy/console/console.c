@@ -1,13 +1,16 @@
 #include "proxy/console/console.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "proxy/console/api.h"
 #include "proxy/http/http1.h"
+#include "proxy/ipc/peer.h"
 
 enum {
     CONNS_MAX = 64,
+    ACCEPTS_PER_TURN = 64,
     IDLE_MS = 30 * 1000,
 };
 
@@ -21,6 +24,7 @@ struct console_conn {
     /* While a request is being answered. */
     struct channel *channel;
     const struct http_head *request;
+    const struct console_route *route;
     struct job *job;
     TAILQ_ENTRY(console_conn) link;
 };
@@ -28,8 +32,9 @@ struct console_conn {
 struct console {
     struct loop *loop;
     struct console_api api;
-    struct metrics metrics;
-    struct console_sources sources;
+    struct listener *listener;
+    struct task accept_task;
+    const int *channels;
     struct job_runner *queues[QUEUE_COUNT];
     TAILQ_HEAD(, console_conn) conns; /* oldest first */
     size_t conn_count;
@@ -53,16 +58,39 @@ static void on_deadline(struct task *task)
     conn_free(CONTAINER_OF(task, struct console_conn, deadline));
 }
 
+/* The context of a job. */
+struct console_query {
+    int channel;
+    struct ipc_request *request;
+};
+
+static void ask_keyd(void *context)
+{
+    const struct console_query *query = context;
+    (void)!ipc_exchange(query->channel, query->request); /* The owner looks at the request. */
+}
+
+static void release_query(void *context)
+{
+    struct console_query *query = context;
+    ipc_request_free(&query->request);
+    free(query);
+}
+
 static void start_job(struct console_conn *conn, const struct console_route *route)
 {
-    struct console *console = conn->console;
-    struct slice query = conn->request->target;
-    slice_cut(&query, '?');
-    struct console_job *work = api_job_new(route, console->sources, &conn->peer, query);
-    /* Routes take turns, so that a flood of /metrics cannot crowd out an approval. */
-    if (work)
-        conn->job =
-            job_start(console->queues[route->queue], &api_job_type, work, route, &conn->task);
+    static const struct job_type type = {ask_keyd, release_query};
+    const struct console *console = conn->console;
+    struct ipc_request *request = api_query_new(conn->request, &conn->peer.ip);
+    struct console_query *query = request ? malloc(sizeof *query) : NULL;
+    conn->route = route;
+    if (query) {
+        *query = (struct console_query){console->channels[route->queue], request};
+        /* Routes take turns, so that a flood of /metrics cannot crowd out an approval. */
+        conn->job = job_start(console->queues[route->queue], &type, query, route, &conn->task);
+    } else {
+        ipc_request_free(&request);
+    }
     if (conn->job)
         task_cancel(&conn->deadline);
     else
@@ -106,10 +134,10 @@ static bool await_request(struct console_conn *conn)
 
 static bool await_job(struct console_conn *conn)
 {
-    const struct console_job *work = job_result(conn->job);
-    if (!work)
+    const struct console_query *query = job_result(conn->job);
+    if (!query)
         return !channel_is_gone(conn->channel);
-    api_send_result(conn->channel, conn->request, work);
+    api_send_result(conn->channel, conn->request, conn->route, query->request);
     end_request(conn);
     return true;
 }
@@ -154,7 +182,7 @@ static bool make_room(struct console *console)
     return false;
 }
 
-void console_admit(struct console *console, int fd, const struct endpoint *peer)
+static void admit(struct console *console, int fd, const struct endpoint *peer)
 {
     struct console_conn *conn = make_room(console) ? malloc(sizeof *conn) : NULL;
     if (!conn) {
@@ -176,6 +204,25 @@ void console_admit(struct console *console, int fd, const struct endpoint *peer)
         conn_free(conn);
 }
 
+static void accept_clients(struct task *task)
+{
+    struct console *console = CONTAINER_OF(task, struct console, accept_task);
+    struct accepted_socket accepted;
+    for (int n = 0; n < ACCEPTS_PER_TURN && listener_accept(console->listener, &accepted); n++)
+        admit(console, accepted.fd, &accepted.peer);
+}
+
+static bool greet_keyd(struct console *console, struct error *error)
+{
+    SCOPED(ipc_request_free) struct ipc_request *hello = ipc_request_new(IPC_CONSOLE_HELLO);
+    if (!hello)
+        return error_no_memory(error);
+    if (!ipc_exchange(console->channels[0], hello))
+        return error_set(error, "%s", hello->error.text);
+    memcpy(console->api.token_digest, hello->console.token_digest, SECRET_DIGEST_SIZE);
+    return true;
+}
+
 void console_drain(struct console *console)
 {
     console->api.is_draining = true;
@@ -186,20 +233,17 @@ struct console *console_new(const struct console_setup *setup, struct error *err
     struct console *console = allocate_zeroed(1, sizeof *console, error);
     if (!console)
         return NULL;
-    *console = (struct console){
-        .loop = setup->loop,
-        .api = {.link.lock_fd = -1, .name = setup->name},
-        .sources = {setup->home, setup->audit, &console->metrics},
-    };
+    *console =
+        (struct console){.loop = setup->loop, .api.name = setup->name, .channels = setup->channels};
+    task_init(&console->accept_task, setup->loop, accept_clients);
     TAILQ_INIT(&console->conns);
-    bool is_started = true;
+    bool is_started = greet_keyd(console, error);
     for (size_t i = 0; is_started && i < QUEUE_COUNT; i++) {
         console->queues[i] = job_runner_new();
         is_started = console->queues[i] || error_set(error, "cannot start a thread");
     }
-    if (is_started && link_publish(&console->api.link, setup->home, setup->address, error))
-        audit_observe(setup->audit, metrics_observer(&console->metrics));
-    else
+    console->listener = is_started ? listener_open(setup->listener, &console->accept_task) : NULL;
+    if (!is_started || !(console->listener || error_no_memory(error)))
         console_free(&console);
     return console;
 }
@@ -209,13 +253,14 @@ void console_free(struct console **console)
     struct console *self = *console;
     if (!self)
         return;
+    listener_close(&self->listener);
+    task_cancel(&self->accept_task);
     for (struct console_conn *conn = TAILQ_FIRST(&self->conns), *next; conn; conn = next) {
         next = TAILQ_NEXT(conn, link);
         conn_free(conn);
     }
     for (size_t i = 0; i < QUEUE_COUNT; i++)
         job_runner_free(&self->queues[i]);
-    link_withdraw(&self->api.link);
     free(self);
     *console = NULL;
 }

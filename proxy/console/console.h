@@ -1,28 +1,26 @@
 /*
  * The operator's page, /metrics and /healthz. The console owns its connections and the threads that
- * read the disk for them. It runs on its caller's loop, which is no worker's.
+ * wait for keyd. It opens no file, so its process can be confined before it starts.
  */
 #pragma once
 
-#include "proxy/audit/writer.h"
-#include "proxy/net/loop.h"
+#include "proxy/ipc/request.h"
+#include "proxy/server/listener.h"
 
 /* All of it must outlive the console. */
 struct console_setup {
     struct loop *loop;
-    const struct home *home;
-    struct audit_writer *audit; /* which the console will observe: nothing is recorded yet */
-    const struct endpoint *address;
-    const struct host *name; /* by which it may be reached too; may be NULL */
+    struct listener_plan *listener; /* whose socket it takes */
+    const int *channels;            /* IPC_CHANNELS of them */
+    const struct host *name;        /* by which it may be reached too; may be NULL */
 };
 
 struct console;
 
+/* It waits until keyd has started. */
 MUST_CHECK struct console *console_new(const struct console_setup *setup, struct error *error);
-/* Once nothing more is recorded. It waits for what is being read. */
+/* It waits for what keyd has been asked. */
 void console_free(struct console **console);
 
-/* Takes the non-blocking socket. */
-void console_admit(struct console *console, int fd, const struct endpoint *peer);
-/* From now on /healthz says that the server is stopping. */
+/* From now on /healthz says that the server is stopping. Waiting requests can still be answered. */
 void console_drain(struct console *console);

@@ -253,8 +253,6 @@ static void announce(struct exchange *exchange, const cJSON *shown)
                                             exchange->list->pool, services->audit};
         wait->webhook = webhook_start(&setup, shown);
     }
-    if (services->approval_observer.waiting)
-        services->approval_observer.waiting(services->approval_observer.context, shown);
 }
 
 static enum step post(struct exchange *exchange)
@@ -295,8 +293,7 @@ static void look_for_answer(struct exchange *exchange)
         job_free(&wait->look);
         return;
     }
-    struct ipc_peer *ipc = exchange->services->ipc;
-    uint64_t stamp = ipc->stamp(ipc);
+    uint64_t stamp = ipc_stamp(exchange->services->ipc);
     if (wait->look || wait->answer.outcome != APPROVAL_PENDING || stamp == wait->stamp)
         return;
     SCOPED(ipc_request_free) struct ipc_request *request = ipc_request_new(IPC_APPROVAL_LOOK);

@@ -4,10 +4,9 @@
  */
 #pragma once
 
-#include "ca/signer.h"
 #include "proxy/audit/writer.h"
 #include "proxy/exchange/client.h"
-#include "proxy/ipc/request.h"
+#include "proxy/ipc/peer.h"
 #include "proxy/origin/pool.h"
 #include "proxy/policy/snapshot/snapshot.h"
 #include "tokenizer/crypto/box.h"
@@ -22,14 +21,12 @@ struct services {
     struct audit_writer *audit;
     struct accounts *accounts;
     struct cut_files *cut_files;
-    struct ca_signer *signer;
-    struct ipc_peer *ipc;            /* the only way to the store, which a worker never waits for */
+    struct ipc_peer *ipc;            /* the only way to the store and the CA */
     const struct open_key *open_key; /* NULL unless sealed secrets are served */
     size_t idle_max;                 /* connections that each worker may keep for reuse */
     int64_t silence_ms;
     int64_t approval_ms;
     const char *approval_webhook; /* a URL, or NULL */
-    struct approval_observer approval_observer;
 };
 
 /* The policy that a worker has in hand. */

@@ -80,9 +80,11 @@ static bool write_page(struct exchange *exchange, struct slice path, struct buff
 {
     const struct request *request = &exchange->request;
     if (slice_equal(path, SLICE("/ca.pem"))) {
-        SCOPED(ca_bytes_release) struct ca_bytes pem = {0};
-        page->failed = !ca_signer_pem(exchange->services->signer, time(NULL), &pem);
-        buffer_append(page, (struct slice){(const char *)pem.data, pem.length});
+        SCOPED(ipc_request_free) struct ipc_request *pem = ipc_request_new(IPC_CA_PEM);
+        if (ipc_call(exchange->services->ipc, pem))
+            buffer_append(page, buffer_view(&pem->certificate.bytes));
+        else
+            page->failed = true;
     } else if (slice_equal(path, SLICE("/why"))) {
         account_recall(exchange->client->account, page);
         if (!buffer_length(page))

@@ -1,7 +1,6 @@
 /* Counts a request against --rate and --uses, once nothing else stands in its way. */
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "proxy/exchange/internal.h"
 #include "tokenizer/base/duration.h"
@@ -10,42 +9,22 @@ enum {
     QUEUE_RETRY_MS = 20
 };
 
-struct metering {
-    struct job *job;
-    uint8_t secret_of[METERS_MAX]; /* each meter's place among the secrets; past them, the agent */
-};
-
-static struct metering *state_of(const struct exchange *exchange)
+static struct job **job_of(const struct exchange *exchange)
 {
     return stage_state(exchange, STAGE_METER);
 }
 
-static bool add_meter(struct meters *meters, const struct record *record, const char *rate,
-                      int64_t uses, struct error *error)
-{
-    if (!rate && !uses)
-        return true;
-    struct meter *meter = &meters->items[meters->count++];
-    memcpy(meter->uid, record->uid, sizeof meter->uid);
-    meter->uses = uses;
-    return rate_parse(rate, &meter->rate, error);
-}
-
 /* By the limits as they are now: the client chose how long ago its request began. */
-static bool list_meters(const struct exchange *exchange, struct meters *meters, struct error *error)
+static bool has_limits(const struct exchange *exchange)
 {
-    const struct decision *decision = &exchange->decision;
-    uint8_t *secret_of = state_of(exchange)->secret_of;
-    for (uint8_t i = 0; i < decision->grant.secret_count; i++) {
+    const struct grant *grant = &exchange->decision.grant;
+    for (size_t i = 0; i < grant->secret_count; i++) {
         const struct secret_record *secret =
-            snapshot_secret(exchange_policy(exchange), slice_of(decision->grant.secret_names[i]));
-        secret_of[meters->count] = i;
-        if (secret && !add_meter(meters, &secret->record, secret->rate, secret->uses, error))
-            return false;
+            snapshot_secret(exchange_policy(exchange), slice_of(grant->secret_names[i]));
+        if (secret && (secret->rate || secret->uses))
+            return true;
     }
-    const struct agent_record *agent = agent_record_of(exchange_agent(exchange));
-    secret_of[meters->count] = SWAPS_MAX;
-    return add_meter(meters, &agent->record, agent->rate, 0, error);
+    return agent_record_of(exchange_agent(exchange))->rate != NULL;
 }
 
 static enum step stop_uncounted(struct exchange *exchange, const struct error *error)
@@ -59,8 +38,7 @@ static enum step stop_at_limit(struct exchange *exchange, const struct ipc_meter
 {
     const struct meter_verdict *verdict = &charge->verdict;
     const struct meter *meter = &charge->meters.items[verdict->index];
-    size_t index = state_of(exchange)->secret_of[verdict->index];
-    const char *secret = index < SWAPS_MAX ? exchange->decision.grant.secret_names[index] : NULL;
+    const char *secret = charge->refusing_secret[0] ? charge->refusing_secret : NULL;
     if (secret)
         (void)snprintf(exchange->decision.rule, sizeof exchange->decision.rule, "secret:%s",
                        secret);
@@ -82,18 +60,18 @@ static enum step stop_at_limit(struct exchange *exchange, const struct ipc_meter
 
 static enum step start_charge(struct exchange *exchange)
 {
-    struct meters meters = {0};
-    struct error error;
-    if (!list_meters(exchange, &meters, &error))
-        return stop_uncounted(exchange, &error);
-    if (!meters.count)
+    if (!has_limits(exchange))
         return STEP_NEXT;
+    const struct grant *grant = &exchange->decision.grant;
     SCOPED(ipc_request_free) struct ipc_request *request = ipc_request_new(IPC_METER_CHARGE);
-    if (!request)
+    bool is_listed = request != NULL;
+    for (size_t i = 0; is_listed && i < grant->secret_count; i++)
+        is_listed = text_list_add(&request->meter.secrets, grant->secret_names[i]);
+    if (!is_listed)
         return stop_without_memory(exchange);
-    request->meter.meters = meters;
-    state_of(exchange)->job = exchange_ask(exchange, request);
-    if (!state_of(exchange)->job)
+    request->meter.agent = record_ref_of(&agent_record_of(exchange_agent(exchange))->record);
+    *job_of(exchange) = exchange_ask(exchange, request);
+    if (!*job_of(exchange))
         task_wake_after(&exchange->task, QUEUE_RETRY_MS);
     return STEP_WAIT;
 }
@@ -108,7 +86,7 @@ static bool took_use(const struct ipc_request *charge)
 
 static enum step charge_request(struct exchange *exchange)
 {
-    const struct job *job = state_of(exchange)->job;
+    const struct job *job = *job_of(exchange);
     if (!job) {
         bool is_free = !exchange->decision.grant.is_metered &&
                        !agent_record_of(exchange->request.agent)->rate &&
@@ -128,7 +106,7 @@ static enum step charge_request(struct exchange *exchange)
 /* A secret that never left gets its use back. If that fails it stays spent, which is safe. */
 static void settle(struct exchange *exchange)
 {
-    struct job **job = &state_of(exchange)->job;
+    struct job **job = job_of(exchange);
     const struct ipc_request *charge = *job ? job_result(*job) : NULL;
     if (charge && took_use(charge) && !exchange->upload.has_connected) {
         SCOPED(ipc_request_free) struct ipc_request *refund = ipc_request_new(IPC_METER_REFUND);
@@ -139,5 +117,5 @@ static void settle(struct exchange *exchange)
     job_free(job);
 }
 
-const struct stage meter_stage = {charge_request, .state_size = sizeof(struct metering),
+const struct stage meter_stage = {charge_request, .state_size = sizeof(struct job *),
                                   .release = settle};

@@ -4,7 +4,19 @@
 #include <sched.h>
 #include <seccomp.h>
 #include <stdint.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "proxy/ipc/landlock.h"
+
+/* A sanitizer or a count of lines must open files as the process ends. No release is so built. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || defined(COUNTS_LINES)
+static const bool is_instrumented = true;
+#else
+static const bool is_instrumented = false;
+#endif
 
 /* clang-format off */
 static const int forbidden_calls[] = {
@@ -21,7 +33,51 @@ static const int forbidden_calls[] = {
     SCMP_SYS(bpf), SCMP_SYS(perf_event_open), SCMP_SYS(userfaultfd), SCMP_SYS(io_uring_setup),
     SCMP_SYS(keyctl), SCMP_SYS(add_key), SCMP_SYS(request_key),
 };
+
+static const int network_calls[] = {
+    SCMP_SYS(socket), SCMP_SYS(socketpair), SCMP_SYS(connect), SCMP_SYS(bind),
+};
+
+/* A name that this architecture lacks stands for no call. */
+static const int basic_calls[] = {
+    SCMP_SYS(read), SCMP_SYS(readv), SCMP_SYS(write), SCMP_SYS(writev), SCMP_SYS(close),
+    SCMP_SYS(recv), SCMP_SYS(recvfrom), SCMP_SYS(recvmsg), SCMP_SYS(send), SCMP_SYS(sendto),
+    SCMP_SYS(sendmsg), SCMP_SYS(accept4), SCMP_SYS(shutdown), SCMP_SYS(getsockname),
+    SCMP_SYS(getsockopt), SCMP_SYS(setsockopt), SCMP_SYS(pipe2), SCMP_SYS(eventfd2),
+    SCMP_SYS(epoll_create1), SCMP_SYS(epoll_ctl), SCMP_SYS(epoll_wait), SCMP_SYS(epoll_pwait),
+    SCMP_SYS(timerfd_create), SCMP_SYS(timerfd_settime), SCMP_SYS(timerfd_settime64),
+    SCMP_SYS(brk), SCMP_SYS(munmap), SCMP_SYS(mremap),
+    SCMP_SYS(futex), SCMP_SYS(futex_time64), SCMP_SYS(set_robust_list), SCMP_SYS(rseq),
+    SCMP_SYS(sched_yield), SCMP_SYS(sched_getaffinity), SCMP_SYS(exit), SCMP_SYS(exit_group),
+    SCMP_SYS(rt_sigaction), SCMP_SYS(rt_sigprocmask), SCMP_SYS(rt_sigreturn), SCMP_SYS(sigreturn),
+    SCMP_SYS(restart_syscall), SCMP_SYS(getpid), SCMP_SYS(gettid), SCMP_SYS(getrandom),
+    SCMP_SYS(clock_gettime), SCMP_SYS(clock_gettime64), SCMP_SYS(clock_getres),
+    SCMP_SYS(gettimeofday), SCMP_SYS(time),
+};
+
+/* The log's file is looked at by its path before each write, so statx cannot be left out. */
+static const int worker_calls[] = {
+    SCMP_SYS(connect), SCMP_SYS(bind), SCMP_SYS(statx), SCMP_SYS(fdatasync), SCMP_SYS(flock),
+};
 /* clang-format on */
+
+/* A call that is allowed only if some bits of one argument have a value. */
+struct limited_call {
+    int call;
+    unsigned argument;
+    uint64_t mask, value;
+};
+
+#define ALL_BITS UINT64_MAX
+
+/* No list has fcntl, which could take O_APPEND off the log, or any call that cuts a file. */
+static const struct limited_call limited_calls[] = {
+    {SCMP_SYS(mmap), 2, PROT_EXEC, 0},
+    {SCMP_SYS(mmap2), 2, PROT_EXEC, 0},
+    {SCMP_SYS(mprotect), 2, PROT_EXEC, 0},
+    {SCMP_SYS(madvise), 2, ALL_BITS, MADV_DONTNEED},
+    {SCMP_SYS(clone), 0, CLONE_THREAD | CLONE_NEWUSER, CLONE_THREAD},
+};
 
 static void filter_release(scmp_filter_ctx *filter)
 {
@@ -29,28 +85,73 @@ static void filter_release(scmp_filter_ctx *filter)
         seccomp_release(*filter);
 }
 
-static int add_rules(scmp_filter_ctx filter)
+/* These return a negative errno, as libseccomp does. */
+
+static int add_calls(scmp_filter_ctx filter, uint32_t action, const int *calls, size_t count)
 {
     int code = 0;
-    for (size_t i = 0; !code && i < COUNT_OF(forbidden_calls); i++)
-        code = seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), forbidden_calls[i], 0);
-    if (!code)
-        code = seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(clone), 1,
-                                SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_NEWUSER, CLONE_NEWUSER));
-    /* A filter cannot read this call's flags. On ENOSYS the C library turns to clone. */
-    return code ? code : seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), 0);
+    for (size_t i = 0; !code && i < count; i++)
+        code = seccomp_rule_add(filter, action, calls[i], 0);
+    return code;
 }
 
-bool confine_process(struct error *error)
+static int allow_limited(scmp_filter_ctx filter, const struct limited_call *calls, size_t count)
+{
+    int code = 0;
+    for (const struct limited_call *row = calls; !code && row < calls + count; row++)
+        code = seccomp_rule_add(filter, SCMP_ACT_ALLOW, row->call, 1,
+                                SCMP_CMP(row->argument, SCMP_CMP_MASKED_EQ, row->mask, row->value));
+    return code;
+}
+
+static int list_forbidden(scmp_filter_ctx filter, enum confinement confinement)
+{
+    const uint32_t refuse = SCMP_ACT_ERRNO(EPERM);
+    int code = add_calls(filter, refuse, forbidden_calls, COUNT_OF(forbidden_calls));
+    if (!code && confinement == CONFINE_KEYD)
+        code = add_calls(filter, refuse, network_calls, COUNT_OF(network_calls));
+    return code ? code
+                : seccomp_rule_add(filter, refuse, SCMP_SYS(clone), 1,
+                                   SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_NEWUSER, CLONE_NEWUSER));
+}
+
+/* Only IP's own protocols are allowed, since the rarer ones are where kernels have had flaws. */
+static int allow_sockets(scmp_filter_ctx filter, int family)
+{
+    return seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 2,
+                            SCMP_A0(SCMP_CMP_EQ, (uint64_t)family), SCMP_A2(SCMP_CMP_EQ, 0));
+}
+
+static int list_allowed(scmp_filter_ctx filter, enum confinement confinement)
+{
+    /* This is for abort(). */
+    const struct limited_call own_signals = {SCMP_SYS(tgkill), 0, ALL_BITS, (uint64_t)getpid()};
+    int code = add_calls(filter, SCMP_ACT_ALLOW, basic_calls, COUNT_OF(basic_calls));
+    code = code ? code : allow_limited(filter, limited_calls, COUNT_OF(limited_calls));
+    code = code ? code : allow_limited(filter, &own_signals, 1);
+    if (code || confinement != CONFINE_WORKER)
+        return code;
+    code = add_calls(filter, SCMP_ACT_ALLOW, worker_calls, COUNT_OF(worker_calls));
+    code = code ? code : allow_sockets(filter, AF_INET);
+    return code ? code : allow_sockets(filter, AF_INET6);
+}
+
+bool confine_process(enum confinement confinement, struct error *error)
 {
     if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
         return error_set_errno(error, "cannot give up privileges");
-    SCOPED(filter_release) scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+    bool lists_allowed = confinement >= CONFINE_CONSOLE && !is_instrumented;
+    if (lists_allowed && !landlock_restrict(NULL, 0, error))
+        return false;
+    SCOPED(filter_release)
+    scmp_filter_ctx filter = seccomp_init(lists_allowed ? SCMP_ACT_ERRNO(EPERM) : SCMP_ACT_ALLOW);
     int code = filter ? seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1) : -ENOMEM;
     /* Another architecture's calls have other numbers, and would slip past the list. */
     code = code ? code : seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
     code = code ? code : seccomp_attr_set(filter, SCMP_FLTATR_API_SYSRAWRC, 1);
-    code = code ? code : add_rules(filter);
+    code = code ? code : (lists_allowed ? list_allowed : list_forbidden)(filter, confinement);
+    /* A filter cannot read this call's flags. On ENOSYS the C library turns to clone. */
+    code = code ? code : seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), 0);
     code = code ? code : seccomp_load(filter);
     errno = -code;
     return !code || error_set_errno(error, "cannot confine the process with seccomp");

@@ -1,11 +1,28 @@
-/* What a process that parses peers' bytes gives up, so that a flaw in it is worth less. */
+/* What a process gives up, for good, so that a flaw in it is worth less. */
 #pragma once
 
 #include "tokenizer/base/error.h"
 
+/* Under each, a call that is not allowed fails with EPERM. */
+enum confinement {
+    /*
+     * These two list what is forbidden, since their processes use files, and libraries that the
+     * system chooses: starting a program, tracing, namespaces, a change of user, and the kernel's
+     * riskier interfaces. The second also forbids making a socket.
+     */
+    CONFINE_HELPER,
+    CONFINE_KEYD,
+    /*
+     * These two list what is allowed: memory, threads, and reading and writing the descriptors that
+     * the process has or accepts. It can open no file, and is also under landlock.h with no path.
+     * The worker may connect over IP too, and sync and lock the log's file.
+     */
+    CONFINE_CONSOLE,
+    CONFINE_WORKER,
+};
+
 /*
- * For good, and for every thread that runs or will: no new privileges, no starting a program, no
- * tracing, no namespaces, no change of user, and none of the kernel's riskier interfaces. Such
- * calls fail with EPERM. Children that were started earlier are not affected.
+ * For every thread that runs or will, but the last two must come before any other thread. Children
+ * that were started earlier are not affected.
  */
-MUST_CHECK bool confine_process(struct error *error);
+MUST_CHECK bool confine_process(enum confinement confinement, struct error *error);

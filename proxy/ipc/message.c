@@ -1,9 +1,15 @@
 #include "proxy/ipc/message.h"
 
 #include <errno.h>
+#include <stdint.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <unistd.h>
+
+enum {
+    PIECE_MAX = 32 * 1024
+};
 
 union ipc_rights {
     struct cmsghdr header;
@@ -63,6 +69,50 @@ size_t ipc_receive(int end, void *content, size_t capacity, struct ipc_fds *fds)
     ipc_fds_close(fds);
     errno = received ? EMSGSIZE : EPIPE;
     return 0;
+}
+
+/* First comes the length, with the descriptors, and then pieces that are full but for the last. */
+bool ipc_send_long(int end, struct slice content, const struct ipc_fds *fds)
+{
+    const uint64_t length = content.length;
+    bool is_sent = ipc_send(end, (struct slice){(const char *)&length, sizeof length}, fds);
+    for (; is_sent && content.length; content = slice_drop(content, PIECE_MAX))
+        is_sent = ipc_send(end, slice_take(content, PIECE_MAX), &(struct ipc_fds){0});
+    return is_sent;
+}
+
+static bool receive_piece(int end, struct buffer *content, size_t size)
+{
+    char *room = buffer_reserve(content, size);
+    if (!room) {
+        errno = ENOMEM;
+        return false;
+    }
+    struct ipc_fds stray;
+    size_t received = ipc_receive(end, room, size, &stray);
+    int cause = received ? EMSGSIZE : errno;
+    bool is_sound = received == size && !stray.count;
+    buffer_commit(content, size);
+    ipc_fds_close(&stray);
+    errno = cause;
+    return is_sound;
+}
+
+bool ipc_receive_long(int end, struct buffer *content, struct ipc_fds *fds)
+{
+    uint64_t length = 0;
+    size_t received = ipc_receive(end, &length, sizeof length, fds);
+    if (!received)
+        return false;
+    errno = EMSGSIZE;
+    bool is_whole = received == sizeof length && length <= content->limit;
+    while (is_whole && buffer_length(content) < length)
+        is_whole = receive_piece(end, content, MIN(length - buffer_length(content), PIECE_MAX));
+    int cause = errno;
+    if (!is_whole)
+        ipc_fds_close(fds);
+    errno = cause;
+    return is_whole;
 }
 
 void ipc_fds_close(struct ipc_fds *fds)

@@ -5,8 +5,8 @@
  */
 #pragma once
 
+#include "tokenizer/base/buffer.h"
 #include "tokenizer/base/error.h"
-#include "tokenizer/base/slice.h"
 
 enum {
     IPC_FDS_MAX = 8
@@ -28,5 +28,13 @@ bool ipc_send(int end, struct slice content, const struct ipc_fds *fds);
  * or descriptors than fit. No descriptor is then left open.
  */
 MUST_CHECK size_t ipc_receive(int end, void *content, size_t capacity, struct ipc_fds *fds);
+
+/*
+ * The same for a message of any length, which goes as several. The receiver appends it to an empty
+ * buffer, whose cap is the limit. errno is EPIPE if the other end is gone, and EMSGSIZE if it sent
+ * what does not fit. After a failure the connection is of no more use.
+ */
+MUST_CHECK bool ipc_send_long(int end, struct slice content, const struct ipc_fds *fds);
+MUST_CHECK bool ipc_receive_long(int end, struct buffer *content, struct ipc_fds *fds);
 
 void ipc_fds_close(struct ipc_fds *fds);

@@ -1,23 +1,54 @@
 /*
- * All that a worker may ask of the privileged side, which holds the store and the lasting keys. A
- * request is plain data that it owns, and names records without pointing to them: the other side
- * looks each up in its own policy, and takes a worker's word for as little as it can.
- *
- * Each request may wait for the disk, so it runs as a job and no event loop waits for it.
+ * All that the worker and the console may ask of keyd, which holds the store and the lasting keys.
+ * A request is plain data that it owns, and names records without pointing to them: keyd looks each
+ * up in its own policy, and takes the asker's word for as little as it can.
  */
 #pragma once
 
 #include <stdatomic.h>
 
-#include "proxy/audit/record.h"
-#include "proxy/net/job.h"
+#include "proxy/audit/writer.h"
+#include "proxy/ipc/message.h"
+#include "proxy/ipc/wire.h"
 #include "proxy/policy/model/exemption.h"
 #include "proxy/policy/model/rate.h"
 #include "proxy/policy/model/secret_record.h"
 #include "tokenizer/scan/issued.h"
 #include "tokenizer/swap/swap.h"
 
+/*
+ * A channel is a socket on which one request is answered at a time, by a thread of its own. Each
+ * kind of request has its channel, and keyd refuses it on any other. The supervisor makes the
+ * channels, so they also say who is asking.
+ */
+enum ipc_channel {
+    /* The worker's. Event loops wait on the first, so nothing there waits for a disk to sync. */
+    IPC_CHANNEL_SIGN,
+    IPC_CHANNEL_LOG,
+    IPC_CHANNEL_POLICY,
+    IPC_CHANNEL_STATE,
+    /* The console has as many, all of this kind. */
+    IPC_CHANNEL_CONSOLE,
+};
+
+enum {
+    IPC_CHANNELS = IPC_CHANNEL_CONSOLE
+};
+
 enum ipc_request_kind {
+    /* The key of the leaves, the log's public key, and the store's change counter for reading. */
+    IPC_HELLO,
+    IPC_LEAF,
+    IPC_CA_PEM,
+    /* The calls of `struct audit_backend`. */
+    IPC_LOG_SIGN,
+    IPC_LOG_TRIM,
+    IPC_LOG_OPEN,
+    IPC_LOG_ANCHOR,
+    IPC_LOG_INDEX,
+    /* The secrets, agents, rules and captures that have changed since the last, decrypted. */
+    IPC_SYNC,
+
     /* Counts one request on all the meters, or on none. A use is on the disk when it is done. */
     IPC_METER_CHARGE,
     /* Gives back the uses of a charge, for a request that was never sent. */
@@ -34,13 +65,25 @@ enum ipc_request_kind {
     /* From the first to the second, no other thread or process can renew the same secret. */
     IPC_RENEWAL_BEGIN,
     IPC_RENEWAL_END,
+
+    /* The digest of the console's token, and the answer of one of its routes. */
+    IPC_CONSOLE_HELLO,
+    IPC_CONSOLE_QUERY,
+
+    IPC_KIND_COUNT,
 };
+
+enum ipc_channel ipc_channel_of(enum ipc_request_kind kind);
 
 enum {
     METERS_MAX = SWAPS_MAX + 1, /* a request's secrets, and its agent */
     CAPTURED_PER_AGENT_MAX = 100,
     APPROVAL_BODY_MAX = 1024 * 1024,
     APPROVAL_PERSON_SIZE = 128,
+    CONSOLE_TOKEN_SIZE = 65,
+    /* A waiting request's head can grow fivefold by its escapes. Its body comes on top. */
+    IPC_REQUEST_MAX = 8 * 1024 * 1024,
+    IPC_ANSWER_MAX = 1024 * 1024 * 1024, /* as large as the store */
 };
 
 /* A name that was removed and added again is another thing, so a record is known by both. */
@@ -50,6 +93,43 @@ struct record_ref {
 };
 
 struct record_ref record_ref_of(const struct record *record);
+
+struct ipc_hello {
+    struct buffer leaf_key;
+    char log_key[AUDIT_KEY_DIGITS + 1];
+};
+
+struct ipc_certificate {
+    char host[HOST_NAME_LENGTH_MAX + 1];
+    /* The answer: as in `struct ca_leaf`, or the CA's PEM. */
+    struct buffer bytes;
+    int64_t renew_at;
+};
+
+struct ipc_log {
+    struct audit_mark mark; /* its head to sign, its size to trim to, and all of it to anchor */
+    uint32_t number;        /* of the file to trim */
+
+    char signature[AUDIT_SIGNATURE_DIGITS + 1];
+    struct audit_file file; /* whose two descriptors come in the request's `fds` */
+    bool is_indexing;
+};
+
+struct ipc_sync {
+    bool is_whole; /* asked for, or given unasked: every record, in place of all earlier ones */
+    bool has_new_ca;
+    uint64_t generation;
+    struct buffer changes; /* a series of ipc_wire_change */
+};
+
+/* It borrows from the message. */
+struct ipc_change {
+    enum record_type_id type;
+    struct slice name;
+    struct slice text; /* the stored form; `data` is NULL for a record that is gone */
+};
+
+void ipc_wire_change(struct wire *wire, struct ipc_change *change);
 
 struct meter {
     char uid[RECORD_UID_SIZE];
@@ -72,9 +152,14 @@ struct meter_verdict {
     int64_t wait_ms; /* until all the rates have room */
 };
 
+/* keyd takes the limits from its own records. A refund names what a charge answered. */
 struct ipc_meter {
+    struct record_ref agent;
+    struct text_list secrets;
+
     struct meters meters;
-    struct meter_verdict verdict; /* the answer to a charge */
+    struct meter_verdict verdict;
+    char refusing_secret[RECORD_NAME_LENGTH_MAX + 1]; /* empty if it is the agent's meter */
 };
 
 /*
@@ -113,15 +198,6 @@ struct approval_answer {
     char person[APPROVAL_PERSON_SIZE];
 };
 
-/*
- * Told once of each request that has begun to wait, on the thread of its worker, which it must not
- * hold up. `shown` has no body, and is borrowed for the call. `waiting` may be NULL.
- */
-struct approval_observer {
-    void (*waiting)(void *context, const cJSON *shown);
-    void *context;
-};
-
 struct ipc_approval {
     /* To post. The request then waits for as long as this one lives. */
     cJSON *shown;       /* what the person sees, masked and with no body: see docs/approvals.md */
@@ -152,55 +228,48 @@ struct ipc_renewal {
     int64_t retry_after_ms;                      /* as the endpoint asked, or 0 */
 };
 
+/* The console parses HTTP, and passes on what a route needs. keyd checks the token again. */
+struct ipc_console {
+    char *path, *query, *token;
+    struct ip peer;
+
+    unsigned status;
+    struct buffer answer;
+    unsigned char token_digest[SECRET_DIGEST_SIZE]; /* for the hello */
+};
+
 struct ipc_request {
     enum ipc_request_kind kind;
     union {
+        struct ipc_hello hello;
+        struct ipc_certificate certificate;
+        struct ipc_log log;
+        struct ipc_sync sync;
         struct ipc_meter meter;
         struct ipc_capture capture;
         struct ipc_notes notes;
         struct ipc_approval approval;
         struct ipc_renewal renewal;
+        struct ipc_console console;
     };
 
     /* Of the answer. */
     bool succeeded;
     struct error error; /* for the operator, if not */
-    int lock; /* of a posted approval or a renewal, or -1; freeing the request gives it up */
+    /* Freeing the request closes them. A posted approval and a renewal have their lock here. */
+    struct ipc_fds fds;
 
     atomic_uint references;
-    struct ipc_peer *peer;
+    struct ipc_peer *peer; /* while it is a job */
 };
 
-/* Zeroed, but for an approval's `body`, which is ready for use. NULL without memory. */
+/* Zeroed, but for its buffers, which are ready for use. NULL without memory. */
 MUST_CHECK struct ipc_request *ipc_request_new(enum ipc_request_kind kind);
 /* Accepts NULL; fits SCOPED. A job that is running keeps the request until it is done. */
 void ipc_request_free(struct ipc_request **request);
 
-struct snapshot;
-
-/* Told of each new policy, on some other thread. The snapshot is borrowed for the call. */
-struct ipc_policy_sink {
-    /* With `is_outdated`, there is a newer one that could not be loaded, so nothing is allowed. */
-    void (*publish)(void *context, struct snapshot *snapshot, uint64_t stamp, bool is_outdated);
-    void *context;
-};
-
-/* The privileged side, as workers see it. Any thread may call these. */
-struct ipc_peer {
-    struct job_runner *jobs;
-    void (*serve)(struct ipc_peer *peer, struct ipc_request *request);
-    /* It rises with every commit to the store by any process, and costs no system call. */
-    uint64_t (*stamp)(struct ipc_peer *peer);
-    /* Publishes the present policy to the sink before it returns, and later ones as they come. */
-    void (*subscribe)(struct ipc_peer *peer, struct ipc_policy_sink sink);
-    /* Asks for the next to be published at once, since a request waits for it. */
-    void (*wake)(struct ipc_peer *peer);
-};
-
-/*
- * The job's result is the request with its answer; leave the request alone until then. The job has
- * a reference of its own, so the caller may free the request at once, or keep it to send again. See
- * job_start for the rest. NULL if the request is, without memory, or if too many jobs wait.
- */
-MUST_CHECK struct job *ipc_start(struct ipc_peer *peer, struct ipc_request *request,
-                                 const void *asker, struct task *owner);
+/* The two messages. Each leaves out what belongs to the other. */
+void ipc_request_write(struct wire *wire, struct ipc_request *request);
+/* NULL if the bytes are no request, or without memory. */
+MUST_CHECK struct ipc_request *ipc_request_read(struct slice message);
+void ipc_wire_answer(struct wire *wire, struct ipc_request *request);

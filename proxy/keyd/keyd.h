@@ -1,27 +1,45 @@
 /*
- * The privileged side of a running proxy. It alone uses the store and the lasting keys: it loads
- * the policy for the workers, signs for them, and answers the requests of proxy/ipc/request.h.
+ * The one process of a running proxy that holds the store and the lasting keys. It has no network.
+ * It answers the requests of proxy/ipc/request.h, and expects that whoever sends them may have been
+ * taken over.
  */
 #pragma once
 
 #include "ca/signer.h"
-#include "proxy/audit/writer.h"
-#include "proxy/ipc/request.h"
-#include "proxy/keyd/reloader.h"
+#include "proxy/audit/metrics.h"
+#include "proxy/policy/snapshot/overlay.h"
+#include "proxy/state/console_link.h"
 
-/* What workers get of it. All of it belongs to the keyd. */
-struct keyd {
-    struct ipc_peer peer;
-    struct ca_signer *signer;
-    struct audit_writer *audit;
-
-    const struct home *home;
-    const struct overlay *overlay;
-    struct reloader *reloader;
+enum keyd_client {
+    KEYD_WORKER,
+    KEYD_CONSOLE,
 };
 
-/* See reloader_new for the arguments. */
-MUST_CHECK struct keyd *keyd_start(struct home *home, const struct overlay *overlay,
-                                   struct snapshot *part, struct error *error);
-/* After the workers have stopped. It waits for their last requests. */
-void keyd_free(struct keyd **keyd);
+/* All of it must outlive keyd. */
+struct keyd_setup {
+    const struct home *home;
+    /* If it names an agent, as under `run`, the worker may speak for no other. */
+    const struct overlay *overlay;
+    const struct metrics *metrics;
+    const struct endpoint *console; /* NULL if there is none */
+    bool announces_approvals;
+    /* Told, on any thread, of a client that broke the protocol. It has been cut off. */
+    void (*reject)(enum keyd_client client, const char *reason);
+};
+
+struct keyd {
+    struct keyd_setup setup;
+    struct ca_signer *signer;
+    struct console_link link;
+    _Atomic int64_t reminded_ms; /* when the CA's expiry was last looked at */
+};
+
+/* Loads the CA, and publishes the console's link. Release it even if this fails. */
+MUST_CHECK bool keyd_start(struct keyd *keyd, const struct keyd_setup *setup, struct error *error);
+/* After its sessions have ended. */
+void keyd_release(struct keyd *keyd);
+
+/* Has the signer use the CA that is stored now. */
+MUST_CHECK bool keyd_load_ca(struct keyd *keyd, struct error *error);
+/* Warns on stderr if the CA will soon expire, at most once a day. */
+void keyd_remind_of_expiry(struct keyd *keyd);

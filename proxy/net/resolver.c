@@ -1,7 +1,5 @@
 #include "proxy/net/resolver.h"
 
-#include <errno.h>
-#include <netdb.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -40,13 +38,15 @@ struct resolver_entry {
 };
 
 struct resolver {
+    resolver_source *source;
+    void *context;
     pthread_mutex_t lock;
     struct resolver_queries queued, running;
     size_t references; /* its owner, and each thread */
     struct resolver_entry cache[CACHE_SLOTS];
 };
 
-struct resolver *resolver_new(void)
+struct resolver *resolver_new(resolver_source *source, void *context)
 {
     struct resolver *resolver = calloc(1, sizeof *resolver);
     if (!resolver)
@@ -54,6 +54,8 @@ struct resolver *resolver_new(void)
     pthread_mutex_init(&resolver->lock, NULL);
     TAILQ_INIT(&resolver->queued);
     TAILQ_INIT(&resolver->running);
+    resolver->source = source;
+    resolver->context = context;
     resolver->references = 1;
     return resolver;
 }
@@ -91,26 +93,6 @@ static bool answer_from_cache(struct resolver_query *lookup)
     return true;
 }
 
-static void ask_system(const struct host *host, struct resolution *result)
-{
-    const struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
-    struct addrinfo *list = NULL;
-    errno = 0;
-    int code = getaddrinfo(host->name, NULL, &hints, &list);
-    /* glibc can give this code too when it had no descriptor with which to ask. */
-    result->no_such_name = code == EAI_NONAME && errno != EMFILE && errno != ENFILE;
-    result->problem = code ? gai_strerror(code) : "the name has no address";
-    if (code)
-        return;
-    for (const struct addrinfo *item = list; item; item = item->ai_next) {
-        struct endpoint endpoint;
-        if (result->count < RESOLVER_ADDRESSES_MAX &&
-            endpoint_from_socket(item->ai_addr, &endpoint))
-            result->addresses[result->count++] = endpoint.ip;
-    }
-    freeaddrinfo(list);
-}
-
 static bool has_thread_to_spare(const struct resolver *resolver, const void *asker)
 {
     size_t count = 0;
@@ -131,7 +113,7 @@ static struct resolver_query *next_in_turn(const struct resolver *resolver)
     return lookup;
 }
 
-/* Called with the lock, which it gives up while it waits for the system. */
+/* Called with the lock, which it gives up while it waits for the source. */
 static void resolve(struct resolver *resolver, struct resolver_query *lookup)
 {
     TAILQ_REMOVE(&resolver->queued, lookup, link);
@@ -139,7 +121,7 @@ static void resolve(struct resolver *resolver, struct resolver_query *lookup)
     lookup->state = LOOKUP_RUNNING;
     if (!answer_from_cache(lookup)) {
         pthread_mutex_unlock(&resolver->lock);
-        ask_system(&lookup->host, &lookup->result);
+        resolver->source(resolver->context, &lookup->host, &lookup->result);
         pthread_mutex_lock(&resolver->lock);
         if (lookup->result.count)
             *cache_slot(resolver, &lookup->host) = (struct resolver_entry){

@@ -1,4 +1,4 @@
-/* Name look-ups through the system's resolver, on a bounded set of threads, with a short cache. */
+/* Name look-ups that do not hold up a loop: a bounded set of threads, and a short cache. */
 #pragma once
 
 #include "proxy/base/address.h"
@@ -18,7 +18,11 @@ struct resolution {
 struct resolver;
 struct resolver_query;
 
-MUST_CHECK struct resolver *resolver_new(void);
+/* Fills a zeroed result, and may take long. Several threads call it at once. */
+typedef void resolver_source(void *context, const struct host *host, struct resolution *result);
+
+/* A thread that hangs may outlive the resolver, so the context must last as long as the process. */
+MUST_CHECK struct resolver *resolver_new(resolver_source *source, void *context);
 /* After every look-up was freed. It does not wait for a thread that hangs. */
 void resolver_free(struct resolver **resolver);
 

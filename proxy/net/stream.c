@@ -45,6 +45,7 @@ struct stream {
     bool output_failed;
     bool owner_awaits_flush;
     bool finishing;
+    bool resets; /* when it is closed, however its output ended */
 };
 
 static void note_problem(struct stream *stream, const char *problem)
@@ -193,6 +194,12 @@ static void set_option(int fd, int level, int name, int value)
     (void)setsockopt(fd, level, name, &value, sizeof value);
 }
 
+static void set_reset_on_close(int fd, bool resets)
+{
+    const struct linger linger = {.l_onoff = resets, .l_linger = 0};
+    (void)setsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof linger);
+}
+
 struct stream *stream_new(int fd, struct task *owner)
 {
     struct stream *stream = malloc(sizeof *stream);
@@ -210,6 +217,11 @@ struct stream *stream_new(int fd, struct task *owner)
         .plain_out = BUFFER_UP_TO(OUTPUT_MAX),
         .wire_out = BUFFER_UP_TO(OUTPUT_MAX),
     };
+    /*
+     * If this process dies, the kernel closes the socket, and a body with no length would seem to
+     * have ended. So a reset is the default, and only stream_free can make it an orderly close.
+     */
+    set_reset_on_close(fd, true);
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
     /* A model may think for longer than a NAT remembers a silent connection. */
     set_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
@@ -228,8 +240,8 @@ void stream_free(struct stream **stream)
     struct stream *self = *stream;
     if (!self)
         return;
-    if (self->output_failed || !stream_is_flushed(self))
-        stream_reset_on_close(self);
+    if (!self->resets && !self->output_failed && stream_is_flushed(self))
+        set_reset_on_close(self->fd, false);
     event_del(&self->read_event);
     event_del(&self->write_event);
     close(self->fd);
@@ -247,8 +259,7 @@ void stream_free(struct stream **stream)
 
 void stream_reset_on_close(struct stream *stream)
 {
-    const struct linger reset = {.l_onoff = 1, .l_linger = 0};
-    (void)setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
+    stream->resets = true;
 }
 
 void stream_set_owner(struct stream *stream, struct task *owner)

@@ -198,7 +198,10 @@ static void begin(struct token_renewal *renewal)
     go_to(renewal, renewal->call ? RENEWAL_CALLING : RENEWAL_STORING, 0);
 }
 
-/* The endpoint may have retired the stored refresh token, so this never gives up. */
+/*
+ * The endpoint may have retired the stored refresh token, so this never gives up. The lock goes
+ * when the request is freed.
+ */
 static void store_outcome(struct token_renewal *renewal)
 {
     const struct ipc_request *request = renewal->request;

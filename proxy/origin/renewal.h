@@ -6,7 +6,7 @@
 #pragma once
 
 #include "proxy/audit/writer.h"
-#include "proxy/ipc/request.h"
+#include "proxy/ipc/peer.h"
 #include "proxy/origin/pool.h"
 
 /* Its owner fills in the first part, all of which must outlive it, and zeroes the rest. */

@@ -201,6 +201,6 @@ void run_plan_release(struct run_plan *plan)
     text_list_clear(&plan->show);
     text_list_clear(&plan->hide);
     overlay_release(&plan->overlay);
-    free(plan->options.redirects);
+    settings_release(&plan->settings);
     mounts_release(&plan->sandbox.mounts);
 }

@@ -5,10 +5,10 @@
 #pragma once
 
 #include "proxy/admin/ephemeral_agent.h"
+#include "proxy/node/settings.h"
 #include "proxy/preset/preset.h"
 #include "proxy/sandbox/private_home.h"
 #include "proxy/sandbox/sandbox.h"
-#include "proxy/server/server.h"
 
 /*
  * Start it as {0}. It owns its lists and borrows its strings. It must not move, since its parts
@@ -26,7 +26,7 @@ struct run_plan {
     struct text_list kept_variables;
     struct text_list read, show, hide; /* paths, as they were typed */
     bool quiet;
-    struct server_options options; /* only those for origins and approvals */
+    struct node_settings settings; /* only those for origins and approvals */
     struct sandbox_plan sandbox;   /* only `isolated` and `ports` */
 
     /* run_plan_complete fills these, and the rest of `sandbox`. The last two need isolation. */

@@ -164,8 +164,7 @@ static struct snapshot *load_mentioned(const struct run_record *record,
 }
 
 /* A folder that has no name any more is recorded as unknown. */
-bool run_record_start(struct run_record *record, struct audit_writer *audit,
-                      const struct run_facts *facts, struct error *error)
+bool run_record_start(struct run_record *record, const struct run_facts *facts, struct error *error)
 {
     record->folder = getcwd(NULL, 0);
     record->detail = strdup(facts->detail ? facts->detail : "");
@@ -176,6 +175,7 @@ bool run_record_start(struct run_record *record, struct audit_writer *audit,
         .preset = facts->preset,
         .detail = record->detail,
     };
+    memcpy(record->run.id, facts->id, sizeof record->run.id);
     SCOPED(snapshot_release)
     struct snapshot *mentioned = load_mentioned(record, facts, error);
     if (!mentioned)
@@ -185,7 +185,8 @@ bool run_record_start(struct run_record *record, struct audit_writer *audit,
     if (!record->detail || !mask(record->detail, &rules) || !mask(record->folder, &rules) ||
         !describe_command(record, facts->arguments, &rules))
         return error_no_memory(error);
-    if (!audit_run_start(audit, &record->run, error))
+    SCOPED(audit_close) struct audit_writer *audit = audit_open(facts->home, error);
+    if (!audit || !audit_run_start(audit, &record->run, error))
         return error_prefix(error, "nothing was started, since the audit log cannot record it");
     record->home = facts->home;
     return true;

@@ -1,8 +1,9 @@
 /* The two audit records of a `run`: one before its command starts, and one after it has ended. */
 #pragma once
 
-#include "proxy/node/node.h"
+#include "proxy/audit/record.h"
 #include "proxy/policy/snapshot/snapshot.h"
+#include "proxy/store/home.h"
 #include "tokenizer/base/text_list.h"
 
 #define RUN_CUT_MARK "[...]"
@@ -12,9 +13,11 @@ enum {
     RUN_COMMAND_LENGTH_MAX = 2048,
 };
 
-/* The home and the first two texts must last until run_record_end. The rest is copied. */
+/* The home and the agent's and the preset's names must last until run_record_end. The rest is
+ * copied. */
 struct run_facts {
     struct home *home;
+    const char *id; /* from audit_new_id */
     const char *agent;
     const char *preset;                /* may be NULL */
     const char *detail;                /* may be NULL */
@@ -31,14 +34,15 @@ struct run_record {
 };
 
 /*
- * Call it between node_start and server_run, with no transaction open. The run's folder is the
+ * Call it with no transaction open. The run's folder is the
  * current one. False if the record cannot be written, and then the command must not start.
  */
-MUST_CHECK bool run_record_start(struct run_record *record, struct audit_writer *audit,
-                                 const struct run_facts *facts, struct error *error);
+MUST_CHECK bool run_record_start(struct run_record *record, const struct run_facts *facts,
+                                 struct error *error);
 /*
- * Records the end if the start was recorded, and releases the record. Call it after node_free, so
- * that it follows the last request. `wait_status` is as from wait(2). A failure is a warning.
+ * Records the end if the start was recorded, and releases the record. Call it once the proxy has
+ * stopped, so that it follows the last request. `wait_status` is as from wait(2). A failure is a
+ * warning.
  */
 void run_record_end(struct run_record *record, int wait_status);
 

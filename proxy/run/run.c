@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <netinet/in.h>
 #include <poll.h>
-#include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -12,20 +12,17 @@
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/ipc/confine.h"
-#include "proxy/node/node.h"
 #include "proxy/policy/model/record.h"
 #include "proxy/policy/snapshot/snapshot.h"
-#include "proxy/run/announce.h"
 #include "proxy/run/files.h"
 #include "proxy/run/preset.h"
-#include "proxy/run/receipt.h"
+#include "proxy/run/proxy.h"
 #include "proxy/sandbox/git_review.h"
 #include "proxy/sandbox/inherit.h"
 #include "proxy/sandbox/login_sync.h"
 #include "proxy/sandbox/netns_helper.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/server/dns.h"
-#include "proxy/server/server.h"
 #include "proxy/store/load.h"
 #include "proxy/store/rewrite.h"
 
@@ -66,6 +63,7 @@ static bool open_listener(const struct listeners_ctx *ctx, enum listener_kind ki
     *plan = (struct listener_plan){
         .kind = kind,
         .is_bound = true,
+        .is_sandboxed = true,
         .stream_fd = fd,
         .datagram_fd =
             kind == LISTENER_DNS ? netns_helper_listen(ctx->helper, &address, SOCK_DGRAM) : -1,
@@ -170,8 +168,7 @@ struct run {
     struct run_preset preset;
     struct snapshot *snapshot; /* the agent's part of the policy, as it is at the start */
     const struct agent *agent;
-    struct receipt *receipt;
-    struct node *node;
+    struct run_proxy proxy;
     struct run_files files;
     struct environment environment;
     struct text_list arguments;
@@ -193,18 +190,11 @@ static void run_release(struct run *run)
     text_list_clear(&run->arguments);
     environment_release(&run->environment);
     run_files_release(&run->files);
-    node_free(&run->node);
-    /* The server has worked on duplicates of the sockets that were bound inside. */
-    struct server_options *options = &run->plan->options;
-    for (size_t i = 0; i < options->listener_count && options->listeners[i].is_bound; i++) {
-        file_close(&options->listeners[i].stream_fd);
-        file_close(&options->listeners[i].datagram_fd);
-    }
-
+    (void)!run_proxy_stop(&run->proxy, ERROR_IGNORED);
     run_record_end(&run->record, run->status);
     if (run->record.home && !run->was_killed)
-        receipt_print(run->receipt, stderr);
-    receipt_free(&run->receipt);
+        (void)fputs(buffer_string(&run->proxy.receipt), stderr);
+    run_proxy_release(&run->proxy);
     /* Whoever killed `run` expects nothing more of it, so its agent is left to the next. */
     if (run->was_killed)
         ephemeral_agent_abandon(&run->plan->ephemeral);
@@ -313,44 +303,24 @@ static bool load_policy(struct run *run)
     return true;
 }
 
-static const char *find_preset(void *context, const struct destination *destination)
+static bool start_proxy(struct run *run)
 {
-    const struct run *run = context;
-    char name[RECORD_NAME_LENGTH_MAX + 1];
-    const struct preset *preset = overlay_find_preset(&run->plan->overlay, destination, name)
-                                      ? preset_list_find(&run->plan->preset_list, name)
-                                      : NULL;
-    return preset && preset != run->plan->preset ? preset->name : NULL;
-}
-
-static bool start_server(struct run *run)
-{
-    struct error *error = run->error;
-    struct server_options *options = &run->plan->options;
-    const struct receipt_options receipt = {
-        .agent = run->plan->overlay.agent,
-        .quiet = run->plan->quiet,
-        .quiet_patterns = &run->plan->overlay.quiet,
-        .preset_for = find_preset,
-        .context = run,
-    };
-    run->receipt = receipt_new(&receipt, error);
-    if (!run->receipt)
+    struct run_plan *plan = run->plan;
+    struct node_settings *settings = &plan->settings;
+    struct server_options *server = &settings->server;
+    if (!plan->sandbox.isolated)
+        server->listener_count =
+            endpoint_parse(SLICE("127.0.0.1:0"), &server->listeners[0].address);
+    else if (!open_inner_listeners(server, run->access->helper, run->snapshot, run->agent,
+                                   &plan->sandbox.ports, run->error))
         return false;
-    if (!run->plan->sandbox.isolated)
-        options->listener_count =
-            endpoint_parse(SLICE("127.0.0.1:0"), &options->listeners[0].address);
-    else if (!open_inner_listeners(options, run->access->helper, run->snapshot, run->agent,
-                                   &run->plan->sandbox.ports, error))
-        return false;
-    options->overlay = &run->plan->overlay;
-    /* No request is decided by this part: the first one waits for the whole. See reloader.h. */
-    options->first_policy = run->snapshot;
-    options->leaves_signals = true;
-    options->observer = (struct audit_observer){receipt_note, run->receipt};
-    options->approval_observer.waiting = announce_waiting;
-    run->node = node_start(run->home, options, error);
-    return run->node != NULL;
+    server->overlay = &plan->overlay;
+    server->loads_lazily = true;
+    settings->home_path = plan->home_path;
+    settings->run.preset = plan->preset ? plan->preset->name : NULL;
+    settings->run.quiet = plan->quiet;
+    audit_new_id(settings->run.id);
+    return run_proxy_start(&run->proxy, settings, run->error);
 }
 
 static bool add_our_variables(struct run *run)
@@ -363,7 +333,7 @@ static bool add_our_variables(struct run *run)
         .agent = agent->record.name,
         .key = needs_key ? agent_key(run->agent) : NULL,
         .proxy = {"127.0.0.1", .is_ip = true},
-        .port = plan->options.listeners[0].address.port,
+        .port = plan->settings.server.listeners[0].address.port,
         .trust_folder = plan->trust_folder,
     };
     SCOPED(secret_records_release) struct secret_records secrets = {0};
@@ -434,19 +404,14 @@ static bool record_start(struct run *run)
                       overlay->secrets.items[i].hosts.items[0]);
     const struct run_facts facts = {
         .home = run->home,
+        .id = run->plan->settings.run.id,
         .agent = overlay->agent,
         .preset = run->plan->preset ? run->plan->preset->name : NULL,
         .detail = buffer_length(&detail) ? buffer_string(&detail) + sizeof "; " - 1 : NULL,
         .arguments = &run->arguments,
         .snapshot = run->snapshot,
     };
-    return run_record_start(&run->record, node_audit(run->node), &facts, run->error);
-}
-
-static void *serve(void *server)
-{
-    server_run(server);
-    return NULL;
+    return run_record_start(&run->record, &facts, run->error);
 }
 
 /* Covers again what the host has replaced. If that fails, the command must end. */
@@ -467,14 +432,15 @@ static bool watch_command(struct run *run)
 {
     const struct overmounts *overmounts = run->files.overmounts;
     struct pollfd sources[] = {{run->access->parent, POLLIN, 0},
+                               {run->proxy.supervisor.control, POLLIN, 0},
                                {overmounts ? overmounts_events(overmounts) : -1, POLLIN, 0}};
     bool is_safe = true;
-    while (is_safe && !sources[0].revents) {
+    while (is_safe && !sources[0].revents && !sources[1].revents) {
         if (poll(sources, COUNT_OF(sources), overmounts ? OVERMOUNTS_CHECK_MS : -1) >= 0 &&
             overmounts)
             is_safe = renew_files(run);
     }
-    if (!is_safe) /* The parent then ends the command. */
+    if (!is_safe || sources[1].revents) /* The parent then ends the command. */
         shutdown(run->access->parent, SHUT_WR);
     run->was_killed = !sandbox_await_end(run->access, &run->status);
     return is_safe;
@@ -486,20 +452,17 @@ static bool serve_command(struct run *run)
     if (!run->plan->sandbox.isolated)
         text_notice("warning: with --no-isolate, the command can bypass the proxy and read every "
                     "secret in the home");
-    pthread_t thread;
-    if (pthread_create(&thread, NULL, serve, node_server(run->node)))
-        return error_set(error, "cannot start a thread");
     bool launched = sandbox_launch(run->access, &run->arguments, &run->environment, error);
     bool ended = launched && watch_command(run);
-    server_stop(node_server(run->node));
-    pthread_join(thread, NULL);
+    struct error cause;
+    if (!run_proxy_stop(&run->proxy, &cause))
+        text_notice("%s", cause.text);
     if (!launched || !run->plan->sandbox.isolated)
         return ended;
     git_review(&run->files.git);
     if (!has_logins(run->plan))
         return ended;
     /* With the present policy, for the tokens that were captured meanwhile. */
-    struct error cause;
     SCOPED(snapshot_release) struct snapshot *now = load_part(run, &cause);
     if (!now || !login_sync(&run->plan->private_home, run->home, run->plan->preset, now, &cause))
         text_notice("warning: a new login may not reach other folders: %s", cause.text);
@@ -507,7 +470,8 @@ static bool serve_command(struct run *run)
 }
 
 /* All that the child does. It closes `access`. */
-static bool run_proxy(struct run_plan *plan, struct sandbox_access *access, struct error *error)
+static bool prepare_and_serve(struct run_plan *plan, struct sandbox_access *access,
+                              struct error *error)
 {
     SCOPED(run_release)
     struct run run = {plan,
@@ -516,8 +480,9 @@ static bool run_proxy(struct run_plan *plan, struct sandbox_access *access, stru
                       .key_pin = -1,
                       .preset.overlay = &plan->overlay,
                       .status = RUN_STATUS_UNKNOWN};
-    return load_policy(&run) && start_server(&run) && prepare_command(&run) &&
-           confine_process(error) && record_start(&run) && serve_command(&run);
+    return load_policy(&run) && start_proxy(&run) && prepare_command(&run) &&
+           confine_process(CONFINE_HELPER, error) && run_proxy_await(&run.proxy, error) &&
+           record_start(&run) && serve_command(&run);
 }
 
 bool run_execute(struct run_plan *plan, int *status, struct error *error)
@@ -526,6 +491,7 @@ bool run_execute(struct run_plan *plan, int *status, struct error *error)
     struct sandbox_access access;
     pid_t proxy = sandbox ? sandbox_fork(&sandbox, &access, error) : -1;
     if (!proxy)
-        return run_proxy(plan, &access, error);
-    return proxy > 0 && confine_process(error) && sandbox_run(sandbox, status, error);
+        return prepare_and_serve(plan, &access, error);
+    return proxy > 0 && confine_process(CONFINE_HELPER, error) &&
+           sandbox_run(sandbox, status, error);
 }

@@ -1,7 +1,7 @@
 /*
  * A command in a sandbox, with a proxy of its own as the only way out. The calling process stands
  * in for the command, and holds no secret. A child of it loads the secrets, prepares the command's
- * files and environment, and is its proxy.
+ * files and environment, and starts the proxy.
  */
 #pragma once
 

@@ -4,11 +4,9 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/param.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -16,16 +14,14 @@
 #include <unistd.h>
 
 #include "proxy/base/file.h"
+#include "proxy/ipc/spawn.h"
 #include "proxy/sandbox/init.h"
 #include "proxy/sandbox/internal.h"
 #include "proxy/sandbox/programs.h"
 
 #define WITHOUT_ISOLATION "--no-isolate runs the command with no fence"
 
-enum {
-    FIRST_FREE_FD = INIT_PROGRAM_FD + 1
-};
-_Static_assert(INIT_PROGRAM_FD == 4, "as in the arguments");
+_Static_assert(INIT_IPC_FD == 3 && INIT_PROGRAM_FD == 4, "as they are passed and named");
 #define PROGRAM_PATH "/proc/self/fd/4"
 
 struct sandbox {
@@ -79,31 +75,20 @@ static bool add_bubblewrap(struct text_list *words, const struct sandbox_plan *p
            (geteuid() != 0 || add_words(words, for_root, error));
 }
 
-/* The child has no environment, and no descriptors but init's. Returns an errno. */
-static int spawn(pid_t *child, const struct text_list *words, int ipc)
+/* The child has no environment, and no descriptors but init's. -1 with errno set. */
+static pid_t spawn_init(const struct text_list *words, int ipc)
 {
-    SCOPED(file_close) int program = open("/proc/self/exe", O_PATH | O_CLOEXEC);
-    char **arguments = (char **)calloc(words->count + 1, sizeof *arguments);
-    posix_spawn_file_actions_t actions;
-    int result = program < 0 ? errno : 0;
-    if (!arguments || result || posix_spawn_file_actions_init(&actions)) {
-        free((void *)arguments);
-        return result ? result : ENOMEM;
-    }
+    SCOPED(file_close) int program = open(SPAWN_OWN_PROGRAM, O_PATH | O_CLOEXEC);
+    const char **arguments =
+        program < 0 ? NULL : (const char **)calloc(words->count + 1, sizeof *arguments);
+    if (!arguments)
+        return -1;
     memcpy((void *)arguments, (const void *)words->items, words->count * sizeof *arguments);
-    /* Each goes by way of a high number, since its place may be another's now. */
-    const int spare = MAX(MAX(ipc, program) + 1, FIRST_FREE_FD);
-    const int moves[][2] = {
-        {ipc, spare}, {program, spare + 1}, {spare, INIT_IPC_FD}, {spare + 1, INIT_PROGRAM_FD}};
-    for (size_t i = 0; !result && i < COUNT_OF(moves); i++)
-        result = posix_spawn_file_actions_adddup2(&actions, moves[i][0], moves[i][1]);
-    if (!result)
-        result = posix_spawn_file_actions_addclosefrom_np(&actions, FIRST_FREE_FD);
-    if (!result)
-        result = posix_spawn(child, words->items[0], &actions, NULL, arguments, (char *[]){NULL});
-    posix_spawn_file_actions_destroy(&actions);
+    const int fds[] = {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO, ipc, program};
+    pid_t child = spawn(
+        &(struct spawn_plan){arguments[0], arguments, (const char *[]){NULL}, fds, COUNT_OF(fds)});
     free((void *)arguments);
-    return result;
+    return child;
 }
 
 static bool start_init(struct sandbox *sandbox, const struct sandbox_plan *plan,
@@ -119,10 +104,9 @@ static bool start_init(struct sandbox *sandbox, const struct sandbox_plan *plan,
         return error_set_errno(error, "cannot make a socket");
     sandbox->ipc = ends[0];
     (void)signal(SIGCHLD, SIG_DFL); /* were it ignored, no status could be waited for */
-    int result = spawn(&sandbox->child, &words, ends[1]);
-    close(ends[1]);
-    errno = result;
-    return !result || error_set_errno(error, "cannot start %s", words.items[0]);
+    SCOPED(file_close) int inner = ends[1];
+    sandbox->child = spawn_init(&words, inner);
+    return sandbox->child > 0 || error_set_errno(error, "cannot start %s", words.items[0]);
 }
 
 /* Children inherit the mask, so that Ctrl-C does not end bubblewrap while the command runs. */

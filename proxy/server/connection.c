@@ -19,7 +19,7 @@ enum {
 /* The handshake with clients. */
 
 /* The handshake's app data is its client, whose tunnel learns here what the SNI said. */
-static int choose_certificate(SSL *ssl, void *signer)
+static int choose_certificate(SSL *ssl, void *leaves)
 {
     const struct client *client = SSL_get_app_data(ssl);
     struct tunnel *tunnel = client->tunnel;
@@ -46,7 +46,7 @@ static int choose_certificate(SSL *ssl, void *signer)
     } else if (tunnel) {
         tunnel->destination.host = host;
     }
-    return ca_signer_use(signer, host.name, time(NULL), ssl);
+    return ca_leaves_use(leaves, host.name, time(NULL), ssl);
 }
 
 static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char *chosen_size,
@@ -66,7 +66,7 @@ static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char
     return result == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
-SSL_CTX *interceptor_new(struct ca_signer *signer, struct error *error)
+SSL_CTX *interceptor_new(struct ca_leaves *leaves, struct error *error)
 {
     SSL_CTX *context = tls_context_new(TLS_server_method());
     if (!context || !SSL_CTX_set_num_tickets(context, 0)) {
@@ -77,7 +77,7 @@ SSL_CTX *interceptor_new(struct ca_signer *signer, struct error *error)
     /* No resumption: it would skip the check of the name, and tickets make boto3 hang on Expect. */
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_options(context, SSL_OP_NO_TICKET | SSL_OP_CIPHER_SERVER_PREFERENCE);
-    SSL_CTX_set_cert_cb(context, choose_certificate, signer);
+    SSL_CTX_set_cert_cb(context, choose_certificate, leaves);
     SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
     return context;
 }

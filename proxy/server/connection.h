@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "ca/signer.h"
+#include "ca/leaves.h"
 #include "proxy/exchange/client.h"
 #include "proxy/server/listener.h"
 #include "proxy/server/policy_feed.h"
@@ -18,9 +18,9 @@ enum {
 
 /*
  * The TLS server that clients meet inside a tunnel, and on a TLS listener. Threads share it, the
- * signer must outlive it, and SSL_CTX_free ends it.
+ * leaves must outlive it, and SSL_CTX_free ends it.
  */
-MUST_CHECK SSL_CTX *interceptor_new(struct ca_signer *signer, struct error *error);
+MUST_CHECK SSL_CTX *interceptor_new(struct ca_leaves *leaves, struct error *error);
 
 struct connection;
 

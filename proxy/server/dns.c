@@ -31,7 +31,6 @@ enum {
     CONNS_MAX = 256,
     CONN_TIMEOUT_MS = 10 * 1000,
     PREFIX_SIZE = 2,
-    PORT_ATTEMPTS = 8,
 };
 
 /* Reading a query and writing its reply (RFC 1035 section 4). */
@@ -345,45 +344,23 @@ static void adopt_policy(struct task *task)
         task_wake(&conn->task);
 }
 
-/* A port that the kernel chose for TCP may be taken for UDP. */
-static bool open_sockets(struct dns *dns, struct listener_plan *plan, struct error *error)
-{
-    const struct endpoint wanted = plan->address;
-    for (int i = 0; dns->fd < 0 && i < PORT_ATTEMPTS; i++) {
-        listener_close(&dns->listener);
-        plan->address = wanted;
-        dns->listener = listener_open(plan, &dns->accept_task, error);
-        if (!dns->listener)
-            return false;
-        dns->fd = listener_bind(plan, SOCK_DGRAM);
-    }
-    char text[AUTHORITY_TEXT_SIZE];
-    int cause = errno;
-    endpoint_format(&plan->address, text);
-    errno = cause;
-    bool v4 = ip_is_v4(&plan->address.ip);
-    return (dns->fd >= 0 &&
-            setsockopt(dns->fd, v4 ? IPPROTO_IP : IPPROTO_IPV6, v4 ? IP_PKTINFO : IPV6_RECVPKTINFO,
-                       &(int){1}, sizeof(int)) == 0) ||
-           error_set_errno(error, "cannot listen on %s for UDP", text);
-}
-
 struct dns *dns_open(struct listener_plan *plan, struct loop *loop, struct audit_writer *audit,
                      struct policy_feed *feed, struct error *error)
 {
     struct dns *dns = allocate_zeroed(1, sizeof *dns, error);
     if (!dns)
         return NULL;
-    *dns = (struct dns){.plan = plan, .audit = audit, .fd = -1};
+    *dns = (struct dns){.plan = plan, .audit = audit, .fd = plan->datagram_fd};
+    plan->datagram_fd = -1;
     TAILQ_INIT(&dns->conns);
     task_init(&dns->policy_task, loop, adopt_policy);
     task_init(&dns->accept_task, loop, accept_conns);
     task_init(&dns->datagram_task, loop, serve_datagrams);
     subscription_start(&dns->policy, feed, &dns->policy_task);
-    bool opened = open_sockets(dns, plan, error);
+    dns->listener = listener_open(plan, &dns->accept_task);
     event_assign(&dns->readable, loop_base(loop), dns->fd, EV_READ, on_readable,
                  &dns->datagram_task);
-    if (opened)
+    if (dns->listener || error_no_memory(error))
         task_wake(&dns->datagram_task);
     else
         dns_close(&dns);

@@ -18,7 +18,7 @@ enum {
 
 struct dns;
 
-/* It runs on `loop`. All that it is given must outlive it. */
+/* It takes the plan's sockets, and runs on `loop`. All that it is given must outlive it. */
 MUST_CHECK struct dns *dns_open(struct listener_plan *plan, struct loop *loop,
                                 struct audit_writer *audit, struct policy_feed *feed,
                                 struct error *error);

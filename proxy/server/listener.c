@@ -13,6 +13,7 @@
 enum {
     BACKLOG = 4096,
     BACK_OFF_MS = 100,
+    PORT_ATTEMPTS = 16,
     /* SO_ORIGINAL_DST and IP6T_SO_ORIGINAL_DST, whose kernel headers clash with libc's. */
     ORIGINAL_DESTINATION = 80,
 
@@ -63,15 +64,11 @@ static bool bind_to(int fd, int type, const struct endpoint *address)
            bind(fd, (struct sockaddr *)&raw, size) == 0;
 }
 
-int listener_bind(struct listener_plan *plan, int type)
+/* -1 with errno set. */
+static int bind_socket(int type, const struct endpoint *address)
 {
-    int given = type == SOCK_DGRAM ? plan->datagram_fd : plan->stream_fd;
-    int family = ip_is_v4(&plan->address.ip) ? AF_INET : AF_INET6;
-    int fd =
-        plan->is_bound ? fcntl(given, F_DUPFD_CLOEXEC, 0) : socket(family, type | SOCK_CLOEXEC, 0);
-    if (fd < 0 ||
-        (fcntl(fd, F_SETFL, O_NONBLOCK) == 0 &&
-         (plan->is_bound || bind_to(fd, type, &plan->address)) && find_local(fd, &plan->address)))
+    int fd = socket(ip_is_v4(&address->ip) ? AF_INET : AF_INET6, type | SOCK_CLOEXEC, 0);
+    if (fd < 0 || bind_to(fd, type, address))
         return fd;
     int cause = errno;
     close(fd);
@@ -79,21 +76,67 @@ int listener_bind(struct listener_plan *plan, int type)
     return -1;
 }
 
-struct listener *listener_open(struct listener_plan *plan, struct task *owner, struct error *error)
+int listener_try_address(const struct endpoint *address)
+{
+    SCOPED(file_close) int fd = bind_socket(SOCK_STREAM, address);
+    return fd < 0 ? errno : 0;
+}
+
+/* A port that the kernel chose for TCP may be taken for UDP. */
+static void bind_sockets(struct listener_plan *plan)
+{
+    const struct endpoint wanted = plan->address;
+    plan->is_bound = true;
+    plan->stream_fd = plan->datagram_fd = -1;
+    for (int i = 0; plan->datagram_fd < 0 && i < PORT_ATTEMPTS; i++) {
+        file_close(&plan->stream_fd);
+        plan->stream_fd = bind_socket(SOCK_STREAM, &wanted);
+        if (plan->stream_fd < 0 || plan->kind != LISTENER_DNS ||
+            !find_local(plan->stream_fd, &plan->address))
+            return;
+        plan->datagram_fd = bind_socket(SOCK_DGRAM, &plan->address);
+    }
+}
+
+/* A reply must come from the address that its query went to, which the kernel is asked to tell. */
+static bool prepare_datagrams(const struct listener_plan *plan)
+{
+    bool v4 = ip_is_v4(&plan->address.ip);
+    return plan->datagram_fd >= 0 && fcntl(plan->datagram_fd, F_SETFL, O_NONBLOCK) == 0 &&
+           setsockopt(plan->datagram_fd, v4 ? IPPROTO_IP : IPPROTO_IPV6,
+                      v4 ? IP_PKTINFO : IPV6_RECVPKTINFO, &(int){1}, sizeof(int)) == 0;
+}
+
+bool listener_plan_bind(struct listener_plan *plan, struct error *error)
 {
     char text[AUTHORITY_TEXT_SIZE];
     endpoint_format(&plan->address, text);
-    int fd = listener_bind(plan, SOCK_STREAM);
-    struct listener *listener =
-        fd >= 0 && listen(fd, BACKLOG) == 0 ? malloc(sizeof *listener) : NULL;
-    if (!listener) {
-        error_set_errno(error, "cannot listen on %s", text);
-        file_close(&fd);
+    if (!plan->is_bound)
+        bind_sockets(plan);
+    if (plan->stream_fd < 0 || fcntl(plan->stream_fd, F_SETFL, O_NONBLOCK) ||
+        listen(plan->stream_fd, BACKLOG) || !find_local(plan->stream_fd, &plan->address))
+        return error_set_errno(error, "cannot listen on %s", text);
+    return plan->kind != LISTENER_DNS || prepare_datagrams(plan) ||
+           error_set_errno(error, "cannot listen on %s for UDP", text);
+}
+
+void listener_plan_close(struct listener_plan *plan)
+{
+    if (!plan->is_bound)
+        return;
+    file_close(&plan->stream_fd);
+    file_close(&plan->datagram_fd);
+}
+
+struct listener *listener_open(struct listener_plan *plan, struct task *owner)
+{
+    struct listener *listener = malloc(sizeof *listener);
+    if (!listener)
         return NULL;
-    }
-    *listener = (struct listener){.fd = fd, .owner = owner, .plan = plan};
-    event_assign(&listener->event, loop_base(owner->loop), fd, EV_READ | EV_PERSIST, on_ready,
-                 listener);
+    *listener = (struct listener){.fd = plan->stream_fd, .owner = owner, .plan = plan};
+    plan->stream_fd = -1;
+    event_assign(&listener->event, loop_base(owner->loop), listener->fd, EV_READ | EV_PERSIST,
+                 on_ready, listener);
     task_init(&listener->resume, owner->loop, resume);
     resume(&listener->resume);
     return listener;
@@ -190,7 +233,7 @@ static bool adopt(int fd, struct listener_plan *plans, size_t *count, size_t max
         return error_set(error, "LISTEN_FDS: UDP port %u is not named by --dns", address.port);
     if (!plan->is_bound)
         plan->stream_fd = plan->datagram_fd = -1;
-    plan->is_bound = plan->is_inherited = true;
+    plan->is_bound = true;
     *(is_datagram ? &plan->datagram_fd : &plan->stream_fd) = fd;
     return true;
 }
@@ -204,7 +247,7 @@ bool listener_inherit(size_t inherited, struct listener_plan *plans, size_t *cou
     }
     for (size_t i = 0; i < *count; i++) {
         const struct listener_plan *plan = &plans[i];
-        if (plan->is_inherited && plan->kind == LISTENER_DNS &&
+        if (plan->is_bound && plan->kind == LISTENER_DNS &&
             (plan->stream_fd < 0 || plan->datagram_fd < 0))
             return error_set(error, "LISTEN_FDS: --dns needs both a TCP and a UDP socket");
     }

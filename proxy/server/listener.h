@@ -16,12 +16,8 @@ struct listener_plan {
     enum listener_kind kind;
     struct endpoint address; /* to bind; port 0 is replaced by the one chosen */
 
-    /*
-     * In place of `address`: sockets that are bound already, perhaps in another network namespace.
-     * The server works on duplicates, which it makes non-blocking; the caller closes these.
-     */
-    bool is_bound;
-    bool is_inherited; /* from a service manager, and so in our own namespace */
+    bool is_bound;     /* then it owns its sockets, and `address` is theirs */
+    bool is_sandboxed; /* they are in another network namespace */
     int stream_fd;
     int datagram_fd; /* for LISTENER_DNS */
 
@@ -44,17 +40,21 @@ struct accepted_socket {
     struct endpoint destination;
 };
 
-/* The plan must outlive every socket that was accepted. `owner` is woken when clients are waiting.
+/* Makes the plan's sockets listen, and first binds them unless they are bound. */
+MUST_CHECK bool listener_plan_bind(struct listener_plan *plan, struct error *error);
+void listener_plan_close(struct listener_plan *plan);
+/* Only binds a stream socket, to see whether that can be done. 0, or an errno. */
+int listener_try_address(const struct endpoint *address);
+
+/*
+ * Takes the stream socket of a plan that listens. The plan must outlive every socket that was
+ * accepted. `owner` is woken when clients are waiting. NULL without memory.
  */
-MUST_CHECK struct listener *listener_open(struct listener_plan *plan, struct task *owner,
-                                          struct error *error);
+MUST_CHECK struct listener *listener_open(struct listener_plan *plan, struct task *owner);
 void listener_close(struct listener **listener);
 
 /* False if there is none for now. */
 MUST_CHECK bool listener_accept(struct listener *listener, struct accepted_socket *accepted);
-
-/* The plan's non-blocking socket of a `type`, SOCK_STREAM or SOCK_DGRAM. -1 with errno set. */
-MUST_CHECK int listener_bind(struct listener_plan *plan, int type);
 
 /*
  * Sockets that a service manager bound and handed down: sd_listen_fds(3). It keeps them open while

@@ -15,14 +15,18 @@ static void publish(void *context, struct snapshot *snapshot, uint64_t stamp, bo
     pthread_mutex_unlock(&feed->lock);
 }
 
-void policy_feed_start(struct policy_feed *feed, struct ipc_peer *peer)
+bool policy_feed_start(struct policy_feed *feed, struct reloader_setup setup, struct error *error)
 {
-    *feed = (struct policy_feed){.peer = peer, .lock = PTHREAD_MUTEX_INITIALIZER};
-    peer->subscribe(peer, (struct ipc_policy_sink){publish, feed});
+    *feed = (struct policy_feed){.peer = setup.peer, .lock = PTHREAD_MUTEX_INITIALIZER};
+    setup.publish = publish;
+    setup.context = feed;
+    feed->reloader = reloader_new(&setup, error);
+    return feed->reloader != NULL;
 }
 
 void policy_feed_release(struct policy_feed *feed)
 {
+    reloader_free(&feed->reloader);
     snapshot_release(&feed->view.snapshot);
 }
 
@@ -58,10 +62,9 @@ void subscription_refresh(struct subscription *subscription)
 
 uint64_t subscription_demand(struct subscription *subscription)
 {
-    struct ipc_peer *peer = subscription->feed->peer;
-    uint64_t stamp = peer->stamp(peer);
+    uint64_t stamp = ipc_stamp(subscription->feed->peer);
     if (stamp != subscription->stamp)
-        peer->wake(peer);
+        reloader_wake(subscription->feed->reloader);
     return stamp;
 }
 

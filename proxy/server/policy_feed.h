@@ -1,22 +1,24 @@
-/* Hands each new policy from the privileged side to the event loops that subscribe to it. */
+/* Hands each new policy from the reloader to the event loops that subscribe to it. */
 #pragma once
 
 #include <pthread.h>
 
 #include "proxy/exchange/exchange.h"
-#include "proxy/ipc/request.h"
+#include "proxy/server/reloader.h"
 
 struct policy_feed {
     struct ipc_peer *peer;
+    struct reloader *reloader;
     pthread_mutex_t lock;
     struct policy_view view;
     uint64_t stamp;
     LIST_HEAD(, subscription) subscriptions;
 };
 
-/* It has a policy when this returns. */
-void policy_feed_start(struct policy_feed *feed, struct ipc_peer *peer);
-/* After every subscription has ended, and the peer has stopped. Safe on {0}. */
+/* It has a policy when this returns true. The feed fills in the last part of `setup`. */
+MUST_CHECK bool policy_feed_start(struct policy_feed *feed, struct reloader_setup setup,
+                                  struct error *error);
+/* After every subscription has ended. Safe on {0}. */
 void policy_feed_release(struct policy_feed *feed);
 
 /* One worker's hold on the policy. Only that worker's thread uses it. */

@@ -1,14 +1,10 @@
 #include "proxy/server/server.h"
 
-#include <malloc.h>
 #include <openssl/ssl.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/param.h>
-#include <sys/resource.h>
-#include <sys/signalfd.h>
-#include <unistd.h>
 
+#include "proxy/base/clock.h"
 #include "proxy/base/processors.h"
 #include "proxy/server/dns.h"
 #include "proxy/server/worker.h"
@@ -18,7 +14,6 @@ enum {
     IDLE_PER_WORKER_MAX = 512,
     ACCEPTS_PER_TURN = 64,
     DEFAULT_WORKERS_MAX = 16,
-    HEAP_SLACK = 4 * 1024 * 1024,
 };
 
 struct server {
@@ -30,17 +25,12 @@ struct server {
     struct loop *loop;
     struct task task;
     struct task drain_deadline;
-    int signals;
-    struct event signal_event;
-    bool draining;
+    int64_t drain_until_ms; /* 0 unless it drains */
 
     /* For each plan, one of the two. */
     struct listener *listeners[SERVER_PLANS_MAX];
     struct dns *dns_servers[SERVER_PLANS_MAX];
     struct endpoint own_addresses[SERVER_PLANS_MAX + 1];
-
-    struct listener *console_listener;
-    struct server_console console;
 
     struct worker *workers[SERVER_WORKERS_MAX];
     size_t workers_wanted, worker_count;
@@ -54,16 +44,11 @@ struct server {
     size_t descriptors;
 };
 
-static void supervise(struct task *task)
+static void accept_and_watch(struct task *task)
 {
     struct server *server = CONTAINER_OF(task, struct server, task);
     struct accepted_socket accepted;
-    /* Also while draining, since a request may be waiting for approval. */
-    for (int n = 0; server->console.context && n < ACCEPTS_PER_TURN &&
-                    listener_accept(server->console_listener, &accepted);
-         n++)
-        server->console.admit(server->console.context, accepted.fd, &accepted.peer);
-    for (size_t i = 0; !server->draining && i < server->options->listener_count; i++) {
+    for (size_t i = 0; i < server->options->listener_count; i++) {
         struct listener *listener = server->listeners[i];
         for (int n = 0; listener && n < ACCEPTS_PER_TURN && listener_accept(listener, &accepted);
              n++)
@@ -90,53 +75,16 @@ static void close_listeners(struct server *server)
     }
 }
 
-static void on_signal(evutil_socket_t fd, short events, void *context)
+void server_drain(struct server *server, int64_t limit_ms)
 {
-    (void)events;
-    struct server *server = context;
-    struct signalfd_siginfo signal;
-    if (read(fd, &signal, sizeof signal) != sizeof signal)
+    int64_t until_ms = clock_steady_ms() + limit_ms;
+    if (server->drain_until_ms && server->drain_until_ms < until_ms)
         return;
-    if (server->draining) {
-        loop_stop(server->loop);
-        return;
-    }
-    server->draining = true;
-    if (server->console.context)
-        server->console.drain(server->console.context);
+    server->drain_until_ms = until_ms;
     close_listeners(server);
     for (size_t i = 0; i < server->worker_count; i++)
         worker_drain(server->workers[i]);
-    task_wake_after(&server->drain_deadline, server->options->drain_ms);
-}
-
-static sigset_t stop_signals(void)
-{
-    sigset_t set;
-    sigemptyset(&set);
-    sigaddset(&set, SIGTERM);
-    sigaddset(&set, SIGINT);
-    return set;
-}
-
-bool server_block_signals(struct error *error)
-{
-    const sigset_t set = stop_signals();
-    return (signal(SIGPIPE, SIG_IGN) != SIG_ERR && pthread_sigmask(SIG_BLOCK, &set, NULL) == 0) ||
-           error_set_errno(error, "cannot catch signals");
-}
-
-static bool catch_signals(struct server *server, struct error *error)
-{
-    if (server->options->leaves_signals)
-        return true;
-    const sigset_t set = stop_signals();
-    server->signals = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
-    if (server->signals < 0)
-        return error_set_errno(error, "cannot catch signals");
-    event_assign(&server->signal_event, loop_base(server->loop), server->signals,
-                 EV_READ | EV_PERSIST, on_signal, server);
-    return event_add(&server->signal_event, NULL) == 0 || error_set(error, "cannot catch signals");
+    task_wake_after(&server->drain_deadline, limit_ms);
 }
 
 static bool open_listeners(struct server *server, struct error *error)
@@ -149,49 +97,16 @@ static bool open_listeners(struct server *server, struct error *error)
             server->dns_servers[i] =
                 dns_open(plan, server->loop, server->services.audit, &server->feed, error);
         else
-            server->listeners[i] = listener_open(plan, &server->task, error);
+            server->listeners[i] = listener_open(plan, &server->task);
         if (!server->dns_servers[i] && !server->listeners[i])
-            return false;
+            return error_no_memory(error);
         /* The address of a socket from another namespace means something else in ours. */
-        if (!plan->is_bound || plan->is_inherited)
+        if (!plan->is_sandboxed)
             server->own_addresses[routes->listener_count++] = plan->address;
     }
-    if (!server->options->has_console)
-        return true;
-    server->console_listener = listener_open(&server->options->console, &server->task, error);
-    server->own_addresses[routes->listener_count++] = server->options->console.address;
-    return server->console_listener || error_prefix(error, "--console");
-}
-
-static bool set_up_dialler(struct dialler *dialler, const struct server_options *options,
-                           struct error *error)
-{
-    dialler->routes.redirects = options->redirects;
-    dialler->routes.redirect_count = options->redirect_count;
-    dialler->parent = options->parent;
-    dialler->trust = trust_new(error);
-    if (!dialler->trust)
-        return false;
-    for (size_t i = 0; i < options->upstream_ca_count; i++) {
-        if (!trust_add_file(dialler->trust, options->upstream_cas[i], error))
-            return false;
-    }
-    dialler->resolver = resolver_new();
-    return dialler->resolver || error_no_memory(error);
-}
-
-/* Returns how many descriptors the process may have. */
-static size_t claim_resources(void)
-{
-    /* Buffers come and go with each message. By default, each time would be a system call. */
-    mallopt(M_TRIM_THRESHOLD, HEAP_SLACK);
-    mallopt(M_MMAP_THRESHOLD, HEAP_SLACK / 4);
-
-    struct rlimit limit = {0};
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}) == 0)
-        return limit.rlim_max;
-    return limit.rlim_cur;
+    if (server->options->console.port)
+        server->own_addresses[routes->listener_count++] = server->options->console;
+    return true;
 }
 
 static size_t for_each_worker(const struct server *server, size_t total)
@@ -205,23 +120,28 @@ static bool set_up_services(struct server *server, const struct server_backend *
     struct services *services = &server->services;
     struct server_options *options = server->options;
     *services = (struct services){
+        .dialler = {.routes = {options->redirects, options->redirect_count},
+                    .parent = options->parent,
+                    .trust = backend->trust,
+                    .resolver = backend->resolver},
         .idle_max = MIN(for_each_worker(server, server->descriptors / 16), IDLE_PER_WORKER_MAX),
         .silence_ms = options->silence_ms,
         .approval_ms = options->approval_ms,
         .approval_webhook = options->approval_webhook,
-        .approval_observer = options->approval_observer,
         .accounts = accounts_new(server->descriptors / 4),
         .cut_files = cut_files_new(),
-        .signer = backend->signer,
         .ipc = backend->peer,
         .audit = backend->audit,
         .open_key = options->open_key,
     };
     if (!services->accounts || !services->cut_files)
         return error_no_memory(error);
-    server->interceptor = interceptor_new(services->signer, error);
-    policy_feed_start(&server->feed, backend->peer);
-    if (!server->interceptor || !set_up_dialler(&services->dialler, options, error))
+    server->interceptor = interceptor_new(ipc_leaves(backend->peer), error);
+    /* A parent's login is checked now, and so needs the policy now. */
+    const struct reloader_setup policy = {backend->peer, options->overlay,
+                                          .is_lazy = options->loads_lazily &&
+                                                     !options->parent.secret_name};
+    if (!server->interceptor || !policy_feed_start(&server->feed, policy, error))
         return false;
     const struct secret *login = NULL;
     pthread_mutex_lock(&server->feed.lock);
@@ -237,7 +157,7 @@ static bool start_workers(struct server *server, struct error *error)
         .interceptor = server->interceptor,
         .feed = &server->feed,
         .preauth_max = for_each_worker(server, MIN(server->descriptors / 4, PREAUTH_MAX)),
-        .supervisor = &server->task,
+        .owner = &server->task,
     };
     for (; server->worker_count < server->workers_wanted; server->worker_count++) {
         server->workers[server->worker_count] = worker_start(&setup, error);
@@ -247,28 +167,29 @@ static bool start_workers(struct server *server, struct error *error)
     return true;
 }
 
-bool server_start(struct server **started, const struct server_backend *backend,
-                  struct server_options *options, struct error *error)
+struct server *server_start(const struct server_backend *backend, struct server_options *options,
+                            struct error *error)
 {
     struct loop *loop = loop_new();
-    struct server *server = *started = loop ? malloc(sizeof *server) : NULL;
+    struct server *server = loop ? malloc(sizeof *server) : NULL;
     if (!server) {
         error_set_errno(error, "cannot make an event loop");
         loop_free(&loop);
-        return false;
+        return NULL;
     }
     *server = (struct server){
         .options = options,
         .loop = loop,
-        .signals = -1,
         .workers_wanted =
             options->workers ? options->workers : processors_count(DEFAULT_WORKERS_MAX),
-        .descriptors = claim_resources(),
+        .descriptors = backend->descriptors,
     };
-    task_init(&server->task, loop, supervise);
+    task_init(&server->task, loop, accept_and_watch);
     task_init(&server->drain_deadline, loop, stop_now);
-    return catch_signals(server, error) && set_up_services(server, backend, error) &&
-           open_listeners(server, error) && start_workers(server, error);
+    if (!set_up_services(server, backend, error) || !open_listeners(server, error) ||
+        !start_workers(server, error))
+        server_free(&server);
+    return server;
 }
 
 struct loop *server_loop(const struct server *server)
@@ -276,46 +197,18 @@ struct loop *server_loop(const struct server *server)
     return server->loop;
 }
 
-void server_set_console(struct server *server, struct server_console console)
-{
-    server->console = console;
-}
-
-void server_run(struct server *server)
-{
-    loop_run(server->loop);
-}
-
-void server_stop(struct server *server)
-{
-    task_post(&server->drain_deadline);
-}
-
-void server_close(struct server *server)
-{
-    if (!server)
-        return;
-    close_listeners(server);
-    for (size_t i = 0; i < server->worker_count; i++)
-        worker_free(&server->workers[i]);
-    listener_close(&server->console_listener);
-}
-
 void server_free(struct server **server)
 {
     struct server *self = *server;
     if (!self)
         return;
+    close_listeners(self);
+    for (size_t i = 0; i < self->worker_count; i++)
+        worker_free(&self->workers[i]);
     policy_feed_release(&self->feed);
-    resolver_free(&self->services.dialler.resolver);
-    trust_free(&self->services.dialler.trust);
     SSL_CTX_free(self->interceptor);
     accounts_free(&self->services.accounts);
     cut_files_free(&self->services.cut_files);
-    if (self->signals >= 0) {
-        event_del(&self->signal_event);
-        close(self->signals);
-    }
     task_cancel(&self->task);
     task_cancel(&self->drain_deadline);
     loop_free(&self->loop);

@@ -27,9 +27,9 @@ struct worker {
     struct conn_list conn_list;
     int64_t stop_by_ms;
 
-    /* Shared with the supervisor. */
+    /* Shared with the server's thread. */
     pthread_t thread;
-    struct task *supervisor;
+    struct task *owner;
     _Atomic enum worker_command command;
     atomic_bool stopped;
     pthread_mutex_t lock;
@@ -95,7 +95,7 @@ static void *work(void *context)
     struct worker *worker = context;
     loop_run(worker->loop);
     worker->stopped = true;
-    task_post(worker->supervisor);
+    task_post(worker->owner);
     return NULL;
 }
 
@@ -121,8 +121,8 @@ struct worker *worker_start(const struct worker_setup *setup, struct error *erro
         loop_free(&loop);
         return NULL;
     }
-    *worker = (struct worker){
-        .loop = loop, .supervisor = setup->supervisor, .inbox = BUFFER_UP_TO(INBOX_MAX)};
+    *worker =
+        (struct worker){.loop = loop, .owner = setup->owner, .inbox = BUFFER_UP_TO(INBOX_MAX)};
     pthread_mutex_init(&worker->lock, NULL);
     task_init(&worker->task, loop, run_command);
     task_init(&worker->policy_task, loop, adopt_policy);

@@ -1,4 +1,5 @@
-/* A thread with an event loop, which serves the connections that it is handed. */
+/* One of the worker's threads, with an event loop, which serves the connections that it is handed.
+ */
 #pragma once
 
 #include "proxy/server/connection.h"
@@ -9,7 +10,7 @@ struct worker_setup {
     SSL_CTX *interceptor;
     struct policy_feed *feed;
     size_t preauth_max;
-    struct task *supervisor; /* woken when the worker has stopped */
+    struct task *owner; /* woken when the worker has stopped */
 };
 
 struct worker;
@@ -18,7 +19,7 @@ MUST_CHECK struct worker *worker_start(const struct worker_setup *setup, struct 
 /* Cuts whatever is still running, and waits for the thread. */
 void worker_free(struct worker **worker);
 
-/* These are for the supervisor's thread. */
+/* These are for the server's thread. */
 void worker_hand_over(struct worker *worker, const struct accepted_socket *accepted);
 /* The worker stops once its exchanges have ended. */
 void worker_drain(struct worker *worker);

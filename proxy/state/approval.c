@@ -33,12 +33,7 @@ static bool is_overdue(const cJSON *shown)
 static bool add_body(cJSON *shown, struct slice body, struct error *error)
 {
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(ESCAPE_LENGTH * body.length + 1);
-    while (body.length) {
-        size_t end = slice_find_byte(body, '\n');
-        text_append_printable(&text, slice_take(body, end));
-        buffer_append_text(&text, end < body.length ? "\n" : "");
-        body = slice_drop(body, end + 1);
-    }
+    text_append_printable_lines(&text, body);
     return (cJSON_AddStringToObject(shown, "body", buffer_string(&text)) && !text.failed) ||
            error_no_memory(error);
 }
@@ -119,9 +114,30 @@ static bool check_room(const struct home *home, struct store_txn *txn, struct sl
            error_set(error, "too many requests are waiting already");
 }
 
+/* A command prints these on an operator's terminal as they are. */
+static bool is_plain_value(const cJSON *value)
+{
+    return !value->child && text_is_printable(slice_of(value->valuestring));
+}
+
+static bool is_fit_to_show(const cJSON *shown)
+{
+    bool is_fit =
+        cJSON_IsObject(shown) && audit_id_time(audit_json_text(shown, "id"), &(int64_t){0});
+    for (const cJSON *member = shown->child; is_fit && member; member = member->next) {
+        is_fit = text_is_printable(slice_of(member->string)) &&
+                 (cJSON_IsArray(member) || is_plain_value(member));
+        for (const cJSON *item = member->child; is_fit && item; item = item->next)
+            is_fit = is_plain_value(item);
+    }
+    return is_fit;
+}
+
 bool approval_post(const struct home *home, const cJSON *shown, struct slice body,
                    const char *destination, int *lock, struct error *error)
 {
+    if (!is_fit_to_show(shown) || !text_is_visible(slice_of(destination)))
+        return error_set(error, "its description is not fit to be shown");
     const char *id = approval_text(shown, "id");
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(STORE_SIZE_MAX);
     json_tree(&(struct json_writer){.out = &text}, NULL, shown);

@@ -2,11 +2,15 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "proxy/base/clock.h"
 #include "proxy/base/file.h"
+#include "proxy/state/tokens.h"
+#include "proxy/store/records.h"
 
 #define FOLDER "meters"
 
@@ -141,8 +145,8 @@ static bool sync_uses(const struct panel *panel, const struct meters *meters,
     return true;
 }
 
-bool meters_charge(const struct home *home, const struct meters *meters,
-                   struct meter_verdict *verdict, struct error *error)
+static bool count_on_all(const struct home *home, const struct meters *meters,
+                         struct meter_verdict *verdict, struct error *error)
 {
     SCOPED(panel_close) struct panel panel = {.lock = -1};
     if (!panel_open(&panel, home, meters, error))
@@ -159,6 +163,51 @@ bool meters_charge(const struct home *home, const struct meters *meters,
     /* Others see the new counts already, and need not wait for the disk. */
     file_close(&panel.lock);
     return sync_uses(&panel, meters, home, error);
+}
+
+static bool add_meter(struct meters *meters, const struct record *record, const char *rate,
+                      int64_t uses, struct error *error)
+{
+    if (!rate && !uses)
+        return true;
+    struct meter *meter = &meters->items[meters->count++];
+    memcpy(meter->uid, record->uid, sizeof meter->uid);
+    meter->uses = uses;
+    return rate_parse(rate, &meter->rate, error);
+}
+
+/* A secret that is in no store, as a key from the environment of `run`, has no limits. */
+static bool list_meters(const struct home *home, struct ipc_meter *charge,
+                        const char *secret_of[static METERS_MAX], struct error *error)
+{
+    struct meters *meters = &charge->meters;
+    SCOPED(store_abort) struct store_txn *txn = store_begin(home_store(home), STORE_READ, error);
+    SCOPED(agent_record_release) struct agent_record agent = {0};
+    if (!state_get(&agent_record_type, txn, &charge->agent, &agent.record, error))
+        return false;
+    for (size_t i = 0; i < charge->secrets.count; i++) {
+        SCOPED(secret_record_release) struct secret_record secret = {0};
+        bool is_stored = false;
+        secret_of[meters->count] = charge->secrets.items[i];
+        if (!record_find(&secret_record_type, txn, charge->secrets.items[i], &secret.record,
+                         &is_stored, error) ||
+            !add_meter(meters, &secret.record, secret.rate, secret.uses, error))
+            return false;
+    }
+    secret_of[meters->count] = "";
+    return add_meter(meters, &agent.record, agent.rate, 0, error);
+}
+
+bool meters_charge(const struct home *home, struct ipc_meter *charge, struct error *error)
+{
+    const char *secret_of[METERS_MAX] = {0};
+    if (!list_meters(home, charge, secret_of, error) ||
+        !count_on_all(home, &charge->meters, &charge->verdict, error))
+        return false;
+    if (charge->verdict.outcome != METER_PASSED)
+        (void)snprintf(charge->refusing_secret, sizeof charge->refusing_secret, "%s",
+                       secret_of[charge->verdict.index]);
+    return true;
 }
 
 bool meters_refund(const struct home *home, const struct meters *meters, struct error *error)

@@ -9,9 +9,12 @@
 #include "proxy/ipc/request.h"
 #include "proxy/store/home.h"
 
-/* Counts one request on all the meters, or on none. A use is on the disk when this returns. */
-MUST_CHECK bool meters_charge(const struct home *home, const struct meters *meters,
-                              struct meter_verdict *verdict, struct error *error);
+/*
+ * Counts one request on the meters of its agent and its secrets, or on none, by the limits that are
+ * stored. It fills in the answer. A use is on the disk when this returns.
+ */
+MUST_CHECK bool meters_charge(const struct home *home, struct ipc_meter *charge,
+                              struct error *error);
 /* Gives back the uses of a charge, for a request that was never sent. */
 MUST_CHECK bool meters_refund(const struct home *home, const struct meters *meters,
                               struct error *error);

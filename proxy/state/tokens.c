@@ -4,10 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/audit/files/open.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/policy/eval/realms.h"
+#include "proxy/policy/model/kind.h"
 #include "proxy/policy/snapshot/returned_by.h"
 #include "proxy/store/records.h"
 #include "tokenizer/shape/shape.h"
@@ -20,21 +22,19 @@ enum {
     DETAIL_SIZE = 2048,
 };
 
-/* `*is_found` is false if the record was removed, even if another has taken its name. */
-static bool find_same(const struct record_type *type, struct store_txn *txn,
-                      const struct record_ref *ref, struct record *record, bool *is_found,
-                      struct error *error)
+bool state_find(const struct record_type *type, struct store_txn *txn, const struct record_ref *ref,
+                struct record *record, bool *is_found, struct error *error)
 {
     bool is_read = txn && record_find(type, txn, ref->name, record, is_found, error);
     *is_found = is_read && *is_found && text_equal(record->uid, ref->uid);
     return is_read;
 }
 
-static bool get_same(const struct record_type *type, struct store_txn *txn,
-                     const struct record_ref *ref, struct record *record, struct error *error)
+bool state_get(const struct record_type *type, struct store_txn *txn, const struct record_ref *ref,
+               struct record *record, struct error *error)
 {
     bool is_found = false;
-    return find_same(type, txn, ref, record, &is_found, error) &&
+    return state_find(type, txn, ref, record, &is_found, error) &&
            (is_found || error_set(error, "there is no %s %s", type->noun, ref->name));
 }
 
@@ -175,13 +175,21 @@ static bool get_capture(const struct capture_txn *work, const struct record_ref 
 {
     for (size_t i = 0; work->login_holder && i < work->overlay->captures.count; i++) {
         const struct record *own = &work->overlay->captures.items[i].record;
-        if (text_equal(own->uid, ref->uid))
+        if (text_equal(own->uid, ref->uid) && text_equal(own->name, ref->name))
             return record_copy(&capture_record_type, &capture->record, own) ||
                    error_no_memory(work->error);
     }
-    return get_same(&capture_record_type, work->txn, ref, &capture->record, work->error) &&
+    return state_get(&capture_record_type, work->txn, ref, &capture->record, work->error) &&
            (!capture->agent || text_equal(capture->agent, work->request->agent.name) ||
             error_set(work->error, "the capture %s is for another agent", ref->name));
+}
+
+static bool check_token(const struct capture_txn *work, const struct ipc_token *token,
+                        const struct capture_record *capture)
+{
+    if (!text_list_has(&capture->fields, token->field))
+        return error_set(work->error, "the capture %s has no such field", capture->record.name);
+    return text_is_visible(slice_of(token->session)) || error_set(work->error, "no such session");
 }
 
 static bool store_token(const struct capture_txn *work, struct ipc_token *token)
@@ -191,7 +199,7 @@ static bool store_token(const struct capture_txn *work, struct ipc_token *token)
     SCOPED(secret_record_release) struct secret_record made = {0};
     struct secret_record *known = find_predecessor(work, token);
     struct secret_record *secret = known ? known : &made;
-    return get_capture(work, &token->capture, &capture) &&
+    return get_capture(work, &token->capture, &capture) && check_token(work, token, &capture) &&
            (known ? secret_record_rotate(known, token->value, work->now_ms, error)
                   : make_secret(work, token, &capture, &made)) &&
            (!token->shows_claims || show_claims(work, secret, token->value)) &&
@@ -229,35 +237,38 @@ static bool prune(const struct capture_txn *work)
     return true;
 }
 
-static bool record_capture(const struct state *state, const char *agent,
-                           const struct ipc_token *token, struct error *error)
+static bool record_captures(const struct state *state, const struct ipc_capture *capture,
+                            struct error *error)
 {
-    char detail[DETAIL_SIZE];
-    (void)snprintf(detail, sizeof detail, "agent=%s capture=%s field=%s", agent,
-                   token->capture.name, token->field);
-    const struct audit_change change = {
-        .action = "capture", .object = "secret", .name = token->name, .detail = detail};
-    return audit_change(state->audit, &change, error);
+    char details[ISSUED_FIELDS_MAX][DETAIL_SIZE];
+    struct audit_change changes[ISSUED_FIELDS_MAX];
+    for (size_t i = 0; i < capture->count; i++) {
+        const struct ipc_token *token = &capture->tokens[i];
+        (void)snprintf(details[i], sizeof details[i], "agent=%s capture=%s field=%s",
+                       capture->agent.name, token->capture.name, token->field);
+        changes[i] = (struct audit_change){
+            .action = "capture", .object = "secret", .name = token->name, .detail = details[i]};
+    }
+    return audit_record_changes(state->home, changes, capture->count, error);
 }
 
 bool capture_store(const struct state *state, struct ipc_capture *capture, struct error *error)
 {
     const struct overlay *overlay = state->overlay;
-    SCOPED(store_abort) struct store_txn *txn = store_begin(state->store, STORE_WRITE, error);
+    SCOPED(store_abort)
+    struct store_txn *txn = store_begin(home_store(state->home), STORE_WRITE, error);
     SCOPED(agent_record_release) struct agent_record agent = {0};
     struct capture_txn work = {capture, txn, overlay, .now_ms = clock_wall_ms(), .error = error};
     if (overlay && text_equal(overlay->agent, capture->agent.name))
         work.login_holder = overlay->login_holder;
     bool is_stored =
-        txn && get_same(&agent_record_type, txn, &capture->agent, &agent.record, error) &&
+        txn && state_get(&agent_record_type, txn, &capture->agent, &agent.record, error) &&
         record_random_text(work.new_session, ID_SIZE, error) && load_held(&work, &work.held);
     for (size_t i = 0; is_stored && i < capture->count; i++)
         is_stored = store_token(&work, &capture->tokens[i]);
     secret_records_release(&work.held);
-    is_stored = is_stored && prune(&work) && store_commit(&txn, error);
-    for (size_t i = 0; is_stored && i < capture->count; i++)
-        is_stored = record_capture(state, capture->agent.name, &capture->tokens[i], error);
-    return is_stored;
+    return is_stored && prune(&work) && store_commit(&txn, error) &&
+           record_captures(state, capture, error);
 }
 
 /* Minted tokens */
@@ -266,22 +277,35 @@ bool renewal_begin(const struct state *state, struct ipc_renewal *renewal, int *
                    struct error *error)
 {
     renewal->is_needed = false;
-    if (!store_try_lock(state->store, slice_of(renewal->secret.uid), lock, error))
+    if (!store_try_lock(home_store(state->home), slice_of(renewal->secret.uid), lock, error))
         return false;
     if (*lock < 0)
         return true;
     /* Only under the lock is the refresh token sure to be the latest. */
-    SCOPED(store_abort) struct store_txn *txn = store_begin(state->store, STORE_READ, error);
-    bool is_read = find_same(&secret_record_type, txn, &renewal->secret, &renewal->record.record,
-                             &renewal->is_needed, error);
-    renewal->is_needed &= renewal->record.minted.revision == renewal->revision;
+    SCOPED(store_abort)
+    struct store_txn *txn = store_begin(home_store(state->home), STORE_READ, error);
+    bool is_read = state_find(&secret_record_type, txn, &renewal->secret, &renewal->record.record,
+                              &renewal->is_needed, error);
+    renewal->is_needed &= renewal->record.minted.revision == renewal->revision &&
+                          kind_of(&renewal->record)->request_token;
     if (!renewal->is_needed)
         file_close(lock);
     return is_read;
 }
 
-bool renewal_end(const struct state *state, const struct ipc_renewal *renewal, int *lock,
-                 struct error *error)
+/* A token takes the place of a secret's value, so only a secret that is being renewed gets one. */
+static bool check_renewal(const struct state *state, const struct secret_record *secret,
+                          const struct ipc_renewal *renewal, struct error *error)
+{
+    SCOPED(file_close) int lock = -1;
+    if (!store_try_lock(home_store(state->home), slice_of(secret->record.uid), &lock, error))
+        return false;
+    bool is_sound = lock < 0 && kind_of(secret)->request_token &&
+                    (!renewal->refresh_token || renewal->refresh_root);
+    return is_sound || error_set(error, "%s is not being renewed", secret->record.name);
+}
+
+bool renewal_end(const struct state *state, const struct ipc_renewal *renewal, struct error *error)
 {
     const struct minted_outcome outcome = {
         .revision = renewal->revision,
@@ -295,15 +319,14 @@ bool renewal_end(const struct state *state, const struct ipc_renewal *renewal, i
     };
     bool is_found = false;
     SCOPED(secret_record_release) struct secret_record secret = {0};
-    SCOPED(store_abort) struct store_txn *txn = store_begin(state->store, STORE_WRITE, error);
-    if (!find_same(&secret_record_type, txn, &renewal->secret, &secret.record, &is_found, error))
+    SCOPED(store_abort)
+    struct store_txn *txn = store_begin(home_store(state->home), STORE_WRITE, error);
+    if (!state_find(&secret_record_type, txn, &renewal->secret, &secret.record, &is_found, error))
         return false;
-    if (is_found && !(minted_take_outcome(&secret.minted, &outcome, clock_wall_ms(), error) &&
-                      record_write(&secret_record_type, txn, &secret.record, error) &&
-                      store_commit(&txn, error)))
-        return false;
-    file_close(lock);
-    return true;
+    return !is_found || (check_renewal(state, &secret, renewal, error) &&
+                         minted_take_outcome(&secret.minted, &outcome, clock_wall_ms(), error) &&
+                         record_write(&secret_record_type, txn, &secret.record, error) &&
+                         store_commit(&txn, error));
 }
 
 /* Notes */
@@ -317,12 +340,21 @@ static const char *split_note(const char *line, char secret[static RECORD_NAME_L
     return note.length ? note.data : "";
 }
 
+/* `secret show` prints it. */
+static bool is_note(const char *note, size_t size, struct error *error)
+{
+    return (*note && strlen(note) < size && text_is_printable(slice_of(note))) ||
+           error_set(error, "that is no note");
+}
+
 /* Responses that run side by side have the same notes, and only the first need write them. */
 static bool add_return(const struct record_type *type, struct store_txn *txn, struct record *record,
                        struct text_list *notes, const char *note, struct error *error)
 {
     if (text_list_has(notes, note))
         return true;
+    if (!is_note(note, RETURN_NOTE_SIZE, error))
+        return false;
     if (!text_list_append(notes, note))
         return error_no_memory(error);
     if (notes->count > RETURNS_PER_SECRET_MAX)
@@ -334,7 +366,8 @@ static bool add_return(const struct record_type *type, struct store_txn *txn, st
  */
 bool note_returns(const struct state *state, const struct ipc_notes *notes, struct error *error)
 {
-    SCOPED(store_abort) struct store_txn *txn = store_begin(state->store, STORE_WRITE, error);
+    SCOPED(store_abort)
+    struct store_txn *txn = store_begin(home_store(state->home), STORE_WRITE, error);
     bool is_noted = txn != NULL;
     for (size_t i = 0; is_noted && i < notes->lines.count; i++) {
         char name[RECORD_NAME_LENGTH_MAX + 1];
@@ -358,9 +391,11 @@ static bool add_realm(const struct state *state, const char *agent, const char *
 {
     char name[RECORD_NAME_LENGTH_MAX + 1];
     const char *note = split_note(line, name);
-    SCOPED(store_abort) struct store_txn *txn = store_begin(state->store, STORE_WRITE, error);
+    SCOPED(store_abort)
+    struct store_txn *txn = store_begin(home_store(state->home), STORE_WRITE, error);
     SCOPED(secret_record_release) struct secret_record secret = {0};
-    if (!txn || !secret_record_get(txn, name, &secret, error))
+    if (!txn || !is_note(note, REALM_NOTE_MAX, error) ||
+        !secret_record_get(txn, name, &secret, error))
         return false;
     /* A client's parallel requests each get the same 401. */
     if (text_list_has(&secret.realms, note))
@@ -375,7 +410,7 @@ static bool add_realm(const struct state *state, const char *agent, const char *
         .action = "realm", .object = "secret", .name = name, .detail = detail};
     return (text_list_append(&secret.realms, note) || error_no_memory(error)) &&
            record_write(&secret_record_type, txn, &secret.record, error) &&
-           store_commit(&txn, error) && audit_change(state->audit, &change, error);
+           store_commit(&txn, error) && audit_record_changes(state->home, &change, 1, error);
 }
 
 bool note_realm(const struct state *state, const struct ipc_notes *notes, struct error *error)

@@ -1,20 +1,27 @@
 /*
  * What traffic adds to the records of secrets: tokens that were captured or minted, and notes on
  * where a secret has been. proxy/ipc/request.h describes each request. All of this waits for the
- * disk.
+ * disk. A request may come from a worker that has been taken over, so it is checked against the
+ * stored records, and can change no rule, grant or destination.
  */
 #pragma once
 
-#include "proxy/audit/writer.h"
 #include "proxy/ipc/request.h"
 #include "proxy/policy/snapshot/overlay.h"
-#include "proxy/store/store.h"
+#include "proxy/store/home.h"
 
 struct state {
-    struct store *store;
-    struct audit_writer *audit;
+    const struct home *home;
     const struct overlay *overlay; /* may be NULL */
 };
+
+/* `*is_found` is false if the record was removed, even if another has taken its name. */
+MUST_CHECK bool state_find(const struct record_type *type, struct store_txn *txn,
+                           const struct record_ref *ref, struct record *record, bool *is_found,
+                           struct error *error);
+/* The same, but then it fails. */
+MUST_CHECK bool state_get(const struct record_type *type, struct store_txn *txn,
+                          const struct record_ref *ref, struct record *record, struct error *error);
 
 /*
  * Also deletes the agent's captured secrets that have expired, and past the limit those that were
@@ -25,8 +32,8 @@ MUST_CHECK bool capture_store(const struct state *state, struct ipc_capture *cap
 
 MUST_CHECK bool renewal_begin(const struct state *state, struct ipc_renewal *renewal, int *lock,
                               struct error *error);
-/* It gives up the lock. After a failure it may be called again. */
-MUST_CHECK bool renewal_end(const struct state *state, const struct ipc_renewal *renewal, int *lock,
+/* Its caller still holds the lock. After a failure it may be called again. */
+MUST_CHECK bool renewal_end(const struct state *state, const struct ipc_renewal *renewal,
                             struct error *error);
 
 MUST_CHECK bool note_returns(const struct state *state, const struct ipc_notes *notes,

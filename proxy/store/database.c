@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "proxy/base/file.h"
+#include "proxy/store/change_counter.h"
 #include "proxy/store/lmdb_sharing.h"
 
 enum {
@@ -43,12 +44,14 @@ struct database {
     MDB_env *env;
     MDB_dbi tables[COUNT_OF(table_names)];
     struct writer_lock writer_lock;
+    struct change_counter counter;
 };
 
 struct database_txn {
     struct database *database;
     MDB_txn *handle;
     bool holds_writer_lock;
+    bool concerns_servers;
 };
 
 #define DAMAGED "the store is damaged ("
@@ -315,7 +318,8 @@ struct database *database_open(const char *directory, bool create, struct error 
     database->writer_lock = (struct writer_lock){.among_threads = PTHREAD_MUTEX_INITIALIZER};
     bool opened = succeeded(open_environment(database, directory), "open", error) &&
                   prepare_file(database, error) &&
-                  succeeded(open_tables(database, create), create ? "create" : "read", error);
+                  succeeded(open_tables(database, create), create ? "create" : "read", error) &&
+                  change_counter_open(&database->counter, directory, error);
     if (!opened)
         database_close(&database);
     return database;
@@ -323,8 +327,11 @@ struct database *database_open(const char *directory, bool create, struct error 
 
 void database_close(struct database **database)
 {
-    if (*database && (*database)->env)
+    if (!*database)
+        return;
+    if ((*database)->env)
         sharing_close_env((*database)->env);
+    change_counter_close(&(*database)->counter);
     free(*database);
     *database = NULL;
 }
@@ -358,7 +365,13 @@ bool database_is_in_place(struct database *database)
     if (mdb_env_get_fd(database->env, &fd) || fstat(fd, &own) ||
         !find_data_file(database, path, ERROR_IGNORED))
         return false;
-    return stat(path, &named) == 0 && named.st_dev == own.st_dev && named.st_ino == own.st_ino;
+    return stat(path, &named) == 0 && named.st_dev == own.st_dev && named.st_ino == own.st_ino &&
+           change_counter_is_in_place(&database->counter);
+}
+
+int database_share_counter(struct database *database, struct error *error)
+{
+    return change_counter_share(&database->counter, error);
 }
 
 struct database_txn *database_begin(struct database *database, enum store_access access,
@@ -418,7 +431,10 @@ bool database_commit(struct database_txn **txn, bool may_revoke, struct error *e
     off_t reserve = size_of_reserve(*txn);
     if (may_revoke && needs_room_for_holes(fd, reserve))
         (void)free_reserve(fd);
+    bool concerns_servers = (*txn)->concerns_servers;
     int code = txn_commit(*txn);
+    if (concerns_servers)
+        change_counter_raise(&(*txn)->database->counter);
     take_reserve(fd, reserve);
     database_abort(txn);
     return succeeded(code, "write to", error);
@@ -432,20 +448,17 @@ void database_abort(struct database_txn **txn)
     *txn = NULL;
 }
 
-/* A name stands for one byte of the data file, on which LMDB itself takes no locks. */
+/* A name stands for one byte of the counter's file, which unlike the store a worker may read. */
 bool database_try_lock(struct database *database, struct slice name, int *lock, struct error *error)
 {
-    char path[PATH_MAX];
-    *lock = -1;
-    if (!find_data_file(database, path, error))
-        return false;
-    struct flock range = {.l_type = F_WRLCK, .l_start = slice_hash(name), .l_len = 1};
-    *lock = open(path, O_WRONLY | O_CLOEXEC);
-    if (*lock >= 0 && fcntl(*lock, F_OFD_SETLK, &range) == 0)
-        return true;
-    bool is_taken = errno == EAGAIN || error_set_errno(error, "cannot lock the store");
-    file_close(lock);
-    return is_taken;
+    return file_try_lock(database->counter.path, slice_hash(name), lock) ||
+           error_set_errno(error, "cannot lock the store");
+}
+
+/* The log's catalog changes every few seconds under load, and no request need wait for that. */
+static void note_write(struct database_txn *txn, enum store_table table)
+{
+    txn->concerns_servers |= table != STORE_AUDIT_FILES && table != STORE_META;
 }
 
 /* LMDB answers a look-up of any other key with an error, not with "not found". */
@@ -472,6 +485,7 @@ bool database_put(struct database_txn *txn, enum store_table table, struct slice
         return error_set(error, "a record's name must have 1 to %d bytes", KEY_LENGTH_MAX);
     MDB_val name = to_val(key);
     MDB_val bytes = to_val(value);
+    note_write(txn, table);
     int code = mdb_put(txn->handle, txn->database->tables[table], &name, &bytes, 0);
     return succeeded(code, "write to", error);
 }
@@ -479,6 +493,7 @@ bool database_put(struct database_txn *txn, enum store_table table, struct slice
 bool database_delete(struct database_txn *txn, enum store_table table, struct slice key,
                      struct error *error)
 {
+    note_write(txn, table);
     MDB_val name = to_val(key);
     int code = key_fits(key) ? mdb_del(txn->handle, txn->database->tables[table], &name, NULL)
                              : MDB_NOTFOUND;
@@ -487,6 +502,7 @@ bool database_delete(struct database_txn *txn, enum store_table table, struct sl
 
 bool database_clear(struct database_txn *txn, enum store_table table, struct error *error)
 {
+    note_write(txn, table);
     return succeeded(mdb_drop(txn->handle, txn->database->tables[table], 0), "write to", error);
 }
 

@@ -55,8 +55,10 @@ void database_close(struct database **database);
  * transaction begun after this call sees at least the commit that the stamp stands for.
  */
 uint64_t database_stamp(struct database *database);
-/* False once the file has been moved or replaced, after which others' commits go elsewhere. */
+/* False once a file has been moved or replaced, after which others' commits go elsewhere. */
 bool database_is_in_place(struct database *database);
+/* See change_counter_share. */
+MUST_CHECK int database_share_counter(struct database *database, struct error *error);
 
 MUST_CHECK struct database_txn *database_begin(struct database *database, enum store_access access,
                                                struct error *error);
@@ -82,10 +84,7 @@ MUST_CHECK bool database_clear(struct database_txn *txn, enum store_table table,
 MUST_CHECK bool database_each(struct database_txn *txn, enum store_table table, struct slice prefix,
                               store_visitor *visit, void *context, struct error *error);
 
-/*
- * Takes the lock of this name, among all threads and processes, unless it is taken: then `*lock` is
- * -1. Closing the descriptor gives it up, as does the process's death. It stops no transaction.
- */
+/* As file_try_lock, for the lock of this name. It stops no transaction. */
 MUST_CHECK bool database_try_lock(struct database *database, struct slice name, int *lock,
                                   struct error *error);
 

@@ -16,7 +16,7 @@ enum {
     READER_ID_COUNT = INT32_MAX - READER_ID_MIN,
 };
 
-/* Of the data file, past the bytes that database_try_lock takes. */
+/* Of the data file. Released versions lock the same byte. */
 static const off_t writer_byte = (off_t)UINT32_MAX + 1;
 
 static uint32_t id_offset;

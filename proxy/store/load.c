@@ -21,7 +21,6 @@ static bool change(void *context, enum store_table table, struct slice key, stru
 {
     const struct policy_update *update = context;
     const struct record_type *type = record_type_of(table);
-    update->loader->has_new_keys |= table == STORE_KEYS;
     return !type || snapshot_edit_set(update->edit, type, key, value, error);
 }
 

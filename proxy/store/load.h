@@ -16,7 +16,6 @@ MUST_CHECK struct snapshot *snapshot_load(const struct home *home, const struct 
 struct policy_loader {
     const struct overlay *overlay;
     struct snapshot *snapshot; /* the last that loaded, or one of the same policy */
-    bool has_new_keys;         /* set when the CA may have changed */
 
     struct store_follower *follower;
 };

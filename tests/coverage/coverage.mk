@@ -4,7 +4,7 @@
 .PHONY: coverage coverage-report
 
 COVERAGE := build/coverage
-COUNTING := BUILD=$(COVERAGE) CFLAGS='-O1 --coverage -fprofile-update=atomic' \
+COUNTING := BUILD=$(COVERAGE) CFLAGS='-O1 --coverage -fprofile-update=atomic -DCOUNTS_LINES' \
 	LDFLAGS=$(COVERAGE)/tests/coverage/quiet.o
 
 # The counters' files are made first and opened to all, since some tests are not root.

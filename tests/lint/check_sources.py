@@ -63,6 +63,7 @@ NAME_USERS = {
     "secret_append": [
         "tokenizer/",
         "proxy/policy/model/record.c",
+        "proxy/ipc/wire.c",
         "proxy/origin/parent.c",
         "proxy/sandbox/environment.c",
     ],

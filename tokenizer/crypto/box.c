@@ -27,12 +27,17 @@ bool seal_key_parse(struct slice hex, struct seal_key *key)
     return hex_decode(key->bytes, sizeof key->bytes, hex);
 }
 
+void open_key_append(struct buffer *hex, const struct open_key *key)
+{
+    hex_encode(hex, (struct slice){(const char *)key->bytes, sizeof key->bytes});
+}
+
 bool open_key_generate(struct buffer *hex)
 {
     struct open_key key;
     if (sodium_init() < 0 || crypto_box_keypair(key.seal_key.bytes, key.bytes) != 0)
         return false;
-    hex_encode(hex, (struct slice){(const char *)key.bytes, sizeof key.bytes});
+    open_key_append(hex, &key);
     sodium_memzero(&key, sizeof key);
     return !hex->failed;
 }

@@ -17,6 +17,8 @@ struct open_key;
 MUST_CHECK struct open_key *open_key_parse(struct slice hex);
 MUST_CHECK bool seal_key_parse(struct slice hex, struct seal_key *key);
 MUST_CHECK bool open_key_generate(struct buffer *hex);
+/* As open_key_parse reads it, for the process that is to use it. */
+void open_key_append(struct buffer *hex, const struct open_key *key);
 const struct seal_key *open_key_seal_key(const struct open_key *key);
 /* Wipes it and sets the pointer to NULL; fits SCOPED. */
 void open_key_free(struct open_key **key);

@@ -13,51 +13,64 @@
 #include "proxy/base/file.h"
 
 /* It lies outside the log's folder, so that removing that cannot give a chain two writers. */
-static int open_locks(const struct home *home, int flags)
+static int open_locks(const struct home *home, int flags, char path[static PATH_MAX])
 {
-    char path[PATH_MAX];
-    if (snprintf(path, sizeof path, "%s/audit.lock", home_path(home)) >= PATH_MAX) {
-        errno = ENAMETOOLONG;
+    errno = ENAMETOOLONG;
+    if (snprintf(path, PATH_MAX, "%s/audit.lock", home_path(home)) >= PATH_MAX)
         return -1;
-    }
-    ACT_AS_OWNER(home_owner(home));
-    return open(path, flags | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR);
+    return open(path, flags | O_RDONLY | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR);
 }
 
 /* A chain's lock covers the one byte whose offset is the chain's name. */
-static struct flock lock_of(const char *chain)
+static off_t byte_of(const char *chain)
 {
-    return (struct flock){.l_type = F_WRLCK, .l_start = strtoll(chain, NULL, 16), .l_len = 1};
+    return strtoll(chain, NULL, 16);
 }
 
-static bool try_lock(int locks, const char *chain)
+/* The claim's lock stays -1 if its chain is in use. */
+static bool try_lock(const struct home *home, struct audit_claim *claim, struct error *error)
 {
-    struct flock lock = lock_of(chain);
-    return fcntl(locks, F_OFD_SETLK, &lock) == 0;
+    ACT_AS_OWNER(home_owner(home));
+    char path[PATH_MAX];
+    SCOPED(file_close) int locks = open_locks(home, O_CREAT, path);
+    return (locks >= 0 && file_try_lock(path, byte_of(claim->last.name.chain), &claim->lock)) ||
+           error_set_errno(error, "cannot open %s/audit.lock", home_path(home));
 }
 
 bool audit_chain_is_live(const struct home *home, const char *chain)
 {
-    SCOPED(file_close) int locks = open_locks(home, O_RDONLY);
-    struct flock lock = lock_of(chain);
+    ACT_AS_OWNER(home_owner(home));
+    char path[PATH_MAX];
+    SCOPED(file_close) int locks = open_locks(home, 0, path);
+    struct flock lock = {.l_type = F_WRLCK, .l_start = byte_of(chain), .l_len = 1};
     return locks >= 0 && fcntl(locks, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
 
-static bool lock_some_chain(const struct audit_catalog *catalog, struct audit_claim *claim,
+static bool lock_this_chain(const struct home *home, const char *chain, struct audit_claim *claim,
                             struct error *error)
 {
-    char *chain = claim->last.name.chain;
+    memcpy(claim->last.name.chain, chain, AUDIT_CHAIN_DIGITS);
+    return try_lock(home, claim, error) &&
+           (claim->lock >= 0 || error_set(error, "the chain %s is in use", chain));
+}
+
+static bool lock_some_chain(const struct home *home, const struct audit_catalog *catalog,
+                            struct audit_claim *claim, struct error *error)
+{
     for (size_t i = 0; i < catalog->count; i = audit_catalog_chain_end(catalog, i)) {
-        memcpy(chain, catalog->entries[i].name.chain, AUDIT_CHAIN_DIGITS);
-        if (try_lock(claim->lock, chain))
+        memcpy(claim->last.name.chain, catalog->entries[i].name.chain, AUDIT_CHAIN_DIGITS);
+        if (!try_lock(home, claim, error))
+            return false;
+        if (claim->lock >= 0)
             return true;
     }
     uint64_t random = 0;
     if (RAND_bytes((unsigned char *)&random, sizeof random) != 1)
         return error_set(error, "cannot get random bytes");
-    (void)snprintf(chain, AUDIT_CHAIN_DIGITS + 1, "%0*" PRIx64, AUDIT_CHAIN_DIGITS,
+    char chain[AUDIT_CHAIN_DIGITS + 1];
+    (void)snprintf(chain, sizeof chain, "%0*" PRIx64, AUDIT_CHAIN_DIGITS,
                    random >> (64 - 4 * AUDIT_CHAIN_DIGITS));
-    return try_lock(claim->lock, chain) || error_set_errno(error, "cannot lock audit.lock");
+    return lock_this_chain(home, chain, claim, error);
 }
 
 static bool continues(struct audit_signer *signer, const char *chain, struct slice text,
@@ -152,22 +165,15 @@ bool audit_chain_check_file(const struct home *home, struct audit_signer *signer
     return true;
 }
 
-static bool lock_this_chain(const char *chain, struct audit_claim *claim, struct error *error)
-{
-    memcpy(claim->last.name.chain, chain, AUDIT_CHAIN_DIGITS);
-    return try_lock(claim->lock, chain) || error_set(error, "the chain %s is in use", chain);
-}
-
 bool audit_chain_claim(const struct home *home, struct audit_signer *signer, const char *chain,
                        struct audit_claim *claim, struct error *error)
 {
-    *claim = (struct audit_claim){.lock = open_locks(home, O_RDWR | O_CREAT)};
-    if (claim->lock < 0)
-        return error_set_errno(error, "cannot open %s/audit.lock", home_path(home));
+    *claim = (struct audit_claim){.lock = -1};
     SCOPED(audit_catalog_release) struct audit_catalog catalog = {0};
     /* The store is read again under the lock: the last writer may have only just finished. */
     if (audit_catalog_from_store(&catalog, home, error) &&
-        (chain ? lock_this_chain(chain, claim, error) : lock_some_chain(&catalog, claim, error)) &&
+        (chain ? lock_this_chain(home, chain, claim, error)
+               : lock_some_chain(home, &catalog, claim, error)) &&
         audit_catalog_from_store(&catalog, home, error) &&
         audit_chain_find_head(home, signer, &catalog, claim, error))
         return true;

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -21,9 +22,14 @@ static const int APPEND_FLAGS = O_WRONLY | O_APPEND | O_CLOEXEC | O_NOFOLLOW | O
 struct home_backend {
     const struct home *home;
     struct audit_signer signer;
-    /* It does not change once the writer has a file, so any thread may read it to sign. */
+    /* It does not change once `has_chain` is set, so any thread may then read it. */
     struct audit_claim claim;
+    atomic_bool has_chain;
     struct audit_name current; /* the file that the writer was last given */
+
+    /* What the catalog vouches for. A writer can add to that, but have none of it replaced. */
+    _Atomic uint64_t anchored_seq;
+    uint64_t anchored_size; /* of the current file */
 
     struct audit_source source;
     struct audit_indexer indexer;
@@ -97,8 +103,13 @@ static bool backend_open_file(void *context, struct audit_file *file, struct err
     bool claims_now = claim->lock < 0;
     if (claims_now && !audit_chain_claim(self->home, &self->signer, NULL, &self->claim, error))
         return false;
+    if (!self->has_chain) {
+        self->anchored_seq = claim->last.head.seq;
+        self->has_chain = true;
+    }
     bool is_first = !self->current.number;
-    *file = (struct audit_file){.name = is_first ? claim->last.name : self->current,
+    *file = (struct audit_file){.chain_lock = claim->lock,
+                                .name = is_first ? claim->last.name : self->current,
                                 .head = claim->last.head,
                                 .after_crash = claim->crashed};
     bool continues =
@@ -107,6 +118,7 @@ static bool backend_open_file(void *context, struct audit_file *file, struct err
         !extend(self->home, file, error))
         return false;
     self->current = file->name;
+    self->anchored_size = file->size;
     self->is_indexed = false;
     return true;
 }
@@ -115,17 +127,51 @@ static bool backend_sign(void *context, const struct audit_head *head,
                          char signature[static AUDIT_SIGNATURE_DIGITS + 1])
 {
     const struct home_backend *self = context;
-    return audit_signer_sign_head(&self->signer, self->claim.last.name.chain, head, signature);
+    return self->has_chain && head->seq > self->anchored_seq &&
+           audit_signer_sign_head(&self->signer, self->claim.last.name.chain, head, signature);
+}
+
+/* Whether the file ends, from `size` on, in a part of one line. */
+static bool is_torn_at(int fd, uint64_t size)
+{
+    char before = '\n';
+    if ((size && pread(fd, &before, 1, (off_t)size - 1) != 1) ||
+        lseek(fd, (off_t)size, SEEK_SET) < 0)
+        return false;
+    SCOPED(buffer_release) struct buffer rest = BUFFER_UP_TO(AUDIT_LINE_MAX);
+    return before == '\n' && file_read(fd, "the log", &rest, ERROR_IGNORED) && !rest.failed &&
+           !slice_contains(buffer_view(&rest), SLICE("\n"));
+}
+
+static bool backend_trim(void *context, uint32_t number, uint64_t size)
+{
+    const struct home_backend *self = context;
+    if (!self->has_chain)
+        return false;
+    struct audit_name name = self->claim.last.name;
+    name.number = number;
+    char path[PATH_MAX];
+    if (!audit_path(home_audit_path(self->home), &name, AUDIT_FORM_PLAIN, path, ERROR_IGNORED))
+        return false;
+    ACT_AS_OWNER(home_owner(self->home));
+    SCOPED(file_close) int fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    return fd >= 0 && is_torn_at(fd, size) && ftruncate(fd, (off_t)size) == 0;
 }
 
 static bool backend_anchor(void *context, const struct audit_mark *synced)
 {
-    const struct home_backend *self = context;
+    struct home_backend *self = context;
     const struct audit_entry entry = {.name = self->current,
                                       .size = synced->size,
                                       .head = synced->head,
                                       .closed = synced->closed};
-    return audit_catalog_save(self->home, &entry, ERROR_IGNORED);
+    if (!self->current.number || synced->size <= self->anchored_size ||
+        synced->head.seq <= self->anchored_seq ||
+        !audit_catalog_save(self->home, &entry, ERROR_IGNORED))
+        return false;
+    self->anchored_size = synced->size;
+    self->anchored_seq = synced->head.seq;
+    return true;
 }
 
 /* It looks only upward, so that a file which yields no span is not tried again and again. */
@@ -172,34 +218,57 @@ static void backend_close(void *context)
 }
 
 /* Without a `chain`, one is claimed when the writer first asks for a file, which it can retry. */
-static struct audit_writer *open_writer(const struct home *home, const char *chain,
-                                        struct error *error)
+static bool open_backend(struct audit_backend *backend, const struct home *home, const char *chain,
+                         struct error *error)
 {
     struct home_backend *self = allocate_zeroed(1, sizeof *self, error);
     if (!self)
-        return NULL;
+        return false;
     *self = (struct home_backend){
         .home = home, .claim.lock = -1, .source.folder = home_audit_path(home)};
     if (!audit_signer_load(&self->signer, home, error) ||
         (chain && !audit_chain_claim(home, &self->signer, chain, &self->claim, error))) {
         backend_close(self);
-        return NULL;
+        return false;
     }
-    struct audit_backend backend = {
+    *backend = (struct audit_backend){
         .context = self,
         .open_file = backend_open_file,
         .sign = backend_sign,
+        .trim = backend_trim,
         .anchor = backend_anchor,
         .index = backend_index,
         .close = backend_close,
     };
-    memcpy(backend.public_key, self->signer.public_key, sizeof backend.public_key);
-    return audit_writer_new(&backend, error);
+    memcpy(backend->public_key, self->signer.public_key, sizeof backend->public_key);
+    return true;
+}
+
+static struct audit_writer *open_writer(const struct home *home, const char *chain,
+                                        struct error *error)
+{
+    struct audit_backend backend;
+    return open_backend(&backend, home, chain, error) ? audit_writer_new(&backend, error) : NULL;
+}
+
+bool audit_open_backend(struct audit_backend *backend, const struct home *home, struct error *error)
+{
+    return open_backend(backend, home, NULL, error);
 }
 
 struct audit_writer *audit_open(const struct home *home, struct error *error)
 {
     return open_writer(home, NULL, error);
+}
+
+bool audit_record_changes(const struct home *home, const struct audit_change *changes, size_t count,
+                          struct error *error)
+{
+    SCOPED(audit_close) struct audit_writer *writer = audit_open(home, error);
+    bool is_recorded = writer != NULL;
+    for (size_t i = 0; is_recorded && i < count; i++)
+        is_recorded = audit_change(writer, &changes[i], error);
+    return is_recorded;
 }
 
 bool audit_rotate_idle(const struct home *home, const char *chain, struct error *error)

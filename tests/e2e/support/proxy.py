@@ -6,8 +6,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from support import PATIENCE, wait_for
+from support import NO_SYSTEM_ROOTS, PATIENCE, wait_for
 from support.cli import assert_no_sanitizer_report
+from support.processes import awaiting_ends, descendants_of, find_role
 
 
 class Proxy:
@@ -17,9 +18,9 @@ class Proxy:
         self._listeners = max(len(listen), 1)
         self._folder = Path(tempfile.mkdtemp(prefix="serve-", dir=cli.folder))
         self._killed = False
+        self.may_lose_children = False  # Otherwise the death of one fails the test.
         cli.witness.watch(self._folder)
-        # Parsing the system's roots would take longer than most tests.
-        start["env"] = {"SSL_CERT_FILE": "/dev/null", **(start.get("env") or {})}
+        start["env"] = {**NO_SYSTEM_ROOTS, **(start.get("env") or {})}
         listening = [word for endpoint in listen for word in ("--listen", endpoint)]
         with (self._folder / "out").open("w") as out, (self._folder / "err").open("w") as err:
             streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err}
@@ -54,8 +55,21 @@ class Proxy:
         path.write_text(self.cli("ca", "export").stdout)
         return path
 
+    def pid_of(self, role):
+        """Of the newest keyd, worker, resolver or console."""
+        return wait_for(lambda: find_role(self.process.pid, role), f"a {role}")[-1]
+
+    @property
+    def worker(self):
+        return self.pid_of("worker")
+
+    @property
+    def pids(self):
+        """The supervisor's, and then its children's."""
+        return [self.process.pid, *descendants_of(self.process.pid)]
+
     def _mib(self, field):
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        status = Path(f"/proc/{self.worker}/status").read_text()
         return int(re.search(rf"{field}:\s+(\d+) kB", status)[1]) / 1024
 
     def peak_resident_mib(self):
@@ -66,8 +80,9 @@ class Proxy:
 
     def kill(self):
         self._killed = True
-        self.process.kill()
-        self.process.wait()
+        with awaiting_ends(self.pids[1:] if self.process.poll() is None else []):
+            self.process.kill()
+            self.process.wait()
 
     def wait(self):
         """Waits for the exit, which must be clean."""
@@ -76,6 +91,7 @@ class Proxy:
         finally:
             self.process.kill()
         assert_no_sanitizer_report(self.stderr)
+        assert self.may_lose_children or " died (" not in self.stderr, self.stderr
         assert status == 0 or self._killed, f"serve exited with {status}: {self.stderr}"
 
     def stop(self):

@@ -17,11 +17,33 @@ static struct ca_root *root;
 static struct ca_leaves *leaves;
 static SSL_CTX *context;
 
+static struct ca_signer *signers[4];
+static size_t signer_count;
+
+static bool issue(void *signer, const char *host, time_t now, struct ca_leaf *leaf)
+{
+    return ca_signer_issue(signer, host, now, leaf);
+}
+
+/* A cache that a signer with a copy of this CA feeds. */
+static struct ca_leaves *leaves_of(const struct ca_root *authority)
+{
+    SCOPED(ca_bytes_release) struct ca_bytes bytes = {0};
+    SCOPED(ca_bytes_release) struct ca_bytes key = {0};
+    const char *problem = NULL;
+    struct ca_signer *signer = signers[signer_count++] = ca_signer_new();
+    if (!signer || !ca_root_export(authority, &bytes) || !ca_signer_leaf_key(signer, &key))
+        return NULL;
+    ca_signer_replace(signer,
+                      &(struct ca_root *){ca_root_import(bytes.data, bytes.length, &problem)});
+    return ca_leaves_new(key, (struct ca_leaf_source){issue, signer});
+}
+
 static int set_up(void **state)
 {
     (void)state;
     root = ca_root_new(NOW);
-    leaves = root ? ca_leaves_new(root) : NULL;
+    leaves = root ? leaves_of(root) : NULL;
     context = SSL_CTX_new(TLS_server_method());
     return !leaves || !context;
 }
@@ -32,6 +54,8 @@ static int tear_down(void **state)
     SSL_CTX_free(context);
     ca_leaves_free(&leaves);
     ca_root_free(&root);
+    while (signer_count)
+        ca_signer_free(&signers[--signer_count]);
     return 0;
 }
 
@@ -169,7 +193,7 @@ static void an_imported_root_signs_for_the_original(void **state)
     const char *problem = NULL;
     SCOPED(ca_root_free) struct ca_root *copy = ca_root_import(bytes.data, bytes.length, &problem);
     assert_non_null(copy);
-    SCOPED(ca_leaves_free) struct ca_leaves *restarted = ca_leaves_new(copy);
+    SCOPED(ca_leaves_free) struct ca_leaves *restarted = leaves_of(copy);
     SCOPED(release) X509 *leaf = leaf_from(restarted, "example.com", NOW);
     assert_int_equal(verdict(leaf, "example.com", NOW), X509_V_OK);
 
@@ -232,7 +256,7 @@ static void an_issuer_is_sent_unless_it_is_self_signed(void **state)
     SCOPED(ca_root_free) struct ca_root *branch = import(certificate, key, &problem);
     EVP_PKEY_free(key);
     assert_non_null(branch);
-    SCOPED(ca_leaves_free) struct ca_leaves *cache = ca_leaves_new(branch);
+    SCOPED(ca_leaves_free) struct ca_leaves *cache = leaves_of(branch);
     assert_int_equal(chain_length(cache), 1);
     assert_int_equal(chain_length(leaves), 0);
 }

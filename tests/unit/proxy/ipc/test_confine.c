@@ -35,7 +35,7 @@ static int outcome_of_an_earlier_thread(bool confine)
         struct error error;
         if (pthread_barrier_init(&confined, NULL, 2) ||
             pthread_create(&thread, NULL, start_program, NULL) ||
-            (confine && !confine_process(&error)))
+            (confine && !confine_process(CONFINE_HELPER, &error)))
             _exit(BROKEN);
         pthread_barrier_wait(&confined);
         pthread_join(thread, NULL);

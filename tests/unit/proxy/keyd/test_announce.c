@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "proxy/base/json.h"
-#include "proxy/run/announce.h"
+#include "proxy/keyd/announce.h"
 #include "proxy/state/approval.h"
 #include "tests/unit/support/policy.h"
 
@@ -31,7 +31,7 @@ static void announce(const char *json, int times, struct buffer *shown)
     dup2(device, STDERR_FILENO);
     SCOPED(json_free) cJSON *request = cJSON_Parse(json);
     for (int i = 0; i < times; i++)
-        announce_waiting(NULL, request);
+        announce_waiting(request);
     tcflow(device, TCOON);
     for (char byte = 0;
          poll(&(struct pollfd){screen, POLLIN, 0}, 1, QUIET_MS) > 0 && read(screen, &byte, 1) == 1;)

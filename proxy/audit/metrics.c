@@ -1,4 +1,4 @@
-#include "proxy/console/metrics.h"
+#include "proxy/audit/metrics.h"
 
 #include <inttypes.h>
 
@@ -19,9 +19,8 @@ static uint64_t load(const atomic_uint_least64_t *counter)
     return atomic_load_explicit(counter, memory_order_relaxed);
 }
 
-static void note(void *context, const struct audit_request *request)
+void metrics_note(struct metrics *metrics, const struct audit_request *request)
 {
-    struct metrics *metrics = context;
     size_t bucket = 0;
     while (bucket < METRICS_BUCKETS && request->duration_ms > bounds_ms[bucket])
         bucket++;
@@ -32,9 +31,9 @@ static void note(void *context, const struct audit_request *request)
     add(&metrics->bytes_down, request->bytes_down);
 }
 
-struct audit_observer metrics_observer(struct metrics *metrics)
+uint64_t metrics_count_allowed(const struct metrics *metrics)
 {
-    return (struct audit_observer){note, metrics};
+    return load(&metrics->requests[VERDICT_ALLOWED][REASON_NONE]);
 }
 
 static void write_header(struct buffer *page, const char *name, const char *type, const char *help)

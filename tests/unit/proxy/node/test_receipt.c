@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "proxy/base/counter_map.h"
-#include "proxy/run/receipt.h"
+#include "proxy/node/receipt.h"
 #include "tests/unit/support/policy.h"
 
 #define NAME "run-01234567"
@@ -57,11 +57,9 @@ static void refuse_lookup(struct receipt *receipt, const char *name)
 static const char *printed(struct receipt *receipt)
 {
     static char text[16384];
-    text[0] = '\0';
-    FILE *out = fmemopen(text, sizeof text, "w");
-    assert_non_null(out);
-    receipt_print(receipt, out);
-    assert_int_equal(fclose(out), 0);
+    SCOPED(buffer_release) struct buffer out = BUFFER_UP_TO(RECEIPT_MAX);
+    receipt_write(receipt, &out);
+    assert_true(slice_to_string(buffer_view(&out), text, sizeof text));
     return text;
 }
 

@@ -6,5 +6,5 @@
 
 struct cJSON;
 
-/* For an approval_observer, on any thread. It returns at once, and has no use for `context`. */
-void announce_waiting(void *context, const struct cJSON *request);
+/* On any thread. It returns at once. */
+void announce_waiting(const struct cJSON *request);

@@ -1,4 +1,4 @@
-#include "proxy/run/receipt.h"
+#include "proxy/node/receipt.h"
 
 #include <inttypes.h>
 #include <pthread.h>
@@ -19,7 +19,6 @@ enum {
     NAMES_SHOWN = 40,
     REPOSITORY_LENGTH_MAX = 120,
     ROW_MAX = 4096,
-    RECEIPT_MAX = 256 * 1024,
     LABEL_WIDTH = 20,
 };
 
@@ -288,9 +287,8 @@ static void count_request(struct receipt *receipt, const struct audit_request *r
     }
 }
 
-void receipt_note(void *context, const struct audit_request *request)
+void receipt_note(struct receipt *receipt, const struct audit_request *request)
 {
-    struct receipt *receipt = context;
     SCOPED(buffer_release) struct buffer place = BUFFER_UP_TO(ROW_MAX);
     append_place(&place, request->destination, SLICE(""));
     pthread_mutex_lock(&receipt->lock);
@@ -342,10 +340,10 @@ static void append_section(struct buffer *out, enum section section,
     }
 }
 
-void receipt_print(struct receipt *receipt, FILE *out)
+void receipt_write(struct receipt *receipt, struct buffer *out)
 {
     bool quiet = receipt->options.quiet;
-    SCOPED(buffer_release) struct buffer lines = BUFFER_UP_TO(RECEIPT_MAX);
+    SCOPED(buffer_release) struct buffer lines = BUFFER_UP_TO(RECEIPT_MAX - ROW_MAX);
     for (enum section section = 0; section < (quiet ? SECTION_FAILED : SECTION_COUNT); section++) {
         counter_map_rank(&receipt->sections[section]);
         append_section(&lines, section, &receipt->sections[section]);
@@ -360,6 +358,6 @@ void receipt_print(struct receipt *receipt, FILE *out)
         buffer_append_text(&lines, "coatcheck log --last-run");
     }
     const char *text = buffer_string(&lines);
-    (void)fprintf(out, "coatcheck: receipt for %s%s\n", receipt->options.agent,
+    buffer_printf(out, "coatcheck: receipt for %s%s\n", receipt->options.agent,
                   lines.failed ? ": out of memory; see 'coatcheck log --last-run'" : text);
 }

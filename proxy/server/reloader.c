@@ -1,4 +1,4 @@
-#include "proxy/keyd/reloader.h"
+#include "proxy/server/reloader.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -11,7 +11,6 @@
 enum {
     /* Requests notice a change by themselves. This is for streams that are already running. */
     POLL_INTERVAL_MS = 200,
-    REMINDER_INTERVAL_MS = 24 * 60 * 60 * 1000,
     /*
      * Each change indexes all that is unmerged again, so the matcher is merged once there is enough
      * of that; and the longer a merge takes, the more is let gather. Otherwise it is merged when
@@ -34,101 +33,106 @@ struct merge {
 };
 
 struct reloader {
-    struct home *home;
-    struct ca_signer *signer;
+    struct reloader_setup setup;
     pthread_t thread;
 
     /* These are that thread's alone. */
-    struct policy_loader loader;
+    struct snapshot *snapshot; /* the last that loaded */
+    bool is_outdated;
+    bool has_all; /* that keyd has sent, so that the changes alone will do */
     struct merge merge;
     /* The policy before a merge, kept until the workers let go: freeing it would stall a loop. */
     struct snapshot *retired;
     int64_t changed_ms, merge_took_ms;
-    int64_t reminded_ms; /* when the CA's expiry was last looked at */
 
-    /* Only that thread writes the last three. */
+    _Atomic uint64_t stamp; /* of what was published */
     pthread_mutex_t lock;
     pthread_cond_t woken;
     bool is_stopping, is_woken;
-    struct ipc_policy_sink sink;
-    struct snapshot *published;
-    uint64_t stamp;
-    bool is_outdated;
 };
 
-static bool load_ca(const struct reloader *reloader, struct error *error)
+static void publish(const struct reloader *reloader)
 {
-    struct ca_root *root = home_load_ca(reloader->home, error);
-    return root && (ca_signer_replace(reloader->signer, &root) || error_no_memory(error));
+    const struct reloader_setup *setup = &reloader->setup;
+    setup->publish(setup->context, reloader->snapshot, reloader->stamp, reloader->is_outdated);
 }
 
-/* Warns of an expiry that is near. False if it has come. */
-static bool check_expiry(struct reloader *reloader, struct error *error)
+/* NULL for a failure. */
+static struct snapshot *apply_changes(const struct reloader *reloader, const struct ipc_sync *sync,
+                                      struct error *error)
 {
-    reloader->reminded_ms = clock_steady_ms();
-    SCOPED(ca_root_free) struct ca_root *root = home_load_ca(reloader->home, error);
-    if (!root)
-        return false;
-    home_warn_of_ca_expiry(root);
-    return ca_root_expiry(root) > time(NULL) ||
-           error_set(error, "the CA has expired, or the clock is wrong");
-}
-
-static void publish(struct reloader *reloader, uint64_t stamp, bool is_outdated)
-{
-    pthread_mutex_lock(&reloader->lock);
-    if (reloader->loader.snapshot) {
-        snapshot_release(&reloader->published);
-        reloader->published = snapshot_retain(reloader->loader.snapshot);
+    static const struct record_type *const types[RECORD_TYPE_COUNT] = {
+        [RECORD_SECRET] = &secret_record_type,
+        [RECORD_AGENT] = &agent_record_type,
+        [RECORD_RULE] = &rule_record_type,
+        [RECORD_CAPTURE] = &capture_record_type,
+    };
+    SCOPED(snapshot_edit_free)
+    struct snapshot_edit *edit = snapshot_edit_begin(sync->is_whole ? NULL : reloader->snapshot,
+                                                     reloader->setup.overlay, error);
+    for (struct wire wire = {.in = buffer_view(&sync->changes)}; edit && wire.in.length;) {
+        struct ipc_change change = {0};
+        ipc_wire_change(&wire, &change);
+        if (wire.has_failed
+                ? !error_set(error, "keyd's list of changes is damaged")
+                : !snapshot_edit_set(edit, types[change.type], change.name, change.text, error))
+            return NULL;
     }
-    reloader->stamp = stamp;
-    reloader->is_outdated = is_outdated;
-    if (reloader->sink.publish)
-        reloader->sink.publish(reloader->sink.context, reloader->published, stamp, is_outdated);
-    pthread_mutex_unlock(&reloader->lock);
+    return edit ? snapshot_edit_finish(edit, sync->generation, SNAPSHOT_WHOLE, error) : NULL;
 }
 
-/* No revocation would reach a server that went on with a file which commands no longer write. */
-static bool is_in_place(const struct reloader *reloader)
+/* `*has_changed` says whether there is a new snapshot. */
+static bool load(struct reloader *reloader, bool *has_changed, struct error *error)
 {
-    return database_is_in_place(home_store(reloader->home)->database);
-}
+    SCOPED(ipc_request_free) struct ipc_request *request = ipc_request_new(IPC_SYNC);
+    if (!request)
+        return error_no_memory(error);
+    struct ipc_sync *sync = &request->sync;
+    int64_t began_ms = clock_steady_ms();
+    sync->is_whole = !reloader->has_all;
+    if (!ipc_call(reloader->setup.peer, request))
+        return error_set(error, "%s", request->error.text);
+    if (sync->has_new_ca)
+        ca_leaves_forget(ipc_leaves(reloader->setup.peer));
+    if (!sync->is_whole && sync->generation == snapshot_generation(reloader->snapshot))
+        return true;
 
-/* The CA comes second, so that it is never older than the generation that the snapshot claims. */
-static bool load(struct reloader *reloader, struct error *error)
-{
-    struct policy_loader *loader = &reloader->loader;
-    if (!is_in_place(reloader))
-        return error_set(error, "the store's file was moved or replaced; start coatcheck again");
-    SCOPED(store_abort)
-    struct store_txn *txn = store_begin(home_store(reloader->home), STORE_READ, error);
-    if (!txn)
+    struct snapshot *next = apply_changes(reloader, sync, error);
+    if (!next)
         return false;
-    if (!loader->follower || store_generation(txn) != snapshot_generation(loader->snapshot)) {
-        bool is_first = !loader->snapshot;
-        int64_t began_ms = clock_steady_ms();
-        if (!policy_loader_update(loader, txn, error))
-            return false;
-        reloader->changed_ms = clock_steady_ms();
-        if (is_first) /* That took about as long as a merge will. */
-            reloader->merge_took_ms = reloader->changed_ms - began_ms;
-    }
-    store_abort(&txn);
-    if (loader->has_new_keys && !load_ca(reloader, error))
-        return false;
-    loader->has_new_keys = false;
-    return true;
+    snapshot_release(&reloader->snapshot);
+    reloader->snapshot = next;
+    reloader->changed_ms = clock_steady_ms();
+    if (sync->is_whole) /* That took about as long as a merge will. */
+        reloader->merge_took_ms = reloader->changed_ms - began_ms;
+    return *has_changed = true;
 }
 
 /* The stamp is read first, so that what is loaded is at least as new as it says. */
 static bool reload(struct reloader *reloader, struct error *error)
 {
-    uint64_t stamp = store_stamp(home_store(reloader->home));
-    bool is_loaded = load(reloader, error);
-    if (!is_loaded && reloader->published && !reloader->is_outdated)
+    uint64_t stamp = ipc_stamp(reloader->setup.peer);
+    bool has_changed = stamp != reloader->stamp;
+    reloader->has_all = load(reloader, &has_changed, error);
+    if (!reloader->snapshot)
+        return false;
+    if (!reloader->has_all && !reloader->is_outdated)
         text_notice("refusing all requests until the policy can be loaded: %s", error->text);
-    publish(reloader, stamp, !is_loaded);
-    return is_loaded;
+    has_changed |= reloader->is_outdated == reloader->has_all;
+    reloader->is_outdated = !reloader->has_all;
+    reloader->stamp = stamp;
+    if (has_changed)
+        publish(reloader);
+    return reloader->has_all;
+}
+
+static bool publish_empty(struct reloader *reloader, struct error *error)
+{
+    SCOPED(snapshot_edit_free) struct snapshot_edit *edit = snapshot_edit_begin(NULL, NULL, error);
+    reloader->snapshot = edit ? snapshot_edit_finish(edit, 0, SNAPSHOT_PART, error) : NULL;
+    if (reloader->snapshot)
+        publish(reloader);
+    return reloader->snapshot != NULL;
 }
 
 static void *run_merge(void *context)
@@ -146,7 +150,7 @@ static void *run_merge(void *context)
 static void start_merge_if_due(struct reloader *reloader)
 {
     struct merge *merge = &reloader->merge;
-    struct snapshot *present = reloader->loader.snapshot;
+    struct snapshot *present = reloader->snapshot;
     size_t unmerged = present && !merge->source ? snapshot_unmerged(present) : 0;
     int64_t quiet_ms = clock_steady_ms() - reloader->changed_ms;
     bool is_quiet =
@@ -166,21 +170,16 @@ static void finish_merge(struct reloader *reloader)
     pthread_join(merge->thread, NULL);
     reloader->merge_took_ms = clock_steady_ms() - merge->began_ms;
     struct snapshot *adopted =
-        merge->result ? snapshot_adopt(reloader->loader.snapshot, merge->result) : NULL;
+        merge->result ? snapshot_adopt(reloader->snapshot, merge->result) : NULL;
     if (adopted) {
         snapshot_release(&reloader->retired);
-        reloader->retired = reloader->loader.snapshot;
-        reloader->loader.snapshot = adopted;
-        publish(reloader, reloader->stamp, reloader->is_outdated);
+        reloader->retired = reloader->snapshot;
+        reloader->snapshot = adopted;
+        publish(reloader);
     }
     snapshot_release(&merge->source);
     snapshot_release(&merge->result);
     merge->is_done = false;
-}
-
-static bool is_behind(const struct reloader *reloader)
-{
-    return store_stamp(home_store(reloader->home)) != reloader->stamp;
 }
 
 /* False once it is time to stop. */
@@ -205,13 +204,11 @@ static void *watch(void *context)
     for (bool has_merged = false; rest(reloader, &has_merged);) {
         if (has_merged)
             finish_merge(reloader);
-        if (is_behind(reloader) || reloader->is_outdated || !is_in_place(reloader))
-            (void)reload(reloader, &error);
-        else if (reloader->retired && !has_merged && !snapshot_is_shared(reloader->retired))
+        /* Also with no sign of a change: a command may have died before it could give one. */
+        (void)reload(reloader, &error);
+        if (reloader->retired && !has_merged && !snapshot_is_shared(reloader->retired))
             snapshot_release(&reloader->retired);
         start_merge_if_due(reloader);
-        if (clock_steady_ms() - reloader->reminded_ms >= REMINDER_INTERVAL_MS)
-            (void)check_expiry(reloader, &error);
     }
     if (reloader->merge.source)
         pthread_join(reloader->merge.thread, NULL);
@@ -223,27 +220,18 @@ static void destroy(struct reloader *reloader)
     snapshot_release(&reloader->merge.source);
     snapshot_release(&reloader->merge.result);
     snapshot_release(&reloader->retired);
-    snapshot_release(&reloader->published);
-    policy_loader_release(&reloader->loader);
+    snapshot_release(&reloader->snapshot);
     free(reloader);
 }
 
-struct reloader *reloader_new(struct home *home, const struct overlay *overlay,
-                              struct snapshot *part, struct ca_signer *signer, struct error *error)
+struct reloader *reloader_new(const struct reloader_setup *setup, struct error *error)
 {
     struct reloader *reloader = allocate_zeroed(1, sizeof *reloader, error);
     if (!reloader)
         return NULL;
     *reloader = (struct reloader){
-        .home = home,
-        .signer = signer,
-        .loader.overlay = overlay,
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .woken = PTHREAD_COND_INITIALIZER,
-        .published = part ? snapshot_retain(part) : NULL,
-    };
-    if (check_expiry(reloader, error) &&
-        (part ? load_ca(reloader, error) : reload(reloader, error)) &&
+        .setup = *setup, .lock = PTHREAD_MUTEX_INITIALIZER, .woken = PTHREAD_COND_INITIALIZER};
+    if ((setup->is_lazy ? publish_empty : reload)(reloader, error) &&
         (pthread_create(&reloader->thread, NULL, watch, reloader) == 0 ||
          error_set(error, "cannot start a thread")))
         return reloader;
@@ -265,18 +253,10 @@ void reloader_free(struct reloader **reloader)
     *reloader = NULL;
 }
 
-void reloader_subscribe(struct reloader *reloader, struct ipc_policy_sink sink)
-{
-    pthread_mutex_lock(&reloader->lock);
-    reloader->sink = sink;
-    sink.publish(sink.context, reloader->published, reloader->stamp, reloader->is_outdated);
-    pthread_mutex_unlock(&reloader->lock);
-}
-
 void reloader_wake(struct reloader *reloader)
 {
     pthread_mutex_lock(&reloader->lock);
-    if (is_behind(reloader)) {
+    if (ipc_stamp(reloader->setup.peer) != reloader->stamp) {
         reloader->is_woken = true;
         pthread_cond_signal(&reloader->woken);
     }

@@ -1,21 +1,18 @@
 /* A running console's token, and the link by which `coatcheck console url` passes it on. */
 #pragma once
 
-#include "proxy/base/address.h"
+#include "proxy/ipc/request.h"
 #include "proxy/store/home.h"
 
-enum {
-    LINK_TOKEN_SIZE = 65
-};
-
 struct console_link {
-    char token[LINK_TOKEN_SIZE];
+    char token[CONSOLE_TOKEN_SIZE];
     int lock_fd; /* see lease_table.h; start it as -1 */
 };
 
 /* Makes a token, and puts the link in the home's lease table. Withdraw it in any case. */
 MUST_CHECK bool link_publish(struct console_link *link, const struct home *home,
                              const struct endpoint *address, struct error *error);
+/* The token goes on working, but no command shows it any more. */
 void link_withdraw(struct console_link *link);
 
 /* Appends a line for each console that is running on this home. */

@@ -1,4 +1,4 @@
-#include "proxy/run/announce.h"
+#include "proxy/keyd/announce.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -94,9 +94,8 @@ static void *tell(void *message)
  * O_NONBLOCK would not do: the command shares that flag, and a short write would leave a sequence
  * open. A request that is not announced still waits, and `approval list` shows it.
  */
-void announce_waiting(void *context, const struct cJSON *request)
+void announce_waiting(const struct cJSON *request)
 {
-    (void)context;
     struct buffer *message = ++unwritten <= APPROVALS_PER_AGENT_MAX ? describe(request) : NULL;
     pthread_t thread;
     if (message && !message->failed && pthread_create(&thread, NULL, tell, message) == 0)

@@ -6,19 +6,20 @@
 
 #include <stdatomic.h>
 
-#include "proxy/audit/writer.h"
+#include "proxy/audit/record.h"
 
 enum {
     METRICS_BUCKETS = 10
 };
 
-/* Start as {0}. Any thread may use it. */
+/* Start as {0}. Any thread may use it, also through memory that processes share. */
 struct metrics {
     atomic_uint_least64_t requests[VERDICT_FAILED + 1][REASON_COUNT];
     atomic_uint_least64_t durations[METRICS_BUCKETS + 1];
     atomic_uint_least64_t duration_ms, bytes_up, bytes_down;
 };
 
-struct audit_observer metrics_observer(struct metrics *metrics);
+void metrics_note(struct metrics *metrics, const struct audit_request *request);
+uint64_t metrics_count_allowed(const struct metrics *metrics);
 /* In the text exposition format. */
 void metrics_write(const struct metrics *metrics, size_t approvals_waiting, struct buffer *page);

@@ -4,10 +4,12 @@
  */
 #pragma once
 
-#include <stdio.h>
-
 #include "proxy/audit/writer.h"
 #include "tokenizer/base/text_list.h"
+
+enum {
+    RECEIPT_MAX = 256 * 1024
+};
 
 /* All that this points to must outlive the receipt. */
 struct receipt_options {
@@ -32,7 +34,7 @@ MUST_CHECK struct receipt *receipt_new(const struct receipt_options *options, st
 /* Accepts NULL; fits SCOPED. */
 void receipt_free(struct receipt **receipt);
 
-/* An audit_observer, whose context is a receipt. */
-void receipt_note(void *context, const struct audit_request *request);
-/* Once no thread notes any more. */
-void receipt_print(struct receipt *receipt, FILE *out);
+/* On any thread. */
+void receipt_note(struct receipt *receipt, const struct audit_request *request);
+/* Once no thread notes any more. It appends nothing if a quiet one has nothing to say. */
+void receipt_write(struct receipt *receipt, struct buffer *out);

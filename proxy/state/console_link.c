@@ -1,6 +1,4 @@
-#include "proxy/console/link.h"
-
-#include <string.h>
+#include "proxy/state/console_link.h"
 
 #include "proxy/base/file.h"
 #include "proxy/policy/model/record.h"
@@ -35,7 +33,6 @@ bool link_publish(struct console_link *link, const struct home *home,
 void link_withdraw(struct console_link *link)
 {
     file_close(&link->lock_fd);
-    explicit_bzero(link->token, sizeof link->token);
 }
 
 static bool append_line(void *context, struct slice line, struct error *error)

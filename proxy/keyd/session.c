@@ -1,0 +1,389 @@
+#include "proxy/keyd/session.h"
+
+#include <fcntl.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "proxy/audit/files/open.h"
+#include "proxy/base/text.h"
+#include "proxy/keyd/announce.h"
+#include "proxy/keyd/console_routes.h"
+#include "proxy/state/approval.h"
+#include "proxy/state/meter.h"
+#include "proxy/state/tokens.h"
+#include "proxy/store/follower.h"
+#include "proxy/store/records.h"
+
+struct session {
+    struct keyd *keyd;
+    const struct home *home;
+    struct state state;
+
+    /* Filled by the hello, before `has_log` is set. */
+    struct audit_backend log;
+    atomic_bool has_log;
+    /* Each of these belongs to the thread of one channel. */
+    struct store_follower *follower;
+    uint64_t generation; /* that the follower has shown */
+    void *charged;       /* a tree of tsearch(3), of struct charged_uses */
+};
+
+/* Each function from here on answers one kind of request, or sets its error. */
+
+static bool give_fd(struct ipc_request *request, int fd)
+{
+    if (fd >= 0)
+        request->fds.items[request->fds.count++] = fd;
+    return fd >= 0;
+}
+
+static bool give_bytes(struct ipc_request *request, struct buffer *out, struct ca_bytes bytes)
+{
+    buffer_append(out, (struct slice){(const char *)bytes.data, bytes.length});
+    return !out->failed || error_no_memory(&request->error);
+}
+
+static bool hello(struct session *session, struct ipc_request *request)
+{
+    struct error *error = &request->error;
+    SCOPED(ca_bytes_release) struct ca_bytes key = {0};
+    if (session->has_log)
+        return error_set(error, "there is one hello");
+    if (!audit_open_backend(&session->log, session->home, error))
+        return false;
+    session->has_log = true;
+    memcpy(request->hello.log_key, session->log.public_key, sizeof request->hello.log_key);
+    return (ca_signer_leaf_key(session->keyd->signer, &key) || error_no_memory(error)) &&
+           give_bytes(request, &request->hello.leaf_key, key) &&
+           give_fd(request, database_share_counter(home_store(session->home)->database, error));
+}
+
+/* Certificates. Any name gets one, since even a refusal must be delivered inside TLS. */
+
+static bool is_canonical_host(const char *name)
+{
+    struct ip ip;
+    struct host host;
+    return ip_parse(slice_of(name), &ip) ||
+           (host_parse(slice_of(name), &host) && strcmp(host.name, name) == 0);
+}
+
+static bool issue_leaf(struct session *session, struct ipc_request *request)
+{
+    struct ipc_certificate *wanted = &request->certificate;
+    struct ca_leaf leaf = {0};
+    bool is_given = is_canonical_host(wanted->host) &&
+                    ca_signer_issue(session->keyd->signer, wanted->host, time(NULL), &leaf) &&
+                    give_bytes(request, &wanted->bytes, leaf.chain);
+    wanted->renew_at = leaf.renew_at;
+    ca_bytes_release(&leaf.chain);
+    return is_given || error_set(&request->error, "no certificate can be issued for that name");
+}
+
+static bool give_ca(struct session *session, struct ipc_request *request)
+{
+    SCOPED(ca_bytes_release) struct ca_bytes pem = {0};
+    return ca_signer_pem(session->keyd->signer, time(NULL), &pem)
+               ? give_bytes(request, &request->certificate.bytes, pem)
+               : error_no_memory(&request->error);
+}
+
+/* The log. Its backend does the checking. */
+
+static bool open_log_file(const struct audit_backend *backend, struct ipc_request *request)
+{
+    struct audit_file *file = &request->log.file;
+    return backend->open_file(backend->context, file, &request->error) &&
+           give_fd(request, file->fd) &&
+           (give_fd(request, fcntl(file->chain_lock, F_DUPFD_CLOEXEC, 0)) ||
+            error_set_errno(&request->error, "cannot share the lock of the log's chain"));
+}
+
+static bool call_log(struct session *session, struct ipc_request *request)
+{
+    const struct audit_backend *backend = &session->log;
+    struct ipc_log *log = &request->log;
+    error_set(&request->error, "the log does not allow that");
+    if (!session->has_log)
+        return false;
+    switch (request->kind) {
+    case IPC_LOG_SIGN:
+        return backend->sign(backend->context, &log->mark.head, log->signature);
+    case IPC_LOG_TRIM:
+        return backend->trim(backend->context, log->number, log->mark.size);
+    case IPC_LOG_ANCHOR:
+        return backend->anchor(backend->context, &log->mark);
+    case IPC_LOG_INDEX:
+        log->is_indexing = backend->index(backend->context);
+        return true;
+    default:
+        return open_log_file(backend, request);
+    }
+}
+
+/* The policy. */
+
+static bool start_over(void *context, struct error *error)
+{
+    (void)error;
+    struct ipc_sync *sync = context;
+    sync->is_whole = true;
+    buffer_clear(&sync->changes);
+    return true;
+}
+
+/* Only the four types of record are passed on. The table of keys has none of them. */
+static bool pass_change(void *context, enum store_table table, struct slice key, struct slice value,
+                        struct error *error)
+{
+    struct ipc_sync *sync = context;
+    const struct record_type *type = record_type_of(table);
+    struct wire wire = {.out = &sync->changes};
+    if (type)
+        ipc_wire_change(&wire, &(struct ipc_change){type->id, key, value});
+    else
+        sync->has_new_ca = true;
+    return wire_is_sound(&wire) || error_no_memory(error);
+}
+
+/* The CA comes second, so that it is never older than the generation that is claimed. */
+static bool sync_policy(struct session *session, struct ipc_request *request)
+{
+    struct ipc_sync *sync = &request->sync;
+    struct error *error = &request->error;
+    struct store *store = home_store(session->home);
+    keyd_remind_of_expiry(session->keyd);
+    /* No revocation would reach a server that went on with files which commands no longer write. */
+    if (!database_is_in_place(store->database))
+        return error_set(error, "the store's file was moved or replaced; start coatcheck again");
+    if (sync->is_whole)
+        store_follower_free(&session->follower);
+    SCOPED(store_abort) struct store_txn *txn = store_begin(store, STORE_READ, error);
+    if (!txn)
+        return false;
+    sync->generation = store_generation(txn);
+    const struct store_observer observer = {start_over, pass_change, sync};
+    if ((!session->follower || sync->generation != session->generation) &&
+        !store_follow(txn, &session->follower, &observer, error))
+        return false;
+    session->generation = sync->generation;
+    store_abort(&txn);
+    return !sync->has_new_ca || keyd_load_ca(session->keyd, error);
+}
+
+/* What traffic writes. */
+
+static bool may_speak_for(const struct session *session, const char *agent, struct error *error)
+{
+    const char *only = session->state.overlay ? session->state.overlay->agent : NULL;
+    return !only || text_equal(only, agent) || error_set(error, "that is not this run's agent");
+}
+
+/* How many uses of a secret this worker has been charged. It can give back no more than those. */
+struct charged_uses {
+    char uid[RECORD_UID_SIZE];
+    uint64_t count;
+};
+
+static int compare_uids(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
+static struct charged_uses *find_charged(struct session *session, const char *uid)
+{
+    struct charged_uses **found =
+        (struct charged_uses **)tfind(uid, &session->charged, compare_uids);
+    return found ? *found : NULL;
+}
+
+/* Without memory the use cannot be given back, which is safe. */
+static void note_charged(struct session *session, const struct meter *meter)
+{
+    struct charged_uses *known = find_charged(session, meter->uid);
+    if (known) {
+        known->count++;
+        return;
+    }
+    struct charged_uses *first = malloc(sizeof *first);
+    if (!first)
+        return;
+    memcpy(first->uid, meter->uid, sizeof first->uid);
+    first->count = 1;
+    if (!tsearch(first, &session->charged, compare_uids))
+        free(first);
+}
+
+static bool charge(struct session *session, struct ipc_request *request)
+{
+    struct ipc_meter *meter = &request->meter;
+    if (!may_speak_for(session, meter->agent.name, &request->error) ||
+        !meters_charge(session->home, meter, &request->error))
+        return false;
+    for (size_t i = 0; meter->verdict.outcome == METER_PASSED && i < meter->meters.count; i++) {
+        if (meter->meters.items[i].uses)
+            note_charged(session, &meter->meters.items[i]);
+    }
+    return true;
+}
+
+static bool refund(struct session *session, struct ipc_request *request)
+{
+    const struct meters *named = &request->meter.meters;
+    struct meters due = {0};
+    for (size_t i = 0; i < named->count; i++) {
+        if (!named->items[i].uses)
+            continue;
+        struct charged_uses *charged = find_charged(session, named->items[i].uid);
+        if (!charged || !charged->count)
+            return error_set(&request->error, "no such use was charged");
+        charged->count--;
+        due.items[due.count++] = named->items[i];
+    }
+    return meters_refund(session->home, &due, &request->error);
+}
+
+static bool capture(struct session *session, struct ipc_request *request)
+{
+    return may_speak_for(session, request->capture.agent.name, &request->error) &&
+           capture_store(&session->state, &request->capture, &request->error);
+}
+
+static bool take_notes(struct session *session, struct ipc_request *request)
+{
+    struct error *error = &request->error;
+    bool is_noted = may_speak_for(session, request->notes.agent.name, error) &&
+                    (request->kind == IPC_NOTE_REALM ? note_realm : note_returns)(
+                        &session->state, &request->notes, error);
+    if (!is_noted)
+        text_notice("warning: %s", error->text);
+    return is_noted;
+}
+
+static bool post_approval(struct session *session, struct ipc_request *request)
+{
+    const struct ipc_approval *approval = &request->approval;
+    int lock = -1;
+    bool is_posted =
+        may_speak_for(session, approval_text(approval->shown, "agent"), &request->error) &&
+        approval_post(session->home, approval->shown, buffer_view(&approval->body),
+                      approval->destination, &lock, &request->error);
+    (void)give_fd(request, lock);
+    if (is_posted && session->keyd->setup.announces_approvals)
+        announce_waiting(approval->shown);
+    return is_posted;
+}
+
+static bool look_for_answer(struct session *session, struct ipc_request *request)
+{
+    struct ipc_approval *approval = &request->approval;
+    return approval_look(session->home, approval->id, &approval->answer, &approval->generation,
+                         &request->error);
+}
+
+static bool tidy_approvals(struct session *session, struct ipc_request *request)
+{
+    return approval_tidy(session->home, &request->error);
+}
+
+static bool begin_renewal(struct session *session, struct ipc_request *request)
+{
+    int lock = -1;
+    bool is_begun = renewal_begin(&session->state, &request->renewal, &lock, &request->error);
+    (void)give_fd(request, lock);
+    return is_begun;
+}
+
+static bool end_renewal(struct session *session, struct ipc_request *request)
+{
+    return renewal_end(&session->state, &request->renewal, &request->error);
+}
+
+/* The console gets only a digest, so one that is taken over must wait for an operator to come. */
+
+static bool greet_console(struct session *session, struct ipc_request *request)
+{
+    return console_token_digest(slice_of(session->keyd->link.token),
+                                request->console.token_digest) ||
+           error_no_memory(&request->error);
+}
+
+static bool query(struct session *session, struct ipc_request *request)
+{
+    console_route_run(session->keyd, &request->console);
+    return true;
+}
+
+static bool (*const handlers[IPC_KIND_COUNT])(struct session *, struct ipc_request *) = {
+    [IPC_HELLO] = hello,
+    [IPC_LEAF] = issue_leaf,
+    [IPC_CA_PEM] = give_ca,
+    [IPC_LOG_SIGN] = call_log,
+    [IPC_LOG_TRIM] = call_log,
+    [IPC_LOG_OPEN] = call_log,
+    [IPC_LOG_ANCHOR] = call_log,
+    [IPC_LOG_INDEX] = call_log,
+    [IPC_SYNC] = sync_policy,
+    [IPC_METER_CHARGE] = charge,
+    [IPC_METER_REFUND] = refund,
+    [IPC_CAPTURE] = capture,
+    [IPC_NOTE_RETURNS] = take_notes,
+    [IPC_NOTE_REALM] = take_notes,
+    [IPC_APPROVAL_POST] = post_approval,
+    [IPC_APPROVAL_LOOK] = look_for_answer,
+    [IPC_APPROVAL_TIDY] = tidy_approvals,
+    [IPC_RENEWAL_BEGIN] = begin_renewal,
+    [IPC_RENEWAL_END] = end_renewal,
+    [IPC_CONSOLE_HELLO] = greet_console,
+    [IPC_CONSOLE_QUERY] = query,
+};
+
+bool session_answer(struct session *session, enum ipc_channel channel, struct slice message,
+                    struct buffer *answer, struct ipc_fds *fds, struct error *error)
+{
+    SCOPED(ipc_request_free) struct ipc_request *request = ipc_request_read(message);
+    if (!request)
+        return error_set(error, "it sent keyd a message that is no request");
+    if (ipc_channel_of(request->kind) != channel)
+        return error_set(error, "it asked keyd for what it may not have");
+    request->succeeded = handlers[request->kind](session, request);
+
+    struct wire wire = {.out = answer};
+    ipc_wire_answer(&wire, request);
+    if (!wire_is_sound(&wire)) {
+        request->succeeded = error_no_memory(&request->error);
+        buffer_clear(answer);
+        ipc_wire_answer(&(struct wire){.out = answer}, request);
+    }
+    *fds = (struct ipc_fds){0};
+    if (request->succeeded) {
+        *fds = request->fds;
+        request->fds.count = 0;
+    }
+    return true;
+}
+
+struct session *session_new(struct keyd *keyd)
+{
+    struct session *session = malloc(sizeof *session);
+    if (session)
+        *session = (struct session){.keyd = keyd,
+                                    .home = keyd->setup.home,
+                                    .state = {keyd->setup.home, keyd->setup.overlay}};
+    return session;
+}
+
+void session_free(struct session **session)
+{
+    struct session *self = *session;
+    if (!self)
+        return;
+    if (self->has_log)
+        self->log.close(self->log.context);
+    store_follower_free(&self->follower);
+    tdestroy(self->charged, free);
+    free(self);
+    *session = NULL;
+}

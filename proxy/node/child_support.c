@@ -1,0 +1,45 @@
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "proxy/node/internal.h"
+
+bool child_read_settings(struct node_settings *settings, struct overlay *overlay,
+                         struct metrics **metrics, struct error *error)
+{
+    *metrics = mmap(NULL, sizeof **metrics, PROT_READ | PROT_WRITE, MAP_SHARED, METRICS_FD, 0);
+    bool is_read = (*metrics != MAP_FAILED || error_set_errno(error, "cannot map the counters")) &&
+                   settings_read(SETTINGS_FD, settings, overlay, error);
+    close(METRICS_FD);
+    close(SETTINGS_FD);
+    return is_read;
+}
+
+struct control_watch {
+    struct loop *loop;
+    child_handler *obey;
+    void *context;
+};
+
+static void on_control(evutil_socket_t fd, short events, void *context)
+{
+    (void)events;
+    const struct control_watch *watch = context;
+    struct control_message message;
+    if (control_receive(fd, &message))
+        watch->obey(watch->context, (enum control_kind)message.kind);
+    else
+        loop_stop(watch->loop);
+}
+
+bool child_serve(struct loop *loop, child_handler *obey, void *context, struct error *error)
+{
+    struct control_watch watch = {loop, obey, context};
+    struct event event;
+    event_assign(&event, loop_base(loop), CONTROL_FD, EV_READ | EV_PERSIST, on_control, &watch);
+    if (event_add(&event, NULL) != 0)
+        return error_set(error, "cannot listen to the supervisor");
+    control_send(CONTROL_FD, CONTROL_READY, NULL, NULL);
+    loop_run(loop);
+    event_del(&event);
+    return true;
+}

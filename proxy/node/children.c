@@ -1,0 +1,186 @@
+#include "proxy/node/children.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "proxy/admin/admin.h"
+#include "proxy/audit/files/open.h"
+#include "proxy/base/text.h"
+#include "proxy/console/console.h"
+#include "proxy/ipc/confine.h"
+#include "proxy/ipc/lookup.h"
+#include "proxy/keyd/channels.h"
+#include "proxy/node/internal.h"
+#include "proxy/node/supervisor.h"
+
+/* keyd. */
+
+static void reject(enum keyd_client client, const char *reason)
+{
+    struct error text;
+    error_set(&text, "%s %s", role_name(client == KEYD_WORKER ? ROLE_WORKER : ROLE_CONSOLE),
+              reason);
+    control_send(CONTROL_FD, CONTROL_REJECTED, text.text, NULL);
+}
+
+static void record_death(const struct home *home, char *text)
+{
+    const char *role = strsep(&text, " ");
+    const struct audit_change death = {"died", "process", role, .detail = text};
+    struct error error;
+    if (!audit_record_changes(home, &death, 1, &error))
+        text_notice("warning: that death is not in the audit log: %s", error.text);
+    control_send(CONTROL_FD, CONTROL_RECORDED, NULL, NULL);
+}
+
+static void obey_as_keyd(struct keyd *keyd, struct control_message *message)
+{
+    enum keyd_client client = message->kind == CONTROL_WORKER ? KEYD_WORKER : KEYD_CONSOLE;
+    struct error error;
+    if (message->kind == CONTROL_DEATH)
+        record_death(keyd->setup.home, message->text);
+    else if (message->kind == CONTROL_RETIRE)
+        link_withdraw(&keyd->link);
+    else if (message->fds.count != IPC_CHANNELS)
+        ipc_fds_close(&message->fds);
+    else if (!channels_attach(keyd, client, message->fds.items, &error))
+        reject(client, error.text);
+}
+
+static struct home *open_home(const char *path, struct error *error)
+{
+    struct home *home = home_open(path, error);
+    const struct actor actor = home && home_is_new(home) ? actor_of_process() : (struct actor){0};
+    if (actor.name[0] && !admin_record_new_home(&(struct admin){home}, &actor, error))
+        text_notice("warning: the new CA is not in the audit log: %s", error->text);
+    return home;
+}
+
+static bool run_keyd(const char *argument, struct error *error)
+{
+    (void)argument;
+    SCOPED(overlay_release) struct overlay overlay = {0};
+    SCOPED(settings_release) struct node_settings settings = {0};
+    struct metrics *metrics = NULL;
+    if (!child_read_settings(&settings, &overlay, &metrics, error))
+        return false;
+    SCOPED(home_close) struct home *home = open_home(settings.home_path, error);
+    if (!home || !confine_process(CONFINE_KEYD, error))
+        return false;
+    const struct keyd_setup setup = {
+        .home = home,
+        .overlay = &overlay,
+        .metrics = metrics,
+        .console = settings.has_console ? &settings.console.address : NULL,
+        .announces_approvals = settings.run.id[0] != '\0',
+        .reject = reject,
+    };
+    SCOPED(keyd_release) struct keyd keyd = {.link.lock_fd = -1};
+    if (!keyd_start(&keyd, &setup, error))
+        return false;
+    control_send(CONTROL_FD, CONTROL_READY, NULL, NULL);
+    for (struct control_message message; control_receive(CONTROL_FD, &message);)
+        obey_as_keyd(&keyd, &message);
+    channels_await_all();
+    return true;
+}
+
+/* The resolver. */
+
+static bool run_resolver(const char *argument, struct error *error)
+{
+    (void)argument;
+    (void)signal(SIGCHLD, SIG_IGN); /* Each look-up's child then needs no waiting for. */
+    if (!confine_process(CONFINE_HELPER, error))
+        return false;
+    control_send(CONTROL_FD, CONTROL_READY, NULL, NULL);
+    struct pollfd sources[] = {{CONTROL_FD, POLLRDHUP, 0}, {RESOLVER_REQUESTS_FD, POLLIN, 0}};
+    while (!sources[0].revents) {
+        if (poll(sources, COUNT_OF(sources), -1) <= 0 || !sources[1].revents)
+            continue;
+        if (sources[1].revents & POLLHUP)
+            sources[1].fd = -1;
+        else
+            lookup_serve(RESOLVER_REQUESTS_FD);
+    }
+    return true;
+}
+
+/* The console. */
+
+static void obey_as_console(void *console, enum control_kind kind)
+{
+    if (kind == CONTROL_DRAIN)
+        console_drain(console);
+}
+
+static bool run_console(const char *host_name, struct error *error)
+{
+    struct host name;
+    int channels[IPC_CHANNELS];
+    for (int i = 0; i < IPC_CHANNELS; i++)
+        channels[i] = CONSOLE_CHANNELS_FD + i;
+    struct listener_plan listener = {.is_bound = true, .stream_fd = CONSOLE_LISTENER_FD};
+    if (!confine_process(CONFINE_CONSOLE, error))
+        return false;
+    SCOPED(loop_free) struct loop *loop = loop_new();
+    if (!loop)
+        return error_set_errno(error, "cannot make an event loop");
+    const struct console_setup setup = {loop, &listener, channels,
+                                        host_parse(slice_of(host_name), &name) ? &name : NULL};
+    SCOPED(console_free) struct console *console = console_new(&setup, error);
+    return console && child_serve(loop, obey_as_console, console, error);
+}
+
+/* Any of them. */
+
+/*
+ * A terminal and systemd signal a whole group, but only the supervisor may end a child in good
+ * order. If the supervisor dies, the kernel ends the child, even one that has been taken over.
+ */
+static bool attach_to_parent(enum role role)
+{
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    sigaddset(&blocked, SIGTERM);
+    sigaddset(&blocked, SIGINT);
+    sigaddset(&blocked, SIGHUP);
+    sigprocmask(SIG_SETMASK, &blocked, NULL);
+    (void)signal(SIGPIPE, SIG_IGN);
+    (void)prctl(PR_SET_NAME, role_name(role), 0, 0, 0);
+    struct pollfd parent = {CONTROL_FD, 0, 0};
+    return prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) == 0 && poll(&parent, 1, 0) == 0;
+}
+
+int child_main(char *const *words)
+{
+    static bool (*const mains[])(const char *argument, struct error *error) = {
+        [ROLE_KEYD] = run_keyd,
+        [ROLE_WORKER] = run_worker,
+        [ROLE_RESOLVER] = run_resolver,
+        [ROLE_CONSOLE] = run_console,
+        [ROLE_SUPERVISOR] = supervise_for_parent,
+    };
+    enum role role = 0;
+    while (role < COUNT_OF(mains) && !text_equal(words[0], role_name(role)))
+        role++;
+    struct stat control;
+    if (role == COUNT_OF(mains) || fstat(CONTROL_FD, &control) || !S_ISSOCK(control.st_mode)) {
+        text_notice(PROCESS_WORD " is only for the processes that 'serve' and 'run' start");
+        return EXIT_FAILURE;
+    }
+    if (!attach_to_parent(role))
+        return EXIT_FAILURE;
+    struct error error = {0};
+    if (mains[role](words[1], &error))
+        return EXIT_SUCCESS;
+    control_send(CONTROL_FD, CONTROL_FAILED, error.text, NULL);
+    return EXIT_FAILURE;
+}

@@ -1,0 +1,91 @@
+#include "proxy/node/control.h"
+
+#include <fcntl.h>
+#include <stddef.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "proxy/base/file.h"
+#include "proxy/ipc/spawn.h"
+#include "proxy/server/server.h"
+
+enum {
+    VARIABLES_MAX = 256,
+    FDS_MAX = WORKER_CHANNELS_FD + IPC_CHANNELS + 2 * SERVER_PLANS_MAX,
+};
+
+const char *role_name(enum role role)
+{
+    static const char *const names[] = {
+        [ROLE_KEYD] = "keyd",       [ROLE_WORKER] = "worker",         [ROLE_RESOLVER] = "resolver",
+        [ROLE_CONSOLE] = "console", [ROLE_SUPERVISOR] = "supervisor",
+    };
+    return names[role];
+}
+
+/* Under `run`, the rest of the environment is the user's, with whatever keys that holds. */
+static bool is_passed_on(const char *variable)
+{
+    /* clang-format off */
+    static const char *const starts[] = {
+        /* Where the home and the key are, and who made the home. */
+        "COATCHECK_HOME=", "COATCHECK_KEY_FILE=", "HOME=", "XDG_STATE_HOME=", "SUDO_USER=",
+        /* How a waiting request is announced. */
+        "TERM=", "TERM_PROGRAM=",
+        /* The loader, the C library, OpenSSL and the sanitizers. */
+        "LD_LIBRARY_PATH=", "LD_PRELOAD=", "GLIBC_TUNABLES=", "MALLOC_", "RES_OPTIONS=",
+        "LOCALDOMAIN=", "SSL_CERT_FILE=", "SSL_CERT_DIR=", "OPENSSL_CONF=", "OPENSSL_MODULES=",
+        "ASAN_OPTIONS=", "LSAN_OPTIONS=", "TSAN_OPTIONS=", "UBSAN_OPTIONS=",
+    };
+    /* clang-format on */
+    for (size_t i = 0; i < COUNT_OF(starts); i++) {
+        if (slice_starts_with(slice_of(variable), slice_of(starts[i])))
+            return true;
+    }
+    return false;
+}
+
+bool child_start(struct child *child, enum role role, const char *argument, int messages,
+                 const int *fds, size_t fd_count, struct error *error)
+{
+    const char *environment[VARIABLES_MAX + 1] = {0};
+    for (size_t i = 0, count = 0; environ[i] && count < VARIABLES_MAX; i++) {
+        if (is_passed_on(environ[i]))
+            environment[count++] = environ[i];
+    }
+    int ends[2] = {-1, -1};
+    SCOPED(file_close) int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    pid_t pid = -1;
+    if (nothing >= 0 && ipc_open(ends)) {
+        int all[FDS_MAX] = {nothing, messages, messages, [CONTROL_FD] = ends[1]};
+        memcpy(all + CONTROL_FD + 1, fds, fd_count * sizeof *fds);
+        const char *const arguments[] = {"coatcheck", PROCESS_WORD, role_name(role), argument,
+                                         NULL};
+        pid = spawn(&(struct spawn_plan){SPAWN_OWN_PROGRAM, arguments, environment, all,
+                                         CONTROL_FD + 1 + fd_count});
+    }
+    if (pid < 0) {
+        error_set_errno(error, "cannot start the process %s", role_name(role));
+        file_close(&ends[0]);
+    }
+    file_close(&ends[1]);
+    *child = (struct child){pid < 0 ? 0 : pid, ends[0]};
+    return pid > 0;
+}
+
+bool control_send(int control, enum control_kind kind, const char *text, const struct ipc_fds *fds)
+{
+    SCOPED(buffer_release) struct buffer message = BUFFER_UP_TO(1 + CONTROL_TEXT_MAX);
+    buffer_append_byte(&message, (char)kind);
+    buffer_append(&message, slice_take(slice_of(text), CONTROL_TEXT_MAX));
+    return ipc_send(control, buffer_view(&message), fds ? fds : &(struct ipc_fds){0});
+}
+
+_Static_assert(offsetof(struct control_message, text) == 1, "a message is read in one piece");
+
+bool control_receive(int control, struct control_message *message)
+{
+    size_t length = ipc_receive(control, message, 1 + CONTROL_TEXT_MAX, &message->fds);
+    message->text[length ? length - 1 : 0] = '\0';
+    return length > 0;
+}

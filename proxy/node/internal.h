@@ -1,0 +1,17 @@
+/* What the children's main functions share. */
+#pragma once
+
+#include "proxy/audit/metrics.h"
+#include "proxy/node/control.h"
+#include "proxy/node/settings.h"
+
+/* For keyd and the worker: as settings_read, and it maps the counters that they share. */
+MUST_CHECK bool child_read_settings(struct node_settings *settings, struct overlay *overlay,
+                                    struct metrics **metrics, struct error *error);
+
+/* Says that it is ready, and runs the loop until that stops or the supervisor says so. */
+typedef void child_handler(void *context, enum control_kind kind);
+MUST_CHECK bool child_serve(struct loop *loop, child_handler *obey, void *context,
+                            struct error *error);
+
+MUST_CHECK bool run_worker(const char *argument, struct error *error);

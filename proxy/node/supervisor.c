@@ -1,0 +1,192 @@
+#include "proxy/node/supervisor.h"
+
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "proxy/base/file.h"
+#include "proxy/base/text.h"
+#include "proxy/node/family.h"
+
+#define NOT_UPGRADED "the upgrade is given up, and the running program goes on serving"
+
+struct supervisor {
+    struct node_settings *settings;
+    struct family *family;
+    int signals;
+    int parent; /* under `run`, until that says to stop; else -1 */
+    bool takes_signals, had_terminal;
+    pid_t trial; /* of an upgrade; 0 if none runs */
+};
+
+static void supervisor_release(struct supervisor *supervisor)
+{
+    family_free(&supervisor->family);
+    file_close(&supervisor->signals);
+}
+
+static bool catch_signals(struct supervisor *supervisor, struct error *error)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGCHLD);
+    if (supervisor->takes_signals) {
+        sigaddset(&set, SIGTERM);
+        sigaddset(&set, SIGINT);
+        sigaddset(&set, SIGHUP);
+    }
+    /* Were SIGCHLD ignored, no status could be waited for. */
+    if (signal(SIGPIPE, SIG_IGN) != SIG_ERR && sigprocmask(SIG_BLOCK, &set, NULL) == 0 &&
+        signal(SIGCHLD, SIG_DFL) != SIG_ERR)
+        supervisor->signals = signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC);
+    return (supervisor->signals >= 0 || error_set_errno(error, "cannot catch signals")) &&
+           (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 ||
+            error_set_errno(error, "cannot give up privileges"));
+}
+
+/* Upgrades. */
+
+static void cancel_trial(struct supervisor *supervisor)
+{
+    if (supervisor->trial > 0)
+        kill(supervisor->trial, SIGKILL);
+    supervisor->trial = 0;
+}
+
+static void begin_upgrade(struct supervisor *supervisor)
+{
+    struct error error;
+    cancel_trial(supervisor);
+    supervisor->trial = upgrade_try(&error);
+    if (supervisor->trial < 0)
+        text_notice("%s; " NOT_UPGRADED, error.text);
+}
+
+static void finish_upgrade(struct supervisor *supervisor, int trial_status)
+{
+    struct error error;
+    supervisor->trial = 0;
+    if (trial_status) {
+        error_set(&error, "the new program does not start");
+    } else {
+        struct handover handover = family_handover(supervisor->family);
+        upgrade_execute(supervisor->settings, &handover, &error);
+    }
+    text_notice("%s; " NOT_UPGRADED, error.text);
+}
+
+/* The loop. */
+
+static void take_signals(struct supervisor *supervisor)
+{
+    struct family *family = supervisor->family;
+    struct signalfd_siginfo signal;
+    while (read(supervisor->signals, &signal, sizeof signal) == sizeof signal) {
+        if (signal.ssi_signo == SIGCHLD)
+            continue;
+        /* The same signal tells of a terminal that has been closed, which must leave nothing. */
+        bool asks_upgrade =
+            signal.ssi_signo == SIGHUP && (!supervisor->had_terminal || isatty(STDERR_FILENO));
+        if (!family_is_ending(family))
+            asks_upgrade ? begin_upgrade(supervisor) : family_drain(family);
+        else if (signal.ssi_signo != SIGHUP)
+            family_cut(family);
+    }
+}
+
+/* New clients are refused once the worker has closed its copies too. */
+static void stop_listening(struct supervisor *supervisor)
+{
+    cancel_trial(supervisor);
+    settings_release(supervisor->settings);
+}
+
+static void step(struct supervisor *supervisor)
+{
+    struct pollfd sources[2 + FAMILY_SOURCES_MAX] = {{supervisor->signals, POLLIN, 0},
+                                                     {supervisor->parent, POLLRDHUP, 0}};
+    int timeout_ms = 0;
+    size_t count = 2 + family_list_sources(supervisor->family, sources + 2, &timeout_ms);
+    (void)poll(sources, count, timeout_ms);
+    if (sources[1].revents) {
+        supervisor->parent = -1;
+        family_cut(supervisor->family);
+    }
+    take_signals(supervisor);
+    int status = 0;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+        if (pid == supervisor->trial && !family_is_ending(supervisor->family))
+            finish_upgrade(supervisor, status);
+        else if (pid == supervisor->trial)
+            supervisor->trial = 0;
+        family_note_exit(supervisor->family, pid, status);
+    }
+    if (family_is_ending(supervisor->family))
+        stop_listening(supervisor);
+    family_advance(supervisor->family);
+}
+
+/* False if it never gets that far. */
+static bool await_start(struct supervisor *supervisor)
+{
+    family_advance(supervisor->family);
+    while (!family_has_started(supervisor->family) && !family_is_ending(supervisor->family))
+        step(supervisor);
+    return !family_is_ending(supervisor->family);
+}
+
+static bool await_end(struct supervisor *supervisor, struct error *error)
+{
+    for (family_advance(supervisor->family); !family_has_ended(supervisor->family);)
+        step(supervisor);
+    const char *failure = family_failure(supervisor->family);
+    return !failure || error_set(error, "%s", failure);
+}
+
+bool supervise(struct node_settings *settings, supervisor_announcer *announce, struct error *error)
+{
+    SCOPED(supervisor_release)
+    struct supervisor supervisor = {settings, .signals = -1, .parent = -1, .takes_signals = true,
+                                    .had_terminal = isatty(STDERR_FILENO)};
+    enum upgrade_step upgrade = UPGRADE_NONE;
+    struct handover handover = {0};
+    if (!catch_signals(&supervisor, error) || !upgrade_read(&upgrade, settings, &handover, error) ||
+        !settings_bind(settings, error))
+        return false;
+    int file = settings_write(settings, error);
+    if (file >= 0)
+        supervisor.family =
+            family_new(settings, file, upgrade == UPGRADE_TAKEOVER ? &handover : NULL, error);
+    if (!supervisor.family)
+        return false;
+
+    bool has_started = await_start(&supervisor);
+    bool is_announced = !has_started || upgrade != UPGRADE_NONE || announce(settings, error);
+    if (has_started && upgrade == UPGRADE_TAKEOVER)
+        text_notice("upgraded: new requests go to the new program, while running ones end");
+    if (!is_announced || upgrade == UPGRADE_TRIAL)
+        family_cut(supervisor.family);
+    return await_end(&supervisor, error) && is_announced &&
+           (has_started || upgrade != UPGRADE_TRIAL || error_set(error, "the trial was stopped"));
+}
+
+bool supervise_for_parent(const char *kinds, struct error *error)
+{
+    SCOPED(settings_release) struct node_settings settings = {0};
+    for (struct server_options *server = &settings.server;
+         kinds && *kinds && server->listener_count < SERVER_PLANS_MAX; kinds++)
+        server->listeners[server->listener_count++].kind = (enum listener_kind)(*kinds - '0');
+    settings_take_sockets(&settings, SETTINGS_FD + 1);
+    SCOPED(supervisor_release)
+    struct supervisor supervisor = {&settings, .signals = -1, .parent = CONTROL_FD};
+    if (!catch_signals(&supervisor, error) ||
+        !(supervisor.family = family_new(&settings, SETTINGS_FD, NULL, error)))
+        return false;
+    if (await_start(&supervisor))
+        control_send(CONTROL_FD, CONTROL_READY, NULL, NULL);
+    bool has_ended_well = await_end(&supervisor, error);
+    control_send(CONTROL_FD, CONTROL_RECEIPT, family_receipt(supervisor.family), NULL);
+    return has_ended_well;
+}

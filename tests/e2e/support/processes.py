@@ -1,0 +1,51 @@
+"""The processes of a running proxy, as /proc shows them."""
+
+import contextlib
+import os
+import select
+from pathlib import Path
+
+from support import PATIENCE
+
+
+def children_of(pid):
+    found = []
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            found += map(int, listing.read_text().split())
+    return found
+
+
+def descendants_of(pid):
+    return [each for child in children_of(pid) for each in (child, *descendants_of(child))]
+
+
+def name_of(pid):
+    """None for a process that has ended."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        name, _, rest = Path(f"/proc/{pid}/stat").read_text().partition("(")[2].rpartition(") ")
+        return None if rest[0] == "Z" else name
+    return None
+
+
+def find_role(pid, role):
+    """The descendants that are a keyd, worker, resolver, console or supervisor, oldest first."""
+    return [each for each in descendants_of(pid) if name_of(each) == role]
+
+
+@contextlib.contextmanager
+def awaiting_ends(pids):
+    """Waits, after the block, until each of these processes has ended."""
+    handles = []
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            handles.append(os.pidfd_open(pid))
+    try:
+        yield
+        for handle in handles:
+            ending = select.poll()
+            ending.register(handle, select.POLLIN)
+            assert ending.poll(PATIENCE * 1000), "a process has outlived its supervisor"
+    finally:
+        for handle in handles:
+            os.close(handle)
