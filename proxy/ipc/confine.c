@@ -1,12 +1,14 @@
 #include "proxy/ipc/confine.h"
 
 #include <errno.h>
+#include <linux/capability.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <stdint.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "proxy/ipc/landlock.h"
@@ -115,11 +117,13 @@ static int list_forbidden(scmp_filter_ctx filter, enum confinement confinement)
                                    SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_NEWUSER, CLONE_NEWUSER));
 }
 
-/* Only IP's own protocols are allowed, since the rarer ones are where kernels have had flaws. */
-static int allow_sockets(scmp_filter_ctx filter, int family)
+/* Only TCP and UDP, since the rarer protocols are where kernels have had flaws. */
+static int allow_socket(scmp_filter_ctx filter, int family, int type)
 {
-    return seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 2,
-                            SCMP_A0(SCMP_CMP_EQ, (uint64_t)family), SCMP_A2(SCMP_CMP_EQ, 0));
+    const uint64_t type_bits = ~(uint64_t)(SOCK_NONBLOCK | SOCK_CLOEXEC);
+    return seccomp_rule_add(
+        filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 3, SCMP_A0(SCMP_CMP_EQ, (uint64_t)family),
+        SCMP_A1(SCMP_CMP_MASKED_EQ, type_bits, (uint64_t)type), SCMP_A2(SCMP_CMP_EQ, 0));
 }
 
 static int list_allowed(scmp_filter_ctx filter, enum confinement confinement)
@@ -132,13 +136,33 @@ static int list_allowed(scmp_filter_ctx filter, enum confinement confinement)
     if (code || confinement != CONFINE_WORKER)
         return code;
     code = add_calls(filter, SCMP_ACT_ALLOW, worker_calls, COUNT_OF(worker_calls));
-    code = code ? code : allow_sockets(filter, AF_INET);
-    return code ? code : allow_sockets(filter, AF_INET6);
+    code = code ? code : allow_socket(filter, AF_INET, SOCK_STREAM);
+    code = code ? code : allow_socket(filter, AF_INET6, SOCK_STREAM);
+    code = code ? code : allow_socket(filter, AF_INET, SOCK_DGRAM);
+    return code ? code : allow_socket(filter, AF_INET6, SOCK_DGRAM);
+}
+
+/*
+ * With CAP_NET_ADMIN, setsockopt alone could rewrite the firewall. Root's worker must still find
+ * the log in another user's home. A service's filter may forbid capset, but then there is nothing
+ * to drop.
+ */
+static bool drop_capabilities(void)
+{
+    const uint32_t kept = CAP_TO_MASK(CAP_DAC_OVERRIDE) | CAP_TO_MASK(CAP_DAC_READ_SEARCH);
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct had[_LINUX_CAPABILITY_U32S_3] = {0};
+    if (syscall(SYS_capget, &header, had))
+        return false;
+    const struct __user_cap_data_struct left[_LINUX_CAPABILITY_U32S_3] = {
+        {had[0].effective & kept, had[0].permitted & kept, 0}};
+    return (!had[0].permitted && !had[1].permitted) || syscall(SYS_capset, &header, left) == 0;
 }
 
 bool confine_process(enum confinement confinement, struct error *error)
 {
-    if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+    if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
+        (confinement >= CONFINE_RESOLVER && !drop_capabilities()))
         return error_set_errno(error, "cannot give up privileges");
     bool lists_allowed = confinement >= CONFINE_CONSOLE && !is_instrumented;
     if (lists_allowed && !landlock_restrict(NULL, 0, error))

@@ -6,12 +6,14 @@
 /* Under each, a call that is not allowed fails with EPERM. */
 enum confinement {
     /*
-     * These two list what is forbidden, since their processes use files, and libraries that the
+     * These three list what is forbidden, since their processes use files, and libraries that the
      * system chooses: starting a program, tracing, namespaces, a change of user, and the kernel's
-     * riskier interfaces. The second also forbids making a socket.
+     * riskier interfaces. keyd may not make a socket either. From the resolver on, root's process
+     * also loses its capabilities, but for those that let it find a file.
      */
     CONFINE_HELPER,
     CONFINE_KEYD,
+    CONFINE_RESOLVER,
     /*
      * These two list what is allowed: memory, threads, and reading and writing the descriptors that
      * the process has or accepts. It can open no file, and is also under landlock.h with no path.
@@ -22,7 +24,7 @@ enum confinement {
 };
 
 /*
- * For every thread that runs or will, but the last two must come before any other thread. Children
- * that were started earlier are not affected.
+ * For every thread that runs or will, but the last three must come before any other thread.
+ * Children that were started earlier are not affected.
  */
 MUST_CHECK bool confine_process(enum confinement confinement, struct error *error);

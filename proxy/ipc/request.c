@@ -132,7 +132,7 @@ static void ask_notes(struct wire *wire, struct ipc_request *request)
 
 static void ask_post(struct wire *wire, struct ipc_request *request)
 {
-    wire_json(wire, &request->approval.shown, IPC_REQUEST_MAX);
+    wire_json(wire, &request->approval.shown, APPROVAL_SHOWN_MAX);
     wire_buffer(wire, &request->approval.body);
     WIRE_ARRAY(wire, request->approval.destination);
 }

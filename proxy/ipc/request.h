@@ -81,7 +81,8 @@ enum {
     APPROVAL_BODY_MAX = 1024 * 1024,
     APPROVAL_PERSON_SIZE = 128,
     CONSOLE_TOKEN_SIZE = 65,
-    /* A waiting request's head can grow fivefold by its escapes. Its body comes on top. */
+    /* Escapes can make a waiting request's head and trailers five times as long. */
+    APPROVAL_SHOWN_MAX = 1024 * 1024,
     IPC_REQUEST_MAX = 8 * 1024 * 1024,
     IPC_ANSWER_MAX = 1024 * 1024 * 1024, /* as large as the store */
 };

@@ -98,7 +98,7 @@ static bool run_resolver(const char *argument, struct error *error)
 {
     (void)argument;
     (void)signal(SIGCHLD, SIG_IGN); /* Each look-up's child then needs no waiting for. */
-    if (!confine_process(CONFINE_HELPER, error))
+    if (!confine_process(CONFINE_RESOLVER, error))
         return false;
     control_send(CONTROL_FD, CONTROL_READY, NULL, NULL);
     struct pollfd sources[] = {{CONTROL_FD, POLLRDHUP, 0}, {RESOLVER_REQUESTS_FD, POLLIN, 0}};

@@ -15,6 +15,9 @@
 enum {
     ANSWER_MAX = 1024,
     ESCAPE_LENGTH = 4,
+    /* With those that are answered or overdue, which a worker could keep until the store is full.
+     */
+    LEASES_MAX = 2 * APPROVALS_MAX,
 };
 
 const char *approval_text(const cJSON *shown, const char *key)
@@ -98,11 +101,18 @@ cJSON *approval_find_waiting(const struct home *home, struct store_txn *txn, con
     return NULL;
 }
 
+static bool count_lease(void *count, struct slice text, struct error *error)
+{
+    (void)text;
+    return ++*(size_t *)count < LEASES_MAX ||
+           error_set(error, "too many requests are held already");
+}
+
 static bool check_room(const struct home *home, struct store_txn *txn, struct slice agent,
                        struct error *error)
 {
     SCOPED(json_free) cJSON *waiting = list_waiting(home, txn, error);
-    if (!waiting)
+    if (!waiting || !lease_each(home, txn, DESTINATION, count_lease, &(size_t){0}, error))
         return false;
     int of_agent = 0;
     const cJSON *shown = NULL;

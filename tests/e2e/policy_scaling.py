@@ -17,6 +17,7 @@ from support import made_up_secret
 from support.cli import BINARY, Cli
 from support.client import Client
 from support.issuers import Issuer
+from support.processes import cpu_seconds
 from support.proxy import Proxy
 
 ROUNDS = 41
@@ -70,8 +71,7 @@ class Home:
         return children.ru_utime + children.ru_stime + (self.server_seconds() if self.proxy else 0)
 
     def server_seconds(self):
-        """The clock's id is as clock_getcpuclockid makes it."""
-        return time.clock_gettime(~self.proxy.process.pid << 3 | 2)
+        return cpu_seconds(self.proxy.pids)
 
     def measure(self, work):
         """Milliseconds by the clock, and of CPU until the server has taken the change in."""

@@ -17,6 +17,7 @@ import pytest
 from support import abuse
 from support.client import Client
 from support.http2 import Http2Client
+from support.processes import cpu_seconds
 from support.wire import response
 
 # Ten is proportional. The rest is for the processor's caches, and for noise.
@@ -121,11 +122,10 @@ def start(cli, agent, secret, origin, plain, serve):
 def cost(client, work):
     """The server's CPU seconds, and the MiB by which its peak memory rose."""
     proxy = client.proxy
-    clock = ~proxy.process.pid << 3 | 2  # as clock_getcpuclockid makes it
     asking(1)(client)
-    seconds, mib = time.clock_gettime(clock), proxy.peak_resident_mib()
+    seconds, mib = cpu_seconds(proxy.pids), proxy.peak_resident_mib()
     work(client)
-    spent = time.clock_gettime(clock) - seconds, proxy.peak_resident_mib() - mib
+    spent = cpu_seconds(proxy.pids) - seconds, proxy.peak_resident_mib() - mib
     proxy.finish()
     return spent
 

@@ -146,7 +146,7 @@ def test_soak(isolated, cli, agent, secret, origin, other, nginx, serve):
             for future in beside:
                 future.result()
             memory.append(proxy.resident_mib())
-            descriptors.append(len(list(Path(f"/proc/{proxy.process.pid}/fd").iterdir())))
+            descriptors.append(len(list(Path(f"/proc/{proxy.worker}/fd").iterdir())))
             print(f"round {number + 1}: {memory[-1]:.1f} MiB, {descriptors[-1]} descriptors")
     print(f"growth: {growth(memory):+.1f} MiB, {growth(descriptors):+.0f} descriptors")
 

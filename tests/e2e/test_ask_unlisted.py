@@ -2,7 +2,6 @@
 
 import json
 import re
-import signal
 import socket
 import time
 
@@ -12,6 +11,7 @@ from support import PATIENCE, made_up_secret, random_text, wait_for
 from support.approvals import waiting
 from support.client import Client
 from support.network import dns_query
+from support.processes import stopped
 from support.sealed import Keys, tokenizer
 from support.wire import LAST_CHUNK, CutError, chunk, response
 
@@ -130,8 +130,7 @@ def test_a_pass_is_stored_for_the_agent_that_asked_whatever_its_switch(cli, clie
     _, held = hold(client, "GET", URL)
     client.send("GET", URL)
     later = waiting(cli, 2)[1]
-    client.proxy.process.send_signal(signal.SIGSTOP)  # So that both go on waiting.
-    try:
+    with stopped(client.proxy.worker):  # So that both go on waiting.
         cli("agent", "edit", "builder", "--no-ask-unlisted")
         cli("approval", "allow", held["id"], "--for", "1h")
         assert verdict(cli) == "refused"
@@ -142,8 +141,6 @@ def test_a_pass_is_stored_for_the_agent_that_asked_whatever_its_switch(cli, clie
         cli("agent", "add", "builder", "--ask-unlisted")
         cli("approval", "allow", later["id"], "--for", "1h", status=1)
         assert verdict(cli) == "held"
-    finally:
-        client.proxy.process.send_signal(signal.SIGCONT)
 
 
 def test_the_host_that_a_pass_would_cover_is_masked(client):

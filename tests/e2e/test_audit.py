@@ -150,14 +150,17 @@ def test_two_proxies_and_commands_write_at_once(cli, agent, origin, serve):
 
 def test_a_log_that_cannot_grow_stops_requests_until_it_can(cli, origin, proxy, client):
     assert client.get("https://api.test/before").status == 200
-    # Room for what the proxy says on stderr, and for neither a file's header nor the store.
-    unlimited = resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE)
-    resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, (400, unlimited[1]))
+    # Room for neither a file's header nor the store.
+    writers = proxy.worker, proxy.pid_of("keyd")
+    unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
+    for pid in writers:
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, (400, unlimited[1]))
     for _ in range(3):
         assert client.get("https://api.test/during").outcome == (503, "audit_unavailable")
     wait_for(lambda: "audit log cannot be written" in proxy.stderr)
 
-    resource.prlimit(proxy.process.pid, resource.RLIMIT_FSIZE, unlimited)
+    for pid in writers:
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, unlimited)
     wait_for(lambda: client.get("https://api.test/after").status == 200)
     assert [r.target for r in origin.requests] == ["/before", "/after"]
     assert cli.record(path="/before")["status"] == 200

@@ -1,10 +1,8 @@
 """One agent cannot starve another, though both have the same worker."""
 
 import contextlib
-import os
 import resource
 import select
-import signal
 import socket
 
 import pytest
@@ -13,6 +11,7 @@ from support import abuse, wait_for
 from support.cli import is_sanitized
 from support.client import Client
 from support.http2 import Http2Client
+from support.processes import stopped
 from support.wire import request, response
 
 URL = "https://api.test/"
@@ -33,16 +32,9 @@ def pair(cli, agent, secret, origin, plain, serve):
     return start
 
 
-@contextlib.contextmanager
 def all_at_once(proxy):
     """The proxy finds all that is sent meanwhile in one turn."""
-    proxy.process.send_signal(signal.SIGSTOP)
-    try:
-        # A worker runs on until the thread that took the signal has had a turn.
-        os.waitid(os.P_PID, proxy.process.pid, os.WSTOPPED)
-        yield
-    finally:
-        proxy.process.send_signal(signal.SIGCONT)
+    return stopped(proxy.worker)
 
 
 def local_request(client, headers=None):

@@ -6,6 +6,7 @@ import os
 import random
 import resource
 import ssl
+import struct
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -169,7 +170,7 @@ def test_with_no_descriptor_left_streams_go_on_and_refusals_say_why(cli, agent, 
     origin.reply(200, CHUNKED)
     running, waiting = client.send("GET", URL), client.tunnel()
     head = running.read_head()
-    pid = client.proxy.process.pid
+    pid = client.proxy.worker
     usual = resource.prlimit(pid, resource.RLIMIT_NOFILE)
     resource.prlimit(pid, resource.RLIMIT_NOFILE, (3, usual[1]))
 
@@ -220,24 +221,18 @@ class Clock:
     """The wall clock of every coatcheck process from now on. The steady clock is left alone."""
 
     def __init__(self, cli):
-        (library,) = Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
-        self._file = cli.folder / "clock"
+        self._file, library = cli.folder / "clock", cli.folder / "clock.so"
+        self._file.touch()
         self.set(days=0)
-        cli.environment |= {
-            "LD_PRELOAD": library,
-            "FAKETIME_TIMESTAMP_FILE": self._file,
-            "FAKETIME_NO_CACHE": 1,
-            "FAKETIME_DONT_FAKE_MONOTONIC": 1,
-            "FAKETIME_FORCE_MONOTONIC_FIX": 0,
-            "NO_FAKE_STAT": 1,
-            "ASAN_OPTIONS": "verify_asan_link_order=0",
-        }
+        source = Path(__file__).with_name("support") / "clock.c"
+        compiler = ["cc", "-shared", "-fPIC", f'-DOFFSET_FILE="{self._file}"']
+        subprocess.run([*compiler, "-o", library, source], check=True)
+        cli.environment |= {"LD_PRELOAD": library, "ASAN_OPTIONS": "verify_asan_link_order=0"}
 
     def set(self, days):
         self._days = days
-        draft = self._file.with_suffix(".new")
-        draft.write_text(f"{days * DAY:+}\n")
-        draft.replace(self._file)
+        with self._file.open("r+b") as file:
+            file.write(struct.pack("q", days * DAY))
 
     def now(self):
         return datetime.datetime.utcnow() + datetime.timedelta(self._days)

@@ -13,7 +13,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, pkcs7, pkcs12
 
-from support import made_up_secret, random_text, wait_for
+from support import NO_SYSTEM_ROOTS, made_up_secret, random_text, wait_for
 from support.aws import BASE64, Aws, Key
 from support.client import Client
 from support.issuers import GitHub, Google, Issuer, pem, private_key, service_account
@@ -205,7 +205,7 @@ def test_an_unfit_upstream_ca_is_named(cli, authority):
             content.encode() if isinstance(content, str) else content
         )
         words_of_serve = ("serve", "--listen", "127.0.0.1:0", "--upstream-ca", "ca.cer")
-        stderr = cli(*words_of_serve, env={"SSL_CERT_FILE": "/dev/null"}, status=1).stderr
+        stderr = cli(*words_of_serve, env=NO_SYSTEM_ROOTS, status=1).stderr
         assert "ca.cer: " in stderr
         assert words in stderr
 

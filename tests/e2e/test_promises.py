@@ -11,10 +11,11 @@ from pathlib import Path
 import pytest
 import zstandard
 
-from support import PATIENCE, bulk, isolation, random_text
+from support import PATIENCE, bulk, isolation, random_text, wait_for
 from support.cli import is_sanitized
 from support.client import Client
 from support.codings import CODINGS
+from support.processes import name_of, stopped
 from support.wire import LAST_CHUNK, CutError, Wire, chunk, request, response
 from support.witness import forms_in
 
@@ -243,9 +244,8 @@ def test_promise_9_no_plaintext_in_files_logs_errors_arguments_or_environments(c
     malformed = client.dial().ask("GET", f"http://plain.test/{secret.value} x")
     assert (refusal.status, malformed.status) == (403, 400)
     cli.record(status=400)
-    process = Path(f"/proc/{client.proxy.process.pid}")
     texts = [
-        (process / "cmdline").read_bytes(),
+        *(Path(f"/proc/{pid}/cmdline").read_bytes() for pid in client.proxy.pids),
         json.dumps(client.environment).encode(),
         cli("log").stdout.encode(),
         cli("secret", "show", secret.name).stdout.encode(),
@@ -255,10 +255,14 @@ def test_promise_9_no_plaintext_in_files_logs_errors_arguments_or_environments(c
     assert forms_in(b"\n".join(texts), secret.value) == []
 
 
-def test_promise_9_a_crash_leaves_no_core_dump(secret, serve):
+@pytest.mark.parametrize("role", ["worker", "keyd"])
+def test_promise_9_a_crash_leaves_no_core_dump(secret, serve, role):
     _, most = resource.getrlimit(resource.RLIMIT_CORE)
     proxy = serve(wrapper=["prlimit", f"--core={most}"])
-    proxy.process.send_signal(signal.SIGABRT)
-    ending = os.waitid(os.P_PID, proxy.process.pid, os.WEXITED | os.WNOWAIT)
-    proxy.kill()
-    assert ending.si_code == os.CLD_KILLED
+    proxy.may_lose_children = True
+    pid = proxy.pid_of(role)
+    with stopped(proxy.process.pid):  # So that the status can be read before it is taken.
+        os.kill(pid, signal.SIGABRT)
+        wait_for(lambda: not name_of(pid) and len(os.listdir(f"/proc/{pid}/task")) == 1)
+        status = int(Path(f"/proc/{pid}/stat").read_text().split()[-1])
+    assert (os.WTERMSIG(status), os.WCOREDUMP(status)) == (signal.SIGABRT, False)

@@ -5,7 +5,6 @@ import gzip
 import hmac
 import os
 import re
-import signal
 import socket
 import struct
 import threading
@@ -20,6 +19,7 @@ from support import wait_for
 from support.client import Client
 from support.http2 import Http2Client, Peer, frame, respond
 from support.origin import Origin
+from support.processes import stopped
 from support.wire import LAST_CHUNK, chunk, request, response
 
 URL = "https://api.test/"
@@ -336,13 +336,9 @@ def test_a_post_of_which_nothing_was_written_takes_a_new_connection(
     assert wire.ask().outcome == OK
     wait_for(lambda: not has_unacknowledged_bytes(origin.port))
     message = request("POST", "/", "api.test", body=body)
-    proxy.process.send_signal(signal.SIGSTOP)  # It finds the request and the close at once.
-    try:
-        wait_for(lambda: ") T " in Path(f"/proc/{proxy.process.pid}/stat").read_text())
+    with stopped(proxy.worker):  # It finds the request and the close at once.
         wire.send(message[: 8 * KIB])
         socket.socket.shutdown(origin.connections[0].socket, socket.SHUT_RDWR)
-    finally:
-        proxy.process.send_signal(signal.SIGCONT)
     wire.send(message[8 * KIB :])
     assert wire.read_response().outcome == OK
     assert [seen.body for seen in origin.served] == [b"", body]

@@ -121,7 +121,7 @@ def test_changes_under_load_disturb_no_request(cli, agent, origin, secret, serve
 def test_service_resumes_after_descriptors_run_out(isolated, agent, origin, serve):
     client = Client(serve("--workers", "1"), agent)
     assert client.get(URL).status == 200
-    pid = client.proxy.process.pid
+    pid = client.proxy.worker
     descriptors = Path(f"/proc/{pid}/fd")
     limit = len(list(descriptors.iterdir())) + 10
     resource.prlimit(pid, resource.RLIMIT_NOFILE, (limit, limit))
@@ -144,7 +144,7 @@ def test_idle_strangers_cannot_crowd_out_an_agent(agent, origin, serve):
 
 def test_ended_connections_give_back_their_descriptors(isolated, client, origin):
     origin.reply(200, {"Connection": "close"}, body="ok")
-    descriptors = Path(f"/proc/{client.proxy.process.pid}/fd")
+    descriptors = Path(f"/proc/{client.proxy.worker}/fd")
     client.get(URL)
     before = len(list(descriptors.iterdir()))
     for _ in range(30):

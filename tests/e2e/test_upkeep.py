@@ -150,7 +150,7 @@ def test_a_rotation_survives_a_kill_before_each_write(cli, client, origin, secre
 
 
 def test_a_server_that_cannot_open_the_new_key_names_the_cause(cli, client, origin, secret):
-    pid, limit = client.proxy.process.pid, resource.RLIMIT_NOFILE
+    pid, limit = client.proxy.pid_of("keyd"), resource.RLIMIT_NOFILE
     with client.tunnel() as wire:
         assert wire.ask(headers=secret.bearer).status == 200
         before = resource.prlimit(pid, limit)

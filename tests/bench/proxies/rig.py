@@ -16,6 +16,7 @@ from support.pki import Authority
 from support.vendors import each_shape
 
 DEPS = REPOSITORY / "build/deps"
+PAGE = os.sysconf("SC_PAGE_SIZE")
 PATH = f"/usr/sbin:/usr/bin:{DEPS}/usr/sbin:{DEPS}/mitmproxy/bin"
 HOST = "origin.test"
 HTTP1_PORT, HTTP2_PORT, EVENTS_PORT = 8443, 8444, 8445
@@ -79,6 +80,23 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def resident_pages(pid):
+    """A page of a file is named by its place there, and any other by its address: pagemap.rst."""
+    present, of_file = 1 << 63, 1 << 61
+    with open(f"/proc/{pid}/pagemap", "rb", buffering=0) as pagemap:
+        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+            span, rights, offset, device, inode = line.split()[:5]
+            start, end = (int(address, 16) // PAGE for address in span.split("-"))
+            if rights.startswith("---") or line.endswith("[vsyscall]"):
+                continue
+            entries = memoryview(os.pread(pagemap.fileno(), 8 * (end - start), 8 * start)).cast("Q")
+            for number, entry in enumerate(entries):
+                if entry & present and entry & of_file and inode != "0":
+                    yield device, inode, int(offset, 16) // PAGE + number
+                elif entry & present:
+                    yield pid, start + number
+
+
 class Server:
     """A pinned process, with what it and its children have used."""
 
@@ -108,8 +126,8 @@ class Server:
         return sum(time.clock_gettime(~pid << 3 | 2) for pid in self._pids())
 
     def resident_kib(self):
-        pages = sum(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in self._pids())
-        return pages * os.sysconf("SC_PAGE_SIZE") / 1024
+        """Each page counts once, so a library's code does not count again in every process."""
+        return len({page for pid in self._pids() for page in resident_pages(pid)}) * PAGE / 1024
 
     def close(self):
         self.process.kill()

@@ -3,9 +3,11 @@
 import contextlib
 import os
 import select
+import signal
+import time
 from pathlib import Path
 
-from support import PATIENCE
+from support import PATIENCE, wait_for
 
 
 def children_of(pid):
@@ -49,3 +51,22 @@ def awaiting_ends(pids):
     finally:
         for handle in handles:
             os.close(handle)
+
+
+def cpu_seconds(pids):
+    """The id of each one's clock is as clock_getcpuclockid makes it."""
+    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
+
+
+@contextlib.contextmanager
+def stopped(pid):
+    def has_stopped():
+        threads = Path(f"/proc/{pid}/task").glob("*/stat")
+        return all(") T " in thread.read_text() for thread in threads)
+
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        wait_for(has_stopped, "every thread to stop")
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)

@@ -164,7 +164,7 @@ def reading(home):
 @contextlib.contextmanager
 def full_disk(proxy, home):
     """The store cannot grow, as it must for a long value. The log is smaller, and has room."""
-    pid, limit = proxy.process.pid, resource.RLIMIT_FSIZE
+    pid, limit = proxy.pid_of("keyd"), resource.RLIMIT_FSIZE
     before = resource.prlimit(pid, limit)
     resource.prlimit(pid, limit, ((home / "store/data.mdb").stat().st_size, before[1]))
     yield
