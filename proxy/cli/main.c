@@ -10,7 +10,7 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/net/tls.h"
-#include "proxy/node/children.h"
+#include "proxy/node/child_main.h"
 #include "proxy/node/control.h"
 #include "proxy/sandbox/init.h"
 

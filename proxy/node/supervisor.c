@@ -8,13 +8,13 @@
 
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
-#include "proxy/node/family.h"
+#include "proxy/node/upgrade.h"
 
 #define NOT_UPGRADED "the upgrade is given up, and the running program goes on serving"
 
 struct supervisor {
     struct node_settings *settings;
-    struct family *family;
+    struct child_set *children;
     int signals;
     int parent; /* under `run`, until that says to stop; else -1 */
     bool takes_signals, had_terminal;
@@ -23,7 +23,7 @@ struct supervisor {
 
 static void supervisor_release(struct supervisor *supervisor)
 {
-    family_free(&supervisor->family);
+    child_set_free(&supervisor->children);
     file_close(&supervisor->signals);
 }
 
@@ -68,12 +68,10 @@ static void finish_upgrade(struct supervisor *supervisor, int trial_status)
 {
     struct error error;
     supervisor->trial = 0;
-    if (trial_status) {
+    if (trial_status)
         error_set(&error, "the new program does not start");
-    } else {
-        struct handover handover = family_handover(supervisor->family);
-        upgrade_execute(supervisor->settings, &handover, &error);
-    }
+    else
+        upgrade_execute(supervisor->settings, child_set_handover(supervisor->children), &error);
     text_notice("%s; " NOT_UPGRADED, error.text);
 }
 
@@ -81,7 +79,7 @@ static void finish_upgrade(struct supervisor *supervisor, int trial_status)
 
 static void take_signals(struct supervisor *supervisor)
 {
-    struct family *family = supervisor->family;
+    struct child_set *children = supervisor->children;
     struct signalfd_siginfo signal;
     while (read(supervisor->signals, &signal, sizeof signal) == sizeof signal) {
         if (signal.ssi_signo == SIGCHLD)
@@ -89,10 +87,12 @@ static void take_signals(struct supervisor *supervisor)
         /* The same signal tells of a terminal that has been closed, which must leave nothing. */
         bool asks_upgrade =
             signal.ssi_signo == SIGHUP && (!supervisor->had_terminal || isatty(STDERR_FILENO));
-        if (!family_is_ending(family))
-            asks_upgrade ? begin_upgrade(supervisor) : family_drain(family);
+        if (!child_set_is_ending(children) && asks_upgrade)
+            begin_upgrade(supervisor);
+        else if (!child_set_is_ending(children))
+            child_set_drain(children);
         else if (signal.ssi_signo != SIGHUP)
-            family_cut(family);
+            child_set_cut(children);
     }
 }
 
@@ -105,43 +105,44 @@ static void stop_listening(struct supervisor *supervisor)
 
 static void step(struct supervisor *supervisor)
 {
-    struct pollfd sources[2 + FAMILY_SOURCES_MAX] = {{supervisor->signals, POLLIN, 0},
-                                                     {supervisor->parent, POLLRDHUP, 0}};
+    struct pollfd sources[2 + CHILD_SET_SOURCES_MAX] = {{supervisor->signals, POLLIN, 0},
+                                                        {supervisor->parent, POLLRDHUP, 0}};
     int timeout_ms = 0;
-    size_t count = 2 + family_list_sources(supervisor->family, sources + 2, &timeout_ms);
+    size_t count = 2 + child_set_list_sources(supervisor->children, sources + 2, &timeout_ms);
     (void)poll(sources, count, timeout_ms);
     if (sources[1].revents) {
         supervisor->parent = -1;
-        family_cut(supervisor->family);
+        child_set_cut(supervisor->children);
     }
     take_signals(supervisor);
     int status = 0;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-        if (pid == supervisor->trial && !family_is_ending(supervisor->family))
+        if (pid == supervisor->trial && !child_set_is_ending(supervisor->children))
             finish_upgrade(supervisor, status);
         else if (pid == supervisor->trial)
             supervisor->trial = 0;
-        family_note_exit(supervisor->family, pid, status);
+        child_set_note_exit(supervisor->children, pid, status);
     }
-    if (family_is_ending(supervisor->family))
+    if (child_set_is_ending(supervisor->children))
         stop_listening(supervisor);
-    family_advance(supervisor->family);
+    child_set_advance(supervisor->children);
 }
 
 /* False if it never gets that far. */
 static bool await_start(struct supervisor *supervisor)
 {
-    family_advance(supervisor->family);
-    while (!family_has_started(supervisor->family) && !family_is_ending(supervisor->family))
+    child_set_advance(supervisor->children);
+    while (!child_set_has_started(supervisor->children) &&
+           !child_set_is_ending(supervisor->children))
         step(supervisor);
-    return !family_is_ending(supervisor->family);
+    return !child_set_is_ending(supervisor->children);
 }
 
 static bool await_end(struct supervisor *supervisor, struct error *error)
 {
-    for (family_advance(supervisor->family); !family_has_ended(supervisor->family);)
+    for (child_set_advance(supervisor->children); !child_set_has_ended(supervisor->children);)
         step(supervisor);
-    const char *failure = family_failure(supervisor->family);
+    const char *failure = child_set_failure(supervisor->children);
     return !failure || error_set(error, "%s", failure);
 }
 
@@ -157,9 +158,9 @@ bool supervise(struct node_settings *settings, supervisor_announcer *announce, s
         return false;
     int file = settings_write(settings, error);
     if (file >= 0)
-        supervisor.family =
-            family_new(settings, file, upgrade == UPGRADE_TAKEOVER ? &handover : NULL, error);
-    if (!supervisor.family)
+        supervisor.children =
+            child_set_new(settings, file, upgrade == UPGRADE_TAKEOVER ? &handover : NULL, error);
+    if (!supervisor.children)
         return false;
 
     bool has_started = await_start(&supervisor);
@@ -167,7 +168,7 @@ bool supervise(struct node_settings *settings, supervisor_announcer *announce, s
     if (has_started && upgrade == UPGRADE_TAKEOVER)
         text_notice("upgraded: new requests go to the new program, while running ones end");
     if (!is_announced || upgrade == UPGRADE_TRIAL)
-        family_cut(supervisor.family);
+        child_set_cut(supervisor.children);
     return await_end(&supervisor, error) && is_announced &&
            (has_started || upgrade != UPGRADE_TRIAL || error_set(error, "the trial was stopped"));
 }
@@ -182,11 +183,11 @@ bool supervise_for_parent(const char *kinds, struct error *error)
     SCOPED(supervisor_release)
     struct supervisor supervisor = {&settings, .signals = -1, .parent = CONTROL_FD};
     if (!catch_signals(&supervisor, error) ||
-        !(supervisor.family = family_new(&settings, SETTINGS_FD, NULL, error)))
+        !(supervisor.children = child_set_new(&settings, SETTINGS_FD, NULL, error)))
         return false;
     if (await_start(&supervisor))
         control_send(CONTROL_FD, CONTROL_READY, NULL, NULL);
     bool has_ended_well = await_end(&supervisor, error);
-    control_send(CONTROL_FD, CONTROL_RECEIPT, family_receipt(supervisor.family), NULL);
+    control_send(CONTROL_FD, CONTROL_RECEIPT, child_set_receipt(supervisor.children), NULL);
     return has_ended_well;
 }

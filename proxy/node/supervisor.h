@@ -16,6 +16,7 @@ typedef bool supervisor_announcer(const struct node_settings *settings, struct e
 MUST_CHECK bool supervise(struct node_settings *settings, supervisor_announcer *announce,
                           struct error *error);
 
-/* The main function of the supervisor that remote.h starts. `kinds` has a digit for each listener.
+/* The main function of the supervisor that proxy/run/proxy.h starts. `kinds` has a digit for each
+ * listener.
  */
 MUST_CHECK bool supervise_for_parent(const char *kinds, struct error *error);

@@ -5,24 +5,7 @@
  */
 #pragma once
 
-#include "proxy/node/control.h"
-#include "proxy/node/settings.h"
-
-enum {
-    GENERATIONS_MAX = 16
-};
-
-/* The children that one version of the program has started. */
-struct generation {
-    struct child of[ROLE_COUNT];
-};
-
-/* What a supervisor leaves to the next, beside the listeners. */
-struct handover {
-    int messages[2]; /* the pipe to which the confined children write */
-    struct generation generations[GENERATIONS_MAX]; /* the newest first */
-    size_t count;
-};
+#include "proxy/node/child_set.h"
 
 enum upgrade_step {
     UPGRADE_NONE,

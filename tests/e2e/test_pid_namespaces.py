@@ -131,14 +131,14 @@ def is_waiting_to_write(pid):
 def test_a_writer_that_is_killed_while_waiting_lets_no_other_in(cli, agent, plain, contained):
     # A server writes to the store when it begins its log, and each does so on a thread of one id.
     holder, waiter = contained(*signal_at_commit(cli, "STOP")), contained()
-    stopped, waiting = child_of(child_of(holder.process.pid)), child_of(waiter.process.pid)
+    stopped, waiting = holder.pid_of("keyd"), waiter.pid_of("keyd")
     clients = [Client(proxy, agent) for proxy in (holder, waiter)]
     try:
         wire = clients[0].send("GET", "http://plain.test/")
         wait_until_stopped(cli, "STOP")
         clients[1].send("GET", "http://plain.test/")
         wait_for(lambda: is_waiting_to_write(waiting), "the second writer to wait")
-        os.kill(waiting, signal.SIGKILL)
+        os.kill(child_of(waiter.process.pid), signal.SIGKILL)
         waiter.process.wait(PATIENCE)
 
         with cli.start("deny", "a.test") as third:
@@ -149,7 +149,7 @@ def test_a_writer_that_is_killed_while_waiting_lets_no_other_in(cli, agent, plai
                 os.kill(stopped, signal.SIGCONT)
         assert (third.returncode, wire.read_response().status) == (0, 200)
     finally:
-        os.kill(stopped, signal.SIGKILL)
+        os.kill(child_of(child_of(holder.process.pid)), signal.SIGKILL)
 
 
 def test_ctrl_z_stops_a_command_only_after_its_change(cli, secret):

@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 import resource
+import sys
 from ctypes import byref, c_size_t, c_uint, c_void_p
 
 from nacl.bindings import crypto_aead_xchacha20poly1305_ietf_decrypt as aead_decrypt
@@ -136,6 +137,13 @@ class Transaction:
         self.put_raw("meta", "head", self.master.encrypt(b"head", bytes(head)))
 
 
+def raise_counter(home):
+    """As a command does, so that a server's next request waits for the change."""
+    with contextlib.suppress(FileNotFoundError), (home / "store/changes").open("r+b") as counter:
+        count = int.from_bytes(counter.read(), sys.byteorder)
+        os.pwrite(counter.fileno(), (count + 1).to_bytes(8, sys.byteorder), 0)
+
+
 @contextlib.contextmanager
 def transaction_on(home, flags):
     env = c_void_p()
@@ -147,6 +155,8 @@ def transaction_on(home, flags):
             yield transaction
         finally:
             assert lmdb.mdb_txn_commit(transaction.handle) == 0
+            if flags != MDB_RDONLY:
+                raise_counter(home)
     finally:
         lmdb.mdb_env_close(env)
 

@@ -1,4 +1,4 @@
-#include "proxy/node/children.h"
+#include "proxy/node/child_main.h"
 
 #include <poll.h>
 #include <signal.h>
