@@ -1,15 +1,12 @@
 #include "proxy/origin/trust.h"
 
-#include <fcntl.h>
-#include <fnmatch.h>
-#include <openssl/err.h>
 #include <openssl/x509v3.h>
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "proxy/base/file.h"
 #include "proxy/base/pem.h"
 #include "proxy/net/tls.h"
+#include "proxy/origin/system_roots.h"
 
 enum {
     SESSION_SLOTS = 256
@@ -23,6 +20,7 @@ struct saved_session {
 
 struct trust {
     SSL_CTX *context;
+    struct system_roots *roots;
     int destination_index; /* of each SSL's own copy of its destination */
     pthread_mutex_t lock;
     struct saved_session sessions[SESSION_SLOTS];
@@ -111,55 +109,13 @@ static int review_name(int verified, X509_STORE_CTX *check)
     return 1;
 }
 
-static const char *choose_path(const char *variable, const char *usual)
+/* The certificates that the peer sent begin with its own. */
+static int verify_chain(X509_STORE_CTX *check, void *roots)
 {
-    const char *given = getenv(variable);
-    return given ? given : usual;
-}
-
-static bool read_roots(int folder, const char *name, struct buffer *text)
-{
-    SCOPED(file_close) int fd = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    return fd >= 0 && file_read(fd, name, text, ERROR_IGNORED) && !text->failed;
-}
-
-/*
- * OpenSSL would look in such a folder during a handshake, under names like 1d3472b9.0. Most of
- * them are in the bundle too, and parsing is slow, so those are passed over.
- */
-static void add_folder(X509_LOOKUP *loader, const char *path, struct slice bundle)
-{
-    SCOPED(folder_close) DIR *folder = opendir(path);
-    for (const struct dirent *entry; folder && (entry = folder_next(folder));) {
-        SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(TRUST_FILE_MAX);
-        char file[PATH_MAX];
-        if (fnmatch("????????.[0-9]*", entry->d_name, 0) == 0 &&
-            read_roots(dirfd(folder), entry->d_name, &text) &&
-            !slice_contains(bundle, buffer_view(&text)) &&
-            path_join(file, path, entry->d_name, ERROR_IGNORED))
-            (void)X509_LOOKUP_load_file(loader, file, X509_FILETYPE_PEM);
-    }
-}
-
-/* From the places that OpenSSL would use. As there, what cannot be read is left out. */
-static bool add_system_roots(X509_STORE *store)
-{
-    X509_LOOKUP *loader = X509_STORE_add_lookup(store, X509_LOOKUP_file());
-    if (!loader)
-        return false;
-    const char *file = choose_path(X509_get_default_cert_file_env(), X509_get_default_cert_file());
-    SCOPED(buffer_release) struct buffer bundle = BUFFER_UP_TO(TRUST_FILE_MAX);
-    if (X509_LOOKUP_load_file(loader, file, X509_FILETYPE_PEM) <= 0 ||
-        !read_roots(AT_FDCWD, file, &bundle))
-        buffer_clear(&bundle);
-    struct slice folders =
-        slice_of(choose_path(X509_get_default_cert_dir_env(), X509_get_default_cert_dir()));
-    for (char path[PATH_MAX]; folders.length;) {
-        if (slice_to_string(slice_cut(&folders, ':'), path, sizeof path))
-            add_folder(loader, path, buffer_view(&bundle));
-    }
-    ERR_clear_error();
-    return true;
+    const STACK_OF(X509) *sent = X509_STORE_CTX_get0_untrusted(check);
+    for (int i = 0; i < sk_X509_num(sent); i++)
+        system_roots_load_for(roots, sk_X509_value(sent, i));
+    return X509_verify_cert(check) > 0;
 }
 
 struct trust *trust_new(struct error *error)
@@ -170,13 +126,13 @@ struct trust *trust_new(struct error *error)
     pthread_mutex_init(&trust->lock, NULL);
     trust->destination_index = SSL_get_ex_new_index(0, NULL, NULL, NULL, free_destination);
     SSL_CTX *context = trust->context = tls_context_new(TLS_client_method());
-    if (!context || trust->destination_index < 0 ||
-        !add_system_roots(SSL_CTX_get_cert_store(context)) ||
-        !SSL_CTX_set_app_data(context, trust)) {
+    trust->roots = context ? system_roots_read(SSL_CTX_get_cert_store(context)) : NULL;
+    if (!trust->roots || trust->destination_index < 0 || !SSL_CTX_set_app_data(context, trust)) {
         error_set(error, "cannot set up TLS toward origins");
         trust_free(&trust);
         return NULL;
     }
+    SSL_CTX_set_cert_verify_callback(context, verify_chain, trust->roots);
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, review_name);
     /* Servers use both to ask for a client certificate, and may serve a client that has none. */
     SSL_CTX_clear_options(context, SSL_OP_NO_RENEGOTIATION);
@@ -195,6 +151,7 @@ void trust_free(struct trust **trust)
         return;
     for (size_t i = 0; i < SESSION_SLOTS; i++)
         SSL_SESSION_free(self->sessions[i].session);
+    system_roots_free(&self->roots);
     SSL_CTX_free(self->context);
     pthread_mutex_destroy(&self->lock);
     free(self);

@@ -1,5 +1,8 @@
 """Connections to origins: verified, pooled, and retried only where that is safe."""
 
+import shutil
+import subprocess
+
 import pytest
 
 from support.client import Client
@@ -45,6 +48,29 @@ def test_upstream_ca_adds_to_the_systems_roots(tmp_path, agent, make_origin, oth
     make_origin("api.test", certificate=system.issue("api.test"))
     client = Client(serve(env={"SSL_CERT_FILE": system.file}), agent)
     assert client.get(URL).status == client.get("https://other.test/").status == 200
+
+
+@pytest.mark.parametrize("bundled", [False, True])
+def test_a_folder_of_roots_is_trusted_though_the_worker_can_open_no_file(
+    tmp_path, cli, agent, make_origin, serve, bundled
+):
+    names = "hashed", "unhashed", "unbundled"
+    authorities = {name: Authority(tmp_path / name) for name in names}
+    (folder := tmp_path / "roots").mkdir()
+    for name in ("hashed", "unbundled"):
+        shutil.copy(authorities[name].file, folder / f"{name}.pem")
+    subprocess.run(["openssl", "rehash", folder], check=True)
+    shutil.copy(authorities["unhashed"].file, folder / "unhashed.pem")
+    (bundle := tmp_path / "bundle.pem").write_text(
+        "".join(authorities[name].file.read_text() for name in ("hashed", "unhashed") if bundled)
+    )
+    for name in names:
+        make_origin(f"{name}.roots.test", certificate=authorities[name].issue(f"{name}.roots.test"))
+    cli("allow", "*.roots.test")
+    roots = {"SSL_CERT_FILE": bundle, "SSL_CERT_DIR": f"{tmp_path}/none:{folder}"}
+    client = Client(serve(env=roots), agent)
+    statuses = [client.get(f"https://{name}.roots.test/").status for name in names]
+    assert statuses == [200, 200 if bundled else 502, 200]
 
 
 def test_a_port_with_no_listener_is_unreachable(client, origin):

@@ -6,7 +6,7 @@ import time
 
 # How long a test waits for something that should happen at once, on a busy machine.
 PATIENCE = 15
-# Parsing the system's roots would take longer than most tests.
+# So that no test depends on whom this machine trusts.
 NO_SYSTEM_ROOTS = {"SSL_CERT_FILE": "/dev/null", "SSL_CERT_DIR": "/dev/null"}
 
 
