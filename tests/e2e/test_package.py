@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -13,9 +14,20 @@ import yaml
 from support import PATIENCE, isolation, made_up_secret, wait_for
 from support.cli import BINARY, REPOSITORY
 from support.client import Client
+from support.processes import awaiting_ends, children_of
 
 DEPLOY = REPOSITORY / "deploy"
 MNT_DETACH = 2
+# Stands in for a running systemd, whose service has the pid that is in /run/main.
+SYSTEMCTL = """#!/bin/sh
+export MAINPID=$(cat /run/main)
+case "$*" in
+*is-enabled*) echo enabled ;;
+*MainPID*) echo "$MAINPID" ;;
+*restart*) echo "systemd restarts the service" ;;
+reload*) eval "$(sed -n 's/^ExecReload=//p' /lib/systemd/system/coatcheck.service)" ;;
+esac
+"""
 
 
 def output(*command, **options):
@@ -84,12 +96,25 @@ def test_the_installed_package_does_the_main_job(cli, system, origin, authority,
     inside(coatcheck, "backup", "/root/saved")
     inside(coatcheck, "restore", "/root/saved")
     inside(coatcheck, "key", "rotate")
-    inside(*install)
+
+    (system / "run/systemd/system").mkdir(parents=True)
+    (system / "usr/sbin/policy-rc.d").unlink(missing_ok=True)
+    (system / "usr/local/bin/systemctl").write_text(SYSTEMCTL)
+    (system / "usr/local/bin/systemctl").chmod(0o755)
+    (system / "run/main").write_text(str(server.pid))
+    with awaiting_ends(children_of(server.pid)):
+        assert "restarts" not in inside(*install)
+    assert Path(f"/proc/{server.pid}/exe").samefile(system / "usr/bin/coatcheck")
     inside("sh", "-c", call)
     assert "coatcheck answers on 127.0.0.1:8877" in inside(coatcheck, "doctor")
     assert "api.test" in inside(coatcheck, "log")
     server.terminate()
     assert server.wait(PATIENCE) == 0
+
+    dies_of_sighup = subprocess.Popen(["sleep", "100"])
+    request.addfinalizer(dies_of_sighup.kill)
+    (system / "run/main").write_text(str(dies_of_sighup.pid))
+    assert "systemd restarts" in inside("/var/lib/dpkg/info/coatcheck.postinst", "configure")
 
     inside("dpkg", "--no-triggers", "--purge", "coatcheck")
     owners = inside("find", "/var/lib/coatcheck", "-printf", "%u:%g %f\n").splitlines()
@@ -108,17 +133,27 @@ def system_calls(names):
     return found
 
 
-def test_the_units_filter_allows_the_calls_that_the_server_makes(cli, agent, origin, secret, serve):
+def test_the_units_filter_allows_the_calls_that_the_server_makes(
+    cli, agent, origin, secret, serve, names, make_origin
+):
+    named = make_origin("named.test", tls=False, routed=False)
+    names.add_record("named.test", "127.0.0.1")
+    cli("allow", url := f"http://named.test:{named.port}", "--private")
     unit = (DEPLOY / "debian/coatcheck.service").read_text()
     allowed, denied = re.findall(r"(?m)^SystemCallFilter=~?(.*)", unit)
     trace = cli.folder / "trace"
     tracer = ["strace", "--daemonize", "-f", "-s0", "-o", trace]
-    proxy = serve(wrapper=tracer, env={"ASAN_OPTIONS": "detect_leaks=0"})
+    proxy = serve(
+        "--console", "127.0.0.1:0", wrapper=tracer, env={"ASAN_OPTIONS": "detect_leaks=0"}
+    )
     cli("key", "rotate")
     assert Client(proxy, agent).get("https://api.test/", secret.bearer).status == 200
+    with awaiting_ends(proxy.pids[1:]):
+        proxy.process.send_signal(signal.SIGHUP)
+    assert Client(proxy, agent).get(url).status == 200
     proxy.stop()
     made = set(re.findall(r"(?m)^\d+ +(\w+)\(", trace.read_text()))
-    assert {"seccomp", "accept4"} <= made
+    assert {"seccomp", "landlock_create_ruleset", "accept4"} <= made
     # Only root's server asks for the last.
     assert made - (system_calls(allowed.split()) - system_calls(denied.split())) <= {"setfsuid"}
 
