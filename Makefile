@@ -6,6 +6,7 @@
 # make test-agents    installs four coding agents, and runs each under `run` (ONLY='claude codex')
 # make test-upgrade   builds the released version, and opens its home and backup with this one
 # make test-races     changes the policy under load, under ThreadSanitizer
+# make test-kills     kills each process 100 times under load, and checks the log (KILLS=N)
 # make fuzz      runs each fuzzer briefly (SECONDS=600: for long)
 # make lint      checks layout, static analysis, banned calls and the rules of the layers
 # make coverage  runs every test, and reports the lines covered by folder
