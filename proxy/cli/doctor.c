@@ -169,8 +169,8 @@ static void check_namespaces(struct doctor_report *report)
 /* The name of the first of coatcheck's own files that is not the owner's, or NULL. */
 static const char *find_stray(const char *home, uid_t owner)
 {
-    static const char *const names[] = {"store", "store/data.mdb", "store/lock.mdb", "audit",
-                                        "audit.lock"};
+    static const char *const names[] = {"store",         "store/data.mdb", "store/lock.mdb",
+                                        "store/changes", "audit",          "audit.lock"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         char path[PATH_MAX];
         struct stat status;

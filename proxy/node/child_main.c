@@ -1,5 +1,6 @@
 #include "proxy/node/child_main.h"
 
+#include <openssl/crypto.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -69,7 +70,9 @@ static bool run_keyd(const char *argument, struct error *error)
     SCOPED(overlay_release) struct overlay overlay = {0};
     SCOPED(settings_release) struct node_settings settings = {0};
     struct metrics *metrics = NULL;
-    if (!child_read_settings(&settings, &overlay, &metrics, error))
+    /* A channel's thread may still be in OpenSSL's own destructor when this process exits. */
+    if (!(OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, NULL) || error_no_memory(error)) ||
+        !child_read_settings(&settings, &overlay, &metrics, error))
         return false;
     SCOPED(home_close) struct home *home = open_home(settings.home_path, error);
     if (!home || !confine_process(CONFINE_KEYD, error))

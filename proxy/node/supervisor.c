@@ -1,6 +1,8 @@
 #include "proxy/node/supervisor.h"
 
+#include <fcntl.h>
 #include <signal.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -12,13 +14,18 @@
 
 #define NOT_UPGRADED "the upgrade is given up, and the running program goes on serving"
 
+enum {
+    TERMINAL_CHECK_MS = 2000
+};
+
 struct supervisor {
     struct node_settings *settings;
     struct child_set *children;
     int signals;
     int parent; /* under `run`, until that says to stop; else -1 */
-    bool takes_signals, had_terminal;
-    pid_t trial; /* of an upgrade; 0 if none runs */
+    bool takes_signals;
+    bool has_terminal; /* as it was a moment ago */
+    pid_t trial;       /* of an upgrade; 0 if none runs */
 };
 
 static void supervisor_release(struct supervisor *supervisor)
@@ -77,6 +84,18 @@ static void finish_upgrade(struct supervisor *supervisor, int trial_status)
 
 /* The loop. */
 
+static bool terminal_is_open(void)
+{
+    SCOPED(file_close) int terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    return terminal >= 0;
+}
+
+static bool is_under_nohup(void)
+{
+    struct sigaction action;
+    return sigaction(SIGHUP, NULL, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
 static void take_signals(struct supervisor *supervisor)
 {
     struct child_set *children = supervisor->children;
@@ -84,9 +103,9 @@ static void take_signals(struct supervisor *supervisor)
     while (read(supervisor->signals, &signal, sizeof signal) == sizeof signal) {
         if (signal.ssi_signo == SIGCHLD)
             continue;
-        /* The same signal tells of a terminal that has been closed, which must leave nothing. */
+        /* The same signal tells of a terminal that has just been closed, which ends a server. */
         bool asks_upgrade =
-            signal.ssi_signo == SIGHUP && (!supervisor->had_terminal || isatty(STDERR_FILENO));
+            signal.ssi_signo == SIGHUP && (!supervisor->has_terminal || terminal_is_open());
         if (!child_set_is_ending(children) && asks_upgrade)
             begin_upgrade(supervisor);
         else if (!child_set_is_ending(children))
@@ -109,12 +128,16 @@ static void step(struct supervisor *supervisor)
                                                         {supervisor->parent, POLLRDHUP, 0}};
     int timeout_ms = 0;
     size_t count = 2 + child_set_list_sources(supervisor->children, sources + 2, &timeout_ms);
+    if (supervisor->has_terminal)
+        timeout_ms = MIN(timeout_ms, TERMINAL_CHECK_MS);
     (void)poll(sources, count, timeout_ms);
     if (sources[1].revents) {
         supervisor->parent = -1;
         child_set_cut(supervisor->children);
     }
     take_signals(supervisor);
+    /* One that has outlived its terminal, as after `disown`, can still be upgraded. */
+    supervisor->has_terminal = supervisor->has_terminal && terminal_is_open();
     int status = 0;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         if (pid == supervisor->trial && !child_set_is_ending(supervisor->children))
@@ -150,7 +173,7 @@ bool supervise(struct node_settings *settings, supervisor_announcer *announce, s
 {
     SCOPED(supervisor_release)
     struct supervisor supervisor = {settings, .signals = -1, .parent = -1, .takes_signals = true,
-                                    .had_terminal = isatty(STDERR_FILENO)};
+                                    .has_terminal = !is_under_nohup() && terminal_is_open()};
     enum upgrade_step upgrade = UPGRADE_NONE;
     struct handover handover = {0};
     if (!catch_signals(&supervisor, error) || !upgrade_read(&upgrade, settings, &handover, error) ||

@@ -89,12 +89,12 @@ bool upgrade_read(enum upgrade_step *step, struct node_settings *settings,
 struct invocation {
     const char *program; /* as it was named, so that a link which now leads elsewhere is followed */
     struct buffer line;
-    const char **arguments;
+    struct buffer arguments; /* of pointers into the line, and then NULL */
 };
 
 static void invocation_release(struct invocation *invocation)
 {
-    free((void *)invocation->arguments);
+    buffer_release(&invocation->arguments);
     buffer_release(&invocation->line);
     unsetenv(VARIABLE);
 }
@@ -104,19 +104,19 @@ static bool invocation_read(struct invocation *invocation, const char *value, st
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr): getauxval(3) gives the address as a number */
     invocation->program = (const char *)getauxval(AT_EXECFN);
-    invocation->line = BUFFER_UP_TO(COMMAND_LINE_MAX);
+    invocation->line = invocation->arguments = BUFFER_UP_TO(COMMAND_LINE_MAX);
     SCOPED(file_close) int file = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
     if (!file_read(file, "its own command line", &invocation->line, error))
         return false;
     struct slice rest = buffer_view(&invocation->line);
-    invocation->arguments = (const char **)calloc(rest.length + 1, sizeof(char *));
+    for (const char *word = ""; word;) {
+        word = rest.length ? slice_cut(&rest, '\0').data : NULL;
+        buffer_append(&invocation->arguments, (struct slice){(const char *)&word, sizeof word});
+    }
     /* The sockets of a service manager are in the handover, under other numbers by now. */
-    if (!invocation->arguments || invocation->line.failed || setenv(VARIABLE, value, 1) ||
-        unsetenv("LISTEN_PID"))
-        return error_no_memory(error);
-    for (size_t i = 0; rest.length; i++)
-        invocation->arguments[i] = slice_cut(&rest, '\0').data;
-    return true;
+    return (!invocation->line.failed && !invocation->arguments.failed &&
+            setenv(VARIABLE, value, 1) == 0 && unsetenv("LISTEN_PID") == 0) ||
+           error_no_memory(error);
 }
 
 pid_t upgrade_try(struct error *error)
@@ -125,7 +125,7 @@ pid_t upgrade_try(struct error *error)
     SCOPED(invocation_release) struct invocation own = {0};
     if (!invocation_read(&own, TRIAL, error))
         return -1;
-    pid_t trial = spawn(&(struct spawn_plan){own.program, own.arguments,
+    pid_t trial = spawn(&(struct spawn_plan){own.program, (void *)buffer_bytes(&own.arguments),
                                              (const char *const *)environ, fds, COUNT_OF(fds)});
     if (trial < 0)
         error_set_errno(error, "cannot start %s", own.program);
@@ -143,7 +143,7 @@ void upgrade_execute(struct node_settings *settings, struct handover *handover, 
     if (!wire_is_sound(&wire) || text.failed) {
         error_no_memory(error);
     } else if (invocation_read(&own, buffer_string(&text), error)) {
-        execv(own.program, (char *const *)own.arguments);
+        execv(own.program, (void *)buffer_bytes(&own.arguments));
         error_set_errno(error, "cannot start %s", own.program);
     }
 }

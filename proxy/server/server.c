@@ -120,7 +120,7 @@ static bool set_up_services(struct server *server, const struct server_backend *
     struct services *services = &server->services;
     struct server_options *options = server->options;
     *services = (struct services){
-        .dialler = {.routes = {options->redirects, options->redirect_count},
+        .dialler = {.routes = {options->redirects, .redirect_count = options->redirect_count},
                     .parent = options->parent,
                     .trust = backend->trust,
                     .resolver = backend->resolver},

@@ -252,3 +252,16 @@ def test_on_a_terminal_sighup_upgrades_until_the_terminal_is_closed(cli, request
     with awaiting_ends(descendants_of(server.pid)):
         os.close(screen)
     assert server.wait(PATIENCE) == 0
+
+
+@pytest.mark.parametrize("nohup", [False, True])
+def test_a_closed_terminal_ends_a_server_wherever_its_messages_go_unless_under_nohup(serve, nohup):
+    screen, device = os.openpty()
+    own_terminal = ["sh", "-c", f'exec setsid --ctty "$@" <{os.ttyname(device)}', "sh"]
+    proxy = serve(wrapper=own_terminal + ["nohup"] * nohup)
+    os.close(device)
+    os.close(screen)
+    if nohup:
+        wait_for(lambda: UPGRADED in proxy.stderr, "an upgrade")
+    else:
+        proxy.wait()
