@@ -165,6 +165,7 @@ include proxy/sandbox/setup.mk
 include tests/agents/agents.mk
 include tests/bench/bench.mk
 include tests/clients/clients.mk
+include tests/confined/confined.mk
 include tests/coverage/coverage.mk
 include tests/e2e/corpus.mk
 include tests/fuzz/fuzz.mk

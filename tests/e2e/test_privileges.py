@@ -1,0 +1,518 @@
+"""What each process of a proxy holds, and what one that has been taken over could still do."""
+
+import base64
+import contextlib
+import ctypes
+import errno
+import fcntl
+import json
+import mmap
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import made_up_secret, wait_for
+from support.cli import BINARY, is_sanitized
+from support.client import Client
+from support.console import Console
+from support.memory import Search, lasting_keys
+from support.probe import CHANNELS, PROBED, Probe, field, in_place_of_the_program, message
+from support.processes import find_role
+from support.store import reading
+
+# Only root may look into a process that has made itself undumpable.
+pytestmark = pytest.mark.usefixtures("isolated")
+
+AT_FDCWD = -100
+PTRACE_SEIZE = 0x4206
+FALLOC_FL_KEEP_SIZE = 1
+SYS_LANDLOCK_CREATE_RULESET = 444
+FILE_CAPABILITIES = 0b110  # CAP_DAC_OVERRIDE and CAP_DAC_READ_SEARCH
+CONSOLE = ("--console", "127.0.0.1:0")
+OAUTH = ("--kind", "oauth2", "--host", "api.test", "--token-url", "https://login.test/token")
+WAIT = "echo ready; read -r line"
+
+
+def is_instrumented():
+    """Such a build has a list of forbidden calls, in place of the allow-list and Landlock."""
+    return is_sanitized() or b".gcda" in BINARY.read_bytes()
+
+
+def landlock_version():
+    return ctypes.CDLL(None).syscall(SYS_LANDLOCK_CREATE_RULESET, None, 0, 1)
+
+
+def descriptors_of(pid):
+    found = {}
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            found[int(link.name)] = str(link.readlink())
+    return found
+
+
+def prized_files_of(pid):
+    held = "\n".join(descriptors_of(pid).values()) + Path(f"/proc/{pid}/maps").read_text()
+    return set(re.findall(r"data\.mdb|master\.key|/dev/(?:pts|ptmx|tty)", held))
+
+
+def log_of(worker):
+    """The descriptor with which it appends, and that file."""
+    (found,) = ((fd, Path(to)) for fd, to in descriptors_of(worker).items() if ".jsonl" in to)
+    return found
+
+
+def reference(cli, table, name):
+    with reading(cli.home) as store:
+        return name, json.loads(store.get(table, name))["uid"]
+
+
+def as_secret(value):
+    return base64.b64encode(value.encode())
+
+
+# What the processes hold.
+
+
+def test_only_keyd_has_the_keys(cli, serve, agent, secret, origin, make_origin, witness):
+    token = witness.guard(made_up_secret())
+    issuer = make_origin("auth.test")
+    issuer.reply(200, {"Content-Type": "application/json"}, body=json.dumps({"token": token}))
+    cli("allow", "auth.test")
+    cli("capture", "auth.test/token", "--field", "/token", "--host", "api.test")
+    cli("secret", "edit", secret.name, "--uses", "100")
+    proxy = serve(*CONSOLE)
+
+    def work():
+        client = Client(proxy, agent)
+        assert client.get("https://api.test/", secret.bearer).outcome == (200, None)
+        assert origin.last["Authorization"] == f"Bearer {secret.value}"
+        assert client.post("https://auth.test/token").json()["token"] != token
+        assert Console(cli).json("chain")["problems"] == 0
+
+    work()
+    former = {f"former {name}": key for name, key in lasting_keys(cli.home).items()}
+    cli("ca", "rotate", "--now")
+    cli("key", "rotate")
+    del proxy.ca_file
+    work()
+    _, log = log_of(proxy.worker)
+    wait_for(lambda: '"kind":"checkpoint"' in log.read_text(), "a signed line")
+
+    keys = lasting_keys(cli.home)
+    search = Search({**keys, **former, "secret": secret.value.encode()})
+    assert search.in_process(proxy.pid_of("keyd")) >= set(keys)
+    assert prized_files_of(proxy.pid_of("keyd")) == {"data.mdb"}
+    assert search.in_process(proxy.worker) == {"secret"}
+    assert prized_files_of(proxy.worker) == set()
+    for pid in (proxy.process.pid, proxy.pid_of("resolver"), proxy.pid_of("console")):
+        assert (search.in_process(pid), prized_files_of(pid)) == (set(), set())
+
+
+def test_the_worker_of_a_run_has_no_key_variable_or_terminal(user, origin):
+    secret = user.add_secret("API_KEY", "--host", "api.test")
+    private = made_up_secret("", 32)
+    script = f'curl -sf -o /dev/null -H "Authorization: Bearer $API_KEY" https://api.test/; {WAIT}'
+    screen, terminal = os.openpty()
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": terminal}
+    words = ("run", "--secret", secret.name, "--", "sh", "-ec", script)
+    with (
+        os.fdopen(screen),
+        os.fdopen(terminal),
+        user.start(*words, env={"USERS_OWN": private}, **streams) as run,
+    ):
+        assert run.stdout.readline() == b"ready\n"
+        assert origin.last["Authorization"] == f"Bearer {secret.value}"
+        (keyd,), (worker,), (supervisor,) = (
+            find_role(run.pid, role) for role in ("keyd", "worker", "supervisor")
+        )
+        keys = lasting_keys(user.home)
+        search = Search({**keys, "secret": secret.value.encode(), "variable": private.encode()})
+        assert "variable" in search.in_process(run.pid)
+        assert search.in_process(keyd) >= set(keys)
+        assert search.in_process(worker) == {"secret"}
+        assert search.in_process(supervisor) == set()
+
+        variables = Path(f"/proc/{worker}/environ").read_text().split("\0")[:-1]
+        names = {variable.partition("=")[0] for variable in variables}
+        assert names == {"COATCHECK_HOME", "HOME", "UBSAN_OPTIONS"}
+        assert prized_files_of(supervisor) == {"/dev/pts"}
+        assert prized_files_of(worker) == set()
+        run.stdin.write(b"\n")
+    assert run.returncode == 0
+
+
+# What the kernel lets them do.
+
+
+@pytest.fixture
+def probed(cli, serve):
+    """probed(ROLE, *OPTIONS) starts the test build, and returns it with a probe in that process."""
+
+    def start(role, *options, without=()):
+        probe = Probe(cli, role)
+        for layer in without:
+            (cli.user_home / f"no-{layer}").touch()
+        proxy = serve(*options, wrapper=in_place_of_the_program())
+        probe.read_stderr = lambda: proxy.stderr
+        return proxy, probe
+
+    return start
+
+
+def attempts_on_files(home):
+    return {
+        "read the key": ("openat", AT_FDCWD, home / "master.key", os.O_RDONLY),
+        "read the store": ("openat", AT_FDCWD, home / "store/data.mdb", os.O_RDONLY),
+        "write the store": ("openat", AT_FDCWD, home / "store/data.mdb", os.O_WRONLY),
+        "write the counter": ("openat", AT_FDCWD, home / "store/changes", os.O_RDWR),
+        "make a file": ("openat", AT_FDCWD, home / "new", os.O_WRONLY | os.O_CREAT, 0o600),
+    }
+
+
+def attempts_on_the_log(worker):
+    fd, path = log_of(worker)
+    moved = path.with_name("moved")
+    return {
+        "open the log": ("openat", AT_FDCWD, path, os.O_WRONLY),
+        "stop appending": ("fcntl", fd, fcntl.F_SETFL, 0),
+        "overwrite the log": ("pwrite64", fd, "x", 1, 0),
+        "allocate in the log": ("fallocate", fd, FALLOC_FL_KEEP_SIZE, 0, 1),
+        "cut the log": ("ftruncate", fd, 0),
+        "link the log": ("linkat", AT_FDCWD, path, AT_FDCWD, moved, 0),
+        "rename the log": ("renameat2", AT_FDCWD, path, AT_FDCWD, moved, 0),
+        "remove the log": ("unlinkat", AT_FDCWD, path, 0),
+    }
+
+
+def attempts_on_the_system(probe, keyd):
+    private = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    page = probe.call("mmap", 0, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_WRITE, private, -1, 0)
+    assert page > 0
+    return {
+        "map code": ("mmap", 0, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_EXEC, private, -1, 0),
+        "make a Unix socket": ("socket", int(socket.AF_UNIX), int(socket.SOCK_STREAM), 0),
+        "make a raw socket": ("socket", int(socket.AF_INET), int(socket.SOCK_RAW), 1),
+        "make a pair": ("socketpair", int(socket.AF_UNIX), int(socket.SOCK_STREAM), 0, page),
+        "turn data into code": ("mprotect", page, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_EXEC),
+        "fork": ("clone", int(signal.SIGCHLD)),
+        "signal keyd": ("kill", keyd, 0),
+        "signal keyd's thread": ("tgkill", keyd, keyd, 0),
+        "trace keyd": ("ptrace", PTRACE_SEIZE, keyd, 0, 0),
+    }
+
+
+def worker_attempts(cli, proxy, probe):
+    return {
+        **attempts_on_files(cli.home),
+        **attempts_on_the_log(proxy.worker),
+        **attempts_on_the_system(probe, proxy.pid_of("keyd")),
+    }
+
+
+def not_refused(probe, attempts):
+    results = {name: probe.call(*call) for name, call in attempts.items()}
+    assert {r for r in results.values() if r < 0} <= {-errno.EPERM, -errno.EACCES}, results
+    return {name for name, result in results.items() if result >= 0}
+
+
+def assert_all_is_well(cli, proxy, agent, secret, policy):
+    assert Client(proxy, agent).get("https://api.test/", secret.bearer).outcome == (200, None)
+    proxy.stop()
+    assert cli("policy", "export").stdout == policy
+    cli("log", "verify")
+
+
+@pytest.mark.every_case
+@pytest.mark.parametrize("without", [(), ("landlock",)], ids=["both layers", "seccomp alone"])
+def test_the_worker_is_confined(cli, probed, agent, secret, origin, without):
+    policy = cli("policy", "export").stdout
+    proxy, probe = probed("worker", without=without)
+    assert probe.call("execve", "/bin/true") == -errno.EPERM
+    assert is_instrumented() or not_refused(probe, worker_attempts(cli, proxy, probe)) == set()
+    assert_all_is_well(cli, proxy, agent, secret, policy)
+
+
+def test_landlock_alone_keeps_the_worker_from_files(cli, probed):
+    proxy, probe = probed("worker", without=["seccomp"])
+    attempts = attempts_on_files(cli.home)
+    on_the_log = attempts_on_the_log(proxy.worker)
+    attempts |= {name: on_the_log[name] for name in ("open the log", "remove the log")}
+    has_landlock = landlock_version() > 0 and not is_instrumented()
+    assert not_refused(probe, attempts) == (set() if has_landlock else set(attempts))
+    can_signal = probe.call("kill", proxy.pid_of("keyd"), 0) == 0
+    assert can_signal == (not has_landlock or landlock_version() < 6)
+    proxy.kill()
+
+
+def test_each_attempt_succeeds_without_confinement(cli, probed):
+    proxy, probe = probed("worker", without=["confinement"])
+    attempts = worker_attempts(cli, proxy, probe)
+    assert not_refused(probe, attempts) == set(attempts)
+    proxy.may_lose_children = True
+    probe.order("call", "execve", "/bin/true")
+    wait_for(lambda: "the process worker died (exit status" in proxy.stderr, "the program to end")
+    proxy.kill()
+
+
+def test_what_faces_the_network_keeps_only_roots_access_to_files(serve):
+    def capabilities_of(pid):
+        return int(re.search(r"CapPrm:\s+(\w+)", Path(f"/proc/{pid}/status").read_text())[1], 16)
+
+    proxy = serve(*CONSOLE)
+    assert capabilities_of(proxy.process.pid) & ~FILE_CAPABILITIES
+    for role in ("worker", "resolver", "console"):
+        assert capabilities_of(proxy.pid_of(role)) & ~FILE_CAPABILITIES == 0, role
+
+
+def test_the_worker_cannot_change_the_change_counter(cli, probed):
+    def attempts(probe, pid):
+        maps = Path(f"/proc/{pid}/maps").read_text()
+        page = int(re.search(r"^(\w+)-.*/store/changes$", maps, re.MULTILINE)[1], 16)
+        writable = mmap.PROT_READ | mmap.PROT_WRITE
+        return probe.call("mprotect", page, 8, writable), probe.call("getrandom", page, 1, 0)
+
+    in_keyd = Probe(cli, "keyd")
+    proxy, in_worker = probed("worker")
+    in_keyd.read_stderr = in_worker.read_stderr
+    assert attempts(in_worker, proxy.worker) == (-errno.EACCES, -errno.EFAULT)
+    assert attempts(in_keyd, proxy.pid_of("keyd")) == (0, 1)
+
+
+def test_the_console_is_confined(cli, probed):
+    proxy, probe = probed("console", *CONSOLE)
+    attempts = attempts_on_files(cli.home) | attempts_on_the_system(probe, proxy.pid_of("keyd"))
+    attempts["make a socket"] = ("socket", int(socket.AF_INET), int(socket.SOCK_STREAM), 0)
+    assert probe.call("execve", "/bin/true") == -errno.EPERM
+    assert is_instrumented() or not_refused(probe, attempts) == set()
+
+
+@pytest.mark.every_case
+@pytest.mark.parametrize("without", [(), ("seccomp",)], ids=["confined", "not confined"])
+def test_keyd_cannot_make_a_socket(probed, without):
+    _, probe = probed("keyd", without=without)
+    attempts = {
+        family.name: ("socket", int(family), int(socket.SOCK_STREAM), 0)
+        for family in (socket.AF_INET, socket.AF_UNIX)
+    }
+    assert not_refused(probe, attempts) == (set(attempts) if without else set())
+    assert without or probe.call("execve", "/bin/true") == -errno.EPERM
+
+
+@pytest.mark.every_case
+@pytest.mark.parametrize("without", [(), ("landlock",)], ids=["confined", "not confined"])
+def test_a_look_up_cannot_read_the_key(cli, probed, names, make_origin, without):
+    origin = make_origin("named.test", tls=False, routed=False)
+    names.add_host("named.test", "127.0.0.1")
+    authority = f"named.test:{origin.endpoint.rpartition(':')[2]}"
+    cli("allow", f"http://{authority}", "--private")
+    agent = cli.add_agent("builder")
+    proxy, probe = probed("worker", without=without)
+    assert Client(proxy, agent).get(f"http://{authority}/").outcome == (200, None)
+    result = 0 if without or landlock_version() < 1 else -errno.EACCES
+    assert wait_for(probe.outcomes) == [(result, "named.test")]
+
+
+# What keyd lets the worker do.
+
+NO_REQUEST = "it sent keyd a message that is no request"
+NOT_ITS_OWN = "it asked keyd for what it may not have"
+
+
+def test_a_worker_that_breaks_the_protocol_is_replaced(cli, probed, agent, secret, origin):
+    def send(data, channel="STATE", descriptors=0):
+        return "send", CHANNELS.index(channel), descriptors, data.hex()
+
+    policy = cli("policy", "export").stdout
+    proxy, probe = probed("worker", *CONSOLE)
+    proxy.may_lose_children = True
+    query = message("CONSOLE_QUERY", "/api/approvals", "", Console(cli).token) + bytes(16)
+    breaches = [
+        (send(query), NOT_ITS_OWN),
+        (send(message("CONSOLE_HELLO"), "SIGN"), NOT_ITS_OWN),
+        (send(message("APPROVAL_TIDY") + b"x"), NO_REQUEST),
+        (send(message("METER_REFUND", 1, "../master.key".rjust(32, "/"), 1)), NO_REQUEST),
+        (send(message("APPROVAL_TIDY"), descriptors=1), "it sent keyd a descriptor"),
+        (("announce", CHANNELS.index("STATE"), 8 * 1024 * 1024 + 1), "keyd cannot take its"),
+    ]
+    client = Client(proxy, agent)
+    for count, (order, reason) in enumerate(breaches, 1):
+        worker = proxy.worker
+        probe.order(*order)
+        wait_for(lambda: proxy.stderr.count("worker died (") == count, reason)  # noqa: B023
+        assert client.get("https://api.test/", secret.bearer).outcome == (200, None)
+        assert proxy.worker != worker
+
+    assert_all_is_well(cli, proxy, agent, secret, policy)
+    deaths = cli.records(kind="change", action="died", name="worker")
+    assert len(deaths) == len(breaches)
+    for death, (_, reason) in zip(deaths, breaches, strict=True):
+        assert reason in death["detail"]
+
+
+def test_keyd_lets_no_worker_rewrite_the_log(cli, probed, agent, secret, origin):
+    policy = cli("policy", "export").stdout
+    proxy, probe = probed("worker")
+    fd, path = log_of(proxy.worker)
+    text = path.read_bytes()
+    last = text.splitlines(keepends=True)[-1]
+    seq, forged, size = json.loads(last)["seq"], "f" * 64, len(text)
+    number = int(path.stem.rpartition("-")[2])
+    # The worker may have anchored this head already.
+    probe.refusal("LOG_ANCHOR", seq, json.loads(last)["hash"], size, False)
+
+    attempts = {
+        "sign the anchored head": ("LOG_SIGN", seq, forged),
+        "sign an earlier head": ("LOG_SIGN", seq - 1, forged),
+        "anchor the same head": ("LOG_ANCHOR", seq, forged, size + 1, False),
+        "anchor an earlier head": ("LOG_ANCHOR", seq - 1, forged, size + 1, False),
+        "anchor no more bytes": ("LOG_ANCHOR", seq + 1, forged, size, False),
+        "trim a line's end": ("LOG_TRIM", number, size - 1),
+        "trim a line": ("LOG_TRIM", number, size - len(last)),
+        "trim all": ("LOG_TRIM", number, 0),
+    }
+    assert [name for name, request in attempts.items() if not probe.refusal(*request)] == []
+    probe.ask("LOG_SIGN", seq + 1, forged)
+    assert probe.call("write", fd, "torn", 4) == 4
+    assert probe.refusal("LOG_TRIM", number, size + 1)
+    probe.ask("LOG_TRIM", number, size)
+    assert path.read_bytes() == text
+    assert_all_is_well(cli, proxy, agent, secret, policy)
+
+
+@pytest.fixture
+def worker(cli, probed, agent, secret, origin):
+    """worker() starts a proxy and returns its probe. That must leave the policy as it is then."""
+    with contextlib.ExitStack() as checks:
+
+        def start():
+            policy = cli("policy", "export").stdout
+            proxy, probe = probed("worker")
+            checks.callback(assert_all_is_well, cli, proxy, agent, secret, policy)
+            return probe
+
+        yield start
+
+
+def test_keyd_gives_no_key_and_certifies_only_names(cli, worker, secret):
+    probe = worker()
+    search = Search({**lasting_keys(cli.home), "secret": secret.value.encode()})
+    assert search.in_bytes(probe.ask("SYNC", True)) == {"secret"}
+    assert search.in_bytes(probe.ask("CA_PEM") + probe.ask("LEAF", "any.test")) == set()
+    assert probe.refusal("HELLO") == "there is one hello"
+    names = ["", "*.test", "a.test,DNS:b.test", "a b.test", "a.test/", "A.test", "a.test\n"]
+    assert [name for name in names if not probe.refusal("LEAF", name)] == []
+
+
+def test_keyd_refunds_only_what_it_charged(cli, worker, serve, agent, secret):
+    cli("secret", "edit", secret.name, "--uses", "100")
+    earlier = serve()
+    assert Client(earlier, agent).get("https://api.test/", secret.bearer).outcome == (200, None)
+    earlier.stop()
+    probe = worker()
+    _, uid = reference(cli, "secrets", secret.name)
+    refund = ("METER_REFUND", 1, uid, 100)
+    assert probe.refusal(*refund) == "no such use was charged"
+    probe.ask("METER_CHARGE", reference(cli, "agents", agent.name), 1, secret.name)
+    probe.ask(*refund)
+    assert probe.refusal(*refund) == "no such use was charged"
+    assert cli.json("secret", "show", secret.name)["uses_left"] == 99
+
+
+def capturing(agent, capture, pointer="/token"):
+    return "CAPTURE", agent, 1, capture, pointer, as_secret(made_up_secret()), None, False
+
+
+def add_capture(cli, *options):
+    words = ("capture", "auth.test/token", "--field", "/token", "--host", "api.test", *options)
+    return reference(cli, "captures", cli(*words).stdout.strip())
+
+
+def test_keyd_captures_only_what_a_capture_names(cli, worker, agent):
+    cli("agent", "add", "second")
+    capture = add_capture(cli, "--agent", agent.name)
+    own, second = (reference(cli, "agents", name) for name in (agent.name, "second"))
+    probe = worker()
+    assert "has no such field" in probe.refusal(*capturing(own, capture, "/other"))
+    assert "is for another agent" in probe.refusal(*capturing(second, capture))
+    assert "there is no capture" in probe.refusal(*capturing(own, (capture[0], "0" * 32)))
+    assert len(cli.json("secret", "list")) == 1
+    probe.ask(*capturing(own, capture))
+    assert len(cli.json("secret", "list")) == 2
+
+
+def test_keyd_takes_a_token_only_for_a_renewal_under_way(cli, worker, secret):
+    def ending(record):
+        token = as_secret(made_up_secret())
+        return "RENEWAL_END", record, 0, False, token, 3600 * 1000, None, None, "", 0
+
+    login = {"client_id": "app", "client_secret": made_up_secret()}
+    cli.add_secret("LOGIN", *OAUTH, value=json.dumps(login))
+    minting, static = (reference(cli, "secrets", name) for name in ("LOGIN", secret.name))
+    probe = worker()
+    assert probe.refusal(*ending(minting)) == "LOGIN is not being renewed"
+    assert probe.ask("RENEWAL_BEGIN", static, 0) == field((True, False))  # It is not needed.
+    with (cli.home / "store/changes").open("rb") as locks:
+        fcntl.lockf(locks, fcntl.LOCK_SH)  # Now every secret's lock is taken.
+        assert probe.refusal(*ending(static)) == "API_KEY is not being renewed"
+    probe.ask("RENEWAL_BEGIN", minting, 0)
+    probe.ask(*ending(minting))
+
+
+def posting(agent, destination="api.test", **members):
+    shown = {"id": "0" * 26, "agent": agent, "expires": "9999-01-01T00:00:00.000Z", **members}
+    return "APPROVAL_POST", json.dumps(shown).encode(), b"", destination
+
+
+def test_keyd_posts_no_approval_that_could_steer_a_terminal(worker, agent):
+    probe = worker()
+    escape = "\x1b[2J"
+    for members in (
+        {"path": escape},
+        {"path": "\x9b2J"},
+        {escape: "a"},
+        {"headers": ["a", escape]},
+        {"headers": [[escape]]},
+        {"headers": {"a": escape}},
+        {"destination": escape},
+    ):
+        assert "not fit to be shown" in probe.refusal(*posting(agent.name, **members)), members
+    probe.ask(*posting(agent.name, path="/", headers=["a"]))
+
+
+def test_the_worker_of_a_run_speaks_for_no_other_agent(user):
+    def requests(name):
+        agent = reference(user, "agents", name)
+        return [
+            ("METER_CHARGE", agent, 0),
+            capturing(agent, capture),
+            ("NOTE_RETURNS", agent, 0),
+            ("NOTE_REALM", agent, 0),
+            posting(name),
+        ]
+
+    for name in ("own", "second"):
+        user("agent", "add", name)
+    capture = add_capture(user)
+    probe = Probe(user, "worker")
+    wrapper = in_place_of_the_program(Path(shutil.copy(PROBED, user.top)))
+    errors = user.write(user.top / "errors", "")
+    probe.read_stderr = errors.read_text
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    words = ("run", "--agent", "own", "--", "sh", "-ec", WAIT)
+    with (
+        errors.open("w") as stderr,
+        user.start(*words, wrapper=wrapper, stderr=stderr, **streams) as run,
+    ):
+        assert run.stdout.readline() == b"ready\n", errors.read_text()
+        refusals = [probe.refusal(*request) for request in requests("second")]
+        assert refusals == ["that is not this run's agent"] * 5
+        assert [probe.refusal(*request) for request in requests("own")] == [""] * 5
+        run.stdin.write(b"\n")
+    assert run.returncode == 0
+    user("log", "verify")
