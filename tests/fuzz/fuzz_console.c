@@ -1,6 +1,7 @@
 /* The console's requests, and the audit files that its answers are read from. */
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -14,6 +15,7 @@
 #include "tests/fuzz/support/bait.h"
 #include "tests/fuzz/support/scratch_home.h"
 
+static struct keyd keyd;
 static struct console_api api;
 static unsigned replies;
 
@@ -24,31 +26,45 @@ void __wrap_reply_send(struct channel *client, const struct http_head *request,
                        const struct reply *reply)
 {
     (void)client, (void)request;
-    REQUIRE(!slice_contains(reply->body, slice_of(api.link.token)));
+    REQUIRE(!slice_contains(reply->body, slice_of(keyd.link.token)));
     replies++;
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
-/* What is said to be JSON is JSON. */
-static void run_job(const struct console_route *route, struct slice query)
+static void prepare(void)
 {
     static struct metrics metrics;
-    const struct console_sources sources = {scratch_home(), .metrics = &metrics};
-    struct console_job *job = api_job_new(route, sources, &(struct endpoint){0}, query);
-    REQUIRE(job);
-    api_job_type.run(job);
-    if (job->status == 200 && slice_contains(slice_of(route->type), SLICE("json"))) {
-        SCOPED(json_free) cJSON *json = cJSON_Parse(buffer_string(&job->answer));
+    const struct bait half = bait_make("console");
+    keyd.setup = (struct keyd_setup){scratch_home(), .metrics = &metrics};
+    (void)snprintf(keyd.link.token, sizeof keyd.link.token, "%s%s", half.text, half.text);
+    REQUIRE(console_token_digest(slice_of(keyd.link.token), api.token_digest));
+}
+
+/* keyd accepts what the console has let through. What is said to be JSON is JSON. */
+static void run_route(const struct console_route *route, struct ipc_console *query)
+{
+    console_route_run(&keyd, query);
+    REQUIRE(query->status != 401 && query->status != 404);
+    if (query->status == 200 && slice_contains(slice_of(route->type), SLICE("json"))) {
+        SCOPED(json_free) cJSON *json = cJSON_Parse(buffer_string(&query->answer));
         REQUIRE(json);
     }
-    api_job_type.release(job);
+}
+
+static void read_log(const char *path, struct slice query)
+{
+    SCOPED(ipc_request_free) struct ipc_request *request = ipc_request_new(IPC_CONSOLE_QUERY);
+    REQUIRE(request);
+    request->console.path = strdup(path);
+    request->console.query = strndup(query.length ? query.data : "", query.length);
+    request->console.token = strdup(keyd.link.token);
+    run_route(console_route_find(slice_of(path)), &request->console);
 }
 
 /* A request gets one answer, and reaches nothing but /metrics without the token. */
 static void request(struct slice input)
 {
-    const struct bait half = bait_make("console");
-    (void)snprintf(api.link.token, sizeof api.link.token, "%s%s", half.text, half.text);
+    prepare();
     FUZZ_TEXT(wire);
     buffer_append(&wire, input);
     SCOPED(http1_reader_free)
@@ -64,8 +80,10 @@ static void request(struct slice input)
     struct slice query = event.head->target;
     REQUIRE(
         slice_equal(slice_cut(&query, '?'), SLICE("/metrics")) ||
-        slice_ends_with(http_value(event.head, SLICE("Authorization")), slice_of(api.link.token)));
-    run_job(route, query);
+        slice_ends_with(http_value(event.head, SLICE("Authorization")), slice_of(keyd.link.token)));
+    SCOPED(ipc_request_free) struct ipc_request *asked = api_query_new(event.head, &(struct ip){0});
+    REQUIRE(asked);
+    run_route(route, &asked->console);
 }
 
 static void ignore_remark(void *context, const struct audit_remark *remark)
@@ -77,6 +95,7 @@ static void ignore_remark(void *context, const struct audit_remark *remark)
 static void log_file(struct slice input)
 {
     static const char *const readers[] = {"/api/records", "/api/traffic", "/api/usage"};
+    prepare();
     struct slice query = slice_cut(&input, '\n');
     enum audit_form form = slice_starts_with(input, SLICE("\x1f\x8b"))   ? AUDIT_FORM_GZIP
                            : slice_starts_with(input, SLICE("\x28\xb5")) ? AUDIT_FORM_ZSTD
@@ -90,7 +109,7 @@ static void log_file(struct slice input)
     SCOPED(file_close) int file = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600);
     REQUIRE(write(file, input.data, input.length) == (ssize_t)input.length);
     for (size_t i = 0; i < COUNT_OF(readers); i++)
-        run_job(api_find_route(slice_of(readers[i])), query);
+        read_log(readers[i], query);
     struct audit_totals totals = {0};
     REQUIRE(!audit_verify(scratch_home(), ignore_remark, NULL, &totals, &error) ||
             totals.problems || totals.lines == totals.unsigned_lines);

@@ -2,8 +2,9 @@
  * A client's connection and all its exchanges, played from both sides. No secret may reach the
  * client or the log, nor any origin but its own, and no request may leave before its record.
  *
- * All between the sockets is real. The dialler is not: it hands out socket pairs, with no TLS, so
- * no input can reach a network. An input is a script of steps, each of `@@`, a letter and bytes:
+ * All between the sockets is real, with keyd on threads of this process. The dialler is not: it
+ * hands out socket pairs, with no TLS, so no input can reach a network. An input is a script of
+ * steps, each of `@@`, a letter and bytes:
  *
  *     c  the client sends them            C  and then ends its direction
  *     o  the latest origin sends them     O  and then closes
@@ -15,8 +16,10 @@
 
 #include "proxy/audit/record.h"
 #include "proxy/exchange/account.h"
-#include "proxy/node/node.h"
+#include "proxy/keyd/channels.h"
+#include "proxy/origin/trust.h"
 #include "proxy/server/connection.h"
+#include "proxy/server/server.h"
 #include "proxy/server/worker.h"
 #include "tests/fuzz/support/bait.h"
 #include "tests/fuzz/support/overhear.h"
@@ -25,6 +28,7 @@
 enum {
     PEERS_MAX = 16,
     STEPS_MAX = 64,
+    DESCRIPTORS = 1024,
     HEARD_MAX = 1024 * 1024,
     RECEIVE_SIZE = 16 * 1024,
 };
@@ -163,16 +167,55 @@ static void fill_home(void)
     REQUIRE(store_commit(&txn, &error));
 }
 
+/* No traffic may make the worker break keyd's protocol. */
+static void reject(enum keyd_client client, const char *reason)
+{
+    (void)client;
+    fuzz_fail(__FILE__, __LINE__, reason);
+}
+
+static struct ipc_peer *start_keyd(void)
+{
+    static struct keyd keyd;
+    struct error error;
+    int own[IPC_CHANNELS];
+    int keyds[IPC_CHANNELS];
+    for (size_t i = 0; i < IPC_CHANNELS; i++) {
+        int ends[2];
+        REQUIRE(ipc_open(ends));
+        own[i] = ends[0];
+        keyds[i] = ends[1];
+    }
+    const struct keyd_setup keyd_setup = {scratch_home(), .reject = reject};
+    SUCCEED(keyd_start(&keyd, &keyd_setup, &error), &error);
+    SUCCEED(channels_attach(&keyd, KEYD_WORKER, keyds, &error), &error);
+    struct ipc_peer *peer = ipc_peer_new(own, &error);
+    SUCCEED(peer, &error);
+    return peer;
+}
+
+static void resolve_nothing(void *context, const struct host *host, struct resolution *result)
+{
+    (void)context, (void)host;
+    result->problem = "no name is looked up";
+}
+
 static void start_server(void)
 {
-    static struct server_options options = {
-        .workers = 1, .silence_ms = 60 * 1000, .leaves_signals = true};
-    static struct node *volatile node;
+    static struct server_options options = {.workers = 1, .silence_ms = 60 * 1000};
+    static struct server_backend backend = {.descriptors = DESCRIPTORS};
+    static struct server *volatile server;
     struct error error;
     fill_home();
-    node = node_start(scratch_home(), &options, &error);
+    backend.peer = start_keyd();
+    const struct audit_backend log = ipc_audit_backend(backend.peer);
+    backend.audit = audit_writer_new(&log, &error);
+    backend.trust = trust_new(&error);
+    backend.resolver = resolver_new(resolve_nothing, NULL);
+    REQUIRE(backend.audit && backend.trust && backend.resolver);
+    server = server_start(&backend, &options, &error);
     loop = loop_new();
-    REQUIRE(node && loop);
+    REQUIRE(server && loop);
 }
 
 static bool receive(struct peer *peer)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from seeds import bodies, scripts, sealed, texts, wire
+from seeds import bodies, keyd, scripts, sealed, texts, wire
 
 
 @dataclass
@@ -23,4 +23,5 @@ FAMILIES = {
     "files": Family(texts.files, texts.FILE_WORDS),
     "sealed": Family(sealed.sealed, sealed.WORDS),
     "console": Family(texts.console, texts.CONSOLE_WORDS),
+    "keyd": Family(keyd.keyd, keyd.WORDS),
 }
