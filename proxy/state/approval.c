@@ -4,7 +4,10 @@
 #include "proxy/base/clock.h"
 #include "proxy/base/json.h"
 #include "proxy/base/text.h"
+#include "proxy/policy/model/agent_record.h"
 #include "proxy/state/lease_table.h"
+#include "proxy/state/tokens.h"
+#include "tokenizer/base/ascii.h"
 
 /* The parts of a lease. An answer is "allow PERSON" or "deny PERSON". */
 #define SHOWN "shown"
@@ -15,6 +18,7 @@
 enum {
     ANSWER_MAX = 1024,
     ESCAPE_LENGTH = 4,
+    MEMBERS_MAX = 64,
     /* With those that are answered or overdue, which a worker could keep until the store is full.
      */
     LEASES_MAX = 2 * APPROVALS_MAX,
@@ -130,17 +134,42 @@ static bool is_plain_value(const cJSON *value)
     return !value->child && text_is_printable(slice_of(value->valuestring));
 }
 
+/* Readers differ on which of two members with one name counts, and the body is added later. */
 static bool is_fit_to_show(const cJSON *shown)
 {
-    bool is_fit =
-        cJSON_IsObject(shown) && audit_id_time(audit_json_text(shown, "id"), &(int64_t){0});
+    bool is_fit = cJSON_IsObject(shown) && cJSON_GetArraySize(shown) <= MEMBERS_MAX &&
+                  audit_id_time(audit_json_text(shown, "id"), &(int64_t){0}) &&
+                  !cJSON_GetObjectItemCaseSensitive(shown, "body");
     for (const cJSON *member = shown->child; is_fit && member; member = member->next) {
         is_fit = text_is_printable(slice_of(member->string)) &&
+                 cJSON_GetObjectItemCaseSensitive(shown, member->string) == member &&
                  (cJSON_IsArray(member) || is_plain_value(member));
         for (const cJSON *item = member->child; is_fit && item; item = item->next)
             is_fit = is_plain_value(item);
     }
     return is_fit;
+}
+
+/* A mask keeps a text's length, and fills it with one of these. */
+static bool is_shown_as(struct slice text, struct slice shown)
+{
+    bool is_same = text.length == shown.length;
+    for (size_t i = 0; is_same && i < text.length; i++)
+        is_same = text.data[i] == shown.data[i] || ascii_is_one_of(shown.data[i], "XQ7");
+    return is_same;
+}
+
+/* A timed approval outlasts the worker, so it must cover the agent and the host that were shown. */
+static bool check_parties(struct store_txn *txn, const cJSON *shown, const char *destination,
+                          struct error *error)
+{
+    struct record_ref named;
+    SCOPED(agent_record_release) struct agent_record agent = {0};
+    if (!slice_to_string(audit_json_text(shown, "agent"), named.name, sizeof named.name) ||
+        !slice_to_string(audit_json_text(shown, "agent_uid"), named.uid, sizeof named.uid) ||
+        !is_shown_as(slice_of(destination), audit_json_text(shown, "host")))
+        return error_set(error, "its description names another agent or host");
+    return state_get(&agent_record_type, txn, &named, &agent.record, error);
 }
 
 bool approval_post(const struct home *home, const cJSON *shown, struct slice body,
@@ -154,7 +183,8 @@ bool approval_post(const struct home *home, const cJSON *shown, struct slice bod
     if (text.failed)
         return error_no_memory(error);
     SCOPED(store_abort) struct store_txn *txn = lease_table_begin(home, error);
-    return txn && check_room(home, txn, audit_json_text(shown, "agent"), error) &&
+    return txn && check_parties(txn, shown, destination, error) &&
+           check_room(home, txn, audit_json_text(shown, "agent"), error) &&
            lease_lock(home, id, lock, error) &&
            lease_put(txn, id, SHOWN, buffer_view(&text), error) &&
            lease_put(txn, id, DESTINATION, slice_of(destination), error) &&

@@ -464,12 +464,26 @@ def test_keyd_takes_a_token_only_for_a_renewal_under_way(cli, worker, secret):
     probe.ask(*ending(minting))
 
 
-def posting(agent, destination="api.test", **members):
-    shown = {"id": "0" * 26, "agent": agent, "expires": "9999-01-01T00:00:00.000Z", **members}
-    return "APPROVAL_POST", json.dumps(shown).encode(), b"", destination
+def posting(agent, destination="api.test", again="", **members):
+    name, uid = agent
+    shown = {"id": "0" * 26, "expires": "9999-01-01T00:00:00.000Z", "host": "api.test"}
+    text = json.dumps(shown | {"agent": name, "agent_uid": uid} | members)
+    return "APPROVAL_POST", f"{text[:-1]}{again}}}".encode(), b"", destination
 
 
-def test_keyd_posts_no_approval_that_could_steer_a_terminal(worker, agent):
+def test_keyd_posts_no_approval_that_covers_more_than_it_shows(cli, worker, agent):
+    cli("agent", "add", "second")
+    own, (_, others_uid) = (reference(cli, "agents", name) for name in (agent.name, "second"))
+    probe = worker()
+    assert "not fit to be shown" in probe.refusal(*posting(own, again=',"agent":"second"'))
+    assert "not fit to be shown" in probe.refusal(*posting(own, body="harmless"))
+    assert "another agent or host" in probe.refusal(*posting(own, destination="bad.test"))
+    assert "there is no agent" in probe.refusal(*posting(own, agent_uid=others_uid))
+    probe.ask(*posting(own, host="XXX.test"))
+
+
+def test_keyd_posts_no_approval_that_could_steer_a_terminal(cli, worker, agent):
+    own = reference(cli, "agents", agent.name)
     probe = worker()
     escape = "\x1b[2J"
     for members in (
@@ -481,8 +495,8 @@ def test_keyd_posts_no_approval_that_could_steer_a_terminal(worker, agent):
         {"headers": {"a": escape}},
         {"destination": escape},
     ):
-        assert "not fit to be shown" in probe.refusal(*posting(agent.name, **members)), members
-    probe.ask(*posting(agent.name, path="/", headers=["a"]))
+        assert "not fit to be shown" in probe.refusal(*posting(own, **members)), members
+    probe.ask(*posting(own, path="/", headers=["a"]))
 
 
 def test_the_worker_of_a_run_speaks_for_no_other_agent(user):
@@ -493,7 +507,7 @@ def test_the_worker_of_a_run_speaks_for_no_other_agent(user):
             capturing(agent, capture),
             ("NOTE_RETURNS", agent, 0),
             ("NOTE_REALM", agent, 0),
-            posting(name),
+            posting(agent),
         ]
 
     for name in ("own", "second"):
