@@ -28,6 +28,9 @@ enum {
     AUDIT_CLOCK_STEP_MAX_MS = 2000,
 };
 
+/* No line past this is signed. It would take years of a million requests a second to get there. */
+#define AUDIT_SEQ_MAX (UINT64_C(1) << 48)
+
 enum audit_kind {
     AUDIT_KIND_UNKNOWN, /* from a later release: chained like any other, and otherwise skipped */
     AUDIT_KIND_BEGIN,

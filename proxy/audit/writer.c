@@ -139,7 +139,8 @@ static bool sign_and_sync(struct audit_writer *writer, enum audit_kind kind, str
 static void anchor(struct audit_writer *writer)
 {
     if (writer->synced.size != writer->anchored_size &&
-        writer->backend.anchor(writer->backend.context, &writer->synced))
+        writer->backend.anchor(writer->backend.context, writer->appender.file.name.number,
+                               &writer->synced))
         writer->anchored_size = writer->synced.size;
 }
 

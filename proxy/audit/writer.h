@@ -54,7 +54,7 @@ struct audit_backend {
     /* Cuts the chain's file of this number back to `size`, if that takes only a torn line. */
     bool (*trim)(void *context, uint32_t number, uint64_t size);
     /* Tells the catalog how much of the latest file is on the disk, so that a cut is noticed. */
-    bool (*anchor)(void *context, const struct audit_mark *synced);
+    bool (*anchor)(void *context, uint32_t number, const struct audit_mark *synced);
     /* Indexes a little of the chain's finished files. True if there is more to do. */
     bool (*index)(void *context);
     /* Gives up the chain, and frees the context. */

@@ -18,10 +18,13 @@ bool owner_find(const char *path, struct owner *owner, struct error *error)
 static struct owner act_as(struct owner owner)
 {
     int cause = errno;
+    int on_parents_death = 0;
+    (void)prctl(PR_GET_PDEATHSIG, &on_parents_death, 0, 0, 0);
     struct owner before = {.group = (gid_t)setfsgid(owner.group)};
     before.user = (uid_t)setfsuid(owner.user);
-    /* The change has reset this to the system's default: prctl(2). */
+    /* The change has reset both to the system's default: prctl(2). */
     (void)prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
+    (void)prctl(PR_SET_PDEATHSIG, on_parents_death, 0, 0, 0);
     errno = cause;
     return before;
 }

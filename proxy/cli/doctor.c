@@ -4,6 +4,7 @@
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/server_options.h"
+#include "proxy/ipc/landlock.h"
 #include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/server/listener.h"
 #include "proxy/store/index.h"
@@ -164,6 +165,16 @@ static void check_namespaces(struct doctor_report *report)
              "bwrap cannot make the namespaces that 'coatcheck run' needs");
     else
         note(report, "namespaces", HEALTH_OK, NULL, "'coatcheck run' can isolate");
+}
+
+static void check_landlock(struct doctor_report *report)
+{
+    if (landlock_version())
+        note(report, "landlock", HEALTH_OK, NULL, "name look-ups are kept from your files");
+    else
+        note(report, "landlock", HEALTH_WARNING,
+             "use Linux 5.13 or later with Landlock enabled, and allow its calls in any container",
+             "the kernel has no Landlock, so a flaw in a name look-up could reach your files");
 }
 
 /* The name of the first of coatcheck's own files that is not the owner's, or NULL. */
@@ -329,6 +340,7 @@ static bool run_doctor(struct call *call)
     for (size_t i = 0; i < options.listener_count; i++)
         check_listener(&report, &options.listeners[i]);
     check_namespaces(&report);
+    check_landlock(&report);
     json_close(&call->json, ']');
     return call_print(call) && output_flush(&call->error) && !report.has_problem;
 }
@@ -337,8 +349,8 @@ const struct command doctor_command = {
     .name = "doctor",
     .summary = "Check the home and this machine, and say how to mend them",
     .details = "It checks the home, the master key, the store, the CA's expiry, disk space, the\n"
-               "listeners that its options name, and the namespaces that run needs. It makes no\n"
-               "home. The exit status is 1 for a problem, and 0 if there are only warnings.",
+               "listeners that its options name, the namespaces that run needs, and Landlock.\n"
+               "It makes no home. The exit status is 1 for a problem, and 0 for warnings alone.",
     .example = "coatcheck doctor",
     .options = OPTIONS(LISTENER_OPTIONS, &json_option),
     .run = run_doctor,

@@ -40,11 +40,20 @@ static const int network_calls[] = {
     SCMP_SYS(socket), SCMP_SYS(socketpair), SCMP_SYS(connect), SCMP_SYS(bind),
 };
 
+/* Landlock does not cover these, or only in later kernels. */
+static const int meddling_calls[] = {
+    SCMP_SYS(kill), SCMP_SYS(tkill), SCMP_SYS(tgkill), SCMP_SYS(rt_sigqueueinfo),
+    SCMP_SYS(rt_tgsigqueueinfo), SCMP_SYS(pidfd_send_signal), SCMP_SYS(truncate),
+    SCMP_SYS(truncate64), SCMP_SYS(chmod), SCMP_SYS(fchmod), SCMP_SYS(fchmodat), SCMP_SYS(chown),
+    SCMP_SYS(lchown), SCMP_SYS(fchown), SCMP_SYS(fchownat), SCMP_SYS(setxattr), SCMP_SYS(lsetxattr),
+    SCMP_SYS(fsetxattr),
+};
+
 /* A name that this architecture lacks stands for no call. */
 static const int basic_calls[] = {
     SCMP_SYS(read), SCMP_SYS(readv), SCMP_SYS(write), SCMP_SYS(writev), SCMP_SYS(close),
     SCMP_SYS(recv), SCMP_SYS(recvfrom), SCMP_SYS(recvmsg), SCMP_SYS(send), SCMP_SYS(sendto),
-    SCMP_SYS(sendmsg), SCMP_SYS(accept4), SCMP_SYS(shutdown), SCMP_SYS(getsockname),
+    SCMP_SYS(accept4), SCMP_SYS(shutdown), SCMP_SYS(getsockname),
     SCMP_SYS(getsockopt), SCMP_SYS(setsockopt), SCMP_SYS(pipe2), SCMP_SYS(eventfd2),
     SCMP_SYS(epoll_create1), SCMP_SYS(epoll_ctl), SCMP_SYS(epoll_wait), SCMP_SYS(epoll_pwait),
     SCMP_SYS(timerfd_create), SCMP_SYS(timerfd_settime), SCMP_SYS(timerfd_settime64),
@@ -78,6 +87,8 @@ static const struct limited_call limited_calls[] = {
     {SCMP_SYS(mmap2), 2, PROT_EXEC, 0},
     {SCMP_SYS(mprotect), 2, PROT_EXEC, 0},
     {SCMP_SYS(madvise), 2, ALL_BITS, MADV_DONTNEED},
+    {SCMP_SYS(madvise), 2, ALL_BITS, MADV_HUGEPAGE},
+    {SCMP_SYS(madvise), 2, ALL_BITS, MADV_NOHUGEPAGE},
     {SCMP_SYS(clone), 0, CLONE_THREAD | CLONE_NEWUSER, CLONE_THREAD},
 };
 
@@ -112,6 +123,8 @@ static int list_forbidden(scmp_filter_ctx filter, enum confinement confinement)
     int code = add_calls(filter, refuse, forbidden_calls, COUNT_OF(forbidden_calls));
     if (!code && confinement == CONFINE_KEYD)
         code = add_calls(filter, refuse, network_calls, COUNT_OF(network_calls));
+    if (!code && confinement == CONFINE_RESOLVER)
+        code = add_calls(filter, refuse, meddling_calls, COUNT_OF(meddling_calls));
     return code ? code
                 : seccomp_rule_add(filter, refuse, SCMP_SYS(clone), 1,
                                    SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_NEWUSER, CLONE_NEWUSER));
@@ -126,6 +139,19 @@ static int allow_socket(scmp_filter_ctx filter, int family, int type)
         SCMP_A1(SCMP_CMP_MASKED_EQ, type_bits, (uint64_t)type), SCMP_A2(SCMP_CMP_EQ, 0));
 }
 
+/*
+ * sendmsg can pass a descriptor, and closing one can be made to wait, so none may go to the
+ * supervisor on descriptor 3. The kernel ignores an argument's upper half, so "is at least 4" is
+ * asked of the lower one, bit by bit.
+ */
+static int allow_sendmsg(scmp_filter_ctx filter)
+{
+    int code = 0;
+    for (uint64_t bit = 4; !code && bit <= INT32_MAX; bit <<= 1)
+        code = allow_limited(filter, &(struct limited_call){SCMP_SYS(sendmsg), 0, bit, bit}, 1);
+    return code;
+}
+
 static int list_allowed(scmp_filter_ctx filter, enum confinement confinement)
 {
     /* This is for abort(). */
@@ -136,6 +162,7 @@ static int list_allowed(scmp_filter_ctx filter, enum confinement confinement)
     if (code || confinement != CONFINE_WORKER)
         return code;
     code = add_calls(filter, SCMP_ACT_ALLOW, worker_calls, COUNT_OF(worker_calls));
+    code = code ? code : allow_sendmsg(filter);
     code = code ? code : allow_socket(filter, AF_INET, SOCK_STREAM);
     code = code ? code : allow_socket(filter, AF_INET6, SOCK_STREAM);
     code = code ? code : allow_socket(filter, AF_INET, SOCK_DGRAM);
@@ -147,9 +174,10 @@ static int list_allowed(scmp_filter_ctx filter, enum confinement confinement)
  * the log in another user's home. A service's filter may forbid capset, but then there is nothing
  * to drop.
  */
-static bool drop_capabilities(void)
+static bool drop_capabilities(enum confinement confinement)
 {
-    const uint32_t kept = CAP_TO_MASK(CAP_DAC_OVERRIDE) | CAP_TO_MASK(CAP_DAC_READ_SEARCH);
+    const uint32_t for_files = CAP_TO_MASK(CAP_DAC_OVERRIDE) | CAP_TO_MASK(CAP_DAC_READ_SEARCH);
+    const uint32_t kept = confinement == CONFINE_WORKER ? for_files : 0;
     struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
     struct __user_cap_data_struct had[_LINUX_CAPABILITY_U32S_3] = {0};
     if (syscall(SYS_capget, &header, had))
@@ -162,7 +190,7 @@ static bool drop_capabilities(void)
 bool confine_process(enum confinement confinement, struct error *error)
 {
     if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
-        (confinement >= CONFINE_RESOLVER && !drop_capabilities()))
+        (confinement >= CONFINE_RESOLVER && !drop_capabilities(confinement)))
         return error_set_errno(error, "cannot give up privileges");
     bool lists_allowed = confinement >= CONFINE_CONSOLE && !is_instrumented;
     if (lists_allowed && !landlock_restrict(NULL, 0, error))

@@ -8,8 +8,8 @@ enum confinement {
     /*
      * These three list what is forbidden, since their processes use files, and libraries that the
      * system chooses: starting a program, tracing, namespaces, a change of user, and the kernel's
-     * riskier interfaces. keyd may not make a socket either. From the resolver on, root's process
-     * also loses its capabilities, but for those that let it find a file.
+     * riskier interfaces. keyd may not make a socket either, nor the resolver signal a process or
+     * alter a file. From the resolver on, root's process also loses its capabilities.
      */
     CONFINE_HELPER,
     CONFINE_KEYD,

@@ -34,10 +34,16 @@ static bool allow_reading(int ruleset, const char *path)
            syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0) == 0;
 }
 
-bool landlock_restrict(const char *const *readable, size_t count, struct error *error)
+long landlock_version(void)
 {
     long version = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
-    if (version < 1)
+    return version > 0 ? version : 0;
+}
+
+bool landlock_restrict(const char *const *readable, size_t count, struct error *error)
+{
+    long version = landlock_version();
+    if (!version)
         return true;
     const struct landlock_limits limits = limits_of(version);
     SCOPED(file_close)

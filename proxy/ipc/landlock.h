@@ -3,12 +3,14 @@
 
 #include "tokenizer/base/error.h"
 
+/* 0 if the kernel lacks it, or a container's filter keeps it from us. */
+long landlock_version(void);
+
 /*
  * From here on this thread, and those that it starts, can read these files and all under these
  * folders, and can open, make, change or remove no other. A path that does not exist is left out.
  * Where the kernel can see to it, they also cannot signal another process.
  *
- * It does nothing if the kernel lacks Landlock, or a container's filter keeps it from us. The
- * process must already have given up new privileges.
+ * It does nothing without Landlock. The process must already have given up new privileges.
  */
 MUST_CHECK bool landlock_restrict(const char *const *readable, size_t count, struct error *error);

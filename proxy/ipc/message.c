@@ -30,17 +30,20 @@ bool ipc_send(int end, struct slice content, const struct ipc_fds *fds)
         errno = EINVAL;
         return false;
     }
-    struct iovec bytes = {(void *)content.data, content.length};
-    struct msghdr packet = {.msg_iov = &bytes, .msg_iovlen = 1};
+    /* A confined process may not use sendmsg toward its supervisor: see confine.c. */
+    if (!fds->count)
+        return TEMP_FAILURE_RETRY(send(end, content.data, content.length, MSG_NOSIGNAL)) ==
+               (ssize_t)content.length;
+    size_t size = fds->count * sizeof(int);
     union ipc_rights rights = {0};
-    if (fds->count) {
-        size_t size = fds->count * sizeof(int);
-        rights.header = (struct cmsghdr){
-            .cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-        memcpy(rights.space + CMSG_LEN(0), fds->items, size);
-        packet.msg_control = &rights;
-        packet.msg_controllen = CMSG_SPACE(size);
-    }
+    rights.header = (struct cmsghdr){
+        .cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    memcpy(rights.space + CMSG_LEN(0), fds->items, size);
+    struct iovec bytes = {(void *)content.data, content.length};
+    const struct msghdr packet = {.msg_iov = &bytes,
+                                  .msg_iovlen = 1,
+                                  .msg_control = &rights,
+                                  .msg_controllen = CMSG_SPACE(size)};
     return TEMP_FAILURE_RETRY(sendmsg(end, &packet, MSG_NOSIGNAL)) == (ssize_t)content.length;
 }
 
@@ -67,7 +70,7 @@ size_t ipc_receive(int end, void *content, size_t capacity, struct ipc_fds *fds)
     if (received && !(packet.msg_flags & (MSG_TRUNC | MSG_CTRUNC)))
         return (size_t)received;
     ipc_fds_close(fds);
-    errno = received ? EMSGSIZE : EPIPE;
+    errno = !received ? EPIPE : packet.msg_flags & MSG_TRUNC ? EMSGSIZE : EMFILE;
     return 0;
 }
 
@@ -90,7 +93,7 @@ static bool receive_piece(int end, struct buffer *content, size_t size)
     }
     struct ipc_fds stray;
     size_t received = ipc_receive(end, room, size, &stray);
-    int cause = received ? EMSGSIZE : errno;
+    int cause = received || errno == EMFILE ? EMSGSIZE : errno;
     bool is_sound = received == size && !stray.count;
     buffer_commit(content, size);
     ipc_fds_close(&stray);
@@ -100,19 +103,21 @@ static bool receive_piece(int end, struct buffer *content, size_t size)
 
 bool ipc_receive_long(int end, struct buffer *content, struct ipc_fds *fds)
 {
-    uint64_t length = 0;
+    uint64_t length = UINT64_MAX;
     size_t received = ipc_receive(end, &length, sizeof length, fds);
-    if (!received)
+    /* The length has come all the same, and the rest is read so that the next message can be. */
+    bool lacks_fds = !received && errno == EMFILE;
+    if (!received && !lacks_fds)
         return false;
     errno = EMSGSIZE;
-    bool is_whole = received == sizeof length && length <= content->limit;
+    bool is_whole = (lacks_fds || received == sizeof length) && length <= content->limit;
     while (is_whole && buffer_length(content) < length)
         is_whole = receive_piece(end, content, MIN(length - buffer_length(content), PIECE_MAX));
-    int cause = errno;
+    int cause = is_whole ? EMFILE : errno;
     if (!is_whole)
         ipc_fds_close(fds);
     errno = cause;
-    return is_whole;
+    return is_whole && !lacks_fds;
 }
 
 void ipc_fds_close(struct ipc_fds *fds)

@@ -32,7 +32,8 @@ MUST_CHECK size_t ipc_receive(int end, void *content, size_t capacity, struct ip
 /*
  * The same for a message of any length, which goes as several. The receiver appends it to an empty
  * buffer, whose cap is the limit. errno is EPIPE if the other end is gone, and EMSGSIZE if it sent
- * what does not fit. After a failure the connection is of no more use.
+ * what does not fit. EMFILE says that only the descriptors were lost, and is the one failure after
+ * which the connection is of further use.
  */
 MUST_CHECK bool ipc_send_long(int end, struct slice content, const struct ipc_fds *fds);
 MUST_CHECK bool ipc_receive_long(int end, struct buffer *content, struct ipc_fds *fds);

@@ -1,12 +1,14 @@
 #include "proxy/ipc/peer.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
+#include <unistd.h>
 
 #include "proxy/base/file.h"
+#include "proxy/base/text.h"
 
 struct ipc_peer {
     int channels[IPC_CHANNELS];
@@ -35,10 +37,13 @@ bool ipc_exchange(int channel, struct ipc_request *request)
     SCOPED(buffer_release) struct buffer answer = BUFFER_UP_TO(IPC_ANSWER_MAX);
     if (!ipc_send_long(channel, buffer_view(&message), &fds) ||
         !ipc_receive_long(channel, &answer, &fds)) {
-        error_set_errno(&request->error, "keyd does not answer");
-        /* What is left of this answer must not be taken for the next. */
-        shutdown(channel, SHUT_RDWR);
-        return false;
+        bool can_go_on = errno == EMFILE || errno == EPIPE || errno == ECONNRESET;
+        error_set_errno(&request->error, "no answer from keyd");
+        if (can_go_on) /* If keyd is gone, the supervisor is about to end this process. */
+            return false;
+        /* What is left of this answer would be taken for the next, so only a restart helps. */
+        text_notice("%s", request->error.text);
+        _exit(EXIT_FAILURE);
     }
     if (fds.count) {
         ipc_fds_close(&request->fds);
@@ -166,9 +171,10 @@ static bool trim_log(void *peer, uint32_t number, uint64_t size)
     return done != NULL;
 }
 
-static bool anchor_log(void *peer, const struct audit_mark *synced)
+static bool anchor_log(void *peer, uint32_t number, const struct audit_mark *synced)
 {
-    SCOPED(ipc_request_free) struct ipc_request *done = call_log(peer, IPC_LOG_ANCHOR, 0, *synced);
+    SCOPED(ipc_request_free)
+    struct ipc_request *done = call_log(peer, IPC_LOG_ANCHOR, number, *synced);
     return done != NULL;
 }
 

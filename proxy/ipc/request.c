@@ -45,7 +45,7 @@ static void wire_ref(struct wire *wire, struct record_ref *ref)
 
 static void wire_head(struct wire *wire, struct audit_head *head)
 {
-    WIRE_NUMBER(wire, head->seq, COUNT_MAX);
+    WIRE_NUMBER(wire, head->seq, AUDIT_SEQ_MAX);
     wire_hex(wire, head->hash, sizeof head->hash);
 }
 
@@ -77,14 +77,13 @@ static void ask_trim(struct wire *wire, struct ipc_request *request)
     WIRE_NUMBER(wire, request->log.mark.size, COUNT_MAX);
 }
 
-/* The writers that continue this chain must still have numbers left. */
 static void ask_anchor(struct wire *wire, struct ipc_request *request)
 {
     struct audit_mark *mark = &request->log.mark;
     wire_head(wire, &mark->head);
-    wire->has_failed |= mark->head.seq > COUNT_MAX / 2;
     WIRE_NUMBER(wire, mark->size, COUNT_MAX);
     wire_flag(wire, &mark->closed);
+    WIRE_NUMBER(wire, request->log.number, INT32_MAX);
 }
 
 static void ask_sync(struct wire *wire, struct ipc_request *request)

@@ -109,7 +109,7 @@ struct ipc_certificate {
 
 struct ipc_log {
     struct audit_mark mark; /* its head to sign, its size to trim to, and all of it to anchor */
-    uint32_t number;        /* of the file to trim */
+    uint32_t number;        /* of the file to trim or anchor */
 
     char signature[AUDIT_SIGNATURE_DIGITS + 1];
     struct audit_file file; /* whose two descriptors come in the request's `fds` */

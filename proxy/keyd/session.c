@@ -92,35 +92,47 @@ static bool give_ca(struct session *session, struct ipc_request *request)
 
 /* The log. Its backend does the checking. */
 
-static bool open_log_file(const struct audit_backend *backend, struct ipc_request *request)
+/* NULL before the hello. It also words a refusal, since the backend gives no reason for one. */
+static const struct audit_backend *log_of(const struct session *session,
+                                          struct ipc_request *request)
 {
+    error_set(&request->error, "the log does not allow that");
+    return session->has_log ? &session->log : NULL;
+}
+
+static bool open_log_file(struct session *session, struct ipc_request *request)
+{
+    const struct audit_backend *log = log_of(session, request);
     struct audit_file *file = &request->log.file;
-    return backend->open_file(backend->context, file, &request->error) &&
+    return log && log->open_file(log->context, file, &request->error) &&
            give_fd(request, file->fd) &&
            (give_fd(request, fcntl(file->chain_lock, F_DUPFD_CLOEXEC, 0)) ||
             error_set_errno(&request->error, "cannot share the lock of the log's chain"));
 }
 
-static bool call_log(struct session *session, struct ipc_request *request)
+static bool sign_log(struct session *session, struct ipc_request *request)
 {
-    const struct audit_backend *backend = &session->log;
-    struct ipc_log *log = &request->log;
-    error_set(&request->error, "the log does not allow that");
-    if (!session->has_log)
-        return false;
-    switch (request->kind) {
-    case IPC_LOG_SIGN:
-        return backend->sign(backend->context, &log->mark.head, log->signature);
-    case IPC_LOG_TRIM:
-        return backend->trim(backend->context, log->number, log->mark.size);
-    case IPC_LOG_ANCHOR:
-        return backend->anchor(backend->context, &log->mark);
-    case IPC_LOG_INDEX:
-        log->is_indexing = backend->index(backend->context);
-        return true;
-    default:
-        return open_log_file(backend, request);
-    }
+    const struct audit_backend *log = log_of(session, request);
+    return log && log->sign(log->context, &request->log.mark.head, request->log.signature);
+}
+
+static bool trim_log(struct session *session, struct ipc_request *request)
+{
+    const struct audit_backend *log = log_of(session, request);
+    return log && log->trim(log->context, request->log.number, request->log.mark.size);
+}
+
+static bool anchor_log(struct session *session, struct ipc_request *request)
+{
+    const struct audit_backend *log = log_of(session, request);
+    return log && log->anchor(log->context, request->log.number, &request->log.mark);
+}
+
+static bool index_log(struct session *session, struct ipc_request *request)
+{
+    const struct audit_backend *log = log_of(session, request);
+    request->log.is_indexing = log && log->index(log->context);
+    return log != NULL;
 }
 
 /* The policy. */
@@ -320,11 +332,11 @@ static bool (*const handlers[IPC_KIND_COUNT])(struct session *, struct ipc_reque
     [IPC_HELLO] = hello,
     [IPC_LEAF] = issue_leaf,
     [IPC_CA_PEM] = give_ca,
-    [IPC_LOG_SIGN] = call_log,
-    [IPC_LOG_TRIM] = call_log,
-    [IPC_LOG_OPEN] = call_log,
-    [IPC_LOG_ANCHOR] = call_log,
-    [IPC_LOG_INDEX] = call_log,
+    [IPC_LOG_SIGN] = sign_log,
+    [IPC_LOG_TRIM] = trim_log,
+    [IPC_LOG_OPEN] = open_log_file,
+    [IPC_LOG_ANCHOR] = anchor_log,
+    [IPC_LOG_INDEX] = index_log,
     [IPC_SYNC] = sync_policy,
     [IPC_METER_CHARGE] = charge,
     [IPC_METER_REFUND] = refund,

@@ -104,11 +104,12 @@ static bool run_resolver(const char *argument, struct error *error)
     if (!confine_process(CONFINE_RESOLVER, error))
         return false;
     control_send(CONTROL_FD, CONTROL_READY, NULL, NULL);
-    struct pollfd sources[] = {{CONTROL_FD, POLLRDHUP, 0}, {RESOLVER_REQUESTS_FD, POLLIN, 0}};
+    struct pollfd sources[] = {{CONTROL_FD, POLLRDHUP, 0},
+                               {RESOLVER_REQUESTS_FD, POLLIN | POLLRDHUP, 0}};
     while (!sources[0].revents) {
         if (poll(sources, COUNT_OF(sources), -1) <= 0 || !sources[1].revents)
             continue;
-        if (sources[1].revents & POLLHUP)
+        if (sources[1].revents & (POLLHUP | POLLRDHUP))
             sources[1].fd = -1;
         else
             lookup_serve(RESOLVER_REQUESTS_FD);
@@ -146,7 +147,7 @@ static bool run_console(const char *host_name, struct error *error)
 
 /*
  * A terminal and systemd signal a whole group, but only the supervisor may end a child in good
- * order. If the supervisor dies, the kernel ends the child, even one that has been taken over.
+ * order. If the supervisor dies, the kernel ends the child. A worker cannot undo that.
  */
 static bool attach_to_parent(enum role role)
 {

@@ -27,7 +27,7 @@ enum {
     /* For closing the log, beyond the time that exchanges get. */
     EXIT_GRACE_MS = 30 * 1000,
     UNRECORDED_MAX = 256,
-    RELAY_SIZE = 4096,
+    RELAY_SIZE = PIPE_BUF / 4, /* An escape has four bytes. */
 };
 
 struct child_set {
@@ -133,6 +133,13 @@ static void stop_what_is_done(struct generation *generation, bool is_newest)
 
 /* Listening. */
 
+/* A terminal after Ctrl-S, or a pipe that nobody reads, must not keep a child from being restarted.
+ */
+static bool stderr_has_room(void)
+{
+    return poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) > 0;
+}
+
 /* A confined child never holds the real stderr, which may be a terminal that it could read. */
 static void relay_messages(const struct child_set *set)
 {
@@ -211,7 +218,8 @@ static void note_death(struct child_set *set, enum role role, const char *cause)
 {
     struct error text;
     error_set(&text, "%s %s", role_name(role), cause);
-    text_notice("the process %s died (%s)", role_name(role), cause);
+    if (stderr_has_room())
+        text_notice("the process %s died (%s)", role_name(role), cause);
     if (set->deaths.count < UNRECORDED_MAX)
         (void)!text_list_append(&set->deaths, text.text);
 }
@@ -278,6 +286,7 @@ static void take_exit(struct child_set *set, struct generation *generation, enum
     /* keyd may be the cause: it may have rejected this child, or have died a moment before. */
     while (listen_to(set, generation, ROLE_KEYD))
         continue;
+    /* In a generation that is ending, keyd is meant to go. Only its own failure then matters. */
     bool is_orderly = generation->kill_at_ms && (role != ROLE_KEYD || !status);
     if (generation->of[ROLE_KEYD].control < 0 && !is_orderly)
         kill_clients_of_keyd(generation);
@@ -290,11 +299,11 @@ static void take_exit(struct child_set *set, struct generation *generation, enum
 
 void child_set_note_exit(struct child_set *set, pid_t pid, int status)
 {
-    for (size_t i = 0; i < set->all.count * ROLE_COUNT; i++) {
-        struct generation *generation = &set->all.generations[i / ROLE_COUNT];
-        enum role role = (enum role)(i % ROLE_COUNT);
-        if (generation->of[role].pid == pid)
-            take_exit(set, generation, role, status);
+    for (size_t i = 0; i < set->all.count; i++) {
+        for (enum role role = 0; role < ROLE_COUNT; role++) {
+            if (set->all.generations[i].of[role].pid == pid)
+                take_exit(set, &set->all.generations[i], role, status);
+        }
     }
 }
 
@@ -319,7 +328,7 @@ static bool open_channels(const struct child_set *set, enum control_kind client,
 static bool start_child(struct child_set *set, enum role role, struct error *error)
 {
     const struct node_settings *settings = set->settings;
-    int fds[WORKER_CHANNELS_FD + IPC_CHANNELS + 2 * SERVER_PLANS_MAX];
+    int fds[CHILD_FDS_MAX];
     size_t count = 0;
     if (role == ROLE_KEYD || role == ROLE_WORKER) {
         fds[count++] = set->settings_file;
@@ -375,9 +384,12 @@ static void start_what_is_due(struct child_set *set)
 
 void child_set_advance(struct child_set *set)
 {
-    relay_messages(set);
-    for (size_t i = 0; i < set->all.count * ROLE_COUNT; i++)
-        (void)listen_to(set, &set->all.generations[i / ROLE_COUNT], (enum role)(i % ROLE_COUNT));
+    if (stderr_has_room())
+        relay_messages(set);
+    for (size_t i = 0; i < set->all.count; i++) {
+        for (enum role role = 0; role < ROLE_COUNT; role++)
+            (void)listen_to(set, &set->all.generations[i], role);
+    }
     start_what_is_due(set);
 
     const struct generation *newest = set->all.generations;
@@ -401,15 +413,17 @@ size_t child_set_list_sources(const struct child_set *set,
     size_t count = 0;
     int64_t now_ms = clock_steady_ms();
     int64_t wake_ms = INT64_MAX;
-    sources[count++] = (struct pollfd){set->all.messages[0], POLLIN, 0};
-    for (size_t i = 0; i < set->all.count * ROLE_COUNT; i++) {
-        const struct generation *generation = &set->all.generations[i / ROLE_COUNT];
-        enum role role = (enum role)(i % ROLE_COUNT);
-        if (generation->of[role].pid)
+    sources[count++] = stderr_has_room() ? (struct pollfd){set->all.messages[0], POLLIN, 0}
+                                         : (struct pollfd){STDERR_FILENO, POLLOUT, 0};
+    for (size_t i = 0; i < set->all.count; i++) {
+        const struct generation *generation = &set->all.generations[i];
+        for (enum role role = 0; role < ROLE_COUNT; role++)
             sources[count++] = (struct pollfd){generation->of[role].control, POLLIN, 0};
         if (generation->kill_at_ms > now_ms)
             wake_ms = MIN(wake_ms, generation->kill_at_ms);
-        if (i < ROLE_COUNT && awaits_start(set, role))
+    }
+    for (enum role role = 0; role < ROLE_COUNT; role++) {
+        if (awaits_start(set, role))
             wake_ms = MIN(wake_ms, set->start_at_ms[role]);
     }
     *timeout_ms = (int)MIN(MAX(wake_ms - now_ms, 0), INT32_MAX);

@@ -28,10 +28,8 @@ struct child_state {
 /* The children that one version of the program has started. */
 struct generation {
     struct child of[ROLE_COUNT];
-
-    /* An upgrade does not pass these on. */
-    struct child_state states[ROLE_COUNT];
-    int64_t kill_at_ms; /* 0 until it is told to end */
+    int64_t kill_at_ms;                    /* by the steady clock; 0 until it is told to end */
+    struct child_state states[ROLE_COUNT]; /* which an upgrade does not pass on */
 };
 
 /* What a supervisor leaves to the next, beside the listeners. */

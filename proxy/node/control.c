@@ -2,16 +2,18 @@
 
 #include <fcntl.h>
 #include <stddef.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "proxy/base/file.h"
+#include "proxy/base/text.h"
 #include "proxy/ipc/spawn.h"
-#include "proxy/server/server.h"
+
+#define KEY_VARIABLE "COATCHECK_KEY_FILE"
 
 enum {
-    VARIABLES_MAX = 256,
-    FDS_MAX = WORKER_CHANNELS_FD + IPC_CHANNELS + 2 * SERVER_PLANS_MAX,
+    VARIABLES_MAX = 256
 };
 
 const char *role_name(enum role role)
@@ -34,7 +36,7 @@ static bool is_passed_on(const char *variable)
         "TERM=", "TERM_PROGRAM=",
         /* The loader, the C library, OpenSSL and the sanitizers. */
         "LD_LIBRARY_PATH=", "LD_PRELOAD=", "GLIBC_TUNABLES=", "MALLOC_", "RES_OPTIONS=",
-        "LOCALDOMAIN=", "SSL_CERT_FILE=", "SSL_CERT_DIR=", "OPENSSL_CONF=", "OPENSSL_MODULES=",
+        "LOCALDOMAIN=", "HOSTALIASES=", "SSL_CERT_FILE=", "SSL_CERT_DIR=", "OPENSSL_",
         "ASAN_OPTIONS=", "LSAN_OPTIONS=", "TSAN_OPTIONS=", "UBSAN_OPTIONS=",
     };
     /* clang-format on */
@@ -45,19 +47,33 @@ static bool is_passed_on(const char *variable)
     return false;
 }
 
+/* A path such as /dev/fd/9 means nothing in a child, so that file becomes its stdin. Else NULL. */
+static const char *key_by_descriptor(enum role role)
+{
+    const char *path = getenv(KEY_VARIABLE);
+    bool is_own = text_equal(path, "/dev/stdin") ||
+                  slice_starts_with(slice_of(path), SLICE("/dev/fd/")) ||
+                  slice_starts_with(slice_of(path), SLICE("/proc/self/fd/"));
+    return is_own && (role == ROLE_KEYD || role == ROLE_SUPERVISOR) ? path : NULL;
+}
+
 bool child_start(struct child *child, enum role role, const char *argument, int messages,
                  const int *fds, size_t fd_count, struct error *error)
 {
+    const char *key = key_by_descriptor(role);
     const char *environment[VARIABLES_MAX + 1] = {0};
     for (size_t i = 0, count = 0; environ[i] && count < VARIABLES_MAX; i++) {
-        if (is_passed_on(environ[i]))
+        if (key && slice_starts_with(slice_of(environ[i]), SLICE(KEY_VARIABLE "=")))
+            environment[count++] = KEY_VARIABLE "=/dev/stdin";
+        else if (is_passed_on(environ[i]))
             environment[count++] = environ[i];
     }
     int ends[2] = {-1, -1};
-    SCOPED(file_close) int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    SCOPED(file_close)
+    int input = key ? open(key, O_PATH | O_CLOEXEC) : open("/dev/null", O_RDONLY | O_CLOEXEC);
     pid_t pid = -1;
-    if (nothing >= 0 && ipc_open(ends)) {
-        int all[FDS_MAX] = {nothing, messages, messages, [CONTROL_FD] = ends[1]};
+    if (input >= 0 && ipc_open(ends)) {
+        int all[CHILD_FDS_MAX] = {input, messages, messages, [CONTROL_FD] = ends[1]};
         memcpy(all + CONTROL_FD + 1, fds, fd_count * sizeof *fds);
         const char *const arguments[] = {"coatcheck", PROCESS_WORD, role_name(role), argument,
                                          NULL};

@@ -8,6 +8,7 @@
 #include <sys/types.h>
 
 #include "proxy/ipc/message.h"
+#include "proxy/server/server.h"
 
 /* The program's first argument in a child. The second is the name of its role. */
 #define PROCESS_WORD "--process"
@@ -37,6 +38,10 @@ enum {
 
     CONSOLE_LISTENER_FD = CONTROL_FD + 1,
     CONSOLE_CHANNELS_FD,
+};
+
+enum {
+    CHILD_FDS_MAX = WORKER_CHANNELS_FD + IPC_CHANNELS + 2 * SERVER_PLANS_MAX
 };
 
 struct child {

@@ -57,6 +57,7 @@ static void wire_handover(struct wire *wire, struct node_settings *settings,
     size_t roles = wire_number(wire, ROLE_COUNT, ROLE_COUNT);
     WIRE_NUMBER(wire, handover->count, GENERATIONS_MAX - 1);
     for (size_t i = 0; i < handover->count; i++) {
+        WIRE_NUMBER(wire, handover->generations[i].kill_at_ms, INT64_MAX);
         for (size_t role = 0; role < roles; role++) {
             WIRE_NUMBER(wire, handover->generations[i].of[role].pid, INT32_MAX);
             wire_fd(wire, &handover->generations[i].of[role].control);

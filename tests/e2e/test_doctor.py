@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from support import isolation
+from support.client import Client
 
 
 def findings(cli, *options, status=0, **settings):
@@ -15,9 +16,27 @@ def findings(cli, *options, status=0, **settings):
 
 def test_a_sound_home_and_a_running_server(cli, agent, proxy):
     found = findings(cli, "--listen", proxy.endpoint)
-    assert list(found) == ["home", "key", "store", "ca", "disk", "listener", "namespaces"]
+    assert list(found) == [
+        "home",
+        "key",
+        "store",
+        "ca",
+        "disk",
+        "listener",
+        "namespaces",
+        "landlock",
+    ]
+    del found["landlock"]  # That is up to the kernel.
     assert {row["status"] for row in found.values()} == {"ok"}
     assert cli.records() == []
+
+
+def test_without_landlock_it_warns_and_a_server_still_works(cli, agent, origin, serve):
+    lacking = ["strace", "-Dfo/dev/null", "--seccomp-bpf", "-etrace=landlock_create_ruleset"]
+    lacking.append("-einject=landlock_create_ruleset:error=ENOSYS")
+    settings = {"wrapper": lacking, "env": {"ASAN_OPTIONS": "detect_leaks=0"}}
+    assert findings(cli, **settings)["landlock"]["status"] == "warning"
+    assert Client(serve(**settings), agent).get("https://api.test/").status == 200
 
 
 def test_it_makes_no_home(cli):

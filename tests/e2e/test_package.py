@@ -154,8 +154,9 @@ def test_the_units_filter_allows_the_calls_that_the_server_makes(
     proxy.stop()
     made = set(re.findall(r"(?m)^\d+ +(\w+)\(", trace.read_text()))
     assert {"seccomp", "landlock_create_ruleset", "accept4"} <= made
-    # Only root's server asks for the last.
-    assert made - (system_calls(allowed.split()) - system_calls(denied.split())) <= {"setfsuid"}
+    # Only root's server asks for the last two.
+    forbidden = made - (system_calls(allowed.split()) - system_calls(denied.split()))
+    assert forbidden <= {"setfsuid", "capset"}
 
 
 def test_the_manual_page_is_sound_and_complete(cli):

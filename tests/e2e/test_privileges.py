@@ -266,8 +266,8 @@ def test_what_faces_the_network_keeps_only_roots_access_to_files(serve):
 
     proxy = serve(*CONSOLE)
     assert capabilities_of(proxy.process.pid) & ~FILE_CAPABILITIES
-    for role in ("worker", "resolver", "console"):
-        assert capabilities_of(proxy.pid_of(role)) & ~FILE_CAPABILITIES == 0, role
+    assert capabilities_of(proxy.worker) & ~FILE_CAPABILITIES == 0
+    assert [capabilities_of(proxy.pid_of(role)) for role in ("resolver", "console")] == [0, 0]
 
 
 def test_the_worker_cannot_change_the_change_counter(cli, probed):
@@ -364,14 +364,15 @@ def test_keyd_lets_no_worker_rewrite_the_log(cli, probed, agent, secret, origin)
     seq, forged, size = json.loads(last)["seq"], "f" * 64, len(text)
     number = int(path.stem.rpartition("-")[2])
     # The worker may have anchored this head already.
-    probe.refusal("LOG_ANCHOR", seq, json.loads(last)["hash"], size, False)
+    probe.refusal("LOG_ANCHOR", seq, json.loads(last)["hash"], size, False, number)
 
     attempts = {
         "sign the anchored head": ("LOG_SIGN", seq, forged),
         "sign an earlier head": ("LOG_SIGN", seq - 1, forged),
-        "anchor the same head": ("LOG_ANCHOR", seq, forged, size + 1, False),
-        "anchor an earlier head": ("LOG_ANCHOR", seq - 1, forged, size + 1, False),
-        "anchor no more bytes": ("LOG_ANCHOR", seq + 1, forged, size, False),
+        "anchor the same head": ("LOG_ANCHOR", seq, forged, size + 1, False, number),
+        "anchor an earlier head": ("LOG_ANCHOR", seq - 1, forged, size + 1, False, number),
+        "anchor no more bytes": ("LOG_ANCHOR", seq + 1, forged, size, False, number),
+        "anchor another file": ("LOG_ANCHOR", seq + 1, forged, size + 1, False, number + 1),
         "trim a line's end": ("LOG_TRIM", number, size - 1),
         "trim a line": ("LOG_TRIM", number, size - len(last)),
         "trim all": ("LOG_TRIM", number, 0),
@@ -383,6 +384,31 @@ def test_keyd_lets_no_worker_rewrite_the_log(cli, probed, agent, secret, origin)
     probe.ask("LOG_TRIM", number, size)
     assert path.read_bytes() == text
     assert_all_is_well(cli, proxy, agent, secret, policy)
+
+
+def test_a_chain_whose_numbers_were_used_up_is_not_continued(cli, probed, serve, agent, origin):
+    proxy, probe = probed("worker")
+    _, path = log_of(proxy.worker)
+    number = int(path.stem.rpartition("-")[2])
+    probe.ask("LOG_ANCHOR", 2**48, "f" * 64, path.stat().st_size + 1, False, number)
+    proxy.kill()
+    assert Client(serve(), agent).get("https://api.test/").status == 200
+
+
+def test_the_worker_can_send_its_supervisor_no_descriptor(probed):
+    _, probe = probed("worker")
+    refusal = -errno.EFAULT if is_instrumented() else -errno.EPERM
+    # With no message at all, a call that the filter lets through fails for that.
+    assert [probe.call("sendmsg", fd, 0, 0) for fd in (3, 3 + 2**32)] == [refusal] * 2
+    assert probe.call("sendmsg", 6, 0, 0) == -errno.EFAULT
+
+
+def test_the_worker_may_give_its_advice_on_huge_pages(probed):
+    _, probe = probed("worker")
+    private = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    page = probe.call("mmap", 0, mmap.PAGESIZE, mmap.PROT_READ, private, -1, 0)
+    for advice in (mmap.MADV_HUGEPAGE, mmap.MADV_NOHUGEPAGE):
+        assert probe.call("madvise", page, mmap.PAGESIZE, advice) != -errno.EPERM
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import json
 import os
 import queue
 import re
+import resource
 import shutil
 import signal
 import ssl
@@ -188,6 +189,48 @@ def test_a_change_holds_at_once_after_a_restart(cli, origin, client, secret, rol
     assert len(origin.requests) == 3
 
 
+def test_a_moment_without_descriptors_costs_the_worker_nothing_for_good(cli, agent, plain, serve):
+    proxy = serve("--workers", "1", "--log-file-size", "1K")
+    client, worker = Client(proxy, agent), proxy.worker
+    cli("ask", "plain.test/held")
+    wire, usual = client.dial(), resource.prlimit(worker, resource.RLIMIT_NOFILE)
+    for _ in range(3):
+        assert wire.ask("GET", "http://plain.test/", "plain.test", client.credentials).status == 200
+    resource.prlimit(worker, resource.RLIMIT_NOFILE, (3, usual[1]))
+    # The approval's lock cannot arrive, and neither can the log's next file.
+    for _ in range(3):
+        held = wire.ask("GET", "http://plain.test/held", "plain.test", client.credentials)
+        assert held.outcome == (503, "overloaded")
+    time.sleep(0.6)
+    resource.prlimit(worker, resource.RLIMIT_NOFILE, usual)
+    cli("allow", "later.test")
+    assert (client.get("http://plain.test/").status, proxy.worker) == (200, worker)
+    proxy.stop()
+    cli("log", "verify")
+    assert sum(not path.stat().st_size for path in (cli.home / "audit").iterdir()) <= 1
+
+
+def test_a_child_is_replaced_though_nobody_reads_stderr(cli, tmp_path, agent, plain, serve):
+    os.mkfifo(pipe := tmp_path / "stderr")
+    with os.fdopen(os.open(pipe, os.O_RDWR | os.O_NONBLOCK), "wb", buffering=0) as unread:
+        while unread.write(bytes(4096)):
+            pass
+        proxy = serve(wrapper=["sh", "-c", f'exec "$@" 2>{pipe}', "sh"])
+        kill(proxy.worker)
+        assert Client(proxy, agent).get("http://plain.test/").status == 200
+        proxy.stop()
+
+
+def test_the_master_key_may_come_on_a_descriptor(cli, agent, secret, origin, serve):
+    key = (cli.home / "master.key").rename(cli.folder / "elsewhere.key")
+    cli.environment["COATCHECK_KEY_FILE"] = str(key)
+    opening = ["sh", "-c", f'exec "$@" 9<{key}', "sh"]
+    proxy = serve(wrapper=opening, env={"COATCHECK_KEY_FILE": "/dev/fd/9"})
+    proxy.may_lose_children = True
+    kill(proxy.pid_of("keyd"))
+    assert Client(proxy, agent).get(URL, secret.bearer).status == 200
+
+
 def test_a_child_that_never_gets_ready_ends_the_server(cli, proxy):
     with awaiting_ends(proxy.pids):
         (cli.home / "master.key").rename(cli.folder / "master.key")
@@ -233,8 +276,11 @@ def resume(handle):
         signal.pidfd_send_signal(handle, signal.SIGCONT)
 
 
-def test_even_stopped_children_die_with_the_supervisor(proxy):
-    """One that is stopped cannot notice that its socket has been closed."""
+def test_even_stopped_children_die_with_the_supervisor(user, serve):
+    """One that is stopped cannot notice that its socket has been closed. The home is another
+    user's, since acting as its owner makes the kernel forget what to do at a parent's death."""
+    user("allow", "api.test")
+    proxy = serve(*CONSOLE, "--home", user.home)
     with contextlib.ExitStack() as cleanup:
         for handle in map(os.pidfd_open, family_of(proxy.process.pid).values()):
             cleanup.callback(os.close, handle)

@@ -2,8 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
-#include <openssl/rand.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +9,7 @@
 
 #include "proxy/audit/files/source.h"
 #include "proxy/base/file.h"
+#include "proxy/policy/model/record.h"
 
 /* It lies outside the log's folder, so that removing that cannot give a chain two writers. */
 static int open_locks(const struct home *home, int flags, char path[static PATH_MAX])
@@ -52,25 +51,6 @@ static bool lock_this_chain(const struct home *home, const char *chain, struct a
     memcpy(claim->last.name.chain, chain, AUDIT_CHAIN_DIGITS);
     return try_lock(home, claim, error) &&
            (claim->lock >= 0 || error_set(error, "the chain %s is in use", chain));
-}
-
-static bool lock_some_chain(const struct home *home, const struct audit_catalog *catalog,
-                            struct audit_claim *claim, struct error *error)
-{
-    for (size_t i = 0; i < catalog->count; i = audit_catalog_chain_end(catalog, i)) {
-        memcpy(claim->last.name.chain, catalog->entries[i].name.chain, AUDIT_CHAIN_DIGITS);
-        if (!try_lock(home, claim, error))
-            return false;
-        if (claim->lock >= 0)
-            return true;
-    }
-    uint64_t random = 0;
-    if (RAND_bytes((unsigned char *)&random, sizeof random) != 1)
-        return error_set(error, "cannot get random bytes");
-    char chain[AUDIT_CHAIN_DIGITS + 1];
-    (void)snprintf(chain, sizeof chain, "%0*" PRIx64, AUDIT_CHAIN_DIGITS,
-                   random >> (64 - 4 * AUDIT_CHAIN_DIGITS));
-    return lock_this_chain(home, chain, claim, error);
 }
 
 static bool continues(struct audit_signer *signer, const char *chain, struct slice text,
@@ -165,18 +145,51 @@ bool audit_chain_check_file(const struct home *home, struct audit_signer *signer
     return true;
 }
 
-bool audit_chain_claim(const struct home *home, struct audit_signer *signer, const char *chain,
-                       struct audit_claim *claim, struct error *error)
+/* The store is read again under the lock: the last writer may have only just finished. */
+static bool read_claimed(const struct home *home, struct audit_signer *signer,
+                         struct audit_claim *claim, struct error *error)
 {
-    *claim = (struct audit_claim){.lock = -1};
     SCOPED(audit_catalog_release) struct audit_catalog catalog = {0};
-    /* The store is read again under the lock: the last writer may have only just finished. */
     if (audit_catalog_from_store(&catalog, home, error) &&
-        (chain ? lock_this_chain(home, chain, claim, error)
-               : lock_some_chain(home, &catalog, claim, error)) &&
-        audit_catalog_from_store(&catalog, home, error) &&
         audit_chain_find_head(home, signer, &catalog, claim, error))
         return true;
     file_close(&claim->lock);
     return false;
+}
+
+/*
+ * The claim's lock stays -1 if no chain is idle. A worker that was taken over may have left one
+ * with no numbers to spare, which must not keep later writers from recording.
+ */
+static bool claim_idle(const struct home *home, struct audit_signer *signer,
+                       struct audit_claim *claim, struct error *error)
+{
+    SCOPED(audit_catalog_release) struct audit_catalog catalog = {0};
+    if (!audit_catalog_from_store(&catalog, home, error))
+        return false;
+    for (size_t i = 0; i < catalog.count; i = audit_catalog_chain_end(&catalog, i)) {
+        memcpy(claim->last.name.chain, catalog.entries[i].name.chain, AUDIT_CHAIN_DIGITS);
+        if (!try_lock(home, claim, error) ||
+            (claim->lock >= 0 && !read_claimed(home, signer, claim, error)))
+            return false;
+        if (claim->lock >= 0 && claim->last.head.seq < AUDIT_SEQ_MAX / 2)
+            return true;
+        file_close(&claim->lock);
+        *claim = (struct audit_claim){.lock = -1};
+    }
+    return true;
+}
+
+bool audit_chain_claim(const struct home *home, struct audit_signer *signer, const char *chain,
+                       struct audit_claim *claim, struct error *error)
+{
+    *claim = (struct audit_claim){.lock = -1};
+    if (!chain && !claim_idle(home, signer, claim, error))
+        return false;
+    if (claim->lock >= 0)
+        return true;
+    char fresh[AUDIT_CHAIN_DIGITS + 1];
+    return (chain || record_random_text(fresh, sizeof fresh, error)) &&
+           lock_this_chain(home, chain ? chain : fresh, claim, error) &&
+           read_claimed(home, signer, claim, error);
 }

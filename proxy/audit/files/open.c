@@ -94,7 +94,8 @@ static bool reopen(const struct home *home, struct audit_file *file, uint64_t si
 
 /*
  * A writer's first file is the chain's last if that was never begun. So it is if that was closed in
- * good order, which spares each command a new file, unless the chain was claimed for rotating.
+ * good order, which spares each command a new file, unless the chain was claimed for rotating. A
+ * later file is given again if it is empty and unlocked, as when its descriptor never arrived.
  */
 static bool backend_open_file(void *context, struct audit_file *file, struct error *error)
 {
@@ -112,10 +113,9 @@ static bool backend_open_file(void *context, struct audit_file *file, struct err
                                 .name = is_first ? claim->last.name : self->current,
                                 .head = claim->last.head,
                                 .after_crash = claim->crashed};
-    bool continues =
-        is_first && file->name.number && (!claim->last.size || (claims_now && !claim->crashed));
-    if (!(continues && reopen(self->home, file, claim->last.size)) &&
-        !extend(self->home, file, error))
+    uint64_t size = is_first ? claim->last.size : 0;
+    bool continues = file->name.number && (!size || (claims_now && !claim->crashed));
+    if (!(continues && reopen(self->home, file, size)) && !extend(self->home, file, error))
         return false;
     self->current = file->name;
     self->anchored_size = file->size;
@@ -158,14 +158,14 @@ static bool backend_trim(void *context, uint32_t number, uint64_t size)
     return fd >= 0 && is_torn_at(fd, size) && ftruncate(fd, (off_t)size) == 0;
 }
 
-static bool backend_anchor(void *context, const struct audit_mark *synced)
+static bool backend_anchor(void *context, uint32_t number, const struct audit_mark *synced)
 {
     struct home_backend *self = context;
     const struct audit_entry entry = {.name = self->current,
                                       .size = synced->size,
                                       .head = synced->head,
                                       .closed = synced->closed};
-    if (!self->current.number || synced->size <= self->anchored_size ||
+    if (!number || number != self->current.number || synced->size <= self->anchored_size ||
         synced->head.seq <= self->anchored_seq ||
         !audit_catalog_save(self->home, &entry, ERROR_IGNORED))
         return false;

@@ -102,10 +102,9 @@ struct identity identify_without_key(const struct snapshot *snapshot, const char
     return admit(found, source, now_ms);
 }
 
-/* No agent that is stored can have this name or uid. */
 static struct agent bearer = {
     .base.references = 1, /* which is never dropped */
-    .own.record = {.name = "(sealed)", .uid = "sealed"},
+    .own.record = {.name = SEALED_AGENT_NAME, .uid = SEALED_AGENT_UID},
     .record = &bearer.own,
 };
 

@@ -13,6 +13,10 @@ enum {
     AGENT_KEY_LENGTH = 48
 };
 
+/* Whoever brings a sealed secret. No agent that is stored can have this name or uid. */
+#define SEALED_AGENT_NAME "(sealed)"
+#define SEALED_AGENT_UID "sealed"
+
 struct agent_record {
     struct record record;
     struct text_list secrets; /* the names of those granted */

@@ -50,7 +50,7 @@ def sessions():
         step(LOG, "LOG_OPEN"),
         step(SIGN, "LOG_SIGN", head),
         step(SIGN, "LOG_TRIM", 1, 0),
-        step(LOG, "LOG_ANCHOR", head, 100, False),
+        step(LOG, "LOG_ANCHOR", head, 100, False, 1),
         step(LOG, "LOG_OPEN"),
         step(LOG, "LOG_INDEX"),
     ]
