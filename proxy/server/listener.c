@@ -6,6 +6,7 @@
 #include <netinet/in.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "proxy/base/file.h"
@@ -14,6 +15,9 @@ enum {
     BACKLOG = 4096,
     BACK_OFF_MS = 100,
     PORT_ATTEMPTS = 16,
+    /* The worker of a server that was just killed holds the port a moment longer. */
+    BUSY_ATTEMPTS = 25,
+    BUSY_PAUSE_NS = 20 * 1000 * 1000,
     /* SO_ORIGINAL_DST and IP6T_SO_ORIGINAL_DST, whose kernel headers clash with libc's. */
     ORIGINAL_DESTINATION = 80,
 
@@ -82,6 +86,16 @@ int listener_try_address(const struct endpoint *address)
     return fd < 0 ? errno : 0;
 }
 
+static int bind_patiently(int type, const struct endpoint *address)
+{
+    int fd = bind_socket(type, address);
+    for (int i = 0; fd < 0 && errno == EADDRINUSE && i < BUSY_ATTEMPTS; i++) {
+        nanosleep(&(struct timespec){.tv_nsec = BUSY_PAUSE_NS}, NULL);
+        fd = bind_socket(type, address);
+    }
+    return fd;
+}
+
 /* A port that the kernel chose for TCP may be taken for UDP. */
 static void bind_sockets(struct listener_plan *plan)
 {
@@ -90,11 +104,14 @@ static void bind_sockets(struct listener_plan *plan)
     plan->stream_fd = plan->datagram_fd = -1;
     for (int i = 0; plan->datagram_fd < 0 && i < PORT_ATTEMPTS; i++) {
         file_close(&plan->stream_fd);
-        plan->stream_fd = bind_socket(SOCK_STREAM, &wanted);
+        plan->stream_fd = bind_patiently(SOCK_STREAM, &wanted);
         if (plan->stream_fd < 0 || plan->kind != LISTENER_DNS ||
             !find_local(plan->stream_fd, &plan->address))
             return;
-        plan->datagram_fd = bind_socket(SOCK_DGRAM, &plan->address);
+        plan->datagram_fd =
+            (wanted.port ? bind_patiently : bind_socket)(SOCK_DGRAM, &plan->address);
+        if (wanted.port)
+            return;
     }
 }
 

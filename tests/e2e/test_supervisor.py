@@ -8,6 +8,7 @@ import re
 import resource
 import shutil
 import signal
+import socket
 import ssl
 import time
 from pathlib import Path
@@ -22,6 +23,7 @@ from support.console import Console
 from support.http2 import Http2Client
 from support.issuers import Issuer
 from support.processes import awaiting_ends, children_of, descendants_of, find_role, name_of
+from support.proxy import Proxy
 from support.wire import LAST_CHUNK, CutError, chunk, message, request, response
 
 ROLES = ("keyd", "worker", "resolver", "console")
@@ -219,6 +221,17 @@ def test_a_child_is_replaced_though_nobody_reads_stderr(cli, tmp_path, agent, pl
         kill(proxy.worker)
         assert Client(proxy, agent).get("http://plain.test/").status == 200
         proxy.stop()
+
+
+def test_a_server_waits_a_moment_for_its_port(cli, secret, request):
+    """The worker of one that was killed may still hold it."""
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        endpoint = f"127.0.0.1:{holder.getsockname()[1]}"
+        proxy = Proxy(cli, [], listen=[endpoint])
+        request.addfinalizer(proxy.finish)
+        place = Path(f"/proc/{proxy.process.pid}/wchan")
+        wait_for(lambda: "nanosleep" in place.read_text(), "the pause")
+    proxy.wait_until_listening()
 
 
 def test_the_master_key_may_come_on_a_descriptor(cli, agent, secret, origin, serve):

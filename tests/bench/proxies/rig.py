@@ -7,12 +7,12 @@ import os
 import random
 import socket
 import subprocess
-import time
 from pathlib import Path
 
 from support import wait_for
 from support.cli import BINARY, REPOSITORY
 from support.pki import Authority
+from support.processes import awaiting_ends, cpu_seconds, descendants_of
 from support.vendors import each_shape
 
 DEPS = REPOSITORY / "build/deps"
@@ -118,20 +118,19 @@ class Server:
         wait_for(started, f"{command[0]} to listen")
 
     def _pids(self):
-        pid = self.process.pid
-        return [pid, *map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
+        return [self.process.pid, *descendants_of(self.process.pid)]
 
     def cpu_seconds(self):
-        # The id of another process's CPU clock, as clock_getcpuclockid makes it.
-        return sum(time.clock_gettime(~pid << 3 | 2) for pid in self._pids())
+        return cpu_seconds(self._pids())
 
     def resident_kib(self):
         """Each page counts once, so a library's code does not count again in every process."""
         return len({page for pid in self._pids() for page in resident_pages(pid)}) * PAGE / 1024
 
     def close(self):
-        self.process.kill()
-        self.process.wait()
+        with awaiting_ends(self._pids()[1:] if self.process.poll() is None else []):
+            self.process.kill()
+            self.process.wait()
 
 
 class Rig(contextlib.ExitStack):
