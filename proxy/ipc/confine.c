@@ -135,8 +135,8 @@ static int allow_socket(scmp_filter_ctx filter, int family, int type)
 {
     const uint64_t type_bits = ~(uint64_t)(SOCK_NONBLOCK | SOCK_CLOEXEC);
     return seccomp_rule_add(
-        filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 3, SCMP_A0(SCMP_CMP_EQ, (uint64_t)family),
-        SCMP_A1(SCMP_CMP_MASKED_EQ, type_bits, (uint64_t)type), SCMP_A2(SCMP_CMP_EQ, 0));
+        filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 3, SCMP_A0(SCMP_CMP_EQ, (uint64_t)family, 0),
+        SCMP_A1(SCMP_CMP_MASKED_EQ, type_bits, (uint64_t)type), SCMP_A2(SCMP_CMP_EQ, 0, 0));
 }
 
 /*

@@ -112,7 +112,7 @@ static bool invocation_read(struct invocation *invocation, const char *value, st
     struct slice rest = buffer_view(&invocation->line);
     for (const char *word = ""; word;) {
         word = rest.length ? slice_cut(&rest, '\0').data : NULL;
-        buffer_append(&invocation->arguments, (struct slice){(const char *)&word, sizeof word});
+        buffer_append(&invocation->arguments, (struct slice){(const char *)&word, sizeof(void *)});
     }
     /* The sockets of a service manager are in the handover, under other numbers by now. */
     return (!invocation->line.failed && !invocation->arguments.failed &&

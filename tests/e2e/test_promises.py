@@ -266,3 +266,4 @@ def test_promise_9_a_crash_leaves_no_core_dump(secret, serve, role):
         wait_for(lambda: not name_of(pid) and len(os.listdir(f"/proc/{pid}/task")) == 1)
         status = int(Path(f"/proc/{pid}/stat").read_text().split()[-1])
     assert (os.WTERMSIG(status), os.WCOREDUMP(status)) == (signal.SIGABRT, False)
+    wait_for(lambda: proxy.pid_of(role) != pid, "its successor")
