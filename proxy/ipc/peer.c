@@ -14,6 +14,8 @@ struct ipc_peer {
     int channels[IPC_CHANNELS];
     pthread_mutex_t locks[IPC_CHANNELS];
     struct job_runner *jobs;
+    pthread_mutex_t observer_lock;
+    struct ipc_observer observer;
     const _Atomic uint64_t *change_counter;
     struct ca_leaves *leaves;
 
@@ -70,10 +72,22 @@ bool ipc_call(struct ipc_peer *peer, struct ipc_request *request)
 static void run_job(void *context)
 {
     struct ipc_request *request = context;
-    (void)!ipc_call(request->peer, request); /* The owner looks at the request. */
+    struct ipc_peer *peer = request->peer;
+    (void)!ipc_call(peer, request); /* The owner looks at the request. */
     /* It waits for long, and keyd has the body now. */
     if (request->kind == IPC_APPROVAL_POST)
         buffer_release(&request->approval.body);
+    pthread_mutex_lock(&peer->observer_lock);
+    if (peer->observer.answered)
+        peer->observer.answered(peer->observer.context);
+    pthread_mutex_unlock(&peer->observer_lock);
+}
+
+void ipc_observe(struct ipc_peer *peer, struct ipc_observer observer)
+{
+    pthread_mutex_lock(&peer->observer_lock);
+    peer->observer = observer;
+    pthread_mutex_unlock(&peer->observer_lock);
 }
 
 static void release_job(void *request)
@@ -239,6 +253,7 @@ struct ipc_peer *ipc_peer_new(const int channels[static IPC_CHANNELS], struct er
     if (!peer)
         return NULL;
     peer->chain_lock = -1;
+    pthread_mutex_init(&peer->observer_lock, NULL);
     for (size_t i = 0; i < IPC_CHANNELS; i++) {
         peer->channels[i] = channels[i];
         pthread_mutex_init(&peer->locks[i], NULL);

@@ -33,6 +33,15 @@ MUST_CHECK bool ipc_call(struct ipc_peer *peer, struct ipc_request *request);
 MUST_CHECK struct job *ipc_start(struct ipc_peer *peer, struct ipc_request *request,
                                  const void *asker, struct task *owner);
 
+/* Told after each job, on its thread, since keyd may have changed the store for it. */
+struct ipc_observer {
+    void (*answered)(void *context); /* NULL for none */
+    void *context;
+};
+
+/* Once this returns, the one before is called no more. */
+void ipc_observe(struct ipc_peer *peer, struct ipc_observer observer);
+
 /* Both ask keyd for what they lack. The cache belongs to the peer, and there is one backend. */
 struct ca_leaves *ipc_leaves(const struct ipc_peer *peer);
 struct audit_backend ipc_audit_backend(struct ipc_peer *peer);

@@ -15,17 +15,27 @@ static void publish(void *context, struct snapshot *snapshot, uint64_t stamp, bo
     pthread_mutex_unlock(&feed->lock);
 }
 
+/* A request that waits for a token finds it in the next policy. */
+static void load_after_job(void *reloader)
+{
+    reloader_wake(reloader);
+}
+
 bool policy_feed_start(struct policy_feed *feed, struct reloader_setup setup, struct error *error)
 {
     *feed = (struct policy_feed){.peer = setup.peer, .lock = PTHREAD_MUTEX_INITIALIZER};
     setup.publish = publish;
     setup.context = feed;
     feed->reloader = reloader_new(&setup, error);
+    if (feed->reloader)
+        ipc_observe(feed->peer, (struct ipc_observer){load_after_job, feed->reloader});
     return feed->reloader != NULL;
 }
 
 void policy_feed_release(struct policy_feed *feed)
 {
+    if (feed->reloader)
+        ipc_observe(feed->peer, (struct ipc_observer){0});
     reloader_free(&feed->reloader);
     snapshot_release(&feed->view.snapshot);
 }

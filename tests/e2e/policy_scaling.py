@@ -155,7 +155,10 @@ def test_a_change_costs_what_it_changes(homes):
         (home.cli.folder / "w").mkdir()
     results["run"] = compare("`run -- true`, with 50 and 500 secrets", pair, run_true)
     assert [name for name, (_, ratio) in results.items() if ratio > RATIO_MAX] == []
-    assert results["A bystander's request after a rotation"][0] < WAIT_MAX_MS
+    bystander = results["A bystander's request after a rotation"][0]
+    assert bystander < WAIT_MAX_MS
+    # Far more means that the new token is found only by the worker's next regular look.
+    assert results["A request that renews a token"][0] < 20 * bystander
 
 
 def apply(home, policy, *options):
@@ -222,5 +225,5 @@ def test_a_fleet_with_agents_that_come_and_go(homes):
         seconds = time.monotonic() - began
         marks = statistics.median(waits), statistics.quantiles(waits, n=100)[-1], max(waits)
         times = " | ".join(f"{wait:.1f} ms" for wait in marks)
-        cores, memory = (home.server_seconds() - server) / seconds, home.proxy.resident_mib()
+        cores, memory = (home.server_seconds() - server) / seconds, home.proxy.total_resident_mib()
         print(f"| {count / seconds:.0f} | {times} | {cores:.2f} cores | {memory:.0f} MiB |")

@@ -508,6 +508,12 @@ def test_keyd_posts_no_approval_that_covers_more_than_it_shows(cli, worker, agen
     probe.ask(*posting(own, host="XXX.test"))
 
 
+def test_overdue_approvals_cannot_fill_the_store(cli, worker, agent):
+    own, probe = reference(cli, "agents", agent.name), worker()
+    overdue = (posting(own, id=f"{number:026}", expires="") for number in range(300))
+    assert next(filter(None, (probe.refusal(*each) for each in overdue))).startswith("too many")
+
+
 def test_keyd_posts_no_approval_that_could_steer_a_terminal(cli, worker, agent):
     own = reference(cli, "agents", agent.name)
     probe = worker()

@@ -1,7 +1,9 @@
 """Measures coatcheck beside HAProxy, Squid and mitmproxy, in a namespace with only loopback."""
 
 import argparse
+import operator
 import resource
+import statistics
 import tempfile
 from pathlib import Path
 
@@ -20,6 +22,7 @@ def read_arguments():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--quick", action="store_true", help="leave out Squid and mitmproxy")
     parser.add_argument("--chart", type=Path, help="write an SVG file")
+    parser.add_argument("--against", type=Path, help="compare with this build, and no other proxy")
     return parser.parse_args()
 
 
@@ -53,6 +56,22 @@ def compare(rig, arguments):
             print(report.row(*cells), flush=True)
 
 
+def compare_builds(rig, arguments):
+    """The other build only serves, so it must read this one's store."""
+    this, other = Coatcheck(rig), Coatcheck(rig)
+    other.name, other.command[0] = "other", arguments.against.resolve()
+    for proxy in (this, other):
+        proxy.restart()
+        fetch_small(proxy, 100)
+    print(report.head("Measure", "This build", "The other", "Ratio", "Its quartiles"))
+    for measure in MEASURES:
+        if measure.key in arguments.only:
+            own, others = interleave(measure, [this, other], arguments.rounds).values()
+            low, middle, high = statistics.quantiles(map(operator.truediv, own, others))
+            medians = (f"{statistics.median(samples):.1f}" for samples in (own, others))
+            print(report.row(measure.title, *medians, f"{middle:.3f}", f"{low:.2f} to {high:.2f}"))
+
+
 def main():
     arguments = read_arguments()
     isolation.enter()
@@ -62,7 +81,7 @@ def main():
     with tempfile.TemporaryDirectory(prefix="coatcheck-bench-") as name:
         Path(name).chmod(0o755)
         with Rig(Path(name)) as rig:
-            compare(rig, arguments)
+            (compare_builds if arguments.against else compare)(rig, arguments)
 
 
 main()

@@ -68,8 +68,8 @@ class Proxy:
         """The supervisor's, and then its children's."""
         return [self.process.pid, *descendants_of(self.process.pid)]
 
-    def _mib(self, field):
-        status = Path(f"/proc/{self.worker}/status").read_text()
+    def _mib(self, field, pid=None):
+        status = Path(f"/proc/{pid or self.worker}/status").read_text()
         return int(re.search(rf"{field}:\s+(\d+) kB", status)[1]) / 1024
 
     def peak_resident_mib(self):
@@ -77,6 +77,11 @@ class Proxy:
 
     def resident_mib(self):
         return self._mib("VmRSS")
+
+    def total_resident_mib(self):
+        """The worker's, and what the other processes do not share with it."""
+        others = set(self.pids) - {self.worker}
+        return self.resident_mib() + sum(self._mib("RssAnon", pid) for pid in others)
 
     def kill(self):
         self._killed = True
