@@ -18,7 +18,6 @@
 
 struct session {
     struct keyd *keyd;
-    const struct home *home;
     struct state state;
 
     /* Filled by the hello, before `has_log` is set. */
@@ -51,13 +50,14 @@ static bool hello(struct session *session, struct ipc_request *request)
     SCOPED(ca_bytes_release) struct ca_bytes key = {0};
     if (session->has_log)
         return error_set(error, "there is one hello");
-    if (!audit_open_backend(&session->log, session->home, error))
+    if (!audit_open_backend(&session->log, session->state.home, error))
         return false;
     session->has_log = true;
     memcpy(request->hello.log_key, session->log.public_key, sizeof request->hello.log_key);
     return (ca_signer_leaf_key(session->keyd->signer, &key) || error_no_memory(error)) &&
            give_bytes(request, &request->hello.leaf_key, key) &&
-           give_fd(request, database_share_counter(home_store(session->home)->database, error));
+           give_fd(request,
+                   database_share_counter(home_store(session->state.home)->database, error));
 }
 
 /* Certificates. Any name gets one, since even a refusal must be delivered inside TLS. */
@@ -165,7 +165,7 @@ static bool sync_policy(struct session *session, struct ipc_request *request)
 {
     struct ipc_sync *sync = &request->sync;
     struct error *error = &request->error;
-    struct store *store = home_store(session->home);
+    struct store *store = home_store(session->state.home);
     keyd_remind_of_expiry(session->keyd);
     /* No revocation would reach a server that went on with files which commands no longer write. */
     if (!database_is_in_place(store->database))
@@ -232,7 +232,7 @@ static bool charge(struct session *session, struct ipc_request *request)
 {
     struct ipc_meter *meter = &request->meter;
     if (!may_speak_for(session, meter->agent.name, &request->error) ||
-        !meters_charge(session->home, meter, &request->error))
+        !meters_charge(session->state.home, meter, &request->error))
         return false;
     for (size_t i = 0; meter->verdict.outcome == METER_PASSED && i < meter->meters.count; i++) {
         if (meter->meters.items[i].uses)
@@ -254,7 +254,7 @@ static bool refund(struct session *session, struct ipc_request *request)
         charged->count--;
         due.items[due.count++] = named->items[i];
     }
-    return meters_refund(session->home, &due, &request->error);
+    return meters_refund(session->state.home, &due, &request->error);
 }
 
 static bool capture(struct session *session, struct ipc_request *request)
@@ -280,7 +280,7 @@ static bool post_approval(struct session *session, struct ipc_request *request)
     int lock = -1;
     bool is_posted =
         may_speak_for(session, approval_text(approval->shown, "agent"), &request->error) &&
-        approval_post(session->home, approval->shown, buffer_view(&approval->body),
+        approval_post(session->state.home, approval->shown, buffer_view(&approval->body),
                       approval->destination, &lock, &request->error);
     (void)give_fd(request, lock);
     if (is_posted && session->keyd->setup.announces_approvals)
@@ -291,13 +291,13 @@ static bool post_approval(struct session *session, struct ipc_request *request)
 static bool look_for_answer(struct session *session, struct ipc_request *request)
 {
     struct ipc_approval *approval = &request->approval;
-    return approval_look(session->home, approval->id, &approval->answer, &approval->generation,
-                         &request->error);
+    return approval_look(session->state.home, approval->id, &approval->answer,
+                         &approval->generation, &request->error);
 }
 
 static bool tidy_approvals(struct session *session, struct ipc_request *request)
 {
-    return approval_tidy(session->home, &request->error);
+    return approval_tidy(session->state.home, &request->error);
 }
 
 static bool begin_renewal(struct session *session, struct ipc_request *request)
@@ -381,9 +381,7 @@ struct session *session_new(struct keyd *keyd)
 {
     struct session *session = malloc(sizeof *session);
     if (session)
-        *session = (struct session){.keyd = keyd,
-                                    .home = keyd->setup.home,
-                                    .state = {keyd->setup.home, keyd->setup.overlay}};
+        *session = (struct session){.keyd = keyd, .state = {keyd->setup.home, keyd->setup.overlay}};
     return session;
 }
 

@@ -22,8 +22,10 @@ enum {
     DETAIL_SIZE = 2048,
 };
 
-bool state_find(const struct record_type *type, struct store_txn *txn, const struct record_ref *ref,
-                struct record *record, bool *is_found, struct error *error)
+/* `*is_found` is false if the record was removed, even if another has taken its name. */
+static bool find_same(const struct record_type *type, struct store_txn *txn,
+                      const struct record_ref *ref, struct record *record, bool *is_found,
+                      struct error *error)
 {
     bool is_read = txn && record_find(type, txn, ref->name, record, is_found, error);
     *is_found = is_read && *is_found && text_equal(record->uid, ref->uid);
@@ -34,7 +36,7 @@ bool state_get(const struct record_type *type, struct store_txn *txn, const stru
                struct record *record, struct error *error)
 {
     bool is_found = false;
-    return state_find(type, txn, ref, record, &is_found, error) &&
+    return find_same(type, txn, ref, record, &is_found, error) &&
            (is_found || error_set(error, "there is no %s %s", type->noun, ref->name));
 }
 
@@ -284,8 +286,8 @@ bool renewal_begin(const struct state *state, struct ipc_renewal *renewal, int *
     /* Only under the lock is the refresh token sure to be the latest. */
     SCOPED(store_abort)
     struct store_txn *txn = store_begin(home_store(state->home), STORE_READ, error);
-    bool is_read = state_find(&secret_record_type, txn, &renewal->secret, &renewal->record.record,
-                              &renewal->is_needed, error);
+    bool is_read = find_same(&secret_record_type, txn, &renewal->secret, &renewal->record.record,
+                             &renewal->is_needed, error);
     renewal->is_needed &= renewal->record.minted.revision == renewal->revision &&
                           kind_of(&renewal->record)->request_token;
     if (!renewal->is_needed)
@@ -321,7 +323,7 @@ bool renewal_end(const struct state *state, const struct ipc_renewal *renewal, s
     SCOPED(secret_record_release) struct secret_record secret = {0};
     SCOPED(store_abort)
     struct store_txn *txn = store_begin(home_store(state->home), STORE_WRITE, error);
-    if (!state_find(&secret_record_type, txn, &renewal->secret, &secret.record, &is_found, error))
+    if (!find_same(&secret_record_type, txn, &renewal->secret, &secret.record, &is_found, error))
         return false;
     return !is_found || (check_renewal(state, &secret, renewal, error) &&
                          minted_take_outcome(&secret.minted, &outcome, clock_wall_ms(), error) &&

@@ -15,11 +15,7 @@ struct state {
     const struct overlay *overlay; /* may be NULL */
 };
 
-/* `*is_found` is false if the record was removed, even if another has taken its name. */
-MUST_CHECK bool state_find(const struct record_type *type, struct store_txn *txn,
-                           const struct record_ref *ref, struct record *record, bool *is_found,
-                           struct error *error);
-/* The same, but then it fails. */
+/* Fails if the record was removed, even if another has taken its name. */
 MUST_CHECK bool state_get(const struct record_type *type, struct store_txn *txn,
                           const struct record_ref *ref, struct record *record, struct error *error);
 

@@ -79,7 +79,7 @@ def as_secret(value):
 # What the processes hold.
 
 
-def test_only_keyd_has_the_keys(cli, serve, agent, secret, origin, make_origin, witness):
+def test_promise_10_only_keyd_has_the_keys(cli, serve, agent, secret, origin, make_origin, witness):
     token = witness.guard(made_up_secret())
     issuer = make_origin("auth.test")
     issuer.reply(200, {"Content-Type": "application/json"}, body=json.dumps({"token": token}))
@@ -230,7 +230,7 @@ def assert_all_is_well(cli, proxy, agent, secret, policy):
 
 @pytest.mark.every_case
 @pytest.mark.parametrize("without", [(), ("landlock",)], ids=["both layers", "seccomp alone"])
-def test_the_worker_is_confined(cli, probed, agent, secret, origin, without):
+def test_promise_10_the_worker_is_confined(cli, probed, agent, secret, origin, without):
     policy = cli("policy", "export").stdout
     proxy, probe = probed("worker", without=without)
     assert probe.call("execve", "/bin/true") == -errno.EPERM
