@@ -284,7 +284,7 @@ static bool read_putty(struct shape_reader *reader, struct slice text)
     if (!is_plain)
         report_number(reader, layer.text);
     for (struct slice rest = layer.text; is_plain && rest.length;)
-        report_number(reader, ssh_take(&rest));
+        report_number_among(reader, ssh_take(&rest), slice_drop(layer.text, 4));
     return true;
 }
 

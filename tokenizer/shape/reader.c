@@ -207,10 +207,15 @@ static void report(struct shape_reader *reader, struct slice part, struct slice 
         return;
     reader->parts++;
     *(is_short ? &reader->shape.has_short_part : &reader->shape.has_long_part) = true;
-    for (struct slice rest = part; reader->visit && rest.length;) {
-        /* The last block takes the remainder. */
-        size_t length =
-            rest.length < (size_t)2 * SHAPE_PRIVATE_MIN ? rest.length : SHAPE_PRIVATE_MIN;
+    /*
+     * A line of a key's file may hold only the end of one number and the start of the next. So the
+     * second block takes the remainder, and a long part has its shortest blocks at both ends.
+     */
+    struct slice rest = part;
+    for (size_t i = 0; reader->visit && rest.length; i++) {
+        size_t length = SHAPE_PRIVATE_MIN;
+        if (i == 1 || rest.length < (size_t)2 * SHAPE_PRIVATE_MIN)
+            length += rest.length % SHAPE_PRIVATE_MIN;
         visit_spellings(reader, extent,
                         (struct shape_block){slice_take(rest, length), .is_short = is_short,
                                              .is_number = is_number});

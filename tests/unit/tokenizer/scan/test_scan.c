@@ -185,6 +185,62 @@ static void only_the_seed_of_an_ssh_key_counts(void **state)
     assert_int_equal(scan_text(&leaks->rules, buffer_view(&file)), SCAN_CLEAN);
 }
 
+static void append_der(struct buffer *out, char tag, struct slice content)
+{
+    buffer_append_byte(out, tag);
+    if (content.length > UINT8_MAX)
+        buffer_append(out, (struct slice){(char[]){'\x82', (char)(content.length >> 8)}, 2});
+    else if (content.length > INT8_MAX)
+        buffer_append_byte(out, '\x81');
+    buffer_append_byte(out, (char)content.length);
+    buffer_append(out, content);
+}
+
+/* Six numbers of this length, as PKCS #1 or PuTTY lists them, and the file that holds those. */
+static void make_rsa_file(bool is_putty, size_t length, struct buffer *numbers, struct buffer *file)
+{
+    for (size_t i = 0; i < 6; i++) {
+        LEAKS_TEXT(number);
+        buffer_append(&number, SLICE("\0\xc5"));
+        leaks_append_random(&number, NULL, length - 1);
+        if (is_putty)
+            append_ssh_string(numbers, buffer_view(&number));
+        else
+            append_der(numbers, '\2', buffer_view(&number));
+    }
+    if (is_putty) {
+        buffer_append_text(file, "PuTTY-User-Key-File-3:\nEncryption: none\nPrivate-Lines: 1\n");
+        base64_encode(file, buffer_view(numbers));
+        return;
+    }
+    LEAKS_TEXT(fields);
+    buffer_append(&fields, SLICE("\2\1\0\2\1\x21\2\1\3"));
+    buffer_append(&fields, buffer_view(numbers));
+    append_der(file, '\x30', buffer_view(&fields));
+}
+
+/* A number is a byte shorter in one key of 256, and a line may begin anywhere in it. */
+static void a_line_of_a_key_is_masked_whatever_the_lengths_of_its_numbers(void **state)
+{
+    (void)state;
+    const size_t line_bytes = 48;
+    for (size_t i = 0; i < (size_t)2 * SHAPE_PRIVATE_MIN; i++) {
+        LEAKS_TEXT(numbers);
+        LEAKS_TEXT(file);
+        make_rsa_file(i % 2, 128 - i / 2, &numbers, &file);
+        SCOPED(leaks_free) struct leaks *leaks = leaks_new(buffer_view(&file), MATCHER_SHARED);
+        /* The first number's tag and length are public. */
+        struct slice rest = slice_drop(buffer_view(&numbers), 5);
+        for (; rest.length >= SHAPE_PRIVATE_MIN; rest = slice_drop(rest, 1)) {
+            LEAKS_TEXT(line);
+            base64_encode(&line, slice_take(rest, line_bytes));
+            assert_int_equal(scan_mask(&leaks->rules, buffer_bytes(&line), buffer_length(&line)),
+                             SCAN_SECRET);
+            assert_int_equal(strspn(buffer_string(&line), "QX="), buffer_length(&line));
+        }
+    }
+}
+
 static void only_whole_fixed_blocks_match(void **state)
 {
     (void)state;
@@ -192,8 +248,8 @@ static void only_whole_fixed_blocks_match(void **state)
     struct slice private = slice_drop(leaks->value, 4);
     for (size_t start = 0; start < private.length; start++) {
         for (size_t end = start; end <= private.length; end++) {
-            bool holds_block = (start == 0 && end >= 16) || (start <= 16 && end >= 32) ||
-                               (start <= 32 && end == 52);
+            bool holds_block = (start == 0 && end >= 16) || (start <= 16 && end >= 36) ||
+                               (start <= 36 && end == 52);
             assert_int_equal(
                 scan_string(leaks, "(", slice_drop(slice_take(private, end), start), ")"),
                 holds_block ? SCAN_SECRET : SCAN_CLEAN);
@@ -439,6 +495,7 @@ int main(void)
         cmocka_unit_test(a_value_of_nested_settings_is_read_once),
         cmocka_unit_test(only_the_private_numbers_of_a_pem_key_count),
         cmocka_unit_test(only_the_seed_of_an_ssh_key_counts),
+        cmocka_unit_test(a_line_of_a_key_is_masked_whatever_the_lengths_of_its_numbers),
         cmocka_unit_test(only_whole_fixed_blocks_match),
         cmocka_unit_test(findings_name_kind_and_encoding),
         cmocka_unit_test(a_short_value_is_found_only_in_its_own_traffic),
