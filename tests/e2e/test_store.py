@@ -234,10 +234,13 @@ class Tampering:
 
 def status_of(client, path, secret):
     """The proxy may refuse as early as the CONNECT."""
-    wire = client.dial()
-    wire.send(request("CONNECT", "api.test:443", "api.test:443", client.credentials))
-    status = wire.read_head().status
-    return client.get(f"https://api.test{path}", secret.bearer).status if status == 200 else status
+    with client.dial() as wire:
+        wire.send(request("CONNECT", "api.test:443", "api.test:443", client.credentials))
+        if (status := wire.read_head().status) != 200:
+            return status
+        wire.start_tls(client.tls, server_hostname="api.test")
+        wire.send(request("GET", path, "api.test", secret.bearer))
+        return wire.read_response().status
 
 
 @pytest.fixture
