@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "proxy/base/clock.h"
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/node/upgrade.h"
@@ -15,7 +16,9 @@
 #define NOT_UPGRADED "the upgrade is given up, and the running program goes on serving"
 
 enum {
-    TERMINAL_CHECK_MS = 2000
+    /* How often to look at what sends no event: a closed terminal, and a trial that hangs. */
+    CHECK_INTERVAL_MS = 2000,
+    TRIAL_SECONDS_MAX = 120,
 };
 
 struct supervisor {
@@ -26,6 +29,7 @@ struct supervisor {
     bool takes_signals;
     bool has_terminal; /* as it was a moment ago */
     pid_t trial;       /* of an upgrade; 0 if none runs */
+    int64_t trial_due_ms;
 };
 
 static void supervisor_release(struct supervisor *supervisor)
@@ -66,9 +70,19 @@ static void begin_upgrade(struct supervisor *supervisor)
 {
     struct error error;
     cancel_trial(supervisor);
+    supervisor->trial_due_ms = clock_steady_ms() + (int64_t)TRIAL_SECONDS_MAX * 1000;
     supervisor->trial = upgrade_try(&error);
     if (supervisor->trial < 0)
         text_notice("%s; " NOT_UPGRADED, error.text);
+}
+
+static void cancel_overdue_trial(struct supervisor *supervisor)
+{
+    if (supervisor->trial <= 0 || clock_steady_ms() < supervisor->trial_due_ms)
+        return;
+    cancel_trial(supervisor);
+    text_notice("the new program did not start within %d seconds; " NOT_UPGRADED,
+                TRIAL_SECONDS_MAX);
 }
 
 static void finish_upgrade(struct supervisor *supervisor, int trial_status)
@@ -128,8 +142,8 @@ static void step(struct supervisor *supervisor)
                                                         {supervisor->parent, POLLRDHUP, 0}};
     int timeout_ms = 0;
     size_t count = 2 + child_set_list_sources(supervisor->children, sources + 2, &timeout_ms);
-    if (supervisor->has_terminal)
-        timeout_ms = MIN(timeout_ms, TERMINAL_CHECK_MS);
+    if (supervisor->has_terminal || supervisor->trial > 0)
+        timeout_ms = MIN(timeout_ms, CHECK_INTERVAL_MS);
     (void)poll(sources, count, timeout_ms);
     if (sources[1].revents) {
         supervisor->parent = -1;
@@ -146,6 +160,7 @@ static void step(struct supervisor *supervisor)
             supervisor->trial = 0;
         child_set_note_exit(supervisor->children, pid, status);
     }
+    cancel_overdue_trial(supervisor);
     if (child_set_is_ending(supervisor->children))
         stop_listening(supervisor);
     child_set_advance(supervisor->children);

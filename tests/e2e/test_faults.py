@@ -6,11 +6,9 @@ import os
 import random
 import resource
 import ssl
-import struct
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 from cryptography import x509
@@ -18,13 +16,13 @@ from cryptography import x509
 from support import PATIENCE, isolation, made_up_secret, wait_for
 from support.approvals import waiting
 from support.client import Client
+from support.clock import Clock
 from support.network import Host
 from support.wire import LAST_CHUNK, CutError, chunk, response
 
 URL = "https://api.test/"
 CHUNKED = {"Transfer-Encoding": "chunked"}
 KILLS = 100
-DAY = 24 * 60 * 60
 
 
 class Changes:
@@ -215,27 +213,6 @@ def test_a_hung_resolver_ends_in_a_timeout(cli, agent, hung_names, serve):
     cli("allow", "*.hung.test")
     client = Client(serve("--silence-timeout", "1s", env=hung_names), agent)
     assert client.get("http://n1.hung.test/").outcome == (504, "origin_timeout")
-
-
-class Clock:
-    """The wall clock of every coatcheck process from now on. The steady clock is left alone."""
-
-    def __init__(self, cli):
-        self._file, library = cli.folder / "clock", cli.folder / "clock.so"
-        self._file.touch()
-        self.set(days=0)
-        source = Path(__file__).with_name("support") / "clock.c"
-        compiler = ["cc", "-shared", "-fPIC", f'-DOFFSET_FILE="{self._file}"']
-        subprocess.run([*compiler, "-o", library, source], check=True)
-        cli.environment |= {"LD_PRELOAD": library, "ASAN_OPTIONS": "verify_asan_link_order=0"}
-
-    def set(self, days):
-        self._days = days
-        with self._file.open("r+b") as file:
-            file.write(struct.pack("q", days * DAY))
-
-    def now(self):
-        return datetime.datetime.utcnow() + datetime.timedelta(self._days)
 
 
 def leaf_of(client):

@@ -16,6 +16,7 @@ import pytest
 from support import NO_SYSTEM_ROOTS, PATIENCE, wait_for
 from support.cli import BINARY
 from support.client import Client
+from support.clock import Clock
 from support.console import Console
 from support.processes import awaiting_ends, children_of, descendants_of
 from support.wire import CutError
@@ -221,6 +222,19 @@ def test_a_broken_program_leaves_the_old_one_serving(
     installed.link(BINARY)
     shutil.copy(authority.file, roots)
     reload(proxy)
+
+
+def test_a_program_that_hangs_is_given_up(cli, agent, origin, serve, installed):
+    clock = Clock(cli, steady=True)
+    proxy = serve(wrapper=installed.wrapper)
+    own = set(children_of(proxy.process.pid))
+    installed.put(b"#!/bin/sh\ntouch $0.runs; exec sleep 60\n")
+    proxy.process.send_signal(signal.SIGHUP)
+    wait_for(installed.path.with_suffix(".runs").exists, "the trial")
+    with awaiting_ends(set(children_of(proxy.process.pid)) - own):
+        clock.set(days=1)
+    wait_for(lambda: f"did not start within 120 seconds; {GIVEN_UP}" in proxy.stderr, "the notice")
+    assert Client(proxy, agent).get(URL).status == 200
 
 
 def test_the_sockets_of_a_service_manager_survive_reloads(agent, origin, serve):

@@ -1,5 +1,5 @@
 /*
- * Preloaded, this moves the wall clock by the number of seconds in the file OFFSET_FILE. The file
+ * Preloaded, this moves MOVED_CLOCK by the number of seconds in the file OFFSET_FILE. The file
  * is mapped as the program starts, since a confined process could not open it later.
  */
 #include <fcntl.h>
@@ -12,6 +12,9 @@
 
 #ifndef OFFSET_FILE
 #define OFFSET_FILE "offset"
+#endif
+#ifndef MOVED_CLOCK
+#define MOVED_CLOCK CLOCK_REALTIME
 #endif
 
 static const volatile int64_t *offset;
@@ -31,7 +34,7 @@ __attribute__((constructor)) static void map_offset(void)
 int clock_gettime(clockid_t clock, struct timespec *now)
 {
     int result = (int)syscall(SYS_clock_gettime, clock, now);
-    if (!result && offset && clock == CLOCK_REALTIME)
+    if (!result && offset && clock == MOVED_CLOCK)
         now->tv_sec += *offset;
     return result;
 }
