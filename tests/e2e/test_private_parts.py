@@ -213,6 +213,18 @@ def test_a_masked_key_keeps_nothing_of_its_numbers(cli, fetch, algorithm):
         assert not any(n[i : i + 6] in got for n in secrets for i in range(len(n) - 5))
 
 
+def test_every_number_of_a_key_with_three_primes_is_guarded(cli, mirror):
+    pem = openssl("genpkey", "-algorithm", "RSA", "-pkeyopt", "rsa_keygen_primes:3")
+    numbers = numbers_of(pem)
+    third = [numbers[name].lstrip(b"\0") for name in ("prime3", "exponent3", "coefficient3")]
+    others = [dict(zip("rdt", map(b64url, third), strict=True))]
+    jwk = json.dumps({"kty": "RSA", "d": b64url(numbers["privateExponent"]), "oth": others})
+    for value in (pem, jwk):
+        guard(cli, value)
+        assert [is_refused(mirror, number.hex()) for number in third] == [True] * 3
+        cli("secret", "rm", "KEY")
+
+
 @pytest.mark.parametrize("kind", ["ed25519", "ecdsa", "rsa"])
 @pytest.mark.parametrize("passphrase", ["", "a passphrase"])
 def test_an_ssh_key_is_guarded_and_its_public_key_is_not(cli, mirror, kind, passphrase):

@@ -56,6 +56,22 @@ static struct der_sequence der_sequence(struct slice der)
     return sequence;
 }
 
+/* RFC 8017 appendix A.1.2: what follows the version, the modulus and the public exponent. */
+static void report_rsa(struct shape_reader *reader, const struct der_sequence *key)
+{
+    struct slice last = key->fields[key->count - 1];
+    struct slice numbers = {key->fields[3].data,
+                            (size_t)(last.data - key->fields[3].data) + last.length};
+    for (size_t i = 3; i < 9; i++)
+        report_number_among(reader, key->fields[i], numbers);
+    /* Each prime after the second comes in a sequence, with two numbers that follow from it. */
+    struct slice other, number;
+    for (struct slice rest = key->fields[9]; rest.length && der_take(&rest, &other) >= 0;) {
+        while (other.length && der_take(&other, &number) >= 0)
+            report_number_among(reader, number, numbers);
+    }
+}
+
 static void report_der(struct shape_reader *reader, struct slice der)
 {
     struct der_sequence key = der_sequence(der);
@@ -71,12 +87,7 @@ static void report_der(struct shape_reader *reader, struct slice der)
         /* An elliptic-curve key (RFC 5915), or any encrypted one. */
         report_number(reader, key.fields[1]);
     } else if (key.count >= 9) {
-        /* RSA (RFC 8017 appendix A.1.2): what follows the version, modulus and public exponent. */
-        struct slice numbers = {key.fields[3].data,
-                                (size_t)(key.fields[8].data - key.fields[3].data) +
-                                    key.fields[8].length};
-        for (size_t i = 3; i < 9; i++)
-            report_number_among(reader, key.fields[i], numbers);
+        report_rsa(reader, &key);
     } else if (key.count == 6) {
         /* DSA */
         report_number(reader, key.fields[5]);

@@ -38,7 +38,7 @@ static const char *const LABEL_ENDINGS[] = {
 };
 static const char *const SWITCHES[] = {"true", "false", "none", "null", NULL};
 /* RFC 7518 section 6. */
-static const char *const JWK_NUMBERS[] = {"d", "p", "q", "dp", "dq", "qi", "k", NULL};
+static const char *const JWK_NUMBERS[] = {"d", "p", "q", "dp", "dq", "qi", "r", "t", "k", NULL};
 /* Tokens that are JSON in base64, as Cloudflare's for tunnels are, shorten "secret" and "key". */
 static const char *const JSON_LETTERS[] = {"s", "k", NULL};
 
