@@ -126,6 +126,7 @@ class KillTrial:
         children = children_of(self.proxy.process.pid) if role == "keyd" else []
         with awaiting_ends([pid, *(c for c in children if name_of(c) in ("worker", "console"))]):
             os.kill(pid, signal.SIGKILL)
+        wait_for(lambda: pid not in children_of(self.proxy.process.pid), "the supervisor to notice")
         self.deaths[role] += 1
 
     def kill(self, role):

@@ -299,6 +299,7 @@ def test_the_webhook_announces_a_request_without_its_body(
     assert b"private" not in denied.received
     cli("approval", "allow", held["id"])
     assert wire.read_response().status == 200
+    client.proxy.stop()
     assert ("webhook at denied.test failed" in client.proxy.stderr) == (status == 500)
 
 

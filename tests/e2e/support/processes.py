@@ -62,7 +62,8 @@ def cpu_seconds(pids):
 def stopped(pid):
     def has_stopped():
         threads = Path(f"/proc/{pid}/task").glob("*/stat")
-        return all(") T " in thread.read_text() for thread in threads)
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # One has just ended.
+            return all(") T " in thread.read_text() for thread in threads)
 
     os.kill(pid, signal.SIGSTOP)
     try:
