@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <iconv.h>
 #include <libgen.h>
+#include <poll.h>
 #include <pwd.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -253,6 +254,11 @@ static bool lock_byte(int fd, off_t byte, short type)
 }
 
 /* Only a write lock shows that nobody else has one. A read lock then keeps out the next. */
+bool stderr_has_room(void)
+{
+    return poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) > 0;
+}
+
 bool file_try_lock(const char *path, off_t byte, int *lock)
 {
     int writable = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);

@@ -46,6 +46,8 @@ void file_close(int *fd);
 MUST_CHECK bool file_read(int fd, const char *name, struct buffer *out, struct error *error);
 /* All of it. A failure leaves errno set. */
 MUST_CHECK bool file_write(int fd, struct slice content);
+/* False while a write would wait, as on a terminal after Ctrl-S or a pipe that nobody reads. */
+bool stderr_has_room(void);
 
 /*
  * Locks one byte of a file that exists, among all threads and processes, unless that is locked

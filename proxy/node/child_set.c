@@ -133,13 +133,6 @@ static void stop_what_is_done(struct generation *generation, bool is_newest)
 
 /* Listening. */
 
-/* A terminal after Ctrl-S, or a pipe that nobody reads, must not keep a child from being restarted.
- */
-static bool stderr_has_room(void)
-{
-    return poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) > 0;
-}
-
 /* A confined child never holds the real stderr, which may be a terminal that it could read. */
 static void relay_messages(const struct child_set *set)
 {
@@ -435,6 +428,11 @@ size_t child_set_list_sources(const struct child_set *set,
 bool child_set_has_started(const struct child_set *set)
 {
     return set->has_started;
+}
+
+bool child_set_has_unrecorded_deaths(const struct child_set *set)
+{
+    return set->deaths.count > 0;
 }
 
 bool child_set_is_ending(const struct child_set *set)

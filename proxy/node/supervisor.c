@@ -13,12 +13,10 @@
 #include "proxy/base/text.h"
 #include "proxy/node/upgrade.h"
 
-#define NOT_UPGRADED "the upgrade is given up, and the running program goes on serving"
-
 enum {
     /* How often to look at what sends no event: a closed terminal, and a trial that hangs. */
     CHECK_INTERVAL_MS = 2000,
-    TRIAL_SECONDS_MAX = 120,
+    UPGRADE_SECONDS_MAX = 120,
 };
 
 struct supervisor {
@@ -27,9 +25,11 @@ struct supervisor {
     int signals;
     int parent; /* under `run`, until that says to stop; else -1 */
     bool takes_signals;
-    bool has_terminal; /* as it was a moment ago */
-    pid_t trial;       /* of an upgrade; 0 if none runs */
-    int64_t trial_due_ms;
+    bool has_terminal; /* or had one until a moment ago */
+    int64_t terminal_closed_ms;
+    /* An upgrade is under way while it has a time. Its trial has passed once that id is 0. */
+    int64_t upgrade_due_ms;
+    pid_t trial;
 };
 
 static void supervisor_release(struct supervisor *supervisor)
@@ -59,41 +59,42 @@ static bool catch_signals(struct supervisor *supervisor, struct error *error)
 
 /* Upgrades. */
 
-static void cancel_trial(struct supervisor *supervisor)
+static void cancel_upgrade(struct supervisor *supervisor)
 {
     if (supervisor->trial > 0)
         kill(supervisor->trial, SIGKILL);
     supervisor->trial = 0;
+    supervisor->upgrade_due_ms = 0;
+}
+
+static void give_up_upgrade(struct supervisor *supervisor, const char *reason)
+{
+    cancel_upgrade(supervisor);
+    if (stderr_has_room())
+        text_notice("%s; the upgrade is given up, and the running program goes on serving", reason);
 }
 
 static void begin_upgrade(struct supervisor *supervisor)
 {
     struct error error;
-    cancel_trial(supervisor);
-    supervisor->trial_due_ms = clock_steady_ms() + (int64_t)TRIAL_SECONDS_MAX * 1000;
+    cancel_upgrade(supervisor);
+    supervisor->upgrade_due_ms = clock_steady_ms() + (int64_t)UPGRADE_SECONDS_MAX * 1000;
     supervisor->trial = upgrade_try(&error);
     if (supervisor->trial < 0)
-        text_notice("%s; " NOT_UPGRADED, error.text);
+        give_up_upgrade(supervisor, error.text);
 }
 
-static void cancel_overdue_trial(struct supervisor *supervisor)
-{
-    if (supervisor->trial <= 0 || clock_steady_ms() < supervisor->trial_due_ms)
-        return;
-    cancel_trial(supervisor);
-    text_notice("the new program did not start within %d seconds; " NOT_UPGRADED,
-                TRIAL_SECONDS_MAX);
-}
-
-static void finish_upgrade(struct supervisor *supervisor, int trial_status)
+/* The handover lists no deaths, so it waits until keyd has recorded them all. */
+static void advance_upgrade(struct supervisor *supervisor)
 {
     struct error error;
-    supervisor->trial = 0;
-    if (trial_status)
-        error_set(&error, "the new program does not start");
-    else
+    if (!supervisor->trial && !child_set_has_unrecorded_deaths(supervisor->children))
         upgrade_execute(supervisor->settings, child_set_handover(supervisor->children), &error);
-    text_notice("%s; " NOT_UPGRADED, error.text);
+    else if (clock_steady_ms() >= supervisor->upgrade_due_ms)
+        error_set(&error, "the new program did not take over in %d seconds", UPGRADE_SECONDS_MAX);
+    else
+        return;
+    give_up_upgrade(supervisor, error.text);
 }
 
 /* The loop. */
@@ -110,29 +111,50 @@ static bool is_under_nohup(void)
     return sigaction(SIGHUP, NULL, &action) == 0 && action.sa_handler == SIG_IGN;
 }
 
-static void take_signals(struct supervisor *supervisor)
+/*
+ * A shell passes the hang-up on a moment after the terminal has been closed. A server that outlives
+ * that moment, as after `disown`, can be upgraded again.
+ */
+static void watch_terminal(struct supervisor *supervisor)
+{
+    if (!supervisor->has_terminal || terminal_is_open())
+        return;
+    int64_t now_ms = clock_steady_ms();
+    if (!supervisor->terminal_closed_ms)
+        supervisor->terminal_closed_ms = now_ms;
+    supervisor->has_terminal = now_ms - supervisor->terminal_closed_ms < CHECK_INTERVAL_MS;
+}
+
+static void take_signal(struct supervisor *supervisor, uint32_t number)
 {
     struct child_set *children = supervisor->children;
-    struct signalfd_siginfo signal;
-    while (read(supervisor->signals, &signal, sizeof signal) == sizeof signal) {
-        if (signal.ssi_signo == SIGCHLD)
+    /* The same signal tells of a terminal that has just been closed, which ends a server. */
+    bool asks_upgrade = number == SIGHUP && (!supervisor->has_terminal || terminal_is_open());
+    if (!child_set_is_ending(children) && asks_upgrade)
+        begin_upgrade(supervisor);
+    else if (!child_set_is_ending(children))
+        child_set_drain(children);
+    else if (number != SIGHUP)
+        child_set_cut(children);
+}
+
+static void take_exits(struct supervisor *supervisor)
+{
+    int status = 0;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+        child_set_note_exit(supervisor->children, pid, status);
+        if (pid != supervisor->trial)
             continue;
-        /* The same signal tells of a terminal that has just been closed, which ends a server. */
-        bool asks_upgrade =
-            signal.ssi_signo == SIGHUP && (!supervisor->has_terminal || terminal_is_open());
-        if (!child_set_is_ending(children) && asks_upgrade)
-            begin_upgrade(supervisor);
-        else if (!child_set_is_ending(children))
-            child_set_drain(children);
-        else if (signal.ssi_signo != SIGHUP)
-            child_set_cut(children);
+        supervisor->trial = 0;
+        if (status)
+            give_up_upgrade(supervisor, "the new program does not start");
     }
 }
 
 /* New clients are refused once the worker has closed its copies too. */
 static void stop_listening(struct supervisor *supervisor)
 {
-    cancel_trial(supervisor);
+    cancel_upgrade(supervisor);
     settings_release(supervisor->settings);
 }
 
@@ -142,28 +164,29 @@ static void step(struct supervisor *supervisor)
                                                         {supervisor->parent, POLLRDHUP, 0}};
     int timeout_ms = 0;
     size_t count = 2 + child_set_list_sources(supervisor->children, sources + 2, &timeout_ms);
-    if (supervisor->has_terminal || supervisor->trial > 0)
+    if (supervisor->has_terminal || supervisor->upgrade_due_ms)
         timeout_ms = MIN(timeout_ms, CHECK_INTERVAL_MS);
     (void)poll(sources, count, timeout_ms);
+
+    /*
+     * The signal is read first, so that no SIGCHLD is lost. It is obeyed after the exits, so that a
+     * death that came before an order to stop does not count as a failure to stop.
+     */
+    struct signalfd_siginfo signal;
+    bool is_signalled = read(supervisor->signals, &signal, sizeof signal) == sizeof signal;
+    take_exits(supervisor);
+    if (is_signalled && signal.ssi_signo != SIGCHLD)
+        take_signal(supervisor, signal.ssi_signo);
     if (sources[1].revents) {
         supervisor->parent = -1;
         child_set_cut(supervisor->children);
     }
-    take_signals(supervisor);
-    /* One that has outlived its terminal, as after `disown`, can still be upgraded. */
-    supervisor->has_terminal = supervisor->has_terminal && terminal_is_open();
-    int status = 0;
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-        if (pid == supervisor->trial && !child_set_is_ending(supervisor->children))
-            finish_upgrade(supervisor, status);
-        else if (pid == supervisor->trial)
-            supervisor->trial = 0;
-        child_set_note_exit(supervisor->children, pid, status);
-    }
-    cancel_overdue_trial(supervisor);
+    watch_terminal(supervisor);
+    child_set_advance(supervisor->children);
     if (child_set_is_ending(supervisor->children))
         stop_listening(supervisor);
-    child_set_advance(supervisor->children);
+    if (supervisor->upgrade_due_ms)
+        advance_upgrade(supervisor);
 }
 
 /* False if it never gets that far. */
@@ -203,7 +226,7 @@ bool supervise(struct node_settings *settings, supervisor_announcer *announce, s
 
     bool has_started = await_start(&supervisor);
     bool is_announced = !has_started || upgrade != UPGRADE_NONE || announce(settings, error);
-    if (has_started && upgrade == UPGRADE_TAKEOVER)
+    if (has_started && upgrade == UPGRADE_TAKEOVER && stderr_has_room())
         text_notice("upgraded: new requests go to the new program, while running ones end");
     if (!is_announced || upgrade == UPGRADE_TRIAL)
         child_set_cut(supervisor.children);

@@ -1,7 +1,9 @@
 #include "proxy/node/upgrade.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/auxv.h>
@@ -10,7 +12,6 @@
 
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
-#include "proxy/ipc/spawn.h"
 #include "tokenizer/base/encode.h"
 
 /* It holds TRIAL, or the handover in hex. */
@@ -120,17 +121,19 @@ static bool invocation_read(struct invocation *invocation, const char *value, st
            error_no_memory(error);
 }
 
+/* It inherits what the execution will, since a path such as /dev/fd/9 must name the same file. */
 pid_t upgrade_try(struct error *error)
 {
-    static const int fds[] = {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO};
     SCOPED(invocation_release) struct invocation own = {0};
     if (!invocation_read(&own, TRIAL, error))
         return -1;
-    pid_t trial = spawn(&(struct spawn_plan){own.program, (void *)buffer_bytes(&own.arguments),
-                                             (const char *const *)environ, fds, COUNT_OF(fds)});
-    if (trial < 0)
-        error_set_errno(error, "cannot start %s", own.program);
-    return trial;
+    pid_t trial = -1;
+    errno =
+        posix_spawn(&trial, own.program, NULL, NULL, (void *)buffer_bytes(&own.arguments), environ);
+    if (!errno)
+        return trial;
+    error_set_errno(error, "cannot start %s", own.program);
+    return -1;
 }
 
 void upgrade_execute(struct node_settings *settings, struct handover *handover, struct error *error)

@@ -1,5 +1,6 @@
 """SIGHUP: the installed program takes over the listeners, and the old one finishes its streams."""
 
+import contextlib
 import os
 import re
 import select
@@ -18,7 +19,7 @@ from support.cli import BINARY
 from support.client import Client
 from support.clock import Clock
 from support.console import Console
-from support.processes import awaiting_ends, children_of, descendants_of
+from support.processes import awaiting_ends, children_of, descendants_of, stopped
 from support.wire import CutError
 from test_activation import handing
 from test_supervisor import CONSOLE, URL, family_of, kill, open_stream
@@ -63,6 +64,12 @@ def listening_pids():
     return set(map(int, re.findall(r"pid=(\d+)", sockets)))
 
 
+def is_answering(console):
+    """An old console that is about to stop may still take the connection."""
+    with contextlib.suppress(ConnectionError):
+        return console.request("GET", "/api/approvals", console.bearer).status == 200
+
+
 @pytest.mark.parametrize("way", ["rename", "symlink"])
 def test_the_new_program_takes_every_listener(cli, agent, origin, secret, serve, installed, way):
     if way == "rename":
@@ -104,8 +111,7 @@ def test_a_stream_ends_on_the_old_worker_and_then_that_exits(cli, agent, origin,
         wait_for(lambda: old["worker"] not in listening_pids(), "the old worker to stop listening")
         assert client.get(URL + "new", secret.bearer).status == 200
         wait_for(lambda: len(cli("console", "url").stdout.split()) == 1, "one link")
-        console = Console(cli)
-        wait_for(lambda: console.request("GET", "/api/approvals", console.bearer).status == 200)
+        wait_for(lambda: is_answering(Console(cli)), "the new console")
         finish_stream()
     proxy.stop()
     records = [(record["path"], record["verdict"]) for record in cli.records()]
@@ -233,8 +239,25 @@ def test_a_program_that_hangs_is_given_up(cli, agent, origin, serve, installed):
     wait_for(installed.path.with_suffix(".runs").exists, "the trial")
     with awaiting_ends(set(children_of(proxy.process.pid)) - own):
         clock.set(days=1)
-    wait_for(lambda: f"did not start within 120 seconds; {GIVEN_UP}" in proxy.stderr, "the notice")
+    wait_for(lambda: f"did not take over in 120 seconds; {GIVEN_UP}" in proxy.stderr, "the notice")
     assert Client(proxy, agent).get(URL).status == 200
+
+
+def test_a_death_at_the_end_of_the_trial_is_recorded(cli, serve, installed):
+    proxy = serve(wrapper=installed.wrapper)
+    proxy.may_lose_children = True
+    own, worker = set(children_of(proxy.process.pid)), proxy.worker
+    os.mkfifo(gate := cli.folder / "gate")
+    installed.put(f"#!/bin/sh\nread -r _ <{gate}\n".encode())
+    proxy.process.send_signal(signal.SIGHUP)
+    with gate.open("wb", buffering=0) as opened, stopped(proxy.process.pid):
+        installed.link(BINARY)
+        kill(worker)
+        with awaiting_ends(set(children_of(proxy.process.pid)) - own):
+            opened.write(b"\n")
+    wait_for(lambda: UPGRADED in proxy.stderr, "the upgrade")
+    proxy.stop()
+    assert cli.record(kind="change", action="died")["name"] == "worker"
 
 
 def test_the_sockets_of_a_service_manager_survive_reloads(agent, origin, serve):
@@ -279,3 +302,34 @@ def test_a_closed_terminal_ends_a_server_wherever_its_messages_go_unless_under_n
         wait_for(lambda: UPGRADED in proxy.stderr, "an upgrade")
     else:
         proxy.wait()
+
+
+@pytest.mark.parametrize("is_disowned", [False, True])
+@pytest.mark.every_case
+def test_sighup_ends_a_server_whose_terminal_has_only_just_been_closed(cli, serve, is_disowned):
+    """A shell passes the signal on a moment later, and the server may have woken by then."""
+    clock = Clock(cli, steady=True)
+    screen, device = os.openpty()
+    shell = f"""exec setsid --ctty sh -c 'trap : HUP; "$@"' sh "$@" <{os.ttyname(device)}"""
+    proxy = serve(wrapper=["sh", "-c", shell, "sh"])
+    [supervisor] = children_of(proxy.process.pid)
+
+    def wake():
+        os.kill(supervisor, signal.SIGCHLD)
+        status = Path(f"/proc/{supervisor}/status")
+        wait_for(lambda: re.search(r"\tS .*ShdPnd:\t0+\n", status.read_text(), re.DOTALL), "sleep")
+
+    try:
+        os.close(device)
+        os.close(screen)
+        wake()
+        if is_disowned:
+            clock.set(days=1)
+            wake()
+            os.kill(supervisor, signal.SIGHUP)
+            wait_for(lambda: UPGRADED in proxy.stderr, "an upgrade")
+        os.kill(supervisor, signal.SIGTERM if is_disowned else signal.SIGHUP)
+        assert proxy.process.wait(PATIENCE) == 0
+    finally:
+        if proxy.process.poll() is None:
+            os.kill(supervisor, signal.SIGKILL)

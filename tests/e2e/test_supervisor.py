@@ -8,7 +8,6 @@ import re
 import resource
 import shutil
 import signal
-import socket
 import ssl
 import time
 from pathlib import Path
@@ -22,8 +21,14 @@ from support.client import Client
 from support.console import Console
 from support.http2 import Http2Client
 from support.issuers import Issuer
-from support.processes import awaiting_ends, children_of, descendants_of, find_role, name_of
-from support.proxy import Proxy
+from support.processes import (
+    awaiting_ends,
+    children_of,
+    descendants_of,
+    find_role,
+    name_of,
+    stopped,
+)
 from support.wire import LAST_CHUNK, CutError, chunk, message, request, response
 
 ROLES = ("keyd", "worker", "resolver", "console")
@@ -218,20 +223,28 @@ def test_a_child_is_replaced_though_nobody_reads_stderr(cli, tmp_path, agent, pl
         while unread.write(bytes(4096)):
             pass
         proxy = serve(wrapper=["sh", "-c", f'exec "$@" 2>{pipe}', "sh"])
+        with awaiting_ends(proxy.pids[1:]):
+            proxy.process.send_signal(signal.SIGHUP)
         kill(proxy.worker)
         assert Client(proxy, agent).get("http://plain.test/").status == 200
         proxy.stop()
 
 
-def test_a_server_waits_a_moment_for_its_port(cli, secret, request):
+def test_a_death_just_before_sigterm_is_recorded_and_the_stop_is_orderly(cli, proxy):
+    with stopped(proxy.process.pid):
+        kill(proxy.worker)
+        proxy.process.terminate()
+    proxy.wait()
+    assert cli.record(kind="change", action="died")["name"] == "worker"
+
+
+def test_a_server_waits_a_moment_for_its_port(tmp_path, agent, plain, serve):
     """The worker of one that was killed may still hold it."""
-    with socket.create_server(("127.0.0.1", 0)) as holder:
-        endpoint = f"127.0.0.1:{holder.getsockname()[1]}"
-        proxy = Proxy(cli, [], listen=[endpoint])
-        request.addfinalizer(proxy.finish)
-        place = Path(f"/proc/{proxy.process.pid}/wchan")
-        wait_for(lambda: "nanosleep" in place.read_text(), "the pause")
-    proxy.wait_until_listening()
+    fault = ["-e", "trace=bind", "-e", "inject=bind:error=EADDRINUSE:when=1..3"]
+    wrapper = ["strace", "--daemonize", "-o", tmp_path / "trace", *fault]
+    proxy = serve(wrapper=wrapper, env={"ASAN_OPTIONS": "detect_leaks=0"})
+    assert Client(proxy, agent).get("http://plain.test/").status == 200
+    assert (tmp_path / "trace").read_text().count("INJECTED") == 3
 
 
 def test_the_master_key_may_come_on_a_descriptor(cli, agent, secret, origin, serve):
@@ -240,7 +253,11 @@ def test_the_master_key_may_come_on_a_descriptor(cli, agent, secret, origin, ser
     opening = ["sh", "-c", f'exec "$@" 9<{key}', "sh"]
     proxy = serve(wrapper=opening, env={"COATCHECK_KEY_FILE": "/dev/fd/9"})
     proxy.may_lose_children = True
-    kill(proxy.pid_of("keyd"))
+    with awaiting_ends([proxy.worker]):
+        kill(proxy.pid_of("keyd"))
+    assert Client(proxy, agent).get(URL, secret.bearer).status == 200
+    with awaiting_ends(proxy.pids[1:]):
+        proxy.process.send_signal(signal.SIGHUP)
     assert Client(proxy, agent).get(URL, secret.bearer).status == 200
 
 
@@ -374,7 +391,7 @@ def test_a_server_that_changes_could_not_reach_refuses(cli, plain, client, fate)
     else:
         Path(shutil.copy(counter, cli.folder)).replace(counter)
     wait_for(lambda: client.get("http://plain.test/").status == 503, "a refusal")
-    assert "moved or replaced; start coatcheck again" in client.proxy.stderr
+    wait_for(lambda: "moved or replaced; start coatcheck again" in client.proxy.stderr, "advice")
     with awaiting_ends(client.proxy.pids[1:]):
         client.proxy.process.send_signal(signal.SIGHUP)
     assert client.get("http://plain.test/").status == 200
