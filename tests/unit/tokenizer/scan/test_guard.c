@@ -13,11 +13,13 @@
 /* The reference: whether the text, before any encoding, holds a block of `private`. */
 static bool holds_block(struct slice text, struct slice private)
 {
-    size_t count = private.length / 16;
-    for (size_t i = 0; i < count; i++) {
-        struct slice block = slice_drop(private, i * 16);
-        if (slice_contains(text, i + 1 < count ? slice_take(block, 16) : block))
+    if (private.length < 32)
+        return slice_contains(text, private);
+    for (size_t i = 0; private.length; i++) {
+        struct slice block = slice_take(private, i == 1 ? 16 + private.length % 16 : 16);
+        if (slice_contains(text, block))
             return true;
+        private = slice_drop(private, block.length);
     }
     return false;
 }
