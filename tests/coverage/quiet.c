@@ -2,10 +2,14 @@
  * Linked only into the build that counts lines. In a sandbox the counters' files cannot be reached,
  * and gcov's complaints would mix with the output that tests compare.
  */
-#include <stdlib.h>
+#include <stdio.h>
 
-/* It runs just before gcov writes, so that no child inherits the variable. */
-__attribute__((destructor)) static void silence_gcov(void)
+/* NOLINTNEXTLINE(bugprone-reserved-identifier): libgcov has this name for where it complains */
+extern FILE *__gcov_error_file;
+
+/* gcov also writes before each exec. A stream with no functions discards, and needs no descriptor.
+ */
+__attribute__((constructor)) static void silence_gcov(void)
 {
-    (void)setenv("GCOV_ERROR_FILE", "/dev/null", 1);
+    __gcov_error_file = fopencookie(NULL, "w", (cookie_io_functions_t){0});
 }
