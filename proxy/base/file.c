@@ -247,6 +247,11 @@ size_t text_file_line(struct slice text, size_t offset)
     return line;
 }
 
+bool stderr_has_room(void)
+{
+    return poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) > 0;
+}
+
 static bool lock_byte(int fd, off_t byte, short type)
 {
     struct flock range = {.l_type = type, .l_start = byte, .l_len = 1};
@@ -254,11 +259,6 @@ static bool lock_byte(int fd, off_t byte, short type)
 }
 
 /* Only a write lock shows that nobody else has one. A read lock then keeps out the next. */
-bool stderr_has_room(void)
-{
-    return poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) > 0;
-}
-
 bool file_try_lock(const char *path, off_t byte, int *lock)
 {
     int writable = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);

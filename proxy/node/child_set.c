@@ -119,10 +119,12 @@ static bool has_children(const struct generation *generation)
 }
 
 /* The others serve the worker, and so outlast it. */
-static void stop_what_is_done(struct generation *generation, bool is_newest)
+static void stop_what_is_done(const struct child_set *set, const struct generation *generation)
 {
     bool is_overdue = generation->kill_at_ms && clock_steady_ms() >= generation->kill_at_ms;
-    bool is_done = !generation->of[ROLE_WORKER].pid && (generation->kill_at_ms || !is_newest);
+    bool is_needed = generation == set->all.generations &&
+                     (!generation->kill_at_ms || child_set_must_record_deaths(set));
+    bool is_done = !generation->of[ROLE_WORKER].pid && !is_needed;
     for (enum role role = 0; role < ROLE_COUNT; role++) {
         if (is_overdue)
             kill_child(generation, role);
@@ -352,7 +354,9 @@ static bool awaits_start(const struct child_set *set, enum role role)
 {
     const struct generation *newest = set->all.generations;
     bool needs_keyd = role == ROLE_WORKER || role == ROLE_CONSOLE;
-    return !newest->kill_at_ms && is_wanted(set, role) && !newest->of[role].pid &&
+    bool may_start =
+        !newest->kill_at_ms || (role == ROLE_KEYD && child_set_must_record_deaths(set));
+    return may_start && is_wanted(set, role) && !newest->of[role].pid &&
            (!needs_keyd || newest->of[ROLE_KEYD].control >= 0);
 }
 
@@ -393,7 +397,7 @@ void child_set_advance(struct child_set *set)
 
     size_t kept = 0;
     for (size_t i = 0; i < set->all.count; i++) {
-        stop_what_is_done(&set->all.generations[i], i == 0);
+        stop_what_is_done(set, &set->all.generations[i]);
         if (i == 0 || has_children(&set->all.generations[i]))
             set->all.generations[kept++] = set->all.generations[i];
     }
@@ -430,9 +434,9 @@ bool child_set_has_started(const struct child_set *set)
     return set->has_started;
 }
 
-bool child_set_has_unrecorded_deaths(const struct child_set *set)
+bool child_set_must_record_deaths(const struct child_set *set)
 {
-    return set->deaths.count > 0;
+    return set->deaths.count && !set->failure.text[0];
 }
 
 bool child_set_is_ending(const struct child_set *set)
@@ -442,7 +446,8 @@ bool child_set_is_ending(const struct child_set *set)
 
 bool child_set_has_ended(const struct child_set *set)
 {
-    return child_set_is_ending(set) && set->all.count == 1 && !has_children(set->all.generations);
+    return child_set_is_ending(set) && set->all.count == 1 && !has_children(set->all.generations) &&
+           !child_set_must_record_deaths(set);
 }
 
 const char *child_set_failure(const struct child_set *set)

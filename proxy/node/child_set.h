@@ -2,8 +2,8 @@
  * A supervisor's children: starting them, listening to them, and what follows when one dies.
  *
  * The worker and the console cannot go on without keyd, and are killed when it dies. Any other
- * child is replaced alone. A generation that has been told to end is never restarted: it lasts as
- * long as its worker, or until its time is up.
+ * child is replaced alone. A generation that has been told to end gets no new worker: it lasts
+ * as long as the one that it has, or until its time is up.
  */
 #pragma once
 
@@ -61,7 +61,9 @@ void child_set_note_exit(struct child_set *set, pid_t pid, int status);
 
 /* Whether all children of the newest generation have been ready at once. */
 bool child_set_has_started(const struct child_set *set);
-bool child_set_has_unrecorded_deaths(const struct child_set *set);
+/* Until that is done, even a proxy that is ending keeps keyd or starts it again, unless it fails.
+ */
+bool child_set_must_record_deaths(const struct child_set *set);
 /* The first lets exchanges run on for the settings' time. The second does not. */
 void child_set_drain(struct child_set *set);
 void child_set_cut(struct child_set *set);

@@ -88,7 +88,7 @@ static void begin_upgrade(struct supervisor *supervisor)
 static void advance_upgrade(struct supervisor *supervisor)
 {
     struct error error;
-    if (!supervisor->trial && !child_set_has_unrecorded_deaths(supervisor->children))
+    if (!supervisor->trial && !child_set_must_record_deaths(supervisor->children))
         upgrade_execute(supervisor->settings, child_set_handover(supervisor->children), &error);
     else if (clock_steady_ms() >= supervisor->upgrade_due_ms)
         error_set(&error, "the new program did not take over in %d seconds", UPGRADE_SECONDS_MAX);

@@ -150,4 +150,6 @@ void upgrade_execute(struct node_settings *settings, struct handover *handover, 
         execv(own.program, (void *)buffer_bytes(&own.arguments));
         error_set_errno(error, "cannot start %s", own.program);
     }
+    /* Reading it back keeps the descriptors from the next trial. */
+    wire_handover(&(struct wire){.in = buffer_view(&bytes)}, settings, handover);
 }

@@ -213,8 +213,11 @@ def test_a_broken_program_leaves_the_old_one_serving(
 
     installed.put(b"#!/bin/sh\n", 0o644)
     fail_to_reload("Permission denied")
-    installed.put(b"#!/bin/sh\nexit 1\n")
+    installed.put(b"#!/bin/sh\nrm $0\n")
+    fail_to_reload("No such file")
+    installed.put(b"#!/bin/sh\nls -l /proc/$$/fd >&2; exit 1\n")
     fail_to_reload("the new program does not start")
+    assert "/dev/null" in proxy.stderr and "socket:" not in proxy.stderr
     installed.link(BINARY)
     roots.unlink()
     fail_to_reload("roots.pem")

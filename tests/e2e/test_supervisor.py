@@ -230,12 +230,15 @@ def test_a_child_is_replaced_though_nobody_reads_stderr(cli, tmp_path, agent, pl
         proxy.stop()
 
 
-def test_a_death_just_before_sigterm_is_recorded_and_the_stop_is_orderly(cli, proxy):
+@pytest.mark.parametrize("role", ["worker", "keyd"])
+@pytest.mark.every_case
+def test_a_death_just_before_sigterm_is_recorded_and_the_stop_is_orderly(cli, proxy, role):
     with stopped(proxy.process.pid):
-        kill(proxy.worker)
+        kill(proxy.pid_of(role))
         proxy.process.terminate()
     proxy.wait()
-    assert cli.record(kind="change", action="died")["name"] == "worker"
+    assert cli.record(kind="change", action="died")["name"] == role
+    cli("log", "verify")
 
 
 def test_a_server_waits_a_moment_for_its_port(tmp_path, agent, plain, serve):
