@@ -243,15 +243,18 @@ static enum step hold_body(struct exchange *exchange, enum approval_extent *exte
     return step;
 }
 
-static void announce(struct exchange *exchange, const cJSON *shown)
+/* Nothing has named the request yet, so its record takes the id under which keyd has posted it. */
+static void announce(struct exchange *exchange, const struct ipc_approval *posted)
 {
     struct approval_wait *wait = state_of(exchange);
     const struct services *services = exchange->services;
+    slice_copy(exchange->log.id, slice_of(posted->id));
+    cJSON_SetValuestring(cJSON_GetObjectItemCaseSensitive(posted->shown, "id"), posted->id);
     wait->is_announced = true;
     if (services->approval_webhook) {
         const struct webhook_setup setup = {services->approval_webhook, exchange->task.loop,
                                             exchange->list->pool, services->audit};
-        wait->webhook = webhook_start(&setup, shown);
+        wait->webhook = webhook_start(&setup, posted->shown);
     }
 }
 
@@ -277,7 +280,7 @@ static enum step post(struct exchange *exchange)
                             "The request needs approval, and cannot wait for it: %s",
                             posted->error.text);
     if (!wait->is_announced)
-        announce(exchange, posted->approval.shown);
+        announce(exchange, &posted->approval);
     return STEP_NEXT;
 }
 

@@ -136,7 +136,7 @@ static void ask_post(struct wire *wire, struct ipc_request *request)
     WIRE_ARRAY(wire, request->approval.destination);
 }
 
-static void ask_look(struct wire *wire, struct ipc_request *request)
+static void wire_approval_id(struct wire *wire, struct ipc_request *request)
 {
     WIRE_ARRAY(wire, request->approval.id);
 }
@@ -323,9 +323,9 @@ static const struct ipc_format {
     [IPC_CAPTURE] = {IPC_CHANNEL_STATE, ask_capture, answer_capture, .release = release_capture},
     [IPC_NOTE_RETURNS] = {IPC_CHANNEL_STATE, ask_notes, .release = release_notes},
     [IPC_NOTE_REALM] = {IPC_CHANNEL_STATE, ask_notes, .release = release_notes},
-    [IPC_APPROVAL_POST] = {IPC_CHANNEL_STATE, ask_post, NULL, release_approval,
+    [IPC_APPROVAL_POST] = {IPC_CHANNEL_STATE, ask_post, wire_approval_id, release_approval,
                            BUFFER(approval.body, APPROVAL_BODY_MAX)},
-    [IPC_APPROVAL_LOOK] = {IPC_CHANNEL_STATE, ask_look, .answer = answer_look},
+    [IPC_APPROVAL_LOOK] = {IPC_CHANNEL_STATE, wire_approval_id, .answer = answer_look},
     [IPC_APPROVAL_TIDY] = {.channel = IPC_CHANNEL_STATE},
     [IPC_RENEWAL_BEGIN] = {IPC_CHANNEL_STATE, ask_renewal_begin, answer_renewal_begin,
                            .release = release_renewal},

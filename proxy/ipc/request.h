@@ -203,9 +203,10 @@ struct ipc_approval {
     /* To post. The request then waits for as long as this one lives. */
     cJSON *shown;       /* what the person sees, masked and with no body: see docs/approvals.md */
     struct buffer body; /* masked, but not printable; it is released once it is posted */
-    char destination[EXEMPTION_DESTINATION_SIZE]; /* what a timed approval would cover */
+    /* What a timed approval would cover. It is kept apart, since `shown` has it masked. */
+    char destination[EXEMPTION_DESTINATION_SIZE];
 
-    /* To look. */
+    /* The answer to posting, and what to look for. It has only its time from the id in `shown`. */
     char id[AUDIT_ID_SIZE];
     struct approval_answer answer;
     uint64_t generation; /* of a policy that is no older than the answer */

@@ -276,12 +276,11 @@ static bool take_notes(struct session *session, struct ipc_request *request)
 
 static bool post_approval(struct session *session, struct ipc_request *request)
 {
-    const struct ipc_approval *approval = &request->approval;
+    struct ipc_approval *approval = &request->approval;
     int lock = -1;
     bool is_posted =
         may_speak_for(session, approval_text(approval->shown, "agent"), &request->error) &&
-        approval_post(session->state.home, approval->shown, buffer_view(&approval->body),
-                      approval->destination, &lock, &request->error);
+        approval_post(session->state.home, approval, &lock, &request->error);
     (void)give_fd(request, lock);
     if (is_posted && session->keyd->setup.announces_approvals)
         announce_waiting(approval->shown);

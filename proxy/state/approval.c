@@ -138,7 +138,6 @@ static bool is_plain_value(const cJSON *value)
 static bool is_fit_to_show(const cJSON *shown)
 {
     bool is_fit = cJSON_IsObject(shown) && cJSON_GetArraySize(shown) <= MEMBERS_MAX &&
-                  audit_id_time(audit_json_text(shown, "id"), &(int64_t){0}) &&
                   !cJSON_GetObjectItemCaseSensitive(shown, "body");
     for (const cJSON *member = shown->child; is_fit && member; member = member->next) {
         is_fit = text_is_printable(slice_of(member->string)) &&
@@ -151,12 +150,25 @@ static bool is_fit_to_show(const cJSON *shown)
 }
 
 /* A mask keeps a text's length, and fills it with one of these. */
+#define MASK_FILLS "XQ7"
+
 static bool is_shown_as(struct slice text, struct slice shown)
 {
     bool is_same = text.length == shown.length;
     for (size_t i = 0; is_same && i < text.length; i++)
-        is_same = text.data[i] == shown.data[i] || ascii_is_one_of(shown.data[i], "XQ7");
+        is_same = text.data[i] == shown.data[i] || ascii_is_one_of(shown.data[i], MASK_FILLS);
     return is_same;
+}
+
+/* A URL may leave out the port. */
+static bool leads_to(struct slice url, struct slice destination)
+{
+    struct slice origin = destination;
+    while (origin.length && destination.data[--origin.length] != ':')
+        continue;
+    struct slice rest = slice_drop(url, origin.length);
+    return is_shown_as(origin, slice_take(url, origin.length)) &&
+           (!rest.length || ascii_is_one_of(rest.data[0], ":/*" MASK_FILLS));
 }
 
 /* A timed approval outlasts the worker, so it must cover the agent and the host that were shown. */
@@ -167,18 +179,26 @@ static bool check_parties(struct store_txn *txn, const cJSON *shown, const char 
     SCOPED(agent_record_release) struct agent_record agent = {0};
     if (!slice_to_string(audit_json_text(shown, "agent"), named.name, sizeof named.name) ||
         !slice_to_string(audit_json_text(shown, "agent_uid"), named.uid, sizeof named.uid) ||
-        !is_shown_as(slice_of(destination), audit_json_text(shown, "host")))
+        !is_shown_as(slice_of(destination), audit_json_text(shown, "host")) ||
+        !leads_to(audit_json_text(shown, "url"), slice_of(destination)))
         return error_set(error, "its description names another agent or host");
     return (text_equal(named.name, SEALED_AGENT_NAME) && text_equal(named.uid, SEALED_AGENT_UID)) ||
            state_get(&agent_record_type, txn, &named, &agent.record, error);
 }
 
-bool approval_post(const struct home *home, const cJSON *shown, struct slice body,
-                   const char *destination, int *lock, struct error *error)
+bool approval_post(const struct home *home, struct ipc_approval *approval, int *lock,
+                   struct error *error)
 {
-    if (!is_fit_to_show(shown) || !text_is_visible(slice_of(destination)))
+    const cJSON *shown = approval->shown;
+    const char *id = approval->id, *destination = approval->destination;
+    struct slice body = buffer_view(&approval->body);
+    int64_t arrival_ms = 0;
+    if (!is_fit_to_show(shown) || !text_is_visible(slice_of(destination)) ||
+        !audit_id_time(audit_json_text(shown, "id"), &arrival_ms))
         return error_set(error, "its description is not fit to be shown");
-    const char *id = approval_text(shown, "id");
+    /* With an id of its own choice, a worker could swap a request that a person has looked at. */
+    audit_stamp_id(arrival_ms, approval->id);
+    cJSON_SetValuestring(cJSON_GetObjectItemCaseSensitive(shown, "id"), id);
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(STORE_SIZE_MAX);
     json_tree(&(struct json_writer){.out = &text}, NULL, shown);
     if (text.failed)

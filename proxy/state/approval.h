@@ -18,13 +18,9 @@ enum {
     APPROVALS_PER_AGENT_MAX = 16,
 };
 
-/*
- * The request waits until `*lock` is closed. `body` is masked, but not printable.
- * `destination` is what a timed approval would cover. It is kept apart, since `shown` has it
- * masked.
- */
-MUST_CHECK bool approval_post(const struct home *home, const cJSON *shown, struct slice body,
-                              const char *destination, int *lock, struct error *error);
+/* It gives the request a new id, also in what is shown. That waits until `*lock` is closed. */
+MUST_CHECK bool approval_post(const struct home *home, struct ipc_approval *approval, int *lock,
+                              struct error *error);
 /* Clears away what no longer waits. */
 MUST_CHECK bool approval_tidy(const struct home *home, struct error *error);
 

@@ -69,9 +69,9 @@ def sessions():
     yield [step(STATE, "NOTE_RETURNS", BOT, 2, "key api.test", "other api.test as XXXX")]
     yield [step(STATE, "NOTE_REALM", BOT, 1, "key https://api.test https://auth.test/token")]
     shown = {"id": "0" * 26, "agent": "bot", "expires": "9999-01-01T00:00:00.000Z", "a": ["b"]}
-    shown |= {"agent_uid": uid("bot"), "host": "api.test"}
+    shown |= {"agent_uid": uid("bot"), "host": "http://a.test:80", "url": "http://a.test/"}
     yield [
-        step(STATE, "APPROVAL_POST", json.dumps(shown).encode(), b"body", "api.test"),
+        step(STATE, "APPROVAL_POST", json.dumps(shown).encode(), b"body", shown["host"]),
         step(STATE, "APPROVAL_LOOK", shown["id"]),
         step(STATE, "APPROVAL_TIDY"),
         step(CONSOLE, "CONSOLE_QUERY", "/metrics", "", "") + bytes(16),
