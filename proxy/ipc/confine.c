@@ -1,10 +1,12 @@
 #include "proxy/ipc/confine.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/capability.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <stdint.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -40,15 +42,6 @@ static const int network_calls[] = {
     SCMP_SYS(socket), SCMP_SYS(socketpair), SCMP_SYS(connect), SCMP_SYS(bind),
 };
 
-/* Landlock does not cover these, or only in later kernels. */
-static const int meddling_calls[] = {
-    SCMP_SYS(kill), SCMP_SYS(tkill), SCMP_SYS(tgkill), SCMP_SYS(rt_sigqueueinfo),
-    SCMP_SYS(rt_tgsigqueueinfo), SCMP_SYS(pidfd_send_signal), SCMP_SYS(truncate),
-    SCMP_SYS(truncate64), SCMP_SYS(chmod), SCMP_SYS(fchmod), SCMP_SYS(fchmodat), SCMP_SYS(chown),
-    SCMP_SYS(lchown), SCMP_SYS(fchown), SCMP_SYS(fchownat), SCMP_SYS(setxattr), SCMP_SYS(lsetxattr),
-    SCMP_SYS(fsetxattr),
-};
-
 /* A name that this architecture lacks stands for no call. */
 static const int basic_calls[] = {
     SCMP_SYS(read), SCMP_SYS(readv), SCMP_SYS(write), SCMP_SYS(writev), SCMP_SYS(close),
@@ -70,6 +63,25 @@ static const int basic_calls[] = {
 static const int worker_calls[] = {
     SCMP_SYS(connect), SCMP_SYS(bind), SCMP_SYS(statx), SCMP_SYS(fdatasync), SCMP_SYS(flock),
 };
+
+/* For starting a look-up, and for the C library and the NSS modules that it loads. */
+static const int resolver_calls[] = {
+    SCMP_SYS(fork), SCMP_SYS(set_tid_address), SCMP_SYS(alarm), SCMP_SYS(setitimer),
+    SCMP_SYS(dup), SCMP_SYS(dup2), SCMP_SYS(dup3), SCMP_SYS(close_range),
+    SYS_landlock_create_ruleset, SYS_landlock_add_rule, SYS_landlock_restrict_self,
+    SCMP_SYS(mmap), SCMP_SYS(mmap2), SCMP_SYS(mprotect),
+    SCMP_SYS(connect), SCMP_SYS(bind), SCMP_SYS(getpeername), SCMP_SYS(sendmsg), SCMP_SYS(sendmmsg),
+    SCMP_SYS(poll), SCMP_SYS(ppoll), SCMP_SYS(ppoll_time64), SCMP_SYS(select), SCMP_SYS(_newselect),
+    SCMP_SYS(pselect6), SCMP_SYS(pselect6_time64), SCMP_SYS(nanosleep), SCMP_SYS(clock_nanosleep),
+    SCMP_SYS(clock_nanosleep_time64), SCMP_SYS(stat), SCMP_SYS(stat64), SCMP_SYS(lstat),
+    SCMP_SYS(lstat64), SCMP_SYS(fstat), SCMP_SYS(fstat64), SCMP_SYS(newfstatat),
+    SCMP_SYS(fstatat64), SCMP_SYS(statx), SCMP_SYS(statfs), SCMP_SYS(statfs64), SCMP_SYS(fstatfs),
+    SCMP_SYS(fstatfs64), SCMP_SYS(access), SCMP_SYS(faccessat), SCMP_SYS(faccessat2),
+    SCMP_SYS(readlink), SCMP_SYS(readlinkat), SCMP_SYS(getdents64), SCMP_SYS(getcwd),
+    SCMP_SYS(lseek), SCMP_SYS(_llseek), SCMP_SYS(pread64), SCMP_SYS(uname), SCMP_SYS(sysinfo),
+    SCMP_SYS(getppid), SCMP_SYS(getuid), SCMP_SYS(getuid32), SCMP_SYS(geteuid), SCMP_SYS(geteuid32),
+    SCMP_SYS(getgid), SCMP_SYS(getgid32), SCMP_SYS(getegid), SCMP_SYS(getegid32),
+};
 /* clang-format on */
 
 /* A call that is allowed only if some bits of one argument have a value. */
@@ -90,6 +102,31 @@ static const struct limited_call limited_calls[] = {
     {SCMP_SYS(madvise), 2, ALL_BITS, MADV_HUGEPAGE},
     {SCMP_SYS(madvise), 2, ALL_BITS, MADV_NOHUGEPAGE},
     {SCMP_SYS(clone), 0, CLONE_THREAD | CLONE_NEWUSER, CLONE_THREAD},
+};
+
+#define WRITING_FLAGS (O_ACCMODE | O_CREAT | O_TRUNC)
+
+static const struct limited_call limited_resolver_calls[] = {
+    {SCMP_SYS(open), 1, WRITING_FLAGS, 0},
+    {SCMP_SYS(openat), 2, WRITING_FLAGS, 0},
+    {SCMP_SYS(clone), 0, CLONE_NEWUSER, 0},
+    {SCMP_SYS(prctl), 0, ALL_BITS, PR_SET_PDEATHSIG},
+    {SCMP_SYS(prctl), 0, ALL_BITS, PR_CAPBSET_READ},
+    {SCMP_SYS(prlimit64), 0, ALL_BITS, 0},
+    /* The first four commands copy a descriptor and get or set flags, and F_SETFL is the fifth. */
+    {SCMP_SYS(fcntl), 1, ~UINT64_C(3), 0},
+    {SCMP_SYS(fcntl), 1, ALL_BITS, F_SETFL},
+    {SCMP_SYS(fcntl), 1, ALL_BITS, F_DUPFD_CLOEXEC},
+    {SCMP_SYS(fcntl64), 1, ~UINT64_C(3), 0},
+    {SCMP_SYS(fcntl64), 1, ALL_BITS, F_SETFL},
+    {SCMP_SYS(fcntl64), 1, ALL_BITS, F_DUPFD_CLOEXEC},
+    {SCMP_SYS(ioctl), 1, ALL_BITS, FIONREAD},
+    {SCMP_SYS(ioctl), 1, ALL_BITS, SIOCGIFINDEX},
+    {SCMP_SYS(ioctl), 1, ALL_BITS, SIOCGIFNAME},
+    {SCMP_SYS(socket), 0, ALL_BITS, AF_UNIX},
+    {SCMP_SYS(socket), 0, ALL_BITS, AF_INET},
+    {SCMP_SYS(socket), 0, ALL_BITS, AF_INET6},
+    {SCMP_SYS(socket), 0, ALL_BITS, AF_NETLINK},
 };
 
 static void filter_release(scmp_filter_ctx *filter)
@@ -123,8 +160,6 @@ static int list_forbidden(scmp_filter_ctx filter, enum confinement confinement)
     int code = add_calls(filter, refuse, forbidden_calls, COUNT_OF(forbidden_calls));
     if (!code && confinement == CONFINE_KEYD)
         code = add_calls(filter, refuse, network_calls, COUNT_OF(network_calls));
-    if (!code && confinement == CONFINE_RESOLVER)
-        code = add_calls(filter, refuse, meddling_calls, COUNT_OF(meddling_calls));
     return code ? code
                 : seccomp_rule_add(filter, refuse, SCMP_SYS(clone), 1,
                                    SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_NEWUSER, CLONE_NEWUSER));
@@ -152,6 +187,13 @@ static int allow_sendmsg(scmp_filter_ctx filter)
     return code;
 }
 
+static int allow_looking_up(scmp_filter_ctx filter)
+{
+    int code = add_calls(filter, SCMP_ACT_ALLOW, resolver_calls, COUNT_OF(resolver_calls));
+    return code ? code
+                : allow_limited(filter, limited_resolver_calls, COUNT_OF(limited_resolver_calls));
+}
+
 static int list_allowed(scmp_filter_ctx filter, enum confinement confinement)
 {
     /* This is for abort(). */
@@ -159,6 +201,8 @@ static int list_allowed(scmp_filter_ctx filter, enum confinement confinement)
     int code = add_calls(filter, SCMP_ACT_ALLOW, basic_calls, COUNT_OF(basic_calls));
     code = code ? code : allow_limited(filter, limited_calls, COUNT_OF(limited_calls));
     code = code ? code : allow_limited(filter, &own_signals, 1);
+    if (!code && confinement == CONFINE_RESOLVER)
+        return allow_looking_up(filter);
     if (code || confinement != CONFINE_WORKER)
         return code;
     code = add_calls(filter, SCMP_ACT_ALLOW, worker_calls, COUNT_OF(worker_calls));
@@ -192,8 +236,8 @@ bool confine_process(enum confinement confinement, struct error *error)
     if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
         (confinement >= CONFINE_RESOLVER && !drop_capabilities(confinement)))
         return error_set_errno(error, "cannot give up privileges");
-    bool lists_allowed = confinement >= CONFINE_CONSOLE && !is_instrumented;
-    if (lists_allowed && !landlock_restrict(NULL, 0, error))
+    bool lists_allowed = confinement >= CONFINE_RESOLVER && !is_instrumented;
+    if (lists_allowed && confinement != CONFINE_RESOLVER && !landlock_restrict(NULL, 0, error))
         return false;
     SCOPED(filter_release)
     scmp_filter_ctx filter = seccomp_init(lists_allowed ? SCMP_ACT_ERRNO(EPERM) : SCMP_ACT_ALLOW);

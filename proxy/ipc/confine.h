@@ -6,18 +6,21 @@
 /* Under each, a call that is not allowed fails with EPERM. */
 enum confinement {
     /*
-     * These three list what is forbidden, since their processes use files, and libraries that the
-     * system chooses: starting a program, tracing, namespaces, a change of user, and the kernel's
-     * riskier interfaces. keyd may not make a socket either, nor the resolver signal a process or
-     * alter a file. From the resolver on, root's process also loses its capabilities.
+     * These two list what is forbidden, since their processes write files: starting a program,
+     * tracing, namespaces, a change of user, and the kernel's riskier interfaces. keyd may not make
+     * a socket either.
      */
     CONFINE_HELPER,
     CONFINE_KEYD,
+    /*
+     * The rest list what is allowed: memory, threads, and reading and writing the descriptors that
+     * the process has or accepts. Root's process also loses its capabilities. The resolver may
+     * fork, read files, load libraries and make sockets too.
+     */
     CONFINE_RESOLVER,
     /*
-     * These two list what is allowed: memory, threads, and reading and writing the descriptors that
-     * the process has or accepts. It can open no file, and is also under landlock.h with no path.
-     * The worker may connect over IP too, and sync and lock the log's file.
+     * These two can open no file, and are also under landlock.h with no path. The worker may
+     * connect over IP, and sync and lock the log's file.
      */
     CONFINE_CONSOLE,
     CONFINE_WORKER,

@@ -8,7 +8,7 @@
  *
  * An order is a line of words between tabs. Its outcome goes to stderr as "probe: NUMBER TEXT".
  *
- *     call NAME ARGUMENT...    a system call, with numbers and texts; its result, or minus errno
+ *     call NAME ARGUMENT...    a system call, by its name or number; its result, or minus errno
  *     ask HEX                  a request to keyd; 1 and the answer in hex, or 0 and the error
  *     send CHANNEL FDS HEX     any bytes to keyd, with so many descriptors; no outcome
  *     announce CHANNEL LENGTH  only the length of a message; no outcome
@@ -30,6 +30,7 @@
 #include "proxy/ipc/landlock.h"
 #include "proxy/ipc/peer.h"
 #include "proxy/node/control.h"
+#include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
 
 enum {
@@ -68,7 +69,9 @@ static struct slice take_bytes(char *hex)
 
 static void make_call(char *words)
 {
-    int number = seccomp_syscall_resolve_name(strsep(&words, "\t"));
+    const char *name = strsep(&words, "\t");
+    long number =
+        ascii_is_digit(*name) ? strtol(name, NULL, 10) : seccomp_syscall_resolve_name(name);
     if (number < 0)
         abort();
     long with[ARGUMENTS_MAX];

@@ -9,6 +9,7 @@ import json
 import mmap
 import os
 import re
+import resource
 import shutil
 import signal
 import socket
@@ -33,6 +34,7 @@ AT_FDCWD = -100
 PTRACE_SEIZE = 0x4206
 FALLOC_FL_KEEP_SIZE = 1
 SYS_LANDLOCK_CREATE_RULESET = 444
+SYS_FCHMODAT2 = 452
 FILE_CAPABILITIES = 0b110  # CAP_DAC_OVERRIDE and CAP_DAC_READ_SEARCH
 CONSOLE = ("--console", "127.0.0.1:0")
 OAUTH = ("--kind", "oauth2", "--host", "api.test", "--token-url", "https://login.test/token")
@@ -318,6 +320,32 @@ def test_a_look_up_cannot_read_the_key(cli, probed, names, make_origin, without)
     assert wait_for(probe.outcomes) == [(result, "named.test")]
 
 
+@pytest.mark.every_case
+@pytest.mark.parametrize("without", [(), ("seccomp",)], ids=["confined", "not confined"])
+def test_the_resolver_can_alter_no_file_and_no_other_process(cli, probed, without):
+    """This is its own process, where no Landlock helps, as in a look-up on an older kernel."""
+    proxy, probe = probed("resolver", without=without)
+    (file := cli.folder / "file").touch()
+    keyd = proxy.pid_of("keyd")
+    attempts = {
+        "write": ("openat", AT_FDCWD, file, os.O_WRONLY),
+        "make": ("openat", AT_FDCWD, cli.folder / "new", os.O_CREAT, 0o600),
+        "empty": ("openat", AT_FDCWD, file, os.O_TRUNC),
+        "cut": ("truncate", file, 0),
+        "change the mode": ("fchmodat", AT_FDCWD, file, 0o666),
+        "change the mode by a newer call": (SYS_FCHMODAT2, AT_FDCWD, file, 0o666, 0),
+        "change the times": ("utimensat", AT_FDCWD, file, 0, 0),
+        "remove an attribute": ("removexattr", file, "user.label"),
+        "remove": ("unlinkat", AT_FDCWD, file, 0),
+        "signal keyd": ("kill", keyd, 0),
+        "have the kernel signal keyd": ("fcntl", 0, fcntl.F_SETOWN, keyd),
+        "reach keyd's limits": ("prlimit64", keyd, resource.RLIMIT_FSIZE, 0, 0),
+    }
+    refused = {name for name, call in attempts.items() if probe.call(*call) == -errno.EPERM}
+    assert refused == (set() if without or is_instrumented() else set(attempts))
+    assert without or probe.call("execve", "/bin/true") == -errno.EPERM
+
+
 # What keyd lets the worker do.
 
 NO_REQUEST = "it sent keyd a message that is no request"
@@ -490,9 +518,10 @@ def test_keyd_takes_a_token_only_for_a_renewal_under_way(cli, worker, secret):
     probe.ask(*ending(minting))
 
 
-def posting(agent, destination="api.test", again="", **members):
+def posting(agent, destination="https://api.test:443", again="", **members):
     name, uid = agent
-    shown = {"id": "0" * 26, "expires": "9999-01-01T00:00:00.000Z", "host": "api.test"}
+    shown = {"id": "0" * 26, "expires": "9999-01-01T00:00:00.000Z"}
+    shown |= {"host": "https://api.test:443", "url": "https://api.test/"}
     text = json.dumps(shown | {"agent": name, "agent_uid": uid} | members)
     return "APPROVAL_POST", f"{text[:-1]}{again}}}".encode(), b"", destination
 
@@ -503,14 +532,31 @@ def test_keyd_posts_no_approval_that_covers_more_than_it_shows(cli, worker, agen
     probe = worker()
     assert "not fit to be shown" in probe.refusal(*posting(own, again=',"agent":"second"'))
     assert "not fit to be shown" in probe.refusal(*posting(own, body="harmless"))
-    assert "another agent or host" in probe.refusal(*posting(own, destination="bad.test"))
+    for members in (
+        {"destination": "https://bad.test:443"},
+        {"url": "https://good.test/"},
+        {"url": "https://api.test.good.test/"},
+        {"url": "http://api.test/"},
+    ):
+        assert "another agent or host" in probe.refusal(*posting(own, **members)), members
     assert "there is no agent" in probe.refusal(*posting(own, agent_uid=others_uid))
-    probe.ask(*posting(own, host="XXX.test"))
+    probe.ask(*posting(own, host="https://XXX.test:443", url="https://XXX.test/"))
+    for url in ("https://api.test", "https://api.test*"):
+        probe.ask(*posting(own, url=url))
+
+
+def test_a_worker_cannot_put_another_request_under_an_id_that_was_shown(cli, worker, agent):
+    own, probe = reference(cli, "agents", agent.name), worker()
+    probe.ask(*posting(own))
+    [first] = cli.json("approval", "list")
+    probe.ask(*posting(own, id=first["id"].upper()))
+    ids = {each["id"].lower() for each in cli.json("approval", "list")}
+    assert len(ids - {"0" * 26}) == 2
 
 
 def test_overdue_approvals_cannot_fill_the_store(cli, worker, agent):
     own, probe = reference(cli, "agents", agent.name), worker()
-    overdue = (posting(own, id=f"{number:026}", expires="") for number in range(300))
+    overdue = (posting(own, expires="") for _ in range(300))
     assert next(filter(None, (probe.refusal(*each) for each in overdue))).startswith("too many")
 
 
