@@ -11,6 +11,7 @@ import time
 from contenders import Coatcheck, ask
 from measures import PARALLEL, fetch_small, keep_alive, request_cost, settled_kib
 from rig import EVENTS_PORT, HOST, HTTP2_PORT
+from support import made_up_secret
 from support.cli import basic
 from support.wire import chunk
 
@@ -91,7 +92,7 @@ def large_policy(proxy, rounds):
         pauses.clear()
         rotate = ("secret", "rotate", "other1")
         rules = [delay_after(large, "allow", f"new{n}.test", "") for n in range(rounds)]
-        secrets = [delay_after(large, *rotate, f"{n}{proxy.bearer[::-1]}") for n in range(rounds)]
+        secrets = [delay_after(large, *rotate, made_up_secret()) for _ in range(rounds)]
         stirred = max(pauses)
     large.stop()
     yield "There, the wait after a new rule", f"{statistics.median(rules):.0f} ms", "250 ms"
