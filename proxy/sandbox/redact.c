@@ -113,21 +113,24 @@ static bool copy_rest(const struct snapshot *snapshot, struct slice value, struc
     if (!value.length || !mask(snapshot, rest))
         return false;
     char *bytes = buffer_bytes(rest);
-    for (size_t i = 0; i < value.length; i++) {
-        if (bytes[i] == value.data[i])
-            continue;
-        size_t start = i;
-        while (start &&
-               (ascii_is_alnum(bytes[start - 1]) || ascii_is_one_of(bytes[start - 1], "_-")))
-            start--;
-        blank_out(bytes, start, i + 1);
-    }
     struct slice unread = buffer_view(rest);
     for (const struct credential *found; (found = snapshot_next_placeholder(snapshot, &unread));) {
         size_t end = value.length - unread.length;
         blank_out(bytes,
                   end - placeholder_length_at_end((struct slice){bytes, end}, found->placeholder),
                   end);
+    }
+    /* What else has changed is a mask. The secret may end in the very letter that fills that. */
+    for (size_t i = 0; i < value.length; i++) {
+        if (bytes[i] == value.data[i] || bytes[i] == ' ')
+            continue;
+        size_t start = i;
+        while (start &&
+               (ascii_is_alnum(bytes[start - 1]) || ascii_is_one_of(bytes[start - 1], "_-")))
+            start--;
+        while (i + 1 < value.length && bytes[i + 1] == bytes[i])
+            i++;
+        blank_out(bytes, start, i + 1);
     }
     return !slice_equal(buffer_view(rest), value);
 }

@@ -30,7 +30,12 @@ def for_git(*pairs):
 
 
 class TestGitVariables:
-    def test_ordinary_settings_stay(self, user, secret):
+    @pytest.mark.parametrize("length", [47, 30], ids=["placeholder fits", "mask of X"])
+    def test_ordinary_settings_stay(self, user, length):
+        """Whatever replaces the secret may end as that does."""
+        value, placeholder = (made_up_secret(length=each) + "X" for each in (47, length))
+        options = ("--host", "api.test", "--placeholder", placeholder)
+        secret = user.add_secret("API_KEY", *options, value=value)
         header = ("http.extraHeader", f"Authorization: Bearer {secret.value}")
         env = for_git(("safe.directory", "*"), header)
         script = "git config safe.directory; git config http.extraHeader"
