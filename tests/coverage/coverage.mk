@@ -5,7 +5,7 @@
 
 COVERAGE := build/coverage
 COUNTING := BUILD=$(COVERAGE) CFLAGS='-O1 --coverage -fprofile-update=atomic -DCOUNTS_LINES' \
-	LDFLAGS=$(COVERAGE)/tests/coverage/quiet.o
+	LDFLAGS='$(COVERAGE)/tests/coverage/quiet.o -Wl,--wrap=fprintf,--wrap=vfprintf'
 
 # The counters' files are made first and opened to all, since some tests are not root.
 coverage:
