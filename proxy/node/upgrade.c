@@ -151,5 +151,6 @@ void upgrade_execute(struct node_settings *settings, struct handover *handover, 
         error_set_errno(error, "cannot start %s", own.program);
     }
     /* Reading it back keeps the descriptors from the next trial. */
-    wire_handover(&(struct wire){.in = buffer_view(&bytes)}, settings, handover);
+    if (!bytes.failed)
+        wire_handover(&(struct wire){.in = buffer_view(&bytes)}, settings, handover);
 }
