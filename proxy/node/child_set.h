@@ -61,8 +61,7 @@ void child_set_note_exit(struct child_set *set, pid_t pid, int status);
 
 /* Whether all children of the newest generation have been ready at once. */
 bool child_set_has_started(const struct child_set *set);
-/* Until that is done, even a proxy that is ending keeps keyd or starts it again, unless it fails.
- */
+/* While a death lacks its record, even a proxy that is ending keeps keyd, or starts it again. */
 bool child_set_must_record_deaths(const struct child_set *set);
 /* The first lets exchanges run on for the settings' time. The second does not. */
 void child_set_drain(struct child_set *set);

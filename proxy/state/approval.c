@@ -1,5 +1,7 @@
 #include "proxy/state/approval.h"
 
+#include <string.h>
+
 #include "proxy/audit/line.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/json.h"
@@ -161,11 +163,10 @@ static bool is_shown_as(struct slice text, struct slice shown)
 }
 
 /* A URL may leave out the port. */
-static bool leads_to(struct slice url, struct slice destination)
+static bool leads_to(struct slice url, const char *destination)
 {
-    struct slice origin = destination;
-    while (origin.length && destination.data[--origin.length] != ':')
-        continue;
+    const char *colon = strrchr(destination, ':');
+    const struct slice origin = {destination, colon ? (size_t)(colon - destination) : 0};
     struct slice rest = slice_drop(url, origin.length);
     return is_shown_as(origin, slice_take(url, origin.length)) &&
            (!rest.length || ascii_is_one_of(rest.data[0], ":/*" MASK_FILLS));
@@ -180,7 +181,7 @@ static bool check_parties(struct store_txn *txn, const cJSON *shown, const char 
     if (!slice_to_string(audit_json_text(shown, "agent"), named.name, sizeof named.name) ||
         !slice_to_string(audit_json_text(shown, "agent_uid"), named.uid, sizeof named.uid) ||
         !is_shown_as(slice_of(destination), audit_json_text(shown, "host")) ||
-        !leads_to(audit_json_text(shown, "url"), slice_of(destination)))
+        !leads_to(audit_json_text(shown, "url"), destination))
         return error_set(error, "its description names another agent or host");
     return (text_equal(named.name, SEALED_AGENT_NAME) && text_equal(named.uid, SEALED_AGENT_UID)) ||
            state_get(&agent_record_type, txn, &named, &agent.record, error);
