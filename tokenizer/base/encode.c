@@ -165,11 +165,19 @@ bool utf8_is_valid(struct slice text)
     return !text.length;
 }
 
-void utf8_append(struct buffer *out, uint32_t code)
+size_t utf8_encode(char bytes[static UTF8_SIZE_MAX], uint32_t code)
 {
     static const uint32_t leads[] = {0, 0xc0, 0xe0, 0xf0};
     int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    buffer_append_byte(out, (char)(leads[more] | code >> 6 * more));
+    size_t size = 0;
+    bytes[size++] = (char)(leads[more] | code >> 6 * more);
     while (more--)
-        buffer_append_byte(out, (char)(0x80 | (code >> 6 * more & 0x3f)));
+        bytes[size++] = (char)(0x80 | (code >> 6 * more & 0x3f));
+    return size;
+}
+
+void utf8_append(struct buffer *out, uint32_t code)
+{
+    char bytes[UTF8_SIZE_MAX];
+    buffer_append(out, (struct slice){bytes, utf8_encode(bytes, code)});
 }

@@ -6,6 +6,10 @@
 
 #include "tokenizer/base/buffer.h"
 
+enum {
+    UTF8_SIZE_MAX = 4
+};
+
 /* RFC 4648 section 4, padded. */
 void base64_encode(struct buffer *out, struct slice bytes);
 /* Section 5, with no padding. */
@@ -26,6 +30,8 @@ void percent_decode(struct buffer *out, struct slice text);
 /* The size of the first character, or 0 if `text` does not start with a valid one (RFC 3629). */
 size_t utf8_decode(struct slice text, uint32_t *code);
 bool utf8_is_valid(struct slice text);
+/* Returns the size. */
+size_t utf8_encode(char bytes[static UTF8_SIZE_MAX], uint32_t code);
 void utf8_append(struct buffer *out, uint32_t code);
 
 /* False for what steers a terminal or reorders a line: controls, separators, direction marks. */

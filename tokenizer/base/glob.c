@@ -167,3 +167,8 @@ bool glob_matches_text(struct slice glob, struct slice text, const char *separat
 {
     return match(glob, text, separators ? separators : "", false);
 }
+
+bool glob_matches_name(struct slice glob, struct slice name, bool ignore_case)
+{
+    return match(glob, name, "", ignore_case);
+}

@@ -24,3 +24,5 @@ bool glob_matches_start(struct slice glob, struct slice path, glob_end_test *may
  * characters.
  */
 bool glob_matches_text(struct slice glob, struct slice text, const char *separators);
+/* For a name, in which `*` stands for any text. */
+bool glob_matches_name(struct slice glob, struct slice name, bool ignore_case);
