@@ -7,11 +7,13 @@
 #include "proxy/audit/line.h"
 #include "proxy/base/address.h"
 #include "proxy/base/reason.h"
+#include "proxy/base/usage.h"
 
 enum {
     AUDIT_ID_SIZE = 32,
     AUDIT_PATH_MAX = 2048,
     AUDIT_FINDINGS_MAX = 256,
+    AUDIT_ARGUMENTS_MAX = 2048,
 };
 
 enum verdict {
@@ -26,6 +28,21 @@ struct audit_finding {
     const char *secret; /* may be NULL */
     const char *where;
     const char *encoding;
+};
+
+/* A tool that a model asked for. */
+struct audit_step {
+    struct slice name;
+    struct slice arguments; /* its `data` is NULL unless they are recorded */
+    bool is_cut;            /* the arguments were longer; the writer cuts them too */
+};
+
+/* What became of a call to a model. */
+struct audit_call {
+    const struct usage *usage; /* as far as the provider reported it; NULL if it did not */
+    uint64_t estimated_tokens; /* what the call counts as where that report is not final; else 0 */
+    const struct audit_step *steps;
+    size_t step_count, steps_omitted;
 };
 
 /*
@@ -48,6 +65,9 @@ struct audit_request {
     const char *decided_by; /* the person who answered an `ask` */
     const char *const *secrets;
     size_t secret_count;
+    const char *const *actions; /* as far as they are known */
+    size_t action_count;
+    const char *turn_of; /* for a turn on a WebSocket, the id of the request that opened that */
 
     /* The outcome, which audit_begin ignores but for the findings so far. */
     enum verdict verdict;
@@ -57,6 +77,7 @@ struct audit_request {
     const struct audit_finding *findings;
     size_t finding_count;
     uint64_t bytes_up, bytes_down, duration_ms;
+    const struct audit_call *call; /* NULL unless it was a call to a model, and was sent */
 
     /* The writer fills these in. */
     const char *run; /* see audit_join_run */

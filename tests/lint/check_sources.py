@@ -29,7 +29,7 @@ SHARED = [
     "proxy/ipc",
 ]
 # These parse what agents and origins send. They reach the next group only through proxy/ipc.
-WORKER = ["proxy/inspect", "proxy/origin", "proxy/exchange", "proxy/server"]
+WORKER = ["proxy/action", "proxy/inspect", "proxy/origin", "proxy/exchange", "proxy/server"]
 # These hold the store and the lasting keys.
 PRIVILEGED = [
     "proxy/store",

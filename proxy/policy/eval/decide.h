@@ -10,6 +10,7 @@
 #include "proxy/policy/eval/address_guard.h"
 #include "proxy/policy/eval/realms.h"
 #include "proxy/policy/eval/slot_watch.h"
+#include "proxy/policy/model/action.h"
 #include "proxy/policy/model/kind.h"
 #include "proxy/policy/model/methods.h"
 #include "proxy/policy/snapshot/snapshot.h"
@@ -58,6 +59,7 @@ struct policy_request {
     /* What has been seen of the body so far. */
     bool has_content;        /* a byte or a trailer; it matters where methods_only_reads */
     uint64_t body_overrides; /* see override.h */
+    struct action_span actions;
     enum sealed_reach sealed;
 };
 
@@ -113,10 +115,12 @@ struct grant {
     const struct agent *agent;
     /* Those for whose slots the body is being held, as far as there is room; then NULL. */
     const struct credential *awaited[SWAPS_MAX];
-    uint64_t body_rules;    /* a digest of the --require-json that bind it, or 0 */
-    bool is_metered;        /* one of its secrets has a rate, or a number of uses */
-    bool depends_on_method; /* one more method, named in the body, could change the decision */
-    bool reads_messages;    /* of this WebSocket: decide again on each, with BODY_MESSAGE */
+    uint64_t body_rules;     /* a digest of the --require-json that bind it, or 0 */
+    bool is_metered;         /* one of its secrets has a rate, or a number of uses */
+    bool depends_on_method;  /* one more method, named in the body, could change the decision */
+    bool reads_messages;     /* of this WebSocket: decide again on each, with BODY_MESSAGE */
+    unsigned bound_families; /* of actions, on which the outcome may depend */
+    bool has_token_budget;   /* its agent or one of its secrets */
     struct realm_call realm;
     const char *token_of;            /* the secret whose registry's token is in the plan, or NULL */
     struct field_mask masked_fields; /* of the response: see minting_list.h */

@@ -38,6 +38,9 @@ static const struct record_field fields[] = {
     {"ask_unlisted", FIELD_FLAG, AT(ask_unlisted), narrows_unlisted},
     {"paused", FIELD_FLAG, AT(paused), narrows_if_set, .is_local = true},
     {"rate", FIELD_OPTIONAL_TEXT, AT(rate), narrows_as_rate},
+    {"tokens", FIELD_OPTIONAL_TEXT, AT(token_budget)},
+    {"actions", FIELD_LIST, AT(actions)},
+    {"record_steps", FIELD_FLAG, AT(records_steps)},
     {"passes", FIELD_LIST, AT(exemptions), narrows_by_removing, .is_local = true},
 };
 

@@ -28,6 +28,9 @@ struct agent_record {
     bool ask_unlisted; /* a person is asked about those instead, even with `watch` */
     bool paused;
     char *rate;                   /* see rate.h; NULL: no limit */
+    char *token_budget;           /* likewise */
+    struct text_list actions;     /* globs: see action.h */
+    bool records_steps;           /* with the arguments of each tool call */
     struct secret *key;           /* it needs no escaping in a URL */
     struct text_list returned_by; /* see returned_by.h; for the secrets of its overlay */
     struct text_list exemptions;  /* see exemption.h; they count only under `ask_unlisted` */

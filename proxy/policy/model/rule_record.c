@@ -12,16 +12,17 @@ enum {
     RULE_ID_SIZE = 11
 };
 
-static const char *const actions[] = {
+static const char *const action_names[] = {
     [RULE_ALLOW] = "allow", [RULE_DENY] = "deny", [RULE_ASK] = "ask", NULL};
 
 /* An option that only opens something says so, by narrows_if_cleared: see rule_record_restricts. */
 static const struct record_field fields[] = {
-    {"action", FIELD_CHOICE, AT(action), .choices = actions},
+    {"action", FIELD_CHOICE, AT(action), .choices = action_names},
     {"pattern", FIELD_TEXT, AT(pattern)},
     {"agent", FIELD_OPTIONAL_TEXT, AT(agent), .absent = "(all)"},
     {"methods", FIELD_LIST, AT(methods), .absent = "any"},
     {"require_json", FIELD_LIST, AT(require_json)},
+    {"actions", FIELD_LIST, AT(actions)},
     {"private", FIELD_FLAG, AT(allow_private), narrows_if_cleared},
     {"mask_leaks", FIELD_FLAG, AT(mask_leaks), narrows_if_cleared},
     {"tunnel", FIELD_FLAG, AT(tunnel), narrows_if_cleared},
@@ -33,7 +34,7 @@ const struct record_type rule_record_type = {RECORD_RULE, "rule", sizeof(struct 
 
 const char *rule_action_name(enum rule_action action)
 {
-    return actions[action];
+    return action_names[action];
 }
 
 bool rule_record_init(struct rule_record *rule, enum rule_action action, const char *pattern,
@@ -139,7 +140,7 @@ bool rule_record_check(const struct rule_record *rule, struct error *error)
 {
     if (rule->action != RULE_ALLOW && (rule->allow_private || rule->mask_leaks))
         return error_set(error, "--private and --on-leak belong to allow, not to %s",
-                         actions[rule->action]);
+                         action_names[rule->action]);
     struct pattern pattern;
     return rule_record_pattern(rule, &pattern, error) && methods_check(&rule->methods, error);
 }

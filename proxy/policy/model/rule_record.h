@@ -17,6 +17,7 @@ struct rule_record {
     char *agent;                   /* NULL: all agents */
     struct text_list methods;      /* see methods.h; empty: all */
     struct text_list require_json; /* see requirement.h */
+    struct text_list actions;      /* globs: see action.h */
     bool allow_private;
     bool mask_leaks;
     bool tunnel;

@@ -135,6 +135,8 @@ static const struct record_field fields[] = {
     {"rate", FIELD_OPTIONAL_TEXT, AT(rate), narrows_as_rate},
     {"uses", FIELD_NUMBER, AT(uses), narrows_as_limit},
     {"require_json", FIELD_LIST, AT(require_json), narrows_by_adding},
+    {"actions", FIELD_LIST, AT(actions)},
+    {"token_budget", FIELD_OPTIONAL_TEXT, AT(token_budget)},
     {"minting", FIELD_LIST, AT(minting), narrows_by_adding},
     {"preset", FIELD_OPTIONAL_TEXT, AT(preset)},
     {"usual_hosts", FIELD_LIST, AT(login.usual_hosts), .is_hidden = true},

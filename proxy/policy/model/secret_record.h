@@ -85,6 +85,8 @@ struct secret_record {
     char *rate;                    /* see rate.h; NULL: no limit */
     int64_t uses;                  /* in all; 0: no limit */
     struct text_list require_json; /* see requirement.h */
+    struct text_list actions;      /* globs: see action.h */
+    char *token_budget;            /* see rate.h; NULL: no limit */
     struct text_list minting;      /* see minting_list.h; beside those of a built-in preset */
     char *preset;                  /* the name of the one that it was made from, or NULL */
     struct text_list returned_by;  /* see returned_by.h */

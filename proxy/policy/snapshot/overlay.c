@@ -20,6 +20,7 @@ void overlay_release(struct overlay *overlay)
     capture_records_release(&overlay->captures);
     free(overlay->login_holder);
     text_list_clear(&overlay->quiet);
+    text_list_clear(&overlay->actions);
     *overlay = (struct overlay){0};
 }
 

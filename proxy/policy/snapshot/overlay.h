@@ -45,6 +45,8 @@ struct overlay {
     char *login_holder;
     struct text_list quiet; /* patterns of telemetry, which is refused unless a rule allows it */
     bool strict, ask_unlisted;
+    bool records_steps;
+    struct text_list actions; /* they limit the agent beside its own: see action.h */
 };
 
 void overlay_release(struct overlay *overlay);

@@ -1,0 +1,200 @@
+#include "proxy/action/inspector.h"
+#include "tokenizer/base/ascii.h"
+#include "tokenizer/base/encode.h"
+
+static const struct inspector *const inspectors[] = {
+    NULL, /* git */
+
+    NULL, /* forge */
+
+    NULL, /* graphql */
+
+    NULL, /* mcp */
+
+    NULL, /* model */
+};
+
+_Static_assert(COUNT_OF(inspectors) <= INSPECTORS_MAX, "each inspector may be open");
+
+/* Whether the path is its own route, as most are. */
+static bool is_plain(struct slice path)
+{
+    char before = '\0';
+    for (size_t i = 0; i < path.length; before = path.data[i++]) {
+        char c = path.data[i];
+        bool is_usual = (c >= 'a' && c <= 'z') || (c >= '-' && c <= ':') || c == '_';
+        if (!is_usual || ((c == '/' || c == '.') && (before == '/' || before == '.')))
+            return false;
+    }
+    return before != '/' && before != '.';
+}
+
+static void add_segment(struct buffer *route, struct slice segment)
+{
+    segment = slice_trim_space(slice_cut(&segment, ';'));
+    if (slice_equal(segment, SLICE(".."))) {
+        size_t length = buffer_length(route);
+        while (length && buffer_bytes(route)[--length] != '/')
+            continue;
+        buffer_truncate(route, length);
+    }
+    while (slice_ends_with(segment, SLICE(".")))
+        segment.length--;
+    if (segment.length)
+        buffer_append_byte(route, '/');
+    for (size_t i = 0; i < segment.length; i++)
+        buffer_append_byte(route, ascii_lower(segment.data[i]));
+}
+
+static void find_route(struct buffer *route, struct slice path)
+{
+    SCOPED(buffer_release) struct buffer once = BUFFER_UP_TO(path.length);
+    SCOPED(buffer_release) struct buffer twice = BUFFER_UP_TO(path.length);
+    percent_decode(&once, path);
+    percent_decode(&twice, buffer_view(&once));
+    struct slice rest = buffer_view(&twice);
+    rest = slice_take(rest, slice_find_byte(rest, '\0'));
+    for (rest = slice_cut_at_any(&rest, "?#"); rest.length;)
+        add_segment(route, slice_cut_at_any(&rest, "/\\"));
+    route->failed |= once.failed || twice.failed;
+}
+
+static bool names_odd_charset(struct slice parameters)
+{
+    static const char *const usual[] = {"utf-8",      "\"utf-8\"",  "utf8",   "us-ascii",
+                                        "iso-8859-1", "iso_8859_1", "latin1", NULL};
+    while (parameters.length) {
+        struct slice value = slice_cut(&parameters, ';');
+        if (slice_starts_with_nocase(slice_trim(slice_cut(&value, '=')), SLICE("charset")) &&
+            !slice_is_among_nocase(slice_trim(value), usual))
+            return true;
+    }
+    return false;
+}
+
+static void read_type(struct inspector_input *input)
+{
+    const struct http_head *head = input->request->head;
+    size_t count = 0;
+    for (size_t i = 0; i < head->field_count; i++) {
+        if (!slice_equal_nocase(head->fields[i].name, SLICE("Content-Type")))
+            continue;
+        struct slice parameters = head->fields[i].value;
+        struct slice type = slice_trim(slice_cut(&parameters, ';'));
+        if (!count++)
+            input->type = type;
+        input->type_is_doubtful |=
+            count > 1 || slice_contains(type, SLICE(",")) || names_odd_charset(parameters);
+    }
+}
+
+/* Only GraphQL acts by a mere GET, and it needs a query or a path of its own for that. */
+static bool may_act(const struct inspected *request)
+{
+    return request->form != INSPECTED_REQUEST || request->has_body || request->methods.overrides ||
+           !methods_only_reads(request->methods.own) || request->bound & FAMILY_GRAPHQL ||
+           slice_contains(request->target, SLICE("query")) ||
+           slice_contains(request->target, SLICE("graphql"));
+}
+
+void inspection_start(struct inspection *inspection, const struct inspected *request)
+{
+    inspection->actions.budget = request->budget;
+    if (!may_act(request))
+        return;
+    struct slice query = request->target;
+    SCOPED(path_release)
+    struct path path = {.sent = slice_cut(&query, '?'),
+                        .overridden =
+                            request->replaces_path || slice_contains(request->target, SLICE("#"))};
+    struct inspector_input input = {request,
+                                    .route = path.sent,
+                                    .route_is_doubtful = path.overridden,
+                                    .path = &path,
+                                    .query = query,
+                                    .actions = &inspection->actions,
+                                    .call = &inspection->call};
+    SCOPED(buffer_release) struct buffer route = BUFFER_UP_TO(path.sent.length + 1);
+    if (!is_plain(path.sent)) {
+        find_route(&route, path.sent);
+        inspection->actions.failed |= route.failed;
+        input.route = buffer_view(&route);
+        input.route_is_doubtful = path_is_ambiguous(&path);
+    }
+    read_type(&input);
+    for (size_t i = 0; i < COUNT_OF(inspectors); i++) {
+        void *state = inspectors[i] ? inspectors[i]->open(&input) : NULL;
+        if (state)
+            inspection->open[inspection->open_count++] =
+                (struct open_inspector){inspectors[i], state, .is_reading = true};
+    }
+    if (!request->has_body)
+        inspection_finish(inspection);
+}
+
+void inspection_release(struct inspection *inspection)
+{
+    for (size_t i = 0; i < inspection->open_count; i++)
+        inspection->open[i].inspector->close(inspection->open[i].state);
+    inspection->open_count = 0;
+    inspection->call = (struct model_call){0};
+    actions_release(&inspection->actions);
+}
+
+unsigned inspection_unread(const struct inspection *inspection)
+{
+    unsigned families = 0;
+    for (size_t i = 0; i < inspection->open_count; i++)
+        families |= inspection->open[i].is_reading ? inspection->open[i].inspector->families : 0;
+    return families;
+}
+
+void inspection_feed(struct inspection *inspection, struct slice bytes)
+{
+    for (size_t i = 0; bytes.length && i < inspection->open_count; i++) {
+        struct open_inspector *open = &inspection->open[i];
+        open->is_reading = open->is_reading && open->inspector->feed(open->state, bytes);
+    }
+}
+
+static void finish(struct inspection *inspection, bool is_whole)
+{
+    for (size_t i = 0; i < inspection->open_count; i++) {
+        struct open_inspector *open = &inspection->open[i];
+        if (open->is_reading)
+            open->inspector->finish(open->state, is_whole);
+        open->is_reading = false;
+    }
+}
+
+void inspection_finish(struct inspection *inspection)
+{
+    finish(inspection, true);
+}
+
+void inspection_give_up(struct inspection *inspection)
+{
+    finish(inspection, false);
+}
+
+static const struct open_inspector *find_answerer(const struct inspection *inspection)
+{
+    for (size_t i = 0; i < inspection->open_count; i++) {
+        const struct open_inspector *open = &inspection->open[i];
+        if (open->inspector->may_answer && open->inspector->may_answer(open->state))
+            return open;
+    }
+    return NULL;
+}
+
+bool inspection_may_answer(const struct inspection *inspection)
+{
+    return find_answerer(inspection) != NULL;
+}
+
+const char *inspection_answer(const struct inspection *inspection, struct slice explanation,
+                              struct buffer *body)
+{
+    const struct open_inspector *open = find_answerer(inspection);
+    return open ? open->inspector->answer(open->state, explanation, body) : NULL;
+}
