@@ -380,7 +380,7 @@ static bool needs_person(const struct exchange *exchange)
     if (exchange->decision.grant.ask.state == ASK_NONE)
         return false;
     return exchange->decision.grant.ask.state == ASK_HOLDS ||
-           decide_asks(exchange_policy(exchange), exchange_agent(exchange),
+           decide_asks(exchange_policy(exchange), &exchange->decision.grant,
                        &exchange->request.question, clock_wall_ms());
 }
 

@@ -327,10 +327,7 @@ static void plan_use(struct decision *decision, const struct placeholder_ref *re
 static void take_ask(struct decision *decision, struct ask ask)
 {
     decision->grant.ask = ask;
-    if (ask.rule)
-        explain_label(decision, ((const struct rule *)compiled_of(&ask.rule->record))->entries);
-    else if (ask.state != ASK_NONE)
-        memcpy(decision->rule, RULE_ASK_UNLISTED, sizeof RULE_ASK_UNLISTED);
+    explain_label_ask(decision, ask);
 }
 
 static bool allow(struct decide_ctx *self)
@@ -346,9 +343,11 @@ static bool allow(struct decide_ctx *self)
     }
     if (self->ctx.request->kind == REQUEST_WEBSOCKET)
         grants_visit_for_messages(&self->ctx, open_to_messages, self);
-    take_ask(decision, self->ruling.ask);
     if (self->ruling.watched)
         memcpy(decision->rule, RULE_WATCH, sizeof RULE_WATCH);
+    if (!action_rules_judge(&self->ctx, &decision->grant, decision, &self->ruling.ask))
+        return false;
+    take_ask(decision, self->ruling.ask);
     return check_injections(&self->ctx, decision) && body_rules_judge(&self->ctx, decision);
 }
 
@@ -359,13 +358,6 @@ bool decide_could_carry(const struct snapshot *snapshot, const struct agent *age
     SCOPED(match_ctx_end) struct match_ctx ctx = match_ctx_begin(snapshot, agent, request, now_ms);
     return credential && !match_ctx_lapse(&ctx, credential) &&
            match_ctx_goes_to(&ctx, credential) == MATCH_YES;
-}
-
-bool decide_asks(const struct snapshot *snapshot, const struct agent *agent,
-                 const struct policy_request *request, int64_t now_ms)
-{
-    SCOPED(match_ctx_end) struct match_ctx ctx = match_ctx_begin(snapshot, agent, request, now_ms);
-    return match_ctx_apply_rules(&ctx).ask.state == ASK_HOLDS;
 }
 
 bool decide_depends_on_method(const struct snapshot *current, const struct grant *grant,
@@ -411,6 +403,15 @@ void decide(const struct snapshot *snapshot, const struct agent *agent,
     if (decision->refusal.reason == REASON_HOST_NOT_ALLOWED && !request->sealed)
         advise(&self);
     match_ctx_end(&self.ctx);
+}
+
+void decide_as_carrying(const struct snapshot *snapshot, const struct agent *agent,
+                        const struct policy_request *request, int64_t now_ms,
+                        const struct text_list *secret_names, struct decision *decision)
+{
+    struct policy_request supposed = *request;
+    supposed.supposed_secrets = secret_names;
+    decide(snapshot, agent, &supposed, now_ms, decision);
 }
 
 void decide_carry_over(const struct snapshot *current, const struct grant *before,
@@ -482,6 +483,8 @@ static void examine_for_name(void *context, const struct entry *entry)
 {
     struct name_search *search = context;
     const struct pattern *pattern = &entry->pattern;
+    if (pattern->use == PATTERN_DENY && entry->rule->actions.count)
+        return;
     if (pattern->use != PATTERN_DENY || entry->rule->action == RULE_ASK)
         search->opened |= !entry->is_implied;
     else if (!pattern->has_scheme && !pattern->port && !pattern->path.length &&

@@ -61,6 +61,7 @@ struct policy_request {
     uint64_t body_overrides; /* see override.h */
     struct action_span actions;
     enum sealed_reach sealed;
+    const struct text_list *supposed_secrets; /* see decide_as_carrying; mostly NULL */
 };
 
 /* A secret that is not static, and so enters the request in its kind's own way. */
@@ -139,8 +140,9 @@ struct decision {
     bool needs_body;
     /* The same for a signature or a minting call: hold up to SIGNING_BODY_MAX, then BODY_WHOLE. */
     bool signs_body;
-    bool judges_body; /* under --require-json */
-    bool may_mint;    /* but its query and body, as far as they are known, name no such call */
+    bool judges_body;     /* under --require-json */
+    bool is_about_action; /* the refusal is of one of the request's actions */
+    bool may_mint;        /* but its query and body, as far as they are known, name no such call */
     struct watched_slots watched_slots; /* the body is too long for them, and must not use them */
 
     struct grant grant;
@@ -174,8 +176,8 @@ bool decide_could_carry(const struct snapshot *snapshot, const struct agent *age
 bool decide_tunnel(const struct snapshot *snapshot, const struct agent *agent,
                    const struct destination *destination, struct decision *decision);
 
-/* Whether the request would be held for a person. */
-bool decide_asks(const struct snapshot *snapshot, const struct agent *agent,
+/* Whether a request that has `grant` would be held for a person under `current`. */
+bool decide_asks(const struct snapshot *current, const struct grant *grant,
                  const struct policy_request *request, int64_t now_ms);
 
 /* The `depends_on_method` that an earlier grant would have under `current`. */
@@ -189,6 +191,20 @@ enum reason decide_name(const struct snapshot *snapshot, const struct agent *age
 /* `agent` is one of `snapshot`. */
 void decide(const struct snapshot *snapshot, const struct agent *agent,
             const struct policy_request *request, int64_t now_ms, struct decision *decision);
+
+/* For a question with no traffic: the --action limits of these secrets bind too. */
+void decide_as_carrying(const struct snapshot *snapshot, const struct agent *agent,
+                        const struct policy_request *request, int64_t now_ms,
+                        const struct text_list *secret_names, struct decision *decision);
+
+/*
+ * Judges only the actions of a request that has `grant`, as they come to light. Of the decision it
+ * sets the refusal, the rule, and in the grant `bound_families`, `has_token_budget` and an `ask`
+ * that is due to these actions.
+ */
+void decide_actions(const struct snapshot *current, const struct grant *grant,
+                    const struct policy_request *request, int64_t now_ms,
+                    struct decision *decision);
 
 /*
  * Amends the decision on a held body, whose head got the grant `before`. The agent chose how long

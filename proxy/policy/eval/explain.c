@@ -61,6 +61,14 @@ void explain_label(struct decision *decision, const struct entry *entry)
         explain_label_secret(decision, entry->credential->record);
 }
 
+void explain_label_ask(struct decision *decision, struct ask ask)
+{
+    if (ask.rule)
+        explain_label(decision, ((const struct rule *)compiled_of(&ask.rule->record))->entries);
+    else if (ask.state != ASK_NONE)
+        memcpy(decision->rule, RULE_ASK_UNLISTED, sizeof RULE_ASK_UNLISTED);
+}
+
 bool explain(struct decision *decision, enum reason reason, const char *format, ...)
 {
     va_list arguments;
@@ -69,6 +77,24 @@ bool explain(struct decision *decision, enum reason reason, const char *format, 
     va_end(arguments);
     decision->refusal.reason = reason;
     return false;
+}
+
+bool explain_action(struct decision *decision, enum reason reason, const struct action *action,
+                    const char *format, ...)
+{
+    char verdict[DECISION_TEXT_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(verdict, sizeof verdict, format, arguments);
+    va_end(arguments);
+    const char *cause = action->kind == ACTION_FETCH
+                            ? " The request has a tool that fetches with no list of hosts, or a "
+                              "tool or a part that cannot be read with certainty."
+                            : " The ? stands for a name that the request does not give, or that "
+                              "cannot be read with certainty.";
+    decision->is_about_action = true;
+    return explain(decision, reason, "The action %s %s.%s", action->text, verdict,
+                   action_is_unknown(action) ? cause : "");
 }
 
 /* Says, to the agent and to the operator, why a list of methods may have met more than one. */
@@ -175,6 +201,10 @@ static bool explain_denied(struct decision *decision, const struct match_ctx *ct
                            const struct rule_record *rule)
 {
     struct origin_text origin = origin_text_of(ctx->request->destination);
+    const struct action *action = match_ctx_find_caught(ctx, rule);
+    if (action)
+        return explain_action(decision, REASON_RULE_DENIED, action, "is denied by a rule for %s",
+                              origin.text);
     explain(decision, REASON_RULE_DENIED, "A rule denies this %.*s request to %s.",
             METHOD_ARGS(ctx), origin.text);
     explain_write(decision->refusal.detail, "the rule %s denies %s", rule->record.name,

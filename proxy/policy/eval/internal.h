@@ -42,6 +42,9 @@ enum match match_ctx_goes_to(struct match_ctx *ctx, const struct credential *cre
 
 /* Who exempted the request from an `ask`, or with no rule from --ask-unlisted; NULL if nobody. */
 const char *match_ctx_find_exemption(const struct match_ctx *ctx, const struct rule_record *rule);
+/* The first of the request's actions that a deny or an ask with --action is for, or NULL. */
+const struct action *match_ctx_find_caught(const struct match_ctx *ctx,
+                                           const struct rule_record *rule);
 /* Whether the entry is an `ask` that covers the request, and for which it has no exemption. */
 bool match_ctx_is_held_by(struct match_ctx *ctx, const struct entry *entry);
 
@@ -159,6 +162,9 @@ struct held_slot grants_find_foreign(struct match_ctx *ctx, const struct placeho
 /* Writes the agent's message, which then serves the operator too unless a detail is written. */
 bool explain(struct decision *decision, enum reason reason, const char *format, ...)
     PRINTF_LIKE(3, 4);
+/* The format completes "The action KIND:NAME ...". */
+bool explain_action(struct decision *decision, enum reason reason, const struct action *action,
+                    const char *format, ...) PRINTF_LIKE(4, 5);
 bool explain_uncapturable(struct decision *decision, const char *problem);
 bool explain_ambiguous_path(struct decision *decision);
 bool explain_misdirected(struct decision *decision, const struct match_ctx *ctx,
@@ -182,6 +188,7 @@ bool explain_plainly(struct decision *decision, enum reason reason, const char *
 /* These set the decision's `rule`. */
 void explain_label(struct decision *decision, const struct entry *entry);
 void explain_label_secret(struct decision *decision, const struct secret_record *secret);
+void explain_label_ask(struct decision *decision, struct ask ask);
 /* Sets the `remedy`. A host that is partly open gets as narrow a rule as can be given. */
 void explain_remedy(struct decision *decision, struct match_ctx *ctx, bool partly_open);
 
@@ -213,6 +220,13 @@ bool body_rules_judge(struct match_ctx *ctx, struct decision *decision);
 
 /* Of the lists that bind the request. It is 0 if none does. */
 uint64_t body_rules_digest(struct match_ctx *ctx, const struct grant *grant);
+
+/*
+ * action_rules.c. Judges the actions of a request that is otherwise allowed, and carries the
+ * secrets of `grant`. False for a refusal. A fetch that needs a person's yes sets `ask`.
+ */
+MUST_CHECK bool action_rules_judge(struct match_ctx *ctx, const struct grant *grant,
+                                   struct decision *decision, struct ask *ask);
 
 /* minting.c. Refuses the calls that would give an agent a credential of its own. */
 

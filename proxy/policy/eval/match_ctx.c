@@ -130,6 +130,17 @@ static struct ask ask_under(const struct match_ctx *ctx, const struct rule_recor
     return (struct ask){person ? ASK_EXEMPT : ASK_HOLDS, rule, person};
 }
 
+const struct action *match_ctx_find_caught(const struct match_ctx *ctx,
+                                           const struct rule_record *rule)
+{
+    const struct action_span actions = ctx->request->actions;
+    for (size_t i = 0; rule->actions.count && i < actions.count; i++) {
+        if (action_globs_catch(&rule->actions, &actions.items[i]))
+            return &actions.items[i];
+    }
+    return NULL;
+}
+
 static enum rule_effect effect_of(struct match_ctx *ctx, const struct entry *entry)
 {
     bool closes = entry->pattern.use == PATTERN_DENY;
@@ -137,7 +148,8 @@ static enum rule_effect effect_of(struct match_ctx *ctx, const struct entry *ent
         return EFFECT_SILENT;
 
     enum match match = path_match(&ctx->path, entry->pattern.path, closes);
-    if (match == MATCH_NO)
+    if (match == MATCH_NO ||
+        (closes && entry->rule->actions.count && !match_ctx_find_caught(ctx, entry->rule)))
         return EFFECT_SILENT;
     bool asks = entry->rule && entry->rule->action == RULE_ASK;
     if (asks && match != MATCH_YES)
@@ -185,8 +197,8 @@ static void weigh_methods(struct rule_tally *tally, const struct entry *entry,
         tally->opens_all_methods |= !is_listed;
         tally->ruling.depends_on_method |= is_listed && switches.permit.allow_private;
     }
-    bool closes =
-        entry->rule && (entry->rule->action != RULE_ALLOW || entry->rule->require_json.count);
+    bool closes = entry->rule && (entry->rule->action != RULE_ALLOW ||
+                                  entry->rule->require_json.count || entry->rule->actions.count);
     if (closes && is_listed && !tally->ruling.depends_on_method)
         tally->ruling.depends_on_method =
             path_match(&tally->ctx->path, entry->pattern.path, true) != MATCH_NO;
@@ -201,11 +213,14 @@ static void count_entry(void *context, const struct entry *entry)
         ruling_take_switches(&tally->ruling, entry);
     if (tally->ctx->request->body != BODY_ABSENT)
         weigh_methods(tally, entry, effect);
-    /* A closing entry covers more than its pattern names. */
+    /*
+     * A closing entry covers more than its pattern names. One with actions opens nothing, since a
+     * request's head may have to be sent before they are known.
+     */
     if (effect >= EFFECT_GRANTS)
         tally->is_listed |=
             entry->pattern.use != PATTERN_DENY ||
-            (!entry->is_implied &&
+            (!entry->is_implied && !entry->rule->actions.count &&
              path_match_written(&tally->ctx->path, entry->pattern.path) == MATCH_YES);
     if (effect > tally->effect) {
         tally->effect = effect;

@@ -83,6 +83,28 @@ static bool lacks_approval(struct ask then, struct ask now)
     return then.rule || now.rule;
 }
 
+/* What the rules and the limits on actions say of the request. */
+static struct ruling rule_again(struct match_ctx *ctx, const struct grant *grant)
+{
+    struct ruling ruling = match_ctx_apply_rules(ctx);
+    if (ruling.reason || !ctx->request->actions.count)
+        return ruling;
+    struct decision decision;
+    decision_clear(&decision);
+    if (!action_rules_judge(ctx, grant, &decision, &ruling.ask))
+        ruling.reason = decision.refusal.reason;
+    return ruling;
+}
+
+bool decide_asks(const struct snapshot *current, const struct grant *grant,
+                 const struct policy_request *request, int64_t now_ms)
+{
+    SCOPED(match_ctx_end)
+    struct match_ctx ctx =
+        match_ctx_begin(current, identify_again(current, grant->agent), request, now_ms);
+    return rule_again(&ctx, grant).ask.state == ASK_HOLDS;
+}
+
 static enum reason check_request(struct match_ctx *ctx, const struct grant *grant)
 {
     for (size_t i = 0; i < grant->secret_count; i++) {
@@ -99,7 +121,7 @@ static enum reason check_request(struct match_ctx *ctx, const struct grant *gran
     if (body_rules && body_rules != grant->body_rules)
         return REASON_BODY_NOT_ALLOWED;
     /* A rule that came too late to hold the request ends it. */
-    const struct ruling ruling = match_ctx_apply_rules(ctx);
+    const struct ruling ruling = rule_again(ctx, grant);
     if (ruling.ask.state == ASK_HOLDS && lacks_approval(grant->ask, ruling.ask))
         return ruling.ask.rule ? REASON_RULE_DENIED : REASON_HOST_NOT_ALLOWED;
     return ruling.reason;
@@ -167,11 +189,11 @@ const char *asks_find_exemption(const struct snapshot *current, const struct gra
                                 const struct policy_request *request, int64_t now_ms,
                                 const struct text_list *uids)
 {
+    if (decide_asks(current, grant, request, now_ms))
+        return NULL;
     SCOPED(match_ctx_end)
     struct match_ctx ctx =
         match_ctx_begin(current, identify_again(current, grant->agent), request, now_ms);
-    if (match_ctx_apply_rules(&ctx).ask.state == ASK_HOLDS)
-        return NULL;
     /* With no rule, it is the agent's --ask-unlisted that holds the request. */
     const char *person = uids->count ? "" : match_ctx_find_exemption(&ctx, NULL);
     for (size_t i = 0; person && i < uids->count; i++) {

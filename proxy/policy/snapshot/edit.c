@@ -130,6 +130,7 @@ static void file_secret(struct filing filing, const struct credential *credentia
     mark(filing.edit, &filing.edit->agents, secret->captured.agent);
     count_feature(filing, FEATURE_RETURN, secret->returned_by.count);
     count_feature(filing, FEATURE_BODY_RULE, secret->require_json.count);
+    count_feature(filing, FEATURE_ACTION_RULE, secret->actions.count || secret->token_budget);
     count_feature(filing, FEATURE_UNASKED_INJECTION, credential->key.kind->always_injects);
 }
 
@@ -153,6 +154,7 @@ static void file_rule(struct filing filing, const struct rule *rule)
         file(filing, RULES_BY_HOST, scope, slice_of(rule->entries[i].pattern.host.name),
              &rule->entries[i]);
     count_feature(filing, FEATURE_BODY_RULE, rule->own.require_json.count);
+    count_feature(filing, FEATURE_ACTION_RULE, rule->own.actions.count);
     mark(filing.edit, &filing.edit->agents, rule->own.agent);
 }
 

@@ -95,8 +95,9 @@ bool snapshot_has_header_slot(const struct snapshot *snapshot, struct slice name
 enum snapshot_feature {
     FEATURE_TARGET_SLOT, /* a slot in the path or the query */
     FEATURE_UNASKED_INJECTION,
-    FEATURE_BODY_RULE, /* --require-json */
-    FEATURE_RETURN,    /* a note of returned_by.h */
+    FEATURE_BODY_RULE,   /* --require-json */
+    FEATURE_ACTION_RULE, /* --action on a rule or a secret, or --tokens on a secret */
+    FEATURE_RETURN,      /* a note of returned_by.h */
     FEATURE_COUNT,
 };
 
