@@ -1,0 +1,34 @@
+/* What a request, or one turn on a WebSocket, takes from --rate, --uses and --tokens. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "proxy/exchange/stages.h"
+
+/* It starts as zeros, and must not move between charge_take and charge_settle. */
+struct charge {
+    struct job *job;
+    bool is_settled;
+};
+
+struct charge_order {
+    bool counts_request; /* against --rate and --uses */
+    bool counts_tokens;
+    uint64_t tokens_held; /* the input's estimate and the stated maximum, while it is in flight */
+    uint64_t tokens_kept; /* the part of those that stays spent if the process dies unsettled */
+};
+
+/*
+ * Counts the order on the limits of the agent and of the secrets that it carries, or on none. After
+ * STEP_WAIT the exchange is woken, and calls again. If no limit applies, keyd is not asked.
+ */
+enum step charge_take(struct exchange *exchange, struct charge *charge,
+                      const struct charge_order *order);
+/*
+ * Ends the charge, in whatever state it is, with the tokens that the call has cost. What was never
+ * sent gets its uses and tokens back. Only the first call counts. After it the charge owns nothing,
+ * and may be zeroed for another order.
+ */
+void charge_settle(struct exchange *exchange, struct charge *charge, bool was_sent,
+                   uint64_t tokens);
