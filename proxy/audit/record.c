@@ -1,7 +1,10 @@
 #include "proxy/audit/record.h"
 
+#include <sys/param.h>
+
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
+#include "proxy/policy/model/action.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/scan/finding.h"
 
@@ -10,8 +13,16 @@ enum {
     DETAIL_LENGTH_MAX = 4096,
     SECRETS_MAX = 256,
     PARAMETER_NAME_MAX = 64,
-    /* Real names never come near this. It leaves room for one more finding, and the detail. */
-    FINDINGS_END = AUDIT_LINE_MAX - 64 * 1024,
+    /* As many as a request can have: after ACTIONS_MAX, one KIND:? of each kind. */
+    ACTIONS_LISTED_MAX = ACTIONS_MAX + ACTION_KINDS,
+    UTF8_TAIL_MAX = 3,
+    /*
+     * No list gets another item past this, which leaves room for that item and the detail. The
+     * lists are written in order of importance, and real findings and actions always fit.
+     */
+    LISTS_END = AUDIT_LINE_MAX - 64 * 1024,
+    /* Past this, steps go without their arguments, so that there is room for all their names. */
+    ARGUMENTS_END = LISTS_END - 256 * 1024,
 };
 
 static const char *const VERDICT_NAMES[] = {
@@ -165,6 +176,16 @@ static void add_text(struct json_writer *json, const char *key, struct slice tex
     }
 }
 
+/* At most `limit` bytes, and no part of a character. */
+static struct slice take_characters(struct slice text, size_t limit)
+{
+    size_t end = limit;
+    while (end && end < text.length && limit - end < UTF8_TAIL_MAX &&
+           ((unsigned char)text.data[end] & 0xc0) == 0x80)
+        end--;
+    return slice_take(text, end);
+}
+
 static void add_name(struct json_writer *json, const char *key, const char *name)
 {
     add_text(json, key, slice_take(slice_of(name), NAME_LENGTH_MAX));
@@ -233,6 +254,8 @@ static void add_question(struct json_writer *json, const struct audit_request *r
         add_name(json, "decided_by", request->decided_by);
     if (request->run)
         add_name(json, "run", request->run);
+    if (request->turn_of)
+        add_name(json, "turn_of", request->turn_of);
 }
 
 static void add_secrets_and_findings(struct json_writer *json, const struct audit_request *request)
@@ -243,7 +266,7 @@ static void add_secrets_and_findings(struct json_writer *json, const struct audi
     json_close(json, ']');
     json_open(json, "findings", '[');
     for (size_t i = 0; i < request->finding_count && i < AUDIT_FINDINGS_MAX; i++) {
-        if (buffer_length(json->out) > FINDINGS_END)
+        if (buffer_length(json->out) > LISTS_END)
             break;
         const struct audit_finding *finding = &request->findings[i];
         json_open(json, NULL, '{');
@@ -256,12 +279,91 @@ static void add_secrets_and_findings(struct json_writer *json, const struct audi
     json_close(json, ']');
 }
 
+static bool is_repeat(const char *const *actions, const uint32_t *hashes, size_t index)
+{
+    for (size_t i = 0; i < index; i++) {
+        if (hashes[i] == hashes[index] && text_equal(actions[i], actions[index]))
+            return true;
+    }
+    return false;
+}
+
+/* Two fetches from one host have the same text, and so may two names once they are masked. */
+static void add_actions(struct json_writer *json, const struct audit_request *request)
+{
+    if (!request->action_count)
+        return;
+    uint32_t hashes[ACTIONS_LISTED_MAX];
+    size_t done = 0;
+    json_open(json, "actions", '[');
+    for (; done < MIN(request->action_count, COUNT_OF(hashes)); done++) {
+        if (buffer_length(json->out) > LISTS_END)
+            break;
+        struct slice action = slice_of(request->actions[done]);
+        hashes[done] = slice_hash(action);
+        if (!is_repeat(request->actions, hashes, done))
+            add_text(json, NULL, take_characters(action, AUDIT_ACTION_LENGTH_MAX));
+    }
+    json_close(json, ']');
+    if (done < request->action_count)
+        json_number(json, "actions_omitted", request->action_count - done);
+}
+
+static void add_usage(struct json_writer *json, const struct usage *usage)
+{
+    if (!usage) {
+        json_string(json, "usage", NULL);
+        return;
+    }
+    json_open(json, "usage", '{');
+    json_number(json, "input_tokens", usage->input);
+    json_number(json, "output_tokens", usage->output);
+    json_number(json, "cache_read_tokens", usage->cache_read);
+    json_number(json, "cache_write_tokens", usage->cache_write);
+    json_close(json, '}');
+}
+
+static void add_step(struct json_writer *json, const struct audit_step *step)
+{
+    json_open(json, NULL, '{');
+    add_text(json, "name", take_characters(step->name, NAME_LENGTH_MAX));
+    if (step->arguments.data) {
+        size_t room = buffer_length(json->out) > ARGUMENTS_END ? 0 : AUDIT_ARGUMENTS_MAX;
+        struct slice kept = take_characters(step->arguments, room);
+        if (kept.length)
+            add_text(json, "arguments", kept);
+        else
+            json_string(json, "arguments", "");
+        if (step->is_cut || kept.length < step->arguments.length)
+            json_bool(json, "arguments_truncated", true);
+    }
+    json_close(json, '}');
+}
+
+static void add_call(struct json_writer *json, const struct audit_call *call)
+{
+    add_usage(json, call->usage);
+    if (call->estimated_tokens)
+        json_number(json, "estimated_tokens", call->estimated_tokens);
+    size_t done = 0;
+    json_open(json, "steps", '[');
+    for (; done < call->step_count && buffer_length(json->out) <= LISTS_END; done++)
+        add_step(json, &call->steps[done]);
+    json_close(json, ']');
+    size_t omitted = call->steps_omitted + (call->step_count - done);
+    if (omitted)
+        json_number(json, "steps_omitted", omitted);
+}
+
 static void add_outcome(struct json_writer *json, const struct audit_request *request)
 {
     add_name(json, "verdict", VERDICT_NAMES[request->verdict]);
     add_name(json, "reason", reason_name(request->reason));
     add_known_number(json, "status", request->status);
     add_secrets_and_findings(json, request);
+    add_actions(json, request);
+    if (request->call)
+        add_call(json, request->call);
     json_number(json, "bytes_up", request->bytes_up);
     json_number(json, "bytes_down", request->bytes_down);
     json_number(json, "duration_ms", request->duration_ms);
@@ -273,6 +375,7 @@ void audit_record_begin(struct buffer *body, const struct audit_request *request
     struct json_writer json = start(body, AUDIT_KIND_BEGIN, request->id, request->time_ms);
     add_question(&json, request);
     add_secrets_and_findings(&json, request);
+    add_actions(&json, request);
 }
 
 void audit_record_end(struct buffer *body, const struct audit_request *request)

@@ -14,6 +14,8 @@ enum {
     AUDIT_PATH_MAX = 2048,
     AUDIT_FINDINGS_MAX = 256,
     AUDIT_ARGUMENTS_MAX = 2048,
+    /* Longer than any action, unless masks have made it grow. */
+    AUDIT_ACTION_LENGTH_MAX = 512,
 };
 
 enum verdict {

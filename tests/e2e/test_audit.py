@@ -16,7 +16,7 @@ from support.wire import request, response
 FIELDS = [
     *("kind", "id", "time", "agent", "client", "method", "scheme", "host", "port", "path"),
     *("protocol", "verdict", "reason", "rule", "status", "secrets", "findings"),
-    *("bytes_up", "bytes_down", "duration_ms"),
+    *("actions", "bytes_up", "bytes_down", "duration_ms"),
 ]
 
 

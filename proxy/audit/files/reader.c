@@ -85,13 +85,15 @@ struct audit_walk {
 
 /* What every request has, in this order. */
 static const char *const REQUEST_FIELDS[] = {
-    "id",      "time",     "agent",    "client",     "method",      "scheme", "host",
-    "port",    "path",     "protocol", "verdict",    "reason",      "rule",   "status",
-    "secrets", "findings", "bytes_up", "bytes_down", "duration_ms",
+    "id",      "time",     "agent",    "client",   "method",     "scheme",      "host",
+    "port",    "path",     "protocol", "verdict",  "reason",     "rule",        "status",
+    "secrets", "findings", "actions",  "bytes_up", "bytes_down", "duration_ms",
 };
-static const char *const OPTIONAL_FIELDS[] = {"inspected", "path_truncated", "detail",
-                                              "count",     "reasons",        "decided_by",
-                                              "run",       "other_methods"};
+static const char *const OPTIONAL_FIELDS[] = {
+    "inspected", "path_truncated", "detail",  "count",           "reasons", "decided_by",
+    "run",       "other_methods",  "turn_of", "actions_omitted", "usage",   "estimated_tokens",
+    "steps",     "steps_omitted",
+};
 static const char *const ENVELOPE_FIELDS[] = {"written", "seq", "hash"};
 
 /* Where in the files a period is. */
@@ -498,6 +500,13 @@ static cJSON *take_field(cJSON *start, cJSON *end, const char *key)
     return value ? value : cJSON_DetachItemFromObjectCaseSensitive(start, key);
 }
 
+static cJSON *make_default(const char *key)
+{
+    if (strcmp(key, "verdict") == 0)
+        return cJSON_CreateString("incomplete");
+    return strcmp(key, "actions") == 0 ? cJSON_CreateArray() : cJSON_CreateNull();
+}
+
 static bool fill_request(cJSON *request, cJSON *start, cJSON *end)
 {
     if (!cJSON_AddStringToObject(request, "kind", "request"))
@@ -505,10 +514,7 @@ static bool fill_request(cJSON *request, cJSON *start, cJSON *end)
     for (size_t i = 0; i < COUNT_OF(REQUEST_FIELDS); i++) {
         const char *key = REQUEST_FIELDS[i];
         cJSON *value = take_field(start, end, key);
-        if (!value)
-            value =
-                strcmp(key, "verdict") == 0 ? cJSON_CreateString("incomplete") : cJSON_CreateNull();
-        if (!cJSON_AddItemToObjectCS(request, key, value))
+        if (!cJSON_AddItemToObjectCS(request, key, value ? value : make_default(key)))
             return false;
     }
     for (size_t i = 0; i < COUNT_OF(OPTIONAL_FIELDS); i++)
