@@ -12,14 +12,14 @@ static const char *const *const shown_keys[] = {
     [RECORD_SECRET] = (const char *const[]){
         "name", "status", "kind", "kind_options", "env", "placeholder", "hosts", "companions",
         "slots", "methods", "private", "mask_leaks", "allow_foreign", "keep_cookies", "guard_only",
-        "require_json", "minting", "rate", "uses", "paused", "preset", "returned_by", "realms",
-        "captured_for", "created", "rotated", "expires", NULL},
+        "require_json", "actions", "minting", "rate", "tokens", "uses", "paused", "preset",
+        "returned_by", "realms", "captured_for", "created", "rotated", "expires", NULL},
     [RECORD_AGENT] = (const char *const[]){
-        "name", "status", "secrets", "from", "keyless", "strict", "watch", "ask_unlisted", "rate",
-        "paused", "created", "expires", NULL},
+        "name", "status", "secrets", "from", "keyless", "strict", "watch", "ask_unlisted",
+        "actions", "rate", "tokens", "record_steps", "paused", "created", "expires", NULL},
     [RECORD_RULE] = (const char *const[]){
         "id", "action", "pattern", "agent", "methods", "private", "mask_leaks", "tunnel",
-        "require_json", "created", NULL},
+        "require_json", "actions", "created", NULL},
     [RECORD_CAPTURE] = (const char *const[]){
         "id", "pattern", "agent", "fields", "hosts", "slots", "lifetime", "created", NULL},
 };

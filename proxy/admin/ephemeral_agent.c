@@ -82,6 +82,10 @@ static bool make_records(const struct ephemeral_agent *agent, struct agent_recor
     record->watch = agent->watch;
     record->strict = agent->strict;
     record->ask_unlisted = agent->ask_unlisted;
+    record->records_steps = agent->limits.records_steps;
+    if (!record_set_text(&record->token_budget, agent->limits.token_budget, error) ||
+        !text_list_add_all(&record->actions, &agent->limits.actions))
+        return error_no_memory(error);
     for (size_t i = 0; i < agent->patterns.count; i++) {
         struct rule_record *rule = (void *)record_array_grow(&rule_record_type, &rules->all);
         if (!rule)
@@ -101,6 +105,12 @@ static void summarise(const struct ephemeral_agent *agent, struct buffer *summar
         buffer_printf(summary, "; secret %s", agent->secrets.items[i]);
     for (size_t i = 0; i < agent->patterns.count; i++)
         buffer_printf(summary, "; allow %s", agent->patterns.items[i]);
+    for (size_t i = 0; i < agent->limits.actions.count; i++)
+        buffer_printf(summary, "; action %s", agent->limits.actions.items[i]);
+    if (agent->limits.token_budget)
+        buffer_printf(summary, "; tokens %s", agent->limits.token_budget);
+    if (agent->limits.records_steps)
+        buffer_append_text(summary, "; record_steps");
 }
 
 bool ephemeral_agent_add(struct ephemeral_agent *agent, const struct home *home,
@@ -133,6 +143,7 @@ void ephemeral_agent_remove(struct ephemeral_agent *agent, struct text_list *war
     ephemeral_agent_abandon(agent);
     text_list_clear(&agent->secrets);
     text_list_clear(&agent->patterns);
+    agent_record_release(&agent->limits);
     *agent = (struct ephemeral_agent){0};
 }
 

@@ -15,6 +15,7 @@ struct ephemeral_agent {
     struct text_list secrets;
     struct text_list patterns; /* of its allow rules */
     bool watch, strict, ask_unlisted;
+    struct agent_record limits; /* only its actions, its budget and what it records */
 
     char name[sizeof EPHEMERAL_PREFIX "01234567"];
     const struct home *home; /* set while there is something to remove */

@@ -34,7 +34,8 @@ static const struct cli_option ask_unlisted_option = {
 
 #define SETTINGS                                                                       \
     &grants.replace, &sources.replace, &keyless_option, &strict_option, &watch_option, \
-        &ask_unlisted_option, &rate_option, &ttl_option
+        &ask_unlisted_option, &action_setting.replace, &rate_option, &tokens_option,   \
+        &record_option, &ttl_option
 
 static bool apply_settings(void *context, struct record *draft, struct error *error)
 {
@@ -118,10 +119,11 @@ const struct command agent_edit_command = {
     .name = "agent edit",
     .operands = "NAME",
     .summary = "Change an agent's secrets, addresses, limits or expiry",
-    .details = "--secret and --from replace their lists; --add-... and --remove-... adjust them.\n"
-               "--no-OPTION clears a switch.",
+    .details = "--secret, --from and --action replace their lists; --add-... and --remove-...\n"
+               "adjust them. --no-OPTION clears a switch.",
     .example = "coatcheck agent edit builder --remove-secret API_KEY",
-    .options = OPTIONS(SETTINGS, &grants.add, &grants.remove, &sources.add, &sources.remove),
+    .options = OPTIONS(SETTINGS, &grants.add, &grants.remove, &sources.add, &sources.remove,
+                       &action_setting.add, &action_setting.remove),
     .run = run_edit,
 };
 

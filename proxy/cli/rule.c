@@ -208,7 +208,7 @@ const struct command allow_command = {
     .example = "coatcheck allow 'docs.example.com/guide/**' --method GET",
     .options = OPTIONS(&preset_option, &registry_option, &agent_option, &last_run_option,
                        &method_setting.replace, &private_option, &on_leak_option, &tunnel_option,
-                       &require_json_setting.replace),
+                       &require_json_setting.replace, &action_setting.replace),
     .run = run_allow,
 };
 
@@ -225,7 +225,8 @@ const struct command deny_command = {
                "port unless it names one, all that lies below its path, and the other spellings\n"
                "of that path, such as /Admin/ and /admin.json for /admin.",
     .example = "coatcheck deny 'api.example.com/admin/**' --agent builder",
-    .options = OPTIONS(&agent_option, &last_run_option, &method_setting.replace),
+    .options =
+        OPTIONS(&agent_option, &last_run_option, &method_setting.replace, &action_setting.replace),
     .run = run_deny,
 };
 
@@ -241,7 +242,8 @@ const struct command ask_command = {
     .details = "It matches as broadly as deny, which beats it, and it beats every allow and\n"
                "every granted secret. 'coatcheck approval list' shows what is waiting.",
     .example = "coatcheck ask 'api.example.com/v1/payments/**' --method POST",
-    .options = OPTIONS(&agent_option, &last_run_option, &method_setting.replace),
+    .options =
+        OPTIONS(&agent_option, &last_run_option, &method_setting.replace, &action_setting.replace),
     .run = run_ask,
 };
 
@@ -259,7 +261,7 @@ static bool run_list(struct call *call)
 {
     static const char *const columns[] = {"id",           "action",  "pattern", "agent",
                                           "methods",      "private", "on_leak", "tunnel",
-                                          "require_json", NULL};
+                                          "require_json", "actions", NULL};
     if (!last_run_set_agent(call, &listed_agent_option))
         return false;
     const char *name = call_value(call, &listed_agent_option);

@@ -6,6 +6,7 @@
 #include "proxy/cli/commands.h"
 #include "proxy/cli/preset.h"
 #include "proxy/cli/server_options.h"
+#include "proxy/cli/settings.h"
 #include "proxy/policy/model/pattern.h"
 #include "proxy/preset/preset.h"
 #include "proxy/run/run.h"
@@ -64,6 +65,16 @@ static bool read_identity(struct call *call, struct run_plan *plan)
             return call_blame(call, &run_allow_option);
     }
     return true;
+}
+
+/* The options are those of `agent add`, and are read as they are there. */
+static bool read_limits(struct call *call, struct run_plan *plan)
+{
+    struct agent_record *limits = &plan->ephemeral.limits;
+    if (plan->agent && call_has(call, &tokens_option))
+        return call_misuse(call, "--agent brings its own budget, which all its runs share: leave "
+                                 "it out, or use 'coatcheck agent edit NAME --tokens'");
+    return settings_apply(call, &agent_record_type, &limits->record);
 }
 
 static bool read_kept_variables(struct call *call, struct text_list *names)
@@ -125,8 +136,9 @@ static bool read_plan(struct call *call, struct run_plan *plan)
     plan->command = call->operands;
     plan->home_path = call_value(call, &home_option);
     plan->quiet = call_switch(call, &run_quiet_option, false);
-    if (!read_identity(call, plan) || !read_kept_variables(call, &plan->kept_variables) ||
-        !read_isolation(call, plan) || !origin_options_read(call, &plan->settings) ||
+    if (!read_identity(call, plan) || !read_limits(call, plan) ||
+        !read_kept_variables(call, &plan->kept_variables) || !read_isolation(call, plan) ||
+        !origin_options_read(call, &plan->settings) ||
         !approval_options_read(call, &plan->settings) || !choose_preset(call, plan) ||
         (plan->preset && !preset_check_patterns(plan->preset, &call->error)))
         return false;
@@ -160,10 +172,10 @@ const struct command run_command = {
                "and no other file. For claude, codex, gemini and opencode, a preset allows their\n"
                "hosts and grants their model's key. The exit status is the command's.",
     .example = "coatcheck run claude",
-    .options =
-        OPTIONS(&run_preset_option, &run_agent_option, &run_secret_option, &run_allow_option,
-                &run_watch_option, &run_ask_unlisted_option, &run_strict_option, &run_quiet_option,
-                &read_option, &show_option, &hide_option, &keep_env_option, &publish_option,
-                &no_isolate_option, ORIGIN_OPTIONS, APPROVAL_OPTIONS),
+    .options = OPTIONS(&run_preset_option, &run_agent_option, &run_secret_option, &run_allow_option,
+                       &run_watch_option, &run_ask_unlisted_option, &run_strict_option,
+                       &action_setting.replace, &tokens_option, &record_option, &run_quiet_option,
+                       &read_option, &show_option, &hide_option, &keep_env_option, &publish_option,
+                       &no_isolate_option, ORIGIN_OPTIONS, APPROVAL_OPTIONS),
     .run = run_run,
 };

@@ -1,5 +1,7 @@
 #include "proxy/cli/secret_settings.h"
 
+#include <stdlib.h>
+
 #include "proxy/base/text.h"
 #include "proxy/cli/preset.h"
 #include "proxy/cli/settings.h"
@@ -131,8 +133,8 @@ static const struct cli_option project_option = {
 #define SHARED_OPTIONS                                                                             \
     &hosts.replace, &companions.replace, &slots.replace, &method_setting.replace, &env_option,     \
         &ttl_option, &placeholder_option, &private_option, &on_leak_option, &allow_foreign_option, \
-        &keep_cookies_option, &guard_only_option, &rate_option, &uses_option,                      \
-        &require_json_setting.replace, &minting.replace, KIND_OPTIONS
+        &keep_cookies_option, &guard_only_option, &rate_option, &uses_option, &tokens_option,      \
+        &require_json_setting.replace, &action_setting.replace, &minting.replace, KIND_OPTIONS
 
 const struct cli_option *const secret_add_options[] = {
     &preset_option,    &kind_option,  SHARED_OPTIONS, &from_env_option,
@@ -151,6 +153,8 @@ const struct cli_option *const secret_edit_options[] = {
     &companions.remove,
     &require_json_setting.add,
     &require_json_setting.remove,
+    &action_setting.add,
+    &action_setting.remove,
     &forget_returns_option,
     &forget_realms_option,
     &minting.add,
@@ -378,6 +382,9 @@ bool secret_apply_settings(struct call *call, struct secret_record *secret)
         text_list_clear(&secret->companions);
         text_list_clear(&secret->slots);
         text_list_clear(&secret->methods);
+        text_list_clear(&secret->actions);
+        free(secret->token_budget);
+        secret->token_budget = NULL;
     }
     if (call_switch(call, &forget_returns_option, false))
         text_list_clear(&secret->returned_by);

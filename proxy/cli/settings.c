@@ -4,6 +4,7 @@
 
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
+#include "proxy/policy/model/action.h"
 #include "proxy/policy/model/methods.h"
 #include "proxy/policy/model/path.h"
 #include "proxy/policy/model/pattern.h"
@@ -29,6 +30,11 @@ static bool check_rate(const char *text, struct error *error)
     return rate_parse(text, &(struct rate){0}, error);
 }
 
+static bool check_token_budget(const char *text, struct error *error)
+{
+    return token_budget_parse(text, &(struct rate){0}, error);
+}
+
 const struct list_setting method_setting = {
     {"method", "LIST", true, .help = "Only these methods, as in GET,POST; or any", "methods",
      "any"},
@@ -43,6 +49,13 @@ const struct list_setting require_json_setting = {
     {"remove-require-json", "/POINTER=GLOB", true, .help = "Remove from that"},
     .check_new = check_requirement,
 };
+const struct list_setting action_setting = {
+    {"action", "KIND:GLOB", true, .help = "Only these actions, as in 'push:agent/*'; or none",
+     "actions", "none"},
+    {"add-action", "KIND:GLOB", true, .help = "Add to the actions"},
+    {"remove-action", "KIND:GLOB", true, .help = "Remove from the actions"},
+    .check_new = action_glob_check,
+};
 const struct cli_option ttl_option = {
     "ttl", "DURATION", .help = "Expire after 90s, 15m, 12h, 30d; or never", "expires", "never"};
 const struct cli_option private_option = {
@@ -53,6 +66,12 @@ const struct cli_option on_leak_option = {
 const struct cli_option rate_option = {
     "rate", "N/DURATION", .help = "At most N requests in any DURATION; or unlimited",
     "rate", "unlimited",  check_rate};
+const struct cli_option tokens_option = {
+    "tokens", "N/DURATION", .help = "At most N model tokens in any DURATION; or unlimited",
+    "tokens", "unlimited",  check_token_budget};
+const struct cli_option record_option = {
+    "record", "none|steps", .help = "With steps, log the arguments of the model's tool calls",
+    "record_steps"};
 const struct cli_option agent_option = {
     "agent", "NAME", .help = "For this agent alone; by default for all", "agent"};
 

@@ -114,6 +114,8 @@ static void wire_overlay(struct wire *wire, struct overlay *overlay)
     wire_list(wire, &overlay->quiet, SETTINGS_MAX, SETTINGS_MAX);
     WIRE_PLAIN(wire, overlay->strict);
     WIRE_PLAIN(wire, overlay->ask_unlisted);
+    WIRE_PLAIN(wire, overlay->records_steps);
+    wire_list(wire, &overlay->actions, SETTINGS_MAX, SETTINGS_MAX);
 }
 
 /* The content of each upstream CA follows this. */

@@ -195,6 +195,7 @@ void run_plan_release(struct run_plan *plan)
 {
     text_list_clear(&plan->ephemeral.secrets);
     text_list_clear(&plan->ephemeral.patterns);
+    agent_record_release(&plan->ephemeral.limits);
     preset_list_release(&plan->preset_list);
     text_list_clear(&plan->kept_variables);
     text_list_clear(&plan->read);

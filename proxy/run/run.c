@@ -236,6 +236,9 @@ static bool take_named_identity(struct run *run)
         return error_set(error, "the agent %s has expired", agent.record.name);
     overlay->strict = run->plan->ephemeral.strict;
     overlay->ask_unlisted = run->plan->ephemeral.ask_unlisted;
+    overlay->records_steps = run->plan->ephemeral.limits.records_steps;
+    if (!text_list_add_all(&overlay->actions, &run->plan->ephemeral.limits.actions))
+        return error_no_memory(error);
     return run_preset_find_keys(&run->preset, run->plan, run->home, &agent.secrets, error) &&
            record_set_text(&overlay->agent, agent.record.name, error);
 }

@@ -45,8 +45,7 @@ bool action_is_unknown(const struct action *action)
     return slice_equal(action_name(action), UNKNOWN);
 }
 
-/* Takes KIND: off the text. ACTION_KINDS if it starts with none. */
-static enum action_kind cut_kind(struct slice *text)
+enum action_kind action_cut_kind(struct slice *text)
 {
     bool has_colon = slice_contains(*text, SLICE(":"));
     struct slice name = slice_cut(text, ':');
@@ -217,7 +216,7 @@ void actions_add_fetch_host(struct actions *actions, struct slice host, enum fet
 
 bool actions_add_text(struct actions *actions, struct slice text)
 {
-    enum action_kind kind = cut_kind(&text);
+    enum action_kind kind = action_cut_kind(&text);
     if (kind < ACTION_KINDS)
         actions_add(actions, kind, text);
     return kind < ACTION_KINDS && text.length;
@@ -233,18 +232,12 @@ void actions_release(struct actions *actions)
     *actions = (struct actions){.budget = actions->budget};
 }
 
-bool action_glob_check(const char *glob, struct error *error)
-{
-    struct slice name = slice_of(glob);
-    return (cut_kind(&name) < ACTION_KINDS && name.length) ||
-           error_set(error, "an action is KIND:GLOB, as in 'push:agent/*'");
-}
-
 unsigned action_globs_families(const struct text_list *globs)
 {
     unsigned families = 0;
     for (size_t i = 0; i < globs->count; i++) {
-        enum action_kind kind = cut_kind(&(struct slice){globs->items[i], strlen(globs->items[i])});
+        enum action_kind kind =
+            action_cut_kind(&(struct slice){globs->items[i], strlen(globs->items[i])});
         families |= kind < ACTION_KINDS ? kinds[kind].family : 0;
     }
     return families;
@@ -254,7 +247,7 @@ bool action_globs_admit(const struct text_list *globs, const struct action *acti
 {
     for (size_t i = 0; i < globs->count; i++) {
         struct slice glob = slice_of(globs->items[i]);
-        if (cut_kind(&glob) == action->kind &&
+        if (action_cut_kind(&glob) == action->kind &&
             (action_is_unknown(action) ? slice_equal(glob, SLICE("*"))
                                        : glob_matches_name(glob, action_name(action), false)))
             return true;
@@ -268,7 +261,8 @@ bool action_globs_catch(const struct text_list *globs, const struct action *acti
         return action_globs_families(globs) & kinds[action->kind].family;
     for (size_t i = 0; i < globs->count; i++) {
         struct slice glob = slice_of(globs->items[i]);
-        if (cut_kind(&glob) == action->kind && glob_matches_name(glob, action_name(action), true))
+        if (action_cut_kind(&glob) == action->kind &&
+            glob_matches_name(glob, action_name(action), true))
             return true;
     }
     return false;

@@ -54,6 +54,8 @@ struct action {
 
 enum action_family action_family_of(enum action_kind kind);
 const char *action_kind_name(enum action_kind kind);
+/* Takes KIND: off the text. ACTION_KINDS if it starts with none. */
+enum action_kind action_cut_kind(struct slice *text);
 struct slice action_name(const struct action *action);
 bool action_is_unknown(const struct action *action);
 
@@ -97,6 +99,10 @@ static inline struct action_span actions_view(const struct actions *actions)
 
 /* Of one that a person gives. The error says what to write instead. */
 MUST_CHECK bool action_glob_check(const char *glob, struct error *error);
+/* Of stored ones: only that each has a kind and a name, so that no later check locks a home. */
+MUST_CHECK bool action_globs_check_form(const struct text_list *globs, struct error *error);
+/* Whether the limit `after` lets nothing pass that `before` did not. */
+bool action_limit_narrows(const struct text_list *before, const struct text_list *after);
 unsigned action_globs_families(const struct text_list *globs);
 /* As a limit: whether one matches exactly. Only KIND:* matches KIND:?. */
 bool action_globs_admit(const struct text_list *globs, const struct action *action);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "proxy/policy/model/action.h"
 #include "proxy/policy/model/cidr.h"
 #include "proxy/policy/model/rate.h"
 #include "tokenizer/base/encode.h"
@@ -38,8 +39,8 @@ static const struct record_field fields[] = {
     {"ask_unlisted", FIELD_FLAG, AT(ask_unlisted), narrows_unlisted},
     {"paused", FIELD_FLAG, AT(paused), narrows_if_set, .is_local = true},
     {"rate", FIELD_OPTIONAL_TEXT, AT(rate), narrows_as_rate},
-    {"tokens", FIELD_OPTIONAL_TEXT, AT(token_budget)},
-    {"actions", FIELD_LIST, AT(actions)},
+    {"tokens", FIELD_OPTIONAL_TEXT, AT(token_budget), narrows_as_token_budget},
+    {"actions", FIELD_LIST, AT(actions), narrows_as_action_limit},
     {"record_steps", FIELD_FLAG, AT(records_steps)},
     {"passes", FIELD_LIST, AT(exemptions), narrows_by_removing, .is_local = true},
 };
@@ -88,7 +89,9 @@ bool agent_record_check(const struct agent_record *agent, struct error *error)
         return error_set(error, "a --keyless agent is known by its address, so it needs --from");
     struct rate rate;
     struct cidr range;
-    bool is_sound = rate_parse(agent->rate, &rate, error);
+    bool is_sound = rate_parse(agent->rate, &rate, error) &&
+                    token_budget_parse(agent->token_budget, &rate, error) &&
+                    action_globs_check_form(&agent->actions, error);
     for (size_t i = 0; is_sound && i < agent->sources.count; i++)
         is_sound = cidr_parse(slice_of(agent->sources.items[i]), &range, error);
     return is_sound;

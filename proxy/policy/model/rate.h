@@ -1,4 +1,4 @@
-/* At most so many requests in any stretch of time of a given length: `N/DURATION`. */
+/* At most so many requests, or tokens, in any stretch of time of a given length: `N/DURATION`. */
 #pragma once
 
 #include "tokenizer/base/error.h"
@@ -18,3 +18,8 @@ struct rate {
 MUST_CHECK bool rate_parse(const char *text, struct rate *rate, struct error *error);
 /* Whether `after` lets nothing pass that `before` did not. */
 bool rate_narrows(const char *before, const char *after);
+
+/* The same for a model's tokens. N may also be written as 2M, 500k, 1.5M, 2,000,000 or 2_000_000.
+ */
+MUST_CHECK bool token_budget_parse(const char *text, struct rate *budget, struct error *error);
+bool token_budget_narrows(const char *before, const char *after);

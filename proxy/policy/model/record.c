@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/policy/model/action.h"
 #include "proxy/policy/model/rate.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
@@ -339,6 +340,18 @@ bool narrows_as_rate(const struct record_field *field, const struct record *befo
     return rate_narrows(value_of(before, field).text, value_of(after, field).text);
 }
 
+bool narrows_as_token_budget(const struct record_field *field, const struct record *before,
+                             const struct record *after)
+{
+    return token_budget_narrows(value_of(before, field).text, value_of(after, field).text);
+}
+
+bool narrows_as_action_limit(const struct record_field *field, const struct record *before,
+                             const struct record *after)
+{
+    return action_limit_narrows(record_field_at(before, field), record_field_at(after, field));
+}
+
 bool record_narrows(const struct record_type *type, const struct record *before,
                     const struct record *after)
 {
@@ -442,14 +455,29 @@ static bool decode_object(const struct record_type *type, struct slice text, str
     return record->uid[0] || error_set(error, "\"uid\" is missing");
 }
 
+static const char *label_of(const struct record_field *field)
+{
+    return field->label ? field->label : field->key;
+}
+
+static const struct record_field *find_labelled(const struct record_type *type, struct slice label)
+{
+    for (size_t i = 0; i < type->field_count; i++) {
+        const struct record_field *field = &type->fields[i];
+        if ((field->type == FIELD_SECRET || field->type == FIELD_SECRETS) &&
+            slice_equal(slice_of(label_of(field)), label))
+            return field;
+    }
+    return NULL;
+}
+
 /* The lines of a list come oldest first. */
 static bool decode_secret(const struct record_type *type, struct slice line, struct record *record,
                           struct error *error)
 {
-    const struct record_field *field = record_find_field(type, slice_cut(&line, ' '));
+    const struct record_field *field = find_labelled(type, slice_cut(&line, ' '));
     SCOPED(buffer_release) struct buffer bytes = BUFFER_UP_TO(line.length);
-    if (!field || (field->type != FIELD_SECRET && field->type != FIELD_SECRETS) ||
-        !base64_decode(&bytes, line))
+    if (!field || !base64_decode(&bytes, line))
         return error_set(error, "it has a line that is no secret");
     SCOPED(secret_free)
     struct secret *value = bytes.failed ? NULL : secret_new(buffer_view(&bytes));
@@ -519,7 +547,7 @@ bool record_encode(const struct record_type *type, const struct record *record, 
     for (size_t i = 0; i < type->field_count; i++) {
         const struct secret_list secrets = secrets_of(record, &type->fields[i]);
         for (size_t k = secrets.count; k--;) {
-            buffer_printf(out, "\n%s ", type->fields[i].key);
+            buffer_printf(out, "\n%s ", label_of(&type->fields[i]));
             secret_append(out, secrets.items[k], SECRET_AS_BASE64);
         }
     }

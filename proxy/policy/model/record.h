@@ -62,7 +62,8 @@ field_narrows narrows_if_set, narrows_if_cleared;
 field_narrows narrows_by_adding, narrows_by_removing;
 field_narrows narrows_as_filter; /* by removing, but an empty list admits everything */
 field_narrows narrows_as_limit;  /* by falling, but 0 is no limit */
-field_narrows narrows_as_rate;   /* see rate.h */
+field_narrows narrows_as_rate, narrows_as_token_budget; /* see rate.h */
+field_narrows narrows_as_action_limit;                  /* see action.h */
 
 struct record_field {
     const char *key;
@@ -73,6 +74,7 @@ struct record_field {
     const char *absent;         /* what people are shown for no value, if that needs saying */
     bool is_local;              /* it belongs to this home, so a policy file does not have it */
     bool is_hidden;             /* `show` and the log's summary leave it out */
+    const char *label;          /* of its secrets in the stored form, if that is not its key */
     const char *const *choices; /* ending in NULL */
     /* Whether two items of a list mean the same. NULL if they must be spelled the same. */
     bool (*same_item)(const char *a, const char *b);
@@ -137,7 +139,7 @@ void record_write_field(struct json_writer *json, const struct record *record,
                         const struct record_field *field);
 
 /*
- * A record is stored as a line of JSON, and then a line `KEY BASE64` for each secret in it. The
+ * A record is stored as a line of JSON, and then a line `LABEL BASE64` for each secret in it. The
  * secrets stay out of the JSON since cJSON does not wipe what it has parsed. An unknown or repeated
  * key is an error, so that no setting is silently lost.
  */

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "proxy/policy/model/action.h"
 #include "proxy/policy/model/methods.h"
 #include "proxy/policy/model/requirement.h"
 
@@ -70,9 +71,12 @@ bool rule_record_pattern(const struct rule_record *rule, struct pattern *pattern
     if (rule->tunnel && (rule->methods.count || rule->mask_leaks))
         return error_set(error,
                          "a tunnel is not inspected, so --method and --on-leak cannot apply");
+    if (rule->tunnel && rule->actions.count)
+        return error_set(error, "a tunnel is not inspected, so --action cannot apply");
     if (rule->require_json.count && (rule->action != RULE_ALLOW || rule->tunnel))
         return error_set(error, "--require-json belongs to an allow that is no --tunnel");
-    return requirements_check(&rule->require_json, error);
+    return requirements_check(&rule->require_json, error) &&
+           action_globs_check_form(&rule->actions, error);
 }
 
 /* Whoever closes an address that was pasted with https:// does not mean to leave HTTP open. */

@@ -1,6 +1,7 @@
 #include "proxy/policy/model/secret_record.h"
 #include <sys/param.h>
 
+#include "proxy/policy/model/action.h"
 #include "proxy/policy/model/kind.h"
 #include "proxy/policy/model/methods.h"
 #include "proxy/policy/model/pattern.h"
@@ -135,8 +136,8 @@ static const struct record_field fields[] = {
     {"rate", FIELD_OPTIONAL_TEXT, AT(rate), narrows_as_rate},
     {"uses", FIELD_NUMBER, AT(uses), narrows_as_limit},
     {"require_json", FIELD_LIST, AT(require_json), narrows_by_adding},
-    {"actions", FIELD_LIST, AT(actions)},
-    {"token_budget", FIELD_OPTIONAL_TEXT, AT(token_budget)},
+    {"actions", FIELD_LIST, AT(actions), narrows_as_action_limit},
+    {"tokens", FIELD_OPTIONAL_TEXT, AT(token_budget), narrows_as_token_budget},
     {"minting", FIELD_LIST, AT(minting), narrows_by_adding},
     {"preset", FIELD_OPTIONAL_TEXT, AT(preset)},
     {"usual_hosts", FIELD_LIST, AT(login.usual_hosts), .is_hidden = true},
@@ -151,7 +152,7 @@ static const struct record_field fields[] = {
     {"endpoint_slots", FIELD_LIST, AT(captured.endpoint_slots), .is_local = true},
     {"issued", FIELD_TIME, AT(captured.issued_ms), .is_local = true},
     {"token_revision", FIELD_TIME, AT(minted.revision), narrows_always, .is_local = true},
-    {"tokens", FIELD_SECRETS, AT(minted.tokens), .is_local = true},
+    {"minted_tokens", FIELD_SECRETS, AT(minted.tokens), .is_local = true, .label = "tokens"},
     {"token_issued", FIELD_TIME, AT(minted.issued_ms), .is_local = true},
     {"token_expires", FIELD_TIME, AT(minted.expires_ms), narrows_always, .is_local = true},
     {"token_doubted", FIELD_TIME, AT(minted.doubted_ms), narrows_always, .is_local = true},
@@ -300,9 +301,9 @@ static bool check_destinations(const struct secret_record *secret, struct error 
 {
     if (secret->guard_only)
         return (!secret->hosts.count && !secret->companions.count && !secret->slots.count &&
-                !secret->methods.count) ||
+                !secret->methods.count && !secret->actions.count && !secret->token_budget) ||
                error_set(error, "a --guard-only secret is never sent, so it takes no --host, "
-                                "--in or --method");
+                                "--in, --method, --action or --tokens");
     if (!secret->hosts.count)
         return error_set(error,
                          "the secret %s needs a destination: give --host, or --guard-only "
@@ -407,6 +408,8 @@ bool secret_check(const struct secret_record *secret, struct error *error)
            (secret->uses <= USES_MAX ||
             error_set(error, "a secret has at most %d uses", USES_MAX)) &&
            rate_parse(secret->rate, &rate, error) &&
+           token_budget_parse(secret->token_budget, &rate, error) &&
+           action_globs_check_form(&secret->actions, error) &&
            requirements_check(&secret->require_json, error) && kind_check(secret, error) &&
            check_hides(secret, secret, true, error) && check_slots(secret, error);
 }

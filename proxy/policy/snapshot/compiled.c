@@ -6,8 +6,10 @@
 #include <string.h>
 
 #include "proxy/base/text.h"
+#include "proxy/policy/model/action.h"
 #include "proxy/policy/model/kind.h"
 #include "proxy/policy/model/methods.h"
+#include "proxy/policy/model/rate.h"
 #include "proxy/policy/model/requirement.h"
 #include "tokenizer/shape/shape.h"
 #include "tokenizer/swap/placeholder.h"
@@ -134,6 +136,8 @@ static bool compile_secret(struct credential *credential, struct error *error)
         return error_set(error, "it was captured, but has no endpoint");
     if (!placeholder_check(credential->placeholder, error) || !kind_check(record, error) ||
         !requirements_check(&record->require_json, error) ||
+        !action_globs_check_form(&record->actions, error) ||
+        !token_budget_parse(record->token_budget, &(struct rate){0}, error) ||
         !minting_list_parse(&credential->minting, &record->minting, error) ||
         !prepare_slots(credential, error) || !prepare_destinations(credential, error) ||
         !secret_record_each_guarded(record, add_guarded, &adder, error) ||
