@@ -326,7 +326,8 @@ static bool start_value(struct json_stream *self, char c)
         at->length = 0;
         buffer_clear(&self->text);
     }
-    if (at->node && at->node->take == JSON_TAKE_RAW) {
+    if (at->node &&
+        (at->node->take == JSON_TAKE_RAW || (at->node->take == JSON_TAKE_TEXT && c != '"'))) {
         at->raw = at->node;
         at->node = NULL;
     }

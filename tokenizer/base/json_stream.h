@@ -23,6 +23,7 @@ enum json_take {
     JSON_TAKE_VALUE,  /* a string comes as one event, with its first `keep` bytes */
     JSON_TAKE_PIECES, /* a string comes as JSON_PIECE events, and then a JSON_STRING with no text */
     JSON_TAKE_RAW,    /* any value comes as one JSON_RAW, with its first `keep` bytes as written */
+    JSON_TAKE_TEXT,   /* a string comes as with JSON_TAKE_VALUE, any other value as a JSON_RAW */
 };
 
 /*
