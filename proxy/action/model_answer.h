@@ -14,12 +14,24 @@ enum {
     MODEL_ARGUMENTS_KEPT = 8 * 1024,
 };
 
+/* What tells one tool call from another, when events return to it. */
+struct model_call_key {
+    uint32_t choice, index;
+    uint32_t id_hash; /* 0 without an id */
+};
+
 struct model_step {
     struct buffer name, arguments;
     bool is_cut;
+
+    /* The rest is the reader's own. */
+    struct model_call_key key;
+    bool has_name;      /* and not just its type in the place of one */
+    bool has_fragments; /* the arguments are being joined */
+    bool is_charged;    /* for its arguments */
 };
 
-/* Start it as {0}. */
+/* Start it as {0}. The reader's budget must last until it is released. */
 struct model_answer {
     struct usage usage;
     bool has_usage;
@@ -27,6 +39,17 @@ struct model_answer {
     uint64_t output_seen; /* an estimate of the tokens written so far, whatever `usage` says */
     struct model_step *steps;
     size_t step_count, steps_omitted;
+
+    /* The rest is the reader's own. */
+    struct model_tally {
+        struct usage stated, iterations;
+        bool is_current;              /* nothing was written after the last counts */
+        uint64_t choices, stopped;    /* a bit for each choice that has begun, and ended */
+        uint64_t written, unrepeated; /* in bytes: all, and what no finished item has repeated */
+    } tally;
+    struct model_call_key last_omitted;
+    struct budget *budget;
+    size_t charged;
 };
 
 void model_answer_release(struct model_answer *answer);
