@@ -7,7 +7,13 @@
 struct log_draft {
     struct audit_request record;
     struct audit_finding findings[FINDINGS_MAX];
+    struct text_list actions;
 };
+
+static void draft_release(struct log_draft *draft)
+{
+    text_list_clear(&draft->actions);
+}
 
 static struct buffer copy_of(struct slice text)
 {
@@ -59,36 +65,68 @@ static void describe_request(struct exchange *exchange, struct audit_request *re
     }
 }
 
-static void draft_record(struct exchange *exchange, struct log_draft *draft)
+/* The agent chose the names. False without memory, when some are left out. */
+static bool describe_actions(const struct exchange *exchange, const struct actions *actions,
+                             struct log_draft *draft)
+{
+    bool is_whole = true;
+    draft->actions = (struct text_list){0};
+    for (size_t i = 0; is_whole && i < actions->count; i++) {
+        const struct scan_rules rules = exchange_record_rules(exchange);
+        SCOPED(buffer_release) struct buffer text = copy_of(slice_of(actions->items[i].text));
+        is_whole = mask_for_record(&rules, &text) && buffer_string(&text)[0] &&
+                   text_list_add(&draft->actions, buffer_string(&text));
+    }
+    draft->record.actions = (const char *const *)draft->actions.items;
+    draft->record.action_count = draft->actions.count;
+    return is_whole;
+}
+
+/* Of the request, or else of one of its turns. False if some of its actions are left out. */
+static bool draft_record(struct exchange *exchange, const struct turn_log *turn,
+                         struct log_draft *draft)
 {
     const struct access_log *log = &exchange->log;
     const struct decision *decision = &exchange->decision;
     draft->record = (struct audit_request){
-        .id = log->id,
-        .time_ms = log->time_ms,
+        .id = turn ? turn->id : log->id,
+        .turn_of = turn ? log->id : NULL,
+        .time_ms = turn ? turn->time_ms : log->time_ms,
         .agent = exchange->request.agent_name,
         .client = exchange->client->peer,
         .rule = decision->rule[0] ? decision->rule : NULL,
         .other_methods = decision->other_methods.text,
         .decided_by = log->decided_by,
         .secrets = decision->grant.secret_names,
-        .secret_count = log->begun ? decision->grant.secret_count : 0,
+        .secret_count = decision->grant.secret_count,
         .findings = draft->findings,
-        .finding_count = findings_for_record(&log->findings, draft->findings),
+        .finding_count = turn ? 0 : findings_for_record(&log->findings, draft->findings),
     };
     describe_request(exchange, &draft->record);
+    return describe_actions(exchange, turn ? turn->actions : &exchange->upload.inspection.actions,
+                            draft);
+}
+
+static enum step begin(struct exchange *exchange, const struct turn_log *turn, bool *begun)
+{
+    SCOPED(draft_release) struct log_draft draft;
+    if (!draft_record(exchange, turn, &draft))
+        return stop_without_memory(exchange);
+    *begun = audit_begin(exchange->services->audit, &draft.record);
+    if (*begun)
+        return STEP_NEXT;
+    return stop_because(exchange, REASON_AUDIT_UNAVAILABLE,
+                        "The audit log cannot be written, and nothing is sent without a record");
 }
 
 static enum step begin_record(struct exchange *exchange)
 {
-    struct log_draft draft;
-    draft_record(exchange, &draft);
-    draft.record.secret_count = exchange->decision.grant.secret_count;
-    exchange->log.begun = audit_begin(exchange->services->audit, &draft.record);
-    if (exchange->log.begun)
-        return STEP_NEXT;
-    return stop_because(exchange, REASON_AUDIT_UNAVAILABLE,
-                        "The audit log cannot be written, and nothing is sent without a record");
+    return begin(exchange, NULL, &exchange->log.begun);
+}
+
+enum step access_log_begin_turn(struct exchange *exchange, struct turn_log *turn)
+{
+    return begin(exchange, turn, &turn->begun);
 }
 
 static void release_line(struct exchange *exchange)
@@ -107,32 +145,72 @@ static enum verdict verdict_for(enum reason reason)
     return !status || status == 502 || status == 504 ? VERDICT_FAILED : VERDICT_REFUSED;
 }
 
-void access_log_end(struct exchange *exchange)
+static void end(struct exchange *exchange, struct audit_request record, bool begun,
+                const struct refusal *refusal)
 {
-    const struct access_log *log = &exchange->log;
-    const struct refusal *refusal = &exchange->decision.refusal;
-    if (!log->id[0])
-        return;
-
-    struct log_draft draft;
-    draft_record(exchange, &draft);
-    struct audit_request *record = &draft.record;
-    record->verdict = verdict_for(refusal->reason);
-    record->reason = refusal->reason;
+    record.reason = refusal ? refusal->reason : REASON_NONE;
+    record.verdict = verdict_for(record.reason);
+    record.secret_count = begun ? record.secret_count : 0;
     SCOPED(buffer_release) struct buffer detail = {0};
-    if (refusal->reason) {
-        /* It may quote the host or the path. */
+    if (refusal && refusal->reason) {
+        /* It may quote the host, the path or an action. */
         const struct scan_rules rules = exchange_record_rules(exchange);
         detail = copy_of(slice_of(refusal->detail[0] ? refusal->detail : refusal->message));
         mask_or_clear(&rules, &detail);
-        record->detail = buffer_length(&detail) ? buffer_string(&detail) : NULL;
+        record.detail = buffer_length(&detail) ? buffer_string(&detail) : NULL;
     }
+    if (begun)
+        audit_end(exchange->services->audit, &record);
+    else
+        audit_unsent(exchange->services->audit, &record);
+}
+
+/* It is not inlined, so that other requests do not pay for clearing its draft. */
+__attribute__((noinline)) static void
+end_call(struct exchange *exchange, struct audit_request record, const struct refusal *refusal,
+         const struct model_call *call, struct call_outcome *outcome)
+{
+    const struct scan_rules rules = exchange_record_rules(exchange);
+    struct call_draft draft;
+    call_describe(call, outcome, &rules, exchange_records_steps(exchange), &draft);
+    record.call = &draft.record;
+    end(exchange, record, true, refusal);
+}
+
+void access_log_end(struct exchange *exchange)
+{
+    const struct access_log *log = &exchange->log;
+    if (!log->id[0])
+        return;
+    SCOPED(draft_release) struct log_draft draft;
+    (void)draft_record(exchange, NULL, &draft);
+    struct audit_request *record = &draft.record;
     record->status = log->status;
     record->bytes_up = exchange->upload.relay.bytes_read;
     record->bytes_down = exchange->download.relay.bytes_read;
     record->duration_ms = (uint64_t)(clock_steady_ms() - log->started_ms);
-    if (log->begun)
-        audit_end(exchange->services->audit, record);
+    if (exchange->download.call.end == CALL_UNSENT)
+        end(exchange, *record, log->begun, &exchange->decision.refusal);
     else
-        audit_unsent(exchange->services->audit, record);
+        end_call(exchange, *record, &exchange->decision.refusal, &exchange->upload.inspection.call,
+                 &exchange->download.call);
+}
+
+void access_log_end_turn(struct exchange *exchange, const struct turn_log *turn,
+                         const struct refusal *refusal, const struct model_call *call,
+                         struct call_outcome *outcome)
+{
+    SCOPED(draft_release) struct log_draft draft;
+    (void)draft_record(exchange, turn, &draft);
+    struct audit_request *record = &draft.record;
+    record->status = turn->status ? turn->status : exchange->log.status;
+    record->bytes_up = turn->bytes_up;
+    record->bytes_down = turn->bytes_down;
+    record->duration_ms = (uint64_t)(clock_steady_ms() - turn->started_ms);
+    if (turn->begun) {
+        end_call(exchange, *record, refusal, call, outcome);
+    } else {
+        record->status = refusal ? reason_status(refusal->reason) : 0;
+        end(exchange, *record, false, refusal);
+    }
 }

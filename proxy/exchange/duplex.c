@@ -104,10 +104,10 @@ static bool swap_in_message(void *context, struct slice message, struct buffer *
 }
 
 static struct framer *websocket_framer(struct exchange *exchange, struct guard_options guard,
-                                       message_swapper *swap)
+                                       message_swapper *swap, struct message_reader reader)
 {
     return framer_websocket_new(&(struct websocket_options){guard.rules, guard.mode, swap, exchange,
-                                                            &exchange->is_unanswered});
+                                                            &exchange->is_unanswered, reader});
 }
 
 static enum step open_websocket(struct exchange *exchange)
@@ -121,12 +121,14 @@ static enum step open_websocket(struct exchange *exchange)
                             "The origin switched to a protocol that it was not offered");
     if (response_mask_fields(exchange, answer, PLACE_RESPONSE_HEADER) != STEP_NEXT)
         return STEP_FAILED;
-    if (!websocket_add_upgrade(answer))
+    struct message_reader up = {0};
+    struct message_reader down = {0};
+    if (!websocket_add_upgrade(answer) || !turns_open(exchange, &up, &down))
         return stop_without_memory(exchange);
     message_swapper *swap = exchange->decision.grant.reads_messages ? swap_in_message : NULL;
     return switch_both(exchange, answer,
-                       websocket_framer(exchange, request_guard_options(exchange), swap),
-                       websocket_framer(exchange, response_guard_options(exchange), NULL));
+                       websocket_framer(exchange, request_guard_options(exchange), swap, up),
+                       websocket_framer(exchange, response_guard_options(exchange), NULL, down));
 }
 
 const struct stage websocket_stage = {.run = open_websocket};

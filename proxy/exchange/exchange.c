@@ -35,7 +35,7 @@ static enum step advance(struct exchange *exchange, enum stage_id *cursor, enum 
             task_wake(&exchange->task);
             return STEP_WAIT;
         case STEP_UPGRADED:
-            exchange->request_at = STAGE_SEND_BODY;
+            exchange->request_at = STAGE_SEND_TURNS;
             exchange->response_at = STAGE_MASK_BODY;
             task_wake(&exchange->task);
             break;
@@ -165,6 +165,7 @@ static void finish(struct exchange *exchange)
     if (departure_is_complete(exchange))
         exchange->decision.refusal.reason = REASON_NONE;
     refusal_deliver(exchange);
+    answer_conclude(exchange);
     access_log_end(exchange);
 
     for (enum stage_id id = STAGES_END; id--;) {
@@ -198,8 +199,9 @@ static void run(struct task *task)
 static enum step stop_for_silence(struct exchange *exchange)
 {
     bool is_sending = exchange->request_at > STAGE_SEND_HEAD && !request_is_over(exchange);
-    bool owes_body = exchange->request_at < STAGE_APPROVE ||
-                     (is_sending && channel_has_credit(exchange->origin_channel));
+    bool owes_body =
+        exchange->request_at < STAGE_APPROVE ||
+        (is_sending && (!exchange->origin_channel || channel_has_credit(exchange->origin_channel)));
     if (owes_body || !channel_has_credit(exchange->client_channel))
         return stop_because(exchange, REASON_CLIENT_TIMEOUT, "The client was silent for too long");
     return stop_because(exchange, REASON_ORIGIN_TIMEOUT, "%s was silent for too long",

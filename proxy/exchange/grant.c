@@ -7,11 +7,20 @@
  * changes. Its grant keeps only the few records that it was allowed under.
  */
 #include "proxy/base/clock.h"
+#include "proxy/base/text.h"
 #include "proxy/exchange/internal.h"
 
 const struct agent *exchange_agent(const struct exchange *exchange)
 {
     return identify_again(exchange_policy(exchange), exchange->request.agent);
+}
+
+bool exchange_records_steps(const struct exchange *exchange)
+{
+    const struct overlay *overlay = snapshot_overlay(exchange_policy(exchange));
+    const struct agent_record *agent = agent_record_of(exchange->request.agent);
+    return agent->records_steps ||
+           (overlay && overlay->records_steps && text_equal(overlay->agent, agent->record.name));
 }
 
 static void forget_placeholder(struct exchange *exchange, const char *name, const struct swap *at)
@@ -79,6 +88,7 @@ enum step exchange_decide(struct exchange *exchange, enum body_state body, struc
         .has_content = request->question.has_content ||
                        (request->head->body == HTTP_BODY_SIZED && request->head->length),
         .body_overrides = request->question.body_overrides,
+        .actions = request->question.actions,
         .sealed = exchange->sealed ? sealed_reach(exchange->sealed) : SEALED_NONE,
     };
     decide_anew(exchange);
@@ -113,9 +123,15 @@ enum step exchange_reauthorize(struct exchange *exchange)
         return STEP_FAILED;
     const struct client *client = exchange->client;
     int64_t now_ms = clock_wall_ms();
-    enum reason reason = reauthorize(exchange_policy(exchange), &exchange->decision.grant,
-                                     &exchange->request.question,
-                                     client->listener_agent ? NULL : &client->peer.ip, now_ms);
+    /* A request may have a thousand actions, which are not judged again at every review. */
+    struct policy_request question = exchange->request.question;
+    uint64_t generation = snapshot_generation(exchange_policy(exchange));
+    if (generation == exchange->generation || generation == exchange->actions_generation)
+        question.actions.count = 0;
+    exchange->actions_generation = generation;
+    enum reason reason =
+        reauthorize(exchange_policy(exchange), &exchange->decision.grant, &question,
+                    client->listener_agent ? NULL : &client->peer.ip, now_ms);
     /* An address stops naming its agent once another agent claims it too. */
     if (!reason && client->tunnel && client->tunnel->redirected)
         reason = client_identify(client, exchange_policy(exchange), SLICE(""), now_ms).reason;

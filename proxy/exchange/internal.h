@@ -5,9 +5,11 @@
  */
 #pragma once
 
+#include "proxy/exchange/call.h"
 #include "proxy/exchange/exchange.h"
 #include "proxy/exchange/reply.h"
 #include "proxy/exchange/stages.h"
+#include "proxy/inspect/cursor.h"
 #include "proxy/inspect/findings.h"
 #include "proxy/inspect/relay.h"
 #include "proxy/origin/renewal.h"
@@ -31,13 +33,14 @@ struct request {
 struct upload {
     struct relay relay;
     struct finder finder;
-    struct slot_watch *slots; /* for the slots that the body is too long for; mostly NULL */
-    bool is_approved;         /* a person has said yes, so no `ask` holds it any more */
-    bool continued;           /* the client has been sent a 100 */
-    bool took_use;            /* it has been counted against a secret's --uses */
-    bool has_connected;       /* on any try */
-    bool is_forwarded;        /* it goes to a parent proxy in absolute form, with no tunnel */
-    bool goes_with_head;      /* all of the body is sent with the head, and is still at hand */
+    struct inspection inspection; /* the question has those of its actions that are judged */
+    struct slot_watch *slots;     /* for the slots that the body is too long for; mostly NULL */
+    bool is_approved;             /* a person has said yes, so no `ask` holds it any more */
+    bool continued;               /* the client has been sent a 100 */
+    bool took_use;                /* it has been counted against a secret's --uses */
+    bool has_connected;           /* on any try */
+    bool is_forwarded;            /* it goes to a parent proxy in absolute form, with no tunnel */
+    bool goes_with_head;          /* all of the body is sent with the head, and is still at hand */
     bool needs_http1, needs_new_connection; /* what earlier tries have shown */
 };
 
@@ -58,6 +61,7 @@ struct download {
     struct buffer whole;        /* the decoded body of a response that issues tokens */
     size_t whole_charged;
     struct git_position git;
+    struct call_outcome call;
 };
 
 struct access_log {
@@ -71,6 +75,16 @@ struct access_log {
     bool has_masked_line;
     struct destination destination;
     struct buffer method, path;
+};
+
+/* A turn on a model's WebSocket has a record of its own. */
+struct turn_log {
+    char id[AUDIT_ID_SIZE];
+    int64_t time_ms, started_ms;
+    bool begun;
+    unsigned status; /* of the provider's error; else 0 */
+    const struct actions *actions;
+    uint64_t bytes_up, bytes_down;
 };
 
 struct exchange_list {
@@ -100,7 +114,8 @@ struct exchange {
     bool is_unanswered;            /* the last message on a WebSocket was the client's */
 
     struct request request;
-    uint64_t generation; /* of the policy that made the decision */
+    uint64_t generation;         /* of the policy that made the decision */
+    uint64_t actions_generation; /* of the policy that last judged all of the actions again */
     /*
      * For each secret of the decision, the value that went out where that is not the decision's
      * own: a minted token, or in a WebSocket's messages the value after a rotation. Else NULL.
@@ -195,6 +210,8 @@ enum step request_scan_head(struct exchange *exchange);
 enum step request_check_body(struct exchange *exchange, enum relay_status status);
 /* STEP_NEXT once all of the body is held, or more than `limit`. */
 enum step request_hold_body(struct exchange *exchange, size_t limit);
+/* After a cursor has read the body. */
+enum step request_check_cursor(struct exchange *exchange, enum cursor_status status);
 void head_remove_fields(struct http_head *head, bool (*goes)(struct slice name));
 /* `head` may be NULL. */
 enum step response_mask_fields(struct exchange *exchange, struct http_head *head,
@@ -203,6 +220,7 @@ enum step response_mask_fields(struct exchange *exchange, struct http_head *head
 /* grant.c: the decision, and what it allows as the policy changes. */
 /* The exchange's agent as the present policy has it. */
 const struct agent *exchange_agent(const struct exchange *exchange);
+bool exchange_records_steps(const struct exchange *exchange);
 /* Replaces the decision with one by the present policy. */
 enum step exchange_decide(struct exchange *exchange, enum body_state body, struct slice content);
 /* Whether the present policy still allows what was decided, at this moment. */
@@ -215,6 +233,35 @@ size_t exchange_list_values(const struct exchange *exchange,
 /* Copies into the watch those of them that the shared matcher may no longer find. */
 enum step exchange_watch_values(struct exchange *exchange);
 void exchange_release_grant(struct exchange *exchange);
+
+/*
+ * overrides.c, actions.c and metering.c read a body on its way. A _read_on function is STEP_NEXT
+ * once all that the relay has cleared may go, and a _note_sent one is told when that has gone.
+ */
+bool form_is_unread(const struct exchange *exchange);
+enum step form_read_on(struct exchange *exchange);
+void form_note_sent(struct exchange *exchange);
+bool actions_are_unread(const struct exchange *exchange);
+enum step actions_read_on(struct exchange *exchange);
+void actions_note_sent(struct exchange *exchange);
+enum step metering_read_on(struct exchange *exchange);
+
+/* actions.c: what a request does. */
+/* The request as inspectors are told of it, under the present policy. */
+struct inspected actions_describe(const struct exchange *exchange);
+/*
+ * Judges actions by the present policy. It sets `*asks` if they need a person's yes, or have one
+ * for a time. If `asks` is NULL it is too late to wait for that, and they are refused.
+ */
+enum step actions_judge(struct exchange *exchange, struct action_span actions, bool is_uncountable,
+                        bool *asks);
+
+/* answer.c: settles `download.call`, as the exchange ends. */
+void answer_conclude(struct exchange *exchange);
+
+/* turns.c: gives the readers of the two directions, if this is a model's WebSocket. */
+MUST_CHECK bool turns_open(struct exchange *exchange, struct message_reader *up,
+                           struct message_reader *down);
 
 /* resend.c: another try, for a request that the origin turned back. */
 /* Once there is a connection: settles how the body is sent, and what is kept of it. */
@@ -254,3 +301,8 @@ enum step token_response_withhold(struct exchange *exchange, const char *problem
 void access_log_mask_line(struct exchange *exchange);
 /* Completes the record, or writes the only one of a request that never left. */
 void access_log_end(struct exchange *exchange);
+enum step access_log_begin_turn(struct exchange *exchange, struct turn_log *turn);
+/* `refusal` is NULL if the turn was answered. */
+void access_log_end_turn(struct exchange *exchange, const struct turn_log *turn,
+                         const struct refusal *refusal, const struct model_call *call,
+                         struct call_outcome *outcome);

@@ -6,26 +6,19 @@
  */
 #include "proxy/base/clock.h"
 #include "proxy/exchange/internal.h"
+#include "proxy/inspect/cursor.h"
 #include "proxy/policy/eval/override.h"
-#include "tokenizer/unpack/chain.h"
 
 enum {
     /* For a body of undeclared length, whose sender may be waiting for the origin to answer. */
-    TIMEOUT_MS = 1000,
-    BYTES_PER_TURN = 256 * 1024,
+    TIMEOUT_MS = 1000
 };
 
 struct overrides {
     struct budget *budget;
-    /* One server decodes a compressed body, and another reads its bytes as they are. */
+    struct body_cursor cursor;
     struct form_reader as_sent, decoded;
-    bool is_form, is_awaited, has_begun;
-    bool keeps_length;   /* the origin is told the length that the client declared */
-    struct chain *chain; /* NULL unless the body goes on compressed */
-    size_t levels;
-    char *scratch;
-    size_t read; /* of the relay's `cleared` */
-    uint64_t total;
+    bool is_form, is_awaited;
 };
 
 /* NULL unless the body is being read. Few are, so the reader has an allocation of its own. */
@@ -64,84 +57,31 @@ static void release(struct exchange *exchange)
     struct overrides *self = *state_of(exchange);
     if (!self)
         return;
-    chain_free(&self->chain);
-    unpack_free(self->budget, self->scratch);
+    cursor_release(&self->cursor);
     unpack_free(self->budget, self);
     *state_of(exchange) = NULL;
 }
 
-/* At the guard's first output, which settles whether the body goes on decoded. */
-static bool open_codings(struct exchange *exchange)
+static void feed(void *context, struct slice as_sent, struct slice decoded)
 {
-    struct overrides *self = *state_of(exchange);
-    struct relay *relay = &exchange->upload.relay;
-    self->has_begun = true;
-    if (relay->framer || guard_commit(relay->guard))
-        return true;
-    self->keeps_length = exchange->request.head->body == HTTP_BODY_SIZED;
-    SCOPED(buffer_release) struct buffer names = BUFFER_UP_TO(HTTP_HEAD_MAX);
-    http_join(exchange->request.head, SLICE("Content-Encoding"), &names);
-    struct coding_list codings;
-    if (names.failed || coding_list_parse(&codings, buffer_view(&names)))
-        return false;
-    if (!codings.count)
-        return true;
-    self->levels = codings.count;
-    self->chain = chain_new(&codings, self->budget);
-    self->scratch = unpack_allocate(self->budget, CHAIN_PIECE_MAX);
-    return self->chain && self->scratch;
+    struct overrides *self = context;
+    form_reader_feed(&self->as_sent, as_sent);
+    if (self->cursor.decoding.has_failed)
+        self->decoded.found = METHODS_ALL;
+    else if (decoding_is_needed(&self->cursor.decoding))
+        form_reader_feed(&self->decoded, decoded);
 }
 
-/* Takes a piece off `rest`, and adds to `*work`. False without memory. */
-static bool read_piece(struct overrides *self, struct slice *rest, size_t *work)
-{
-    struct slice sent = slice_take(*rest, CHAIN_PIECE_MAX);
-    if (self->chain) {
-        struct slice left = sent;
-        struct chain_piece piece;
-        enum unpack_status status = chain_turn(self->chain, &left, self->scratch, &piece);
-        if (status == UNPACK_NO_MEMORY)
-            return false;
-        if (status != UNPACK_OK) {
-            self->decoded.found = METHODS_ALL;
-            chain_free(&self->chain);
-        } else if (piece.level == self->levels) {
-            form_reader_feed(&self->decoded, piece.bytes);
-        }
-        sent.length -= left.length;
-        *work += CHAIN_PIECE_MAX;
-    }
-    form_reader_feed(&self->as_sent, sent);
-    *rest = slice_drop(*rest, sent.length);
-    *work += sent.length;
-    self->read += sent.length;
-    self->total += sent.length;
-    return true;
-}
-
-/* Reads all that the guard has cleared, in turns that leave the loop to others. */
 static enum step read_cleared(struct exchange *exchange)
 {
     struct overrides *self = *state_of(exchange);
-    const struct relay *relay = &exchange->upload.relay;
-    const struct http_head *head = exchange->request.head;
-    struct slice rest = slice_drop(buffer_view(&relay->cleared), self->read);
-    if (rest.length && !self->has_begun && !open_codings(exchange))
-        return stop_without_memory(exchange);
-    for (size_t work = 0; rest.length || (self->chain && !chain_is_idle(self->chain));) {
-        if (work >= BYTES_PER_TURN) {
-            task_wake_after(&exchange->task, 0);
-            return STEP_WAIT;
-        }
-        if (!read_piece(self, &rest, &work))
-            return stop_without_memory(exchange);
-    }
-    /* To the origin, the last byte of a declared length is the end. */
-    if (relay->ended || (self->keeps_length && self->total == head->length)) {
+    enum cursor_status status =
+        cursor_read(&self->cursor, &exchange->upload.relay, exchange->request.head, feed, self);
+    if (status == CURSOR_AT_END) {
         form_reader_finish(&self->as_sent);
         form_reader_finish(&self->decoded);
     }
-    return STEP_NEXT;
+    return request_check_cursor(exchange, status);
 }
 
 /* Adds what is known by now to the request's question, and tells whether that changed it. */
@@ -155,7 +95,7 @@ static bool note_findings(struct exchange *exchange)
         methods_only_reads(question->method) &&
         (relay->bytes_read || (relay->trailers && relay->trailers->field_count));
     /* An empty body names no method, whatever its type. */
-    if (self->total)
+    if (self->cursor.total)
         question->body_overrides |= self->as_sent.found | self->decoded.found;
     return question->has_content != before.has_content ||
            question->body_overrides != before.body_overrides;
@@ -260,32 +200,25 @@ static enum step judge_under_way(struct exchange *exchange)
     return exchange_reauthorize(exchange);
 }
 
-/* It leaves to STAGE_SEND_BODY only what the relay holds at the end, all of which has been read. */
-static enum step send_form(struct exchange *exchange)
+bool form_is_unread(const struct exchange *exchange)
 {
-    struct relay *relay = &exchange->upload.relay;
-    enum step source = STEP_NEXT;
-    while (*state_of(exchange) && !exchange->upload.goes_with_head &&
-           !channel_is_gone(exchange->origin_channel)) {
-        enum step step = read_cleared(exchange);
-        if (step == STEP_NEXT && note_findings(exchange))
-            step = judge_under_way(exchange);
-        if (step != STEP_NEXT)
-            return step;
-        if (relay->ended) {
-            release(exchange);
-            break;
-        }
-        relay_send_cleared(relay, exchange->origin_channel);
-        relay_drop_cleared(relay);
-        (*state_of(exchange))->read = 0;
-        if (source == STEP_WAIT || !channel_has_credit(exchange->origin_channel))
-            return STEP_WAIT;
-        source = stop_if_relay_failed(exchange, relay, relay_hold(relay, 0));
-        if (source == STEP_FAILED)
-            return source;
-    }
-    return STEP_NEXT;
+    return *state_of(exchange) != NULL;
 }
 
-const struct stage send_form_stage = {.run = send_form};
+enum step form_read_on(struct exchange *exchange)
+{
+    if (!form_is_unread(exchange))
+        return STEP_NEXT;
+    enum step step = read_cleared(exchange);
+    if (step == STEP_NEXT && note_findings(exchange))
+        step = judge_under_way(exchange);
+    if (step == STEP_NEXT && exchange->upload.relay.ended)
+        release(exchange);
+    return step;
+}
+
+void form_note_sent(struct exchange *exchange)
+{
+    if (form_is_unread(exchange))
+        cursor_rewind(&(*state_of(exchange))->cursor);
+}

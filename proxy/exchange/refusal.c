@@ -272,6 +272,16 @@ static void append_git_band(struct buffer *body, struct slice explanation)
     buffer_printf(body, "%04zx\3%.*s\n0000", GIT_DIGITS + text.length + 2, SLICE_ARGS(text));
 }
 
+/* Whether a rule on actions is behind the refusal. */
+static bool concerns_action(const struct decision *decision)
+{
+    enum reason reason = decision->refusal.reason;
+    const struct rule_record *ask = decision->grant.ask.rule;
+    return decision->is_about_action ||
+           ((reason == REASON_APPROVAL_DENIED || reason == REASON_APPROVAL_TIMEOUT) && ask &&
+            ask->actions.count);
+}
+
 /*
  * Writes the body in the form that the client will show, and returns its type. Git shows nothing of
  * an HTTP error once it has begun to send or fetch a pack, so it gets a 200 that it takes to fail.
@@ -282,6 +292,14 @@ static const char *write_body(const struct exchange *exchange, struct slice expl
     const struct http_head *request =
         exchange->request.head ? exchange->request.head : &(struct http_head){0};
     enum reason reason = exchange->decision.refusal.reason;
+    const char *type = concerns_action(&exchange->decision)
+                           ? inspection_answer(&exchange->upload.inspection, explanation, body)
+                           : NULL;
+    if (type && !body->failed) {
+        *status = 200;
+        return type;
+    }
+    buffer_clear(body);
     if (has_type(request, SLICE("application/x-git-receive-pack-request")) && *status != 407) {
         *status = 200;
         append_git_band(body, explanation);
@@ -330,7 +348,7 @@ static void send_refusal(struct exchange *exchange, struct slice explanation)
     if (reply.status == 407)
         *field++ = (struct field){SLICE("Proxy-Authenticate"), SLICE("Basic realm=\"coatcheck\"")};
 
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(BODY_MAX);
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(RELAY_PIECE_MAX);
     if (request && reply.status != 407 &&
         slice_starts_with_nocase(http_value(request, SLICE("Content-Type")),
                                  SLICE("application/grpc"))) {
@@ -342,6 +360,32 @@ static void send_refusal(struct exchange *exchange, struct slice explanation)
         reply.body = buffer_view(&text);
     }
     reply_send(exchange->client_channel, request, &reply);
+}
+
+/* A Close frame has room for few words, so a model's client is first sent the API's own error. */
+static void send_error_event(const struct exchange *exchange, struct slice explanation)
+{
+    const struct relay *down = &exchange->download.relay;
+    if (!exchange->upload.inspection.call.has_turns || !down->framer ||
+        !framer_websocket_is_between_messages(down->framer) || buffer_length(&down->cleared))
+        return;
+    enum reason reason = exchange->decision.refusal.reason;
+    SCOPED(buffer_release) struct buffer event = BUFFER_UP_TO(BODY_MAX);
+    struct json_writer json = {.out = &event};
+    json_open(&json, NULL, '{');
+    json_string(&json, "type", "error");
+    json_number(&json, "status", reason_status(reason));
+    json_open(&json, "error", '{');
+    json_string(&json, "type", "invalid_request_error");
+    json_string(&json, "code", reason_name(reason));
+    json_slice(&json, "message", explanation);
+    json_close(&json, '}');
+    json_close(&json, '}');
+    SCOPED(buffer_release) struct buffer frame = BUFFER_UP_TO(WEBSOCKET_HEADER_MAX + BODY_MAX);
+    websocket_write(&frame, (struct websocket_frame){.opcode = WEBSOCKET_TEXT, .final = true},
+                    buffer_view(&event));
+    if (!event.failed && !frame.failed)
+        channel_send_data(exchange->client_channel, buffer_view(&frame));
 }
 
 static void close_websocket(enum reason reason, struct slice explanation, struct channel *client)
@@ -406,6 +450,7 @@ static void interrupt_response(struct exchange *exchange, struct slice explanati
     struct channel *client = exchange->client_channel;
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(BODY_MAX + GIT_PACKET_MAX);
     if (response && response->status == 101) {
+        send_error_event(exchange, explanation);
         close_websocket(reason, explanation, client);
     } else if (response && response->version == HTTP_2 && response->body == HTTP_BODY_STREAMED &&
                grpc_is_body_of(response)) {

@@ -197,6 +197,14 @@ enum step request_hold_body(struct exchange *exchange, size_t limit)
     return request_check_body(exchange, relay_hold(&exchange->upload.relay, limit));
 }
 
+enum step request_check_cursor(struct exchange *exchange, enum cursor_status status)
+{
+    if (status != CURSOR_BUSY)
+        return status == CURSOR_NO_MEMORY ? stop_without_memory(exchange) : STEP_NEXT;
+    task_wake_after(&exchange->task, 0);
+    return STEP_WAIT;
+}
+
 /* A channel's head is the taker's to edit, text included. */
 static bool mask(const struct scan_rules *rules, struct slice text)
 {

@@ -242,6 +242,41 @@ static enum step send_head(struct exchange *exchange)
 
 const struct stage send_head_stage = {.run = send_head};
 
+/*
+ * A body that is being read goes on piece by piece, each only once it has been judged. This leaves
+ * to STAGE_SEND_BODY what the relay holds at the end, or when nothing reads any more.
+ */
+static enum step send_read(struct exchange *exchange)
+{
+    struct relay *relay = &exchange->upload.relay;
+    enum step source = STEP_NEXT;
+    while (!exchange->upload.goes_with_head &&
+           (!exchange->origin_channel || !channel_is_gone(exchange->origin_channel))) {
+        /* This comes first: while it drains a refused request there is no origin, and no STEP_NEXT.
+         */
+        enum step step = actions_read_on(exchange);
+        if (step == STEP_NEXT)
+            step = form_read_on(exchange);
+        if (step == STEP_NEXT)
+            step = metering_read_on(exchange);
+        if (step != STEP_NEXT || relay->ended ||
+            !(actions_are_unread(exchange) || form_is_unread(exchange)))
+            return step;
+        relay_send_cleared(relay, exchange->origin_channel);
+        relay_drop_cleared(relay);
+        actions_note_sent(exchange);
+        form_note_sent(exchange);
+        if (source == STEP_WAIT || !channel_has_credit(exchange->origin_channel))
+            return STEP_WAIT;
+        source = stop_if_relay_failed(exchange, relay, relay_hold(relay, 0));
+        if (source == STEP_FAILED)
+            return source;
+    }
+    return STEP_NEXT;
+}
+
+const struct stage send_read_stage = {.run = send_read};
+
 static enum step send_body(struct exchange *exchange)
 {
     struct relay *relay = &exchange->upload.relay;

@@ -26,25 +26,28 @@
     ROW(STAGE_CHECK_POLICY, check_policy_stage)   /* refuse all while the policy is outdated */    \
     ROW(STAGE_LOCAL, local_stage)                 /* answer CONNECT, and the proxy's own pages */  \
     ROW(STAGE_COUNT, count_stage)                 /* limit what an agent has under way */          \
-    /* decision.c, overrides.c: whether the policy allows it. */                                       \
+    /* decision.c, overrides.c, actions.c: whether the policy allows it. */                        \
     ROW(STAGE_DECIDE, decide_stage)               /* on the head; its review ends revoked ones */  \
     ROW(STAGE_HOLD_FORM, hold_form_stage)         /* hold a body that may name another method */   \
     ROW(STAGE_HOLD_BODY, hold_body_stage)         /* hold a body to swap or sign; decide on it */  \
+    ROW(STAGE_HOLD_ACTIONS, hold_actions_stage)   /* find what it does; hold while that matters */ \
     ROW(STAGE_JUDGE_FORM, judge_form_stage)       /* if it names one, back to HOLD_FORM */         \
     ROW(STAGE_WATCH_SLOTS, watch_slots_stage)     /* a body too long to hold may use no slot */    \
+    ROW(STAGE_JUDGE_ACTIONS, judge_actions_stage) /* for an ask, either goes back to HOLD_FORM */  \
     /* What an allowed request may still wait for, or fail at. */                                  \
     ROW(STAGE_CAPTURE_QUOTA, capture_quota_stage) /* capture.c: tokens can be stored */            \
     ROW(STAGE_TOKEN_REPLY, token_reply_stage)     /* local.c: answer an SDK's token request */     \
     ROW(STAGE_APPROVE, approve_stage)             /* approval.c: after a yes, back to DECIDE */    \
-    ROW(STAGE_METER, meter_stage)                 /* metering.c: --rate and --uses */              \
+    ROW(STAGE_METER, meter_stage)                 /* metering.c: --rate, --uses and --tokens */    \
     ROW(STAGE_LOG_BEGIN, log_begin_stage)         /* access_log.c: no record, no request */        \
     ROW(STAGE_MINT, mint_stage)                   /* minting.c: get short-lived tokens */          \
     /* send.c: nothing above this line has told the origin anything, not even by a DNS query. */   \
     ROW(STAGE_CONNECT, connect_stage)                                                              \
-    ROW(STAGE_TUNNEL, tunnel_stage)               /* duplex.c: on to SEND_BODY and MASK_BODY */    \
+    ROW(STAGE_TUNNEL, tunnel_stage)               /* duplex.c: on to SEND_TURNS and MASK_BODY */   \
     ROW(STAGE_SEND_HEAD, send_head_stage)         /* swap the secrets in, and sign */              \
     ROW(STAGE_RESEND_BODY, resend_body_stage)     /* resend.c: what an earlier try has sent */     \
-    ROW(STAGE_SEND_FORM, send_form_stage)         /* overrides.c: the rest of a form, as read */   \
+    ROW(STAGE_SEND_READ, send_read_stage)         /* the rest of it, as it is read and judged */   \
+    ROW(STAGE_SEND_TURNS, send_turns_stage)       /* turns.c: the calls on a model's WebSocket */  \
     ROW(STAGE_SEND_BODY, send_body_stage)         /* through the leak guard */
 
 #define RESPONSE_STAGES(ROW)                                                                       \
@@ -54,7 +57,7 @@
     ROW(STAGE_NOTE_REALM, note_realm_stage)       /* registry.c: and until its realm is stored */  \
     ROW(STAGE_RETRY_RANGE, retry_range_stage)     /* range.c: after a 416, perhaps back to MINT */ \
     ROW(STAGE_SETTLE, settle_stage)               /* resend.c: there will be no further try */     \
-    ROW(STAGE_WEBSOCKET, websocket_stage)         /* duplex.c: on to SEND_BODY and MASK_BODY */    \
+    ROW(STAGE_WEBSOCKET, websocket_stage)         /* duplex.c: on to SEND_TURNS and MASK_BODY */   \
     /* A response that issues tokens is held whole, and the agent gets placeholders for them. */   \
     ROW(STAGE_RESEAL, reseal_stage)               /* sealed.c */                                   \
     ROW(STAGE_CAPTURE, capture_stage)             /* capture.c */                                  \
@@ -65,6 +68,7 @@
     ROW(STAGE_GUESS_REALM, guess_realm_stage)     /* registry.c: a token from an unnamed realm */  \
     ROW(STAGE_MASK_HEAD, mask_head_stage)                                                          \
     ROW(STAGE_WRITE_BACK, write_back_stage)       /* write_back.c: store what the masks hid */     \
+    ROW(STAGE_READ_ANSWER, read_answer_stage)     /* answer.c: a model's usage and steps */        \
     ROW(STAGE_RETURN_HEAD, return_head_stage)                                                      \
     ROW(STAGE_MASK_BODY, mask_body_stage)
 

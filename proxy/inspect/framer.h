@@ -77,6 +77,18 @@ enum {
  */
 typedef bool message_swapper(void *context, struct slice message, struct buffer *swapped);
 
+enum message_verdict {
+    MESSAGE_PASSES,
+    MESSAGE_WAITS, /* the reader has paused the relay, so the step ends with this fragment */
+    MESSAGE_REFUSED,
+};
+
+/* Is shown each message as the guard has passed it, in pieces, before each piece is framed. */
+struct message_reader {
+    enum message_verdict (*read)(void *context, struct slice piece, bool is_last); /* may be NULL */
+    void *context;
+};
+
 struct websocket_options {
     struct scan_rules rules;
     enum guard_mode mode;
@@ -84,6 +96,7 @@ struct websocket_options {
     void *context;
     /* Shared by both directions: whether the last whole message was the client's. May be NULL. */
     bool *is_unanswered;
+    struct message_reader reader;
 };
 
 /* NULL without memory. */

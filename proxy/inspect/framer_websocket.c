@@ -52,6 +52,13 @@ static enum guard_status write_fragment(struct websocket_framer *self, bool fina
     if (!final && (!payload.length || (awaits_swap(self) && payload.length <= WEBSOCKET_WHOLE_MAX)))
         return GUARD_BUSY;
 
+    const struct message_reader *reader = &self->options.reader;
+    enum message_verdict verdict =
+        reader->read ? reader->read(reader->context, payload, final) : MESSAGE_PASSES;
+    if (verdict == MESSAGE_REFUSED)
+        return framer_give_up(&self->framer, "a message was refused");
+    self->framer.step_is_over |= verdict == MESSAGE_WAITS;
+
     SCOPED(buffer_release) struct buffer swapped = BUFFER_UP_TO(MESSAGE_BUFFER_MAX);
     bool whole = final && payload.length <= WEBSOCKET_WHOLE_MAX;
     if (awaits_swap(self) && whole && payload.length &&

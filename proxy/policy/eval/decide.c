@@ -18,14 +18,6 @@ struct decide_ctx {
     struct decision *decision;
 };
 
-void decision_clear(struct decision *decision)
-{
-    struct refusal *refusal = &decision->refusal;
-    refusal->reason = REASON_NONE;
-    refusal->message[0] = refusal->detail[0] = refusal->remedy[0] = '\0';
-    memset((char *)decision + sizeof *refusal, 0, sizeof *decision - sizeof *refusal);
-}
-
 size_t grant_find_secret(const struct grant *grant, const char *name)
 {
     size_t i = 0;
@@ -387,6 +379,8 @@ void decide(const struct snapshot *snapshot, const struct agent *agent,
     }
     struct decide_ctx self = {.ctx = match_ctx_begin(snapshot, agent, request, now_ms),
                               .decision = decision};
+    decision->methods = self.ctx.methods;
+    decision->replaces_path = self.ctx.path.overridden;
     methods_name_others(self.ctx.methods, &decision->other_methods);
     if (decide_token_reply(&self.ctx, decision)) {
         match_ctx_end(&self.ctx);

@@ -132,6 +132,8 @@ struct decision {
     struct refusal refusal;        /* first, so that clearing a decision can leave out its texts */
     char rule[DECISION_RULE_SIZE]; /* "secret:NAME", "rule:ID", a RULE_ above, or empty */
     struct methods_text other_methods;
+    struct request_methods methods; /* that a server might take it for */
+    bool replaces_path;             /* it names another path too */
 
     /*
      * Nothing in the head refuses the request, but a slot is in the body: send nothing yet, hold

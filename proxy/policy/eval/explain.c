@@ -14,6 +14,14 @@ enum {
 
 #define METHOD_ARGS(ctx) SLICE_ARGS(slice_take((ctx)->request->method, METHOD_SHOWN_MAX))
 
+void decision_clear(struct decision *decision)
+{
+    struct refusal *refusal = &decision->refusal;
+    refusal->reason = REASON_NONE;
+    refusal->message[0] = refusal->detail[0] = refusal->remedy[0] = '\0';
+    memset((char *)decision + sizeof *refusal, 0, sizeof *decision - sizeof *refusal);
+}
+
 void explain_write(char text[static DECISION_TEXT_SIZE], const char *format, ...)
 {
     va_list arguments;

@@ -42,16 +42,17 @@ static void only_an_agent_is_answered_or_scanned_for(void **state)
 static void a_request_is_fully_judged_before_it_is_approved_counted_or_recorded(void **state)
 {
     (void)state;
-    ASSERT_ORDER(&decide_stage, &hold_form_stage, &hold_body_stage, &judge_form_stage,
-                 &watch_slots_stage, &token_reply_stage, &approve_stage, &meter_stage,
-                 &log_begin_stage);
+    ASSERT_ORDER(&decide_stage, &hold_form_stage, &hold_body_stage, &hold_actions_stage,
+                 &judge_form_stage, &watch_slots_stage, &judge_actions_stage, &token_reply_stage,
+                 &approve_stage, &meter_stage, &log_begin_stage);
     ASSERT_ORDER(&capture_quota_stage, &connect_stage);
 }
 
-static void a_form_is_read_before_the_rest_of_it_is_sent(void **state)
+static void a_body_is_read_before_the_rest_of_it_is_sent(void **state)
 {
     (void)state;
-    ASSERT_ORDER(&send_head_stage, &resend_body_stage, &send_form_stage, &send_body_stage);
+    ASSERT_ORDER(&send_head_stage, &resend_body_stage, &send_read_stage, &send_turns_stage,
+                 &send_body_stage);
 }
 
 static void no_token_or_secret_reaches_the_client_before_its_stage(void **state)
@@ -89,7 +90,7 @@ int main(void)
         cmocka_unit_test(nothing_leaves_without_a_record),
         cmocka_unit_test(only_an_agent_is_answered_or_scanned_for),
         cmocka_unit_test(a_request_is_fully_judged_before_it_is_approved_counted_or_recorded),
-        cmocka_unit_test(a_form_is_read_before_the_rest_of_it_is_sent),
+        cmocka_unit_test(a_body_is_read_before_the_rest_of_it_is_sent),
         cmocka_unit_test(no_token_or_secret_reaches_the_client_before_its_stage),
         cmocka_unit_test(a_rewind_goes_back_and_stays_on_its_side_of_the_record),
         cmocka_unit_test(the_response_has_the_second_half),
