@@ -1,4 +1,5 @@
 #include "proxy/action/inspector.h"
+#include "proxy/action/mcp.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
 
@@ -9,7 +10,7 @@ static const struct inspector *const inspectors[] = {
 
     NULL, /* graphql */
 
-    NULL, /* mcp */
+    &mcp_inspector,
 
     NULL, /* model */
 };
