@@ -1,10 +1,13 @@
 #include "proxy/audit/flood.h"
 
 #include <search.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "proxy/base/text.h"
+#include "proxy/policy/model/action.h"
 #include "tokenizer/base/encode.h"
 
 enum {
@@ -16,7 +19,9 @@ enum {
     /* A sender can combine the names that it knows in more ways than it should get records. */
     COMBINATIONS_MAX = 64,
     REASONS_MAX = 40,
-    KEY_MAX = 256 * 1024,
+    KEY_MAX = AUDIT_LINE_MAX,
+    /* Actions can make a record large, so each so many bytes of them count as another record. */
+    ACTION_BYTES_PER_RECORD = 4096,
 };
 
 struct flood_count {
@@ -26,15 +31,20 @@ struct flood_count {
 
 /*
  * Requests that share an allowance of records, or one folded record. Each sender has a group of its
- * own, for its requests without findings.
+ * own, for its requests without findings, which also folds those that have no actions either.
  */
 struct flood_group {
     char *key; /* first, so that a pointer to a text is a key of the tree */
     struct flood_group *next;
     uint64_t admitted, folded;
-    size_t combinations; /* of a sender: its folded records with findings */
+    uint64_t combinations; /* of a sender: its folded records with findings or actions */
     struct buffer first_folded;
     struct flood_count counts[REASONS_MAX];
+};
+
+struct unnamed_actions {
+    char texts[ACTION_KINDS][sizeof "subscription:?"];
+    const char *items[ACTION_KINDS];
 };
 
 /* The key of all addresses that found no place. */
@@ -124,6 +134,31 @@ static void make_key(struct audit_flood *flood, const struct flood_group *sender
     }
 }
 
+static void make_fold_key(struct audit_flood *flood, const struct flood_group *sender,
+                          const struct audit_request *request)
+{
+    make_key(flood, sender, request->reason, request->findings, request->finding_count);
+    /* This keeps the key apart from those of allowances, and an action from a finding. */
+    buffer_append_text(&flood->key, "\nfolded");
+    for (size_t i = 0; i < request->action_count; i++) {
+        buffer_append_byte(&flood->key, '\n');
+        buffer_append(&flood->key,
+                      slice_take(slice_of(request->actions[i]), AUDIT_ACTION_LENGTH_MAX));
+    }
+}
+
+/* Takes the request's share of an allowance. False if nothing was left of that. */
+static bool take_share(uint64_t *used, uint64_t allowance, const struct audit_request *request)
+{
+    if (*used >= allowance)
+        return false;
+    size_t bytes = 0;
+    for (size_t i = 0; i < request->action_count; i++)
+        bytes += strlen(request->actions[i]);
+    *used += 1 + bytes / ACTION_BYTES_PER_RECORD;
+    return true;
+}
+
 /*
  * The request gets a record if any one of its findings has allowance left. Otherwise a sender could
  * use up one finding's allowance, and then send a real secret beside it unrecorded.
@@ -137,25 +172,49 @@ static bool admit_findings(struct audit_flood *flood, const struct flood_group *
             continue;
         make_key(flood, sender, request->reason, &request->findings[i], 1);
         struct flood_group *group = provide_group(flood);
-        admitted |= !group || group->admitted++ < AUDIT_FLOOD_RECORDS_MAX;
+        admitted |= !group || take_share(&group->admitted, AUDIT_FLOOD_RECORDS_MAX, request);
     }
     return admitted;
 }
 
+/* Leaves the request with KIND:? for each kind of action that it had. */
+static void drop_action_names(struct audit_request *request, struct unnamed_actions *unnamed)
+{
+    size_t count = 0;
+    for (enum action_kind kind = 0; kind < ACTION_KINDS; kind++) {
+        char *text = unnamed->texts[kind];
+        (void)snprintf(text, sizeof unnamed->texts[kind], "%s:?", action_kind_name(kind));
+        size_t prefix_length = strlen(text) - 1;
+        size_t at = 0;
+        while (at < request->action_count &&
+               strncmp(request->actions[at], text, prefix_length) != 0)
+            at++;
+        if (at < request->action_count)
+            unnamed->items[count++] = text;
+    }
+    request->actions = unnamed->items;
+    request->action_count = count;
+}
+
 /*
- * Only requests that name the same things are folded together, so that a query by secret counts
- * right. Past the limit on combinations, `request` is left with one finding. The others have had
- * all their records in this window, or it would not be folded.
+ * Only requests that name the same things are folded together, so that a query by secret or action
+ * counts right. Past the limit on combinations, `request` is left with the kinds of its actions,
+ * and with one finding. The others have had all their records in this window, or it would not be
+ * folded.
  */
 static struct flood_group *provide_fold(struct audit_flood *flood, struct flood_group *sender,
-                                        struct audit_request *request)
+                                        struct audit_request *request,
+                                        struct unnamed_actions *unnamed)
 {
-    make_key(flood, sender, request->reason, request->findings, request->finding_count);
-    if (!find_group(flood) && sender->combinations++ >= COMBINATIONS_MAX) {
+    if (!request->finding_count && !request->action_count)
+        return sender;
+    make_fold_key(flood, sender, request);
+    if (!find_group(flood) && !take_share(&sender->combinations, COMBINATIONS_MAX, request)) {
         const struct audit_finding *leak = audit_request_leak(request);
         request->findings = leak ? leak : request->findings;
-        request->finding_count = 1;
-        make_key(flood, sender, request->reason, request->findings, 1);
+        request->finding_count = MIN(request->finding_count, 1);
+        drop_action_names(request, unnamed);
+        make_fold_key(flood, sender, request);
     }
     return provide_group(flood);
 }
@@ -171,13 +230,14 @@ bool audit_flood_admit(struct audit_flood *flood, const struct audit_request *re
     if (!sender)
         return true;
     bool is_others = strcmp(sender->key, OTHERS) == 0;
-    if (request->finding_count ? admit_findings(flood, sender, request)
-                               : !is_others && sender->admitted++ < AUDIT_FLOOD_RECORDS_MAX)
+    if (request->finding_count
+            ? admit_findings(flood, sender, request)
+            : !is_others && take_share(&sender->admitted, AUDIT_FLOOD_RECORDS_MAX, request))
         return true;
 
     struct audit_request shown = *request;
-    struct flood_group *fold =
-        request->finding_count ? provide_fold(flood, sender, &shown) : sender;
+    struct unnamed_actions unnamed;
+    struct flood_group *fold = provide_fold(flood, sender, &shown, &unnamed);
     if (!fold)
         return true;
     if (is_others)

@@ -2,7 +2,8 @@
  * Keeps refusals from filling the disk. Within one window, each agent or source gets a number of
  * records; the rest become one, with a count for each reason. Requests with findings are kept apart
  * from those: each secret, credential and placeholder has that number to itself, for each sender
- * and reason. The caller provides the locking.
+ * and reason. Only requests with the same actions are folded together. The caller provides the
+ * locking.
  */
 #pragma once
 

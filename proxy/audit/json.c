@@ -18,3 +18,14 @@ bool audit_json_is_true(const cJSON *object, const char *key)
 {
     return cJSON_IsTrue(cJSON_GetObjectItemCaseSensitive(object, key));
 }
+
+const char *audit_json_model(const cJSON *record)
+{
+    const struct slice kind = SLICE("model:");
+    const cJSON *action = NULL;
+    cJSON_ArrayForEach (action, cJSON_GetObjectItemCaseSensitive(record, "actions")) {
+        if (slice_starts_with(slice_of(cJSON_GetStringValue(action)), kind))
+            return action->valuestring + kind.length;
+    }
+    return NULL;
+}

@@ -19,6 +19,17 @@ static uint64_t load(const atomic_uint_least64_t *counter)
     return atomic_load_explicit(counter, memory_order_relaxed);
 }
 
+static void note_call(struct metrics *metrics, const struct usage *usage)
+{
+    add(&metrics->model_calls, 1);
+    if (!usage)
+        return;
+    add(&metrics->input_tokens, usage->input);
+    add(&metrics->output_tokens, usage->output);
+    add(&metrics->cache_read_tokens, usage->cache_read);
+    add(&metrics->cache_write_tokens, usage->cache_write);
+}
+
 void metrics_note(struct metrics *metrics, const struct audit_request *request)
 {
     size_t bucket = 0;
@@ -29,6 +40,8 @@ void metrics_note(struct metrics *metrics, const struct audit_request *request)
     add(&metrics->duration_ms, request->duration_ms);
     add(&metrics->bytes_up, request->bytes_up);
     add(&metrics->bytes_down, request->bytes_down);
+    if (request->call)
+        note_call(metrics, request->call->usage);
 }
 
 uint64_t metrics_count_allowed(const struct metrics *metrics)
@@ -86,6 +99,25 @@ static void write_durations(const struct metrics *metrics, struct buffer *page)
     buffer_printf(page, "%s_count %" PRIu64 "\n", name, count);
 }
 
+static void write_tokens(struct buffer *page, const char *type,
+                         const atomic_uint_least64_t *counter)
+{
+    buffer_printf(page, "coatcheck_model_tokens_total{type=\"%s\"} %" PRIu64 "\n", type,
+                  load(counter));
+}
+
+static void write_calls(const struct metrics *metrics, struct buffer *page)
+{
+    write_header(page, "model_calls_total", "counter",
+                 "Calls to models that were sent and have ended.");
+    buffer_printf(page, "coatcheck_model_calls_total %" PRIu64 "\n", load(&metrics->model_calls));
+    write_header(page, "model_tokens_total", "counter", "Tokens that providers reported.");
+    write_tokens(page, "input", &metrics->input_tokens);
+    write_tokens(page, "output", &metrics->output_tokens);
+    write_tokens(page, "cache_read", &metrics->cache_read_tokens);
+    write_tokens(page, "cache_write", &metrics->cache_write_tokens);
+}
+
 void metrics_write(const struct metrics *metrics, size_t approvals_waiting, struct buffer *page)
 {
     write_requests(metrics, page);
@@ -95,6 +127,7 @@ void metrics_write(const struct metrics *metrics, size_t approvals_waiting, stru
                   load(&metrics->bytes_up));
     buffer_printf(page, "coatcheck_body_bytes_total{direction=\"down\"} %" PRIu64 "\n",
                   load(&metrics->bytes_down));
+    write_calls(metrics, page);
     write_header(page, "approvals_waiting", "gauge",
                  "Requests of this home that wait for a person.");
     buffer_printf(page, "coatcheck_approvals_waiting %zu\n", approvals_waiting);

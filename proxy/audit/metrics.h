@@ -1,6 +1,6 @@
 /*
  * Counters of ended requests, for Prometheus. Reading them needs no token, so they name no agent,
- * secret or host.
+ * secret, host or model.
  */
 #pragma once
 
@@ -17,6 +17,8 @@ struct metrics {
     atomic_uint_least64_t requests[VERDICT_FAILED + 1][REASON_COUNT];
     atomic_uint_least64_t durations[METRICS_BUCKETS + 1];
     atomic_uint_least64_t duration_ms, bytes_up, bytes_down;
+    atomic_uint_least64_t model_calls;
+    atomic_uint_least64_t input_tokens, output_tokens, cache_read_tokens, cache_write_tokens;
 };
 
 void metrics_note(struct metrics *metrics, const struct audit_request *request);

@@ -1,12 +1,16 @@
 /* `approval list`, `show`, `allow` and `deny`. */
 
-#include "proxy/state/approval.h"
+#include <inttypes.h>
+
 #include "proxy/base/json.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/record_text.h"
+#include "proxy/state/approval.h"
 
 enum {
     PREVIEW_LENGTH = 60,
+    ACTIONS_LISTED = 3,
 };
 
 static const struct cli_option for_option = {
@@ -26,12 +30,18 @@ static void append_items(struct buffer *out, const cJSON *request, const char *k
         buffer_printf(out, "%s%s", cJSON_GetStringValue(item), item->next ? separator : "");
 }
 
-static void add_row(struct table *table, const cJSON *request)
+static void add_row(struct table *table, const cJSON *request, bool has_actions)
 {
-    static const char *const keys[] = {"id", "agent", "method", "url"};
-    for (size_t i = 0; i < COUNT_OF(keys); i++)
-        table_add_cell(table, audit_json_text(request, keys[i]));
+    table_add_cell(table, audit_json_text(request, "id"));
+    table_add_cell(table, audit_json_text(request, "agent"));
     SCOPED(buffer_release) struct buffer cell = BUFFER_UP_TO(OUTPUT_MAX);
+    record_append_actions(&cell, request, ACTIONS_LISTED);
+    if (has_actions)
+        table_add_cell(table, buffer_length(&cell) ? buffer_view(&cell) : SLICE("-"));
+    table_add_cell(table, audit_json_text(request, "method"));
+    table_add_cell(table, audit_json_text(request, "url"));
+
+    buffer_clear(&cell);
     append_items(&cell, request, "secrets", ",");
     table_add_cell(table, buffer_length(&cell) ? buffer_view(&cell) : SLICE("-"));
 
@@ -51,15 +61,19 @@ static bool run_list(struct call *call)
     if (!heads)
         return false;
     SCOPED(table_release) struct table table = TABLE_EMPTY;
-    table_add_row(&table, SLICE("ID\tAGENT\tMETHOD\tURL\tSECRETS\tBODY"));
+    bool has_actions = false;
+    const cJSON *head = NULL;
+    cJSON_ArrayForEach (head, heads)
+        has_actions |= record_has_actions(head);
+    table_add_row(&table, has_actions ? SLICE("ID\tAGENT\tACTIONS\tMETHOD\tURL\tSECRETS\tBODY")
+                                      : SLICE("ID\tAGENT\tMETHOD\tURL\tSECRETS\tBODY"));
 
     SCOPED(json_free) cJSON *requests = cJSON_CreateArray();
-    const cJSON *head = NULL;
     cJSON_ArrayForEach (head, heads) {
         /* A request that has stopped waiting since the list was read is left out. */
         cJSON *request = approval_find(home, audit_json_text(head, "id").data, ERROR_IGNORED);
         if (cJSON_AddItemToArray(requests, request))
-            add_row(&table, request);
+            add_row(&table, request, has_actions);
         else
             cJSON_Delete(request);
     }
@@ -79,8 +93,24 @@ const struct command approval_list_command = {
     .run = run_list,
 };
 
+/* One item to a line, none of which begins in the margin. */
+static void append_list(struct buffer *out, const char *label, const cJSON *request,
+                        const char *key)
+{
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach (item, cJSON_GetObjectItemCaseSensitive(request, key)) {
+        buffer_printf(out, "%-9s%.*s\n", label, SLICE_ARGS(slice_of(cJSON_GetStringValue(item))));
+        label = "";
+    }
+}
+
 static bool print_request(struct call *call, const cJSON *request)
 {
+    append_list(&call->text, "actions", request, "actions");
+    uint64_t omitted = audit_json_number(request, "actions_omitted");
+    if (omitted)
+        buffer_printf(&call->text, "%-9sand %" PRIu64 " more\n", "", omitted);
+    append_list(&call->text, "fetches", request, "fetch_urls");
     static const char *const keys[] = {"id",   "agent", "client",  "rule", "pattern",
                                        "host", "time",  "expires", "note"};
     for (size_t i = 0; i < COUNT_OF(keys); i++) {

@@ -50,6 +50,7 @@ const struct command *const commands[] = {
     &log_command,
     &log_suggest_command,
     &log_show_command,
+    &log_steps_command,
     &log_stats_command,
     &log_verify_command,
     &log_checkpoint_command,

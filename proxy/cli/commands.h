@@ -55,6 +55,7 @@ extern const struct command firewall_command;
 extern const struct command log_command;
 extern const struct command log_suggest_command;
 extern const struct command log_show_command;
+extern const struct command log_steps_command;
 extern const struct command log_stats_command;
 extern const struct command log_verify_command;
 extern const struct command log_checkpoint_command;

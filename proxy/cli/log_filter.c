@@ -16,6 +16,8 @@ const struct cli_option log_host_option = {"host", "PATTERN",
                                            .help = "Only requests to these destinations"};
 const struct cli_option log_secret_option = {
     "secret", "NAME", .help = "Only requests that used this secret, or in which it was found"};
+const struct cli_option log_action_option = {
+    "action", "GLOB", .repeats = true, .help = "Only requests with such an action ('push:*')"};
 const struct cli_option log_verdict_option = {
     "verdict", "VERDICT", .help = "Only allowed, refused, failed or incomplete requests"};
 const struct cli_option log_reason_option = {
@@ -93,10 +95,12 @@ bool log_filter_parse(struct call *call, struct audit_query *query)
 {
     *query = (struct audit_query){0};
     for (size_t i = 0; i < COUNT_OF(filters); i++) {
-        const char *value = call_value(call, filters[i]);
-        struct error error;
-        if (value && !audit_query_set(query, filters[i]->name, value, &error))
-            return call_misuse(call, "--%s %s", filters[i]->name, error.text);
+        const struct cli_option *filter = filters[i];
+        for (size_t k = 0; filter->value && k < call_count(call, filter); k++) {
+            struct error error;
+            if (!audit_query_set(query, filter->name, call_value_at(call, filter, k), &error))
+                return call_misuse(call, "--%s %s", filter->name, error.text);
+        }
     }
     if (!call_switch(call, &last_run_option, false))
         return true;

@@ -4,13 +4,16 @@
 #include "proxy/cli/log_filter.h"
 #include "tokenizer/base/duration.h"
 
+#define REQUEST_TITLES "REQUESTS\tALLOWED\tREFUSED\tFAILED\tUP\tDOWN\t"
+#define TOKEN_TITLES "INPUT\tOUTPUT\tCACHE-READ\tCACHE-WRITE\t"
+
 enum {
     CELL_SIZE = 32
 };
 
 static const struct cli_option by_option = {
     "by", "FIELD", .repeats = true,
-    .help = "agent (the default), host, secret, reason, method or rule"};
+    .help = "agent (the default), host, secret, reason, method, rule, model or action"};
 static const struct cli_option every_option = {"every", "DURATION",
                                                .help = "Also by periods of this length (1h, 1d)"};
 
@@ -51,6 +54,12 @@ static void add_object(struct json_writer *json, const struct audit_grouping *gr
     json_number(json, "incomplete", sum->incomplete);
     json_number(json, "bytes_up", sum->bytes_up);
     json_number(json, "bytes_down", sum->bytes_down);
+    json_number(json, "model_calls", sum->tokens.calls);
+    json_number(json, "input_tokens", sum->tokens.usage.input);
+    json_number(json, "output_tokens", sum->tokens.usage.output);
+    json_number(json, "cache_read_tokens", sum->tokens.usage.cache_read);
+    json_number(json, "cache_write_tokens", sum->tokens.usage.cache_write);
+    json_number(json, "estimated_tokens", sum->tokens.estimated_tokens);
     json_string(json, "last", sum->last);
     json_close(json, '}');
 }
@@ -65,7 +74,7 @@ static void add_amount(struct table *table, void (*append)(struct buffer *, uint
 
 /* A `label` stands in place of the keys. */
 static void add_row(struct table *table, const struct audit_grouping *grouping,
-                    const struct audit_sum *sum, const char *label)
+                    const struct audit_sum *sum, const char *label, bool has_tokens)
 {
     char period[MOMENT_TEXT_SIZE];
     moment_format(sum->bucket_start_ms, period);
@@ -83,6 +92,12 @@ static void add_row(struct table *table, const struct audit_grouping *grouping,
     add_amount(table, buffer_append_number, sum->failed);
     add_amount(table, output_append_size, sum->bytes_up);
     add_amount(table, output_append_size, sum->bytes_down);
+    if (has_tokens) {
+        add_amount(table, buffer_append_number, sum->tokens.usage.input);
+        add_amount(table, buffer_append_number, sum->tokens.usage.output);
+        add_amount(table, buffer_append_number, sum->tokens.usage.cache_read);
+        add_amount(table, buffer_append_number, sum->tokens.usage.cache_write);
+    }
     table_add_cell(table, slice_of(*sum->last ? sum->last : "-"));
     table_end_row(table);
 }
@@ -95,7 +110,9 @@ static bool print_sums(struct call *call, const struct audit_sums *sums,
         table_add_title(&table, "period");
     for (size_t i = 0; i < grouping->field_count; i++)
         table_add_title(&table, audit_field_name(grouping->fields[i]));
-    table_add_row(&table, SLICE("REQUESTS\tALLOWED\tREFUSED\tFAILED\tUP\tDOWN\tLAST"));
+    bool has_tokens = sums->total.tokens.calls > 0;
+    table_add_row(&table, has_tokens ? SLICE(REQUEST_TITLES TOKEN_TITLES "LAST")
+                                     : SLICE(REQUEST_TITLES "LAST"));
     json_open(&call->json, NULL, '[');
     for (size_t i = 0; i < sums->count + (sums->rest.requests > 0); i++) {
         bool is_rest = i == sums->count;
@@ -103,10 +120,10 @@ static bool print_sums(struct call *call, const struct audit_sums *sums,
         if (call->as_json)
             add_object(&call->json, grouping, sum, is_rest);
         else
-            add_row(&table, grouping, sum, is_rest ? "(others)" : NULL);
+            add_row(&table, grouping, sum, is_rest ? "(others)" : NULL, has_tokens);
     }
     json_close(&call->json, ']');
-    add_row(&table, grouping, &sums->total, "(total)");
+    add_row(&table, grouping, &sums->total, "(total)", has_tokens);
     return call_print_table(call, &table);
 }
 
@@ -128,9 +145,10 @@ static bool run_stats(struct call *call)
 
 const struct command log_stats_command = {
     .name = "log stats",
-    .summary = "Sum up requests by agent, host, secret or reason",
+    .summary = "Sum up requests and tokens by agent, host, secret, reason or model",
     .details = "The busiest come first. Up to three fields combine, as in --by agent,secret,host.\n"
-               "A request that used several secrets counts for each, but once in the total.",
+               "A request with several secrets or actions counts for each, but once in the\n"
+               "total. One that names several models counts under the first.",
     .example = "coatcheck log stats --by secret,host --agent builder --since 12h",
     .options = OPTIONS(&by_option, &every_option, &json_option, LOG_FILTER_OPTIONS),
     .run = run_stats,

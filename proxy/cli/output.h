@@ -8,7 +8,7 @@
 
 enum {
     OUTPUT_MAX = 256 * 1024 * 1024,
-    TABLE_COLUMNS_MAX = 12,
+    TABLE_COLUMNS_MAX = 16,
 };
 
 /* An error if the buffer has failed. What stdio holds back is checked by output_flush. */

@@ -21,6 +21,8 @@ enum {
     MESSAGES_TIMEOUT_MS = 2000,
     /* For an answer that was being stored as the time ran out. */
     GRACE_MS = 300,
+    /* Of actions and their URLs. Escaped, it fits APPROVAL_SHOWN_MAX beside the largest head. */
+    ACTION_BYTES_MAX = 96 * 1024,
 };
 
 /* How much of the request is held while it waits. */
@@ -105,6 +107,36 @@ static bool add_request_line(cJSON *shown, const struct policy_request *request,
     buffer_append_text(&url, origin_text_of(request->destination).text);
     buffer_append(&url, buffer_view(&target));
     return add_line(shown, "method", masks, &method) && add_line(shown, "url", masks, &url);
+}
+
+/* Two fetches from one host have the same text. */
+static bool repeats_earlier(struct action_span actions, size_t index)
+{
+    for (size_t i = 0; actions.items[index].kind == ACTION_FETCH && i < index; i++) {
+        if (text_equal(actions.items[i].text, actions.items[index].text))
+            return true;
+    }
+    return false;
+}
+
+static bool add_actions(cJSON *shown, struct action_span actions, const struct scan_rules *masks)
+{
+    cJSON *texts = cJSON_AddArrayToObject(shown, "actions");
+    cJSON *urls = cJSON_AddArrayToObject(shown, "fetch_urls");
+    size_t done = 0;
+    for (size_t bytes = 0; done < actions.count && bytes < ACTION_BYTES_MAX; done++) {
+        const struct action *action = &actions.items[done];
+        SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(LINE_MAX_LENGTH);
+        SCOPED(buffer_release) struct buffer url = BUFFER_UP_TO(LINE_MAX_LENGTH);
+        buffer_append_text(&text, action->text);
+        if ((!repeats_earlier(actions, done) && !add_line(texts, NULL, masks, &text)) ||
+            (action->url && !(audit_target_mask(&url, slice_of(action->url)) &&
+                              add_line(urls, NULL, masks, &url))))
+            return false;
+        bytes += buffer_length(&text) + buffer_length(&url);
+    }
+    return texts && urls &&
+           cJSON_AddNumberToObject(shown, "actions_omitted", (double)(actions.count - done));
 }
 
 static bool add_fields(cJSON *shown, const char *key, const struct scan_rules *masks,
@@ -193,6 +225,8 @@ static bool add_extent(cJSON *shown, struct exchange *exchange, const struct sca
         extent = EXTENT_LONG_BODY;
     SCOPED(buffer_release) struct buffer note = BUFFER_UP_TO(LINE_MAX_LENGTH);
     buffer_append_text(&note, warnings[extent]);
+    if (audit_json_number(shown, "actions_omitted"))
+        add_sentence(&note, "It has more actions than can be shown.");
     note_other_readings(&note, &exchange->request.question, buffer_view(body), is_coded);
     /*
      * An agent can hide the end of any body, by padding it or by pausing in it. It cannot make a
@@ -219,6 +253,7 @@ static bool describe(struct exchange *exchange, enum approval_extent extent,
     return cJSON_AddStringToObject(shown, "id", exchange->log.id) &&
            add_moment(shown, "time", exchange->log.time_ms) &&
            add_moment(shown, "expires", expires_ms) &&
+           add_actions(shown, request->question.actions, &masks) &&
            add_parties(shown, exchange, &masks, approval->destination) &&
            add_request_line(shown, &request->question, &masks) &&
            add_fields(shown, "headers", &masks, request->head) &&

@@ -1,5 +1,6 @@
 #include "proxy/keyd/announce.h"
 
+#include <inttypes.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -16,7 +17,9 @@
 
 enum {
     METHOD_SHOWN_MAX = 32,
-    MESSAGE_MAX = 512,
+    ACTIONS_SHOWN = 3,
+    ACTION_SHOWN_MAX = 64,
+    MESSAGE_MAX = 1024,
     SEQUENCES_MAX = 3 * MESSAGE_MAX,
 };
 
@@ -32,6 +35,26 @@ static void append_plain(struct buffer *out, struct slice text)
     }
 }
 
+static void append_actions(struct buffer *out, const cJSON *request)
+{
+    size_t shown = 0;
+    uint64_t more = audit_json_number(request, "actions_omitted");
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach (item, cJSON_GetObjectItemCaseSensitive(request, "actions")) {
+        if (shown == ACTIONS_SHOWN) {
+            more++;
+            continue;
+        }
+        struct slice action = slice_of(cJSON_GetStringValue(item));
+        buffer_append_text(out, shown++ ? ", " : "");
+        append_plain(out, slice_take(action, ACTION_SHOWN_MAX));
+        buffer_append_text(out, action.length > ACTION_SHOWN_MAX ? "[...]" : "");
+    }
+    if (more)
+        buffer_printf(out, " and %" PRIu64 " more", more);
+    buffer_append_text(out, shown ? " by " : "");
+}
+
 /* The caller frees it. NULL without memory. */
 static struct buffer *describe(const cJSON *request)
 {
@@ -41,6 +64,7 @@ static struct buffer *describe(const cJSON *request)
     *message = BUFFER_UP_TO(MESSAGE_MAX);
     struct slice rest = audit_json_text(request, "url");
     rest = slice_drop(rest, slice_find(rest, SLICE("://")) + SLICE("://").length);
+    append_actions(message, request);
     append_plain(message, slice_take(audit_json_text(request, "method"), METHOD_SHOWN_MAX));
     buffer_append_byte(message, ' ');
     append_plain(message, slice_take(slice_cut(&rest, '/'), AUTHORITY_TEXT_SIZE));

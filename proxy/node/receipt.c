@@ -6,6 +6,7 @@
 #include <sys/param.h>
 
 #include "proxy/audit/record.h"
+#include "proxy/audit/tokens.h"
 #include "proxy/base/counter_map.h"
 #include "proxy/base/text.h"
 #include "proxy/policy/model/agent_record.h"
@@ -43,7 +44,8 @@ enum section {
     SECTION_REFUSED, /* a row's note, if it has one, is its advice */
     SECTION_FAILED,
     SECTION_ALLOWED,
-    SECTION_PUSHES,
+    SECTION_REFS,   /* by action, whether git or a forge's API was asked */
+    SECTION_PUSHES, /* by repository */
     SECTION_COUNT,
 };
 
@@ -57,6 +59,7 @@ static const char *const LABELS[SECTION_COUNT] = {
     [SECTION_REFUSED] = "refused",
     [SECTION_FAILED] = "failed",
     [SECTION_ALLOWED] = "allowed",
+    [SECTION_REFS] = "ref updates sent",
     [SECTION_PUSHES] = "pushes",
 };
 
@@ -64,6 +67,7 @@ struct receipt {
     struct receipt_options options;
     pthread_mutex_t lock;
     struct counter_map sections[SECTION_COUNT];
+    struct token_sum tokens;
     size_t quiet_count;
     struct pattern quiet_patterns[];
 };
@@ -269,6 +273,21 @@ static void count_push(struct receipt *receipt, const struct audit_request *requ
     count_row(receipt, SECTION_PUSHES, buffer_string(&text));
 }
 
+/* A status of success does not say that the server took them: git and GraphQL refuse in the body.
+ */
+static void count_refs(struct receipt *receipt, const struct audit_request *request)
+{
+    for (size_t i = 0; request->status / 100 == 2 && i < request->action_count; i++) {
+        struct slice action = slice_of(request->actions[i]);
+        if (!slice_starts_with(action, SLICE("push:")) &&
+            !slice_starts_with(action, SLICE("delete:")))
+            continue;
+        SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(ROW_MAX);
+        text_append_printable(&text, slice_take(action, AUDIT_ACTION_LENGTH_MAX));
+        count_row(receipt, SECTION_REFS, buffer_string(&text));
+    }
+}
+
 static void count_request(struct receipt *receipt, const struct audit_request *request,
                           const char *place)
 {
@@ -284,7 +303,10 @@ static void count_request(struct receipt *receipt, const struct audit_request *r
     } else {
         count_row(receipt, SECTION_ALLOWED, place);
         count_push(receipt, request);
+        count_refs(receipt, request);
     }
+    if (request->call)
+        token_sum_add_call(&receipt->tokens, request->call);
 }
 
 void receipt_note(struct receipt *receipt, const struct audit_request *request)
@@ -347,6 +369,11 @@ void receipt_write(struct receipt *receipt, struct buffer *out)
     for (enum section section = 0; section < (quiet ? SECTION_FAILED : SECTION_COUNT); section++) {
         counter_map_rank(&receipt->sections[section]);
         append_section(&lines, section, &receipt->sections[section]);
+    }
+    if (!quiet && receipt->tokens.calls) {
+        start_line(&lines, "tokens");
+        token_sum_describe(&receipt->tokens, &lines);
+        buffer_printf(&lines, " (%" PRIu64 ")", receipt->tokens.calls);
     }
     bool is_empty = !buffer_length(&lines) && !lines.failed;
     if (is_empty && quiet)

@@ -9,6 +9,7 @@
 enum {
     DEADLINE_MS = 10 * 1000,
     TEXT_MAX = 64 * 1024,
+    ACTIONS_SENT_MAX = 32,
 };
 
 struct webhook {
@@ -20,6 +21,23 @@ struct webhook {
 static struct slice member(const cJSON *approval, const char *key)
 {
     return slice_take(audit_json_text(approval, key), AUDIT_PATH_MAX);
+}
+
+static void write_actions(struct json_writer *json, const cJSON *approval)
+{
+    size_t sent = 0;
+    uint64_t omitted = audit_json_number(approval, "actions_omitted");
+    json_open(json, "actions", '[');
+    const cJSON *action = NULL;
+    cJSON_ArrayForEach (action, cJSON_GetObjectItemCaseSensitive(approval, "actions")) {
+        if (sent++ < ACTIONS_SENT_MAX)
+            json_string(json, NULL, cJSON_GetStringValue(action));
+        else
+            omitted++;
+    }
+    json_close(json, ']');
+    if (omitted)
+        json_number(json, "actions_omitted", omitted);
 }
 
 /* Chat services read markup in `text`, so it has nothing that an agent is free to choose. */
@@ -34,6 +52,7 @@ static void write_body(struct buffer *body, const cJSON *approval)
     json_open(&json, NULL, '{');
     json_string(&json, "event", "approval_waiting");
     json_slice(&json, "text", buffer_view(&text));
+    write_actions(&json, approval);
     for (size_t i = 0; i < COUNT_OF(keys); i++)
         json_slice(&json, keys[i], member(approval, keys[i]));
     json_open(&json, "secrets", '[');

@@ -4,10 +4,12 @@
 
 #include "proxy/base/clock.h"
 #include "proxy/base/reason.h"
+#include "proxy/policy/model/action.h"
 #include "proxy/policy/model/path.h"
 #include "proxy/policy/model/pattern.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/duration.h"
+#include "tokenizer/base/glob.h"
 
 enum {
     STATUS_MIN = 100,
@@ -49,6 +51,19 @@ static bool set_text(const char **field, const char *value, struct error *error)
     return *value || error_set(error, "cannot be empty");
 }
 
+/* Unlike a rule's glob, this one may have a star in its kind, as `*:main` has. */
+static bool add_action(struct audit_query *query, const char *glob, struct error *error)
+{
+    bool has_open_kind = strcspn(glob, "*") < strcspn(glob, ":");
+    if (strlen(glob) > GLOB_LENGTH_MAX ||
+        !(has_open_kind || action_glob_check(glob, ERROR_IGNORED)))
+        return error_set(error, "takes KIND:GLOB, as in 'push:agent/*'");
+    if (query->action_count == AUDIT_QUERY_ACTIONS_MAX)
+        return error_set(error, "can be given at most %d times", AUDIT_QUERY_ACTIONS_MAX);
+    query->actions[query->action_count++] = glob;
+    return true;
+}
+
 bool audit_query_set(struct audit_query *query, const char *name, const char *value,
                      struct error *error)
 {
@@ -71,6 +86,8 @@ bool audit_query_set(struct audit_query *query, const char *name, const char *va
                        pattern_check_literal(&query->pattern, error)
                    ? set_text(&query->host, value, error)
                    : error_prefix(error, "takes a pattern");
+    if (strcmp(name, "action") == 0)
+        return add_action(query, value, error);
     if (strcmp(name, "id") == 0)
         return audit_id_time(slice_of(value), &time_ms)
                    ? set_text(&query->id, value, error)
@@ -125,6 +142,27 @@ static bool goes_to(const cJSON *record, const struct pattern *pattern)
            path_match(&path, pattern->path, true) == MATCH_YES;
 }
 
+static bool has_action(const cJSON *record, const struct audit_query *query)
+{
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach (item, cJSON_GetObjectItemCaseSensitive(record, "actions")) {
+        struct slice action = slice_of(cJSON_GetStringValue(item));
+        for (size_t i = 0; i < query->action_count; i++) {
+            if (glob_matches_name(slice_of(query->actions[i]), action, false))
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool is_step(const cJSON *record)
+{
+    return cJSON_GetArraySize(cJSON_GetObjectItemCaseSensitive(record, "actions")) ||
+           cJSON_GetObjectItemCaseSensitive(record, "usage") ||
+           has_text(record, "verdict", "refused") || has_text(record, "kind", "run") ||
+           has_text(record, "kind", "gap");
+}
+
 bool audit_query_accepts(const struct audit_query *query, const cJSON *record)
 {
     const cJSON *folded = cJSON_GetObjectItemCaseSensitive(record, "reasons");
@@ -140,6 +178,8 @@ bool audit_query_accepts(const struct audit_query *query, const cJSON *record)
             slice_equal_nocase(audit_json_text(record, "method"), slice_of(query->method))) &&
            (!query->status_min || (status >= query->status_min && status <= query->status_max)) &&
            (!query->secret || involves_secret(record, query->secret)) &&
+           (!query->only_steps || is_step(record)) &&
+           (!query->action_count || has_action(record, query)) &&
            (!query->host || goes_to(record, &query->pattern));
 }
 
@@ -168,5 +208,6 @@ bool audit_query_may_accept(const struct audit_query *query, struct slice start,
 {
     bool wants_incomplete = slice_equal(slice_of(query->verdict), SLICE("incomplete"));
     return may_mention(query->secret, start, end) && may_mention(query->reason, start, end) &&
+           (!query->action_count || may_mention("actions", start, end)) &&
            ((wants_incomplete && !end.length) || may_mention(query->verdict, start, end));
 }

@@ -5,6 +5,10 @@
 #include "proxy/audit/json.h"
 #include "proxy/policy/model/pattern.h"
 
+enum {
+    AUDIT_QUERY_ACTIONS_MAX = 32
+};
+
 /* All zeros asks for everything. It borrows its texts. */
 struct audit_query {
     /* Each of these two keeps requests and the records of runs. */
@@ -12,11 +16,14 @@ struct audit_query {
     char run[AUDIT_ID_LENGTH + 1];
 
     bool only_run_starts;
+    bool only_steps; /* requests with actions, calls to models, refusals, runs and gaps */
 
     /* Each of these leaves out all that is not a request. */
     const char *secret, *verdict, *reason, *method, *host;
     struct pattern pattern; /* of `host` */
     unsigned status_min, status_max;
+    const char *actions[AUDIT_QUERY_ACTIONS_MAX]; /* globs, of which any one may match */
+    size_t action_count;
 
     const char *id;
     bool distrusts_id_time;     /* look for the id everywhere, not only at the time that it names */
@@ -30,7 +37,8 @@ struct audit_query {
 
 /*
  * Sets a filter as a person wrote it: agent, host, secret, verdict, reason, method, status, id,
- * since, until or limit. The error reads on from the name, as in "takes a number".
+ * since, until, limit, or action, which adds to those before it. The error reads on from the name,
+ * as in "takes a number".
  */
 MUST_CHECK bool audit_query_set(struct audit_query *query, const char *name, const char *value,
                                 struct error *error);

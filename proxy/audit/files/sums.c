@@ -11,6 +11,7 @@ static const char *const FIELD_NAMES[] = {
     [AUDIT_FIELD_AGENT] = "agent",   [AUDIT_FIELD_HOST] = "host",
     [AUDIT_FIELD_SECRET] = "secret", [AUDIT_FIELD_REASON] = "reason",
     [AUDIT_FIELD_METHOD] = "method", [AUDIT_FIELD_RULE] = "rule",
+    [AUDIT_FIELD_MODEL] = "model",   [AUDIT_FIELD_ACTION] = "action",
 };
 
 struct sums_ctx {
@@ -25,6 +26,7 @@ struct sums_share {
     const cJSON *record;
     const char *reason;
     uint64_t count;
+    const char *secret, *action; /* of its lists, those that it is being counted for */
 };
 
 const char *audit_field_name(enum audit_field field)
@@ -51,7 +53,7 @@ bool audit_grouping_add(struct audit_grouping *grouping, struct slice field, str
         grouping->fields[grouping->field_count++] = known;
         return true;
     }
-    return error_set(error, "takes agent, host, secret, reason, method or rule");
+    return error_set(error, "takes agent, host, secret, reason, method, rule, model or action");
 }
 
 static int compare_keys(const void *left, const void *right)
@@ -114,19 +116,32 @@ static void add_to(struct audit_sum *sum, const struct sums_share *share)
         sum->incomplete += share->count;
     sum->bytes_up += audit_json_number(share->record, "bytes_up");
     sum->bytes_down += audit_json_number(share->record, "bytes_down");
+    token_sum_add_record(&sum->tokens, share->record);
     slice_copy(sum->last, slice_take(time, sizeof sum->last - 1));
 }
 
-static bool add_to_group(struct sums_ctx *ctx, const struct sums_share *share, const char *secret)
+static const char *key_of(const struct sums_share *share, enum audit_field field)
+{
+    switch (field) {
+    case AUDIT_FIELD_SECRET:
+        return share->secret;
+    case AUDIT_FIELD_ACTION:
+        return share->action;
+    case AUDIT_FIELD_REASON:
+        return share->reason;
+    case AUDIT_FIELD_MODEL:
+        return audit_json_model(share->record);
+    default:
+        return audit_json_text(share->record, FIELD_NAMES[field]).data;
+    }
+}
+
+static bool add_to_group(struct sums_ctx *ctx, const struct sums_share *share)
 {
     const struct audit_grouping *grouping = ctx->grouping;
     struct audit_sum wanted = {0};
     for (size_t i = 0; i < grouping->field_count; i++) {
-        const char *key = audit_json_text(share->record, FIELD_NAMES[grouping->fields[i]]).data;
-        if (grouping->fields[i] == AUDIT_FIELD_SECRET)
-            key = secret;
-        else if (grouping->fields[i] == AUDIT_FIELD_REASON)
-            key = share->reason;
+        const char *key = key_of(share, grouping->fields[i]);
         wanted.keys[i] = key ? key : "";
     }
     int64_t time_ms = 0;
@@ -138,17 +153,28 @@ static bool add_to_group(struct sums_ctx *ctx, const struct sums_share *share, c
     return group != NULL;
 }
 
-static bool add_share(struct sums_ctx *ctx, const struct sums_share *share)
+/* NULL if the list is empty, or the sums are not grouped by it. */
+static const cJSON *first_key(const struct sums_ctx *ctx, const cJSON *record,
+                              enum audit_field field, const char *list)
 {
-    add_to(&ctx->sums->total, share);
-    const cJSON *secrets = cJSON_GetObjectItemCaseSensitive(share->record, "secrets");
-    if (!groups_by(ctx->grouping, AUDIT_FIELD_SECRET) || !cJSON_GetArraySize(secrets))
-        return add_to_group(ctx, share, NULL);
-    const cJSON *secret = NULL;
-    cJSON_ArrayForEach (secret, secrets) {
-        if (!add_to_group(ctx, share, cJSON_GetStringValue(secret)))
-            return false;
-    }
+    return groups_by(ctx->grouping, field)
+               ? cJSON_GetArrayItem(cJSON_GetObjectItemCaseSensitive(record, list), 0)
+               : NULL;
+}
+
+static bool add_share(struct sums_ctx *ctx, struct sums_share share)
+{
+    add_to(&ctx->sums->total, &share);
+    const cJSON *secret = first_key(ctx, share.record, AUDIT_FIELD_SECRET, "secrets");
+    do {
+        share.secret = cJSON_GetStringValue(secret);
+        const cJSON *action = first_key(ctx, share.record, AUDIT_FIELD_ACTION, "actions");
+        do {
+            share.action = cJSON_GetStringValue(action);
+            if (!add_to_group(ctx, &share))
+                return false;
+        } while (action && (action = action->next));
+    } while (secret && (secret = secret->next));
     return true;
 }
 
@@ -158,19 +184,19 @@ static bool add_record(struct sums_ctx *ctx, const cJSON *record)
         return true;
     const cJSON *folded = cJSON_GetObjectItemCaseSensitive(record, "reasons");
     if (!cJSON_IsObject(folded))
-        return add_share(ctx,
-                         &(struct sums_share){record, audit_json_text(record, "reason").data, 1});
-    struct sums_share rest = {record, NULL, audit_json_number(record, "count")};
+        return add_share(
+            ctx, (struct sums_share){record, audit_json_text(record, "reason").data, .count = 1});
+    struct sums_share rest = {record, .count = audit_json_number(record, "count")};
     const cJSON *item = NULL;
     cJSON_ArrayForEach (item, folded) {
         const struct sums_share share = {record, item->string,
-                                         audit_json_number(folded, item->string)};
+                                         .count = audit_json_number(folded, item->string)};
         bool wanted = !ctx->wanted_reason || strcmp(ctx->wanted_reason, share.reason) == 0;
-        if (wanted && !add_share(ctx, &share))
+        if (wanted && !add_share(ctx, share))
             return false;
         rest.count -= MIN(rest.count, share.count);
     }
-    return !rest.count || ctx->wanted_reason || add_share(ctx, &rest);
+    return !rest.count || ctx->wanted_reason || add_share(ctx, rest);
 }
 
 static void leave_group(void *group)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proxy/audit/files/query.h"
+#include "proxy/audit/tokens.h"
 
 enum {
     AUDIT_GROUP_FIELDS_MAX = 3,
@@ -15,6 +16,8 @@ enum audit_field {
     AUDIT_FIELD_REASON,
     AUDIT_FIELD_METHOD,
     AUDIT_FIELD_RULE,
+    AUDIT_FIELD_MODEL,  /* the first that a request names */
+    AUDIT_FIELD_ACTION, /* a request counts once for each */
 };
 
 struct audit_grouping {
@@ -28,6 +31,7 @@ struct audit_sum {
     int64_t bucket_start_ms;
     uint64_t requests, allowed, refused, failed, incomplete;
     uint64_t bytes_up, bytes_down;
+    struct token_sum tokens;
     char last[AUDIT_TIME_SIZE]; /* the time of the newest request */
 };
 

@@ -12,6 +12,8 @@ import { bytes, moment } from "./format.js";
  * @property {string} rule
  * @property {string} pattern
  * @property {string} host
+ * @property {string[]} [actions]
+ * @property {string[]} [fetch_urls]
  * @property {string} method
  * @property {string} url
  * @property {string[]} secrets
@@ -74,9 +76,11 @@ function card(request) {
   const why = request.rule === UNLISTED ? "no rule covers it" : `held by ask ${request.pattern}`;
   const problem = element("p", "problem");
   problem.hidden = true;
+  const does = [...(request.actions ?? []), ...(request.fetch_urls ?? [])].join(", ");
   const summary = element(
     "div",
     "",
+    does && element("p", "line mono", element("b", "", does)),
     element("p", "line mono", element("b", "", request.method), ` ${request.url}`),
     element(
       "p",

@@ -14,6 +14,9 @@ import { bytes, count, duration, moment } from "./format.js";
  *   decided_by?: string, status?: number, secrets?: string[], inspected?: boolean,
  *   findings?: {kind: string, secret: string | null, where: string, encoding: string}[],
  *   bytes_up?: number, bytes_down?: number, duration_ms?: number | null,
+ *   actions?: string[], turn_of?: string, usage?: Record<string, number> | null,
+ *   estimated_tokens?: number, steps_omitted?: number,
+ *   steps?: {name: string | null, arguments?: string, arguments_truncated?: boolean}[],
  * }} Entry
  */
 
@@ -41,6 +44,25 @@ function took({ duration_ms }) {
 }
 
 /** @param {Entry} entry */
+function tokensText({ usage, estimated_tokens }) {
+  const parts = Object.entries(usage ?? {}).map(
+    ([name, tokens]) => `${count(tokens)} ${name.replace("_tokens", "").replace("_", " ")}`,
+  );
+  if (estimated_tokens) parts.push(`estimated at ${count(estimated_tokens)}`);
+  return parts.join(", ");
+}
+
+/** @param {Entry} entry */
+function stepsText({ steps, steps_omitted }) {
+  const lines = (steps ?? []).map(
+    (step) =>
+      `> ${step.name ?? "?"} ${step.arguments ?? ""}${step.arguments_truncated ? "[...]" : ""}`,
+  );
+  if (steps_omitted) lines.push(`and ${count(steps_omitted)} more`);
+  return lines.map((line) => line.replace(/\s+/g, " ")).join("\n");
+}
+
+/** @param {Entry} entry */
 function showDetail(entry) {
   const isRequest = entry.kind === "request";
   const url = `${entry.scheme ? `${entry.scheme}://` : ""}${authority(entry)}${entry.path ?? ""}`;
@@ -55,6 +77,9 @@ function showDetail(entry) {
       isRequest ? `${entry.method ?? ""} ${url}` : changeText(entry) || entry.kind,
     ),
     facts([
+      ["Actions", entry.actions?.join("\n")],
+      ["Tokens", tokensText(entry)],
+      ["Steps", stepsText(entry)],
       ["Verdict", entry.verdict && badge({ ...entry, reason: undefined })],
       ["Reason", entry.reason],
       ["Detail", entry.detail],
@@ -64,6 +89,7 @@ function showDetail(entry) {
       ["Agent", entry.agent],
       ["From", entry.client],
       ["Run", entry.run && element("span", "mono", entry.run)],
+      ["Turn of", entry.turn_of && element("span", "mono", entry.turn_of)],
       ["Folder", entry.folder],
       ["Preset", entry.preset],
       ["Exit status", entry.exit_status?.toString()],
