@@ -79,7 +79,7 @@ static void release_query(void *context)
 
 static void start_job(struct console_conn *conn, const struct console_route *route)
 {
-    static const struct job_type type = {ask_keyd, release_query};
+    static const struct job_type type = {ask_keyd, release_query, .is_owed = false};
     const struct console *console = conn->console;
     struct ipc_request *request = api_query_new(conn->request, &conn->peer.ip);
     struct console_query *query = request ? malloc(sizeof *query) : NULL;

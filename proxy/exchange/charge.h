@@ -6,10 +6,13 @@
 
 #include "proxy/exchange/stages.h"
 
-/* It starts as zeros, and must not move between charge_take and charge_settle. */
+/* It starts as zeros, and its members are private. */
 struct charge {
-    struct job *job;
-    bool is_settled;
+    uint64_t ticket;
+    int64_t arrived_ms;
+    struct job *job;       /* the last question to keyd */
+    struct waiter *waiter; /* while calls in flight are in its way */
+    bool is_taken;
 };
 
 struct charge_order {
@@ -27,8 +30,8 @@ enum step charge_take(struct exchange *exchange, struct charge *charge,
                       const struct charge_order *order);
 /*
  * Ends the charge, in whatever state it is, with the tokens that the call has cost. What was never
- * sent gets its uses and tokens back. Only the first call counts. After it the charge owns nothing,
- * and may be zeroed for another order.
+ * sent gets its uses and tokens back. Only the first call counts. It leaves the charge as zeros,
+ * ready for another order.
  */
 void charge_settle(struct exchange *exchange, struct charge *charge, bool was_sent,
                    uint64_t tokens);

@@ -98,12 +98,14 @@ static void release_job(void *request)
 struct job *ipc_start(struct ipc_peer *peer, struct ipc_request *request, const void *asker,
                       struct task *owner)
 {
-    static const struct job_type type = {run_job, release_job};
+    static const struct job_type usual = {run_job, release_job, .is_owed = false};
+    static const struct job_type owed = {run_job, release_job, .is_owed = true};
     if (!request)
         return NULL;
     request->peer = peer;
     request->references++;
-    return job_start(peer->jobs, &type, request, asker, owner);
+    const struct job_type *type = request->kind == IPC_METER_SETTLE ? &owed : &usual;
+    return job_start(peer->jobs, type, request, asker, owner);
 }
 
 uint64_t ipc_stamp(const struct ipc_peer *peer)

@@ -28,7 +28,7 @@ MUST_CHECK bool ipc_call(struct ipc_peer *peer, struct ipc_request *request);
  * The same as a job, for a request that may wait for the disk. The job's result is the request with
  * its answer; leave the request alone until then. The job has a reference of its own, so the caller
  * may free the request at once, or keep it to send again. See job_start for the rest. NULL if the
- * request is, without memory, or if too many jobs wait.
+ * request is, without memory, or if too many jobs wait and it is no settlement.
  */
 MUST_CHECK struct job *ipc_start(struct ipc_peer *peer, struct ipc_request *request,
                                  const void *asker, struct task *owner);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proxy/base/usage.h"
 #include "proxy/policy/eval/realms.h"
 
 enum {
@@ -93,18 +94,22 @@ static void ask_sync(struct wire *wire, struct ipc_request *request)
 
 static void ask_charge(struct wire *wire, struct ipc_request *request)
 {
-    wire_ref(wire, &request->meter.agent);
-    wire_list(wire, &request->meter.secrets, SWAPS_MAX, RECORD_NAME_LENGTH_MAX);
+    struct ipc_meter *meter = &request->meter;
+    wire_ref(wire, &meter->agent);
+    wire_list(wire, &meter->secrets, SWAPS_MAX, RECORD_NAME_LENGTH_MAX);
+    WIRE_NUMBER(wire, meter->ticket, UINT64_MAX);
+    wire_flag(wire, &meter->counts_request);
+    wire_flag(wire, &meter->counts_tokens);
+    WIRE_NUMBER(wire, meter->tokens_held, USAGE_TOKENS_MAX);
+    WIRE_NUMBER(wire, meter->tokens_kept, meter->tokens_held);
+    WIRE_NUMBER(wire, meter->arrived_ms, COUNT_MAX);
 }
 
-static void ask_refund(struct wire *wire, struct ipc_request *request)
+static void ask_settle(struct wire *wire, struct ipc_request *request)
 {
-    struct meters *meters = &request->meter.meters;
-    WIRE_NUMBER(wire, meters->count, METERS_MAX);
-    for (size_t i = 0; i < meters->count; i++) {
-        wire_hex(wire, meters->items[i].uid, sizeof meters->items[i].uid);
-        WIRE_NUMBER(wire, meters->items[i].uses, INT64_MAX);
-    }
+    WIRE_NUMBER(wire, request->settlement.ticket, UINT64_MAX);
+    wire_flag(wire, &request->settlement.was_sent);
+    WIRE_NUMBER(wire, request->settlement.tokens, USAGE_TOKENS_MAX);
 }
 
 static void ask_capture(struct wire *wire, struct ipc_request *request)
@@ -212,7 +217,7 @@ static void answer_charge(struct wire *wire, struct ipc_request *request)
     struct ipc_meter *meter = &request->meter;
     wire_trusted(wire, &meter->meters, sizeof meter->meters);
     wire_trusted(wire, &meter->verdict, sizeof meter->verdict);
-    WIRE_ARRAY(wire, meter->refusing_secret);
+    wire_flag(wire, &meter->is_open);
 }
 
 static void answer_capture(struct wire *wire, struct ipc_request *request)
@@ -319,7 +324,7 @@ static const struct ipc_format {
     [IPC_LOG_INDEX] = {IPC_CHANNEL_LOG, .answer = answer_index},
     [IPC_SYNC] = {IPC_CHANNEL_POLICY, ask_sync, answer_sync, BUFFER(sync.changes, IPC_ANSWER_MAX)},
     [IPC_METER_CHARGE] = {IPC_CHANNEL_STATE, ask_charge, answer_charge, .release = release_meter},
-    [IPC_METER_REFUND] = {IPC_CHANNEL_STATE, .ask = ask_refund},
+    [IPC_METER_SETTLE] = {IPC_CHANNEL_STATE, .ask = ask_settle},
     [IPC_CAPTURE] = {IPC_CHANNEL_STATE, ask_capture, answer_capture, .release = release_capture},
     [IPC_NOTE_RETURNS] = {IPC_CHANNEL_STATE, ask_notes, .release = release_notes},
     [IPC_NOTE_REALM] = {IPC_CHANNEL_STATE, ask_notes, .release = release_notes},

@@ -51,8 +51,8 @@ enum ipc_request_kind {
 
     /* Counts one request on all the meters, or on none. A use is on the disk when it is done. */
     IPC_METER_CHARGE,
-    /* Gives back the uses of a charge, for a request that was never sent. */
-    IPC_METER_REFUND,
+    /* Ends a charge that is open, with the tokens that it has cost, or gives back what it took. */
+    IPC_METER_SETTLE,
     /* Stores the tokens of one response as secrets of one agent, and records that. */
     IPC_CAPTURE,
     /* Notes which hosts have returned secrets (returned_by.h), or a registry's realm (realms.h). */
@@ -132,10 +132,13 @@ struct ipc_change {
 
 void ipc_wire_change(struct wire *wire, struct ipc_change *change);
 
+/* The limits of one secret or agent, as far as they apply to a charge. */
 struct meter {
     char uid[RECORD_UID_SIZE];
+    char secret[RECORD_NAME_LENGTH_MAX + 1]; /* empty if it is the agent's */
     struct rate rate;
-    int64_t uses; /* 0: no limit, and none are counted */
+    struct rate budget; /* of tokens */
+    int64_t uses;       /* 0: no limit, and none are counted */
 };
 
 struct meters {
@@ -146,21 +149,34 @@ struct meters {
 struct meter_verdict {
     enum {
         METER_PASSED,
+        METER_HELD, /* only calls in flight, or those that wait for them, are in the way */
         METER_TOO_SOON,
+        METER_SPENT,
         METER_EXHAUSTED
     } outcome;
-    size_t index;    /* of the meter that refused */
-    int64_t wait_ms; /* until all the rates have room */
+    size_t index;                /* of the meter that refused */
+    int64_t wait_ms;             /* until all the rates and budgets have room */
+    uint64_t spent, settlements; /* by that meter's ledger */
 };
 
-/* keyd takes the limits from its own records. A refund names what a charge answered. */
+/* keyd takes the limits from its own records. proxy/exchange/charge.h explains the order. */
 struct ipc_meter {
     struct record_ref agent;
     struct text_list secrets;
+    uint64_t ticket; /* the worker chooses it, so that it can settle before it has the answer */
+    bool counts_request, counts_tokens;
+    uint64_t tokens_held, tokens_kept;
+    int64_t arrived_ms; /* when it was first asked, which orders the calls that wait */
 
     struct meters meters;
     struct meter_verdict verdict;
-    char refusing_secret[RECORD_NAME_LENGTH_MAX + 1]; /* empty if it is the agent's meter */
+    bool is_open; /* it has taken a use or holds tokens, and must be settled */
+};
+
+struct ipc_settlement {
+    uint64_t ticket;
+    bool was_sent;
+    uint64_t tokens;
 };
 
 /*
@@ -248,6 +264,7 @@ struct ipc_request {
         struct ipc_log log;
         struct ipc_sync sync;
         struct ipc_meter meter;
+        struct ipc_settlement settlement;
         struct ipc_capture capture;
         struct ipc_notes notes;
         struct ipc_approval approval;

@@ -1,7 +1,6 @@
 #include "proxy/keyd/session.h"
 
 #include <fcntl.h>
-#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -11,7 +10,7 @@
 #include "proxy/keyd/announce.h"
 #include "proxy/keyd/console_routes.h"
 #include "proxy/state/approval.h"
-#include "proxy/state/meter.h"
+#include "proxy/state/tab.h"
 #include "proxy/state/tokens.h"
 #include "proxy/store/follower.h"
 #include "proxy/store/records.h"
@@ -26,7 +25,7 @@ struct session {
     /* Each of these belongs to the thread of one channel. */
     struct store_follower *follower;
     uint64_t generation; /* that the follower has shown */
-    void *charged;       /* a tree of tsearch(3), of struct charged_uses */
+    struct tab *tab;
 };
 
 /* Each function from here on answers one kind of request, or sets its error. */
@@ -193,68 +192,15 @@ static bool may_speak_for(const struct session *session, const char *agent, stru
     return !only || text_equal(only, agent) || error_set(error, "that is not this run's agent");
 }
 
-/* How many uses of a secret this worker has been charged. It can give back no more than those. */
-struct charged_uses {
-    char uid[RECORD_UID_SIZE];
-    uint64_t count;
-};
-
-static int compare_uids(const void *a, const void *b)
-{
-    return strcmp(a, b);
-}
-
-static struct charged_uses *find_charged(struct session *session, const char *uid)
-{
-    struct charged_uses **found =
-        (struct charged_uses **)tfind(uid, &session->charged, compare_uids);
-    return found ? *found : NULL;
-}
-
-/* Without memory the use cannot be given back, which is safe. */
-static void note_charged(struct session *session, const struct meter *meter)
-{
-    struct charged_uses *known = find_charged(session, meter->uid);
-    if (known) {
-        known->count++;
-        return;
-    }
-    struct charged_uses *first = malloc(sizeof *first);
-    if (!first)
-        return;
-    memcpy(first->uid, meter->uid, sizeof first->uid);
-    first->count = 1;
-    if (!tsearch(first, &session->charged, compare_uids))
-        free(first);
-}
-
 static bool charge(struct session *session, struct ipc_request *request)
 {
-    struct ipc_meter *meter = &request->meter;
-    if (!may_speak_for(session, meter->agent.name, &request->error) ||
-        !meters_charge(session->state.home, meter, &request->error))
-        return false;
-    for (size_t i = 0; meter->verdict.outcome == METER_PASSED && i < meter->meters.count; i++) {
-        if (meter->meters.items[i].uses)
-            note_charged(session, &meter->meters.items[i]);
-    }
-    return true;
+    return may_speak_for(session, request->meter.agent.name, &request->error) &&
+           tab_charge(session->tab, &request->meter, &request->error);
 }
 
-static bool refund(struct session *session, struct ipc_request *request)
+static bool settle(struct session *session, struct ipc_request *request)
 {
-    const struct meters *named = &request->meter.meters;
-    struct meters due = {0};
-    for (size_t i = 0; i < named->count; i++) {
-        if (!named->items[i].uses)
-            continue;
-        struct charged_uses *charged = find_charged(session, named->items[i].uid);
-        if (!charged || !charged->count)
-            return error_set(&request->error, "no such use was charged");
-        charged->count--;
-        due.items[due.count++] = named->items[i];
-    }
-    return meters_refund(session->state.home, &due, &request->error);
+    return tab_settle(session->tab, &request->settlement, &request->error);
 }
 
 static bool capture(struct session *session, struct ipc_request *request)
@@ -338,7 +284,7 @@ static bool (*const handlers[IPC_KIND_COUNT])(struct session *, struct ipc_reque
     [IPC_LOG_INDEX] = index_log,
     [IPC_SYNC] = sync_policy,
     [IPC_METER_CHARGE] = charge,
-    [IPC_METER_REFUND] = refund,
+    [IPC_METER_SETTLE] = settle,
     [IPC_CAPTURE] = capture,
     [IPC_NOTE_RETURNS] = take_notes,
     [IPC_NOTE_REALM] = take_notes,
@@ -379,8 +325,13 @@ bool session_answer(struct session *session, enum ipc_channel channel, struct sl
 struct session *session_new(struct keyd *keyd)
 {
     struct session *session = malloc(sizeof *session);
-    if (session)
-        *session = (struct session){.keyd = keyd, .state = {keyd->setup.home, keyd->setup.overlay}};
+    if (!session)
+        return NULL;
+    *session = (struct session){.keyd = keyd,
+                                .state = {keyd->setup.home, keyd->setup.overlay},
+                                .tab = tab_new(keyd->setup.home)};
+    if (!session->tab)
+        session_free(&session);
     return session;
 }
 
@@ -392,7 +343,7 @@ void session_free(struct session **session)
     if (self->has_log)
         self->log.close(self->log.context);
     store_follower_free(&self->follower);
-    tdestroy(self->charged, free);
+    tab_free(&self->tab);
     free(self);
     *session = NULL;
 }

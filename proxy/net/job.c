@@ -95,7 +95,7 @@ static bool enqueue(struct job_runner *runner, struct job *job)
             of_asker++;
         }
     }
-    if (of_asker >= JOBS_PER_ASKER_MAX || runner->count >= JOBS_MAX)
+    if (!job->type->is_owed && (of_asker >= JOBS_PER_ASKER_MAX || runner->count >= JOBS_MAX))
         return false;
 
     other = TAILQ_FIRST(&runner->queue);

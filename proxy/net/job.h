@@ -18,6 +18,8 @@ struct job_type {
     void (*run)(void *context);
     /* On either thread, once the job has run and its owner has let go. */
     void (*release)(void *context);
+    /* It undoes an earlier job, of which there are only so many, and a full queue takes it too. */
+    bool is_owed;
 };
 
 struct job_runner;

@@ -130,11 +130,12 @@ static bool set_up_services(struct server *server, const struct server_backend *
         .approval_webhook = options->approval_webhook,
         .accounts = accounts_new(server->descriptors / 4),
         .cut_files = cut_files_new(),
+        .waiting_lines = waiting_lines_new(),
         .ipc = backend->peer,
         .audit = backend->audit,
         .open_key = options->open_key,
     };
-    if (!services->accounts || !services->cut_files)
+    if (!services->accounts || !services->cut_files || !services->waiting_lines)
         return error_no_memory(error);
     server->interceptor = interceptor_new(ipc_leaves(backend->peer), error);
     /* A parent's login is checked now, and so needs the policy now. */
@@ -209,6 +210,7 @@ void server_free(struct server **server)
     SSL_CTX_free(self->interceptor);
     accounts_free(&self->services.accounts);
     cut_files_free(&self->services.cut_files);
+    waiting_lines_free(&self->services.waiting_lines);
     task_cancel(&self->task);
     task_cancel(&self->drain_deadline);
     loop_free(&self->loop);

@@ -46,8 +46,11 @@ struct backup_file_kind {
 static const struct backup_file_kind file_kinds[] = {
     {"presets", "*.json", FILE_REPLACE, 0},
     {"runs", "run-*", FILE_KEEP, 0}, /* one that is there may be locked by a live run */
-    /* A meter starts with its count of uses. One that is there has counted on since. */
-    {"meters", "*", FILE_KEEP, sizeof(uint64_t)},
+    /*
+     * A meter starts with its count of uses. One that is there has counted on since. Its name is a
+     * uid, unlike that of a ledger of tokens, which is left out as the times of a rate are.
+     */
+    {"meters", "*[0-9a-f]", FILE_KEEP, sizeof(uint64_t)},
 };
 
 static bool matches(const struct backup_file_kind *kind, const char *name)

@@ -352,6 +352,10 @@ NO_REQUEST = "it sent keyd a message that is no request"
 NOT_ITS_OWN = "it asked keyd for what it may not have"
 
 
+def charging(agent, *secrets, ticket=1, held=0, kept=0):
+    return "METER_CHARGE", agent, len(secrets), secrets, ticket, True, True, held, kept, 0
+
+
 def test_a_worker_that_breaks_the_protocol_is_replaced(cli, probed, agent, secret, origin):
     def send(data, channel="STATE", descriptors=0):
         return "send", CHANNELS.index(channel), descriptors, data.hex()
@@ -364,7 +368,7 @@ def test_a_worker_that_breaks_the_protocol_is_replaced(cli, probed, agent, secre
         (send(query), NOT_ITS_OWN),
         (send(message("CONSOLE_HELLO"), "SIGN"), NOT_ITS_OWN),
         (send(message("APPROVAL_TIDY") + b"x"), NO_REQUEST),
-        (send(message("METER_REFUND", 1, "../master.key".rjust(32, "/"), 1)), NO_REQUEST),
+        (send(message(*charging(("a", "b"), held=1, kept=2))), NO_REQUEST),
         (send(message("APPROVAL_TIDY"), descriptors=1), "it sent keyd a descriptor"),
         (("announce", CHANNELS.index("STATE"), 8 * 1024 * 1024 + 1), "keyd cannot take its"),
     ]
@@ -463,19 +467,25 @@ def test_keyd_gives_no_key_and_certifies_only_names(cli, worker, secret):
     assert [name for name in names if not probe.refusal("LEAF", name)] == []
 
 
-def test_keyd_refunds_only_what_it_charged(cli, worker, serve, agent, secret):
-    cli("secret", "edit", secret.name, "--uses", "100")
+def test_keyd_settles_only_what_it_charged(cli, worker, serve, agent, secret):
+    cli("secret", "edit", secret.name, "--uses", "100", "--tokens", "1000/1h")
     earlier = serve()
     assert Client(earlier, agent).get("https://api.test/", secret.bearer).outcome == (200, None)
     earlier.stop()
     probe = worker()
-    _, uid = reference(cli, "secrets", secret.name)
-    refund = ("METER_REFUND", 1, uid, 100)
-    assert probe.refusal(*refund) == "no such use was charged"
-    probe.ask("METER_CHARGE", reference(cli, "agents", agent.name), 1, secret.name)
+    own = reference(cli, "agents", agent.name)
+    refund = ("METER_SETTLE", 1, False, 500)
+    assert probe.refusal(*refund) == "no such charge is open"
+    probe.ask(*charging(own, secret.name, held=10))
+    assert probe.refusal(*charging(own, secret.name)) == "that charge is open already"
+    assert "twice" in probe.refusal(*charging(own, secret.name, secret.name, ticket=2))
     probe.ask(*refund)
-    assert probe.refusal(*refund) == "no such use was charged"
-    assert cli.json("secret", "show", secret.name)["uses_left"] == 99
+    assert probe.refusal(*refund) == "no such charge is open"
+    probe.ask(*charging(own, secret.name, held=10))
+    probe.ask("METER_SETTLE", 1, True, 70)
+    assert probe.refusal(*refund) == "no such charge is open"
+    shown = cli.json("secret", "show", secret.name)
+    assert (shown["uses_left"], shown["tokens_spent"]) == (98, 70)
 
 
 def capturing(agent, capture, pointer="/token"):
@@ -581,7 +591,7 @@ def test_the_worker_of_a_run_speaks_for_no_other_agent(user):
     def requests(name):
         agent = reference(user, "agents", name)
         return [
-            ("METER_CHARGE", agent, 0),
+            charging(agent),
             capturing(agent, capture),
             ("NOTE_RETURNS", agent, 0),
             ("NOTE_REALM", agent, 0),

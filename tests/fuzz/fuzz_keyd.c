@@ -99,8 +99,8 @@ static void start_keyd(void)
     buffer_printf(&login, "{\"client_id\":\"app\",\"client_secret\":\"%s\"}",
                   bait_make("login").text);
     const struct scratch_secret secrets[] = {
-        {"key", .hosts = "api.test", .uses = 50},
-        {"slow", .hosts = "slow.test", .rate = "3/s"},
+        {"key", .hosts = "api.test", .uses = 50, .token_budget = "2000/s"},
+        {"slow", .hosts = "slow.test", .rate = "3/s", .token_budget = "1000000/1h"},
         {"login", "oauth2", "token-url=https://login.test/token", "login.test",
          .value = buffer_string(&login)},
     };

@@ -55,8 +55,14 @@ def sessions():
         step(LOG, "LOG_INDEX"),
     ]
     yield [
-        step(STATE, "METER_CHARGE", BOT, 2, "key", "slow"),
-        step(STATE, "METER_REFUND", 1, uid("key"), 50),
+        step(STATE, "METER_CHARGE", BOT, 2, "key", "slow", 1, True, False, 0, 0, 0),
+        step(STATE, "METER_SETTLE", 1, False, 0),
+    ]
+    yield [
+        step(STATE, "METER_CHARGE", BOT, 1, "key", 1, True, True, 5000, 100, 10),
+        step(STATE, "METER_CHARGE", BOT, 2, "key", "slow", 2, False, True, 10, 10, 20),
+        step(STATE, "METER_SETTLE", 1, True, 300),
+        step(STATE, "METER_CHARGE", BOT, 2, "key", "slow", 2, False, True, 10, 10, 20),
     ]
     for value in VALUES:
         tokens = (CAPTURE, "/token", value, None, False), (CAPTURE, "/again", value, "one", False)

@@ -66,6 +66,7 @@ static void add_secret(struct store_txn *txn, const struct scratch_secret *wante
     SUCCEED(secret_record_init(&secret, wanted->name, wanted->kind, value, 1, &error), &error);
     scratch_fix_uid(&secret.record);
     SUCCEED(record_set_text(&secret.rate, wanted->rate, &error), &error);
+    SUCCEED(record_set_text(&secret.token_budget, wanted->token_budget, &error), &error);
     secret.uses = wanted->uses;
     fill(&secret.kind_options, wanted->options);
     fill(&secret.hosts, wanted->hosts);

@@ -43,7 +43,7 @@ static void stop_after_last(struct task *task)
 
 static struct job *start(const char *letter, const void *asker)
 {
-    static const struct job_type type = {run, release};
+    static const struct job_type type = {run, release, .is_owed = false};
     return job_start(bench.runner, &type, (void *)letter, asker, &bench.owner);
 }
 
@@ -98,10 +98,15 @@ static void a_full_queue_refuses_only_its_asker_and_is_run_before_the_end(void *
         assert_true(start_and_leave(i ? "a" : "|", &bench.gate));
     assert_false(start_and_leave("a", &bench.gate));
     assert_true(start_and_leave("X", &bench.order));
+    static const struct job_type owed = {run, release, .is_owed = true};
+    struct job *debt = job_start(bench.runner, &owed, "z", &bench.gate, &bench.owner);
+    assert_non_null(debt);
+    job_free(&debt);
     sem_post(&bench.gate);
     job_runner_free(&bench.runner);
-    assert_int_equal(buffer_length(&bench.order), JOBS_PER_ASKER_MAX + 1);
-    assert_int_equal(bench.released, JOBS_PER_ASKER_MAX + 2);
+    assert_int_equal(buffer_length(&bench.order), JOBS_PER_ASKER_MAX + 2);
+    assert_int_equal(buffer_bytes(&bench.order)[JOBS_PER_ASKER_MAX + 1], 'z');
+    assert_int_equal(bench.released, JOBS_PER_ASKER_MAX + 3);
 }
 
 int main(void)
