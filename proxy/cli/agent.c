@@ -71,11 +71,18 @@ const struct command agent_add_command = {
     .run = run_add,
 };
 
+static bool describe_usage(struct call *call, const struct home *home, const struct record *record,
+                           struct properties *properties)
+{
+    const struct agent_record *agent = (const struct agent_record *)record;
+    return properties_add_spent(call, home, record, agent->token_budget, properties);
+}
+
 static bool run_list(struct call *call)
 {
     static const char *const columns[] = {"name", "status", "from", "expires", "secrets", NULL};
     SCOPED(home_close) struct home *home = call_open_home(call);
-    return listing_print_records(call, home, &agent_record_type, columns, NULL);
+    return listing_print_records(call, home, &agent_record_type, columns, describe_usage);
 }
 
 const struct command agent_list_command = {
@@ -94,9 +101,10 @@ static bool run_show(struct call *call)
     if (!txn || !agent_record_get(txn, call->operands[0], &agent, &call->error))
         return false;
     store_abort(&txn);
-    const struct properties properties =
+    struct properties properties =
         describe_record(&agent_record_type, &agent.record, clock_wall_ms());
-    return properties_show(call, &properties);
+    return describe_usage(call, home, &agent.record, &properties) &&
+           properties_show(call, &properties);
 }
 
 const struct command agent_show_command = {

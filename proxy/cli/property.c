@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "proxy/base/clock.h"
+#include "proxy/state/meter.h"
 #include "tokenizer/base/duration.h"
 
 static void write_member(struct json_writer *json, const struct property *property)
@@ -52,6 +53,19 @@ static void add_cell(struct table *table, const struct property *property)
     property_append_value(&cell, property);
     table_add_cell(table, buffer_view(&cell));
     table->cells.failed |= cell.failed;
+}
+
+bool properties_add_spent(struct call *call, const struct home *home, const struct record *record,
+                          const char *token_budget, struct properties *properties)
+{
+    struct rate budget;
+    uint64_t spent = 0;
+    if (!token_budget_parse(token_budget, &budget, &call->error) ||
+        (token_budget && !meter_read_tokens(home, record, budget, &spent, &call->error)))
+        return false;
+    properties_add(properties, (struct property){"tokens_spent", PROPERTY_NUMBER,
+                                                 .number = token_budget ? (int64_t)spent : -1});
+    return true;
 }
 
 bool properties_show(struct call *call, const struct properties *properties)

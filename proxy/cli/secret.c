@@ -132,7 +132,8 @@ const struct command secret_add_command = {
     .run = run_add,
 };
 
-/* Adds what the record does not tell: how many uses are left, and when the value itself expires. */
+/* Adds what the record does not tell: what is used of its limits, and when the value itself
+ * expires. */
 static bool describe_usage(struct call *call, const struct home *home, const struct record *record,
                            struct properties *properties)
 {
@@ -143,6 +144,8 @@ static bool describe_usage(struct call *call, const struct home *home, const str
     int64_t left = used < secret->uses ? secret->uses - used : 0;
     properties_add(properties, (struct property){"uses_left", PROPERTY_NUMBER,
                                                  .number = secret->uses ? left : -1});
+    if (!properties_add_spent(call, home, record, secret->token_budget, properties))
+        return false;
     int64_t value_expires_ms = kind_value_expiry_ms(secret);
     if (value_expires_ms && (!secret->expires_ms || value_expires_ms < secret->expires_ms))
         properties_find(properties, "expires")->wall_ms = value_expires_ms;
