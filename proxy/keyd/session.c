@@ -324,14 +324,12 @@ bool session_answer(struct session *session, enum ipc_channel channel, struct sl
 
 struct session *session_new(struct keyd *keyd)
 {
-    struct session *session = malloc(sizeof *session);
-    if (!session)
-        return NULL;
-    *session = (struct session){.keyd = keyd,
-                                .state = {keyd->setup.home, keyd->setup.overlay},
-                                .tab = tab_new(keyd->setup.home)};
-    if (!session->tab)
-        session_free(&session);
+    struct tab *tab = tab_new(keyd->setup.home);
+    struct session *session = tab ? malloc(sizeof *session) : NULL;
+    if (session)
+        *session = (struct session){keyd, {keyd->setup.home, keyd->setup.overlay}, .tab = tab};
+    else
+        tab_free(&tab);
     return session;
 }
 

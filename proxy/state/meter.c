@@ -24,7 +24,7 @@ struct counts {
 };
 
 /* One meter's files, open and read. It has only those that its limits need. */
-struct dial {
+struct gauge {
     const struct meter *meter;
     int file, ledger_file;
     struct counts counts;
@@ -38,16 +38,16 @@ struct panel {
     char folder[PATH_MAX];
     int lock;
     int64_t now_ms;
-    struct dial dials[METERS_MAX];
+    struct gauge gauges[METERS_MAX];
     size_t count;
 };
 
 static void panel_close(struct panel *panel)
 {
     for (size_t i = 0; i < panel->count; i++) {
-        file_close(&panel->dials[i].file);
-        file_close(&panel->dials[i].ledger_file);
-        free(panel->dials[i].ledger);
+        file_close(&panel->gauges[i].file);
+        file_close(&panel->gauges[i].ledger_file);
+        free(panel->gauges[i].ledger);
     }
     file_close(&panel->lock);
 }
@@ -87,17 +87,17 @@ bool meter_holder_new(const struct home *home, uint64_t *holder, int *lock, stru
            (*lock >= 0 || error_set(error, "the store's lock for holding tokens is taken"));
 }
 
-static bool forfeit_the_dead(const struct panel *panel, const struct dial *dial,
+static bool forfeit_the_dead(const struct panel *panel, const struct gauge *gauge,
                              struct error *error)
 {
-    for (size_t i = dial->ledger->head.hold_count; i--;) {
-        uint64_t holder = dial->ledger->holds[i].holder;
+    for (size_t i = gauge->ledger->head.hold_count; i--;) {
+        uint64_t holder = gauge->ledger->holds[i].holder;
         SCOPED(file_close) int lock = -1;
-        bool is_ours = dial->share && dial->share->hold.holder == holder;
+        bool is_ours = gauge->share && gauge->share->hold.holder == holder;
         if (!is_ours && !try_holder_lock(panel->home, holder, &lock, error))
             return false;
         if (lock >= 0)
-            ledger_forfeit(dial->ledger, i, dial->meter->budget.window_ms);
+            ledger_forfeit(gauge->ledger, i, gauge->meter->budget.window_ms);
     }
     return true;
 }
@@ -113,34 +113,34 @@ static bool open_file(const struct panel *panel, const char *uid, const char *su
     return *file >= 0 || error_set_errno(error, "cannot open a file in %s", panel->folder);
 }
 
-static bool set_hold(const struct dial *dial, struct ledger_hold hold, struct error *error)
+static bool set_hold(const struct gauge *gauge, struct ledger_hold hold, struct error *error)
 {
-    return ledger_set_hold(dial->ledger, hold) ||
+    return ledger_set_hold(gauge->ledger, hold) ||
            error_set(error, "too many processes have calls in flight under one budget");
 }
 
 /* It brings the ledger up to date, but only in memory. */
-static bool open_ledger(const struct panel *panel, struct dial *dial, struct error *error)
+static bool open_ledger(const struct panel *panel, struct gauge *gauge, struct error *error)
 {
-    dial->ledger = malloc(sizeof *dial->ledger);
-    if (!dial->ledger)
+    gauge->ledger = malloc(sizeof *gauge->ledger);
+    if (!gauge->ledger)
         return error_no_memory(error);
-    if (!open_file(panel, dial->meter->uid, LEDGER_SUFFIX, &dial->ledger_file, error) ||
-        !ledger_read(dial->ledger, dial->ledger_file, error))
+    if (!open_file(panel, gauge->meter->uid, LEDGER_SUFFIX, &gauge->ledger_file, error) ||
+        !ledger_read(gauge->ledger, gauge->ledger_file, error))
         return false;
-    ledger_set_clock(dial->ledger, panel->now_ms);
-    const struct meter_share *share = dial->share;
+    ledger_set_clock(gauge->ledger, panel->now_ms);
+    const struct meter_share *share = gauge->share;
     if (share && share->has_settled)
-        ledger_spend(dial->ledger, share->owed, panel->now_ms, dial->meter->budget.window_ms);
-    return forfeit_the_dead(panel, dial, error) && (!share || set_hold(dial, share->hold, error));
+        ledger_spend(gauge->ledger, share->owed, panel->now_ms, gauge->meter->budget.window_ms);
+    return forfeit_the_dead(panel, gauge, error) && (!share || set_hold(gauge, share->hold, error));
 }
 
-static bool write_ledger(const struct dial *dial, struct error *error)
+static bool write_ledger(const struct gauge *gauge, struct error *error)
 {
-    if (!ledger_write(dial->ledger, dial->ledger_file, error))
+    if (!ledger_write(gauge->ledger, gauge->ledger_file, error))
         return false;
-    dial->share->has_settled = false;
-    dial->share->owed = 0;
+    gauge->share->has_settled = false;
+    gauge->share->owed = 0;
     return true;
 }
 
@@ -157,17 +157,17 @@ static bool panel_lock(struct panel *panel, struct error *error)
 }
 
 /* NULL for a failure. */
-static struct dial *panel_add(struct panel *panel, const struct meter *meter,
-                              struct meter_share *share, struct error *error)
+static struct gauge *panel_add(struct panel *panel, const struct meter *meter,
+                               struct meter_share *share, struct error *error)
 {
     ACT_AS_OWNER(home_owner(panel->home));
-    struct dial *dial = &panel->dials[panel->count++];
-    *dial = (struct dial){meter, .file = -1, .ledger_file = -1, .share = share};
+    struct gauge *gauge = &panel->gauges[panel->count++];
+    *gauge = (struct gauge){meter, .file = -1, .ledger_file = -1, .share = share};
     if ((meter->rate.count || meter->uses) &&
-        !(open_file(panel, meter->uid, "", &dial->file, error) &&
-          read_at(dial->file, &dial->counts, sizeof dial->counts, 0, error)))
+        !(open_file(panel, meter->uid, "", &gauge->file, error) &&
+          read_at(gauge->file, &gauge->counts, sizeof gauge->counts, 0, error)))
         return NULL;
-    return !meter->budget.count || open_ledger(panel, dial, error) ? dial : NULL;
+    return !meter->budget.count || open_ledger(panel, gauge, error) ? gauge : NULL;
 }
 
 /* Judging. */
@@ -201,8 +201,8 @@ static bool find_wait(int file, struct counts counts, struct rate rate, int64_t 
 static struct meter_verdict judge_budget(const struct panel *panel, size_t index,
                                          int64_t arrived_ms)
 {
-    const struct ledger *ledger = panel->dials[index].ledger;
-    struct rate budget = panel->dials[index].meter->budget;
+    const struct ledger *ledger = panel->gauges[index].ledger;
+    struct rate budget = panel->gauges[index].meter->budget;
     struct meter_verdict verdict = {
         METER_PASSED, index, ledger_wait_ms(ledger, budget, panel->now_ms),
         ledger_spent(ledger, budget.window_ms, panel->now_ms), ledger->head.settlements};
@@ -220,17 +220,18 @@ static bool judge(const struct panel *panel, struct ipc_meter *charge, struct er
     struct meter_verdict *verdict = &charge->verdict;
     *verdict = (struct meter_verdict){.outcome = METER_PASSED};
     for (size_t i = 0; i < panel->count; i++) {
-        const struct dial *dial = &panel->dials[i];
-        if (dial->meter->uses && dial->counts.uses >= (uint64_t)dial->meter->uses) {
+        const struct gauge *gauge = &panel->gauges[i];
+        if (gauge->meter->uses && gauge->counts.uses >= (uint64_t)gauge->meter->uses) {
             *verdict = (struct meter_verdict){METER_EXHAUSTED, .index = i};
             return true;
         }
         int64_t wait_ms = 0;
-        if (!find_wait(dial->file, dial->counts, dial->meter->rate, panel->now_ms, &wait_ms, error))
+        if (!find_wait(gauge->file, gauge->counts, gauge->meter->rate, panel->now_ms, &wait_ms,
+                       error))
             return false;
         if (wait_ms > verdict->wait_ms)
             *verdict = (struct meter_verdict){METER_TOO_SOON, i, .wait_ms = wait_ms};
-        if (!dial->ledger)
+        if (!gauge->ledger)
             continue;
         struct meter_verdict by_budget = judge_budget(panel, i, charge->arrived_ms);
         if (verdict->outcome == METER_PASSED || by_budget.wait_ms > verdict->wait_ms)
@@ -241,10 +242,10 @@ static bool judge(const struct panel *panel, struct ipc_meter *charge, struct er
 
 /* Counting. */
 
-static struct ledger_hold hold_after(const struct panel *panel, const struct dial *dial,
+static struct ledger_hold hold_after(const struct panel *panel, const struct gauge *gauge,
                                      const struct ipc_meter *charge)
 {
-    struct ledger_hold hold = dial->share->hold;
+    struct ledger_hold hold = gauge->share->hold;
     return (struct ledger_hold){hold.holder, panel->now_ms, hold.held + charge->tokens_held,
                                 hold.kept + charge->tokens_kept};
 }
@@ -253,36 +254,36 @@ static struct ledger_hold hold_after(const struct panel *panel, const struct dia
 static bool note_verdict(const struct panel *panel, size_t index, const struct ipc_meter *charge,
                          struct error *error)
 {
-    const struct dial *dial = &panel->dials[index];
+    const struct gauge *gauge = &panel->gauges[index];
     const struct meter_verdict *verdict = &charge->verdict;
     if (verdict->outcome == METER_HELD && verdict->index == index)
-        ledger_keep_place(dial->ledger, charge->arrived_ms, panel->now_ms);
+        ledger_keep_place(gauge->ledger, charge->arrived_ms, panel->now_ms);
     else
-        ledger_leave_place(dial->ledger, charge->arrived_ms);
+        ledger_leave_place(gauge->ledger, charge->arrived_ms);
     return (verdict->outcome != METER_PASSED ||
-            set_hold(dial, hold_after(panel, dial, charge), error)) &&
-           write_ledger(dial, error);
+            set_hold(gauge, hold_after(panel, gauge, charge), error)) &&
+           write_ledger(gauge, error);
 }
 
-static bool count_request(const struct dial *dial, int64_t now_ms, struct error *error)
+static bool count_request(const struct gauge *gauge, int64_t now_ms, struct error *error)
 {
-    struct counts counts = dial->counts;
-    if (dial->meter->rate.count &&
-        !write_at(dial->file, &now_ms, sizeof now_ms, place_of_time(counts.times++), error))
+    struct counts counts = gauge->counts;
+    if (gauge->meter->rate.count &&
+        !write_at(gauge->file, &now_ms, sizeof now_ms, place_of_time(counts.times++), error))
         return false;
-    counts.uses += dial->meter->uses != 0;
-    return write_at(dial->file, &counts, sizeof counts, 0, error);
+    counts.uses += gauge->meter->uses != 0;
+    return write_at(gauge->file, &counts, sizeof counts, 0, error);
 }
 
 static bool sync_uses(const struct panel *panel, struct error *error)
 {
     ACT_AS_OWNER(home_owner(panel->home));
-    for (const struct dial *dial = panel->dials; dial < panel->dials + panel->count; dial++) {
-        if (!dial->meter->uses)
+    for (const struct gauge *gauge = panel->gauges; gauge < panel->gauges + panel->count; gauge++) {
+        if (!gauge->meter->uses)
             continue;
-        if (fdatasync(dial->file))
+        if (fdatasync(gauge->file))
             return error_set_errno(error, "cannot sync a file in %s", panel->folder);
-        bool is_first = !dial->counts.uses;
+        bool is_first = !gauge->counts.uses;
         if (is_first &&
             !(folder_sync(panel->folder, error) && folder_sync(home_path(panel->home), error)))
             return false;
@@ -299,18 +300,18 @@ static bool count_on_all(const struct home *home, struct ipc_meter *charge,
         is_sound = panel_add(&panel, &charge->meters.items[i], shares[i], error) != NULL;
     is_sound = is_sound && judge(&panel, charge, error);
     for (size_t i = 0; is_sound && i < panel.count; i++)
-        is_sound = !panel.dials[i].ledger || note_verdict(&panel, i, charge, error);
+        is_sound = !panel.gauges[i].ledger || note_verdict(&panel, i, charge, error);
     if (!is_sound || charge->verdict.outcome != METER_PASSED)
         return is_sound;
     for (size_t i = 0; is_sound && i < panel.count; i++)
-        is_sound = panel.dials[i].file < 0 || count_request(&panel.dials[i], panel.now_ms, error);
+        is_sound = panel.gauges[i].file < 0 || count_request(&panel.gauges[i], panel.now_ms, error);
     /* Others see the new counts already, and need not wait for the disk. */
     file_close(&panel.lock);
     if (!is_sound || !sync_uses(&panel, error))
         return false;
     for (size_t i = 0; i < panel.count; i++) {
-        if (panel.dials[i].ledger)
-            shares[i]->hold = hold_after(&panel, &panel.dials[i], charge);
+        if (panel.gauges[i].ledger)
+            shares[i]->hold = hold_after(&panel, &panel.gauges[i], charge);
     }
     return true;
 }
@@ -330,12 +331,12 @@ bool meters_charge(const struct home *home, struct ipc_meter *charge,
     return false;
 }
 
-static bool give_use_back(struct dial *dial, struct error *error)
+static bool give_use_back(struct gauge *gauge, struct error *error)
 {
-    if (!dial->meter->uses || !dial->counts.uses)
+    if (!gauge->meter->uses || !gauge->counts.uses)
         return true;
-    dial->counts.uses--;
-    return write_at(dial->file, &dial->counts, sizeof dial->counts, 0, error);
+    gauge->counts.uses--;
+    return write_at(gauge->file, &gauge->counts, sizeof gauge->counts, 0, error);
 }
 
 /* A meter that fails does not keep the others from being settled. */
@@ -347,9 +348,9 @@ bool meters_settle(const struct home *home, const struct meters *meters,
         return false;
     bool is_settled = true;
     for (size_t i = 0; i < meters->count; i++) {
-        struct dial *dial = panel_add(&panel, &meters->items[i], shares[i], error);
+        struct gauge *gauge = panel_add(&panel, &meters->items[i], shares[i], error);
         is_settled &=
-            dial && (!dial->ledger || write_ledger(dial, error)) && give_use_back(dial, error);
+            gauge && (!gauge->ledger || write_ledger(gauge, error)) && give_use_back(gauge, error);
     }
     return is_settled;
 }
@@ -440,9 +441,9 @@ bool meter_read_tokens(const struct home *home, const struct record *record, str
     memcpy(meter.uid, record->uid, sizeof meter.uid);
     BLOCK_STOP_SIGNALS();
     SCOPED(panel_close) struct panel panel = {home, .lock = -1};
-    const struct dial *dial =
+    const struct gauge *gauge =
         panel_lock(&panel, error) ? panel_add(&panel, &meter, NULL, error) : NULL;
-    if (dial && dial->ledger)
-        *spent = ledger_spent(dial->ledger, budget.window_ms, panel.now_ms);
-    return dial != NULL;
+    if (gauge && gauge->ledger)
+        *spent = ledger_spent(gauge->ledger, budget.window_ms, panel.now_ms);
+    return gauge != NULL;
 }
