@@ -36,9 +36,57 @@ static bool warn_if_closed(struct batch *batch, const struct rule_record *tunnel
 {
     return !rule_record_closes_tunnel(deny, tunnel) ||
            batch_warn(batch,
-                      "the tunnel to %s is refused wherever '%s %s' applies, since it could not "
-                      "keep to that rule",
-                      tunnel->pattern, rule_action_name(deny->action), deny->pattern);
+                      "the tunnel to %s is refused wherever '%s %s' applies, %ssince it could "
+                      "not keep to that rule",
+                      tunnel->pattern, rule_action_name(deny->action), deny->pattern,
+                      deny->actions.count ? "whatever the action, " : "");
+}
+
+static bool has_limits(const struct agent_record *agent)
+{
+    return agent && (agent->actions.count || agent->token_budget);
+}
+
+/* An agent's limits name no host, so they close no tunnel, as those of a rule or a secret do. */
+static bool warn_if_unlimited(struct batch *batch, const struct rule_record *rule,
+                              const struct agent_record *agent)
+{
+    return !rule->tunnel || !has_limits(agent) ||
+           batch_warn(batch,
+                      "the tunnel to %s is not inspected, so no --action or --tokens of the agent "
+                      "%s holds in it",
+                      rule->pattern, agent->record.name);
+}
+
+static bool warn_of_agents(struct batch *batch, const struct rule_record *tunnel)
+{
+    if (tunnel->agent) {
+        const struct batch_entry *entry = batch_find(batch, &agent_record_type, tunnel->agent);
+        return entry && warn_if_unlimited(batch, tunnel, (const struct agent_record *)entry->after);
+    }
+    /* A damaged agent is no reason to refuse the rule. */
+    SCOPED(agent_records_release) struct agent_records agents = {0};
+    if (!record_load_all(&agent_record_type, batch->txn, &agents.all, ERROR_IGNORED))
+        return true;
+    for (size_t i = 0; i < agents.count; i++) {
+        if (has_limits(&agents.items[i]))
+            return warn_if_unlimited(batch, tunnel, &agents.items[i]);
+    }
+    return true;
+}
+
+static bool warn_of_new_limits(struct batch *batch, const struct batch_entry *entry)
+{
+    const struct agent_record *agent = (const struct agent_record *)entry->after;
+    if (entry->type != &agent_record_type || !has_limits(agent) ||
+        has_limits((const struct agent_record *)entry->before))
+        return true;
+    SCOPED(rule_records_release) struct rule_records rules = {0};
+    bool is_done = load_siblings(batch, &rule_record_type, NULL, &rules.all) &&
+                   load_siblings(batch, &rule_record_type, agent->record.name, &rules.all);
+    for (size_t i = 0; is_done && i < rules.count; i++)
+        is_done = warn_if_unlimited(batch, &rules.items[i], agent);
+    return is_done;
 }
 
 static bool warn_of_tunnels(struct batch *batch, const struct rule_record *rule)
@@ -54,7 +102,7 @@ static bool warn_of_tunnels(struct batch *batch, const struct rule_record *rule)
     for (size_t i = 0; is_done && i < others.count; i++)
         is_done = warn_if_closed(batch, rule, &others.items[i]) &&
                   warn_if_closed(batch, &others.items[i], rule);
-    return is_done;
+    return is_done && (!rule->tunnel || warn_of_agents(batch, rule));
 }
 
 static bool has_all(const struct text_list *list, const struct text_list *wanted)
@@ -138,7 +186,8 @@ bool stage_add(struct batch *batch, const struct admin_op *op)
         return true;
     SUMMARY(summary);
     summarise(&summary, batch, op, op->record);
-    return batch_put(batch, op->type, op->record) && name_result(batch, op->record) &&
+    const struct batch_entry *entry = batch_put(batch, op->type, op->record);
+    return entry && warn_of_new_limits(batch, entry) && name_result(batch, op->record) &&
            batch_log(batch, op->record->name, &summary);
 }
 
@@ -172,6 +221,24 @@ static bool rotate(struct batch *batch, const struct admin_op *op, struct record
     return agent_record_rotate(agent, error);
 }
 
+/* Whoever gives --action for one family may not mean to drop the globs of another. */
+static bool warn_of_lifted_limits(struct batch *batch, const struct batch_entry *entry)
+{
+    const struct record_field *field = record_find_field(entry->type, SLICE("actions"));
+    if (!field || !entry->before)
+        return true;
+    const struct text_list *before = record_field_at(entry->before, field);
+    unsigned limited = action_globs_families(record_field_at(entry->after, field));
+    for (size_t i = 0; limited && i < before->count; i++) {
+        if (!(action_glob_family(before->items[i]) & limited))
+            return batch_warn(batch,
+                              "%s is no longer limited to %s, since --action replaces the whole "
+                              "list; --add-action adds to it",
+                              entry->name, before->items[i]);
+    }
+    return true;
+}
+
 bool stage_edit(struct batch *batch, const struct admin_op *op)
 {
     struct batch_entry *entry = begin_edit(batch, op);
@@ -187,7 +254,8 @@ bool stage_edit(struct batch *batch, const struct admin_op *op)
     SUMMARY(summary);
     describe_changes(&summary, op->type, entry->before ? entry->before : entry->after, entry->after,
                      batch->now_ms);
-    return batch_log(batch, op->name, &summary);
+    return warn_of_new_limits(batch, entry) && warn_of_lifted_limits(batch, entry) &&
+           batch_log(batch, op->name, &summary);
 }
 
 /* The record is not checked, so that nothing else in the home can stop a pause. */

@@ -1,7 +1,9 @@
-/* Finds the patterns of a policy that parse, but are unlikely to mean what their writer meant. */
+/* Finds the patterns and globs of a policy that parse, but are unlikely to mean what their writer
+ * meant. */
 #include "proxy/admin/internal.h"
 #include "proxy/admin/policy_file.h"
 #include "proxy/audit/json.h"
+#include "proxy/policy/model/action.h"
 #include "proxy/policy/model/pattern.h"
 
 struct policy_linter {
@@ -50,6 +52,18 @@ static void examine(struct policy_linter *linter, const char *text, enum pattern
         !text_list_append(is_problem ? linter->problems : linter->warnings, error.text);
 }
 
+/* No command stores such a glob, so even in an export it is somebody's slip. */
+static void examine_action(struct policy_linter *linter, const char *glob)
+{
+    struct error error;
+    if (!glob || action_glob_check(glob, &error))
+        return;
+    char place[POLICY_PLACE_SIZE];
+    policy_name_place(linter->section, linter->index, linter->item, place);
+    error_prefix(&error, "%s: the action \"%.64s\"", place, glob);
+    linter->failed |= !text_list_append(linter->problems, error.text);
+}
+
 static void examine_item(struct policy_linter *linter)
 {
     static const char *const lists[] = {"hosts", "companions"};
@@ -64,6 +78,9 @@ static void examine_item(struct policy_linter *linter)
         cJSON_ArrayForEach (host, cJSON_GetObjectItemCaseSensitive(item, lists[i]))
             examine(linter, cJSON_GetStringValue(host), PATTERN_SECRET);
     }
+    const cJSON *glob = NULL;
+    cJSON_ArrayForEach (glob, cJSON_GetObjectItemCaseSensitive(item, "actions"))
+        examine_action(linter, cJSON_GetStringValue(glob));
 }
 
 bool policy_lint(const cJSON *document, struct text_list *problems, struct text_list *warnings,

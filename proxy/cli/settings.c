@@ -138,6 +138,20 @@ static bool remove_items(struct call *call, const struct list_setting *setting,
     return true;
 }
 
+/* A family with no glob has no limit, whatever else is in the list. */
+static bool check_families_stay(struct call *call, const struct text_list *globs)
+{
+    const char *removed = NULL;
+    for (size_t i = 0; (removed = call_value_at(call, &action_setting.remove, i)); i++) {
+        if (!(action_glob_family(removed) & action_globs_families(globs)))
+            return error_set(&call->error,
+                             "--remove-action: %s is the last of its family, which would then "
+                             "have no limit; if you want that, give the rest with --action",
+                             removed);
+    }
+    return true;
+}
+
 bool setting_apply_list(struct call *call, const struct list_setting *setting,
                         const struct record_field *field, struct record *record)
 {
@@ -151,7 +165,8 @@ bool setting_apply_list(struct call *call, const struct list_setting *setting,
                       is_clear_word(setting, call_value(call, &setting->replace));
     return (is_cleared || add_items(call, setting, &setting->replace, field, list)) &&
            add_items(call, setting, &setting->add, field, list) &&
-           remove_items(call, setting, field, list);
+           remove_items(call, setting, field, list) &&
+           (setting != &action_setting || check_families_stay(call, list));
 }
 
 static bool apply_flag(struct call *call, const struct cli_option *option, bool *flag)

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "proxy/base/text.h"
 #include "proxy/exchange/internal.h"
 #include "tokenizer/base/json_writer.h"
 
@@ -50,6 +51,7 @@ static void append_secrets(struct buffer *page, const struct snapshot *snapshot,
         append_list(page, " to ", &secret->hosts);
         append_list(page, " in ", &secret->slots);
         append_list(page, " with ", &secret->methods);
+        append_list(page, " only for ", &secret->actions);
         buffer_append_byte(page, '\n');
     }
     if (buffer_length(page) == before)
@@ -60,6 +62,7 @@ static void append_rule(void *page, const struct rule_record *rule)
 {
     buffer_printf(page, "  %s %s", rule_action_name(rule->action), rule->pattern);
     append_list(page, " with ", &rule->methods);
+    append_list(page, " only for ", &rule->actions);
     buffer_append_byte(page, '\n');
 }
 
@@ -73,6 +76,22 @@ static void append_rules(struct buffer *page, const struct snapshot *snapshot,
     snapshot_each_rule(snapshot, agent, append_rule, page);
     if (buffer_length(page) == before)
         buffer_append_text(page, "  (none)\n");
+}
+
+static void append_limit(struct buffer *page, const struct text_list *actions)
+{
+    append_list(page, "\nWithin their families, you are limited to these actions: ", actions);
+    if (actions->count)
+        buffer_append_byte(page, '\n');
+}
+
+static void append_limits(struct buffer *page, const struct snapshot *snapshot,
+                          const struct agent_record *agent)
+{
+    const struct overlay *overlay = snapshot_overlay(snapshot);
+    append_limit(page, &agent->actions);
+    if (overlay && text_equal(overlay->agent, agent->record.name))
+        append_limit(page, &overlay->actions);
 }
 
 /* False if there is no such page. */
@@ -93,6 +112,7 @@ static bool write_page(struct exchange *exchange, struct slice path, struct buff
         buffer_printf(page, "This is coatcheck, and you are the agent %s.\n", request->agent_name);
         append_secrets(page, exchange_policy(exchange), agent_record_of(request->agent));
         append_rules(page, exchange_policy(exchange), request->agent);
+        append_limits(page, exchange_policy(exchange), agent_record_of(request->agent));
         buffer_append_text(page, "\n/why has your latest refusals, and /ca.pem the CA to trust.\n");
     } else {
         return false;

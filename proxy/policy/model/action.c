@@ -232,15 +232,28 @@ void actions_release(struct actions *actions)
     *actions = (struct actions){.budget = actions->budget};
 }
 
+unsigned action_glob_family(const char *glob)
+{
+    struct slice text = slice_of(glob);
+    enum action_kind kind = action_cut_kind(&text);
+    return kind < ACTION_KINDS ? kinds[kind].family : 0;
+}
+
 unsigned action_globs_families(const struct text_list *globs)
 {
     unsigned families = 0;
-    for (size_t i = 0; i < globs->count; i++) {
-        enum action_kind kind =
-            action_cut_kind(&(struct slice){globs->items[i], strlen(globs->items[i])});
-        families |= kind < ACTION_KINDS ? kinds[kind].family : 0;
-    }
+    for (size_t i = 0; i < globs->count; i++)
+        families |= action_glob_family(globs->items[i]);
     return families;
+}
+
+bool action_families_list(unsigned families, struct text_list *names)
+{
+    for (enum action_kind kind = 0; kind < ACTION_KINDS; kind++) {
+        if (kinds[kind].family & families && !text_list_add(names, kinds[kind].name))
+            return false;
+    }
+    return true;
 }
 
 bool action_globs_admit(const struct text_list *globs, const struct action *action)

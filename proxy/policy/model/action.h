@@ -54,6 +54,8 @@ struct action {
 
 enum action_family action_family_of(enum action_kind kind);
 const char *action_kind_name(enum action_kind kind);
+/* Adds the names of the kinds of these families. False without memory. */
+MUST_CHECK bool action_families_list(unsigned families, struct text_list *names);
 /* Takes KIND: off the text. ACTION_KINDS if it starts with none. */
 enum action_kind action_cut_kind(struct slice *text);
 struct slice action_name(const struct action *action);
@@ -103,6 +105,8 @@ MUST_CHECK bool action_glob_check(const char *glob, struct error *error);
 MUST_CHECK bool action_globs_check_form(const struct text_list *globs, struct error *error);
 /* Whether the limit `after` lets nothing pass that `before` did not. */
 bool action_limit_narrows(const struct text_list *before, const struct text_list *after);
+/* Of an action's text too. 0 if it has no kind. */
+unsigned action_glob_family(const char *glob);
 unsigned action_globs_families(const struct text_list *globs);
 /* As a limit: whether one matches exactly. Only KIND:* matches KIND:?. */
 bool action_globs_admit(const struct text_list *globs, const struct action *action);

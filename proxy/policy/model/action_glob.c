@@ -201,8 +201,7 @@ bool action_limit_narrows(const struct text_list *before, const struct text_list
     if (limited & ~action_globs_families(after))
         return false;
     for (size_t i = 0; i < after->count; i++) {
-        const struct text_list one = {.items = &after->items[i], .count = 1};
-        if (action_globs_families(&one) & (limited | FAMILY_FETCHES) &&
+        if (action_glob_family(after->items[i]) & (limited | FAMILY_FETCHES) &&
             !is_within(before, slice_of(after->items[i])))
             return false;
     }
