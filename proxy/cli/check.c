@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "proxy/base/clock.h"
+#include "proxy/cli/check_actions.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/preset.h"
 #include "proxy/cli/property.h"
@@ -24,6 +25,7 @@ struct check_question {
     struct slice method;
     struct destination destination;
     struct buffer *target;
+    struct actions *actions; /* those that were given, and then those that the URL shows */
 };
 
 struct answer {
@@ -32,13 +34,16 @@ struct answer {
     const char *pattern; /* of the rule, unless that is a secret */
     const char *detail;
     const char *remedy;
-    struct text_list secrets;
+    struct text_list secrets, actions;
+    struct text_list depends_on; /* the kinds of those further actions that could change it */
     bool is_held;
 };
 
 static void answer_release(struct answer *answer)
 {
     text_list_clear(&answer->secrets);
+    text_list_clear(&answer->actions);
+    text_list_clear(&answer->depends_on);
 }
 
 static bool read_question(struct call *call, struct check_question *question)
@@ -134,6 +139,8 @@ static void explain(const struct snapshot *snapshot, const struct agent *agent,
                              : "a person has approved this agent and host for a time";
     else if (decision->judges_body)
         answer->detail = "provided that the body meets --require-json";
+    else if (answer->depends_on.count)
+        answer->detail = "provided that the body's actions are allowed; --action asks about one";
     else if (decision->may_mint)
         answer->detail = "provided that the request names no call that mints a credential";
     else if (decision->grant.capture_count)
@@ -153,6 +160,8 @@ static bool print_answer(struct call *call, const struct answer *answer)
         {"rule", PROPERTY_TEXT, .text = answer->rule},
         {"pattern", PROPERTY_TEXT, .text = answer->pattern},
         {"secrets", PROPERTY_LIST, .list = &answer->secrets},
+        {"actions", PROPERTY_LIST, .list = &answer->actions},
+        {"depends_on", PROPERTY_LIST, .list = &answer->depends_on},
         {"detail", PROPERTY_TEXT, .text = answer->detail},
         {"remedy", PROPERTY_TEXT, .text = answer->remedy},
     }};
@@ -181,6 +190,39 @@ static bool print_token_url(struct call *call, const struct decision *otherwise)
 static bool print_leak(struct call *call, const char *detail)
 {
     return print_answer(call, &(struct answer){REASON_SECRET_LEAK, .detail = detail});
+}
+
+/* As if the request carried each secret that it could, and had whatever body it needs. */
+static void decide_for_any_body(const struct snapshot *snapshot, const struct agent *agent,
+                                struct policy_request *request, const struct text_list *secrets,
+                                struct decision *decision)
+{
+    decide_as_carrying(snapshot, agent, request, clock_wall_ms(), secrets, decision);
+    if (decision->refusal.reason != REASON_BODY_NOT_ALLOWED)
+        return;
+    request->body = BODY_UNREAD;
+    decide_as_carrying(snapshot, agent, request, clock_wall_ms(), secrets, decision);
+}
+
+/* What a URL shows depends on which families are bound, so it is decided twice. */
+static bool decide_with_actions(const struct snapshot *snapshot, const struct agent *agent,
+                                struct policy_request *request, struct actions *actions,
+                                struct decision *decision, struct answer *answer)
+{
+    if (!find_secrets(snapshot, agent, request, &answer->secrets))
+        return false;
+    decide_for_any_body(snapshot, agent, request, &answer->secrets, decision);
+    unsigned bound = decision->grant.bound_families;
+    bool were_given = actions->count > 0;
+    unsigned unread = check_actions_add_from_url(actions, request, bound);
+    request->actions = actions_view(actions);
+    decide_for_any_body(snapshot, agent, request, &answer->secrets, decision);
+    for (size_t i = 0; i < actions->count; i++)
+        actions->failed |= !text_list_add(&answer->actions, actions->items[i].text);
+    if (decision->refusal.reason)
+        text_list_clear(&answer->secrets);
+    return !actions->failed && (were_given || decision->refusal.reason ||
+                                action_families_list(bound & unread, &answer->depends_on));
 }
 
 /* The checks come in the proxy's order. */
@@ -218,24 +260,20 @@ static bool answer_question(struct call *call, const struct snapshot *snapshot,
         .destination = &question->destination,
         .message = {.target = buffer_view(question->target)},
     };
-    decide(snapshot, agent, &request, now_ms, &decision);
-    if (decision.refusal.reason == REASON_BODY_NOT_ALLOWED) {
-        request.body = BODY_UNREAD;
-        decide(snapshot, agent, &request, now_ms, &decision);
-    }
+    if (!decide_with_actions(snapshot, agent, &request, question->actions, &decision, &answer))
+        return error_no_memory(&call->error);
     if (is_token_url(snapshot, agent, request, now_ms))
         return print_token_url(call, &decision);
     explain(snapshot, agent, question, &decision, &answer);
-    if (!answer.reason && !find_secrets(snapshot, agent, &request, &answer.secrets))
-        return error_no_memory(&call->error);
     return print_answer(call, &answer);
 }
 
 static bool run_check(struct call *call)
 {
     SCOPED(buffer_release) struct buffer target = BUFFER_UP_TO(TARGET_MAX);
-    struct check_question question = {.target = &target};
-    if (!read_question(call, &question))
+    SCOPED(actions_release) struct actions actions = {0};
+    struct check_question question = {.target = &target, .actions = &actions};
+    if (!read_question(call, &question) || !check_actions_read(call, &actions))
         return false;
     SCOPED(home_close) struct home *home = call_open_home(call);
     if (!home)
@@ -259,8 +297,9 @@ const struct command check_command = {
     .operands = "AGENT METHOD URL",
     .summary = "Explain what would be decided about a request",
     .details = "Nothing is sent, and no name is resolved. It exits 1 for a refusal.\n"
-               "For a WebSocket, give GET and a wss:// or ws:// URL.",
+               "For a WebSocket, give GET and a wss:// or ws:// URL. The request is taken to\n"
+               "carry each secret that it could, and to have the actions that its URL shows.",
     .example = "coatcheck check builder GET https://api.example.com/v1/models",
-    .options = OPTIONS(&with_body_option, &json_option),
+    .options = OPTIONS(&with_body_option, &check_action_option, &json_option),
     .run = run_check,
 };

@@ -21,12 +21,40 @@ static bool read_request(const cJSON *record, struct past_request *request)
     }
     request->methods.own = request->method;
     methods_add_overrides(&request->methods, audit_json_text(record, "other_methods"));
-    /* Content shows in its size or in a 101 too, also where no rule had a use for that fact. */
+    /* Content shows in its size, a 101 or a turn too, also where no rule had a use for that. */
     if (methods_only_reads(request->method) &&
-        (audit_json_number(record, "bytes_up") || audit_json_number(record, "status") == 101))
+        (audit_json_number(record, "bytes_up") || audit_json_number(record, "status") == 101 ||
+         audit_json_text(record, "turn_of").length))
         methods_add_overrides(&request->methods, SLICE("POST"));
     return request->agent.length && request->method.length && request->destination.port &&
            host_parse(audit_json_text(record, "host"), &request->destination.host);
+}
+
+/* A kind that only a later release knows is left out, since no rule here can name it. */
+static void read_actions(const cJSON *record, struct actions *actions)
+{
+    const cJSON *item = NULL;
+    cJSON_ArrayForEach (item, cJSON_GetObjectItemCaseSensitive(record, "actions"))
+        (void)!actions_add_text(actions, slice_of(cJSON_GetStringValue(item)));
+}
+
+static bool read_secrets(const struct past_request *request, struct text_list *names)
+{
+    /* A refusal's record may list no secrets, but its rule names the one that it was about. */
+    struct slice rule = audit_json_text(request->record, "rule");
+    if (slice_equal(slice_cut(&rule, ':'), SLICE("secret")) && rule.length &&
+        (past_has_reason(request, REASON_SECRET_NOT_GRANTED) ||
+         past_has_reason(request, REASON_BODY_NOT_ALLOWED) ||
+         past_has_reason(request, REASON_ACTION_NOT_ALLOWED) ||
+         past_has_reason(request, REASON_PLACEHOLDER_MISDIRECTED)) &&
+        !text_list_add(names, rule.data))
+        return false;
+    const cJSON *name = NULL;
+    cJSON_ArrayForEach (name, cJSON_GetObjectItemCaseSensitive(request->record, "secrets")) {
+        if (cJSON_IsString(name) && !text_list_add(names, name->valuestring))
+            return false;
+    }
+    return true;
 }
 
 bool past_each(const struct home *home, struct audit_query query, past_visitor *visit,
@@ -40,7 +68,16 @@ bool past_each(const struct home *home, struct audit_query query, past_visitor *
         if (!record)
             return true;
         struct past_request request;
-        if (read_request(record, &request) && !visit(context, &request, error))
+        if (!read_request(record, &request))
+            continue;
+        SCOPED(actions_release) struct actions actions = {0};
+        read_actions(record, &actions);
+        request.actions = actions_view(&actions);
+        SCOPED(text_list_clear) struct text_list secrets = {0};
+        request.secrets = &secrets;
+        if (actions.failed || !read_secrets(&request, &secrets))
+            return error_no_memory(error);
+        if (!visit(context, &request, error))
             return false;
     }
     return false;
@@ -54,5 +91,11 @@ struct policy_request past_question(const struct past_request *request)
         .message = {.target = request->target},
         .body = BODY_UNREAD,
         .body_overrides = request->methods.overrides,
+        .actions = request->actions,
     };
+}
+
+bool past_has_reason(const struct past_request *request, enum reason reason)
+{
+    return slice_equal(audit_json_text(request->record, "reason"), slice_of(reason_name(reason)));
 }

@@ -10,7 +10,10 @@ struct past_request {
     struct slice agent, method, target;
     struct request_methods methods; /* with those that it counted as */
     struct destination destination;
-    bool is_lookup; /* a DNS query, which stands here as a GET by HTTPS */
+    struct action_span actions; /* a fetch is of anything at its host, since the log has no URL */
+    const struct text_list *secrets; /* those that it carried, or that its refusal was about */
+    bool is_fetch;                   /* a provider's, which has no record of its own */
+    bool is_lookup;                  /* a DNS query, which stands here as a GET by HTTPS */
 };
 
 /* One that returns false, having set the error, ends the walk. */
@@ -21,3 +24,4 @@ MUST_CHECK bool past_each(const struct home *home, struct audit_query query, pas
                           void *context, struct error *error);
 
 struct policy_request past_question(const struct past_request *request);
+bool past_has_reason(const struct past_request *request, enum reason reason);

@@ -1,22 +1,18 @@
 /* `log suggest`: the rules that would cover what was refused or watched. */
+#include "proxy/cli/log_suggest.h"
+
 #include <inttypes.h>
 
 #include "proxy/base/clock.h"
-#include "proxy/base/counter_map.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/log_filter.h"
-#include "proxy/cli/log_replay.h"
 #include "proxy/policy/model/methods.h"
 
 #define METHOD_OPTION " --method "
 
-/* Each row is a command without its methods, which are the row's notes. */
-struct suggest_ctx {
-    struct snapshot *snapshot;
-    struct counter_map commands;
-    uint64_t uncovered;
-};
+static const struct cli_option actions_option = {
+    "actions", .help = "Instead, limit each agent to the actions that it has used"};
 
 static void ctx_release(struct suggest_ctx *ctx)
 {
@@ -24,19 +20,14 @@ static void ctx_release(struct suggest_ctx *ctx)
     counter_map_release(&ctx->commands);
 }
 
-static bool has_reason(const cJSON *record, enum reason reason)
-{
-    return slice_equal(audit_json_text(record, "reason"), slice_of(reason_name(reason)));
-}
-
 /* It went by --watch, or by --ask-unlisted with no person's no. */
-static bool was_unlisted(const cJSON *record)
+static bool was_unlisted(const struct past_request *request)
 {
-    struct slice rule = audit_json_text(record, "rule");
+    struct slice rule = audit_json_text(request->record, "rule");
     return (slice_equal(rule, SLICE(RULE_WATCH)) || slice_equal(rule, SLICE(RULE_ASK_UNLISTED))) &&
-           !has_reason(record, REASON_APPROVAL_DENIED) &&
-           !has_reason(record, REASON_ADDRESS_NOT_ALLOWED) &&
-           !has_reason(record, REASON_SECRET_LEAK);
+           !past_has_reason(request, REASON_APPROVAL_DENIED) &&
+           !past_has_reason(request, REASON_ADDRESS_NOT_ALLOWED) &&
+           !past_has_reason(request, REASON_SECRET_LEAK);
 }
 
 /* The agent of a `run` went with it, so the advice is for the next one. */
@@ -48,7 +39,7 @@ static void advise_run(const struct past_request *request, struct buffer *comman
     authority_format(&destination->host, usual ? 0 : destination->port, authority);
     SCOPED(buffer_release) struct buffer pattern = BUFFER_UP_TO(DECISION_TEXT_SIZE);
     buffer_printf(&pattern, "%s://%s", scheme_name(destination->scheme), authority);
-    buffer_append_text(command, "# for 'coatcheck run': --allow ");
+    buffer_append_text(command, SUGGEST_FOR_RUN " --allow ");
     text_append_shell_word(command, buffer_view(&pattern));
 }
 
@@ -59,17 +50,16 @@ static void advise_agent(const struct suggest_ctx *ctx, const struct agent *agen
     struct policy_request question = past_question(request);
     question.ignores_watch = true;
     question.body = BODY_ABSENT;
+    question.actions.count = 0;
     struct decision decision;
     decide(ctx->snapshot, agent, &question, clock_wall_ms(), &decision);
     struct slice remedy = slice_of(decision.refusal.remedy);
     buffer_append(command, slice_take(remedy, slice_find(remedy, SLICE(METHOD_OPTION))));
 }
 
-static bool consider(void *context, const struct past_request *request, struct error *error)
+bool suggest_destination(struct suggest_ctx *ctx, const struct past_request *request,
+                         struct error *error)
 {
-    struct suggest_ctx *ctx = context;
-    if (!was_unlisted(request->record) && !has_reason(request->record, REASON_HOST_NOT_ALLOWED))
-        return true;
     /* Advice without --method would let an agent have every method allowed. */
     if (slice_equal(request->method, SLICE("CONNECT")) || !methods_can_list(request->methods)) {
         ctx->uncovered++;
@@ -88,24 +78,38 @@ static bool consider(void *context, const struct past_request *request, struct e
         return false;
     SCOPED(buffer_release) struct buffer methods = BUFFER_UP_TO(DECISION_TEXT_SIZE);
     methods_append_list(&methods, request->methods);
+    if (request->is_fetch)
+        buffer_append_text(&methods, ",POST");
     return !row || !agent || request->is_lookup ||
-           methods_parse(&row->notes, buffer_string(&methods), error);
+           (methods_parse(&row->notes, buffer_string(&methods), error) &&
+            suggest_note_actions(ctx, row, request, ~0U, error));
+}
+
+static bool consider(void *ctx, const struct past_request *request, struct error *error)
+{
+    bool lacks_rule = was_unlisted(request) || past_has_reason(request, REASON_HOST_NOT_ALLOWED);
+    return (!lacks_rule || suggest_destination(ctx, request, error)) &&
+           suggest_for_actions(ctx, request, error);
 }
 
 static void append_command(struct buffer *out, const struct counter_map_row *row)
 {
     SCOPED(buffer_release) struct buffer methods = BUFFER_UP_TO(OUTPUT_MAX);
-    for (size_t i = 0; i < row->notes.count; i++)
-        buffer_printf(&methods, "%s%s", i ? "," : "", row->notes.items[i]);
+    for (size_t i = 0; i < row->notes.count; i++) {
+        if (!action_glob_family(row->notes.items[i]))
+            buffer_printf(&methods, "%s%s", buffer_length(&methods) ? "," : "",
+                          row->notes.items[i]);
+    }
     buffer_append_text(out, row->text);
-    if (row->notes.count) {
+    if (buffer_length(&methods)) {
         buffer_append_text(out, METHOD_OPTION);
         text_append_shell_word(out, buffer_view(&methods));
     }
+    suggest_append_actions(out, row);
     out->failed |= methods.failed;
 }
 
-static bool print_advice(struct call *call, const struct counter_map *counts)
+static bool print_advice(struct call *call, const struct counter_map *counts, bool needs_actions)
 {
     json_open(&call->json, NULL, '[');
     for (size_t i = 0; i < counts->count; i++) {
@@ -114,6 +118,10 @@ static bool print_advice(struct call *call, const struct counter_map *counts)
         const char *all = buffer_string(&call->text);
         if (call->text.failed)
             return error_no_memory(&call->error);
+        if (needs_actions && text_equal(all + start, counts->rows[i]->text)) {
+            buffer_truncate(&call->text, start);
+            continue;
+        }
         json_open(&call->json, NULL, '{');
         json_string(&call->json, "command", all + start);
         json_number(&call->json, "requests", counts->rows[i]->count);
@@ -121,6 +129,8 @@ static bool print_advice(struct call *call, const struct counter_map *counts)
         buffer_append_byte(&call->text, '\n');
     }
     json_close(&call->json, ']');
+    if (!buffer_length(&call->text))
+        text_notice("nothing to suggest");
     return call_print(call);
 }
 
@@ -132,7 +142,9 @@ static bool run_suggest(struct call *call)
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(ctx_release)
     struct suggest_ctx ctx = {.snapshot = home ? snapshot_load(home, NULL, &call->error) : NULL};
-    if (!ctx.snapshot || !past_each(home, query, consider, &ctx, &call->error))
+    bool wants_limits = call_switch(call, &actions_option, false);
+    if (!ctx.snapshot ||
+        !past_each(home, query, wants_limits ? suggest_limit : consider, &ctx, &call->error))
         return false;
     counter_map_sort(&ctx.commands);
     if (ctx.uncovered)
@@ -141,18 +153,21 @@ static bool run_suggest(struct call *call)
     if (ctx.commands.left_out)
         text_notice("there are more than %d commands; narrow them with --agent, --host or --since",
                     COUNTER_MAP_ROWS_MAX);
-    if (!ctx.commands.count)
-        text_notice("nothing to suggest");
-    return print_advice(call, &ctx.commands);
+    if (ctx.unnamed)
+        text_notice("actions that no glob can name alone, such as KIND:? or one with a *, were "
+                    "left out (%" PRIu64 "), and no limit is proposed for their family; "
+                    "'coatcheck log steps' shows them",
+                    ctx.unnamed);
+    return print_advice(call, &ctx.commands, wants_limits);
 }
 
 const struct command log_suggest_command = {
     .name = "log suggest",
-    .summary = "Print the allow commands for what was refused or watched",
-    .details = "Read them before you run them: the agent chose these hosts. Nothing is suggested\n"
-               "for what is allowed by now, is denied, or would need --private.",
+    .summary = "Print the commands that would allow what was refused or watched",
+    .details = "Read them before you run them: the agent chose these hosts and actions. Nothing\n"
+               "is suggested for what is allowed by now, is denied, or would need --private.",
     .example = "coatcheck log suggest --agent builder --since 12h",
     .options = OPTIONS(&log_agent_option, &last_run_option, &log_host_option, &log_since_option,
-                       &log_until_option, &json_option),
+                       &log_until_option, &actions_option, &json_option),
     .run = run_suggest,
 };

@@ -12,7 +12,8 @@
 #include <string.h>
 
 enum {
-    REPLAYED_MAX = 100 * 1000
+    REPLAYED_MAX = 100 * 1000,
+    ACTIONS_SHOWN_MAX = 8,
 };
 
 static const struct cli_option dry_run_option = {
@@ -45,8 +46,9 @@ const struct command policy_export_command = {
 struct policy_replay {
     const struct snapshot *before, *after;
     uint64_t requests;
-    /* A row is the outcome before, the outcome after, agent, method and URL, between tabs. */
+    /* A row is the outcomes before and after, agent, method, URL and each action, between tabs. */
     struct counter_map *differences;
+    bool has_actions;
 };
 
 /* As the proxy would judge the placeholder of this secret, in its slot. */
@@ -70,25 +72,13 @@ static enum reason judge_secret(const struct snapshot *snapshot, const struct ag
                : REASON_PLACEHOLDER_MISDIRECTED;
 }
 
-/* A refusal's record lists no secrets, but its rule names the one that it was about. */
 static enum reason judge_secrets(const struct snapshot *snapshot, const struct agent *agent,
                                  const struct past_request *request, bool *judges_body)
 {
     const struct policy_request question = past_question(request);
-    struct slice reason = audit_json_text(request->record, "reason");
-    struct slice rule = audit_json_text(request->record, "rule");
-    if (slice_equal(slice_cut(&rule, ':'), SLICE("secret")) && rule.length &&
-        (slice_equal(reason, slice_of(reason_name(REASON_SECRET_NOT_GRANTED))) ||
-         slice_equal(reason, slice_of(reason_name(REASON_BODY_NOT_ALLOWED))) ||
-         slice_equal(reason, slice_of(reason_name(REASON_PLACEHOLDER_MISDIRECTED)))))
-        return judge_secret(snapshot, agent, &question, rule.data, judges_body);
-
-    const cJSON *names = cJSON_GetObjectItemCaseSensitive(request->record, "secrets");
     enum reason found = REASON_NONE;
-    for (const cJSON *name = names ? names->child : NULL; name && !found; name = name->next) {
-        if (cJSON_IsString(name))
-            found = judge_secret(snapshot, agent, &question, name->valuestring, judges_body);
-    }
+    for (size_t i = 0; i < request->secrets->count && !found; i++)
+        found = judge_secret(snapshot, agent, &question, request->secrets->items[i], judges_body);
     return found;
 }
 
@@ -112,6 +102,29 @@ static enum reason judge_source(const struct agent *agent, const struct past_req
     return REASON_SOURCE_NOT_ALLOWED;
 }
 
+/*
+ * The log has a fetch's host alone, so nobody can say whether rules for a part of that host would
+ * allow it. Of a refusal for that reason, this leaves what the other actions would get.
+ */
+static bool depends_on_url(const struct snapshot *snapshot, const struct agent *agent,
+                           const struct past_request *request, struct decision *decision)
+{
+    if (!decision->is_about_action || !decision->refusal.remedy[0])
+        return false;
+    struct policy_request question = past_question(request);
+    for (size_t i = 0; i < request->actions.count; i++) {
+        question.actions = (struct action_span){&request->actions.items[i], 1};
+        decide_as_carrying(snapshot, agent, &question, clock_wall_ms(), request->secrets, decision);
+        struct host host;
+        if (decision->refusal.reason && !(decision->refusal.remedy[0] &&
+                                          host_parse(action_name(question.actions.items), &host) &&
+                                          decide_name(snapshot, agent, &host) == REASON_NONE))
+            return false;
+    }
+    decision->refusal.reason = REASON_NONE;
+    return true;
+}
+
 static const char *outcome_under(const struct snapshot *snapshot,
                                  const struct past_request *request)
 {
@@ -129,19 +142,38 @@ static const char *outcome_under(const struct snapshot *snapshot,
     if (request->is_lookup)
         decision.refusal.reason = decide_name(snapshot, agent, &request->destination.host);
     else if (!slice_equal(request->method, SLICE("CONNECT")))
-        decide(snapshot, agent, &question, clock_wall_ms(), &decision);
+        decide_as_carrying(snapshot, agent, &question, clock_wall_ms(), request->secrets,
+                           &decision);
     else if (!decide_tunnel(snapshot, agent, &request->destination, &decision))
         return "inspected";
+    bool needs_url = depends_on_url(snapshot, agent, request, &decision);
     reason = judge_secrets(snapshot, agent, request, &decision.judges_body);
     if (decision.refusal.reason && reason != REASON_PLACEHOLDER_MISDIRECTED)
         reason = decision.refusal.reason;
     if (reason)
         return reason_name(reason);
+    if (needs_url)
+        return "depends_on_url";
     if (decision.grant.ask.state == ASK_HOLDS)
         return "held";
     if (decision.judges_body)
         return "depends_on_body";
     return strcmp(decision.rule, RULE_WATCH) == 0 ? "watched" : "allowed";
+}
+
+/* Only those that would be decided otherwise by themselves, since they are the cause. */
+static void append_actions(struct buffer *row, struct policy_replay *replay,
+                           const struct past_request *request)
+{
+    struct past_request part = *request;
+    for (size_t i = 0, shown = 0; i < request->actions.count && shown < ACTIONS_SHOWN_MAX; i++) {
+        part.actions = (struct action_span){&request->actions.items[i], 1};
+        if (text_equal(outcome_under(replay->before, &part), outcome_under(replay->after, &part)))
+            continue;
+        buffer_printf(row, "\t%s", part.actions.items->text);
+        replay->has_actions = true;
+        shown++;
+    }
 }
 
 static bool replay_one(void *context, const struct past_request *request, struct error *error)
@@ -168,6 +200,7 @@ static bool replay_one(void *context, const struct past_request *request, struct
     buffer_printf(&row, "\t%s://%s", scheme_name(to->scheme), authority);
     if (slice_starts_with(target, SLICE("/")))
         text_append_printable(&row, slice_cut(&target, '?'));
+    append_actions(&row, replay, request);
     struct counter_map_row *counted = NULL;
     return counter_map_count(replay->differences, buffer_string(&row), &counted, error);
 }
@@ -189,6 +222,12 @@ static bool print_json(struct call *call, const struct admin_result *result,
         struct slice rest = slice_of(differences->rows[i]->text);
         for (size_t k = 0; k < COUNT_OF(columns); k++)
             json_slice(&call->json, columns[k], slice_cut(&rest, '\t'));
+        if (rest.length) {
+            json_open(&call->json, "actions", '[');
+            while (rest.length)
+                json_slice(&call->json, NULL, slice_cut(&rest, '\t'));
+            json_close(&call->json, ']');
+        }
         json_number(&call->json, "count", differences->rows[i]->count);
         json_close(&call->json, '}');
     }
@@ -197,19 +236,34 @@ static bool print_json(struct call *call, const struct admin_result *result,
     return output_json(&call->json, &call->error);
 }
 
+static void add_difference(struct table *table, const struct counter_map_row *row)
+{
+    SCOPED(buffer_release) struct buffer cells = BUFFER_UP_TO(OUTPUT_MAX);
+    buffer_append_number(&cells, row->count);
+    struct slice rest = slice_of(row->text);
+    for (size_t k = 0; rest.length; k++) {
+        buffer_append_byte(&cells, k <= COUNT_OF(columns) ? '\t' : ' ');
+        buffer_append(&cells, slice_cut(&rest, '\t'));
+    }
+    table_add_row(table, buffer_view(&cells));
+    table->cells.failed |= cells.failed;
+}
+
 static bool print_replay(const struct policy_replay *replay, struct error *error)
 {
     SCOPED(table_release) struct table table = TABLE_EMPTY;
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
-    table_add_row(&table, SLICE("COUNT\tBEFORE\tAFTER\tAGENT\tMETHOD\tURL"));
+    table_add_title(&table, "count");
+    for (size_t k = 0; k < COUNT_OF(columns); k++)
+        table_add_title(&table, columns[k]);
+    if (replay->has_actions)
+        table_add_title(&table, "actions");
+    table_end_row(&table);
     uint64_t total = replay->differences->left_out;
     for (size_t i = 0; i < replay->differences->count; i++) {
         const struct counter_map_row *row = replay->differences->rows[i];
         total += row->count;
-        buffer_append_number(&text, row->count);
-        table_add_cell(&table, buffer_view(&text));
-        table_add_row(&table, slice_of(row->text));
-        buffer_clear(&text);
+        add_difference(&table, row);
     }
     buffer_printf(&text, "\n%" PRIu64 " of %" PRIu64 " recent requests would be decided otherwise",
                   total, replay->requests);

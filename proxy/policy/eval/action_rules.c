@@ -48,7 +48,8 @@ static void list_limits(const struct match_ctx *ctx, const struct grant *grant,
     const struct overlay *overlay = snapshot_overlay(ctx->snapshot);
     limits->count = 0;
     limits->has_token_budget = agent->token_budget != NULL;
-    add_limit(limits, (struct action_limit){.globs = &agent->actions});
+    if (!ctx->request->ignores_own_limit)
+        add_limit(limits, (struct action_limit){.globs = &agent->actions});
     if (overlay && overlay->actions.count && text_equal(overlay->agent, agent->record.name))
         add_limit(limits, (struct action_limit){.globs = &overlay->actions});
     if (!snapshot_has(ctx->snapshot, FEATURE_ACTION_RULE))

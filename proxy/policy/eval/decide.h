@@ -50,7 +50,8 @@ enum sealed_reach {
 
 struct policy_request {
     enum request_kind kind;
-    bool ignores_watch; /* asks what would happen without --watch and --ask-unlisted */
+    bool ignores_watch;     /* asks what would happen without --watch and --ask-unlisted */
+    bool ignores_own_limit; /* likewise, without the --action of the agent itself */
     struct slice method;
     const struct destination *destination;
     /* The target is in origin form or `*`. The fields are without the hop-by-hop ones. */
