@@ -1,12 +1,14 @@
+#include "proxy/action/forge.h"
+#include "proxy/action/git.h"
 #include "proxy/action/inspector.h"
 #include "proxy/action/mcp.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
 
 static const struct inspector *const inspectors[] = {
-    NULL, /* git */
+    &git_inspector,
 
-    NULL, /* forge */
+    &forge_inspector,
 
     NULL, /* graphql */
 

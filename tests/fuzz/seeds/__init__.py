@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from seeds import bodies, keyd, scripts, sealed, texts, wire
+from seeds import bodies, keyd, refs, scripts, sealed, texts, wire
 
 
 @dataclass
@@ -15,6 +15,8 @@ class Family:
 FAMILIES = {
     "http": Family(wire.http, wire.HTTP_WORDS),
     "frames": Family(wire.frames, bodies.SECRET_WORDS),
+    "git": Family(refs.git, refs.GIT_WORDS),
+    "forge": Family(refs.forge, refs.FORGE_WORDS),
     "unpack": Family(bodies.unpack, bodies.PACKING_WORDS),
     "guard": Family(bodies.guard, bodies.SECRET_WORDS + bodies.PACKING_WORDS),
     "exchange": Family(scripts.exchange, scripts.WORDS),

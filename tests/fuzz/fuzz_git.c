@@ -1,0 +1,4 @@
+/* Pushes by git, and their refusals. */
+#include "tests/fuzz/support/inspect.h"
+
+const struct fuzz_parser fuzz_parsers[] = {{'i', fuzz_inspect}, {0}};
