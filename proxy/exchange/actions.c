@@ -96,15 +96,6 @@ struct inspected actions_describe(const struct exchange *exchange)
     };
 }
 
-/* Rails takes a form's `_method`, which may be anywhere in it, in place of POST. */
-static bool may_be_form(const struct http_head *head)
-{
-    struct slice type = http_value(head, SLICE("Content-Type"));
-    return http_count(head, SLICE("Content-Type")) != 1 || !type.length ||
-           slice_starts_with_nocase(type, SLICE("application/x-www-form-urlencoded")) ||
-           slice_starts_with_nocase(type, SLICE("multipart/"));
-}
-
 static void start(struct exchange *exchange)
 {
     struct inspecting *self = state_of(exchange);
@@ -118,8 +109,6 @@ static void start(struct exchange *exchange)
                            http_count(head, SLICE("Content-Encoding")) > 1;
         request.start = buffer_view(&exchange->upload.relay.cleared);
     }
-    if (request.bound & FAMILY_REFS && request.has_body && may_be_form(head))
-        methods_add_overrides(&request.methods, SLICE("PUT PATCH DELETE"));
     inspection_start(&exchange->upload.inspection, &request);
 }
 
