@@ -2,6 +2,7 @@
 #include "proxy/action/git.h"
 #include "proxy/action/inspector.h"
 #include "proxy/action/mcp.h"
+#include "proxy/action/model_request.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
 
@@ -14,7 +15,7 @@ static const struct inspector *const inspectors[] = {
 
     &mcp_inspector,
 
-    NULL, /* model */
+    &model_inspector,
 };
 
 _Static_assert(COUNT_OF(inspectors) <= INSPECTORS_MAX, "each inspector may be open");

@@ -222,6 +222,16 @@ bool actions_add_text(struct actions *actions, struct slice text)
     return kind < ACTION_KINDS && text.length;
 }
 
+void actions_add_all(struct actions *actions, const struct actions *others)
+{
+    actions->failed |= others->failed;
+    for (size_t i = 0; i < others->count; i++) {
+        const struct action *action = &others->items[i];
+        add(actions, (struct action_draft){action->kind, action_name(action), slice_of(action->url),
+                                           action->use});
+    }
+}
+
 void actions_release(struct actions *actions)
 {
     for (size_t i = 0; i < actions->count; i++)

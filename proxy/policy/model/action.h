@@ -90,6 +90,7 @@ void actions_add_fetch(struct actions *actions, struct slice url, enum fetch_use
 void actions_add_fetch_host(struct actions *actions, struct slice host, enum fetch_use use);
 /* Of KIND:NAME, as a record or an operator writes it. False if it has no such form. */
 MUST_CHECK bool actions_add_text(struct actions *actions, struct slice text);
+void actions_add_all(struct actions *actions, const struct actions *others);
 void actions_release(struct actions *actions);
 
 static inline struct action_span actions_view(const struct actions *actions)
