@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from seeds import bodies, keyd, refs, scripts, sealed, texts, wire
+from seeds import answers, bodies, keyd, refs, scripts, sealed, texts, wire
 
 
 @dataclass
@@ -26,4 +26,5 @@ FAMILIES = {
     "sealed": Family(sealed.sealed, sealed.WORDS),
     "console": Family(texts.console, texts.CONSOLE_WORDS),
     "keyd": Family(keyd.keyd, keyd.WORDS),
+    "model_answer": Family(answers.answers, answers.WORDS),
 }
