@@ -200,8 +200,12 @@ static void select_member(struct json_stream *self)
            !is_spelt(key, node->alias))
         node++;
     bool is_exact = node->key && node->key[0] != '*';
+    /* Most keys that are not wanted differ from most that are in their first letter. */
+    const char initial =
+        (char)(is_exact ? '\0' : next_folded(&(struct slice){key.data, key.length}));
     for (const struct json_node *other = first; !is_exact && other < node; other++) {
-        if (may_be_taken_for(key, other->key))
+        bool differs = ascii_is_letter(other->key[0]) && ascii_lower(other->key[0]) != initial;
+        if (!differs && may_be_taken_for(key, other->key))
             node = other;
     }
     self->at.node = node->key ? node : NULL;
