@@ -135,7 +135,8 @@ static bool check_start(enum action_kind kind, struct slice name, struct error *
         return true;
     for (size_t i = 0; i < COUNT_OF(foreign_starts); i++) {
         struct slice start = slice_of(foreign_starts[i].start);
-        if (foreign_starts[i].family == action_family_of(kind) && slice_starts_with(name, start))
+        if (foreign_starts[i].family == action_family_of(kind) && name.length > start.length &&
+            slice_starts_with(name, start))
             return error_set(error, "%s: write '%s:%s%.*s'", foreign_starts[i].reason,
                              action_kind_name(kind), foreign_starts[i].instead,
                              SLICE_ARGS(slice_drop(name, start.length)));
