@@ -3,13 +3,9 @@
 
 #include <inttypes.h>
 
-#include "proxy/base/clock.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/log_filter.h"
-#include "proxy/policy/model/methods.h"
-
-#define METHOD_OPTION " --method "
 
 static const struct cli_option actions_option = {
     "actions", .help = "Instead, limit each agent to the actions that it has used"};
@@ -30,61 +26,6 @@ static bool was_unlisted(const struct past_request *request)
            !past_has_reason(request, REASON_SECRET_LEAK);
 }
 
-/* The agent of a `run` went with it, so the advice is for the next one. */
-static void advise_run(const struct past_request *request, struct buffer *command)
-{
-    const struct destination *destination = &request->destination;
-    bool usual = destination->port == scheme_default_port(destination->scheme);
-    char authority[AUTHORITY_TEXT_SIZE];
-    authority_format(&destination->host, usual ? 0 : destination->port, authority);
-    SCOPED(buffer_release) struct buffer pattern = BUFFER_UP_TO(DECISION_TEXT_SIZE);
-    buffer_printf(&pattern, "%s://%s", scheme_name(destination->scheme), authority);
-    buffer_append_text(command, SUGGEST_FOR_RUN " --allow ");
-    text_append_shell_word(command, buffer_view(&pattern));
-}
-
-/* It is the advice that a refusal would give now, so none that is needless or could not help. */
-static void advise_agent(const struct suggest_ctx *ctx, const struct agent *agent,
-                         const struct past_request *request, struct buffer *command)
-{
-    struct policy_request question = past_question(request);
-    question.ignores_watch = true;
-    question.body = BODY_ABSENT;
-    question.actions.count = 0;
-    struct decision decision;
-    decide(ctx->snapshot, agent, &question, clock_wall_ms(), &decision);
-    struct slice remedy = slice_of(decision.refusal.remedy);
-    buffer_append(command, slice_take(remedy, slice_find(remedy, SLICE(METHOD_OPTION))));
-}
-
-bool suggest_destination(struct suggest_ctx *ctx, const struct past_request *request,
-                         struct error *error)
-{
-    /* Advice without --method would let an agent have every method allowed. */
-    if (slice_equal(request->method, SLICE("CONNECT")) || !methods_can_list(request->methods)) {
-        ctx->uncovered++;
-        return true;
-    }
-    SCOPED(buffer_release) struct buffer command = BUFFER_UP_TO(2 * (size_t)DECISION_TEXT_SIZE);
-    const struct agent *agent = snapshot_agent(ctx->snapshot, request->agent);
-    if (agent)
-        advise_agent(ctx, agent, request, &command);
-    else if (agent_name_is_ephemeral(request->agent))
-        advise_run(request, &command);
-    if (!buffer_length(&command))
-        return true;
-    struct counter_map_row *row = NULL;
-    if (!counter_map_count(&ctx->commands, buffer_string(&command), &row, error))
-        return false;
-    SCOPED(buffer_release) struct buffer methods = BUFFER_UP_TO(DECISION_TEXT_SIZE);
-    methods_append_list(&methods, request->methods);
-    if (request->is_fetch)
-        buffer_append_text(&methods, ",POST");
-    return !row || !agent || request->is_lookup ||
-           (methods_parse(&row->notes, buffer_string(&methods), error) &&
-            suggest_note_actions(ctx, row, request, ~0U, error));
-}
-
 static bool consider(void *ctx, const struct past_request *request, struct error *error)
 {
     bool lacks_rule = was_unlisted(request) || past_has_reason(request, REASON_HOST_NOT_ALLOWED);
@@ -92,29 +33,12 @@ static bool consider(void *ctx, const struct past_request *request, struct error
            suggest_for_actions(ctx, request, error);
 }
 
-static void append_command(struct buffer *out, const struct counter_map_row *row)
-{
-    SCOPED(buffer_release) struct buffer methods = BUFFER_UP_TO(OUTPUT_MAX);
-    for (size_t i = 0; i < row->notes.count; i++) {
-        if (!action_glob_family(row->notes.items[i]))
-            buffer_printf(&methods, "%s%s", buffer_length(&methods) ? "," : "",
-                          row->notes.items[i]);
-    }
-    buffer_append_text(out, row->text);
-    if (buffer_length(&methods)) {
-        buffer_append_text(out, METHOD_OPTION);
-        text_append_shell_word(out, buffer_view(&methods));
-    }
-    suggest_append_actions(out, row);
-    out->failed |= methods.failed;
-}
-
 static bool print_advice(struct call *call, const struct counter_map *counts, bool needs_actions)
 {
     json_open(&call->json, NULL, '[');
     for (size_t i = 0; i < counts->count; i++) {
         size_t start = buffer_length(&call->text);
-        append_command(&call->text, counts->rows[i]);
+        suggest_append_command(&call->text, counts->rows[i]);
         const char *all = buffer_string(&call->text);
         if (call->text.failed)
             return error_no_memory(&call->error);

@@ -1,4 +1,4 @@
-/* What the two halves of `log suggest` share: that for destinations, and that for actions. */
+/* What the parts of `log suggest` share. */
 #pragma once
 
 #include "proxy/base/counter_map.h"
@@ -15,8 +15,17 @@ struct suggest_ctx {
     uint64_t unnamed;   /* actions that no glob matches alone */
 };
 
-/* log_suggest.c */
+/* log_suggest_rules.c */
 
+/* Whether the action, taken as a glob, is one that --action takes and that matches nothing else. */
+bool suggest_can_name(const struct action *action);
+void suggest_append_option(struct buffer *command, const char *option, const char *value);
+/* Notes the request's actions of these families on a row, as the globs of a limit. */
+MUST_CHECK bool suggest_note_actions(struct suggest_ctx *ctx, struct counter_map_row *row,
+                                     const struct past_request *request, unsigned families,
+                                     struct error *error);
+/* The row's text, with its notes as options. */
+void suggest_append_command(struct buffer *out, const struct counter_map_row *row);
 /* Counts the command that would allow the destination, if one is needed and could help. */
 MUST_CHECK bool suggest_destination(struct suggest_ctx *ctx, const struct past_request *request,
                                     struct error *error);
@@ -28,10 +37,3 @@ MUST_CHECK bool suggest_for_actions(struct suggest_ctx *ctx, const struct past_r
                                     struct error *error);
 /* For --actions: the narrowest limit on the agent that all of its requests would have met. */
 MUST_CHECK past_visitor suggest_limit;
-
-/* Notes the request's actions of these families on a row, as the globs of a limit. */
-MUST_CHECK bool suggest_note_actions(struct suggest_ctx *ctx, struct counter_map_row *row,
-                                     const struct past_request *request, unsigned families,
-                                     struct error *error);
-/* Appends them as options. It leaves out a family of which some action has no such glob. */
-void suggest_append_actions(struct buffer *command, const struct counter_map_row *row);

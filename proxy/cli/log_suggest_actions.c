@@ -1,66 +1,12 @@
-/*
- * The part of `log suggest` that is about actions. Their names are an agent's, so each is quoted,
- * and is proposed only if as a glob it matches itself alone.
- */
+/* The part of `log suggest` that proposes limits on actions, and widens those that refused. */
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/log_suggest.h"
 #include "proxy/cli/output.h"
 
-enum {
-    /* On one command. A longer list would not be read. */
-    NOTES_MAX = 100
-};
-
 #define COMMAND(name) SCOPED(buffer_release) struct buffer name = BUFFER_UP_TO(OUTPUT_MAX)
 
-static bool is_own_glob(const struct action *action)
-{
-    return !slice_contains(action_name(action), SLICE("*")) &&
-           action_glob_check(action->text, ERROR_IGNORED);
-}
-
-static void append_option(struct buffer *command, const char *option, const char *value)
-{
-    buffer_printf(command, " --%s ", option);
-    text_append_shell_word(command, slice_of(value));
-}
-
 /* Limits */
-
-bool suggest_note_actions(struct suggest_ctx *ctx, struct counter_map_row *row,
-                          const struct past_request *request, unsigned families,
-                          struct error *error)
-{
-    for (size_t i = 0; i < request->actions.count; i++) {
-        const struct action *action = &request->actions.items[i];
-        /* A limit on fetches would stand in for the rules of their hosts, and so could widen. */
-        if (action->kind == ACTION_FETCH || !(action_family_of(action->kind) & families) ||
-            text_list_has(&row->notes, action->text))
-            continue;
-        bool is_named = is_own_glob(action) && row->notes.count < NOTES_MAX;
-        ctx->unnamed += !is_named;
-        COMMAND(unknown);
-        buffer_printf(&unknown, "%s:?", action_kind_name(action->kind));
-        if (!text_list_add(&row->notes, is_named ? action->text : buffer_string(&unknown)) ||
-            unknown.failed)
-            return error_no_memory(error);
-    }
-    return true;
-}
-
-void suggest_append_actions(struct buffer *command, const struct counter_map_row *row)
-{
-    unsigned unnamed = 0;
-    for (size_t i = 0; i < row->notes.count; i++) {
-        if (slice_ends_with(slice_of(row->notes.items[i]), SLICE(":?")))
-            unnamed |= action_glob_family(row->notes.items[i]);
-    }
-    for (size_t i = 0; i < row->notes.count; i++) {
-        if (action_glob_family(row->notes.items[i]) & ~unnamed)
-            append_option(command, "action", row->notes.items[i]);
-    }
-}
 
 bool suggest_limit(void *context, const struct past_request *request, struct error *error)
 {
@@ -78,7 +24,7 @@ bool suggest_limit(void *context, const struct past_request *request, struct err
     const struct text_list *present =
         agent ? &agent_record_of(agent)->actions : &(struct text_list){0};
     for (size_t i = 0; i < present->count; i++)
-        append_option(&command, "action", present->items[i]);
+        suggest_append_option(&command, "action", present->items[i]);
     struct counter_map_row *row = NULL;
     if (command.failed)
         return error_no_memory(error);
@@ -93,11 +39,11 @@ bool suggest_limit(void *context, const struct past_request *request, struct err
 static bool propose(struct suggest_ctx *ctx, struct buffer *command, const char *option,
                     const struct action *action, struct error *error)
 {
-    if (!is_own_glob(action)) {
+    if (!suggest_can_name(action)) {
         ctx->unnamed++;
         return true;
     }
-    append_option(command, option, action->text);
+    suggest_append_option(command, option, action->text);
     struct counter_map_row *row = NULL;
     return command->failed ? error_no_memory(error)
                            : counter_map_count(&ctx->commands, buffer_string(command), &row, error);
@@ -154,6 +100,23 @@ static bool widen_secrets(struct widening *widening, const struct text_list *nam
     return true;
 }
 
+/*
+ * The agent's limit is judged first, and its refusal names no secret. If just one could have been
+ * carried, that one's limit would be the next in the way.
+ */
+static bool widen_likely_secret(struct widening *widening, const struct agent *agent,
+                                const struct policy_request *question, struct error *error)
+{
+    const struct text_list *granted = &agent_record_of(agent)->secrets;
+    struct text_list found = {0};
+    for (size_t i = 0; i < granted->count; i++) {
+        if (decide_could_carry(widening->ctx->snapshot, agent, question, clock_wall_ms(),
+                               granted->items[i]))
+            found = (struct text_list){&granted->items[i], found.count + 1};
+    }
+    return found.count != 1 || widen_secrets(widening, &found, error);
+}
+
 struct rule_search {
     struct slice label;
     const struct rule_record *found;
@@ -180,9 +143,9 @@ static bool widen_rule(struct widening *widening, const struct agent *agent, con
     COMMAND(command);
     buffer_append_text(&command, "coatcheck allow ");
     text_append_shell_word(&command, slice_of(search.found->pattern));
-    append_option(&command, "agent", agent_name(agent));
+    suggest_append_option(&command, "agent", agent_name(agent));
     for (size_t i = 0; i < search.found->methods.count; i++)
-        append_option(&command, "method", search.found->methods.items[i]);
+        suggest_append_option(&command, "method", search.found->methods.items[i]);
     return propose(widening->ctx, &command, "action", widening->action, error);
 }
 
@@ -198,8 +161,12 @@ static bool widen_for_agent(struct widening *widening, const struct agent *agent
     if (decision.refusal.reason && decision.refusal.reason != REASON_ACTION_NOT_ALLOWED)
         return true;
     const struct agent_record *record = agent_record_of(agent);
-    if (!widen_limit(widening, &agent_record_type, &record->record, &record->actions, error) ||
-        !widen_secrets(widening, request->secrets, error))
+    if (!widen_limit(widening, &agent_record_type, &record->record, &record->actions, error))
+        return false;
+    bool was_own_limit = widening->is_bound && !audit_json_text(request->record, "rule").length;
+    if (was_own_limit && !request->secrets->count
+            ? !widen_likely_secret(widening, agent, &question, error)
+            : !widen_secrets(widening, request->secrets, error))
         return false;
     if (!decision.refusal.reason)
         return true;

@@ -45,7 +45,8 @@ def test_the_options_are_shown_logged_exported_and_restored(cli):
     (secret,), (agent,) = json.loads(saved)["secrets"], json.loads(saved)["agents"]
     assert (secret["actions"], secret["tokens"]) == (["push:agent/*"], "2M/d")
     assert secret.items() <= cli.json("secret", "show", "KEY").items()
-    assert agent == dict(name="bot", actions=["tool:get_*"], tokens="500k/1h", record_steps=True)
+    assert (agent["actions"], agent["tokens"]) == (["tool:get_*"], "500k/1h")
+    assert agent["record_steps"] is True
     assert agent.items() <= cli.json("agent", "show", "bot").items()
     cli("backup", "saved")
 
@@ -136,7 +137,8 @@ def test_check_judges_the_actions_given_and_those_of_the_url(cli):
     repository = "https://api.github.com/repos/o/r"
     answer = check(cli, f"{repository}/git/refs/heads/main", method="DELETE", status=1)
     assert answer["actions"] == ["delete:main"]
-    assert check(cli, f"{repository}/pulls/1/merge", method="PUT", status=1)["actions"] == ["push:?"]
+    answer = check(cli, f"{repository}/pulls/1/merge", method="PUT", status=1)
+    assert answer["actions"] == ["push:?"]
 
     model = "https://model.test/v1/messages"
     assert check(cli, model)["actions"] == []
@@ -226,17 +228,17 @@ def test_suggestions_widen_each_limit_by_just_what_was_refused(cli, origin, othe
 
 def test_the_narrowest_actions_are_learnt_from_watched_work(cli, origin, other, serve):
     scout = Client(serve(), cli.add_agent("scout", "--watch", "--action", "push:a"))
-    assert [call(scout, "read"), call(scout, "list"), show_image(scout, "docs.test")] == [None] * 3
+    assert [call(scout, "read"), call(scout, "ls"), show_image(scout, "docs.test")] == [None] * 3
     cli.record(host="other.test")
     allows = suggestions(cli)
     assert allows == [
-        "coatcheck allow api.test --agent scout --method POST --action tool:read --action tool:list",
+        "coatcheck allow api.test --agent scout --method POST --action tool:read --action tool:ls",
         "coatcheck allow docs.test --agent scout --method GET,POST",
         "coatcheck allow other.test --agent scout --method POST --action model:small",
     ]
     edit = "coatcheck agent edit scout --action push:a"
     limits = suggestions(cli, "--actions")
-    assert limits == [f"{edit} --action tool:read --action tool:list --action model:small"]
+    assert limits == [f"{edit} --action tool:read --action tool:ls --action model:small"]
 
     assert call(scout, "*") is None
     cli.record(actions=["tool:*"])
