@@ -77,11 +77,10 @@ static bool run_suggest(struct call *call)
     if (ctx.commands.left_out)
         text_notice("there are more than %d commands; narrow them with --agent, --host or --since",
                     COUNTER_MAP_ROWS_MAX);
-    if (ctx.unnamed)
+    if (ctx.has_unnamed)
         text_notice("actions that no glob can name alone, such as KIND:? or one with a *, were "
-                    "left out (%" PRIu64 "), and no limit is proposed for their family; "
-                    "'coatcheck log steps' shows them",
-                    ctx.unnamed);
+                    "left out, and so were new limits on their families; 'coatcheck log steps' "
+                    "shows them");
     return print_advice(call, &ctx.commands, wants_limits);
 }
 

@@ -12,7 +12,7 @@ struct suggest_ctx {
     /* Each row is a command without its methods and actions, which are the row's notes. */
     struct counter_map commands;
     uint64_t uncovered; /* requests with a method that no rule can list */
-    uint64_t unnamed;   /* actions that no glob matches alone */
+    bool has_unnamed;   /* actions that no glob matches alone */
 };
 
 /* log_suggest_rules.c */

@@ -40,7 +40,7 @@ static bool propose(struct suggest_ctx *ctx, struct buffer *command, const char 
                     const struct action *action, struct error *error)
 {
     if (!suggest_can_name(action)) {
-        ctx->unnamed++;
+        ctx->has_unnamed = true;
         return true;
     }
     suggest_append_option(command, option, action->text);
@@ -63,7 +63,7 @@ static bool propose_fetched_host(struct suggest_ctx *ctx, const struct past_requ
     fetch.methods.own = fetch.method;
     if (host_parse(action_name(action), &fetch.destination.host))
         return suggest_destination(ctx, &fetch, error);
-    ctx->unnamed++;
+    ctx->has_unnamed = true;
     return true;
 }
 

@@ -37,7 +37,7 @@ bool suggest_note_actions(struct suggest_ctx *ctx, struct counter_map_row *row,
             text_list_has(&row->notes, action->text))
             continue;
         bool is_named = suggest_can_name(action) && row->notes.count < NOTES_MAX;
-        ctx->unnamed += !is_named;
+        ctx->has_unnamed |= !is_named;
         SCOPED(buffer_release) struct buffer unknown = BUFFER_UP_TO(ACTION_NAME_MAX);
         buffer_printf(&unknown, "%s:?", action_kind_name(action->kind));
         if (!text_list_add(&row->notes, is_named ? action->text : buffer_string(&unknown)) ||

@@ -215,7 +215,7 @@ def test_suggestions_widen_each_limit_by_just_what_was_refused(cli, origin, othe
         "coatcheck secret edit API_KEY --add-action 'tool:a&b'",
         "coatcheck secret edit API_KEY --add-action tool:write",
     ]
-    assert "left out (4)" in said.stderr
+    assert "were left out" in said.stderr
     run_in_shell(cli, commands)
     assert suggestions(cli) == []
     assert [call(client, name, secret.bearer) for name in ("write", "a&b")] == [None, None]
