@@ -200,7 +200,7 @@ static void read_call_member(struct answer_parser *self, const struct json_event
 
 static void note_choice(struct answer_parser *self, uint32_t index, bool has_stopped)
 {
-    /* OpenAI allows 128 choices. Those that share a bit at worst leave an estimate standing. */
+    /* The last bit stands for all further choices, and never stops. */
     uint64_t bit = UINT64_C(1) << (index < 63 ? index : 63);
     self->message.choices |= bit;
     if (has_stopped && index < 63)

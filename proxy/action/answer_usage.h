@@ -6,7 +6,7 @@
 /* Of an event whose node is a count. False if its value is none. */
 MUST_CHECK bool answer_usage_read_count(struct answer_counts *counts,
                                         const struct json_event *event);
-void answer_usage_add_iteration(struct usage *sum, const struct answer_counts *iteration);
+void answer_usage_add_iteration(struct usage *total, const struct answer_counts *iteration);
 
 /* Of a message that has ended. */
 void answer_usage_apply(struct model_answer *answer, const struct answer_message *message);

@@ -57,6 +57,12 @@ class Trial:
         self._agent = self.cli.add_agent("builder", "--secret", variable, *agent_options)
         return secret
 
+    def grant_preset(self, variable, preset, *options):
+        """Registers a secret for the preset's own hosts, and an agent that holds it."""
+        self._name = variable
+        self.cli.add_secret(variable, "--preset", preset, *options)
+        self._agent = self.cli.add_agent("builder", "--secret", variable)
+
     def grant_aws(self, *options):
         """Registers an AWS key with the preset, and an agent that holds it."""
         self._name = "AWS"

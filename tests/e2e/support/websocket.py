@@ -51,10 +51,10 @@ class Socket:
         return self.machine.close_rcvd
 
 
-def open_websocket(client, headers=None, host="api.test"):
+def open_websocket(client, headers=None, host="api.test", path="/chat"):
     """The socket's `answer` is the response to its handshake. Compression is offered."""
     machine = ClientConnection(
-        parse_uri(f"wss://{host}/chat"),
+        parse_uri(f"wss://{host}{path}"),
         extensions=[ClientPerMessageDeflateFactory()],
         max_size=None,
     )

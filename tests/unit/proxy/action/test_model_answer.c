@@ -177,7 +177,7 @@ static void turns_that_interleave_are_kept_apart(void **state)
         "{'item':{'type':'function_call','name':'a'}}",
         "{'type':'response.function_call_arguments.delta','delta':'y'}",
         "{'type':'response.function_call_arguments.delta','delta':'x'}",
-        "{'type':'response.completed','response':{" USAGE "}}",
+        ("{'type':'response.completed','response':{" USAGE "}}"),
     };
     static const char *const wanted[] = {"none a(x)", "final 9+4 b(y)"};
     struct model_answer answers[2] = {0};
