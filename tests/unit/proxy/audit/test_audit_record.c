@@ -396,8 +396,8 @@ static void large_refusals_use_up_their_allowance_sooner(void **state)
     SCOPED(audit_flood_release) struct audit_flood flood = {0};
     struct audit_request request = {.agent = "loud"};
     uint64_t admitted = 0;
-    for (char filler = 'a'; filler <= 'z'; filler++) {
-        give_most_actions(&request, filler);
+    for (int filler = 'a'; filler <= 'z'; filler++) {
+        give_most_actions(&request, (char)filler);
         admitted += audit_flood_admit(&flood, &request, 0);
     }
     SCOPED(json_free) cJSON *folded = cJSON_CreateArray();
