@@ -1,11 +1,14 @@
 """The console's page, in headless Chromium."""
 
+import json
+
 import pytest
 from selenium.webdriver.common.keys import Keys
 
 from browser import Browser
 from support import wait_for
 from support.console import Console
+from support.models import APIS, JSON, Answer, anthropic_whole
 
 MARKUP = "<img/src=x/onerror=alert(1)>"
 
@@ -77,6 +80,24 @@ def test_requests_appear_as_text_and_can_be_filtered(client, secret, origin, pag
     page.one("#drawer-close").click()
     page.one("[name=reason]").send_keys("whim", Keys.ENTER)
     page.await_text("#problem", "Reason takes a reason")
+
+
+def test_actions_tokens_and_steps_appear_as_text(cli, client, origin, page):
+    cli("ask", "api.test", "--action", "model:*")
+    answer = Answer(12, 3, calls=[(MARKUP, {})])
+    origin.reply(headers=JSON, body=json.dumps(anthropic_whole(answer)))
+    path, body = APIS["anthropic"].request(model=MARKUP)
+    wire = client.send("POST", f"https://api.test{path}", JSON, body=body)
+    page.await_text(".approval .line", f"model:{MARKUP}")
+    page.one("button.allow:enabled").click()
+    assert wire.read_response().status == 200
+    cli.record(path=path)
+    page.one("[name=action]").send_keys("model:*", Keys.ENTER)
+    wait_for(lambda: len(page.all("#records tr")) == 1 and "200" in page.text("#records"))
+    page.one("#records tr").click()
+    for words in (f"model:{MARKUP}", "12 input, 3 output", f"> {MARKUP}"):
+        page.await_text("#drawer", words)
+    assert len(page.all("img")) == 1  # The logo.
 
 
 def test_the_tab_keeps_the_token_and_nothing_else_has_it(page):

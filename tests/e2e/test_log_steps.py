@@ -14,6 +14,7 @@ from support.client import Client
 from support.console import Console
 from support.git_server import serve_git
 from support.models import APIS, JSON, Answer, Provider
+from support.wire import CutError
 
 MCP = "https://other.test/mcp"
 MESSAGES = "https://api.test/v1/messages"
@@ -139,7 +140,8 @@ def test_hostile_steps_stay_right_of_the_margin(cli, client, origin):
     client.post(MESSAGES, JSON, body=question())
     client.post(MCP, JSON, body=tool_calls(*(f"tool{at}" for at in range(20))))
     origin.cuts_after = 1
-    client.send("POST", MESSAGES, JSON, body=question(stream=True)).read_response()
+    with pytest.raises(CutError):
+        client.post(MESSAGES, JSON, body=question(stream=True))
     await_ends(cli, 3)
 
     lines = steps(cli)
@@ -185,8 +187,8 @@ def test_a_waiting_request_shows_its_actions_first(cli, agent, origin, other, de
     with client.send("POST", MESSAGES, JSON, body=question(messages=messages)):
         (held,) = waiting(cli)
         assert cli("approval", "show", held["id"]).stdout.splitlines()[:4] == [
-            "actions  model:large",
-            "         fetch:other.test",
+            "actions  fetch:other.test",
+            "         model:large",
             "fetches  https://other.test/a;token=***",
             "         https://other.test/b",
         ]

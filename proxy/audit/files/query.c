@@ -51,12 +51,13 @@ static bool set_text(const char **field, const char *value, struct error *error)
     return *value || error_set(error, "cannot be empty");
 }
 
-/* Unlike a rule's glob, this one may have a star in its kind, as `*:main` has. */
+/* Unlike a rule's glob, this one may be `push:?`, or have a star in its kind, as `*:main` has. */
 static bool add_action(struct audit_query *query, const char *glob, struct error *error)
 {
-    bool has_open_kind = strcspn(glob, "*") < strcspn(glob, ":");
-    if (strlen(glob) > GLOB_LENGTH_MAX ||
-        !(has_open_kind || action_glob_check(glob, ERROR_IGNORED)))
+    struct slice name = slice_of(glob);
+    bool has_kind = strcspn(glob, "*") < strcspn(glob, ":") ||
+                    (action_cut_kind(&name) < ACTION_KINDS && name.length);
+    if (!has_kind || strlen(glob) > GLOB_LENGTH_MAX)
         return error_set(error, "takes KIND:GLOB, as in 'push:agent/*'");
     if (query->action_count == AUDIT_QUERY_ACTIONS_MAX)
         return error_set(error, "can be given at most %d times", AUDIT_QUERY_ACTIONS_MAX);
