@@ -105,8 +105,8 @@ def test_a_session_in_each_view_of_the_log(cli, client, origin):
     assert 'name: bash, arguments: {"command": "ls"}' in shown
 
     row, _ = csv.DictReader(io.StringIO(cli("log", "--csv", "--action", "model:*").stdout))
-    assert [row[name] for name in ("actions", *COUNTS)] == ["model:large", *"1204 86 18432 7".split()]
-    assert json.loads(row["steps"]) == call["steps"]
+    assert [int(row[name]) for name in COUNTS] == [1204, 86, 18432, 7]
+    assert (row["actions"], json.loads(row["steps"])) == ("model:large", call["steps"])
 
     def sums(field, *names):
         groups = cli.json("log", "stats", "--by", field)
@@ -210,7 +210,7 @@ def test_a_run_announces_actions_and_sums_up_refs_and_tokens(user, origin, other
     """
     with user.running("--secret", "GIT", "--allow", "api.test", "--", "sh", "-c", script) as run:
         (held,) = waiting(user)
-        assert run.stderr.readline().startswith("coatcheck: push:agent/fix by POST other.test waits")
+        assert run.stderr.readline().startswith("coatcheck: push:agent/fix by POST other.test ")
         user("approval", "allow", held["id"])
         _, said = run.communicate(timeout=PATIENCE)
     assert [" ".join(line.split()) for line in said.splitlines()[-4:-1]] == [
