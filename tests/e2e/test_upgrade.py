@@ -128,7 +128,8 @@ def test_all_that_the_release_stored_goes_on(request, cli, old, serve, authority
     cli("log", "verify")
     if keeps_home:
         cli("log", "verify", "--checkpoint", "checkpoint")
-        assert cli("log", "--json").stdout.startswith(home.log)
+        # The release knew no actions, so its requests read as having none.
+        assert cli("log", "--json").stdout.replace('"actions":[],', "").startswith(home.log)
         assert cli.record(path="/kept")
 
 
