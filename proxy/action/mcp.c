@@ -118,14 +118,19 @@ static void note_request(struct mcp_reader *self)
         !budget_charge_up_to(self->budget, &self->charged, buffer_length(&self->requests));
 }
 
-/* Nothing is judged sooner, since a later key may put the name in doubt. */
-static void end_message(struct mcp_reader *self)
+/* A name that is told before long arguments can be put to a person before anything is sent. */
+static void add_name(struct mcp_reader *self)
 {
     const struct mcp_message *message = &self->message;
     if (message->is_call && message->has_name && !message->is_doubtful)
         actions_add(self->actions, ACTION_TOOL,
                     (struct slice){message->name, message->name_length});
-    else if (message->is_call)
+}
+
+static void end_message(struct mcp_reader *self)
+{
+    const struct mcp_message *message = &self->message;
+    if (message->is_call && (!message->has_name || message->is_doubtful))
         add_unknown(self);
     if (message->has_method && message->id_length)
         note_request(self);
@@ -149,9 +154,11 @@ static void visit(void *context, const struct json_event *event)
         break;
     case MCP_METHOD:
         read_method(self, event);
+        add_name(self);
         break;
     case MCP_NAME:
         read_name(&self->message, event);
+        add_name(self);
         break;
     case MCP_ID:
         read_id(self, event);

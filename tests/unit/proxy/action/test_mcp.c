@@ -52,10 +52,10 @@ static void what_servers_read_apart_is_unknown(void **state)
 {
     (void)state;
     static const char *const bodies[] = {
-        "{'method':'tools/call','params':{'name':'a','name':'b'}}",
-        "{'method':'tools/call','params':{'name':'a','Name':'b'}}",
-        "{'method':'tools/call','params':{'name':'a'},'params':{}}",
-        "{'method':'tools/call','params':{'name':'a'},'param\xc5\xbf':{'name':'b'}}",
+        "{'params':{'name':'a','name':'b'},'method':'tools/call'}",
+        "{'method':'tools/call','params':{'Name':'a','name':'b'}}",
+        "{'method':'tools/call','params':{},'params':{'name':'a'}}",
+        "{'method':'tools/call','param\xc5\xbf':{'name':'b'}}",
         "{'method':'tools/call','method':'ping','params':{'name':'a'}}",
         "{'method':'ping','METHOD':'tools/call','params':{'name':'a'}}",
         "{'method':'Tools/Call','params':{'name':'a'}}",
@@ -67,7 +67,7 @@ static void what_servers_read_apart_is_unknown(void **state)
         "{'method':'tools/call','params':{'name':'a '}}",
         "{'method':'tools/call','params':{'name':'a\\u0000b'}}",
         "{'method':'tools/call'}",
-        "{'method':'tools/call','params':{'name':'a'}",
+        "{'method':'tools/call','params':{'name':'a",
         "{'method':'ping'}" CALL("a"),
         "/**/" CALL("a"),
         "{method:'tools/call'}",
@@ -75,6 +75,7 @@ static void what_servers_read_apart_is_unknown(void **state)
     for (size_t i = 0; i < COUNT_OF(bodies); i++)
         expect_bound(bodies[i], "tool:?");
     expect_bound(CALL("a") "x", "tool:a tool:?");
+    expect_bound("{'method':'tools/call','params':{'name':'a','name':'b'}}", "tool:a tool:?");
 
     struct sample sample = {.url = "/", SAMPLE_BYTES("{\0\"\0"), .bound = FAMILY_MCP};
     sample_expect(sample, "tool:?");
@@ -137,7 +138,7 @@ static void without_a_rule_only_hinted_bodies_are_read(void **state)
     sample_start(&run, (struct sample){.url = "/", .body = "{\"a\":1}", .has_start = true});
     assert_int_equal(run.budget.used, 0);
     sample_release(&run);
-    sample_start(&run, (struct sample){.url = "/repos/mcp/issues", .body = ""});
+    sample_start(&run, (struct sample){.url = "/mcp/upload", .body = ""});
     assert_int_equal(inspection_unread(&run.inspection), FAMILY_MCP);
     inspection_feed(&run.inspection, SLICE("{\"title\":\"x\","));
     assert_int_equal(inspection_unread(&run.inspection), 0);
