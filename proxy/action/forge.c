@@ -13,8 +13,7 @@
 #include "tokenizer/unpack/decoder.h"
 
 enum {
-    WANTED_MAX = 8,
-    REF_MAX = 2 * ACTION_NAME_MAX,
+    WANTED_MAX = 8
 };
 
 /* No ref has this name. */
@@ -42,52 +41,20 @@ struct reader {
 
 /* Names */
 
-/* Whether git, asked for a branch or a tag of this name, could find another ref. */
-static bool is_shorthand(struct slice name)
-{
-    static const char *const heads[] = {"HEAD", "@", NULL};
-    static const char *const folders[] = {"refs", "heads", "tags", "remotes", NULL};
-    struct slice rest = name;
-    struct slice first = slice_cut(&rest, '/');
-    return slice_is_among_nocase(first, rest.length ? folders : heads);
-}
-
-static void add_ref(struct actions *actions, const struct forge_route *route, struct slice name)
-{
-    static const char *const prefixes[] = {[REF_UNTOLD] = "",
-                                           [REF_BRANCH] = "refs/heads/",
-                                           [REF_TAG] = "refs/tags/",
-                                           [REF_WHOLE] = "",
-                                           [REF_BELOW_REFS] = "refs/"};
-    struct slice prefix = slice_of(prefixes[route->spelling]);
-    bool is_told = route->spelling != REF_UNTOLD && name.length <= REF_MAX - prefix.length;
-    if (route->spelling == REF_BRANCH || route->spelling == REF_TAG) {
-        /* The forges take a whole name too. */
-        name = slice_drop(name, slice_starts_with(name, prefix) ? prefix.length : 0);
-        is_told &= !is_shorthand(name);
-    } else if (route->spelling == REF_BELOW_REFS) {
-        is_told &= slice_contains(name, SLICE("/")) && !slice_starts_with_nocase(name, prefix);
-    }
-    char ref[REF_MAX];
-    name = is_told ? name : UNREADABLE;
-    slice_copy(ref, prefix);
-    slice_copy(ref + prefix.length, name);
-    actions_add_ref(actions, route->kind, (struct slice){ref, prefix.length + name.length});
-}
-
 static void add_ref_of_path(struct actions *actions, const struct forge_route *route,
                             struct slice name)
 {
-    char text[REF_MAX];
+    char text[FORGE_REF_MAX];
     name = name.length <= sizeof text ? name : UNREADABLE;
     /* A NUL stands for an escaped slash: see PATH_SEGMENTS_DECODED. */
     for (size_t i = 0; i < name.length; i++)
         text[i] = (char)(name.data[i] ? name.data[i] : '/');
     name.data = text;
-    add_ref(actions, route, name);
+    forge_add_ref(actions, route->kind, route->spelling, name);
     const struct slice format = SLICE(".json");
     if (slice_ends_with(name, format))
-        add_ref(actions, route, slice_take(name, name.length - format.length));
+        forge_add_ref(actions, route->kind, route->spelling,
+                      slice_take(name, name.length - format.length));
 }
 
 /* Parameters */
@@ -110,7 +77,8 @@ static void take_parameter(struct reader *reader, struct slice name, struct slic
         struct slice parameter = slice_of(route->parameter);
         if (!slice_equal_nocase(name, parameter) || (route->is_optional && !value.length))
             continue;
-        add_ref(reader->actions, route, slice_equal(name, parameter) ? value : UNREADABLE);
+        forge_add_ref(reader->actions, route->kind, route->spelling,
+                      slice_equal(name, parameter) ? value : UNREADABLE);
         reader->is_named[i] |= is_heeded;
     }
 }
@@ -205,7 +173,7 @@ static void start_json(struct reader *reader)
         struct json_node *member = reader->members;
         while (member->key && strcmp(member->key, key) != 0)
             member++;
-        *member = (struct json_node){key, .keep = REF_MAX};
+        *member = (struct json_node){key, .keep = FORGE_REF_MAX};
     }
     reader->root.members = reader->members;
     reader->json = json_stream_new(&reader->root, visit_json, reader, reader->budget);

@@ -177,3 +177,37 @@ void forge_routes_find(struct slice path, forge_route_visitor *visit, void *cont
         }
     }
 }
+
+/* Whether git, asked for a branch or a tag of this name, could find another ref. */
+static bool is_shorthand(struct slice name)
+{
+    static const char *const heads[] = {"HEAD", "@", NULL};
+    static const char *const folders[] = {"refs", "heads", "tags", "remotes", NULL};
+    struct slice rest = name;
+    struct slice first = slice_cut(&rest, '/');
+    return slice_is_among_nocase(first, rest.length ? folders : heads);
+}
+
+void forge_add_ref(struct actions *actions, enum action_kind kind, enum ref_spelling spelling,
+                   struct slice name)
+{
+    static const char *const prefixes[] = {[REF_UNTOLD] = "",
+                                           [REF_BRANCH] = "refs/heads/",
+                                           [REF_TAG] = "refs/tags/",
+                                           [REF_WHOLE] = "",
+                                           [REF_BELOW_REFS] = "refs/"};
+    struct slice prefix = slice_of(prefixes[spelling]);
+    bool is_told = spelling != REF_UNTOLD && name.length <= FORGE_REF_MAX - prefix.length;
+    if (spelling == REF_BRANCH || spelling == REF_TAG) {
+        /* The forges take a whole name too. */
+        name = slice_drop(name, slice_starts_with(name, prefix) ? prefix.length : 0);
+        is_told &= !is_shorthand(name);
+    } else if (spelling == REF_BELOW_REFS) {
+        is_told &= slice_contains(name, SLICE("/")) && !slice_starts_with_nocase(name, prefix);
+    }
+    char ref[FORGE_REF_MAX];
+    name = is_told ? name : SLICE("?");
+    slice_copy(ref, prefix);
+    slice_copy(ref + prefix.length, name);
+    actions_add_ref(actions, kind, (struct slice){ref, prefix.length + name.length});
+}

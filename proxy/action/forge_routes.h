@@ -3,6 +3,10 @@
 
 #include "proxy/policy/model/action.h"
 
+enum {
+    FORGE_REF_MAX = 2 * ACTION_NAME_MAX
+};
+
 /* Bits, since forges share routes. Forgejo has Gitea's. */
 enum forge {
     FORGE_GITHUB = 1,
@@ -35,3 +39,7 @@ typedef void forge_route_visitor(void *context, enum forge forge, const struct f
 
 /* Visits each route that one reading of a path has, whatever its methods. */
 void forge_routes_find(struct slice path, forge_route_visitor *visit, void *context);
+
+/* Of a name as a forge takes it. One that could stand for another ref gives KIND:?. */
+void forge_add_ref(struct actions *actions, enum action_kind kind, enum ref_spelling spelling,
+                   struct slice name);

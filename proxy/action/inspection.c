@@ -1,5 +1,6 @@
 #include "proxy/action/forge.h"
 #include "proxy/action/git.h"
+#include "proxy/action/graphql.h"
 #include "proxy/action/inspector.h"
 #include "proxy/action/mcp.h"
 #include "proxy/action/model_request.h"
@@ -11,7 +12,7 @@ static const struct inspector *const inspectors[] = {
 
     &forge_inspector,
 
-    NULL, /* graphql */
+    &graphql_inspector,
 
     &mcp_inspector,
 

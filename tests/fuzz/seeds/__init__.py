@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from seeds import answers, bodies, keyd, refs, scripts, sealed, texts, wire
+from seeds import answers, bodies, keyd, refs, rpc, scripts, sealed, texts, wire
 
 
 @dataclass
@@ -17,6 +17,8 @@ FAMILIES = {
     "frames": Family(wire.frames, bodies.SECRET_WORDS),
     "git": Family(refs.git, refs.GIT_WORDS),
     "forge": Family(refs.forge, refs.FORGE_WORDS),
+    "graphql": Family(rpc.graphql, rpc.GRAPHQL_WORDS),
+    "mcp": Family(rpc.mcp, rpc.MCP_WORDS),
     "unpack": Family(bodies.unpack, bodies.PACKING_WORDS),
     "guard": Family(bodies.guard, bodies.SECRET_WORDS + bodies.PACKING_WORDS),
     "exchange": Family(scripts.exchange, scripts.WORDS),

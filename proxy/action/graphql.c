@@ -1,0 +1,209 @@
+#include "proxy/action/graphql.h"
+
+#include "proxy/action/graphql_form.h"
+#include "proxy/action/rpc_body.h"
+#include "tokenizer/base/ascii.h"
+#include "tokenizer/unpack/decoder.h"
+
+/*
+ * Some servers go by a body's type and some ignore it, and one body can be both JSON and a form.
+ * So it is read in each way that it may be meant.
+ */
+struct graphql_reader {
+    struct graphql_terms terms;
+    bool is_document; /* by its type */
+    bool reads_json, reads_text, reads_form;
+    struct rpc_body json;
+    struct graphql_form form;
+    struct graphql_request from_json, from_text, from_form;
+};
+
+static bool give_up(struct graphql_reader *self)
+{
+    graphql_add_unreadable(&self->terms);
+    return false;
+}
+
+static bool follow_json(struct graphql_reader *self, enum rpc_body_state state)
+{
+    self->reads_text &= state == RPC_BODY_BLANK || state == RPC_BODY_NO_JSON;
+    self->reads_json = state != RPC_BODY_NO_JSON;
+    return !self->from_json.is_foreign && (state != RPC_BODY_UNREADABLE || give_up(self));
+}
+
+/* Text that fails before its first selection is no GraphQL, unless its type says so. */
+static bool follow_text(struct graphql_reader *self)
+{
+    const struct graphql_document *document = &self->from_text.document;
+    self->reads_text = !document->is_unreadable;
+    return self->reads_text || !(document->has_selection || self->is_document) || give_up(self);
+}
+
+static bool feed(void *state, struct slice bytes)
+{
+    struct graphql_reader *self = state;
+    if (self->reads_json && !follow_json(self, rpc_body_feed(&self->json, bytes)))
+        return false;
+    if (self->reads_text) {
+        const struct json_event piece = {JSON_PIECE, graphql_form_parameters, .text = bytes};
+        graphql_request_visit(&self->from_text, &piece);
+        if (!follow_text(self))
+            return false;
+    }
+    if (self->reads_form)
+        graphql_form_feed(&self->form, bytes);
+    return self->reads_json || self->reads_text || self->reads_form ||
+           (self->terms.is_declared && give_up(self));
+}
+
+static void finish(void *state, bool is_whole)
+{
+    struct graphql_reader *self = state;
+    if (!is_whole) {
+        give_up(self);
+        return;
+    }
+    if (self->reads_json && !follow_json(self, rpc_body_finish(&self->json)))
+        return;
+    bool is_text = self->reads_text && (self->from_text.document.has_selection ||
+                                        (self->is_document && self->from_text.seen.has_document));
+    if (is_text)
+        graphql_request_end(&self->from_text, true);
+    graphql_form_finish(&self->form);
+    graphql_request_end(&self->from_form, self->terms.is_declared &&
+                                              self->json.state == RPC_BODY_NO_JSON && !is_text);
+}
+
+static void close_reader(void *state)
+{
+    struct graphql_reader *self = state;
+    rpc_body_release(&self->json);
+    graphql_request_release(&self->from_json);
+    graphql_request_release(&self->from_text);
+    graphql_request_release(&self->from_form);
+    unpack_free(self->terms.budget, self);
+}
+
+static void *open_body(const struct inspector_input *input, const struct graphql_terms *terms)
+{
+    if (input->type_is_doubtful || slice_starts_with_nocase(input->type, SLICE("multipart/"))) {
+        graphql_add_unreadable(terms);
+        return NULL;
+    }
+    struct graphql_reader *self = inspector_allocate(input, sizeof *self);
+    if (!self)
+        return NULL;
+    self->terms = *terms;
+    self->is_document = slice_equal_nocase(input->type, SLICE("application/graphql"));
+    self->reads_json = !self->is_document;
+    self->reads_text = terms->is_bound || terms->is_declared;
+    /* Rack takes a body with no type for a form. */
+    self->reads_form =
+        self->reads_text &&
+        (!input->type.length ||
+         slice_starts_with_nocase(input->type, SLICE("application/x-www-form-urlencoded")));
+    self->form.request = &self->from_form;
+    graphql_request_start(&self->from_json, &self->terms);
+    graphql_request_start(&self->from_text, &self->terms);
+    graphql_request_start(&self->from_form, &self->terms);
+    if (rpc_body_start(&self->json, input, &graphql_json_body, graphql_request_visit,
+                       &self->from_json))
+        return self;
+    close_reader(self);
+    return NULL;
+}
+
+static void read_url(const struct inspector_input *input, struct graphql_terms *terms)
+{
+    SCOPED(graphql_request_release) struct graphql_request request = {0};
+    struct graphql_form form = {.request = &request};
+    graphql_request_start(&request, terms);
+    graphql_form_feed(&form, input->query);
+    graphql_form_finish(&form);
+    bool has_body = input->request->has_body;
+    terms->is_mixed = has_body && request.seen.has_parameter;
+    /* A GET with none of GraphQL's parameters runs nothing. It may be for a page about GraphQL. */
+    bool is_request = request.seen.has_parameter || (request.seen.has_operation_name && !has_body);
+    graphql_request_end(&request, terms->is_declared && is_request);
+}
+
+static bool url_has_document(struct slice query)
+{
+    struct slice rest = slice_drop(query, slice_find(query, SLICE("query=")));
+    rest = slice_cut(&rest, '&');
+    return slice_contains(rest, SLICE("%7B")) || slice_contains(rest, SLICE("%7b")) ||
+           slice_contains(rest, SLICE("{"));
+}
+
+/* Clients write one of these two keys first, or after a few variables. */
+static bool body_starts_like_request(const struct inspector_input *input)
+{
+    static const char *const starts[] = {"{", "query", "mutation", "subscription", "fragment", "#"};
+    struct slice rest = rpc_body_peek_after(input, SLICE("\"query\""));
+    while (rest.length && ascii_is_one_of(rest.data[0], ": \"\\"))
+        rest = slice_drop(rest, rest.data[0] == '\\' ? 2 : 1);
+    for (size_t i = 0; rest.length && i < COUNT_OF(starts); i++) {
+        if (slice_starts_with(rest, slice_of(starts[i])))
+            return true;
+    }
+    return rpc_body_peek_after(input, SLICE("\"operationName\"")).length;
+}
+
+static bool names_graphql(struct slice text)
+{
+    return slice_contains(text, SLICE("graphql")) || slice_contains(text, SLICE("gql"));
+}
+
+/* A WebSocket's messages are not read. GitLab takes GraphQL over Action Cable. */
+static void judge_handshake(const struct inspector_input *input, struct graphql_terms terms)
+{
+    terms.is_declared |=
+        names_graphql(http_value(input->request->head, SLICE("Sec-WebSocket-Protocol")));
+    graphql_add_unreadable(&terms);
+    if (input->request->bound & FAMILY_REFS && slice_ends_with(input->route, SLICE("/cable")))
+        actions_add_unreadable(input->actions, FAMILY_REFS);
+}
+
+static struct graphql_terms read_terms(const struct inspector_input *input)
+{
+    /* GitLab's route for its own query language runs any GraphQL. */
+    static const char *const endpoints[] = {"graphql", "_graphql", "glql", "gql", NULL};
+    const unsigned bound = input->request->bound;
+    struct graphql_terms terms = {input->actions, input->request->budget,
+                                  .may_be_forge = input->route_is_doubtful};
+    struct slice format = rpc_endpoint(input);
+    if (slice_contains(format, SLICE("ql"))) {
+        /* Rails takes any format. But graphql.ts or schema.graphql is more likely a file's name. */
+        terms.may_be_forge |= slice_ends_with(format, SLICE("graphql"));
+        bool is_endpoint = slice_is_among_nocase(slice_cut(&format, '.'), endpoints);
+        terms.may_be_forge |= is_endpoint;
+        terms.is_declared = is_endpoint && (!format.length || slice_equal(format, SLICE("json"))) &&
+                            (inspector_may_be(input, "POST") || inspector_may_be(input, "GET"));
+    }
+    terms.is_declared |= slice_starts_with_nocase(input->type, SLICE("application/graphql"));
+    terms.is_bound = bound & FAMILY_GRAPHQL || (bound & FAMILY_REFS && terms.may_be_forge);
+    return terms;
+}
+
+static void *open_reader(const struct inspector_input *input)
+{
+    const struct inspected *request = input->request;
+    if (request->form == INSPECTED_MESSAGE)
+        return NULL;
+    struct graphql_terms terms = read_terms(input);
+    bool is_wanted = terms.is_bound || terms.is_declared;
+    if (request->form == INSPECTED_HANDSHAKE)
+        judge_handshake(input, terms);
+    if (input->query.length && (is_wanted || url_has_document(input->query)))
+        read_url(input, &terms);
+    return request->has_body &&
+                   (is_wanted || names_graphql(input->route) || body_starts_like_request(input))
+               ? open_body(input, &terms)
+               : NULL;
+}
+
+const struct inspector graphql_inspector = {.families = FAMILY_GRAPHQL | FAMILY_REFS,
+                                            .open = open_reader,
+                                            .feed = feed,
+                                            .finish = finish,
+                                            .close = close_reader};
