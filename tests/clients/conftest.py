@@ -14,8 +14,9 @@ from support import random_text
 from support.cli import REPOSITORY
 from trial import Trial
 
-# deploy/install-deps makes this link.
+# deploy/install-deps makes these links.
 CONDA_PROGRAMS = REPOSITORY / "build/deps/clients/bin"
+NODE_LIBRARIES = REPOSITORY / "build/deps/npm/node_modules"
 
 
 @pytest.fixture(scope="session")
@@ -33,6 +34,7 @@ def search_path():
 def trial(isolated, cli, serve, search_path):
     cli.bare_environment |= {
         "PATH": search_path,
+        "NODE_PATH": str(NODE_LIBRARIES.resolve()),
         "PROGRAMS": str(Path(__file__).with_name("programs")),
         # These only keep the machine's own settings out.
         "GIT_CONFIG_NOSYSTEM": "1",
