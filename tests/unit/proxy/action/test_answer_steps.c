@@ -213,6 +213,29 @@ static void a_want_of_memory_costs_steps_and_never_usage(void **state)
     expect_within(500, false, "final 9+4 a() +1");
     expect_within(2000, true, "final 9+4 a(...) a(...)");
 }
+
+static void an_omitted_call_stays_omitted_when_memory_returns(void **state)
+{
+    (void)state;
+    static const char *const events[] = {
+        ITEM("added", 0, FUNCTION("1", "x")),
+        ITEM("added", 0, FUNCTION("2", "")),
+        DELTA("function_call_arguments", 0, "y") ITEM("done", 0, FUNCTION("2", "y")),
+    };
+    struct budget budget = {0};
+    SCOPED(model_answer_release) struct model_answer answer = {0};
+    SCOPED(model_reader_free)
+    struct model_reader *reader = model_reader_new(SLICE(""), true, &budget, &answer);
+    for (size_t i = 0; i < COUNT_OF(events); i++) {
+        TEXT(event);
+        append_quoted(&event, events[i]);
+        budget.limit = i == 1 ? budget.used : 1 << 20;
+        model_reader_feed(reader, buffer_view(&event));
+    }
+    TEXT(text);
+    describe_answer(&text, &answer);
+    assert_string_equal(buffer_string(&text), "none a(x) +1");
+}
 /* clang-format on */
 
 int main(void)
@@ -229,6 +252,7 @@ int main(void)
         cmocka_unit_test(long_arguments_are_cut),
         cmocka_unit_test(arguments_are_kept_only_on_request),
         cmocka_unit_test(a_want_of_memory_costs_steps_and_never_usage),
+        cmocka_unit_test(an_omitted_call_stays_omitted_when_memory_returns),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
