@@ -60,7 +60,6 @@ static void release(struct exchange *exchange)
 {
     model_reader_free(&state_of(exchange)->reader);
     decoding_release(&state_of(exchange)->decoding);
-    model_answer_release(&exchange->download.call.answer);
 }
 
 const struct stage read_answer_stage = {read_answer, .state_size = sizeof(struct answer_reading),

@@ -174,6 +174,7 @@ static void finish(struct exchange *exchange)
     }
     relay_release(&exchange->upload.relay);
     relay_release(&exchange->download.relay);
+    model_answer_release(&exchange->download.call.answer);
     matcher_free(&exchange->download.own_values);
     buffer_release(&exchange->download.whole);
     if (exchange->download.whole_charged)
