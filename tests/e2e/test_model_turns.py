@@ -1,0 +1,168 @@
+"""A model's WebSocket, on which each turn is judged and recorded as a call."""
+
+import json
+import threading
+
+import pytest
+from websockets.frames import Opcode
+
+from support import PATIENCE, wait_for
+from support.models import Answer, Provider
+from support.websocket import open_websocket
+
+POLICY_VIOLATION = 1008
+MIB = 1024 * 1024
+
+
+@pytest.fixture
+def origin(make_origin):
+    return make_origin("api.test", kind=Provider)
+
+
+@pytest.fixture
+def connect(client, secret, origin):
+    return lambda: open_websocket(client, secret.bearer, path="/v1/responses")
+
+
+def create(model="small", **members):
+    return json.dumps({"type": "response.create", "model": model, "input": "Hi"} | members).encode()
+
+
+def last_event(socket):
+    while True:
+        opcode, text = socket.message()
+        assert opcode == Opcode.TEXT
+        if (event := json.loads(text))["type"] in ("response.completed", "error"):
+            return event
+
+
+def turns_of(cli, count):
+    def ended():
+        turns = [r for r in cli.records() if r.get("turn_of") and r["verdict"] != "incomplete"]
+        return len(turns) == count and turns
+
+    return wait_for(ended, f"{count} turns")
+
+
+def test_each_turn_has_a_record_with_its_own_model_usage_and_steps(cli, connect, origin):
+    answers = {
+        "small": Answer(input=11, output=3, cache_read=5),
+        "large": Answer(input=70, output=9, calls=[("shell", {"cmd": "ls"})]),
+    }
+    origin.says = lambda asked: answers[asked["model"]]
+    socket = connect()
+    # Both are in one packet, so the second is read while the first is being recorded.
+    socket.machine.send_text(create("small"))
+    socket.send("text", create("large"))
+    assert [last_event(socket)["type"] for _ in answers] == ["response.completed"] * 2
+
+    small, large = turns_of(cli, 2)
+    assert (small["actions"], small["usage"]) == (["model:small"], answers["small"].usage)
+    assert (large["actions"], large["usage"]) == (["model:large"], answers["large"].usage)
+    assert [step["name"] for step in large["steps"]] == ["shell"]
+    assert (large["verdict"], large["secrets"]) == ("allowed", ["API_KEY"])
+    socket.send("close", 1000)
+    socket.closing()
+    socket.wire.close()
+    handshake = cli.record(id=small["turn_of"])
+    assert (handshake["verdict"], handshake.get("usage")) == ("allowed", None)
+
+
+def test_a_turn_is_recorded_before_it_is_sent_and_keeps_an_estimate_if_cut(cli, connect, origin):
+    seen, release = [], threading.Event()
+
+    def look(number):
+        if not number:
+            seen.extend(r["actions"] for r in cli.records() if r.get("turn_of"))
+            release.wait(PATIENCE)
+
+    origin.before_event = look
+    socket = connect()
+    socket.send("text", create(max_output_tokens=500))
+    wait_for(lambda: seen, "the turn")
+    assert seen == [["model:small"]]
+    socket.wire.close()
+    (turn,) = turns_of(cli, 1)
+    release.set()
+    assert turn["verdict"] == "failed"
+    assert turn["estimated_tokens"] > 500
+
+
+IMAGE = {"type": "input_image", "image_url": "https://denied.test/a.png"}
+
+
+@pytest.mark.parametrize(
+    ("message", "action"),
+    [
+        (create("large"), "model:large"),
+        (create(input=[{"role": "user", "content": [IMAGE]}]), "fetch:denied.test"),
+        (create()[:-1] + b', "model": "large"}', "model:?"),
+        (create(instructions="x" * 2 * MIB, tools=[{"type": "unheard_of"}]), "fetch:?"),
+    ],
+    ids=["model", "fetch", "twice", "long"],
+)
+def test_a_later_turn_is_refused_with_its_reason(cli, connect, origin, message, action):
+    cli("secret", "edit", "API_KEY", "--action", "model:small")
+    socket = connect()
+    socket.send("text", create())
+    assert last_event(socket)["type"] == "response.completed"
+    socket.send("text", message)
+    error = last_event(socket)
+    assert (error["status"], error["error"]["code"]) == (403, "action_not_allowed")
+    assert socket.closing().code == POLICY_VIOLATION
+    refused = turns_of(cli, 2)[1]
+    assert (refused["reason"], refused["secrets"]) == ("action_not_allowed", [])
+    assert action in refused["actions"]
+    assert len(origin.turns) == 1
+
+
+def test_a_binary_message_is_judged_too(cli, connect):
+    cli("secret", "edit", "API_KEY", "--action", "model:small")
+    socket = connect()
+    socket.send("binary", create("large"))
+    assert last_event(socket)["error"]["code"] == "action_not_allowed"
+
+
+def test_a_turn_that_needs_a_person_is_refused(cli, connect, origin):
+    cli("ask", "api.test", "--action", "model:large")
+    socket = connect()
+    socket.send("text", create("large"))
+    assert "approval" in last_event(socket)["error"]["message"]
+    assert origin.turns == []
+
+
+def test_a_rule_that_comes_later_holds_for_the_next_turn_and_for_one_under_way(
+    cli, connect, origin
+):
+    idle, busy = connect(), connect()
+    release = threading.Event()
+    origin.before_event = lambda number: number == 1 and release.wait(PATIENCE)
+    busy.send("text", create("large"))
+    busy.message()
+    cli("deny", "api.test", "--action", "model:large")
+    assert last_event(busy)["error"]["code"] == "rule_denied"
+    release.set()
+    idle.send("text", create("small"))
+    assert last_event(idle)["type"] == "response.completed"
+    idle.send("text", create("large"))
+    assert last_event(idle)["error"]["code"] == "rule_denied"
+
+
+def test_a_long_turn_arrives_unchanged(cli, connect, origin):
+    socket = connect()
+    socket.send("text", message := create(instructions="x" * 3 * MIB))
+    assert last_event(socket)["type"] == "response.completed"
+    assert origin.turns == [json.loads(message)]
+    assert turns_of(cli, 1)[0]["bytes_up"] == len(message)
+
+
+def test_only_so_many_turns_are_open_at_once(cli, connect, origin):
+    release = threading.Event()
+    origin.before_event = lambda _: release.wait(PATIENCE)
+    socket = connect()
+    for _ in range(33):
+        socket.machine.send_text(create())
+    socket.flush()
+    assert last_event(socket)["error"]["code"] == "overloaded"
+    release.set()
+    assert sum(bool(turn.get("estimated_tokens")) for turn in turns_of(cli, 33)) == 32
