@@ -54,3 +54,10 @@ enum aws_events_part aws_events_read(struct aws_events_reader *reader, struct sl
     reader->offset = 0;
     return AWS_EVENTS_MESSAGE_END;
 }
+
+uint32_t aws_events_due(const struct aws_events_reader *reader)
+{
+    return reader->offset < AWS_EVENTS_PRELUDE_SIZE
+               ? 0
+               : reader->payload_end + CHECKSUM_SIZE - reader->offset;
+}

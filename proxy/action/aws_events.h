@@ -28,3 +28,5 @@ enum aws_events_part {
 /* Takes the next part off `rest`, which is not empty. `payload` is set to a piece of it. */
 enum aws_events_part aws_events_read(struct aws_events_reader *reader, struct slice *rest,
                                      struct slice *payload);
+/* How many bytes of the present message are yet to come; 0 if that is not known. */
+uint32_t aws_events_due(const struct aws_events_reader *reader);

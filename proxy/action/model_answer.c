@@ -130,6 +130,11 @@ void model_reader_feed(struct model_reader *reader, struct slice bytes)
         answer_usage_preview(reader->answer, answer_parser_message(reader->parser));
 }
 
+uint32_t model_reader_event_due(const struct model_reader *reader)
+{
+    return reader->framing == FRAMING_AWS ? aws_events_due(&reader->aws) : 0;
+}
+
 void model_reader_finish(struct model_reader *reader)
 {
     if (!reader->answer || reader->framing == FRAMING_UNREADABLE)

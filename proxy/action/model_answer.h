@@ -65,6 +65,8 @@ MUST_CHECK struct model_reader *model_reader_new(struct slice type, bool keeps_a
 void model_reader_free(struct model_reader **reader);
 /* Of the decoded body. What cannot be read is passed over, and leaves the usage short of final. */
 void model_reader_feed(struct model_reader *reader, struct slice bytes);
+/* In a stream of binary events, how many bytes of the present one are yet to come. Else 0. */
+uint32_t model_reader_event_due(const struct model_reader *reader);
 /* The body has ended in good order. */
 void model_reader_finish(struct model_reader *reader);
 

@@ -5,6 +5,8 @@
 struct answer_reading {
     struct model_reader *reader;
     struct decoding decoding;
+    struct relay *relay;
+    uint64_t sent;
 };
 
 static struct answer_reading *state_of(const struct exchange *exchange)
@@ -16,9 +18,14 @@ static struct answer_reading *state_of(const struct exchange *exchange)
 static void read_piece(void *context, struct slice piece)
 {
     struct answer_reading *self = context;
+    self->sent += piece.length;
     for (struct slice decoded; decoding_has_work(&self->decoding, piece) &&
                                decoding_turn(&self->decoding, &piece, &decoded);)
         model_reader_feed(self->reader, decoded);
+    /* Bedrock's events end in a checksum, which the guard would hold as the start of a secret. */
+    uint32_t due = model_reader_event_due(self->reader);
+    if (due && !decoding_is_needed(&self->decoding))
+        self->relay->event_end = self->sent + due;
 }
 
 static enum step read_answer(struct exchange *exchange)
@@ -33,6 +40,7 @@ static enum step read_answer(struct exchange *exchange)
                          exchange_records_steps(exchange), budget, &download->call.answer);
     if (!self->reader || !decoding_start(&self->decoding, download->head, budget))
         return stop_without_memory(exchange);
+    self->relay = &download->relay;
     download->git.is_followed = false;
     download->relay.observer = (struct relay_observer){read_piece, self};
     return STEP_NEXT;

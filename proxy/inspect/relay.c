@@ -172,8 +172,9 @@ static enum relay_status judge(struct relay *relay, struct slice data)
 /* The source has nothing. The guard may still have work, or bytes that silence releases. */
 static enum relay_status idle(struct relay *relay)
 {
-    if (relay->silent) {
+    if (relay->silent || (relay->event_end && relay->event_end == relay->bytes_read)) {
         relay->silent = false;
+        relay->event_end = 0;
         relay->form_is_open = false;
         relay->edge = GUARD_SILENCE;
         return judge(relay, SLICE(""));

@@ -33,7 +33,7 @@ struct relay_observer {
     void *context;
 };
 
-/* Safe to release as {0}. Its users read the first four members, and may set the next four. */
+/* Safe to release as {0}. Its users read the first four members, and may set the next five. */
 struct relay {
     struct buffer cleared; /* what the guard has passed, and is not yet sent on */
     bool ended;            /* `cleared` is the last of the body */
@@ -43,6 +43,7 @@ struct relay {
     struct relay_part part;   /* set before the first step, with no framer, on a committed guard */
     struct slot_watch *slots; /* is fed what is cleared from then on; may be NULL */
     struct relay_observer observer;
+    uint64_t event_end; /* a pause after exactly so many bytes is a silence at once; 0 for none */
 
     struct channel *source;
     struct task *owner;

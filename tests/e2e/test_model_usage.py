@@ -2,7 +2,6 @@
 
 import json
 import queue
-import statistics
 import time
 
 import pytest
@@ -142,17 +141,14 @@ def test_each_event_arrives_before_the_next_is_sent(secret, origin, recorded):
             turns.put(None)
             head = wire.read_head()
             body, sent = wire.stream(head), b""
-            kind, events = APIS[api].stream(origin.says)
-            # To the leak guard, the checksum that ends an event of AWS may be a secret's start.
-            held = 4 if "amazon" in kind else 0
-            for event in events:
+            for event in APIS[api].stream(origin.says)[1]:
                 sent += event
                 began = time.monotonic()
-                while len(head.body) < len(sent) - held:
+                while len(head.body) < len(sent):
                     next(body)
                 waits.append(time.monotonic() - began)
                 turns.put(None)
             list(body)
             assert head.body == sent
         # A second of silence would release what is held.
-        assert statistics.median(waits) < 0.5, api
+        assert sum(wait > 0.9 for wait in waits) <= 1, api
