@@ -20,10 +20,10 @@ class Clock:
         subprocess.run([*compiler, "-o", library, Path(__file__).with_suffix(".c")], check=True)
         cli.environment |= {"LD_PRELOAD": library, "ASAN_OPTIONS": "verify_asan_link_order=0"}
 
-    def set(self, days):
-        self._days = days
+    def set(self, days=0, seconds=0):
+        self._seconds = days * DAY + seconds
         with self._file.open("r+b") as file:
-            file.write(struct.pack("q", days * DAY))
+            file.write(struct.pack("q", self._seconds))
 
     def now(self):
-        return datetime.datetime.utcnow() + datetime.timedelta(self._days)
+        return datetime.datetime.utcnow() + datetime.timedelta(seconds=self._seconds)
