@@ -204,7 +204,8 @@ const struct command allow_command = {
     .details = "A PATTERN is [SCHEME://]HOST[:PORT][/PATH]. HOST may be *.example.com or *. In\n"
                "PATH, * stays within a segment and ** crosses them. With no scheme and no port,\n"
                "it covers HTTPS on 443 and HTTP on 80. A path opens nothing below it, so a base\n"
-               "URL needs /** at its end, or exact: in front if that one path is meant.",
+               "URL needs /** at its end, or exact: in front if that one path is meant.\n"
+               "--action limits each family of actions that it names, and no other.",
     .example = "coatcheck allow 'docs.example.com/guide/**' --method GET",
     .options = OPTIONS(&preset_option, &registry_option, &agent_option, &last_run_option,
                        &method_setting.replace, &private_option, &on_leak_option, &tunnel_option,
@@ -223,7 +224,8 @@ const struct command deny_command = {
     .summary = "Keep agents from a destination, and print the rule's id",
     .details = "It beats every allow and every granted secret. It covers plain HTTP too, every\n"
                "port unless it names one, all that lies below its path, and the other spellings\n"
-               "of that path, such as /Admin/ and /admin.json for /admin.",
+               "of that path, such as /Admin/ and /admin.json for /admin. With --action it\n"
+               "covers only the requests that have such an action.",
     .example = "coatcheck deny 'api.example.com/admin/**' --agent builder",
     .options =
         OPTIONS(&agent_option, &last_run_option, &method_setting.replace, &action_setting.replace),
@@ -240,7 +242,8 @@ const struct command ask_command = {
     .operands = "PATTERN",
     .summary = "Hold requests for a person to decide, and print the rule's id",
     .details = "It matches as broadly as deny, which beats it, and it beats every allow and\n"
-               "every granted secret. 'coatcheck approval list' shows what is waiting.",
+               "every granted secret. 'coatcheck approval list' shows what is waiting. With\n"
+               "--action it holds only requests with such an action, and opens nothing.",
     .example = "coatcheck ask 'api.example.com/v1/payments/**' --method POST",
     .options =
         OPTIONS(&agent_option, &last_run_option, &method_setting.replace, &action_setting.replace),

@@ -5,6 +5,7 @@ import shlex
 import shutil
 
 from support.client import Client
+from support.models import APIS, Answer, Provider
 from test_policy_file import apply, export
 from test_watch import run_in_shell, suggestions
 
@@ -165,6 +166,17 @@ def test_a_run_has_limits_of_its_own(user, origin):
     added = user.records(kind="change", object="agent", action="add")[-1]
     assert added["detail"].endswith("action tool:c; tokens 1M/d; record_steps")
     assert suggestions(user, "--last-run") == ["# for 'coatcheck run': --action tool:a"]
+
+
+def test_a_run_of_a_stored_agent_records_steps_only_if_asked(user, make_origin):
+    make_origin("api.test", kind=Provider).says = Answer(calls=[("bash", {"command": "ls"})])
+    user("allow", "api.test")
+    user("agent", "add", "bot")
+    target, body = APIS["anthropic"].request()
+    curl = ("curl", "-sSf", f"https://api.test{target}", "--json", body)
+    user("run", "--agent", "bot", "--record", "steps", "--", *curl)
+    user("run", "--agent", "bot", "--", *curl)
+    assert ["arguments" in record["steps"][0] for record in user.records()] == [True, False]
 
 
 def test_a_dry_run_replays_actions(cli, origin, other, secret, client):

@@ -18,6 +18,7 @@ static const struct {
     {FAMILY_REFS, "heads/", "", "a branch goes by its short name"},
     {FAMILY_REFS, "origin/", "", "a branch is named without its remote"},
     {FAMILY_REFS, "tags/", "refs/tags/", "a tag goes by its whole name"},
+    {FAMILY_MODELS, "models/", "", "a model goes by its short name"},
 };
 
 static bool check_kind(struct slice glob, struct error *error)

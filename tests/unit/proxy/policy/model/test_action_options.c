@@ -55,6 +55,7 @@ static void a_glob_that_would_never_match_is_refused_with_advice(void **state)
         {"delete:heads/a*", "'delete:a*'"},
         {"push:origin/main", "'push:main'"},
         {"push:tags/v1", "'push:refs/tags/v1'"},
+        {"model:models/gemini-*", "'model:gemini-*'"},
         {"push:HEAD", "refspec"},
         {"push:+main", "refspec"},
         {"push:a:b", "refspec"},
