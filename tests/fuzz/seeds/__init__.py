@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from seeds import answers, bodies, keyd, refs, rpc, scripts, sealed, texts, wire
+from seeds import answers, bodies, keyd, model_requests, refs, rpc, scripts, sealed, texts, wire
 
 
 @dataclass
@@ -19,6 +19,8 @@ FAMILIES = {
     "forge": Family(refs.forge, refs.FORGE_WORDS),
     "graphql": Family(rpc.graphql, rpc.GRAPHQL_WORDS),
     "mcp": Family(rpc.mcp, rpc.MCP_WORDS),
+    "json": Family(model_requests.texts, model_requests.JSON_WORDS),
+    "model_request": Family(model_requests.requests, model_requests.WORDS),
     "unpack": Family(bodies.unpack, bodies.PACKING_WORDS),
     "guard": Family(bodies.guard, bodies.SECRET_WORDS + bodies.PACKING_WORDS),
     "exchange": Family(scripts.exchange, scripts.WORDS),
