@@ -12,30 +12,37 @@ static const struct model_provider *const providers[] = {
     &bedrock_provider,
 };
 
-static bool matches(const struct model_provider *provider, const struct model_route *route,
-                    const struct inspector_input *input)
+static bool has_end(struct slice path, struct slice end)
+{
+    /* Every request that has a body comes by here, and nearly all differ in this one byte. */
+    return !end.length ||
+           (end.length <= path.length && end.data[0] == path.data[path.length - end.length] &&
+            slice_ends_with(path, end));
+}
+
+static const struct model_route *find_route(const struct model_provider *provider,
+                                            const struct inspector_input *input)
 {
     const struct slice path = input->route;
-    const struct slice end = route->end;
-    /* Every request that has a body comes by here, and nearly all differ in one of these bytes. */
-    if (end.length > path.length ||
-        (end.length && (end.data[0] != path.data[path.length - end.length] ||
-                        end.data[end.length - 1] != path.data[path.length - 1])))
-        return false;
-    return !(route->traits & ROUTE_IS_SOCKET) == (input->request->form == INSPECTED_REQUEST) &&
-           slice_ends_with(path, end) &&
-           (!route->within ||
-            slice_contains(slice_take(path, path.length - end.length), slice_of(route->within))) &&
-           (!(route->traits & ROUTE_IS_OWN) || provider->is_addressed(input));
+    const bool is_socket = input->request->form != INSPECTED_REQUEST;
+    const bool is_addressed = provider->is_addressed(input);
+    for (size_t i = 0; i < provider->route_count; i++) {
+        const struct model_route *route = &provider->routes[i];
+        if ((is_addressed || !(route->traits & ROUTE_IS_OWN)) && has_end(path, route->end) &&
+            is_socket == (bool)(route->traits & ROUTE_IS_SOCKET) &&
+            (!route->within || slice_contains(slice_take(path, path.length - route->end.length),
+                                              slice_of(route->within))))
+            return route;
+    }
+    return NULL;
 }
 
 struct route_match model_route_find(const struct inspector_input *input)
 {
     for (size_t i = 0; i < COUNT_OF(providers); i++) {
-        for (size_t j = 0; j < providers[i]->route_count; j++) {
-            if (matches(providers[i], &providers[i]->routes[j], input))
-                return (struct route_match){providers[i], &providers[i]->routes[j]};
-        }
+        const struct model_route *route = find_route(providers[i], input);
+        if (route)
+            return (struct route_match){providers[i], route};
     }
     return (struct route_match){0};
 }

@@ -134,9 +134,9 @@ struct model_provider {
     const char *before_model; /* in a path, the model's name lies between this and `end` */
     const struct json_node *keys[KEY_PLACES];
     const struct tool_type *tool_types;
-    /* These two may be NULL. The first is for ROUTE_IS_OWN. */
+    /* By its host or its headers, for ROUTE_IS_OWN. */
     bool (*is_addressed)(const struct inspector_input *input);
-    /* The traits that a request's query and headers add to those of its route. */
+    /* The traits that a request's query and headers add to those of its route. May be NULL. */
     unsigned (*read_head)(const struct inspector_input *input);
 };
 

@@ -1,4 +1,6 @@
 /* Amazon Bedrock. The body of `invoke` is in the format of the model's maker. */
+#include <string.h>
+
 #include "proxy/action/model_schema.h"
 
 static const struct json_node inference_config[] = {
@@ -56,7 +58,7 @@ static const struct tool_type tool_types[] = {
 
 static bool is_addressed(const struct inspector_input *input)
 {
-    return slice_contains(slice_of(input->request->destination->host.name), SLICE("bedrock"));
+    return strstr(input->request->destination->host.name, "bedrock") != NULL;
 }
 
 const struct model_provider bedrock_provider = {

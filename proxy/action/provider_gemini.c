@@ -124,7 +124,7 @@ static const struct model_route routes[] = {
     ROUTE("bidigeneratecontentconstrained", LIVE),
     ROUTE("bidigeneratemusic", LIVE),
     /* gRPC. */
-    ROUTE("", OPAQUE, .within = ".generativeservice/"),
+    ROUTE("", OPAQUE | ROUTE_IS_OWN, .within = ".generativeservice/"),
     ROUTE("", OPAQUE | ROUTE_IS_OWN, .within = ".predictionservice/"),
     ROUTE("generatecontent", OPAQUE, .within = "/google."),
     ROUTE("/createcachedcontent", OPAQUE),

@@ -63,8 +63,8 @@ class Desk:
     def words(self, arguments, options):
         return [self.user.binary, "run", *options, self.agent.command, *arguments]
 
-    def run(self, *arguments, options=(), folder=None, env=None):
-        """`coatcheck run AGENT ARGUMENTS`, which must succeed. Returns its stdout and stderr."""
+    def run(self, *arguments, options=(), folder=None, env=None, status=0):
+        """`coatcheck run AGENT ARGUMENTS`, which must exit with `status`. Returns its two outputs."""
         with self.user.spawn(
             *self.words(arguments, options),
             cwd=folder or self.project,
@@ -81,7 +81,7 @@ class Desk:
         stdout, stderr = (stream.decode(errors="replace") for stream in streams)
         print(stdout, stderr, sep="\n")
         assert_no_sanitizer_report(stderr)
-        assert process.returncode == 0
+        assert process.returncode == status
         return stdout, stderr
 
     def work(self, *arguments, commands=None, **settings):

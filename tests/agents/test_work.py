@@ -3,10 +3,11 @@
 import base64
 import hashlib
 import json
+import re
 
 import pytest
 from forge import Forge
-from makers import AGENTS, OPENCODE, using
+from makers import AGENTS, CLAUDE, OPENCODE, using
 
 from support import made_up_secret, random_text
 from support.material import as_tgz
@@ -85,3 +86,31 @@ def test_opencode_has_the_users_settings_without_their_key(desk, agent):
     calls = [request.json() for request in desk.sites[agent.api.host].requests]
     assert {call["model"] for call in calls if call.get("tools")} == {"claude-haiku-4-5"}
     assert desk.credentials_sent(agent.api.host, agent.api.header) == {key}
+
+
+@using(CLAUDE)
+def test_rules_on_actions_refuse_an_agent_a_branch_and_a_model(desk, agent, tmp_path):
+    desk.give_key()
+    forge = Forge(desk, tmp_path)
+    desk.user("allow", "git.test", "--action", "push:agent/*")
+    options = ("--action", "model:claude-haiku-*", "--record", "steps")
+    pushes = {"main": "git push origin main", "own": "git push origin main:agent/chores"}
+    desk.model.plan(**pushes)
+
+    stdout, _ = desk.run(*agent.unattended, "--model", "claude-opus-4-5", options=options, status=1)
+    assert "model:claude-opus-4-5" in stdout and "limited to model:claude-haiku-*" in stdout
+    assert desk.credentials_sent(agent.api.host, agent.api.header) == set()
+
+    stdout, _ = desk.run(*agent.unattended, "--model", "claude-haiku-4-5", options=options)
+    assert desk.model.last_word in stdout
+    assert "limited to push:agent/*" in desk.model.outputs["main"]
+    assert (forge.last_commit("main"), forge.last_commit("agent/chores")) == ("", "Ada: Begin")
+    steps = " ".join(desk.user("log", "steps", "--last-run").stdout.split())
+    story = (
+        "model claude-haiku-4-5",
+        f'> Bash {{"command": "{pushes["main"]}"',
+        "refused push:main",
+        f'> Bash {{"command": "{pushes["own"]}"',
+        "allowed push:agent/chores",
+    )
+    assert re.search(".*".join(map(re.escape, story)), steps), steps

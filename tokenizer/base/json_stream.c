@@ -92,7 +92,10 @@ static void emit(struct json_stream *self, enum json_event_kind kind, struct sli
 static void keep(struct json_stream *self, const struct json_node *node, struct slice bytes)
 {
     size_t limit = node->keep ? node->keep : JSON_STREAM_KEEP_USUAL;
+    const bool is_full = self->at.length >= limit;
     self->at.length += bytes.length;
+    if (is_full)
+        return;
     buffer_append(&self->text, slice_take(bytes, limit - buffer_length(&self->text)));
     if (self->text.failed ||
         !budget_charge_up_to(self->budget, &self->charged, buffer_length(&self->text)))

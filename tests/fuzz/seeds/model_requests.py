@@ -10,7 +10,8 @@ JSON_WORDS = rb""""value": "pieces": "raw": "text": \u0000 \ud83d \ude00 \u212a 
 -0.1e+2 [[ ]] {"": }}""".split()
 WORDS = b""""model": "tools": "type": "url": "content": "source": "image_url": "allowed_domains":
 "network_policy": "result": "uri": "request": "mcp_servers": "background": "n": "web_fetch" "mcp"
-"image" "response.create" data: gs:// s3:// /../ %2F // ?fields= X-Original-URL: ;charset=""".split()
+"image" "response.create" data: gs:// s3:// /../ %2F // ?fields= X-Original-URL:
+;charset=""".split()
 
 
 def texts() -> Iterator[bytes]:
