@@ -17,7 +17,7 @@ enum model_proof {
     PROOF_MODEL_AND_KEY, /* both a model and another key that tells, at the top */
 };
 
-/* Its user sets the first three members through model_body_start, and reads those that follow. */
+/* Its user reads the first two groups of members, and may set `has_model`. */
 struct model_body {
     struct actions *actions;
     enum model_proof proof; /* that is still wanted */

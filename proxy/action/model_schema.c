@@ -7,6 +7,7 @@ static const struct json_node s3_location[] = {URL_KEY("uri", NULL, NULL), {0}};
 const struct json_node model_file_keys[] = {
     URL_KEY("url", NULL, NULL),
     URL_KEY("file_uri", "fileUri", NULL),
+    URL_KEY("gcsUri", "gcs_uri", NULL),
     URL_KEY("file_data", NULL, NULL),
     URL_KEY("file_id", NULL, NULL), /* Some gateways take a URL for it. */
     URL_KEY("image_url", NULL, model_file_keys),

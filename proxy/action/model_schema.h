@@ -29,7 +29,7 @@ enum key_role {
 
     /* Objects that are judged when they end, since their type may be their last key. */
     KEY_TOOL,
-    KEY_SERVER, /* an MCP server, which must give its URL */
+    KEY_SERVER, /* one that the provider is to call, which must give its URL */
     KEY_RESULT, /* a tool's result, which may be any JSON or a block of media */
     /* Their members. */
     KEY_TOOL_TYPE,
@@ -61,13 +61,13 @@ static inline enum key_role key_role_of(const struct json_node *node)
     {                                                  \
         name, KEY_SERVER_URL, .take = JSON_TAKE_PIECES \
     }
-#define URL_KEY(name, other_name, its_members)                            \
-    {                                                                     \
-        name, KEY_URL, its_members, JSON_TAKE_PIECES, .alias = other_name \
+#define URL_KEY(name, other_name, its_members)                              \
+    {                                                                       \
+        name, KEY_URL, its_members, JSON_TAKE_PIECES, .alias = (other_name) \
     }
-#define DATA_KEY(name, other_name)                                  \
-    {                                                               \
-        name, KEY_DATA, NULL, JSON_TAKE_PIECES, .alias = other_name \
+#define DATA_KEY(name, other_name)                                    \
+    {                                                                 \
+        name, KEY_DATA, NULL, JSON_TAKE_PIECES, .alias = (other_name) \
     }
 
 /* The objects to which every provider adds keys. */

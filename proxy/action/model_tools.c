@@ -28,15 +28,21 @@ static bool reaches_named_hosts(const struct open_tool *tool, enum key_role role
 static void judge(struct model_tools *tools, const struct open_tool *tool, enum key_role role,
                   struct actions *actions)
 {
-    if (reaches_named_hosts(tool, role))
-        actions_add_all(actions, &tools->hosts);
+    /*
+     * The outermost tool settles the hosts of all within it. An inner one must not drop them, and
+     * to copy them for each would let a small request cost much time.
+     */
+    tools->reaches_hosts |= reaches_named_hosts(tool, role);
+    if (!tools->depth) {
+        if (tools->reaches_hosts)
+            actions_add_all(actions, &tools->hosts);
+        actions_release(&tools->hosts);
+        tools->reaches_hosts = false;
+    }
     if (reaches_unnamed_hosts(tool, role))
         actions_add_unknown(actions, ACTION_FETCH);
     if (tool->type && tool->type->chooses_model)
         actions_add_unknown(actions, ACTION_MODEL);
-    /* A tool within another must not drop the hosts of the outer one. */
-    if (!tools->depth)
-        actions_release(&tools->hosts);
 }
 
 static const struct tool_type *find_type(const struct json_event *event)

@@ -14,6 +14,7 @@ enum {
 /* Start it as {0}, with a budget in `hosts`. */
 struct model_tools {
     struct actions hosts;
+    bool reaches_hosts;
     size_t depth;
     struct open_tool {
         const struct tool_type *type; /* NULL if it has none, or one that is not known */

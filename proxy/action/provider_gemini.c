@@ -8,6 +8,8 @@ static const struct json_node generation_config[] = {
     {0},
 };
 
+static const struct json_node webhooks[] = {SERVER_KEY("uris"), {0}};
+
 /* A batch has its requests inline, or in a file. */
 static const struct json_node input_config[] = {
     {"requests", .members = model_keys[IN_REQUEST]},
@@ -17,6 +19,7 @@ static const struct json_node input_config[] = {
 static const struct json_node batch[] = {
     {"model", .id = KEY_MODEL},
     {"inputConfig", .members = input_config, .alias = "input_config"},
+    {"webhookConfig", KEY_TOOL, webhooks, .alias = "webhook_config"},
     {0},
 };
 
@@ -41,6 +44,7 @@ static const struct json_node request[] = {
     {"generateContentRequest", .members = model_keys[IN_REQUEST],
      .alias = "generate_content_request"},
     {"batch", .members = batch},
+    {"webhookConfig", KEY_TOOL, webhooks, .alias = "webhook_config"},
     {"instances", .members = model_keys[IN_PART]},
     {"environment", .id = KEY_AGENT},
     {"setup", .members = model_keys[IN_REQUEST]},
@@ -95,7 +99,7 @@ enum {
     CALL = ROUTE_TAKES_PROTOBUF,
     METHOD = CALL | ROUTE_NAMES_MODEL,
     OPAQUE = ROUTE_IS_OPAQUE | ROUTE_IS_UNCOUNTABLE,
-    LIVE = ROUTE_IS_SOCKET | ROUTE_IS_UNCOUNTABLE | ROUTE_NEEDS_NO_MODEL,
+    LIVE = CALL | ROUTE_IS_SOCKET | ROUTE_IS_UNCOUNTABLE | ROUTE_NEEDS_NO_MODEL,
 };
 
 static const struct model_route routes[] = {

@@ -14,6 +14,14 @@ static const struct json_node container[] = {
 
 static const struct json_node plugin[] = {{"id", .id = KEY_TOOL_TYPE}, {0}};
 
+/* What Azure is to search for an answer. */
+static const struct json_node endpoint[] = {
+    SERVER_KEY("endpoint"),
+    {"embedding_dependency", .members = endpoint},
+    {0},
+};
+static const struct json_node data_source[] = {{"parameters", .members = endpoint}, {0}};
+
 static const struct json_node request[] = {
     {"models", .id = KEY_MODEL | KEY_TELLS},
     {"max_completion_tokens", .id = KEY_OUTPUT_MAX | KEY_TELLS},
@@ -27,6 +35,10 @@ static const struct json_node request[] = {
     {"instructions", KEY_TELLS, .members = model_keys[IN_PART]},
     {"input_file_id", .id = KEY_STORED | KEY_TELLS},
     {"plugins", KEY_TOOL, .members = plugin},
+    {"data_sources", KEY_SERVER, .members = data_source},
+    /* A gateway may let the caller say where the model is. */
+    URL_KEY("api_base", NULL, NULL),
+    URL_KEY("base_url", NULL, NULL),
     {"extra_body", .members = model_keys[IN_REQUEST]},
     /* Of conversations and containers, for a route that is in doubt. */
     {"items", .members = model_keys[IN_PART]},
@@ -164,6 +176,7 @@ static const struct tool_type tool_types[] = {
     {"allowlist", .hosts = KEY_SANDBOX_DOMAIN},
     /* xAI's. */
     {.name = "x_search"},
+    {.name = "view_x_video"},
     /* OpenRouter's tools, and then its plugins. */
     {"openrouter:web_fetch", .hosts = KEY_PARAMETER_DOMAIN},
     {.name = "openrouter:web_search"},

@@ -64,7 +64,7 @@ class Desk:
         return [self.user.binary, "run", *options, self.agent.command, *arguments]
 
     def run(self, *arguments, options=(), folder=None, env=None, status=0):
-        """`coatcheck run AGENT ARGUMENTS`, which must exit with `status`. Returns its two outputs."""
+        """`coatcheck run AGENT ARGUMENTS`, which must exit with `status`. Returns both outputs."""
         with self.user.spawn(
             *self.words(arguments, options),
             cwd=folder or self.project,

@@ -159,5 +159,5 @@ def test_a_long_call_streams_and_never_ends_if_it_ends_in_a_fetch(cli, origin, p
     assert "fetch:far.test" in cli.record(reason="action_not_allowed")["actions"]
     arrived = origin.connections[-1].received
     assert len(origin.requests) == 3 and not arrived.endswith(b'/mcp"}]}')
-    assert b"far.test/mcp\"" not in arrived
+    assert b'far.test/mcp"' not in arrived
     assert is_sanitized() or proxy.peak_resident_mib() - before < 8

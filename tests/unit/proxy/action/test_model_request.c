@@ -71,99 +71,98 @@ static void expect_rows(const char *url, const char *frame, const struct row *ro
     }
 }
 
+enum kind {
+    FREE,
+    COUNTED,
+    UNCOUNTED
+};
+
+static const struct {
+    const char *url, *body, *actions;
+    enum kind kind;
+} routes[] = {
+    {MESSAGES "?beta=true", "{'model':'m'}", "model:m", COUNTED},
+    {"/anthropic//V1/Messages/", "{'model':'m'}", "model:m", COUNTED},
+    {"/v1/%6dessages;x", "{'model':'m'}", "model:m", COUNTED},
+    {MESSAGES "/count_tokens", "{'model':'m','messages':[{'content':[" IMAGE "]}]}",
+     "model:m fetch:a.test", FREE},
+    {MESSAGES "/batches", "{'requests':[{'params':{'model':'a'}},{'params':{'model':'b'}}]}",
+     "model:a model:b", UNCOUNTED},
+    {"/v1/publishers/anthropic/models/Claude@1:streamRawPredict", "{}", "model:Claude@1", COUNTED},
+    {"/v1/publishers/anthropic/models/count-tokens:rawPredict", "{'model':'m'}", "model:m", FREE},
+    {ANTHROPIC "/v1/sessions", "{'agent':'agent_1'}", UNREADABLE, UNCOUNTED},
+    {ANTHROPIC "/v1/sessions/s/events", "{'events':[{'content':[" IMAGE "]}]}",
+     UNREADABLE " fetch:a.test", UNCOUNTED},
+    {ANTHROPIC "/v1/sessions/s/archive", "", "", FREE},
+    {ANTHROPIC "/v1/agents", "{'model':{'id':'m'},'tools':[{'type':'agent_toolset_20260401'}]}",
+     "model:m fetch:?", FREE},
+    {ANTHROPIC "/v1/environments", "{'config':{'networking':{'type':'unrestricted'}}}", "fetch:?",
+     FREE},
+    {"/api" CHAT, "{'models':['a','b']}", "model:a model:b", COUNTED},
+    {CHAT, "{'model':'a','fallbacks':['b',{'model':'c'}]}", "model:a model:b model:c", COUNTED},
+    {MESSAGES, "{'model':'a','fallbacks':'default'}", "model:a model:?", COUNTED},
+    {MESSAGES, "{'tools':[{'type':'advisor_20260301','model':'b'}]}", "model:b model:?", COUNTED},
+    {CHAT, "{'model':'a','plugins':[{'id':'auto-router'}]}", "model:a model:?", COUNTED},
+    {CHAT, "{'model':7}", "model:?", COUNTED},
+    {CHAT, "{'model':'a\\u0000b'}", "model:?", COUNTED},
+    {"/v1/completions", "{'model':'m','prompt':'x'}", "model:m", COUNTED},
+    {"/v1/embeddings", "{'input':[[1,2]],'model':'m'}", "model:m", COUNTED},
+    {"/v1/images/edits", "{'model':'m','background':'opaque','images':[{'image_url':" URL "}]}",
+     "model:m fetch:a.test", COUNTED},
+    {"/openai/deployments/Mine/chat/completions?api-version=1", "{}", "model:Mine", COUNTED},
+    {"/backend-api/codex/responses", "{'model':'m','background':false}", "model:m", COUNTED},
+    {RESPONSES, "{'model':'m','background':true}", "model:m", UNCOUNTED},
+    {RESPONSES, "{'prompt':{'id':'p'}}", "model:?", COUNTED},
+    {RESPONSES "/compact", "{'model':'m'}", "model:m", COUNTED},
+    {RESPONSES "/input_tokens", "{'model':'m'}", "model:m", FREE},
+    {"/v1/conversations/c/items", "{'items':[{'content':[{'image_url':" URL "}]}]}", "fetch:a.test",
+     FREE},
+    {"/v1/containers", "{'network_policy':{'allowed_domains':['a.test'],'type':'allowlist'}}",
+     "fetch:a.test", FREE},
+    {"/v1/batches", "{'input_file_id':'file-1'}", UNREADABLE, UNCOUNTED},
+    {"/v1/threads/t/runs", "{'assistant_id':'a'}", "model:?", UNCOUNTED},
+    {"/v1beta/models/m:streamGenerateContent?alt=sse&key=k", "{}", "model:m", COUNTED},
+    {GEMINI "?%24alt=json%3Benum-encoding%3Dint", "{'model':'models/m'}", "model:m", COUNTED},
+    {GEMINI "?fields=candidates", "{}", "model:m", UNCOUNTED},
+    {GEMINI "?%24fields=candidates", "{}", "model:m", UNCOUNTED},
+    {GEMINI "?alt=proto", "{}", "model:m", UNCOUNTED},
+    {GEMINI "?tools.urlContext=", "{}", "model:m " UNREADABLE, UNCOUNTED},
+    {"/v1beta/tunedModels/t:generateContent", "{'model':'m'}", "model:? model:m", COUNTED},
+    {"/v1beta/models/a/models/b:generateContent", "{}", "model:?", COUNTED},
+    {"/v1beta/models/m:countTokens", "{'generateContentRequest':{'tools':[{'urlContext':{}}]}}",
+     "model:m fetch:?", FREE},
+    {"/v1internal:streamGenerateContent?alt=sse",
+     "{'model':'m','request':{'tools':[{'urlContext':{}}]}}", "model:m fetch:?", COUNTED},
+    {"/v1/projects/p/cachedContents", "{'model':'projects/p/publishers/google/models/m'}",
+     "model:m", COUNTED},
+    {GOOGLE "/v1/interactions", "{'model':'m','input':[{'uri':" URL ",'type':'image'}]}",
+     "model:m fetch:a.test", COUNTED},
+    {"/v1beta/interactions", "{'agent':'research','input':'x'}", UNREADABLE, UNCOUNTED},
+    {CHAT, "{'model':'m','agent':'build','environment':'test'}", "model:m", COUNTED},
+    {"/v1beta/models/m:batchGenerateContent", "{'batch':{'input_config':{'file_name':'f'}}}",
+     "model:m fetch:?", UNCOUNTED},
+    {"/v1beta/models/m:batchGenerateContent",
+     "{'batch':{'inputConfig':{'requests':{'requests':[{'request':{'model':'b'}}]}}}}",
+     "model:m model:b", UNCOUNTED},
+    {"/google.ai.generativelanguage.v1beta.GenerativeService/GenerateContent", "", UNREADABLE,
+     UNCOUNTED},
+    {"/model/us.Claude-v1%3A0/converse-stream", "{}", "model:us.Claude-v1:0", COUNTED},
+    {"/model/arn%3Aaws%3Abedrock%3Ar%3A%3Afoundation-model%2FM/invoke",
+     "{'messages':[{'content':[" IMAGE "]}]}",
+     "model:arn:aws:bedrock:r::foundation-model/M fetch:a.test", COUNTED},
+    {"/model/a%252Fb/invoke-with-response-stream", "{}", "model:?", COUNTED},
+    {"/model/m/count-tokens", "{}", "model:m", FREE},
+};
+
 static void routes_give_the_model_and_the_kind_of_call(void **state)
 {
     (void)state;
-    enum kind {
-        FREE,
-        COUNTED,
-        UNCOUNTED
-    };
-    static const struct {
-        const char *url, *body, *actions;
-        enum kind kind;
-    } rows[] = {
-        {MESSAGES "?beta=true", "{'model':'m'}", "model:m", COUNTED},
-        {"/anthropic//V1/Messages/", "{'model':'m'}", "model:m", COUNTED},
-        {"/v1/%6dessages;x", "{'model':'m'}", "model:m", COUNTED},
-        {MESSAGES "/count_tokens", "{'model':'m','messages':[{'content':[" IMAGE "]}]}",
-         "model:m fetch:a.test", FREE},
-        {MESSAGES "/batches", "{'requests':[{'params':{'model':'a'}},{'params':{'model':'b'}}]}",
-         "model:a model:b", UNCOUNTED},
-        {"/v1/publishers/anthropic/models/Claude@1:streamRawPredict", "{}", "model:Claude@1",
-         COUNTED},
-        {"/v1/publishers/anthropic/models/count-tokens:rawPredict", "{'model':'m'}", "model:m",
-         FREE},
-        {ANTHROPIC "/v1/sessions", "{'agent':'agent_1'}", UNREADABLE, UNCOUNTED},
-        {ANTHROPIC "/v1/sessions/s/events", "{'events':[{'content':[" IMAGE "]}]}",
-         UNREADABLE " fetch:a.test", UNCOUNTED},
-        {ANTHROPIC "/v1/sessions/s/archive", "", "", FREE},
-        {ANTHROPIC "/v1/agents", "{'model':{'id':'m'},'tools':[{'type':'agent_toolset_20260401'}]}",
-         "model:m fetch:?", FREE},
-        {ANTHROPIC "/v1/environments", "{'config':{'networking':{'type':'unrestricted'}}}",
-         "fetch:?", FREE},
-        {"/api" CHAT, "{'models':['a','b']}", "model:a model:b", COUNTED},
-        {CHAT, "{'model':'a','fallbacks':['b',{'model':'c'}]}", "model:a model:b model:c", COUNTED},
-        {MESSAGES, "{'model':'a','fallbacks':'default'}", "model:a model:?", COUNTED},
-        {MESSAGES, "{'tools':[{'type':'advisor_20260301','model':'b'}]}", "model:b model:?",
-         COUNTED},
-        {CHAT, "{'model':'a','plugins':[{'id':'auto-router'}]}", "model:a model:?", COUNTED},
-        {CHAT, "{'model':7}", "model:?", COUNTED},
-        {CHAT, "{'model':'a\\u0000b'}", "model:?", COUNTED},
-        {"/v1/completions", "{'model':'m','prompt':'x'}", "model:m", COUNTED},
-        {"/v1/embeddings", "{'input':[[1,2]],'model':'m'}", "model:m", COUNTED},
-        {"/v1/images/edits", "{'model':'m','background':'opaque','images':[{'image_url':" URL "}]}",
-         "model:m fetch:a.test", COUNTED},
-        {"/openai/deployments/Mine/chat/completions?api-version=1", "{}", "model:Mine", COUNTED},
-        {"/backend-api/codex/responses", "{'model':'m','background':false}", "model:m", COUNTED},
-        {RESPONSES, "{'model':'m','background':true}", "model:m", UNCOUNTED},
-        {RESPONSES, "{'prompt':{'id':'p'}}", "model:?", COUNTED},
-        {RESPONSES "/compact", "{'model':'m'}", "model:m", COUNTED},
-        {RESPONSES "/input_tokens", "{'model':'m'}", "model:m", FREE},
-        {"/v1/conversations/c/items", "{'items':[{'content':[{'image_url':" URL "}]}]}",
-         "fetch:a.test", FREE},
-        {"/v1/containers", "{'network_policy':{'allowed_domains':['a.test'],'type':'allowlist'}}",
-         "fetch:a.test", FREE},
-        {"/v1/batches", "{'input_file_id':'file-1'}", UNREADABLE, UNCOUNTED},
-        {"/v1/threads/t/runs", "{'assistant_id':'a'}", "model:?", UNCOUNTED},
-        {"/v1beta/models/m:streamGenerateContent?alt=sse&key=k", "{}", "model:m", COUNTED},
-        {GEMINI "?%24alt=json%3Benum-encoding%3Dint", "{'model':'models/m'}", "model:m", COUNTED},
-        {GEMINI "?fields=candidates", "{}", "model:m", UNCOUNTED},
-        {GEMINI "?%24fields=candidates", "{}", "model:m", UNCOUNTED},
-        {GEMINI "?alt=proto", "{}", "model:m", UNCOUNTED},
-        {GEMINI "?tools.urlContext=", "{}", "model:m " UNREADABLE, UNCOUNTED},
-        {"/v1beta/tunedModels/t:generateContent", "{'model':'m'}", "model:? model:m", COUNTED},
-        {"/v1beta/models/a/models/b:generateContent", "{}", "model:?", COUNTED},
-        {"/v1beta/models/m:countTokens", "{'generateContentRequest':{'tools':[{'urlContext':{}}]}}",
-         "model:m fetch:?", FREE},
-        {"/v1internal:streamGenerateContent?alt=sse",
-         "{'model':'m','request':{'tools':[{'urlContext':{}}]}}", "model:m fetch:?", COUNTED},
-        {"/v1/projects/p/cachedContents", "{'model':'projects/p/publishers/google/models/m'}",
-         "model:m", COUNTED},
-        {GOOGLE "/v1/interactions", "{'model':'m','input':[{'uri':" URL ",'type':'image'}]}",
-         "model:m fetch:a.test", COUNTED},
-        {"/v1beta/interactions", "{'agent':'research','input':'x'}", UNREADABLE, UNCOUNTED},
-        {CHAT, "{'model':'m','agent':'build','environment':'test'}", "model:m", COUNTED},
-        {"/v1beta/models/m:batchGenerateContent", "{'batch':{'input_config':{'file_name':'f'}}}",
-         "model:m fetch:?", UNCOUNTED},
-        {"/v1beta/models/m:batchGenerateContent",
-         "{'batch':{'inputConfig':{'requests':{'requests':[{'request':{'model':'b'}}]}}}}",
-         "model:m model:b", UNCOUNTED},
-        {"/google.ai.generativelanguage.v1beta.GenerativeService/GenerateContent", "", UNREADABLE,
-         UNCOUNTED},
-        {"/model/us.Claude-v1%3A0/converse-stream", "{}", "model:us.Claude-v1:0", COUNTED},
-        {"/model/arn%3Aaws%3Abedrock%3Ar%3A%3Afoundation-model%2FM/invoke",
-         "{'messages':[{'content':[" IMAGE "]}]}",
-         "model:arn:aws:bedrock:r::foundation-model/M fetch:a.test", COUNTED},
-        {"/model/a%252Fb/invoke-with-response-stream", "{}", "model:?", COUNTED},
-        {"/model/m/count-tokens", "{}", "model:m", FREE},
-    };
-    for (size_t i = 0; i < COUNT_OF(rows); i++) {
-        sample_expect(post(rows[i].url, rows[i].body), rows[i].actions);
-        struct model_call call = call_of(post(rows[i].url, rows[i].body));
-        if (call.is_call != (rows[i].kind != FREE) ||
-            call.is_uncountable != (rows[i].kind == UNCOUNTED))
-            fail_msg("%s %s is another kind of call", rows[i].url, rows[i].body);
+    for (size_t i = 0; i < COUNT_OF(routes); i++) {
+        sample_expect(post(routes[i].url, routes[i].body), routes[i].actions);
+        struct model_call call = call_of(post(routes[i].url, routes[i].body));
+        if (call.is_call != (routes[i].kind != FREE) ||
+            call.is_uncountable != (routes[i].kind == UNCOUNTED))
+            fail_msg("%s %s is another kind of call", routes[i].url, routes[i].body);
     }
     assert_true(
         call_of((struct sample){.url = GEMINI, "X-Goog-FieldMask: a", "{}"}).is_uncountable);
@@ -280,6 +279,9 @@ static void tools_reach_their_hosts_or_any(void **state)
         {"'mcp_servers':[{'url':" URL ",'type':'url'}]", "fetch:a.test"},
         {"'plugins':[{'id':'web'},{'id':'file-parser'}],'web_search_options':{}", ""},
         {"'plugins':[{'id':'web-fetch'}]", "fetch:?"},
+        {"'data_sources':[{'parameters':{'endpoint':" URL "}}]", "fetch:a.test"},
+        {"'webhook_config':{'uris':[" URL "]}", "fetch:a.test"},
+        {"'api_base':" URL, "fetch:a.test"},
     };
     expect_rows(CHAT, "{'model':'m',@@}", others, COUNT_OF(others));
 }
@@ -525,7 +527,7 @@ static void a_realtime_socket_is_one_call_whose_messages_are_read(void **state)
          "fetch:a.test"},
         {"//ws/google.ai.generativelanguage.v1beta.GenerativeService.BidiGenerateContent?key=k", "",
          "{'setup':{'model':'models/m','tools':[{'urlContext':{}}]}}", "model:m fetch:?"},
-        {"/ws/google.cloud.aiplatform.v1.LlmBidiService/BidiGenerateContent", "", "{'setup'",
+        {"/ws/google.cloud.aiplatform.v1.LlmBidiService/BidiGenerateContent", "", "\n\x01m",
          UNREADABLE},
     };
     for (size_t i = 0; i < COUNT_OF(rows); i++) {
