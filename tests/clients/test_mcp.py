@@ -10,7 +10,7 @@ from support.approvals import waiting
 
 
 @pytest.fixture
-def tools_run(request, trial, authority, routes):
+def tools_run(trial, authority, routes):
     """Serves api.test. tools_run() stops the server, and lists the tools that it ran."""
     environment = trial.cli.bare_environment
     process = subprocess.Popen(
@@ -24,10 +24,11 @@ def tools_run(request, trial, authority, routes):
         process.kill()
         return process.communicate()[0].split()
 
-    request.addfinalizer(lambda: process.returncode is None and stop())
     routes.append(f"api.test:443:127.0.0.1:{int(process.stdout.readline())}")
     trial.grant("API_KEY")
-    return stop
+    yield stop
+    if process.returncode is None:
+        stop()
 
 
 def call(trial, path, *tools):
@@ -55,7 +56,7 @@ def test_a_refusal_is_a_result_that_a_model_can_read(trial, tools_run):
 
 def test_an_ask_holds_only_its_tool(trial, tools_run):
     trial.cli("ask", "api.test", "--action", "tool:delete_*")
-    trial.shell("true")  # The proxy must start on this thread, which outlives the pool's.
+    trial.shell("true")  # This starts the proxy.
     with ThreadPoolExecutor() as pool:
         results = pool.submit(call, trial, "/mcp", "read_note", "delete_note", "delete_note")
         for decision in ("deny", "allow"):
