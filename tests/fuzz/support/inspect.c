@@ -16,10 +16,15 @@ enum {
 static void describe(struct buffer *out, const struct inspection *inspection)
 {
     REQUIRE(!inspection->actions.failed);
-    for (size_t i = 0; i < inspection->actions.count; i++) {
-        const struct action *action = &inspection->actions.items[i];
-        REQUIRE(action_name(action).length && text_is_printable(slice_of(action->text)));
-        buffer_printf(out, "%s %s %d\n", action->text, action->url ? action->url : "", action->use);
+    /* Inspectors take turns with each piece, so only the order within a kind is fixed. */
+    for (enum action_kind kind = 0; kind < ACTION_KINDS; kind++) {
+        for (size_t i = 0; i < inspection->actions.count; i++) {
+            const struct action *action = &inspection->actions.items[i];
+            REQUIRE(action_name(action).length && text_is_printable(slice_of(action->text)));
+            if (action->kind == kind)
+                buffer_printf(out, "%s %s %d\n", action->text, action->url ? action->url : "",
+                              action->use);
+        }
     }
     const struct model_call *call = &inspection->call;
     buffer_printf(out, "%d %d %d %" PRIu64 " %" PRIu64 " %" PRIu32 "\n", call->is_call,
