@@ -20,7 +20,7 @@ enum graphql_symbol {
     DEFAULT,
     SET,
     SELECTION,
-    MORE_SELECTIONS,
+    SELECTIONS,
     AFTER_ALIAS,
     AFTER_SPREAD,
     SUBSET,
@@ -70,7 +70,8 @@ enum {
 
 /*
  * Section 2 of the specification, so arranged that one token decides. A symbol's first rule that
- * fits takes the token, and puts what follows it in the symbol's place.
+ * fits takes the token, and puts what follows it in the symbol's place. A selection set may be
+ * empty, as graphql-js allows.
  */
 static const struct graphql_rule {
     uint8_t token;
@@ -79,7 +80,7 @@ static const struct graphql_rule {
 } grammar[][CHOICES_MAX] = {
     /* clang-format off */
     RULES(DOCUMENT) = {
-        {'{', .then = {DO_QUERY, DO_SET, SELECTION, MORE_SELECTIONS, MORE_DEFINITIONS}},
+        {'{', .then = {DO_QUERY, DO_SET, SELECTIONS, MORE_DEFINITIONS}},
         {OTHERWISE, .then = {DESCRIPTION, DEFINITION, MORE_DEFINITIONS}}},
     RULES(MORE_DEFINITIONS) = {
         {GRAPHQL_END, .then = {0}},
@@ -120,14 +121,14 @@ static const struct graphql_rule {
         {OTHERWISE, .then = {0}}},
 
     RULES(SET) = {
-        {'{', .then = {DO_SET, SELECTION, MORE_SELECTIONS}}},
+        {'{', .then = {DO_SET, SELECTIONS}}},
     RULES(SELECTION) = {
         {NAME, .then = {DO_HOLD, AFTER_ALIAS, DO_FIELD, ARGUMENTS, DO_CLOSE, DIRECTIVES, SUBSET,
                         DO_END_FIELD}},
         {GRAPHQL_SPREAD, .then = {AFTER_SPREAD}}},
-    RULES(MORE_SELECTIONS) = {
+    RULES(SELECTIONS) = {
         {'}', .then = {0}},
-        {OTHERWISE, .then = {SELECTION, MORE_SELECTIONS}}},
+        {OTHERWISE, .then = {SELECTION, SELECTIONS}}},
     RULES(AFTER_ALIAS) = {
         {':', .then = {HELD_NAME}},
         {OTHERWISE, .then = {0}}},
@@ -136,7 +137,7 @@ static const struct graphql_rule {
         {NAME, .then = {DO_SPREAD, DIRECTIVES}},
         {OTHERWISE, .then = {DIRECTIVES, SET}}},
     RULES(SUBSET) = {
-        {'{', .then = {SELECTION, MORE_SELECTIONS}},
+        {'{', .then = {SELECTIONS}},
         {OTHERWISE, .then = {0}}},
     RULES(DIRECTIVES) = {
         {'@', .then = {NAME, ARGUMENTS, DIRECTIVES}},

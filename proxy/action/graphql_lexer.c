@@ -7,7 +7,6 @@
 
 enum {
     CODE_MAX = 0x10ffff,
-    BRACED_DIGITS_MAX = 8,
     /* U+2028, or with its lowest bit U+2029, in UTF-8. */
     LINE_SEPARATOR = 0xe280a8,
 };
@@ -204,7 +203,7 @@ static struct graphql_move read_braced_code(struct graphql_lexer *self, char c)
 {
     if (c == '}' && self->count)
         return keep_code(self, self->code);
-    return self->count < BRACED_DIGITS_MAX && add_digit(self, c) ? GO_ON : FAIL;
+    return self->code <= CODE_MAX && add_digit(self, c) ? GO_ON : FAIL;
 }
 
 /* Quotes are judged at the byte after them, when their number is known. */

@@ -19,7 +19,7 @@ const name = () => pick("a", "b2", "_c", "deleteRef", "on", "query", "mutation",
 const text = (...pieces) => some(() => pick("x", " ", "{y}", "#", ")", "é😀", ...pieces), 0, 4).join("");
 const string = () =>
   below(3)
-    ? `"${text('\\"', "\\\\", "\\n", "\\/", "\\u0022", "\\u{7d}", "\\ud83d\\ude00", "\t")}"`
+    ? `"${text('\\"', "\\\\", "\\n", "\\/", "\\u0022", "\\u{7d}", "\\u{0000000022}", "\\ud83d\\ude00", "\t")}"`
     : `"""${text('\\""" ', '" ', '"" ', "\n", "\r", "\\ ", "\\u")}"""`;
 const member = (depth, isConstant) => [name(), ":", value(depth, isConstant)];
 const argumentList = (isConstant) => ["(", some(() => member(2, isConstant), 1, 2), ")"];
@@ -46,7 +46,7 @@ function selection(depth) {
   return [field, maybe(argumentList), directives(), depth ? maybe(() => set(depth - 1)) : []];
 }
 
-const set = (depth) => ["{", some(() => selection(depth), 1, 3), "}"];
+const set = (depth) => ["{", some(() => selection(depth), below(20) ? 1 : 0, 3), "}"];
 const description = () => maybe(string, 8);
 
 function operation() {

@@ -32,6 +32,7 @@ static void root_fields_are_found_wherever_they_hide(void **state)
     (void)state;
     expect("{a{x} viewer: b @skip(if:true)} subscription S @d {c}",
            "query:a query:b subscription:c");
+    expect("{} {a{} ...{}}", "query:a");
     expect("mutation{...{... on M @d{a{...{x}}}}}", "mutation:a");
     expect("fragment A on M{a ...B} mutation{...A q{...C}} fragment B on M{b} fragment C on T{x}",
            "mutation:q mutation:a mutation:b");
@@ -56,31 +57,22 @@ static void what_lexers_read_apart_is_unknown(void **state)
     expect("{a #\rb\n}", UNKNOWN);
     expect("{a #\xe2\x80\xa8 b\n}", UNKNOWN);
     expect("{a(s:[\"\"\"x\"\"\"\"y\"])}", UNKNOWN);
-    expect("{a(s:\"\"\"\\\\\"\"\" \"\"\")}", UNKNOWN);
+    expect("{a(s:\"\"\"\\\\\"\"\") b #\"\"\")c}\n}", UNKNOWN);
 }
 
 static void bad_syntax_is_unknown(void **state)
 {
     (void)state;
     static const char *const documents[] = {
-        "{}",
-        "{a",
-        "{a}}",
-        "{a}\"",
-        "{a()}",
-        "{a(b:01)}",
-        "{a(b:1x)}",
-        "{a(b:1.)}",
-        "{a(b:\"\n\")}",
-        "{a(b:\"\\x\")}",
-        "{..A}",
-        "{a(b:\"\\ud800\")}",
-        "{a:b:c}",
-        "query($a:T=$b){a}",
-        "{...Missing}",
-        "{a}fragment on on T{a}",
-        "{a\xc2\xa0}",
-        "{a}type T{a:Int}",
+        "{,a,:}",        "{a",
+        "{a}}",          "{a}\"",
+        "{a()}",         "{a(b:01)}",
+        "{a(b:1x)}",     "{a(b:1.)}",
+        "{a(b:\"\n\")}", "{a(b:\"\\x\")}",
+        "{..A}",         "{a(b:\"\\ud800\")}",
+        "{a:b:c}",       "query($a:T=$b){a}",
+        "{...Missing}",  "{a}fragment on on T{a}",
+        "{a\xc2\xa0}",   "{a}type T{a:Int}",
     };
     for (size_t i = 0; i < COUNT_OF(documents); i++)
         expect(documents[i], UNKNOWN);

@@ -145,6 +145,13 @@ static void nothing_slips_past_a_limit(void **state)
     buffer_printf(&text, "{'n':'refs/heads/a%0300d'}", 0);
     expect("mutation($n:S){createRef(input:{name:$n})}", buffer_string(&text), CREATE "push:?");
 
+    TEXT(document);
+    buffer_clear(&text);
+    buffer_printf(&text, "{'n%0200d':'refs/heads/main'}", 0);
+    buffer_printf(&document,
+                  "mutation($n%0200d:S='refs/heads/a'){createRef(input:{name:$n%0200d})}", 0, 0);
+    expect(buffer_string(&document), buffer_string(&text), CREATE "push:?");
+
     buffer_clear(&text);
     buffer_append_text(&text, "mutation(");
     for (int i = 0; i < 5000; i++)
