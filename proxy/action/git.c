@@ -138,10 +138,10 @@ static void read_length(struct push *push, struct slice digits)
     } else if (length) {
         push->place = is_in_commands ? PUSH_IN_COMMANDS : PUSH_IN_OPTIONS;
         push->due = length - LENGTH_SIZE;
-    } else if (is_in_commands) {
-        push->place = push->place == PUSH_AT_START ? PUSH_AFTER_PROBE : PUSH_AFTER_COMMANDS;
+    } else if (push->place == PUSH_AT_START) {
+        push->place = PUSH_AFTER_PROBE;
     } else {
-        push->place = PUSH_READ;
+        push->place = is_in_commands ? PUSH_AFTER_COMMANDS : PUSH_READ;
     }
 }
 

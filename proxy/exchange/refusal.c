@@ -300,7 +300,9 @@ static const char *write_body(const struct exchange *exchange, struct slice expl
         return type;
     }
     buffer_clear(body);
-    if (has_type(request, SLICE("application/x-git-receive-pack-request")) && *status != 407) {
+    /* A push with no answer of its own asked for no report, and takes any 200 for success. */
+    if (has_type(request, SLICE("application/x-git-receive-pack-request")) && *status != 407 &&
+        (type || !concerns_action(&exchange->decision))) {
         *status = 200;
         append_git_band(body, explanation);
         return "application/x-git-receive-pack-result";

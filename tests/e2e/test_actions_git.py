@@ -186,7 +186,7 @@ def test_a_refusal_fails_where_the_server_offers_no_report(origin, git):
     take_pushes(origin, "side-band-64k")
     assert "coatcheck: action_not_allowed: " in git("push", "origin", "HEAD:main", status=1)
     take_pushes(origin, "ofs-delta")
-    assert "failed to push" in git("push", "origin", "HEAD:main", status=1)
+    assert "HTTP 403" in git("push", "origin", "HEAD:main", status=1)
 
 
 @pytest.mark.timeout(900)
