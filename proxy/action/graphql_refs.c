@@ -10,6 +10,7 @@ static const struct graphql_ref_mutation {
     const char *id;     /* the path to an opaque id, which a server would take in its place */
     const char *list;   /* the path to several changes */
     const char *target; /* the path to the new commit. All zeros delete the ref */
+    const char *needs;  /* the path to an argument without which no ref changes */
 } mutations[] = {
     /* GitHub */
     {"createCommitOnBranch", ACTION_PUSH, REF_BRANCH, .name = "input.branch.branchName",
@@ -37,6 +38,7 @@ static const struct graphql_ref_mutation {
     {"releaseCreate", ACTION_PUSH, REF_TAG, .name = "input.tagName"},
     {"projectSyncFork", ACTION_PUSH, REF_BRANCH, .name = "input.targetBranch"},
     {"mergeRequestAccept", .kind = ACTION_PUSH},
+    {"createNote", ACTION_PUSH, .needs = "input.mergeRequestDiffHeadSha"}, /* it may say /merge */
     /* These rewrite history. */
     {"projectBlobsRemove", .kind = ACTION_PUSH},
     {"projectTextReplace", .kind = ACTION_PUSH},
@@ -56,6 +58,7 @@ const struct json_node graphql_ref_keys[] = {
     {.key = "base"},
     {.key = "branchName"},
     {.key = "id"},
+    {.key = "mergeRequestDiffHeadSha"},
     {.key = "name"},
     {.key = "tagName"},
     {.key = "targetBranch"},
@@ -97,6 +100,8 @@ static void add_change(struct actions *actions, const struct graphql_values *val
                        const struct graphql_ref_mutation *mutation, struct graphql_value object)
 {
     enum action_kind kind = mutation->kind;
+    if (mutation->needs && !has(values, object, mutation->needs))
+        return;
     if (mutation->target) {
         struct slice target = find_text(values, object, mutation->target);
         if (!target.length) {

@@ -71,6 +71,7 @@ static void each_mutation_names_its_ref(void **state)
         {"releaseCreate", "name:'One',tagName:'v1'", "push:refs/tags/v1"},
         {"projectSyncFork", "targetBranch:'a'", "push:a"},
         {"mergeRequestAccept", "iid:'1'", "push:?"},
+        {"createNote", "body:'/merge',mergeRequestDiffHeadSha:'1'", "push:?"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         TEXT(document);
@@ -79,6 +80,8 @@ static void each_mutation_names_its_ref(void **state)
         buffer_printf(&actions, "mutation:%s %s", cases[i][0], cases[i][2]);
         expect(buffer_string(&document), NULL, buffer_string(&actions));
     }
+    expect("mutation($b:String){createNote(input:{body:$b}){id}}", "{'b':'Thanks'}",
+           "mutation:createNote");
 }
 
 static void only_a_root_field_s_own_arguments_count(void **state)
