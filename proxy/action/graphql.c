@@ -1,5 +1,6 @@
 #include "proxy/action/graphql.h"
 
+#include "proxy/action/form_stream.h"
 #include "proxy/action/graphql_form.h"
 #include "proxy/action/rpc_body.h"
 #include "tokenizer/base/ascii.h"
@@ -16,6 +17,9 @@ struct graphql_reader {
     struct rpc_body json;
     struct graphql_form form;
     struct graphql_request from_json, from_text, from_form;
+    /* Parts and messages are only searched for a sign of GraphQL, which makes them unreadable. */
+    bool reads_parts, has_sign;
+    struct form_stream parts;
 };
 
 static bool give_up(struct graphql_reader *self)
@@ -44,6 +48,10 @@ static bool feed(void *state, struct slice bytes)
     struct graphql_reader *self = state;
     if (self->reads_json && !follow_json(self, rpc_body_feed(&self->json, bytes)))
         return false;
+    if (self->reads_parts)
+        form_stream_feed(&self->parts, bytes);
+    if (self->has_sign || self->parts.is_unreadable)
+        return give_up(self);
     if (self->reads_text) {
         const struct json_event piece = {JSON_PIECE, graphql_form_parameters, .text = bytes};
         graphql_request_visit(&self->from_text, &piece);
@@ -52,14 +60,16 @@ static bool feed(void *state, struct slice bytes)
     }
     if (self->reads_form)
         graphql_form_feed(&self->form, bytes);
-    return self->reads_json || self->reads_text || self->reads_form ||
+    return self->reads_json || self->reads_text || self->reads_form || self->reads_parts ||
            (self->terms.is_declared && give_up(self));
 }
 
 static void finish(void *state, bool is_whole)
 {
     struct graphql_reader *self = state;
-    if (!is_whole) {
+    if (self->reads_parts)
+        form_stream_finish(&self->parts);
+    if (!is_whole || self->parts.is_unreadable) {
         give_up(self);
         return;
     }
@@ -84,9 +94,29 @@ static void close_reader(void *state)
     unpack_free(self->terms.budget, self);
 }
 
+static void note_part(void *context, const struct form_stream_field *field)
+{
+    struct graphql_reader *self = context;
+    self->has_sign |= slice_equal_nocase(field->name, SLICE("operations"));
+    for (const struct json_node *node = graphql_form_parameters; node->key; node++)
+        self->has_sign |= slice_equal_nocase(field->name, slice_of(node->key));
+}
+
+static void note_member(void *context, const struct json_event *event)
+{
+    struct graphql_reader *self = context;
+    self->has_sign |= event->node->id;
+}
+
 static void *open_body(const struct inspector_input *input, const struct graphql_terms *terms)
 {
-    if (input->type_is_doubtful || slice_starts_with_nocase(input->type, SLICE("multipart/"))) {
+    /* The protocols for GraphQL over WebSocket put a request in one of these. */
+    static const struct json_node signs[] = {{"payload", .id = 1}, {"query", .id = 1}, {0}};
+    static const struct json_node message = {.members = signs};
+    const bool is_message = input->request->form == INSPECTED_MESSAGE;
+    const bool is_in_parts =
+        !is_message && slice_starts_with_nocase(input->type, SLICE("multipart/"));
+    if (input->type_is_doubtful || (is_in_parts && (terms->is_declared || terms->may_be_forge))) {
         graphql_add_unreadable(terms);
         return NULL;
     }
@@ -94,9 +124,15 @@ static void *open_body(const struct inspector_input *input, const struct graphql
     if (!self)
         return NULL;
     self->terms = *terms;
-    self->is_document = slice_equal_nocase(input->type, SLICE("application/graphql"));
-    self->reads_json = !self->is_document;
-    self->reads_text = terms->is_bound || terms->is_declared;
+    self->is_document =
+        !is_message && slice_equal_nocase(input->type, SLICE("application/graphql"));
+    self->reads_parts = is_in_parts;
+    self->reads_json = !self->is_document && !is_in_parts;
+    self->reads_text = (terms->is_bound || terms->is_declared) && !is_in_parts && !is_message;
+    form_stream_start(&self->parts, note_part, self);
+    if (is_in_parts)
+        form_stream_expect_parts(&self->parts,
+                                 http_value(input->request->head, SLICE("Content-Type")));
     /* Rack takes a body with no type for a form. */
     self->reads_form =
         self->reads_text &&
@@ -106,8 +142,9 @@ static void *open_body(const struct inspector_input *input, const struct graphql
     graphql_request_start(&self->from_json, &self->terms);
     graphql_request_start(&self->from_text, &self->terms);
     graphql_request_start(&self->from_form, &self->terms);
-    if (rpc_body_start(&self->json, input, &graphql_json_body, graphql_request_visit,
-                       &self->from_json))
+    if (is_message ? rpc_body_start(&self->json, input, &message, note_member, self)
+                   : rpc_body_start(&self->json, input, &graphql_json_body, graphql_request_visit,
+                                    &self->from_json))
         return self;
     close_reader(self);
     return NULL;
@@ -154,12 +191,13 @@ static bool names_graphql(struct slice text)
     return slice_contains(text, SLICE("graphql")) || slice_contains(text, SLICE("gql"));
 }
 
-/* A WebSocket's messages are not read. GitLab takes GraphQL over Action Cable. */
+/* Only the messages of a model's WebSocket are read. GitLab takes GraphQL over Action Cable. */
 static void judge_handshake(const struct inspector_input *input, struct graphql_terms terms)
 {
     terms.is_declared |=
         names_graphql(http_value(input->request->head, SLICE("Sec-WebSocket-Protocol")));
-    graphql_add_unreadable(&terms);
+    if (terms.is_declared || terms.may_be_forge || !input->call->has_turns)
+        graphql_add_unreadable(&terms);
     if (input->request->bound & FAMILY_REFS && slice_ends_with(input->route, SLICE("/cable")))
         actions_add_unreadable(input->actions, FAMILY_REFS);
 }
@@ -188,9 +226,9 @@ static struct graphql_terms read_terms(const struct inspector_input *input)
 static void *open_reader(const struct inspector_input *input)
 {
     const struct inspected *request = input->request;
-    if (request->form == INSPECTED_MESSAGE)
-        return NULL;
     struct graphql_terms terms = read_terms(input);
+    if (request->form == INSPECTED_MESSAGE)
+        return terms.is_bound ? open_body(input, &terms) : NULL;
     bool is_wanted = terms.is_bound || terms.is_declared;
     if (request->form == INSPECTED_HANDSHAKE)
         judge_handshake(input, terms);

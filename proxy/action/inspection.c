@@ -7,16 +7,9 @@
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
 
+/* The first tells the last two whether a WebSocket's messages will be read. */
 static const struct inspector *const inspectors[] = {
-    &git_inspector,
-
-    &forge_inspector,
-
-    &graphql_inspector,
-
-    &mcp_inspector,
-
-    &model_inspector,
+    &model_inspector, &git_inspector, &forge_inspector, &graphql_inspector, &mcp_inspector,
 };
 
 _Static_assert(COUNT_OF(inspectors) <= INSPECTORS_MAX, "each inspector may be open");
@@ -128,7 +121,7 @@ void inspection_start(struct inspection *inspection, const struct inspected *req
     }
     read_type(&input);
     for (size_t i = 0; i < COUNT_OF(inspectors); i++) {
-        void *state = inspectors[i] ? inspectors[i]->open(&input) : NULL;
+        void *state = inspectors[i]->open(&input);
         if (state)
             inspection->open[inspection->open_count++] =
                 (struct open_inspector){inspectors[i], state, .is_reading = true};

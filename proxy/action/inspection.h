@@ -46,7 +46,7 @@ struct model_call {
 };
 
 enum {
-    INSPECTORS_MAX = 8
+    INSPECTORS_MAX = 5
 };
 
 /* Its users read the first two members. Safe to release as {0}. */

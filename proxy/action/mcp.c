@@ -309,16 +309,14 @@ static bool answers_elsewhere(struct slice query)
 static void *open_reader(const struct inspector_input *input)
 {
     const struct inspected *request = input->request;
-    if (request->form == INSPECTED_MESSAGE)
-        return NULL;
     bool is_bound = request->bound & FAMILY_MCP;
     bool has_field = has_mcp_field(request->head);
     bool is_declared =
         has_field || (slice_ends_with(input->route, SLICE("/mcp")) &&
                       (request->form == INSPECTED_HANDSHAKE || inspector_may_be(input, "POST")));
     bool has_call = has_field && read_header_names(input);
-    /* A WebSocket's messages are not read. */
-    if (request->form == INSPECTED_HANDSHAKE &&
+    /* Only the messages of a model's WebSocket are read. */
+    if (request->form == INSPECTED_HANDSHAKE && !input->call->has_turns &&
         (is_bound || is_declared ||
          http_lists(request->head, SLICE("Sec-WebSocket-Protocol"), SLICE("mcp"))))
         actions_add_unknown(input->actions, ACTION_TOOL);

@@ -182,3 +182,17 @@ def test_an_action_is_masked_in_the_record(cli, post):
     (action,) = cli.record(path="/mcp")["actions"]
     assert action.startswith("tool:say_")
     assert short.value not in action
+
+
+def test_an_upload_in_parts_is_graphql_only_if_a_part_could_be(cli, post, secret):
+    cli("secret", "edit", "API_KEY", "--action", "query:*")
+    headers = secret.bearer | {"Content-Type": "multipart/form-data; boundary=xyz"}
+
+    def upload(name, quote='"', url="https://api.test/files"):
+        head = f"Content-Disposition: form-data; name={quote}{name}{quote}"
+        return post(f"--xyz\r\n{head}\r\n\r\n{'{ a }' * 9000}\r\n--xyz--\r\n", headers, url)
+
+    assert upload("file") is None
+    refused = [upload("operations"), upload("Query"), upload("query", quote="'")]
+    refused.append(upload("file", url="https://api.test/graphql"))
+    assert refused == ["action_not_allowed"] * 4

@@ -166,3 +166,21 @@ def test_only_so_many_turns_are_open_at_once(cli, connect, origin):
     assert last_event(socket)["error"]["code"] == "overloaded"
     release.set()
     assert sum(bool(turn.get("estimated_tokens")) for turn in turns_of(cli, 33)) == 32
+
+
+@pytest.mark.parametrize(
+    ("members", "action"),
+    [
+        ({"method": "tools/call", "params": {"name": "write"}}, "tool:write"),
+        ({"payload": {"query": "mutation { drop }"}}, "mutation:?"),
+    ],
+)
+def test_limits_on_other_families_let_turns_pass_but_no_call_of_theirs(
+    cli, connect, members, action
+):
+    cli("agent", "edit", "builder", "--action", "tool:read", "--action", "query:*")
+    socket = connect()
+    socket.send("text", create())
+    assert last_event(socket)["type"] == "response.completed"
+    socket.send("text", create(**members))
+    assert action in last_event(socket)["error"]["message"]
