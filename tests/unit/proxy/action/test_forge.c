@@ -263,6 +263,7 @@ static void only_a_usual_multipart_form_is_read(void **state)
         {PART("'x'", "") END PART("'branch'", "main") END, " " UNREADABLE},
         {PART("'branch'", "main"), " " UNREADABLE},
         {"{'branch':'main'}", " " UNREADABLE},
+        {"{'branch':'main'}" PART("'x'", "") END, " " UNREADABLE},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         TEXT(actions);
