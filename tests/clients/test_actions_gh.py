@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from support import wait_for
 from support.git_server import serve_git
 from support.wire import response
 
@@ -47,6 +48,13 @@ def forge(trial, origin, tmp_path):
     return forge
 
 
+def wait_for_records(cli, action, count, **fields):
+    def are_there():
+        return sum(action in record["actions"] for record in cli.records(**fields)) == count
+
+    wait_for(are_there, f"{count} records of {action}")
+
+
 def test_one_limit_holds_for_git_rest_and_graphql(trial, origin, forge):
     for script in [
         "git -C work push origin HEAD:refs/heads/{}",
@@ -56,13 +64,14 @@ def test_one_limit_holds_for_git_rest_and_graphql(trial, origin, forge):
         COMMIT,
     ]:
         trial.shell(script.format("agent/x"))
-        assert "push:agent/x" in trial.cli.record()["actions"]
         before = len(origin.requests)
         refused = trial.shell(script.format("main"), status=1)
         assert b"coatcheck: action_not_allowed: " in refused.stderr
         assert b"push:main" in refused.stderr
         assert all(request.method == "GET" for request in origin.requests[before:])
     assert trial.shell(f"git -C {forge.repository} branch").stdout.split() == [b"agent/x"]
+    wait_for_records(trial.cli, "push:agent/x", 5, verdict="allowed")
+    wait_for_records(trial.cli, "push:main", 5, reason="action_not_allowed")
 
 
 @pytest.mark.usefixtures("forge")
@@ -72,7 +81,7 @@ def test_gh_opens_a_pull_request_and_cannot_merge_it(trial, origin):
     assert trial.shell(f"{pr} comment 1 -b Text").stdout == b"the-comment\n"
     for script in [f"{pr} merge 1 --merge", f"gh api -X PUT {API}/pulls/1/merge"]:
         assert b"coatcheck: action_not_allowed: " in trial.shell(script, status=1).stderr
-        assert "push:?" in trial.cli.record()["actions"]
+    wait_for_records(trial.cli, "push:?", 2, reason="action_not_allowed")
     assert b"mergePullRequest" not in origin.received
     assert b"/pulls/1/merge" not in origin.received
 

@@ -79,10 +79,8 @@ def packet(text):
 
 def test_a_secret_pushes_only_to_its_branches(cli, git, refs):
     git("push", "origin", "HEAD:refs/heads/agent/a", "HEAD:refs/heads/agent/b")
-    assert cli.record(method="POST", verdict="allowed")["actions"] == [
-        "push:agent/a",
-        "push:agent/b",
-    ]
+    record = cli.record(path="/project.git/git-receive-pack", verdict="allowed")
+    assert record["actions"] == ["push:agent/a", "push:agent/b"]
 
     output = git("push", "origin", "HEAD:refs/heads/agent/c", "HEAD:main", status=1)
     assert rejected(output) == ["agent/c", "main"]
