@@ -10,6 +10,7 @@ from forge import Forge
 from makers import AGENTS, CLAUDE, OPENCODE, using
 
 from support import made_up_secret, random_text
+from support.cli import REPOSITORY
 from support.material import as_tgz
 from support.wire import response
 
@@ -105,12 +106,10 @@ def test_rules_on_actions_refuse_an_agent_a_branch_and_a_model(desk, agent, tmp_
     assert desk.model.last_word in stdout
     assert "limited to push:agent/*" in desk.model.outputs["main"]
     assert (forge.last_commit("main"), forge.last_commit("agent/chores")) == ("", "Ada: Begin")
-    steps = " ".join(desk.user("log", "steps", "--last-run").stdout.split())
-    story = (
-        "model claude-haiku-4-5",
-        f'> Bash {{"command": "{pushes["main"]}"',
-        "refused push:main",
-        f'> Bash {{"command": "{pushes["own"]}"',
-        "allowed push:agent/chores",
-    )
-    assert re.search(".*".join(map(re.escape, story)), steps), steps
+
+    # The README shows a part of this very run. Its clock differs, and telemetry may come between.
+    shown = re.search(r"log steps --last-run\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL)[1]
+    story = [line[len("00:00:00") :] for line in shown.splitlines()]
+    assert any("refused  push:main" in line for line in story)
+    steps = desk.user("log", "steps", "--last-run").stdout
+    assert re.search(".*".join(map(re.escape, story)), steps, re.DOTALL), steps
