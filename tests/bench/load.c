@@ -20,7 +20,7 @@ enum {
 };
 
 struct plan {
-    const char *url, *proxy, *authority_file;
+    const char *url, *proxy, *authority_file, *method;
     struct curl_slist *headers, *routes;
     struct slice upload, expected;
     uint64_t count, parallel;
@@ -55,13 +55,15 @@ static uint64_t read_count(const char *text, uint64_t max)
 static struct plan read_plan(int argc, char **argv)
 {
     struct plan plan = {.proxy = "", .count = 1, .parallel = 1};
-    for (int option = 0; (option = getopt(argc, argv, "x:r:a:H:T:e:n:c:f2")) != -1;) {
+    for (int option = 0; (option = getopt(argc, argv, "x:r:a:X:H:T:e:n:c:f2")) != -1;) {
         if (option == 'x')
             plan.proxy = optarg;
         else if (option == 'r')
             plan.routes = curl_slist_append(plan.routes, optarg);
         else if (option == 'a')
             plan.authority_file = optarg;
+        else if (option == 'X')
+            plan.method = optarg;
         else if (option == 'H')
             plan.headers = curl_slist_append(plan.headers, optarg);
         else if (option == 'T')
@@ -77,8 +79,8 @@ static struct plan read_plan(int argc, char **argv)
         else if (option == '2')
             plan.http2 = true;
         else
-            errx(2, "usage: load [-x PROXY] [-r CONNECT-TO] [-a CA] [-H FIELD]... [-T UPLOAD] "
-                    "[-e EXPECTED] [-n COUNT] [-c PARALLEL] [-f(resh)] [-2] URL");
+            errx(2, "usage: load [-x PROXY] [-r CONNECT-TO] [-a CA] [-X METHOD] [-H FIELD]... "
+                    "[-T UPLOAD] [-e EXPECTED] [-n COUNT] [-c PARALLEL] [-f(resh)] [-2] URL");
     }
     plan.url = argv[optind];
     return plan;
@@ -127,6 +129,7 @@ static CURL *new_handle(const struct plan *plan, struct transfer *transfer)
     curl_easy_setopt(handle, CURLOPT_TIMEOUT, (long)REQUEST_SECONDS);
     curl_easy_setopt(handle, CURLOPT_BUFFERSIZE, (long)TRANSFER_BUFFER);
     curl_easy_setopt(handle, CURLOPT_UPLOAD, (long)(plan->upload.length > 0));
+    curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, plan->method);
     curl_easy_setopt(handle, CURLOPT_INFILESIZE_LARGE, (curl_off_t)plan->upload.length);
     curl_easy_setopt(handle, CURLOPT_READFUNCTION, give);
     curl_easy_setopt(handle, CURLOPT_READDATA, transfer);

@@ -32,6 +32,14 @@ def keep_alive(proxy):
     return request_cost(proxy, "-c", PARALLEL)
 
 
+def small_post(proxy):
+    """Inspectors look at each such request, and find that it is of no family."""
+    count = int(REQUESTS * proxy.share)
+    body = ["-T", proxy.rig.files / "small.json", "-H", "Content-Type: application/json"]
+    options = ["-X", "POST", *body, "-H", "Expect:", "-n", count, "-c", PARALLEL]
+    return 1e6 / count * cpu_during(proxy, lambda: proxy.load("v1/items", *options))
+
+
 def fresh_connection(proxy):
     return request_cost(proxy, "-c", 4, "-f", count=1000)
 
@@ -95,6 +103,7 @@ class Measure:
 
 MEASURES = [
     Measure("request", "CPU per 1 KiB keep-alive request", "µs", 1.0, keep_alive),
+    Measure("post", "CPU per POST of 1 KiB of JSON", "µs", None, small_post),
     Measure("latency", "Added median latency, one connection", "µs", 1.1, added_latency),
     Measure("down", "CPU per GiB of random bytes, down", "s", 1.25, down("random")),
     Measure("up", "CPU per GiB of random bytes, up", "s", 1.25, up("random")),

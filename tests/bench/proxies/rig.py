@@ -54,6 +54,7 @@ http {
         root files;
         if ($http_authorization != "Bearer %(key)s") { return 401 "wrong key"; }
         location /upload { dav_methods PUT; }
+        location /v1/items { return 204; }
         location /text.gz { add_header Content-Encoding gzip; }
         location /stream.events {
             ssi on;  # So that it is chunked.
