@@ -161,3 +161,20 @@ def test_a_long_call_streams_and_never_ends_if_it_ends_in_a_fetch(cli, origin, p
     assert len(origin.requests) == 3 and not arrived.endswith(b'/mcp"}]}')
     assert b'far.test/mcp"' not in arrived
     assert is_sanitized() or proxy.peak_resident_mib() - before < 8
+
+
+@pytest.mark.parametrize("holder", [("agent", "edit", "builder"), ("allow", "other.test")])
+def test_a_provider_may_not_call_tools_past_a_limit(cli, origin, call, holder):
+    cli(*holder, "--action", "tool:read_*")
+    assert call(image("https://other.test/a.png")).outcome == ALLOWED
+    refusal = call(server("https://other.test/mcp"))
+    assert refusal.outcome == NOT_ALLOWED and "cannot be seen" in refusal.text
+
+
+def test_a_provider_is_not_sent_to_a_private_address(cli, origin, proxy):
+    """Nothing is fetched, since the provider is a script."""
+    scout = Client(proxy, cli.add_agent("scout", "--watch"))
+    for host in ("127.0.0.1", "[::1]", "localhost"):
+        answer = scout.post(MESSAGES, JSON, body=as_call(image(f"https://{host}/")))
+        assert answer.outcome == NOT_ALLOWED, host
+    assert origin.requests == []

@@ -94,6 +94,11 @@ static unsigned find_bound(struct match_ctx *ctx, const struct action_limits *li
     return search.families;
 }
 
+static bool binds(const struct text_list *globs, const struct action *action)
+{
+    return action_globs_families(globs) & action_family_of(action->kind);
+}
+
 /* What the allows that limit an action's family say of it. One that admits it is enough. */
 struct allow_search {
     struct match_ctx *ctx;
@@ -108,8 +113,7 @@ static void try_allow(void *context, const struct entry *entry)
     struct match_ctx *ctx = search->ctx;
     const struct rule_record *rule = entry->rule;
     if (!covers(ctx, entry) || rule->action != RULE_ALLOW ||
-        !methods_close(&rule->methods, ctx->methods) ||
-        !(action_globs_families(&rule->actions) & action_family_of(search->action->kind)))
+        !methods_close(&rule->methods, ctx->methods) || !binds(&rule->actions, search->action))
         return;
     search->binding = entry;
     search->is_admitted |= action_globs_admit(&rule->actions, search->action) &&
@@ -132,7 +136,7 @@ static bool refuse_past_limit(struct decision *decision, const struct action *ac
     SCOPED(buffer_release) struct buffer list = BUFFER_UP_TO(DECISION_TEXT_SIZE);
     for (size_t i = 0; i < globs->count; i++) {
         const struct text_list one = {&globs->items[i], 1};
-        if (!(action_globs_families(&one) & action_family_of(action->kind)))
+        if (!binds(&one, action))
             continue;
         bool fits = buffer_length(&list) + strlen(one.items[0]) < DECISION_TEXT_SIZE / 3;
         buffer_printf(&list, "%s%s", buffer_length(&list) ? ", " : "", fits ? one.items[0] : "...");
@@ -149,7 +153,7 @@ static bool check_limits(struct match_ctx *ctx, const struct action_limits *limi
 {
     for (size_t i = 0; i < limits->count; i++) {
         const struct action_limit *limit = &limits->items[i];
-        if (!(action_globs_families(limit->globs) & action_family_of(action->kind)))
+        if (!binds(limit->globs, action))
             continue;
         *is_named = true;
         if (action_globs_admit(limit->globs, action))
@@ -198,18 +202,24 @@ static bool refuse_fetch(struct decision *decision, struct match_ctx *fetch,
 }
 
 /* The provider's calls to an MCP server cannot be seen, so no rule on them could be kept. */
-static bool has_unkeepable_rule(struct match_ctx *fetch)
+static bool has_unkeepable_rule(struct match_ctx *fetch, const struct action_limits *limits)
 {
     const struct action_span actions = fetch->request->actions;
     if (!actions.count)
         return false;
+    for (size_t i = 0; i < limits->count; i++) {
+        const struct text_list *globs = limits->items[i].globs;
+        if (binds(globs, actions.items) && !action_globs_admit(globs, actions.items))
+            return true;
+    }
     struct allow_search search = search_allows(fetch, actions.items);
     return (search.binding && !search.is_admitted) || body_rules_digest(fetch, &(struct grant){0});
 }
 
 /* Judges the request that the provider would make, as if the agent made it. */
-static bool check_fetch(const struct match_ctx *ctx, const struct action *action, bool is_named,
-                        struct decision *decision, struct ask *ask)
+static bool check_fetch(const struct match_ctx *ctx, const struct action_limits *limits,
+                        const struct action *action, bool is_named, struct decision *decision,
+                        struct ask *ask)
 {
     static const struct action any_tool = {ACTION_TOOL, .text = "tool:?"};
     struct destination destination = {SCHEME_HTTPS, .port = scheme_default_port(SCHEME_HTTPS)};
@@ -252,7 +262,7 @@ static bool check_fetch(const struct match_ctx *ctx, const struct action *action
     if (is_private && !is_named)
         return explain_action(decision, REASON_ACTION_NOT_ALLOWED, action,
                               "is not allowed; that is no public address");
-    if (has_unkeepable_rule(&fetch))
+    if (has_unkeepable_rule(&fetch, limits))
         return explain_action(decision, REASON_ACTION_NOT_ALLOWED, action,
                               "is not allowed; a rule limits the calls to that host, and those of "
                               "the provider cannot be seen");
@@ -272,7 +282,8 @@ bool action_rules_judge(struct match_ctx *ctx, const struct grant *grant, struct
         const struct action *action = &actions.items[i];
         bool is_named = false;
         if (!check_limits(ctx, &limits, action, decision, &is_named) ||
-            (action->kind == ACTION_FETCH && !check_fetch(ctx, action, is_named, decision, ask)))
+            (action->kind == ACTION_FETCH &&
+             !check_fetch(ctx, &limits, action, is_named, decision, ask)))
             return false;
     }
     return true;
