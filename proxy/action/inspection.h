@@ -25,7 +25,7 @@ struct inspected {
     bool replaces_path; /* a header names another */
     bool has_body;      /* or may have */
     bool is_coded;      /* the body is fed decoded, but goes to the origin compressed */
-    struct slice start; /* of the body, if that is at hand. It is only a hint, and is fed too */
+    struct slice start; /* of the body, if at hand and not coded. It is a hint, and is fed too */
     /*
      * The families on which a rule bears, with FAMILY_MODELS under a budget of tokens. Whatever
      * could be of these is read. Another family is read only for the record, where that is cheap.
@@ -39,6 +39,7 @@ struct inspected {
 struct model_call {
     bool is_call;         /* it may spend tokens. Of a message, this is known once it is whole */
     bool has_turns;       /* of a handshake: each of the client's messages is to be inspected */
+    bool is_whole;        /* a server could act on what has been read */
     bool is_uncountable;  /* it may spend tokens that its answer will not report */
     uint64_t input;       /* an estimate of what has been read, which errs on the high side */
     uint64_t output_max;  /* in all, as the call states it; 0 if it does not */

@@ -114,8 +114,10 @@ static void report(const struct model_request *self)
         return;
     struct model_call *call = self->call;
     call->is_call = is_call(self);
-    call->is_uncountable =
-        call->is_call && (body->is_uncountable || self->traits & ROUTE_IS_UNCOUNTABLE);
+    call->is_whole = self->has_ended;
+    /* What cannot be read might ask for an answer in the background. */
+    call->is_uncountable = call->is_call && (body->is_uncountable || body->is_doubted ||
+                                             self->traits & ROUTE_IS_UNCOUNTABLE);
     call->input = self->is_form ? MEDIUM_TOKENS : model_body_input(body, self->size);
     call->output_max = model_body_output_max(body);
     call->stream_hash = self->is_message ? body->stream_hash : 0;

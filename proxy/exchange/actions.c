@@ -3,6 +3,8 @@
  * goes on before the actions that it shows have been judged. Where a rule has a say, the start of
  * the body is held too, so that an origin mostly gets nothing of a request that is refused.
  */
+#include <stdlib.h>
+
 #include "proxy/base/clock.h"
 #include "proxy/exchange/internal.h"
 #include "tokenizer/base/ascii.h"
@@ -17,8 +19,8 @@ enum {
 
 struct inspecting {
     bool has_started, is_awaited;
-    bool is_draining; /* the request is refused, and is read only to be answered */
-    unsigned bound;   /* as the inspection was told */
+    struct refusal *pending; /* while the request is read only to be given this answer */
+    unsigned bound;          /* as the inspection was told */
     uint64_t generation;
     struct body_cursor cursor;
     struct json_stream *as_sent; /* while a compressed body could be JSON too */
@@ -107,7 +109,8 @@ static void start(struct exchange *exchange)
     if (request.has_body) {
         request.is_coded = !coding_is_none(http_value(head, SLICE("Content-Encoding"))) ||
                            http_count(head, SLICE("Content-Encoding")) > 1;
-        request.start = buffer_view(&exchange->upload.relay.cleared);
+        if (!request.is_coded)
+            request.start = buffer_view(&exchange->upload.relay.cleared);
     }
     inspection_start(&exchange->upload.inspection, &request);
 }
@@ -182,8 +185,14 @@ static enum step judge_new(struct exchange *exchange, bool *asks)
     return step;
 }
 
-/* Git shows no answer before it has sent all of its pack, and MCP's needs an id that may be last.
- */
+static enum step stop_as_pending(struct exchange *exchange)
+{
+    exchange->decision.refusal = *state_of(exchange)->pending;
+    exchange->decision.is_about_action = true;
+    return STEP_FAILED;
+}
+
+/* Git shows no answer before it has sent its whole pack, and MCP's needs an id that may be last. */
 static enum step drain(struct exchange *exchange)
 {
     struct relay *relay = &exchange->upload.relay;
@@ -192,7 +201,7 @@ static enum step drain(struct exchange *exchange)
         if (step != STEP_NEXT)
             return step;
         if (relay->ended)
-            break;
+            return stop_as_pending(exchange);
         relay_drop_cleared(relay);
         cursor_rewind(&state_of(exchange)->cursor);
         if (source == STEP_WAIT)
@@ -201,17 +210,13 @@ static enum step drain(struct exchange *exchange)
         if (source == STEP_FAILED)
             return source;
     }
-    bool asks = false;
-    if (judge_new(exchange, &asks) == STEP_FAILED)
-        return STEP_FAILED;
-    return stop_for_late_action(exchange);
 }
 
 /* Reads and judges all that the guard has cleared. */
 static enum step catch_up(struct exchange *exchange, bool *asks)
 {
     struct inspecting *self = state_of(exchange);
-    if (self->is_draining)
+    if (self->pending)
         return drain(exchange);
     enum step step = read_cleared(exchange);
     if (step != STEP_NEXT)
@@ -220,7 +225,10 @@ static enum step catch_up(struct exchange *exchange, bool *asks)
     if (step == STEP_NEXT || exchange->response_at != STAGES_MIDDLE ||
         !inspection_may_answer(&exchange->upload.inspection))
         return step;
-    self->is_draining = true;
+    self->pending = malloc(sizeof *self->pending);
+    if (!self->pending)
+        return step;
+    *self->pending = exchange->decision.refusal;
     exchange->decision.refusal.reason = REASON_NONE;
     exchange->decision.is_about_action = false;
     channel_close(&exchange->origin_channel);
@@ -245,6 +253,15 @@ static enum step judge_held(struct exchange *exchange)
                : STEP_FAILED;
 }
 
+/* Whether more of the body could show an action that a rule, or a person, is to judge. */
+static bool may_show_more(const struct exchange *exchange)
+{
+    unsigned unread = inspection_unread(&exchange->upload.inspection);
+    return exchange->decision.grant.ask.state == ASK_HOLDS
+               ? unread
+               : unread & (state_of(exchange)->bound | FAMILY_FETCHES);
+}
+
 static enum step hold_actions(struct exchange *exchange)
 {
     struct inspecting *self = state_of(exchange);
@@ -259,7 +276,7 @@ static enum step hold_actions(struct exchange *exchange)
         enum step step = judge_held(exchange);
         size_t held = buffer_length(&upload->relay.cleared);
         if (step != STEP_NEXT || upload->relay.ended || held > DECIDE_BODY_MAX ||
-            !(inspection_unread(&upload->inspection) & (self->bound | FAMILY_FETCHES)))
+            !may_show_more(exchange))
             return step;
         if (source == STEP_WAIT)
             break;
@@ -267,7 +284,9 @@ static enum step hold_actions(struct exchange *exchange)
         if (source == STEP_FAILED)
             return source;
     }
-    if (exchange->request.head->body == HTTP_BODY_SIZED)
+    /* An approval would wait for this body in any case, and a pause must hide no action from it. */
+    if (exchange->request.head->body == HTTP_BODY_SIZED ||
+        (exchange->decision.grant.ask.state == ASK_HOLDS && !upload->relay.framer))
         return STEP_WAIT;
     self->is_awaited = clock_steady_ms() - exchange->log.started_ms < HOLD_TIMEOUT_MS;
     return self->is_awaited ? STEP_WAIT : STEP_NEXT;
@@ -301,6 +320,7 @@ static void release(struct exchange *exchange)
 {
     cursor_release(&state_of(exchange)->cursor);
     json_stream_free(&state_of(exchange)->as_sent);
+    free(state_of(exchange)->pending);
     inspection_release(&exchange->upload.inspection);
 }
 
@@ -313,12 +333,20 @@ const struct stage judge_actions_stage = {judge_held, .rewinds_to = STAGE_HOLD_F
 
 bool actions_are_unread(const struct exchange *exchange)
 {
-    return inspection_unread(&exchange->upload.inspection) || state_of(exchange)->is_draining;
+    return inspection_unread(&exchange->upload.inspection) || state_of(exchange)->pending;
 }
 
 enum step actions_read_on(struct exchange *exchange)
 {
     return actions_are_unread(exchange) ? catch_up(exchange, NULL) : STEP_NEXT;
+}
+
+void actions_conclude(struct exchange *exchange)
+{
+    enum reason reason = exchange->decision.refusal.reason;
+    if (state_of(exchange)->pending &&
+        (reason == REASON_CLIENT_GONE || reason == REASON_CLIENT_TIMEOUT))
+        stop_as_pending(exchange);
 }
 
 void actions_note_sent(struct exchange *exchange)

@@ -53,7 +53,7 @@ void answer_conclude(struct exchange *exchange)
     bool is_whole = exchange->response_at == STAGES_END;
     if (self->reader && is_whole)
         model_reader_finish(self->reader);
-    bool was_sent = exchange->upload.goes_with_head || exchange->request_at == STAGES_MIDDLE;
+    bool was_sent = exchange->request_at > STAGE_SEND_HEAD && metering_has_counted_call(exchange);
     if (!exchange->upload.inspection.call.is_call || !exchange->upload.has_connected)
         download->call.end = CALL_UNSENT;
     else if (!download->head)

@@ -164,6 +164,7 @@ static void finish(struct exchange *exchange)
 {
     if (departure_is_complete(exchange))
         exchange->decision.refusal.reason = REASON_NONE;
+    actions_conclude(exchange);
     refusal_deliver(exchange);
     answer_conclude(exchange);
     access_log_end(exchange);

@@ -255,6 +255,11 @@ struct inspected actions_describe(const struct exchange *exchange);
  */
 enum step actions_judge(struct exchange *exchange, struct action_span actions, bool is_uncountable,
                         bool *asks);
+/* As the exchange ends: a client that gives up before it is told of a refusal is still refused. */
+void actions_conclude(struct exchange *exchange);
+
+/* metering.c: whether a call to a model has its estimate counted, so that its end may have gone. */
+bool metering_has_counted_call(const struct exchange *exchange);
 
 /* answer.c: settles `download.call`, as the exchange ends. */
 void answer_conclude(struct exchange *exchange);

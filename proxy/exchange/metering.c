@@ -8,12 +8,7 @@
 struct metering {
     struct charge first, second;
     struct charge_order order; /* of the first */
-    bool is_ordered, was_whole;
-    enum {
-        SECOND_NONE,
-        SECOND_AWAITED,
-        SECOND_TAKEN,
-    } second_state;
+    bool is_ordered, was_whole, has_second;
 };
 
 static struct metering *state_of(const struct exchange *exchange)
@@ -21,9 +16,10 @@ static struct metering *state_of(const struct exchange *exchange)
     return stage_state(exchange, STAGE_METER);
 }
 
+/* Some servers act on a whole value, so this does not wait for the end of the body. */
 static bool is_whole(const struct inspection *inspection)
 {
-    return !(inspection_unread(inspection) & FAMILY_MODELS);
+    return inspection->call.is_whole || !(inspection_unread(inspection) & FAMILY_MODELS);
 }
 
 static enum step charge_request(struct exchange *exchange)
@@ -45,26 +41,26 @@ enum step metering_read_on(struct exchange *exchange)
 {
     struct metering *self = state_of(exchange);
     const struct inspection *inspection = &exchange->upload.inspection;
-    if (self->was_whole || !inspection->call.is_call || self->second_state == SECOND_TAKEN)
-        return STEP_NEXT;
-    /* Some servers act on a whole value, so a body that never ends must have a charge too. */
-    if (self->second_state == SECOND_NONE && self->order.counts_tokens && !is_whole(inspection))
+    if (metering_has_counted_call(exchange) || !inspection->call.is_call || !is_whole(inspection))
         return STEP_NEXT;
     const struct charge_order order = call_order(&inspection->call);
     enum step step = charge_take(exchange, &self->second, &order);
-    self->second_state = step == STEP_NEXT ? SECOND_TAKEN : SECOND_AWAITED;
+    self->has_second = step == STEP_NEXT;
     return step;
+}
+
+bool metering_has_counted_call(const struct exchange *exchange)
+{
+    return state_of(exchange)->was_whole || state_of(exchange)->has_second;
 }
 
 static void settle(struct exchange *exchange)
 {
     struct metering *self = state_of(exchange);
-    const struct call_outcome *outcome = &exchange->download.call;
-    uint64_t cost = call_cost(&exchange->upload.inspection.call, outcome);
-    bool is_second = self->second_state == SECOND_TAKEN;
-    charge_settle(exchange, &self->first, exchange->upload.has_connected, is_second ? 0 : cost);
-    if (self->second_state != SECOND_NONE)
-        charge_settle(exchange, &self->second, is_second, cost);
+    uint64_t cost = call_cost(&exchange->upload.inspection.call, &exchange->download.call);
+    charge_settle(exchange, &self->second, self->has_second, cost);
+    charge_settle(exchange, &self->first, exchange->upload.has_connected,
+                  self->has_second ? 0 : cost);
 }
 
 const struct stage meter_stage = {charge_request, .state_size = sizeof(struct metering),

@@ -1,18 +1,23 @@
 """How rules on actions combine, and hold over time. MCP's calls stand for any action here."""
 
+import gzip
 import json
+import time
 
 import brotli
 import pytest
 
 from support import wait_for
 from support.approvals import waiting
+from support.client import Client
+from support.clock import Clock
 from support.wire import LAST_CHUNK, chunk, request, response
 
 URL = "https://api.test/mcp"
 JSON = {"Content-Type": "application/json"}
 CHUNKED = JSON | {"Transfer-Encoding": "chunked"}
 MIB = 1024 * 1024
+REVIEW_INTERVAL = 0.5
 
 
 def call(name, padding=0):
@@ -196,3 +201,41 @@ def test_an_upload_in_parts_is_graphql_only_if_a_part_could_be(cli, post, secret
     refused = [upload("operations"), upload("Query"), upload("query", quote="'")]
     refused.append(upload("file", url="https://api.test/graphql"))
     assert refused == ["action_not_allowed"] * 4
+
+
+@pytest.mark.parametrize("pause", [0, 3])
+def test_whoever_is_asked_about_a_request_is_shown_its_actions(
+    cli, agent, secret, origin, serve, pause
+):
+    clock = Clock(cli, steady=True)
+    cli("ask", "api.test")
+    head = CHUNKED | secret.bearer | {"Expect": "100-continue"}
+    wire = Client(serve(), agent).send("POST", URL, head)
+    assert wire.read_head().status == 100
+    if pause:
+        clock.set(seconds=pause)
+        time.sleep(REVIEW_INTERVAL)
+    wire.send(chunk(call("delete_all").encode()) + LAST_CHUNK)
+    assert waiting(cli)[0]["actions"] == ["tool:delete_all"]
+
+
+def test_a_refusal_is_recorded_though_the_client_leaves_before_it_is_told(
+    cli, client, secret, origin
+):
+    cli("deny", "api.test", "--action", "tool:delete_*")
+    wire = client.send("POST", URL, CHUNKED | secret.bearer)
+    wire.send(chunk(call("delete_all", 2 * MIB).encode()))
+    wait_for(lambda: origin.connections and origin.ended, "the origin to be cut off")
+    wire.reset()
+    wait_for(lambda: cli.record(path="/mcp")["verdict"] != "incomplete", "the record")
+    record = cli.record(path="/mcp")
+    assert (record["verdict"], record["reason"]) == ("refused", "rule_denied")
+
+
+def test_compression_hides_no_call_at_an_unknown_route(cli, post, secret, origin):
+    cli("agent", "edit", "builder", "--action", "tool:read", "--action", "model:small")
+    coded = secret.bearer | {"Content-Encoding": "gzip"}
+    for text in (call("write"), json.dumps({"model": "large", "messages": []})):
+        body = gzip.compress(text.encode())
+        assert post(body, coded, "https://api.test/api/chat") == "action_not_allowed"
+    assert origin.requests == []

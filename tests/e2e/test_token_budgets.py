@@ -17,10 +17,12 @@ from support.client import Client
 from support.clock import Clock
 from support.models import JSON, Answer, Provider, ask, send
 from support.websocket import open_websocket
-from support.wire import CutError
+from support.wire import CutError, chunk
 
 ALLOWED = (200, None)
 SPENT = (429, "budget_exhausted")
+CHUNKED = {"Transfer-Encoding": "chunked"}
+MIB = 1024 * 1024
 HUGE = 10**9
 UNSEEN_MAX = 16384
 
@@ -306,3 +308,30 @@ def test_each_turn_on_a_websocket_is_a_call(cli, agent, origin, serve):
         assert len(origin.turns) == 3
         assert cli.record(reason=reason)["agent"] == reason
     assert spent(cli, "secret", "BUDGET_EXHAUSTED") == 300
+
+
+@pytest.mark.parametrize("before", [{}, {"user": "x" * (MIB + 9999)}], ids=["plain", "padded"])
+def test_a_whole_call_counts_though_its_body_never_ends(cli, agent, origin, serve, before):
+    """A server may act on a whole value, and the client may leave before the answer."""
+    clock = Clock(cli, steady=True)
+    limit(cli, "10M/1h", "--rate", "1000/1h")
+    client = Client(serve("--workers", "1"), agent)
+    body = before | {"model": "m", "messages": [], "system": "x" * 2 * MIB, "max_tokens": HUGE}
+    wire = client.send("POST", "https://api.test/v1/messages", JSON | CHUNKED)
+    wire.send(chunk(json.dumps(body).encode() + b" " * 9999))
+    wait_for(lambda: b"%d}" % HUGE in origin.received, "all of the value")
+    second = send(client, "anthropic")
+    catch_up(client)
+    clock.set(seconds=6)
+    assert second.read_response().outcome == SPENT
+    wire.reset()
+    wait_for(lambda: spent(cli) > 2 * MIB / 4 + UNSEEN_MAX, "the estimate")
+
+
+def test_a_call_that_cannot_be_read_cannot_be_counted(cli, client, origin):
+    """It might ask for an answer in the background, whose usage never passes."""
+    limit(cli, "1M/1h", "--action", "fetch:*")
+    body = '{"model": "m", "input": "Hi", /**/ "background": true}'
+    answer = client.post("https://api.test/v1/responses", JSON, body=body)
+    assert answer.outcome == (403, "action_not_allowed")
+    assert origin.requests == []
