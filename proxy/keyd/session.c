@@ -10,7 +10,7 @@
 #include "proxy/keyd/announce.h"
 #include "proxy/keyd/console_routes.h"
 #include "proxy/state/approval.h"
-#include "proxy/state/tab.h"
+#include "proxy/state/open_charges.h"
 #include "proxy/state/tokens.h"
 #include "proxy/store/follower.h"
 #include "proxy/store/records.h"
@@ -25,7 +25,7 @@ struct session {
     /* Each of these belongs to the thread of one channel. */
     struct store_follower *follower;
     uint64_t generation; /* that the follower has shown */
-    struct tab *tab;
+    struct open_charges *charges;
 };
 
 /* Each function from here on answers one kind of request, or sets its error. */
@@ -195,12 +195,12 @@ static bool may_speak_for(const struct session *session, const char *agent, stru
 static bool charge(struct session *session, struct ipc_request *request)
 {
     return may_speak_for(session, request->meter.agent.name, &request->error) &&
-           tab_charge(session->tab, &request->meter, &request->error);
+           open_charges_take(session->charges, &request->meter, &request->error);
 }
 
 static bool settle(struct session *session, struct ipc_request *request)
 {
-    return tab_settle(session->tab, &request->settlement, &request->error);
+    return open_charges_settle(session->charges, &request->settlement, &request->error);
 }
 
 static bool capture(struct session *session, struct ipc_request *request)
@@ -324,12 +324,13 @@ bool session_answer(struct session *session, enum ipc_channel channel, struct sl
 
 struct session *session_new(struct keyd *keyd)
 {
-    struct tab *tab = tab_new(keyd->setup.home);
-    struct session *session = tab ? malloc(sizeof *session) : NULL;
+    struct open_charges *charges = open_charges_new(keyd->setup.home);
+    struct session *session = charges ? malloc(sizeof *session) : NULL;
     if (session)
-        *session = (struct session){keyd, {keyd->setup.home, keyd->setup.overlay}, .tab = tab};
+        *session =
+            (struct session){keyd, {keyd->setup.home, keyd->setup.overlay}, .charges = charges};
     else
-        tab_free(&tab);
+        open_charges_free(&charges);
     return session;
 }
 
@@ -341,7 +342,7 @@ void session_free(struct session **session)
     if (self->has_log)
         self->log.close(self->log.context);
     store_follower_free(&self->follower);
-    tab_free(&self->tab);
+    open_charges_free(&self->charges);
     free(self);
     *session = NULL;
 }

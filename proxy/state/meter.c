@@ -24,7 +24,7 @@ struct counts {
 };
 
 /* One meter's files, open and read. It has only those that its limits need. */
-struct gauge {
+struct open_meter {
     const struct meter *meter;
     int file, ledger_file;
     struct counts counts;
@@ -32,24 +32,24 @@ struct gauge {
     struct meter_share *share;
 };
 
-/* Those of some meters, under the folder's lock. */
-struct panel {
+/* Some open meters, under the folder's lock. */
+struct meter_set {
     const struct home *home;
     char folder[PATH_MAX];
     int lock;
     int64_t now_ms;
-    struct gauge gauges[METERS_MAX];
+    struct open_meter items[METERS_MAX];
     size_t count;
 };
 
-static void panel_close(struct panel *panel)
+static void meter_set_close(struct meter_set *set)
 {
-    for (size_t i = 0; i < panel->count; i++) {
-        file_close(&panel->gauges[i].file);
-        file_close(&panel->gauges[i].ledger_file);
-        free(panel->gauges[i].ledger);
+    for (size_t i = 0; i < set->count; i++) {
+        file_close(&set->items[i].file);
+        file_close(&set->items[i].ledger_file);
+        free(set->items[i].ledger);
     }
-    file_close(&panel->lock);
+    file_close(&set->lock);
 }
 
 static bool read_at(int file, void *data, size_t size, off_t offset, struct error *error)
@@ -87,87 +87,87 @@ bool meter_holder_new(const struct home *home, uint64_t *holder, int *lock, stru
            (*lock >= 0 || error_set(error, "the store's lock for holding tokens is taken"));
 }
 
-static bool forfeit_the_dead(const struct panel *panel, const struct gauge *gauge,
-                             struct error *error)
+static bool end_orphaned_holds(const struct meter_set *set, const struct open_meter *item,
+                               struct error *error)
 {
-    for (size_t i = gauge->ledger->head.hold_count; i--;) {
-        uint64_t holder = gauge->ledger->holds[i].holder;
+    for (size_t i = item->ledger->head.hold_count; i--;) {
+        uint64_t holder = item->ledger->holds[i].holder;
         SCOPED(file_close) int lock = -1;
-        bool is_ours = gauge->share && gauge->share->hold.holder == holder;
-        if (!is_ours && !try_holder_lock(panel->home, holder, &lock, error))
+        bool is_ours = item->share && item->share->hold.holder == holder;
+        if (!is_ours && !try_holder_lock(set->home, holder, &lock, error))
             return false;
         if (lock >= 0)
-            ledger_forfeit(gauge->ledger, i, gauge->meter->budget.window_ms);
+            ledger_forfeit(item->ledger, i, item->meter->budget.window_ms);
     }
     return true;
 }
 
 /* Opening. */
 
-static bool open_file(const struct panel *panel, const char *uid, const char *suffix, int *file,
+static bool open_file(const struct meter_set *set, const char *uid, const char *suffix, int *file,
                       struct error *error)
 {
     char name[RECORD_UID_SIZE + sizeof LEDGER_SUFFIX];
     (void)snprintf(name, sizeof name, "%s%s", uid, suffix);
-    *file = openat(panel->lock, name, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, S_IRUSR | S_IWUSR);
-    return *file >= 0 || error_set_errno(error, "cannot open a file in %s", panel->folder);
+    *file = openat(set->lock, name, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    return *file >= 0 || error_set_errno(error, "cannot open a file in %s", set->folder);
 }
 
-static bool set_hold(const struct gauge *gauge, struct ledger_hold hold, struct error *error)
+static bool set_hold(const struct open_meter *item, struct ledger_hold hold, struct error *error)
 {
-    return ledger_set_hold(gauge->ledger, hold) ||
+    return ledger_set_hold(item->ledger, hold) ||
            error_set(error, "too many processes have calls in flight under one budget");
 }
 
 /* It brings the ledger up to date, but only in memory. */
-static bool open_ledger(const struct panel *panel, struct gauge *gauge, struct error *error)
+static bool open_ledger(const struct meter_set *set, struct open_meter *item, struct error *error)
 {
-    gauge->ledger = malloc(sizeof *gauge->ledger);
-    if (!gauge->ledger)
+    item->ledger = malloc(sizeof *item->ledger);
+    if (!item->ledger)
         return error_no_memory(error);
-    if (!open_file(panel, gauge->meter->uid, LEDGER_SUFFIX, &gauge->ledger_file, error) ||
-        !ledger_read(gauge->ledger, gauge->ledger_file, error))
+    if (!open_file(set, item->meter->uid, LEDGER_SUFFIX, &item->ledger_file, error) ||
+        !ledger_read(item->ledger, item->ledger_file, error))
         return false;
-    ledger_set_clock(gauge->ledger, panel->now_ms);
-    const struct meter_share *share = gauge->share;
+    ledger_set_clock(item->ledger, set->now_ms);
+    const struct meter_share *share = item->share;
     if (share && share->has_settled)
-        ledger_spend(gauge->ledger, share->owed, panel->now_ms, gauge->meter->budget.window_ms);
-    return forfeit_the_dead(panel, gauge, error) && (!share || set_hold(gauge, share->hold, error));
+        ledger_spend(item->ledger, share->owed, set->now_ms, item->meter->budget.window_ms);
+    return end_orphaned_holds(set, item, error) && (!share || set_hold(item, share->hold, error));
 }
 
-static bool write_ledger(const struct gauge *gauge, struct error *error)
+static bool write_ledger(const struct open_meter *item, struct error *error)
 {
-    if (!ledger_write(gauge->ledger, gauge->ledger_file, error))
+    if (!ledger_write(item->ledger, item->ledger_file, error))
         return false;
-    gauge->share->has_settled = false;
-    gauge->share->owed = 0;
+    item->share->has_settled = false;
+    item->share->owed = 0;
     return true;
 }
 
-static bool panel_lock(struct panel *panel, struct error *error)
+static bool meter_set_lock(struct meter_set *set, struct error *error)
 {
-    ACT_AS_OWNER(home_owner(panel->home));
-    if (!path_join(panel->folder, home_path(panel->home), FOLDER, error))
+    ACT_AS_OWNER(home_owner(set->home));
+    if (!path_join(set->folder, home_path(set->home), FOLDER, error))
         return false;
-    if (mkdir(panel->folder, S_IRWXU) && errno != EEXIST)
-        return error_set_errno(error, "cannot make %s", panel->folder);
-    panel->lock = folder_lock(panel->folder, error);
-    panel->now_ms = clock_wall_ms();
-    return panel->lock >= 0;
+    if (mkdir(set->folder, S_IRWXU) && errno != EEXIST)
+        return error_set_errno(error, "cannot make %s", set->folder);
+    set->lock = folder_lock(set->folder, error);
+    set->now_ms = clock_wall_ms();
+    return set->lock >= 0;
 }
 
 /* NULL for a failure. */
-static struct gauge *panel_add(struct panel *panel, const struct meter *meter,
-                               struct meter_share *share, struct error *error)
+static struct open_meter *meter_set_add(struct meter_set *set, const struct meter *meter,
+                                        struct meter_share *share, struct error *error)
 {
-    ACT_AS_OWNER(home_owner(panel->home));
-    struct gauge *gauge = &panel->gauges[panel->count++];
-    *gauge = (struct gauge){meter, .file = -1, .ledger_file = -1, .share = share};
+    ACT_AS_OWNER(home_owner(set->home));
+    struct open_meter *item = &set->items[set->count++];
+    *item = (struct open_meter){meter, .file = -1, .ledger_file = -1, .share = share};
     if ((meter->rate.count || meter->uses) &&
-        !(open_file(panel, meter->uid, "", &gauge->file, error) &&
-          read_at(gauge->file, &gauge->counts, sizeof gauge->counts, 0, error)))
+        !(open_file(set, meter->uid, "", &item->file, error) &&
+          read_at(item->file, &item->counts, sizeof item->counts, 0, error)))
         return NULL;
-    return !meter->budget.count || open_ledger(panel, gauge, error) ? gauge : NULL;
+    return !meter->budget.count || open_ledger(set, item, error) ? item : NULL;
 }
 
 /* Judging. */
@@ -198,42 +198,41 @@ static bool find_wait(int file, struct counts counts, struct rate rate, int64_t 
 }
 
 /* A call's own estimate is not in the sum, or one that states a huge maximum would never pass. */
-static struct meter_verdict judge_budget(const struct panel *panel, size_t index,
+static struct meter_verdict judge_budget(const struct meter_set *set, size_t index,
                                          int64_t arrived_ms)
 {
-    const struct ledger *ledger = panel->gauges[index].ledger;
-    struct rate budget = panel->gauges[index].meter->budget;
+    const struct ledger *ledger = set->items[index].ledger;
+    struct rate budget = set->items[index].meter->budget;
     struct meter_verdict verdict = {
-        METER_PASSED, index, ledger_wait_ms(ledger, budget, panel->now_ms),
-        ledger_spent(ledger, budget.window_ms, panel->now_ms), ledger->head.settlements};
+        METER_PASSED, index, ledger_wait_ms(ledger, budget, set->now_ms),
+        ledger_spent(ledger, budget.window_ms, set->now_ms), ledger->head.settlements};
     if (verdict.spent >= budget.count)
         verdict.outcome = METER_SPENT;
     else if (tokens_add(verdict.spent, ledger_held(ledger)) >= budget.count ||
-             ledger_has_earlier_waiter(ledger, arrived_ms, panel->now_ms))
+             ledger_has_earlier_waiter(ledger, arrived_ms, set->now_ms))
         verdict.outcome = METER_HELD;
     return verdict;
 }
 
 /* Of several refusals, the one that lasts longest is given. */
-static bool judge(const struct panel *panel, struct ipc_meter *charge, struct error *error)
+static bool judge(const struct meter_set *set, struct ipc_meter *charge, struct error *error)
 {
     struct meter_verdict *verdict = &charge->verdict;
     *verdict = (struct meter_verdict){.outcome = METER_PASSED};
-    for (size_t i = 0; i < panel->count; i++) {
-        const struct gauge *gauge = &panel->gauges[i];
-        if (gauge->meter->uses && gauge->counts.uses >= (uint64_t)gauge->meter->uses) {
+    for (size_t i = 0; i < set->count; i++) {
+        const struct open_meter *item = &set->items[i];
+        if (item->meter->uses && item->counts.uses >= (uint64_t)item->meter->uses) {
             *verdict = (struct meter_verdict){METER_EXHAUSTED, .index = i};
             return true;
         }
         int64_t wait_ms = 0;
-        if (!find_wait(gauge->file, gauge->counts, gauge->meter->rate, panel->now_ms, &wait_ms,
-                       error))
+        if (!find_wait(item->file, item->counts, item->meter->rate, set->now_ms, &wait_ms, error))
             return false;
         if (wait_ms > verdict->wait_ms)
             *verdict = (struct meter_verdict){METER_TOO_SOON, i, .wait_ms = wait_ms};
-        if (!gauge->ledger)
+        if (!item->ledger)
             continue;
-        struct meter_verdict by_budget = judge_budget(panel, i, charge->arrived_ms);
+        struct meter_verdict by_budget = judge_budget(set, i, charge->arrived_ms);
         if (verdict->outcome == METER_PASSED || by_budget.wait_ms > verdict->wait_ms)
             *verdict = by_budget;
     }
@@ -242,50 +241,50 @@ static bool judge(const struct panel *panel, struct ipc_meter *charge, struct er
 
 /* Counting. */
 
-static struct ledger_hold hold_after(const struct panel *panel, const struct gauge *gauge,
+static struct ledger_hold hold_after(const struct meter_set *set, const struct open_meter *item,
                                      const struct ipc_meter *charge)
 {
-    struct ledger_hold hold = gauge->share->hold;
-    return (struct ledger_hold){hold.holder, panel->now_ms, hold.held + charge->tokens_held,
+    struct ledger_hold hold = item->share->hold;
+    return (struct ledger_hold){hold.holder, set->now_ms, hold.held + charge->tokens_held,
                                 hold.kept + charge->tokens_kept};
 }
 
 /* A refusal is written too, since the ledger has been brought up to date. */
-static bool note_verdict(const struct panel *panel, size_t index, const struct ipc_meter *charge,
+static bool note_verdict(const struct meter_set *set, size_t index, const struct ipc_meter *charge,
                          struct error *error)
 {
-    const struct gauge *gauge = &panel->gauges[index];
+    const struct open_meter *item = &set->items[index];
     const struct meter_verdict *verdict = &charge->verdict;
     if (verdict->outcome == METER_HELD && verdict->index == index)
-        ledger_keep_place(gauge->ledger, charge->arrived_ms, panel->now_ms);
+        ledger_keep_place(item->ledger, charge->arrived_ms, set->now_ms);
     else
-        ledger_leave_place(gauge->ledger, charge->arrived_ms);
+        ledger_leave_place(item->ledger, charge->arrived_ms);
     return (verdict->outcome != METER_PASSED ||
-            set_hold(gauge, hold_after(panel, gauge, charge), error)) &&
-           write_ledger(gauge, error);
+            set_hold(item, hold_after(set, item, charge), error)) &&
+           write_ledger(item, error);
 }
 
-static bool count_request(const struct gauge *gauge, int64_t now_ms, struct error *error)
+static bool count_request(const struct open_meter *item, int64_t now_ms, struct error *error)
 {
-    struct counts counts = gauge->counts;
-    if (gauge->meter->rate.count &&
-        !write_at(gauge->file, &now_ms, sizeof now_ms, place_of_time(counts.times++), error))
+    struct counts counts = item->counts;
+    if (item->meter->rate.count &&
+        !write_at(item->file, &now_ms, sizeof now_ms, place_of_time(counts.times++), error))
         return false;
-    counts.uses += gauge->meter->uses != 0;
-    return write_at(gauge->file, &counts, sizeof counts, 0, error);
+    counts.uses += item->meter->uses != 0;
+    return write_at(item->file, &counts, sizeof counts, 0, error);
 }
 
-static bool sync_uses(const struct panel *panel, struct error *error)
+static bool sync_uses(const struct meter_set *set, struct error *error)
 {
-    ACT_AS_OWNER(home_owner(panel->home));
-    for (const struct gauge *gauge = panel->gauges; gauge < panel->gauges + panel->count; gauge++) {
-        if (!gauge->meter->uses)
+    ACT_AS_OWNER(home_owner(set->home));
+    for (const struct open_meter *item = set->items; item < set->items + set->count; item++) {
+        if (!item->meter->uses)
             continue;
-        if (fdatasync(gauge->file))
-            return error_set_errno(error, "cannot sync a file in %s", panel->folder);
-        bool is_first = !gauge->counts.uses;
+        if (fdatasync(item->file))
+            return error_set_errno(error, "cannot sync a file in %s", set->folder);
+        bool is_first = !item->counts.uses;
         if (is_first &&
-            !(folder_sync(panel->folder, error) && folder_sync(home_path(panel->home), error)))
+            !(folder_sync(set->folder, error) && folder_sync(home_path(set->home), error)))
             return false;
     }
     return true;
@@ -294,24 +293,24 @@ static bool sync_uses(const struct panel *panel, struct error *error)
 static bool count_on_all(const struct home *home, struct ipc_meter *charge,
                          struct meter_share *const shares[], struct error *error)
 {
-    SCOPED(panel_close) struct panel panel = {home, .lock = -1};
-    bool is_sound = panel_lock(&panel, error);
+    SCOPED(meter_set_close) struct meter_set set = {home, .lock = -1};
+    bool is_sound = meter_set_lock(&set, error);
     for (size_t i = 0; is_sound && i < charge->meters.count; i++)
-        is_sound = panel_add(&panel, &charge->meters.items[i], shares[i], error) != NULL;
-    is_sound = is_sound && judge(&panel, charge, error);
-    for (size_t i = 0; is_sound && i < panel.count; i++)
-        is_sound = !panel.gauges[i].ledger || note_verdict(&panel, i, charge, error);
+        is_sound = meter_set_add(&set, &charge->meters.items[i], shares[i], error) != NULL;
+    is_sound = is_sound && judge(&set, charge, error);
+    for (size_t i = 0; is_sound && i < set.count; i++)
+        is_sound = !set.items[i].ledger || note_verdict(&set, i, charge, error);
     if (!is_sound || charge->verdict.outcome != METER_PASSED)
         return is_sound;
-    for (size_t i = 0; is_sound && i < panel.count; i++)
-        is_sound = panel.gauges[i].file < 0 || count_request(&panel.gauges[i], panel.now_ms, error);
+    for (size_t i = 0; is_sound && i < set.count; i++)
+        is_sound = set.items[i].file < 0 || count_request(&set.items[i], set.now_ms, error);
     /* Others see the new counts already, and need not wait for the disk. */
-    file_close(&panel.lock);
-    if (!is_sound || !sync_uses(&panel, error))
+    file_close(&set.lock);
+    if (!is_sound || !sync_uses(&set, error))
         return false;
-    for (size_t i = 0; i < panel.count; i++) {
-        if (panel.gauges[i].ledger)
-            shares[i]->hold = hold_after(&panel, &panel.gauges[i], charge);
+    for (size_t i = 0; i < set.count; i++) {
+        if (set.items[i].ledger)
+            shares[i]->hold = hold_after(&set, &set.items[i], charge);
     }
     return true;
 }
@@ -331,26 +330,26 @@ bool meters_charge(const struct home *home, struct ipc_meter *charge,
     return false;
 }
 
-static bool give_use_back(struct gauge *gauge, struct error *error)
+static bool give_use_back(struct open_meter *item, struct error *error)
 {
-    if (!gauge->meter->uses || !gauge->counts.uses)
+    if (!item->meter->uses || !item->counts.uses)
         return true;
-    gauge->counts.uses--;
-    return write_at(gauge->file, &gauge->counts, sizeof gauge->counts, 0, error);
+    item->counts.uses--;
+    return write_at(item->file, &item->counts, sizeof item->counts, 0, error);
 }
 
 /* A meter that fails does not keep the others from being settled. */
 bool meters_settle(const struct home *home, const struct meters *meters,
                    struct meter_share *const shares[], struct error *error)
 {
-    SCOPED(panel_close) struct panel panel = {home, .lock = -1};
-    if (!panel_lock(&panel, error))
+    SCOPED(meter_set_close) struct meter_set set = {home, .lock = -1};
+    if (!meter_set_lock(&set, error))
         return false;
     bool is_settled = true;
     for (size_t i = 0; i < meters->count; i++) {
-        struct gauge *gauge = panel_add(&panel, &meters->items[i], shares[i], error);
+        struct open_meter *item = meter_set_add(&set, &meters->items[i], shares[i], error);
         is_settled &=
-            gauge && (!gauge->ledger || write_ledger(gauge, error)) && give_use_back(gauge, error);
+            item && (!item->ledger || write_ledger(item, error)) && give_use_back(item, error);
     }
     return is_settled;
 }
@@ -440,10 +439,10 @@ bool meter_read_tokens(const struct home *home, const struct record *record, str
     struct meter meter = {.budget = budget};
     memcpy(meter.uid, record->uid, sizeof meter.uid);
     BLOCK_STOP_SIGNALS();
-    SCOPED(panel_close) struct panel panel = {home, .lock = -1};
-    const struct gauge *gauge =
-        panel_lock(&panel, error) ? panel_add(&panel, &meter, NULL, error) : NULL;
-    if (gauge && gauge->ledger)
-        *spent = ledger_spent(gauge->ledger, budget.window_ms, panel.now_ms);
-    return gauge != NULL;
+    SCOPED(meter_set_close) struct meter_set set = {home, .lock = -1};
+    const struct open_meter *item =
+        meter_set_lock(&set, error) ? meter_set_add(&set, &meter, NULL, error) : NULL;
+    if (item && item->ledger)
+        *spent = ledger_spent(item->ledger, budget.window_ms, set.now_ms);
+    return item != NULL;
 }

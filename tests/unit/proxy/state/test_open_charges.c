@@ -1,4 +1,4 @@
-/* Charges and settlements, with a tab for each of two workers on one home. */
+/* Charges and settlements, by two workers on one home. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -13,13 +13,13 @@
 #include <sys/resource.h>
 
 #include "proxy/state/meter.h"
-#include "proxy/state/tab.h"
+#include "proxy/state/open_charges.h"
 #include "proxy/store/records.h"
 
 static char folder[PATH_MAX];
 static struct home *home;
 static struct agent_record agent;
-static struct tab *ours, *theirs;
+static struct open_charges *ours, *theirs;
 static struct error error;
 
 static void set_limits(const char *token_budget, const char *rate)
@@ -34,12 +34,12 @@ static void set_limits(const char *token_budget, const char *rate)
 static int set_up(void **state)
 {
     (void)state;
-    assert_true(path_join(folder, P_tmpdir, "coatcheck-tab-XXXXXX", &error) && mkdtemp(folder));
+    assert_true(path_join(folder, P_tmpdir, "coatcheck-charges-XXXXXX", &error) && mkdtemp(folder));
     home = home_open(folder, &error);
     assert_true(home && agent_record_init(&agent, "bot", 1, &error));
     set_limits("100/1h", NULL);
-    ours = tab_new(home);
-    theirs = tab_new(home);
+    ours = open_charges_new(home);
+    theirs = open_charges_new(home);
     return !ours || !theirs;
 }
 
@@ -52,8 +52,8 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
 static int tear_down(void **state)
 {
     (void)state;
-    tab_free(&ours);
-    tab_free(&theirs);
+    open_charges_free(&ours);
+    open_charges_free(&theirs);
     agent_record_release(&agent);
     home_close(&home);
     return nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
@@ -64,7 +64,7 @@ enum {
 };
 
 /* The ticket is also the time of arrival. A tenth of what is held is kept. */
-static int charge(struct tab *tab, uint64_t ticket, uint64_t held)
+static int charge(struct open_charges *charges, uint64_t ticket, uint64_t held)
 {
     struct ipc_meter meter = {.agent = record_ref_of(&agent.record),
                               .ticket = ticket,
@@ -73,12 +73,12 @@ static int charge(struct tab *tab, uint64_t ticket, uint64_t held)
                               .tokens_held = held,
                               .tokens_kept = held / 10,
                               .arrived_ms = (int64_t)ticket};
-    return tab_charge(tab, &meter, &error) ? (int)meter.verdict.outcome : FAILED;
+    return open_charges_take(charges, &meter, &error) ? (int)meter.verdict.outcome : FAILED;
 }
 
-static bool settle(struct tab *tab, uint64_t ticket, uint64_t tokens)
+static bool settle(struct open_charges *charges, uint64_t ticket, uint64_t tokens)
 {
-    return tab_settle(tab, &(struct ipc_settlement){ticket, true, tokens}, &error);
+    return open_charges_settle(charges, &(struct ipc_settlement){ticket, true, tokens}, &error);
 }
 
 static uint64_t spent(void)
@@ -119,12 +119,12 @@ static void a_call_that_is_refused_or_waits_takes_from_no_limit(void **state)
     assert_int_equal(charge(ours, 4, 10), METER_PASSED);
 }
 
-static void a_tab_that_ends_leaves_only_what_is_kept(void **state)
+static void a_worker_that_ends_leaves_only_what_is_kept(void **state)
 {
     (void)state;
     assert_int_equal(charge(theirs, 1, 300), METER_PASSED);
     assert_int_equal(spent(), 0);
-    tab_free(&theirs);
+    open_charges_free(&theirs);
     assert_int_equal(spent(), 30);
     assert_int_equal(charge(ours, 2, 1), METER_PASSED);
     assert_int_equal(spent(), 30);
@@ -151,12 +151,12 @@ static void a_settlement_that_cannot_be_written_comes_before_the_next_charge(voi
 static void open_charges_are_bounded(void **state)
 {
     (void)state;
-    for (uint64_t ticket = 0; ticket < TAB_CHARGES_MAX; ticket++)
+    for (uint64_t ticket = 0; ticket < OPEN_CHARGES_MAX; ticket++)
         assert_int_equal(charge(ours, ticket, 0), METER_PASSED);
-    assert_int_equal(charge(ours, TAB_CHARGES_MAX, 0), FAILED);
+    assert_int_equal(charge(ours, OPEN_CHARGES_MAX, 0), FAILED);
     assert_string_equal(error.text, "too many charges are open");
     assert_true(settle(ours, 0, 0));
-    assert_int_equal(charge(ours, TAB_CHARGES_MAX, 0), METER_PASSED);
+    assert_int_equal(charge(ours, OPEN_CHARGES_MAX, 0), METER_PASSED);
 }
 
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
@@ -166,7 +166,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(a_call_waits_for_the_holds_of_others_and_for_its_turn),
         TEST(a_call_that_is_refused_or_waits_takes_from_no_limit),
-        TEST(a_tab_that_ends_leaves_only_what_is_kept),
+        TEST(a_worker_that_ends_leaves_only_what_is_kept),
         TEST(a_settlement_that_cannot_be_written_comes_before_the_next_charge),
         TEST(open_charges_are_bounded),
     };

@@ -1,4 +1,4 @@
-#include "proxy/state/tab.h"
+#include "proxy/state/open_charges.h"
 
 #include <search.h>
 #include <stdlib.h>
@@ -21,32 +21,32 @@ struct open_charge {
     } items[];
 };
 
-struct tab {
+struct open_charges {
     const struct home *home;
     uint64_t holder;
-    int holder_lock;        /* -1 until there is a budget */
-    void *shares, *charges; /* trees of tsearch(3) */
-    size_t charge_count;
+    int holder_lock;          /* -1 until there is a budget */
+    void *shares, *by_ticket; /* trees of tsearch(3) */
+    size_t count;
 };
 
-struct tab *tab_new(const struct home *home)
+struct open_charges *open_charges_new(const struct home *home)
 {
-    struct tab *tab = malloc(sizeof *tab);
-    if (tab)
-        *tab = (struct tab){.home = home, .holder_lock = -1};
-    return tab;
+    struct open_charges *charges = malloc(sizeof *charges);
+    if (charges)
+        *charges = (struct open_charges){.home = home, .holder_lock = -1};
+    return charges;
 }
 
-void tab_free(struct tab **tab)
+void open_charges_free(struct open_charges **charges)
 {
-    struct tab *self = *tab;
+    struct open_charges *self = *charges;
     if (!self)
         return;
     file_close(&self->holder_lock);
-    tdestroy(self->charges, free);
+    tdestroy(self->by_ticket, free);
     tdestroy(self->shares, free);
     free(self);
-    *tab = NULL;
+    *charges = NULL;
 }
 
 static int compare_uids(const void *a, const void *b)
@@ -61,38 +61,39 @@ static int compare_tickets(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-static struct meter_share *share_of(struct tab *tab, const struct meter *meter, struct error *error)
+static struct meter_share *share_of(struct open_charges *charges, const struct meter *meter,
+                                    struct error *error)
 {
-    struct named_share *const *found = tfind(meter->uid, &tab->shares, compare_uids);
+    struct named_share *const *found = tfind(meter->uid, &charges->shares, compare_uids);
     if (found)
         return &(*found)->share;
-    if (tab->holder_lock < 0 &&
-        !meter_holder_new(tab->home, &tab->holder, &tab->holder_lock, error))
+    if (charges->holder_lock < 0 &&
+        !meter_holder_new(charges->home, &charges->holder, &charges->holder_lock, error))
         return NULL;
     struct named_share *named = allocate_zeroed(1, sizeof *named, error);
     if (!named)
         return NULL;
     memcpy(named->uid, meter->uid, sizeof named->uid);
-    named->share.hold.holder = tab->holder;
-    if (tsearch(named, &tab->shares, compare_uids))
+    named->share.hold.holder = charges->holder;
+    if (tsearch(named, &charges->shares, compare_uids))
         return &named->share;
     free(named);
     error_no_memory(error);
     return NULL;
 }
 
-static struct open_charge *find_charge(const struct tab *tab, uint64_t ticket)
+static struct open_charge *find_charge(const struct open_charges *charges, uint64_t ticket)
 {
-    struct open_charge *const *found = tfind(&ticket, &tab->charges, compare_tickets);
+    struct open_charge *const *found = tfind(&ticket, &charges->by_ticket, compare_tickets);
     return found ? *found : NULL;
 }
 
-static bool open_charge(struct tab *tab, const struct ipc_meter *charge,
-                        struct meter_share *const shares[], struct error *error)
+static bool add_charge(struct open_charges *charges, const struct ipc_meter *charge,
+                       struct meter_share *const shares[], struct error *error)
 {
-    if (find_charge(tab, charge->ticket))
+    if (find_charge(charges, charge->ticket))
         return error_set(error, "that charge is open already");
-    if (tab->charge_count == TAB_CHARGES_MAX)
+    if (charges->count == OPEN_CHARGES_MAX)
         return error_set(error, "too many charges are open");
     size_t count = charge->meters.count;
     struct open_charge *open = malloc(sizeof *open + count * sizeof *open->items);
@@ -101,47 +102,48 @@ static bool open_charge(struct tab *tab, const struct ipc_meter *charge,
     *open = (struct open_charge){charge->ticket, charge->tokens_held, charge->tokens_kept, count};
     for (size_t i = 0; i < count; i++)
         open->items[i] = (struct charged_meter){charge->meters.items[i], shares[i]};
-    if (!tsearch(open, &tab->charges, compare_tickets)) {
+    if (!tsearch(open, &charges->by_ticket, compare_tickets)) {
         free(open);
         return error_no_memory(error);
     }
-    tab->charge_count++;
+    charges->count++;
     return true;
 }
 
-static void close_charge(struct tab *tab, uint64_t ticket)
+static void remove_charge(struct open_charges *charges, uint64_t ticket)
 {
-    struct open_charge *open = find_charge(tab, ticket);
-    tdelete(&ticket, &tab->charges, compare_tickets);
-    tab->charge_count--;
+    struct open_charge *open = find_charge(charges, ticket);
+    tdelete(&ticket, &charges->by_ticket, compare_tickets);
+    charges->count--;
     free(open);
 }
 
-bool tab_charge(struct tab *tab, struct ipc_meter *charge, struct error *error)
+bool open_charges_take(struct open_charges *charges, struct ipc_meter *charge, struct error *error)
 {
-    if (!meters_list(tab->home, charge, error))
+    if (!meters_list(charges->home, charge, error))
         return false;
     struct meter_share *shares[METERS_MAX] = {0};
     bool needs_settling = false;
     for (size_t i = 0; i < charge->meters.count; i++) {
         const struct meter *meter = &charge->meters.items[i];
         needs_settling |= meter->uses || meter->budget.count;
-        if (meter->budget.count && !(shares[i] = share_of(tab, meter, error)))
+        if (meter->budget.count && !(shares[i] = share_of(charges, meter, error)))
             return false;
     }
     /* It is opened first, so that nothing is counted that could not be settled. */
-    if (needs_settling && !open_charge(tab, charge, shares, error))
+    if (needs_settling && !add_charge(charges, charge, shares, error))
         return false;
-    bool is_judged = meters_charge(tab->home, charge, shares, error);
+    bool is_judged = meters_charge(charges->home, charge, shares, error);
     charge->is_open = needs_settling && is_judged && charge->verdict.outcome == METER_PASSED;
     if (needs_settling && !charge->is_open)
-        close_charge(tab, charge->ticket);
+        remove_charge(charges, charge->ticket);
     return is_judged;
 }
 
-bool tab_settle(struct tab *tab, const struct ipc_settlement *settlement, struct error *error)
+bool open_charges_settle(struct open_charges *charges, const struct ipc_settlement *settlement,
+                         struct error *error)
 {
-    const struct open_charge *open = find_charge(tab, settlement->ticket);
+    const struct open_charge *open = find_charge(charges, settlement->ticket);
     if (!open)
         return error_set(error, "no such charge is open");
     struct meters due = {0};
@@ -162,6 +164,6 @@ bool tab_settle(struct tab *tab, const struct ipc_settlement *settlement, struct
             due.items[due.count++] = meter;
         }
     }
-    close_charge(tab, settlement->ticket);
-    return !due.count || meters_settle(tab->home, &due, shares, error);
+    remove_charge(charges, settlement->ticket);
+    return !due.count || meters_settle(charges->home, &due, shares, error);
 }
