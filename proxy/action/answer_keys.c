@@ -53,6 +53,12 @@ static const struct json_node usage[] = {
     PATH("prompt_tokens_details", input_details),
     VALUE("prompt_cache_hit_tokens", COUNT_READ_OF_INPUT),
     VALUE("cached_tokens", COUNT_READ_OF_INPUT),
+    /* Gemini's interactions. */
+    VALUE("total_input_tokens", COUNT_PROMPT),
+    VALUE("total_output_tokens", COUNT_OUTPUT),
+    VALUE("total_thought_tokens", COUNT_THOUGHTS),
+    VALUE("total_cached_tokens", COUNT_READ_OF_INPUT),
+    VALUE("total_tool_use_tokens", COUNT_TOOL_PROMPT),
     END,
 };
 
@@ -109,6 +115,7 @@ static const struct json_node block_delta[] = {
     TEXT("thinking"),
     TEXT("content"),
     ARGUMENTS("partial_json", KEY_FRAGMENT),
+    ARGUMENTS("arguments", KEY_FRAGMENT), /* in Gemini's interactions */
     VALUE("stop_reason", KEY_STOP_REASON),
     PATH("toolUse", tool_use_delta),
     PATH("reasoningContent", reasoning),
@@ -137,7 +144,7 @@ static const struct json_node titan_result[] = {
     END,
 };
 
-/* The items of Responses. */
+/* The items of Responses, and the steps of Gemini's interactions. */
 
 static const struct json_node item[] = {
     VALUE("type", KEY_CALL_TYPE),
@@ -264,6 +271,9 @@ static const struct json_node message[] = {
     /* Gemini. */
     OBJECT("candidates", KEY_CHOICE, candidate),
     PATH("usageMetadata", gemini_usage),
+    OBJECT("step", KEY_EVENT_BLOCK, item),
+    OBJECT("steps", KEY_OUTPUT_LIST, item),
+    OBJECT("interaction", KEY_LAST_COUNTS, response),
     /* Bedrock, and the forms that Nova, Llama and Titan have there. */
     VALUE("contentBlockIndex", KEY_EVENT_INDEX),
     OBJECT("start", KEY_EVENT_BLOCK, block),

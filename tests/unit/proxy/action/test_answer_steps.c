@@ -66,6 +66,24 @@ static void gateways_take_liberties_with_indexes_ids_and_names(void **state)
                   "none a(xyz)");
 }
 
+#define STEP(index, step) EVENT("{'event_type':'step.start','index':" #index ",'step':" step "}")
+#define STEP_DELTA(index, delta) \
+    EVENT("{'event_type':'step.delta','index':" #index ",'delta':{" delta "}}")
+
+static void an_interaction_has_steps(void **state)
+{
+    (void)state;
+    expect_answer("{'steps':[{'type':'thought'},{'type':'function_result','name':'b'},"
+                  "{'type':'function_call','id':'1','name':'a','arguments':{'x':1}}]}",
+                  "none a({'x':1})");
+    expect_answer(STEP(0, "{'type':'model_output'}") STEP_DELTA(0, "'type':'text','text':'words'")
+                  STEP(1, "{'type':'function_call','id':'1','name':'a','arguments':{}}")
+                  STEP_DELTA(1, "'arguments':'x'") STEP_DELTA(1, "'arguments':'y'")
+                  STEP(2, "{'type':'google_search_call','id':'2'}")
+                  STEP_DELTA(2, "'type':'google_search_call','arguments':{'queries':['q']}"),
+                  "none a(xy) google_search_call({'queries':['q']})");
+}
+
 #define ITEM(when, index, item) \
     EVENT("{'item':" item ",'output_index':" #index ",'type':'response.output_item." when "'}")
 #define DELTA(kind, index, text) \
@@ -244,6 +262,7 @@ int main(void)
         cmocka_unit_test(anthropic_has_blocks),
         cmocka_unit_test(chat_has_fragments_by_choice_and_index),
         cmocka_unit_test(gateways_take_liberties_with_indexes_ids_and_names),
+        cmocka_unit_test(an_interaction_has_steps),
         cmocka_unit_test(responses_repeats_its_items),
         cmocka_unit_test(a_call_with_no_name_goes_by_its_type),
         cmocka_unit_test(gemini_has_whole_calls),

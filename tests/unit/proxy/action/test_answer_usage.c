@@ -44,6 +44,11 @@ static void each_dialect_comes_to_the_same_four_counts(void **state)
             "'toolUsePromptTokenCount':4,'candidatesTokenCount':2,'thoughtsTokenCount':3}}",
         "{'response':{'usageMetadata':{'promptTokenCount':'30','cachedContentTokenCount':20,"
             "'thoughtsTokenCount':5}}}",
+        "{'usage':{'total_input_tokens':26,'total_cached_tokens':20,'total_tool_use_tokens':4,"
+            "'total_output_tokens':2,'total_thought_tokens':3,'total_tokens':35}}",
+        EVENT("{'interaction':{'status':'in_progress'}}")
+        EVENT("{'interaction':{'status':'requires_action','usage':{'total_input_tokens':30,"
+              "'total_cached_tokens':20,'total_output_tokens':5}}}"),
         "{'usage':{'inputTokens':10,'outputTokens':5,'cacheReadInputTokens':20,'totalTokens':35}}",
     };
     for (size_t i = 0; i < COUNT_OF(answers); i++)
@@ -100,6 +105,8 @@ static void early_counts_are_not_final_however_the_stream_ends(void **state)
     expect_answer(CHUNK(0, "null", CHAT_USAGE), "early 9+4");
     expect_answer(CHUNK(0, "null", CHAT_USAGE) CHUNK(0, "null", "") DONE, "early 9+4");
     expect_answer(EVENT("{'type':'response.created','response':{'usage':{'input_tokens':9}}}"),
+                  "early 9+0");
+    expect_answer(EVENT("{'interaction':{'status':'in_progress','usage':{'total_tokens':9}}}") DONE,
                   "early 9+0");
     expect_answer("{'status':'queued','usage':{'input_tokens':9}}", "early 9+0");
     expect_answer("{'usage':{'input_tokens':9,'output_tokens':4},'content':[", "early 9+4");
