@@ -14,12 +14,13 @@ void model_body_start(struct model_body *body, struct actions *actions, enum mod
     body->actions = actions;
     body->proof = proof;
     body->runs_agents = runs_agents;
-    body->held.budget = body->tools.hosts.budget = actions->budget;
+    body->held.budget = body->other_models.budget = body->tools.hosts.budget = actions->budget;
 }
 
 void model_body_release(struct model_body *body)
 {
     actions_release(&body->held);
+    actions_release(&body->other_models);
     model_tools_release(&body->tools);
 }
 
@@ -35,6 +36,12 @@ void model_body_prove(struct model_body *body)
     actions_release(&body->held);
 }
 
+void model_body_flush_models(struct model_body *body)
+{
+    actions_add_all(model_body_actions(body), &body->other_models);
+    actions_release(&body->other_models);
+}
+
 void model_body_doubt(struct model_body *body)
 {
     actions_add_unreadable(model_body_actions(body), FAMILY_MODELS | FAMILY_FETCHES);
@@ -42,7 +49,7 @@ void model_body_doubt(struct model_body *body)
 }
 
 /* Google names one model in several ways, of which the shortest is that in its paths. */
-void model_body_add_model(struct model_body *body, struct slice name)
+static void add_model(struct actions *actions, struct slice name)
 {
     const struct slice marker = SLICE("/models/");
     if (slice_starts_with(name, SLICE("models/")))
@@ -51,7 +58,14 @@ void model_body_add_model(struct model_body *body, struct slice name)
               slice_starts_with(name, SLICE("publishers/"))) &&
              slice_contains(name, marker))
         name = slice_drop(name, slice_find(name, marker) + marker.length);
-    actions_add(model_body_actions(body), ACTION_MODEL, name);
+    actions_add(actions, ACTION_MODEL, name);
+}
+
+void model_body_add_model(struct model_body *body, struct slice name)
+{
+    add_model(model_body_actions(body), name);
+    body->names_own_model = true;
+    model_body_flush_models(body);
 }
 
 static bool is_scalar(const struct json_event *event)
@@ -67,7 +81,11 @@ static void read_model(struct model_body *body, const struct json_event *event)
         return;
     bool is_name = event->kind == JSON_STRING && event->length == event->text.length &&
                    !(role == KEY_FALLBACK && slice_equal_nocase(event->text, SLICE("default")));
-    model_body_add_model(body, is_name ? event->text : SLICE(""));
+    const struct slice name = is_name ? event->text : SLICE("");
+    if (body->names_own_model || (role == KEY_MODEL && !event->arrays))
+        model_body_add_model(body, name);
+    else
+        add_model(&body->other_models, name);
     body->has_model |= role == KEY_MODEL;
 }
 

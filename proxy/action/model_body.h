@@ -29,6 +29,9 @@ struct model_body {
 
     struct actions held; /* what is found before the proof */
     bool has_top_model, has_top_key;
+    /* A call's tokens are booked to its first model, so other models wait for its own. */
+    struct actions other_models;
+    bool names_own_model;
     size_t depth; /* of objects */
     uint64_t output_max, choices, media_bytes;
     struct model_url url;
@@ -47,7 +50,10 @@ json_stream_visitor model_body_visit;
 /* Where an action goes for now. It counts once the body is proven. */
 struct actions *model_body_actions(struct model_body *body);
 void model_body_prove(struct model_body *body);
+/* The request's own. */
 void model_body_add_model(struct model_body *body, struct slice name);
+/* Adds those that still wait for it. This is due when nothing more will be read. */
+void model_body_flush_models(struct model_body *body);
 /* Servers may take the body for something other than what has been read. */
 void model_body_doubt(struct model_body *body);
 

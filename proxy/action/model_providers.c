@@ -37,14 +37,22 @@ static const struct model_route *find_route(const struct model_provider *provide
     return NULL;
 }
 
+static int strictness(const struct model_route *route)
+{
+    return !(route->traits & ROUTE_SPENDS_NOTHING) + !!(route->traits & ROUTE_IS_UNCOUNTABLE) +
+           !!(route->traits & ROUTE_IS_OPAQUE);
+}
+
+/* An agent can send one provider's header to another, and must not get a milder route by that. */
 struct route_match model_route_find(const struct inspector_input *input)
 {
+    struct route_match match = {0};
     for (size_t i = 0; i < COUNT_OF(providers); i++) {
         const struct model_route *route = find_route(providers[i], input);
-        if (route)
-            return (struct route_match){providers[i], route};
+        if (route && (!match.route || strictness(route) > strictness(match.route)))
+            match = (struct route_match){providers[i], route};
     }
-    return (struct route_match){0};
+    return match;
 }
 
 /* Nothing, or a date as in web_search_20250305 and web_search_2025_08_26. */

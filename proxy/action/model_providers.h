@@ -8,7 +8,7 @@ struct route_match {
     const struct model_route *route;
 };
 
-/* It allocates nothing. */
+/* The strictest, if several providers have one that matches. It allocates nothing. */
 struct route_match model_route_find(const struct inspector_input *input);
 
 /* Of a type in any case, with or without `_` and a date. NULL if it is not known. */

@@ -128,6 +128,7 @@ static void end_value(struct model_request *self)
     self->has_ended = true;
     if (!self->is_message || is_call(self))
         require_model(&self->body, self->traits);
+    model_body_flush_models(&self->body);
 }
 
 /*
@@ -139,6 +140,7 @@ static void end_unreadable(struct model_request *self)
     if (self->body.proof != PROOF_MODEL_AND_KEY)
         model_body_prove(&self->body);
     model_body_doubt(&self->body);
+    model_body_flush_models(&self->body);
     self->has_ended = true;
 }
 

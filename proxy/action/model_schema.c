@@ -15,6 +15,7 @@ const struct json_node model_file_keys[] = {
     DATA_KEY("bytes", NULL),
     {"s3Location", .members = s3_location},
     {"source", .members = model_file_keys},
+    {"mediaSource", .members = model_file_keys},
     {"content", .members = model_keys[IN_PART]},
     {0},
 };

@@ -15,12 +15,17 @@ static const struct json_node tool_config[] = {
     {0},
 };
 
+/* Nova's embeddings take a text, an image, a video or a sound from a bucket. */
+static const struct json_node embedded[] = {{JSON_ANY_KEY, .members = model_file_keys}, {0}};
+
 static const struct json_node request[] = {
     {"inferenceConfig", KEY_TELLS, .members = inference_config},
     {"textGenerationConfig", .members = inference_config},
     {"max_gen_len", .id = KEY_OUTPUT_MAX},
     {"toolConfig", .members = tool_config, .alias = "tool_config"},
     {"additionalModelRequestFields", .members = model_keys[IN_REQUEST]},
+    {"singleEmbeddingParams", .members = embedded},
+    {"mediaSource", .members = model_file_keys},
     {0},
 };
 

@@ -35,6 +35,13 @@ static const struct json_node live_input[] = {
     {0},
 };
 
+/* Imagen and Veo can write what they make to a bucket. A rule on reading it would not cover that.
+ */
+static const struct json_node parameters[] = {
+    {"storageUri", KEY_FETCHES, .alias = "storage_uri"},
+    {0},
+};
+
 static const struct json_node request[] = {
     {"contents", KEY_TELLS, .members = model_keys[IN_PART]},
     {"content", .members = model_keys[IN_PART]},
@@ -46,6 +53,7 @@ static const struct json_node request[] = {
     {"batch", .members = batch},
     {"webhookConfig", KEY_TOOL, webhooks, .alias = "webhook_config"},
     {"instances", .members = model_keys[IN_PART]},
+    {"parameters", .members = parameters},
     {"environment", .id = KEY_AGENT},
     {"setup", .members = model_keys[IN_REQUEST]},
     {"clientContent", .members = live_input, .alias = "client_content"},
@@ -95,6 +103,8 @@ static const struct json_node token[] = {
     {0},
 };
 
+static const struct json_node registered[] = {URL_KEY("uris", NULL, NULL), {0}};
+
 enum {
     CALL = ROUTE_TAKES_PROTOBUF,
     METHOD = CALL | ROUTE_NAMES_MODEL,
@@ -118,10 +128,14 @@ static const struct model_route routes[] = {
     ROUTE(":predict", METHOD | ROUTE_IS_OWN, .within = "/models/"),
     ROUTE(":predictlongrunning", METHOD | ROUTE_IS_UNCOUNTABLE),
     ROUTE("/cachedcontents", CALL),
+    ROUTE("/files:register", CALL | ROUTE_IS_OWN | ROUTE_SPENDS_NOTHING | ROUTE_NEEDS_NO_MODEL,
+          .keys = registered),
     ROUTE("/interactions", ROUTE_RUNS_AGENTS | CALL | ROUTE_IS_OWN),
     ROUTE("/v1beta/interactions", ROUTE_RUNS_AGENTS | ROUTE_IS_SHARED),
     ROUTE("/auth_tokens", CALL | ROUTE_IS_OWN | ROUTE_IS_UNCOUNTABLE, .keys = token),
     ROUTE("/batchpredictionjobs", OPAQUE),
+    /* Agents that run on a schedule. */
+    ROUTE("", OPAQUE | ROUTE_IS_OWN, .within = "/triggers"),
     /* Many requests, as the parts of one. */
     ROUTE("/batch", OPAQUE | ROUTE_IS_OWN),
     ROUTE("bidigeneratecontent", LIVE),
@@ -144,6 +158,7 @@ static const struct tool_type tool_types[] = {
     {.name = "google_search_retrieval"},
     {.name = "enterprise_web_search"},
     {.name = "parallel_ai_search"},
+    {.name = "exa_ai_search"},
     {.name = "google_maps"},
     {0},
 };

@@ -139,6 +139,8 @@ static const struct model_route routes[] = {
     ROUTE("/openai/batches", JOB, .keys = batch),
     ROUTE("/v1/batch/jobs", JOB, .keys = batch),
     ROUTE("/runs", ROUTE_IS_OWN | OPAQUE, .within = "/evals/"),
+    /* A session runs a stored agent in a sandbox, and spends after it has answered. */
+    ROUTE("", ROUTE_IS_OWN | OPAQUE, .within = "/v1/agents/"),
     ROUTE("/v1/conversations", ROUTE_IS_SHARED | SETTING, .keys = conversation),
     ROUTE("/items", ROUTE_IS_SHARED | SETTING, .within = "/v1/conversations/",
           .keys = conversation),
@@ -152,7 +154,9 @@ static const struct model_route routes[] = {
     ROUTE("/realtime/client_secrets", ROUTE_IS_UNCOUNTABLE),
     ROUTE("/realtime/sessions", JOB),
     ROUTE("/realtime/transcription_sessions", ROUTE_IS_UNCOUNTABLE),
+    ROUTE("", REALTIME | ROUTE_IS_OWN, .within = "/v1/live/"),
     /* Such a call goes on over WebRTC or SIP. */
+    ROUTE("", OPAQUE | ROUTE_IS_OWN, .within = "/v1/live/"),
     ROUTE("/v1/realtime/calls", OPAQUE),
     ROUTE("/accept", OPAQUE, .within = "/v1/realtime/calls/"),
 };
@@ -172,6 +176,7 @@ static const struct tool_type tool_types[] = {
     {.name = "image_generation"},
     {.name = "code_interpreter"},
     {.name = "shell"},
+    {.name = "programmatic_tool_calling"},
     {.name = "disabled"},
     {"allowlist", .hosts = KEY_SANDBOX_DOMAIN},
     /* xAI's. */

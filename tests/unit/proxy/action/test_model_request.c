@@ -15,9 +15,11 @@
 #define GEMINI "/v1beta/models/m:generateContent"
 #define CONVERSE "/model/m/converse"
 #define ANTHROPIC "https://api.anthropic.com"
+#define OPENAI "https://api.openai.com"
 #define GOOGLE "https://generativelanguage.googleapis.com"
 #define UNREADABLE "model:? fetch:?"
 #define URL "'https://a.test/x'"
+#define S3 "{'s3Location':{'uri':'s3://b/o'}}"
 #define IMAGE "{'source':{'url':" URL ",'type':'url'},'type':'image'}"
 
 /* Bodies are written with ' for ". The result lasts until the next call. */
@@ -100,8 +102,11 @@ static const struct {
      FREE},
     {"/api" CHAT, "{'models':['a','b']}", "model:a model:b", COUNTED},
     {CHAT, "{'model':'a','fallbacks':['b',{'model':'c'}]}", "model:a model:b model:c", COUNTED},
+    {CHAT, "{'models':['b'],'fallbacks':[{'model':'c'}],'model':'a'}", "model:a model:b model:c",
+     COUNTED},
+    {CHAT, "{'fallbacks':['b'],'messages':[", UNREADABLE " model:b", COUNTED},
     {MESSAGES, "{'model':'a','fallbacks':'default'}", "model:a model:?", COUNTED},
-    {MESSAGES, "{'tools':[{'type':'advisor_20260301','model':'b'}]}", "model:b model:?", COUNTED},
+    {MESSAGES, "{'tools':[{'type':'advisor_20260301','model':'b'}]}", "model:? model:b", COUNTED},
     {CHAT, "{'model':'a','plugins':[{'id':'auto-router'}]}", "model:a model:?", COUNTED},
     {CHAT, "{'model':7}", "model:?", COUNTED},
     {CHAT, "{'model':'a\\u0000b'}", "model:?", COUNTED},
@@ -120,6 +125,10 @@ static const struct {
     {"/v1/containers", "{'network_policy':{'allowed_domains':['a.test'],'type':'allowlist'}}",
      "fetch:a.test", FREE},
     {"/v1/batches", "{'input_file_id':'file-1'}", UNREADABLE, UNCOUNTED},
+    {OPENAI "/v1/agents/sessions", "{'agent':{'model':'m'}}", UNREADABLE " model:m", UNCOUNTED},
+    {OPENAI "/v1/agents/sessions/s/events", "{}", UNREADABLE, UNCOUNTED},
+    {RESPONSES, "{'model':'m','tools':[{'type':'programmatic_tool_calling'}]}", "model:m", COUNTED},
+    {OPENAI "/v1/live/sessions", "{}", UNREADABLE, UNCOUNTED},
     {"/v1/threads/t/runs", "{'assistant_id':'a'}", "model:?", UNCOUNTED},
     {"/v1beta/models/m:streamGenerateContent?alt=sse&key=k", "{}", "model:m", COUNTED},
     {GEMINI "?%24alt=json%3Benum-encoding%3Dint", "{'model':'models/m'}", "model:m", COUNTED},
@@ -137,6 +146,11 @@ static const struct {
      "model:m", COUNTED},
     {GOOGLE "/v1/interactions", "{'model':'m','input':[{'uri':" URL ",'type':'image'}]}",
      "model:m fetch:a.test", COUNTED},
+    {"/v1/publishers/google/models/m:predict", "{'parameters':{'storageUri':'gs://b/o'}}",
+     "model:m fetch:?", COUNTED},
+    {GOOGLE "/v1beta/files:register", "{'uris':['gs://b/o']}", "fetch:b.storage.googleapis.com",
+     FREE},
+    {GOOGLE "/v1beta/triggers", "{'interaction':{'agent':'a'}}", UNREADABLE, UNCOUNTED},
     {"/v1beta/interactions", "{'agent':'research','input':'x'}", UNREADABLE, UNCOUNTED},
     {CHAT, "{'model':'m','agent':'build','environment':'test'}", "model:m", COUNTED},
     {"/v1beta/models/m:batchGenerateContent", "{'batch':{'input_config':{'file_name':'f'}}}",
@@ -150,6 +164,11 @@ static const struct {
     {"/model/arn%3Aaws%3Abedrock%3Ar%3A%3Afoundation-model%2FM/invoke",
      "{'messages':[{'content':[" IMAGE "]}]}",
      "model:arn:aws:bedrock:r::foundation-model/M fetch:a.test", COUNTED},
+    {"/model/m/invoke", "{'mediaSource':" S3 "}", "model:m fetch:b.s3.amazonaws.com", COUNTED},
+    {"/model/m/invoke", "{'image':{'mediaSource':" S3 "}}", "model:m fetch:b.s3.amazonaws.com",
+     COUNTED},
+    {"/model/m/invoke", "{'singleEmbeddingParams':{'text':{'source':" S3 "}}}",
+     "model:m fetch:b.s3.amazonaws.com", COUNTED},
     {"/model/a%252Fb/invoke-with-response-stream", "{}", "model:?", COUNTED},
     {"/model/m/count-tokens", "{}", "model:m", FREE},
 };
@@ -166,6 +185,16 @@ static void routes_give_the_model_and_the_kind_of_call(void **state)
     }
     assert_true(
         call_of((struct sample){.url = GEMINI, "X-Goog-FieldMask: a", "{}"}).is_uncountable);
+    assert_true(call_of(handshake(OPENAI "/v1/live/sessions")).is_uncountable);
+}
+
+static void another_providers_header_gives_no_milder_route(void **state)
+{
+    (void)state;
+    const char *header = "anthropic-version: 1";
+    sample_expect((struct sample){.url = OPENAI "/v1/agents/sessions", header, "{}"}, UNREADABLE);
+    const char *body = json("{'messages':[]}", "");
+    assert_true(call_of((struct sample){.url = "/v1/agents/completions", header, body}).is_call);
 }
 
 static void a_url_that_the_provider_reads_is_a_fetch(void **state)
@@ -559,6 +588,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(routes_give_the_model_and_the_kind_of_call),
+        cmocka_unit_test(another_providers_header_gives_no_milder_route),
         cmocka_unit_test(a_url_that_the_provider_reads_is_a_fetch),
         cmocka_unit_test(a_url_in_the_history_is_none),
         cmocka_unit_test(tools_reach_their_hosts_or_any),
