@@ -185,12 +185,14 @@ static bool widen_for_run(struct widening *widening, const struct past_request *
     buffer_printf(&mention, "action %s is ", action->text);
     if (!widen_secrets(widening, request->secrets, error))
         return false;
+    struct slice detail = audit_json_text(request->record, "detail");
     if (audit_json_text(request->record, "rule").length ||
-        !slice_contains(audit_json_text(request->record, "detail"), buffer_view(&mention)))
+        !slice_contains(detail, buffer_view(&mention)))
         return true;
     COMMAND(command);
     buffer_append_text(&command, SUGGEST_FOR_RUN);
-    return action->kind == ACTION_FETCH
+    /* Under a limit on fetches, an allow of the host would change nothing. */
+    return action->kind == ACTION_FETCH && !slice_contains(detail, SLICE(" is limited to "))
                ? propose_fetched_host(widening->ctx, request, action, error)
                : propose(widening->ctx, &command, "action", action, error);
 }

@@ -167,6 +167,11 @@ def test_a_run_has_limits_of_its_own(user, origin):
     assert added["detail"].endswith("action tool:c; tokens 1M/d; record_steps")
     assert suggestions(user, "--last-run") == ["# for 'coatcheck run': --action tool:a"]
 
+    body = json.dumps({"model": "small", "input": [{"file_url": "https://docs.test/a"}]})
+    curl = ("curl", "-s", "https://api.test/v1/responses", "--json", body)
+    user("run", "--action", "fetch:a.test", "--", *curl)
+    assert suggestions(user, "--last-run") == ["# for 'coatcheck run': --action fetch:docs.test"]
+
 
 def test_a_run_of_a_stored_agent_records_steps_only_if_asked(user, make_origin):
     make_origin("api.test", kind=Provider).says = Answer(calls=[("bash", {"command": "ls"})])
