@@ -5,7 +5,7 @@
 #include "tokenizer/base/duration.h"
 
 #define REQUEST_TITLES "REQUESTS\tALLOWED\tREFUSED\tFAILED\tUP\tDOWN\t"
-#define TOKEN_TITLES "INPUT\tOUTPUT\tCACHE-READ\tCACHE-WRITE\t"
+#define TOKEN_TITLES "INPUT\tOUTPUT\tCACHE-READ\tCACHE-WRITE\tESTIMATED\t"
 
 enum {
     CELL_SIZE = 32
@@ -97,6 +97,7 @@ static void add_row(struct table *table, const struct audit_grouping *grouping,
         add_amount(table, buffer_append_number, sum->tokens.usage.output);
         add_amount(table, buffer_append_number, sum->tokens.usage.cache_read);
         add_amount(table, buffer_append_number, sum->tokens.usage.cache_write);
+        add_amount(table, buffer_append_number, sum->tokens.estimated_tokens);
     }
     table_add_cell(table, slice_of(*sum->last ? sum->last : "-"));
     table_end_row(table);
@@ -148,7 +149,8 @@ const struct command log_stats_command = {
     .summary = "Sum up requests and tokens by agent, host, secret, reason or model",
     .details = "The busiest come first. Up to three fields combine, as in --by agent,secret,host.\n"
                "A request with several secrets or actions counts for each, but once in the\n"
-               "total. One that names several models counts under the first.",
+               "total. One with fallbacks or an advisor counts under its own model. ESTIMATED\n"
+               "is the whole cost of the calls whose last counts did not come.",
     .example = "coatcheck log stats --by secret,host --agent builder --since 12h",
     .options = OPTIONS(&by_option, &every_option, &json_option, LOG_FILTER_OPTIONS),
     .run = run_stats,

@@ -244,11 +244,28 @@ static void advise(const struct receipt_options *options, const struct audit_req
     (void)!text_list_add(&row->notes, buffer_string(&advice));
 }
 
+/* Of a request's actions, only the detail tells which one was refused. */
+static void append_refused_action(struct buffer *out, const struct audit_request *request)
+{
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(ROW_MAX);
+    for (size_t i = 0; i < request->action_count; i++, buffer_clear(&text)) {
+        buffer_printf(&text, "The action %s is ", request->actions[i]);
+        if (text.failed || !slice_starts_with(slice_of(request->detail), buffer_view(&text)))
+            continue;
+        buffer_clear(&text);
+        text_append_printable(&text, slice_of(request->actions[i]));
+        buffer_append_byte(out, ' ');
+        text_append_shell_word(out, buffer_view(&text));
+        return;
+    }
+}
+
 static void count_with_reason(struct receipt *receipt, enum section section,
                               const struct audit_request *request, const char *place)
 {
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(ROW_MAX);
     buffer_printf(&text, "%s %s", place, reason_name(request->reason));
+    append_refused_action(&text, request);
     struct counter_map_row *row = count_row(receipt, section, buffer_string(&text));
     const struct destination *to = request->destination;
     struct host parsed;

@@ -118,7 +118,7 @@ def test_a_session_in_each_view_of_the_log(cli, client, origin):
     by_action = sums("action", "requests", "refused")
     assert (by_action["fetch:other.test"], by_action["tool:drop"]) == ([1, 0], [1, 1])
     total = cli("log", "stats", "--by", "action,secret,model", "--every", "1d").stdout
-    assert total.splitlines()[-1].split()[-5:-1] == ["1001204", "90", "18432", "7"]
+    assert total.splitlines()[-1].split()[-6:-1] == ["1001204", "90", "18432", "7", "0"]
 
     console = Console(cli)
     assert console.json("records?action=tool:drop&action=model:large") == [call, dropped]
@@ -154,7 +154,8 @@ def test_hostile_steps_stay_right_of_the_margin(cli, client, origin):
     text = " ".join(" ".join(lines).split())
     assert "tool:tool5 and 14 more at other.test/mcp" in text
     assert re.search(r"large 10 in, 1 out; estimated at \d+ origin_protocol", text)
-    assert "; 1 call estimated at" in text
+    estimate = re.search(r"; 1 call estimated at (\d+)", text)[1]
+    assert cli("log", "stats").stdout.split()[-2] == estimate
     full = "\n".join(steps(cli, "--full"))
     assert "tool:tool19" in full
     assert "word " * 400 in full
@@ -218,6 +219,7 @@ def test_a_run_announces_actions_and_sums_up_refs_and_tokens(user, origin, other
         "pushes other.test/project.git (1)",
         "tokens 1,200 in, 40 out (2)",
     ]
+    assert "other.test action_not_allowed push:main (1)" in said
     lines = steps(user, "--last-run")
     labels = [line.split()[1] for line in lines if line.startswith("00:")]
     assert labels == ["run", "model", "allowed", "model", "refused", "exit"]
