@@ -98,7 +98,8 @@ static void visit_field(void *context, const struct form_stream_field *field)
     if (reader->is_in_body && slice_equal_nocase(field->name, SLICE("_method")))
         give_up(reader);
     /* GitLab refuses a request in which it finds no branch, so any place will do for it. */
-    take_parameter(reader, field->name, field->is_doubtful ? UNREADABLE : field->value,
+    bool is_told = field->is_start && field->is_end && !field->is_doubtful;
+    take_parameter(reader, field->name, is_told ? field->value : UNREADABLE,
                    reader->wanted.forges == FORGE_GITLAB);
 }
 
@@ -226,9 +227,7 @@ static struct reader *open_reader(const struct inspector_input *input, const str
     form_stream_start(&reader->form, visit_field, reader);
     form_stream_feed(&reader->form, input->query);
     form_stream_finish(&reader->form);
-    if (reader->form.is_unreadable)
-        give_up(reader);
-    else if (input->request->has_body)
+    if (input->request->has_body)
         start_body(reader, input);
     if (!reader->has_given_up)
         return reader;

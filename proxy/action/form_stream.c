@@ -2,10 +2,6 @@
 
 #include "tokenizer/base/ascii.h"
 
-enum {
-    NAME_PADDING_MAX = 64
-};
-
 #define LINE_END SLICE("\r\n")
 
 void form_stream_start(struct form_stream *form, form_stream_visitor *visit, void *context)
@@ -15,65 +11,91 @@ void form_stream_start(struct form_stream *form, form_stream_visitor *visit, voi
 
 static struct slice held_by(const struct form_stream *form)
 {
-    return (struct slice){form->held, form->held_length};
-}
-
-static void drop_held(struct form_stream *form)
-{
-    form->held_length = 0;
-    form->is_cut = false;
+    return (struct slice){form->held, form->field.held_length};
 }
 
 /* Rack skips brackets and spaces before a name, and others end it at a NUL. */
-static void report(struct form_stream *form, struct slice name, struct slice value,
-                   bool is_doubtful)
+static void add_to_name(struct form_stream *form, char c)
 {
-    size_t start = 0;
-    while (start < name.length && ascii_is_one_of(name.data[start], " []"))
-        start++;
-    size_t end = start;
-    while (end < name.length && name.data[end] && !ascii_is_one_of(name.data[end], " []"))
-        end++;
-    /* With so much before it, the name itself may not have been held. */
-    form->is_unreadable |= start > NAME_PADDING_MAX;
-    struct form_stream_field field = {slice_drop(slice_take(name, end), start), value,
-                                      is_doubtful || form->is_cut || end - start < name.length};
-    if (!form->is_unreadable && field.name.length)
-        form->visit(form->context, &field);
-}
-
-/* Plain forms. Older servers end a field at a semicolon too. */
-
-/* In place, since no text grows by it. */
-static struct slice decode(char *text, size_t length)
-{
-    size_t kept = 0;
-    for (size_t i = 0; i < length; i++) {
-        int high = text[i] == '%' && i + 2 < length ? ascii_hex_value(text[i + 1]) : -1;
-        int low = high < 0 ? -1 : ascii_hex_value(text[i + 2]);
-        text[kept++] = (char)(low >= 0 ? high << 4 | low : text[i] == '+' ? ' ' : text[i]);
-        i += low >= 0 ? 2 : 0;
+    struct form_stream_progress *field = &form->field;
+    if (!c || c == '[' || c == ']' || (c == ' ' && !field->name_length)) {
+        field->is_doubtful = true;
+        field->is_name_over = field->name_length > 0;
+    } else if (!field->is_name_over && field->name_length < sizeof form->name) {
+        form->name[field->name_length++] = c;
     }
-    return (struct slice){text, kept};
 }
 
-static void end_field(struct form_stream *form, bool is_doubtful)
+static void report(struct form_stream *form, struct form_stream_field piece)
 {
-    struct slice value = held_by(form);
-    struct slice name = slice_cut(&value, '=');
-    report(form, decode(form->held, name.length),
-           decode(form->held + form->held_length - value.length, value.length), is_doubtful);
-    drop_held(form);
+    const struct form_stream_progress *field = &form->field;
+    piece.name = slice_trim((struct slice){form->name, field->name_length});
+    piece.is_start = !field->is_cut;
+    /* A server may leave a value undecoded if it is not UTF-8, and it may be GraphQL that way. */
+    piece.is_doubtful = field->is_doubtful || piece.may_go_on ||
+                        piece.name.length < field->name_length ||
+                        (field->has_raw_brace && field->has_high_escape);
+    if (piece.name.length)
+        form->visit(form->context, &piece);
+}
+
+/* Plain forms */
+
+static void add_byte(struct form_stream *form, char c)
+{
+    struct form_stream_progress *field = &form->field;
+    if (!field->is_in_value) {
+        add_to_name(form, c);
+        return;
+    }
+    if (field->held_length == sizeof form->held) {
+        report(form, (struct form_stream_field){.value = held_by(form)});
+        field->held_length = 0;
+        field->is_cut = true;
+    }
+    form->held[field->held_length++] = c;
+}
+
+/* False if `c` breaks the escape. Some servers then keep it, some drop it, and some decode none. */
+static bool continue_escape(struct form_stream *form, char c)
+{
+    struct form_stream_progress *field = &form->field;
+    int digit = ascii_hex_value(c);
+    if (digit >= 0 && field->escape_length == 1) {
+        field->escape[field->escape_length++] = c;
+        return true;
+    }
+    if (digit >= 0) {
+        int byte = ascii_hex_value(field->escape[1]) * 16 + digit;
+        field->has_high_escape |= byte >= 0x80;
+        add_byte(form, (char)byte);
+    } else {
+        field->is_doubtful = true;
+        for (size_t i = 0; i < field->escape_length; i++)
+            add_byte(form, field->escape[i]);
+    }
+    field->escape_length = 0;
+    return digit >= 0;
 }
 
 static void read_plain(struct form_stream *form, char c)
 {
-    if (c == '&' || c == ';')
-        end_field(form, c == ';');
-    else if (form->held_length < sizeof form->held)
-        form->held[form->held_length++] = c;
-    else
-        form->is_cut = true;
+    struct form_stream_progress *field = &form->field;
+    if (field->escape_length && continue_escape(form, c))
+        return;
+    if (c == '&' || c == ';') {
+        /* Only older servers end a field at a semicolon, and so only they see the next. */
+        report(form, (struct form_stream_field){
+                         .value = held_by(form), .is_end = true, .may_go_on = c == ';'});
+        *field = (struct form_stream_progress){.is_doubtful = c == ';'};
+    } else if (c == '=' && !field->is_in_value) {
+        field->is_in_value = true;
+    } else if (c == '%') {
+        field->escape[field->escape_length++] = c;
+    } else {
+        field->has_raw_brace |= c == '{';
+        add_byte(form, (char)(c == '+' ? ' ' : c));
+    }
 }
 
 /*
@@ -135,8 +157,8 @@ static bool read_part_head(struct form_stream *form, struct slice head)
     if (!skip(&head, "\r\nContent-Disposition: form-data; name=\""))
         return false;
     struct slice name = cut_word(&head, "-_.[]");
-    slice_copy(form->name, name);
-    form->name_length = name.length;
+    for (size_t i = 0; i < name.length; i++)
+        add_to_name(form, name.data[i]);
     if (!name.length || !skip(&head, "\"") || !skip_file_name(&head))
         return false;
     while (skip(&head, "\r\nContent-Type: ") || skip(&head, "\r\nContent-Length: ")) {
@@ -149,32 +171,34 @@ static bool read_part_head(struct form_stream *form, struct slice head)
 /* Some servers take a delimiter within a line, so each one must start a line. */
 static void end_part(struct form_stream *form)
 {
-    struct slice content = slice_take(held_by(form), form->held_length - form->delimiter_length);
+    struct slice content =
+        slice_take(held_by(form), form->field.held_length - form->delimiter_length);
     if (form->place == FORM_STREAM_PREAMBLE)
         form->is_unreadable = content.length > 0;
     else if (!slice_ends_with(content, LINE_END))
         form->is_unreadable = true;
     else
-        report(form, (struct slice){form->name, form->name_length},
-               slice_take(content, content.length - LINE_END.length), false);
+        report(form,
+               (struct form_stream_field){
+                   .value = slice_take(content, content.length - LINE_END.length), .is_end = true});
     form->place = FORM_STREAM_PART_HEAD;
-    drop_held(form);
+    form->field = (struct form_stream_progress){0};
 }
 
 /* Of long content, only as much is kept as shows where it ends. */
 static void make_room(struct form_stream *form)
 {
     size_t kept = form->delimiter_length + LINE_END.length;
-    memmove(form->held, form->held + form->held_length - kept, kept);
-    form->held_length = kept;
-    form->is_cut = true;
+    memmove(form->held, form->held + form->field.held_length - kept, kept);
+    form->field.held_length = kept;
+    form->field.is_cut = true;
     form->is_unreadable = form->place != FORM_STREAM_PART_CONTENT;
 }
 
 static void read_multipart(struct form_stream *form, char c)
 {
     const struct slice delimiter = {form->delimiter, form->delimiter_length};
-    form->held[form->held_length++] = c;
+    form->held[form->field.held_length++] = c;
     if (c == delimiter.data[delimiter.length - 1] && slice_ends_with(held_by(form), delimiter)) {
         if (form->place == FORM_STREAM_PART_HEAD)
             form->is_unreadable = true;
@@ -184,8 +208,8 @@ static void read_multipart(struct form_stream *form, char c)
                slice_ends_with(held_by(form), SLICE("\r\n\r\n"))) {
         form->is_unreadable = !read_part_head(form, held_by(form));
         form->place = FORM_STREAM_PART_CONTENT;
-        drop_held(form);
-    } else if (form->held_length == sizeof form->held) {
+        form->field.held_length = 0;
+    } else if (form->field.held_length == sizeof form->held) {
         make_room(form);
     }
 }
@@ -204,7 +228,7 @@ void form_stream_finish(struct form_stream *form)
 {
     /* Two dashes after a delimiter make it the last. */
     if (form->place == FORM_STREAM_PLAIN)
-        end_field(form, false);
+        read_plain(form, '&');
     else if (form->place != FORM_STREAM_PART_HEAD ||
              !slice_equal(slice_trim_space(held_by(form)), SLICE("--")))
         form->is_unreadable = true;

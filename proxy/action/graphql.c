@@ -1,7 +1,6 @@
 #include "proxy/action/graphql.h"
 
-#include "proxy/action/form_stream.h"
-#include "proxy/action/graphql_form.h"
+#include "proxy/action/graphql_request.h"
 #include "proxy/action/rpc_body.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/unpack/decoder.h"
@@ -15,11 +14,10 @@ struct graphql_reader {
     bool is_document; /* by its type */
     bool reads_json, reads_text, reads_form;
     struct rpc_body json;
-    struct graphql_form form;
+    struct form_stream form;
     struct graphql_request from_json, from_text, from_form;
     /* Parts and messages are only searched for a sign of GraphQL, which makes them unreadable. */
-    bool reads_parts, has_sign;
-    struct form_stream parts;
+    bool has_sign;
 };
 
 static bool give_up(struct graphql_reader *self)
@@ -48,28 +46,24 @@ static bool feed(void *state, struct slice bytes)
     struct graphql_reader *self = state;
     if (self->reads_json && !follow_json(self, rpc_body_feed(&self->json, bytes)))
         return false;
-    if (self->reads_parts)
-        form_stream_feed(&self->parts, bytes);
-    if (self->has_sign || self->parts.is_unreadable)
+    if (self->reads_form)
+        form_stream_feed(&self->form, bytes);
+    if (self->has_sign || self->form.is_unreadable)
         return give_up(self);
     if (self->reads_text) {
-        const struct json_event piece = {JSON_PIECE, graphql_form_parameters, .text = bytes};
-        graphql_request_visit(&self->from_text, &piece);
+        graphql_request_add_text(&self->from_text, bytes);
         if (!follow_text(self))
             return false;
     }
-    if (self->reads_form)
-        graphql_form_feed(&self->form, bytes);
-    return self->reads_json || self->reads_text || self->reads_form || self->reads_parts ||
+    return self->reads_json || self->reads_text || self->reads_form ||
            (self->terms.is_declared && give_up(self));
 }
 
 static void finish(void *state, bool is_whole)
 {
     struct graphql_reader *self = state;
-    if (self->reads_parts)
-        form_stream_finish(&self->parts);
-    if (!is_whole || self->parts.is_unreadable) {
+    form_stream_finish(&self->form);
+    if (!is_whole || self->form.is_unreadable) {
         give_up(self);
         return;
     }
@@ -79,7 +73,6 @@ static void finish(void *state, bool is_whole)
                                         (self->is_document && self->from_text.seen.has_document));
     if (is_text)
         graphql_request_end(&self->from_text, true);
-    graphql_form_finish(&self->form);
     graphql_request_end(&self->from_form, self->terms.is_declared &&
                                               self->json.state == RPC_BODY_NO_JSON && !is_text);
 }
@@ -97,9 +90,8 @@ static void close_reader(void *state)
 static void note_part(void *context, const struct form_stream_field *field)
 {
     struct graphql_reader *self = context;
-    self->has_sign |= slice_equal_nocase(field->name, SLICE("operations"));
-    for (const struct json_node *node = graphql_form_parameters; node->key; node++)
-        self->has_sign |= slice_equal_nocase(field->name, slice_of(node->key));
+    self->has_sign |=
+        slice_equal_nocase(field->name, SLICE("operations")) || graphql_is_parameter(field->name);
 }
 
 static void note_member(void *context, const struct json_event *event)
@@ -126,19 +118,16 @@ static void *open_body(const struct inspector_input *input, const struct graphql
     self->terms = *terms;
     self->is_document =
         !is_message && slice_equal_nocase(input->type, SLICE("application/graphql"));
-    self->reads_parts = is_in_parts;
     self->reads_json = !self->is_document && !is_in_parts;
     self->reads_text = (terms->is_bound || terms->is_declared) && !is_in_parts && !is_message;
-    form_stream_start(&self->parts, note_part, self);
-    if (is_in_parts)
-        form_stream_expect_parts(&self->parts,
+    self->reads_form = is_in_parts || (self->reads_text && rpc_body_may_be_form(input));
+    if (is_in_parts) {
+        form_stream_start(&self->form, note_part, self);
+        form_stream_expect_parts(&self->form,
                                  http_value(input->request->head, SLICE("Content-Type")));
-    /* Rack takes a body with no type for a form. */
-    self->reads_form =
-        self->reads_text &&
-        (!input->type.length ||
-         slice_starts_with_nocase(input->type, SLICE("application/x-www-form-urlencoded")));
-    self->form.request = &self->from_form;
+    } else {
+        form_stream_start(&self->form, graphql_request_visit_field, &self->from_form);
+    }
     graphql_request_start(&self->from_json, &self->terms);
     graphql_request_start(&self->from_text, &self->terms);
     graphql_request_start(&self->from_form, &self->terms);
@@ -153,10 +142,11 @@ static void *open_body(const struct inspector_input *input, const struct graphql
 static void read_url(const struct inspector_input *input, struct graphql_terms *terms)
 {
     SCOPED(graphql_request_release) struct graphql_request request = {0};
-    struct graphql_form form = {.request = &request};
+    struct form_stream form;
     graphql_request_start(&request, terms);
-    graphql_form_feed(&form, input->query);
-    graphql_form_finish(&form);
+    form_stream_start(&form, graphql_request_visit_field, &request);
+    form_stream_feed(&form, input->query);
+    form_stream_finish(&form);
     bool has_body = input->request->has_body;
     terms->is_mixed = has_body && request.seen.has_parameter;
     /* A GET with none of GraphQL's parameters runs nothing. It may be for a page about GraphQL. */

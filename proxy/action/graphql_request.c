@@ -41,8 +41,7 @@ static const struct json_node json_parameters[] = {
     {0},
 };
 const struct json_node graphql_json_body = {.id = PART_REQUEST, .members = json_parameters};
-const struct json_node graphql_form_parameters[] = {PARAMETERS, {"_json", .id = PART_OPAQUE}, {0}};
-const struct json_node graphql_opaque_parameter = {"", .id = PART_OPAQUE};
+static const struct json_node form_parameters[] = {PARAMETERS, {"_json", .id = PART_OPAQUE}, {0}};
 
 static bool is_for_record(const struct graphql_terms *terms)
 {
@@ -238,4 +237,43 @@ void graphql_request_visit(void *context, const struct json_event *event)
         self->seen.has_operation_name = true;
     else if (event->kind != JSON_NULL)
         read_parameter(self, event);
+}
+
+void graphql_request_add_text(struct graphql_request *request, struct slice text)
+{
+    graphql_request_visit(request, &(struct json_event){JSON_PIECE, form_parameters, .text = text});
+}
+
+static const struct json_node *find_form_parameter(struct slice name)
+{
+    const struct json_node *node = form_parameters;
+    while (node->key && !slice_equal_nocase(name, slice_of(node->key)))
+        node++;
+    return node->key ? node : NULL;
+}
+
+bool graphql_is_parameter(struct slice name)
+{
+    return find_form_parameter(name) != NULL;
+}
+
+void graphql_request_visit_field(void *context, const struct form_stream_field *field)
+{
+    struct graphql_request *self = context;
+    const struct json_node *node = find_form_parameter(field->name);
+    if (!node)
+        return;
+    const unsigned bit = 1U << (node - form_parameters);
+    struct json_event event = {JSON_DOUBTFUL_KEY, node, field->value, .key = field->name};
+    if (field->is_doubtful || (field->is_start && self->seen.fields & bit) ||
+        !slice_equal(field->name, slice_of(node->key)))
+        graphql_request_visit(self, &event);
+    self->seen.fields |= bit;
+    self->seen.is_opaque |= field->may_go_on && node->id == PART_DOCUMENT;
+    event.kind = JSON_PIECE;
+    if (field->value.length)
+        graphql_request_visit(self, &event);
+    event.kind = JSON_STRING;
+    if (field->is_end)
+        graphql_request_visit(self, &event);
 }

@@ -1,10 +1,10 @@
 /*
  * Turns the parameters of a GraphQL request into actions: its document, its variables, and whatever
- * names a document that the server has stored. They come as the events of a JSON stream, and the
- * readers of other forms make such events too.
+ * names a document that the server has stored. They come as JSON, or as the fields of a form.
  */
 #pragma once
 
+#include "proxy/action/form_stream.h"
 #include "proxy/action/graphql_document.h"
 
 /* What the head says. */
@@ -30,6 +30,7 @@ struct graphql_request {
         bool is_opaque; /* it is GraphQL, and what it runs cannot be told */
         bool is_read;   /* the document is whole, and its fields have been added */
         bool is_doubtful;
+        unsigned fields; /* a bit for each parameter that a form has given */
     } seen;
     struct graphql_document document;
 
@@ -41,16 +42,18 @@ struct graphql_request {
 
 /* A body in JSON: one request, or a batch. Each request is ended at its closing brace. */
 extern const struct json_node graphql_json_body;
-/* The parameters of a form. The first is the document. */
-extern const struct json_node graphql_form_parameters[];
-/* For text that may be any parameter. */
-extern const struct json_node graphql_opaque_parameter;
+
+bool graphql_is_parameter(struct slice name);
 
 /* It must not move after this. */
 void graphql_request_start(struct graphql_request *request, const struct graphql_terms *terms);
 void graphql_request_release(struct graphql_request *request);
 
+/* The context of these two is the request. */
 json_stream_visitor graphql_request_visit;
+form_stream_visitor graphql_request_visit_field;
+/* For a body that is the document itself. */
+void graphql_request_add_text(struct graphql_request *request, struct slice text);
 /*
  * Adds its actions, and makes it ready for another. If it `is_expected`, it is unreadable without a
  * document. Otherwise it must look like GraphQL to be that.

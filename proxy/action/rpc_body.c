@@ -45,6 +45,12 @@ enum rpc_body_state rpc_body_finish(struct rpc_body *body)
     return settle(body, json_stream_finish(body->stream));
 }
 
+bool rpc_body_may_be_form(const struct inspector_input *input)
+{
+    return !input->type.length ||
+           slice_starts_with_nocase(input->type, SLICE("application/x-www-form-urlencoded"));
+}
+
 struct slice rpc_body_peek_after(const struct inspector_input *input, struct slice text)
 {
     struct slice start = slice_take(input->request->start, PEEK_MAX);

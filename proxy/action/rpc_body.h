@@ -32,6 +32,8 @@ enum rpc_body_state rpc_body_feed(struct rpc_body *body, struct slice bytes);
 /* The result is not RPC_BODY_OPEN. */
 enum rpc_body_state rpc_body_finish(struct rpc_body *body);
 
+/* By its type. Rack takes a body with none for a form. */
+bool rpc_body_may_be_form(const struct inspector_input *input);
 /* The body's first bytes from the end of `text` on, if they hold it; otherwise empty. */
 struct slice rpc_body_peek_after(const struct inspector_input *input, struct slice text);
 /* The last segment of the route. */

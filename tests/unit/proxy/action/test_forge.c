@@ -234,7 +234,10 @@ static void every_place_that_names_a_branch_counts(void **state)
            {"PUT", FILE_AT_HUB, "branch=a", "push:a push:?"},
            {"PUT", FILE_AT_LAB, "{'x':'&branch=main&','branch':'a'}", "push:main push:a"},
            {"PUT", FILE_AT_LAB, "actions[][branch]=x&br%61nch=a%2Fx", "push:a/x"},
-           {"PUT", FILE_AT_LAB, "branch=a&x;branch=main", "push:a push:main"},
+           {"PUT", FILE_AT_LAB, "branch=a&x;branch=main", "push:a push:?"},
+           {"PUT", FILE_AT_HUB, "{'message':'Tidy; branch is green','branch':'a'}", "push:a"},
+           {"PUT", FILE_AT_LAB, "branch=a&branch+=main", "push:a push:?"},
+           {"PUT", FILE_AT_LAB, "branch=a%2", "push:?"},
            {"PUT", FILE_AT_LAB, "branch=a;x", "push:?"},
            {"PUT", FILE_AT_LAB, "branch=a&+[branch]=main", "push:a push:?"},
            {"PUT", FILE_AT_LAB, "branch=a&BRANCH=b", "push:a push:?"},
@@ -293,7 +296,7 @@ static void length_hides_nothing(void **state)
     expect_padded(SAMPLE_JSON, "{'content':'", 'x', "','branch':'a'}", "push:a");
     expect_padded(SAMPLE_JSON, "{'branch':'", 'x', "'}", "push:?");
     expect_padded(FORM, "content=", 'x', "&branch=a", "push:a");
-    expect_padded(FORM, "branch=a&", '[', "branch=main", "push:a " UNREADABLE);
+    expect_padded(FORM, "branch=a&", '[', "branch=main", "push:a push:?");
     expect_padded(PARTS, PART("'content'", ""), '-', "\r\n" PART("'branch'", "a") END, "push:a");
     expect_padded(PARTS, PART("'branch'", "main"), 'x', "\r\n" END, "push:?");
 }

@@ -48,6 +48,15 @@ static void every_form_is_read_at_any_path(void **state)
     expect_get("/any?query=%7Ba%7D&extensions=%7B%22clientLibrary%22%3A1%7D", "query:a");
 }
 
+static void a_document_in_a_form_is_read_to_its_end(void **state)
+{
+    (void)state;
+    SCOPED(buffer_release) struct buffer body = BUFFER_UP_TO(1 << 16);
+    buffer_printf(&body, "query=mutation%%7Ba(n:1%05000d)+b%%7D&x=1;y", 0);
+    sample_expect((struct sample){"POST", "/gql", FORM, .body = buffer_string(&body)},
+                  "mutation:a mutation:b");
+}
+
 static void a_body_that_is_both_json_and_a_form_counts_as_both(void **state)
 {
     (void)state;
@@ -223,6 +232,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_form_is_read_at_any_path),
+        cmocka_unit_test(a_document_in_a_form_is_read_to_its_end),
         cmocka_unit_test(a_body_that_is_both_json_and_a_form_counts_as_both),
         cmocka_unit_test(other_traffic_is_of_no_family),
         cmocka_unit_test(what_cannot_be_read_with_certainty_is_unknown),
