@@ -2,7 +2,6 @@
 
 #include "proxy/action/graphql_request.h"
 #include "proxy/action/rpc_body.h"
-#include "tokenizer/base/ascii.h"
 #include "tokenizer/unpack/decoder.h"
 
 /*
@@ -100,6 +99,11 @@ static void note_member(void *context, const struct json_event *event)
     self->has_sign |= event->node->id;
 }
 
+static bool starts_like_form(const struct inspector_input *input)
+{
+    return slice_starts_with(input->request->start, SLICE("query=")) && rpc_body_may_be_form(input);
+}
+
 static void *open_body(const struct inspector_input *input, const struct graphql_terms *terms)
 {
     /* The protocols for GraphQL over WebSocket put a request in one of these. */
@@ -120,7 +124,8 @@ static void *open_body(const struct inspector_input *input, const struct graphql
         !is_message && slice_equal_nocase(input->type, SLICE("application/graphql"));
     self->reads_json = !self->is_document && !is_in_parts;
     self->reads_text = (terms->is_bound || terms->is_declared) && !is_in_parts && !is_message;
-    self->reads_form = is_in_parts || (self->reads_text && rpc_body_may_be_form(input));
+    self->reads_form =
+        is_in_parts || starts_like_form(input) || (self->reads_text && rpc_body_may_be_form(input));
     if (is_in_parts) {
         form_stream_start(&self->form, note_part, self);
         form_stream_expect_parts(&self->form,
@@ -160,20 +165,6 @@ static bool url_has_document(struct slice query)
     rest = slice_cut(&rest, '&');
     return slice_contains(rest, SLICE("%7B")) || slice_contains(rest, SLICE("%7b")) ||
            slice_contains(rest, SLICE("{"));
-}
-
-/* Clients write one of these two keys first, or after a few variables. */
-static bool body_starts_like_request(const struct inspector_input *input)
-{
-    static const char *const starts[] = {"{", "query", "mutation", "subscription", "fragment", "#"};
-    struct slice rest = rpc_body_peek_after(input, SLICE("\"query\""));
-    while (rest.length && ascii_is_one_of(rest.data[0], ": \"\\"))
-        rest = slice_drop(rest, rest.data[0] == '\\' ? 2 : 1);
-    for (size_t i = 0; rest.length && i < COUNT_OF(starts); i++) {
-        if (slice_starts_with(rest, slice_of(starts[i])))
-            return true;
-    }
-    return rpc_body_peek_after(input, SLICE("\"operationName\"")).length;
 }
 
 static bool names_graphql(struct slice text)
@@ -224,10 +215,11 @@ static void *open_reader(const struct inspector_input *input)
         judge_handshake(input, terms);
     if (input->query.length && (is_wanted || url_has_document(input->query)))
         read_url(input, &terms);
-    return request->has_body &&
-                   (is_wanted || names_graphql(input->route) || body_starts_like_request(input))
-               ? open_body(input, &terms)
-               : NULL;
+    if (!request->has_body)
+        return NULL;
+    is_wanted = is_wanted || names_graphql(input->route) || starts_like_form(input) ||
+                rpc_body_may_be(input, &graphql_json_body);
+    return is_wanted ? open_body(input, &terms) : NULL;
 }
 
 const struct inspector graphql_inspector = {.families = FAMILY_GRAPHQL | FAMILY_REFS,

@@ -110,6 +110,7 @@ static void read_batch(struct graphql_request *self, const struct json_event *ev
         self->seen.is_doubtful = true;
         graphql_request_end(self, self->terms->is_declared);
     }
+    self->is_foreign = json_event_is_scalar(event) && is_for_record(self->terms);
     if (event->kind != JSON_OBJECT_END)
         return;
     bool only_holds_batch = !is_inner && self->has_batch && !self->seen.has_parameter;
@@ -124,6 +125,7 @@ static void read_document(struct graphql_request *self, const struct json_event 
     /* Fields that are told before long variables can be put to a person before anything is sent. */
     if (event->kind == JSON_STRING && event->node == json_parameters)
         end_document(self);
+    self->is_foreign = event->kind == JSON_OBJECT_START && is_for_record(self->terms);
     if (event->kind != JSON_PIECE)
         return;
     self->seen.has_document = true;

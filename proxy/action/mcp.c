@@ -137,6 +137,11 @@ static void end_message(struct mcp_reader *self)
     self->message = (struct mcp_message){0};
 }
 
+static void note_foreign(struct mcp_reader *self)
+{
+    self->is_foreign = !self->is_bound && !self->is_declared && !self->has_call;
+}
+
 static void visit(void *context, const struct json_event *event)
 {
     struct mcp_reader *self = context;
@@ -151,10 +156,14 @@ static void visit(void *context, const struct json_event *event)
         self->is_batch |= event->kind == JSON_ARRAY_START;
         if (event->kind == JSON_OBJECT_END)
             end_message(self);
+        else if (json_event_is_scalar(event))
+            note_foreign(self);
         break;
     case MCP_METHOD:
         read_method(self, event);
         add_name(self);
+        if (!self->is_batch)
+            note_foreign(self);
         break;
     case MCP_NAME:
         read_name(&self->message, event);
@@ -164,7 +173,7 @@ static void visit(void *context, const struct json_event *event)
         read_id(self, event);
         break;
     case MCP_FOREIGN:
-        self->is_foreign = !self->is_bound && !self->is_declared && !self->has_call;
+        note_foreign(self);
         break;
     default:
         break;
@@ -322,7 +331,7 @@ static void *open_reader(const struct inspector_input *input)
         actions_add_unknown(input->actions, ACTION_TOOL);
     if (!request->has_body ||
         !(is_bound || is_declared || slice_contains(input->route, SLICE("mcp")) ||
-          rpc_body_peek_after(input, CALL).length))
+          rpc_body_may_be(input, &message_node)))
         return NULL;
     if (input->type_is_doubtful) {
         if (is_bound || has_field)

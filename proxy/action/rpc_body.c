@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "tokenizer/base/ascii.h"
+
 enum {
     PEEK_MAX = 128
 };
@@ -51,11 +53,23 @@ bool rpc_body_may_be_form(const struct inspector_input *input)
            slice_starts_with_nocase(input->type, SLICE("application/x-www-form-urlencoded"));
 }
 
-struct slice rpc_body_peek_after(const struct inspector_input *input, struct slice text)
+bool rpc_body_may_be(const struct inspector_input *input, const struct json_node *node)
 {
-    struct slice start = slice_take(input->request->start, PEEK_MAX);
-    size_t at = slice_find(start, text);
-    return at < start.length ? slice_drop(start, at + text.length) : SLICE("");
+    struct slice rest = slice_take(input->request->start, PEEK_MAX);
+    while (rest.length && ascii_is_one_of(rest.data[0], " \t\r\n[{"))
+        rest = slice_drop(rest, 1);
+    if (rest.length && rest.data[0] != '"')
+        return false;
+    rest = slice_drop(rest, 1);
+    const struct slice key = slice_take(rest, slice_find_byte(rest, '"'));
+    if (key.length == rest.length)
+        return !input->request->is_coded && inspector_may_be(input, "POST") &&
+               (inspector_type_is_json(input) || rpc_body_may_be_form(input));
+    for (node = node->members; node->key; node++) {
+        if (slice_equal(key, slice_of(node->key)))
+            return true;
+    }
+    return false;
 }
 
 struct slice rpc_endpoint(const struct inspector_input *input)

@@ -93,3 +93,10 @@ def test_without_a_rule_fields_are_recorded_and_all_pass(cli, client, origin):
     assert cli.record(path="/a")["actions"] == ["query:viewer"]
     assert cli.record(path="/b")["actions"] == []
     assert "mutation:?" in cli.record(path="/gql")["actions"]
+
+    late = json.dumps({"variables": {"note": "x" * 500}, "query": "{a}"})
+    client.post("https://api.test/late", FORM, body=late)
+    client.post("https://api.test/streamed", JSON, chunks=list('{"query": "{a}"}'))
+    client.post("https://api.test/form", FORM, body=urlencode({"query": "{a}"}))
+    for path in ["/late", "/streamed", "/form"]:
+        assert cli.record(path=path)["actions"] == ["query:a"]

@@ -80,3 +80,10 @@ def test_without_a_rule_calls_are_recorded_and_all_pass(cli, client, origin):
     assert client.post("https://api.test/mcp", JSON, body="{oops").outcome == (200, None)
     assert cli.record(path="/rpc")["actions"] == ["tool:search"]
     assert cli.record(path="/mcp")["actions"] == []
+
+    late = dict(reversed(call("write", content="x" * 500).items()))
+    del late["id"]
+    client.post("https://api.test/late", JSON, body=json.dumps(late, indent=2))
+    client.post("https://api.test/streamed", JSON, chunks=list(json.dumps(call("write"))))
+    for path in ["/late", "/streamed"]:
+        assert cli.record(path=path)["actions"] == ["tool:write"]

@@ -70,6 +70,11 @@ struct json_event {
     unsigned arrays;  /* how many lie between the node's key and this value */
 };
 
+static inline bool json_event_is_scalar(const struct json_event *event)
+{
+    return event->kind >= JSON_STRING && event->kind <= JSON_NULL;
+}
+
 typedef void json_stream_visitor(void *context, const struct json_event *event);
 
 enum json_stream_state {

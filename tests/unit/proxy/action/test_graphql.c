@@ -206,14 +206,17 @@ static void without_a_rule_only_hinted_bodies_are_read(void **state)
     expect((struct sample){.url = "/", .body = "{'query':'{app=1}'}", .has_start = true}, "");
 
     struct sample_run run;
-    sample_start(&run, (struct sample){.url = "/", .body = "{\"query\":\"a\"}", .has_start = true});
+    sample_start(&run, (struct sample){.url = "/", .body = "{\"title\":\"a\"}", .has_start = true});
     assert_int_equal(run.budget.used, 0);
     sample_release(&run);
-    sample_start(&run, (struct sample){.url = "/graphql/upload", .body = ""});
-    assert_true(inspection_unread(&run.inspection) & FAMILY_GRAPHQL);
-    inspection_feed(&run.inspection, SLICE("{\"title\":\"x\","));
-    assert_int_equal(inspection_unread(&run.inspection), 0);
-    sample_release(&run);
+    static const char *const starts[] = {"{\"title\":\"x\",", "{\"query\":{", "[1,", "a,b"};
+    for (size_t i = 0; i < COUNT_OF(starts); i++) {
+        sample_start(&run, (struct sample){.url = "/", .body = ""});
+        assert_true(inspection_unread(&run.inspection) & FAMILY_GRAPHQL);
+        inspection_feed(&run.inspection, slice_of(starts[i]));
+        assert_int_equal(inspection_unread(&run.inspection), 0);
+        sample_release(&run);
+    }
 }
 
 static void actions_come_before_the_body_ends(void **state)

@@ -138,9 +138,9 @@ static void without_a_rule_only_hinted_bodies_are_read(void **state)
     sample_start(&run, (struct sample){.url = "/", .body = "{\"a\":1}", .has_start = true});
     assert_int_equal(run.budget.used, 0);
     sample_release(&run);
-    sample_start(&run, (struct sample){.url = "/mcp/upload", .body = ""});
-    assert_int_equal(inspection_unread(&run.inspection), FAMILY_MCP);
-    inspection_feed(&run.inspection, SLICE("{\"title\":\"x\","));
+    sample_start(&run, (struct sample){.url = "/", .body = ""});
+    assert_true(inspection_unread(&run.inspection) & FAMILY_MCP);
+    inspection_feed(&run.inspection, SLICE("{\"method\":\"eth_call\","));
     assert_int_equal(inspection_unread(&run.inspection), 0);
     sample_release(&run);
 }

@@ -414,7 +414,7 @@ static void other_apis_are_of_no_family(void **state)
         assert_false(call.is_call || call.has_turns || call.input);
     }
     struct sample_run run;
-    sample_start(&run, post("/v1/orders", "{}"));
+    sample_start(&run, (struct sample){.url = "/v1/orders", .body = "{}", .has_start = true});
     assert_int_equal(run.budget.used, 0);
     sample_release(&run);
     sample_expect((struct sample){.url = "/v1/audio/transcriptions", .body = "--part"}, "model:?");
