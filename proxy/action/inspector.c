@@ -36,8 +36,10 @@ void json_likeness_feed(struct json_likeness *likeness, struct slice bytes)
         /* White space as any parser has it, and the bytes of a BOM. */
         bool is_blank = c ? ascii_is_one_of(c, " \t\n\r\v\f\x1e\xef\xbb\xbf\xfe\xff")
                           : likeness->zeros <= zeros_max;
-        if (!is_blank)
-            likeness->verdict =
-                c && ascii_is_one_of(c, "{[/") ? JSON_LIKENESS_YES : JSON_LIKENESS_NO;
+        bool may_open = (c && ascii_is_one_of(c, "{[/")) || (c == '\\' && likeness->is_quoted);
+        if (c == '"')
+            likeness->is_quoted = true;
+        else if (!is_blank)
+            likeness->verdict = may_open ? JSON_LIKENESS_YES : JSON_LIKENESS_NO;
     }
 }

@@ -59,7 +59,7 @@ bool inspector_type_is_json(const struct inspector_input *input);
 /*
  * Servers may parse a body as JSON whatever its type, and some take comments, UTF-16 and more. So a
  * body that our reader refuses is unreadable if it begins as such JSON would. Any other is no JSON
- * to any server. Start it as {0}.
+ * to any server. Some parse a body twice, so JSON within a string counts too. Start it as {0}.
  */
 struct json_likeness {
     enum {
@@ -68,6 +68,7 @@ struct json_likeness {
         JSON_LIKENESS_NO,
     } verdict;
     unsigned zeros;
+    bool is_quoted;
 };
 
 void json_likeness_feed(struct json_likeness *likeness, struct slice bytes);

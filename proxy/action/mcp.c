@@ -315,6 +315,13 @@ static bool answers_elsewhere(struct slice query)
     return false;
 }
 
+/* Express may parse it as a form, for a server that only looks for JSON's name in the type. */
+static bool is_form_named_json(const struct inspector_input *input)
+{
+    return rpc_body_may_be_form(input) &&
+           slice_contains(http_value(input->request->head, SLICE("Content-Type")), SLICE("json"));
+}
+
 static void *open_reader(const struct inspector_input *input)
 {
     const struct inspected *request = input->request;
@@ -333,7 +340,7 @@ static void *open_reader(const struct inspector_input *input)
         !(is_bound || is_declared || slice_contains(input->route, SLICE("mcp")) ||
           rpc_body_may_be(input, &message_node)))
         return NULL;
-    if (input->type_is_doubtful) {
+    if (input->type_is_doubtful || is_form_named_json(input)) {
         if (is_bound || has_field)
             actions_add_unknown(input->actions, ACTION_TOOL);
         return NULL;

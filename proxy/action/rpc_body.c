@@ -27,6 +27,7 @@ void rpc_body_release(struct rpc_body *body)
 static enum rpc_body_state settle(struct rpc_body *body, enum json_stream_state state)
 {
     body->actions->failed |= state == JSON_STREAM_NO_MEMORY;
+    state = body->likeness.is_quoted ? JSON_STREAM_INVALID : state;
     if (body->likeness.verdict == JSON_LIKENESS_YES)
         body->state = state == JSON_STREAM_OPEN       ? RPC_BODY_OPEN
                       : state == JSON_STREAM_COMPLETE ? RPC_BODY_COMPLETE

@@ -100,6 +100,7 @@ static void what_cannot_be_read_with_certainty_is_unknown(void **state)
         {SAMPLE_JSON, "{'Query':'{a}'}"},
         {SAMPLE_JSON, "{'query':['mutation','{a}']}"},
         {SAMPLE_JSON, "{query:'{a}'}"},
+        {SAMPLE_JSON, "'{\\'query\\':\\'{a}\\'}'"},
         {SAMPLE_JSON, "{'a':1}{'query':'{a}'}"},
         {SAMPLE_JSON, "{'documentId':'sha256:1'}"},
         {SAMPLE_JSON, "{'id':'1','variables':{}}"},

@@ -45,6 +45,7 @@ static void other_messages_and_other_bodies_have_no_action(void **state)
     expect_bound("{'jsonrpc':'2.0','id':1,'result':{'method':'tools/call'}}", "");
     expect_bound("{'Method':'GET','params':{'Name':1}}", "");
     expect_bound("\x89PNG\r\n", "");
+    expect_bound("'name','age'\n", "");
     expect_bound("", "");
 }
 
@@ -71,6 +72,8 @@ static void what_servers_read_apart_is_unknown(void **state)
         "{'method':'ping'}" CALL("a"),
         "/**/" CALL("a"),
         "{method:'tools/call'}",
+        "'{\\'method\\':\\'tools/call\\'}'",
+        " '\\u007b}'",
     };
     for (size_t i = 0; i < COUNT_OF(bodies); i++)
         expect_bound(bodies[i], "tool:?");
@@ -85,6 +88,8 @@ static void what_servers_read_apart_is_unknown(void **state)
     sample_expect(sample, "tool:?");
     sample.url = "/";
     sample.headers = SAMPLE_JSON "; charset=utf-7";
+    sample_expect(sample, "tool:?");
+    sample.headers = "Content-Type: application/x-www-form-urlencoded; a=application/json";
     sample_expect(sample, "tool:?");
 }
 
