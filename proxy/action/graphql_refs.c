@@ -2,6 +2,11 @@
 
 #include "proxy/action/forge_routes.h"
 
+enum {
+    /* Of one request, since each is a search of all its values. */
+    CHANGES_MAX = 64
+};
+
 static const struct graphql_ref_mutation {
     const char *field;
     enum action_kind kind;
@@ -117,17 +122,20 @@ static void add_change(struct actions *actions, const struct graphql_values *val
         forge_add_ref(actions, kind, mutation->spelling, name);
 }
 
+/* Counts its changes, and counts none as one. It stops once there are too many. */
 static void add_mutation(struct actions *actions, const struct graphql_values *values,
-                         struct graphql_value field)
+                         struct graphql_value field, size_t *count)
 {
     const struct graphql_ref_mutation *mutation = find_mutation(field.key);
     struct graphql_value changes = graphql_values_find(values, field, mutation->list);
+    *count += changes.kind != GRAPHQL_VALUE_LIST || !changes.inside.length;
     /* Where a list is wanted, one value stands for a list of itself. */
     if (changes.kind != GRAPHQL_VALUE_LIST) {
         add_change(actions, values, mutation, changes);
         return;
     }
-    for (struct graphql_value change; graphql_values_next(&changes.inside, &change);)
+    struct graphql_value change;
+    while (graphql_values_next(&changes.inside, &change) && ++*count <= CHANGES_MAX)
         add_change(actions, values, mutation, graphql_values_resolve(values, change));
 }
 
@@ -135,13 +143,12 @@ void graphql_refs_add(struct actions *actions, const struct graphql_values *valu
 {
     if (!values->has_field)
         return;
-    if (values->is_doubtful) {
-        actions_add_unreadable(actions, FAMILY_REFS);
-        return;
-    }
-    struct slice rest = buffer_view(&values->kept);
-    for (struct graphql_value value; graphql_values_next(&rest, &value);) {
+    size_t count = 0;
+    struct slice rest = values->is_doubtful ? SLICE("") : buffer_view(&values->kept);
+    for (struct graphql_value value; count <= CHANGES_MAX && graphql_values_next(&rest, &value);) {
         if (value.kind == GRAPHQL_VALUE_FIELD)
-            add_mutation(actions, values, value);
+            add_mutation(actions, values, value, &count);
     }
+    if (values->is_doubtful || count > CHANGES_MAX)
+        actions_add_unreadable(actions, FAMILY_REFS);
 }

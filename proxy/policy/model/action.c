@@ -61,28 +61,41 @@ struct action_draft {
     enum fetch_use use;
 };
 
-static uint32_t hash_of(const struct action_draft *draft)
+_Static_assert(ACTIONS_MAX + ACTION_KINDS <= UINT16_MAX, "an index fits");
+
+static int compare(const struct action_draft *draft, const struct action *action)
 {
-    return slice_hash(draft->name) ^ slice_hash(draft->url);
+    int order = (int)draft->kind - (int)action->kind;
+    order = order ? order : (int)draft->use - (int)action->use;
+    order = order ? order : slice_compare(draft->name, action_name(action));
+    return order ? order : slice_compare(draft->url, slice_of(action->url));
+}
+
+/* How many of the actions sort before it. */
+static size_t rank_of(const struct actions *actions, const struct action_draft *draft)
+{
+    size_t low = 0;
+    for (size_t high = actions->count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (compare(draft, &actions->items[actions->sorted[middle]]) > 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
 }
 
 static bool has(const struct actions *actions, const struct action_draft *draft)
 {
-    uint32_t hash = hash_of(draft);
-    for (size_t i = 0; i < actions->count; i++) {
-        const struct action *action = &actions->items[i];
-        if (action->hash == hash && action->kind == draft->kind && action->use == draft->use &&
-            slice_equal(action_name(action), draft->name) &&
-            slice_equal(slice_of(action->url), draft->url))
-            return true;
-    }
-    return false;
+    size_t rank = rank_of(actions, draft);
+    return rank < actions->count && !compare(draft, &actions->items[actions->sorted[rank]]);
 }
 
 static bool make_room(struct actions *actions, size_t text_size)
 {
     if (!budget_charge_up_to(actions->budget, &actions->charged,
-                             actions->charged + text_size + 2 * sizeof(struct action)))
+                             actions->charged + text_size +
+                                 2 * (sizeof(struct action) + sizeof(uint16_t))))
         return false;
     if (actions->count < actions->capacity)
         return true;
@@ -91,6 +104,10 @@ static bool make_room(struct actions *actions, size_t text_size)
     if (!items)
         return false;
     actions->items = items;
+    uint16_t *sorted = reallocarray(actions->sorted, capacity, sizeof *sorted);
+    if (!sorted)
+        return false;
+    actions->sorted = sorted;
     actions->capacity = capacity;
     return true;
 }
@@ -110,8 +127,12 @@ static void append(struct actions *actions, const struct action_draft *draft)
     text[kind.length] = ':';
     slice_copy(text + kind.length + 1, draft->name);
     slice_copy(text + url_at, draft->url);
-    actions->items[actions->count++] = (struct action){
-        draft->kind, text, draft->url.length ? text + url_at : NULL, draft->use, hash_of(draft)};
+    size_t rank = rank_of(actions, draft);
+    uint16_t *place = actions->sorted + rank;
+    memmove(place + 1, place, (actions->count - rank) * sizeof *place);
+    *place = (uint16_t)actions->count;
+    actions->items[actions->count++] =
+        (struct action){draft->kind, text, draft->url.length ? text + url_at : NULL, draft->use};
 }
 
 static void add(struct actions *actions, struct action_draft draft)
@@ -237,6 +258,7 @@ void actions_release(struct actions *actions)
     for (size_t i = 0; i < actions->count; i++)
         free((char *)actions->items[i].text);
     free(actions->items);
+    free(actions->sorted);
     if (actions->charged)
         budget_return(actions->budget, actions->charged);
     *actions = (struct actions){.budget = actions->budget};

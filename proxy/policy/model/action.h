@@ -49,7 +49,6 @@ struct action {
     /* Of a fetch. Two fetches from one host are two actions with the same text. */
     const char *url; /* without its query; NULL if it may be anything at the host, over HTTPS */
     enum fetch_use use;
-    uint32_t hash;
 };
 
 enum action_family action_family_of(enum action_kind kind);
@@ -72,7 +71,8 @@ struct actions {
     struct budget *budget;
     struct action *items;
     size_t count;
-    bool failed; /* for want of memory, so that the list cannot be trusted */
+    bool failed;      /* for want of memory, so that the list cannot be trusted */
+    uint16_t *sorted; /* the indices of the items, so that a repeat is quick to find */
     size_t capacity, charged;
 };
 

@@ -173,6 +173,21 @@ static void nothing_slips_past_a_limit(void **state)
     sample_release(&run);
 }
 
+static void only_so_many_changes_are_looked_up(void **state)
+{
+    (void)state;
+    for (int count = 64; count <= 65; count++) {
+        TEXT(document);
+        buffer_append_text(&document, "mutation{updateRefs(input:{refUpdates:[");
+        for (int i = 0; i < count; i++)
+            buffer_append_text(&document, "$a");
+        buffer_append_text(&document, "]})}");
+        expect(buffer_string(&document), "{'a':{'name':'refs/heads/a','afterOid':'1'}}",
+               count == 64 ? "mutation:updateRefs push:a"
+                           : "mutation:updateRefs push:a push:? delete:?");
+    }
+}
+
 static void each_request_of_a_batch_has_its_own_variables(void **state)
 {
     (void)state;
@@ -192,6 +207,7 @@ int main(void)
         cmocka_unit_test(a_default_counts_where_the_server_would_take_it),
         cmocka_unit_test(doubtful_variables_matter_only_to_a_ref),
         cmocka_unit_test(nothing_slips_past_a_limit),
+        cmocka_unit_test(only_so_many_changes_are_looked_up),
         cmocka_unit_test(each_request_of_a_batch_has_its_own_variables),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
