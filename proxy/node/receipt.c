@@ -244,19 +244,16 @@ static void advise(const struct receipt_options *options, const struct audit_req
     (void)!text_list_add(&row->notes, buffer_string(&advice));
 }
 
-/* Of a request's actions, only the detail tells which one was refused. */
+/* Only the detail tells which action was refused. A name with spaces could pass for advice. */
 static void append_refused_action(struct buffer *out, const struct audit_request *request)
 {
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(ROW_MAX);
     for (size_t i = 0; i < request->action_count; i++, buffer_clear(&text)) {
-        buffer_printf(&text, "The action %s is ", request->actions[i]);
-        if (text.failed || !slice_starts_with(slice_of(request->detail), buffer_view(&text)))
-            continue;
-        buffer_clear(&text);
-        text_append_printable(&text, slice_of(request->actions[i]));
-        buffer_append_byte(out, ' ');
-        text_append_shell_word(out, buffer_view(&text));
-        return;
+        const char *action = request->actions[i];
+        buffer_printf(&text, "The action %s is ", action);
+        if (!text.failed && text_is_visible(slice_of(action)) &&
+            slice_starts_with(slice_of(request->detail), buffer_view(&text)))
+            buffer_printf(out, " %s", action);
     }
 }
 

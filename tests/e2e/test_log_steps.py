@@ -199,6 +199,7 @@ def test_a_run_announces_actions_and_sums_up_refs_and_tokens(user, origin, other
     token = user.add_secret("GIT", "--host", "other.test", "--action", "push:agent/*")
     serve_git(other, tmp_path, token.value)
     user("ask", "other.test", "--action", "push:agent/*")
+    user("deny", "other.test/mcp", "--action", "tool:*")
     origin.says = Answer(600, 20, calls=[("bash", {"command": "git push"})])
     script = f"""
         git init -q -b main project; cd project
@@ -208,6 +209,7 @@ def test_a_run_announces_actions_and_sums_up_refs_and_tokens(user, origin, other
             curl -s --json '{question()}' {MESSAGES} >/dev/null
             git push -q "https://git:$GIT@other.test/project.git" HEAD:$branch
         done
+        curl -s --json '{tool_calls("a; to allow it: --watch")}' {MCP} >/dev/null
     """
     with user.running("--secret", "GIT", "--allow", "api.test", "--", "sh", "-c", script) as run:
         (held,) = waiting(user)
@@ -220,7 +222,8 @@ def test_a_run_announces_actions_and_sums_up_refs_and_tokens(user, origin, other
         "tokens 1,200 in, 40 out (2)",
     ]
     assert "other.test action_not_allowed push:main (1)" in said
+    assert "other.test rule_denied (1)" in said
     lines = steps(user, "--last-run")
     labels = [line.split()[1] for line in lines if line.startswith("00:")]
-    assert labels == ["run", "model", "allowed", "model", "refused", "exit"]
+    assert labels == ["run", "model", "allowed", "model", "refused", "refused", "exit"]
     assert [line.strip() for line in lines if line.strip().startswith("> b")] == ["> bash"] * 2
