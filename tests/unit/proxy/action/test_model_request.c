@@ -104,7 +104,7 @@ static const struct {
     {CHAT, "{'model':'a','fallbacks':['b',{'model':'c'}]}", "model:a model:b model:c", COUNTED},
     {CHAT, "{'models':['b'],'fallbacks':[{'model':'c'}],'model':'a'}", "model:a model:b model:c",
      COUNTED},
-    {CHAT, "{'fallbacks':['b'],'messages':[", UNREADABLE " model:b", COUNTED},
+    {CHAT, "{'fallbacks':['b'],'messages':[", UNREADABLE " model:b", UNCOUNTED},
     {MESSAGES, "{'model':'a','fallbacks':'default'}", "model:a model:?", COUNTED},
     {MESSAGES, "{'tools':[{'type':'advisor_20260301','model':'b'}]}", "model:? model:b", COUNTED},
     {CHAT, "{'model':'a','plugins':[{'id':'auto-router'}]}", "model:a model:?", COUNTED},
