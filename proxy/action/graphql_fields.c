@@ -103,10 +103,12 @@ static bool expand(struct graphql_expansion *self, enum action_kind kind, struct
         struct graphql_fragment *fragment = &self->fragments[i];
         if (fragment->hash != hash || !slice_equal(fragment->name, name))
             continue;
+        /* The call that first came here sees to any others of this name. */
+        if (fragment->kinds & 1U << kind)
+            return true;
         is_defined = true;
-        bool is_new = !(fragment->kinds & 1U << kind);
         fragment->kinds |= 1U << kind;
-        if (is_new && !expand_lines(self, kind, fragment->lines))
+        if (!expand_lines(self, kind, fragment->lines))
             return false;
     }
     return is_defined;
