@@ -86,13 +86,15 @@ static void read_type(struct inspector_input *input)
     }
 }
 
-/* Only GraphQL acts by a mere GET, and it needs a query or a path of its own for that. */
+/* Only GraphQL acts by a mere GET. Escapes could hide its words, so a rule has any query read. */
 static bool may_act(const struct inspected *request)
 {
     return request->form != INSPECTED_REQUEST || request->has_body || request->methods.overrides ||
-           !methods_only_reads(request->methods.own) || request->bound & FAMILY_GRAPHQL ||
-           slice_contains(request->target, SLICE("query")) ||
-           slice_contains(request->target, SLICE("graphql"));
+           !methods_only_reads(request->methods.own) ||
+           (slice_contains(request->target, SLICE("?")) &&
+            (request->bound & (FAMILY_GRAPHQL | FAMILY_REFS) ||
+             slice_contains(request->target, SLICE("query")) ||
+             slice_contains(request->target, SLICE("graphql"))));
 }
 
 void inspection_start(struct inspection *inspection, const struct inspected *request)

@@ -177,6 +177,8 @@ static void a_rule_on_refs_binds_the_forges_endpoints(void **state)
     }
     sample.url = "/search";
     expect(sample, "");
+    sample = (struct sample){"GET", "/%67raphql?%71uery=mutation{deleteRef}", .bound = FAMILY_REFS};
+    expect(sample, "mutation:deleteRef delete:?");
 }
 
 static void a_websocket_is_unknown_if_bound_or_hinted(void **state)
