@@ -239,3 +239,40 @@ def test_compression_hides_no_call_at_an_unknown_route(cli, post, secret, origin
         body = gzip.compress(text.encode())
         assert post(body, coded, "https://api.test/api/chat") == "action_not_allowed"
     assert origin.requests == []
+
+
+def test_a_stream_that_awaits_its_answer_goes_on_and_is_still_judged(cli, client, secret, origin):
+    @origin.script
+    def eager(asked, wire):
+        wire.send(response(200, {"Transfer-Encoding": "chunked"}) + chunk(b"Go on"))
+        wire.read_to_end()
+
+    cli("deny", "api.test", "--action", "tool:delete_*")
+    wire = client.send("POST", URL, CHUNKED | secret.bearer)
+    assert wire.read_head().status == 200
+    wire.send(chunk(call("delete_all").encode()) + LAST_CHUNK)
+    assert cli.record(reason="rule_denied")["actions"] == ["tool:delete_all"]
+    assert b"delete_all" not in origin.received
+
+
+def test_an_allow_limits_and_admits_only_its_own_methods(cli, post):
+    cli("allow", "api.test", "--method", "PUT", "--action", "tool:put")
+    assert post(call("read")) is None
+    cli("allow", "api.test", "--method", "POST", "--action", "tool:read")
+    assert [post(call("read")), post(call("put"))] == [None, "action_not_allowed"]
+    both = {"X-HTTP-Method-Override": "PUT"}
+    cli("allow", "api.test")
+    assert post(call("put"), both) == "action_not_allowed"
+
+
+def test_a_yes_to_all_of_a_request_covers_no_late_action_with_an_ask_of_its_own(
+    cli, client, secret, origin
+):
+    cli("ask", "api.test")
+    cli("ask", "api.test", "--action", "tool:delete_*")
+    body = call("delete_all", 2 * MIB).encode()
+    wire = client.send("POST", URL, CHUNKED | secret.bearer)
+    wire.send(chunk(body[: MIB + 1000]))
+    cli("approval", "allow", waiting(cli)[0]["id"])
+    wire.send(chunk(body[MIB + 1000 :]) + LAST_CHUNK)
+    assert wire.read_response().outcome == (200, "rule_denied")

@@ -101,6 +101,14 @@ def test_a_person_may_be_asked_about_a_fetch(cli, origin, client, secret):
         assert wire.read_response().outcome == outcome
 
 
+def test_a_timed_approval_covers_later_fetches(cli, origin, client, secret, call):
+    cli("ask", "asked.test")
+    fetch = image("https://asked.test/a.png")
+    wire = client.send("POST", MESSAGES, JSON | secret.bearer, body=as_call(fetch))
+    cli("approval", "allow", waiting(cli)[0]["id"], "--for", "1h")
+    assert [wire.read_response().outcome, call(fetch).outcome] == [ALLOWED] * 2
+
+
 def test_a_watched_agents_fetch_passes_and_is_recorded(cli, origin, proxy):
     scout = Client(proxy, cli.add_agent("scout", "--watch"))
     assert scout.post(MESSAGES, JSON, body=as_call(image("https://far.test/"))).outcome == ALLOWED
@@ -163,9 +171,16 @@ def test_a_long_call_streams_and_never_ends_if_it_ends_in_a_fetch(cli, origin, p
     assert is_sanitized() or proxy.peak_resident_mib() - before < 8
 
 
-@pytest.mark.parametrize("holder", [("agent", "edit", "builder"), ("allow", "other.test")])
-def test_a_provider_may_not_call_tools_past_a_limit(cli, origin, call, holder):
-    cli(*holder, "--action", "tool:read_*")
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "agent edit builder --action tool:read_*",
+        "allow other.test --action tool:read_*",
+        "allow other.test --method POST --require-json /method=ping",
+    ],
+)
+def test_a_provider_may_not_call_tools_past_a_limit(cli, origin, call, rule):
+    cli(*rule.split())
     assert call(image("https://other.test/a.png")).outcome == ALLOWED
     refusal = call(server("https://other.test/mcp"))
     assert refusal.outcome == NOT_ALLOWED and "cannot be seen" in refusal.text

@@ -20,6 +20,12 @@ def origin(make_origin):
 
 
 @pytest.fixture
+def proxy(serve):
+    """With one worker, a request that has seen a change means that all open sockets have."""
+    return serve("--workers", "1")
+
+
+@pytest.fixture
 def connect(client, secret, origin):
     return lambda: open_websocket(client, secret.bearer, path="/v1/responses")
 
@@ -184,3 +190,80 @@ def test_limits_on_other_families_let_turns_pass_but_no_call_of_theirs(
     assert last_event(socket)["type"] == "response.completed"
     socket.send("text", create(**members))
     assert action in last_event(socket)["error"]["message"]
+
+
+STARTED = {"type": "response.created", "response": {}}
+ERROR = {"type": "error", "status": 400, "error": {"message": "No"}}
+
+
+def completed(output, **members):
+    usage = {"input_tokens": 1, "output_tokens": output}
+    return {"type": "response.completed", "response": {"usage": usage}} | members
+
+
+@pytest.fixture
+def scripted(origin):
+    """The provider answers each message with the events that its `metadata` lists."""
+
+    def answer(socket, asked):
+        for event in json.loads(asked.get("metadata", "[]")):
+            socket.send("text", json.dumps(event).encode())
+
+    origin.take_turn = answer
+
+
+def answered(*events, **members):
+    return create(metadata=json.dumps(events), **members)
+
+
+@pytest.mark.parametrize(
+    ("messages", "is_free"),
+    [
+        ([answered(ERROR)], True),
+        ([answered(STARTED, ERROR)], False),
+        ([create(), answered(ERROR)], False),
+        ([create(), answered(ERROR, type="response.cancel")], False),
+    ],
+    ids=["rejected", "begun", "of a later turn", "of another message"],
+)
+def test_an_error_makes_a_turn_free_only_if_it_rejects_that_turn(
+    cli, connect, scripted, messages, is_free
+):
+    socket = connect()
+    for message in messages:
+        socket.send("text", message)
+    assert last_event(socket) == ERROR
+    socket.wire.close()
+    turns = turns_of(cli, sum(b'"response.create"' in message for message in messages))
+    assert {not turn.get("estimated_tokens") for turn in turns} == {is_free}
+    assert turns[0]["status"] == (400 if is_free else 101)
+
+
+def test_an_answer_goes_to_the_turn_of_its_stream(cli, connect, scripted):
+    socket = connect()
+    socket.send("text", create("first", stream_id="a"))
+    events = completed(20, stream_id="b"), completed(10, stream_id="a")
+    socket.send("text", answered(*events, model="second", stream_id="b"))
+    outputs = {turn["actions"][0]: turn["usage"]["output_tokens"] for turn in turns_of(cli, 2)}
+    assert outputs == {"model:first": 10, "model:second": 20}
+
+
+def test_a_realtime_socket_is_one_call_which_a_later_budget_ends(cli, client, secret, scripted):
+    socket = open_websocket(client, secret.bearer, path="/v1/realtime?model=small")
+    update = {"type": "session.update", "session": {"model": "large"}}
+    socket.send("text", json.dumps(update | {"metadata": json.dumps([ERROR])}).encode())
+    assert last_event(socket) == ERROR
+    cli("agent", "edit", "builder", "--tokens", "1M/1h")
+    client.get("https://api.test/")
+    socket.send("text", b'{"type": "response.create"}')
+    assert last_event(socket)["error"]["code"] == "action_not_allowed"
+    record = cli.record(reason="action_not_allowed", turn_of=None)
+    assert record["actions"] == ["model:small", "model:large"]
+
+
+def test_a_later_rule_on_another_family_holds_for_the_next_message(cli, client, connect):
+    socket = connect()
+    cli("agent", "edit", "builder", "--action", "query:*")
+    client.get("https://api.test/")
+    socket.send("text", create(payload={"query": "mutation { drop }"}))
+    assert last_event(socket)["error"]["code"] == "action_not_allowed"

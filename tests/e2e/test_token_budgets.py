@@ -335,3 +335,14 @@ def test_a_call_that_cannot_be_read_cannot_be_counted(cli, client, origin):
     answer = client.post("https://api.test/v1/responses", JSON, body=body)
     assert answer.outcome == (403, "action_not_allowed")
     assert origin.requests == []
+
+
+def test_a_long_call_is_stopped_by_a_spent_budget_or_by_what_it_says_last(cli, client, origin):
+    limit(cli, "100/1h")
+    text = "x" * 2 * MIB
+    body = json.dumps({"model": "m", "input": text, "background": True})
+    late = client.post("https://api.test/v1/responses", JSON, body=body)
+    assert late.outcome == (403, "action_not_allowed")
+    assert call(client, system=text).outcome == ALLOWED
+    assert call(client, system=text).outcome == SPENT
+    assert (len(origin.requests), spent(cli)) == (2, 100)

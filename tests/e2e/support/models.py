@@ -418,13 +418,13 @@ class Provider(Origin):
         socket.send("response", socket.machine.accept(*socket.machine.events_received()))
         while (received := socket.message())[0] != Opcode.CLOSE:
             if received[0] == Opcode.TEXT:
-                self._take_turn(socket, json.loads(received[1]))
+                self.take_turn(socket, json.loads(received[1]))
             socket.flush()
         with contextlib.suppress(OSError):
             socket.flush()
         wire.close_cleanly()
 
-    def _take_turn(self, socket, asked):
+    def take_turn(self, socket, asked):
         self.turns.append(asked)
         stream = {"stream_id": asked["stream_id"]} if "stream_id" in asked else {}
         for number, event in enumerate(responses_events(self._answer(asked))):
