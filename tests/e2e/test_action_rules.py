@@ -61,7 +61,8 @@ def test_every_limit_binds_and_no_plainer_rule_lifts_one(cli, post):
     # A secret's limit is for the requests that carry it, and a rule's for those that it covers.
     assert post(call("b1z"), headers={}) is None
     assert post(call("a3z"), url="https://api.test/other") is None
-    assert post(call("a3z"), url="https://api.test/MCP/") == "action_not_allowed"
+    for name in ("a1z", "a3z"):
+        assert post(call(name), url="https://api.test/MCP/") == "action_not_allowed"
 
 
 def test_a_deny_is_narrowed_and_closes_broadly(cli, post, origin):
@@ -250,7 +251,7 @@ def test_a_stream_that_awaits_its_answer_goes_on_and_is_still_judged(cli, client
     cli("deny", "api.test", "--action", "tool:delete_*")
     wire = client.send("POST", URL, CHUNKED | secret.bearer)
     assert wire.read_head().status == 200
-    wire.send(chunk(call("delete_all").encode()) + LAST_CHUNK)
+    wire.send(chunk(call("delete_all").encode() + b" " * 9999))
     assert cli.record(reason="rule_denied")["actions"] == ["tool:delete_all"]
     assert b"delete_all" not in origin.received
 
