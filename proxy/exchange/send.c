@@ -252,8 +252,7 @@ static enum step send_read(struct exchange *exchange)
     enum step source = STEP_NEXT;
     while (!exchange->upload.goes_with_head &&
            (!exchange->origin_channel || !channel_is_gone(exchange->origin_channel))) {
-        /* This comes first: while it drains a refused request there is no origin, and no STEP_NEXT.
-         */
+        /* This is first, since there is no origin while it drains a refused request. */
         enum step step = actions_read_on(exchange);
         if (step == STEP_NEXT)
             step = form_read_on(exchange);

@@ -264,7 +264,9 @@ static void release(struct exchange *exchange)
     const struct refusal *refusal = &exchange->decision.refusal;
     for (struct turn *turn = TAILQ_FIRST(&self->open), *next; turn; turn = next) {
         next = TAILQ_NEXT(turn, link);
-        close_turn(self, turn, refusal->reason ? refusal : &unanswered);
+        /* Those that went before a refused turn are only cut short. */
+        bool is_refused = refusal->reason && (!self->waiting || turn == self->waiting);
+        close_turn(self, turn, is_refused ? refusal : &unanswered);
     }
     inspection_release(&self->inspection);
     model_reader_free(&self->reader);

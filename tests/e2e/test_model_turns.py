@@ -171,7 +171,8 @@ def test_only_so_many_turns_are_open_at_once(cli, connect, origin):
     socket.flush()
     assert last_event(socket)["error"]["code"] == "overloaded"
     release.set()
-    assert sum(bool(turn.get("estimated_tokens")) for turn in turns_of(cli, 33)) == 32
+    ends = [(turn["verdict"], bool(turn.get("estimated_tokens"))) for turn in turns_of(cli, 33)]
+    assert ends == [("failed", True)] * 32 + [("refused", False)]
 
 
 @pytest.mark.parametrize(
