@@ -30,9 +30,7 @@ static bool spells_route(struct slice path, struct slice route, char *out)
             continue;
         if (length == route.length || ascii_lower(path.data[i]) != route.data[length])
             return false;
-        if (out)
-            out[length] = path.data[i];
-        length++;
+        out[length++] = path.data[i];
     }
     return length == route.length;
 }
@@ -40,10 +38,17 @@ static bool spells_route(struct slice path, struct slice route, char *out)
 /* A base URL that ends in a slash doubles one. That hides no route, since any prefix matches. */
 static bool route_may_hide_call(const struct inspector_input *input)
 {
-    const struct path *path = input->path;
-    return input->route_is_doubtful &&
-           (path->overridden || slice_contains(path->sent, SLICE("%")) ||
-            !spells_route(path->sent, input->route, NULL));
+    if (!input->route_is_doubtful)
+        return false;
+    SCOPED(buffer_release) struct buffer merged = BUFFER_UP_TO(input->path->sent.length + 1);
+    for (struct slice rest = input->path->sent; rest.length;) {
+        struct slice segment = slice_cut(&rest, '/');
+        buffer_append_text(&merged, segment.length ? "/" : "");
+        buffer_append(&merged, segment);
+    }
+    SCOPED(path_release)
+    struct path path = {buffer_view(&merged), .overridden = input->path->overridden};
+    return merged.failed || path_is_ambiguous(&path);
 }
 
 /* The name keeps its case, so it is taken from the path, at the place that it has in the route. */

@@ -404,6 +404,7 @@ static void other_apis_are_of_no_family(void **state)
         {.url = "/v1/sessions", SAMPLE_JSON, "{\"agent\":\"curl\"}"},
         {.url = "/v1/models/m:predict", SAMPLE_JSON, "{\"instances\":[]}"},
         {.url = "//_bulk", .body = "{}\n{}\n"},
+        {.url = "//logs%2A/_bulk", .body = "{}\n{}\n"},
         {.url = "/other", SAMPLE_JSON, "{\"model\":\"m\",\"messages\":[]}"},
         {"DELETE", .url = CHAT},
         {"GET", "/socket", .form = INSPECTED_HANDSHAKE},
