@@ -109,27 +109,35 @@ static bool add_request_line(cJSON *shown, const struct policy_request *request,
     return add_line(shown, "method", masks, &method) && add_line(shown, "url", masks, &url);
 }
 
-/* Two fetches from one host have the same text. */
-static bool repeats_earlier(struct action_span actions, size_t index)
+/* The fetch that holds the request comes first. */
+static const struct action *nth_shown(struct action_span actions, size_t fetch, size_t index)
 {
-    for (size_t i = 0; actions.items[index].kind == ACTION_FETCH && i < index; i++) {
-        if (text_equal(actions.items[i].text, actions.items[index].text))
+    return &actions.items[index >= fetch ? index : index ? index - 1 : fetch - 1];
+}
+
+/* Two fetches from one host have the same text. */
+static bool repeats_earlier(struct action_span actions, size_t fetch, size_t index)
+{
+    const struct action *action = nth_shown(actions, fetch, index);
+    for (size_t i = 0; action->kind == ACTION_FETCH && i < index; i++) {
+        if (text_equal(nth_shown(actions, fetch, i)->text, action->text))
             return true;
     }
     return false;
 }
 
-static bool add_actions(cJSON *shown, struct action_span actions, const struct scan_rules *masks)
+static bool add_actions(cJSON *shown, struct action_span actions, size_t fetch,
+                        const struct scan_rules *masks)
 {
     cJSON *texts = cJSON_AddArrayToObject(shown, "actions");
     cJSON *urls = cJSON_AddArrayToObject(shown, "fetch_urls");
     size_t done = 0;
     for (size_t bytes = 0; done < actions.count && bytes < ACTION_BYTES_MAX; done++) {
-        const struct action *action = &actions.items[done];
+        const struct action *action = nth_shown(actions, fetch, done);
         SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(LINE_MAX_LENGTH);
         SCOPED(buffer_release) struct buffer url = BUFFER_UP_TO(LINE_MAX_LENGTH);
         buffer_append_text(&text, action->text);
-        if ((!repeats_earlier(actions, done) && !add_line(texts, NULL, masks, &text)) ||
+        if ((!repeats_earlier(actions, fetch, done) && !add_line(texts, NULL, masks, &text)) ||
             (action->url && !(audit_target_mask(&url, slice_of(action->url)) &&
                               add_line(urls, NULL, masks, &url))))
             return false;
@@ -248,12 +256,18 @@ static bool describe(struct exchange *exchange, enum approval_extent extent,
     const struct request *request = &exchange->request;
     const struct scan_rules masks = exchange_record_rules(exchange);
     int64_t expires_ms = clock_wall_ms() + state_of(exchange)->deadline_ms - clock_steady_ms();
-    exemption_name_destination(&request->destination, approval->destination);
+    /* If a fetch holds the request, a timed approval is for the fetched host. */
+    size_t fetch = exchange->decision.grant.ask.fetch;
+    struct destination destination = request->destination;
+    if (fetch && !action_locate_fetch(&request->question.actions.items[fetch - 1], &destination,
+                                      &(struct slice){0}))
+        return false;
+    exemption_name_destination(&destination, approval->destination);
     cJSON *shown = approval->shown = cJSON_CreateObject();
     return cJSON_AddStringToObject(shown, "id", exchange->log.id) &&
            add_moment(shown, "time", exchange->log.time_ms) &&
            add_moment(shown, "expires", expires_ms) &&
-           add_actions(shown, request->question.actions, &masks) &&
+           add_actions(shown, request->question.actions, fetch, &masks) &&
            add_parties(shown, exchange, &masks, approval->destination) &&
            add_request_line(shown, &request->question, &masks) &&
            add_fields(shown, "headers", &masks, request->head) &&

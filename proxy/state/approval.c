@@ -172,6 +172,19 @@ static bool leads_to(struct slice url, const char *destination)
            (!rest.length || ascii_is_one_of(rest.data[0], ":/*" MASK_FILLS));
 }
 
+/* Whether the first action, which every list shows, is a fetch from the destination's host. */
+static bool fetches_from(const cJSON *shown, const char *destination)
+{
+    const cJSON *actions = cJSON_GetObjectItemCaseSensitive(shown, "actions");
+    struct slice first = slice_of(cJSON_GetStringValue(cJSON_GetArrayItem(actions, 0)));
+    struct destination fetched;
+    struct slice authority;
+    struct slice target;
+    return slice_equal(slice_cut(&first, ':'), SLICE("fetch")) &&
+           url_parse(slice_of(destination), &fetched, &authority, &target) &&
+           is_shown_as(slice_of(fetched.host.name), first);
+}
+
 /* A timed approval outlasts the worker, so it must cover the agent and the host that were shown. */
 static bool check_parties(struct store_txn *txn, const cJSON *shown, const char *destination,
                           struct error *error)
@@ -181,7 +194,7 @@ static bool check_parties(struct store_txn *txn, const cJSON *shown, const char 
     if (!slice_to_string(audit_json_text(shown, "agent"), named.name, sizeof named.name) ||
         !slice_to_string(audit_json_text(shown, "agent_uid"), named.uid, sizeof named.uid) ||
         !is_shown_as(slice_of(destination), audit_json_text(shown, "host")) ||
-        !leads_to(audit_json_text(shown, "url"), destination))
+        !(leads_to(audit_json_text(shown, "url"), destination) || fetches_from(shown, destination)))
         return error_set(error, "its description names another agent or host");
     return (text_equal(named.name, SEALED_AGENT_NAME) && text_equal(named.uid, SEALED_AGENT_UID)) ||
            state_get(&agent_record_type, txn, &named, &agent.record, error);

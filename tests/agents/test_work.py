@@ -108,7 +108,8 @@ def test_rules_on_actions_refuse_an_agent_a_branch_and_a_model(desk, agent, tmp_
     assert (forge.last_commit("main"), forge.last_commit("agent/chores")) == ("", "Ada: Begin")
 
     # The README shows a part of this very run. Its clock differs, and telemetry may come between.
-    shown = re.search(r"log steps --last-run\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL)[1]
+    readme = (REPOSITORY / "README.md").read_text()
+    shown = re.search(r"log steps --last-run\n(.*?)```", readme, re.DOTALL)[1]
     story = [line[len("00:00:00") :] for line in shown.splitlines()]
     assert any("refused  push:main" in line for line in story)
     steps = desk.user("log", "steps", "--last-run").stdout

@@ -101,12 +101,19 @@ def test_a_person_may_be_asked_about_a_fetch(cli, origin, client, secret):
         assert wire.read_response().outcome == outcome
 
 
-def test_a_timed_approval_covers_later_fetches(cli, origin, client, secret, call):
-    cli("ask", "asked.test")
-    fetch = image("https://asked.test/a.png")
+@pytest.mark.parametrize(
+    "asking", [("ask", "*.far.test"), ("agent", "edit", "builder", "--ask-unlisted")]
+)
+def test_a_timed_approval_is_for_the_fetched_host(cli, origin, client, secret, call, asking):
+    cli(*asking)
+    fetch = image("https://a.far.test/a.png")
     wire = client.send("POST", MESSAGES, JSON | secret.bearer, body=as_call(fetch))
-    cli("approval", "allow", waiting(cli)[0]["id"], "--for", "1h")
+    (held,) = waiting(cli)
+    assert (held["host"], held["actions"][0]) == ("https://a.far.test:443", "fetch:a.far.test")
+    cli("approval", "allow", held["id"], "--for", "1h")
     assert [wire.read_response().outcome, call(fetch).outcome] == [ALLOWED] * 2
+    client.send("POST", MESSAGES, JSON | secret.bearer, body=as_call(image("https://b.far.test/")))
+    assert waiting(cli)[0]["host"] == "https://b.far.test:443"
 
 
 def test_a_watched_agents_fetch_passes_and_is_recorded(cli, origin, proxy):

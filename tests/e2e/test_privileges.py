@@ -547,10 +547,13 @@ def test_keyd_posts_no_approval_that_covers_more_than_it_shows(cli, worker, agen
         {"url": "https://good.test/"},
         {"url": "https://api.test.good.test/"},
         {"url": "http://api.test/"},
+        {"url": "https://good.test/", "actions": ["fetch:good.test", "fetch:api.test"]},
+        {"url": "https://good.test/", "actions": ["model:api.test"]},
     ):
         assert "another agent or host" in probe.refusal(*posting(own, **members)), members
     assert "there is no agent" in probe.refusal(*posting(own, agent_uid=others_uid))
     probe.ask(*posting(own, host="https://XXX.test:443", url="https://XXX.test/"))
+    probe.ask(*posting(own, url="https://good.test/", actions=["fetch:api.test"]))
     for url in ("https://api.test", "https://api.test*"):
         probe.ask(*posting(own, url=url))
 

@@ -173,17 +173,6 @@ static bool check_limits(struct match_ctx *ctx, const struct action_limits *limi
     return refuse_past_limit(decision, action, &search.binding->rule->actions, "this destination");
 }
 
-/* A timed approval covers the fetched host, or else the rule for the calls to this provider. */
-static void take_fetch_ask(const struct match_ctx *ctx, struct ask ask, struct ask *all)
-{
-    if (ask.state == ASK_HOLDS && ask.rule) {
-        ask.person = match_ctx_find_exemption(ctx, ask.rule);
-        ask.state = ask.person ? ASK_EXEMPT : ASK_HOLDS;
-    }
-    if (ask.state != ASK_NONE && all->state != ASK_HOLDS)
-        *all = ask;
-}
-
 static bool refuse_fetch(struct decision *decision, struct match_ctx *fetch,
                          const struct action *action, const struct ruling *ruling)
 {
@@ -222,25 +211,17 @@ static bool check_fetch(const struct match_ctx *ctx, const struct action_limits 
                         struct ask *ask)
 {
     static const struct action any_tool = {ACTION_TOOL, .text = "tool:?"};
-    struct destination destination = {SCHEME_HTTPS, .port = scheme_default_port(SCHEME_HTTPS)};
+    struct destination destination;
     struct policy_request request = {
         .ignores_watch = ctx->request->ignores_watch,
         .method = SLICE("GET"),
         .destination = &destination,
-        /* With a `#` the path is in doubt, so that only a rule for all of the host allows it. */
-        .message.target = SLICE("/#"),
         .has_content = action->use == FETCH_CALLS,
         .actions = {&any_tool, action->use == FETCH_CALLS},
         /* A limit that names the host allows it as a grant would. */
         .sealed = is_named ? SEALED_FOR_THIS_HOST : SEALED_NONE,
     };
-    struct slice url = slice_of(action->url);
-    struct slice authority;
-    bool is_read = action_is_unknown(action) ? false
-                   : !action->url            ? host_parse(action_name(action), &destination.host)
-                   : slice_ends_with(url, SLICE("#"))
-                       ? url_parse(slice_take(url, url.length - 1), &destination, &authority, &url)
-                       : url_parse(url, &destination, &authority, &request.message.target);
+    bool is_read = action_locate_fetch(action, &destination, &request.message.target);
     if (!is_read && !is_named) {
         decision->rule[0] = '\0';
         return explain_action(decision, REASON_ACTION_NOT_ALLOWED, action,
@@ -266,7 +247,10 @@ static bool check_fetch(const struct match_ctx *ctx, const struct action_limits 
         return explain_action(decision, REASON_ACTION_NOT_ALLOWED, action,
                               "is not allowed; a rule limits the calls to that host, and those of "
                               "the provider cannot be seen");
-    take_fetch_ask(ctx, ruling.ask, ask);
+    if (ruling.ask.state != ASK_NONE && ask->state != ASK_HOLDS) {
+        *ask = ruling.ask;
+        ask->fetch = 1 + (size_t)(action - ctx->request->actions.items);
+    }
     return true;
 }
 

@@ -127,7 +127,7 @@ const char *match_ctx_find_exemption(const struct match_ctx *ctx, const struct r
 static struct ask ask_under(const struct match_ctx *ctx, const struct rule_record *rule)
 {
     const char *person = match_ctx_find_exemption(ctx, rule);
-    return (struct ask){person ? ASK_EXEMPT : ASK_HOLDS, rule, person};
+    return (struct ask){person ? ASK_EXEMPT : ASK_HOLDS, .rule = rule, .person = person};
 }
 
 const struct action *match_ctx_find_caught(const struct match_ctx *ctx,

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proxy/base/address.h"
 #include "proxy/base/text.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/glob.h"
@@ -224,6 +223,20 @@ void actions_add_fetch(struct actions *actions, struct slice url, enum fetch_use
         }
     }
     add(actions, draft);
+}
+
+bool action_locate_fetch(const struct action *action, struct destination *destination,
+                         struct slice *target)
+{
+    *destination = (struct destination){SCHEME_HTTPS, .port = scheme_default_port(SCHEME_HTTPS)};
+    *target = SLICE("/#");
+    if (!action->url)
+        return host_parse(action_name(action), &destination->host);
+    struct slice url = slice_of(action->url);
+    struct slice authority;
+    struct slice path;
+    bool is_any = slice_ends_with(url, SLICE("#"));
+    return url_parse(slice_cut(&url, '#'), destination, &authority, is_any ? &path : target);
 }
 
 void actions_add_fetch_host(struct actions *actions, struct slice host, enum fetch_use use)

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "proxy/base/address.h"
 #include "tokenizer/base/budget.h"
 #include "tokenizer/base/error.h"
 #include "tokenizer/base/text_list.h"
@@ -59,6 +60,12 @@ MUST_CHECK bool action_families_list(unsigned families, struct text_list *names)
 enum action_kind action_cut_kind(struct slice *text);
 struct slice action_name(const struct action *action);
 bool action_is_unknown(const struct action *action);
+/*
+ * Where a fetch goes; false for fetch:?. The target borrows from the action. If it could be any, it
+ * has a `#`, which puts a path in doubt, so that only a rule for all of the host allows it.
+ */
+MUST_CHECK bool action_locate_fetch(const struct action *action, struct destination *destination,
+                                    struct slice *target);
 
 /* Borrowed from a `struct actions`, until that next grows. */
 struct action_span {
