@@ -152,7 +152,7 @@ static void end_unreadable(struct model_request *self)
 static void end_malformed(struct model_request *self)
 {
     self->is_form = self->likeness.verdict != JSON_LIKENESS_YES && !self->is_labelled_json &&
-                    !(self->traits & ROUTE_TAKES_PROTOBUF);
+                    !(self->traits & ROUTE_TAKES_MORE);
     if (self->is_form)
         end_value(self);
     else
@@ -183,7 +183,7 @@ static void finish(void *state, bool is_whole)
     struct model_request *self = state;
     /* No server finds anything in a body that is empty, or blank. */
     const bool is_blank = self->likeness.verdict == JSON_LIKENESS_OPEN &&
-                          !(self->size && self->traits & ROUTE_TAKES_PROTOBUF);
+                          !(self->size && self->traits & ROUTE_TAKES_MORE);
     if (!is_whole)
         end_unreadable(self);
     else if (is_blank || json_stream_finish(self->stream) == JSON_STREAM_COMPLETE)
@@ -252,7 +252,7 @@ static void *open_doubtful_route(const struct inspector_input *input, unsigned t
     }
     if (!input->request->has_body && proof != PROOF_NONE)
         return NULL;
-    traits = (traits & ROUTE_TAKES_PROTOBUF) | ROUTE_IS_UNCOUNTABLE | ROUTE_RUNS_AGENTS;
+    traits = (traits & ROUTE_TAKES_MORE) | ROUTE_IS_UNCOUNTABLE | ROUTE_RUNS_AGENTS;
     struct model_request *self = start(input, traits, NULL, proof);
     if (self)
         actions_add_unknown(model_body_actions(&self->body), ACTION_MODEL);

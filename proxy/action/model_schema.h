@@ -112,7 +112,7 @@ enum route_trait {
     /* What will be run is kept elsewhere, or is in a form that is not read. */
     ROUTE_IS_OPAQUE = 1 << 8,
     /* The server takes more than JSON, so a body of another kind is unreadable and not harmless. */
-    ROUTE_TAKES_PROTOBUF = 1 << 9,
+    ROUTE_TAKES_MORE = 1 << 9,
 };
 
 /* It matches under any prefix, on any host. The texts are in lower case. */

@@ -106,7 +106,7 @@ static const struct json_node token[] = {
 static const struct json_node registered[] = {URL_KEY("uris", NULL, NULL), {0}};
 
 enum {
-    CALL = ROUTE_TAKES_PROTOBUF,
+    CALL = ROUTE_TAKES_MORE,
     METHOD = CALL | ROUTE_NAMES_MODEL,
     OPAQUE = ROUTE_IS_OPAQUE | ROUTE_IS_UNCOUNTABLE,
     LIVE = CALL | ROUTE_IS_SOCKET | ROUTE_IS_UNCOUNTABLE | ROUTE_NEEDS_NO_MODEL,

@@ -157,7 +157,7 @@ static const struct model_route routes[] = {
     ROUTE("", REALTIME | ROUTE_IS_OWN, .within = "/v1/live/"),
     /* Such a call goes on over WebRTC or SIP. */
     ROUTE("", OPAQUE | ROUTE_IS_OWN, .within = "/v1/live/"),
-    ROUTE("/v1/realtime/calls", OPAQUE),
+    ROUTE("/v1/realtime/calls", ROUTE_IS_UNCOUNTABLE | ROUTE_TAKES_MORE),
     ROUTE("/accept", OPAQUE, .within = "/v1/realtime/calls/"),
 };
 

@@ -128,6 +128,7 @@ static const struct {
     {OPENAI "/v1/agents/sessions", "{'agent':{'model':'m'}}", UNREADABLE " model:m", UNCOUNTED},
     {OPENAI "/v1/agents/sessions/s/events", "{}", UNREADABLE, UNCOUNTED},
     {RESPONSES, "{'model':'m','tools':[{'type':'programmatic_tool_calling'}]}", "model:m", COUNTED},
+    {OPENAI "/v1/realtime/calls", "v=0", UNREADABLE, UNCOUNTED},
     {OPENAI "/v1/live/sessions", "{}", UNREADABLE, UNCOUNTED},
     {"/v1/threads/t/runs", "{'assistant_id':'a'}", "model:?", UNCOUNTED},
     {"/v1beta/models/m:streamGenerateContent?alt=sse&key=k", "{}", "model:m", COUNTED},

@@ -150,8 +150,8 @@ static void a_policy_file_has_only_fields_that_are_known_to_be_public(void **sta
                           " hosts_follow_kind private mask_leaks allow_foreign keep_cookies"
                           " guard_only rate uses require_json actions tokens minting preset"
                           " usual_hosts git_user login_env login_env_elsewhere login_files",
-        [RECORD_AGENT] = " secrets from expires keyless strict watch ask_unlisted rate tokens "
-                         "actions record_steps",
+        [RECORD_AGENT] = (" secrets from expires keyless strict watch ask_unlisted rate tokens "
+                          "actions record_steps"),
         [RECORD_RULE] =
             " action pattern agent methods require_json actions private mask_leaks tunnel",
         [RECORD_CAPTURE] = " pattern agent fields hosts slots lifetime",
