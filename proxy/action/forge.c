@@ -278,13 +278,22 @@ static void visit_route(void *context, enum forge forge, const struct forge_rout
 static void find_routes(struct search *search)
 {
     const struct inspector_input *input = search->input;
-    if (input->route_is_doubtful || slice_equal(input->route, input->path->sent)) {
-        forge_routes_find(input->route, visit_route, search);
+    const struct slice sent = input->path->sent;
+    if (input->route_is_doubtful ||
+        !(slice_contains(sent, SLICE("%")) || slice_contains(sent, SLICE(";")))) {
+        forge_routes_find(input->route_is_doubtful ? input->route : sent, visit_route, search);
         return;
     }
+    if (!forge_routes_may_have(input->route))
+        return;
     /* No server takes a name with its escapes, so the path as it was sent is left out. */
-    for (enum path_reading reading = PATH_SEGMENTS_DECODED; reading < PATH_READINGS; reading++)
-        forge_routes_find(path_read(input->path, reading), visit_route, search);
+    struct slice before = {0};
+    for (enum path_reading reading = PATH_SEGMENTS_DECODED; reading < PATH_READINGS; reading++) {
+        struct slice path = path_read(input->path, reading);
+        if (!slice_equal(path, before))
+            forge_routes_find(path, visit_route, search);
+        before = path;
+    }
 }
 
 static void *open_request(const struct inspector_input *input)

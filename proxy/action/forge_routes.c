@@ -143,13 +143,31 @@ static bool match(struct slice pattern, struct slice *path)
     return path->length > 0;
 }
 
+/* Compares only the first byte of each segment, which is as far as most requests get. */
+static bool may_match(const char *pattern, struct slice path)
+{
+    for (size_t at = 0; *pattern && at < path.length; at++) {
+        char first = ascii_lower(path.data[at]);
+        if (pattern[0] == '*' && pattern[1] == '*')
+            break;
+        if (ascii_is_letter(*pattern) && first != *pattern && (uint8_t)first > ' ')
+            return false;
+        while (*pattern && *pattern++ != '/')
+            continue;
+        while (at < path.length && path.data[at] != '/')
+            at++;
+    }
+    return true;
+}
+
 static bool visit_routes(enum forge forge, struct slice path, forge_route_visitor *visit,
                          void *context)
 {
     bool has_route = false;
     for (size_t i = 0; i < COUNT_OF(routes); i++) {
         struct slice name = path;
-        if (routes[i].forges & forge && match(slice_of(routes[i].pattern), &name)) {
+        if (routes[i].forges & forge && may_match(routes[i].pattern, path) &&
+            match(slice_of(routes[i].pattern), &name)) {
             visit(context, forge, &routes[i], name);
             has_route = true;
         }
@@ -164,10 +182,8 @@ void forge_routes_find(struct slice path, forge_route_visitor *visit, void *cont
         path.length--;
     slice_cut(&path, '/');
     for (bool has_prefix = false; path.length; slice_cut(&path, '/'), has_prefix = true) {
-        char first = ascii_lower(path.data[0]);
         for (const struct root *root = roots; root < roots + COUNT_OF(roots); root++) {
-            /* Most segments of most requests get no further. */
-            if (first != root->pattern[0] && (unsigned char)first > ' ')
+            if (!may_match(root->pattern, path))
                 continue;
             struct slice pattern = slice_of(root->pattern);
             struct slice rest = path;
@@ -176,6 +192,18 @@ void forge_routes_find(struct slice path, forge_route_visitor *visit, void *cont
                 return;
         }
     }
+}
+
+bool forge_routes_may_have(struct slice route)
+{
+    for (const struct root *root = roots; root < roots + COUNT_OF(roots); root++) {
+        struct slice pattern = slice_of(root->pattern);
+        if (slice_contains(route, slice_cut(&pattern, '/')) &&
+            (!pattern.length || pattern.data[0] == '*' ||
+             slice_contains(route, slice_cut(&pattern, '/'))))
+            return true;
+    }
+    return false;
 }
 
 /* Whether git, asked for a branch or a tag of this name, could find another ref. */

@@ -39,6 +39,8 @@ typedef void forge_route_visitor(void *context, enum forge forge, const struct f
 
 /* Visits each route that one reading of a path has, whatever its methods. */
 void forge_routes_find(struct slice path, forge_route_visitor *visit, void *context);
+/* False if no reading of a path with this route, as route.h has it, could find any. */
+bool forge_routes_may_have(struct slice route);
 
 /* Of a name as a forge takes it. One that could stand for another ref gives KIND:?. */
 void forge_add_ref(struct actions *actions, enum action_kind kind, enum ref_spelling spelling,

@@ -104,6 +104,19 @@ static bool starts_like_form(const struct inspector_input *input)
     return slice_starts_with(input->request->start, SLICE("query=")) && rpc_body_may_be_form(input);
 }
 
+/* Many APIs take a `query`, but every document has a brace, and so has any JSON at its start. */
+static bool starts_like_json(const struct inspector_input *input)
+{
+    const size_t short_max = 1024;
+    const struct slice start = input->request->start;
+    const struct http_head *head = input->request->head;
+    bool is_all =
+        head->body == HTTP_BODY_SIZED && head->length == start.length && start.length < short_max;
+    return rpc_body_may_be(input, &graphql_json_body) &&
+           (!is_all || slice_contains(slice_drop(start, 1), SLICE("{")) ||
+            slice_contains(start, SLICE("\\")));
+}
+
 static void *open_body(const struct inspector_input *input, const struct graphql_terms *terms)
 {
     /* The protocols for GraphQL over WebSocket put a request in one of these. */
@@ -218,7 +231,7 @@ static void *open_reader(const struct inspector_input *input)
     if (!request->has_body)
         return NULL;
     is_wanted = is_wanted || names_graphql(input->route) || starts_like_form(input) ||
-                rpc_body_may_be(input, &graphql_json_body);
+                starts_like_json(input);
     return is_wanted ? open_body(input, &terms) : NULL;
 }
 

@@ -4,8 +4,7 @@
 #include "proxy/action/inspector.h"
 #include "proxy/action/mcp.h"
 #include "proxy/action/model_request.h"
-#include "tokenizer/base/ascii.h"
-#include "tokenizer/base/encode.h"
+#include "proxy/action/route.h"
 
 /* The first tells the last two whether a WebSocket's messages will be read. */
 static const struct inspector *const inspectors[] = {
@@ -13,49 +12,6 @@ static const struct inspector *const inspectors[] = {
 };
 
 _Static_assert(COUNT_OF(inspectors) <= INSPECTORS_MAX, "each inspector may be open");
-
-/* Whether the path is its own route, as most are. */
-static bool is_plain(struct slice path)
-{
-    char before = '\0';
-    for (size_t i = 0; i < path.length; before = path.data[i++]) {
-        char c = path.data[i];
-        bool is_usual = (c >= 'a' && c <= 'z') || (c >= '-' && c <= ':') || c == '_';
-        if (!is_usual || ((c == '/' || c == '.') && (before == '/' || before == '.')))
-            return false;
-    }
-    return before != '/' && before != '.';
-}
-
-static void add_segment(struct buffer *route, struct slice segment)
-{
-    segment = slice_trim_space(slice_cut(&segment, ';'));
-    if (slice_equal(segment, SLICE(".."))) {
-        size_t length = buffer_length(route);
-        while (length && buffer_bytes(route)[--length] != '/')
-            continue;
-        buffer_truncate(route, length);
-    }
-    while (slice_ends_with(segment, SLICE(".")))
-        segment.length--;
-    if (segment.length)
-        buffer_append_byte(route, '/');
-    for (size_t i = 0; i < segment.length; i++)
-        buffer_append_byte(route, ascii_lower(segment.data[i]));
-}
-
-static void find_route(struct buffer *route, struct slice path)
-{
-    SCOPED(buffer_release) struct buffer once = BUFFER_UP_TO(path.length);
-    SCOPED(buffer_release) struct buffer twice = BUFFER_UP_TO(path.length);
-    percent_decode(&once, path);
-    percent_decode(&twice, buffer_view(&once));
-    struct slice rest = buffer_view(&twice);
-    rest = slice_take(rest, slice_find_byte(rest, '\0'));
-    for (rest = slice_cut_at_any(&rest, "?#"); rest.length;)
-        add_segment(route, slice_cut_at_any(&rest, "/\\"));
-    route->failed |= once.failed || twice.failed;
-}
 
 static bool names_odd_charset(struct slice parameters)
 {
@@ -107,16 +63,17 @@ void inspection_start(struct inspection *inspection, const struct inspected *req
     struct path path = {.sent = slice_cut(&query, '?'),
                         .overridden =
                             request->replaces_path || slice_contains(request->target, SLICE("#"))};
+    char usual[ROUTE_USUAL_MAX];
     struct inspector_input input = {request,
-                                    .route = path.sent,
+                                    .route = route_find_usual(path.sent, usual),
                                     .route_is_doubtful = path.overridden,
                                     .path = &path,
                                     .query = query,
                                     .actions = &inspection->actions,
                                     .call = &inspection->call};
     SCOPED(buffer_release) struct buffer route = BUFFER_UP_TO(path.sent.length + 1);
-    if (!is_plain(path.sent)) {
-        find_route(&route, path.sent);
+    if (!input.route.length) {
+        route_find(&route, path.sent);
         inspection->actions.failed |= route.failed;
         input.route = buffer_view(&route);
         input.route_is_doubtful = path_is_ambiguous(&path);

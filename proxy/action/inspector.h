@@ -14,12 +14,7 @@
 /* What inspectors are shown of a head. Only `actions`, `call` and the budget outlast `open`. */
 struct inspector_input {
     const struct inspected *request;
-    /*
-     * The path as the most obliging server reads it: decoded twice, in lower case, with backslashes
-     * as slashes, and without parameters, padding, dot segments, empty segments or a final slash.
-     * It serves to recognise a route. Names are taken from `path`.
-     */
-    struct slice route;
+    struct slice route;     /* see route.h. Names are taken from `path` */
     bool route_is_doubtful; /* a server may read the path quite otherwise: see path_is_ambiguous */
     struct path *path;
     struct slice query;

@@ -61,6 +61,11 @@ bool rpc_body_may_be(const struct inspector_input *input, const struct json_node
         rest = slice_drop(rest, 1);
     if (rest.length && rest.data[0] != '"')
         return false;
+    /* Any API has an id, so the next key must tell. */
+    if (slice_starts_with(rest, SLICE("\"id\"")) && slice_contains(rest, SLICE(","))) {
+        slice_cut(&rest, ',');
+        rest = slice_trim_space(rest);
+    }
     rest = slice_drop(rest, 1);
     const struct slice key = slice_take(rest, slice_find_byte(rest, '"'));
     if (key.length == rest.length)

@@ -35,8 +35,8 @@ enum rpc_body_state rpc_body_finish(struct rpc_body *body);
 /* By its type. Rack takes a body with none for a form. */
 bool rpc_body_may_be_form(const struct inspector_input *input);
 /*
- * Whether a body at no particular route is worth reading for the record. It is if its first key is
- * one of the node's members, or if that key has yet to come.
+ * Whether a body at no particular route is worth reading for the record. It is if its first key,
+ * after any `id`, is one of the node's members, or if that key has yet to come.
  */
 bool rpc_body_may_be(const struct inspector_input *input, const struct json_node *node);
 /* The last segment of the route. */

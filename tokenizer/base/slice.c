@@ -99,6 +99,14 @@ size_t slice_find(struct slice slice, struct slice wanted)
 {
     if (!slice.length || !wanted.length)
         return 0;
+    /* memmem first fills a table, which costs more than all of a short search. */
+    const size_t short_max = 64;
+    if (slice.length <= short_max) {
+        size_t at = slice_find_byte(slice, wanted.data[0]);
+        while (at < slice.length && !slice_starts_with(slice_drop(slice, at), wanted))
+            at += 1 + slice_find_byte(slice_drop(slice, at + 1), wanted.data[0]);
+        return at;
+    }
     const char *found = memmem(slice.data, slice.length, wanted.data, wanted.length);
     return found ? (size_t)(found - slice.data) : slice.length;
 }
