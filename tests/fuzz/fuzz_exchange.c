@@ -38,6 +38,7 @@ static const struct scratch_secret secrets[] = {
     {"key", .hosts = "api.test http://api.test"},
     {"slots", .hosts = "slots.test/v1/** http://slots.test/v1/**",
      .slots = "header:X-Key query:key path:/v1/bot{}/** form:key json:/key ws:/key"},
+    {"limited", .hosts = "limited.test", .actions = "push:agent/* query:* tool:read model:small"},
     {"hook", "hmac", .hosts = "hook.test", .slots = "header:X-Signature"},
     {"cloud", "aws", .hosts = "*.amazonaws.com", .options = "service=s3 service=sts"},
 };

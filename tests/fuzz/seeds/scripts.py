@@ -89,14 +89,49 @@ def leaks():
         )
 
 
-def websockets():
+def open_websocket(url, *fields):
     upgrade = [b"Connection: Upgrade", b"Upgrade: websocket"]
     # The example of RFC 6455 section 1.3.
     offer = [*upgrade, b"Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==", b"Sec-WebSocket-Version: 13"]
     answer = [*upgrade, b"Sec-WebSocket-Accept: s3pPLMBiTxaQ9kYGzzhZRbK+xOo=", b"", b""]
+    return request(url, *offer, *fields), b"oHTTP/1.1 101 Yes\r\n" + b"\r\n".join(answer)
+
+
+def actions():
+    site, limited = (
+        b"https://limited.test",
+        b"Authorization: Bearer " + bait("placeholder of limited"),
+    )
+    command = b"%b %b refs/heads/main\0report-status side-band-64k" % (b"1" * 40, b"2" * 40)
+    for path, body in (
+        (b"/r.git/git-receive-pack", b"%04x%b0000PACK" % (4 + len(command), command)),
+        (b"/graphql", b'{"query":"mutation { a }"}'),
+        (b"/mcp", b'[{"method":"tools/call","params":{"name":"write"},"id":1}]'),
+        (b"/v1/messages", b'{"model":"small","mcp_servers":[{"url":"https://other.test/"}]}'),
+    ):
+        yield script(request(site + path, limited, body=body), ECHO, b"O")
+        coded = request(
+            site + path, limited, b"Content-Encoding: gzip", body=CODINGS[b"gzip"](body)
+        )
+        yield script(coded, ECHO, b"O")
+        head = request(site + path, limited).replace(b"GET", b"POST")[:-2] + CHUNKED
+        yield script(head + chunks(body[:20], body[20:])[:-5], b"c0\r\n\r\n", ECHO, b"O")
+    call = b'{"type":"function_call","name":"f","arguments":"%b"}' % KEY
+    usage = b'"usage":{"input_tokens":1,"output_tokens":2}'
+    ended = b'{"type":"response.completed","response":{"output":[%b],%b}}' % (call, usage)
+    asked = request(site + b"/v1/responses", limited, body=b'{"model":"small","input":"a"}')
+    yield script(asked, b"o" + OK + CHUNKED + chunks(b"data: ", ended, b"\n\n"))
+    small, large = (
+        b"c" + websocket_frame(0x81, b'{"type":"response.create","model":"%b"}' % name, masked=True)
+        for name in (b"small", b"large")
+    )
+    answer = b"o" + websocket_frame(0x81, ended, masked=False)
+    yield script(*open_websocket(site + b"/v1/responses", limited), small, small, answer, large)
+
+
+def websockets():
     yield script(
-        request(b"https://slots.test/v1/", *offer),
-        b"oHTTP/1.1 101 Yes\r\n" + b"\r\n".join(answer),
+        *open_websocket(b"https://slots.test/v1/"),
         b"c" + websocket_frame(0x81, b'{"key": "%b"}' % SLOTS, masked=True),
         b"o" + websocket_talk(b"it is " + bait("slots"), masked=False),
     )
@@ -132,5 +167,5 @@ def http2():
 
 
 def exchange():
-    for family in (swaps, signatures, leaks, websockets, http2):
+    for family in (swaps, signatures, leaks, actions, websockets, http2):
         yield from family()

@@ -71,6 +71,7 @@ static void add_secret(struct store_txn *txn, const struct scratch_secret *wante
     fill(&secret.kind_options, wanted->options);
     fill(&secret.hosts, wanted->hosts);
     fill(&secret.slots, wanted->slots);
+    fill(&secret.actions, wanted->actions);
     FUZZ_TEXT(label);
     buffer_printf(&label, "placeholder of %s", wanted->name);
     SUCCEED(record_set_text(&secret.placeholder, bait_make(buffer_string(&label)).text, &error),
@@ -83,6 +84,7 @@ void scratch_add_secrets(struct store_txn *txn, const struct scratch_secret *sec
     SCOPED(agent_record_release) struct agent_record agent = {0};
     SUCCEED(agent_record_init(&agent, "bot", 1, &error), &error);
     scratch_fix_uid(&agent.record);
+    agent.records_steps = true;
     for (size_t i = 0; i < count; i++) {
         add_secret(txn, &secrets[i]);
         REQUIRE(text_list_add(&agent.secrets, secrets[i].name));

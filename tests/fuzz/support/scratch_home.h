@@ -16,7 +16,7 @@ void scratch_fix_uid(struct record *record);
 struct scratch_secret {
     const char *name, *kind, *options, *hosts, *slots;
     const char *value; /* NULL: the bait of its name */
-    const char *rate, *token_budget;
+    const char *rate, *token_budget, *actions;
     int64_t uses;
 };
 
