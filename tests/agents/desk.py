@@ -109,7 +109,7 @@ class Desk:
         # Gemini CLI logs in with a client secret that is part of its package.
         receipt = re.sub("credential sent +Google client secret to oauth2.google.*", "", receipt)
         # assert_all_is_well() looks at which requests these were.
-        receipt = re.sub(r"failed +\S+ client_gone \(\d+\)", "", receipt)
+        receipt = re.sub(r"failed +\S+ client_(gone|tls) \(\d+\)", "", receipt)
         assert not re.search("refused|failed|leak|credential", receipt), receipt
 
     def credentials_sent(self, host, header):
@@ -154,10 +154,12 @@ class Desk:
         assert not leaks
         assert {path: path.read_text() for path in self._planted} == self._planted
         # An agent may cancel a request of its own in the background, but not a call of its model.
+        # It may also end in the middle of a handshake with a host that it has no need of.
         unfinished = [
             record
             for record in self.user.records()
             if record["verdict"] in ("failed", "incomplete")
+            and (record["reason"] != "client_tls" or record["host"] in self.sites)
             and (record["reason"] != "client_gone" or re.search(MODEL_CALLS, record["path"]))
         ]
         assert not unfinished, json.dumps(unfinished, indent=1)
