@@ -7,20 +7,11 @@
  * changes. Its grant keeps only the few records that it was allowed under.
  */
 #include "proxy/base/clock.h"
-#include "proxy/base/text.h"
 #include "proxy/exchange/internal.h"
 
 const struct agent *exchange_agent(const struct exchange *exchange)
 {
     return identify_again(exchange_policy(exchange), exchange->request.agent);
-}
-
-bool exchange_records_steps(const struct exchange *exchange)
-{
-    const struct overlay *overlay = snapshot_overlay(exchange_policy(exchange));
-    const struct agent_record *agent = agent_record_of(exchange->request.agent);
-    return agent->records_steps ||
-           (overlay && overlay->records_steps && text_equal(overlay->agent, agent->record.name));
 }
 
 static void forget_placeholder(struct exchange *exchange, const char *name, const struct swap *at)

@@ -160,6 +160,11 @@ static inline bool exchange_carries_secret(const struct exchange *exchange)
     return exchange->decision.grant.secret_count || exchange->sealed;
 }
 
+static inline bool exchange_records_steps(const struct exchange *exchange)
+{
+    return agent_record_of(exchange->request.agent)->records_steps;
+}
+
 /* Whether a capture names the endpoint, or a registry has named it as its realm. */
 static inline bool exchange_expects_tokens(const struct exchange *exchange)
 {
@@ -220,7 +225,6 @@ enum step response_mask_fields(struct exchange *exchange, struct http_head *head
 /* grant.c: the decision, and what it allows as the policy changes. */
 /* The exchange's agent as the present policy has it. */
 const struct agent *exchange_agent(const struct exchange *exchange);
-bool exchange_records_steps(const struct exchange *exchange);
 /* Replaces the decision with one by the present policy. */
 enum step exchange_decide(struct exchange *exchange, enum body_state body, struct slice content);
 /* Whether the present policy still allows what was decided, at this moment. */

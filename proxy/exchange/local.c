@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "proxy/base/text.h"
 #include "proxy/exchange/internal.h"
 #include "tokenizer/base/json_writer.h"
 
@@ -85,15 +84,6 @@ static void append_limit(struct buffer *page, const struct text_list *actions)
         buffer_append_byte(page, '\n');
 }
 
-static void append_limits(struct buffer *page, const struct snapshot *snapshot,
-                          const struct agent_record *agent)
-{
-    const struct overlay *overlay = snapshot_overlay(snapshot);
-    append_limit(page, &agent->actions);
-    if (overlay && text_equal(overlay->agent, agent->record.name))
-        append_limit(page, &overlay->actions);
-}
-
 /* False if there is no such page. */
 static bool write_page(struct exchange *exchange, struct slice path, struct buffer *page)
 {
@@ -112,7 +102,9 @@ static bool write_page(struct exchange *exchange, struct slice path, struct buff
         buffer_printf(page, "This is coatcheck, and you are the agent %s.\n", request->agent_name);
         append_secrets(page, exchange_policy(exchange), agent_record_of(request->agent));
         append_rules(page, exchange_policy(exchange), request->agent);
-        append_limits(page, exchange_policy(exchange), agent_record_of(request->agent));
+        append_limit(page, &agent_record_of(request->agent)->actions);
+        if (request->agent->run_actions)
+            append_limit(page, request->agent->run_actions);
         buffer_append_text(page, "\n/why has your latest refusals, and /ca.pem the CA to trust.\n");
     } else {
         return false;

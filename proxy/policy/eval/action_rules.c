@@ -4,7 +4,6 @@
  */
 #include <string.h>
 
-#include "proxy/base/text.h"
 #include "proxy/policy/eval/identity.h"
 #include "proxy/policy/eval/internal.h"
 
@@ -45,13 +44,12 @@ static void list_limits(const struct match_ctx *ctx, const struct grant *grant,
                         struct action_limits *limits)
 {
     const struct agent_record *agent = ctx->agent->record;
-    const struct overlay *overlay = snapshot_overlay(ctx->snapshot);
     limits->count = 0;
     limits->has_token_budget = agent->token_budget != NULL;
     if (!ctx->request->ignores_own_limit)
         add_limit(limits, (struct action_limit){.globs = &agent->actions});
-    if (overlay && overlay->actions.count && text_equal(overlay->agent, agent->record.name))
-        add_limit(limits, (struct action_limit){.globs = &overlay->actions});
+    if (ctx->agent->run_actions)
+        add_limit(limits, (struct action_limit){.globs = ctx->agent->run_actions});
     if (!snapshot_has(ctx->snapshot, FEATURE_ACTION_RULE))
         return;
     for (size_t i = 0; i < grant->secret_count; i++)

@@ -62,11 +62,12 @@ struct credential {
 struct agent {
     struct compiled base;
     struct agent_record own;
-    const struct agent_record *record; /* it points to `own` */
-    char *key_name;                    /* in findings */
-    struct cidr *sources;              /* one for each of the record's */
-    const char **granted;              /* the record's `secrets`, sorted */
-    const char *login_holder;          /* see overlay.h; NULL for most */
+    const struct agent_record *record;   /* it points to `own` */
+    char *key_name;                      /* in findings */
+    struct cidr *sources;                /* one for each of the record's */
+    const char **granted;                /* the record's `secrets`, sorted */
+    const char *login_holder;            /* see overlay.h; NULL for most */
+    const struct text_list *run_actions; /* likewise: the limit of its `run` */
 };
 
 struct rule {

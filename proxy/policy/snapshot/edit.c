@@ -310,9 +310,11 @@ static bool apply_overlay(struct snapshot_edit *edit, struct error *error)
         if (!copy)
             return false;
         ((struct agent *)copy)->login_holder = overlay->login_holder;
+        ((struct agent *)copy)->run_actions = &overlay->actions;
         agent = &((struct agent *)copy)->own;
         agent->strict |= overlay->strict;
         agent->ask_unlisted |= overlay->ask_unlisted;
+        agent->records_steps |= overlay->records_steps;
     }
     /* The operator may have removed or closed a secret since the run began. */
     for (size_t i = 0; agent && i < overlay->grants.count; i++) {
