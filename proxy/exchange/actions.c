@@ -175,10 +175,7 @@ static enum step judge_new(struct exchange *exchange, bool *asks)
 {
     const struct inspection *inspection = &exchange->upload.inspection;
     struct action_span *judged = &exchange->request.question.actions;
-    struct action_span fresh = {0};
-    if (inspection->actions.count > judged->count)
-        fresh = (struct action_span){judged->items + judged->count,
-                                     inspection->actions.count - judged->count};
+    const struct action_span fresh = actions_after(&inspection->actions, judged->count);
     enum step step = actions_judge(exchange, fresh, inspection->call.is_uncountable, asks);
     if (step == STEP_NEXT)
         judged->count += fresh.count;

@@ -83,10 +83,7 @@ static enum step judge_message(struct turns *self)
 {
     struct exchange *exchange = self->exchange;
     const struct inspection *inspection = &self->inspection;
-    struct action_span fresh = {0};
-    if (inspection->actions.count > self->judged)
-        fresh = (struct action_span){inspection->actions.items + self->judged,
-                                     inspection->actions.count - self->judged};
+    const struct action_span fresh = actions_after(&inspection->actions, self->judged);
     self->judged += fresh.count;
     if (inspection->actions.failed)
         return stop_without_memory(exchange);
@@ -96,7 +93,7 @@ static enum step judge_message(struct turns *self)
 }
 
 /* What a message does that is no turn goes into the record of the WebSocket. */
-static bool end_message(struct turns *self)
+static enum step end_message(struct turns *self)
 {
     const struct actions *found = &self->inspection.actions;
     struct actions *all = &self->exchange->upload.inspection.actions;
@@ -106,7 +103,7 @@ static bool end_message(struct turns *self)
     self->may_err_apart |= !self->has_called;
     self->in_message = false;
     inspection_release(&self->inspection);
-    return !all->failed || stop_without_memory(self->exchange) == STEP_NEXT;
+    return all->failed ? stop_without_memory(self->exchange) : STEP_NEXT;
 }
 
 static void start_message(struct turns *self)
@@ -142,7 +139,7 @@ static enum message_verdict read_message(void *context, struct slice bytes, bool
             step = stop_because(exchange, REASON_OVERLOADED,
                                 "More than %d turns are open on this WebSocket", TURNS_OPEN_MAX);
     }
-    if (step == STEP_FAILED || (is_last && !end_message(self)))
+    if (step == STEP_FAILED || (is_last && end_message(self) == STEP_FAILED))
         return MESSAGE_REFUSED;
     exchange->upload.relay.is_paused = self->waiting != NULL;
     return self->waiting ? MESSAGE_WAITS : MESSAGE_PASSES;
@@ -229,11 +226,9 @@ static enum step send_turns(struct exchange *exchange)
     struct relay *relay = &exchange->upload.relay;
     while (self && !channel_is_gone(exchange->origin_channel)) {
         enum step step = self->waiting ? let_turn_go(self) : STEP_NEXT;
-        if (step == STEP_NEXT)
-            step =
-                stop_if_relay_failed(exchange, relay, relay_pump(relay, exchange->origin_channel));
-        else
+        if (step != STEP_NEXT)
             return step;
+        step = stop_if_relay_failed(exchange, relay, relay_pump(relay, exchange->origin_channel));
         if (step != STEP_WAIT || !self->waiting)
             return step;
     }

@@ -133,11 +133,11 @@ static bool refuse_past_limit(struct decision *decision, const struct action *ac
 {
     SCOPED(buffer_release) struct buffer list = BUFFER_UP_TO(DECISION_TEXT_SIZE);
     for (size_t i = 0; i < globs->count; i++) {
-        const struct text_list one = {&globs->items[i], 1};
-        if (!binds(&one, action))
+        const char *glob = globs->items[i];
+        if (action_glob_family(glob) != action_family_of(action->kind))
             continue;
-        bool fits = buffer_length(&list) + strlen(one.items[0]) < DECISION_TEXT_SIZE / 3;
-        buffer_printf(&list, "%s%s", buffer_length(&list) ? ", " : "", fits ? one.items[0] : "...");
+        bool fits = buffer_length(&list) + strlen(glob) < DECISION_TEXT_SIZE / 3;
+        buffer_printf(&list, "%s%s", buffer_length(&list) ? ", " : "", fits ? glob : "...");
         if (!fits)
             break;
     }

@@ -105,6 +105,14 @@ static inline struct action_span actions_view(const struct actions *actions)
     return (struct action_span){actions->items, actions->count};
 }
 
+/* All but the first `count`. */
+static inline struct action_span actions_after(const struct actions *actions, size_t count)
+{
+    if (count >= actions->count)
+        return (struct action_span){0};
+    return (struct action_span){actions->items + count, actions->count - count};
+}
+
 /* The globs of --action: KIND, a colon, and a name in which `*` stands for any text. */
 
 /* Of one that a person gives. The error says what to write instead. */
