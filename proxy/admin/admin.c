@@ -1,10 +1,6 @@
 #include "proxy/admin/admin.h"
 
-#include <pwd.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "proxy/admin/describe.h"
 #include "proxy/admin/internal.h"
@@ -18,7 +14,6 @@
 #include "tokenizer/swap/placeholder.h"
 
 enum {
-    USER_NAME_MAX = 40,
     /* An audit record cuts a longer name or detail, so a large change takes several records. */
     LOGGED_NAMES_MAX = 256,
     LOGGED_DETAIL_MAX = 4096,
@@ -45,6 +40,7 @@ static const struct verb_row {
     [ADMIN_PAUSE] = {"pause", NULL, stage_pause, false},
     [ADMIN_RESUME] = {"resume", NULL, stage_pause, false},
     [ADMIN_REMOVE] = {"remove", NULL, stage_remove, false},
+    [ADMIN_DISCLOSE_KEY] = {"disclose", NULL, stage_disclose, false},
     [ADMIN_APPLY_POLICY] = {"apply", "policy", stage_policy, false},
     [ADMIN_ALLOW] = {"allow", "approval", stage_answer, true},
     [ADMIN_DENY] = {"deny", "approval", stage_answer, true},
@@ -53,18 +49,6 @@ static const struct verb_row {
     [ADMIN_ROTATE_KEY] = {"rotate", "key", stage_key, true},
     [ADMIN_RESTORE] = {"restore", "store", stage_restore, true},
 };
-
-/* The uid comes from the kernel and can be trusted. SUDO_USER is only what the caller claims. */
-struct actor actor_of_process(void)
-{
-    struct actor actor = {.via = VIA_CLI};
-    const struct passwd *user = getpwuid(getuid());
-    const char *behind = getenv("SUDO_USER");
-    (void)snprintf(actor.name, sizeof actor.name, "user:%.*s(%u)%s%.*s", USER_NAME_MAX,
-                   user ? user->pw_name : "", (unsigned)getuid(), behind ? ",sudo:" : "",
-                   USER_NAME_MAX, behind ? behind : "");
-    return actor;
-}
 
 void admin_result_release(struct admin_result *result)
 {
@@ -86,25 +70,13 @@ struct admin_request {
     uint64_t generation; /* of the store that the batch was staged on */
 };
 
-/*
- * The one place that decides who may do what. Each front end admits only those who may do
- * everything: whoever can read the master key, or has the console's token. The log must name them.
- */
-static bool authorize(struct batch *batch)
-{
-    if (batch->actor->name[0])
-        return true;
-    error_set(&batch->error->text, "a change needs the name of whoever makes it");
-    return batch_fail(batch, ADMIN_DENIED);
-}
-
 static struct snapshot *edit_snapshot(struct batch *batch, const struct snapshot *before)
 {
     struct error *error = &batch->error->text;
     SCOPED(snapshot_edit_free)
     struct snapshot_edit *edit = snapshot_edit_begin(before, NULL, error);
     for (const struct batch_entry *entry = batch->first; edit && entry; entry = entry->next) {
-        if (batch_entry_is_changed(entry) &&
+        if (entry->type->id < RECORD_SNAPSHOT_TYPES && batch_entry_is_changed(entry) &&
             !(entry->after ? snapshot_edit_add(edit, entry->type,
                                                (struct record_array){entry->after, 1}, error)
                            : snapshot_edit_set(edit, entry->type, slice_of(entry->name),
@@ -141,7 +113,10 @@ static bool stage(struct admin_request *request)
         batch->error->op = batch->op;
         if (request->count > 1 && op->verb >= ADMIN_APPLY_POLICY)
             return error_set(&batch->error->text, "that operation must be alone in its batch");
-        if (!verbs[op->verb].stage(batch, op))
+        if (!authorize(batch, op))
+            return false;
+        bool is_issued = batch->issuer && op->verb == ADMIN_ADD;
+        if (!(is_issued ? stage_issue : verbs[op->verb].stage)(batch, op))
             return false;
     }
     if (!batch_check(batch))
@@ -386,8 +361,7 @@ bool admin_apply(const struct admin *admin, const struct actor *actor, const str
     struct admin_request request = {admin, ops, count,
                                     .batch = {admin->home, actor, .now_ms = clock_wall_ms(),
                                               .is_dry = dry_run, .result = result, .error = error}};
-    bool is_applied =
-        authorize(&request.batch) && (!count || (dry_run ? prepare(&request) : make(&request)));
+    bool is_applied = !count || (dry_run ? prepare(&request) : make(&request));
     result->has_changed |= dry_run && is_applied && request.batch.names.count;
     batch_clear(&request.batch);
     return is_applied;

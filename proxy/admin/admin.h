@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include "proxy/admin/authority.h"
 #include "proxy/audit/writer.h"
 #include "proxy/ipc/request.h"
 #include "proxy/store/home.h"
@@ -18,17 +19,6 @@
 struct admin {
     const struct home *home;
 };
-
-struct actor {
-    enum {
-        VIA_CLI,
-        VIA_CONSOLE,
-    } via;
-    char name[APPROVAL_PERSON_SIZE]; /* as the log shows it */
-};
-
-/* The user who runs this process. */
-struct actor actor_of_process(void);
 
 enum admin_verb {
     /* `type` and `record`. A rule or a capture that is there already is no change. */
@@ -43,6 +33,8 @@ enum admin_verb {
     ADMIN_PAUSE,
     ADMIN_RESUME,
     ADMIN_REMOVE, /* and whatever exists only for that record */
+    /* Changes nothing, but records that an agent's key is handed out. `summary` says how. */
+    ADMIN_DISCLOSE_KEY,
 
     /* Each of the rest must be alone in its batch. */
     ADMIN_APPLY_POLICY, /* `document`, from policy_read */

@@ -38,6 +38,7 @@ void batch_clear(struct batch *batch)
         batch->trees[i] = NULL;
     }
     batch->first = batch->last = NULL;
+    batch->issuer = NULL;
     batch->widens = false;
     text_list_clear(&batch->names);
     text_list_clear(&batch->summaries);
@@ -205,9 +206,26 @@ static bool unlink_all(struct batch *batch, const struct record_type *type, enum
         else if (link != LINK_SECRET)
             set_after(entry, NULL);
         else if (!entry->is_removed && (is_done = batch_edit(batch, type, entry->name)))
-            text_list_remove(&((struct agent_record *)entry->after)->secrets, name);
+            text_list_remove(record_secrets(type, entry->after), name);
     }
     record_release_all(type, &linked);
+    return is_done;
+}
+
+static bool unlink_agent(struct batch *batch, const char *name)
+{
+    return unlink_all(batch, &capture_record_type, LINK_AGENT, name) &&
+           unlink_all(batch, &secret_record_type, LINK_AGENT, name) &&
+           unlink_all(batch, &rule_record_type, LINK_AGENT, name);
+}
+
+static bool remove_owned_agents(struct batch *batch, enum record_link link, const char *owner)
+{
+    SCOPED(agent_records_release) struct agent_records agents = {0};
+    bool is_done = unlink_all(batch, &agent_record_type, link, owner) &&
+                   batch_load_linked(batch, &agent_record_type, link, owner, &agents.all);
+    for (size_t i = 0; is_done && i < agents.count; i++)
+        is_done = unlink_agent(batch, agents.items[i].record.name);
     return is_done;
 }
 
@@ -217,14 +235,22 @@ bool batch_remove(struct batch *batch, const struct record_type *type, const cha
     if (!entry)
         return false;
     set_after(entry, NULL);
-    if (type == &secret_record_type)
-        return unlink_all(batch, &agent_record_type, LINK_SECRET, name);
-    if (type == &capture_record_type)
+    switch (type->id) {
+    case RECORD_SECRET:
+        return unlink_all(batch, &agent_record_type, LINK_SECRET, name) &&
+               unlink_all(batch, &operator_record_type, LINK_SECRET, name) &&
+               unlink_all(batch, &identity_record_type, LINK_SECRET, name);
+    case RECORD_AGENT:
+        return unlink_agent(batch, name);
+    case RECORD_CAPTURE:
         return unlink_all(batch, &secret_record_type, LINK_CAPTURE, name);
-    return type != &agent_record_type ||
-           (unlink_all(batch, &capture_record_type, LINK_AGENT, name) &&
-            unlink_all(batch, &secret_record_type, LINK_AGENT, name) &&
-            unlink_all(batch, &rule_record_type, LINK_AGENT, name));
+    case RECORD_OPERATOR:
+        return remove_owned_agents(batch, LINK_ISSUER, name);
+    case RECORD_IDENTITY:
+        return remove_owned_agents(batch, LINK_IDENTITY, name);
+    default:
+        return true;
+    }
 }
 
 static bool is_edit(const struct batch_entry *entry)
@@ -252,7 +278,7 @@ static bool is_guard_only(const struct record_type *type, const struct record *r
  */
 static bool removal_narrows(const struct batch *batch, const struct batch_entry *entry)
 {
-    if (entry->type == &secret_record_type || entry->type == &agent_record_type)
+    if (entry->type != &rule_record_type && entry->type != &capture_record_type)
         return !is_guard_only(entry->type, entry->before);
     if (!entry->before)
         return false;

@@ -57,21 +57,42 @@ static int order_held(const void *left, const void *right)
     return order ? order : (a->position > b->position) - (a->position < b->position);
 }
 
-static bool check_grants(struct batch *batch, const struct agent_record *agent)
+/* NULL, with the batch's error set, unless the secret may be granted. */
+static const struct secret_record *find_grantable(struct batch *batch, const char *name)
 {
     struct error *error = &batch->error->text;
-    SCOPED(buffer_release) struct buffer items = BUFFER_UP_TO(STORE_SIZE_MAX);
-    for (size_t i = 0; i < agent->secrets.count; i++) {
-        const char *name = agent->secrets.items[i];
-        const struct batch_entry *entry = batch_get(batch, &secret_record_type, name);
-        if (!entry)
+    const struct batch_entry *entry = batch_get(batch, &secret_record_type, name);
+    const struct secret_record *secret = entry ? (const struct secret_record *)entry->after : NULL;
+    if (secret && secret->guard_only)
+        error_set(error, "the secret %s is guard-only, so it cannot be granted", name);
+    else if (secret && secret->captured.agent)
+        error_set(error, "the secret %s was captured for one agent, so it cannot be granted", name);
+    else
+        return secret;
+    return NULL;
+}
+
+/* An issuer may have two secrets for one variable, of which each agent gets one. */
+static bool check_grantable(struct batch *batch, const struct text_list *secrets)
+{
+    for (size_t i = 0; i < secrets->count; i++) {
+        if (!find_grantable(batch, secrets->items[i]))
             return false;
-        const struct secret_record *secret = (const struct secret_record *)entry->after;
-        if (secret->guard_only)
-            return error_set(error, "the secret %s is guard-only, so it cannot be granted", name);
-        if (secret->captured.agent)
-            return error_set(
-                error, "the secret %s was captured for one agent, so it cannot be granted", name);
+    }
+    return true;
+}
+
+/* Of an agent, or of an identity, whose agents get all of its secrets. */
+static bool check_grants(struct batch *batch, const struct batch_entry *holder)
+{
+    struct error *error = &batch->error->text;
+    const struct text_list *secrets = record_secrets(holder->type, holder->after);
+    SCOPED(buffer_release) struct buffer items = BUFFER_UP_TO(STORE_SIZE_MAX);
+    for (size_t i = 0; i < secrets->count; i++) {
+        const char *name = secrets->items[i];
+        const struct secret_record *secret = find_grantable(batch, name);
+        if (!secret)
+            return false;
         const struct granted_variable item = {secret->env, name, i};
         APPEND_ITEM(&items, item);
     }
@@ -80,9 +101,10 @@ static bool check_grants(struct batch *batch, const struct agent_record *agent)
     for (size_t i = 1; i < count; i++) {
         if (text_equal(held[i - 1].variable, held[i].variable))
             return error_set(error,
-                             "the agent %s would get both %s and %s in the variable %s; give one "
+                             "the %s %s would get both %s and %s in the variable %s; give one "
                              "of them another --env",
-                             agent->record.name, held[i - 1].name, held[i].name, held[i].variable);
+                             holder->type->noun, holder->name, held[i - 1].name, held[i].name,
+                             held[i].variable);
     }
     return !items.failed || batch_lacks_memory(batch);
 }
@@ -371,7 +393,12 @@ static bool check_entry(struct batch *batch, const struct batch_entry *entry)
     if (entry->type == &secret_record_type)
         return check_secret(batch, entry);
     if (entry->type == &agent_record_type)
-        return agent_record_check(record, error) && check_grants(batch, record);
+        return agent_record_check(record, error) && check_grants(batch, entry);
+    if (entry->type == &identity_record_type)
+        return identity_record_check(record, error) && check_grants(batch, entry);
+    if (entry->type == &operator_record_type)
+        return operator_record_check(record, error) &&
+               check_grantable(batch, record_secrets(entry->type, record));
     const char *agent = record_agent(entry->type, record);
     return (entry->type == &rule_record_type ? rule_record_check(record, error)
                                              : capture_record_check(record, error)) &&
@@ -385,8 +412,7 @@ bool batch_check(struct batch *batch)
             return blame(batch, entry);
     }
     for (const struct batch_entry *entry = batch->first; entry; entry = entry->next) {
-        if (entry->has_new_secrets &&
-            !check_grants(batch, (const struct agent_record *)entry->after))
+        if (entry->has_new_secrets && !check_grants(batch, entry))
             return blame(batch, entry);
     }
     return check_addresses(batch) && check_secrets_apart(batch) && check_captures_apart(batch);

@@ -16,12 +16,17 @@ static const char *const *const shown_keys[] = {
         "returned_by", "realms", "captured_for", "created", "rotated", "expires", NULL},
     [RECORD_AGENT] = (const char *const[]){
         "name", "status", "secrets", "from", "keyless", "strict", "watch", "ask_unlisted",
-        "actions", "rate", "tokens", "record_steps", "paused", "created", "expires", NULL},
+        "actions", "rate", "tokens", "record_steps", "paused", "issued_by", "identity", "subject",
+        "created", "expires", NULL},
     [RECORD_RULE] = (const char *const[]){
         "id", "action", "pattern", "agent", "methods", "private", "mask_leaks", "tunnel",
         "require_json", "actions", "created", NULL},
     [RECORD_CAPTURE] = (const char *const[]){
         "id", "pattern", "agent", "fields", "hosts", "slots", "lifetime", "created", NULL},
+    [RECORD_OPERATOR] = (const char *const[]){
+        "name", "status", "role", "secrets", "created", "rotated", "expires", NULL},
+    [RECORD_IDENTITY] = (const char *const[]){
+        "name", "issuer", "audience", "claims", "secrets", "lifetime", "created", NULL},
 };
 /* clang-format on */
 
@@ -133,6 +138,10 @@ static const char *status_of(const struct record_type *type, const struct record
 {
     const struct secret_record *secret = (const struct secret_record *)record;
     const struct agent_record *agent = (const struct agent_record *)record;
+    if (type == &operator_record_type)
+        return record_is_expired(((const struct operator_record *)record)->expires_ms, now_ms)
+                   ? "expired"
+                   : "active";
     if (type == &agent_record_type && record_is_expired(agent->expires_ms, now_ms))
         return "expired";
     if (type == &agent_record_type)

@@ -26,6 +26,7 @@ struct batch_entry {
 struct batch {
     const struct home *home;
     const struct actor *actor;
+    const struct operator_record *issuer; /* the actor's record, if that is an issuer */
     struct store_txn *txn;
     int64_t now_ms;
     bool is_dry;
@@ -69,7 +70,10 @@ MUST_CHECK struct batch_entry *batch_edit(struct batch *batch, const struct reco
 /* Adds or updates, with a copy. A name that belongs to a record with another uid is a conflict. */
 MUST_CHECK struct batch_entry *batch_put(struct batch *batch, const struct record_type *type,
                                          const struct record *record);
-/* Also withdraws a secret from its agents, and removes what is for an agent or of a capture. */
+/*
+ * Also withdraws a secret from its holders, and removes what is for an agent, what a capture made,
+ * and the agents of an issuer or an identity.
+ */
 MUST_CHECK bool batch_remove(struct batch *batch, const struct record_type *type, const char *name);
 /* As record_load_linked: stored records, which the batch may have changed since. */
 MUST_CHECK bool batch_load_linked(struct batch *batch, const struct record_type *type,
@@ -81,15 +85,20 @@ bool batch_entry_is_changed(const struct batch_entry *entry);
 bool batch_widens(const struct batch *batch);
 MUST_CHECK bool batch_write(struct batch *batch);
 
+/* authority.c: whether the actor may ask for the operation. It also sets the batch's `issuer`. */
+MUST_CHECK bool authorize(struct batch *batch, const struct admin_op *op);
+/* issuer.c: the further limits of that role. */
+MUST_CHECK bool issuer_check(struct batch *batch, const struct admin_op *op);
+
 /* constraints.c */
 
 MUST_CHECK bool batch_check(struct batch *batch);
 
-/* operations.c, policy_file.c and backup_compare.c: each applies an operation to the batch. */
+/* operations.c and its neighbours: each applies an operation to the batch. */
 
 typedef bool admin_stage(struct batch *batch, const struct admin_op *op);
-admin_stage stage_add, stage_edit, stage_pause, stage_remove, stage_answer, stage_ca, stage_policy,
-    stage_restore;
+admin_stage stage_add, stage_issue, stage_edit, stage_pause, stage_remove, stage_disclose,
+    stage_answer, stage_ca, stage_policy, stage_restore;
 /* These follow stage_policy, once the batch has been checked. */
 MUST_CHECK admin_stage lint_policy;
 MUST_CHECK bool report_policy(struct batch *batch);

@@ -193,15 +193,19 @@ bool stage_add(struct batch *batch, const struct admin_op *op)
 
 /* Changing and removing */
 
+static bool check_uid(struct batch *batch, const struct admin_op *op, const struct record *record)
+{
+    if (!op->if_uid || text_equal(record->uid, op->if_uid))
+        return true;
+    error_set(&batch->error->text, "the %s %s was removed and added again", op->type->noun,
+              op->name);
+    return batch_fail(batch, ADMIN_CONFLICT);
+}
+
 static struct batch_entry *begin_edit(struct batch *batch, const struct admin_op *op)
 {
     struct batch_entry *entry = batch_edit(batch, op->type, op->name);
-    if (!entry || !op->if_uid || text_equal(entry->after->uid, op->if_uid))
-        return entry;
-    error_set(&batch->error->text, "the %s %s was removed and added again", op->type->noun,
-              op->name);
-    batch_fail(batch, ADMIN_CONFLICT);
-    return NULL;
+    return entry && check_uid(batch, op, entry->after) ? entry : NULL;
 }
 
 static bool rotate(struct batch *batch, const struct admin_op *op, struct record *record)
@@ -261,8 +265,8 @@ bool stage_edit(struct batch *batch, const struct admin_op *op)
 /* The record is not checked, so that nothing else in the home can stop a pause. */
 bool stage_pause(struct batch *batch, const struct admin_op *op)
 {
-    if (has_id(op->type))
-        return error_set(&batch->error->text, "a %s cannot be paused", op->type->noun);
+    if (!record_find_field(op->type, SLICE("paused")))
+        return error_set(&batch->error->text, "no %s can be paused", op->type->noun);
     const struct batch_entry *entry = begin_edit(batch, op);
     if (!entry)
         return false;
@@ -294,6 +298,14 @@ bool stage_remove(struct batch *batch, const struct admin_op *op)
     if (has_id(op->type) && entry->after)
         summarise(&summary, batch, op, entry->after);
     return batch_remove(batch, op->type, op->name) && batch_log(batch, op->name, &summary);
+}
+
+/* No record, no key. */
+bool stage_disclose(struct batch *batch, const struct admin_op *op)
+{
+    const struct batch_entry *entry = batch_get(batch, op->type, op->name);
+    batch->widens = true;
+    return entry && check_uid(batch, op, entry->after) && batch_log(batch, op->name, NULL);
 }
 
 /* Answers */

@@ -24,12 +24,16 @@ const struct policy_section policy_sections[RECORD_TYPE_COUNT] = {
     [RECORD_AGENT] = {"agents", &agent_record_type, true},
     [RECORD_RULE] = {"rules", &rule_record_type, false},
     [RECORD_CAPTURE] = {"captures", &capture_record_type, false},
+    [RECORD_OPERATOR] = {"operators", &operator_record_type, true},
+    [RECORD_IDENTITY] = {"identities", &identity_record_type, true},
 };
 
 bool policy_includes(const struct record_type *type, const struct record *record)
 {
     if (type == &secret_record_type)
         return !((const struct secret_record *)record)->captured.agent;
+    if (type == &agent_record_type && agent_record_has_owner((const struct agent_record *)record))
+        return false;
     return !agent_name_is_ephemeral(
         slice_of(type == &agent_record_type ? record->name : record_agent(type, record)));
 }
@@ -146,10 +150,13 @@ static bool list_records(struct record_listing *listing, const struct record_typ
 static bool add_section(cJSON *document, const struct policy_section *section,
                         struct store_txn *txn, struct error *error)
 {
-    cJSON *list = cJSON_AddArrayToObject(document, section->key);
     struct record_array records = {0};
     SCOPED(record_listing_release) struct record_listing listing = EMPTY_LISTING;
     bool is_loaded = record_load_all(section->type, txn, &records, error);
+    /* Most homes have neither operators nor identities, and their files need not speak of them. */
+    if (is_loaded && !records.count && section->type->id >= RECORD_SNAPSHOT_TYPES)
+        return true;
+    cJSON *list = cJSON_AddArrayToObject(document, section->key);
     bool is_added = is_loaded && list && list_records(&listing, section->type, records);
     for (size_t i = 0; is_added && i < listing.count; i++)
         is_added = cJSON_AddItemToArray(list, make_item(section->type, listing.items[i].record));
@@ -376,13 +383,7 @@ struct list_update {
     struct record_array stored;
     struct record_listing listing; /* of `stored` */
     void *wanted;                  /* a tree of the identities in the file */
-    union {
-        struct record record;
-        struct secret_record secret;
-        struct agent_record agent;
-        struct rule_record rule;
-        struct capture_record capture;
-    } draft;
+    union any_record draft;
 };
 
 static void list_update_release(struct list_update *update)
@@ -424,8 +425,12 @@ static bool start_draft(struct list_update *update, const cJSON *item)
         return record_copy(type, &update->draft.record, entry->after) || batch_lacks_memory(batch);
     if (type == &agent_record_type)
         return agent_record_init(&update->draft.agent, entry->name, batch->now_ms, error);
-    return error_set(error, "this home has no such secret, and a policy holds no values: "
-                            "run 'coatcheck secret add' first");
+    if (type == &identity_record_type)
+        return record_init(&update->draft.record, entry->name, batch->now_ms, error);
+    return error_set(error,
+                     "this home has no such %s, and a policy holds no %s: run 'coatcheck %s add' "
+                     "first",
+                     type->noun, type == &secret_record_type ? "values" : "tokens", type->noun);
 }
 
 static bool stage_item(struct list_update *update, const cJSON *item, const char *place)

@@ -108,7 +108,7 @@ bool lint_policy(struct batch *batch, const struct admin_op *op)
     struct error *error = &batch->error->text;
     SCOPED(text_list_clear) struct text_list problems = {0};
     bool may_be_export = cJSON_GetObjectItemCaseSensitive(op->document, "version") != NULL;
-    for (size_t id = 0; id < RECORD_TYPE_COUNT; id++)
+    for (size_t id = 0; id < RECORD_SNAPSHOT_TYPES; id++)
         may_be_export &=
             cJSON_GetObjectItemCaseSensitive(op->document, policy_sections[id].key) != NULL;
     return policy_lint(op->document, &problems,

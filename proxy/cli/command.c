@@ -1,9 +1,7 @@
 #include "proxy/cli/command.h"
 #include "proxy/base/text.h"
-#include "proxy/policy/snapshot/snapshot.h"
 #include "tokenizer/base/ascii.h"
 #include "tokenizer/base/duration.h"
-#include "tokenizer/scan/scan.h"
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -359,19 +357,9 @@ void call_censor_error(struct call *call)
 {
     if (!call->opened_home || !call->error.text[0])
         return;
-    struct error ignored;
-    SCOPED(home_close) struct home *home = home_open(call_value(call, &home_option), &ignored);
-    SCOPED(store_abort)
-    struct store_txn *txn = home ? store_begin(home_store(home), STORE_READ, &ignored) : NULL;
-    SCOPED(snapshot_release)
-    struct snapshot *snapshot =
-        txn ? snapshot_load_for_text(txn, slice_of(call->error.text), &ignored) : NULL;
-    if (!snapshot)
-        return;
-    const struct scan_rules rules = {.shared = snapshot_matcher(snapshot)};
-    if (scan_text(&rules, slice_of(call->error.text)) == SCAN_SECRET)
-        error_set(&call->error,
-                  "an argument holds a real secret; give a secret's name, never its value");
+    SCOPED(home_close) struct home *home = home_open(call_value(call, &home_option), ERROR_IGNORED);
+    if (home)
+        error_keep_secrets_out(home, &call->error);
 }
 
 struct store_txn *call_begin_reading(struct call *call, const struct home *home)

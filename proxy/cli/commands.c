@@ -56,6 +56,8 @@ const struct command *const commands[] = {
     &log_checkpoint_command,
     &log_compress_command,
     &log_prune_command,
+    &operator_add_command,
+    &operator_rm_command,
     &console_url_command,
     &ca_export_command,
     &ca_show_command,

@@ -4,7 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "proxy/console/api.h"
+#include "proxy/api/route.h"
+#include "proxy/console/answer.h"
 #include "proxy/http/http1.h"
 #include "proxy/ipc/peer.h"
 
@@ -24,14 +25,14 @@ struct console_conn {
     /* While a request is being answered. */
     struct channel *channel;
     const struct http_head *request;
-    const struct console_route *route;
+    struct ipc_request *query; /* while its body is being read */
     struct job *job;
     TAILQ_ENTRY(console_conn) link;
 };
 
 struct console {
     struct loop *loop;
-    struct console_api api;
+    struct console_site site;
     struct listener *listener;
     struct task accept_task;
     const int *channels;
@@ -43,6 +44,7 @@ struct console {
 static void conn_free(struct console_conn *conn)
 {
     job_free(&conn->job);
+    ipc_request_free(&conn->query);
     channel_close(&conn->channel);
     http1_free(&conn->http1);
     stream_free(&conn->stream);
@@ -77,35 +79,59 @@ static void release_query(void *context)
     free(query);
 }
 
-static void start_job(struct console_conn *conn, const struct console_route *route)
-{
-    static const struct job_type type = {ask_keyd, release_query, .is_owed = false};
-    const struct console *console = conn->console;
-    struct ipc_request *request = api_query_new(conn->request, &conn->peer.ip);
-    struct console_query *query = request ? malloc(sizeof *query) : NULL;
-    conn->route = route;
-    if (query) {
-        *query = (struct console_query){console->channels[route->queue], request};
-        /* Routes take turns, so that a flood of /metrics cannot crowd out an approval. */
-        conn->job = job_start(console->queues[route->queue], &type, query, route, &conn->task);
-    } else {
-        ipc_request_free(&request);
-    }
-    if (conn->job)
-        task_cancel(&conn->deadline);
-    else
-        api_send_text(conn->channel, conn->request, 503, "The console is busy.\n");
-}
-
 /* Closing the channel wakes the connection's task, which then looks for the next request. */
 static void end_request(struct console_conn *conn)
 {
     job_free(&conn->job);
+    ipc_request_free(&conn->query);
     channel_close(&conn->channel);
     task_wake_after(&conn->deadline, IDLE_MS);
 }
 
-/* This and the next two return false if the connection is over. */
+static void refuse(struct console_conn *conn, enum problem problem, const char *detail)
+{
+    console_send_problem(conn->channel, conn->request, problem, detail);
+    end_request(conn);
+}
+
+static void start_job(struct console_conn *conn)
+{
+    static const struct job_type type = {ask_keyd, release_query, .is_owed = false};
+    const struct console *console = conn->console;
+    const struct api_route *route =
+        api_route_find(conn->request->method, slice_of(conn->query->console.path));
+    enum api_queue queue = route ? route->queue : QUEUE_STORE;
+    struct console_query *query = malloc(sizeof *query);
+    if (query) {
+        *query = (struct console_query){console->channels[queue], conn->query};
+        conn->query = NULL;
+        /* Routes take turns, so that a flood of /metrics cannot crowd out an approval. */
+        conn->job = job_start(console->queues[queue], &type, query, route, &conn->task);
+    }
+    if (conn->job)
+        task_cancel(&conn->deadline);
+    else
+        refuse(conn, PROBLEM_UNAVAILABLE, "the console is busy");
+}
+
+/* This and the next three return false if the connection is over. */
+static bool await_body(struct console_conn *conn)
+{
+    struct buffer *body = &conn->query->console.body;
+    struct channel_event event;
+    while (!body->failed && (event = channel_peek(conn->channel)).kind == CHANNEL_DATA) {
+        buffer_append(body, event.data);
+        channel_take_data(conn->channel, event.data.length);
+    }
+    if (body->failed)
+        refuse(conn, PROBLEM_TOO_LARGE, "the body is too long");
+    else if (event.kind == CHANNEL_END)
+        start_job(conn);
+    else if (event.kind == CHANNEL_FAILED)
+        return false;
+    return true;
+}
+
 static bool await_request(struct console_conn *conn)
 {
     struct channel *channel = http1_channel(conn->http1, NULL);
@@ -117,19 +143,19 @@ static bool await_request(struct console_conn *conn)
     if (event.kind == CHANNEL_FAILED && event.fault == FAULT_UNANSWERED)
         return false;
     conn->channel = channel;
+    conn->request = event.kind == CHANNEL_HEAD ? event.head : NULL;
     channel_set_owner(channel, &conn->task);
-    if (event.kind == CHANNEL_HEAD) {
-        conn->request = event.head;
-        channel_take_head(channel);
-        const struct console_route *route = api_answer(&conn->console->api, channel, conn->request);
-        if (route)
-            start_job(conn, route);
-    } else {
-        api_send_text(channel, NULL, 400, "The request cannot be read.\n");
+    if (!conn->request) {
+        refuse(conn, PROBLEM_INVALID, "the request cannot be read");
+        return true;
     }
-    if (!conn->job)
+    channel_take_head(channel);
+    if (console_answer(&conn->console->site, channel, conn->request)) {
         end_request(conn);
-    return true;
+        return true;
+    }
+    conn->query = console_query_new(conn->request, &conn->peer.ip);
+    return conn->query && await_body(conn);
 }
 
 static bool await_job(struct console_conn *conn)
@@ -137,7 +163,7 @@ static bool await_job(struct console_conn *conn)
     const struct console_query *query = job_result(conn->job);
     if (!query)
         return !channel_is_gone(conn->channel);
-    api_send_result(conn->channel, conn->request, conn->route, query->request);
+    console_send_result(conn->channel, conn->request, query->request);
     end_request(conn);
     return true;
 }
@@ -146,6 +172,8 @@ static bool advance(struct console_conn *conn)
 {
     if (conn->job)
         return await_job(conn);
+    if (conn->query)
+        return await_body(conn);
     switch (http1_poll(conn->http1)) {
     case HTTP1_LENT:
     case HTTP1_DISCARDING:
@@ -219,13 +247,13 @@ static bool greet_keyd(struct console *console, struct error *error)
         return error_no_memory(error);
     if (!ipc_exchange(console->channels[0], hello))
         return error_set(error, "%s", hello->error.text);
-    memcpy(console->api.token_digest, hello->console.token_digest, SECRET_DIGEST_SIZE);
+    memcpy(console->site.token_digest, hello->console.token_digest, SECRET_DIGEST_SIZE);
     return true;
 }
 
 void console_drain(struct console *console)
 {
-    console->api.is_draining = true;
+    console->site.is_draining = true;
 }
 
 struct console *console_new(const struct console_setup *setup, struct error *error)
@@ -233,8 +261,8 @@ struct console *console_new(const struct console_setup *setup, struct error *err
     struct console *console = allocate_zeroed(1, sizeof *console, error);
     if (!console)
         return NULL;
-    *console =
-        (struct console){.loop = setup->loop, .api.name = setup->name, .channels = setup->channels};
+    *console = (struct console){
+        .loop = setup->loop, .site.name = setup->name, .channels = setup->channels};
     task_init(&console->accept_task, setup->loop, accept_clients);
     TAILQ_INIT(&console->conns);
     bool is_started = greet_keyd(console, error);

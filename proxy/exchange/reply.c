@@ -3,15 +3,16 @@
 void reply_send(struct channel *client, const struct http_head *request, const struct reply *reply)
 {
     struct field fields[REPLY_FIELDS_MAX + 2] = {
-        {SLICE("Content-Type"), slice_of(reply->type)},
         {SLICE("Cache-Control"), SLICE("no-store")},
+        {SLICE("Content-Type"), slice_of(reply->type)},
     };
-    bool bodiless = request && slice_equal(request->method, SLICE("HEAD"));
+    bool bodiless = reply->status == 204 || reply->status == 304 ||
+                    (request && slice_equal(request->method, SLICE("HEAD")));
     struct http_head head = {
         .status = reply->status,
         .phrase = slice_of(reply->phrase),
         .fields = fields,
-        .field_count = 2,
+        .field_count = reply->type ? 2 : 1,
         .body = bodiless ? HTTP_BODY_NONE : HTTP_BODY_SIZED,
         .length = reply->body.length,
         .ends_connection = reply->ends_connection,

@@ -4,13 +4,13 @@
 #include "proxy/http/channel.h"
 
 enum {
-    REPLY_FIELDS_MAX = 8
+    REPLY_FIELDS_MAX = 14
 };
 
 struct reply {
     unsigned status;
     const char *phrase;
-    const char *type;
+    const char *type;                      /* may be NULL */
     struct field fields[REPLY_FIELDS_MAX]; /* up to the first with no name */
     struct slice body;
     bool ends_connection;

@@ -53,7 +53,7 @@ static void wire_head(struct wire *wire, struct audit_head *head)
 void ipc_wire_change(struct wire *wire, struct ipc_change *change)
 {
     bool is_gone = !change->text.data;
-    WIRE_NUMBER(wire, change->type, RECORD_TYPE_COUNT - 1);
+    WIRE_NUMBER(wire, change->type, RECORD_SNAPSHOT_TYPES - 1);
     wire_slice(wire, &change->name, IPC_ANSWER_MAX);
     wire_flag(wire, &is_gone);
     if (!is_gone)
@@ -168,10 +168,15 @@ static void ask_renewal_end(struct wire *wire, struct ipc_request *request)
 static void ask_query(struct wire *wire, struct ipc_request *request)
 {
     struct ipc_console *console = &request->console;
+    wire_text(wire, &console->method, TEXT_MAX);
     wire_text(wire, &console->path, TEXT_MAX);
     wire_text(wire, &console->query, TEXT_MAX);
     wire_text(wire, &console->token, TEXT_MAX);
+    wire_text(wire, &console->if_match, TEXT_MAX);
+    wire_text(wire, &console->if_none_match, TEXT_MAX);
+    wire_text(wire, &console->idempotency_key, TEXT_MAX);
     wire_trusted(wire, &console->peer, sizeof console->peer); /* Any bytes are an address. */
+    wire_buffer(wire, &console->body);
 }
 
 /* What is answered. */
@@ -251,6 +256,7 @@ static void answer_console_hello(struct wire *wire, struct ipc_request *request)
 static void answer_query(struct wire *wire, struct ipc_request *request)
 {
     WIRE_NUMBER(wire, request->console.status, STATUS_MAX);
+    wire_list(wire, &request->console.fields, CONSOLE_FIELDS_MAX, CONSOLE_FIELD_MAX);
     wire_buffer(wire, &request->console.answer);
 }
 
@@ -297,8 +303,14 @@ static void release_console(struct ipc_request *request)
     if (token)
         explicit_bzero(token, strlen(token));
     free(token);
+    free(request->console.method);
     free(request->console.path);
     free(request->console.query);
+    free(request->console.if_match);
+    free(request->console.if_none_match);
+    free(request->console.idempotency_key);
+    buffer_release(&request->console.body);
+    text_list_clear(&request->console.fields);
 }
 
 typedef void ipc_description(struct wire *wire, struct ipc_request *request);
@@ -359,6 +371,8 @@ struct ipc_request *ipc_request_new(enum ipc_request_kind kind)
     atomic_init(&request->references, 1);
     if (formats[kind].buffer_cap)
         *buffer_of(request) = BUFFER_UP_TO(formats[kind].buffer_cap);
+    if (kind == IPC_CONSOLE_QUERY)
+        request->console.body = BUFFER_UP_TO(IPC_REQUEST_MAX);
     return request;
 }
 

@@ -66,7 +66,7 @@ enum ipc_request_kind {
     IPC_RENEWAL_BEGIN,
     IPC_RENEWAL_END,
 
-    /* The digest of the console's token, and the answer of one of its routes. */
+    /* The digest of the console's token, and the answer to a request of the API. */
     IPC_CONSOLE_HELLO,
     IPC_CONSOLE_QUERY,
 
@@ -79,8 +79,10 @@ enum {
     METERS_MAX = SWAPS_MAX + 1, /* a request's secrets, and its agent */
     CAPTURED_PER_AGENT_MAX = 100,
     APPROVAL_BODY_MAX = 1024 * 1024,
-    APPROVAL_PERSON_SIZE = 128,
+    APPROVAL_PERSON_SIZE = RECORD_NAME_LENGTH_MAX + 1,
     CONSOLE_TOKEN_SIZE = 65,
+    CONSOLE_FIELD_MAX = 512,
+    CONSOLE_FIELDS_MAX = 8,
     /* Escapes can make a waiting request's head and trailers five times as long. */
     APPROVAL_SHOWN_MAX = 1024 * 1024,
     IPC_REQUEST_MAX = 8 * 1024 * 1024,
@@ -246,13 +248,16 @@ struct ipc_renewal {
     int64_t retry_after_ms;                      /* as the endpoint asked, or 0 */
 };
 
-/* The console parses HTTP, and passes on what a route needs. keyd checks the token again. */
+/* The console parses HTTP, and passes on what the API needs. A field that is absent is NULL. */
 struct ipc_console {
-    char *path, *query, *token;
+    char *method, *path, *query, *token;
+    char *if_match, *if_none_match, *idempotency_key;
     struct ip peer;
+    struct buffer body;
 
     unsigned status;
-    struct buffer answer;
+    struct text_list fields; /* each as `Name: value` */
+    struct buffer answer;    /* or else the body is read from the request's one descriptor */
     unsigned char token_digest[SECRET_DIGEST_SIZE]; /* for the hello */
 };
 

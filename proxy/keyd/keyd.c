@@ -38,7 +38,8 @@ void keyd_remind_of_expiry(struct keyd *keyd)
 
 bool keyd_start(struct keyd *keyd, const struct keyd_setup *setup, struct error *error)
 {
-    *keyd = (struct keyd){*setup, ca_signer_new(), .link.lock_fd = -1};
+    *keyd = (struct keyd){*setup, ca_signer_new(), .link.lock_fd = -1,
+                          .api = {setup->home, setup->metrics, &keyd->link}};
     return (keyd->signer || error_no_memory(error)) && check_expiry(keyd, error) &&
            keyd_load_ca(keyd, error) &&
            (!setup->console || link_publish(&keyd->link, setup->home, setup->console, error));

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "ca/signer.h"
+#include "proxy/api/api.h"
 #include "proxy/audit/metrics.h"
 #include "proxy/policy/snapshot/overlay.h"
 #include "proxy/state/console_link.h"
@@ -31,6 +32,7 @@ struct keyd {
     struct keyd_setup setup;
     struct ca_signer *signer;
     struct console_link link;
+    struct api api;
     _Atomic int64_t reminded_ms; /* when the CA's expiry was last looked at */
 };
 

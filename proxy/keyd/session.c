@@ -5,10 +5,10 @@
 #include <string.h>
 #include <time.h>
 
+#include "proxy/api/api.h"
 #include "proxy/audit/files/open.h"
 #include "proxy/base/text.h"
 #include "proxy/keyd/announce.h"
-#include "proxy/keyd/console_routes.h"
 #include "proxy/state/approval.h"
 #include "proxy/state/open_charges.h"
 #include "proxy/state/tokens.h"
@@ -269,7 +269,7 @@ static bool greet_console(struct session *session, struct ipc_request *request)
 
 static bool query(struct session *session, struct ipc_request *request)
 {
-    console_route_run(session->keyd, &request->console);
+    api_serve(&session->keyd->api, request);
     return true;
 }
 

@@ -61,7 +61,7 @@ static void publish(const struct reloader *reloader)
 static struct snapshot *apply_changes(const struct reloader *reloader, const struct ipc_sync *sync,
                                       struct error *error)
 {
-    static const struct record_type *const types[RECORD_TYPE_COUNT] = {
+    static const struct record_type *const types[RECORD_SNAPSHOT_TYPES] = {
         [RECORD_SECRET] = &secret_record_type,
         [RECORD_AGENT] = &agent_record_type,
         [RECORD_RULE] = &rule_record_type,

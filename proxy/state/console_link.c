@@ -1,5 +1,7 @@
 #include "proxy/state/console_link.h"
 
+#include <openssl/crypto.h>
+
 #include "proxy/base/file.h"
 #include "proxy/policy/model/record.h"
 #include "proxy/state/lease_table.h"
@@ -33,6 +35,20 @@ bool link_publish(struct console_link *link, const struct home *home,
 void link_withdraw(struct console_link *link)
 {
     file_close(&link->lock_fd);
+}
+
+bool link_has_token(const struct console_link *link, struct slice text)
+{
+    return link->token[0] && text.length == sizeof link->token - 1 &&
+           CRYPTO_memcmp(text.data, link->token, text.length) == 0;
+}
+
+bool console_token_digest(struct slice token, unsigned char digest[static SECRET_DIGEST_SIZE])
+{
+    SCOPED(secret_free) struct secret *held = secret_new(token);
+    if (held)
+        secret_digest(held, digest);
+    return held != NULL;
 }
 
 static bool append_line(void *context, struct slice line, struct error *error)

@@ -15,5 +15,11 @@ MUST_CHECK bool link_publish(struct console_link *link, const struct home *home,
 /* The token goes on working, but no command shows it any more. */
 void link_withdraw(struct console_link *link);
 
+/* The time that it takes tells nothing of the token. */
+bool link_has_token(const struct console_link *link, struct slice text);
+/* By which the console knows the token. False without memory. */
+MUST_CHECK bool console_token_digest(struct slice token,
+                                     unsigned char digest[static SECRET_DIGEST_SIZE]);
+
 /* Appends a line for each console that is running on this home. */
 MUST_CHECK bool link_list(const struct home *home, struct buffer *lines, struct error *error);

@@ -37,6 +37,9 @@ static const char *const table_names[] = {
     [STORE_AUDIT_FILES] = "audit_files",
     [STORE_CAPTURES] = "captures",
     [STORE_LEASES] = "board",
+    [STORE_OPERATORS] = "operators",
+    [STORE_IDENTITIES] = "identities",
+    [STORE_REPLIES] = "replies",
     [STORE_META] = "meta",
 };
 
@@ -236,14 +239,26 @@ static int begin_reading(struct database_txn *txn)
 }
 
 /* Only a commit keeps the tables' handles open. */
-static int open_tables(struct database *database, bool create)
+static int open_range(struct database *database, enum store_table first, enum store_table end,
+                      bool create)
 {
     SCOPED(txn_end) struct database_txn txn = {.database = database};
     int code = create ? begin_writing(&txn) : begin_reading(&txn);
-    for (size_t i = 0; !code && i < COUNT_OF(table_names); i++)
+    for (enum store_table i = first; !code && i < end; i++)
         code =
             mdb_dbi_open(txn.handle, table_names[i], create ? MDB_CREATE : 0, &database->tables[i]);
     return code ? code : txn_commit(&txn);
+}
+
+/* Making a table anew hides nothing: the head has the sum of what was in it. */
+static int open_tables(struct database *database, bool create)
+{
+    int code = open_range(database, 0, STORE_META + 1, create);
+    if (code != MDB_NOTFOUND)
+        return code;
+    code = open_range(database, 0, STORE_LATER_TABLES, false);
+    code = code ? code : open_range(database, STORE_META, STORE_META + 1, false);
+    return code ? code : open_range(database, STORE_LATER_TABLES, STORE_META, true);
 }
 
 static void report_truncation(int signal_number)

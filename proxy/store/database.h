@@ -19,6 +19,11 @@ enum store_table {
      */
     STORE_AUDIT_FILES,
     STORE_LEASES,
+    /* A file may lack these, and then gets them empty. */
+    STORE_LATER_TABLES,
+    STORE_OPERATORS = STORE_LATER_TABLES,
+    STORE_IDENTITIES,
+    STORE_REPLIES, /* to API requests that may be repeated; no part of the policy either */
     /* It holds no records, but what is kept about them: see internal.h. */
     STORE_META,
 };

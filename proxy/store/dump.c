@@ -16,7 +16,7 @@ static enum dump_part part_of(enum store_table table, struct slice key)
         return DUMP_AUDIT_KEY;
     if (table == STORE_AUDIT_FILES)
         return DUMP_AUDIT_FILES;
-    return table == STORE_LEASES ? DUMP_LEASES : DUMP_POLICY;
+    return table == STORE_LEASES || table == STORE_REPLIES ? DUMP_LEASES : DUMP_POLICY;
 }
 
 /* It differs from that in the store, so a value from a backup cannot be planted there. */
@@ -94,7 +94,7 @@ static bool write_as_it_is(void *writer, struct slice key, struct slice value, s
 bool dump_write_format_3(struct database_txn *txn, struct buffer *lines, struct error *error)
 {
     struct dump_writer writer = {.lines = lines};
-    for (; writer.table < STORE_META; writer.table++) {
+    for (; writer.table < STORE_LATER_TABLES; writer.table++) {
         if (!database_each(txn, writer.table, SLICE(""), write_as_it_is, &writer, error))
             return false;
     }

@@ -92,7 +92,7 @@ static bool show_commit(struct store_pass *pass, uint64_t generation, struct err
 static bool check_sums(struct store_pass *pass, struct error *error)
 {
     pass->follower->seen.generation = store_generation(pass->txn);
-    for (enum store_table table = 0; is_policy(table); table++) {
+    for (enum store_table table = 0; is_followed(table); table++) {
         if (!store_check_sum(pass->txn, table, &pass->follower->seen.sums[table], error))
             return false;
     }
@@ -113,7 +113,7 @@ static bool show_all(struct store_pass *pass, struct error *error)
 {
     if (!pass->observer->restart(pass->observer->context, error))
         return false;
-    for (pass->table = 0; is_policy(pass->table); pass->table++) {
+    for (pass->table = 0; is_followed(pass->table); pass->table++) {
         if (!database_each(pass->txn->file, pass->table, SLICE(""), show_record, pass, error))
             return false;
     }

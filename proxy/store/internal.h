@@ -41,9 +41,15 @@ struct store_sum {
 
 struct store_head {
     uint64_t generation; /* stored in big-endian order */
-    struct store_sum sums[STORE_META];
+    struct store_sum sums[STORE_LATER_TABLES];
     unsigned char index_sums[INDEX_SECTIONS][crypto_shorthash_BYTES];
+    /* A stored head may end before any of these, whose table is then empty. */
+    struct store_sum later_sums[STORE_META - STORE_LATER_TABLES];
 };
+
+#define HEAD_SUM(head, table)                           \
+    ((table) < STORE_LATER_TABLES ? &(head).sums[table] \
+                                  : &(head).later_sums[(table)-STORE_LATER_TABLES])
 
 struct store_txn {
     struct database_txn *file;
@@ -89,9 +95,15 @@ static inline struct store_place journal_place(uint64_t generation)
     return place;
 }
 
-static inline bool is_policy(enum store_table table)
+/* The journal and its followers cover the tables that bear on traffic. */
+static inline bool is_followed(enum store_table table)
 {
     return table < STORE_AUDIT_FILES;
+}
+
+static inline bool is_policy(enum store_table table)
+{
+    return is_followed(table) || table == STORE_OPERATORS || table == STORE_IDENTITIES;
 }
 
 /* An XOR would not do: taking out a hash that is not in the sum would put it in. */

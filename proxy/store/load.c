@@ -70,7 +70,7 @@ struct snapshot *snapshot_preview(struct store_txn *txn, struct error *error)
 
 /* Some records of each type. */
 struct policy_part {
-    struct record_array of[RECORD_TYPE_COUNT];
+    struct record_array of[RECORD_SNAPSHOT_TYPES];
 };
 
 /* It releases the part, and makes no snapshot unless that is whole. */
@@ -128,4 +128,18 @@ struct snapshot *snapshot_load_for_text(struct store_txn *txn, struct slice text
         record_load_mentioned(&secret_record_type, txn, text, &part.of[RECORD_SECRET], error) &&
         record_load_mentioned(&agent_record_type, txn, text, &part.of[RECORD_AGENT], error);
     return finish_part(&part, is_whole, txn, NULL, error);
+}
+
+void error_keep_secrets_out(const struct home *home, struct error *error)
+{
+    SCOPED(store_abort)
+    struct store_txn *txn = store_begin(home_store(home), STORE_READ, ERROR_IGNORED);
+    SCOPED(snapshot_release)
+    struct snapshot *snapshot =
+        txn ? snapshot_load_for_text(txn, slice_of(error->text), ERROR_IGNORED) : NULL;
+    if (!snapshot)
+        return;
+    const struct scan_rules rules = {.shared = snapshot_matcher(snapshot)};
+    if (scan_text(&rules, slice_of(error->text)) == SCAN_SECRET)
+        error_set(error, "an argument holds a real secret; give a secret's name, never its value");
 }

@@ -40,3 +40,6 @@ MUST_CHECK struct snapshot *snapshot_load_for_agent(const struct home *home, con
 /* Enough to scan or mask `text` as a whole snapshot would. */
 MUST_CHECK struct snapshot *snapshot_load_for_text(struct store_txn *txn, struct slice text,
                                                    struct error *error);
+
+/* Errors quote what was asked. This replaces one that holds a secret of the home's. */
+void error_keep_secrets_out(const struct home *home, struct error *error);

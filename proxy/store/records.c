@@ -13,10 +13,9 @@ enum {
 };
 
 static const struct record_type *const types[] = {
-    [STORE_SECRETS] = &secret_record_type,
-    [STORE_AGENTS] = &agent_record_type,
-    [STORE_RULES] = &rule_record_type,
-    [STORE_CAPTURES] = &capture_record_type,
+    [STORE_SECRETS] = &secret_record_type,     [STORE_AGENTS] = &agent_record_type,
+    [STORE_RULES] = &rule_record_type,         [STORE_CAPTURES] = &capture_record_type,
+    [STORE_OPERATORS] = &operator_record_type, [STORE_IDENTITIES] = &identity_record_type,
 };
 
 const struct record_type *record_type_of(enum store_table table)
@@ -104,6 +103,16 @@ static void add_range_term(struct terms *terms, unsigned kind, const struct cidr
     add_term(terms, kind, (struct slice){text, sizeof text});
 }
 
+static void add_owner_links(struct terms *terms, const struct agent_record *agent)
+{
+    if (agent->issued_by)
+        add_term(terms, LINK_ISSUER, slice_of(agent->issued_by));
+    if (agent->identity) {
+        add_term(terms, LINK_IDENTITY, slice_of(agent->identity));
+        add_term(terms, LINK_SUBJECT, slice_of(agent->subject_uid));
+    }
+}
+
 static void add_links(struct terms *terms, const struct record_type *type,
                       const struct record *record)
 {
@@ -113,16 +122,15 @@ static void add_links(struct terms *terms, const struct record_type *type,
             add_term(terms, LINK_AGENT, slice_of(from->agent));
             add_term(terms, LINK_CAPTURE, slice_of(from->capture));
         }
-    } else if (type == &agent_record_type) {
-        const struct text_list *granted = &((const struct agent_record *)record)->secrets;
-        for (size_t i = 0; i < granted->count; i++)
-            add_term(terms, LINK_SECRET, slice_of(granted->items[i]));
-    } else {
-        add_term(terms, LINK_AGENT,
-                 slice_of(type == &rule_record_type
-                              ? ((const struct rule_record *)record)->agent
-                              : ((const struct capture_record *)record)->agent));
+        return;
     }
+    const struct text_list *granted = record_secrets(type, record);
+    if (!granted)
+        add_term(terms, LINK_AGENT, slice_of(record_agent(type, record)));
+    for (size_t i = 0; granted && i < granted->count; i++)
+        add_term(terms, LINK_SECRET, slice_of(granted->items[i]));
+    if (type == &agent_record_type)
+        add_owner_links(terms, (const struct agent_record *)record);
 }
 
 struct fingerprinting {
@@ -185,15 +193,6 @@ static bool list_terms(struct terms *terms, const struct record_type *type,
 }
 
 /* One record */
-
-/* Room for a record of any type. */
-union any_record {
-    struct record record;
-    struct secret_record secret;
-    struct agent_record agent;
-    struct rule_record rule;
-    struct capture_record capture;
-};
 
 bool record_find(const struct record_type *type, struct store_txn *txn, const char *name,
                  struct record *record, bool *is_found, struct error *error)

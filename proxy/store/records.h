@@ -9,10 +9,23 @@
 #include "proxy/policy/model/agent_record.h"
 #include "proxy/policy/model/capture_record.h"
 #include "proxy/policy/model/cidr.h"
+#include "proxy/policy/model/identity_record.h"
+#include "proxy/policy/model/operator_record.h"
 #include "proxy/policy/model/rule_record.h"
 #include "proxy/policy/model/secret_record.h"
 #include "proxy/store/index.h"
 #include "proxy/store/store.h"
+
+/* Room for a record of any type. */
+union any_record {
+    struct record record;
+    struct secret_record secret;
+    struct agent_record agent;
+    struct rule_record rule;
+    struct capture_record capture;
+    struct operator_record operator_record;
+    struct identity_record identity;
+};
 
 enum store_table record_table(const struct record_type *type);
 /* NULL for a table that holds no records of the policy. */
@@ -40,13 +53,17 @@ MUST_CHECK bool record_delete(const struct record_type *type, struct store_txn *
 MUST_CHECK bool record_load_all(const struct record_type *type, struct store_txn *txn,
                                 struct record_array *array, struct error *error);
 
-/* How one record refers to another. */
+/* How one record refers to another. The numbers are a part of the format, with two for ranges. */
 enum record_link {
     /* The rules and captures of an agent, and the secrets that were captured for it or for a
      * preset. With the name NULL, the rules and captures that are for all agents. */
     LINK_AGENT,
-    LINK_SECRET,  /* the agents that are granted a secret */
+    LINK_SECRET,  /* the agents, issuers and identities that are granted a secret */
     LINK_CAPTURE, /* the secrets that a capture made */
+    /* The agents that an issuer made, that an identity made, and that have a `subject_uid`. */
+    LINK_ISSUER = LINK_CAPTURE + 3,
+    LINK_IDENTITY,
+    LINK_SUBJECT,
 };
 
 MUST_CHECK bool record_load_linked(const struct record_type *type, struct store_txn *txn,

@@ -64,9 +64,10 @@ static bool opens_head(void *context, const struct master_key *key)
 {
     struct store_txn *txn = context;
     SCOPED(buffer_release) struct buffer head = BUFFER_UP_TO(sizeof txn->head);
-    if (!store_get_meta(txn, key, HEAD_KEY, &head) || buffer_length(&head) != sizeof txn->head)
+    if (!store_get_meta(txn, key, HEAD_KEY, &head) ||
+        buffer_length(&head) < offsetof(struct store_head, later_sums))
         return false;
-    memcpy(&txn->head, buffer_bytes(&head), sizeof txn->head);
+    memcpy(&txn->head, buffer_bytes(&head), buffer_length(&head));
     txn->head.generation = be64toh(txn->head.generation);
     return true;
 }
@@ -254,16 +255,16 @@ static bool forget_version(struct store_txn *txn, enum store_table table, struct
         (room.failed || !database_get(txn->file, STORE_META, place_text(&copy), &stored, error)))
         return false;
     if (stored.data)
-        sum_subtract(&txn->head.sums[table], store_hash_version(txn, table, key, stored));
+        sum_subtract(HEAD_SUM(txn->head, table), store_hash_version(txn, table, key, stored));
     return true;
 }
 
 static void note_change(struct store_txn *txn, enum store_table table, struct slice key)
 {
     txn->has_written = true;
-    if (!is_policy(table))
+    txn->has_changed_policy |= is_policy(table);
+    if (!is_followed(table))
         return;
-    txn->has_changed_policy = true;
     const struct store_place place = place_of(SLICE(""), table, key);
     buffer_append(&txn->journal, place_text(&place));
     buffer_append_byte(&txn->journal, '\0');
@@ -283,7 +284,7 @@ bool store_put(struct store_txn *txn, enum store_table table, struct slice key, 
     if (!forget_version(txn, table, key, &was_there, error))
         return false;
     struct slice nonce = slice_take(buffer_view(&encrypted), ENCRYPT_NONCE_SIZE);
-    sum_add(&txn->head.sums[table], store_hash_version(txn, table, key, nonce));
+    sum_add(HEAD_SUM(txn->head, table), store_hash_version(txn, table, key, nonce));
     note_change(txn, table, key);
     return database_put(txn->file, table, key, buffer_view(&encrypted), error) &&
            database_put(txn->file, STORE_META, place_text(&copy), nonce, error);
@@ -334,7 +335,7 @@ static bool visit_record(void *context, struct slice key, struct slice encrypted
 bool store_check_sum(const struct store_txn *txn, enum store_table table,
                      const struct store_sum *sum, struct error *error)
 {
-    return memcmp(sum, &txn->head.sums[table], sizeof *sum) == 0 ||
+    return memcmp(sum, HEAD_SUM(txn->head, table), sizeof *sum) == 0 ||
            store_fail_damaged(error, "a record was removed or put back in the table of",
                               store_table_name(table));
 }

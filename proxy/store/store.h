@@ -39,7 +39,7 @@ MUST_CHECK struct store_txn *store_begin(struct store *store, enum store_access 
 MUST_CHECK bool store_commit(struct store_txn **txn, struct error *error);
 void store_abort(struct store_txn **txn);
 
-/* Rises with each commit that changed anything but STORE_AUDIT_FILES and STORE_LEASES. */
+/* Rises with each commit that changed a record of the policy, or a key. */
 uint64_t store_generation(const struct store_txn *txn);
 
 /*

@@ -36,7 +36,9 @@ PRIVILEGED = [
     "proxy/audit/files",
     "proxy/state",
     "proxy/preset",
+    "proxy/oidc",
     "proxy/admin",
+    "proxy/api",
     "proxy/keyd",
 ]
 FRONT_ENDS = ["proxy/console", "proxy/node", "proxy/sandbox", "proxy/run", "proxy/cli"]

@@ -43,6 +43,10 @@ static const struct record_field fields[] = {
     {"actions", FIELD_LIST, AT(actions), narrows_as_action_limit},
     {"record_steps", FIELD_FLAG, AT(records_steps)},
     {"passes", FIELD_LIST, AT(exemptions), narrows_by_removing, .is_local = true},
+    {"issued_by", FIELD_OPTIONAL_TEXT, AT(issued_by), .is_local = true},
+    {"identity", FIELD_OPTIONAL_TEXT, AT(identity), .is_local = true},
+    {"subject", FIELD_OPTIONAL_TEXT, AT(subject), .is_local = true},
+    {"subject_uid", FIELD_OPTIONAL_TEXT, AT(subject_uid), .is_local = true},
 };
 
 const struct record_type agent_record_type = {RECORD_AGENT, "agent", sizeof(struct agent_record),
@@ -60,6 +64,11 @@ bool agent_name_is_ephemeral(struct slice name)
     unsigned char number[sizeof(uint32_t)];
     return slice_starts_with(name, SLICE(EPHEMERAL_PREFIX)) &&
            hex_decode(number, sizeof number, slice_drop(name, SLICE(EPHEMERAL_PREFIX).length));
+}
+
+bool agent_record_has_owner(const struct agent_record *agent)
+{
+    return agent->issued_by || agent->identity;
 }
 
 bool agent_record_init(struct agent_record *agent, const char *name, int64_t now_ms,

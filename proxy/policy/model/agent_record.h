@@ -34,6 +34,13 @@ struct agent_record {
     struct secret *key;           /* it needs no escaping in a URL */
     struct text_list returned_by; /* see returned_by.h; for the secrets of its overlay */
     struct text_list exemptions;  /* see exemption.h; they count only under `ask_unlisted` */
+
+    /* An agent that an issuer or an identity made ends with that, and is removed once it expires.
+     */
+    char *issued_by;
+    char *identity, *subject;
+    /* The same for all agents of one subject and identity, which share their counts under it. */
+    char *subject_uid;
 };
 
 /* What becomes of a request that no rule covers, from the narrowest to the widest. */
@@ -46,6 +53,8 @@ enum unlisted {
 enum unlisted agent_record_unlisted(const struct agent_record *agent);
 
 bool agent_name_is_ephemeral(struct slice name);
+/* Whether an issuer or an identity made it. */
+bool agent_record_has_owner(const struct agent_record *agent);
 
 /* A new agent, with a new key. */
 MUST_CHECK bool agent_record_init(struct agent_record *agent, const char *name, int64_t now_ms,

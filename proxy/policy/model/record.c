@@ -260,7 +260,14 @@ bool record_same(const struct record_type *type, const struct record *a, const s
 
 const char *record_agent(const struct record_type *type, const struct record *record)
 {
-    return value_of(record, record_find_field(type, SLICE("agent"))).text;
+    const struct record_field *field = record_find_field(type, SLICE("agent"));
+    return field ? value_of(record, field).text : NULL;
+}
+
+struct text_list *record_secrets(const struct record_type *type, const struct record *record)
+{
+    const struct record_field *field = record_find_field(type, SLICE("secrets"));
+    return field ? record_field_at(record, field) : NULL;
 }
 
 /* Narrowing */

@@ -1,5 +1,5 @@
 /*
- * What secrets, agents, rules and captures have in common, and how they are written down.
+ * What secrets, agents, rules and the other records have in common, and how they are written down.
  *
  * A record is a plain struct that owns its strings (from malloc), lists and secrets. A table of
  * fields describes each type, and drives copying, releasing, storing, showing and the policy file,
@@ -86,6 +86,10 @@ struct record_type {
         RECORD_AGENT,
         RECORD_RULE,
         RECORD_CAPTURE,
+        /* Only those above bear on traffic. No snapshot, and so no worker, has the rest. */
+        RECORD_SNAPSHOT_TYPES,
+        RECORD_OPERATOR = RECORD_SNAPSHOT_TYPES,
+        RECORD_IDENTITY,
         RECORD_TYPE_COUNT,
     } id;
     const char *noun;
@@ -128,8 +132,10 @@ void *record_field_at(const struct record *record, const struct record_field *fi
 /* The item of a list that means the same as `item`, or NULL. */
 const char *record_find_item(const struct record_field *field, const struct text_list *list,
                              const char *item);
-/* The agent that a rule or a capture is for. NULL if it is for all. */
+/* The agent that a rule or a capture is for. NULL if it is for all, or for any other type. */
 const char *record_agent(const struct record_type *type, const struct record *record);
+/* The secrets that an agent holds, or an issuer or an identity hands on. NULL for other types. */
+struct text_list *record_secrets(const struct record_type *type, const struct record *record);
 
 /* Sets a field from JSON, or with NULL to its zero value. False if that does not fit its type. */
 MUST_CHECK bool record_set_field(struct record *record, const struct record_field *field,

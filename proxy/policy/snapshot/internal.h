@@ -10,7 +10,7 @@
 
 /* The first have a record type's id, and keep each record of that type alive under its name. */
 enum snapshot_index {
-    GRANTS_BY_AGENT = RECORD_TYPE_COUNT, /* struct grant_table, which it keeps alive */
+    GRANTS_BY_AGENT = RECORD_SNAPSHOT_TYPES, /* struct grant_table, which it keeps alive */
     /* A rule or a capture is in the scope of its agent, or in none if it is for all. */
     RULES_BY_AGENT,   /* struct rule, with an empty key */
     RULES_BY_HOST,    /* struct entry: under its host, its wildcard's parent, or for `*` nothing */

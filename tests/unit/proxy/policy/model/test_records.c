@@ -155,6 +155,10 @@ static void a_policy_file_has_only_fields_that_are_known_to_be_public(void **sta
         [RECORD_RULE] =
             " action pattern agent methods require_json actions private mask_leaks tunnel",
         [RECORD_CAPTURE] = " pattern agent fields hosts slots lifetime",
+        [RECORD_OPERATOR] = " role secrets expires",
+        [RECORD_IDENTITY] =
+            (" issuer audience claims jwks max_agents lifetime secrets from actions "
+             "rate tokens strict"),
     };
     for (size_t id = 0; id < RECORD_TYPE_COUNT; id++) {
         const struct policy_section *section = &policy_sections[id];

@@ -1,9 +1,11 @@
-#include "proxy/console/api.h"
+#include "proxy/console/answer.h"
 
 #include <openssl/crypto.h>
 #include <string.h>
 
+#include "proxy/base/query_form.h"
 #include "proxy/exchange/reply.h"
+#include "proxy/state/console_link.h"
 #include "tokenizer/base/http_message.h"
 
 /* Who may ask the console what. */
@@ -35,18 +37,18 @@ static const char *find_forgery(const struct http_head *request, const struct ho
 {
     struct slice authority = http_value(request, SLICE("Host"));
     if (http_count(request, SLICE("Host")) != 1 || !is_our_host(authority, name))
-        return "The console is reached by its address, as localhost, or by its --console-host.\n";
+        return "The console is reached by its address, as localhost, or by its --console-host.";
     size_t origins = http_count(request, SLICE("Origin"));
     if (origins > 1 || (origins && !is_origin_of(http_value(request, SLICE("Origin")), authority)))
-        return "The console does not answer other sites.\n";
+        return "The console does not answer other sites.";
     return NULL;
 }
 
-static bool is_token(const struct console_api *api, struct slice text)
+static bool is_token(const struct console_site *site, struct slice text)
 {
     unsigned char digest[SECRET_DIGEST_SIZE];
     return text.length == CONSOLE_TOKEN_SIZE - 1 && console_token_digest(text, digest) &&
-           CRYPTO_memcmp(digest, api->token_digest, sizeof digest) == 0;
+           CRYPTO_memcmp(digest, site->token_digest, sizeof digest) == 0;
 }
 
 /*
@@ -59,11 +61,11 @@ static struct slice bearer_token(const struct http_head *request)
     return slice_equal_nocase(slice_cut(&token, ' '), SLICE("Bearer")) ? token : SLICE("");
 }
 
-static bool has_query_token(const struct console_api *api, struct slice query)
+static bool has_query_token(const struct console_site *site, struct slice query)
 {
     SCOPED(query_form_release) struct query_form form = {0};
     return query_form_parse(&form, query, ERROR_IGNORED) &&
-           is_token(api, slice_of(query_form_value(&form, "token")));
+           is_token(site, slice_of(query_form_value(&form, "token")));
 }
 
 static char *copy_text(struct slice text)
@@ -71,18 +73,28 @@ static char *copy_text(struct slice text)
     return strndup(text.length ? text.data : "", text.length);
 }
 
-struct ipc_request *api_query_new(const struct http_head *request, const struct ip *peer)
+/* False without memory. */
+static bool copy_field(char **copy, const struct http_head *request, struct slice name)
+{
+    return !http_count(request, name) || (*copy = copy_text(http_value(request, name)));
+}
+
+struct ipc_request *console_query_new(const struct http_head *request, const struct ip *peer)
 {
     struct ipc_request *query = ipc_request_new(IPC_CONSOLE_QUERY);
     if (!query)
         return NULL;
     struct ipc_console *console = &query->console;
     struct slice target = request->target;
+    console->method = copy_text(request->method);
     console->path = copy_text(slice_cut(&target, '?'));
     console->query = copy_text(target);
     console->token = copy_text(bearer_token(request));
     console->peer = *peer;
-    if (!console->path || !console->query || !console->token)
+    if (!console->method || !console->path || !console->query || !console->token ||
+        !copy_field(&console->if_match, request, SLICE("If-Match")) ||
+        !copy_field(&console->if_none_match, request, SLICE("If-None-Match")) ||
+        !copy_field(&console->idempotency_key, request, SLICE("Idempotency-Key")))
         ipc_request_free(&query);
     return query;
 }
@@ -106,44 +118,52 @@ static const struct {
     {".svg", "image/svg+xml"},
 };
 
-/* `extra` has no name if there is none. */
+/* `more` may be NULL. */
 static void send_reply(struct channel *client, const struct http_head *request, struct reply reply,
-                       struct field extra)
+                       const struct text_list *more)
 {
-    const struct field fields[] = {
+    static const struct field usual[] = {
         {SLICE("Content-Security-Policy"), SLICE(CONTENT_POLICY)},
         {SLICE("X-Content-Type-Options"), SLICE("nosniff")},
         {SLICE("Referrer-Policy"), SLICE("no-referrer")},
         {SLICE("Cross-Origin-Resource-Policy"), SLICE("same-origin")},
         {SLICE("Cross-Origin-Opener-Policy"), SLICE("same-origin")},
-        reply.status == 401 ? (struct field){SLICE("WWW-Authenticate"), SLICE("Bearer")} : extra,
     };
-    for (size_t i = 0; i < COUNT_OF(fields); i++)
-        reply.fields[i] = fields[i];
-    if (!reply.phrase)
-        reply.phrase = http_status_phrase(reply.status);
+    _Static_assert(COUNT_OF(usual) + 1 + CONSOLE_FIELDS_MAX <= REPLY_FIELDS_MAX, "room for all");
+    size_t count = COUNT_OF(usual);
+    memcpy(reply.fields, usual, sizeof usual);
+    if (reply.status == 401)
+        reply.fields[count++] = (struct field){SLICE("WWW-Authenticate"), SLICE("Bearer")};
+    for (size_t i = 0; more && i < more->count; i++) {
+        struct slice value = slice_of(more->items[i]);
+        struct slice name = slice_cut(&value, ':');
+        reply.fields[count++] = (struct field){name, slice_trim(value)};
+    }
+    reply.phrase = http_status_phrase(reply.status);
     reply.ends_connection = !request;
     reply_send(client, request, &reply);
 }
 
-void api_send_text(struct channel *client, const struct http_head *request, unsigned status,
-                   const char *text)
+void console_send_problem(struct channel *client, const struct http_head *request,
+                          enum problem problem, const char *detail)
 {
-    send_reply(client, request, (struct reply){status, .type = TEXT, .body = slice_of(text)},
-               (struct field){0});
+    SCOPED(buffer_release) struct buffer body = BUFFER_UP_TO(2 * ERROR_TEXT_MAX);
+    problem_write(&body, problem, detail);
+    const struct reply reply = {problem_status(problem), .type = PROBLEM_TYPE,
+                                .body = buffer_view(&body)};
+    send_reply(client, request, reply, NULL);
 }
 
-void api_send_result(struct channel *client, const struct http_head *request,
-                     const struct console_route *route, const struct ipc_request *query)
+void console_send_result(struct channel *client, const struct http_head *request,
+                         const struct ipc_request *query)
 {
-    if (!query->succeeded) {
-        api_send_text(client, request, 503, "The console cannot reach keyd.\n");
-        return;
-    }
-    unsigned status = query->console.status;
-    const struct reply reply = {status, .type = status == 200 ? route->type : TEXT,
-                                .body = buffer_view(&query->console.answer)};
-    send_reply(client, request, reply, (struct field){0});
+    const struct ipc_console *result = &query->console;
+    if (query->succeeded)
+        send_reply(client, request,
+                   (struct reply){result->status, .body = buffer_view(&result->answer)},
+                   &result->fields);
+    else
+        console_send_problem(client, request, PROBLEM_UNAVAILABLE, "the console cannot reach keyd");
 }
 
 static struct reply find_asset(struct slice name)
@@ -159,53 +179,42 @@ static struct reply find_asset(struct slice name)
 }
 
 /* The files hold no data. The page comes with a 401 too, as its tab may remember the token. */
-static void send_asset(const struct console_api *api, struct channel *client,
+static void send_asset(const struct console_site *site, struct channel *client,
                        const struct http_head *request)
 {
     struct slice query = request->target;
     struct slice path = slice_cut(&query, '?');
     bool is_page = slice_equal(path, SLICE("/")) || slice_equal(path, SLICE("/index.html"));
     struct reply reply = find_asset(is_page ? SLICE("index.html") : slice_drop(path, 1));
-    if (is_page && !has_query_token(api, query) && !is_token(api, bearer_token(request)))
+    if (is_page && !has_query_token(site, query) && !is_token(site, bearer_token(request)))
         reply.status = 401;
-    send_reply(client, request, reply, (struct field){0});
+    send_reply(client, request, reply, NULL);
 }
 
-static bool check_method(struct channel *client, const struct http_head *request,
-                         const char *method)
+static void send_health(const struct console_site *site, struct channel *client,
+                        const struct http_head *request)
 {
-    bool is_head = slice_equal(request->method, SLICE("HEAD"));
-    if (slice_equal(is_head ? SLICE("GET") : request->method, slice_of(method)))
-        return true;
-    const struct reply reply = {405, "Method Not Allowed", .type = TEXT,
-                                .body = SLICE("That method is not for here.\n")};
-    send_reply(client, request, reply, (struct field){SLICE("Allow"), slice_of(method)});
-    return false;
+    const struct reply reply = {site->is_draining ? 503 : 200, .type = TEXT,
+                                .body = site->is_draining ? SLICE("stopping\n") : SLICE("ok\n")};
+    send_reply(client, request, reply, NULL);
 }
 
-const struct console_route *api_answer(const struct console_api *api, struct channel *client,
-                                       const struct http_head *request)
+bool console_answer(const struct console_site *site, struct channel *client,
+                    const struct http_head *request)
 {
     struct slice query = request->target;
     struct slice path = slice_cut(&query, '?');
-    const struct console_route *route = console_route_find(path);
-    const char *forgery = find_forgery(request, api->name);
-    bool needs_token =
-        route ? route->access == ROUTE_NEEDS_TOKEN : slice_starts_with(path, SLICE("/api/"));
+    const char *forgery = find_forgery(request, site->name);
+    bool only_reads =
+        slice_equal(request->method, SLICE("GET")) || slice_equal(request->method, SLICE("HEAD"));
     if (slice_equal(path, SLICE("/healthz")))
-        api_send_text(client, request, api->is_draining ? 503 : 200,
-                      api->is_draining ? "stopping\n" : "ok\n");
+        send_health(site, client, request);
     else if (forgery)
-        api_send_text(client, request, 403, forgery);
-    else if (needs_token && !is_token(api, bearer_token(request)))
-        api_send_text(client, request, 401, "This needs the token of 'coatcheck console url'.\n");
-    else if (http_has_content(request))
-        api_send_text(client, request, 400, "The console takes no request with a body.\n");
-    else if (!check_method(client, request, route ? route->method : "GET"))
-        return NULL;
-    else if (route)
-        return route;
+        console_send_problem(client, request, PROBLEM_FORBIDDEN, forgery);
+    else if (only_reads && !slice_starts_with(path, SLICE("/v1/")) &&
+             !slice_equal(path, SLICE("/metrics")))
+        send_asset(site, client, request);
     else
-        send_asset(api, client, request);
-    return NULL;
+        return false;
+    return true;
 }

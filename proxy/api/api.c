@@ -1,0 +1,110 @@
+#include "proxy/api/api.h"
+
+#include <stdio.h>
+
+#include "proxy/api/call.h"
+#include "proxy/base/text.h"
+#include "proxy/store/load.h"
+
+enum {
+    METHODS_TEXT_MAX = 64
+};
+
+static bool authenticate(struct api_call *call)
+{
+    const struct ipc_console *request = &call->request->console;
+    struct slice token = slice_of(request->token);
+    if (link_has_token(call->api->link, token)) {
+        char peer[IP_TEXT_SIZE];
+        ip_format(&request->peer, peer);
+        call->actor.role = OPERATOR_APPROVER;
+        (void)snprintf(call->actor.name, sizeof call->actor.name, "console:%s", peer);
+        return true;
+    }
+    /* The store's own error can name a path, and is not for a stranger. */
+    struct error cause;
+    if (token.length && !actor_of_token(call->home, token, &call->actor, &cause)) {
+        text_notice("warning: no operator can be known: %s", cause.text);
+        return api_fail(call, PROBLEM_UNAVAILABLE, "the store cannot be read");
+    }
+    return call->actor.name[0] ||
+           api_fail(call, PROBLEM_UNAUTHENTICATED, "%s",
+                    token.length
+                        ? "the token is unknown, or has expired"
+                        : "this needs an operator's token, as Authorization: Bearer TOKEN");
+}
+
+static bool refuse_route(struct api_call *call)
+{
+    SCOPED(buffer_release) struct buffer methods = BUFFER_UP_TO(METHODS_TEXT_MAX);
+    const struct api_route *route = NULL;
+    struct slice name;
+    for (size_t i = 0; (route = api_route_at(i)); i++) {
+        if (api_route_has_path(route, slice_of(call->request->console.path), &name))
+            buffer_printf(&methods, "%s%s", buffer_length(&methods) ? ", " : "", route->method);
+    }
+    if (!buffer_length(&methods))
+        return api_fail(call, PROBLEM_NOT_FOUND, "there is no such route; see /v1/openapi.json");
+    return api_add_field(call, "Allow: %s", buffer_string(&methods)) &&
+           api_fail(call, PROBLEM_METHOD_NOT_ALLOWED, "this route takes the method %s",
+                    buffer_string(&methods));
+}
+
+static bool admit(struct api_call *call)
+{
+    const struct ipc_console *request = &call->request->console;
+    const struct api_route *route = call->route =
+        api_route_find(slice_of(request->method), slice_of(request->path));
+    if (!(route && route->needs == PERMIT_PUBLIC) && !authenticate(call))
+        return false;
+    if (!route)
+        return refuse_route(call);
+    if (!actor_may(&call->actor, route->needs, &call->error))
+        return api_blame(call, PROBLEM_FORBIDDEN);
+    struct slice name;
+    return (api_route_has_path(route, slice_of(request->path), &name) &&
+            slice_to_string(name, call->name, sizeof call->name)) ||
+           api_fail(call, PROBLEM_NOT_FOUND, "no name is so long");
+}
+
+static bool run(struct api_call *call)
+{
+    struct buffer *answer = call->json.out;
+    const char *type = call->route->media_type;
+    call->status = call->route->status ? call->route->status : 200;
+    if (!api_read_input(call) || !call->route->run(call))
+        return false;
+    if (!type && buffer_length(answer))
+        buffer_append_byte(answer, '\n');
+    if (answer->failed)
+        return error_set(&call->error, "the answer is too long");
+    return (!type && !buffer_length(answer)) ||
+           api_add_field(call, "Content-Type: %s", type ? type : "application/json");
+}
+
+static void refuse(struct api_call *call)
+{
+    struct ipc_console *request = &call->request->console;
+    if (call->actor.name[0])
+        error_keep_secrets_out(call->home, &call->error);
+    request->status = problem_status(call->problem);
+    ipc_fds_close(&call->request->fds);
+    buffer_clear(&request->answer);
+    problem_write(&request->answer, call->problem, call->error.text);
+    (void)!api_add_field(call, "Content-Type: " PROBLEM_TYPE);
+}
+
+void api_serve(const struct api *api, struct ipc_request *request)
+{
+    struct api_call call = {api, api->home, .request = request,
+                            .secret = BUFFER_UP_TO(API_BODY_USUAL_MAX),
+                            .json.out = &request->console.answer};
+    if (admit(&call) && run(&call))
+        request->console.status = call.status;
+    else
+        refuse(&call);
+    query_form_release(&call.form);
+    json_free(&call.body);
+    buffer_release(&call.secret);
+    text_list_clear(&call.warnings);
+}

@@ -1,0 +1,36 @@
+/*
+ * One HTTP/1.1 request from a process that may block: a command, or the one that fetches an
+ * issuer's keys. It follows no redirect, and always verifies an https:// server.
+ *
+ * libcurl would do, but it would load some twenty more libraries into every process of this one
+ * program, keyd and the worker among them.
+ */
+#pragma once
+
+#include "proxy/base/address.h"
+#include "tokenizer/base/buffer.h"
+#include "tokenizer/base/error.h"
+#include "tokenizer/base/http_message.h"
+
+/* All of it is borrowed. */
+struct fetch {
+    struct destination server;   /* whose name the certificate must have */
+    const struct endpoint *dial; /* in place of looking that name up; may be NULL */
+    struct slice roots;          /* PEM */
+    bool trusts_system;          /* beside those */
+    int64_t silence_ms;          /* it fails after so long with no byte; 0: never, once connected */
+
+    const char *method;
+    struct slice target; /* in absolute form if the server is a proxy, which then gives the Host */
+    const struct field *fields;
+    size_t field_count;
+    struct slice body;
+
+    /* Unless NULL, it gets each piece of a 200's body as it comes, in place of `answer`. */
+    bool (*take)(void *context, struct slice piece, struct error *error);
+    void *context;
+};
+
+/* True only for a whole response. One that outgrows the cap of `answer` is an error. */
+MUST_CHECK bool fetch_run(const struct fetch *fetch, unsigned *status, struct buffer *answer,
+                          struct error *error);
