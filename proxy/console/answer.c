@@ -119,8 +119,8 @@ static const struct {
 };
 
 /* `more` may be NULL. */
-static void send_reply(struct channel *client, const struct http_head *request, struct reply reply,
-                       const struct text_list *more)
+static struct reply complete_reply(const struct http_head *request, struct reply reply,
+                                   const struct text_list *more)
 {
     static const struct field usual[] = {
         {SLICE("Content-Security-Policy"), SLICE(CONTENT_POLICY)},
@@ -141,6 +141,12 @@ static void send_reply(struct channel *client, const struct http_head *request, 
     }
     reply.phrase = http_status_phrase(reply.status);
     reply.ends_connection = !request;
+    return reply;
+}
+
+static void send_reply(struct channel *client, const struct http_head *request, struct reply reply)
+{
+    reply = complete_reply(request, reply, NULL);
     reply_send(client, request, &reply);
 }
 
@@ -151,19 +157,17 @@ void console_send_problem(struct channel *client, const struct http_head *reques
     problem_write(&body, problem, detail);
     const struct reply reply = {problem_status(problem), .type = PROBLEM_TYPE,
                                 .body = buffer_view(&body)};
-    send_reply(client, request, reply, NULL);
+    send_reply(client, request, reply);
 }
 
-void console_send_result(struct channel *client, const struct http_head *request,
-                         const struct ipc_request *query)
+bool console_begin_result(struct channel *client, const struct http_head *request,
+                          const struct ipc_request *query)
 {
     const struct ipc_console *result = &query->console;
-    if (query->succeeded)
-        send_reply(client, request,
-                   (struct reply){result->status, .body = buffer_view(&result->answer)},
-                   &result->fields);
-    else
-        console_send_problem(client, request, PROBLEM_UNAVAILABLE, "the console cannot reach keyd");
+    struct reply reply = {result->status, .body = buffer_view(&result->answer),
+                          .is_streamed = query->fds.count > 0};
+    reply = complete_reply(request, reply, &result->fields);
+    return reply_begin(client, request, &reply);
 }
 
 static struct reply find_asset(struct slice name)
@@ -188,7 +192,7 @@ static void send_asset(const struct console_site *site, struct channel *client,
     struct reply reply = find_asset(is_page ? SLICE("index.html") : slice_drop(path, 1));
     if (is_page && !has_query_token(site, query) && !is_token(site, bearer_token(request)))
         reply.status = 401;
-    send_reply(client, request, reply, NULL);
+    send_reply(client, request, reply);
 }
 
 static void send_health(const struct console_site *site, struct channel *client,
@@ -196,7 +200,7 @@ static void send_health(const struct console_site *site, struct channel *client,
 {
     const struct reply reply = {site->is_draining ? 503 : 200, .type = TEXT,
                                 .body = site->is_draining ? SLICE("stopping\n") : SLICE("ok\n")};
-    send_reply(client, request, reply, NULL);
+    send_reply(client, request, reply);
 }
 
 bool console_answer(const struct console_site *site, struct channel *client,

@@ -21,8 +21,9 @@ bool console_answer(const struct console_site *site, struct channel *client,
 /* What to ask keyd, but for the body. NULL without memory. */
 MUST_CHECK struct ipc_request *console_query_new(const struct http_head *request,
                                                  const struct ip *peer);
-void console_send_result(struct channel *client, const struct http_head *request,
-                         const struct ipc_request *query);
+/* Sends the head of keyd's answer, and says whether its body must follow. */
+MUST_CHECK bool console_begin_result(struct channel *client, const struct http_head *request,
+                                     const struct ipc_request *query);
 /* `request` is NULL if it could not be read. */
 void console_send_problem(struct channel *client, const struct http_head *request,
                           enum problem problem, const char *detail);

@@ -6,11 +6,13 @@
 
 #include "proxy/api/route.h"
 #include "proxy/console/answer.h"
+#include "proxy/console/outflow.h"
 #include "proxy/http/http1.h"
 #include "proxy/ipc/peer.h"
 
 enum {
     CONNS_MAX = 64,
+    STREAMS_MAX = CONNS_MAX / 2,
     ACCEPTS_PER_TURN = 64,
     IDLE_MS = 30 * 1000,
 };
@@ -27,6 +29,8 @@ struct console_conn {
     const struct http_head *request;
     struct ipc_request *query; /* while its body is being read */
     struct job *job;
+    struct outflow *outflow; /* of the job's answer */
+    bool is_streaming;
     TAILQ_ENTRY(console_conn) link;
 };
 
@@ -43,6 +47,7 @@ struct console {
 
 static void conn_free(struct console_conn *conn)
 {
+    outflow_free(&conn->outflow);
     job_free(&conn->job);
     ipc_request_free(&conn->query);
     channel_close(&conn->channel);
@@ -82,6 +87,8 @@ static void release_query(void *context)
 /* Closing the channel wakes the connection's task, which then looks for the next request. */
 static void end_request(struct console_conn *conn)
 {
+    conn->is_streaming = false;
+    outflow_free(&conn->outflow);
     job_free(&conn->job);
     ipc_request_free(&conn->query);
     channel_close(&conn->channel);
@@ -114,7 +121,7 @@ static void start_job(struct console_conn *conn)
         refuse(conn, PROBLEM_UNAVAILABLE, "the console is busy");
 }
 
-/* This and the next three return false if the connection is over. */
+/* This and the next four return false if the connection is over. */
 static bool await_body(struct console_conn *conn)
 {
     struct buffer *body = &conn->query->console.body;
@@ -158,18 +165,51 @@ static bool await_request(struct console_conn *conn)
     return conn->query && await_body(conn);
 }
 
+static bool await_outflow(struct console_conn *conn)
+{
+    enum io result = outflow_send(conn->outflow, conn->channel);
+    if (result == IO_CLOSED)
+        end_request(conn);
+    return result != IO_FAILED;
+}
+
+static size_t count_streams(const struct console *console)
+{
+    size_t count = 0;
+    const struct console_conn *conn;
+    TAILQ_FOREACH (conn, &console->conns, link)
+        count += conn->is_streaming;
+    return count;
+}
+
 static bool await_job(struct console_conn *conn)
 {
     const struct console_query *query = job_result(conn->job);
     if (!query)
         return !channel_is_gone(conn->channel);
-    console_send_result(conn->channel, conn->request, query->request);
-    end_request(conn);
+    const struct ipc_request *result = query->request;
+    if (!result->succeeded) {
+        refuse(conn, PROBLEM_UNAVAILABLE, "the console cannot reach keyd");
+    } else if (result->fds.count && count_streams(conn->console) >= STREAMS_MAX) {
+        refuse(conn, PROBLEM_UNAVAILABLE, "too many answers are being streamed");
+    } else if (!console_begin_result(conn->channel, conn->request, result)) {
+        end_request(conn);
+    } else {
+        conn->is_streaming = result->fds.count > 0;
+        conn->outflow = conn->is_streaming
+                            ? outflow_of_pipe(result->fds.items[0], &conn->task)
+                            : outflow_of_bytes(buffer_view(&result->console.answer), &conn->task);
+        if (!conn->is_streaming)
+            task_wake_after(&conn->deadline, IDLE_MS);
+        return conn->outflow && await_outflow(conn);
+    }
     return true;
 }
 
 static bool advance(struct console_conn *conn)
 {
+    if (conn->outflow)
+        return await_outflow(conn);
     if (conn->job)
         return await_job(conn);
     if (conn->query)

@@ -1,6 +1,6 @@
 #include "proxy/exchange/reply.h"
 
-void reply_send(struct channel *client, const struct http_head *request, const struct reply *reply)
+bool reply_begin(struct channel *client, const struct http_head *request, const struct reply *reply)
 {
     struct field fields[REPLY_FIELDS_MAX + 2] = {
         {SLICE("Cache-Control"), SLICE("no-store")},
@@ -13,7 +13,9 @@ void reply_send(struct channel *client, const struct http_head *request, const s
         .phrase = slice_of(reply->phrase),
         .fields = fields,
         .field_count = reply->type ? 2 : 1,
-        .body = bodiless ? HTTP_BODY_NONE : HTTP_BODY_SIZED,
+        .body = bodiless             ? HTTP_BODY_NONE
+                : reply->is_streamed ? HTTP_BODY_STREAMED
+                                     : HTTP_BODY_SIZED,
         .length = reply->body.length,
         .ends_connection = reply->ends_connection,
     };
@@ -21,7 +23,15 @@ void reply_send(struct channel *client, const struct http_head *request, const s
         fields[head.field_count++] = reply->fields[i];
 
     channel_send_head(client, &head);
-    if (!bodiless)
-        channel_send_data(client, reply->body);
+    if (bodiless)
+        channel_send_end(client, NULL);
+    return !bodiless;
+}
+
+void reply_send(struct channel *client, const struct http_head *request, const struct reply *reply)
+{
+    if (!reply_begin(client, request, reply))
+        return;
+    channel_send_data(client, reply->body);
     channel_send_end(client, NULL);
 }

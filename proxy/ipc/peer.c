@@ -28,7 +28,8 @@ struct ipc_peer {
 
 bool ipc_exchange(int channel, struct ipc_request *request)
 {
-    SCOPED(buffer_release) struct buffer message = BUFFER_UP_TO(IPC_REQUEST_MAX);
+    const size_t length_max = ipc_request_max(ipc_channel_of(request->kind));
+    SCOPED(buffer_release) struct buffer message = BUFFER_UP_TO(length_max);
     struct wire wire = {.out = &message};
     ipc_request_write(&wire, request);
     request->succeeded = false;

@@ -357,6 +357,11 @@ enum ipc_channel ipc_channel_of(enum ipc_request_kind kind)
     return formats[kind].channel;
 }
 
+size_t ipc_request_max(enum ipc_channel channel)
+{
+    return IPC_REQUEST_MAX + (channel == IPC_CHANNEL_CONSOLE ? CONSOLE_BODY_MAX : 0);
+}
+
 static struct buffer *buffer_of(struct ipc_request *request)
 {
     return (void *)((char *)request + formats[request->kind].buffer_at);
@@ -372,7 +377,7 @@ struct ipc_request *ipc_request_new(enum ipc_request_kind kind)
     if (formats[kind].buffer_cap)
         *buffer_of(request) = BUFFER_UP_TO(formats[kind].buffer_cap);
     if (kind == IPC_CONSOLE_QUERY)
-        request->console.body = BUFFER_UP_TO(IPC_REQUEST_MAX);
+        request->console.body = BUFFER_UP_TO(CONSOLE_BODY_MAX);
     return request;
 }
 

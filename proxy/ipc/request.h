@@ -74,6 +74,8 @@ enum ipc_request_kind {
 };
 
 enum ipc_channel ipc_channel_of(enum ipc_request_kind kind);
+/* The length of the longest message that keyd takes there. */
+size_t ipc_request_max(enum ipc_channel channel);
 
 enum {
     METERS_MAX = SWAPS_MAX + 1, /* a request's secrets, and its agent */
@@ -86,6 +88,8 @@ enum {
     /* Escapes can make a waiting request's head and trailers five times as long. */
     APPROVAL_SHOWN_MAX = 1024 * 1024,
     IPC_REQUEST_MAX = 8 * 1024 * 1024,
+    /* Only the console may send more, since a command can bring files. */
+    CONSOLE_BODY_MAX = 32 * 1024 * 1024,
     IPC_ANSWER_MAX = 1024 * 1024 * 1024, /* as large as the store */
 };
 

@@ -47,7 +47,7 @@ static void leave(struct attachment *attachment)
 /* False when the session is over. `fault` is then empty if the client has only gone. */
 static bool serve_one(const struct keyd_channel *channel, struct error *fault)
 {
-    SCOPED(buffer_release) struct buffer message = BUFFER_UP_TO(IPC_REQUEST_MAX);
+    SCOPED(buffer_release) struct buffer message = BUFFER_UP_TO(ipc_request_max(channel->kind));
     SCOPED(buffer_release) struct buffer answer = BUFFER_UP_TO(IPC_ANSWER_MAX);
     SCOPED(ipc_fds_close) struct ipc_fds fds = {0};
     if (!ipc_receive_long(channel->fd, &message, &fds))
