@@ -1,38 +1,27 @@
 /* `connect`: a tunnel on stdin and stdout. It runs on the agent's computer, and has no home. */
 #include <errno.h>
-#include <netdb.h>
-#include <netinet/tcp.h>
 #include <poll.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "proxy/base/address.h"
-#include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/net/tls.h"
+#include "proxy/net/blocking.h"
 #include "proxy/origin/parent.h"
-#include "proxy/origin/trust.h"
 #include "tokenizer/base/encode.h"
 
 enum {
-    BLOCK_SIZE_MAX = 64 * 1024,
-    /* The room that one call of receive_data may need. */
-    RECEIVE_MAX = 4 * BLOCK_SIZE_MAX,
     TIMEOUT_MS = 60 * 1000,
     REFUSAL_LINES_MAX = 8,
 };
 
-/* A blocking connection to the proxy, plain or under TLS, and the tunnel that runs through it. */
+/* A connection to the proxy, and the tunnel that runs through it. */
 struct connect_tunnel {
-    int fd;
     struct trust *trust;
-    struct tls *tls;
-    struct buffer wire_in, wire_out;
-    struct buffer received;
-    enum io input; /* from the proxy: IO_WAIT until it ends */
+    struct blocking proxy;
+    struct buffer *received;
     struct host host;
     uint16_t port;
     struct error *error;
@@ -40,109 +29,24 @@ struct connect_tunnel {
 
 static void tunnel_release(struct connect_tunnel *tunnel)
 {
-    tls_free(&tunnel->tls);
+    blocking_release(&tunnel->proxy);
     trust_free(&tunnel->trust);
-    buffer_release(&tunnel->wire_in);
-    buffer_release(&tunnel->wire_out);
-    buffer_release(&tunnel->received);
-    file_close(&tunnel->fd);
-}
-
-static bool connect_to(struct connect_tunnel *tunnel, const struct destination *proxy)
-{
-    char port[sizeof "65535"];
-    (void)snprintf(port, sizeof port, "%u", proxy->port);
-    struct addrinfo *found = NULL;
-    int problem =
-        getaddrinfo(proxy->host.name, port, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
-    if (problem)
-        return error_set(tunnel->error, "cannot find the proxy %s: %s", proxy->host.name,
-                         gai_strerror(problem));
-    for (const struct addrinfo *at = found; at && tunnel->fd < 0; at = at->ai_next) {
-        tunnel->fd = socket(at->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-        if (tunnel->fd >= 0 && connect(tunnel->fd, at->ai_addr, at->ai_addrlen) == 0)
-            break;
-        error_set_errno(tunnel->error, "cannot reach the proxy %s, port %s", proxy->host.name,
-                        port);
-        file_close(&tunnel->fd);
-    }
-    freeaddrinfo(found);
-    if (tunnel->fd < 0)
-        return false;
-    tunnel->error->text[0] = '\0';
-    /* Keystrokes are not to wait for one another. */
-    (void)setsockopt(tunnel->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    return true;
-}
-
-static enum io receive(const struct connect_tunnel *tunnel, struct buffer *into)
-{
-    char *room = buffer_reserve(into, BLOCK_SIZE_MAX);
-    ssize_t size = room ? recv(tunnel->fd, room, BLOCK_SIZE_MAX, MSG_DONTWAIT) : -1;
-    if (size < 0)
-        return room && (errno == EAGAIN || errno == EINTR) ? IO_WAIT : IO_FAILED;
-    buffer_commit(into, (size_t)size);
-    return size ? IO_WAIT : IO_CLOSED;
-}
-
-static bool queue_data(struct connect_tunnel *tunnel, struct slice bytes)
-{
-    if (tunnel->tls)
-        return tls_encrypt(tunnel->tls, bytes);
-    buffer_append(&tunnel->wire_out, bytes);
-    return !tunnel->wire_out.failed;
-}
-
-/* Sends what the socket takes without waiting. */
-static bool send_queued(struct connect_tunnel *tunnel)
-{
-    struct slice bytes = buffer_view(&tunnel->wire_out);
-    ssize_t size =
-        bytes.length ? send(tunnel->fd, bytes.data, bytes.length, MSG_DONTWAIT | MSG_NOSIGNAL) : 0;
-    if (size > 0)
-        buffer_drain(&tunnel->wire_out, (size_t)size);
-    return size >= 0 || errno == EAGAIN || errno == EINTR;
-}
-
-/* Sends all that is queued, and waits up to a minute for input. False if none comes. */
-static bool await_input(struct connect_tunnel *tunnel)
-{
-    while (send_queued(tunnel)) {
-        struct pollfd wanted = {tunnel->fd, buffer_length(&tunnel->wire_out) ? POLLOUT : POLLIN, 0};
-        if (poll(&wanted, 1, TIMEOUT_MS) <= 0)
-            return false;
-        if (wanted.events == POLLIN)
-            return true;
-    }
-    return false;
-}
-
-/* Takes in what has come, without waiting. It may do so with any result, which is never IO_OK. */
-static enum io receive_data(struct connect_tunnel *tunnel)
-{
-    if (!tunnel->tls)
-        return receive(tunnel, &tunnel->received);
-    enum io socket_state = receive(tunnel, &tunnel->wire_in);
-    enum io state = tls_decrypt(tunnel->tls, &tunnel->received);
-    return state == IO_WAIT && socket_state != IO_WAIT ? IO_FAILED : state;
 }
 
 /* An https proxy is verified against the system's roots, or $SSL_CERT_FILE. */
-static bool shake_hands(struct connect_tunnel *tunnel, const struct destination *proxy)
+static bool connect_to(struct connect_tunnel *tunnel, const struct destination *proxy)
 {
-    tunnel->trust = trust_new(tunnel->error);
-    if (!tunnel->trust)
+    const struct blocking_peer peer = {.title = "the proxy", .destination = proxy};
+    if (!blocking_connect(&tunnel->proxy, &peer, tunnel->error))
         return false;
-    tunnel->tls =
-        tls_new(trust_client(tunnel->trust, proxy, false), &tunnel->wire_in, &tunnel->wire_out);
-    if (!tunnel->tls)
-        return error_no_memory(tunnel->error);
-    enum io state = tls_handshake(tunnel->tls);
-    while (state == IO_WAIT && await_input(tunnel) && receive(tunnel, &tunnel->wire_in) == IO_WAIT)
-        state = tls_handshake(tunnel->tls);
-    const char *problem = tls_problem(tunnel->tls);
-    return state == IO_OK || error_set(tunnel->error, "no verified TLS connection to the proxy: %s",
-                                       problem ? problem : "it did not answer");
+    if (proxy->scheme == SCHEME_HTTPS) {
+        tunnel->trust = trust_new(tunnel->error);
+        if (!tunnel->trust ||
+            !blocking_start_tls(&tunnel->proxy, &peer, tunnel->trust, tunnel->error))
+            return false;
+    }
+    tunnel->received = blocking_received(&tunnel->proxy);
+    return true;
 }
 
 static bool read_target(struct call *call, struct connect_tunnel *tunnel)
@@ -187,14 +91,6 @@ static bool read_proxy(struct destination *proxy, struct secret **login, struct 
            error_set(error, "https_proxy is not a URL like http://AGENT:KEY@HOST:PORT");
 }
 
-static bool receive_more(struct connect_tunnel *tunnel)
-{
-    if (tunnel->input != IO_WAIT || !await_input(tunnel))
-        return false;
-    tunnel->input = receive_data(tunnel);
-    return true;
-}
-
 /* `name` is in lower case, with its colon. */
 static struct slice field_value(struct slice head, struct slice name)
 {
@@ -212,10 +108,10 @@ static bool report_refusal(struct connect_tunnel *tunnel)
 {
     struct parent_answer answer = {0};
     uint64_t length = 0;
-    while (parent_read_answer(buffer_view(&tunnel->received), &answer) == IO_OK &&
+    while (parent_read_answer(buffer_view(tunnel->received), &answer) == IO_OK &&
            slice_to_number(field_value(answer.head, SLICE("content-length:")), PARENT_ANSWER_MAX,
                            &length) &&
-           answer.rest.length < length && receive_more(tunnel))
+           answer.rest.length < length && blocking_wait(&tunnel->proxy))
         continue;
 
     struct slice status = slice_drop(answer.head, strlen("HTTP/1.1 "));
@@ -236,20 +132,20 @@ static bool report_refusal(struct connect_tunnel *tunnel)
 
 static bool open_tunnel(struct connect_tunnel *tunnel, const struct secret *login)
 {
-    SCOPED(buffer_release) struct buffer request = BUFFER_UP_TO(BLOCK_SIZE_MAX);
+    SCOPED(buffer_release) struct buffer request = BUFFER_UP_TO(BLOCKING_PIECE_MAX);
     parent_append_connect(&request, &tunnel->host, tunnel->port, login);
-    if (request.failed || !queue_data(tunnel, buffer_view(&request)))
+    if (request.failed || !blocking_queue(&tunnel->proxy, buffer_view(&request)))
         return error_no_memory(tunnel->error);
 
     struct parent_answer answer;
     enum io state = IO_WAIT;
-    while (state == IO_WAIT && receive_more(tunnel))
-        state = parent_read_answer(buffer_view(&tunnel->received), &answer);
+    while (state == IO_WAIT && blocking_wait(&tunnel->proxy))
+        state = parent_read_answer(buffer_view(tunnel->received), &answer);
     if (state != IO_OK)
         return error_set(tunnel->error, "the proxy gave no HTTP answer; is https_proxy right?");
     if (answer.status >= 300)
         return report_refusal(tunnel);
-    buffer_drain(&tunnel->received, buffer_length(&tunnel->received) - answer.rest.length);
+    buffer_drain(tunnel->received, buffer_length(tunnel->received) - answer.rest.length);
     return true;
 }
 
@@ -257,7 +153,7 @@ static bool open_tunnel(struct connect_tunnel *tunnel, const struct secret *logi
 static bool is_refused_within(struct connect_tunnel *tunnel)
 {
     struct parent_answer answer;
-    if (parent_read_answer(buffer_view(&tunnel->received), &answer) != IO_OK)
+    if (parent_read_answer(buffer_view(tunnel->received), &answer) != IO_OK)
         return false;
     struct slice reason = field_value(answer.head, SLICE("coatcheck-reason:"));
     if (!reason.length)
@@ -273,10 +169,10 @@ static bool is_refused_within(struct connect_tunnel *tunnel)
 
 static bool deliver(struct connect_tunnel *tunnel)
 {
-    for (struct slice bytes; (bytes = buffer_view(&tunnel->received)).length;) {
+    for (struct slice bytes; (bytes = buffer_view(tunnel->received)).length;) {
         ssize_t size = write(STDOUT_FILENO, bytes.data, bytes.length);
         if (size >= 0)
-            buffer_drain(&tunnel->received, (size_t)size);
+            buffer_drain(tunnel->received, (size_t)size);
         else if (errno == EAGAIN)
             (void)poll(&(struct pollfd){STDOUT_FILENO, POLLOUT, 0}, 1, -1);
         else if (errno != EINTR)
@@ -288,14 +184,13 @@ static bool deliver(struct connect_tunnel *tunnel)
 /* IO_CLOSED at the end of stdin. */
 static enum io take_stdin(struct connect_tunnel *tunnel)
 {
-    char block[BLOCK_SIZE_MAX];
+    char block[BLOCKING_PIECE_MAX];
     ssize_t size = read(STDIN_FILENO, block, sizeof block);
     if (size == 0) {
-        if (tunnel->tls)
-            tls_shutdown(tunnel->tls);
+        blocking_queue_end(&tunnel->proxy);
         return IO_CLOSED;
     }
-    if (size > 0 ? queue_data(tunnel, (struct slice){block, (size_t)size})
+    if (size > 0 ? blocking_queue(&tunnel->proxy, (struct slice){block, (size_t)size})
                  : errno == EAGAIN || errno == EINTR)
         return IO_WAIT;
     error_set_errno(tunnel->error, "cannot pass stdin on");
@@ -305,29 +200,28 @@ static enum io take_stdin(struct connect_tunnel *tunnel)
 /* The end of stdin closes only our direction. The far end's close ends it all. */
 static bool relay(struct connect_tunnel *tunnel)
 {
+    struct blocking *proxy = &tunnel->proxy;
     enum io source = IO_WAIT;
     for (bool first = true; source != IO_FAILED;) {
         if (first && is_refused_within(tunnel))
             return false;
-        first = first && !buffer_length(&tunnel->received);
+        first = first && !buffer_length(tunnel->received);
         if (!deliver(tunnel))
             return false;
-        if (tunnel->input != IO_WAIT)
-            return tunnel->input == IO_CLOSED || error_set(tunnel->error, "the tunnel was cut");
-        if (!send_queued(tunnel)) { /* What the far end said last is still to be read. */
-            buffer_clear(&tunnel->wire_out);
+        if (proxy->input != IO_WAIT)
+            return proxy->input == IO_CLOSED || error_set(tunnel->error, "the tunnel was cut");
+        bool unsent = blocking_flush(proxy);
+        if (proxy->send_failed) /* What the far end said last is still to be read. */
             source = IO_CLOSED;
-        }
-        bool unsent = buffer_length(&tunnel->wire_out) > 0;
         if (source == IO_CLOSED && !unsent)
-            (void)shutdown(tunnel->fd, SHUT_WR);
+            (void)shutdown(proxy->fd, SHUT_WR);
 
-        struct pollfd wanted[] = {{tunnel->fd, unsent ? POLLIN | POLLOUT : POLLIN, 0},
+        struct pollfd wanted[] = {{proxy->fd, unsent ? POLLIN | POLLOUT : POLLIN, 0},
                                   {source == IO_WAIT && !unsent ? STDIN_FILENO : -1, POLLIN, 0}};
         if (poll(wanted, COUNT_OF(wanted), -1) < 0 && errno != EINTR)
             return error_set_errno(tunnel->error, "cannot wait");
         if (wanted[0].revents & ~POLLOUT)
-            tunnel->input = receive_data(tunnel);
+            blocking_receive(proxy);
         if (wanted[1].revents)
             source = take_stdin(tunnel);
     }
@@ -337,20 +231,12 @@ static bool relay(struct connect_tunnel *tunnel)
 static bool run_connect(struct call *call)
 {
     SCOPED(tunnel_release)
-    struct connect_tunnel tunnel = {
-        .fd = -1,
-        .wire_in = BUFFER_UP_TO(RECEIVE_MAX),
-        .wire_out = BUFFER_UP_TO(RECEIVE_MAX),
-        .received = BUFFER_UP_TO(2 * (size_t)PARENT_ANSWER_MAX + RECEIVE_MAX),
-        .input = IO_WAIT,
-        .error = &call->error,
-    };
+    struct connect_tunnel tunnel = {.proxy = blocking_unconnected(TIMEOUT_MS),
+                                    .error = &call->error};
     struct destination proxy = {0};
     SCOPED(secret_free) struct secret *login = NULL;
     return read_target(call, &tunnel) && read_proxy(&proxy, &login, &call->error) &&
-           connect_to(&tunnel, &proxy) &&
-           (proxy.scheme == SCHEME_HTTP || shake_hands(&tunnel, &proxy)) &&
-           open_tunnel(&tunnel, login) && relay(&tunnel);
+           connect_to(&tunnel, &proxy) && open_tunnel(&tunnel, login) && relay(&tunnel);
 }
 
 const struct command connect_command = {

@@ -6,7 +6,7 @@
 
 #include "proxy/base/file.h"
 #include "proxy/base/pem.h"
-#include "proxy/origin/trust.h"
+#include "proxy/net/trust.h"
 
 enum {
     /* The writer is trusted, so this only keeps the buffers' sizes in range. */

@@ -10,9 +10,9 @@
 #include "proxy/base/text.h"
 #include "proxy/ipc/confine.h"
 #include "proxy/ipc/lookup.h"
+#include "proxy/net/trust.h"
 #include "proxy/node/internal.h"
 #include "proxy/node/receipt.h"
-#include "proxy/origin/trust.h"
 #include "proxy/preset/preset.h"
 
 enum {

@@ -17,7 +17,7 @@
 #include "proxy/audit/record.h"
 #include "proxy/exchange/account.h"
 #include "proxy/keyd/channels.h"
-#include "proxy/origin/trust.h"
+#include "proxy/net/trust.h"
 #include "proxy/server/connection.h"
 #include "proxy/server/server.h"
 #include "proxy/server/worker.h"

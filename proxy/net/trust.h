@@ -1,4 +1,4 @@
-/* How origins are verified, and the TLS sessions that may be resumed. Threads share it. */
+/* How servers are verified, and the TLS sessions that may be resumed. Threads share it. */
 #pragma once
 
 #include <openssl/types.h>
@@ -14,6 +14,8 @@ struct trust;
 
 /* Trusts the system's roots. It reads them all now, so that no handshake opens a file. */
 MUST_CHECK struct trust *trust_new(struct error *error);
+/* Trusts only what trust_add gives it. */
+MUST_CHECK struct trust *trust_new_empty(struct error *error);
 void trust_free(struct trust **trust);
 /* Also trusts the certificates in a file's content. Only before the first trust_client. */
 MUST_CHECK bool trust_add(struct trust *trust, struct slice content, struct error *error);

@@ -1,4 +1,4 @@
-#include "proxy/origin/system_roots.h"
+#include "proxy/net/system_roots.h"
 
 #include <fcntl.h>
 #include <fnmatch.h>

@@ -1,12 +1,12 @@
-#include "proxy/origin/trust.h"
+#include "proxy/net/trust.h"
 
 #include <openssl/x509v3.h>
 #include <pthread.h>
 #include <stdlib.h>
 
 #include "proxy/base/pem.h"
+#include "proxy/net/system_roots.h"
 #include "proxy/net/tls.h"
-#include "proxy/origin/system_roots.h"
 
 enum {
     SESSION_SLOTS = 256
@@ -118,7 +118,7 @@ static int verify_chain(X509_STORE_CTX *check, void *roots)
     return X509_verify_cert(check) > 0;
 }
 
-struct trust *trust_new(struct error *error)
+struct trust *trust_new_empty(struct error *error)
 {
     struct trust *trust = allocate_zeroed(1, sizeof *trust, error);
     if (!trust)
@@ -126,13 +126,11 @@ struct trust *trust_new(struct error *error)
     pthread_mutex_init(&trust->lock, NULL);
     trust->destination_index = SSL_get_ex_new_index(0, NULL, NULL, NULL, free_destination);
     SSL_CTX *context = trust->context = tls_context_new(TLS_client_method());
-    trust->roots = context ? system_roots_read(SSL_CTX_get_cert_store(context)) : NULL;
-    if (!trust->roots || trust->destination_index < 0 || !SSL_CTX_set_app_data(context, trust)) {
-        error_set(error, "cannot set up TLS toward origins");
+    if (!context || trust->destination_index < 0 || !SSL_CTX_set_app_data(context, trust)) {
+        error_set(error, "cannot set up TLS toward servers");
         trust_free(&trust);
         return NULL;
     }
-    SSL_CTX_set_cert_verify_callback(context, verify_chain, trust->roots);
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, review_name);
     /* Servers use both to ask for a client certificate, and may serve a client that has none. */
     SSL_CTX_clear_options(context, SSL_OP_NO_RENEGOTIATION);
@@ -141,6 +139,21 @@ struct trust *trust_new(struct error *error)
     SSL_CTX_sess_set_new_cb(context, save_session);
     /* What the operator names is an anchor, be it a root or an intermediate. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
+    return trust;
+}
+
+struct trust *trust_new(struct error *error)
+{
+    struct trust *trust = trust_new_empty(error);
+    if (!trust)
+        return NULL;
+    trust->roots = system_roots_read(SSL_CTX_get_cert_store(trust->context));
+    if (!trust->roots) {
+        error_no_memory(error);
+        trust_free(&trust);
+        return NULL;
+    }
+    SSL_CTX_set_cert_verify_callback(trust->context, verify_chain, trust->roots);
     return trust;
 }
 
