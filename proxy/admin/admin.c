@@ -8,6 +8,7 @@
 #include "proxy/base/clock.h"
 #include "proxy/base/file.h"
 #include "proxy/policy/snapshot/edit.h"
+#include "proxy/state/meter.h"
 #include "proxy/store/load.h"
 #include "proxy/store/rewrite.h"
 #include "tokenizer/shape/shape.h"
@@ -40,6 +41,7 @@ static const struct verb_row {
     [ADMIN_PAUSE] = {"pause", NULL, stage_pause, false},
     [ADMIN_RESUME] = {"resume", NULL, stage_pause, false},
     [ADMIN_REMOVE] = {"remove", NULL, stage_remove, false},
+    [ADMIN_EXPIRE] = {"expire", NULL, stage_expire, false},
     [ADMIN_DISCLOSE_KEY] = {"disclose", NULL, stage_disclose, false},
     [ADMIN_APPLY_POLICY] = {"apply", "policy", stage_policy, false},
     [ADMIN_ALLOW] = {"allow", "approval", stage_answer, true},
@@ -222,6 +224,15 @@ static bool prepare(struct admin_request *request)
     return false;
 }
 
+static void remove_meters(const struct batch *batch)
+{
+    for (const struct batch_entry *entry = batch->first; entry; entry = entry->next) {
+        bool is_metered = entry->type == &agent_record_type || entry->type == &secret_record_type;
+        if (is_metered && entry->before && entry->is_removed)
+            meter_remove(batch->home, entry->before);
+    }
+}
+
 /*
  * The home's lock keeps other operators out, but not a server, which may have stored a token in
  * one of these records since they were read. The batch is then staged again, so that none is lost.
@@ -252,6 +263,8 @@ static bool commit(struct admin_request *request, bool is_logged)
     }
     batch->result->has_changed =
         batch_write(batch) && (store_commit(&txn, error) || batch_fail(batch, ADMIN_UNAVAILABLE));
+    if (batch->result->has_changed)
+        remove_meters(batch);
     return batch->result->has_changed;
 }
 

@@ -33,6 +33,7 @@ enum admin_verb {
     ADMIN_PAUSE,
     ADMIN_RESUME,
     ADMIN_REMOVE, /* and whatever exists only for that record */
+    ADMIN_EXPIRE, /* the same for an agent that has an owner and has expired; else no change */
     /* Changes nothing, but records that an agent's key is handed out. `summary` says how. */
     ADMIN_DISCLOSE_KEY,
 

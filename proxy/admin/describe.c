@@ -104,6 +104,16 @@ void properties_append_summary(struct buffer *out, const struct properties *prop
     }
 }
 
+void describe_owner(struct buffer *out, const struct agent_record *agent)
+{
+    const struct properties owner = {{
+        {"issued_by", PROPERTY_TEXT, .text = agent->issued_by},
+        {"identity", PROPERTY_TEXT, .text = agent->identity},
+        {"subject", PROPERTY_TEXT, .text = agent->subject},
+    }};
+    properties_append_summary(out, &owner);
+}
+
 const char *describe_on_leak(bool mask_leaks)
 {
     return mask_leaks ? "mask" : "refuse";

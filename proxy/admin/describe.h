@@ -5,7 +5,7 @@
 #pragma once
 
 #include "ca/root.h"
-#include "proxy/policy/model/record.h"
+#include "proxy/policy/model/agent_record.h"
 
 enum {
     PROPERTIES_MAX = 40
@@ -53,6 +53,8 @@ struct properties describe_record(const struct record_type *type, const struct r
 /* Appends `key=old->new` words. */
 void describe_changes(struct buffer *out, const struct record_type *type,
                       const struct record *before, const struct record *after, int64_t now_ms);
+/* Appends `key=value` words on who issued or enrolled it, if anyone did. */
+void describe_owner(struct buffer *out, const struct agent_record *agent);
 /* What --on-leak calls the setting. */
 const char *describe_on_leak(bool mask_leaks);
 /* Appends its SHA-256 in hex. */

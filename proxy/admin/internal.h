@@ -97,8 +97,8 @@ MUST_CHECK bool batch_check(struct batch *batch);
 /* operations.c and its neighbours: each applies an operation to the batch. */
 
 typedef bool admin_stage(struct batch *batch, const struct admin_op *op);
-admin_stage stage_add, stage_issue, stage_edit, stage_pause, stage_remove, stage_disclose,
-    stage_answer, stage_ca, stage_policy, stage_restore;
+admin_stage stage_add, stage_issue, stage_edit, stage_pause, stage_remove, stage_expire,
+    stage_disclose, stage_answer, stage_ca, stage_policy, stage_restore;
 /* These follow stage_policy, once the batch has been checked. */
 MUST_CHECK admin_stage lint_policy;
 MUST_CHECK bool report_policy(struct batch *batch);

@@ -297,7 +297,20 @@ bool stage_remove(struct batch *batch, const struct admin_op *op)
         buffer_printf(&summary, "%s%s", i ? "," : "withdrawn_from=", holders.items[i].record.name);
     if (has_id(op->type) && entry->after)
         summarise(&summary, batch, op, entry->after);
+    if (op->type == &agent_record_type && entry->after)
+        describe_owner(&summary, (const struct agent_record *)entry->after);
     return batch_remove(batch, op->type, op->name) && batch_log(batch, op->name, &summary);
+}
+
+/* Another server may have come first, and an admin may have renewed the agent. */
+bool stage_expire(struct batch *batch, const struct admin_op *op)
+{
+    const struct batch_entry *entry = batch_find(batch, op->type, op->name);
+    if (!entry)
+        return false;
+    const struct agent_record *agent = (const struct agent_record *)entry->after;
+    return !agent || !agent_record_has_owner(agent) ||
+           !record_is_expired(agent->expires_ms, batch->now_ms) || stage_remove(batch, op);
 }
 
 /* No record, no key. */

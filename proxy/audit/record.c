@@ -252,6 +252,8 @@ static void add_question(struct json_writer *json, const struct audit_request *r
     add_name(json, "rule", request->rule);
     if (request->decided_by)
         add_name(json, "decided_by", request->decided_by);
+    if (request->subject)
+        add_name(json, "subject", request->subject);
     if (request->run)
         add_name(json, "run", request->run);
     if (request->turn_of)

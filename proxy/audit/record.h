@@ -56,6 +56,7 @@ struct audit_request {
     const char *id; /* from audit_new_id */
     int64_t time_ms;
     const char *agent;
+    const char *subject; /* that enrolled the agent */
     struct endpoint client;
     struct slice method;
     const char *other_methods; /* that it counted as too, as a list; may be NULL or empty */

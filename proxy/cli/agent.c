@@ -75,7 +75,8 @@ static bool describe_usage(struct call *call, const struct home *home, const str
                            struct properties *properties)
 {
     const struct agent_record *agent = (const struct agent_record *)record;
-    return properties_add_spent(call, home, record, agent->token_budget, properties);
+    return properties_add_spent(call, home, &agent_record_type, record, agent->token_budget,
+                                properties);
 }
 
 static bool run_list(struct call *call)

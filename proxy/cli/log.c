@@ -75,6 +75,7 @@ static const char *const COLUMNS[] = {
     "estimated_tokens",
     "steps",
     "steps_omitted",
+    "subject",
 };
 
 /*

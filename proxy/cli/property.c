@@ -55,13 +55,14 @@ static void add_cell(struct table *table, const struct property *property)
     table->cells.failed |= cell.failed;
 }
 
-bool properties_add_spent(struct call *call, const struct home *home, const struct record *record,
+bool properties_add_spent(struct call *call, const struct home *home,
+                          const struct record_type *type, const struct record *record,
                           const char *token_budget, struct properties *properties)
 {
     struct rate budget;
     uint64_t spent = 0;
     if (!token_budget_parse(token_budget, &budget, &call->error) ||
-        (token_budget && !meter_read_tokens(home, record, budget, &spent, &call->error)))
+        (token_budget && !meter_read_tokens(home, type, record, budget, &spent, &call->error)))
         return false;
     properties_add(properties, (struct property){"tokens_spent", PROPERTY_NUMBER,
                                                  .number = token_budget ? (int64_t)spent : -1});

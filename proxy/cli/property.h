@@ -9,8 +9,8 @@ MUST_CHECK bool properties_show(struct call *call, const struct properties *prop
 
 /* Adds `tokens_spent` for an agent or a secret. `token_budget` may be NULL. */
 MUST_CHECK bool properties_add_spent(struct call *call, const struct home *home,
-                                     const struct record *record, const char *token_budget,
-                                     struct properties *properties);
+                                     const struct record_type *type, const struct record *record,
+                                     const char *token_budget, struct properties *properties);
 
 /*
  * What a `list` command prints: a table, or with --json one array. `columns` are the keys that the

@@ -144,7 +144,8 @@ static bool describe_usage(struct call *call, const struct home *home, const str
     int64_t left = used < secret->uses ? secret->uses - used : 0;
     properties_add(properties, (struct property){"uses_left", PROPERTY_NUMBER,
                                                  .number = secret->uses ? left : -1});
-    if (!properties_add_spent(call, home, record, secret->token_budget, properties))
+    if (!properties_add_spent(call, home, &secret_record_type, record, secret->token_budget,
+                              properties))
         return false;
     int64_t value_expires_ms = kind_value_expiry_ms(secret);
     if (value_expires_ms && (!secret->expires_ms || value_expires_ms < secret->expires_ms))

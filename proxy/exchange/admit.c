@@ -142,6 +142,7 @@ static enum step identify_agent(struct exchange *exchange)
         return STEP_NEXT; /* with no agent, as far as STAGE_LOCAL */
 
     request->agent_name = identity.name;
+    request->subject = identity.subject;
     if (!identity.agent) {
         if (identity.challenge_only && !client->tunnel)
             exchange->log.id[0] = '\0';

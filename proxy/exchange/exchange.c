@@ -355,8 +355,10 @@ void exchange_list_note_handshake(struct exchange_list *list, struct client *cli
     struct exchange *exchange = exchange_new(list, client);
     if (!exchange)
         return;
-    exchange->request.agent_name =
-        client_identify(client, list->policy->snapshot, SLICE(""), exchange->log.time_ms).name;
+    const struct identity identity =
+        client_identify(client, list->policy->snapshot, SLICE(""), exchange->log.time_ms);
+    exchange->request.agent_name = identity.name;
+    exchange->request.subject = identity.subject;
     stop_because(exchange, REASON_CLIENT_TLS,
                  "The client's TLS handshake failed (%s); most likely it does not trust the CA",
                  problem);

@@ -49,6 +49,7 @@ static void decide_anew(struct exchange *exchange)
     const struct snapshot *policy = exchange_policy(exchange);
     request->agent = exchange_agent(exchange);
     request->agent_name = agent_name(request->agent);
+    request->subject = agent_record_of(request->agent)->subject;
     SCOPED(grant_release) const struct grant before = decision->grant;
     exchange->generation = snapshot_generation(policy);
     /* A tunnel is decided only once, in the turn in which it was found to be one. */

@@ -21,6 +21,7 @@
 struct request {
     struct http_head *head;         /* NULL if it could not be read */
     const char *agent_name;         /* the one claimed, even if wrongly */
+    const char *subject;            /* that enrolled it, or NULL */
     const struct agent *agent;      /* from the first decision on, the grant keeps it alive */
     struct destination destination; /* its port is 0 until it is known */
     struct slice target;            /* in origin form, once the destination is known */

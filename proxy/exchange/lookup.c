@@ -86,6 +86,7 @@ bool lookup_judge(const struct lookup *lookup, const struct snapshot *snapshot,
                (struct audit_request){
                    .time_ms = now_ms,
                    .agent = identity.name,
+                   .subject = identity.subject,
                    .reason = reason,
                    .detail = identity.agent ? "a lookup, which went no further" : identity.detail,
                    .findings = found,

@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "proxy/base/clock.h"
+#include "proxy/keyd/sweeper.h"
 
 enum {
     REMINDER_INTERVAL_MS = 24 * 60 * 60 * 1000
@@ -42,11 +43,13 @@ bool keyd_start(struct keyd *keyd, const struct keyd_setup *setup, struct error 
                           .api = {setup->home, setup->metrics, &keyd->link}};
     return (keyd->signer || error_no_memory(error)) && check_expiry(keyd, error) &&
            keyd_load_ca(keyd, error) &&
+           (!setup->sweeps || (keyd->sweeper = sweeper_start(setup->home, error))) &&
            (!setup->console || link_publish(&keyd->link, setup->home, setup->console, error));
 }
 
 void keyd_release(struct keyd *keyd)
 {
+    sweeper_stop(&keyd->sweeper);
     link_withdraw(&keyd->link);
     explicit_bzero(keyd->link.token, sizeof keyd->link.token);
     ca_signer_free(&keyd->signer);

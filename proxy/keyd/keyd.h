@@ -24,6 +24,7 @@ struct keyd_setup {
     const struct metrics *metrics;
     const struct endpoint *console; /* NULL if there is none */
     bool announces_approvals;
+    bool sweeps; /* it removes the agents that have expired */
     /* Told, on any thread, of a client that broke the protocol. It has been cut off. */
     void (*reject)(enum keyd_client client, const char *reason);
 };
@@ -33,6 +34,7 @@ struct keyd {
     struct ca_signer *signer;
     struct console_link link;
     struct api api;
+    struct sweeper *sweeper;
     _Atomic int64_t reminded_ms; /* when the CA's expiry was last looked at */
 };
 

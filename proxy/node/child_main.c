@@ -83,6 +83,7 @@ static bool run_keyd(const char *argument, struct error *error)
         .metrics = metrics,
         .console = settings.has_console ? &settings.console.address : NULL,
         .announces_approvals = settings.run.id[0] != '\0',
+        .sweeps = settings.run.id[0] == '\0',
         .reject = reject,
     };
     SCOPED(keyd_release) struct keyd keyd = {.link.lock_fd = -1};

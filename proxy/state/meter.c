@@ -17,6 +17,8 @@
 
 #define FOLDER "meters"
 #define LEDGER_SUFFIX ".tokens"
+/* It is no hex digit, so no uid begins with it. */
+#define SUBJECT_MARK 's'
 
 /* A file begins with these. Then come the times of the last RATE_COUNT_MAX requests, as a ring. */
 struct counts {
@@ -41,6 +43,17 @@ struct meter_set {
     struct open_meter items[METERS_MAX];
     size_t count;
 };
+
+void meter_name(const struct record_type *type, const struct record *record,
+                char name[static RECORD_UID_SIZE])
+{
+    const char *subject =
+        type == &agent_record_type ? ((const struct agent_record *)record)->subject_uid : NULL;
+    if (subject)
+        (void)snprintf(name, RECORD_UID_SIZE, "%c%s", SUBJECT_MARK, subject);
+    else
+        memcpy(name, record->uid, RECORD_UID_SIZE);
+}
 
 static void meter_set_close(struct meter_set *set)
 {
@@ -338,6 +351,15 @@ static bool give_use_back(struct open_meter *item, struct error *error)
     return write_at(item->file, &item->counts, sizeof item->counts, 0, error);
 }
 
+/* Its record was removed while the request ran, and opening it would bring its file back. */
+static bool is_removed(const struct meter_set *set, const struct meter *meter)
+{
+    ACT_AS_OWNER(home_owner(set->home));
+    char name[RECORD_UID_SIZE + sizeof LEDGER_SUFFIX];
+    (void)snprintf(name, sizeof name, "%s%s", meter->uid, meter->budget.count ? LEDGER_SUFFIX : "");
+    return faccessat(set->lock, name, F_OK, AT_EACCESS | AT_SYMLINK_NOFOLLOW) && errno == ENOENT;
+}
+
 /* A meter that fails does not keep the others from being settled. */
 bool meters_settle(const struct home *home, const struct meters *meters,
                    struct meter_share *const shares[], struct error *error)
@@ -347,6 +369,11 @@ bool meters_settle(const struct home *home, const struct meters *meters,
         return false;
     bool is_settled = true;
     for (size_t i = 0; i < meters->count; i++) {
+        if (is_removed(&set, &meters->items[i])) {
+            if (shares[i])
+                *shares[i] = (struct meter_share){.hold = shares[i]->hold};
+            continue;
+        }
         struct open_meter *item = meter_set_add(&set, &meters->items[i], shares[i], error);
         is_settled &=
             item && (!item->ledger || write_ledger(item, error)) && give_use_back(item, error);
@@ -372,7 +399,8 @@ static bool add_meter(struct ipc_meter *charge, struct stored_limits limits, str
         return false;
     if (!meter.rate.count && !meter.budget.count && !meter.uses)
         return true;
-    memcpy(meter.uid, limits.record->uid, sizeof meter.uid);
+    meter_name(limits.secret[0] ? &secret_record_type : &agent_record_type, limits.record,
+               meter.uid);
     (void)snprintf(meter.secret, sizeof meter.secret, "%s", limits.secret);
     for (size_t i = 0; i < charge->meters.count; i++) {
         if (strcmp(charge->meters.items[i].uid, meter.uid) == 0)
@@ -426,18 +454,18 @@ bool meter_read_uses(const struct home *home, const struct record *record, int64
     return true;
 }
 
-bool meter_read_tokens(const struct home *home, const struct record *record, struct rate budget,
-                       uint64_t *spent, struct error *error)
+bool meter_read_tokens(const struct home *home, const struct record_type *type,
+                       const struct record *record, struct rate budget, uint64_t *spent,
+                       struct error *error)
 {
     ACT_AS_OWNER(home_owner(home));
+    struct meter meter = {.budget = budget};
+    meter_name(type, record, meter.uid);
     char path[PATH_MAX];
-    (void)snprintf(path, sizeof path, "%s/" FOLDER "/%s" LEDGER_SUFFIX, home_path(home),
-                   record->uid);
+    (void)snprintf(path, sizeof path, "%s/" FOLDER "/%s" LEDGER_SUFFIX, home_path(home), meter.uid);
     *spent = 0;
     if (faccessat(AT_FDCWD, path, F_OK, AT_EACCESS) && errno == ENOENT)
         return true;
-    struct meter meter = {.budget = budget};
-    memcpy(meter.uid, record->uid, sizeof meter.uid);
     BLOCK_STOP_SIGNALS();
     SCOPED(meter_set_close) struct meter_set set = {home, .lock = -1};
     const struct open_meter *item =
@@ -445,4 +473,58 @@ bool meter_read_tokens(const struct home *home, const struct record *record, str
     if (item && item->ledger)
         *spent = ledger_spent(item->ledger, budget.window_ms, set.now_ms);
     return item != NULL;
+}
+
+/* Removing. */
+
+/* A file that stays only takes room, since no later record has its uid. */
+void meter_remove(const struct home *home, const struct record *record)
+{
+    ACT_AS_OWNER(home_owner(home));
+    static const char *const suffixes[] = {"", LEDGER_SUFFIX};
+    for (size_t i = 0; i < COUNT_OF(suffixes); i++) {
+        char path[PATH_MAX];
+        (void)snprintf(path, sizeof path, "%s/" FOLDER "/%s%s", home_path(home), record->uid,
+                       suffixes[i]);
+        (void)unlink(path);
+    }
+}
+
+/* A file's name may go on with its suffix. */
+static int compare_names(const void *a, const void *b)
+{
+    return strncmp(a, b, RECORD_UID_SIZE - 1);
+}
+
+/* Under the folder's lock, so that no count is added between the look and the removal. */
+static bool remove_if_idle(const struct home *home, const char *name, int64_t window_ms,
+                           struct error *error)
+{
+    SCOPED(meter_set_close) struct meter_set set = {home, .lock = -1};
+    if (!meter_set_lock(&set, error))
+        return false;
+    struct stat file;
+    if (fstatat(set.lock, name, &file, AT_SYMLINK_NOFOLLOW) == 0 &&
+        (!window_ms || (file.st_mtime + 1) * 1000 + window_ms <= set.now_ms))
+        (void)unlinkat(set.lock, name, 0);
+    return true;
+}
+
+bool meters_tidy_subjects(const struct home *home, struct subject_meter *in_use, size_t count,
+                          int64_t window_ms, struct error *error)
+{
+    ACT_AS_OWNER(home_owner(home));
+    char path[PATH_MAX];
+    if (!path_join(path, home_path(home), FOLDER, error))
+        return false;
+    if (count)
+        qsort(in_use, count, sizeof *in_use, compare_names);
+    SCOPED(folder_close) DIR *folder = opendir(path);
+    for (const struct dirent *entry = NULL; folder && (entry = folder_next(folder));) {
+        if (entry->d_name[0] == SUBJECT_MARK &&
+            !(count && bsearch(entry->d_name, in_use, count, sizeof *in_use, compare_names)) &&
+            !remove_if_idle(home, entry->d_name, window_ms, error))
+            return false;
+    }
+    return true;
 }

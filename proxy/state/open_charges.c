@@ -15,10 +15,7 @@ struct open_charge {
     uint64_t ticket; /* first, likewise */
     uint64_t held, kept;
     size_t count;
-    struct charged_meter {
-        struct meter meter;
-        struct meter_share *share; /* NULL if it has no budget */
-    } items[];
+    struct meter meters[];
 };
 
 struct open_charges {
@@ -82,6 +79,23 @@ static struct meter_share *share_of(struct open_charges *charges, const struct m
     return NULL;
 }
 
+/*
+ * A share that holds and owes nothing is made again when it is needed, so that agents which come
+ * and go leave none behind. An open charge therefore finds its shares by name.
+ */
+static void drop_idle_shares(struct open_charges *charges, const struct meters *meters)
+{
+    for (size_t i = 0; i < meters->count; i++) {
+        struct named_share *const *found =
+            tfind(meters->items[i].uid, &charges->shares, compare_uids);
+        struct named_share *named = found ? *found : NULL;
+        if (!named || named->share.hold.held || named->share.hold.kept || named->share.has_settled)
+            continue;
+        tdelete(named, &charges->shares, compare_uids);
+        free(named);
+    }
+}
+
 static struct open_charge *find_charge(const struct open_charges *charges, uint64_t ticket)
 {
     struct open_charge *const *found = tfind(&ticket, &charges->by_ticket, compare_tickets);
@@ -89,19 +103,18 @@ static struct open_charge *find_charge(const struct open_charges *charges, uint6
 }
 
 static bool add_charge(struct open_charges *charges, const struct ipc_meter *charge,
-                       struct meter_share *const shares[], struct error *error)
+                       struct error *error)
 {
     if (find_charge(charges, charge->ticket))
         return error_set(error, "that charge is open already");
     if (charges->count == OPEN_CHARGES_MAX)
         return error_set(error, "too many charges are open");
     size_t count = charge->meters.count;
-    struct open_charge *open = malloc(sizeof *open + count * sizeof *open->items);
+    struct open_charge *open = malloc(sizeof *open + count * sizeof *open->meters);
     if (!open)
         return error_no_memory(error);
     *open = (struct open_charge){charge->ticket, charge->tokens_held, charge->tokens_kept, count};
-    for (size_t i = 0; i < count; i++)
-        open->items[i] = (struct charged_meter){charge->meters.items[i], shares[i]};
+    memcpy(open->meters, charge->meters.items, count * sizeof *open->meters);
     if (!tsearch(open, &charges->by_ticket, compare_tickets)) {
         free(open);
         return error_no_memory(error);
@@ -131,12 +144,13 @@ bool open_charges_take(struct open_charges *charges, struct ipc_meter *charge, s
             return false;
     }
     /* It is opened first, so that nothing is counted that could not be settled. */
-    if (needs_settling && !add_charge(charges, charge, shares, error))
+    if (needs_settling && !add_charge(charges, charge, error))
         return false;
     bool is_judged = meters_charge(charges->home, charge, shares, error);
     charge->is_open = needs_settling && is_judged && charge->verdict.outcome == METER_PASSED;
     if (needs_settling && !charge->is_open)
         remove_charge(charges, charge->ticket);
+    drop_idle_shares(charges, &charge->meters);
     return is_judged;
 }
 
@@ -149,9 +163,10 @@ bool open_charges_settle(struct open_charges *charges, const struct ipc_settleme
     struct meters due = {0};
     struct meter_share *shares[METERS_MAX] = {0};
     for (size_t i = 0; i < open->count; i++) {
-        struct meter meter = open->items[i].meter;
-        struct meter_share *share = open->items[i].share;
+        struct meter meter = open->meters[i];
+        struct meter_share *share = meter.budget.count ? share_of(charges, &meter, error) : NULL;
         meter.rate = (struct rate){0};
+        meter.budget = share ? meter.budget : (struct rate){0};
         meter.uses = settlement->was_sent ? 0 : meter.uses;
         if (share) {
             share->hold.held -= open->held;
@@ -165,5 +180,7 @@ bool open_charges_settle(struct open_charges *charges, const struct ipc_settleme
         }
     }
     remove_charge(charges, settlement->ticket);
-    return !due.count || meters_settle(charges->home, &due, shares, error);
+    bool is_settled = !due.count || meters_settle(charges->home, &due, shares, error);
+    drop_idle_shares(charges, &due);
+    return is_settled;
 }

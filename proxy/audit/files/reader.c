@@ -92,7 +92,7 @@ static const char *const REQUEST_FIELDS[] = {
 static const char *const OPTIONAL_FIELDS[] = {
     "inspected", "path_truncated", "detail",  "count",           "reasons", "decided_by",
     "run",       "other_methods",  "turn_of", "actions_omitted", "usage",   "estimated_tokens",
-    "steps",     "steps_omitted",
+    "steps",     "steps_omitted",  "subject",
 };
 static const char *const ENVELOPE_FIELDS[] = {"written", "seq", "hash"};
 

@@ -20,7 +20,7 @@ static struct identity failed_login(const struct agent *claimed, const char *det
 /* `source` is NULL if any will do. */
 static struct identity admit(const struct agent *agent, const struct ip *source, int64_t now_ms)
 {
-    struct identity identity = {.name = agent_name(agent)};
+    struct identity identity = {.name = agent_name(agent), .subject = agent->record->subject};
     if (!agent_may_come_from(agent, source)) {
         identity.reason = REASON_SOURCE_NOT_ALLOWED;
         identity.message = "This agent may not connect from this address.";

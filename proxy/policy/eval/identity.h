@@ -11,6 +11,7 @@ struct identity {
     /* No credentials were offered: the 407 is a bare challenge, which gets no audit record. */
     bool challenge_only;
     const char *name;    /* for the record: the existing agent that was claimed, or NULL */
+    const char *subject; /* likewise, of an enrolled agent that is not merely claimed; or NULL */
     const char *message; /* static, for the client */
     const char *detail;  /* static, for the operator */
 };

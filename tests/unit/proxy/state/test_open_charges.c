@@ -85,8 +85,9 @@ static uint64_t spent(void)
 {
     struct rate budget;
     uint64_t tokens = 0;
-    assert_true(token_budget_parse(agent.token_budget, &budget, &error) &&
-                meter_read_tokens(home, &agent.record, budget, &tokens, &error));
+    assert_true(
+        token_budget_parse(agent.token_budget, &budget, &error) &&
+        meter_read_tokens(home, &agent_record_type, &agent.record, budget, &tokens, &error));
     return tokens;
 }
 
