@@ -1,10 +1,13 @@
 /*
  * Sends one request many times, checks every byte of every response, and prints the median time in
  * microseconds. The usual load generators cannot go through a CONNECT proxy.
+ *
+ * With -p it pauses between requests, ends early on SIGTERM, and also prints the 99th percentile.
  */
 #include <curl/curl.h>
 #include <err.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -17,13 +20,14 @@ enum {
     PARALLEL_MAX = 256,
     TRANSFER_BUFFER = 256 * 1024,
     REQUEST_SECONDS = 120,
+    PAUSE_MAX_US = 1000 * 1000,
 };
 
 struct plan {
     const char *url, *proxy, *authority_file, *method;
     struct curl_slist *headers, *routes;
     struct slice upload, expected;
-    uint64_t count, parallel;
+    uint64_t count, parallel, pause_us;
     bool fresh, http2;
 };
 
@@ -55,7 +59,7 @@ static uint64_t read_count(const char *text, uint64_t max)
 static struct plan read_plan(int argc, char **argv)
 {
     struct plan plan = {.proxy = "", .count = 1, .parallel = 1};
-    for (int option = 0; (option = getopt(argc, argv, "x:r:a:X:H:T:e:n:c:f2")) != -1;) {
+    for (int option = 0; (option = getopt(argc, argv, "x:r:a:X:H:T:e:n:c:p:f2")) != -1;) {
         if (option == 'x')
             plan.proxy = optarg;
         else if (option == 'r')
@@ -74,13 +78,16 @@ static struct plan read_plan(int argc, char **argv)
             plan.count = read_count(optarg, UINT32_MAX);
         else if (option == 'c')
             plan.parallel = read_count(optarg, PARALLEL_MAX);
+        else if (option == 'p')
+            plan.pause_us = read_count(optarg, PAUSE_MAX_US);
         else if (option == 'f')
             plan.fresh = true;
         else if (option == '2')
             plan.http2 = true;
         else
             errx(2, "usage: load [-x PROXY] [-r CONNECT-TO] [-a CA] [-X METHOD] [-H FIELD]... "
-                    "[-T UPLOAD] [-e EXPECTED] [-n COUNT] [-c PARALLEL] [-f(resh)] [-2] URL");
+                    "[-T UPLOAD] [-e EXPECTED] [-n COUNT] [-c PARALLEL] [-p MICROSECONDS] "
+                    "[-f(resh)] [-2] URL");
     }
     plan.url = argv[optind];
     return plan;
@@ -170,14 +177,23 @@ static curl_off_t check(const struct plan *plan, const CURLMsg *message)
     return micros;
 }
 
-static void run(const struct plan *plan, curl_off_t *times)
+static volatile sig_atomic_t is_stopped;
+
+static void stop(int signal_number)
+{
+    is_stopped = signal_number;
+}
+
+/* Returns how many it has timed. */
+static uint64_t run(const struct plan *plan, curl_off_t *times)
 {
     static struct transfer transfers[PARALLEL_MAX];
     CURLM *multi = curl_multi_init();
     uint64_t started = 0;
     for (; started < plan->parallel && started < plan->count; started++)
         start(plan, multi, new_handle(plan, &transfers[started]));
-    for (uint64_t done = 0; done < plan->count;) {
+    uint64_t done = 0;
+    while (done < plan->count && !is_stopped) {
         int count = 0;
         if (curl_multi_poll(multi, NULL, 0, 1000, NULL) || curl_multi_perform(multi, &count))
             errx(1, "libcurl failed");
@@ -185,10 +201,13 @@ static void run(const struct plan *plan, curl_off_t *times)
             CURL *handle = message->easy_handle;
             times[done++] = check(plan, message);
             curl_multi_remove_handle(multi, handle);
+            if (plan->pause_us)
+                usleep((useconds_t)plan->pause_us);
             if (started++ < plan->count)
                 start(plan, multi, handle);
         }
     }
+    return done;
 }
 
 static int by_time(const void *first, const void *second)
@@ -204,9 +223,13 @@ int main(int argc, char **argv)
     curl_off_t *times = calloc(plan.count, sizeof *times);
     if (!times || curl_global_init(CURL_GLOBAL_DEFAULT))
         errx(1, "cannot start");
-    run(&plan, times);
-    qsort(times, plan.count, sizeof *times, by_time);
-    printf("%" CURL_FORMAT_CURL_OFF_T "\n", times[plan.count / 2]);
+    if (plan.pause_us)
+        (void)signal(SIGTERM, stop);
+    uint64_t count = run(&plan, times);
+    qsort(times, count, sizeof *times, by_time);
+    printf("%" CURL_FORMAT_CURL_OFF_T "\n", times[count / 2]);
+    if (plan.pause_us)
+        printf("%" CURL_FORMAT_CURL_OFF_T "\n", times[count * 99 / 100]);
     free(times);
     return 0;
 }

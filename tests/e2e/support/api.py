@@ -1,6 +1,8 @@
 """The API, as an operator's script sees it."""
 
 import json
+import subprocess
+from pathlib import Path
 
 from support.console import Console
 
@@ -32,3 +34,11 @@ class Api:
         answer = self.request(method, path, body, headers)
         assert answer.status == status if status else answer.status < 300, answer.text
         return answer.json() if answer.body else None
+
+
+def issue_agents(issuer, proxy, count, url):
+    """Runs the script that has only curl and an issuer's token."""
+    cli = issuer.console.cli
+    given = {"SERVER": f"http://{issuer.console.authority}", "TOKEN": issuer.token}
+    script = [Path(__file__).with_name("issue-agents.sh"), str(count), proxy.endpoint, url]
+    subprocess.run(script, env=cli.bare_environment | given, cwd=cli.folder, check=True)
