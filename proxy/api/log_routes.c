@@ -1,5 +1,6 @@
 /* The audit log, and sums of it. */
-#include <string.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <sys/param.h>
 
 #include "proxy/api/call.h"
@@ -7,86 +8,116 @@
 #include "proxy/audit/files/reader.h"
 #include "proxy/audit/files/sums.h"
 #include "proxy/audit/files/verify.h"
+#include "proxy/base/text.h"
 
 enum {
-    USE_ROWS_MAX = 200,
+    USAGE_PAGE_USUAL = 200,
     PROBLEMS_MAX = 20,
 };
 
-/* All parameters but `except`, which may be NULL. The query borrows from the call. */
-static bool read_filters(struct api_call *call, const char *except, struct audit_query *query)
+/* The query borrows from the call. Here `limit` is the size of a page, so that filter is `last`. */
+static bool read_filters(struct api_call *call, struct audit_query *query)
 {
     for (size_t i = 0; i < call->form.names.count; i++) {
         const char *name = call->form.names.items[i];
-        if ((except && strcmp(name, except) == 0) ||
-            audit_query_set(query, name, call->form.values.items[i], &call->error))
+        if (text_equal(name, "limit") || text_equal(name, "after") || text_equal(name, "step") ||
+            audit_query_set(query, text_equal(name, "last") ? "limit" : name,
+                            call->form.values.items[i], &call->error))
             continue;
         const struct error cause = call->error;
-        error_set(&call->error, "%s %s", name, cause.text);
-        return api_blame(call, PROBLEM_INVALID);
+        return api_fail(call, PROBLEM_INVALID, "%s %s", name, cause.text);
     }
     return true;
+}
+
+static void open_page(struct json_writer *json)
+{
+    json_open(json, NULL, '{');
+    json_open(json, "items", '[');
+}
+
+static void close_page(struct json_writer *json, const char *next)
+{
+    json_close(json, ']');
+    json_string(json, "next", next);
+    json_close(json, '}');
 }
 
 /* The newest records, oldest first. */
 static bool list_records(struct api_call *call)
 {
     struct audit_query query = {0};
-    if (!read_filters(call, NULL, &query))
+    if (!read_filters(call, &query))
         return false;
     query.limit = query.limit ? MIN(query.limit, API_PAGE_MAX) : API_PAGE_USUAL;
     SCOPED(audit_reader_close)
     struct audit_reader *reader = audit_reader_open(call->home, query, &call->error);
-    json_open(&call->json, NULL, '[');
+    open_page(&call->json);
     for (cJSON *record = NULL; reader && audit_reader_next(reader, &record, &call->error);) {
         if (!api_write_tree(call, NULL, record)) {
-            json_close(&call->json, ']');
+            close_page(&call->json, NULL);
             return true;
         }
     }
     return false;
 }
 
-/* Groups that lack their first key are left out. */
-static bool write_sums(struct api_call *call, struct audit_query query,
-                       const struct audit_grouping *grouping, size_t limit)
+static void write_sum(struct json_writer *json, const struct audit_grouping *grouping,
+                      const struct audit_sum *sum)
 {
+    json_open(json, NULL, '{');
+    for (size_t i = 0; i < grouping->field_count; i++)
+        json_string(json, audit_field_name(grouping->fields[i]), sum->keys[i]);
+    if (grouping->bucket_ms)
+        json_number(json, "start_ms", (uint64_t)sum->bucket_start_ms);
+    json_number(json, "requests", sum->requests);
+    json_number(json, "refused", sum->refused);
+    json_number(json, "failed", sum->failed);
+    json_number(json, "bytes_up", sum->bytes_up);
+    json_number(json, "bytes_down", sum->bytes_down);
+    json_string(json, "last", sum->last);
+    json_close(json, '}');
+}
+
+/*
+ * Groups that lack their first key are left out. Each page adds up anew, so a page is large unless
+ * the caller says otherwise. The next begins at a period's start, or else at a rank.
+ */
+static bool write_sums(struct api_call *call, const struct audit_grouping *grouping, size_t limit)
+{
+    struct audit_query query = {0};
+    const char *after = query_form_value(&call->form, "after");
+    uint64_t first = 0;
+    if (after && !slice_to_number(slice_of(after), INT64_MAX, &first))
+        return api_fail(call, PROBLEM_INVALID, "after takes the \"next\" of an earlier page");
     SCOPED(audit_sums_release) struct audit_sums sums = {0};
-    if (!audit_sums_make(&sums, call->home, query, grouping, &call->error))
+    if ((query_form_value(&call->form, "limit") && !api_read_limit(call, &limit)) ||
+        !read_filters(call, &query) ||
+        !audit_sums_make(&sums, call->home, query, grouping, &call->error))
         return false;
-    struct json_writer *json = &call->json;
-    json_open(json, NULL, '[');
-    for (size_t i = 0; limit && i < sums.count; i++) {
+    char next[sizeof "18446744073709551615"] = "";
+    open_page(&call->json);
+    for (size_t i = 0; !*next && i < sums.count; i++) {
         const struct audit_sum *sum = sums.groups[i];
-        if (grouping->field_count && !sum->keys[0][0])
+        uint64_t position = grouping->bucket_ms ? (uint64_t)sum->bucket_start_ms : i;
+        if (position < first || (grouping->field_count && !sum->keys[0][0]))
             continue;
-        json_open(json, NULL, '{');
-        for (size_t k = 0; k < grouping->field_count; k++)
-            json_string(json, audit_field_name(grouping->fields[k]), sum->keys[k]);
-        if (grouping->bucket_ms)
-            json_number(json, "start_ms", (uint64_t)sum->bucket_start_ms);
-        json_number(json, "requests", sum->requests);
-        json_number(json, "refused", sum->refused);
-        json_number(json, "failed", sum->failed);
-        json_number(json, "bytes_up", sum->bytes_up);
-        json_number(json, "bytes_down", sum->bytes_down);
-        json_string(json, "last", sum->last);
-        json_close(json, '}');
-        limit--;
+        if (limit--)
+            write_sum(&call->json, grouping, sum);
+        else
+            (void)snprintf(next, sizeof next, "%" PRIu64, position);
     }
-    json_close(json, ']');
+    close_page(&call->json, *next ? next : NULL);
     return true;
 }
 
 /* Sums for each period of `step` that has requests; with no step, one for all. */
 static bool sum_traffic(struct api_call *call)
 {
-    struct audit_query query = {0};
     struct audit_grouping grouping = {0};
-    return read_filters(call, "step", &query) &&
-           api_read_duration(call, "step", query_form_value(&call->form, "step"),
+    return api_read_duration(call, "step", query_form_value(&call->form, "step"),
                              &grouping.bucket_ms) &&
-           write_sums(call, query, &grouping, AUDIT_GROUPS_MAX);
+           write_sums(call, &grouping, API_PAGE_MAX);
 }
 
 /* Sums for each secret, agent and host, the busiest first. */
@@ -94,8 +125,7 @@ static bool sum_usage(struct api_call *call)
 {
     static const struct audit_grouping grouping = {
         {AUDIT_FIELD_SECRET, AUDIT_FIELD_AGENT, AUDIT_FIELD_HOST}, .field_count = 3};
-    struct audit_query query = {0};
-    return read_filters(call, NULL, &query) && write_sums(call, query, &grouping, USE_ROWS_MAX);
+    return write_sums(call, &grouping, USAGE_PAGE_USUAL);
 }
 
 struct problem_list {
@@ -137,30 +167,73 @@ static bool check_chain(struct api_call *call)
     return true;
 }
 
-#define FILTERS                                                                        \
-    {"agent", API_TEXT, .about = "Only this agent's"},                                 \
-        {"host", API_TEXT, .about = "Only toward this pattern"},                       \
-        {"secret", API_TEXT, .about = "Only with this secret"},                        \
-        {"verdict", API_TEXT, .about = "Only with this verdict"},                      \
-        {"reason", API_TEXT, .about = "Only with this reason"},                        \
-        {"method", API_TEXT, .about = "Only with this method"},                        \
-        {"status", API_TEXT, .about = "Only with this status, or class"},              \
-        {"id", API_TEXT, .about = "Only this record"},                                 \
-        {"action", API_TEXT, .about = "Only with a matching action", .is_list = true}, \
-        {"since", API_TEXT, .about = "From this time"},                                \
-        {"until", API_TEXT, .about = "Before this time"},                              \
-    {                                                                                  \
-        "limit", API_NUMBER, .about = "Only the newest so many"                        \
-    }
+/* clang-format off */
+#define FILTERS                                                                    \
+    {"agent", API_TEXT, .about = "Only this agent's"},                             \
+    {"host", API_TEXT, .about = "Only toward this pattern"},                       \
+    {"secret", API_TEXT, .about = "Only with this secret"},                        \
+    {"verdict", API_TEXT, .about = "Only with this verdict"},                      \
+    {"reason", API_TEXT, .about = "Only with this reason"},                        \
+    {"method", API_TEXT, .about = "Only with this method"},                        \
+    {"status", API_TEXT, .about = "Only with this status, or class"},              \
+    {"id", API_TEXT, .about = "Only this record"},                                 \
+    {"action", API_TEXT, .about = "Only with a matching action", .is_list = true}, \
+    {"since", API_TEXT, .about = "From this time, or this long ago"},              \
+    {"until", API_TEXT, .about = "Before this time, or this long ago"},            \
+    {"last", API_NUMBER, .about = "Only the newest so many records"},              \
+    {"limit", API_NUMBER, .about = "The most items that the page may have"},       \
+    {"after", API_TEXT, .about = "The `next` of the page before"}
+
+#define TOTALS                                                                     \
+    {"requests", API_NUMBER, "How many requests", .is_required = true},            \
+    {"refused", API_NUMBER, "How many of them were refused", .is_required = true}, \
+    {"failed", API_NUMBER, "How many of them failed", .is_required = true},        \
+    {"bytes_up", API_NUMBER, "Bytes from agents", .is_required = true},            \
+    {"bytes_down", API_NUMBER, "Bytes to agents", .is_required = true},            \
+    {"last", API_TIME, "When the newest arrived", .is_required = true}
+/* clang-format on */
+
+static const struct api_schema record_schema = {
+    "LogRecord", .is_open = true,
+    .members = MEMBERS({"kind", API_TEXT, "request, change, run or gap", .is_required = true},
+                       {"id", API_TEXT, "A ULID in lower case", .is_required = true},
+                       {"time", API_TIME, "When it began", .is_required = true})};
+
+static const struct api_schema traffic_schema = {
+    "Traffic", .members = MEMBERS({"start_ms", API_NUMBER,
+                                   .about = "With `step`: when the period starts, since 1970"},
+                                  TOTALS)};
+
+static const struct api_schema usage_schema = {
+    "Usage", .members = MEMBERS({"secret", API_TEXT, "The secret's name", .is_required = true},
+                                {"agent", API_TEXT, "The agent's name", .is_required = true},
+                                {"host", API_TEXT, "Where it went", .is_required = true}, TOTALS)};
+
+static const struct api_schema damage_schema = {
+    .members = MEMBERS({"file", API_TEXT, "Its name", .is_required = true, .may_be_null = true},
+                       {"line", API_NUMBER, "Its number, or 0", .is_required = true},
+                       {"text", API_TEXT, "What is wrong", .is_required = true})};
+
+static const struct api_schema verification_schema = {
+    "Verification",
+    .members = MEMBERS({"first_problems", API_OBJECT, "Up to 20 of the problems", .is_list = true,
+                        .is_required = true, .schema = &damage_schema},
+                       {"problems", API_NUMBER, "0 if the log is intact", .is_required = true},
+                       {"chains", API_NUMBER, "How many chains were checked", .is_required = true},
+                       {"files", API_NUMBER, "How many files", .is_required = true},
+                       {"lines", API_NUMBER, "How many lines", .is_required = true},
+                       {"unsigned_lines", API_NUMBER, "How many follow the last signatures",
+                        .is_required = true})};
 
 const struct api_route log_routes[] = {
     {"GET", "/v1/log", PERMIT_READ, list_records, "Read the audit log", QUEUE_RECORDS,
-     .parameters = MEMBERS(FILTERS)},
+     .parameters = MEMBERS(FILTERS), .answer = &record_schema, .is_paged = true},
     {"GET", "/v1/log/traffic", PERMIT_READ, sum_traffic, "Add up requests by period", QUEUE_SUMS,
-     .parameters = MEMBERS(FILTERS, {"step", API_DURATION, .about = "The length of a period"})},
+     .parameters = MEMBERS(FILTERS, {"step", API_DURATION, .about = "The length of a period"}),
+     .answer = &traffic_schema, .is_paged = true},
     {"GET", "/v1/log/usage", PERMIT_READ, sum_usage, "Add up requests by secret, agent and host",
-     QUEUE_SUMS, .parameters = MEMBERS(FILTERS)},
+     QUEUE_SUMS, .parameters = MEMBERS(FILTERS), .answer = &usage_schema, .is_paged = true},
     {"GET", "/v1/log/verify", PERMIT_READ, check_chain, "Check that the log was not altered",
-     .queue = QUEUE_CHAIN},
+     QUEUE_CHAIN, .answer = &verification_schema},
     {0},
 };
