@@ -5,6 +5,7 @@
 #pragma once
 
 #include "proxy/audit/metrics.h"
+#include "proxy/ipc/subprocess.h"
 #include "proxy/state/console_link.h"
 
 /* What is the same for every request. All of it is borrowed. */
@@ -12,6 +13,7 @@ struct api {
     const struct home *home;
     const struct metrics *metrics;
     const struct console_link *link;
+    subprocess_start *start_subprocess; /* may be NULL */
 };
 
 /* Fills in the answer. Several threads may call it at once. */

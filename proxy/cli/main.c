@@ -192,6 +192,6 @@ int main(int argc, char **argv)
     if (argc == 3 && strcmp(argv[1], INIT_WORD) == 0)
         init_main(argv[2]);
     if (argc >= 3 && strcmp(argv[1], PROCESS_WORD) == 0)
-        return child_main(argv + 2);
+        return child_main(argv + 2, NULL);
     return dispatch(argc ? argv + 1 : argv);
 }

@@ -4,16 +4,26 @@
  */
 #pragma once
 
+#include <signal.h>
+
 #include "tokenizer/base/error.h"
 #include "tokenizer/base/slice.h"
 
 enum subprocess_kind {
     SUBPROCESS_COMMAND, /* a command line that an operator sent to the API */
     SUBPROCESS_FETCH,   /* the public keys of an OIDC issuer. It has a network, and no home */
+    SUBPROCESS_KINDS,
+};
+
+enum {
+    /* It ends a subprocess, unless that blocks it because its work must not be left half done. */
+    SUBPROCESS_STOP_SIGNAL = SIGUSR1
 };
 
 /*
- * The process finds `input` on its stdin. The result is the reading end of its stdout, or -1. It is
- * ended when that is closed. Any thread may call it, and it does not wait for the process.
+ * The process finds `input` on its stdin. The result is the reading end of its stdout, which
+ * blocks, or -1, as when too many of the kind are running. The process is stopped when that end is
+ * closed, and when the server stops or is upgraded. Any thread may call it. It waits until the
+ * supervisor has executed the program, but not for the work.
  */
 typedef int subprocess_start(enum subprocess_kind kind, struct slice input, struct error *error);

@@ -40,7 +40,8 @@ void keyd_remind_of_expiry(struct keyd *keyd)
 bool keyd_start(struct keyd *keyd, const struct keyd_setup *setup, struct error *error)
 {
     *keyd = (struct keyd){*setup, ca_signer_new(), .link.lock_fd = -1,
-                          .api = {setup->home, setup->metrics, &keyd->link}};
+                          .api = {setup->home, setup->metrics, &keyd->link,
+                                  .start_subprocess = setup->start_subprocess}};
     return (keyd->signer || error_no_memory(error)) && check_expiry(keyd, error) &&
            keyd_load_ca(keyd, error) &&
            (!setup->sweeps || (keyd->sweeper = sweeper_start(setup->home, error))) &&

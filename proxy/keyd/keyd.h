@@ -27,6 +27,7 @@ struct keyd_setup {
     bool sweeps; /* it removes the agents that have expired */
     /* Told, on any thread, of a client that broke the protocol. It has been cut off. */
     void (*reject)(enum keyd_client client, const char *reason);
+    subprocess_start *start_subprocess; /* NULL under `run` */
 };
 
 struct keyd {

@@ -19,6 +19,7 @@
 #include "proxy/ipc/lookup.h"
 #include "proxy/keyd/channels.h"
 #include "proxy/node/internal.h"
+#include "proxy/node/subprocess_set.h"
 #include "proxy/node/supervisor.h"
 
 /* keyd. */
@@ -75,16 +76,19 @@ static bool run_keyd(const char *argument, struct error *error)
         !child_read_settings(&settings, &overlay, &metrics, error))
         return false;
     SCOPED(home_close) struct home *home = open_home(settings.home_path, error);
-    if (!home || !confine_process(CONFINE_KEYD, error))
+    bool is_run = settings.run.id[0] != '\0';
+    if (!home || (!is_run && !subprocess_prepare(&settings, error)) ||
+        !confine_process(CONFINE_KEYD, error))
         return false;
     const struct keyd_setup setup = {
         .home = home,
         .overlay = &overlay,
         .metrics = metrics,
         .console = settings.has_console ? &settings.console.address : NULL,
-        .announces_approvals = settings.run.id[0] != '\0',
-        .sweeps = settings.run.id[0] == '\0',
+        .announces_approvals = is_run,
+        .sweeps = !is_run,
         .reject = reject,
+        .start_subprocess = is_run ? NULL : subprocess_ask,
     };
     SCOPED(keyd_release) struct keyd keyd = {.link.lock_fd = -1};
     if (!keyd_start(&keyd, &setup, error))
@@ -144,6 +148,24 @@ static bool run_console(const char *host_name, struct error *error)
     return console && child_serve(loop, obey_as_console, console, error);
 }
 
+/* Subprocesses. */
+
+static int run_subprocess(enum role role, child_command *run_command)
+{
+    (void)signal(SUBPROCESS_STOP_SIGNAL, SIG_DFL);
+    SCOPED(overlay_release) struct overlay overlay = {0};
+    SCOPED(settings_release) struct node_settings settings = {0};
+    struct error error = {0};
+    bool is_read = settings_read(SETTINGS_FD, &settings, &overlay, &error);
+    close(SETTINGS_FD);
+    close(CONTROL_FD);
+    if (is_read && (role == ROLE_FETCH ? run_fetch(&settings, &error)
+                                       : run_command(settings.home_path, &error)))
+        return EXIT_SUCCESS;
+    text_notice("warning: the process %s failed: %s", role_name(role), error.text);
+    return EXIT_FAILURE;
+}
+
 /* Any of them. */
 
 /*
@@ -164,7 +186,7 @@ static bool attach_to_parent(enum role role)
     return prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) == 0 && poll(&parent, 1, 0) == 0;
 }
 
-int child_main(char *const *words)
+int child_main(char *const *words, child_command *run_command)
 {
     static bool (*const mains[])(const char *argument, struct error *error) = {
         [ROLE_KEYD] = run_keyd,
@@ -174,15 +196,17 @@ int child_main(char *const *words)
         [ROLE_SUPERVISOR] = supervise_for_parent,
     };
     enum role role = 0;
-    while (role < COUNT_OF(mains) && !text_equal(words[0], role_name(role)))
+    while (role <= ROLE_FETCH && !text_equal(words[0], role_name(role)))
         role++;
     struct stat control;
-    if (role == COUNT_OF(mains) || fstat(CONTROL_FD, &control) || !S_ISSOCK(control.st_mode)) {
+    if (role > ROLE_FETCH || fstat(CONTROL_FD, &control) || !S_ISSOCK(control.st_mode)) {
         text_notice(PROCESS_WORD " is only for the processes that 'serve' and 'run' start");
         return EXIT_FAILURE;
     }
     if (!attach_to_parent(role))
         return EXIT_FAILURE;
+    if (role >= COUNT_OF(mains))
+        return run_subprocess(role, run_command);
     struct error error = {0};
     if (mains[role](words[1], &error))
         return EXIT_SUCCESS;

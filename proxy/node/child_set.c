@@ -40,6 +40,7 @@ struct child_set {
     unsigned early_deaths[ROLE_COUNT];
     int64_t start_at_ms[ROLE_COUNT];
     bool has_started, is_upgrade;
+    struct subprocess_set subprocesses;
 
     /* Each stays until keyd has recorded it, since keyd may be the next to die. */
     struct text_list deaths;
@@ -78,6 +79,7 @@ static void end_within(struct generation *generation, int64_t limit_ms)
 
 void child_set_drain(struct child_set *set)
 {
+    subprocess_set_stop(&set->subprocesses);
     for (size_t i = 0; i < set->all.count; i++) {
         tell(&set->all.generations[i], ROLE_CONSOLE, CONTROL_DRAIN);
         tell(&set->all.generations[i], ROLE_WORKER, CONTROL_DRAIN);
@@ -87,6 +89,7 @@ void child_set_drain(struct child_set *set)
 
 void child_set_cut(struct child_set *set)
 {
+    subprocess_set_stop(&set->subprocesses);
     for (size_t i = 0; i < set->all.count; i++) {
         stop_child(&set->all.generations[i], ROLE_WORKER);
         end_within(&set->all.generations[i], 0);
@@ -131,6 +134,8 @@ static void stop_what_is_done(const struct child_set *set, const struct generati
         else if (is_done)
             stop_child(generation, role);
     }
+    if (is_overdue && generation == set->all.generations)
+        subprocess_set_kill(&set->subprocesses);
 }
 
 /* Listening. */
@@ -155,6 +160,18 @@ static void kill_rejected(struct generation *generation, const char *text)
     kill_child(generation, role);
 }
 
+/* An earlier keyd is of another version than the program that would be executed. */
+static void start_subprocess(struct child_set *set, const struct generation *generation,
+                             const struct control_message *request)
+{
+    if (generation != set->all.generations)
+        subprocess_refuse(request, "the server is being upgraded");
+    else if (generation->kill_at_ms)
+        subprocess_refuse(request, "the server is stopping");
+    else
+        subprocess_set_start(&set->subprocesses, request, set->all.messages[1]);
+}
+
 static void take_message(struct child_set *set, struct generation *generation, enum role role,
                          const struct control_message *message)
 {
@@ -167,6 +184,8 @@ static void take_message(struct child_set *set, struct generation *generation, e
         error_set(&state->problem, "%s", message->text);
     } else if (message->kind == CONTROL_REJECTED && role == ROLE_KEYD) {
         kill_rejected(generation, message->text);
+    } else if (message->kind == CONTROL_SUBPROCESS && role == ROLE_KEYD) {
+        start_subprocess(set, generation, message);
     } else if (message->kind == CONTROL_RECORDED && role == ROLE_KEYD &&
                generation == set->all.generations && set->deaths_sent) {
         text_list_remove(&set->deaths, set->deaths.items[0]);
@@ -190,8 +209,8 @@ static bool listen_to(struct child_set *set, struct generation *generation, enum
         file_close(&child->control);
         return false;
     }
-    ipc_fds_close(&message.fds);
     take_message(set, generation, role, &message);
+    ipc_fds_close(&message.fds);
     return true;
 }
 
@@ -294,6 +313,7 @@ static void take_exit(struct child_set *set, struct generation *generation, enum
 
 void child_set_note_exit(struct child_set *set, pid_t pid, int status)
 {
+    subprocess_set_note_exit(&set->subprocesses, pid);
     for (size_t i = 0; i < set->all.count; i++) {
         for (enum role role = 0; role < ROLE_COUNT; role++) {
             if (set->all.generations[i].of[role].pid == pid)
@@ -383,6 +403,7 @@ void child_set_advance(struct child_set *set)
 {
     if (stderr_has_room())
         relay_messages(set);
+    subprocess_set_advance(&set->subprocesses);
     for (size_t i = 0; i < set->all.count; i++) {
         for (enum role role = 0; role < ROLE_COUNT; role++)
             (void)listen_to(set, &set->all.generations[i], role);
@@ -424,7 +445,7 @@ size_t child_set_list_sources(const struct child_set *set,
             wake_ms = MIN(wake_ms, set->start_at_ms[role]);
     }
     *timeout_ms = (int)MIN(MAX(wake_ms - now_ms, 0), INT32_MAX);
-    return count;
+    return count + subprocess_set_list_sources(&set->subprocesses, sources + count);
 }
 
 /* Asking. */
@@ -447,7 +468,7 @@ bool child_set_is_ending(const struct child_set *set)
 bool child_set_has_ended(const struct child_set *set)
 {
     return child_set_is_ending(set) && set->all.count == 1 && !has_children(set->all.generations) &&
-           !child_set_must_record_deaths(set);
+           !set->subprocesses.count && !child_set_must_record_deaths(set);
 }
 
 const char *child_set_failure(const struct child_set *set)
@@ -467,6 +488,7 @@ const char *child_set_receipt(struct child_set *set)
 
 struct handover *child_set_handover(struct child_set *set)
 {
+    subprocess_set_stop(&set->subprocesses);
     struct handover *all = &set->all;
     if (all->count == GENERATIONS_MAX) {
         all->count--;
@@ -526,6 +548,7 @@ void child_set_free(struct child_set **set)
     struct child_set *self = *set;
     if (!self)
         return;
+    subprocess_set_release(&self->subprocesses);
     /* The children's last words. With no writer left, the pipe comes to its end. */
     file_close(&self->all.messages[1]);
     for (struct pollfd source = {self->all.messages[0], POLLIN, 0};

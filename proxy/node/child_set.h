@@ -11,10 +11,11 @@
 
 #include "proxy/node/control.h"
 #include "proxy/node/settings.h"
+#include "proxy/node/subprocess_set.h"
 
 enum {
     GENERATIONS_MAX = 16,
-    CHILD_SET_SOURCES_MAX = 1 + GENERATIONS_MAX * ROLE_COUNT,
+    CHILD_SET_SOURCES_MAX = 1 + GENERATIONS_MAX * ROLE_COUNT + SUBPROCESSES_MAX,
 };
 
 struct child_state {
@@ -74,5 +75,5 @@ bool child_set_has_ended(const struct child_set *set);
 const char *child_set_failure(const struct child_set *set);
 /* The worker's last words under `run`, which may hold any bytes. */
 const char *child_set_receipt(struct child_set *set);
-/* It makes room for one more generation, by killing the oldest if it must. */
+/* It stops the subprocesses, and makes room for one more generation, if need be by a kill. */
 struct handover *child_set_handover(struct child_set *set);

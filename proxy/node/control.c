@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stddef.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -20,7 +21,8 @@ const char *role_name(enum role role)
 {
     static const char *const names[] = {
         [ROLE_KEYD] = "keyd",       [ROLE_WORKER] = "worker",         [ROLE_RESOLVER] = "resolver",
-        [ROLE_CONSOLE] = "console", [ROLE_SUPERVISOR] = "supervisor",
+        [ROLE_CONSOLE] = "console", [ROLE_SUPERVISOR] = "supervisor", [ROLE_COMMAND] = "command",
+        [ROLE_FETCH] = "fetch",
     };
     return names[role];
 }
@@ -47,38 +49,53 @@ static bool is_passed_on(const char *variable)
     return false;
 }
 
-/* A path such as /dev/fd/9 means nothing in a child, so that file becomes its stdin. Else NULL. */
+/* A path such as /dev/fd/9 means nothing in a child, so that file is passed on. Else NULL. */
 static const char *key_by_descriptor(enum role role)
 {
     const char *path = getenv(KEY_VARIABLE);
     bool is_own = text_equal(path, "/dev/stdin") ||
                   slice_starts_with(slice_of(path), SLICE("/dev/fd/")) ||
                   slice_starts_with(slice_of(path), SLICE("/proc/self/fd/"));
-    return is_own && (role == ROLE_KEYD || role == ROLE_SUPERVISOR) ? path : NULL;
+    bool needs_key = role == ROLE_KEYD || role == ROLE_SUPERVISOR || role == ROLE_COMMAND;
+    return is_own && needs_key ? path : NULL;
 }
 
 bool child_start(struct child *child, enum role role, const char *argument, int messages,
                  const int *fds, size_t fd_count, struct error *error)
 {
+    return child_start_with(child, role, argument, (const int[]){-1, messages, messages}, fds,
+                            fd_count, error);
+}
+
+bool child_start_with(struct child *child, enum role role, const char *argument,
+                      const int streams[static 3], const int *fds, size_t fd_count,
+                      struct error *error)
+{
+    /* The key's file, or else /dev/null, becomes its stdin if that is free, or follows the rest. */
     const char *key = key_by_descriptor(role);
+    size_t count = CONTROL_FD + 1 + fd_count;
+    size_t place = streams[STDIN_FILENO] < 0 ? STDIN_FILENO : count++;
+    char key_variable[sizeof KEY_VARIABLE "=/dev/fd/" + 20] = KEY_VARIABLE "=/dev/stdin";
+    if (place != STDIN_FILENO)
+        (void)snprintf(key_variable, sizeof key_variable, KEY_VARIABLE "=/dev/fd/%zu", place);
     const char *environment[VARIABLES_MAX + 1] = {0};
-    for (size_t i = 0, count = 0; environ[i] && count < VARIABLES_MAX; i++) {
+    for (size_t i = 0, kept = 0; environ[i] && kept < VARIABLES_MAX; i++) {
         if (key && slice_starts_with(slice_of(environ[i]), SLICE(KEY_VARIABLE "=")))
-            environment[count++] = KEY_VARIABLE "=/dev/stdin";
+            environment[kept++] = key_variable;
         else if (is_passed_on(environ[i]))
-            environment[count++] = environ[i];
+            environment[kept++] = environ[i];
     }
     int ends[2] = {-1, -1};
     SCOPED(file_close)
-    int input = key ? open(key, O_PATH | O_CLOEXEC) : open("/dev/null", O_RDONLY | O_CLOEXEC);
+    int file = key ? open(key, O_PATH | O_CLOEXEC) : open("/dev/null", O_RDONLY | O_CLOEXEC);
     pid_t pid = -1;
-    if (input >= 0 && ipc_open(ends)) {
-        int all[CHILD_FDS_MAX] = {input, messages, messages, [CONTROL_FD] = ends[1]};
+    if (file >= 0 && ipc_open(ends)) {
+        int all[CHILD_FDS_MAX] = {streams[0], streams[1], streams[2], [CONTROL_FD] = ends[1]};
         memcpy(all + CONTROL_FD + 1, fds, fd_count * sizeof *fds);
+        all[place] = file;
         const char *const arguments[] = {"coatcheck", PROCESS_WORD, role_name(role), argument,
                                          NULL};
-        pid = spawn(&(struct spawn_plan){SPAWN_OWN_PROGRAM, arguments, environment, all,
-                                         CONTROL_FD + 1 + fd_count});
+        pid = spawn(&(struct spawn_plan){SPAWN_OWN_PROGRAM, arguments, environment, all, count});
     }
     if (pid < 0) {
         error_set_errno(error, "cannot start the process %s", role_name(role));

@@ -20,6 +20,9 @@ enum role {
     ROLE_CONSOLE,
     ROLE_COUNT,                   /* of a supervisor's children */
     ROLE_SUPERVISOR = ROLE_COUNT, /* which is itself a child under `run` */
+    /* Subprocesses, which no handover lists. */
+    ROLE_COMMAND,
+    ROLE_FETCH,
 };
 
 const char *role_name(enum role role);
@@ -28,7 +31,10 @@ const char *role_name(enum role role);
 enum {
     CONTROL_FD = 3,
 
-    /* keyd and the worker. The supervisor of a run has the first, and then its listeners. */
+    /*
+     * keyd and the worker. A subprocess has the first, and so has the supervisor of a run, before
+     * its listeners.
+     */
     SETTINGS_FD,
     METRICS_FD,
     WORKER_RESOLVER_FD,
@@ -56,6 +62,10 @@ struct child {
  */
 MUST_CHECK bool child_start(struct child *child, enum role role, const char *argument, int messages,
                             const int *fds, size_t fd_count, struct error *error);
+/* The same, with all three standard streams given. Its stdin may be -1, for none. */
+MUST_CHECK bool child_start_with(struct child *child, enum role role, const char *argument,
+                                 const int streams[static 3], const int *fds, size_t fd_count,
+                                 struct error *error);
 
 enum control_kind {
     /* To a child. It lets running exchanges end, before a stop or after an upgrade. */
@@ -72,6 +82,8 @@ enum control_kind {
     /* From keyd: it is done with a death; a client must be ended, as its role and the reason. */
     CONTROL_RECORDED = 'x',
     CONTROL_REJECTED = 'k',
+    /* From keyd: it wants a subprocess, as its role. Only the newest keyd gets one. */
+    CONTROL_SUBPROCESS = 's',
     /* From the worker of a run, at its end. */
     CONTROL_RECEIPT = 'p',
 };

@@ -15,3 +15,8 @@ MUST_CHECK bool child_serve(struct loop *loop, child_handler *obey, void *contex
                             struct error *error);
 
 MUST_CHECK bool run_worker(const char *argument, struct error *error);
+/*
+ * SUBPROCESS_FETCH, with the settings of settings_write_keyless. It reads stdin, writes stdout and
+ * confines itself. An error goes to the server's stderr.
+ */
+MUST_CHECK bool run_fetch(const struct node_settings *settings, struct error *error);

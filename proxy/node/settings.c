@@ -1,6 +1,8 @@
 #include "proxy/node/settings.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -138,6 +140,22 @@ static void wire_settings(struct wire *wire, struct node_settings *settings,
         wire_borrowed_text(wire, &settings->upstream_cas[i].path, SETTINGS_MAX);
 }
 
+/* It is sealed, so that no child can change what the next one is told. */
+static int keep_in_memory(const struct wire *wire, struct error *error)
+{
+    if (!wire_is_sound(wire)) {
+        error_no_memory(error);
+        return -1;
+    }
+    int file = memfd_create("settings", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (file < 0 || !file_write(file, buffer_view(wire->out)) ||
+        fcntl(file, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK)) {
+        error_set_errno(error, "cannot keep the proxy's settings in memory");
+        file_close(&file);
+    }
+    return file;
+}
+
 int settings_write(struct node_settings *settings, struct error *error)
 {
     SCOPED(buffer_release) struct buffer bytes = BUFFER_UP_TO(SETTINGS_MAX);
@@ -152,16 +170,25 @@ int settings_write(struct node_settings *settings, struct error *error)
             return -1;
         wire_buffer(&wire, &content);
     }
-    if (!wire_is_sound(&wire)) {
-        error_no_memory(error);
-        return -1;
-    }
-    int file = memfd_create("settings", MFD_CLOEXEC);
-    if (file < 0 || !file_write(file, buffer_view(&bytes))) {
-        error_set_errno(error, "cannot keep the proxy's settings in memory");
-        file_close(&file);
-    }
-    return file;
+    return keep_in_memory(&wire, error);
+}
+
+int settings_write_keyless(const struct node_settings *settings, struct error *error)
+{
+    struct node_settings kept = {
+        .server = {.redirects = settings->server.redirects,
+                   .redirect_count = settings->server.redirect_count,
+                   .parent = settings->server.parent},
+        .home_path = settings->home_path,
+        .upstream_ca_count = settings->upstream_ca_count,
+    };
+    memcpy(kept.upstream_cas, settings->upstream_cas, sizeof kept.upstream_cas);
+    SCOPED(buffer_release) struct buffer bytes = BUFFER_UP_TO(SETTINGS_MAX);
+    struct wire wire = {.out = &bytes};
+    wire_settings(&wire, &kept, &(struct overlay){0});
+    for (size_t i = 0; i < kept.upstream_ca_count; i++)
+        wire_slice(&wire, &kept.upstream_cas[i].content, TRUST_FILE_MAX);
+    return keep_in_memory(&wire, error);
 }
 
 bool settings_read(int file, struct node_settings *settings, struct overlay *overlay,

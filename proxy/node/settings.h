@@ -43,6 +43,11 @@ void settings_release(struct node_settings *settings);
 /* The file, or -1. It reads the upstream CAs, and then wipes and frees the open key. */
 MUST_CHECK int settings_write(struct node_settings *settings, struct error *error);
 /*
+ * For subprocesses, from settings that have been read: a file with only the home's path and how
+ * origins are reached, which is the upstream CAs, the redirects and the parent.
+ */
+MUST_CHECK int settings_write_keyless(const struct node_settings *settings, struct error *error);
+/*
  * Fills both, which are zeroed and are to be released in any case. Texts point into a mapping that
  * stays for the life of the process. The listeners come without their sockets.
  */
