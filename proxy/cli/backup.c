@@ -149,7 +149,7 @@ static bool run_restore(struct call *call)
         .backup = opened, .home = path, .is_forced = call_switch(call, &force_option, false)};
     if (!opened)
         return false;
-    const struct actor actor = actor_of_process();
+    const struct actor actor = call_actor(call);
     bool is_restored = admin_restore(&actor, &restoration, &call->error);
     warnings_print(&restoration.warnings);
     if (!is_restored) {

@@ -340,11 +340,16 @@ bool call_blame(struct call *call, const struct cli_option *option)
     return option && error_prefix(&call->error, "--%s", option->name);
 }
 
+struct actor call_actor(const struct call *call)
+{
+    return call->served ? call->served->actor : actor_of_process();
+}
+
 struct home *call_open_home(struct call *call)
 {
     struct home *home = home_open(call_value(call, &home_option), &call->error);
     if (home && home_is_new(home)) {
-        const struct actor actor = actor_of_process();
+        const struct actor actor = call_actor(call);
         struct error error;
         if (!admin_record_new_home(&(struct admin){.home = home}, &actor, &error))
             text_notice("warning: the new CA is not in the audit log: %s", error.text);
@@ -379,7 +384,7 @@ bool call_apply(struct call *call, const struct home *home, const struct admin_o
 {
     if (!home)
         return false;
-    const struct actor actor = actor_of_process();
+    const struct actor actor = call_actor(call);
     SCOPED(admin_result_release) struct admin_result unwanted = {0};
     result = result ? result : &unwanted;
     struct admin_error error;

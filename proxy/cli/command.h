@@ -42,6 +42,22 @@ struct cli_option {
 extern const struct cli_option home_option, help_option, json_option;
 
 struct call;
+struct input;
+
+/* Where a command runs while $COATCHECK_SERVER is set. */
+enum command_place {
+    PLACE_HOME,     /* Only beside the home, so it fails. First, so that a new command is closed. */
+    PLACE_ANYWHERE, /* Here, as ever: it needs no home, or is the server itself. */
+    PLACE_SERVER,   /* The server runs it, for an operator who has the permission. */
+    PLACE_CLIENT,   /* Here, and it asks the server by itself: see remote.h. */
+    PLACE_BOTH,     /* As the last, but what it asks is that the server run a part of it. */
+};
+
+struct command_remote {
+    enum command_place place;
+    enum permission needs;             /* for the server to run it at all */
+    const struct input *const *inputs; /* all that it may read there, from INPUTS; or NULL */
+};
 
 struct command {
     const char *name; /* one word or two, as in "secret add" */
@@ -57,9 +73,16 @@ struct command {
     /* For a `run` that several commands share: what it does, and to which type of record. */
     enum admin_verb verb;
     const struct record_type *type;
+    struct command_remote remote;
 };
 
 struct option_use;
+
+/* What a server knows of a call that an operator has sent. */
+struct served_call {
+    struct actor actor;
+    struct home *home;
+};
 
 /* One command line, parsed. Its strings last until call_release. */
 struct call {
@@ -69,6 +92,7 @@ struct call {
     struct error error;
     int failure_status; /* the exit status if the command returns false */
     bool opened_home;
+    struct served_call *served; /* NULL unless a server runs it */
 
     /* Where a command collects its result, in either form, before it prints that. */
     bool as_json; /* --json was given */
@@ -110,6 +134,9 @@ bool call_blame(struct call *call, const struct cli_option *option /* or NULL, f
 MUST_CHECK bool call_print(struct call *call);
 /* The same, with a table in place of the text. */
 MUST_CHECK bool call_print_table(struct call *call, const struct table *table);
+
+/* Who asks: the user who runs the command, or the operator who has sent it. */
+struct actor call_actor(const struct call *call);
 
 /* Opens the home that the call names. NULL, with the call's error set, if that fails. */
 MUST_CHECK struct home *call_open_home(struct call *call);

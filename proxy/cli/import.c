@@ -157,7 +157,7 @@ static bool run_import(struct call *call)
         !preset_load_list(call, &import.preset_list) || !import_parse(&import, &call->error))
         return false;
     SCOPED(home_close) struct home *home = call_open_home(call);
-    const struct actor actor = actor_of_process();
+    const struct actor actor = call_actor(call);
     bool is_imported =
         home && admin_import(&(struct admin){.home = home}, &actor, &import, &call->error);
     warnings_print(&import.warnings);

@@ -251,7 +251,7 @@ const struct command log_compress_command = {
 static bool run_prune(struct call *call)
 {
     struct progress_line line;
-    const struct actor actor = actor_of_process();
+    const struct actor actor = call_actor(call);
     struct audit_pruning pruning = {
         .actor = actor.name,
         .is_dry_run = call_switch(call, &dry_run_option, false),

@@ -305,7 +305,7 @@ static bool run_apply(struct call *call)
     SCOPED(json_free) cJSON *document = home ? policy_read(call->operands[0], &call->error) : NULL;
     if (!document)
         return false;
-    const struct actor actor = actor_of_process();
+    const struct actor actor = call_actor(call);
     const struct admin_op op = {ADMIN_APPLY_POLICY, .document = document};
     SCOPED(admin_result_release) struct admin_result result = {0};
     struct admin_error failure;
