@@ -103,7 +103,7 @@ class KillTrial:
     def is_served(self, role):
         """By a request that needs this role. A new name has to be looked up."""
         if role == "console":
-            return self.console.request("GET", "/api/approvals", self.console.bearer).status == 200
+            return self.console.request("GET", "/v1/approvals", self.console.bearer).status == 200
         number = next(self.numbers)
         self.names.add_record(name := f"n{number}.named.test", "127.0.0.1")
         return self.client.get(f"http://{name}:{self.named.port}/{number}").status == 200

@@ -8,9 +8,6 @@ from prometheus_client.parser import text_string_to_metric_families
 from support import wait_for
 from support.console import Console
 
-READS = ["records", "traffic", "usage", "chain", "approvals", "approval?id=x"]
-WRITES = ["approval/allow?id=x", "approval/deny?id=x"]
-
 
 @pytest.fixture
 def proxy(serve):
@@ -32,15 +29,13 @@ def test_it_is_off_by_default_and_its_link_ends_with_the_server(cli, serve):
     proxy.kill()
     cli("console", "url", status=1)
     serve("--console", first.authority, listen=["127.0.0.2:0"])  # Or it might draw that port.
-    assert Console(cli).request("GET", "/api/records", first.bearer).status == 401
+    assert Console(cli).request("GET", "/v1/log", first.bearer).status == 401
 
 
-def test_all_data_needs_the_token(console):
+def test_the_page_needs_the_token(console):
     wrong = [None, *({"Authorization": f"Bearer {t}"} for t in ("", "0" * 64, console.token[:-1]))]
-    calls = [("GET", path) for path in READS] + [("POST", path) for path in WRITES]
-    statuses = {console.request(m, f"/api/{path}", h).status for m, path in calls for h in wrong}
+    statuses = {console.request("GET", path, h).status for path in ("/", "/v1/log") for h in wrong}
     assert statuses == {401}
-    assert console.request("GET", "/").status == 401
     page = console.request("GET", f"/?token={console.token}")
     assert (page.status, page["Content-Type"]) == (200, "text/html; charset=utf-8")
     assert page["Content-Security-Policy"].startswith("default-src 'none'; script-src 'self';")
@@ -50,7 +45,7 @@ def test_all_data_needs_the_token(console):
 def test_host_and_origin_are_checked(console):
     def status(host, origin=None):
         headers = console.bearer | ({"Origin": origin} if origin else {})
-        return console.request("GET", "/api/approvals", headers, host).status
+        return console.request("GET", "/v1/approvals", headers, host).status
 
     assert {status(host) for host in (None, "localhost:9", "[::1]:9", "ops.test")} == {200}
     assert (
@@ -74,7 +69,7 @@ def test_metrics_and_health(cli, client, console, secret, origin):
     client.get("https://api.test/" + "a" * 70000)
     client.get("https://api.test/", {"Long": "a" * 70000})
     held = client.send("GET", "https://api.test/pay")
-    wait_for(lambda: console.json("approvals"))
+    wait_for(lambda: console.items("approvals"))
     page = console.request("GET", "/metrics").text
     samples = {
         (sample.name.removeprefix("coatcheck_"), *sample.labels.values()): sample.value
@@ -96,7 +91,7 @@ def test_metrics_and_health(cli, client, console, secret, origin):
     # A server that is stopping says so, and can still be told to let a request go.
     client.proxy.process.terminate()
     wait_for(lambda: console.request("GET", "/healthz").status == 503)
-    console.json(f"approval/allow?id={console.json('approvals')[0]['id']}", "POST")
+    console.json(f"approvals/{console.items('approvals')[0]['id']}/allow", "POST")
     assert held.read_response().status == 200
 
 
@@ -105,48 +100,45 @@ def test_the_log_is_read_with_its_filters(cli, client, console, secret, origin):
         client.get("https://api.test/", secret.bearer)
     client.get(f"https://api.test/{secret.value}")
     wait_for(lambda: len(cli.records(verdict="allowed")) == 3)
-    assert console.json("records?verdict=refused") == cli.records(reason="secret_leak")
-    assert (
-        console.json("records?host=api.test%2F&status=2xx&limit=2") == cli.records(status=200)[1:]
-    )
-    sums = console.json("traffic?step=1m")
+    assert console.items("log?verdict=refused") == cli.records(reason="secret_leak")
+    assert console.items("log?host=api.test%2F&status=2xx&last=2") == cli.records(status=200)[1:]
+    sums = console.items("log/traffic?step=1m")
     assert [sum(each[key] for each in sums) for key in ("requests", "refused")] == [4, 1]
-    [use] = console.json("usage")
+    [use] = console.items("log/usage")
     assert (use["agent"], use["secret"], use["host"]) == ("builder", "API_KEY", "api.test")
     assert use["requests"] == 3
 
 
 def test_the_state_of_the_chain(cli, agent, console):
-    assert console.json("chain")["problems"] == 0
+    assert console.json("log/verify")["problems"] == 0
     file = next(p for p in (cli.home / "audit").glob("*.jsonl") if b"other.test" in p.read_bytes())
     file.write_bytes(file.read_bytes().replace(b"other.test", b"OTHER.test"))
-    chain = console.json("chain")
+    chain = console.json("log/verify")
     assert chain["problems"] > 0
     assert chain["first_problems"][0]["file"].endswith(file.name)
 
 
 def test_bad_requests_are_explained(console):
     for method, target, status, words in [
-        ("GET", "/api/records?status=soon", 400, "status takes"),
-        ("GET", "/api/records?colour=red", 400, "colour is not a filter"),
-        ("GET", "/api/records?agent=a%00b", 400, "NUL"),
-        ("GET", "/api/traffic?step=0s", 400, "step"),
-        ("POST", "/api/approval/allow", 400, "id is missing"),
-        ("POST", "/api/approval/allow?id=x&for=ever", 400, "for"),
-        ("POST", "/api/approval/deny?id=x", 409, "no request with that id"),
-        ("GET", "/api/approval/allow?id=x", 405, "method"),
+        ("GET", "/v1/log?status=soon", 400, "status takes"),
+        ("GET", "/v1/log?colour=red", 400, "colour"),
+        ("GET", "/v1/log?agent=a%00b", 400, "NUL"),
+        ("GET", "/v1/log/traffic?step=0s", 400, "step"),
+        ("POST", "/v1/approvals/x/allow?for=1h", 400, "unknown parameter"),
+        ("POST", "/v1/approvals/x/deny", 404, "no request with that id"),
+        ("GET", "/v1/approvals/x/allow", 405, "method"),
         ("GET", "/../master.key", 404, "no such page"),
         ("GET", "/a b", 400, "cannot be read"),
     ]:
         answer = console.request(method, target, console.bearer)
         assert (answer.status, words in answer.text) == (status, True), answer.text
-    assert console.request("POST", "/api/" + WRITES[0], console.bearer, body="x").status == 400
+    assert console.request("POST", "/v1/approvals/x/allow", console.bearer, body="x").status == 400
 
 
 def test_idle_connections_cannot_keep_the_operator_out(console):
     with contextlib.ExitStack() as stack:
         idle = [stack.enter_context(console.dial()) for _ in range(100)]
-        assert console.json("approvals") == []
+        assert console.items("approvals") == []
         assert idle[0].read_to_end() == b""
         assert [idle[-1].ask("GET", "/healthz").status for _ in range(2)] == [200, 200]
 

@@ -121,7 +121,7 @@ def test_a_session_in_each_view_of_the_log(cli, client, origin):
     assert total.splitlines()[-1].split()[-6:-1] == ["1001204", "90", "18432", "7", "0"]
 
     console = Console(cli)
-    assert console.json("records?action=tool:drop&action=model:large") == [call, dropped]
+    assert console.items("log?action=tool:drop&action=model:large") == [call, dropped]
     metrics = console.request("GET", "/metrics").text
     assert [line for line in metrics.splitlines() if line.startswith("coatcheck_model")] == [
         "coatcheck_model_calls_total 2",

@@ -95,7 +95,7 @@ def test_promise_10_only_keyd_has_the_keys(cli, serve, agent, secret, origin, ma
         assert client.get("https://api.test/", secret.bearer).outcome == (200, None)
         assert origin.last["Authorization"] == f"Bearer {secret.value}"
         assert client.post("https://auth.test/token").json()["token"] != token
-        assert Console(cli).json("chain")["problems"] == 0
+        assert Console(cli).json("log/verify")["problems"] == 0
 
     work()
     former = {f"former {name}": key for name, key in lasting_keys(cli.home).items()}
@@ -363,7 +363,8 @@ def test_a_worker_that_breaks_the_protocol_is_replaced(cli, probed, agent, secre
     policy = cli("policy", "export").stdout
     proxy, probe = probed("worker", *CONSOLE)
     proxy.may_lose_children = True
-    query = message("CONSOLE_QUERY", "/api/approvals", "", Console(cli).token) + bytes(16)
+    asked = "GET", "/v1/approvals", "", Console(cli).token, None, None, None
+    query = message("CONSOLE_QUERY", *asked) + bytes(16) + bytes(8)
     breaches = [
         (send(query), NOT_ITS_OWN),
         (send(message("CONSOLE_HELLO"), "SIGN"), NOT_ITS_OWN),

@@ -67,7 +67,7 @@ def listening_pids():
 def is_answering(console):
     """An old console that is about to stop may still take the connection."""
     with contextlib.suppress(ConnectionError):
-        return console.request("GET", "/api/approvals", console.bearer).status == 200
+        return console.request("GET", "/v1/approvals", console.bearer).status == 200
 
 
 @pytest.mark.parametrize("way", ["rename", "symlink"])
@@ -97,7 +97,7 @@ def test_the_new_program_takes_every_listener(cli, agent, origin, secret, serve,
         asker.settimeout(PATIENCE)
         asker.sendto(QUERY, ("127.0.0.1", int(re.search(r":(\d+) for DNS", announced)[1])))
         assert asker.recv(512).startswith(b"id")
-    assert old_console.request("GET", "/api/approvals", old_console.bearer).status == 401
+    assert old_console.request("GET", "/v1/approvals", old_console.bearer).status == 401
     assert Console(cli).address == old_console.address
 
 

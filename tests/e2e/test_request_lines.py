@@ -151,7 +151,7 @@ def test_raw_bytes_stay_text_wherever_they_are_shown(cli, agent, origin, serve):
         if reply.status != 200:
             assert json.dumps(json.loads(reply.text), ensure_ascii=False).isprintable()
         assert cli.record(method="X`'|", host=host)["path"].startswith("/a")
-    assert Console(cli).json("records?method=X%60'%7C") == cli.records(method="X`'|")
+    assert Console(cli).items("log?method=X%60'%7C") == cli.records(method="X`'|")
     url = "https://denied.test" + target.decode(errors="surrogateescape")
     for words in (["log"], ["log", "--json"], ["check", "builder", "GET", url]):
         result = cli(*words, status=None)

@@ -265,8 +265,8 @@ def test_the_console_lists_runs_and_does_not_count_them_as_requests(user, proxy)
     user.shell("curl -s https://a.test")
     console = Console(user)
     records = logged(user, "--last-run")
-    assert console.json(f"records?agent={records[0]['agent']}") == records
-    assert sum(row["requests"] for row in console.json("traffic")) == 1
+    assert console.items(f"log?agent={records[0]['agent']}") == records
+    assert sum(row["requests"] for row in console.items("log/traffic")) == 1
 
 
 def test_last_run_names_the_agent_of_a_run_under_way(user, other):

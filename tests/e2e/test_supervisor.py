@@ -99,9 +99,9 @@ def test_a_killed_child_is_replaced_and_its_death_recorded(cli, origin, client, 
     if "worker" not in replaced:
         finish_stream()
     if role == "keyd":
-        assert console.request("GET", "/api/approvals", console.bearer).status == 401
+        assert console.request("GET", "/v1/approvals", console.bearer).status == 401
         console = Console(cli)
-    assert console.request("GET", "/api/approvals", console.bearer).status == 200
+    assert console.request("GET", "/v1/approvals", console.bearer).status == 200
 
     proxy.stop()
     [death] = cli.records(kind="change", action="died", object="process")

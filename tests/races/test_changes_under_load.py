@@ -134,7 +134,7 @@ def test_changes_under_load(names, cli, witness, secret, agent, serve, origin, m
 
     def look_on():
         assert console.request("GET", "/metrics").status == 200
-        console.json("records?limit=5")
+        console.json("log?last=5")
 
     with contextlib.closing(Load(swap, renew, resolve, be_refused, look_on)) as load:
         for number in range(ROUNDS):

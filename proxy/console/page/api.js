@@ -26,21 +26,49 @@ export function describe(error) {
 }
 
 /**
- * @param {string} path
- * @param {Query} query
- * @param {"GET" | "POST"} method
+ * @param {string} target
+ * @param {{method?: string, body?: string}} content
  * @returns {Promise<any>}
  */
-export async function ask(path, query = {}, method = "GET") {
-  const pairs = Object.entries(query).map(
-    ([name, value]) => `${name}=${encodeURIComponent(value)}`,
-  );
-  const response = await fetch(`api/${path}?${pairs.join("&")}`, {
-    method,
-    headers: { Authorization: `Bearer ${sessionStorage.getItem("token")}` },
+async function send(target, content) {
+  const response = await fetch(`v1/${target}`, {
+    ...content,
+    headers: {
+      Authorization: `Bearer ${sessionStorage.getItem("token")}`,
+      ...(content.body ? { "Content-Type": "application/json" } : {}),
+    },
     // Under the page's own policy a POST would have the origin "null".
     referrerPolicy: "same-origin",
   });
-  if (!response.ok) throw new Refusal(response.status, await response.text());
-  return response.json();
+  if (!response.ok) throw new Refusal(response.status, (await response.json()).detail);
+  return response.status === 204 ? null : response.json();
+}
+
+/**
+ * @param {string} path
+ * @param {Query} query
+ */
+export function ask(path, query = {}) {
+  const pairs = Object.entries(query).map(
+    ([name, value]) => `${name}=${encodeURIComponent(value)}`,
+  );
+  return send(`${path}?${pairs.join("&")}`, {});
+}
+
+/**
+ * The first page of a list.
+ * @param {string} path
+ * @param {Query} query
+ * @returns {Promise<any[]>}
+ */
+export async function askList(path, query) {
+  return (await ask(path, query)).items;
+}
+
+/**
+ * @param {string} path
+ * @param {object} [body]
+ */
+export function post(path, body) {
+  return send(path, { method: "POST", body: JSON.stringify(body) });
 }

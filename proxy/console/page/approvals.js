@@ -1,6 +1,6 @@
 /** The requests that wait for a person. */
 
-import { ask, describe, Refusal } from "./api.js";
+import { ask, askList, describe, post, Refusal } from "./api.js";
 import { button, element, find, secretTags } from "./dom.js";
 import { bytes, moment } from "./format.js";
 
@@ -27,6 +27,7 @@ import { bytes, moment } from "./format.js";
 const PASS = "15m";
 const UNLISTED = "ask-unlisted";
 const SETTLE_MS = 700;
+const WAITING_MAX = "128";
 
 const list = find("approvals", HTMLElement);
 /** @type {Map<string, HTMLElement>} */
@@ -47,26 +48,25 @@ function holdButtons() {
  * @param {HTMLElement} problem
  */
 function actions({ id, rule, host }, problem) {
-  const answer =
-    (/** @type {string} */ verb, /** @type {import("./api.js").Query} */ more) => () => {
-      holdButtons();
-      ask(`approval/${verb}`, { id, ...more }, "POST").then(
-        () => remove(id),
-        (error) => {
-          problem.textContent = describe(error);
-          problem.hidden = false;
-        },
-      );
-    };
+  const answer = (/** @type {string} */ verb, /** @type {object=} */ body) => () => {
+    holdButtons();
+    post(`approvals/${id}/${verb}`, body).then(
+      () => remove(id),
+      (error) => {
+        problem.textContent = describe(error);
+        problem.hidden = false;
+      },
+    );
+  };
   const pass = button(`Allow for ${PASS}`, "pass", answer("allow", { for: PASS }));
   const reach = rule === UNLISTED ? `go to ${host}` : `past this rule to ${host}`;
   pass.title = `Also lets this agent's other requests ${reach}`;
   return element(
     "div",
     "actions",
-    button("Deny", "deny", answer("deny", {})),
+    button("Deny", "deny", answer("deny")),
     pass,
-    button("Allow once", "allow", answer("allow", {})),
+    button("Allow once", "allow", answer("allow")),
   );
 }
 
@@ -137,20 +137,20 @@ function remove(id) {
 /** @param {string} id */
 async function add(id) {
   try {
-    const made = card(await ask("approval", { id }));
+    const made = card(await ask(`approvals/${id}`));
     cards.set(id, made);
     list.append(made);
     showCount();
     warnOfHiddenText(made);
     if (cards.size === 1) holdButtons();
   } catch (error) {
-    if (!(error instanceof Refusal && error.status === 409)) throw error; // It no longer waits.
+    if (!(error instanceof Refusal && error.status === 404)) throw error; // It no longer waits.
   }
 }
 
 export async function refreshApprovals() {
   /** @type {{id: string}[]} */
-  const waiting = await ask("approvals");
+  const waiting = await askList("approvals", { limit: WAITING_MAX });
   const ids = new Set(waiting.map(({ id }) => id));
   for (const id of cards.keys()) if (!ids.has(id)) remove(id);
   for (const id of ids) if (!cards.has(id)) await add(id);

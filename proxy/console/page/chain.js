@@ -51,7 +51,7 @@ function showOutcome(chain) {
 
 export function checkChain() {
   show("Checking the log", "");
-  ask("chain").then(showOutcome, (error) =>
+  ask("log/verify").then(showOutcome, (error) =>
     show("Log not checked", "bad", element("p", "problem", describe(error))),
   );
 }

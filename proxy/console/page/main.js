@@ -1,6 +1,6 @@
 /** Reads the filters, and keeps each part of the page up to date. */
 
-import { ask, describe, Refusal } from "./api.js";
+import { askList, describe, Refusal } from "./api.js";
 import { refreshApprovals } from "./approvals.js";
 import { checkChain } from "./chain.js";
 import { activeRow, element, fillTable, find, secretTags } from "./dom.js";
@@ -56,15 +56,17 @@ function usageRow({ agent, secret, host, requests }) {
 }
 
 async function refreshRecords() {
-  showRecords(await ask("records", { ...selection().query, limit: String(RECORDS_SHOWN) }));
+  const most = String(RECORDS_SHOWN);
+  showRecords(await askList("log", { ...selection().query, last: most, limit: most }));
 }
 
 async function refreshSums() {
   const { query, ...period } = selection();
-  showTraffic(await ask("traffic", { ...query, step: `${period.stepMs / 1000}s` }), period);
+  const step = `${period.stepMs / 1000}s`;
+  showTraffic(await askList("log/traffic", { ...query, step }), period);
   fillTable(
     find("usage", HTMLTableSectionElement),
-    await ask("usage", query),
+    await askList("log/usage", query),
     usageRow,
     "No secret was used",
   );

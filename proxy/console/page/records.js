@@ -7,7 +7,7 @@ import { bytes, count, duration, moment } from "./format.js";
  * A line of `coatcheck log --json`.
  * @typedef {{
  *   kind: string, id: string, time: string, detail?: string, count?: number,
- *   action?: string, object?: string, name?: string,
+ *   action?: string, object?: string, name?: string, actor?: string,
  *   run?: string, command?: string, folder?: string, preset?: string, exit_status?: number | null,
  *   agent?: string, client?: string, method?: string, scheme?: string, host?: string, port?: number,
  *   path?: string, protocol?: string, verdict?: string, reason?: string, rule?: string,
@@ -85,6 +85,7 @@ function showDetail(entry) {
       ["Detail", entry.detail],
       ["Status", entry.status?.toString()],
       ["Rule", entry.rule],
+      ["Actor", entry.actor],
       ["Decided by", entry.decided_by],
       ["Agent", entry.agent],
       ["From", entry.client],

@@ -27,6 +27,10 @@ class Console:
             return wire.read_response(method)
 
     def json(self, target, method="GET"):
-        answer = self.request(method, f"/api/{target}", self.bearer)
-        assert answer.status == 200, answer.text
-        return answer.json()
+        answer = self.request(method, f"/v1/{target}", self.bearer)
+        assert answer.status < 300, answer.text
+        return answer.json() if answer.body else None
+
+    def items(self, target):
+        """The first page of a list."""
+        return self.json(target)["items"]
