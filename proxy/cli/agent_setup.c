@@ -1,8 +1,8 @@
 /* `agent setup`: prints a script, and changes nothing. */
 #include "proxy/base/clock.h"
+#include "proxy/base/proxy_url.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
-#include "proxy/origin/parent.h"
 #include "proxy/sandbox/setup.h"
 #include "proxy/store/load.h"
 
@@ -25,7 +25,7 @@ static void warn_of_agent(const struct agent_record *agent)
 static bool append_script(struct call *call, const char *root, struct buffer *script)
 {
     struct destination proxy;
-    if (!parent_parse_url(slice_of(call_value(call, &proxy_option)), &proxy))
+    if (!proxy_url_parse(slice_of(call_value(call, &proxy_option)), &proxy))
         return call_misuse(call, "give --proxy HOST:PORT as the agent's computer reaches it, as in "
                                  "192.0.2.1:8877, with https:// before it for a TLS listener");
     struct setup setup = {

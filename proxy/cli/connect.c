@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "proxy/base/address.h"
+#include "proxy/base/proxy_url.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/net/blocking.h"
@@ -87,7 +88,7 @@ static bool read_proxy(struct destination *proxy, struct secret **login, struct 
     }
     buffer_append(&text, slice_take(url, start));
     buffer_append(&text, rest);
-    return (!text.failed && parent_parse_url(buffer_view(&text), proxy)) ||
+    return (!text.failed && proxy_url_parse(buffer_view(&text), proxy)) ||
            error_set(error, "https_proxy is not a URL like http://AGENT:KEY@HOST:PORT");
 }
 

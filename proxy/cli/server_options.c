@@ -1,4 +1,5 @@
 #include "proxy/cli/server_options.h"
+#include "proxy/base/proxy_url.h"
 #include "proxy/base/text.h"
 #include "proxy/server/dns.h"
 #include "proxy/server/listener.h"
@@ -63,7 +64,7 @@ static bool read_parent(struct call *call, struct parent *parent)
     if (strchr(url, '@'))
         return call_misuse(call, "--parent-proxy takes no credentials; store USER:PASSWORD with "
                                  "'secret add NAME --guard-only', and give --parent-secret NAME");
-    if (!parent_parse_url(slice_of(url), &parent->address))
+    if (!proxy_url_parse(slice_of(url), &parent->address))
         return call_misuse(call, "--parent-proxy must be http://HOST:PORT or https://HOST:PORT");
     if (dns && strcmp(dns, "parent") == 0)
         parent->dns = PARENT_DNS_PARENT;

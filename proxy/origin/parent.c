@@ -4,18 +4,6 @@
 
 #include "proxy/base/clock.h"
 
-bool parent_parse_url(struct slice url, struct destination *address)
-{
-    if (!slice_contains(url, SLICE("://"))) {
-        address->scheme = SCHEME_HTTP;
-        return authority_parse(url, &address->host, &address->port) && address->port;
-    }
-    struct slice authority;
-    struct slice target;
-    return url_parse(url, address, &authority, &target) &&
-           (!target.length || slice_equal(target, SLICE("/")));
-}
-
 const char *parent_find_login(const struct parent *parent, const struct snapshot *policy,
                               const struct secret **login)
 {

@@ -22,9 +22,6 @@ struct parent {
     enum parent_dns dns;
 };
 
-/* http://HOST[:PORT] or https://HOST[:PORT]; a bare HOST:PORT is the first. */
-MUST_CHECK bool parent_parse_url(struct slice url, struct destination *address);
-
 /* `*login` is NULL if the parent needs none. Returns static text if the secret will not do. */
 MUST_CHECK const char *parent_find_login(const struct parent *parent, const struct snapshot *policy,
                                          const struct secret **login);

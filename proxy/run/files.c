@@ -5,7 +5,7 @@
 
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
-#include "proxy/sandbox/environment.h"
+#include "proxy/environment/environment.h"
 #include "proxy/sandbox/overmounts.h"
 #include "proxy/sandbox/paths.h"
 #include "proxy/sandbox/private_home.h"

@@ -187,7 +187,12 @@ static bool plan_mounts(struct run_plan *plan, const struct home *home, struct e
 
 bool run_plan_complete(struct run_plan *plan, const struct home *home, struct error *error)
 {
-    return trust_install(home, NULL, plan->trust_folder, &plan->is_misuse, error) &&
+    SCOPED(ca_root_free) struct ca_root *root = home_load_ca(home, error);
+    SCOPED(public_ca_release) struct public_ca ca = {0};
+    if (!root || !public_ca_of(&ca, root, error))
+        return false;
+    home_warn_of_ca_expiry(root);
+    return trust_install(&ca, home_path(home), NULL, plan->trust_folder, &plan->is_misuse, error) &&
            (!plan->sandbox.isolated || plan_mounts(plan, home, error));
 }
 

@@ -7,6 +7,7 @@
 #include "proxy/admin/admin.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
+#include "proxy/environment/logins.h"
 #include "proxy/policy/model/kind.h"
 #include "proxy/policy/model/record.h"
 #include "proxy/policy/model/secret_record.h"

@@ -1,8 +1,8 @@
 /* What a coding agent's preset adds to the policy of one `run`, and to its environment. */
 #pragma once
 
+#include "proxy/environment/environment.h"
 #include "proxy/run/plan.h"
-#include "proxy/sandbox/environment.h"
 
 /* Start it with only its overlay set. */
 struct run_preset {

@@ -11,6 +11,7 @@
 #include "proxy/base/clock.h"
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
+#include "proxy/environment/logins.h"
 #include "proxy/ipc/confine.h"
 #include "proxy/policy/model/record.h"
 #include "proxy/policy/snapshot/snapshot.h"
@@ -346,9 +347,14 @@ static bool add_our_variables(struct run *run)
         if (!record_append(&secret_record_type, &secrets.all, &secret->record))
             return error_no_memory(error);
     }
-    environment_warn_of_expired(&secrets);
+    SCOPED(text_list_clear) struct text_list warnings = {0};
+    if (!environment_note_expired(&secrets, &warnings, error))
+        return false;
+    for (size_t i = 0; i < warnings.count; i++)
+        text_notice("warning: %s", warnings.items[i]);
     return environment_add_proxy(&run->environment, &proxy, error) &&
-           environment_add_secrets(&run->environment, &secrets, plan->trust_folder, NULL, error) &&
+           environment_add_secrets(&run->environment, &secrets, plan->trust_folder, error) &&
+           environment_install(&run->environment, plan->trust_folder, error) &&
            run_preset_give_keys(&run->preset, plan, run->snapshot, &run->environment, error);
 }
 

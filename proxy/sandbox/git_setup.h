@@ -1,7 +1,7 @@
 /* git as the command has it: under the user's name, and with no need to write its configuration. */
 #pragma once
 
-#include "proxy/sandbox/environment.h"
+#include "proxy/environment/environment.h"
 #include "proxy/sandbox/overmounts.h"
 #include "proxy/sandbox/private_home.h"
 #include "proxy/sandbox/redact.h"

@@ -1,7 +1,7 @@
 /* The variables and arguments that a command gets from `coatcheck run`, rid of secrets. */
 #pragma once
 
-#include "proxy/sandbox/environment.h"
+#include "proxy/environment/environment.h"
 #include "proxy/sandbox/overmounts.h"
 #include "proxy/sandbox/redact.h"
 

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "proxy/sandbox/environment.h"
+#include "proxy/environment/environment.h"
 #include "proxy/sandbox/mounts.h"
 #include "proxy/sandbox/netns_helper.h"
 

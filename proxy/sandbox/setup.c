@@ -3,10 +3,11 @@
 #include <string.h>
 
 #include "proxy/base/text.h"
+#include "proxy/environment/formats.h"
+#include "proxy/environment/logins.h"
 #include "proxy/policy/eval/decide.h"
 #include "proxy/sandbox/trust.h"
 
-#define FOLDER "/etc/coatcheck-agent"
 #define MARKER "# @settings@\n"
 
 enum {
@@ -34,7 +35,7 @@ static struct slice append_opening(struct buffer *out, const char *root)
     struct slice script = slice_of(setup_script);
     size_t marker = slice_find(script, SLICE(MARKER));
     buffer_append(out, slice_take(script, marker));
-    append_setting(out, "folder", SLICE(FOLDER));
+    append_setting(out, "folder", SLICE(AGENT_FOLDER));
     if (root)
         append_setting(out, "root", slice_of(root));
     return slice_drop(script, marker + strlen(MARKER));
@@ -81,21 +82,34 @@ static void append_probe(struct buffer *out, const struct setup *setup)
     snapshot_each_rule(setup->snapshot, setup->agent, offer_rule, &probe);
 }
 
+/* Each line of a file comes after the file's path and a space. */
+static void append_logins(struct buffer *out, const struct environment *environment)
+{
+    SCOPED(buffer_release) struct buffer lines = BUFFER_UP_TO(SETTING_MAX);
+    for (size_t i = 0; i < environment->count; i++) {
+        const struct variable *variable = &environment->items[i];
+        for (struct slice rest = slice_of(variable->content); rest.length;) {
+            struct slice line = slice_cut(&rest, '\n');
+            buffer_printf(&lines, "%s %.*s\n", variable->value, SLICE_ARGS(line));
+        }
+    }
+    append_lines(out, "logins", &lines);
+}
+
 static bool append_environment(struct buffer *out, const struct setup *setup, struct error *error)
 {
     struct environment_plan plan = setup->plan;
     plan.agent = agent_name(setup->agent);
     plan.key = agent_record_of(setup->agent)->keyless ? NULL : agent_key(setup->agent);
-    plan.trust_folder = FOLDER;
+    plan.trust_folder = AGENT_FOLDER;
     plan.java_is_redirected = plan.key != NULL;
     SCOPED(environment_release) struct environment environment = {0};
     if (!environment_add_proxy(&environment, &plan, error))
         return false;
 
-    SCOPED(buffer_release) struct buffer files = BUFFER_UP_TO(SETTING_MAX);
-    if (!environment_add_secrets(&environment, setup->secrets, FOLDER, &files, error))
+    if (!environment_add_secrets(&environment, setup->secrets, AGENT_FOLDER, error))
         return false;
-    append_lines(out, "logins", &files);
+    append_logins(out, &environment);
     for (size_t i = 0; i < environment.count; i++) {
         const struct variable *variable = &environment.items[i];
         if (strpbrk(variable->value, "\r\n"))
@@ -104,7 +118,8 @@ static bool append_environment(struct buffer *out, const struct setup *setup, st
             append_setting(out, "proxy", slice_of(variable->value));
     }
     SCOPED(buffer_release) struct buffer lines = BUFFER_UP_TO(SETTING_MAX);
-    environment_append_bare(&lines, &environment);
+    if (!environment_append_lines(&lines, &environment, ENVIRONMENT_DOCKER, error))
+        return false;
     append_lines(out, "variables", &lines);
     return true;
 }
@@ -113,8 +128,10 @@ bool setup_append_script(struct buffer *out, const struct setup *setup, const ch
                          struct error *error)
 {
     SCOPED(trust_release) struct trust_files trust = {0};
+    SCOPED(public_ca_release) struct public_ca ca = {0};
     struct slice rest = append_opening(out, root);
-    if (!trust_make(&trust, setup->ca, FOLDER, error) || !append_environment(out, setup, error))
+    if (!public_ca_of(&ca, setup->ca, error) || !trust_make(&trust, &ca, AGENT_FOLDER, error) ||
+        !append_environment(out, setup, error))
         return false;
     append_lines(out, "certificates", &trust.files[TRUST_CA]);
     append_probe(out, setup);

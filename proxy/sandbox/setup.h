@@ -2,8 +2,8 @@
 #pragma once
 
 #include "ca/root.h"
+#include "proxy/environment/environment.h"
 #include "proxy/policy/snapshot/snapshot.h"
-#include "proxy/sandbox/environment.h"
 
 /* The text of setup.sh. */
 extern const char setup_script[];

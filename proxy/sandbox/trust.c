@@ -15,8 +15,8 @@
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/sandbox/paths.h"
-#include "tokenizer/base/ascii.h"
 #include "tokenizer/base/encode.h"
+#include "tokenizer/crypto/pem.h"
 
 /*
  * Writes trusted certificates in Java's JKS format, since Java reads no PEM. Its other format,
@@ -79,19 +79,10 @@ static bool append_java_store(struct buffer *out, const struct buffer *entries, 
 enum {
     TRUST_FILE_MAX = 16 * 1024 * 1024,
     PEM_LINE_BYTES = 48, /* 64 characters, RFC 7468 section 2 */
-    FINGERPRINT_BYTES = 8,
+    FINGERPRINT_DIGITS = 16,
     PUBLIC_FOLDER_MODE = S_IRWXU | S_IRGRP | S_IXGRP | S_IROTH | S_IXOTH,
     PUBLIC_MODE = S_IRUSR | S_IWUSR | S_IRGRP | S_IROTH,
 };
-
-const char *trust_file_name(enum trust_file file)
-{
-    static const char *const names[TRUST_FILE_COUNT] = {
-        [TRUST_CA] = "ca.pem",   [TRUST_BUNDLE] = "bundle.pem", [TRUST_JAVA] = "bundle.jks",
-        [TRUST_WGET] = "wgetrc", [TRUST_APT] = "apt.conf",
-    };
-    return names[file];
-}
 
 static void append_pem(struct buffer *out, struct slice der)
 {
@@ -133,13 +124,13 @@ static void add_system_roots(struct trust_files *trust, struct buffer *java, uin
     ERR_clear_error(); /* The end of the file is reported as an error. */
 }
 
-static bool add_certificates(struct trust_files *trust, const struct ca_root *root)
+static bool add_certificates(struct trust_files *trust, const struct pem *anchors)
 {
     SCOPED(buffer_release) struct buffer java = BUFFER_UP_TO(TRUST_FILE_MAX);
     uint32_t count = 0;
-    for (size_t i = 0; ca_root_anchor(root, i); i++) {
+    for (int i = 0; i < sk_X509_num(anchors->certificates); i++) {
         unsigned char *bytes = NULL;
-        int length = i2d_X509(ca_root_anchor(root, i), &bytes);
+        int length = i2d_X509(sk_X509_value(anchors->certificates, i), &bytes);
         if (length <= 0)
             return false;
         struct slice der = {(const char *)bytes, (size_t)length};
@@ -152,23 +143,23 @@ static bool add_certificates(struct trust_files *trust, const struct ca_root *ro
     return append_java_store(&trust->files[TRUST_JAVA], &java, count);
 }
 
-bool trust_make(struct trust_files *trust, const struct ca_root *root, const char *folder,
+bool trust_make(struct trust_files *trust, const struct public_ca *ca, const char *folder,
                 struct error *error)
 {
     *trust = (struct trust_files){0};
-    /* wget, apt and Java have no way to escape these. */
-    for (const char *c = folder; *c; c++) {
-        if (*c == '"' || ascii_is_control(*c))
-            return error_set(
-                error, "clients cannot use a path with a \" or a control character: %s", folder);
-    }
+    SCOPED(pem_release) struct pem anchors = {0};
+    if (!trust_check_folder(folder, error))
+        return false;
+    if (!pem_read(&anchors, buffer_view(&ca->pem), error) ||
+        !pem_require_certificate(&anchors, error))
+        return error_prefix(error, "the CA");
     for (size_t i = 0; i < TRUST_FILE_COUNT; i++)
         trust->files[i] = BUFFER_UP_TO(TRUST_FILE_MAX);
 
     const char *bundle = trust_file_name(TRUST_BUNDLE);
     buffer_printf(&trust->files[TRUST_WGET], "ca_certificate=%s/%s\n", folder, bundle);
     buffer_printf(&trust->files[TRUST_APT], "Acquire::https::CaInfo \"%s/%s\";\n", folder, bundle);
-    bool made = add_certificates(trust, root);
+    bool made = add_certificates(trust, &anchors);
     for (size_t i = 0; i < TRUST_FILE_COUNT; i++)
         made = made && !trust->files[i].failed;
     return made || error_set(error, "cannot make the bundle of certificates");
@@ -199,39 +190,36 @@ static bool write_files(const struct trust_files *trust, const char *folder, str
 }
 
 /* Named after the CA, so that two homes do not overwrite each other's files. */
-static bool name_cache_folder(char folder[static PATH_MAX], const struct ca_root *root,
+static bool name_cache_folder(char folder[static PATH_MAX], const struct public_ca *ca,
                               struct error *error)
 {
-    unsigned char digest[CA_FINGERPRINT_SIZE];
-    if (!ca_root_fingerprint(root, digest))
-        return error_set(error, "cannot take the CA's fingerprint");
-    SCOPED(buffer_release) struct buffer name = BUFFER_UP_TO(NAME_MAX);
-    hex_encode(&name, (struct slice){(const char *)digest, FINGERPRINT_BYTES});
+    char name[FINGERPRINT_DIGITS + 1] = "";
+    memcpy(name, ca->fingerprint, FINGERPRINT_DIGITS);
     char cache[PATH_MAX];
     return path_of_xdg(cache, "XDG_CACHE_HOME", ".cache", error) &&
-           path_join(folder, cache, buffer_string(&name), error);
+           path_join(folder, cache, name, error);
 }
 
 /* It is judged by its nearest part that exists. */
-static bool is_within_home(const char *path, const struct home *home)
+static bool is_within_home(const char *path, const char *home)
 {
     char existing[PATH_MAX];
     char real[PATH_MAX];
-    if (!slice_to_string(slice_of(path), existing, sizeof existing))
+    if (!home || !slice_to_string(slice_of(path), existing, sizeof existing))
         return false;
     for (char *part = existing; !realpath(part, real); part = dirname(part)) {
         if (errno != ENOENT || strcmp(part, ".") == 0)
             return false;
     }
-    return path_is_within(real, home_path(home));
+    return path_is_within(real, home);
 }
 
 /* The folder is for sharing with the agent, which must never be given the home. */
-static bool make_folder(const struct home *home, const struct ca_root *root, const char *given,
+static bool make_folder(const char *home, const struct public_ca *ca, const char *given,
                         char folder[static PATH_MAX], bool *is_misuse, struct error *error)
 {
     char cache[PATH_MAX];
-    if (!given && !name_cache_folder(cache, root, error))
+    if (!given && !name_cache_folder(cache, ca, error))
         return false;
     const char *path = given ? given : cache;
     if (!is_within_home(path, home)) {
@@ -253,15 +241,13 @@ static bool make_folder(const struct home *home, const struct ca_root *root, con
                      path);
 }
 
-bool trust_install(const struct home *home, const char *given, char folder[static PATH_MAX],
-                   bool *is_misuse, struct error *error)
+bool trust_install(const struct public_ca *ca, const char *home, const char *given,
+                   char folder[static PATH_MAX], bool *is_misuse, struct error *error)
 {
-    SCOPED(ca_root_free) struct ca_root *root = home_load_ca(home, error);
     SCOPED(trust_release) struct trust_files trust = {0};
-    if (!root || !make_folder(home, root, given, folder, is_misuse, error) ||
-        !trust_make(&trust, root, folder, error))
+    if (!make_folder(home, ca, given, folder, is_misuse, error) ||
+        !trust_make(&trust, ca, folder, error))
         return false;
-    home_warn_of_ca_expiry(root);
     if (!trust.system_roots)
         text_notice("warning: this system has no root certificates; the bundle holds only ours");
     return write_files(&trust, folder, error);

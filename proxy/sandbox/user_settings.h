@@ -1,7 +1,7 @@
 /* Copies the user's settings into the command's home, without their credentials. */
 #pragma once
 
-#include "proxy/sandbox/environment.h"
+#include "proxy/environment/environment.h"
 #include "proxy/sandbox/private_home.h"
 #include "proxy/sandbox/redact.h"
 

@@ -316,15 +316,21 @@ struct ca_root *home_load_ca(const struct home *home, struct error *error)
     return home_get_ca(txn, error);
 }
 
-void home_warn_of_ca_expiry(const struct ca_root *root)
+bool home_ca_is_lasting(const struct ca_root *root, struct error *warning)
 {
     static const char advice[] = "replace it with 'coatcheck ca rotate' or 'coatcheck ca import'";
     long days = ca_root_days_left(root, time(NULL));
     if (days <= 0)
-        text_notice("warning: the CA has expired; %s", advice);
-    else if (days <= HOME_CA_WARNING_DAYS)
-        text_notice("warning: the CA expires within %ld day%s; %s", days, days == 1 ? "" : "s",
-                    advice);
+        return error_set(warning, "the CA has expired; %s", advice);
+    return days > HOME_CA_WARNING_DAYS || error_set(warning, "the CA expires within %ld day%s; %s",
+                                                    days, days == 1 ? "" : "s", advice);
+}
+
+void home_warn_of_ca_expiry(const struct ca_root *root)
+{
+    struct error warning;
+    if (!home_ca_is_lasting(root, &warning))
+        text_notice("warning: %s", warning.text);
 }
 
 EVP_PKEY *home_load_audit_key(const struct home *home, struct error *error)

@@ -57,5 +57,7 @@ MUST_CHECK struct secret *home_get_stored_ca(struct store_txn *txn);
 MUST_CHECK EVP_PKEY *home_load_audit_key(const struct home *home, struct error *error);
 
 MUST_CHECK bool home_put_ca(struct store_txn *txn, const struct ca_root *root, struct error *error);
-/* Warns on stderr if the CA expires within 30 days, and no successor will outlast that. */
+/* False if the CA expires within 30 days, and no successor will outlast that. */
+bool home_ca_is_lasting(const struct ca_root *root, struct error *warning);
+/* Says so on stderr. */
 void home_warn_of_ca_expiry(const struct ca_root *root);

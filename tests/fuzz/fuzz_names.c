@@ -3,10 +3,10 @@
 
 #include "proxy/audit/line.h"
 #include "proxy/audit/record.h"
+#include "proxy/base/proxy_url.h"
 #include "proxy/base/text.h"
 #include "proxy/http/byte_range.h"
 #include "proxy/origin/dial.h"
-#include "proxy/origin/parent.h"
 #include "proxy/policy/eval/decide.h"
 #include "proxy/policy/eval/override.h"
 #include "proxy/policy/eval/realms.h"
@@ -63,7 +63,7 @@ static void urls(struct slice input)
 {
     struct destination destination;
     struct slice authority, target;
-    if (parent_parse_url(input, &destination))
+    if (proxy_url_parse(input, &destination))
         REQUIRE(destination.port);
     if (!url_parse(input, &destination, &authority, &target))
         return;

@@ -36,6 +36,7 @@ PRIVILEGED = [
     "proxy/audit/files",
     "proxy/state",
     "proxy/preset",
+    "proxy/environment",
     "proxy/oidc",
     "proxy/admin",
     "proxy/api",
@@ -67,7 +68,7 @@ NAME_USERS = {
         "proxy/policy/model/record.c",
         "proxy/ipc/wire.c",
         "proxy/origin/parent.c",
-        "proxy/sandbox/environment.c",
+        "proxy/environment/environment.c",
     ],
     # Every change is an operator's, made by the admin layer, or one that traffic causes.
     "STORE_WRITE": ["proxy/store/", "proxy/audit/files/", "proxy/state/", "proxy/admin/"],

@@ -1,7 +1,8 @@
-/* The policy's model lists the reserved variables by itself, since it may not include the sandbox.
+/* The policy's model lists the reserved variables by itself, since it may not include the
+ * environment.
  */
+#include "proxy/environment/environment.h"
 #include "proxy/policy/model/login.h"
-#include "proxy/sandbox/environment.h"
 #include "tests/unit/support/policy.h"
 
 static void no_secret_may_take_a_variable_that_the_proxy_sets(void **state)

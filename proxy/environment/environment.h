@@ -2,13 +2,16 @@
 #pragma once
 
 #include "proxy/base/address.h"
-#include "proxy/policy/model/secret_record.h"
+#include "proxy/environment/public_files.h"
+#include "tokenizer/base/text_list.h"
+#include "tokenizer/secret.h"
 
 #define GIT_SETTINGS "GIT_CONFIG_PARAMETERS"
 
 struct variable {
     char *name;
     char *value;
+    char *content; /* of the login file that the value names, or NULL */
 };
 
 /* Owns its variables, which are in a fixed order. Start it as {0}. */
@@ -25,31 +28,29 @@ struct environment_plan {
     struct host proxy;
     uint16_t port;
     bool tls;                 /* the port is a TLS listener's */
-    const char *trust_folder; /* where the files of trust.h are */
+    const char *trust_folder; /* where the files of public_files.h are */
     bool java_is_redirected;  /* so it is not sent to the proxy, where it would need a key */
 };
 
 /* The variables that name the proxy and the trusted certificates. */
 MUST_CHECK bool environment_add_proxy(struct environment *environment,
                                       const struct environment_plan *plan, struct error *error);
-/*
- * Each secret's placeholder, which is an error if its variable is taken; and the variables, files
- * and git settings by which its preset logs tools in. Of two logins that want one variable, the
- * first that goes to its vendor's own host has it.
- *
- * The files that the variables name are written into `folder`. For another computer, pass a
- * `listing`: it gets each line of a file instead, after the file's path and a space.
- */
-MUST_CHECK bool environment_add_secrets(struct environment *environment,
-                                        const struct secret_records *secrets, const char *folder,
-                                        struct buffer *listing, struct error *error);
-void environment_warn_of_expired(const struct secret_records *secrets);
+/* It is an error if the variable is taken. */
+MUST_CHECK bool environment_add(struct environment *environment, const char *name,
+                                const char *value, struct error *error);
 /* Sets a variable, unless it is taken. */
 MUST_CHECK bool environment_offer(struct environment *environment, const char *name,
                                   const char *value, struct error *error);
 /* The same for each NAME=VALUE. */
 MUST_CHECK bool environment_offer_all(struct environment *environment,
                                       const struct text_list *assignments, struct error *error);
+/* The same for one that names a file in `folder`, which is not written yet. */
+MUST_CHECK bool environment_offer_file(struct environment *environment, const char *name,
+                                       const char *content, const char *folder,
+                                       struct error *error);
+/* Makes each path of ours lead into `folder`, and writes the login files there. */
+MUST_CHECK bool environment_install(struct environment *environment, const char *folder,
+                                    struct error *error);
 /* Adds KEY=VALUE to the settings for git that environment_add_proxy began. */
 MUST_CHECK bool environment_add_git_setting(struct environment *environment, struct error *error,
                                             const char *format, ...) PRINTF_LIKE(3, 4);
@@ -70,17 +71,3 @@ enum environment_value {
 };
 
 enum environment_value environment_value_form(const char *name);
-
-/* As a .env file, quoted where needed. An error for a value that its readers would disagree on. */
-MUST_CHECK bool environment_append_dotenv(struct buffer *out, const struct environment *environment,
-                                          struct error *error);
-/* For `docker run --env-file`, which takes quotes for a part of the value. */
-void environment_append_bare(struct buffer *out, const struct environment *environment);
-/* As `export` lines for a POSIX shell. */
-void environment_append_exports(struct buffer *out, const struct environment *environment);
-
-/*
- * Whether a variable of the secret's preset must stay unset. Clients send ANTHROPIC_API_KEY in
- * X-Api-Key, where a bearer token fails, and they prefer it to the token's own variable.
- */
-bool environment_withholds(const struct secret_record *secret, struct slice variable);
