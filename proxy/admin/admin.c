@@ -1,5 +1,6 @@
 #include "proxy/admin/admin.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "proxy/admin/describe.h"
@@ -60,6 +61,9 @@ void admin_result_release(struct admin_result *result)
     text_list_clear(&result->unlisted_secrets);
     snapshot_release(&result->before);
     snapshot_release(&result->after);
+    if (result->record)
+        record_release(result->type, result->record);
+    free(result->record);
     *result = (struct admin_result){0};
 }
 
@@ -103,6 +107,34 @@ static bool preview(struct batch *batch)
     return result->after != NULL;
 }
 
+static bool check_expected(struct batch *batch, const struct admin_op *op)
+{
+    if (!op->is_expected)
+        return true;
+    const struct batch_entry *entry = batch_get(batch, op->type, op->name);
+    if (!entry || op->is_expected(op->context, entry->after))
+        return entry != NULL;
+    error_set(&batch->error->text, "the %s %s is not at the version that was expected",
+              op->type->noun, op->name);
+    return batch_fail(batch, ADMIN_UNEXPECTED);
+}
+
+/* A front end that read the record again afterwards might find another operator's change in it. */
+static bool copy_outcome(struct batch *batch, const struct admin_op *op)
+{
+    struct admin_result *result = batch->result;
+    if (op->verb >= ADMIN_REMOVE)
+        return true;
+    const struct batch_entry *entry =
+        batch_find(batch, op->type, op->record ? result->names.items[0] : op->name);
+    if (!entry || !entry->after)
+        return entry != NULL;
+    result->type = op->type;
+    result->record = calloc(1, op->type->size);
+    return (result->record && record_copy(op->type, result->record, entry->after)) ||
+           batch_lacks_memory(batch);
+}
+
 static bool stage(struct admin_request *request)
 {
     struct batch *batch = &request->batch;
@@ -115,13 +147,13 @@ static bool stage(struct admin_request *request)
         batch->error->op = batch->op;
         if (request->count > 1 && op->verb >= ADMIN_APPLY_POLICY)
             return error_set(&batch->error->text, "that operation must be alone in its batch");
-        if (!authorize(batch, op))
+        if (!authorize(batch, op) || !check_expected(batch, op))
             return false;
         bool is_issued = batch->issuer && op->verb == ADMIN_ADD;
         if (!(is_issued ? stage_issue : verbs[op->verb].stage)(batch, op))
             return false;
     }
-    if (!batch_check(batch))
+    if (!batch_check(batch) || !copy_outcome(batch, &request->ops[0]))
         return false;
     batch->error->op = request->count;
     return request->ops[0].verb != ADMIN_APPLY_POLICY ||

@@ -29,7 +29,7 @@ enum admin_verb {
 
     /* `type` and `name`. */
     ADMIN_EDIT,   /* with `edit` */
-    ADMIN_ROTATE, /* an agent's key, or a secret's `value`; `edit` may be set too */
+    ADMIN_ROTATE, /* an agent's key, a secret's `value` or an operator's `token`; also `edit` */
     ADMIN_PAUSE,
     ADMIN_RESUME,
     ADMIN_REMOVE, /* and whatever exists only for that record */
@@ -61,8 +61,11 @@ struct admin_op {
      * operator's edit is lost, and may be run again on another copy.
      */
     bool (*edit)(void *context, struct record *draft, struct error *error);
-    void *context;
+    /* Unless NULL, it must accept the named record as this batch's transaction finds it. */
+    bool (*is_expected)(void *context, const struct record *stored);
+    void *context;              /* of those two */
     const struct secret *value; /* a secret's new value, as it was given */
+    const char *token;          /* an operator's new one */
     const cJSON *document;
     const struct ca_root *ca;
     int64_t duration_ms;
@@ -77,6 +80,9 @@ struct admin_result {
     struct text_list warnings;
     struct text_list names; /* for each operation that adds: its record's, or its duplicate's */
     int64_t handover_ms;    /* when a new CA begins to sign, unless it does at once */
+    /* What the first operation has added or changed, as the batch leaves it; else NULL. */
+    const struct record_type *type;
+    struct record *record;
 
     /* Of ADMIN_APPLY_POLICY. */
     struct text_list differences;
@@ -91,6 +97,7 @@ struct admin_error {
         ADMIN_INVALID,
         ADMIN_NOT_FOUND,
         ADMIN_CONFLICT,
+        ADMIN_UNEXPECTED, /* see `is_expected` */
         ADMIN_DENIED,
         ADMIN_UNAVAILABLE, /* the store or the log failed, and the operations may be sound */
     } code;

@@ -229,6 +229,11 @@ static bool remove_owned_agents(struct batch *batch, enum record_link link, cons
     return is_done;
 }
 
+bool batch_remove_captured(struct batch *batch, const char *capture)
+{
+    return unlink_all(batch, &secret_record_type, LINK_CAPTURE, capture);
+}
+
 bool batch_remove(struct batch *batch, const struct record_type *type, const char *name)
 {
     struct batch_entry *entry = batch_require(batch, type, name);
@@ -243,7 +248,7 @@ bool batch_remove(struct batch *batch, const struct record_type *type, const cha
     case RECORD_AGENT:
         return unlink_agent(batch, name);
     case RECORD_CAPTURE:
-        return unlink_all(batch, &secret_record_type, LINK_CAPTURE, name);
+        return batch_remove_captured(batch, name);
     case RECORD_OPERATOR:
         return remove_owned_agents(batch, LINK_ISSUER, name);
     case RECORD_IDENTITY:

@@ -14,6 +14,9 @@
 static bool blame(struct batch *batch, const struct batch_entry *entry)
 {
     batch->error->op = entry->op;
+    /* What is missing here is something that the record refers to, and not the record itself. */
+    if (batch->error->code == ADMIN_NOT_FOUND)
+        batch->error->code = ADMIN_INVALID;
     return entry->place && error_prefix(&batch->error->text, "%s", entry->place);
 }
 

@@ -89,6 +89,39 @@ void property_append_value(struct buffer *out, const struct property *property)
     }
 }
 
+void property_write(struct json_writer *json, const struct property *property)
+{
+    char moment[MOMENT_TEXT_SIZE];
+    switch (property->kind) {
+    case PROPERTY_TEXT:
+        json_string(json, property->key, property->text);
+        break;
+    case PROPERTY_LIST:
+        json_open(json, property->key, '[');
+        for (size_t i = 0; i < property->list->count; i++)
+            json_string(json, NULL, property->list->items[i]);
+        json_close(json, ']');
+        break;
+    case PROPERTY_SWITCH:
+        json_bool(json, property->key, property->on);
+        break;
+    case PROPERTY_MOMENT:
+        moment_format(property->wall_ms, moment);
+        json_string(json, property->key, property->wall_ms ? moment : NULL);
+        break;
+    case PROPERTY_DURATION:
+        duration_format(property->duration_ms, moment);
+        json_string(json, property->key, moment);
+        break;
+    case PROPERTY_NUMBER:
+        if (property_is_absent(property))
+            json_string(json, property->key, NULL);
+        else
+            json_number(json, property->key, (uint64_t)property->number);
+        break;
+    }
+}
+
 static void begin_word(struct buffer *out, const struct property *property)
 {
     buffer_printf(out, "%s%s=", buffer_length(out) ? " " : "", property->key);

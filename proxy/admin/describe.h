@@ -45,6 +45,8 @@ void properties_add(struct properties *properties, struct property property);
 struct property *properties_find(struct properties *properties, const char *key);
 bool property_is_absent(const struct property *property);
 void property_append_value(struct buffer *out, const struct property *property);
+/* As a member of a JSON object. */
+void property_write(struct json_writer *json, const struct property *property);
 /* As `key=value` words, without what is absent or off. */
 void properties_append_summary(struct buffer *out, const struct properties *properties);
 

@@ -75,6 +75,7 @@ MUST_CHECK struct batch_entry *batch_put(struct batch *batch, const struct recor
  * and the agents of an issuer or an identity.
  */
 MUST_CHECK bool batch_remove(struct batch *batch, const struct record_type *type, const char *name);
+MUST_CHECK bool batch_remove_captured(struct batch *batch, const char *capture);
 /* As record_load_linked: stored records, which the batch may have changed since. */
 MUST_CHECK bool batch_load_linked(struct batch *batch, const struct record_type *type,
                                   enum record_link link, const char *name,
@@ -99,6 +100,8 @@ MUST_CHECK bool batch_check(struct batch *batch);
 typedef bool admin_stage(struct batch *batch, const struct admin_op *op);
 admin_stage stage_add, stage_issue, stage_edit, stage_pause, stage_remove, stage_expire,
     stage_disclose, stage_answer, stage_ca, stage_policy, stage_restore;
+/* Fails while a capture that is to change or go, as a side effect, holds a token that is in use. */
+MUST_CHECK bool check_no_login_is_lost(struct batch *batch, const struct capture_record *capture);
 /* These follow stage_policy, once the batch has been checked. */
 MUST_CHECK admin_stage lint_policy;
 MUST_CHECK bool report_policy(struct batch *batch);

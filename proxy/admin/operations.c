@@ -214,8 +214,11 @@ static bool rotate(struct batch *batch, const struct admin_op *op, struct record
     if (op->type == &secret_record_type)
         return secret_record_rotate((struct secret_record *)record, op->value, batch->now_ms,
                                     error);
+    if (op->type == &operator_record_type)
+        return operator_record_rotate((struct operator_record *)record, op->token, batch->now_ms,
+                                      error);
     if (op->type != &agent_record_type)
-        return error_set(error, "a %s has nothing to rotate", op->type->noun);
+        return error_set(error, "no %s has anything to rotate", op->type->noun);
     struct agent_record *agent = (struct agent_record *)record;
     if (agent->keyless)
         return error_set(error,
@@ -243,6 +246,74 @@ static bool warn_of_lifted_limits(struct batch *batch, const struct batch_entry 
     return true;
 }
 
+/* No item shows the logins that a capture has taken, and any edit makes it another capture. */
+bool check_no_login_is_lost(struct batch *batch, const struct capture_record *capture)
+{
+    SCOPED(secret_records_release) struct secret_records secrets = {0};
+    if (!batch_load_linked(batch, &secret_record_type, LINK_CAPTURE, capture->record.name,
+                           &secrets.all))
+        return false;
+    for (size_t i = 0; i < secrets.count; i++) {
+        const struct secret_record *secret = &secrets.items[i];
+        const struct batch_entry *entry =
+            batch_peek(batch, &secret_record_type, secret->record.name);
+        if ((entry && entry->is_removed) || record_is_expired(secret->expires_ms, batch->now_ms))
+            continue;
+        error_set(&batch->error->text,
+                  "changing or removing the one for %s would lose the login of %s; if that is "
+                  "meant, first run 'coatcheck capture rm %s'",
+                  capture->pattern, secret->captured.agent, capture->record.name);
+        return batch_fail(batch, ADMIN_CONFLICT);
+    }
+    return true;
+}
+
+static bool check_no_duplicate(struct batch *batch, const struct batch_entry *entry)
+{
+    const struct record_type *type = entry->type;
+    const void *edited = entry->after;
+    struct record_array siblings = {0};
+    bool is_alone = load_siblings(batch, type, record_agent(type, edited), &siblings);
+    for (size_t i = 0; is_alone && i < siblings.count; i++) {
+        const struct record *other = record_at(type, siblings, i);
+        if (text_equal(other->name, entry->name) ||
+            !(type == &rule_record_type ? rule_record_same((const void *)other, edited)
+                                        : capture_record_conflicts((const void *)other, edited)))
+            continue;
+        error_set(&batch->error->text, "that would repeat the %s %s", type->noun, other->name);
+        is_alone = batch_fail(batch, ADMIN_CONFLICT);
+    }
+    record_release_all(type, &siblings);
+    return is_alone;
+}
+
+/* What was approved, captured or minted under the old settings does not carry over to the new. */
+static bool void_earlier_state(struct batch *batch, const struct batch_entry *entry)
+{
+    struct rule_record *rule = (struct rule_record *)entry->after;
+    struct agent_record *agent = (struct agent_record *)entry->after;
+    switch (entry->type->id) {
+    case RECORD_SECRET:
+        secret_record_void_tokens((struct secret_record *)entry->after);
+        return true;
+    case RECORD_AGENT:
+        if (entry->before && ((const struct agent_record *)entry->before)->ask_unlisted &&
+            !agent->ask_unlisted)
+            text_list_clear(&agent->exemptions);
+        return true;
+    case RECORD_RULE:
+        text_list_clear(&rule->exemptions);
+        return check_no_duplicate(batch, entry) && warn_of_tunnels(batch, rule);
+    case RECORD_CAPTURE:
+        return check_no_duplicate(batch, entry) &&
+               (!entry->before ||
+                check_no_login_is_lost(batch, (const struct capture_record *)entry->before)) &&
+               batch_remove_captured(batch, entry->name);
+    default:
+        return true;
+    }
+}
+
 bool stage_edit(struct batch *batch, const struct admin_op *op)
 {
     struct batch_entry *entry = begin_edit(batch, op);
@@ -253,8 +324,8 @@ bool stage_edit(struct batch *batch, const struct admin_op *op)
     entry->is_checked = true;
     if (op->verb != ADMIN_ROTATE && !batch_entry_is_changed(entry))
         return true;
-    if (op->type == &secret_record_type)
-        secret_record_void_tokens((struct secret_record *)entry->after);
+    if (!void_earlier_state(batch, entry))
+        return false;
     SUMMARY(summary);
     describe_changes(&summary, op->type, entry->before ? entry->before : entry->after, entry->after,
                      batch->now_ms);

@@ -9,23 +9,12 @@
 
 #include "proxy/admin/internal.h"
 #include "proxy/audit/json.h"
-#include "proxy/base/counter_map.h"
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
-#include "tokenizer/base/duration.h"
 
 enum {
     POLICY_VERSION = 1,
     FILE_LENGTH_MAX = 16 * 1024 * 1024,
-};
-
-const struct policy_section policy_sections[RECORD_TYPE_COUNT] = {
-    [RECORD_SECRET] = {"secrets", &secret_record_type, true},
-    [RECORD_AGENT] = {"agents", &agent_record_type, true},
-    [RECORD_RULE] = {"rules", &rule_record_type, false},
-    [RECORD_CAPTURE] = {"captures", &capture_record_type, false},
-    [RECORD_OPERATOR] = {"operators", &operator_record_type, true},
-    [RECORD_IDENTITY] = {"identities", &identity_record_type, true},
 };
 
 bool policy_includes(const struct record_type *type, const struct record *record)
@@ -40,53 +29,12 @@ bool policy_includes(const struct record_type *type, const struct record *record
 
 /* Writing */
 
-/* Times are stored as numbers, and written as people read them. */
-static void write_field(struct json_writer *json, const struct record *record,
-                        const struct record_field *field)
-{
-    if (field->type != FIELD_TIME && field->type != FIELD_SPAN) {
-        record_write_field(json, record, field);
-        return;
-    }
-    int64_t ms = *(const int64_t *)record_field_at(record, field);
-    if (!ms)
-        return;
-    char text[MOMENT_TEXT_SIZE];
-    if (field->type == FIELD_TIME)
-        moment_format(ms, text);
-    else
-        duration_format(ms, text);
-    json_string(json, field->key, text);
-}
-
-static void append_item(struct buffer *out, const struct record_type *type,
-                        const struct record *record)
-{
-    struct json_writer json = {out, .keeps_bytes = true};
-    json_open(&json, NULL, '{');
-    if (policy_sections[type->id].is_named)
-        json_string(&json, "name", record->name);
-    for (size_t i = 0; i < type->field_count; i++) {
-        if (!type->fields[i].is_local)
-            write_field(&json, record, &type->fields[i]);
-    }
-    json_close(&json, '}');
-}
-
-/* NULL without memory. */
-static cJSON *make_item(const struct record_type *type, const struct record *record)
-{
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(STORE_SIZE_MAX);
-    append_item(&text, type, record);
-    return text.failed ? NULL : cJSON_Parse(buffer_string(&text));
-}
-
 char *policy_identity(const struct record_type *type, const struct record *record)
 {
     if (policy_sections[type->id].is_named)
         return strdup(record->name);
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(STORE_SIZE_MAX);
-    append_item(&text, type, record);
+    policy_append_item(&text, type, record);
     const char *item = buffer_string(&text);
     return text.failed ? NULL : strdup(item);
 }
@@ -159,7 +107,8 @@ static bool add_section(cJSON *document, const struct policy_section *section,
     cJSON *list = cJSON_AddArrayToObject(document, section->key);
     bool is_added = is_loaded && list && list_records(&listing, section->type, records);
     for (size_t i = 0; is_added && i < listing.count; i++)
-        is_added = cJSON_AddItemToArray(list, make_item(section->type, listing.items[i].record));
+        is_added =
+            cJSON_AddItemToArray(list, policy_make_item(section->type, listing.items[i].record));
     record_release_all(section->type, &records);
     return is_added || (is_loaded && error_no_memory(error));
 }
@@ -298,82 +247,6 @@ cJSON *policy_read(const char *path, struct error *error)
     return NULL;
 }
 
-static bool blame_value(const struct record_field *field, struct error *error)
-{
-    static const char *const shapes[] = {
-        [FIELD_TEXT] = "a string",
-        [FIELD_OPTIONAL_TEXT] = "a string",
-        [FIELD_LIST] = "a list of strings",
-        [FIELD_TIME] = "a time, as in \"2026-01-31T09:30:00Z\"",
-        [FIELD_SPAN] = "a duration, as in \"12h\"",
-        [FIELD_NUMBER] = "a whole number above 0",
-        [FIELD_FLAG] = "true or false",
-    };
-    if (field->type != FIELD_CHOICE)
-        return error_set(error, "\"%s\" must be %s", field->key, shapes[field->type]);
-    SCOPED(buffer_release) struct buffer choices = BUFFER_UP_TO(ERROR_TEXT_MAX);
-    for (size_t i = 0; field->choices[i]; i++)
-        buffer_printf(&choices, "%s\"%s\"", i ? " or " : "", field->choices[i]);
-    return error_set(error, "\"%s\" must be %s", field->key, buffer_string(&choices));
-}
-
-/* A duration would be a moment too, but another one at each apply. */
-static bool parse_time(const struct record_field *field, const char *text, int64_t *ms)
-{
-    if (field->type == FIELD_SPAN)
-        return duration_parse(slice_of(text), ms, ERROR_IGNORED);
-    return strchr(text, '-') && moment_parse(text, 0, ms, ERROR_IGNORED) && *ms > 0;
-}
-
-static bool check_distinct(const struct record_field *field, const cJSON *list, struct error *error)
-{
-    SCOPED(counter_map_release) struct counter_map seen = {0};
-    for (const cJSON *item = list->child; item; item = item->next) {
-        struct counter_map_row *row = NULL;
-        if (!counter_map_count(&seen, item->valuestring, &row, error))
-            return false;
-        if (row && row->count > 1)
-            return error_set(error, "\"%s\" has \"%.128s\" twice", field->key, row->text);
-    }
-    return true;
-}
-
-static bool read_field(const struct record_field *field, const cJSON *value, struct record *record,
-                       struct error *error)
-{
-    if (value && (field->type == FIELD_TIME || field->type == FIELD_SPAN)) {
-        int64_t ms = 0;
-        if (!cJSON_IsString(value) || !parse_time(field, value->valuestring, &ms))
-            return blame_value(field, error);
-        memcpy(record_field_at(record, field), &ms, sizeof ms);
-        return true;
-    }
-    /* Zero is how "no limit" is stored, which is not what its writer would mean. */
-    bool is_zero = value && field->type == FIELD_NUMBER && value->valuedouble == 0;
-    if (is_zero || !record_set_field(record, field, value))
-        return blame_value(field, error);
-    return !value || field->type != FIELD_LIST || check_distinct(field, value, error);
-}
-
-/* Makes a record say what an item says. What the item leaves out is cleared. */
-static bool read_item(const struct policy_section *section, const cJSON *item,
-                      struct record *record, struct error *error)
-{
-    SCOPED(json_free) cJSON *present = make_item(section->type, record);
-    for (size_t i = 0; i < section->type->field_count; i++) {
-        const struct record_field *field = &section->type->fields[i];
-        const cJSON *value = cJSON_GetObjectItemCaseSensitive(item, field->key);
-        value = cJSON_IsNull(value) ? NULL : value;
-        /* So a time keeps its milliseconds, and a secret the variable that it must have. */
-        bool stays = value ? cJSON_Compare(cJSON_GetObjectItemCaseSensitive(present, field->key),
-                                           value, true)
-                           : section->is_named && field->type == FIELD_TEXT;
-        if (!stays && !field->is_local && !read_field(field, value, record, error))
-            return false;
-    }
-    return true;
-}
-
 /* Applying */
 
 /* The work on one list. */
@@ -439,7 +312,7 @@ static bool stage_item(struct list_update *update, const cJSON *item, const char
     struct error *error = &batch->error->text;
     const struct record_type *type = update->section->type;
     struct record *draft = &update->draft.record;
-    if (!start_draft(update, item) || !read_item(update->section, item, draft, error))
+    if (!start_draft(update, item) || !policy_read_item(type, item, draft, error))
         return false;
     if (!policy_includes(type, draft))
         return error_set(error, "what was captured, or is of one 'run', has no place in a policy");
@@ -462,25 +335,6 @@ static bool stage_item(struct list_update *update, const cJSON *item, const char
     return entry && record_set_text(&entry->place, place, error);
 }
 
-/* A file cannot show the logins that a capture has taken, and any edit makes it another capture. */
-static bool check_no_login_is_lost(struct batch *batch, const struct capture_record *capture)
-{
-    SCOPED(secret_records_release) struct secret_records secrets = {0};
-    if (!batch_load_linked(batch, &secret_record_type, LINK_CAPTURE, capture->record.name,
-                           &secrets.all))
-        return false;
-    for (size_t i = 0; i < secrets.count; i++) {
-        const struct secret_record *secret = &secrets.items[i];
-        if (!is_removed(batch, &secret_record_type, &secret->record) &&
-            !record_is_expired(secret->expires_ms, batch->now_ms))
-            return error_set(&batch->error->text,
-                             "captures: changing or removing the one for %s would lose the login "
-                             "of %s; if that is meant, first run 'coatcheck capture rm %s'",
-                             capture->pattern, secret->captured.agent, capture->record.name);
-    }
-    return true;
-}
-
 static bool stage_unlisted(struct batch *batch, const struct record_type *type,
                            const struct record *record)
 {
@@ -489,7 +343,8 @@ static bool stage_unlisted(struct batch *batch, const struct record_type *type,
                batch_lacks_memory(batch);
     return is_removed(batch, type, record) ||
            ((type != &capture_record_type ||
-             check_no_login_is_lost(batch, (const struct capture_record *)record)) &&
+             check_no_login_is_lost(batch, (const struct capture_record *)record) ||
+             error_prefix(&batch->error->text, "captures")) &&
             batch_remove(batch, type, record->name));
 }
 
@@ -552,11 +407,11 @@ static bool report_entry(struct batch *batch, const struct listed_record *item)
     SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(STORE_SIZE_MAX);
     if (!entry->before || !entry->after) {
         buffer_printf(&line, "%c %s ", entry->after ? '+' : '-', type->noun);
-        append_item(&line, type, item->record);
+        policy_append_item(&line, type, item->record);
         return note_difference(batch, &line);
     }
-    SCOPED(json_free) cJSON *before = make_item(type, entry->before);
-    SCOPED(json_free) cJSON *after = make_item(type, entry->after);
+    SCOPED(json_free) cJSON *before = policy_make_item(type, entry->before);
+    SCOPED(json_free) cJSON *after = policy_make_item(type, entry->after);
     bool is_done = (before && after) || batch_lacks_memory(batch);
     for (size_t i = 0; is_done && i < type->field_count; i++) {
         const struct record_field *field = &type->fields[i];

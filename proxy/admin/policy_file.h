@@ -7,20 +7,11 @@
  */
 #pragma once
 
-#include "proxy/store/records.h"
+#include "proxy/admin/policy_item.h"
 
 enum {
     POLICY_PLACE_SIZE = 64 + RECORD_NAME_LENGTH_MAX
 };
-
-struct policy_section {
-    const char *key;
-    const struct record_type *type;
-    bool is_named; /* else an item is known by what it says, since ids differ between homes */
-};
-
-/* By record_type_id. */
-extern const struct policy_section policy_sections[RECORD_TYPE_COUNT];
 
 /* These belong to the caller. */
 MUST_CHECK cJSON *policy_export(struct store_txn *txn, struct error *error);

@@ -66,7 +66,7 @@ bool api_apply(struct api_call *call, const struct admin_op *ops, size_t count,
     static const enum problem problems[] = {
         [ADMIN_INVALID] = PROBLEM_INVALID,         [ADMIN_NOT_FOUND] = PROBLEM_NOT_FOUND,
         [ADMIN_CONFLICT] = PROBLEM_CONFLICT,       [ADMIN_DENIED] = PROBLEM_FORBIDDEN,
-        [ADMIN_UNAVAILABLE] = PROBLEM_UNAVAILABLE,
+        [ADMIN_UNAVAILABLE] = PROBLEM_UNAVAILABLE, [ADMIN_UNEXPECTED] = PROBLEM_PRECONDITION_FAILED,
     };
     SCOPED(admin_result_release) struct admin_result unwanted = {0};
     result = result ? result : &unwanted;

@@ -1,6 +1,7 @@
 #include "proxy/api/route.h"
 
 static const struct api_route *const tables[] = {
+    record_routes,
     approval_routes,
     log_routes,
     server_routes,

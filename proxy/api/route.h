@@ -79,6 +79,7 @@ struct api_route {
     enum admin_verb verb;
 };
 
+extern const struct api_route record_routes[];
 extern const struct api_route approval_routes[], log_routes[], server_routes[];
 
 /* All of them, in the order of the document. NULL past the last. */

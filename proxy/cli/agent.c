@@ -1,4 +1,5 @@
 /* `agent add`, `list`, `show`, `edit`, `rotate`, `rm`, `pause` and `resume`. */
+#include "proxy/admin/usage.h"
 #include "proxy/base/clock.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/property.h"
@@ -71,19 +72,11 @@ const struct command agent_add_command = {
     .run = run_add,
 };
 
-static bool describe_usage(struct call *call, const struct home *home, const struct record *record,
-                           struct properties *properties)
-{
-    const struct agent_record *agent = (const struct agent_record *)record;
-    return properties_add_spent(call, home, &agent_record_type, record, agent->token_budget,
-                                properties);
-}
-
 static bool run_list(struct call *call)
 {
     static const char *const columns[] = {"name", "status", "from", "expires", "secrets", NULL};
     SCOPED(home_close) struct home *home = call_open_home(call);
-    return listing_print_records(call, home, &agent_record_type, columns, describe_usage);
+    return listing_print_records(call, home, &agent_record_type, columns, NULL);
 }
 
 const struct command agent_list_command = {
@@ -104,7 +97,7 @@ static bool run_show(struct call *call)
     store_abort(&txn);
     struct properties properties =
         describe_record(&agent_record_type, &agent.record, clock_wall_ms());
-    return describe_usage(call, home, &agent.record, &properties) &&
+    return describe_usage(home, &agent_record_type, &agent.record, &properties, &call->error) &&
            properties_show(call, &properties);
 }
 

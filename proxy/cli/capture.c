@@ -10,26 +10,25 @@
 #include "proxy/policy/model/pattern.h"
 #include "tokenizer/base/duration.h"
 
-#define DEFAULT_LIFETIME "30d"
-
 static const struct list_setting field_setting = {
     .replace = {"field", "/POINTER", true, .help = "A field of the response that holds a token",
                 "fields"},
 };
 static const struct list_setting host_setting = {
     .replace = {"host", "PATTERN", true, .help = "Where the tokens may be swapped in", "hosts"},
-    .check_new = setting_check_host,
+    .check_new = typed_check_host,
 };
 static const struct list_setting slot_setting = {
     .replace = {"in", "SLOT", true, .help = "Their place in a request there; or default", "slots",
                 "default"},
-    .check_new = setting_check_slot,
+    .check_new = typed_check_slot,
 };
 static const struct cli_option preset_option = {
     "preset", "NAME", .help = "Take the endpoint, the fields and the hosts from this preset"};
 static const struct cli_option lifetime_option = {
     "ttl", "DURATION",
-    .help = "Tokens expire this long after their last refresh; " DEFAULT_LIFETIME, "lifetime"};
+    .help = "Tokens expire this long after their last refresh; " CAPTURE_LIFETIME_USUAL,
+    "lifetime"};
 
 static bool begin_from_preset(struct call *call, const char *name, struct capture_record *capture)
 {
@@ -58,7 +57,7 @@ static bool read_capture(struct call *call, struct capture_record *capture)
     if (!(preset ? begin_from_preset(call, preset, capture)
                  : capture_record_init(capture, call->operands[0], clock_wall_ms(), &call->error)))
         return false;
-    return duration_parse(SLICE(DEFAULT_LIFETIME), &capture->lifetime_ms, &call->error) &&
+    return duration_parse(SLICE(CAPTURE_LIFETIME_USUAL), &capture->lifetime_ms, &call->error) &&
            settings_apply(call, &capture_record_type, &capture->record) &&
            (capture_record_check(capture, &call->error) || call_blame(call, NULL));
 }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "proxy/admin/admin.h"
+#include "proxy/base/spelling.h"
 #include "proxy/cli/output.h"
 #include "proxy/store/home.h"
 #include "proxy/store/load.h"
@@ -162,14 +163,3 @@ MUST_CHECK bool call_apply_one(struct call *call, struct admin_op op, struct adm
 
 /* A command's `run`: applies its verb to the record that the first operand names. */
 MUST_CHECK bool call_apply_verb(struct call *call);
-
-/* Guessing which name a mistyped word was meant to be. */
-
-/* Start with only `typed` set. It borrows that and the candidates. */
-struct spelling {
-    struct slice typed;
-    const char *best; /* NULL while nothing has come close */
-    size_t distance;
-};
-
-void spelling_consider(struct spelling *spelling, const char *candidate);

@@ -17,17 +17,10 @@ bool preset_load_list(struct call *call, struct preset_list *preset_list)
 const struct preset *preset_require(struct call *call, const struct preset_list *preset_list,
                                     const char *name)
 {
-    const struct preset *preset = preset_list_find(preset_list, name);
-    if (preset)
-        return preset;
-    struct spelling guess = {.typed = slice_of(name)};
-    for (size_t i = 0; i < preset_list->count; i++)
-        spelling_consider(&guess, preset_list->items[i].name);
-    if (guess.best)
-        call_misuse(call, "there is no such preset; did you mean %s?", guess.best);
-    else
-        call_misuse(call, "there is no such preset; 'coatcheck preset list' shows them all");
-    return NULL;
+    const struct preset *preset = preset_list_require(preset_list, name, &call->error);
+    if (!preset)
+        call_blame(call, NULL);
+    return preset;
 }
 
 void preset_add_advice(const struct preset_list *preset_list, struct overlay *overlay)

@@ -7,11 +7,6 @@
 /* Prints a line for each, or with --json one object. */
 MUST_CHECK bool properties_show(struct call *call, const struct properties *properties);
 
-/* Adds `tokens_spent` for an agent or a secret. `token_budget` may be NULL. */
-MUST_CHECK bool properties_add_spent(struct call *call, const struct home *home,
-                                     const struct record_type *type, const struct record *record,
-                                     const char *token_budget, struct properties *properties);
-
 /*
  * What a `list` command prints: a table, or with --json one array. `columns` are the keys that the
  * table shows, then NULL. JSON has every key. The caller releases the table.

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "proxy/admin/usage.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
@@ -11,7 +12,6 @@
 #include "proxy/cli/settings.h"
 #include "proxy/cli/value.h"
 #include "proxy/preset/gateway.h"
-#include "proxy/state/meter.h"
 
 /* Spares the operator from typing a value for a command that is bound to fail. */
 static bool check_name_is_free(struct call *call, struct home *home, const char *name)
@@ -83,8 +83,7 @@ static bool run_add(struct call *call)
     struct field gateway = {0};
     SCOPED(secret_record_release) struct secret_record draft = {0};
     if (!setting_check_name(call, &secret_record_type) ||
-        !secret_choose_preset(call, &preset_list, &preset) ||
-        !secret_choose_kind(call, preset, &kind) ||
+        !secret_choose_start(call, &preset_list, &preset, &kind) ||
         !record_set_text(&draft.kind, kind, &call->error) ||
         !configure(call, preset, &gateway, &draft))
         return false;
@@ -132,37 +131,11 @@ const struct command secret_add_command = {
     .run = run_add,
 };
 
-/* Adds what the record does not tell: what is used of its limits, and when the value itself
- * expires. */
-static bool describe_usage(struct call *call, const struct home *home, const struct record *record,
-                           struct properties *properties)
-{
-    const struct secret_record *secret = (const struct secret_record *)record;
-    int64_t used = 0;
-    if (secret->uses && !meter_read_uses(home, record, &used, &call->error))
-        return false;
-    int64_t left = used < secret->uses ? secret->uses - used : 0;
-    properties_add(properties, (struct property){"uses_left", PROPERTY_NUMBER,
-                                                 .number = secret->uses ? left : -1});
-    if (!properties_add_spent(call, home, &secret_record_type, record, secret->token_budget,
-                              properties))
-        return false;
-    int64_t value_expires_ms = kind_value_expiry_ms(secret);
-    if (value_expires_ms && (!secret->expires_ms || value_expires_ms < secret->expires_ms))
-        properties_find(properties, "expires")->wall_ms = value_expires_ms;
-    struct property *status = properties_find(properties, "status");
-    if (text_equal(status->text, "active") && record_is_expired(value_expires_ms, clock_wall_ms()))
-        status->text = "expired";
-    else if (text_equal(status->text, "active") && secret->uses && !left)
-        status->text = "exhausted";
-    return true;
-}
-
 static bool run_list(struct call *call)
 {
     static const char *const columns[] = {"name", "status", "env", "expires", "hosts", NULL};
     SCOPED(home_close) struct home *home = call_open_home(call);
-    return listing_print_records(call, home, &secret_record_type, columns, describe_usage);
+    return listing_print_records(call, home, &secret_record_type, columns, NULL);
 }
 
 const struct command secret_list_command = {
@@ -178,23 +151,16 @@ static bool run_show(struct call *call)
     const char *name = call->operands[0];
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(secret_record_release) struct secret_record secret = {0};
-    SCOPED(agent_records_release) struct agent_records agents = {0};
+    SCOPED(secret_holders_release) struct secret_holders holders = {0};
     SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
-    if (!txn || !secret_record_get(txn, name, &secret, &call->error) ||
-        !record_load_linked(&agent_record_type, txn, LINK_SECRET, name, &agents.all, &call->error))
+    if (!txn || !secret_record_get(txn, name, &secret, &call->error))
         return false;
-    store_abort(&txn);
-    SCOPED(text_list_clear) struct text_list holders = {0};
-    bool is_listed = true;
-    for (size_t i = 0; is_listed && i < agents.count; i++)
-        is_listed = text_list_append(&holders, agents.items[i].record.name);
-    if (!is_listed || (secret.captured.agent && !text_list_append(&holders, secret.captured.agent)))
-        return error_no_memory(&call->error);
     struct properties properties =
         describe_record(&secret_record_type, &secret.record, clock_wall_ms());
-    properties_add(&properties,
-                   (struct property){"agents", PROPERTY_LIST, .list = &holders, .absent = "none"});
-    return describe_usage(call, home, &secret.record, &properties) &&
+    if (!describe_holders(txn, &secret, &holders, &properties, &call->error))
+        return false;
+    store_abort(&txn);
+    return describe_usage(home, &secret_record_type, &secret.record, &properties, &call->error) &&
            properties_show(call, &properties);
 }
 

@@ -1,7 +1,6 @@
 #include "proxy/cli/secret_settings.h"
 
-#include <stdlib.h>
-
+#include "proxy/admin/secret_draft.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/preset.h"
 #include "proxy/cli/settings.h"
@@ -34,21 +33,21 @@ static const struct list_setting hosts = {
      .check = check_host},
     {"add-host", "PATTERN", true, .help = "Add to the destinations"},
     {"remove-host", "PATTERN", true, .help = "Remove from the destinations"},
-    .check_new = setting_check_host,
+    .check_new = typed_check_host,
 };
 static const struct list_setting companions = {
     {"companion", "PATTERN", true, .help = "Allowed with it; takes tokens of its own",
      .check = check_host},
     {"add-companion", "PATTERN", true, .help = "Add to the companions"},
     {"remove-companion", "PATTERN", true, .help = "Remove from the companions"},
-    .check_new = setting_check_host,
+    .check_new = typed_check_host,
 };
 static const struct list_setting slots = {
     {"in", "SLOT", true, .help = "Its place in a request; or default", .clear_word = "default",
      check_slot},
     {"add-in", "SLOT", true, .help = "Add to the slots"},
     {"remove-in", "SLOT", true, .help = "Remove from the slots"},
-    .check_new = setting_check_slot,
+    .check_new = typed_check_slot,
 };
 
 static const struct list_setting minting = {
@@ -162,22 +161,6 @@ const struct cli_option *const secret_edit_options[] = {
     NULL,
 };
 
-bool secret_choose_kind(struct call *call, const struct preset *preset, const char **kind)
-{
-    const char *name = call_value(call, &kind_option);
-    const struct kind *chosen =
-        kind_find(!name && preset ? preset->secret.kind : name, &call->error);
-    if (!chosen)
-        return call_blame(call, &kind_option);
-    /* A minted token goes wherever a static one would. */
-    if (preset && chosen != kind_find(preset->secret.kind, &call->error) &&
-        (preset->secret.kind || !chosen->request_token))
-        return call_misuse(call, "the preset %s is for another kind of secret; add --preset none",
-                           preset->name);
-    *kind = chosen == &static_kind ? NULL : chosen->name;
-    return true;
-}
-
 static void drop_values(struct text_list *options, const char *name)
 {
     for (size_t i = options->count; i--;) {
@@ -202,55 +185,26 @@ static bool apply_kind_option(struct call *call, const struct cli_option *option
     return true;
 }
 
-/* Only by the difference, so that what the operator has added or removed stays so. */
-static bool move_hosts(struct call *call, struct secret_record *secret,
-                       const struct text_list *before)
-{
-    SCOPED(text_list_clear) struct text_list after = {0};
-    if (!kind_list_hosts(secret, &after, &call->error))
-        return call_blame(call, NULL);
-    for (size_t i = 0; i < before->count; i++) {
-        if (!text_list_has(&after, before->items[i]))
-            text_list_remove(&secret->hosts, before->items[i]);
-    }
-    for (size_t i = 0; i < after.count; i++) {
-        if (!text_list_has(before, after.items[i]) &&
-            !text_list_add(&secret->hosts, after.items[i]))
-            return error_no_memory(&call->error);
-    }
-    return true;
-}
-
 /*
  * Each option that the call gives replaces all of its values. Hosts that the kind made follow its
  * options, unless the call has hosts of its own.
  */
-static bool apply_kind_options(struct call *call, struct secret_record *secret, bool has_hosts)
+static bool apply_kind_options(struct call *call, struct secret_record *secret)
 {
-    bool hosts_follow = kind_has_hosts(kind_of(secret)) && !has_hosts && !secret->guard_only &&
-                        (!secret->hosts.count || secret->hosts_follow_kind);
-    secret->hosts_follow_kind = hosts_follow;
-    SCOPED(text_list_clear) struct text_list before = {0};
-    if (hosts_follow && secret->hosts.count && !kind_list_hosts(secret, &before, &call->error))
-        return false;
-    /* A new secret has no hosts yet, and the options of its preset are as new as those typed. */
-    SCOPED(text_list_clear) struct text_list stored = {0};
-    if (secret->hosts.count && !text_list_add_all(&stored, &secret->kind_options))
+    SCOPED(secret_record_release) struct secret_record earlier = {0};
+    if (!record_copy(&secret_record_type, &earlier.record, &secret->record))
         return error_no_memory(&call->error);
-
     if (call_has(call, &on_leak_option))
         drop_values(&secret->kind_options, mask_toward_option.name);
     for (const struct cli_option *const *option = OPTIONS(KIND_OPTIONS); *option; option++) {
         if (call_has(call, *option) && !apply_kind_option(call, *option, secret))
             return false;
     }
-    if (!kind_check_options(secret, &call->error))
-        return call_blame(call, NULL);
-    /* To name the same services again is to ask for the hosts that they have by now. */
-    if (call_has(call, &service_option) && text_list_same(&stored, &secret->kind_options))
-        text_list_clear(&before);
-    return (!hosts_follow || move_hosts(call, secret, &before)) &&
-           (kind_check_new_options(secret, &stored, &call->error) || call_blame(call, NULL));
+    enum draft_hosts source = call_has(call, &service_option) ? HOSTS_RENEWED : HOSTS_UNTOUCHED;
+    return secret_draft_follow_kind(secret, &earlier,
+                                    call_has(call, &hosts.replace) ? HOSTS_GIVEN : source,
+                                    &call->error) ||
+           call_blame(call, NULL);
 }
 
 static bool apply_list(struct call *call, const struct list_setting *setting, const char *key,
@@ -275,29 +229,20 @@ static bool apply_slots(struct call *call, struct secret_record *secret)
     return apply_list(call, &slots, "slots", secret);
 }
 
-bool secret_choose_preset(struct call *call, struct preset_list *preset_list,
-                          const struct preset **preset)
+bool secret_choose_start(struct call *call, struct preset_list *preset_list,
+                         const struct preset **preset, const char **kind)
 {
-    *preset = NULL;
-    const char *name = call_value(call, &preset_option);
-    if (slice_equal(slice_of(name), SLICE("none")))
-        return true;
-    if (call_switch(call, &guard_only_option, false))
-        return !name ||
-               call_misuse(call, "a secret that is --guard-only is never sent: drop --preset");
-    if (!preset_load_list(call, preset_list))
+    const char *variable = call_value(call, &env_option);
+    const struct secret_start start = {
+        call_value(call, &preset_option), call_value(call, &kind_option),
+        variable ? variable : call->operands[0], call_switch(call, &guard_only_option, false)};
+    if (secret_start_needs_presets(&start) && !preset_load_list(call, preset_list))
         return false;
-    const struct kind *kind = kind_find(call_value(call, &kind_option), ERROR_IGNORED);
-    name = !name && kind ? kind->preset : name;
-    if (!name) {
-        const char *variable = call_value(call, &env_option);
-        *preset = preset_list_find_variable(preset_list, variable ? variable : call->operands[0]);
-        return !*preset || preset_check_patterns(*preset, &call->error);
-    }
-    *preset = preset_require(call, preset_list, name);
-    return *preset && preset_check_patterns(*preset, &call->error) &&
-           ((*preset)->has_secret ||
-            call_misuse(call, "that preset is for rules: 'coatcheck allow --preset %s'", name));
+    return (secret_start_choose_preset(&start, preset_list, preset, &call->error) ||
+            call_blame(call, NULL)) &&
+           (!*preset || preset_check_patterns(*preset, &call->error)) &&
+           (secret_start_choose_kind(&start, *preset, kind, &call->error) ||
+            call_blame(call, kind_find(start.kind, ERROR_IGNORED) ? NULL : &kind_option));
 }
 
 bool secret_is_told_destination(const struct call *call)
@@ -305,72 +250,15 @@ bool secret_is_told_destination(const struct call *call)
     return call_has(call, &hosts.replace) || call_has(call, &preset_option);
 }
 
-static bool move_companion(const struct secret_record *secret, struct slice path,
-                           struct text_list *moved)
-{
-    for (size_t i = 0; i < secret->hosts.count; i++) {
-        const char *host = secret->hosts.items[i];
-        struct pattern pattern;
-        if (!pattern_parse(slice_of(host), PATTERN_SECRET, &pattern, ERROR_IGNORED) ||
-            pattern.path.length)
-            continue;
-        SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(OUTPUT_MAX);
-        size_t length = slice_of(host).length - slice_ends_with(slice_of(host), SLICE("/"));
-        buffer_printf(&text, "%.*s/%.*s", (int)length, host, SLICE_ARGS(path));
-        const char *joined = buffer_string(&text);
-        if (text.failed || !text_list_add(moved, joined))
-            return false;
-    }
-    return true;
-}
-
-/* The path of a companion that lies on one of the vendor's own hosts; else empty. */
-static struct slice path_at_vendor(const struct secret_record *secret, const char *companion,
-                                   char host[static AUTHORITY_TEXT_SIZE])
-{
-    struct slice path = slice_of(companion);
-    bool at_vendor = slice_to_string(slice_cut(&path, '/'), host, AUTHORITY_TEXT_SIZE) &&
-                     text_list_has(&secret->login.usual_hosts, host);
-    return at_vendor ? path : SLICE("");
-}
-
-/*
- * --host replaces the companions too. One that is a path on the vendor's own host moves to each new
- * host that is open as a whole, where it can allow nothing more. --remove-host takes it along.
- */
-static bool apply_companions(struct call *call, struct secret_record *secret)
-{
-    bool replacing = call_has(call, &hosts.replace);
-    if (replacing || call_has(call, &hosts.remove)) {
-        SCOPED(text_list_clear) struct text_list old = secret->companions;
-        secret->companions = (struct text_list){0};
-        for (size_t i = 0; i < old.count; i++) {
-            char host[AUTHORITY_TEXT_SIZE];
-            struct slice path = path_at_vendor(secret, old.items[i], host);
-            bool moves = replacing && path.length;
-            bool stays = !replacing && (!path.length || text_list_has(&secret->hosts, host));
-            if ((moves && !move_companion(secret, path, &secret->companions)) ||
-                (stays && !text_list_add(&secret->companions, old.items[i])))
-                return error_no_memory(&call->error);
-        }
-    }
-    return apply_list(call, &companions, "companions", secret);
-}
-
 static bool apply_destinations(struct call *call, struct secret_record *secret)
 {
-    if (!apply_list(call, &hosts, "hosts", secret) || !apply_companions(call, secret) ||
-        !apply_slots(call, secret))
+    bool is_replacing = call_has(call, &hosts.replace);
+    if (!apply_list(call, &hosts, "hosts", secret))
         return false;
-    if (!secret->hosts.count && !secret->guard_only && secret->preset &&
-        !secret->login.usual_hosts.count)
-        return call_misuse(call, "the preset %s has no host of its own: give --host",
-                           secret->preset);
-    return secret->hosts.count || secret->guard_only ||
-           call_misuse(
-               call,
-               "a secret needs a destination: give --host or --preset, or --guard-only for one "
-               "that is never sent");
+    if ((is_replacing || call_has(call, &hosts.remove)) &&
+        !secret_draft_move_companions(secret, is_replacing))
+        return error_no_memory(&call->error);
+    return apply_list(call, &companions, "companions", secret) && apply_slots(call, secret);
 }
 
 bool secret_apply_settings(struct call *call, struct secret_record *secret)
@@ -378,24 +266,15 @@ bool secret_apply_settings(struct call *call, struct secret_record *secret)
     if (call_switch(call, &guard_only_option, false)) {
         if (call_has(call, &hosts.replace) || call_has(call, &hosts.add))
             return call_misuse(call, "a secret that is --guard-only is never sent: drop --host");
-        text_list_clear(&secret->hosts);
-        text_list_clear(&secret->companions);
-        text_list_clear(&secret->slots);
-        text_list_clear(&secret->methods);
-        text_list_clear(&secret->actions);
-        free(secret->token_budget);
-        secret->token_budget = NULL;
+        secret_draft_drop_destinations(secret);
     }
     if (call_switch(call, &forget_returns_option, false))
         text_list_clear(&secret->returned_by);
     if (call_switch(call, &forget_realms_option, false))
         text_list_clear(&secret->realms);
     return settings_apply(call, &secret_record_type, &secret->record) &&
-           apply_kind_options(call, secret, call_has(call, &hosts.replace)) &&
-           apply_destinations(call, secret) &&
-           (((!secret->env || variable_check_free(secret->env, &call->error)) &&
-             kind_check(secret, &call->error)) ||
-            call_blame(call, NULL));
+           apply_kind_options(call, secret) && apply_destinations(call, secret) &&
+           (secret_draft_check(secret, &call->error) || call_blame(call, NULL));
 }
 
 void secret_warn_of_settings(const struct call *call)
@@ -409,10 +288,9 @@ void secret_warn_of_settings(const struct call *call)
 
 void secret_warn_of_value(const struct secret_record *secret, const struct secret *value)
 {
-    SCOPED(kind_key_release) struct kind_key key = {0};
-    /* White space around a document, or in a key file, is no mistake. */
-    if (kind_key_read(&key, secret, value, ERROR_IGNORED) && !key.kind->read)
-        value_warn(value, key.kind == &static_kind && !secret->guard_only);
+    struct error warning;
+    if (!secret_value_is_guardable(secret, value, &warning))
+        text_notice("warning: %s", warning.text);
 }
 
 bool secret_load(struct call *call, struct home *home, struct secret_record *secret)

@@ -8,12 +8,9 @@
 extern const struct cli_option *const secret_add_options[];
 extern const struct cli_option *const secret_edit_options[];
 
-/* For `secret add`: by --preset, else by the variable's name. It lies in the list, or is NULL. */
-MUST_CHECK bool secret_choose_preset(struct call *call, struct preset_list *preset_list,
-                                     const struct preset **preset);
-/* By --kind, else the preset's, which may be NULL. A static one has no name. */
-MUST_CHECK bool secret_choose_kind(struct call *call, const struct preset *preset,
-                                   const char **kind);
+/* For `secret add`: the preset, which lies in the list, and the kind. Either may be NULL. */
+MUST_CHECK bool secret_choose_start(struct call *call, struct preset_list *preset_list,
+                                    const struct preset **preset, const char **kind);
 /* Whether the call says where the secret goes, with --host or --preset. */
 bool secret_is_told_destination(const struct call *call);
 

@@ -6,24 +6,9 @@
 #include "proxy/base/text.h"
 #include "proxy/policy/model/action.h"
 #include "proxy/policy/model/methods.h"
-#include "proxy/policy/model/path.h"
-#include "proxy/policy/model/pattern.h"
 #include "proxy/policy/model/rate.h"
 #include "proxy/policy/model/requirement.h"
-#include "tokenizer/base/ascii.h"
 #include "tokenizer/base/duration.h"
-#include "tokenizer/swap/slot.h"
-
-/* A glob in another language's syntax would refuse every body. */
-static bool check_requirement(const char *text, struct error *error)
-{
-    struct slice glob = slice_of(text);
-    struct slice pointer = slice_cut(&glob, '=');
-    return !(ascii_is_one_of(pointer.data[pointer.length - 1], " !<>") ||
-             (glob.length && ascii_is_one_of(glob.data[0], " =~^\"'"))) ||
-           error_set(error, "write one = and then the value, with no quotes, spaces or "
-                            "other operator, as in '/to=*@example.com'");
-}
 
 static bool check_rate(const char *text, struct error *error)
 {
@@ -47,7 +32,7 @@ const struct list_setting require_json_setting = {
      "require_json", "none", requirement_check},
     {"add-require-json", "/POINTER=GLOB", true, .help = "Add to what it must hold"},
     {"remove-require-json", "/POINTER=GLOB", true, .help = "Remove from that"},
-    .check_new = check_requirement,
+    .check_new = typed_check_requirement,
 };
 const struct list_setting action_setting = {
     {"action", "KIND:GLOB", true, .help = "Only these actions, as in 'push:agent/*'; or none",
@@ -221,39 +206,12 @@ bool settings_apply(struct call *call, const struct record_type *type, struct re
     return true;
 }
 
-bool setting_check_host(const char *text, struct error *error)
-{
-    return pattern_check_typed(text, PATTERN_SECRET, error);
-}
-
-bool setting_check_slot(const char *text, struct error *error)
-{
-    struct slot slot;
-    if (!slot_parse(slice_of(text), &slot, error))
-        return false;
-    struct slice rest = slot.name;
-    if (slot.kind == SLOT_QUERY || slot.kind == SLOT_FORM)
-        return slice_cut_at_any(&rest, "?#, '\"{<").length == slot.name.length ||
-               error_set(error, "give one parameter's name alone, as in query:key");
-    if (slot.kind != SLOT_PATH)
-        return true;
-    rest = slice_drop(rest, slice_find(rest, SLICE("{}")) + strlen("{}"));
-    char space[GLOB_LENGTH_MAX];
-    return slice_equal(path_fill_variables(rest, space), rest) ||
-           error_set(error, "write * for a variable in a path, as in path:/bot{}/*");
-}
-
 void setting_warn_of_host(const char *text)
 {
-    struct pattern pattern;
-    if (!pattern_parse(slice_of(text), PATTERN_SECRET, &pattern, ERROR_IGNORED))
-        return;
-    if (pattern.hosts == PATTERN_SUBDOMAINS)
-        text_notice("warning: the wildcard %s sends the secret to whoever owns a subdomain, "
-                    "and strangers often can; name the hosts if you can",
-                    text);
-    if (pattern.has_scheme && pattern.scheme == SCHEME_HTTP)
-        text_notice("warning: %s sends the secret unencrypted, to an unverified server", text);
+    SCOPED(text_list_clear) struct text_list warnings = {0};
+    (void)!typed_warn_of_host(text, &warnings);
+    for (size_t i = 0; i < warnings.count; i++)
+        text_notice("warning: %s", warnings.items[i]);
 }
 
 bool setting_check_name(struct call *call, const struct record_type *type)

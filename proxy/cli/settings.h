@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "proxy/admin/typed.h"
 #include "proxy/cli/command.h"
 
 /* The options of a field that is a list, such as --host, --add-host and --remove-host. */
@@ -33,9 +34,6 @@ MUST_CHECK bool settings_apply(struct call *call, const struct record_type *type
 MUST_CHECK bool setting_apply_list(struct call *call, const struct list_setting *setting,
                                    const struct record_field *field, struct record *record);
 
-/* For a `check_new`: of where a secret may go, and of its place in a request. */
-MUST_CHECK bool setting_check_host(const char *text, struct error *error);
-MUST_CHECK bool setting_check_slot(const char *text, struct error *error);
 /* Says on stderr what is risky about a secret's destination. */
 void setting_warn_of_host(const char *text);
 

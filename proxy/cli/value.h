@@ -1,6 +1,7 @@
 /* Taking a secret's value from the operator. It is never an argument, and no message quotes it. */
 #pragma once
 
+#include "proxy/admin/secret_value.h"
 #include "proxy/cli/command.h"
 #include "proxy/policy/model/kind.h"
 
@@ -13,8 +14,6 @@ extern const struct cli_option from_env_option, from_file_option, as_is_option;
 
 /* From where the options say, else from stdin. NULL, with the call's error set, on failure. */
 MUST_CHECK struct secret *value_read(struct call *call, const char *name);
-/* The same for input that is read already. */
-MUST_CHECK struct secret *value_from_input(struct buffer *input, struct error *error);
 
 /* Applies mistake_check_secret(), which may replace `*value`, unless the call has --as-is. */
 MUST_CHECK bool value_check(struct call *call, struct secret **value, const char *name,

@@ -1,6 +1,7 @@
 #include "proxy/preset/preset.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/file.h"
+#include "proxy/base/spelling.h"
 #include "proxy/base/text.h"
 #include "proxy/policy/model/kind.h"
 #include "proxy/policy/model/pattern.h"
@@ -274,6 +275,22 @@ static const struct preset *find_listing(const struct preset_list *preset_list, 
             found = preset;
     }
     return found;
+}
+
+const struct preset *preset_list_require(const struct preset_list *preset_list, const char *name,
+                                         struct error *error)
+{
+    const struct preset *preset = preset_list_find(preset_list, name);
+    if (preset)
+        return preset;
+    struct spelling guess = {.typed = slice_of(name)};
+    for (size_t i = 0; i < preset_list->count; i++)
+        spelling_consider(&guess, preset_list->items[i].name);
+    if (guess.best)
+        error_set(error, "there is no such preset; did you mean %s?", guess.best);
+    else
+        error_set(error, "there is no such preset; 'coatcheck preset list' shows them all");
+    return NULL;
 }
 
 const struct preset *preset_list_find_variable(const struct preset_list *preset_list,

@@ -124,7 +124,10 @@ void preset_list_release(struct preset_list *preset_list);
 
 /* NULL if there is none. */
 const struct preset *preset_list_find(const struct preset_list *preset_list, const char *name);
-/* The same by a variable's usual name. The operator's own come first, and never share one. */
+/* The same, with an error that suggests another name. */
+MUST_CHECK const struct preset *preset_list_require(const struct preset_list *preset_list,
+                                                    const char *name, struct error *error);
+/* By a variable's usual name. The operator's own come first, and never share one. */
 const struct preset *preset_list_find_variable(const struct preset_list *preset_list,
                                                const char *variable);
 /* The coding agent's that has this command. The operator's own come first. */

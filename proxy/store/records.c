@@ -319,6 +319,47 @@ static bool note_name(void *names, struct slice key, struct slice value, struct 
            error_no_memory(error);
 }
 
+struct record_page {
+    struct slice after;
+    size_t limit;
+    struct text_list *names;
+};
+
+static bool note_name_in_page(void *context, struct slice key, struct slice value,
+                              struct error *error)
+{
+    const struct record_page *page = context;
+    return page->names->count == page->limit || slice_compare(key, page->after) <= 0 ||
+           note_name(page->names, key, value, error);
+}
+
+/* The table's sum shows that no record was taken away or put back, and needs none decrypted. */
+bool record_load_page(const struct record_type *type, struct store_txn *txn, const char *after,
+                      size_t limit, struct record_array *array, struct error *error)
+{
+    SCOPED(text_list_clear) struct text_list names = {0};
+    struct record_page page = {slice_of(after), limit, &names};
+    bool is_loaded =
+        store_check_table(txn, record_table(type), error) &&
+        store_each_key(txn, record_table(type), SLICE(""), note_name_in_page, &page, error);
+    for (size_t i = 0; is_loaded && i < names.count; i++) {
+        struct record *record = record_array_grow(type, array);
+        is_loaded =
+            record ? record_get(type, txn, names.items[i], record, error) : error_no_memory(error);
+    }
+    return is_loaded;
+}
+
+bool record_list_linked(const struct record_type *type, struct store_txn *txn,
+                        enum record_link link, const char *name, struct text_list *names,
+                        struct error *error)
+{
+    SCOPED(terms_release) struct terms wanted = terms_start(txn);
+    add_term(&wanted, link, slice_of(name));
+    return terms_sort(&wanted, error) && store_index_check(txn, terms_at(&wanted, 0), error) &&
+           store_index_each(txn, terms_at(&wanted, 0), record_table(type), note_name, names, error);
+}
+
 /* Each record that is filed under any of the terms, once. */
 static bool load_filed(const struct record_type *type, struct store_txn *txn, struct terms *terms,
                        struct record_array *array, struct error *error)

@@ -53,6 +53,11 @@ MUST_CHECK bool record_delete(const struct record_type *type, struct store_txn *
 MUST_CHECK bool record_load_all(const struct record_type *type, struct store_txn *txn,
                                 struct record_array *array, struct error *error);
 
+/* At most `limit` whose names sort after `after`, rules too. Only those are decrypted. */
+MUST_CHECK bool record_load_page(const struct record_type *type, struct store_txn *txn,
+                                 const char *after, size_t limit, struct record_array *array,
+                                 struct error *error);
+
 /* How one record refers to another. The numbers are a part of the format, with two for ranges. */
 enum record_link {
     /* The rules and captures of an agent, and the secrets that were captured for it or for a
@@ -69,6 +74,14 @@ enum record_link {
 MUST_CHECK bool record_load_linked(const struct record_type *type, struct store_txn *txn,
                                    enum record_link link, const char *name,
                                    struct record_array *array, struct error *error);
+
+/*
+ * The names alone, in order, with nothing decrypted. A damaged record that was removed may still be
+ * among them, so this is for counting and showing.
+ */
+MUST_CHECK bool record_list_linked(const struct record_type *type, struct store_txn *txn,
+                                   enum record_link link, const char *name, struct text_list *names,
+                                   struct error *error);
 
 /* These three load candidates: all the records in question, and perhaps a few more. */
 

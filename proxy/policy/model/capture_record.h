@@ -8,6 +8,8 @@ enum {
     CAPTURE_FIELDS_MAX = 8
 };
 
+#define CAPTURE_LIFETIME_USUAL "30d"
+
 struct capture_record {
     struct record record; /* the name is the capture's id */
     char *pattern;

@@ -55,6 +55,13 @@ bool operator_record_set_token(struct operator_record *record, const char *token
     return record_set_text(&record->token_hash, hash, error);
 }
 
+bool operator_record_rotate(struct operator_record *record, const char *token, int64_t now_ms,
+                            struct error *error)
+{
+    record->rotated_ms = now_ms > record->rotated_ms ? now_ms : record->rotated_ms + 1;
+    return operator_record_set_token(record, token, error);
+}
+
 bool operator_record_has_token(const struct operator_record *record, struct slice token)
 {
     if (token.length != OPERATOR_TOKEN_SIZE - 1 ||

@@ -35,6 +35,9 @@ MUST_CHECK bool operator_token_new(char token[static OPERATOR_TOKEN_SIZE], struc
 /* Keeps the token's hash, in place of any earlier one. */
 MUST_CHECK bool operator_record_set_token(struct operator_record *record, const char *token,
                                           struct error *error);
+/* The same for a later token. `rotated_ms` rises even if the clock has not. */
+MUST_CHECK bool operator_record_rotate(struct operator_record *record, const char *token,
+                                       int64_t now_ms, struct error *error);
 /* The time that it takes tells nothing of the stored hash. */
 bool operator_record_has_token(const struct operator_record *record, struct slice token);
 
