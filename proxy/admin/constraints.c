@@ -8,6 +8,7 @@
 
 #include "proxy/admin/internal.h"
 #include "proxy/base/text.h"
+#include "proxy/oidc/jwks.h"
 #include "proxy/policy/model/secret_record.h"
 #include "proxy/store/index.h"
 
@@ -389,6 +390,24 @@ static bool check_captures_apart(struct batch *batch)
     return !items.failed || batch_lacks_memory(batch);
 }
 
+/* Identities */
+
+/* Only what verifies tokens is kept of its keys, so nothing else of them reaches the log. */
+static bool check_identity(struct batch *batch, const struct batch_entry *entry)
+{
+    struct error *error = &batch->error->text;
+    struct identity_record *identity = (struct identity_record *)entry->after;
+    if (!identity_record_check(identity, error) || !check_grants(batch, entry))
+        return false;
+    if (!identity->jwks)
+        return true;
+    SCOPED(buffer_release) struct buffer keys = BUFFER_UP_TO(JWKS_REDUCED_MAX + 1);
+    if (!jwks_reduce(slice_of(identity->jwks), &keys, error))
+        return error_prefix(error, "jwks");
+    const char *text = buffer_string(&keys);
+    return keys.failed ? batch_lacks_memory(batch) : record_set_text(&identity->jwks, text, error);
+}
+
 static bool check_entry(struct batch *batch, const struct batch_entry *entry)
 {
     struct error *error = &batch->error->text;
@@ -398,7 +417,7 @@ static bool check_entry(struct batch *batch, const struct batch_entry *entry)
     if (entry->type == &agent_record_type)
         return agent_record_check(record, error) && check_grants(batch, entry);
     if (entry->type == &identity_record_type)
-        return identity_record_check(record, error) && check_grants(batch, entry);
+        return check_identity(batch, entry);
     if (entry->type == &operator_record_type)
         return operator_record_check(record, error) &&
                check_grantable(batch, record_secrets(entry->type, record));

@@ -26,7 +26,7 @@ static const char *const *const shown_keys[] = {
     [RECORD_OPERATOR] = (const char *const[]){
         "name", "status", "role", "secrets", "created", "rotated", "expires", NULL},
     [RECORD_IDENTITY] = (const char *const[]){
-        "name", "issuer", "audience", "claims", "secrets", "lifetime", "created", NULL},
+        "name", "issuer", "audience", "claims", "jwks", "secrets", "lifetime", "created", NULL},
 };
 /* clang-format on */
 
@@ -210,6 +210,9 @@ static struct property describe_key(const struct record_type *type, const struct
         return (struct property){key, PROPERTY_TEXT, .text = kind_of(secret)->name,
                                  .incidental = !secret->kind};
     struct property property = describe_field(record, record_find_field(type, slice_of(key)));
+    if (text_equal(key, "jwks"))
+        return (struct property){"keys", PROPERTY_TEXT,
+                                 .text = property.text ? "stored" : "fetched"};
     if (text_equal(key, "mask_leaks")) {
         bool applies =
             type != &rule_record_type || ((const struct rule_record *)record)->action == RULE_ALLOW;
@@ -286,6 +289,9 @@ void describe_changes(struct buffer *out, const struct record_type *type,
     if (type == &agent_record_type && ((const struct agent_record *)after)->exemptions.count <
                                           ((const struct agent_record *)before)->exemptions.count)
         buffer_printf(out, "%spasses=ended", buffer_length(out) ? " " : "");
+    if (type == &identity_record_type && !text_equal(((const struct identity_record *)before)->jwks,
+                                                     ((const struct identity_record *)after)->jwks))
+        buffer_printf(out, "%sjwks=changed", buffer_length(out) ? " " : "");
 }
 
 void describe_ca_fingerprint(struct buffer *out, const struct ca_root *root)

@@ -4,13 +4,6 @@
 #include "proxy/cli/commands.h"
 #include "proxy/cli/property.h"
 #include "proxy/cli/settings.h"
-#include "proxy/policy/model/cidr.h"
-
-static bool check_source(const char *text, struct error *error)
-{
-    struct cidr cidr;
-    return cidr_parse(slice_of(text), &cidr, error);
-}
 
 static const struct list_setting grants = {
     .replace = {"secret", "NAME", true, .help = "Grant this secret, and with it its destinations",
@@ -18,24 +11,16 @@ static const struct list_setting grants = {
     .add = {"add-secret", "NAME", true, .help = "Grant one more secret"},
     .remove = {"remove-secret", "NAME", true, .help = "Withdraw a secret"},
 };
-static const struct list_setting sources = {
-    .replace = {"from", "CIDR", true, .help = "Accept it only from these addresses; or any", "from",
-                "any", check_source},
-    .add = {"add-from", "CIDR", true, .help = "Add to the addresses"},
-    .remove = {"remove-from", "CIDR", true, .help = "Remove from the addresses"},
-};
 static const struct cli_option keyless_option = {
     "keyless", .help = "Know it by --from alone, with no key", "keyless"};
-static const struct cli_option strict_option = {
-    "strict", .help = "Also refuse unregistered tokens and private keys", "strict"};
 static const struct cli_option watch_option = {
     "watch", .help = "Let it reach unlisted public hosts, for 'log suggest'", "watch"};
 static const struct cli_option ask_unlisted_option = {
     "ask-unlisted", .help = "Hold what no rule covers for a person to approve", "ask_unlisted"};
 
-#define SETTINGS                                                                       \
-    &grants.replace, &sources.replace, &keyless_option, &strict_option, &watch_option, \
-        &ask_unlisted_option, &action_setting.replace, &rate_option, &tokens_option,   \
+#define SETTINGS                                                                              \
+    &grants.replace, &source_setting.replace, &keyless_option, &strict_option, &watch_option, \
+        &ask_unlisted_option, &action_setting.replace, &rate_option, &tokens_option,          \
         &record_option, &ttl_option
 
 static bool apply_settings(void *context, struct record *draft, struct error *error)
@@ -124,8 +109,8 @@ const struct command agent_edit_command = {
     .details = "--secret, --from and --action replace their lists; --add-... and --remove-...\n"
                "adjust them. --no-OPTION clears a switch.",
     .example = "coatcheck agent edit builder --remove-secret API_KEY",
-    .options = OPTIONS(SETTINGS, &grants.add, &grants.remove, &sources.add, &sources.remove,
-                       &action_setting.add, &action_setting.remove),
+    .options = OPTIONS(SETTINGS, &grants.add, &grants.remove, &source_setting.add,
+                       &source_setting.remove, &action_setting.add, &action_setting.remove),
     .run = run_edit,
 };
 

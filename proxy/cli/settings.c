@@ -5,6 +5,7 @@
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
 #include "proxy/policy/model/action.h"
+#include "proxy/policy/model/cidr.h"
 #include "proxy/policy/model/methods.h"
 #include "proxy/policy/model/rate.h"
 #include "proxy/policy/model/requirement.h"
@@ -20,6 +21,18 @@ static bool check_token_budget(const char *text, struct error *error)
     return token_budget_parse(text, &(struct rate){0}, error);
 }
 
+static bool check_source(const char *text, struct error *error)
+{
+    struct cidr cidr;
+    return cidr_parse(slice_of(text), &cidr, error);
+}
+
+const struct list_setting source_setting = {
+    .replace = {"from", "CIDR", true, .help = "Accept it only from these addresses; or any", "from",
+                "any", check_source},
+    .add = {"add-from", "CIDR", true, .help = "Add to the addresses"},
+    .remove = {"remove-from", "CIDR", true, .help = "Remove from the addresses"},
+};
 const struct list_setting method_setting = {
     {"method", "LIST", true, .help = "Only these methods, as in GET,POST; or any", "methods",
      "any"},
@@ -57,6 +70,8 @@ const struct cli_option tokens_option = {
 const struct cli_option record_option = {
     "record", "none|steps", .help = "With steps, log the arguments of the model's tool calls",
     "record_steps"};
+const struct cli_option strict_option = {
+    "strict", .help = "Also refuse unregistered tokens and private keys", "strict"};
 const struct cli_option agent_option = {
     "agent", "NAME", .help = "For this agent alone; by default for all", "agent"};
 

@@ -23,9 +23,10 @@ struct list_setting {
     bool (*check_new)(const char *text, struct error *error);
 };
 
-extern const struct list_setting method_setting, require_json_setting, action_setting;
+extern const struct list_setting method_setting, require_json_setting, action_setting,
+    source_setting;
 extern const struct cli_option ttl_option, private_option, on_leak_option, rate_option,
-    tokens_option, record_option, agent_option;
+    tokens_option, record_option, strict_option, agent_option;
 
 /* Sets the fields whose options the call has, and blames the call for a bad value. */
 MUST_CHECK bool settings_apply(struct call *call, const struct record_type *type,

@@ -4,12 +4,11 @@
  */
 #pragma once
 
-#include "proxy/ipc/subprocess.h"
-#include "proxy/policy/model/identity_record.h"
+#include "proxy/oidc/key_cache.h"
 
 enum {
-    OIDC_TOKEN_MAX = 16 * 1024,
-    OIDC_SUBJECT_MAX = 255, /* OpenID Connect Core, section 2 */
+    /* The longest that a token is OIDC_PENDING, if it is asked about again and again. */
+    OIDC_PENDING_MAX_MS = OIDC_FETCH_PAUSE_MS + OIDC_FETCH_MAX_MS,
 };
 
 struct oidc_verifier;
@@ -18,19 +17,15 @@ struct oidc_verifier;
 MUST_CHECK struct oidc_verifier *oidc_verifier_new(subprocess_start *start);
 void oidc_verifier_free(struct oidc_verifier **verifier);
 
-enum oidc_outcome {
-    OIDC_REFUSED,
-    OIDC_TRUSTED,
-    OIDC_PENDING,     /* its issuer's keys are on their way: ask again in a moment */
-    OIDC_UNAVAILABLE, /* they could not be had */
-};
-
 struct oidc_verdict {
     const struct identity_record *identity; /* one of those given */
     char subject[OIDC_SUBJECT_MAX + 1];     /* printable */
 };
 
-/* The error is for the operator. It quotes no signature, and whoever sent the token gets less. */
+/*
+ * `identities` are all that there are. If several trust the token, the first by name is chosen.
+ * The error is for the operator. It quotes no signature, and whoever sent the token gets less.
+ */
 MUST_CHECK enum oidc_outcome oidc_verify(struct oidc_verifier *verifier,
                                          const struct identity_records *identities,
                                          struct slice token, int64_t now_ms,

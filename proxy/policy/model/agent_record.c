@@ -9,7 +9,7 @@
 
 #define AT(member) .offset = offsetof(struct agent_record, member)
 
-static bool same_source(const char *a, const char *b)
+bool agent_sources_are_same(const char *a, const char *b)
 {
     struct cidr first, second;
     return cidr_parse(slice_of(a), &first, ERROR_IGNORED) &&
@@ -29,7 +29,8 @@ static bool narrows_unlisted(const struct record_field *field, const struct reco
 /* A pause is local, so that no routine `policy apply` can end one. */
 static const struct record_field fields[] = {
     {"secrets", FIELD_LIST, AT(secrets), narrows_by_removing, "none"},
-    {"from", FIELD_LIST, AT(sources), narrows_as_filter, "any", .same_item = same_source},
+    {"from", FIELD_LIST, AT(sources), narrows_as_filter, "any",
+     .same_item = agent_sources_are_same},
     {"expires", FIELD_TIME, AT(expires_ms), narrows_as_limit, "never"},
     {"keyless", FIELD_FLAG, AT(keyless), narrows_if_cleared},
     {"key", FIELD_SECRET, AT(key), narrows_always, .is_local = true},
@@ -96,6 +97,11 @@ bool agent_record_check(const struct agent_record *agent, struct error *error)
         return error_set(error, "it has no key");
     if (agent->keyless && !agent->sources.count)
         return error_set(error, "a --keyless agent is known by its address, so it needs --from");
+    return agent_record_check_limits(agent, error);
+}
+
+bool agent_record_check_limits(const struct agent_record *agent, struct error *error)
+{
     struct rate rate;
     struct cidr range;
     bool is_sound = rate_parse(agent->rate, &rate, error) &&

@@ -66,6 +66,10 @@ MUST_CHECK bool agent_record_rotate(struct agent_record *agent, struct error *er
 
 /* All that can be known without the store. */
 MUST_CHECK bool agent_record_check(const struct agent_record *agent, struct error *error);
+/* Only its addresses, rate, token budget and actions. */
+MUST_CHECK bool agent_record_check_limits(const struct agent_record *agent, struct error *error);
+/* Whether two texts spell one range of addresses. */
+bool agent_sources_are_same(const char *a, const char *b);
 
 extern const struct record_type agent_record_type;
 
