@@ -70,10 +70,11 @@ static bool admit(struct api_call *call)
 static bool run(struct api_call *call)
 {
     struct buffer *answer = call->json.out;
-    const char *type = call->route->media_type;
+    call->media_type = call->route->media_type;
     call->status = call->route->status ? call->route->status : 200;
     if (!api_read_input(call) || !call->route->run(call))
         return false;
+    const char *type = call->media_type;
     if (!type && buffer_length(answer))
         buffer_append_byte(answer, '\n');
     if (answer->failed)

@@ -28,6 +28,7 @@ struct api_call {
     struct buffer secret; /* the body's API_SECRET; `body` has that member as an empty string */
 
     unsigned status;
+    const char *media_type;    /* the route's, unless it sets its other one */
     struct json_writer json;   /* into the answer */
     struct text_list warnings; /* from api_apply, for the route to show */
     enum problem problem;

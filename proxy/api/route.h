@@ -71,8 +71,9 @@ struct api_route {
 
     unsigned status; /* of success; 0 for 200 */
     const struct api_schema *answer;
-    bool is_paged;          /* the answer is {"items": [ANSWER, ...], "next": TEXT or null} */
-    const char *media_type; /* NULL for JSON */
+    bool is_paged;                /* the answer is {"items": [ANSWER, ...], "next": TEXT or null} */
+    const char *media_type;       /* NULL for JSON */
+    const char *other_media_type; /* of text that a parameter can ask for instead, or NULL */
 
     /* For a `run` that several routes share. */
     const struct record_type *type;
@@ -81,6 +82,7 @@ struct api_route {
 
 extern const struct api_route record_routes[];
 extern const struct api_route approval_routes[], log_routes[], server_routes[];
+extern const struct api_route credential_routes[];
 
 /* All of them, in the order of the document. NULL past the last. */
 const struct api_route *api_route_at(size_t index);

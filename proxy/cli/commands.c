@@ -45,6 +45,7 @@ const struct command *const commands[] = {
     &check_command,
     &scan_command,
     &env_command,
+    &enrol_command,
     &connect_command,
     &firewall_command,
     &log_command,

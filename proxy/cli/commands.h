@@ -57,6 +57,7 @@ extern const struct command preset_show_command;
 extern const struct command check_command;
 extern const struct command scan_command;
 extern const struct command env_command;
+extern const struct command enrol_command;
 extern const struct command connect_command;
 extern const struct command firewall_command;
 extern const struct command log_command;

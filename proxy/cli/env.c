@@ -4,8 +4,11 @@
 
 #include "proxy/base/proxy_url.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/remote.h"
 #include "proxy/environment/credentials.h"
 #include "proxy/sandbox/trust.h"
+#include "tokenizer/base/encode.h"
+#include "tokenizer/base/http_message.h"
 
 #define DEFAULT_PROXY "127.0.0.1:8877"
 
@@ -19,8 +22,7 @@ const struct cli_option env_format_option = {"format", "FORMAT",
 bool env_read_proxy(struct call *call, const char *given, struct destination *proxy)
 {
     return proxy_url_parse(slice_of(given), proxy) ||
-           call_misuse(call, "--proxy must be HOST:PORT, as in 192.0.2.1:8877 or [::1]:8877, with "
-                             "https:// before it for a TLS listener");
+           call_misuse(call, "--proxy must be " PROXY_URL_FORMS);
 }
 
 bool env_read_format(struct call *call, enum environment_format *format)
@@ -65,24 +67,51 @@ static bool load_credentials(struct call *call, const struct home *home,
            credentials_write(&(struct json_writer){.out = text}, txn, agent, proxy, &call->error);
 }
 
+static bool print_from_home(struct call *call, const struct destination *proxy,
+                            enum environment_format format)
+{
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(CREDENTIALS_MAX);
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    SCOPED(agent_record_release) struct agent_record agent = {0};
+    if (!load_credentials(call, home, proxy, &agent, &text))
+        return false;
+    /* The key was read first, so none that a rotation has made meanwhile goes unrecorded. */
+    const struct handout handout = handout_of("env", proxy);
+    const struct admin_op op = {ADMIN_DISCLOSE_KEY, &agent_record_type, call->operands[0],
+                                .if_uid = agent.record.uid, .summary = handout.summary};
+    return call_apply(call, home, &op, 1, NULL) &&
+           env_print(call, buffer_view(&text), format, home_path(home));
+}
+
+void env_append_query(struct buffer *target, const struct destination *proxy)
+{
+    buffer_append_text(target, "?proxy=");
+    percent_encode(target, slice_of(proxy_url_of(proxy).text), "");
+}
+
+static bool print_from_server(struct call *call, const struct destination *proxy,
+                              enum environment_format format)
+{
+    SCOPED(buffer_release) struct buffer target = BUFFER_UP_TO(HTTP_HEAD_MAX);
+    buffer_append_text(&target, "/v1/agents/");
+    percent_encode(&target, slice_of(call->operands[0]), "");
+    buffer_append_text(&target, "/credentials");
+    env_append_query(&target, proxy);
+    struct remote_request request = {.method = "GET", .target = buffer_string(&target)};
+    if (target.failed)
+        return error_set(&call->error, "no name is so long");
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(CREDENTIALS_MAX);
+    return remote_ask(call, &request, &text) && env_print(call, buffer_view(&text), format, NULL);
+}
+
 static bool run_env(struct call *call)
 {
     const char *given = call_value(call, &proxy_option);
     struct destination proxy;
     enum environment_format format = ENVIRONMENT_SHELL;
-    if (!env_read_proxy(call, given ? given : DEFAULT_PROXY, &proxy) ||
-        !env_read_format(call, &format))
-        return false;
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(CREDENTIALS_MAX);
-    SCOPED(home_close) struct home *home = call_open_home(call);
-    SCOPED(agent_record_release) struct agent_record agent = {0};
-    if (!load_credentials(call, home, &proxy, &agent, &text))
-        return false;
-    const struct handout handout = handout_of("env", &proxy);
-    const struct admin_op op = {ADMIN_DISCLOSE_KEY, &agent_record_type, call->operands[0],
-                                .if_uid = agent.record.uid, .summary = handout.summary};
-    return call_apply(call, home, &op, 1, NULL) &&
-           env_print(call, buffer_view(&text), format, home_path(home));
+    return env_read_proxy(call, given ? given : DEFAULT_PROXY, &proxy) &&
+           env_read_format(call, &format) &&
+           (remote_is_named(call) ? print_from_server : print_from_home)(call, &proxy, format);
 }
 
 const struct command env_command = {
@@ -94,4 +123,5 @@ const struct command env_command = {
     .example = "eval \"$(coatcheck env builder)\"",
     .options = OPTIONS(&proxy_option, &env_dir_option, &env_format_option, &json_option),
     .run = run_env,
+    .remote = {PLACE_CLIENT},
 };

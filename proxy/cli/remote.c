@@ -68,14 +68,6 @@ static bool read_roots(struct buffer *roots, struct error *error)
            error_prefix(error, "$" CA_VARIABLE);
 }
 
-/* The address is judged, since a name can lead anywhere. */
-static bool admit_loopback(void *context, const struct endpoint *address, struct error *error)
-{
-    (void)context;
-    return ip_is_loopback(&address->ip) ||
-           error_set(error, "a token goes over http:// only to loopback; use https://");
-}
-
 static bool explain_refusal(unsigned status, struct buffer *answer, struct error *error)
 {
     SCOPED(json_free) cJSON *problem = cJSON_Parse(buffer_string(answer));
@@ -107,7 +99,7 @@ bool remote_ask(struct call *call, struct remote_request *request, struct buffer
         .roots = buffer_view(&roots),
         .trusts_system = !buffer_length(&roots),
         .silence_ms = request->take ? 0 : SILENCE_MS,
-        .admit = server.scheme == SCHEME_HTTPS ? NULL : admit_loopback,
+        .admit = server.scheme == SCHEME_HTTPS ? NULL : fetch_admit_loopback,
         .method = request->method,
         .target = slice_of(request->target),
         .fields = fields,

@@ -208,3 +208,11 @@ bool fetch_run(const struct fetch *fetch, unsigned *status, struct buffer *answe
     *status = exchange.status;
     return is_whole;
 }
+
+/* The address is judged, since a name can lead anywhere. */
+bool fetch_admit_loopback(void *context, const struct endpoint *address, struct error *error)
+{
+    (void)context;
+    return ip_is_loopback(&address->ip) ||
+           error_set(error, "a token goes over http:// only to loopback; use https://");
+}

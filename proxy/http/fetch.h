@@ -47,3 +47,6 @@ struct fetch {
  */
 MUST_CHECK bool fetch_run(const struct fetch *fetch, unsigned *status, struct buffer *answer,
                           struct error *error);
+
+/* An `admit` for a request that carries a token in the clear. */
+blocking_admit fetch_admit_loopback;

@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
@@ -239,6 +240,12 @@ static bool make_folder(const char *home, const struct public_ca *ca, const char
     *is_misuse = true;
     return error_set(error, "%s is within the home, which agents must not see; give another --dir",
                      path);
+}
+
+bool trust_prepare_folder(const char *given, struct error *error)
+{
+    return trust_check_folder(given, error) && folder_make(given, PUBLIC_FOLDER_MODE, error) &&
+           (access(given, W_OK) == 0 || error_set_errno(error, "cannot write in %s", given));
 }
 
 bool trust_install(const struct public_ca *ca, const char *home, const char *given,

@@ -15,6 +15,8 @@ MUST_CHECK bool trust_make(struct trust_files *trust, const struct public_ca *ca
                            const char *folder, struct error *error);
 void trust_release(struct trust_files *trust);
 
+/* Makes a folder that is to be `given` below, and fails early if that would. */
+MUST_CHECK bool trust_prepare_folder(const char *given, struct error *error);
 /*
  * Writes the files into the folder `given`, or with NULL into one in the user's cache, and gives
  * its real path. `*is_misuse` is set if that folder would lie within `home`, a real path or NULL.
