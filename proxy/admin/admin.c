@@ -45,6 +45,7 @@ static const struct verb_row {
     [ADMIN_EXPIRE] = {"expire", NULL, stage_expire, false},
     [ADMIN_DISCLOSE_KEY] = {"disclose", NULL, stage_disclose, false},
     [ADMIN_APPLY_POLICY] = {"apply", "policy", stage_policy, false},
+    [ADMIN_ENROL] = {"enrol", "agent", stage_enrol, false},
     [ADMIN_ALLOW] = {"allow", "approval", stage_answer, true},
     [ADMIN_DENY] = {"deny", "approval", stage_answer, true},
     [ADMIN_IMPORT_CA] = {"import", "ca", stage_ca, true},

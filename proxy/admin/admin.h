@@ -39,6 +39,7 @@ enum admin_verb {
 
     /* Each of the rest must be alone in its batch. */
     ADMIN_APPLY_POLICY, /* `document`, from policy_read */
+    ADMIN_ENROL,        /* `context` is a `struct enrolment`; see enrol.h */
     ADMIN_ALLOW,        /* `name` is a waiting request's id; `duration_ms` makes the yes last */
     ADMIN_DENY,
     /* `ca` signs after `duration_ms`. A rotation without `ca` ends the overlap that is under way.

@@ -84,6 +84,8 @@ static enum permission permission_for(const struct admin_op *op)
     case ADMIN_ALLOW:
     case ADMIN_DENY:
         return PERMIT_DECIDE;
+    case ADMIN_ENROL: /* Its authority is the identity's, and stage_enrol looks that up. */
+        return PERMIT_ANY_ROLE;
     case ADMIN_ADD:
     case ADMIN_REMOVE:
     case ADMIN_DISCLOSE_KEY:

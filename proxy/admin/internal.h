@@ -99,7 +99,7 @@ MUST_CHECK bool batch_check(struct batch *batch);
 
 typedef bool admin_stage(struct batch *batch, const struct admin_op *op);
 admin_stage stage_add, stage_issue, stage_edit, stage_pause, stage_remove, stage_expire,
-    stage_disclose, stage_answer, stage_ca, stage_policy, stage_restore;
+    stage_disclose, stage_answer, stage_ca, stage_policy, stage_enrol, stage_restore;
 /* Fails while a capture that is to change or go, as a side effect, holds a token that is in use. */
 MUST_CHECK bool check_no_login_is_lost(struct batch *batch, const struct capture_record *capture);
 /* These follow stage_policy, once the batch has been checked. */

@@ -326,6 +326,10 @@ bool stage_edit(struct batch *batch, const struct admin_op *op)
         return true;
     if (!void_earlier_state(batch, entry))
         return false;
+    if (op->type == &agent_record_type && op->edit) {
+        struct agent_record *agent = (struct agent_record *)entry->after;
+        agent->is_edited = agent->identity != NULL;
+    }
     SUMMARY(summary);
     describe_changes(&summary, op->type, entry->before ? entry->before : entry->after, entry->after,
                      batch->now_ms);

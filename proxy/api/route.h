@@ -48,7 +48,7 @@ enum api_queue {
     QUEUE_COUNT,
 };
 
-_Static_assert((int)QUEUE_COUNT == (int)IPC_CHANNELS, "a channel for each");
+_Static_assert((int)QUEUE_COUNT <= (int)IPC_CHANNELS, "a channel for each");
 
 enum {
     API_BODY_USUAL_MAX = 256 * 1024

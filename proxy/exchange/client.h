@@ -24,6 +24,8 @@ struct client {
     const char *listener_agent; /* the one that its listener is tied to, or NULL */
     struct account *account;    /* NULL until a request has identified its agent */
     struct tunnel *tunnel;      /* NULL until a CONNECT has succeeded */
+    bool is_on_tls_listener;
+    bool is_enrolling; /* so it has an exchange under way, though it may have no account */
 };
 
 /* `authorization` is as for identify. */

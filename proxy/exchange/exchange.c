@@ -212,6 +212,11 @@ static enum step stop_for_silence(struct exchange *exchange)
 
 static enum step review(struct exchange *exchange, int64_t steady_ms)
 {
+    /* It has no decision to review, and needs only to look at its own deadline. */
+    if (exchange->request_at == STAGE_ENROL) {
+        task_wake(&exchange->task);
+        return STEP_NEXT;
+    }
     for (enum stage_id id = 0; id < STAGES_END; id++) {
         if (exchange_stages[id]->review && exchange_stages[id]->review(exchange) == STEP_FAILED)
             return STEP_FAILED;
@@ -332,7 +337,7 @@ bool exchange_list_serve(struct exchange_list *list, struct client *client, stru
         return false;
     exchange->client_channel = channel;
     channel_set_owner(channel, &exchange->task);
-    /* No stage before STAGE_DECIDE waits, so an exchange that is ever reviewed has a decision. */
+    /* It runs at once, so an exchange that is ever reviewed has a decision: see stages.h. */
     if (advance_both(exchange) != STEP_WAIT)
         finish(exchange);
     else if (!task_is_delayed(&list->review))

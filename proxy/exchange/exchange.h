@@ -6,6 +6,7 @@
 
 #include "proxy/audit/writer.h"
 #include "proxy/exchange/client.h"
+#include "proxy/exchange/enrol_limits.h"
 #include "proxy/exchange/waiting_line.h"
 #include "proxy/ipc/peer.h"
 #include "proxy/origin/pool.h"
@@ -23,6 +24,7 @@ struct services {
     struct accounts *accounts;
     struct cut_files *cut_files;
     struct waiting_lines *waiting_lines;
+    struct enrol_limits *enrol_limits;
     struct ipc_peer *ipc;            /* the only way to the store and the CA */
     const struct open_key *open_key; /* NULL unless sealed secrets are served */
     size_t idle_max;                 /* connections that each worker may keep for reuse */

@@ -347,6 +347,8 @@ static void send_refusal(struct exchange *exchange, struct slice explanation)
         (void)snprintf(seconds, sizeof seconds, "%u", exchange->retry_after_s);
         *field++ = (struct field){SLICE("Retry-After"), slice_of(seconds)};
     }
+    if (reply.status == 401)
+        *field++ = (struct field){SLICE("WWW-Authenticate"), SLICE("Bearer realm=\"coatcheck\"")};
     if (reply.status == 407)
         *field++ = (struct field){SLICE("Proxy-Authenticate"), SLICE("Basic realm=\"coatcheck\"")};
 

@@ -6,8 +6,9 @@
  * which runs next. It keeps two cursors, one in each half of the table, because a response may
  * begin while the request's body is still being sent.
  *
- * No stage above STAGE_DECIDE may wait, since until then the exchange only borrows its agent from
- * the present policy. Those from there to STAGE_APPROVE run a second time after an approval.
+ * No stage from STAGE_IDENTIFY until STAGE_DECIDE may wait, since the exchange only borrows its
+ * agent from the present policy meanwhile. Those from there to STAGE_APPROVE run a second time
+ * after an approval. An exchange that waits in STAGE_ENROL has no agent, so a review only wakes it.
  *
  * Where two stages could both refuse a request, the earlier one's refusal wins. The orders on which
  * security rests are asserted in tests/unit/proxy/exchange/test_stages.c.
@@ -20,6 +21,7 @@
 #define REQUEST_STAGES(ROW)                                                                        \
     /* admit.c, local.c: who asks, and for what. */                                                \
     ROW(STAGE_LOCATE, locate_stage)               /* read the head, and find its destination */    \
+    ROW(STAGE_ENROL, enrol_stage)                 /* enrol.c: trade a token for a new agent */     \
     ROW(STAGE_IDENTIFY, identify_stage)           /* find the agent, and open sealed secrets */    \
     ROW(STAGE_CLASSIFY, classify_stage)           /* HTTP, a WebSocket or an uninspected tunnel */ \
     ROW(STAGE_SCAN_HEAD, scan_head_stage)         /* refuse a head that holds a real secret */     \

@@ -13,7 +13,7 @@
 struct ipc_peer {
     int channels[IPC_CHANNELS];
     pthread_mutex_t locks[IPC_CHANNELS];
-    struct job_runner *jobs;
+    struct job_runner *jobs, *enrolments;
     pthread_mutex_t observer_lock;
     struct ipc_observer observer;
     const _Atomic uint64_t *change_counter;
@@ -84,6 +84,14 @@ static void run_job(void *context)
     pthread_mutex_unlock(&peer->observer_lock);
 }
 
+/* If whoever asked has let go of the request, nobody would get the new agent's key. */
+static void run_if_awaited(void *context)
+{
+    struct ipc_request *request = context;
+    if (request->references > 1)
+        run_job(request);
+}
+
 void ipc_observe(struct ipc_peer *peer, struct ipc_observer observer)
 {
     pthread_mutex_lock(&peer->observer_lock);
@@ -101,10 +109,13 @@ struct job *ipc_start(struct ipc_peer *peer, struct ipc_request *request, const 
 {
     static const struct job_type usual = {run_job, release_job, .is_owed = false};
     static const struct job_type owed = {run_job, release_job, .is_owed = true};
+    static const struct job_type enrolment = {run_if_awaited, release_job, .is_owed = false};
     if (!request)
         return NULL;
     request->peer = peer;
     request->references++;
+    if (request->kind == IPC_ENROL)
+        return job_start(peer->enrolments, &enrolment, request, asker, owner);
     const struct job_type *type = request->kind == IPC_METER_SETTLE ? &owed : &usual;
     return job_start(peer->jobs, type, request, asker, owner);
 }
@@ -247,7 +258,8 @@ static bool greet(struct ipc_peer *peer, struct error *error)
                                  buffer_length(&hello->leaf_key)};
     peer->leaves = ca_leaves_new(key, (struct ca_leaf_source){issue_leaf, peer});
     peer->jobs = job_runner_new();
-    return (peer->leaves && peer->jobs) || error_no_memory(error);
+    peer->enrolments = job_runner_new();
+    return (peer->leaves && peer->jobs && peer->enrolments) || error_no_memory(error);
 }
 
 struct ipc_peer *ipc_peer_new(const int channels[static IPC_CHANNELS], struct error *error)
@@ -271,6 +283,7 @@ void ipc_peer_free(struct ipc_peer **peer)
     struct ipc_peer *self = *peer;
     if (!self)
         return;
+    job_runner_free(&self->enrolments);
     job_runner_free(&self->jobs);
     ca_leaves_free(&self->leaves);
     if (self->change_counter)

@@ -29,6 +29,8 @@ MUST_CHECK bool ipc_call(struct ipc_peer *peer, struct ipc_request *request);
  * its answer; leave the request alone until then. The job has a reference of its own, so the caller
  * may free the request at once, or keep it to send again. See job_start for the rest. NULL if the
  * request is, without memory, or if too many jobs wait and it is no settlement.
+ *
+ * Enrolments have a queue of their own, and one that the caller frees before its turn is dropped.
  */
 MUST_CHECK struct job *ipc_start(struct ipc_peer *peer, struct ipc_request *request,
                                  const void *asker, struct task *owner);

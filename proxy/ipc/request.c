@@ -9,6 +9,7 @@
 
 enum {
     CERTIFICATES_MAX = 16 * 1024 * 1024,
+    CREDENTIALS_MAX = 16 * 1024 * 1024,
     CONSOLE_ANSWER_MAX = 64 * 1024 * 1024,
     TEXT_MAX = 128 * 1024, /* more than any HTTP head holds */
     NOTES_MAX = 4096,
@@ -165,6 +166,15 @@ static void ask_renewal_end(struct wire *wire, struct ipc_request *request)
     WIRE_NUMBER(wire, renewal->retry_after_ms, INT64_MAX);
 }
 
+static void ask_enrol(struct wire *wire, struct ipc_request *request)
+{
+    struct ipc_enrolment *enrolment = &request->enrolment;
+    wire_text(wire, &enrolment->token, TEXT_MAX);
+    wire_text(wire, &enrolment->proxy, TEXT_MAX);
+    wire_trusted(wire, &enrolment->peer, sizeof enrolment->peer); /* Any bytes are an address. */
+    wire->has_failed |= !enrolment->token || !enrolment->proxy;
+}
+
 static void ask_query(struct wire *wire, struct ipc_request *request)
 {
     struct ipc_console *console = &request->console;
@@ -248,6 +258,19 @@ static void answer_renewal_begin(struct wire *wire, struct ipc_request *request)
         wire_record(wire, &secret_record_type, &request->renewal.record.record);
 }
 
+static void answer_enrol(struct wire *wire, struct ipc_request *request)
+{
+    struct ipc_enrolment *enrolment = &request->enrolment;
+    wire_flag(wire, &enrolment->is_pending);
+    WIRE_NUMBER(wire, enrolment->refusal, REASON_COUNT - 1);
+    WIRE_ARRAY(wire, enrolment->message.text);
+    WIRE_ARRAY(wire, enrolment->detail.text);
+    WIRE_NUMBER(wire, enrolment->retry_after_s, UINT_MAX);
+    WIRE_ARRAY(wire, enrolment->agent);
+    wire_text(wire, &enrolment->subject, TEXT_MAX);
+    wire_buffer(wire, &enrolment->credentials);
+}
+
 static void answer_console_hello(struct wire *wire, struct ipc_request *request)
 {
     wire_trusted(wire, request->console.token_digest, sizeof request->console.token_digest);
@@ -297,12 +320,23 @@ static void release_renewal(struct ipc_request *request)
     secret_free(&request->renewal.refresh_root);
 }
 
-static void release_console(struct ipc_request *request)
+static void free_token(char *token)
 {
-    char *token = request->console.token;
     if (token)
         explicit_bzero(token, strlen(token));
     free(token);
+}
+
+static void release_enrolment(struct ipc_request *request)
+{
+    free_token(request->enrolment.token);
+    free(request->enrolment.proxy);
+    free(request->enrolment.subject);
+}
+
+static void release_console(struct ipc_request *request)
+{
+    free_token(request->console.token);
     free(request->console.method);
     free(request->console.path);
     free(request->console.query);
@@ -347,6 +381,8 @@ static const struct ipc_format {
     [IPC_RENEWAL_BEGIN] = {IPC_CHANNEL_STATE, ask_renewal_begin, answer_renewal_begin,
                            .release = release_renewal},
     [IPC_RENEWAL_END] = {IPC_CHANNEL_STATE, ask_renewal_end, .release = release_renewal},
+    [IPC_ENROL] = {IPC_CHANNEL_ENROL, ask_enrol, answer_enrol, release_enrolment,
+                   BUFFER(enrolment.credentials, CREDENTIALS_MAX)},
     [IPC_CONSOLE_HELLO] = {IPC_CHANNEL_CONSOLE, .answer = answer_console_hello},
     [IPC_CONSOLE_QUERY] = {IPC_CHANNEL_CONSOLE, ask_query, answer_query, release_console,
                            BUFFER(console.answer, CONSOLE_ANSWER_MAX)},

@@ -27,6 +27,7 @@ enum ipc_channel {
     IPC_CHANNEL_LOG,
     IPC_CHANNEL_POLICY,
     IPC_CHANNEL_STATE,
+    IPC_CHANNEL_ENROL, /* Strangers set it to work, so no agent's request waits on it. */
     /* The console has as many, all of this kind. */
     IPC_CHANNEL_CONSOLE,
 };
@@ -66,6 +67,9 @@ enum ipc_request_kind {
     IPC_RENEWAL_BEGIN,
     IPC_RENEWAL_END,
 
+    /* Verifies a workload's token, and makes an agent for it. */
+    IPC_ENROL,
+
     /* The digest of the console's token, and the answer to a request of the API. */
     IPC_CONSOLE_HELLO,
     IPC_CONSOLE_QUERY,
@@ -80,6 +84,7 @@ size_t ipc_request_max(enum ipc_channel channel);
 enum {
     METERS_MAX = SWAPS_MAX + 1, /* a request's secrets, and its agent */
     CAPTURED_PER_AGENT_MAX = 100,
+    ENROLMENT_PATIENCE_MS = 15 * 1000, /* for which the worker asks again, or waits */
     APPROVAL_BODY_MAX = 1024 * 1024,
     APPROVAL_PERSON_SIZE = RECORD_NAME_LENGTH_MAX + 1,
     CONSOLE_TOKEN_SIZE = 65,
@@ -252,6 +257,21 @@ struct ipc_renewal {
     int64_t retry_after_ms;                      /* as the endpoint asked, or 0 */
 };
 
+/* keyd verifies the token itself, and takes only the peer's address on the worker's word. */
+struct ipc_enrolment {
+    char *token;
+    char *proxy; /* [https://]HOST:PORT, as the agent will reach it */
+    struct ip peer;
+
+    bool is_pending;              /* nothing is decided yet, so ask again in a moment */
+    enum reason refusal;          /* if none, `credentials` are the new agent's, as JSON */
+    struct error message, detail; /* for the sender; for the operator, if there is more to say */
+    unsigned retry_after_s;
+    char agent[RECORD_NAME_LENGTH_MAX + 1];
+    char *subject; /* NULL unless the token was trusted */
+    struct buffer credentials;
+};
+
 /* The console parses HTTP, and passes on what the API needs. A field that is absent is NULL. */
 struct ipc_console {
     char *method, *path, *query, *token;
@@ -278,6 +298,7 @@ struct ipc_request {
         struct ipc_notes notes;
         struct ipc_approval approval;
         struct ipc_renewal renewal;
+        struct ipc_enrolment enrolment;
         struct ipc_console console;
     };
 

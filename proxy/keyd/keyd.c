@@ -5,6 +5,7 @@
 
 #include "proxy/base/clock.h"
 #include "proxy/keyd/sweeper.h"
+#include "proxy/oidc/verifier.h"
 
 enum {
     REMINDER_INTERVAL_MS = 24 * 60 * 60 * 1000
@@ -42,8 +43,9 @@ bool keyd_start(struct keyd *keyd, const struct keyd_setup *setup, struct error 
     *keyd = (struct keyd){*setup, ca_signer_new(), .link.lock_fd = -1,
                           .api = {setup->home, setup->metrics, &keyd->link,
                                   .start_subprocess = setup->start_subprocess}};
-    return (keyd->signer || error_no_memory(error)) && check_expiry(keyd, error) &&
-           keyd_load_ca(keyd, error) &&
+    keyd->verifier = oidc_verifier_new(setup->start_subprocess);
+    return ((keyd->signer && keyd->verifier) || error_no_memory(error)) &&
+           check_expiry(keyd, error) && keyd_load_ca(keyd, error) &&
            (!setup->sweeps || (keyd->sweeper = sweeper_start(setup->home, error))) &&
            (!setup->console || link_publish(&keyd->link, setup->home, setup->console, error));
 }
@@ -51,6 +53,7 @@ bool keyd_start(struct keyd *keyd, const struct keyd_setup *setup, struct error 
 void keyd_release(struct keyd *keyd)
 {
     sweeper_stop(&keyd->sweeper);
+    oidc_verifier_free(&keyd->verifier);
     link_withdraw(&keyd->link);
     explicit_bzero(keyd->link.token, sizeof keyd->link.token);
     ca_signer_free(&keyd->signer);

@@ -36,6 +36,7 @@ struct keyd {
     struct console_link link;
     struct api api;
     struct sweeper *sweeper;
+    struct oidc_verifier *verifier;
     _Atomic int64_t reminded_ms; /* when the CA's expiry was last looked at */
 };
 

@@ -9,6 +9,7 @@
 #include "proxy/audit/files/open.h"
 #include "proxy/base/text.h"
 #include "proxy/keyd/announce.h"
+#include "proxy/keyd/enrolment.h"
 #include "proxy/state/approval.h"
 #include "proxy/state/open_charges.h"
 #include "proxy/state/tokens.h"
@@ -258,6 +259,14 @@ static bool end_renewal(struct session *session, struct ipc_request *request)
     return renewal_end(&session->state, &request->renewal, &request->error);
 }
 
+static bool enrol(struct session *session, struct ipc_request *request)
+{
+    if (session->state.overlay && session->state.overlay->agent)
+        return error_set(&request->error, "nobody enrols with the proxy of a run");
+    keyd_enrol(session->keyd, &request->enrolment);
+    return true;
+}
+
 /* The console gets only a digest, so one that is taken over must wait for an operator to come. */
 
 static bool greet_console(struct session *session, struct ipc_request *request)
@@ -293,6 +302,7 @@ static bool (*const handlers[IPC_KIND_COUNT])(struct session *, struct ipc_reque
     [IPC_APPROVAL_TIDY] = tidy_approvals,
     [IPC_RENEWAL_BEGIN] = begin_renewal,
     [IPC_RENEWAL_END] = end_renewal,
+    [IPC_ENROL] = enrol,
     [IPC_CONSOLE_HELLO] = greet_console,
     [IPC_CONSOLE_QUERY] = query,
 };

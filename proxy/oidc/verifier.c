@@ -124,11 +124,15 @@ enum oidc_outcome oidc_verify(struct oidc_verifier *verifier,
     SCOPED(oidc_token_release) struct oidc_token parsed = {0};
     struct oidc_verdict found = {0};
     if (!oidc_token_parse(token, &parsed, error) ||
-        !oidc_token_check(&parsed, now_ms, found.subject, error))
+        !oidc_token_check(&parsed, now_ms, found.subject, error)) {
+        error_set(&verdict->advice, "%s", error->text);
         return OIDC_REFUSED;
+    }
 
     const struct identity_trial best = try_all(verifier, identities, &parsed, now_ms);
     found.identity = best.identity;
+    if (best.outcome == OIDC_REFUSED && best.progress >= TRIAL_SIGNED)
+        verdict->advice = best.error;
     if (best.outcome == OIDC_TRUSTED)
         *verdict = found;
     else if (best.identity)

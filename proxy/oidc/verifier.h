@@ -20,11 +20,16 @@ void oidc_verifier_free(struct oidc_verifier **verifier);
 struct oidc_verdict {
     const struct identity_record *identity; /* one of those given */
     char subject[OIDC_SUBJECT_MAX + 1];     /* printable */
+    /*
+     * What the sender of a refused token may be told: a fault that anyone can see in the token, or
+     * once its signature is good, the claim that is wrong. Otherwise it is empty.
+     */
+    struct error advice;
 };
 
 /*
  * `identities` are all that there are. If several trust the token, the first by name is chosen.
- * The error is for the operator. It quotes no signature, and whoever sent the token gets less.
+ * The error is for the operator. It quotes no signature.
  */
 MUST_CHECK enum oidc_outcome oidc_verify(struct oidc_verifier *verifier,
                                          const struct identity_records *identities,

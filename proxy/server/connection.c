@@ -177,7 +177,7 @@ static struct connection *preauth_to_evict(const struct conn_list *list)
 static void note_identity(struct connection *connection)
 {
     struct account *account = connection->client.account;
-    set_preauth(connection, !account);
+    set_preauth(connection, !account && !connection->client.is_enrolling);
     connection->task.party = account ? account_party(account) : connection->source;
 }
 
@@ -442,7 +442,8 @@ void conn_list_add(struct conn_list *conn_list, const struct accepted_socket *ac
 {
     /*
      * An unidentified connection can be freed at any time: each of its requests was refused at
-     * once, so it has no exchange under way.
+     * once, so it has no exchange under way. One that is enrolling is not on this list, and counts
+     * against the limits of enrol_limits.h instead.
      */
     if (conn_list->preauth_count >= conn_list->preauth_max)
         connection_free(preauth_to_evict(conn_list));
@@ -457,7 +458,8 @@ void conn_list_add(struct conn_list *conn_list, const struct accepted_socket *ac
         .source = party_of(&accepted->peer.ip),
         .client = {.peer = accepted->peer,
                    .aim = accepted->destination.ip,
-                   .listener_agent = accepted->plan->agent},
+                   .listener_agent = accepted->plan->agent,
+                   .is_on_tls_listener = accepted->plan->kind == LISTENER_TLS},
     };
     task_init(&connection->task, conn_list->owner->loop, run);
     task_init(&connection->deadline, conn_list->owner->loop, on_deadline);

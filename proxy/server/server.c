@@ -38,8 +38,8 @@ struct server {
 
     /*
      * Unidentified clients, one agent's connections and its exchanges may each take a quarter of
-     * these, and idle connections to origins a sixteenth, so that some are always left for another
-     * agent.
+     * these, and idle connections to origins and enrolments a sixteenth each, so that some are
+     * always left for another agent.
      */
     size_t descriptors;
 };
@@ -131,11 +131,13 @@ static bool set_up_services(struct server *server, const struct server_backend *
         .accounts = accounts_new(server->descriptors / 4),
         .cut_files = cut_files_new(),
         .waiting_lines = waiting_lines_new(),
+        .enrol_limits = enrol_limits_new(server->descriptors / 16),
         .ipc = backend->peer,
         .audit = backend->audit,
         .open_key = options->open_key,
     };
-    if (!services->accounts || !services->cut_files || !services->waiting_lines)
+    if (!services->accounts || !services->cut_files || !services->waiting_lines ||
+        !services->enrol_limits)
         return error_no_memory(error);
     server->interceptor = interceptor_new(ipc_leaves(backend->peer), error);
     /* A parent's login is checked now, and so needs the policy now. */
@@ -211,6 +213,7 @@ void server_free(struct server **server)
     accounts_free(&self->services.accounts);
     cut_files_free(&self->services.cut_files);
     waiting_lines_free(&self->services.waiting_lines);
+    enrol_limits_free(&self->services.enrol_limits);
     task_cancel(&self->task);
     task_cancel(&self->drain_deadline);
     loop_free(&self->loop);

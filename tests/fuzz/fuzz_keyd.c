@@ -93,6 +93,21 @@ static void add_capture(struct store_txn *txn)
     SUCCEED(record_write(&capture_record_type, txn, &capture.record, &error), &error);
 }
 
+/* Nobody has the private key, so no token may make an agent. */
+static void add_identity(struct store_txn *txn)
+{
+    static const char keys[] = "{\"keys\":[{\"kty\":\"EC\",\"crv\":\"P-256\","
+                               "\"x\":\"0NFehQqt-jE-lzLE1Axv_hr6DWNuP8M0nlpyRf79uro\","
+                               "\"y\":\"t2UIRQe-rzGuw00GyVMR6Lkm11QH4_SOIXHDUTZ7ef0\"}]}";
+    SCOPED(identity_record_release) struct identity_record identity = {0};
+    REQUIRE(record_init(&identity.record, "ci", 1, &error) &&
+            record_set_text(&identity.issuer, "https://issuer.test", &error) &&
+            record_set_text(&identity.audience, "coatcheck", &error) &&
+            record_set_text(&identity.jwks, keys, &error) &&
+            text_list_add(&identity.claims, "sub=job"));
+    SUCCEED(record_write(&identity_record_type, txn, &identity.record, &error), &error);
+}
+
 static void start_keyd(void)
 {
     FUZZ_TEXT(login);
@@ -109,6 +124,7 @@ static void start_keyd(void)
     scratch_add_secrets(txn, secrets, COUNT_OF(secrets));
     scratch_allow(txn, "auth.test", false);
     add_capture(txn);
+    add_identity(txn);
     hide_keys(txn);
     for (size_t i = 0; i < COUNT_OF(types); i++)
         SUCCEED(record_load_all(types[i], txn, &written[i], &error), &error);

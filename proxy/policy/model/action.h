@@ -119,6 +119,8 @@ static inline struct action_span actions_after(const struct actions *actions, si
 MUST_CHECK bool action_glob_check(const char *glob, struct error *error);
 /* Of stored ones: only that each has a kind and a name, so that no later check locks a home. */
 MUST_CHECK bool action_globs_check_form(const struct text_list *globs, struct error *error);
+/* Whether the limit lets pass all that the glob does. */
+bool action_glob_is_within(const struct text_list *limit, const char *glob);
 /* Whether the limit `after` lets nothing pass that `before` did not. */
 bool action_limit_narrows(const struct text_list *before, const struct text_list *after);
 /* Of an action's text too. 0 if it has no kind. */

@@ -197,14 +197,18 @@ static bool is_within(const struct text_list *globs, struct slice glob)
 }
 
 /* A first limit on a family narrows, but one on fetches also stands in for the rules of hosts. */
+bool action_glob_is_within(const struct text_list *limit, const char *glob)
+{
+    return !(action_glob_family(glob) & (action_globs_families(limit) | FAMILY_FETCHES)) ||
+           is_within(limit, slice_of(glob));
+}
+
 bool action_limit_narrows(const struct text_list *before, const struct text_list *after)
 {
-    unsigned limited = action_globs_families(before);
-    if (limited & ~action_globs_families(after))
+    if (action_globs_families(before) & ~action_globs_families(after))
         return false;
     for (size_t i = 0; i < after->count; i++) {
-        if (action_glob_family(after->items[i]) & (limited | FAMILY_FETCHES) &&
-            !is_within(before, slice_of(after->items[i])))
+        if (!action_glob_is_within(before, after->items[i]))
             return false;
     }
     return true;

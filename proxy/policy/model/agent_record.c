@@ -48,6 +48,7 @@ static const struct record_field fields[] = {
     {"identity", FIELD_OPTIONAL_TEXT, AT(identity), .is_local = true},
     {"subject", FIELD_OPTIONAL_TEXT, AT(subject), .is_local = true},
     {"subject_uid", FIELD_OPTIONAL_TEXT, AT(subject_uid), .is_local = true},
+    {"edited", FIELD_FLAG, AT(is_edited), narrows_if_set, .is_local = true},
 };
 
 const struct record_type agent_record_type = {RECORD_AGENT, "agent", sizeof(struct agent_record),

@@ -41,6 +41,8 @@ struct agent_record {
     char *identity, *subject;
     /* The same for all agents of one subject and identity, which share their counts under it. */
     char *subject_uid;
+    /* An operator has changed this enrolled agent, so its subject's next ones get its limits. */
+    bool is_edited;
 };
 
 /* What becomes of a request that no rule covers, from the narrowest to the widest. */

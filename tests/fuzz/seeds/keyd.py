@@ -10,7 +10,7 @@ from seeds.bodies import bait
 
 HEADER = (Path(__file__).resolve().parents[3] / "proxy/ipc/request.h").read_text()
 KINDS = re.findall(r"^ +IPC_(?!CHANNEL|KIND)(\w+),", HEADER, re.MULTILINE)
-SIGN, LOG, POLICY, STATE, CONSOLE = range(5)
+SIGN, LOG, POLICY, STATE, ENROL, CONSOLE = range(6)
 
 
 def field(value):
@@ -40,6 +40,12 @@ BOT, KEY, LOGIN, CAPTURE = ((name, uid(name)) for name in ("bot", "key", "login"
 JWT = b"eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiJib3QifQ." + bait("signature")
 VALUES = [secret(value) for value in (bait("token"), bait("key"), JWT, b"a", b"api.test")]
 WORDS = [b"@@", *map(field, (BOT, KEY, LOGIN, CAPTURE, "slow", "/again", *VALUES, None))]
+
+
+def forged_token():
+    claims = {"iss": "https://issuer.test", "aud": "coatcheck", "sub": "job", "exp": 2**32}
+    parts = (b'{"alg":"ES256"}', json.dumps(claims).encode(), bytes(range(64)))
+    return ".".join(base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)
 
 
 def sessions():
@@ -82,6 +88,7 @@ def sessions():
         step(STATE, "APPROVAL_TIDY"),
         step(CONSOLE, "CONSOLE_QUERY", "/metrics", "", "") + bytes(16),
     ]
+    yield [step(ENROL, "ENROL", forged_token(), "https://proxy.test:8878") + bytes(16)]
     refresh = secret(bait("refresh")), secret(bait("root"))
     for revision, token in enumerate([*VALUES, None]):
         ending = (LOGIN, revision, False, token, 60000, refresh, "a problem", 1000)

@@ -39,6 +39,13 @@ static void only_an_agent_is_answered_or_scanned_for(void **state)
                  &decide_stage);
 }
 
+/* It waits, so it must come before an agent is borrowed from the policy. */
+static void an_enrolment_has_a_destination_and_no_agent(void **state)
+{
+    (void)state;
+    ASSERT_ORDER(&locate_stage, &enrol_stage, &identify_stage);
+}
+
 static void a_request_is_fully_judged_before_it_is_approved_counted_or_recorded(void **state)
 {
     (void)state;
@@ -89,6 +96,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(nothing_leaves_without_a_record),
         cmocka_unit_test(only_an_agent_is_answered_or_scanned_for),
+        cmocka_unit_test(an_enrolment_has_a_destination_and_no_agent),
         cmocka_unit_test(a_request_is_fully_judged_before_it_is_approved_counted_or_recorded),
         cmocka_unit_test(a_body_is_read_before_the_rest_of_it_is_sent),
         cmocka_unit_test(no_token_or_secret_reaches_the_client_before_its_stage),
