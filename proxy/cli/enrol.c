@@ -95,8 +95,11 @@ static bool ask_proxy(const struct destination *proxy, struct slice token, struc
         .field_count = 1,
     };
     unsigned status = 0;
-    return fetch_run(&fetch, &status, answer, error) &&
-           (status == 200 || explain_refusal(status, answer, token, error));
+    if (fetch_run(&fetch, &status, answer, error))
+        return status == 200 || explain_refusal(status, answer, token, error);
+    if (!roots.length && slice_contains(slice_of(error->text), SLICE("certificate")))
+        error_prefix(error, "without --ca");
+    return false;
 }
 
 static bool run_enrol(struct call *call)

@@ -1,0 +1,156 @@
+"""The `enrol` command, toward a scripted proxy that may be hostile."""
+
+import json
+import secrets
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.pki import Authority
+from support.wire import response
+
+
+@pytest.fixture
+def token(cli, witness):
+    """As Kubernetes projects it: behind two links, and with no line's end."""
+    text = witness.guard(".".join(secrets.token_urlsafe(30) for _ in range(3)))
+    (cli.folder / "..2027").mkdir()
+    (cli.folder / "..2027/token").write_text(text)
+    (cli.folder / "..data").symlink_to("..2027")
+    (cli.folder / "token").symlink_to("..data/token")
+    return text
+
+
+@pytest.fixture
+def credentials(authority):
+    return {
+        "variables": {"https_proxy": "http://a:b@proxy.test:1", "LOGIN": "/etc/passwd"},
+        "files": {"LOGIN": "text\n"},
+        "ca": authority.file.read_text(),
+        "ca_sha256": "0" * 64,
+        "warnings": [],
+    }
+
+
+@pytest.fixture
+def listen(make_origin, credentials):
+    def start(name="localhost", **options):
+        server = make_origin(name, routed=False, **{"tls": False, **options})
+        server.reply(body=json.dumps(credentials))
+        return server
+
+    return start
+
+
+def enrol(cli, proxy, *words, token_file="token", **options):
+    result = cli("enrol", "--proxy", proxy, "--token-file", token_file, *words, **options)
+    assert not cli.home.exists()
+    assert result.returncode == 0 or result.stdout == ""
+    return result
+
+
+def test_it_asks_only_the_proxy_and_reads_a_token_however_it_was_saved(cli, token, listen):
+    server, decoy = listen(), listen()
+    elsewhere = dict.fromkeys(("http_proxy", "COATCHECK_SERVER"), f"http://{decoy.endpoint}")
+    printed = enrol(cli, server.endpoint, env=elsewhere).stdout
+    assert printed.startswith("export https_proxy=http://a:b@proxy.test:1\n")
+    for saved in (f"{token}\n", f"\ufeff {token}\r\n\r\n", f"{token}\r\n".encode("utf-16")):
+        assert enrol(cli, server.endpoint, token_file="-", stdin=saved).stdout == printed
+    target = f"http://coatcheck.internal/enrol?proxy=http%3A%2F%2F127.0.0.1%3A{server.port}"
+    asked = {(r.method, r.target, r["Host"], r["Authorization"]) for r in server.requests}
+    assert asked == {("POST", target, "coatcheck.internal", f"Bearer {token}")}
+    assert decoy.connections == []
+
+
+def test_a_mistake_is_found_before_anything_is_sent(cli, token, listen):
+    server = listen()
+    for words, options, told in [
+        ([], {"token_file": token}, "cannot read the file that --token-file names"),
+        ([], {"token_file": "-", "stdin": "\n"}, "is empty"),
+        ([], {"token_file": "-", "stdin": f"{token}\nHost: b"}, "one token on one line"),
+        ([], {"token_file": "-", "stdin": "a" * 17000}, "longer than 16 KiB"),
+        ([], {"token_file": "/dev/zero"}, "too long"),
+        (["--ca", "token"], {}, "--ca: "),
+        (["--dir", "token/below"], {}, "token"),
+    ]:
+        assert told in enrol(cli, server.endpoint, *words, status=1, **options).stderr
+    enrol(cli, server.endpoint, "--ca", "-", token_file="-", status=2)
+    cli("enrol", "--token-file", "token", status=2)
+    assert server.connections == []
+
+
+@pytest.fixture
+def far_address(isolated):
+    """An address of the tests' own network namespace that is not loopback's."""
+    subprocess.run(["ip", "address", "add", "192.0.2.7/32", "dev", "lo"], check=True)
+    yield "192.0.2.7"
+    subprocess.run(["ip", "address", "del", "192.0.2.7/32", "dev", "lo"], check=True)
+
+
+def test_off_loopback_the_token_goes_only_to_a_verified_proxy(
+    cli, token, listen, authority, far_address, names
+):
+    plain = listen(address=far_address)
+    Path("/etc/hosts").write_text(f"{far_address} localhost\n")
+    for proxy in (plain.endpoint, f"localhost:{plain.port}"):
+        assert "use https://" in enrol(cli, proxy, status=1).stderr
+    assert plain.connections == []
+
+    right, wrong = (listen(n, tls=True, address=far_address) for n in (far_address, "192.0.2.8"))
+    ca = ("--ca", authority.file)
+    assert "--ca" in enrol(cli, f"https://{right.endpoint}", status=1).stderr
+    assert "mismatch" in enrol(cli, f"https://{wrong.endpoint}", *ca, status=1).stderr
+    assert right.requests == wrong.requests == []
+    enrol(cli, f"https://{right.endpoint}", *ca)
+
+    # --ca stands in place of the system's roots, and each address of a name is tried.
+    system = {"SSL_CERT_FILE": authority.file}
+    stranger = ("--ca", Authority(cli.folder / "stranger").file)
+    enrol(cli, f"https://{right.endpoint}", *stranger, env=system, status=1)
+    names.add_host("proxy.test", "127.0.0.2", "127.0.0.3", "127.0.0.4")
+    named = listen("proxy.test", tls=True, address="127.0.0.3")
+    enrol(cli, f"https://proxy.test:{named.port}", env=system)
+
+
+def test_a_refusal_is_printed_as_text_without_the_token(cli, token, listen):
+    server = listen()
+    server.reply(403, body=f"coatcheck: enrol_refused: \x1b[2J{token}.\nmore")
+    told = enrol(cli, server.endpoint, status=1).stderr
+    assert told == "coatcheck: the proxy refused (403): enrol_refused: \\x1b[2J[the token].\n"
+    server.reply(404, body="<html>")
+    assert "is --proxy right?" in enrol(cli, server.endpoint, status=1).stderr
+    server.reply_and_close(response(body="{}" * 9)[:-1])
+    assert "only part of an answer" in enrol(cli, server.endpoint, status=1).stderr
+
+
+def test_an_answer_can_leave_neither_the_folder_nor_its_line(cli, token, listen, credentials):
+    server = listen()
+    sound = credentials["variables"]
+    for changes, told in [
+        ({"variables": sound | {"A;touch made;B": "x"}}, "bad variable name"),
+        ({"variables": sound | {"": "x"}}, "bad variable name"),
+        ({"variables": sound | {"A": "x\nB=y"}}, "not one line"),
+        ({"variables": sound | {"A": "x\u2028B=y"}}, "not one line"),
+        ({"variables": sound | {"A": "\x1b[2J"}}, "not one line"),
+        ({"variables": sound | {"A": "x\\"}}, "no quoting"),
+        ({"variables": sound | {"A": 1}}, "strings"),
+        ({"variables": sound | {f"V{n}": "" for n in range(20001)}}, "strings"),
+        ({"variables": {"LOGIN": ""}}, "https_proxy is missing"),
+        ({"files": {"../made": "x"}}, "no variable names"),
+        ({"ca_sha256": "../../made/".ljust(64, "0")}, "fingerprint"),
+        ({"ca": "no certificate"}, "the CA"),
+        ({"warnings": None}, "warnings"),
+    ]:
+        server.reply(body=json.dumps(credentials | changes))
+        assert told in enrol(cli, server.endpoint, "--format", "dotenv", status=1).stderr
+
+    value = "'; touch made; '$(touch made)"
+    variables = {**sound, "LOGIN": str(cli.folder / "made"), "A": value}
+    server.reply(body=json.dumps(credentials | {"variables": variables, "warnings": ["\x07"]}))
+    result = enrol(cli, server.endpoint, "--dir", "given")
+    assert result.stderr == "coatcheck: warning: \\x07\n"
+    script = result.stdout + 'echo "$A"; dirname "$LOGIN"; cat "$LOGIN"'
+    seen = subprocess.check_output(["sh", "-c", script], cwd=cli.folder, text=True)
+    assert seen.splitlines() == [value, str(cli.folder / "given"), "text"]
+    assert list(cli.folder.rglob("made*")) == []
