@@ -27,6 +27,7 @@ struct proxy_variable {
 
 #define GIT_FIRST_SETTING "http.version=HTTP/1.1"
 #define JAVA_TRUST_OPTION "-Djavax.net.ssl.trustStore="
+#define CURL_FOLDER "CURL_HOME"
 #define LOOPBACK "localhost,127.0.0.1,::1"
 
 /*
@@ -142,6 +143,10 @@ bool environment_add_proxy(struct environment *environment, const struct environ
         if (!environment_add(environment, settings[i].name, text, error))
             return false;
     }
+    /* curl verifies a proxy by none of the variables above, but reads .curlrc in this folder. */
+    if (plan->tls && !plan->system_has_ca &&
+        !environment_add(environment, CURL_FOLDER, plan->trust_folder, error))
+        return false;
     return text_list_append(&environment->git_settings, GIT_FIRST_SETTING) ||
            error_no_memory(error);
 }
@@ -244,6 +249,9 @@ bool environment_install(struct environment *environment, const char *folder, st
         if (variable && !move_setting(variable, &settings[i], folder, error))
             return false;
     }
+    struct variable *curl = environment_find(environment, CURL_FOLDER);
+    if (curl && !record_set_text(&curl->value, folder, error))
+        return false;
     for (size_t i = 0; i < environment->count; i++) {
         struct variable *variable = &environment->items[i];
         if (variable->content && (!name_file(variable, folder, error) ||

@@ -29,6 +29,7 @@ struct environment_plan {
     uint16_t port;
     bool tls;                 /* the port is a TLS listener's */
     const char *trust_folder; /* where the files of public_files.h are */
+    bool system_has_ca;       /* among its own roots */
     bool java_is_redirected;  /* so it is not sent to the proxy, where it would need a key */
 };
 

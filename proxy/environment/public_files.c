@@ -11,7 +11,7 @@ const char *trust_file_name(enum trust_file file)
 {
     static const char *const names[TRUST_FILE_COUNT] = {
         [TRUST_CA] = "ca.pem",   [TRUST_BUNDLE] = "bundle.pem", [TRUST_JAVA] = "bundle.jks",
-        [TRUST_WGET] = "wgetrc", [TRUST_APT] = "apt.conf",
+        [TRUST_WGET] = "wgetrc", [TRUST_APT] = "apt.conf",      [TRUST_CURL] = ".curlrc",
     };
     return names[file];
 }

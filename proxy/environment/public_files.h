@@ -14,6 +14,7 @@ enum trust_file {
     TRUST_JAVA,   /* the same, as a Java key store */
     TRUST_WGET,
     TRUST_APT,
+    TRUST_CURL,
     TRUST_FILE_COUNT,
 };
 

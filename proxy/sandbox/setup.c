@@ -102,6 +102,7 @@ static bool append_environment(struct buffer *out, const struct setup *setup, st
     plan.agent = agent_name(setup->agent);
     plan.key = agent_record_of(setup->agent)->keyless ? NULL : agent_key(setup->agent);
     plan.trust_folder = AGENT_FOLDER;
+    plan.system_has_ca = true;
     plan.java_is_redirected = plan.key != NULL;
     SCOPED(environment_release) struct environment environment = {0};
     if (!environment_add_proxy(&environment, &plan, error))

@@ -160,6 +160,8 @@ bool trust_make(struct trust_files *trust, const struct public_ca *ca, const cha
     const char *bundle = trust_file_name(TRUST_BUNDLE);
     buffer_printf(&trust->files[TRUST_WGET], "ca_certificate=%s/%s\n", folder, bundle);
     buffer_printf(&trust->files[TRUST_APT], "Acquire::https::CaInfo \"%s/%s\";\n", folder, bundle);
+    buffer_printf(&trust->files[TRUST_CURL], "proxy-cacert = \"%s/%s\"\n", folder, bundle);
+    buffer_replace(&trust->files[TRUST_CURL], SLICE("\\"), SLICE("\\\\"));
     bool made = add_certificates(trust, &anchors);
     for (size_t i = 0; i < TRUST_FILE_COUNT; i++)
         made = made && !trust->files[i].failed;

@@ -31,7 +31,7 @@ def start(serve, agent, cli):
 
 
 def curl(client, *arguments, **options):
-    return client.curl("--proxy-cacert", client.proxy.ca_file, *arguments, **options).stdout
+    return client.curl(*arguments, **options).stdout
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])

@@ -61,6 +61,7 @@ bool variable_is_reserved(const char *name)
         "GIT_HTTP_PROXY_AUTHMETHOD",
         "SSL_CERT_FILE",
         "CURL_CA_BUNDLE",
+        "CURL_HOME",
         "REQUESTS_CA_BUNDLE",
         "PIP_CERT",
         "GIT_SSL_CAINFO",

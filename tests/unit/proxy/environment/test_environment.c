@@ -8,8 +8,11 @@
 static void no_secret_may_take_a_variable_that_the_proxy_sets(void **state)
 {
     (void)state;
-    const struct environment_plan plan = {
-        .agent = "agent", .proxy = {"127.0.0.1", .is_ip = true}, .port = 1, .trust_folder = "/ca"};
+    const struct environment_plan plan = {.agent = "agent",
+                                          .proxy = {"127.0.0.1", .is_ip = true},
+                                          .port = 1,
+                                          .tls = true,
+                                          .trust_folder = "/ca"};
     SCOPED(environment_release) struct environment environment = {0};
     assert_true(environment_add_proxy(&environment, &plan, ERROR_IGNORED));
     assert_non_null(environment_find(&environment, "https_proxy"));
