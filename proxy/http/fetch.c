@@ -100,11 +100,12 @@ static bool read_body(const struct fetch *fetch, struct blocking *connection,
 
 static bool open_tunnel(const struct fetch *fetch, struct blocking *connection, struct error *error)
 {
+    const struct destination *route = fetch->route ? fetch->route : &fetch->server;
     char authority[AUTHORITY_TEXT_SIZE];
     if (fetch->dial)
         endpoint_format(fetch->dial, authority);
     else
-        authority_format(&fetch->server.host, fetch->server.port, authority);
+        authority_format(&route->host, route->port, authority);
     struct field fields[] = {{SLICE("Host"), slice_of(authority)},
                              {SLICE("Proxy-Authorization"), fetch->parent_credentials}};
     const struct http_head head = {.method = SLICE("CONNECT"),
@@ -131,22 +132,24 @@ static bool secure(const struct fetch *fetch, struct blocking *connection,
 {
     if (peer->destination->scheme == SCHEME_HTTP)
         return true;
-    if (!*trust) {
+    if (!fetch->trust && !*trust) {
         *trust = fetch->trusts_system ? trust_new(error) : trust_new_empty(error);
         if (!*trust || (fetch->roots.length && !trust_add(*trust, fetch->roots, error)))
             return false;
     }
-    return blocking_start_tls(connection, peer, *trust, error);
+    return blocking_start_tls(connection, peer, fetch->trust ? fetch->trust : *trust, error);
 }
 
 static bool reach(const struct fetch *fetch, const struct blocking_peer *server,
                   struct blocking *connection, struct trust **trust, struct error *error)
 {
     const struct blocking_peer parent = {.title = "the parent proxy", .destination = fetch->parent};
+    struct blocking_peer routed = *server;
+    routed.destination = fetch->route ? fetch->route : server->destination;
     bool is_reached = fetch->parent ? blocking_connect(connection, &parent, error) &&
                                           secure(fetch, connection, &parent, trust, error) &&
                                           open_tunnel(fetch, connection, error)
-                                    : blocking_connect(connection, server, error);
+                                    : blocking_connect(connection, &routed, error);
     return is_reached && secure(fetch, connection, server, trust, error);
 }
 

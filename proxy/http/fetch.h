@@ -14,17 +14,19 @@
 
 /* All of it is borrowed. */
 struct fetch {
-    struct destination server;   /* whose name the certificate must have */
-    const struct endpoint *dial; /* in place of looking that name up; may be NULL */
-    struct slice roots;          /* PEM */
-    bool trusts_system;          /* beside those */
-    int64_t silence_ms;          /* it fails after so long with no byte; 0: never, once connected */
-    const char *title;           /* what errors call it, if not "the server" */
+    struct destination server;       /* whose name the certificate must have */
+    const struct endpoint *dial;     /* in place of looking that name up; may be NULL */
+    const struct destination *route; /* or another name and port to look up; may be NULL */
+    struct slice roots;              /* PEM */
+    bool trusts_system;              /* beside those */
+    struct trust *trust; /* in place of both, for a process that can open no file; may be NULL */
+    int64_t silence_ms;  /* it fails after so long with no byte; 0: never, once connected */
+    const char *title;   /* what errors call it, if not "the server" */
 
     /* Unless NULL, it judges each of the server's addresses before that is dialled. */
     blocking_admit *admit;
     /*
-     * Unless NULL, a proxy that is asked to CONNECT to `dial`, or else to the server's name.
+     * Unless NULL, a proxy that is asked to CONNECT to `dial`, or else to the name.
      * `admit` is then not asked. An https:// one is verified by the same roots as the server.
      */
     const struct destination *parent;

@@ -36,12 +36,16 @@ static const char *const readable[] = {
     "/nix/store",    "/gnu/store",
 };
 
+bool lookup_restrict_files(struct error *error)
+{
+    return landlock_restrict(readable, COUNT_OF(readable), error);
+}
+
 static _Noreturn void answer_lookup(const char *name, int pipe)
 {
     (void)prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0);
     alarm(LOOKUP_SECONDS_MAX);
-    if (dup2(pipe, STDOUT_FILENO) < 0 ||
-        !landlock_restrict(readable, COUNT_OF(readable), ERROR_IGNORED))
+    if (dup2(pipe, STDOUT_FILENO) < 0 || !lookup_restrict_files(ERROR_IGNORED))
         _exit(1);
     closefrom(STDERR_FILENO + 1);
 

@@ -9,9 +9,13 @@
 #pragma once
 
 #include "proxy/net/resolver.h"
+#include "tokenizer/base/error.h"
 
 /* In the worker: a resolver_source, with the socket as its context. */
 void lookup_ask(void *socket, const struct host *host, struct resolution *result);
 
 /* In the resolver, which must have no other thread: starts on the next request, or waits for it. */
 void lookup_serve(int socket);
+
+/* From here on this process can open only what getaddrinfo reads, where the kernel has Landlock. */
+MUST_CHECK bool lookup_restrict_files(struct error *error);

@@ -1,6 +1,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "proxy/base/pem.h"
 #include "proxy/node/internal.h"
 
 bool child_read_settings(struct node_settings *settings, struct overlay *overlay,
@@ -42,4 +43,16 @@ bool child_serve(struct loop *loop, child_handler *obey, void *context, struct e
     loop_run(loop);
     event_del(&event);
     return true;
+}
+
+struct trust *child_load_trust(const struct node_settings *settings, struct error *error)
+{
+    struct trust *trust = trust_new(error);
+    for (size_t i = 0; trust && i < settings->upstream_ca_count; i++) {
+        if (!trust_add(trust, settings->upstream_cas[i].content, error)) {
+            error_prefix(error, "%s", pem_file_name(settings->upstream_cas[i].path));
+            trust_free(&trust);
+        }
+    }
+    return trust;
 }

@@ -9,6 +9,10 @@
 MUST_CHECK bool child_read_settings(struct node_settings *settings, struct overlay *overlay,
                                     struct metrics **metrics, struct error *error);
 
+/* The system's roots and the upstream CAs. */
+MUST_CHECK struct trust *child_load_trust(const struct node_settings *settings,
+                                          struct error *error);
+
 /* Says that it is ready, and runs the loop until that stops or the supervisor says so. */
 typedef void child_handler(void *context, enum control_kind kind);
 MUST_CHECK bool child_serve(struct loop *loop, child_handler *obey, void *context,

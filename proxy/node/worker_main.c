@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <sys/resource.h>
 
-#include "proxy/base/pem.h"
 #include "proxy/base/text.h"
 #include "proxy/ipc/confine.h"
 #include "proxy/ipc/lookup.h"
@@ -61,17 +60,6 @@ static size_t claim_resources(void)
     return limit.rlim_cur;
 }
 
-static bool load_trust(struct worker_process *process, struct error *error)
-{
-    const struct node_settings *settings = &process->settings;
-    struct trust *trust = process->backend.trust = trust_new(error);
-    for (size_t i = 0; trust && i < settings->upstream_ca_count; i++) {
-        if (!trust_add(trust, settings->upstream_cas[i].content, error))
-            return error_prefix(error, "%s", pem_file_name(settings->upstream_cas[i].path));
-    }
-    return trust != NULL;
-}
-
 static const char *advise_preset(void *context, const struct destination *destination)
 {
     struct worker_process *process = context;
@@ -101,7 +89,8 @@ static bool prepare(struct worker_process *process, struct error *error)
     if (!child_read_settings(&process->settings, &process->overlay, &process->metrics, error))
         return false;
     settings_take_sockets(&process->settings, WORKER_CHANNELS_FD + IPC_CHANNELS);
-    return preset_add_vendors(&process->overlay, error) && load_trust(process, error) &&
+    return preset_add_vendors(&process->overlay, error) &&
+           (process->backend.trust = child_load_trust(&process->settings, error)) &&
            (!process->settings.run.id[0] || start_receipt(process, error));
 }
 

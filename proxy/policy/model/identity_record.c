@@ -106,8 +106,8 @@ static bool check_issuer(struct slice url, struct error *error)
         !url_parse(url, &server, &authority, &target) || slice_contains(target, SLICE("?")))
         return error_set(error, "the issuer must be an https:// URL with no user, query or "
                                 "fragment, exactly as in the \"iss\" of its tokens");
-    if (slice_contains(target, SLICE("/.well-known/openid-configuration")))
-        return error_set(error, "give the issuer without /.well-known/openid-configuration");
+    if (slice_contains(target, SLICE(IDENTITY_DISCOVERY_PATH)))
+        return error_set(error, "give the issuer without " IDENTITY_DISCOVERY_PATH);
     return server.scheme == SCHEME_HTTPS || identity_host_is_loopback(&server.host) ||
            error_set(error, "the issuer must be an https:// URL; http:// is only for loopback");
 }
@@ -148,7 +148,10 @@ static bool names_something(struct wanted_claim claim)
     return has_word && !is_among(claim.name, common);
 }
 
-/* In each of these claims, an account's name or number comes before any slash. */
+/*
+ * In each of these claims, an account's name or number comes before any slash. `job_workflow_ref`
+ * is not among them, since a stranger can call a public workflow.
+ */
 static bool names_owner(struct wanted_claim claim)
 {
     static const char *const owned[] = {"sub",
@@ -157,7 +160,7 @@ static bool names_owner(struct wanted_claim claim)
                                         "repository_owner",
                                         "repository_owner_id",
                                         "workflow_ref",
-                                        "job_workflow_ref",
+
                                         "enterprise",
                                         "enterprise_id",
                                         "project_path",

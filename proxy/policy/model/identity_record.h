@@ -4,6 +4,8 @@
 #include "proxy/base/address.h"
 #include "proxy/policy/model/record.h"
 
+#define IDENTITY_DISCOVERY_PATH "/.well-known/openid-configuration"
+
 enum {
     IDENTITY_LIFETIME_USUAL_MS = 60 * 60 * 1000,
     IDENTITY_LIFETIME_MAX_MS = 24 * 60 * 60 * 1000,
