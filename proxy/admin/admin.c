@@ -377,7 +377,9 @@ static bool commit_and_log(struct admin_request *request)
     bool is_approval = first->verb == ADMIN_ALLOW;
     if (!write_log(request->admin, &log, NULL, &batch->error->text)) {
         error_prefix(&batch->error->text, "nothing was %s, since the audit log cannot record it",
-                     is_approval ? "approved" : "changed");
+                     is_approval                         ? "approved"
+                     : first->verb == ADMIN_DISCLOSE_KEY ? "handed out"
+                                                         : "changed");
         return batch_fail(batch, ADMIN_UNAVAILABLE);
     }
     if (commit(request, true))

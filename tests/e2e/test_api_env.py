@@ -137,5 +137,5 @@ def test_no_record_no_key(cli, agent, admin):
     (cli.home / "audit").unlink()
     (cli.folder / "audit").rename(cli.home / "audit")
     assert (local.stdout, answer.status) == ("", 503)
-    assert "the audit log cannot record it" in local.stderr
+    assert "nothing was handed out, since the audit log cannot record it" in local.stderr
     assert agent.key not in answer.text

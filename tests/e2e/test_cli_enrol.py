@@ -1,12 +1,16 @@
-"""The `enrol` command, toward a scripted proxy that may be hostile."""
+"""The `enrol` command, toward the real proxy and toward a scripted one that may be hostile."""
 
 import json
+import re
 import secrets
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from support import wait_for
+from support.client import Client
+from support.oidc import OidcIssuer
 from support.pki import Authority
 from support.wire import response
 
@@ -48,6 +52,32 @@ def enrol(cli, proxy, *words, token_file="token", **options):
     assert not cli.home.exists()
     assert result.returncode == 0 or result.stdout == ""
     return result
+
+
+def test_what_it_prints_serves_curl_and_python_through_a_tls_listener(cli, secret, origin, serve):
+    issuer = OidcIssuer(url="https://issuer.test")
+    keys = issuer.write_jwks(cli.folder / "jwks.json")
+    cli("identity", "add", "ci", *issuer.options(), "--jwks", keys, "--secret", secret.name)
+    proxy = serve("--listen-tls", "127.0.0.1:0")
+    port = wait_for(lambda: re.search(r":(\d+) with TLS\n", proxy.stdout), "the listener")[1]
+    where = ("--proxy", f"https://localhost:{port}", "--dir", "a \\ folder")
+    words = ("enrol", *where, "--ca", proxy.ca_file, "--token-file", "-")
+    homeless = {"COATCHECK_HOME": None}
+
+    refusal = cli(*words, stdin=issuer.token(aud="another"), env=homeless, status=1).stderr
+    assert refusal.startswith("coatcheck: the proxy refused (401): token_rejected: ")
+    variables = cli.json(*words, stdin=issuer.token(), env=homeless)
+    client = Client(proxy, None)
+    client.environment = cli.bare_environment | variables
+    bearer = f"Bearer {variables['API_KEY']}"
+    client.curl("-H", f"Authorization: {bearer}", "https://api.test/")
+    client.python(f"import requests; requests.get('https://api.test/', headers={secret.bearer})")
+    assert [request["Authorization"] for request in origin.requests] == [
+        f"Bearer {secret.value}"
+    ] * 2
+    assert not (cli.user_home / ".local").exists()
+    [agent] = cli.json("agent", "list")
+    assert list(cli.json("env", agent["name"], *where).items()) == list(variables.items())
 
 
 def test_it_asks_only_the_proxy_and_reads_a_token_however_it_was_saved(cli, token, listen):

@@ -190,13 +190,21 @@ def unwritable_log(cli, agent):
     cli.add_secret("GUARDED", "--guard-only")
     cli.add_secret("SPARE", "--host", "b.test", "--method", "GET", "--ttl", "1d")
     rules = {action: cli(action, "c.test").stdout.strip() for action in ("allow", "deny")}
-    shutil.rmtree(cli.home / "audit")
-    (cli.home / "audit").touch()
+    block_log(cli)
     return rules
 
 
+def block_log(cli):
+    shutil.rmtree(cli.home / "audit")
+    (cli.home / "audit").touch()
+
+
 def policy(cli):
+    """With the agents' keys, for which the log has to work for a moment."""
+    (cli.home / "audit").unlink()
+    (cli.home / "audit").mkdir()
     keys = [cli.agent(agent["name"]) for agent in cli.json("agent", "list")]
+    block_log(cli)
     return [keys, *(cli.json(noun, "list") for noun in ("secret", "agent", "rule"))]
 
 
