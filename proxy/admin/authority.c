@@ -47,6 +47,29 @@ bool actor_of_token(const struct home *home, struct slice token, struct actor *a
     return true;
 }
 
+/* `now` is the operator of the actor's name, or NULL. */
+static bool check_same(const struct actor *actor, const struct operator_record *now, int64_t now_ms,
+                       struct error *error)
+{
+    if (!now || !text_equal(now->record.uid, actor->uid) || now->role != actor->role ||
+        now->rotated_ms != actor->rotated_ms)
+        return error_set(error, "the operator %s has been changed or removed", actor->name);
+    return !record_is_expired(now->expires_ms, now_ms) ||
+           error_set(error, "the operator %s has expired", actor->name);
+}
+
+bool actor_check_current(const struct home *home, const struct actor *actor, struct error *error)
+{
+    if (!actor->uid[0])
+        return true;
+    SCOPED(operator_record_release) struct operator_record now = {0};
+    SCOPED(store_abort) struct store_txn *txn = store_begin(home_store(home), STORE_READ, error);
+    bool exists = false;
+    return txn && store_has(txn, STORE_OPERATORS, slice_of(actor->name), &exists, error) &&
+           (!exists || record_get(&operator_record_type, txn, actor->name, &now.record, error)) &&
+           check_same(actor, exists ? &now : NULL, clock_wall_ms(), error);
+}
+
 #define ROLE(name) (1U << OPERATOR_##name)
 
 static const struct {
@@ -102,12 +125,9 @@ static bool find_operator(struct batch *batch, const struct operator_record **fo
     const struct batch_entry *entry = batch_find(batch, &operator_record_type, actor->name);
     if (!entry)
         return false;
-    const struct operator_record *now = *found = (const struct operator_record *)entry->before;
-    if (now && text_equal(now->record.uid, actor->uid) && now->role == actor->role &&
-        now->rotated_ms == actor->rotated_ms && !record_is_expired(now->expires_ms, batch->now_ms))
-        return true;
-    error_set(&batch->error->text, "the operator %s has been changed or removed", actor->name);
-    return batch_fail(batch, ADMIN_DENIED);
+    *found = (const struct operator_record *)entry->before;
+    return check_same(actor, *found, batch->now_ms, &batch->error->text) ||
+           batch_fail(batch, ADMIN_DENIED);
 }
 
 bool authorize(struct batch *batch, const struct admin_op *op)

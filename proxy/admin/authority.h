@@ -31,6 +31,11 @@ struct actor actor_of_process(void);
 MUST_CHECK bool actor_of_token(const struct home *home, struct slice token, struct actor *actor,
                                struct error *error);
 
+/* Fails if it is an operator who has since been removed, or has another token or role, or expired.
+ */
+MUST_CHECK bool actor_check_current(const struct home *home, const struct actor *actor,
+                                    struct error *error);
+
 enum permission {
     PERMIT_ADMIN,  /* first, so that what forgets to name one is closed */
     PERMIT_DECIDE, /* on waiting requests */

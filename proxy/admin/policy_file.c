@@ -14,7 +14,6 @@
 
 enum {
     POLICY_VERSION = 1,
-    FILE_LENGTH_MAX = 16 * 1024 * 1024,
 };
 
 bool policy_includes(const struct record_type *type, const struct record *record)
@@ -227,19 +226,9 @@ static cJSON *parse(struct buffer *content, struct error *error)
     return document;
 }
 
-cJSON *policy_read(const char *path, struct error *error)
+cJSON *policy_read(struct buffer *text, const char *name, struct error *error)
 {
-    bool is_stdin = strcmp(path, "-") == 0;
-    const char *name = is_stdin ? "stdin" : path;
-    SCOPED(file_close) int file = is_stdin ? -1 : open(path, O_RDONLY | O_CLOEXEC);
-    if (!is_stdin && file < 0) {
-        error_set_errno(error, "cannot open %s", path);
-        return NULL;
-    }
-    SCOPED(buffer_release) struct buffer content = BUFFER_UP_TO(FILE_LENGTH_MAX);
-    if (!text_file_read(is_stdin ? STDIN_FILENO : file, name, &content, error))
-        return NULL;
-    cJSON *document = parse(&content, error);
+    cJSON *document = parse(text, error);
     if (document && check_document(document, error))
         return document;
     cJSON_Delete(document);

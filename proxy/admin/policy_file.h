@@ -10,13 +10,14 @@
 #include "proxy/admin/policy_item.h"
 
 enum {
-    POLICY_PLACE_SIZE = 64 + RECORD_NAME_LENGTH_MAX
+    POLICY_PLACE_SIZE = 64 + RECORD_NAME_LENGTH_MAX,
+    POLICY_FILE_MAX = 16 * 1024 * 1024,
 };
 
 /* These belong to the caller. */
 MUST_CHECK cJSON *policy_export(struct store_txn *txn, struct error *error);
-/* `-` is stdin. It checks the keys, but no value. Each error says where in the file it is. */
-MUST_CHECK cJSON *policy_read(const char *path, struct error *error);
+/* It checks the keys, but no value. Each error says where in the file of that name it is. */
+MUST_CHECK cJSON *policy_read(struct buffer *text, const char *name, struct error *error);
 
 /* False for what the proxy or a `run` made for itself. */
 bool policy_includes(const struct record_type *type, const struct record *record);

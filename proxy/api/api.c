@@ -98,7 +98,7 @@ static void refuse(struct api_call *call)
 void api_serve(const struct api *api, struct ipc_request *request)
 {
     struct api_call call = {api, api->home, .request = request,
-                            .secret = BUFFER_UP_TO(API_BODY_USUAL_MAX),
+                            .secret = BUFFER_UP_TO(CONSOLE_BODY_MAX),
                             .json.out = &request->console.answer};
     if (admit(&call) && run(&call))
         request->console.status = call.status;

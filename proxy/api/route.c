@@ -1,7 +1,7 @@
 #include "proxy/api/route.h"
 
 static const struct api_route *const tables[] = {
-    record_routes, credential_routes, approval_routes, log_routes, server_routes,
+    record_routes, credential_routes, approval_routes, command_routes, log_routes, server_routes,
 };
 
 const struct api_route *api_route_at(size_t index)

@@ -83,6 +83,7 @@ struct api_route {
 extern const struct api_route record_routes[];
 extern const struct api_route approval_routes[], log_routes[], server_routes[];
 extern const struct api_route credential_routes[];
+extern const struct api_route command_routes[];
 
 /* All of them, in the order of the document. NULL past the last. */
 const struct api_route *api_route_at(size_t index);

@@ -55,6 +55,7 @@ const struct command agent_add_command = {
     .example = "coatcheck agent add builder --secret API_KEY --from 192.0.2.10 --ttl 30d",
     .options = OPTIONS(SETTINGS),
     .run = run_add,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ISSUE},
 };
 
 static bool run_list(struct call *call)
@@ -70,6 +71,7 @@ const struct command agent_list_command = {
     .example = "coatcheck agent list",
     .options = OPTIONS(&json_option),
     .run = run_list,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };
 
 static bool run_show(struct call *call)
@@ -93,6 +95,7 @@ const struct command agent_show_command = {
     .example = "coatcheck agent show builder",
     .options = OPTIONS(&json_option),
     .run = run_show,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };
 
 static bool run_edit(struct call *call)
@@ -112,6 +115,7 @@ const struct command agent_edit_command = {
     .options = OPTIONS(SETTINGS, &grants.add, &grants.remove, &source_setting.add,
                        &source_setting.remove, &action_setting.add, &action_setting.remove),
     .run = run_edit,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN},
 };
 
 const struct command agent_rotate_command = {
@@ -123,6 +127,7 @@ const struct command agent_rotate_command = {
     .run = call_apply_verb,
     .verb = ADMIN_ROTATE,
     .type = &agent_record_type,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN},
 };
 
 const struct command agent_rm_command = {
@@ -133,6 +138,7 @@ const struct command agent_rm_command = {
     .run = call_apply_verb,
     .verb = ADMIN_REMOVE,
     .type = &agent_record_type,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ISSUE},
 };
 
 const struct command agent_pause_command = {
@@ -144,6 +150,7 @@ const struct command agent_pause_command = {
     .run = setting_pause,
     .verb = ADMIN_PAUSE,
     .type = &agent_record_type,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN},
 };
 
 const struct command agent_resume_command = {
@@ -154,4 +161,5 @@ const struct command agent_resume_command = {
     .run = setting_pause,
     .verb = ADMIN_RESUME,
     .type = &agent_record_type,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN},
 };

@@ -3,6 +3,7 @@
 #include "proxy/base/proxy_url.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
+#include "proxy/environment/credentials.h"
 #include "proxy/sandbox/setup.h"
 #include "proxy/store/load.h"
 
@@ -42,6 +43,12 @@ static bool append_script(struct call *call, const char *root, struct buffer *sc
         return error_set(&call->error, "there is no agent named %s", call->operands[0]);
 
     const struct agent_record *agent = agent_record_of(setup.agent);
+    /* This comes before any word about the agent, since an issuer may have only its own. */
+    const struct handout handout = handout_of("setup", &proxy);
+    const struct admin_op op = {ADMIN_DISCLOSE_KEY, &agent_record_type, agent->record.name,
+                                .if_uid = agent->record.uid, .summary = handout.summary};
+    if (!call_apply(call, home, &op, 1, NULL))
+        return false;
     SCOPED(secret_records_release) struct secret_records secrets = {0};
     SCOPED(store_abort) struct store_txn *txn = call_begin_reading(call, home);
     if (!txn || !secret_records_get(txn, &agent->secrets, &secrets, &call->error))
@@ -75,4 +82,5 @@ const struct command agent_setup_command = {
     .example = "coatcheck agent setup builder --proxy 192.0.2.1:8877 | ssh vm sudo sh",
     .options = OPTIONS(&proxy_option, &root_option, &undo_option),
     .run = run_setup,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ISSUE},
 };

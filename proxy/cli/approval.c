@@ -91,6 +91,7 @@ const struct command approval_list_command = {
     .example = "coatcheck approval list",
     .options = OPTIONS(&json_option),
     .run = run_list,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };
 
 /* One item to a line, none of which begins in the margin. */
@@ -157,6 +158,7 @@ const struct command approval_show_command = {
     .example = "coatcheck approval show 01jq3v8k2m5x7c9b4n6t0r1wzd",
     .options = OPTIONS(&json_option),
     .run = run_show,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };
 
 static bool run_allow(struct call *call)
@@ -174,6 +176,7 @@ const struct command approval_allow_command = {
     .example = "coatcheck approval allow 01jq3v8k2m5x7c9b4n6t0r1wzd --for 15m",
     .options = OPTIONS(&for_option),
     .run = run_allow,
+    .remote = {PLACE_SERVER, .needs = PERMIT_DECIDE},
 };
 
 const struct command approval_deny_command = {
@@ -183,4 +186,5 @@ const struct command approval_deny_command = {
     .example = "coatcheck approval deny 01jq3v8k2m5x7c9b4n6t0r1wzd",
     .run = call_apply_verb,
     .verb = ADMIN_DENY,
+    .remote = {PLACE_SERVER, .needs = PERMIT_DECIDE},
 };

@@ -169,6 +169,7 @@ const struct command ca_export_command = {
                "For an imported CA it is the root above it. During an overlap there are two.",
     .example = "coatcheck ca export > coatcheck-ca.pem",
     .run = run_export,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };
 
 const struct command ca_show_command = {
@@ -177,6 +178,7 @@ const struct command ca_show_command = {
     .example = "coatcheck ca show",
     .options = OPTIONS(&json_option),
     .run = run_show,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };
 
 const struct command ca_import_command = {
@@ -198,4 +200,5 @@ const struct command ca_rotate_command = {
     .example = "coatcheck ca rotate --overlap 30d",
     .options = OPTIONS(&overlap_option, &now_option, &finish_option),
     .run = run_rotate,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN},
 };

@@ -88,6 +88,7 @@ const struct command capture_command = {
     .options = OPTIONS(&field_setting.replace, &host_setting.replace, &slot_setting.replace,
                        &preset_option, &agent_option, &last_run_option, &lifetime_option),
     .run = run_add,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN},
 };
 
 static bool run_list(struct call *call)
@@ -104,6 +105,7 @@ const struct command capture_list_command = {
     .example = "coatcheck capture list",
     .options = OPTIONS(&json_option),
     .run = run_list,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };
 
 const struct command capture_rm_command = {
@@ -115,4 +117,5 @@ const struct command capture_rm_command = {
     .run = call_apply_verb,
     .verb = ADMIN_REMOVE,
     .type = &capture_record_type,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN},
 };

@@ -302,4 +302,5 @@ const struct command check_command = {
     .example = "coatcheck check builder GET https://api.example.com/v1/models",
     .options = OPTIONS(&with_body_option, &check_action_option, &json_option),
     .run = run_check,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };

@@ -26,10 +26,11 @@ struct option_use {
     const struct cli_option *option;
     char *value; /* NULL for a switch */
     bool negated;
+    bool is_from_environment;
 };
 
 const struct cli_option home_option = {
-    "home", "DIR", .environment = "COATCHECK_HOME",
+    "home", "DIR", .environment = "COATCHECK_HOME", .is_local = true,
     .help = "Where the state lives; by default $XDG_STATE_HOME/coatcheck"};
 const struct cli_option help_option = {"help", .help = "Show this help"};
 const struct cli_option json_option = {"json", .help = "Print JSON, for scripts"};
@@ -195,6 +196,7 @@ bool call_parse(struct call *call, const struct command *command, char *const *w
         count++;
     *call = (struct call){.command = command,
                           .failure_status = EXIT_STATUS_FAILED,
+                          .inputs = BUFFER_UP_TO(OUTPUT_MAX),
                           .text = BUFFER_UP_TO(OUTPUT_MAX),
                           .json_text = BUFFER_UP_TO(OUTPUT_MAX),
                           .json = {&call->json_text, .is_indented = true}};
@@ -207,10 +209,13 @@ bool call_parse(struct call *call, const struct command *command, char *const *w
         return true;
 
     const struct cli_option *option = NULL;
+    size_t typed = call->use_count;
     for (size_t i = 0; (option = option_at(command, i)); i++) {
         if (!read_environment(call, option))
             return false;
     }
+    for (size_t i = typed; i < call->use_count; i++)
+        call->uses[i].is_from_environment = true;
     call->as_json = call_switch(call, &json_option, false);
     return check_operands(call);
 }
@@ -220,10 +225,55 @@ void call_release(struct call *call)
     for (size_t i = 0; i < call->use_count; i++)
         free(call->uses[i].value);
     free(call->uses);
+    buffer_release(&call->inputs);
     buffer_release(&call->text);
     buffer_release(&call->json_text);
     free((void *)call->operands);
     *call = (struct call){0};
+}
+
+int call_conclude(struct call *call, bool has_succeeded)
+{
+    if (has_succeeded && output_flush(&call->error))
+        return EXIT_STATUS_OK;
+    (void)fflush(stdout);
+    call_censor_error(call);
+    if (call->error.text[0])
+        text_notice("%s", call->error.text);
+    if (call->error.text[0] && call->failure_status == EXIT_STATUS_USAGE)
+        (void)fprintf(stderr, "See 'coatcheck %s --help'.\n", call->command->name);
+    return call->failure_status;
+}
+
+bool call_list_words(struct call *call, struct text_list *words)
+{
+    bool is_listed = true;
+    for (const struct option_use *use = call->uses; use && use < call->uses + call->use_count;
+         use++) {
+        SCOPED(buffer_release) struct buffer word = BUFFER_UP_TO(OUTPUT_MAX);
+        buffer_printf(&word, "--%s%s%s%s", use->negated ? "no-" : "", use->option->name,
+                      use->value ? "=" : "", use->value ? use->value : "");
+        if (!use->option->is_local)
+            is_listed &= text_list_append(words, buffer_string(&word)) && !word.failed;
+    }
+    is_listed &= text_list_append(words, "--");
+    struct slice names = slice_of(call->command->operands);
+    for (size_t i = 0; i < call->operand_count; i++) {
+        bool is_command = slice_equal(slice_cut(&names, ' '), SLICE("COMMAND..."));
+        is_listed &= text_list_append(words, is_command ? "COMMAND" : call->operands[i]);
+        if (is_command)
+            break;
+    }
+    return is_listed || error_no_memory(&call->error);
+}
+
+const struct cli_option *call_find_local_option(const struct call *call)
+{
+    for (size_t i = 0; i < call->use_count; i++) {
+        if (call->uses[i].option->is_local && !call->uses[i].is_from_environment)
+            return call->uses[i].option;
+    }
+    return NULL;
 }
 
 size_t call_count(const struct call *call, const struct cli_option *option)
@@ -309,9 +359,19 @@ struct actor call_actor(const struct call *call)
     return call->served ? call->served->actor : actor_of_process();
 }
 
+static struct home *open_home(const struct call *call, struct error *error)
+{
+    if (call->served)
+        return home_retain(call->served->home);
+    if (!call->is_client)
+        return home_open(call_value(call, &home_option), error);
+    error_set(error, "that needs a home, and $COATCHECK_SERVER is set");
+    return NULL;
+}
+
 struct home *call_open_home(struct call *call)
 {
-    struct home *home = home_open(call_value(call, &home_option), &call->error);
+    struct home *home = open_home(call, &call->error);
     if (home && home_is_new(home)) {
         const struct actor actor = call_actor(call);
         struct error error;
@@ -326,7 +386,7 @@ void call_censor_error(struct call *call)
 {
     if (!call->opened_home || !call->error.text[0])
         return;
-    SCOPED(home_close) struct home *home = home_open(call_value(call, &home_option), ERROR_IGNORED);
+    SCOPED(home_close) struct home *home = open_home(call, ERROR_IGNORED);
     if (home)
         error_keep_secrets_out(home, &call->error);
 }

@@ -35,6 +35,9 @@ struct cli_option {
     const char *field;      /* its key in the record's table */
     const char *clear_word; /* the value that empties the field, as in `--ttl never` */
     bool (*check)(const char *value, struct error *error);
+
+    /* It names a place on this machine. A server refuses it, so the command then runs here. */
+    bool is_local;
 };
 
 #define OPTIONS(...) ((const struct cli_option *const[]){__VA_ARGS__, NULL})
@@ -83,6 +86,9 @@ struct option_use;
 struct served_call {
     struct actor actor;
     struct home *home;
+    const char *unread; /* why the client could not read an input; may be NULL */
+    const char *wanted; /* the input that the command has failed for lack of, or NULL */
+    int64_t idle_sent_ms;
 };
 
 /* One command line, parsed. Its strings last until call_release. */
@@ -93,7 +99,10 @@ struct call {
     struct error error;
     int failure_status; /* the exit status if the command returns false */
     bool opened_home;
+    bool is_client;             /* of the server that $COATCHECK_SERVER names */
     struct served_call *served; /* NULL unless a server runs it */
+    struct buffer inputs;       /* that were sent, or are to be: see input.h */
+    unsigned columns;           /* of the terminal that shows stdout; 0 if there is none */
 
     /* Where a command collects its result, in either form, before it prints that. */
     bool as_json; /* --json was given */
@@ -107,6 +116,13 @@ struct call {
 /* `words` are those of the command line but for the program's and the command's names. */
 MUST_CHECK bool call_parse(struct call *call, const struct command *command, char *const *words);
 void call_release(struct call *call);
+/* Says why the call has failed, if it has, and returns the exit status. */
+MUST_CHECK int call_conclude(struct call *call, bool has_succeeded);
+
+/* Words that parse to the same call, but without a COMMAND's own, which may hold anything. */
+MUST_CHECK bool call_list_words(struct call *call, struct text_list *words);
+/* The first option with `is_local` that the command line itself gives, or NULL. */
+const struct cli_option *call_find_local_option(const struct call *call);
 
 /* Whether the option was given, in either form. */
 bool call_has(const struct call *call, const struct cli_option *option);
@@ -139,7 +155,8 @@ MUST_CHECK bool call_print_table(struct call *call, const struct table *table);
 /* Who asks: the user who runs the command, or the operator who has sent it. */
 struct actor call_actor(const struct call *call);
 
-/* Opens the home that the call names. NULL, with the call's error set, if that fails. */
+/* Opens the home that the call names, which a client never does. NULL, with the call's error set,
+ * if that fails. */
 MUST_CHECK struct home *call_open_home(struct call *call);
 /*
  * Errors quote arguments, and `--secret "$KEY"` is a likely mistake. If the call came as far as

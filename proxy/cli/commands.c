@@ -84,6 +84,14 @@ enum {
     OPTION_COLUMN = 28
 };
 
+const struct command *command_find(struct slice name)
+{
+    const struct command *const *row = commands;
+    while (*row && !slice_equal(name, slice_of((*row)->name)))
+        row++;
+    return *row;
+}
+
 struct slice command_noun(const struct command *command)
 {
     struct slice name = slice_of(command->name);
@@ -265,6 +273,7 @@ const struct command manual_command = {
     .summary = "Print the manual page",
     .example = "coatcheck manual | man -l -",
     .run = run_manual,
+    .remote = {.place = PLACE_ANYWHERE},
 };
 
 /* Completion for shells. Both scripts ask one generated function what can follow a command. */
@@ -387,4 +396,5 @@ const struct command completion_command = {
     .summary = "Print the completion script for bash or zsh",
     .example = "source <(coatcheck completion bash)",
     .run = run_completion,
+    .remote = {.place = PLACE_ANYWHERE},
 };

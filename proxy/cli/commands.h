@@ -82,6 +82,8 @@ extern const struct command manual_command;
 
 /* What is made from the table of commands: help, the manual page, and completion for shells. */
 
+/* By its whole name. NULL if there is none. */
+const struct command *command_find(struct slice name);
 /* The first word of its name. */
 struct slice command_noun(const struct command *command);
 

@@ -249,4 +249,5 @@ const struct command connect_command = {
                "In ssh's configuration: ProxyCommand coatcheck connect %h %p",
     .example = "coatcheck connect git.example.com 22",
     .run = run_connect,
+    .remote = {.place = PLACE_ANYWHERE},
 };

@@ -107,4 +107,5 @@ const struct command firewall_command = {
     .options = OPTIONS(&interface_option, &proxy_port_option, &transparent_port_option,
                        &dns_port_option, &pin_option, &shared_option, &dhcp_option, &undo_option),
     .run = run_firewall,
+    .remote = {.place = PLACE_ANYWHERE},
 };

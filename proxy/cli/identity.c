@@ -1,11 +1,8 @@
 /* `identity add`, `list`, `show`, `edit` and `rm`. */
-#include <fcntl.h>
-#include <unistd.h>
-
 #include "proxy/base/clock.h"
-#include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/input.h"
 #include "proxy/cli/property.h"
 #include "proxy/cli/settings.h"
 #include "proxy/oidc/jwks.h"
@@ -48,17 +45,14 @@ static void identity_settings_release(struct identity_settings *settings)
     buffer_release(&settings->keys);
 }
 
+static const struct input keys_input = {"jwks", JWKS_INPUT_MAX, input_read_text,
+                                        .option = &jwks_option};
+
 static bool read_keys(struct call *call, struct identity_settings *settings)
 {
     *settings = (struct identity_settings){call, BUFFER_UP_TO(JWKS_INPUT_MAX)};
     const char *path = call_value(call, &jwks_option);
-    if (!path || text_equal(path, "none"))
-        return true;
-    bool is_stdin = text_equal(path, "-");
-    SCOPED(file_close) int file = is_stdin ? -1 : open(path, O_RDONLY | O_CLOEXEC);
-    if (!is_stdin && file < 0)
-        return error_set_errno(&call->error, "cannot open %s", path);
-    return text_file_read(is_stdin ? STDIN_FILENO : file, path, &settings->keys, &call->error);
+    return !path || text_equal(path, "none") || input_get(call, &keys_input, &settings->keys);
 }
 
 static bool apply_settings(void *context, struct record *draft, struct error *error)
@@ -101,6 +95,7 @@ const struct command identity_add_command = {
                "--audience coatcheck --claim repository=acme/app --secret API_KEY",
     .options = OPTIONS(SETTINGS),
     .run = run_add,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN, .inputs = INPUTS(&keys_input)},
 };
 
 static bool run_list(struct call *call)
@@ -116,6 +111,7 @@ const struct command identity_list_command = {
     .example = "coatcheck identity list",
     .options = OPTIONS(&json_option),
     .run = run_list,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };
 
 static bool run_show(struct call *call)
@@ -138,6 +134,7 @@ const struct command identity_show_command = {
     .example = "coatcheck identity show ci",
     .options = OPTIONS(&json_option),
     .run = run_show,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };
 
 static bool run_edit(struct call *call)
@@ -160,6 +157,7 @@ const struct command identity_edit_command = {
                        &source_setting.add, &source_setting.remove, &action_setting.add,
                        &action_setting.remove),
     .run = run_edit,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN, .inputs = INPUTS(&keys_input)},
 };
 
 const struct command identity_rm_command = {
@@ -170,4 +168,5 @@ const struct command identity_rm_command = {
     .run = call_apply_verb,
     .verb = ADMIN_REMOVE,
     .type = &identity_record_type,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN},
 };

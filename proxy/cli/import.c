@@ -1,11 +1,6 @@
 /* `secret import`: the secrets of a .env file go into the store, and placeholders into its copy. */
 #include "proxy/admin/import.h"
 
-#include <fcntl.h>
-#include <string.h>
-#include <unistd.h>
-
-#include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
 #include "proxy/cli/preset.h"
@@ -128,15 +123,7 @@ static bool print_copy(struct home *home, const struct import *import, struct er
     return output_text(&out, error);
 }
 
-static bool read_text(const char *path, struct buffer *text, struct error *error)
-{
-    if (strcmp(path, "-") == 0)
-        return text_file_read(STDIN_FILENO, "stdin", text, error);
-    SCOPED(file_close) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-    if (fd < 0)
-        return error_set_errno(error, "cannot open the file");
-    return text_file_read(fd, path, text, error);
-}
+static const struct input file_input = {"file", FILE_MAX, input_read_text, .hides_path = true};
 
 static bool check_value(void *context, struct secret **value, const char *name,
                         const struct secret_record *draft, struct error *error)
@@ -151,9 +138,8 @@ static bool check_value(void *context, struct secret **value, const char *name,
 static bool run_import(struct call *call)
 {
     SCOPED(import_release)
-    struct import import = {
-        .text = BUFFER_UP_TO(FILE_MAX), .check_value = check_value, .context = call};
-    if (!read_text(call->operands[0], &import.text, &call->error) ||
+    struct import import = {.check_value = check_value, .context = call};
+    if (!input_get(call, &file_input, &import.text) ||
         !preset_load_list(call, &import.preset_list) || !import_parse(&import, &call->error))
         return false;
     SCOPED(home_close) struct home *home = call_open_home(call);
@@ -176,4 +162,5 @@ const struct command secret_import_command = {
     .example = "coatcheck secret import .env > agent.env",
     .options = OPTIONS(&as_is_option),
     .run = run_import,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN, .inputs = INPUTS(&file_input)},
 };

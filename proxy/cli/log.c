@@ -334,4 +334,5 @@ const struct command log_command = {
     .example = "coatcheck log --agent builder --verdict refused --since 12h",
     .options = OPTIONS(&log_follow_option, &json_option, &csv_option, LOG_FILTER_OPTIONS),
     .run = run_log,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };

@@ -1,6 +1,5 @@
 /* The commands that look after the log's files: `log verify`, `checkpoint`, `compress` and `prune`.
  */
-#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
@@ -11,6 +10,7 @@
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/input.h"
 #include "tokenizer/base/duration.h"
 
 enum {
@@ -22,7 +22,7 @@ static const struct cli_option checkpoint_option = {
 static const struct cli_option public_key_option = {
     "public-key", "HEX", .help = "Check with this key alone, without the master key or the store"};
 static const struct cli_option dir_option = {
-    "dir", "DIR", .help = "Check a copy of the audit folder, without a home"};
+    "dir", "DIR", .help = "Check a copy of the audit folder, without a home", .is_local = true};
 
 struct verify_report {
     struct call *call;
@@ -86,18 +86,15 @@ static bool print_text(struct verify_report *report, const struct audit_totals *
     return output_text(text, error);
 }
 
-static bool read_checkpoints(const char *path, struct audit_checkpoints *checkpoints,
-                             struct error *error)
+static const struct input checkpoints_input = {"checkpoints", AUDIT_CHECKPOINTS_SIZE_MAX,
+                                               input_read_text, .option = &checkpoint_option};
+
+static bool read_checkpoints(struct call *call, struct audit_checkpoints *checkpoints)
 {
-    SCOPED(file_close)
-    int fd = strcmp(path, "-") == 0 ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return error_set_errno(error, "cannot read %s", path);
-    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(AUDIT_CHECKPOINTS_SIZE_MAX);
-    if (!text_file_read(fd, path, &text, error))
-        return false;
-    return audit_checkpoints_parse(checkpoints, buffer_view(&text), error) ||
-           error_prefix(error, "%s", path);
+    SCOPED(buffer_release) struct buffer text = {0};
+    return input_get(call, &checkpoints_input, &text) &&
+           (audit_checkpoints_parse(checkpoints, buffer_view(&text), &call->error) ||
+            error_prefix(&call->error, "%s", call_value(call, &checkpoint_option)));
 }
 
 /* Sets the inspection's folder if the check is to do without the home's store and keys. */
@@ -106,7 +103,7 @@ static bool choose_folder(struct call *call, struct audit_inspection *inspection
 {
     bool has_key = inspection->public_key || inspection->checkpoints;
     inspection->folder = call_value(call, &dir_option);
-    if (inspection->folder || !has_key)
+    if (inspection->folder || !has_key || (call->served && !inspection->public_key))
         return has_key || !inspection->folder ||
                call_misuse(call, "--dir needs --checkpoint or --public-key");
     char home[PATH_MAX];
@@ -147,7 +144,7 @@ static bool run_verify(struct call *call)
 {
     const char *path = call_value(call, &checkpoint_option);
     SCOPED(audit_checkpoints_release) struct audit_checkpoints checkpoints = {0};
-    if (path && !read_checkpoints(path, &checkpoints, &call->error))
+    if (path && !read_checkpoints(call, &checkpoints))
         return false;
     struct verify_report report = {.call = call};
     json_open(&call->json, NULL, '{');
@@ -174,6 +171,7 @@ const struct command log_verify_command = {
     .example = "coatcheck log verify --checkpoint kept.json",
     .options = OPTIONS(&checkpoint_option, &public_key_option, &dir_option, &json_option),
     .run = run_verify,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ, .inputs = INPUTS(&checkpoints_input)},
 };
 
 static bool run_checkpoint(struct call *call)
@@ -194,6 +192,7 @@ const struct command log_checkpoint_command = {
     .example = "coatcheck log checkpoint >> kept.json",
     .options = OPTIONS(&json_option),
     .run = run_checkpoint,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };
 
 static const struct cli_option before_option = {
@@ -246,6 +245,7 @@ const struct command log_compress_command = {
     .example = "coatcheck log compress",
     .options = OPTIONS(&json_option),
     .run = run_compress,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN},
 };
 
 static bool run_prune(struct call *call)
@@ -290,4 +290,5 @@ const struct command log_prune_command = {
     .example = "coatcheck log prune --before 90d",
     .options = OPTIONS(&before_option, &dry_run_option, &json_option),
     .run = run_prune,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN},
 };

@@ -5,6 +5,7 @@
 
 #include "proxy/audit/files/reader.h"
 #include "proxy/cli/log_filter.h"
+#include "proxy/cli/served.h"
 
 enum {
     FOLLOW_POLL_MS = 100
@@ -81,6 +82,6 @@ bool log_print_records(struct call *call, struct audit_query query, struct log_p
         if (!query.waits_for_ends ||
             poll(&(struct pollfd){.fd = STDOUT_FILENO}, 1, FOLLOW_POLL_MS) > 0)
             return true;
-    } while (audit_reader_refresh(reading.reader, &call->error));
+    } while (audit_reader_refresh(reading.reader, &call->error) && served_go_on(call));
     return false;
 }

@@ -102,4 +102,5 @@ const struct command log_show_command = {
     .example = "coatcheck log show 01kgb0f3rv8m2q7x5d9c4n6t1w",
     .options = OPTIONS(&json_option),
     .run = run_show,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };

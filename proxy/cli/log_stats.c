@@ -154,4 +154,5 @@ const struct command log_stats_command = {
     .example = "coatcheck log stats --by secret,host --agent builder --since 12h",
     .options = OPTIONS(&by_option, &every_option, &json_option, LOG_FILTER_OPTIONS),
     .run = run_stats,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };

@@ -3,7 +3,6 @@
  * printable and never reaches the margin of times and labels, so it cannot pass for an entry.
  */
 #include <inttypes.h>
-#include <sys/ioctl.h>
 #include <sys/param.h>
 #include <unistd.h>
 
@@ -53,12 +52,9 @@ static void listing_release(struct step_listing *listing)
 
 /* Layout. */
 
-static size_t terminal_columns(void)
+static size_t terminal_columns(const struct call *call)
 {
-    struct winsize size;
-    if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || !size.ws_col)
-        return COLUMNS_USUAL;
-    return MAX(size.ws_col, COLUMNS_MIN);
+    return call->columns ? MAX(call->columns, COLUMNS_MIN) : COLUMNS_USUAL;
 }
 
 /* The start of the text that fits. In doubt a character is wide, so no terminal wraps a line. */
@@ -308,7 +304,7 @@ static bool run_steps(struct call *call)
     bool is_full = call_switch(call, &full_option, false);
     SCOPED(listing_release)
     struct step_listing listing = {
-        .width = is_full ? OUTPUT_MAX : terminal_columns() - MARGIN,
+        .width = is_full ? OUTPUT_MAX : terminal_columns(call) - MARGIN,
         .actions_shown = is_full ? SIZE_MAX : ACTIONS_SHOWN,
         .out = BUFFER_UP_TO(OUTPUT_MAX),
         .text = BUFFER_UP_TO(OUTPUT_MAX),
@@ -327,4 +323,5 @@ const struct command log_steps_command = {
     .example = "coatcheck log steps --last-run",
     .options = OPTIONS(&log_follow_option, &full_option, &json_option, LOG_FILTER_OPTIONS),
     .run = run_steps,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };

@@ -93,4 +93,5 @@ const struct command log_suggest_command = {
     .options = OPTIONS(&log_agent_option, &last_run_option, &log_host_option, &log_since_option,
                        &log_until_option, &actions_option, &json_option),
     .run = run_suggest,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };

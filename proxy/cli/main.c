@@ -3,12 +3,15 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/remote_command.h"
+#include "proxy/cli/served.h"
 #include "proxy/net/tls.h"
 #include "proxy/node/child_main.h"
 #include "proxy/node/control.h"
@@ -136,16 +139,10 @@ static int perform(const struct command *command, char **words)
     bool parsed = call_parse(&call, command, words);
     if (parsed && call_switch(&call, &help_option, false))
         return show_command(command);
-    if (parsed && command->run(&call) && output_flush(&call.error))
-        return EXIT_STATUS_OK;
-
-    (void)fflush(stdout);
-    call_censor_error(&call);
-    if (call.error.text[0])
-        text_notice("%s", call.error.text);
-    if (call.error.text[0] && call.failure_status == EXIT_STATUS_USAGE)
-        (void)fprintf(stderr, "See 'coatcheck %s --help'.\n", command->name);
-    return call.failure_status;
+    struct winsize size;
+    if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0)
+        call.columns = size.ws_col;
+    return call_conclude(&call, parsed && remote_dispatch(&call));
 }
 
 static bool asks_for_help(char **words)
@@ -192,6 +189,6 @@ int main(int argc, char **argv)
     if (argc == 3 && strcmp(argv[1], INIT_WORD) == 0)
         init_main(argv[2]);
     if (argc >= 3 && strcmp(argv[1], PROCESS_WORD) == 0)
-        return child_main(argv + 2, NULL);
+        return child_main(argv + 2, served_main);
     return dispatch(argc ? argv + 1 : argv);
 }

@@ -50,6 +50,7 @@ const struct command operator_add_command = {
     .example = "coatcheck operator add scheduler --role issuer --secret API_KEY",
     .options = OPTIONS(&role_option, &grants.replace, &ttl_option),
     .run = run_add,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN},
 };
 
 const struct command operator_rm_command = {
@@ -60,4 +61,5 @@ const struct command operator_rm_command = {
     .run = call_apply_verb,
     .verb = ADMIN_REMOVE,
     .type = &operator_record_type,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN},
 };

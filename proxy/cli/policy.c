@@ -7,6 +7,7 @@
 #include "proxy/base/json.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/input.h"
 #include "proxy/cli/log_replay.h"
 #include "tokenizer/base/duration.h"
 #include <string.h>
@@ -40,6 +41,7 @@ const struct command policy_export_command = {
     .example = "coatcheck policy export > policy.json",
     .options = OPTIONS(&json_option),
     .run = run_export,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };
 
 /* Which requests of the log two policies would decide differently. */
@@ -290,6 +292,15 @@ static bool print_outcome(struct call *call, const struct admin_result *result,
            (!replay->before || print_replay(replay, &call->error));
 }
 
+static const struct input file_input = {"file", POLICY_FILE_MAX, .read_here = input_read_text};
+
+static cJSON *read_document(struct call *call)
+{
+    const char *name = text_equal(call->operands[0], "-") ? "stdin" : call->operands[0];
+    SCOPED(buffer_release) struct buffer text = {0};
+    return input_get(call, &file_input, &text) ? policy_read(&text, name, &call->error) : NULL;
+}
+
 static bool run_apply(struct call *call)
 {
     bool is_dry = call_switch(call, &dry_run_option, false);
@@ -302,7 +313,7 @@ static bool run_apply(struct call *call)
         return call_misuse(call, "--since %s", error.text);
     /* First, so that an error that quotes the file is checked for secrets. */
     SCOPED(home_close) struct home *home = call_open_home(call);
-    SCOPED(json_free) cJSON *document = home ? policy_read(call->operands[0], &call->error) : NULL;
+    SCOPED(json_free) cJSON *document = home ? read_document(call) : NULL;
     if (!document)
         return false;
     const struct actor actor = call_actor(call);
@@ -340,4 +351,5 @@ const struct command policy_apply_command = {
     .example = "coatcheck policy apply policy.json --dry-run",
     .options = OPTIONS(&dry_run_option, &since_option, &json_option),
     .run = run_apply,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN, .inputs = INPUTS(&file_input)},
 };

@@ -185,6 +185,7 @@ const struct command preset_list_command = {
     .example = "coatcheck preset list",
     .options = OPTIONS(&json_option),
     .run = run_list,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };
 
 static bool run_show(struct call *call)
@@ -207,4 +208,5 @@ const struct command preset_show_command = {
     .example = "coatcheck preset show github",
     .options = OPTIONS(&json_option),
     .run = run_show,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };

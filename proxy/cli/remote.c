@@ -14,7 +14,6 @@
 enum {
     CREDENTIALS_MAX = 512,
     PROBLEM_MAX = 64 * 1024,
-    /* A streamed answer has no such limit, since a command may work for long and print nothing. */
     SILENCE_MS = 60 * 1000,
 };
 
@@ -98,7 +97,7 @@ bool remote_ask(struct call *call, struct remote_request *request, struct buffer
         .server = server,
         .roots = buffer_view(&roots),
         .trusts_system = !buffer_length(&roots),
-        .silence_ms = request->take ? 0 : SILENCE_MS,
+        .silence_ms = request->may_be_silent ? 0 : SILENCE_MS,
         .admit = server.scheme == SCHEME_HTTPS ? NULL : fetch_admit_loopback,
         .method = request->method,
         .target = slice_of(request->target),

@@ -18,6 +18,7 @@ struct remote_request {
     /* Unless NULL, it gets each piece of the answer as it comes. */
     bool (*take)(void *context, struct slice piece, struct error *error);
     void *context;
+    bool may_be_silent; /* for as long as it likes, and not only for a minute */
 
     /* Set if it fails in a way that trying again may mend, as when the server is down. */
     bool may_pass;

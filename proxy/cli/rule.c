@@ -7,9 +7,9 @@
 #include "proxy/cli/preset.h"
 #include "proxy/cli/property.h"
 #include "proxy/cli/settings.h"
+#include "proxy/cli/user_settings.h"
 #include "proxy/policy/model/pattern.h"
 #include "proxy/preset/registry.h"
-#include "proxy/sandbox/programs.h"
 #include <stdlib.h>
 
 static const struct cli_option listed_agent_option = {
@@ -18,8 +18,6 @@ static const struct cli_option tunnel_option = {
     "tunnel", .help = "Relay CONNECT to this exact HOST:PORT without looking inside", "tunnel"};
 static const struct cli_option preset_option = {"preset", "NAME",
                                                 .help = "Add this preset's rules"};
-static const struct cli_option registry_option = {"registry-of", "TOOL",
-                                                  .help = "Allow fetching by " REGISTRY_TOOLS};
 
 /* NULL, with the call's error set, for a failure. */
 static struct rule_record *begin_rule(struct call *call, struct rule_records *rules,
@@ -145,17 +143,17 @@ static bool allow_preset(struct call *call, const char *name)
 /* Every one of these tools fetches with GET, and publishes with PUT or POST. */
 static bool allow_registries(struct call *call, const char *name)
 {
-    const struct registry_tool *tool = registry_tool(name);
-    if (!tool)
+    if (!registry_tool(name))
         return call_misuse(call, "--registry-of takes " REGISTRY_TOOLS);
-    SCOPED(text_list_clear) struct text_list origins = {0};
+    SCOPED(buffer_release) struct buffer origins = {0};
     SCOPED(text_list_clear) struct text_list methods = {0};
-    if (!programs_drop_writable(&call->error) || !registry_find(tool, &origins, &call->error) ||
+    if (!input_get(call, &registries_input, &origins) ||
         !(text_list_append(&methods, "GET") || error_no_memory(&call->error)))
         return false;
     SCOPED(rule_records_release) struct rule_records rules = {0};
-    for (size_t i = 0; i < origins.count; i++) {
-        if (!append_rule(call, &rules, &(struct preset_rule){origins.items[i], methods, false}))
+    for (struct slice rest = {buffer_string(&origins), buffer_length(&origins)}; rest.length;) {
+        char *origin = (char *)slice_cut(&rest, '\0').data;
+        if (!append_rule(call, &rules, &(struct preset_rule){origin, methods, false}))
             return false;
     }
     return store_and_announce(call, &rules, &(struct capture_records){0});
@@ -211,6 +209,7 @@ const struct command allow_command = {
                        &method_setting.replace, &private_option, &on_leak_option, &tunnel_option,
                        &require_json_setting.replace, &action_setting.replace),
     .run = run_allow,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN, .inputs = INPUTS(&registries_input)},
 };
 
 static bool run_deny(struct call *call)
@@ -230,6 +229,7 @@ const struct command deny_command = {
     .options =
         OPTIONS(&agent_option, &last_run_option, &method_setting.replace, &action_setting.replace),
     .run = run_deny,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN},
 };
 
 static bool run_ask(struct call *call)
@@ -248,6 +248,7 @@ const struct command ask_command = {
     .options =
         OPTIONS(&agent_option, &last_run_option, &method_setting.replace, &action_setting.replace),
     .run = run_ask,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN},
 };
 
 static bool hide_others(struct call *call, const struct home *home, const struct record *rule,
@@ -282,6 +283,7 @@ const struct command rule_list_command = {
     .example = "coatcheck rule list",
     .options = OPTIONS(&listed_agent_option, &last_run_option, &json_option),
     .run = run_list,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };
 
 static bool run_rm(struct call *call)
@@ -300,4 +302,5 @@ const struct command rule_rm_command = {
     .summary = "Remove a rule",
     .example = "coatcheck rule rm 3f9a1c2e07",
     .run = run_rm,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN},
 };

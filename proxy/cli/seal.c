@@ -118,7 +118,7 @@ static bool run_seal(struct call *call)
     struct seal_key key;
     if (!check_options(call) || !find_seal_key(call, &key))
         return false;
-    SCOPED(secret_free) struct secret *value = value_read(call, "the secret");
+    SCOPED(secret_free) struct secret *value = value_read(call);
     if (!value)
         return false;
     if (secret_check_form(value, SECRET_FOR_JSON))
@@ -179,6 +179,7 @@ const struct command seal_command = {
                        &format_option, &password_option, &anyone_option, &from_env_option,
                        &from_file_option, &as_is_option),
     .run = run_seal,
+    .remote = {.place = PLACE_ANYWHERE},
 };
 
 const struct command seal_key_command = {
@@ -189,4 +190,5 @@ const struct command seal_key_command = {
     .example = "coatcheck seal key --open-key-file open.key --create",
     .options = OPTIONS(&open_key_option, &create_option),
     .run = run_key,
+    .remote = {.place = PLACE_ANYWHERE},
 };

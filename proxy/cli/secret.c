@@ -1,7 +1,4 @@
 /* `secret add`, `list`, `show`, `edit`, `rotate`, `rm`, `pause` and `resume`. */
-#include <stdlib.h>
-#include <unistd.h>
-
 #include "proxy/admin/usage.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/text.h"
@@ -10,6 +7,7 @@
 #include "proxy/cli/property.h"
 #include "proxy/cli/secret_settings.h"
 #include "proxy/cli/settings.h"
+#include "proxy/cli/user_settings.h"
 #include "proxy/cli/value.h"
 #include "proxy/preset/gateway.h"
 
@@ -36,38 +34,30 @@ static bool configure(struct call *call, const struct preset *preset, const stru
            secret_apply_settings(call, secret);
 }
 
-static bool is_in_environment(const struct preset *preset, const struct secret *value)
-{
-    for (size_t i = 0; i < preset->secret.variables.count; i++) {
-        if (secret_equal_bytes(value, slice_of(getenv(preset->secret.variables.items[i]))))
-            return true;
-    }
-    return false;
-}
-
-/* Sends the draft secret to the gateway that the environment names, if it names one. */
+/*
+ * However it came here, the key that the environment holds is for the environment's gateway. This
+ * sends the draft secret there, if there is one. `gateway` then borrows from `environment`.
+ */
 static bool follow_environment(struct call *call, const struct preset_list *preset_list,
-                               const struct preset *preset, struct secret_record *draft,
+                               const struct preset *preset, const struct secret *value,
+                               struct slice environment, struct secret_record *draft,
                                struct field *gateway)
 {
-    size_t count = 0;
-    while (environ[count])
-        count++;
-    struct field *items = calloc(count + 1, sizeof *items);
-    if (!items)
-        return error_no_memory(&call->error);
-    for (size_t i = 0; i < count; i++) {
-        items[i].value = slice_of(environ[i]);
-        items[i].name = slice_cut(&items[i].value, '=');
-    }
+    SCOPED(variables_release) struct variables variables = {0};
+    if (!variables_split(environment, &variables, &call->error))
+        return false;
+    if (!gateway_has_key(preset, variables, value))
+        return true;
     const struct field *found = NULL;
     struct error cause;
-    bool known =
-        gateway_find(preset_list, preset, (struct variables){items, count}, &found, &cause) &&
-        (!found || gateway_bind(draft, found, &cause));
-    if (found)
+    bool known = gateway_find(preset_list, preset, variables, &found, &cause);
+    if (known && found) {
         *gateway = *found;
-    free(items);
+        known = call->served && slice_equal(found->value, SLICE(VALUE_WITHHELD))
+                    ? error_set(&cause, "%.*s may name a gateway, and is not sent to a server",
+                                SLICE_ARGS(found->name))
+                    : gateway_bind(draft, found, &cause);
+    }
     return known || error_set(&call->error,
                               "%s; say where the key goes with --host, or with --preset %s if it "
                               "is the vendor's",
@@ -90,12 +80,14 @@ static bool run_add(struct call *call)
     SCOPED(home_close) struct home *home = call_open_home(call);
     if (!home || !check_name_is_free(call, home, name))
         return false;
-    SCOPED(secret_free) struct secret *value = value_read(call, name);
+    SCOPED(secret_free) struct secret *value = value_read(call);
     if (!value)
         return false;
-    /* However it came here, the key that the environment holds is for the environment's gateway. */
-    if (preset && !secret_is_told_destination(call) && is_in_environment(preset, value) &&
-        !follow_environment(call, &preset_list, preset, &draft, &gateway))
+    SCOPED(buffer_release) struct buffer environment = {0};
+    if (preset && !secret_is_told_destination(call) &&
+        !(input_get(call, &environment_input, &environment) &&
+          follow_environment(call, &preset_list, preset, value, buffer_view(&environment), &draft,
+                             &gateway)))
         return false;
     if (!value_check(call, &value, name, &draft, 0))
         return false;
@@ -129,6 +121,8 @@ const struct command secret_add_command = {
     .example = "coatcheck secret add API_KEY --host api.example.com",
     .options = secret_add_options,
     .run = run_add,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN,
+               .inputs = INPUTS(&value_input, &environment_input)},
 };
 
 static bool run_list(struct call *call)
@@ -144,6 +138,7 @@ const struct command secret_list_command = {
     .example = "coatcheck secret list",
     .options = OPTIONS(&json_option),
     .run = run_list,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };
 
 static bool run_show(struct call *call)
@@ -171,6 +166,7 @@ const struct command secret_show_command = {
     .example = "coatcheck secret show API_KEY",
     .options = OPTIONS(&json_option),
     .run = run_show,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };
 
 static bool edit_secret(void *context, struct record *draft, struct error *error)
@@ -200,6 +196,7 @@ const struct command secret_edit_command = {
     .example = "coatcheck secret edit API_KEY --add-host uploads.example.com --ttl 30d",
     .options = secret_edit_options,
     .run = run_edit,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN},
 };
 
 static bool run_rotate(struct call *call)
@@ -212,7 +209,7 @@ static bool run_rotate(struct call *call)
     if (!home || !secret_load(call, home, &secret) ||
         !settings_apply(call, &secret_record_type, &secret.record))
         return false;
-    SCOPED(secret_free) struct secret *value = value_read(call, name);
+    SCOPED(secret_free) struct secret *value = value_read(call);
     if (!value || !value_check(call, &value, name, &secret, 0))
         return false;
     const struct admin_op op = {ADMIN_ROTATE,        &secret_record_type, name,
@@ -235,6 +232,7 @@ const struct command secret_rotate_command = {
     .example = "coatcheck secret rotate API_KEY --from-file new-key.txt",
     .options = OPTIONS(&ttl_option, &from_env_option, &from_file_option, &as_is_option),
     .run = run_rotate,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN, .inputs = INPUTS(&value_input)},
 };
 
 const struct command secret_rm_command = {
@@ -247,6 +245,7 @@ const struct command secret_rm_command = {
     .run = call_apply_verb,
     .verb = ADMIN_REMOVE,
     .type = &secret_record_type,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN},
 };
 
 const struct command secret_pause_command = {
@@ -258,6 +257,7 @@ const struct command secret_pause_command = {
     .run = setting_pause,
     .verb = ADMIN_PAUSE,
     .type = &secret_record_type,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN},
 };
 
 const struct command secret_resume_command = {
@@ -268,4 +268,5 @@ const struct command secret_resume_command = {
     .run = setting_pause,
     .verb = ADMIN_RESUME,
     .type = &secret_record_type,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN},
 };

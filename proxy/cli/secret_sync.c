@@ -3,6 +3,7 @@
 #include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
+#include "proxy/cli/remote_command.h"
 #include "proxy/cli/secret_settings.h"
 #include "proxy/cli/settings.h"
 #include "proxy/cli/value.h"
@@ -153,10 +154,18 @@ static const struct cli_option every_option = {"every", "DURATION",
 
 struct secret_sync {
     struct call *call;
-    struct home *home;
-    struct secret_record first; /* as it was at the start */
+    struct home *home;          /* NULL on a client */
+    struct secret_record first; /* as it was at the start, or on a server at this round's */
+    struct buffer uid;          /* of the secret that there was at the start */
     struct sync_command command;
 };
+
+static void sync_release(struct secret_sync *sync)
+{
+    home_close(&sync->home);
+    secret_record_release(&sync->first);
+    buffer_release(&sync->uid);
+}
 
 /* A secret that took over the name may have other destinations, which this value is not for. */
 static struct secret *read_stored(struct secret_sync *sync)
@@ -164,7 +173,7 @@ static struct secret *read_stored(struct secret_sync *sync)
     SCOPED(secret_record_release) struct secret_record secret = {0};
     if (!secret_load(sync->call, sync->home, &secret))
         return NULL;
-    if (text_equal(secret.record.uid, sync->first.record.uid))
+    if (text_equal(secret.record.uid, buffer_string(&sync->uid)))
         return secret_retain(secret.value);
     error_set(&sync->call->error, "the secret %s was removed and added again", secret.record.name);
     return NULL;
@@ -183,22 +192,19 @@ static bool sync_value(struct secret_sync *sync, const struct secret *value)
 }
 
 /* False only for what no later round could mend. */
-static bool run_round(struct secret_sync *sync, bool is_first)
+static bool take_round(struct secret_sync *sync, bool is_first, enum sync_command_result result,
+                       struct buffer *output)
 {
     struct call *call = sync->call;
-    SCOPED(buffer_release) struct buffer output = BUFFER_UP_TO(VALUE_INPUT_MAX);
-    enum sync_command_result result = command_run(&sync->command, &output, &call->error);
-    if (sync->command.told_to_stop)
-        return true;
     SCOPED(secret_free) struct secret *stored = read_stored(sync);
     if (!stored || (is_first && result == COMMAND_NOT_STARTED))
         return false;
 
     SCOPED(secret_free) struct secret *given = NULL;
-    if (result == COMMAND_SUCCEEDED && !buffer_length(&output))
+    if (result == COMMAND_SUCCEEDED && !buffer_length(output))
         error_set(&call->error, "the command printed nothing");
     else if (result == COMMAND_SUCCEEDED)
-        given = value_from_input(&output, &call->error);
+        given = value_from_input(output, &call->error);
     SCOPED(secret_free) struct secret *value = NULL;
     if (given && value_check(call, &given, sync->first.record.name, &sync->first, 0))
         value = kind_accept(&sync->first, given, clock_wall_ms(), &call->error);
@@ -208,6 +214,81 @@ static bool run_round(struct secret_sync *sync, bool is_first)
     if (!value || !(secret_equal(value, stored) || sync_value(sync, value)))
         text_notice("warning: %s keeps its value: %s", sync->first.record.name, call->error.text);
     return true;
+}
+
+/*
+ * With a server, the command runs on the client, which sends each round. Its lines are the uid,
+ * "first" or "later", the result as a digit, and then the output or else the error. Without a
+ * round, the server checks the secret and prints its uid.
+ */
+static const struct input round_input = {"round", .limit = 2 * (size_t)VALUE_INPUT_MAX};
+
+static bool send_round(struct secret_sync *sync, bool is_first, enum sync_command_result result,
+                       const struct buffer *output)
+{
+    struct call *call = sync->call;
+    SCOPED(buffer_release) struct buffer round = BUFFER_UP_TO(round_input.limit);
+    buffer_printf(&round, "%s\n%s\n%d\n", buffer_string(&sync->uid), is_first ? "first" : "later",
+                  (int)result);
+    buffer_append(&round,
+                  result == COMMAND_SUCCEEDED ? buffer_view(output) : slice_of(call->error.text));
+    if (round.failed)
+        return error_no_memory(&call->error);
+    buffer_clear(&call->inputs);
+    input_give(call, &round_input, buffer_view(&round));
+    SCOPED(buffer_release) struct buffer nothing = BUFFER_UP_TO(0);
+    struct remote_run run = {.output = &nothing};
+    if (remote_run(call, &run))
+        return true;
+    if (run.may_pass)
+        text_notice("warning: %s may keep its value: %s", call->operands[0], call->error.text);
+    return run.may_pass;
+}
+
+static bool serve_round(struct secret_sync *sync)
+{
+    struct call *call = sync->call;
+    if (!input_is_given(call, &round_input)) {
+        buffer_append(&call->text, buffer_view(&sync->uid));
+        return output_text(&call->text, &call->error);
+    }
+    SCOPED(buffer_release) struct buffer round = {0};
+    if (!input_get(call, &round_input, &round))
+        return false;
+    struct slice rest = buffer_view(&round);
+    buffer_clear(&sync->uid);
+    buffer_append(&sync->uid, slice_cut(&rest, '\n'));
+    bool is_first = slice_equal(slice_cut(&rest, '\n'), SLICE("first"));
+    uint64_t result = 0;
+    if (!slice_to_number(slice_cut(&rest, '\n'), COMMAND_NOT_STARTED, &result))
+        return error_set(&call->error, "the input \"round\" has no result");
+    if (result != COMMAND_SUCCEEDED)
+        error_set(&call->error, "%.*s", SLICE_ARGS(rest));
+    buffer_drain(&round, buffer_length(&round) - rest.length);
+    return take_round(sync, is_first, (enum sync_command_result)result, &round);
+}
+
+static bool run_round(struct secret_sync *sync, bool is_first)
+{
+    SCOPED(buffer_release) struct buffer output = BUFFER_UP_TO(VALUE_INPUT_MAX);
+    enum sync_command_result result = command_run(&sync->command, &output, &sync->call->error);
+    if (sync->command.told_to_stop)
+        return true;
+    return sync->home ? take_round(sync, is_first, result, &output)
+                      : send_round(sync, is_first, result, &output);
+}
+
+static bool find_secret(struct secret_sync *sync)
+{
+    struct call *call = sync->call;
+    if (call->is_client)
+        return remote_run(call, &(struct remote_run){.output = &sync->uid});
+    sync->home = call_open_home(call);
+    if (!secret_load(call, sync->home, &sync->first))
+        return false;
+    buffer_append_text(&sync->uid, sync->first.record.uid);
+    return !sync->first.captured.agent ||
+           error_set(&call->error, "a captured secret cannot be synced");
 }
 
 static bool run_sync(struct call *call)
@@ -220,23 +301,23 @@ static bool run_sync(struct call *call)
     if (!call_duration(call, &every_option, NULL, &pause_ms))
         return false;
 
-    SCOPED(home_close) struct home *home = call_open_home(call);
+    SCOPED(sync_release)
     struct secret_sync sync = {
         .call = call,
-        .home = home,
+        .uid = BUFFER_UP_TO(RECORD_UID_SIZE),
         .command = {.words = (char *const *)call->operands + 1},
     };
-    bool going = secret_load(call, home, &sync.first) &&
-                 (!sync.first.captured.agent ||
-                  error_set(&call->error, "a captured secret cannot be synced")) &&
-                 command_prepare(&sync.command, &call->error);
+    if (!find_secret(&sync))
+        return false;
+    if (call->served)
+        return serve_round(&sync);
+    bool going = command_prepare(&sync.command, &call->error);
     for (bool is_first = true; going && !sync.command.told_to_stop; is_first = false) {
         going = run_round(&sync, is_first);
         int64_t deadline_ms = clock_steady_ms() + pause_ms;
         while (going && !sync.command.told_to_stop && await(&sync.command, -1, deadline_ms))
             continue;
     }
-    secret_record_release(&sync.first);
     return going;
 }
 
@@ -250,4 +331,5 @@ const struct command secret_sync_command = {
     .example = "coatcheck secret sync API_KEY --every 5m -- op read op://work/api/key",
     .options = OPTIONS(&every_option, &as_is_option),
     .run = run_sync,
+    .remote = {PLACE_BOTH, .needs = PERMIT_ADMIN},
 };

@@ -145,4 +145,5 @@ const struct command serve_command = {
                        &console_option, &console_host_option, &drain_option, &log_size_option,
                        &open_key_option),
     .run = serve,
+    .remote = {.place = PLACE_ANYWHERE},
 };

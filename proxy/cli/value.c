@@ -162,12 +162,10 @@ static bool read_stdin(const char *name, struct buffer *input, struct error *err
 }
 
 /* Neither the variable's name nor the file's is repeated: a mistake can put the value there. */
-static bool read_input(struct call *call, const char *name, struct buffer *input)
+static bool read_source(struct call *call, struct buffer *input)
 {
     const char *variable = call_value(call, &from_env_option);
     const char *path = call_value(call, &from_file_option);
-    if (variable && path)
-        return call_misuse(call, "give --from-env or --from-file, not both");
     if (variable) {
         const char *text = getenv(variable);
         buffer_append(input, slice_of(text));
@@ -176,20 +174,36 @@ static bool read_input(struct call *call, const char *name, struct buffer *input
                          "--from-env: no such variable is exported; give its name, with no $");
     }
     if (!path || strcmp(path, "-") == 0)
-        return read_stdin(name, input, &call->error);
+        return read_stdin(call->operand_count ? call->operands[0] : "the secret", input,
+                          &call->error);
     SCOPED(file_close) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
     if (fd < 0)
         return error_set_errno(&call->error, "--from-file: cannot open the file");
     return file_read(fd, path, input, &call->error);
 }
 
-struct secret *value_read(struct call *call, const char *name)
+static bool read_value(struct call *call, const struct input *input, struct buffer *out)
 {
-    SCOPED(buffer_release) struct buffer input = BUFFER_UP_TO(VALUE_INPUT_MAX);
-    if (!read_input(call, name, &input))
-        return NULL;
-    struct secret *value = value_from_input(&input, &call->error);
-    if (!value && !buffer_length(&input) && !input.failed)
+    (void)input;
+    if (!read_source(call, out))
+        return false;
+    if (!out->failed)
+        return true;
+    /* It could not be sent whole, so it is refused here, in the usual words. */
+    SCOPED(secret_free) struct secret *refused = value_from_input(out, &call->error);
+    return refused != NULL;
+}
+
+const struct input value_input = {"value", VALUE_INPUT_MAX, .read_here = read_value};
+
+struct secret *value_read(struct call *call)
+{
+    SCOPED(buffer_release) struct buffer input = {0};
+    bool is_read = call_has(call, &from_env_option) && call_has(call, &from_file_option)
+                       ? call_misuse(call, "give --from-env or --from-file, not both")
+                       : input_get(call, &value_input, &input);
+    struct secret *value = is_read ? value_from_input(&input, &call->error) : NULL;
+    if (is_read && !value && !buffer_length(&input))
         error_set(&call->error,
                   "the value is empty; give it on stdin, or with --from-env or --from-file");
     return value;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proxy/admin/secret_value.h"
-#include "proxy/cli/command.h"
+#include "proxy/cli/input.h"
 #include "proxy/policy/model/kind.h"
 
 enum {
@@ -12,8 +12,12 @@ enum {
 
 extern const struct cli_option from_env_option, from_file_option, as_is_option;
 
-/* From where the options say, else from stdin. NULL, with the call's error set, on failure. */
-MUST_CHECK struct secret *value_read(struct call *call, const char *name);
+/* From where the options say, else from stdin. A prompt names the first operand, if there is one.
+ */
+extern const struct input value_input;
+
+/* Gets that input. NULL, with the call's error set, on failure. */
+MUST_CHECK struct secret *value_read(struct call *call);
 
 /* Applies mistake_check_secret(), which may replace `*value`, unless the call has --as-is. */
 MUST_CHECK bool value_check(struct call *call, struct secret **value, const char *name,

@@ -13,8 +13,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "proxy/ipc/landlock.h"
-
 /* A sanitizer or a count of lines must open files as the process ends. No release is so built. */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || defined(COUNTS_LINES)
 static const bool is_instrumented = true;
@@ -251,4 +249,9 @@ bool confine_process(enum confinement confinement, struct error *error)
     code = code ? code : seccomp_load(filter);
     errno = -code;
     return !code || error_set_errno(error, "cannot confine the process with seccomp");
+}
+
+bool confine_to_paths(const struct landlock_paths *paths, struct error *error)
+{
+    return is_instrumented || landlock_restrict_to(paths, error);
 }

@@ -1,6 +1,7 @@
 /* What a process gives up, for good, so that a flaw in it is worth less. */
 #pragma once
 
+#include "proxy/ipc/landlock.h"
 #include "tokenizer/base/error.h"
 
 /* Under each, a call that is not allowed fails with EPERM. */
@@ -31,3 +32,6 @@ enum confinement {
  * Children that were started earlier are not affected.
  */
 MUST_CHECK bool confine_process(enum confinement confinement, struct error *error);
+/* After that, and before any other thread: as landlock_restrict_to, unless a sanitizer is built in.
+ */
+MUST_CHECK bool confine_to_paths(const struct landlock_paths *paths, struct error *error);

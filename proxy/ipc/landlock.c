@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/landlock.h>
 #include <stdint.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -26,12 +27,32 @@ static struct landlock_limits limits_of(long version)
     };
 }
 
-static bool allow_reading(int ruleset, const char *path)
+/* Older headers lack this one. */
+#define ACCESS_TRUNCATE (UINT64_C(1) << 14)
+#define FILE_RIGHTS (LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_WRITE_FILE | ACCESS_TRUNCATE)
+#define READING_RIGHTS (LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR)
+#define WRITING_RIGHTS                                                                          \
+    (FILE_RIGHTS | READING_RIGHTS | LANDLOCK_ACCESS_FS_MAKE_REG | LANDLOCK_ACCESS_FS_MAKE_DIR | \
+     LANDLOCK_ACCESS_FS_REMOVE_FILE | LANDLOCK_ACCESS_FS_REMOVE_DIR)
+
+struct ruleset {
+    int fd; /* -1 without Landlock */
+    uint64_t known_rights;
+    bool has_failed;
+};
+
+static void allow(struct ruleset *ruleset, const char *path, uint64_t rights)
 {
-    SCOPED(file_close) int fd = open(path, O_PATH | O_CLOEXEC);
-    const struct landlock_path_beneath_attr rule = {LANDLOCK_ACCESS_FS_READ_FILE, fd};
-    return fd < 0 ||
-           syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0) == 0;
+    SCOPED(file_close) int fd = ruleset->fd < 0 ? -1 : open(path, O_PATH | O_CLOEXEC);
+    struct stat status;
+    if (fd < 0 || ruleset->has_failed)
+        return;
+    /* The kernel refuses a folder's rights on a file. */
+    if (rights & ~FILE_RIGHTS && fstat(fd, &status) == 0 && !S_ISDIR(status.st_mode))
+        rights &= FILE_RIGHTS;
+    const struct landlock_path_beneath_attr rule = {rights & ruleset->known_rights, fd};
+    ruleset->has_failed =
+        syscall(SYS_landlock_add_rule, ruleset->fd, LANDLOCK_RULE_PATH_BENEATH, &rule, 0) != 0;
 }
 
 long landlock_version(void)
@@ -40,17 +61,38 @@ long landlock_version(void)
     return version > 0 ? version : 0;
 }
 
-bool landlock_restrict(const char *const *readable, size_t count, struct error *error)
+static struct ruleset ruleset_begin(void)
 {
     long version = landlock_version();
     if (!version)
-        return true;
+        return (struct ruleset){.fd = -1};
     const struct landlock_limits limits = limits_of(version);
-    SCOPED(file_close)
-    int ruleset = (int)syscall(SYS_landlock_create_ruleset, &limits, sizeof limits, 0);
-    bool is_made = ruleset >= 0;
-    for (size_t i = 0; is_made && i < count; i++)
-        is_made = allow_reading(ruleset, readable[i]);
-    return (is_made && syscall(SYS_landlock_restrict_self, ruleset, 0) == 0) ||
+    int fd = (int)syscall(SYS_landlock_create_ruleset, &limits, sizeof limits, 0);
+    return (struct ruleset){fd, limits.files, .has_failed = fd < 0};
+}
+
+static bool ruleset_enforce(const struct ruleset *ruleset, struct error *error)
+{
+    SCOPED(file_close) int fd = ruleset->fd;
+    return (!ruleset->has_failed && (fd < 0 || syscall(SYS_landlock_restrict_self, fd, 0) == 0)) ||
            error_set_errno(error, "cannot confine the process with Landlock");
+}
+
+bool landlock_restrict(const char *const *readable, size_t count, struct error *error)
+{
+    struct ruleset ruleset = ruleset_begin();
+    for (size_t i = 0; i < count; i++)
+        allow(&ruleset, readable[i], LANDLOCK_ACCESS_FS_READ_FILE);
+    return ruleset_enforce(&ruleset, error);
+}
+
+bool landlock_restrict_to(const struct landlock_paths *paths, struct error *error)
+{
+    struct ruleset ruleset = ruleset_begin();
+    allow(&ruleset, paths->listable, LANDLOCK_ACCESS_FS_READ_DIR);
+    for (size_t i = 0; i < paths->readable->count; i++)
+        allow(&ruleset, paths->readable->items[i], READING_RIGHTS);
+    for (size_t i = 0; i < paths->writable->count; i++)
+        allow(&ruleset, paths->writable->items[i], WRITING_RIGHTS);
+    return ruleset_enforce(&ruleset, error);
 }

@@ -10,8 +10,9 @@
 #include "tokenizer/base/slice.h"
 
 enum subprocess_kind {
-    SUBPROCESS_COMMAND, /* a command line that an operator sent to the API */
-    SUBPROCESS_FETCH,   /* the public keys of an OIDC issuer. It has a network, and no home */
+    SUBPROCESS_COMMAND,       /* a command line that an operator sent to the API */
+    SUBPROCESS_ADMIN_COMMAND, /* the same, counted apart so that no other role can crowd it out */
+    SUBPROCESS_FETCH,         /* the public keys of an OIDC issuer. It has a network, and no home */
     SUBPROCESS_KINDS,
 };
 

@@ -82,7 +82,7 @@ enum control_kind {
     /* From keyd: it is done with a death; a client must be ended, as its role and the reason. */
     CONTROL_RECORDED = 'x',
     CONTROL_REJECTED = 'k',
-    /* From keyd: it wants a subprocess, as its role. Only the newest keyd gets one. */
+    /* From keyd: it wants a subprocess of some kind. Only the newest keyd gets one. */
     CONTROL_SUBPROCESS = 's',
     /* From the worker of a run, at its end. */
     CONTROL_RECEIPT = 'p',

@@ -10,9 +10,10 @@
 static const struct {
     enum role role;
     size_t running_max;
-    const char *plural;
+    const char *plural; /* which also names the kind in a request */
 } kinds[SUBPROCESS_KINDS] = {
     [SUBPROCESS_COMMAND] = {ROLE_COMMAND, COMMANDS_RUNNING_MAX, "commands"},
+    [SUBPROCESS_ADMIN_COMMAND] = {ROLE_COMMAND, COMMANDS_RUNNING_MAX, "commands of admins"},
     [SUBPROCESS_FETCH] = {ROLE_FETCH, FETCHES_RUNNING_MAX, "fetches"},
 };
 
@@ -69,7 +70,7 @@ int subprocess_ask(enum subprocess_kind kind, struct slice input, struct error *
     bool is_sent = file >= 0 && file_write(file, input) && lseek(file, 0, SEEK_SET) == 0 &&
                    open_pipe(&reader, &fds.items[REQUEST_OUTPUT]) &&
                    open_pipe(&refusal, &fds.items[REQUEST_REFUSAL]) &&
-                   control_send(CONTROL_FD, CONTROL_SUBPROCESS, role_name(kinds[kind].role), &fds);
+                   control_send(CONTROL_FD, CONTROL_SUBPROCESS, kinds[kind].plural, &fds);
     if (!is_sent)
         error_set_errno(error, "cannot ask for a process");
     file_close(&fds.items[REQUEST_OUTPUT]);
@@ -91,7 +92,7 @@ static bool start(struct subprocess_set *set, const struct control_message *requ
                   struct error *error)
 {
     enum subprocess_kind kind = 0;
-    while (kind < SUBPROCESS_KINDS && !text_equal(request->text, role_name(kinds[kind].role)))
+    while (kind < SUBPROCESS_KINDS && !text_equal(request->text, kinds[kind].plural))
         kind++;
     if (kind == SUBPROCESS_KINDS || request->fds.count != REQUEST_FDS)
         return error_set(error, "the supervisor knows no such process");

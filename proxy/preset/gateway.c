@@ -1,5 +1,7 @@
 #include "proxy/preset/gateway.h"
 
+#include <stdlib.h>
+
 #include "proxy/base/text.h"
 #include "proxy/policy/eval/address_guard.h"
 #include "proxy/policy/model/pattern.h"
@@ -22,6 +24,40 @@ enum claim {
     CLAIM_DOUBTFUL,
     CLAIM_CERTAIN,
 };
+
+bool variables_split(struct slice text, struct variables *variables, struct error *error)
+{
+    size_t count = 0;
+    for (struct slice rest = text; rest.length; count++)
+        slice_cut(&rest, '\0');
+    struct field *items = allocate_zeroed(count, sizeof *items, error);
+    for (size_t i = 0; items && i < count; i++) {
+        items[i].value = slice_cut(&text, '\0');
+        items[i].name = slice_cut(&items[i].value, '=');
+    }
+    *variables = (struct variables){items, items ? count : 0};
+    return items != NULL;
+}
+
+void variables_release(struct variables *variables)
+{
+    free((void *)variables->items);
+    *variables = (struct variables){0};
+}
+
+bool gateway_has_key(const struct preset *preset, struct variables variables,
+                     const struct secret *key)
+{
+    const struct text_list *usual = &preset->secret.variables;
+    for (size_t i = 0; i < variables.count; i++) {
+        for (size_t k = 0; k < usual->count; k++) {
+            if (slice_equal(variables.items[i].name, slice_of(usual->items[k])) &&
+                secret_equal_bytes(key, variables.items[i].value))
+                return true;
+        }
+    }
+    return false;
+}
 
 /* Some programs write openai.base-url for OPENAI_BASE_URL. */
 static bool is_among(struct slice ending, const char *const *endings)
@@ -107,6 +143,12 @@ static enum claim judge(const struct preset_list *preset_list, const struct pres
         claim = judge_name(preset, variables, name, slice_take(usual, length));
     }
     return claim;
+}
+
+bool gateway_looks_at(const struct preset_list *preset_list, const struct preset *preset,
+                      struct variables variables, struct slice name)
+{
+    return judge(preset_list, preset, variables, name) != CLAIM_NONE;
 }
 
 /* Of a URL, or of a host with no scheme. */

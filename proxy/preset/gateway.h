@@ -12,6 +12,19 @@ struct variables {
     size_t count;
 };
 
+/* From items of the form NAME=VALUE, each ended by a NUL. The result borrows from `text`. */
+MUST_CHECK bool variables_split(struct slice text, struct variables *variables,
+                                struct error *error);
+/* Only for that result. */
+void variables_release(struct variables *variables);
+
+/* Whether one of the preset's usual variables holds the key. */
+bool gateway_has_key(const struct preset *preset, struct variables variables,
+                     const struct secret *key);
+/* Whether gateway_find would care what this variable's value is, and not only if it has one. */
+bool gateway_looks_at(const struct preset_list *preset_list, const struct preset *preset,
+                      struct variables variables, struct slice name);
+
 /*
  * Finds the variable that gives the gateway for a key of this preset. `*gateway` is NULL if the key
  * is the vendor's. It is an error, which names a variable and quotes no value, if the place is in

@@ -233,7 +233,8 @@ _Static_assert(offsetof(struct preset, name) == 0, "text_order sorts presets by 
 bool preset_list_load(struct preset_list *preset_list, const char *home, struct error *error)
 {
     char folder[PATH_MAX];
-    if (!path_join(folder, home, "presets", error) || !load_folder(preset_list, folder, error))
+    if (home &&
+        !(path_join(folder, home, "presets", error) && load_folder(preset_list, folder, error)))
         return false;
     for (const struct builtin_preset *builtin = builtin_presets; builtin->name; builtin++) {
         if (preset_list_find(preset_list, builtin->name))

@@ -117,7 +117,7 @@ struct preset_list {
     size_t count;
 };
 
-/* The home need not exist. An operator's preset replaces a built-in namesake. */
+/* The home need not exist, and may be NULL. An operator's preset replaces a built-in namesake. */
 MUST_CHECK bool preset_list_load(struct preset_list *preset_list, const char *home,
                                  struct error *error);
 void preset_list_release(struct preset_list *preset_list);

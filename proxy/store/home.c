@@ -32,6 +32,7 @@ struct home {
     struct owner owner;
     struct store store;
     bool is_new;
+    unsigned retained;
 };
 
 /* The table is tiny. Checking it keeps a CA that was replaced after a theft from coming back. */
@@ -250,8 +251,30 @@ struct home *home_open(const char *path, struct error *error)
     return home_open_seeded(path, NULL, error);
 }
 
+struct home *home_open_existing(const char *path, struct error *error)
+{
+    char chosen[PATH_MAX];
+    char store[PATH_MAX];
+    if (!home_choose(path, chosen, error) || !path_join(store, chosen, "store", error))
+        return NULL;
+    if (exists(AT_FDCWD, store))
+        return home_open(chosen, error);
+    error_set(error, "the store %s is gone", store);
+    return NULL;
+}
+
+struct home *home_retain(struct home *home)
+{
+    home->retained++;
+    return home;
+}
+
 void home_close(struct home **home)
 {
+    if (*home && (*home)->retained) {
+        (*home)->retained--;
+        *home = NULL;
+    }
     if (*home) {
         database_close(&(*home)->store.database);
         keyring_free(&(*home)->store.keyring);

@@ -25,6 +25,10 @@ MUST_CHECK bool home_choose_key(const char *home, char path[static PATH_MAX], st
  * made, with its keys and CA, safely even when two processes race.
  */
 MUST_CHECK struct home *home_open(const char *path, struct error *error);
+/* The same, but it makes none. */
+MUST_CHECK struct home *home_open_existing(const char *path, struct error *error);
+/* It then takes one more home_close. This is not for threads. */
+MUST_CHECK struct home *home_retain(struct home *home);
 void home_close(struct home **home);
 
 /* What a store that has to be made holds, in place of new keys. */

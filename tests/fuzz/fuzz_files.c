@@ -188,9 +188,10 @@ static bool apply(const cJSON *document, struct store_txn *txn)
 static void policies(struct slice input)
 {
     SCOPED(file_close) int fd = make_file(input);
-    FUZZ_TEXT(path);
-    buffer_printf(&path, "/proc/self/fd/%d", fd);
-    SCOPED(json_free) cJSON *document = policy_read(buffer_string(&path), &error);
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(POLICY_FILE_MAX);
+    if (lseek(fd, 0, SEEK_SET) || !text_file_read(fd, "policy", &text, &error))
+        return;
+    SCOPED(json_free) cJSON *document = policy_read(&text, "policy", &error);
     if (!document)
         return;
     SCOPED(store_abort) struct store_txn *txn = begin();
