@@ -6,6 +6,7 @@
 
 #include "proxy/admin/describe.h"
 #include "proxy/admin/inherit.h"
+#include "proxy/audit/files/open.h"
 #include "proxy/base/clock.h"
 #include "proxy/environment/credentials.h"
 #include "tokenizer/base/ascii.h"
@@ -205,11 +206,27 @@ bool stage_enrol(struct batch *batch, const struct admin_op *op)
     return batch_log(batch, agent.record.name, &summary);
 }
 
+/* This role can make no other change. */
+static struct actor actor_of_identity(const struct identity_record *identity)
+{
+    struct actor actor = {.role = OPERATOR_AUDITOR};
+    (void)snprintf(actor.name, sizeof actor.name, "identity:%s", identity->record.name);
+    return actor;
+}
+
+bool admin_record_fetch(const struct admin *admin, const struct identity_record *identity,
+                        struct error *error)
+{
+    const struct actor actor = actor_of_identity(identity);
+    const struct audit_change fetch = {"fetch", "keys", identity->record.name, identity->issuer,
+                                       actor.name};
+    SCOPED(audit_close) struct audit_writer *writer = audit_open(admin->home, error);
+    return writer && audit_change(writer, &fetch, error);
+}
+
 bool admin_enrol(const struct admin *admin, struct enrolment *enrolment, struct admin_error *error)
 {
-    /* This role can make no other change. */
-    struct actor actor = {.role = OPERATOR_AUDITOR};
-    (void)snprintf(actor.name, sizeof actor.name, "identity:%s", enrolment->identity->record.name);
+    const struct actor actor = actor_of_identity(enrolment->identity);
     const struct admin_op op = {ADMIN_ENROL, &agent_record_type, .context = enrolment};
     SCOPED(admin_result_release) struct admin_result result = {0};
     error->code = ADMIN_UNAVAILABLE;

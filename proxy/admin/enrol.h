@@ -33,3 +33,7 @@ struct enrolment {
 MUST_CHECK bool admin_enrol(const struct admin *admin, struct enrolment *enrolment,
                             struct admin_error *error);
 void enrolment_release(struct enrolment *enrolment);
+
+/* Records that the keys of the identity's issuer are about to be fetched. */
+MUST_CHECK bool admin_record_fetch(const struct admin *admin,
+                                   const struct identity_record *identity, struct error *error);

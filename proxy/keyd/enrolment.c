@@ -91,3 +91,14 @@ void keyd_enrol(struct keyd *keyd, struct ipc_enrolment *request)
         break;
     }
 }
+
+/* No record, no request. */
+int keyd_fetch_keys(void *context, const struct identity_record *identity, struct error *error)
+{
+    const struct keyd_setup *setup = &((struct keyd *)context)->setup;
+    if (!setup->start_subprocess)
+        error_set(error, "this proxy starts no process");
+    else if (admin_record_fetch(&(struct admin){setup->home}, identity, error))
+        return setup->start_subprocess(SUBPROCESS_FETCH, slice_of(identity->issuer), error);
+    return -1;
+}

@@ -5,5 +5,9 @@
 #pragma once
 
 #include "proxy/keyd/keyd.h"
+#include "proxy/oidc/key_cache.h"
 
 void keyd_enrol(struct keyd *keyd, struct ipc_enrolment *request);
+
+/* For the verifier. Its context is keyd. */
+oidc_fetch_start keyd_fetch_keys;

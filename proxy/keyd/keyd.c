@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "proxy/base/clock.h"
+#include "proxy/keyd/enrolment.h"
 #include "proxy/keyd/sweeper.h"
 #include "proxy/oidc/verifier.h"
 
@@ -43,7 +44,7 @@ bool keyd_start(struct keyd *keyd, const struct keyd_setup *setup, struct error 
     *keyd = (struct keyd){*setup, ca_signer_new(), .link.lock_fd = -1,
                           .api = {setup->home, setup->metrics, &keyd->link,
                                   .start_subprocess = setup->start_subprocess}};
-    keyd->verifier = oidc_verifier_new(setup->start_subprocess);
+    keyd->verifier = oidc_verifier_new(keyd_fetch_keys, keyd);
     return ((keyd->signer && keyd->verifier) || error_no_memory(error)) &&
            check_expiry(keyd, error) && keyd_load_ca(keyd, error) &&
            (!setup->sweeps || (keyd->sweeper = sweeper_start(setup->home, error))) &&

@@ -35,16 +35,17 @@ struct issuer_keys {
 };
 
 struct key_cache {
-    subprocess_start *start;
+    oidc_fetch_start *start;
+    void *context;
     pthread_mutex_t lock;
     struct issuer_keys *issuers;
 };
 
-struct key_cache *key_cache_new(subprocess_start *start)
+struct key_cache *key_cache_new(oidc_fetch_start *start, void *context)
 {
     struct key_cache *cache = malloc(sizeof *cache);
     if (cache)
-        *cache = (struct key_cache){start, PTHREAD_MUTEX_INITIALIZER, NULL};
+        *cache = (struct key_cache){start, context, PTHREAD_MUTEX_INITIALIZER, NULL};
     return cache;
 }
 
@@ -130,14 +131,17 @@ static void end_fetch(struct issuer_keys *issuer, bool has_failed, int64_t now_m
                            : issuer->began_ms + OIDC_FETCH_MAX_MS;
 }
 
-static void begin_fetch(const struct key_cache *cache, struct issuer_keys *issuer, int64_t now_ms)
+static void begin_fetch(const struct key_cache *cache, const struct identity_record *identity,
+                        struct issuer_keys *issuer, int64_t now_ms)
 {
     issuer->began_ms = now_ms;
     issuer->sought_count = 0;
-    issuer->pipe = cache->start(SUBPROCESS_FETCH, slice_of(issuer->url), &issuer->failure);
-    if (issuer->pipe < 0 || (fcntl(issuer->pipe, F_SETFL, O_NONBLOCK) != 0 &&
-                             !error_set_errno(&issuer->failure, "cannot wait for them")))
-        end_fetch(issuer, true, now_ms);
+    issuer->pipe = cache->start(cache->context, identity, &issuer->failure);
+    if (issuer->pipe >= 0 && fcntl(issuer->pipe, F_SETFL, O_NONBLOCK) == 0)
+        return;
+    if (issuer->pipe >= 0)
+        error_set_errno(&issuer->failure, "cannot wait for them");
+    end_fetch(issuer, true, now_ms);
 }
 
 /*
@@ -218,12 +222,14 @@ static bool has_usable_keys(const struct issuer_keys *issuer, int64_t now_ms)
  * For a token whose key is not at hand. Unless the last fetch was made for its key too, it waits
  * out the pause, so the first token with a new key is not refused for coming early.
  */
-static enum oidc_outcome seek_key(const struct key_cache *cache, struct issuer_keys *issuer,
-                                  uint32_t id, int64_t now_ms, struct error *error)
+static enum oidc_outcome seek_key(const struct key_cache *cache,
+                                  const struct identity_record *identity,
+                                  struct issuer_keys *issuer, uint32_t id, int64_t now_ms,
+                                  struct error *error)
 {
     bool is_pausing = issuer->began_ms && is_within(OIDC_FETCH_PAUSE_MS, issuer->ended_ms, now_ms);
     if (issuer->pipe < 0 && !is_pausing)
-        begin_fetch(cache, issuer, now_ms);
+        begin_fetch(cache, identity, issuer, now_ms);
     if (issuer->pipe >= 0) {
         note_sought(issuer, id);
     } else if (issuer->has_failed) {
@@ -236,7 +242,8 @@ static enum oidc_outcome seek_key(const struct key_cache *cache, struct issuer_k
     return OIDC_PENDING;
 }
 
-static enum oidc_outcome verify(const struct key_cache *cache, struct issuer_keys *issuer,
+static enum oidc_outcome verify(const struct key_cache *cache,
+                                const struct identity_record *identity, struct issuer_keys *issuer,
                                 const struct oidc_token *token, int64_t now_ms, struct error *error)
 {
     if (issuer->pipe >= 0)
@@ -246,7 +253,8 @@ static enum oidc_outcome verify(const struct key_cache *cache, struct issuer_key
                                   ? jwks_verify(buffer_view(&issuer->keys), token, error)
                                   : JWKS_NO_KEY;
     if (result == JWKS_NO_KEY)
-        return seek_key(cache, issuer, slice_hash(slice_of(token->key_id)), now_ms, error);
+        return seek_key(cache, identity, issuer, slice_hash(slice_of(token->key_id)), now_ms,
+                        error);
     return result == JWKS_SIGNED ? OIDC_TRUSTED : OIDC_REFUSED;
 }
 
@@ -258,7 +266,7 @@ enum oidc_outcome key_cache_verify(struct key_cache *cache, const struct identit
     struct issuer_keys *issuer = find_issuer(cache, identity);
     enum oidc_outcome outcome = OIDC_UNAVAILABLE;
     if (issuer)
-        outcome = verify(cache, issuer, token, now_ms, error);
+        outcome = verify(cache, identity, issuer, token, now_ms, error);
     else
         error_no_memory(error);
     pthread_mutex_unlock(&cache->lock);

@@ -4,7 +4,6 @@
  */
 #pragma once
 
-#include "proxy/ipc/subprocess.h"
 #include "proxy/oidc/jwks.h"
 #include "proxy/policy/model/identity_record.h"
 
@@ -26,10 +25,17 @@ enum oidc_outcome {
     OIDC_UNAVAILABLE, /* they could not be had */
 };
 
+/*
+ * Starts a fetch from the identity's issuer. The result is a descriptor from which come the keys or
+ * the cause of a failure, as from SUBPROCESS_FETCH, or else -1.
+ */
+typedef int oidc_fetch_start(void *context, const struct identity_record *identity,
+                             struct error *error);
+
 struct key_cache;
 
 /* NULL without memory. */
-MUST_CHECK struct key_cache *key_cache_new(subprocess_start *start);
+MUST_CHECK struct key_cache *key_cache_new(oidc_fetch_start *start, void *context);
 void key_cache_free(struct key_cache **cache);
 
 /* Drops the keys that were fetched for an identity that is not among these, or has changed. */

@@ -73,20 +73,20 @@ bool jose_object_read(struct slice text, struct slice *object, struct error *err
     return check_value(*object, 1, error);
 }
 
-struct member_search {
+struct jose_search {
     struct slice name, value;
 };
 
 static void consider_member(void *context, struct slice key, struct slice value)
 {
-    struct member_search *search = context;
+    struct jose_search *search = context;
     if (jose_is(key, search->name))
         search->value = value;
 }
 
 struct slice jose_member(struct slice object, struct slice name)
 {
-    struct member_search search = {name, {0}};
+    struct jose_search search = {name, {0}};
     return is_object(object) && json_each(object, consider_member, &search) ? search.value
                                                                             : (struct slice){0};
 }

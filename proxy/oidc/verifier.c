@@ -10,10 +10,10 @@ struct oidc_verifier {
     struct key_cache *cache;
 };
 
-struct oidc_verifier *oidc_verifier_new(subprocess_start *start)
+struct oidc_verifier *oidc_verifier_new(oidc_fetch_start *start, void *context)
 {
     struct oidc_verifier *verifier = malloc(sizeof *verifier);
-    if (verifier && !(verifier->cache = key_cache_new(start)))
+    if (verifier && !(verifier->cache = key_cache_new(start, context)))
         oidc_verifier_free(&verifier);
     return verifier;
 }

@@ -14,7 +14,7 @@ enum {
 struct oidc_verifier;
 
 /* NULL without memory. */
-MUST_CHECK struct oidc_verifier *oidc_verifier_new(subprocess_start *start);
+MUST_CHECK struct oidc_verifier *oidc_verifier_new(oidc_fetch_start *start, void *context);
 void oidc_verifier_free(struct oidc_verifier **verifier);
 
 struct oidc_verdict {
