@@ -3,7 +3,19 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from seeds import answers, bodies, keyd, model_requests, refs, rpc, scripts, sealed, texts, wire
+from seeds import (
+    answers,
+    bodies,
+    keyd,
+    model_requests,
+    oidc,
+    refs,
+    rpc,
+    scripts,
+    sealed,
+    texts,
+    wire,
+)
 
 
 @dataclass
@@ -28,6 +40,7 @@ FAMILIES = {
     "values": Family(texts.values, texts.VALUE_WORDS),
     "files": Family(texts.files, texts.FILE_WORDS),
     "sealed": Family(sealed.sealed, sealed.WORDS),
+    "oidc": Family(oidc.oidc, oidc.WORDS),
     "console": Family(texts.console, texts.CONSOLE_WORDS),
     "keyd": Family(keyd.keyd, keyd.WORDS),
     "model_answer": Family(answers.answers, answers.WORDS),
