@@ -1,5 +1,6 @@
 /* Workloads' tokens, which anyone can send, and the documents that issuers serve. */
 #include <openssl/ec.h>
+#include <openssl/evp.h>
 #include <string.h>
 #include <unistd.h>
 
