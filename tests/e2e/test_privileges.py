@@ -619,6 +619,7 @@ def test_the_worker_of_a_run_speaks_for_no_other_agent(user):
         refusals = [probe.refusal(*request) for request in requests("second")]
         assert refusals == ["that is not this run's agent"] * 5
         assert [probe.refusal(*request) for request in requests("own")] == [""] * 5
+        assert "nobody enrols" in probe.refusal("ENROL", "a.b.c", "127.0.0.1:8877", 0, 0)
         run.stdin.write(b"\n")
     assert run.returncode == 0
     user("log", "verify")
