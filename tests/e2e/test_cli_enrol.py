@@ -29,7 +29,7 @@ def token(cli, witness):
 @pytest.fixture
 def credentials(authority):
     return {
-        "variables": {"https_proxy": "http://a:b@proxy.test:1", "LOGIN": "/etc/passwd"},
+        "variables": {"https_proxy": "http://a:b@proxy.test:1", "LOGIN": "/elsewhere/login"},
         "files": {"LOGIN": "text\n"},
         "ca": authority.file.read_text(),
         "ca_sha256": "0" * 64,
