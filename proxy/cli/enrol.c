@@ -138,5 +138,5 @@ const struct command enrol_command = {
     .options = OPTIONS(&proxy_option, &token_option, &ca_option, &env_dir_option,
                        &env_format_option, &json_option),
     .run = run_enrol,
-    .remote = {PLACE_ANYWHERE},
+    .remote = {.place = PLACE_ANYWHERE},
 };

@@ -123,5 +123,5 @@ const struct command env_command = {
     .example = "eval \"$(coatcheck env builder)\"",
     .options = OPTIONS(&proxy_option, &env_dir_option, &env_format_option, &json_option),
     .run = run_env,
-    .remote = {PLACE_CLIENT},
+    .remote = {.place = PLACE_CLIENT},
 };

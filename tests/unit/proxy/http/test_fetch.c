@@ -107,7 +107,7 @@ static void every_framing_gives_the_same_body(void **state)
     (void)state;
     static const char *const replies[] = {
         WHOLE,
-        "HTTP/1.1 100 Continue\r\n\r\n" WHOLE,
+        ("HTTP/1.1 100 Continue\r\n\r\n" WHOLE),
         "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nh\r\n1\r\ni\r\n0\r\n\r\n",
         "HTTP/1.0 200 OK\r\n\r\nhi",
     };
