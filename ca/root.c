@@ -64,17 +64,25 @@ static bool add_extension(X509 *certificate, X509 *issuer, int kind, const char 
     return done;
 }
 
-static bool add_alternative_name(X509 *certificate, const char *host)
+static bool list_name(GENERAL_NAMES *names, const char *host)
 {
-    GENERAL_NAMES *names = GENERAL_NAMES_new();
     ERR_set_mark();
     GENERAL_NAME *name = a2i_GENERAL_NAME(NULL, NULL, NULL, GEN_IPADD, host, 0);
     ERR_pop_to_mark();
     if (!name)
         name = a2i_GENERAL_NAME(NULL, NULL, NULL, GEN_DNS, host, 0);
-    bool listed = names && name && sk_GENERAL_NAME_push(names, name) > 0;
+    bool listed = name && sk_GENERAL_NAME_push(names, name) > 0;
     if (!listed)
         GENERAL_NAME_free(name);
+    return listed;
+}
+
+static bool add_alternative_names(X509 *certificate, struct ca_names hosts)
+{
+    GENERAL_NAMES *names = GENERAL_NAMES_new();
+    bool listed = names != NULL;
+    for (size_t i = 0; listed && i < hosts.count; i++)
+        listed = list_name(names, hosts.items[i]);
     bool done = listed && X509_add1_ext_i2d(certificate, NID_subject_alt_name, names, 0,
                                             X509V3_ADD_DEFAULT) == 1;
     GENERAL_NAMES_free(names);
@@ -273,7 +281,7 @@ void ca_root_promote_successor(struct ca_root **root, time_t now)
 }
 
 /* A memory BIO wipes what it has held, when it grows and when it is freed. */
-static bool copy_out(BIO *memory, struct ca_bytes *bytes)
+bool ca_bytes_copy_out(BIO *memory, struct ca_bytes *bytes)
 {
     char *data = NULL;
     size_t length = (size_t)BIO_get_mem_data(memory, &data);
@@ -288,7 +296,7 @@ bool ca_root_pem(const struct ca_root *root, struct ca_bytes *pem)
     bool done = memory != NULL;
     for (size_t i = 0; done && ca_root_anchor(root, i); i++)
         done = PEM_write_bio_X509(memory, ca_root_anchor(root, i));
-    done = done && copy_out(memory, pem);
+    done = done && ca_bytes_copy_out(memory, pem);
     BIO_free(memory);
     return done;
 }
@@ -311,7 +319,7 @@ bool ca_root_export(const struct ca_root *root, struct ca_bytes *bytes)
         done = ASN1_INTEGER_set_int64(handover, root->handover) &&
                ASN1_item_i2d_bio(ASN1_ITEM_rptr(ASN1_INTEGER), memory, handover) &&
                encode_one(memory, root->successor);
-    done = done && copy_out(memory, bytes);
+    done = done && ca_bytes_copy_out(memory, bytes);
     ASN1_INTEGER_free(handover);
     BIO_free(memory);
     return done;
@@ -364,16 +372,17 @@ struct ca_root *ca_root_import(const void *data, size_t length, const char **pro
     return root;
 }
 
-X509 *ca_root_issue(const struct ca_root *root, const char *host, EVP_PKEY *key, time_t not_before,
-                    time_t not_after)
+X509 *ca_root_issue(const struct ca_root *root, struct ca_names names, EVP_PKEY *key,
+                    time_t not_before, time_t not_after)
 {
+    const char *host = names.items[0];
     X509 *issuer = ca_root_certificate(root);
     time_t expiry = ca_root_expiry(root);
     X509 *leaf = certificate_new(key, not_before, not_after < expiry ? not_after : expiry);
     /* Clients read the alternative name. The organisation keeps the subject from being empty. */
     if (leaf && add_to_subject(leaf, NID_organizationName, "coatcheck") &&
         (strlen(host) > COMMON_NAME_MAX || add_to_subject(leaf, NID_commonName, host)) &&
-        add_alternative_name(leaf, host) &&
+        add_alternative_names(leaf, names) &&
         add_extension(leaf, issuer, NID_basic_constraints, "critical,CA:FALSE") &&
         add_extension(leaf, issuer, NID_key_usage, "critical,digitalSignature") &&
         add_extension(leaf, issuer, NID_ext_key_usage, "serverAuth") &&
@@ -463,9 +472,9 @@ static bool adopt_path(struct ca_root *root, X509_STORE_CTX *check, char *proble
 /* Issues a leaf and verifies it as a strict client would, which also puts the chain in order. */
 static bool try_out(struct ca_root *root, STACK_OF(X509) * certificates, time_t now, char *problem)
 {
+    const struct ca_names names = {(const char *[]){"trial.invalid"}, 1};
     EVP_PKEY *key = EVP_EC_gen("P-256");
-    X509 *leaf =
-        key ? ca_root_issue(root, "trial.invalid", key, now - 1, now + TEST_LIFE_SECONDS) : NULL;
+    X509 *leaf = key ? ca_root_issue(root, names, key, now - 1, now + TEST_LIFE_SECONDS) : NULL;
     X509_STORE *store = X509_STORE_new();
     X509_STORE_CTX *check = X509_STORE_CTX_new();
     bool ready = leaf && store && check;

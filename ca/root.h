@@ -28,6 +28,8 @@ struct ca_bytes {
 
 /* Wipes and frees. It accepts a zeroed struct, and fits the cleanup attribute. */
 void ca_bytes_release(struct ca_bytes *bytes);
+/* All that a memory BIO holds. */
+CA_MUST_CHECK bool ca_bytes_copy_out(BIO *memory, struct ca_bytes *bytes);
 
 /* A new P-256 root, valid from a little before `now`. NULL if OpenSSL fails. */
 CA_MUST_CHECK struct ca_root *ca_root_new(time_t now);
@@ -73,8 +75,14 @@ CA_MUST_CHECK bool ca_root_export(const struct ca_root *root, struct ca_bytes *b
  */
 CA_MUST_CHECK struct ca_root *ca_root_import(const void *data, size_t length, const char **problem);
 
-/* A TLS server's certificate for a DNS name or IP literal. It belongs to the caller. */
-CA_MUST_CHECK X509 *ca_root_issue(const struct ca_root *root, const char *host, EVP_PKEY *key,
+/* DNS names and IP literals, at least one. They are borrowed. */
+struct ca_names {
+    const char *const *items;
+    size_t count;
+};
+
+/* A TLS server's certificate. It belongs to the caller. */
+CA_MUST_CHECK X509 *ca_root_issue(const struct ca_root *root, struct ca_names names, EVP_PKEY *key,
                                   time_t not_before, time_t not_after);
 
 /*

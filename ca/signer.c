@@ -2,6 +2,7 @@
 
 #include <openssl/crypto.h>
 #include <openssl/err.h>
+#include <openssl/pem.h>
 #include <openssl/x509v3.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -62,10 +63,9 @@ bool ca_signer_leaf_key(const struct ca_signer *signer, struct ca_bytes *key)
     return length > 0;
 }
 
-/* Under the lock. NULL before there is a CA. */
-static const struct ca_root *root_in_turn(const struct ca_signer *signer, time_t now)
+/* NULL before there is a CA. */
+static const struct ca_root *root_in_turn(const struct ca_root *root, time_t now)
 {
-    const struct ca_root *root = signer->root;
     return root && ca_root_is_retired(root, now) ? ca_root_successor(root) : root;
 }
 
@@ -86,11 +86,11 @@ static time_t earlier(time_t a, time_t b)
     return a < b ? a : b;
 }
 
-static bool issue(const struct ca_root *root, EVP_PKEY *key, const char *host, time_t now,
+static bool issue(const struct ca_root *root, EVP_PKEY *key, struct ca_names names, time_t now,
                   struct ca_leaf *leaf)
 {
     X509 *certificate =
-        ca_root_issue(root, host, key, now - LEAF_BACKDATE_SECONDS, now + LEAF_LIFE_SECONDS);
+        ca_root_issue(root, names, key, now - LEAF_BACKDATE_SECONDS, now + LEAF_LIFE_SECONDS);
     bool is_made = append_certificate(&leaf->chain, certificate);
     X509_free(certificate);
     /* Clients already hold a self-signed root: RFC 8446 section 4.4.2. */
@@ -108,9 +108,9 @@ static bool issue(const struct ca_root *root, EVP_PKEY *key, const char *host, t
 bool ca_signer_issue(struct ca_signer *signer, const char *host, time_t now, struct ca_leaf *leaf)
 {
     pthread_rwlock_rdlock(&signer->lock);
-    const struct ca_root *root = root_in_turn(signer, now);
-    bool done =
-        root && now < ca_root_expiry(root) && issue(root, signer->leaf_key, host, now, leaf);
+    const struct ca_root *root = root_in_turn(signer->root, now);
+    bool done = root && now < ca_root_expiry(root) &&
+                issue(root, signer->leaf_key, (struct ca_names){&host, 1}, now, leaf);
     pthread_rwlock_unlock(&signer->lock);
     ERR_clear_error();
     return done;
@@ -119,8 +119,45 @@ bool ca_signer_issue(struct ca_signer *signer, const char *host, time_t now, str
 bool ca_signer_pem(struct ca_signer *signer, time_t now, struct ca_bytes *pem)
 {
     pthread_rwlock_rdlock(&signer->lock);
-    const struct ca_root *root = root_in_turn(signer, now);
+    const struct ca_root *root = root_in_turn(signer->root, now);
     bool done = root && ca_root_pem(root, pem);
     pthread_rwlock_unlock(&signer->lock);
+    return done;
+}
+
+bool ca_edition_of(const struct ca_root *root, struct ca_edition *edition)
+{
+    edition->handover = ca_root_successor(root) ? ca_root_handover(root) : 0;
+    return ca_root_fingerprint(root, edition->fingerprint);
+}
+
+static bool write_chain(BIO *out, struct ca_bytes der)
+{
+    bool done = true;
+    const unsigned char *end = der.data + der.length;
+    for (const unsigned char *next = der.data; done && next < end;) {
+        X509 *certificate = d2i_X509(NULL, &next, end - next);
+        done = certificate && PEM_write_bio_X509(out, certificate);
+        X509_free(certificate);
+    }
+    return done;
+}
+
+bool ca_issue_with_key(const struct ca_root *root, struct ca_names names, time_t now,
+                       struct ca_bytes *pem, time_t *renew_at)
+{
+    root = root_in_turn(root, now);
+    EVP_PKEY *key = EVP_EC_gen("P-256");
+    BIO *memory = BIO_new(BIO_s_mem());
+    struct ca_leaf leaf = {0};
+    bool done = key && memory && now < ca_root_expiry(root) &&
+                issue(root, key, names, now, &leaf) &&
+                PEM_write_bio_PrivateKey(memory, key, NULL, NULL, 0, NULL, NULL) &&
+                write_chain(memory, leaf.chain) && ca_bytes_copy_out(memory, pem);
+    *renew_at = leaf.renew_at;
+    ca_bytes_release(&leaf.chain);
+    BIO_free(memory);
+    EVP_PKEY_free(key);
+    ERR_clear_error();
     return done;
 }

@@ -7,6 +7,8 @@
  */
 #pragma once
 
+#include <stdint.h>
+
 #include "ca/leaves.h"
 
 struct ca_signer;
@@ -27,3 +29,16 @@ CA_MUST_CHECK bool ca_signer_leaf_key(const struct ca_signer *signer, struct ca_
 CA_MUST_CHECK bool ca_signer_issue(struct ca_signer *signer, const char *host, time_t now,
                                    struct ca_leaf *leaf);
 CA_MUST_CHECK bool ca_signer_pem(struct ca_signer *signer, time_t now, struct ca_bytes *pem);
+
+/* For a server that must not share the key of the leaves. */
+
+/* While it stays the same, a certificate needs no renewal before its time. It has no padding. */
+struct ca_edition {
+    unsigned char fingerprint[CA_FINGERPRINT_SIZE];
+    int64_t handover;
+};
+
+CA_MUST_CHECK bool ca_edition_of(const struct ca_root *root, struct ca_edition *edition);
+/* As ca_signer_issue, under a new key. `pem` gets that key, the certificate and its issuers. */
+CA_MUST_CHECK bool ca_issue_with_key(const struct ca_root *root, struct ca_names names, time_t now,
+                                     struct ca_bytes *pem, time_t *renew_at);

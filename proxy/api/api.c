@@ -3,14 +3,17 @@
 #include <stdio.h>
 
 #include "proxy/api/call.h"
+#include "proxy/base/clock.h"
 #include "proxy/base/text.h"
 #include "proxy/store/load.h"
+#include "tokenizer/base/encode.h"
 
 enum {
     METHODS_TEXT_MAX = 64
 };
 
-static bool authenticate(struct api_call *call)
+/* It leaves the actor with no name if the token is nobody's. */
+static bool find_actor(struct api_call *call)
 {
     const struct ipc_console *request = &call->request->console;
     struct slice token = slice_of(request->token);
@@ -27,11 +30,49 @@ static bool authenticate(struct api_call *call)
         text_notice("warning: no operator can be known: %s", cause.text);
         return api_fail(call, PROBLEM_UNAVAILABLE, "the store cannot be read");
     }
-    return call->actor.name[0] ||
+    return true;
+}
+
+static bool is_public(const struct api_call *call)
+{
+    return call->route && call->route->needs == PERMIT_PUBLIC;
+}
+
+/* The token is looked at first, so that no flood from an address shuts out an operator there. */
+static bool check_rate(struct api_call *call, unsigned cost)
+{
+    const struct ipc_console *request = &call->request->console;
+    enum throttle_kind kind = is_public(call) ? THROTTLE_PUBLIC : THROTTLE_BAD_TOKEN;
+    uint64_t asker = ip_source(&request->peer);
+    if (request->is_authenticated) {
+        kind = THROTTLE_OPERATOR;
+        asker = 0; /* for the console's link, which has no uid */
+        (void)!hex_decode((unsigned char *)&asker, sizeof asker,
+                          slice_take(slice_of(call->actor.uid), 2 * sizeof asker));
+    }
+    if (!call->api->throttle ||
+        throttle_admits(call->api->throttle, kind, asker, cost, clock_steady_ms()))
+        return true;
+    const struct throttle_rate rate = throttle_rate_of(kind);
+    return api_fail(call, PROBLEM_RATE_LIMITED, "%s may make %u requests a second, and %u at once",
+                    request->is_authenticated ? "an operator" : "an address with no valid token",
+                    rate.per_second, rate.burst);
+}
+
+static bool authenticate(struct api_call *call)
+{
+    struct ipc_console *request = &call->request->console;
+    if (!find_actor(call))
+        return false;
+    request->is_authenticated = call->actor.name[0] != '\0';
+    /* A head that comes ahead of its body is counted with that, or when it is refused. */
+    if (!check_rate(call, request->is_head_only ? 0 : 1))
+        return false;
+    return is_public(call) || request->is_authenticated ||
            api_fail(call, PROBLEM_UNAUTHENTICATED, "%s",
-                    token.length
+                    slice_of(request->token).length
                         ? "the token is unknown, or has expired"
-                        : "this needs an operator's token, as Authorization: Bearer TOKEN");
+                        : "this needs an operator's token, in one Authorization: Bearer TOKEN");
 }
 
 static bool refuse_route(struct api_call *call)
@@ -55,7 +96,7 @@ static bool admit(struct api_call *call)
     const struct ipc_console *request = &call->request->console;
     const struct api_route *route = call->route =
         api_route_find(slice_of(request->method), slice_of(request->path));
-    if (!(route && route->needs == PERMIT_PUBLIC) && !authenticate(call))
+    if (!authenticate(call))
         return false;
     if (!route)
         return refuse_route(call);
@@ -86,7 +127,10 @@ static bool run(struct api_call *call)
 static void refuse(struct api_call *call)
 {
     struct ipc_console *request = &call->request->console;
-    if (call->actor.name[0])
+    if (request->is_head_only)
+        (void)check_rate(call, 1);
+    /* This loads every secret, and a refusal for the rate must be quick. */
+    if (call->actor.name[0] && call->problem != PROBLEM_RATE_LIMITED)
         error_keep_secrets_out(call->home, &call->error);
     request->status = problem_status(call->problem);
     ipc_fds_close(&call->request->fds);
@@ -97,10 +141,13 @@ static void refuse(struct api_call *call)
 
 void api_serve(const struct api *api, struct ipc_request *request)
 {
-    struct api_call call = {api, api->home, .request = request,
+    struct api_call call = {api,
+                            api->home,
+                            .request = request,
+                            .status = 100,
                             .secret = BUFFER_UP_TO(CONSOLE_BODY_MAX),
                             .json.out = &request->console.answer};
-    if (admit(&call) && run(&call))
+    if (admit(&call) && api_check_head(&call) && (request->console.is_head_only || run(&call)))
         request->console.status = call.status;
     else
         refuse(&call);

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "proxy/api/throttle.h"
 #include "proxy/audit/metrics.h"
 #include "proxy/ipc/subprocess.h"
 #include "proxy/state/console_link.h"
@@ -14,6 +15,7 @@ struct api {
     const struct metrics *metrics;
     const struct console_link *link;
     subprocess_start *start_subprocess; /* may be NULL */
+    struct throttle *throttle;          /* NULL for no limits */
 };
 
 /* Fills in the answer. Several threads may call it at once. */

@@ -56,5 +56,6 @@ const char *api_body_text(const struct api_call *call, const char *key);
 MUST_CHECK bool api_apply(struct api_call *call, const struct admin_op *ops, size_t count,
                           struct admin_result *result);
 
-/* input.c: fills in `form`, `body` and `secret`. */
+/* input.c. The first needs only the head. The second fills in `form`, `body` and `secret`. */
+MUST_CHECK bool api_check_head(struct api_call *call);
 MUST_CHECK bool api_read_input(struct api_call *call);

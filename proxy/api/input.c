@@ -172,12 +172,23 @@ static bool read_body(struct api_call *call)
                                       : error_set(error, "the body must be a JSON object");
 }
 
+bool api_check_head(struct api_call *call)
+{
+    const struct ipc_console *request = &call->request->console;
+    uint64_t length =
+        request->is_head_only ? request->declared_length : buffer_length(&request->body);
+    size_t most = api_route_body_max(call->route);
+    if (length && !most)
+        return api_fail(call, length > API_BODY_USUAL_MAX ? PROBLEM_TOO_LARGE : PROBLEM_INVALID,
+                        "this route takes no body");
+    if (length > most)
+        return api_fail(call, PROBLEM_TOO_LARGE, "the body is over %zu KiB", most / 1024);
+    return !request->repeats_idempotency_key ||
+           api_fail(call, PROBLEM_INVALID, "the field Idempotency-Key is there twice");
+}
+
 bool api_read_input(struct api_call *call)
 {
-    size_t length = buffer_length(&call->request->console.body);
-    size_t most = api_route_body_max(call->route);
-    if (length > most)
-        return most ? api_fail(call, PROBLEM_TOO_LARGE, "the body is over %zu KiB", most / 1024)
-                    : api_fail(call, PROBLEM_INVALID, "this route takes no body");
-    return (read_query(call) && (!most || read_body(call))) || api_blame(call, PROBLEM_INVALID);
+    return (read_query(call) && (!call->route->body || read_body(call))) ||
+           api_blame(call, PROBLEM_INVALID);
 }

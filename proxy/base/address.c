@@ -1,6 +1,7 @@
 #include "proxy/base/address.h"
 
 #include <arpa/inet.h>
+#include <endian.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -46,6 +47,13 @@ bool ip_is_loopback(const struct ip *ip)
 {
     return ip_is_v4(ip) ? ip->bytes[12] == IN_LOOPBACKNET
                         : memcmp(ip->bytes, &in6addr_loopback, sizeof ip->bytes) == 0;
+}
+
+uint64_t ip_source(const struct ip *ip)
+{
+    uint64_t half;
+    memcpy(&half, ip->bytes + (ip_is_v4(ip) ? sizeof half : 0), sizeof half);
+    return be64toh(half) | UINT64_C(1) << 63;
 }
 
 bool ip_equal(const struct ip *a, const struct ip *b)

@@ -51,6 +51,11 @@ bool ip_is_unspecified(const struct ip *ip);
 /* 127.0.0.0/8 or ::1 */
 bool ip_is_loopback(const struct ip *ip);
 bool ip_equal(const struct ip *a, const struct ip *b);
+/*
+ * A number by which strangers are counted. An IPv6 host can pick any address in its /64, so that is
+ * one source. The top bit is set, so it differs from any number that is counted up from 1.
+ */
+uint64_t ip_source(const struct ip *ip);
 
 /* `a.b.c.d:port` or `[v6]:port`. Port 0 is accepted. */
 MUST_CHECK bool endpoint_parse(struct slice text, struct endpoint *endpoint);

@@ -1,5 +1,6 @@
 /* `serve`, and `console url`. */
 #include "proxy/cli/commands.h"
+#include "proxy/cli/console_options.h"
 #include "proxy/cli/preset.h"
 #include "proxy/cli/seal.h"
 #include "proxy/cli/server_options.h"
@@ -10,27 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-static const struct cli_option console_option = {
-    "console", "ADDR:PORT", .environment = "COATCHECK_CONSOLE",
-    .help = "Serve the console, /metrics and /healthz here"};
-static const struct cli_option console_host_option = {
-    "console-host", "NAME", .environment = "COATCHECK_CONSOLE_HOST",
-    .help = "A host name by which the console is reached too"};
-
-static bool console_options_read(struct call *call, struct node_settings *settings)
-{
-    const char *address = call_value(call, &console_option);
-    const char *name = call_value(call, &console_host_option);
-    settings->has_console = address != NULL;
-    if (address && !endpoint_parse(slice_of(address), &settings->console.address))
-        return call_misuse(
-            call, "--console: '%s' is not an address and a port, like 127.0.0.1:8879", address);
-    if (name && !address)
-        return call_misuse(call, "--console-host needs --console");
-    return !name || host_parse(slice_of(name), &settings->console_host) ||
-           call_misuse(call, "--console-host: '%s' is not a host name", name);
-}
 
 static bool run_url(struct call *call)
 {
@@ -102,7 +82,8 @@ static bool announce(const struct node_settings *settings, struct error *error)
     char address[AUTHORITY_TEXT_SIZE];
     endpoint_format(&settings->console.address, address);
     if (settings->has_console)
-        (void)printf("console on %s ('coatcheck console url' prints its link)\n", address);
+        (void)printf("console on %s%s ('coatcheck console url' prints its link)\n", address,
+                     settings->console_place.has_tls ? " with TLS" : "");
     return output_flush(error);
 }
 
@@ -142,8 +123,7 @@ const struct command serve_command = {
                "Sockets from systemd ($LISTEN_FDS) are used in place of binding their addresses.",
     .example = "coatcheck serve --listen 0.0.0.0:8877",
     .options = OPTIONS(LISTENER_OPTIONS, &workers_option, ORIGIN_OPTIONS, APPROVAL_OPTIONS,
-                       &console_option, &console_host_option, &drain_option, &log_size_option,
-                       &open_key_option),
+                       CONSOLE_OPTIONS, &drain_option, &log_size_option, &open_key_option),
     .run = serve,
     .remote = {.place = PLACE_ANYWHERE},
 };

@@ -1,6 +1,7 @@
 #include "proxy/console/answer.h"
 
 #include <openssl/crypto.h>
+#include <openssl/x509v3.h>
 #include <string.h>
 
 #include "proxy/base/query_form.h"
@@ -14,13 +15,14 @@
  * This stops DNS rebinding. An attacker can make a name of theirs resolve to us, and a browser then
  * lets their page read our answers. They cannot do so with an address or `localhost`.
  */
-static bool is_our_host(struct slice authority, const struct host *name)
+static bool is_our_host(struct slice authority, const struct console_site *site)
 {
     struct host host;
     uint16_t port = 0;
     return authority_parse(authority, &host, &port) &&
            (host.is_ip || slice_equal(slice_of(host.name), SLICE("localhost")) ||
-            (name && host_equal(&host, name)));
+            text_list_has(&site->hosts, host.name) ||
+            (site->certificate && X509_check_host(site->certificate, host.name, 0, 0, NULL) == 1));
 }
 
 static bool is_origin_of(struct slice origin, struct slice authority)
@@ -32,12 +34,12 @@ static bool is_origin_of(struct slice origin, struct slice authority)
            slice_equal_nocase(named, authority);
 }
 
-/* Why a browser must have been misled into this request, or NULL. `name` may be NULL. */
-static const char *find_forgery(const struct http_head *request, const struct host *name)
+/* Why a browser must have been misled into this request, or NULL. */
+static const char *find_forgery(const struct http_head *request, const struct console_site *site)
 {
     struct slice authority = http_value(request, SLICE("Host"));
-    if (http_count(request, SLICE("Host")) != 1 || !is_our_host(authority, name))
-        return "The console is reached by its address, as localhost, or by its --console-host.";
+    if (http_count(request, SLICE("Host")) != 1 || !is_our_host(authority, site))
+        return "The console is reached by its address, as localhost, or by a --console-host.";
     size_t origins = http_count(request, SLICE("Origin"));
     if (origins > 1 || (origins && !is_origin_of(http_value(request, SLICE("Origin")), authority)))
         return "The console does not answer other sites.";
@@ -52,13 +54,26 @@ static bool is_token(const struct console_site *site, struct slice text)
 }
 
 /*
- * Empty if there is none. The token is not kept in a cookie, which browsers would also send to
- * every other port of this host.
+ * Empty unless there is just one. The token is not kept in a cookie, which browsers would also send
+ * to every other port of this host.
  */
 static struct slice bearer_token(const struct http_head *request)
 {
     struct slice token = http_value(request, SLICE("Authorization"));
-    return slice_equal_nocase(slice_cut(&token, ' '), SLICE("Bearer")) ? token : SLICE("");
+    return http_count(request, SLICE("Authorization")) == 1 &&
+                   slice_equal_nocase(slice_cut(&token, ' '), SLICE("Bearer"))
+               ? slice_trim(token)
+               : SLICE("");
+}
+
+uint64_t console_token_tag(const struct http_head *request)
+{
+    struct slice token = bearer_token(request);
+    unsigned char digest[SECRET_DIGEST_SIZE];
+    uint64_t tag = 0;
+    if (token.length && console_token_digest(token, digest))
+        memcpy(&tag, digest, sizeof tag);
+    return tag;
 }
 
 static bool has_query_token(const struct console_site *site, struct slice query)
@@ -73,10 +88,12 @@ static char *copy_text(struct slice text)
     return strndup(text.length ? text.data : "", text.length);
 }
 
-/* False without memory. */
+/* Repeated fields are one list: RFC 9110 section 5.3. False without memory. */
 static bool copy_field(char **copy, const struct http_head *request, struct slice name)
 {
-    return !http_count(request, name) || (*copy = copy_text(http_value(request, name)));
+    SCOPED(buffer_release) struct buffer list = BUFFER_UP_TO(HTTP_HEAD_MAX);
+    http_join(request, name, &list);
+    return !list.failed && (!http_count(request, name) || (*copy = copy_text(buffer_view(&list))));
 }
 
 struct ipc_request *console_query_new(const struct http_head *request, const struct ip *peer)
@@ -91,6 +108,8 @@ struct ipc_request *console_query_new(const struct http_head *request, const str
     console->query = copy_text(target);
     console->token = copy_text(bearer_token(request));
     console->peer = *peer;
+    console->repeats_idempotency_key = http_count(request, SLICE("Idempotency-Key")) > 1;
+    console->declared_length = request->body == HTTP_BODY_SIZED ? request->length : 0;
     if (!console->method || !console->path || !console->query || !console->token ||
         !copy_field(&console->if_match, request, SLICE("If-Match")) ||
         !copy_field(&console->if_none_match, request, SLICE("If-None-Match")) ||
@@ -134,6 +153,8 @@ static struct reply complete_reply(const struct http_head *request, struct reply
     memcpy(reply.fields, usual, sizeof usual);
     if (reply.status == 401)
         reply.fields[count++] = (struct field){SLICE("WWW-Authenticate"), SLICE("Bearer")};
+    if (reply.status == 429 || reply.status == 503)
+        reply.fields[count++] = (struct field){SLICE("Retry-After"), SLICE("1")};
     for (size_t i = 0; more && i < more->count; i++) {
         struct slice value = slice_of(more->items[i]);
         struct slice name = slice_cut(&value, ':');
@@ -208,7 +229,7 @@ bool console_answer(const struct console_site *site, struct channel *client,
 {
     struct slice query = request->target;
     struct slice path = slice_cut(&query, '?');
-    const char *forgery = find_forgery(request, site->name);
+    const char *forgery = find_forgery(request, site);
     bool only_reads =
         slice_equal(request->method, SLICE("GET")) || slice_equal(request->method, SLICE("HEAD"));
     if (slice_equal(path, SLICE("/healthz")))

@@ -11,7 +11,8 @@
 /* What is the same for every request. */
 struct console_site {
     unsigned char token_digest[SECRET_DIGEST_SIZE];
-    const struct host *name; /* may be NULL */
+    struct text_list hosts;
+    X509 *certificate; /* the operator's, whose names count too; may be NULL */
     bool is_draining;
 };
 
@@ -21,6 +22,8 @@ bool console_answer(const struct console_site *site, struct channel *client,
 /* What to ask keyd, but for the body. NULL without memory. */
 MUST_CHECK struct ipc_request *console_query_new(const struct http_head *request,
                                                  const struct ip *peer);
+/* A number for the request's token, from which that cannot be found. 0 if it has none. */
+uint64_t console_token_tag(const struct http_head *request);
 /* Sends the head of keyd's answer, and says whether its body must follow. */
 MUST_CHECK bool console_begin_result(struct channel *client, const struct http_head *request,
                                      const struct ipc_request *query);

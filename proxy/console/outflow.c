@@ -83,11 +83,13 @@ static enum io send_from_pipe(struct outflow *outflow, struct channel *client)
     return event_add(&outflow->event, NULL) == 0 ? IO_WAIT : IO_FAILED;
 }
 
-enum io outflow_send(struct outflow *outflow, struct channel *client)
+enum io outflow_send(struct outflow *outflow, struct channel *client, size_t *sent)
 {
     if (channel_is_gone(client))
         return IO_FAILED;
+    size_t before = outflow->rest.length;
     enum io result = (outflow->pipe < 0 ? send_bytes : send_from_pipe)(outflow, client);
+    *sent = before - outflow->rest.length;
     if (result == IO_CLOSED)
         channel_send_end(client, NULL);
     return result;

@@ -11,5 +11,8 @@ MUST_CHECK struct outflow *outflow_of_bytes(struct slice bytes, struct task *own
 MUST_CHECK struct outflow *outflow_of_pipe(int pipe, struct task *owner);
 void outflow_free(struct outflow **outflow);
 
-/* IO_WAIT while there is more, IO_CLOSED once the response has its end, or IO_FAILED. */
-MUST_CHECK enum io outflow_send(struct outflow *outflow, struct channel *client);
+/*
+ * IO_WAIT while there is more, IO_CLOSED once the response has its end, or IO_FAILED. `*sent` gets
+ * the number of bytes that were sent from memory.
+ */
+MUST_CHECK enum io outflow_send(struct outflow *outflow, struct channel *client, size_t *sent);

@@ -17,7 +17,7 @@ struct ipc_peer {
     pthread_mutex_t observer_lock;
     struct ipc_observer observer;
     const _Atomic uint64_t *change_counter;
-    struct ca_leaves *leaves;
+    struct ca_leaves *leaves, *listener_leaves;
 
     /* Of the log. */
     char public_key[AUDIT_KEY_DIGITS + 1];
@@ -127,11 +127,10 @@ uint64_t ipc_stamp(const struct ipc_peer *peer)
 
 /* Certificates. */
 
-/* keyd goes by its own clock. */
-static bool issue_leaf(void *peer, const char *host, time_t now, struct ca_leaf *leaf)
+static bool ask_for_leaf(struct ipc_peer *peer, enum ipc_request_kind kind, const char *host,
+                         struct ca_leaf *leaf)
 {
-    (void)now;
-    SCOPED(ipc_request_free) struct ipc_request *request = ipc_request_new(IPC_LEAF);
+    SCOPED(ipc_request_free) struct ipc_request *request = ipc_request_new(kind);
     if (!request ||
         !slice_to_string(slice_of(host), request->certificate.host,
                          sizeof request->certificate.host) ||
@@ -141,6 +140,24 @@ static bool issue_leaf(void *peer, const char *host, time_t now, struct ca_leaf 
     *leaf = (struct ca_leaf){{OPENSSL_memdup(chain.data, chain.length), chain.length},
                              request->certificate.renew_at};
     return leaf->chain.data != NULL;
+}
+
+/* keyd goes by its own clock. */
+static bool issue_leaf(void *peer, const char *host, time_t now, struct ca_leaf *leaf)
+{
+    (void)now;
+    return ask_for_leaf(peer, IPC_LEAF, host, leaf);
+}
+
+static bool issue_listener_leaf(void *peer, const char *host, time_t now, struct ca_leaf *leaf)
+{
+    (void)now;
+    return ask_for_leaf(peer, IPC_LISTENER_LEAF, host, leaf);
+}
+
+struct ca_leaves *ipc_listener_leaves(const struct ipc_peer *peer)
+{
+    return peer->listener_leaves;
 }
 
 struct ca_leaves *ipc_leaves(const struct ipc_peer *peer)
@@ -257,9 +274,11 @@ static bool greet(struct ipc_peer *peer, struct error *error)
     const struct ca_bytes key = {(unsigned char *)buffer_bytes(&hello->leaf_key),
                                  buffer_length(&hello->leaf_key)};
     peer->leaves = ca_leaves_new(key, (struct ca_leaf_source){issue_leaf, peer});
+    peer->listener_leaves = ca_leaves_new(key, (struct ca_leaf_source){issue_listener_leaf, peer});
     peer->jobs = job_runner_new();
     peer->enrolments = job_runner_new();
-    return (peer->leaves && peer->jobs && peer->enrolments) || error_no_memory(error);
+    return (peer->leaves && peer->listener_leaves && peer->jobs && peer->enrolments) ||
+           error_no_memory(error);
 }
 
 struct ipc_peer *ipc_peer_new(const int channels[static IPC_CHANNELS], struct error *error)
@@ -286,6 +305,7 @@ void ipc_peer_free(struct ipc_peer **peer)
     job_runner_free(&self->enrolments);
     job_runner_free(&self->jobs);
     ca_leaves_free(&self->leaves);
+    ca_leaves_free(&self->listener_leaves);
     if (self->change_counter)
         munmap((void *)self->change_counter, sizeof(uint64_t));
     free(self);

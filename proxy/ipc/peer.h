@@ -44,6 +44,7 @@ struct ipc_observer {
 /* Once this returns, the one before is called no more. */
 void ipc_observe(struct ipc_peer *peer, struct ipc_observer observer);
 
-/* Both ask keyd for what they lack. The cache belongs to the peer, and there is one backend. */
+/* These ask keyd for what they lack. The caches belong to the peer, and there is one backend. */
 struct ca_leaves *ipc_leaves(const struct ipc_peer *peer);
+struct ca_leaves *ipc_listener_leaves(const struct ipc_peer *peer);
 struct audit_backend ipc_audit_backend(struct ipc_peer *peer);

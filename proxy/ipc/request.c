@@ -186,7 +186,16 @@ static void ask_query(struct wire *wire, struct ipc_request *request)
     wire_text(wire, &console->if_none_match, TEXT_MAX);
     wire_text(wire, &console->idempotency_key, TEXT_MAX);
     wire_trusted(wire, &console->peer, sizeof console->peer); /* Any bytes are an address. */
+    wire_flag(wire, &console->repeats_idempotency_key);
+    wire_flag(wire, &console->is_head_only);
+    WIRE_NUMBER(wire, console->declared_length, UINT64_MAX);
     wire_buffer(wire, &console->body);
+}
+
+static void wire_edition(struct wire *wire, struct ipc_request *request)
+{
+    /* It is only compared. */
+    wire_trusted(wire, &request->certificate.edition, sizeof request->certificate.edition);
 }
 
 /* What is answered. */
@@ -222,9 +231,10 @@ static void answer_sync(struct wire *wire, struct ipc_request *request)
 {
     struct ipc_sync *sync = &request->sync;
     wire_flag(wire, &sync->is_whole);
-    wire_flag(wire, &sync->has_new_ca);
+    wire_flag(wire, &sync->voids_leaves);
     WIRE_NUMBER(wire, sync->generation, UINT64_MAX);
     wire_buffer(wire, &sync->changes);
+    wire_list(wire, &sync->closed, COUNT_MAX, AUTHORITY_TEXT_SIZE);
 }
 
 static void answer_charge(struct wire *wire, struct ipc_request *request)
@@ -273,17 +283,31 @@ static void answer_enrol(struct wire *wire, struct ipc_request *request)
 
 static void answer_console_hello(struct wire *wire, struct ipc_request *request)
 {
-    wire_trusted(wire, request->console.token_digest, sizeof request->console.token_digest);
+    struct ipc_console_hello *hello = &request->console_hello;
+    wire_trusted(wire, hello->token_digest, sizeof hello->token_digest);
+    wire_list(wire, &hello->hosts, COUNT_MAX, HOST_NAME_LENGTH_MAX);
+}
+
+static void answer_console_certificate(struct wire *wire, struct ipc_request *request)
+{
+    wire_edition(wire, request);
+    answer_certificate(wire, request);
 }
 
 static void answer_query(struct wire *wire, struct ipc_request *request)
 {
+    wire_flag(wire, &request->console.is_authenticated);
     WIRE_NUMBER(wire, request->console.status, STATUS_MAX);
     wire_list(wire, &request->console.fields, CONSOLE_FIELDS_MAX, CONSOLE_FIELD_MAX);
     wire_buffer(wire, &request->console.answer);
 }
 
 /* What is owned. */
+
+static void release_sync(struct ipc_request *request)
+{
+    text_list_clear(&request->sync.closed);
+}
 
 static void release_meter(struct ipc_request *request)
 {
@@ -318,6 +342,11 @@ static void release_renewal(struct ipc_request *request)
     secret_free(&request->renewal.token);
     secret_free(&request->renewal.refresh_token);
     secret_free(&request->renewal.refresh_root);
+}
+
+static void release_console_hello(struct ipc_request *request)
+{
+    text_list_clear(&request->console_hello.hosts);
 }
 
 static void free_token(char *token)
@@ -361,6 +390,8 @@ static const struct ipc_format {
     [IPC_HELLO] = {IPC_CHANNEL_SIGN, NULL, answer_hello, BUFFER(hello.leaf_key, TEXT_MAX)},
     [IPC_LEAF] = {IPC_CHANNEL_SIGN, ask_leaf, answer_certificate,
                   BUFFER(certificate.bytes, CERTIFICATES_MAX)},
+    [IPC_LISTENER_LEAF] = {IPC_CHANNEL_SIGN, ask_leaf, answer_certificate,
+                           BUFFER(certificate.bytes, CERTIFICATES_MAX)},
     [IPC_CA_PEM] = {IPC_CHANNEL_SIGN, NULL, answer_certificate,
                     BUFFER(certificate.bytes, CERTIFICATES_MAX)},
     [IPC_LOG_SIGN] = {IPC_CHANNEL_SIGN, ask_sign, .answer = answer_sign},
@@ -368,7 +399,8 @@ static const struct ipc_format {
     [IPC_LOG_OPEN] = {IPC_CHANNEL_LOG, .answer = answer_open},
     [IPC_LOG_ANCHOR] = {IPC_CHANNEL_LOG, .ask = ask_anchor},
     [IPC_LOG_INDEX] = {IPC_CHANNEL_LOG, .answer = answer_index},
-    [IPC_SYNC] = {IPC_CHANNEL_POLICY, ask_sync, answer_sync, BUFFER(sync.changes, IPC_ANSWER_MAX)},
+    [IPC_SYNC] = {IPC_CHANNEL_POLICY, ask_sync, answer_sync, release_sync,
+                  BUFFER(sync.changes, IPC_ANSWER_MAX)},
     [IPC_METER_CHARGE] = {IPC_CHANNEL_STATE, ask_charge, answer_charge, .release = release_meter},
     [IPC_METER_SETTLE] = {IPC_CHANNEL_STATE, .ask = ask_settle},
     [IPC_CAPTURE] = {IPC_CHANNEL_STATE, ask_capture, answer_capture, .release = release_capture},
@@ -383,7 +415,10 @@ static const struct ipc_format {
     [IPC_RENEWAL_END] = {IPC_CHANNEL_STATE, ask_renewal_end, .release = release_renewal},
     [IPC_ENROL] = {IPC_CHANNEL_ENROL, ask_enrol, answer_enrol, release_enrolment,
                    BUFFER(enrolment.credentials, CREDENTIALS_MAX)},
-    [IPC_CONSOLE_HELLO] = {IPC_CHANNEL_CONSOLE, .answer = answer_console_hello},
+    [IPC_CONSOLE_HELLO] = {IPC_CHANNEL_CONSOLE, .answer = answer_console_hello,
+                           .release = release_console_hello},
+    [IPC_CONSOLE_CERTIFICATE] = {IPC_CHANNEL_CONSOLE, wire_edition, answer_console_certificate,
+                                 BUFFER(certificate.bytes, CERTIFICATES_MAX)},
     [IPC_CONSOLE_QUERY] = {IPC_CHANNEL_CONSOLE, ask_query, answer_query, release_console,
                            BUFFER(console.answer, CONSOLE_ANSWER_MAX)},
 };

@@ -7,6 +7,7 @@
 
 #include <stdatomic.h>
 
+#include "ca/signer.h"
 #include "proxy/audit/writer.h"
 #include "proxy/ipc/message.h"
 #include "proxy/ipc/wire.h"
@@ -40,6 +41,7 @@ enum ipc_request_kind {
     /* The key of the leaves, the log's public key, and the store's change counter for reading. */
     IPC_HELLO,
     IPC_LEAF,
+    IPC_LISTENER_LEAF, /* for --listen-tls, which may share an address with a console */
     IPC_CA_PEM,
     /* The calls of `struct audit_backend`. */
     IPC_LOG_SIGN,
@@ -70,8 +72,9 @@ enum ipc_request_kind {
     /* Verifies a workload's token, and makes an agent for it. */
     IPC_ENROL,
 
-    /* The digest of the console's token, and the answer to a request of the API. */
+    /* How the console is set up; its certificate with a key; the answer to a request of the API. */
     IPC_CONSOLE_HELLO,
+    IPC_CONSOLE_CERTIFICATE,
     IPC_CONSOLE_QUERY,
 
     IPC_KIND_COUNT,
@@ -113,7 +116,9 @@ struct ipc_hello {
 
 struct ipc_certificate {
     char host[HOST_NAME_LENGTH_MAX + 1];
-    /* The answer: as in `struct ca_leaf`, or the CA's PEM. */
+    /* For the console: that of the one that it has, or zeroes; and then that of the answer. */
+    struct ca_edition edition;
+    /* The answer: as in `struct ca_leaf`, or PEM. The console gets none if it needs none. */
     struct buffer bytes;
     int64_t renew_at;
 };
@@ -128,10 +133,12 @@ struct ipc_log {
 };
 
 struct ipc_sync {
-    bool is_whole; /* asked for, or given unasked: every record, in place of all earlier ones */
-    bool has_new_ca;
+    bool is_whole;     /* asked for, or given unasked: every record, in place of all earlier ones */
+    bool voids_leaves; /* there is a new CA, or other names are reserved for consoles */
     uint64_t generation;
     struct buffer changes; /* a series of ipc_wire_change */
+    /* Where the home's consoles are: each a listener's ADDR:PORT, or a name or address alone. */
+    struct text_list closed;
 };
 
 /* It borrows from the message. */
@@ -272,17 +279,27 @@ struct ipc_enrolment {
     struct buffer credentials;
 };
 
+/* If keyd issues its certificate, the store's change counter comes as a descriptor. */
+struct ipc_console_hello {
+    unsigned char token_digest[SECRET_DIGEST_SIZE];
+    struct text_list hosts;
+};
+
 /* The console parses HTTP, and passes on what the API needs. A field that is absent is NULL. */
 struct ipc_console {
     char *method, *path, *query, *token;
     char *if_match, *if_none_match, *idempotency_key;
+    bool repeats_idempotency_key;
     struct ip peer;
+    /* The body has not been read yet. If keyd would take one so long, the status is 100. */
+    bool is_head_only;
+    uint64_t declared_length; /* 0 if there is none */
     struct buffer body;
 
+    bool is_authenticated;
     unsigned status;
     struct text_list fields; /* each as `Name: value` */
     struct buffer answer;    /* or else the body is read from the request's one descriptor */
-    unsigned char token_digest[SECRET_DIGEST_SIZE]; /* for the hello */
 };
 
 struct ipc_request {
@@ -299,6 +316,7 @@ struct ipc_request {
         struct ipc_approval approval;
         struct ipc_renewal renewal;
         struct ipc_enrolment enrolment;
+        struct ipc_console_hello console_hello;
         struct ipc_console console;
     };
 

@@ -43,9 +43,10 @@ bool keyd_start(struct keyd *keyd, const struct keyd_setup *setup, struct error 
 {
     *keyd = (struct keyd){*setup, ca_signer_new(), .link.lock_fd = -1,
                           .api = {setup->home, setup->metrics, &keyd->link,
-                                  .start_subprocess = setup->start_subprocess}};
+                                  .start_subprocess = setup->start_subprocess,
+                                  .throttle = throttle_new()}};
     keyd->verifier = oidc_verifier_new(keyd_fetch_keys, keyd);
-    return ((keyd->signer && keyd->verifier) || error_no_memory(error)) &&
+    return ((keyd->signer && keyd->verifier && keyd->api.throttle) || error_no_memory(error)) &&
            check_expiry(keyd, error) && keyd_load_ca(keyd, error) &&
            (!setup->sweeps || (keyd->sweeper = sweeper_start(setup->home, error))) &&
            (!setup->console || link_publish(&keyd->link, setup->home, setup->console, error));
@@ -57,5 +58,6 @@ void keyd_release(struct keyd *keyd)
     oidc_verifier_free(&keyd->verifier);
     link_withdraw(&keyd->link);
     explicit_bzero(keyd->link.token, sizeof keyd->link.token);
+    throttle_free(&keyd->api.throttle);
     ca_signer_free(&keyd->signer);
 }

@@ -22,7 +22,9 @@ struct keyd_setup {
     /* If it names an agent, as under `run`, the worker may speak for no other. */
     const struct overlay *overlay;
     const struct metrics *metrics;
-    const struct endpoint *console; /* NULL if there is none */
+    const struct console_place *console; /* NULL if there is none */
+    const struct ip *tls_addresses;      /* of the listeners of --listen-tls */
+    size_t tls_address_count;
     bool announces_approvals;
     bool sweeps; /* it removes the agents that have expired */
     /* Told, on any thread, of a client that broke the protocol. It has been cut off. */

@@ -9,6 +9,7 @@
 #include "proxy/audit/files/open.h"
 #include "proxy/base/text.h"
 #include "proxy/keyd/announce.h"
+#include "proxy/keyd/consoles.h"
 #include "proxy/keyd/enrolment.h"
 #include "proxy/state/approval.h"
 #include "proxy/state/open_charges.h"
@@ -25,7 +26,8 @@ struct session {
     atomic_bool has_log;
     /* Each of these belongs to the thread of one channel. */
     struct store_follower *follower;
-    uint64_t generation; /* that the follower has shown */
+    uint64_t generation;       /* that the follower has shown */
+    struct text_list reserved; /* for consoles, at the last sync */
     struct open_charges *charges;
 };
 
@@ -60,7 +62,10 @@ static bool hello(struct session *session, struct ipc_request *request)
                    database_share_counter(home_store(session->state.home)->database, error));
 }
 
-/* Certificates. Any name gets one, since even a refusal must be delivered inside TLS. */
+/*
+ * Certificates. Any name gets one, since even a refusal must be delivered inside TLS. That for a
+ * console's name is not valid for it.
+ */
 
 static bool is_canonical_host(const char *name)
 {
@@ -74,8 +79,12 @@ static bool issue_leaf(struct session *session, struct ipc_request *request)
 {
     struct ipc_certificate *wanted = &request->certificate;
     struct ca_leaf leaf = {0};
+    bool is_for_listener = request->kind == IPC_LISTENER_LEAF;
+    const char *name = worker_may_have_leaf(session->keyd, wanted->host, is_for_listener)
+                           ? wanted->host
+                           : STAND_IN_NAME;
     bool is_given = is_canonical_host(wanted->host) &&
-                    ca_signer_issue(session->keyd->signer, wanted->host, time(NULL), &leaf) &&
+                    ca_signer_issue(session->keyd->signer, name, time(NULL), &leaf) &&
                     give_bytes(request, &wanted->bytes, leaf.chain);
     wanted->renew_at = leaf.renew_at;
     ca_bytes_release(&leaf.chain);
@@ -156,8 +165,21 @@ static bool pass_change(void *context, enum store_table table, struct slice key,
     if (type)
         ipc_wire_change(&wire, &(struct ipc_change){type->id, key, value});
     else
-        sync->has_new_ca = true;
+        sync->voids_leaves = true;
     return wire_is_sound(&wire) || error_no_memory(error);
+}
+
+static bool sync_consoles(struct session *session, struct ipc_sync *sync, struct error *error)
+{
+    SCOPED(console_claims_release) struct console_claims claims = {0};
+    if (!console_claims_read(&claims, session->keyd, error))
+        return false;
+    sync->voids_leaves |= !text_list_same(&claims.reserved, &session->reserved);
+    text_list_clear(&session->reserved);
+    session->reserved = claims.reserved;
+    sync->closed = claims.closed;
+    claims = (struct console_claims){0};
+    return true;
 }
 
 /* The CA comes second, so that it is never older than the generation that is claimed. */
@@ -182,7 +204,8 @@ static bool sync_policy(struct session *session, struct ipc_request *request)
         return false;
     session->generation = sync->generation;
     store_abort(&txn);
-    return !sync->has_new_ca || keyd_load_ca(session->keyd, error);
+    return (!sync->voids_leaves || keyd_load_ca(session->keyd, error)) &&
+           sync_consoles(session, sync, error);
 }
 
 /* What traffic writes. */
@@ -271,9 +294,22 @@ static bool enrol(struct session *session, struct ipc_request *request)
 
 static bool greet_console(struct session *session, struct ipc_request *request)
 {
-    return console_token_digest(slice_of(session->keyd->link.token),
-                                request->console.token_digest) ||
-           error_no_memory(&request->error);
+    const struct console_place *place = session->keyd->setup.console;
+    struct ipc_console_hello *hello = &request->console_hello;
+    struct error *error = &request->error;
+    if (!place)
+        return error_set(error, "this server has no console");
+    if (!console_token_digest(slice_of(session->keyd->link.token), hello->token_digest) ||
+        !text_list_add_all(&hello->hosts, &place->hosts))
+        return error_no_memory(error);
+    return !place->certified.count ||
+           give_fd(request,
+                   database_share_counter(home_store(session->state.home)->database, error));
+}
+
+static bool certify_console(struct session *session, struct ipc_request *request)
+{
+    return console_certify(session->keyd, &request->certificate, &request->error);
 }
 
 static bool query(struct session *session, struct ipc_request *request)
@@ -285,6 +321,7 @@ static bool query(struct session *session, struct ipc_request *request)
 static bool (*const handlers[IPC_KIND_COUNT])(struct session *, struct ipc_request *) = {
     [IPC_HELLO] = hello,
     [IPC_LEAF] = issue_leaf,
+    [IPC_LISTENER_LEAF] = issue_leaf,
     [IPC_CA_PEM] = give_ca,
     [IPC_LOG_SIGN] = sign_log,
     [IPC_LOG_TRIM] = trim_log,
@@ -304,6 +341,7 @@ static bool (*const handlers[IPC_KIND_COUNT])(struct session *, struct ipc_reque
     [IPC_RENEWAL_END] = end_renewal,
     [IPC_ENROL] = enrol,
     [IPC_CONSOLE_HELLO] = greet_console,
+    [IPC_CONSOLE_CERTIFICATE] = certify_console,
     [IPC_CONSOLE_QUERY] = query,
 };
 
@@ -352,6 +390,7 @@ void session_free(struct session **session)
     if (self->has_log)
         self->log.close(self->log.context);
     store_follower_free(&self->follower);
+    text_list_clear(&self->reserved);
     open_charges_free(&self->charges);
     free(self);
     *session = NULL;

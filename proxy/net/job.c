@@ -148,3 +148,19 @@ void job_free(struct job **job)
         destroy(self);
     *job = NULL;
 }
+
+void job_withdraw(struct job **job)
+{
+    struct job *self = *job;
+    if (!self)
+        return;
+    struct job_runner *runner = self->runner;
+    pthread_mutex_lock(&runner->lock);
+    if (!self->done && self != TAILQ_FIRST(&runner->queue)) {
+        TAILQ_REMOVE(&runner->queue, self, link);
+        runner->count--;
+        self->done = true;
+    }
+    pthread_mutex_unlock(&runner->lock);
+    job_free(job);
+}

@@ -18,7 +18,7 @@ struct job_type {
     void (*run)(void *context);
     /* On either thread, once the job has run and its owner has let go. */
     void (*release)(void *context);
-    /* It undoes an earlier job, of which there are only so many, and a full queue takes it too. */
+    /* A full queue takes it too. Its owner bounds their number, as when each undoes another. */
     bool is_owed;
 };
 
@@ -40,3 +40,5 @@ MUST_CHECK struct job *job_start(struct job_runner *runner, const struct job_typ
 void *job_result(const struct job *job);
 /* At any time. The job runs all the same: what an origin has issued must not be lost. */
 void job_free(struct job **job);
+/* As job_free, but a job that still waits for its turn never runs. */
+void job_withdraw(struct job **job);

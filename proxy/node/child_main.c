@@ -1,6 +1,6 @@
 #include "proxy/node/child_main.h"
 
-#include <openssl/crypto.h>
+#include <openssl/ssl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -13,6 +13,7 @@
 
 #include "proxy/admin/admin.h"
 #include "proxy/audit/files/open.h"
+#include "proxy/base/file.h"
 #include "proxy/base/text.h"
 #include "proxy/console/console.h"
 #include "proxy/ipc/confine.h"
@@ -65,6 +66,17 @@ static struct home *open_home(const char *path, struct error *error)
     return home;
 }
 
+static size_t list_tls_addresses(const struct server_options *server,
+                                 struct ip addresses[static SERVER_PLANS_MAX])
+{
+    size_t count = 0;
+    for (size_t i = 0; i < server->listener_count; i++) {
+        if (server->listeners[i].kind == LISTENER_TLS)
+            addresses[count++] = server->listeners[i].address.ip;
+    }
+    return count;
+}
+
 static bool run_keyd(const char *argument, struct error *error)
 {
     (void)argument;
@@ -80,11 +92,14 @@ static bool run_keyd(const char *argument, struct error *error)
     if (!home || (!is_run && !subprocess_prepare(&settings, error)) ||
         !confine_process(CONFINE_KEYD, error))
         return false;
+    struct ip tls_addresses[SERVER_PLANS_MAX];
     const struct keyd_setup setup = {
         .home = home,
         .overlay = &overlay,
         .metrics = metrics,
-        .console = settings.has_console ? &settings.console.address : NULL,
+        .console = settings.has_console ? &settings.console_place : NULL,
+        .tls_addresses = tls_addresses,
+        .tls_address_count = list_tls_addresses(&settings.server, tls_addresses),
         .announces_approvals = is_run,
         .sweeps = !is_run,
         .reject = reject,
@@ -130,20 +145,34 @@ static void obey_as_console(void *console, enum control_kind kind)
         console_drain(console);
 }
 
-static bool run_console(const char *host_name, struct error *error)
+static bool read_certificate(struct pem *pem, struct error *error)
 {
-    struct host name;
+    SCOPED(file_close) int file = CONSOLE_CERTIFICATE_FD;
+    SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO((size_t)4 * CONSOLE_PEM_MIB_MAX << 20);
+    return (lseek(file, 0, SEEK_SET) == 0 ||
+            error_set_errno(error, "cannot read its certificate")) &&
+           file_read(file, "its certificate", &text, error) &&
+           pem_read(pem, buffer_view(&text), error);
+}
+
+static bool run_console(const char *has_certificate, struct error *error)
+{
+    SCOPED(pem_release) struct pem certificate = {0};
+    size_t descriptors = child_claim_descriptors();
     int channels[IPC_CHANNELS];
     for (int i = 0; i < IPC_CHANNELS; i++)
         channels[i] = CONSOLE_CHANNELS_FD + i;
     struct listener_plan listener = {.is_bound = true, .stream_fd = CONSOLE_LISTENER_FD};
-    if (!confine_process(CONFINE_CONSOLE, error))
+    /* OpenSSL reads its configuration when it starts, which it cannot do later. */
+    if (!(OPENSSL_init_ssl(OPENSSL_INIT_LOAD_CONFIG, NULL) || error_no_memory(error)) ||
+        (has_certificate && !read_certificate(&certificate, error)) ||
+        !confine_process(CONFINE_CONSOLE, error))
         return false;
     SCOPED(loop_free) struct loop *loop = loop_new();
     if (!loop)
         return error_set_errno(error, "cannot make an event loop");
     const struct console_setup setup = {loop, &listener, channels,
-                                        host_parse(slice_of(host_name), &name) ? &name : NULL};
+                                        has_certificate ? &certificate : NULL, descriptors};
     SCOPED(console_free) struct console *console = console_new(&setup, error);
     return console && child_serve(loop, obey_as_console, console, error);
 }

@@ -360,8 +360,11 @@ static bool start_child(struct child_set *set, enum role role, struct error *err
         fds[count++] = channels.items[i];
     if (role == ROLE_WORKER)
         count += settings_list_sockets(settings, fds + count);
+    bool gets_certificate = role == ROLE_CONSOLE && settings->has_console_certificate;
+    if (gets_certificate)
+        fds[count++] = settings->console_certificate;
     return child_start(&set->all.generations[0].of[role], role,
-                       role == ROLE_CONSOLE ? settings->console_host.name : NULL,
+                       gets_certificate ? "certificate" : NULL,
                        role == ROLE_KEYD ? STDERR_FILENO : set->all.messages[1], fds, count, error);
 }
 

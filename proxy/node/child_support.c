@@ -1,4 +1,5 @@
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "proxy/base/pem.h"
@@ -13,6 +14,15 @@ bool child_read_settings(struct node_settings *settings, struct overlay *overlay
     close(METRICS_FD);
     close(SETTINGS_FD);
     return is_read;
+}
+
+size_t child_claim_descriptors(void)
+{
+    struct rlimit limit = {0};
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}) == 0)
+        return limit.rlim_max;
+    return limit.rlim_cur;
 }
 
 struct control_watch {

@@ -44,6 +44,7 @@ enum {
 
     CONSOLE_LISTENER_FD = CONTROL_FD + 1,
     CONSOLE_CHANNELS_FD,
+    CONSOLE_CERTIFICATE_FD = CONSOLE_CHANNELS_FD + IPC_CHANNELS, /* if it has an argument */
 };
 
 enum {

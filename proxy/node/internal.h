@@ -8,6 +8,8 @@
 /* For keyd and the worker: as settings_read, and it maps the counters that they share. */
 MUST_CHECK bool child_read_settings(struct node_settings *settings, struct overlay *overlay,
                                     struct metrics **metrics, struct error *error);
+/* Raises the limit as far as it goes, and returns how many the process may have. */
+size_t child_claim_descriptors(void);
 
 /* The system's roots and the upstream CAs. */
 MUST_CHECK struct trust *child_load_trust(const struct node_settings *settings,

@@ -21,8 +21,10 @@ bool settings_bind(struct node_settings *settings, struct error *error)
         if (!listener_plan_bind(&settings->server.listeners[i], error))
             return false;
     }
-    return !settings->has_console || listener_plan_bind(&settings->console, error) ||
-           error_prefix(error, "--console");
+    if (settings->has_console && !listener_plan_bind(&settings->console, error))
+        return error_prefix(error, "--console");
+    settings->console_place.address = settings->console.address;
+    return true;
 }
 
 void settings_release(struct node_settings *settings)
@@ -30,6 +32,9 @@ void settings_release(struct node_settings *settings)
     for (size_t i = 0; i < settings->server.listener_count; i++)
         listener_plan_close(&settings->server.listeners[i]);
     listener_plan_close(&settings->console);
+    console_place_release(&settings->console_place);
+    if (settings->has_console_certificate)
+        file_close(&settings->console_certificate);
     free(settings->server.redirects);
     settings->server.redirects = NULL;
     open_key_free(&settings->server.open_key);
@@ -131,7 +136,7 @@ static void wire_settings(struct wire *wire, struct node_settings *settings,
     WIRE_PLAIN(wire, settings->upgrade_drain_ms);
     WIRE_PLAIN(wire, settings->log_file_size);
     WIRE_PLAIN(wire, settings->has_console);
-    WIRE_PLAIN(wire, settings->console.address);
+    console_place_wire(wire, &settings->console_place);
     WIRE_PLAIN(wire, settings->run.id);
     wire_borrowed_text(wire, &settings->run.preset, SETTINGS_MAX);
     WIRE_PLAIN(wire, settings->run.quiet);
@@ -205,6 +210,5 @@ bool settings_read(int file, struct node_settings *settings, struct overlay *ove
     for (size_t i = 0; i < settings->upstream_ca_count; i++)
         wire_slice(&wire, &settings->upstream_cas[i].content, TRUST_FILE_MAX);
     settings->server.overlay = overlay;
-    settings->server.console = settings->console.address;
     return wire_is_sound(&wire) || error_set(error, "cannot read the proxy's settings");
 }

@@ -5,9 +5,11 @@
 #pragma once
 
 #include "proxy/server/server.h"
+#include "proxy/state/console_link.h"
 
 enum {
-    UPSTREAM_CAS_MAX = 64
+    UPSTREAM_CAS_MAX = 64,
+    CONSOLE_PEM_MIB_MAX = 1,
 };
 
 struct upstream_ca {
@@ -17,7 +19,7 @@ struct upstream_ca {
 
 /* Start it as {0}. */
 struct node_settings {
-    struct server_options server; /* but for its `console` and its overlay's built-in lists */
+    struct server_options server; /* but for its overlay's built-in lists */
     const char *home_path;        /* NULL for the usual one */
     struct upstream_ca upstream_cas[UPSTREAM_CAS_MAX];
     size_t upstream_ca_count;
@@ -26,7 +28,10 @@ struct node_settings {
 
     bool has_console;
     struct listener_plan console;
-    struct host console_host; /* may be empty */
+    struct console_place console_place; /* whose address is set once that is bound */
+    /* A file in memory with the operator's certificate and key. It is no part of the settings'. */
+    bool has_console_certificate;
+    int console_certificate;
 
     struct {
         char id[AUDIT_ID_SIZE]; /* empty under `serve` */
@@ -37,7 +42,7 @@ struct node_settings {
 
 /* Makes every listener listen. Their addresses then have the ports that were chosen. */
 MUST_CHECK bool settings_bind(struct node_settings *settings, struct error *error);
-/* Closes the listeners, and frees the redirects and the open key. */
+/* Closes the listeners, and frees all that it owns. */
 void settings_release(struct node_settings *settings);
 
 /* The file, or -1. It reads the upstream CAs, and then wipes and frees the open key. */

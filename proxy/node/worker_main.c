@@ -4,7 +4,6 @@
  */
 #include <malloc.h>
 #include <stdio.h>
-#include <sys/resource.h>
 
 #include "proxy/base/text.h"
 #include "proxy/ipc/confine.h"
@@ -52,12 +51,7 @@ static size_t claim_resources(void)
     /* Buffers come and go with each message. By default, each time would be a system call. */
     mallopt(M_TRIM_THRESHOLD, HEAP_SLACK);
     mallopt(M_MMAP_THRESHOLD, HEAP_SLACK / 4);
-
-    struct rlimit limit = {0};
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}) == 0)
-        return limit.rlim_max;
-    return limit.rlim_cur;
+    return child_claim_descriptors();
 }
 
 static const char *advise_preset(void *context, const struct destination *destination)

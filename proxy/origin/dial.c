@@ -315,6 +315,8 @@ static struct resolution keep_permitted(const struct dial *dial, const struct re
             kept.problem = "the name leads to an address that is not public";
         else if (routes_lead_back(&dial->dialler->routes, &endpoint))
             kept.problem = "the name leads back to this proxy";
+        else if (routes_lead_to_console(&dial->dialler->routes, &endpoint))
+            kept.problem = "the name leads to coatcheck's console";
         else
             kept.addresses[kept.count++] = far_end.address;
     }
@@ -371,6 +373,10 @@ static enum io start_connecting(struct dial *dial, const struct resolution *addr
 
 static enum io resolve(struct dial *dial)
 {
+    const struct routes *routes = &dial->dialler->routes;
+    if (routes_name_console(routes, dial->order.destination.host.name) ||
+        routes_name_console(routes, dial->route.host.name))
+        return fail(dial, REASON_ADDRESS_NOT_ALLOWED, "the name is that of coatcheck's console");
     const struct resolution *found = resolver_result(dial->lookup);
     if (!found && !dial->timed_out)
         return IO_WAIT;

@@ -63,16 +63,57 @@ static bool is_local(const struct ip *ip)
            errno != EADDRNOTAVAIL;
 }
 
+static bool reaches(const struct endpoint *endpoint, const struct endpoint *listener)
+{
+    /* The kernel takes the unspecified address for loopback. */
+    return listener->port == endpoint->port &&
+           (ip_equal(&listener->ip, &endpoint->ip) || ip_is_unspecified(&endpoint->ip) ||
+            (ip_is_unspecified(&listener->ip) && is_local(&endpoint->ip)));
+}
+
 bool routes_lead_back(const struct routes *routes, const struct endpoint *endpoint)
 {
     for (size_t i = 0; i < routes->listener_count; i++) {
-        const struct endpoint *listener = &routes->listeners[i];
-        if (listener->port != endpoint->port)
-            continue;
-        /* The kernel takes the unspecified address for loopback. */
-        if (ip_equal(&listener->ip, &endpoint->ip) || ip_is_unspecified(&endpoint->ip) ||
-            (ip_is_unspecified(&listener->ip) && is_local(&endpoint->ip)))
+        if (reaches(endpoint, &routes->listeners[i]))
             return true;
     }
     return false;
+}
+
+void closed_places_swap(struct closed_places *places, struct text_list *list)
+{
+    pthread_mutex_lock(&places->lock);
+    struct text_list earlier = places->list;
+    places->list = *list;
+    *list = earlier;
+    pthread_mutex_unlock(&places->lock);
+}
+
+bool routes_name_console(const struct routes *routes, const char *host)
+{
+    struct closed_places *consoles = routes->consoles;
+    if (!consoles)
+        return false;
+    pthread_mutex_lock(&consoles->lock);
+    bool is_named = text_list_has(&consoles->list, host);
+    pthread_mutex_unlock(&consoles->lock);
+    return is_named;
+}
+
+bool routes_lead_to_console(const struct routes *routes, const struct endpoint *endpoint)
+{
+    struct closed_places *consoles = routes->consoles;
+    if (!consoles)
+        return false;
+    char address[IP_TEXT_SIZE];
+    ip_format(&endpoint->ip, address);
+    pthread_mutex_lock(&consoles->lock);
+    bool is_reached = text_list_has(&consoles->list, address);
+    for (size_t i = 0; !is_reached && i < consoles->list.count; i++) {
+        struct endpoint listener;
+        is_reached = endpoint_parse(slice_of(consoles->list.items[i]), &listener) &&
+                     reaches(endpoint, &listener);
+    }
+    pthread_mutex_unlock(&consoles->lock);
+    return is_reached;
 }

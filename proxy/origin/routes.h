@@ -1,8 +1,11 @@
-/* Where a destination is dialled, and whether an address is one of our own listeners. */
+/* Where a destination is dialled, and whether that is one of our own listeners or consoles. */
 #pragma once
+
+#include <pthread.h>
 
 #include "proxy/base/address.h"
 #include "tokenizer/base/error.h"
+#include "tokenizer/base/text_list.h"
 
 /* An empty host or a port of 0 matches any on the left, and changes nothing on the right. */
 struct redirect {
@@ -10,12 +13,24 @@ struct redirect {
     uint16_t from_port, to_port;
 };
 
-/* The operator's `--connect-to` entries, and our own listeners. Both arrays are borrowed. */
+/* The consoles of all servers on the home, as in `struct ipc_sync`. Threads share it. */
+struct closed_places {
+    pthread_mutex_t lock;
+    struct text_list list;
+};
+
+#define CLOSED_PLACES_NONE ((struct closed_places){.lock = PTHREAD_MUTEX_INITIALIZER})
+
+/* `list` gets the earlier one. */
+void closed_places_swap(struct closed_places *places, struct text_list *list);
+
+/* The operator's `--connect-to` entries, and what must not be dialled. All of it is borrowed. */
 struct routes {
     const struct redirect *redirects;
     size_t redirect_count;
     const struct endpoint *listeners;
     size_t listener_count;
+    struct closed_places *consoles; /* may be NULL */
 };
 
 struct route {
@@ -31,3 +46,7 @@ struct route routes_find(const struct routes *routes, const struct destination *
 
 /* Whether a connection to `endpoint` would come back to this process. */
 bool routes_lead_back(const struct routes *routes, const struct endpoint *endpoint);
+/* The same for a console, of this server or another on its home. */
+bool routes_lead_to_console(const struct routes *routes, const struct endpoint *endpoint);
+/* Whether it is a --console-host. Its port is unknown, as something may forward to it. */
+bool routes_name_console(const struct routes *routes, const char *host);

@@ -1,6 +1,5 @@
 #include "proxy/server/connection.h"
 
-#include <endian.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -19,7 +18,7 @@ enum {
 /* The handshake with clients. */
 
 /* The handshake's app data is its client, whose tunnel learns here what the SNI said. */
-static int choose_certificate(SSL *ssl, void *leaves)
+static int choose_certificate(SSL *ssl, void *peer)
 {
     const struct client *client = SSL_get_app_data(ssl);
     struct tunnel *tunnel = client->tunnel;
@@ -46,7 +45,8 @@ static int choose_certificate(SSL *ssl, void *leaves)
     } else if (tunnel) {
         tunnel->destination.host = host;
     }
-    return ca_leaves_use(leaves, host.name, time(NULL), ssl);
+    return ca_leaves_use(tunnel ? ipc_leaves(peer) : ipc_listener_leaves(peer), host.name,
+                         time(NULL), ssl);
 }
 
 static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char *chosen_size,
@@ -66,7 +66,7 @@ static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char
     return result == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
-SSL_CTX *interceptor_new(struct ca_leaves *leaves, struct error *error)
+SSL_CTX *interceptor_new(struct ipc_peer *peer, struct error *error)
 {
     SSL_CTX *context = tls_context_new(TLS_server_method());
     if (!context || !SSL_CTX_set_num_tickets(context, 0)) {
@@ -77,7 +77,7 @@ SSL_CTX *interceptor_new(struct ca_leaves *leaves, struct error *error)
     /* No resumption: it would skip the check of the name, and tickets make boto3 hang on Expect. */
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_options(context, SSL_OP_NO_TICKET | SSL_OP_CIPHER_SERVER_PREFERENCE);
-    SSL_CTX_set_cert_cb(context, choose_certificate, leaves);
+    SSL_CTX_set_cert_cb(context, choose_certificate, peer);
     SSL_CTX_set_alpn_select_cb(context, choose_protocol, NULL);
     return context;
 }
@@ -126,22 +126,10 @@ struct connection {
     enum conn_wait wait;
     uint64_t awaited_stamp; /* of the policy that the next request needs; 0 before that request */
 
-    uint64_t source; /* see party_of */
+    uint64_t source; /* the party to which it is charged until it is identified */
     bool is_preauth;
     TAILQ_ENTRY(connection) link, preauth_link;
 };
-
-/*
- * The party to which an unidentified client is charged. An IPv6 host can pick any address in its
- * /64, so that counts as one source. Agents' parties are counted up from 1 and never reach the top
- * bit.
- */
-static uint64_t party_of(const struct ip *source)
-{
-    uint64_t half;
-    memcpy(&half, source->bytes + (ip_is_v4(source) ? sizeof half : 0), sizeof half);
-    return be64toh(half) | UINT64_C(1) << 63;
-}
 
 static void set_preauth(struct connection *connection, bool is_preauth)
 {
@@ -455,7 +443,7 @@ void conn_list_add(struct conn_list *conn_list, const struct accepted_socket *ac
     }
     *connection = (struct connection){
         .conn_list = conn_list,
-        .source = party_of(&accepted->peer.ip),
+        .source = ip_source(&accepted->peer.ip),
         .client = {.peer = accepted->peer,
                    .aim = accepted->destination.ip,
                    .listener_agent = accepted->plan->agent,

@@ -20,7 +20,7 @@ enum {
  * The TLS server that clients meet inside a tunnel, and on a TLS listener. Threads share it, the
  * leaves must outlive it, and SSL_CTX_free ends it.
  */
-MUST_CHECK SSL_CTX *interceptor_new(struct ca_leaves *leaves, struct error *error);
+MUST_CHECK SSL_CTX *interceptor_new(struct ipc_peer *peer, struct error *error);
 
 struct connection;
 

@@ -190,6 +190,13 @@ static bool find_original_destination(struct accepted_socket *accepted)
     return true;
 }
 
+void listener_pause(struct listener *listener, int64_t delay_ms)
+{
+    listener->ready = false;
+    event_del(&listener->event);
+    task_wake_after(&listener->resume, delay_ms);
+}
+
 bool listener_accept(struct listener *listener, struct accepted_socket *accepted)
 {
     if (!listener->ready)
@@ -207,8 +214,7 @@ bool listener_accept(struct listener *listener, struct accepted_socket *accepted
         close(fd);
     } else if (errno != EAGAIN && errno != ECONNABORTED && errno != EINTR) {
         /* Out of descriptors or memory. The socket stays readable, so listening on would spin. */
-        event_del(&listener->event);
-        task_wake_after(&listener->resume, BACK_OFF_MS);
+        listener_pause(listener, BACK_OFF_MS);
     }
     return false;
 }

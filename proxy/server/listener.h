@@ -55,6 +55,8 @@ void listener_close(struct listener **listener);
 
 /* False if there is none for now. */
 MUST_CHECK bool listener_accept(struct listener *listener, struct accepted_socket *accepted);
+/* Lets clients wait for a while, for an owner that has no room. */
+void listener_pause(struct listener *listener, int64_t delay_ms);
 
 /*
  * Sockets that a service manager bound and handed down: sd_listen_fds(3). It keeps them open while

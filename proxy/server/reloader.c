@@ -92,8 +92,12 @@ static bool load(struct reloader *reloader, bool *has_changed, struct error *err
     sync->is_whole = !reloader->has_all;
     if (!ipc_call(reloader->setup.peer, request))
         return error_set(error, "%s", request->error.text);
-    if (sync->has_new_ca)
+    if (sync->voids_leaves) {
         ca_leaves_forget(ipc_leaves(reloader->setup.peer));
+        ca_leaves_forget(ipc_listener_leaves(reloader->setup.peer));
+    }
+    if (reloader->setup.consoles)
+        closed_places_swap(reloader->setup.consoles, &sync->closed);
     if (!sync->is_whole && sync->generation == snapshot_generation(reloader->snapshot))
         return true;
 

@@ -5,12 +5,14 @@
 #pragma once
 
 #include "proxy/ipc/peer.h"
+#include "proxy/origin/routes.h"
 #include "proxy/policy/snapshot/snapshot.h"
 
 /* All of it must outlive the reloader. */
 struct reloader_setup {
     struct ipc_peer *peer;
-    const struct overlay *overlay; /* may be NULL */
+    const struct overlay *overlay;  /* may be NULL */
+    struct closed_places *consoles; /* which it keeps current too; may be NULL */
     /*
      * It starts with an empty policy, under a stamp that no request accepts. The first request thus
      * waits for the real one, whose loading begins then, or within a moment. A short command that

@@ -30,7 +30,8 @@ struct server {
     /* For each plan, one of the two. */
     struct listener *listeners[SERVER_PLANS_MAX];
     struct dns *dns_servers[SERVER_PLANS_MAX];
-    struct endpoint own_addresses[SERVER_PLANS_MAX + 1];
+    struct endpoint own_addresses[SERVER_PLANS_MAX];
+    struct closed_places consoles;
 
     struct worker *workers[SERVER_WORKERS_MAX];
     size_t workers_wanted, worker_count;
@@ -104,8 +105,6 @@ static bool open_listeners(struct server *server, struct error *error)
         if (!plan->is_sandboxed)
             server->own_addresses[routes->listener_count++] = plan->address;
     }
-    if (server->options->console.port)
-        server->own_addresses[routes->listener_count++] = server->options->console;
     return true;
 }
 
@@ -120,7 +119,8 @@ static bool set_up_services(struct server *server, const struct server_backend *
     struct services *services = &server->services;
     struct server_options *options = server->options;
     *services = (struct services){
-        .dialler = {.routes = {options->redirects, .redirect_count = options->redirect_count},
+        .dialler = {.routes = {options->redirects, .redirect_count = options->redirect_count,
+                               .consoles = &server->consoles},
                     .parent = options->parent,
                     .trust = backend->trust,
                     .resolver = backend->resolver},
@@ -139,9 +139,9 @@ static bool set_up_services(struct server *server, const struct server_backend *
     if (!services->accounts || !services->cut_files || !services->waiting_lines ||
         !services->enrol_limits)
         return error_no_memory(error);
-    server->interceptor = interceptor_new(ipc_leaves(backend->peer), error);
+    server->interceptor = interceptor_new(backend->peer, error);
     /* A parent's login is checked now, and so needs the policy now. */
-    const struct reloader_setup policy = {backend->peer, options->overlay,
+    const struct reloader_setup policy = {backend->peer, options->overlay, &server->consoles,
                                           .is_lazy = options->loads_lazily &&
                                                      !options->parent.secret_name};
     if (!server->interceptor || !policy_feed_start(&server->feed, policy, error))
@@ -183,6 +183,7 @@ struct server *server_start(const struct server_backend *backend, struct server_
     *server = (struct server){
         .options = options,
         .loop = loop,
+        .consoles = CLOSED_PLACES_NONE,
         .workers_wanted =
             options->workers ? options->workers : processors_count(DEFAULT_WORKERS_MAX),
         .descriptors = backend->descriptors,
@@ -209,6 +210,7 @@ void server_free(struct server **server)
     for (size_t i = 0; i < self->worker_count; i++)
         worker_free(&self->workers[i]);
     policy_feed_release(&self->feed);
+    text_list_clear(&self->consoles.list);
     SSL_CTX_free(self->interceptor);
     accounts_free(&self->services.accounts);
     cut_files_free(&self->services.cut_files);

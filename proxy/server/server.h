@@ -20,7 +20,6 @@ enum {
 struct server_options {
     struct listener_plan listeners[SERVER_PLANS_MAX];
     size_t listener_count;
-    struct endpoint console; /* which no agent may reach; its port is 0 if there is none */
     struct redirect *redirects;
     size_t redirect_count;
     struct parent parent;

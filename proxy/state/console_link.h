@@ -1,8 +1,28 @@
-/* A running console's token, and the link by which `coatcheck console url` passes it on. */
+/*
+ * What a running console makes known on its home: the link with its token, which `coatcheck console
+ * url` passes on, and its place, from which every server keeps its agents.
+ */
 #pragma once
 
 #include "proxy/ipc/request.h"
 #include "proxy/store/home.h"
+
+enum {
+    CONSOLE_HOSTS_MAX = 64,
+    CONSOLE_NAMES_MAX = 1024,
+};
+
+/* Start it as {0}. Hosts are in their canonical form, and addresses have no brackets. */
+struct console_place {
+    struct endpoint address;
+    bool has_tls;
+    struct text_list hosts;     /* from --console-host */
+    struct text_list certified; /* all that its certificate names, if that is from our CA */
+};
+
+/* Servers of two versions can share a home, so a later one may only add to the end of this. */
+void console_place_wire(struct wire *wire, struct console_place *place);
+void console_place_release(struct console_place *place);
 
 struct console_link {
     char token[CONSOLE_TOKEN_SIZE];
@@ -11,7 +31,7 @@ struct console_link {
 
 /* Makes a token, and puts the link in the home's lease table. Withdraw it in any case. */
 MUST_CHECK bool link_publish(struct console_link *link, const struct home *home,
-                             const struct endpoint *address, struct error *error);
+                             const struct console_place *place, struct error *error);
 /* The token goes on working, but no command shows it any more. */
 void link_withdraw(struct console_link *link);
 
@@ -23,3 +43,7 @@ MUST_CHECK bool console_token_digest(struct slice token,
 
 /* Appends a line for each console that is running on this home. */
 MUST_CHECK bool link_list(const struct home *home, struct buffer *lines, struct error *error);
+/* Visits the place of each, until one returns false. */
+typedef bool place_visitor(void *context, const struct console_place *place, struct error *error);
+MUST_CHECK bool link_each_place(const struct home *home, place_visitor *visit, void *context,
+                                struct error *error);

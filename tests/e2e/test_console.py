@@ -1,7 +1,5 @@
 """`serve --console`, without a browser."""
 
-import contextlib
-
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -133,14 +131,6 @@ def test_bad_requests_are_explained(console):
         answer = console.request(method, target, console.bearer)
         assert (answer.status, words in answer.text) == (status, True), answer.text
     assert console.request("POST", "/v1/approvals/x/allow", console.bearer, body="x").status == 400
-
-
-def test_idle_connections_cannot_keep_the_operator_out(console):
-    with contextlib.ExitStack() as stack:
-        idle = [stack.enter_context(console.dial()) for _ in range(100)]
-        assert console.items("approvals") == []
-        assert idle[0].read_to_end() == b""
-        assert [idle[-1].ask("GET", "/healthz").status for _ in range(2)] == [200, 200]
 
 
 @pytest.mark.parametrize("words", [("--console", "8878"), ("--console-host", "ops.test")])

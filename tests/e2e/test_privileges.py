@@ -364,10 +364,11 @@ def test_a_worker_that_breaks_the_protocol_is_replaced(cli, probed, agent, secre
     proxy, probe = probed("worker", *CONSOLE)
     proxy.may_lose_children = True
     asked = "GET", "/v1/approvals", "", Console(cli).token, None, None, None
-    query = message("CONSOLE_QUERY", *asked) + bytes(16) + bytes(8)
+    query = message("CONSOLE_QUERY", *asked) + bytes(16) + field((False, False, 0, b""))
     breaches = [
         (send(query), NOT_ITS_OWN),
         (send(message("CONSOLE_HELLO"), "SIGN"), NOT_ITS_OWN),
+        (send(message("CONSOLE_CERTIFICATE") + bytes(40), "SIGN"), NOT_ITS_OWN),
         (send(message("APPROVAL_TIDY") + b"x"), NO_REQUEST),
         (send(message(*charging(("a", "b"), held=1, kept=2))), NO_REQUEST),
         (send(message("APPROVAL_TIDY"), descriptors=1), "it sent keyd a descriptor"),
@@ -466,6 +467,17 @@ def test_keyd_gives_no_key_and_certifies_only_names(cli, worker, secret):
     assert probe.refusal("HELLO") == "there is one hello"
     names = ["", "*.test", "a.test,DNS:b.test", "a b.test", "a.test/", "A.test", "a.test\n"]
     assert [name for name in names if not probe.refusal("LEAF", name)] == []
+
+
+def test_keyd_certifies_no_name_of_the_console_for_the_worker(probed):
+    def certified(kind, name):
+        return b"reserved-for-the-console.invalid" not in probe.ask(kind, name)
+
+    options = "--console", "0.0.0.0:0", "--console-host", "ops.test", "--listen-tls", "127.0.0.2:0"
+    _, probe = probed("worker", *options)
+    names = ["ops.test", "127.0.0.1", "::ffff:127.0.0.1", "0::FFFF:7f00:1", "api.test"]
+    for kind in ("LEAF", "LISTENER_LEAF"):
+        assert [name for name in names if certified(kind, name)] == ["api.test"]
 
 
 def test_keyd_settles_only_what_it_charged(cli, worker, serve, agent, secret):

@@ -131,7 +131,8 @@ static void start_keyd(void)
     SUCCEED(store_commit(&txn, &error), &error);
 
     static struct metrics metrics;
-    static const struct endpoint console = {.port = 1};
+    static char *names[] = {"ops.test", "127.0.0.1"};
+    static const struct console_place console = {{.port = 1}, true, {names, 1}, {names, 2}};
     const struct keyd_setup setup = {scratch_home(), .metrics = &metrics, .console = &console};
     SUCCEED(keyd_start(&keyd, &setup, &error), &error);
     buffer_append_text(add_hidden(), keyd.link.token);

@@ -9,14 +9,18 @@ DAY = 24 * 60 * 60
 
 
 class Clock:
-    """One clock of every coatcheck process from now on: the wall clock, or else the steady one."""
+    """One clock of every coatcheck process from now on.
 
-    def __init__(self, cli, steady=False):
+    It is the wall clock, or else the steady one, or that by which event loops time their tasks.
+    """
+
+    def __init__(self, cli, steady=False, timers=False):
         self._file, library = cli.folder / "clock", cli.folder / "clock.so"
         self._file.touch()
         self.set(days=0)
         compiler = ["cc", "-shared", "-fPIC", f'-DOFFSET_FILE="{self._file}"']
         compiler += ["-DMOVED_CLOCK=CLOCK_MONOTONIC"] * steady
+        compiler += ["-DMOVED_CLOCK=CLOCK_MONOTONIC_COARSE"] * timers
         subprocess.run([*compiler, "-o", library, Path(__file__).with_suffix(".c")], check=True)
         cli.environment |= {"LD_PRELOAD": library, "ASAN_OPTIONS": "verify_asan_link_order=0"}
 

@@ -1,6 +1,7 @@
 """A running console, as a script sees it."""
 
 import socket
+import ssl
 import urllib.parse
 
 from support import PATIENCE
@@ -8,16 +9,24 @@ from support.wire import Wire, request
 
 
 class Console:
-    def __init__(self, cli):
+    def __init__(self, cli, source=None):
+        """Connections come from the address `source`. TLS trusts the home's CA as it is now."""
         self.cli = cli
         self.url = cli("console", "url").stdout.strip()
         parts = urllib.parse.urlsplit(self.url)
         self.authority, self.address = parts.netloc, (parts.hostname, parts.port)
         self.token = parts.query.removeprefix("token=")
         self.bearer = {"Authorization": f"Bearer {self.token}"}
+        self._source = source and (source, 0)
+        self.tls = None
+        if parts.scheme == "https":
+            self.tls = ssl.create_default_context(cadata=cli("ca", "export").stdout)
+            self.tls.verify_flags |= ssl.VERIFY_X509_STRICT
 
-    def dial(self):
-        wire = Wire(socket.create_connection(self.address, PATIENCE))
+    def dial(self, name=None):
+        wire = Wire(socket.create_connection(self.address, PATIENCE, self._source))
+        if self.tls:
+            wire.start_tls(self.tls, server_hostname=name or self.address[0])
         self.cli.witness.saw("the console's socket", wire.received)
         return wire
 
