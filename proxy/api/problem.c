@@ -5,19 +5,20 @@
 
 static const struct {
     unsigned status;
-    const char *code;
+    const char *code, *meaning;
 } problems[PROBLEM_COUNT] = {
-    [PROBLEM_UNAVAILABLE] = {503, "unavailable"},
-    [PROBLEM_INVALID] = {400, "invalid"},
-    [PROBLEM_UNAUTHENTICATED] = {401, "unauthenticated"},
-    [PROBLEM_FORBIDDEN] = {403, "forbidden"},
-    [PROBLEM_NOT_FOUND] = {404, "not_found"},
-    [PROBLEM_METHOD_NOT_ALLOWED] = {405, "method_not_allowed"},
-    [PROBLEM_CONFLICT] = {409, "conflict"},
-    [PROBLEM_PRECONDITION_FAILED] = {412, "precondition_failed"},
-    [PROBLEM_TOO_LARGE] = {413, "too_large"},
-    [PROBLEM_IDEMPOTENCY_KEY_REUSED] = {422, "idempotency_key_reused"},
-    [PROBLEM_RATE_LIMITED] = {429, "rate_limited"},
+    [PROBLEM_UNAVAILABLE] = {503, "unavailable", "The server, its store or its log is at fault"},
+    [PROBLEM_INVALID] = {400, "invalid", "The request is malformed, or a check refuses it"},
+    [PROBLEM_UNAUTHENTICATED] = {401, "unauthenticated", "There is no token, or a bad one"},
+    [PROBLEM_FORBIDDEN] = {403, "forbidden", "The role may not, or Host or Origin is foreign"},
+    [PROBLEM_NOT_FOUND] = {404, "not_found", "What the request names is not there"},
+    [PROBLEM_METHOD_NOT_ALLOWED] = {405, "method_not_allowed", "The path takes other methods"},
+    [PROBLEM_CONFLICT] = {409, "conflict", "It clashes with what is stored"},
+    [PROBLEM_PRECONDITION_FAILED] = {412, "precondition_failed", "The record has another ETag"},
+    [PROBLEM_TOO_LARGE] = {413, "too_large", "The request is too large"},
+    [PROBLEM_IDEMPOTENCY_KEY_REUSED] = {422, "idempotency_key_reused",
+                                        "Another request had this Idempotency-Key"},
+    [PROBLEM_RATE_LIMITED] = {429, "rate_limited", "There were too many requests"},
 };
 
 unsigned problem_status(enum problem problem)
@@ -28,6 +29,11 @@ unsigned problem_status(enum problem problem)
 const char *problem_code(enum problem problem)
 {
     return problems[problem].code;
+}
+
+const char *problem_meaning(enum problem problem)
+{
+    return problems[problem].meaning;
 }
 
 /* With no "type", the title is the status's phrase: RFC 9457 section 4.2.1. */

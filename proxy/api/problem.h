@@ -22,5 +22,6 @@ enum problem {
 
 unsigned problem_status(enum problem problem);
 const char *problem_code(enum problem problem);
+const char *problem_meaning(enum problem problem);
 /* Appends the body of the response. */
 void problem_write(struct buffer *out, enum problem problem, const char *detail);

@@ -235,16 +235,10 @@ static const struct api_schema new_operator = {"NewOperator", &operator_record_t
 static const struct api_schema new_identity = {"NewIdentity", &identity_record_type,
     .members = MEMBERS(NAME(true), LIFETIME, COMMON)};
 
-static const struct api_member page_parameters[] = {
-    {"limit", API_NUMBER, .about = "At most this many, up to 1000; by default 100"},
-    {"after", API_TEXT, .about = "The `next` of the page before"},
-    {0},
-};
-
 /* `adds` is who may add and remove one. */
 #define ROUTES(id, noun, list, item, one, fresh, adds) \
     {"GET", "/v1/" list, PERMIT_READ, list_records, "List the " list, \
-     .parameters = page_parameters, .answer = &answers[id], .is_paged = true, \
+     .parameters = api_page_parameters, .answer = &answers[id], .is_paged = true, \
      .type = &noun##_record_type}, \
     {"POST", "/v1/" list, adds, add_record, "Add " one, .body = (fresh), .status = 201, \
      .answer = &answers[id], .type = &noun##_record_type}, \

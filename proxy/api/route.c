@@ -1,7 +1,14 @@
 #include "proxy/api/route.h"
 
 static const struct api_route *const tables[] = {
-    record_routes, credential_routes, approval_routes, command_routes, log_routes, server_routes,
+    record_routes, credential_routes, approval_routes, command_routes,
+    log_routes,    server_routes,     document_routes,
+};
+
+const struct api_member api_page_parameters[] = {
+    {"limit", API_NUMBER, .about = "At most this many, up to 1000; by default 100"},
+    {"after", API_TEXT, .about = "The `next` of the page before"},
+    {0},
 };
 
 const struct api_route *api_route_at(size_t index)

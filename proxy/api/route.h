@@ -28,6 +28,7 @@ struct api_member {
     bool is_required;
     bool may_be_null;
     const struct api_schema *schema;
+    const char *const *choices; /* for the document: all that a text can be, and then NULL */
 };
 
 #define MEMBERS(...) ((const struct api_member[]){__VA_ARGS__, {0}})
@@ -80,10 +81,14 @@ struct api_route {
     enum admin_verb verb;
 };
 
+extern const struct api_route document_routes[];
 extern const struct api_route record_routes[];
 extern const struct api_route approval_routes[], log_routes[], server_routes[];
 extern const struct api_route credential_routes[];
 extern const struct api_route command_routes[];
+
+/* `limit` and `after`, for a list that has no other parameter. */
+extern const struct api_member api_page_parameters[];
 
 /* All of them, in the order of the document. NULL past the last. */
 const struct api_route *api_route_at(size_t index);

@@ -14,7 +14,8 @@ static bool show_actor(struct api_call *call)
 static const struct api_schema actor_schema = {
     "Actor",
     .members = MEMBERS({"name", API_TEXT, .about = "As the log shows it", .is_required = true},
-                       {"role", API_TEXT, .about = "What it may do", .is_required = true})};
+                       {"role", API_TEXT, .about = "What it may do", .is_required = true,
+                        .choices = operator_role_names})};
 
 static bool write_metrics(struct api_call *call)
 {

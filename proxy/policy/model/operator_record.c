@@ -9,7 +9,7 @@ enum {
     HASH_TEXT_SIZE = 2 * crypto_hash_sha256_BYTES + 1
 };
 
-static const char *const role_names[] = {
+const char *const operator_role_names[] = {
     [OPERATOR_AUDITOR] = "auditor",
     [OPERATOR_APPROVER] = "approver",
     [OPERATOR_ISSUER] = "issuer",
@@ -18,7 +18,7 @@ static const char *const role_names[] = {
 };
 
 static const struct record_field fields[] = {
-    {"role", FIELD_CHOICE, AT(role), .choices = role_names},
+    {"role", FIELD_CHOICE, AT(role), .choices = operator_role_names},
     {"secrets", FIELD_LIST, AT(secrets), narrows_by_removing},
     {"expires", FIELD_TIME, AT(expires_ms), narrows_as_limit, "never"},
     {"rotated", FIELD_TIME, AT(rotated_ms), narrows_always, "never", .is_local = true},
@@ -30,7 +30,7 @@ const struct record_type operator_record_type = {
 
 const char *operator_role_name(enum operator_role role)
 {
-    return role_names[role];
+    return operator_role_names[role];
 }
 
 bool operator_token_new(char token[static OPERATOR_TOKEN_SIZE], struct error *error)

@@ -28,6 +28,7 @@ struct operator_record {
     char *token_hash;
 };
 
+extern const char *const operator_role_names[]; /* by role, and then NULL */
 const char *operator_role_name(enum operator_role role);
 
 /* Makes a token. The caller shows it once, and wipes it. */
