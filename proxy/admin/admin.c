@@ -3,9 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proxy/admin/describe.h"
+#include "proxy/admin/change_log.h"
 #include "proxy/admin/internal.h"
-#include "proxy/audit/files/open.h"
 #include "proxy/base/clock.h"
 #include "proxy/base/file.h"
 #include "proxy/policy/snapshot/edit.h"
@@ -14,12 +13,6 @@
 #include "proxy/store/rewrite.h"
 #include "tokenizer/shape/shape.h"
 #include "tokenizer/swap/placeholder.h"
-
-enum {
-    /* An audit record cuts a longer name or detail, so a large change takes several records. */
-    LOGGED_NAMES_MAX = 256,
-    LOGGED_DETAIL_MAX = 4096,
-};
 
 static bool stage_key(struct batch *batch, const struct admin_op *op)
 {
@@ -48,6 +41,7 @@ static const struct verb_row {
     [ADMIN_ENROL] = {"enrol", "agent", stage_enrol, false},
     [ADMIN_ALLOW] = {"allow", "approval", stage_answer, true},
     [ADMIN_DENY] = {"deny", "approval", stage_answer, true},
+    [ADMIN_REVOKE] = {"revoke", "approval", stage_revoke, false},
     [ADMIN_IMPORT_CA] = {"import", "ca", stage_ca, true},
     [ADMIN_ROTATE_CA] = {"rotate", "ca", stage_ca, true},
     [ADMIN_ROTATE_KEY] = {"rotate", "key", stage_key, true},
@@ -70,7 +64,6 @@ void admin_result_release(struct admin_result *result)
 
 /* One call of admin_apply. */
 struct admin_request {
-    const struct admin *admin;
     const struct admin_op *ops;
     size_t count;
     struct batch batch;
@@ -151,7 +144,8 @@ static bool stage(struct admin_request *request)
         if (!authorize(batch, op) || !check_expected(batch, op))
             return false;
         bool is_issued = batch->issuer && op->verb == ADMIN_ADD;
-        if (!(is_issued ? stage_issue : verbs[op->verb].stage)(batch, op))
+        if (!(is_issued ? stage_issue : verbs[op->verb].stage)(batch, op) ||
+            !batch_log_side_effects(batch, op->name ? op->name : POLICY_LOGGED_NAME))
             return false;
     }
     if (!batch_check(batch) || !copy_outcome(batch, &request->ops[0]))
@@ -301,59 +295,6 @@ static bool commit(struct admin_request *request, bool is_logged)
     return batch->result->has_changed;
 }
 
-/* What is to be logged. It outlives the batch's own lists, which a second staging would replace. */
-struct change_log {
-    struct audit_change change;
-    struct text_list names, summaries;
-    struct audit_writer *writer;
-};
-
-static void change_log_release(struct change_log *log)
-{
-    text_list_clear(&log->names);
-    text_list_clear(&log->summaries);
-    audit_close(&log->writer);
-}
-
-static bool write_record(const struct admin *admin, struct change_log *log, const char *name,
-                         const char *detail, struct error *error)
-{
-    if (!log->writer)
-        log->writer = audit_open(admin->home, error);
-    log->change.name = name;
-    log->change.detail = detail;
-    return log->writer && audit_change(log->writer, &log->change, error);
-}
-
-static bool fits(const struct buffer *text, const char *separator, const char *more, size_t limit)
-{
-    return buffer_length(text) + strlen(separator) + strlen(more) <= limit;
-}
-
-/* With a `failure`, each record has that in place of its summaries. */
-static bool write_log(const struct admin *admin, struct change_log *log, const char *failure,
-                      struct error *error)
-{
-    for (size_t i = 0; i < log->names.count;) {
-        SCOPED(buffer_release) struct buffer names = BUFFER_UP_TO(STORE_SIZE_MAX);
-        SCOPED(buffer_release) struct buffer detail = BUFFER_UP_TO(STORE_SIZE_MAX);
-        buffer_append_text(&names, log->names.items[i]);
-        buffer_append_text(&detail, log->summaries.items[i]);
-        while (++i < log->names.count && fits(&names, ",", log->names.items[i], LOGGED_NAMES_MAX) &&
-               fits(&detail, "; ", log->summaries.items[i], LOGGED_DETAIL_MAX)) {
-            if (strcmp(log->names.items[i - 1], log->names.items[i]) != 0)
-                buffer_printf(&names, ",%s", log->names.items[i]);
-            buffer_printf(&detail, "; %s", log->summaries.items[i]);
-        }
-        if (names.failed || detail.failed)
-            return error_no_memory(error);
-        if (!write_record(admin, log, buffer_string(&names),
-                          failure ? failure : buffer_string(&detail), error))
-            return false;
-    }
-    return true;
-}
-
 /* The log's writer needs the store, so no transaction is open while it records. */
 static bool commit_and_log(struct admin_request *request)
 {
@@ -369,13 +310,13 @@ static bool commit_and_log(struct admin_request *request)
     struct error later;
     if (!batch_widens(batch)) {
         bool is_made = commit(request, false);
-        return (!batch->result->has_changed || write_log(request->admin, &log, NULL, &later) ||
+        return (!batch->result->has_changed || change_log_write(&log, batch->home, NULL, &later) ||
                 batch_warn(batch, "the %s holds, but is not in the audit log: %s",
                            first->verb == ADMIN_DENY ? "denial" : "change", later.text)) &&
                is_made;
     }
     bool is_approval = first->verb == ADMIN_ALLOW;
-    if (!write_log(request->admin, &log, NULL, &batch->error->text)) {
+    if (!change_log_write(&log, batch->home, NULL, &batch->error->text)) {
         error_prefix(&batch->error->text, "nothing was %s, since the audit log cannot record it",
                      is_approval                         ? "approved"
                      : first->verb == ADMIN_DISCLOSE_KEY ? "handed out"
@@ -385,7 +326,7 @@ static bool commit_and_log(struct admin_request *request)
     if (commit(request, true))
         return true;
     log.change.action = "abandon";
-    if (!write_log(request->admin, &log, batch->error->text.text, &later) &&
+    if (!change_log_write(&log, batch->home, batch->error->text.text, &later) &&
         !batch_warn(batch, "the audit log shows this %s, though it failed: %s",
                     is_approval ? "approval" : "change", later.text))
         return batch_lacks_memory(batch);
@@ -406,26 +347,11 @@ bool admin_apply(const struct admin *admin, const struct actor *actor, const str
                  size_t count, bool dry_run, struct admin_result *result, struct admin_error *error)
 {
     *error = (struct admin_error){ADMIN_UNAVAILABLE, .op = count};
-    struct admin_request request = {admin, ops, count,
+    struct admin_request request = {ops, count,
                                     .batch = {admin->home, actor, .now_ms = clock_wall_ms(),
                                               .is_dry = dry_run, .result = result, .error = error}};
     bool is_applied = !count || (dry_run ? prepare(&request) : make(&request));
     result->has_changed |= dry_run && is_applied && request.batch.names.count;
     batch_clear(&request.batch);
     return is_applied;
-}
-
-bool admin_record_new_home(const struct admin *admin, const struct actor *actor,
-                           struct error *error)
-{
-    SCOPED(ca_root_free) struct ca_root *root = home_load_ca(admin->home, error);
-    if (!root)
-        return false;
-    SCOPED(buffer_release) struct buffer detail = BUFFER_UP_TO(LOGGED_DETAIL_MAX);
-    buffer_append_text(&detail, "sha256=");
-    describe_ca_fingerprint(&detail, root);
-    SCOPED(change_log_release)
-    struct change_log log = {.change = {"add", "ca", .actor = actor->name}};
-    return (!detail.failed || error_set(error, "cannot take its fingerprint")) &&
-           write_record(admin, &log, "root", buffer_string(&detail), error);
 }

@@ -42,6 +42,7 @@ enum admin_verb {
     ADMIN_ENROL,        /* `context` is a `struct enrolment`; see enrol.h */
     ADMIN_ALLOW,        /* `name` is a waiting request's id; `duration_ms` makes the yes last */
     ADMIN_DENY,
+    ADMIN_REVOKE, /* `name` is a timed approval's id: see timed_approvals.h */
     /* `ca` signs after `duration_ms`. A rotation without `ca` ends the overlap that is under way.
      */
     ADMIN_IMPORT_CA,
@@ -118,6 +119,10 @@ MUST_CHECK bool admin_apply(const struct admin *admin, const struct actor *actor
 /* Records the making of the CA, for a home that this process has just made. */
 MUST_CHECK bool admin_record_new_home(const struct admin *admin, const struct actor *actor,
                                       struct error *error);
+
+/* Records that a backup with these bytes is handed out. */
+MUST_CHECK bool admin_record_backup(const struct admin *admin, const struct actor *actor,
+                                    struct slice backup, struct error *error);
 
 /* What is checked of a secret beside the stored ones, for one that is not to be stored. */
 MUST_CHECK bool secret_check_against_stored(struct store_txn *txn,

@@ -106,6 +106,7 @@ static enum permission permission_for(const struct admin_op *op)
     switch (op->verb) {
     case ADMIN_ALLOW:
     case ADMIN_DENY:
+    case ADMIN_REVOKE:
         return PERMIT_DECIDE;
     case ADMIN_ENROL: /* Its authority is the identity's, and stage_enrol looks that up. */
         return PERMIT_ANY_ROLE;

@@ -11,7 +11,7 @@
 struct actor {
     /*
      * As the log shows it. An operator's name has no colon, and every other actor's has one, as in
-     * user:ann(1000), console:127.0.0.1, identity:ci and system:expiry.
+     * user:ann(1000), console:127.0.0.1, identity:ci, agent:builder and system:expiry.
      */
     char name[APPROVAL_PERSON_SIZE];
     enum operator_role role;
@@ -38,7 +38,7 @@ MUST_CHECK bool actor_check_current(const struct home *home, const struct actor 
 
 enum permission {
     PERMIT_ADMIN,  /* first, so that what forgets to name one is closed */
-    PERMIT_DECIDE, /* on waiting requests */
+    PERMIT_DECIDE, /* on waiting requests and timed approvals */
     PERMIT_READ,   /* the log and the policy */
     PERMIT_ISSUE,  /* an issuer is still held to its own agents, and to what it was given */
     PERMIT_ANY_ROLE,

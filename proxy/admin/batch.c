@@ -42,6 +42,7 @@ void batch_clear(struct batch *batch)
     batch->widens = false;
     text_list_clear(&batch->names);
     text_list_clear(&batch->summaries);
+    text_list_clear(&batch->side_effects);
 }
 
 bool batch_fail(struct batch *batch, enum admin_code code)
@@ -72,6 +73,15 @@ bool batch_log(struct batch *batch, const char *name, struct buffer *summary)
             text_list_append(&batch->summaries, summary ? buffer_string(summary) : "") &&
             !(summary && summary->failed)) ||
            batch_lacks_memory(batch);
+}
+
+bool batch_log_side_effects(struct batch *batch, const char *name)
+{
+    SCOPED(buffer_release) struct buffer summary = BUFFER_UP_TO(STORE_SIZE_MAX);
+    for (size_t i = 0; i < batch->side_effects.count; i++)
+        buffer_printf(&summary, "%s%s", i ? " " : "", batch->side_effects.items[i]);
+    text_list_clear(&batch->side_effects);
+    return (!buffer_length(&summary) && !summary.failed) || batch_log(batch, name, &summary);
 }
 
 struct batch_entry *batch_peek(const struct batch *batch, const struct record_type *type,
@@ -193,6 +203,29 @@ bool batch_load_linked(struct batch *batch, const struct record_type *type, enum
            batch_fail(batch, ADMIN_UNAVAILABLE);
 }
 
+static bool note_side_effect(struct batch *batch, const char *what, const struct batch_entry *entry)
+{
+    char text[2 * RECORD_NAME_LENGTH_MAX];
+    (void)snprintf(text, sizeof text, "%s_%s=%s", what, entry->type->noun, entry->name);
+    return text_list_append(&batch->side_effects, text) || batch_lacks_memory(batch);
+}
+
+static bool unlink_entry(struct batch *batch, struct batch_entry *entry, enum record_link link,
+                         const char *name)
+{
+    if (entry->is_removed)
+        return true;
+    if (link != LINK_SECRET) {
+        set_after(entry, NULL);
+        return note_side_effect(batch, "removed", entry);
+    }
+    if (!batch_edit(batch, entry->type, entry->name))
+        return false;
+    text_list_remove(record_secrets(entry->type, entry->after), name);
+    /* The summary of the secret's removal lists the agents. */
+    return entry->type == &agent_record_type || note_side_effect(batch, "withdrawn_from", entry);
+}
+
 /* Nothing may be left that a later record of the same name would inherit. */
 static bool unlink_all(struct batch *batch, const struct record_type *type, enum record_link link,
                        const char *name)
@@ -201,12 +234,7 @@ static bool unlink_all(struct batch *batch, const struct record_type *type, enum
     bool is_done = batch_load_linked(batch, type, link, name, &linked);
     for (size_t i = 0; is_done && i < linked.count; i++) {
         struct batch_entry *entry = batch_find(batch, type, record_at(type, linked, i)->name);
-        if (!entry)
-            is_done = false;
-        else if (link != LINK_SECRET)
-            set_after(entry, NULL);
-        else if (!entry->is_removed && (is_done = batch_edit(batch, type, entry->name)))
-            text_list_remove(record_secrets(type, entry->after), name);
+        is_done = entry && unlink_entry(batch, entry, link, name);
     }
     record_release_all(type, &linked);
     return is_done;

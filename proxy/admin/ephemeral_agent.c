@@ -14,10 +14,9 @@
 
 #define LOCKS_FOLDER "runs"
 
-static bool apply(const struct home *home, const struct admin_op *ops, size_t count,
-                  struct text_list *warnings, struct admin_error *error)
+static bool apply(const struct home *home, struct actor actor, const struct admin_op *ops,
+                  size_t count, struct text_list *warnings, struct admin_error *error)
 {
-    const struct actor actor = actor_of_process();
     SCOPED(admin_result_release) struct admin_result result = {0};
     bool is_applied =
         admin_apply(&(struct admin){.home = home}, &actor, ops, count, false, &result, error);
@@ -34,13 +33,14 @@ static bool name_lock(char path[static PATH_MAX], const struct home *home, const
 }
 
 /* The file goes last, so that the next run tries again. The operator may have removed the agent. */
-static void remove_named(const struct home *home, const char *name, struct text_list *warnings)
+static void remove_named(const struct home *home, struct actor actor, const char *name,
+                         struct text_list *warnings)
 {
     ACT_AS_OWNER(home_owner(home));
     const struct admin_op op = {ADMIN_REMOVE, &agent_record_type, .name = name};
     struct admin_error error;
     char path[PATH_MAX];
-    if ((apply(home, &op, 1, warnings, &error) || error.code == ADMIN_NOT_FOUND) &&
+    if ((apply(home, actor, &op, 1, warnings, &error) || error.code == ADMIN_NOT_FOUND) &&
         name_lock(path, home, name, &error.text)) {
         (void)unlink(path);
         return;
@@ -131,7 +131,7 @@ bool ephemeral_agent_add(struct ephemeral_agent *agent, const struct home *home,
         ops[1 + i] =
             (struct admin_op){ADMIN_ADD, &rule_record_type, .record = &rules.items[i].record};
     struct admin_error cause;
-    bool is_added = apply(home, ops, 1 + rules.count, warnings, &cause);
+    bool is_added = apply(home, actor_of_process(), ops, 1 + rules.count, warnings, &cause);
     free(ops);
     return is_added || error_set(error, "%s", cause.text.text);
 }
@@ -139,7 +139,7 @@ bool ephemeral_agent_add(struct ephemeral_agent *agent, const struct home *home,
 void ephemeral_agent_remove(struct ephemeral_agent *agent, struct text_list *warnings)
 {
     if (agent->home)
-        remove_named(agent->home, agent->name, warnings);
+        remove_named(agent->home, actor_of_process(), agent->name, warnings);
     ephemeral_agent_abandon(agent);
     text_list_clear(&agent->secrets);
     text_list_clear(&agent->patterns);
@@ -156,6 +156,7 @@ void ephemeral_agent_abandon(struct ephemeral_agent *agent)
 
 void ephemeral_agents_sweep(const struct home *home, struct text_list *warnings)
 {
+    static const struct actor sweeper = {"system:sweep", .role = OPERATOR_ADMIN};
     ACT_AS_OWNER(home_owner(home));
     char path[PATH_MAX];
     struct error none_yet;
@@ -171,7 +172,7 @@ void ephemeral_agents_sweep(const struct home *home, struct text_list *warnings)
             continue;
         SCOPED(file_close) int lock = openat(folder, entry->d_name, O_RDWR | O_CLOEXEC);
         if (lock >= 0 && flock(lock, LOCK_EX | LOCK_NB) == 0)
-            remove_named(home, entry->d_name, warnings);
+            remove_named(home, sweeper, entry->d_name, warnings);
     }
     closedir(listing);
 }

@@ -3,8 +3,8 @@
  * widen and revoke it. Its run holds a lock on a file of its name in the home. An agent whose file
  * is not locked was left by a run that was killed, and the next sweep removes it.
  *
- * The actor is the user who runs this process. What goes wrong without stopping anything is added
- * to `warnings`.
+ * The actor is the user who runs this process, but for a sweep, which that user did not ask for.
+ * What goes wrong without stopping anything is added to `warnings`.
  */
 #pragma once
 

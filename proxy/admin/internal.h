@@ -9,6 +9,9 @@
 
 #include "proxy/admin/admin.h"
 
+/* What a record of the log calls a policy that is applied. */
+#define POLICY_LOGGED_NAME "file"
+
 struct batch_entry {
     char *name; /* first, so that a pointer to a name is a key of the tree */
     const struct record_type *type;
@@ -41,6 +44,8 @@ struct batch {
     bool widens; /* by something other than its records */
     /* For the log: the name and the summary of each thing that changes. */
     struct text_list names, summaries;
+    /* What the present operation has done to records that it does not name, as `key=name`. */
+    struct text_list side_effects;
 };
 
 /* batch.c */
@@ -52,6 +57,8 @@ bool batch_fail(struct batch *batch, enum admin_code code);
 bool batch_lacks_memory(struct batch *batch);
 MUST_CHECK bool batch_warn(struct batch *batch, const char *format, ...) PRINTF_LIKE(2, 3);
 MUST_CHECK bool batch_log(struct batch *batch, const char *name, struct buffer *summary);
+/* Logs the side effects under that name, and forgets them. */
+MUST_CHECK bool batch_log_side_effects(struct batch *batch, const char *name);
 
 /* NULL if the batch has not read that record. */
 struct batch_entry *batch_peek(const struct batch *batch, const struct record_type *type,
@@ -99,7 +106,7 @@ MUST_CHECK bool batch_check(struct batch *batch);
 
 typedef bool admin_stage(struct batch *batch, const struct admin_op *op);
 admin_stage stage_add, stage_issue, stage_edit, stage_pause, stage_remove, stage_expire,
-    stage_disclose, stage_answer, stage_ca, stage_policy, stage_enrol, stage_restore;
+    stage_disclose, stage_answer, stage_revoke, stage_ca, stage_policy, stage_enrol, stage_restore;
 /* Fails while a capture that is to change or go, as a side effect, holds a token that is in use. */
 MUST_CHECK bool check_no_login_is_lost(struct batch *batch, const struct capture_record *capture);
 /* These follow stage_policy, once the batch has been checked. */

@@ -432,10 +432,11 @@ static bool exempt(struct batch *batch, const cJSON *shown, int64_t duration_ms)
 bool stage_answer(struct batch *batch, const struct admin_op *op)
 {
     struct error *error = &batch->error->text;
+    bool is_gone = false;
     SCOPED(json_free)
-    cJSON *shown = approval_find_waiting(batch->home, batch->txn, op->name, error);
+    cJSON *shown = approval_find_waiting(batch->home, batch->txn, op->name, &is_gone, error);
     if (!shown)
-        return batch_fail(batch, ADMIN_NOT_FOUND);
+        return batch_fail(batch, is_gone ? ADMIN_NOT_FOUND : ADMIN_UNAVAILABLE);
     const char *id = approval_text(shown, "id");
     bool allows = op->verb == ADMIN_ALLOW;
     batch->widens |= allows;

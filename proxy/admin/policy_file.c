@@ -375,7 +375,7 @@ bool stage_policy(struct batch *batch, const struct admin_op *op)
 
 static bool note_difference(struct batch *batch, struct buffer *line)
 {
-    return batch_log(batch, "file", line) &&
+    return batch_log(batch, POLICY_LOGGED_NAME, line) &&
            (text_list_append(&batch->result->differences, buffer_string(line)) ||
             batch_lacks_memory(batch));
 }

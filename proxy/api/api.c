@@ -79,9 +79,9 @@ static bool refuse_route(struct api_call *call)
 {
     SCOPED(buffer_release) struct buffer methods = BUFFER_UP_TO(METHODS_TEXT_MAX);
     const struct api_route *route = NULL;
-    struct slice name;
+    const struct slice path = slice_of(call->request->console.path);
     for (size_t i = 0; (route = api_route_at(i)); i++) {
-        if (api_route_has_path(route, slice_of(call->request->console.path), &name))
+        if (api_route_find(slice_of(route->method), path) == route)
             buffer_printf(&methods, "%s%s", buffer_length(&methods) ? ", " : "", route->method);
     }
     if (!buffer_length(&methods))

@@ -178,6 +178,8 @@ static bool check_chain(struct api_call *call)
     {"status", API_TEXT, .about = "Only with this status, or class"},              \
     {"id", API_TEXT, .about = "Only this record"},                                 \
     {"action", API_TEXT, .about = "Only with a matching action", .is_list = true}, \
+    {"actor", API_TEXT, .about = "Only this actor's changes and runs"},            \
+    {"name", API_TEXT, .about = "Only changes that name this record"},             \
     {"since", API_TEXT, .about = "From this time, or this long ago"},              \
     {"until", API_TEXT, .about = "Before this time, or this long ago"},            \
     {"last", API_NUMBER, .about = "Only the newest so many records"},              \

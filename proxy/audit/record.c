@@ -9,8 +9,6 @@
 #include "tokenizer/scan/finding.h"
 
 enum {
-    NAME_LENGTH_MAX = 256,
-    DETAIL_LENGTH_MAX = 4096,
     SECRETS_MAX = 256,
     PARAMETER_NAME_MAX = 64,
     /* As many as a request can have: after ACTIONS_MAX, one KIND:? of each kind. */
@@ -177,7 +175,7 @@ static void add_text(struct json_writer *json, const char *key, struct slice tex
 }
 
 /* At most `limit` bytes, and no part of a character. */
-static struct slice take_characters(struct slice text, size_t limit)
+struct slice audit_take_characters(struct slice text, size_t limit)
 {
     size_t end = limit;
     while (end && end < text.length && limit - end < UTF8_TAIL_MAX &&
@@ -188,7 +186,7 @@ static struct slice take_characters(struct slice text, size_t limit)
 
 static void add_name(struct json_writer *json, const char *key, const char *name)
 {
-    add_text(json, key, slice_take(slice_of(name), NAME_LENGTH_MAX));
+    add_text(json, key, slice_take(slice_of(name), AUDIT_NAME_MAX));
 }
 
 static void add_known_number(struct json_writer *json, const char *key, uint64_t number)
@@ -202,7 +200,7 @@ static void add_known_number(struct json_writer *json, const char *key, uint64_t
 static void add_detail(struct json_writer *json, const char *detail)
 {
     if (detail && *detail)
-        add_text(json, "detail", slice_take(slice_of(detail), DETAIL_LENGTH_MAX));
+        add_text(json, "detail", slice_take(slice_of(detail), AUDIT_DETAIL_MAX));
 }
 
 /* Readers rely on finding these first, in this order. */
@@ -234,7 +232,7 @@ static void add_question(struct json_writer *json, const struct audit_request *r
     endpoint_format(&request->client, client);
     add_name(json, "agent", request->agent);
     add_name(json, "client", request->client.port ? client : NULL);
-    add_text(json, "method", slice_take(request->method, NAME_LENGTH_MAX));
+    add_text(json, "method", slice_take(request->method, AUDIT_NAME_MAX));
     add_name(json, "scheme", to && to->port ? scheme_name(to->scheme) : NULL);
     add_name(json, "host", to ? to->host.name : NULL);
     add_known_number(json, "port", to ? to->port : 0);
@@ -304,7 +302,7 @@ static void add_actions(struct json_writer *json, const struct audit_request *re
         struct slice action = slice_of(request->actions[done]);
         hashes[done] = slice_hash(action);
         if (!is_repeat(request->actions, hashes, done))
-            add_text(json, NULL, take_characters(action, AUDIT_ACTION_LENGTH_MAX));
+            add_text(json, NULL, audit_take_characters(action, AUDIT_ACTION_LENGTH_MAX));
     }
     json_close(json, ']');
     if (done < request->action_count)
@@ -328,10 +326,10 @@ static void add_usage(struct json_writer *json, const struct usage *usage)
 static void add_step(struct json_writer *json, const struct audit_step *step)
 {
     json_open(json, NULL, '{');
-    add_text(json, "name", take_characters(step->name, NAME_LENGTH_MAX));
+    add_text(json, "name", audit_take_characters(step->name, AUDIT_NAME_MAX));
     if (step->arguments.data) {
         size_t room = buffer_length(json->out) > ARGUMENTS_END ? 0 : AUDIT_ARGUMENTS_MAX;
-        struct slice kept = take_characters(step->arguments, room);
+        struct slice kept = audit_take_characters(step->arguments, room);
         if (kept.length)
             add_text(json, "arguments", kept);
         else
@@ -400,8 +398,7 @@ void audit_record_change(struct buffer *body, const struct audit_change *change,
     add_name(&json, "action", change->action);
     add_name(&json, "object", change->object);
     add_name(&json, "name", change->name);
-    if (change->actor && *change->actor)
-        add_name(&json, "actor", change->actor);
+    add_name(&json, "actor", change->actor);
     add_detail(&json, change->detail);
 }
 
@@ -410,8 +407,9 @@ static void add_run(struct json_writer *json, const char *action, const struct a
     add_name(json, "action", action);
     add_name(json, "run", run->id);
     add_name(json, "agent", run->agent);
-    add_text(json, "command", slice_take(slice_of(run->command), DETAIL_LENGTH_MAX));
-    add_text(json, "folder", slice_take(slice_of(run->folder), DETAIL_LENGTH_MAX));
+    add_name(json, "actor", run->actor);
+    add_text(json, "command", slice_take(slice_of(run->command), AUDIT_DETAIL_MAX));
+    add_text(json, "folder", slice_take(slice_of(run->folder), AUDIT_DETAIL_MAX));
     add_name(json, "preset", run->preset);
     add_detail(json, run->detail);
 }

@@ -87,19 +87,29 @@ struct audit_request {
     bool begun;      /* it went through audit_begin, and so may have reached its origin */
 };
 
-/* What an operator changed: `action` "add", `object` "secret", its name, and a summary or NULL. */
+enum {
+    /* A record cuts what is longer. */
+    AUDIT_NAME_MAX = 256,
+    AUDIT_DETAIL_MAX = 4096,
+};
+
+/* At most `limit` bytes, and no part of a character of UTF-8. */
+struct slice audit_take_characters(struct slice text, size_t limit);
+
+/* What was changed: `action` "add", `object` "secret", its name, and a summary or NULL. */
 struct audit_change {
     const char *action;
     const char *object;
     const char *name;
     const char *detail;
-    const char *actor; /* who made the change; may be NULL */
+    const char *actor; /* who made it, as in proxy/admin/authority.h */
 };
 
 /* A `coatcheck run`. The caller has masked secrets in every text. */
 struct audit_run {
     char id[AUDIT_ID_SIZE]; /* from audit_new_id; that of its first record too */
     const char *agent;
+    const char *actor; /* who started it */
     const char *command;
     const char *folder;
     const char *preset; /* may be NULL */

@@ -1,7 +1,8 @@
-/* `approval list`, `show`, `allow` and `deny`. */
+/* `approval list`, `show`, `allow`, `deny`, `grants` and `revoke`. */
 
 #include <inttypes.h>
 
+#include "proxy/admin/timed_approvals.h"
 #include "proxy/base/json.h"
 #include "proxy/base/text.h"
 #include "proxy/cli/commands.h"
@@ -71,7 +72,11 @@ static bool run_list(struct call *call)
     SCOPED(json_free) cJSON *requests = cJSON_CreateArray();
     cJSON_ArrayForEach (head, heads) {
         /* A request that has stopped waiting since the list was read is left out. */
-        cJSON *request = approval_find(home, audit_json_text(head, "id").data, ERROR_IGNORED);
+        bool is_gone = false;
+        struct error error;
+        cJSON *request = approval_find(home, approval_text(head, "id"), &is_gone, &error);
+        if (!request && !is_gone)
+            return error_set(&call->error, "%s", error.text);
         if (cJSON_AddItemToArray(requests, request))
             add_row(&table, request, has_actions);
         else
@@ -147,7 +152,7 @@ static bool run_show(struct call *call)
 {
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(json_free)
-    cJSON *request = home ? approval_find(home, call->operands[0], &call->error) : NULL;
+    cJSON *request = home ? approval_find(home, call->operands[0], &(bool){0}, &call->error) : NULL;
     return request && (call->as_json ? print_json : print_request)(call, request);
 }
 
@@ -186,5 +191,50 @@ const struct command approval_deny_command = {
     .example = "coatcheck approval deny 01jq3v8k2m5x7c9b4n6t0r1wzd",
     .run = call_apply_verb,
     .verb = ADMIN_DENY,
+    .remote = {PLACE_SERVER, .needs = PERMIT_DECIDE},
+};
+
+static bool run_grants(struct call *call)
+{
+    static const char *const keys[] = {"id",   "agent",      "rule",   "pattern",
+                                       "host", "decided_by", "expires"};
+    SCOPED(home_close) struct home *home = call_open_home(call);
+    SCOPED(json_free) cJSON *grants = home ? timed_approvals_list(home, &call->error) : NULL;
+    if (!grants)
+        return false;
+    if (call->as_json)
+        return print_json(call, grants);
+    if (!grants->child) {
+        text_notice("no timed approval is in force");
+        return true;
+    }
+    SCOPED(table_release) struct table table = TABLE_EMPTY;
+    table_add_row(&table, SLICE("ID\tAGENT\tRULE\tPATTERN\tHOST\tBY\tEXPIRES"));
+    for (const cJSON *grant = grants->child; grant; grant = grant->next) {
+        for (size_t i = 0; i < COUNT_OF(keys); i++)
+            table_add_cell(&table, audit_json_text(grant, keys[i]));
+        table_end_row(&table);
+    }
+    return table_print(&table, &call->error);
+}
+
+const struct command approval_grants_command = {
+    .name = "approval grants",
+    .summary = "List the timed approvals that are in force",
+    .example = "coatcheck approval grants",
+    .options = OPTIONS(&json_option),
+    .run = run_grants,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
+};
+
+const struct command approval_revoke_command = {
+    .name = "approval revoke",
+    .operands = "ID",
+    .summary = "End a timed approval",
+    .details = "The agent's requests are held again, and those that it let through and that are\n"
+               "still running are cut. 'approval grants' shows the id.",
+    .example = "coatcheck approval revoke 5b1f0c9e7a3d4e21",
+    .run = call_apply_verb,
+    .verb = ADMIN_REVOKE,
     .remote = {PLACE_SERVER, .needs = PERMIT_DECIDE},
 };

@@ -54,6 +54,15 @@ static bool check_is_ours(struct call *call, const struct home *home, const char
                       path));
 }
 
+/* A backup is encrypted, and is needed most when things are broken, so it waits for no log. */
+static void record_backup(struct call *call, const struct home *home, struct slice backup)
+{
+    const struct actor actor = call_actor(call);
+    struct error error;
+    if (!admin_record_backup(&(struct admin){home}, &actor, backup, &error))
+        text_notice("warning: the backup is not in the audit log: %s", error.text);
+}
+
 static bool run_backup(struct call *call)
 {
     const char *path = call->operands[0];
@@ -62,12 +71,13 @@ static bool run_backup(struct call *call)
         return false;
     SCOPED(home_close) struct home *home = call_open_home(call);
     SCOPED(buffer_release) struct buffer backup = BUFFER_UP_TO(BACKUP_MAX);
-    if (!home || !backup_make(home, &backup, &call->error))
+    if (!home || !backup_make(home, &backup, &call->error) ||
+        (!to_stdout && !check_is_ours(call, home, path)))
         return false;
+    record_backup(call, home, buffer_view(&backup));
     if (to_stdout)
         return output_text(&backup, &call->error);
-    return check_is_ours(call, home, path) &&
-           file_publish(path, buffer_view(&backup), S_IRUSR | S_IWUSR, FILE_REPLACE, &call->error);
+    return file_publish(path, buffer_view(&backup), S_IRUSR | S_IWUSR, FILE_REPLACE, &call->error);
 }
 
 const struct command backup_command = {

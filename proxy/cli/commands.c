@@ -35,6 +35,8 @@ const struct command *const commands[] = {
     &approval_show_command,
     &approval_allow_command,
     &approval_deny_command,
+    &approval_grants_command,
+    &approval_revoke_command,
     &capture_command,
     &capture_list_command,
     &capture_rm_command,

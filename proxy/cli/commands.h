@@ -37,6 +37,8 @@ extern const struct command approval_list_command;
 extern const struct command approval_show_command;
 extern const struct command approval_allow_command;
 extern const struct command approval_deny_command;
+extern const struct command approval_grants_command;
+extern const struct command approval_revoke_command;
 extern const struct command operator_add_command;
 extern const struct command operator_rm_command;
 extern const struct command identity_add_command;

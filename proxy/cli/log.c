@@ -332,7 +332,8 @@ const struct command log_command = {
     .details = "One line for each request, for each change to a secret, agent or rule, and for\n"
                "the start and the end of each run. Filters combine. Times are in UTC.",
     .example = "coatcheck log --agent builder --verdict refused --since 12h",
-    .options = OPTIONS(&log_follow_option, &json_option, &csv_option, LOG_FILTER_OPTIONS),
+    .options = OPTIONS(&log_follow_option, &json_option, &csv_option, LOG_FILTER_OPTIONS,
+                       &log_actor_option, &log_name_option),
     .run = run_log,
     .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };

@@ -31,8 +31,13 @@ const struct cli_option log_since_option = {
 const struct cli_option log_until_option = {"until", "WHEN",
                                             .help = "Before this long ago, or this time"};
 const struct cli_option log_limit_option = {"limit", "N", .help = "Only the newest N records"};
+const struct cli_option log_actor_option = {"actor", "ACTOR",
+                                            .help = "Only this actor's changes and runs"};
+const struct cli_option log_name_option = {
+    "name", "NAME", .help = "Only changes that name this agent, secret or other record"};
 
-static const struct cli_option *const filters[] = {LOG_FILTER_OPTIONS};
+static const struct cli_option *const filters[] = {LOG_FILTER_OPTIONS, &log_actor_option,
+                                                   &log_name_option};
 
 struct last_run {
     char id[AUDIT_ID_LENGTH + 1];

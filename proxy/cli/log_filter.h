@@ -11,6 +11,8 @@
 extern const struct cli_option log_agent_option, last_run_option, log_host_option,
     log_secret_option, log_action_option, log_verdict_option, log_reason_option, log_method_option,
     log_status_option, log_since_option, log_until_option, log_limit_option;
+/* For a command that shows changes too. */
+extern const struct cli_option log_actor_option, log_name_option;
 
 #define LOG_FILTER_OPTIONS                                                                         \
     &log_agent_option, &last_run_option, &log_host_option, &log_secret_option, &log_action_option, \

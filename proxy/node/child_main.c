@@ -36,7 +36,7 @@ static void reject(enum keyd_client client, const char *reason)
 static void record_death(const struct home *home, char *text)
 {
     const char *role = strsep(&text, " ");
-    const struct audit_change death = {"died", "process", role, .detail = text};
+    const struct audit_change death = {"died", "process", role, text, .actor = "system:supervisor"};
     struct error error;
     if (!audit_record_changes(home, &death, 1, &error))
         text_notice("warning: that death is not in the audit log: %s", error.text);

@@ -166,10 +166,12 @@ static struct snapshot *load_mentioned(const struct run_record *record,
 /* A folder that has no name any more is recorded as unknown. */
 bool run_record_start(struct run_record *record, const struct run_facts *facts, struct error *error)
 {
+    record->actor = actor_of_process();
     record->folder = getcwd(NULL, 0);
     record->detail = strdup(facts->detail ? facts->detail : "");
     record->run = (struct audit_run){
         .agent = facts->agent,
+        .actor = record->actor.name,
         .command = record->command,
         .folder = record->folder,
         .preset = facts->preset,

@@ -1,6 +1,7 @@
 /* The two audit records of a `run`: one before its command starts, and one after it has ended. */
 #pragma once
 
+#include "proxy/admin/authority.h"
 #include "proxy/audit/record.h"
 #include "proxy/policy/snapshot/snapshot.h"
 #include "proxy/store/home.h"
@@ -28,6 +29,7 @@ struct run_facts {
 /* Start it as {0}. It must not move, since `run` points to its other members. */
 struct run_record {
     struct home *home; /* NULL unless the start is in the log */
+    struct actor actor;
     struct audit_run run;
     char command[RUN_COMMAND_LENGTH_MAX + sizeof RUN_CUT_MARK];
     char *folder, *detail;

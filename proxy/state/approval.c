@@ -93,15 +93,17 @@ static cJSON *list_waiting(const struct home *home, struct store_txn *txn, struc
 }
 
 cJSON *approval_find_waiting(const struct home *home, struct store_txn *txn, const char *id,
-                             struct error *error)
+                             bool *is_gone, struct error *error)
 {
+    *is_gone = false;
     SCOPED(json_free) cJSON *waiting = list_waiting(home, txn, error);
     cJSON *shown = NULL;
     cJSON_ArrayForEach (shown, waiting) {
         if (slice_equal_nocase(audit_json_text(shown, "id"), slice_of(id)))
             return cJSON_DetachItemViaPointer(waiting, shown);
     }
-    if (waiting)
+    *is_gone = waiting != NULL;
+    if (*is_gone)
         error_set(error, "no request with that id is waiting: it may have been answered, have run "
                          "out of time, or have been given up");
     return NULL;
@@ -238,11 +240,12 @@ cJSON *approval_list(const struct home *home, struct error *error)
     return txn ? list_waiting(home, txn, error) : NULL;
 }
 
-cJSON *approval_find(const struct home *home, const char *id, struct error *error)
+cJSON *approval_find(const struct home *home, const char *id, bool *is_gone, struct error *error)
 {
+    *is_gone = false;
     SCOPED(store_abort) struct store_txn *txn = store_begin(home_store(home), STORE_READ, error);
     SCOPED(buffer_release) struct buffer body = BUFFER_UP_TO(APPROVAL_BODY_MAX);
-    cJSON *shown = txn ? approval_find_waiting(home, txn, id, error) : NULL;
+    cJSON *shown = txn ? approval_find_waiting(home, txn, id, is_gone, error) : NULL;
     if (shown && !(lease_get(txn, approval_text(shown, "id"), BODY, &body, error) &&
                    add_body(shown, buffer_view(&body), error)))
         json_free(&shown);

@@ -26,15 +26,17 @@ MUST_CHECK bool approval_tidy(const struct home *home, struct error *error);
 
 /* An array of the requests that have no answer, oldest first and with no bodies; or NULL. */
 MUST_CHECK cJSON *approval_list(const struct home *home, struct error *error);
-/* One of them, with its body. NULL if it does not wait. */
-MUST_CHECK cJSON *approval_find(const struct home *home, const char *id, struct error *error);
+/* One of them, with its body; or NULL. `*is_gone` says that it does not wait, and nothing failed.
+ */
+MUST_CHECK cJSON *approval_find(const struct home *home, const char *id, bool *is_gone,
+                                struct error *error);
 
 /* A member of what is shown. It is empty if there is none. */
 const char *approval_text(const cJSON *shown, const char *key);
 
 /* The steps of answering, for the admin layer. The first finds a request without its body. */
 MUST_CHECK cJSON *approval_find_waiting(const struct home *home, struct store_txn *txn,
-                                        const char *id, struct error *error);
+                                        const char *id, bool *is_gone, struct error *error);
 MUST_CHECK bool approval_get_destination(struct store_txn *txn, const char *id,
                                          struct buffer *destination, struct error *error);
 MUST_CHECK bool approval_put_answer(struct store_txn *txn, const char *id, bool allows,

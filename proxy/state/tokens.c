@@ -239,17 +239,30 @@ static bool prune(const struct capture_txn *work)
     return true;
 }
 
+/* It is an agent's traffic that makes these changes. */
+struct agent_actor {
+    char name[sizeof "agent:" + RECORD_NAME_LENGTH_MAX];
+};
+
+static struct agent_actor actor_of_agent(const char *agent)
+{
+    struct agent_actor actor;
+    (void)snprintf(actor.name, sizeof actor.name, "agent:%s", agent);
+    return actor;
+}
+
 static bool record_captures(const struct state *state, const struct ipc_capture *capture,
                             struct error *error)
 {
     char details[ISSUED_FIELDS_MAX][DETAIL_SIZE];
     struct audit_change changes[ISSUED_FIELDS_MAX];
+    const struct agent_actor actor = actor_of_agent(capture->agent.name);
     for (size_t i = 0; i < capture->count; i++) {
         const struct ipc_token *token = &capture->tokens[i];
         (void)snprintf(details[i], sizeof details[i], "agent=%s capture=%s field=%s",
                        capture->agent.name, token->capture.name, token->field);
-        changes[i] = (struct audit_change){
-            .action = "capture", .object = "secret", .name = token->name, .detail = details[i]};
+        changes[i] =
+            (struct audit_change){"capture", "secret", token->name, details[i], actor.name};
     }
     return audit_record_changes(state->home, changes, capture->count, error);
 }
@@ -408,8 +421,8 @@ static bool add_realm(const struct state *state, const char *agent, const char *
                          name, REALMS_PER_SECRET_MAX, name);
     char detail[DETAIL_SIZE];
     (void)snprintf(detail, sizeof detail, "agent=%s %s", agent, note);
-    const struct audit_change change = {
-        .action = "realm", .object = "secret", .name = name, .detail = detail};
+    const struct agent_actor actor = actor_of_agent(agent);
+    const struct audit_change change = {"realm", "secret", name, detail, actor.name};
     return (text_list_append(&secret.realms, note) || error_no_memory(error)) &&
            record_write(&secret_record_type, txn, &secret.record, error) &&
            store_commit(&txn, error) && audit_record_changes(state->home, &change, 1, error);

@@ -73,6 +73,10 @@ bool audit_query_set(struct audit_query *query, const char *name, const char *va
         return set_text(&query->agent, value, error);
     if (strcmp(name, "secret") == 0)
         return set_text(&query->secret, value, error);
+    if (strcmp(name, "actor") == 0)
+        return set_text(&query->actor, value, error);
+    if (strcmp(name, "name") == 0)
+        return set_text(&query->name, value, error);
     if (strcmp(name, "method") == 0)
         return strpbrk(value, ", *") ? error_set(error, "takes one method, such as GET")
                                      : set_text(&query->method, value, error);
@@ -156,6 +160,35 @@ static bool has_action(const cJSON *record, const struct audit_query *query)
     return false;
 }
 
+static bool is_name_character(char c)
+{
+    return ascii_is_alnum(c) || c == '_' || c == '-' || c == '.';
+}
+
+/* A name does not begin with a dot, so one may follow the dots that continue a detail. */
+static bool has_word(struct slice text, const char *word)
+{
+    for (size_t at = 0; at < text.length; at++) {
+        if (text.data[at] == '.')
+            continue;
+        size_t start = at;
+        while (at < text.length && is_name_character(text.data[at]))
+            at++;
+        /* An edit is written as old->new. */
+        bool is_old = at > start && slice_starts_with(slice_drop(text, at - 1), SLICE("->"));
+        if (slice_equal((struct slice){text.data + start, at - start - is_old}, slice_of(word)))
+            return true;
+    }
+    return false;
+}
+
+static bool changes(const cJSON *record, const char *name)
+{
+    return has_text(record, "kind", "change") &&
+           (has_word(audit_json_text(record, "name"), name) ||
+            has_word(audit_json_text(record, "detail"), name));
+}
+
 static bool is_step(const cJSON *record)
 {
     return cJSON_GetArraySize(cJSON_GetObjectItemCaseSensitive(record, "actions")) ||
@@ -179,6 +212,8 @@ bool audit_query_accepts(const struct audit_query *query, const cJSON *record)
             slice_equal_nocase(audit_json_text(record, "method"), slice_of(query->method))) &&
            (!query->status_min || (status >= query->status_min && status <= query->status_max)) &&
            (!query->secret || involves_secret(record, query->secret)) &&
+           (!query->actor || has_text(record, "actor", query->actor)) &&
+           (!query->name || changes(record, query->name)) &&
            (!query->only_steps || is_step(record)) &&
            (!query->action_count || has_action(record, query)) &&
            (!query->host || goes_to(record, &query->pattern));
@@ -187,7 +222,7 @@ bool audit_query_accepts(const struct audit_query *query, const cJSON *record)
 /* Whether JSON spells the text as it is. */
 static bool is_plain(const char *text)
 {
-    while (ascii_is_alnum(*text) || *text == '_' || *text == '-' || *text == '.')
+    while (is_name_character(*text))
         text++;
     return !*text;
 }
@@ -201,6 +236,7 @@ static bool may_mention(const char *wanted, struct slice start, struct slice end
 bool audit_query_may_accept_start(const struct audit_query *query, struct slice start)
 {
     return may_mention(query->agent, start, SLICE("")) &&
+           (!(query->actor || query->name) || audit_kind_of(start) != AUDIT_KIND_REQUEST) &&
            (!query->run[0] || may_mention(query->run, start, SLICE(""))) &&
            (!query->only_run_starts || audit_kind_of(start) == AUDIT_KIND_RUN);
 }

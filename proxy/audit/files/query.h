@@ -25,6 +25,10 @@ struct audit_query {
     const char *actions[AUDIT_QUERY_ACTIONS_MAX]; /* globs, of which any one may match */
     size_t action_count;
 
+    /* Each of these leaves out all requests. */
+    const char *actor;
+    const char *name; /* of a record that a change names, also in its detail */
+
     const char *id;
     bool distrusts_id_time;     /* look for the id everywhere, not only at the time that it names */
     int64_t since_ms, until_ms; /* from the one, and before the other */
@@ -37,8 +41,8 @@ struct audit_query {
 
 /*
  * Sets a filter as a person wrote it: agent, host, secret, verdict, reason, method, status, id,
- * since, until, limit, or action, which adds to those before it. The error reads on from the name,
- * as in "takes a number".
+ * actor, name, since, until, limit, or action, which adds to those before it. The error reads on
+ * from the name, as in "takes a number".
  */
 MUST_CHECK bool audit_query_set(struct audit_query *query, const char *name, const char *value,
                                 struct error *error);

@@ -80,6 +80,7 @@ struct ask {
     } state;
     const struct rule_record *rule; /* NULL if it is the agent's --ask-unlisted that asks */
     const char *person;             /* who gave the exemption; may be empty */
+    int64_t end_ms;                 /* when that would run out */
     size_t fetch; /* if it is a fetched host that asks, that action's place, from 1; else 0 */
 };
 

@@ -115,7 +115,7 @@ static const struct text_list *methods_of(const struct entry *entry)
     return entry->rule ? &entry->rule->methods : &entry->credential->record->methods;
 }
 
-const char *match_ctx_find_exemption(const struct match_ctx *ctx, const struct rule_record *rule)
+static struct exemption find_exemption(const struct match_ctx *ctx, const struct rule_record *rule)
 {
     const struct agent_record *agent = ctx->agent->record;
     char destination[EXEMPTION_DESTINATION_SIZE];
@@ -124,10 +124,16 @@ const char *match_ctx_find_exemption(const struct match_ctx *ctx, const struct r
     return exemption_find(rule ? &rule->exemptions : &agent->exemptions, subject, ctx->now_ms);
 }
 
+const char *match_ctx_find_exemption(const struct match_ctx *ctx, const struct rule_record *rule)
+{
+    return find_exemption(ctx, rule).person;
+}
+
 static struct ask ask_under(const struct match_ctx *ctx, const struct rule_record *rule)
 {
-    const char *person = match_ctx_find_exemption(ctx, rule);
-    return (struct ask){person ? ASK_EXEMPT : ASK_HOLDS, .rule = rule, .person = person};
+    const struct exemption found = find_exemption(ctx, rule);
+    return (struct ask){found.person ? ASK_EXEMPT : ASK_HOLDS, .rule = rule, .person = found.person,
+                        .end_ms = found.end_ms};
 }
 
 const struct action *match_ctx_find_caught(const struct match_ctx *ctx,

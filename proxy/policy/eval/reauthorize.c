@@ -72,12 +72,14 @@ static enum reason check_secret(struct match_ctx *ctx, const struct credential *
 /*
  * Whether a request that would be held now went without a yes that covers it. A yes to the request
  * itself covers it whatever asks. An exemption is for one rule, or for --ask-unlisted, and for no
- * other.
+ * other. A request outlasts one that runs out, but not one that is gone before its time.
  */
-static bool lacks_approval(struct ask then, struct ask now)
+static bool lacks_approval(struct ask then, struct ask now, int64_t now_ms)
 {
     if (then.state != ASK_EXEMPT)
         return then.state == ASK_NONE;
+    if (now_ms < then.end_ms)
+        return true;
     if (then.rule && now.rule)
         return !is_same(&then.rule->record, &now.rule->record);
     return then.rule || now.rule;
@@ -122,7 +124,7 @@ static enum reason check_request(struct match_ctx *ctx, const struct grant *gran
         return REASON_BODY_NOT_ALLOWED;
     /* A rule that came too late to hold the request ends it. */
     const struct ruling ruling = rule_again(ctx, grant);
-    if (ruling.ask.state == ASK_HOLDS && lacks_approval(grant->ask, ruling.ask))
+    if (ruling.ask.state == ASK_HOLDS && lacks_approval(grant->ask, ruling.ask, ctx->now_ms))
         return ruling.ask.rule ? REASON_RULE_DENIED : REASON_HOST_NOT_ALLOWED;
     return ruling.reason;
 }

@@ -9,17 +9,11 @@ enum {
     EXEMPTION_TEXT_MAX = 2048
 };
 
-struct exemption {
-    struct slice agent_uid, destination;
-    const char *person;
-    bool is_valid;
-};
-
 /*
  * The text is [UID@]DESTINATION:END PERSON, with the end in milliseconds. One that names no
  * destination is for nobody, since no subject is without one.
  */
-static struct exemption read_exemption(const char *text, int64_t now_ms)
+struct exemption exemption_read(const char *text)
 {
     struct slice person = slice_of(text);
     struct slice subject = slice_cut(&person, ' ');
@@ -31,7 +25,7 @@ static struct exemption read_exemption(const char *text, int64_t now_ms)
         return (struct exemption){0};
     struct exemption exemption = {.destination = slice_take(subject, end_at - 1),
                                   .person = person.length ? person.data : "",
-                                  .is_valid = now_ms < (int64_t)end_ms};
+                                  .end_ms = (int64_t)end_ms};
     if (slice_contains(exemption.destination, SLICE("@")))
         exemption.agent_uid = slice_cut(&exemption.destination, '@');
     return exemption;
@@ -52,23 +46,23 @@ void exemption_name_destination(const struct destination *destination,
                    authority);
 }
 
-const char *exemption_find(const struct text_list *exemptions, struct exemption_subject subject,
-                           int64_t now_ms)
+struct exemption exemption_find(const struct text_list *exemptions,
+                                struct exemption_subject subject, int64_t now_ms)
 {
     for (size_t i = 0; i < exemptions->count; i++) {
-        struct exemption exemption = read_exemption(exemptions->items[i], now_ms);
-        if (exemption.is_valid && is_for(exemption, subject))
-            return exemption.person;
+        struct exemption exemption = exemption_read(exemptions->items[i]);
+        if (now_ms < exemption.end_ms && is_for(exemption, subject))
+            return exemption;
     }
-    return NULL;
+    return (struct exemption){0};
 }
 
 bool exemption_issue(struct text_list *exemptions, struct exemption_subject subject,
                      const char *person, int64_t now_ms, int64_t duration_ms, struct error *error)
 {
     for (size_t i = exemptions->count; i--;) {
-        struct exemption exemption = read_exemption(exemptions->items[i], now_ms);
-        if (!exemption.is_valid || is_for(exemption, subject))
+        struct exemption exemption = exemption_read(exemptions->items[i]);
+        if (now_ms >= exemption.end_ms || is_for(exemption, subject))
             text_list_remove(exemptions, exemptions->items[i]);
     }
     SCOPED(buffer_release) struct buffer text = BUFFER_UP_TO(EXEMPTION_TEXT_MAX);

@@ -22,10 +22,17 @@ struct exemption_subject {
     const char *destination;
 };
 
-/* Who gave the subject's exemption, borrowed from the list and perhaps empty. NULL if it has none.
- */
-const char *exemption_find(const struct text_list *exemptions, struct exemption_subject subject,
-                           int64_t now_ms);
+/* It borrows from an item of a list. All zeros is none. */
+struct exemption {
+    struct slice agent_uid, destination;
+    const char *person; /* who gave it; perhaps empty */
+    int64_t end_ms;
+};
+
+struct exemption exemption_read(const char *text);
+/* The subject's, if it has not run out. */
+struct exemption exemption_find(const struct text_list *exemptions,
+                                struct exemption_subject subject, int64_t now_ms);
 /* Replaces the subject's exemption, and drops those that have run out. */
 MUST_CHECK bool exemption_issue(struct text_list *exemptions, struct exemption_subject subject,
                                 const char *person, int64_t now_ms, int64_t duration_ms,

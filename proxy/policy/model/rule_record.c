@@ -27,7 +27,7 @@ static const struct record_field fields[] = {
     {"private", FIELD_FLAG, AT(allow_private), narrows_if_cleared},
     {"mask_leaks", FIELD_FLAG, AT(mask_leaks), narrows_if_cleared},
     {"tunnel", FIELD_FLAG, AT(tunnel), narrows_if_cleared},
-    {"passes", FIELD_LIST, AT(exemptions), .is_local = true},
+    {"passes", FIELD_LIST, AT(exemptions), narrows_by_removing, .is_local = true},
 };
 
 const struct record_type rule_record_type = {RECORD_RULE, "rule", sizeof(struct rule_record),
