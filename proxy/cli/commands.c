@@ -82,7 +82,7 @@ const struct command *const commands[] = {
 /* clang-format on */
 
 enum {
-    COMMAND_COLUMN = 18,
+    COMMAND_COLUMN = 19,
     OPTION_COLUMN = 28
 };
 

@@ -129,7 +129,7 @@ def test_a_device_flow_login_leaves_only_placeholders_across_a_restart(
     assert dict(urllib.parse.parse_qsl(refreshed.text)) == held
     client.get("https://api.github.com/user", bearer(held["access_token"]))
     assert api.last["Authorization"] == f"Bearer {second['access_token']}"
-    assert len(cli.records(kind="change", action="capture")) == 4
+    assert len(cli.records(kind="change", action="capture", actor="agent:builder")) == 4
     cli("log", "verify")
 
 

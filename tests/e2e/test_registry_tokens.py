@@ -116,7 +116,7 @@ def test_hundreds_of_tokens_work_in_every_process_and_are_not_stored(
     assert cli.json("secret", "show", secret.name)["realms"] == [
         f"https://registry.test {ELSEWHERE}"
     ]
-    assert len(cli.records(kind="change", action="realm")) == 1
+    assert len(cli.records(kind="change", action="realm", actor="agent:builder")) == 1
     assert "auth.test/jwt" not in cli("policy", "export").stdout
 
 
@@ -326,7 +326,7 @@ def test_a_realm_stays_until_the_operator_forgets_it(cli, client, proxy, secret,
     for wire in wires:
         wire.send(request("GET", "/v2/", "registry.test"))
     assert [wire.read_response("GET").status for wire in wires] == [401] * 4
-    assert len(cli.records(kind="change", action="realm")) == 1
+    assert len(cli.records(kind="change", action="realm", actor="agent:builder")) == 1
 
     # One agent's ration of reloads would not fill the list.
     second = Client(proxy, cli.add_agent("second", "--secret", secret.name))

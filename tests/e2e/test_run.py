@@ -68,6 +68,9 @@ def test_the_next_run_removes_the_identity_of_a_killed_one(user):
     assert len(user.json("agent", "list")) == 1
     user("run", "true")
     assert user.json("agent", "list") == user.json("rule", "list") == []
+    swept, ended = (record["actor"] for record in user.records(kind="change", action="remove"))
+    assert (swept, ended.startswith("user:")) == ("system:sweep", True)
+    assert {record["actor"] for record in user.records(kind="run")} == {ended}
 
 
 def test_a_named_agent_keeps_its_policy_and_stays(user, secret, origin):

@@ -105,6 +105,7 @@ def test_a_killed_child_is_replaced_and_its_death_recorded(cli, origin, client, 
 
     proxy.stop()
     [death] = cli.records(kind="change", action="died", object="process")
+    assert death["actor"] == "system:supervisor"
     assert (death["name"], death["detail"]) == (role, "killed by signal 9")
     assert re.findall(r"the process (\w+) died \(killed by signal 9\)", proxy.stderr) == [role]
     cli("log", "verify")

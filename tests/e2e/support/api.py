@@ -21,13 +21,14 @@ class Api:
         return cls(cli, cli("operator", "add", name, "--role", role, *options).stdout.strip())
 
     def request(self, method, path, body=None, headers=None):
-        """`path` follows /v1/. A body that is not bytes is sent as JSON."""
+        """`path` follows /v1/, unless it has a slash first. A body that is not bytes goes as JSON."""
         fields = {"Authorization": f"Bearer {self.token}"} if self.token else {}
         content = {}
         if body is not None:
             fields["Content-Type"] = "application/json"
             content["body"] = body if isinstance(body, bytes) else json.dumps(body)
-        return self.console.request(method, f"/v1/{path}", fields | (headers or {}), **content)
+        target = path if path.startswith("/") else f"/v1/{path}"
+        return self.console.request(method, target, fields | (headers or {}), **content)
 
     def __call__(self, method, path, body=None, headers=None, status=None):
         """The JSON of an answer that must have `status`, or else be a success."""
