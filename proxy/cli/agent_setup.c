@@ -1,4 +1,4 @@
-/* `agent setup`: prints a script, which holds the agent's key. */
+/* `agent setup`: prints a script, and changes nothing. */
 #include "proxy/base/clock.h"
 #include "proxy/base/proxy_url.h"
 #include "proxy/base/text.h"
@@ -58,12 +58,7 @@ static bool append_script(struct call *call, const char *root, struct buffer *sc
     setup.snapshot = snapshot;
     setup.secrets = &secrets;
     setup.ca = ca;
-    store_abort(&txn);
-    const struct handout handout = handout_of("setup", &proxy);
-    const struct admin_op op = {ADMIN_DISCLOSE_KEY, &agent_record_type, call->operands[0],
-                                .if_uid = agent->record.uid, .summary = handout.summary};
-    return setup_append_script(script, &setup, root, &call->error) &&
-           call_apply(call, home, &op, 1, NULL);
+    return setup_append_script(script, &setup, root, &call->error);
 }
 
 static bool run_setup(struct call *call)
