@@ -113,7 +113,7 @@ static bool get(const struct fetcher *fetcher, struct slice url, struct buffer *
 }
 
 static bool fetch_keys(const struct fetcher *fetcher, struct slice issuer, struct buffer *keys,
-                       struct error *error)
+                       bool *has_set, struct error *error)
 {
     SCOPED(buffer_release) struct buffer url = BUFFER_UP_TO(DISCOVERY_URL_SIZE);
     SCOPED(buffer_release) struct buffer document = BUFFER_UP_TO(DISCOVERY_DOCUMENT_MAX);
@@ -124,8 +124,9 @@ static bool fetch_keys(const struct fetcher *fetcher, struct slice issuer, struc
         return error_prefix(error, "%.200s", buffer_string(&url));
     /* Reduced, they fit in the pipe, so this process need not wait until keyd reads them. */
     SCOPED(buffer_release) struct buffer set = BUFFER_UP_TO(JWKS_INPUT_MAX);
-    return (get(fetcher, slice_of(keys_url), &set, error) &&
-            jwks_reduce(buffer_view(&set), keys, error)) ||
+    bool is_read = get(fetcher, slice_of(keys_url), &set, error);
+    *has_set = is_read && jwks_is_set(buffer_view(&set));
+    return (is_read && jwks_reduce(buffer_view(&set), keys, error)) ||
            error_prefix(error, "%.200s", keys_url);
 }
 
@@ -140,14 +141,15 @@ bool run_fetch(const struct node_settings *settings, struct error *error)
         !confine_process(CONFINE_RESOLVER, error) || !lookup_restrict_files(error))
         return false;
 
-    SCOPED(buffer_release) struct buffer keys = BUFFER_UP_TO(JWKS_REDUCED_MAX);
-    bool is_fetched =
-        fetch_keys(&(struct fetcher){&settings->server, trust}, buffer_view(&issuer), &keys, error);
-    /* While older keys still serve, no enrolment fails, and only this tells the operator. */
-    if (!is_fetched)
+    const struct fetcher fetcher = {&settings->server, trust};
+    SCOPED(buffer_release) struct buffer answer = BUFFER_UP_TO(JWKS_REDUCED_MAX);
+    bool has_set = false;
+    if (!fetch_keys(&fetcher, buffer_view(&issuer), &answer, &has_set, error)) {
+        /* While older keys still serve, no enrolment fails, and only this tells the operator. */
         text_notice("warning: cannot fetch an issuer's keys: %s", error->text);
+        buffer_clear(&answer);
+        buffer_printf(&answer, "%s%s", has_set ? OIDC_WITHDRAWN_MARK : "", error->text);
+    }
     /* A sanitizer would open files if it ended in the usual way, and it no longer can. */
-    _exit(file_write(STDOUT_FILENO, is_fetched ? buffer_view(&keys) : slice_of(error->text))
-              ? EXIT_SUCCESS
-              : EXIT_FAILURE);
+    _exit(file_write(STDOUT_FILENO, buffer_view(&answer)) ? EXIT_SUCCESS : EXIT_FAILURE);
 }

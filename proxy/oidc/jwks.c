@@ -144,6 +144,11 @@ static bool read_set(struct slice text, struct slice *entries, struct error *err
            error_set(error, "it is not a JWKS, which has the form {\"keys\": [...]}");
 }
 
+bool jwks_is_set(struct slice text)
+{
+    return read_set(text, &(struct slice){0}, ERROR_IGNORED);
+}
+
 /* Reducing */
 
 static bool is_private(struct slice entry)

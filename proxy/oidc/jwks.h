@@ -18,6 +18,9 @@ enum {
  */
 MUST_CHECK bool jwks_reduce(struct slice text, struct buffer *out, struct error *error);
 
+/* Whether it has the form of a set, whatever its keys are. */
+bool jwks_is_set(struct slice text);
+
 enum jwks_result {
     JWKS_FORGED, /* the set has the key that the token names, and that did not sign it */
     JWKS_NO_KEY, /* a newer set might have its key */

@@ -154,6 +154,10 @@ static bool take_answer(struct issuer_keys *issuer)
     if (!answer.length)
         return error_set(&issuer->failure, "the process that fetches them gave no answer");
     if (!slice_starts_with(answer, SLICE("{"))) {
+        if (slice_starts_with(answer, SLICE(OIDC_WITHDRAWN_MARK))) {
+            buffer_release(&issuer->keys);
+            answer = slice_drop(answer, strlen(OIDC_WITHDRAWN_MARK));
+        }
         SCOPED(buffer_release) struct buffer cause = BUFFER_UP_TO(4 * ERROR_TEXT_MAX + 1);
         text_append_printable(&cause, slice_take(answer, ERROR_TEXT_MAX));
         return error_set(&issuer->failure, "%s", buffer_string(&cause));

@@ -25,9 +25,12 @@ enum oidc_outcome {
     OIDC_UNAVAILABLE, /* they could not be had */
 };
 
+/* An issuer whose set has no usable key is not down: it has withdrawn those that we know. */
+#define OIDC_WITHDRAWN_MARK "!"
+
 /*
- * Starts a fetch from the identity's issuer. The result is a descriptor from which come the keys or
- * the cause of a failure, as from SUBPROCESS_FETCH, or else -1.
+ * Starts a fetch from the identity's issuer. The result is -1, or a descriptor from which comes the
+ * answer of SUBPROCESS_FETCH: the keys, or the cause of a failure, perhaps after that mark.
  */
 typedef int oidc_fetch_start(void *context, const struct identity_record *identity,
                              struct error *error);

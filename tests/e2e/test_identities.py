@@ -124,8 +124,14 @@ def test_keys_follow_the_issuer_and_outlast_it_for_an_hour(cli, serve, make_issu
     wait_for(lambda: f"{issuer.origin}/keys: it answered 500" in proxy.stderr, "a warning")
     clock.set(seconds=70 * 60)
     assert enrol(proxy, new) == UNAVAILABLE
+    issuer.answers.clear()
+    clock.set(seconds=71 * 60)
+    assert enrol(proxy, new) == TRUSTED
+    issuer.keys.clear()
+    clock.set(seconds=77 * 60)
+    assert enrol(proxy, new) == UNAVAILABLE
     fetches = cli.records(kind="change", action="fetch", actor="identity:ci", detail=issuer.url)
-    assert len(fetches) == issuer.requests.count("/keys") == 6
+    assert len(fetches) == issuer.requests.count("/keys") == 8
 
 
 def test_each_failure_of_discovery_is_named_in_the_log(cli, serve, make_issuer, authority):
