@@ -147,7 +147,8 @@ void api_serve(const struct api *api, struct ipc_request *request)
                             .status = 100,
                             .secret = BUFFER_UP_TO(CONSOLE_BODY_MAX),
                             .json.out = &request->console.answer};
-    if (admit(&call) && api_check_head(&call) && (request->console.is_head_only || run(&call)))
+    if (admit(&call) && api_check_head(&call) &&
+        (request->console.is_head_only || api_run_once(&call, run)))
         request->console.status = call.status;
     else
         refuse(&call);

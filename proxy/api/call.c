@@ -73,5 +73,6 @@ bool api_apply(struct api_call *call, const struct admin_op *ops, size_t count,
     struct admin_error error;
     if (!admin_apply(&(struct admin){call->home}, &call->actor, ops, count, false, result, &error))
         return api_fail(call, problems[error.code], "%s", error.text.text);
+    call->has_changed |= result->has_changed;
     return text_list_add_all(&call->warnings, &result->warnings) || error_no_memory(&call->error);
 }

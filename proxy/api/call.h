@@ -31,6 +31,7 @@ struct api_call {
     const char *media_type;    /* the route's, unless it sets its other one */
     struct json_writer json;   /* into the answer */
     struct text_list warnings; /* from api_apply, for the route to show */
+    bool has_changed;          /* likewise; the call may still fail after that */
     enum problem problem;
     struct error error;
 };
@@ -59,3 +60,5 @@ MUST_CHECK bool api_apply(struct api_call *call, const struct admin_op *ops, siz
 /* input.c. The first needs only the head. The second fills in `form`, `body` and `secret`. */
 MUST_CHECK bool api_check_head(struct api_call *call);
 MUST_CHECK bool api_read_input(struct api_call *call);
+/* idempotency.c: calls `run`, unless the request repeats one whose answer it can give instead. */
+MUST_CHECK bool api_run_once(struct api_call *call, bool (*run)(struct api_call *call));

@@ -81,10 +81,20 @@ static bool check_fixed_members(struct api_call *call, const struct record *draf
         if (property_is_absent(property) || !text_equal(given, buffer_string(&present)))
             return error_set(&call->error, "\"%s\" cannot be set", fixed[i].key);
     }
-    /* It changes with time, so it is passed over where the body has what it follows from. */
-    return !api_body_member(call, "status") || api_body_member(call, "created") ||
-           error_set(&call->error, "\"status\" cannot be set; it follows from \"paused\" and "
-                                   "\"expires\"");
+    return true;
+}
+
+/* These change by themselves, so they cannot be compared. `created` marks an answer sent back. */
+static bool check_told_members(struct api_call *call)
+{
+    static const char *const told[] = {"status",     "rotated",     "tokens_spent",
+                                       "uses_left",  "agents",      "issuers",
+                                       "identities", "returned_by", "realms"};
+    for (size_t i = 0; i < COUNT_OF(told); i++) {
+        if (api_body_member(call, told[i]) && !api_body_member(call, "created"))
+            return error_set(&call->error, "\"%s\" cannot be set", told[i]);
+    }
+    return true;
 }
 
 static bool check_list_lengths(struct api_call *call)
@@ -105,8 +115,12 @@ static bool set_fields(struct api_call *call, const struct record *earlier, stru
     const struct record_field *paused = record_find_field(type, SLICE("paused"));
     if (paused && api_body_member(call, paused->key))
         *(bool *)record_field_at(draft, paused) = cJSON_IsTrue(api_body_member(call, paused->key));
-    return check_fixed_members(call, earlier, !call->name[0]) && check_list_lengths(call) &&
-           quote_key_set(call) && read_ttl(call, draft) &&
+    /* One that is an issuer no more has nothing to grant. */
+    const char *role = api_body_text(call, "role");
+    if (role && !text_equal(role, operator_role_name(OPERATOR_ISSUER)))
+        text_list_clear(record_secrets(type, draft));
+    return check_fixed_members(call, earlier, !call->name[0]) && check_told_members(call) &&
+           check_list_lengths(call) && quote_key_set(call) && read_ttl(call, draft) &&
            policy_patch_item(type, call->body, draft, &call->error) &&
            typed_check_record(type, earlier, draft, &call->warnings, &call->error);
 }

@@ -6,7 +6,7 @@ import pytest
 
 from support import made_up_secret, wait_for
 from support.api import Api
-from support.client import Client
+from support.wire import response
 
 IDENTITY = {"issuer": "https://ci.test", "audience": "coatcheck", "claims": ["sub=repo:a/b:*"]}
 CAPTURE = {"pattern": "other.test/token", "fields": ["/access_token"], "hosts": ["api.test"]}
@@ -95,6 +95,7 @@ def test_bad_bodies_name_their_fault_and_change_nothing(cli, agent, api):
         ("POST", "secrets", secret | {"hosts": []}, 400, "needs a destination"),
         ("POST", "secrets", secret | {"preset": "githib"}, 400, "did you mean github"),
         ("POST", "secrets", secret | {"hosts": [f"x.test/{secret['value']}"]}, 400, "real secret"),
+        ("PATCH", "secrets/API_KEY", {"agents": []}, 400, '"agents" cannot be set'),
         ("PATCH", "secrets/API_KEY", {"kind": "hmac"}, 400, "cannot change"),
         ("PATCH", "secrets/API_KEY", {"preset": "github"}, 400, "cannot change"),
         ("PATCH", "secrets/API_KEY", {"guard_only": True}, 400, "builder is granted it"),
@@ -193,3 +194,63 @@ def test_a_write_can_depend_on_a_version(cli, secret, api):
     assert api("GET", "secrets/API_KEY", None, {"If-None-Match": tag}, 200)["agents"] == ["a"]
     api("PATCH", "secrets/API_KEY", {"value": made_up_secret()}, {"If-Match": tag})
     api("PATCH", "secrets/API_KEY", {"value": made_up_secret()}, {"If-Match": tag}, 412)
+
+
+def test_a_repeated_write_gets_its_first_answer_and_changes_nothing(cli, serve, proxy, api):
+    def send(key, method, path, body=None, by=None):
+        return (by or api).request(method, path, body, {"Idempotency-Key": key})
+
+    def seen(answer):
+        return answer.status, answer.body, answer["Location"], answer["ETag"]
+
+    value = cli.witness.guard(made_up_secret())
+    secret = {"name": "K", "value": value, "guard_only": True}
+    writes = [("1", "POST", "agents", {"ttl": "1h"}), ("2", "POST", "secrets", secret)]
+    firsts = [send(*write) for write in writes]
+    path = firsts[0]["Location"].removeprefix("/v1/")
+    writes += [("3", "POST", f"{path}/rotate"), ("4", "DELETE", path)]
+    firsts += [send(*write) for write in writes[2:]]
+    assert [first.status for first in firsts] == [201, 201, 200, 204]
+
+    proxy.kill()
+    cli("key", "rotate")
+    serve("--console", "127.0.0.1:0")
+    api = Api(cli, api.token)
+    changes = cli.records(kind="change")
+    repeats = [send(*write) for write in writes]
+    assert list(map(seen, repeats)) == list(map(seen, firsts))
+    assert {repeat["Idempotent-Replayed"] for repeat in repeats} == {"true"}
+    others = [("1", "POST", "agents", {}), ("2", "POST", "secrets", secret | {"value": "x" * 9})]
+    for write in [*others, ("4", "DELETE", "secrets/K")]:
+        assert send(*write).json()["code"] == "idempotency_key_reused"
+    assert send("k" * 256, "DELETE", "secrets/K").status == 400
+    assert cli.records(kind="change") == changes
+
+    assert [send("5", "POST", "agents", {"ttl": ttl}).status for ttl in ("x", "1h")] == [400, 201]
+    assert send("1", "POST", "agents", by=Api.of_new_operator(cli, "o", "admin")).status == 201
+    made = [send("6", "POST", "operators", {"name": "p", "role": "auditor"}) for _ in range(2)]
+    assert (made[1].status, "none is ever stored" in made[1].text) == (409, True)
+    Api(cli, made[0].json()["token"])("GET", "agents")
+
+
+def test_a_changed_rule_or_capture_keeps_nothing_from_before(cli, agent, other, client, api):
+    rule = api("POST", "rules", {"action": "ask", "pattern": "other.test/pay"})["id"]
+    with client.send("GET", "https://other.test/pay") as wire:
+        waiting = wait_for(lambda: api("GET", "approvals")["items"], "the request")[0]
+        cli("approval", "allow", waiting["id"], "--for", "1h")
+        assert wire.read_response().status == 200
+    api("PATCH", f"rules/{rule}", api("GET", f"rules/{rule}"))
+    assert client.get("https://other.test/pay").status == 200
+    api("PATCH", f"rules/{rule}", {"pattern": "other.test/wire"})
+    with client.send("GET", "https://other.test/wire"):
+        wait_for(lambda: api("GET", "approvals")["items"], "another request")
+
+    capture = api("POST", "captures", CAPTURE)["id"]
+    second = api("POST", "captures", CAPTURE | {"pattern": "other.test/second"})["id"]
+    api("PATCH", f"captures/{second}", {"pattern": CAPTURE["pattern"]}, status=409)
+    body = json.dumps({"access_token": cli.witness.guard(made_up_secret())})
+    issued = response(200, {"Content-Type": "application/json"}, body=body)
+    other.script(lambda _, wire: wire.send(issued))
+    assert client.post("https://other.test/token", body="").status == 200
+    refused = api("PATCH", f"captures/{capture}", {"hosts": ["plain.test"]}, status=409)
+    assert "would lose the login of builder" in refused["detail"]

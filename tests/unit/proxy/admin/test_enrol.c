@@ -5,15 +5,12 @@
 
 #include <cmocka.h>
 
-#include <ftw.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "proxy/admin/enrol.h"
-#include "proxy/base/file.h"
 #include "proxy/environment/credentials.h"
+#include "tests/unit/support/home.h"
 
-static char folder[PATH_MAX];
 static struct home *home;
 static struct identity_record identity;
 static struct error error;
@@ -27,9 +24,8 @@ static void store(const struct identity_record *stored)
 
 static int set_up(void **state)
 {
-    (void)state;
-    assert_true(path_join(folder, P_tmpdir, "coatcheck-enrol-XXXXXX", &error) && mkdtemp(folder));
-    home = home_open(folder, &error);
+    assert_int_equal(home_set_up(state), 0);
+    home = *state;
     identity = (struct identity_record){0};
     assert_true(home && record_init(&identity.record, "ci", 1, &error) &&
                 record_set_text(&identity.issuer, "https://issuer.test", &error) &&
@@ -39,18 +35,10 @@ static int set_up(void **state)
     return 0;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
-{
-    (void)status, (void)type, (void)walk;
-    return remove(path);
-}
-
 static int tear_down(void **state)
 {
-    (void)state;
     identity_record_release(&identity);
-    home_close(&home);
-    return nftw(folder, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    return home_tear_down(state);
 }
 
 enum {
