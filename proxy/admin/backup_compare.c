@@ -117,12 +117,13 @@ static const struct secret *credential_in(const struct record *record,
     return is_credential ? *(struct secret *const *)place : NULL;
 }
 
-/* Removing a secret also withdraws it from its agents, which is no change of its own. */
+/* Removing a secret also withdraws it from its holders, which is no change of its own. */
 static bool lacks_only_removed_secrets(const struct backup_comparison *comparison,
-                                       const struct record *now, const struct record *then)
+                                       const struct inventory_item *now,
+                                       const struct inventory_item *then)
 {
-    const struct text_list *held = &((const struct agent_record *)now)->secrets;
-    const struct text_list *granted = &((const struct agent_record *)then)->secrets;
+    const struct text_list *held = record_secrets(now->type, now->record);
+    const struct text_list *granted = record_secrets(then->type, then->record);
     size_t matched = 0;
     for (size_t i = 0; i < granted->count; i++) {
         SCOPED(buffer_release) struct buffer identity = BUFFER_UP_TO(STORE_SIZE_MAX);
@@ -135,6 +136,13 @@ static bool lacks_only_removed_secrets(const struct backup_comparison *compariso
     return matched == held->count;
 }
 
+static bool has_another_token(const struct inventory_item *now, const struct inventory_item *then)
+{
+    return now->type == &operator_record_type &&
+           !text_equal(((const struct operator_record *)now->record)->token_hash,
+                       ((const struct operator_record *)then->record)->token_hash);
+}
+
 /*
  * Names the fields that would be lost, credentials first. True if all that counts is the same in
  * both.
@@ -143,7 +151,8 @@ static bool compare_fields(const struct backup_comparison *comparison,
                            const struct inventory_item *now, const struct inventory_item *then,
                            struct buffer *lost)
 {
-    bool is_same = true;
+    bool is_same = !has_another_token(now, then);
+    buffer_append_text(lost, is_same ? "" : "token");
     const struct record_field *end = now->type->fields + now->type->field_count;
     for (const struct record_field *field = now->type->fields; field < end; field++) {
         const struct secret *present = credential_in(now->record, field);
@@ -161,7 +170,7 @@ static bool compare_fields(const struct backup_comparison *comparison,
             continue;
         is_same = false;
         if (!text_equal(field->key, "secrets") ||
-            !lacks_only_removed_secrets(comparison, now->record, then->record))
+            !lacks_only_removed_secrets(comparison, now, then))
             buffer_printf(lost, "%s%s", buffer_length(lost) ? ", " : "", field->key);
     }
     return is_same;
@@ -176,9 +185,12 @@ static bool note_loss(struct restoration *restoration, const char *what, const c
            error_no_memory(error);
 }
 
-/* The proxy itself removes these, at the next login. */
+/* The proxy itself removes these: an agent at once, and a captured token at the next login. */
 static bool is_spent(const struct inventory_item *item, int64_t now_ms)
 {
+    const struct agent_record *agent = (const struct agent_record *)item->record;
+    if (agent && item->type == &agent_record_type)
+        return agent_record_has_owner(agent) && record_is_expired(agent->expires_ms, now_ms);
     const struct secret_record *secret = (const struct secret_record *)item->record;
     return secret && item->type == &secret_record_type && secret->captured.agent &&
            record_is_expired(secret->expires_ms, now_ms);
@@ -239,12 +251,28 @@ static bool keep_events(const struct backup_comparison *comparison,
     return record_write(type, comparison->backup.txn, then->record, error);
 }
 
-/* What a `run` made for itself is removed again after a restore. */
+/* What a `run` made for itself is removed again after a restore, and so is a spent agent. */
 static bool is_revived(const struct backup_comparison *comparison,
                        const struct inventory_item *then)
 {
-    return then->record && !find(&comparison->home, then->identity) &&
-           (then->type == &secret_record_type || policy_includes(then->type, then->record));
+    if (then->type == &agent_record_type &&
+        agent_record_has_owner((const struct agent_record *)then->record))
+        return !is_spent(then, comparison->batch->now_ms);
+    return then->type == &secret_record_type || policy_includes(then->type, then->record);
+}
+
+static bool note_revival(const struct backup_comparison *comparison,
+                         const struct inventory_item *then, struct error *error)
+{
+    const struct inventory_item *now = find(&comparison->home, then->identity);
+    if (!then->record ||
+        !(now ? now->record && has_another_token(now, then) : is_revived(comparison, then)))
+        return true;
+    SCOPED(buffer_release) struct buffer line = BUFFER_UP_TO(STORE_SIZE_MAX);
+    buffer_printf(&line, "%s%s", then->identity, now ? ": its earlier token" : "");
+    return (text_list_append(&comparison->restoration->revived, buffer_string(&line)) &&
+            !line.failed) ||
+           error_no_memory(error);
 }
 
 static void comparison_release(struct backup_comparison *comparison)
@@ -272,11 +300,9 @@ static bool load_and_compare(struct batch *batch, struct restoration *restoratio
         !take_inventory(backup, error))
         return false;
     for (size_t i = 0; i < backup->count; i++) {
-        if (!keep_events(&comparison, &backup->items[i], error))
+        if (!keep_events(&comparison, &backup->items[i], error) ||
+            !note_revival(&comparison, &backup->items[i], error))
             return false;
-        if (is_revived(&comparison, &backup->items[i]) &&
-            !text_list_append(&restoration->revived, backup->items[i].identity))
-            return error_no_memory(error);
     }
     for (size_t i = 0; i < home->count; i++) {
         if (!compare_item(&comparison, &home->items[i], error))

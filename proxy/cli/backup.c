@@ -176,7 +176,7 @@ static bool run_restore(struct call *call)
 const struct command restore_command = {
     .name = "restore",
     .operands = "FILE",
-    .summary = "Replace secrets, agents, rules and the CA with a backup's",
+    .summary = "Replace the policy, the operators and the CA with a backup's",
     .details = "It works while serving. If anything was added or changed since the backup, it\n"
                "lists that and does nothing, unless --force is given. What was only removed\n"
                "comes back, and is listed. The audit log goes on, and the home keeps its master\n"

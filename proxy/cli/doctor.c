@@ -272,10 +272,15 @@ static void check_patterns(struct doctor_report *report, const struct home *home
         note(report, "patterns", HEALTH_WARNING, remedy, "%s", warnings.items[i]);
 }
 
+/* No snapshot has operators or identities, so those are opened here. */
 static bool adds_up(const struct home *home, struct error *error)
 {
+    SCOPED(operator_records_release) struct operator_records operators = {0};
+    SCOPED(identity_records_release) struct identity_records identities = {0};
     SCOPED(store_abort) struct store_txn *txn = store_begin(home_store(home), STORE_READ, error);
-    return txn && store_check(txn, error);
+    return txn && record_load_all(&operator_record_type, txn, &operators.all, error) &&
+           record_load_all(&identity_record_type, txn, &identities.all, error) &&
+           store_check(txn, error);
 }
 
 static void check_store(struct doctor_report *report, const char *path)

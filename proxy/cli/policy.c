@@ -37,7 +37,8 @@ static bool run_export(struct call *call)
 const struct command policy_export_command = {
     .name = "policy export",
     .summary = "Print the agents, rules, captures and secrets' settings as JSON",
-    .details = "It holds no secret's value and no agent's key, so it can go into version control.",
+    .details = "It holds no value, key or token, so it can go into version control. Operators and\n"
+               "identities are in it, but not the agents that they made, nor those agents' rules.",
     .example = "coatcheck policy export > policy.json",
     .options = OPTIONS(&json_option),
     .run = run_export,

@@ -172,6 +172,7 @@ static const struct token_shape SHAPES[] = {
     {"Notion token", "ntn_", ALNUM, 46, 46, NULL},
     {"Sentry token", "sntryu_", HEX, 64, 64, NULL},
     {"Grafana token", "glsa_", URL_SAFE, 41, 41, "_"},
+    {"coatcheck token", "coatcheck_op_", HEX, 64, 64, NULL},
 };
 
 _Static_assert(COUNT_OF(SHAPES) <= 64, "a set of shapes is one word");

@@ -60,6 +60,7 @@ def each_shape():
         ("Notion token", f"ntn_{digits(11)}{mixed(35)}"),
         ("Sentry token", f"sntryu_{hexadecimal(64)}"),
         ("Grafana token", f"glsa_{mixed(32)}_{hexadecimal(8)}"),
+        ("coatcheck token", f"coatcheck_op_{hexadecimal(64)}"),
     ]
 
 
