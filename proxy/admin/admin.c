@@ -148,7 +148,8 @@ static bool stage(struct admin_request *request)
             !batch_log_side_effects(batch, op->name ? op->name : POLICY_LOGGED_NAME))
             return false;
     }
-    if (!batch_check(batch) || !copy_outcome(batch, &request->ops[0]))
+    if (!batch_follow_owners(batch) || !batch_check(batch) ||
+        !copy_outcome(batch, &request->ops[0]))
         return false;
     batch->error->op = request->count;
     return request->ops[0].verb != ADMIN_APPLY_POLICY ||

@@ -75,6 +75,13 @@ bool batch_log(struct batch *batch, const char *name, struct buffer *summary)
            batch_lacks_memory(batch);
 }
 
+bool batch_note_side_effect(struct batch *batch, const char *what, const struct batch_entry *entry)
+{
+    char text[2 * RECORD_NAME_LENGTH_MAX];
+    (void)snprintf(text, sizeof text, "%s_%s=%s", what, entry->type->noun, entry->name);
+    return text_list_append(&batch->side_effects, text) || batch_lacks_memory(batch);
+}
+
 bool batch_log_side_effects(struct batch *batch, const char *name)
 {
     SCOPED(buffer_release) struct buffer summary = BUFFER_UP_TO(STORE_SIZE_MAX);
@@ -203,13 +210,6 @@ bool batch_load_linked(struct batch *batch, const struct record_type *type, enum
            batch_fail(batch, ADMIN_UNAVAILABLE);
 }
 
-static bool note_side_effect(struct batch *batch, const char *what, const struct batch_entry *entry)
-{
-    char text[2 * RECORD_NAME_LENGTH_MAX];
-    (void)snprintf(text, sizeof text, "%s_%s=%s", what, entry->type->noun, entry->name);
-    return text_list_append(&batch->side_effects, text) || batch_lacks_memory(batch);
-}
-
 static bool unlink_entry(struct batch *batch, struct batch_entry *entry, enum record_link link,
                          const char *name)
 {
@@ -217,13 +217,14 @@ static bool unlink_entry(struct batch *batch, struct batch_entry *entry, enum re
         return true;
     if (link != LINK_SECRET) {
         set_after(entry, NULL);
-        return note_side_effect(batch, "removed", entry);
+        return batch_note_side_effect(batch, "removed", entry);
     }
     if (!batch_edit(batch, entry->type, entry->name))
         return false;
     text_list_remove(record_secrets(entry->type, entry->after), name);
     /* The summary of the secret's removal lists the agents. */
-    return entry->type == &agent_record_type || note_side_effect(batch, "withdrawn_from", entry);
+    return entry->type == &agent_record_type ||
+           batch_note_side_effect(batch, "withdrawn_from", entry);
 }
 
 /* Nothing may be left that a later record of the same name would inherit. */
@@ -247,16 +248,6 @@ static bool unlink_agent(struct batch *batch, const char *name)
            unlink_all(batch, &rule_record_type, LINK_AGENT, name);
 }
 
-static bool remove_owned_agents(struct batch *batch, enum record_link link, const char *owner)
-{
-    SCOPED(agent_records_release) struct agent_records agents = {0};
-    bool is_done = unlink_all(batch, &agent_record_type, link, owner) &&
-                   batch_load_linked(batch, &agent_record_type, link, owner, &agents.all);
-    for (size_t i = 0; is_done && i < agents.count; i++)
-        is_done = unlink_agent(batch, agents.items[i].record.name);
-    return is_done;
-}
-
 bool batch_remove_captured(struct batch *batch, const char *capture)
 {
     return unlink_all(batch, &secret_record_type, LINK_CAPTURE, capture);
@@ -277,10 +268,6 @@ bool batch_remove(struct batch *batch, const struct record_type *type, const cha
         return unlink_agent(batch, name);
     case RECORD_CAPTURE:
         return batch_remove_captured(batch, name);
-    case RECORD_OPERATOR:
-        return remove_owned_agents(batch, LINK_ISSUER, name);
-    case RECORD_IDENTITY:
-        return remove_owned_agents(batch, LINK_IDENTITY, name);
     default:
         return true;
     }

@@ -295,33 +295,40 @@ static bool check_secrets_apart(struct batch *batch)
     return !terms.items.failed || batch_lacks_memory(batch);
 }
 
+static bool mark_holder(struct batch *batch, const struct batch_entry *secret,
+                        const struct record_type *type, const char *name)
+{
+    struct batch_entry *holder = batch_get(batch, type, name);
+    if (!holder || !record_set_text(&holder->place, secret->place, &batch->error->text))
+        return false;
+    if (((const struct secret_record *)secret->after)->guard_only &&
+        text_list_has(record_secrets(type, holder->after), secret->name))
+        return error_set(&batch->error->text,
+                         "%s cannot be --guard-only while the %s %s is granted it", secret->name,
+                         type->noun, name);
+    holder->has_new_secrets = type != &operator_record_type;
+    holder->op = secret->op;
+    return true;
+}
+
 /* Marks the stored holders, so that each is checked once however many of its secrets change. */
-static bool mark_holders(struct batch *batch, const struct batch_entry *entry)
+static bool mark_holders(struct batch *batch, const struct batch_entry *entry,
+                         const struct record_type *type)
 {
     const struct secret_record *before = (const struct secret_record *)entry->before;
     const struct secret_record *secret = (const struct secret_record *)entry->after;
     /* Nothing else of a secret matters to its holders, of which there may be very many. */
     if (!before || (text_equal(before->env, secret->env) && !secret->guard_only))
         return true;
-    SCOPED(agent_records_release) struct agent_records holders = {0};
-    if (!batch_load_linked(batch, &agent_record_type, LINK_SECRET, entry->name, &holders.all))
-        return false;
-    for (size_t i = 0; i < holders.count; i++) {
-        if (is_superseded(batch, &agent_record_type, &holders.items[i].record))
-            continue;
-        const char *name = holders.items[i].record.name;
-        struct batch_entry *holder = batch_get(batch, &agent_record_type, name);
-        if (!holder || !record_set_text(&holder->place, entry->place, &batch->error->text))
-            return false;
-        if (secret->guard_only &&
-            text_list_has(&((const struct agent_record *)holder->after)->secrets, entry->name))
-            return error_set(&batch->error->text,
-                             "%s cannot be --guard-only while the agent %s is granted it",
-                             entry->name, name);
-        holder->has_new_secrets = true;
-        holder->op = entry->op;
+    struct record_array holders = {0};
+    bool is_marked = batch_load_linked(batch, type, LINK_SECRET, entry->name, &holders);
+    for (size_t i = 0; is_marked && i < holders.count; i++) {
+        const struct record *holder = record_at(type, holders, i);
+        is_marked =
+            is_superseded(batch, type, holder) || mark_holder(batch, entry, type, holder->name);
     }
-    return true;
+    record_release_all(type, &holders);
+    return is_marked;
 }
 
 static bool check_secret(struct batch *batch, const struct batch_entry *entry)
@@ -337,7 +344,9 @@ static bool check_secret(struct batch *batch, const struct batch_entry *entry)
     return secret_check(secret, error) &&
            (keeps_variable || variable_check_free(secret->env, error)) &&
            login_check(&secret->login, error) && check_against_stored_secrets(batch, secret) &&
-           mark_holders(batch, entry);
+           mark_holders(batch, entry, &agent_record_type) &&
+           mark_holders(batch, entry, &operator_record_type) &&
+           mark_holders(batch, entry, &identity_record_type);
 }
 
 /* Captures */

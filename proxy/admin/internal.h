@@ -20,7 +20,7 @@ struct batch_entry {
     struct record *after;  /* the same pointer until it is edited; NULL if it is removed */
     bool is_removed;
     bool is_checked;      /* an operation has set its settings, so it must meet the constraints */
-    bool has_new_secrets; /* an agent, one of whose secrets has another variable now */
+    bool has_new_secrets; /* one of its secrets has another variable now */
     size_t op;            /* the operation that answers for it */
     char *place;          /* where a policy file has it; or NULL */
     struct batch_entry *next;
@@ -33,8 +33,9 @@ struct batch {
     struct store_txn *txn;
     int64_t now_ms;
     bool is_dry;
-    bool is_final; /* the transaction is the one that will be committed */
-    size_t op;     /* the present one */
+    bool is_policy; /* it applies a policy file */
+    bool is_final;  /* the transaction is the one that will be committed */
+    size_t op;      /* the present one */
     struct admin_result *result;
     struct admin_error *error;
 
@@ -57,6 +58,9 @@ bool batch_fail(struct batch *batch, enum admin_code code);
 bool batch_lacks_memory(struct batch *batch);
 MUST_CHECK bool batch_warn(struct batch *batch, const char *format, ...) PRINTF_LIKE(2, 3);
 MUST_CHECK bool batch_log(struct batch *batch, const char *name, struct buffer *summary);
+/* As in removed_rule=ID, for a record that changes only because another does. */
+MUST_CHECK bool batch_note_side_effect(struct batch *batch, const char *what,
+                                       const struct batch_entry *entry);
 /* Logs the side effects under that name, and forgets them. */
 MUST_CHECK bool batch_log_side_effects(struct batch *batch, const char *name);
 
@@ -78,8 +82,8 @@ MUST_CHECK struct batch_entry *batch_edit(struct batch *batch, const struct reco
 MUST_CHECK struct batch_entry *batch_put(struct batch *batch, const struct record_type *type,
                                          const struct record *record);
 /*
- * Also withdraws a secret from its holders, and removes what is for an agent, what a capture made,
- * and the agents of an issuer or an identity.
+ * Also withdraws a secret from its holders, and removes what is for an agent and what a capture
+ * made.
  */
 MUST_CHECK bool batch_remove(struct batch *batch, const struct record_type *type, const char *name);
 MUST_CHECK bool batch_remove_captured(struct batch *batch, const char *capture);
@@ -97,6 +101,8 @@ MUST_CHECK bool batch_write(struct batch *batch);
 MUST_CHECK bool authorize(struct batch *batch, const struct admin_op *op);
 /* issuer.c: the further limits of that role. */
 MUST_CHECK bool issuer_check(struct batch *batch, const struct admin_op *op);
+/* owners.c: ends or narrows the agents of the issuers and identities that the batch has changed. */
+MUST_CHECK bool batch_follow_owners(struct batch *batch);
 
 /* constraints.c */
 

@@ -1,14 +1,23 @@
 /* What an issuer may do to agents. Nothing here lets it hand on more than it was given. */
 #include "proxy/admin/internal.h"
+#include "proxy/admin/policy_item.h"
 #include "proxy/base/text.h"
 #include "proxy/policy/model/action.h"
 
 enum {
-    ISSUED_LIFETIME_MAX_MS = 24 * 60 * 60 * 1000
+    ISSUED_LIFETIME_MAX_MS = 24 * 60 * 60 * 1000,
+    /* So that an issuer can fill neither the store nor a worker's memory. */
+    ISSUED_AGENTS_MAX = 10 * 1000,
+    ISSUED_LIST_MAX = 64,
+    ISSUED_ITEM_MAX = 8 * 1024,
 };
 
-/* A field that is added to agents is closed to issuers until it is listed here. */
-static const char *const open_fields[] = {"secrets", "from",   "keyless", "expires", "key",
+/*
+ * A field that is added to agents is closed to issuers until it is listed here. `keyless` is closed
+ * since it claims an address: a client there that waits to be asked for its key would pass for the
+ * issuer's agent. `key` is always made here, and no front end takes one.
+ */
+static const char *const open_fields[] = {"secrets", "from",   "expires", "key",
                                           "strict",  "tokens", "rate",    "actions"};
 
 static bool is_open_field(const char *key)
@@ -34,16 +43,30 @@ static bool check_fields(const struct agent_record *agent, struct error *error)
     return true;
 }
 
-static bool check_addresses(const struct agent_record *agent, struct error *error)
+static bool check_size(const struct agent_record *agent, struct error *error)
 {
-    for (size_t i = 0; agent->keyless && i < agent->sources.count; i++) {
-        struct cidr range;
-        if (cidr_parse(slice_of(agent->sources.items[i]), &range, ERROR_IGNORED) &&
-            range.bits != CIDR_BITS)
-            return error_set(error, "an issuer's keyless agent is known by single addresses, and "
-                                    "not by a range");
-    }
-    return true;
+    if (agent->sources.count > ISSUED_LIST_MAX || agent->actions.count > ISSUED_LIST_MAX)
+        return error_set(error, "an issuer's agent has at most %d addresses, and as many actions",
+                         ISSUED_LIST_MAX);
+    SCOPED(buffer_release) struct buffer item = BUFFER_UP_TO(ISSUED_ITEM_MAX);
+    policy_append_item(&item, &agent_record_type, &agent->record);
+    return !item.failed || error_set(error, "the settings of an issuer's agent take at most %d KiB",
+                                     ISSUED_ITEM_MAX / 1024);
+}
+
+/* The index cannot tell which have expired, but keyd removes those within seconds. */
+static bool check_room(struct batch *batch)
+{
+    SCOPED(text_list_clear) struct text_list names = {0};
+    if (!record_list_linked(&agent_record_type, batch->txn, LINK_ISSUER, batch->actor->name, &names,
+                            &batch->error->text))
+        return batch_fail(batch, ADMIN_UNAVAILABLE);
+    /* Each earlier operation of the batch may have added one. */
+    if (names.count + batch->op < ISSUED_AGENTS_MAX)
+        return true;
+    error_set(&batch->error->text, "an issuer has at most %d agents at a time; remove some",
+              ISSUED_AGENTS_MAX);
+    return batch_fail(batch, ADMIN_CONFLICT);
 }
 
 static bool check_new_agent(const struct batch *batch, const struct agent_record *agent,
@@ -59,22 +82,25 @@ static bool check_new_agent(const struct batch *batch, const struct agent_record
             return error_set(error, "the issuer %s may grant only the secrets that it was given",
                              batch->actor->name);
     }
-    return check_fields(agent, error) && check_addresses(agent, error);
+    return check_fields(agent, error) && check_size(agent, error);
 }
 
 bool issuer_check(struct batch *batch, const struct admin_op *op)
 {
     struct error *error = &batch->error->text;
     if (op->verb == ADMIN_ADD)
-        return check_new_agent(batch, (const struct agent_record *)op->record, error) ||
-               batch_fail(batch, ADMIN_DENIED);
-    const struct batch_entry *entry = batch_get(batch, &agent_record_type, op->name);
+        return check_new_agent(batch, (const struct agent_record *)op->record, error)
+                   ? check_room(batch)
+                   : batch_fail(batch, ADMIN_DENIED);
+    const struct batch_entry *entry = batch_find(batch, &agent_record_type, op->name);
     if (!entry)
         return false;
-    if (text_equal(((const struct agent_record *)entry->after)->issued_by, batch->actor->name))
+    const struct agent_record *agent = (const struct agent_record *)entry->after;
+    if (agent && text_equal(agent->issued_by, batch->actor->name))
         return true;
-    error_set(error, "the agent %s was not issued by %s", op->name, batch->actor->name);
-    return batch_fail(batch, ADMIN_DENIED);
+    /* Another's agent reads the same as none. */
+    error_set(error, "the issuer %s has no agent %s", batch->actor->name, op->name);
+    return batch_fail(batch, ADMIN_NOT_FOUND);
 }
 
 bool stage_issue(struct batch *batch, const struct admin_op *op)

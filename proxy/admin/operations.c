@@ -51,11 +51,12 @@ static bool has_limits(const struct agent_record *agent)
 static bool warn_if_unlimited(struct batch *batch, const struct rule_record *rule,
                               const struct agent_record *agent)
 {
+    /* An issuer may not read the rules. */
     return !rule->tunnel || !has_limits(agent) ||
            batch_warn(batch,
                       "the tunnel to %s is not inspected, so no --action or --tokens of the agent "
                       "%s holds in it",
-                      rule->pattern, agent->record.name);
+                      batch->issuer ? "one host" : rule->pattern, agent->record.name);
 }
 
 static bool warn_of_agents(struct batch *batch, const struct rule_record *tunnel)

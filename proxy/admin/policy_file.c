@@ -26,6 +26,18 @@ bool policy_includes(const struct record_type *type, const struct record *record
         slice_of(type == &agent_record_type ? record->name : record_agent(type, record)));
 }
 
+/* Whether it is an issued or enrolled agent, or is for one. A damaged agent counts as neither. */
+static bool is_of_owned_agent(struct store_txn *txn, const struct record_type *type,
+                              const struct record *record)
+{
+    if (type == &agent_record_type)
+        return agent_record_has_owner((const struct agent_record *)record);
+    const char *name = record_agent(type, record);
+    SCOPED(agent_record_release) struct agent_record agent = {0};
+    return name && agent_record_get(txn, name, &agent, ERROR_IGNORED) &&
+           agent_record_has_owner(&agent);
+}
+
 /* Writing */
 
 char *policy_identity(const struct record_type *type, const struct record *record)
@@ -83,11 +95,12 @@ static void sort_listing(struct record_listing *listing)
         qsort(listing->items, listing->count, sizeof *listing->items, text_order);
 }
 
-static bool list_records(struct record_listing *listing, const struct record_type *type,
-                         struct record_array records)
+static bool list_records(struct record_listing *listing, struct store_txn *txn,
+                         const struct record_type *type, struct record_array records)
 {
     for (size_t i = 0; i < records.count; i++) {
-        if (!list_record(listing, type, record_at(type, records, i), NULL))
+        const struct record *record = record_at(type, records, i);
+        if (!is_of_owned_agent(txn, type, record) && !list_record(listing, type, record, NULL))
             return false;
     }
     sort_listing(listing);
@@ -104,7 +117,7 @@ static bool add_section(cJSON *document, const struct policy_section *section,
     if (is_loaded && !records.count && section->type->id >= RECORD_SNAPSHOT_TYPES)
         return true;
     cJSON *list = cJSON_AddArrayToObject(document, section->key);
-    bool is_added = is_loaded && list && list_records(&listing, section->type, records);
+    bool is_added = is_loaded && list && list_records(&listing, txn, section->type, records);
     for (size_t i = 0; is_added && i < listing.count; i++)
         is_added =
             cJSON_AddItemToArray(list, policy_make_item(section->type, listing.items[i].record));
@@ -303,6 +316,11 @@ static bool stage_item(struct list_update *update, const cJSON *item, const char
     struct record *draft = &update->draft.record;
     if (!start_draft(update, item) || !policy_read_item(type, item, draft, error))
         return false;
+    if (is_of_owned_agent(batch->txn, type, draft))
+        return error_set(error,
+                         "the agent %s was issued or enrolled, so neither it nor what is for it "
+                         "has a place in a policy",
+                         type == &agent_record_type ? draft->name : record_agent(type, draft));
     if (!policy_includes(type, draft))
         return error_set(error, "what was captured, or is of one 'run', has no place in a policy");
     char *identity = policy_identity(type, draft);
@@ -343,7 +361,7 @@ static bool stage_list(struct batch *batch, const struct policy_section *section
     struct list_update update = {.batch = batch, .section = section, .listing = EMPTY_LISTING};
     if (!record_load_all(section->type, batch->txn, &update.stored, &batch->error->text))
         return batch_fail(batch, ADMIN_UNAVAILABLE);
-    if (!list_records(&update.listing, section->type, update.stored))
+    if (!list_records(&update.listing, batch->txn, section->type, update.stored))
         return batch_lacks_memory(batch);
     size_t index = 0;
     for (const cJSON *item = list->child; item; item = item->next, index++) {
@@ -363,6 +381,7 @@ static bool stage_list(struct batch *batch, const struct policy_section *section
 
 bool stage_policy(struct batch *batch, const struct admin_op *op)
 {
+    batch->is_policy = true;
     for (size_t id = 0; id < RECORD_TYPE_COUNT; id++) {
         const cJSON *list = cJSON_GetObjectItemCaseSensitive(op->document, policy_sections[id].key);
         if (list && !stage_list(batch, &policy_sections[id], list))

@@ -4,6 +4,7 @@
  *
  * ADMIN_APPLY_POLICY makes a home say what such a document says. Of each list that the document
  * has, what it leaves out is removed; but never a secret, whose value nothing could bring back.
+ * Issued and enrolled agents, and what is for them, are neither exported nor removed.
  */
 #pragma once
 
@@ -19,7 +20,7 @@ MUST_CHECK cJSON *policy_export(struct store_txn *txn, struct error *error);
 /* It checks the keys, but no value. Each error says where in the file of that name it is. */
 MUST_CHECK cJSON *policy_read(struct buffer *text, const char *name, struct error *error);
 
-/* False for what the proxy or a `run` made for itself. */
+/* False for what the proxy or a `run` made for itself, and for an issued or enrolled agent. */
 bool policy_includes(const struct record_type *type, const struct record *record);
 /* A record's name, or all that it says. It is to be freed, and is NULL without memory. */
 MUST_CHECK char *policy_identity(const struct record_type *type, const struct record *record);

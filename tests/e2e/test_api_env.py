@@ -108,8 +108,8 @@ def test_an_issuer_gets_only_its_own_agents_and_each_key_is_recorded(cli, secret
     issuer("POST", "agents", {"name": "mine", "secrets": ["API_KEY"], "ttl": "1h"})
     cli("agent", "add", "theirs")
     for route in (f"env{QUERY}", f"credentials{QUERY}", f"env{QUERY}&dir=/it's%24&format=dotenv"):
-        refusal = issuer("GET", f"agents/theirs/{route}", status=403)
-        assert refusal["detail"] == "the agent theirs was not issued by ci"
+        refusal = issuer("GET", f"agents/theirs/{route}", status=404)
+        assert refusal["detail"] == "the issuer ci has no agent theirs"
     issuer("GET", f"agents/nobody/env{QUERY}", status=404)
     assert handouts(cli) == []
 

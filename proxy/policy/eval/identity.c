@@ -80,6 +80,15 @@ static struct identity unknown_source(const char *detail)
     };
 }
 
+static bool is_known_by(const struct agent *agent, const struct ip *source)
+{
+    bool is_sole_address = false;
+    for (size_t i = 0; i < agent->record->sources.count; i++)
+        is_sole_address |=
+            agent->sources[i].bits == CIDR_BITS && cidr_contains(&agent->sources[i], source);
+    return agent->record->keyless || is_sole_address;
+}
+
 struct identity identify_without_key(const struct snapshot *snapshot, const char *listener_agent,
                                      const struct ip *source, int64_t now_ms)
 {
@@ -88,18 +97,17 @@ struct identity identify_without_key(const struct snapshot *snapshot, const char
         return agent ? admit(agent, NULL, now_ms) : unknown_source("the agent was removed");
     }
     const struct agent *found = snapshot_agent_from(snapshot, source, NULL);
-    if (found && snapshot_agent_from(snapshot, source, found))
-        return unknown_source("the address is in the --from of more than one agent");
-    if (!found)
+    bool is_known = found && is_known_by(found, source);
+    const struct agent *issued = is_known ? NULL : snapshot_issued_agent_at(snapshot, source, NULL);
+    if (!found && !issued)
         return unknown_source("the address is in no agent's --from");
-    bool is_sole_address = false;
-    for (size_t i = 0; i < found->record->sources.count; i++)
-        is_sole_address |=
-            found->sources[i].bits == CIDR_BITS && cidr_contains(&found->sources[i], source);
-    if (!found->record->keyless && !is_sole_address)
+    if (issued ? snapshot_issued_agent_at(snapshot, source, issued)
+               : snapshot_agent_from(snapshot, source, found))
+        return unknown_source("the address is in the --from of more than one agent");
+    if (!is_known && !issued)
         return unknown_source(
             "a range stands in for no key: give --from one address, or --keyless");
-    return admit(found, source, now_ms);
+    return admit(issued ? issued : found, source, now_ms);
 }
 
 static struct agent bearer = {

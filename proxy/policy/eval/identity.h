@@ -24,6 +24,9 @@ struct identity identify(const struct snapshot *snapshot, struct slice authoriza
  * For a client that has no way to offer a key. It is the agent named `vouched`, unless that is
  * NULL. Otherwise it is the only agent whose --from holds `source`; and if that agent has a key,
  * its --from must name that very address, since a range was never meant to be enough.
+ *
+ * An issued agent counts only at an address by which no admin's agent is known, so an issuer can
+ * neither take over such an agent's traffic nor shut it out. An enrolled one never counts.
  */
 struct identity identify_without_key(const struct snapshot *snapshot, const char *listener_agent,
                                      const struct ip *source, int64_t now_ms);

@@ -134,13 +134,22 @@ static void file_secret(struct filing filing, const struct credential *credentia
     count_feature(filing, FEATURE_UNASKED_INJECTION, credential->key.kind->always_injects);
 }
 
+/*
+ * An issued agent's ranges, and all addresses of an enrolled one, are shared by many and only limit
+ * where a key works. They identify nobody, and so are not filed.
+ */
 static void file_agent(struct filing filing, const struct agent *agent)
 {
-    for (size_t i = 0; i < agent->record->sources.count; i++) {
+    const struct agent_record *record = agent->record;
+    bool is_owned = !record->keyless && agent_record_has_owner(record);
+    struct slice scope = record->keyless ? SCOPE_KEYLESS : NO_SCOPE;
+    for (size_t i = 0; i < record->sources.count; i++) {
         const struct cidr *range = &agent->sources[i];
+        if (is_owned && (record->identity || range->bits != CIDR_BITS))
+            continue;
         uint32_t *count = &filing.edit->snapshot->range_lengths[range->bits];
         *count = filing.is_removal ? *count - 1 : *count + 1;
-        file(filing, AGENTS_BY_SOURCE, agent->record->keyless ? SCOPE_KEYLESS : NO_SCOPE,
+        file(filing, AGENTS_BY_SOURCE, is_owned ? SCOPE_ISSUED : scope,
              (struct slice){(const char *)range, sizeof *range}, agent);
     }
     mark(filing.edit, &filing.edit->agents, agent_name(agent));

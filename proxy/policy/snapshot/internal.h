@@ -5,8 +5,9 @@
 #include "proxy/policy/snapshot/index.h"
 #include "proxy/policy/snapshot/snapshot.h"
 
-/* The scope of keyless agents in BY_SOURCE. */
+/* The scopes of keyless agents, and of issuers' agents, in BY_SOURCE. */
 #define SCOPE_KEYLESS SLICE("keyless")
+#define SCOPE_ISSUED SLICE("issued")
 
 /* The first have a record type's id, and keep each record of that type alive under its name. */
 enum snapshot_index {

@@ -321,3 +321,9 @@ const struct agent *snapshot_agent_from(const struct snapshot *snapshot, const s
     const struct agent *keyless = find_by_source(snapshot, SCOPE_KEYLESS, ip, but);
     return keyless ? keyless : find_by_source(snapshot, NO_SCOPE, ip, but);
 }
+
+const struct agent *snapshot_issued_agent_at(const struct snapshot *snapshot, const struct ip *ip,
+                                             const struct agent *but)
+{
+    return find_by_source(snapshot, SCOPE_ISSUED, ip, but);
+}

@@ -105,6 +105,12 @@ bool snapshot_has(const struct snapshot *snapshot, enum snapshot_feature feature
 
 /* The keyless agent at that address, or NULL. */
 const struct agent *snapshot_keyless_agent(const struct snapshot *snapshot, const struct ip *ip);
-/* An agent, other than `but`, whose --from holds the address; or NULL. */
+/*
+ * An agent, other than `but`, whose --from holds the address; or NULL. A keyless one comes first,
+ * and then the narrowest range. No issued or enrolled agent that has a key is among them.
+ */
 const struct agent *snapshot_agent_from(const struct snapshot *snapshot, const struct ip *ip,
                                         const struct agent *but);
+/* Likewise an issued one whose --from names that very address. */
+const struct agent *snapshot_issued_agent_at(const struct snapshot *snapshot, const struct ip *ip,
+                                             const struct agent *but);
