@@ -8,7 +8,8 @@ enum {
     ISSUED_LIFETIME_MAX_MS = 24 * 60 * 60 * 1000,
     /* So that an issuer can fill neither the store nor a worker's memory. */
     ISSUED_AGENTS_MAX = 10 * 1000,
-    ISSUED_LIST_MAX = 64,
+    ISSUED_ADDRESSES_MAX = 16,
+    ISSUED_ACTIONS_MAX = 64,
     ISSUED_ITEM_MAX = 8 * 1024,
 };
 
@@ -45,9 +46,9 @@ static bool check_fields(const struct agent_record *agent, struct error *error)
 
 static bool check_size(const struct agent_record *agent, struct error *error)
 {
-    if (agent->sources.count > ISSUED_LIST_MAX || agent->actions.count > ISSUED_LIST_MAX)
-        return error_set(error, "an issuer's agent has at most %d addresses, and as many actions",
-                         ISSUED_LIST_MAX);
+    if (agent->sources.count > ISSUED_ADDRESSES_MAX || agent->actions.count > ISSUED_ACTIONS_MAX)
+        return error_set(error, "an issuer's agent has at most %d addresses and %d actions",
+                         ISSUED_ADDRESSES_MAX, ISSUED_ACTIONS_MAX);
     SCOPED(buffer_release) struct buffer item = BUFFER_UP_TO(ISSUED_ITEM_MAX);
     policy_append_item(&item, &agent_record_type, &agent->record);
     return !item.failed || error_set(error, "the settings of an issuer's agent take at most %d KiB",

@@ -44,8 +44,8 @@ static void pack_answer(const struct api_call *call, bool has_succeeded, struct 
         return;
     if (slice_contains(body, SLICE(OPERATOR_TOKEN_PREFIX))) {
         buffer_append(reply, HAD_TOKEN);
-    } else if (!has_succeeded || call->route->hands_out_keys || call->request->fds.count ||
-               body.length > KEPT_BODY_MAX) {
+    } else if (!has_succeeded || call->request->fds.count || body.length > KEPT_BODY_MAX) {
+        /* What comes by a descriptor is a command's output, which may hold a key. */
         buffer_append(reply, NOT_KEPT);
     } else {
         buffer_printf(reply, "%u\n", call->status);

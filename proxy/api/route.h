@@ -75,7 +75,6 @@ struct api_route {
     bool is_paged;                /* the answer is {"items": [ANSWER, ...], "next": TEXT or null} */
     const char *media_type;       /* NULL for JSON */
     const char *other_media_type; /* of text that a parameter can ask for instead, or NULL */
-    bool hands_out_keys;          /* or may, so that no answer is kept for a repeat */
 
     /* For a `run` that several routes share. */
     const struct record_type *type;

@@ -95,6 +95,7 @@ const struct command operator_list_command = {
     .example = "coatcheck operator list",
     .options = OPTIONS(&json_option),
     .run = run_list,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };
 
 static bool run_show(struct call *call)
@@ -119,6 +120,7 @@ const struct command operator_show_command = {
     .example = "coatcheck operator show scheduler",
     .options = OPTIONS(&json_option),
     .run = run_show,
+    .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };
 
 static bool run_edit(struct call *call)
@@ -138,6 +140,7 @@ const struct command operator_edit_command = {
     .example = "coatcheck operator edit scheduler --remove-secret API_KEY",
     .options = OPTIONS(&role_option, &grants.replace, &grants.add, &grants.remove, &ttl_option),
     .run = run_edit,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN},
 };
 
 static bool run_rotate(struct call *call)
@@ -160,6 +163,7 @@ const struct command operator_rotate_command = {
     .example = "coatcheck operator rotate scheduler",
     .options = OPTIONS(&json_option),
     .run = run_rotate,
+    .remote = {PLACE_SERVER, .needs = PERMIT_ADMIN},
 };
 
 const struct command operator_rm_command = {

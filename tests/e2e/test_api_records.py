@@ -102,7 +102,9 @@ def test_bad_bodies_name_their_fault_and_change_nothing(cli, agent, api):
     ]
     for method, path, body, status, words in cases:
         answer = api.request(method, path, body)
-        assert (answer.status, words in answer.json().get("detail", "")) == (status, True), answer.text
+        assert (answer.status, words in answer.json().get("detail", "")) == (status, True), (
+            answer.text
+        )
         assert secret["value"] not in answer.text
     assert cli("policy", "export").stdout == before
 
@@ -164,7 +166,9 @@ def test_changes_reach_the_traffic(cli, secret, origin, other, client, api, witn
     assert api("POST", "rules", {"action": "deny", "pattern": "OTHER.test/a"})["id"] == rule["id"]
     api("PATCH", f"rules/{rule['id']}", {"pattern": "other.test/b"})
     assert [client.get(f"https://other.test/{path}").status for path in "ab"] == [200, 403]
-    twin = api("PATCH", f"rules/{rule['id']}", {"pattern": "other.test", "action": "allow"}, None, 409)
+    twin = api(
+        "PATCH", f"rules/{rule['id']}", {"pattern": "other.test", "action": "allow"}, None, 409
+    )
     assert "repeat the rule" in twin["detail"]
 
     api("POST", "agents/builder/rotate")

@@ -82,12 +82,14 @@ def test_an_issuer_is_refused_all_that_would_widen_and_learns_no_names(cli, agen
         {"ask_unlisted": True},
         {"record_steps": True},
         {"actions": ["fetch:hidden.test"]},
-        {"from": [f"10.0.0.{n}" for n in range(65)]},
+        {"from": [f"10.0.0.{n}" for n in range(17)]},
         {"actions": [f"tool:{n}{'x' * 200}" for n in range(64)]},
     ]
     for body in refused:
         issuer("POST", "agents", HOUR | body, status=403)
-    guesses = [issuer("POST", "agents", HOUR | {"secrets": [n]}, status=403) for n in ("HIDDEN", "X")]
+    guesses = [
+        issuer("POST", "agents", HOUR | {"secrets": [n]}, status=403) for n in ("HIDDEN", "X")
+    ]
     assert guesses[0] == guesses[1]
     for name in ("builder", "theirs", "nobody"):
         for method, path in (("DELETE", name), ("GET", f"{name}/env?proxy=p.test:1")):
@@ -137,9 +139,13 @@ def test_a_secret_is_held_by_issuers_and_identities_as_by_agents(cli, secret, is
     assert cli.json("identity", "show", "ci")["secrets"] == []
 
 
-def test_removing_an_owner_ends_its_agents_and_the_log_names_all(cli, secret, origin, proxy, issuer):
+def test_removing_an_owner_ends_its_agents_and_the_log_names_all(
+    cli, secret, origin, proxy, issuer
+):
     body = HOUR | {"secrets": [secret.name]}
-    names = [issuer("POST", "agents", body | {"name": f"{n}-{'x' * 120}"})["name"] for n in range(40)]
+    names = [
+        issuer("POST", "agents", body | {"name": f"{n}-{'x' * 120}"})["name"] for n in range(40)
+    ]
     enrolled = trust(cli, "--secret", secret.name)(proxy)
 
     @origin.script
@@ -155,7 +161,9 @@ def test_removing_an_owner_ends_its_agents_and_the_log_names_all(cli, secret, or
         with pytest.raises(ConnectionError):
             wire.read_until("the end")
         records = cli.records(kind="change", action="remove", name=owner)
-        listed = re.findall(r"removed_agent=([^; ]+)", " ".join(record["detail"] for record in records))
+        listed = re.findall(
+            r"removed_agent=([^; ]+)", " ".join(r.get("detail", "") for r in records)
+        )
         assert sorted(listed) == sorted(ended)
     assert cli.json("agent", "list") == cli.json("rule", "list") == []
 
