@@ -241,7 +241,7 @@ static void judge_claims(struct text_list wanted, const char *cause)
     const char *payload = USUAL_CLAIMS
         ",'repo':'acme/app:main','k8s.io':{'ns':'ci','a/b~1':{'c':'d'}},"
         "'https://x.test/role':'dev','ok':true,'id':9007199254740993,'groups':['a','b',['c']],"
-        "'none':null,'empty':[],'odd':'a\\u0000b\xe2\x80\xae'}";
+        "'none':null,'empty':[],'odd':'a\\u0000b\xc2\x9b'}";
     judge_among(&IDENTITY("ci", wanted), 1, oidc_sign(ec, ES256, payload), cause);
 }
 
@@ -255,7 +255,7 @@ static void every_name_must_match_one_of_its_globs(void **state)
     judge_claims(CLAIMS("sub=JOB"), "'sub' is");
     judge_claims(CLAIMS("Sub=job"), "no claim 'Sub'");
     judge_claims(CLAIMS("sub=job", "missing=*"), "no claim 'missing'");
-    judge_claims(CLAIMS("odd=a"), "b\\xe2\\x80\\xae");
+    judge_claims(CLAIMS("odd=a"), "b\\xc2\\x9b");
     judge_claims((struct text_list){0}, "names no claim");
 }
 
