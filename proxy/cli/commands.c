@@ -156,6 +156,10 @@ void help_append_overview(struct buffer *out, const char *noun)
         example = example ? example : (*row)->example;
     }
 
+    if (!noun)
+        buffer_append_text(
+            out,
+            "\nWith $COATCHECK_SERVER and $COATCHECK_TOKEN, most work on a server elsewhere.\n");
     buffer_append_text(out, "\nOptions:\n");
     append_option(out, &home_option);
     append_option(out, &(struct cli_option){.name = "help", .help = "Explain any command"});

@@ -45,7 +45,7 @@ static void identity_settings_release(struct identity_settings *settings)
     buffer_release(&settings->keys);
 }
 
-static const struct input keys_input = {"jwks", JWKS_INPUT_MAX, input_read_text,
+static const struct input keys_input = {"jwks", JWKS_INPUT_MAX, .is_text_file = true,
                                         .option = &jwks_option};
 
 static bool read_keys(struct call *call, struct identity_settings *settings)

@@ -123,7 +123,7 @@ static bool print_copy(struct home *home, const struct import *import, struct er
     return output_text(&out, error);
 }
 
-static const struct input file_input = {"file", FILE_MAX, input_read_text, .hides_path = true};
+static const struct input file_input = {"file", FILE_MAX, .is_text_file = true, .hides_path = true};
 
 static bool check_value(void *context, struct secret **value, const char *name,
                         const struct secret_record *draft, struct error *error)

@@ -7,7 +7,7 @@
 #include "proxy/base/text.h"
 #include "tokenizer/base/encode.h"
 
-bool input_read_text(struct call *call, const struct input *input, struct buffer *out)
+static bool read_text(struct call *call, const struct input *input, struct buffer *out)
 {
     const char *path = input->option ? call_value(call, input->option) : call->operands[0];
     if (!path)
@@ -45,11 +45,15 @@ bool input_get(struct call *call, const struct input *input, struct buffer *out)
         return (base64_decode(out, base64) && !out->failed) ||
                error_set(&call->error, "the input \"%s\" must be at most %zu bytes, in base64",
                          input->name, input->limit);
-    if (!call->served)
-        return input->read_here(call, input, out);
-    if (call->served->unread)
-        return error_set(&call->error, "%s", call->served->unread);
-    call->served->wanted = input->name;
+    struct served_call *served = call->served;
+    if (!served && input->is_text_file)
+        return read_text(call, input, out);
+    if (!served && input->read_here)
+        return input->read_here(call, out);
+    if (served && served->unread)
+        return error_set(&call->error, "%s", served->unread);
+    if (served)
+        served->wanted = input->name;
     return error_set(&call->error, "the input \"%s\" was not sent", input->name);
 }
 

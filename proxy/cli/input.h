@@ -11,18 +11,16 @@
 struct input {
     const char *name; /* in a request */
     size_t limit;
-    /* Reads it from this machine, or sets the call's error. Only input.c calls it. */
-    bool (*read_here)(struct call *call, const struct input *input, struct buffer *out);
 
-    /* The rest is for input_read_text. */
+    bool is_text_file;               /* or stdin, if its name is "-" */
     const struct cli_option *option; /* that names the file; NULL for the first operand */
-    bool hides_path;                 /* since a mistake may put a secret there */
+    bool hides_path;                 /* in errors, since a mistake may put a secret there */
+
+    /* For any other: reads it from this machine, or sets the call's error. It may be NULL. */
+    bool (*read_here)(struct call *call, struct buffer *out);
 };
 
 #define INPUTS(...) ((const struct input *const[]){__VA_ARGS__, NULL})
-
-/* A `read_here` for a text file, or for stdin if its name is "-". */
-MUST_CHECK bool input_read_text(struct call *call, const struct input *input, struct buffer *out);
 
 /* `*out` holds nothing yet. It gets the input's limit as its cap, and is to be released. */
 MUST_CHECK bool input_get(struct call *call, const struct input *input, struct buffer *out);

@@ -87,7 +87,7 @@ static bool print_text(struct verify_report *report, const struct audit_totals *
 }
 
 static const struct input checkpoints_input = {"checkpoints", AUDIT_CHECKPOINTS_SIZE_MAX,
-                                               input_read_text, .option = &checkpoint_option};
+                                               .is_text_file = true, .option = &checkpoint_option};
 
 static bool read_checkpoints(struct call *call, struct audit_checkpoints *checkpoints)
 {

@@ -293,7 +293,7 @@ static bool print_outcome(struct call *call, const struct admin_result *result,
            (!replay->before || print_replay(replay, &call->error));
 }
 
-static const struct input file_input = {"file", POLICY_FILE_MAX, .read_here = input_read_text};
+static const struct input file_input = {"file", POLICY_FILE_MAX, .is_text_file = true};
 
 static cJSON *read_document(struct call *call)
 {

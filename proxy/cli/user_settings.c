@@ -57,9 +57,9 @@ static bool append_needed(struct call *call, struct variables all, struct buffer
     return true;
 }
 
-static bool read_environment(struct call *call, const struct input *input, struct buffer *out)
+static bool read_environment(struct call *call, struct buffer *out)
 {
-    SCOPED(buffer_release) struct buffer whole = BUFFER_UP_TO(input->limit);
+    SCOPED(buffer_release) struct buffer whole = BUFFER_UP_TO(SETTINGS_MAX);
     for (char *const *variable = environ; *variable; variable++)
         append_item(call->is_client ? &whole : out, *variable);
     SCOPED(variables_release) struct variables all = {0};
@@ -74,9 +74,8 @@ const struct input environment_input = {"environment", SETTINGS_MAX, .read_here 
 const struct cli_option registry_option = {"registry-of", "TOOL",
                                            .help = "Allow fetching by " REGISTRY_TOOLS};
 
-static bool read_registries(struct call *call, const struct input *input, struct buffer *out)
+static bool read_registries(struct call *call, struct buffer *out)
 {
-    (void)input;
     const char *name = call_value(call, &registry_option);
     const struct registry_tool *tool = name ? registry_tool(name) : NULL;
     SCOPED(text_list_clear) struct text_list origins = {0};

@@ -182,9 +182,8 @@ static bool read_source(struct call *call, struct buffer *input)
     return file_read(fd, path, input, &call->error);
 }
 
-static bool read_value(struct call *call, const struct input *input, struct buffer *out)
+static bool read_value(struct call *call, struct buffer *out)
 {
-    (void)input;
     if (!read_source(call, out))
         return false;
     if (!out->failed)

@@ -109,13 +109,14 @@ def test_inherited_secrets_become_placeholders(user, secret):
         "EMPTY": "",
         "ALL_PROXY": "socks5://localhost:1",
         "SSH_AUTH_SOCK": "/nowhere",
+        "COATCHECK_TOKEN": "an operator's",
     }
     inside = variables(user, env=given)
     assert inside["WHOLE"] == secret.placeholder
     assert inside["PART"] == f"postgres://u:{secret.placeholder}@db/"
     assert inside["ENCODED"] != given["ENCODED"]
     assert (inside["PLAIN"], inside["EMPTY"]) == (given["PLAIN"], "")
-    assert not {"ALL_PROXY", "SSH_AUTH_SOCK", "COATCHECK_HOME"} & set(inside)
+    assert not {"ALL_PROXY", "SSH_AUTH_SOCK", "COATCHECK_HOME", "COATCHECK_TOKEN"} & set(inside)
     shown = user("run", "printf", "[%s]", f"Bearer {secret.value}", "", "--help").stdout
     assert shown == f"[Bearer {secret.placeholder}][][--help]"
 

@@ -59,6 +59,33 @@ HEADER_USERS = {
     "tokenizer/secret_private.h": ["tokenizer/"],
     "tokenizer/crypto/encrypt.h": ["tokenizer/", "proxy/store/"],
 }
+# A server runs these folders' code on an operator's arguments, which must never lead it to a file
+# or a variable of its own. There, such things are read only for input_get in proxy/cli/input.h, by
+# commands that no server runs, and at fixed places in the home.
+SERVED = ["proxy/preset", "proxy/admin", "proxy/api", "proxy/cli"]
+INPUT_READERS = ["proxy/cli/input.", "proxy/cli/value.c", "proxy/cli/user_settings.c"]
+# Of ca.c, it is `ca import` that reads files.
+NEVER_SERVED = (
+    "backup ca connect console_options doctor enrol env main remote run scan seal serve"
+    " server_options"
+)
+FILE_READERS = [
+    *(f"{layer}/" for layer in LAYERS if layer not in SERVED),
+    *INPUT_READERS,
+    *(f"proxy/cli/{name}.c" for name in NEVER_SERVED.split()),
+    "proxy/cli/secret_sync.c",  # A server gets its rounds, and starts no command.
+    "proxy/cli/command.c",  # The options' variables, of which a server has none.
+    "proxy/cli/served.c",
+    "proxy/preset/preset.c",
+    "proxy/preset/probe.",
+    "proxy/preset/registry.",
+    "proxy/admin/authority.c",
+    "proxy/admin/ephemeral_agent.c",
+]
+FILE_READING = (
+    "open openat fopen opendir getenv environ stdin STDIN_FILENO"
+    " file_read text_file_read pem_file_load pem_file_read key_file_read probe_run registry_find"
+)
 # And only these may use these names.
 NAME_USERS = {
     # The bytes of a secret.
@@ -76,6 +103,10 @@ NAME_USERS = {
     "master_key": ["tokenizer/crypto/", "proxy/store/"],
     "STORE_KEYS": ["proxy/store/"],
     "home_load_audit_key": ["proxy/store/", "proxy/audit/files/"],
+    # What a command reads, and whose command it is.
+    **dict.fromkeys(FILE_READING.split(), FILE_READERS),
+    "read_here": INPUT_READERS,
+    "actor_of_process": ["proxy/admin/", "proxy/node/", "proxy/run/", "proxy/cli/command.c"],
 }
 
 BANNED = {
@@ -129,8 +160,10 @@ def banned_calls(code: str) -> Iterator[Fault]:
 
 def wrong_names(path: str, code: str) -> Iterator[Fault]:
     for name in NAME.finditer(code):
-        if not path.startswith(tuple(NAME_USERS[name[1]])):
-            yield line_of(name), f"only {', '.join(NAME_USERS[name[1]])} may use {name[1]}"
+        users = NAME_USERS[name[1]]
+        if not path.startswith(tuple(users)):
+            who = "the FILE_READERS" if users is FILE_READERS else ", ".join(users)
+            yield line_of(name), f"only {who} may use {name[1]}"
 
 
 def wrong_includes(path: str, text: str) -> Iterator[Fault]:
