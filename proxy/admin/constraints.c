@@ -113,6 +113,12 @@ static bool check_grants(struct batch *batch, const struct batch_entry *holder)
     return !items.failed || batch_lacks_memory(batch);
 }
 
+/* One that has expired has given its addresses up, and is checked again if it is renewed. */
+static bool holds_addresses(const struct batch *batch, const struct agent_record *agent)
+{
+    return agent->keyless && !record_is_expired(agent->expires_ms, batch->now_ms);
+}
+
 /* An address must identify one keyless agent at most. */
 struct keyless_range {
     struct cidr cidr;
@@ -153,7 +159,8 @@ static bool check_against_stored_ranges(struct batch *batch, const struct keyles
         return batch_fail(batch, ADMIN_UNAVAILABLE);
     for (size_t i = 0; i < near.count; i++) {
         const struct agent_record *agent = &near.items[i];
-        if (!agent->keyless || is_superseded(batch, &agent_record_type, &agent->record))
+        if (!holds_addresses(batch, agent) ||
+            is_superseded(batch, &agent_record_type, &agent->record))
             continue;
         for (size_t k = 0; k < agent->sources.count; k++) {
             struct keyless_range other = {0};
@@ -172,7 +179,7 @@ static bool check_addresses(struct batch *batch)
     SCOPED(buffer_release) struct buffer items = BUFFER_UP_TO(STORE_SIZE_MAX);
     for (const struct batch_entry *entry = batch->first; entry; entry = entry->next) {
         const struct agent_record *agent = (const struct agent_record *)entry->after;
-        if (!is_pending(entry, &agent_record_type) || !agent->keyless)
+        if (!is_pending(entry, &agent_record_type) || !holds_addresses(batch, agent))
             continue;
         for (size_t i = 0; i < agent->sources.count; i++) {
             struct keyless_range range = {.entry = entry};

@@ -63,12 +63,16 @@ def test_another_agent_is_not_slowed(cli, secret, agent, nginx, serve):
     print("\n| The other agent | Median, µs | 99th percentile, µs | Seconds |")
     usual, ratios = quiet(), []
     for _ in range(ROUNDS):
-        busy = measure(f"Beside {AGENTS:,} agents", lambda: issue_agents(issuer, proxy, AGENTS, URL))
+        busy = measure(
+            f"Beside {AGENTS:,} agents", lambda: issue_agents(issuer, proxy, AGENTS, URL)
+        )
         before, usual = usual, quiet()
         ratios.append(2 * busy / (before + usual))
     print("Ratios of the 99th percentile:", ", ".join(f"{ratio:.2f}" for ratio in ratios))
 
-    calls = [r for r in cli.records("--secret", secret.name, status=200) if r["agent"] != agent.name]
+    calls = [
+        r for r in cli.records("--secret", secret.name, status=200) if r["agent"] != agent.name
+    ]
     assert len(calls) == ROUNDS * AGENTS
     assert [listed["name"] for listed in cli.json("agent", "list")] == [agent.name]
     assert statistics.median(ratios) <= RATIO_MAX

@@ -46,11 +46,27 @@ static bool is_key_of(const struct agent *agent, struct slice offered)
     return false;
 }
 
+/*
+ * With no live agent at the address, an expired one is named, so that it is refused as such, and
+ * does not pass for the bearer of a sealed secret.
+ */
+static const struct agent *find_keyless(const struct snapshot *snapshot, const struct ip *source,
+                                        int64_t now_ms)
+{
+    const struct agent *live = snapshot_keyless_agent(snapshot, (struct source){source, now_ms});
+    const struct agent *any =
+        live ? live : snapshot_agent_from(snapshot, (struct source){source, 0}, NULL);
+    return live || (any && any->record->keyless &&
+                    record_is_expired(any->record->expires_ms, now_ms))
+               ? any
+               : NULL;
+}
+
 struct identity identify(const struct snapshot *snapshot, struct slice authorization,
                          const struct ip *source, int64_t now_ms)
 {
     const struct agent *keyless =
-        authorization.data ? NULL : snapshot_keyless_agent(snapshot, source);
+        authorization.data ? NULL : find_keyless(snapshot, source, now_ms);
     if (keyless)
         return admit(keyless, source, now_ms);
     if (!authorization.data)
@@ -89,15 +105,11 @@ static bool is_known_by(const struct agent *agent, const struct ip *source)
     return agent->record->keyless || is_sole_address;
 }
 
-struct identity identify_without_key(const struct snapshot *snapshot, const char *listener_agent,
-                                     const struct ip *source, int64_t now_ms)
+static struct identity identify_by_address(const struct snapshot *snapshot, struct source source,
+                                           int64_t now_ms)
 {
-    if (listener_agent) {
-        const struct agent *agent = snapshot_agent(snapshot, slice_of(listener_agent));
-        return agent ? admit(agent, NULL, now_ms) : unknown_source("the agent was removed");
-    }
     const struct agent *found = snapshot_agent_from(snapshot, source, NULL);
-    bool is_known = found && is_known_by(found, source);
+    bool is_known = found && is_known_by(found, source.ip);
     const struct agent *issued = is_known ? NULL : snapshot_issued_agent_at(snapshot, source, NULL);
     if (!found && !issued)
         return unknown_source("the address is in no agent's --from");
@@ -107,7 +119,22 @@ struct identity identify_without_key(const struct snapshot *snapshot, const char
     if (!is_known && !issued)
         return unknown_source(
             "a range stands in for no key: give --from one address, or --keyless");
-    return admit(issued ? issued : found, source, now_ms);
+    return admit(issued ? issued : found, source.ip, now_ms);
+}
+
+struct identity identify_without_key(const struct snapshot *snapshot, const char *listener_agent,
+                                     const struct ip *source, int64_t now_ms)
+{
+    if (listener_agent) {
+        const struct agent *agent = snapshot_agent(snapshot, slice_of(listener_agent));
+        return agent ? admit(agent, NULL, now_ms) : unknown_source("the agent was removed");
+    }
+    const struct identity live =
+        identify_by_address(snapshot, (struct source){source, now_ms}, now_ms);
+    if (live.agent)
+        return live;
+    const struct identity any = identify_by_address(snapshot, (struct source){source, 0}, now_ms);
+    return any.reason == REASON_AGENT_EXPIRED ? any : live;
 }
 
 static struct agent bearer = {
@@ -119,7 +146,7 @@ static struct agent bearer = {
 struct identity identify_bearer(const struct snapshot *snapshot, const struct ip *source,
                                 int64_t now_ms)
 {
-    const struct agent *agent = snapshot_keyless_agent(snapshot, source);
+    const struct agent *agent = find_keyless(snapshot, source, now_ms);
     return admit(agent ? agent : &bearer, source, now_ms);
 }
 

@@ -292,38 +292,39 @@ bool snapshot_has_header_slot(const struct snapshot *snapshot, struct slice name
 }
 
 static const struct agent *find_by_source(const struct snapshot *snapshot, struct slice scope,
-                                          const struct ip *ip, const struct agent *but)
+                                          struct source source, const struct agent *but)
 {
     const struct index *index = &snapshot->indexes[AGENTS_BY_SOURCE];
     for (unsigned bits = CIDR_BITS + 1; index->root && bits--;) {
         if (!snapshot->range_lengths[bits])
             continue;
-        const struct cidr range = cidr_widen(ip, bits);
+        const struct cidr range = cidr_widen(source.ip, bits);
         const struct slice key = {(const char *)&range, sizeof range};
         INDEX_FOREACH (found, index, scope, key) {
-            if (found->value != but)
-                return found->value;
+            const struct agent *agent = found->value;
+            if (agent != but && !record_is_expired(agent->record->expires_ms, source.now_ms))
+                return agent;
         }
     }
     return NULL;
 }
 
 /* No change lets two of them share an address. Should they all the same, it names neither. */
-const struct agent *snapshot_keyless_agent(const struct snapshot *snapshot, const struct ip *ip)
+const struct agent *snapshot_keyless_agent(const struct snapshot *snapshot, struct source source)
 {
-    const struct agent *agent = find_by_source(snapshot, SCOPE_KEYLESS, ip, NULL);
-    return agent && !find_by_source(snapshot, SCOPE_KEYLESS, ip, agent) ? agent : NULL;
+    const struct agent *agent = find_by_source(snapshot, SCOPE_KEYLESS, source, NULL);
+    return agent && !find_by_source(snapshot, SCOPE_KEYLESS, source, agent) ? agent : NULL;
 }
 
-const struct agent *snapshot_agent_from(const struct snapshot *snapshot, const struct ip *ip,
+const struct agent *snapshot_agent_from(const struct snapshot *snapshot, struct source source,
                                         const struct agent *but)
 {
-    const struct agent *keyless = find_by_source(snapshot, SCOPE_KEYLESS, ip, but);
-    return keyless ? keyless : find_by_source(snapshot, NO_SCOPE, ip, but);
+    const struct agent *keyless = find_by_source(snapshot, SCOPE_KEYLESS, source, but);
+    return keyless ? keyless : find_by_source(snapshot, NO_SCOPE, source, but);
 }
 
-const struct agent *snapshot_issued_agent_at(const struct snapshot *snapshot, const struct ip *ip,
+const struct agent *snapshot_issued_agent_at(const struct snapshot *snapshot, struct source source,
                                              const struct agent *but)
 {
-    return find_by_source(snapshot, SCOPE_ISSUED, ip, but);
+    return find_by_source(snapshot, SCOPE_ISSUED, source, but);
 }

@@ -103,14 +103,20 @@ enum snapshot_feature {
 
 bool snapshot_has(const struct snapshot *snapshot, enum snapshot_feature feature);
 
+/* An address at some time. An agent that has expired by then has given its addresses up. */
+struct source {
+    const struct ip *ip;
+    int64_t now_ms; /* 0 to find the expired ones too */
+};
+
 /* The keyless agent at that address, or NULL. */
-const struct agent *snapshot_keyless_agent(const struct snapshot *snapshot, const struct ip *ip);
+const struct agent *snapshot_keyless_agent(const struct snapshot *snapshot, struct source source);
 /*
  * An agent, other than `but`, whose --from holds the address; or NULL. A keyless one comes first,
  * and then the narrowest range. No issued or enrolled agent that has a key is among them.
  */
-const struct agent *snapshot_agent_from(const struct snapshot *snapshot, const struct ip *ip,
+const struct agent *snapshot_agent_from(const struct snapshot *snapshot, struct source source,
                                         const struct agent *but);
 /* Likewise an issued one whose --from names that very address. */
-const struct agent *snapshot_issued_agent_at(const struct snapshot *snapshot, const struct ip *ip,
+const struct agent *snapshot_issued_agent_at(const struct snapshot *snapshot, struct source source,
                                              const struct agent *but);

@@ -21,7 +21,7 @@ class Api:
         return cls(cli, cli("operator", "add", name, "--role", role, *options).stdout.strip())
 
     def request(self, method, path, body=None, headers=None):
-        """`path` follows /v1/, unless it has a slash first. A body that is not bytes goes as JSON."""
+        """`path` follows /v1/, unless it begins with a slash. A body is bytes, or goes as JSON."""
         fields = {"Authorization": f"Bearer {self.token}"} if self.token else {}
         content = {}
         if body is not None:

@@ -150,10 +150,10 @@ static void describe(const struct snapshot *snapshot, size_t value_count, struct
 
         struct ip ip;
         assert_true(ip_parse(slice_of(name_of("10.0.0.", i)), &ip));
-        const struct agent *keyless = snapshot_keyless_agent(snapshot, &ip);
-        const struct agent *any = snapshot_agent_from(snapshot, &ip, NULL);
+        const struct agent *keyless = snapshot_keyless_agent(snapshot, (struct source){&ip, 0});
+        const struct agent *any = snapshot_agent_from(snapshot, (struct source){&ip, 0}, NULL);
         buffer_printf(text, " %s %d %d", keyless ? agent_name(keyless) : "-", any != NULL,
-                      snapshot_agent_from(snapshot, &ip, any) != NULL);
+                      snapshot_agent_from(snapshot, (struct source){&ip, 0}, any) != NULL);
     }
     buffer_printf(text, "\n%d ", snapshot_has_header_slot(snapshot, SLICE("x-own")));
     const struct scan_rules rules = guarded_in_records(snapshot);
