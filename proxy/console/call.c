@@ -61,6 +61,24 @@ static void note_progress(struct console_conn *conn, size_t size)
         start_stride(conn);
 }
 
+/* What the requests that are under way with one token take up. */
+struct token_load {
+    size_t calls, held;
+};
+
+static struct token_load load_of_token(const struct console_conn *conn)
+{
+    struct token_load load = {0};
+    const struct console_conn *other;
+    TAILQ_FOREACH (other, &conn->console->conns, link) {
+        if (other->query && other->token_tag == conn->token_tag) {
+            load.calls++;
+            load.held += other->held;
+        }
+    }
+    return load;
+}
+
 /* Asking keyd. */
 
 static uint64_t *find_known(struct console *console, uint64_t tag)
@@ -129,15 +147,6 @@ static enum console_phase ask_keyd(struct console_conn *conn, enum console_phase
 
 /* The body of the request. */
 
-static size_t held_for_token(const struct console_conn *conn)
-{
-    size_t held = 0;
-    const struct console_conn *other;
-    TAILQ_FOREACH (other, &conn->console->conns, link)
-        held += other->token_tag == conn->token_tag ? other->held : 0;
-    return held;
-}
-
 static enum console_phase read_body(struct console_conn *conn)
 {
     struct buffer *body = &conn->query->console.body;
@@ -155,7 +164,7 @@ static enum console_phase read_body(struct console_conn *conn)
         error_set(&detail, "the body is over %zu KiB", body->limit / 1024);
         return refuse_body(conn, PROBLEM_TOO_LARGE, detail.text);
     }
-    if (conn->held > SMALL_BODY_MAX && held_for_token(conn) > HELD_PER_TOKEN_MAX)
+    if (conn->held > SMALL_BODY_MAX && load_of_token(conn).held > HELD_PER_TOKEN_MAX)
         return refuse_body(conn, PROBLEM_UNAVAILABLE,
                            "too many large bodies are on their way with this token");
     if (event.kind == CHANNEL_FAILED && event.fault != FAULT_GONE)
@@ -269,6 +278,11 @@ enum console_phase console_call_begin(struct console_conn *conn, struct channel 
         return CONSOLE_CLOSED;
     conn->route = api_route_find(request->method, slice_of(conn->query->console.path));
     conn->token_tag = console_token_tag(request);
+    /* Such connections are never evicted, so one operator could otherwise take them all. */
+    if (find_known(conn->console, conn->token_tag) &&
+        load_of_token(conn).calls > conn->console->conns_max / 2)
+        return refuse_body(conn, PROBLEM_RATE_LIMITED,
+                           "too many requests are under way with this token");
     if (!has_small_body(request))
         return ask_keyd(conn, CONSOLE_ADMITTING);
     start_stride(conn);

@@ -84,7 +84,6 @@ static enum console_phase await_request(struct console_conn *conn)
         return CONSOLE_IDLE;
     if (event.kind == CHANNEL_FAILED && event.fault == FAULT_UNANSWERED)
         return CONSOLE_CLOSING;
-    conn->active_ms = clock_steady_ms();
     task_wake_after(&conn->deadline, timeout_ms[CONSOLE_IDLE]);
     return console_call_begin(conn, channel, event);
 }
@@ -121,7 +120,7 @@ static enum console_phase next_phase(struct console_conn *conn)
 static void enter(struct console_conn *conn, enum console_phase phase)
 {
     conn->phase = phase;
-    if (phase == CONSOLE_IDLE)
+    if (conn->is_known)
         conn->active_ms = clock_steady_ms();
     if (phase == CONSOLE_CLOSED) {
         console_conn_free(conn);
@@ -161,7 +160,8 @@ void console_conn_start(struct console *console, int fd, const struct ip *peer)
         close(fd);
         return;
     }
-    *conn = (struct console_conn){console, *peer, .active_ms = clock_steady_ms()};
+    const int64_t now_ms = clock_steady_ms();
+    *conn = (struct console_conn){console, *peer, .opened_ms = now_ms, .active_ms = now_ms};
     task_init(&conn->task, console->loop, run);
     task_init(&conn->deadline, console->loop, on_deadline);
     conn->task.party = ip_source(peer);

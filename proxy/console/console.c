@@ -9,7 +9,7 @@
 #include "proxy/ipc/peer.h"
 
 enum {
-    CONNS_MAX = 1024,
+    CONNS_MAX = 2048,
     ACCEPTS_PER_TURN = 64,
     FULL_PAUSE_MS = 20,
     /* No connection is evicted before it has had so long to send a request. */
@@ -51,7 +51,7 @@ static struct console_conn *choose_to_evict(const struct console *console)
             most = crowd;
         }
     }
-    return chosen && clock_steady_ms() - chosen->active_ms >= GRACE_MS ? chosen : NULL;
+    return chosen && clock_steady_ms() - chosen->opened_ms >= GRACE_MS ? chosen : NULL;
 }
 
 /* With no room, new clients wait in the listener's queue. */

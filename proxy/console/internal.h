@@ -34,8 +34,8 @@ struct console_conn {
     enum console_phase phase;
     uint64_t awaited_stamp; /* see console_certificate_is_current */
     bool has_tls;
-    bool is_known; /* keyd accepted the token of its last request */
-    int64_t active_ms;
+    bool is_known;                /* keyd accepted the token of its last request */
+    int64_t opened_ms, active_ms; /* A stranger's requests do not move the second. */
 
     /* While a request is being answered. */
     struct channel *channel;

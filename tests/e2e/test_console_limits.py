@@ -155,11 +155,20 @@ def test_a_crowd_cannot_keep_an_operator_out(cli, serve):
             assert survivor.read_response().status == 200
 
     # Those for which there is no room wait, and none that waits for keyd is closed.
+    tokens = [console.bearer, *(bearer_of(cli, name, "auditor") for name in "ab")]
+    assert {console.request("GET", "/v1/whoami", token).status for token in tokens} == {200}
     with contextlib.ExitStack() as stack:
-        with stopped(proxy.pid_of("keyd")), stopped(proxy.pid_of("console")):
-            crowd = [stack.enter_context(console.dial()) for _ in range(400)]
-            for wire in crowd:
-                wire.send(whoami)
+
+        def ask(token):
+            wire = stack.enter_context(console.dial())
+            wire.send(request("GET", "/v1/whoami", "localhost", token))
+            return wire
+
+        with stopped(proxy.pid_of("keyd")):
+            crowd = [ask(tokens[0]) for _ in range(64)]
+            assert console.request("GET", "/healthz").status == 200
+            assert problem_of(ask(tokens[0]).read_response()) == (429, "rate_limited")
+            crowd += [ask(token) for token in 60 * tokens[1:]]
         assert {wire.read_response().status for wire in crowd} == {200}
 
 
