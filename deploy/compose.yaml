@@ -10,6 +10,9 @@ services:
     read_only: true
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
+    # For the API, with TLS under coatcheck's CA. Agents can connect to it too, but have no token.
+    # environment: {COATCHECK_CONSOLE: "0.0.0.0:8879"}
+    # ports: ["127.0.0.1:8879:8879"]
     networks: [inside, outside]
     volumes:
       - home:/var/lib/coatcheck

@@ -26,13 +26,18 @@ spec:
       containers:
         - name: coatcheck
           image: coatcheck:0.1.0
-          args: [serve, --listen, "0.0.0.0:8877"]
+          args: [serve, --listen, "0.0.0.0:8877", --console, "0.0.0.0:8879"]
           env:
             - {name: COATCHECK_HOME, value: /var/lib/coatcheck/home}
+            - name: NAMESPACE
+              valueFrom: {fieldRef: {fieldPath: metadata.namespace}}
+            - name: COATCHECK_CONSOLE_HOST
+              value: coatcheck,coatcheck.$(NAMESPACE).svc,coatcheck.$(NAMESPACE).svc.cluster.local
           ports:
             - {name: proxy, containerPort: 8877}
+            - {name: api, containerPort: 8879}
           readinessProbe:
-            tcpSocket: {port: proxy}
+            httpGet: {path: /healthz, port: api, scheme: HTTPS}
           resources:
             requests: {cpu: 100m, memory: 64Mi}
             limits: {memory: 1Gi}
@@ -61,6 +66,7 @@ spec:
   selector: {coatcheck/role: proxy}
   ports:
     - {name: proxy, port: 8877, targetPort: proxy}
+    - {name: api, port: 8879, targetPort: api}
 ---
 # Not even DNS: the cluster's resolver would carry data out. Agents use the Service's address.
 apiVersion: networking.k8s.io/v1
@@ -92,3 +98,9 @@ spec:
             matchLabels: {coatcheck/role: agent}
       ports:
         - {protocol: TCP, port: 8877}
+    # The API is for orchestrators, and never for agents.
+    - from:
+        - podSelector:
+            matchLabels: {coatcheck/role: operator}
+      ports:
+        - {protocol: TCP, port: 8879}
