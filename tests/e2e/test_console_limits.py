@@ -3,10 +3,11 @@
 import contextlib
 import json
 import resource
+import select
 
 import pytest
 
-from support import wait_for
+from support import PATIENCE, wait_for
 from support.api import Api
 from support.clock import Clock
 from support.console import Console
@@ -96,6 +97,22 @@ def test_bodies_up_to_the_limit_are_taken_in_any_framing(cli, console, admin):
         wire.send(chunk(AGENT) + b"nonsense\r\n")
         assert problem_of(wire.read_response()) == (400, "invalid")
     assert {agent["name"] for agent in cli.json("agent", "list")} == {"sized", "chunked", "invited"}
+
+
+def test_one_token_has_only_so_much_under_way(console, admin):
+    length = 24 * 1024 * 1024
+    body = json.dumps({"command": "agent list"}).ljust(length).encode()
+    whole = request("POST", "/v1/commands", "localhost", admin, body=body)
+    with console.dial() as first, console.dial() as second, console.dial() as third:
+        for wire in (first, second, third):
+            wire.send(memoryview(whole)[:-1])
+        (refused,), _, _ = select.select([first.socket, second.socket, third.socket], [], [], PATIENCE)
+        refused, taken, _ = sorted((first, second, third), key=lambda w: w.socket is not refused)
+        answer = refused.read_response()
+        assert (problem_of(answer), answer["Retry-After"]) == ((503, "unavailable"), "1")
+        taken.send(b" ")
+        answer = taken.read_response()
+        assert (answer.status, answer["Transfer-Encoding"]) == (200, "chunked")
 
 
 def test_repeated_fields_pipelining_and_head(console, admin):

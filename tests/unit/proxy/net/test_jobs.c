@@ -109,6 +109,20 @@ static void a_full_queue_refuses_only_its_asker_and_is_run_before_the_end(void *
     assert_int_equal(bench.released, JOBS_PER_ASKER_MAX + 3);
 }
 
+static void a_withdrawn_job_runs_only_if_it_had_begun(void **state)
+{
+    (void)state;
+    struct job *first = start("|", &bench.gate);
+    struct job *second = start("a", &bench.gate);
+    assert_true(start_and_leave("b", &bench.gate));
+    job_withdraw(&first);
+    job_withdraw(&second);
+    sem_post(&bench.gate);
+    job_runner_free(&bench.runner);
+    assert_string_equal(buffer_string(&bench.order), "|b");
+    assert_int_equal(bench.released, 3);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -116,6 +130,8 @@ int main(void)
                                         tear_down),
         cmocka_unit_test_setup_teardown(
             a_full_queue_refuses_only_its_asker_and_is_run_before_the_end, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_withdrawn_job_runs_only_if_it_had_begun, set_up,
+                                        tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
