@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from seeds import (
     answers,
+    api,
     bodies,
     keyd,
     model_requests,
@@ -42,6 +43,7 @@ FAMILIES = {
     "sealed": Family(sealed.sealed, sealed.WORDS),
     "oidc": Family(oidc.oidc, oidc.WORDS),
     "console": Family(texts.console, texts.CONSOLE_WORDS),
+    "api": Family(api.api, api.WORDS),
     "keyd": Family(keyd.keyd, keyd.WORDS),
     "model_answer": Family(answers.answers, answers.WORDS),
 }

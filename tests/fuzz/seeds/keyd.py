@@ -27,6 +27,11 @@ def step(channel, kind, *fields):
     return bytes([channel]) + field((KINDS.index(kind), *fields))
 
 
+def query(method, path, parameters, token, body=b""):
+    head = step(CONSOLE, "CONSOLE_QUERY", method, path, parameters, token, None, None, None)
+    return head + bytes(16) + field((False, False, len(body), body))
+
+
 def uid(name):
     """The same as scratch_fix_uid in support/scratch_home.c."""
     return bait(name)[:16].hex()
@@ -51,6 +56,7 @@ def forged_token():
 def sessions():
     head = (5, "a" * 64)
     yield [step(SIGN, "LEAF", "api.test"), step(SIGN, "LEAF", "::1"), step(SIGN, "CA_PEM")]
+    yield [step(SIGN, "LEAF", "ops.test"), step(SIGN, "LISTENER_LEAF", "127.0.0.1")]
     yield [
         step(SIGN, "HELLO"),
         step(LOG, "LOG_OPEN"),
@@ -86,7 +92,7 @@ def sessions():
         step(STATE, "APPROVAL_POST", json.dumps(shown).encode(), b"body", shown["host"]),
         step(STATE, "APPROVAL_LOOK", shown["id"]),
         step(STATE, "APPROVAL_TIDY"),
-        step(CONSOLE, "CONSOLE_QUERY", "/metrics", "", "") + bytes(16),
+        query("GET", "/metrics", "", ""),
     ]
     yield [step(ENROL, "ENROL", forged_token(), "https://proxy.test:8878") + bytes(16)]
     refresh = secret(bait("refresh")), secret(bait("root"))
@@ -96,7 +102,9 @@ def sessions():
         yield [*begin, step(STATE, "RENEWAL_END", ending)]
     yield [
         step(CONSOLE, "CONSOLE_HELLO"),
-        step(CONSOLE, "CONSOLE_QUERY", "/api/records", "limit=1", "a" * 64) + bytes(16),
+        step(CONSOLE, "CONSOLE_CERTIFICATE") + bytes(40),
+        query("GET", "/v1/log", "limit=1", "a" * 64),
+        query("POST", "/v1/agents", "", "a" * 64, b'{"name":"new"}'),
     ]
 
 

@@ -23,7 +23,7 @@ FILE_WORDS += [b'"%b":"a",' % key for key in b"kind agent rate captured_for prev
 FILE_WORDS += [b'"%b":1,' % key for key in b"expires uses issued".split()]
 FILE_WORDS += [b'"%b":true,' % key for key in b"private tunnel keyless guard_only".split()]
 
-CONSOLE_WORDS = [*JSON_WORDS, *b"&since= &until= &step= &limit= &status= &id= %00 %2b".split()]
+CONSOLE_WORDS = [*JSON_WORDS, *b"&since= &until= &step= &limit= &status= &after= %00 %2b".split()]
 
 
 def dumps(**members):
@@ -203,13 +203,6 @@ def log_lines():
 
 
 def console():
-    token = bait("console") * 2
-    fields = b"Host: localhost\r\nOrigin: http://localhost\r\nAuthorization: Bearer " + token
-    pages = b"""/healthz /metrics /app.js /api/records?limit=5&host=a.test /api/usage?until=1d
-        /api/traffic?since=1h&step=1m /api/chain /api/approvals /api/approval?id=a"""
-    for target in [*pages.split(), b"/?token=" + token]:
-        yield b"qGET %b HTTP/1.1\r\n%b\r\n\r\n" % (target, fields)
-    yield b"qPOST /api/approval/allow?id=a&for=1h HTTP/1.1\r\n%b\r\n\r\n" % fields
     log = b"".join(line + b"\n" for line in log_lines())
     for query in (b"", b"limit=1", b"since=2026-01-31&step=1h&until=2026-02-01"):
         yield b"l%b\n%b" % (query, log)
