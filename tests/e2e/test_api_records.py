@@ -6,6 +6,7 @@ import pytest
 
 from support import made_up_secret, wait_for
 from support.api import Api
+from support.oidc import OidcIssuer
 from support.wire import response
 
 IDENTITY = {"issuer": "https://ci.test", "audience": "coatcheck", "claims": ["sub=repo:a/b:*"]}
@@ -56,6 +57,15 @@ def test_each_type_is_added_read_sent_back_changed_and_removed(cli, api, witness
             assert api(method, path, status=404)["code"] == "not_found"
     changes = [r["action"] for r in cli.records(kind="change", actor="root")]
     assert changes == ["add", "edit", "edit"] * 6 + ["remove"] * 6
+
+
+def test_a_key_set_may_be_an_object_and_a_patch_may_have_its_own_media_type(cli, api):
+    keys = json.loads(OidcIssuer(url="https://ci.test").write_jwks(cli.folder / "k").read_text())
+    made = api("POST", "identities", {"name": "i", "jwks": keys, **IDENTITY})
+    assert json.loads(made["jwks"])["keys"][0]["x"] == keys["keys"][0]["x"]
+    headers = {"Content-Type": "application/merge-patch+json"}
+    api("PATCH", "identities/i", {"jwks": {"keys": []}}, headers, 400)
+    assert "jwks" not in api("PATCH", "identities/i", {"jwks": None}, headers)
 
 
 def test_lists_are_paged_by_name(api):

@@ -242,6 +242,6 @@ def test_doctor_finds_a_damaged_operator_and_removing_it_mends_the_store(cli):
     cli("operator", "add", "ann", "--role", "admin")
     with writing(cli.home) as store:
         store.flip_a_bit("operators", "ann")
-    assert "ann of the operators is damaged" in cli("doctor", status=1).stdout
+    assert re.search("store .* ann of the operators is damaged", cli("doctor", status=1).stdout)
     cli("operator", "rm", "ann")
     assert "every record opens" in cli("doctor", status=None).stdout
