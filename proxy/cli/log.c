@@ -233,6 +233,7 @@ static void add_run(struct buffer *row, const cJSON *record)
     add_enclosed(row, "  [preset ", record, "preset", ']');
     if (cJSON_IsNumber(cJSON_GetObjectItemCaseSensitive(record, "exit_status")))
         buffer_printf(row, "  [exit status %" PRIu64 "]", audit_json_number(record, "exit_status"));
+    add_enclosed(row, "  [by ", record, "actor", ']');
 }
 
 static void add_row(struct buffer *row, const cJSON *record)
