@@ -148,9 +148,8 @@ static void write_parameters(struct schema_writer *writer, const struct api_rout
 static void write_content(struct schema_writer *writer, const char *media_type,
                           const struct api_schema *schema, enum schema_use use)
 {
-    struct slice parameters = slice_of(media_type);
     char bare_type[WORDS_MAX];
-    (void)snprintf(bare_type, sizeof bare_type, "%.*s", SLICE_ARGS(slice_cut(&parameters, ';')));
+    (void)snprintf(bare_type, sizeof bare_type, "%.*s", (int)strcspn(media_type, ";"), media_type);
     json_open(writer->json, bare_type, '{');
     if (schema)
         schema_write_object(writer, schema, use);
@@ -258,7 +257,7 @@ static void write_problems(struct schema_writer *writer, const struct api_schema
             write_header(writer, "WWW-Authenticate", API_TEXT, "Bearer");
         if (problem == PROBLEM_METHOD_NOT_ALLOWED)
             write_header(writer, "Allow", API_TEXT, "The methods that the path takes");
-        if (problem == PROBLEM_RATE_LIMITED)
+        if (problem == PROBLEM_RATE_LIMITED || problem == PROBLEM_UNAVAILABLE)
             write_header(writer, "Retry-After", API_NUMBER, "How many seconds to wait");
         json_close(json, '}');
         json_open(json, "content", '{');

@@ -156,7 +156,7 @@ def test_the_document_is_valid_and_every_operation_keeps_to_it(cli, scene):
     for made in refusals:
         assert next(verdicts)["response"] == [], made
     for made in spoilt:
-        assert next(verdicts)["response"], made
+        assert next(verdicts)["response"], made["response"]["body"]
 
     ids = {key: operation["operationId"] for key, operation in operations.items()}
     assert len(set(ids.values())) == len(ids)

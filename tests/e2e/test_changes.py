@@ -38,7 +38,7 @@ def test_each_change_names_its_actor(cli, tmp_path):
     ):
         cli(*words.split())
     records = cli.records(kind="change")
-    assert len(records) == 12
+    assert len(records) == 13
     assert {record["actor"] for record in records} == {USER}
 
 
