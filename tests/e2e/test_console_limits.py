@@ -93,7 +93,9 @@ def test_bodies_up_to_the_limit_are_taken_in_any_framing(cli, console, admin):
         answer = console.request("POST", "/v1/agents", fields, **content)
         assert problem_of(answer) == (413, "too_large")
     with console.dial() as wire:
-        wire.send(request("POST", "/v1/agents", "localhost", admin | {"Transfer-Encoding": "chunked"}))
+        wire.send(
+            request("POST", "/v1/agents", "localhost", admin | {"Transfer-Encoding": "chunked"})
+        )
         wire.send(chunk(AGENT) + b"nonsense\r\n")
         assert problem_of(wire.read_response()) == (400, "invalid")
     assert {agent["name"] for agent in cli.json("agent", "list")} == {"sized", "chunked", "invited"}
@@ -106,7 +108,9 @@ def test_one_token_has_only_so_much_under_way(console, admin):
     with console.dial() as first, console.dial() as second, console.dial() as third:
         for wire in (first, second, third):
             wire.send(memoryview(whole)[:-1])
-        (refused,), _, _ = select.select([first.socket, second.socket, third.socket], [], [], PATIENCE)
+        (refused,), _, _ = select.select(
+            [first.socket, second.socket, third.socket], [], [], PATIENCE
+        )
         refused, taken, _ = sorted((first, second, third), key=lambda w: w.socket is not refused)
         answer = refused.read_response()
         assert (problem_of(answer), answer["Retry-After"]) == ((503, "unavailable"), "1")
@@ -157,7 +161,9 @@ def test_a_slow_body_is_given_up(cli, serve):
 
 def test_a_crowd_cannot_keep_an_operator_out(cli, serve):
     """With 256 descriptors, the console has room for 128 connections."""
-    proxy = serve(*CONSOLE, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256)))
+    proxy = serve(
+        *CONSOLE, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+    )
     console, stranger = Console(cli), Console(cli, source="127.0.0.9")
     whoami = request("GET", "/v1/whoami", "localhost", console.bearer)
     with contextlib.ExitStack() as stack:
@@ -221,7 +227,8 @@ def test_a_flood_is_refused_and_shuts_out_nobody_else(cli, console, admin):
 
 def test_operators_take_turns(cli, proxy, console, admin):
     """An approver's request overtakes those that an admin sent before it."""
-    assert [console.request("GET", "/v1/whoami", t).status for t in (admin, console.bearer)] == [200] * 2
+    for token in (admin, console.bearer):
+        assert console.request("GET", "/v1/whoami", token).status == 200
     with contextlib.ExitStack() as stack:
         wires = [stack.enter_context(console.dial()) for _ in range(20)]
         last = stack.enter_context(console.dial())

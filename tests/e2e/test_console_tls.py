@@ -208,7 +208,9 @@ def test_no_agent_is_shown_a_certificate_for_the_console(cli, serve, agent, orig
 
     own.stop()
     client = Client(earlier, agent)
-    wait_for(lambda: names_in(shown(shake_hands(client.connect("ops.test:1"), None))) == {"ops.test"})
+    wait_for(
+        lambda: names_in(shown(shake_hands(client.connect("ops.test:1"), None))) == {"ops.test"}
+    )
 
 
 def test_no_agent_reaches_it_through_any_server(cli, serve, agent, names, routes, make_origin):
@@ -218,17 +220,27 @@ def test_no_agent_reaches_it_through_any_server(cli, serve, agent, names, routes
     routes += ["routed.test:80:127.0.0.1:8879", "forwarded.test:80:ops.test:80"]
     closed = [f"{host}:8879" for host in ("127.0.0.1", "127.9.9.9", "0.0.0.0", ADDRESS)]
     closed += ["[::ffff:127.0.0.1]:8879", "localhost:8879", "alias.test:8879"]
-    closed += ["routed.test:80", "forwarded.test:80", f"ops.test:{neighbour.endpoint.split(':')[1]}"]
+    closed += [
+        "routed.test:80",
+        "forwarded.test:80",
+        f"ops.test:{neighbour.endpoint.split(':')[1]}",
+    ]
     for authority in [*closed, neighbour.endpoint]:
         cli("allow", f"http://{authority}", "--private")
     cli("allow", "127.0.0.2:8879", "--private", "--tunnel")
 
     parent = Parent(None)
-    proxies = [serve(), serve("--parent-proxy", parent.url), serve("--console", "0.0.0.0:8879", *NAMES)]
+    proxies = [
+        serve(),
+        serve("--parent-proxy", parent.url),
+        serve("--console", "0.0.0.0:8879", *NAMES),
+    ]
     for client in (Client(proxy, agent) for proxy in proxies):
         outcomes = {each: client.get(f"http://{each}/healthz").outcome for each in closed}
         assert outcomes == dict.fromkeys(closed, REFUSED)
-        tunnel = client.dial().ask("CONNECT", "127.0.0.2:8879", "127.0.0.2:8879", client.credentials)
+        tunnel = client.dial().ask(
+            "CONNECT", "127.0.0.2:8879", "127.0.0.2:8879", client.credentials
+        )
         assert tunnel.outcome == REFUSED
     parent.stop()
     assert parent.asked == []

@@ -23,7 +23,7 @@ BODIES = {
     "commands": {"command": "agent list", "arguments": ["--json"], "inputs": "stdin:YQ=="},
     "approvals/a/allow": {"for": "1h"},
 }
-TARGETS = """/ /healthz /app.js /v1/agents?limit=1&after=a /v1/agents/bot/env?proxy=a.test:1&format=sh
+TARGETS = """/ /healthz /app.js /v1/agents?limit=1&after=a /v1/agents/bot/env?proxy=a.test:1
     /v1/log?limit=5&host=a.test&status=2xx /v1/log/usage?until=1d
     /v1/log/traffic?since=1h&step=1m"""
 FIELDS = ["If-Match: *", 'If-None-Match: W/"a"', "Idempotency-Key: a", "Expect: 100-continue"]
