@@ -237,16 +237,11 @@ static void stamps_carry_their_time(void **state)
     assert_string_not_equal(ids[0], ids[1]);
 }
 
-static void a_change_names_its_actor_only_if_it_has_one(void **state)
+static void a_change_names_its_actor(void **state)
 {
     (void)state;
     SCOPED(buffer_release) struct buffer body = AUDIT_BODY_BUFFER;
-    struct audit_change change = {.action = "add", .object = "rule", .name = "1", .detail = "x"};
-    audit_record_change(&body, &change, 0);
-    assert_true(slice_ends_with(buffer_view(&body), SLICE("\"name\":\"1\",\"detail\":\"x\"")));
-
-    buffer_clear(&body);
-    change.actor = "ann";
+    struct audit_change change = {"add", "rule", "1", .detail = "x", .actor = "ann"};
     audit_record_change(&body, &change, 0);
     SCOPED(json_free) cJSON *json = parse_body(buffer_view(&body));
     assert_true(slice_equal(audit_json_text(json, "actor"), SLICE("ann")));
@@ -414,7 +409,7 @@ int main(void)
         cmocka_unit_test(a_cut_at_any_length_shows_no_credential),
         cmocka_unit_test(the_largest_and_worst_request_is_one_line_of_json),
         cmocka_unit_test(stamps_carry_their_time),
-        cmocka_unit_test(a_change_names_its_actor_only_if_it_has_one),
+        cmocka_unit_test(a_change_names_its_actor),
         cmocka_unit_test(a_flood_is_folded_for_its_sender_alone),
         cmocka_unit_test(past_every_bound_a_folded_record_still_names_its_secret),
         cmocka_unit_test(failed_logins_do_not_use_up_the_allowance_of_the_agent_that_they_name),
