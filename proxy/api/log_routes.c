@@ -11,6 +11,9 @@
 #include "proxy/base/text.h"
 
 enum {
+    /* A page ends early once it is so large, or once so much of the log has been read for it. */
+    PAGE_SIZE_FULL = 16 << 20,
+    PAGE_WORK_MAX = 32 << 20,
     USAGE_PAGE_USUAL = 200,
     PROBLEMS_MAX = 20,
 };
@@ -43,23 +46,49 @@ static void close_page(struct json_writer *json, const char *next)
     json_close(json, '}');
 }
 
-/* The newest records, oldest first. */
+/* The newest records by time, as the page shows them, or else those after a cursor. */
+static struct audit_reader *open_reader(struct api_call *call, size_t *limit)
+{
+    struct audit_query query = {.wants_cursors = true, .work_max = PAGE_WORK_MAX};
+    const char *after = query_form_value(&call->form, "after");
+    if (!read_filters(call, &query) || !api_read_limit(call, limit))
+        return NULL;
+    if (query.limit && (after || query.limit > API_PAGE_MAX)) {
+        api_fail(call, PROBLEM_INVALID, "last takes a number from 1 to %d, and no after",
+                 API_PAGE_MAX);
+        return NULL;
+    }
+    if (query.limit) {
+        /* Such a page is read to its end, so that `next` is after all that the log has. */
+        if (!query_form_value(&call->form, "limit"))
+            *limit = SIZE_MAX;
+        return audit_reader_open(call->home, query, &call->error);
+    }
+    bool is_refused = false;
+    struct audit_reader *reader =
+        audit_reader_resume(call->home, query, after ? after : "", &is_refused, &call->error);
+    if (is_refused)
+        api_blame(call, PROBLEM_INVALID);
+    return reader;
+}
+
 static bool list_records(struct api_call *call)
 {
-    struct audit_query query = {0};
-    if (!read_filters(call, &query))
+    size_t limit = 0;
+    SCOPED(audit_reader_close) struct audit_reader *reader = open_reader(call, &limit);
+    if (!reader)
         return false;
-    query.limit = query.limit ? MIN(query.limit, API_PAGE_MAX) : API_PAGE_USUAL;
-    SCOPED(audit_reader_close)
-    struct audit_reader *reader = audit_reader_open(call->home, query, &call->error);
     open_page(&call->json);
-    for (cJSON *record = NULL; reader && audit_reader_next(reader, &record, &call->error);) {
-        if (!api_write_tree(call, NULL, record)) {
-            close_page(&call->json, NULL);
-            return true;
-        }
+    for (; limit && buffer_length(call->json.out) < PAGE_SIZE_FULL; limit--) {
+        cJSON *record = NULL;
+        if (!audit_reader_next(reader, &record, &call->error))
+            return false;
+        if (!api_write_tree(call, NULL, record))
+            break;
     }
-    return false;
+    const char *next = audit_reader_cursor(reader, &call->error);
+    close_page(&call->json, next);
+    return next != NULL;
 }
 
 static void write_sum(struct json_writer *json, const struct audit_grouping *grouping,
@@ -197,9 +226,11 @@ static bool check_chain(struct api_call *call)
 
 static const struct api_schema record_schema = {
     "LogRecord", .is_open = true,
-    .members = MEMBERS({"kind", API_TEXT, "request, change, run or gap", .is_required = true},
-                       {"id", API_TEXT, "A ULID in lower case", .is_required = true},
-                       {"time", API_TIME, "When it began", .is_required = true})};
+    .members = MEMBERS(
+        {"kind", API_TEXT, "request, change, run or gap", .is_required = true},
+        {"id", API_TEXT, "A ULID in lower case", .is_required = true},
+        {"time", API_TIME, "When it began", .is_required = true},
+        {"cursor", API_TEXT, "As `after`, it gives every later record once", .is_required = true})};
 
 static const struct api_schema traffic_schema = {
     "Traffic", .members = MEMBERS({"start_ms", API_NUMBER,

@@ -306,6 +306,15 @@ bool audit_header_parse(struct slice text, struct audit_header *header, struct e
     return true;
 }
 
+bool audit_line_parts_writers(struct slice text)
+{
+    enum audit_kind kind = audit_kind_of(text);
+    struct audit_header header;
+    return kind == AUDIT_KIND_CLOSE ||
+           (kind == AUDIT_KIND_FILE && audit_header_parse(text, &header, ERROR_IGNORED) &&
+            header.after_crash);
+}
+
 bool audit_line_follows(EVP_MD_CTX *hasher, const struct audit_head *previous,
                         const struct audit_line *line)
 {

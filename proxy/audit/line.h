@@ -24,6 +24,8 @@ enum {
     AUDIT_SIGNATURE_DIGITS = 128,
     AUDIT_TIME_SIZE = sizeof "2026-01-31T09:30:00.123Z",
     AUDIT_ID_LENGTH = 26,
+    /* How far the time in an id may be from its record's. */
+    AUDIT_ID_SLACK_MS = 1000,
     /* A clock that steps back by more than this starts a new file. */
     AUDIT_CLOCK_STEP_MAX_MS = 2000,
 };
@@ -112,5 +114,7 @@ struct slice audit_line_written(struct slice text);
 /* Reads a `file` line. */
 MUST_CHECK bool audit_header_parse(struct slice text, struct audit_header *header,
                                    struct error *error);
+/* Whether the line shows that a writer stopped or died, so that its open requests never end. */
+bool audit_line_parts_writers(struct slice text);
 bool audit_line_follows(EVP_MD_CTX *hasher, const struct audit_head *previous,
                         const struct audit_line *line);

@@ -246,8 +246,12 @@ static void add_row(struct buffer *row, const cJSON *record)
     } else if (slice_equal(kind, SLICE("run"))) {
         add_run(row, record);
     } else if (slice_equal(kind, SLICE("gap"))) {
-        buffer_printf(row, "-\tgap\t-\t-\t%" PRIu64 " lost while the log could not be written",
-                      audit_json_number(record, "count"));
+        uint64_t count = audit_json_number(record, "count");
+        buffer_append_text(row, "-\tgap\t-\t-\t");
+        if (count)
+            buffer_printf(row, "%" PRIu64 " lost while the log could not be written", count);
+        else
+            buffer_append_text(row, "some lost before they were read");
     } else {
         buffer_append_text(row, "-\tchange\t-\t-\t");
         record_append_text(row, "", record, "object");
@@ -333,8 +337,8 @@ const struct command log_command = {
     .details = "One line for each request, for each change to a secret, agent or rule, and for\n"
                "the start and the end of each run. Filters combine. Times are in UTC.",
     .example = "coatcheck log --agent builder --verdict refused --since 12h",
-    .options = OPTIONS(&log_follow_option, &json_option, &csv_option, LOG_FILTER_OPTIONS,
-                       &log_actor_option, &log_name_option),
+    .options = OPTIONS(&log_follow_option, &log_after_option, &json_option, &csv_option,
+                       LOG_FILTER_OPTIONS, &log_actor_option, &log_name_option),
     .run = run_log,
     .remote = {PLACE_SERVER, .needs = PERMIT_READ},
 };

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "proxy/audit/files/reader.h"
+#include "proxy/base/text.h"
 #include "proxy/cli/log_filter.h"
 #include "proxy/cli/served.h"
 
@@ -13,6 +14,9 @@ enum {
 
 const struct cli_option log_follow_option = {"follow",
                                              .help = "Keep printing, each request when it ends"};
+
+const struct cli_option log_after_option = {
+    "after", "CURSOR", .help = "Only what follows this cursor from --json, or 'start'"};
 
 struct log_reading {
     struct log_printer printer;
@@ -58,6 +62,11 @@ bool log_print_records(struct call *call, struct audit_query query, struct log_p
     query.waits_for_ends = call_switch(call, &log_follow_option, false);
     if (query.waits_for_ends && query.until_ms)
         return call_misuse(call, "--follow has no end, and so takes no --until");
+    const char *after = call_value(call, &log_after_option);
+    if (after && query.limit)
+        return call_misuse(call,
+                           "--limit takes the newest records, and so would skip some --after");
+    query.wants_cursors = call->as_json;
     SCOPED(home_close) struct home *home = call_open_home(call);
     if (!home)
         return false;
@@ -68,16 +77,23 @@ bool log_print_records(struct call *call, struct audit_query query, struct log_p
         .shares_terminal = isatty(STDOUT_FILENO),
     };
     query.progress = progress_line_start(&reading.progress, "Reading");
-    reading.reader = audit_reader_open(home, query, &call->error);
+    bool is_refused = false;
+    reading.reader = after ? audit_reader_resume(home, query, after, &is_refused, &call->error)
+                           : audit_reader_open(home, query, &call->error);
     if (!reading.reader)
-        return false;
+        return is_refused && error_prefix(&call->error, "--after");
     uint64_t damage_reported = 0;
+    uint64_t gaps_reported = 0;
     do {
         if (!print_available(&reading, &call->error))
             return false;
         uint64_t damaged = audit_reader_damaged_lines(reading.reader);
         log_report_damage(damaged - damage_reported);
         damage_reported = damaged;
+        if (audit_reader_gaps(reading.reader) > gaps_reported)
+            text_notice("warning: records were pruned, removed or damaged before they were read; "
+                        "a gap stands in their place; see 'coatcheck log verify'");
+        gaps_reported = audit_reader_gaps(reading.reader);
         /* The pause ends early only if whoever read our output has gone, as after `| head`. */
         if (!query.waits_for_ends ||
             poll(&(struct pollfd){.fd = STDOUT_FILENO}, 1, FOLLOW_POLL_MS) > 0)

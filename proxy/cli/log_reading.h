@@ -4,7 +4,7 @@
 #include "proxy/audit/files/query.h"
 #include "proxy/cli/command.h"
 
-extern const struct cli_option log_follow_option;
+extern const struct cli_option log_follow_option, log_after_option;
 
 struct log_printer {
     bool (*print)(void *context, const cJSON *record, struct error *error);

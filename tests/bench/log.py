@@ -81,6 +81,11 @@ class Bench:
         self.measure(f"The last 100{suffix}", ["--limit", "100"], "^101 lines")
         self.measure(f"One record by id{suffix}", ["show", wanted], wanted)
         self.measure(f"One agent's hour{suffix}", hour, f"^({heading_and_rows}) lines")
+        after = [
+            "--after",
+            json.loads(self.log("--json", "--limit", "100").output.split("\n")[1])["cursor"],
+        ]
+        self.measure(f"After a cursor near the end{suffix}", after, "^100 lines")
 
     def describe_files(self) -> str:
         sizes = [path.stat().st_size for path in (self.home / "audit").iterdir()]
@@ -91,8 +96,11 @@ class Bench:
         print("| Command | Wall, s | CPU, s | Wall when not cached, s | Peak memory, MiB |")
         print("| --- | --: | --: | --: | --: |")
         self.measure_queries("")
+        everything = f"^{self.records} lines"
         self.measure("`log verify`", ["verify"], "intact", quick=False)
         self.measure("`log stats`", ["stats"], rf"\(total\) +{self.records} ", quick=False)
+        for title, after in (("", []), (" --after start", ["--after", "start"])):
+            self.measure(f"`log --json{title}`", ["--json", *after], everything, quick=False)
         self.measure("`log compress`", ["compress"], "Compressed", quick=False)
         self.measure_queries(", compressed")
         after = self.describe_files()

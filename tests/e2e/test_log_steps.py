@@ -10,6 +10,7 @@ import pytest
 
 from support import PATIENCE, wait_for
 from support.approvals import waiting
+from support.cli import without_cursors
 from support.client import Client
 from support.console import Console
 from support.git_server import serve_git
@@ -90,7 +91,7 @@ def test_a_session_in_each_view_of_the_log(cli, client, origin):
         "",
         "          total    2 model calls  1,001,204 in, 90 out, 18,432 cache read, 7 cache write",
     ]
-    listed = [json.loads(line) for line in steps(cli, "--json", "--limit", "5")]
+    listed = without_cursors(map(json.loads, steps(cli, "--json", "--limit", "5")))
     assert listed == [call, read, dropped, denied, small]
     assert steps(cli, "--agent", "nobody") == []
 

@@ -10,6 +10,7 @@ import signal
 import pytest
 
 from support import PATIENCE, random_text
+from support.cli import without_cursors
 from support.console import Console
 from support.git_server import serve_git
 from support.proxy import Proxy
@@ -46,7 +47,7 @@ def receipt_in(stderr):
 
 
 def logged(user, *filters):
-    return [json.loads(line) for line in user("log", "--json", *filters).stdout.splitlines()]
+    return without_cursors(map(json.loads, user("log", "--json", *filters).stdout.splitlines()))
 
 
 def outline(records):

@@ -129,7 +129,8 @@ def test_all_that_the_release_stored_goes_on(request, cli, old, serve, authority
     if keeps_home:
         cli("log", "verify", "--checkpoint", "checkpoint")
         # The release knew no actions, so its requests read as having none.
-        assert cli("log", "--json").stdout.replace('"actions":[],', "").startswith(home.log)
+        log = re.sub(r'"actions":\[\],|,"cursor":"[^"]*"', "", cli("log", "--json").stdout)
+        assert log.startswith(home.log)
         assert cli.record(path="/kept")
 
 

@@ -65,6 +65,20 @@ bool base64_decode(struct buffer *out, struct slice text)
     return true;
 }
 
+bool base64url_decode(struct buffer *out, struct slice text)
+{
+    SCOPED(buffer_release) struct buffer standard = BUFFER_UP_TO(text.length);
+    for (size_t i = 0; i < text.length; i++) {
+        char c = text.data[i];
+        if (c == '+' || c == '/')
+            return false;
+        if (c == '-' || c == '_')
+            c = c == '-' ? '+' : '/';
+        buffer_append_byte(&standard, c);
+    }
+    return !standard.failed && base64_decode(out, buffer_view(&standard));
+}
+
 static void append_hex_byte(struct buffer *out, char byte, const char digits[static 16])
 {
     const char pair[] = {digits[(unsigned char)byte >> 4], digits[byte & 0xf]};

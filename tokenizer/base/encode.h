@@ -16,6 +16,8 @@ void base64_encode(struct buffer *out, struct slice bytes);
 void base64url_encode(struct buffer *out, struct slice bytes);
 /* The standard alphabet; padding is optional. False, with `out` as it was, for anything else. */
 MUST_CHECK bool base64_decode(struct buffer *out, struct slice text);
+/* The same for the alphabet of section 5. */
+MUST_CHECK bool base64url_decode(struct buffer *out, struct slice text);
 
 /* Lower case. */
 void hex_encode(struct buffer *out, struct slice bytes);

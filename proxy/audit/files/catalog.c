@@ -197,6 +197,13 @@ const struct audit_entry *audit_catalog_find(const struct audit_catalog *catalog
                : NULL;
 }
 
+struct audit_span audit_catalog_span(const struct audit_catalog *known,
+                                     const struct audit_name *name)
+{
+    const struct audit_entry *entry = audit_catalog_find(known, name);
+    return entry && entry->span.latest_ms ? entry->span : (struct audit_span){0, INT64_MAX};
+}
+
 size_t audit_catalog_chain_start(const struct audit_catalog *catalog, const struct audit_name *name)
 {
     size_t low = 0;

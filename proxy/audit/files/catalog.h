@@ -70,6 +70,9 @@ void audit_catalog_release(struct audit_catalog *catalog);
 /* NULL if there is none. */
 const struct audit_entry *audit_catalog_find(const struct audit_catalog *catalog,
                                              const struct audit_name *name);
+/* From the store's catalog. All of time for a file that has none yet. */
+struct audit_span audit_catalog_span(const struct audit_catalog *known,
+                                     const struct audit_name *name);
 /* In a sorted catalog, the index of the first entry of this file's chain; or else the count. */
 size_t audit_catalog_chain_start(const struct audit_catalog *catalog,
                                  const struct audit_name *name);

@@ -7,7 +7,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "proxy/audit/files/source.h"
 #include "proxy/base/file.h"
 #include "proxy/policy/model/record.h"
 
@@ -43,6 +42,37 @@ bool audit_chain_is_live(const struct home *home, const char *chain)
     SCOPED(file_close) int locks = open_locks(home, 0, path);
     struct flock lock = {.l_type = F_WRLCK, .l_start = byte_of(chain), .l_len = 1};
     return locks >= 0 && fcntl(locks, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+/* A copy of a home may have no such file, and then has no writers either. */
+static bool can_see_locks(const struct home *home)
+{
+    ACT_AS_OWNER(home_owner(home));
+    char path[PATH_MAX];
+    SCOPED(file_close) int locks = open_locks(home, 0, path);
+    return locks >= 0 || errno == ENOENT;
+}
+
+/* The files are looked at last, since a writer may add to them up to the moment that it goes. */
+bool audit_chain_is_abandoned(const struct home *home, const struct audit_name *chain,
+                              struct audit_place end)
+{
+    SCOPED(audit_catalog_release) struct audit_catalog files = {0};
+    SCOPED(audit_source_release) struct audit_source source = {.folder = home_audit_path(home)};
+    if (!can_see_locks(home) || audit_chain_is_live(home, chain->chain) ||
+        !audit_catalog_from_folder(&files, source.folder, ERROR_IGNORED))
+        return false;
+    size_t first = audit_catalog_chain_start(&files, chain);
+    for (size_t i = audit_catalog_chain_end(&files, first);
+         i-- > first && files.entries[i].name.number >= end.file;) {
+        const struct audit_name *file = &files.entries[i].name;
+        uint64_t offset = file->number == end.file ? end.offset : 0;
+        struct slice text;
+        enum audit_read read = audit_source_read(&source, file, &offset, &text, ERROR_IGNORED);
+        if (read != AUDIT_READ_END && read != AUDIT_READ_TORN)
+            return false;
+    }
+    return true;
 }
 
 static bool lock_this_chain(const struct home *home, const char *chain, struct audit_claim *claim,

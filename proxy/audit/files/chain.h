@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "proxy/audit/files/catalog.h"
 #include "proxy/audit/files/signer.h"
+#include "proxy/audit/files/source.h"
 
 struct audit_claim {
     int lock;                /* the chain is ours until this is closed */
@@ -31,3 +31,6 @@ MUST_CHECK bool audit_chain_check_file(const struct home *home, struct audit_sig
                                        bool *is_whole, struct error *error);
 /* Whether some writer holds the chain now. */
 bool audit_chain_is_live(const struct home *home, const char *chain);
+/* Whether the chain's writer is gone, and no whole line starts at `end` or after it. */
+bool audit_chain_is_abandoned(const struct home *home, const struct audit_name *chain,
+                              struct audit_place end);

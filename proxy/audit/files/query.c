@@ -235,7 +235,8 @@ static bool may_mention(const char *wanted, struct slice start, struct slice end
 
 bool audit_query_may_accept_start(const struct audit_query *query, struct slice start)
 {
-    return may_mention(query->agent, start, SLICE("")) &&
+    return (!query->id || slice_equal_nocase(audit_line_id(start), slice_of(query->id))) &&
+           may_mention(query->agent, start, SLICE("")) &&
            (!(query->actor || query->name) || audit_kind_of(start) != AUDIT_KIND_REQUEST) &&
            (!query->run[0] || may_mention(query->run, start, SLICE(""))) &&
            (!query->only_run_starts || audit_kind_of(start) == AUDIT_KIND_RUN);

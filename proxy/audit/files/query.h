@@ -36,6 +36,8 @@ struct audit_query {
 
     /* Hold back a request that is under way until it ends, instead of calling it incomplete. */
     bool waits_for_ends;
+    bool wants_cursors; /* each record gets the member `cursor` */
+    uint64_t work_max;  /* after a cursor, stop at about so many bytes of log; 0 for never */
     struct audit_progress progress;
 };
 

@@ -257,6 +257,13 @@ bool audit_archive_write(int from, int to, struct error *error)
 
 /* Lines. */
 
+int audit_place_compare(struct audit_place a, struct audit_place b)
+{
+    if (a.file != b.file)
+        return a.file < b.file ? -1 : 1;
+    return (a.offset > b.offset) - (a.offset < b.offset);
+}
+
 void audit_source_release(struct audit_source *source)
 {
     struct audit_archive *archive = source->archive;

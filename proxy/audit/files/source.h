@@ -15,6 +15,14 @@ enum audit_read {
     AUDIT_READ_ERROR,
 };
 
+/* Where in a chain a line starts. */
+struct audit_place {
+    uint32_t file; /* 0 for no place */
+    uint64_t offset;
+};
+
+int audit_place_compare(struct audit_place a, struct audit_place b);
+
 /* Set `folder`, and zero the rest. */
 struct audit_source {
     const char *folder;

@@ -25,6 +25,10 @@ def assert_no_sanitizer_report(stderr):
     assert not any(mark in stderr for mark in SANITIZER_MARKS), stderr
 
 
+def without_cursors(records):
+    return [{key: record[key] for key in record if key != "cursor"} for record in records]
+
+
 def basic(user, password):
     return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
 
@@ -112,10 +116,13 @@ class Cli:
         return Agent(name, urllib.parse.urlsplit(self.json("env", name)["https_proxy"]).password)
 
     def records(self, *filters, **fields):
-        """The audit records that have these fields; of kind `request` unless told otherwise."""
+        """The audit records that have these fields; of kind `request` unless told otherwise.
+
+        They lack their cursors, which differ from one reading to the next.
+        """
         wanted = {"kind": "request", **fields}.items()
         lines = self("log", "--json", *filters).stdout.split("\n")
-        records = [json.loads(line) for line in lines if line]
+        records = without_cursors(json.loads(line) for line in lines if line)
         return [record for record in records if all(record.get(k) == v for k, v in wanted)]
 
     def record(self, **fields):

@@ -5,6 +5,7 @@ import ssl
 import urllib.parse
 
 from support import PATIENCE
+from support.cli import without_cursors
 from support.wire import Wire, request
 
 
@@ -41,5 +42,5 @@ class Console:
         return answer.json() if answer.body else None
 
     def items(self, target):
-        """The first page of a list."""
-        return self.json(target)["items"]
+        """The first page of a list. Records lack their cursors, as those of Cli.records do."""
+        return without_cursors(self.json(target)["items"])
