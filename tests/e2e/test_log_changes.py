@@ -74,6 +74,8 @@ def test_what_goes_with_another_record_is_named(cli, secret, serve, way):
     assert "agent add job  [by ci]" in cli("log", "--actor", "ci").stdout
     [row] = csv.DictReader(cli("log", "--csv", "--actor", "ci").stdout.splitlines())
     assert row["actor"] == "ci"
+    [served] = issuer.console.items("log?actor=ci&name=job")
+    assert served["id"] == issued["id"]
 
 
 def test_a_key_and_a_backup_are_recorded_and_only_the_key_needs_that(cli, agent):
